@@ -1,0 +1,27 @@
+//! Generates the Rust types with protox, so that building needs no `protoc`.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+const SERVICE: &str = "sealstore/v1/service.proto";
+const MESSAGES: [&str; 6] = [
+    SERVICE,
+    "sealstore/v1/authority.proto",
+    "sealstore/v1/session.proto",
+    "sealstore/internal/ecall.proto",
+    "sealstore/internal/ocall.proto",
+    "sealstore/internal/stored.proto",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=sealstore");
+    let mut config = prost_build::Config::new();
+    config.bytes(["."]).skip_debug([".sealstore.internal.Keyring"]);
+    if env::var_os("CARGO_FEATURE_GRPC").is_some() {
+        config.service_generator(tonic_prost_build::configure().service_generator());
+        let out = PathBuf::from(env::var("OUT_DIR")?);
+        fs::write(out.join("service.bin"), protox::compile([SERVICE], ["."])?.encode_to_vec())?;
+    }
+    Ok(config.compile_fds(protox::compile(MESSAGES, ["."])?)?)
+}
