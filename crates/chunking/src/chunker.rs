@@ -1,0 +1,138 @@
+//! Where to cut.
+
+use std::io::Read;
+
+use fastcdc::v2020 as cdc;
+
+use crate::ChunkReader;
+
+/// A rule for cutting a stream into chunks.
+///
+/// The default is content-defined: 4 KiB at least, about 16 KiB on average, 64 KiB at most.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chunker(Rule);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Rule {
+    Content { min: usize, average: usize, max: usize },
+    Fixed(usize),
+}
+
+/// Why chunk sizes were refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SizeError {
+    /// A size is too small or too large.
+    #[error("the {which} chunk size is {size} bytes: choose one from {least} to {most}")]
+    OutOfRange {
+        /// The size's name.
+        which: &'static str,
+        /// The size given.
+        size: usize,
+        /// The smallest allowed.
+        least: usize,
+        /// The largest allowed.
+        most: usize,
+    },
+    /// A content-defined size is odd, and the scan takes two bytes a step.
+    #[error("the chunk size {0} is odd: choose an even number of bytes")]
+    Odd(usize),
+    /// The three sizes do not rise.
+    #[error("the chunk sizes are out of order: choose minimum <= average <= maximum")]
+    OutOfOrder,
+}
+
+impl Default for Chunker {
+    fn default() -> Self {
+        Self(Rule::Content { min: 4 << 10, average: 16 << 10, max: 64 << 10 })
+    }
+}
+
+impl Chunker {
+    /// Cuts by content. Only a stream's last chunk may be shorter than `min`.
+    ///
+    /// A quarter of `average` and four times `average` are good bounds. Smaller chunks find more
+    /// duplicates and cost more metadata.
+    ///
+    /// # Errors
+    ///
+    /// The sizes must be even and in order, with `min` from 64 B to 1 MiB, `average` from 256 B to
+    /// 4 MiB and `max` from 1 KiB to 16 MiB.
+    pub fn content_defined(min: usize, average: usize, max: usize) -> Result<Self, SizeError> {
+        // `fastcdc` checks these only in debug builds, and by panicking.
+        check_range("minimum", min, cdc::MINIMUM_MIN, cdc::MINIMUM_MAX)?;
+        check_range("average", average, cdc::AVERAGE_MIN, cdc::AVERAGE_MAX)?;
+        check_range("maximum", max, cdc::MAXIMUM_MIN, cdc::MAXIMUM_MAX)?;
+        if let Some(odd) = [min, average, max].into_iter().find(|size| size % 2 == 1) {
+            return Err(SizeError::Odd(odd));
+        }
+        if min > average || average > max {
+            return Err(SizeError::OutOfOrder);
+        }
+        Ok(Self(Rule::Content { min, average, max }))
+    }
+
+    /// Cuts every `size` bytes. Only a stream's last chunk may be shorter.
+    ///
+    /// # Errors
+    ///
+    /// `size` must be from 64 B to 16 MiB.
+    pub fn fixed(size: usize) -> Result<Self, SizeError> {
+        check_range("fixed", size, cdc::MINIMUM_MIN, cdc::MAXIMUM_MAX)?;
+        Ok(Self(Rule::Fixed(size)))
+    }
+
+    /// The length that no chunk exceeds.
+    pub fn max_len(&self) -> usize {
+        match self.0 {
+            Rule::Content { max, .. } => max,
+            Rule::Fixed(size) => size,
+        }
+    }
+
+    /// The lengths of the leading chunks of `data` that are final whatever follows; of all its
+    /// chunks if the stream ends with it (`at_end`).
+    ///
+    /// Keep the rest, which is shorter than [`max_len`](Self::max_len), append more and call again.
+    /// The rest is scanned again, so append much more than a chunk at a time.
+    pub fn cuts<'a>(&'a self, data: &'a [u8], at_end: bool) -> impl Iterator<Item = usize> {
+        let mut rest = data;
+        std::iter::from_fn(move || {
+            let len = self.first_len(rest);
+            let is_final = at_end || len < rest.len() || len == self.max_len();
+            (len > 0 && is_final).then(|| {
+                rest = &rest[len..];
+                len
+            })
+        })
+    }
+
+    /// Cuts what `source` yields, in a buffer of bounded size.
+    pub fn reader<R: Read>(&self, source: R) -> ChunkReader<R> {
+        ChunkReader::new(self.clone(), source)
+    }
+
+    /// The first chunk's length, were `data` the whole stream.
+    fn first_len(&self, data: &[u8]) -> usize {
+        match self.0 {
+            Rule::Content { min, average, max } => {
+                let (strict, loose) = cdc::select_masks(average, cdc::Normalization::Level1);
+                cdc::cut(data, min, average, max, strict, loose, strict << 1, loose << 1).1
+            }
+            Rule::Fixed(size) => size.min(data.len()),
+        }
+    }
+}
+
+fn check_range(
+    which: &'static str,
+    size: usize,
+    least: usize,
+    most: usize,
+) -> Result<(), SizeError> {
+    if (least..=most).contains(&size) {
+        Ok(())
+    } else {
+        Err(SizeError::OutOfRange { which, size, least, most })
+    }
+}
