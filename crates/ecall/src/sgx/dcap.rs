@@ -1,0 +1,195 @@
+//! Quotes and collateral from Intel's DCAP libraries, loaded when first needed.
+
+use std::mem::ManuallyDrop;
+use std::sync::{Mutex, OnceLock};
+use std::time::Instant;
+use std::{ptr, slice};
+
+use libloading::Library;
+use sealstore_proto::v1::{Collateral, DcapEvidence};
+use sgx_types::sgx_target_info_t;
+
+use super::collateral::{Cache, Parts};
+use super::{Report, lock};
+use crate::EvidenceError;
+
+type Target = [u8; size_of::<sgx_target_info_t>()];
+
+/// Gives bytes the alignment of the C structure that they hold.
+#[repr(C, align(8))]
+struct Aligned<T>(T);
+
+/// `sgx_ql_qve_collateral_t`. The one in `sgx_types` is from before `tee_type` was added.
+#[repr(C)]
+struct RawCollateral {
+    version: u32,
+    tee_type: u32,
+    parts: [RawPart; 7],
+}
+
+#[repr(C)]
+struct RawPart {
+    bytes: *const u8,
+    size: u32,
+}
+
+/// From `sgx_dcap_ql_wrapper.h` and `sgx_dcap_quoteverify.h`.
+struct Functions {
+    get_target: unsafe extern "C" fn(*mut Aligned<Target>) -> u32,
+    get_quote_size: unsafe extern "C" fn(*mut u32) -> u32,
+    get_quote: unsafe extern "C" fn(*const Aligned<Report>, u32, *mut u8) -> u32,
+    get_collateral: unsafe extern "C" fn(*const u8, u32, *mut *mut RawCollateral, *mut u32) -> u32,
+    free_collateral: unsafe extern "C" fn(*mut RawCollateral) -> u32,
+}
+
+pub(super) struct Quoter {
+    functions: Functions,
+    /// The library keeps one attestation key for the process, and a quote takes two calls.
+    quoting: Mutex<()>,
+    collateral: Mutex<Cache>,
+}
+
+impl Quoter {
+    /// A failure is not remembered, so installing the libraries needs no restart.
+    pub(super) fn installed() -> Result<&'static Self, EvidenceError> {
+        static LOADED: OnceLock<Quoter> = OnceLock::new();
+        if let Some(quoter) = LOADED.get() {
+            return Ok(quoter);
+        }
+        let functions = load().map_err(|error| EvidenceError::NoLibrary(error.to_string()))?;
+        Ok(LOADED.get_or_init(|| Self::new(functions)))
+    }
+
+    fn new(functions: Functions) -> Self {
+        Self { functions, quoting: Mutex::default(), collateral: Mutex::default() }
+    }
+
+    pub(super) fn target(&self) -> Result<Vec<u8>, EvidenceError> {
+        let _alone = lock(&self.quoting);
+        let mut target = Aligned([0; _]);
+        // SAFETY: the buffer has the size and alignment of an `sgx_target_info_t`.
+        check("sgx_qe_get_target_info", unsafe { (self.functions.get_target)(&raw mut target) })?;
+        Ok(target.0.to_vec())
+    }
+
+    pub(super) fn evidence(&self, report: &Report) -> Result<DcapEvidence, EvidenceError> {
+        let (quote, size) = self.quote(report)?;
+        let collateral = lock(&self.collateral).get(Instant::now(), || self.fetch(&quote, size))?;
+        Ok(DcapEvidence { quote, collateral: Some(collateral) })
+    }
+
+    fn quote(&self, report: &Report) -> Result<(Vec<u8>, u32), EvidenceError> {
+        let _alone = lock(&self.quoting);
+        let mut size = 0;
+        // SAFETY: the function writes one number.
+        check("sgx_qe_get_quote_size", unsafe { (self.functions.get_quote_size)(&raw mut size) })?;
+        let mut quote = vec![0; size as usize];
+        // SAFETY: the report is a whole `sgx_report_t`, and the buffer has `size` bytes.
+        let status =
+            unsafe { (self.functions.get_quote)(&Aligned(*report), size, quote.as_mut_ptr()) };
+        check("sgx_qe_get_quote", status).map(|()| (quote, size))
+    }
+
+    fn fetch(&self, quote: &[u8], size: u32) -> Result<Collateral, EvidenceError> {
+        let (mut raw, mut raw_size) = (ptr::null_mut(), 0);
+        // SAFETY: the quote has `size` bytes, and the function writes a pointer and a number.
+        check("tee_qv_get_collateral", unsafe {
+            (self.functions.get_collateral)(quote.as_ptr(), size, &raw mut raw, &raw mut raw_size)
+        })?;
+        // SAFETY: on success the structure and its parts are ours until we free them, and the
+        // result borrows nothing from them.
+        unsafe {
+            let parts = &raw.as_ref().ok_or(EvidenceError::BadCollateral("header"))?.parts;
+            let collateral = Parts(parts.each_ref().map(|part| match part.bytes.is_null() {
+                true => &[][..],
+                false => slice::from_raw_parts(part.bytes, part.size as usize),
+            }))
+            .decode();
+            (self.functions.free_collateral)(raw);
+            collateral
+        }
+    }
+}
+
+fn load() -> Result<Functions, libloading::Error> {
+    // SAFETY: the libraries are Intel's, the fields have the types of their headers, and they are
+    // never unloaded.
+    unsafe {
+        let quoting = ManuallyDrop::new(Library::new("libsgx_dcap_ql.so.1")?);
+        let verifying = ManuallyDrop::new(Library::new("libsgx_dcap_quoteverify.so.1")?);
+        Ok(Functions {
+            get_target: *quoting.get(b"sgx_qe_get_target_info")?,
+            get_quote_size: *quoting.get(b"sgx_qe_get_quote_size")?,
+            get_quote: *quoting.get(b"sgx_qe_get_quote")?,
+            get_collateral: *verifying.get(b"tee_qv_get_collateral")?,
+            free_collateral: *verifying.get(b"tee_qv_free_collateral")?,
+        })
+    }
+}
+
+fn check(function: &'static str, status: u32) -> Result<(), EvidenceError> {
+    if status == 0 { Ok(()) } else { Err(EvidenceError::Library { function, status }) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+    use super::super::collateral::tests::SAMPLE;
+    use super::*;
+
+    static FREED: AtomicU32 = AtomicU32::new(0);
+
+    unsafe extern "C" fn get_target(_: *mut Aligned<Target>) -> u32 {
+        0xe035
+    }
+
+    unsafe extern "C" fn get_quote_size(size: *mut u32) -> u32 {
+        // SAFETY: the caller passes a number to fill in.
+        unsafe { *size = 400 };
+        0
+    }
+
+    unsafe extern "C" fn get_quote(report: *const Aligned<Report>, size: u32, to: *mut u8) -> u32 {
+        // SAFETY: the size is ours, which is less than a report's.
+        unsafe { to.copy_from(report.cast(), size as usize) };
+        0
+    }
+
+    unsafe extern "C" fn get(
+        _: *const u8,
+        _: u32,
+        to: *mut *mut RawCollateral,
+        _: *mut u32,
+    ) -> u32 {
+        let parts = SAMPLE.map(|part| RawPart { bytes: part.as_ptr(), size: part.len() as u32 });
+        // SAFETY: the caller passes a pointer to fill in.
+        unsafe { *to = Box::into_raw(Box::new(RawCollateral { version: 3, tee_type: 0, parts })) };
+        0
+    }
+
+    unsafe extern "C" fn free_collateral(raw: *mut RawCollateral) -> u32 {
+        // SAFETY: `get` made it.
+        drop(unsafe { Box::from_raw(raw) });
+        FREED.fetch_add(1, Relaxed);
+        0
+    }
+
+    #[test]
+    fn drives_the_libraries_and_fetches_collateral_once() {
+        let quoter = Quoter::new(Functions {
+            get_target,
+            get_quote_size,
+            get_quote,
+            get_collateral: get,
+            free_collateral,
+        });
+        assert!(quoter.target().unwrap_err().to_string().contains("sgx_prv"));
+        for byte in [1, 2] {
+            let evidence = quoter.evidence(&[byte; _]).unwrap();
+            assert_eq!(evidence.quote, [byte; 400]);
+            assert_eq!(evidence.collateral, Parts(SAMPLE).decode().ok());
+        }
+        assert_eq!(FREED.load(Relaxed), 1);
+    }
+}

@@ -1,0 +1,145 @@
+//! The host's half of `enclave/boundary.edl`, written out so that building needs no `sgx_edger8r`.
+//!
+//! Intel's runtime copies an OCall's buffer through the caller's stack, so messages cross in
+//! pieces. The enclave pulls them from, and pushes them to, the exchange of the calling thread.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::io::Write;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::{mem, slice};
+
+use sgx_types::sgx_status_t;
+
+use super::runtime::Enclave;
+use crate::{CallError, Host, MAX_MESSAGE_BYTES};
+
+const DONE: u32 = sgx_status_t::SGX_SUCCESS as u32;
+const FAILED: u32 = sgx_status_t::SGX_ERROR_UNEXPECTED as u32;
+
+struct Exchange {
+    host: Arc<dyn Host>,
+    inbound: Vec<u8>,
+    /// How much of `inbound` the enclave has taken.
+    taken: usize,
+    outbound: Vec<u8>,
+    /// A panic of the host, held until the thread has left the enclave.
+    panic: Option<Box<dyn Any + Send>>,
+}
+
+thread_local! {
+    static EXCHANGE: RefCell<Option<Exchange>> = const { RefCell::new(None) };
+}
+
+pub(super) fn call(
+    enclave: &Enclave,
+    host: &Arc<dyn Host>,
+    request: Vec<u8>,
+) -> Result<Vec<u8>, CallError> {
+    let mut arguments = CallCore { outcome: u32::MAX, request_size: request.len() };
+    let host = Arc::clone(host);
+    let ours = Exchange { host, inbound: request, taken: 0, outbound: Vec::new(), panic: None };
+    // The host of one enclave may itself call another.
+    let outer = EXCHANGE.replace(Some(ours));
+    // SAFETY: both follow the EDL, and the product id showed that the enclave does too.
+    let entered = unsafe { enclave.ecall(&OCALLS, &mut arguments) };
+    let (reply, panic) =
+        EXCHANGE.replace(outer).map(|ours| (ours.outbound, ours.panic)).unwrap_or_default();
+    if let Some(panic) = panic {
+        panic::resume_unwind(panic);
+    }
+    entered?;
+    // The numbers are those of `Refusal` in the enclave.
+    match arguments.outcome {
+        0 => crate::check_size(&reply).map(|()| reply),
+        1 => Err(CallError::OutOfMemory),
+        2 => Err(CallError::WrongSecurityVersion),
+        _ => Err(CallError::Runtime(FAILED)),
+    }
+}
+
+#[repr(C)]
+struct CallCore {
+    outcome: u32,
+    request_size: usize,
+}
+
+#[repr(C)]
+struct Piece {
+    bytes: *mut u8,
+    size: usize,
+}
+
+#[repr(C)]
+struct OcallTable {
+    count: usize,
+    functions: [unsafe extern "C" fn(*mut c_void) -> u32; 4],
+}
+
+static OCALLS: OcallTable = OcallTable { count: 4, functions: [pull, push, call_host, panicked] };
+
+fn with_exchange(step: impl FnOnce(&mut Exchange) -> Option<()>) -> u32 {
+    EXCHANGE.with_borrow_mut(|exchange| exchange.as_mut().and_then(step)).map_or(FAILED, |()| DONE)
+}
+
+/// # Safety
+///
+/// `arguments` must point to a `Piece` whose buffer is ours until the OCall returns.
+unsafe fn piece<'a>(arguments: *mut c_void) -> &'a mut [u8] {
+    // SAFETY: the caller's promise; the bridge passes null for an empty buffer.
+    unsafe {
+        let Piece { bytes, size } = arguments.cast::<Piece>().read_unaligned();
+        if bytes.is_null() { &mut [] } else { slice::from_raw_parts_mut(bytes, size) }
+    }
+}
+
+unsafe extern "C" fn pull(arguments: *mut c_void) -> u32 {
+    // SAFETY: the EDL gives this OCall one buffer.
+    let piece = unsafe { piece(arguments) };
+    with_exchange(|exchange| {
+        piece.copy_from_slice(exchange.inbound.get(exchange.taken..)?.get(..piece.len())?);
+        exchange.taken += piece.len();
+        Some(())
+    })
+}
+
+unsafe extern "C" fn push(arguments: *mut c_void) -> u32 {
+    // SAFETY: the EDL gives this OCall one buffer.
+    let piece = unsafe { piece(arguments) };
+    with_exchange(|exchange| {
+        exchange.outbound.extend_from_slice(piece);
+        Some(())
+    })
+}
+
+unsafe extern "C" fn call_host(reply_size: *mut c_void) -> u32 {
+    // Taken out of the cell while the host runs, which may call another enclave.
+    let Some(mut exchange) = EXCHANGE.take() else { return FAILED };
+    let request = mem::take(&mut exchange.outbound);
+    let answer = AssertUnwindSafe(|| exchange.host.call(request));
+    let status = match panic::catch_unwind(answer) {
+        Ok(reply) if reply.len() > MAX_MESSAGE_BYTES => FAILED,
+        Ok(reply) => {
+            // SAFETY: this OCall's only argument is its return value, a `size_t`.
+            unsafe { reply_size.cast::<usize>().write_unaligned(reply.len()) };
+            (exchange.inbound, exchange.taken) = (reply, 0);
+            DONE
+        }
+        Err(panic) => {
+            exchange.panic = Some(panic);
+            FAILED
+        }
+    };
+    EXCHANGE.set(Some(exchange));
+    status
+}
+
+/// The core cannot unwind, so its locks stay held and its other threads could spin for ever.
+unsafe extern "C" fn panicked(arguments: *mut c_void) -> u32 {
+    // SAFETY: the EDL gives this OCall one buffer.
+    let place = unsafe { piece(arguments) }.escape_ascii();
+    let _ = writeln!(std::io::stderr(), "sealstore: the trusted core panicked at {place}");
+    std::process::abort()
+}
