@@ -1,0 +1,41 @@
+//! Who owns a store and what they have signed: the rules that the trusted core, the daemon and
+//! the client must all apply alike.
+//!
+//! This crate never reads a clock, a file or the network, and never sees a backup. It serves
+//! sealstore's own crates; programs use the types that `sealstore-client` re-exports.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+pub mod certificate;
+mod der;
+pub mod escrow;
+mod header;
+mod ids;
+mod owners;
+pub mod policy;
+mod signing;
+pub mod tls;
+
+pub use header::{KeyHeader, keyring_digest, report_data};
+pub use ids::{Digest, KeyId, StoreId};
+pub use owners::{OwnerChain, OwnerPublicKey};
+pub use signing::{Context, PublicKey, SigningKey, verified_signers};
+
+/// A key, signature or signed document breaks a rule. The text says which, and holds no input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Invalid(pub &'static str);
+
+impl core::fmt::Display for Invalid {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl core::error::Error for Invalid {}
+
+fn require(holds: bool, rule: &'static str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid(rule)) }
+}

@@ -1,0 +1,71 @@
+//! The rules that every access policy must meet.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+
+use sealstore_proto::{
+    limits::MAX_LABEL_BYTES,
+    v1::{self, Right},
+};
+
+use crate::{Invalid, PublicKey, require};
+
+/// The tenant that every store has, which the owner acts for unless it names another.
+pub const LOCAL_TENANT: &str = "local";
+/// The id of [`LOCAL_TENANT`].
+pub const LOCAL_TENANT_ID: [u8; 16] = [0; 16];
+
+const MAX_ENTRIES: usize = 4096;
+
+/// The policy of a store whose owner has set none.
+pub fn initial() -> v1::Policy {
+    let id = LOCAL_TENANT_ID.to_vec().into();
+    let local = v1::Tenant { id, name: LOCAL_TENANT.into(), ..Default::default() };
+    v1::Policy { tenants: alloc::vec![local], ..Default::default() }
+}
+
+/// Checks the name of a tenant or a sharing group. Such names are safe to print and in paths.
+pub fn check_name(name: &str) -> Result<(), Invalid> {
+    let allowed = |c: char| c.is_alphanumeric() || "._-@".contains(c);
+    require(
+        name.len() <= 128 && name.starts_with(char::is_alphanumeric) && name.chars().all(allowed),
+        "a name is 1 to 128 bytes of letters, digits and . _ - @, and starts with a letter or digit",
+    )
+}
+
+/// Checks that `policy` is consistent in itself.
+pub fn check(policy: &v1::Policy) -> Result<(), Invalid> {
+    require(
+        policy.tenants.len().max(policy.identities.len()) <= MAX_ENTRIES,
+        "a policy has at most 4,096 tenants and 4,096 identities",
+    )?;
+    let (mut tenants, mut names) = (BTreeMap::new(), BTreeSet::new());
+    for tenant in &policy.tenants {
+        check_name(&tenant.name)?;
+        if !tenant.sharing_group.is_empty() {
+            check_name(&tenant.sharing_group)?;
+        }
+        let is_new = tenants.insert(&tenant.id[..], tenant).is_none();
+        require(tenant.id.len() == 16 && is_new, "a tenant's id is malformed or taken")?;
+        require(names.insert(&tenant.name), "two tenants have the same name")?;
+    }
+    let mut keys = BTreeSet::new();
+    for identity in &policy.identities {
+        let key = PublicKey::try_from(&identity.key[..])?;
+        require(keys.insert(key.id()), "two identities have the same key")?;
+        require(identity.label.len() <= MAX_LABEL_BYTES, "a label is at most 255 bytes")?;
+        require(!identity.rights.is_empty(), "an identity needs at least one right")?;
+        let allowed: &[Right] = if identity.tenant.is_empty() {
+            &[Right::Maintain, Right::Monitor]
+        } else {
+            let tenant = tenants.get(&identity.tenant[..]);
+            let active = tenant.is_some_and(|tenant| !tenant.removed);
+            require(active, "an identity's tenant is unknown or removed")?;
+            &[Right::Write, Right::Read, Right::Delete]
+        };
+        require(
+            identity.rights.iter().all(|&right| allowed.iter().any(|&ok| ok as i32 == right)),
+            "write, read and delete are for a tenant's identity; maintain and monitor for one with no tenant",
+        )?;
+    }
+    Ok(())
+}
