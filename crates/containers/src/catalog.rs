@@ -1,0 +1,162 @@
+//! Each tenant's records and the segment directory, cached in sled.
+
+mod database;
+mod seal;
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use parking_lot::RwLock;
+
+use self::database::Database;
+use crate::{Error, ObjectId, SegmentId, ShelfId, StoreOptions};
+
+// All keys share one tree, so that one batch can change them together.
+const CURSOR_KEY: &[u8] = b"c";
+const RECORD_PREFIX: &[u8] = b"r";
+const SEGMENT_PREFIX: &[u8] = b"s";
+
+/// A record, and where it goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CatalogRecord {
+    /// Whose it is.
+    pub shelf: ShelfId,
+    /// Its position on the shelf. It replaces any record there.
+    pub place: u64,
+    /// Its sealed bytes.
+    pub record: Bytes,
+}
+
+/// Where a segment's chunks are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SegmentPlace {
+    /// The segment.
+    pub segment: SegmentId,
+    /// All the containers that hold it. With none, the segment is forgotten.
+    pub containers: Vec<ObjectId>,
+}
+
+/// Changes that are made together or not at all.
+#[derive(Clone, Debug, Default)]
+pub struct CatalogUpdate {
+    /// Whether to empty the catalog first.
+    pub clear: bool,
+    /// How far the catalog has then followed the log, in the caller's own encoding.
+    pub cursor: Bytes,
+    /// Records to put.
+    pub records: Vec<CatalogRecord>,
+    /// Segments to place.
+    pub segments: Vec<SegmentPlace>,
+}
+
+/// A cache of shelves of records, and of the containers that hold each segment.
+///
+/// Once sled has failed, the cursor is empty and every other call fails, until an update that
+/// clears the catalog, or the next opening.
+pub struct Catalog {
+    dir: PathBuf,
+    memory: usize,
+    state: RwLock<State>,
+}
+
+enum State {
+    Open(Database),
+    /// Clearing failed, and may be tried again.
+    Lost,
+    Closed,
+}
+
+impl Catalog {
+    /// Opens the catalog that owns the folder `dir`. A missing or damaged one starts empty, and
+    /// all else in the folder is then deleted.
+    ///
+    /// If `dir` cannot be written, as on a full disk, a temporary folder stands in for it.
+    pub fn open(dir: &Path, options: &StoreOptions) -> Result<Self, Error> {
+        let memory = options.catalog_memory;
+        let database = Database::open(dir, memory)?;
+        Ok(Self { dir: dir.to_owned(), memory, state: RwLock::new(State::Open(database)) })
+    }
+
+    /// The cursor of the last update, or nothing if the catalog has to be built.
+    pub fn cursor(&self) -> Bytes {
+        let cursor = self.state.read().with(|tree| tree.get(CURSOR_KEY));
+        cursor.ok().flatten().map(Bytes::from_owner).unwrap_or_default()
+    }
+
+    /// Up to `limit` of a shelf's records in order, from the place `first` on.
+    pub fn records(&self, shelf: ShelfId, first: u64, limit: usize) -> Result<Vec<Bytes>, Error> {
+        let keys = record_key(shelf, first)..=record_key(shelf, u64::MAX);
+        self.state.read().with(|tree| {
+            let records = tree.range(keys).values().take(limit);
+            records.map(|record| record.map(Bytes::from_owner)).collect()
+        })
+    }
+
+    /// The containers that hold a segment; none if it is unknown.
+    pub fn containers(&self, segment: SegmentId) -> Result<Vec<ObjectId>, Error> {
+        let ids = self.state.read().with(|tree| tree.get(segment_key(segment)))?;
+        let ids = ids.as_deref().unwrap_or_default().as_chunks().0;
+        Ok(ids.iter().map(|id| ObjectId(u128::from_be_bytes(*id))).collect())
+    }
+
+    /// Applies an update. A crash may undo the latest updates, each as a whole.
+    pub fn update(&self, update: &CatalogUpdate) -> Result<(), Error> {
+        let mut batch = sled::Batch::default();
+        for record in &update.records {
+            batch.insert(record_key(record.shelf, record.place), &record.record[..]);
+        }
+        for place in &update.segments {
+            let ids: Vec<u8> = place.containers.iter().flat_map(|id| id.0.to_be_bytes()).collect();
+            if ids.is_empty() {
+                batch.remove(segment_key(place.segment));
+            } else {
+                batch.insert(segment_key(place.segment), ids);
+            }
+        }
+        batch.insert(CURSOR_KEY, &update.cursor[..]);
+
+        let mut state = self.state.write();
+        if update.clear && !matches!(*state, State::Closed) {
+            if let State::Open(old) = std::mem::replace(&mut *state, State::Lost) {
+                old.abandon();
+            }
+            *state = State::Open(Database::create(&self.dir, self.memory)?);
+        }
+        state.with(|tree| tree.apply_batch(batch))
+    }
+
+    /// Writes the catalog out. Dropping does the same. Later calls fail.
+    pub fn close(&self) -> Result<(), Error> {
+        let mut state = self.state.write();
+        match std::mem::replace(&mut *state, State::Closed) {
+            State::Open(database) => database.close(),
+            State::Lost | State::Closed => Ok(()),
+        }
+    }
+}
+
+impl State {
+    fn with<T>(&self, call: impl FnOnce(&sled::Tree) -> sled::Result<T>) -> Result<T, Error> {
+        match self {
+            Self::Open(database) => database.with(call),
+            Self::Lost => Err(database::FAILED),
+            Self::Closed => Err(Error::closed()),
+        }
+    }
+}
+
+impl Drop for Catalog {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!(%error, "cannot write the catalog out");
+        }
+    }
+}
+
+fn record_key(shelf: ShelfId, place: u64) -> Vec<u8> {
+    [RECORD_PREFIX, &shelf.0, &place.to_be_bytes()].concat()
+}
+
+fn segment_key(segment: SegmentId) -> Vec<u8> {
+    [SEGMENT_PREFIX, &segment.0].concat()
+}

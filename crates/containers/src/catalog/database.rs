@@ -1,0 +1,136 @@
+//! Keeps sled's errors, panics and background threads away from the rest of the process.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
+
+use tempfile::TempDir;
+
+use super::seal;
+use crate::{
+    Error,
+    files::{self, AtPath, if_present},
+};
+
+/// sled's file grows by whole segments and keeps several spare; its default is 512 KiB.
+const SEGMENT_BYTES: usize = 16 << 10;
+/// The file that sled locks.
+const DATA_FILE: &str = "db";
+
+pub(super) const FAILED: Error = Error::Damaged("the catalog has to be rebuilt");
+
+pub(super) struct Database {
+    db: sled::Db,
+    dir: PathBuf,
+    failed: AtomicBool,
+    stand_in: Option<TempDir>,
+}
+
+impl Database {
+    /// Opens what is in `dir`, or else starts anew.
+    pub(super) fn open(dir: &Path, memory: usize) -> Result<Self, Error> {
+        if dir.exists() {
+            match seal::check_and_break(dir).map_err(Error::from).and_then(|()| start(dir, memory))
+            {
+                Ok(database) => return Ok(database),
+                Err(error) => tracing::info!(?dir, %error, "the catalog will be rebuilt"),
+            }
+        }
+        Self::create(dir, memory)
+    }
+
+    /// Replaces whatever is in `dir` with an empty database.
+    pub(super) fn create(dir: &Path, memory: usize) -> Result<Self, Error> {
+        wipe(dir).map_err(Error::from).and_then(|()| start(dir, memory)).or_else(|error| {
+            tracing::warn!(?dir, %error, "keeping the catalog in a temporary folder");
+            let stand_in = files::private_folder()?;
+            let database = start(stand_in.path(), memory)?;
+            Ok(Self { stand_in: Some(stand_in), ..database })
+        })
+    }
+
+    /// Calls sled, unless it has ever failed: its state is then unknown.
+    pub(super) fn with<T>(
+        &self,
+        call: impl FnOnce(&sled::Tree) -> sled::Result<T>,
+    ) -> Result<T, Error> {
+        if self.failed.load(Ordering::SeqCst) {
+            return Err(FAILED);
+        }
+        contain(&self.dir, || call(&self.db)).inspect_err(|error| {
+            self.failed.store(true, Ordering::SeqCst);
+            tracing::warn!(dir = ?self.dir, %error, "the catalog failed and has to be rebuilt");
+        })
+    }
+
+    pub(super) fn close(self) -> Result<(), Error> {
+        let Self { db, dir, failed, stand_in } = self;
+        if failed.into_inner() || stand_in.is_some() {
+            let _ = stop(db, &dir);
+            return Ok(wipe(&dir)?);
+        }
+        stop(db, &dir)?;
+        Ok(seal::write(&dir)?)
+    }
+
+    /// Stops a database whose files are about to be deleted.
+    pub(super) fn abandon(self) {
+        let _ = stop(self.db, &self.dir);
+    }
+}
+
+fn start(dir: &Path, memory: usize) -> Result<Database, Error> {
+    // With no timer, sled writes when a segment fills, and an idle store leaves its disk alone.
+    let config = sled::Config::new()
+        .path(dir)
+        .segment_size(SEGMENT_BYTES)
+        .cache_capacity(memory.max(1 << 20) as u64)
+        .flush_every_ms(None);
+    let db = contain(dir, || config.open())?;
+    Ok(Database { db, dir: dir.to_owned(), failed: AtomicBool::new(false), stand_in: None })
+}
+
+fn stop(db: sled::Db, dir: &Path) -> Result<(), Error> {
+    let flushed = contain(dir, || db.flush());
+    // Its `flush` is no fsync, but its destructor is, and panics if that fails.
+    let dropped = contain(dir, || {
+        drop(db);
+        Ok(())
+    });
+    let released = wait_for_release(&dir.join(DATA_FILE));
+    flushed.and(dropped).and(released.map_err(Error::from))
+}
+
+/// sled's threads may write for a moment after it is dropped. Its lock goes with the last of them.
+fn wait_for_release(path: &Path) -> io::Result<()> {
+    let file = File::options().write(true).open(path).at(path)?;
+    for _ in 0..20_000 {
+        match file.try_lock() {
+            Ok(()) => return file.unlock().at(path),
+            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_micros(250)),
+            Err(TryLockError::Error(error)) => return Err(error).at(path),
+        }
+    }
+    Err(io::Error::other("sled does not release its file")).at(path)
+}
+
+fn contain<T>(dir: &Path, call: impl FnOnce() -> sled::Result<T>) -> Result<T, Error> {
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(sled::Error::Io(error))) => Ok(Err(error).at(dir)?),
+        Ok(Err(_)) | Err(_) => Err(FAILED),
+    }
+}
+
+fn wipe(dir: &Path) -> io::Result<()> {
+    if dir.is_file() {
+        return files::remove_file(dir).map(drop);
+    }
+    if_present(fs::remove_dir_all(dir)).at(dir).map(drop)
+}

@@ -1,0 +1,87 @@
+//! What can go wrong.
+
+use std::{io, path::PathBuf};
+
+/// Why a call on an open store failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No object has that name.
+    #[error("the object does not exist")]
+    NotFound,
+    /// An object has that name already, and was left as it is.
+    #[error("the object already exists")]
+    AlreadyExists,
+    /// Stored bytes are not those that were written.
+    #[error("stored data is damaged: {0}")]
+    Damaged(&'static str),
+    /// The disk is full, or the quota spent.
+    #[error("the disk is full: {0}")]
+    DiskFull(io::Error),
+    /// The call makes no sense, and would fail again.
+    #[error("bad request: {0}")]
+    BadRequest(&'static str),
+    /// The object is sound, but in a format that this version does not know.
+    #[error("the object was written by a newer version of sealstore")]
+    NewerFormat,
+    /// Any other failure of the storage.
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+impl Error {
+    pub(crate) fn closed() -> Self {
+        Self::Io(io::Error::other("the store is closed"))
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull(error),
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::DiskFull(error) | Error::Io(error) => error,
+            other => Self::other(other),
+        }
+    }
+}
+
+/// Why a store could not be created or opened. Each displays as one line that says what to do.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// The folder is missing, or holds something else.
+    #[error("{0:?} is not a store: check the path, or create a store with `sealstore init`")]
+    NotAStore(PathBuf),
+    /// A new store would be mixed with other files.
+    #[error("{0:?} is not a store and is not empty: choose a new or empty folder")]
+    NotEmpty(PathBuf),
+    /// A new store would replace one that holds objects.
+    #[error("{0:?} is already a store: use it as it is, or choose another folder for a new one")]
+    AlreadyAStore(PathBuf),
+    /// Someone else has the store open for writing.
+    #[error(
+        "the store {0:?} is in use by another process: wait for it to end, or reach a running \
+         daemon with --server"
+    )]
+    InUse(PathBuf),
+    /// The store's format is unknown to this version. Nothing in it was changed.
+    #[error("the store {0:?} was written by a newer version of sealstore: upgrade to open it")]
+    NewerFormat(PathBuf),
+    /// The folder could not be read or written. The error names the path.
+    #[error("cannot open the store: {0}: check the path, its permissions and the free space")]
+    Io(io::Error),
+}
+
+impl From<io::Error> for OpenError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}

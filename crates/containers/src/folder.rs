@@ -1,0 +1,150 @@
+//! What makes a folder a store: its marker, and its lock.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+use crate::{
+    Error, ObjectKind, ObjectName, OpenError, Storage,
+    envelope::{HEADER_BYTES, Header},
+    files::{self, AtPath, if_present},
+    storage::{KIND_FOLDERS, LocalStorage},
+};
+
+const MARKER: &str = "sealstore.format";
+const FORMAT: u32 = 1;
+pub(crate) const INDEX_FOLDER: &str = "index";
+/// What file systems and desktops put in a folder that their users think empty.
+const HARMLESS: [&str; 2] = ["lost+found", ".DS_Store"];
+
+fn marker_text(format: u32) -> String {
+    let claim = format!("sealstore format {format}");
+    format!("{claim} {:08x}\n", crc32fast::hash(claim.as_bytes()))
+}
+
+/// The format that a marker states, unless it is damaged.
+fn read_marker(marker: &File) -> Option<u32> {
+    let mut text = String::new();
+    marker.take(64).read_to_string(&mut text).ok()?;
+    let format = text.split(' ').nth(2)?.parse().ok()?;
+    (text == marker_text(format)).then_some(format)
+}
+
+/// Checks, without writing, that `dir` is a store that this version can open.
+pub(crate) fn recognise(dir: &Path) -> Result<(), OpenError> {
+    if !if_present(dir.metadata()).at(dir)?.is_some_and(|dir| dir.is_dir()) {
+        return Err(OpenError::NotAStore(dir.to_owned()));
+    }
+    let path = dir.join(MARKER);
+    let marker = if_present(File::open(&path)).at(&path)?;
+    let format = marker.as_ref().and_then(read_marker).or_else(|| format_of_objects(dir));
+    match format {
+        Some(format) if format > FORMAT => Err(OpenError::NewerFormat(dir.to_owned())),
+        None if marker.is_none() => Err(OpenError::NotAStore(dir.to_owned())),
+        _ => Ok(()),
+    }
+}
+
+/// Stands in for a lost marker: the newest sound envelope tells the format.
+fn format_of_objects(dir: &Path) -> Option<u32> {
+    let storage = LocalStorage::read_only(dir);
+    let newest = |kind| {
+        let ids = storage.list(kind, None, 4).unwrap_or_default();
+        ids.into_iter().map(move |id| ObjectName { kind, id })
+    };
+    [ObjectKind::LogEntry, ObjectKind::KeyHeader].into_iter().flat_map(newest).find_map(|name| {
+        match storage.read(name, 0, HEADER_BYTES).and_then(|bytes| Header::parse(name, &bytes)) {
+            Ok(_) => Some(FORMAT),
+            Err(Error::NewerFormat) => Some(u32::MAX),
+            Err(_) => None,
+        }
+    })
+}
+
+/// Checks that a new store in `dir` would displace nothing. A store that never got its first
+/// object is what an interrupted creation leaves, and counts as nothing.
+pub(crate) fn check_vacant(dir: &Path) -> Result<(), OpenError> {
+    let begun = match recognise(dir) {
+        Ok(()) => true,
+        Err(OpenError::NotAStore(_)) => false,
+        Err(error) => return Err(error),
+    };
+    if begun {
+        let storage = LocalStorage::read_only(dir);
+        for &kind in ObjectKind::ALL {
+            if !storage.list(kind, None, 1).map_err(io::Error::from)?.is_empty() {
+                return Err(OpenError::AlreadyAStore(dir.to_owned()));
+            }
+        }
+    }
+    let ours = |name| name == MARKER || name == INDEX_FOLDER || KIND_FOLDERS.contains(&name);
+    let names = files::entries(dir)?.map(|entry| Ok(entry?.file_name()));
+    let names = names.take(16).collect::<io::Result<Vec<_>>>()?;
+    let tolerated = |name| HARMLESS.contains(&name) || (begun && ours(name));
+    if names.iter().all(|name| name.to_str().is_some_and(tolerated)) {
+        Ok(())
+    } else {
+        Err(OpenError::NotEmpty(dir.to_owned()))
+    }
+}
+
+/// Makes `dir`, an absolute path, and any missing parents, durably.
+pub(crate) fn create_durably(dir: &Path) -> io::Result<()> {
+    let missing = dir.ancestors().take_while(|folder| !folder.exists()).count();
+    fs::create_dir_all(dir).at(dir)?;
+    dir.ancestors().skip(1).take(missing).try_for_each(files::sync_folder)
+}
+
+/// The right to write a store's caches. The kernel takes it back if the process dies.
+pub(crate) struct Lock {
+    /// Holds even if someone deletes the marker.
+    folder: File,
+    /// Holds between the clients of a network file system, where a folder's lock does not.
+    marker: File,
+}
+
+impl Lock {
+    /// Locks `dir`, and writes its marker if that is missing or damaged.
+    pub(crate) fn take(dir: &Path) -> Result<Self, OpenError> {
+        let in_use = || OpenError::InUse(dir.to_owned());
+        let folder = File::open(dir).at(dir)?;
+        if let Err(TryLockError::WouldBlock) = folder.try_lock() {
+            return Err(in_use());
+        }
+        let path = dir.join(MARKER);
+        let marker =
+            File::options().read(true).write(true).create(true).truncate(false).open(&path);
+        let lock = Self { folder, marker: marker.at(&path)? };
+        match lock.marker.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(in_use()),
+            Err(TryLockError::Error(error)) => Err(error).at(&path)?,
+        }
+        match read_marker(&lock.marker) {
+            Some(format) if format > FORMAT => return Err(OpenError::NewerFormat(dir.to_owned())),
+            Some(_) => {}
+            None => lock.write_marker().at(&path)?,
+        }
+        Ok(lock)
+    }
+
+    /// In place, since the lock is on this file. A torn marker is only a damaged one.
+    fn write_marker(&self) -> io::Result<()> {
+        let text = marker_text(FORMAT);
+        self.marker.write_all_at(text.as_bytes(), 0)?;
+        self.marker.set_len(text.len() as u64)?;
+        self.marker.sync_all()?;
+        self.folder.sync_all()
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child between fork and exec shares the descriptors.
+        let _ = self.marker.unlock();
+        let _ = self.folder.unlock();
+    }
+}

@@ -1,0 +1,73 @@
+//! The names of things.
+
+use std::fmt;
+
+/// What an object holds. The numbers are stored in envelopes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum ObjectKind {
+    /// The store's keys, wrapped for its owner.
+    KeyHeader = 1,
+    /// The store's keys, sealed to one machine.
+    SealedKeys = 2,
+    /// An entry of the log. Ids count up.
+    LogEntry = 3,
+    /// A summary of the log up to an entry.
+    Checkpoint = 4,
+    /// Chunks and their table. Ids are random.
+    Container = 5,
+}
+
+impl ObjectKind {
+    /// Every kind.
+    pub const ALL: &[Self] =
+        &[Self::KeyHeader, Self::SealedKeys, Self::LogEntry, Self::Checkpoint, Self::Container];
+
+    pub(crate) fn from_number(number: i32) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| *kind as i32 == number)
+    }
+}
+
+/// Tells an object from the others of its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectId(pub u128);
+
+/// The full name of an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectName {
+    /// What it holds.
+    pub kind: ObjectKind,
+    /// Which one it is.
+    pub id: ObjectId,
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {:x}", self.kind, self.id.0)
+    }
+}
+
+/// The prefix that the ids of a group of chunks share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SegmentId(pub [u8; 16]);
+
+/// A keyed tag that stands for a tenant in the catalog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ShelfId(pub [u8; 16]);
+
+/// 48 bits of a keyed hash of a fingerprint or a sketch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Tag(u64);
+
+impl Tag {
+    pub(crate) const BITS: u32 = 48;
+
+    /// Keeps the low 48 bits of `hash`.
+    pub const fn new(hash: u64) -> Self {
+        Self(hash & ((1 << Self::BITS) - 1))
+    }
+
+    pub(crate) const fn bits(self) -> u64 {
+        self.0
+    }
+}

@@ -1,0 +1,58 @@
+//! The host's side of a sealstore store: immutable objects, and the caches that find things in them.
+//!
+//! - [`Objects`] keeps write-once objects on any [`Storage`], each in a checksummed envelope.
+//! - [`Catalog`] caches each tenant's records, and which containers hold each segment.
+//! - [`TagIndex`] caches which segment last recorded a keyed tag.
+//! - [`Store`] puts the three in one folder, and answers the trusted core with [`Store::serve`].
+//!
+//! This crate never sees a key or plaintext, never overwrites an object, and never deletes one
+//! unless asked. Its checksums find accidents; finding forgeries is the trusted core's job. Every
+//! call blocks, and may be made from many threads at once.
+//!
+//! ```
+//! use sealstore_containers::{
+//!     NewObject, ObjectId, ObjectKind, ObjectName, Span, Store, StoreOptions,
+//! };
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let folder = tempfile::tempdir()?;
+//! let store = Store::create(folder.path(), &StoreOptions::default())?;
+//!
+//! let name = ObjectName { kind: ObjectKind::Container, id: ObjectId(0x5eed) };
+//! let payload: [&[u8]; 2] = [b"sealed frames", b"table"];
+//! let object = NewObject { name, key_generation: 1, salt: [7; 32], payload: &payload, tail: 5 };
+//! store.objects().create(&object)?;
+//!
+//! assert_eq!(store.objects().read(name, Span::Tail)?.payload, "table");
+//! let frames = store.objects().read(name, Span::Range { offset: 7, length: 6 })?;
+//! assert_eq!(frames.payload, "frames");
+//! store.close()?;
+//! # Ok(())
+//! # }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod encoding;
+mod envelope;
+mod error;
+mod files;
+mod folder;
+mod ids;
+mod objects;
+mod options;
+mod serve;
+pub mod storage;
+mod store;
+mod tags;
+
+pub use catalog::{Catalog, CatalogRecord, CatalogUpdate, SegmentPlace};
+pub use envelope::NewObject;
+pub use error::{Error, OpenError};
+pub use ids::{ObjectId, ObjectKind, ObjectName, SegmentId, ShelfId, Tag};
+pub use objects::{Objects, Part, Span};
+pub use options::StoreOptions;
+pub use storage::Storage;
+pub use store::{Store, Usage};
+pub use tags::{SegmentTags, TagIndex};

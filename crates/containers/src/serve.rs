@@ -1,0 +1,206 @@
+//! Answers the trusted core: encoded requests in, encoded replies out.
+
+use std::{
+    collections::HashMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    thread,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_proto::internal::{self as wire, HostFailure, host_reply::Reply, host_request::Call};
+
+use crate::{
+    CatalogRecord, CatalogUpdate, Error, NewObject, ObjectId, ObjectKind, ObjectName, SegmentId,
+    SegmentPlace, SegmentTags, ShelfId, Span, Store, Tag, envelope::MAX_PAYLOAD_BYTES,
+};
+
+const PAUSE: Duration = Duration::from_micros(200);
+
+impl Store {
+    /// Answers an encoded `HostRequest` with an encoded `HostReply`.
+    ///
+    /// It never panics. A reply carries only a code, so the cause of a failure goes to `tracing`.
+    pub fn serve(&self, request: Vec<u8>) -> Vec<u8> {
+        let reply = match catch_unwind(AssertUnwindSafe(|| self.answer(request.into()))) {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(error)) => Reply::Failure(report(&error).into()),
+            Err(_) => Reply::Failure(HostFailure::Io.into()),
+        };
+        wire::HostReply { reply: Some(reply) }.encode_to_vec()
+    }
+
+    fn answer(&self, request: Bytes) -> Result<Reply, Error> {
+        if self.is_closed() {
+            return Err(Error::closed());
+        }
+        let call = wire::HostRequest::decode(request).ok().and_then(|request| request.call);
+        let done = |()| Reply::Done(wire::Done {});
+        match call.ok_or(Error::BadRequest("not a known call"))? {
+            Call::Create(call) => call.objects.iter().try_for_each(|new| self.put(new)).map(done),
+            Call::Read(call) => self.read(&call).map(Reply::Parts),
+            Call::List(call) => {
+                let ids = self.objects().list(kind(call.kind)?, None, call.limit as usize)?;
+                Ok(Reply::Ids(wire::ObjectIds { ids: ids.into_iter().map(id_bytes).collect() }))
+            }
+            Call::Remove(call) => {
+                let names = convert(&call.names, |each| name(Some(each)))?;
+                names.into_iter().try_for_each(|name| self.objects().remove(name)).map(done)
+            }
+            Call::FindTags(call) => self.find_tags(&call).map(Reply::Hits),
+            Call::ReadSegments(call) => self.read_segments(&call).map(Reply::Segments),
+            Call::ReadCatalog(call) => {
+                let shelf = ShelfId(array(&call.shelf)?);
+                let records = self.catalog()?.records(shelf, call.first, call.limit as usize)?;
+                Ok(Reply::Records(wire::CatalogRecords { records }))
+            }
+            Call::GetCursors(_) => Ok(Reply::Cursors(wire::Cursors {
+                catalog: self.catalog()?.cursor(),
+                index: self.tags()?.cursor(),
+            })),
+            Call::UpdateCatalog(call) => self.update_catalog(call).map(done),
+            Call::UpdateIndex(call) => self.update_index(&call).map(done),
+            Call::Pause(_) => {
+                thread::sleep(PAUSE);
+                Ok(done(()))
+            }
+        }
+    }
+
+    fn put(&self, object: &wire::NewObject) -> Result<(), Error> {
+        let payload: Vec<&[u8]> = object.payload.iter().map(|piece| &piece[..]).collect();
+        self.objects().create(&NewObject {
+            name: name(object.name.as_ref())?,
+            key_generation: object.key_generation,
+            salt: array(&object.salt)?,
+            payload: &payload,
+            tail: object.tail_length,
+        })
+    }
+
+    fn read(&self, call: &wire::ReadObjects) -> Result<wire::Parts, Error> {
+        let mut room = MAX_PAYLOAD_BYTES;
+        let parts = convert(&call.reads, |read| {
+            let span = read.range.map_or(Span::Whole, |range| Span::Range {
+                offset: range.offset,
+                length: range.length,
+            });
+            self.part(name(read.name.as_ref())?, span, &mut room)
+        })?;
+        Ok(wire::Parts { parts })
+    }
+
+    fn read_segments(&self, call: &wire::ReadSegments) -> Result<wire::Segments, Error> {
+        let mut room = MAX_PAYLOAD_BYTES;
+        let segments = convert(&call.segments, |segment| {
+            let mut parts = Vec::new();
+            for id in self.catalog()?.containers(SegmentId(array(segment)?))? {
+                let name = ObjectName { kind: ObjectKind::Container, id };
+                match self.part(name, Span::Tail, &mut room) {
+                    Err(Error::NotFound) => tracing::warn!(object = %name, "an object is missing"),
+                    Err(Error::Damaged(_)) => {}
+                    part => parts.push(part?),
+                }
+            }
+            Ok(wire::Parts { parts })
+        })?;
+        Ok(wire::Segments { segments })
+    }
+
+    /// Reads a part, and takes its size from the `room` left in the reply.
+    fn part(&self, name: ObjectName, span: Span, room: &mut usize) -> Result<wire::Part, Error> {
+        let part = self.objects().read(name, span)?;
+        let left = room.checked_sub(part.payload.len());
+        *room = left.ok_or(Error::BadRequest("the reply would be over 1 GiB"))?;
+        Ok(wire::Part {
+            id: id_bytes(name.id),
+            key_generation: part.key_generation,
+            salt: Bytes::copy_from_slice(&part.salt),
+            payload: part.payload,
+        })
+    }
+
+    fn find_tags(&self, call: &wire::FindTags) -> Result<wire::TagHits, Error> {
+        let mut segments = Vec::new();
+        let mut places = HashMap::new();
+        let mut place_of = |segment: SegmentId| {
+            *places.entry(segment).or_insert_with(|| {
+                segments.push(Bytes::copy_from_slice(&segment.0));
+                segments.len() as u32
+            })
+        };
+        let found = self.tags()?.find(&tags(&call.tags));
+        let hits = found.into_iter().map(|hit| hit.map_or(0, &mut place_of)).collect();
+        Ok(wire::TagHits { segments, hits })
+    }
+
+    fn update_catalog(&self, call: wire::UpdateCatalog) -> Result<(), Error> {
+        let records = convert(&call.records, |record| {
+            let shelf = ShelfId(array(&record.shelf)?);
+            Ok(CatalogRecord { shelf, place: record.place, record: record.record.clone() })
+        })?;
+        let segments = convert(&call.segments, |place| {
+            let containers = convert(&place.containers, id)?;
+            Ok(SegmentPlace { segment: SegmentId(array(&place.segment)?), containers })
+        })?;
+        let catalog = self.catalog()?;
+        catalog.update(&CatalogUpdate { clear: call.clear, cursor: call.cursor, records, segments })
+    }
+
+    fn update_index(&self, call: &wire::UpdateIndex) -> Result<(), Error> {
+        let segments = convert(&call.segments, |each| {
+            Ok(SegmentTags { segment: SegmentId(array(&each.segment)?), tags: tags(&each.tags) })
+        })?;
+        let index = self.tags()?;
+        if call.clear {
+            index.clear()?;
+        }
+        index.add(&segments, &call.cursor)
+    }
+}
+
+/// Logs an error that the core cannot expect, and gives its code.
+fn report(error: &Error) -> HostFailure {
+    let failure = match error {
+        Error::NotFound => return HostFailure::NotFound,
+        Error::AlreadyExists => return HostFailure::AlreadyExists,
+        // Logged where it was found, with the name of what is damaged.
+        Error::Damaged(_) => return HostFailure::Damaged,
+        Error::DiskFull(_) => HostFailure::DiskFull,
+        Error::BadRequest(_) => HostFailure::BadRequest,
+        Error::NewerFormat => HostFailure::NewerFormat,
+        Error::Io(_) => HostFailure::Io,
+    };
+    tracing::error!(%error, "a storage call failed");
+    failure
+}
+
+fn convert<T, U>(items: &[T], each: impl FnMut(&T) -> Result<U, Error>) -> Result<Vec<U>, Error> {
+    items.iter().map(each).collect()
+}
+
+fn array<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Error> {
+    bytes.try_into().map_err(|_| Error::BadRequest("an id or a salt has the wrong length"))
+}
+
+fn id(bytes: &Bytes) -> Result<ObjectId, Error> {
+    array(bytes).map(|bytes| ObjectId(u128::from_be_bytes(bytes)))
+}
+
+fn id_bytes(id: ObjectId) -> Bytes {
+    Bytes::copy_from_slice(&id.0.to_be_bytes())
+}
+
+fn kind(number: i32) -> Result<ObjectKind, Error> {
+    ObjectKind::from_number(number).ok_or(Error::BadRequest("not a known kind of object"))
+}
+
+fn name(name: Option<&wire::ObjectName>) -> Result<ObjectName, Error> {
+    let name = name.ok_or(Error::BadRequest("an object has no name"))?;
+    Ok(ObjectName { kind: kind(name.kind)?, id: id(&name.id)? })
+}
+
+fn tags(hashes: &[u64]) -> Vec<Tag> {
+    hashes.iter().copied().map(Tag::new).collect()
+}

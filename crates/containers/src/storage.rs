@@ -1,0 +1,41 @@
+//! Where the bytes of objects live.
+
+pub mod conformance;
+mod layout;
+mod local;
+mod publish;
+
+pub(crate) use layout::KIND_FOLDERS;
+pub use local::LocalStorage;
+
+use crate::{Error, ObjectId, ObjectKind, ObjectName};
+
+/// Write-once byte strings, by name. A back end knows nothing of what is in them.
+///
+/// Every back end passes [`conformance::check`].
+pub trait Storage: Send + Sync {
+    /// Stores `pieces`, joined, and returns once they would survive a power cut.
+    ///
+    /// Readers see all of the object or none. If the name is taken, the result is
+    /// [`Error::AlreadyExists`] and nothing changes. After any other error the object may exist.
+    fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error>;
+
+    /// Reads `length` bytes from `offset`; fewer only where the object ends first.
+    ///
+    /// A missing object is [`Error::NotFound`].
+    fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error>;
+
+    /// The object's length, or [`Error::NotFound`].
+    fn size(&self, name: ObjectName) -> Result<u64, Error>;
+
+    /// Up to `limit` ids of a kind, greatest first. Pass the last as `below` for the next page.
+    fn list(
+        &self,
+        kind: ObjectKind,
+        below: Option<ObjectId>,
+        limit: usize,
+    ) -> Result<Vec<ObjectId>, Error>;
+
+    /// Removes an object durably. One that is already gone is no failure.
+    fn remove(&self, name: ObjectName) -> Result<(), Error>;
+}

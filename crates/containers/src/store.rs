@@ -1,0 +1,180 @@
+//! A store's folder, opened.
+
+use std::{
+    fmt, fs, io,
+    path::{self, Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use crate::{
+    Catalog, Error, Objects, OpenError, StoreOptions, TagIndex,
+    files::{self, AtPath, if_present},
+    folder::{self, INDEX_FOLDER, Lock},
+    storage::{KIND_FOLDERS, LocalStorage},
+};
+
+/// The lengths of a store's files. Folders and the rounding to blocks are not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Objects, with their envelopes.
+    pub object_bytes: u64,
+    /// The caches under `index/`.
+    pub index_bytes: u64,
+}
+
+/// The objects and caches in one folder.
+pub struct Store {
+    dir: PathBuf,
+    objects: Objects,
+    caches: Option<(Catalog, TagIndex)>,
+    claim: Mutex<Option<Claim>>,
+    closed: AtomicBool,
+}
+
+/// What keeps others out of the caches, until it is dropped.
+enum Claim {
+    Locked { _lock: Lock },
+    Private { _folder: TempDir },
+}
+
+impl Store {
+    /// Makes a store in a folder that is missing or empty, and opens it.
+    ///
+    /// A store that holds no object yet counts as empty, so an interrupted creation can be redone.
+    pub fn create(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
+        let dir = path::absolute(dir).at(dir)?;
+        folder::check_vacant(&dir)?;
+        folder::create_durably(&dir)?;
+        let lock = Lock::take(&dir)?;
+        // Another process may have made a store here before the lock was ours.
+        folder::check_vacant(&dir)?;
+        let index = dir.join(INDEX_FOLDER);
+        if_present(fs::remove_dir_all(&index)).at(&index)?;
+        Self::open_locked(dir, lock, options)
+    }
+
+    /// Opens a store for reading and writing, and locks it against a second such opening.
+    pub fn open(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
+        let dir = recognised(dir)?;
+        let lock = Lock::take(&dir)?;
+        Self::open_locked(dir, lock, options)
+    }
+
+    /// Whether `dir` is a store, of any version.
+    pub fn exists(dir: &Path) -> bool {
+        matches!(recognised(dir), Ok(_) | Err(OpenError::NewerFormat(_)))
+    }
+
+    /// Opens only the objects, with no lock and no clean-up, so it works beside a running daemon.
+    pub fn open_objects(dir: &Path) -> Result<Self, OpenError> {
+        let dir = recognised(dir)?;
+        let objects = Objects::new(LocalStorage::new(&dir), &StoreOptions::default());
+        Ok(Self::new(dir, objects, None, None))
+    }
+
+    /// Opens a store without locking it or writing under `dir`. The caches start empty, in a
+    /// private temporary folder that is deleted on closing.
+    pub fn open_read_only(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
+        let dir = recognised(dir)?;
+        let objects = Objects::new(LocalStorage::read_only(&dir), options);
+        let folder = files::private_folder()?;
+        let caches = open_caches(folder.path(), options)?;
+        Ok(Self::new(dir, objects, Some(caches), Some(Claim::Private { _folder: folder })))
+    }
+
+    fn open_locked(dir: PathBuf, lock: Lock, options: &StoreOptions) -> Result<Self, OpenError> {
+        let storage = LocalStorage::new(&dir);
+        if let Err(error) = storage.remove_unfinished() {
+            tracing::warn!(%error, "cannot remove what an interrupted write left");
+        }
+        let index = dir.join(INDEX_FOLDER);
+        if index.is_file() {
+            files::remove_file(&index)?;
+        }
+        let caches = open_caches(&index, options)?;
+        let objects = Objects::new(storage, options);
+        Ok(Self::new(dir, objects, Some(caches), Some(Claim::Locked { _lock: lock })))
+    }
+
+    fn new(
+        dir: PathBuf,
+        objects: Objects,
+        caches: Option<(Catalog, TagIndex)>,
+        claim: Option<Claim>,
+    ) -> Self {
+        Self { dir, objects, caches, claim: Mutex::new(claim), closed: AtomicBool::new(false) }
+    }
+
+    /// The store's objects.
+    pub fn objects(&self) -> &Objects {
+        &self.objects
+    }
+
+    /// The catalog, unless the store was opened with [`open_objects`](Self::open_objects).
+    pub fn catalog(&self) -> Result<&Catalog, Error> {
+        self.caches.as_ref().map(|(catalog, _)| catalog).ok_or(NO_CACHES)
+    }
+
+    /// The tag index, unless the store was opened with [`open_objects`](Self::open_objects).
+    pub fn tags(&self) -> Result<&TagIndex, Error> {
+        self.caches.as_ref().map(|(_, tags)| tags).ok_or(NO_CACHES)
+    }
+
+    /// Measures the store. This visits every file.
+    pub fn usage(&self) -> io::Result<Usage> {
+        let length = |folder| files::total_length(&self.dir.join(folder));
+        let mut usage = Usage { object_bytes: 0, index_bytes: length(INDEX_FOLDER)? };
+        for folder in KIND_FOLDERS {
+            usage.object_bytes = usage.object_bytes.saturating_add(length(folder)?);
+        }
+        Ok(usage)
+    }
+
+    /// Writes the caches out and gives up the lock; [`serve`](Self::serve) fails from then on.
+    ///
+    /// Dropping does the same. An error loses no object: the caches are only behind.
+    pub fn close(&self) -> io::Result<()> {
+        let mut claim = self.claim.lock();
+        self.closed.store(true, Ordering::SeqCst);
+        let closed = match &self.caches {
+            Some((catalog, tags)) => catalog.close().and(tags.close()),
+            None => Ok(()),
+        };
+        *claim = None;
+        Ok(closed?)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::SeqCst)
+    }
+}
+
+const NO_CACHES: Error = Error::BadRequest("the store was opened without its caches");
+
+fn recognised(dir: &Path) -> Result<PathBuf, OpenError> {
+    let dir = path::absolute(dir).at(dir)?;
+    folder::recognise(&dir)?;
+    Ok(dir)
+}
+
+fn open_caches(folder: &Path, options: &StoreOptions) -> io::Result<(Catalog, TagIndex)> {
+    Ok((Catalog::open(&folder.join("catalog"), options)?, TagIndex::open(folder, options)))
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!(%error, "cannot write the store's caches out");
+        }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("dir", &self.dir).finish_non_exhaustive()
+    }
+}

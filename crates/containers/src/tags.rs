@@ -1,0 +1,182 @@
+//! The tag index: which segment last recorded each keyed tag.
+//!
+//! New tags gather in a memtable, which is written out as an immutable sorted run. A background
+//! thread merges runs, and a manifest names those that count.
+
+mod format;
+mod manifest;
+mod memtable;
+mod merge;
+mod run;
+mod runs;
+mod search;
+mod writer;
+
+use std::{path::Path, sync::Arc};
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+
+use self::{memtable::Memtable, merge::Merger, runs::Runs};
+use crate::{Error, SegmentId, StoreOptions, Tag};
+
+/// Bounds how much of the log is replayed after a crash, when updates bring few tags.
+const MAX_UNSAVED_UPDATES: u32 = 4096;
+
+/// The tags that a segment records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SegmentTags {
+    /// The segment.
+    pub segment: SegmentId,
+    /// Its tags, in any order.
+    pub tags: Vec<Tag>,
+}
+
+/// A cache that maps each tag to the last segment to record it, in bounded memory.
+///
+/// After a crash it may be back at an earlier cursor, but holds everything up to that cursor.
+pub struct TagIndex {
+    memtable: RwLock<Memtable>,
+    runs: Arc<Runs>,
+    /// Held throughout each change. Look-ups never take it.
+    progress: Mutex<Progress>,
+    memtable_budget: usize,
+    resident_budget: usize,
+}
+
+#[derive(Default)]
+struct Progress {
+    cursor: Bytes,
+    unsaved_updates: u32,
+    /// The cursor of an update that failed. Until that is repeated the index has a gap, so its
+    /// own cursor must stay before it.
+    failed_update: Option<Bytes>,
+    merger: Merger,
+    closed: bool,
+}
+
+impl TagIndex {
+    /// Opens the index in `dir`, whose files are those named `tags.*`. A missing or damaged one
+    /// starts empty. The caller keeps other processes out.
+    pub fn open(dir: &Path, options: &StoreOptions) -> Self {
+        let (runs, cursor) = Runs::open(dir);
+        let memtable_budget = options.index_memory / 4;
+        Self {
+            memtable: RwLock::default(),
+            runs: Arc::new(runs),
+            progress: Mutex::new(Progress { cursor, ..Progress::default() }),
+            memtable_budget,
+            resident_budget: options.index_memory - memtable_budget,
+        }
+    }
+
+    /// The cursor up to which the index is complete. Once damage has been found it is empty, until
+    /// the index is cleared or opened again.
+    pub fn cursor(&self) -> Bytes {
+        let progress = self.progress.lock();
+        if self.runs.is_damaged() { Bytes::new() } else { progress.cursor.clone() }
+    }
+
+    /// For each tag, the last segment to record it. What cannot be read is a miss.
+    pub fn find(&self, tags: &[Tag]) -> Vec<Option<SegmentId>> {
+        // The memtable is read first, and emptied only once its run is listed, so no tag is missed.
+        let mut found = self.memtable.read().find(tags);
+        let mut pending: Vec<usize> = (0..tags.len()).filter(|&at| found[at].is_none()).collect();
+        let mut room = self.resident_budget;
+        for run in self.runs.current().iter().rev() {
+            let was_damaged = run.is_damaged();
+            let mut searcher = run.searcher(pending.len(), &mut room);
+            pending.retain(|&at| match searcher.find(tags[at]) {
+                Ok(hit) => {
+                    found[at] = hit;
+                    hit.is_none()
+                }
+                // An older run could only give an answer that this one may have replaced.
+                Err(error) => {
+                    run.mark_damaged(&error);
+                    false
+                }
+            });
+            if run.is_damaged() && !was_damaged {
+                self.runs.record_damage();
+            }
+        }
+        found
+    }
+
+    /// Records the tags of `segments`, oldest first, and moves the cursor.
+    ///
+    /// If this fails, the cursor stays where it was until the same update succeeds.
+    pub fn add(&self, segments: &[SegmentTags], cursor: &[u8]) -> Result<(), Error> {
+        let mut progress = self.progress.lock();
+        if progress.closed {
+            return Err(Error::closed());
+        }
+        if let Err(error) = self.insert(&mut progress, segments) {
+            progress.failed_update.get_or_insert_with(|| Bytes::copy_from_slice(cursor));
+            return Err(error);
+        }
+        progress.failed_update.take_if(|failed| *failed == cursor);
+        if progress.failed_update.is_none() {
+            progress.cursor = Bytes::copy_from_slice(cursor);
+        }
+        progress.unsaved_updates = progress.unsaved_updates.saturating_add(1);
+        Ok(())
+    }
+
+    /// Empties the index.
+    pub fn clear(&self) -> Result<(), Error> {
+        let mut progress = self.progress.lock();
+        if progress.closed {
+            return Err(Error::closed());
+        }
+        progress.merger.cancel();
+        *progress = Progress::default();
+        *self.memtable.write() = Memtable::default();
+        Ok(self.runs.clear()?)
+    }
+
+    /// Writes the index out. Dropping does the same. Later changes fail.
+    pub fn close(&self) -> Result<(), Error> {
+        let mut progress = self.progress.lock();
+        let unsaved =
+            !std::mem::replace(&mut progress.closed, true) && progress.unsaved_updates > 0;
+        let saved = if unsaved { self.save(&mut progress) } else { Ok(()) };
+        progress.merger.finish(&self.runs);
+        saved
+    }
+
+    fn insert(&self, progress: &mut Progress, segments: &[SegmentTags]) -> Result<(), Error> {
+        if progress.unsaved_updates >= MAX_UNSAVED_UPDATES {
+            self.save(progress)?;
+        }
+        for SegmentTags { segment, tags } in segments {
+            // In slices, so that neither the budget nor a look-up waits for a huge segment.
+            for tags in tags.chunks(4096) {
+                if self.memtable.read().bytes() > self.memtable_budget {
+                    // Under the previous cursor: holding more than it promises does no harm.
+                    self.save(progress)?;
+                }
+                self.memtable.write().insert(*segment, tags);
+            }
+        }
+        Ok(())
+    }
+
+    fn save(&self, progress: &mut Progress) -> Result<(), Error> {
+        let run = self.memtable.read().write_run(&self.runs)?;
+        self.runs.push(run, progress.cursor.clone())?;
+        *self.memtable.write() = Memtable::default();
+        progress.unsaved_updates = 0;
+        progress.merger.wake(&self.runs);
+        Ok(())
+    }
+}
+
+impl Drop for TagIndex {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!(%error, "cannot write the tag index out");
+        }
+    }
+}

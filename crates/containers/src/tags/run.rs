@@ -1,0 +1,137 @@
+//! Reads a run, checking each block that it touches.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    format::{MAX_DIRECTORY_BITS, PAGE_BYTES, SEGMENT_BYTES, Shape},
+    search::Searcher,
+};
+use crate::{
+    SegmentId, Tag,
+    encoding::{Fields, strip_checksum},
+    files::AtPath,
+};
+
+/// An immutable file of entries, sorted by tag.
+pub(super) struct Run {
+    pub(super) shape: Shape,
+    pub(super) path: PathBuf,
+    file: File,
+    /// Where each bucket's entries start, and lastly where they all end.
+    bucket_starts: Vec<u32>,
+    residence: Mutex<Residence>,
+    damaged: AtomicBool,
+}
+
+#[derive(Default)]
+struct Residence {
+    /// All the pages, checked.
+    pages: Option<Arc<Vec<u8>>>,
+    look_ups: usize,
+}
+
+impl Run {
+    pub(super) fn open(dir: &Path, shape: Shape) -> io::Result<Self> {
+        let path = shape.path(dir);
+        let file = File::open(&path).at(&path)?;
+        let length = file.metadata().at(&path)?.len();
+        let (residence, damaged) = Default::default();
+        let mut run = Self { shape, path, file, bucket_starts: Vec::new(), residence, damaged };
+        if shape.directory_bits > MAX_DIRECTORY_BITS || length != shape.directory().end {
+            return run.damage("its length is wrong");
+        }
+        let mut bytes = Vec::new();
+        run.read_blocks(shape.directory(), usize::MAX, &mut bytes)?;
+        let starts = bytes.as_chunks().0.iter().take(1 << shape.directory_bits);
+        run.bucket_starts =
+            starts.map(|at| u32::from_le_bytes(*at)).chain([shape.entries]).collect();
+        if !run.bucket_starts.is_sorted() {
+            return run.damage("its directory is out of order");
+        }
+        Ok(run)
+    }
+
+    pub(super) fn is_damaged(&self) -> bool {
+        self.damaged.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn mark_damaged(&self, error: &io::Error) {
+        if !self.damaged.swap(true, Ordering::SeqCst) {
+            tracing::warn!(%error, "the tag index is damaged and has to be rebuilt");
+        }
+    }
+
+    /// Prepares for some look-ups. The run may stay in memory if it fits in `room`, which it then
+    /// takes from.
+    pub(super) fn searcher(&self, look_ups: usize, room: &mut usize) -> Searcher<'_> {
+        let size = self.shape.pages().saturating_mul(PAGE_BYTES);
+        let mut residence = self.residence.lock();
+        let Some(left) = room.checked_sub(size).filter(|_| !self.is_damaged()) else {
+            *residence = Residence::default();
+            return Searcher::new(self, None);
+        };
+        *room = left;
+        // Loading waits until single reads have cost as much, so that a short command never pays.
+        residence.look_ups = residence.look_ups.saturating_add(look_ups);
+        if residence.pages.is_none() && residence.look_ups > self.shape.pages() / 2 {
+            let mut pages = Vec::new();
+            match self.read_pages(0..self.shape.pages(), &mut pages) {
+                Ok(()) => residence.pages = Some(Arc::new(pages)),
+                Err(error) => self.mark_damaged(&error),
+            }
+        }
+        Searcher::new(self, residence.pages.clone())
+    }
+
+    /// The entries that share the high bits of `tag`.
+    pub(super) fn bucket(&self, tag: Tag) -> Range<usize> {
+        let bucket = self.shape.bucket_of(tag);
+        self.bucket_starts[bucket] as usize..self.bucket_starts[bucket + 1] as usize
+    }
+
+    pub(super) fn read_pages(&self, pages: Range<usize>, into: &mut Vec<u8>) -> io::Result<()> {
+        let range = self.shape.page_offset(pages.start)..self.shape.page_offset(pages.end);
+        self.read_blocks(range, PAGE_BYTES, into)
+    }
+
+    pub(super) fn read_segments(&self, places: Range<u32>) -> io::Result<Vec<SegmentId>> {
+        let mut bytes = Vec::new();
+        let range = self.shape.segment_offset(places.start)..self.shape.segment_offset(places.end);
+        self.read_blocks(range, SEGMENT_BYTES, &mut bytes)?;
+        let ids = bytes.chunks(SEGMENT_BYTES).filter_map(|block| Fields(block).array());
+        Ok(ids.map(SegmentId).collect())
+    }
+
+    pub(super) fn check_segment(&self, place: u32) -> io::Result<u32> {
+        if place < self.shape.segments { Ok(place) } else { self.damage("it lacks a segment") }
+    }
+
+    fn read_blocks(&self, range: Range<u64>, size: usize, into: &mut Vec<u8>) -> io::Result<()> {
+        into.resize((range.end - range.start) as usize, 0);
+        self.file.read_exact_at(into, range.start).at(&self.path)?;
+        let mut offset = range.start;
+        for block in into.chunks(size) {
+            if strip_checksum(self.shape.seed(offset), block).is_none() {
+                return self.damage("a block fails its checksum");
+            }
+            offset += block.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn damage<T>(&self, cause: &str) -> io::Result<T> {
+        Err(io::Error::new(ErrorKind::InvalidData, cause)).at(&self.path)
+    }
+}

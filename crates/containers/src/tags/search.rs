@@ -1,0 +1,88 @@
+//! Finds a tag in a run, usually with one small read.
+
+use std::{cmp::Ordering, collections::HashMap, io, ops::Range, sync::Arc};
+
+use super::{
+    format::{Entry, PAGE_ENTRIES},
+    run::Run,
+};
+use crate::{SegmentId, Tag};
+
+/// Serves one batch of look-ups in one run.
+pub(super) struct Searcher<'a> {
+    run: &'a Run,
+    resident: Option<Arc<Vec<u8>>>,
+    buffer: Vec<u8>,
+    /// The hits of a batch gather in few segments.
+    segments: HashMap<u32, Option<SegmentId>>,
+}
+
+impl<'a> Searcher<'a> {
+    pub(super) fn new(run: &'a Run, resident: Option<Arc<Vec<u8>>>) -> Self {
+        Self { run, resident, buffer: Vec::new(), segments: HashMap::new() }
+    }
+
+    pub(super) fn find(&mut self, tag: Tag) -> io::Result<Option<SegmentId>> {
+        let Some(entry) = self.find_entry(tag)? else { return Ok(None) };
+        if let Some(known) = self.segments.get(&entry.segment) {
+            return Ok(*known);
+        }
+        let place = self.run.check_segment(entry.segment)?;
+        let segment = self.run.read_segments(place..place + 1)?.pop();
+        self.segments.insert(place, segment);
+        Ok(segment)
+    }
+
+    fn find_entry(&mut self, tag: Tag) -> io::Result<Option<Entry>> {
+        let mut candidates = self.run.bucket(tag);
+        // Tags are uniform, so the bits below the bucket's say how far into it the tag is. The
+        // guess has a standard deviation of at most half the root of the bucket's size.
+        let fraction = tag.bits() << (u64::BITS - Tag::BITS + self.run.shape.directory_bits) >> 32;
+        let mut guess = candidates.start + ((fraction * candidates.len() as u64) >> 32) as usize;
+        let margin = candidates.len().isqrt().min(PAGE_ENTRIES) + 1;
+        let mut step = margin;
+
+        while !candidates.is_empty() {
+            let start = guess.saturating_sub(margin).max(candidates.start);
+            let window = start..(guess + margin).min(candidates.end);
+            let stop = match self.search(window.clone(), tag)? {
+                Ok(entry) => return Ok(Some(entry)),
+                Err(stop) => stop,
+            };
+            // Strides double, up to a bisection, so skewed tags cost only a logarithm.
+            if stop == window.start {
+                candidates.end = window.start;
+                guess = candidates.end - step.min(candidates.len() / 2);
+            } else if stop == window.end {
+                candidates.start = window.end;
+                guess = candidates.start + step.min(candidates.len() / 2);
+            } else {
+                break;
+            }
+            step = step.saturating_mul(2);
+        }
+        Ok(None)
+    }
+
+    /// Bisects `window`, and gives the entry or else where it would be.
+    fn search(&mut self, mut window: Range<usize>, tag: Tag) -> io::Result<Result<Entry, usize>> {
+        let (pages, first_entry) = match &self.resident {
+            Some(pages) => (&pages[..], 0),
+            None => {
+                let pages = window.start / PAGE_ENTRIES..window.end.div_ceil(PAGE_ENTRIES);
+                self.run.read_pages(pages.clone(), &mut self.buffer)?;
+                (&self.buffer[..], pages.start * PAGE_ENTRIES)
+            }
+        };
+        while !window.is_empty() {
+            let middle = window.start.midpoint(window.end);
+            let entry = Entry::in_pages(pages, middle - first_entry);
+            match entry.tag.cmp(&tag) {
+                Ordering::Less => window.start = middle + 1,
+                Ordering::Equal => return Ok(Ok(entry)),
+                Ordering::Greater => window.end = middle,
+            }
+        }
+        Ok(Err(window.start))
+    }
+}
