@@ -28,8 +28,8 @@ pub(super) fn write(dir: &Path) -> io::Result<()> {
 /// Fails unless the database is fit to open. Removes the seal, since opening changes the files.
 pub(super) fn check_and_break(dir: &Path) -> io::Result<()> {
     let path = dir.join(SEAL_FILE);
-    let mut seal = [0; 4];
-    let read = File::open(&path).and_then(|mut file| file.read_exact(&mut seal));
+    let mut seal = Vec::new();
+    let read = File::open(&path).and_then(|file| file.take(8).read_to_end(&mut seal));
     files::remove_file(&path)?;
     if checksum(dir)? == read.is_ok().then_some(seal) {
         Ok(())
@@ -39,11 +39,11 @@ pub(super) fn check_and_break(dir: &Path) -> io::Result<()> {
 }
 
 /// The checksum of the names and contents of all files, unless they are too large.
-fn checksum(dir: &Path) -> io::Result<Option<[u8; 4]>> {
+fn checksum(dir: &Path) -> io::Result<Option<Vec<u8>>> {
     if files::total_length(dir)? > MAX_SEALED_BYTES {
         return Ok(None);
     }
-    Ok(Some(sum_files(dir)?.to_le_bytes()))
+    Ok(Some(sum_files(dir)?.to_le_bytes().to_vec()))
 }
 
 /// Adds the files' checksums up, so that the order of a listing does not matter.

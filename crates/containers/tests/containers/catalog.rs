@@ -1,0 +1,117 @@
+use std::fs;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use sealstore_containers::{
+    Catalog, CatalogRecord, CatalogUpdate, ObjectId, SegmentPlace, ShelfId, StoreOptions,
+};
+
+use crate::support::{damage, read_files, segment, write_files};
+
+const SHELF: ShelfId = ShelfId([1; 16]);
+
+fn open(dir: &std::path::Path) -> Catalog {
+    Catalog::open(dir, &StoreOptions::default()).unwrap()
+}
+
+fn record(place: u64) -> Bytes {
+    place.to_le_bytes().repeat(32).into()
+}
+
+/// What one backup brings.
+fn update(place: u64) -> CatalogUpdate {
+    let containers = vec![ObjectId(place.into()), ObjectId(u128::MAX)];
+    CatalogUpdate {
+        clear: false,
+        cursor: place.to_string().into(),
+        records: vec![CatalogRecord { shelf: SHELF, place, record: record(place) }],
+        segments: vec![SegmentPlace { segment: segment(place), containers }],
+    }
+}
+
+/// Checks that the catalog holds exactly what its cursor says, and gives that.
+fn assert_consistent(catalog: &Catalog) -> u64 {
+    let last = str::from_utf8(&catalog.cursor()).unwrap().parse().unwrap_or(0);
+    let records: Vec<_> = (1..=last).map(record).collect();
+    assert_eq!(catalog.records(SHELF, 0, usize::MAX).unwrap(), records);
+    for place in 1..=last + 1 {
+        let count = catalog.containers(segment(place)).unwrap().len();
+        assert_eq!(count, if place <= last { 2 } else { 0 });
+    }
+    last
+}
+
+#[test]
+fn shelves_are_ordered_and_apart_and_can_be_cleared() {
+    let dir = tempfile::tempdir().unwrap();
+    let catalog = open(dir.path());
+    for place in [256, 1, u64::MAX, 2] {
+        catalog.update(&update(place)).unwrap();
+    }
+    assert_eq!(catalog.records(SHELF, 2, 2).unwrap(), [record(2), record(256)]);
+    assert_eq!(catalog.records(SHELF, 257, 9).unwrap(), [record(u64::MAX)]);
+    assert!(catalog.records(ShelfId([0; 16]), 0, 9).unwrap().is_empty());
+
+    let segments = vec![SegmentPlace { segment: segment(2), containers: vec![ObjectId(9)] }];
+    catalog.update(&CatalogUpdate { segments, ..update(3) }).unwrap();
+    assert_eq!(catalog.containers(segment(2)).unwrap(), [ObjectId(9)]);
+
+    catalog.update(&CatalogUpdate { clear: true, ..update(1) }).unwrap();
+    assert_eq!(assert_consistent(&catalog), 1);
+}
+
+#[test]
+fn a_hundred_openings_keep_everything_in_little_space() {
+    let dir = tempfile::tempdir().unwrap();
+    for place in 1..=100 {
+        let catalog = open(dir.path());
+        assert_eq!(assert_consistent(&catalog), place - 1);
+        catalog.update(&update(place)).unwrap();
+        catalog.close().unwrap();
+    }
+    let bytes: usize = read_files(dir.path()).values().map(Vec::len).sum();
+    assert!(bytes < 200_000, "{bytes} bytes");
+}
+
+#[test]
+fn damage_to_any_file_empties_the_catalog() {
+    let dir = tempfile::tempdir().unwrap();
+    let catalog = open(dir.path());
+    (1..=60).for_each(|place| catalog.update(&update(place)).unwrap());
+    drop(catalog);
+    let sound = read_files(dir.path());
+    let mut rng = Rng::with_seed(3);
+    for path in sound.keys().cycle().take(30) {
+        let mut files = sound.clone();
+        match rng.u8(..4) {
+            0 => drop(files.remove(path)),
+            _ => damage(&mut rng, files.get_mut(path).unwrap()),
+        }
+        write_files(dir.path(), &files);
+        let catalog = open(dir.path());
+        assert_eq!(assert_consistent(&catalog), 0, "{path:?}");
+        catalog.update(&update(1)).unwrap();
+    }
+    write_files(dir.path(), &sound);
+    assert_eq!(assert_consistent(&open(dir.path())), 60);
+}
+
+#[test]
+fn a_crash_leaves_what_the_cursor_says() {
+    let (dir, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    open(dir.path()).update(&update(1)).unwrap();
+    let catalog = open(dir.path());
+    (2..=300).for_each(|place| catalog.update(&update(place)).unwrap());
+    write_files(crashed.path(), &read_files(dir.path()));
+    assert_consistent(&open(crashed.path()));
+}
+
+#[test]
+fn a_temporary_folder_stands_in_for_one_that_cannot_be_written() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("file"), "").unwrap();
+    let catalog = open(&dir.path().join("file/catalog"));
+    catalog.update(&update(1)).unwrap();
+    assert_eq!(assert_consistent(&catalog), 1);
+    catalog.close().unwrap();
+}
