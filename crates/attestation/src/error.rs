@@ -1,0 +1,111 @@
+//! Why evidence or a policy was refused.
+
+use std::time::SystemTime;
+
+use crate::collateral::show_date;
+use crate::{EvidenceKind, Measurement, TcbStatus};
+
+/// The rule that evidence broke. Text from the server is escaped before it gets here.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AttestationError {
+    /// The evidence is not from SGX hardware.
+    #[error(
+        "this store is shielded, but the server's evidence is: {0}; \
+         its operator must run the hardware enclave"
+    )]
+    Unshielded(EvidenceKind),
+    /// The named part cannot be read.
+    #[error("the server's {0} is malformed; its operator should check Intel's DCAP libraries")]
+    Malformed(&'static str),
+    /// The quote is of a TDX virtual machine.
+    #[error("the server's quote is of a TDX virtual machine; its operator must run the enclave")]
+    NotSgx,
+    /// The collateral is past its expiry, or older than the policy allows.
+    #[error(
+        "the server's collateral of {} was good until {}; check this machine's clock, then have \
+         the operator refresh the certificate caching service",
+        show_date(*issued), show_date(*good_until)
+    )]
+    StaleCollateral {
+        /// When its oldest part was issued.
+        issued: SystemTime,
+        /// When it stopped being acceptable.
+        good_until: SystemTime,
+    },
+    /// The collateral was issued after the time given.
+    #[error("the server's collateral is dated {}; check this machine's clock", show_date(*issued))]
+    FutureCollateral {
+        /// When its newest part was issued.
+        issued: SystemTime,
+    },
+    /// The signatures do not lead to the root, or something on the way is revoked.
+    #[error("Intel does not vouch for the server's quote ({0}); send this server nothing")]
+    Untrusted(String),
+    /// The quote was made for other claims or another nonce.
+    #[error(
+        "the server's quote was made for another request, so it may be a replay; \
+         send this server nothing"
+    )]
+    WrongReportData,
+    /// The host can read the enclave's memory.
+    #[error("the enclave runs in debug mode; its operator must run one made by enclave/build")]
+    Debug,
+    /// The policy does not list the enclave.
+    #[error(
+        "the owner has not accepted the enclave {0}; if it is an upgrade, the owner should \
+         rebuild it from source and accept that measurement"
+    )]
+    UnknownMeasurement(Measurement),
+    /// The enclave is older than the policy allows.
+    #[error(
+        "the enclave has security version {found} and the owner requires {minimum}; \
+         its operator must upgrade it"
+    )]
+    OldSecurityVersion {
+        /// The enclave's.
+        found: u16,
+        /// The policy's.
+        minimum: u16,
+    },
+    /// The policy does not accept the state of the machine.
+    #[error(
+        "the server's TCB status is {status} (advisories: {}); its operator should update the \
+         firmware, or the owner may accept that status after reading the advisories",
+        list(advisories)
+    )]
+    TcbStatus {
+        /// Intel's verdict.
+        status: TcbStatus,
+        /// Intel's reasons.
+        advisories: Vec<String>,
+    },
+}
+
+pub(crate) fn list(advisories: &[String]) -> String {
+    if advisories.is_empty() { "none".to_owned() } else { advisories.join(", ") }
+}
+
+/// What is wrong with a policy or one of its values.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PolicyError {
+    /// A measurement has the wrong length or is not hex.
+    #[error("a measurement is 64 hex digits, as `sealstore enclave measure` prints them")]
+    BadMeasurement,
+    /// No enclave could pass.
+    #[error("the policy accepts no enclave; give at least one measurement")]
+    NoMeasurement,
+    /// No machine could pass.
+    #[error("the policy accepts no TCB status; give at least UpToDate")]
+    NoTcbStatus,
+    /// The status is not one that a policy can accept.
+    #[error("{0:?} is no TCB status that can be accepted; choose from {names}", names = TcbStatus::names())]
+    UnknownTcbStatus(String),
+    /// The security version does not fit SGX's 16 bits.
+    #[error("a security version is at most 65535, not {0}")]
+    BadSecurityVersion(u32),
+    /// No collateral could pass.
+    #[error("the greatest age of collateral must be at least one day")]
+    NoCollateralAge,
+}

@@ -1,0 +1,143 @@
+//! Applies the rules.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use dcap_qvl::quote::{EnclaveReport, Quote, Report};
+use dcap_qvl::verify::QuoteVerifier;
+use sealstore_proto::v1::{DcapEvidence, Evidence, evidence::Kind};
+
+use crate::AttestationError::{self, Malformed, NotSgx, Untrusted};
+use crate::{EnclavePolicy, EvidenceKind, Measurement, Proof, TcbStatus, collateral};
+
+const DEBUG_ATTRIBUTE: u8 = 2;
+/// Where an `sgx_report_t` has MRENCLAVE and ISVSVN.
+pub(crate) const MEASUREMENT_AT: usize = 64;
+pub(crate) const SECURITY_VERSION_AT: usize = 258;
+
+/// Judges evidence with Intel's root certificate; see [`Verifier::verify`].
+pub fn verify(
+    evidence: &Evidence,
+    report_data: &[u8; 64],
+    policy: Option<&EnclavePolicy>,
+    now: SystemTime,
+) -> Result<Proof, AttestationError> {
+    Verifier::default().verify(evidence, report_data, policy, now)
+}
+
+/// Judges evidence. The default trusts Intel's root certificate and nothing else.
+#[derive(Clone, Debug, Default)]
+pub struct Verifier {
+    root: Option<Vec<u8>>,
+}
+
+impl Verifier {
+    /// Trusts this DER certificate instead of Intel's. Whoever has its key can forge any proof.
+    pub fn with_root(der: impl Into<Vec<u8>>) -> Self {
+        Self { root: Some(der.into()) }
+    }
+
+    /// With a policy, accepts only an SGX quote on `report_data` that passes every rule.
+    /// Without one, describes any evidence as unshielded, checks nothing and never fails.
+    pub fn verify(
+        &self,
+        evidence: &Evidence,
+        report_data: &[u8; 64],
+        policy: Option<&EnclavePolicy>,
+        now: SystemTime,
+    ) -> Result<Proof, AttestationError> {
+        match (policy, &evidence.kind) {
+            (None, _) => Ok(describe(evidence)),
+            (Some(policy), Some(Kind::Dcap(dcap))) => self.judge(dcap, report_data, policy, now),
+            (Some(_), _) => Err(AttestationError::Unshielded(describe(evidence).kind)),
+        }
+    }
+
+    fn judge(
+        &self,
+        evidence: &DcapEvidence,
+        report_data: &[u8; 64],
+        policy: &EnclavePolicy,
+        now: SystemTime,
+    ) -> Result<Proof, AttestationError> {
+        // These come before the signatures, which would fail too but with a less helpful error.
+        sgx_report(Quote::parse(&evidence.quote).map_err(|_| Malformed("quote"))?.report)?;
+        let collateral = evidence.collateral.clone().ok_or(Malformed("collateral"))?;
+        let date = collateral::check_age(&collateral, policy.max_collateral_age_days(), now)?;
+
+        let seconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let verified = (self.root.clone())
+            .map_or_else(QuoteVerifier::new_prod, QuoteVerifier::new)
+            // Refused below, with an error of its own.
+            .allow_debug(true)
+            .verify(&evidence.quote, &collateral::for_qvl(collateral), seconds)
+            .map_err(|error| Untrusted(escape(&format!("{error:#}"))))?;
+
+        let report = sgx_report(verified.report)?;
+        check_enclave(&report, report_data, policy)?;
+        let status: TcbStatus =
+            verified.status.parse().map_err(|_| Untrusted(escape(&verified.status)))?;
+        let advisories = verified.advisory_ids.iter().map(|id| escape(id)).collect();
+        if !policy.tcb_statuses().contains(&status) {
+            return Err(AttestationError::TcbStatus { status, advisories });
+        }
+        Ok(Proof {
+            tcb_status: Some(status),
+            advisories,
+            collateral_date: Some(date),
+            shielded: true,
+            ..Proof::claimed(EvidenceKind::Dcap, Some(identity(&report)))
+        })
+    }
+}
+
+fn check_enclave(
+    report: &EnclaveReport,
+    report_data: &[u8; 64],
+    policy: &EnclavePolicy,
+) -> Result<(), AttestationError> {
+    let ((measurement, found), minimum) = (identity(report), policy.min_security_version());
+    if report.report_data != *report_data {
+        Err(AttestationError::WrongReportData)
+    } else if report.attributes[0] & DEBUG_ATTRIBUTE != 0 {
+        Err(AttestationError::Debug)
+    } else if !policy.measurements().contains(&measurement) {
+        Err(AttestationError::UnknownMeasurement(measurement))
+    } else if found < minimum {
+        Err(AttestationError::OldSecurityVersion { found, minimum })
+    } else {
+        Ok(())
+    }
+}
+
+fn describe(evidence: &Evidence) -> Proof {
+    match &evidence.kind {
+        None => Proof::claimed(EvidenceKind::Unknown, None),
+        Some(Kind::InProcess(_)) => Proof::claimed(EvidenceKind::InProcess, None),
+        Some(Kind::Simulator(simulator)) => {
+            Proof::claimed(EvidenceKind::Simulator, simulated_identity(&simulator.report))
+        }
+        Some(Kind::Dcap(dcap)) => {
+            let report = Quote::parse(&dcap.quote).ok().and_then(|q| sgx_report(q.report).ok());
+            Proof::claimed(EvidenceKind::Dcap, report.as_ref().map(identity))
+        }
+    }
+}
+
+fn sgx_report(report: Report) -> Result<EnclaveReport, AttestationError> {
+    if let Report::SgxEnclave(report) = report { Ok(report) } else { Err(NotSgx) }
+}
+
+fn identity(report: &EnclaveReport) -> (Measurement, u16) {
+    (report.mr_enclave.into(), report.isv_svn)
+}
+
+fn simulated_identity(report: &[u8]) -> Option<(Measurement, u16)> {
+    let measurement: [u8; 32] = *report.get(MEASUREMENT_AT..)?.first_chunk()?;
+    let version = *report.get(SECURITY_VERSION_AT..)?.first_chunk()?;
+    Some((measurement.into(), u16::from_le_bytes(version)))
+}
+
+/// A parser's error can quote the server's text, which must not reach a terminal raw or unbounded.
+fn escape(text: &str) -> String {
+    text.chars().take(300).flat_map(char::escape_debug).collect()
+}
