@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use sealstore_proto::v1::Collateral;
 use serde_json::value::RawValue;
 
@@ -41,20 +42,20 @@ fn text(part: &[u8]) -> Option<&str> {
 }
 
 /// Splits a document into its signature and the very bytes that were signed.
-fn signed(part: &[u8], body: &str) -> Option<(String, Vec<u8>)> {
+fn signed(part: &[u8], body: &str) -> Option<(String, Bytes)> {
     let fields: BTreeMap<&str, &RawValue> = serde_json::from_str(text(part)?).ok()?;
     let signature: &str = serde_json::from_str(fields.get("signature")?.get()).ok()?;
-    Some((fields.get(body)?.get().to_owned(), hex::decode(signature).ok()?))
+    Some((fields.get(body)?.get().to_owned(), hex::decode(signature).ok()?.into()))
 }
 
 /// Services send DER, raw or in hex. The library adds a zero byte, which DER may also end in.
-fn revocation_list(part: &[u8]) -> Option<Vec<u8>> {
+fn revocation_list(part: &[u8]) -> Option<Bytes> {
     let length = match *part {
         [0x30, 0x81, low, ..] => 3 + usize::from(low),
         [0x30, 0x82, high, low, ..] => 4 + usize::from(u16::from_be_bytes([high, low])),
-        _ => return hex::decode(text(part)?.trim()).ok(),
+        _ => return hex::decode(text(part)?.trim()).ok().map(Bytes::from),
     };
-    part.get(..length).map(<[u8]>::to_vec)
+    part.get(..length).map(Bytes::copy_from_slice)
 }
 
 /// The last collateral, which outlasts an outage of the service: clients judge its age.
@@ -100,14 +101,14 @@ pub(super) mod tests {
     fn signed_bytes_come_through_unchanged() {
         let expected = Collateral {
             pck_crl_issuer_chain: "crl chain".into(),
-            root_ca_crl: vec![0x30, 0x81, 1, 0],
-            pck_crl: vec![0x30, 0x82, 0, 2, 7, 0],
+            root_ca_crl: vec![0x30, 0x81, 1, 0].into(),
+            pck_crl: vec![0x30, 0x82, 0, 2, 7, 0].into(),
             tcb_info_issuer_chain: "tcb chain".into(),
             tcb_info: r#"{"z":1, "a":2}"#.into(),
-            tcb_info_signature: vec![10, 11],
+            tcb_info_signature: vec![10, 11].into(),
             qe_identity_issuer_chain: "qe chain".into(),
             qe_identity: "{}".into(),
-            qe_identity_signature: vec![12],
+            qe_identity_signature: vec![12].into(),
         };
         assert_eq!(Parts(SAMPLE).decode().unwrap(), expected);
     }

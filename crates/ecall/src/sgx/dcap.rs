@@ -75,7 +75,7 @@ impl Quoter {
     pub(super) fn evidence(&self, report: &Report) -> Result<DcapEvidence, EvidenceError> {
         let (quote, size) = self.quote(report)?;
         let collateral = lock(&self.collateral).get(Instant::now(), || self.fetch(&quote, size))?;
-        Ok(DcapEvidence { quote, collateral: Some(collateral) })
+        Ok(DcapEvidence { quote: quote.into(), collateral: Some(collateral) })
     }
 
     fn quote(&self, report: &Report) -> Result<(Vec<u8>, u32), EvidenceError> {
@@ -187,7 +187,7 @@ mod tests {
         assert!(quoter.target().unwrap_err().to_string().contains("sgx_prv"));
         for byte in [1, 2] {
             let evidence = quoter.evidence(&[byte; _]).unwrap();
-            assert_eq!(evidence.quote, [byte; 400]);
+            assert_eq!(evidence.quote[..], [byte; 400]);
             assert_eq!(evidence.collateral, Parts(SAMPLE).decode().ok());
         }
         assert_eq!(FREED.load(Relaxed), 1);

@@ -92,7 +92,7 @@ impl Backend for Sgx {
             report.as_slice().try_into().map_err(|_| EvidenceError::NotAReport(report.len()))?;
         let kind = match self.info.kind {
             BackendKind::Hardware => Kind::Dcap(Quoter::installed()?.evidence(sized)?),
-            _ => Kind::Simulator(SimulatorEvidence { report }),
+            _ => Kind::Simulator(SimulatorEvidence { report: report.into() }),
         };
         Ok(Evidence { kind: Some(kind) })
     }
