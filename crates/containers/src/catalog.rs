@@ -70,7 +70,7 @@ impl Catalog {
     /// Opens the catalog that owns the folder `dir`. A missing or damaged one starts empty, and
     /// all else in the folder is then deleted.
     ///
-    /// If `dir` cannot be written, as on a full disk, a temporary folder stands in for it.
+    /// If `dir` cannot be written or its disk is nearly full, a temporary folder stands in for it.
     pub fn open(dir: &Path, options: &StoreOptions) -> Result<Self, Error> {
         let memory = options.catalog_memory;
         let database = Database::open(dir, memory)?;

@@ -5,6 +5,8 @@ use std::{
     io::{self, Read},
     os::unix::fs::FileExt,
     path::Path,
+    thread,
+    time::Duration,
 };
 
 use crate::{
@@ -111,14 +113,14 @@ impl Lock {
     pub(crate) fn take(dir: &Path) -> Result<Self, OpenError> {
         let in_use = || OpenError::InUse(dir.to_owned());
         let folder = File::open(dir).at(dir)?;
-        if let Err(TryLockError::WouldBlock) = folder.try_lock() {
+        if let Err(TryLockError::WouldBlock) = lock_soon(&folder) {
             return Err(in_use());
         }
         let path = dir.join(MARKER);
         let marker =
             File::options().read(true).write(true).create(true).truncate(false).open(&path);
         let lock = Self { folder, marker: marker.at(&path)? };
-        match lock.marker.try_lock() {
+        match lock_soon(&lock.marker) {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(in_use()),
             Err(TryLockError::Error(error)) => Err(error).at(&path)?,
@@ -139,6 +141,17 @@ impl Lock {
         self.marker.sync_all()?;
         self.folder.sync_all()
     }
+}
+
+/// Tries for half a second, since a killed process keeps its locks until its last write ends.
+fn lock_soon(file: &File) -> Result<(), TryLockError> {
+    for _ in 0..50 {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(10)),
+            outcome => return outcome,
+        }
+    }
+    file.try_lock()
 }
 
 impl Drop for Lock {

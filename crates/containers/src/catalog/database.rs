@@ -5,7 +5,10 @@ use std::{
     io,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
     thread,
     time::Duration,
 };
@@ -22,6 +25,10 @@ use crate::{
 const SEGMENT_BYTES: usize = 16 << 10;
 /// The file that sled locks.
 const DATA_FILE: &str = "db";
+/// With fewer bytes free than this, the catalog is kept elsewhere.
+const MIN_ROOM: u64 = 8 << 20;
+const PATIENCE_TO_KEEP: Duration = Duration::from_secs(120);
+const PATIENCE_TO_DISCARD: Duration = Duration::from_secs(2);
 
 pub(super) const FAILED: Error = Error::Damaged("the catalog has to be rebuilt");
 
@@ -35,6 +42,9 @@ pub(super) struct Database {
 impl Database {
     /// Opens what is in `dir`, or else starts anew.
     pub(super) fn open(dir: &Path, memory: usize) -> Result<Self, Error> {
+        if let Err(cause) = check_room(dir) {
+            return Self::stand_in(&cause.into(), memory);
+        }
         if dir.exists() {
             match seal::check_and_break(dir).map_err(Error::from).and_then(|()| start(dir, memory))
             {
@@ -47,12 +57,17 @@ impl Database {
 
     /// Replaces whatever is in `dir` with an empty database.
     pub(super) fn create(dir: &Path, memory: usize) -> Result<Self, Error> {
-        wipe(dir).map_err(Error::from).and_then(|()| start(dir, memory)).or_else(|error| {
-            tracing::warn!(?dir, %error, "keeping the catalog in a temporary folder");
-            let stand_in = files::private_folder()?;
-            let database = start(stand_in.path(), memory)?;
-            Ok(Self { stand_in: Some(stand_in), ..database })
-        })
+        // Measured before wiping: if the old database filled the disk, so would the new one.
+        let room = check_room(dir);
+        let ready = wipe(dir).and(room).map_err(Error::from);
+        ready.and_then(|()| start(dir, memory)).or_else(|cause| Self::stand_in(&cause, memory))
+    }
+
+    fn stand_in(cause: &Error, memory: usize) -> Result<Self, Error> {
+        tracing::warn!(%cause, "keeping the catalog in a temporary folder");
+        let folder = files::private_folder()?;
+        let database = start(folder.path(), memory)?;
+        Ok(Self { stand_in: Some(folder), ..database })
     }
 
     /// Calls sled, unless it has ever failed: its state is then unknown.
@@ -72,16 +87,16 @@ impl Database {
     pub(super) fn close(self) -> Result<(), Error> {
         let Self { db, dir, failed, stand_in } = self;
         if failed.into_inner() || stand_in.is_some() {
-            let _ = stop(db, &dir);
+            let _ = stop(db, &dir, PATIENCE_TO_DISCARD);
             return Ok(wipe(&dir)?);
         }
-        stop(db, &dir)?;
+        stop(db, &dir, PATIENCE_TO_KEEP)?;
         Ok(seal::write(&dir)?)
     }
 
     /// Stops a database whose files are about to be deleted.
     pub(super) fn abandon(self) {
-        let _ = stop(self.db, &self.dir);
+        let _ = stop(self.db, &self.dir, PATIENCE_TO_DISCARD);
     }
 }
 
@@ -96,15 +111,36 @@ fn start(dir: &Path, memory: usize) -> Result<Database, Error> {
     Ok(Database { db, dir: dir.to_owned(), failed: AtomicBool::new(false), stand_in: None })
 }
 
-fn stop(db: sled::Db, dir: &Path) -> Result<(), Error> {
-    let flushed = contain(dir, || db.flush());
-    // Its `flush` is no fsync, but its destructor is, and panics if that fails.
-    let dropped = contain(dir, || {
-        drop(db);
-        Ok(())
-    });
-    let released = wait_for_release(&dir.join(DATA_FILE));
-    flushed.and(dropped).and(released.map_err(Error::from))
+/// Stops sled on a thread of its own, so that a database in a bad state cannot stall its caller.
+fn stop(db: sled::Db, dir: &Path, patience: Duration) -> Result<(), Error> {
+    let (sender, outcome) = mpsc::channel();
+    let owned_dir = dir.to_owned();
+    thread::Builder::new().name("catalog-close".into()).spawn(move || {
+        let dir = &owned_dir;
+        let flushed = contain(dir, || db.flush());
+        // Its `flush` is no fsync, but its destructor is, and panics if that fails.
+        let dropped = contain(dir, || {
+            drop(db);
+            Ok(())
+        });
+        let released = wait_for_release(&dir.join(DATA_FILE)).map_err(Error::from);
+        let _ = sender.send(flushed.and(dropped).and(released));
+    })?;
+    outcome.recv_timeout(patience).map_err(|_| io::Error::other("sled does not stop")).at(dir)?
+}
+
+/// Fails if the disk is nearly full. sled cannot even be read once a write has failed, and
+/// restores need the catalog.
+fn check_room(dir: &Path) -> io::Result<()> {
+    match dir.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok()) {
+        // Some file systems report no sizes at all.
+        Some(disk)
+            if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_ROOM =>
+        {
+            Err(io::ErrorKind::StorageFull.into()).at(dir)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// sled's threads may write for a moment after it is dropped. Its lock goes with the last of them.
