@@ -8,7 +8,7 @@ use crate::ChunkReader;
 
 /// A rule for cutting a stream into chunks.
 ///
-/// The default is content-defined: 4 KiB at least, about 16 KiB on average, 64 KiB at most.
+/// The default is content-defined: 8 KiB at least, aiming at 16 KiB, 64 KiB at most.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chunker(Rule);
 
@@ -44,15 +44,15 @@ pub enum SizeError {
 
 impl Default for Chunker {
     fn default() -> Self {
-        Self(Rule::Content { min: 4 << 10, average: 16 << 10, max: 64 << 10 })
+        Self(Rule::Content { min: 8 << 10, average: 16 << 10, max: 64 << 10 })
     }
 }
 
 impl Chunker {
     /// Cuts by content. Only a stream's last chunk may be shorter than `min`.
     ///
-    /// A quarter of `average` and four times `average` are good bounds. Smaller chunks find more
-    /// duplicates and cost more metadata.
+    /// Half of `average` and four times `average` are good bounds; the mean length then comes out
+    /// about a third above `average`. Smaller chunks find more duplicates and cost more metadata.
     ///
     /// # Errors
     ///

@@ -8,7 +8,7 @@ use crate::index::Index;
 use crate::search::{Match, Search};
 
 /// A longer change in place is new content rather than a number, and compresses better as it is.
-const MAX_PATCH_LEN: usize = 16;
+const MAX_PATCH_LEN: usize = 12;
 
 /// Makes deltas. Keep one for each thread: it reuses its memory.
 ///

@@ -7,8 +7,8 @@ use crate::compare::window;
 /// The bytes looked up at once. A shorter copy from afar costs more than its bytes do compressed.
 pub(crate) const KEY_LEN: usize = 16;
 
-/// Only every so many positions are indexed: a longer match still covers one. A power of two.
-pub(crate) const STRIDE: usize = 8;
+/// Indexed keys lie end to end, so any match twice as long covers one.
+pub(crate) const STRIDE: usize = KEY_LEN;
 
 /// A hash table of positions in the base.
 #[derive(Default)]
@@ -22,11 +22,9 @@ impl Index {
         self.slots.clear();
         self.slots.resize((2 * base.len() / STRIDE).next_power_of_two(), 0);
         let slots = self.slots.as_mut_slice();
-        // Backwards, so that the first of equal keys stays: the match from it is the longest in a run.
-        for (number, key) in base.windows(KEY_LEN).step_by(STRIDE).enumerate().rev() {
-            if let Some(key) = key.first_chunk() {
-                slots[hash(key) & (slots.len() - 1)] = (number * STRIDE) as u32;
-            }
+        // Backwards, so that the first of equal keys stays: in a run, it starts the longest match.
+        for (number, key) in base.as_chunks().0.iter().enumerate().rev() {
+            slots[hash(key) & (slots.len() - 1)] = (number * STRIDE) as u32;
         }
     }
 

@@ -53,7 +53,7 @@ pub struct Sketch([[u8; FEATURE_BYTES]; Sketch::FEATURES]);
 
 impl Sketch {
     /// The number of super-features.
-    pub const FEATURES: usize = 4;
+    pub const FEATURES: usize = 3;
 
     /// The size of the stored form.
     pub const BYTES: usize = Self::FEATURES * FEATURE_BYTES;
