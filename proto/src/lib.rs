@@ -1,9 +1,10 @@
 //! The messages of sealstore, generated from the `.proto` files in this package.
 //!
-//! This crate never validates a message: whoever receives one does. It is `no_std` unless the
-//! `grpc` feature adds the tonic client and server.
+//! This crate never does I/O. It is `no_std` unless the `grpc` feature adds the tonic client and server.
 
 #![cfg_attr(not(feature = "grpc"), no_std)]
+
+extern crate alloc;
 
 /// What clients and the daemon exchange.
 #[allow(missing_docs, clippy::large_enum_variant)]
@@ -18,6 +19,7 @@ pub mod internal {
     include!(concat!(env!("OUT_DIR"), "/sealstore.internal.rs"));
 }
 
+pub mod framing;
 pub mod limits;
 
 /// The encoded file descriptors of the gRPC service, for reflection.

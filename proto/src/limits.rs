@@ -10,6 +10,8 @@ pub const MAX_CHUNKS_COUNT: usize = 4096;
 pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
 /// The most bytes of the inner session in one `Tunnel` message of a gRPC stream.
 pub const MAX_TUNNEL_BYTES: usize = 2 << 20;
+/// The most messages of the inner session in one `Tunnel` message.
+pub const MAX_WAITING_MESSAGES: usize = 4096;
 /// The longest snapshot name, in bytes.
 pub const MAX_NAME_BYTES: usize = 4096;
 /// The most tags on a snapshot.
@@ -18,3 +20,20 @@ pub const MAX_TAGS: usize = 64;
 pub const MAX_LABEL_BYTES: usize = 255;
 /// The most ranges in one `Read` message, and snapshots in one `Forget`.
 pub const MAX_LIST_ITEMS: usize = 4096;
+
+/// The years 1 to 9999, as seconds since 1970: the times that a snapshot can have.
+pub const SNAPSHOT_TIMES: core::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
+
+/// Checks what describes a new snapshot, and returns the rule that it breaks.
+pub fn check_commit(commit: &crate::v1::Commit) -> Result<(), &'static str> {
+    let is_tag = |tag: &alloc::string::String| (1..=MAX_LABEL_BYTES).contains(&tag.len());
+    if commit.name.len() > MAX_NAME_BYTES || (commit.name.is_empty() && !commit.partial) {
+        Err("a snapshot's name must be 1 to 4,096 bytes")
+    } else if commit.tags.len() > MAX_TAGS || !commit.tags.iter().all(is_tag) {
+        Err("a snapshot can have at most 64 tags, of 1 to 255 bytes each")
+    } else if commit.time.is_some_and(|time| !SNAPSHOT_TIMES.contains(&time)) {
+        Err("a snapshot's time must be in the years 1 to 9999")
+    } else {
+        Ok(())
+    }
+}

@@ -1,10 +1,46 @@
 //! The trusted core of sealstore: all that sees plaintext or keys.
+//!
+//! The host drives it through [`Core::call`], and it reaches storage through
+//! [`Platform::call_host`]. Both carry encoded protobuf messages.
+//!
+//! This crate never does I/O, reads a clock or starts a thread; never believes the host without
+//! checking; and never lets out anything but ciphertext, keyed tags, error codes and the totals
+//! that the threat model lists.
 
 #![no_std]
 #![forbid(unsafe_code)]
+#![warn(clippy::indexing_slicing)]
 
 extern crate alloc;
+#[cfg(test)]
+extern crate std;
 
+mod access;
+mod container;
+mod custody;
+mod dispatch;
+mod frequency;
+mod host;
+mod ids;
+mod instance;
+mod keys;
+mod log;
 mod platform;
+mod read;
+mod recipe;
+mod session;
+mod settings;
+mod store;
+mod upload;
+mod wire;
 
+pub use dispatch::Core;
 pub use platform::{Platform, PlatformError, SealingKey};
+use sealstore_proto::v1::ErrorCode;
+
+/// Errors are codes, so that they cannot carry a secret out.
+type Result<T> = core::result::Result<T, ErrorCode>;
+
+fn require(holds: bool, otherwise: ErrorCode) -> Result<()> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}

@@ -1,0 +1,121 @@
+//! The owner's policy, enforced.
+
+use alloc::{collections::BTreeMap, string::String, vec::Vec};
+
+use prost::Message;
+use sealstore_authority::{Digest, PublicKey, policy};
+use sealstore_proto::v1::{self, Right};
+
+use crate::{
+    ErrorCode, Result,
+    ids::{DomainId, TenantId},
+    require,
+};
+
+/// The tenant that a session acts for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Tenant {
+    pub(crate) id: TenantId,
+    pub(crate) domain: DomainId,
+}
+
+/// What a session may do at one moment.
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub(crate) is_owner: bool,
+    pub(crate) tenant: Option<Tenant>,
+    rights: Vec<Right>,
+}
+
+impl Access {
+    pub(crate) fn has(&self, right: Right) -> bool {
+        self.rights.contains(&right)
+    }
+
+    /// The session's tenant, if it has any of `rights` there.
+    pub(crate) fn tenant_with(&self, rights: &[Right]) -> Result<Tenant> {
+        self.tenant
+            .filter(|_| rights.iter().any(|&right| self.has(right)))
+            .ok_or(ErrorCode::MissingRight)
+    }
+}
+
+struct Listed {
+    tenant: Tenant,
+    removed: bool,
+}
+
+pub(crate) struct Policy {
+    pub(crate) signed: v1::Signed,
+    pub(crate) body: v1::Policy,
+    tenants: BTreeMap<String, Listed>,
+    identities: BTreeMap<PublicKey, Access>,
+}
+
+impl Policy {
+    /// Reads a policy whose signature the caller has checked. An empty body is the initial one.
+    pub(crate) fn parse(signed: v1::Signed) -> Result<Self> {
+        let body = match signed.body.is_empty() {
+            true => policy::initial(),
+            false => v1::Policy::decode(signed.body.clone()).map_err(|_| ErrorCode::BadRequest)?,
+        };
+        policy::check(&body).map_err(|_| ErrorCode::BadRequest)?;
+        let (mut tenants, mut by_id) = (BTreeMap::new(), BTreeMap::new());
+        for listed in &body.tenants {
+            let id = TenantId::try_from(&listed.id)?;
+            let group =
+                Digest::of(&[b"sealstore sharing group v1", listed.sharing_group.as_bytes()]);
+            let group = group.as_bytes().first_chunk().filter(|_| !listed.sharing_group.is_empty());
+            let tenant = Tenant { id, domain: DomainId(*group.unwrap_or(&id.0)) };
+            tenants.insert(listed.name.clone(), Listed { tenant, removed: listed.removed });
+            by_id.insert(&listed.id, tenant);
+        }
+        let mut identities = BTreeMap::new();
+        for identity in &body.identities {
+            let key =
+                PublicKey::try_from(identity.key.as_ref()).map_err(|_| ErrorCode::BadRequest)?;
+            let tenant = by_id.get(&identity.tenant).copied();
+            identities.insert(
+                key,
+                Access { is_owner: false, tenant, rights: identity.rights().collect() },
+            );
+        }
+        Ok(Self { signed, body, tenants, identities })
+    }
+
+    /// Checks that this policy may follow `current`.
+    pub(crate) fn check_follows(&self, current: &Self) -> Result<()> {
+        require(
+            self.body.version.checked_sub(1) == Some(current.body.version),
+            ErrorCode::Conflict,
+        )?;
+        // A tenant that vanished would take the only way to its snapshots with it.
+        let stays = |(name, old): (&String, &Listed)| {
+            self.tenants.get(name).is_some_and(|new| new.tenant.id == old.tenant.id)
+        };
+        require(current.tenants.iter().all(stays), ErrorCode::BadRequest)
+    }
+
+    pub(crate) fn identity_keys(&self) -> impl Iterator<Item = &PublicKey> {
+        self.identities.keys()
+    }
+
+    pub(crate) fn owner_access(&self, tenant: &str) -> Result<Access> {
+        let name = if tenant.is_empty() { policy::LOCAL_TENANT } else { tenant };
+        let listed = self.tenants.get(name).ok_or(ErrorCode::UnknownTenant)?;
+        let mut rights = alloc::vec![Right::Read, Right::Delete, Right::Maintain, Right::Monitor];
+        rights.extend((!listed.removed).then_some(Right::Write));
+        Ok(Access { is_owner: true, tenant: Some(listed.tenant), rights })
+    }
+
+    pub(crate) fn identity_access(&self, key: &PublicKey, tenant: &str) -> Result<Access> {
+        let access = self.identities.get(key).ok_or(ErrorCode::UnknownIdentity)?;
+        // The same answer whether or not another tenant has that name.
+        let is_own = |listed: &Listed| Some(listed.tenant) == access.tenant;
+        require(
+            tenant.is_empty() || self.tenants.get(tenant).is_some_and(is_own),
+            ErrorCode::MissingRight,
+        )?;
+        Ok(access.clone())
+    }
+}

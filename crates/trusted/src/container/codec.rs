@@ -1,0 +1,79 @@
+//! Frame compression.
+
+use alloc::{vec, vec::Vec};
+
+use bytes::Bytes;
+use spin::Mutex;
+use zstd_safe::{CCtx, DCtx};
+
+use crate::{ErrorCode, Result, keys::TAG_BYTES, require};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Codec {
+    None = 0,
+    Lz4 = 1,
+    Zstd = 2,
+}
+
+impl Codec {
+    pub(super) fn from_number(number: u8) -> Result<Self> {
+        [Self::None, Self::Lz4, Self::Zstd]
+            .get(usize::from(number))
+            .copied()
+            .ok_or(ErrorCode::NewerFormat)
+    }
+}
+
+/// zstd's contexts are costly to make, so they are kept: at most one of each for each thread.
+#[derive(Default)]
+pub(crate) struct Codecs {
+    compressors: Mutex<Vec<CCtx<'static>>>,
+    decompressors: Mutex<Vec<DCtx<'static>>>,
+}
+
+impl Codecs {
+    /// Compresses with `codec`, or with none if that saves nothing.
+    pub(crate) fn compress(
+        &self,
+        codec: Codec,
+        level: i32,
+        plain: Bytes,
+    ) -> Result<(Codec, Bytes)> {
+        let mut packed = match codec {
+            Codec::None => return Ok((codec, plain)),
+            Codec::Lz4 => lz4_flex::block::compress(&plain),
+            Codec::Zstd => {
+                let pooled = self.compressors.lock().pop();
+                let mut context = pooled.or_else(CCtx::try_create).ok_or(ErrorCode::Internal)?;
+                let mut packed = vec![0; zstd_safe::compress_bound(plain.len())];
+                let length = context.compress(packed.as_mut_slice(), &plain, level);
+                self.compressors.lock().push(context);
+                packed.truncate(length.map_err(|_| ErrorCode::Internal)?);
+                packed
+            }
+        };
+        if packed.len() >= plain.len() {
+            return Ok((Codec::None, plain));
+        }
+        packed.shrink_to(packed.len() + TAG_BYTES);
+        Ok((codec, packed.into()))
+    }
+
+    pub(crate) fn decompress(&self, codec: Codec, packed: Bytes, length: usize) -> Result<Bytes> {
+        if codec == Codec::None {
+            return require(packed.len() == length, ErrorCode::Damaged).map(|()| packed);
+        }
+        let mut plain = vec![0; length];
+        let written = if codec == Codec::Lz4 {
+            lz4_flex::block::decompress_into(&packed, &mut plain).ok()
+        } else {
+            let pooled = self.decompressors.lock().pop();
+            let mut context = pooled.or_else(DCtx::try_create).ok_or(ErrorCode::Internal)?;
+            let written = context.decompress(plain.as_mut_slice(), &packed).ok();
+            self.decompressors.lock().push(context);
+            written
+        };
+        require(written == Some(length), ErrorCode::Damaged)?;
+        Ok(plain.into())
+    }
+}

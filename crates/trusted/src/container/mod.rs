@@ -1,0 +1,67 @@
+//! Containers: compressed, encrypted frames of chunks, and then an encrypted table of them.
+
+mod codec;
+mod frame;
+mod table;
+mod write;
+
+use alloc::sync::Arc;
+
+use sealstore_similarity::Sketch;
+
+pub(crate) use self::{
+    codec::{Codec, Codecs},
+    frame::{Body, Frame, FrameSerial, Place},
+    table::read_table,
+    write::{SealedSegment, Written},
+};
+use crate::ids::{ChunkId, Fingerprint, Run};
+
+/// The most deltas between a chunk and whole chunks.
+pub(crate) const MAX_DELTA_DEPTH: u8 = 8;
+/// The most frames that reading one chunk can need, its own included.
+pub(crate) const MAX_FRAMES_NEEDED: usize = 32;
+/// The most chunks in the base of a delta.
+pub(crate) const MAX_BASE_CHUNKS: u32 = 4;
+
+/// The number under which a container's table is encrypted; its frames count up from 0.
+const TABLE_PART: u32 = u32::MAX;
+
+/// How a chunk's bytes lie in its frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    /// Content, as it is.
+    Whole,
+    /// A node of a recipe, as it is.
+    Node,
+    /// A delta against the chunks of `base`, joined, each of which has a smaller depth.
+    Delta { base: Run, depth: u8 },
+}
+
+impl Encoding {
+    pub(crate) fn depth(self) -> u8 {
+        if let Self::Delta { depth, .. } = self { depth } else { 0 }
+    }
+
+    pub(crate) fn base(self) -> Option<Run> {
+        if let Self::Delta { base, .. } = self { Some(base) } else { None }
+    }
+}
+
+/// A row of a chunk table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Row {
+    pub(crate) id: ChunkId,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) length: u32,
+    pub(crate) encoding: Encoding,
+    pub(crate) encoded_length: u32,
+    pub(crate) sketch: Option<Sketch>,
+}
+
+/// A chunk, and where to find it.
+pub(crate) struct Record {
+    pub(crate) row: Row,
+    pub(crate) frame: Arc<Frame>,
+    pub(crate) offset: u32,
+}

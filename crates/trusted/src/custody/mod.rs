@@ -1,0 +1,253 @@
+//! Who holds the store's keys: how the core comes by them, and how they change.
+
+mod draft;
+
+use alloc::{sync::Arc, vec, vec::Vec};
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_authority::{KeyHeader, PublicKey};
+use sealstore_proto::{
+    internal::{Gate, NewObject, ObjectKind, OpenMode},
+    v1::{self, StoreState},
+};
+use spin::Mutex;
+
+pub(crate) use self::draft::Draft;
+use crate::{
+    ErrorCode, Result,
+    host::{Host, object_name},
+    ids::ObjectId,
+    keys::{Keys, keyring::Keyring, sealing},
+    log::Change,
+    require,
+    settings::Settings,
+    store::Store,
+};
+
+#[derive(Clone)]
+enum State {
+    /// Only the holder of this key may set the store up.
+    Blank(Option<PublicKey>),
+    Locked(Arc<KeyHeader>),
+    Ready(Arc<Store>),
+}
+
+pub(crate) struct Custody {
+    host: Host,
+    settings: Settings,
+    mode: OpenMode,
+    state: Mutex<State>,
+    /// Held while the keys change, which waits for the disk.
+    changing: Mutex<()>,
+    changes: AtomicU64,
+}
+
+impl Custody {
+    pub(crate) fn open(
+        host: Host,
+        settings: Settings,
+        mode: OpenMode,
+        expected_owner: Option<PublicKey>,
+    ) -> Result<Self> {
+        let state = match host.newest(ObjectKind::KeyHeader, 1)?.pop() {
+            None => {
+                // A store that has lost its header must not be set up afresh over its data.
+                require(host.newest(ObjectKind::LogEntry, 1)?.is_empty(), ErrorCode::Damaged)?;
+                State::Blank(expected_owner.filter(|_| mode == OpenMode::Normal))
+            }
+            Some(id) => {
+                let header = KeyHeader::verify(host.read_whole(ObjectKind::KeyHeader, id)?.payload);
+                let header = header
+                    .ok()
+                    .filter(|header| id.number() == Ok(header.body().serial))
+                    .ok_or(ErrorCode::Damaged)?;
+                match (mode == OpenMode::Normal)
+                    .then(|| sealing::unseal(&host, &header))
+                    .transpose()?
+                    .flatten()
+                {
+                    Some(keys) => {
+                        State::Ready(Store::open(host.clone(), settings.clone(), keys, false)?)
+                    }
+                    None => State::Locked(Arc::new(header)),
+                }
+            }
+        };
+        Ok(Self {
+            host,
+            settings,
+            mode,
+            state: Mutex::new(state),
+            changing: Mutex::new(()),
+            changes: AtomicU64::new(0),
+        })
+    }
+
+    fn state(&self) -> State {
+        self.state.lock().clone()
+    }
+
+    pub(crate) fn store(&self) -> Result<Arc<Store>> {
+        if let State::Ready(store) = self.state() { Ok(store) } else { Err(ErrorCode::Locked) }
+    }
+
+    /// The state, and the encoded key header if there is one.
+    pub(crate) fn describe(&self) -> (StoreState, Bytes) {
+        match self.state() {
+            State::Blank(_) => (StoreState::Blank, Bytes::new()),
+            State::Locked(header) => (StoreState::Locked, header.encoded().clone()),
+            State::Ready(store) => (StoreState::Ready, store.keys().header.encoded().clone()),
+        }
+    }
+
+    fn owner_keys(&self) -> Vec<PublicKey> {
+        let keys =
+            |header: &KeyHeader| header.owners().keys().iter().map(|key| key.signing).collect();
+        match self.state() {
+            State::Blank(expected) => expected.into_iter().collect(),
+            State::Locked(header) => keys(&header),
+            State::Ready(store) => keys(&store.keys().header),
+        }
+    }
+
+    pub(crate) fn require_owner(&self, key: &PublicKey) -> Result<()> {
+        require(self.owner_keys().contains(key), ErrorCode::MissingRight)
+    }
+
+    /// Grows whenever the gate may have changed.
+    pub(crate) fn gate_version(&self) -> u64 {
+        let policy_version = self.store().map_or(0, |store| store.log.policy().body.version);
+        policy_version.saturating_add(self.changes.load(Ordering::SeqCst))
+    }
+
+    pub(crate) fn gate(&self) -> Gate {
+        let mut gate = Gate {
+            version: self.gate_version(),
+            state: self.describe().0.into(),
+            ..Default::default()
+        };
+        let mut admitted = self.owner_keys();
+        if let Ok(store) = self.store() {
+            let keys = store.keys();
+            admitted.extend(store.log.policy().identity_keys());
+            gate.certificate = keys.header.body().gate_certificate.clone();
+            gate.key = keys.keyring.gate_key().clone();
+            gate.hosts = keys.header.body().hosts.clone();
+            gate.shielded = keys.header.is_shielded();
+        }
+        gate.admitted_keys =
+            admitted.iter().map(|key| Bytes::copy_from_slice(key.as_bytes())).collect();
+        gate
+    }
+
+    /// Takes the keyring that an owner has brought from its escrow.
+    pub(crate) fn unlock(&self, caller: &PublicKey, keyring: &[u8]) -> Result<()> {
+        let _changing = self.host.wait_for(&self.changing);
+        self.require_owner(caller)?;
+        let State::Locked(header) = self.state() else { return Err(ErrorCode::Conflict) };
+        let keys = Keys::new(KeyHeader::clone(&header), Keyring::decode(keyring.to_vec())?)?;
+        if self.mode != OpenMode::Rescue {
+            sealing::seal(&self.host, &keys)?;
+        }
+        if self.mode != OpenMode::Prepare {
+            self.serve(keys)?;
+        }
+        self.changes.fetch_add(1, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// Drafts the next key header, for the owner to check and sign.
+    pub(crate) fn draft(&self, caller: &PublicKey, proposal: v1::ProposeHeader) -> Result<Draft> {
+        self.require_owner(caller)?;
+        match self.state() {
+            State::Blank(_) => Draft::first(&self.host, caller, proposal),
+            State::Locked(_) => Err(ErrorCode::Locked),
+            State::Ready(store) if store.is_read_only => Err(ErrorCode::ReadOnly),
+            State::Ready(store) => {
+                Draft::next(&self.host, &store.keys(), store.log.head(), proposal)
+            }
+        }
+    }
+
+    /// Puts a draft in force, now that the owner has signed it.
+    pub(crate) fn adopt(
+        &self,
+        caller: &PublicKey,
+        draft: Draft,
+        signed: &v1::Signed,
+    ) -> Result<()> {
+        let _changing = self.host.wait_for(&self.changing);
+        self.require_owner(caller)?;
+        require(signed.body == draft.encoded(), ErrorCode::BadRequest)?;
+        let header =
+            KeyHeader::verify(signed.encode_to_vec().into()).map_err(|_| ErrorCode::BadRequest)?;
+        let keys = Keys::new(header, draft.into_keyring())?;
+        let adopted = match self.state() {
+            State::Blank(_) => self.store_keys(&keys).and_then(|()| self.serve(keys)),
+            State::Locked(_) => Err(ErrorCode::Locked),
+            State::Ready(store) => self.replace_keys(&store, Arc::new(keys)),
+        };
+        self.changes.fetch_add(1, Ordering::SeqCst);
+        adopted
+    }
+
+    fn serve(&self, keys: Keys) -> Result<()> {
+        let store = Store::open(
+            self.host.clone(),
+            self.settings.clone(),
+            keys,
+            self.mode == OpenMode::Rescue,
+        )?;
+        *self.state.lock() = State::Ready(store);
+        Ok(())
+    }
+
+    fn replace_keys(&self, store: &Store, new: Arc<Keys>) -> Result<()> {
+        let writer = store.writer();
+        let (old, header) = (store.keys(), new.header.body());
+        // The header pins the end of the log, and all entries after it must be under its key.
+        let is_next = header.serial.checked_sub(1) == Some(old.header.body().serial);
+        require(is_next && header.log_sequence == store.log.head().sequence, ErrorCode::Conflict)?;
+        if let Err(error) = self.store_keys(&new) {
+            // If the header landed all the same, an entry under the old key would break the log.
+            let stored = self.host.newest(ObjectKind::KeyHeader, 1);
+            if stored != Ok(vec![ObjectId::numbered(old.header.body().serial)]) {
+                writer.halt();
+            }
+            return Err(error);
+        }
+        store.set_keys(new.clone());
+        // The header is in force from here on. The rest shortens the next start and tidies up.
+        if writer.append(Change::default()).is_ok() && new.newest() != old.newest() {
+            writer.checkpoint().ok();
+            self.remove_superseded(header.serial).ok();
+        }
+        Ok(())
+    }
+
+    /// The sealed keys go first, so that no crash leaves a header that needs its owner.
+    fn store_keys(&self, keys: &Keys) -> Result<()> {
+        sealing::seal(&self.host, keys)?;
+        self.host.create(vec![NewObject {
+            name: Some(object_name(
+                ObjectKind::KeyHeader,
+                ObjectId::numbered(keys.header.body().serial),
+            )),
+            salt: vec![0; 32].into(),
+            payload: vec![keys.header.encoded().clone()],
+            ..Default::default()
+        }])
+    }
+
+    /// Earlier headers and sealed keys give old generations to whoever has just lost trust.
+    fn remove_superseded(&self, serial: u64) -> Result<()> {
+        let current = ObjectId::numbered(serial);
+        self.host.read_whole(ObjectKind::KeyHeader, current)?;
+        let older =
+            self.host.newest(ObjectKind::KeyHeader, 4096)?.into_iter().filter(|&id| id < current);
+        self.host.remove(older.map(|id| object_name(ObjectKind::KeyHeader, id)).collect())?;
+        sealing::remove_before(&self.host, serial)
+    }
+}

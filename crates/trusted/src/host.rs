@@ -1,0 +1,158 @@
+//! The OCalls, typed. Replies are checked for shape here, and for truth by whoever asked.
+
+use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_proto::internal::{
+    self, HostFailure, NewObject, ObjectKind, ObjectName, ObjectRead, Part, host_reply::Reply,
+    host_request::Call,
+};
+use spin::{Mutex, MutexGuard};
+
+use crate::{
+    ErrorCode, Platform, Result,
+    ids::{ObjectId, SegmentId},
+    keys::Tag,
+    require,
+};
+
+const SPINS_BEFORE_PAUSE: usize = 2000;
+
+#[derive(Clone)]
+pub(crate) struct Host {
+    platform: Arc<dyn Platform>,
+}
+
+pub(crate) fn object_name(kind: ObjectKind, id: ObjectId) -> ObjectName {
+    ObjectName { kind: kind.into(), id: id.into() }
+}
+
+impl Host {
+    pub(crate) fn new(platform: Box<dyn Platform>) -> Self {
+        Self { platform: platform.into() }
+    }
+
+    pub(crate) fn platform(&self) -> &dyn Platform {
+        &*self.platform
+    }
+
+    pub(crate) fn random<const N: usize>(&self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.platform.fill_random(&mut bytes).map_err(|_| ErrorCode::Internal)?;
+        Ok(bytes)
+    }
+
+    /// Takes a lock that may be held for long. An enclave cannot sleep, so the host does it.
+    pub(crate) fn wait_for<'a, T>(&self, lock: &'a Mutex<T>) -> MutexGuard<'a, T> {
+        loop {
+            for _ in 0..SPINS_BEFORE_PAUSE {
+                if let Some(guard) = lock.try_lock() {
+                    return guard;
+                }
+                core::hint::spin_loop();
+            }
+            self.call(Call::Pause(internal::Pause {})).ok();
+        }
+    }
+
+    /// Stores objects durably. A name that is taken gives [`ErrorCode::Conflict`].
+    pub(crate) fn create(&self, objects: Vec<NewObject>) -> Result<()> {
+        self.command(Call::Create(internal::CreateObjects { objects }))
+    }
+
+    pub(crate) fn remove(&self, names: Vec<ObjectName>) -> Result<()> {
+        self.command(Call::Remove(internal::RemoveObjects { names }))
+    }
+
+    pub(crate) fn read(&self, reads: Vec<ObjectRead>) -> Result<Vec<Part>> {
+        let count = reads.len();
+        match self.call(Call::Read(internal::ReadObjects { reads }))? {
+            Reply::Parts(found) if found.parts.len() == count => Ok(found.parts),
+            _ => Err(ErrorCode::Damaged),
+        }
+    }
+
+    pub(crate) fn read_whole(&self, kind: ObjectKind, id: ObjectId) -> Result<Part> {
+        let read = ObjectRead { name: Some(object_name(kind, id)), range: None };
+        self.read(vec![read])?.pop().ok_or(ErrorCode::Damaged)
+    }
+
+    /// What the host says are the greatest ids of a kind, greatest first.
+    pub(crate) fn newest(&self, kind: ObjectKind, limit: u32) -> Result<Vec<ObjectId>> {
+        match self.call(Call::List(internal::ListObjects { kind: kind.into(), limit }))? {
+            Reply::Ids(found) => {
+                found.ids.iter().take(limit as usize).map(TryInto::try_into).collect()
+            }
+            _ => Err(ErrorCode::Damaged),
+        }
+    }
+
+    /// For each tag, the segment that the host's index says last recorded it.
+    pub(crate) fn find_tags(&self, tags: Vec<Tag>) -> Result<Vec<Option<SegmentId>>> {
+        let count = tags.len();
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let tags = tags.into_iter().map(Into::into).collect();
+        let Reply::Hits(found) = self.call(Call::FindTags(internal::FindTags { tags }))? else {
+            return Err(ErrorCode::Damaged);
+        };
+        require(found.hits.len() == count, ErrorCode::Damaged)?;
+        let segment =
+            |&hit: &u32| found.segments.get(hit.checked_sub(1)? as usize)?.try_into().ok();
+        Ok(found.hits.iter().map(segment).collect())
+    }
+
+    /// For each segment, the tails of the containers that the host says hold it.
+    pub(crate) fn read_segments(&self, ids: &[SegmentId]) -> Result<Vec<internal::Parts>> {
+        let segments = ids.iter().map(|&id| id.into()).collect();
+        match self.call(Call::ReadSegments(internal::ReadSegments { segments }))? {
+            Reply::Segments(found) if found.segments.len() == ids.len() => Ok(found.segments),
+            _ => Err(ErrorCode::Damaged),
+        }
+    }
+
+    pub(crate) fn read_catalog(&self, shelf: Bytes, first: u64, limit: u32) -> Result<Vec<Bytes>> {
+        match self.call(Call::ReadCatalog(internal::ReadCatalog { shelf, first, limit }))? {
+            Reply::Records(found) => Ok(found.records),
+            _ => Err(ErrorCode::Damaged),
+        }
+    }
+
+    pub(crate) fn cursors(&self) -> Result<internal::Cursors> {
+        match self.call(Call::GetCursors(internal::GetCursors {}))? {
+            Reply::Cursors(cursors) => Ok(cursors),
+            _ => Err(ErrorCode::Damaged),
+        }
+    }
+
+    pub(crate) fn update_catalog(&self, update: internal::UpdateCatalog) -> Result<()> {
+        self.command(Call::UpdateCatalog(update))
+    }
+
+    pub(crate) fn update_index(&self, update: internal::UpdateIndex) -> Result<()> {
+        self.command(Call::UpdateIndex(update))
+    }
+
+    fn command(&self, call: Call) -> Result<()> {
+        require(matches!(self.call(call)?, Reply::Done(_)), ErrorCode::StorageFailed)
+    }
+
+    fn call(&self, call: Call) -> Result<Reply> {
+        let request = internal::HostRequest { call: Some(call) }.encode_to_vec();
+        let reply = self.platform.call_host(request).map_err(|_| ErrorCode::StorageFailed)?;
+        let reply =
+            internal::HostReply::decode(Bytes::from(reply)).ok().and_then(|reply| reply.reply);
+        match reply.ok_or(ErrorCode::StorageFailed)? {
+            Reply::Failure(failure) => Err(match HostFailure::try_from(failure) {
+                Ok(HostFailure::NotFound | HostFailure::Damaged) => ErrorCode::Damaged,
+                Ok(HostFailure::AlreadyExists) => ErrorCode::Conflict,
+                Ok(HostFailure::DiskFull) => ErrorCode::DiskFull,
+                Ok(HostFailure::NewerFormat) => ErrorCode::NewerFormat,
+                _ => ErrorCode::StorageFailed,
+            }),
+            reply => Ok(reply),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! A store's keys, and all that is derived from them.
+
+mod cipher;
+pub(crate) mod keyring;
+pub(crate) mod sealing;
+
+use alloc::{vec, vec::Vec};
+
+use bytes::Bytes;
+use ring::hmac;
+use sealstore_authority::{KeyHeader, keyring_digest};
+use sealstore_proto::internal::{NewObject, ObjectKind, Part};
+use sealstore_similarity::SuperFeature;
+
+pub(crate) use self::cipher::{Cipher, TAG_BYTES};
+use self::keyring::Keyring;
+use crate::{
+    ErrorCode, Result,
+    host::{Host, object_name},
+    ids::{DomainId, Fingerprint, ObjectId, TenantId},
+    require,
+};
+
+/// The number of one independently random key, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Generation(pub(crate) u32);
+
+/// 48 bits that stand for a fingerprint or a feature in the host's index.
+#[derive(Clone, Copy)]
+pub(crate) struct Tag(u64);
+
+impl From<Tag> for u64 {
+    fn from(tag: Tag) -> Self {
+        tag.0
+    }
+}
+
+/// Something that the core encrypts for others to keep, outside any object.
+#[derive(Clone, Copy)]
+pub(crate) enum Token {
+    CatalogRecord,
+    Witness,
+}
+
+/// A key header with the keyring that belongs to it.
+pub(crate) struct Keys {
+    pub(crate) header: KeyHeader,
+    pub(crate) keyring: Keyring,
+    tag_key: hmac::Key,
+    shelf_key: hmac::Key,
+}
+
+impl Keys {
+    pub(crate) fn new(header: KeyHeader, keyring: Keyring) -> Result<Self> {
+        let is_its_own = header.body().keyring_digest
+            == keyring_digest(keyring.encoded()).as_bytes().as_slice()
+            && header.body().generations.len() == keyring.newest().0 as usize;
+        require(is_its_own, ErrorCode::WrongKey)?;
+        // Tags follow the newest key, or whoever learned an old one could test guesses against them.
+        let tag_key = cipher::mac_key(keyring.key(keyring.newest())?, b"sealstore tags v1")?;
+        let shelf_key = cipher::mac_key(keyring.key(Generation(1))?, b"sealstore shelves v1")?;
+        Ok(Self { header, keyring, tag_key, shelf_key })
+    }
+
+    pub(crate) fn newest(&self) -> Generation {
+        self.keyring.newest()
+    }
+
+    /// Whether new data may be a delta against a chunk under `generation`. Whoever knows an
+    /// exposed key could forge a base, and learn about new data from the size of the delta.
+    pub(crate) fn may_be_base(&self, generation: Generation) -> bool {
+        let is_exposed = |generation: Generation| {
+            let listed =
+                self.header.body().generations.get((generation.0 as usize).wrapping_sub(1));
+            listed.is_some_and(|listed| !listed.exposures.is_empty())
+        };
+        let is_unshielded = !self.header.is_shielded();
+        is_unshielded || !is_exposed(generation)
+    }
+
+    pub(crate) fn fingerprint_tag(&self, fingerprint: &Fingerprint) -> Tag {
+        self.tag(&[b"c", &fingerprint.0])
+    }
+
+    pub(crate) fn feature_tag(&self, domain: DomainId, feature: SuperFeature) -> Tag {
+        self.tag(&[b"f", &domain.0, &feature.to_bytes()])
+    }
+
+    /// Stands for a tenant in the host's catalog.
+    pub(crate) fn shelf_tag(&self, tenant: TenantId) -> Bytes {
+        hmac::sign(&self.shelf_key, &tenant.0).as_ref().iter().copied().take(16).collect()
+    }
+
+    /// An empty object under the newest generation and a fresh salt, with its cipher.
+    pub(crate) fn new_object(
+        &self,
+        host: &Host,
+        kind: ObjectKind,
+        id: ObjectId,
+    ) -> Result<(NewObject, Cipher)> {
+        let salt = host.random::<32>()?;
+        let object = NewObject {
+            name: Some(object_name(kind, id)),
+            key_generation: self.newest().0,
+            salt: Bytes::copy_from_slice(&salt),
+            ..Default::default()
+        };
+        Ok((object, self.cipher(kind, id, self.newest(), &salt)?))
+    }
+
+    /// The cipher of a stored object, bound to the name that it was asked for by.
+    pub(crate) fn cipher(
+        &self,
+        kind: ObjectKind,
+        id: ObjectId,
+        generation: Generation,
+        salt: &[u8],
+    ) -> Result<Cipher> {
+        Cipher::derive(
+            self.keyring.key(generation)?,
+            salt,
+            &[b"sealstore object v1", &[kind as u8], &id.0],
+        )
+    }
+
+    pub(crate) fn seal_object(
+        &self,
+        host: &Host,
+        kind: ObjectKind,
+        id: ObjectId,
+        plaintext: Vec<u8>,
+    ) -> Result<NewObject> {
+        let (object, cipher) = self.new_object(host, kind, id)?;
+        Ok(NewObject { payload: vec![cipher.seal(0, plaintext)?], ..object })
+    }
+
+    pub(crate) fn open_object(&self, kind: ObjectKind, id: ObjectId, part: &Part) -> Result<Bytes> {
+        self.cipher(kind, id, Generation(part.key_generation), &part.salt)?.open(0, &part.payload)
+    }
+
+    pub(crate) fn seal_token(&self, host: &Host, token: Token, plaintext: &[u8]) -> Result<Bytes> {
+        let salt = host.random::<32>()?;
+        let sealed = self.token_cipher(token, self.newest(), &salt)?.seal(0, plaintext.to_vec())?;
+        Ok([self.newest().0.to_be_bytes().as_slice(), &salt, &sealed].concat().into())
+    }
+
+    pub(crate) fn open_token(&self, token: Token, sealed: &[u8]) -> Result<Bytes> {
+        let (generation, rest) = sealed.split_first_chunk().ok_or(ErrorCode::Damaged)?;
+        let (salt, ciphertext) = rest.split_first_chunk().ok_or(ErrorCode::Damaged)?;
+        self.token_cipher(token, Generation(u32::from_be_bytes(*generation)), salt)?
+            .open(0, ciphertext)
+    }
+
+    fn token_cipher(
+        &self,
+        token: Token,
+        generation: Generation,
+        salt: &[u8; 32],
+    ) -> Result<Cipher> {
+        let purpose: &[u8] = match token {
+            Token::CatalogRecord => b"sealstore catalog record v1",
+            Token::Witness => b"sealstore witness v1",
+        };
+        Cipher::derive(self.keyring.key(generation)?, salt, &[purpose])
+    }
+
+    fn tag(&self, parts: &[&[u8]]) -> Tag {
+        let mut context = hmac::Context::with_key(&self.tag_key);
+        parts.iter().for_each(|part| context.update(part));
+        Tag(context.sign().as_ref().iter().take(6).fold(0, |tag, &byte| tag << 8 | u64::from(byte)))
+    }
+}

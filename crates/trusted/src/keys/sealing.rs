@@ -1,0 +1,67 @@
+//! Keeps the keyring on the host's disk, where only this code on this machine can open it.
+
+use alloc::{vec, vec::Vec};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_authority::KeyHeader;
+use sealstore_proto::internal::{NewObject, ObjectKind, Part, SealedKeys};
+
+use super::{Cipher, Keys, TAG_BYTES, keyring::Keyring};
+use crate::{
+    ErrorCode, Result, SealingKey,
+    host::{Host, object_name},
+    ids::ObjectId,
+};
+
+/// Several machines and enclaves may each have sealed the same keys.
+const MAX_SEALED: u32 = 256;
+
+pub(crate) fn seal(host: &Host, keys: &Keys) -> Result<()> {
+    let key = host.platform().sealing_key(None).map_err(|_| ErrorCode::Internal)?;
+    let salt = host.random::<32>()?;
+    // With room for the tag, so that growing leaves no copy of the keys behind.
+    let mut keyring = Vec::with_capacity(keys.keyring.encoded().len() + TAG_BYTES);
+    keyring.extend_from_slice(keys.keyring.encoded());
+    let ciphertext = cipher(&key, &salt, &keys.header)?.seal(0, keyring)?;
+    let id = u128::from(keys.header.body().serial) << 64
+        | u128::from(u64::from_be_bytes(host.random()?));
+    host.create(vec![NewObject {
+        name: Some(object_name(ObjectKind::SealedKeys, ObjectId(id.to_be_bytes()))),
+        salt: Bytes::copy_from_slice(&salt),
+        payload: vec![
+            SealedKeys { key_request: key.request.into(), ciphertext }.encode_to_vec().into(),
+        ],
+        ..Default::default()
+    }])
+}
+
+/// The keys of `header`, if this code on this machine has sealed them.
+pub(crate) fn unseal(host: &Host, header: &KeyHeader) -> Result<Option<Keys>> {
+    let open = |part: Part| {
+        let sealed = SealedKeys::decode(part.payload).ok()?;
+        let key = host.platform().sealing_key(Some(&sealed.key_request)).ok()?;
+        let keyring =
+            cipher(&key, &part.salt, header).ok()?.open_to_vec(0, &sealed.ciphertext).ok()?;
+        Keys::new(header.clone(), Keyring::decode(keyring).ok()?).ok()
+    };
+    let mut ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
+    Ok(ids.find_map(|id| open(host.read_whole(ObjectKind::SealedKeys, id).ok()?)))
+}
+
+/// Removes what was sealed for earlier headers.
+pub(crate) fn remove_before(host: &Host, serial: u64) -> Result<()> {
+    let ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
+    let stale = ids.filter(|id| u128::from_be_bytes(id.0) >> 64 < serial.into());
+    host.remove(stale.map(|id| object_name(ObjectKind::SealedKeys, id)).collect())
+}
+
+/// Bound to the owners too, so that a header with other owners cannot claim these keys.
+fn cipher(key: &SealingKey, salt: &[u8], header: &KeyHeader) -> Result<Cipher> {
+    let (store, owners) = (header.store(), header.owners().digest());
+    Cipher::derive(
+        &key.secret,
+        salt,
+        &[b"sealstore sealed keys v1", store.as_bytes(), owners.as_bytes()],
+    )
+}

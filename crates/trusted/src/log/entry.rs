@@ -1,0 +1,94 @@
+//! Log entries as objects.
+
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_authority::Digest;
+use sealstore_proto::internal::{LogEntry, NewObject, ObjectKind};
+
+use crate::{
+    ErrorCode, Result,
+    host::Host,
+    ids::ObjectId,
+    keys::{Generation, Keys},
+};
+
+/// An entry of the log, and with it all that came before. Sequence 0 is the empty log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub(crate) sequence: u64,
+    pub(crate) digest: Digest,
+}
+
+impl Position {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        [self.sequence.to_be_bytes().as_slice(), self.digest.as_bytes()].concat()
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let (sequence, digest) = bytes.split_first_chunk()?;
+        Some(Self { sequence: u64::from_be_bytes(*sequence), digest: digest.try_into().ok()? })
+    }
+
+    pub(super) fn new(sequence: u64, digest: &[u8]) -> Result<Self> {
+        Ok(Self { sequence, digest: digest.try_into().map_err(|_| ErrorCode::Damaged)? })
+    }
+}
+
+pub(super) struct Entry {
+    pub(super) position: Position,
+    pub(super) generation: Generation,
+    pub(super) body: LogEntry,
+}
+
+impl Entry {
+    pub(super) fn previous(&self) -> Result<Position> {
+        Position::new(self.position.sequence.saturating_sub(1), &self.body.previous)
+    }
+
+    pub(super) fn skipped(&self) -> Result<Position> {
+        let sequence = self.position.sequence;
+        Position::new(sequence & sequence.saturating_sub(1), &self.body.skip)
+    }
+}
+
+pub(super) fn seal(
+    host: &Host,
+    keys: &Keys,
+    sequence: u64,
+    body: LogEntry,
+) -> Result<(Entry, NewObject)> {
+    let object = keys.seal_object(
+        host,
+        ObjectKind::LogEntry,
+        ObjectId::numbered(sequence),
+        body.encode_to_vec(),
+    )?;
+    let position =
+        position(sequence, object.key_generation, &object.salt, &object.payload.concat().into());
+    Ok((Entry { position, generation: keys.newest(), body }, object))
+}
+
+/// An authentic entry with this number. Whether it belongs to this history is not checked here.
+pub(super) fn read(host: &Host, keys: &Keys, sequence: u64) -> Result<Entry> {
+    let id = ObjectId::numbered(sequence);
+    let part = host.read_whole(ObjectKind::LogEntry, id)?;
+    let body = LogEntry::decode(keys.open_object(ObjectKind::LogEntry, id, &part)?)
+        .map_err(|_| ErrorCode::Damaged)?;
+    let position = position(sequence, part.key_generation, &part.salt, &part.payload);
+    Ok(Entry { position, generation: Generation(part.key_generation), body })
+}
+
+/// The number of the last entry that the host admits to.
+pub(super) fn last_sequence(host: &Host) -> Result<u64> {
+    host.newest(ObjectKind::LogEntry, 1)?.first().map_or(Ok(0), |id| id.number())
+}
+
+/// The digest is of the ciphertext, so it can be public.
+fn position(sequence: u64, generation: u32, salt: &[u8], payload: &Bytes) -> Position {
+    Position {
+        sequence,
+        digest: Digest::of(&[&sequence.to_be_bytes(), &generation.to_be_bytes(), salt, payload]),
+    }
+}

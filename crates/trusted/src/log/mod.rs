@@ -1,0 +1,120 @@
+//! The log, which alone says what exists: a hash chain of encrypted entries, with checkpoints.
+
+mod entry;
+mod follow;
+mod shelf;
+mod state;
+mod writer;
+
+use alloc::sync::Arc;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use sealstore_proto::{
+    internal::{ObjectKind, ShelfHead},
+    v1::StoreTotals,
+};
+use spin::Mutex;
+
+use self::state::State;
+pub(crate) use self::{
+    entry::Position,
+    shelf::{ShelfScan, Shelved},
+    state::add_totals,
+    writer::Change,
+};
+use crate::{
+    ErrorCode, Result,
+    access::Policy,
+    host::Host,
+    ids::TenantId,
+    keys::{Keys, Token},
+    require,
+    store::Store,
+};
+
+const CHECKPOINTS_TRIED: u32 = 4;
+
+pub(crate) struct Log {
+    state: Mutex<State>,
+    /// Held across appends, which wait for the disk. False once appending is no longer safe.
+    writing: Mutex<bool>,
+    caches_lag: AtomicBool,
+}
+
+impl Log {
+    pub(crate) fn open(host: &Host, keys: &Keys) -> Result<Self> {
+        let checkpoints = host.newest(ObjectKind::Checkpoint, CHECKPOINTS_TRIED)?;
+        let restored =
+            checkpoints.into_iter().find_map(|id| State::read_checkpoint(host, keys, id).ok());
+        let mut state = restored.map_or_else(|| State::new(keys), Ok)?;
+        // A missing entry fails here, so that the log is never continued from before a gap.
+        for sequence in state.head().sequence + 1..=entry::last_sequence(host)? {
+            state.apply(keys, &entry::read(host, keys, sequence)?)?;
+        }
+        let header = keys.header.body();
+        let is_current =
+            state.head().sequence >= header.log_sequence && state.header_serial <= header.serial;
+        require(is_current, ErrorCode::Damaged)?;
+        Ok(Self {
+            state: Mutex::new(state),
+            writing: Mutex::new(true),
+            caches_lag: AtomicBool::new(false),
+        })
+    }
+
+    /// Has the host's caches checked against the log when the next session starts.
+    pub(crate) fn suspect_caches(&self) {
+        self.caches_lag.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn head(&self) -> Position {
+        self.state.lock().head()
+    }
+
+    pub(crate) fn policy(&self) -> Arc<Policy> {
+        self.state.lock().policy.clone()
+    }
+
+    pub(crate) fn totals(&self) -> StoreTotals {
+        self.state.lock().totals
+    }
+
+    pub(crate) fn shelf(&self, tenant: TenantId) -> ShelfHead {
+        self.state.lock().shelves.get(&tenant).cloned().unwrap_or_default()
+    }
+
+    /// The snapshots and logical bytes of all tenants.
+    pub(crate) fn all_shelves(&self) -> (u64, u64) {
+        self.state.lock().shelves.values().fold((0, 0), |(snapshots, bytes), shelf| {
+            (snapshots.saturating_add(shelf.snapshots), bytes.saturating_add(shelf.logical_bytes))
+        })
+    }
+}
+
+impl Store {
+    /// A token for the head of the log. It is opaque, so it tells a tenant nothing of the others.
+    pub(crate) fn witness(&self) -> Result<Bytes> {
+        self.keys().seal_token(&self.host, Token::Witness, &self.log.head().encode())
+    }
+
+    /// Checks that the log still holds the state that `witness` stands for.
+    pub(crate) fn check_witness(&self, witness: &[u8]) -> Result<()> {
+        let position = self.keys().open_token(Token::Witness, witness).ok();
+        let position =
+            position.and_then(|bytes| Position::decode(&bytes)).ok_or(ErrorCode::RolledBack)?;
+        require(self.log_contains(position)?, ErrorCode::RolledBack)
+    }
+
+    /// Walks back from the head by skip links, so a fork's entry cannot pass for this log's.
+    fn log_contains(&self, position: Position) -> Result<bool> {
+        let (keys, mut at) = (self.keys(), self.log.head());
+        while at.sequence > position.sequence {
+            let entry = entry::read(&self.host, &keys, at.sequence)?;
+            require(entry.position == at, ErrorCode::Damaged)?;
+            let skipped = entry.skipped()?;
+            at = if skipped.sequence >= position.sequence { skipped } else { entry.previous()? };
+        }
+        Ok(at == position)
+    }
+}

@@ -1,0 +1,172 @@
+//! A tenant's shelf: its snapshots and forgets, as a hash chain that the host's catalog holds.
+//!
+//! The core keeps only each chain's head. Reading backwards from it proves every record at once,
+//! so the host can neither drop a snapshot from a listing nor bring one back.
+
+use alloc::{string::String, vec::Vec};
+
+use bytes::Bytes;
+use hashbrown::HashSet;
+use prost::Message;
+use sealstore_authority::Digest;
+use sealstore_proto::{
+    internal::{ShelfChange, StoredSnapshot},
+    v1::{Select, Snapshot},
+};
+
+use crate::{
+    ErrorCode, Result,
+    ids::{SnapshotId, TenantId},
+    keys::Token,
+    recipe::Link,
+    require,
+    store::Store,
+};
+
+/// Small enough that a page of the longest records fits in a message.
+const PAGE_RECORDS: u64 = 64;
+
+pub(super) fn record_digest(record: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(Digest::of(&[record]).as_bytes())
+}
+
+pub(super) fn content_size(snapshot: &Snapshot) -> u64 {
+    snapshot.length.saturating_sub(snapshot.manifest_length)
+}
+
+/// A snapshot that has not been forgotten.
+pub(crate) struct Shelved {
+    pub(crate) id: SnapshotId,
+    pub(crate) snapshot: Snapshot,
+    pub(crate) root: Option<Link>,
+    pub(crate) is_partial: bool,
+}
+
+impl Shelved {
+    fn new(stored: StoredSnapshot) -> Result<Self> {
+        let snapshot = stored.snapshot.ok_or(ErrorCode::Damaged)?;
+        let root = (!stored.root.is_empty()).then(|| Link::decode(&stored.root)).transpose()?;
+        require(root.map_or(0, |root| root.length) == snapshot.length, ErrorCode::Damaged)?;
+        Ok(Self {
+            id: SnapshotId::try_from(&snapshot.id)?,
+            snapshot,
+            root,
+            is_partial: stored.partial,
+        })
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        content_size(&self.snapshot)
+    }
+}
+
+/// Goes through a tenant's snapshots, the latest to arrive first.
+pub(crate) struct ShelfScan {
+    tenant: TenantId,
+    remaining: u64,
+    expected: Bytes,
+    forgotten: HashSet<SnapshotId>,
+}
+
+impl ShelfScan {
+    pub(crate) fn new(store: &Store, tenant: TenantId) -> Self {
+        let head = store.log.shelf(tenant);
+        Self { tenant, remaining: head.records, expected: head.digest, forgotten: HashSet::new() }
+    }
+
+    /// How many records are still to be read.
+    pub(crate) fn remaining(&self) -> u64 {
+        self.remaining
+    }
+
+    pub(crate) fn next_page(&mut self, store: &Store) -> Result<Vec<Shelved>> {
+        if self.remaining == 0 {
+            return Ok(Vec::new());
+        }
+        let changes = self.read_page(store).or_else(|_| {
+            // The catalog may trail an append that is under way. If that is not it, rewrite it.
+            let writer = store.writer();
+            writer.follow()?;
+            self.read_page(store)
+                .or_else(|_| writer.refill_catalog().and_then(|()| self.read_page(store)))
+        })?;
+        let mut page = Vec::new();
+        for change in changes {
+            (self.remaining, self.expected) = (change.place, change.previous);
+            for forgotten in &change.forgotten {
+                self.forgotten.insert(SnapshotId::try_from(&forgotten.id)?);
+            }
+            let added = change.added.map(Shelved::new).transpose()?;
+            page.extend(added.filter(|added| !self.forgotten.remove(&added.id)));
+        }
+        Ok(page)
+    }
+
+    /// Calls `visit` with each snapshot until it returns false.
+    pub(crate) fn visit(
+        mut self,
+        store: &Store,
+        mut visit: impl FnMut(Shelved) -> bool,
+    ) -> Result<()> {
+        while self.remaining > 0 && self.next_page(store)?.into_iter().all(&mut visit) {}
+        Ok(())
+    }
+
+    fn read_page(&self, store: &Store) -> Result<Vec<ShelfChange>> {
+        let (keys, count) = (store.keys(), self.remaining.min(PAGE_RECORDS));
+        let records = store.host.read_catalog(
+            keys.shelf_tag(self.tenant),
+            self.remaining - count,
+            count as u32,
+        )?;
+        require(records.len() as u64 == count, ErrorCode::StaleCatalog)?;
+        let mut expected = self.expected.clone();
+        let open = |sealed: &Bytes| {
+            let record = keys.open_token(Token::CatalogRecord, sealed).ok();
+            let record = record
+                .filter(|record| record_digest(record) == expected)
+                .ok_or(ErrorCode::StaleCatalog)?;
+            let change = ShelfChange::decode(record).map_err(|_| ErrorCode::Damaged)?;
+            expected = change.previous.clone();
+            Ok(change)
+        };
+        records.iter().rev().map(open).collect()
+    }
+}
+
+impl Store {
+    /// The tenant's snapshot with this id, partial ones included.
+    pub(crate) fn find_snapshot(&self, tenant: TenantId, id: &[u8]) -> Result<Option<Shelved>> {
+        let mut found = None;
+        ShelfScan::new(self, tenant).visit(self, |shelved| {
+            found = Some(shelved).filter(|shelved| shelved.id.0 == id);
+            found.is_none()
+        })?;
+        Ok(found)
+    }
+
+    pub(crate) fn select_snapshot(&self, tenant: TenantId, select: &Select) -> Result<Shelved> {
+        let prefix: String = select.snapshot.to_ascii_lowercase();
+        let (mut named, mut prefixed, mut is_ambiguous) = (None::<Shelved>, None, false);
+        ShelfScan::new(self, tenant).visit(self, |shelved| {
+            let Snapshot { time, imported, .. } = shelved.snapshot;
+            if shelved.is_partial || select.before.is_some_and(|before| time >= before) {
+                return true;
+            }
+            if !select.by_id && shelved.snapshot.name == select.snapshot {
+                // An import may be older than what arrived before it; any other snapshot is newer.
+                if named.as_ref().is_none_or(|newest| time > newest.snapshot.time) {
+                    named = Some(shelved);
+                }
+                return imported;
+            }
+            if !prefix.is_empty() && hex::encode(shelved.id.0).starts_with(&prefix) {
+                is_ambiguous |= prefixed.replace(shelved).is_some();
+                return !(select.by_id && prefix.len() == 32);
+            }
+            true
+        })?;
+        require(named.is_some() || !is_ambiguous, ErrorCode::AmbiguousSnapshot)?;
+        named.or(prefixed).ok_or(ErrorCode::SnapshotNotFound)
+    }
+}

@@ -1,0 +1,182 @@
+//! What the log amounts to, and its checkpoints.
+
+use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_authority::Digest;
+use sealstore_proto::{
+    internal::{Checkpoint, ObjectKind, ShelfChange, ShelfHead},
+    v1::{Signed, StoreTotals},
+};
+
+use super::{
+    entry::{Entry, Position},
+    shelf,
+};
+use crate::{
+    ErrorCode, Result,
+    access::Policy,
+    host::Host,
+    ids::{ObjectId, TenantId},
+    keys::Keys,
+    require,
+};
+
+pub(super) struct State {
+    sequence: u64,
+    /// The digest of the empty log, which is the store's id.
+    origin: Digest,
+    /// The head's digest, after those of the entries that its skip links lead to: one for each
+    /// set bit of its number.
+    digests: Vec<Digest>,
+    pub(super) header_serial: u64,
+    pub(super) totals: StoreTotals,
+    pub(super) policy: Arc<Policy>,
+    pub(super) shelves: BTreeMap<TenantId, ShelfHead>,
+}
+
+impl State {
+    pub(super) fn new(keys: &Keys) -> Result<Self> {
+        Ok(Self {
+            sequence: 0,
+            origin: (*keys.header.store().as_bytes()).into(),
+            digests: Vec::new(),
+            header_serial: 0,
+            totals: StoreTotals::default(),
+            policy: Arc::new(Policy::parse(Signed::default())?),
+            shelves: BTreeMap::new(),
+        })
+    }
+
+    pub(super) fn head(&self) -> Position {
+        Position { sequence: self.sequence, digest: *self.digests.last().unwrap_or(&self.origin) }
+    }
+
+    /// The digest that the next entry's skip link must hold.
+    pub(super) fn next_skip(&self) -> Digest {
+        let kept = (self.sequence & self.sequence.wrapping_add(1)).count_ones() as usize;
+        *self.digests.get(kept.wrapping_sub(1)).unwrap_or(&self.origin)
+    }
+
+    /// Applies the next entry, or fails and changes nothing.
+    pub(super) fn apply(&mut self, keys: &Keys, entry: &Entry) -> Result<()> {
+        let (sequence, header) = (entry.position.sequence, keys.header.body());
+        require(
+            entry.previous()? == self.head() && entry.skipped()?.digest == self.next_skip(),
+            ErrorCode::Damaged,
+        )?;
+        // The owner's signature pins the log up to the header. Beyond it only the newest key
+        // counts, so whoever learned an older one can forge nothing.
+        let is_vouched_for = match sequence.cmp(&header.log_sequence) {
+            core::cmp::Ordering::Less => true,
+            core::cmp::Ordering::Equal => {
+                header.log_digest == entry.position.digest.as_bytes().as_slice()
+            }
+            core::cmp::Ordering::Greater => entry.generation == keys.newest(),
+        };
+        require(is_vouched_for, ErrorCode::Damaged)?;
+        let policy = entry.body.policy.clone().map(parse_policy).transpose()?;
+        let shelf = self.changed_shelf(&entry.body.shelf_change)?;
+
+        self.digests.truncate(sequence.count_ones() as usize - 1);
+        self.digests.push(entry.position.digest);
+        self.sequence = sequence;
+        self.header_serial = self.header_serial.max(entry.body.header_serial);
+        add_totals(&mut self.totals, &entry.body.added.unwrap_or_default());
+        self.shelves.extend(shelf);
+        if let Some(policy) = policy {
+            self.policy = policy;
+        }
+        Ok(())
+    }
+
+    fn changed_shelf(&self, encoded: &Bytes) -> Result<Option<(TenantId, ShelfHead)>> {
+        if encoded.is_empty() {
+            return Ok(None);
+        }
+        let change = ShelfChange::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
+        let tenant = TenantId::try_from(&change.tenant)?;
+        let mut head = self.shelves.get(&tenant).cloned().unwrap_or_default();
+        require(
+            change.place == head.records && change.previous == head.digest,
+            ErrorCode::Damaged,
+        )?;
+        head.tenant = tenant.into();
+        head.records += 1;
+        head.digest = shelf::record_digest(encoded);
+        if let Some(snapshot) =
+            change.added.filter(|added| !added.partial).and_then(|added| added.snapshot)
+        {
+            head.snapshots += 1;
+            head.logical_bytes = head.logical_bytes.saturating_add(shelf::content_size(&snapshot));
+        }
+        for forgotten in change.forgotten {
+            head.snapshots = head.snapshots.saturating_sub(1);
+            head.logical_bytes = head.logical_bytes.saturating_sub(forgotten.size);
+        }
+        Ok(Some((tenant, head)))
+    }
+
+    pub(super) fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            digests: self
+                .digests
+                .iter()
+                .map(|digest| Bytes::copy_from_slice(digest.as_bytes()))
+                .collect(),
+            header_serial: self.header_serial,
+            totals: Some(self.totals),
+            policy: Some(self.policy.signed.clone()),
+            shelves: self.shelves.values().cloned().collect(),
+        }
+    }
+
+    pub(super) fn read_checkpoint(host: &Host, keys: &Keys, id: ObjectId) -> Result<Self> {
+        let part = host.read_whole(ObjectKind::Checkpoint, id)?;
+        // Nothing else vouches for a checkpoint, so an older key is not enough.
+        require(part.key_generation == keys.newest().0, ErrorCode::Damaged)?;
+        let checkpoint = Checkpoint::decode(keys.open_object(ObjectKind::Checkpoint, id, &part)?);
+        let Checkpoint { digests, header_serial, totals, policy, shelves } =
+            checkpoint.map_err(|_| ErrorCode::Damaged)?;
+        let sequence = id.number()?;
+        require(
+            digests.len() == sequence.count_ones() as usize && sequence < u64::MAX,
+            ErrorCode::Damaged,
+        )?;
+        Ok(Self {
+            sequence,
+            digests: digests
+                .iter()
+                .map(|digest| Ok(Position::new(0, digest)?.digest))
+                .collect::<Result<_>>()?,
+            header_serial,
+            totals: totals.unwrap_or_default(),
+            policy: parse_policy(policy.unwrap_or_default())?,
+            shelves: shelves
+                .into_iter()
+                .map(|head| Ok((TenantId::try_from(&head.tenant)?, head)))
+                .collect::<Result<_>>()?,
+            ..Self::new(keys)?
+        })
+    }
+}
+
+fn parse_policy(signed: Signed) -> Result<Arc<Policy>> {
+    Policy::parse(signed).map(Arc::new).map_err(|_| ErrorCode::Damaged)
+}
+
+pub(crate) fn add_totals(totals: &mut StoreTotals, added: &StoreTotals) {
+    for (total, added) in [
+        (&mut totals.received_bytes, added.received_bytes),
+        (&mut totals.unique_bytes, added.unique_bytes),
+        (&mut totals.after_delta_bytes, added.after_delta_bytes),
+        (&mut totals.after_compression_bytes, added.after_compression_bytes),
+        (&mut totals.metadata_bytes, added.metadata_bytes),
+        (&mut totals.chunks, added.chunks),
+        (&mut totals.delta_chunks, added.delta_chunks),
+        (&mut totals.containers, added.containers),
+    ] {
+        *total = total.saturating_add(added);
+    }
+}

@@ -1,0 +1,121 @@
+//! Appends to the log.
+
+use alloc::{vec, vec::Vec};
+use core::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_proto::{
+    internal::{LogEntry, ObjectKind, SegmentPlace, ShelfChange},
+    v1::{Signed, StoreTotals},
+};
+use spin::MutexGuard;
+
+use super::entry;
+use crate::{
+    ErrorCode, Result,
+    host::object_name,
+    ids::{ObjectId, TenantId},
+    require,
+    store::Store,
+};
+
+const CHECKPOINT_EVERY: u64 = 256;
+const CHECKPOINTS_KEPT: usize = 2;
+
+/// What one entry records. Its containers must be durable already.
+#[derive(Default)]
+pub(crate) struct Change {
+    pub(crate) segments: Vec<SegmentPlace>,
+    pub(crate) added: Option<StoreTotals>,
+    pub(crate) policy: Option<Signed>,
+    /// The writer fills in the tenant and the links.
+    pub(crate) shelf: Option<(TenantId, ShelfChange)>,
+}
+
+/// While it lives, the log, the policy and the keys change only through it.
+pub(crate) struct Writer<'a> {
+    pub(super) store: &'a Store,
+    may_append: MutexGuard<'a, bool>,
+}
+
+impl Store {
+    pub(crate) fn writer(&self) -> Writer<'_> {
+        Writer { store: self, may_append: self.host.wait_for(&self.log.writing) }
+    }
+
+    /// Retries what an earlier append could not tell the host's caches.
+    pub(crate) fn catch_caches_up(&self) -> Result<()> {
+        if self.log.caches_lag.load(Ordering::Relaxed) { self.writer().follow() } else { Ok(()) }
+    }
+}
+
+impl Writer<'_> {
+    /// Makes `change` durable. [`ErrorCode::Conflict`] means that another entry took its place,
+    /// which is now applied, so what was checked for this one must be checked again.
+    pub(crate) fn append(&self, change: Change) -> Result<()> {
+        let Store { host, log, .. } = self.store;
+        require(!self.store.is_read_only, ErrorCode::ReadOnly)?;
+        require(*self.may_append, ErrorCode::StorageFailed)?;
+        let keys = self.store.keys();
+        let shelf_change = change.shelf.map(|(tenant, change)| {
+            let head = log.shelf(tenant);
+            ShelfChange {
+                tenant: tenant.into(),
+                place: head.records,
+                previous: head.digest,
+                ..change
+            }
+            .encode_to_vec()
+        });
+        let (head, skip) = (log.head(), log.state.lock().next_skip());
+        let body = LogEntry {
+            previous: Bytes::copy_from_slice(head.digest.as_bytes()),
+            skip: Bytes::copy_from_slice(skip.as_bytes()),
+            header_serial: keys.header.body().serial,
+            segments: change.segments,
+            added: change.added,
+            policy: change.policy,
+            shelf_change: shelf_change.unwrap_or_default().into(),
+        };
+        let sequence = head.sequence.checked_add(1).ok_or(ErrorCode::Damaged)?;
+        let (entry, object) = entry::seal(host, &keys, sequence, body)?;
+        let created = host.create(vec![object]);
+        let entry = match created {
+            Ok(()) => entry,
+            // An earlier append that seemed to fail has landed after all.
+            Err(ErrorCode::Conflict) => entry::read(host, &keys, sequence)?,
+            Err(error) => return Err(error),
+        };
+        log.state.lock().apply(&keys, &entry)?;
+        // The entry is the truth. Caches and checkpoints only save time, and are tried again.
+        self.follow().ok();
+        if sequence % CHECKPOINT_EVERY == 0 {
+            self.checkpoint().ok();
+        }
+        created
+    }
+
+    /// Refuses all appends until the core is opened again.
+    pub(crate) fn halt(mut self) {
+        *self.may_append = false;
+    }
+
+    pub(crate) fn checkpoint(&self) -> Result<()> {
+        let Store { host, log, .. } = self.store;
+        let (id, checkpoint) =
+            (ObjectId::numbered(log.head().sequence), log.state.lock().checkpoint());
+        host.create(vec![self.store.keys().seal_object(
+            host,
+            ObjectKind::Checkpoint,
+            id,
+            checkpoint.encode_to_vec(),
+        )?])?;
+        let stale = host
+            .newest(ObjectKind::Checkpoint, 16)?
+            .into_iter()
+            .filter(|&other| other <= id)
+            .skip(CHECKPOINTS_KEPT);
+        host.remove(stale.map(|id| object_name(ObjectKind::Checkpoint, id)).collect())
+    }
+}

@@ -1,0 +1,97 @@
+//! The container cache: what has been read from containers, decrypted and within a byte budget.
+
+use alloc::{sync::Arc, vec::Vec};
+use core::hash::Hash;
+
+use bytes::Bytes;
+use lru::LruCache;
+use spin::Mutex;
+
+use super::Segment;
+use crate::{
+    container::FrameSerial,
+    ids::{ChunkId, SegmentId},
+};
+
+/// Roughly what the cache's own bookkeeping takes for an entry.
+const ENTRY_BYTES: usize = 160;
+
+pub(crate) struct Cache {
+    pub(super) segments: Budgeted<SegmentId, Arc<Segment>>,
+    pub(super) frames: Budgeted<FrameSerial, Bytes>,
+    /// Decoded deltas, since neighbouring chunks share most of their bases.
+    pub(super) chunks: Budgeted<ChunkId, Bytes>,
+}
+
+impl Cache {
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self {
+            segments: Budgeted::new(bytes / 4),
+            frames: Budgeted::new(bytes / 8 * 5),
+            chunks: Budgeted::new(bytes / 8),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.segments.bytes() + self.frames.bytes() + self.chunks.bytes()
+    }
+}
+
+/// Evicts the least recently used entries to stay within its budget.
+pub(super) struct Budgeted<K: Hash + Eq, V> {
+    budget: usize,
+    state: Mutex<(LruCache<K, (V, usize)>, usize)>,
+}
+
+impl<K: Hash + Eq, V: Clone> Budgeted<K, V> {
+    fn new(budget: usize) -> Self {
+        Self { budget, state: Mutex::new((LruCache::unbounded(), 0)) }
+    }
+
+    pub(super) fn budget(&self) -> usize {
+        self.budget
+    }
+
+    fn bytes(&self) -> usize {
+        self.state.lock().1
+    }
+
+    pub(super) fn get(&self, key: &K) -> Option<V> {
+        self.state.lock().0.get(key).map(|(value, _)| value.clone())
+    }
+
+    /// Returns the cached value, which is an earlier one if another thread was quicker.
+    pub(super) fn insert(&self, key: K, value: V, bytes: usize) -> V {
+        // Declared first, so that they are freed after the lock is released.
+        let mut evicted = Vec::new();
+        let (entries, used) = &mut *self.state.lock();
+        if let Some((earlier, _)) = entries.get(&key) {
+            return earlier.clone();
+        }
+        entries.put(key, (value.clone(), bytes + ENTRY_BYTES));
+        *used += bytes + ENTRY_BYTES;
+        while *used > self.budget
+            && let Some((_, (value, bytes))) = entries.pop_lru()
+        {
+            *used -= bytes;
+            evicted.push(value);
+        }
+        value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_recently_used_goes_first() {
+        let cache = Budgeted::new(3 * (1000 + ENTRY_BYTES));
+        (0..3).for_each(|key| _ = cache.insert(key, key, 1000));
+        assert_eq!(cache.get(&0), Some(0));
+        cache.insert(3, 3, 1000);
+        assert_eq!([0, 1, 2, 3].map(|key| cache.get(&key)), [Some(0), None, Some(2), Some(3)]);
+        cache.insert(4, 4, 1 << 20);
+        assert_eq!(cache.bytes(), 0);
+    }
+}

@@ -1,0 +1,212 @@
+//! Builds a recipe from left to right, holding one open node a level.
+
+use alloc::vec::Vec;
+use core::mem;
+
+use super::{Link, MAX_CHILDREN, MAX_LEAF_CHUNKS, MAX_LENGTH, Node, leaf_digest};
+use crate::{
+    ErrorCode, Result,
+    ids::{ChunkId, Fingerprint, Run},
+};
+
+// A node ends after an entry whose fingerprint is a multiple of the step, once it has the minimum.
+const MIN_LEAF_CHUNKS: usize = 64;
+const LEAF_STEP: u32 = 256;
+const MIN_CHILDREN: usize = 4;
+const INNER_STEP: u32 = 32;
+
+/// Stores a finished node as a chunk, or finds it stored.
+pub(crate) trait NodeSink {
+    fn store_node(&mut self, node: &[u8], fingerprint: Fingerprint) -> Result<ChunkId>;
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct RecipeBuilder {
+    runs: Vec<Run>,
+    fingerprints: Vec<Fingerprint>,
+    leaf_length: u64,
+    /// The links to finished nodes of each level that have no parent yet.
+    levels: Vec<Vec<Link>>,
+    length: u64,
+}
+
+impl RecipeBuilder {
+    pub(crate) fn length(&self) -> u64 {
+        self.length
+    }
+
+    pub(crate) fn push_chunk(
+        &mut self,
+        id: ChunkId,
+        fingerprint: Fingerprint,
+        length: u32,
+        sink: &mut impl NodeSink,
+    ) -> Result<()> {
+        self.grow(length.into())?;
+        self.leaf_length += u64::from(length);
+        self.fingerprints.push(fingerprint);
+        match self.runs.last_mut() {
+            Some(run) if run.end() == id => run.count += 1,
+            _ => self.runs.push(Run { first: id, count: 1 }),
+        }
+        let count = self.fingerprints.len();
+        if count == MAX_LEAF_CHUNKS as usize
+            || (count >= MIN_LEAF_CHUNKS && is_boundary(&fingerprint, LEAF_STEP))
+        {
+            self.close_leaf(sink)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a whole subtree of this level can come next.
+    pub(crate) fn accepts(&self, level: u8) -> bool {
+        self.runs.is_empty() && self.levels.iter().take(level.into()).all(Vec::is_empty)
+    }
+
+    pub(crate) fn push_subtree(&mut self, link: Link, sink: &mut impl NodeSink) -> Result<()> {
+        self.grow(link.length)?;
+        self.push_link(link, sink)
+    }
+
+    /// Returns the root; none for an empty snapshot.
+    pub(crate) fn finish(mut self, sink: &mut impl NodeSink) -> Result<Option<Link>> {
+        if !self.runs.is_empty() {
+            self.close_leaf(sink)?;
+        }
+        let mut level = 0;
+        while let Some(links) = self.levels.get(usize::from(level)) {
+            match links.as_slice() {
+                [] => {}
+                [root] if root.length == self.length => return Ok(Some(*root)),
+                _ => self.close_level(level, sink)?,
+            }
+            level += 1;
+        }
+        Ok(None)
+    }
+
+    fn grow(&mut self, bytes: u64) -> Result<()> {
+        let length = self.length.checked_add(bytes).filter(|&length| length <= MAX_LENGTH);
+        self.length = length.ok_or(ErrorCode::OutOfRange)?;
+        Ok(())
+    }
+
+    fn close_leaf(&mut self, sink: &mut impl NodeSink) -> Result<()> {
+        let digest = leaf_digest(mem::take(&mut self.fingerprints).iter());
+        let (leaf, length) = (
+            Node::Leaf { runs: mem::take(&mut self.runs), digest },
+            mem::take(&mut self.leaf_length),
+        );
+        self.store(&leaf, 0, length, sink)
+    }
+
+    fn close_level(&mut self, level: u8, sink: &mut impl NodeSink) -> Result<()> {
+        let children = self.levels.get_mut(usize::from(level)).map(mem::take).unwrap_or_default();
+        let length = children.iter().map(|child| child.length).sum();
+        self.store(&Node::Inner { children }, level + 1, length, sink)
+    }
+
+    fn store(
+        &mut self,
+        node: &Node,
+        level: u8,
+        length: u64,
+        sink: &mut impl NodeSink,
+    ) -> Result<()> {
+        let bytes = node.encode();
+        let fingerprint = Fingerprint::of(&bytes);
+        let id = sink.store_node(&bytes, fingerprint)?;
+        self.push_link(Link { id, fingerprint, length, level }, sink)
+    }
+
+    fn push_link(&mut self, link: Link, sink: &mut impl NodeSink) -> Result<()> {
+        let level = usize::from(link.level);
+        self.levels.resize_with(self.levels.len().max(level + 1), Vec::new);
+        let links = self.levels.get_mut(level).ok_or(ErrorCode::Internal)?;
+        links.push(link);
+        if links.len() == MAX_CHILDREN
+            || (links.len() >= MIN_CHILDREN && is_boundary(&link.fingerprint, INNER_STEP))
+        {
+            self.close_level(link.level, sink)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_boundary(fingerprint: &Fingerprint, step: u32) -> bool {
+    fingerprint.words().last().is_some_and(|word| word % step == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use hashbrown::HashMap;
+
+    use super::*;
+    use crate::ids::SegmentId;
+
+    #[derive(Default)]
+    struct Nodes(HashMap<Fingerprint, Vec<u8>>);
+
+    impl NodeSink for Nodes {
+        fn store_node(&mut self, node: &[u8], fingerprint: Fingerprint) -> Result<ChunkId> {
+            assert!(node.len() <= sealstore_proto::limits::MAX_CHUNK_BYTES);
+            self.0.insert(fingerprint, node.into());
+            Ok(ChunkId { segment: SegmentId(*fingerprint.0.first_chunk().unwrap()), ordinal: 0 })
+        }
+    }
+
+    impl Nodes {
+        fn build(&mut self, chunks: impl Iterator<Item = u32>) -> Option<Link> {
+            let mut builder = RecipeBuilder::default();
+            for chunk in chunks {
+                builder
+                    .push_chunk(id(chunk), Fingerprint::of(&chunk.to_le_bytes()), 10, self)
+                    .unwrap();
+            }
+            builder.finish(self).unwrap()
+        }
+
+        fn ids(&self, link: &Link) -> Vec<ChunkId> {
+            let ids: Vec<_> = match Node::decode(link.level, &self.0[&link.fingerprint]).unwrap() {
+                Node::Leaf { runs, .. } => runs.iter().flat_map(|run| run.ids()).collect(),
+                Node::Inner { children } => {
+                    children.iter().flat_map(|child| self.ids(child)).collect()
+                }
+            };
+            assert_eq!(link.length, 10 * ids.len() as u64);
+            ids
+        }
+    }
+
+    fn id(chunk: u32) -> ChunkId {
+        ChunkId { segment: SegmentId(u128::from(chunk / 700).to_le_bytes()), ordinal: chunk % 700 }
+    }
+
+    #[test]
+    fn a_recipe_lists_its_chunks_in_order() {
+        assert_eq!(Nodes::default().build(0..0), None);
+        for count in [1, 63, 64, 1025, 100_000] {
+            let mut nodes = Nodes::default();
+            let root = nodes.build(0..count).unwrap();
+            assert_eq!(Link::decode(&root.encode()), Ok(root));
+            assert!(nodes.ids(&root).into_iter().eq((0..count).map(id)));
+        }
+    }
+
+    #[test]
+    fn an_insertion_rewrites_only_the_nodes_above_it() {
+        let mut nodes = Nodes::default();
+        nodes.build(0..100_000);
+        let before = nodes.0.len();
+        let root = nodes.build((0..50_000).chain([777_777]).chain(50_000..100_000)).unwrap();
+        assert!(before > 250 && nodes.0.len() - before <= 2 * usize::from(root.level + 1));
+    }
+
+    #[test]
+    fn a_leaf_of_chunks_from_all_over_still_fits_in_a_chunk() {
+        let scattered = (0..)
+            .map(|n: u32| n * 700)
+            .filter(|n| !is_boundary(&Fingerprint::of(&n.to_le_bytes()), LEAF_STEP));
+        assert_eq!(Nodes::default().build(scattered.take(1024)).unwrap().level, 0);
+    }
+}

@@ -1,0 +1,115 @@
+//! Recipes: copy-on-write trees, by byte offset, of the chunks of a snapshot.
+//!
+//! Nodes are stored as chunks and end where their contents say, so equal stretches of two
+//! snapshots share their subtrees by ordinary deduplication.
+
+mod builder;
+mod cursor;
+
+use alloc::vec::Vec;
+
+use ring::digest;
+
+pub(crate) use self::{
+    builder::{NodeSink, RecipeBuilder},
+    cursor::{Cursor, overlap, parse_ranges},
+};
+use crate::{
+    Result,
+    ids::{ChunkId, Fingerprint, Run},
+    wire::{Parser, Writer},
+};
+
+/// The longest snapshot. Copying ranges could otherwise double a length until it overflows.
+pub(crate) const MAX_LENGTH: u64 = 1 << 60;
+const MAX_LEVEL: u8 = 32;
+const MAX_LEAF_CHUNKS: u32 = 1024;
+const MAX_CHILDREN: usize = 256;
+
+/// Leads to a node, and authenticates it and so all beneath it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Link {
+    pub(crate) id: ChunkId,
+    pub(crate) fingerprint: Fingerprint,
+    /// The bytes of the snapshot beneath it.
+    pub(crate) length: u64,
+    /// 0 for a leaf.
+    pub(crate) level: u8,
+}
+
+impl Link {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Writer::default();
+        out.number(self.level);
+        self.write(&mut out);
+        out.finish()
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+        let mut parser = Parser::new(bytes);
+        let link = Self::parse(parser.number(MAX_LEVEL)?, &mut parser)?;
+        parser.finish().map(|()| link)
+    }
+
+    fn write(&self, out: &mut Writer) {
+        out.chunk_id(self.id);
+        out.number(self.length);
+        out.bytes(&self.fingerprint.0);
+    }
+
+    fn parse(level: u8, parser: &mut Parser<'_>) -> Result<Self> {
+        let (id, length) = (parser.chunk_id()?, parser.number(MAX_LENGTH)?);
+        Ok(Self { id, length, fingerprint: Fingerprint(parser.bytes()?), level })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Node {
+    /// `digest` covers the chunks' fingerprints, so no table can put other content under an id.
+    Leaf {
+        runs: Vec<Run>,
+        digest: [u8; 32],
+    },
+    Inner {
+        children: Vec<Link>,
+    },
+}
+
+impl Node {
+    fn encode(&self) -> Vec<u8> {
+        let mut out = Writer::default();
+        match self {
+            Self::Leaf { runs, digest } => {
+                out.count(runs.len());
+                runs.iter().for_each(|&run| out.run(run));
+                out.bytes(digest);
+            }
+            Self::Inner { children } => {
+                out.count(children.len());
+                children.iter().for_each(|child| child.write(&mut out));
+            }
+        }
+        out.finish()
+    }
+
+    fn decode(level: u8, bytes: &[u8]) -> Result<Self> {
+        let mut parser = Parser::new(bytes);
+        let node = if let Some(below) = level.checked_sub(1) {
+            let children =
+                (0..parser.number(MAX_CHILDREN)?).map(|_| Link::parse(below, &mut parser));
+            Self::Inner { children: children.collect::<Result<_>>()? }
+        } else {
+            let mut room = MAX_LEAF_CHUNKS;
+            let runs = (0..parser.number(room)?)
+                .map(|_| parser.run(room).inspect(|run| room -= run.count));
+            Self::Leaf { runs: runs.collect::<Result<_>>()?, digest: parser.bytes()? }
+        };
+        parser.finish().map(|()| node)
+    }
+}
+
+fn leaf_digest<'a>(fingerprints: impl Iterator<Item = &'a Fingerprint>) -> [u8; 32] {
+    let mut context = digest::Context::new(&digest::SHA256);
+    fingerprints.for_each(|fingerprint| context.update(&fingerprint.0));
+    context.finish().as_ref().try_into().unwrap_or_default()
+}

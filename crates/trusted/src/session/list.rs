@@ -1,0 +1,59 @@
+//! Lists a tenant's snapshots, a page a job.
+
+use alloc::{vec, vec::Vec};
+
+use sealstore_proto::v1::{self, Right, reply, request};
+
+use super::{Caller, Work};
+use crate::{ErrorCode, Result, log::ShelfScan, require};
+
+/// Forgetting needs to know what there is.
+const RIGHTS: [Right; 2] = [Right::Read, Right::Delete];
+
+#[derive(Default)]
+pub(super) struct List {
+    is_listing: bool,
+    /// The job that waits; its scan is absent before the first page.
+    next: Option<Option<ShelfScan>>,
+}
+
+impl Work for List {
+    type Job = Option<ShelfScan>;
+    type Done = (ShelfScan, Vec<v1::Snapshot>);
+
+    fn admit(caller: &Caller<'_>) -> Result<()> {
+        caller.access()?.1.tenant_with(&RIGHTS).map(drop)
+    }
+
+    fn has_room(&self) -> bool {
+        !self.is_listing
+    }
+
+    fn accept(&mut self, request: request::Kind) -> Result<()> {
+        require(matches!(request, request::Kind::ListSnapshots(_)), ErrorCode::BadRequest)?;
+        (self.is_listing, self.next) = (true, Some(None));
+        Ok(())
+    }
+
+    fn runnable(&self) -> usize {
+        self.next.is_some().into()
+    }
+
+    fn take_job(&mut self) -> Option<Self::Job> {
+        self.next.take()
+    }
+
+    fn run(scan: Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
+        let (store, access) = caller.access()?;
+        let tenant = access.tenant_with(&RIGHTS)?;
+        let mut scan = scan.unwrap_or_else(|| ShelfScan::new(&store, tenant.id));
+        let page = scan.next_page(&store)?.into_iter().filter(|shelved| !shelved.is_partial);
+        Ok((scan, page.map(|shelved| shelved.snapshot).collect()))
+    }
+
+    fn finish(&mut self, (scan, snapshots): Self::Done) -> Vec<reply::Kind> {
+        self.is_listing = scan.remaining() > 0;
+        self.next = self.is_listing.then_some(Some(scan));
+        vec![reply::Kind::Snapshots(v1::SnapshotPage { snapshots, last: !self.is_listing })]
+    }
+}

@@ -1,0 +1,142 @@
+//! Requests with one answer each: forgets, totals, the policy and the keys.
+
+use alloc::{vec, vec::Vec};
+
+use bytes::Bytes;
+use hashbrown::HashSet;
+use sealstore_authority::Context;
+use sealstore_proto::{
+    internal::{ForgottenSnapshot, ShelfChange},
+    limits::MAX_LIST_ITEMS,
+    v1::{self, Right, reply, request},
+};
+
+use super::{Caller, Work};
+use crate::{
+    ErrorCode, Result,
+    access::Policy,
+    custody::Draft,
+    log::{Change, ShelfScan},
+    require,
+};
+
+#[derive(Default)]
+pub(super) struct Manage {
+    request: Option<request::Kind>,
+    is_busy: bool,
+    draft: Option<Draft>,
+}
+
+impl Work for Manage {
+    type Job = (request::Kind, Option<Draft>);
+    type Done = (reply::Kind, Option<Draft>);
+
+    fn admit(caller: &Caller<'_>) -> Result<()> {
+        match caller.access() {
+            Err(ErrorCode::Locked) => caller.instance.custody.require_owner(caller.key()),
+            access => access.map(drop),
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        !self.is_busy
+    }
+
+    fn accept(&mut self, request: request::Kind) -> Result<()> {
+        (self.request, self.is_busy) = (Some(request), true);
+        Ok(())
+    }
+
+    fn runnable(&self) -> usize {
+        self.request.is_some().into()
+    }
+
+    fn take_job(&mut self) -> Option<Self::Job> {
+        Some((self.request.take()?, self.draft.take()))
+    }
+
+    fn run((request, draft): Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
+        let custody = &caller.instance.custody;
+        match request {
+            request::Kind::GetStats(_) => return Ok((reply::Kind::Stats(stats(caller)?), None)),
+            request::Kind::GetPolicy(_) => {
+                custody.require_owner(caller.key())?;
+                return Ok((
+                    reply::Kind::Policy(custody.store()?.log.policy().signed.clone()),
+                    None,
+                ));
+            }
+            request::Kind::ProposeHeader(proposal) => {
+                let draft = custody.draft(caller.key(), proposal)?;
+                return Ok((reply::Kind::Header(draft.encoded()), Some(draft)));
+            }
+            request::Kind::Forget(forget) => forget_snapshots(caller, forget.snapshots)?,
+            request::Kind::SetPolicy(signed) => set_policy(caller, signed)?,
+            request::Kind::AdoptHeader(signed) => {
+                custody.adopt(caller.key(), draft.ok_or(ErrorCode::BadRequest)?, &signed)?
+            }
+            request::Kind::Unlock(unlock) => custody.unlock(caller.key(), &unlock.keyring)?,
+            _ => return Err(ErrorCode::BadRequest),
+        }
+        Ok((reply::Kind::Accepted(v1::Accepted {}), None))
+    }
+
+    fn finish(&mut self, (reply, draft): Self::Done) -> Vec<reply::Kind> {
+        (self.draft, self.is_busy) = (draft, false);
+        vec![reply]
+    }
+}
+
+fn stats(caller: &Caller<'_>) -> Result<v1::Stats> {
+    let (store, access) = caller.access()?;
+    if access.has(Right::Monitor) || access.has(Right::Maintain) {
+        let (snapshots, logical_bytes) = store.log.all_shelves();
+        return Ok(v1::Stats { snapshots, logical_bytes, store: Some(store.log.totals()) });
+    }
+    let shelf = store.log.shelf(access.tenant.ok_or(ErrorCode::MissingRight)?.id);
+    Ok(v1::Stats { snapshots: shelf.snapshots, logical_bytes: shelf.logical_bytes, store: None })
+}
+
+fn forget_snapshots(caller: &Caller<'_>, ids: Vec<Bytes>) -> Result<()> {
+    require((1..=MAX_LIST_ITEMS).contains(&ids.len()), ErrorCode::BadRequest)?;
+    let (store, access) = caller.access()?;
+    let tenant = access.tenant_with(&[Right::Delete])?.id;
+    loop {
+        let (mut wanted, mut forgotten): (HashSet<&Bytes>, _) = (ids.iter().collect(), Vec::new());
+        let scan = ShelfScan::new(&store, tenant);
+        let records = scan.remaining();
+        scan.visit(&store, |shelved| {
+            if !shelved.is_partial && wanted.remove(&shelved.snapshot.id) {
+                forgotten.push(ForgottenSnapshot {
+                    id: shelved.id.into(),
+                    size: shelved.size(),
+                    time: caller.now,
+                });
+            }
+            !wanted.is_empty()
+        })?;
+        require(wanted.is_empty(), ErrorCode::SnapshotNotFound)?;
+        // The scan ran without the writer, so it counts only if the shelf is as it was.
+        let writer = store.writer();
+        caller.access()?.1.tenant_with(&[Right::Delete])?;
+        if store.log.shelf(tenant).records == records {
+            let shelf = Some((tenant, ShelfChange { forgotten, ..Default::default() }));
+            return writer.append(Change { shelf, ..Default::default() });
+        }
+    }
+}
+
+fn set_policy(caller: &Caller<'_>, signed: v1::Signed) -> Result<()> {
+    let custody = &caller.instance.custody;
+    custody.require_owner(caller.key())?;
+    let (store, policy) = (custody.store()?, Policy::parse(signed)?);
+    let writer = store.writer();
+    let header = &store.keys().header;
+    header
+        .owners()
+        .check_signed(Context::Policy, &policy.signed)
+        .map_err(|_| ErrorCode::MissingRight)?;
+    require(policy.body.store == header.store().as_bytes().as_slice(), ErrorCode::BadRequest)?;
+    policy.check_follows(&store.log.policy())?;
+    writer.append(Change { policy: Some(policy.signed), ..Default::default() })
+}

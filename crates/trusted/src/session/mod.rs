@@ -1,0 +1,245 @@
+//! Sessions: a TLS channel, and the work that its requests ask for, cut into jobs.
+//!
+//! A session has no thread. The host lends one for a job at a time, so an idle session costs none.
+
+mod caller;
+mod channel;
+mod download;
+mod list;
+mod manage;
+
+use alloc::{sync::Arc, vec::Vec};
+use core::mem;
+
+use bytes::Bytes;
+use sealstore_proto::{
+    internal::{ObjectName, Progress, Rpc, Step},
+    limits::MAX_TUNNEL_BYTES,
+    v1::{self, reply, request},
+};
+use spin::Mutex;
+
+pub(crate) use self::{caller::Caller, channel::new_tls_identity};
+use self::{caller::Peer, channel::Channel};
+use crate::{ErrorCode, Result, instance::Instance, require, upload::Upload};
+
+/// What one kind of session does. Only [`Work::admit`] and [`Work::run`] may take long.
+pub(crate) trait Work: Default + Send + 'static {
+    type Job;
+    type Done;
+
+    /// Refuses at Hello a caller who would be refused later.
+    fn admit(caller: &Caller<'_>) -> Result<()>;
+    fn has_room(&self) -> bool;
+    fn accept(&mut self, request: request::Kind) -> Result<()>;
+    fn runnable(&self) -> usize;
+    fn take_job(&mut self) -> Option<Self::Job>;
+    fn run(job: Self::Job, caller: &Caller<'_>) -> Result<Self::Done>;
+    fn finish(&mut self, done: Self::Done) -> Vec<reply::Kind>;
+
+    fn holds_memory(&self) -> bool {
+        false
+    }
+
+    fn park(&mut self) {}
+
+    /// The objects that this work stored and nothing will ever refer to.
+    fn into_garbage(self) -> Vec<ObjectName> {
+        Vec::new()
+    }
+}
+
+/// A session of any kind.
+pub(crate) trait Session: Send + Sync {
+    fn step(&self, instance: &Instance, step: Step) -> Progress;
+    fn end(&self, instance: &Instance);
+}
+
+pub(crate) fn begin(instance: &Instance, rpc: Rpc) -> Result<Arc<dyn Session>> {
+    fn with<W: Work>(channel: Channel) -> Arc<dyn Session> {
+        let (work, phase) = (W::default(), Phase::Unknown);
+        Arc::new(Mutex::new(State { channel, phase, work, turn: 0, failure: None }))
+    }
+    let channel = Channel::new(instance.tls.clone())?;
+    Ok(match rpc {
+        Rpc::Upload => with::<Upload>(channel),
+        Rpc::Download => with::<download::Download>(channel),
+        Rpc::List => with::<list::List>(channel),
+        Rpc::Manage => with::<manage::Manage>(channel),
+        Rpc::Unspecified => return Err(ErrorCode::BadRequest),
+    })
+}
+
+enum Phase {
+    Unknown,
+    Greeted(Peer, Bytes),
+    Admitting,
+    Admitted(Arc<Peer>),
+}
+
+struct State<W> {
+    channel: Channel,
+    phase: Phase,
+    work: W,
+    turn: u64,
+    failure: Option<ErrorCode>,
+}
+
+enum Job<W: Work> {
+    Admit(Peer, Bytes),
+    Work(Arc<Peer>, W::Job),
+}
+
+enum Done<W: Work> {
+    Admitted(Peer),
+    Work(W::Done),
+}
+
+impl<W: Work> Session for Mutex<State<W>> {
+    fn step(&self, instance: &Instance, step: Step) -> Progress {
+        let mut state = instance.host.wait_for(self);
+        let mut outcome = Ok(());
+        if !step.input.is_empty() {
+            outcome = state.receive(step.input);
+        } else if step.park {
+            state.work.park();
+        } else if let Some(job) = state.take_job() {
+            drop(state);
+            let done = job.run(instance, step.now);
+            state = instance.host.wait_for(self);
+            outcome = done.and_then(|done| state.finish(instance, done));
+        }
+        if let Err(code) = outcome.and_then(|()| state.accept_requests()) {
+            state.fail(code);
+        }
+        state.progress()
+    }
+
+    fn end(&self, instance: &Instance) {
+        let mut state = instance.host.wait_for(self);
+        state.failure.get_or_insert(ErrorCode::Restarted);
+        let garbage = mem::take(&mut state.work).into_garbage();
+        drop(state);
+        if !garbage.is_empty() {
+            instance.host.remove(garbage).ok();
+        }
+    }
+}
+
+impl<W: Work> Job<W> {
+    fn run(self, instance: &Instance, now: i64) -> Result<Done<W>> {
+        match self {
+            Self::Work(peer, job) => {
+                W::run(job, &Caller { instance, now, peer: &peer }).map(Done::Work)
+            }
+            Self::Admit(mut peer, witness) => {
+                if let Ok(store) = instance.custody.store() {
+                    peer.tenant = store.access(&peer.key, &peer.tenant_name)?.tenant;
+                    // If this fails again, whatever needs the caches will say so.
+                    store.catch_caches_up().ok();
+                    if !witness.is_empty() {
+                        store.check_witness(&witness)?;
+                    }
+                }
+                W::admit(&Caller { instance, now, peer: &peer })?;
+                Ok(Done::Admitted(peer))
+            }
+        }
+    }
+}
+
+impl<W: Work> State<W> {
+    fn receive(&mut self, input: Bytes) -> Result<()> {
+        let is_wanted = self.failure.is_none() && !self.channel.has_request();
+        require(is_wanted && input.len() <= MAX_TUNNEL_BYTES, ErrorCode::BadRequest)?;
+        self.channel.receive(input)
+    }
+
+    fn has_room(&self) -> bool {
+        match self.phase {
+            _ if self.failure.is_some() => false,
+            Phase::Unknown => true,
+            Phase::Greeted(..) | Phase::Admitting => false,
+            Phase::Admitted(_) => self.work.has_room(),
+        }
+    }
+
+    fn accept_requests(&mut self) -> Result<()> {
+        while self.has_room()
+            && let Some(request) = self.channel.next_request()?
+        {
+            match (&self.phase, request) {
+                (Phase::Unknown, request::Kind::Hello(hello)) => {
+                    let peer = Peer {
+                        key: self.channel.peer_key()?,
+                        tenant_name: hello.tenant,
+                        tenant: None,
+                    };
+                    self.phase = Phase::Greeted(peer, hello.witness);
+                }
+                (Phase::Admitted(_), request) => self.work.accept(request)?,
+                _ => return Err(ErrorCode::BadRequest),
+            }
+        }
+        Ok(())
+    }
+
+    fn take_job(&mut self) -> Option<Job<W>> {
+        match &self.phase {
+            _ if self.failure.is_some() => None,
+            Phase::Admitted(peer) => Some(Job::Work(peer.clone(), self.work.take_job()?)),
+            Phase::Greeted(..) => match mem::replace(&mut self.phase, Phase::Admitting) {
+                Phase::Greeted(peer, witness) => Some(Job::Admit(peer, witness)),
+                _ => None,
+            },
+            Phase::Unknown | Phase::Admitting => None,
+        }
+    }
+
+    fn finish(&mut self, instance: &Instance, done: Done<W>) -> Result<()> {
+        let replies = match done {
+            Done::Work(done) => self.work.finish(done),
+            Done::Admitted(peer) => {
+                self.phase = Phase::Admitted(Arc::new(peer));
+                alloc::vec![reply::Kind::Welcome(v1::Welcome {})]
+            }
+        };
+        for kind in replies.into_iter().filter(|_| self.failure.is_none()) {
+            let is_witnessed = matches!(
+                kind,
+                reply::Kind::Welcome(_) | reply::Kind::Snapshot(_) | reply::Kind::Accepted(_)
+            );
+            let store = instance.custody.store().ok().filter(|_| is_witnessed);
+            let witness = store.map(|store| store.witness()).transpose()?.unwrap_or_default();
+            self.channel.send(&v1::Reply { kind: Some(kind), witness })?;
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, code: ErrorCode) {
+        if self.failure.is_none() {
+            self.failure = Some(code);
+            let kind = Some(reply::Kind::Failure(v1::Failure { code: code.into() }));
+            // If the channel itself is what failed, the host's status is all that the client gets.
+            self.channel.send(&v1::Reply { kind, witness: Bytes::new() }).ok();
+        }
+    }
+
+    fn progress(&mut self) -> Progress {
+        self.turn += 1;
+        let runnable = match self.phase {
+            _ if self.failure.is_some() => 0,
+            Phase::Greeted(..) => 1,
+            _ => self.work.runnable(),
+        };
+        Progress {
+            turn: self.turn,
+            output: self.channel.take_output(),
+            runnable: runnable as u32,
+            wants_input: self.has_room() && !self.channel.has_request(),
+            holds_memory: self.work.holds_memory(),
+            failure: self.failure.map(|code| v1::Failure { code: code.into() }),
+            gate_version: 0,
+        }
+    }
+}

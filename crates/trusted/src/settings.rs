@@ -1,0 +1,51 @@
+//! The host's choices, checked. They bear on speed and size, never on who reads what.
+
+use sealstore_proto::internal::{self, Compression, SketchMethod};
+use sealstore_similarity::Method;
+
+use crate::{
+    ErrorCode, Result,
+    container::{Codec, MAX_DELTA_DEPTH},
+    require,
+};
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) codec: Codec,
+    pub(crate) zstd_level: i32,
+    pub(crate) sketch: Method,
+    pub(crate) frame_bytes: usize,
+    pub(crate) delta_depth: u8,
+    pub(crate) cache_bytes: usize,
+    pub(crate) frequent_chunks: usize,
+    pub(crate) max_sessions: usize,
+}
+
+impl TryFrom<internal::Settings> for Settings {
+    type Error = ErrorCode;
+
+    fn try_from(settings: internal::Settings) -> Result<Self> {
+        let is_valid = (1..=19).contains(&settings.zstd_level)
+            && (4 << 10..=1 << 20).contains(&settings.frame_bytes)
+            && settings.delta_depth <= MAX_DELTA_DEPTH.into()
+            && settings.cache_bytes >= 8 << 20;
+        require(is_valid, ErrorCode::BadRequest)?;
+        Ok(Self {
+            codec: match settings.compression() {
+                Compression::Zstd => Codec::Zstd,
+                Compression::Lz4 => Codec::Lz4,
+                Compression::None => Codec::None,
+            },
+            zstd_level: settings.zstd_level,
+            sketch: match settings.sketch() {
+                SketchMethod::Odess => Method::Odess,
+                SketchMethod::Finesse => Method::Finesse,
+            },
+            frame_bytes: settings.frame_bytes as usize,
+            delta_depth: settings.delta_depth as u8,
+            cache_bytes: settings.cache_bytes.try_into().unwrap_or(usize::MAX),
+            frequent_chunks: settings.frequent_chunks as usize,
+            max_sessions: settings.max_sessions as usize,
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! An open store: what all sessions share.
+
+use alloc::sync::Arc;
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use sealstore_authority::PublicKey;
+use sealstore_proto::internal;
+use spin::Mutex;
+
+use crate::{
+    Result, access::Access, container::Codecs, frequency::FrequentChunks, host::Host, keys::Keys,
+    log::Log, read::Cache, settings::Settings,
+};
+
+pub(crate) struct Store {
+    pub(crate) host: Host,
+    pub(crate) settings: Settings,
+    pub(crate) is_read_only: bool,
+    pub(crate) log: Log,
+    pub(crate) cache: Cache,
+    pub(crate) codecs: Codecs,
+    pub(crate) frequent: Mutex<FrequentChunks>,
+    pub(crate) counters: Counters,
+    keys: Mutex<Arc<Keys>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) chunks: AtomicU64,
+    pub(crate) first_phase_duplicates: AtomicU64,
+    pub(crate) second_phase_duplicates: AtomicU64,
+}
+
+impl Store {
+    /// Reads the log, and brings the host's caches up to it.
+    pub(crate) fn open(
+        host: Host,
+        settings: Settings,
+        keys: Keys,
+        is_read_only: bool,
+    ) -> Result<Arc<Self>> {
+        let store = Self {
+            log: Log::open(&host, &keys)?,
+            cache: Cache::new(settings.cache_bytes),
+            codecs: Codecs::default(),
+            frequent: Mutex::new(FrequentChunks::new(settings.frequent_chunks)),
+            counters: Counters::default(),
+            keys: Mutex::new(Arc::new(keys)),
+            host,
+            settings,
+            is_read_only,
+        };
+        store.writer().follow()?;
+        Ok(Arc::new(store))
+    }
+
+    pub(crate) fn keys(&self) -> Arc<Keys> {
+        self.keys.lock().clone()
+    }
+
+    /// Only the holder of the log's writer may call this.
+    pub(crate) fn set_keys(&self, keys: Arc<Keys>) {
+        *self.keys.lock() = keys;
+    }
+
+    /// What the holder of `key` may do now, acting for the tenant of that name.
+    pub(crate) fn access(&self, key: &PublicKey, tenant: &str) -> Result<Access> {
+        let policy = self.log.policy();
+        match self.keys().header.owners().includes(key) {
+            true => policy.owner_access(tenant),
+            false => policy.identity_access(key, tenant),
+        }
+    }
+
+    pub(crate) fn read_counters(&self) -> internal::Counters {
+        internal::Counters {
+            chunks: self.counters.chunks.load(Ordering::Relaxed),
+            first_phase_duplicates: self.counters.first_phase_duplicates.load(Ordering::Relaxed),
+            second_phase_duplicates: self.counters.second_phase_duplicates.load(Ordering::Relaxed),
+            cache_bytes: self.cache.bytes() as u64,
+        }
+    }
+}

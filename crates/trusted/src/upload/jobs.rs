@@ -1,0 +1,175 @@
+//! The jobs of an upload, each run outside the session's lock.
+
+use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
+use core::ops::Range;
+
+use bytes::Bytes;
+use sealstore_proto::{
+    internal::{ShelfChange, StoredSnapshot},
+    limits::SNAPSHOT_TIMES,
+    v1::{self, Right, StoreTotals},
+};
+
+use super::{
+    packer::{self, Packed},
+    prepare::{self, Prepared},
+    reducer::Reducer,
+};
+use crate::{
+    ErrorCode, Result,
+    access::Tenant,
+    container::{Frame, SealedSegment, Written},
+    ids::{SegmentId, SnapshotId},
+    log::{Change, add_totals},
+    require,
+    session::Caller,
+    store::Store,
+};
+
+const APPEND_ATTEMPTS: usize = 3;
+
+/// What the reducer does next.
+pub(super) enum Task {
+    Append(Vec<Prepared>),
+    Copy(SnapshotId, VecDeque<Range<u64>>),
+    Probe(Bytes),
+    Commit(v1::Commit),
+    Park,
+}
+
+/// What follows from a task, besides frames and segments.
+pub(super) enum Outcome {
+    Nothing,
+    Unfinished(Task),
+    Exists(bool),
+    /// Publish all segments, with this snapshot if there is one.
+    Flush(Option<StoredSnapshot>),
+}
+
+pub(crate) struct Job(pub(super) JobKind);
+pub(crate) struct Done(pub(super) DoneKind);
+
+pub(super) enum JobKind {
+    Prepare { ticket: u64, message: v1::Chunks },
+    Reduce { reducer: Option<Box<Reducer>>, task: Task, unpublished: usize },
+    Compress(Arc<Frame>),
+    Write(SealedSegment),
+    Publish { segments: Vec<Written>, received_bytes: u64, flush: Option<Option<StoredSnapshot>> },
+}
+
+pub(super) enum DoneKind {
+    Prepared { ticket: u64, batch: Vec<Prepared> },
+    Reduced { reducer: Box<Reducer>, output: Packed, outcome: Outcome },
+    Compressed,
+    Written(SegmentId, Written),
+    Published { segments: usize, flush: Option<Option<StoredSnapshot>> },
+}
+
+impl JobKind {
+    pub(super) fn run(self, caller: &Caller<'_>) -> Result<DoneKind> {
+        let (store, access) = caller.access()?;
+        let tenant = access.tenant_with(&[Right::Write])?;
+        Ok(match self {
+            Self::Prepare { ticket, message } => DoneKind::Prepared {
+                ticket,
+                batch: prepare::prepare(&store, tenant.domain, prepare::split(message)?),
+            },
+            Self::Reduce { reducer, task, unpublished } => {
+                let is_import = matches!(&task, Task::Commit(commit) if commit.time.is_some());
+                require(access.is_owner || !is_import, ErrorCode::MissingRight)?;
+                let mut reducer = reducer.unwrap_or_else(|| Box::new(Reducer::new(tenant)));
+                let outcome = task.run(&mut reducer, &store, tenant, caller.now)?;
+                DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
+            }
+            Self::Compress(frame) => {
+                packer::compress(&store, &frame).map(|()| DoneKind::Compressed)?
+            }
+            Self::Write(segment) => {
+                DoneKind::Written(segment.id, segment.write(&store.host, &store.keys())?)
+            }
+            Self::Publish { segments, received_bytes, flush } => {
+                publish(
+                    caller,
+                    &segments,
+                    received_bytes,
+                    flush.as_ref().and_then(Option::as_ref),
+                )?;
+                DoneKind::Published { segments: segments.len(), flush }
+            }
+        })
+    }
+}
+
+impl Task {
+    fn run(
+        self,
+        reducer: &mut Reducer,
+        store: &Store,
+        tenant: Tenant,
+        now: i64,
+    ) -> Result<Outcome> {
+        Ok(match self {
+            Self::Append(batch) => reducer.append(store, batch).map(|()| Outcome::Nothing)?,
+            Self::Copy(source, mut ranges) => {
+                reducer.copy(store, source, &mut ranges)?;
+                if ranges.is_empty() {
+                    Outcome::Nothing
+                } else {
+                    Outcome::Unfinished(Self::Copy(source, ranges))
+                }
+            }
+            Self::Probe(id) => Outcome::Exists(store.find_snapshot(tenant.id, &id)?.is_some()),
+            Self::Park => {
+                reducer.seal();
+                Outcome::Flush(None)
+            }
+            Self::Commit(v1::Commit { name, tags, manifest_length, time, partial }) => {
+                require(manifest_length <= reducer.length(), ErrorCode::BadRequest)?;
+                let root =
+                    reducer.root(store)?.map(|root| root.encode()).unwrap_or_default().into();
+                let snapshot = v1::Snapshot {
+                    id: SnapshotId(store.host.random()?).into(),
+                    name,
+                    tags,
+                    time: time.unwrap_or(now).clamp(*SNAPSHOT_TIMES.start(), *SNAPSHOT_TIMES.end()),
+                    length: reducer.length(),
+                    manifest_length,
+                    imported: time.is_some(),
+                };
+                Outcome::Flush(Some(StoredSnapshot { snapshot: Some(snapshot), root, partial }))
+            }
+        })
+    }
+}
+
+fn publish(
+    caller: &Caller<'_>,
+    segments: &[Written],
+    received_bytes: u64,
+    snapshot: Option<&StoredSnapshot>,
+) -> Result<()> {
+    if segments.is_empty() && received_bytes == 0 && snapshot.is_none() {
+        return Ok(());
+    }
+    let mut added = StoreTotals { received_bytes, ..Default::default() };
+    segments.iter().for_each(|segment| add_totals(&mut added, &segment.totals));
+    let store = caller.access()?.0;
+    let writer = store.writer();
+    for _ in 0..APPEND_ATTEMPTS {
+        // Under the writer, so that no snapshot follows its maker's revocation in the log.
+        let tenant = caller.access()?.1.tenant_with(&[Right::Write])?;
+        let change = Change {
+            segments: segments.iter().map(|segment| segment.place.clone()).collect(),
+            added: Some(added),
+            shelf: snapshot.map(|snapshot| {
+                (tenant.id, ShelfChange { added: Some(snapshot.clone()), ..Default::default() })
+            }),
+            policy: None,
+        };
+        match writer.append(change) {
+            Err(ErrorCode::Conflict) => {}
+            done => return done,
+        }
+    }
+    Err(ErrorCode::Conflict)
+}

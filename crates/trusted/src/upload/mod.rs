@@ -1,0 +1,294 @@
+//! An upload as a pipeline of jobs, which the host's threads run in parallel:
+//!
+//! prepare (parallel) → reduce (in order) → compress (parallel) → write (parallel) → publish (in order)
+//!
+//! Every queue between them is bounded, and a full one stops the stage before it.
+
+mod bases;
+mod jobs;
+mod packer;
+mod prepare;
+mod recent;
+mod reducer;
+
+use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
+use core::mem;
+
+use sealstore_proto::{
+    internal::{ObjectKind, ObjectName, StoredSnapshot},
+    limits,
+    v1::{self, Right, reply, request},
+};
+
+use self::{
+    jobs::{Done, DoneKind, Job, JobKind, Outcome, Task},
+    reducer::Reducer,
+};
+use crate::{
+    ErrorCode, Result,
+    container::{Frame, SealedSegment, Written},
+    ids::{SegmentId, SnapshotId},
+    recipe::parse_ranges,
+    require,
+    session::{Caller, Work},
+};
+
+const MAX_INBOX: usize = 4;
+const MAX_WAITING_FRAMES: usize = 8;
+const MAX_UNWRITTEN_SEGMENTS: usize = 3;
+/// One log entry covers this many segments or chunks, so that its sync costs little.
+const PUBLISH_SEGMENTS: usize = 8;
+const PUBLISH_CHUNKS: u64 = 8192;
+
+enum Item {
+    Received(v1::Chunks),
+    Preparing(u64),
+    Ready(Task),
+}
+
+enum Stage {
+    Sealed(SealedSegment),
+    Writing(SegmentId),
+    Written(Written),
+    Publishing,
+}
+
+#[derive(Default)]
+pub(crate) struct Upload {
+    inbox: VecDeque<Item>,
+    tickets: u64,
+    /// Absent before the first task, and while a job has it.
+    reducer: Option<Box<Reducer>>,
+    /// The reducer is at work, or waits for a flush.
+    is_reducing: bool,
+    frames: VecDeque<Arc<Frame>>,
+    /// In order, since a segment may hold deltas against those before it.
+    segments: VecDeque<Stage>,
+    flush: Option<Option<StoredSnapshot>>,
+    is_publishing: bool,
+    length: u64,
+    published_length: u64,
+    is_committed: bool,
+    holds_memory: bool,
+}
+
+impl Upload {
+    fn can_reduce(&self) -> bool {
+        let unwritten = self
+            .segments
+            .iter()
+            .filter(|stage| !matches!(stage, Stage::Written(_) | Stage::Publishing));
+        matches!(self.inbox.front(), Some(Item::Ready(_)))
+            && !self.is_reducing
+            && self.frames.len() < MAX_WAITING_FRAMES
+            && unwritten.count() < MAX_UNWRITTEN_SEGMENTS
+            && self.segments.len() < 2 * PUBLISH_SEGMENTS
+    }
+
+    fn written(&self) -> impl Iterator<Item = &Written> {
+        self.segments.iter().map_while(|stage| {
+            if let Stage::Written(written) = stage { Some(written) } else { None }
+        })
+    }
+
+    fn can_publish(&self) -> bool {
+        let (segments, chunks) = (
+            self.written().count(),
+            self.written().map(|written| written.totals.chunks).sum::<u64>(),
+        );
+        let is_due = match self.flush {
+            Some(_) => segments == self.segments.len(),
+            None => segments >= PUBLISH_SEGMENTS || chunks >= PUBLISH_CHUNKS,
+        };
+        is_due && !self.is_publishing
+    }
+
+    fn take_reduce(&mut self) -> Option<JobKind> {
+        let can_reduce = self.can_reduce();
+        let Item::Ready(task) = self.inbox.pop_front_if(|_| can_reduce)? else { return None };
+        self.is_reducing = true;
+        Some(JobKind::Reduce {
+            reducer: self.reducer.take(),
+            task,
+            unpublished: self.segments.len(),
+        })
+    }
+
+    fn take_write(&mut self) -> Option<JobKind> {
+        let (stage, id) =
+            self.segments.iter_mut().find_map(|stage| stage.writable().map(|id| (stage, id)))?;
+        let Stage::Sealed(segment) = mem::replace(stage, Stage::Writing(id)) else { return None };
+        Some(JobKind::Write(segment))
+    }
+
+    fn take_publish(&mut self) -> Option<JobKind> {
+        if !self.can_publish() {
+            return None;
+        }
+        let count = self.written().count();
+        let stages = self
+            .segments
+            .iter_mut()
+            .take(count)
+            .map(|stage| mem::replace(stage, Stage::Publishing));
+        let segments = stages.filter_map(|stage| {
+            if let Stage::Written(written) = stage { Some(written) } else { None }
+        });
+        let received_bytes = self.length - mem::replace(&mut self.published_length, self.length);
+        self.is_publishing = true;
+        Some(JobKind::Publish {
+            segments: segments.collect(),
+            received_bytes,
+            flush: self.flush.take(),
+        })
+    }
+
+    fn take_prepare(&mut self) -> Option<JobKind> {
+        let item = self.inbox.iter_mut().find(|item| matches!(item, Item::Received(_)))?;
+        self.tickets += 1;
+        let Item::Received(message) = mem::replace(item, Item::Preparing(self.tickets)) else {
+            return None;
+        };
+        Some(JobKind::Prepare { ticket: self.tickets, message })
+    }
+
+    fn flushed(&mut self, snapshot: Option<StoredSnapshot>) -> Option<reply::Kind> {
+        self.is_reducing = false;
+        if snapshot.as_ref().is_none_or(|snapshot| !snapshot.partial) {
+            self.reducer.iter_mut().for_each(|reducer| reducer.shrink());
+            self.holds_memory = !self.inbox.is_empty();
+        }
+        snapshot?.snapshot.map(reply::Kind::Snapshot)
+    }
+}
+
+impl Stage {
+    fn writable(&self) -> Option<SegmentId> {
+        if let Self::Sealed(segment) = self {
+            segment.is_packed().then_some(segment.id)
+        } else {
+            None
+        }
+    }
+}
+
+impl Work for Upload {
+    type Job = Job;
+    type Done = Done;
+
+    fn admit(caller: &Caller<'_>) -> Result<()> {
+        let (store, access) = caller.access()?;
+        access.tenant_with(&[Right::Write])?;
+        require(!store.is_read_only, ErrorCode::ReadOnly)
+    }
+
+    fn has_room(&self) -> bool {
+        self.inbox.len() < MAX_INBOX
+    }
+
+    fn accept(&mut self, request: request::Kind) -> Result<()> {
+        require(!self.is_committed, ErrorCode::BadRequest)?;
+        self.inbox.push_back(match request {
+            request::Kind::Chunks(message) => Item::Received(message),
+            request::Kind::Copy(copy) => {
+                let source =
+                    SnapshotId::try_from(&copy.snapshot).map_err(|_| ErrorCode::BadRequest)?;
+                Item::Ready(Task::Copy(source, parse_ranges(&copy.ranges)?))
+            }
+            request::Kind::Probe(id) => Item::Ready(Task::Probe(id)),
+            request::Kind::Commit(commit) if limits::check_commit(&commit).is_ok() => {
+                self.is_committed = !commit.partial;
+                Item::Ready(Task::Commit(commit))
+            }
+            _ => return Err(ErrorCode::BadRequest),
+        });
+        self.holds_memory = true;
+        Ok(())
+    }
+
+    fn runnable(&self) -> usize {
+        usize::from(self.can_reduce())
+            + usize::from(self.can_publish())
+            + self.segments.iter().filter_map(Stage::writable).count()
+            + self.frames.len()
+            + self.inbox.iter().filter(|item| matches!(item, Item::Received(_))).count()
+    }
+
+    fn take_job(&mut self) -> Option<Job> {
+        // The serial stage sets the pace, so it goes first; then whatever frees memory.
+        let job = self.take_reduce().or_else(|| self.take_publish()).or_else(|| self.take_write());
+        job.or_else(|| self.frames.pop_front().map(JobKind::Compress))
+            .or_else(|| self.take_prepare())
+            .map(Job)
+    }
+
+    fn run(job: Job, caller: &Caller<'_>) -> Result<Done> {
+        job.0.run(caller).map(Done)
+    }
+
+    fn finish(&mut self, done: Done) -> Vec<reply::Kind> {
+        let mut reply = None;
+        match done.0 {
+            DoneKind::Prepared { ticket, batch } => {
+                if let Some(item) = self
+                    .inbox
+                    .iter_mut()
+                    .find(|item| matches!(item, Item::Preparing(own) if *own == ticket))
+                {
+                    *item = Item::Ready(Task::Append(batch));
+                }
+            }
+            DoneKind::Reduced { reducer, output, outcome } => {
+                self.length = reducer.length();
+                self.reducer = Some(reducer);
+                self.frames.extend(output.frames);
+                self.segments.extend(output.segments.into_iter().map(Stage::Sealed));
+                self.is_reducing = matches!(outcome, Outcome::Flush(_));
+                match outcome {
+                    Outcome::Nothing => {}
+                    Outcome::Unfinished(task) => self.inbox.push_front(Item::Ready(task)),
+                    Outcome::Exists(exists) => reply = Some(reply::Kind::Exists(exists)),
+                    Outcome::Flush(snapshot) => self.flush = Some(snapshot),
+                }
+            }
+            DoneKind::Compressed => {}
+            DoneKind::Written(id, written) => {
+                if let Some(stage) = self
+                    .segments
+                    .iter_mut()
+                    .find(|stage| matches!(stage, Stage::Writing(own) if *own == id))
+                {
+                    *stage = Stage::Written(written);
+                }
+            }
+            DoneKind::Published { segments, flush } => {
+                self.segments.drain(..segments.min(self.segments.len()));
+                self.is_publishing = false;
+                reply = flush.and_then(|snapshot| self.flushed(snapshot));
+            }
+        }
+        reply.into_iter().collect()
+    }
+
+    fn holds_memory(&self) -> bool {
+        self.holds_memory
+    }
+
+    fn park(&mut self) {
+        if self.holds_memory && !matches!(self.inbox.back(), Some(Item::Ready(Task::Park))) {
+            self.inbox.push_back(Item::Ready(Task::Park));
+        }
+    }
+
+    /// Only segments that were never offered to the log: an append that failed may have landed.
+    fn into_garbage(self) -> Vec<ObjectName> {
+        let unpublished = self.segments.into_iter().filter_map(|stage| match stage {
+            Stage::Written(written) => Some(written.place.containers),
+            _ => None,
+        });
+        unpublished
+            .flatten()
+            .map(|id| ObjectName { kind: ObjectKind::Container.into(), id })
+            .collect()
+    }
+}

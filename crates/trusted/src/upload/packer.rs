@@ -1,0 +1,180 @@
+//! Gives new chunks their ids, and gathers them into frames and segments.
+
+use alloc::{sync::Arc, vec::Vec};
+use core::mem;
+
+use sealstore_similarity::Sketch;
+
+use super::{prepare::find_stored, recent::Recent};
+use crate::{
+    ErrorCode, Result,
+    container::{Body, Encoding, Frame, Record, Row, SealedSegment},
+    ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS, SegmentId},
+    recipe::NodeSink,
+    store::Store,
+};
+
+const SEGMENT_BYTES: usize = 4 << 20;
+
+pub(super) struct NewChunk<'a> {
+    pub(super) fingerprint: Fingerprint,
+    pub(super) length: usize,
+    pub(super) encoding: Encoding,
+    pub(super) encoded: &'a [u8],
+    pub(super) sketch: Option<Sketch>,
+}
+
+/// What waits for the next stages.
+#[derive(Default)]
+pub(super) struct Packed {
+    pub(super) frames: Vec<Arc<Frame>>,
+    pub(super) segments: Vec<SealedSegment>,
+}
+
+struct OpenSegment {
+    segment: SealedSegment,
+    chunks: u32,
+    /// The places of the frames that are filling: one each for whole chunks, deltas and nodes,
+    /// so that reading a base or a recipe decodes nothing else.
+    lanes: [Option<usize>; 3],
+}
+
+pub(super) struct Packer {
+    domain: DomainId,
+    pub(super) recent: Recent,
+    pub(super) output: Packed,
+    open: Option<OpenSegment>,
+}
+
+impl Packer {
+    pub(super) fn new(domain: DomainId) -> Self {
+        Self { domain, recent: Recent::default(), output: Packed::default(), open: None }
+    }
+
+    pub(super) fn add(&mut self, store: &Store, chunk: NewChunk<'_>) -> Result<ChunkId> {
+        let open = match &mut self.open {
+            Some(open) => open,
+            none => {
+                let segment =
+                    SealedSegment { id: SegmentId(store.host.random()?), frames: Vec::new() };
+                none.insert(OpenSegment { segment, chunks: 0, lanes: [None; 3] })
+            }
+        };
+        let [whole, deltas, nodes] = &mut open.lanes;
+        let lane = match chunk.encoding {
+            Encoding::Whole => whole,
+            Encoding::Delta { .. } => deltas,
+            Encoding::Node => nodes,
+        };
+        let frames = &mut open.segment.frames;
+        let place = *lane.get_or_insert_with(|| {
+            frames.push(Vec::new());
+            frames.len() - 1
+        });
+        let records = frames.get_mut(place).ok_or(ErrorCode::Internal)?;
+        let new_frame = || Frame::new(self.domain, Body::Filling(Vec::new()));
+        let frame = records.first().map_or_else(new_frame, |first| first.frame.clone());
+        let offset = append(&frame, chunk.encoded)?;
+
+        let id = ChunkId { segment: open.segment.id, ordinal: open.chunks };
+        let NewChunk { fingerprint, length, encoding, encoded, sketch } = chunk;
+        let row = Row {
+            id,
+            fingerprint,
+            length: length as u32,
+            encoding,
+            encoded_length: encoded.len() as u32,
+            sketch,
+        };
+        let record = Arc::new(Record { row, frame: frame.clone(), offset: offset as u32 });
+        self.recent.add(&record);
+        records.push(record);
+        open.chunks += 1;
+
+        let is_frame_full = offset + encoded.len() >= store.settings.frame_bytes;
+        if is_frame_full {
+            *lane = None;
+            self.output.frames.push(close(frame));
+        }
+        if open.chunks == MAX_SEGMENT_CHUNKS
+            || (is_frame_full && open.expected_bytes() >= SEGMENT_BYTES)
+        {
+            self.seal();
+        }
+        Ok(id)
+    }
+
+    /// Ends the open segment, if there is one.
+    pub(super) fn seal(&mut self) {
+        let Some(OpenSegment { segment, lanes, .. }) = self.open.take() else { return };
+        let filling = lanes.into_iter().filter_map(|place| segment.frames.get(place?)?.first());
+        self.output.frames.extend(filling.map(|first| close(first.frame.clone())));
+        self.output.segments.push(segment);
+    }
+
+    pub(super) fn for_nodes<'a>(&'a mut self, store: &'a Store) -> impl NodeSink {
+        (self, store)
+    }
+}
+
+impl NodeSink for (&mut Packer, &Store) {
+    fn store_node(&mut self, node: &[u8], fingerprint: Fingerprint) -> Result<ChunkId> {
+        let (packer, store) = self;
+        let known = packer
+            .recent
+            .find(&fingerprint)
+            .or_else(|| find_stored(store, &[fingerprint]).remove(&fingerprint));
+        let chunk = NewChunk {
+            fingerprint,
+            length: node.len(),
+            encoding: Encoding::Node,
+            encoded: node,
+            sketch: None,
+        };
+        known.map_or_else(|| packer.add(store, chunk), Ok)
+    }
+}
+
+impl OpenSegment {
+    /// Frames that still wait to be compressed are taken to shrink as the others did.
+    fn expected_bytes(&self) -> usize {
+        let (mut before, mut after, mut waiting) = (1, 1, 0);
+        for first in self.segment.frames.iter().filter_map(|records| records.first()) {
+            match &*first.frame.body() {
+                Body::Packed { packed, length, .. } => {
+                    (before, after) = (before + *length as usize, after + packed.len())
+                }
+                Body::Full(plain) => waiting += plain.len(),
+                Body::Filling(_) | Body::Stored(_) => {}
+            }
+        }
+        after + waiting * after / before
+    }
+}
+
+/// Returns the offset at which `bytes` now lie.
+fn append(frame: &Frame, bytes: &[u8]) -> Result<usize> {
+    let Body::Filling(filling) = &mut *frame.body() else { return Err(ErrorCode::Internal) };
+    filling.extend_from_slice(bytes);
+    Ok(filling.len() - bytes.len())
+}
+
+fn close(frame: Arc<Frame>) -> Arc<Frame> {
+    let mut body = frame.body();
+    if let Body::Filling(bytes) = &mut *body {
+        *body = Body::Full(mem::take(bytes).into());
+    }
+    drop(body);
+    frame
+}
+
+/// The parallel stage after the packer: compresses a full frame in place.
+pub(super) fn compress(store: &Store, frame: &Frame) -> Result<()> {
+    let Body::Full(plain) = frame.body().clone() else { return Err(ErrorCode::Internal) };
+    let length = plain.len() as u32;
+    let (codec, packed) =
+        store.codecs.compress(store.settings.codec, store.settings.zstd_level, plain)?;
+    let _freed_after_the_lock =
+        mem::replace(&mut *frame.body(), Body::Packed { codec, packed, length });
+    Ok(())
+}
