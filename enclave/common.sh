@@ -14,6 +14,8 @@ fail() {
 # Runs a cargo command on this workspace, with flags that the caller's own do not change.
 enclave_cargo() (
     cd "$here" || exit
+    # `cargo test` sets these for a test, and ring would be built again for each caller.
+    unset OUT_DIR "${!CARGO_MANIFEST_@}" "${!CARGO_PKG_@}"
     commit=$(rustc -vV | sed -n 's/^commit-hash: //p')
     export SEALSTORE_STD_REMAP RUSTC_WRAPPER=$here/rustc-wrapper
     SEALSTORE_STD_REMAP=$(rustc --print sysroot)/lib/rustlib/src/rust=/rustc/$commit
