@@ -1,0 +1,244 @@
+//! Reads a snapshot as a tree of files.
+
+mod chooser;
+mod diff;
+mod entries;
+mod extract;
+mod fetcher;
+mod nodes;
+
+use std::ops::Range;
+use std::path::Path;
+
+use sealstore_client::{Client, Selector, Snapshot};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use crate::event::{Observer, Reporter};
+use crate::manifest::{FOOTER_BYTES, NodeRef};
+use crate::retry::Backoff;
+use crate::{Entry, Error, Event, Kind, Patterns, Report, Result, Retry, TreePath};
+pub use diff::{Change, Diff};
+pub use entries::Entries;
+pub use extract::Extract;
+pub(crate) use extract::{Item, Items, ORPHAN};
+use fetcher::Fetcher;
+use nodes::Nodes;
+
+static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
+
+/// An open snapshot. Each method fetches only the parts that it needs.
+///
+/// A stream looks like a tree of one file, which is named after the snapshot.
+pub struct Archive {
+    snapshot: Snapshot,
+    fetcher: Fetcher,
+    nodes: Nodes,
+}
+
+impl Archive {
+    /// Opens a snapshot by its name, its id or a prefix of that.
+    pub async fn open(client: &Client, selector: impl Into<Selector>) -> Result<Self> {
+        let download = client.download(selector.into()).await?;
+        let snapshot = download.snapshot().clone();
+        let mut fetcher = Fetcher::new(client.clone(), download);
+        let nodes = if snapshot.manifest_size == 0 {
+            Nodes::single(stream_entry(&snapshot))
+        } else {
+            let end = snapshot.size.saturating_add(snapshot.manifest_size);
+            let footer = fetcher.fetch(end.saturating_sub(FOOTER_BYTES)..end).await?;
+            Nodes::new(NodeRef::root(&footer, snapshot.size..end)?, snapshot.size)
+        };
+        Ok(Self { snapshot, fetcher, nodes })
+    }
+
+    /// Sets how a lost connection is retried. Reading goes on from where it stopped.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.fetcher.backoff = Backoff::new(retry, self.fetcher.backoff.observer);
+        self
+    }
+
+    /// Calls `callback` with the progress, entries and problems of what is read from here on.
+    pub fn on_event(mut self, callback: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        self.fetcher.backoff.observer = Observer::new(callback);
+        self
+    }
+
+    /// The snapshot.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// How many entries there are.
+    pub fn entry_count(&self) -> u64 {
+        self.nodes.len()
+    }
+
+    /// The entry at `path`, which is taken as [`TreePath::new`] takes it.
+    pub async fn entry(&mut self, path: impl AsRef<Path>) -> Result<Entry> {
+        let path = TreePath::new(path);
+        self.lookup(&path).await?.map(|(_, entry)| entry).ok_or(Error::NotFound(path))
+    }
+
+    /// `path` and all under it, in order. The empty path lists the whole snapshot.
+    pub async fn list(&mut self, path: impl AsRef<Path>) -> Result<Entries<'_>> {
+        let ordinals = self.existing_subtree(TreePath::new(path)).await?;
+        Ok(Entries::all(self, ordinals))
+    }
+
+    /// What is directly in the directory `path`; for anything else, just its own entry.
+    pub async fn children(&mut self, path: impl AsRef<Path>) -> Result<Entries<'_>> {
+        let path = TreePath::new(path);
+        let mut ordinals = self.existing_subtree(path.clone()).await?;
+        let own = self.lookup(&path).await?;
+        ordinals.start += u64::from(own.is_some_and(|(_, entry)| entry.is_directory()));
+        Ok(Entries::children(self, ordinals))
+    }
+
+    /// The entries that `patterns` match. A pattern with no leading `/` matches at any depth.
+    pub async fn find(&mut self, patterns: &Patterns) -> Result<Entries<'_>> {
+        let ordinals = self.subtree(&patterns.scope()).await?;
+        Ok(Entries::matching(self, ordinals, patterns.selector()?))
+    }
+
+    /// Writes the file at `path` to `out`. A stream or a snapshot of one file needs no path.
+    ///
+    /// It stops with an error at damage, and all that it wrote before is right.
+    pub async fn cat(
+        &mut self,
+        path: Option<&Path>,
+        mut out: impl AsyncWrite + Unpin,
+    ) -> Result<Report> {
+        let entry = match path {
+            Some(path) => self.entry(path).await?,
+            None => self.only_file().await?,
+        };
+        let mut reporter = self.reporter();
+        self.copy_out(&entry, 0..entry.size, &mut out, &mut reporter).await?;
+        out.flush().await.map_err(Error::Output)?;
+        reporter.entry(&entry);
+        Ok(reporter.finish())
+    }
+
+    /// The part of a regular file's content that lies in `range`.
+    pub async fn read(&mut self, entry: &Entry, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy_out(entry, range, &mut bytes, &mut Reporter::new(Observer::default())).await?;
+        Ok(bytes)
+    }
+
+    async fn copy_out(
+        &mut self,
+        entry: &Entry,
+        range: Range<u64>,
+        out: &mut (impl AsyncWrite + Unpin),
+        reporter: &mut Reporter,
+    ) -> Result<()> {
+        if entry.kind != Kind::File {
+            return Err(Error::NotAFile(entry.path.clone()));
+        }
+        let end = range.end.min(entry.size);
+        let mut position = range.start.min(end);
+        // Each wanted extent, and where it is stored.
+        let mut parts = Vec::new();
+        let mut offset = entry.content.offset;
+        for extent in entry.extents() {
+            let part = extent.start.max(position)..extent.end.min(end);
+            if !part.is_empty() {
+                let stored = offset + (part.start - extent.start);
+                parts.push((part.start, stored..stored + (part.end - part.start)));
+            }
+            offset += extent.end - extent.start;
+        }
+        self.fetcher.start(parts.iter().map(|(_, stored)| stored.clone()));
+        for (start, stored) in parts {
+            write_zeros(out, start - position).await?;
+            position = start + (stored.end - stored.start);
+            let mut left = stored.end - stored.start;
+            while left > 0 {
+                let piece = self.fetcher.next().await?;
+                out.write_all(&piece).await.map_err(Error::Output)?;
+                left -= piece.len() as u64;
+                reporter.report.totals.bytes += piece.len() as u64;
+                reporter.progress();
+            }
+        }
+        write_zeros(out, end - position).await
+    }
+
+    async fn only_file(&mut self) -> Result<Entry> {
+        let mut only = None;
+        let mut entries = self.list("").await?;
+        while let Some(entry) = entries.next().await? {
+            if entry.kind == Kind::File && only.replace(entry).is_some() {
+                return Err(Error::PathNeeded);
+            }
+        }
+        only.ok_or(Error::PathNeeded)
+    }
+
+    /// The entry at this position in the order of paths.
+    pub(crate) async fn at(&mut self, ordinal: u64) -> Result<Entry> {
+        self.nodes.at(&mut self.fetcher, ordinal).await
+    }
+
+    pub(crate) async fn lookup(&mut self, path: &TreePath) -> Result<Option<(u64, Entry)>> {
+        let ordinal = self.nodes.seek(&mut self.fetcher, path).await?;
+        if ordinal == self.nodes.len() {
+            return Ok(None);
+        }
+        let entry = self.at(ordinal).await?;
+        Ok((entry.path == *path).then_some((ordinal, entry)))
+    }
+
+    /// The positions of `path` and of all under it.
+    pub(crate) async fn subtree(&mut self, path: &TreePath) -> Result<Range<u64>> {
+        if path.is_root() {
+            return Ok(0..self.nodes.len());
+        }
+        let start = self.nodes.seek(&mut self.fetcher, path).await?;
+        Ok(start..self.nodes.seek(&mut self.fetcher, &path.after_subtree()).await?)
+    }
+
+    async fn existing_subtree(&mut self, path: TreePath) -> Result<Range<u64>> {
+        let ordinals = self.subtree(&path).await?;
+        if ordinals.is_empty() { Err(Error::NotFound(path)) } else { Ok(ordinals) }
+    }
+
+    pub(crate) fn reporter(&self) -> Reporter {
+        Reporter::new(self.fetcher.backoff.observer.clone())
+    }
+}
+
+impl std::fmt::Debug for Archive {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Archive").field("snapshot", &self.snapshot).finish_non_exhaustive()
+    }
+}
+
+async fn write_zeros(out: &mut (impl AsyncWrite + Unpin), mut len: u64) -> Result<()> {
+    while len > 0 {
+        let zeros = &ZEROS[..len.min(ZEROS.len() as u64) as usize];
+        out.write_all(zeros).await.map_err(Error::Output)?;
+        len -= zeros.len() as u64;
+    }
+    Ok(())
+}
+
+/// The file that a stream stands for: private to whoever reads it, since it may be a database.
+fn stream_entry(snapshot: &Snapshot) -> Entry {
+    let path = TreePath::default().join(file_name(&snapshot.name).as_bytes());
+    Entry {
+        uid: rustix::process::geteuid().as_raw(),
+        gid: rustix::process::getegid().as_raw(),
+        mtime: snapshot.time.into(),
+        size: snapshot.size,
+        ..Entry::new(path, Kind::File, 0o600)
+    }
+}
+
+/// A snapshot's name as one harmless file name.
+pub(crate) fn file_name(name: &str) -> String {
+    let mut safe = name.replace(|c: char| c == '/' || c.is_control(), "_");
+    safe.truncate(safe.floor_char_boundary(200));
+    if matches!(safe.as_str(), "" | "." | "..") { "stream".to_owned() } else { safe }
+}

@@ -1,0 +1,138 @@
+//! Finds entries in a manifest by path or by position, fetching nodes as they are needed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::fetcher::Fetcher;
+use crate::manifest::{Node, NodeRef};
+use crate::{Entry, Error, Result, TreePath};
+
+const MAX_CACHED_BYTES: usize = 16 << 20;
+const MIN_READ_AHEAD: u64 = 64 << 10;
+const MAX_READ_AHEAD: u64 = 2 << 20;
+
+pub(super) struct Nodes {
+    /// None for a stream, whose one entry is in `current`.
+    root: Option<NodeRef>,
+    content_len: u64,
+    /// Decoded nodes by their offset.
+    cache: HashMap<u64, Arc<Node>>,
+    cached_bytes: usize,
+    /// The last leaf used, and the position of its first entry.
+    current: (u64, Arc<Node>),
+    /// The last bytes fetched for a leaf, and their offset.
+    window: (u64, Bytes),
+    /// Grows while leaves are read in order.
+    read_ahead: u64,
+}
+
+impl Nodes {
+    pub(super) fn new(root: NodeRef, content_len: u64) -> Self {
+        Self { root: Some(root), content_len, ..Self::with_leaf(Vec::new()) }
+    }
+
+    pub(super) fn single(entry: Entry) -> Self {
+        Self::with_leaf(vec![entry])
+    }
+
+    fn with_leaf(entries: Vec<Entry>) -> Self {
+        Self {
+            root: None,
+            content_len: 0,
+            cache: HashMap::new(),
+            cached_bytes: 0,
+            current: (0, Arc::new(Node::Leaf(entries))),
+            window: (0, Bytes::new()),
+            read_ahead: 0,
+        }
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.root.as_ref().map_or(1, |root| root.ordinals.end)
+    }
+
+    pub(super) async fn at(&mut self, fetcher: &mut Fetcher, ordinal: u64) -> Result<Entry> {
+        if self.in_current(ordinal).is_none() {
+            self.descend(fetcher, |child| child.ordinals.start <= ordinal).await?;
+        }
+        self.in_current(ordinal).cloned().ok_or(Error::Malformed)
+    }
+
+    /// The position of the first entry whose path is not less than `path`.
+    pub(super) async fn seek(&mut self, fetcher: &mut Fetcher, path: &TreePath) -> Result<u64> {
+        self.descend(fetcher, |child| child.first <= *path).await?;
+        Ok(self.current.0 + self.entries().partition_point(|entry| entry.path < *path) as u64)
+    }
+
+    fn entries(&self) -> &[Entry] {
+        match &*self.current.1 {
+            Node::Leaf(entries) => entries,
+            Node::Index(_) => &[],
+        }
+    }
+
+    fn in_current(&self, ordinal: u64) -> Option<&Entry> {
+        self.entries().get(usize::try_from(ordinal.checked_sub(self.current.0)?).ok()?)
+    }
+
+    /// Makes the last leaf that `is_not_past` accepts the current one, or else the first.
+    async fn descend(
+        &mut self,
+        fetcher: &mut Fetcher,
+        is_not_past: impl Fn(&NodeRef) -> bool,
+    ) -> Result<()> {
+        let Some(mut place) = self.root.clone() else { return Ok(()) };
+        loop {
+            let node = self.load(fetcher, &place).await?;
+            let Node::Index(children) = &*node else {
+                self.current = (place.ordinals.start, node);
+                return Ok(());
+            };
+            let child = children.partition_point(&is_not_past).saturating_sub(1);
+            place = children.get(child).ok_or(Error::Malformed)?.clone();
+        }
+    }
+
+    async fn load(&mut self, fetcher: &mut Fetcher, place: &NodeRef) -> Result<Arc<Node>> {
+        if let Some(node) = self.cache.get(&place.range.start) {
+            return Ok(node.clone());
+        }
+        let bytes = match self.in_window(place) {
+            Some(bytes) => bytes,
+            None if place.level > 0 => fetcher.fetch(place.range.clone()).await?,
+            None => self.fetch_leaf(fetcher, place).await?,
+        };
+        let node = Arc::new(place.decode(&bytes, self.content_len)?);
+        if self.cached_bytes > MAX_CACHED_BYTES {
+            self.cache.clear();
+            self.cached_bytes = 0;
+        }
+        self.cached_bytes += node.weight();
+        self.cache.insert(place.range.start, node.clone());
+        Ok(node)
+    }
+
+    fn in_window(&self, place: &NodeRef) -> Option<Bytes> {
+        let (offset, bytes) = &self.window;
+        let (start, end) = (place.range.start.checked_sub(*offset)?, place.range.end - offset);
+        (end <= bytes.len() as u64).then(|| bytes.slice(start as usize..end as usize))
+    }
+
+    async fn fetch_leaf(&mut self, fetcher: &mut Fetcher, place: &NodeRef) -> Result<Bytes> {
+        let next_ordinal = self.current.0 + self.entries().len() as u64;
+        self.read_ahead = match place.ordinals.start == next_ordinal {
+            true => (self.read_ahead * 2).clamp(MIN_READ_AHEAD, MAX_READ_AHEAD),
+            false => 0,
+        };
+        let limit = self.root.as_ref().map_or(place.range.end, |root| root.range.end);
+        let ahead = place.range.start..place.range.end.saturating_add(self.read_ahead).min(limit);
+        let bytes = match fetcher.fetch(ahead).await {
+            Err(error) if error.is_damage() => fetcher.fetch(place.range.clone()).await,
+            other => other,
+        };
+        self.window = (place.range.start, bytes?);
+        self.in_window(place).ok_or(Error::Malformed)
+    }
+}

@@ -1,0 +1,219 @@
+//! Saves everything but directories.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::packer::Packer;
+use super::reading::{ExtentReader, Identity, Opened};
+use super::tiny;
+use super::tree::Tree;
+use crate::disk::xattrs::Holder;
+use crate::disk::{Inode, Place, Status, find_holes};
+use crate::entry::{Link, extents};
+use crate::{Entry, Kind, ProblemKind, Result, TreePath, Xattr};
+
+pub(super) const CHANGED: &str =
+    "it changed while it was read, so the saved copy may be inconsistent";
+
+/// Something that the walk came upon.
+pub(super) struct Found {
+    pub path: TreePath,
+    pub on_disk: PathBuf,
+    pub status: Status,
+    /// The user named it.
+    pub is_source: bool,
+}
+
+pub(super) struct Files<'a> {
+    pub tree: Tree<'a>,
+    /// Tiny files of the current directory that wait to share a chunk.
+    pub group: Vec<Found>,
+    /// Saved inodes that have names still to come.
+    linked: HashMap<Inode, Box<Linked>>,
+}
+
+struct Linked {
+    entry: Entry,
+    /// Tells the inode from a later one that reuses its number.
+    status: Status,
+    names_left: u32,
+}
+
+impl<'a> Files<'a> {
+    pub(super) fn new(packer: &'a mut Packer) -> Self {
+        Self { tree: Tree::new(packer), group: Vec::new(), linked: HashMap::new() }
+    }
+
+    pub(super) fn add(&mut self, place: Place<'_>, found: Found) -> Result<()> {
+        let status = found.status;
+        let is_regular = status.file_type == FileType::RegularFile;
+        let is_alone = found.is_source || status.names > 1 || self.tree.packer.dry_run;
+        if is_regular && tiny::is_tiny(status.size) && !is_alone {
+            self.group.push(found);
+            let ends = tiny::ends_group(place.name, self.group.len());
+            return if ends { self.flush_group(Ok(place.dir)) } else { Ok(()) };
+        }
+        self.flush_group(Ok(place.dir))?;
+        if let Some(entry) = self.another_name(&found) {
+            return self.tree.add(&entry);
+        }
+        let is_volume = found.is_source && status.file_type == FileType::BlockDevice;
+        let saved = if is_regular || is_volume {
+            self.regular(place, &found)?
+        } else {
+            self.special(place, &found)
+        };
+        let (mut entry, status) = match saved {
+            Ok(Some(saved)) => saved,
+            Ok(None) => return Ok(()),
+            Err(cause) => {
+                self.unreadable(&found.on_disk, found.is_source, &cause);
+                return Ok(());
+            }
+        };
+        if status.names > 1 && !is_volume {
+            entry.link = Some(Link { first: entry.path.clone(), names: status.names });
+            let linked = Linked { entry: entry.clone(), status, names_left: status.names - 1 };
+            self.linked.insert(status.inode, Box::new(linked));
+        }
+        self.tree.add(&entry)
+    }
+
+    fn another_name(&mut self, found: &Found) -> Option<Entry> {
+        let inode = found.status.inode;
+        let linked = self.linked.get_mut(&inode)?;
+        if !linked.status.is_same_version(&found.status) {
+            return None;
+        }
+        let entry = Entry { path: found.path.clone(), ..linked.entry.clone() };
+        linked.names_left -= 1;
+        if linked.names_left == 0 {
+            self.linked.remove(&inode);
+        }
+        Some(entry)
+    }
+
+    fn special(&mut self, place: Place<'_>, found: &Found) -> Attempt {
+        let kind = match found.status.file_type {
+            FileType::Symlink => {
+                Kind::Symlink(rustix::fs::readlinkat(place.dir, place.name, [])?.into_bytes())
+            }
+            FileType::Fifo => Kind::Fifo,
+            FileType::CharacterDevice => Kind::CharDevice(found.status.device),
+            FileType::BlockDevice => Kind::BlockDevice(found.status.device),
+            // A socket means nothing without the process that listens on it.
+            _ if found.is_source => return Err(io::Error::other("a socket cannot be saved")),
+            _ => return Ok(None),
+        };
+        if found.is_source && matches!(kind, Kind::Fifo | Kind::CharDevice(_)) {
+            let advice = "only the node is saved: pipe it in to save what it gives";
+            self.problem(&found.on_disk, ProblemKind::Notice, advice);
+        }
+        let mut entry = found.status.entry(found.path.clone(), kind);
+        entry.xattrs = self.xattrs(&Holder::Path(place.short_path()), &found.on_disk);
+        Ok(Some((entry, found.status)))
+    }
+
+    pub(super) fn regular(&mut self, place: Place<'_>, found: &Found) -> Result<Attempt> {
+        let is_plain = found.status.file_type == FileType::RegularFile;
+        if is_plain
+            && !found.status.may_have_holes
+            && let Some(entry) = self.reuse(place.dir, &[(place.name, found)])?.pop()
+        {
+            return Ok(Ok(Some((entry, found.status))));
+        }
+        let opened = match Opened::new(place, found.status.file_type) {
+            Ok(opened) => opened,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let Opened { file, status, .. } = &opened;
+        let mut entry = Entry { size: status.size, ..status.entry(found.path.clone(), Kind::File) };
+        entry.xattrs = self.xattrs(&Holder::Open(file.as_fd()), &found.on_disk);
+        if status.may_have_holes {
+            entry.content.holes = find_holes(file, status.size);
+        }
+        let packer = &mut *self.tree.packer;
+        if packer.dry_run {
+            packer.reporter.report.totals.bytes += entry.stored_len();
+            return Ok(Ok(Some((entry, *status))));
+        }
+        let mut identity = Identity::default();
+        identity.add(&entry.path, status, &entry.content.holes);
+        let reused = if is_plain { packer.reuse(identity.key())? } else { None };
+        if let Some([appended]) = reused.as_deref() {
+            return Ok(Ok(Some((appended.place(entry), *status))));
+        }
+        let mark = packer.mark();
+        let mut reader = ExtentReader::new(file, extents(&entry.content.holes, status.size));
+        let appended = packer.append(&mut reader)?;
+        let early_end = reader.early_end();
+        drop(reader);
+        if let Some(cause) = appended.failure {
+            return Ok(Err(cause));
+        }
+        if let Some(end) = early_end {
+            entry.size = end;
+            entry.content.holes.retain(|hole| hole.end <= end);
+        }
+        if opened.has_changed() {
+            self.problem(&found.on_disk, ProblemKind::Changed, CHANGED);
+        } else if opened.is_settled && early_end.is_none() {
+            packer.remember(identity.key(), mark);
+        }
+        Ok(Ok(Some((appended.place(entry), *status))))
+    }
+
+    /// The entries of files without holes, if they need not be opened; otherwise none.
+    pub(super) fn reuse(
+        &mut self,
+        dir: BorrowedFd<'_>,
+        files: &[(&[u8], &Found)],
+    ) -> Result<Vec<Entry>> {
+        let mut identity = Identity::default();
+        files.iter().for_each(|(_, found)| identity.add(&found.path, &found.status, &[]));
+        if !self.tree.packer.knows(identity.key()) {
+            return Ok(Vec::new());
+        }
+        let entry = |&(name, found): &(&[u8], &Found)| {
+            let xattrs = Holder::Path(Place { dir, name }.short_path()).read().ok()?;
+            let entry = found.status.entry(found.path.clone(), Kind::File);
+            Some(Entry { xattrs, size: found.status.size, ..entry })
+        };
+        let Some(entries) = files.iter().map(entry).collect::<Option<Vec<_>>>() else {
+            return Ok(Vec::new());
+        };
+        let contents = self.tree.packer.reuse(identity.key())?.unwrap_or_default();
+        Ok(entries.into_iter().zip(&contents).map(|(entry, at)| at.place(entry)).collect())
+    }
+
+    pub(super) fn xattrs(&mut self, holder: &Holder<'_>, on_disk: &Path) -> Vec<Xattr> {
+        holder.read().unwrap_or_else(|cause| {
+            // The file is gone, or there is no /proc through which to reach a link or a device.
+            if cause.kind() != io::ErrorKind::NotFound {
+                let reason = format!("saved without its extended attributes: {cause}");
+                self.problem(on_disk, ProblemKind::Metadata, reason);
+            }
+            Vec::new()
+        })
+    }
+
+    pub(super) fn unreadable(&mut self, on_disk: &Path, is_source: bool, cause: &io::Error) {
+        if cause.kind() == io::ErrorKind::NotFound && !is_source {
+            self.problem(on_disk, ProblemKind::Vanished, "it vanished during the backup");
+        } else {
+            self.problem(on_disk, ProblemKind::Skipped, cause);
+        }
+    }
+
+    pub(super) fn problem(&mut self, on_disk: &Path, kind: ProblemKind, reason: impl Display) {
+        self.tree.packer.reporter.problem(on_disk, kind, reason);
+    }
+}
+
+/// The entry and the status that it was made from; none if it is not to be saved.
+type Attempt = io::Result<Option<(Entry, Status)>>;

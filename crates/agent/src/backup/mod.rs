@@ -1,0 +1,218 @@
+//! Makes snapshots.
+//!
+//! A thread reads the source, cuts it and looks it up in the cache ([`packer`]), while the caller's
+//! task sends what that thread produces ([`session`]).
+
+mod files;
+mod group;
+mod outbox;
+pub(crate) mod packer;
+mod reading;
+mod roots;
+mod session;
+mod source;
+pub(crate) mod tiny;
+pub(crate) mod tree;
+mod walker;
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use sealstore_client::{Client, Description, Snapshot};
+
+use crate::cache::Folder;
+use crate::event::Observer;
+use crate::retry::Backoff;
+use crate::{Error, Event, Patterns, Report, Result, Retry, tarball};
+use packer::Packer;
+use session::Session;
+use source::Input;
+pub use source::Source;
+use walker::WalkOptions;
+
+/// The settings of a backup.
+#[derive(Clone, Debug)]
+pub struct Backup {
+    name: String,
+    tags: Vec<String>,
+    time: Option<SystemTime>,
+    walk: WalkOptions,
+    cache_dir: Option<PathBuf>,
+    force: bool,
+    checkpoint_bytes: u64,
+    retry: Retry,
+    observer: Observer,
+}
+
+/// The outcome of a backup that made a snapshot.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Saved {
+    /// The snapshot, which is durable.
+    pub snapshot: Snapshot,
+    /// What it holds, and what was skipped.
+    pub report: Report,
+    /// What the last attempt put on the wire.
+    pub bytes_sent: u64,
+}
+
+impl Backup {
+    /// A backup that will make a snapshot called `name`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            tags: Vec::new(),
+            time: None,
+            walk: WalkOptions::default(),
+            cache_dir: None,
+            force: false,
+            checkpoint_bytes: u64::MAX,
+            retry: Retry::default(),
+            observer: Observer::default(),
+        }
+    }
+
+    /// Tags the snapshot.
+    pub fn tags(self, tags: Vec<String>) -> Self {
+        Self { tags, ..self }
+    }
+
+    /// Dates the snapshot, for imported history. Only the owner may.
+    pub fn time(self, time: SystemTime) -> Self {
+        Self { time: Some(time), ..self }
+    }
+
+    /// Leaves out what `patterns` match. A source itself is never left out.
+    pub fn exclude(mut self, patterns: Patterns) -> Self {
+        self.walk.excludes = patterns;
+        self
+    }
+
+    /// Keeps only the tag of a directory that has a valid `CACHEDIR.TAG`.
+    pub fn exclude_caches(mut self, exclude: bool) -> Self {
+        self.walk.exclude_caches = exclude;
+        self
+    }
+
+    /// Keeps mount points under a source as empty directories.
+    pub fn one_file_system(mut self, stay: bool) -> Self {
+        self.walk.one_file_system = stay;
+        self
+    }
+
+    /// Leaves out the store in `dir`, by whatever path it is reached.
+    pub fn skip_store(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.walk.stores.push(dir.into());
+        self
+    }
+
+    /// Keeps the incremental cache under `dir`. Without one, everything is read and sent each
+    /// time, and an interrupted backup starts afresh.
+    pub fn cache_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { cache_dir: Some(dir.into()), ..self }
+    }
+
+    /// Reads and sends everything, whatever the cache says.
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// Also makes a checkpoint after so many new bytes. Checkpoints are otherwise timed so that an
+    /// interruption loses a few seconds, or a fifth of the time spent, and at most five minutes.
+    pub fn checkpoint_bytes(self, bytes: u64) -> Self {
+        Self { checkpoint_bytes: bytes, ..self }
+    }
+
+    /// Sets how transient failures are retried. A stream cannot be read twice, so it is retried
+    /// only until its first byte is read.
+    pub fn retry(self, retry: Retry) -> Self {
+        Self { retry, ..self }
+    }
+
+    /// Calls `callback` with progress, entries and problems.
+    pub fn on_event(self, callback: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        Self { observer: Observer::new(callback), ..self }
+    }
+
+    /// Backs up `source`. If this fails or is dropped, there is no snapshot and no child process.
+    pub async fn run(&self, client: &Client, source: Source) -> Result<Saved> {
+        self.description(0).check()?;
+        let backoff = &mut Backoff::new(self.retry, self.observer.clone());
+        match source.0 {
+            Input::Paths(paths) => self.run_paths(client, &paths, backoff).await,
+            Input::Stream(reader) => {
+                let session = self.open(client, backoff).await?;
+                session.save(stream(reader), async { Ok(()) }, backoff).await
+            }
+            Input::Tar(reader) => {
+                let excluder = self.walk.excludes.excluder(&[])?;
+                let produce = move |packer: &mut Packer| tarball::import(reader, &excluder, packer);
+                self.open(client, backoff).await?.save(produce, async { Ok(()) }, backoff).await
+            }
+            Input::Command(command) => {
+                let session = self.open(client, backoff).await?;
+                let (mut child, output) = source::spawn(*command)?;
+                session.save(stream(output), child.succeeded(), backoff).await
+            }
+        }
+    }
+
+    /// Walks `paths` as a backup would, and reports each entry. It reads no content, and needs no
+    /// daemon.
+    pub async fn dry_run(
+        &self,
+        paths: impl IntoIterator<Item = impl Into<PathBuf>>,
+    ) -> Result<Report> {
+        let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
+        let options = self.walk.clone();
+        session::rehearse(self, move |packer| walker::walk(&paths, &options, packer)).await
+    }
+
+    async fn run_paths(
+        &self,
+        client: &Client,
+        paths: &[PathBuf],
+        backoff: &mut Backoff,
+    ) -> Result<Saved> {
+        let mut cache_was_blamed = false;
+        loop {
+            let (paths, mut options) = (paths.to_vec(), self.walk.clone());
+            options.cache = self.cache(client).map(|folder| folder.path().to_owned());
+            let produce = move |packer: &mut Packer| walker::walk(&paths, &options, packer);
+            let session = self.open(client, backoff).await?;
+            match session.save(produce, async { Ok(()) }, backoff).await {
+                Err(error) if error.is_lost_source() && !cache_was_blamed => {
+                    cache_was_blamed = true
+                }
+                Err(error) => backoff.wait(error).await?,
+                saved => return saved,
+            }
+        }
+    }
+
+    async fn open(&self, client: &Client, backoff: &mut Backoff) -> Result<Session<'_>> {
+        loop {
+            match Session::open(self, client).await {
+                Err(error) => backoff.wait(error).await?,
+                session => return session,
+            }
+        }
+    }
+
+    fn cache(&self, client: &Client) -> Option<Folder> {
+        self.cache_dir.as_ref().map(|dir| Folder::new(dir, &client.cache_key(), &self.name))
+    }
+
+    fn description(&self, manifest_size: u64) -> Description {
+        let description = Description::new(self.name.clone()).tags(self.tags.clone());
+        match self.time {
+            Some(time) => description.time(time).manifest_size(manifest_size),
+            None => description.manifest_size(manifest_size),
+        }
+    }
+}
+
+fn stream(reader: impl Read) -> impl FnOnce(&mut Packer) -> Result<u64> {
+    |packer| packer.append(reader)?.failure.map_or(Ok(0), |cause| Err(Error::Input(cause)))
+}

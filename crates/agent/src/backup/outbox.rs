@@ -1,0 +1,71 @@
+//! Gathers the steps of an upload into batches for the sending task.
+
+use std::ops::Range;
+
+use sealstore_client::SnapshotId;
+use tokio::sync::mpsc;
+
+use crate::cache::Seal;
+use crate::{Error, Result};
+
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_STEPS: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Batch {
+    pub bytes: Vec<u8>,
+    pub steps: Vec<Step>,
+}
+
+pub(super) enum Step {
+    /// A range of the batch's bytes.
+    Chunk(Range<usize>),
+    Copy(SnapshotId, Range<u64>),
+    Checkpoint(Box<Seal>),
+}
+
+pub(super) struct Outbox {
+    sender: mpsc::Sender<Batch>,
+    batch: Batch,
+}
+
+impl Outbox {
+    pub(super) fn new(sender: mpsc::Sender<Batch>) -> Self {
+        Self { sender, batch: Batch::default() }
+    }
+
+    pub(super) fn chunk(&mut self, chunk: &[u8]) -> Result<()> {
+        if self.batch.bytes.len() + chunk.len() > BATCH_BYTES {
+            self.flush()?;
+        }
+        let start = self.batch.bytes.len();
+        self.batch.bytes.reserve_exact(BATCH_BYTES - start);
+        self.batch.bytes.extend_from_slice(chunk);
+        self.push(Step::Chunk(start..self.batch.bytes.len()))
+    }
+
+    pub(super) fn copy(&mut self, snapshot: SnapshotId, range: Range<u64>) -> Result<()> {
+        match self.batch.steps.last_mut() {
+            Some(Step::Copy(same, last)) if *same == snapshot && last.end == range.start => {
+                last.end = range.end;
+                Ok(())
+            }
+            _ => self.push(Step::Copy(snapshot, range)),
+        }
+    }
+
+    pub(super) fn checkpoint(&mut self, seal: Seal) -> Result<()> {
+        self.push(Step::Checkpoint(Box::new(seal)))?;
+        self.flush()
+    }
+
+    /// Waits for room. It fails once the backup has been given up, which ends the thread.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.sender.blocking_send(std::mem::take(&mut self.batch)).map_err(|_| Error::WorkerLost)
+    }
+
+    fn push(&mut self, step: Step) -> Result<()> {
+        self.batch.steps.push(step);
+        if self.batch.steps.len() < BATCH_STEPS { Ok(()) } else { self.flush() }
+    }
+}

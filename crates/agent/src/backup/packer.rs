@@ -1,0 +1,301 @@
+//! Turns bytes into the steps of an upload: each chunk is copied if the cache knows it, and
+//! otherwise sent. The cuts never depend on the cache, so equal data gives equal chunks anywhere.
+
+use std::io::{self, Read};
+use std::time::{Duration, Instant};
+
+use sealstore_chunking::Chunker;
+
+use super::outbox::Outbox;
+use crate::cache::{Candidate, Earlier, Folder, Journal, Key, Record, Role, Seal, key_of};
+use crate::entry::Digest;
+use crate::event::Reporter;
+use crate::{Entry, ProblemKind, Report, Result};
+
+/// Small enough to stay in the CPU's cache from the read to the hash.
+const READ_BYTES: usize = 512 << 10;
+const TICK: Duration = Duration::from_millis(100);
+const SHORTEST_CHECKPOINT_GAP: Duration = Duration::from_secs(3);
+const LONGEST_CHECKPOINT_GAP: Duration = Duration::from_secs(300);
+/// Less than this is cheaper to send again than to checkpoint.
+const WORTH_A_CHECKPOINT: u64 = 256 << 10;
+
+pub(crate) struct Packer {
+    pub reporter: Reporter,
+    pub dry_run: bool,
+    outbox: Outbox,
+    chunker: Chunker,
+    buffer: Vec<u8>,
+    earlier: Vec<Earlier>,
+    journal: Option<Journal>,
+    /// The snapshot's length so far.
+    position: u64,
+    records: u64,
+    started: Instant,
+    last_tick: Instant,
+    /// When the last checkpoint was, and the count of new bytes then.
+    last_checkpoint: (Instant, u64),
+    checkpoint_bytes: u64,
+}
+
+pub(super) struct Packed {
+    pub report: Report,
+    pub manifest_size: u64,
+    pub seal: Option<Seal>,
+}
+
+/// One file's content in the snapshot.
+pub(crate) struct Appended {
+    offset: u64,
+    pub len: u64,
+    digest: Digest,
+    /// Why the reader stopped early. What came before is in the snapshot all the same.
+    pub failure: Option<io::Error>,
+}
+
+impl Appended {
+    /// Points `entry` at this content.
+    pub(crate) fn place(&self, mut entry: Entry) -> Entry {
+        if entry.size > 0 {
+            (entry.content.offset, entry.content.digest) = (self.offset, self.digest);
+        }
+        entry
+    }
+}
+
+/// Marks where the content of a file, or of the tiny files that share a chunk, begins.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark(u64);
+
+impl Packer {
+    pub(super) fn new(outbox: Outbox, reporter: Reporter, checkpoint_bytes: u64) -> Self {
+        let now = Instant::now();
+        Self {
+            reporter,
+            dry_run: false,
+            outbox,
+            chunker: Chunker::default(),
+            buffer: vec![0; READ_BYTES],
+            earlier: Vec::new(),
+            journal: None,
+            position: 0,
+            records: 0,
+            started: now,
+            last_tick: now,
+            last_checkpoint: (now, 0),
+            checkpoint_bytes,
+        }
+    }
+
+    pub(super) fn use_cache(&mut self, folder: &Folder, sources: Vec<Candidate>) {
+        self.earlier = sources.into_iter().filter_map(Candidate::load).collect();
+        match folder.start_journal() {
+            Ok(journal) => self.journal = Some(journal),
+            Err(cause) => {
+                self.reporter.problem(folder.path(), ProblemKind::Notice, uncached(&cause))
+            }
+        }
+    }
+
+    pub(super) fn run(mut self, produce: impl FnOnce(&mut Self) -> Result<u64>) -> Result<Packed> {
+        let manifest_size = produce(&mut self)?;
+        self.outbox.flush()?;
+        let seal = self.seal();
+        Ok(Packed { report: self.reporter.finish(), manifest_size, seal })
+    }
+
+    /// Appends all that `reader` gives, cut by content.
+    pub(crate) fn append(&mut self, mut reader: impl Read) -> Result<Appended> {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let (offset, mut keys, mut filled) = (self.position, blake3::Hasher::new(), 0);
+        let failure = loop {
+            let at_end = match reader.read(&mut buffer[filled..]) {
+                Ok(len) => {
+                    filled += len;
+                    len == 0
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => break Some(error),
+            };
+            if at_end || filled == buffer.len() {
+                let used = self.cut(&buffer[..filled], at_end, &mut keys)?;
+                buffer.copy_within(used..filled, 0);
+                filled -= used;
+                self.count_read(used as u64);
+                self.tick()?;
+            }
+            if at_end {
+                break None;
+            }
+        };
+        self.buffer = buffer;
+        Ok(Appended { offset, len: self.position - offset, digest: digest(&keys), failure })
+    }
+
+    /// Appends tiny files as one chunk. None may be empty.
+    pub(crate) fn append_together(&mut self, files: &[&[u8]]) -> Result<Vec<Appended>> {
+        let mut offset = self.position;
+        let mut appended = Vec::with_capacity(files.len());
+        for file in files {
+            let key = key_of(blake3::hash(file));
+            let record = Record { key, role: Role::Member, offset, len: file.len() as u32 };
+            self.record(&record);
+            appended.push(member(&record));
+            offset += file.len() as u64;
+        }
+        if !files.is_empty() {
+            self.count_read(offset - self.position);
+            self.chunk(&files.concat())?;
+        }
+        Ok(appended)
+    }
+
+    /// Appends a node of the manifest, which starts a chunk.
+    pub(crate) fn append_node(&mut self, node: &[u8]) -> Result<()> {
+        self.cut(node, true, &mut blake3::Hasher::new())?;
+        self.tick()
+    }
+
+    pub(crate) fn mark(&self) -> Mark {
+        Mark(self.records)
+    }
+
+    /// Notes that what was appended since `mark` is the content of the files with this identity.
+    pub(crate) fn remember(&mut self, identity: Key, mark: Mark) {
+        let offset = self.records - mark.0;
+        self.record(&Record { key: identity, role: Role::Files, offset, len: 0 });
+    }
+
+    pub(crate) fn knows(&mut self, identity: Key) -> bool {
+        self.find(&identity, Role::Files).is_some()
+    }
+
+    /// Appends the content of the files with this identity from an earlier snapshot, if one has it.
+    pub(crate) fn reuse(&mut self, identity: Key) -> Result<Option<Vec<Appended>>> {
+        let Some((source, end, files)) = self.find(&identity, Role::Files) else { return Ok(None) };
+        let (mark, offset, mut keys) = (self.mark(), self.position, blake3::Hasher::new());
+        let (mut members, mut member_offset) = (Vec::new(), offset);
+        for number in end.saturating_sub(files.offset)..end {
+            // What was copied before a failure stays in the snapshot, unused.
+            let Ok(record) = self.earlier[source].record(number) else { return Ok(None) };
+            if record.role == Role::Member {
+                let record = Record { offset: member_offset, ..record };
+                self.record(&record);
+                members.push(member(&record));
+                member_offset += u64::from(record.len);
+            } else {
+                keys.update(&record.key);
+                self.copy(source, &record)?;
+                self.reporter.report.totals.bytes += u64::from(record.len);
+            }
+            if number % 4096 == 0 {
+                self.tick()?;
+            }
+        }
+        self.remember(identity, mark);
+        if members.is_empty() {
+            let len = self.position - offset;
+            members.push(Appended { offset, len, digest: digest(&keys), failure: None });
+        }
+        Ok(Some(members))
+    }
+
+    /// Reports progress, notices that the backup was given up, and makes checkpoints. Call it often.
+    pub(crate) fn tick(&mut self) -> Result<()> {
+        let now = Instant::now();
+        let new_bytes = self.reporter.report.totals.bytes_new;
+        let (then, unsaved) = (self.last_checkpoint.0, new_bytes - self.last_checkpoint.1);
+        let gap =
+            ((then - self.started) / 4).clamp(SHORTEST_CHECKPOINT_GAP, LONGEST_CHECKPOINT_GAP);
+        let is_time = now - then >= gap && unsaved >= WORTH_A_CHECKPOINT;
+        if is_time || unsaved >= self.checkpoint_bytes.max(1) {
+            if let Some(seal) = self.seal() {
+                self.outbox.checkpoint(seal)?;
+            }
+            self.last_checkpoint = (Instant::now(), new_bytes);
+        }
+        if now - self.last_tick >= TICK {
+            self.last_tick = now;
+            self.reporter.progress();
+            self.outbox.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Appends the chunks of `data` whose ends are certain, and returns their length.
+    fn cut(&mut self, data: &[u8], at_end: bool, keys: &mut blake3::Hasher) -> Result<usize> {
+        let mut used = 0;
+        for len in self.chunker.clone().cuts(data, at_end) {
+            keys.update(&self.chunk(&data[used..used + len])?);
+            used += len;
+        }
+        Ok(used)
+    }
+
+    fn chunk(&mut self, chunk: &[u8]) -> Result<Key> {
+        let key = key_of(blake3::hash(chunk));
+        match self.find(&key, Role::Chunk) {
+            Some((source, _, record)) => self.copy(source, &record)?,
+            None => {
+                self.outbox.chunk(chunk)?;
+                self.reporter.report.totals.bytes_new += chunk.len() as u64;
+                self.advance(key, chunk.len() as u32);
+            }
+        }
+        Ok(key)
+    }
+
+    fn copy(&mut self, source: usize, chunk: &Record) -> Result<()> {
+        self.advance(chunk.key, chunk.len);
+        let range = chunk.offset..chunk.offset.saturating_add(chunk.len.into());
+        self.outbox.copy(self.earlier[source].snapshot, range)
+    }
+
+    fn advance(&mut self, key: Key, len: u32) {
+        self.record(&Record { key, role: Role::Chunk, offset: self.position, len });
+        self.position += u64::from(len);
+    }
+
+    fn find(&mut self, key: &Key, role: Role) -> Option<(usize, u64, Record)> {
+        self.earlier.iter_mut().enumerate().find_map(|(source, earlier)| {
+            earlier.find(key, role).map(|(number, record)| (source, number, record))
+        })
+    }
+
+    fn record(&mut self, record: &Record) {
+        self.records += 1;
+        if let Some(journal) = &mut self.journal {
+            journal.push(record);
+        }
+    }
+
+    fn count_read(&mut self, bytes: u64) {
+        self.reporter.report.totals.bytes += bytes;
+        self.reporter.report.totals.bytes_read += bytes;
+    }
+
+    fn seal(&mut self) -> Option<Seal> {
+        let journal = self.journal.as_mut()?;
+        let reason = match journal.seal() {
+            Ok(seal) => return Some(seal),
+            Err(cause) => uncached(cause),
+        };
+        self.reporter.problem(journal.path(), ProblemKind::Notice, reason);
+        self.journal = None;
+        None
+    }
+}
+
+fn uncached(cause: &io::Error) -> String {
+    format!("the cache cannot be written, so the next backup will send more: {cause}")
+}
+
+fn member(record: &Record) -> Appended {
+    let digest = digest(blake3::Hasher::new().update(&record.key));
+    Appended { offset: record.offset, len: record.len.into(), digest, failure: None }
+}
+
+fn digest(keys: &blake3::Hasher) -> Digest {
+    let hash = keys.finalize();
+    std::array::from_fn(|index| hash.as_bytes()[index])
+}

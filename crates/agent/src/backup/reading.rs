@@ -1,0 +1,137 @@
+//! Opens and reads a file that others may be changing, and says when it need not be read again.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::time::SystemTime;
+
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::cache::{Key, key_of};
+use crate::disk::{Place, Status};
+use crate::{Timestamp, TreePath};
+
+/// Opens for reading without following a link, blocking on a FIFO or touching the access time.
+pub(super) fn open_file(place: Place<'_>) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let open = |more| rustix::fs::openat(place.dir, place.name, flags | more, Mode::empty());
+    let fd = match open(OFlags::NONBLOCK | OFlags::NOATIME) {
+        Err(Errno::PERM) => open(OFlags::NONBLOCK),
+        // Someone, such as Samba, holds a lease, and the kernel limits the wait for it.
+        Err(Errno::WOULDBLOCK) => open(OFlags::empty()),
+        other => other,
+    };
+    Ok(fd?.into())
+}
+
+/// An open file, and what was true of it before it was read.
+pub(super) struct Opened {
+    pub file: File,
+    pub status: Status,
+    /// A later change is sure to show in the file's times.
+    pub is_settled: bool,
+}
+
+impl Opened {
+    /// Fails if the name now stands for a file of another type than `expected`.
+    pub(super) fn new(place: Place<'_>, expected: FileType) -> io::Result<Self> {
+        let mut file = open_file(place)?;
+        let mut status = Status::of(&file)?;
+        if status.file_type != expected {
+            return Err(io::Error::other("it was replaced by something else during the backup"));
+        }
+        let is_device = expected == FileType::BlockDevice;
+        if is_device {
+            status.size = file.seek(io::SeekFrom::End(0))?;
+        }
+        let is_settled = !is_device && is_settled(status.ctime, SystemTime::now().into());
+        Ok(Self { file, status, is_settled })
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        self.status.file_type == FileType::RegularFile
+            && !Status::of(&self.file).is_ok_and(|now| now.is_same_version(&self.status))
+    }
+}
+
+/// File times move in ticks, so a write in the same tick as the last leaves them as they are.
+fn is_settled(ctime: Timestamp, now: Timestamp) -> bool {
+    let tick_millis = if ctime.nanos == 0 { 2020 } else { 20 };
+    now.as_nanos() - ctime.as_nanos() > tick_millis * 1_000_000
+}
+
+/// A hash of all that shows whether files are the same as at an earlier backup. The device number
+/// is not in it, because it changes with reboots and volume snapshots.
+#[derive(Default)]
+pub(super) struct Identity(blake3::Hasher);
+
+impl Identity {
+    pub(super) fn add(&mut self, path: &TreePath, status: &Status, holes: &[Range<u64>]) {
+        let (mtime, ctime) = (status.mtime, status.ctime);
+        let numbers = [
+            path.as_bytes().len() as u64,
+            holes.len() as u64,
+            status.inode.number,
+            status.size,
+            mtime.seconds as u64,
+            ctime.seconds as u64,
+            u64::from(mtime.nanos) << 32 | u64::from(ctime.nanos),
+        ];
+        self.0.update(numbers.map(u64::to_le_bytes).as_flattened()).update(path.as_bytes());
+        for hole in holes {
+            self.0.update(&hole.start.to_le_bytes()).update(&hole.end.to_le_bytes());
+        }
+    }
+
+    pub(super) fn key(&self) -> Key {
+        key_of(self.0.finalize())
+    }
+}
+
+/// Reads the given extents of a file, joined. It ends early if the file does.
+pub(super) struct ExtentReader<'a, I> {
+    file: &'a File,
+    extents: I,
+    current: Range<u64>,
+}
+
+impl<'a, I: Iterator<Item = Range<u64>>> ExtentReader<'a, I> {
+    pub(super) fn new(file: &'a File, extents: I) -> Self {
+        Self { file, extents, current: 0..0 }
+    }
+
+    /// Where the file ended, if it did so before the last extent.
+    pub(super) fn early_end(&self) -> Option<u64> {
+        (!self.current.is_empty()).then_some(self.current.start)
+    }
+}
+
+impl<I: Iterator<Item = Range<u64>>> Read for ExtentReader<'_, I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.current.is_empty() {
+            let Some(next) = self.extents.next() else { return Ok(0) };
+            self.current = next;
+        }
+        let wanted = (self.current.end - self.current.start).min(buffer.len() as u64) as usize;
+        let len = self.file.read_at(&mut buffer[..wanted], self.current.start)?;
+        self.current.start += len as u64;
+        Ok(len)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_changed_within_the_last_tick_is_not_trusted() {
+        let at = |seconds, millis: u32| Timestamp { seconds, nanos: millis * 1_000_000 };
+        assert!(!is_settled(at(100, 500), at(100, 510)));
+        assert!(is_settled(at(100, 500), at(100, 530)));
+        assert!(!is_settled(at(100, 0), at(101, 900)), "whole seconds suggest a coarse clock");
+        assert!(is_settled(at(100, 0), at(103, 0)));
+        assert!(!is_settled(at(200, 1), at(100, 0)));
+    }
+}

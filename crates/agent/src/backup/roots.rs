@@ -1,0 +1,81 @@
+//! Turns the paths that the user gave into the places where a walk starts.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType};
+
+use crate::disk::{Inode, Place, Status};
+use crate::event::Reporter;
+use crate::{Error, ProblemKind, Result, TreePath};
+
+/// A source, or a directory on the way to one.
+pub(super) struct Root {
+    pub on_disk: PathBuf,
+    pub implied: bool,
+    pub inode: Option<Inode>,
+}
+
+impl Root {
+    pub(super) fn place(&self) -> Place<'_> {
+        Place { dir: CWD, name: self.on_disk.as_os_str().as_encoded_bytes() }
+    }
+}
+
+/// The roots by their paths in the snapshot. Sources that do not exist are reported and left out.
+pub(super) fn plan(paths: &[PathBuf], reporter: &mut Reporter) -> Result<BTreeMap<TreePath, Root>> {
+    let mut roots = BTreeMap::<TreePath, Root>::new();
+    for path in paths {
+        let source = match examine(path, reporter) {
+            Ok(source) => source,
+            Err(cause) => {
+                reporter.problem(path, ProblemKind::Skipped, cause);
+                continue;
+            }
+        };
+        let kept = TreePath::new(path);
+        let parents = std::iter::successors(kept.parent(), TreePath::parent);
+        for (parent, on_disk) in parents.zip(path.ancestors().skip(1)) {
+            if !parent.is_root() {
+                // The slash makes the kernel follow a link, as it did on the way to the source.
+                let on_disk = on_disk.join("");
+                roots.entry(parent).or_insert(Root { on_disk, implied: true, inode: None });
+            }
+        }
+        let inode = source.inode;
+        let other = roots.insert(kept.clone(), source);
+        if other.is_some_and(|other| !other.implied && other.inode != inode) {
+            return Err(Error::SourcesCollide(kept));
+        }
+    }
+    Ok(roots)
+}
+
+fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
+    let mut root = Root { on_disk: path.to_owned(), implied: false, inode: None };
+    let mut status = Status::at(root.place())?;
+    if status.file_type == FileType::Symlink {
+        match Status::following(path) {
+            // Volumes are usually named by links, such as /dev/vg/volume.
+            Ok(target) if target.file_type == FileType::BlockDevice => {
+                (root.on_disk, status) = (path.canonicalize()?, target);
+            }
+            Ok(target) if target.file_type == FileType::Directory => {
+                let advice = "only the symbolic link is saved: add a / to save what it leads to";
+                reporter.problem(path, ProblemKind::Notice, advice);
+            }
+            _ => reporter.problem(path, ProblemKind::Notice, "only the symbolic link is saved"),
+        }
+    }
+    Ok(Root { inode: Some(status.inode), ..root })
+}
+
+/// Each source directory's path in the snapshot, and on disk from `/`.
+pub(super) fn directories(roots: &BTreeMap<TreePath, Root>) -> Vec<(TreePath, TreePath)> {
+    let sources = roots.iter().filter(|(_, root)| !root.implied && root.on_disk.is_dir());
+    let absolute = |root: &Root| match root.on_disk.is_absolute() {
+        true => Some(TreePath::new(&root.on_disk)),
+        false => root.on_disk.canonicalize().ok().map(TreePath::new),
+    };
+    sources.filter_map(|(kept, root)| Some((kept.clone(), absolute(root)?))).collect()
+}

@@ -1,0 +1,113 @@
+//! What a backup reads.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Weak};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::{Error, Result};
+
+/// How long a read of a silent command goes without checking that it is still wanted.
+const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+
+/// What to back up.
+pub struct Source(pub(super) Input);
+
+pub(super) enum Input {
+    Paths(Vec<PathBuf>),
+    Stream(Box<dyn Read + Send>),
+    Tar(Box<dyn Read + Send>),
+    Command(Box<Command>),
+}
+
+impl Source {
+    /// Files and directories. A block device named here is read as one regular file.
+    pub fn paths(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self(Input::Paths(paths.into_iter().map(Into::into).collect()))
+    }
+
+    /// All that `reader` gives, as a stream. It is read on a thread of its own.
+    pub fn reader(reader: impl Read + Send + 'static) -> Self {
+        Self(Input::Stream(Box::new(reader)))
+    }
+
+    /// Standard input, as a stream.
+    pub fn stdin() -> Self {
+        widen_pipe(io::stdin());
+        Self::reader(io::stdin())
+    }
+
+    /// A command's standard output, as a stream that is kept only if the command exits with 0.
+    /// The command is run once, and is killed if the backup fails or is dropped.
+    pub fn command(command: Command) -> Self {
+        Self(Input::Command(Box::new(command)))
+    }
+
+    /// The members of an uncompressed tar archive, as a tree.
+    pub fn tar(reader: impl Read + Send + 'static) -> Self {
+        Self(Input::Tar(Box::new(reader)))
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Input::Paths(paths) => f.debug_tuple("Paths").field(paths).finish(),
+            Input::Stream(_) => f.write_str("Stream"),
+            Input::Tar(_) => f.write_str("Tar"),
+            Input::Command(command) => write!(f, "Command({:?})", command.get_program()),
+        }
+    }
+}
+
+/// A running command. Dropping it kills the command and lets go of its output.
+pub(super) struct Child {
+    process: tokio::process::Child,
+    _wanted: Arc<()>,
+}
+
+impl Child {
+    pub(super) async fn succeeded(&mut self) -> Result<()> {
+        let status = self.process.wait().await.map_err(Error::Input)?;
+        if status.success() { Ok(()) } else { Err(Error::CommandFailed(status)) }
+    }
+}
+
+pub(super) fn spawn(command: Command) -> Result<(Child, ChildOutput)> {
+    let program = PathBuf::from(command.get_program());
+    let failed = |cause| Error::local("run", &program, cause);
+    let mut command = tokio::process::Command::from(command);
+    let mut child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().map_err(failed)?;
+    let pipe = child.stdout.take().ok_or(Error::WorkerLost)?.into_owned_fd().map_err(failed)?;
+    widen_pipe(&pipe);
+    let wanted = Arc::new(());
+    let output = ChildOutput { pipe: pipe.into(), wanted: Arc::downgrade(&wanted) };
+    Ok((Child { process: child, _wanted: wanted }, output))
+}
+
+/// A pipe whose reader gives up when the backup has, even if a grandchild keeps it open.
+pub(super) struct ChildOutput {
+    pipe: File,
+    wanted: Weak<()>,
+}
+
+impl Read for ChildOutput {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.wanted.strong_count() > 0 {
+            if poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], Some(&PATIENCE))? > 0 {
+                return self.pipe.read(buffer);
+            }
+        }
+        Err(io::ErrorKind::ConnectionAborted.into())
+    }
+}
+
+/// A wider pipe means fewer switches between its two ends. Failure only costs that.
+fn widen_pipe(pipe: impl AsFd) {
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
+}

@@ -1,0 +1,54 @@
+//! Collects a tree's entries, and appends their manifest after the content.
+
+use std::io;
+
+use super::packer::Packer;
+use crate::manifest::ManifestWriter;
+use crate::{Entry, Error, Result};
+
+pub(crate) struct Tree<'a> {
+    pub packer: &'a mut Packer,
+    manifest: ManifestWriter,
+    /// Some entry is more than the way to a source, or a directory that could not be listed.
+    has_substance: bool,
+}
+
+impl<'a> Tree<'a> {
+    pub(crate) fn new(packer: &'a mut Packer) -> Self {
+        Self { packer, manifest: ManifestWriter::new(), has_substance: false }
+    }
+
+    /// Adds the next entry in the order of paths.
+    pub(crate) fn add(&mut self, entry: &Entry) -> Result<()> {
+        self.has_substance |= !entry.implied;
+        self.add_shell(entry)
+    }
+
+    /// The same, for an entry that alone would not be worth a snapshot.
+    pub(crate) fn add_shell(&mut self, entry: &Entry) -> Result<()> {
+        self.packer.reporter.entry(entry);
+        if self.packer.dry_run { Ok(()) } else { self.manifest.push(entry).map_err(spool_failed) }
+    }
+
+    /// Returns the manifest's length.
+    pub(crate) fn finish(self) -> Result<u64> {
+        if !self.has_substance {
+            let problems = &self.packer.reporter.report.problems;
+            let failure = problems.iter().find(|problem| problem.kind.is_failure());
+            return Err(Error::NothingSaved(failure.or(problems.last()).cloned()));
+        }
+        let mut len = 0;
+        if !self.packer.dry_run {
+            for node in self.manifest.finish().map_err(spool_failed)? {
+                let node = node.map_err(spool_failed)?;
+                self.packer.append_node(&node)?;
+                len += node.len() as u64;
+            }
+        }
+        Ok(len)
+    }
+}
+
+fn spool_failed(cause: io::Error) -> Error {
+    Error::local("keep the list of files in", &tempfile::env::temp_dir(), cause)
+}

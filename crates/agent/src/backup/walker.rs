@@ -1,0 +1,273 @@
+//! Visits the sources in the order of their paths, without recursion.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use rustix::fs::{Dir, FileType};
+
+use super::files::{Files, Found};
+use super::packer::Packer;
+use super::reading::open_file;
+use super::roots::{self, Root};
+use crate::disk::xattrs::Holder;
+use crate::disk::{DirStack, Inode, Place, Status, open_directory};
+use crate::path::MAX_PATH_BYTES;
+use crate::patterns::Matcher;
+use crate::{Kind, Patterns, ProblemKind, Result, TreePath};
+
+const CACHE_TAG: &[u8] = b"CACHEDIR.TAG";
+const CACHE_SIGNATURE: [u8; 43] = *b"Signature: 8a477f597d28d172789f06886806bc55";
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct WalkOptions {
+    pub excludes: Patterns,
+    pub exclude_caches: bool,
+    pub one_file_system: bool,
+    pub stores: Vec<PathBuf>,
+    /// The incremental cache, which changes during the walk and is worthless in a backup.
+    pub cache: Option<PathBuf>,
+}
+
+/// Appends the content and then the manifest of `paths`, and returns the manifest's length.
+pub(super) fn walk(paths: &[PathBuf], options: &WalkOptions, packer: &mut Packer) -> Result<u64> {
+    let roots = roots::plan(paths, &mut packer.reporter)?;
+    let inode = |path: &PathBuf| Status::following(path).ok().map(|status| status.inode);
+    let walker = Walker {
+        options,
+        excluder: options.excludes.excluder(&roots::directories(&roots))?,
+        stores: options.stores.iter().filter_map(inode).collect(),
+        cache: options.cache.as_ref().and_then(inode),
+        roots,
+        levels: vec![Level::default()],
+        dirs: DirStack::default(),
+        files: Files::new(packer),
+    };
+    walker.run()
+}
+
+struct Walker<'a> {
+    options: &'a WalkOptions,
+    excluder: Matcher,
+    stores: Vec<Inode>,
+    cache: Option<Inode>,
+    /// The roots that are still to come.
+    roots: BTreeMap<TreePath, Root>,
+    levels: Vec<Level>,
+    /// The levels that were opened.
+    dirs: DirStack,
+    files: Files<'a>,
+}
+
+/// A directory that has been recorded, and whose children are being visited.
+#[derive(Default)]
+struct Level {
+    path: TreePath,
+    on_disk: PathBuf,
+    /// The names still to visit, last first.
+    names: Vec<Box<[u8]>>,
+    /// Set if the directory was opened.
+    file_system: Option<(u32, u32)>,
+}
+
+impl Walker<'_> {
+    fn run(mut self) -> Result<u64> {
+        while let Some(level) = self.levels.last_mut() {
+            self.files.tree.packer.tick()?;
+            let listed = level.names.last().map(|name| level.path.join(name));
+            let root = self.roots.first_entry().filter(|root| {
+                root.key().starts_with(&level.path)
+                    && listed.as_ref().is_none_or(|listed| root.key() <= listed)
+            });
+            match (root, listed) {
+                (Some(root), listed) => {
+                    let (path, root) = root.remove_entry();
+                    let is_listed = listed.as_ref() == Some(&path);
+                    level.names.pop_if(|_| is_listed);
+                    self.visit_root(path, &root, is_listed)?;
+                }
+                (None, Some(path)) => {
+                    level.names.pop();
+                    self.visit_listed(path)?;
+                }
+                (None, None) => {
+                    let was_opened = level.file_system.is_some();
+                    self.flush_group()?;
+                    self.levels.pop();
+                    if was_opened {
+                        self.dirs.pop();
+                    }
+                }
+            }
+        }
+        self.files.tree.finish()
+    }
+
+    /// Visits a root. `is_listed` says that the directory being walked has that name too.
+    fn visit_root(&mut self, path: TreePath, root: &Root, is_listed: bool) -> Result<()> {
+        self.flush_group()?;
+        if !path.is_root() && !self.levels.last().is_some_and(|top| path.is_child_of(&top.path)) {
+            if !root.implied {
+                let reason = "the path to it is saved as something other than a directory";
+                self.files.problem(&root.on_disk, ProblemKind::Skipped, reason);
+            }
+            return Ok(());
+        }
+        if is_listed && root.implied && self.visit_listed(path.clone())? {
+            return Ok(());
+        }
+        if is_listed && !root.implied {
+            let listed =
+                self.dirs.top().and_then(|dir| Status::at(Place { dir, name: path.name() }));
+            if listed.is_ok_and(|listed| Some(listed.inode) != root.inode) {
+                let on_disk = self.on_disk(&path);
+                self.files.problem(&on_disk, ProblemKind::Skipped, "another source has its path");
+            }
+        }
+        let on_disk = root.on_disk.clone();
+        let found = match Status::at(root.place()) {
+            Ok(status) => Found { path, on_disk, status, is_source: true },
+            Err(cause) => {
+                self.files.unreadable(&on_disk, true, &cause);
+                return Ok(());
+            }
+        };
+        if found.status.file_type != FileType::Directory {
+            self.files.add(root.place(), found)
+        } else if root.implied {
+            self.enter_unopened(found, Holder::Path(root.on_disk.clone()), true)
+        } else if self.is_unwanted(&found) {
+            Ok(())
+        } else {
+            self.enter(open_directory(root.place()), found)
+        }
+    }
+
+    /// Visits a name of the directory being walked. Returns false if a rule leaves it out.
+    fn visit_listed(&mut self, path: TreePath) -> Result<bool> {
+        let on_disk = self.on_disk(&path);
+        let status = self.dirs.top().and_then(|dir| Status::at(Place { dir, name: path.name() }));
+        let is_directory = status.as_ref().is_ok_and(|s| s.file_type == FileType::Directory);
+        if self.excluder.verdict(&path, is_directory) == Some(true) {
+            return Ok(false);
+        }
+        let too_long = path.as_bytes().len() > MAX_PATH_BYTES;
+        let status =
+            if too_long { Err(io::Error::other("its path exceeds 512 KiB")) } else { status };
+        let found = match status {
+            Ok(status) => Found { path, on_disk, status, is_source: false },
+            Err(cause) => {
+                self.files.unreadable(&on_disk, false, &cause);
+                return Ok(true);
+            }
+        };
+        if is_directory && self.is_unwanted(&found) {
+            return Ok(false);
+        }
+        let name = found.path.name().to_vec();
+        let dir =
+            self.dirs.top().map_err(|cause| crate::Error::local("open", &found.on_disk, cause))?;
+        let place = Place { dir, name: &name };
+        if !is_directory {
+            self.files.add(place, found)?;
+            return Ok(true);
+        }
+        self.files.flush_group(Ok(dir))?;
+        let here = self.levels.last().and_then(|level| level.file_system);
+        if self.options.one_file_system && Some(found.status.inode.file_system) != here {
+            let holder = Holder::Path(place.short_path());
+            self.enter_unopened(found, holder, false)?;
+        } else {
+            let opened = open_directory(place);
+            self.enter(opened, found)?;
+        }
+        Ok(true)
+    }
+
+    fn is_unwanted(&mut self, directory: &Found) -> bool {
+        let is_store = self.stores.contains(&directory.status.inode);
+        if is_store {
+            let reason = "left out, because it is the store that is being written";
+            self.files.problem(&directory.on_disk, ProblemKind::Notice, reason);
+        }
+        is_store || self.cache == Some(directory.status.inode)
+    }
+
+    fn enter(&mut self, opened: rustix::io::Result<OwnedFd>, found: Found) -> Result<()> {
+        let listed = opened.map_err(io::Error::from).and_then(|fd| {
+            let names = list(&fd, self.options.exclude_caches)?;
+            Ok((Status::of(&fd)?, names, fd))
+        });
+        let (status, names, fd) = match listed {
+            Ok(listed) => listed,
+            Err(cause) => {
+                self.files.unreadable(&found.on_disk, found.is_source, &cause);
+                if cause.kind() != io::ErrorKind::NotFound {
+                    let entry = found.status.entry(found.path.clone(), Kind::Directory);
+                    self.files.tree.add_shell(&entry)?;
+                    self.levels.push(Level { path: found.path, ..Level::default() });
+                }
+                return Ok(());
+            }
+        };
+        let mut entry = status.entry(found.path, Kind::Directory);
+        entry.xattrs = self.files.xattrs(&Holder::Open(fd.as_fd()), &found.on_disk);
+        self.files.tree.add(&entry)?;
+        self.dirs.push(fd, (!found.is_source).then(|| entry.path.name()), status.inode);
+        let file_system = Some(status.inode.file_system);
+        self.levels.push(Level { path: entry.path, on_disk: found.on_disk, names, file_system });
+        Ok(())
+    }
+
+    /// Records a directory under which only roots will be visited.
+    fn enter_unopened(&mut self, found: Found, holder: Holder<'_>, implied: bool) -> Result<()> {
+        let mut entry = found.status.entry(found.path, Kind::Directory);
+        entry.implied = implied;
+        // Nobody asked for this directory, so what cannot be read of it is no failure.
+        entry.xattrs = holder.read().unwrap_or_default();
+        self.files.tree.add(&entry)?;
+        self.levels.push(Level { path: entry.path, ..Level::default() });
+        Ok(())
+    }
+
+    fn flush_group(&mut self) -> Result<()> {
+        if self.files.has_group() { self.files.flush_group(self.dirs.top()) } else { Ok(()) }
+    }
+
+    fn on_disk(&self, child: &TreePath) -> PathBuf {
+        let name = OsStr::from_bytes(child.name());
+        self.levels.last().map(|level| level.on_disk.join(name)).unwrap_or_default()
+    }
+}
+
+/// The directory's names, last first.
+fn list(fd: &OwnedFd, exclude_caches: bool) -> io::Result<Vec<Box<[u8]>>> {
+    if exclude_caches && is_cache(fd) {
+        return Ok(vec![CACHE_TAG.into()]);
+    }
+    let mut names: Vec<Box<[u8]>> = Vec::new();
+    for entry in Dir::new(fd.try_clone()?)? {
+        match entry?.file_name().to_bytes() {
+            b"." | b".." => {}
+            name if name.is_empty() || name.contains(&b'/') => {
+                return Err(io::Error::other("the file system lists an impossible name in it"));
+            }
+            name => names.push(name.into()),
+        }
+    }
+    names.sort_unstable_by(|a, b| b.cmp(a));
+    // A name that is deleted and made again during the listing can appear twice.
+    names.dedup();
+    Ok(names)
+}
+
+fn is_cache(dir: &OwnedFd) -> bool {
+    let place = Place { dir: dir.as_fd(), name: CACHE_TAG };
+    let mut start = [0; CACHE_SIGNATURE.len()];
+    Status::at(place).is_ok_and(|tag| tag.file_type == FileType::RegularFile)
+        && open_file(place).and_then(|mut tag| tag.read_exact(&mut start)).is_ok()
+        && start == CACHE_SIGNATURE
+}

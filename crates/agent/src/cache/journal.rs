@@ -1,0 +1,98 @@
+//! Writes the cache file of the backup under way.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use sealstore_client::SnapshotId;
+
+use super::record::{HEADER_BYTES, Header, Record};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(crate) struct Journal {
+    file: Arc<JournalFile>,
+    buffer: Vec<u8>,
+    hasher: blake3::Hasher,
+    records: u64,
+    /// The first failure. Nothing is written or sealed after it.
+    failure: Option<io::Error>,
+}
+
+struct JournalFile {
+    file: File,
+    path: PathBuf,
+    sealed: AtomicBool,
+}
+
+impl Drop for JournalFile {
+    fn drop(&mut self) {
+        if !*self.sealed.get_mut() {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// The records written up to some point, which become usable once a snapshot holds their bytes.
+pub(crate) struct Seal {
+    file: Arc<JournalFile>,
+    hasher: blake3::Hasher,
+    records: u64,
+}
+
+impl Journal {
+    pub(super) fn new(mut file: File, path: PathBuf) -> Self {
+        let failure = file.write_all(&[0; HEADER_BYTES]).err();
+        Self {
+            file: Arc::new(JournalFile { file, path, sealed: AtomicBool::new(false) }),
+            buffer: Vec::new(),
+            hasher: blake3::Hasher::new(),
+            records: 0,
+            failure,
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    pub(crate) fn push(&mut self, record: &Record) {
+        self.buffer.extend_from_slice(&record.encode());
+        self.records += 1;
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush();
+        }
+    }
+
+    pub(crate) fn seal(&mut self) -> Result<Seal, &io::Error> {
+        self.flush();
+        let (file, hasher) = (self.file.clone(), self.hasher.clone());
+        self.failure.as_ref().map_or(Ok(Seal { file, hasher, records: self.records }), Err)
+    }
+
+    fn flush(&mut self) {
+        if self.failure.is_none() {
+            self.hasher.update(&self.buffer);
+            self.failure = (&self.file.file).write_all(&self.buffer).err();
+        }
+        self.buffer.clear();
+    }
+}
+
+impl Seal {
+    pub(crate) fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    /// Names the snapshot. There is no sync: a torn file fails its checksum.
+    pub(crate) fn apply(&self, snapshot: SnapshotId, complete: bool) -> io::Result<()> {
+        let mut header = Header { snapshot, records: self.records, complete, checksum: [0; 32] };
+        header.checksum = header.expected_checksum(self.hasher.clone());
+        self.file.file.write_all_at(&header.encode(), 0)?;
+        self.file.sealed.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+}

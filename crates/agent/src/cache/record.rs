@@ -1,0 +1,92 @@
+//! The layout of a cache file: a header, then records of one size.
+
+use sealstore_client::SnapshotId;
+
+pub(super) const HEADER_BYTES: usize = 72;
+pub(super) const RECORD_BYTES: usize = 32;
+const MAGIC: [u8; 8] = *b"sealrng1";
+
+/// The first 160 bits of a BLAKE3 hash.
+pub(crate) type Key = [u8; 20];
+
+pub(crate) fn key_of(hash: blake3::Hash) -> Key {
+    std::array::from_fn(|index| hash.as_bytes()[index])
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A chunk: `key` hashes its bytes, and `offset` and `len` place it.
+    Chunk,
+    /// The same for a tiny file within the chunk of the next [`Role::Chunk`] record.
+    Member,
+    /// `key` hashes the identity of one file, or of the tiny files that share a chunk.
+    /// Their content is in the `offset` records that precede this one.
+    Files,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub key: Key,
+    pub role: Role,
+    pub offset: u64,
+    /// Under 2^24.
+    pub len: u32,
+}
+
+impl Record {
+    pub(super) fn encode(&self) -> [u8; RECORD_BYTES] {
+        let mut bytes = [0; RECORD_BYTES];
+        bytes[..20].copy_from_slice(&self.key);
+        bytes[20..28].copy_from_slice(&self.offset.to_le_bytes());
+        bytes[28..].copy_from_slice(&self.len.to_le_bytes());
+        bytes[31] = self.role as u8;
+        bytes
+    }
+
+    pub(super) fn decode(bytes: &[u8; RECORD_BYTES]) -> Self {
+        Self {
+            key: std::array::from_fn(|index| bytes[index]),
+            offset: u64::from_le_bytes(std::array::from_fn(|index| bytes[20 + index])),
+            len: u32::from_le_bytes([bytes[28], bytes[29], bytes[30], 0]),
+            role: match bytes[31] {
+                0 => Role::Chunk,
+                1 => Role::Member,
+                _ => Role::Files,
+            },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Header {
+    pub snapshot: SnapshotId,
+    pub records: u64,
+    /// The snapshot was committed, and is no mere checkpoint.
+    pub complete: bool,
+    pub checksum: [u8; 32],
+}
+
+impl Header {
+    /// The checksum of this header's other fields and of the records that `hasher` has seen.
+    pub(super) fn expected_checksum(&self, mut hasher: blake3::Hasher) -> [u8; 32] {
+        hasher.update(&self.encode()[..HEADER_BYTES - 32]).finalize().into()
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let records = self.records.to_le_bytes();
+        let complete = u64::from(self.complete).to_le_bytes();
+        [&MAGIC[..], &self.snapshot.to_bytes(), &records, &complete, &self.checksum].concat()
+    }
+
+    pub(super) fn decode(bytes: &[u8; HEADER_BYTES]) -> Option<Self> {
+        let (snapshot, rest) = bytes.strip_prefix(&MAGIC)?.split_first_chunk()?;
+        let (records, rest) = rest.split_first_chunk()?;
+        let (complete, checksum) = rest.split_first_chunk()?;
+        Some(Self {
+            snapshot: SnapshotId::from_bytes(*snapshot),
+            records: u64::from_le_bytes(*records),
+            complete: u64::from_le_bytes(*complete) != 0,
+            checksum: checksum.try_into().ok()?,
+        })
+    }
+}

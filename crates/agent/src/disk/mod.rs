@@ -1,0 +1,38 @@
+//! The local file system, always through a directory's descriptor and one name, so that no path
+//! is too long and no symbolic link is followed by accident.
+
+mod dir_stack;
+mod holes;
+mod status;
+pub(crate) mod xattrs;
+
+use std::ffi::OsStr;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+pub(crate) use dir_stack::{DirStack, open_directory};
+pub(crate) use holes::find_holes;
+pub(crate) use status::{Inode, Status};
+
+/// A name in a directory.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub dir: BorrowedFd<'a>,
+    pub name: &'a [u8],
+}
+
+impl Place<'_> {
+    /// A short path to the place, for the calls that take no directory. It needs `/proc`.
+    pub(crate) fn short_path(self) -> PathBuf {
+        let name = OsStr::from_bytes(self.name);
+        if self.dir.as_raw_fd() == rustix::fs::CWD.as_raw_fd() {
+            return name.into();
+        }
+        descriptor_path(self.dir).join(name)
+    }
+}
+
+pub(crate) fn descriptor_path(fd: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+}

@@ -1,0 +1,106 @@
+//! Why an operation failed as a whole.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use crate::{Problem, TreePath, escape};
+
+/// The result of this crate's operations.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Its text is one complete line, with every name escaped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The daemon refused, or could not be reached.
+    #[error(transparent)]
+    Client(#[from] sealstore_client::Error),
+    /// A local file or directory that the whole operation depends on cannot be used.
+    #[error("cannot {action} {}: {cause}", shown(path))]
+    Local {
+        /// What was tried.
+        action: &'static str,
+        /// On what.
+        path: PathBuf,
+        /// The system's answer.
+        cause: io::Error,
+    },
+    /// The stream to back up failed.
+    #[error("cannot read the input, so no snapshot was made: {0}")]
+    Input(io::Error),
+    /// The caller's writer failed.
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+    /// The command whose output was being backed up did not exit with 0.
+    #[error("the command failed ({0}), so no snapshot was made")]
+    CommandFailed(ExitStatus),
+    /// None of the sources could be read. Holds the first problem, if there was one.
+    #[error("nothing was saved{}", .0.as_ref().map(|p| format!(": {p}")).unwrap_or_default())]
+    NothingSaved(Option<Problem>),
+    /// Two different sources would have the same path in the snapshot.
+    #[error("two sources would both be kept as {0}: give them as absolute paths")]
+    SourcesCollide(TreePath),
+    /// A pattern cannot be used.
+    #[error("cannot use the pattern '{}': {}", escape(pattern), escape(reason))]
+    Pattern {
+        /// The pattern as given.
+        pattern: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The input to import is not a whole, plain tar archive.
+    #[error("cannot import the tar archive: {0}")]
+    BadTar(&'static str),
+    /// The snapshot's manifest breaks the format's rules.
+    #[error("the snapshot's list of files is malformed or unsafe, and was refused")]
+    Malformed,
+    /// The snapshot's manifest has a later format.
+    #[error("a newer sealstore made this snapshot: upgrade to read it")]
+    NewerFormat,
+    /// The snapshot has no such path.
+    #[error("the snapshot has no {0}: list it to see its paths")]
+    NotFound(TreePath),
+    /// Only regular files have content.
+    #[error("{0} is not a regular file: restore it, or export it as tar")]
+    NotAFile(TreePath),
+    /// No path was given, and the snapshot does not hold exactly one regular file.
+    #[error("the snapshot is a tree of files: name the one to read")]
+    PathNeeded,
+    /// The patterns select no entry.
+    #[error("nothing in the snapshot matches: list it to see its paths")]
+    NothingMatched,
+    /// The retention rules would keep no snapshot.
+    #[error("these rules would keep nothing: give at least one rule with a value above 0")]
+    KeepsNothing,
+    /// A thread of the operation could not start, or ended without a result.
+    #[error("a worker thread ended early: check the limits on memory and threads")]
+    WorkerLost,
+}
+
+impl Error {
+    /// Whether the same operation may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Client(error) if error.is_transient())
+    }
+
+    /// Whether the daemon found the stored data missing or altered.
+    pub(crate) fn is_damage(&self) -> bool {
+        matches!(self, Self::Client(sealstore_client::Error::Damaged))
+    }
+
+    /// Whether an upload failed over a snapshot that it was copying from.
+    pub(crate) fn is_lost_source(&self) -> bool {
+        use sealstore_client::Error::{OutOfRange, SnapshotNotFound};
+        self.is_damage() || matches!(self, Self::Client(SnapshotNotFound | OutOfRange))
+    }
+
+    pub(crate) fn local(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {
+        Self::Local { action, path: path.to_owned(), cause: cause.into() }
+    }
+}
+
+pub(crate) fn shown(path: &Path) -> impl std::fmt::Display + '_ {
+    escape(path.as_os_str().as_bytes())
+}

@@ -1,0 +1,179 @@
+//! What an operation tells its caller while it runs, and when it ends.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::shown;
+use crate::{Entry, Error, Kind};
+
+/// A report lists this many problems; events name them all.
+const MAX_LISTED_PROBLEMS: usize = 1000;
+
+/// Something that happened. Events arrive on the operation's own threads: handle them quickly.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The totals so far. They start again from 0 when a backup is retried.
+    Progress(&'a Totals),
+    /// An entry is done; in a dry run, it would be saved.
+    Entry(&'a Entry),
+    /// Something was skipped, or deserves a notice.
+    Problem(&'a Problem),
+    /// An attempt failed and another will follow.
+    Retry {
+        /// Why it failed.
+        error: &'a Error,
+        /// The wait before the next.
+        delay: Duration,
+    },
+}
+
+/// Running counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Regular files.
+    pub files: u64,
+    /// Directories.
+    pub directories: u64,
+    /// Symbolic links, FIFOs and devices.
+    pub others: u64,
+    /// Content handled, without holes and counting hard links once.
+    pub bytes: u64,
+    /// The part of `bytes` that a backup had to read.
+    pub bytes_read: u64,
+    /// Content and manifest that a backup found in no earlier snapshot, before compression.
+    pub bytes_new: u64,
+    /// Problems that leave the result incomplete.
+    pub failures: u64,
+}
+
+/// Something wrong with one path. The operation went on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Problem {
+    /// On disk for a backup of paths; otherwise in the snapshot.
+    pub path: PathBuf,
+    /// What became of it.
+    pub kind: ProblemKind,
+    /// Why, as text that is safe to print.
+    pub reason: String,
+}
+
+/// What became of a path that had a problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProblemKind {
+    /// It was left out.
+    Skipped,
+    /// It was kept, but without some of its metadata.
+    Metadata,
+    /// It changed while it was read. What was read is kept.
+    Changed,
+    /// It was deleted between the listing of its directory and its turn.
+    Vanished,
+    /// It was handled by a rule that the user may not expect.
+    Notice,
+}
+
+/// How an operation went.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The final counts.
+    pub totals: Totals,
+    /// The first thousand problems.
+    pub problems: Vec<Problem>,
+}
+
+impl ProblemKind {
+    /// Whether something that was asked for is missing from the result.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Skipped | Self::Metadata)
+    }
+}
+
+impl Report {
+    /// Whether nothing was skipped. A command exits with 3 when this is false.
+    pub fn is_complete(&self) -> bool {
+        self.totals.failures == 0
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.kind == ProblemKind::Skipped { "skipped " } else { "" };
+        write!(f, "{verb}{}: {}", shown(&self.path), self.reason)
+    }
+}
+
+type Callback = dyn Fn(Event<'_>) + Send + Sync;
+
+/// The caller's callback, if there is one.
+#[derive(Clone, Default)]
+pub(crate) struct Observer(Option<Arc<Callback>>);
+
+impl Observer {
+    pub(crate) fn new(callback: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(callback)))
+    }
+
+    pub(crate) fn tell(&self, event: Event<'_>) {
+        if let Some(callback) = &self.0 {
+            callback(event);
+        }
+    }
+}
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Observer")
+    }
+}
+
+/// Builds a report and keeps the observer informed.
+pub(crate) struct Reporter {
+    observer: Observer,
+    pub report: Report,
+}
+
+impl Reporter {
+    pub(crate) fn new(observer: Observer) -> Self {
+        Self { observer, report: Report::default() }
+    }
+
+    pub(crate) fn progress(&self) {
+        self.observer.tell(Event::Progress(&self.report.totals));
+    }
+
+    pub(crate) fn entry(&mut self, entry: &Entry) {
+        let totals = &mut self.report.totals;
+        match entry.kind {
+            Kind::File => totals.files += 1,
+            Kind::Directory => totals.directories += 1,
+            _ => totals.others += 1,
+        }
+        self.observer.tell(Event::Entry(entry));
+    }
+
+    pub(crate) fn problem(
+        &mut self,
+        path: impl AsRef<Path>,
+        kind: ProblemKind,
+        reason: impl fmt::Display,
+    ) {
+        let problem = Problem { path: path.as_ref().to_owned(), kind, reason: reason.to_string() };
+        self.report.totals.failures += u64::from(kind.is_failure());
+        self.observer.tell(Event::Problem(&problem));
+        if self.report.problems.len() < MAX_LISTED_PROBLEMS {
+            self.report.problems.push(problem);
+        }
+    }
+
+    pub(crate) fn finish(self) -> Report {
+        self.progress();
+        self.report
+    }
+}

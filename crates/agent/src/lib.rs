@@ -1,0 +1,52 @@
+//! Backs up file trees and streams to a sealstore daemon, and restores, browses and mounts them.
+//!
+//! ```no_run
+//! use sealstore_agent::{Archive, Backup, Extract, Source};
+//!
+//! # async fn example(client: sealstore_client::Client) -> Result<(), sealstore_agent::Error> {
+//! let backup = Backup::new("laptop").cache_dir("/var/cache/sealstore");
+//! let saved = backup.run(&client, Source::paths(["/etc", "/home"])).await?;
+//!
+//! let mut archive = Archive::open(&client, saved.snapshot.id).await?;
+//! archive.restore("/mnt/restored", &Extract::new()).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Dropping the future of an operation cancels it. A cancelled backup leaves no snapshot.
+//!
+//! This crate never writes outside a restore's target, whatever the snapshot or the target holds.
+//! It never needs its local cache to read a snapshot, and never prints. It runs on Linux.
+#![forbid(unsafe_code)]
+
+mod archive;
+mod backup;
+mod cache;
+mod disk;
+mod entry;
+mod error;
+mod escape;
+mod event;
+mod manifest;
+#[cfg(feature = "mount")]
+mod mount;
+mod path;
+mod patterns;
+mod restore;
+mod retention;
+mod retry;
+mod tarball;
+mod worker;
+
+pub use archive::{Archive, Change, Diff, Entries, Extract};
+pub use backup::{Backup, Saved, Source};
+pub use entry::{Device, Entry, Kind, Timestamp, Xattr};
+pub use error::{Error, Result};
+pub use escape::escape;
+pub use event::{Event, Problem, ProblemKind, Report, Totals};
+#[cfg(feature = "mount")]
+pub use mount::Mount;
+pub use path::TreePath;
+pub use patterns::Patterns;
+pub use retention::{Decision, Retention, Rule};
+pub use retry::Retry;

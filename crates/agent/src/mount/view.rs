@@ -1,0 +1,175 @@
+//! Snapshots as inodes. An inode's number says which snapshot and which entry, so there is no
+//! table that grows with use.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+
+use sealstore_client::{Client, Snapshot};
+
+use crate::archive::file_name;
+use crate::{Archive, Entry, Error, Kind, Result, TreePath};
+
+const TOP: u64 = 1;
+/// An inode's number holds its snapshot's index plus one above these bits. They hold 0 for the
+/// snapshot's root, and otherwise the entry's position plus one.
+const ENTRY_BITS: u32 = 40;
+const MAX_OPEN_ARCHIVES: usize = 4;
+const MAX_READ_AHEAD: u64 = 8 << 20;
+
+pub(super) struct View {
+    /// Set if the top directory lists snapshots, and is not the root of the only one.
+    shelf: Option<Shelf>,
+    /// By index, the most recently used first.
+    open: VecDeque<(usize, Archive)>,
+    /// The last bytes read, with their inode and offset.
+    window: (u64, u64, Vec<u8>),
+}
+
+struct Shelf {
+    client: Client,
+    snapshots: Vec<Snapshot>,
+    by_name: HashMap<Vec<u8>, usize>,
+}
+
+/// An entry of a directory.
+pub(super) struct Child {
+    pub inode: u64,
+    pub entry: Entry,
+    /// Where the listing goes on after it.
+    pub next: u64,
+}
+
+impl View {
+    pub(super) fn of_one(archive: Archive) -> Self {
+        Self { shelf: None, open: [(0, archive)].into(), window: Default::default() }
+    }
+
+    pub(super) fn of_many(client: Client, snapshots: Vec<Snapshot>) -> Self {
+        let by_name =
+            snapshots.iter().map(|snapshot| label(snapshot).into_bytes()).zip(0..).collect();
+        let shelf = Some(Shelf { client, snapshots, by_name });
+        Self { shelf, open: VecDeque::new(), window: Default::default() }
+    }
+
+    pub(super) async fn entry(&mut self, inode: u64) -> Result<Entry> {
+        match (self.locate(inode), &self.shelf) {
+            (Some((index, Some(ordinal))), _) => self.archive(index).await?.at(ordinal).await,
+            (Some((index, None)), Some(shelf)) => Ok(folder(shelf.snapshots.get(index))),
+            _ => Ok(folder(self.open.front().map(|(_, archive)| archive.snapshot()))),
+        }
+    }
+
+    pub(super) async fn lookup(&mut self, parent: u64, name: &[u8]) -> Result<Option<u64>> {
+        let Some((index, _)) = self.locate(parent) else {
+            let index = self.shelf.as_ref().and_then(|shelf| shelf.by_name.get(name));
+            return Ok(index.map(|&index| root_inode(index)));
+        };
+        let path = self.entry(parent).await?.path.join(name);
+        match self.archive(index).await?.lookup(&path).await? {
+            Some((ordinal, entry)) => self.inode(index, ordinal, &entry).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// The positions over which a directory's listing runs.
+    pub(super) async fn listing(&mut self, directory: u64) -> Result<Range<u64>> {
+        let Some((index, _)) = self.locate(directory) else {
+            return Ok(0..self.shelf.as_ref().map_or(0, |shelf| shelf.snapshots.len() as u64));
+        };
+        let path = self.entry(directory).await?.path;
+        let archive = self.archive(index).await?;
+        let (own, subtree) = (archive.lookup(&path).await?, archive.subtree(&path).await?);
+        Ok(subtree.start + u64::from(own.is_some())..subtree.end)
+    }
+
+    pub(super) async fn child(&mut self, directory: u64, position: u64) -> Result<Child> {
+        let Some((index, _)) = self.locate(directory) else {
+            let snapshot = self.shelf.as_ref().and_then(|s| s.snapshots.get(position as usize));
+            let path = TreePath::new(snapshot.map(label).unwrap_or_default());
+            let entry = Entry { path, ..folder(snapshot) };
+            return Ok(Child { inode: root_inode(position as usize), entry, next: position + 1 });
+        };
+        let archive = self.archive(index).await?;
+        let entry = archive.at(position).await?;
+        let next = match entry.is_directory() {
+            true => archive.subtree(&entry.path).await?.end,
+            false => position + 1,
+        };
+        Ok(Child { inode: self.inode(index, position, &entry).await?, entry, next })
+    }
+
+    /// The kernel asks for little at a time, so reads that follow each other fetch ever more.
+    pub(super) async fn read(&mut self, inode: u64, offset: u64, len: u64) -> Result<&[u8]> {
+        let entry = self.entry(inode).await?;
+        let wanted = offset.min(entry.size)..offset.saturating_add(len).min(entry.size);
+        let (held_inode, start, bytes) = &self.window;
+        let held = *start..start + bytes.len() as u64;
+        let follows = *held_inode == inode && (held.start..=held.end).contains(&wanted.start);
+        if !follows || wanted.end > held.end {
+            let ahead = if follows { (2 * bytes.len() as u64).min(MAX_READ_AHEAD) } else { 0 };
+            let (index, _) = self.locate(inode).ok_or(Error::NotAFile(entry.path.clone()))?;
+            let archive = self.archive(index).await?;
+            let bytes = match archive.read(&entry, wanted.start..wanted.end + ahead).await {
+                Err(error) if error.is_damage() => archive.read(&entry, wanted.clone()).await,
+                other => other,
+            };
+            self.window = (inode, wanted.start, bytes?);
+        }
+        let (_, start, bytes) = &self.window;
+        let part = (wanted.start - start) as usize..(wanted.end - start) as usize;
+        bytes.get(part).ok_or(Error::Malformed)
+    }
+
+    /// Hard links share the inode of their first name.
+    async fn inode(&mut self, index: usize, mut ordinal: u64, entry: &Entry) -> Result<u64> {
+        if let Some(first) = entry.hard_link_to()
+            && let Some((first_ordinal, first)) = self.archive(index).await?.lookup(first).await?
+            && (&first.kind, &first.content) == (&entry.kind, &entry.content)
+        {
+            ordinal = first_ordinal;
+        }
+        let inode = root_inode(index) + ordinal + 1;
+        if inode < root_inode(index + 1) { Ok(inode) } else { Err(Error::Malformed) }
+    }
+
+    /// The snapshot's index and the entry's position; none for the list of snapshots.
+    fn locate(&self, inode: u64) -> Option<(usize, Option<u64>)> {
+        if inode == TOP && self.shelf.is_none() {
+            return Some((0, None));
+        }
+        let index = (inode >> ENTRY_BITS).checked_sub(1)? as usize;
+        Some((index, (inode - root_inode(index)).checked_sub(1)))
+    }
+
+    async fn archive(&mut self, index: usize) -> Result<&mut Archive> {
+        if let Some(position) = self.open.iter().position(|(open, _)| *open == index) {
+            self.open.make_contiguous()[..=position].rotate_right(1);
+        } else {
+            let shelf = self.shelf.as_ref().ok_or(Error::Malformed)?;
+            let snapshot = shelf.snapshots.get(index).ok_or(Error::Malformed)?;
+            let archive = Archive::open(&shelf.client, snapshot.id).await?;
+            self.open.truncate(MAX_OPEN_ARCHIVES - 1);
+            self.open.push_front((index, archive));
+        }
+        self.open.front_mut().map(|(_, archive)| archive).ok_or(Error::Malformed)
+    }
+}
+
+fn root_inode(index: usize) -> u64 {
+    (index as u64 + 1) << ENTRY_BITS
+}
+
+fn folder(snapshot: Option<&Snapshot>) -> Entry {
+    Entry {
+        uid: rustix::process::geteuid().as_raw(),
+        gid: rustix::process::getegid().as_raw(),
+        mtime: snapshot.map(|snapshot| snapshot.time.into()).unwrap_or_default(),
+        ..Entry::new(TreePath::default(), Kind::Directory, 0o500)
+    }
+}
+
+fn label(snapshot: &Snapshot) -> String {
+    let time = jiff::Timestamp::try_from(snapshot.time).unwrap_or_default();
+    let id = snapshot.id.to_string();
+    format!("{}_{id:.12}_{}", time.strftime("%Y-%m-%dT%H%M%SZ"), file_name(&snapshot.name))
+}

@@ -1,0 +1,225 @@
+//! Patterns in gitignore syntax, to leave entries out of a backup or pick them from a snapshot.
+
+use std::io;
+use std::path::Path;
+
+use ignore::Match;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::{Error, Result, TreePath};
+
+const SPECIAL: [char; 8] = ['*', '?', '[', ']', '{', '}', '\\', ' '];
+
+/// A list of patterns in gitignore syntax. The last one that matches a path decides.
+#[derive(Clone, Debug, Default)]
+pub struct Patterns(Vec<Pattern>);
+
+#[derive(Clone, Debug)]
+struct Pattern {
+    negated: bool,
+    glob: String,
+}
+
+impl Patterns {
+    /// Checks and collects `patterns`. Each is a pattern, even if it starts with `#`.
+    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let mut all = Self::default();
+        patterns.into_iter().try_for_each(|pattern| all.add(pattern.as_ref()))?;
+        Ok(all)
+    }
+
+    /// Adds one pattern.
+    pub fn add(&mut self, pattern: &str) -> Result<()> {
+        let glob = pattern.strip_prefix('!').unwrap_or(pattern);
+        let negated = glob.len() < pattern.len();
+        let glob = match glob.strip_prefix("./") {
+            Some(anchored) => format!("/{anchored}"),
+            None if glob.starts_with('#') => format!("\\{glob}"),
+            None => glob.to_owned(),
+        };
+        add_line(&mut GitignoreBuilder::new("."), negated, &glob)?;
+        self.0.push(Pattern { negated, glob });
+        Ok(())
+    }
+
+    /// Adds a file's lines, less blank ones and comments. It may have CRLF line ends and a BOM.
+    pub fn add_file(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let failed = |cause| Error::local("read the patterns in", path.as_ref(), cause);
+        let bytes = std::fs::read(&path).map_err(failed)?;
+        let text = decode(bytes).ok_or_else(|| failed(io::Error::other("save it as UTF-8")))?;
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        lines
+            .filter(|line| !line.trim().is_empty() && !line.starts_with('#'))
+            .try_for_each(|line| self.add(line))
+    }
+
+    /// Whether there is no pattern.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The matcher for a backup of `sources`, each as its kept path and its absolute one.
+    ///
+    /// A pattern that starts with `/` is never taken as relative to a source: excluding `/tmp`
+    /// must not drop `/var/tmp` from a backup of `/var`.
+    pub(crate) fn excluder(&self, sources: &[(TreePath, TreePath)]) -> Result<Matcher> {
+        self.compile(|glob| {
+            let mut forms = vec![glob.to_owned()];
+            for (kept, absolute) in sources {
+                let (Some(kept), Some(absolute)) = (directory(kept), directory(absolute)) else {
+                    continue;
+                };
+                let inside = match glob.starts_with('/') {
+                    true => glob.strip_prefix(&absolute).filter(|_| absolute != kept),
+                    false => Some(glob).filter(|glob| has_inner_slash(glob)),
+                };
+                forms.extend(inside.map(|inside| format!("{}{inside}", literal(&kept))));
+            }
+            forms
+        })
+    }
+
+    /// The matcher that picks entries. A pattern with no leading `/` matches at any depth, and
+    /// each also matches the path that it spells, since paths get pasted from listings.
+    pub(crate) fn selector(&self) -> Result<Matcher> {
+        self.compile(|glob| {
+            let depth = if glob.starts_with('/') { "" } else { "**/" };
+            vec![format!("{depth}{glob}"), format!("{depth}{}", literal(glob))]
+        })
+    }
+
+    /// A path under which lies all that the selector can match.
+    pub(crate) fn scope(&self) -> TreePath {
+        let scopes = self.0.iter().filter(|pattern| !pattern.negated).map(|pattern| {
+            let names = pattern.glob.strip_prefix('/').unwrap_or_default().split('/');
+            let plain = names.take_while(|name| !name.contains(SPECIAL));
+            TreePath::new(plain.collect::<std::path::PathBuf>())
+        });
+        let common = |a: TreePath, b: TreePath| {
+            let same = a.names().zip(b.names()).take_while(|(a, b)| a == b);
+            same.fold(TreePath::default(), |path, (name, _)| path.join(name))
+        };
+        scopes.reduce(common).unwrap_or_default()
+    }
+
+    fn compile(&self, forms: impl Fn(&str) -> Vec<String>) -> Result<Matcher> {
+        let mut builder = GitignoreBuilder::new(".");
+        for Pattern { negated, glob } in &self.0 {
+            forms(glob).iter().try_for_each(|form| add_line(&mut builder, *negated, form))?;
+        }
+        let matcher = builder.build().map_err(|error| refused("...", &error))?;
+        Ok(Matcher(matcher))
+    }
+}
+
+pub(crate) struct Matcher(Gitignore);
+
+impl Matcher {
+    /// Whether the last pattern that matches `path` is a positive one; none if no pattern does.
+    pub(crate) fn verdict(&self, path: &TreePath, is_directory: bool) -> Option<bool> {
+        match self.0.matched(path, is_directory) {
+            Match::None => None,
+            _ if path.is_root() => None,
+            found => Some(found.is_ignore()),
+        }
+    }
+}
+
+fn add_line(builder: &mut GitignoreBuilder, negated: bool, glob: &str) -> Result<()> {
+    let line = format!("{}{glob}", if negated { "!" } else { "" });
+    builder.add_line(None, &line).map(drop).map_err(|error| refused(&line, &error))
+}
+
+fn refused(pattern: &str, error: &ignore::Error) -> Error {
+    let reason = match error {
+        ignore::Error::Glob { err, .. } => err.clone(),
+        other => other.to_string(),
+    };
+    Error::Pattern { pattern: pattern.to_owned(), reason }
+}
+
+fn has_inner_slash(glob: &str) -> bool {
+    glob.trim_end_matches('/').contains('/') && !glob.starts_with("**/")
+}
+
+/// The path between slashes, if it is text.
+fn directory(path: &TreePath) -> Option<String> {
+    let text = path.as_path().to_str()?;
+    Some(if text.is_empty() { "/".to_owned() } else { format!("/{text}/") })
+}
+
+fn literal(text: &str) -> String {
+    text.chars().flat_map(|c| SPECIAL.contains(&c).then_some('\\').into_iter().chain([c])).collect()
+}
+
+/// UTF-8, or UTF-16 with a byte order mark.
+fn decode(bytes: Vec<u8>) -> Option<String> {
+    let unit = match bytes.first_chunk() {
+        Some([0xff, 0xfe]) => u16::from_le_bytes,
+        Some([0xfe, 0xff]) => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes).ok(),
+    };
+    char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit)).map(Result::ok).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(matcher: &Matcher, path: &str) -> bool {
+        matcher.verdict(&TreePath::new(path), false) == Some(true)
+    }
+
+    #[test]
+    fn excludes_by_kept_absolute_and_source_relative_path() {
+        let patterns =
+            Patterns::new(["*.o", "!keep.o", "/tmp", "lib/junk", "/srv/w[w]w", "/srv/app/x"]);
+        let sources = [("var", "var"), ("app", "srv/app")];
+        let sources =
+            sources.map(|(kept, absolute)| (TreePath::new(kept), TreePath::new(absolute)));
+        let matcher = patterns.unwrap().excluder(&sources).unwrap();
+        for path in ["var/a/b.o", "tmp", "var/lib/junk", "app/x"] {
+            assert!(matches(&matcher, path), "{path}");
+        }
+        for path in ["var/keep.o", "var/tmp", "var/a/lib/junk", "var/x"] {
+            assert!(!matches(&matcher, path), "{path}");
+        }
+    }
+
+    #[test]
+    fn reads_files_with_crlf_and_any_bom() {
+        let text = "\u{feff}*.log\r\n# note\r\n\r\ncore\r\n";
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            let mut patterns = Patterns::default();
+            patterns.add_file(&file).unwrap();
+            let matcher = patterns.excluder(&[]).unwrap();
+            assert!(matches(&matcher, "a/b.log") && matches(&matcher, "core"));
+            assert!(!matches(&matcher, "# note"));
+        }
+    }
+
+    #[test]
+    fn selects_at_any_depth_and_by_pasted_path() {
+        let matcher = Patterns::new(["b/c", "/p/[id].tsx", "#x#"]).unwrap().selector().unwrap();
+        for path in ["a/b/c", "b/c", "p/[id].tsx", "a/#x#"] {
+            assert!(matches(&matcher, path), "{path}");
+        }
+        assert!(!matches(&matcher, "a/p/[id].tsx"));
+    }
+
+    #[test]
+    fn the_scope_is_the_common_plain_prefix() {
+        let scope = |patterns: &[&str]| Patterns::new(patterns).unwrap().scope().to_string();
+        assert_eq!(scope(&["/a/b/*.c", "/a/b/d/e", "!x"]), "a/b");
+        assert_eq!(scope(&["/a/b", "c"]), ".");
+    }
+
+    #[test]
+    fn names_a_bad_pattern() {
+        let error = Patterns::new(["a{b"]).unwrap_err().to_string();
+        assert!(error.contains("'a{b'"), "{error}");
+    }
+}

@@ -1,0 +1,25 @@
+//! Writes a snapshot into a directory, and nowhere else.
+//!
+//! Every call names one component inside a directory that this restore opened without following
+//! links. Nothing that exists is ever written to: it is replaced by a new inode.
+
+mod create;
+mod metadata;
+mod restorer;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use crate::{Archive, Extract, Report, Result};
+
+impl Archive {
+    /// Restores under `target`, which is made if it is missing.
+    ///
+    /// What is already there is replaced if the snapshot has its path, and otherwise left alone.
+    /// An entry that cannot be restored is named in the report, and the rest go on.
+    pub async fn restore(&mut self, target: impl AsRef<Path>, extract: &Extract) -> Result<Report> {
+        let (target, reporter) = (target.as_ref().to_owned(), self.reporter());
+        self.extract(extract, move |items| restorer::restore(&target, items, reporter)).await
+    }
+}

@@ -1,0 +1,253 @@
+//! Decides which snapshots to keep. It reads no clock and forgets nothing itself.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use jiff::tz::TimeZone;
+use sealstore_client::Snapshot;
+
+use crate::{Error, Result};
+
+/// A reason to keep snapshots. A period with no snapshot does not use up a rule's count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// The newest so many.
+    Last(u32),
+    /// The newest of each of so many hours.
+    Hourly(u32),
+    /// The newest of each of so many days.
+    Daily(u32),
+    /// The newest of each of so many weeks, which start on Monday.
+    Weekly(u32),
+    /// The newest of each of so many months.
+    Monthly(u32),
+    /// The newest of each of so many years.
+    Yearly(u32),
+    /// All that are at most this much older than the newest, so that they outlive a backup job
+    /// that has stopped.
+    Within(Duration),
+}
+
+/// Rules, and the snapshots that they apply to. Each name's snapshots are judged on their own.
+#[derive(Clone, Debug)]
+pub struct Retention {
+    rules: Vec<Rule>,
+    names: Vec<String>,
+    tags: Vec<String>,
+    zone: TimeZone,
+}
+
+/// The verdict on one snapshot.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Decision<'a> {
+    /// The snapshot.
+    pub snapshot: &'a Snapshot,
+    /// The rules that keep it. If there is none, it is to be forgotten.
+    pub kept_by: Vec<Rule>,
+}
+
+impl Decision<'_> {
+    /// Whether any rule keeps the snapshot.
+    pub fn keep(&self) -> bool {
+        !self.kept_by.is_empty()
+    }
+}
+
+impl Retention {
+    /// Keeps what any of `rules` keeps, with periods in the system's time zone.
+    pub fn new(rules: impl IntoIterator<Item = Rule>) -> Result<Self> {
+        let rules: Vec<Rule> = rules.into_iter().filter(|rule| !rule.keeps_nothing()).collect();
+        if rules.is_empty() {
+            return Err(Error::KeepsNothing);
+        }
+        Ok(Self { rules, names: Vec::new(), tags: Vec::new(), zone: TimeZone::system() })
+    }
+
+    /// Judges only snapshots with one of these names, if any is given.
+    pub fn names(self, names: Vec<String>) -> Self {
+        Self { names, ..self }
+    }
+
+    /// Judges only snapshots that have all of these tags.
+    pub fn tags(self, tags: Vec<String>) -> Self {
+        Self { tags, ..self }
+    }
+
+    /// Counts periods in UTC, so that every machine decides alike.
+    pub fn utc(self) -> Self {
+        Self { zone: TimeZone::UTC, ..self }
+    }
+
+    /// Judges `snapshots`, which are in order of arrival. The result is by name, newest first.
+    pub fn apply<'a>(&self, snapshots: &'a [Snapshot], now: SystemTime) -> Vec<Decision<'a>> {
+        let mut series = BTreeMap::<&str, Vec<&Snapshot>>::new();
+        for snapshot in snapshots.iter().rev().filter(|snapshot| self.covers(snapshot)) {
+            series.entry(&snapshot.name).or_default().push(snapshot);
+        }
+        let mut decisions = Vec::new();
+        for mut snapshots in series.into_values() {
+            snapshots.sort_by_key(|snapshot| Reverse(snapshot.time));
+            let times: Vec<SystemTime> = snapshots.iter().map(|snapshot| snapshot.time).collect();
+            let verdicts = snapshots.into_iter().zip(self.judge(&times, now));
+            decisions.extend(verdicts.map(|(snapshot, kept_by)| Decision { snapshot, kept_by }));
+        }
+        decisions
+    }
+
+    fn covers(&self, snapshot: &Snapshot) -> bool {
+        (self.names.is_empty() || self.names.contains(&snapshot.name))
+            && self.tags.iter().all(|tag| snapshot.tags.contains(tag))
+    }
+
+    /// The rules that keep each of `times`, which are newest first.
+    fn judge(&self, times: &[SystemTime], now: SystemTime) -> Vec<Vec<Rule>> {
+        // A snapshot dated in the future is kept, and pushes no real one out.
+        let newest = times.iter().copied().find(|time| *time <= now).unwrap_or(now);
+        let mut kept_by = vec![Vec::new(); times.len()];
+        for &rule in &self.rules {
+            let (mut periods, mut last_period) = (0, None);
+            for (&time, kept_by) in times.iter().zip(&mut kept_by) {
+                let keep = match rule {
+                    _ if time > now + CLOCK_SKEW => true,
+                    Rule::Within(span) => newest.duration_since(time).unwrap_or_default() <= span,
+                    _ => {
+                        let period = self.period(rule, time);
+                        let starts_period = period.is_none() || period != last_period;
+                        last_period = period;
+                        periods += u64::from(starts_period);
+                        starts_period && periods <= rule.count().into()
+                    }
+                };
+                kept_by.extend(keep.then_some(rule));
+            }
+        }
+        kept_by
+    }
+
+    /// The period of `rule` that holds `time`; none if the time is a period of its own.
+    fn period(&self, rule: Rule, time: SystemTime) -> Option<(i16, i32)> {
+        let instant = jiff::Timestamp::try_from(time).ok()?;
+        let local = self.zone.to_datetime(instant);
+        let (year, day) = (local.year(), i32::from(local.day_of_year()));
+        match rule {
+            Rule::Hourly(_) => {
+                // The hour that repeats when clocks go back is two hours.
+                let start = (day * 24 + i32::from(local.hour())) * 3600;
+                Some((year, start - self.zone.to_offset(instant).seconds()))
+            }
+            Rule::Daily(_) => Some((year, day)),
+            Rule::Weekly(_) => {
+                let week = local.date().iso_week_date();
+                Some((week.year(), week.week().into()))
+            }
+            Rule::Monthly(_) => Some((year, local.month().into())),
+            Rule::Yearly(_) => Some((year, 0)),
+            Rule::Last(_) | Rule::Within(_) => None,
+        }
+    }
+}
+
+/// How far the server's clock may be ahead of the caller's before its times count as future.
+const CLOCK_SKEW: Duration = Duration::from_secs(24 * 3600);
+
+impl Rule {
+    fn count(self) -> u32 {
+        match self {
+            Self::Last(n) | Self::Hourly(n) | Self::Daily(n) => n,
+            Self::Weekly(n) | Self::Monthly(n) | Self::Yearly(n) => n,
+            Self::Within(span) => u32::from(!span.is_zero()),
+        }
+    }
+
+    fn keeps_nothing(self) -> bool {
+        self.count() == 0
+    }
+}
+
+impl fmt::Display for Rule {
+    /// The rule's name, such as `daily`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Last(_) => "last",
+            Self::Hourly(_) => "hourly",
+            Self::Daily(_) => "daily",
+            Self::Weekly(_) => "weekly",
+            Self::Monthly(_) => "monthly",
+            Self::Yearly(_) => "yearly",
+            Self::Within(_) => "within",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY: Duration = Duration::from_secs(86_400);
+
+    fn at(time: &str) -> SystemTime {
+        format!("{time}:00Z").parse::<jiff::Timestamp>().unwrap().try_into().unwrap()
+    }
+
+    fn kept(retention: &Retention, times: &[&str]) -> Vec<usize> {
+        let times: Vec<SystemTime> = times.iter().map(|time| at(time)).collect();
+        let verdicts = retention.judge(&times, at("2026-06-01T00:00"));
+        (0..times.len()).filter(|&index| !verdicts[index].is_empty()).collect()
+    }
+
+    #[test]
+    fn each_rule_keeps_the_newest_of_its_periods() {
+        let times = [
+            "2025-01-06T10:30",
+            "2025-01-06T10:10",
+            "2025-01-06T09:00",
+            "2025-01-01T12:00",
+            "2024-12-30T12:00",
+            "2024-12-29T12:00",
+            "2024-03-01T12:00",
+            "2021-03-01T12:00",
+        ];
+        let cases: [(&[Rule], &[usize]); 8] = [
+            (&[Rule::Last(2)], &[0, 1]),
+            (&[Rule::Hourly(2)], &[0, 2]),
+            (&[Rule::Daily(3)], &[0, 3, 4]),
+            (&[Rule::Weekly(3)], &[0, 3, 5]),
+            (&[Rule::Monthly(9)], &[0, 4, 6, 7]),
+            (&[Rule::Yearly(3)], &[0, 4, 7]),
+            (&[Rule::Within(DAY * 5)], &[0, 1, 2, 3]),
+            (&[Rule::Last(2), Rule::Yearly(2), Rule::Daily(0)], &[0, 1, 4]),
+        ];
+        for (rules, expected) in cases {
+            let retention = Retention::new(rules.iter().copied()).unwrap().utc();
+            assert_eq!(kept(&retention, &times), expected, "{rules:?}");
+        }
+    }
+
+    #[test]
+    fn a_future_snapshot_pushes_out_no_real_one() {
+        let times = ["2099-01-01T00:00", "2026-05-01T00:00", "2026-04-01T00:00"];
+        for rule in [Rule::Last(1), Rule::Daily(1), Rule::Within(DAY)] {
+            assert_eq!(kept(&Retention::new([rule]).unwrap(), &times), [0, 1]);
+        }
+    }
+
+    #[test]
+    fn days_and_hours_follow_the_time_zone() {
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let local = |rule| Retention { zone: zone.clone(), ..Retention::new([rule]).unwrap() };
+        assert_eq!(kept(&local(Rule::Daily(9)), &["2025-01-01T23:30", "2025-01-01T22:30"]), [0, 1]);
+        let repeated_hour = ["2025-10-26T01:30", "2025-10-26T00:30", "2025-10-26T00:10"];
+        assert_eq!(kept(&local(Rule::Hourly(9)), &repeated_hour), [0, 1]);
+    }
+
+    #[test]
+    fn refuses_rules_that_keep_nothing() {
+        for rules in [vec![], vec![Rule::Last(0), Rule::Within(Duration::ZERO)]] {
+            assert!(matches!(Retention::new(rules), Err(Error::KeepsNothing)));
+        }
+    }
+}

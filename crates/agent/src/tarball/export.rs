@@ -1,0 +1,148 @@
+//! Writes a snapshot as a POSIX (pax) tar archive.
+
+use std::io::{BufWriter, Write};
+
+use tar::{EntryType, Header};
+
+use super::pax::{self, Records};
+use super::{BLOCK_BYTES, padding};
+use crate::archive::{Item, Items, ORPHAN};
+use crate::event::Reporter;
+use crate::{Archive, Entry, Error, Extract, Kind, ProblemKind, Report, Result, TreePath};
+
+/// The largest numbers that the header's short and long octal fields hold.
+const SHORT_FIELD: u64 = 0o7_777_777;
+const LONG_FIELD: u64 = 0o77_777_777_777;
+
+impl Archive {
+    /// Writes a tar archive to `out`, on a thread of its own.
+    ///
+    /// It stops with an error at damage, and the archive then lacks its end marker.
+    pub async fn export_tar(
+        &mut self,
+        out: impl Write + Send + 'static,
+        extract: &Extract,
+    ) -> Result<Report> {
+        let reporter = self.reporter();
+        let out = BufWriter::with_capacity(256 << 10, out);
+        self.extract(extract, |items| export(out, items, reporter)).await
+    }
+}
+
+fn export(mut out: impl Write, mut items: Items, mut reporter: Reporter) -> Result<Report> {
+    let mut write = |bytes: &[u8]| out.write_all(bytes).map_err(Error::Output);
+    loop {
+        match items.next()? {
+            Item::Entry(entry) => {
+                write(&headers(&entry, None))?;
+                items.content(&entry, |bytes| {
+                    reporter.report.totals.bytes += bytes.len() as u64;
+                    reporter.progress();
+                    write(bytes)
+                })??;
+                write(&vec![0; padding(entry.stored_len())])?;
+                reporter.entry(&entry);
+            }
+            Item::Link(entry, to) => {
+                write(&headers(&entry, Some(&to)))?;
+                reporter.entry(&entry);
+            }
+            Item::Orphan(path) => reporter.problem(&path, ProblemKind::Skipped, ORPHAN),
+            Item::Content(_) | Item::Damaged(_) => return Err(Error::WorkerLost),
+            Item::End => break,
+        }
+    }
+    write(&[0; 2 * BLOCK_BYTES as usize])?;
+    out.flush().map_err(Error::Output)?;
+    Ok(reporter.finish())
+}
+
+/// All that precedes the entry's content.
+fn headers(entry: &Entry, link: Option<&TreePath>) -> Vec<u8> {
+    let (mut header, mut records) = (Header::new_ustar(), Records::default());
+    let (entry_type, target, device) = match (link, &entry.kind) {
+        (Some(to), _) => (EntryType::Link, to.as_bytes(), None),
+        (None, Kind::File) => (EntryType::Regular, &[][..], None),
+        (None, Kind::Directory) => (EntryType::Directory, &[][..], None),
+        (None, Kind::Symlink(target)) => (EntryType::Symlink, &target[..], None),
+        (None, Kind::Fifo) => (EntryType::Fifo, &[][..], None),
+        (None, Kind::CharDevice(device)) => (EntryType::Char, &[][..], Some(device)),
+        (None, Kind::BlockDevice(device)) => (EntryType::Block, &[][..], Some(device)),
+    };
+    let mut name = if entry.path.is_root() { b"." } else { entry.path.as_bytes() }.to_vec();
+    name.extend(entry.is_directory().then_some(b'/'));
+    let mut sparse_map = Vec::new();
+    if link.is_none() && !entry.content.holes.is_empty() {
+        sparse_map = describe_holes(entry, &mut records);
+        // A tar that knows no sparse files must not write the map under the real name.
+        name =
+            [b"GNUSparseFile.0/", &entry.path.name()[..entry.path.name().len().min(80)]].concat();
+    }
+    let size = if link.is_some() { 0 } else { sparse_map.len() as u64 + entry.stored_len() };
+    put_text(&mut header.as_old_mut().name, "path", &name, &mut records);
+    put_text(&mut header.as_old_mut().linkname, "linkpath", target, &mut records);
+    let mut fit = |key: &str, value: u64, most: u64| {
+        if value > most {
+            records.add(key, value.to_string());
+        }
+        value.min(most)
+    };
+    header.set_size(fit("size", size, LONG_FIELD));
+    header.set_uid(fit("uid", entry.uid.into(), SHORT_FIELD));
+    header.set_gid(fit("gid", entry.gid.into(), SHORT_FIELD));
+    let seconds = entry.mtime.seconds.clamp(0, LONG_FIELD as i64);
+    header.set_mtime(seconds as u64);
+    if (seconds, 0) != (entry.mtime.seconds, entry.mtime.nanos) {
+        records.add("mtime", pax::format_time(entry.mtime));
+    }
+    if let (Some(device), Some(fields)) = (device, header.as_ustar_mut()) {
+        fields.set_device_major(device.major);
+        fields.set_device_minor(device.minor);
+    }
+    for xattr in &entry.xattrs {
+        records.add(pax::encode_name(&xattr.name), &xattr.value[..]);
+    }
+    header.set_mode(entry.mode);
+    header.set_entry_type(entry_type);
+    header.set_cksum();
+    [&extended_header(&records)[..], header.as_bytes(), &sparse_map].concat()
+}
+
+fn put_text(field: &mut [u8; 100], key: &str, text: &[u8], records: &mut Records) {
+    let len = text.len().min(field.len());
+    field[..len].copy_from_slice(&text[..len]);
+    if len < text.len() {
+        records.add(key, text);
+    }
+}
+
+/// GNU's sparse format 1.0. Returns the map that starts the content.
+fn describe_holes(entry: &Entry, records: &mut Records) -> Vec<u8> {
+    records.add("GNU.sparse.major", "1");
+    records.add("GNU.sparse.minor", "0");
+    records.add("GNU.sparse.name", entry.path.as_bytes());
+    records.add("GNU.sparse.realsize", entry.size.to_string());
+    let extents: Vec<_> = entry.extents().chain(std::iter::once(entry.size..entry.size)).collect();
+    let mut map = format!("{}\n", extents.len()).into_bytes();
+    for extent in extents {
+        map.extend(format!("{}\n{}\n", extent.start, extent.end - extent.start).bytes());
+    }
+    map.resize(map.len() + padding(map.len() as u64), 0);
+    map
+}
+
+fn extended_header(records: &Records) -> Vec<u8> {
+    let body = records.encode();
+    if body.is_empty() {
+        return body;
+    }
+    let mut header = Header::new_ustar();
+    header.as_old_mut().name[..9].copy_from_slice(b"PaxHeader");
+    header.set_entry_type(EntryType::XHeader);
+    header.set_mode(0o600);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_size(body.len() as u64);
+    header.set_cksum();
+    [&header.as_bytes()[..], &body, &vec![0; padding(body.len() as u64)]].concat()
+}

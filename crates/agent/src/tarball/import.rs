@@ -1,0 +1,145 @@
+//! Makes a snapshot of the tree that unpacking a tar archive would give.
+//!
+//! Content is appended in the archive's order. Entries wait in memory, to be sorted at the end.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::members::{Member, Members, TRUNCATED, read_failed};
+use crate::archive::ORPHAN;
+use crate::backup::packer::Packer;
+use crate::backup::tiny;
+use crate::backup::tree::Tree;
+use crate::disk::xattrs;
+use crate::entry::Link;
+use crate::patterns::Matcher;
+use crate::{Entry, Kind, ProblemKind, Result, TreePath};
+
+/// Appends the content and then the manifest, and returns the manifest's length.
+pub(crate) fn import(reader: impl Read, excluder: &Matcher, packer: &mut Packer) -> Result<u64> {
+    let mut members = Members::new(reader);
+    let mut import =
+        Import { packer, excluder, names: BTreeMap::new(), inodes: Vec::new(), group: Vec::new() };
+    while let Some(member) = members.next()? {
+        import.packer.tick()?;
+        import.add(member, &mut members.content)?;
+    }
+    import.finish()
+}
+
+struct Import<'a> {
+    packer: &'a mut Packer,
+    excluder: &'a Matcher,
+    /// Each path's place in `inodes`. A later member replaces an earlier one.
+    names: BTreeMap<TreePath, usize>,
+    inodes: Vec<Entry>,
+    /// Tiny files that wait to share a chunk.
+    group: Vec<(usize, Vec<u8>)>,
+}
+
+impl Import<'_> {
+    fn add(&mut self, member: Member, content: &mut impl Read) -> Result<()> {
+        let Member { name, mut entry, hard_link_to, has_text_acl } = member;
+        let shown = Path::new(OsStr::from_bytes(&name));
+        let reporter = &mut self.packer.reporter;
+        let Some(path) = kept_path(&name).filter(|path| !path.is_root() || entry.is_directory())
+        else {
+            reporter.problem(shown, ProblemKind::Skipped, "its name is unsafe or impossible");
+            return Ok(());
+        };
+        let mut parents = std::iter::successors(path.parent(), TreePath::parent);
+        if self.excluder.verdict(&path, entry.is_directory()) == Some(true)
+            || parents.any(|parent| self.excluder.verdict(&parent, true) == Some(true))
+        {
+            return Ok(());
+        }
+        if let Some(target) = hard_link_to {
+            let inode = kept_path(&target).and_then(|target| self.names.get(&target).copied());
+            match inode.filter(|&inode| !self.inodes[inode].is_directory() && !path.is_root()) {
+                Some(inode) => drop(self.names.insert(path, inode)),
+                None => reporter.problem(shown, ProblemKind::Skipped, "it links to no saved file"),
+            }
+            return Ok(());
+        }
+        if !xattrs::fit(&entry.xattrs) {
+            entry.xattrs.clear();
+            reporter.problem(shown, ProblemKind::Metadata, "its attributes exceed 4 MiB");
+        }
+        if has_text_acl && !entry.xattrs.iter().any(|xattr| xattr.name.starts_with(b"system.posix"))
+        {
+            let reason = "saved without its ACL: make the archive with --xattrs";
+            reporter.problem(shown, ProblemKind::Metadata, reason);
+        }
+        let inode = self.inodes.len();
+        if tiny::is_tiny(entry.size) && entry.content.holes.is_empty() {
+            let mut bytes = vec![0; entry.size as usize];
+            content.read_exact(&mut bytes).map_err(read_failed)?;
+            self.inodes.push(entry);
+            self.group.push((inode, bytes));
+            if tiny::ends_group(path.name(), self.group.len()) {
+                self.flush_group()?;
+            }
+        } else {
+            self.flush_group()?;
+            let mut appended = self.packer.append(content.take(entry.stored_len()))?;
+            if appended.len != entry.stored_len() {
+                return Err(appended.failure.take().map_or(TRUNCATED, read_failed));
+            }
+            self.inodes.push(appended.place(entry));
+        }
+        self.names.insert(path, inode);
+        Ok(())
+    }
+
+    fn flush_group(&mut self) -> Result<()> {
+        let group = std::mem::take(&mut self.group);
+        let contents: Vec<&[u8]> = group.iter().map(|(_, bytes)| &bytes[..]).collect();
+        for (&(inode, _), appended) in group.iter().zip(self.packer.append_together(&contents)?) {
+            self.inodes[inode] = appended.place(self.inodes[inode].clone());
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<u64> {
+        self.flush_group()?;
+        let mut name_counts = vec![0u32; self.inodes.len()];
+        self.names
+            .values()
+            .for_each(|&inode| name_counts[inode] = name_counts[inode].saturating_add(1));
+        let mut first_names = HashMap::new();
+        let mut tree = Tree::new(self.packer);
+        let mut previous = Entry::new(TreePath::default(), Kind::Directory, 0);
+        for (path, inode) in self.names {
+            tree.packer.tick()?;
+            if !previous.is_directory() && path.starts_with(&previous.path) {
+                tree.packer.reporter.problem(&path, ProblemKind::Skipped, ORPHAN);
+                continue;
+            }
+            let mut entry = Entry { path, ..self.inodes[inode].clone() };
+            // An archive need not list the directories above a member.
+            let parents = std::iter::successors(entry.path.parent(), TreePath::parent);
+            let missing: Vec<_> = parents.take_while(|up| !previous.path.starts_with(up)).collect();
+            for path in missing.into_iter().rev() {
+                let Entry { uid, gid, mtime, .. } = entry;
+                let parent = Entry::new(path, Kind::Directory, 0o755);
+                tree.add(&Entry { uid, gid, mtime, implied: true, ..parent })?;
+            }
+            if name_counts[inode] > 1 {
+                let first = first_names.entry(inode).or_insert_with(|| entry.path.clone()).clone();
+                entry.link = Some(Link { first, names: name_counts[inode] });
+            }
+            tree.add(&entry)?;
+            previous = entry;
+        }
+        tree.finish()
+    }
+}
+
+/// A member's name less any leading `/` and `..`; none if a `..` comes after a real name.
+fn kept_path(name: &[u8]) -> Option<TreePath> {
+    let names = name.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
+    TreePath::parse(names.skip_while(|name| *name == b"..").collect::<Vec<_>>().join(&b'/'))
+}

@@ -1,0 +1,18 @@
+//! Tar archives, in and out.
+//!
+//! The `tar` crate codes the fixed headers. Extended headers are handled here, because that crate
+//! cannot parse a value with a newline in it, as names and binary attributes may have.
+
+mod export;
+mod import;
+mod members;
+mod pax;
+
+pub(crate) use import::import;
+
+const BLOCK_BYTES: u64 = 512;
+
+/// The zeros that follow `len` bytes.
+fn padding(len: u64) -> usize {
+    (len.wrapping_neg() % BLOCK_BYTES) as usize
+}

@@ -1,0 +1,15 @@
+//! The agent against a daemon in the same process.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod browsing;
+mod damage;
+mod exactness;
+mod incremental;
+#[cfg(feature = "mount")]
+mod mounting;
+mod network;
+mod restoring;
+mod sources;
+mod streams;
+mod support;
+mod tarballs;

@@ -1,0 +1,219 @@
+//! What a walk takes, leaves out and complains of.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::thread::sleep;
+use std::time::Duration;
+
+use sealstore_agent::{Error, Event, Extract, Kind, Patterns, ProblemKind, Report, Source};
+
+use crate::support::*;
+
+fn problems(report: &Report) -> Vec<(PathBuf, ProblemKind)> {
+    report.problems.iter().map(|problem| (problem.path.clone(), problem.kind)).collect()
+}
+
+#[tokio::test]
+async fn excludes_and_cache_tags() {
+    let bench = Bench::new().await;
+    for name in ["a.o", "keep.o", "build/x", "src/build", "src/gen/y", "cached/z", "fake/z", "abs"]
+    {
+        bench.write(name, name);
+    }
+    bench.write("cached/CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n");
+    bench.write("fake/CACHEDIR.TAG", "no signature");
+    let absolute = format!("{}/abs", bench.source.display());
+    let patterns = Patterns::new(["*.o", "!keep.o", "build/", "src/gen", "source", &absolute]);
+    let saved =
+        bench.save_with(bench.backup().exclude(patterns.unwrap()).exclude_caches(true)).await;
+    let kept = "cached cached/CACHEDIR.TAG fake fake/CACHEDIR.TAG fake/z keep.o src src/build";
+    assert_eq!(bench.names(&saved).await.join(" "), kept);
+}
+
+#[tokio::test]
+async fn a_dry_run_names_what_a_backup_saves_and_reads_nothing() {
+    let bench = Bench::new().await;
+    bench.fill();
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    let backup = bench.backup().on_event(move |event| {
+        if let Event::Entry(entry) = event {
+            log.lock().unwrap().push((entry.path.clone(), entry.size));
+        }
+    });
+    let dry = backup.dry_run([&bench.source]).await.unwrap();
+    let rehearsed = std::mem::take(&mut *seen.lock().unwrap());
+    assert!(dry.totals.bytes_read == 0 && !bench.path("cache").exists());
+    let saved = bench.save_with(backup).await;
+    assert_eq!(rehearsed, *seen.lock().unwrap());
+    assert_eq!(dry.totals.bytes, saved.snapshot.size);
+}
+
+#[tokio::test]
+async fn one_file_system_stops_at_a_mount_point() {
+    // Only /dev is sure to have a mount under it, and a dry run reads no content.
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    let backup = sealstore_agent::Backup::new("dev").on_event(move |event| {
+        if let Event::Entry(entry) = event {
+            log.lock().unwrap().push(entry.path.to_string());
+        }
+    });
+    let backup = backup.exclude(Patterns::new(["/dev/*", "!/dev/pts"]).unwrap());
+    for stay in [false, true] {
+        backup.clone().one_file_system(stay).dry_run(["/dev"]).await.unwrap();
+        let seen = std::mem::take(&mut *seen.lock().unwrap());
+        assert!(seen.contains(&"dev/pts".to_owned()));
+        assert_eq!(seen.contains(&"dev/pts/ptmx".to_owned()), !stay);
+    }
+}
+
+#[tokio::test]
+async fn unreadable_and_mistyped_sources_are_named() {
+    let bench = Bench::new().await;
+    let [_, secret, _] = ["a", "b", "c"].map(|name| bench.write(name, name));
+    let closed = bench.write("closed/f", "f").parent().unwrap().to_owned();
+    let typo = bench.path("no/such");
+    chmod(&secret, 0);
+    chmod(&closed, 0);
+    obey_permissions();
+    let saved = bench.backup().run(&bench.client, Source::paths([&bench.source, &typo])).await;
+    let saved = saved.unwrap();
+    let expected = [&typo, &secret, &closed].map(|path| (path.clone(), ProblemKind::Skipped));
+    assert_eq!(problems(&saved.report), expected);
+    assert!(!saved.report.is_complete());
+    assert_eq!(bench.names(&saved).await, ["a", "c", "closed"]);
+
+    for path in [&typo, &secret, &closed] {
+        let error = bench.backup().run(&bench.client, Source::paths([path])).await.unwrap_err();
+        assert!(matches!(&error, Error::NothingSaved(Some(problem)) if problem.path == *path));
+    }
+    assert_eq!(bench.client.snapshots().await.unwrap().len(), 1);
+    chmod(&closed, 0o700);
+}
+
+#[tokio::test]
+async fn files_that_vanish_or_are_swapped_during_the_walk() {
+    let bench = Bench::new().await;
+    let [_, gone, gone_dir, swapped] =
+        ["a", "b", "c/f", "d"].map(|name| bench.write(name, [1; 2000]));
+    let gone_dir = gone_dir.parent().unwrap().to_owned();
+    let expected = [&gone, &gone_dir].map(|path| (path.clone(), ProblemKind::Vanished));
+    let backup = bench.backup().on_event(move |event| {
+        if matches!(event, Event::Entry(entry) if entry.path.name() == b"a") {
+            fs::remove_file(&gone).unwrap();
+            fs::remove_dir_all(&gone_dir).unwrap();
+            fs::remove_file(&swapped).unwrap();
+            symlink("a", &swapped).unwrap();
+        }
+    });
+    let saved = bench.save_with(backup).await;
+    assert_eq!(problems(&saved.report), expected);
+    assert!(saved.report.is_complete());
+    assert_eq!(bench.names(&saved).await, ["a", "d"]);
+}
+
+#[tokio::test]
+async fn a_file_that_grows_or_shrinks_while_read_harms_no_other() {
+    const PAUSE: Duration = Duration::from_millis(110);
+    for grows in [true, false] {
+        let bench = Bench::new().await;
+        bench.write("a", [1; 2000]);
+        let bytes = random(1, 2 << 20);
+        let (log, after) = (bench.write("log", &bytes), bench.write("z", random(2, 3000)));
+        let path = log.clone();
+        let backup = bench.backup().on_event(move |event| match event {
+            // Progress is reported as time passes, so this makes each read report some.
+            Event::Progress(totals) if totals.bytes_read <= 2000 => sleep(PAUSE),
+            Event::Entry(entry) if entry.path.name() == b"a" => sleep(PAUSE),
+            Event::Progress(totals) if (2001..1 << 20).contains(&totals.bytes_read) => {
+                let mut file = File::options().append(true).open(&path).unwrap();
+                if grows { file.write_all(b"more") } else { file.set_len(1_500_000) }.unwrap();
+            }
+            _ => {}
+        });
+        let saved = bench.save_with(backup).await;
+        assert_eq!(problems(&saved.report), [(log.clone(), ProblemKind::Changed)]);
+        let kept = if grows { bytes.len() } else { 1_500_000 };
+        assert!(bench.cat(&saved, Some(&log)).await == bytes[..kept]);
+        assert_eq!(bench.cat(&saved, Some(&after)).await, random(2, 3000));
+        bench.assert_restores(&bench.save().await).await;
+    }
+}
+
+#[tokio::test]
+async fn the_store_and_the_cache_are_left_out_of_a_source_that_holds_them() {
+    let bench = Bench::new().await;
+    bench.write("f", "f");
+    symlink(bench.path("store"), bench.path("alias")).unwrap();
+    let backup = bench.backup().skip_store(bench.path("alias"));
+    let saved = backup.run(&bench.client, Source::paths([bench.path("")])).await.unwrap();
+    assert_eq!(problems(&saved.report), [(bench.path("store"), ProblemKind::Notice)]);
+    let mut archive = bench.open(&saved).await;
+    assert!(matches!(archive.entry(bench.path("store")).await, Err(Error::NotFound(_))));
+    assert!(archive.children(bench.path("cache")).await.unwrap().next().await.unwrap().is_none());
+    archive.entry(bench.source.join("f")).await.unwrap();
+}
+
+#[tokio::test]
+async fn overlapping_sources_are_saved_once_and_colliding_ones_refused() {
+    let bench = Bench::new().await;
+    for name in ["a/x", "a/y", "a-b", "skip/deep/wanted", "skip/not", "other/a/z", "other/sub/f"] {
+        bench.write(name, name);
+    }
+    let backup = bench.backup().exclude(Patterns::new(["skip", "other"]).unwrap());
+    let run = async |names: &[&str]| {
+        let paths = names.iter().map(|name| bench.source.join(name));
+        backup.run(&bench.client, Source::paths(paths)).await
+    };
+    let saved = run(&["a/x", "", "skip/deep/wanted", "a", "a/"]).await.unwrap();
+    assert_eq!(saved.report.problems, []);
+    assert_eq!(
+        bench.names(&saved).await.join(" "),
+        "a a/x a/y a-b skip skip/deep skip/deep/wanted"
+    );
+    let collision = run(&["skip/../a", "other/sub/../a"]).await;
+    assert!(matches!(collision, Err(Error::SourcesCollide(_))), "{collision:?}");
+}
+
+#[tokio::test]
+async fn a_source_that_is_a_link_is_followed_only_with_a_slash() {
+    let bench = Bench::new().await;
+    bench.write("f", "f");
+    let link = bench.path("link");
+    symlink(&bench.source, &link).unwrap();
+    let saved = bench.backup().run(&bench.client, Source::paths([&link])).await.unwrap();
+    assert_eq!(problems(&saved.report), [(link.clone(), ProblemKind::Notice)]);
+    assert!(matches!(bench.open(&saved).await.entry(&link).await.unwrap().kind, Kind::Symlink(_)));
+    for through in [link.join(""), link.join("f")] {
+        let saved = bench.backup().run(&bench.client, Source::paths([through])).await.unwrap();
+        assert_eq!(bench.cat(&saved, Some(&link.join("f"))).await, b"f");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root and a free loop device"]
+async fn a_block_device_is_read_as_a_file() {
+    use std::process::Command;
+    let bench = Bench::new().await;
+    let image = bench.write("image", random(1, 1 << 20));
+    let attached = Command::new("losetup").args(["--find", "--show"]).arg(&image).output().unwrap();
+    let device = Path::new(str::from_utf8(&attached.stdout).unwrap().trim());
+    symlink(device, bench.path("volume")).unwrap();
+    let save = async || {
+        tokio::time::sleep(Duration::from_millis(30)).await;
+        bench.backup().run(&bench.client, Source::paths([bench.path("volume")])).await
+    };
+    let first = save().await;
+    let written = fs::write(device, random(2, 1 << 20));
+    let second = save().await;
+    assert!(Command::new("losetup").arg("-d").arg(device).status().unwrap().success());
+    written.unwrap();
+    assert!(bench.cat(&first.unwrap(), None).await == random(1, 1 << 20));
+    bench.restore(&second.unwrap(), &Extract::new()).await;
+    let restored = bench.restored().with_file_name("volume");
+    assert!(fs::read(restored).unwrap() == random(2, 1 << 20));
+}

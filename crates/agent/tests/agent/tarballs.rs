@@ -1,0 +1,143 @@
+//! Import and export, checked against GNU tar.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Cursor;
+use std::process::Command;
+
+use rand::prelude::*;
+use sealstore_agent::{Error, Extract, Result, Saved, Source};
+use tar::EntryType;
+
+use crate::support::*;
+
+const ALL_XATTRS: [&str; 2] = ["--xattrs", "--xattrs-include=*"];
+
+fn gnu_tar(options: &[&str], rest: &[&dyn AsRef<OsStr>]) -> Vec<u8> {
+    let output = Command::new("tar").args(options).args(rest).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+async fn import(bench: &Bench, archive: Vec<u8>) -> Result<Saved> {
+    bench.backup().run(&bench.client, Source::tar(Cursor::new(archive))).await
+}
+
+#[tokio::test]
+async fn gnu_tar_unpacks_an_export_exactly_and_so_does_an_import() {
+    let bench = Bench::new().await;
+    bench.fill();
+    let (mut archive, path) = (bench.open(&bench.save().await).await, bench.path("out.tar"));
+    archive.export_tar(File::create(&path).unwrap(), &Extract::new()).await.unwrap();
+    fs::create_dir(bench.path("target")).unwrap();
+    gnu_tar(&ALL_XATTRS, &[&"-xpf", &path, &"-C", &bench.path("target")]);
+    assert_same(&bench.source, &bench.restored());
+
+    fs::remove_dir_all(bench.path("target")).unwrap();
+    bench.assert_restores(&import(&bench, fs::read(path).unwrap()).await.unwrap()).await;
+}
+
+#[tokio::test]
+async fn imports_each_pax_sparse_format_exactly() {
+    let bench = Bench::new().await;
+    bench.fill();
+    for version in ["0.0", "0.1", "1.0"] {
+        let sparse = format!("--sparse-version={version}");
+        let archive = gnu_tar(&ALL_XATTRS, &[&"--posix", &sparse, &"-Scf-", &bench.source]);
+        bench.assert_restores(&import(&bench, archive).await.unwrap()).await;
+    }
+}
+
+#[tokio::test]
+async fn imports_the_gnu_format_as_gnu_tar_unpacks_it() {
+    let bench = Bench::new().await;
+    bench.fill();
+    let (path, unpacked) = (bench.path("in.tar"), bench.path("unpacked"));
+    gnu_tar(&["--format=gnu", "-Scf"], &[&path, &"-C", &bench.source, &"."]);
+    fs::create_dir(&unpacked).unwrap();
+    gnu_tar(&["-xpf"], &[&path, &"-C", &unpacked]);
+    bench.restore(&import(&bench, fs::read(path).unwrap()).await.unwrap(), &Extract::new()).await;
+    assert_same(&unpacked, &bench.path("target"));
+}
+
+fn crafted(members: &[(&str, EntryType, &str)]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for &(name, kind, text) in members {
+        let mut header = tar::Header::new_ustar();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        let (content, target) = if kind == EntryType::Regular { (text, "") } else { ("", text) };
+        header.set_link_name_literal(target).unwrap();
+        header.set_entry_type(kind);
+        header.set_mode(0o644);
+        header.set_size(content.len() as u64);
+        header.set_cksum();
+        builder.append(&header, content.as_bytes()).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+#[tokio::test]
+async fn unsafe_members_are_named_and_later_ones_win() {
+    let bench = Bench::new().await;
+    let archive = crafted(&[
+        ("z/deep/f", EntryType::Regular, "old"),
+        ("link", EntryType::Link, "z/deep/f"),
+        ("z/deep/f", EntryType::Regular, "new"),
+        ("d", EntryType::Symlink, "../outside"),
+        ("d/f", EntryType::Regular, "evil"),
+        ("a/../../f", EntryType::Regular, "evil"),
+        ("steal", EntryType::Link, "/etc/passwd"),
+        ("/../top", EntryType::Regular, "top"),
+    ]);
+    let saved = import(&bench, archive).await.unwrap();
+    let skipped: Vec<_> = saved.report.problems.iter().map(|p| p.path.to_str().unwrap()).collect();
+    assert_eq!(skipped, ["a/../../f", "steal", "d/f"]);
+    assert_eq!(bench.restore(&saved, &Extract::new()).await.1.problems, []);
+    for (name, text) in [("z/deep/f", "new"), ("link", "old"), ("top", "top")] {
+        assert_eq!(fs::read_to_string(bench.path("target").join(name)).unwrap(), text);
+    }
+}
+
+#[tokio::test]
+async fn a_truncated_or_foreign_input_makes_no_snapshot() {
+    let bench = Bench::new().await;
+    let whole =
+        crafted(&[("a", EntryType::Regular, "a"), ("b", EntryType::Regular, &"b".repeat(5000))]);
+    let cuts = [0, 100, 512, 1024, 3000, whole.len() - 1024].map(|len| whole[..len].to_vec());
+    for input in cuts.into_iter().chain([random(1, 5000)]) {
+        let result = import(&bench, input).await;
+        assert!(matches!(result, Err(Error::BadTar(_))), "{result:?}");
+    }
+    assert!(bench.client.snapshots().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn altered_archives_give_an_error_or_a_readable_snapshot() {
+    let bench = Bench::new().await;
+    File::create(bench.write("d/sparse", "")).unwrap().set_len(1 << 20).unwrap();
+    bench.write("d/".repeat(60) + "f", "f");
+    let mut rng = StdRng::seed_from_u64(1);
+    for format in ["--format=gnu", "--posix"] {
+        let names = ["d/sparse".to_owned(), "d/".repeat(60) + "f"];
+        let good = gnu_tar(&[format, "-b1", "-Scf-", "-C"], &[&bench.source, &names[0], &names[1]]);
+        let used: Vec<usize> = (0..good.len()).filter(|&at| good[at] != 0).collect();
+        for _ in 0..60 {
+            let (mut bytes, at) = (good.clone(), *used.choose(&mut rng).unwrap());
+            bytes[at] = *b"\0\n079/.-Sx\x80\xff".choose(&mut rng).unwrap();
+            let block = &mut bytes[at / 512 * 512..][..512];
+            if block[257..].starts_with(b"ustar") {
+                let mut header = tar::Header::from_byte_slice(block).clone();
+                header.set_cksum();
+                block.copy_from_slice(header.as_bytes());
+            }
+            match import(&bench, bytes).await {
+                Ok(saved) => {
+                    let mut archive = bench.open(&saved).await;
+                    let report = archive.export_tar(std::io::sink(), &Extract::new()).await;
+                    assert_eq!(report.unwrap().problems, []);
+                }
+                Err(error) => assert!(matches!(error, Error::BadTar(_)), "{error}"),
+            }
+        }
+    }
+}
