@@ -1,0 +1,232 @@
+//! Finds out what is at the far end, and whether it may be trusted with data.
+
+use std::{sync::Arc, time::SystemTime};
+
+use prost::Message;
+use rustls::pki_types::CertificateDer;
+use sealstore_attestation::{EnclavePolicy, Proof};
+use sealstore_authority::{Digest, KeyHeader, KeyId, StoreId, report_data};
+use sealstore_proto::v1;
+
+use super::{Anchor, Connection};
+use crate::{Error, Result, owner::random_bytes};
+
+/// Whether a daemon can serve its store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StoreState {
+    /// The store has no keys yet.
+    Blank,
+    /// The daemon cannot unseal the keys until the owner recovers the store.
+    Locked,
+    /// The daemon serves the store.
+    Ready,
+}
+
+/// What attesting a daemon proved.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Attestation {
+    /// What runs the trusted core.
+    pub proof: Proof,
+    /// Whether the daemon can serve the store.
+    pub state: StoreState,
+    /// What the owner signed about the store.
+    pub store: StoreDetails,
+}
+
+/// The public facts of a store, from its key header.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoreDetails {
+    /// The store's id.
+    pub id: StoreId,
+    /// The key header's serial number.
+    pub header_serial: u64,
+    /// The keys that own the store.
+    pub owner_keys: Vec<KeyId>,
+    /// The names that the daemon's certificate covers, besides loopback.
+    pub hosts: Vec<String>,
+    /// The enclaves that may serve the store; `None` for an unshielded one.
+    pub enclave_policy: Option<EnclavePolicy>,
+    /// The key generations, oldest first. New data goes under the last.
+    pub generations: Vec<KeyGeneration>,
+}
+
+/// One independently random key of a store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyGeneration {
+    /// Its number, from 1.
+    pub number: u32,
+    /// Why something other than a trusted enclave may know it; empty if nothing should.
+    pub exposures: Vec<Exposure>,
+}
+
+/// Why a key generation may be known outside a trusted enclave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Exposure {
+    /// An unshielded daemon held it.
+    Unshielded,
+    /// An enclave that the policy no longer accepts may have held it.
+    DroppedMeasurement,
+    /// It was escrowed to an owner key that has been removed.
+    ReplacedOwnerKey,
+    /// A reason that this version does not know.
+    Other,
+}
+
+/// What a daemon says of itself. Its header is checked; its evidence is not.
+pub(crate) struct Claimed {
+    pub(crate) state: StoreState,
+    pub(crate) header: Option<KeyHeader>,
+    certificate: CertificateDer<'static>,
+    evidence: v1::Evidence,
+    report_data: [u8; 64],
+}
+
+/// A core that may be trusted with data. Only [`Connection::judge`] makes one.
+pub(crate) struct Attested {
+    certificate: CertificateDer<'static>,
+    proof: Proof,
+}
+
+impl Attested {
+    pub(crate) fn certificate(&self) -> &CertificateDer<'static> {
+        &self.certificate
+    }
+}
+
+impl Connection {
+    pub(crate) async fn claims(&self) -> Result<Claimed> {
+        let nonce = random_bytes::<32>()?;
+        let reply = self.link.attest(v1::AttestRequest { nonce: nonce.to_vec().into() }).await?;
+        let claims = v1::Claims::decode(reply.claims.clone()).map_err(Error::protocol)?;
+        if claims.nonce != nonce[..] {
+            return Err(Error::protocol("the attestation is not fresh"));
+        }
+        let state = match claims.state() {
+            v1::StoreState::Blank => StoreState::Blank,
+            v1::StoreState::Locked => StoreState::Locked,
+            v1::StoreState::Ready => StoreState::Ready,
+            v1::StoreState::Unspecified => return Err(Error::unexpected_reply()),
+        };
+        let header = (state != StoreState::Blank).then(|| self.check_header(claims.key_header));
+        Ok(Claimed {
+            state,
+            header: header.transpose()?,
+            certificate: claims.certificate.to_vec().into(),
+            evidence: reply.evidence.unwrap_or_default(),
+            report_data: report_data(&reply.claims),
+        })
+    }
+
+    fn check_header(&self, encoded: bytes::Bytes) -> Result<KeyHeader> {
+        let header = KeyHeader::verify(encoded).map_err(Error::protocol)?;
+        match &self.anchor {
+            Anchor::Owner(key) if !header.owners().includes(key) => {
+                return Err(Error::WrongOwnerKey);
+            }
+            Anchor::Pin(pin) if header.store() != pin.store => return Err(Error::WrongStore),
+            Anchor::Pin(pin) if pin.shielded && !header.is_shielded() => {
+                return Err(Error::Downgraded);
+            }
+            Anchor::Pin(pin)
+                if header.body().serial < pin.header_serial
+                    || !header.owners().continues(&pin.owners) =>
+            {
+                return Err(Error::RolledBack);
+            }
+            _ => {}
+        }
+        self.remember(&header)?;
+        Ok(header)
+    }
+
+    pub(crate) fn remember(&self, header: &KeyHeader) -> Result<()> {
+        if !self.memory.advance_to(header) {
+            self.on_rollback()?;
+            self.memory.advance_to(header);
+        }
+        Ok(())
+    }
+
+    /// Judges the evidence by `policy`, or with none, by the rules for an unshielded daemon.
+    pub(crate) fn judge(
+        &self,
+        claimed: &Claimed,
+        policy: Option<&EnclavePolicy>,
+    ) -> Result<Attested> {
+        let policy = policy.filter(|_| !self.link.is_rescue());
+        if policy.is_none() && !self.link.is_embedded() {
+            if !self.options.allow_unshielded {
+                return Err(Error::Unshielded);
+            }
+            let is_named = self.options.daemon_key == Some(Digest::of(&[&claimed.certificate]));
+            if !self.link.is_authenticated() && !is_named {
+                return Err(Error::UnprovenDaemon);
+            }
+        }
+        let proof = self.options.verifier.verify(
+            &claimed.evidence,
+            &claimed.report_data,
+            policy,
+            SystemTime::now(),
+        );
+        let proof = proof.map_err(|error| Error::Attestation(Arc::new(error)))?;
+        Ok(Attested { certificate: claimed.certificate.clone(), proof })
+    }
+
+    pub(crate) async fn attest_ready(&self) -> Result<(Attested, KeyHeader)> {
+        let claimed = self.claims().await?;
+        let header = claimed.ready_header()?;
+        Ok((self.judge(&claimed, enclave_policy(header)?.as_ref())?, header.clone()))
+    }
+
+    pub(crate) async fn attestation(&self) -> Result<Attestation> {
+        let claimed = self.claims().await?;
+        let store = StoreDetails::of(claimed.header.as_ref().ok_or(Error::Blank)?)?;
+        let proof = self.judge(&claimed, store.enclave_policy.as_ref())?.proof;
+        Ok(Attestation { proof, state: claimed.state, store })
+    }
+}
+
+impl Claimed {
+    pub(crate) fn ready_header(&self) -> Result<&KeyHeader> {
+        let header = self.header.as_ref().ok_or(Error::Blank)?;
+        if self.state == StoreState::Ready { Ok(header) } else { Err(Error::Locked) }
+    }
+}
+
+impl StoreDetails {
+    pub(crate) fn of(header: &KeyHeader) -> Result<Self> {
+        let exposure = |&code: &i32| match v1::Exposure::try_from(code) {
+            Ok(v1::Exposure::Unshielded) => Exposure::Unshielded,
+            Ok(v1::Exposure::DroppedMeasurement) => Exposure::DroppedMeasurement,
+            Ok(v1::Exposure::ReplacedOwnerKey) => Exposure::ReplacedOwnerKey,
+            _ => Exposure::Other,
+        };
+        let generations = (1..).zip(&header.body().generations).map(|(number, generation)| {
+            KeyGeneration { number, exposures: generation.exposures.iter().map(exposure).collect() }
+        });
+        Ok(Self {
+            id: header.store(),
+            header_serial: header.body().serial,
+            owner_keys: header.owners().keys().iter().map(|key| key.signing.id()).collect(),
+            hosts: header.body().hosts.clone(),
+            enclave_policy: enclave_policy(header)?,
+            generations: generations.collect(),
+        })
+    }
+}
+
+pub(crate) fn enclave_policy(header: &KeyHeader) -> Result<Option<EnclavePolicy>> {
+    header
+        .body()
+        .enclave_policy
+        .as_ref()
+        .map(EnclavePolicy::try_from)
+        .transpose()
+        .map_err(Error::protocol)
+}

@@ -1,0 +1,89 @@
+//! The outer connection: TCP, mutual TLS and HTTP/2 to the host.
+
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
+
+use hyper_util::rt::TokioIo;
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::{io::AsyncBufReadExt, net::TcpStream};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tonic::transport::{Channel, Endpoint, Uri};
+
+use super::verify;
+use crate::{Error, Result};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+const PING_TIMEOUT: Duration = Duration::from_secs(60);
+/// Fills a gigabit link at 60 ms.
+const STREAM_WINDOW: u32 = 8 << 20;
+/// Large enough that stalled streams do not block the others.
+const CONNECTION_WINDOW: u32 = 1 << 30;
+
+#[derive(Clone)]
+pub(super) struct Address {
+    name: ServerName<'static>,
+    port: u16,
+}
+
+impl Address {
+    pub(super) fn parse(url: &str) -> Result<Self> {
+        let parse = || {
+            let uri: Uri = url.parse().ok()?;
+            let is_plain =
+                uri.scheme_str()? == "https" && uri.path() == "/" && uri.query().is_none();
+            let host = uri.host().filter(|_| is_plain)?;
+            let port = if uri.authority()?.as_str() == host { 443 } else { uri.port_u16()? };
+            let name =
+                ServerName::try_from(host.trim_matches(['[', ']']).to_ascii_lowercase()).ok()?;
+            Some(Self { name, port })
+        };
+        parse().ok_or_else(|| {
+            Error::invalid(format!("{url:?} is no daemon address; write it as https://HOST:PORT"))
+        })
+    }
+
+    pub(super) fn is_loopback(&self) -> bool {
+        let host = self.name.to_str();
+        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    }
+
+    pub(super) fn place(&self) -> String {
+        format!("{}:{}", self.name.to_str(), self.port)
+    }
+
+    /// A channel that dials when first used, and again whenever the connection is lost.
+    pub(super) fn channel(&self, config: ClientConfig) -> Channel {
+        let (address, connector) = (self.clone(), TlsConnector::from(Arc::new(config)));
+        let dial = move |_: Uri| {
+            let (address, connector) = (address.clone(), connector.clone());
+            async move {
+                let dialled = tokio::time::timeout(DIAL_TIMEOUT, address.dial(connector)).await;
+                dialled
+                    .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+                    .map(TokioIo::new)
+                    .map_err(|error| {
+                        let tls = error.get_ref().and_then(|inner| inner.downcast_ref());
+                        tls.and_then(verify::explain).unwrap_or_else(|| {
+                            Error::Unreachable(format!("{}: {error}", address.place()))
+                        })
+                    })
+            }
+        };
+        // The connector does the dialling and the TLS, so this address is only a label.
+        Endpoint::from_static("http://sealstore")
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .connect_with_connector_lazy(tower::service_fn(dial))
+    }
+
+    async fn dial(&self, connector: TlsConnector) -> io::Result<TlsStream<TcpStream>> {
+        let tcp = TcpStream::connect((self.name.to_str().as_ref(), self.port)).await?;
+        tcp.set_nodelay(true)?;
+        let mut stream = connector.connect(self.name.clone(), tcp).await?;
+        // In TLS 1.3 a refused client learns of it only by reading. An HTTP/2 server speaks first.
+        stream.fill_buf().await?;
+        Ok(stream)
+    }
+}

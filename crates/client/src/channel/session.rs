@@ -1,0 +1,190 @@
+//! One inner TLS session, which ends in the trusted core.
+
+use std::{
+    collections::VecDeque,
+    io::{BufRead, ErrorKind, Write},
+    sync::Arc,
+};
+
+use futures_util::StreamExt;
+use rustls::{ClientConfig, ClientConnection};
+use sealstore_authority::certificate::CORE_NAME;
+use sealstore_proto::{
+    framing::{self, Deframer},
+    internal::Rpc,
+    v1::{self, Tunnel, reply, request},
+};
+use tokio::sync::mpsc;
+
+use super::{
+    link::{Incoming, Link},
+    memory::Memory,
+    verify,
+};
+use crate::{Error, Result};
+
+const MESSAGES_IN_FLIGHT: usize = 2;
+const RECORD_BYTES: usize = 16 << 10;
+const RECORD_OVERHEAD: usize = 22;
+
+/// Every method is safe to cancel: all that is under way is held here.
+pub(crate) struct Session {
+    tls: ClientConnection,
+    unsent: VecDeque<Tunnel>,
+    outgoing: mpsc::Sender<Tunnel>,
+    incoming: Incoming,
+    replies: Deframer,
+    memory: Arc<Memory>,
+    bytes_sent: u64,
+    failure: Option<Error>,
+}
+
+impl Session {
+    pub(super) async fn start(
+        link: &Link,
+        rpc: Rpc,
+        config: ClientConfig,
+        memory: Arc<Memory>,
+    ) -> Result<Self> {
+        let name = CORE_NAME.try_into().map_err(Error::protocol)?;
+        let mut tls = ClientConnection::new(Arc::new(config), name).map_err(Error::protocol)?;
+        tls.set_buffer_limit(None);
+        let (outgoing, receiver) = mpsc::channel(MESSAGES_IN_FLIGHT);
+        let incoming = link.open(rpc, receiver).await?;
+        let (unsent, replies) = Default::default();
+        Ok(Self { tls, unsent, outgoing, incoming, replies, memory, bytes_sent: 0, failure: None })
+    }
+
+    pub(crate) fn bytes_sent(&self) -> u64 {
+        self.bytes_sent
+    }
+
+    /// Encrypts a request, which goes out while the session next waits.
+    pub(crate) fn queue(&mut self, request: request::Kind) -> Result<()> {
+        let framed = framing::frame(&v1::Request { kind: Some(request) });
+        let mut records = Vec::with_capacity(
+            framed.len() + framed.len().div_ceil(RECORD_BYTES) * RECORD_OVERHEAD,
+        );
+        // Record by record, so that each is still in the CPU's cache when it is copied out.
+        for plaintext in framed.chunks(RECORD_BYTES) {
+            self.tls.writer().write_all(plaintext).map_err(Error::protocol)?;
+            self.take_records(&mut records)?;
+        }
+        self.queue_records(records);
+        Ok(())
+    }
+
+    /// Sends a request that has no answer, waiting while the daemon is behind.
+    pub(crate) async fn send(&mut self, request: request::Kind) -> Result<()> {
+        self.queue(request)?;
+        while !self.unsent.is_empty() {
+            self.exchange().await?;
+            if self.replies.has_message() {
+                return Err(self.receive().await.err().unwrap_or_else(Error::unexpected_reply));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn receive(&mut self) -> Result<reply::Kind> {
+        loop {
+            if let Some(reply) = self.replies.pop::<v1::Reply>().map_err(Error::protocol)? {
+                if !reply.witness.is_empty() {
+                    self.memory.record_witness(&reply.witness);
+                }
+                return match reply.kind {
+                    Some(reply::Kind::Failure(failure)) => {
+                        Err(self.fail(Error::from_code(failure.code())))
+                    }
+                    kind => kind.ok_or_else(Error::unexpected_reply),
+                };
+            }
+            self.exchange().await?;
+        }
+    }
+
+    pub(crate) async fn call(&mut self, request: request::Kind) -> Result<reply::Kind> {
+        self.queue(request)?;
+        self.receive().await
+    }
+
+    /// Makes a request that is answered with `Accepted`.
+    pub(crate) async fn change(&mut self, request: request::Kind) -> Result<()> {
+        match self.call(request).await? {
+            reply::Kind::Accepted(_) => Ok(()),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Moves one gRPC message, in either direction.
+    async fn exchange(&mut self) -> Result<()> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        // If the daemon has stopped listening, its reason is still to come.
+        let may_send = !self.unsent.is_empty() && !self.outgoing.is_closed();
+        let received = tokio::select! {
+            biased;
+            Ok(permit) = self.outgoing.reserve(), if may_send => {
+                if let Some(message) = self.unsent.pop_front() {
+                    permit.send(message);
+                }
+                return Ok(());
+            }
+            received = self.incoming.next() => received,
+        };
+        let absorbed = match received {
+            Some(Ok(message)) => self.absorb(&message.tls),
+            Some(Err(status)) => Err(Error::from_status(&status)),
+            None => Err(Error::Unreachable("it ended the session".into())),
+        };
+        absorbed.map_err(|error| self.fail(error))
+    }
+
+    fn absorb(&mut self, mut records: &[u8]) -> Result<()> {
+        while !records.is_empty() {
+            if self.tls.read_tls(&mut records).map_err(Error::protocol)? == 0 {
+                break;
+            }
+            let processed = self.tls.process_new_packets();
+            processed.map_err(|error| {
+                verify::explain(&error).unwrap_or_else(|| Error::protocol(error))
+            })?;
+            let mut reader = self.tls.reader();
+            loop {
+                let length = match reader.fill_buf() {
+                    Ok([]) => break,
+                    Ok(plaintext) => {
+                        self.replies.push(plaintext).map_err(Error::protocol)?;
+                        plaintext.len()
+                    }
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                    Err(error) => return Err(Error::protocol(error)),
+                };
+                reader.consume(length);
+            }
+        }
+        let mut answer = Vec::new();
+        self.take_records(&mut answer)?;
+        self.queue_records(answer);
+        Ok(())
+    }
+
+    fn take_records(&mut self, records: &mut Vec<u8>) -> Result<()> {
+        while self.tls.wants_write() {
+            self.tls.write_tls(records).map_err(Error::protocol)?;
+        }
+        Ok(())
+    }
+
+    fn queue_records(&mut self, records: Vec<u8>) {
+        if !records.is_empty() {
+            self.bytes_sent += records.len() as u64;
+            self.unsent.push_back(Tunnel { tls: records.into() });
+        }
+    }
+
+    fn fail(&mut self, error: Error) -> Error {
+        self.failure.get_or_insert(error).clone()
+    }
+}

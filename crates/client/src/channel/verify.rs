@@ -1,0 +1,143 @@
+//! The two TLS configurations of a client, and how each judges its server.
+
+use std::sync::Arc;
+
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, OtherError, RootCertStore,
+    SignatureScheme,
+    client::{
+        Resumption,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use sealstore_authority::{certificate, tls};
+
+use crate::{Error, Result};
+
+#[derive(Debug)]
+enum Server {
+    /// The inner session's peer is the certificate that the evidence named.
+    Exactly(CertificateDer<'static>),
+    /// The host's certificate chains to the store's gate.
+    Under(RootCertStore),
+    /// An owner's first contact, which has no pin yet and proves the far end by other means.
+    Unknown,
+}
+
+pub(super) fn inner_config(
+    core: CertificateDer<'static>,
+    credentials: Arc<CertifiedKey>,
+) -> Result<ClientConfig> {
+    config(Server::Exactly(core), credentials)
+}
+
+pub(super) fn outer_config(
+    gate: Option<&CertificateDer<'_>>,
+    credentials: Arc<CertifiedKey>,
+) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    if let Some(gate) = gate {
+        let malformed = |_| {
+            Error::invalid("the identity's second certificate is malformed; copy the file again")
+        };
+        roots.add(gate.clone()).map_err(malformed)?;
+    }
+    let server = if roots.is_empty() { Server::Unknown } else { Server::Under(roots) };
+    let mut config = config(server, credentials)?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(config)
+}
+
+fn config(server: Server, credentials: Arc<CertifiedKey>) -> Result<ClientConfig> {
+    let mut config = ClientConfig::builder_with_provider(tls::provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .map_err(Error::protocol)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(server))
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(credentials)));
+    config.resumption = Resumption::disabled();
+    Ok(config)
+}
+
+/// The error that a TLS failure stands for, if it says more than "the connection broke".
+pub(super) fn explain(error: &rustls::Error) -> Option<Error> {
+    match error {
+        rustls::Error::InvalidCertificate(CertificateError::Other(OtherError(ours))) => {
+            ours.downcast_ref().cloned()
+        }
+        rustls::Error::AlertReceived(rustls::AlertDescription::AccessDenied) => {
+            Some(Error::UnknownIdentity)
+        }
+        _ => None,
+    }
+}
+
+impl Server {
+    fn judge(
+        &self,
+        presented: &CertificateDer<'_>,
+        name: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<()> {
+        match self {
+            Self::Unknown => Ok(()),
+            Self::Exactly(attested) if attested == presented => Ok(()),
+            // An honest daemon gets here only by restarting between the two calls.
+            Self::Exactly(_) => {
+                Err(Error::Unreachable("the core is not the one that was attested".into()))
+            }
+            Self::Under(_) if certificate::claims_to_wait(presented) => Err(Error::Locked),
+            Self::Under(roots) => {
+                let parsed =
+                    ParsedCertificate::try_from(presented).map_err(|_| Error::WrongStore)?;
+                let algorithms = tls::provider().signature_verification_algorithms.all;
+                verify_server_cert_signed_by_trust_anchor(&parsed, roots, &[], now, algorithms)
+                    .map_err(|_| Error::WrongStore)?;
+                verify_server_name(&parsed, name)
+                    .map_err(|_| Error::WrongHost(name.to_str().into()))
+            }
+        }
+    }
+}
+
+impl ServerCertVerifier for Server {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> std::result::Result<ServerCertVerified, rustls::Error> {
+        match self.judge(presented, name, now) {
+            Ok(()) => Ok(ServerCertVerified::assertion()),
+            Err(error) => Err(CertificateError::Other(OtherError(Arc::new(error))).into()),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
+        tls::refuse_tls12()
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        presented: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
+        tls::verify_handshake(message, presented, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        vec![tls::SCHEME]
+    }
+}

@@ -1,0 +1,141 @@
+//! A tenant's view of a store.
+
+use std::{fmt, sync::Arc};
+
+use sealstore_authority::{Digest, StoreId};
+use sealstore_proto::{
+    internal::Rpc,
+    limits::MAX_LIST_ITEMS,
+    v1::{self, reply, request},
+};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::{
+    Attestation, Backup, ConnectOptions, Description, Download, Error, Identity, Restore, Result,
+    Selector, Snapshot, SnapshotId, Stats, Upload,
+    channel::{Anchor, Connection, link::Link},
+};
+
+/// A connection to a store, acting for one tenant. Clones share it, and may work in parallel.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) store: StoreId,
+}
+
+impl Client {
+    /// Connects to the daemon at `url` (`https://HOST:PORT`) and attests it. Every later
+    /// operation attests again, and reconnects if need be.
+    pub async fn connect(url: &str, identity: &Identity, options: ConnectOptions) -> Result<Self> {
+        let link = Link::remote(url, &identity.key, Some(&identity.gate))?;
+        let anchor = Anchor::Pin(identity.pin.clone());
+        Self::attested(Arc::new(Connection::new(link, &identity.key, anchor, options)?)).await
+    }
+
+    pub(crate) async fn attested(connection: Arc<Connection>) -> Result<Self> {
+        let store = connection.attest_ready().await?.1.store();
+        Ok(Self { connection, store })
+    }
+
+    /// Backs up all that `reader` yields. Await the result to run it. If the reader fails, or
+    /// the future is dropped, there is no snapshot.
+    pub fn backup<'a, R>(&self, description: impl Into<Description>, reader: R) -> Backup<'a, R>
+    where
+        R: AsyncRead + Unpin + Send + 'a,
+    {
+        Backup::new(self.clone(), description.into(), reader)
+    }
+
+    /// Writes a snapshot's content to `writer`. Await the result to run it.
+    pub fn restore<'a, W>(&self, snapshot: impl Into<Selector>, writer: W) -> Restore<'a, W>
+    where
+        W: AsyncWrite + Unpin + Send + 'a,
+    {
+        Restore::new(self.clone(), snapshot.into(), writer)
+    }
+
+    /// Starts a snapshot that the caller builds chunk by chunk.
+    pub async fn upload(&self) -> Result<Upload> {
+        let options = &self.connection.options;
+        let is_slow = options.upload_limit.is_some() || !self.connection.link.is_on_this_machine();
+        let session = self.connection.session(Rpc::Upload).await?;
+        Ok(Upload::new(session, options.compress_uploads.unwrap_or(is_slow), options.upload_limit))
+    }
+
+    /// Opens a snapshot for reading ranges of it.
+    pub async fn download(&self, snapshot: impl Into<Selector>) -> Result<Download> {
+        let select = request::Kind::Select(snapshot.into().0);
+        let mut session = self.connection.session(Rpc::Download).await?;
+        match session.call(select).await? {
+            reply::Kind::Snapshot(found) => Ok(Download::new(session, Snapshot::from_wire(found)?)),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// The tenant's snapshots, oldest first.
+    pub async fn snapshots(&self) -> Result<Vec<Snapshot>> {
+        let mut session = self.connection.session(Rpc::List).await?;
+        session.queue(request::Kind::ListSnapshots(v1::ListSnapshots {}))?;
+        let mut snapshots = Vec::new();
+        loop {
+            let reply::Kind::Snapshots(page) = session.receive().await? else {
+                return Err(Error::unexpected_reply());
+            };
+            for snapshot in page.snapshots {
+                snapshots.push(Snapshot::from_wire(snapshot)?);
+            }
+            if page.last {
+                // The sort is stable, so snapshots of one second stay in order of arrival.
+                snapshots.reverse();
+                snapshots.sort_by_key(|snapshot| snapshot.time);
+                return Ok(snapshots);
+            }
+        }
+    }
+
+    /// Removes snapshots from the tenant's history. Each 4,096 go together or not at all.
+    pub async fn forget(&self, snapshots: &[SnapshotId]) -> Result<()> {
+        let mut session = self.connection.session(Rpc::Manage).await?;
+        for batch in snapshots.chunks(MAX_LIST_ITEMS) {
+            let snapshots = batch.iter().map(|id| id.to_wire()).collect();
+            session.change(request::Kind::Forget(v1::Forget { snapshots })).await?;
+        }
+        Ok(())
+    }
+
+    /// The totals that this identity may see.
+    pub async fn stats(&self) -> Result<Stats> {
+        let mut session = self.connection.session(Rpc::Manage).await?;
+        match session.call(request::Kind::GetStats(v1::GetStats {})).await? {
+            reply::Kind::Stats(stats) => Ok(Stats::from_wire(stats)),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Attests the daemon, and returns what was proved.
+    pub async fn attest(&self) -> Result<Attestation> {
+        self.connection.attestation().await
+    }
+
+    /// The store's id.
+    pub fn store(&self) -> StoreId {
+        self.store
+    }
+
+    /// Hex digits that stand for this store and tenant, to name a local cache with.
+    pub fn cache_key(&self) -> String {
+        let key = Digest::of(&[self.store.as_bytes(), self.connection.tenant().as_bytes()]);
+        format!("{key:.32}")
+    }
+
+    /// Stops an embedded daemon and releases its store. Does nothing to a remote one.
+    pub async fn close(self) -> Result<()> {
+        self.connection.link.close().await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("store", &self.store).finish_non_exhaustive()
+    }
+}

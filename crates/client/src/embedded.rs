@@ -1,0 +1,152 @@
+//! The daemon, run inside the calling process.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use sealstore_server::{Daemon, DaemonError, DaemonOptions, Mode, Settings};
+
+use crate::{
+    Client, ConnectOptions, Error, Owner, OwnerKey, Result, StoreSetup, StoreState,
+    channel::link::Link,
+};
+
+/// Where and how to run an embedded daemon. Its user is the store's owner.
+#[derive(Debug)]
+#[must_use]
+pub struct EmbeddedOptions {
+    store: PathBuf,
+    home: PathBuf,
+    create: bool,
+    open_unshielded: bool,
+    owner_key: Option<OwnerKey>,
+    settings: Settings,
+    connect: ConnectOptions,
+}
+
+impl EmbeddedOptions {
+    /// The store in the folder `store`, with its keys in the folder `home`.
+    pub fn new(store: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
+        Self {
+            store: store.into(),
+            home: home.into(),
+            create: false,
+            open_unshielded: false,
+            owner_key: None,
+            settings: Settings::default(),
+            connect: ConnectOptions::default(),
+        }
+    }
+
+    /// Creates the store, and `owner.key` in the home folder, if they do not exist.
+    pub fn create(mut self, create: bool) -> Self {
+        self.create = create;
+        self
+    }
+
+    /// Uses this key instead of `owner.key` in the home folder.
+    pub fn owner_key(mut self, key: OwnerKey) -> Self {
+        self.owner_key = Some(key);
+        self
+    }
+
+    /// Opens any store, shielded or not, for reading only, with the owner's key and no enclave.
+    /// This machine then sees the store's keys.
+    pub fn open_unshielded(mut self, open: bool) -> Self {
+        self.open_unshielded = open;
+        self
+    }
+
+    /// The daemon's settings.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = settings;
+        self
+    }
+
+    /// The client's options, such as the tenant. An embedded daemon may always be unshielded.
+    pub fn connect(mut self, options: ConnectOptions) -> Self {
+        self.connect = options;
+        self
+    }
+
+    fn open(self) -> Result<(Daemon, OwnerKey, ConnectOptions)> {
+        let is_new = self.create && !Daemon::store_exists(&self.store);
+        let mode = if self.open_unshielded { Mode::Rescue } else { Mode::Normal };
+        let mut options =
+            DaemonOptions::new(&self.store, &self.home).settings(self.settings).mode(mode);
+        // A bad folder is reported before a missing key, and before a key is made for it.
+        options.check(is_new).map_err(Error::from)?;
+        let key = match self.owner_key {
+            Some(key) => key,
+            None => key_in(&self.home, is_new)?,
+        };
+        if self.create {
+            options = options.create(key.public_key());
+        }
+        Ok((Daemon::open(options)?, key, self.connect))
+    }
+}
+
+fn key_in(home: &Path, may_create: bool) -> Result<OwnerKey> {
+    let path = home.join(OwnerKey::FILE_NAME);
+    if may_create && !path.exists() {
+        sealstore_server::create_home(home)?;
+        // If another process was quicker, its key is the one to use.
+        if let Err(error) = OwnerKey::generate()?.save(&path, None)
+            && !path.exists()
+        {
+            return Err(error);
+        }
+    }
+    OwnerKey::load(&path, None)
+}
+
+impl Owner {
+    /// Starts a daemon in this process. A store that this creates is blank until [`Owner::init`].
+    pub async fn embedded(options: EmbeddedOptions) -> Result<Self> {
+        let opened = tokio::task::spawn_blocking(|| options.open()).await;
+        let (daemon, key, connect) = opened.map_err(Error::protocol)??;
+        Self::in_process(daemon, key, connect).await
+    }
+
+    /// Acts as the owner of a daemon that already runs in this process.
+    pub async fn in_process(
+        daemon: Daemon,
+        key: OwnerKey,
+        options: ConnectOptions,
+    ) -> Result<Self> {
+        let is_rescue = daemon.mode() == Mode::Rescue;
+        let owner = Self::over(Link::Embedded(daemon), key, options)?;
+        if is_rescue {
+            owner.recover(None).await?;
+        }
+        Ok(owner)
+    }
+}
+
+impl Client {
+    /// Starts a daemon in this process and connects to it as the owner. Call [`Client::close`]
+    /// to release the store.
+    pub async fn embedded(options: EmbeddedOptions) -> Result<Self> {
+        let create = options.create;
+        let owner = Owner::embedded(options).await?;
+        let client = async {
+            if create && owner.state().await? == StoreState::Blank {
+                owner.init(StoreSetup::default()).await?;
+            }
+            owner.client().await
+        };
+        let client = client.await;
+        if client.is_err() {
+            owner.close().await?;
+        }
+        client
+    }
+}
+
+impl From<DaemonError> for Error {
+    fn from(error: DaemonError) -> Self {
+        Self::Embedded(Arc::new(error))
+    }
+}

@@ -1,0 +1,210 @@
+//! What can go wrong, each worded as one line that says what to do.
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use sealstore_authority::Invalid;
+use sealstore_proto::v1::ErrorCode;
+
+/// The result of a client operation.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why an operation failed. Text that came from a user or a server is shown escaped.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The daemon cannot be reached, or went away.
+    #[error("cannot reach the daemon ({}); check the address and that `sealstore serve` runs", .0.escape_debug())]
+    Unreachable(String),
+    /// The daemon has too many sessions, or its core was restarted.
+    #[error("the daemon is busy or restarting; try again")]
+    Busy,
+    /// The daemon serves a store that this identity or key does not belong to.
+    #[error(
+        "this identity is for another store than the one that the daemon serves; check the address and the identity file"
+    )]
+    WrongStore,
+    /// The daemon's certificate does not cover the name that was dialled.
+    #[error(
+        "the daemon's certificate does not cover {0:?}; use a name that it covers, or restart the daemon with --host"
+    )]
+    WrongHost(String),
+    /// The store's policy does not list this identity.
+    #[error(
+        "the store does not know this identity, or has revoked it; ask the owner for a new one"
+    )]
+    UnknownIdentity,
+    /// The identity lacks a right that the operation needs.
+    #[error("this identity lacks the right to do that; use one that has it, or the owner's key")]
+    MissingRight,
+    /// The owner key does not own the store.
+    #[error("this owner key does not own the store; use the key that created it, or a spare")]
+    WrongOwnerKey,
+    /// There is no such tenant.
+    #[error("there is no such tenant, or it was removed; `sealstore tenant list` shows them")]
+    UnknownTenant,
+    /// The daemon is unshielded, and the caller did not allow that.
+    #[error(
+        "the server is unshielded, so its operator can read your data; pass --allow-unshielded to accept that"
+    )]
+    Unshielded,
+    /// The store was shielded and now claims not to be.
+    #[error(
+        "this store is pinned as shielded, but the server presents it as unshielded; do not use it, and tell the owner"
+    )]
+    Downgraded,
+    /// An unshielded daemon that waits for its owner cannot prove who it is.
+    #[error(
+        "nothing proves who this daemon is; pass the --daemon-key that `sealstore serve` printed when it last started"
+    )]
+    UnprovenDaemon,
+    /// The enclave's evidence fails the owner's policy.
+    #[error("{0}")]
+    Attestation(Arc<sealstore_attestation::AttestationError>),
+    /// The store is in an older state than this client has seen.
+    #[error(
+        "THE STORE HAS GONE BACK to an older state, so backups or revocations may be lost; if the owner restored it from a copy, pass --accept-rollback once"
+    )]
+    RolledBack,
+    /// The store has no keys yet.
+    #[error("the store is not set up yet; the owner must run `sealstore init`")]
+    Blank,
+    /// The daemon cannot unseal the store's keys.
+    #[error(
+        "the store is locked, since its keys were sealed to another machine or enclave; the owner must run `sealstore recover --owner-key FILE`"
+    )]
+    Locked,
+    /// The store has been set up before.
+    #[error("the store is already set up; choose an empty folder for a new one")]
+    AlreadySetUp,
+    /// The store is open for reading only.
+    #[error("the store is open for reading only; open it normally to change it")]
+    ReadOnly,
+    /// No snapshot matches.
+    #[error("no snapshot has that name or id; `sealstore snapshots` lists them")]
+    SnapshotNotFound,
+    /// Several snapshots have ids with that prefix.
+    #[error("several snapshot ids start like that; give more digits")]
+    AmbiguousSnapshot,
+    /// A range goes past the end of its snapshot.
+    #[error("the range goes past the end of the snapshot; ask for less")]
+    OutOfRange,
+    /// Something stored is missing or fails authentication.
+    #[error(
+        "stored data is missing or was altered; see the daemon's log, and put the store's files back from a copy"
+    )]
+    Damaged,
+    /// The daemon's catalog disagrees with its log.
+    #[error(
+        "the store's catalog disagrees with its log; stop the daemon and delete the store's index folder, which is then rebuilt"
+    )]
+    StaleCatalog,
+    /// The daemon's disk is full.
+    #[error("the store's disk is full; free some space and try again")]
+    DiskFull,
+    /// The daemon could not read or write its storage.
+    #[error("the store's disk failed to read or write; see the daemon's log")]
+    StorageFailed,
+    /// The store was written by a newer sealstore.
+    #[error("the store was written by a newer sealstore; upgrade the daemon")]
+    NewerFormat,
+    /// Someone else changed the policy or the keys meanwhile.
+    #[error("the store changed meanwhile; try again")]
+    Conflict,
+    /// The caller passed something that cannot be used.
+    #[error("{0}")]
+    InvalidInput(String),
+    /// The far end broke the protocol, or claims that this client did.
+    #[error("the daemon and this client do not understand each other ({}); check that both are current", .0.escape_debug())]
+    Protocol(String),
+    /// An identity file or an owner key file cannot be read or written.
+    #[error("{path:?}: {problem}")]
+    KeyFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The owner key is encrypted, and the passphrase is missing or wrong.
+    #[error("the owner key needs its passphrase, which is missing or wrong")]
+    Passphrase,
+    /// The caller's reader failed.
+    #[error("cannot read the data to back up: {0}")]
+    Read(Arc<io::Error>),
+    /// The caller's writer failed.
+    #[error("cannot write the restored data: {0}")]
+    Write(Arc<io::Error>),
+    /// The embedded daemon cannot open or close the store.
+    #[cfg(feature = "embedded")]
+    #[error("{0}")]
+    Embedded(Arc<sealstore_server::DaemonError>),
+}
+
+impl Error {
+    /// Whether the same operation may well succeed a little later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Busy | Self::Conflict)
+    }
+
+    pub(crate) fn protocol(problem: impl ToString) -> Self {
+        Self::Protocol(problem.to_string())
+    }
+
+    pub(crate) fn invalid(problem: impl ToString) -> Self {
+        Self::InvalidInput(problem.to_string())
+    }
+
+    pub(crate) fn unexpected_reply() -> Self {
+        Self::protocol("an unexpected reply")
+    }
+
+    pub(crate) fn from_code(code: ErrorCode) -> Self {
+        match code {
+            ErrorCode::Internal => Self::protocol("the daemon failed"),
+            ErrorCode::BadRequest => Self::protocol("the daemon refused a request"),
+            ErrorCode::UnknownIdentity => Self::UnknownIdentity,
+            ErrorCode::MissingRight => Self::MissingRight,
+            ErrorCode::UnknownTenant => Self::UnknownTenant,
+            ErrorCode::SnapshotNotFound => Self::SnapshotNotFound,
+            ErrorCode::AmbiguousSnapshot => Self::AmbiguousSnapshot,
+            ErrorCode::OutOfRange => Self::OutOfRange,
+            ErrorCode::Damaged => Self::Damaged,
+            ErrorCode::StorageFailed => Self::StorageFailed,
+            ErrorCode::DiskFull => Self::DiskFull,
+            ErrorCode::RolledBack => Self::RolledBack,
+            ErrorCode::Locked => Self::Locked,
+            ErrorCode::Conflict => Self::Conflict,
+            ErrorCode::ReadOnly => Self::ReadOnly,
+            ErrorCode::NewerFormat => Self::NewerFormat,
+            ErrorCode::Restarted | ErrorCode::TooManySessions => Self::Busy,
+            ErrorCode::WrongKey => Self::WrongOwnerKey,
+            ErrorCode::StaleCatalog => Self::StaleCatalog,
+        }
+    }
+
+    /// A gRPC status is the host's word, so it is believed only as far as "try again".
+    pub(crate) fn from_status(status: &tonic::Status) -> Self {
+        let mut cause: &dyn std::error::Error = status;
+        while let Some(deeper) = cause.source() {
+            if let Some(ours) = deeper.downcast_ref::<Self>() {
+                return ours.clone();
+            }
+            cause = deeper;
+        }
+        match status.code() {
+            _ if std::error::Error::source(status).is_some() => {
+                Self::Unreachable(cause.to_string())
+            }
+            tonic::Code::ResourceExhausted => Self::Busy,
+            tonic::Code::Unimplemented
+            | tonic::Code::InvalidArgument
+            | tonic::Code::FailedPrecondition => Self::protocol(status.message()),
+            _ => Self::Unreachable(status.message().into()),
+        }
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::invalid(invalid)
+    }
+}

@@ -1,0 +1,100 @@
+//! The text form of identities and owner keys: `name = value` lines, then PEM blocks.
+
+use std::{
+    fs,
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use zeroize::Zeroizing;
+
+use crate::{Error, Result};
+
+const MAX_BYTES: u64 = 64 << 10;
+
+pub(crate) struct KeyFile {
+    path: PathBuf,
+    expected: &'static str,
+    text: Zeroizing<String>,
+}
+
+impl KeyFile {
+    /// `expected` names the kind of file, for errors.
+    pub(crate) fn read(path: &Path, expected: &'static str) -> Result<Self> {
+        let mut bytes = Zeroizing::new(Vec::new());
+        fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes))
+            .map_err(|error| problem(path, format!("cannot read {expected}: {error}")))?;
+        Ok(Self::parse(path, &String::from_utf8_lossy(&bytes), expected))
+    }
+
+    pub(crate) fn parse(path: &Path, text: &str, expected: &'static str) -> Self {
+        let text = Zeroizing::new(text.trim_start_matches('\u{feff}').into());
+        Self { path: path.into(), expected, text }
+    }
+
+    pub(crate) fn field<T: FromStr>(&self, name: &str) -> Result<T> {
+        let mut fields = self.text.lines().filter_map(|line| line.split_once('='));
+        let value = fields.find(|(key, _)| key.trim() == name);
+        let value = value.and_then(|(_, value)| value.trim().parse().ok());
+        value.ok_or_else(|| self.malformed(&format!("no valid `{name}` line")))
+    }
+
+    pub(crate) fn block(&self, label: &str) -> Result<Zeroizing<Vec<u8>>> {
+        self.blocks(label).pop().ok_or_else(|| self.malformed(&format!("no valid {label} block")))
+    }
+
+    pub(crate) fn blocks(&self, label: &str) -> Vec<Zeroizing<Vec<u8>>> {
+        let blocks = pem::parse_many(self.text.as_bytes()).unwrap_or_default().into_iter();
+        blocks
+            .filter(|block| block.tag() == label)
+            .map(|block| block.into_contents().into())
+            .collect()
+    }
+
+    pub(crate) fn malformed(&self, flaw: &str) -> Error {
+        let expected = self.expected;
+        problem(
+            &self.path,
+            format!("this is not {expected} ({flaw}); check the path, or copy the file again"),
+        )
+    }
+}
+
+pub(crate) fn block(label: &str, contents: &[u8]) -> Zeroizing<String> {
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new(label, contents), config).into()
+}
+
+/// Whether writing a key file may take the place of another.
+pub(crate) enum Existing {
+    Refuse,
+    Replace,
+}
+
+/// Writes a file that only its user can read, durably and all at once.
+pub(crate) fn write(path: &Path, text: &str, existing: Existing) -> Result<()> {
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let written = (|| {
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        match existing {
+            Existing::Refuse => file.persist_noclobber(path)?,
+            Existing::Replace => file.persist(path)?,
+        };
+        fs::File::open(folder)?.sync_all()
+    })();
+    written.map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => {
+            problem(path, "the file exists and may hold a key; choose another name".into())
+        }
+        kind => problem(path, format!("cannot write the file ({kind}); check its folder")),
+    })
+}
+
+fn problem(path: &Path, problem: String) -> Error {
+    Error::KeyFile { path: path.into(), problem }
+}

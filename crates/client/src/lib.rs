@@ -1,0 +1,58 @@
+//! Back up to and restore from a sealstore daemon.
+//!
+//! ```no_run
+//! use sealstore_client::{Client, ConnectOptions, Identity};
+//!
+//! # async fn run() -> Result<(), sealstore_client::Error> {
+//! let identity = Identity::load("web1.identity")?;
+//! let client = Client::connect("https://backup.example:7457", &identity, ConnectOptions::default()).await?;
+//!
+//! let snapshot = client.backup("greeting", &b"any AsyncRead"[..]).await?;
+//! let mut restored = Vec::new();
+//! client.restore(snapshot.id, &mut restored).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! With the `embedded` feature, `Client::embedded` runs the daemon in the calling process behind
+//! the same API. [`Owner`] sets a store up and manages its tenants and keys.
+//!
+//! This crate never sends a byte of a backup before it has checked who is at the far end, and
+//! never reads the environment or prompts.
+
+mod backup;
+mod channel;
+mod client;
+mod download;
+#[cfg(feature = "embedded")]
+mod embedded;
+mod error;
+mod identity;
+mod key_file;
+mod options;
+mod owner;
+mod restore;
+mod snapshot;
+mod stats;
+mod throttle;
+mod upload;
+
+pub use backup::Backup;
+pub use channel::attest::{Attestation, Exposure, KeyGeneration, StoreDetails, StoreState};
+pub use client::Client;
+pub use download::Download;
+#[cfg(feature = "embedded")]
+pub use embedded::EmbeddedOptions;
+pub use error::{Error, Result};
+pub use identity::Identity;
+pub use options::{ConnectOptions, Progress};
+pub use owner::{
+    Owner, StoreSetup,
+    key::OwnerKey,
+    policy::{Grant, Policy, Right, Tenant},
+};
+pub use restore::Restore;
+pub use sealstore_attestation::{EnclavePolicy, Measurement, Proof, Verifier};
+pub use sealstore_authority::{Digest, KeyId, PublicKey, StoreId};
+pub use snapshot::{Description, Selector, Snapshot, SnapshotId};
+pub use stats::{Stats, StoreTotals};
+pub use upload::Upload;

@@ -1,0 +1,217 @@
+//! The owner's operations on the key header: the core drafts one, the owner checks and signs it.
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_attestation::EnclavePolicy;
+use sealstore_authority::{Context, KeyHeader, KeyId, OwnerChain, OwnerPublicKey};
+use sealstore_proto::{
+    internal::Rpc,
+    v1::{self, reply, request},
+};
+use zeroize::Zeroizing;
+
+use super::{ATTEMPTS, Owner, OwnerKey, StoreSetup, random_bytes};
+use crate::{
+    Error, Result, StoreDetails, StoreState,
+    channel::attest::{Claimed, enclave_policy},
+};
+
+impl Owner {
+    /// Sets up a blank store. Its keys are born in the attested core and escrowed to this key.
+    pub async fn init(&self, setup: StoreSetup) -> Result<StoreDetails> {
+        let claimed = self.connection.claims().await?;
+        if claimed.state != StoreState::Blank {
+            return Err(Error::AlreadySetUp);
+        }
+        let first = owners_link(&random_bytes::<32>()?, &[self.key.public()], &[&self.key])?;
+        let proposal = v1::ProposeHeader {
+            owners: vec![first],
+            enclave_policy: setup.enclave_policy.as_ref().map(Into::into),
+            hosts: setup.hosts,
+            ..Default::default()
+        };
+        self.propose(&claimed, proposal, &self.key).await
+    }
+
+    /// Gives a locked daemon the store's keys, which it seals for its next starts.
+    ///
+    /// The daemon is judged by the store's own enclave policy, or by `new_policy`, which then
+    /// replaces it. That is how a store moves to an enclave that its policy did not foresee.
+    pub async fn recover(&self, new_policy: Option<EnclavePolicy>) -> Result<StoreDetails> {
+        let claimed = self.connection.claims().await?;
+        let header = claimed.header.as_ref().ok_or(Error::Blank)?;
+        let policy =
+            new_policy.clone().map_or_else(|| enclave_policy(header), |new| Ok(Some(new)))?;
+        let core = self.connection.judge(&claimed, policy.as_ref())?;
+        if claimed.state == StoreState::Locked {
+            let keyring = Bytes::from_owner(keyring(&self.key, header.owners(), header.body())?);
+            let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
+            session.change(request::Kind::Unlock(v1::Unlock { keyring })).await?;
+        }
+        match new_policy {
+            Some(policy) => self.set_enclave_policy(&policy).await,
+            None => StoreDetails::of(header),
+        }
+    }
+
+    /// Proves that this key could recover the store, by opening its escrow. No secret is sent.
+    pub async fn verify_key(&self) -> Result<StoreDetails> {
+        let header = self.connection.claims().await?.header.ok_or(Error::Blank)?;
+        keyring(&self.key, header.owners(), header.body())?;
+        StoreDetails::of(&header)
+    }
+
+    /// Starts an independently random key generation for new data. Old data stays readable.
+    pub async fn rotate_key(&self) -> Result<StoreDetails> {
+        self.change_header(&self.key, |_, proposal| {
+            proposal.rotate = true;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Sets the enclaves that may serve the store, which must include the one that runs.
+    /// Dropping one, or leaving unshielded mode, starts a new key generation.
+    pub async fn set_enclave_policy(&self, policy: &EnclavePolicy) -> Result<StoreDetails> {
+        self.change_header(&self.key, |_, proposal| {
+            proposal.enclave_policy = Some(policy.into());
+            Ok(())
+        })
+        .await
+    }
+
+    /// Sets the names that the daemon's certificate covers. Identities need not change.
+    pub async fn set_hosts(&self, hosts: &[String]) -> Result<StoreDetails> {
+        self.change_header(&self.key, |_, proposal| {
+            proposal.hosts = hosts.into();
+            Ok(())
+        })
+        .await
+    }
+
+    /// Adds a spare key, which alone can do all that this one can.
+    pub async fn add_key(&self, spare: &OwnerKey) -> Result<StoreDetails> {
+        self.change_owners(Some(spare), None).await
+    }
+
+    /// Removes another owner key and starts a new key generation.
+    pub async fn remove_key(&self, id: KeyId) -> Result<StoreDetails> {
+        if id == self.key.id() {
+            return Err(Error::invalid(
+                "a key cannot remove itself; replace it, or use another owner key",
+            ));
+        }
+        self.change_owners(None, Some(id)).await
+    }
+
+    /// Puts `new` in the place of this key and starts a new key generation. This connection is
+    /// of no use afterwards.
+    pub async fn replace_key(&self, new: &OwnerKey) -> Result<StoreDetails> {
+        self.change_owners(Some(new), Some(self.key.id())).await
+    }
+
+    async fn change_owners(
+        &self,
+        added: Option<&OwnerKey>,
+        removed: Option<KeyId>,
+    ) -> Result<StoreDetails> {
+        let signer = added.filter(|_| removed == Some(self.key.id())).unwrap_or(&self.key);
+        self.change_header(signer, |owners, proposal| {
+            if added.is_some_and(|key| owners.includes(&key.public_key())) {
+                return Err(Error::invalid("that key owns the store already"));
+            }
+            let mut keys = owners.keys().to_vec();
+            keys.retain(|key| Some(key.signing.id()) != removed);
+            if removed.is_some() && keys.len() == owners.keys().len() {
+                return Err(Error::invalid(
+                    "no owner key has that id; `sealstore key list` shows them",
+                ));
+            }
+            keys.extend(added.map(OwnerKey::public));
+            let signers: Vec<_> = [&self.key].into_iter().chain(added).collect();
+            proposal.owners.push(owners_link(owners.digest().as_bytes(), &keys, &signers)?);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn change_header(
+        &self,
+        signer: &OwnerKey,
+        edit: impl Fn(&OwnerChain, &mut v1::ProposeHeader) -> Result<()>,
+    ) -> Result<StoreDetails> {
+        for _ in 0..ATTEMPTS {
+            let claimed = self.connection.claims().await?;
+            let header = claimed.ready_header()?;
+            let v1::KeyHeader { serial, owners, enclave_policy, hosts, .. } = header.body().clone();
+            let mut proposal = v1::ProposeHeader {
+                owners,
+                enclave_policy,
+                hosts,
+                rotate: false,
+                replaces: serial,
+            };
+            edit(header.owners(), &mut proposal)?;
+            match self.propose(&claimed, proposal, signer).await {
+                Err(Error::Conflict) => {}
+                done => return done,
+            }
+        }
+        Err(Error::Conflict)
+    }
+
+    async fn propose(
+        &self,
+        claimed: &Claimed,
+        proposal: v1::ProposeHeader,
+        signer: &OwnerKey,
+    ) -> Result<StoreDetails> {
+        KeyHeader::check_hosts(&proposal.hosts)?;
+        let owners = OwnerChain::verify(&proposal.owners)?;
+        // A new key is born in this core, so it is the new policy that the core must meet.
+        let policy = proposal.enclave_policy.as_ref().map(EnclavePolicy::try_from).transpose();
+        let core = self.connection.judge(claimed, policy.map_err(Error::invalid)?.as_ref())?;
+        let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
+        let reply::Kind::Header(encoded) =
+            session.call(request::Kind::ProposeHeader(proposal.clone())).await?
+        else {
+            return Err(Error::unexpected_reply());
+        };
+        let draft = v1::KeyHeader::decode(encoded.clone()).map_err(Error::protocol)?;
+        let is_as_asked = draft.owners == proposal.owners
+            && draft.enclave_policy == proposal.enclave_policy
+            && draft.hosts == proposal.hosts
+            && draft.serial.checked_sub(1) == Some(proposal.replaces);
+        if !is_as_asked {
+            return Err(Error::protocol("the drafted key header is not the one asked for"));
+        }
+        keyring(signer, &owners, &draft)?;
+        let signed = Context::KeyHeader.sign(encoded, &[&signer.signing])?;
+        let header = KeyHeader::verify(signed.encode_to_vec().into())?;
+        session.change(request::Kind::AdoptHeader(signed)).await?;
+        self.connection.remember(&header)?;
+        StoreDetails::of(&header)
+    }
+}
+
+fn owners_link(
+    previous: &[u8],
+    keys: &[OwnerPublicKey],
+    signers: &[&OwnerKey],
+) -> Result<v1::Signed> {
+    let owners = v1::Owners {
+        previous: previous.to_vec().into(),
+        keys: keys.iter().map(Into::into).collect(),
+    };
+    let signers: Vec<_> = signers.iter().map(|key| &key.signing).collect();
+    Ok(Context::Owners.sign(owners.encode_to_vec(), &signers)?)
+}
+
+fn keyring(
+    key: &OwnerKey,
+    owners: &OwnerChain,
+    header: &v1::KeyHeader,
+) -> Result<Zeroizing<Vec<u8>>> {
+    let place = owners.keys().iter().position(|owner| *owner == key.public());
+    key.open_escrow(owners.store(), header, place.ok_or(Error::WrongOwnerKey)?)
+}

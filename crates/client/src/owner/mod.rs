@@ -1,0 +1,179 @@
+//! The owner's view of a store: setting it up, its policy and its keys.
+
+mod header;
+pub(crate) mod key;
+pub(crate) mod policy;
+
+use std::{fmt, sync::Arc};
+
+use prost::Message;
+use ring::rand::{SecureRandom, SystemRandom};
+use sealstore_attestation::EnclavePolicy;
+use sealstore_authority::{Context, verified_signers};
+use sealstore_proto::{
+    internal::Rpc,
+    v1::{self, reply, request},
+};
+
+use self::{
+    key::OwnerKey,
+    policy::{Grant, Policy, Right},
+};
+use crate::{
+    Attestation, Client, ConnectOptions, Error, Identity, Result, StoreState,
+    channel::{Anchor, Connection, link::Link},
+};
+
+/// How often a change is tried again when the store changes under it.
+const ATTEMPTS: usize = 20;
+
+/// What a new store starts with.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct StoreSetup {
+    hosts: Vec<String>,
+    enclave_policy: Option<EnclavePolicy>,
+}
+
+impl StoreSetup {
+    /// The names and addresses under which clients reach the daemon, besides loopback.
+    pub fn hosts(mut self, hosts: Vec<String>) -> Self {
+        self.hosts = hosts;
+        self
+    }
+
+    /// Makes the store shielded: only the enclaves that `policy` accepts ever hold its keys.
+    pub fn shielded(mut self, policy: EnclavePolicy) -> Self {
+        self.enclave_policy = Some(policy);
+        self
+    }
+}
+
+/// A connection to a store as its owner. The key stays in this process.
+#[derive(Clone)]
+pub struct Owner {
+    connection: Arc<Connection>,
+    key: OwnerKey,
+}
+
+impl Owner {
+    /// Connects to the daemon at `url`, whose store may be blank, locked or ready.
+    pub async fn connect(url: &str, key: OwnerKey, options: ConnectOptions) -> Result<Self> {
+        // The key pins no certificate, so it first learns the store's from the header it signed.
+        let first =
+            Self::over(Link::remote(url, &key.signing, None)?, key.clone(), options.clone())?;
+        let claimed = first.connection.claims().await.map_err(|error| match error {
+            Error::UnknownIdentity => Error::WrongOwnerKey,
+            other => other,
+        })?;
+        let Ok(header) = claimed.ready_header() else { return Ok(first) };
+        let gate = header.body().gate_certificate[..].into();
+        Self::over(Link::remote(url, &key.signing, Some(&gate))?, key, options)
+    }
+
+    pub(crate) fn over(link: Link, key: OwnerKey, options: ConnectOptions) -> Result<Self> {
+        let connection =
+            Connection::new(link, &key.signing, Anchor::Owner(key.public_key()), options)?;
+        Ok(Self { connection: Arc::new(connection), key })
+    }
+
+    /// What the daemon says of its store. Nothing is proved by that.
+    pub async fn state(&self) -> Result<StoreState> {
+        Ok(self.connection.claims().await?.state)
+    }
+
+    /// Attests the daemon of a ready or locked store, and returns what was proved.
+    pub async fn attest(&self) -> Result<Attestation> {
+        self.connection.attestation().await
+    }
+
+    /// A client with every right, for the tenant in the options.
+    pub async fn client(&self) -> Result<Client> {
+        Client::attested(self.connection.clone()).await
+    }
+
+    /// Stops an embedded daemon and releases its store. Does nothing to a remote one.
+    pub async fn close(self) -> Result<()> {
+        self.connection.link.close().await
+    }
+
+    /// The policy in force.
+    pub async fn policy(&self) -> Result<Policy> {
+        let (core, header) = self.connection.attest_ready().await?;
+        let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
+        let reply::Kind::Policy(signed) =
+            session.call(request::Kind::GetPolicy(v1::GetPolicy {})).await?
+        else {
+            return Err(Error::unexpected_reply());
+        };
+        let store = header.store().as_bytes().to_vec().into();
+        if signed.body.is_empty() {
+            return Ok(Policy(v1::Policy { store, ..sealstore_authority::policy::initial() }));
+        }
+        let owners = header.owners();
+        let signers = verified_signers(Context::Policy, &signed).map_err(Error::protocol)?;
+        let by_owner =
+            signers.iter().any(|key| owners.includes(key) || owners.former_keys().contains(key));
+        match v1::Policy::decode(signed.body) {
+            Ok(policy) if by_owner && policy.store == store => Ok(Policy(policy)),
+            _ => Err(Error::protocol("the policy is not the owner's")),
+        }
+    }
+
+    /// Signs an edited policy and puts it in force. Gives [`Error::Conflict`] if the store's
+    /// policy has changed since this one was read.
+    pub async fn set_policy(&self, policy: &Policy) -> Result<()> {
+        let next = v1::Policy { version: policy.version().saturating_add(1), ..policy.0.clone() };
+        sealstore_authority::policy::check(&next)?;
+        let signed = Context::Policy.sign(next.encode_to_vec(), &[&self.key.signing])?;
+        self.connection.session(Rpc::Manage).await?.change(request::Kind::SetPolicy(signed)).await
+    }
+
+    /// Reads the policy, edits it and puts it in force, starting over if it changes meanwhile.
+    pub async fn edit_policy(&self, mut edit: impl FnMut(&mut Policy) -> Result<()>) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            let mut policy = self.policy().await?;
+            edit(&mut policy)?;
+            match self.set_policy(&policy).await {
+                Err(Error::Conflict) => {}
+                done => return done,
+            }
+        }
+        Err(Error::Conflict)
+    }
+
+    /// Makes an identity for each of `tenants`, where `None` stands for upkeep. They can do
+    /// nothing until the policy grants them rights.
+    pub async fn new_identities(&self, tenants: &[Option<&str>]) -> Result<Vec<Identity>> {
+        let (_, header) = self.connection.attest_ready().await?;
+        let identity = |tenant: &Option<&str>| {
+            tenant.map(sealstore_authority::policy::check_name).transpose()?;
+            Identity::generate(&header, tenant.unwrap_or_default())
+        };
+        tenants.iter().map(identity).collect()
+    }
+
+    /// Adds a tenant and returns its first identity.
+    pub async fn add_tenant(&self, name: &str, rights: &[Right]) -> Result<Identity> {
+        let identity =
+            self.new_identities(&[Some(name)]).await?.pop().ok_or_else(Error::unexpected_reply)?;
+        let grant = Grant::new(identity.public_key(), Some(name), rights, "");
+        self.edit_policy(|policy| policy.add_tenant(name).and_then(|()| policy.grant(&grant)))
+            .await?;
+        Ok(identity)
+    }
+}
+
+impl fmt::Debug for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Owner").field("key", &self.key).finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| Error::invalid("the system gave no randomness"))?;
+    Ok(bytes)
+}

@@ -1,0 +1,217 @@
+//! The access policy, as the owner reads and edits it.
+
+use std::{fmt, str::FromStr};
+
+use sealstore_authority::{KeyId, PublicKey, policy};
+use sealstore_proto::v1;
+
+use super::random_bytes;
+use crate::{Error, Result};
+
+/// Something that an identity may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Right {
+    /// Make snapshots.
+    Write,
+    /// List and read the tenant's snapshots.
+    Read,
+    /// List and forget the tenant's snapshots.
+    Delete,
+    /// Run upkeep and see totals, with no tenant.
+    Maintain,
+    /// See totals, with no tenant.
+    Monitor,
+}
+
+const RIGHTS: [(Right, &str, v1::Right); 5] = [
+    (Right::Write, "write", v1::Right::Write),
+    (Right::Read, "read", v1::Right::Read),
+    (Right::Delete, "delete", v1::Right::Delete),
+    (Right::Maintain, "maintain", v1::Right::Maintain),
+    (Right::Monitor, "monitor", v1::Right::Monitor),
+];
+
+impl Right {
+    /// All that a tenant's identity can have.
+    pub const TENANT: [Self; 3] = [Self::Write, Self::Read, Self::Delete];
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        RIGHTS.iter().filter(|row| row.0 == *self).try_for_each(|row| f.pad(row.1))
+    }
+}
+
+impl FromStr for Right {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let row = RIGHTS.iter().find(|row| row.1.eq_ignore_ascii_case(text.trim()));
+        row.map(|row| row.0).ok_or_else(|| {
+            Error::invalid(format!(
+                "{text:?} is no right; choose from write, read, delete, maintain and monitor"
+            ))
+        })
+    }
+}
+
+/// A machine or team with snapshots of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tenant {
+    /// Its name.
+    pub name: String,
+    /// The group within which its chunks may be delta-compressed against other tenants'.
+    pub sharing_group: Option<String>,
+    /// A removed tenant takes no backups. The owner still reads its snapshots.
+    pub removed: bool,
+}
+
+/// What the policy grants one identity.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Grant {
+    /// The identity's key.
+    pub key: PublicKey,
+    /// Its tenant; `None` for upkeep.
+    pub tenant: Option<String>,
+    /// Its rights.
+    pub rights: Vec<Right>,
+    /// A note for people.
+    pub label: String,
+}
+
+impl Grant {
+    /// Grants `rights` to the identity with `key`.
+    pub fn new(key: PublicKey, tenant: Option<&str>, rights: &[Right], label: &str) -> Self {
+        Self { key, tenant: tenant.map(Into::into), rights: rights.into(), label: label.into() }
+    }
+}
+
+/// Who may do what in a store. Edits take effect through [`Owner::set_policy`](crate::Owner::set_policy).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy(pub(crate) v1::Policy);
+
+impl Policy {
+    /// How many policies the store has had.
+    pub fn version(&self) -> u64 {
+        self.0.version
+    }
+
+    /// The tenants, removed ones too.
+    pub fn tenants(&self) -> Vec<Tenant> {
+        let tenant = |tenant: &v1::Tenant| Tenant {
+            name: tenant.name.clone(),
+            sharing_group: Some(tenant.sharing_group.clone()).filter(|group| !group.is_empty()),
+            removed: tenant.removed,
+        };
+        self.0.tenants.iter().map(tenant).collect()
+    }
+
+    /// The identities.
+    pub fn grants(&self) -> Vec<Grant> {
+        let grant = |identity: &v1::Identity| {
+            let tenant = self.0.tenants.iter().find(|tenant| tenant.id == identity.tenant);
+            let rights = RIGHTS.iter().filter(|row| identity.rights.contains(&row.2.into()));
+            Some(Grant {
+                key: PublicKey::try_from(&identity.key[..]).ok()?,
+                tenant: tenant.map(|tenant| tenant.name.clone()),
+                rights: rights.map(|row| row.0).collect(),
+                label: identity.label.clone(),
+            })
+        };
+        self.0.identities.iter().filter_map(grant).collect()
+    }
+
+    /// Adds a tenant with a name that the store has never had.
+    pub fn add_tenant(&mut self, name: &str) -> Result<()> {
+        check_name(name)?;
+        if let Ok(tenant) = self.tenant(name) {
+            return Err(Error::invalid(if tenant.removed {
+                format!(
+                    "the removed tenant {name:?} keeps that name for its snapshots; choose another, or reinstate it with `sealstore policy apply`"
+                )
+            } else {
+                format!(
+                    "the tenant {name:?} exists; `sealstore identity add` gives it another identity"
+                )
+            }));
+        }
+        let id = random_bytes::<16>()?.to_vec().into();
+        self.0.tenants.push(v1::Tenant { id, name: name.into(), ..Default::default() });
+        Ok(())
+    }
+
+    /// Revokes a tenant's identities and stops its backups. Its snapshots stay.
+    pub fn remove_tenant(&mut self, name: &str) -> Result<()> {
+        if name == policy::LOCAL_TENANT {
+            return Err(Error::invalid(
+                "the tenant \"local\" is the owner's own and cannot be removed",
+            ));
+        }
+        let tenant = self.tenant(name)?;
+        tenant.removed = true;
+        let id = tenant.id.clone();
+        self.0.identities.retain(|identity| identity.tenant != id);
+        Ok(())
+    }
+
+    /// Lets a removed tenant have identities again, which then reach its old snapshots.
+    pub fn reinstate_tenant(&mut self, name: &str) -> Result<()> {
+        self.tenant(name)?.removed = false;
+        Ok(())
+    }
+
+    /// Puts a tenant in a sharing group, or in none. With the operator's help, a tenant can guess
+    /// at the data of others in its group.
+    pub fn set_sharing_group(&mut self, name: &str, group: Option<&str>) -> Result<()> {
+        group.map(check_name).transpose()?;
+        self.tenant(name)?.sharing_group = group.unwrap_or_default().into();
+        Ok(())
+    }
+
+    /// Adds an identity, or replaces what an identity with that key was granted.
+    pub fn grant(&mut self, grant: &Grant) -> Result<()> {
+        let tenant = grant.tenant.as_deref().map(|name| self.tenant(name)).transpose()?;
+        let rights = RIGHTS.iter().filter(|row| grant.rights.contains(&row.0));
+        let identity = v1::Identity {
+            key: grant.key.as_bytes().to_vec().into(),
+            tenant: tenant.map(|tenant| tenant.id.clone()).unwrap_or_default(),
+            rights: rights.map(|row| row.2.into()).collect(),
+            label: grant.label.clone(),
+        };
+        let mut changed = self.0.clone();
+        match changed.identities.iter_mut().find(|known| known.key == identity.key) {
+            Some(known) => *known = identity,
+            None => changed.identities.push(identity),
+        }
+        policy::check(&changed)?;
+        self.0 = changed;
+        Ok(())
+    }
+
+    /// Removes an identity. Its running sessions end too.
+    pub fn revoke(&mut self, id: KeyId) -> Result<()> {
+        let has_id = |identity: &v1::Identity| {
+            PublicKey::try_from(&identity.key[..]).is_ok_and(|key| key.id() == id)
+        };
+        let place = self.0.identities.iter().position(has_id);
+        let unknown = || {
+            Error::invalid(format!(
+                "no identity has the id {id}; `sealstore identity list` shows them"
+            ))
+        };
+        self.0.identities.remove(place.ok_or_else(unknown)?);
+        Ok(())
+    }
+
+    fn tenant(&mut self, name: &str) -> Result<&mut v1::Tenant> {
+        self.0.tenants.iter_mut().find(|tenant| tenant.name == name).ok_or(Error::UnknownTenant)
+    }
+}
+
+fn check_name(name: &str) -> Result<()> {
+    policy::check_name(name)
+        .map_err(|rule| Error::invalid(format!("{name:?} cannot be used: {rule}")))
+}

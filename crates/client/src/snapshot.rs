@@ -1,0 +1,173 @@
+//! Snapshots: their ids, what describes them and how one is picked.
+
+use std::{
+    fmt,
+    str::FromStr,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use sealstore_proto::{limits, v1};
+
+use crate::{Error, Result};
+
+/// The random id of a snapshot, written as 32 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SnapshotId([u8; 16]);
+
+impl SnapshotId {
+    /// The id with these bytes.
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+
+    /// The bytes of the id.
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+
+    pub(crate) fn to_wire(self) -> bytes::Bytes {
+        self.0.to_vec().into()
+    }
+}
+
+impl fmt::Display for SnapshotId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for SnapshotId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for SnapshotId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut bytes = [0; 16];
+        hex::decode_to_slice(text, &mut bytes)
+            .map_err(|_| Error::invalid("a snapshot id is 32 hex digits"))?;
+        Ok(Self(bytes))
+    }
+}
+
+/// A finished backup: `size` bytes of content, then `manifest_size` bytes that describe it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// Its id.
+    pub id: SnapshotId,
+    /// Its name, which other snapshots may share.
+    pub name: String,
+    /// Its tags.
+    pub tags: Vec<String>,
+    /// When it arrived by the server's clock, or the time that the owner imported it with.
+    pub time: SystemTime,
+    /// The bytes of content.
+    pub size: u64,
+    /// The bytes of the manifest of a file tree; 0 for a plain stream.
+    pub manifest_size: u64,
+    /// Whether the owner chose `time`.
+    pub imported: bool,
+}
+
+impl Snapshot {
+    pub(crate) fn from_wire(wire: v1::Snapshot) -> Result<Self> {
+        let malformed = || Error::protocol("a malformed snapshot record");
+        let distance = Duration::from_secs(wire.time.unsigned_abs());
+        let time = if wire.time < 0 {
+            UNIX_EPOCH.checked_sub(distance)
+        } else {
+            UNIX_EPOCH.checked_add(distance)
+        };
+        Ok(Self {
+            id: SnapshotId(wire.id[..].try_into().map_err(|_| malformed())?),
+            name: wire.name,
+            tags: wire.tags,
+            time: time.ok_or_else(malformed)?,
+            size: wire.length.checked_sub(wire.manifest_length).ok_or_else(malformed)?,
+            manifest_size: wire.manifest_length,
+            imported: wire.imported,
+        })
+    }
+}
+
+/// What a new snapshot is called, and what else is recorded with it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Description(pub(crate) v1::Commit);
+
+impl Description {
+    /// A plain stream with this name, of 1 to 4,096 bytes.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(v1::Commit { name: name.into(), ..Default::default() })
+    }
+
+    /// Sets the tags: at most 64, of 1 to 255 bytes each.
+    pub fn tags(mut self, tags: Vec<String>) -> Self {
+        self.0.tags = tags;
+        self
+    }
+
+    /// Dates the snapshot, for imported history. Only the owner may.
+    pub fn time(mut self, time: SystemTime) -> Self {
+        self.0.time = Some(unix_seconds(time));
+        self
+    }
+
+    /// Says that the last `bytes` appended are a manifest.
+    pub fn manifest_size(mut self, bytes: u64) -> Self {
+        self.0.manifest_length = bytes;
+        self
+    }
+
+    /// Checks the limits, so that a long backup need not run first to find out.
+    pub fn check(&self) -> Result<()> {
+        limits::check_commit(&self.0).map_err(Error::invalid)
+    }
+}
+
+impl From<&str> for Description {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<String> for Description {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
+/// Picks a snapshot. Text is a name, which means the newest of that name, or else an id or a
+/// unique prefix of one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Selector(pub(crate) v1::Select);
+
+impl Selector {
+    /// Considers only snapshots older than `time`.
+    pub fn before(mut self, time: SystemTime) -> Self {
+        self.0.before = Some(unix_seconds(time));
+        self
+    }
+}
+
+impl From<&str> for Selector {
+    fn from(text: &str) -> Self {
+        Self(v1::Select { snapshot: text.into(), ..Default::default() })
+    }
+}
+
+impl From<SnapshotId> for Selector {
+    fn from(id: SnapshotId) -> Self {
+        Self(v1::Select { snapshot: id.to_string(), by_id: true, before: None })
+    }
+}
+
+fn unix_seconds(time: SystemTime) -> i64 {
+    let seconds = |distance: Duration| i64::try_from(distance.as_secs()).unwrap_or(i64::MAX);
+    time.duration_since(UNIX_EPOCH).map_or_else(|earlier| -seconds(earlier.duration()), seconds)
+}

@@ -1,0 +1,53 @@
+//! How much is stored, and what each stage of reduction saved.
+
+use sealstore_proto::v1;
+
+/// Totals of a tenant, or of the whole store for the owner and for upkeep identities.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The snapshots that exist.
+    pub snapshots: u64,
+    /// The sum of their sizes.
+    pub logical_bytes: u64,
+    /// What reduction did. A tenant gets none of it, since it depends on other tenants' data.
+    pub store: Option<StoreTotals>,
+}
+
+/// Running totals of the bytes left after each stage, since the store was created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoreTotals {
+    /// All that uploads appended.
+    pub received_bytes: u64,
+    /// What deduplication left.
+    pub unique_bytes: u64,
+    /// What delta compression then left.
+    pub after_delta_bytes: u64,
+    /// What frame compression then left.
+    pub after_compression_bytes: u64,
+    /// Recipes and chunk tables, which come on top.
+    pub metadata_bytes: u64,
+    /// The stored chunks of content.
+    pub chunks: u64,
+    /// How many of them are deltas.
+    pub delta_chunks: u64,
+    /// The containers.
+    pub containers: u64,
+}
+
+impl Stats {
+    pub(crate) fn from_wire(wire: v1::Stats) -> Self {
+        let store = wire.store.map(|totals| StoreTotals {
+            received_bytes: totals.received_bytes,
+            unique_bytes: totals.unique_bytes,
+            after_delta_bytes: totals.after_delta_bytes,
+            after_compression_bytes: totals.after_compression_bytes,
+            metadata_bytes: totals.metadata_bytes,
+            chunks: totals.chunks,
+            delta_chunks: totals.delta_chunks,
+            containers: totals.containers,
+        });
+        Self { snapshots: wire.snapshots, logical_bytes: wire.logical_bytes, store }
+    }
+}

@@ -1,0 +1,152 @@
+//! A snapshot under construction.
+
+use std::{mem, num::NonZeroU64, ops::Range};
+
+use sealstore_proto::{
+    limits::{MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES, MAX_CHUNKS_COUNT, MAX_LIST_ITEMS},
+    v1::{self, reply, request},
+};
+
+use crate::{
+    Description, Error, Result, Snapshot, SnapshotId, channel::session::Session, throttle::Throttle,
+};
+
+/// A snapshot that is built from chunks and from ranges of earlier snapshots, in order.
+/// Dropping it before [`Upload::commit`] leaves no snapshot.
+pub struct Upload {
+    session: Session,
+    compress: bool,
+    throttle: Option<Throttle>,
+    message_bytes: usize,
+    // At most one of the chunks and the copy is pending, which keeps their order.
+    content: Vec<u8>,
+    lengths: Vec<u32>,
+    copy: Option<(SnapshotId, Vec<v1::Range>)>,
+    appended: u64,
+}
+
+impl Upload {
+    pub(crate) fn new(session: Session, compress: bool, limit: Option<NonZeroU64>) -> Self {
+        let throttle = limit.map(Throttle::new);
+        let message_bytes = throttle.as_ref().map_or(usize::MAX, Throttle::burst_bytes);
+        let message_bytes = message_bytes.clamp(MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES);
+        let (content, lengths) = Default::default();
+        Self {
+            session,
+            compress,
+            throttle,
+            message_bytes,
+            content,
+            lengths,
+            copy: None,
+            appended: 0,
+        }
+    }
+
+    /// Appends one chunk of 1 to 65,536 bytes. Equal chunks are stored once, so cut by content.
+    pub async fn chunk(&mut self, chunk: &[u8]) -> Result<()> {
+        if !(1..=MAX_CHUNK_BYTES).contains(&chunk.len()) {
+            return Err(Error::invalid("a chunk is 1 to 65,536 bytes"));
+        }
+        let is_full = self.content.len() + chunk.len() > self.message_bytes
+            || self.lengths.len() == MAX_CHUNKS_COUNT;
+        if is_full || self.copy.is_some() {
+            self.flush().await?;
+        }
+        if self.content.capacity() == 0 {
+            self.content.reserve(self.message_bytes);
+        }
+        self.content.extend_from_slice(chunk);
+        self.lengths.push(chunk.len() as u32);
+        self.appended += chunk.len() as u64;
+        Ok(())
+    }
+
+    /// Appends a range of one of this tenant's snapshots without sending it. A range on that
+    /// snapshot's chunk boundaries takes next to no space.
+    pub async fn copy(&mut self, source: SnapshotId, range: Range<u64>) -> Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let length = range.end - range.start;
+        self.appended = self.appended.checked_add(length).ok_or(Error::OutOfRange)?;
+        let continues = matches!(&self.copy, Some((id, ranges)) if *id == source && ranges.len() < MAX_LIST_ITEMS);
+        if !continues {
+            self.flush().await?;
+        }
+        let (_, ranges) = self.copy.get_or_insert((source, Vec::new()));
+        match ranges.last_mut() {
+            Some(last) if last.offset + last.length == range.start => last.length += length,
+            _ => ranges.push(v1::Range { offset: range.start, length }),
+        }
+        Ok(())
+    }
+
+    /// Whether [`Upload::copy`] may name this snapshot. It needs no right to read.
+    pub async fn can_copy_from(&mut self, source: SnapshotId) -> Result<bool> {
+        match self.session.call(request::Kind::Probe(source.to_wire())).await? {
+            reply::Kind::Exists(exists) => Ok(exists),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Makes all that was appended durable as an unlisted snapshot, which a later upload can
+    /// copy from if this one is interrupted.
+    pub async fn checkpoint(&mut self) -> Result<SnapshotId> {
+        Ok(self.finish(v1::Commit { partial: true, ..Default::default() }).await?.id)
+    }
+
+    /// Makes the snapshot. It is durable when this returns.
+    pub async fn commit(mut self, description: impl Into<Description>) -> Result<Snapshot> {
+        let description = description.into();
+        description.check()?;
+        self.finish(description.0).await
+    }
+
+    /// The bytes appended so far.
+    pub fn appended(&self) -> u64 {
+        self.appended
+    }
+
+    /// The bytes of the inner session that were sent so far.
+    pub fn bytes_sent(&self) -> u64 {
+        self.session.bytes_sent()
+    }
+
+    /// Resolves when the upload has failed, to be raced against a source that may stall.
+    /// It is safe to cancel.
+    pub async fn failed(&mut self) -> Error {
+        self.session.receive().await.err().unwrap_or_else(Error::unexpected_reply)
+    }
+
+    async fn finish(&mut self, commit: v1::Commit) -> Result<Snapshot> {
+        self.flush().await?;
+        match self.session.call(request::Kind::Commit(commit)).await? {
+            reply::Kind::Snapshot(made) if made.length == self.appended => {
+                Snapshot::from_wire(made)
+            }
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Sends what is buffered.
+    pub async fn flush(&mut self) -> Result<()> {
+        let kind = match self.copy.take() {
+            Some((id, ranges)) => request::Kind::Copy(v1::Copy { snapshot: id.to_wire(), ranges }),
+            None if self.lengths.is_empty() => return Ok(()),
+            None => request::Kind::Chunks(self.take_chunks()),
+        };
+        if let Some(throttle) = &mut self.throttle {
+            throttle.admit(kind.encoded_len()).await;
+        }
+        self.session.send(kind).await
+    }
+
+    fn take_chunks(&mut self) -> v1::Chunks {
+        let content = mem::take(&mut self.content);
+        let packed = self.compress.then(|| lz4_flex::block::compress(&content));
+        let packed = packed.filter(|packed| packed.len() < content.len());
+        let lengths = mem::take(&mut self.lengths);
+        v1::Chunks { lz4: packed.is_some(), content: packed.unwrap_or(content).into(), lengths }
+    }
+}

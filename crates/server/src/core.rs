@@ -1,0 +1,125 @@
+//! The ECalls, typed. They block, so they belong on a worker thread.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_ecall::{Backend, BackendKind, CallError};
+use sealstore_proto::{
+    internal::{
+        self, Attested, Counters, Open, Progress, Rpc, Step, core_reply::Reply, core_request::Call,
+    },
+    v1::ErrorCode,
+};
+use tokio::sync::watch;
+
+use crate::gate::Gate;
+
+pub(crate) type Result<T> = std::result::Result<T, ErrorCode>;
+
+pub(crate) struct Core {
+    pub(crate) backend: Arc<dyn Backend>,
+    open: Open,
+    extra_hosts: Vec<String>,
+    gate: watch::Sender<Gate>,
+    /// Keeps an older gate from overwriting a newer one.
+    refreshing: Mutex<()>,
+}
+
+impl Core {
+    pub(crate) fn open(
+        backend: Arc<dyn Backend>,
+        open: Open,
+        extra_hosts: Vec<String>,
+    ) -> Result<Self> {
+        let gate =
+            watch::Sender::new(read_gate(&*backend, Call::Open(open.clone()), &extra_hosts)?);
+        Ok(Self { backend, open, extra_hosts, gate, refreshing: Mutex::new(()) })
+    }
+
+    pub(crate) fn kind(&self) -> BackendKind {
+        self.backend.kind()
+    }
+
+    pub(crate) fn gate(&self) -> watch::Receiver<Gate> {
+        self.gate.subscribe()
+    }
+
+    pub(crate) fn attest(&self, nonce: Bytes, target: Bytes) -> Result<Attested> {
+        match self.call_reopening(Call::Attest(internal::Attest { nonce, target }))? {
+            Reply::Attested(attested) => Ok(attested),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    pub(crate) fn begin(&self, rpc: Rpc) -> Result<u64> {
+        match self.call_reopening(Call::Begin(internal::Begin { rpc: rpc.into() }))? {
+            Reply::Session(session) => Ok(session),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    pub(crate) fn step(&self, step: Step) -> Result<Progress> {
+        let Reply::Progress(progress) = call(&*self.backend, Call::Step(step))? else {
+            return Err(ErrorCode::Internal);
+        };
+        // Before the owner hears of success, so that a new identity works at once.
+        if progress.gate_version != self.gate.borrow().version {
+            self.refresh_gate(Call::GetGate(internal::GetGate {}))?;
+        }
+        Ok(progress)
+    }
+
+    pub(crate) fn end(&self, session: u64) {
+        call(&*self.backend, Call::End(internal::End { session })).ok();
+    }
+
+    pub(crate) fn counters(&self) -> Result<Counters> {
+        match self.call_reopening(Call::GetCounters(internal::GetCounters {}))? {
+            Reply::Counters(counters) => Ok(counters),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    /// For calls that belong to no session, and so outlive a lost enclave.
+    fn call_reopening(&self, request: Call) -> Result<Reply> {
+        match call(&*self.backend, request.clone()) {
+            Err(ErrorCode::Restarted) => {
+                tracing::warn!("the trusted core was restarted; opening the store again");
+                self.refresh_gate(Call::Open(self.open.clone()))?;
+                call(&*self.backend, request)
+            }
+            reply => reply,
+        }
+    }
+
+    fn refresh_gate(&self, request: Call) -> Result<()> {
+        let _refreshing = self.refreshing.lock().unwrap_or_else(PoisonError::into_inner);
+        self.gate.send_replace(read_gate(&*self.backend, request, &self.extra_hosts)?);
+        Ok(())
+    }
+}
+
+fn read_gate(backend: &dyn Backend, request: Call, extra_hosts: &[String]) -> Result<Gate> {
+    match call(backend, request)? {
+        Reply::Gate(gate) => Gate::new(&gate, extra_hosts).map_err(|_| ErrorCode::Internal),
+        _ => Err(ErrorCode::Internal),
+    }
+}
+
+fn call(backend: &dyn Backend, call: Call) -> Result<Reply> {
+    let reply = backend.call(internal::CoreRequest { call: Some(call) }.encode_to_vec()).map_err(
+        |error| {
+            tracing::error!("{error}");
+            if matches!(error, CallError::Lost | CallError::Restart(_)) {
+                ErrorCode::Restarted
+            } else {
+                ErrorCode::Internal
+            }
+        },
+    )?;
+    match internal::CoreReply::decode(Bytes::from(reply)).ok().and_then(|reply| reply.reply) {
+        Some(Reply::Failure(failure)) => Err(failure.code()),
+        reply => reply.ok_or(ErrorCode::Internal),
+    }
+}

@@ -1,0 +1,281 @@
+//! A running daemon.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+use prost::Message;
+use sealstore_authority::Digest;
+use sealstore_containers::Store;
+use sealstore_ecall::{BackendKind, Host};
+use sealstore_proto::{
+    internal::{Open, OpenMode, Rpc},
+    v1::{AttestReply, AttestRequest, Claims, ErrorCode, StoreState},
+};
+use tokio::sync::{mpsc, watch};
+use tonic::Status;
+
+use crate::{
+    ByteSize, DaemonError, DaemonOptions, Mode,
+    budget::Budget,
+    core::{self, Core},
+    error::status,
+    options::resolved,
+    tunnel::{self, Messages},
+    workers::Workers,
+};
+
+/// Whether a daemon can serve its store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Readiness {
+    /// The owner has yet to set the store up.
+    Blank,
+    /// The keys are sealed to another machine or enclave, until the owner recovers the store.
+    Locked,
+    /// It can.
+    Ready {
+        /// Whether the owner's policy accepts only attested enclaves.
+        shielded: bool,
+    },
+}
+
+/// What the core has done since it started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// The chunks that uploads sent.
+    pub chunks: u64,
+    /// The duplicates found among the most frequent chunks, inside the core.
+    pub first_phase_duplicates: u64,
+    /// The duplicates found through the host's index.
+    pub second_phase_duplicates: u64,
+    /// What the container cache holds now.
+    pub cache_size: ByteSize,
+}
+
+/// The lengths of a store's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DiskUsage {
+    /// Containers, the log and the keys.
+    pub objects: ByteSize,
+    /// The caches that can be rebuilt from them.
+    pub indexes: ByteSize,
+}
+
+/// A store with its trusted core. Clones share them.
+#[derive(Clone)]
+pub struct Daemon {
+    pub(crate) shared: Arc<Shared>,
+}
+
+pub(crate) struct Shared {
+    pub(crate) core: Arc<Core>,
+    pub(crate) budget: Budget,
+    pub(crate) threads: usize,
+    /// Each session holds a receiver, so this also knows when the last has ended.
+    pub(crate) is_stopping: watch::Sender<bool>,
+    workers: Workers,
+    store: Arc<Store>,
+    folder: PathBuf,
+    mode: Mode,
+}
+
+struct StoreHost(Arc<Store>);
+
+impl Host for StoreHost {
+    fn call(&self, request: Vec<u8>) -> Vec<u8> {
+        self.0.serve(request)
+    }
+}
+
+impl Daemon {
+    /// Whether `folder` is a store.
+    pub fn store_exists(folder: &Path) -> bool {
+        Store::exists(folder)
+    }
+
+    /// Opens the store and starts its core. This blocks, for long if the indexes must be rebuilt.
+    pub fn open(mut options: DaemonOptions) -> Result<Self, DaemonError> {
+        options.check(options.owner.is_some())?;
+        let store = Arc::new(options.open_store()?);
+        let backend = options.start_backend(Arc::new(StoreHost(store.clone())))?;
+        let DaemonOptions { settings, mode, owner, store: folder, .. } = options;
+        let open = Open {
+            settings: Some(settings.for_core()),
+            mode: match mode {
+                Mode::Normal => OpenMode::Normal,
+                Mode::Prepare => OpenMode::Prepare,
+                Mode::Rescue => OpenMode::Rescue,
+            }
+            .into(),
+            expected_owner: owner
+                .map(|key| Bytes::copy_from_slice(key.as_bytes()))
+                .unwrap_or_default(),
+        };
+        let shared = Shared {
+            core: Arc::new(
+                Core::open(backend, open, settings.hosts.clone())
+                    .map_err(DaemonError::from_code)?,
+            ),
+            budget: Budget::new(settings.transfers()),
+            threads: settings.threads,
+            is_stopping: watch::Sender::new(false),
+            workers: Workers::start(settings.threads)?,
+            store,
+            folder: resolved(&folder),
+            mode,
+        };
+        Ok(Self { shared: Arc::new(shared) })
+    }
+
+    /// The store's folder, as an absolute path.
+    pub fn folder(&self) -> &Path {
+        &self.shared.folder
+    }
+
+    /// What the store was opened for.
+    pub fn mode(&self) -> Mode {
+        self.shared.mode
+    }
+
+    /// Where the core runs.
+    pub fn backend(&self) -> BackendKind {
+        self.shared.core.kind()
+    }
+
+    /// Whether the daemon can serve its store.
+    pub fn readiness(&self) -> Readiness {
+        let gate = self.shared.core.gate();
+        let gate = gate.borrow();
+        match gate.state {
+            StoreState::Ready => Readiness::Ready { shielded: gate.is_shielded },
+            StoreState::Locked => Readiness::Locked,
+            StoreState::Blank | StoreState::Unspecified => Readiness::Blank,
+        }
+    }
+
+    /// Resolves once the owner has given the core its keys, which in [`Mode::Prepare`] is all
+    /// that there is to wait for.
+    pub async fn unlocked(&self) {
+        self.shared
+            .core
+            .gate()
+            .wait_for(|gate| gate.state == StoreState::Ready || gate.version > 0)
+            .await
+            .ok();
+    }
+
+    /// The digest of the core's certificate, by which an owner far away can know an unshielded
+    /// daemon that is blank or locked. It is new at each start.
+    pub async fn daemon_key(&self) -> Result<Digest, DaemonError> {
+        let attested =
+            self.shared.on_worker(|core| core.attest(vec![0; 32].into(), Bytes::new())).await;
+        let claims = attested
+            .and_then(|attested| Claims::decode(attested.claims).map_err(|_| ErrorCode::Internal));
+        Ok(Digest::of(&[&claims.map_err(DaemonError::from_code)?.certificate]))
+    }
+
+    /// What the core has done since it started.
+    pub async fn counters(&self) -> Result<Counters, DaemonError> {
+        let counters =
+            self.shared.on_worker(Core::counters).await.map_err(DaemonError::from_code)?;
+        Ok(Counters {
+            chunks: counters.chunks,
+            first_phase_duplicates: counters.first_phase_duplicates,
+            second_phase_duplicates: counters.second_phase_duplicates,
+            cache_size: ByteSize(counters.cache_bytes),
+        })
+    }
+
+    /// Measures the store. This blocks, and visits every file.
+    pub fn disk_usage(&self) -> Result<DiskUsage, DaemonError> {
+        let usage = self.shared.store.usage()?;
+        Ok(DiskUsage {
+            objects: ByteSize(usage.object_bytes),
+            indexes: ByteSize(usage.index_bytes),
+        })
+    }
+
+    /// Ends all sessions, writes the indexes out and releases the store.
+    pub async fn close(&self) -> Result<(), DaemonError> {
+        self.shared.is_stopping.send_replace(true);
+        self.shared.is_stopping.closed().await;
+        let store = self.shared.store.clone();
+        if let Ok(Err(error)) = self.shared.workers.run(move || store.close()).await {
+            tracing::warn!(
+                "cannot write the indexes out ({error}); the next start rebuilds what is missing"
+            );
+        }
+        Ok(())
+    }
+
+    /// The `Attest` RPC, for sealstore's own client.
+    #[doc(hidden)]
+    pub async fn attest(&self, request: AttestRequest) -> Result<AttestReply, Status> {
+        if *self.shared.is_stopping.borrow() {
+            return Err(Status::unavailable("the daemon has stopped"));
+        }
+        let core = self.shared.core.clone();
+        // Not on a worker, since fetching collateral may wait for the network.
+        let attested = tokio::task::spawn_blocking(move || {
+            let no_evidence = |error| {
+                tracing::error!("{error}");
+                Status::unavailable(format!("the daemon has no evidence: {error}"))
+            };
+            let target = core.backend.quoting_target().map_err(no_evidence)?;
+            let attested = core.attest(request.nonce, target.into()).map_err(status)?;
+            let evidence = core.backend.evidence(attested.report.into()).map_err(no_evidence)?;
+            Ok(AttestReply { claims: attested.claims, evidence: Some(evidence) })
+        });
+        attested.await.unwrap_or_else(|_| Err(status(ErrorCode::Internal)))
+    }
+
+    /// Any of the streaming RPCs, for sealstore's own client.
+    #[doc(hidden)]
+    pub fn tunnel(&self, rpc: Rpc, input: Messages) -> Messages {
+        let (shared, running) = (self.shared.clone(), self.shared.is_stopping.subscribe());
+        let (output, mut replies) = mpsc::channel(1);
+        let session = tokio::spawn(async move {
+            let _running = running;
+            tunnel::run(&shared, rpc, input, &output).await
+        });
+        // The status follows the last reply without the session waiting for a slow client.
+        let ending = session
+            .map(|ended| ended.unwrap_or_else(|_| Err(status(ErrorCode::Internal))).err().map(Err));
+        stream::poll_fn(move |context| replies.poll_recv(context))
+            .chain(ending.map(stream::iter).flatten_stream())
+            .boxed()
+    }
+}
+
+impl Shared {
+    /// Queues `call` at once, and resolves to its result.
+    pub(crate) fn on_worker<T: Send + 'static, F>(
+        &self,
+        call: F,
+    ) -> impl Future<Output = core::Result<T>> + use<T, F>
+    where
+        F: FnOnce(&Core) -> core::Result<T> + Send + 'static,
+    {
+        let core = self.core.clone();
+        self.workers
+            .run(move || call(&core))
+            .map(|result| result.unwrap_or(Err(ErrorCode::Internal)))
+    }
+
+    pub(crate) async fn stopping(&self) {
+        self.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping).await.ok();
+    }
+}
+
+impl fmt::Debug for Daemon {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Daemon").field("folder", &self.folder()).finish_non_exhaustive()
+    }
+}

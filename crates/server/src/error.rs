@@ -1,0 +1,82 @@
+//! Why a daemon cannot start or stop, and how the core's codes read in gRPC.
+
+use std::{io, path::PathBuf};
+
+use sealstore_proto::v1::ErrorCode;
+use tonic::{Code, Status};
+
+/// Why a daemon cannot start or stop. Each displays as one line that says what to do.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DaemonError {
+    /// The store's folder cannot be opened.
+    #[error(transparent)]
+    Store(#[from] sealstore_containers::OpenError),
+    /// The enclave cannot be started.
+    #[error(transparent)]
+    Enclave(#[from] sealstore_ecall::LoadError),
+    /// An enclave was asked for, and this build cannot run one.
+    #[error("this build has no SGX support; build it with `--features sgx`")]
+    NoSgx,
+    /// A setting is out of range.
+    #[error("{0}")]
+    Setting(String),
+    /// The machine's key cannot be read or made.
+    #[error(
+        "cannot use {path:?} ({error}); check $SEALSTORE_HOME, or remove a damaged file and run `sealstore recover`"
+    )]
+    Home {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong.
+        error: io::Error,
+    },
+    /// The keys would be kept inside the store.
+    #[error(
+        "the keys in {0:?} would be inside the store; set $SEALSTORE_HOME to a folder outside it"
+    )]
+    HomeInStore(PathBuf),
+    /// The store's key header or log is missing or fails authentication.
+    #[error(
+        "the store's key header or log is damaged or incomplete; put its keys and log folders back from a copy"
+    )]
+    Damaged,
+    /// The store holds an object of a newer format.
+    #[error("the store was written by a newer sealstore; upgrade to open it")]
+    NewerFormat,
+    /// The trusted core failed in another way.
+    #[error("the trusted core failed ({0}); see the log above, and check the store's disk")]
+    Core(&'static str),
+    /// The system refused a thread or a socket.
+    #[error("the daemon cannot run: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl DaemonError {
+    pub(crate) fn from_code(code: ErrorCode) -> Self {
+        match code {
+            ErrorCode::Damaged => Self::Damaged,
+            ErrorCode::NewerFormat => Self::NewerFormat,
+            other => Self::Core(other.as_str_name()),
+        }
+    }
+}
+
+pub(crate) fn status(code: ErrorCode) -> Status {
+    let grpc = match code {
+        ErrorCode::Internal | ErrorCode::StorageFailed | ErrorCode::StaleCatalog => Code::Internal,
+        ErrorCode::BadRequest | ErrorCode::AmbiguousSnapshot => Code::InvalidArgument,
+        ErrorCode::UnknownIdentity => Code::Unauthenticated,
+        ErrorCode::MissingRight | ErrorCode::WrongKey => Code::PermissionDenied,
+        ErrorCode::UnknownTenant | ErrorCode::SnapshotNotFound => Code::NotFound,
+        ErrorCode::OutOfRange => Code::OutOfRange,
+        ErrorCode::Damaged | ErrorCode::RolledBack => Code::DataLoss,
+        ErrorCode::DiskFull | ErrorCode::TooManySessions => Code::ResourceExhausted,
+        ErrorCode::Locked | ErrorCode::ReadOnly | ErrorCode::NewerFormat => {
+            Code::FailedPrecondition
+        }
+        ErrorCode::Conflict => Code::Aborted,
+        ErrorCode::Restarted => Code::Unavailable,
+    };
+    Status::new(grpc, code.as_str_name())
+}

@@ -1,0 +1,77 @@
+//! The key with which an unshielded daemon seals. It is kept away from the store, so that a
+//! stolen disk is only ciphertext.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+};
+
+use ring::rand::{SecureRandom, SystemRandom};
+use sealstore_ecall::MachineKey;
+use zeroize::Zeroizing;
+
+use crate::DaemonError;
+
+const FILE_NAME: &str = "machine.key";
+
+/// Creates sealstore's home folder, for its user alone, if it does not exist.
+pub fn create_home(home: &Path) -> Result<(), DaemonError> {
+    if home.is_dir() {
+        return Ok(());
+    }
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(home).and_then(|()| {
+        // The keys in it must outlast a power cut, so it must too. Folders above may be closed to us.
+        let folders = home.canonicalize()?;
+        folders
+            .ancestors()
+            .filter_map(|folder| File::open(folder).ok())
+            .take(3)
+            .try_for_each(|folder| folder.sync_all())
+    });
+    created.map_err(|error| DaemonError::Home { path: home.into(), error })
+}
+
+pub(crate) fn machine_key(home: &Path) -> Result<MachineKey, DaemonError> {
+    create_home(home)?;
+    let path = home.join(FILE_NAME);
+    let key = match read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            create(home, &path).and_then(|()| read(&path))
+        }
+        read => read,
+    };
+    key.map_err(|error| DaemonError::Home { path, error })
+}
+
+/// A key for a daemon that seals nothing.
+pub(crate) fn passing_key() -> io::Result<MachineKey> {
+    Ok(MachineKey::from_bytes(*random()?))
+}
+
+fn read(path: &Path) -> io::Result<MachineKey> {
+    let (text, mut key) = (Zeroizing::new(fs::read(path)?), Zeroizing::new([0; 32]));
+    hex::decode_to_slice(text.trim_ascii(), &mut *key)
+        .map_err(|_| io::Error::other("it is not 64 hex digits"))?;
+    Ok(MachineKey::from_bytes(*key))
+}
+
+fn create(home: &Path, path: &Path) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(home)?;
+    writeln!(file, "{}", *Zeroizing::new(hex::encode(random()?.as_slice())))?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(path) {
+        // If another process was quicker, its key is the one to use.
+        Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+        _ => File::open(home)?.sync_all(),
+    }
+}
+
+fn random() -> io::Result<Zeroizing<[u8; 32]>> {
+    let mut key = Zeroizing::new([0; 32]);
+    SystemRandom::new()
+        .fill(&mut *key)
+        .map_err(|_| io::Error::other("the system gave no randomness"))?;
+    Ok(key)
+}

@@ -1,0 +1,34 @@
+//! The sealstore daemon: the host around the trusted core.
+//!
+//! ```no_run
+//! use sealstore_server::{Daemon, DaemonOptions};
+//!
+//! # async fn run(stop: impl Future<Output = ()> + Send) -> Result<(), Box<dyn std::error::Error>> {
+//! let daemon = Daemon::open(DaemonOptions::new("/srv/backups", "/etc/sealstore"))?;
+//! daemon.serve(tokio::net::TcpListener::bind("0.0.0.0:7457").await?, stop).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! This crate never sees plaintext or a store's keys, never runs the core on the async runtime's
+//! threads, and never runs it unshielded when asked for an enclave.
+
+mod budget;
+mod core;
+mod daemon;
+mod error;
+mod gate;
+mod grpc;
+mod home;
+mod listen;
+mod options;
+mod settings;
+mod tunnel;
+mod workers;
+
+pub use bytesize::ByteSize;
+pub use daemon::{Counters, Daemon, DiskUsage, Readiness};
+pub use error::DaemonError;
+pub use home::create_home;
+pub use options::{DaemonOptions, Mode};
+pub use sealstore_ecall::BackendKind;
+pub use settings::{Compression, Settings, Similarity};

@@ -1,0 +1,148 @@
+//! What an operator may tune.
+
+use std::{fmt::Display, num::NonZeroUsize, ops::RangeInclusive, path::PathBuf, thread};
+
+use bytesize::ByteSize;
+use sealstore_authority::KeyHeader;
+use sealstore_proto::internal;
+
+use crate::DaemonError;
+
+/// What one upload or download may hold at most.
+const TRANSFER_BYTES: u64 = 32 << 20;
+/// The threads that an enclave is built for.
+const MAX_THREADS: usize = 32;
+
+/// How frames are compressed. A store may hold frames of every kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// zstd at a level from 1 to 19. Above 3 it gains little for much time.
+    Zstd(u8),
+    /// LZ4: quicker, and about a third larger.
+    Lz4,
+    /// None, for data that is known not to compress.
+    None,
+}
+
+/// How similar chunks are recognised. Chunks sketched one way are not found the other way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Similarity {
+    /// Content-defined sampling, after Odess. It finds the most.
+    Odess,
+    /// Features of fixed sub-chunks, after Finesse, as ShieldReduce uses.
+    Finesse,
+}
+
+/// A daemon's settings. None of them changes who can read what, and all may differ at each start.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The signed enclave to run the core in. Without one it runs in this process, unshielded.
+    pub enclave: Option<PathBuf>,
+    /// How frames are compressed.
+    pub compression: Compression,
+    /// How similar chunks are recognised.
+    pub similarity: Similarity,
+    /// The plaintext in a frame, 4 KiB to 1 MiB. Larger compresses better; smaller suits small reads.
+    pub frame_size: ByteSize,
+    /// The longest chain of deltas, at most 8. Deeper stores less and restores slower; 0 turns deltas off.
+    pub delta_depth: u8,
+    /// The core's cache of containers. Deltas are quickest when it holds one backup's changed data.
+    pub cache_size: ByteSize,
+    /// The memory of the tag index. It pays to raise it once the store has some millions of chunks.
+    pub index_memory: ByteSize,
+    /// What all transfers share. Each takes 32 MiB while it runs, and the others queue.
+    pub transfer_memory: ByteSize,
+    /// How many of the most frequent chunks are deduplicated inside the core, at about 200 bytes each.
+    pub frequent_chunks: u32,
+    /// The most open sessions, running or queued. Beyond it clients are told to try again.
+    pub max_sessions: u32,
+    /// The threads that run the core, at most 32. A few more than the cores cover waits for the disk.
+    pub threads: usize,
+    /// Names for the daemon's certificate besides loopback and those in the store's key header.
+    pub hosts: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            enclave: None,
+            compression: Compression::Zstd(3),
+            similarity: Similarity::Odess,
+            frame_size: ByteSize::kib(256),
+            delta_depth: 3,
+            cache_size: ByteSize::mib(256),
+            index_memory: ByteSize::mib(128),
+            transfer_memory: ByteSize::mib(384),
+            frequent_chunks: 1 << 16,
+            max_sessions: 1024,
+            threads: (thread::available_parallelism().map_or(1, NonZeroUsize::get) + 2)
+                .min(MAX_THREADS),
+            hosts: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<(), DaemonError> {
+        if let Compression::Zstd(level) = self.compression {
+            within("the zstd level", level, 1..=19)?;
+        }
+        within("the frame size", self.frame_size, ByteSize::kib(4)..=ByteSize::mib(1))?;
+        within("the delta depth", self.delta_depth, 0..=8)?;
+        within("the cache size", self.cache_size, ByteSize::mib(8)..=ByteSize::tib(1))?;
+        within("the index memory", self.index_memory, ByteSize::mib(1)..=ByteSize::tib(1))?;
+        within(
+            "the transfer memory",
+            self.transfer_memory,
+            ByteSize(TRANSFER_BYTES)..=ByteSize::tib(1),
+        )?;
+        within("the number of frequent chunks", self.frequent_chunks, 0..=1 << 22)?;
+        within("the most sessions", self.max_sessions, 1..=1 << 20)?;
+        within("the number of threads", self.threads, 1..=MAX_THREADS)?;
+        KeyHeader::check_hosts(&self.hosts).map_err(|rule| DaemonError::Setting(rule.to_string()))
+    }
+
+    pub(crate) fn transfers(&self) -> usize {
+        (self.transfer_memory.as_u64() / TRANSFER_BYTES) as usize
+    }
+
+    pub(crate) fn for_core(&self) -> internal::Settings {
+        let (compression, zstd_level) = match self.compression {
+            Compression::Zstd(level) => (internal::Compression::Zstd, level),
+            Compression::Lz4 => (internal::Compression::Lz4, 1),
+            Compression::None => (internal::Compression::None, 1),
+        };
+        let sketch = match self.similarity {
+            Similarity::Odess => internal::SketchMethod::Odess,
+            Similarity::Finesse => internal::SketchMethod::Finesse,
+        };
+        internal::Settings {
+            compression: compression.into(),
+            zstd_level: zstd_level.into(),
+            sketch: sketch.into(),
+            frame_bytes: self.frame_size.as_u64() as u32,
+            delta_depth: self.delta_depth.into(),
+            cache_bytes: self.cache_size.as_u64(),
+            frequent_chunks: self.frequent_chunks,
+            max_sessions: self.max_sessions,
+        }
+    }
+}
+
+fn within<T: PartialOrd + Display>(
+    name: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<(), DaemonError> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(DaemonError::Setting(format!(
+        "{name} must be from {} to {}, not {value}",
+        range.start(),
+        range.end()
+    )))
+}
