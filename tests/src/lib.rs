@@ -1,0 +1,8 @@
+//! What the end-to-end tests share: test data, and daemons on loopback.
+
+#![allow(clippy::unwrap_used, clippy::panic, missing_docs)]
+
+pub mod data;
+mod site;
+
+pub use site::{Running, Site, restored};
