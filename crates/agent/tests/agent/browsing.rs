@@ -4,7 +4,9 @@ use std::fs;
 use std::io::Cursor;
 use std::time::{Duration, SystemTime};
 
-use sealstore_agent::{Backup, Change, Error, Patterns, Retention, Rule, Saved, Source, escape};
+use sealstore_agent::{
+    Archive, Backup, Change, Error, Extract, Patterns, Retention, Rule, Saved, Source, escape,
+};
 
 use crate::support::*;
 
@@ -110,4 +112,19 @@ async fn retention_judges_each_name_by_time_and_then_by_arrival() {
     assert_eq!(forgotten(last()), [ids[0], ids[2]]);
     assert_eq!(forgotten(last().tags(vec!["x".into()])), [ids[0]]);
     assert_eq!(forgotten(last().names(vec!["b".into()])), []);
+}
+
+#[tokio::test]
+async fn reading_can_be_a_task_of_its_own() {
+    let bench = Bench::new().await;
+    bench.write("f", "f");
+    let (saved, client, target) = (bench.save().await, bench.client.clone(), bench.path("target"));
+    let task = tokio::spawn(async move {
+        let mut archive = Archive::open(&client, saved.snapshot.id).await?;
+        archive.restore(target, &Extract::new()).await?;
+        archive.export_tar(std::io::sink(), &Extract::new()).await?;
+        archive.cat(None, tokio::io::sink()).await?;
+        archive.diff(&mut Archive::open(&client, "test").await?).next().await
+    });
+    assert_eq!(task.await.unwrap().unwrap(), None);
 }
