@@ -2,6 +2,12 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod hostile_host;
+mod keys;
+mod protocol;
 mod reduction;
 mod round_trip;
+mod secrecy;
+mod shielded;
+mod simulator;
 mod tenants;

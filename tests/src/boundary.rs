@@ -1,0 +1,169 @@
+//! Stands where the operator does: on both sides of the trusted core.
+
+use std::sync::{Arc, Mutex};
+
+use prost::Message;
+use sealstore_attestation::testing::{MockAuthority, MockEnclave};
+use sealstore_ecall::{
+    Backend, BackendKind, CallError, EvidenceError, Host, InProcess, MachineKey,
+};
+use sealstore_proto::{
+    internal::{CoreReply, HostReply, HostRequest, core_reply, host_request},
+    v1::{Evidence, evidence},
+};
+use sealstore_server::DaemonOptions;
+
+/// Changes the host's reply to a call.
+pub type Tamper = Box<dyn FnMut(&host_request::Call, &mut Vec<u8>) + Send>;
+
+/// Records, and may alter, all that crosses the boundary.
+#[derive(Clone, Default)]
+pub struct Tap {
+    recorded: Arc<Mutex<Vec<Vec<u8>>>>,
+    tamper: Arc<Mutex<Option<Tamper>>>,
+    panicked: Arc<Mutex<bool>>,
+}
+
+struct Tapped<T>(Tap, T);
+
+impl Tap {
+    pub fn install(&self, options: DaemonOptions) -> DaemonOptions {
+        let tap = self.clone();
+        options.backend(move |host| {
+            let core = InProcess::new(
+                Arc::new(Tapped(tap.clone(), host)),
+                MachineKey::from_bytes([1; 32]),
+            );
+            Arc::new(Tapped(tap, core))
+        })
+    }
+
+    pub fn tamper(&self, tamper: Option<Tamper>) {
+        *self.tamper.lock().unwrap() = tamper;
+    }
+
+    /// Every message so far, in both directions of both kinds of call.
+    pub fn take_recording(&self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut self.recorded.lock().unwrap())
+    }
+
+    /// The daemon survives a panic in an in-process core; an enclave would not.
+    pub fn has_panicked(&self) -> bool {
+        *self.panicked.lock().unwrap()
+    }
+
+    fn record(&self, message: &[u8]) {
+        self.recorded.lock().unwrap().push(message.to_vec());
+    }
+}
+
+/// Edits an encoded reply.
+pub fn edit_reply(
+    encoded: &mut Vec<u8>,
+    edit: impl FnOnce(&mut sealstore_proto::internal::host_reply::Reply),
+) {
+    let mut reply = HostReply::decode(&encoded[..]).unwrap();
+    edit(reply.reply.as_mut().unwrap());
+    *encoded = reply.encode_to_vec();
+}
+
+impl Host for Tapped<Arc<dyn Host>> {
+    fn call(&self, request: Vec<u8>) -> Vec<u8> {
+        self.0.record(&request);
+        let call = HostRequest::decode(&request[..]).unwrap().call.unwrap();
+        let mut reply = self.1.call(request);
+        if let Some(tamper) = &mut *self.0.tamper.lock().unwrap() {
+            tamper(&call, &mut reply);
+        }
+        self.0.record(&reply);
+        reply
+    }
+}
+
+impl Backend for Tapped<InProcess> {
+    fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError> {
+        self.0.record(&request);
+        let reply = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.1.call(request)));
+        *self.0.panicked.lock().unwrap() |= reply.is_err();
+        reply.unwrap_or(Err(CallError::Lost)).inspect(|reply| self.0.record(reply))
+    }
+
+    fn kind(&self) -> BackendKind {
+        self.1.kind()
+    }
+
+    fn quoting_target(&self) -> Result<Vec<u8>, EvidenceError> {
+        self.1.quoting_target()
+    }
+
+    fn evidence(&self, report: Vec<u8>) -> Result<Evidence, EvidenceError> {
+        self.1.evidence(report)
+    }
+}
+
+/// The in-process core, quoted by a mock authority and sealing to its made-up measurement. It
+/// lets the client's shielded path run where there is no hardware, and protects nothing.
+pub struct PretendEnclave {
+    core: Mutex<Arc<InProcess>>,
+    host: Arc<dyn Host>,
+    authority: Arc<MockAuthority>,
+    enclave: MockEnclave,
+    seed: u8,
+    lose: Arc<Mutex<bool>>,
+}
+
+impl PretendEnclave {
+    /// `seed` is both the measurement and the sealing key. Setting `lose` loses the core once.
+    pub fn install(
+        options: DaemonOptions,
+        authority: &Arc<MockAuthority>,
+        seed: u8,
+        lose: Arc<Mutex<bool>>,
+    ) -> DaemonOptions {
+        let authority = authority.clone();
+        let enclave =
+            MockEnclave { measurement: [seed; 32].into(), security_version: 1, debug: false };
+        options.backend(move |host| {
+            Arc::new(Self {
+                core: Mutex::new(Self::start(&host, seed)),
+                host,
+                authority,
+                enclave,
+                seed,
+                lose,
+            })
+        })
+    }
+
+    fn start(host: &Arc<dyn Host>, seed: u8) -> Arc<InProcess> {
+        Arc::new(InProcess::new(host.clone(), MachineKey::from_bytes([seed; 32])))
+    }
+}
+
+impl Backend for PretendEnclave {
+    fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError> {
+        if std::mem::take(&mut *self.lose.lock().unwrap()) {
+            *self.core.lock().unwrap() = Self::start(&self.host, self.seed);
+            return Err(CallError::Lost);
+        }
+        let core = self.core.lock().unwrap().clone();
+        let mut reply = CoreReply::decode(&core.call(request)?[..]).unwrap();
+        if let Some(core_reply::Reply::Attested(attested)) = &mut reply.reply {
+            attested.report = sealstore_authority::report_data(&attested.claims).to_vec().into();
+        }
+        Ok(reply.encode_to_vec())
+    }
+
+    fn kind(&self) -> BackendKind {
+        BackendKind::InProcess
+    }
+
+    fn quoting_target(&self) -> Result<Vec<u8>, EvidenceError> {
+        Ok(Vec::new())
+    }
+
+    fn evidence(&self, report: Vec<u8>) -> Result<Evidence, EvidenceError> {
+        let quote = self.authority.evidence(&self.enclave, &report.try_into().unwrap());
+        Ok(Evidence { kind: Some(evidence::Kind::Dcap(quote)) })
+    }
+}

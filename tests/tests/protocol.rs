@@ -1,0 +1,174 @@
+//! A client that breaks the protocol gets an error code and a gRPC status, and harms nobody.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    sync::Arc,
+};
+
+use futures_util::{StreamExt, stream};
+use prost::Message;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, sign::SingleCertAndKey};
+use sealstore_authority::{Context, SigningKey, certificate, tls};
+use sealstore_proto::{
+    framing::{Deframer, frame},
+    internal::Rpc,
+    v1::{self, ErrorCode, Tunnel, reply, request::Kind},
+};
+use sealstore_server::Daemon;
+use sealstore_tests::{Site, restored};
+use tonic::Code;
+
+fn request(kind: Kind) -> Vec<u8> {
+    frame(&v1::Request { kind: Some(kind) })
+}
+
+fn chunks(content: &[u8], lengths: &[u32], lz4: bool) -> Vec<u8> {
+    request(Kind::Chunks(v1::Chunks {
+        content: content.to_vec().into(),
+        lengths: lengths.into(),
+        lz4,
+    }))
+}
+
+fn commit(name: &str, manifest_length: u64) -> Vec<u8> {
+    request(Kind::Commit(v1::Commit { name: name.into(), manifest_length, ..Default::default() }))
+}
+
+/// Sends `plaintext` in an inner session and closes it. Returns the last reply and the status.
+async fn converse(
+    daemon: &Daemon,
+    key: &SigningKey,
+    rpc: Rpc,
+    plaintext: &[u8],
+) -> (Option<reply::Kind>, Code) {
+    let attested = daemon.attest(v1::AttestRequest { nonce: vec![0; 32].into() }).await.unwrap();
+    let mut roots = RootCertStore::empty();
+    roots.add(v1::Claims::decode(attested.claims).unwrap().certificate.to_vec().into()).unwrap();
+    let credentials = tls::certified_key(certificate::client(key).unwrap(), key).unwrap();
+    let config = ClientConfig::builder_with_provider(tls::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(credentials)));
+    let mut tls =
+        ClientConnection::new(Arc::new(config), certificate::CORE_NAME.try_into().unwrap())
+            .unwrap();
+    tls.set_buffer_limit(None);
+    tls.writer().write_all(plaintext).unwrap();
+
+    let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
+    let mut incoming =
+        daemon.tunnel(rpc, stream::poll_fn(move |context| receiver.poll_recv(context)).boxed());
+    let (mut sender, mut replies) = (Some(sender), Deframer::default());
+    let code = loop {
+        let mut records = Vec::new();
+        while tls.wants_write() {
+            tls.write_tls(&mut records).unwrap();
+        }
+        // An odd size, so that records straddle messages.
+        for piece in records.chunks(50_001) {
+            sender.as_ref().unwrap().send(Ok(Tunnel { tls: piece.to_vec().into() })).ok();
+        }
+        sender.take_if(|_| !tls.is_handshaking());
+        let mut records = match incoming.next().await {
+            Some(Ok(message)) => std::io::Cursor::new(message.tls),
+            Some(Err(status)) => break status.code(),
+            None => break Code::Ok,
+        };
+        while records.position() < records.get_ref().len() as u64 {
+            tls.read_tls(&mut records).unwrap();
+            let mut plaintext =
+                vec![0; tls.process_new_packets().unwrap().plaintext_bytes_to_read()];
+            tls.reader().read_exact(&mut plaintext).unwrap();
+            replies.push(&plaintext).unwrap();
+        }
+    };
+    (std::iter::from_fn(|| replies.pop::<v1::Reply>().unwrap()?.kind).last(), code)
+}
+
+#[tokio::test]
+async fn each_bad_request_gets_its_code_and_status() {
+    let site = Site::default();
+    let running = site.start().await;
+    let identity = running.enrol("web").await;
+    identity.save(site.path("identity")).unwrap();
+    let key = SigningKey::from_pkcs8(
+        pem::parse(fs::read(site.path("identity")).unwrap()).unwrap().contents(),
+    )
+    .unwrap();
+    let hello = request(Kind::Hello(v1::Hello::default()));
+    let failure = |code: ErrorCode| Some(reply::Kind::Failure(v1::Failure { code: code.into() }));
+    let converse = async |rpc, messages: &[Vec<u8>]| {
+        converse(&running.daemon, &key, rpc, &[hello.clone(), messages.concat()].concat()).await
+    };
+
+    let (made, status) =
+        converse(Rpc::Upload, &[chunks(&[7; 120_000], &[60_000; 2], false), commit("good", 0)])
+            .await;
+    assert!(
+        matches!(made, Some(reply::Kind::Snapshot(_))) && status == Code::Ok,
+        "{made:?} {status}"
+    );
+
+    let select =
+        request(Kind::Select(v1::Select { snapshot: "good".into(), ..Default::default() }));
+    let read = |offset, length| {
+        request(Kind::Read(v1::Read { ranges: vec![v1::Range { offset, length }] }))
+    };
+    let malformed = [
+        (Rpc::Upload, vec![chunks(b"abc", &[4], false)]),
+        (Rpc::Upload, vec![chunks(b"abc", &[3, 0], false)]),
+        (Rpc::Upload, vec![chunks(&[0; 65_537], &[65_537], false)]),
+        (Rpc::Upload, vec![chunks(&[0; 4097], &[1; 4097], false)]),
+        (Rpc::Upload, vec![chunks(b"\xff\xff", &[65_536; 4096], true)]),
+        (Rpc::Upload, vec![chunks(b"no lz4", &[100], true)]),
+        (Rpc::Upload, vec![commit("", 0)]),
+        (Rpc::Upload, vec![commit(&"n".repeat(4097), 0)]),
+        (Rpc::Upload, vec![commit("manifest too long", 1)]),
+        (Rpc::Upload, vec![hello.clone()]),
+        (Rpc::Upload, vec![select.clone()]),
+        (Rpc::Upload, vec![vec![0, 0, 0, 2, 0xff, 0xff]]),
+        (Rpc::Upload, vec![vec![0; 4]]),
+        (Rpc::Download, vec![read(0, 1)]),
+        (Rpc::Download, vec![select.clone(), select.clone()]),
+        (Rpc::List, vec![select.clone()]),
+        (Rpc::Manage, vec![request(Kind::Forget(v1::Forget::default()))]),
+    ];
+    for (case, (rpc, messages)) in malformed.iter().enumerate() {
+        assert_eq!(
+            converse(*rpc, messages).await,
+            (failure(ErrorCode::BadRequest), Code::InvalidArgument),
+            "{case}"
+        );
+    }
+    assert_eq!(converse(Rpc::Upload, &[vec![0xff; 4]]).await.1, Code::InvalidArgument);
+    let beyond = converse(Rpc::Download, &[select, read(u64::MAX, 2)]).await;
+    assert_eq!(beyond, (failure(ErrorCode::OutOfRange), Code::OutOfRange));
+    let missing = converse(Rpc::Download, &[request(Kind::Select(v1::Select::default()))]).await;
+    assert_eq!(missing, (failure(ErrorCode::SnapshotNotFound), Code::NotFound));
+
+    let own_policy = Context::Policy
+        .sign(v1::Policy { version: 2, ..Default::default() }.encode_to_vec(), &[&key]);
+    for owners_only in [
+        Kind::GetPolicy(v1::GetPolicy {}),
+        Kind::SetPolicy(own_policy.unwrap()),
+        Kind::ProposeHeader(v1::ProposeHeader::default()),
+        Kind::Unlock(v1::Unlock::default()),
+    ] {
+        let refused = converse(Rpc::Manage, &[request(owners_only)]).await;
+        assert_eq!(refused, (failure(ErrorCode::MissingRight), Code::PermissionDenied));
+    }
+    // The host could let a stranger through its gate.
+    let stranger =
+        self::converse(&running.daemon, &SigningKey::generate().unwrap(), Rpc::List, &hello).await;
+    assert_eq!(stranger, (failure(ErrorCode::UnknownIdentity), Code::Unauthenticated));
+    let no_tls = stream::iter([Ok(Tunnel { tls: vec![0x42; 100].into() })]).boxed();
+    let ended = running.daemon.tunnel(Rpc::Upload, no_tls).collect::<Vec<_>>().await.pop().unwrap();
+    assert_eq!(ended.unwrap_err().code(), Code::InvalidArgument);
+
+    let client = running.connect(&identity).await;
+    assert_eq!(client.snapshots().await.unwrap().len(), 1);
+    assert_eq!(restored(&client, "good").await.unwrap(), [7; 120_000]);
+    running.stop().await;
+}
