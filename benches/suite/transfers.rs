@@ -1,0 +1,114 @@
+//! Whole uploads and downloads, on all cores and with syncs on.
+//!
+//! Each timed transfer has a daemon that has just started, so nothing comes from its caches. Each
+//! upload has a store of its own too, and the store's totals must show the work that its name claims.
+
+use std::time::{Duration, Instant};
+
+use criterion::{Criterion, SamplingMode, Throughput};
+use tokio::runtime::Runtime;
+
+use crate::{
+    data::{self, MIB},
+    site::{Route, Site},
+};
+
+/// `cargo test` only checks that the benchmarks run.
+const SNAPSHOT_BYTES: usize = if cfg!(debug_assertions) { 4 * MIB } else { 64 * MIB };
+const NAME: &str = "bench";
+
+/// How a snapshot stands to what the store already holds.
+#[derive(Clone, Copy)]
+enum Kind {
+    New,
+    Duplicate,
+    Edited,
+}
+
+struct Case<'a> {
+    kind: Kind,
+    earlier: Option<&'a [u8]>,
+    content: &'a [u8],
+}
+
+pub(crate) fn run(criterion: &mut Criterion) {
+    let runtime = Runtime::new().unwrap();
+    let original = &data::records(SNAPSHOT_BYTES)[..];
+    let edited = &data::edited(4, original)[..];
+    let cases = [
+        ("new", Case { kind: Kind::New, earlier: None, content: original }),
+        ("duplicate", Case { kind: Kind::Duplicate, earlier: Some(original), content: original }),
+        ("edited", Case { kind: Kind::Edited, earlier: Some(original), content: edited }),
+    ];
+
+    let mut group = criterion.benchmark_group("transfer");
+    group.sampling_mode(SamplingMode::Flat).sample_size(10);
+    group.measurement_time(Duration::from_secs(10));
+    for (via, route) in [("embedded", Route::Embedded), ("loopback", Route::Loopback)] {
+        for (name, case) in &cases {
+            group.throughput(Throughput::Bytes(case.content.len() as u64));
+            group.bench_function(format!("upload/{name}/{via}"), |b| {
+                b.iter_custom(|count| {
+                    (0..count).map(|_| runtime.block_on(case.upload(route)).1).sum()
+                });
+            });
+            // Made on first use, so that a benchmark that is filtered out costs nothing.
+            let mut site = None;
+            group.bench_function(format!("download/{name}/{via}"), |b| {
+                let site = site.get_or_insert_with(|| runtime.block_on(case.upload(route)).0);
+                b.iter_custom(|count| {
+                    (0..count).map(|_| runtime.block_on(case.download(site, route))).sum()
+                });
+            });
+        }
+    }
+    group.finish();
+}
+
+impl Case<'_> {
+    async fn upload(&self, route: Route) -> (Site, Duration) {
+        let site = Site::create().await;
+        if let Some(earlier) = self.earlier {
+            let running = site.start(Route::Embedded).await;
+            running.client.backup(NAME, earlier).await.unwrap();
+            running.stop().await;
+        }
+        let running = site.start(route).await;
+        let before = running.totals().await;
+
+        let start = Instant::now();
+        running.client.backup(NAME, self.content).await.unwrap();
+        let elapsed = start.elapsed();
+
+        let after = running.totals().await;
+        running.stop().await;
+        let length = self.content.len() as u64;
+        let unique = after.unique_bytes - before.unique_bytes;
+        let after_delta = after.after_delta_bytes - before.after_delta_bytes;
+        let is_as_named = match self.kind {
+            Kind::New => after_delta == length,
+            Kind::Duplicate => unique == 0,
+            Kind::Edited => unique > length * 9 / 10 && after_delta < length / 4,
+        };
+        assert!(
+            is_as_named,
+            "of {length} bytes, {unique} were unique and deltas left {after_delta}"
+        );
+        (site, elapsed)
+    }
+
+    async fn download(&self, site: &Site, route: Route) -> Duration {
+        let running = site.start(route).await;
+        // Filled, so that its page faults are not timed.
+        let mut restored = vec![1; self.content.len()];
+        restored.clear();
+
+        let start = Instant::now();
+        running.client.restore(NAME, &mut restored).await.unwrap();
+        let elapsed = start.elapsed();
+
+        running.stop().await;
+        assert!(restored == self.content);
+        elapsed
+    }
+}

@@ -1,0 +1,69 @@
+"""Judges an SGX quote, offline, by the rules of "Attestation" in docs/enclave.md."""
+
+import json
+from datetime import datetime
+
+import dcap_qvl
+from cryptography import x509
+
+from protocol import AgentError, authority, require, service
+
+DEBUG_ATTRIBUTE = 0x02
+DAY_SECONDS = 24 * 3600
+
+
+def check_quote(
+    evidence: service.DcapEvidence,
+    report_data: bytes,
+    policy: authority.EnclavePolicy,
+    now: datetime,
+) -> None:
+    collateral = evidence.collateral
+    try:
+        # This checks the signatures up to Intel's root, revocation and expiry.
+        verified = dcap_qvl.verify(evidence.quote, for_qvl(collateral), int(now.timestamp()))
+    except ValueError as error:
+        raise AgentError(f"the enclave's quote does not verify: {error}") from None
+
+    age = (now - oldest_issue(collateral)).total_seconds()
+    require(
+        age <= policy.max_collateral_age_days * DAY_SECONDS,
+        "the server's collateral from Intel is too old: ask its operator to refresh it",
+    )
+    report = json.loads(verified.to_json())["report"].get("SgxEnclave")
+    require(report is not None, "the quote is not of an SGX enclave")
+    require(bytes.fromhex(report["report_data"]) == report_data, "the quote is for other claims")
+    attributes = bytes.fromhex(report["attributes"])
+    require(not attributes[0] & DEBUG_ATTRIBUTE, "the enclave is in debug mode")
+    require(
+        bytes.fromhex(report["mr_enclave"]) in policy.measurements,
+        f"the owner has not listed the measurement {report['mr_enclave']}",
+    )
+    require(
+        report["isv_svn"] >= policy.min_security_version,
+        "the enclave's security version is too low: ask its operator to upgrade",
+    )
+    require(
+        verified.status in policy.tcb_statuses,
+        f"the owner has not listed the TCB status {verified.status}",
+    )
+
+
+def oldest_issue(collateral: service.Collateral) -> datetime:
+    documents = (collateral.tcb_info, collateral.qe_identity)
+    dates = [datetime.fromisoformat(json.loads(text)["issueDate"]) for text in documents]
+    return min(*dates, x509.load_der_x509_crl(collateral.pck_crl).last_update_utc)
+
+
+def for_qvl(collateral: service.Collateral) -> dcap_qvl.QuoteCollateralV3:
+    return dcap_qvl.QuoteCollateralV3(
+        collateral.pck_crl_issuer_chain,
+        collateral.root_ca_crl,
+        collateral.pck_crl,
+        collateral.tcb_info_issuer_chain,
+        collateral.tcb_info,
+        collateral.tcb_info_signature,
+        collateral.qe_identity_issuer_chain,
+        collateral.qe_identity,
+        collateral.qe_identity_signature,
+    )
