@@ -28,15 +28,31 @@ pub fn frame(message: &impl Message) -> Vec<u8> {
 }
 
 /// Finds the messages in a stream that arrives in pieces.
-#[derive(Default)]
 pub struct Deframer {
+    max_bytes: usize,
     partial: Vec<u8>,
     /// The length of the partial message; `None` while `partial` gathers that length.
     expected: Option<usize>,
     whole: VecDeque<Bytes>,
 }
 
+impl Default for Deframer {
+    fn default() -> Self {
+        Self {
+            max_bytes: MAX_MESSAGE_BYTES,
+            partial: Vec::new(),
+            expected: None,
+            whole: VecDeque::new(),
+        }
+    }
+}
+
 impl Deframer {
+    /// Refuses messages longer than this from now on.
+    pub fn set_limit(&mut self, bytes: usize) {
+        self.max_bytes = bytes;
+    }
+
     /// Takes the next bytes of the stream.
     pub fn push(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
         loop {
@@ -53,7 +69,7 @@ impl Deframer {
             } else {
                 let length =
                     gathered.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
-                if length > MAX_MESSAGE_BYTES || self.whole.len() >= MAX_WAITING_MESSAGES {
+                if length > self.max_bytes || self.whole.len() >= MAX_WAITING_MESSAGES {
                     return Err(Malformed);
                 }
                 self.partial.reserve_exact(length);

@@ -6,6 +6,12 @@ pub const MAX_CHUNK_BYTES: usize = 64 << 10;
 pub const MAX_CHUNKS_BYTES: usize = 1 << 20;
 /// The most chunks in one `Chunks` message.
 pub const MAX_CHUNKS_COUNT: usize = 4096;
+/// The longest request outside an upload, unless it is the owner's.
+pub const MAX_SHORT_REQUEST_BYTES: usize = 128 << 10;
+/// The longest request in an upload.
+pub const MAX_UPLOAD_REQUEST_BYTES: usize = MAX_CHUNKS_BYTES + MAX_SHORT_REQUEST_BYTES;
+/// The most witnesses in a `Hello`.
+pub const MAX_WITNESSES: usize = 16;
 /// The longest message of the inner session, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
 /// The most bytes of the inner session in one `Tunnel` message of a gRPC stream.

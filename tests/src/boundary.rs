@@ -22,6 +22,7 @@ pub struct Tap {
     recorded: Arc<Mutex<Vec<Vec<u8>>>>,
     tamper: Arc<Mutex<Option<Tamper>>>,
     panicked: Arc<Mutex<bool>>,
+    lose_core: Arc<Mutex<bool>>,
 }
 
 struct Tapped<T>(Tap, T);
@@ -50,6 +51,11 @@ impl Tap {
     /// The daemon survives a panic in an in-process core; an enclave would not.
     pub fn has_panicked(&self) -> bool {
         *self.panicked.lock().unwrap()
+    }
+
+    /// Makes the next call to a [`PretendEnclave`] lose its core.
+    pub fn lose_core(&self) {
+        *self.lose_core.lock().unwrap() = true;
     }
 
     fn record(&self, message: &[u8]) {
@@ -109,28 +115,29 @@ pub struct PretendEnclave {
     authority: Arc<MockAuthority>,
     enclave: MockEnclave,
     seed: u8,
-    lose: Arc<Mutex<bool>>,
+    tap: Tap,
 }
 
 impl PretendEnclave {
-    /// `seed` is both the measurement and the sealing key. Setting `lose` loses the core once.
+    /// `seed` is both the measurement and the sealing key.
     pub fn install(
         options: DaemonOptions,
         authority: &Arc<MockAuthority>,
         seed: u8,
-        lose: Arc<Mutex<bool>>,
+        tap: &Tap,
     ) -> DaemonOptions {
-        let authority = authority.clone();
+        let (authority, tap) = (authority.clone(), tap.clone());
         let enclave =
             MockEnclave { measurement: [seed; 32].into(), security_version: 1, debug: false };
         options.backend(move |host| {
+            let host: Arc<dyn Host> = Arc::new(Tapped(tap.clone(), host));
             Arc::new(Self {
                 core: Mutex::new(Self::start(&host, seed)),
                 host,
                 authority,
                 enclave,
                 seed,
-                lose,
+                tap,
             })
         })
     }
@@ -142,7 +149,7 @@ impl PretendEnclave {
 
 impl Backend for PretendEnclave {
     fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError> {
-        if std::mem::take(&mut *self.lose.lock().unwrap()) {
+        if std::mem::take(&mut *self.tap.lose_core.lock().unwrap()) {
             *self.core.lock().unwrap() = Self::start(&self.host, self.seed);
             return Err(CallError::Lost);
         }

@@ -48,8 +48,7 @@ impl Tally {
 impl Fixture {
     async fn new() -> Self {
         let (mut site, tap) = (Site::default(), Tap::default());
-        (site.settings.frame_size, site.settings.frequent_chunks) =
-            (sealstore_server::ByteSize::kib(32), 16);
+        site.settings.frame_size = sealstore_server::ByteSize::kib(128);
         let running = site.start_with(tap.install(site.options())).await;
         let (owner, revoked) = (running.owner().await, running.enrol("former").await);
         let client = owner.client().await.unwrap();

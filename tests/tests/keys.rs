@@ -176,6 +176,29 @@ async fn a_client_that_saw_a_later_state_notices_a_rollback_and_a_fork() {
 }
 
 #[tokio::test]
+async fn locking_the_store_does_not_hide_a_rollback_from_the_owner() {
+    let site = Site::default();
+    site.start().await.stop().await;
+    site.copy("store", &site.path("earlier"));
+    let owner = async |running: &Running| {
+        let options = Running::options().daemon_key(running.daemon.daemon_key().await.unwrap());
+        Owner::connect(&running.url, site.key.clone(), options.remember_in(site.path("seen")))
+            .await
+            .unwrap()
+    };
+    let running = site.start().await;
+    owner(&running).await.client().await.unwrap().backup("data", &b"data"[..]).await.unwrap();
+    running.stop().await;
+    site.copy("earlier", &site.path("store"));
+    fs::remove_dir_all(site.path("home")).unwrap();
+
+    let running = site.start().await;
+    assert!(matches!(owner(&running).await.recover(None).await, Err(Error::RolledBack)));
+    assert!(matches!(owner(&running).await.policy().await, Err(Error::RolledBack)));
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn key_files_are_checked_and_never_overwritten() {
     let site = Site::default();
     let path = site.path("owner.key");

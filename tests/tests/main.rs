@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod ambiguous_writes;
+mod exposed_keys;
 mod hostile_host;
 mod keys;
 mod protocol;

@@ -76,8 +76,8 @@ async fn repeats_within_one_backup_are_found() {
 
 #[tokio::test]
 async fn frequent_chunks_are_found_inside_and_the_cache_keeps_its_bound() {
-    let (mut site, data) = (Site::default(), random(4, 16 * MIB));
-    (site.settings.frequent_chunks, site.settings.cache_size) = (100, ByteSize::mib(8));
+    let (mut site, data) = (Site::default(), random(4, 40 * MIB));
+    (site.settings.frequent_chunks, site.settings.cache_size) = (1024, ByteSize::mib(8));
     let running = site.start().await;
     let client = running.tenant("web").await;
     growth(&site, &client, &data).await;

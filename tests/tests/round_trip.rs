@@ -69,9 +69,9 @@ async fn one_store_holds_what_every_setting_wrote() {
         |settings| settings.compression = Compression::Lz4,
         |settings| settings.compression = Compression::None,
         |settings| settings.similarity = Similarity::Finesse,
-        |settings| (settings.delta_depth, settings.frame_size) = (8, ByteSize::kib(4)),
+        |settings| (settings.delta_depth, settings.frame_size) = (8, ByteSize::kib(128)),
         |settings| (settings.delta_depth, settings.threads) = (0, 1),
-        |settings| (settings.cache_size, settings.frequent_chunks) = (ByteSize::mib(8), 0),
+        |settings| (settings.cache_size, settings.frequent_chunks) = (ByteSize::mib(8), 1024),
     ];
     let (mut site, mut versions) = (Site::default(), vec![text(2, 2 * MIB)]);
     for (seed, change) in (0..).zip(changes) {
@@ -237,6 +237,22 @@ async fn deleted_indexes_are_rebuilt() {
     assert!(site.bytes_in("store/containers") - before < data.len() / 50);
     assert!(restored(&client, "first").await.unwrap() == data);
     assert!(restored(&client, "second").await.unwrap() == second);
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn one_identity_cannot_take_every_session() {
+    let mut site = Site::default();
+    site.settings.max_sessions = 16;
+    let running = site.start().await;
+    let (greedy, modest) = (running.tenant("greedy").await, running.tenant("modest").await);
+    let mut uploads = Vec::new();
+    for _ in 0..4 {
+        uploads.push(greedy.upload().await.unwrap());
+    }
+    assert!(matches!(greedy.upload().await, Err(Error::Busy)));
+    modest.backup("data", &b"data"[..]).await.unwrap();
+    drop(uploads);
     running.stop().await;
 }
 

@@ -1,9 +1,6 @@
 //! The life of a shielded store, with quotes from a mock authority in the place of hardware.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::SystemTime,
-};
+use std::{sync::Arc, time::SystemTime};
 
 use sealstore_attestation::{AttestationError, testing::MockAuthority};
 use sealstore_client::{
@@ -13,7 +10,7 @@ use sealstore_client::{
 use sealstore_server::{Daemon, Mode, Readiness};
 use sealstore_tests::{
     Running, Site,
-    boundary::PretendEnclave,
+    boundary::{PretendEnclave, Tap},
     data::{edited, random},
     restored,
 };
@@ -21,7 +18,7 @@ use sealstore_tests::{
 struct Shielded {
     site: Site,
     authority: Arc<MockAuthority>,
-    lose: Arc<Mutex<bool>>,
+    tap: Tap,
 }
 
 fn policy(seeds: &[u8]) -> EnclavePolicy {
@@ -40,7 +37,7 @@ impl Shielded {
         Self {
             site: Site::default(),
             authority: Arc::new(MockAuthority::new(SystemTime::now())),
-            lose: Arc::default(),
+            tap: Tap::default(),
         }
     }
 
@@ -53,7 +50,7 @@ impl Shielded {
             self.site.options().mode(mode),
             &self.authority,
             enclave,
-            self.lose.clone(),
+            &self.tap,
         );
         let running = self.site.serve(Daemon::open(options).unwrap()).await;
         let owner =
@@ -211,7 +208,7 @@ async fn a_lost_enclave_costs_only_the_sessions_in_it() {
     let (running, _, identity) = shielded.set_up().await;
     let client = shielded.connect(&running, &identity).await.unwrap();
     let mut upload = client.upload().await.unwrap();
-    *shielded.lose.lock().unwrap() = true;
+    shielded.tap.lose_core();
     upload.chunk(b"lost").await.unwrap();
     assert!(upload.commit("lost").await.unwrap_err().is_transient());
     assert_eq!(restored(&client, "data").await.unwrap(), b"data");

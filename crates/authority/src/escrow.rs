@@ -9,19 +9,24 @@ use ring::{aead, agreement, hmac, rand::SystemRandom};
 use sealstore_proto::v1;
 use zeroize::Zeroizing;
 
-use crate::{Invalid, StoreId};
+use crate::{Invalid, OwnerChain};
 
 const KEM_SUITE: &[u8] = b"KEM\x00\x20";
 const SUITE: &[u8] = b"HPKE\x00\x20\x00\x01\x00\x02";
 
-/// HPKE's `info` for the escrows of a store.
-pub fn info(store: StoreId) -> Vec<u8> {
-    [&b"sealstore escrow v1"[..], store.as_bytes()].concat()
+/// HPKE's `info` for the escrows of a store. It names the owners, so that a removed key cannot
+/// put a later escrow into a header of its own and have an owner unlock with it.
+pub fn info(owners: &OwnerChain) -> Vec<u8> {
+    [&b"sealstore escrow v1"[..], owners.digest().as_bytes()].concat()
 }
 
 /// Encrypts `keyring` so that only the holder of `recipient`'s private half reads it.
-pub fn seal(recipient: &[u8; 32], store: StoreId, keyring: &[u8]) -> Result<v1::Escrow, Invalid> {
-    try_seal(recipient, &info(store), keyring).map_err(|_| Invalid("an escrow key is unusable"))
+pub fn seal(
+    recipient: &[u8; 32],
+    owners: &OwnerChain,
+    keyring: &[u8],
+) -> Result<v1::Escrow, Invalid> {
+    try_seal(recipient, &info(owners), keyring).map_err(|_| Invalid("an escrow key is unusable"))
 }
 
 fn try_seal(

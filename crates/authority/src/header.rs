@@ -14,6 +14,7 @@ const MAX_HOSTS: usize = 64;
 #[derive(Clone, Debug)]
 pub struct KeyHeader {
     encoded: Bytes,
+    digest: Digest,
     body: v1::KeyHeader,
     owners: OwnerChain,
 }
@@ -29,7 +30,7 @@ impl KeyHeader {
         require(!body.generations.is_empty(), "the key header has no key generation")?;
         require(body.escrows.len() == owners.keys().len(), "an owner key has no escrow")?;
         Self::check_hosts(&body.hosts)?;
-        Ok(Self { encoded, body, owners })
+        Ok(Self { encoded, digest: Digest::of(&[&signed.body]), body, owners })
     }
 
     /// Checks that a certificate can cover these names and addresses.
@@ -41,6 +42,11 @@ impl KeyHeader {
     /// The header as it is stored and sent.
     pub fn encoded(&self) -> &Bytes {
         &self.encoded
+    }
+
+    /// The digest of what the owner signed, which tells two headers with one serial apart.
+    pub fn digest(&self) -> Digest {
+        self.digest
     }
 
     /// What the owner signed.

@@ -108,9 +108,15 @@ impl OwnerChain {
         self.keys.iter().any(|owner| owner.signing == *key)
     }
 
-    /// The keys that once owned the store.
-    pub fn former_keys(&self) -> &[PublicKey] {
-        &self.former
+    /// Checks that `signed` is a policy for this store by a present or former owner. A former
+    /// owner's stays in force until another replaces it.
+    pub fn check_stored_policy(&self, signed: &v1::Signed) -> Result<v1::Policy, Invalid> {
+        let signers = verified_signers(Context::Policy, signed)?;
+        let by_owner = signers.iter().any(|key| self.includes(key) || self.former.contains(key));
+        let policy = v1::Policy::decode(signed.body.clone()).ok();
+        let policy =
+            policy.filter(|policy| by_owner && policy.store == self.store().as_bytes()[..]);
+        policy.ok_or(Invalid("the policy is not the owner's"))
     }
 
     /// Checks that a present owner signed `signed`.
@@ -146,7 +152,7 @@ mod tests {
         assert_eq!(before.store(), after.store());
         assert!(after.continues(&before.digest()) && !before.continues(&after.digest()));
         assert!(after.includes(&new.public()) && !after.includes(&old.public()));
-        assert_eq!(after.former_keys(), [old.public()]);
+        assert_eq!(after.former, [old.public()]);
     }
 
     #[test]

@@ -78,6 +78,7 @@ pub(crate) struct Shared {
     pub(crate) core: Arc<Core>,
     pub(crate) budget: Budget,
     pub(crate) threads: usize,
+    pub(crate) max_sessions: usize,
     /// Each session holds a receiver, so this also knows when the last has ended.
     pub(crate) is_stopping: watch::Sender<bool>,
     workers: Workers,
@@ -125,6 +126,7 @@ impl Daemon {
             ),
             budget: Budget::new(settings.transfers()),
             threads: settings.threads,
+            max_sessions: settings.max_sessions as usize,
             is_stopping: watch::Sender::new(false),
             workers: Workers::start(settings.threads)?,
             store,

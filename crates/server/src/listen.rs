@@ -55,7 +55,7 @@ impl Daemon {
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
             .add_service(
-                SealstoreServer::new(Service(self.clone()))
+                SealstoreServer::new(Service::new(self.clone()))
                     .max_decoding_message_size(MAX_TUNNEL_BYTES + 16),
             )
             .add_service(health)

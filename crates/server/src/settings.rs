@@ -45,7 +45,7 @@ pub struct Settings {
     pub compression: Compression,
     /// How similar chunks are recognised.
     pub similarity: Similarity,
-    /// The plaintext in a frame, 4 KiB to 1 MiB. Larger compresses better; smaller suits small reads.
+    /// The plaintext in a frame, 128 KiB to 1 MiB. Larger compresses better; smaller suits small reads.
     pub frame_size: ByteSize,
     /// The longest chain of deltas, at most 8. Deeper stores less and restores slower; 0 turns deltas off.
     pub delta_depth: u8,
@@ -57,7 +57,8 @@ pub struct Settings {
     pub transfer_memory: ByteSize,
     /// How many of the most frequent chunks are deduplicated inside the core, at about 200 bytes each.
     pub frequent_chunks: u32,
-    /// The most open sessions, running or queued. Beyond it clients are told to try again.
+    /// The most open sessions, running or queued, of which one identity may have a quarter.
+    /// Beyond that clients are told to try again.
     pub max_sessions: u32,
     /// The threads that run the core, at most 32. A few more than the cores cover waits for the disk.
     pub threads: usize,
@@ -90,7 +91,7 @@ impl Settings {
         if let Compression::Zstd(level) = self.compression {
             within("the zstd level", level, 1..=19)?;
         }
-        within("the frame size", self.frame_size, ByteSize::kib(4)..=ByteSize::mib(1))?;
+        within("the frame size", self.frame_size, ByteSize::kib(128)..=ByteSize::mib(1))?;
         within("the delta depth", self.delta_depth, 0..=8)?;
         within("the cache size", self.cache_size, ByteSize::mib(8)..=ByteSize::tib(1))?;
         within("the index memory", self.index_memory, ByteSize::mib(1)..=ByteSize::tib(1))?;
@@ -99,8 +100,8 @@ impl Settings {
             self.transfer_memory,
             ByteSize(TRANSFER_BYTES)..=ByteSize::tib(1),
         )?;
-        within("the number of frequent chunks", self.frequent_chunks, 0..=1 << 22)?;
-        within("the most sessions", self.max_sessions, 1..=1 << 20)?;
+        within("the number of frequent chunks", self.frequent_chunks, 1024..=1 << 22)?;
+        within("the most sessions", self.max_sessions, 16..=1 << 20)?;
         within("the number of threads", self.threads, 1..=MAX_THREADS)?;
         KeyHeader::check_hosts(&self.hosts).map_err(|rule| DaemonError::Setting(rule.to_string()))
     }

@@ -15,7 +15,10 @@ use sealstore_proto::{
     internal::{Progress, Rpc, Step},
     v1::{ErrorCode, Tunnel},
 };
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, MissedTickBehavior},
+};
 use tonic::Status;
 
 use crate::{budget::Slot, core, daemon::Shared, error::status};
@@ -91,6 +94,7 @@ impl Driver<'_> {
         let (mut input, budget) = (input.fuse(), &self.shared.budget);
         let mut queueing = None;
         let mut ticks = tokio::time::interval(STALL / 2);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             if self.slot.is_some() || !self.needs_slot {
                 self.start_steps();
@@ -131,18 +135,16 @@ impl Driver<'_> {
             (self.slot, self.is_yielding) = (None, false);
             return;
         }
-        // An upload must finish what it holds before it yields; a download just stops.
-        let may_work = self.unsent.is_empty() && (!self.is_yielding || self.state.holds_memory);
+        // An upload must finish what it holds before it yields, heard or not; a download just stops.
+        let may_work =
+            if self.is_yielding { self.state.holds_memory } else { self.unsent.is_empty() };
         while may_work && self.state.runnable > 0 && self.jobs < self.shared.threads {
             self.state.runnable -= 1;
             self.jobs += 1;
             self.start(Purpose::Job, Bytes::new());
         }
-        if self.is_yielding {
-            if may_work && self.steps.is_empty() && self.state.failure.is_none() {
-                self.start(Purpose::Park, Bytes::new());
-            }
-        } else if self.state.wants_input
+        if !self.is_yielding
+            && self.state.wants_input
             && !self.is_feeding
             && let Some(input) = self.received.take()
         {
@@ -176,6 +178,9 @@ impl Driver<'_> {
             .as_ref()
             .is_some_and(|slot| has_stalled || slot.since.elapsed() >= TIME_SLICE);
         self.is_yielding |= is_due && self.shared.budget.is_contended();
+        if self.is_yielding && self.state.holds_memory {
+            self.start(Purpose::Park, Bytes::new());
+        }
     }
 
     fn report(&self, code: ErrorCode) -> Status {

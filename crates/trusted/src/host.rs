@@ -52,8 +52,12 @@ impl Host {
                 }
                 core::hint::spin_loop();
             }
-            self.call(Call::Pause(internal::Pause {})).ok();
+            self.pause();
         }
+    }
+
+    pub(crate) fn pause(&self) {
+        self.call(Call::Pause(internal::Pause {})).ok();
     }
 
     /// Stores objects durably. A name that is taken gives [`ErrorCode::Conflict`].

@@ -9,6 +9,11 @@ use crate::{
     require,
 };
 
+/// With less, the host would see the length of single chunks,
+const MIN_FRAME_BYTES: u32 = 128 << 10;
+/// and how often the most frequent ones recur.
+const MIN_FREQUENT_CHUNKS: u32 = 1024;
+
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) codec: Codec,
@@ -26,7 +31,8 @@ impl TryFrom<internal::Settings> for Settings {
 
     fn try_from(settings: internal::Settings) -> Result<Self> {
         let is_valid = (1..=19).contains(&settings.zstd_level)
-            && (4 << 10..=1 << 20).contains(&settings.frame_bytes)
+            && (MIN_FRAME_BYTES..=1 << 20).contains(&settings.frame_bytes)
+            && settings.frequent_chunks >= MIN_FREQUENT_CHUNKS
             && settings.delta_depth <= MAX_DELTA_DEPTH.into()
             && settings.cache_bytes >= 8 << 20;
         require(is_valid, ErrorCode::BadRequest)?;

@@ -37,10 +37,11 @@ impl Store {
         host: Host,
         settings: Settings,
         keys: Keys,
+        anchor: &[u8],
         is_read_only: bool,
     ) -> Result<Arc<Self>> {
         let store = Self {
-            log: Log::open(&host, &keys)?,
+            log: Log::open(&host, &keys, anchor)?,
             cache: Cache::new(settings.cache_bytes),
             codecs: Codecs::default(),
             frequent: Mutex::new(FrequentChunks::new(settings.frequent_chunks)),
@@ -50,7 +51,7 @@ impl Store {
             settings,
             is_read_only,
         };
-        store.writer().follow()?;
+        store.catch_caches_up_fully()?;
         Ok(Arc::new(store))
     }
 
@@ -58,7 +59,7 @@ impl Store {
         self.keys.lock().clone()
     }
 
-    /// Only the holder of the log's writer may call this.
+    /// Only the log's writer may call this.
     pub(crate) fn set_keys(&self, keys: Arc<Keys>) {
         *self.keys.lock() = keys;
     }

@@ -100,6 +100,20 @@ impl Attested {
 
 impl Connection {
     pub(crate) async fn claims(&self) -> Result<Claimed> {
+        let is_current =
+            |claimed: &Claimed| claimed.header.as_ref().is_none_or(|header| self.remember(header));
+        // A newer header may have been seen while this one was on its way, so ask twice.
+        for _ in 0..2 {
+            let claimed = self.ask_for_claims().await?;
+            if is_current(&claimed) {
+                return Ok(claimed);
+            }
+        }
+        self.on_rollback()?;
+        Some(self.ask_for_claims().await?).filter(is_current).ok_or(Error::RolledBack)
+    }
+
+    async fn ask_for_claims(&self) -> Result<Claimed> {
         let nonce = random_bytes::<32>()?;
         let reply = self.link.attest(v1::AttestRequest { nonce: nonce.to_vec().into() }).await?;
         let claims = v1::Claims::decode(reply.claims.clone()).map_err(Error::protocol)?;
@@ -140,16 +154,12 @@ impl Connection {
             }
             _ => {}
         }
-        self.remember(&header)?;
         Ok(header)
     }
 
-    pub(crate) fn remember(&self, header: &KeyHeader) -> Result<()> {
-        if !self.memory.advance_to(header) {
-            self.on_rollback()?;
-            self.memory.advance_to(header);
-        }
-        Ok(())
+    /// Returns false if a later header has been seen.
+    pub(crate) fn remember(&self, header: &KeyHeader) -> bool {
+        self.memory.advance_to(header)
     }
 
     /// Judges the evidence by `policy`, or with none, by the rules for an unshielded daemon.

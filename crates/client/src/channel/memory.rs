@@ -1,19 +1,35 @@
 //! The newest state of a store that this client has seen, which exposes a rollback.
+//!
+//! Witnesses are opaque, so the newer of two cannot be told. Each is kept until a session that
+//! presented it has been given another, which then vouches for it. On disk each is a file, so
+//! processes that run side by side need no lock.
 
 use std::{
-    fs, io,
-    io::Write,
+    collections::BTreeSet,
+    fs,
+    io::{self, Write},
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use bytes::Bytes;
 use sealstore_authority::{Digest, KeyHeader, StoreId};
+use sealstore_proto::limits::MAX_WITNESSES;
 
-#[derive(Clone, Default, PartialEq)]
+const HEADER_FILE: &str = "header";
+
+#[derive(Clone, Copy, PartialEq)]
+struct SeenHeader {
+    serial: u64,
+    digest: Digest,
+    owners: Digest,
+}
+
+#[derive(Default)]
 struct Seen {
-    header: Option<(u64, Digest)>,
-    witness: Bytes,
+    store: Option<StoreId>,
+    header: Option<SeenHeader>,
+    witnesses: BTreeSet<Bytes>,
 }
 
 pub(crate) struct Memory {
@@ -21,87 +37,119 @@ pub(crate) struct Memory {
     /// Copies of a store at different places have histories of their own.
     place: String,
     start_afresh: bool,
-    state: Mutex<(Option<StoreId>, Seen)>,
+    seen: Mutex<Seen>,
 }
 
 impl Memory {
     pub(crate) fn new(folder: Option<PathBuf>, place: String, start_afresh: bool) -> Self {
-        Self { folder, place, start_afresh, state: Mutex::default() }
+        Self { folder, place, start_afresh, seen: Mutex::default() }
     }
 
     /// Records `header`, or returns false if it does not continue what was seen before.
     pub(crate) fn advance_to(&self, header: &KeyHeader) -> bool {
-        let mut state = self.lock();
-        if state.0.is_some_and(|store| store != header.store()) {
+        let mut seen = self.lock();
+        if seen.store.is_none() {
+            seen.store = Some(header.store());
+            match self.folder(&seen) {
+                Some(folder) if self.start_afresh => drop(fs::remove_dir_all(folder)),
+                Some(folder) => seen.witnesses = read_witnesses(&folder),
+                None => {}
+            }
+        }
+        let stored = self.folder(&seen).and_then(|folder| read_header(&folder));
+        let new = SeenHeader {
+            serial: header.body().serial,
+            digest: header.digest(),
+            owners: header.owners().digest(),
+        };
+        let continues = |old: &SeenHeader| {
+            *old == new || (old.serial < new.serial && header.owners().continues(&old.owners))
+        };
+        if !seen.header.iter().chain(&stored).all(continues) {
             return false;
         }
-        if state.0.replace(header.store()).is_none() && !self.start_afresh {
-            state.1 = self.file(header.store()).and_then(|file| read(&file)).unwrap_or_default();
-        }
-        let serial = header.body().serial;
-        if state
-            .1
-            .header
-            .is_some_and(|(seen, owners)| serial < seen || !header.owners().continues(&owners))
-        {
-            return false;
-        }
-        let newest = Some((serial, header.owners().digest()));
-        if state.1.header != newest {
-            state.1.header = newest;
-            self.save(&state);
+        seen.header = Some(new);
+        if stored != seen.header {
+            self.save(
+                &seen,
+                HEADER_FILE,
+                &format!("{} {} {}\n", new.serial, new.digest, new.owners),
+            );
         }
         true
     }
 
-    pub(crate) fn witness(&self) -> Bytes {
-        self.lock().1.witness.clone()
+    /// What the next session should present.
+    pub(crate) fn witnesses(&self) -> Vec<Bytes> {
+        self.lock().witnesses.iter().take(MAX_WITNESSES).cloned().collect()
     }
 
-    pub(crate) fn record_witness(&self, witness: &[u8]) {
-        let mut state = self.lock();
-        state.1.witness = Bytes::copy_from_slice(witness);
-        self.save(&state);
-    }
-
-    fn save(&self, (store, seen): &(Option<StoreId>, Seen)) {
-        if let Some(file) = store.and_then(|store| self.file(store))
-            && let Err(error) = write(&file, seen)
-        {
-            tracing::warn!(
-                "cannot write {file:?} ({error}), so a rollback of the store would go unnoticed"
-            );
+    /// Keeps `witness` in the place of those that its session has vouched for.
+    pub(crate) fn replace(&self, vouched_for: &[Bytes], witness: &Bytes) {
+        let mut seen = self.lock();
+        seen.witnesses.insert(witness.clone());
+        let folder = self.save(&seen, &file_name(witness), &hex::encode(witness));
+        for old in vouched_for {
+            seen.witnesses.remove(old);
+            folder.iter().for_each(|folder| drop(fs::remove_file(folder.join(file_name(old)))));
         }
     }
 
     pub(crate) fn forget(&self) {
-        self.lock().1 = Seen::default();
+        let mut seen = self.lock();
+        self.folder(&seen).map(fs::remove_dir_all);
+        *seen = Seen { store: seen.store, ..Seen::default() };
     }
 
-    fn file(&self, store: StoreId) -> Option<PathBuf> {
-        let name = Digest::of(&[store.as_bytes(), self.place.as_bytes()]);
+    /// Returns the folder if the file is now in it.
+    fn save(&self, seen: &Seen, name: &str, text: &str) -> Option<PathBuf> {
+        let folder = self.folder(seen)?;
+        let warn = |error: &_| {
+            tracing::warn!(
+                "cannot write to {folder:?} ({error}), so a rollback of the store would go unnoticed"
+            )
+        };
+        write(&folder, name, text).inspect_err(warn).ok()?;
+        Some(folder)
+    }
+
+    fn folder(&self, seen: &Seen) -> Option<PathBuf> {
+        let name = Digest::of(&[seen.store?.as_bytes(), self.place.as_bytes()]);
         Some(self.folder.as_ref()?.join(format!("{name:.32}")))
     }
 
-    fn lock(&self) -> MutexGuard<'_, (Option<StoreId>, Seen)> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn read(file: &Path) -> Option<Seen> {
-    let text = fs::read_to_string(file).ok()?;
-    let mut words = text.split_whitespace();
-    let header = Some((words.next()?.parse().ok()?, words.next()?.parse().ok()?));
-    Some(Seen { header, witness: hex::decode(words.next().unwrap_or_default()).ok()?.into() })
+fn file_name(witness: &[u8]) -> String {
+    format!("witness-{:.16}", Digest::of(&[witness]))
 }
 
-fn write(file: &Path, seen: &Seen) -> io::Result<()> {
-    let (Some(folder), Some((serial, owners))) = (file.parent(), seen.header) else {
-        return Ok(());
+fn read_header(folder: &Path) -> Option<SeenHeader> {
+    let text = fs::read_to_string(folder.join(HEADER_FILE)).ok()?;
+    let mut words = text.split_whitespace();
+    Some(SeenHeader {
+        serial: words.next()?.parse().ok()?,
+        digest: words.next()?.parse().ok()?,
+        owners: words.next()?.parse().ok()?,
+    })
+}
+
+/// A file that a crash has spoiled does not match its name, and raises no false alarm.
+fn read_witnesses(folder: &Path) -> BTreeSet<Bytes> {
+    let read = |file: fs::DirEntry| {
+        let witness = hex::decode(fs::read(file.path()).ok()?).ok()?;
+        (file.file_name() == *file_name(&witness)).then(|| witness.into())
     };
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(read).collect()
+}
+
+fn write(folder: &Path, name: &str, text: &str) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    new.write_all(format!("{serial} {owners} {}\n", hex::encode(&seen.witness)).as_bytes())?;
-    new.persist(file)?;
+    new.write_all(text.as_bytes())?;
+    new.persist(folder.join(name))?;
     Ok(())
 }

@@ -11,10 +11,7 @@ use std::sync::Arc;
 
 use rustls::sign::CertifiedKey;
 use sealstore_authority::{PublicKey, SigningKey, certificate, policy::LOCAL_TENANT, tls};
-use sealstore_proto::{
-    internal::Rpc,
-    v1::{self, reply, request},
-};
+use sealstore_proto::internal::Rpc;
 
 use self::{attest::Attested, link::Link, memory::Memory, session::Session};
 use crate::{ConnectOptions, Error, Result, identity::Pin};
@@ -72,16 +69,12 @@ impl Connection {
     async fn greet(&self, core: &Attested, rpc: Rpc) -> Result<Session> {
         let config = verify::inner_config(core.certificate().clone(), self.credentials.clone())?;
         let mut session = Session::start(&self.link, rpc, config, self.memory.clone()).await?;
-        let hello =
-            v1::Hello { tenant: self.options.tenant.clone(), witness: self.memory.witness() };
-        match session.call(request::Kind::Hello(hello)).await? {
-            reply::Kind::Welcome(_) => Ok(session),
-            _ => Err(Error::unexpected_reply()),
-        }
+        session.greet(self.options.tenant.clone()).await?;
+        Ok(session)
     }
 
     /// The user of an embedded daemon is its operator too, so there a warning is enough.
-    fn on_rollback(&self) -> Result<()> {
+    pub(crate) fn on_rollback(&self) -> Result<()> {
         if !self.link.is_embedded() {
             return Err(Error::RolledBack);
         }

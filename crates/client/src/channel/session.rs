@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use rustls::{ClientConfig, ClientConnection};
 use sealstore_authority::certificate::CORE_NAME;
@@ -35,6 +36,8 @@ pub(crate) struct Session {
     incoming: Incoming,
     replies: Deframer,
     memory: Arc<Memory>,
+    /// What the next witness on this session vouches for.
+    witnesses: Vec<Bytes>,
     bytes_sent: u64,
     failure: Option<Error>,
 }
@@ -52,7 +55,27 @@ impl Session {
         let (outgoing, receiver) = mpsc::channel(MESSAGES_IN_FLIGHT);
         let incoming = link.open(rpc, receiver).await?;
         let (unsent, replies) = Default::default();
-        Ok(Self { tls, unsent, outgoing, incoming, replies, memory, bytes_sent: 0, failure: None })
+        Ok(Self {
+            tls,
+            unsent,
+            outgoing,
+            incoming,
+            replies,
+            witnesses: memory.witnesses(),
+            memory,
+            bytes_sent: 0,
+            failure: None,
+        })
+    }
+
+    pub(super) async fn greet(&mut self, tenant: String) -> Result<()> {
+        match self
+            .call(request::Kind::Hello(v1::Hello { tenant, witnesses: self.witnesses.clone() }))
+            .await?
+        {
+            reply::Kind::Welcome(_) => Ok(()),
+            _ => Err(Error::unexpected_reply()),
+        }
     }
 
     pub(crate) fn bytes_sent(&self) -> u64 {
@@ -90,7 +113,9 @@ impl Session {
         loop {
             if let Some(reply) = self.replies.pop::<v1::Reply>().map_err(Error::protocol)? {
                 if !reply.witness.is_empty() {
-                    self.memory.record_witness(&reply.witness);
+                    let witness = Bytes::copy_from_slice(&reply.witness);
+                    self.memory.replace(&self.witnesses, &witness);
+                    self.witnesses = vec![witness];
                 }
                 return match reply.kind {
                     Some(reply::Kind::Failure(failure)) => {

@@ -46,7 +46,10 @@ impl Owner {
         if claimed.state == StoreState::Locked {
             let keyring = Bytes::from_owner(keyring(&self.key, header.owners(), header.body())?);
             let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
-            session.change(request::Kind::Unlock(v1::Unlock { keyring })).await?;
+            match session.change(request::Kind::Unlock(v1::Unlock { keyring })).await {
+                Err(Error::RolledBack) => self.connection.on_rollback()?,
+                unlocked => unlocked?,
+            }
         }
         match new_policy {
             Some(policy) => self.set_enclave_policy(&policy).await,
@@ -189,7 +192,7 @@ impl Owner {
         let signed = Context::KeyHeader.sign(encoded, &[&signer.signing])?;
         let header = KeyHeader::verify(signed.encode_to_vec().into())?;
         session.change(request::Kind::AdoptHeader(signed)).await?;
-        self.connection.remember(&header)?;
+        self.connection.remember(&header);
         StoreDetails::of(&header)
     }
 }
@@ -213,5 +216,5 @@ fn keyring(
     header: &v1::KeyHeader,
 ) -> Result<Zeroizing<Vec<u8>>> {
     let place = owners.keys().iter().position(|owner| *owner == key.public());
-    key.open_escrow(owners.store(), header, place.ok_or(Error::WrongOwnerKey)?)
+    key.open_escrow(owners, header, place.ok_or(Error::WrongOwnerKey)?)
 }

@@ -8,7 +8,7 @@ use hpke::{
 };
 use ring::aead;
 use sealstore_authority::{
-    KeyId, OwnerPublicKey, PublicKey, SigningKey, StoreId, escrow, keyring_digest,
+    KeyId, OwnerChain, OwnerPublicKey, PublicKey, SigningKey, escrow, keyring_digest,
 };
 use sealstore_proto::v1;
 use zeroize::Zeroizing;
@@ -90,7 +90,7 @@ impl OwnerKey {
     /// Takes the encoded keyring from the escrow that `header` holds for this key.
     pub(crate) fn open_escrow(
         &self,
-        store: StoreId,
+        owners: &OwnerChain,
         header: &v1::KeyHeader,
         place: usize,
     ) -> Result<Zeroizing<Vec<u8>>> {
@@ -101,7 +101,7 @@ impl OwnerKey {
                 &OpModeR::Base,
                 &private,
                 &encapsulated,
-                &escrow::info(store),
+                &escrow::info(owners),
                 &escrow.ciphertext,
                 b"",
             )

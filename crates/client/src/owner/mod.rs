@@ -9,7 +9,7 @@ use std::{fmt, sync::Arc};
 use prost::Message;
 use ring::rand::{SecureRandom, SystemRandom};
 use sealstore_attestation::EnclavePolicy;
-use sealstore_authority::{Context, verified_signers};
+use sealstore_authority::Context;
 use sealstore_proto::{
     internal::Rpc,
     v1::{self, reply, request},
@@ -106,18 +106,11 @@ impl Owner {
         else {
             return Err(Error::unexpected_reply());
         };
-        let store = header.store().as_bytes().to_vec().into();
         if signed.body.is_empty() {
+            let store = header.store().as_bytes().to_vec().into();
             return Ok(Policy(v1::Policy { store, ..sealstore_authority::policy::initial() }));
         }
-        let owners = header.owners();
-        let signers = verified_signers(Context::Policy, &signed).map_err(Error::protocol)?;
-        let by_owner =
-            signers.iter().any(|key| owners.includes(key) || owners.former_keys().contains(key));
-        match v1::Policy::decode(signed.body) {
-            Ok(policy) if by_owner && policy.store == store => Ok(Policy(policy)),
-            _ => Err(Error::protocol("the policy is not the owner's")),
-        }
+        header.owners().check_stored_policy(&signed).map(Policy).map_err(Error::protocol)
     }
 
     /// Signs an edited policy and puts it in force. Gives [`Error::Conflict`] if the store's

@@ -20,7 +20,6 @@ pub(crate) struct FrameSerial(u64);
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
     pub(crate) container: ObjectId,
-    pub(crate) generation: Generation,
     pub(crate) salt: [u8; 32],
     pub(crate) part: u32,
     pub(crate) offset: u64,
@@ -42,14 +41,15 @@ pub(crate) enum Body {
 pub(crate) struct Frame {
     pub(crate) serial: FrameSerial,
     pub(crate) domain: DomainId,
+    pub(crate) generation: Generation,
     body: Mutex<Body>,
 }
 
 impl Frame {
-    pub(crate) fn new(domain: DomainId, body: Body) -> Arc<Self> {
+    pub(crate) fn new(domain: DomainId, generation: Generation, body: Body) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let serial = FrameSerial(SERIALS.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self { serial, domain, body: Mutex::new(body) })
+        Arc::new(Self { serial, domain, generation, body: Mutex::new(body) })
     }
 
     /// Hold it only for a moment: other threads spin meanwhile.

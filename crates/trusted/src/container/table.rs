@@ -124,13 +124,12 @@ pub(crate) fn read_table(keys: &Keys, segment: SegmentId, tail: &Part) -> Result
         (0..).zip(decode(&table)?)
     {
         let length = rows.iter().map(|row| row.encoded_length).sum();
-        let place =
-            Place { container, generation, salt, part, offset, stored_length, codec, length };
+        let place = Place { container, salt, part, offset, stored_length, codec, length };
         offset += u64::from(stored_length);
         if owner != segment {
             continue;
         }
-        let (frame, mut offset) = (Frame::new(domain, Body::Stored(place)), 0);
+        let (frame, mut offset) = (Frame::new(domain, generation, Body::Stored(place)), 0);
         for row in rows {
             let start = offset;
             offset += row.encoded_length;

@@ -21,6 +21,8 @@ use crate::{
 /// A segment that takes no more chunks.
 pub(crate) struct SealedSegment {
     pub(crate) id: SegmentId,
+    /// The keys that its bases were chosen under.
+    pub(crate) keys: Arc<Keys>,
     /// The records of each frame.
     pub(crate) frames: Vec<Vec<Arc<Record>>>,
 }
@@ -45,7 +47,7 @@ impl SealedSegment {
     }
 
     /// Stores the segment, whose frames must be packed.
-    pub(crate) fn write(&self, host: &Host, keys: &Keys) -> Result<Written> {
+    pub(crate) fn write(&self, host: &Host) -> Result<Written> {
         let holds = |records: &[Arc<Record>], test: fn(Encoding) -> bool| {
             records.iter().any(|record| test(record.row.encoding))
         };
@@ -59,7 +61,7 @@ impl SealedSegment {
         let mut totals = StoreTotals::default();
         let (mut objects, mut containers, mut places) = (Vec::new(), Vec::new(), Vec::new());
         for frames in [bases, deltas].iter().filter(|frames| !frames.is_empty()) {
-            let draft = self.draft(host, keys, frames, &mut totals)?;
+            let draft = self.draft(host, frames, &mut totals)?;
             objects.push(draft.object);
             containers.push(draft.id.into());
             places.extend(draft.places);
@@ -74,12 +76,11 @@ impl SealedSegment {
     fn draft(
         &self,
         host: &Host,
-        keys: &Keys,
         frames: &[&Vec<Arc<Record>>],
         totals: &mut StoreTotals,
     ) -> Result<Draft> {
-        let (container, generation) = (ObjectId(host.random()?), keys.newest());
-        let (mut object, cipher) = keys.new_object(host, ObjectKind::Container, container)?;
+        let container = ObjectId(host.random()?);
+        let (mut object, cipher) = self.keys.new_object(host, ObjectKind::Container, container)?;
         let salt = object.salt.as_ref().try_into().map_err(|_| ErrorCode::Internal)?;
         let (mut table, mut places, mut offset) = (Vec::new(), Vec::new(), 0);
         for (part, records) in (0..).zip(frames) {
@@ -94,7 +95,7 @@ impl SealedSegment {
             object.payload.push(sealed);
             places.push((
                 frame.clone(),
-                Place { container, generation, salt, part, offset, stored_length, codec, length },
+                Place { container, salt, part, offset, stored_length, codec, length },
             ));
             offset += u64::from(stored_length);
             let rows = records.iter().map(|record| record.row.clone()).collect();

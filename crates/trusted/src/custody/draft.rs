@@ -13,7 +13,6 @@ use crate::{
     ErrorCode, Result,
     host::Host,
     keys::{Keys, keyring::Keyring},
-    log::Position,
     require,
 };
 
@@ -44,12 +43,7 @@ impl Draft {
         Self::complete(header, proposal, &owners, keyring)
     }
 
-    pub(super) fn next(
-        host: &Host,
-        keys: &Keys,
-        head: Position,
-        proposal: v1::ProposeHeader,
-    ) -> Result<Self> {
+    pub(super) fn next(host: &Host, keys: &Keys, proposal: v1::ProposeHeader) -> Result<Self> {
         let (current, owners) = (keys.header.body(), verify_owners(&proposal)?);
         require(proposal.replaces == current.serial, ErrorCode::Conflict)?;
         let stays_shielded = proposal.enclave_policy.is_some() || !keys.header.is_shielded();
@@ -73,8 +67,6 @@ impl Draft {
             serial: current.serial.checked_add(1).ok_or(ErrorCode::BadRequest)?,
             generations,
             gate_certificate: current.gate_certificate.clone(),
-            log_sequence: head.sequence,
-            log_digest: Bytes::copy_from_slice(head.digest.as_bytes()),
             ..Default::default()
         };
         Self::complete(header, proposal, &owners, keyring)
@@ -95,10 +87,8 @@ impl Draft {
         keyring: Keyring,
     ) -> Result<Self> {
         KeyHeader::check_hosts(&proposal.hosts).map_err(|_| ErrorCode::BadRequest)?;
-        let escrows = owners
-            .keys()
-            .iter()
-            .map(|key| escrow::seal(&key.escrow, owners.store(), keyring.encoded()));
+        let escrows =
+            owners.keys().iter().map(|key| escrow::seal(&key.escrow, owners, keyring.encoded()));
         let header = v1::KeyHeader {
             owners: proposal.owners,
             enclave_policy: proposal.enclave_policy,

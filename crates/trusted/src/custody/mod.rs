@@ -9,7 +9,7 @@ use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::{KeyHeader, PublicKey};
 use sealstore_proto::{
-    internal::{Gate, NewObject, ObjectKind, OpenMode},
+    internal::{Gate, NewObject, ObjectKind, OpenMode, StoredHeader},
     v1::{self, StoreState},
 };
 use spin::Mutex;
@@ -20,7 +20,7 @@ use crate::{
     host::{Host, object_name},
     ids::ObjectId,
     keys::{Keys, keyring::Keyring, sealing},
-    log::Change,
+    log::{Change, Position},
     require,
     settings::Settings,
     store::Store,
@@ -30,7 +30,8 @@ use crate::{
 enum State {
     /// Only the holder of this key may set the store up.
     Blank(Option<PublicKey>),
-    Locked(Arc<KeyHeader>),
+    /// The header, and its anchor.
+    Locked(Arc<KeyHeader>, Bytes),
     Ready(Arc<Store>),
 }
 
@@ -58,20 +59,24 @@ impl Custody {
                 State::Blank(expected_owner.filter(|_| mode == OpenMode::Normal))
             }
             Some(id) => {
-                let header = KeyHeader::verify(host.read_whole(ObjectKind::KeyHeader, id)?.payload);
-                let header = header
-                    .ok()
-                    .filter(|header| id.number() == Ok(header.body().serial))
-                    .ok_or(ErrorCode::Damaged)?;
+                let stored =
+                    StoredHeader::decode(host.read_whole(ObjectKind::KeyHeader, id)?.payload);
+                let StoredHeader { header, anchor } = stored.map_err(|_| ErrorCode::Damaged)?;
+                let header = KeyHeader::verify(header).map_err(|_| ErrorCode::Damaged)?;
+                require(id.number() == Ok(header.body().serial), ErrorCode::Damaged)?;
                 match (mode == OpenMode::Normal)
                     .then(|| sealing::unseal(&host, &header))
                     .transpose()?
                     .flatten()
                 {
-                    Some(keys) => {
-                        State::Ready(Store::open(host.clone(), settings.clone(), keys, false)?)
-                    }
-                    None => State::Locked(Arc::new(header)),
+                    Some(keys) => State::Ready(Store::open(
+                        host.clone(),
+                        settings.clone(),
+                        keys,
+                        &anchor,
+                        false,
+                    )?),
+                    None => State::Locked(Arc::new(header), anchor),
                 }
             }
         };
@@ -97,7 +102,7 @@ impl Custody {
     pub(crate) fn describe(&self) -> (StoreState, Bytes) {
         match self.state() {
             State::Blank(_) => (StoreState::Blank, Bytes::new()),
-            State::Locked(header) => (StoreState::Locked, header.encoded().clone()),
+            State::Locked(header, _) => (StoreState::Locked, header.encoded().clone()),
             State::Ready(store) => (StoreState::Ready, store.keys().header.encoded().clone()),
         }
     }
@@ -107,7 +112,7 @@ impl Custody {
             |header: &KeyHeader| header.owners().keys().iter().map(|key| key.signing).collect();
         match self.state() {
             State::Blank(expected) => expected.into_iter().collect(),
-            State::Locked(header) => keys(&header),
+            State::Locked(header, _) => keys(&header),
             State::Ready(store) => keys(&store.keys().header),
         }
     }
@@ -146,13 +151,13 @@ impl Custody {
     pub(crate) fn unlock(&self, caller: &PublicKey, keyring: &[u8]) -> Result<()> {
         let _changing = self.host.wait_for(&self.changing);
         self.require_owner(caller)?;
-        let State::Locked(header) = self.state() else { return Err(ErrorCode::Conflict) };
+        let State::Locked(header, anchor) = self.state() else { return Err(ErrorCode::Conflict) };
         let keys = Keys::new(KeyHeader::clone(&header), Keyring::decode(keyring.to_vec())?)?;
         if self.mode != OpenMode::Rescue {
             sealing::seal(&self.host, &keys)?;
         }
         if self.mode != OpenMode::Prepare {
-            self.serve(keys)?;
+            self.serve(keys, &anchor)?;
         }
         self.changes.fetch_add(1, Ordering::SeqCst);
         Ok(())
@@ -163,11 +168,9 @@ impl Custody {
         self.require_owner(caller)?;
         match self.state() {
             State::Blank(_) => Draft::first(&self.host, caller, proposal),
-            State::Locked(_) => Err(ErrorCode::Locked),
+            State::Locked(..) => Err(ErrorCode::Locked),
             State::Ready(store) if store.is_read_only => Err(ErrorCode::ReadOnly),
-            State::Ready(store) => {
-                Draft::next(&self.host, &store.keys(), store.log.head(), proposal)
-            }
+            State::Ready(store) => Draft::next(&self.host, &store.keys(), proposal),
         }
     }
 
@@ -185,19 +188,22 @@ impl Custody {
             KeyHeader::verify(signed.encode_to_vec().into()).map_err(|_| ErrorCode::BadRequest)?;
         let keys = Keys::new(header, draft.into_keyring())?;
         let adopted = match self.state() {
-            State::Blank(_) => self.store_keys(&keys).and_then(|()| self.serve(keys)),
-            State::Locked(_) => Err(ErrorCode::Locked),
+            State::Blank(_) => self
+                .store_keys(&keys, Position::origin(&keys))
+                .and_then(|anchor| self.serve(keys, &anchor)),
+            State::Locked(..) => Err(ErrorCode::Locked),
             State::Ready(store) => self.replace_keys(&store, Arc::new(keys)),
         };
         self.changes.fetch_add(1, Ordering::SeqCst);
         adopted
     }
 
-    fn serve(&self, keys: Keys) -> Result<()> {
+    fn serve(&self, keys: Keys, anchor: &[u8]) -> Result<()> {
         let store = Store::open(
             self.host.clone(),
             self.settings.clone(),
             keys,
+            anchor,
             self.mode == OpenMode::Rescue,
         )?;
         *self.state.lock() = State::Ready(store);
@@ -206,39 +212,46 @@ impl Custody {
 
     fn replace_keys(&self, store: &Store, new: Arc<Keys>) -> Result<()> {
         let writer = store.writer();
-        let (old, header) = (store.keys(), new.header.body());
-        // The header pins the end of the log, and all entries after it must be under its key.
-        let is_next = header.serial.checked_sub(1) == Some(old.header.body().serial);
-        require(is_next && header.log_sequence == store.log.head().sequence, ErrorCode::Conflict)?;
-        if let Err(error) = self.store_keys(&new) {
-            // If the header landed all the same, an entry under the old key would break the log.
+        let (old, serial) = (store.keys(), new.header.body().serial);
+        require(serial.checked_sub(1) == Some(old.header.body().serial), ErrorCode::Conflict)?;
+        // All entries past the anchor must be under the new keys, so none may be overlooked.
+        if let Err(error) = self.store_keys(&new, writer.true_head()?) {
+            // If the header landed all the same, an entry under the old keys would break the log.
             let stored = self.host.newest(ObjectKind::KeyHeader, 1);
             if stored != Ok(vec![ObjectId::numbered(old.header.body().serial)]) {
                 writer.halt();
             }
             return Err(error);
         }
-        store.set_keys(new.clone());
+        writer.switch_keys(new.clone());
         // The header is in force from here on. The rest shortens the next start and tidies up.
         if writer.append(Change::default()).is_ok() && new.newest() != old.newest() {
             writer.checkpoint().ok();
-            self.remove_superseded(header.serial).ok();
+            self.remove_superseded(serial).ok();
         }
+        drop(writer);
+        store.catch_caches_up_fully().ok();
         Ok(())
     }
 
-    /// The sealed keys go first, so that no crash leaves a header that needs its owner.
-    fn store_keys(&self, keys: &Keys) -> Result<()> {
+    /// Returns the header's anchor. The sealed keys go first, so that no crash leaves a header
+    /// that needs its owner.
+    fn store_keys(&self, keys: &Keys, log_end: Position) -> Result<Bytes> {
         sealing::seal(&self.host, keys)?;
+        let stored = StoredHeader {
+            header: keys.header.encoded().clone(),
+            anchor: log_end.seal_as_anchor(&self.host, keys)?,
+        };
         self.host.create(vec![NewObject {
             name: Some(object_name(
                 ObjectKind::KeyHeader,
                 ObjectId::numbered(keys.header.body().serial),
             )),
             salt: vec![0; 32].into(),
-            payload: vec![keys.header.encoded().clone()],
+            payload: vec![stored.encode_to_vec().into()],
             ..Default::default()
-        }])
+        }])?;
+        Ok(stored.anchor)
     }
 
     /// Earlier headers and sealed keys give old generations to whoever has just lost trust.

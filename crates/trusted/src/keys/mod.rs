@@ -35,9 +35,10 @@ impl From<Tag> for u64 {
     }
 }
 
-/// Something that the core encrypts for others to keep, outside any object.
+/// Something that the core encrypts apart from any object.
 #[derive(Clone, Copy)]
 pub(crate) enum Token {
+    Anchor,
     CatalogRecord,
     Witness,
 }
@@ -66,16 +67,17 @@ impl Keys {
         self.keyring.newest()
     }
 
-    /// Whether new data may be a delta against a chunk under `generation`. Whoever knows an
-    /// exposed key could forge a base, and learn about new data from the size of the delta.
-    pub(crate) fn may_be_base(&self, generation: Generation) -> bool {
+    /// Whether a delta under one generation may have a base under another.
+    ///
+    /// Whoever knows an exposed key can forge chunks under it. A forged delta could copy from a
+    /// secret base, and a forged base would show in the size of a secret delta.
+    pub(crate) fn may_build_on(&self, delta: Generation, base: Generation) -> bool {
         let is_exposed = |generation: Generation| {
             let listed =
                 self.header.body().generations.get((generation.0 as usize).wrapping_sub(1));
             listed.is_some_and(|listed| !listed.exposures.is_empty())
         };
-        let is_unshielded = !self.header.is_shielded();
-        is_unshielded || !is_exposed(generation)
+        base <= delta && is_exposed(base) == is_exposed(delta)
     }
 
     pub(crate) fn fingerprint_tag(&self, fingerprint: &Fingerprint) -> Tag {
@@ -146,6 +148,8 @@ impl Keys {
 
     pub(crate) fn open_token(&self, token: Token, sealed: &[u8]) -> Result<Bytes> {
         let (generation, rest) = sealed.split_first_chunk().ok_or(ErrorCode::Damaged)?;
+        let is_newest = *generation == self.newest().0.to_be_bytes();
+        require(is_newest || !matches!(token, Token::Anchor), ErrorCode::Damaged)?;
         let (salt, ciphertext) = rest.split_first_chunk().ok_or(ErrorCode::Damaged)?;
         self.token_cipher(token, Generation(u32::from_be_bytes(*generation)), salt)?
             .open(0, ciphertext)
@@ -158,6 +162,7 @@ impl Keys {
         salt: &[u8; 32],
     ) -> Result<Cipher> {
         let purpose: &[u8] = match token {
+            Token::Anchor => b"sealstore anchor v1",
             Token::CatalogRecord => b"sealstore catalog record v1",
             Token::Witness => b"sealstore witness v1",
         };

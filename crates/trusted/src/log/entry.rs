@@ -11,7 +11,7 @@ use crate::{
     ErrorCode, Result,
     host::Host,
     ids::ObjectId,
-    keys::{Generation, Keys},
+    keys::{Generation, Keys, Token},
 };
 
 /// An entry of the log, and with it all that came before. Sequence 0 is the empty log.
@@ -22,6 +22,28 @@ pub(crate) struct Position {
 }
 
 impl Position {
+    /// The empty log, whose digest is the store's id.
+    pub(crate) fn origin(keys: &Keys) -> Self {
+        Self { sequence: 0, digest: (*keys.header.store().as_bytes()).into() }
+    }
+
+    /// Seals this as the place where the log ended when the header of `keys` was adopted.
+    pub(crate) fn seal_as_anchor(&self, host: &Host, keys: &Keys) -> Result<Bytes> {
+        keys.seal_token(
+            host,
+            Token::Anchor,
+            &[keys.header.digest().as_bytes().as_slice(), &self.encode()].concat(),
+        )
+    }
+
+    pub(super) fn open_anchor(keys: &Keys, anchor: &[u8]) -> Result<Self> {
+        let opened = keys.open_token(Token::Anchor, anchor)?;
+        opened
+            .strip_prefix(keys.header.digest().as_bytes())
+            .and_then(Self::decode)
+            .ok_or(ErrorCode::Damaged)
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
         [self.sequence.to_be_bytes().as_slice(), self.digest.as_bytes()].concat()
     }

@@ -19,9 +19,13 @@ use crate::{
     read::{Reader, Segment},
 };
 
+/// So that rebuilding the index does not hold the log's writer for long at a time.
+const INDEXED_AT_ONCE: u64 = 32;
+
 impl Writer<'_> {
-    /// Fails only if the catalog is behind. A lagging index merely finds fewer duplicates.
-    pub(crate) fn follow(&self) -> Result<()> {
+    /// Brings the catalog up to the log, and the index some way. Returns whether the index has
+    /// further to go. An index that fails is no error, since it merely finds fewer duplicates.
+    pub(super) fn follow(&self) -> Result<bool> {
         self.store.log.suspect_caches();
         let cursors = self.store.host.cursors()?;
         self.follow_catalog(self.in_this_log(&cursors.catalog))?;
@@ -29,10 +33,9 @@ impl Writer<'_> {
         let generation = self.store.keys().newest().0.to_be_bytes();
         let index =
             cursors.index.strip_prefix(&generation).and_then(|cursor| self.in_this_log(cursor));
-        if self.store.is_read_only || self.follow_index(index).is_ok() {
-            self.store.log.caches_lag.store(false, Ordering::Relaxed);
-        }
-        Ok(())
+        let is_behind = if self.store.is_read_only { Ok(false) } else { self.follow_index(index) };
+        self.store.log.caches_lag.store(is_behind != Ok(false), Ordering::Relaxed);
+        Ok(is_behind == Ok(true))
     }
 
     /// Writes the whole catalog again, over what is there, so that readers can go on meanwhile.
@@ -79,12 +82,12 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn follow_index(&self, done: Option<u64>) -> Result<()> {
+    fn follow_index(&self, done: Option<u64>) -> Result<bool> {
         let (host, keys) = (&self.store.host, self.store.keys());
         if done.is_none() {
             host.update_index(UpdateIndex { clear: true, ..Default::default() })?;
         }
-        for entry in self.entries_after(done) {
+        for entry in self.entries_after(done).take(INDEXED_AT_ONCE as usize) {
             let Entry { position, body, .. } = entry?;
             let mut segments = Vec::new();
             // One by one and in order, since the index keeps the last segment for each tag.
@@ -101,7 +104,7 @@ impl Writer<'_> {
                 [keys.newest().0.to_be_bytes().as_slice(), &position.encode()].concat().into();
             host.update_index(UpdateIndex { clear: false, cursor, segments })?;
         }
-        Ok(())
+        Ok(self.store.log.head().sequence - done.unwrap_or(0) > INDEXED_AT_ONCE)
     }
 }
 

@@ -43,18 +43,18 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub(crate) fn open(host: &Host, keys: &Keys) -> Result<Self> {
-        let checkpoints = host.newest(ObjectKind::Checkpoint, CHECKPOINTS_TRIED)?;
+    pub(crate) fn open(host: &Host, keys: &Keys, anchor: &[u8]) -> Result<Self> {
+        let anchor = Position::open_anchor(keys, anchor)?;
+        let mut checkpoints = host.newest(ObjectKind::Checkpoint, CHECKPOINTS_TRIED)?.into_iter();
         let restored =
-            checkpoints.into_iter().find_map(|id| State::read_checkpoint(host, keys, id).ok());
-        let mut state = restored.map_or_else(|| State::new(keys), Ok)?;
+            checkpoints.find_map(|id| State::read_checkpoint(host, keys, anchor, id).ok());
+        let mut state = restored.map_or_else(|| State::new(keys, anchor), Ok)?;
         // A missing entry fails here, so that the log is never continued from before a gap.
         for sequence in state.head().sequence + 1..=entry::last_sequence(host)? {
             state.apply(keys, &entry::read(host, keys, sequence)?)?;
         }
-        let header = keys.header.body();
-        let is_current =
-            state.head().sequence >= header.log_sequence && state.header_serial <= header.serial;
+        let is_current = state.head().sequence >= anchor.sequence
+            && state.header_serial <= keys.header.body().serial;
         require(is_current, ErrorCode::Damaged)?;
         Ok(Self {
             state: Mutex::new(state),

@@ -1,6 +1,7 @@
 //! What the log amounts to, and its checkpoints.
 
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use core::cmp::Ordering;
 
 use bytes::Bytes;
 use prost::Message;
@@ -25,11 +26,12 @@ use crate::{
 
 pub(super) struct State {
     sequence: u64,
-    /// The digest of the empty log, which is the store's id.
     origin: Digest,
     /// The head's digest, after those of the entries that its skip links lead to: one for each
     /// set bit of its number.
     digests: Vec<Digest>,
+    /// Where the log ended when the key header was adopted.
+    pub(super) anchor: Position,
     pub(super) header_serial: u64,
     pub(super) totals: StoreTotals,
     pub(super) policy: Arc<Policy>,
@@ -37,10 +39,11 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(keys: &Keys) -> Result<Self> {
+    pub(super) fn new(keys: &Keys, anchor: Position) -> Result<Self> {
         Ok(Self {
             sequence: 0,
-            origin: (*keys.header.store().as_bytes()).into(),
+            origin: Position::origin(keys).digest,
+            anchor,
             digests: Vec::new(),
             header_serial: 0,
             totals: StoreTotals::default(),
@@ -61,22 +64,24 @@ impl State {
 
     /// Applies the next entry, or fails and changes nothing.
     pub(super) fn apply(&mut self, keys: &Keys, entry: &Entry) -> Result<()> {
-        let (sequence, header) = (entry.position.sequence, keys.header.body());
+        let sequence = entry.position.sequence;
         require(
             entry.previous()? == self.head() && entry.skipped()?.digest == self.next_skip(),
             ErrorCode::Damaged,
         )?;
-        // The owner's signature pins the log up to the header. Beyond it only the newest key
-        // counts, so whoever learned an older one can forge nothing.
-        let is_vouched_for = match sequence.cmp(&header.log_sequence) {
-            core::cmp::Ordering::Less => true,
-            core::cmp::Ordering::Equal => {
-                header.log_digest == entry.position.digest.as_bytes().as_slice()
-            }
-            core::cmp::Ordering::Greater => entry.generation == keys.newest(),
+        // The anchor pins the log up to the key header. Beyond it only the newest key counts, so
+        // whoever learned an older one can forge nothing.
+        let is_vouched_for = match sequence.cmp(&self.anchor.sequence) {
+            Ordering::Less => true,
+            Ordering::Equal => entry.position == self.anchor,
+            Ordering::Greater => entry.generation == keys.newest(),
         };
         require(is_vouched_for, ErrorCode::Damaged)?;
-        let policy = entry.body.policy.clone().map(parse_policy).transpose()?;
+        let policy =
+            entry.body.policy.clone().map(|signed| parse_policy(keys, signed)).transpose()?;
+        let follows =
+            policy.as_ref().is_none_or(|policy| policy.check_follows(&self.policy).is_ok());
+        require(follows, ErrorCode::Damaged)?;
         let shelf = self.changed_shelf(&entry.body.shelf_change)?;
 
         self.digests.truncate(sequence.count_ones() as usize - 1);
@@ -132,7 +137,12 @@ impl State {
         }
     }
 
-    pub(super) fn read_checkpoint(host: &Host, keys: &Keys, id: ObjectId) -> Result<Self> {
+    pub(super) fn read_checkpoint(
+        host: &Host,
+        keys: &Keys,
+        anchor: Position,
+        id: ObjectId,
+    ) -> Result<Self> {
         let part = host.read_whole(ObjectKind::Checkpoint, id)?;
         // Nothing else vouches for a checkpoint, so an older key is not enough.
         require(part.key_generation == keys.newest().0, ErrorCode::Damaged)?;
@@ -152,17 +162,21 @@ impl State {
                 .collect::<Result<_>>()?,
             header_serial,
             totals: totals.unwrap_or_default(),
-            policy: parse_policy(policy.unwrap_or_default())?,
+            policy: parse_policy(keys, policy.unwrap_or_default())?,
             shelves: shelves
                 .into_iter()
                 .map(|head| Ok((TenantId::try_from(&head.tenant)?, head)))
                 .collect::<Result<_>>()?,
-            ..Self::new(keys)?
+            ..Self::new(keys, anchor)?
         })
     }
 }
 
-fn parse_policy(signed: Signed) -> Result<Arc<Policy>> {
+/// The log's key is not enough: a host that once held it could have written itself a policy.
+fn parse_policy(keys: &Keys, signed: Signed) -> Result<Arc<Policy>> {
+    if !signed.body.is_empty() {
+        keys.header.owners().check_stored_policy(&signed).map_err(|_| ErrorCode::Damaged)?;
+    }
     Policy::parse(signed).map(Arc::new).map_err(|_| ErrorCode::Damaged)
 }
 

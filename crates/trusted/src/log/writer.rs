@@ -1,6 +1,6 @@
 //! Appends to the log.
 
-use alloc::{vec, vec::Vec};
+use alloc::{sync::Arc, vec, vec::Vec};
 use core::sync::atomic::Ordering;
 
 use bytes::Bytes;
@@ -11,11 +11,12 @@ use sealstore_proto::{
 };
 use spin::MutexGuard;
 
-use super::entry;
+use super::entry::{self, Position};
 use crate::{
     ErrorCode, Result,
     host::object_name,
     ids::{ObjectId, TenantId},
+    keys::Keys,
     require,
     store::Store,
 };
@@ -44,9 +45,27 @@ impl Store {
         Writer { store: self, may_append: self.host.wait_for(&self.log.writing) }
     }
 
-    /// Retries what an earlier append could not tell the host's caches.
-    pub(crate) fn catch_caches_up(&self) -> Result<()> {
-        if self.log.caches_lag.load(Ordering::Relaxed) { self.writer().follow() } else { Ok(()) }
+    /// Retries what an earlier append could not tell the host's caches. It waits for nobody:
+    /// whoever has the writer does the same.
+    pub(crate) fn catch_caches_up(&self) {
+        if self.log.caches_lag.load(Ordering::Relaxed)
+            && let Some(may_append) = self.log.writing.try_lock()
+        {
+            // If this fails again, whatever needs the caches will say so.
+            Writer { store: self, may_append }.follow().ok();
+        }
+    }
+
+    /// Brings the host's caches all the way up, and lets others append in between.
+    pub(crate) fn catch_caches_up_fully(&self) -> Result<()> {
+        // A host could report the same cursor for ever.
+        for _ in 0..=self.log.head().sequence {
+            if !self.writer().follow()? {
+                break;
+            }
+            self.host.pause();
+        }
+        Ok(())
     }
 }
 
@@ -80,8 +99,8 @@ impl Writer<'_> {
         };
         let sequence = head.sequence.checked_add(1).ok_or(ErrorCode::Damaged)?;
         let (entry, object) = entry::seal(host, &keys, sequence, body)?;
-        let created = host.create(vec![object]);
-        let entry = match created {
+        let own = entry.position;
+        let entry = match host.create(vec![object]) {
             Ok(()) => entry,
             // An earlier append that seemed to fail has landed after all.
             Err(ErrorCode::Conflict) => entry::read(host, &keys, sequence)?,
@@ -93,7 +112,27 @@ impl Writer<'_> {
         if sequence % CHECKPOINT_EVERY == 0 {
             self.checkpoint().ok();
         }
-        created
+        require(entry.position == own, ErrorCode::Conflict)
+    }
+
+    /// The end of the log, after applying any append that seemed to fail but has landed.
+    pub(crate) fn true_head(&self) -> Result<Position> {
+        let Store { host, log, .. } = self.store;
+        require(*self.may_append, ErrorCode::StorageFailed)?;
+        let keys = self.store.keys();
+        for before in log.head().sequence..entry::last_sequence(host)? {
+            let entry = entry::read(host, &keys, before + 1)?;
+            log.state.lock().apply(&keys, &entry)?;
+            log.suspect_caches();
+        }
+        Ok(log.head())
+    }
+
+    /// Puts a key header in force that was anchored at the present head.
+    pub(crate) fn switch_keys(&self, keys: Arc<Keys>) {
+        let head = self.store.log.head();
+        self.store.log.state.lock().anchor = head;
+        self.store.set_keys(keys);
     }
 
     /// Refuses all appends until the core is opened again.

@@ -8,10 +8,7 @@ use lru::LruCache;
 use spin::Mutex;
 
 use super::Segment;
-use crate::{
-    container::FrameSerial,
-    ids::{ChunkId, SegmentId},
-};
+use crate::{container::FrameSerial, ids::SegmentId};
 
 /// Roughly what the cache's own bookkeeping takes for an entry.
 const ENTRY_BYTES: usize = 160;
@@ -19,8 +16,9 @@ const ENTRY_BYTES: usize = 160;
 pub(crate) struct Cache {
     pub(super) segments: Budgeted<SegmentId, Arc<Segment>>,
     pub(super) frames: Budgeted<FrameSerial, Bytes>,
-    /// Decoded deltas, since neighbouring chunks share most of their bases.
-    pub(super) chunks: Budgeted<ChunkId, Bytes>,
+    /// Decoded deltas, since neighbouring chunks share most of their bases. They go by frame and
+    /// offset, which unlike an id no other table can claim.
+    pub(super) chunks: Budgeted<(FrameSerial, u32), Bytes>,
 }
 
 impl Cache {

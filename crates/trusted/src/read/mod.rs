@@ -105,14 +105,18 @@ impl<'a> Reader<'a> {
         let Encoding::Delta { base, depth } = record.row.encoding else {
             return self.encoded(record);
         };
-        if let Some(content) = self.store.cache.chunks.get(&record.row.id) {
+        if let Some(content) = self.store.cache.chunks.get(&(record.frame.serial, record.offset)) {
             return Ok(content);
         }
-        let mut parts = Vec::new();
+        let (keys, mut parts) = (self.store.keys(), Vec::new());
         for id in base.ids() {
             let part = self.record(id)?;
             // Depths fall along every chain, so none can be a cycle.
             require(part.row.encoding.depth() < depth, ErrorCode::Damaged)?;
+            require(
+                keys.may_build_on(record.frame.generation, part.frame.generation),
+                ErrorCode::Damaged,
+            )?;
             parts.push(self.base_content(&part)?);
         }
         let base = if let [only] = parts.as_slice() { only.clone() } else { parts.concat().into() };
@@ -131,7 +135,11 @@ impl<'a> Reader<'a> {
     pub(crate) fn base_content(self, record: &Record) -> Result<Bytes> {
         let content = self.content(record)?;
         if record.row.encoding.depth() > 0 {
-            self.store.cache.chunks.insert(record.row.id, content.clone(), content.len());
+            self.store.cache.chunks.insert(
+                (record.frame.serial, record.offset),
+                content.clone(),
+                content.len(),
+            );
         }
         Ok(content)
     }

@@ -1,7 +1,8 @@
 //! Who is at the far end of a session.
 
-use alloc::{string::String, sync::Arc};
+use alloc::{string::String, sync::Arc, vec::Vec};
 
+use bytes::Bytes;
 use sealstore_authority::PublicKey;
 
 use crate::{
@@ -17,6 +18,7 @@ pub(super) struct Peer {
     pub(super) key: PublicKey,
     pub(super) tenant_name: String,
     pub(super) tenant: Option<Tenant>,
+    pub(super) witnesses: Vec<Bytes>,
 }
 
 /// A peer at the moment of one job.
@@ -30,6 +32,13 @@ pub(crate) struct Caller<'a> {
 impl Caller<'_> {
     pub(crate) fn key(&self) -> &PublicKey {
         &self.peer.key
+    }
+
+    /// Checks that the log has not gone back from what this client saw. A locked store cannot
+    /// tell, so it must be asked again once it is unlocked.
+    pub(super) fn check_witnesses(&self) -> Result<()> {
+        let Ok(store) = self.instance.custody.store() else { return Ok(()) };
+        self.peer.witnesses.iter().try_for_each(|witness| store.check_witness(witness))
     }
 
     /// Every job asks afresh, so a revocation also ends the sessions that are under way.

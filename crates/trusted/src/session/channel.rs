@@ -71,6 +71,10 @@ impl Channel {
         })
     }
 
+    pub(super) fn limit_requests(&mut self, bytes: usize) {
+        self.requests.set_limit(bytes);
+    }
+
     /// The key that the client has proved to hold.
     pub(super) fn peer_key(&self) -> Result<PublicKey> {
         let certificate = self

@@ -1,6 +1,6 @@
 //! Reads ranges of a snapshot: pieces are rebuilt in parallel and sent in order.
 
-use alloc::{collections::VecDeque, vec, vec::Vec};
+use alloc::{collections::VecDeque, sync::Arc, vec, vec::Vec};
 use core::ops::Range;
 
 use bytes::Bytes;
@@ -9,6 +9,7 @@ use sealstore_proto::v1::{self, Right, reply, request};
 use super::{Caller, Work};
 use crate::{
     ErrorCode, Result,
+    container::Record,
     log::Shelved,
     read::Reader,
     recipe::{Cursor, Link, overlap, parse_ranges},
@@ -18,6 +19,8 @@ use crate::{
 const PIECE_BYTES: u64 = 1 << 20;
 /// Tiny ranges still cost a chunk each.
 const PIECE_RANGES: usize = 256;
+/// A piece of tiny chunks is rebuilt in batches, since their records outweigh them.
+const BATCH_CHUNKS: usize = 1024;
 const MAX_PIECES: usize = 6;
 const MAX_READS: usize = 2;
 
@@ -167,30 +170,43 @@ impl Work for Download {
 }
 
 fn rebuild(reader: Reader<'_>, cursor: &mut Cursor, ranges: Vec<Range<u64>>) -> Result<Bytes> {
-    let (mut records, mut parts) = (Vec::new(), Vec::new());
+    let mut content =
+        Vec::with_capacity(ranges.iter().map(|range| (range.end - range.start) as usize).sum());
+    let mut batch = Vec::new();
     for mut range in ranges {
         while !range.is_empty() {
             let before = range.start;
             for (start, record) in cursor.chunks(reader, &range.clone())? {
                 let part = overlap(*start, record, &range);
                 range.start += part.len() as u64;
-                records.push(record.clone());
-                parts.push(part);
+                batch.push((record.clone(), part));
             }
             require(range.start > before, ErrorCode::Damaged)?;
+            if batch.len() >= BATCH_CHUNKS {
+                append(reader, core::mem::take(&mut batch), &mut content)?;
+            }
         }
     }
+    append(reader, batch, &mut content)?;
+    Ok(content.into())
+}
+
+fn append(
+    reader: Reader<'_>,
+    parts: Vec<(Arc<Record>, Range<usize>)>,
+    content: &mut Vec<u8>,
+) -> Result<()> {
+    let records: Vec<_> = parts.iter().map(|(record, _)| record.clone()).collect();
     reader.prefetch(&reader.with_bases(&records)?)?;
-    let mut content = Vec::with_capacity(parts.iter().map(Range::len).sum());
     let mut last = None;
-    for (record, part) in records.iter().zip(parts) {
+    for (record, part) in parts {
         // Runs of one chunk, such as zeros, are rebuilt and checked once.
         let chunk = match last.take() {
-            Some((id, chunk)) if id == record.row.id => chunk,
-            _ => reader.verified(record)?,
+            Some((fingerprint, chunk)) if fingerprint == record.row.fingerprint => chunk,
+            _ => reader.verified(&record)?,
         };
         content.extend_from_slice(chunk.get(part).ok_or(ErrorCode::Damaged)?);
-        last = Some((record.row.id, chunk));
+        last = Some((record.row.fingerprint, chunk));
     }
-    Ok(content.into())
+    Ok(())
 }

@@ -75,7 +75,10 @@ impl Work for Manage {
             request::Kind::AdoptHeader(signed) => {
                 custody.adopt(caller.key(), draft.ok_or(ErrorCode::BadRequest)?, &signed)?
             }
-            request::Kind::Unlock(unlock) => custody.unlock(caller.key(), &unlock.keyring)?,
+            request::Kind::Unlock(unlock) => {
+                custody.unlock(caller.key(), &unlock.keyring)?;
+                caller.check_witnesses()?;
+            }
             _ => return Err(ErrorCode::BadRequest),
         }
         Ok((reply::Kind::Accepted(v1::Accepted {}), None))

@@ -14,7 +14,7 @@ use core::mem;
 use bytes::Bytes;
 use sealstore_proto::{
     internal::{ObjectName, Progress, Rpc, Step},
-    limits::MAX_TUNNEL_BYTES,
+    limits::{MAX_MESSAGE_BYTES, MAX_SHORT_REQUEST_BYTES, MAX_TUNNEL_BYTES, MAX_WITNESSES},
     v1::{self, reply, request},
 };
 use spin::Mutex;
@@ -27,6 +27,8 @@ use crate::{ErrorCode, Result, instance::Instance, require, upload::Upload};
 pub(crate) trait Work: Default + Send + 'static {
     type Job;
     type Done;
+
+    const MAX_REQUEST_BYTES: usize = MAX_SHORT_REQUEST_BYTES;
 
     /// Refuses at Hello a caller who would be refused later.
     fn admit(caller: &Caller<'_>) -> Result<()>;
@@ -56,7 +58,8 @@ pub(crate) trait Session: Send + Sync {
 }
 
 pub(crate) fn begin(instance: &Instance, rpc: Rpc) -> Result<Arc<dyn Session>> {
-    fn with<W: Work>(channel: Channel) -> Arc<dyn Session> {
+    fn with<W: Work>(mut channel: Channel) -> Arc<dyn Session> {
+        channel.limit_requests(W::MAX_REQUEST_BYTES);
         let (work, phase) = (W::default(), Phase::Unknown);
         Arc::new(Mutex::new(State { channel, phase, work, turn: 0, failure: None }))
     }
@@ -72,7 +75,7 @@ pub(crate) fn begin(instance: &Instance, rpc: Rpc) -> Result<Arc<dyn Session>> {
 
 enum Phase {
     Unknown,
-    Greeted(Peer, Bytes),
+    Greeted(Peer),
     Admitting,
     Admitted(Arc<Peer>),
 }
@@ -86,7 +89,7 @@ struct State<W> {
 }
 
 enum Job<W: Work> {
-    Admit(Peer, Bytes),
+    Admit(Peer),
     Work(Arc<Peer>, W::Job),
 }
 
@@ -132,16 +135,14 @@ impl<W: Work> Job<W> {
             Self::Work(peer, job) => {
                 W::run(job, &Caller { instance, now, peer: &peer }).map(Done::Work)
             }
-            Self::Admit(mut peer, witness) => {
+            Self::Admit(mut peer) => {
                 if let Ok(store) = instance.custody.store() {
                     peer.tenant = store.access(&peer.key, &peer.tenant_name)?.tenant;
-                    // If this fails again, whatever needs the caches will say so.
-                    store.catch_caches_up().ok();
-                    if !witness.is_empty() {
-                        store.check_witness(&witness)?;
-                    }
+                    store.catch_caches_up();
                 }
-                W::admit(&Caller { instance, now, peer: &peer })?;
+                let caller = Caller { instance, now, peer: &peer };
+                caller.check_witnesses()?;
+                W::admit(&caller)?;
                 Ok(Done::Admitted(peer))
             }
         }
@@ -159,7 +160,7 @@ impl<W: Work> State<W> {
         match self.phase {
             _ if self.failure.is_some() => false,
             Phase::Unknown => true,
-            Phase::Greeted(..) | Phase::Admitting => false,
+            Phase::Greeted(_) | Phase::Admitting => false,
             Phase::Admitted(_) => self.work.has_room(),
         }
     }
@@ -169,13 +170,16 @@ impl<W: Work> State<W> {
             && let Some(request) = self.channel.next_request()?
         {
             match (&self.phase, request) {
-                (Phase::Unknown, request::Kind::Hello(hello)) => {
+                (Phase::Unknown, request::Kind::Hello(hello))
+                    if hello.witnesses.len() <= MAX_WITNESSES =>
+                {
                     let peer = Peer {
                         key: self.channel.peer_key()?,
                         tenant_name: hello.tenant,
                         tenant: None,
+                        witnesses: hello.witnesses,
                     };
-                    self.phase = Phase::Greeted(peer, hello.witness);
+                    self.phase = Phase::Greeted(peer);
                 }
                 (Phase::Admitted(_), request) => self.work.accept(request)?,
                 _ => return Err(ErrorCode::BadRequest),
@@ -188,8 +192,8 @@ impl<W: Work> State<W> {
         match &self.phase {
             _ if self.failure.is_some() => None,
             Phase::Admitted(peer) => Some(Job::Work(peer.clone(), self.work.take_job()?)),
-            Phase::Greeted(..) => match mem::replace(&mut self.phase, Phase::Admitting) {
-                Phase::Greeted(peer, witness) => Some(Job::Admit(peer, witness)),
+            Phase::Greeted(_) => match mem::replace(&mut self.phase, Phase::Admitting) {
+                Phase::Greeted(peer) => Some(Job::Admit(peer)),
                 _ => None,
             },
             Phase::Unknown | Phase::Admitting => None,
@@ -200,6 +204,10 @@ impl<W: Work> State<W> {
         let replies = match done {
             Done::Work(done) => self.work.finish(done),
             Done::Admitted(peer) => {
+                // A policy can be long.
+                if instance.custody.require_owner(&peer.key).is_ok() {
+                    self.channel.limit_requests(MAX_MESSAGE_BYTES);
+                }
                 self.phase = Phase::Admitted(Arc::new(peer));
                 alloc::vec![reply::Kind::Welcome(v1::Welcome {})]
             }
@@ -229,7 +237,7 @@ impl<W: Work> State<W> {
         self.turn += 1;
         let runnable = match self.phase {
             _ if self.failure.is_some() => 0,
-            Phase::Greeted(..) => 1,
+            Phase::Greeted(_) => 1,
             _ => self.work.runnable(),
         };
         Progress {

@@ -35,7 +35,7 @@ impl Sources<'_> {
     fn allows(&self, record: &Record) -> bool {
         record.frame.domain == self.domain
             && record.row.encoding != Encoding::Node
-            && record.frame.place().is_none_or(|place| self.keys.may_be_base(place.generation))
+            && self.keys.may_build_on(self.keys.newest(), record.frame.generation)
     }
 
     fn find(&self, id: ChunkId) -> Option<Arc<Record>> {

@@ -84,9 +84,7 @@ impl JobKind {
             Self::Compress(frame) => {
                 packer::compress(&store, &frame).map(|()| DoneKind::Compressed)?
             }
-            Self::Write(segment) => {
-                DoneKind::Written(segment.id, segment.write(&store.host, &store.keys())?)
-            }
+            Self::Write(segment) => DoneKind::Written(segment.id, segment.write(&store.host)?),
             Self::Publish { segments, received_bytes, flush } => {
                 publish(
                     caller,

@@ -70,15 +70,21 @@ pub(crate) struct Upload {
     published_length: u64,
     is_committed: bool,
     holds_memory: bool,
+    wants_park: bool,
 }
 
 impl Upload {
+    /// Parking waits for the chunks that were received, but not for a copy, which can be endless.
+    fn parks_next(&self) -> bool {
+        self.wants_park && matches!(self.inbox.front(), None | Some(Item::Ready(Task::Copy(..))))
+    }
+
     fn can_reduce(&self) -> bool {
         let unwritten = self
             .segments
             .iter()
             .filter(|stage| !matches!(stage, Stage::Written(_) | Stage::Publishing));
-        matches!(self.inbox.front(), Some(Item::Ready(_)))
+        (self.parks_next() || matches!(self.inbox.front(), Some(Item::Ready(_))))
             && !self.is_reducing
             && self.frames.len() < MAX_WAITING_FRAMES
             && unwritten.count() < MAX_UNWRITTEN_SEGMENTS
@@ -104,9 +110,13 @@ impl Upload {
     }
 
     fn take_reduce(&mut self) -> Option<JobKind> {
-        let can_reduce = self.can_reduce();
-        let Item::Ready(task) = self.inbox.pop_front_if(|_| can_reduce)? else { return None };
-        self.is_reducing = true;
+        if !self.can_reduce() {
+            return None;
+        }
+        let next =
+            if self.parks_next() { Item::Ready(Task::Park) } else { self.inbox.pop_front()? };
+        let Item::Ready(task) = next else { return None };
+        (self.is_reducing, self.holds_memory) = (true, true);
         Some(JobKind::Reduce {
             reducer: self.reducer.take(),
             task,
@@ -156,7 +166,7 @@ impl Upload {
         self.is_reducing = false;
         if snapshot.as_ref().is_none_or(|snapshot| !snapshot.partial) {
             self.reducer.iter_mut().for_each(|reducer| reducer.shrink());
-            self.holds_memory = !self.inbox.is_empty();
+            (self.holds_memory, self.wants_park) = (false, false);
         }
         snapshot?.snapshot.map(reply::Kind::Snapshot)
     }
@@ -175,6 +185,8 @@ impl Stage {
 impl Work for Upload {
     type Job = Job;
     type Done = Done;
+
+    const MAX_REQUEST_BYTES: usize = limits::MAX_UPLOAD_REQUEST_BYTES;
 
     fn admit(caller: &Caller<'_>) -> Result<()> {
         let (store, access) = caller.access()?;
@@ -275,9 +287,7 @@ impl Work for Upload {
     }
 
     fn park(&mut self) {
-        if self.holds_memory && !matches!(self.inbox.back(), Some(Item::Ready(Task::Park))) {
-            self.inbox.push_back(Item::Ready(Task::Park));
-        }
+        self.wants_park = self.holds_memory;
     }
 
     /// Only segments that were never offered to the log: an append that failed may have landed.

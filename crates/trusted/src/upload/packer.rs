@@ -10,6 +10,7 @@ use crate::{
     ErrorCode, Result,
     container::{Body, Encoding, Frame, Record, Row, SealedSegment},
     ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS, SegmentId},
+    keys::Keys,
     recipe::NodeSink,
     store::Store,
 };
@@ -51,12 +52,22 @@ impl Packer {
         Self { domain, recent: Recent::default(), output: Packed::default(), open: None }
     }
 
-    pub(super) fn add(&mut self, store: &Store, chunk: NewChunk<'_>) -> Result<ChunkId> {
+    /// Adds a chunk under `keys`. A rotation ends the segment, which has one generation.
+    pub(super) fn add(
+        &mut self,
+        store: &Store,
+        keys: Arc<Keys>,
+        chunk: NewChunk<'_>,
+    ) -> Result<ChunkId> {
+        let generation = keys.newest();
+        if self.open.as_ref().is_some_and(|open| open.segment.keys.newest() != generation) {
+            self.seal();
+        }
         let open = match &mut self.open {
             Some(open) => open,
             none => {
                 let segment =
-                    SealedSegment { id: SegmentId(store.host.random()?), frames: Vec::new() };
+                    SealedSegment { id: SegmentId(store.host.random()?), keys, frames: Vec::new() };
                 none.insert(OpenSegment { segment, chunks: 0, lanes: [None; 3] })
             }
         };
@@ -72,7 +83,7 @@ impl Packer {
             frames.len() - 1
         });
         let records = frames.get_mut(place).ok_or(ErrorCode::Internal)?;
-        let new_frame = || Frame::new(self.domain, Body::Filling(Vec::new()));
+        let new_frame = || Frame::new(self.domain, generation, Body::Filling(Vec::new()));
         let frame = records.first().map_or_else(new_frame, |first| first.frame.clone());
         let offset = append(&frame, chunk.encoded)?;
 
@@ -131,7 +142,7 @@ impl NodeSink for (&mut Packer, &Store) {
             encoded: node,
             sketch: None,
         };
-        known.map_or_else(|| packer.add(store, chunk), Ok)
+        known.map_or_else(|| packer.add(store, store.keys(), chunk), Ok)
     }
 }
 

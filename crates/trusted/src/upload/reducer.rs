@@ -135,6 +135,7 @@ impl Reducer {
         let Prepared { fingerprint, sketch, .. } = *chunk;
         self.packer.add(
             store,
+            keys,
             NewChunk { fingerprint, length: chunk.content.len(), encoding, encoded, sketch },
         )
     }

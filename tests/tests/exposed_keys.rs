@@ -1,0 +1,194 @@
+//! What a host can do with a key generation that it once knew.
+//!
+//! The forgeries follow docs/format.md, and each is first shown to pass with the right key, so
+//! these tests also hold the format to its description.
+
+use std::{fs, sync::mpsc, time::SystemTime};
+
+use hpke::{Deserializable, Kem, OpModeR, aead::AesGcm256, kdf::HkdfSha256, kem::X25519HkdfSha256};
+use prost::{Message, encoding::encode_varint};
+use ring::{aead, hkdf};
+use sealstore_attestation::testing::MockAuthority;
+use sealstore_authority::{Context, Digest, KeyHeader, SigningKey, policy};
+use sealstore_client::{Client, ConnectOptions, EnclavePolicy, Error, Owner};
+use sealstore_proto::{
+    internal::{self, Keyring, ObjectKind, Part, Parts, host_reply::Reply, host_request::Call},
+    v1,
+};
+use sealstore_server::{Daemon, DaemonError};
+use sealstore_tests::{
+    Site,
+    boundary::{PretendEnclave, Tap, edit_reply},
+    data::random,
+    restored,
+};
+
+const SALT: [u8; 32] = [5; 32];
+
+/// The owner's secrets: the escrow seed, and then the signing key.
+fn owner_secret(site: &Site) -> Vec<u8> {
+    let file = site.path("owner.key");
+    site.key.save(&file, None).ok();
+    pem::parse(fs::read(file).unwrap()).unwrap().into_contents()
+}
+
+async fn keys(site: &Site, daemon: &Daemon) -> (KeyHeader, Keyring) {
+    let attested = daemon.attest(v1::AttestRequest { nonce: vec![0; 32].into() }).await.unwrap();
+    let header =
+        KeyHeader::verify(v1::Claims::decode(attested.claims).unwrap().key_header).unwrap();
+    let escrow = &header.body().escrows[0];
+    let keyring = hpke::single_shot_open::<AesGcm256, HkdfSha256, X25519HkdfSha256>(
+        &OpModeR::Base,
+        &X25519HkdfSha256::derive_keypair(&owner_secret(site)[..32]).0,
+        &Deserializable::from_bytes(&escrow.encapsulated_key).unwrap(),
+        &[&b"sealstore escrow v1"[..], header.owners().digest().as_bytes()].concat(),
+        &escrow.ciphertext,
+        b"",
+    );
+    (header, Keyring::decode(&keyring.unwrap()[..]).unwrap())
+}
+
+fn forge(
+    keyring: &Keyring,
+    generation: u32,
+    kind: ObjectKind,
+    id: u128,
+    part: u32,
+    mut bytes: Vec<u8>,
+) -> Part {
+    let (id, kind) = (id.to_be_bytes(), [kind as u8]);
+    let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, &SALT)
+        .extract(&keyring.generations[generation as usize - 1]);
+    let info = [&b"sealstore object v1"[..], &kind, &id];
+    let key = aead::LessSafeKey::new(secret.expand(&info, &aead::AES_256_GCM).unwrap().into());
+    let nonce =
+        aead::Nonce::try_assume_unique_for_key(&u128::from(part).to_be_bytes()[4..]).unwrap();
+    key.seal_in_place_append_tag(nonce, aead::Aad::empty(), &mut bytes).unwrap();
+    Part {
+        id: id.to_vec().into(),
+        key_generation: generation,
+        salt: SALT.to_vec().into(),
+        payload: bytes.into(),
+    }
+}
+
+/// A table with one frame, of one delta against the first chunk of `victim`.
+fn table(segment: [u8; 16], victim: &[u8], content: &[u8], delta_length: usize) -> Vec<u8> {
+    let numbers = |numbers: &[usize]| {
+        let mut bytes = Vec::new();
+        numbers.iter().for_each(|&number| encode_varint(number as u64, &mut bytes));
+        bytes
+    };
+    let frame =
+        [&numbers(&[0, 1, 0])[..], &segment, &numbers(&[0, 0, delta_length + 16, 1])].concat();
+    let row = [&numbers(&[0, 1, content.len()])[..], Digest::of(&[content]).as_bytes()].concat();
+    [&frame[..], &row, &numbers(&[delta_length, 1]), victim, &numbers(&[0, 1])].concat()
+}
+
+#[tokio::test]
+async fn a_forged_delta_cannot_copy_from_newer_data() {
+    let (site, tap) = (Site::default(), Tap::default());
+    let authority = MockAuthority::new(SystemTime::now()).into();
+    let running = site.start().await;
+    let identities = [running.enrol("victim").await, running.enrol("accomplice").await];
+    running.stop().await;
+    let options = PretendEnclave::install(site.options(), &authority, 1, &tap);
+    let running = site.serve(Daemon::open(options).unwrap()).await;
+    let options = ConnectOptions::default().verifier(authority.verifier());
+    let owner = Owner::connect(&running.url, site.key.clone(), options.clone()).await.unwrap();
+    owner.recover(Some(EnclavePolicy::new([[1; 32].into()]).unwrap())).await.unwrap();
+    let connect = async |who: usize| {
+        Client::connect(&running.url, &identities[who], options.clone()).await.unwrap()
+    };
+
+    let (secret, (sender, segments)) = (random(1, 5000), mpsc::channel());
+    tap.tamper(Some(Box::new(move |call, _| {
+        if let Call::UpdateCatalog(update) = call {
+            update.segments.iter().for_each(|place| sender.send(place.segment.clone()).unwrap());
+        }
+    })));
+    connect(0).await.backup("secret", &secret[..]).await.unwrap();
+    let (victim, (_, keyring)) = (segments.recv().unwrap(), keys(&site, &running.daemon).await);
+
+    for (generation, is_confirmed) in [(2, true), (1, false)] {
+        let (guess, mut delta) = (secret[..100 * generation as usize].to_vec(), Vec::new());
+        sealstore_delta::Encoder::new().encode(&secret, &guess, 50).unwrap().write(0, &mut delta);
+        let (segment, kind) = ([generation as u8; 16], ObjectKind::Container);
+        let tail = forge(
+            &keyring,
+            generation,
+            kind,
+            7,
+            u32::MAX,
+            table(segment, &victim, &guess, delta.len()),
+        );
+        let frame = forge(&keyring, generation, kind, 7, 0, delta);
+        tap.tamper(Some(Box::new(move |call, reply| {
+            edit_reply(reply, |reply| match (call, &mut *reply) {
+                (Call::FindTags(_), Reply::Hits(found)) => {
+                    found.segments = vec![segment.to_vec().into()];
+                    found.hits.fill(1);
+                }
+                (Call::ReadSegments(read), Reply::Segments(found))
+                    if read.segments[0] == segment[..] =>
+                {
+                    found.segments[0].parts = vec![tail.clone()];
+                }
+                (Call::Read(read), Reply::Failure(_)) if read.reads.len() == 1 => {
+                    *reply = Reply::Parts(Parts { parts: vec![frame.clone()] });
+                }
+                _ => {}
+            });
+        })));
+        // The victim's frame is now in the cache, so the forged one is asked for alone.
+        restored(&connect(0).await, "secret").await.unwrap();
+        let accomplice = connect(1).await;
+        accomplice.backup("guess", &guess[..]).await.unwrap();
+        match restored(&accomplice, "guess").await {
+            Ok(content) => assert!(is_confirmed && content == guess),
+            Err(error) => assert!(!is_confirmed && matches!(error, Error::Damaged), "{error}"),
+        }
+    }
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn the_key_of_the_log_does_not_make_a_policy() {
+    let (site, tap) = (Site::default(), Tap::default());
+    let running = site.start_with(tap.install(site.options())).await;
+    let (header, keyring) = keys(&site, &running.daemon).await;
+    running.stop().await;
+    let (owner, host) = (
+        SigningKey::from_pkcs8(&owner_secret(&site)[32..]).unwrap(),
+        SigningKey::generate().unwrap(),
+    );
+
+    for (signer, version, is_accepted) in [(&host, 1, false), (&owner, 2, false), (&owner, 1, true)]
+    {
+        let store = bytes::Bytes::copy_from_slice(header.store().as_bytes());
+        let policy = v1::Policy { store: store.clone(), version, ..policy::initial() };
+        let policy = Some(Context::Policy.sign(policy.encode_to_vec(), &[signer]).unwrap());
+        let entry = internal::LogEntry {
+            previous: store.clone(),
+            skip: store,
+            policy,
+            ..Default::default()
+        };
+        let entry = forge(&keyring, 1, ObjectKind::LogEntry, 1, 0, entry.encode_to_vec());
+        tap.tamper(Some(Box::new(move |call, reply| {
+            edit_reply(reply, |reply| match (call, &mut *reply) {
+                (Call::List(list), Reply::Ids(found)) if list.kind() == ObjectKind::LogEntry => {
+                    found.ids = vec![entry.id.clone()]
+                }
+                (Call::Read(_), Reply::Failure(_)) => {
+                    *reply = Reply::Parts(Parts { parts: vec![entry.clone()] })
+                }
+                _ => {}
+            });
+        })));
+        match Daemon::open(tap.install(site.options())) {
+            Ok(_) => assert!(is_accepted),
+            Err(error) => assert!(!is_accepted && matches!(error, DaemonError::Damaged), "{error}"),
+        }
+    }
+}
