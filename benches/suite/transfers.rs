@@ -13,8 +13,7 @@ use crate::{
     site::{Route, Site},
 };
 
-/// `cargo test` only checks that the benchmarks run.
-const SNAPSHOT_BYTES: usize = if cfg!(debug_assertions) { 4 * MIB } else { 64 * MIB };
+const SNAPSHOT_BYTES: usize = 64 * MIB;
 const NAME: &str = "bench";
 
 /// How a snapshot stands to what the store already holds.

@@ -4,6 +4,7 @@
 import argparse
 import asyncio
 import signal
+import sqlite3
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -100,6 +101,8 @@ def main() -> None:
         asyncio.run(run(parse_arguments()))
     except aio.AioRpcError as error:
         sys.exit(printable(f"error: the server ended the session early: {error.details()}"))
+    except sqlite3.Error as error:
+        sys.exit(f"error: cannot use the state in $XDG_STATE_HOME/sealstore-python: {error}")
     except (AgentError, DecodeError, OSError, ValueError) as error:
         sys.exit(printable(f"error: {error}"))
 

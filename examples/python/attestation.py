@@ -36,6 +36,9 @@ def judge(
     require(chain[0] == pins.store, "the server has another store than this identity's")
     require(pins.owners in chain, "the store's owners are not those that this identity knows")
     require(header.serial >= pins.header, "the store's key header was rolled back")
+    digest = sha256(signed.body).digest()
+    is_fork = header.serial == pins.header and pins.header_digest not in (None, digest)
+    require(not is_fork, "the store's key header was swapped for another of its serial")
 
     if header.HasField("enclave_policy"):  # 5
         require(reply.evidence.HasField("dcap"), "the store is shielded, but no enclave serves it")
@@ -48,7 +51,8 @@ def judge(
             "the store is unshielded, so its operator can read your data: "
             "pass --allow-unshielded to accept that",
         )
-    return claims.certificate, replace(pins, header=header.serial, owners=chain[-1])
+    pins = replace(pins, header=header.serial, header_digest=digest, owners=chain[-1])
+    return claims.certificate, pins
 
 
 def follow_owners(header: authority.KeyHeader) -> tuple[list[bytes], set[bytes]]:

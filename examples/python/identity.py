@@ -1,10 +1,7 @@
-"""An identity file, and what this machine has since learnt of its store."""
+"""An identity file."""
 
-import json
-import os
 import re
-import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -22,36 +19,7 @@ class Pins:
     owners: bytes
     header: int
     shielded: bool
-    witness: bytes = b""
-
-    def newest(self) -> Self:
-        """Moves the pins on to the last state that `remember` saw."""
-        path = self._state_file()
-        try:
-            seen = json.loads(path.read_text())
-            pins = replace(self, witness=bytes.fromhex(seen["witness"]))
-            if seen["header"] > self.header:
-                return replace(pins, header=seen["header"], owners=bytes.fromhex(seen["owners"]))
-        except FileNotFoundError:
-            return self
-        except (KeyError, TypeError, ValueError):
-            raise AgentError(f"{path} is damaged: delete it") from None
-        return pins
-
-    def remember(self) -> None:
-        """Keeps the pins, so that a later run notices a rollback."""
-        path = self._state_file()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        seen = {"header": self.header, "owners": self.owners.hex(), "witness": self.witness.hex()}
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-            json.dump(seen, file)
-            file.flush()
-            os.fsync(file.fileno())
-        Path(file.name).replace(path)
-
-    def _state_file(self) -> Path:
-        folder = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
-        return Path(folder, "sealstore-python", f"{self.store.hex()}.json")
+    header_digest: bytes | None = None
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,17 +1,17 @@
 """Runs the agent against a daemon on loopback. $SEALSTORE_BINARY is the `sealstore` command."""
 
+import json
 import os
 import random
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
-import time
 import unittest
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 AGENT = Path(__file__).with_name("agent.py")
 Outcome = subprocess.CompletedProcess[bytes]
@@ -45,23 +45,19 @@ class Site:
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        with socket.create_server(("127.0.0.1", 0)) as vacancy:
-            port = vacancy.getsockname()[1]
-        self.url = f"https://127.0.0.1:{port}"
-        serve = [self.binary, "serve", "--store", str(self.store), "--listen", f"127.0.0.1:{port}"]
-        with subprocess.Popen(serve, env=self.environment, stderr=subprocess.DEVNULL) as daemon:
+        serve = ["serve", "--store", str(self.store), "--listen", "127.0.0.1:0", "--json"]
+        with subprocess.Popen(
+            [self.binary, *serve], env=self.environment, stdout=PIPE, stderr=PIPE
+        ) as daemon:
             try:
-                while not is_listening(port):
-                    assert daemon.poll() is None, "the daemon did not start"
-                    time.sleep(0.02)
+                assert daemon.stdout and daemon.stderr
+                announcement = daemon.stdout.readline()
+                assert announcement, daemon.stderr.read().decode()
+                self.url = json.loads(announcement)["url"]
                 yield
             finally:
                 daemon.terminate()
-
-
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+                daemon.communicate()
 
 
 def output(outcome: Outcome) -> bytes:

@@ -63,7 +63,10 @@ class ClaimsTest(unittest.TestCase):
 
     def test_the_pins_follow_the_chain(self) -> None:
         owners = sha256(self.header.owners[1].body).digest()
-        self.assertEqual(self.judge(), replace(self.pins, header=2, owners=owners))
+        digest = sha256(self.header.SerializeToString()).digest()
+        self.pins = self.judge()
+        self.assertEqual(self.pins, Pins(self.store, owners, 2, False, digest))
+        self.assertEqual(self.judge(), self.pins)
 
     def test_the_claims(self) -> None:
         self.claims.state = service.STORE_STATE_LOCKED
@@ -94,6 +97,7 @@ class ClaimsTest(unittest.TestCase):
             "another store": replace(good, store=bytes(32)),
             "owners are not": replace(good, owners=bytes(32)),
             "rolled back": replace(good, header=3),
+            "swapped": replace(good, header=2, header_digest=bytes(32)),
             "for a shielded store": replace(good, shielded=True),
         }.items():
             self.pins = pins

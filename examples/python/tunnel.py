@@ -4,8 +4,7 @@ import asyncio
 import secrets
 import ssl
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from typing import Literal, TypeAlias, TypeVar
 
@@ -14,7 +13,8 @@ from google.protobuf.message import Message
 from grpc import aio
 
 from attestation import judge
-from identity import Identity, Pins
+from identity import Identity
+from memory import Memory
 from protocol import AgentError, require, service, session
 
 SERVICE = "/sealstore.v1.Sealstore"
@@ -29,8 +29,8 @@ Stream: TypeAlias = "aio.StreamStreamCall[Message, service.Tunnel]"
 class Session:
     """Sends requests and receives replies. It holds one message of each at a time."""
 
-    def __init__(self, stream: Stream, context: ssl.SSLContext, pins: Pins) -> None:
-        self._stream, self._pins = stream, pins
+    def __init__(self, stream: Stream, context: ssl.SSLContext, memory: Memory) -> None:
+        self._stream, self._memory = stream, memory
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=CORE_NAME)
 
@@ -38,8 +38,7 @@ class Session:
         await self._feed(self._tls.do_handshake)
         is_attested = self._tls.getpeercert(binary_form=True) == certificate
         require(is_attested, "the session does not end in the core that was attested")
-        witnesses = [self._pins.witness] if self._pins.witness else []
-        await self.send(session.Request(hello=session.Hello(witnesses=witnesses)))
+        await self.send(session.Request(hello=session.Hello(witnesses=self._memory.witnesses)))
         await self.receive("welcome")
 
     async def send(self, request: session.Request) -> None:
@@ -57,7 +56,7 @@ class Session:
             raise AgentError(f"the store answered {code.removeprefix('ERROR_CODE_')}")
         require(reply.WhichOneof("kind") == kind, f"the server sent no {kind} where one was due")
         if reply.witness:
-            replace(self._pins, witness=reply.witness).remember()
+            self._memory.keep_witness(reply.witness)
         return reply
 
     async def _read(self, length: int) -> bytes:
@@ -103,28 +102,31 @@ async def open_session(
     )
     # Without pings, a server that vanishes would leave the agent waiting for ever.
     options = [("grpc.keepalive_time_ms", 30_000), ("grpc.http2.max_pings_without_data", 0)]
-    async with aio.secure_channel(address, credentials, options) as channel:
-        attest = channel.unary_unary(
-            f"{SERVICE}/Attest",
-            service.AttestRequest.SerializeToString,
-            service.AttestReply.FromString,
-        )
-        nonce = secrets.token_bytes(32)
-        try:
-            reply = await attest(service.AttestRequest(nonce=nonce), timeout=ATTEST_SECONDS)
-        except aio.AioRpcError as error:
-            advice = "check that it runs, and that the identity is of its store"
-            raise AgentError(f"cannot attest {address}: {advice} ({error.details()})") from None
-        pins = identity.pins.newest()
-        certificate, pins = judge(reply, nonce, pins, allow_unshielded=allow_unshielded)
+    with closing(Memory(identity.pins.store)) as memory:
+        async with aio.secure_channel(address, credentials, options) as channel:
+            pins, nonce = memory.tighten(identity.pins), secrets.token_bytes(32)
+            reply = await attest(channel, nonce)
+            certificate, pins = judge(reply, nonce, pins, allow_unshielded=allow_unshielded)
+            memory.keep_header(pins)
 
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.minimum_version = ssl.TLSVersion.TLSv1_3
-        context.load_verify_locations(cadata=certificate)
-        context.load_cert_chain(identity.path)
-        stream: Stream = channel.stream_stream(
-            f"{SERVICE}/{rpc}", service.Tunnel.SerializeToString, service.Tunnel.FromString
-        )()
-        opened = Session(stream, context, pins)
-        await opened.begin(certificate)
-        yield opened
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.minimum_version = ssl.TLSVersion.TLSv1_3
+            context.load_verify_locations(cadata=certificate)
+            context.load_cert_chain(identity.path)
+            stream: Stream = channel.stream_stream(
+                f"{SERVICE}/{rpc}", service.Tunnel.SerializeToString, service.Tunnel.FromString
+            )()
+            opened = Session(stream, context, memory)
+            await opened.begin(certificate)
+            yield opened
+
+
+async def attest(channel: aio.Channel, nonce: bytes) -> service.AttestReply:
+    call = channel.unary_unary(
+        f"{SERVICE}/Attest", service.AttestRequest.SerializeToString, service.AttestReply.FromString
+    )
+    try:
+        return await call(service.AttestRequest(nonce=nonce), timeout=ATTEST_SECONDS)
+    except aio.AioRpcError as error:
+        advice = "check that it runs, and that the identity is of its store"
+        raise AgentError(f"cannot attest the server: {advice} ({error.details()})") from None

@@ -19,6 +19,8 @@ pub(crate) struct ManifestWriter {
     leaf: LeafWriter,
     /// The open node of each level, from the leaves up.
     levels: Vec<OpenNode>,
+    /// So far there are only directories on the way to the first source.
+    is_leading_in: bool,
 }
 
 #[derive(Default)]
@@ -65,11 +67,16 @@ impl ManifestWriter {
             spool: BufWriter::new(SpooledTempFile::new(SPOOL_BYTES)),
             leaf: LeafWriter::default(),
             levels: vec![OpenNode::default()],
+            is_leading_in: true,
         }
     }
 
     /// Adds an entry, whose path must be greater than the last one's.
     pub(crate) fn push(&mut self, entry: &Entry) -> io::Result<()> {
+        // Directories such as /tmp change when the source does not, so they get their own leaf.
+        if !entry.implied && std::mem::take(&mut self.is_leading_in) && self.levels[0].items > 0 {
+            self.close(0)?;
+        }
         let cursor = self.leaf.cursor();
         self.leaf.push(entry);
         let open = &mut self.levels[0];

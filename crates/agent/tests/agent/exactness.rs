@@ -67,6 +67,9 @@ async fn a_thousand_levels_and_a_path_far_over_4096_bytes() {
     });
     let deepest = bench.source.join([NAME; 999].join("/")).join("z");
     assert_eq!(bench.cat(&saved, Some(&deepest)).await, b"999");
+    // The standard library would take a descriptor for each level, and starve the other tests.
+    let mut remove = std::process::Command::new("rm");
+    assert!(remove.arg("-rf").args([&bench.source, &restored]).status().unwrap().success());
 }
 
 #[tokio::test]

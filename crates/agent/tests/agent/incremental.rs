@@ -24,8 +24,10 @@ async fn an_unchanged_tree_is_neither_read_nor_sent() {
     }
     bench.save().await;
     // The third shows that the second passed on all it knew.
-    for _ in 0..2 {
+    for round in 0..2 {
+        fs::write(bench.path(&format!("beside-the-source-{round}")), "").unwrap();
         let again = bench.save().await;
+        assert!(again.report.totals.bytes_new < 500);
         assert_eq!(again.report.totals.bytes_read, 0);
         assert!(again.bytes_sent < again.snapshot.size / 1000, "{}", again.bytes_sent);
         assert_eq!(cache_files(&bench).len(), 1);

@@ -1,0 +1,179 @@
+//! `backup`.
+
+use std::{
+    path::{self, Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::SystemTime,
+};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use sealstore_agent::{Event, Patterns, Report, Saved, escape};
+use sealstore_client::Description;
+
+use super::{browse, init, source::Input};
+use crate::{
+    context::Context,
+    credentials,
+    exit::{Outcome, usage},
+    options::{Filters, Options, values},
+    output::{count, json, log, progress::Progress, shown, size},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct Backup {
+    /// Files and folders; `-` for standard input; with --command, the command and its arguments
+    #[arg(value_name = "PATH", required_unless_present = "from_tar")]
+    paths: Vec<PathBuf>,
+    /// The snapshot's name; by default the host's name and the paths
+    #[arg(long)]
+    name: Option<String>,
+    /// Tag the snapshot
+    #[arg(long)]
+    tag: Vec<String>,
+    /// Back up the output of the command after `--`, only if it exits 0
+    #[arg(long)]
+    command: bool,
+    /// Import an uncompressed tar archive as a tree; `-` for standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["paths", "command"])]
+    from_tar: Option<PathBuf>,
+    /// Date the snapshot, for imported history; only the owner may
+    #[arg(long, value_parser = values::time)]
+    time: Option<SystemTime>,
+    #[command(flatten)]
+    filters: Filters,
+    /// List what would be saved, and save nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Read and send everything, even what seems unchanged
+    #[arg(long)]
+    force: bool,
+    /// Neither use nor write the incremental cache
+    #[arg(long)]
+    no_cache: bool,
+}
+
+impl Backup {
+    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+        let options = &context.options;
+        let input = Input::new(self.paths, self.command, self.from_tar)?;
+        let name = self.name.map_or_else(|| input.default_name(), Ok)?;
+        Description::new(&name).tags(self.tag.clone()).check().map_err(usage)?;
+        let backup = sealstore_agent::Backup::new(name).tags(self.tag);
+        let mut backup = backup.force(self.force).retry(context.retry());
+        if matches!(input, Input::Paths(_) | Input::Tar(_)) {
+            backup = filtered(backup, [&options.filters, &self.filters])?;
+        } else if self.filters != Filters::default() {
+            return Err(usage("a stream has no files to leave out; drop the options that exclude"));
+        }
+        if let Some(time) = self.time {
+            backup = backup.time(time);
+        }
+        if let Some(folder) = options.folder() {
+            backup = backup.skip_store(folder);
+        }
+        if self.dry_run {
+            return rehearse(context, backup, input).await;
+        }
+        options.place()?;
+        // Now, and not when the daemon refuses the commit of a long upload.
+        if self.time.is_some() && credentials::identity(options)?.is_some() {
+            bail!("only the owner may pass --time; use --owner-key FILE and --tenant NAME");
+        }
+        if let Some(cache) = cache_dir(options).filter(|_| !self.no_cache) {
+            backup = backup.cache_dir(cache);
+        }
+
+        let (total, source) = (input.size(), input.open()?);
+        if let Some(folder) = options.folder() {
+            init::prepare_for_backup(context, folder).await?;
+        }
+        let client = context.client().await?;
+        let progress = Progress::start("backing up", total);
+        let saved = backup.on_event(progress.observer()).run(&client, source).await?;
+        drop(progress);
+        print(context, &saved)?;
+        Ok((&saved.report).into())
+    }
+}
+
+/// Later patterns decide, so the command line's come after the config file's.
+fn filtered(
+    backup: sealstore_agent::Backup,
+    layers: [&Filters; 2],
+) -> Result<sealstore_agent::Backup> {
+    let mut patterns = Patterns::default();
+    for layer in layers {
+        layer.exclude_file.iter().try_for_each(|file| patterns.add_file(file))?;
+        layer.exclude.iter().try_for_each(|pattern| patterns.add(pattern)).map_err(usage)?;
+    }
+    Ok(backup
+        .exclude(patterns)
+        .exclude_caches(layers.iter().any(|layer| layer.exclude_caches))
+        .one_file_system(layers.iter().any(|layer| layer.one_file_system)))
+}
+
+/// The cache's hashes can confirm a guess at content, so it never goes into the store.
+fn cache_dir(options: &Options) -> Option<&Path> {
+    let cache = options.cache_dir.as_deref()?;
+    if options.folder().is_some_and(|store| resolved(cache).starts_with(resolved(store))) {
+        log::warning(format!("not using {}: choose a cache outside the store", shown(cache)));
+        return None;
+    }
+    Some(cache)
+}
+
+/// The absolute path with links followed, as far as it exists.
+fn resolved(path: &Path) -> PathBuf {
+    let path = path::absolute(path).unwrap_or_else(|_| path.into());
+    let resolve =
+        |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
+    path.ancestors().find_map(resolve).unwrap_or(path)
+}
+
+async fn rehearse(
+    context: &Context,
+    backup: sealstore_agent::Backup,
+    input: Input,
+) -> Result<Outcome> {
+    let Input::Paths(paths) = input else {
+        return Err(usage("--dry-run is for paths, since a stream cannot be read twice"));
+    };
+    let listing = Arc::new(Mutex::new(Some(Ok(context.print.listing()))));
+    let (shared, name_problems) = (listing.clone(), Progress::default().observer());
+    let list = move |event: Event<'_>| {
+        let Event::Entry(entry) = event else { return name_problems(event) };
+        if let Ok(mut slot) = shared.lock()
+            && let Some(Ok(listing)) = &mut *slot
+            && let Err(error) =
+                listing.item(|| browse::entry_json(entry), || browse::line(entry, false))
+        {
+            *slot = Some(Err(error));
+        }
+    };
+    let report = backup.on_event(list).dry_run(paths).await?;
+    if let Some(listing) = listing.lock().ok().and_then(|mut slot| slot.take()) {
+        listing?.finish()?;
+    }
+    log::note(format!("Would save {}.", summary(&report)));
+    Ok((&report).into())
+}
+
+fn print(context: &Context, Saved { snapshot, report, bytes_sent, .. }: &Saved) -> Result<()> {
+    let mut object = json::with_report(json::snapshot(snapshot), report);
+    object["bytes_read"] = report.totals.bytes_read.into();
+    object["bytes_sent"] = (*bytes_sent).into();
+    let content = if snapshot.manifest_size == 0 { size(snapshot.size) } else { summary(report) };
+    let (id, name, sent) = (snapshot.id, escape(&snapshot.name), size(*bytes_sent));
+    context.print.result(object, format!("saved {id} as {name}: {content}, {sent} sent"))
+}
+
+/// Such as `3 files, 1.5 MiB`.
+pub(super) fn summary(report: &Report) -> String {
+    let totals = &report.totals;
+    let summary = format!("{}, {}", count(totals.files, "file"), size(totals.bytes));
+    match totals.failures {
+        0 => summary,
+        failures => format!("{summary}, INCOMPLETE with {}", count(failures, "problem")),
+    }
+}

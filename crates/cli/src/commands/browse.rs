@@ -1,0 +1,220 @@
+//! `ls`, `diff` and `find`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use sealstore_agent::{Archive, Change, Entry, Error, Kind, Patterns, escape};
+use sealstore_client::{Client, Snapshot};
+use serde_json::{Value, json};
+
+use super::{
+    select::{Many, One},
+    snapshots::short_id,
+};
+use crate::{
+    context::Context,
+    exit::{Outcome, usage},
+    output::{Listing, json, local_time, log},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct Ls {
+    #[command(flatten)]
+    which: One,
+    /// List only this path and what is under it
+    path: Option<PathBuf>,
+    /// Also show mode, owner, size, time and link targets
+    #[arg(long, short)]
+    long: bool,
+    /// Do not descend into folders
+    #[arg(long)]
+    shallow: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Diff {
+    #[command(flatten)]
+    older: One,
+    /// The snapshot to compare it with, to which --before does not apply
+    newer: String,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Find {
+    /// Patterns in gitignore syntax; one with no leading `/` matches at any depth
+    #[arg(value_name = "GLOB", required = true)]
+    patterns: Vec<String>,
+    /// Search only this snapshot
+    #[arg(long)]
+    snapshot: Option<String>,
+    #[command(flatten)]
+    which: Many,
+    /// Also show mode, owner, size, time and link targets
+    #[arg(long, short)]
+    long: bool,
+}
+
+impl Ls {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let mut archive = self.which.open(context).await?;
+        let path = self.path.unwrap_or_default();
+        let mut entries = match self.shallow {
+            true => archive.children(path).await?,
+            false => archive.list(path).await?,
+        };
+        let mut listing = context.print.listing();
+        while let Some(entry) = entries.next().await? {
+            listing.item(|| entry_json(&entry), || line(&entry, self.long))?;
+        }
+        listing.finish()
+    }
+}
+
+impl Diff {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let client = context.client().await?;
+        let mut older = self.older.open_with(context, &client).await?;
+        let newer = One { snapshot: self.newer, before: None };
+        let mut newer = newer.open_with(context, &client).await?;
+        let (mut changes, mut listing) = (older.diff(&mut newer), context.print.listing());
+        while let Some(change) = changes.next().await? {
+            let (sign, kind, old, new) = match &change {
+                Change::Added(new) => ('+', "added", None, Some(new)),
+                Change::Removed(old) => ('-', "removed", Some(old), None),
+                Change::Modified { old, new } => ('M', "modified", Some(old), Some(new)),
+                Change::Metadata { old, new } => ('U', "metadata", Some(old), Some(new)),
+                _ => ('?', "other", None, None),
+            };
+            let object = || {
+                let (old, new) = (old.map(entry_json), new.map(entry_json));
+                let mut object = json!({ "change": kind, "old": old, "new": new });
+                json::set_bytes(&mut object, "path", spelled(change.path()));
+                object
+            };
+            listing.item(object, || format!("{sign} {}", escape(spelled(change.path()))))?;
+        }
+        listing.finish()
+    }
+}
+
+impl Find {
+    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+        let patterns = Patterns::new(&self.patterns).map_err(usage)?;
+        let client = context.client().await?;
+        let mut snapshots = self.which.list(&client).await?;
+        if let Some(text) = &self.snapshot {
+            snapshots = vec![self.which.one(text).among(&snapshots)?.clone()];
+        }
+        let (mut listing, mut outcome) = (context.print.listing(), Outcome::Done);
+        for snapshot in &snapshots {
+            match self.search(context, &client, snapshot, &patterns, &mut listing).await {
+                Err(error) if error.downcast_ref().is_some_and(concerns_one_snapshot) => {
+                    log::warning(format!("skipped the snapshot {}: {error}", snapshot.id));
+                    outcome = Outcome::Partial;
+                }
+                searched => searched?,
+            }
+        }
+        listing.finish().map(|()| outcome)
+    }
+
+    async fn search(
+        &self,
+        context: &Context,
+        client: &Client,
+        snapshot: &Snapshot,
+        patterns: &Patterns,
+        listing: &mut Listing,
+    ) -> Result<()> {
+        let mut archive = Archive::open(client, snapshot.id).await?.retry(context.retry());
+        let mut entries = archive.find(patterns).await?;
+        let lead = format!("{}  {}", short_id(snapshot), local_time(snapshot.time));
+        while let Some(entry) = entries.next().await? {
+            let object = || {
+                let mut object = entry_json(&entry);
+                object["snapshot"] = json::snapshot(snapshot);
+                object
+            };
+            listing.item(object, || format!("{lead}  {}", line(&entry, self.long)))?;
+        }
+        Ok(())
+    }
+}
+
+fn concerns_one_snapshot(error: &Error) -> bool {
+    use sealstore_client::Error::{Damaged, SnapshotNotFound};
+    matches!(
+        error,
+        Error::Malformed | Error::NewerFormat | Error::Client(Damaged | SnapshotNotFound)
+    )
+}
+
+pub(super) fn line(entry: &Entry, is_long: bool) -> String {
+    let path = escape(spelled(&entry.path));
+    if !is_long {
+        return path.to_string();
+    }
+    let size = match &entry.kind {
+        Kind::CharDevice(it) | Kind::BlockDevice(it) => format!("{},{}", it.major, it.minor),
+        _ => entry.size.to_string(),
+    };
+    let link = match (&entry.kind, entry.hard_link_to()) {
+        (Kind::Symlink(target), _) => format!(" -> {}", escape(target)),
+        (_, Some(first)) => format!(" link to {first}"),
+        _ => String::new(),
+    };
+    let time = entry.mtime.to_system_time().map(local_time).unwrap_or_default();
+    let (kind, mode) = (kind(entry).0, permissions(entry.mode));
+    format!("{kind}{mode} {:>5} {:>5} {size:>12} {time} {path}{link}", entry.uid, entry.gid)
+}
+
+pub(super) fn entry_json(entry: &Entry) -> Value {
+    let mut object = json!({
+        "type": kind(entry).1,
+        "size": entry.size,
+        "mode": entry.mode,
+        "uid": entry.uid,
+        "gid": entry.gid,
+        "mtime": entry.mtime.to_system_time().map(json::time),
+    });
+    json::set_bytes(&mut object, "path", spelled(&entry.path));
+    if let Kind::Symlink(target) = &entry.kind {
+        json::set_bytes(&mut object, "target", target);
+    }
+    if let Some(first) = entry.hard_link_to() {
+        json::set_bytes(&mut object, "hard_link_to", first.as_bytes());
+    }
+    object
+}
+
+fn spelled(path: &sealstore_agent::TreePath) -> &[u8] {
+    if path.is_root() { b"." } else { path.as_bytes() }
+}
+
+fn kind(entry: &Entry) -> (char, &'static str) {
+    match entry.kind {
+        Kind::File => ('-', "file"),
+        Kind::Directory => ('d', "directory"),
+        Kind::Symlink(_) => ('l', "symlink"),
+        Kind::Fifo => ('p', "fifo"),
+        Kind::CharDevice(_) => ('c', "char_device"),
+        Kind::BlockDevice(_) => ('b', "block_device"),
+        _ => ('?', "other"),
+    }
+}
+
+/// Such as `rwsr-xr-x`.
+fn permissions(mode: u32) -> String {
+    let class = |(shift, special, letter): (u32, u32, char)| {
+        let has = |bit: u32| mode >> shift & bit != 0;
+        let execute = match (mode & special != 0, has(1)) {
+            (true, true) => letter,
+            (true, false) => letter.to_ascii_uppercase(),
+            (false, true) => 'x',
+            (false, false) => '-',
+        };
+        [if has(4) { 'r' } else { '-' }, if has(2) { 'w' } else { '-' }, execute]
+    };
+    [(6, 0o4000, 's'), (3, 0o2000, 's'), (0, 0o1000, 't')].into_iter().flat_map(class).collect()
+}

@@ -1,0 +1,138 @@
+//! `forget`.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use clap::{Args, builder::NonEmptyStringValueParser};
+use sealstore_agent::{Retention, Rule, escape};
+use sealstore_client::Snapshot;
+use serde_json::{Value, json};
+
+use super::{select::Many, snapshots::short_id};
+use crate::{
+    context::Context,
+    exit::usage,
+    options::values,
+    output::{count, joined, json, local_time, log, table},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct Forget {
+    /// Names, each meaning the newest of that name; else ids, or unique prefixes of ids
+    #[arg(value_name = "SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
+    snapshots: Vec<String>,
+    #[command(flatten)]
+    which: Many,
+    #[command(flatten)]
+    keep: Keep,
+    /// Count hours, days and so on in UTC, not in local time
+    #[arg(long)]
+    utc: bool,
+    /// Show what would be forgotten, and forget nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+}
+
+#[derive(Debug, Args)]
+struct Keep {
+    /// Keep the newest N of each name
+    #[arg(long, value_name = "N")]
+    keep_last: Option<u32>,
+    /// Keep the newest of each of the last N hours that have one
+    #[arg(long, value_name = "N")]
+    keep_hourly: Option<u32>,
+    /// The same for days
+    #[arg(long, value_name = "N")]
+    keep_daily: Option<u32>,
+    /// The same for weeks
+    #[arg(long, value_name = "N")]
+    keep_weekly: Option<u32>,
+    /// The same for months
+    #[arg(long, value_name = "N")]
+    keep_monthly: Option<u32>,
+    /// The same for years
+    #[arg(long, value_name = "N")]
+    keep_yearly: Option<u32>,
+    /// Keep all that are at most this much older than the newest, such as 30d or 1y6m
+    #[arg(long, value_name = "SPAN", value_parser = values::span)]
+    keep_within: Option<Duration>,
+}
+
+/// A snapshot and the rules that keep it. With none, it is forgotten.
+type Verdict<'a> = (&'a Snapshot, Vec<Rule>);
+
+impl Forget {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let retention = self.retention()?;
+        let client = context.client().await?;
+        let all = self.which.list(&client).await?;
+        let mut verdicts: Vec<Verdict> = Vec::new();
+        if let Some(retention) = retention {
+            let decisions = retention.apply(&all, SystemTime::now());
+            verdicts.extend(decisions.into_iter().map(|it| (it.snapshot, it.kept_by)));
+        }
+        for text in &self.snapshots {
+            let snapshot = self.which.one(text).among(&all)?;
+            if verdicts.iter().all(|(known, _)| known.id != snapshot.id) {
+                verdicts.push((snapshot, Vec::new()));
+            }
+        }
+        let forgotten = verdicts.iter().filter(|(_, rules)| rules.is_empty());
+        let ids: Vec<_> = forgotten.map(|(snapshot, _)| snapshot.id).collect();
+        if !self.dry_run && !ids.is_empty() {
+            client.forget(&ids).await?;
+        }
+        self.print(context, &verdicts)?;
+        let done = if self.dry_run { "Would forget" } else { "Forgot" };
+        log::note(format!("{done} {}.", count(ids.len() as u64, "snapshot")));
+        Ok(())
+    }
+
+    fn retention(&self) -> Result<Option<Retention>> {
+        let keep = &self.keep;
+        let rules = [
+            keep.keep_last.map(Rule::Last),
+            keep.keep_hourly.map(Rule::Hourly),
+            keep.keep_daily.map(Rule::Daily),
+            keep.keep_weekly.map(Rule::Weekly),
+            keep.keep_monthly.map(Rule::Monthly),
+            keep.keep_yearly.map(Rule::Yearly),
+            keep.keep_within.map(Rule::Within),
+        ];
+        match (self.snapshots.is_empty(), rules.iter().all(Option::is_none)) {
+            (false, true) => Ok(None),
+            (true, true) => Err(usage("name the snapshots to forget, or give a --keep-* rule")),
+            (false, false) => {
+                Err(usage("give either snapshots or --keep-* rules; --name limits the rules"))
+            }
+            (true, false) => {
+                let retention = Retention::new(rules.into_iter().flatten()).map_err(usage)?;
+                Ok(Some(if self.utc { retention.utc() } else { retention }))
+            }
+        }
+    }
+
+    fn print(&self, context: &Context, verdicts: &[Verdict]) -> Result<()> {
+        let objects = |are_kept: bool| -> Value {
+            let chosen = verdicts.iter().filter(|(_, rules)| rules.is_empty() != are_kept);
+            let object = |(snapshot, rules): &Verdict| {
+                let mut object = json::snapshot(snapshot);
+                object["kept_by"] = json::strings(rules).into();
+                object
+            };
+            chosen.map(object).collect()
+        };
+        let row = |(snapshot, rules): &Verdict| {
+            [
+                if rules.is_empty() { "forget" } else { "keep" }.into(),
+                short_id(snapshot),
+                local_time(snapshot.time),
+                escape(&snapshot.name).to_string(),
+                joined(rules),
+            ]
+        };
+        let all =
+            json!({ "dry_run": self.dry_run, "keep": objects(true), "forget": objects(false) });
+        context.print.result(all, table(verdicts.iter().map(row)))
+    }
+}

@@ -1,0 +1,101 @@
+//! `init`, and the same for a first local backup.
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Args;
+use sealstore_authority::{KeyHeader, policy};
+use sealstore_client::{StoreDetails, StoreSetup};
+use sealstore_server::{BackendKind, Readiness};
+
+use super::{attest, shield::Shield};
+use crate::{
+    context::Context,
+    exit::usage,
+    options::Place,
+    output::{log, shown},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct Init {
+    /// A name or address under which clients will reach the daemon, besides loopback
+    #[arg(long, value_name = "NAME")]
+    host: Vec<String>,
+    #[command(flatten)]
+    shield: Shield,
+}
+
+impl Init {
+    pub(super) async fn run(mut self, context: &Context) -> Result<()> {
+        let place = context.options.place()?;
+        if let Place::Server(url) = place {
+            // Or the owner's very next command would be refused for the name that it dials.
+            self.host.extend(host_of(url).filter(|host| !self.host.contains(host)));
+        }
+        let setup = setup(context, self.host, self.shield)?;
+        if let Place::Folder(folder) = place {
+            context.open_or_create(folder).await?;
+        }
+        let store = context.owner_of_any_store().await?.init(setup).await?;
+        context.owner_key().await?.urge_a_copy();
+        let text = format!("created the {} store {}", protection(&store), store.id);
+        context.print.result(attest::store_json(&store), text)
+    }
+}
+
+/// Makes whatever a backup into `folder` lacks: the owner's key, the store and the tenant.
+pub(super) async fn prepare_for_backup(context: &Context, folder: &Path) -> Result<()> {
+    let tenant = context.options.tenant.as_deref().filter(|name| *name != policy::LOCAL_TENANT);
+    tenant
+        .map(policy::check_name)
+        .transpose()
+        .map_err(|rule| usage(format!("--tenant: {rule}")))?;
+    let readiness = context.open_or_create(folder).await?.readiness();
+    if readiness == Readiness::Blank {
+        let setup = setup(context, Vec::new(), Shield::default())?;
+        let store = context.owner().await?.init(setup).await?;
+        log::notice(format!("Created a new {} store in {}.", protection(&store), shown(folder)));
+        context.owner_key().await?.urge_a_copy();
+    }
+    if let Some(name) = tenant {
+        let owner = context.owner().await?;
+        if owner.policy().await?.tenants().iter().all(|tenant| tenant.name != name) {
+            owner.edit_policy(|policy| policy.add_tenant(name)).await?;
+            log::notice(format!("Added the new tenant {name}."));
+        }
+    }
+    Ok(())
+}
+
+fn setup(context: &Context, hosts: Vec<String>, mut shield: Shield) -> Result<StoreSetup> {
+    KeyHeader::check_hosts(&hosts).map_err(|rule| usage(format!("--host: {rule}")))?;
+    let enclave = context.options.settings.enclave.as_deref().map(sealstore_ecall::measure);
+    let hardware = enclave.transpose()?.filter(|enclave| enclave.kind == BackendKind::Hardware);
+    if shield.measurement.is_empty() {
+        shield
+            .measurement
+            .extend(hardware.map(|it| sealstore_client::Measurement::from(it.measurement)));
+    }
+    let setup = StoreSetup::default().hosts(hosts);
+    match shield.over(None)? {
+        Some(_) if hardware.is_none() && context.options.folder().is_some() => Err(usage(
+            "a shielded store is made inside its enclave; add --enclave FILE, built for hardware",
+        )),
+        Some(policy) => Ok(setup.shielded(policy)),
+        None => Ok(setup),
+    }
+}
+
+fn protection(store: &StoreDetails) -> &'static str {
+    if store.enclave_policy.is_some() { "shielded" } else { "unshielded" }
+}
+
+/// The host in `url`, unless every store's certificate covers it.
+fn host_of(url: &str) -> Option<String> {
+    let authority = url.strip_prefix("https://")?.trim_end_matches('/');
+    let host = match authority.strip_prefix('[') {
+        Some(address) => address.split(']').next()?,
+        None => authority.split(':').next()?,
+    };
+    Some(host.to_ascii_lowercase()).filter(|host| !["localhost", "127.0.0.1"].contains(&&**host))
+}

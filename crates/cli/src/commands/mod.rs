@@ -1,0 +1,128 @@
+//! The commands. Each file holds the options of one, or of one family, and what it does.
+
+mod attest;
+mod backup;
+mod browse;
+mod extract;
+mod forget;
+mod identity;
+mod init;
+mod key;
+#[cfg(feature = "mount")]
+mod mount;
+mod policy;
+mod recover;
+mod select;
+mod serve;
+mod shield;
+mod snapshots;
+mod source;
+mod stats;
+mod tenant;
+mod tools;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::{context::Context, exit::Outcome, interrupt};
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Create a store
+    Init(init::Init),
+    /// Back up files, standard input or a command's output
+    Backup(backup::Backup),
+    /// List snapshots, oldest first
+    Snapshots(snapshots::Snapshots),
+    /// Write a stream, or one file, to standard output
+    Cat(extract::Cat),
+    /// Restore a snapshot under a folder
+    Restore(extract::Restore),
+    /// Write a snapshot as a tar archive
+    Export(extract::Export),
+    /// List the files in a snapshot
+    Ls(browse::Ls),
+    /// Show what changed between two snapshots
+    Diff(browse::Diff),
+    /// Find files by name in all snapshots
+    Find(browse::Find),
+    /// Mount snapshots read-only, until interrupted
+    #[cfg(feature = "mount")]
+    Mount(mount::Mount),
+    /// Forget snapshots, by name or by retention rules
+    Forget(forget::Forget),
+    /// Show how much is stored, and what reduction saved
+    Stats,
+    /// Add, list and remove tenants
+    #[command(subcommand)]
+    Tenant(tenant::Tenant),
+    /// Add, list and revoke identities
+    #[command(subcommand)]
+    Identity(identity::Identity),
+    /// Show or apply the whole policy as one file
+    #[command(subcommand)]
+    Policy(policy::Policy),
+    /// Manage the owner's keys, and rotate the store's
+    #[command(subcommand)]
+    Key(key::Key),
+    /// Show what the daemon can prove about itself
+    Attest,
+    /// Make a store usable on a new machine or under a new enclave
+    Recover(recover::Recover),
+    /// Run the daemon
+    Serve(serve::Serve),
+    /// Examine a signed enclave
+    #[command(subcommand)]
+    Enclave(tools::Enclave),
+    /// Print a shell's completion script
+    Completions(tools::Completions),
+    /// Print the manual page
+    Man(tools::Man),
+}
+
+impl Command {
+    pub(crate) fn is_daemon(&self) -> bool {
+        matches!(self, Self::Serve(_))
+    }
+
+    pub(crate) async fn run(self, context: &Context) -> Result<Outcome> {
+        // A signal is how these two are meant to end, so they see to it themselves.
+        let ends_on_signal = match self {
+            Self::Serve(_) => true,
+            #[cfg(feature = "mount")]
+            Self::Mount(_) => true,
+            _ => false,
+        };
+        let work = self.dispatch(context);
+        if ends_on_signal { work.await } else { interrupt::cancels(work).await }
+    }
+
+    async fn dispatch(self, context: &Context) -> Result<Outcome> {
+        match self {
+            Self::Backup(command) => return command.run(context).await,
+            Self::Restore(command) => return command.run(context).await,
+            Self::Export(command) => return command.run(context).await,
+            Self::Find(command) => return command.run(context).await,
+            Self::Init(command) => command.run(context).await,
+            Self::Snapshots(command) => command.run(context).await,
+            Self::Cat(command) => command.run(context).await,
+            Self::Ls(command) => command.run(context).await,
+            Self::Diff(command) => command.run(context).await,
+            #[cfg(feature = "mount")]
+            Self::Mount(command) => command.run(context).await,
+            Self::Forget(command) => command.run(context).await,
+            Self::Stats => stats::run(context).await,
+            Self::Tenant(command) => command.run(context).await,
+            Self::Identity(command) => command.run(context).await,
+            Self::Policy(command) => command.run(context).await,
+            Self::Key(command) => command.run(context).await,
+            Self::Attest => attest::run(context).await,
+            Self::Recover(command) => command.run(context).await,
+            Self::Serve(command) => command.run(context).await,
+            Self::Enclave(command) => command.run(context),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
+        }
+        .map(|()| Outcome::Done)
+    }
+}

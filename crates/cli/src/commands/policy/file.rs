@@ -1,0 +1,159 @@
+//! The policy as a TOML file.
+
+use std::{fmt::Display, str::FromStr};
+
+use sealstore_attestation::TcbStatus;
+use sealstore_client::{Grant, Measurement, Policy, PublicKey, Right, StoreDetails, StoreId};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
+
+use crate::output::json;
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PolicyFile {
+    /// Keeps the file from being applied to another store.
+    pub store: Option<Text<StoreId>>,
+    /// Keeps an old file from undoing later changes, such as a revocation.
+    pub revision: Option<String>,
+    pub hosts: Option<Vec<String>>,
+    pub enclave: Option<Enclave>,
+    pub tenant: Vec<Tenant>,
+    pub upkeep: Vec<Identity>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct Enclave {
+    pub measurements: Vec<Text<Measurement>>,
+    pub min_security_version: Option<u16>,
+    pub tcb_statuses: Option<Vec<Text<TcbStatus>>>,
+    pub max_collateral_age_days: Option<u32>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct Tenant {
+    pub name: String,
+    pub sharing_group: Option<String>,
+    #[serde(default)]
+    pub removed: bool,
+    #[serde(default)]
+    pub identity: Vec<Identity>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Identity {
+    pub key: Option<Text<PublicKey>>,
+    pub rights: Option<Vec<Text<Right>>>,
+    pub label: String,
+}
+
+/// A value that the file spells as the command line does.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Text<T>(pub T);
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(de::Error::custom)
+    }
+}
+
+impl<T: Display> Serialize for Text<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+pub(super) fn revision(store: &StoreDetails, policy: &Policy) -> String {
+    format!("{}.{}", store.header_serial, policy.version())
+}
+
+impl PolicyFile {
+    pub(super) fn of(store: &StoreDetails, policy: &Policy) -> Self {
+        let grants = policy.grants();
+        let identities = |tenant: Option<&String>| {
+            let identity = |grant: &Grant| Identity {
+                key: Some(Text(grant.key)),
+                rights: Some(texts(&grant.rights)),
+                label: grant.label.clone(),
+            };
+            grants.iter().filter(|grant| grant.tenant.as_ref() == tenant).map(identity).collect()
+        };
+        let tenant = |tenant: sealstore_client::Tenant| Tenant {
+            identity: identities(Some(&tenant.name)),
+            name: tenant.name,
+            sharing_group: tenant.sharing_group,
+            removed: tenant.removed,
+        };
+        Self {
+            store: Some(Text(store.id)),
+            revision: Some(revision(store, policy)),
+            hosts: Some(store.hosts.clone()),
+            enclave: store.enclave_policy.as_ref().map(|policy| Enclave {
+                measurements: texts(policy.measurements()),
+                min_security_version: Some(policy.min_security_version()),
+                tcb_statuses: Some(texts(policy.tcb_statuses())),
+                max_collateral_age_days: Some(policy.max_collateral_age_days()),
+            }),
+            tenant: policy.tenants().into_iter().map(tenant).collect(),
+            upkeep: identities(None),
+        }
+    }
+
+    /// Written out here for the comments, and so that a label is always one escaped line.
+    pub(super) fn to_toml(&self) -> String {
+        let mut toml =
+            Toml("# A sealstore policy. Edit it, then run `sealstore policy apply`.".into());
+        toml.set("store", self.store).set("revision", &self.revision).set("hosts", &self.hosts);
+        if let Some(enclave) = &self.enclave {
+            toml.table("[enclave]")
+                .set("measurements", &enclave.measurements)
+                .set("min-security-version", enclave.min_security_version)
+                .set("tcb-statuses", &enclave.tcb_statuses)
+                .set("max-collateral-age-days", enclave.max_collateral_age_days);
+        }
+        for tenant in &self.tenant {
+            toml.table("[[tenant]]")
+                .set("name", &tenant.name)
+                .set("sharing-group", &tenant.sharing_group)
+                .set("removed", tenant.removed.then_some(true))
+                .identities("tenant.identity", &tenant.identity);
+        }
+        toml.identities("upkeep", &self.upkeep);
+        toml.0
+    }
+}
+
+fn texts<'a, T: Copy + 'a>(items: impl IntoIterator<Item = &'a T>) -> Vec<Text<T>> {
+    items.into_iter().copied().map(Text).collect()
+}
+
+struct Toml(String);
+
+impl Toml {
+    fn table(&mut self, heading: &str) -> &mut Self {
+        self.0 += &format!("\n\n{heading}");
+        self
+    }
+
+    /// Strings, numbers, booleans and arrays of them are spelled in TOML as in JSON.
+    fn set(&mut self, key: &str, value: impl Serialize) -> &mut Self {
+        match serde_json::to_value(value) {
+            Ok(Value::Null) | Err(_) => {}
+            Ok(value) => self.0 += &format!("\n{key} = {}", json::encode(&value)),
+        }
+        self
+    }
+
+    fn identities(&mut self, table: &str, identities: &[Identity]) {
+        for Identity { key, rights, label } in identities {
+            let id = key.map(|key| format!(" # {}", key.0.id())).unwrap_or_default();
+            self.table(&format!("[[{table}]]{id}"))
+                .set("label", Some(label).filter(|label| !label.is_empty()))
+                .set("rights", rights)
+                .set("key", key);
+        }
+    }
+}

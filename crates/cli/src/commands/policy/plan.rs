@@ -1,0 +1,244 @@
+//! What a policy file would change. Nothing here touches the store.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, anyhow, bail};
+use sealstore_agent::escape;
+use sealstore_authority::{KeyHeader, policy::LOCAL_TENANT};
+use sealstore_client::{EnclavePolicy, Grant, OwnerKey, Policy, PublicKey, Right, StoreDetails};
+
+use super::file::{Enclave, Identity, PolicyFile, Tenant};
+use crate::{commands::shield::Shield, output::joined};
+
+pub(super) struct Plan {
+    /// The edited policy, still without the new identities.
+    pub policy: Policy,
+    pub hosts: Option<Vec<String>>,
+    pub enclave: Option<EnclavePolicy>,
+    pub new_identities: Vec<NewIdentity>,
+    pub changes: Vec<Change>,
+}
+
+pub(super) struct Change {
+    pub text: String,
+    /// It takes something away only because the file does not mention it, which may be a slip.
+    pub is_by_omission: bool,
+}
+
+pub(super) struct NewIdentity {
+    /// Its key is a stand-in until the identity is made.
+    pub grant: Grant,
+    pub file_name: String,
+}
+
+impl Plan {
+    pub(super) fn new(file: &PolicyFile, store: &StoreDetails, policy: &Policy) -> Result<Self> {
+        if file.store.is_some_and(|id| id.0 != store.id) {
+            bail!(
+                "it is the policy of another store; check the address, or delete its `store` line"
+            );
+        }
+        let (new_identities, changes) = Default::default();
+        let mut plan =
+            Self { policy: policy.clone(), hosts: None, enclave: None, new_identities, changes };
+        file.hosts.as_ref().map(|hosts| plan.set_hosts(hosts, &store.hosts)).transpose()?;
+        file.enclave.as_ref().map(|it| plan.set_enclave(it, &store.enclave_policy)).transpose()?;
+        plan.set_tenants(&file.tenant)?;
+        plan.set_identities(file)?;
+        Ok(plan)
+    }
+
+    fn change(&mut self, text: String) {
+        self.changes.push(Change { text, is_by_omission: false });
+    }
+
+    fn omission(&mut self, text: String) {
+        self.changes.push(Change { text, is_by_omission: true });
+    }
+
+    fn set_hosts(&mut self, new: &[String], old: &[String]) -> Result<()> {
+        KeyHeader::check_hosts(new).map_err(|rule| anyhow!("hosts: {rule}"))?;
+        for host in new.iter().filter(|host| !old.contains(host)) {
+            self.change(format!("add the host name {}", escape(host)));
+            self.hosts = Some(new.into());
+        }
+        for host in old.iter().filter(|host| !new.contains(host)) {
+            self.omission(format!("remove the host name {}", escape(host)));
+            self.hosts = Some(new.into());
+        }
+        Ok(())
+    }
+
+    fn set_enclave(&mut self, wanted: &Enclave, old: &Option<EnclavePolicy>) -> Result<()> {
+        if wanted.measurements.is_empty() || wanted.tcb_statuses.as_ref().is_some_and(Vec::is_empty)
+        {
+            bail!("[enclave] would accept nothing; list a measurement and a TCB status");
+        }
+        let shield = Shield {
+            measurement: wanted.measurements.iter().map(|it| it.0).collect(),
+            min_security_version: wanted.min_security_version,
+            tcb_status: wanted.tcb_statuses.iter().flatten().map(|it| it.0).collect(),
+            max_collateral_age_days: wanted.max_collateral_age_days,
+        };
+        let Some(new) = shield.over(old.clone())? else { return Ok(()) };
+        let accepted = old.as_ref().map(|old| old.measurements().clone()).unwrap_or_default();
+        if old.is_none() {
+            self.change("shield the store, for good".into());
+        }
+        for added in new.measurements().difference(&accepted) {
+            self.change(format!("accept the enclave {added}"));
+        }
+        for dropped in accepted.difference(new.measurements()) {
+            self.omission(format!("drop the enclave {dropped}"));
+        }
+        if old.as_ref().map(rules) != Some(rules(&new)) {
+            self.change(format!("require {}", rules(&new)));
+        }
+        self.enclave = Some(new).filter(|new| Some(new) != old.as_ref());
+        Ok(())
+    }
+
+    fn set_tenants(&mut self, wanted: &[Tenant]) -> Result<()> {
+        let (present, mut names) = (self.policy.tenants(), HashSet::new());
+        for tenant in wanted {
+            let Tenant { name, sharing_group, removed, .. } = tenant;
+            if !names.insert(name) {
+                bail!("the tenant {} is listed twice; merge the two", escape(name));
+            }
+            if *removed && !tenant.identity.is_empty() {
+                bail!("the tenant {} is removed; delete its identities too", escape(name));
+            }
+            let old = present.iter().find(|old| old.name == *name);
+            if old.is_none() {
+                self.policy.add_tenant(name)?;
+                self.change(format!("add the tenant {name}"));
+            }
+            match (old.is_some_and(|old| old.removed), removed) {
+                (false, true) => {
+                    self.policy.remove_tenant(name)?;
+                    self.change(format!("remove the tenant {name}"));
+                }
+                (true, false) => {
+                    self.policy.reinstate_tenant(name)?;
+                    self.change(format!("reinstate the tenant {name}, with its snapshots"));
+                }
+                _ => {}
+            }
+            if old.and_then(|old| old.sharing_group.as_ref()) != sharing_group.as_ref() {
+                self.policy.set_sharing_group(name, sharing_group.as_deref())?;
+                self.change(match sharing_group {
+                    Some(group) => format!("put {name} in the sharing group {group}"),
+                    None => format!("take {name} out of its sharing group"),
+                });
+            }
+        }
+        for old in present.iter().filter(|old| !old.removed && old.name != LOCAL_TENANT) {
+            if !names.contains(&old.name) {
+                self.policy.remove_tenant(&old.name)?;
+                self.omission(format!("remove the tenant {}", old.name));
+            }
+        }
+        Ok(())
+    }
+
+    fn set_identities(&mut self, file: &PolicyFile) -> Result<()> {
+        let of_tenants = file.tenant.iter().flat_map(|tenant| {
+            tenant.identity.iter().map(|identity| (Some(&*tenant.name), identity))
+        });
+        let mut wanted: Vec<_> =
+            of_tenants.chain(file.upkeep.iter().map(|it| (None, it))).collect();
+        // Those with keys claim theirs first. One with no key is then the identity that an earlier
+        // run made for it, if there is one, so applying a file twice changes nothing.
+        wanted.sort_by_key(|(_, identity)| identity.key.is_none());
+        let (mut unclaimed, mut keys) = (self.policy.grants(), HashSet::new());
+        for (tenant, identity) in wanted {
+            let place = unclaimed.iter().position(|old| match identity.key {
+                Some(key) => old.key == key.0,
+                None => old.tenant.as_deref() == tenant && old.label == identity.label,
+            });
+            let old = place.map(|place| unclaimed.remove(place));
+            let key = identity.key.map(|key| key.0).or(old.as_ref().map(|old| old.key));
+            if let Some(key) = key.filter(|&key| !keys.insert(key)) {
+                bail!("the identity {} is listed twice; delete one `key` line", key.id());
+            }
+            self.set_identity(tenant, identity, key, old).map_err(|error| {
+                anyhow!("an identity of {}: {error}", tenant.unwrap_or("upkeep"))
+            })?;
+        }
+        for old in unclaimed {
+            self.policy.revoke(old.key.id())?;
+            self.omission(format!("revoke the identity {} of {}", old.key.id(), describe(&old)));
+        }
+        Ok(())
+    }
+
+    fn set_identity(
+        &mut self,
+        tenant: Option<&str>,
+        identity: &Identity,
+        key: Option<PublicKey>,
+        old: Option<Grant>,
+    ) -> Result<()> {
+        let mut rights: Vec<_> = match (&identity.rights, &old, tenant) {
+            (Some(rights), _, _) => rights.iter().map(|right| right.0).collect(),
+            // A lost line must not widen what an identity may do.
+            (None, Some(old), _) => old.rights.clone(),
+            (None, None, Some(_)) => Right::TENANT.into(),
+            (None, None, None) => vec![Right::Monitor],
+        };
+        rights.sort();
+        rights.dedup();
+        let Some(key) = key else {
+            let stand_in = OwnerKey::generate()?.public_key();
+            let grant = Grant::new(stand_in, tenant, &rights, &identity.label);
+            self.policy.clone().grant(&grant)?;
+            let file_name = file_name(&grant);
+            if self.new_identities.iter().any(|other| other.file_name == file_name) {
+                bail!("two would be written to {file_name}; give each a label of its own");
+            }
+            self.change(format!("make {file_name} for {}", describe(&grant)));
+            self.new_identities.push(NewIdentity { grant, file_name });
+            return Ok(());
+        };
+        let grant = Grant::new(key, tenant, &rights, &identity.label);
+        let (id, new) = (key.id(), describe(&grant));
+        self.change(match old {
+            Some(old) if old == grant => return Ok(()),
+            // A lost heading would otherwise hand one tenant's snapshots to another's machine.
+            Some(old) if old.tenant != grant.tenant => {
+                bail!("{id} belongs to {}; move it back, and make a new one", describe(&old))
+            }
+            Some(old) => format!("change the identity {id} from {} to {new}", describe(&old)),
+            None => format!("admit the identity {id} for {new}"),
+        });
+        Ok(self.policy.grant(&grant)?)
+    }
+}
+
+fn rules(policy: &EnclavePolicy) -> String {
+    format!(
+        "security version {} or above, TCB status {} and collateral at most {} days old",
+        policy.min_security_version(),
+        joined(policy.tcb_statuses()),
+        policy.max_collateral_age_days()
+    )
+}
+
+/// Such as `web1 (write,read; nightly)`.
+fn describe(grant: &Grant) -> String {
+    let (tenant, rights) = (grant.tenant.as_deref().unwrap_or("upkeep"), joined(&grant.rights));
+    match &*grant.label {
+        "" => format!("{tenant} ({rights})"),
+        label => format!("{tenant} ({rights}; {})", escape(label)),
+    }
+}
+
+/// `TENANT.identity`, or `TENANT.LABEL.identity` with the label made harmless.
+fn file_name(grant: &Grant) -> String {
+    let tenant = grant.tenant.as_deref().unwrap_or("upkeep");
+    let label = grant.label.replace(|c: char| !c.is_alphanumeric() && !"._-@".contains(c), "_");
+    match &label[..label.floor_char_boundary(100)] {
+        "" => format!("{tenant}.identity"),
+        label => format!("{tenant}.{label}.identity"),
+    }
+}

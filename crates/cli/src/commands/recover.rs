@@ -1,0 +1,57 @@
+//! `recover`.
+
+use anyhow::Result;
+use clap::Args;
+use sealstore_client::{OwnerKey, StoreState};
+
+use super::{attest, shield::Shield};
+use crate::{
+    context::Context,
+    exit::usage,
+    output::{log, shown},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct Recover {
+    #[command(flatten)]
+    shield: Shield,
+}
+
+impl Recover {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        if context.options.open_unshielded {
+            return Err(usage("--open-unshielded needs no recovery; pass it to `restore` itself"));
+        }
+        let owner = context.owner().await?;
+        let was_locked = owner.state().await? == StoreState::Locked;
+        let policy = self.shield.over(owner.verify_key().await?.enclave_policy)?;
+        let store = owner.recover(policy).await?;
+        if context.options.folder().is_some() {
+            keep_key(context).await?;
+        }
+        let text = match was_locked {
+            true => format!("recovered the store {}", store.id),
+            false => format!("the store {} was not locked", store.id),
+        };
+        context.print.result(attest::store_json(&store), text)
+    }
+}
+
+/// Commands with `--store` act as the owner, so they need the key where they look for it.
+async fn keep_key(context: &Context) -> Result<()> {
+    let (file, home_key) = (context.owner_key().await?, context.options.home_key());
+    if home_key.symlink_metadata().is_err() {
+        sealstore_server::create_home(&context.options.home)?;
+        file.save_as(&home_key)?;
+        log::notice(format!(
+            "Copied the owner's key to {}, for commands with --store. `serve` does not need it.",
+            shown(&home_key)
+        ));
+    } else if OwnerKey::load(&home_key, None).is_ok_and(|other| other.id() != file.key.id()) {
+        log::notice(format!(
+            "{} is another key and was left alone, so go on passing --owner-key with this store.",
+            shown(&home_key)
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! `serve`.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sealstore_client::PublicKey;
+use sealstore_server::{BackendKind, Daemon, DaemonOptions, Mode, Readiness};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::source::host_name;
+use crate::{
+    context::{self, Context},
+    exit::usage,
+    interrupt::{self, Interrupted},
+    output::{log, shown},
+};
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7457";
+
+#[derive(Debug, Args)]
+pub(crate) struct Serve {
+    /// The address to listen on, by default 127.0.0.1:7457; port 0 takes any free one
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// A name for the certificate, besides loopback and those that the store was given
+    #[arg(long, value_name = "NAME")]
+    host: Vec<String>,
+    /// If there is no store, make a blank one for the holder of this key to `init` from afar
+    #[arg(long, value_name = "PUBLIC_KEY")]
+    owner: Option<PublicKey>,
+    /// Beside a running daemon, only have the owner seal the keys to --enclave, and then exit
+    #[arg(long, conflicts_with = "owner")]
+    prepare: bool,
+}
+
+impl Serve {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let (daemon, listener) = match interrupt::cancels(self.start(context)).await {
+            Err(error) if error.is::<Interrupted>() => return Ok(()),
+            started => started?,
+        };
+        let is_waiting = !matches!(daemon.readiness(), Readiness::Ready { .. });
+        if self.prepare && !is_waiting {
+            log::note("This enclave can already unseal the store's keys.");
+            return Ok(());
+        }
+        self.announce(context, &daemon, listener.local_addr()?).await?;
+        let stop = async {
+            tokio::select! {
+                () = interrupt::wait() => return,
+                () = daemon.unlocked(), if is_waiting => {}
+            }
+            if self.prepare {
+                log::note("The keys are sealed to this enclave; restart the daemon with it.");
+            } else {
+                log::note(protection(&daemon));
+                interrupt::wait().await;
+            }
+        };
+        Ok(daemon.serve(listener, stop).await?)
+    }
+
+    async fn start(&self, context: &Context) -> Result<(Daemon, TcpListener)> {
+        let given = &context.options;
+        let folder = given.folder().ok_or_else(|| usage("say what to serve, with --store DIR"))?;
+        if given.open_unshielded {
+            return Err(usage("--open-unshielded is for reading on this machine, not for serving"));
+        }
+        let mut settings = given.settings.clone();
+        settings.hosts.extend_from_slice(&self.host);
+        let mode = if self.prepare { Mode::Prepare } else { Mode::Normal };
+        let mut options = DaemonOptions::new(folder, &given.home).settings(settings).mode(mode);
+        context::check(&options, self.owner.is_some())?;
+        if let Some(owner) = self.owner {
+            options = options.create(owner);
+        }
+        // Each agent takes a descriptor, and the usual soft limit is only 1,024.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+
+        let address = self.listen.as_deref().or(given.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
+        let listener = TcpListener::bind(address).await.map_err(|error| {
+            let address = sealstore_agent::escape(address);
+            anyhow!("cannot listen on {address}: {error}; pass another HOST:PORT to --listen")
+        })?;
+        Ok((context.open(options).await?, listener))
+    }
+
+    async fn announce(&self, context: &Context, daemon: &Daemon, bound: SocketAddr) -> Result<()> {
+        let (state, command) = match daemon.readiness() {
+            Readiness::Ready { .. } => ("ready", None),
+            Readiness::Blank => ("blank", Some("init")),
+            _ => ("locked", Some("recover")),
+        };
+        let is_hardware = daemon.backend() == BackendKind::Hardware;
+        let mut daemon_key = None;
+        if let Some(command) = command {
+            let key = *daemon_key.insert(daemon.daemon_key().await?);
+            let unshielded = format!("--allow-unshielded --daemon-key {key}");
+            let proof = match (command, &context.options.settings.enclave) {
+                ("init", Some(file)) if is_hardware => {
+                    let measurement = sealstore_ecall::measure(file)?.measurement;
+                    format!(" --measurement {}", hex::encode(measurement))
+                }
+                _ if is_hardware => String::new(),
+                _ => format!(" {unshielded}"),
+            };
+            let (folder, url) = (shown(daemon.folder()), self.url(context, bound));
+            let backend = daemon.backend();
+            log::notice(format!("The store in {folder} is {state}. Back end: {backend}."));
+            log::notice("Its owner must run, with the owner's key at hand:");
+            log::notice(format!("  sealstore {command} --server {url}{proof}"));
+            log::notice(match (command, is_hardware) {
+                ("init", true) => "The owner should first rebuild the enclave and compare.".into(),
+                ("init", false) => "That makes an unshielded store.".into(),
+                (_, true) => format!("For an unshielded store, add: {unshielded}"),
+                (_, false) => "A shielded store needs a hardware --enclave instead.".into(),
+            });
+        } else {
+            log::notice(protection(daemon));
+        }
+        let object = json!({
+            "address": bound.to_string(),
+            "url": format!("https://{bound}"),
+            "state": state,
+            "shielded": daemon.readiness() == Readiness::Ready { shielded: true },
+            "daemon_key": daemon_key.map(|key| key.to_string()),
+        });
+        // A daemon goes on serving when nobody reads what it prints.
+        context.print.result(object, format!("listening on https://{bound}")).ok();
+        Ok(())
+    }
+
+    /// A good guess at how another machine reaches this daemon.
+    fn url(&self, context: &Context, bound: SocketAddr) -> String {
+        if !bound.ip().is_unspecified() {
+            return format!("https://{bound}");
+        }
+        let host = self.host.iter().chain(&context.options.settings.hosts).next();
+        match host.cloned().unwrap_or_else(host_name) {
+            address if address.contains(':') => format!("https://[{address}]:{}", bound.port()),
+            name => format!("https://{name}:{}", bound.port()),
+        }
+    }
+}
+
+fn protection(daemon: &Daemon) -> String {
+    let (folder, backend) = (shown(daemon.folder()), daemon.backend());
+    match daemon.readiness() {
+        Readiness::Ready { shielded: true } => {
+            format!("Serving {folder} shielded. Back end: {backend}.")
+        }
+        _ => format!(
+            "Serving {folder} unshielded: whoever controls this machine can read the backups. Back end: {backend}."
+        ),
+    }
+}

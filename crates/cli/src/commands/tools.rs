@@ -1,0 +1,77 @@
+//! Commands that need no store.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Result, anyhow};
+use clap::{Args, CommandFactory, Subcommand};
+use clap_complete::Shell;
+use sealstore_server::BackendKind;
+use serde_json::json;
+
+use crate::{
+    args::Cli,
+    context::Context,
+    output::{log, print, shown},
+};
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Enclave {
+    /// Print the measurement that a signed enclave states
+    Measure {
+        /// The signed enclave
+        file: PathBuf,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Completions {
+    /// The shell
+    shell: Shell,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Man {
+    /// Write a page for each command into this folder instead
+    #[arg(long, value_name = "DIR")]
+    out_dir: Option<PathBuf>,
+}
+
+impl Enclave {
+    pub(super) fn run(self, context: &Context) -> Result<()> {
+        let Self::Measure { file } = self;
+        let enclave = sealstore_ecall::measure(&file)?;
+        let (measurement, version) = (hex::encode(enclave.measurement), enclave.security_version);
+        let object = json!({
+            "measurement": measurement,
+            "security_version": version,
+            "hardware": enclave.kind == BackendKind::Hardware,
+            "debug": enclave.debug,
+        });
+        log::note(format!("Built for: {}. Security version: {version}.", enclave.kind));
+        if enclave.debug {
+            log::warning("this enclave allows debug mode, in which no client accepts it");
+        }
+        context.print.result(object, measurement)
+    }
+}
+
+impl Completions {
+    pub(super) fn run(self) -> Result<()> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "sealstore", &mut script);
+        print(&script)
+    }
+}
+
+impl Man {
+    pub(super) fn run(self) -> Result<()> {
+        let Some(folder) = self.out_dir else {
+            let mut page = Vec::new();
+            clap_mangen::Man::new(Cli::command()).render(&mut page)?;
+            return print(&page);
+        };
+        fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .map_err(|error| anyhow!("cannot write the pages into {}: {error}", shown(&folder)))
+    }
+}

@@ -1,0 +1,196 @@
+//! The way from a command to its store, embedded or remote.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use sealstore_agent::Retry;
+use sealstore_client::{Client, ConnectOptions, Error, Owner};
+use sealstore_server::{BackendKind, Daemon, DaemonError, DaemonOptions, Mode, Readiness};
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::{
+    credentials::{self, KeyFile},
+    exit::usage,
+    options::{Options, Place},
+    output::{Printer, log, progress},
+};
+
+/// An interrupted opening that takes longer is abandoned, which is as safe as a crash.
+const OPENING_GRACE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Context {
+    pub options: Options,
+    pub print: Printer,
+    key: OnceCell<KeyFile>,
+    /// Held here, so that it is closed however the command ends. It is locked while it opens.
+    daemon: Arc<Mutex<Option<Daemon>>>,
+}
+
+impl Context {
+    pub(crate) fn new(options: Options) -> Self {
+        let print = Printer { is_json: options.json };
+        Self { options, print, key: OnceCell::new(), daemon: Arc::default() }
+    }
+
+    pub(crate) async fn owner_key(&self) -> Result<&KeyFile> {
+        self.key.get_or_try_init(|| KeyFile::of_owner(&self.options)).await
+    }
+
+    /// Acts for a tenant, with its identity or with the owner's key.
+    pub(crate) async fn client(&self) -> Result<Client> {
+        match (self.options.place()?, credentials::identity(&self.options)?) {
+            (Place::Server(url), Some(identity)) => {
+                let options = self.connect_options(true);
+                self.patiently(async || Client::connect(url, &identity, options.clone()).await)
+                    .await
+            }
+            _ => Ok(self.connect(true).await?.client().await?),
+        }
+    }
+
+    pub(crate) async fn owner(&self) -> Result<Owner> {
+        self.connect(false).await
+    }
+
+    /// Acts as the owner even where the daemon can never be given the store's keys.
+    pub(crate) async fn owner_of_any_store(&self) -> Result<Owner> {
+        self.connect_unchecked(false).await
+    }
+
+    /// The embedded daemon, once it is open.
+    pub(crate) async fn daemon(&self) -> Option<Daemon> {
+        self.daemon.lock().await.clone()
+    }
+
+    /// Opens the store in `folder`, and makes it and the owner's key if they are missing.
+    pub(crate) async fn open_or_create(&self, folder: &Path) -> Result<Daemon> {
+        if self.options.open_unshielded {
+            return Err(usage("--open-unshielded only reads; leave it out to change the store"));
+        }
+        let options = self.daemon_options(folder);
+        check(&options, true)?;
+        credentials::identity(&self.options)?;
+        if !Daemon::store_exists(folder) {
+            credentials::ensure_owner_key(&self.options)?;
+        }
+        self.open(options.create(self.owner_key().await?.key.public_key())).await
+    }
+
+    pub(crate) fn daemon_options(&self, folder: &Path) -> DaemonOptions {
+        let mode = if self.options.open_unshielded { Mode::Rescue } else { Mode::Normal };
+        DaemonOptions::new(folder, &self.options.home)
+            .settings(self.options.settings.clone())
+            .mode(mode)
+    }
+
+    /// Starts the embedded daemon, unless it runs.
+    pub(crate) async fn open(&self, options: DaemonOptions) -> Result<Daemon> {
+        let mut slot = self.daemon.clone().lock_owned().await;
+        if let Some(daemon) = &*slot {
+            return Ok(daemon.clone());
+        }
+        // Before the store is touched, so that a mistyped enclave leaves no new store behind.
+        if let Some(file) = &self.options.settings.enclave
+            && !self.options.open_unshielded
+        {
+            sealstore_ecall::measure(file)?;
+            if !cfg!(feature = "sgx") {
+                return Err(DaemonError::NoSgx.into());
+            }
+        }
+        let open = move || Daemon::open(options).map(|daemon| slot.insert(daemon).clone());
+        Ok(tokio::task::spawn_blocking(open).await??)
+    }
+
+    pub(crate) fn retry(&self) -> Retry {
+        self.options.retries.map_or_else(Retry::default, Retry::times)
+    }
+
+    pub(crate) async fn close(self) -> Result<()> {
+        let slot = tokio::time::timeout(OPENING_GRACE, self.daemon.lock()).await;
+        if let Some(daemon) = slot.ok().and_then(|mut slot| slot.take()) {
+            daemon.close().await?;
+        }
+        Ok(())
+    }
+
+    async fn connect(&self, for_tenant: bool) -> Result<Owner> {
+        let owner = self.connect_unchecked(for_tenant).await?;
+        if let Some(daemon) = self.daemon().await
+            && daemon.readiness() == Readiness::Locked
+            && daemon.backend() != BackendKind::Hardware
+            && owner.verify_key().await?.enclave_policy.is_some()
+        {
+            bail!(
+                "the store is shielded; pass --enclave FILE on SGX hardware, or --open-unshielded to read it on a machine that you trust"
+            );
+        }
+        Ok(owner)
+    }
+
+    async fn connect_unchecked(&self, for_tenant: bool) -> Result<Owner> {
+        let options = self.connect_options(for_tenant);
+        match self.options.place()? {
+            Place::Server(url) => {
+                let key = &self.owner_key().await?.key;
+                self.patiently(async || Owner::connect(url, key.clone(), options.clone()).await)
+                    .await
+            }
+            Place::Folder(folder) => {
+                // A wrong folder is the likelier slip, so it is reported before a missing key.
+                let daemon_options = self.daemon_options(folder);
+                check(&daemon_options, false)?;
+                let key = self.owner_key().await?.key.clone();
+                let owner =
+                    Owner::in_process(self.open(daemon_options).await?, key, options).await?;
+                if self.options.open_unshielded {
+                    log::note(
+                        "The store is open unshielded, for reading: this machine sees its keys.",
+                    );
+                }
+                Ok(owner)
+            }
+        }
+    }
+
+    fn connect_options(&self, for_tenant: bool) -> ConnectOptions {
+        let given = &self.options;
+        let mut options = ConnectOptions::default()
+            .remember_in(given.home.join("seen"))
+            .allow_unshielded(given.allow_unshielded)
+            .accept_rollback(given.accept_rollback);
+        if let Some(tenant) = given.tenant.as_ref().filter(|_| for_tenant) {
+            options = options.tenant(tenant);
+        }
+        if let Some(rate) = given.limit_upload {
+            options = options.limit_upload(rate.0);
+        }
+        if let Some(key) = given.daemon_key {
+            options = options.daemon_key(key);
+        }
+        options
+    }
+
+    /// A first connection is retried only on request, so that a mistyped address fails at once.
+    async fn patiently<T>(&self, connect: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
+        // Keys may come to live there, so it is made private before the client makes it at all.
+        sealstore_server::create_home(&self.options.home).ok();
+        for failures in 0..self.options.retries.unwrap_or(0) {
+            let delay = Duration::from_millis(500 << failures.min(7));
+            match connect().await {
+                Err(error) if error.is_transient() => progress::retrying(&error, delay),
+                connected => return Ok(connected?),
+            }
+            tokio::time::sleep(delay).await;
+        }
+        Ok(connect().await?)
+    }
+}
+
+/// Refuses what opening the store would refuse at once.
+pub(crate) fn check(options: &DaemonOptions, may_create: bool) -> Result<()> {
+    options.check(may_create).map_err(|error| match error {
+        DaemonError::Setting(problem) => usage(problem),
+        other => other.into(),
+    })
+}

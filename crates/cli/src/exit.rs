@@ -1,0 +1,46 @@
+//! How a run ends: its exit status, and its one line of error.
+
+use anyhow::Result;
+use sealstore_agent::Report;
+
+use crate::{interrupt, output};
+
+/// How a command that did not fail went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Done,
+    /// Something was skipped, and has been named.
+    Partial,
+}
+
+impl From<&Report> for Outcome {
+    fn from(report: &Report) -> Self {
+        if report.is_complete() { Self::Done } else { Self::Partial }
+    }
+}
+
+/// The command line is wrong, whatever the store holds.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+pub(crate) fn usage(problem: impl ToString) -> anyhow::Error {
+    Usage(problem.to_string()).into()
+}
+
+/// Prints the error, if there is one, and returns the exit status.
+pub(crate) fn report(result: Result<Outcome>) -> i32 {
+    let error = match result {
+        Ok(Outcome::Done) => return 0,
+        Ok(Outcome::Partial) => return 3,
+        Err(error) => error,
+    };
+    // A signal also breaks pipes and kills children, which is not worth telling. Nor is a reader
+    // that has seen enough, as `head` soon has.
+    if interrupt::has_come() {
+        output::log::error(interrupt::Interrupted);
+    } else if !output::stdout::reader_has_left() {
+        output::log::error(&error);
+    }
+    if error.is::<Usage>() { 2 } else { 1 }
+}

@@ -1,0 +1,40 @@
+//! The `sealstore` command.
+//!
+//! It never prompts without a terminal, never prints a user's text unescaped, and never writes
+//! anything but results to standard output.
+#![forbid(unsafe_code)]
+
+mod args;
+mod commands;
+mod context;
+mod credentials;
+mod exit;
+mod interrupt;
+mod options;
+mod output;
+mod passphrase;
+
+use anyhow::{Result, anyhow};
+
+use crate::{args::Cli, context::Context, exit::Outcome, options::Options};
+
+fn main() {
+    let result = args::parse().and_then(|cli| {
+        let runtime = tokio::runtime::Runtime::new()
+            .map_err(|error| anyhow!("cannot start threads ({error}); check this user's limits"))?;
+        let result = runtime.block_on(run(cli));
+        // A thread that is stuck in a read must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    std::process::exit(exit::report(result));
+}
+
+async fn run(cli: Cli) -> Result<Outcome> {
+    interrupt::listen()?;
+    output::log::install(cli.flags.quiet, cli.command.is_daemon());
+    let context = Context::new(Options::resolve(cli.flags)?);
+    let outcome = cli.command.run(&context).await;
+    let closed = context.close().await;
+    outcome.and_then(|outcome| closed.map(|()| outcome))
+}

@@ -1,0 +1,155 @@
+//! One layer of options: the flags, the environment or the config file.
+
+use std::{
+    env,
+    fmt::Display,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{DaemonFlags, path_variable, values::Rate};
+use crate::{exit::usage, output::shown};
+
+/// Several times the largest policy.
+const MAX_TOML_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct Config {
+    pub store: Option<PathBuf>,
+    pub server: Option<String>,
+    pub identity: Option<PathBuf>,
+    pub owner_key: Option<PathBuf>,
+    pub passphrase_file: Option<PathBuf>,
+    pub tenant: Option<String>,
+    pub allow_unshielded: Option<bool>,
+    pub limit_upload: Option<Rate>,
+    pub retries: Option<u32>,
+    pub cache_dir: Option<PathBuf>,
+    pub daemon: DaemonFlags,
+    pub backup: Filters,
+}
+
+// What a backup of paths leaves out.
+#[derive(Debug, Default, PartialEq, Args, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Filters {
+    /// Leave out what matches this pattern, in gitignore syntax
+    #[arg(long, value_name = "PATTERN")]
+    pub exclude: Vec<String>,
+    /// Read such patterns from a file, one a line
+    #[arg(long, value_name = "FILE")]
+    pub exclude_file: Vec<PathBuf>,
+    /// Leave out the contents of folders that have a CACHEDIR.TAG
+    #[arg(long)]
+    pub exclude_caches: bool,
+    /// Do not enter other file systems
+    #[arg(long, short = 'x')]
+    pub one_file_system: bool,
+}
+
+impl Config {
+    pub(super) fn read_if_present(path: &Path) -> Result<Self> {
+        if path.symlink_metadata().is_ok() { Self::read(path) } else { Ok(Self::default()) }
+    }
+
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let mut config: Self = read_toml(path)?;
+        let Self { store, identity, owner_key, passphrase_file, cache_dir, daemon, backup, .. } =
+            &mut config;
+        let paths = [store, identity, owner_key, passphrase_file, cache_dir, &mut daemon.enclave];
+        for named in paths.into_iter().flatten().chain(&mut backup.exclude_file) {
+            *named = match (named.strip_prefix("~"), env::home_dir()) {
+                _ if named.as_os_str().is_empty() => {
+                    bail!("{}: a path is empty; fill it in, or remove its line", shown(path))
+                }
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => path.parent().unwrap_or(path).join(&named),
+            };
+        }
+        if config.store.is_some() && config.server.is_some() {
+            bail!("{}: set either `store` or `server`, not both", shown(path));
+        }
+        Ok(config)
+    }
+
+    pub(super) fn from_environment() -> Result<Self> {
+        Ok(Self {
+            store: path_variable("SEALSTORE_STORE"),
+            server: variable("SEALSTORE_SERVER", str::parse)?,
+            identity: path_variable("SEALSTORE_IDENTITY"),
+            owner_key: path_variable("SEALSTORE_OWNER_KEY"),
+            passphrase_file: path_variable("SEALSTORE_PASSPHRASE_FILE"),
+            tenant: variable("SEALSTORE_TENANT", str::parse)?,
+            allow_unshielded: variable("SEALSTORE_ALLOW_UNSHIELDED", yes_or_no)?,
+            limit_upload: variable("SEALSTORE_LIMIT_UPLOAD", str::parse)?,
+            cache_dir: path_variable("SEALSTORE_CACHE_DIR"),
+            ..Self::default()
+        })
+    }
+
+    /// Fills this layer's gaps from `lower`. Where the store is and who the user is are each one
+    /// choice, so `--store` beats a configured server, and `--identity` a configured owner key.
+    pub(super) fn over(self, mut lower: Self) -> Self {
+        if self.store.is_some() || self.server.is_some() {
+            (lower.store, lower.server) = (None, None);
+        }
+        if self.store.is_some() {
+            lower.identity = None;
+        }
+        if self.identity.is_some() || self.owner_key.is_some() {
+            (lower.identity, lower.owner_key) = (None, None);
+        }
+        Self {
+            store: self.store.or(lower.store),
+            server: self.server.or(lower.server),
+            identity: self.identity.or(lower.identity),
+            owner_key: self.owner_key.or(lower.owner_key),
+            passphrase_file: self.passphrase_file.or(lower.passphrase_file),
+            tenant: self.tenant.or(lower.tenant),
+            allow_unshielded: self.allow_unshielded.or(lower.allow_unshielded),
+            limit_upload: self.limit_upload.or(lower.limit_upload),
+            retries: self.retries.or(lower.retries),
+            cache_dir: self.cache_dir.or(lower.cache_dir),
+            daemon: self.daemon.over(lower.daemon),
+            backup: lower.backup,
+        }
+    }
+}
+
+fn variable<T, E: Display>(name: &str, parse: fn(&str) -> Result<T, E>) -> Result<Option<T>> {
+    let value = path_variable(name).map(|value| parse(&value.to_string_lossy()));
+    value.transpose().map_err(|problem| usage(format!("${name} cannot be used: {problem}")))
+}
+
+fn yes_or_no(text: &str) -> Result<bool, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "true" | "yes" => Ok(true),
+        "0" | "false" | "no" => Ok(false),
+        _ => Err("set it to 1 or 0"),
+    }
+}
+
+/// Reads a TOML file. An error names the file and the line.
+pub(crate) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let (name, mut bytes) = (shown(path), Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(MAX_TOML_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| anyhow!("cannot read {name}: {error}; check the path"))?;
+    if bytes.len() as u64 > MAX_TOML_BYTES {
+        bail!("{name} is too large to be sealstore's; check the path");
+    }
+    let line_at = |end| 1 + bytes.iter().take(end).filter(|&&byte| byte == b'\n').count();
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        anyhow!("{name}, line {}: this is not UTF-8; save it as that", line_at(error.valid_up_to()))
+    })?;
+    toml::from_str(text).map_err(|error| {
+        let line = line_at(error.span().map_or(0, |span| span.start));
+        anyhow!("{name}, line {line}: {}", error.message())
+    })
+}

@@ -1,0 +1,110 @@
+//! The daemon's settings, as flags and as the config file's `[daemon]` table.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use sealstore_server::{Settings, Similarity};
+use serde::Deserialize;
+
+use super::values::{Codec, Size};
+
+#[derive(Debug, Default, Args, Deserialize)]
+#[command(next_help_heading = "Daemon settings, for serve and --store", next_display_order = 200)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct DaemonFlags {
+    /// Run the trusted core in this signed enclave, or not at all
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    pub enclave: Option<PathBuf>,
+    /// How frames are compressed: zstd, zstd:LEVEL (1 to 19), lz4 or none
+    #[arg(long, global = true, value_name = "CODEC", hide_short_help = true)]
+    compression: Option<Codec>,
+    /// How similar chunks are recognised
+    #[arg(long, global = true, value_name = "METHOD", hide_short_help = true)]
+    similarity: Option<Method>,
+    /// How much is compressed together, 128KiB to 1MiB
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    frame_size: Option<Size>,
+    /// The longest chain of deltas, at most 8; 0 turns deltas off
+    #[arg(long, global = true, value_name = "N", hide_short_help = true)]
+    delta_depth: Option<u8>,
+    /// The memory of the container cache
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    cache_size: Option<Size>,
+    /// The memory of the tag index
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    index_memory: Option<Size>,
+    /// The memory that all transfers share; each takes 32MiB, and the others queue
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    transfer_memory: Option<Size>,
+    /// How many of the most frequent chunks are deduplicated inside the core
+    #[arg(long, global = true, value_name = "N", hide_short_help = true)]
+    frequent_chunks: Option<u32>,
+    /// The most open sessions, running or queued
+    #[arg(long, global = true, value_name = "N", hide_short_help = true)]
+    max_sessions: Option<u32>,
+    /// The threads that run the core, at most 32
+    #[arg(long, global = true, value_name = "N", hide_short_help = true)]
+    threads: Option<usize>,
+    // The flags for these two belong to `serve`.
+    #[arg(skip)]
+    pub listen: Option<String>,
+    #[arg(skip)]
+    hosts: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Method {
+    Odess,
+    Finesse,
+}
+
+impl DaemonFlags {
+    pub(super) fn over(self, lower: Self) -> Self {
+        Self {
+            enclave: self.enclave.or(lower.enclave),
+            compression: self.compression.or(lower.compression),
+            similarity: self.similarity.or(lower.similarity),
+            frame_size: self.frame_size.or(lower.frame_size),
+            delta_depth: self.delta_depth.or(lower.delta_depth),
+            cache_size: self.cache_size.or(lower.cache_size),
+            index_memory: self.index_memory.or(lower.index_memory),
+            transfer_memory: self.transfer_memory.or(lower.transfer_memory),
+            frequent_chunks: self.frequent_chunks.or(lower.frequent_chunks),
+            max_sessions: self.max_sessions.or(lower.max_sessions),
+            threads: self.threads.or(lower.threads),
+            listen: lower.listen,
+            hosts: lower.hosts,
+        }
+    }
+
+    pub(super) fn into_settings(self) -> Settings {
+        fn set<T>(setting: &mut T, given: Option<impl Into<T>>) {
+            if let Some(given) = given {
+                *setting = given.into();
+            }
+        }
+        let mut settings = Settings::default();
+        (settings.enclave, settings.hosts) = (self.enclave, self.hosts);
+        set(&mut settings.compression, self.compression.map(|codec| codec.0));
+        set(&mut settings.similarity, self.similarity);
+        set(&mut settings.frame_size, self.frame_size.map(|size| size.0));
+        set(&mut settings.delta_depth, self.delta_depth);
+        set(&mut settings.cache_size, self.cache_size.map(|size| size.0));
+        set(&mut settings.index_memory, self.index_memory.map(|size| size.0));
+        set(&mut settings.transfer_memory, self.transfer_memory.map(|size| size.0));
+        set(&mut settings.frequent_chunks, self.frequent_chunks);
+        set(&mut settings.max_sessions, self.max_sessions);
+        set(&mut settings.threads, self.threads);
+        settings
+    }
+}
+
+impl From<Method> for Similarity {
+    fn from(method: Method) -> Self {
+        match method {
+            Method::Odess => Self::Odess,
+            Method::Finesse => Self::Finesse,
+        }
+    }
+}

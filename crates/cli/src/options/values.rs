@@ -1,0 +1,133 @@
+//! Sizes, rates, times and the like, as people write them.
+
+use std::{
+    num::NonZeroU64,
+    str::FromStr,
+    time::{Duration, SystemTime},
+};
+
+use bytesize::ByteSize;
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use sealstore_server::Compression;
+use serde::{Deserialize, Deserializer, de};
+
+/// Other tools take a bare rate as KiB, so a small one is surely not meant as bytes.
+const SMALLEST_BARE_RATE: u64 = 100_000;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Size(pub ByteSize);
+
+impl FromStr for Size {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.trim().parse().map(Self).map_err(|_| "write a size like 4096, 500kB or 2GiB")
+    }
+}
+
+/// Bytes a second.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rate(pub NonZeroU64);
+
+impl FromStr for Rate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim().trim_end_matches("/s");
+        let has_unit = text.ends_with(char::is_alphabetic);
+        let bytes = text.parse().ok().map(|Size(size)| size.as_u64());
+        let bytes = bytes.filter(|&bytes| has_unit || bytes >= SMALLEST_BARE_RATE);
+        let rate = bytes.and_then(NonZeroU64::new).map(Self);
+        rate.ok_or("write bytes a second, above 0 and with a unit, like 500KiB or 5MB")
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Codec(pub Compression);
+
+impl FromStr for Codec {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let codec = match text {
+            "zstd" => Some(Compression::Zstd(3)),
+            "lz4" => Some(Compression::Lz4),
+            "none" => Some(Compression::None),
+            _ => text.strip_prefix("zstd:").and_then(|it| it.parse().ok()).map(Compression::Zstd),
+        };
+        codec.map(Self).ok_or("choose from zstd, zstd:LEVEL, lz4 and none")
+    }
+}
+
+/// The config file spells these as the command line does.
+macro_rules! deserialize_from_text {
+    ($($name:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let value = toml::Value::deserialize(deserializer)?;
+                let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+                text.parse().map_err(de::Error::custom)
+            }
+        }
+    )*};
+}
+deserialize_from_text!(Size, Rate, Codec);
+
+/// An instant. Without an offset it is local time.
+pub(crate) fn time(text: &str) -> Result<SystemTime, &'static str> {
+    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let instant = match text.strip_prefix('@') {
+        Some(seconds) => seconds.parse().ok().and_then(|it| Timestamp::from_second(it).ok()),
+        None => text.parse().ok().or_else(local),
+    };
+    instant
+        .and_then(|instant| instant.try_into().ok())
+        .ok_or("write a time like 2025-03-31, '2025-03-31 14:00', 2025-03-31T14:00:00Z or @SECONDS")
+}
+
+/// A span such as `1y6m`. Months and years are as long as they can be, which errs on keeping more.
+pub(crate) fn span(text: &str) -> Result<Duration, &'static str> {
+    let hours = |part: &str| {
+        let (count, unit) = part.split_at_checked(part.len().checked_sub(1)?)?;
+        let units = [("h", 1), ("d", 24), ("w", 7 * 24), ("m", 31 * 24), ("y", 366 * 24)];
+        let (_, hours) = units.into_iter().find(|(name, _)| *name == unit)?;
+        Some(u64::from(count.parse::<u32>().ok()?) * hours)
+    };
+    let mut parts = text.split_inclusive(char::is_alphabetic);
+    let total = parts.try_fold(0, |sum: u64, part| sum.checked_add(hours(part)? * 3600));
+    total.map(Duration::from_secs).ok_or(
+        "write a span like 30d or 1y6m, of h (hours), d (days), w (weeks), m (months) and y (years)",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spans_add_up_and_need_known_units() {
+        assert_eq!(span("1w2d3h"), Ok(Duration::from_secs((9 * 24 + 3) * 3600)));
+        for wrong in ["30", "d", "1x", "5min", "-1d", "1é", "99999999999y"] {
+            assert!(span(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn times_keep_their_offset() {
+        let noon = Ok(SystemTime::UNIX_EPOCH + Duration::from_secs(12 * 3600));
+        for text in ["1970-01-01T12:00:00Z", "1970-01-01 14:00+02:00", "@43200"] {
+            assert_eq!(time(text), noon, "{text}");
+        }
+        assert_eq!(time("2024-02-29"), time("2024-02-29 00:00"));
+        assert!(time("2024-02-29").is_ok());
+        assert!(time("01/02/2024").is_err() && time("2023-02-29").is_err());
+    }
+
+    #[test]
+    fn a_small_rate_needs_its_unit() {
+        let rate = |text: &str| text.parse::<Rate>().ok().map(|rate| rate.0.get());
+        assert_eq!(rate("2MiB/s"), Some(2 << 20));
+        assert_eq!(rate("1000000"), Some(1_000_000));
+        assert_eq!((rate("1024"), rate("0MB"), rate("fast")), (None, None, None));
+    }
+}

@@ -1,0 +1,98 @@
+//! The progress bar, which shows only on a terminal.
+
+use std::{
+    fmt::Write,
+    io::{self, IsTerminal},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use sealstore_agent::Event;
+
+use super::{count, log};
+
+const WITH_TOTAL: &str =
+    "{prefix} [{wide_bar}] {bytes} of {total_bytes}, {binary_bytes_per_sec}, {eta} left{files}";
+const WITHOUT_TOTAL: &str = "{spinner} {prefix} {bytes}, {binary_bytes_per_sec}, {elapsed}{files}";
+
+static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// Dropping it clears the bar.
+#[derive(Default)]
+pub(crate) struct Progress {
+    bar: Option<ProgressBar>,
+    files: Arc<AtomicU64>,
+}
+
+impl Progress {
+    pub(crate) fn start(doing: &'static str, total: Option<u64>) -> Self {
+        if log::is_quiet() || !io::stderr().is_terminal() {
+            return Self::default();
+        }
+        let files = Arc::new(AtomicU64::new(0));
+        let counted = files.clone();
+        let show_files = move |_: &ProgressState, out: &mut dyn Write| {
+            if let files @ 2.. = counted.load(Ordering::Relaxed) {
+                write!(out, ", {}", count(files, "file")).ok();
+            }
+        };
+        let style = ProgressStyle::with_template(total.map_or(WITHOUT_TOTAL, |_| WITH_TOTAL))
+            .unwrap_or_else(|_| ProgressStyle::default_spinner())
+            .with_key("files", show_files)
+            .progress_chars("=> ");
+        let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+        let bar = bar.with_style(style).with_prefix(doing);
+        bar.enable_steady_tick(Duration::from_millis(100));
+        *shown() = Some(bar.clone());
+        Self { bar: Some(bar), files }
+    }
+
+    /// For data that goes to standard output, where a bar could get in its way.
+    pub(crate) fn beside_output(doing: &'static str, total: Option<u64>) -> Self {
+        if io::stdout().is_terminal() { Self::default() } else { Self::start(doing, total) }
+    }
+
+    /// Moves the bar, and names each problem and retry.
+    pub(crate) fn observer(&self) -> impl Fn(Event<'_>) + Send + Sync + 'static {
+        let (bar, files) = (self.bar.clone(), self.files.clone());
+        move |event| match (event, &bar) {
+            (Event::Progress(totals), Some(bar)) => {
+                files.store(totals.files, Ordering::Relaxed);
+                bar.set_position(totals.bytes);
+            }
+            (Event::Problem(problem), _) => log::warning(problem),
+            (Event::Retry { error, delay }, _) => retrying(error, delay),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Some(bar) = &self.bar {
+            *shown() = None;
+            bar.finish_and_clear();
+        }
+    }
+}
+
+pub(crate) fn retrying(error: &dyn std::error::Error, delay: Duration) {
+    log::warning(format!("trying again in {:.1} s: {error}", delay.as_secs_f64()));
+}
+
+/// Runs `print` with the bar out of the way.
+pub(super) fn aside(print: impl FnOnce()) {
+    let bar = shown().clone();
+    match bar {
+        Some(bar) => bar.suspend(print),
+        None => print(),
+    }
+}
+
+fn shown() -> MutexGuard<'static, Option<ProgressBar>> {
+    SHOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,129 @@
+//! Backing up, browsing and restoring files.
+
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, os::unix::fs::PermissionsExt};
+
+use crate::harness::{Machine, both_ways, column, noise, run};
+
+#[test]
+fn a_tree_can_be_browsed_and_restored() {
+    both_ways(|machine, at| {
+        let ok = |line: &str| machine.ok(&format!("{line} {at}"));
+        machine.write("t/keep.txt", "one");
+        machine.write("t/sub/big", noise(1, 2 << 20));
+        machine.write("t/gone", "x");
+        let first = ok("backup --name t t --json").json();
+        fs::remove_file(machine.path("t/gone")).unwrap();
+        machine.write("t/keep.txt", "two");
+        machine.write("t/new", "y");
+        fs::set_permissions(machine.path("t/sub"), fs::Permissions::from_mode(0o2750)).unwrap();
+        let second = ok("backup --name t t --json").json();
+        assert!(second["bytes_sent"].as_u64().unwrap() < 20_000, "{second}");
+
+        assert_eq!(ok("ls t").text(), "t\nt/keep.txt\nt/new\nt/sub\nt/sub/big\n");
+        assert_eq!(ok("ls t t --shallow").text(), "t/keep.txt\nt/new\nt/sub\n");
+        assert!(ok("ls -l t t/sub").text().starts_with("drwxr-s--- "));
+        let first = first["id"].as_str().unwrap();
+        let changes = ok(&format!("diff {first} t"));
+        assert!(changes.text().ends_with("- t/gone\nM t/keep.txt\n+ t/new\nU t/sub\n"));
+        let found = ok("find gone --json").json();
+        assert_eq!(column(&found, "path"), ["t/gone"]);
+        assert_eq!(found[0]["snapshot"]["id"], first);
+        assert_eq!(ok(&format!("cat {first} t/keep.txt")).stdout, b"one");
+        machine.run(&format!("cat t {at}")).failed(1, "name the one");
+
+        ok("restore t all");
+        assert!(machine.read("all/t/sub/big") == machine.read("t/sub/big"));
+        ok("restore t part --include *.txt");
+        assert_eq!(machine.read("part/t/keep.txt"), b"two");
+        assert!(!machine.has("part/t/new"));
+    });
+}
+
+#[test]
+fn tar_goes_out_and_comes_back_with_a_date() {
+    let machine = Machine::new();
+    machine.write("t/a", "content");
+    machine.ok("backup --store s --name t t");
+    machine.ok("export --store s t --out t.tar");
+    machine.run("export --store s t --out t.tar").failed(1, "exists");
+    assert_eq!(machine.ok("export --store s t").stdout, machine.read("t.tar"));
+    machine.ok("backup --store s --name old --from-tar t.tar --time 2001-02-03T04:05:06Z");
+    assert_eq!(machine.column("snapshots --store s --name old", "time"), ["2001-02-03T04:05:06Z"]);
+    assert_eq!(machine.ok("diff --store s old t").text(), "");
+    assert_eq!(machine.ok("cat --store s old").stdout, b"content");
+}
+
+#[test]
+fn a_mistyped_source_among_others_is_named_and_gives_3() {
+    let machine = Machine::new();
+    machine.write("real", "content");
+    let ran = machine.run("backup --store s --name n real mistyped --json").exited(3);
+    assert!(ran.stderr.contains("warning: skipped mistyped"), "{}", ran.stderr);
+    assert_eq!(column(&ran.json()["problems"], "path"), ["mistyped"]);
+    assert_eq!(machine.ok("cat --store s n real").stdout, b"content");
+}
+
+#[test]
+fn a_dry_run_lists_what_a_backup_then_saves() {
+    let machine = Machine::new();
+    for name in ["t/a.o", "t/a.c", "t/secret", "t/log", "t/cache/data"] {
+        machine.write(name, name);
+    }
+    machine.write("t/cache/CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55");
+    machine.write("patterns", "\u{feff}secret\r\n");
+    machine.write("home/config.toml", "[backup]\nexclude = ['log']");
+    let backup =
+        "backup --store t/s --name n t --exclude *.o --exclude-file patterns --exclude-caches";
+    let expected = "t\nt/a.c\nt/cache\nt/cache/CACHEDIR.TAG\n";
+    assert_eq!(machine.ok(&format!("{backup} --dry-run")).text(), expected);
+    assert!(!machine.has("t/s"));
+    machine.ok(backup);
+    assert_eq!(machine.ok("ls --store t/s n").text(), expected);
+}
+
+#[test]
+fn names_are_bytes_and_are_printed_escaped() {
+    let machine = Machine::new();
+    let odd = OsStr::from_bytes(b"a\xff\n\x1b[2J");
+    machine.write(odd, "content");
+    let tag = "t\u{9b}\u{202e}";
+    run(machine.command("backup --store s --tag").arg(tag).arg(odd), b"").exited(0);
+    let id = &machine.column("snapshots --store s", "id")[0];
+    assert_eq!(machine.ok(&format!("ls --store s {id}")).text(), "a\\xff\\n\\x1b[2J\n");
+    assert_eq!(machine.column(&format!("ls --store s {id}"), "path_hex"), ["61ff0a1b5b324a"]);
+    assert_eq!(run(machine.command("cat --store s").arg(id).arg(odd), b"").stdout, b"content");
+    assert_eq!(machine.json("snapshots --store s")[0]["tags"][0], tag);
+    for line in ["snapshots", "snapshots --json", "find a*", "forget -n --keep-last 1"] {
+        let ran = machine.ok(&format!("{line} --store s"));
+        assert!(!ran.text().contains(['\x1b', '\u{9b}', '\u{202e}']), "{:?}", ran.text());
+    }
+}
+
+#[test]
+fn the_default_name_is_the_host_and_the_absolute_paths() {
+    let machine = Machine::new();
+    machine.write("a/file", "content");
+    machine.ok("backup --store s a/");
+    run(machine.command("backup --store ../s .").current_dir(machine.path("a")), b"").exited(0);
+    let host = rustix::system::uname().nodename().to_str().unwrap().to_owned();
+    let name = format!("{host}:{}", machine.path("a").canonicalize().unwrap().display());
+    assert_eq!(machine.column("snapshots --store s", "name"), [&*name, &*name]);
+}
+
+#[cfg(feature = "mount")]
+#[test]
+#[ignore = "needs /dev/fuse and the right to mount"]
+fn a_mount_lasts_until_a_signal() {
+    use crate::harness::{Running, until};
+
+    let machine = Machine::new();
+    machine.write("t/a", "content");
+    machine.ok("backup --store s --name n t");
+    fs::create_dir(machine.path("m")).unwrap();
+    let mut mount = Running::start(&mut machine.command("mount --store s n m"));
+    until(|| machine.has("m/t/a"));
+    assert_eq!(machine.read("m/t/a"), b"content");
+    mount.signal(rustix::process::Signal::INT);
+    assert_eq!(mount.wait(), Some(0));
+    assert_eq!(machine.path("m").read_dir().unwrap().count(), 0);
+}
