@@ -69,6 +69,7 @@ impl Context {
         }
         let options = self.daemon_options(folder);
         check(&options, true)?;
+        self.check_enclave()?;
         credentials::identity(&self.options)?;
         if !Daemon::store_exists(folder) {
             credentials::ensure_owner_key(&self.options)?;
@@ -89,7 +90,13 @@ impl Context {
         if let Some(daemon) = &*slot {
             return Ok(daemon.clone());
         }
-        // Before the store is touched, so that a mistyped enclave leaves no new store behind.
+        self.check_enclave()?;
+        let open = move || Daemon::open(options).map(|daemon| slot.insert(daemon).clone());
+        Ok(tokio::task::spawn_blocking(open).await??)
+    }
+
+    /// Comes first, so that a mistyped enclave leaves no new store or key behind.
+    fn check_enclave(&self) -> Result<()> {
         if let Some(file) = &self.options.settings.enclave
             && !self.options.open_unshielded
         {
@@ -98,8 +105,7 @@ impl Context {
                 return Err(DaemonError::NoSgx.into());
             }
         }
-        let open = move || Daemon::open(options).map(|daemon| slot.insert(daemon).clone());
-        Ok(tokio::task::spawn_blocking(open).await??)
+        Ok(())
     }
 
     pub(crate) fn retry(&self) -> Retry {
