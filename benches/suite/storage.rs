@@ -5,8 +5,8 @@ use std::hint::black_box;
 use criterion::{BatchSize, Criterion, SamplingMode, Throughput};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use sealstore_containers::{
-    NewObject, ObjectId, ObjectKind, ObjectName, Objects, SegmentId, SegmentTags, Span,
-    StoreOptions, Tag, TagIndex, storage::LocalStorage,
+    ContainerTags, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Span, StoreOptions, Tag,
+    TagIndex, storage::LocalStorage,
 };
 
 use crate::{
@@ -17,9 +17,9 @@ use crate::{
 const CONTAINER_BYTES: usize = 4 * MIB;
 /// About what a compressed frame takes.
 const RANGE_BYTES: u64 = 100_000;
-const SEGMENT_TAGS: u64 = 1000;
+const CONTAINER_TAGS: u64 = 1000;
 /// With the index's memory below, enough that it writes runs and merges them.
-const SEGMENTS: u64 = 1000;
+const CONTAINERS: u64 = 1000;
 const INDEX_MEMORY: usize = 16 * MIB;
 
 pub(crate) fn run(criterion: &mut Criterion) {
@@ -57,17 +57,17 @@ fn envelope(criterion: &mut Criterion) {
 fn tags(criterion: &mut Criterion) {
     let mut options = StoreOptions::default();
     options.index_memory = INDEX_MEMORY;
-    let stored: Vec<_> = (0..SEGMENTS).map(segment).collect();
-    let absent: Vec<_> = (SEGMENTS..2 * SEGMENTS).map(segment).collect();
+    let stored: Vec<_> = (0..CONTAINERS).map(container).collect();
+    let absent: Vec<_> = (CONTAINERS..2 * CONTAINERS).map(container).collect();
     let fill = |folder: &mut tempfile::TempDir| {
         let index = TagIndex::open(folder.path(), &options);
-        stored.chunks(1).for_each(|segment| index.add(segment, b"cursor").unwrap());
+        stored.chunks(1).for_each(|container| index.add(container, b"cursor").unwrap());
         index.close().unwrap();
     };
 
     let mut group = criterion.benchmark_group("tags");
     group.sampling_mode(SamplingMode::Flat).sample_size(10);
-    group.throughput(Throughput::Elements(SEGMENTS * SEGMENT_TAGS));
+    group.throughput(Throughput::Elements(CONTAINERS * CONTAINER_TAGS));
     group.bench_function("insert", |b| b.iter_batched_ref(scratch, fill, BatchSize::PerIteration));
 
     let mut folder = scratch();
@@ -77,7 +77,7 @@ fn tags(criterion: &mut Criterion) {
         group.bench_function(name, |b| {
             b.iter(|| {
                 for asked in asked {
-                    let expected = is_stored.then_some(asked.segment);
+                    let expected = is_stored.then_some(asked.container);
                     assert!(index.find(black_box(&asked.tags)).iter().all(|hit| *hit == expected));
                 }
             });
@@ -86,8 +86,8 @@ fn tags(criterion: &mut Criterion) {
     group.finish();
 }
 
-fn segment(number: u64) -> SegmentTags {
+fn container(number: u64) -> ContainerTags {
     let mut rng = StdRng::seed_from_u64(number);
-    let tags = (0..SEGMENT_TAGS).map(|_| Tag::new(rng.random())).collect();
-    SegmentTags { segment: SegmentId(rng.random()), tags }
+    let tags = (0..CONTAINER_TAGS).map(|_| Tag::new(rng.random())).collect();
+    ContainerTags { container: ObjectId(rng.random()), tags }
 }

@@ -1,6 +1,6 @@
 //! Stands where the operator does: on both sides of the trusted core.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use prost::Message;
 use sealstore_attestation::testing::{MockAuthority, MockEnclave};
@@ -8,8 +8,11 @@ use sealstore_ecall::{
     Backend, BackendKind, CallError, EvidenceError, Host, InProcess, MachineKey,
 };
 use sealstore_proto::{
-    internal::{CoreReply, HostReply, HostRequest, core_reply, host_request},
-    v1::{Evidence, evidence},
+    internal::{
+        CoreReply, CoreRequest, HostReply, HostRequest, Tend, core_reply, core_request,
+        host_request,
+    },
+    v1::{ErrorCode, Evidence, Upkeep, evidence, upkeep::Task},
 };
 use sealstore_server::DaemonOptions;
 
@@ -23,11 +26,18 @@ pub struct Tap {
     tamper: Arc<Mutex<Option<Tamper>>>,
     panicked: Arc<Mutex<bool>>,
     lose_core: Arc<Mutex<bool>>,
+    core: Arc<Mutex<Option<Weak<dyn Backend>>>>,
+    is_deaf: bool,
 }
 
 struct Tapped<T>(Tap, T);
 
 impl Tap {
+    /// One that records nothing, for tests with much data.
+    pub fn deaf() -> Self {
+        Self { is_deaf: true, ..Self::default() }
+    }
+
     pub fn install(&self, options: DaemonOptions) -> DaemonOptions {
         let tap = self.clone();
         options.backend(move |host| {
@@ -35,8 +45,30 @@ impl Tap {
                 Arc::new(Tapped(tap.clone(), host)),
                 MachineKey::from_bytes([1; 32]),
             );
-            Arc::new(Tapped(tap, core))
+            let backend: Arc<dyn Backend> = Arc::new(Tapped(tap.clone(), core));
+            *tap.core.lock().unwrap() = Some(Arc::downgrade(&backend));
+            backend
         })
+    }
+
+    /// Takes one step of upkeep as the host's schedule would, by a clock that is `days` ahead.
+    /// Returns whether that was the last.
+    pub fn tend(&self, start: Option<Task>, days: i64) -> Result<bool, ErrorCode> {
+        let start = start.map(|task| Upkeep { task: Some(task), dry_run: false });
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 + days * 24 * 3600;
+        let request = CoreRequest { call: Some(core_request::Call::Tend(Tend { start, now })) };
+        let core = self.core.lock().unwrap().as_ref().and_then(Weak::upgrade).unwrap();
+        match CoreReply::decode(&core.call(request.encode_to_vec()).unwrap()[..]).unwrap().reply {
+            Some(core_reply::Reply::Tended(tended)) => Ok(tended.is_finished),
+            Some(core_reply::Reply::Failure(failure)) => Err(failure.code()),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Takes steps until the run that is under way has ended.
+    pub fn tend_to_the_end(&self) -> Result<(), ErrorCode> {
+        while !self.tend(None, 0)? {}
+        Ok(())
     }
 
     pub fn tamper(&self, tamper: Option<Tamper>) {
@@ -59,7 +91,7 @@ impl Tap {
     }
 
     fn record(&self, message: &[u8]) {
-        self.recorded.lock().unwrap().push(message.to_vec());
+        self.recorded.lock().unwrap().extend((!self.is_deaf).then(|| message.to_vec()));
     }
 }
 

@@ -48,22 +48,26 @@ async fn keys(site: &Site, daemon: &Daemon) -> (KeyHeader, Keyring) {
     (header, Keyring::decode(&keyring.unwrap()[..]).unwrap())
 }
 
+fn seal(key: &[u8], info: &[&[u8]], part: u32, mut bytes: Vec<u8>) -> Vec<u8> {
+    let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, &SALT).extract(key);
+    let key = aead::LessSafeKey::new(secret.expand(info, &aead::AES_256_GCM).unwrap().into());
+    let nonce =
+        aead::Nonce::try_assume_unique_for_key(&u128::from(part).to_be_bytes()[4..]).unwrap();
+    key.seal_in_place_append_tag(nonce, aead::Aad::empty(), &mut bytes).unwrap();
+    bytes
+}
+
 fn forge(
     keyring: &Keyring,
     generation: u32,
     kind: ObjectKind,
     id: u128,
     part: u32,
-    mut bytes: Vec<u8>,
+    bytes: Vec<u8>,
 ) -> Part {
     let (id, kind) = (id.to_be_bytes(), [kind as u8]);
-    let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, &SALT)
-        .extract(&keyring.generations[generation as usize - 1]);
     let info = [&b"sealstore object v1"[..], &kind, &id];
-    let key = aead::LessSafeKey::new(secret.expand(&info, &aead::AES_256_GCM).unwrap().into());
-    let nonce =
-        aead::Nonce::try_assume_unique_for_key(&u128::from(part).to_be_bytes()[4..]).unwrap();
-    key.seal_in_place_append_tag(nonce, aead::Aad::empty(), &mut bytes).unwrap();
+    let bytes = seal(&keyring.generations[generation as usize - 1], &info, part, bytes);
     Part {
         id: id.to_vec().into(),
         key_generation: generation,
@@ -72,17 +76,31 @@ fn forge(
     }
 }
 
+fn numbers(numbers: &[usize]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    numbers.iter().for_each(|&number| encode_varint(number as u64, &mut bytes));
+    bytes
+}
+
 /// A table with one frame, of one delta against the first chunk of `victim`.
-fn table(segment: [u8; 16], victim: &[u8], content: &[u8], delta_length: usize) -> Vec<u8> {
-    let numbers = |numbers: &[usize]| {
-        let mut bytes = Vec::new();
-        numbers.iter().for_each(|&number| encode_varint(number as u64, &mut bytes));
-        bytes
-    };
-    let frame =
-        [&numbers(&[0, 1, 0])[..], &segment, &numbers(&[0, 0, delta_length + 16, 1])].concat();
-    let row = [&numbers(&[0, 1, content.len()])[..], Digest::of(&[content]).as_bytes()].concat();
-    [&frame[..], &row, &numbers(&[delta_length, 1]), victim, &numbers(&[0, 1])].concat()
+fn table(
+    segment: [u8; 16],
+    origin: usize,
+    victim: &[u8],
+    content: &[u8],
+    length: usize,
+) -> Vec<u8> {
+    let frame = [&numbers(&[0, 1, 0])[..], &segment, &numbers(&[origin, 0, 0, length + 16, 1])];
+    let row =
+        [&numbers(&[0, 0, 0, 1, content.len()])[..], Digest::of(&[content]).as_bytes()].concat();
+    [&frame.concat()[..], &row, &numbers(&[length, 1]), victim, &numbers(&[0, 1])].concat()
+}
+
+/// A record of the directory that puts the segment's first chunk in `container`.
+fn places(keyring: &Keyring, segment: [u8; 16], container: &[u8]) -> Vec<u8> {
+    let places = [&segment[..], &[1], container, &[1, 1]].concat();
+    let sealed = seal(&keyring.generations[0], &[b"sealstore segment record v1"], 0, places);
+    [&1u32.to_be_bytes()[..], &SALT, &sealed].concat()
 }
 
 #[tokio::test]
@@ -110,29 +128,30 @@ async fn a_forged_delta_cannot_copy_from_newer_data() {
     connect(0).await.backup("secret", &secret[..]).await.unwrap();
     let (victim, (_, keyring)) = (segments.recv().unwrap(), keys(&site, &running.daemon).await);
 
-    for (generation, is_confirmed) in [(2, true), (1, false)] {
-        let (guess, mut delta) = (secret[..100 * generation as usize].to_vec(), Vec::new());
+    // The last claims a secret origin, which its key cannot vouch for.
+    for (id, generation, origin, is_confirmed) in
+        [(1, 2, 2, true), (2, 1, 1, false), (3, 1, 2, false)]
+    {
+        let (guess, mut delta) = (secret[..100 * id as usize].to_vec(), Vec::new());
         sealstore_delta::Encoder::new().encode(&secret, &guess, 50).unwrap().write(0, &mut delta);
-        let (segment, kind) = ([generation as u8; 16], ObjectKind::Container);
-        let tail = forge(
-            &keyring,
-            generation,
-            kind,
-            7,
-            u32::MAX,
-            table(segment, &victim, &guess, delta.len()),
-        );
-        let frame = forge(&keyring, generation, kind, 7, 0, delta);
+        let (segment, kind) = ([id as u8; 16], ObjectKind::Container);
+        let table = table(segment, origin, &victim, &guess, delta.len());
+        let tail = forge(&keyring, generation, kind, id, u32::MAX, table);
+        let frame = forge(&keyring, generation, kind, id, 0, delta);
+        let places = places(&keyring, segment, &tail.id);
         tap.tamper(Some(Box::new(move |call, reply| {
             edit_reply(reply, |reply| match (call, &mut *reply) {
                 (Call::FindTags(_), Reply::Hits(found)) => {
-                    found.segments = vec![segment.to_vec().into()];
+                    found.containers = vec![tail.id.clone()];
                     found.hits.fill(1);
                 }
-                (Call::ReadSegments(read), Reply::Segments(found))
+                (Call::ReadDirectory(read), Reply::Directory(found))
                     if read.segments[0] == segment[..] =>
                 {
-                    found.segments[0].parts = vec![tail.clone()];
+                    found.records[0] = places.clone().into();
+                }
+                (Call::ReadTables(read), Reply::Parts(found)) if read.containers[0] == tail.id => {
+                    found.parts[0] = tail.clone();
                 }
                 (Call::Read(read), Reply::Failure(_)) if read.reads.len() == 1 => {
                     *reply = Reply::Parts(Parts { parts: vec![frame.clone()] });
@@ -143,9 +162,13 @@ async fn a_forged_delta_cannot_copy_from_newer_data() {
         // The victim's frame is now in the cache, so the forged one is asked for alone.
         restored(&connect(0).await, "secret").await.unwrap();
         let accomplice = connect(1).await;
+        let chunks =
+            async || owner.client().await.unwrap().stats().await.unwrap().store.unwrap().chunks;
+        let before = chunks().await;
         accomplice.backup("guess", &guess[..]).await.unwrap();
+        let is_deduplicated = chunks().await == before;
         match restored(&accomplice, "guess").await {
-            Ok(content) => assert!(is_confirmed && content == guess),
+            Ok(content) => assert!(is_confirmed == is_deduplicated && content == guess),
             Err(error) => assert!(!is_confirmed && matches!(error, Error::Damaged), "{error}"),
         }
     }

@@ -154,11 +154,9 @@ fn rearrange(reply: &mut Reply, rng: &mut StdRng) {
         Reply::Hits(found) => found
             .hits
             .iter_mut()
-            .for_each(|hit| *hit = rng.random_range(0..=found.segments.len() as u32 + 1)),
-        Reply::Segments(found) if rng.random() => jumble(&mut found.segments, rng),
-        Reply::Segments(found) => {
-            found.segments.iter_mut().for_each(|tails| jumble(&mut tails.parts, rng))
-        }
+            .for_each(|hit| *hit = rng.random_range(0..=found.containers.len() as u32 + 1)),
+        Reply::Directory(found) if rng.random() => jumble(&mut found.records, rng),
+        Reply::Directory(found) => found.cursor.clear(),
         Reply::Records(found) => jumble(&mut found.records, rng),
         Reply::Cursors(cursors) => {
             (cursors.catalog, cursors.index) = (cursors.index.clone(), Bytes::new())

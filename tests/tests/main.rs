@@ -13,3 +13,4 @@ mod secrecy;
 mod shielded;
 mod simulator;
 mod tenants;
+mod upkeep;

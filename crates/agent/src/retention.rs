@@ -2,34 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use jiff::tz::TimeZone;
+use sealstore_authority::retention;
+pub use sealstore_client::Rule;
 use sealstore_client::Snapshot;
 
-use crate::{Error, Result};
-
-/// A reason to keep snapshots. A period with no snapshot does not use up a rule's count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Rule {
-    /// The newest so many.
-    Last(u32),
-    /// The newest of each of so many hours.
-    Hourly(u32),
-    /// The newest of each of so many days.
-    Daily(u32),
-    /// The newest of each of so many weeks, which start on Monday.
-    Weekly(u32),
-    /// The newest of each of so many months.
-    Monthly(u32),
-    /// The newest of each of so many years.
-    Yearly(u32),
-    /// All that are at most this much older than the newest, so that they outlive a backup job
-    /// that has stopped.
-    Within(Duration),
-}
+use crate::{Error, Result, Timestamp};
 
 /// Rules, and the snapshots that they apply to. Each name's snapshots are judged on their own.
 #[derive(Clone, Debug)]
@@ -105,86 +85,24 @@ impl Retention {
 
     /// The rules that keep each of `times`, which are newest first.
     fn judge(&self, times: &[SystemTime], now: SystemTime) -> Vec<Vec<Rule>> {
-        // A snapshot dated in the future is kept, and pushes no real one out.
-        let newest = times.iter().copied().find(|time| *time <= now).unwrap_or(now);
+        let seconds = |time: SystemTime| Timestamp::from(time).seconds;
+        let offset = |time| {
+            let instant = jiff::Timestamp::from_second(time);
+            instant.map_or(0, |instant| self.zone.to_offset(instant).seconds())
+        };
         let mut kept_by = vec![Vec::new(); times.len()];
-        for &rule in &self.rules {
-            let (mut periods, mut last_period) = (0, None);
-            for (&time, kept_by) in times.iter().zip(&mut kept_by) {
-                let keep = match rule {
-                    _ if time > now + CLOCK_SKEW => true,
-                    Rule::Within(span) => newest.duration_since(time).unwrap_or_default() <= span,
-                    _ => {
-                        let period = self.period(rule, time);
-                        let starts_period = period.is_none() || period != last_period;
-                        last_period = period;
-                        periods += u64::from(starts_period);
-                        starts_period && periods <= rule.count().into()
-                    }
-                };
-                kept_by.extend(keep.then_some(rule));
-            }
-        }
+        let times: Vec<i64> = times.iter().copied().map(seconds).collect();
+        retention::judge(&self.rules, &times, seconds(now), offset, |place, rule| {
+            kept_by[place].push(rule);
+        });
         kept_by
-    }
-
-    /// The period of `rule` that holds `time`; none if the time is a period of its own.
-    fn period(&self, rule: Rule, time: SystemTime) -> Option<(i16, i32)> {
-        let instant = jiff::Timestamp::try_from(time).ok()?;
-        let local = self.zone.to_datetime(instant);
-        let (year, day) = (local.year(), i32::from(local.day_of_year()));
-        match rule {
-            Rule::Hourly(_) => {
-                // The hour that repeats when clocks go back is two hours.
-                let start = (day * 24 + i32::from(local.hour())) * 3600;
-                Some((year, start - self.zone.to_offset(instant).seconds()))
-            }
-            Rule::Daily(_) => Some((year, day)),
-            Rule::Weekly(_) => {
-                let week = local.date().iso_week_date();
-                Some((week.year(), week.week().into()))
-            }
-            Rule::Monthly(_) => Some((year, local.month().into())),
-            Rule::Yearly(_) => Some((year, 0)),
-            Rule::Last(_) | Rule::Within(_) => None,
-        }
-    }
-}
-
-/// How far the server's clock may be ahead of the caller's before its times count as future.
-const CLOCK_SKEW: Duration = Duration::from_secs(24 * 3600);
-
-impl Rule {
-    fn count(self) -> u32 {
-        match self {
-            Self::Last(n) | Self::Hourly(n) | Self::Daily(n) => n,
-            Self::Weekly(n) | Self::Monthly(n) | Self::Yearly(n) => n,
-            Self::Within(span) => u32::from(!span.is_zero()),
-        }
-    }
-
-    fn keeps_nothing(self) -> bool {
-        self.count() == 0
-    }
-}
-
-impl fmt::Display for Rule {
-    /// The rule's name, such as `daily`.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Last(_) => "last",
-            Self::Hourly(_) => "hourly",
-            Self::Daily(_) => "daily",
-            Self::Weekly(_) => "weekly",
-            Self::Monthly(_) => "monthly",
-            Self::Yearly(_) => "yearly",
-            Self::Within(_) => "within",
-        })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     const DAY: Duration = Duration::from_secs(86_400);

@@ -7,7 +7,7 @@ use sealstore_proto::{
     v1::{self, Right},
 };
 
-use crate::{Invalid, PublicKey, require};
+use crate::{Invalid, PublicKey, require, retention};
 
 /// The tenant that every store has, which the owner acts for unless it names another.
 pub const LOCAL_TENANT: &str = "local";
@@ -15,6 +15,12 @@ pub const LOCAL_TENANT: &str = "local";
 pub const LOCAL_TENANT_ID: [u8; 16] = [0; 16];
 
 const MAX_ENTRIES: usize = 4096;
+const DEFAULT_UNDO_SECONDS: u64 = 14 * 24 * 3600;
+
+/// For how many seconds a forgotten snapshot can be brought back.
+pub fn undo_seconds(policy: &v1::Policy) -> u64 {
+    policy.undo_seconds.unwrap_or(DEFAULT_UNDO_SECONDS)
+}
 
 /// The policy of a store whose owner has set none.
 pub fn initial() -> v1::Policy {
@@ -44,6 +50,10 @@ pub fn check(policy: &v1::Policy) -> Result<(), Invalid> {
         if !tenant.sharing_group.is_empty() {
             check_name(&tenant.sharing_group)?;
         }
+        require(
+            tenant.retention.is_none_or(|rules| !retention::from_wire(&rules).is_empty()),
+            "these retention rules would keep nothing",
+        )?;
         let is_new = tenants.insert(&tenant.id[..], tenant).is_none();
         require(tenant.id.len() == 16 && is_new, "a tenant's id is malformed or taken")?;
         require(names.insert(&tenant.name), "two tenants have the same name")?;

@@ -11,8 +11,8 @@ use sealstore_proto::{
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{
-    Attestation, Backup, ConnectOptions, Description, Download, Error, Identity, Restore, Result,
-    Selector, Snapshot, SnapshotId, Stats, Upload,
+    Attestation, Backup, ConnectOptions, Description, Download, Error, Gc, Identity, Optimize,
+    Restore, Result, Selector, Snapshot, SnapshotId, Stats, Upload,
     channel::{Anchor, Connection, link::Link},
 };
 
@@ -74,8 +74,17 @@ impl Client {
 
     /// The tenant's snapshots, oldest first.
     pub async fn snapshots(&self) -> Result<Vec<Snapshot>> {
+        self.list(false).await
+    }
+
+    /// The tenant's forgotten snapshots that can still be brought back, oldest first.
+    pub async fn forgotten_snapshots(&self) -> Result<Vec<Snapshot>> {
+        self.list(true).await
+    }
+
+    async fn list(&self, forgotten: bool) -> Result<Vec<Snapshot>> {
         let mut session = self.connection.session(Rpc::List).await?;
-        session.queue(request::Kind::ListSnapshots(v1::ListSnapshots {}))?;
+        session.queue(request::Kind::ListSnapshots(v1::ListSnapshots { forgotten }))?;
         let mut snapshots = Vec::new();
         loop {
             let reply::Kind::Snapshots(page) = session.receive().await? else {
@@ -93,14 +102,40 @@ impl Client {
         }
     }
 
-    /// Removes snapshots from the tenant's history. Each 4,096 go together or not at all.
+    /// Removes snapshots from the tenant's history. They can be brought back until garbage
+    /// collection runs after the undo period. Each 4,096 go together or not at all.
     pub async fn forget(&self, snapshots: &[SnapshotId]) -> Result<()> {
+        self.change_snapshots(snapshots, request::Kind::Forget).await
+    }
+
+    /// Brings forgotten snapshots back. Each 4,096 come together or not at all.
+    pub async fn unforget(&self, snapshots: &[SnapshotId]) -> Result<()> {
+        self.change_snapshots(snapshots, request::Kind::Unforget).await
+    }
+
+    async fn change_snapshots(
+        &self,
+        snapshots: &[SnapshotId],
+        change: fn(v1::Forget) -> request::Kind,
+    ) -> Result<()> {
         let mut session = self.connection.session(Rpc::Manage).await?;
         for batch in snapshots.chunks(MAX_LIST_ITEMS) {
             let snapshots = batch.iter().map(|id| id.to_wire()).collect();
-            session.change(request::Kind::Forget(v1::Forget { snapshots })).await?;
+            session.change(change(v1::Forget { snapshots })).await?;
         }
         Ok(())
+    }
+
+    /// Applies the policy's retention rules, and frees what no snapshot of any tenant needs. It
+    /// takes the right to maintain. Await the result to run it; dropping it stops it safely.
+    pub fn gc<'a>(&self) -> Gc<'a> {
+        Gc::new(self.clone())
+    }
+
+    /// Makes the store smaller, and its newest snapshots quicker to restore. It takes the right
+    /// to maintain. Await the result to run it; dropping it stops it safely.
+    pub fn optimize<'a>(&self) -> Optimize<'a> {
+        Optimize::new(self.clone())
     }
 
     /// The totals that this identity may see.

@@ -110,6 +110,9 @@ pub enum Error {
     /// Someone else changed the policy or the keys meanwhile.
     #[error("the store changed meanwhile; try again")]
     Conflict,
+    /// Another client is collecting garbage or optimizing.
+    #[error("another `gc` or `optimize` is running; try again when it has finished")]
+    UpkeepRunning,
     /// The caller passed something that cannot be used.
     #[error("{0}")]
     InvalidInput(String),
@@ -178,6 +181,7 @@ impl Error {
             ErrorCode::Restarted | ErrorCode::TooManySessions => Self::Busy,
             ErrorCode::WrongKey => Self::WrongOwnerKey,
             ErrorCode::StaleCatalog => Self::StaleCatalog,
+            ErrorCode::UpkeepRunning => Self::UpkeepRunning,
         }
     }
 

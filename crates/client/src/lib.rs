@@ -34,6 +34,7 @@ mod restore;
 mod snapshot;
 mod stats;
 mod throttle;
+mod upkeep;
 mod upload;
 
 pub use backup::Backup;
@@ -52,7 +53,8 @@ pub use owner::{
 };
 pub use restore::Restore;
 pub use sealstore_attestation::{EnclavePolicy, Measurement, Proof, Verifier};
-pub use sealstore_authority::{Digest, KeyId, PublicKey, StoreId};
+pub use sealstore_authority::{Digest, KeyId, PublicKey, StoreId, retention::Rule};
 pub use snapshot::{Description, Selector, Snapshot, SnapshotId};
 pub use stats::{Stats, StoreTotals};
+pub use upkeep::{Gc, Optimize, UpkeepProgress, UpkeepReport, UpkeepStage};
 pub use upload::Upload;

@@ -71,25 +71,22 @@ pub struct Snapshot {
     pub manifest_size: u64,
     /// Whether the owner chose `time`.
     pub imported: bool,
+    /// For a forgotten snapshot: from when on garbage collection may remove it for good.
+    pub undo_until: Option<SystemTime>,
 }
 
 impl Snapshot {
     pub(crate) fn from_wire(wire: v1::Snapshot) -> Result<Self> {
         let malformed = || Error::protocol("a malformed snapshot record");
-        let distance = Duration::from_secs(wire.time.unsigned_abs());
-        let time = if wire.time < 0 {
-            UNIX_EPOCH.checked_sub(distance)
-        } else {
-            UNIX_EPOCH.checked_add(distance)
-        };
         Ok(Self {
             id: SnapshotId(wire.id[..].try_into().map_err(|_| malformed())?),
             name: wire.name,
             tags: wire.tags,
-            time: time.ok_or_else(malformed)?,
+            time: system_time(wire.time).ok_or_else(malformed)?,
             size: wire.length.checked_sub(wire.manifest_length).ok_or_else(malformed)?,
             manifest_size: wire.manifest_length,
             imported: wire.imported,
+            undo_until: wire.undo_until.and_then(system_time),
         })
     }
 }
@@ -165,6 +162,11 @@ impl From<SnapshotId> for Selector {
     fn from(id: SnapshotId) -> Self {
         Self(v1::Select { snapshot: id.to_string(), by_id: true, before: None })
     }
+}
+
+fn system_time(seconds: i64) -> Option<SystemTime> {
+    let distance = Duration::from_secs(seconds.unsigned_abs());
+    if seconds < 0 { UNIX_EPOCH.checked_sub(distance) } else { UNIX_EPOCH.checked_add(distance) }
 }
 
 fn unix_seconds(time: SystemTime) -> i64 {

@@ -14,11 +14,11 @@ pub struct Stats {
     pub store: Option<StoreTotals>,
 }
 
-/// Running totals of the bytes left after each stage, since the store was created.
+/// The bytes left after each stage. Dead chunks count until their container is rewritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StoreTotals {
-    /// All that uploads appended.
+    /// What uploads appended, less what garbage collection has found to be in no snapshot.
     pub received_bytes: u64,
     /// What deduplication left.
     pub unique_bytes: u64,
@@ -34,6 +34,8 @@ pub struct StoreTotals {
     pub delta_chunks: u64,
     /// The containers.
     pub containers: u64,
+    /// What uploads stored whole for lack of locality, and waits to be optimized.
+    pub deferred_bytes: u64,
 }
 
 impl Stats {
@@ -47,6 +49,7 @@ impl Stats {
             chunks: totals.chunks,
             delta_chunks: totals.delta_chunks,
             containers: totals.containers,
+            deferred_bytes: totals.deferred_bytes,
         });
         Self { snapshots: wire.snapshots, logical_bytes: wire.logical_bytes, store }
     }

@@ -4,8 +4,8 @@ use std::{env, error::Error, path::Path, time::Instant};
 
 use fastrand::Rng;
 use sealstore_containers::{
-    CatalogRecord, CatalogUpdate, ObjectId, SegmentId, SegmentPlace, SegmentTags, ShelfId, Store,
-    StoreOptions, Tag,
+    CatalogRecord, CatalogUpdate, ContainerTags, ObjectId, SegmentId, SegmentRecord, ShelfId,
+    Store, StoreOptions, Tag,
 };
 
 const BATCH: u64 = 1000;
@@ -23,7 +23,10 @@ fn measure_catalog(dir: &Path) -> Result<(), Box<dyn Error>> {
     for place in 1..=100 {
         let store = Store::open(dir, &options)?;
         let record = CatalogRecord { shelf: ShelfId([0; 16]), place, record: vec![0; 256].into() };
-        let segment = SegmentPlace { segment: batch(place).segment, containers: vec![ObjectId(0)] };
+        let segment = SegmentRecord {
+            segment: SegmentId(batch(place).container.0.to_be_bytes()),
+            record: vec![0; 96].into(),
+        };
         let (records, segments) = (vec![record], vec![segment]);
         let cursor = vec![1; 40].into();
         store.catalog()?.update(&CatalogUpdate { clear: false, cursor, records, segments })?;
@@ -59,8 +62,8 @@ fn measure_tags(dir: &Path, batches: u64) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn batch(number: u64) -> SegmentTags {
+fn batch(number: u64) -> ContainerTags {
     let mut rng = Rng::with_seed(number);
     let tags = (0..BATCH).map(|_| Tag::new(rng.u64(..))).collect();
-    SegmentTags { segment: SegmentId(rng.u128(..).to_le_bytes()), tags }
+    ContainerTags { container: ObjectId(rng.u128(..)), tags }
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 
 use self::database::Database;
-use crate::{Error, ObjectId, SegmentId, ShelfId, StoreOptions};
+use crate::{Error, SegmentId, ShelfId, StoreOptions};
 
 // All keys share one tree, so that one batch can change them together.
 const CURSOR_KEY: &[u8] = b"c";
@@ -27,13 +27,13 @@ pub struct CatalogRecord {
     pub record: Bytes,
 }
 
-/// Where a segment's chunks are.
+/// What the directory says of a segment.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SegmentPlace {
+pub struct SegmentRecord {
     /// The segment.
     pub segment: SegmentId,
-    /// All the containers that hold it. With none, the segment is forgotten.
-    pub containers: Vec<ObjectId>,
+    /// Sealed bytes that say where its chunks are. With none, the segment is forgotten.
+    pub record: Bytes,
 }
 
 /// Changes that are made together or not at all.
@@ -46,10 +46,10 @@ pub struct CatalogUpdate {
     /// Records to put.
     pub records: Vec<CatalogRecord>,
     /// Segments to place.
-    pub segments: Vec<SegmentPlace>,
+    pub segments: Vec<SegmentRecord>,
 }
 
-/// A cache of shelves of records, and of the containers that hold each segment.
+/// A cache of shelves of records, and of a record for each segment.
 ///
 /// Once sled has failed, the cursor is empty and every other call fails, until an update that
 /// clears the catalog, or the next opening.
@@ -92,11 +92,13 @@ impl Catalog {
         })
     }
 
-    /// The containers that hold a segment; none if it is unknown.
-    pub fn containers(&self, segment: SegmentId) -> Result<Vec<ObjectId>, Error> {
-        let ids = self.state.read().with(|tree| tree.get(segment_key(segment)))?;
-        let ids = ids.as_deref().unwrap_or_default().as_chunks().0;
-        Ok(ids.iter().map(|id| ObjectId(u128::from_be_bytes(*id))).collect())
+    /// The cursor, and the records of `segments` as of that cursor; empty for an unknown segment.
+    pub fn directory(&self, segments: &[SegmentId]) -> Result<(Bytes, Vec<Bytes>), Error> {
+        self.state.read().with(|tree| {
+            let get = |key: &[u8]| Ok(tree.get(key)?.map(Bytes::from_owner).unwrap_or_default());
+            let records = segments.iter().map(|&segment| get(&segment_key(segment)));
+            Ok((get(CURSOR_KEY)?, records.collect::<sled::Result<_>>()?))
+        })
     }
 
     /// Applies an update. A crash may undo the latest updates, each as a whole.
@@ -105,12 +107,11 @@ impl Catalog {
         for record in &update.records {
             batch.insert(record_key(record.shelf, record.place), &record.record[..]);
         }
-        for place in &update.segments {
-            let ids: Vec<u8> = place.containers.iter().flat_map(|id| id.0.to_be_bytes()).collect();
-            if ids.is_empty() {
-                batch.remove(segment_key(place.segment));
+        for SegmentRecord { segment, record } in &update.segments {
+            if record.is_empty() {
+                batch.remove(segment_key(*segment));
             } else {
-                batch.insert(segment_key(place.segment), ids);
+                batch.insert(segment_key(*segment), &record[..]);
             }
         }
         batch.insert(CURSOR_KEY, &update.cursor[..]);

@@ -1,8 +1,8 @@
 //! The host's side of a sealstore store: immutable objects, and the caches that find things in them.
 //!
 //! - [`Objects`] keeps write-once objects on any [`Storage`], each in a checksummed envelope.
-//! - [`Catalog`] caches each tenant's records, and which containers hold each segment.
-//! - [`TagIndex`] caches which segment last recorded a keyed tag.
+//! - [`Catalog`] caches each tenant's records, and where the chunks of each segment are.
+//! - [`TagIndex`] caches which container last recorded a keyed tag.
 //! - [`Store`] puts the three in one folder, and answers the trusted core with [`Store::serve`].
 //!
 //! This crate never sees a key or plaintext, never overwrites an object, and never deletes one
@@ -42,12 +42,13 @@ mod folder;
 mod ids;
 mod objects;
 mod options;
+mod scratch;
 mod serve;
 pub mod storage;
 mod store;
 mod tags;
 
-pub use catalog::{Catalog, CatalogRecord, CatalogUpdate, SegmentPlace};
+pub use catalog::{Catalog, CatalogRecord, CatalogUpdate, SegmentRecord};
 pub use envelope::NewObject;
 pub use error::{Error, OpenError};
 pub use ids::{ObjectId, ObjectKind, ObjectName, SegmentId, ShelfId, Tag};
@@ -55,4 +56,4 @@ pub use objects::{Objects, Part, Span};
 pub use options::StoreOptions;
 pub use storage::Storage;
 pub use store::{Store, Usage};
-pub use tags::{SegmentTags, TagIndex};
+pub use tags::{ContainerTags, TagIndex};

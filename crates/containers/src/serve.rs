@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
+    sync::atomic::Ordering,
     thread,
     time::Duration,
 };
@@ -12,8 +13,8 @@ use prost::Message;
 use sealstore_proto::internal::{self as wire, HostFailure, host_reply::Reply, host_request::Call};
 
 use crate::{
-    CatalogRecord, CatalogUpdate, Error, NewObject, ObjectId, ObjectKind, ObjectName, SegmentId,
-    SegmentPlace, SegmentTags, ShelfId, Span, Store, Tag, envelope::MAX_PAYLOAD_BYTES,
+    CatalogRecord, CatalogUpdate, ContainerTags, Error, NewObject, ObjectId, ObjectKind,
+    ObjectName, SegmentId, SegmentRecord, ShelfId, Span, Store, Tag, envelope::MAX_PAYLOAD_BYTES,
 };
 
 const PAUSE: Duration = Duration::from_micros(200);
@@ -41,7 +42,8 @@ impl Store {
             Call::Create(call) => call.objects.iter().try_for_each(|new| self.put(new)).map(done),
             Call::Read(call) => self.read(&call).map(Reply::Parts),
             Call::List(call) => {
-                let ids = self.objects().list(kind(call.kind)?, None, call.limit as usize)?;
+                let below = (!call.below.is_empty()).then(|| id(&call.below)).transpose()?;
+                let ids = self.objects().list(kind(call.kind)?, below, call.limit as usize)?;
                 Ok(Reply::Ids(wire::ObjectIds { ids: ids.into_iter().map(id_bytes).collect() }))
             }
             Call::Remove(call) => {
@@ -49,7 +51,12 @@ impl Store {
                 names.into_iter().try_for_each(|name| self.objects().remove(name)).map(done)
             }
             Call::FindTags(call) => self.find_tags(&call).map(Reply::Hits),
-            Call::ReadSegments(call) => self.read_segments(&call).map(Reply::Segments),
+            Call::ReadTables(call) => self.read_tables(&call).map(Reply::Parts),
+            Call::ReadDirectory(call) => {
+                let segments = convert(&call.segments, |segment| array(segment).map(SegmentId))?;
+                let (cursor, records) = self.catalog()?.directory(&segments)?;
+                Ok(Reply::Directory(wire::Directory { cursor, records }))
+            }
             Call::ReadCatalog(call) => {
                 let shelf = ShelfId(array(&call.shelf)?);
                 let records = self.catalog()?.records(shelf, call.first, call.limit as usize)?;
@@ -61,6 +68,18 @@ impl Store {
             })),
             Call::UpdateCatalog(call) => self.update_catalog(call).map(done),
             Call::UpdateIndex(call) => self.update_index(&call).map(done),
+            Call::WriteScratch(call) => {
+                Ok(done(self.scratch.lock().write(&self.index_folder(), call.slot, &call.page)?))
+            }
+            Call::ReadScratch(call) => {
+                let records = vec![self.scratch.lock().read(call.slot)?.into()];
+                Ok(Reply::Records(wire::CatalogRecords { records }))
+            }
+            Call::Tidy(_) => {
+                *self.scratch.lock() = Default::default();
+                let existing = || self.objects().list(ObjectKind::Container, None, usize::MAX);
+                self.tags()?.prune(existing).map(done)
+            }
             Call::Pause(_) => {
                 thread::sleep(PAUSE);
                 Ok(done(()))
@@ -91,26 +110,24 @@ impl Store {
         Ok(wire::Parts { parts })
     }
 
-    fn read_segments(&self, call: &wire::ReadSegments) -> Result<wire::Segments, Error> {
+    fn read_tables(&self, call: &wire::ReadTables) -> Result<wire::Parts, Error> {
         let mut room = MAX_PAYLOAD_BYTES;
-        let segments = convert(&call.segments, |segment| {
-            let mut parts = Vec::new();
-            for id in self.catalog()?.containers(SegmentId(array(segment)?))? {
-                let name = ObjectName { kind: ObjectKind::Container, id };
-                match self.part(name, Span::Tail, &mut room) {
-                    Err(Error::NotFound) => tracing::warn!(object = %name, "an object is missing"),
-                    Err(Error::Damaged(_)) => {}
-                    part => parts.push(part?),
-                }
+        let parts = convert(&call.containers, |container| {
+            let name = ObjectName { kind: ObjectKind::Container, id: id(container)? };
+            match self.part(name, Span::Tail, &mut room) {
+                Err(Error::NotFound | Error::Damaged(_)) => Ok(wire::Part::default()),
+                part => part,
             }
-            Ok(wire::Parts { parts })
         })?;
-        Ok(wire::Segments { segments })
+        Ok(wire::Parts { parts })
     }
 
     /// Reads a part, and takes its size from the `room` left in the reply.
     fn part(&self, name: ObjectName, span: Span, room: &mut usize) -> Result<wire::Part, Error> {
         let part = self.objects().read(name, span)?;
+        if name.kind == ObjectKind::Container {
+            self.container_bytes_read.fetch_add(part.payload.len() as u64, Ordering::Relaxed);
+        }
         let left = room.checked_sub(part.payload.len());
         *room = left.ok_or(Error::BadRequest("the reply would be over 1 GiB"))?;
         Ok(wire::Part {
@@ -122,17 +139,17 @@ impl Store {
     }
 
     fn find_tags(&self, call: &wire::FindTags) -> Result<wire::TagHits, Error> {
-        let mut segments = Vec::new();
+        let mut containers = Vec::new();
         let mut places = HashMap::new();
-        let mut place_of = |segment: SegmentId| {
-            *places.entry(segment).or_insert_with(|| {
-                segments.push(Bytes::copy_from_slice(&segment.0));
-                segments.len() as u32
+        let mut place_of = |container: ObjectId| {
+            *places.entry(container).or_insert_with(|| {
+                containers.push(id_bytes(container));
+                containers.len() as u32
             })
         };
         let found = self.tags()?.find(&tags(&call.tags));
         let hits = found.into_iter().map(|hit| hit.map_or(0, &mut place_of)).collect();
-        Ok(wire::TagHits { segments, hits })
+        Ok(wire::TagHits { containers, hits })
     }
 
     fn update_catalog(&self, call: wire::UpdateCatalog) -> Result<(), Error> {
@@ -140,23 +157,23 @@ impl Store {
             let shelf = ShelfId(array(&record.shelf)?);
             Ok(CatalogRecord { shelf, place: record.place, record: record.record.clone() })
         })?;
-        let segments = convert(&call.segments, |place| {
-            let containers = convert(&place.containers, id)?;
-            Ok(SegmentPlace { segment: SegmentId(array(&place.segment)?), containers })
+        let segments = convert(&call.segments, |each| {
+            let segment = SegmentId(array(&each.segment)?);
+            Ok(SegmentRecord { segment, record: each.record.clone() })
         })?;
         let catalog = self.catalog()?;
         catalog.update(&CatalogUpdate { clear: call.clear, cursor: call.cursor, records, segments })
     }
 
     fn update_index(&self, call: &wire::UpdateIndex) -> Result<(), Error> {
-        let segments = convert(&call.segments, |each| {
-            Ok(SegmentTags { segment: SegmentId(array(&each.segment)?), tags: tags(&each.tags) })
+        let containers = convert(&call.containers, |each| {
+            Ok(ContainerTags { container: id(&each.container)?, tags: tags(&each.tags) })
         })?;
         let index = self.tags()?;
         if call.clear {
             index.clear()?;
         }
-        index.add(&segments, &call.cursor)
+        index.add(&containers, &call.cursor)
     }
 }
 

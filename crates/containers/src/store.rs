@@ -3,7 +3,7 @@
 use std::{
     fmt, fs, io,
     path::{self, Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use crate::{
     Catalog, Error, Objects, OpenError, StoreOptions, TagIndex,
     files::{self, AtPath, if_present},
     folder::{self, INDEX_FOLDER, Lock},
+    scratch::Scratch,
     storage::{KIND_FOLDERS, LocalStorage},
 };
 
@@ -33,6 +34,8 @@ pub struct Store {
     caches: Option<(Catalog, TagIndex)>,
     claim: Mutex<Option<Claim>>,
     closed: AtomicBool,
+    pub(crate) scratch: Mutex<Scratch>,
+    pub(crate) container_bytes_read: AtomicU64,
 }
 
 /// What keeps others out of the caches, until it is dropped.
@@ -106,7 +109,16 @@ impl Store {
         caches: Option<(Catalog, TagIndex)>,
         claim: Option<Claim>,
     ) -> Self {
-        Self { dir, objects, caches, claim: Mutex::new(claim), closed: AtomicBool::new(false) }
+        let (closed, scratch, container_bytes_read) = Default::default();
+        Self {
+            dir,
+            objects,
+            caches,
+            claim: Mutex::new(claim),
+            closed,
+            scratch,
+            container_bytes_read,
+        }
     }
 
     /// The store's objects.
@@ -122,6 +134,11 @@ impl Store {
     /// The tag index, unless the store was opened with [`open_objects`](Self::open_objects).
     pub fn tags(&self) -> Result<&TagIndex, Error> {
         self.caches.as_ref().map(|(_, tags)| tags).ok_or(NO_CACHES)
+    }
+
+    /// The bytes of containers that [`serve`](Self::serve) has handed out.
+    pub fn container_bytes_read(&self) -> u64 {
+        self.container_bytes_read.load(Ordering::Relaxed)
     }
 
     /// Measures the store. This visits every file.
@@ -146,6 +163,10 @@ impl Store {
         };
         *claim = None;
         Ok(closed?)
+    }
+
+    pub(crate) fn index_folder(&self) -> PathBuf {
+        self.dir.join(INDEX_FOLDER)
     }
 
     pub(crate) fn is_closed(&self) -> bool {

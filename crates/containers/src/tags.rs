@@ -1,4 +1,4 @@
-//! The tag index: which segment last recorded each keyed tag.
+//! The tag index: which container last recorded each keyed tag.
 //!
 //! New tags gather in a memtable, which is written out as an immutable sorted run. A background
 //! thread merges runs, and a manifest names those that count.
@@ -12,27 +12,30 @@ mod runs;
 mod search;
 mod writer;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, mpsc},
+};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 use self::{memtable::Memtable, merge::Merger, runs::Runs};
-use crate::{Error, SegmentId, StoreOptions, Tag};
+use crate::{Error, ObjectId, StoreOptions, Tag};
 
 /// Bounds how much of the log is replayed after a crash, when updates bring few tags.
 const MAX_UNSAVED_UPDATES: u32 = 4096;
 
-/// The tags that a segment records.
+/// The tags that a container records.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SegmentTags {
-    /// The segment.
-    pub segment: SegmentId,
+pub struct ContainerTags {
+    /// The container.
+    pub container: ObjectId,
     /// Its tags, in any order.
     pub tags: Vec<Tag>,
 }
 
-/// A cache that maps each tag to the last segment to record it, in bounded memory.
+/// A cache that maps each tag to the last container to record it, in bounded memory.
 ///
 /// After a crash it may be back at an earlier cursor, but holds everything up to that cursor.
 pub struct TagIndex {
@@ -77,8 +80,8 @@ impl TagIndex {
         if self.runs.is_damaged() { Bytes::new() } else { progress.cursor.clone() }
     }
 
-    /// For each tag, the last segment to record it. What cannot be read is a miss.
-    pub fn find(&self, tags: &[Tag]) -> Vec<Option<SegmentId>> {
+    /// For each tag, the last container to record it. What cannot be read is a miss.
+    pub fn find(&self, tags: &[Tag]) -> Vec<Option<ObjectId>> {
         // The memtable is read first, and emptied only once its run is listed, so no tag is missed.
         let mut found = self.memtable.read().find(tags);
         let mut pending: Vec<usize> = (0..tags.len()).filter(|&at| found[at].is_none()).collect();
@@ -104,15 +107,15 @@ impl TagIndex {
         found
     }
 
-    /// Records the tags of `segments`, oldest first, and moves the cursor.
+    /// Records the tags of `containers`, oldest first, and moves the cursor.
     ///
     /// If this fails, the cursor stays where it was until the same update succeeds.
-    pub fn add(&self, segments: &[SegmentTags], cursor: &[u8]) -> Result<(), Error> {
+    pub fn add(&self, containers: &[ContainerTags], cursor: &[u8]) -> Result<(), Error> {
         let mut progress = self.progress.lock();
         if progress.closed {
             return Err(Error::closed());
         }
-        if let Err(error) = self.insert(&mut progress, segments) {
+        if let Err(error) = self.insert(&mut progress, containers) {
             progress.failed_update.get_or_insert_with(|| Bytes::copy_from_slice(cursor));
             return Err(error);
         }
@@ -122,6 +125,26 @@ impl TagIndex {
         }
         progress.unsaved_updates = progress.unsaved_updates.saturating_add(1);
         Ok(())
+    }
+
+    /// Drops the tags of containers that are not `existing`, if enough are gone for that to pay.
+    /// Look-ups and updates go on meanwhile.
+    pub fn prune(
+        &self,
+        existing: impl FnOnce() -> Result<Vec<ObjectId>, Error>,
+    ) -> Result<(), Error> {
+        let (sender, receiver) = mpsc::channel();
+        let mut progress = self.progress.lock();
+        if progress.closed {
+            return Err(Error::closed());
+        }
+        self.save(&mut progress)?;
+        let outcome = progress.merger.prune(&self.runs, receiver)?;
+        drop(progress);
+        let mut existing = existing()?;
+        existing.sort_unstable();
+        sender.send(existing).ok();
+        Ok(outcome.recv().unwrap_or(Ok(()))?)
     }
 
     /// Empties the index.
@@ -146,18 +169,18 @@ impl TagIndex {
         saved
     }
 
-    fn insert(&self, progress: &mut Progress, segments: &[SegmentTags]) -> Result<(), Error> {
+    fn insert(&self, progress: &mut Progress, containers: &[ContainerTags]) -> Result<(), Error> {
         if progress.unsaved_updates >= MAX_UNSAVED_UPDATES {
             self.save(progress)?;
         }
-        for SegmentTags { segment, tags } in segments {
-            // In slices, so that neither the budget nor a look-up waits for a huge segment.
+        for ContainerTags { container, tags } in containers {
+            // In slices, so that neither the budget nor a look-up waits for a huge container.
             for tags in tags.chunks(4096) {
                 if self.memtable.read().bytes() > self.memtable_budget {
                     // Under the previous cursor: holding more than it promises does no harm.
                     self.save(progress)?;
                 }
-                self.memtable.write().insert(*segment, tags);
+                self.memtable.write().insert(*container, tags);
             }
         }
         Ok(())

@@ -9,6 +9,7 @@ use tokio::{
 
 pub(crate) struct Budget {
     slots: Semaphore,
+    size: usize,
     waiting: AtomicUsize,
 }
 
@@ -22,7 +23,7 @@ struct Waiting<'a>(&'a AtomicUsize);
 
 impl Budget {
     pub(crate) fn new(slots: usize) -> Self {
-        Self { slots: Semaphore::new(slots), waiting: AtomicUsize::new(0) }
+        Self { slots: Semaphore::new(slots), size: slots, waiting: AtomicUsize::new(0) }
     }
 
     /// First come, first served.
@@ -30,6 +31,10 @@ impl Budget {
         self.waiting.fetch_add(1, Ordering::Relaxed);
         let _waiting = Waiting(&self.waiting);
         Slot { _permit: self.slots.acquire().await.ok(), since: Instant::now() }
+    }
+
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.slots.available_permits() < self.size
     }
 
     pub(crate) fn is_contended(&self) -> bool {

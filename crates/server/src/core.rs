@@ -1,15 +1,22 @@
 //! The ECalls, typed. They block, so they belong on a worker thread.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use bytes::Bytes;
 use prost::Message;
 use sealstore_ecall::{Backend, BackendKind, CallError};
 use sealstore_proto::{
     internal::{
-        self, Attested, Counters, Open, Progress, Rpc, Step, core_reply::Reply, core_request::Call,
+        self, Attested, Counters, Open, Progress, Rpc, Step, Tend, Tended, core_reply::Reply,
+        core_request::Call,
     },
-    v1::ErrorCode,
+    v1::{ErrorCode, Upkeep},
 };
 use tokio::sync::watch;
 
@@ -24,6 +31,7 @@ pub(crate) struct Core {
     gate: watch::Sender<Gate>,
     /// Keeps an older gate from overwriting a newer one.
     refreshing: Mutex<()>,
+    pub(crate) calls: AtomicU64,
 }
 
 impl Core {
@@ -34,7 +42,14 @@ impl Core {
     ) -> Result<Self> {
         let gate =
             watch::Sender::new(read_gate(&*backend, Call::Open(open.clone()), &extra_hosts)?);
-        Ok(Self { backend, open, extra_hosts, gate, refreshing: Mutex::new(()) })
+        Ok(Self {
+            backend,
+            open,
+            extra_hosts,
+            gate,
+            refreshing: Mutex::new(()),
+            calls: AtomicU64::new(0),
+        })
     }
 
     pub(crate) fn kind(&self) -> BackendKind {
@@ -60,7 +75,7 @@ impl Core {
     }
 
     pub(crate) fn step(&self, step: Step) -> Result<Progress> {
-        let Reply::Progress(progress) = call(&*self.backend, Call::Step(step))? else {
+        let Reply::Progress(progress) = self.call(Call::Step(step))? else {
             return Err(ErrorCode::Internal);
         };
         // Before the owner hears of success, so that a new identity works at once.
@@ -71,7 +86,7 @@ impl Core {
     }
 
     pub(crate) fn end(&self, session: u64) {
-        call(&*self.backend, Call::End(internal::End { session })).ok();
+        self.call(Call::End(internal::End { session })).ok();
     }
 
     pub(crate) fn counters(&self) -> Result<Counters> {
@@ -81,13 +96,26 @@ impl Core {
         }
     }
 
+    /// Takes a step of scheduled upkeep, which `start` begins.
+    pub(crate) fn tend(&self, start: Option<Upkeep>) -> Result<Tended> {
+        match self.call_reopening(Call::Tend(Tend { start, now: now() }))? {
+            Reply::Tended(tended) => Ok(tended),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    fn call(&self, request: Call) -> Result<Reply> {
+        self.calls.fetch_add(1, Ordering::Relaxed);
+        call(&*self.backend, request)
+    }
+
     /// For calls that belong to no session, and so outlive a lost enclave.
     fn call_reopening(&self, request: Call) -> Result<Reply> {
-        match call(&*self.backend, request.clone()) {
+        match self.call(request.clone()) {
             Err(ErrorCode::Restarted) => {
                 tracing::warn!("the trusted core was restarted; opening the store again");
                 self.refresh_gate(Call::Open(self.open.clone()))?;
-                call(&*self.backend, request)
+                self.call(request)
             }
             reply => reply,
         }
@@ -98,6 +126,11 @@ impl Core {
         self.gate.send_replace(read_gate(&*self.backend, request, &self.extra_hosts)?);
         Ok(())
     }
+}
+
+/// Seconds since 1970, which the core takes the host's word for.
+pub(crate) fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64)
 }
 
 fn read_gate(backend: &dyn Backend, request: Call, extra_hosts: &[String]) -> Result<Gate> {

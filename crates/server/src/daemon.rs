@@ -3,7 +3,10 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use bytes::Bytes;
@@ -20,7 +23,7 @@ use tokio::sync::{mpsc, watch};
 use tonic::Status;
 
 use crate::{
-    ByteSize, DaemonError, DaemonOptions, Mode,
+    ByteSize, DaemonError, DaemonOptions, Mode, Schedule,
     budget::Budget,
     core::{self, Core},
     error::status,
@@ -56,6 +59,12 @@ pub struct Counters {
     pub second_phase_duplicates: u64,
     /// What the container cache holds now.
     pub cache_size: ByteSize,
+    /// The calls into the core.
+    pub ecalls: u64,
+    /// The core's calls to the host.
+    pub ocalls: u64,
+    /// What those read from containers.
+    pub container_reads: ByteSize,
 }
 
 /// The lengths of a store's files.
@@ -79,19 +88,25 @@ pub(crate) struct Shared {
     pub(crate) budget: Budget,
     pub(crate) threads: usize,
     pub(crate) max_sessions: usize,
+    pub(crate) schedule: Option<Schedule>,
+    pub(crate) upkeep_share: u8,
     /// Each session holds a receiver, so this also knows when the last has ended.
     pub(crate) is_stopping: watch::Sender<bool>,
     workers: Workers,
-    store: Arc<Store>,
+    host: Arc<StoreHost>,
     folder: PathBuf,
     mode: Mode,
 }
 
-struct StoreHost(Arc<Store>);
+struct StoreHost {
+    store: Store,
+    calls: AtomicU64,
+}
 
 impl Host for StoreHost {
     fn call(&self, request: Vec<u8>) -> Vec<u8> {
-        self.0.serve(request)
+        self.calls.fetch_add(1, Ordering::Relaxed);
+        self.store.serve(request)
     }
 }
 
@@ -104,8 +119,8 @@ impl Daemon {
     /// Opens the store and starts its core. This blocks, for long if the indexes must be rebuilt.
     pub fn open(mut options: DaemonOptions) -> Result<Self, DaemonError> {
         options.check(options.owner.is_some())?;
-        let store = Arc::new(options.open_store()?);
-        let backend = options.start_backend(Arc::new(StoreHost(store.clone())))?;
+        let host = Arc::new(StoreHost { store: options.open_store()?, calls: AtomicU64::new(0) });
+        let backend = options.start_backend(host.clone())?;
         let DaemonOptions { settings, mode, owner, store: folder, .. } = options;
         let open = Open {
             settings: Some(settings.for_core()),
@@ -127,9 +142,11 @@ impl Daemon {
             budget: Budget::new(settings.transfers()),
             threads: settings.threads,
             max_sessions: settings.max_sessions as usize,
+            schedule: settings.upkeep_schedule,
+            upkeep_share: settings.upkeep_share_percent,
             is_stopping: watch::Sender::new(false),
             workers: Workers::start(settings.threads)?,
-            store,
+            host,
             folder: resolved(&folder),
             mode,
         };
@@ -192,12 +209,15 @@ impl Daemon {
             first_phase_duplicates: counters.first_phase_duplicates,
             second_phase_duplicates: counters.second_phase_duplicates,
             cache_size: ByteSize(counters.cache_bytes),
+            ecalls: self.shared.core.calls.load(Ordering::Relaxed),
+            ocalls: self.shared.host.calls.load(Ordering::Relaxed),
+            container_reads: ByteSize(self.shared.host.store.container_bytes_read()),
         })
     }
 
     /// Measures the store. This blocks, and visits every file.
     pub fn disk_usage(&self) -> Result<DiskUsage, DaemonError> {
-        let usage = self.shared.store.usage()?;
+        let usage = self.shared.host.store.usage()?;
         Ok(DiskUsage {
             objects: ByteSize(usage.object_bytes),
             indexes: ByteSize(usage.index_bytes),
@@ -208,8 +228,8 @@ impl Daemon {
     pub async fn close(&self) -> Result<(), DaemonError> {
         self.shared.is_stopping.send_replace(true);
         self.shared.is_stopping.closed().await;
-        let store = self.shared.store.clone();
-        if let Ok(Err(error)) = self.shared.workers.run(move || store.close()).await {
+        let host = self.shared.host.clone();
+        if let Ok(Err(error)) = self.shared.workers.run(move || host.store.close()).await {
             tracing::warn!(
                 "cannot write the indexes out ({error}); the next start rebuilds what is missing"
             );

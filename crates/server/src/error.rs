@@ -75,7 +75,7 @@ pub(crate) fn status(code: ErrorCode) -> Status {
         ErrorCode::Locked | ErrorCode::ReadOnly | ErrorCode::NewerFormat => {
             Code::FailedPrecondition
         }
-        ErrorCode::Conflict => Code::Aborted,
+        ErrorCode::Conflict | ErrorCode::UpkeepRunning => Code::Aborted,
         ErrorCode::Restarted => Code::Unavailable,
     };
     Status::new(grpc, code.as_str_name())

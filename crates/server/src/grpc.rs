@@ -55,6 +55,7 @@ impl Sealstore for Service {
     type DownloadStream = Messages;
     type ListStream = Messages;
     type ManageStream = Messages;
+    type MaintainStream = Messages;
 
     async fn attest(
         &self,
@@ -77,5 +78,9 @@ impl Sealstore for Service {
 
     async fn manage(&self, request: Request<Streaming<Tunnel>>) -> Opened {
         self.open(Rpc::Manage, request)
+    }
+
+    async fn maintain(&self, request: Request<Streaming<Tunnel>>) -> Opened {
+        self.open(Rpc::Maintain, request)
     }
 }

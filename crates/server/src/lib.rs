@@ -23,6 +23,7 @@ mod listen;
 mod options;
 mod settings;
 mod tunnel;
+mod upkeep;
 mod workers;
 
 pub use bytesize::ByteSize;
@@ -31,4 +32,5 @@ pub use error::DaemonError;
 pub use home::create_home;
 pub use options::{DaemonOptions, Mode};
 pub use sealstore_ecall::BackendKind;
-pub use settings::{Compression, Settings, Similarity};
+pub use settings::{Compression, Deltas, Settings, Similarity};
+pub use upkeep::Schedule;

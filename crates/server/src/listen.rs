@@ -33,7 +33,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(90);
 const GRACE: Duration = Duration::from_secs(5);
 
 impl Daemon {
-    /// Serves until `stop` resolves, gives running sessions five seconds, and closes the store.
+    /// Serves, with upkeep on its schedule, until `stop` resolves. Then it gives running sessions
+    /// five seconds, and closes the store.
     pub async fn serve(
         &self,
         listener: TcpListener,
@@ -68,6 +69,7 @@ impl Daemon {
         let served = tokio::select! {
             biased;
             () = self.report_health(reporter) => Ok(()),
+            () = self.keep_schedule() => Ok(()),
             served = server => served.map_err(io::Error::other),
             () = stop.then(|()| sleep(GRACE)) => Ok(()),
         };

@@ -1,17 +1,20 @@
 //! What an operator may tune.
 
-use std::{fmt::Display, num::NonZeroUsize, ops::RangeInclusive, path::PathBuf, thread};
+use std::{
+    fmt::Display, num::NonZeroUsize, ops::RangeInclusive, path::PathBuf, thread, time::Duration,
+};
 
 use bytesize::ByteSize;
 use sealstore_authority::KeyHeader;
 use sealstore_proto::internal;
 
-use crate::DaemonError;
+use crate::{DaemonError, Schedule};
 
 /// What one upload or download may hold at most.
 const TRANSFER_BYTES: u64 = 32 << 20;
 /// The threads that an enclave is built for.
 const MAX_THREADS: usize = 32;
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// How frames are compressed. A store may hold frames of every kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +38,21 @@ pub enum Similarity {
     Finesse,
 }
 
+/// When an upload reads bases to make deltas. What it defers is stored whole until the store is
+/// optimized.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Deltas {
+    /// Defers only while reading bases keeps missing the cache, beyond the locality threshold.
+    Adaptive,
+    /// Defers each batch whose bases are scattered beyond the threshold, as ShieldReduce does.
+    Threshold,
+    /// Never defers.
+    Forward,
+    /// Reads only containers with three or more of a batch's bases, after MeGA, and never defers.
+    Selective,
+}
+
 /// A daemon's settings. None of them changes who can read what, and all may differ at each start.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -49,6 +67,21 @@ pub struct Settings {
     pub frame_size: ByteSize,
     /// The longest chain of deltas, at most 8. Deeper stores less and restores slower; 0 turns deltas off.
     pub delta_depth: u8,
+    /// When an upload reads bases.
+    pub deltas: Deltas,
+    /// The containers that a chunk's bases may cost on average, from 0 to 1. Lower keeps uploads
+    /// quick on a slow disk, and leaves more to optimize.
+    pub locality_threshold: f64,
+    /// The most that may wait to be optimized. Beyond it uploads make their deltas at any cost.
+    pub backlog: ByteSize,
+    /// When a serving daemon runs upkeep by itself; daily at noon, UTC, by default.
+    pub upkeep_schedule: Option<Schedule>,
+    /// The share of one thread that upkeep takes while transfers run, from 1 to 100.
+    pub upkeep_share_percent: u8,
+    /// The zstd level for what is optimized, from 1 to 19. It costs upkeep time, not restores.
+    pub upkeep_zstd_level: u8,
+    /// The memory for what upkeep knows of the store, at about 10 bytes a chunk. The rest is paged.
+    pub upkeep_memory: ByteSize,
     /// The core's cache of containers. Deltas are quickest when it holds one backup's changed data.
     pub cache_size: ByteSize,
     /// The memory of the tag index. It pays to raise it once the store has some millions of chunks.
@@ -74,6 +107,13 @@ impl Default for Settings {
             similarity: Similarity::Odess,
             frame_size: ByteSize::kib(256),
             delta_depth: 3,
+            deltas: Deltas::Adaptive,
+            locality_threshold: 0.03,
+            backlog: ByteSize::gib(4),
+            upkeep_schedule: Some(Schedule { every: 24 * HOUR, offset: 12 * HOUR }),
+            upkeep_share_percent: 25,
+            upkeep_zstd_level: 9,
+            upkeep_memory: ByteSize::mib(128),
             cache_size: ByteSize::mib(256),
             index_memory: ByteSize::mib(128),
             transfer_memory: ByteSize::mib(384),
@@ -93,6 +133,13 @@ impl Settings {
         }
         within("the frame size", self.frame_size, ByteSize::kib(128)..=ByteSize::mib(1))?;
         within("the delta depth", self.delta_depth, 0..=8)?;
+        within("the locality threshold", self.locality_threshold, 0.0..=1.0)?;
+        if let Some(schedule) = self.upkeep_schedule {
+            within("the seconds between upkeep", schedule.every.as_secs(), 1..=u32::MAX.into())?;
+        }
+        within("the upkeep share", self.upkeep_share_percent, 1..=100)?;
+        within("the upkeep level", self.upkeep_zstd_level, 1..=19)?;
+        within("the upkeep memory", self.upkeep_memory, ByteSize::kib(4)..=ByteSize::tib(1))?;
         within("the cache size", self.cache_size, ByteSize::mib(8)..=ByteSize::tib(1))?;
         within("the index memory", self.index_memory, ByteSize::mib(1)..=ByteSize::tib(1))?;
         within(
@@ -120,6 +167,12 @@ impl Settings {
             Similarity::Odess => internal::SketchMethod::Odess,
             Similarity::Finesse => internal::SketchMethod::Finesse,
         };
+        let delta_mode = match self.deltas {
+            Deltas::Adaptive => internal::DeltaMode::Adaptive,
+            Deltas::Threshold => internal::DeltaMode::Threshold,
+            Deltas::Forward => internal::DeltaMode::Forward,
+            Deltas::Selective => internal::DeltaMode::Selective,
+        };
         internal::Settings {
             compression: compression.into(),
             zstd_level: zstd_level.into(),
@@ -129,6 +182,11 @@ impl Settings {
             cache_bytes: self.cache_size.as_u64(),
             frequent_chunks: self.frequent_chunks,
             max_sessions: self.max_sessions,
+            delta_mode: delta_mode.into(),
+            locality_threshold: self.locality_threshold,
+            backlog_bytes: self.backlog.as_u64(),
+            upkeep_zstd_level: self.upkeep_zstd_level.into(),
+            upkeep_bytes: self.upkeep_memory.as_u64(),
         }
     }
 }

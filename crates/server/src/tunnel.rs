@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -42,10 +42,11 @@ struct Driver<'a> {
     shared: &'a Shared,
     session: u64,
     needs_slot: bool,
+    is_upkeep: bool,
     slot: Option<Slot<'a>>,
     is_yielding: bool,
     last_activity: Instant,
-    steps: FuturesUnordered<BoxFuture<'static, (Purpose, core::Result<Progress>)>>,
+    steps: FuturesUnordered<BoxFuture<'a, (Purpose, core::Result<Progress>)>>,
     jobs: usize,
     /// Steps that ended before one with an earlier turn was seen to.
     early: BTreeMap<u64, (Purpose, Progress)>,
@@ -68,6 +69,7 @@ pub(crate) async fn run(
         shared,
         session,
         needs_slot: matches!(rpc, Rpc::Upload | Rpc::Download),
+        is_upkeep: rpc == Rpc::Maintain,
         slot: None,
         is_yielding: false,
         last_activity: Instant::now(),
@@ -154,10 +156,12 @@ impl Driver<'_> {
     }
 
     fn start(&mut self, purpose: Purpose, input: Bytes) {
-        let now =
-            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
-        let step = Step { session: self.session, input, now, park: purpose == Purpose::Park };
-        let stepped = self.shared.on_worker(move |core| core.step(step));
+        let (shared, park) = (self.shared, purpose == Purpose::Park);
+        let step = Step { session: self.session, input, now: core::now(), park };
+        let stepped = match self.is_upkeep && purpose == Purpose::Job {
+            true => shared.throttled(move |core| core.step(step)).boxed(),
+            false => shared.on_worker(move |core| core.step(step)).boxed(),
+        };
         self.steps.push(stepped.map(move |stepped| (purpose, stepped)).boxed());
     }
 

@@ -96,6 +96,11 @@ impl Policy {
         require(current.tenants.iter().all(stays), ErrorCode::BadRequest)
     }
 
+    /// When a snapshot that was forgotten at `time` may be purged.
+    pub(crate) fn undo_until(&self, time: i64) -> i64 {
+        time.saturating_add_unsigned(policy::undo_seconds(&self.body))
+    }
+
     pub(crate) fn identity_keys(&self) -> impl Iterator<Item = &PublicKey> {
         self.identities.keys()
     }

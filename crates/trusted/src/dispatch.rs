@@ -49,6 +49,9 @@ impl Core {
                 instance.end(end.session);
                 Reply::Progress(Progress::default())
             }
+            Call::Tend(tend) => {
+                Reply::Tended(instance.upkeep.tend(instance.custody.store()?, tend)?)
+            }
             Call::GetCounters(_) => Reply::Counters(instance.custody.store()?.read_counters()),
         })
     }

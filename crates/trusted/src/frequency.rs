@@ -96,6 +96,13 @@ impl FrequentChunks {
         self.by_count.insert((count, fingerprint));
     }
 
+    /// Drops a chunk that garbage collection has removed.
+    pub(crate) fn remove(&mut self, fingerprint: &Fingerprint) {
+        if let Some((_, count)) = self.top.remove(fingerprint) {
+            self.by_count.remove(&(count, *fingerprint));
+        }
+    }
+
     fn age(&mut self) {
         self.seen_since_ageing = 0;
         self.sketch.counters.iter_mut().for_each(|counter| *counter /= 2);

@@ -84,7 +84,17 @@ impl Host {
 
     /// What the host says are the greatest ids of a kind, greatest first.
     pub(crate) fn newest(&self, kind: ObjectKind, limit: u32) -> Result<Vec<ObjectId>> {
-        match self.call(Call::List(internal::ListObjects { kind: kind.into(), limit }))? {
+        self.list(kind, None, limit)
+    }
+
+    pub(crate) fn list(
+        &self,
+        kind: ObjectKind,
+        below: Option<ObjectId>,
+        limit: u32,
+    ) -> Result<Vec<ObjectId>> {
+        let below = below.map(Into::into).unwrap_or_default();
+        match self.call(Call::List(internal::ListObjects { kind: kind.into(), limit, below }))? {
             Reply::Ids(found) => {
                 found.ids.iter().take(limit as usize).map(TryInto::try_into).collect()
             }
@@ -92,8 +102,8 @@ impl Host {
         }
     }
 
-    /// For each tag, the segment that the host's index says last recorded it.
-    pub(crate) fn find_tags(&self, tags: Vec<Tag>) -> Result<Vec<Option<SegmentId>>> {
+    /// For each tag, the container that the host's index says last recorded it.
+    pub(crate) fn find_tags(&self, tags: Vec<Tag>) -> Result<Vec<Option<ObjectId>>> {
         let count = tags.len();
         if count == 0 {
             return Ok(Vec::new());
@@ -103,18 +113,41 @@ impl Host {
             return Err(ErrorCode::Damaged);
         };
         require(found.hits.len() == count, ErrorCode::Damaged)?;
-        let segment =
-            |&hit: &u32| found.segments.get(hit.checked_sub(1)? as usize)?.try_into().ok();
-        Ok(found.hits.iter().map(segment).collect())
+        let container =
+            |&hit: &u32| found.containers.get(hit.checked_sub(1)? as usize)?.try_into().ok();
+        Ok(found.hits.iter().map(container).collect())
     }
 
-    /// For each segment, the tails of the containers that the host says hold it.
-    pub(crate) fn read_segments(&self, ids: &[SegmentId]) -> Result<Vec<internal::Parts>> {
-        let segments = ids.iter().map(|&id| id.into()).collect();
-        match self.call(Call::ReadSegments(internal::ReadSegments { segments }))? {
-            Reply::Segments(found) if found.segments.len() == ids.len() => Ok(found.segments),
+    /// The tail of each container; an empty part for one that the host cannot read.
+    pub(crate) fn read_tables(&self, ids: &[ObjectId]) -> Result<Vec<Part>> {
+        let containers = ids.iter().map(|&id| id.into()).collect();
+        match self.call(Call::ReadTables(internal::ReadTables { containers }))? {
+            Reply::Parts(found) if found.parts.len() == ids.len() => Ok(found.parts),
             _ => Err(ErrorCode::Damaged),
         }
+    }
+
+    pub(crate) fn read_directory(&self, ids: &[SegmentId]) -> Result<internal::Directory> {
+        let segments = ids.iter().map(|&id| id.into()).collect();
+        match self.call(Call::ReadDirectory(internal::ReadDirectory { segments }))? {
+            Reply::Directory(found) if found.records.len() == ids.len() => Ok(found),
+            _ => Err(ErrorCode::Damaged),
+        }
+    }
+
+    pub(crate) fn write_scratch(&self, slot: u32, page: Bytes) -> Result<()> {
+        self.command(Call::WriteScratch(internal::WriteScratch { slot, page }))
+    }
+
+    pub(crate) fn read_scratch(&self, slot: u32) -> Result<Bytes> {
+        match self.call(Call::ReadScratch(internal::ReadScratch { slot }))? {
+            Reply::Records(mut found) => found.records.pop().ok_or(ErrorCode::Damaged),
+            _ => Err(ErrorCode::Damaged),
+        }
+    }
+
+    pub(crate) fn tidy(&self) -> Result<()> {
+        self.command(Call::Tidy(internal::Tidy {}))
     }
 
     pub(crate) fn read_catalog(&self, shelf: Bytes, first: u64, limit: u32) -> Result<Vec<Bytes>> {

@@ -61,7 +61,7 @@ impl ObjectId {
 }
 
 /// Names a chunk wherever it is stored and however it is encoded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct ChunkId {
     pub(crate) segment: SegmentId,
     pub(crate) ordinal: u32,
@@ -82,6 +82,12 @@ impl ChunkId {
 pub(crate) struct Run {
     pub(crate) first: ChunkId,
     pub(crate) count: u32,
+}
+
+impl From<ChunkId> for Run {
+    fn from(first: ChunkId) -> Self {
+        Self { first, count: 1 }
+    }
 }
 
 impl Run {

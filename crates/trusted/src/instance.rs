@@ -19,12 +19,14 @@ use crate::{
     require,
     session::{self, Session},
     settings::Settings,
+    upkeep::Upkeep,
 };
 
 pub(crate) struct Instance {
     pub(crate) host: Host,
     pub(crate) custody: Custody,
     pub(crate) tls: Arc<ServerConfig>,
+    pub(crate) upkeep: Upkeep,
     certificate: CertificateDer<'static>,
     sessions: Mutex<BTreeMap<u64, Arc<dyn Session>>>,
     max_sessions: usize,
@@ -42,6 +44,7 @@ impl Instance {
             // From a random start, so that a session of a lost enclave is not taken for a new one.
             next_session: AtomicU64::new(u64::from_le_bytes(host.random()?)),
             sessions: Mutex::default(),
+            upkeep: Upkeep::default(),
             host,
             tls,
             certificate,
@@ -52,8 +55,11 @@ impl Instance {
         require(request.nonce.len() == 32, ErrorCode::BadRequest)?;
         let (state, key_header) = self.custody.describe();
         let certificate = self.certificate.to_vec().into();
-        let claims = Claims { nonce: request.nonce, certificate, key_header, state: state.into() }
-            .encode_to_vec();
+        let emptied_generations =
+            self.custody.store().map_or(0, |store| store.log.emptied_generations(&store.keys()));
+        let (nonce, state) = (request.nonce, state.into());
+        let claims =
+            Claims { nonce, certificate, key_header, state, emptied_generations }.encode_to_vec();
         let report = self.host.platform().report(&request.target, &report_data(&claims));
         Ok(Attested {
             claims: claims.into(),

@@ -16,12 +16,16 @@ extern crate alloc;
 extern crate std;
 
 mod access;
+mod barrier;
+mod bases;
 mod container;
 mod custody;
+mod directory;
 mod dispatch;
 mod frequency;
 mod host;
 mod ids;
+mod index;
 mod instance;
 mod keys;
 mod log;
@@ -31,6 +35,7 @@ mod recipe;
 mod session;
 mod settings;
 mod store;
+mod upkeep;
 mod upload;
 mod wire;
 

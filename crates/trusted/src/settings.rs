@@ -1,6 +1,6 @@
 //! The host's choices, checked. They bear on speed and size, never on who reads what.
 
-use sealstore_proto::internal::{self, Compression, SketchMethod};
+use sealstore_proto::internal::{self, Compression, DeltaMode, SketchMethod};
 use sealstore_similarity::Method;
 
 use crate::{
@@ -24,6 +24,11 @@ pub(crate) struct Settings {
     pub(crate) cache_bytes: usize,
     pub(crate) frequent_chunks: usize,
     pub(crate) max_sessions: usize,
+    pub(crate) delta_mode: DeltaMode,
+    pub(crate) locality_threshold: f64,
+    pub(crate) backlog_bytes: u64,
+    pub(crate) upkeep_zstd_level: i32,
+    pub(crate) upkeep_bytes: usize,
 }
 
 impl TryFrom<internal::Settings> for Settings {
@@ -34,6 +39,8 @@ impl TryFrom<internal::Settings> for Settings {
             && (MIN_FRAME_BYTES..=1 << 20).contains(&settings.frame_bytes)
             && settings.frequent_chunks >= MIN_FREQUENT_CHUNKS
             && settings.delta_depth <= MAX_DELTA_DEPTH.into()
+            && (1..=19).contains(&settings.upkeep_zstd_level)
+            && (0.0..=1.0).contains(&settings.locality_threshold)
             && settings.cache_bytes >= 8 << 20;
         require(is_valid, ErrorCode::BadRequest)?;
         Ok(Self {
@@ -52,6 +59,11 @@ impl TryFrom<internal::Settings> for Settings {
             cache_bytes: settings.cache_bytes.try_into().unwrap_or(usize::MAX),
             frequent_chunks: settings.frequent_chunks as usize,
             max_sessions: settings.max_sessions as usize,
+            delta_mode: settings.delta_mode(),
+            locality_threshold: settings.locality_threshold,
+            backlog_bytes: settings.backlog_bytes,
+            upkeep_zstd_level: settings.upkeep_zstd_level,
+            upkeep_bytes: settings.upkeep_bytes.try_into().unwrap_or(usize::MAX),
         })
     }
 }

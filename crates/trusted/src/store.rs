@@ -8,8 +8,8 @@ use sealstore_proto::internal;
 use spin::Mutex;
 
 use crate::{
-    Result, access::Access, container::Codecs, frequency::FrequentChunks, host::Host, keys::Keys,
-    log::Log, read::Cache, settings::Settings,
+    Result, access::Access, barrier::Barrier, container::Codecs, directory::Directory,
+    frequency::FrequentChunks, host::Host, keys::Keys, log::Log, read::Cache, settings::Settings,
 };
 
 pub(crate) struct Store {
@@ -17,6 +17,8 @@ pub(crate) struct Store {
     pub(crate) settings: Settings,
     pub(crate) is_read_only: bool,
     pub(crate) log: Log,
+    pub(crate) directory: Directory,
+    pub(crate) barrier: Barrier,
     pub(crate) cache: Cache,
     pub(crate) codecs: Codecs,
     pub(crate) frequent: Mutex<FrequentChunks>,
@@ -40,8 +42,11 @@ impl Store {
         anchor: &[u8],
         is_read_only: bool,
     ) -> Result<Arc<Self>> {
+        let log = Log::open(&host, &keys, anchor)?;
         let store = Self {
-            log: Log::open(&host, &keys, anchor)?,
+            directory: Directory::new(log.head().sequence, settings.cache_bytes / 32),
+            barrier: Barrier::default(),
+            log,
             cache: Cache::new(settings.cache_bytes),
             codecs: Codecs::default(),
             frequent: Mutex::new(FrequentChunks::new(settings.frequent_chunks)),
@@ -78,7 +83,7 @@ impl Store {
             chunks: self.counters.chunks.load(Ordering::Relaxed),
             first_phase_duplicates: self.counters.first_phase_duplicates.load(Ordering::Relaxed),
             second_phase_duplicates: self.counters.second_phase_duplicates.load(Ordering::Relaxed),
-            cache_bytes: self.cache.bytes() as u64,
+            cache_bytes: (self.cache.bytes() + self.directory.bytes()) as u64,
         }
     }
 }

@@ -37,7 +37,10 @@ fn text(Attestation { proof, state, store, .. }: &Attestation) -> String {
         let is_current = Some(generation) == store.generations.last();
         let role = if is_current { "takes new data" } else { "holds older data" };
         let name = format!("key generation {}", generation.number);
-        row(&name, format!("{role}; {}", exposures(generation)));
+        match generation.is_emptied {
+            true => row(&name, "holds no data any more".into()),
+            false => row(&name, format!("{role}; {}", exposures(generation))),
+        }
     }
     lines.join("\n")
 }
@@ -91,7 +94,7 @@ fn attestation_json(Attestation { proof, state, store, .. }: &Attestation) -> Va
 pub(super) fn store_json(store: &StoreDetails) -> Value {
     let generation = |generation: &KeyGeneration| {
         let exposures: Vec<_> = generation.exposures.iter().map(|&it| exposure(it).0).collect();
-        json!({ "number": generation.number, "exposures": exposures })
+        json!({ "number": generation.number, "exposures": exposures, "emptied": generation.is_emptied })
     };
     let measurements = store.enclave_policy.iter().flat_map(|policy| policy.measurements());
     json!({

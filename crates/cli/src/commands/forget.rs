@@ -1,6 +1,6 @@
 //! `forget`.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::{Args, builder::NonEmptyStringValueParser};
@@ -8,11 +8,10 @@ use sealstore_agent::{Retention, Rule, escape};
 use sealstore_client::Snapshot;
 use serde_json::{Value, json};
 
-use super::{select::Many, snapshots::short_id};
+use super::{keep::Keep, select::Many, snapshots::short_id};
 use crate::{
     context::Context,
     exit::usage,
-    options::values,
     output::{count, joined, json, local_time, log, table},
 };
 
@@ -31,31 +30,6 @@ pub(crate) struct Forget {
     /// Show what would be forgotten, and forget nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
-}
-
-#[derive(Debug, Args)]
-struct Keep {
-    /// Keep the newest N of each name
-    #[arg(long, value_name = "N")]
-    keep_last: Option<u32>,
-    /// Keep the newest of each of the last N hours that have one
-    #[arg(long, value_name = "N")]
-    keep_hourly: Option<u32>,
-    /// The same for days
-    #[arg(long, value_name = "N")]
-    keep_daily: Option<u32>,
-    /// The same for weeks
-    #[arg(long, value_name = "N")]
-    keep_weekly: Option<u32>,
-    /// The same for months
-    #[arg(long, value_name = "N")]
-    keep_monthly: Option<u32>,
-    /// The same for years
-    #[arg(long, value_name = "N")]
-    keep_yearly: Option<u32>,
-    /// Keep all that are at most this much older than the newest, such as 30d or 1y6m
-    #[arg(long, value_name = "SPAN", value_parser = values::span)]
-    keep_within: Option<Duration>,
 }
 
 /// A snapshot and the rules that keep it. With none, it is forgotten.
@@ -85,28 +59,22 @@ impl Forget {
         self.print(context, &verdicts)?;
         let done = if self.dry_run { "Would forget" } else { "Forgot" };
         log::note(format!("{done} {}.", count(ids.len() as u64, "snapshot")));
+        if !self.dry_run && !ids.is_empty() {
+            log::note("`unforget` undoes that, until `gc` frees the space after the undo period.");
+        }
         Ok(())
     }
 
     fn retention(&self) -> Result<Option<Retention>> {
-        let keep = &self.keep;
-        let rules = [
-            keep.keep_last.map(Rule::Last),
-            keep.keep_hourly.map(Rule::Hourly),
-            keep.keep_daily.map(Rule::Daily),
-            keep.keep_weekly.map(Rule::Weekly),
-            keep.keep_monthly.map(Rule::Monthly),
-            keep.keep_yearly.map(Rule::Yearly),
-            keep.keep_within.map(Rule::Within),
-        ];
-        match (self.snapshots.is_empty(), rules.iter().all(Option::is_none)) {
+        let rules = self.keep.rules();
+        match (self.snapshots.is_empty(), rules.is_empty()) {
             (false, true) => Ok(None),
             (true, true) => Err(usage("name the snapshots to forget, or give a --keep-* rule")),
             (false, false) => {
                 Err(usage("give either snapshots or --keep-* rules; --name limits the rules"))
             }
             (true, false) => {
-                let retention = Retention::new(rules.into_iter().flatten()).map_err(usage)?;
+                let retention = Retention::new(rules).map_err(usage)?;
                 Ok(Some(if self.utc { retention.utc() } else { retention }))
             }
         }

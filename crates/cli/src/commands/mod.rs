@@ -7,6 +7,7 @@ mod extract;
 mod forget;
 mod identity;
 mod init;
+mod keep;
 mod key;
 #[cfg(feature = "mount")]
 mod mount;
@@ -20,6 +21,8 @@ mod source;
 mod stats;
 mod tenant;
 mod tools;
+mod unforget;
+mod upkeep;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -51,9 +54,15 @@ pub(crate) enum Command {
     Mount(mount::Mount),
     /// Forget snapshots, by name or by retention rules
     Forget(forget::Forget),
+    /// Bring forgotten snapshots back
+    Unforget(unforget::Unforget),
+    /// Apply the policy's retention rules, and free what no snapshot needs
+    Gc(upkeep::Gc),
+    /// Shrink the store, and lay the newest snapshots out for quick restores
+    Optimize(upkeep::Optimize),
     /// Show how much is stored, and what reduction saved
     Stats,
-    /// Add, list and remove tenants
+    /// Add, list, freeze and remove tenants, and set their retention
     #[command(subcommand)]
     Tenant(tenant::Tenant),
     /// Add, list and revoke identities
@@ -111,6 +120,9 @@ impl Command {
             #[cfg(feature = "mount")]
             Self::Mount(command) => command.run(context).await,
             Self::Forget(command) => command.run(context).await,
+            Self::Unforget(command) => command.run(context).await,
+            Self::Gc(command) => command.run(context).await,
+            Self::Optimize(command) => command.run(context).await,
             Self::Stats => stats::run(context).await,
             Self::Tenant(command) => command.run(context).await,
             Self::Identity(command) => command.run(context).await,

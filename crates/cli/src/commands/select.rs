@@ -41,23 +41,30 @@ impl One {
 
     /// Picks as the daemon does, for an identity that may list but not read. `all` is oldest first.
     pub(super) fn among<'a>(&self, all: &'a [Snapshot]) -> Result<&'a Snapshot> {
+        self.find(all)?.ok_or_else(|| self.not_found())
+    }
+
+    pub(super) fn find<'a>(&self, all: &'a [Snapshot]) -> Result<Option<&'a Snapshot>> {
         let candidates = all.iter().rev().filter(|snapshot| is_before(snapshot, self.before));
         if let Some(named) = candidates.clone().find(|snapshot| snapshot.name == self.snapshot) {
-            return Ok(named);
+            return Ok(Some(named));
         }
         let prefix = self.snapshot.to_ascii_lowercase();
         let mut by_id = candidates.filter(|snapshot| snapshot.id.to_string().starts_with(&prefix));
         match (by_id.next(), by_id.next()) {
-            (Some(only), None) => Ok(only),
             (Some(_), Some(_)) => Err(Error::AmbiguousSnapshot.into()),
-            (None, _) => Err(self.not_found()),
+            (only, _) => Ok(only),
         }
     }
 
     fn not_found(&self) -> anyhow::Error {
+        self.none_of("snapshot", "snapshots")
+    }
+
+    pub(super) fn none_of(&self, kind: &str, listing: &str) -> anyhow::Error {
         let when = self.before.map(|time| format!(" before {}", local_time(time)));
         anyhow!(
-            "no snapshot{} has the name or id '{}'; `sealstore snapshots` lists them",
+            "no {kind}{} has the name or id '{}'; `sealstore {listing}` lists them",
             when.unwrap_or_default(),
             escape(&self.snapshot)
         )
@@ -80,13 +87,16 @@ pub(super) struct Many {
 impl Many {
     /// Oldest first.
     pub(super) async fn list(&self, client: &Client) -> Result<Vec<Snapshot>> {
-        let mut snapshots = client.snapshots().await?;
+        Ok(self.among(client.snapshots().await?))
+    }
+
+    pub(super) fn among(&self, mut snapshots: Vec<Snapshot>) -> Vec<Snapshot> {
         snapshots.retain(|snapshot| {
             (self.name.is_empty() || self.name.contains(&snapshot.name))
                 && self.tag.iter().all(|tag| snapshot.tags.contains(tag))
                 && is_before(snapshot, self.before)
         });
-        Ok(snapshots)
+        snapshots
     }
 
     /// The snapshot that `text` means, as of the same time.

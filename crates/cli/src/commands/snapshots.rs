@@ -15,11 +15,18 @@ use crate::{
 pub(crate) struct Snapshots {
     #[command(flatten)]
     which: Many,
+    /// List instead the forgotten snapshots that `unforget` can bring back
+    #[arg(long)]
+    forgotten: bool,
 }
 
 impl Snapshots {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let snapshots = self.which.list(&context.client().await?).await?;
+        let client = context.client().await?;
+        let snapshots = match self.forgotten {
+            true => self.which.among(client.forgotten_snapshots().await?),
+            false => self.which.list(&client).await?,
+        };
         if snapshots.is_empty() && !context.print.is_json {
             log::note("No snapshots.");
         }
@@ -30,9 +37,17 @@ impl Snapshots {
                 format!("{:>10}", size(snapshot.size)),
                 escape(&snapshot.name).to_string(),
                 joined(snapshot.tags.iter().map(escape)),
+                snapshot.undo_until.map(local_time).unwrap_or_default(),
             ]
         };
-        let headings = ["ID", "TIME", "      SIZE", "NAME", "TAGS"];
+        let headings = [
+            "ID",
+            "TIME",
+            "      SIZE",
+            "NAME",
+            "TAGS",
+            if self.forgotten { "KEPT UNTIL" } else { "" },
+        ];
         let text = headed_table(headings, snapshots.iter().map(row));
         context.print.result(snapshots.iter().map(json::snapshot).collect(), text)
     }

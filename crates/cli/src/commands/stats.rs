@@ -41,7 +41,7 @@ pub(super) async fn run(context: &Context) -> Result<()> {
     all.count("snapshots", "snapshots", stats.snapshots, whose.into());
     all.bytes("logical_bytes", "their size", stats.logical_bytes, String::new());
     if let Some(store) = stats.store {
-        let remark = "since the store was created".into();
+        let remark = "and not yet collected".into();
         all.bytes("received_bytes", "received", store.received_bytes, remark);
         let saved = all.saving("deduplication", store.received_bytes, store.unique_bytes);
         all.bytes("unique_bytes", "after deduplication", store.unique_bytes, saved);
@@ -54,6 +54,7 @@ pub(super) async fn run(context: &Context) -> Result<()> {
         all.object["delta_chunks"] = store.delta_chunks.into();
         all.count("chunks", "chunks", store.chunks, format!("{} as deltas", store.delta_chunks));
         all.count("containers", "containers", store.containers, String::new());
+        all.bytes("deferred_bytes", "deferred", store.deferred_bytes, "until `optimize`".into());
     }
     if let Some(daemon) = context.daemon().await {
         let usage = tokio::task::spawn_blocking(move || daemon.disk_usage()).await??;

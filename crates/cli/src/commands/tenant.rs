@@ -7,9 +7,13 @@ use clap::Subcommand;
 use sealstore_client::Right;
 use serde_json::json;
 
-use super::identity::{self, Enrolment};
+use super::{
+    identity::{self, Enrolment},
+    keep::{self, Keep},
+};
 use crate::{
     context::Context,
+    exit::usage,
     output::{headed_table, log},
 };
 
@@ -31,6 +35,26 @@ pub(crate) enum Tenant {
     },
     /// List the tenants
     List,
+    /// Have gc forget the tenant's snapshots that no rule keeps; periods are in UTC
+    Retain {
+        /// The tenant
+        name: String,
+        #[command(flatten)]
+        keep: Keep,
+        /// Drop the tenant's rules, and keep every snapshot
+        #[arg(long, conflicts_with = "Keep")]
+        all: bool,
+    },
+    /// After a break-in: revoke a tenant's identities, and keep gc away from its snapshots
+    Freeze {
+        /// The tenant
+        name: String,
+    },
+    /// Let retention and the undo period apply to a frozen tenant again
+    Thaw {
+        /// The tenant
+        name: String,
+    },
     /// Revoke a tenant's identities and stop its backups; its snapshots stay
     Remove {
         /// The tenant
@@ -46,6 +70,9 @@ impl Tenant {
                 identity::enrol(context, enrolment).await
             }
             Self::List => list(context).await,
+            Self::Retain { name, keep, all } => retain(context, &name, &keep, all).await,
+            Self::Freeze { name } => set_frozen(context, &name, true).await,
+            Self::Thaw { name } => set_frozen(context, &name, false).await,
             Self::Remove { name } => {
                 context.owner().await?.edit_policy(|policy| policy.remove_tenant(&name)).await?;
                 let text = format!("removed the tenant {name}");
@@ -59,21 +86,59 @@ impl Tenant {
     }
 }
 
+async fn retain(context: &Context, name: &str, keep: &Keep, keeps_all: bool) -> Result<()> {
+    let mut rules = keep.rules();
+    rules.retain(|rule| !rule.keeps_nothing());
+    if rules.is_empty() && !keeps_all {
+        return Err(usage("that would keep nothing; give a --keep-* rule above 0, or --all"));
+    }
+    context.owner().await?.edit_policy(|policy| policy.set_retention(name, &rules)).await?;
+    let text = format!("the tenant {name} keeps {}", keep::describe(&rules));
+    context.print.result(json!({ "name": name, "retention": Keep::of(&rules).given() }), text)
+}
+
+async fn set_frozen(context: &Context, name: &str, frozen: bool) -> Result<()> {
+    let edit = |policy: &mut sealstore_client::Policy| {
+        policy.set_frozen(name, frozen)?;
+        if frozen { policy.revoke_all(name) } else { Ok(()) }
+    };
+    context.owner().await?.edit_policy(edit).await?;
+    let text = format!("{} the tenant {name}", if frozen { "froze" } else { "thawed" });
+    context.print.result(json!({ "name": name, "frozen": frozen }), text)?;
+    log::note(match frozen {
+        true => format!(
+            "Its identities are revoked. `snapshots --forgotten --tenant {name}` shows what was lost."
+        ),
+        false => "The next gc purges its forgotten snapshots whose undo period is over.".into(),
+    });
+    Ok(())
+}
+
 async fn list(context: &Context) -> Result<()> {
     let policy = context.owner().await?.policy().await?;
     let grants = policy.grants();
     let (mut objects, mut rows) = (Vec::new(), Vec::new());
-    for sealstore_client::Tenant { name, sharing_group, removed, .. } in policy.tenants() {
+    for tenant in policy.tenants() {
+        let sealstore_client::Tenant { name, sharing_group, removed, retention, frozen, .. } =
+            tenant;
         let identities = grants.iter().filter(|it| it.tenant.as_ref() == Some(&name)).count();
         objects.push(json!({
             "name": name,
             "identities": identities,
             "sharing_group": sharing_group,
             "removed": removed,
+            "frozen": frozen,
+            "retention": Keep::of(&retention).given(),
         }));
-        let state = if removed { "removed" } else { "active" };
-        rows.push([name, state.into(), identities.to_string(), sharing_group.unwrap_or_default()]);
+        let state = match (removed, frozen) {
+            (false, false) => "active",
+            (false, true) => "frozen",
+            (true, false) => "removed",
+            (true, true) => "removed, frozen",
+        };
+        let (keeps, group) = (keep::describe(&retention), sharing_group.unwrap_or_default());
+        rows.push([name, state.into(), identities.to_string(), keeps, group]);
     }
-    let text = headed_table(["NAME", "STATE", "IDENTITIES", "SHARING GROUP"], rows);
+    let text = headed_table(["NAME", "STATE", "IDENTITIES", "KEEPS", "SHARING GROUP"], rows);
     context.print.result(objects.into(), text)
 }

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use sealstore_server::{Settings, Similarity};
+use sealstore_server::{Deltas, Settings, Similarity};
 use serde::Deserialize;
 
-use super::values::{Codec, Size};
+use super::values::{Codec, Size, Timetable};
 
 #[derive(Debug, Default, Args, Deserialize)]
 #[command(next_help_heading = "Daemon settings, for serve and --store", next_display_order = 200)]
@@ -27,6 +27,27 @@ pub(super) struct DaemonFlags {
     /// The longest chain of deltas, at most 8; 0 turns deltas off
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     delta_depth: Option<u8>,
+    /// When uploads read bases to make deltas
+    #[arg(long, global = true, value_name = "MODE", hide_short_help = true)]
+    deltas: Option<DeltaMode>,
+    /// The containers that a chunk's bases may cost on average before deltas are deferred
+    #[arg(long, global = true, value_name = "T", hide_short_help = true)]
+    locality_threshold: Option<f64>,
+    /// The most deferred data that may wait for optimize
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    backlog: Option<Size>,
+    /// When serve runs gc and optimize: a time of day in UTC (12:00), a span like 6h, or off
+    #[arg(long, global = true, value_name = "WHEN", hide_short_help = true)]
+    upkeep: Option<Timetable>,
+    /// The share of a thread that upkeep takes while transfers run
+    #[arg(long, global = true, value_name = "PERCENT", hide_short_help = true)]
+    upkeep_share: Option<u8>,
+    /// The zstd level of optimize, 1 to 19
+    #[arg(long, global = true, value_name = "LEVEL", hide_short_help = true)]
+    upkeep_level: Option<u8>,
+    /// The memory for what upkeep knows of the store; the rest is paged
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    upkeep_memory: Option<Size>,
     /// The memory of the container cache
     #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
     cache_size: Option<Size>,
@@ -59,6 +80,15 @@ enum Method {
     Finesse,
 }
 
+#[derive(Clone, Copy, Debug, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum DeltaMode {
+    Adaptive,
+    Threshold,
+    Forward,
+    Selective,
+}
+
 impl DaemonFlags {
     pub(super) fn over(self, lower: Self) -> Self {
         Self {
@@ -67,6 +97,13 @@ impl DaemonFlags {
             similarity: self.similarity.or(lower.similarity),
             frame_size: self.frame_size.or(lower.frame_size),
             delta_depth: self.delta_depth.or(lower.delta_depth),
+            deltas: self.deltas.or(lower.deltas),
+            locality_threshold: self.locality_threshold.or(lower.locality_threshold),
+            backlog: self.backlog.or(lower.backlog),
+            upkeep: self.upkeep.or(lower.upkeep),
+            upkeep_share: self.upkeep_share.or(lower.upkeep_share),
+            upkeep_level: self.upkeep_level.or(lower.upkeep_level),
+            upkeep_memory: self.upkeep_memory.or(lower.upkeep_memory),
             cache_size: self.cache_size.or(lower.cache_size),
             index_memory: self.index_memory.or(lower.index_memory),
             transfer_memory: self.transfer_memory.or(lower.transfer_memory),
@@ -90,6 +127,13 @@ impl DaemonFlags {
         set(&mut settings.similarity, self.similarity);
         set(&mut settings.frame_size, self.frame_size.map(|size| size.0));
         set(&mut settings.delta_depth, self.delta_depth);
+        set(&mut settings.deltas, self.deltas);
+        set(&mut settings.locality_threshold, self.locality_threshold);
+        set(&mut settings.backlog, self.backlog.map(|size| size.0));
+        set(&mut settings.upkeep_schedule, self.upkeep.map(|timetable| timetable.0));
+        set(&mut settings.upkeep_share_percent, self.upkeep_share);
+        set(&mut settings.upkeep_zstd_level, self.upkeep_level);
+        set(&mut settings.upkeep_memory, self.upkeep_memory.map(|size| size.0));
         set(&mut settings.cache_size, self.cache_size.map(|size| size.0));
         set(&mut settings.index_memory, self.index_memory.map(|size| size.0));
         set(&mut settings.transfer_memory, self.transfer_memory.map(|size| size.0));
@@ -105,6 +149,17 @@ impl From<Method> for Similarity {
         match method {
             Method::Odess => Self::Odess,
             Method::Finesse => Self::Finesse,
+        }
+    }
+}
+
+impl From<DeltaMode> for Deltas {
+    fn from(mode: DeltaMode) -> Self {
+        match mode {
+            DeltaMode::Adaptive => Self::Adaptive,
+            DeltaMode::Threshold => Self::Threshold,
+            DeltaMode::Forward => Self::Forward,
+            DeltaMode::Selective => Self::Selective,
         }
     }
 }

@@ -1,15 +1,20 @@
 //! Sizes, rates, times and the like, as people write them.
 
 use std::{
+    fmt,
     num::NonZeroU64,
     str::FromStr,
     time::{Duration, SystemTime},
 };
 
 use bytesize::ByteSize;
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
-use sealstore_server::Compression;
-use serde::{Deserialize, Deserializer, de};
+use jiff::{
+    Timestamp,
+    civil::{DateTime, Time},
+    tz::TimeZone,
+};
+use sealstore_server::{Compression, Schedule};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Other tools take a bare rate as KiB, so a small one is surely not meant as bytes.
 const SMALLEST_BARE_RATE: u64 = 100_000;
@@ -71,7 +76,57 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Size, Rate, Codec);
+deserialize_from_text!(Size, Rate, Codec, Span, Timetable);
+
+/// A length of time, as [`span`] reads it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        span(text).map(Self)
+    }
+}
+
+impl fmt::Display for Span {
+    /// Rounds up to hours.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_secs().div_ceil(3600) {
+            hours if hours % 24 == 0 => write!(f, "{}d", hours / 24),
+            hours => write!(f, "{hours}h"),
+        }
+    }
+}
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// `off`, a time of day in UTC, or the span between runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timetable(pub Option<Schedule>);
+
+impl FromStr for Timetable {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let daily = text.parse::<Time>().ok().filter(|_| text.contains(':')).map(|time| Schedule {
+            every: Duration::from_secs(24 * 3600),
+            offset: time.duration_since(Time::midnight()).unsigned_abs(),
+        });
+        let every = span(text).ok().filter(|every| !every.is_zero());
+        match daily.or(every.map(|every| Schedule { every, offset: Duration::ZERO })) {
+            None if text != "off" => {
+                Err("write a time of day in UTC like 03:30, a span like 6h, or off")
+            }
+            schedule => Ok(Self(schedule)),
+        }
+    }
+}
 
 /// An instant. Without an offset it is local time.
 pub(crate) fn time(text: &str) -> Result<SystemTime, &'static str> {
@@ -95,7 +150,7 @@ pub(crate) fn span(text: &str) -> Result<Duration, &'static str> {
     };
     let mut parts = text.split_inclusive(char::is_alphabetic);
     let total = parts.try_fold(0, |sum: u64, part| sum.checked_add(hours(part)? * 3600));
-    total.map(Duration::from_secs).ok_or(
+    total.filter(|_| !text.is_empty()).map(Duration::from_secs).ok_or(
         "write a span like 30d or 1y6m, of h (hours), d (days), w (weeks), m (months) and y (years)",
     )
 }
@@ -107,9 +162,20 @@ mod tests {
     #[test]
     fn spans_add_up_and_need_known_units() {
         assert_eq!(span("1w2d3h"), Ok(Duration::from_secs((9 * 24 + 3) * 3600)));
-        for wrong in ["30", "d", "1x", "5min", "-1d", "1é", "99999999999y"] {
+        for wrong in ["", "30", "d", "1x", "5min", "-1d", "1é", "99999999999y"] {
             assert!(span(wrong).is_err(), "{wrong}");
         }
+    }
+
+    #[test]
+    fn a_timetable_is_a_time_of_day_or_a_span() {
+        let hours = |text: &str| {
+            let schedule = text.parse::<Timetable>().ok()?.0;
+            Some(schedule.map(|it| [it.every, it.offset].map(|span| span.as_secs_f64() / 3600.0)))
+        };
+        assert_eq!(hours("03:30"), Some(Some([24.0, 3.5])));
+        assert_eq!((hours("6h"), hours("off")), (Some(Some([6.0, 0.0])), Some(None)));
+        assert_eq!(["12", "0h", "25:00", ""].map(hours), [None; 4]);
     }
 
     #[test]

@@ -12,12 +12,14 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use sealstore_agent::Event;
+use sealstore_client::UpkeepProgress;
 
 use super::{count, log};
 
 const WITH_TOTAL: &str =
     "{prefix} [{wide_bar}] {bytes} of {total_bytes}, {binary_bytes_per_sec}, {eta} left{files}";
 const WITHOUT_TOTAL: &str = "{spinner} {prefix} {bytes}, {binary_bytes_per_sec}, {elapsed}{files}";
+const OF_UPKEEP: &str = "{prefix:15} [{wide_bar}] {percent:>3}%, {elapsed}";
 
 static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
@@ -30,6 +32,22 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub(crate) fn start(doing: &'static str, total: Option<u64>) -> Self {
+        Self::styled(total.map_or(WITHOUT_TOTAL, |_| WITH_TOTAL), doing, total)
+    }
+
+    /// Shows a bar for each stage in turn, until the callback is dropped.
+    pub(crate) fn of_upkeep() -> impl FnMut(UpkeepProgress) + Send {
+        let progress = Self::styled(OF_UPKEEP, "starting", Some(1));
+        move |UpkeepProgress { stage, done, total, .. }| {
+            if let Self { bar: Some(bar), .. } = &progress {
+                bar.set_prefix(stage.to_string());
+                bar.set_length(total.max(1));
+                bar.set_position(done);
+            }
+        }
+    }
+
+    fn styled(template: &str, doing: &'static str, total: Option<u64>) -> Self {
         if log::is_quiet() || !io::stderr().is_terminal() {
             return Self::default();
         }
@@ -40,7 +58,7 @@ impl Progress {
                 write!(out, ", {}", count(files, "file")).ok();
             }
         };
-        let style = ProgressStyle::with_template(total.map_or(WITHOUT_TOTAL, |_| WITH_TOTAL))
+        let style = ProgressStyle::with_template(template)
             .unwrap_or_else(|_| ProgressStyle::default_spinner())
             .with_key("files", show_files)
             .progress_chars("=> ");

@@ -108,9 +108,9 @@ fn a_leaked_key_is_replaced_and_the_data_stays() {
     machine.ok(&format!("key rotate {at}"));
     let attested = machine.json(&format!("attest {at}"));
     let generations = json!([
-        { "number": 1, "exposures": ["unshielded", "replaced_owner_key"] },
-        { "number": 2, "exposures": ["unshielded"] },
-        { "number": 3, "exposures": ["unshielded"] },
+        { "number": 1, "exposures": ["unshielded", "replaced_owner_key"], "emptied": false },
+        { "number": 2, "exposures": ["unshielded"], "emptied": false },
+        { "number": 3, "exposures": ["unshielded"], "emptied": false },
     ]);
     assert_eq!(attested["store"]["generations"], generations);
     assert_eq!(attested["shielded"], false);

@@ -61,6 +61,8 @@ pub struct KeyGeneration {
     pub number: u32,
     /// Why something other than a trusted enclave may know it; empty if nothing should.
     pub exposures: Vec<Exposure>,
+    /// Whether attesting has shown that no container is under it any more.
+    pub is_emptied: bool,
 }
 
 /// Why a key generation may be known outside a trusted enclave.
@@ -81,6 +83,7 @@ pub enum Exposure {
 pub(crate) struct Claimed {
     pub(crate) state: StoreState,
     pub(crate) header: Option<KeyHeader>,
+    emptied_generations: u32,
     certificate: CertificateDer<'static>,
     evidence: v1::Evidence,
     report_data: [u8; 64],
@@ -130,6 +133,7 @@ impl Connection {
         Ok(Claimed {
             state,
             header: header.transpose()?,
+            emptied_generations: claims.emptied_generations,
             certificate: claims.certificate.to_vec().into(),
             evidence: reply.evidence.unwrap_or_default(),
             report_data: report_data(&reply.claims),
@@ -196,7 +200,10 @@ impl Connection {
 
     pub(crate) async fn attestation(&self) -> Result<Attestation> {
         let claimed = self.claims().await?;
-        let store = StoreDetails::of(claimed.header.as_ref().ok_or(Error::Blank)?)?;
+        let mut store = StoreDetails::of(claimed.header.as_ref().ok_or(Error::Blank)?)?;
+        for generation in &mut store.generations {
+            generation.is_emptied = generation.number <= claimed.emptied_generations;
+        }
         let proof = self.judge(&claimed, store.enclave_policy.as_ref())?.proof;
         Ok(Attestation { proof, state: claimed.state, store })
     }
@@ -217,9 +224,12 @@ impl StoreDetails {
             Ok(v1::Exposure::ReplacedOwnerKey) => Exposure::ReplacedOwnerKey,
             _ => Exposure::Other,
         };
-        let generations = (1..).zip(&header.body().generations).map(|(number, generation)| {
-            KeyGeneration { number, exposures: generation.exposures.iter().map(exposure).collect() }
-        });
+        let generations =
+            (1..).zip(&header.body().generations).map(|(number, generation)| KeyGeneration {
+                number,
+                is_emptied: false,
+                exposures: generation.exposures.iter().map(exposure).collect(),
+            });
         Ok(Self {
             id: header.store(),
             header_serial: header.body().serial,

@@ -65,6 +65,7 @@ impl Link {
                     Rpc::Upload => grpc.upload(outgoing).await,
                     Rpc::Download => grpc.download(outgoing).await,
                     Rpc::List => grpc.list(outgoing).await,
+                    Rpc::Maintain => grpc.maintain(outgoing).await,
                     Rpc::Manage | Rpc::Unspecified => grpc.manage(outgoing).await,
                 };
                 Ok(opened.map_err(|status| Error::from_status(&status))?.into_inner().boxed())

@@ -1,12 +1,12 @@
 //! The access policy, as the owner reads and edits it.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, time::Duration};
 
-use sealstore_authority::{KeyId, PublicKey, policy};
+use sealstore_authority::{KeyId, PublicKey, policy, retention};
 use sealstore_proto::v1;
 
 use super::random_bytes;
-use crate::{Error, Result};
+use crate::{Error, Result, Rule};
 
 /// Something that an identity may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +66,10 @@ pub struct Tenant {
     pub sharing_group: Option<String>,
     /// A removed tenant takes no backups. The owner still reads its snapshots.
     pub removed: bool,
+    /// The daemon forgets the snapshots that none of these keeps. With none, it keeps all.
+    pub retention: Vec<Rule>,
+    /// Its retention is suspended, and its forgotten snapshots can be brought back for as long.
+    pub frozen: bool,
 }
 
 /// What the policy grants one identity.
@@ -105,6 +109,8 @@ impl Policy {
             name: tenant.name.clone(),
             sharing_group: Some(tenant.sharing_group.clone()).filter(|group| !group.is_empty()),
             removed: tenant.removed,
+            retention: tenant.retention.iter().flat_map(retention::from_wire).collect(),
+            frozen: tenant.frozen,
         };
         self.0.tenants.iter().map(tenant).collect()
     }
@@ -150,11 +156,42 @@ impl Policy {
                 "the tenant \"local\" is the owner's own and cannot be removed",
             ));
         }
-        let tenant = self.tenant(name)?;
-        tenant.removed = true;
-        let id = tenant.id.clone();
+        self.tenant(name)?.removed = true;
+        self.revoke_all(name)
+    }
+
+    /// Revokes all identities of a tenant.
+    pub fn revoke_all(&mut self, tenant: &str) -> Result<()> {
+        let id = self.tenant(tenant)?.id.clone();
         self.0.identities.retain(|identity| identity.tenant != id);
         Ok(())
+    }
+
+    /// While a tenant is frozen, upkeep neither forgets nor purges any of its snapshots. After a
+    /// break-in, [revoke its identities](Self::revoke_all) too.
+    pub fn set_frozen(&mut self, tenant: &str, frozen: bool) -> Result<()> {
+        self.tenant(tenant)?.frozen = frozen;
+        Ok(())
+    }
+
+    /// Has garbage collection forget the tenant's snapshots that none of `rules` keeps, each name
+    /// on its own and by periods in UTC. No rules keep all.
+    pub fn set_retention(&mut self, tenant: &str, rules: &[Rule]) -> Result<()> {
+        if !rules.is_empty() && rules.iter().all(|rule| rule.keeps_nothing()) {
+            return Err(Error::invalid("these rules would keep nothing; give one a count above 0"));
+        }
+        self.tenant(tenant)?.retention = (!rules.is_empty()).then(|| retention::to_wire(rules));
+        Ok(())
+    }
+
+    /// For how long a forgotten snapshot can be brought back.
+    pub fn undo_period(&self) -> Duration {
+        Duration::from_secs(policy::undo_seconds(&self.0))
+    }
+
+    /// Sets the undo period, also for snapshots that are forgotten already.
+    pub fn set_undo_period(&mut self, period: Duration) {
+        self.0.undo_seconds = Some(period.as_secs());
     }
 
     /// Lets a removed tenant have identities again, which then reach its old snapshots.

@@ -1,4 +1,4 @@
-//! The layout of a run's file: pages of entries, then segment ids, then a directory.
+//! The layout of a run's file: pages of entries, then container ids, then a directory.
 
 use std::{
     ops::Range,
@@ -11,21 +11,21 @@ pub(super) const FILE_PREFIX: &str = "tags.";
 pub(super) const ENTRY_BYTES: usize = 10;
 pub(super) const PAGE_ENTRIES: usize = 64;
 pub(super) const PAGE_BYTES: usize = PAGE_ENTRIES * ENTRY_BYTES + CHECKSUM_BYTES;
-pub(super) const SEGMENT_BYTES: usize = 16 + CHECKSUM_BYTES;
+pub(super) const CONTAINER_BYTES: usize = 16 + CHECKSUM_BYTES;
 /// Caps a directory, which stays in memory, at 1 MiB.
 pub(super) const MAX_DIRECTORY_BITS: u32 = 18;
 
-/// A tag, and its segment's place in the run's table.
+/// A tag, and its container's place in the run's table.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
     pub(super) tag: Tag,
-    pub(super) segment: u32,
+    pub(super) container: u32,
 }
 
 impl Entry {
     pub(super) fn encode(self) -> [u8; ENTRY_BYTES] {
         let [a, b, c, d, e, f, _, _] = self.tag.bits().to_le_bytes();
-        let [g, h, i, j] = self.segment.to_le_bytes();
+        let [g, h, i, j] = self.container.to_le_bytes();
         [a, b, c, d, e, f, g, h, i, j]
     }
 
@@ -37,7 +37,7 @@ impl Entry {
         let [a, b, c, d, e, f, g, h, i, j] = bytes;
         Self {
             tag: Tag::new(u64::from_le_bytes([a, b, c, d, e, f, g, h])),
-            segment: u32::from_le_bytes([g, h, i, j]),
+            container: u32::from_le_bytes([g, h, i, j]),
         }
     }
 }
@@ -48,7 +48,7 @@ pub(super) struct Shape {
     /// Names the file.
     pub(super) number: u64,
     pub(super) entries: u32,
-    pub(super) segments: u32,
+    pub(super) containers: u32,
     /// The directory counts the entries below each value of this many high bits of a tag.
     pub(super) directory_bits: u32,
 }
@@ -72,13 +72,13 @@ impl Shape {
         entries * ENTRY_BYTES as u64 + page as u64 * CHECKSUM_BYTES as u64
     }
 
-    pub(super) fn segment_offset(&self, segment: u32) -> u64 {
-        self.page_offset(self.pages()) + u64::from(segment) * SEGMENT_BYTES as u64
+    pub(super) fn container_offset(&self, container: u32) -> u64 {
+        self.page_offset(self.pages()) + u64::from(container) * CONTAINER_BYTES as u64
     }
 
     /// Where the directory is. It ends the file.
     pub(super) fn directory(&self) -> Range<u64> {
-        let start = self.segment_offset(self.segments);
+        let start = self.container_offset(self.containers);
         start..start + (4 << self.directory_bits) + CHECKSUM_BYTES as u64
     }
 

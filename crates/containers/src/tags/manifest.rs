@@ -46,7 +46,7 @@ impl Manifest {
             runs.push(Shape {
                 number: fields.u64()?,
                 entries: fields.u32()?,
-                segments: fields.u32()?,
+                containers: fields.u32()?,
                 directory_bits: fields.u32()?,
             });
         }
@@ -59,7 +59,7 @@ impl Manifest {
         bytes.extend((self.runs.len() as u32).to_le_bytes());
         for run in &self.runs {
             bytes.extend(run.number.to_le_bytes());
-            let counts = [run.entries, run.segments, run.directory_bits];
+            let counts = [run.entries, run.containers, run.directory_bits];
             bytes.extend(counts.into_iter().flat_map(u32::to_le_bytes));
         }
         bytes.extend(&self.cursor);

@@ -6,6 +6,7 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering},
+        mpsc,
     },
     thread::{self, JoinHandle},
 };
@@ -15,6 +16,7 @@ use super::{
     run::Run,
     runs::Runs,
 };
+use crate::ObjectId;
 
 /// A run is merged with all newer ones once it is at most this many times their size.
 const SIZE_RATIO: u64 = 3;
@@ -23,7 +25,9 @@ const MAX_RUNS: usize = 24;
 /// Closing waits for a merge of more entries than this only when over `MAX_RUNS_AT_REST` are left.
 const QUICK_MERGE_ENTRIES: u32 = 4 << 20;
 const MAX_RUNS_AT_REST: usize = 10;
-/// How many pages, or segments, of a run are read at once.
+/// Pruning rewrites the whole index, so it waits until one in this many of its containers is gone.
+const PRUNE_SHARE: usize = 32;
+/// How many pages of a run are read at once.
 const READ_AHEAD: usize = 256;
 
 /// The merging thread, which lives only while it has work.
@@ -57,6 +61,26 @@ impl Merger {
         }
     }
 
+    /// Starts merging all runs without the containers that `existing` leaves out. That list is
+    /// sorted, and is made only once the runs are fixed, so it lacks no new container.
+    pub(super) fn prune(
+        &mut self,
+        runs: &Arc<Runs>,
+        existing: mpsc::Receiver<Vec<ObjectId>>,
+    ) -> io::Result<mpsc::Receiver<io::Result<()>>> {
+        self.cancel();
+        *self = Self::default();
+        let (runs, inputs, limit) = (runs.clone(), runs.current(), self.limit.clone());
+        let (sender, outcome) = mpsc::channel();
+        let work = move || {
+            let Ok(existing) = existing.recv() else { return };
+            sender.send(prune(&runs, &inputs, &existing, &limit)).ok();
+            merge_all_due(&runs, &limit);
+        };
+        self.thread = Some(thread::Builder::new().name("tag-merge".into()).spawn(work)?);
+        Ok(outcome)
+    }
+
     /// Waits for quick merges, and leaves a long one to a later opening.
     pub(super) fn finish(&mut self, runs: &Runs) {
         if self.thread.is_some() {
@@ -85,7 +109,7 @@ fn merge_all_due(runs: &Runs, limit: &AtomicU32) {
         let current = runs.current();
         let Some(places) = plan(&current, limit.load(Ordering::Relaxed)) else { return };
         // Meanwhile runs are only added at the end, so the places stay right.
-        let merged = merge(runs, &current[places.clone()], limit)
+        let merged = merge(runs, &current[places.clone()], |_| true, limit)
             .and_then(|merged| merged.map_or(Ok(()), |run| runs.replace(places, run)));
         if let Err(error) = merged {
             tracing::warn!(%error, "cannot merge the tag index");
@@ -94,13 +118,39 @@ fn merge_all_due(runs: &Runs, limit: &AtomicU32) {
     }
 }
 
+fn prune(
+    runs: &Runs,
+    inputs: &[Arc<Run>],
+    existing: &[ObjectId],
+    limit: &AtomicU32,
+) -> io::Result<()> {
+    let exists = |id: &ObjectId| existing.binary_search(id).is_ok();
+    let named = containers(inputs)?;
+    let gone = named.iter().filter(|id| !exists(id)).count();
+    let entries: u64 = inputs.iter().map(|run| u64::from(run.shape.entries)).sum();
+    if gone <= named.len() / PRUNE_SHARE || entries.max(named.len() as u64) > u32::MAX.into() {
+        return Ok(());
+    }
+    merge(runs, inputs, exists, limit)?.map_or(Ok(()), |run| runs.replace(0..inputs.len(), run))
+}
+
+/// The container tables of `runs`, joined.
+fn containers(runs: &[Arc<Run>]) -> io::Result<Vec<ObjectId>> {
+    let mut all = Vec::new();
+    for run in runs {
+        let read = run.read_containers(0..run.shape.containers);
+        all.extend(read.inspect_err(|error| run.mark_damaged(error))?);
+    }
+    Ok(all)
+}
+
 /// The most runs that are due for a merge of at most `limit` entries.
 fn plan(runs: &[Arc<Run>], limit: u32) -> Option<Range<usize>> {
-    let (mut newer, mut segments, mut first) = (0u64, 0u64, None);
+    let (mut newer, mut containers, mut first) = (0u64, 0u64, None);
     for (place, run) in runs.iter().enumerate().rev() {
         let entries = u64::from(run.shape.entries);
-        segments += u64::from(run.shape.segments);
-        if run.is_damaged() || newer + entries > limit.into() || segments > u32::MAX.into() {
+        containers += u64::from(run.shape.containers);
+        if run.is_damaged() || newer + entries > limit.into() || containers > u32::MAX.into() {
             break;
         }
         if newer > 0 && entries <= newer * SIZE_RATIO {
@@ -111,17 +161,32 @@ fn plan(runs: &[Arc<Run>], limit: u32) -> Option<Range<usize>> {
     first.map(|first| first..runs.len())
 }
 
-/// Writes the newest entry for each tag of `inputs`. Gives `None` if it was told to stop.
-fn merge(runs: &Runs, inputs: &[Arc<Run>], limit: &AtomicU32) -> io::Result<Option<Run>> {
+/// Writes the newest entry for each tag of `inputs` among the containers to `keep`. Gives `None`
+/// if it was told to stop.
+fn merge(
+    runs: &Runs,
+    inputs: &[Arc<Run>],
+    keep: impl Fn(&ObjectId) -> bool,
+    limit: &AtomicU32,
+) -> io::Result<Option<Run>> {
+    let mut kept = Vec::new();
+    let mut renumber = |id| {
+        keep(&id).then(|| {
+            kept.push(id);
+            kept.len() as u32 - 1
+        })
+    };
+    let places: Vec<_> = containers(inputs)?.into_iter().map(&mut renumber).collect();
     let entries = inputs.iter().map(|run| run.shape.entries).sum();
     let mut writer = runs.writer(entries)?;
     let mut streams = Vec::new();
-    let mut first_segment = 0;
+    let mut later = places.as_slice();
     for run in inputs {
-        let mut stream = Stream { run, first_segment, pages: Vec::new(), next: 0, head: None };
+        let places;
+        (places, later) = later.split_at(run.shape.containers as usize);
+        let mut stream = Stream { run, places, pages: Vec::new(), next: 0, head: None };
         stream.advance()?;
         streams.push(stream);
-        first_segment += run.shape.segments;
     }
     // Of equal tags `min_by_key` takes the first, which must be the newest.
     streams.reverse();
@@ -136,22 +201,15 @@ fn merge(runs: &Runs, inputs: &[Arc<Run>], limit: &AtomicU32) -> io::Result<Opti
             }
         }
     }
-    for run in inputs {
-        let count = run.shape.segments;
-        for first in (0..count).step_by(READ_AHEAD) {
-            let places = first..first.saturating_add(READ_AHEAD as u32).min(count);
-            let segments =
-                run.read_segments(places).inspect_err(|error| run.mark_damaged(error))?;
-            segments.into_iter().try_for_each(|segment| writer.push_segment(segment))?;
-        }
-    }
+    kept.into_iter().try_for_each(|container| writer.push_container(container))?;
     writer.finish(runs.dir()).map(Some)
 }
 
-/// A run's entries in order, with their segments numbered as in the merged run.
+/// A run's entries in order, with their containers numbered as in the merged run.
 struct Stream<'a> {
     run: &'a Run,
-    first_segment: u32,
+    /// The new number of each of its containers that is kept.
+    places: &'a [Option<u32>],
     pages: Vec<u8>,
     next: usize,
     head: Option<Entry>,
@@ -159,15 +217,15 @@ struct Stream<'a> {
 
 impl Stream<'_> {
     fn advance(&mut self) -> io::Result<()> {
-        self.head = self.read().inspect_err(|error| self.run.mark_damaged(error))?;
+        self.head = None;
+        while self.head.is_none() && self.next < self.run.shape.entries as usize {
+            self.head = self.read().inspect_err(|error| self.run.mark_damaged(error))?;
+        }
         Ok(())
     }
 
     fn read(&mut self) -> io::Result<Option<Entry>> {
         let shape = &self.run.shape;
-        if self.next == shape.entries as usize {
-            return Ok(None);
-        }
         let index = self.next % (READ_AHEAD * PAGE_ENTRIES);
         if index == 0 {
             let page = self.next / PAGE_ENTRIES;
@@ -175,7 +233,7 @@ impl Stream<'_> {
         }
         self.next += 1;
         let entry = Entry::in_pages(&self.pages, index);
-        let segment = self.first_segment + self.run.check_segment(entry.segment)?;
-        Ok(Some(Entry { segment, ..entry }))
+        let place = self.places[self.run.check_container(entry.container)? as usize];
+        Ok(place.map(|container| Entry { container, ..entry }))
     }
 }

@@ -15,11 +15,11 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    format::{MAX_DIRECTORY_BITS, PAGE_BYTES, SEGMENT_BYTES, Shape},
+    format::{CONTAINER_BYTES, MAX_DIRECTORY_BITS, PAGE_BYTES, Shape},
     search::Searcher,
 };
 use crate::{
-    SegmentId, Tag,
+    ObjectId, Tag,
     encoding::{Fields, strip_checksum},
     files::AtPath,
 };
@@ -106,16 +106,17 @@ impl Run {
         self.read_blocks(range, PAGE_BYTES, into)
     }
 
-    pub(super) fn read_segments(&self, places: Range<u32>) -> io::Result<Vec<SegmentId>> {
+    pub(super) fn read_containers(&self, places: Range<u32>) -> io::Result<Vec<ObjectId>> {
         let mut bytes = Vec::new();
-        let range = self.shape.segment_offset(places.start)..self.shape.segment_offset(places.end);
-        self.read_blocks(range, SEGMENT_BYTES, &mut bytes)?;
-        let ids = bytes.chunks(SEGMENT_BYTES).filter_map(|block| Fields(block).array());
-        Ok(ids.map(SegmentId).collect())
+        let range =
+            self.shape.container_offset(places.start)..self.shape.container_offset(places.end);
+        self.read_blocks(range, CONTAINER_BYTES, &mut bytes)?;
+        let ids = bytes.chunks(CONTAINER_BYTES).filter_map(|block| Fields(block).array());
+        Ok(ids.map(|id| ObjectId(u128::from_be_bytes(id))).collect())
     }
 
-    pub(super) fn check_segment(&self, place: u32) -> io::Result<u32> {
-        if place < self.shape.segments { Ok(place) } else { self.damage("it lacks a segment") }
+    pub(super) fn check_container(&self, place: u32) -> io::Result<u32> {
+        if place < self.shape.containers { Ok(place) } else { self.damage("it lacks a container") }
     }
 
     fn read_blocks(&self, range: Range<u64>, size: usize, into: &mut Vec<u8>) -> io::Result<()> {

@@ -6,31 +6,31 @@ use super::{
     format::{Entry, PAGE_ENTRIES},
     run::Run,
 };
-use crate::{SegmentId, Tag};
+use crate::{ObjectId, Tag};
 
 /// Serves one batch of look-ups in one run.
 pub(super) struct Searcher<'a> {
     run: &'a Run,
     resident: Option<Arc<Vec<u8>>>,
     buffer: Vec<u8>,
-    /// The hits of a batch gather in few segments.
-    segments: HashMap<u32, Option<SegmentId>>,
+    /// The hits of a batch gather in few containers.
+    containers: HashMap<u32, Option<ObjectId>>,
 }
 
 impl<'a> Searcher<'a> {
     pub(super) fn new(run: &'a Run, resident: Option<Arc<Vec<u8>>>) -> Self {
-        Self { run, resident, buffer: Vec::new(), segments: HashMap::new() }
+        Self { run, resident, buffer: Vec::new(), containers: HashMap::new() }
     }
 
-    pub(super) fn find(&mut self, tag: Tag) -> io::Result<Option<SegmentId>> {
+    pub(super) fn find(&mut self, tag: Tag) -> io::Result<Option<ObjectId>> {
         let Some(entry) = self.find_entry(tag)? else { return Ok(None) };
-        if let Some(known) = self.segments.get(&entry.segment) {
+        if let Some(known) = self.containers.get(&entry.container) {
             return Ok(*known);
         }
-        let place = self.run.check_segment(entry.segment)?;
-        let segment = self.run.read_segments(place..place + 1)?.pop();
-        self.segments.insert(place, segment);
-        Ok(segment)
+        let place = self.run.check_container(entry.container)?;
+        let container = self.run.read_containers(place..place + 1)?.pop();
+        self.containers.insert(place, container);
+        Ok(container)
     }
 
     fn find_entry(&mut self, tag: Tag) -> io::Result<Option<Entry>> {

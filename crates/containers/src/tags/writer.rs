@@ -10,9 +10,9 @@ use super::{
     format::{ENTRY_BYTES, Entry, MAX_DIRECTORY_BITS, PAGE_ENTRIES, Shape},
     run::Run,
 };
-use crate::{SegmentId, encoding::append_checksum, files::AtPath};
+use crate::{ObjectId, encoding::append_checksum, files::AtPath};
 
-/// Takes all the entries, in order of their tags, and then all the segments.
+/// Takes all the entries, in order of their tags, and then all the containers.
 pub(super) struct RunWriter {
     file: BufWriter<File>,
     path: PathBuf,
@@ -28,7 +28,7 @@ impl RunWriter {
     /// Starts run `number`, for at most `entries` entries.
     pub(super) fn create(dir: &Path, number: u64, entries: u32) -> io::Result<Self> {
         let directory_bits = (entries / 128).max(1).ilog2().min(MAX_DIRECTORY_BITS);
-        let shape = Shape { number, entries: 0, segments: 0, directory_bits };
+        let shape = Shape { number, entries: 0, containers: 0, directory_bits };
         let path = shape.path(dir);
         fs::create_dir_all(dir).at(dir)?;
         let file = BufWriter::with_capacity(256 << 10, File::create(&path).at(&path)?);
@@ -46,10 +46,10 @@ impl RunWriter {
         Ok(())
     }
 
-    pub(super) fn push_segment(&mut self, segment: SegmentId) -> io::Result<()> {
+    pub(super) fn push_container(&mut self, container: ObjectId) -> io::Result<()> {
         self.end_block()?;
-        self.block.extend(segment.0);
-        self.shape.segments += 1;
+        self.block.extend(container.0.to_be_bytes());
+        self.shape.containers += 1;
         Ok(())
     }
 

@@ -3,7 +3,7 @@ use std::fs;
 use bytes::Bytes;
 use fastrand::Rng;
 use sealstore_containers::{
-    Catalog, CatalogRecord, CatalogUpdate, ObjectId, SegmentPlace, ShelfId, StoreOptions,
+    Catalog, CatalogRecord, CatalogUpdate, SegmentRecord, ShelfId, StoreOptions,
 };
 
 use crate::support::{damage, read_files, segment, write_files};
@@ -20,12 +20,14 @@ fn record(place: u64) -> Bytes {
 
 /// What one backup brings.
 fn update(place: u64) -> CatalogUpdate {
-    let containers = vec![ObjectId(place.into()), ObjectId(u128::MAX)];
     CatalogUpdate {
         clear: false,
         cursor: place.to_string().into(),
         records: vec![CatalogRecord { shelf: SHELF, place, record: record(place) }],
-        segments: vec![SegmentPlace { segment: segment(place), containers }],
+        segments: vec![SegmentRecord {
+            segment: segment(place),
+            record: record(place).slice(..96),
+        }],
     }
 }
 
@@ -35,8 +37,8 @@ fn assert_consistent(catalog: &Catalog) -> u64 {
     let records: Vec<_> = (1..=last).map(record).collect();
     assert_eq!(catalog.records(SHELF, 0, usize::MAX).unwrap(), records);
     for place in 1..=last + 1 {
-        let count = catalog.containers(segment(place)).unwrap().len();
-        assert_eq!(count, if place <= last { 2 } else { 0 });
+        let (cursor, records) = catalog.directory(&[segment(place)]).unwrap();
+        assert_eq!((cursor, records[0].is_empty()), (catalog.cursor(), place > last));
     }
     last
 }
@@ -52,9 +54,13 @@ fn shelves_are_ordered_and_apart_and_can_be_cleared() {
     assert_eq!(catalog.records(SHELF, 257, 9).unwrap(), [record(u64::MAX)]);
     assert!(catalog.records(ShelfId([0; 16]), 0, 9).unwrap().is_empty());
 
-    let segments = vec![SegmentPlace { segment: segment(2), containers: vec![ObjectId(9)] }];
+    let place = |(number, record): (u64, &'static str)| SegmentRecord {
+        segment: segment(number),
+        record: record.into(),
+    };
+    let segments = [(2, "moved"), (1, "")].map(place).into();
     catalog.update(&CatalogUpdate { segments, ..update(3) }).unwrap();
-    assert_eq!(catalog.containers(segment(2)).unwrap(), [ObjectId(9)]);
+    assert_eq!(catalog.directory(&[segment(1), segment(2)]).unwrap().1, ["", "moved"]);
 
     catalog.update(&CatalogUpdate { clear: true, ..update(1) }).unwrap();
     assert_eq!(assert_consistent(&catalog), 1);

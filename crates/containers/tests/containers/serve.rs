@@ -56,12 +56,16 @@ fn conversation() -> Vec<(Call, Reply)> {
         clear: true,
         cursor: "c".into(),
         records: vec![CatalogRecord { shelf: id(7), place: 1, record: "record".into() }],
-        segments: vec![SegmentPlace { segment: id(8), containers: vec![id(3), id(1)] }],
+        segments: vec![SegmentRecord { segment: id(8), record: "places".into() }],
     };
-    let segments = vec![
-        SegmentTags { segment: id(8), tags: vec![10, 11, 12] },
-        SegmentTags { segment: id(9), tags: vec![11] },
+    let containers = vec![
+        ContainerTags { container: id(2), tags: vec![10, 11, 12] },
+        ContainerTags { container: id(9), tags: vec![11] },
     ];
+    let list = |kind, below| Call::List(ListObjects { kind, limit: 9, below });
+    let write =
+        |page: &'static str| Call::WriteScratch(WriteScratch { slot: 5, page: page.into() });
+    let read_scratch = Call::ReadScratch(ReadScratch { slot: 5 });
     let bad = failure(HostFailure::BadRequest);
     vec![
         cursors("", ""),
@@ -76,24 +80,46 @@ fn conversation() -> Vec<(Call, Reply)> {
         (Call::Remove(RemoveObjects { names: vec![container(3), container(4)] }), DONE),
         (read(3, Some((5, 4))), failure(HostFailure::NotFound)),
         (
-            Call::List(ListObjects { kind: ObjectKind::Container.into(), limit: 9 }),
+            list(ObjectKind::Container.into(), Bytes::new()),
             Reply::Ids(ObjectIds { ids: vec![id(2), id(1)] }),
         ),
-        (Call::List(ListObjects { kind: 0, limit: 9 }), bad),
+        (list(ObjectKind::Container.into(), id(2)), Reply::Ids(ObjectIds { ids: vec![id(1)] })),
+        (list(0, Bytes::new()), bad),
         (Call::UpdateCatalog(catalog), DONE),
-        (Call::UpdateIndex(UpdateIndex { clear: true, cursor: "i".into(), segments }), DONE),
+        (Call::UpdateIndex(UpdateIndex { clear: true, cursor: "i".into(), containers }), DONE),
         cursors("c", "i"),
         (
             Call::ReadCatalog(ReadCatalog { shelf: id(7), first: 0, limit: 9 }),
             Reply::Records(CatalogRecords { records: vec!["record".into()] }),
         ),
         (
-            Call::ReadSegments(ReadSegments { segments: vec![id(9), id(8)] }),
-            Reply::Segments(Segments { segments: vec![Parts::default(), parts(1, "table")] }),
+            Call::ReadDirectory(ReadDirectory { segments: vec![id(9), id(8)] }),
+            Reply::Directory(Directory {
+                cursor: "c".into(),
+                records: vec!["".into(), "places".into()],
+            }),
+        ),
+        (
+            Call::ReadTables(ReadTables { containers: vec![id(3), id(1)] }),
+            Reply::Parts(Parts {
+                parts: [vec![Part::default()], parts(1, "table").parts].concat(),
+            }),
         ),
         (
             Call::FindTags(FindTags { tags: vec![11, 13, 10, 12 | 1 << 48] }),
-            Reply::Hits(TagHits { segments: vec![id(9), id(8)], hits: vec![1, 0, 2, 2] }),
+            Reply::Hits(TagHits { containers: vec![id(9), id(2)], hits: vec![1, 0, 2, 2] }),
+        ),
+        (write("page"), DONE),
+        (write("a longer page"), DONE),
+        (
+            read_scratch.clone(),
+            Reply::Records(CatalogRecords { records: vec!["a longer page".into()] }),
+        ),
+        (Call::Tidy(Tidy {}), DONE),
+        (read_scratch, failure(HostFailure::NotFound)),
+        (
+            Call::FindTags(FindTags { tags: vec![11, 10] }),
+            Reply::Hits(TagHits { containers: vec![id(2)], hits: vec![0, 1] }),
         ),
         (Call::Pause(Pause {}), DONE),
     ]
@@ -109,8 +135,8 @@ fn every_call_gets_its_reply() {
 
     fs::write(dir.path().join("containers/0").join("01".repeat(16)), "rot").unwrap();
     assert_eq!(ask(&store, read(1, Some((0, 1)))), failure(HostFailure::Damaged));
-    let reply = ask(&store, Call::ReadSegments(ReadSegments { segments: vec![id(8)] }));
-    assert_eq!(reply, Reply::Segments(Segments { segments: vec![Parts::default()] }));
+    let reply = ask(&store, Call::ReadTables(ReadTables { containers: vec![id(1)] }));
+    assert_eq!(reply, Reply::Parts(Parts { parts: vec![Part::default()] }));
 
     store.close().unwrap();
     assert_eq!(ask(&store, read(2, None)), failure(HostFailure::Io));

@@ -1,11 +1,11 @@
 use std::{fs, path::Path};
 
 use sealstore_containers::{
-    CatalogUpdate, Error, ObjectKind, OpenError, SegmentTags, Span, Store, StoreOptions, Tag,
+    CatalogUpdate, ContainerTags, Error, ObjectKind, OpenError, Span, Store, StoreOptions, Tag,
 };
 use tempfile::TempDir;
 
-use crate::support::{name, put, read_files, segment};
+use crate::support::{container, name, put, read_files};
 
 const MARKER: &str = "sealstore.format";
 
@@ -24,7 +24,7 @@ fn used_store() -> TempDir {
     put(store.objects(), name(ObjectKind::LogEntry, 1), b"first");
     let update = CatalogUpdate { cursor: "1".into(), ..CatalogUpdate::default() };
     store.catalog().unwrap().update(&update).unwrap();
-    let tags = SegmentTags { segment: segment(1), tags: vec![Tag::new(1)] };
+    let tags = ContainerTags { container: container(1), tags: vec![Tag::new(1)] };
     store.tags().unwrap().add(&[tags], b"1").unwrap();
     dir
 }

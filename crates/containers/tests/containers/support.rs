@@ -15,6 +15,10 @@ pub(crate) fn segment(number: u64) -> SegmentId {
     SegmentId(u128::from(number).to_be_bytes())
 }
 
+pub(crate) fn container(number: u64) -> ObjectId {
+    ObjectId(number.into())
+}
+
 pub(crate) fn noise(rng: &mut Rng, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     rng.fill(&mut bytes);

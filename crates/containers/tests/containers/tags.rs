@@ -7,9 +7,9 @@ use std::{
 };
 
 use fastrand::Rng;
-use sealstore_containers::{SegmentTags, StoreOptions, Tag, TagIndex};
+use sealstore_containers::{ContainerTags, StoreOptions, Tag, TagIndex};
 
-use crate::support::{damage, read_files, segment, write_files};
+use crate::support::{container, damage, read_files, write_files};
 
 fn open(dir: &Path, memory: usize) -> TagIndex {
     let mut options = StoreOptions::default();
@@ -17,14 +17,14 @@ fn open(dir: &Path, memory: usize) -> TagIndex {
     TagIndex::open(dir, &options)
 }
 
-/// `count` uniform tags, the same each time for a segment.
-fn uniform(number: u64, count: usize) -> SegmentTags {
+/// `count` uniform tags, the same each time for a container.
+fn uniform(number: u64, count: usize) -> ContainerTags {
     let mut rng = Rng::with_seed(number);
     let tags = (0..count).map(|_| Tag::new(rng.u64(..))).collect();
-    SegmentTags { segment: segment(number), tags }
+    ContainerTags { container: container(number), tags }
 }
 
-fn add(index: &TagIndex, update: &SegmentTags, number: u64) {
+fn add(index: &TagIndex, update: &ContainerTags, number: u64) {
     index.add(std::slice::from_ref(update), number.to_string().as_bytes()).unwrap();
 }
 
@@ -32,8 +32,8 @@ fn cursor(index: &TagIndex) -> u64 {
     str::from_utf8(&index.cursor()).unwrap().parse().unwrap_or(0)
 }
 
-fn holds(index: &TagIndex, update: &SegmentTags) -> bool {
-    index.find(&update.tags).iter().all(|hit| *hit == Some(update.segment))
+fn holds(index: &TagIndex, update: &ContainerTags) -> bool {
+    index.find(&update.tags).iter().all(|hit| *hit == Some(update.container))
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn it_agrees_with_a_hash_map_through_reopenings_and_crashes() {
         pool.extend((0..2000).flat_map(|low| [Tag::new(low), Tag::new(!low)]));
         let dir = tempfile::tempdir().unwrap();
         let mut index = open(dir.path(), memory);
-        let mut log: Vec<SegmentTags> = Vec::new();
+        let mut log: Vec<ContainerTags> = Vec::new();
         let mut closed_at = 0;
         for _ in 0..120 {
             match rng.u8(..40) {
@@ -72,7 +72,7 @@ fn it_agrees_with_a_hash_map_through_reopenings_and_crashes() {
                 _ => {
                     let tags = (0..rng.usize(..700)).map(|_| pool[rng.usize(..pool.len())]);
                     let tags = tags.collect();
-                    log.push(SegmentTags { segment: segment(rng.u64(..50)), tags });
+                    log.push(ContainerTags { container: container(rng.u64(..50)), tags });
                     add(&index, &log[log.len() - 1], log.len() as u64);
                     if rng.u8(..4) > 0 {
                         continue;
@@ -80,7 +80,7 @@ fn it_agrees_with_a_hash_map_through_reopenings_and_crashes() {
                 }
             }
             let pairs =
-                log.iter().flat_map(|each| each.tags.iter().map(|tag| (*tag, each.segment)));
+                log.iter().flat_map(|each| each.tags.iter().map(|tag| (*tag, each.container)));
             let model: HashMap<_, _> = pairs.collect();
             let expected: Vec<_> = pool.iter().map(|tag| model.get(tag).copied()).collect();
             assert!(index.find(&pool) == expected, "seed {seed}, after {} updates", log.len());
@@ -119,7 +119,7 @@ fn look_ups_miss_nothing_while_runs_are_written_and_merged() {
 fn merges_drop_superseded_entries() {
     let dir = tempfile::tempdir().unwrap();
     for number in 1..=10 {
-        let update = SegmentTags { segment: segment(number), ..uniform(0, 1000) };
+        let update = ContainerTags { container: container(number), ..uniform(0, 1000) };
         add(&open(dir.path(), 1 << 20), &update, number);
     }
     let bytes: usize = read_files(dir.path()).values().map(Vec::len).sum();
@@ -130,7 +130,7 @@ fn merges_drop_superseded_entries() {
 fn damage_gives_misses_and_an_empty_cursor_until_a_rebuild() {
     let dir = tempfile::tempdir().unwrap();
     let old = uniform(1, 4000);
-    let new = SegmentTags { segment: segment(2), tags: old.tags[..500].to_vec() };
+    let new = ContainerTags { container: container(2), tags: old.tags[..500].to_vec() };
     add(&open(dir.path(), 1 << 20), &old, 1);
     add(&open(dir.path(), 1 << 20), &new, 2);
     let sound = read_files(dir.path());
@@ -144,7 +144,7 @@ fn damage_gives_misses_and_an_empty_cursor_until_a_rebuild() {
         let mut index = open(dir.path(), memory);
         let opened_at = cursor(&index);
         for (at, hit) in index.find(&old.tags).into_iter().enumerate() {
-            assert!(hit.is_none_or(|hit| hit == segment(if at < 500 { 2 } else { 1 })));
+            assert!(hit.is_none_or(|hit| hit == container(if at < 500 { 2 } else { 1 })));
         }
         // Only a page that no look-up needed can hide its damage.
         if cursor(&index) == 2 {

@@ -1,13 +1,17 @@
 //! A frame: many chunks of one tenant, compressed and encrypted as one.
 
 use alloc::{sync::Arc, vec::Vec};
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::{
+    mem,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use bytes::Bytes;
 use spin::{Mutex, MutexGuard};
 
-use super::Codec;
+use super::{Codec, Codecs};
 use crate::{
+    ErrorCode, Result,
     ids::{DomainId, ObjectId},
     keys::Generation,
 };
@@ -16,10 +20,32 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct FrameSerial(u64);
 
+/// Who laid a frame out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Tier {
+    /// An upload.
+    Fresh = 0,
+    /// Upkeep, in the order of a newest snapshot.
+    Newest = 1,
+    /// Upkeep, for older snapshots.
+    Older = 2,
+}
+
+/// What all chunks of a frame have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Lane {
+    pub(crate) tier: Tier,
+    pub(crate) domain: DomainId,
+    /// The key generation under which they were first stored. Moving them under a later one does
+    /// not undo an exposure.
+    pub(crate) origin: Generation,
+}
+
 /// Where a frame lies in a container, and what opens it.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
     pub(crate) container: ObjectId,
+    pub(crate) generation: Generation,
     pub(crate) salt: [u8; 32],
     pub(crate) part: u32,
     pub(crate) offset: u64,
@@ -40,16 +66,17 @@ pub(crate) enum Body {
 
 pub(crate) struct Frame {
     pub(crate) serial: FrameSerial,
-    pub(crate) domain: DomainId,
-    pub(crate) generation: Generation,
+    pub(crate) lane: Lane,
+    /// Held while the frame is decompressed, so that no other thread does the same.
+    pub(crate) decoding: Mutex<()>,
     body: Mutex<Body>,
 }
 
 impl Frame {
-    pub(crate) fn new(domain: DomainId, generation: Generation, body: Body) -> Arc<Self> {
+    pub(crate) fn new(lane: Lane, body: Body) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let serial = FrameSerial(SERIALS.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self { serial, domain, generation, body: Mutex::new(body) })
+        Arc::new(Self { serial, lane, decoding: Mutex::new(()), body: Mutex::new(body) })
     }
 
     /// Hold it only for a moment: other threads spin meanwhile.
@@ -59,5 +86,30 @@ impl Frame {
 
     pub(crate) fn place(&self) -> Option<Place> {
         if let Body::Stored(place) = *self.body() { Some(place) } else { None }
+    }
+
+    /// Adds to a frame that is filling, and returns the offset at which `bytes` now lie.
+    pub(crate) fn append(&self, bytes: &[u8]) -> Result<usize> {
+        let Body::Filling(filling) = &mut *self.body() else { return Err(ErrorCode::Internal) };
+        filling.extend_from_slice(bytes);
+        Ok(filling.len() - bytes.len())
+    }
+
+    pub(crate) fn close(&self) {
+        let mut body = self.body();
+        if let Body::Filling(bytes) = &mut *body {
+            *body = Body::Full(mem::take(bytes).into());
+        }
+    }
+
+    /// Compresses a closed frame in place, and returns its new length.
+    pub(crate) fn pack(&self, codecs: &Codecs, codec: Codec, level: i32) -> Result<usize> {
+        let Body::Full(plain) = self.body().clone() else { return Err(ErrorCode::Internal) };
+        let length = plain.len() as u32;
+        let (codec, packed) = codecs.compress(codec, level, plain)?;
+        let packed_length = packed.len();
+        let _freed_after_the_lock =
+            mem::replace(&mut *self.body(), Body::Packed { codec, packed, length });
+        Ok(packed_length)
     }
 }

@@ -11,15 +11,15 @@ use sealstore_similarity::Sketch;
 
 pub(crate) use self::{
     codec::{Codec, Codecs},
-    frame::{Body, Frame, FrameSerial, Place},
+    frame::{Body, Frame, FrameSerial, Lane, Place, Tier},
     table::read_table,
-    write::{SealedSegment, Written},
+    write::{Draft, FrameRecords, Written, count_frame, write_containers},
 };
 use crate::ids::{ChunkId, Fingerprint, Run};
 
 /// The most deltas between a chunk and whole chunks.
 pub(crate) const MAX_DELTA_DEPTH: u8 = 8;
-/// The most frames that reading one chunk can need, its own included.
+/// The most frames that a delta may need when it is made, its own included.
 pub(crate) const MAX_FRAMES_NEEDED: usize = 32;
 /// The most chunks in the base of a delta.
 pub(crate) const MAX_BASE_CHUNKS: u32 = 4;
@@ -34,17 +34,13 @@ pub(crate) enum Encoding {
     Whole,
     /// A node of a recipe, as it is.
     Node,
-    /// A delta against the chunks of `base`, joined, each of which has a smaller depth.
-    Delta { base: Run, depth: u8 },
+    /// A delta against the chunks of `base`, joined.
+    Delta { base: Run },
 }
 
 impl Encoding {
-    pub(crate) fn depth(self) -> u8 {
-        if let Self::Delta { depth, .. } = self { depth } else { 0 }
-    }
-
     pub(crate) fn base(self) -> Option<Run> {
-        if let Self::Delta { base, .. } = self { Some(base) } else { None }
+        if let Self::Delta { base } = self { Some(base) } else { None }
     }
 }
 

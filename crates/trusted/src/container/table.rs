@@ -9,50 +9,56 @@ use sealstore_proto::{
 use sealstore_similarity::Sketch;
 
 use super::{
-    Body, Codec, Encoding, Frame, MAX_BASE_CHUNKS, MAX_DELTA_DEPTH, Place, Record, Row, TABLE_PART,
+    Body, Codec, Encoding, Frame, FrameRecords, Lane, MAX_BASE_CHUNKS, Place, Record, Row,
+    TABLE_PART, Tier,
 };
 use crate::{
     ErrorCode, Result,
-    ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS, ObjectId, SegmentId},
+    ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS, ObjectId},
     keys::{Generation, Keys},
     require,
     wire::{Parser, Writer},
 };
 
 const MAX_FRAME_BYTES: u32 = 4 << 20;
-const MAX_FRAMES: usize = 1 << 16;
+/// The most rows in a table, and so the most frames.
+const MAX_ROWS: usize = u16::MAX as usize;
 /// Tags of domain 0 are shared by the whole store. No other domain is written.
 const TAG_DOMAIN: u64 = 0;
 
-// A row's flags: its encoding in the low bits, with a delta's depth, and whether it has a sketch.
-const NODE: u8 = 0x0f;
-const HAS_SKETCH: u8 = 0x10;
+// A row's flags: its encoding in the low bits, and whether it has a sketch.
+const WHOLE: u8 = 0;
+const DELTA: u8 = 1;
+const NODE: u8 = 2;
+const HAS_SKETCH: u8 = 4;
 
 /// What a table says of one frame. The frames lie back to back, and so do the chunks in each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct FrameRows {
-    pub(super) segment: SegmentId,
-    pub(super) domain: DomainId,
+    pub(super) lane: Lane,
     pub(super) codec: Codec,
     pub(super) stored_length: u32,
-    /// By rising ordinal.
     pub(super) rows: Vec<Row>,
 }
 
 pub(super) fn encode(frames: &[FrameRows]) -> Vec<u8> {
-    let mut out = Writer::default();
+    let (mut out, mut last) = (Writer::default(), None::<ChunkId>);
     out.number(TAG_DOMAIN);
     out.count(frames.len());
     for frame in frames {
-        out.id(frame.segment.0);
-        out.id(frame.domain.0);
+        out.id(frame.lane.domain.0);
+        out.number(frame.lane.origin.0);
+        out.number(frame.lane.tier as u8);
         out.number(frame.codec as u8);
         out.number(frame.stored_length);
         out.count(frame.rows.len());
-        let mut expected = 0;
         for row in &frame.rows {
-            out.number(row.id.ordinal.wrapping_sub(expected));
-            expected = row.id.next().ordinal;
+            let before = last.replace(row.id).filter(|last| last.segment == row.id.segment);
+            let step = before.map_or(0, |before| row.id.ordinal.saturating_sub(before.ordinal));
+            out.number(step);
+            if step == 0 {
+                out.chunk_id(row.id);
+            }
             encode_row(row, &mut out);
         }
     }
@@ -60,7 +66,11 @@ pub(super) fn encode(frames: &[FrameRows]) -> Vec<u8> {
 }
 
 fn encode_row(row: &Row, out: &mut Writer) {
-    let kind = if row.encoding == Encoding::Node { NODE } else { row.encoding.depth() };
+    let kind = match row.encoding {
+        Encoding::Whole => WHOLE,
+        Encoding::Delta { .. } => DELTA,
+        Encoding::Node => NODE,
+    };
     out.number(kind | if row.sketch.is_some() { HAS_SKETCH } else { 0 });
     out.number(row.length);
     out.bytes(&row.fingerprint.0);
@@ -76,20 +86,27 @@ fn encode_row(row: &Row, out: &mut Writer) {
 fn decode(table: &[u8]) -> Result<Vec<FrameRows>> {
     let mut parser = Parser::new(table);
     require(parser.number(u64::MAX)? == TAG_DOMAIN, ErrorCode::NewerFormat)?;
-    let mut frames = Vec::new();
-    for _ in 0..parser.number(MAX_FRAMES)? {
-        let (segment, domain) = (SegmentId(parser.id()?), DomainId(parser.id()?));
+    let (mut frames, mut room, mut last) = (Vec::new(), MAX_ROWS, None::<ChunkId>);
+    for _ in 0..parser.number(MAX_ROWS)? {
+        let (domain, origin) = (DomainId(parser.id()?), Generation(parser.number(u32::MAX)?));
+        let tier = [Tier::Fresh, Tier::Newest, Tier::Older].get(parser.number(usize::MAX)?);
+        let lane = Lane { domain, origin, tier: *tier.ok_or(ErrorCode::NewerFormat)? };
         let codec = Codec::from_number(parser.number(u8::MAX)?)?;
         let stored_length = parser.number(2 * MAX_FRAME_BYTES)?;
-        let (mut rows, mut expected, mut length) = (Vec::new(), 0, 0);
-        for _ in 0..parser.number(MAX_SEGMENT_CHUNKS)? {
-            let ordinal = expected + parser.number(MAX_SEGMENT_CHUNKS)?;
-            let row = decode_row(ChunkId { segment, ordinal }, &mut parser)?;
-            (expected, length) = (ordinal + 1, length + row.encoded_length);
-            require(ordinal < MAX_SEGMENT_CHUNKS && length <= MAX_FRAME_BYTES, ErrorCode::Damaged)?;
+        let (mut rows, mut length) = (Vec::new(), 0);
+        for _ in 0..parser.number(room)? {
+            let id = match (parser.number(MAX_SEGMENT_CHUNKS)?, last) {
+                (0, _) => parser.chunk_id()?,
+                (step, Some(last)) => ChunkId { ordinal: last.ordinal + step, ..last },
+                (_, None) => return Err(ErrorCode::Damaged),
+            };
+            let row = decode_row(id, &mut parser)?;
+            (last, length, room) = (Some(id), length + row.encoded_length, room - 1);
+            let is_within = id.ordinal < MAX_SEGMENT_CHUNKS && length <= MAX_FRAME_BYTES;
+            require(is_within, ErrorCode::Damaged)?;
             rows.push(row);
         }
-        frames.push(FrameRows { segment, domain, codec, stored_length, rows });
+        frames.push(FrameRows { lane, codec, stored_length, rows });
     }
     parser.finish().map(|()| frames)
 }
@@ -100,11 +117,9 @@ fn decode_row(id: ChunkId, parser: &mut Parser<'_>) -> Result<Row> {
     require(length > 0, ErrorCode::Damaged)?;
     let fingerprint = Fingerprint(parser.bytes()?);
     let (encoded_length, encoding) = match flags & !HAS_SKETCH {
-        0 => (length, Encoding::Whole),
+        WHOLE => (length, Encoding::Whole),
         NODE => (length, Encoding::Node),
-        depth @ ..=MAX_DELTA_DEPTH => {
-            (parser.number(length)?, Encoding::Delta { base: parser.run(MAX_BASE_CHUNKS)?, depth })
-        }
+        DELTA => (parser.number(length)?, Encoding::Delta { base: parser.run(MAX_BASE_CHUNKS)? }),
         _ => return Err(ErrorCode::Damaged),
     };
     let sketch =
@@ -112,31 +127,34 @@ fn decode_row(id: ChunkId, parser: &mut Parser<'_>) -> Result<Row> {
     Ok(Row { id, fingerprint, length, encoding, encoded_length, sketch })
 }
 
-/// The chunks of `segment` in the container whose tail the host has handed over.
-pub(crate) fn read_table(keys: &Keys, segment: SegmentId, tail: &Part) -> Result<Vec<Arc<Record>>> {
-    let (container, generation) = (ObjectId::try_from(&tail.id)?, Generation(tail.key_generation));
+/// The frames of `container`, from the tail that the host has handed over.
+pub(crate) fn read_table(
+    keys: &Keys,
+    container: ObjectId,
+    tail: &Part,
+) -> Result<Vec<FrameRecords>> {
+    let generation = Generation(tail.key_generation);
     let salt: [u8; 32] = tail.salt.as_ref().try_into().map_err(|_| ErrorCode::Damaged)?;
     let table = keys
         .cipher(ObjectKind::Container, container, generation, &salt)?
         .open(TABLE_PART, &tail.payload)?;
-    let (mut records, mut offset) = (Vec::new(), 0);
-    for (part, FrameRows { segment: owner, domain, codec, stored_length, rows }) in
-        (0..).zip(decode(&table)?)
-    {
+    let (mut frames, mut offset) = (Vec::new(), 0);
+    for (part, FrameRows { lane, codec, stored_length, rows }) in (0..).zip(decode(&table)?) {
+        // Or an exposed key could pass a forgery off as data that is still secret.
+        require(lane.origin <= generation, ErrorCode::Damaged)?;
         let length = rows.iter().map(|row| row.encoded_length).sum();
-        let place = Place { container, salt, part, offset, stored_length, codec, length };
+        let place =
+            Place { container, generation, salt, part, offset, stored_length, codec, length };
         offset += u64::from(stored_length);
-        if owner != segment {
-            continue;
-        }
-        let (frame, mut offset) = (Frame::new(domain, generation, Body::Stored(place)), 0);
-        for row in rows {
-            let start = offset;
-            offset += row.encoded_length;
-            records.push(Arc::new(Record { row, frame: frame.clone(), offset: start }));
-        }
+        let (frame, mut end) = (Frame::new(lane, Body::Stored(place)), 0);
+        let record = |row: Row| {
+            let offset = end;
+            end += row.encoded_length;
+            Arc::new(Record { row, frame: frame.clone(), offset })
+        };
+        frames.push(rows.into_iter().map(record).collect());
     }
-    Ok(records)
+    Ok(frames)
 }
 
 #[cfg(test)]
@@ -144,18 +162,18 @@ mod tests {
     use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::ids::Run;
+    use crate::ids::{Run, SegmentId};
 
     prop_compose! {
         fn any_row()(
-            length in 1..=65_536u32, kind in 0..10u8, fingerprint in any::<[u8; 32]>(),
+            length in 1..=65_536u32, kind in 0..3u8, fingerprint in any::<[u8; 32]>(),
             sketch in option::of(any::<[u8; Sketch::BYTES]>()), base in (0..3u8, 0..4096u32, 1..=4u32),
         ) -> Row {
             let first = ChunkId { segment: SegmentId([base.0; 16]), ordinal: base.1 };
             let (encoding, encoded_length) = match kind {
                 0 => (Encoding::Whole, length),
-                9 => (Encoding::Node, length),
-                depth => (Encoding::Delta { base: Run { first, count: base.2 }, depth }, length / 3),
+                1 => (Encoding::Node, length),
+                _ => (Encoding::Delta { base: Run { first, count: base.2 } }, length / 3),
             };
             let (fingerprint, sketch) = (Fingerprint(fingerprint), sketch.map(Sketch::from_bytes));
             Row { id: first, fingerprint, length, encoding, encoded_length, sketch }
@@ -164,12 +182,12 @@ mod tests {
 
     prop_compose! {
         fn any_frame()(
-            mut rows in vec(any_row(), 0..20), ids in (0..3u8, 0..3u8), step in 1..200u32,
-            codec in 0..3u8, stored_length in 0..MAX_FRAME_BYTES,
+            rows in vec(any_row(), 0..20), domain in 0..3u8, origin: u32, codec in 0..3u8,
+            tier in prop::sample::select(&[Tier::Fresh, Tier::Newest, Tier::Older][..]),
+            stored_length in 0..MAX_FRAME_BYTES,
         ) -> FrameRows {
-            let (segment, domain) = (SegmentId([ids.0; 16]), DomainId([ids.1; 16]));
-            (0..).zip(&mut rows).for_each(|(place, row)| row.id = ChunkId { segment, ordinal: place * step });
-            FrameRows { segment, domain, codec: Codec::from_number(codec).unwrap(), stored_length, rows }
+            let lane = Lane { tier, domain: DomainId([domain; 16]), origin: Generation(origin) };
+            FrameRows { lane, codec: Codec::from_number(codec).unwrap(), stored_length, rows }
         }
     }
 

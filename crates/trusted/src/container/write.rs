@@ -1,9 +1,9 @@
-//! Turns a finished segment into a base container and a delta container.
+//! Turns packed frames into containers.
 
 use alloc::{sync::Arc, vec::Vec};
 
 use sealstore_proto::{
-    internal::{NewObject, ObjectKind, SegmentPlace},
+    internal::{ContainerName, NewObject, ObjectKind, Placement},
     v1::StoreTotals,
 };
 
@@ -12,116 +12,92 @@ use super::{
     table::{self, FrameRows},
 };
 use crate::{
-    ErrorCode, Result,
+    ErrorCode, Result, directory,
     host::Host,
-    ids::{ObjectId, SegmentId},
-    keys::Keys,
+    ids::ObjectId,
+    keys::{Keys, TAG_BYTES},
 };
 
-/// A segment that takes no more chunks.
-pub(crate) struct SealedSegment {
-    pub(crate) id: SegmentId,
-    /// The keys that its bases were chosen under.
-    pub(crate) keys: Arc<Keys>,
-    /// The records of each frame.
-    pub(crate) frames: Vec<Vec<Arc<Record>>>,
+/// The chunks of one frame, in order.
+pub(crate) type FrameRecords = Vec<Arc<Record>>;
+
+/// A container that is still to be written.
+pub(crate) struct Draft {
+    pub(crate) id: ObjectId,
+    pub(crate) frames: Vec<FrameRecords>,
 }
 
-/// A segment whose containers are durable, as the log will record it.
+/// Containers that are durable, as the log will record them.
+#[derive(Default)]
 pub(crate) struct Written {
-    pub(crate) place: SegmentPlace,
+    pub(crate) placements: Vec<Placement>,
     pub(crate) totals: StoreTotals,
 }
 
-/// A container on its way to the host.
-struct Draft {
-    id: ObjectId,
-    object: NewObject,
-    places: Vec<(Arc<Frame>, Place)>,
+/// Stores containers, whose frames must be packed, with one call.
+pub(crate) fn write_containers(host: &Host, keys: &Keys, drafts: &[Draft]) -> Result<Written> {
+    let (mut written, mut objects, mut places) = (Written::default(), Vec::new(), Vec::new());
+    for draft in drafts.iter().filter(|draft| !draft.frames.is_empty()) {
+        objects.push(draft.seal(host, keys, &mut written.totals, &mut places)?);
+        let container = ContainerName { id: draft.id.into(), key_generation: keys.newest().0 };
+        let ids = draft.frames.iter().flatten().map(|record| record.row.id);
+        written.placements.push(directory::placement(Some(container), ids.collect()));
+    }
+    host.create(objects)?;
+    for (frame, place) in places {
+        *frame.body() = Body::Stored(place);
+    }
+    Ok(written)
 }
 
-impl SealedSegment {
-    pub(crate) fn is_packed(&self) -> bool {
-        let mut firsts = self.frames.iter().filter_map(|records| records.first());
-        firsts.all(|first| matches!(*first.frame.body(), Body::Packed { .. }))
-    }
-
-    /// Stores the segment, whose frames must be packed.
-    pub(crate) fn write(&self, host: &Host) -> Result<Written> {
-        let holds = |records: &[Arc<Record>], test: fn(Encoding) -> bool| {
-            records.iter().any(|record| test(record.row.encoding))
-        };
-        let has_deltas =
-            self.frames.iter().any(|records| holds(records, |encoding| encoding.depth() > 0));
-        // Recipe nodes are no reason for a container of their own.
-        let (bases, deltas): (Vec<_>, Vec<_>) = self.frames.iter().partition(|records| {
-            !has_deltas || holds(records, |encoding| encoding == Encoding::Whole)
-        });
-
-        let mut totals = StoreTotals::default();
-        let (mut objects, mut containers, mut places) = (Vec::new(), Vec::new(), Vec::new());
-        for frames in [bases, deltas].iter().filter(|frames| !frames.is_empty()) {
-            let draft = self.draft(host, frames, &mut totals)?;
-            objects.push(draft.object);
-            containers.push(draft.id.into());
-            places.extend(draft.places);
-        }
-        host.create(objects)?;
-        for (frame, place) in places {
-            *frame.body() = Body::Stored(place);
-        }
-        Ok(Written { place: SegmentPlace { segment: self.id.into(), containers }, totals })
-    }
-
-    fn draft(
+impl Draft {
+    fn seal(
         &self,
         host: &Host,
-        frames: &[&Vec<Arc<Record>>],
+        keys: &Keys,
         totals: &mut StoreTotals,
-    ) -> Result<Draft> {
-        let container = ObjectId(host.random()?);
-        let (mut object, cipher) = self.keys.new_object(host, ObjectKind::Container, container)?;
+        places: &mut Vec<(Arc<Frame>, Place)>,
+    ) -> Result<NewObject> {
+        let (container, generation) = (self.id, keys.newest());
+        let (mut object, cipher) = keys.new_object(host, ObjectKind::Container, container)?;
         let salt = object.salt.as_ref().try_into().map_err(|_| ErrorCode::Internal)?;
-        let (mut table, mut places, mut offset) = (Vec::new(), Vec::new(), 0);
-        for (part, records) in (0..).zip(frames) {
+        let (mut table, mut offset) = (Vec::new(), 0);
+        for (part, records) in (0..).zip(&self.frames) {
             let frame = &records.first().ok_or(ErrorCode::Internal)?.frame;
             let Body::Packed { codec, packed, length } = frame.body().clone() else {
                 return Err(ErrorCode::Internal);
             };
-            let mut bytes = Vec::with_capacity(packed.len() + crate::keys::TAG_BYTES);
+            let mut bytes = Vec::with_capacity(packed.len() + TAG_BYTES);
             bytes.extend_from_slice(&packed);
             let sealed = cipher.seal(part, bytes)?;
             let stored_length = sealed.len() as u32;
             object.payload.push(sealed);
-            places.push((
-                frame.clone(),
-                Place { container, salt, part, offset, stored_length, codec, length },
-            ));
+            let place =
+                Place { container, generation, salt, part, offset, stored_length, codec, length };
+            places.push((frame.clone(), place));
             offset += u64::from(stored_length);
+            count_frame(records, stored_length, totals);
             let rows = records.iter().map(|record| record.row.clone()).collect();
-            let rows =
-                FrameRows { segment: self.id, domain: frame.domain, codec, stored_length, rows };
-            count(&rows, totals);
-            table.push(rows);
+            table.push(FrameRows { lane: frame.lane, codec, stored_length, rows });
         }
         let table = cipher.seal(TABLE_PART, table::encode(&table))?;
         object.tail_length = table.len() as u32;
         totals.metadata_bytes += table.len() as u64;
         totals.containers += 1;
         object.payload.push(table);
-        Ok(Draft { id: container, object, places })
+        Ok(object)
     }
 }
 
-fn count(frame: &FrameRows, totals: &mut StoreTotals) {
-    if frame.rows.iter().any(|row| row.encoding == Encoding::Node) {
-        totals.metadata_bytes += u64::from(frame.stored_length);
+pub(crate) fn count_frame(records: &[Arc<Record>], stored_length: u32, totals: &mut StoreTotals) {
+    if records.iter().any(|record| record.row.encoding == Encoding::Node) {
+        totals.metadata_bytes += u64::from(stored_length);
         return;
     }
-    totals.after_compression_bytes += u64::from(frame.stored_length);
-    for row in &frame.rows {
+    totals.after_compression_bytes += u64::from(stored_length);
+    for Record { row, .. } in records.iter().map(Arc::as_ref) {
         totals.chunks += 1;
-        totals.delta_chunks += u64::from(row.encoding.depth() > 0);
+        totals.delta_chunks += u64::from(row.encoding.base().is_some());
         totals.unique_bytes += u64::from(row.length);
         totals.after_delta_bytes += u64::from(row.encoded_length);
     }

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The number of one independently random key, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Generation(pub(crate) u32);
 
 /// 48 bits that stand for a fingerprint or a feature in the host's index.
@@ -40,6 +40,8 @@ impl From<Tag> for u64 {
 pub(crate) enum Token {
     Anchor,
     CatalogRecord,
+    SegmentRecord,
+    ScratchPage,
     Witness,
 }
 
@@ -67,17 +69,17 @@ impl Keys {
         self.keyring.newest()
     }
 
-    /// Whether a delta under one generation may have a base under another.
+    /// Whether a delta of one origin may have a base of another.
     ///
     /// Whoever knows an exposed key can forge chunks under it. A forged delta could copy from a
     /// secret base, and a forged base would show in the size of a secret delta.
     pub(crate) fn may_build_on(&self, delta: Generation, base: Generation) -> bool {
-        let is_exposed = |generation: Generation| {
-            let listed =
-                self.header.body().generations.get((generation.0 as usize).wrapping_sub(1));
-            listed.is_some_and(|listed| !listed.exposures.is_empty())
-        };
-        base <= delta && is_exposed(base) == is_exposed(delta)
+        base <= delta && self.is_exposed(base) == self.is_exposed(delta)
+    }
+
+    pub(crate) fn is_exposed(&self, generation: Generation) -> bool {
+        let listed = self.header.body().generations.get((generation.0 as usize).wrapping_sub(1));
+        listed.is_some_and(|listed| !listed.exposures.is_empty())
     }
 
     pub(crate) fn fingerprint_tag(&self, fingerprint: &Fingerprint) -> Tag {
@@ -164,6 +166,8 @@ impl Keys {
         let purpose: &[u8] = match token {
             Token::Anchor => b"sealstore anchor v1",
             Token::CatalogRecord => b"sealstore catalog record v1",
+            Token::SegmentRecord => b"sealstore segment record v1",
+            Token::ScratchPage => b"sealstore scratch page v1",
             Token::Witness => b"sealstore witness v1",
         };
         Cipher::derive(self.keyring.key(generation)?, salt, &[purpose])

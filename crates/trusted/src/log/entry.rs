@@ -48,7 +48,7 @@ impl Position {
         [self.sequence.to_be_bytes().as_slice(), self.digest.as_bytes()].concat()
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let (sequence, digest) = bytes.split_first_chunk()?;
         Some(Self { sequence: u64::from_be_bytes(*sequence), digest: digest.try_into().ok()? })
     }
@@ -58,10 +58,10 @@ impl Position {
     }
 }
 
-pub(super) struct Entry {
-    pub(super) position: Position,
+pub(crate) struct Entry {
+    pub(crate) position: Position,
     pub(super) generation: Generation,
-    pub(super) body: LogEntry,
+    pub(crate) body: LogEntry,
 }
 
 impl Entry {

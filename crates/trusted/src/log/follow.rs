@@ -1,11 +1,11 @@
 //! Brings the host's caches up to the log. Building them from nothing is the same work.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec::Vec;
 use core::sync::atomic::Ordering;
 
 use prost::Message;
 use sealstore_proto::internal::{
-    CatalogRecord, SegmentTags, ShelfChange, UpdateCatalog, UpdateIndex,
+    CatalogRecord, ContainerTags, LogEntry, ShelfChange, UpdateCatalog, UpdateIndex,
 };
 
 use super::{
@@ -14,9 +14,10 @@ use super::{
 };
 use crate::{
     ErrorCode, Result,
-    ids::{SegmentId, TenantId},
-    keys::{Keys, Token},
-    read::{Reader, Segment},
+    ids::{ObjectId, TenantId},
+    index,
+    keys::Token,
+    read::Reader,
 };
 
 /// So that rebuilding the index does not hold the log's writer for long at a time.
@@ -25,10 +26,13 @@ const INDEXED_AT_ONCE: u64 = 32;
 impl Writer<'_> {
     /// Brings the catalog up to the log, and the index some way. Returns whether the index has
     /// further to go. An index that fails is no error, since it merely finds fewer duplicates.
-    pub(super) fn follow(&self) -> Result<bool> {
+    pub(crate) fn follow(&self) -> Result<bool> {
         self.store.log.suspect_caches();
         let cursors = self.store.host.cursors()?;
-        self.follow_catalog(self.in_this_log(&cursors.catalog))?;
+        match self.follow_catalog(self.in_this_log(&cursors.catalog)) {
+            Err(ErrorCode::StaleCatalog) => self.follow_catalog(None),
+            followed => followed,
+        }?;
         // Tags change with the key generation, so the index's cursor starts with that.
         let generation = self.store.keys().newest().0.to_be_bytes();
         let index =
@@ -38,10 +42,32 @@ impl Writer<'_> {
         Ok(is_behind == Ok(true))
     }
 
-    /// Writes the whole catalog again, over what is there, so that readers can go on meanwhile.
-    pub(super) fn refill_catalog(&self) -> Result<()> {
-        self.store.log.suspect_caches();
-        self.follow_catalog(Some(0))
+    /// Writes all shelves again, over what is there, so that readers can go on meanwhile. The
+    /// catalog must have followed the log.
+    pub(super) fn refill_shelves(&self) -> Result<()> {
+        let cursor = bytes::Bytes::from(self.store.log.head().encode());
+        for entry in self.entries_after(None) {
+            let (records, cursor) = (self.shelf_records(&entry?.body)?, cursor.clone());
+            self.store.host.update_catalog(UpdateCatalog {
+                cursor,
+                records,
+                ..Default::default()
+            })?;
+        }
+        Ok(())
+    }
+
+    fn shelf_records(&self, entry: &LogEntry) -> Result<Vec<CatalogRecord>> {
+        let (host, keys, encoded) = (&self.store.host, self.store.keys(), &entry.shelf_change);
+        if encoded.is_empty() {
+            return Ok(Vec::new());
+        }
+        let change = ShelfChange::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
+        Ok(alloc::vec![CatalogRecord {
+            shelf: keys.shelf_tag(TenantId::try_from(&change.tenant)?),
+            place: change.place,
+            record: keys.seal_token(host, Token::CatalogRecord, encoded)?,
+        }])
     }
 
     fn in_this_log(&self, cursor: &[u8]) -> Option<u64> {
@@ -56,27 +82,17 @@ impl Writer<'_> {
     }
 
     fn follow_catalog(&self, done: Option<u64>) -> Result<()> {
-        let (host, keys) = (&self.store.host, self.store.keys());
+        let host = &self.store.host;
         if done.is_none() {
             host.update_catalog(UpdateCatalog { clear: true, ..Default::default() })?;
         }
         for entry in self.entries_after(done) {
             let Entry { position, body, .. } = entry?;
-            let mut records = Vec::new();
-            if !body.shelf_change.is_empty() {
-                let change = ShelfChange::decode(body.shelf_change.clone())
-                    .map_err(|_| ErrorCode::Damaged)?;
-                records = vec![CatalogRecord {
-                    shelf: keys.shelf_tag(TenantId::try_from(&change.tenant)?),
-                    place: change.place,
-                    record: keys.seal_token(host, Token::CatalogRecord, &body.shelf_change)?,
-                }];
-            }
             host.update_catalog(UpdateCatalog {
                 clear: false,
                 cursor: position.encode().into(),
-                records,
-                segments: body.segments,
+                records: self.shelf_records(&body)?,
+                segments: self.store.directory_update(&body)?,
             })?;
         }
         Ok(())
@@ -89,36 +105,21 @@ impl Writer<'_> {
         }
         for entry in self.entries_after(done).take(INDEXED_AT_ONCE as usize) {
             let Entry { position, body, .. } = entry?;
-            let mut segments = Vec::new();
-            // One by one and in order, since the index keeps the last segment for each tag.
-            for place in &body.segments {
-                Reader::new(self.store).visit_segments(
-                    [SegmentId::try_from(&place.segment)?],
-                    |id, segment| {
-                        segments
-                            .push(SegmentTags { segment: id.into(), tags: tags(&keys, segment) });
+            let mut containers = Vec::new();
+            // One by one and in order, since the index keeps the last container for each tag.
+            for name in body.added.iter().chain(&body.moved).flat_map(|each| &each.container) {
+                Reader::new(self.store).visit_tables(
+                    [ObjectId::try_from(&name.id)?],
+                    |id, table| {
+                        let tags = index::tags(&keys, table);
+                        containers.push(ContainerTags { container: id.into(), tags });
                     },
                 )?;
             }
             let cursor =
                 [keys.newest().0.to_be_bytes().as_slice(), &position.encode()].concat().into();
-            host.update_index(UpdateIndex { clear: false, cursor, segments })?;
+            host.update_index(UpdateIndex { clear: false, cursor, containers })?;
         }
         Ok(self.store.log.head().sequence - done.unwrap_or(0) > INDEXED_AT_ONCE)
     }
-}
-
-/// Sorted, so that the host cannot tell which of them belong to one chunk.
-fn tags(keys: &Keys, segment: &Segment) -> Vec<u64> {
-    let mut tags = Vec::new();
-    for record in segment.records() {
-        tags.push(keys.fingerprint_tag(&record.row.fingerprint).into());
-        let features = record.row.sketch.iter().flat_map(|sketch| sketch.features());
-        tags.extend(
-            features.map(|feature| u64::from(keys.feature_tag(record.frame.domain, feature))),
-        );
-    }
-    tags.sort_unstable();
-    tags.dedup();
-    tags
 }

@@ -4,9 +4,10 @@ mod entry;
 mod follow;
 mod shelf;
 mod state;
+mod totals;
 mod writer;
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec::Vec};
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
@@ -18,9 +19,9 @@ use spin::Mutex;
 
 use self::state::State;
 pub(crate) use self::{
-    entry::Position,
+    entry::{Entry, Position},
     shelf::{ShelfScan, Shelved},
-    state::add_totals,
+    totals::add_totals,
     writer::Change,
 };
 use crate::{
@@ -40,6 +41,8 @@ pub(crate) struct Log {
     /// Held across appends, which wait for the disk. False once appending is no longer safe.
     writing: Mutex<bool>,
     caches_lag: AtomicBool,
+    /// An append has failed, and its entry may yet land.
+    is_in_doubt: AtomicBool,
 }
 
 impl Log {
@@ -60,6 +63,7 @@ impl Log {
             state: Mutex::new(state),
             writing: Mutex::new(true),
             caches_lag: AtomicBool::new(false),
+            is_in_doubt: AtomicBool::new(false),
         })
     }
 
@@ -84,6 +88,20 @@ impl Log {
         self.state.lock().shelves.get(&tenant).cloned().unwrap_or_default()
     }
 
+    /// The head of the log, with the totals and the heads of all shelves as of it.
+    pub(crate) fn moment(&self) -> (Position, StoreTotals, Vec<ShelfHead>) {
+        let state = self.state.lock();
+        (state.head(), state.totals, state.shelves.values().cloned().collect())
+    }
+
+    /// How many key generations, from the first on and before the newest, have no container.
+    pub(crate) fn emptied_generations(&self, keys: &Keys) -> u32 {
+        let containers = &self.state.lock().containers;
+        let is_empty =
+            |place: &u32| containers.get(*place as usize).is_none_or(|&count| count == 0);
+        (0..keys.newest().0.saturating_sub(1)).take_while(is_empty).count() as u32
+    }
+
     /// The snapshots and logical bytes of all tenants.
     pub(crate) fn all_shelves(&self) -> (u64, u64) {
         self.state.lock().shelves.values().fold((0, 0), |(snapshots, bytes), shelf| {
@@ -104,6 +122,13 @@ impl Store {
         let position =
             position.and_then(|bytes| Position::decode(&bytes)).ok_or(ErrorCode::RolledBack)?;
         require(self.log_contains(position)?, ErrorCode::RolledBack)
+    }
+
+    /// The entry after `position`. Only reaching a known position proves that it is this log's.
+    pub(crate) fn entry_after(&self, position: Position) -> Result<Entry> {
+        let entry = entry::read(&self.host, &self.keys(), position.sequence.saturating_add(1))?;
+        require(entry.previous()? == position, ErrorCode::Damaged)?;
+        Ok(entry)
     }
 
     /// Walks back from the head by skip links, so a fork's entry cannot pass for this log's.

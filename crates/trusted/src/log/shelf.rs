@@ -6,11 +6,11 @@
 use alloc::{string::String, vec::Vec};
 
 use bytes::Bytes;
-use hashbrown::HashSet;
+use hashbrown::HashMap;
 use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::{
-    internal::{ShelfChange, StoredSnapshot},
+    internal::{ForgottenSnapshot, ShelfChange, ShelfHead, StoredSnapshot},
     v1::{Select, Snapshot},
 };
 
@@ -34,16 +34,17 @@ pub(super) fn content_size(snapshot: &Snapshot) -> u64 {
     snapshot.length.saturating_sub(snapshot.manifest_length)
 }
 
-/// A snapshot that has not been forgotten.
+/// A snapshot that has not been purged.
 pub(crate) struct Shelved {
     pub(crate) id: SnapshotId,
     pub(crate) snapshot: Snapshot,
     pub(crate) root: Option<Link>,
     pub(crate) is_partial: bool,
+    pub(crate) forgotten_at: Option<i64>,
 }
 
 impl Shelved {
-    fn new(stored: StoredSnapshot) -> Result<Self> {
+    pub(crate) fn new(stored: StoredSnapshot) -> Result<Self> {
         let snapshot = stored.snapshot.ok_or(ErrorCode::Damaged)?;
         let root = (!stored.root.is_empty()).then(|| Link::decode(&stored.root)).transpose()?;
         require(root.map_or(0, |root| root.length) == snapshot.length, ErrorCode::Damaged)?;
@@ -52,26 +53,46 @@ impl Shelved {
             snapshot,
             root,
             is_partial: stored.partial,
+            forgotten_at: None,
         })
     }
 
-    pub(crate) fn size(&self) -> u64 {
-        content_size(&self.snapshot)
+    /// Whether an ordinary listing shows it.
+    pub(crate) fn is_listed(&self) -> bool {
+        !self.is_partial && self.forgotten_at.is_none()
+    }
+
+    /// What the log records when it is forgotten or brought back at `time`.
+    pub(crate) fn change_at(&self, time: i64) -> ForgottenSnapshot {
+        ForgottenSnapshot { id: self.id.into(), size: content_size(&self.snapshot), time }
     }
 }
 
-/// Goes through a tenant's snapshots, the latest to arrive first.
+/// What last happened to a snapshot after it was added.
+#[derive(Clone, Copy)]
+enum Fate {
+    Forgotten(i64),
+    Unforgotten,
+    Purged,
+}
+
+/// Goes through a tenant's snapshots, forgotten ones too, the latest to arrive first.
 pub(crate) struct ShelfScan {
     tenant: TenantId,
     remaining: u64,
     expected: Bytes,
-    forgotten: HashSet<SnapshotId>,
+    fates: HashMap<SnapshotId, Fate>,
 }
 
 impl ShelfScan {
     pub(crate) fn new(store: &Store, tenant: TenantId) -> Self {
-        let head = store.log.shelf(tenant);
-        Self { tenant, remaining: head.records, expected: head.digest, forgotten: HashSet::new() }
+        Self::from(tenant, &store.log.shelf(tenant))
+    }
+
+    /// Scans the shelf as it was when `head` was its head.
+    pub(crate) fn from(tenant: TenantId, head: &ShelfHead) -> Self {
+        let (remaining, expected) = (head.records, head.digest.clone());
+        Self { tenant, remaining, expected, fates: HashMap::new() }
     }
 
     /// How many records are still to be read.
@@ -88,16 +109,25 @@ impl ShelfScan {
             let writer = store.writer();
             writer.follow()?;
             self.read_page(store)
-                .or_else(|_| writer.refill_catalog().and_then(|()| self.read_page(store)))
+                .or_else(|_| writer.refill_shelves().and_then(|()| self.read_page(store)))
         })?;
         let mut page = Vec::new();
         for change in changes {
             (self.remaining, self.expected) = (change.place, change.previous);
-            for forgotten in &change.forgotten {
-                self.forgotten.insert(SnapshotId::try_from(&forgotten.id)?);
+            let forgotten = change.forgotten.iter().map(|it| (&it.id, Fate::Forgotten(it.time)));
+            let unforgotten = change.unforgotten.iter().map(|it| (&it.id, Fate::Unforgotten));
+            let purged = change.purged.iter().map(|id| (id, Fate::Purged));
+            for (id, fate) in purged.chain(forgotten).chain(unforgotten) {
+                self.fates.entry(SnapshotId::try_from(id)?).or_insert(fate);
             }
-            let added = change.added.map(Shelved::new).transpose()?;
-            page.extend(added.filter(|added| !self.forgotten.remove(&added.id)));
+            let Some(added) = change.added.map(Shelved::new).transpose()? else { continue };
+            match self.fates.remove(&added.id) {
+                Some(Fate::Purged) => {}
+                Some(Fate::Forgotten(time)) => {
+                    page.push(Shelved { forgotten_at: Some(time), ..added })
+                }
+                Some(Fate::Unforgotten) | None => page.push(added),
+            }
         }
         Ok(page)
     }
@@ -135,14 +165,14 @@ impl ShelfScan {
 }
 
 impl Store {
-    /// The tenant's snapshot with this id, partial ones included.
+    /// The tenant's snapshot with this id, which may be partial but not forgotten.
     pub(crate) fn find_snapshot(&self, tenant: TenantId, id: &[u8]) -> Result<Option<Shelved>> {
         let mut found = None;
         ShelfScan::new(self, tenant).visit(self, |shelved| {
             found = Some(shelved).filter(|shelved| shelved.id.0 == id);
             found.is_none()
         })?;
-        Ok(found)
+        Ok(found.filter(|found| found.forgotten_at.is_none()))
     }
 
     pub(crate) fn select_snapshot(&self, tenant: TenantId, select: &Select) -> Result<Shelved> {
@@ -150,7 +180,7 @@ impl Store {
         let (mut named, mut prefixed, mut is_ambiguous) = (None::<Shelved>, None, false);
         ShelfScan::new(self, tenant).visit(self, |shelved| {
             let Snapshot { time, imported, .. } = shelved.snapshot;
-            if shelved.is_partial || select.before.is_some_and(|before| time >= before) {
+            if !shelved.is_listed() || select.before.is_some_and(|before| time >= before) {
                 return true;
             }
             if !select.by_id && shelved.snapshot.name == select.snapshot {

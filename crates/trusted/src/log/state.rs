@@ -7,13 +7,14 @@ use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::{
-    internal::{Checkpoint, ObjectKind, ShelfChange, ShelfHead},
+    internal::{Checkpoint, ContainerName, LogEntry, ObjectKind, ShelfChange, ShelfHead},
     v1::{Signed, StoreTotals},
 };
 
 use super::{
     entry::{Entry, Position},
     shelf,
+    totals::{add_totals, subtract_totals},
 };
 use crate::{
     ErrorCode, Result,
@@ -36,6 +37,8 @@ pub(super) struct State {
     pub(super) totals: StoreTotals,
     pub(super) policy: Arc<Policy>,
     pub(super) shelves: BTreeMap<TenantId, ShelfHead>,
+    /// How many containers each key generation has.
+    pub(super) containers: Vec<u64>,
 }
 
 impl State {
@@ -49,6 +52,7 @@ impl State {
             totals: StoreTotals::default(),
             policy: Arc::new(Policy::parse(Signed::default())?),
             shelves: BTreeMap::new(),
+            containers: Vec::new(),
         })
     }
 
@@ -88,12 +92,26 @@ impl State {
         self.digests.push(entry.position.digest);
         self.sequence = sequence;
         self.header_serial = self.header_serial.max(entry.body.header_serial);
-        add_totals(&mut self.totals, &entry.body.added.unwrap_or_default());
+        add_totals(&mut self.totals, &entry.body.gained.unwrap_or_default());
+        subtract_totals(&mut self.totals, &entry.body.lost.unwrap_or_default());
+        self.count_containers(keys, &entry.body);
         self.shelves.extend(shelf);
         if let Some(policy) = policy {
             self.policy = policy;
         }
         Ok(())
+    }
+
+    fn count_containers(&mut self, keys: &Keys, entry: &LogEntry) {
+        self.containers.resize(keys.newest().0 as usize, 0);
+        let new = entry.added.iter().chain(&entry.moved).flat_map(|each| &each.container);
+        let changes = new.map(|name| (name, 1)).chain(entry.retired.iter().map(|name| (name, -1)));
+        for (ContainerName { key_generation, .. }, change) in changes {
+            if let Some(count) = self.containers.get_mut((*key_generation as usize).wrapping_sub(1))
+            {
+                *count = count.saturating_add_signed(change);
+            }
+        }
     }
 
     fn changed_shelf(&self, encoded: &Bytes) -> Result<Option<(TenantId, ShelfHead)>> {
@@ -109,6 +127,7 @@ impl State {
         )?;
         head.tenant = tenant.into();
         head.records += 1;
+        head.edits += u64::from(change.added.is_none());
         head.digest = shelf::record_digest(encoded);
         if let Some(snapshot) =
             change.added.filter(|added| !added.partial).and_then(|added| added.snapshot)
@@ -119,6 +138,10 @@ impl State {
         for forgotten in change.forgotten {
             head.snapshots = head.snapshots.saturating_sub(1);
             head.logical_bytes = head.logical_bytes.saturating_sub(forgotten.size);
+        }
+        for unforgotten in change.unforgotten {
+            head.snapshots += 1;
+            head.logical_bytes = head.logical_bytes.saturating_add(unforgotten.size);
         }
         Ok(Some((tenant, head)))
     }
@@ -134,6 +157,7 @@ impl State {
             totals: Some(self.totals),
             policy: Some(self.policy.signed.clone()),
             shelves: self.shelves.values().cloned().collect(),
+            containers: self.containers.clone(),
         }
     }
 
@@ -147,7 +171,7 @@ impl State {
         // Nothing else vouches for a checkpoint, so an older key is not enough.
         require(part.key_generation == keys.newest().0, ErrorCode::Damaged)?;
         let checkpoint = Checkpoint::decode(keys.open_object(ObjectKind::Checkpoint, id, &part)?);
-        let Checkpoint { digests, header_serial, totals, policy, shelves } =
+        let Checkpoint { digests, header_serial, totals, policy, shelves, containers } =
             checkpoint.map_err(|_| ErrorCode::Damaged)?;
         let sequence = id.number()?;
         require(
@@ -161,6 +185,7 @@ impl State {
                 .map(|digest| Ok(Position::new(0, digest)?.digest))
                 .collect::<Result<_>>()?,
             header_serial,
+            containers,
             totals: totals.unwrap_or_default(),
             policy: parse_policy(keys, policy.unwrap_or_default())?,
             shelves: shelves
@@ -178,19 +203,4 @@ fn parse_policy(keys: &Keys, signed: Signed) -> Result<Arc<Policy>> {
         keys.header.owners().check_stored_policy(&signed).map_err(|_| ErrorCode::Damaged)?;
     }
     Policy::parse(signed).map(Arc::new).map_err(|_| ErrorCode::Damaged)
-}
-
-pub(crate) fn add_totals(totals: &mut StoreTotals, added: &StoreTotals) {
-    for (total, added) in [
-        (&mut totals.received_bytes, added.received_bytes),
-        (&mut totals.unique_bytes, added.unique_bytes),
-        (&mut totals.after_delta_bytes, added.after_delta_bytes),
-        (&mut totals.after_compression_bytes, added.after_compression_bytes),
-        (&mut totals.metadata_bytes, added.metadata_bytes),
-        (&mut totals.chunks, added.chunks),
-        (&mut totals.delta_chunks, added.delta_chunks),
-        (&mut totals.containers, added.containers),
-    ] {
-        *total = total.saturating_add(added);
-    }
 }

@@ -6,12 +6,12 @@ use core::sync::atomic::Ordering;
 use bytes::Bytes;
 use prost::Message;
 use sealstore_proto::{
-    internal::{LogEntry, ObjectKind, SegmentPlace, ShelfChange},
+    internal::{ContainerName, LogEntry, ObjectKind, Placement, ShelfChange},
     v1::{Signed, StoreTotals},
 };
 use spin::MutexGuard;
 
-use super::entry::{self, Position};
+use super::entry::{self, Entry, Position};
 use crate::{
     ErrorCode, Result,
     host::object_name,
@@ -27,8 +27,11 @@ const CHECKPOINTS_KEPT: usize = 2;
 /// What one entry records. Its containers must be durable already.
 #[derive(Default)]
 pub(crate) struct Change {
-    pub(crate) segments: Vec<SegmentPlace>,
-    pub(crate) added: Option<StoreTotals>,
+    pub(crate) added: Vec<Placement>,
+    pub(crate) moved: Vec<Placement>,
+    pub(crate) retired: Vec<ContainerName>,
+    pub(crate) gained: Option<StoreTotals>,
+    pub(crate) lost: Option<StoreTotals>,
     pub(crate) policy: Option<Signed>,
     /// The writer fills in the tenant and the links.
     pub(crate) shelf: Option<(TenantId, ShelfChange)>,
@@ -43,6 +46,17 @@ pub(crate) struct Writer<'a> {
 impl Store {
     pub(crate) fn writer(&self) -> Writer<'_> {
         Writer { store: self, may_append: self.host.wait_for(&self.log.writing) }
+    }
+
+    /// Sees to it that no append that has failed so far can still land unnoticed.
+    pub(crate) fn settle_log(&self) -> Result<()> {
+        if !self.log.is_in_doubt.load(Ordering::SeqCst) {
+            return Ok(());
+        }
+        match self.writer().append(Change::default()) {
+            Err(ErrorCode::Conflict) => Ok(()),
+            settled => settled,
+        }
     }
 
     /// Retries what an earlier append could not tell the host's caches. It waits for nobody:
@@ -92,8 +106,11 @@ impl Writer<'_> {
             previous: Bytes::copy_from_slice(head.digest.as_bytes()),
             skip: Bytes::copy_from_slice(skip.as_bytes()),
             header_serial: keys.header.body().serial,
-            segments: change.segments,
             added: change.added,
+            moved: change.moved,
+            retired: change.retired,
+            gained: change.gained,
+            lost: change.lost,
             policy: change.policy,
             shelf_change: shelf_change.unwrap_or_default().into(),
         };
@@ -101,12 +118,13 @@ impl Writer<'_> {
         let (entry, object) = entry::seal(host, &keys, sequence, body)?;
         let own = entry.position;
         let entry = match host.create(vec![object]) {
-            Ok(()) => entry,
+            Ok(()) => Ok(entry),
             // An earlier append that seemed to fail has landed after all.
-            Err(ErrorCode::Conflict) => entry::read(host, &keys, sequence)?,
-            Err(error) => return Err(error),
+            Err(ErrorCode::Conflict) => entry::read(host, &keys, sequence),
+            Err(error) => Err(error),
         };
-        log.state.lock().apply(&keys, &entry)?;
+        let entry = entry.inspect_err(|_| log.is_in_doubt.store(true, Ordering::SeqCst))?;
+        self.apply(&keys, &entry)?;
         // The entry is the truth. Caches and checkpoints only save time, and are tried again.
         self.follow().ok();
         if sequence % CHECKPOINT_EVERY == 0 {
@@ -122,10 +140,25 @@ impl Writer<'_> {
         let keys = self.store.keys();
         for before in log.head().sequence..entry::last_sequence(host)? {
             let entry = entry::read(host, &keys, before + 1)?;
-            log.state.lock().apply(&keys, &entry)?;
+            self.apply(&keys, &entry)?;
             log.suspect_caches();
         }
         Ok(log.head())
+    }
+
+    fn apply(&self, keys: &Keys, entry: &Entry) -> Result<()> {
+        let Store { log, directory, barrier, .. } = self.store;
+        log.state.lock().apply(keys, entry)?;
+        if !entry.body.moved.is_empty() {
+            directory.advance(entry.position.sequence);
+        }
+        log.is_in_doubt.store(false, Ordering::SeqCst);
+        barrier.settle();
+        Ok(())
+    }
+
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.store.log.is_in_doubt.load(Ordering::SeqCst)
     }
 
     /// Puts a key header in force that was anchored at the present head.

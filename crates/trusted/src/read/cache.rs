@@ -7,42 +7,57 @@ use bytes::Bytes;
 use lru::LruCache;
 use spin::Mutex;
 
-use super::Segment;
-use crate::{container::FrameSerial, ids::SegmentId};
+use super::Table;
+use crate::{container::FrameSerial, ids::ObjectId};
 
 /// Roughly what the cache's own bookkeeping takes for an entry.
 const ENTRY_BYTES: usize = 160;
 
+/// What a container is taken to weigh when the cache remembers having read from it.
+const CONTAINER_BYTES: usize = 4 << 20;
+
 pub(crate) struct Cache {
-    pub(super) segments: Budgeted<SegmentId, Arc<Segment>>,
+    pub(super) tables: Budgeted<ObjectId, Arc<Table>>,
+    /// Frames that were read ahead, still as they are stored.
+    pub(super) sealed: Budgeted<FrameSerial, Bytes>,
     pub(super) frames: Budgeted<FrameSerial, Bytes>,
     /// Decoded deltas, since neighbouring chunks share most of their bases. They go by frame and
     /// offset, which unlike an id no other table can claim.
     pub(super) chunks: Budgeted<(FrameSerial, u32), Bytes>,
+    /// The containers that frames were last read from.
+    pub(super) containers: Budgeted<ObjectId, ()>,
 }
 
 impl Cache {
+    /// The last 32nd of `bytes` is the directory's.
     pub(crate) fn new(bytes: usize) -> Self {
         Self {
-            segments: Budgeted::new(bytes / 4),
-            frames: Budgeted::new(bytes / 8 * 5),
-            chunks: Budgeted::new(bytes / 8),
+            tables: Budgeted::new(bytes / 32 * 7),
+            sealed: Budgeted::new(bytes / 32 * 3),
+            frames: Budgeted::new(bytes / 32 * 18),
+            chunks: Budgeted::new(bytes / 32 * 3),
+            containers: Budgeted::new(bytes / CONTAINER_BYTES * ENTRY_BYTES),
         }
     }
 
+    /// How much of what is stored can wait to be decoded.
+    pub(crate) fn read_ahead_bytes(&self) -> usize {
+        self.sealed.budget()
+    }
+
     pub(crate) fn bytes(&self) -> usize {
-        self.segments.bytes() + self.frames.bytes() + self.chunks.bytes()
+        self.tables.bytes() + self.sealed.bytes() + self.frames.bytes() + self.chunks.bytes()
     }
 }
 
 /// Evicts the least recently used entries to stay within its budget.
-pub(super) struct Budgeted<K: Hash + Eq, V> {
+pub(crate) struct Budgeted<K: Hash + Eq, V> {
     budget: usize,
     state: Mutex<(LruCache<K, (V, usize)>, usize)>,
 }
 
 impl<K: Hash + Eq, V: Clone> Budgeted<K, V> {
-    fn new(budget: usize) -> Self {
+    pub(crate) fn new(budget: usize) -> Self {
         Self { budget, state: Mutex::new((LruCache::unbounded(), 0)) }
     }
 
@@ -50,16 +65,28 @@ impl<K: Hash + Eq, V: Clone> Budgeted<K, V> {
         self.budget
     }
 
-    fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.state.lock().1
     }
 
-    pub(super) fn get(&self, key: &K) -> Option<V> {
+    pub(crate) fn get(&self, key: &K) -> Option<V> {
         self.state.lock().0.get(key).map(|(value, _)| value.clone())
     }
 
+    pub(super) fn take(&self, key: &K) -> Option<V> {
+        let (entries, used) = &mut *self.state.lock();
+        let (value, bytes) = entries.pop(key)?;
+        *used -= bytes;
+        Some(value)
+    }
+
+    pub(crate) fn clear(&self) {
+        let _freed_after_the_lock =
+            core::mem::replace(&mut *self.state.lock(), (LruCache::unbounded(), 0));
+    }
+
     /// Returns the cached value, which is an earlier one if another thread was quicker.
-    pub(super) fn insert(&self, key: K, value: V, bytes: usize) -> V {
+    pub(crate) fn insert(&self, key: K, value: V, bytes: usize) -> V {
         // Declared first, so that they are freed after the lock is released.
         let mut evicted = Vec::new();
         let (entries, used) = &mut *self.state.lock();

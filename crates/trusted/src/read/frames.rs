@@ -3,81 +3,137 @@
 use alloc::{sync::Arc, vec::Vec};
 
 use bytes::Bytes;
-use sealstore_proto::internal::{ObjectKind, ObjectRead, Part, PayloadRange};
+use hashbrown::HashSet;
+use sealstore_proto::internal::{ObjectKind, ObjectRead, PayloadRange};
 
 use super::Reader;
 use crate::{
     ErrorCode, Result,
     container::{Body, Frame, Place, Record},
     host::object_name,
+    ids::ObjectId,
+    require,
 };
 
-const MAX_PREFETCH_BYTES: usize = 8 << 20;
+const MAX_FETCH_BYTES: usize = 8 << 20;
 
 impl Reader<'_> {
-    /// Brings the frames of `records` into the cache with one call, as far as there is room.
-    pub(crate) fn prefetch(self, records: &[Arc<Record>]) -> Result<()> {
-        let cache = &self.store.cache.frames;
-        let mut frames: Vec<&Frame> = records.iter().map(|record| &*record.frame).collect();
-        frames.sort_unstable_by_key(|frame| frame.serial);
-        frames.dedup_by_key(|frame| frame.serial);
-        let missing = frames.into_iter().filter(|frame| cache.get(&frame.serial).is_none());
-        let mut room = MAX_PREFETCH_BYTES.min(cache.budget() / 4);
-        let wanted: Vec<_> = missing
+    /// The frames of `records` that only the host has, each once, as they are first needed.
+    fn missing(self, records: &[Arc<Record>]) -> Vec<(&Frame, Place)> {
+        let (cache, mut seen) = (&self.store.cache, HashSet::new());
+        let frames = records.iter().map(|record| &*record.frame);
+        frames
+            .filter(|frame| seen.insert(frame.serial))
+            .filter(|frame| cache.frames.get(&frame.serial).is_none())
+            .filter(|frame| cache.sealed.get(&frame.serial).is_none())
             .filter_map(|frame| Some((frame, frame.place()?)))
-            .take_while(|(_, place)| {
-                room.checked_sub(place.length as usize).map(|left| room = left).is_some()
-            })
-            .collect();
-        self.fetch(&wanted).map(drop)
+            .collect()
+    }
+
+    pub(crate) fn is_cached(self, records: &[Arc<Record>]) -> bool {
+        self.missing(records).is_empty()
+    }
+
+    /// The containers that reading `records` would have to go to, and that no read went to lately.
+    pub(crate) fn cold_containers(self, records: &[Arc<Record>]) -> HashSet<ObjectId> {
+        let containers = self.missing(records).into_iter().map(|(_, place)| place.container);
+        containers.filter(|id| self.store.cache.containers.get(id).is_none()).collect()
+    }
+
+    /// Fetches the frames of `records` with one call, the first first as far as there is room. They
+    /// are read in container order, and neighbours as one.
+    pub(crate) fn fetch_ahead(self, records: &[Arc<Record>]) -> Result<()> {
+        let cache = &self.store.cache.sealed;
+        let (mut wanted, mut room) =
+            (self.missing(records), MAX_FETCH_BYTES.min(cache.budget() / 2));
+        let fits = |(_, place): &&(_, Place)| {
+            room.checked_sub(place.stored_length as usize).map(|left| room = left).is_some()
+        };
+        wanted.truncate(wanted.iter().take_while(fits).count());
+        wanted.sort_unstable_by_key(|(_, place)| (place.container, place.offset));
+        let places: Vec<_> = wanted.iter().map(|(_, place)| *place).collect();
+        for ((frame, place), sealed) in wanted.into_iter().zip(self.fetch(&places)?) {
+            // A copy, or one frame would keep the whole reply alive.
+            cache.insert(
+                frame.serial,
+                Bytes::copy_from_slice(&sealed),
+                place.stored_length as usize,
+            );
+        }
+        Ok(())
+    }
+
+    /// Brings the frames of `records` into the cache, decoded, as far as there is room.
+    pub(crate) fn prefetch(self, records: &[Arc<Record>]) -> Result<()> {
+        let mut room = self.store.cache.frames.budget() / 4;
+        let mut wanted = self.missing(records).into_iter().take_while(|(_, place)| {
+            room.checked_sub(place.length as usize).map(|left| room = left).is_some()
+        });
+        self.fetch_ahead(records)?;
+        wanted.try_for_each(|(frame, _)| self.plain(frame).map(drop))
     }
 
     /// A chunk as it lies in its frame.
-    pub(super) fn encoded(self, record: &Record) -> Result<Bytes> {
+    pub(crate) fn encoded(self, record: &Record) -> Result<Bytes> {
         let start = record.offset as usize;
         let range = start..start + record.row.encoded_length as usize;
-        let (frame, cache) = (&*record.frame, &self.store.cache.frames);
-        let body = match &*frame.body() {
-            Body::Filling(bytes) => {
-                return bytes.get(range).map(Bytes::copy_from_slice).ok_or(ErrorCode::Internal);
-            }
-            settled => settled.clone(),
-        };
-        let plain = match (body, cache.get(&frame.serial)) {
-            (Body::Full(plain), _) | (_, Some(plain)) => plain,
-            (Body::Packed { codec, packed, length }, None) => {
-                let plain = self.store.codecs.decompress(codec, packed, length as usize)?;
-                cache.insert(frame.serial, plain, length as usize)
-            }
-            (Body::Stored(place), None) => {
-                self.fetch(&[(frame, place)])?.pop().ok_or(ErrorCode::Damaged)?
-            }
-            (Body::Filling(_), None) => return Err(ErrorCode::Internal),
-        };
+        if let Body::Filling(bytes) = &*record.frame.body() {
+            return bytes.get(range).map(Bytes::copy_from_slice).ok_or(ErrorCode::Internal);
+        }
+        let plain = self.plain(&record.frame)?;
         plain.get(range).map(|chunk| plain.slice_ref(chunk)).ok_or(ErrorCode::Damaged)
     }
 
-    fn fetch(self, frames: &[(&Frame, Place)]) -> Result<Vec<Bytes>> {
-        if frames.is_empty() {
-            return Ok(Vec::new());
+    fn plain(self, frame: &Frame) -> Result<Bytes> {
+        let (store, cache) = (self.store, &self.store.cache);
+        if let Some(plain) = cache.frames.get(&frame.serial) {
+            return Ok(plain);
         }
-        let read = |(_, place): &(_, Place)| ObjectRead {
-            name: Some(object_name(ObjectKind::Container, place.container)),
-            range: Some(PayloadRange { offset: place.offset, length: place.stored_length.into() }),
-        };
-        let parts = self.store.host.read(frames.iter().map(read).collect())?;
-        let (keys, cache) = (self.store.keys(), &self.store.cache.frames);
-        let open = |(&(frame, place), part): (&(&Frame, Place), Part)| {
-            // Another thread may have decoded it while this one was busy with the frame before.
-            if let Some(plain) = cache.get(&frame.serial) {
-                return Ok(plain);
+        let _decoding = store.host.wait_for(&frame.decoding);
+        let body = frame.body().clone();
+        let (codec, packed, length) = match (body, cache.frames.get(&frame.serial)) {
+            (Body::Full(plain), _) | (_, Some(plain)) => return Ok(plain),
+            (Body::Filling(_), None) => return Err(ErrorCode::Internal),
+            (Body::Packed { codec, packed, length }, None) => (codec, packed, length),
+            (Body::Stored(place), None) => {
+                let sealed = match cache.sealed.take(&frame.serial) {
+                    Some(sealed) => sealed,
+                    None => self.fetch(&[place])?.pop().ok_or(ErrorCode::Damaged)?,
+                };
+                let Place { container, generation, salt, .. } = place;
+                let cipher =
+                    store.keys().cipher(ObjectKind::Container, container, generation, &salt)?;
+                (place.codec, cipher.open(place.part, &sealed)?, place.length)
             }
-            let cipher =
-                keys.cipher(ObjectKind::Container, place.container, frame.generation, &place.salt)?;
-            let packed = cipher.open(place.part, &part.payload)?;
-            let plain = self.store.codecs.decompress(place.codec, packed, place.length as usize)?;
-            Ok(cache.insert(frame.serial, plain, place.length as usize))
         };
-        frames.iter().zip(parts).map(open).collect()
+        let plain = store.codecs.decompress(codec, packed, length as usize)?;
+        Ok(cache.frames.insert(frame.serial, plain, length as usize))
+    }
+
+    /// The stored bytes at each place.
+    fn fetch(self, places: &[Place]) -> Result<Vec<Bytes>> {
+        let end = |place: &Place| place.offset + u64::from(place.stored_length);
+        let stretches = || places.chunk_by(|a, b| a.container == b.container && end(a) == b.offset);
+        let read = |stretch: &[Place]| {
+            let (first, last) = stretch.first().zip(stretch.last())?;
+            self.store.cache.containers.insert(first.container, (), 0);
+            Some(ObjectRead {
+                name: Some(object_name(ObjectKind::Container, first.container)),
+                range: Some(PayloadRange {
+                    offset: first.offset,
+                    length: end(last) - first.offset,
+                }),
+            })
+        };
+        let reads: Vec<_> = stretches().filter_map(read).collect();
+        let parts = if reads.is_empty() { Vec::new() } else { self.store.host.read(reads)? };
+        let mut frames = Vec::new();
+        for (stretch, mut part) in stretches().zip(parts) {
+            for length in stretch.iter().map(|place| place.stored_length as usize) {
+                require(length <= part.payload.len(), ErrorCode::Damaged)?;
+                frames.push(part.payload.split_to(length));
+            }
+        }
+        Ok(frames)
     }
 }

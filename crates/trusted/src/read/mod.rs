@@ -1,85 +1,121 @@
-//! Reads chunks back: tables, then frames, then deltas.
+//! Reads chunks back: the directory, then tables, then frames, then deltas.
 
 mod cache;
+mod chains;
 mod frames;
-mod segment;
+mod table;
 
 use alloc::{sync::Arc, vec::Vec};
 
-use bytes::Bytes;
-use hashbrown::HashMap;
-
-pub(crate) use self::{cache::Cache, segment::Segment};
+pub(crate) use self::{
+    cache::{Budgeted, Cache},
+    chains::Chains,
+    table::Table,
+};
 use crate::{
     ErrorCode, Result,
-    container::{Encoding, Record, read_table},
-    ids::{ChunkId, Fingerprint, Run, SegmentId},
-    require,
+    container::{Record, read_table},
+    directory::{Places, Version},
+    ids::{ChunkId, ObjectId, Run, SegmentId},
     store::Store,
 };
 
 const TABLES_PER_CALL: usize = 16;
 
-/// The records of an upload's own recent segments, by ordinal, which the host may not know yet.
-pub(crate) type OwnSegments = HashMap<SegmentId, Vec<Arc<Record>>>;
+/// What a writer of chunks knows better than the host does.
+pub(crate) trait Overlay: Sync {
+    /// Its own record of a chunk, which the log may not have yet.
+    fn record(&self, id: ChunkId) -> Option<Arc<Record>>;
+
+    /// Where a segment's chunks lie, if the host's catalog is not to be asked.
+    fn places(&self, id: SegmentId) -> Result<Option<Arc<Places>>>;
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
     store: &'a Store,
-    own: Option<&'a OwnSegments>,
+    overlay: Option<&'a dyn Overlay>,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(store: &'a Store) -> Self {
-        Self { store, own: None }
+        Self { store, overlay: None }
     }
 
-    pub(crate) fn with_own(store: &'a Store, own: &'a OwnSegments) -> Self {
-        Self { store, own: Some(own) }
+    pub(crate) fn with(store: &'a Store, overlay: &'a dyn Overlay) -> Self {
+        Self { store, overlay: Some(overlay) }
     }
 
-    /// Calls `visit` once with each of these segments that can be read, fetching in batches.
-    pub(crate) fn visit_segments(
+    pub(crate) fn version(self) -> Version {
+        self.store.directory.version()
+    }
+
+    /// Calls `visit` once with each of these tables that can be read, fetching in batches.
+    pub(crate) fn visit_tables(
         self,
-        ids: impl IntoIterator<Item = SegmentId>,
-        mut visit: impl FnMut(SegmentId, &Arc<Segment>),
+        ids: impl IntoIterator<Item = ObjectId>,
+        mut visit: impl FnMut(ObjectId, &Arc<Table>),
     ) -> Result<()> {
-        let mut ids: Vec<_> = ids.into_iter().collect();
-        ids.sort_unstable();
-        ids.dedup();
-        let cache = &self.store.cache.segments;
-        ids.retain(|id| cache.get(id).map(|segment| visit(*id, &segment)).is_none());
+        let (mut ids, cache) = (distinct(ids), &self.store.cache.tables);
+        ids.retain(|id| cache.get(id).map(|table| visit(*id, &table)).is_none());
         for batch in ids.chunks(TABLES_PER_CALL) {
             let keys = self.store.keys();
-            let found = self
-                .store
-                .host
-                .read_segments(batch)
-                .inspect_err(|_| self.store.log.suspect_caches())?;
-            for (&id, tails) in batch.iter().zip(found) {
+            for (&id, tail) in batch.iter().zip(self.store.host.read_tables(batch)?) {
                 // A table that fails authentication is as good as missing.
-                let tables = tails.parts.iter().filter_map(|tail| read_table(&keys, id, tail).ok());
-                let segment = Segment::new(tables.flatten().collect());
-                if !segment.records().is_empty() {
-                    let bytes = segment.bytes();
-                    visit(id, &cache.insert(id, Arc::new(segment), bytes));
+                if let Ok(frames) = read_table(&keys, id, &tail) {
+                    let table = Table::new(frames, tail.payload.len());
+                    let bytes = table.bytes();
+                    visit(id, &cache.insert(id, Arc::new(table), bytes));
                 }
             }
         }
         Ok(())
     }
 
+    pub(crate) fn table(self, id: ObjectId) -> Result<Arc<Table>> {
+        let mut found = self.store.cache.tables.get(&id);
+        if found.is_none() {
+            self.visit_tables([id], |_, table| found = Some(table.clone()))?;
+        }
+        found.ok_or(ErrorCode::Damaged)
+    }
+
+    fn known_places(self, id: SegmentId) -> Result<Option<Arc<Places>>> {
+        let own = self.overlay.map(|overlay| overlay.places(id)).transpose()?.flatten();
+        Ok(own.or_else(|| self.store.directory.cached(id)))
+    }
+
+    /// Brings the directory's records of these segments into the cache with one call.
+    pub(crate) fn load_places(self, ids: impl IntoIterator<Item = SegmentId>) -> Result<()> {
+        let mut ids = distinct(ids);
+        ids.retain(|&id| matches!(self.known_places(id), Ok(None)));
+        self.store.load_places(&ids, |_, _| {})
+    }
+
+    /// The container that holds a chunk, if it exists and the log knows it.
+    pub(crate) fn place_of(self, id: ChunkId) -> Result<Option<ObjectId>> {
+        let mut found = self.known_places(id.segment)?;
+        if found.is_none() {
+            self.store.load_places(&[id.segment], |_, places| found = Some(places))?;
+        }
+        Ok(found.and_then(|places| places.of(id.ordinal)))
+    }
+
+    pub(crate) fn exists(self, id: ChunkId) -> Result<bool> {
+        Ok(self.own(id).is_some() || self.place_of(id)?.is_some())
+    }
+
+    fn own(self, id: ChunkId) -> Option<Arc<Record>> {
+        self.overlay?.record(id)
+    }
+
     /// The record of a chunk that may not exist.
     pub(crate) fn find(self, id: ChunkId) -> Result<Option<Arc<Record>>> {
-        if let Some(records) = self.own.and_then(|own| own.get(&id.segment)) {
-            return Ok(records.get(id.ordinal as usize).cloned());
+        if let Some(own) = self.own(id) {
+            return Ok(Some(own));
         }
-        if let Some(segment) = self.store.cache.segments.get(&id.segment) {
-            return Ok(segment.get(id.ordinal).cloned());
-        }
-        let mut found = None;
-        self.visit_segments([id.segment], |_, segment| found = segment.get(id.ordinal).cloned())?;
-        Ok(found)
+        let table = self.place_of(id)?.map(|container| self.table(container)).transpose()?;
+        Ok(table.and_then(|table| table.get(id).cloned()))
     }
 
     pub(crate) fn record(self, id: ChunkId) -> Result<Arc<Record>> {
@@ -88,77 +124,31 @@ impl<'a> Reader<'a> {
 
     /// The records of all these runs, in order.
     pub(crate) fn records(self, runs: &[Run]) -> Result<Vec<Arc<Record>>> {
-        let is_stored = |id: &SegmentId| !self.own.is_some_and(|own| own.contains_key(id));
-        self.visit_segments(runs.iter().map(|run| run.first.segment).filter(is_stored), |_, _| {})?;
-        runs.iter().flat_map(|run| run.ids()).map(|id| self.record(id)).collect()
-    }
-
-    /// A chunk's bytes, checked against its fingerprint.
-    pub(crate) fn verified(self, record: &Record) -> Result<Bytes> {
-        let content = self.content(record)?;
-        require(Fingerprint::of(&content) == record.row.fingerprint, ErrorCode::Damaged)?;
-        Ok(content)
-    }
-
-    /// A chunk's bytes, from authenticated frames.
-    pub(crate) fn content(self, record: &Record) -> Result<Bytes> {
-        let Encoding::Delta { base, depth } = record.row.encoding else {
-            return self.encoded(record);
-        };
-        if let Some(content) = self.store.cache.chunks.get(&(record.frame.serial, record.offset)) {
-            return Ok(content);
-        }
-        let (keys, mut parts) = (self.store.keys(), Vec::new());
-        for id in base.ids() {
-            let part = self.record(id)?;
-            // Depths fall along every chain, so none can be a cycle.
-            require(part.row.encoding.depth() < depth, ErrorCode::Damaged)?;
-            require(
-                keys.may_build_on(record.frame.generation, part.frame.generation),
-                ErrorCode::Damaged,
-            )?;
-            parts.push(self.base_content(&part)?);
-        }
-        let base = if let [only] = parts.as_slice() { only.clone() } else { parts.concat().into() };
-        let mut content = Vec::with_capacity(record.row.length as usize);
-        sealstore_delta::decode(
-            &base,
-            &self.encoded(record)?,
-            record.row.length as usize,
-            &mut content,
-        )
-        .map_err(|_| ErrorCode::Damaged)?;
-        Ok(content.into())
-    }
-
-    /// Like [`Reader::content`], and keeps a decoded delta for the next chunk that builds on it.
-    pub(crate) fn base_content(self, record: &Record) -> Result<Bytes> {
-        let content = self.content(record)?;
-        if record.row.encoding.depth() > 0 {
-            self.store.cache.chunks.insert(
-                (record.frame.serial, record.offset),
-                content.clone(),
-                content.len(),
-            );
-        }
-        Ok(content)
-    }
-
-    /// `records` and all that they build on, each once.
-    pub(crate) fn with_bases(self, records: &[Arc<Record>]) -> Result<Vec<Arc<Record>>> {
-        let mut seen: hashbrown::HashSet<ChunkId> =
-            records.iter().map(|record| record.row.id).collect();
-        let (mut all, mut level) = (Vec::new(), records.to_vec());
-        for _ in 0..=crate::container::MAX_DELTA_DEPTH {
-            let runs: Vec<Run> =
-                level.iter().filter_map(|record| record.row.encoding.base()).collect();
-            all.append(&mut level);
-            if runs.is_empty() {
-                return Ok(all);
+        self.load_places(runs.iter().map(|run| run.first.segment))?;
+        let (mut records, mut wanted) = (Vec::new(), Vec::new());
+        for id in runs.iter().flat_map(|run| run.ids()) {
+            let own = self.own(id);
+            if own.is_none() {
+                wanted.push((self.place_of(id)?.ok_or(ErrorCode::Damaged)?, id, records.len()));
             }
-            level = self.records(&runs)?;
-            level.retain(|record| seen.insert(record.row.id));
+            records.push(own);
         }
-        Err(ErrorCode::Damaged)
+        wanted.sort_unstable_by_key(|(container, ..)| *container);
+        self.visit_tables(wanted.iter().map(|(container, ..)| *container), |container, table| {
+            let rest = wanted.iter().skip(wanted.partition_point(|each| each.0 < container));
+            for &(_, id, place) in rest.take_while(|each| each.0 == container) {
+                if let Some(record) = records.get_mut(place) {
+                    *record = table.get(id).cloned();
+                }
+            }
+        })?;
+        records.into_iter().map(|record| record.ok_or(ErrorCode::Damaged)).collect()
     }
+}
+
+fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.into_iter().collect();
+    items.sort_unstable();
+    items.dedup();
+    items
 }

@@ -58,6 +58,11 @@ impl RecipeBuilder {
         Ok(())
     }
 
+    /// The chunks and the subtrees that no finished node refers to yet.
+    pub(crate) fn loose_ends(&self) -> (&[Run], impl Iterator<Item = &Link>) {
+        (&self.runs, self.levels.iter().flatten())
+    }
+
     /// Whether a whole subtree of this level can come next.
     pub(crate) fn accepts(&self, level: u8) -> bool {
         self.runs.is_empty() && self.levels.iter().take(level.into()).all(Vec::is_empty)

@@ -6,7 +6,7 @@ use core::ops::Range;
 use sealstore_proto::{limits::MAX_LIST_ITEMS, v1};
 
 use super::{Link, Node, leaf_digest};
-use crate::{ErrorCode, Result, container::Record, read::Reader, require};
+use crate::{ErrorCode, Result, container::Record, directory::Version, read::Reader, require};
 
 /// A chunk with the offset at which it starts.
 pub(crate) type Placed = (u64, Arc<Record>);
@@ -16,18 +16,26 @@ pub(crate) struct Cursor {
     root: Link,
     path: Vec<(Range<u64>, Vec<Link>)>,
     leaf: (Range<u64>, Vec<Placed>),
+    /// When the leaf was read. Upkeep may have moved its chunks since.
+    version: Option<Version>,
 }
 
 impl Cursor {
     pub(crate) fn new(root: Link) -> Self {
-        Self { root, path: Vec::new(), leaf: Default::default() }
+        Self { root, path: Vec::new(), leaf: Default::default(), version: None }
+    }
+
+    pub(crate) fn root(&self) -> Link {
+        self.root
     }
 
     /// The chunks that overlap `range`, up to the end of the leaf that holds its start.
     pub(crate) fn chunks(&mut self, reader: Reader<'_>, range: &Range<u64>) -> Result<&[Placed]> {
-        if !self.leaf.0.contains(&range.start) {
+        let version = Some(reader.version());
+        if !self.leaf.0.contains(&range.start) || self.version != version {
             let (start, link) = self.descend(reader, range.start, |_, _| false)?;
             self.leaf = (start..start + link.length, read_leaf(reader, start, &link)?);
+            self.version = version;
         }
         let chunks = &self.leaf.1;
         let first = chunks.partition_point(|(start, _)| *start <= range.start).saturating_sub(1);
@@ -83,7 +91,7 @@ impl Cursor {
     }
 }
 
-fn read_node(reader: Reader<'_>, link: &Link) -> Result<Node> {
+pub(crate) fn read_node(reader: Reader<'_>, link: &Link) -> Result<Node> {
     let record = reader.record(link.id)?;
     require(record.row.fingerprint == link.fingerprint, ErrorCode::Damaged)?;
     Node::decode(link.level, &reader.verified(&record)?)

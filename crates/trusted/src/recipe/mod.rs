@@ -12,7 +12,7 @@ use ring::digest;
 
 pub(crate) use self::{
     builder::{NodeSink, RecipeBuilder},
-    cursor::{Cursor, overlap, parse_ranges},
+    cursor::{Cursor, overlap, parse_ranges, read_node},
 };
 use crate::{
     Result,
@@ -64,7 +64,7 @@ impl Link {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Node {
+pub(crate) enum Node {
     /// `digest` covers the chunks' fingerprints, so no table can put other content under an id.
     Leaf {
         runs: Vec<Run>,

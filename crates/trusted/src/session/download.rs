@@ -1,27 +1,20 @@
-//! Reads ranges of a snapshot: pieces are rebuilt in parallel and sent in order.
+//! Reads ranges of a snapshot. One job at a time plans the next pieces and fetches their frames,
+//! while the pieces before are rebuilt in parallel. They are sent in order.
 
-use alloc::{collections::VecDeque, sync::Arc, vec, vec::Vec};
-use core::ops::Range;
+use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
 
 use bytes::Bytes;
 use sealstore_proto::v1::{self, Right, reply, request};
 
-use super::{Caller, Work};
-use crate::{
-    ErrorCode, Result,
-    container::Record,
-    log::Shelved,
-    read::Reader,
-    recipe::{Cursor, Link, overlap, parse_ranges},
-    require,
+use super::{
+    Caller, Work,
+    pieces::{Piece, Planner, Ranges},
 };
+use crate::{ErrorCode, Result, ids::SnapshotId, log::Shelved, recipe::parse_ranges, require};
 
-const PIECE_BYTES: u64 = 1 << 20;
-/// Tiny ranges still cost a chunk each.
-const PIECE_RANGES: usize = 256;
-/// A piece of tiny chunks is rebuilt in batches, since their records outweigh them.
-const BATCH_CHUNKS: usize = 1024;
 const MAX_PIECES: usize = 6;
+/// The next pieces are planned once no more than this many wait.
+const PLAN_AT: usize = 3;
 const MAX_READS: usize = 2;
 
 #[derive(Default)]
@@ -30,45 +23,40 @@ enum Selection {
     None,
     Asked(v1::Select),
     Finding,
-    /// An empty snapshot has no root.
-    Made(Option<Link>),
+    Made {
+        id: SnapshotId,
+        length: u64,
+    },
 }
 
 #[derive(Default)]
 pub(super) struct Download {
     selection: Selection,
+    /// Absent while a job has it, and for an empty snapshot.
+    planner: Option<Box<Planner>>,
     /// What is left of each `Read`. A piece never spans two.
-    reads: VecDeque<VecDeque<Range<u64>>>,
+    reads: VecDeque<Ranges>,
+    planned: VecDeque<Piece>,
     /// The pieces after those that were sent; `None` while a job rebuilds one.
     pieces: VecDeque<Option<Bytes>>,
     pieces_sent: u64,
-    cursors: Vec<Cursor>,
 }
 
 pub(super) enum Job {
     Select(v1::Select),
-    Rebuild { number: u64, ranges: Vec<Range<u64>>, cursor: Cursor },
+    Plan { id: SnapshotId, planner: Box<Planner>, ranges: Ranges },
+    Rebuild { id: SnapshotId, number: u64, piece: Piece },
 }
 
 pub(super) enum Done {
-    Selected(Shelved),
-    Rebuilt { number: u64, content: Bytes, cursor: Cursor },
+    Selected(Box<Shelved>),
+    Planned { planner: Box<Planner>, rest: Ranges, pieces: Vec<Piece> },
+    Rebuilt { number: u64, content: Bytes },
 }
 
 impl Download {
-    fn take_ranges(&mut self) -> Option<Vec<Range<u64>>> {
-        let (read, mut ranges, mut room) = (self.reads.front_mut()?, Vec::new(), PIECE_BYTES);
-        while room > 0
-            && ranges.len() < PIECE_RANGES
-            && let Some(range) = read.front_mut()
-        {
-            let taken = room.min(range.end - range.start);
-            ranges.push(range.start..range.start + taken);
-            (range.start, room) = (range.start + taken, room - taken);
-            read.pop_front_if(|range| range.is_empty());
-        }
-        self.reads.pop_front_if(|read| read.is_empty());
-        Some(ranges)
+    fn can_plan(&self) -> bool {
+        self.planner.is_some() && !self.reads.is_empty() && self.planned.len() <= PLAN_AT
     }
 }
 
@@ -81,7 +69,7 @@ impl Work for Download {
     }
 
     fn has_room(&self) -> bool {
-        matches!(self.selection, Selection::None | Selection::Made(_))
+        matches!(self.selection, Selection::None | Selection::Made { .. })
             && self.reads.len() < MAX_READS
     }
 
@@ -90,9 +78,8 @@ impl Work for Download {
             (request::Kind::Select(select), Selection::None) => {
                 self.selection = Selection::Asked(select)
             }
-            (request::Kind::Read(read), Selection::Made(root)) => {
-                let (ranges, length) =
-                    (parse_ranges(&read.ranges)?, root.map_or(0, |root| root.length));
+            (request::Kind::Read(read), &Selection::Made { length, .. }) => {
+                let ranges = parse_ranges(&read.ranges)?;
                 require(ranges.iter().all(|range| range.end <= length), ErrorCode::OutOfRange)?;
                 self.reads.extend((!ranges.is_empty()).then_some(ranges));
             }
@@ -102,31 +89,27 @@ impl Work for Download {
     }
 
     fn runnable(&self) -> usize {
-        let free = MAX_PIECES - self.pieces.len();
-        let ranges = self.reads.iter().flatten().take(free * PIECE_RANGES);
-        let cost = |range: &Range<u64>| {
-            (range.end - range.start).clamp(PIECE_BYTES / PIECE_RANGES as u64, PIECE_BYTES << 4)
-        };
-        let pieces = ranges.map(cost).sum::<u64>().div_ceil(PIECE_BYTES);
-        free.min(pieces as usize) + usize::from(matches!(self.selection, Selection::Asked(_)))
+        self.planned.len().min(MAX_PIECES - self.pieces.len())
+            + usize::from(self.can_plan() || matches!(self.selection, Selection::Asked(_)))
     }
 
     fn take_job(&mut self) -> Option<Job> {
-        match &self.selection {
-            Selection::Asked(select) => {
+        match self.selection {
+            Selection::Asked(ref select) => {
                 let job = Job::Select(select.clone());
                 self.selection = Selection::Finding;
                 Some(job)
             }
-            &Selection::Made(Some(root)) if self.pieces.len() < MAX_PIECES => {
-                let (ranges, number) =
-                    (self.take_ranges()?, self.pieces_sent + self.pieces.len() as u64);
+            Selection::Made { id, .. } if self.can_plan() => Some(Job::Plan {
+                id,
+                planner: self.planner.take()?,
+                ranges: self.reads.pop_front()?,
+            }),
+            Selection::Made { id, .. } if self.pieces.len() < MAX_PIECES => {
+                let (piece, number) =
+                    (self.planned.pop_front()?, self.pieces_sent + self.pieces.len() as u64);
                 self.pieces.push_back(None);
-                Some(Job::Rebuild {
-                    number,
-                    ranges,
-                    cursor: self.cursors.pop().unwrap_or_else(|| Cursor::new(root)),
-                })
+                Some(Job::Rebuild { id, number, piece })
             }
             _ => None,
         }
@@ -134,24 +117,44 @@ impl Work for Download {
 
     fn run(job: Job, caller: &Caller<'_>) -> Result<Done> {
         let (store, access) = caller.access()?;
-        let tenant = access.tenant_with(&[Right::Read])?;
-        match job {
-            Job::Select(select) => store.select_snapshot(tenant.id, &select).map(Done::Selected),
-            Job::Rebuild { number, ranges, mut cursor } => {
-                let content = rebuild(Reader::new(&store), &mut cursor, ranges)?;
-                Ok(Done::Rebuilt { number, content, cursor })
+        let tenant = access.tenant_with(&[Right::Read])?.id;
+        let (id, done) = match job {
+            Job::Select(select) => {
+                return Ok(Done::Selected(store.select_snapshot(tenant, &select)?.into()));
             }
-        }
+            Job::Plan { id, mut planner, ranges } => {
+                let planned = store.steadily(|| planner.plan(&store, ranges.clone()));
+                (id, planned.map(|(pieces, rest)| Done::Planned { planner, rest, pieces }))
+            }
+            Job::Rebuild { id, number, piece } => {
+                let content = store.steadily(|| piece.rebuild(&store));
+                (id, content.map(|content| Done::Rebuilt { number, content }))
+            }
+        };
+        // A snapshot that was forgotten and collected meanwhile is not damaged.
+        done.map_err(|error| match store.find_snapshot(tenant, &id.0) {
+            Ok(None) => ErrorCode::SnapshotNotFound,
+            _ => error,
+        })
     }
 
     fn finish(&mut self, done: Done) -> Vec<reply::Kind> {
         match done {
             Done::Selected(shelved) => {
-                self.selection = Selection::Made(shelved.root);
+                self.selection =
+                    Selection::Made { id: shelved.id, length: shelved.snapshot.length };
+                self.planner = shelved.root.map(|root| Box::new(Planner::new(root)));
                 vec![reply::Kind::Snapshot(shelved.snapshot)]
             }
-            Done::Rebuilt { number, content, cursor } => {
-                self.cursors.push(cursor);
+            Done::Planned { planner, rest, pieces } => {
+                self.planner = Some(planner);
+                self.planned.extend(pieces);
+                if !rest.is_empty() {
+                    self.reads.push_front(rest);
+                }
+                Vec::new()
+            }
+            Done::Rebuilt { number, content } => {
                 if let Some(piece) = number
                     .checked_sub(self.pieces_sent)
                     .and_then(|place| self.pieces.get_mut(place as usize))
@@ -167,46 +170,4 @@ impl Work for Download {
             }
         }
     }
-}
-
-fn rebuild(reader: Reader<'_>, cursor: &mut Cursor, ranges: Vec<Range<u64>>) -> Result<Bytes> {
-    let mut content =
-        Vec::with_capacity(ranges.iter().map(|range| (range.end - range.start) as usize).sum());
-    let mut batch = Vec::new();
-    for mut range in ranges {
-        while !range.is_empty() {
-            let before = range.start;
-            for (start, record) in cursor.chunks(reader, &range.clone())? {
-                let part = overlap(*start, record, &range);
-                range.start += part.len() as u64;
-                batch.push((record.clone(), part));
-            }
-            require(range.start > before, ErrorCode::Damaged)?;
-            if batch.len() >= BATCH_CHUNKS {
-                append(reader, core::mem::take(&mut batch), &mut content)?;
-            }
-        }
-    }
-    append(reader, batch, &mut content)?;
-    Ok(content.into())
-}
-
-fn append(
-    reader: Reader<'_>,
-    parts: Vec<(Arc<Record>, Range<usize>)>,
-    content: &mut Vec<u8>,
-) -> Result<()> {
-    let records: Vec<_> = parts.iter().map(|(record, _)| record.clone()).collect();
-    reader.prefetch(&reader.with_bases(&records)?)?;
-    let mut last = None;
-    for (record, part) in parts {
-        // Runs of one chunk, such as zeros, are rebuilt and checked once.
-        let chunk = match last.take() {
-            Some((fingerprint, chunk)) if fingerprint == record.row.fingerprint => chunk,
-            _ => reader.verified(&record)?,
-        };
-        content.extend_from_slice(chunk.get(part).ok_or(ErrorCode::Damaged)?);
-        last = Some((record.row.fingerprint, chunk));
-    }
-    Ok(())
 }

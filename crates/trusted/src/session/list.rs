@@ -5,7 +5,7 @@ use alloc::{vec, vec::Vec};
 use sealstore_proto::v1::{self, Right, reply, request};
 
 use super::{Caller, Work};
-use crate::{ErrorCode, Result, log::ShelfScan, require};
+use crate::{ErrorCode, Result, log::ShelfScan};
 
 /// Forgetting needs to know what there is.
 const RIGHTS: [Right; 2] = [Right::Read, Right::Delete];
@@ -13,12 +13,13 @@ const RIGHTS: [Right; 2] = [Right::Read, Right::Delete];
 #[derive(Default)]
 pub(super) struct List {
     is_listing: bool,
+    wants_forgotten: bool,
     /// The job that waits; its scan is absent before the first page.
     next: Option<Option<ShelfScan>>,
 }
 
 impl Work for List {
-    type Job = Option<ShelfScan>;
+    type Job = (Option<ShelfScan>, bool);
     type Done = (ShelfScan, Vec<v1::Snapshot>);
 
     fn admit(caller: &Caller<'_>) -> Result<()> {
@@ -30,8 +31,8 @@ impl Work for List {
     }
 
     fn accept(&mut self, request: request::Kind) -> Result<()> {
-        require(matches!(request, request::Kind::ListSnapshots(_)), ErrorCode::BadRequest)?;
-        (self.is_listing, self.next) = (true, Some(None));
+        let request::Kind::ListSnapshots(list) = request else { return Err(ErrorCode::BadRequest) };
+        (self.is_listing, self.wants_forgotten, self.next) = (true, list.forgotten, Some(None));
         Ok(())
     }
 
@@ -40,15 +41,22 @@ impl Work for List {
     }
 
     fn take_job(&mut self) -> Option<Self::Job> {
-        self.next.take()
+        Some((self.next.take()?, self.wants_forgotten))
     }
 
-    fn run(scan: Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
+    fn run((scan, wants_forgotten): Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
         let (store, access) = caller.access()?;
         let tenant = access.tenant_with(&RIGHTS)?;
         let mut scan = scan.unwrap_or_else(|| ShelfScan::new(&store, tenant.id));
-        let page = scan.next_page(&store)?.into_iter().filter(|shelved| !shelved.is_partial);
-        Ok((scan, page.map(|shelved| shelved.snapshot).collect()))
+        let policy = store.log.policy();
+        let page = scan.next_page(&store)?.into_iter().filter(|shelved| {
+            !shelved.is_partial && shelved.forgotten_at.is_some() == wants_forgotten
+        });
+        let listed = page.map(|shelved| v1::Snapshot {
+            undo_until: shelved.forgotten_at.map(|time| policy.undo_until(time)),
+            ..shelved.snapshot
+        });
+        Ok((scan, listed.collect()))
     }
 
     fn finish(&mut self, (scan, snapshots): Self::Done) -> Vec<reply::Kind> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use hashbrown::HashSet;
 use sealstore_authority::Context;
 use sealstore_proto::{
-    internal::{ForgottenSnapshot, ShelfChange},
+    internal::ShelfChange,
     limits::MAX_LIST_ITEMS,
     v1::{self, Right, reply, request},
 };
@@ -70,7 +70,8 @@ impl Work for Manage {
                 let draft = custody.draft(caller.key(), proposal)?;
                 return Ok((reply::Kind::Header(draft.encoded()), Some(draft)));
             }
-            request::Kind::Forget(forget) => forget_snapshots(caller, forget.snapshots)?,
+            request::Kind::Forget(forget) => set_forgotten(caller, forget.snapshots, true)?,
+            request::Kind::Unforget(forget) => set_forgotten(caller, forget.snapshots, false)?,
             request::Kind::SetPolicy(signed) => set_policy(caller, signed)?,
             request::Kind::AdoptHeader(signed) => {
                 custody.adopt(caller.key(), draft.ok_or(ErrorCode::BadRequest)?, &signed)?
@@ -100,31 +101,31 @@ fn stats(caller: &Caller<'_>) -> Result<v1::Stats> {
     Ok(v1::Stats { snapshots: shelf.snapshots, logical_bytes: shelf.logical_bytes, store: None })
 }
 
-fn forget_snapshots(caller: &Caller<'_>, ids: Vec<Bytes>) -> Result<()> {
+fn set_forgotten(caller: &Caller<'_>, ids: Vec<Bytes>, is_forgotten: bool) -> Result<()> {
     require((1..=MAX_LIST_ITEMS).contains(&ids.len()), ErrorCode::BadRequest)?;
     let (store, access) = caller.access()?;
     let tenant = access.tenant_with(&[Right::Delete])?.id;
     loop {
-        let (mut wanted, mut forgotten): (HashSet<&Bytes>, _) = (ids.iter().collect(), Vec::new());
-        let scan = ShelfScan::new(&store, tenant);
-        let records = scan.remaining();
-        scan.visit(&store, |shelved| {
-            if !shelved.is_partial && wanted.remove(&shelved.snapshot.id) {
-                forgotten.push(ForgottenSnapshot {
-                    id: shelved.id.into(),
-                    size: shelved.size(),
-                    time: caller.now,
-                });
+        let (mut wanted, mut changed): (HashSet<&Bytes>, _) = (ids.iter().collect(), Vec::new());
+        let head = store.log.shelf(tenant);
+        ShelfScan::from(tenant, &head).visit(&store, |shelved| {
+            let would_change =
+                !shelved.is_partial && shelved.forgotten_at.is_some() != is_forgotten;
+            if would_change && wanted.remove(&shelved.snapshot.id) {
+                changed.push(shelved.change_at(caller.now));
             }
             !wanted.is_empty()
         })?;
         require(wanted.is_empty(), ErrorCode::SnapshotNotFound)?;
-        // The scan ran without the writer, so it counts only if the shelf is as it was.
+        // The scan ran without the writer, so it counts only if nothing was edited since.
         let writer = store.writer();
         caller.access()?.1.tenant_with(&[Right::Delete])?;
-        if store.log.shelf(tenant).records == records {
-            let shelf = Some((tenant, ShelfChange { forgotten, ..Default::default() }));
-            return writer.append(Change { shelf, ..Default::default() });
+        if store.log.shelf(tenant).edits == head.edits {
+            let change = match is_forgotten {
+                true => ShelfChange { forgotten: changed, ..Default::default() },
+                false => ShelfChange { unforgotten: changed, ..Default::default() },
+            };
+            return writer.append(Change { shelf: Some((tenant, change)), ..Default::default() });
         }
     }
 }

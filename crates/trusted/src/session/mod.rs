@@ -6,7 +6,9 @@ mod caller;
 mod channel;
 mod download;
 mod list;
+mod maintain;
 mod manage;
+mod pieces;
 
 use alloc::{sync::Arc, vec::Vec};
 use core::mem;
@@ -69,6 +71,7 @@ pub(crate) fn begin(instance: &Instance, rpc: Rpc) -> Result<Arc<dyn Session>> {
         Rpc::Download => with::<download::Download>(channel),
         Rpc::List => with::<list::List>(channel),
         Rpc::Manage => with::<manage::Manage>(channel),
+        Rpc::Maintain => with::<maintain::Maintain>(channel),
         Rpc::Unspecified => return Err(ErrorCode::BadRequest),
     })
 }

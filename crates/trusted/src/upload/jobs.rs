@@ -11,14 +11,16 @@ use sealstore_proto::{
 };
 
 use super::{
-    packer::{self, Packed},
+    Shared,
+    packer::Packed,
     prepare::{self, Prepared},
     reducer::Reducer,
+    segment::SealedSegment,
 };
 use crate::{
     ErrorCode, Result,
     access::Tenant,
-    container::{Frame, SealedSegment, Written},
+    container::{Frame, Written},
     ids::{SegmentId, SnapshotId},
     log::{Change, add_totals},
     require,
@@ -46,7 +48,7 @@ pub(super) enum Outcome {
     Flush(Option<StoredSnapshot>),
 }
 
-pub(crate) struct Job(pub(super) JobKind);
+pub(crate) struct Job(pub(super) JobKind, pub(super) Shared);
 pub(crate) struct Done(pub(super) DoneKind);
 
 pub(super) enum JobKind {
@@ -54,7 +56,7 @@ pub(super) enum JobKind {
     Reduce { reducer: Option<Box<Reducer>>, task: Task, unpublished: usize },
     Compress(Arc<Frame>),
     Write(SealedSegment),
-    Publish { segments: Vec<Written>, received_bytes: u64, flush: Option<Option<StoredSnapshot>> },
+    Publish { segments: Vec<Written>, gained: StoreTotals, flush: Option<Option<StoredSnapshot>> },
 }
 
 pub(super) enum DoneKind {
@@ -66,32 +68,34 @@ pub(super) enum DoneKind {
 }
 
 impl JobKind {
-    pub(super) fn run(self, caller: &Caller<'_>) -> Result<DoneKind> {
+    pub(super) fn run(self, shared: Shared, caller: &Caller<'_>) -> Result<DoneKind> {
         let (store, access) = caller.access()?;
         let tenant = access.tenant_with(&[Right::Write])?;
         Ok(match self {
             Self::Prepare { ticket, message } => DoneKind::Prepared {
                 ticket,
-                batch: prepare::prepare(&store, tenant.domain, prepare::split(message)?),
+                batch: prepare::prepare(
+                    &store,
+                    tenant.domain,
+                    &shared.locality,
+                    prepare::split(message)?,
+                ),
             },
             Self::Reduce { reducer, task, unpublished } => {
                 let is_import = matches!(&task, Task::Commit(commit) if commit.time.is_some());
                 require(access.is_owner || !is_import, ErrorCode::MissingRight)?;
-                let mut reducer = reducer.unwrap_or_else(|| Box::new(Reducer::new(tenant)));
+                let mut reducer =
+                    reducer.unwrap_or_else(|| Box::new(Reducer::new(&store, tenant, shared)));
                 let outcome = task.run(&mut reducer, &store, tenant, caller.now)?;
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }
             Self::Compress(frame) => {
-                packer::compress(&store, &frame).map(|()| DoneKind::Compressed)?
+                frame.pack(&store.codecs, store.settings.codec, store.settings.zstd_level)?;
+                DoneKind::Compressed
             }
             Self::Write(segment) => DoneKind::Written(segment.id, segment.write(&store.host)?),
-            Self::Publish { segments, received_bytes, flush } => {
-                publish(
-                    caller,
-                    &segments,
-                    received_bytes,
-                    flush.as_ref().and_then(Option::as_ref),
-                )?;
+            Self::Publish { segments, gained, flush } => {
+                publish(caller, &segments, gained, flush.as_ref().and_then(Option::as_ref))?;
                 DoneKind::Published { segments: segments.len(), flush }
             }
         })
@@ -133,6 +137,7 @@ impl Task {
                     length: reducer.length(),
                     manifest_length,
                     imported: time.is_some(),
+                    undo_until: None,
                 };
                 Outcome::Flush(Some(StoredSnapshot { snapshot: Some(snapshot), root, partial }))
             }
@@ -143,26 +148,25 @@ impl Task {
 fn publish(
     caller: &Caller<'_>,
     segments: &[Written],
-    received_bytes: u64,
+    mut gained: StoreTotals,
     snapshot: Option<&StoredSnapshot>,
 ) -> Result<()> {
-    if segments.is_empty() && received_bytes == 0 && snapshot.is_none() {
+    if segments.is_empty() && gained.received_bytes == 0 && snapshot.is_none() {
         return Ok(());
     }
-    let mut added = StoreTotals { received_bytes, ..Default::default() };
-    segments.iter().for_each(|segment| add_totals(&mut added, &segment.totals));
+    segments.iter().for_each(|segment| add_totals(&mut gained, &segment.totals));
     let store = caller.access()?.0;
     let writer = store.writer();
     for _ in 0..APPEND_ATTEMPTS {
         // Under the writer, so that no snapshot follows its maker's revocation in the log.
         let tenant = caller.access()?.1.tenant_with(&[Right::Write])?;
         let change = Change {
-            segments: segments.iter().map(|segment| segment.place.clone()).collect(),
-            added: Some(added),
+            added: segments.iter().flat_map(|segment| segment.placements.clone()).collect(),
+            gained: Some(gained),
             shelf: snapshot.map(|snapshot| {
                 (tenant.id, ShelfChange { added: Some(snapshot.clone()), ..Default::default() })
             }),
-            policy: None,
+            ..Default::default()
         };
         match writer.append(change) {
             Err(ErrorCode::Conflict) => {}

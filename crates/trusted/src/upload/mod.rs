@@ -4,12 +4,13 @@
 //!
 //! Every queue between them is bounded, and a full one stops the stage before it.
 
-mod bases;
 mod jobs;
+mod locality;
 mod packer;
 mod prepare;
 mod recent;
 mod reducer;
+mod segment;
 
 use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
 use core::mem;
@@ -17,16 +18,19 @@ use core::mem;
 use sealstore_proto::{
     internal::{ObjectKind, ObjectName, StoredSnapshot},
     limits,
-    v1::{self, Right, reply, request},
+    v1::{self, Right, StoreTotals, reply, request},
 };
 
 use self::{
     jobs::{Done, DoneKind, Job, JobKind, Outcome, Task},
+    locality::Locality,
     reducer::Reducer,
+    segment::SealedSegment,
 };
 use crate::{
     ErrorCode, Result,
-    container::{Frame, SealedSegment, Written},
+    barrier::Holds,
+    container::{Frame, Written},
     ids::{SegmentId, SnapshotId},
     recipe::parse_ranges,
     require,
@@ -53,8 +57,16 @@ enum Stage {
     Publishing,
 }
 
+/// What all jobs of an upload share. So its holds outlast its last job.
+#[derive(Clone, Default)]
+struct Shared {
+    holds: Arc<Holds>,
+    locality: Arc<Locality>,
+}
+
 #[derive(Default)]
 pub(crate) struct Upload {
+    shared: Shared,
     inbox: VecDeque<Item>,
     tickets: u64,
     /// Absent before the first task, and while a job has it.
@@ -68,6 +80,7 @@ pub(crate) struct Upload {
     is_publishing: bool,
     length: u64,
     published_length: u64,
+    unpublished_deferred_bytes: u64,
     is_committed: bool,
     holds_memory: bool,
     wants_park: bool,
@@ -76,7 +89,8 @@ pub(crate) struct Upload {
 impl Upload {
     /// Parking waits for the chunks that were received, but not for a copy, which can be endless.
     fn parks_next(&self) -> bool {
-        self.wants_park && matches!(self.inbox.front(), None | Some(Item::Ready(Task::Copy(..))))
+        let is_next = matches!(self.inbox.front(), None | Some(Item::Ready(Task::Copy(..))));
+        (self.wants_park && is_next) || self.reducer.as_ref().is_some_and(|it| it.holds_too_much())
     }
 
     fn can_reduce(&self) -> bool {
@@ -145,10 +159,11 @@ impl Upload {
             if let Stage::Written(written) = stage { Some(written) } else { None }
         });
         let received_bytes = self.length - mem::replace(&mut self.published_length, self.length);
+        let deferred_bytes = mem::take(&mut self.unpublished_deferred_bytes);
         self.is_publishing = true;
         Some(JobKind::Publish {
             segments: segments.collect(),
-            received_bytes,
+            gained: StoreTotals { received_bytes, deferred_bytes, ..Default::default() },
             flush: self.flush.take(),
         })
     }
@@ -167,6 +182,9 @@ impl Upload {
         if snapshot.as_ref().is_none_or(|snapshot| !snapshot.partial) {
             self.reducer.iter_mut().for_each(|reducer| reducer.shrink());
             (self.holds_memory, self.wants_park) = (false, false);
+        }
+        if snapshot.as_ref().is_some_and(|snapshot| !snapshot.partial) {
+            self.shared.holds.replace(Vec::new());
         }
         snapshot?.snapshot.map(reply::Kind::Snapshot)
     }
@@ -231,11 +249,11 @@ impl Work for Upload {
         let job = self.take_reduce().or_else(|| self.take_publish()).or_else(|| self.take_write());
         job.or_else(|| self.frames.pop_front().map(JobKind::Compress))
             .or_else(|| self.take_prepare())
-            .map(Job)
+            .map(|job| Job(job, self.shared.clone()))
     }
 
     fn run(job: Job, caller: &Caller<'_>) -> Result<Done> {
-        job.0.run(caller).map(Done)
+        job.0.run(job.1, caller).map(Done)
     }
 
     fn finish(&mut self, done: Done) -> Vec<reply::Kind> {
@@ -250,7 +268,8 @@ impl Work for Upload {
                     *item = Item::Ready(Task::Append(batch));
                 }
             }
-            DoneKind::Reduced { reducer, output, outcome } => {
+            DoneKind::Reduced { mut reducer, output, outcome } => {
+                self.unpublished_deferred_bytes += reducer.take_deferred_bytes();
                 self.length = reducer.length();
                 self.reducer = Some(reducer);
                 self.frames.extend(output.frames);
@@ -293,12 +312,13 @@ impl Work for Upload {
     /// Only segments that were never offered to the log: an append that failed may have landed.
     fn into_garbage(self) -> Vec<ObjectName> {
         let unpublished = self.segments.into_iter().filter_map(|stage| match stage {
-            Stage::Written(written) => Some(written.place.containers),
+            Stage::Written(written) => Some(written.placements),
             _ => None,
         });
         unpublished
             .flatten()
-            .map(|id| ObjectName { kind: ObjectKind::Container.into(), id })
+            .filter_map(|placement| placement.container)
+            .map(|name| ObjectName { kind: ObjectKind::Container.into(), id: name.id })
             .collect()
     }
 }

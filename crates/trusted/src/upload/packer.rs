@@ -1,16 +1,17 @@
 //! Gives new chunks their ids, and gathers them into frames and segments.
 
 use alloc::{sync::Arc, vec::Vec};
-use core::mem;
 
 use sealstore_similarity::Sketch;
 
-use super::{prepare::find_stored, recent::Recent};
+use super::{recent::Recent, segment::SealedSegment};
 use crate::{
     ErrorCode, Result,
-    container::{Body, Encoding, Frame, Record, Row, SealedSegment},
-    ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS, SegmentId},
+    barrier::{Hold, Holds},
+    container::{Body, Encoding, Frame, Lane, Record, Row, Tier},
+    ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS},
     keys::Keys,
+    read::Reader,
     recipe::NodeSink,
     store::Store,
 };
@@ -42,14 +43,39 @@ struct OpenSegment {
 
 pub(super) struct Packer {
     domain: DomainId,
+    pub(super) holds: Arc<Holds>,
     pub(super) recent: Recent,
     pub(super) output: Packed,
     open: Option<OpenSegment>,
 }
 
 impl Packer {
-    pub(super) fn new(domain: DomainId) -> Self {
-        Self { domain, recent: Recent::default(), output: Packed::default(), open: None }
+    pub(super) fn new(domain: DomainId, holds: Arc<Holds>) -> Self {
+        Self { domain, holds, recent: Recent::default(), output: Packed::default(), open: None }
+    }
+
+    pub(super) fn lane(&self, keys: &Keys) -> Lane {
+        Lane { tier: Tier::Fresh, domain: self.domain, origin: keys.newest() }
+    }
+
+    /// The first of `stored` and this upload's own copy that is safe to refer to.
+    pub(super) fn hold_duplicate(
+        &mut self,
+        store: &Store,
+        stored: Option<ChunkId>,
+        fingerprint: &Fingerprint,
+    ) -> Option<ChunkId> {
+        stored.into_iter().chain(self.recent.find(fingerprint)).find(|&id| {
+            let hold = || {
+                let version = self.recent.refresh(store)?;
+                let exists = Reader::with(store, &self.recent).exists(id)?;
+                let is_held = exists && store.hold_chunk(&self.holds, version, id);
+                // Upkeep has only just moved something, so it is worth asking again.
+                let is_settled = is_held || store.directory.version() == version;
+                is_settled.then_some(is_held).ok_or(ErrorCode::Conflict)
+            };
+            store.steadily(hold) == Ok(true)
+        })
     }
 
     /// Adds a chunk under `keys`. A rotation ends the segment, which has one generation.
@@ -59,15 +85,15 @@ impl Packer {
         keys: Arc<Keys>,
         chunk: NewChunk<'_>,
     ) -> Result<ChunkId> {
-        let generation = keys.newest();
-        if self.open.as_ref().is_some_and(|open| open.segment.keys.newest() != generation) {
+        let shared = self.lane(&keys);
+        if self.open.as_ref().is_some_and(|open| open.segment.keys.newest() != shared.origin) {
             self.seal();
         }
         let open = match &mut self.open {
             Some(open) => open,
             none => {
-                let segment =
-                    SealedSegment { id: SegmentId(store.host.random()?), keys, frames: Vec::new() };
+                let segment = SealedSegment::new(&store.host, keys)?;
+                segment.containers.into_iter().for_each(|id| self.holds.add(Hold::Container(id)));
                 none.insert(OpenSegment { segment, chunks: 0, lanes: [None; 3] })
             }
         };
@@ -83,9 +109,9 @@ impl Packer {
             frames.len() - 1
         });
         let records = frames.get_mut(place).ok_or(ErrorCode::Internal)?;
-        let new_frame = || Frame::new(self.domain, generation, Body::Filling(Vec::new()));
+        let new_frame = || Frame::new(shared, Body::Filling(Vec::new()));
         let frame = records.first().map_or_else(new_frame, |first| first.frame.clone());
-        let offset = append(&frame, chunk.encoded)?;
+        let offset = frame.append(chunk.encoded)?;
 
         let id = ChunkId { segment: open.segment.id, ordinal: open.chunks };
         let NewChunk { fingerprint, length, encoding, encoded, sketch } = chunk;
@@ -98,6 +124,7 @@ impl Packer {
             sketch,
         };
         let record = Arc::new(Record { row, frame: frame.clone(), offset: offset as u32 });
+        self.holds.add(Hold::Chunks(id.into()));
         self.recent.add(&record);
         records.push(record);
         open.chunks += 1;
@@ -131,10 +158,10 @@ impl Packer {
 impl NodeSink for (&mut Packer, &Store) {
     fn store_node(&mut self, node: &[u8], fingerprint: Fingerprint) -> Result<ChunkId> {
         let (packer, store) = self;
-        let known = packer
-            .recent
-            .find(&fingerprint)
-            .or_else(|| find_stored(store, &[fingerprint]).remove(&fingerprint));
+        let known = packer.hold_duplicate(store, None, &fingerprint).or_else(|| {
+            let stored = store.find_stored(&[fingerprint]).remove(&fingerprint);
+            packer.hold_duplicate(store, stored, &fingerprint)
+        });
         let chunk = NewChunk {
             fingerprint,
             length: node.len(),
@@ -163,29 +190,7 @@ impl OpenSegment {
     }
 }
 
-/// Returns the offset at which `bytes` now lie.
-fn append(frame: &Frame, bytes: &[u8]) -> Result<usize> {
-    let Body::Filling(filling) = &mut *frame.body() else { return Err(ErrorCode::Internal) };
-    filling.extend_from_slice(bytes);
-    Ok(filling.len() - bytes.len())
-}
-
 fn close(frame: Arc<Frame>) -> Arc<Frame> {
-    let mut body = frame.body();
-    if let Body::Filling(bytes) = &mut *body {
-        *body = Body::Full(mem::take(bytes).into());
-    }
-    drop(body);
+    frame.close();
     frame
-}
-
-/// The parallel stage after the packer: compresses a full frame in place.
-pub(super) fn compress(store: &Store, frame: &Frame) -> Result<()> {
-    let Body::Full(plain) = frame.body().clone() else { return Err(ErrorCode::Internal) };
-    let length = plain.len() as u32;
-    let (codec, packed) =
-        store.codecs.compress(store.settings.codec, store.settings.zstd_level, plain)?;
-    let _freed_after_the_lock =
-        mem::replace(&mut *frame.body(), Body::Packed { codec, packed, length });
-    Ok(())
 }

@@ -1,22 +1,21 @@
 //! The parallel stage of an upload: fingerprints, both phases of deduplication, and sketches.
 
-use alloc::{sync::Arc, vec, vec::Vec};
+use alloc::{vec, vec::Vec};
 use core::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
 use sealstore_proto::{
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES, MAX_CHUNKS_COUNT},
     v1,
 };
 use sealstore_similarity::Sketch;
 
+use super::locality::{Locality, Reach};
 use crate::{
     ErrorCode, Result,
-    container::Record,
-    ids::{ChunkId, DomainId, Fingerprint, SegmentId},
-    keys::Tag,
-    read::{Reader, Segment},
+    ids::{ChunkId, DomainId, Fingerprint, Run},
+    read::Reader,
     require,
     store::Store,
 };
@@ -28,7 +27,8 @@ pub(super) struct Prepared {
     pub(super) stored_as: Option<ChunkId>,
     pub(super) sketch: Option<Sketch>,
     /// For each feature of the sketch, the last stored chunk that has it.
-    pub(super) similar: [Option<Arc<Record>>; Sketch::FEATURES],
+    pub(super) similar: [Option<ChunkId>; Sketch::FEATURES],
+    pub(super) reach: Reach,
 }
 
 pub(super) fn split(message: v1::Chunks) -> Result<Vec<Bytes>> {
@@ -50,32 +50,36 @@ pub(super) fn split(message: v1::Chunks) -> Result<Vec<Bytes>> {
     Ok(lengths.map(|length| content.split_to(length)).collect())
 }
 
-pub(super) fn prepare(store: &Store, domain: DomainId, chunks: Vec<Bytes>) -> Vec<Prepared> {
+pub(super) fn prepare(
+    store: &Store,
+    domain: DomainId,
+    locality: &Locality,
+    chunks: Vec<Bytes>,
+) -> Vec<Prepared> {
     let start = |content: Bytes| Prepared {
         fingerprint: Fingerprint::of(&content),
         content,
         stored_as: None,
         sketch: None,
         similar: Default::default(),
+        reach: Reach::Any,
     };
     let mut batch: Vec<Prepared> = chunks.into_iter().map(start).collect();
     find_duplicates(store, &mut batch);
     if store.settings.delta_depth > 0 {
-        find_similar(store, domain, &mut batch);
+        find_similar(store, domain, locality, &mut batch);
     }
     batch
 }
 
-/// The ids of those of these chunks that the host's index leads to.
-pub(super) fn find_stored(
-    store: &Store,
-    fingerprints: &[Fingerprint],
-) -> HashMap<Fingerprint, ChunkId> {
-    let (keys, mut found) = (store.keys(), HashMap::new());
-    let tag = |fingerprint: &Fingerprint| keys.fingerprint_tag(fingerprint);
-    look_up(store, fingerprints, tag, |fingerprint, segment| {
-        found.extend(segment.find(fingerprint).map(|record| (*fingerprint, record.row.id)));
-    });
+/// Those of `ids` that still exist. A directory that fails costs space, not the backup.
+fn existing(store: &Store, ids: Vec<ChunkId>) -> HashSet<ChunkId> {
+    let (reader, mut found) = (Reader::new(store), HashSet::new());
+    let mut look = || {
+        reader.load_places(ids.iter().map(|id| id.segment))?;
+        ids.iter().try_for_each(|&id| Ok(found.extend(reader.exists(id)?.then_some(id))))
+    };
+    store.steadily(&mut look).ok();
     found
 }
 
@@ -83,13 +87,21 @@ fn find_duplicates(store: &Store, batch: &mut [Prepared]) {
     let mut frequent = store.host.wait_for(&store.frequent);
     batch.iter_mut().for_each(|chunk| chunk.stored_as = frequent.observe(&chunk.fingerprint));
     drop(frequent);
+    let known = existing(store, batch.iter().filter_map(|chunk| chunk.stored_as).collect());
+    for chunk in batch.iter_mut() {
+        if chunk.stored_as.take_if(|id| !known.contains(id)).is_some() {
+            store.host.wait_for(&store.frequent).remove(&chunk.fingerprint);
+        }
+    }
 
     let rest: Vec<_> = batch
         .iter()
         .filter(|chunk| chunk.stored_as.is_none())
         .map(|chunk| chunk.fingerprint)
         .collect();
-    let found = find_stored(store, &rest);
+    let mut found = store.find_stored(&rest);
+    let known = existing(store, found.values().copied().collect());
+    found.retain(|_, id| known.contains(id));
     let mut frequent = store.host.wait_for(&store.frequent);
     found.iter().for_each(|(&fingerprint, &id)| frequent.offer(fingerprint, id));
     drop(frequent);
@@ -104,7 +116,7 @@ fn find_duplicates(store: &Store, batch: &mut [Prepared]) {
     counters.second_phase_duplicates.fetch_add(second_phase as u64, Ordering::Relaxed);
 }
 
-fn find_similar(store: &Store, domain: DomainId, batch: &mut [Prepared]) {
+fn find_similar(store: &Store, domain: DomainId, locality: &Locality, batch: &mut [Prepared]) {
     let mut seen = HashSet::new();
     // A repeat within the batch will be found as a duplicate of its first occurrence.
     for chunk in
@@ -115,51 +127,18 @@ fn find_similar(store: &Store, domain: DomainId, batch: &mut [Prepared]) {
     let features: Vec<_> = batch
         .iter()
         .filter_map(|chunk| chunk.sketch)
-        .flat_map(|sketch| sketch.features())
+        .flat_map(|sketch| sketch.features().map(|feature| (domain, feature)))
         .collect();
-    let (keys, mut found) = (store.keys(), HashMap::new());
-    look_up(
-        store,
-        &features,
-        |&feature| keys.feature_tag(domain, feature),
-        |&feature, segment| {
-            let similar =
-                segment.find_similar(feature).filter(|record| record.frame.domain == domain);
-            found.extend(similar.map(|record| (feature, record.clone())));
-        },
-    );
+    let mut found = store.find_similar(&features);
+    let known = existing(store, found.values().copied().collect());
+    found.retain(|_, id| known.contains(id));
+    let bases = Reader::new(store).records(&known.into_iter().map(Run::from).collect::<Vec<_>>());
+    // A base that cannot be read now is tried again when it is wanted.
+    let reach = bases.and_then(|bases| locality.judge(store, batch.len(), bases));
     for chunk in batch {
+        chunk.reach = reach.unwrap_or(Reach::Any);
         if let Some(sketch) = chunk.sketch {
-            chunk.similar = sketch.features().map(|feature| found.get(&feature).cloned());
+            chunk.similar = sketch.features().map(|feature| found.get(&(domain, feature)).copied());
         }
     }
-    // Decoding frames here keeps that work out of the serial stage, which reports any failure.
-    let (reader, candidates) = (Reader::new(store), found.into_values().collect::<Vec<_>>());
-    reader.with_bases(&candidates).and_then(|needed| reader.prefetch(&needed)).ok();
-}
-
-/// Asks the host's index about `keys` in one call, and lets `confirm` check each hit against the
-/// segment's own table. An index that fails costs space, not the backup.
-fn look_up<K>(
-    store: &Store,
-    keys: &[K],
-    tag: impl Fn(&K) -> Tag,
-    mut confirm: impl FnMut(&K, &Segment),
-) {
-    // Sorted and each once, so that the host sees neither their order nor their repeats.
-    let mut tagged: Vec<(Tag, &K)> = keys.iter().map(|key| (tag(key), key)).collect();
-    tagged.sort_unstable_by_key(|(tag, _)| u64::from(*tag));
-    tagged.dedup_by_key(|(tag, _)| u64::from(*tag));
-    let hits =
-        store.host.find_tags(tagged.iter().map(|(tag, _)| *tag).collect()).unwrap_or_default();
-    let mut by_segment: HashMap<SegmentId, Vec<&K>> = HashMap::new();
-    for ((_, key), hit) in tagged.into_iter().zip(hits) {
-        if let Some(segment) = hit {
-            by_segment.entry(segment).or_default().push(key);
-        }
-    }
-    let visit = |id, segment: &Arc<Segment>| {
-        by_segment.get(&id).into_iter().flatten().for_each(|key| confirm(key, segment))
-    };
-    Reader::new(store).visit_segments(by_segment.keys().copied(), visit).ok();
 }

@@ -1,14 +1,17 @@
-//! An upload's own latest chunks. The host's index learns of them only once the log has.
+//! An upload's own latest chunks. The host learns of them only once the log has.
 
-use alloc::{collections::VecDeque, sync::Arc};
+use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
 
 use hashbrown::HashMap;
 use sealstore_similarity::SuperFeature;
 
 use crate::{
+    Result,
     container::Record,
+    directory::{Places, Version},
     ids::{ChunkId, Fingerprint, SegmentId},
-    read::OwnSegments,
+    read::Overlay,
+    store::Store,
 };
 
 /// Published chunks stay a while, since batches that were looked up before may still come.
@@ -16,23 +19,23 @@ const MIN_CHUNKS_KEPT: usize = 8192;
 
 #[derive(Default)]
 pub(super) struct Recent {
-    segments: OwnSegments,
+    /// The records of each segment, by ordinal.
+    segments: HashMap<SegmentId, Vec<Arc<Record>>>,
     order: VecDeque<SegmentId>,
+    /// Segments that upkeep may have moved, so that only the directory knows where they are.
+    outdated: Vec<SegmentId>,
+    version: Option<Version>,
     by_fingerprint: HashMap<Fingerprint, ChunkId>,
-    by_feature: HashMap<SuperFeature, Arc<Record>>,
+    by_feature: HashMap<SuperFeature, ChunkId>,
 }
 
 impl Recent {
-    pub(super) fn segments(&self) -> &OwnSegments {
-        &self.segments
-    }
-
     pub(super) fn find(&self, fingerprint: &Fingerprint) -> Option<ChunkId> {
         self.by_fingerprint.get(fingerprint).copied()
     }
 
-    pub(super) fn find_similar(&self, feature: SuperFeature) -> Option<Arc<Record>> {
-        self.by_feature.get(&feature).cloned()
+    pub(super) fn find_similar(&self, feature: SuperFeature) -> Option<ChunkId> {
+        self.by_feature.get(&feature).copied()
     }
 
     pub(super) fn add(&mut self, record: &Arc<Record>) {
@@ -42,7 +45,19 @@ impl Recent {
         }
         self.segments.entry(id.segment).or_default().push(record.clone());
         self.by_fingerprint.insert(record.row.fingerprint, id);
-        self.by_feature.extend(features(record).map(|feature| (feature, record.clone())));
+        self.by_feature.extend(features(record).map(|feature| (feature, id)));
+    }
+
+    /// Returns a version of the directory at which all that this tells a reader is true.
+    pub(super) fn refresh(&mut self, store: &Store) -> Result<Version> {
+        let version = store.directory.version();
+        if self.version != Some(version) {
+            let (ids, mut published): (Vec<_>, _) =
+                (self.order.iter().copied().collect(), Vec::new());
+            store.load_places(&ids, |id, _| published.push(id))?;
+            (self.outdated, self.version) = (published, Some(version));
+        }
+        Ok(version)
     }
 
     /// Drops the oldest segments, but none of the last `unpublished`.
@@ -54,16 +69,25 @@ impl Recent {
             for record in self.segments.remove(&oldest).unwrap_or_default() {
                 self.by_fingerprint.remove(&record.row.fingerprint);
                 for feature in features(&record) {
-                    if self
-                        .by_feature
-                        .get(&feature)
-                        .is_some_and(|last| last.row.id == record.row.id)
-                    {
+                    if self.find_similar(feature) == Some(record.row.id) {
                         self.by_feature.remove(&feature);
                     }
                 }
             }
         }
+    }
+}
+
+impl Overlay for Recent {
+    fn record(&self, id: ChunkId) -> Option<Arc<Record>> {
+        let records =
+            self.segments.get(&id.segment).filter(|_| !self.outdated.contains(&id.segment));
+        records?.get(id.ordinal as usize).cloned()
+    }
+
+    fn places(&self, id: SegmentId) -> Result<Option<Arc<Places>>> {
+        let is_own = self.segments.contains_key(&id) && !self.outdated.contains(&id);
+        Ok(is_own.then(Arc::default))
     }
 }
 

@@ -1,10 +1,11 @@
 //! The serial stage of an upload: takes chunks in order, makes deltas and builds the recipe.
 
-use alloc::{collections::VecDeque, vec, vec::Vec};
+use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec, vec::Vec};
 use core::{mem, ops::Range};
 
 use super::{
-    bases::{DeltaMaker, Sources},
+    Shared,
+    locality::Reach,
     packer::{NewChunk, Packed, Packer},
     prepare::{Prepared, prepare},
     recent::Recent,
@@ -12,20 +13,27 @@ use super::{
 use crate::{
     ErrorCode, Result,
     access::Tenant,
-    container::Encoding,
-    ids::{ChunkId, SnapshotId},
+    barrier::Hold,
+    bases::{DeltaMaker, Sources},
+    container::{Encoding, MAX_FRAMES_NEEDED, Record},
+    ids::{ChunkId, Run, SnapshotId},
+    keys::Keys,
     read::Reader,
-    recipe::{Cursor, Link, RecipeBuilder},
+    recipe::{Cursor, Link, RecipeBuilder, overlap},
     require,
     store::Store,
 };
 
+/// With this many holds an upload publishes what it has, which leaves it only a few.
+const MAX_HOLDS: usize = 16 << 10;
 const MAX_OPEN_SOURCES: usize = 8;
 /// Each step of a copy can store two chunks, so a job that is this short needs little memory.
 const COPY_STEPS_A_JOB: usize = 32;
 
 pub(super) struct Reducer {
     tenant: Tenant,
+    shared: Shared,
+    deferred_bytes: u64,
     recipe: RecipeBuilder,
     packer: Packer,
     deltas: DeltaMaker,
@@ -34,9 +42,19 @@ pub(super) struct Reducer {
 }
 
 impl Reducer {
-    pub(super) fn new(tenant: Tenant) -> Self {
+    pub(super) fn new(store: &Store, tenant: Tenant, shared: Shared) -> Self {
+        store.barrier.enter(&shared.holds);
         let (recipe, deltas, sources) = Default::default();
-        Self { tenant, recipe, packer: Packer::new(tenant.domain), deltas, sources }
+        let packer = Packer::new(tenant.domain, shared.holds.clone());
+        Self { tenant, shared, deferred_bytes: 0, recipe, packer, deltas, sources }
+    }
+
+    pub(super) fn take_deferred_bytes(&mut self) -> u64 {
+        mem::take(&mut self.deferred_bytes)
+    }
+
+    pub(super) fn holds_too_much(&self) -> bool {
+        self.shared.holds.len() > MAX_HOLDS
     }
 
     pub(super) fn length(&self) -> u64 {
@@ -53,7 +71,7 @@ impl Reducer {
 
     pub(super) fn append(&mut self, store: &Store, batch: Vec<Prepared>) -> Result<()> {
         for chunk in batch {
-            let id = match chunk.stored_as.or_else(|| self.packer.recent.find(&chunk.fingerprint)) {
+            let id = match self.packer.hold_duplicate(store, chunk.stored_as, &chunk.fingerprint) {
                 Some(id) => {
                     self.deltas.expect(id.next());
                     id
@@ -79,15 +97,15 @@ impl Reducer {
     ) -> Result<()> {
         let mut cursor = match self.sources.iter().position(|(id, _)| *id == source) {
             Some(place) => self.sources.remove(place).and_then(|(_, cursor)| cursor),
-            None => {
-                let found = store.find_snapshot(self.tenant.id, &source.0)?;
-                found.ok_or(ErrorCode::SnapshotNotFound)?.root.map(Cursor::new)
-            }
+            None => self.hold_source(store, source)?.map(Cursor::new),
         };
         for _ in 0..COPY_STEPS_A_JOB {
             let Some(range) = ranges.front_mut() else { break };
-            range.start =
+            let reached =
                 self.copy_step(store, cursor.as_mut().ok_or(ErrorCode::OutOfRange)?, range)?;
+            self.shared
+                .locality
+                .count_copied(store, reached - mem::replace(&mut range.start, reached));
             ranges.pop_front_if(|range| range.is_empty());
         }
         self.sources.truncate(MAX_OPEN_SOURCES - 1);
@@ -106,63 +124,101 @@ impl Reducer {
         self.packer.seal();
     }
 
-    /// Frees all but the recipe's open nodes. Every segment must be published.
+    /// Frees all but the recipe's open nodes, and holds only what they and the sources lead to.
+    /// Every segment must be published.
     pub(super) fn shrink(&mut self) {
-        (self.packer.recent, self.deltas, self.sources) =
-            (Recent::default(), DeltaMaker::default(), VecDeque::new());
+        (self.packer.recent, self.deltas) = (Recent::default(), DeltaMaker::default());
+        let (runs, links) = self.recipe.loose_ends();
+        let mut holds: Vec<_> = runs.iter().copied().map(Hold::Chunks).collect();
+        holds.extend(links.map(|link| Hold::Tree(Box::new(*link))));
+        for cursor in self.sources.iter_mut().filter_map(|(_, cursor)| cursor.as_mut()) {
+            *cursor = Cursor::new(cursor.root());
+            holds.push(Hold::Tree(Box::new(cursor.root())));
+        }
+        self.shared.holds.replace(holds);
+    }
+
+    fn hold_source(&self, store: &Store, source: SnapshotId) -> Result<Option<Link>> {
+        loop {
+            let edits = store.log.shelf(self.tenant.id).edits;
+            let found = store.find_snapshot(self.tenant.id, &source.0)?;
+            let Some(root) = found.ok_or(ErrorCode::SnapshotNotFound)?.root else {
+                return Ok(None);
+            };
+            // The scan ran without the writer, so it counts only if nothing was edited since.
+            let _writer = store.writer();
+            if store.log.shelf(self.tenant.id).edits == edits {
+                self.shared.holds.add(Hold::Tree(Box::new(root)));
+                return Ok(Some(root));
+            }
+        }
     }
 
     fn add_new(&mut self, store: &Store, chunk: &Prepared) -> Result<ChunkId> {
-        let (recent, keys) = (&self.packer.recent, store.keys());
+        let (keys, length) = (store.keys(), chunk.content.len());
+        let (encoding, encoded) = match self.make_delta(store, &keys, chunk) {
+            Some(base) => (Encoding::Delta { base }, self.deltas.delta()),
+            None => (Encoding::Whole, chunk.content.as_ref()),
+        };
+        let could_be_delta =
+            encoding == Encoding::Whole && chunk.similar.iter().any(Option::is_some);
+        if could_be_delta && chunk.reach.defers() {
+            self.deferred_bytes += length as u64;
+        }
+        let Prepared { fingerprint, sketch, .. } = *chunk;
+        self.packer.add(store, keys, NewChunk { fingerprint, length, encoding, encoded, sketch })
+    }
+
+    /// Returns the base, which it then holds.
+    fn make_delta(&mut self, store: &Store, keys: &Keys, chunk: &Prepared) -> Option<Run> {
+        if store.settings.delta_depth == 0 || chunk.reach == Reach::Nothing {
+            return None;
+        }
+        let version = self.packer.recent.refresh(store).ok()?;
+        let (recent, lane) = (&self.packer.recent, self.packer.lane(keys));
+        let reader = Reader::with(store, recent);
         let sources = Sources {
-            reader: Reader::with_own(store, recent.segments()),
-            keys: &keys,
-            domain: self.tenant.domain,
+            reader,
+            keys,
+            lane,
             max_depth: store.settings.delta_depth,
+            max_frames: MAX_FRAMES_NEEDED,
+            is_eligible: &|_| true,
+            may_read: &|closure: &[Arc<Record>]| {
+                chunk.reach == Reach::Any || reader.is_cached(closure)
+            },
         };
         let features =
-            chunk.sketch.into_iter().flat_map(|sketch| sketch.features()).zip(&chunk.similar);
-        let similar = features.filter_map(|(feature, stored)| {
-            recent.find_similar(feature).or_else(|| stored.clone())
-        });
-        let delta = (sources.max_depth > 0)
-            .then(|| self.deltas.encode(sources, &chunk.content, similar))
-            .flatten();
-        let (encoding, encoded) = delta
-            .map_or((Encoding::Whole, chunk.content.as_ref()), |delta| {
-                (delta, self.deltas.delta())
-            });
-        let Prepared { fingerprint, sketch, .. } = *chunk;
-        self.packer.add(
-            store,
-            keys,
-            NewChunk { fingerprint, length: chunk.content.len(), encoding, encoded, sketch },
-        )
+            chunk.sketch.into_iter().flat_map(|sketch| sketch.features()).zip(chunk.similar);
+        let similar =
+            features.filter_map(|(feature, stored)| recent.find_similar(feature).or(stored));
+        let base = self.deltas.encode(sources, &chunk.content, similar)?;
+        store.hold_base(&self.shared.holds, version, base.run, &base.closure).then_some(base.run)
     }
 
     /// Appends a subtree, or the chunks of one leaf. Returns the offset that it reached.
     fn copy_step(&mut self, store: &Store, cursor: &mut Cursor, range: &Range<u64>) -> Result<u64> {
         let reader = Reader::new(store);
-        if let Some(link) = cursor.subtree(reader, range, |level| self.recipe.accepts(level))? {
+        let accepts = |level| self.recipe.accepts(level);
+        if let Some(link) = store.steadily(|| cursor.subtree(reader, range, accepts))? {
             self.recipe.push_subtree(link, &mut self.packer.for_nodes(store))?;
             return Ok(range.start + link.length);
         }
         let mut reached = range.start;
-        for (start, record) in cursor.chunks(reader, range)? {
+        for (start, record) in store.steadily(|| cursor.chunks(reader, range).map(<[_]>::to_vec))? {
             let (row, end) = (&record.row, start + u64::from(record.row.length));
-            if range.start <= *start && end <= range.end {
-                self.recipe.push_chunk(
-                    row.id,
-                    row.fingerprint,
-                    row.length,
-                    &mut self.packer.for_nodes(store),
-                )?;
+            if range.start <= start && end <= range.end {
+                let sink = &mut self.packer.for_nodes(store);
+                self.recipe.push_chunk(row.id, row.fingerprint, row.length, sink)?;
                 self.deltas.expect(row.id.next());
             } else {
-                let piece =
-                    reader.verified(record)?.slice(crate::recipe::overlap(*start, record, range));
+                let whole = store.steadily(|| reader.verified(&*reader.again(&record)?))?;
+                let piece = vec![whole.slice(overlap(start, &record, range))];
                 self.deltas.expect(row.id);
-                self.append(store, prepare(store, self.tenant.domain, vec![piece]))?;
+                self.append(
+                    store,
+                    prepare(store, self.tenant.domain, &self.shared.locality, piece),
+                )?;
             }
             reached = end.min(range.end);
         }

@@ -7,16 +7,17 @@ use sealstore_client::{Grant, Measurement, Policy, PublicKey, Right, StoreDetail
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use crate::output::json;
+use crate::{commands::keep::Keep, options::values::Span, output::json};
 
 #[derive(Debug, Default, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct PolicyFile {
     /// Keeps the file from being applied to another store.
     pub store: Option<Text<StoreId>>,
     /// Keeps an old file from undoing later changes, such as a revocation.
     pub revision: Option<String>,
     pub hosts: Option<Vec<String>>,
+    pub undo_period: Option<Span>,
     pub enclave: Option<Enclave>,
     pub tenant: Vec<Tenant>,
     pub upkeep: Vec<Identity>,
@@ -38,6 +39,10 @@ pub(super) struct Tenant {
     pub sharing_group: Option<String>,
     #[serde(default)]
     pub removed: bool,
+    #[serde(default)]
+    pub frozen: bool,
+    #[serde(default)]
+    pub retention: Keep,
     #[serde(default)]
     pub identity: Vec<Identity>,
 }
@@ -86,11 +91,14 @@ impl PolicyFile {
             name: tenant.name,
             sharing_group: tenant.sharing_group,
             removed: tenant.removed,
+            frozen: tenant.frozen,
+            retention: Keep::of(&tenant.retention),
         };
         Self {
             store: Some(Text(store.id)),
             revision: Some(revision(store, policy)),
             hosts: Some(store.hosts.clone()),
+            undo_period: Some(Span(policy.undo_period())),
             enclave: store.enclave_policy.as_ref().map(|policy| Enclave {
                 measurements: texts(policy.measurements()),
                 min_security_version: Some(policy.min_security_version()),
@@ -107,6 +115,7 @@ impl PolicyFile {
         let mut toml =
             Toml("# A sealstore policy. Edit it, then run `sealstore policy apply`.".into());
         toml.set("store", self.store).set("revision", &self.revision).set("hosts", &self.hosts);
+        toml.set("undo-period", self.undo_period);
         if let Some(enclave) = &self.enclave {
             toml.table("[enclave]")
                 .set("measurements", &enclave.measurements)
@@ -119,7 +128,11 @@ impl PolicyFile {
                 .set("name", &tenant.name)
                 .set("sharing-group", &tenant.sharing_group)
                 .set("removed", tenant.removed.then_some(true))
-                .identities("tenant.identity", &tenant.identity);
+                .set("frozen", tenant.frozen.then_some(true));
+            for (rule, value) in tenant.retention.given() {
+                toml.set(&format!("retention.{rule}"), value);
+            }
+            toml.identities("tenant.identity", &tenant.identity);
         }
         toml.identities("upkeep", &self.upkeep);
         toml.0

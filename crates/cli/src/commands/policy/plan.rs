@@ -8,7 +8,11 @@ use sealstore_authority::{KeyHeader, policy::LOCAL_TENANT};
 use sealstore_client::{EnclavePolicy, Grant, OwnerKey, Policy, PublicKey, Right, StoreDetails};
 
 use super::file::{Enclave, Identity, PolicyFile, Tenant};
-use crate::{commands::shield::Shield, output::joined};
+use crate::{
+    commands::{keep, shield::Shield},
+    options::values::Span,
+    output::joined,
+};
 
 pub(super) struct Plan {
     /// The edited policy, still without the new identities.
@@ -43,6 +47,10 @@ impl Plan {
             Self { policy: policy.clone(), hosts: None, enclave: None, new_identities, changes };
         file.hosts.as_ref().map(|hosts| plan.set_hosts(hosts, &store.hosts)).transpose()?;
         file.enclave.as_ref().map(|it| plan.set_enclave(it, &store.enclave_policy)).transpose()?;
+        if let Some(period) = file.undo_period.filter(|&it| it != Span(policy.undo_period())) {
+            plan.policy.set_undo_period(period.0);
+            plan.change(format!("let forgotten snapshots be brought back for {period}"));
+        }
         plan.set_tenants(&file.tenant)?;
         plan.set_identities(file)?;
         Ok(plan)
@@ -131,12 +139,33 @@ impl Plan {
                     None => format!("take {name} out of its sharing group"),
                 });
             }
+            self.set_upkeep(tenant, old)?;
         }
         for old in present.iter().filter(|old| !old.removed && old.name != LOCAL_TENANT) {
             if !names.contains(&old.name) {
                 self.policy.remove_tenant(&old.name)?;
                 self.omission(format!("remove the tenant {}", old.name));
             }
+        }
+        Ok(())
+    }
+
+    fn set_upkeep(
+        &mut self,
+        wanted: &Tenant,
+        old: Option<&sealstore_client::Tenant>,
+    ) -> Result<()> {
+        let (name, mut rules) = (&wanted.name, wanted.retention.rules());
+        self.policy.set_retention(name, &rules).map_err(|error| anyhow!("{name}: {error}"))?;
+        rules.retain(|rule| !rule.keeps_nothing());
+        if old.map_or(&[][..], |old| &old.retention) != rules {
+            self.change(format!("have {name} keep {}", keep::describe(&rules)));
+        }
+        self.policy.set_frozen(name, wanted.frozen)?;
+        match (old.is_some_and(|old| old.frozen), wanted.frozen) {
+            (false, true) => self.change(format!("freeze the tenant {name}")),
+            (true, false) => self.omission(format!("thaw the tenant {name}")),
+            _ => {}
         }
         Ok(())
     }

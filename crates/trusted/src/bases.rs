@@ -1,4 +1,4 @@
-//! Chooses a base for a new chunk, and encodes the chunk against it.
+//! Chooses a base for a chunk, and encodes the chunk against it.
 //!
 //! docs/reduction.md gives the measurements behind these rules.
 
@@ -9,10 +9,10 @@ use sealstore_delta::Encoder;
 
 use crate::{
     ErrorCode, Result,
-    container::{Encoding, MAX_FRAMES_NEEDED, Record},
-    ids::{ChunkId, DomainId, Run},
+    container::{Encoding, Lane, Record},
+    ids::{ChunkId, Run},
     keys::Keys,
-    read::Reader,
+    read::{Chains, Reader},
     require,
 };
 
@@ -22,82 +22,82 @@ const MAX_TRIES: usize = 2;
 /// After this many failures in a row the data is new, and position says nothing about it.
 const MAX_MISSES: u32 = 8;
 
-/// Where the bases of one upload may come from.
+/// Where the base of one chunk may come from.
 #[derive(Clone, Copy)]
-pub(super) struct Sources<'a> {
-    pub(super) reader: Reader<'a>,
-    pub(super) keys: &'a Keys,
-    pub(super) domain: DomainId,
-    pub(super) max_depth: u8,
+pub(crate) struct Sources<'a> {
+    pub(crate) reader: Reader<'a>,
+    pub(crate) keys: &'a Keys,
+    /// The chunk's own.
+    pub(crate) lane: Lane,
+    pub(crate) max_depth: u8,
+    pub(crate) max_frames: usize,
+    /// Whether a chunk may be part of the base.
+    pub(crate) is_eligible: &'a dyn Fn(&Record) -> bool,
+    /// Whether a base may be read, given all that it is made of.
+    pub(crate) may_read: &'a dyn Fn(&[Arc<Record>]) -> bool,
 }
 
 impl Sources<'_> {
     fn allows(&self, record: &Record) -> bool {
-        record.frame.domain == self.domain
+        record.frame.lane.domain == self.lane.domain
             && record.row.encoding != Encoding::Node
-            && self.keys.may_build_on(self.keys.newest(), record.frame.generation)
+            && self.keys.may_build_on(self.lane.origin, record.frame.lane.origin)
+            && (self.is_eligible)(record)
     }
 
     fn find(&self, id: ChunkId) -> Option<Arc<Record>> {
         self.reader.find(id).ok().flatten()
     }
+}
 
-    fn is_shallow(&self, record: &Record) -> bool {
-        record.row.encoding.depth() < self.max_depth
-    }
-
-    /// `middle` with its neighbours, since an edit moves the cuts around it.
-    fn around(&self, middle: Arc<Record>, length: usize) -> Vec<Arc<Record>> {
-        if middle.row.length as usize == length {
-            return vec![middle];
-        }
-        let neighbour =
-            |id| self.find(id).filter(|record| self.allows(record) && self.is_shallow(record));
-        let (before, after) =
-            (middle.row.id.previous().and_then(neighbour), neighbour(middle.row.id.next()));
-        before.into_iter().chain([middle]).chain(after).collect()
-    }
+/// The base of a delta.
+pub(crate) struct Base {
+    pub(crate) run: Run,
+    /// Its chunks, and all that they build on.
+    pub(crate) closure: Vec<Arc<Record>>,
 }
 
 #[derive(Default)]
-pub(super) struct DeltaMaker {
+pub(crate) struct DeltaMaker {
     encoder: Encoder,
-    /// The chunk after the last match: in a new version of the same data, the likely base.
+    /// The chunk after the last match: in another version of the same data, the likely base.
     position: Option<ChunkId>,
     misses: u32,
+    chains: Chains,
     base: Vec<u8>,
     delta: Vec<u8>,
     decoded: Vec<u8>,
 }
 
 impl DeltaMaker {
-    pub(super) fn expect(&mut self, id: ChunkId) {
+    pub(crate) fn expect(&mut self, id: ChunkId) {
         (self.position, self.misses) = (Some(id), 0);
     }
 
     /// The delta that [`DeltaMaker::encode`] last made.
-    pub(super) fn delta(&self) -> &[u8] {
+    pub(crate) fn delta(&self) -> &[u8] {
         &self.delta
     }
 
     /// Makes a delta that is worth storing, if some base gives one.
-    pub(super) fn encode(
+    pub(crate) fn encode(
         &mut self,
         sources: Sources<'_>,
         chunk: &[u8],
-        similar: impl Iterator<Item = Arc<Record>>,
-    ) -> Option<Encoding> {
+        similar: impl Iterator<Item = ChunkId>,
+    ) -> Option<Base> {
+        self.chains.clear();
         let mut tried: Vec<Vec<Arc<Record>>> = Vec::new();
         for candidate in self.rank(sources, similar) {
             let row = &candidate.row;
-            let is_capped = !sources.is_shallow(&candidate);
+            let is_capped = !self.is_shallow(sources, &candidate);
             // A near copy of its own base would add depth and little else.
             let is_near_copy = tried.is_empty() && row.encoded_length < row.length / 32;
             let climbs = row.encoding.base().filter(|_| is_capped || is_near_copy);
             let run = match climbs.map(|base| sources.reader.records(&[base])) {
-                None => sources.around(candidate.clone(), chunk.len()),
+                None => self.around(sources, candidate.clone(), chunk.len()),
                 Some(Ok(mut base)) if base.len() == 1 => {
-                    sources.around(base.remove(0), chunk.len())
+                    self.around(sources, base.remove(0), chunk.len())
                 }
                 Some(base) => base.unwrap_or_default(),
             };
@@ -113,9 +113,9 @@ impl DeltaMaker {
             // Past the cap each version repeats all earlier changes, so a new base soon pays.
             let limit = if is_capped { chunk.len() / 8 } else { chunk.len() * 3 / 8 };
             // A base that cannot be read is no reason to fail the backup.
-            if let Ok(Some((encoding, follower))) = self.try_run(sources, &run, chunk, limit) {
+            if let Ok(Some((base, follower))) = self.try_run(sources, &run, chunk, limit) {
                 self.expect(if climbs.is_some() { row.id.next() } else { follower });
-                return Some(encoding);
+                return Some(base);
             }
             tried.push(run);
             if tried.len() == MAX_TRIES {
@@ -127,10 +127,32 @@ impl DeltaMaker {
         None
     }
 
+    fn is_shallow(&mut self, sources: Sources<'_>, record: &Arc<Record>) -> bool {
+        self.chains.depth(sources.reader, record).is_ok_and(|depth| depth < sources.max_depth)
+    }
+
+    /// `middle` with its neighbours, since an edit moves the cuts around it.
+    fn around(
+        &mut self,
+        sources: Sources<'_>,
+        middle: Arc<Record>,
+        length: usize,
+    ) -> Vec<Arc<Record>> {
+        if middle.row.length as usize == length {
+            return vec![middle];
+        }
+        let [before, after] = [middle.row.id.previous(), Some(middle.row.id.next())].map(|id| {
+            sources
+                .find(id?)
+                .filter(|record| sources.allows(record) && self.is_shallow(sources, record))
+        });
+        before.into_iter().chain([middle]).chain(after).collect()
+    }
+
     fn rank(
         &mut self,
         sources: Sources<'_>,
-        similar: impl Iterator<Item = Arc<Record>>,
+        similar: impl Iterator<Item = ChunkId>,
     ) -> Vec<Arc<Record>> {
         let mut positional = None;
         while let Some(id) = self.position.filter(|_| self.misses < MAX_MISSES) {
@@ -141,6 +163,7 @@ impl DeltaMaker {
             self.position = Some(id.next());
         }
         let votes = similar
+            .filter_map(|id| sources.find(id))
             .map(|record| (record, FEATURE_POINTS))
             .chain(positional.map(|record| (record, POSITION_POINTS)));
         let mut ranked: Vec<(Arc<Record>, u32)> = Vec::new();
@@ -154,15 +177,17 @@ impl DeltaMaker {
         ranked.into_iter().map(|(record, _)| record).collect()
     }
 
-    /// Returns the encoding, and the chunk in which the next one's match is likely to start.
+    /// Returns the base, and the chunk in which the next one's match is likely to start.
     fn try_run(
         &mut self,
         sources: Sources<'_>,
         run: &[Arc<Record>],
         chunk: &[u8],
         limit: usize,
-    ) -> Result<Option<(Encoding, ChunkId)>> {
-        if !run.iter().all(|record| sources.allows(record) && sources.is_shallow(record)) {
+    ) -> Result<Option<(Base, ChunkId)>> {
+        let is_usable =
+            run.iter().all(|record| sources.allows(record) && self.is_shallow(sources, record));
+        if !is_usable || !(sources.may_read)(&self.chains.closure(run)) {
             return Ok(None);
         }
         self.base.clear();
@@ -181,11 +206,11 @@ impl DeltaMaker {
         };
 
         let used: Vec<_> = spans.iter().map(|&(_, record)| record.clone()).collect();
-        let mut frames: Vec<_> =
-            sources.reader.with_bases(&used)?.iter().map(|record| record.frame.serial).collect();
+        let closure = self.chains.closure(&used);
+        let mut frames: Vec<_> = closure.iter().map(|record| record.frame.serial).collect();
         frames.sort_unstable();
         frames.dedup();
-        if frames.len() >= MAX_FRAMES_NEEDED {
+        if frames.len() >= sources.max_frames {
             return Ok(None);
         }
 
@@ -196,12 +221,8 @@ impl DeltaMaker {
         let decoded = sealstore_delta::decode(base, &self.delta, chunk.len(), &mut self.decoded);
         require(decoded.is_ok() && self.decoded == chunk, ErrorCode::Internal)?;
 
-        let depth = 1 + used.iter().map(|record| record.row.encoding.depth()).max().unwrap_or(0);
-        let base = Run { first: first.row.id, count: used.len() as u32 };
+        let base = Base { run: Run { first: first.row.id, count: used.len() as u32 }, closure };
         let is_used_up = copied.end > last_span.start.midpoint(last_span.end);
-        Ok(Some((
-            Encoding::Delta { base, depth },
-            if is_used_up { last.row.id.next() } else { last.row.id },
-        )))
+        Ok(Some((base, if is_used_up { last.row.id.next() } else { last.row.id })))
     }
 }

@@ -1,0 +1,51 @@
+//! `unforget`.
+
+use anyhow::Result;
+use clap::{Args, builder::NonEmptyStringValueParser};
+use sealstore_agent::escape;
+use sealstore_client::Snapshot;
+
+use super::{select::Many, snapshots::short_id};
+use crate::{
+    context::Context,
+    output::{count, json, local_time, log, table},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct Unforget {
+    /// Names, each meaning the newest forgotten of that name; else ids, or unique prefixes of ids
+    #[arg(value_name = "SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(required_unless_present = "all")]
+    snapshots: Vec<String>,
+    /// Bring back all, or all that --name, --tag and --before select
+    #[arg(long, conflicts_with = "snapshots")]
+    all: bool,
+    #[command(flatten)]
+    which: Many,
+}
+
+impl Unforget {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let client = context.client().await?;
+        let forgotten = self.which.among(client.forgotten_snapshots().await?);
+        let mut chosen: Vec<&Snapshot> = forgotten.iter().filter(|_| self.all).collect();
+        for one in self.snapshots.iter().map(|text| self.which.one(text)) {
+            let missing = || one.none_of("forgotten snapshot", "snapshots --forgotten");
+            let snapshot = one.find(&forgotten)?.ok_or_else(missing)?;
+            if !chosen.contains(&snapshot) {
+                chosen.push(snapshot);
+            }
+        }
+        client.unforget(&chosen.iter().map(|snapshot| snapshot.id).collect::<Vec<_>>()).await?;
+        let row =
+            |it: &&Snapshot| [short_id(it), local_time(it.time), escape(&it.name).to_string()];
+        let object = |snapshot: &&Snapshot| {
+            let mut object = json::snapshot(snapshot);
+            object["undo_until"].take();
+            object
+        };
+        context.print.result(chosen.iter().map(object).collect(), table(chosen.iter().map(row)))?;
+        log::note(format!("Brought back {}.", count(chosen.len() as u64, "snapshot")));
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! `gc` and `optimize`.
+
+use anyhow::Result;
+use clap::Args;
+use sealstore_client::UpkeepReport;
+use serde_json::json;
+
+use crate::{
+    context::Context,
+    output::{count, log, progress::Progress, size},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct Gc {
+    /// Skip the undo period, so that what is forgotten is gone for good; only the owner may
+    #[arg(long)]
+    now: bool,
+    /// Rewrite a container once more than this share of it is dead; 0 erases every dead byte
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(0..100))]
+    max_waste: Option<u8>,
+    /// Estimate what would be freed, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Optimize {
+    /// Stop once the store has shrunk to this share of its size, from 0 to 1
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = share)]
+    alpha: f64,
+    /// Count what would be rewritten, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("write a number from 0 to 1")
+}
+
+impl Gc {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let mut gc = context.client().await?.gc().now(self.now).dry_run(self.dry_run);
+        if let Some(percent) = self.max_waste {
+            gc = gc.max_waste_percent(percent);
+        }
+        let report = gc.on_progress(Progress::of_upkeep()).await?;
+        let [forgotten, purged, held] =
+            [report.forgotten_snapshots, report.purged_snapshots, report.held_snapshots];
+        let (purged, dropped) = (count(purged, "snapshot"), count(report.dropped_chunks, "chunk"));
+        let text = match self.dry_run {
+            true => {
+                format!("would purge {purged} and drop {dropped}, {}", saving(&report, "about "))
+            }
+            false => format!("purged {purged} and dropped {dropped}, {}", saving(&report, "")),
+        };
+        print(context, &report, self.dry_run, text)?;
+        if forgotten > 0 {
+            let done = if self.dry_run { "would forget" } else { "forgot" };
+            log::note(format!("Retention rules {done} {}.", count(forgotten, "snapshot")));
+        }
+        if held > 0 {
+            let reason = if self.now {
+                "of frozen tenants"
+            } else {
+                "within the undo period, which --now skips"
+            };
+            log::note(format!("Kept {} {reason}.", count(held, "forgotten snapshot")));
+        }
+        Ok(())
+    }
+}
+
+impl Optimize {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let optimize = context.client().await?.optimize().target(self.alpha).dry_run(self.dry_run);
+        let report = optimize.on_progress(Progress::of_upkeep()).await?;
+        let chunks = count(report.rewritten_chunks, "chunk");
+        let text = match self.dry_run {
+            true => format!("would rewrite up to {chunks}"),
+            false => format!("rewrote {chunks}, {}", saving(&report, "")),
+        };
+        print(context, &report, self.dry_run, text)
+    }
+}
+
+fn saving(report: &UpkeepReport, about: &str) -> String {
+    match report.removed_bytes.checked_sub(report.written_bytes) {
+        Some(freed) => format!("freeing {about}{}", size(freed)),
+        None => format!("taking {about}{} more", size(report.written_bytes - report.removed_bytes)),
+    }
+}
+
+fn print(context: &Context, report: &UpkeepReport, dry_run: bool, text: String) -> Result<()> {
+    let object = json!({
+        "dry_run": dry_run,
+        "forgotten_snapshots": report.forgotten_snapshots,
+        "purged_snapshots": report.purged_snapshots,
+        "held_snapshots": report.held_snapshots,
+        "dropped_chunks": report.dropped_chunks,
+        "rewritten_chunks": report.rewritten_chunks,
+        "written_bytes": report.written_bytes,
+        "removed_bytes": report.removed_bytes,
+        "removed_containers": report.removed_containers,
+        "deepest_chain": report.deepest_chain,
+    });
+    context.print.result(object, text)
+}

@@ -1,0 +1,214 @@
+//! Garbage collection and optimizing, which run in the daemon.
+
+use std::{fmt, future::IntoFuture};
+
+use futures_util::future::BoxFuture;
+use sealstore_proto::{
+    internal::Rpc,
+    v1::{self, reply, request, upkeep::Task},
+};
+
+use crate::{Client, Error, Result};
+
+/// What upkeep is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum UpkeepStage {
+    /// Applying retention rules and the undo period.
+    Expiring,
+    /// Learning from the log what exists.
+    ReadingLog,
+    /// Finding what snapshots need.
+    Marking,
+    /// Finding what deltas build on.
+    Surveying,
+    /// Writing chunks anew.
+    Encoding,
+    /// Declaring chunks gone.
+    Dropping,
+    /// Emptying and deleting wasteful containers.
+    Sweeping,
+}
+
+/// How far upkeep is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UpkeepProgress {
+    /// What it is doing.
+    pub stage: UpkeepStage,
+    /// How much of the stage is done, in units of its own.
+    pub done: u64,
+    /// The most that `done` can come to.
+    pub total: u64,
+}
+
+/// What a run did. A dry run of garbage collection estimates the bytes; one of optimizing counts
+/// only the chunks and what is waste already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UpkeepReport {
+    /// The snapshots that retention rules forgot.
+    pub forgotten_snapshots: u64,
+    /// The forgotten snapshots that are now gone for good.
+    pub purged_snapshots: u64,
+    /// The forgotten snapshots that still take space, since they can be brought back.
+    pub held_snapshots: u64,
+    /// The chunks that nothing needed.
+    pub dropped_chunks: u64,
+    /// The chunks that were encoded or laid out anew.
+    pub rewritten_chunks: u64,
+    /// The bytes of new containers.
+    pub written_bytes: u64,
+    /// The bytes of the containers that they replace.
+    pub removed_bytes: u64,
+    /// The containers that were deleted, those that a crash left behind too.
+    pub removed_containers: u64,
+    /// The longest chain of deltas in the store when the run began.
+    pub deepest_chain: u32,
+}
+
+struct Run<'a> {
+    client: Client,
+    dry_run: bool,
+    on_progress: Box<dyn FnMut(UpkeepProgress) + Send + 'a>,
+}
+
+/// Garbage collection that runs when awaited; see [`Client::gc`].
+#[must_use = "it does nothing until it is awaited"]
+pub struct Gc<'a>(Run<'a>, v1::Collect);
+
+/// Optimizing that runs when awaited; see [`Client::optimize`].
+#[must_use = "it does nothing until it is awaited"]
+pub struct Optimize<'a>(Run<'a>, v1::Optimize);
+
+impl Gc<'_> {
+    /// Skips the undo period, for all tenants that are not frozen. Only the owner may.
+    pub fn now(mut self, now: bool) -> Self {
+        self.1.now = now;
+        self
+    }
+
+    /// Rewrites a container once more than this share of it is dead: below 100, and 10 by
+    /// default. With 0, every dropped byte leaves the disk.
+    pub fn max_waste_percent(mut self, percent: u8) -> Self {
+        self.1.max_waste_percent = Some(percent.into());
+        self
+    }
+}
+
+impl Optimize<'_> {
+    /// Stops once the store has shrunk to this share of its size, from 0 (the default) to 1.
+    pub fn target(mut self, share: f64) -> Self {
+        self.1.target = share;
+        self
+    }
+}
+
+macro_rules! runs_as {
+    ($name:ident, $task:path) => {
+        impl<'a> $name<'a> {
+            pub(crate) fn new(client: Client) -> Self {
+                Self(
+                    Run { client, dry_run: false, on_progress: Box::new(drop) },
+                    Default::default(),
+                )
+            }
+
+            /// Changes nothing, and reports what it would do.
+            pub fn dry_run(mut self, dry_run: bool) -> Self {
+                self.0.dry_run = dry_run;
+                self
+            }
+
+            /// Calls `callback` after each step.
+            pub fn on_progress(mut self, callback: impl FnMut(UpkeepProgress) + Send + 'a) -> Self {
+                self.0.on_progress = Box::new(callback);
+                self
+            }
+        }
+
+        impl<'a> IntoFuture for $name<'a> {
+            type Output = Result<UpkeepReport>;
+            type IntoFuture = BoxFuture<'a, Self::Output>;
+
+            fn into_future(self) -> Self::IntoFuture {
+                Box::pin(self.0.run($task(self.1)))
+            }
+        }
+
+        impl fmt::Debug for $name<'_> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.1.fmt(f)
+            }
+        }
+    };
+}
+runs_as!(Gc, Task::Collect);
+runs_as!(Optimize, Task::Optimize);
+
+impl Run<'_> {
+    async fn run(mut self, task: Task) -> Result<UpkeepReport> {
+        match task {
+            Task::Collect(task) if task.max_waste_percent() >= 100 => {
+                return Err(Error::invalid("the most waste must be from 0 to 99 percent"));
+            }
+            Task::Optimize(task) if !(0.0..=1.0).contains(&task.target) => {
+                return Err(Error::invalid("the target must be from 0 to 1"));
+            }
+            _ => {}
+        }
+        let mut session = self.client.connection.session(Rpc::Maintain).await?;
+        session
+            .queue(request::Kind::Upkeep(v1::Upkeep { task: Some(task), dry_run: self.dry_run }))?;
+        loop {
+            let reply::Kind::Report(report) = session.receive().await? else {
+                return Err(Error::unexpected_reply());
+            };
+            let stage = match report.stage() {
+                v1::UpkeepStage::Expiring => UpkeepStage::Expiring,
+                v1::UpkeepStage::ReadingLog => UpkeepStage::ReadingLog,
+                v1::UpkeepStage::Marking => UpkeepStage::Marking,
+                v1::UpkeepStage::Surveying => UpkeepStage::Surveying,
+                v1::UpkeepStage::Encoding => UpkeepStage::Encoding,
+                v1::UpkeepStage::Dropping => UpkeepStage::Dropping,
+                v1::UpkeepStage::Sweeping => UpkeepStage::Sweeping,
+                v1::UpkeepStage::Finished => return Ok(UpkeepReport::from_wire(report)),
+            };
+            (self.on_progress)(UpkeepProgress {
+                stage,
+                done: report.stage_done,
+                total: report.stage_total,
+            });
+        }
+    }
+}
+
+impl UpkeepReport {
+    fn from_wire(wire: v1::UpkeepReport) -> Self {
+        Self {
+            forgotten_snapshots: wire.forgotten_snapshots,
+            purged_snapshots: wire.purged_snapshots,
+            held_snapshots: wire.held_snapshots,
+            dropped_chunks: wire.dropped_chunks,
+            rewritten_chunks: wire.rewritten_chunks,
+            written_bytes: wire.written_bytes,
+            removed_bytes: wire.removed_bytes,
+            removed_containers: wire.removed_containers,
+            deepest_chain: wire.deepest_chain,
+        }
+    }
+}
+
+impl fmt::Display for UpkeepStage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Expiring => "expiring",
+            Self::ReadingLog => "reading the log",
+            Self::Marking => "marking",
+            Self::Surveying => "surveying",
+            Self::Encoding => "encoding",
+            Self::Dropping => "dropping",
+            Self::Sweeping => "sweeping",
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! The directory: where each chunk lies. The log defines it, and the host's catalog caches it.
+
+mod places;
+
+use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use sealstore_proto::internal::{LogEntry, Placement, SegmentRecord};
+use spin::Mutex;
+
+pub(crate) use self::places::{Places, placement};
+use crate::{
+    ErrorCode, Result,
+    ids::{ObjectId, SegmentId},
+    keys::{Keys, Token},
+    log::Position,
+    read::Budgeted,
+    require,
+    store::Store,
+    wire::{Parser, Writer},
+};
+
+const SEGMENTS_PER_CALL: usize = 256;
+
+/// Stays the same until a chunk moves, is encoded anew or is dropped. It is the number of a log
+/// entry after which none did.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Version(u64);
+
+pub(crate) struct Directory {
+    version: AtomicU64,
+    cache: Budgeted<SegmentId, Arc<Places>>,
+    /// Keeps what was read under one version from being cached under the next.
+    changing: Mutex<()>,
+}
+
+impl Directory {
+    pub(crate) fn new(sequence: u64, cache_bytes: usize) -> Self {
+        let cache = Budgeted::new(cache_bytes);
+        Self { version: AtomicU64::new(sequence), cache, changing: Mutex::new(()) }
+    }
+
+    pub(crate) fn version(&self) -> Version {
+        Version(self.version.load(Ordering::SeqCst))
+    }
+
+    /// The log entry of this number has moved chunks.
+    pub(crate) fn advance(&self, sequence: u64) {
+        let _changing = self.changing.lock();
+        self.cache.clear();
+        self.version.store(sequence, Ordering::SeqCst);
+    }
+
+    pub(crate) fn cached(&self, id: SegmentId) -> Option<Arc<Places>> {
+        self.cache.get(&id)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.cache.bytes()
+    }
+}
+
+impl Store {
+    /// Asks the host where the chunks of these segments lie, and passes each known one to `visit`.
+    pub(crate) fn load_places(
+        &self,
+        ids: &[SegmentId],
+        mut visit: impl FnMut(SegmentId, Arc<Places>),
+    ) -> Result<()> {
+        for batch in ids.chunks(SEGMENTS_PER_CALL) {
+            let (version, keys) = (self.directory.version(), self.keys());
+            let found =
+                self.host.read_directory(batch).inspect_err(|_| self.log.suspect_caches())?;
+            // A catalog that lags would offer an upload chunks that are gone.
+            let cursor = Position::decode(&found.cursor).map_or(0, |cursor| cursor.sequence);
+            require(cursor >= version.0, ErrorCode::StaleCatalog)?;
+            for (&id, record) in batch.iter().zip(found.records) {
+                if record.is_empty() {
+                    continue;
+                }
+                let places = Arc::new(open_record(&keys, id, &record)?);
+                let changing = self.directory.changing.lock();
+                if self.directory.version() == version {
+                    self.directory.cache.insert(id, places.clone(), places.bytes());
+                }
+                drop(changing);
+                visit(id, places);
+            }
+        }
+        Ok(())
+    }
+
+    /// The records that `entry` changes, for a catalog that has followed the log up to it.
+    pub(crate) fn directory_update(&self, entry: &LogEntry) -> Result<Vec<SegmentRecord>> {
+        let (keys, mut changed) = (self.keys(), BTreeMap::new());
+        for chunks in entry.moved.iter().flat_map(|placement| &placement.chunks) {
+            changed.insert(SegmentId::try_from(&chunks.segment)?, Places::default());
+        }
+        let ids: Vec<_> = changed.keys().copied().collect();
+        for batch in ids.chunks(SEGMENTS_PER_CALL) {
+            for (&id, record) in batch.iter().zip(self.host.read_directory(batch)?.records) {
+                changed.insert(id, open_record(&keys, id, &record)?);
+            }
+        }
+        for_each_move(entry.added.iter().chain(&entry.moved), |segment, container, spans| {
+            changed.entry(segment).or_default().apply(container, spans).map(drop)
+        })?;
+        let seal = |(id, places): (SegmentId, Places)| {
+            let mut out = Writer::default();
+            out.bytes(&id.0);
+            places.write(&mut out);
+            let record = match places.span() {
+                0 => Bytes::new(),
+                _ => keys.seal_token(&self.host, Token::SegmentRecord, &out.finish())?,
+            };
+            Ok(SegmentRecord { segment: id.into(), record })
+        };
+        changed.into_iter().map(seal).collect()
+    }
+
+    /// Runs `read`, which upkeep may upset by moving what it reads. If so it runs once more, with
+    /// the log held still.
+    pub(crate) fn steadily<T>(&self, mut read: impl FnMut() -> Result<T>) -> Result<T> {
+        let version = self.directory.version();
+        match read() {
+            Err(error)
+                if error == ErrorCode::StaleCatalog || version != self.directory.version() =>
+            {
+                let writer = self.writer();
+                writer.follow()?;
+                read()
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+/// Calls `visit` with each segment of `placements`, the container that its spans go to, and those.
+pub(crate) fn for_each_move<'a>(
+    placements: impl Iterator<Item = &'a Placement>,
+    mut visit: impl FnMut(SegmentId, Option<ObjectId>, &[u32]) -> Result<()>,
+) -> Result<()> {
+    for placement in placements {
+        let container =
+            placement.container.as_ref().map(|name| (&name.id).try_into()).transpose()?;
+        for chunks in &placement.chunks {
+            visit(SegmentId::try_from(&chunks.segment)?, container, &chunks.spans)?;
+        }
+    }
+    Ok(())
+}
+
+fn open_record(keys: &Keys, id: SegmentId, record: &[u8]) -> Result<Places> {
+    let opened = keys.open_token(Token::SegmentRecord, record).ok();
+    let places = opened.as_ref().and_then(|opened| opened.strip_prefix(&id.0));
+    Places::parse(&mut Parser::new(places.ok_or(ErrorCode::StaleCatalog)?))
+}

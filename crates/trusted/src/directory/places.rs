@@ -1,0 +1,168 @@
+//! Which container holds each chunk of one segment, and how log entries change that.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use sealstore_proto::internal::{ContainerName, Placement, SegmentChunks};
+
+use crate::{
+    ErrorCode, Result,
+    ids::{ChunkId, MAX_SEGMENT_CHUNKS, ObjectId},
+    require,
+    wire::{Parser, Writer},
+};
+
+/// A chunk exists for as long as it has a place. A copy in any other container is dead.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Places {
+    containers: Vec<ObjectId>,
+    /// By ordinal: 0 for no chunk, else 1 plus a place in `containers`.
+    slots: Vec<u16>,
+}
+
+impl Places {
+    pub(crate) fn of(&self, ordinal: u32) -> Option<ObjectId> {
+        let slot = self.slots.get(ordinal as usize)?.checked_sub(1)?;
+        self.containers.get(usize::from(slot)).copied()
+    }
+
+    /// One more than the last ordinal that exists.
+    pub(crate) fn span(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    /// Roughly the memory that it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + 16 * self.containers.len() + 2 * self.slots.len()
+    }
+
+    /// Puts chunks in `container`, or with none drops them. Returns the containers that they left.
+    pub(crate) fn apply(
+        &mut self,
+        container: Option<ObjectId>,
+        spans: &[u32],
+    ) -> Result<Vec<ObjectId>> {
+        let (mut left, mut is_left) = (Vec::new(), alloc::vec![false; self.containers.len()]);
+        self.containers.extend(container);
+        let slot = container.map_or(0, |_| self.containers.len() as u16);
+        for range in ranges(spans)? {
+            self.slots.resize(self.slots.len().max(range.end), 0);
+            for old in self.slots.get_mut(range).unwrap_or_default() {
+                let place = usize::from(core::mem::replace(old, slot)).wrapping_sub(1);
+                if let Some(is_left @ false) = is_left.get_mut(place) {
+                    *is_left = true;
+                    left.extend(self.containers.get(place));
+                }
+            }
+        }
+        self.tidy();
+        Ok(left)
+    }
+
+    /// Forgets the containers that hold nothing.
+    fn tidy(&mut self) {
+        let old = core::mem::take(&mut self.containers);
+        let mut renumbered = alloc::vec![0; old.len()];
+        for slot in &mut self.slots {
+            let place = usize::from(*slot).wrapping_sub(1);
+            if let Some((new, container)) = renumbered.get_mut(place).zip(old.get(place)) {
+                if *new == 0 {
+                    self.containers.push(*container);
+                    *new = self.containers.len() as u16;
+                }
+                *slot = *new;
+            }
+        }
+        while self.slots.pop_if(|slot| *slot == 0).is_some() {}
+    }
+
+    pub(crate) fn write(&self, out: &mut Writer) {
+        out.count(self.containers.len());
+        self.containers.iter().for_each(|container| out.bytes(&container.0));
+        out.count(self.slots.len());
+        for same in self.slots.chunk_by(PartialEq::eq) {
+            let slot = usize::from(same.first().copied().unwrap_or_default());
+            out.count((same.len() - 1) * (self.containers.len() + 1) + slot);
+        }
+    }
+
+    pub(crate) fn parse(parser: &mut Parser<'_>) -> Result<Self> {
+        let most = MAX_SEGMENT_CHUNKS as usize;
+        let containers = (0..parser.number(most)?).map(|_| parser.bytes().map(ObjectId));
+        let containers: Vec<_> = containers.collect::<Result<_>>()?;
+        let (count, kinds, mut slots) = (parser.number(most)?, containers.len() + 1, Vec::new());
+        while slots.len() < count {
+            let same = parser.number((count - slots.len()) * kinds - 1)?;
+            slots.resize(slots.len() + same / kinds + 1, (same % kinds) as u16);
+        }
+        Ok(Self { containers, slots })
+    }
+}
+
+/// The ordinals that a placement's spans stand for.
+fn ranges(spans: &[u32]) -> Result<Vec<Range<usize>>> {
+    let mut end = 0u32;
+    let range = |&[skipped, count]: &[u32; 2]| {
+        let start = end.saturating_add(skipped);
+        end = start.saturating_add(count);
+        require(end <= MAX_SEGMENT_CHUNKS, ErrorCode::Damaged)?;
+        Ok(start as usize..end as usize)
+    };
+    spans.as_chunks().0.iter().map(range).collect()
+}
+
+/// Says that these chunks lie in `container`, or with none that they exist no more.
+pub(crate) fn placement(container: Option<ContainerName>, mut ids: Vec<ChunkId>) -> Placement {
+    ids.sort_unstable();
+    let describe = |ids: &[ChunkId]| {
+        let (mut spans, mut end) = (Vec::new(), 0);
+        for run in ids.chunk_by(|before, after| before.next() == *after) {
+            let start = run.first()?.ordinal;
+            spans.extend([start.saturating_sub(end), run.len() as u32]);
+            end = start + run.len() as u32;
+        }
+        Some(SegmentChunks { segment: ids.first()?.segment.into(), spans })
+    };
+    let segments = ids.chunk_by(|before, after| before.segment == after.segment);
+    Placement { container, chunks: segments.filter_map(describe).collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::collections::{BTreeMap, BTreeSet};
+
+    use proptest::{collection, option, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::ids::SegmentId;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn each_chunk_is_where_it_was_last_put(
+            moves in collection::vec((option::of(Just(())), collection::btree_set(0..60u32, 1..30)), 1..8),
+        ) {
+            let (mut places, mut model) = (Places::default(), BTreeMap::new());
+            for (number, (is_kept, ordinals)) in (0..).zip(moves) {
+                let container = is_kept.map(|()| ObjectId([number; 16]));
+                let ids = ordinals.iter().map(|&ordinal| ChunkId { segment: SegmentId([0; 16]), ordinal });
+                let spans = &placement(None, ids.collect()).chunks[0].spans;
+                let left: BTreeSet<_> = places.apply(container, spans).unwrap().into_iter().collect();
+                let expected = ordinals.iter().filter_map(|&ordinal| model.insert(ordinal, container)?);
+                prop_assert_eq!(left, expected.collect());
+                prop_assert!((0..61).all(|at| places.of(at) == model.get(&at).copied().flatten()));
+
+                let mut out = Writer::default();
+                places.write(&mut out);
+                prop_assert_eq!(&Places::parse(&mut Parser::new(&out.finish())).unwrap(), &places);
+            }
+        }
+
+        #[test]
+        fn any_bytes_give_places_or_an_error(bytes in collection::vec(0..20u8, 0..80)) {
+            let parsed = Places::parse(&mut Parser::new(&bytes));
+            prop_assert!(parsed.is_err() || parsed.unwrap().span() <= MAX_SEGMENT_CHUNKS);
+        }
+    }
+}

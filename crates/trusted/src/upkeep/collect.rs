@@ -1,0 +1,182 @@
+//! Garbage collection: mark, fold away dead bases, drop, and sweep.
+
+use alloc::{sync::Arc, vec, vec::Vec};
+use core::mem;
+
+use hashbrown::HashSet;
+use sealstore_proto::v1::{Collect, StoreTotals, UpkeepStage};
+
+use super::{
+    encode::Encoder,
+    expire::Expiry,
+    keeper::Keeper,
+    ledger::{Flag, Mark},
+    pace::{Pace, READ_EFFORT},
+    sweep::DEFAULT_MAX_WASTE_PERCENT,
+    walk::Snapshots,
+};
+use crate::{
+    Result,
+    container::MAX_DELTA_DEPTH,
+    directory,
+    ids::{ChunkId, Run, SnapshotId},
+    log::Change,
+    store::Store,
+};
+
+const FOLDED_AT_ONCE: usize = 512;
+const DROPPED_AT_ONCE: usize = 1 << 15;
+
+pub(super) async fn collect(
+    store: Arc<Store>,
+    mut pace: Pace,
+    task: Collect,
+    now: i64,
+) -> Result<()> {
+    let pretended = HashSet::new();
+    let expiry = Expiry { store: &store, pace: &mut pace, now, skips_undo: task.now, pretended };
+    let pretended = expiry.run().await?;
+    let mut keeper = Keeper::open(store, pace, true).await?;
+    let kept_bytes = keeper.mark(&pretended).await?;
+    let folds = keeper.survey().await?;
+    if folds > 0 {
+        keeper.fold(folds, &pretended).await?;
+    }
+    keeper.drop_dead().await?;
+    keeper.pace.begin(UpkeepStage::Sweeping, keeper.totals.containers).await;
+    keeper.sweep(task.max_waste_percent.unwrap_or(DEFAULT_MAX_WASTE_PERCENT), |_| false).await?;
+    keeper.remove_orphans().await?;
+    let received_bytes = keeper.totals.received_bytes.saturating_sub(kept_bytes);
+    keeper.finish(StoreTotals { received_bytes, ..Default::default() })
+}
+
+fn is_live(mark: Mark) -> bool {
+    mark.has(Flag::Live)
+}
+
+impl Keeper {
+    /// Flags all that snapshots refer to, and returns their length.
+    async fn mark(&mut self, pretended: &HashSet<SnapshotId>) -> Result<u64> {
+        self.pace.begin(UpkeepStage::Marking, self.snapshot_count()).await;
+        let (mut snapshots, mut kept_bytes) = (Snapshots::new(&self.shelves), 0u64);
+        while let Some((_, shelved)) = snapshots.next(&self.store)? {
+            if pretended.contains(&shelved.id) {
+                continue;
+            }
+            let mut unread = Vec::from_iter(shelved.root);
+            while let Some(runs) = self.next_node(&mut unread, Flag::Marked)? {
+                let mut ids = runs.into_iter().flat_map(Run::ids);
+                ids.try_for_each(|id| self.ledger.set(id, Flag::Live).map(drop))?;
+                self.pace.spend(READ_EFFORT).await;
+            }
+            if !shelved.is_partial {
+                kept_bytes = kept_bytes.saturating_add(shelved.snapshot.length);
+            }
+            self.pace.report().held_snapshots += u64::from(shelved.forgotten_at.is_some());
+            self.pace.advance(1);
+            self.pace.spend(READ_EFFORT / 32).await;
+        }
+        Ok(kept_bytes)
+    }
+
+    /// Encodes anew each live chunk that builds on a dead one, in the order of the snapshots.
+    async fn fold(&mut self, count: u64, pretended: &HashSet<SnapshotId>) -> Result<()> {
+        self.pace.begin(UpkeepStage::Encoding, count).await;
+        let (mut snapshots, mut encoder) =
+            (Snapshots::new(&self.shelves), Encoder::new(&self.store));
+        let mut batch = Vec::new();
+        while let Some((_, shelved)) = snapshots.next(&self.store)? {
+            let mut unread =
+                Vec::from_iter(shelved.root.filter(|_| !pretended.contains(&shelved.id)));
+            while let Some(runs) = self.next_node(&mut unread, Flag::Entered)? {
+                for id in runs.into_iter().flat_map(Run::ids) {
+                    let is_due =
+                        |mark: &mut Mark| mark.has(Flag::ToFold) && mark.set(Flag::Reached);
+                    batch.extend(
+                        self.ledger.with(id, is_due)?.filter(|&due| due).map(|_| Run::from(id)),
+                    );
+                }
+                if batch.len() >= FOLDED_AT_ONCE {
+                    self.fold_batch(&mut encoder, mem::take(&mut batch)).await?;
+                }
+                self.pace.spend(READ_EFFORT).await;
+            }
+        }
+        self.fold_batch(&mut encoder, batch).await?;
+        self.commit().await?;
+        // Nothing should be left, but what is dropped next must not rest on that.
+        for page in 0..self.ledger.pages() {
+            let left = self
+                .ledger
+                .chunks(page, |mark| mark.has(Flag::ToFold) && !mark.has(Flag::Settled))?;
+            left.into_iter().try_for_each(|id| self.keep_base(id))?;
+            self.pace.spend(READ_EFFORT / 32).await;
+        }
+        Ok(())
+    }
+
+    async fn fold_batch(&mut self, encoder: &mut Encoder, batch: Vec<Run>) -> Result<()> {
+        let records = self.reader().records(&batch)?;
+        if !self.pace.is_dry_run {
+            self.reserve(&records).await?;
+            encoder.look_up(&self.store, &records);
+        }
+        for record in records {
+            if self.pace.is_dry_run {
+                // It is taken to become whole, and to compress as the store does.
+                let StoreTotals { after_compression_bytes, after_delta_bytes, .. } = self.totals;
+                let growth = f64::from(record.row.length.saturating_sub(record.row.encoded_length));
+                let share = after_compression_bytes as f64 / after_delta_bytes.max(1) as f64;
+                self.pace.report().written_bytes += (growth * share) as u64;
+                self.ledger.set(record.row.id, Flag::Settled)?;
+            } else {
+                self.encode(encoder, &record, record.frame.lane.tier, is_live)?;
+                self.pace.spend(record.row.length as usize).await;
+            }
+            self.pace.report().rewritten_chunks += 1;
+            self.pace.advance(1);
+        }
+        if self.rewriter.is_full() { self.commit().await } else { Ok(()) }
+    }
+
+    /// Drops deltas no later than their bases, so that all that exists can always be read.
+    async fn drop_dead(&mut self) -> Result<()> {
+        let rounds = u64::from(MAX_DELTA_DEPTH + 1) * u64::from(self.ledger.pages());
+        self.pace.begin(UpkeepStage::Dropping, rounds).await;
+        let mut batch = Vec::new();
+        for height in 0..=MAX_DELTA_DEPTH {
+            for page in 0..self.ledger.pages() {
+                batch.extend(
+                    self.ledger.chunks(page, |mark| !is_live(mark) && mark.height == height)?,
+                );
+                if batch.len() >= DROPPED_AT_ONCE {
+                    self.drop_batch(mem::take(&mut batch)).await?;
+                }
+                self.pace.advance(1);
+                self.pace.spend(READ_EFFORT / 8).await;
+            }
+        }
+        self.drop_batch(batch).await
+    }
+
+    async fn drop_batch(&mut self, batch: Vec<ChunkId>) -> Result<()> {
+        if !self.pace.is_dry_run {
+            self.store.barrier.reserve(batch.iter().copied(), true);
+        }
+        self.catch_up().await?;
+        let mut dead = Vec::new();
+        for id in batch {
+            dead.extend((!is_live(self.ledger.mark(id)?)).then_some(id));
+        }
+        self.pace.report().dropped_chunks += dead.len() as u64;
+        // The last chance for an upload to come between, which must be harmless.
+        self.pace.spend(usize::MAX).await;
+        if !dead.is_empty() && !self.pace.is_dry_run {
+            self.append(Change {
+                moved: vec![directory::placement(None, dead)],
+                ..Default::default()
+            })?;
+        }
+        self.commit().await
+    }
+}

@@ -1,0 +1,163 @@
+//! Gives a stored chunk a new encoding, without making any chain too long or a cycle.
+
+use alloc::{sync::Arc, vec::Vec};
+use core::mem;
+
+use hashbrown::HashMap;
+use sealstore_similarity::SuperFeature;
+
+use super::{
+    keeper::Keeper,
+    ledger::{Flag, Mark},
+};
+use crate::{
+    Result,
+    bases::{DeltaMaker, Sources},
+    container::{Encoding, Lane, MAX_DELTA_DEPTH, MAX_FRAMES_NEEDED, Record, Row, Tier},
+    ids::{ChunkId, DomainId, Run},
+    store::Store,
+};
+
+const FEATURE_BYTES: usize = 96;
+
+type Features = HashMap<(DomainId, SuperFeature), ChunkId>;
+
+/// What a run remembers of the chunks that it has been through, to find bases among them.
+pub(super) struct Encoder {
+    deltas: DeltaMaker,
+    /// The latest features, and those before. The older half is dropped when the newer is full.
+    features: [Features; 2],
+    capacity: usize,
+    /// What the host's index says of the chunks at hand.
+    indexed: Features,
+}
+
+impl Encoder {
+    pub(super) fn new(store: &Store) -> Self {
+        let (deltas, features, indexed) = Default::default();
+        Self {
+            deltas,
+            features,
+            capacity: store.settings.upkeep_bytes / 8 / FEATURE_BYTES,
+            indexed,
+        }
+    }
+
+    pub(super) fn remember(&mut self, record: &Record) {
+        let [newer, older] = &mut self.features;
+        if newer.len() >= self.capacity {
+            *older = mem::take(newer);
+        }
+        newer.extend(features(record).map(|feature| (feature, record.row.id)));
+    }
+
+    /// Asks the host's index about these chunks, whose relatives may be too far back to remember.
+    pub(super) fn look_up(&mut self, store: &Store, records: &[Arc<Record>]) {
+        let wanted: Vec<_> = records.iter().flat_map(|record| features(record)).collect();
+        self.indexed = store.find_similar(&wanted);
+    }
+
+    fn similar(&self, row: &Row, domain: DomainId) -> impl Iterator<Item = ChunkId> {
+        let own = row.id;
+        row.sketch.into_iter().flat_map(|sketch| sketch.features()).filter_map(move |feature| {
+            let mut known = self.features.iter().chain([&self.indexed]);
+            known.find_map(|known| known.get(&(domain, feature)).copied().filter(|&id| id != own))
+        })
+    }
+}
+
+fn features(record: &Record) -> impl Iterator<Item = (DomainId, SuperFeature)> {
+    let features = record.row.sketch.into_iter().flat_map(|sketch| sketch.features());
+    features.map(|feature| (record.frame.lane.domain, feature))
+}
+
+impl Keeper {
+    /// Keeps uploads from building on these chunks until the next commit, learns what already
+    /// does, and fetches them.
+    pub(super) async fn reserve(&mut self, records: &[Arc<Record>]) -> Result<()> {
+        self.store.barrier.reserve(records.iter().map(|record| record.row.id), false);
+        self.catch_up().await?;
+        self.reader().fetch_ahead(&self.reader().with_bases(records)?)
+    }
+
+    /// Moves a chunk to `tier` as it is.
+    pub(super) fn copy(&mut self, record: &Record, tier: Tier) -> Result<()> {
+        let (encoded, lane) = (self.reader().encoded(record)?, Lane { tier, ..record.frame.lane });
+        let is_outdated = tier == Tier::Older && record.row.encoding.base().is_some();
+        let row = Row { sketch: record.row.sketch.filter(|_| !is_outdated), ..record.row.clone() };
+        self.rewriter.add(&self.store, lane, row, &encoded)
+    }
+
+    /// Whether `record` is a delta against chunks that are all `wanted`.
+    pub(super) fn builds_only_on(&self, record: &Record, wanted: fn(Mark) -> bool) -> Result<bool> {
+        let Some(base) = record.row.encoding.base() else { return Ok(false) };
+        base.ids().try_fold(true, |so_far, id| Ok(so_far && wanted(self.ledger.mark(id)?)))
+    }
+
+    /// Moves a reserved chunk to `tier`, as a delta against `eligible` chunks or else whole.
+    pub(super) fn encode(
+        &mut self,
+        encoder: &mut Encoder,
+        record: &Record,
+        tier: Tier,
+        eligible: fn(Mark) -> bool,
+    ) -> Result<()> {
+        let (reader, settings, id) = (self.reader(), &self.store.settings, record.row.id);
+        let (content, lane) = (reader.verified(record)?, Lane { tier, ..record.frame.lane });
+        let sketch = record.row.sketch.or_else(|| settings.sketch.sketch(&content));
+        let row = Row { sketch, ..record.row.clone() };
+        let height = self.ledger.mark(id)?.height;
+        let room = MAX_DELTA_DEPTH.saturating_sub(height);
+        let sources = Sources {
+            reader,
+            keys: &self.store.keys(),
+            lane,
+            // Newest snapshots stay as quick to read as uploads leave them.
+            max_depth: match tier {
+                Tier::Older if settings.delta_depth > 0 => room,
+                _ => room.min(settings.delta_depth),
+            },
+            // What builds on this chunk needs frames of its own.
+            max_frames: MAX_FRAMES_NEEDED * usize::from(room) / usize::from(MAX_DELTA_DEPTH),
+            is_eligible: &|base| self.ledger.mark(base.row.id).is_ok_and(eligible),
+            may_read: &|closure| closure.iter().all(|part| part.row.id != id),
+        };
+        let mut similar: Vec<_> = encoder.similar(&row, lane.domain).collect();
+        let has_newer_kin = similar.iter().any(|&id| self.ledger.mark(id).is_ok_and(eligible));
+        similar.extend(self.relatives(record)?);
+        let base =
+            encoder.deltas.encode(sources, &content, similar.into_iter()).map(|base| base.run);
+
+        if let Some(old) = record.row.encoding.base() {
+            self.discount_dependant(old)?;
+            old.ids().try_for_each(|part| self.ledger.set_relative(part, id))?;
+        }
+        base.map(|base| self.count_dependant(base, height + 1)).transpose()?;
+        let (encoding, encoded) = match base {
+            Some(base) => (Encoding::Delta { base }, encoder.deltas.delta()),
+            None => (Encoding::Whole, content.as_ref()),
+        };
+        let known = Record { row: row.clone(), frame: record.frame.clone(), offset: 0 };
+        // Uploads should find the newest version, and a sketch costs more than many a delta.
+        let is_outdated = tier == Tier::Older && (base.is_some() || has_newer_kin);
+        let row = Row { encoding, sketch: sketch.filter(|_| !is_outdated), ..row };
+        self.rewriter.add(&self.store, lane, row, encoded)?;
+        encoder.remember(&known);
+        self.ledger.set(id, Flag::Settled).map(drop)
+    }
+
+    /// Chunks that are known to be like `record`: one that was a delta against it or against its
+    /// base, and what its base builds on.
+    fn relatives(&self, record: &Record) -> Result<Vec<ChunkId>> {
+        let middle = |base: Run| base.ids().nth(base.count as usize / 2);
+        let mut relatives = Vec::from_iter(self.ledger.relative(record.row.id)?);
+        let mut base = record.row.encoding.base().and_then(middle);
+        for _ in 0..MAX_DELTA_DEPTH {
+            let Some(id) = base else { break };
+            relatives.extend(self.ledger.relative(id)?.into_iter().chain([id]));
+            base = self.reader().record(id)?.row.encoding.base().and_then(middle);
+        }
+        relatives.dedup();
+        Ok(relatives)
+    }
+}

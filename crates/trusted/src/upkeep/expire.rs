@@ -1,0 +1,162 @@
+//! Applies the policy's retention rules, and purges snapshots whose undo period is over.
+
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+
+use hashbrown::HashSet;
+use sealstore_authority::{Digest, retention};
+use sealstore_proto::{
+    internal::{ForgottenSnapshot, ShelfChange},
+    limits::MAX_LIST_ITEMS,
+    v1::{self, UpkeepStage},
+};
+
+use super::pace::{Pace, READ_EFFORT};
+use crate::{
+    ErrorCode, Result,
+    access::Policy,
+    ids::{SnapshotId, TenantId},
+    log::{Change, ShelfScan, Shelved},
+    store::Store,
+};
+
+/// An interrupted backup can be resumed for at least this many seconds.
+const MIN_PARTIAL_LIFE: i64 = 24 * 3600;
+/// Retention judges so many of a tenant's newest snapshots, and leaves the rest to later runs.
+const MAX_JUDGED: usize = 1 << 19;
+
+struct Judged {
+    name: Digest,
+    time: i64,
+    size: u64,
+    id: SnapshotId,
+}
+
+pub(super) struct Expiry<'a> {
+    pub(super) store: &'a Store,
+    pub(super) pace: &'a mut Pace,
+    pub(super) now: i64,
+    pub(super) skips_undo: bool,
+    /// What a dry run would have purged.
+    pub(super) pretended: HashSet<SnapshotId>,
+}
+
+/// One tenant's shelf, as it was when it was read.
+struct Shelf<'a> {
+    policy: &'a Policy,
+    tenant: TenantId,
+    edits: u64,
+}
+
+impl Expiry<'_> {
+    pub(super) async fn run(mut self) -> Result<HashSet<SnapshotId>> {
+        let policy = self.store.log.policy();
+        self.pace.begin(UpkeepStage::Expiring, policy.body.tenants.len() as u64).await;
+        for listed in policy.body.tenants.iter().filter(|listed| !listed.frozen) {
+            let tenant = TenantId::try_from(&listed.id)?;
+            let mut shelf =
+                Shelf { policy: &policy, tenant, edits: self.store.log.shelf(tenant).edits };
+            let expired = async {
+                if let Some(rules) = &listed.retention {
+                    self.apply_rules(&mut shelf, rules).await?;
+                }
+                self.purge(&mut shelf).await
+            };
+            // A tenant that keeps changing its shelf waits for the next run, and holds up no other.
+            match expired.await {
+                Ok(()) | Err(ErrorCode::Conflict) => self.pace.advance(1),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self.pretended)
+    }
+
+    async fn apply_rules(&mut self, shelf: &mut Shelf<'_>, rules: &v1::Retention) -> Result<()> {
+        let (mut scan, mut all) = (ShelfScan::new(self.store, shelf.tenant), Vec::new());
+        while scan.remaining() > 0 && all.len() < MAX_JUDGED {
+            all.extend(scan.next_page(self.store)?.into_iter().filter(Shelved::is_listed).map(
+                |it| Judged {
+                    name: Digest::of(&[it.snapshot.name.as_bytes()]),
+                    time: it.snapshot.time,
+                    size: it.change_at(0).size,
+                    id: it.id,
+                },
+            ));
+            self.pace.spend(READ_EFFORT).await;
+        }
+        all.sort_by_key(|judged| (*judged.name.as_bytes(), Reverse(judged.time)));
+        let (rules, mut unkept) = (retention::from_wire(rules), Vec::new());
+        for series in all.chunk_by(|newer, older| newer.name == older.name) {
+            let (times, mut kept): (Vec<_>, _) =
+                (series.iter().map(|it| it.time).collect(), HashSet::new());
+            retention::judge(&rules, &times, self.now, |_| 0, |place, _| _ = kept.insert(place));
+            unkept.extend(
+                (0..).zip(series).filter(|(place, _)| !kept.contains(place)).map(|(_, it)| it),
+            );
+        }
+        for batch in unkept.chunks(MAX_LIST_ITEMS) {
+            let time = self.now;
+            let forgotten =
+                batch.iter().map(|it| ForgottenSnapshot { id: it.id.into(), size: it.size, time });
+            self.edit(shelf, ShelfChange { forgotten: forgotten.collect(), ..Default::default() })?;
+            self.pace.report().forgotten_snapshots += batch.len() as u64;
+            if self.pace.is_dry_run && self.is_over(shelf.policy.undo_until(time)) {
+                self.pretended.extend(batch.iter().map(|it| it.id));
+                self.pace.report().purged_snapshots += batch.len() as u64;
+            }
+            self.pace.spend(READ_EFFORT).await;
+        }
+        Ok(())
+    }
+
+    async fn purge(&mut self, shelf: &mut Shelf<'_>) -> Result<()> {
+        let (mut scan, mut expired) = (ShelfScan::new(self.store, shelf.tenant), Vec::new());
+        while scan.remaining() > 0 {
+            let page = scan.next_page(self.store)?.into_iter();
+            expired.extend(
+                page.filter(|it| self.has_expired(shelf.policy, it))
+                    .map(|it| (it.id, it.is_partial)),
+            );
+            if expired.len() >= MAX_LIST_ITEMS || (scan.remaining() == 0 && !expired.is_empty()) {
+                let purged = expired.iter().map(|&(id, _)| id.into()).collect();
+                self.edit(shelf, ShelfChange { purged, ..Default::default() })?;
+                for (id, is_partial) in expired.drain(..) {
+                    self.pace.report().purged_snapshots += u64::from(!is_partial);
+                    self.pretended.extend(self.pace.is_dry_run.then_some(id));
+                }
+            }
+            self.pace.spend(READ_EFFORT).await;
+        }
+        Ok(())
+    }
+
+    fn has_expired(&self, policy: &Policy, shelved: &Shelved) -> bool {
+        let made = shelved.snapshot.time;
+        let until = match shelved.forgotten_at {
+            Some(time) => policy.undo_until(time),
+            None if shelved.is_partial => {
+                policy.undo_until(made).max(made.saturating_add(MIN_PARTIAL_LIFE))
+            }
+            None => return false,
+        };
+        self.is_over(until)
+    }
+
+    fn is_over(&self, until: i64) -> bool {
+        self.skips_undo || until <= self.now
+    }
+
+    /// Appends `change`, unless the shelf or the policy that it was decided by has changed.
+    fn edit(&self, shelf: &mut Shelf<'_>, change: ShelfChange) -> Result<()> {
+        if self.pace.is_dry_run {
+            return Ok(());
+        }
+        let (writer, log) = (self.store.writer(), &self.store.log);
+        let is_unchanged = log.shelf(shelf.tenant).edits == shelf.edits
+            && log.policy().body.version == shelf.policy.body.version;
+        crate::require(is_unchanged, ErrorCode::Conflict)?;
+        writer.append(Change { shelf: Some((shelf.tenant, change)), ..Default::default() })?;
+        shelf.edits += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Keeps the ledger up with what uploads have done since the run began, and are still doing.
+
+use alloc::vec::Vec;
+
+use prost::Message;
+use sealstore_proto::internal::ShelfChange;
+
+use super::{keeper::Keeper, ledger::Flag, pace::READ_EFFORT};
+use crate::{
+    ErrorCode, Result,
+    barrier::Hold,
+    container::MAX_DELTA_DEPTH,
+    ids::{ChunkId, ObjectId, Run},
+    log::Shelved,
+    recipe::Link,
+    require,
+};
+
+impl Keeper {
+    /// After this, the ledger knows all that any upload relies on among the reserved chunks.
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
+        self.catch_up_with_holds().await.map(drop)
+    }
+
+    /// Also returns the containers that uploads have announced since it last ran.
+    pub(super) async fn catch_up_with_holds(&mut self) -> Result<Vec<ObjectId>> {
+        // In this order, since an upload lets go of a hold only once the log has what replaces it.
+        let holds = self.store.barrier.unread_holds();
+        if !self.pace.is_dry_run {
+            self.store.settle_log()?;
+        }
+        let head = self.store.log.head();
+        while self.position.sequence < head.sequence {
+            self.follow_entry().await?;
+        }
+        require(self.position == head, ErrorCode::Damaged)?;
+
+        let mut announced = Vec::new();
+        for hold in holds {
+            match hold {
+                Hold::Container(id) => announced.push(id),
+                Hold::Tree(link) => self.keep_tree(*link).await?,
+                Hold::Chunks(run) => self.keep(run)?,
+                Hold::Base(run) => {
+                    self.keep(run)?;
+                    // More deltas may yet be piled on the one that holds it.
+                    self.count_dependant(run, MAX_DELTA_DEPTH)?;
+                }
+            }
+            self.pace.spend(READ_EFFORT / 32).await;
+        }
+        Ok(announced)
+    }
+
+    async fn follow_entry(&mut self) -> Result<()> {
+        let entry = self.store.entry_after(self.position)?;
+        self.ledger.apply(entry.position.sequence, &entry.body)?;
+        self.position = entry.position;
+        for name in entry.body.added.iter().flat_map(|placement| &placement.container) {
+            for record in self.reader().table(ObjectId::try_from(&name.id)?)?.records() {
+                self.keep(record.row.id.into())?;
+                if let Some(base) = record.row.encoding.base() {
+                    self.count_dependant(base, self.ledger.mark(record.row.id)?.height + 1)?;
+                }
+            }
+            self.pace.spend(READ_EFFORT).await;
+        }
+        let change =
+            ShelfChange::decode(entry.body.shelf_change).map_err(|_| ErrorCode::Damaged)?;
+        if let Some(root) = change.added.map(Shelved::new).transpose()?.and_then(|added| added.root)
+        {
+            self.keep_tree(root).await?;
+        }
+        self.pace.spend(READ_EFFORT).await;
+        Ok(())
+    }
+
+    async fn keep_tree(&mut self, root: Link) -> Result<()> {
+        let mut unread = alloc::vec![root];
+        while self.is_collecting
+            && let Some(runs) = self.next_node(&mut unread, Flag::Marked)?
+        {
+            runs.into_iter().try_for_each(|run| self.keep(run))?;
+            self.pace.spend(READ_EFFORT).await;
+        }
+        Ok(())
+    }
+
+    /// Marks chunks live with all that they build on, since it is too late to fold that away. A
+    /// chunk that the log does not have yet is passed over: it is kept when its entry comes.
+    fn keep(&self, run: Run) -> Result<()> {
+        let mut unmarked: Vec<ChunkId> = run.ids().filter(|_| self.is_collecting).collect();
+        while let Some(id) = unmarked.pop() {
+            if self.ledger.with(id, |mark| mark.set(Flag::Live))? == Some(true) {
+                unmarked.extend(
+                    self.reader().record(id)?.row.encoding.base().into_iter().flat_map(Run::ids),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps whatever a live chunk builds on.
+    pub(super) fn keep_base(&self, id: ChunkId) -> Result<()> {
+        self.reader().record(id)?.row.encoding.base().map_or(Ok(()), |base| self.keep(base))
+    }
+}

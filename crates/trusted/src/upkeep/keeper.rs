@@ -1,0 +1,151 @@
+//! The state of a run, and how it changes the store.
+
+use alloc::{sync::Arc, vec::Vec};
+
+use sealstore_proto::{
+    internal::{ObjectKind, ShelfHead},
+    v1::{StoreTotals, UpkeepStage},
+};
+
+use super::{
+    ledger::Ledger,
+    pace::{Pace, READ_EFFORT},
+    rewriter::Rewriter,
+};
+use crate::{
+    ErrorCode, Result,
+    container::Record,
+    directory::Places,
+    host::object_name,
+    ids::{ChunkId, ObjectId, SegmentId},
+    log::{Change, Position},
+    read::{Overlay, Reader},
+    require,
+    store::Store,
+};
+
+pub(super) struct Keeper {
+    pub(super) store: Arc<Store>,
+    pub(super) pace: Pace,
+    pub(super) ledger: Ledger,
+    pub(super) rewriter: Rewriter,
+    /// How far the ledger has followed the log.
+    pub(super) position: Position,
+    /// The shelves and totals when the run began.
+    pub(super) shelves: Vec<ShelfHead>,
+    pub(super) totals: StoreTotals,
+    /// Whether it drops chunks, and so has to know which are live.
+    pub(super) is_collecting: bool,
+}
+
+impl Keeper {
+    /// Reads the whole log, and fails unless that leads to its head.
+    pub(super) async fn open(store: Arc<Store>, pace: Pace, is_collecting: bool) -> Result<Self> {
+        if !pace.is_dry_run {
+            store.settle_log()?;
+        }
+        store.barrier.rewind();
+        let (head, totals, shelves) = store.log.moment();
+        let mut keeper = Self {
+            ledger: Ledger::new(&store, totals.containers, store.settings.upkeep_bytes / 4 * 3),
+            rewriter: Rewriter::default(),
+            position: Position::origin(&store.keys()),
+            store,
+            pace,
+            shelves,
+            totals,
+            is_collecting,
+        };
+        keeper.pace.begin(UpkeepStage::ReadingLog, head.sequence).await;
+        while keeper.position.sequence < head.sequence {
+            let entry = keeper.store.entry_after(keeper.position)?;
+            keeper.ledger.apply(entry.position.sequence, &entry.body)?;
+            keeper.position = entry.position;
+            keeper.pace.advance(1);
+            keeper.pace.spend(READ_EFFORT).await;
+        }
+        require(keeper.position == head, ErrorCode::Damaged)?;
+        Ok(keeper)
+    }
+
+    /// Sees the store as the log has it, with the changes that are still to be committed.
+    pub(super) fn reader(&self) -> Reader<'_> {
+        Reader::with(&self.store, self)
+    }
+
+    /// Whether `container` is where this chunk lies.
+    pub(super) fn is_in_force(&self, container: ObjectId, record: &Record) -> Result<bool> {
+        let ChunkId { segment, ordinal } = record.row.id;
+        Ok(self.ledger.places(segment)?.of(ordinal) == Some(container))
+    }
+
+    /// Stores all that was rewritten, and then lets go of the containers that it replaces.
+    pub(super) async fn commit(&mut self) -> Result<()> {
+        let change = self.rewriter.write(&self.store)?;
+        let retired = change.retired.iter().map(|name| ObjectId::try_from(&name.id));
+        let retired: Vec<_> = retired.collect::<Result<_>>()?;
+        let [gained, lost] =
+            [change.gained, change.lost].map(|it| stored_bytes(&it.unwrap_or_default()));
+        if !change.moved.is_empty() || !retired.is_empty() {
+            self.append(change)?;
+            self.remove(&retired)?;
+        }
+        self.store.barrier.release();
+        {
+            let mut report = self.pace.report();
+            report.written_bytes += gained;
+            report.removed_bytes += lost;
+        }
+        self.catch_up().await
+    }
+
+    pub(super) fn append(&self, change: Change) -> Result<()> {
+        let writer = self.store.writer();
+        writer.append(change).inspect_err(|_| {
+            if writer.is_in_doubt() {
+                self.store.barrier.abandon();
+            }
+        })
+    }
+
+    pub(super) fn remove(&self, containers: &[ObjectId]) -> Result<()> {
+        self.pace.report().removed_containers += containers.len() as u64;
+        if containers.is_empty() || self.pace.is_dry_run {
+            return Ok(());
+        }
+        self.store
+            .host
+            .remove(containers.iter().map(|&id| object_name(ObjectKind::Container, id)).collect())
+    }
+
+    /// Ends a run that has gone all the way, which leaves the totals with `lost` too much.
+    pub(super) fn finish(self, lost: StoreTotals) -> Result<()> {
+        if !self.pace.is_dry_run && lost != StoreTotals::default() {
+            self.append(Change { lost: Some(lost), ..Default::default() })?;
+        }
+        // The host's caches only save time and space.
+        self.store.host.tidy().ok();
+        Ok(())
+    }
+}
+
+impl Overlay for Keeper {
+    fn record(&self, id: ChunkId) -> Option<Arc<Record>> {
+        self.rewriter.record(id)
+    }
+
+    fn places(&self, id: SegmentId) -> Result<Option<Arc<Places>>> {
+        self.ledger.places(id).map(Some)
+    }
+}
+
+pub(super) fn stored_bytes(totals: &StoreTotals) -> u64 {
+    totals.after_compression_bytes.saturating_add(totals.metadata_bytes)
+}
+
+/// Roughly the bytes that a chunk takes in its container.
+pub(super) fn weight(record: &Record) -> u64 {
+    const ROW_BYTES: u64 = 48;
+    let (stored, length) = record.frame.place().map_or((1, 1), |it| (it.stored_length, it.length));
+    ROW_BYTES + u64::from(record.row.encoded_length) * u64::from(stored) / u64::from(length.max(1))
+}

@@ -1,0 +1,223 @@
+//! Optimizing: the newest snapshots come to lie in order and whole, and older ones become deltas
+//! against them. That is the backward delta compression of "ShieldReduce: Fine-Grained Shielded
+//! Data Reduction".
+
+use alloc::{sync::Arc, vec::Vec};
+use core::mem;
+
+use hashbrown::{HashMap, HashSet};
+use sealstore_authority::Digest;
+use sealstore_proto::v1::{StoreTotals, UpkeepStage};
+
+use super::{
+    encode::Encoder,
+    keeper::{Keeper, stored_bytes, weight},
+    ledger::{Flag, Mark},
+    pace::{Pace, READ_EFFORT},
+    sweep::DEFAULT_MAX_WASTE_PERCENT,
+    walk::Snapshots,
+};
+use crate::{
+    Result,
+    container::{Codec, Encoding, Record, Tier},
+    ids::Run,
+    store::Store,
+};
+
+/// How many chunks are judged together: about 16 MiB.
+const STRETCH_CHUNKS: usize = 1024;
+/// A stretch of a newest snapshot is laid out anew once one in this many bytes is out of place.
+const MISPLACED_SHARE: u64 = 8;
+/// A frame is in place if one in this many of its bytes, and of the bytes among them, is wanted.
+const DENSITY: u64 = 4;
+const MIN_RAW_FRAME_BYTES: u32 = 128 << 10;
+/// Beyond so many names, a tenant's snapshots all count as older ones.
+const MAX_NAMES: usize = 1 << 16;
+/// Copies that were replaced are swept up whenever they come to this, or a 16th of the store.
+const MIN_SWEPT_BYTES: u64 = 256 << 20;
+
+struct Optimizer {
+    keeper: Keeper,
+    encoder: Encoder,
+    /// The size at which it stops.
+    target_bytes: u64,
+    /// What the copies that it has replaced weigh.
+    replaced_bytes: u64,
+    swept_at: u64,
+    /// What it has written only to sweep.
+    swept_bytes: u64,
+}
+
+pub(super) async fn optimize(store: Arc<Store>, pace: Pace, target: f64) -> Result<()> {
+    let mut keeper = Keeper::open(store, pace, false).await?;
+    keeper.survey().await?;
+    keeper.pace.begin(UpkeepStage::Encoding, keeper.totals.chunks).await;
+    let target_bytes = (stored_bytes(&keeper.totals) as f64 * target) as u64;
+    let encoder = Encoder::new(&keeper.store);
+    let mut optimizer =
+        Optimizer { keeper, encoder, target_bytes, replaced_bytes: 0, swept_at: 0, swept_bytes: 0 };
+    let is_complete = optimizer.walk(Tier::Newest).await? && optimizer.walk(Tier::Older).await?;
+
+    let Optimizer { mut keeper, .. } = optimizer;
+    keeper.pace.begin(UpkeepStage::Sweeping, keeper.totals.containers).await;
+    let keys = keeper.store.keys();
+    let is_exposed = |generation| generation < keys.newest() && keys.is_exposed(generation);
+    keeper.sweep(DEFAULT_MAX_WASTE_PERCENT, |container| is_exposed(container.generation)).await?;
+    let deferred_bytes = if is_complete { keeper.totals.deferred_bytes } else { 0 };
+    keeper.finish(StoreTotals { deferred_bytes, ..Default::default() })
+}
+
+/// Only what is newer may be a base, or what must stay as it is anyway.
+fn is_eligible(mark: Mark) -> bool {
+    mark.has(Flag::Settled) || mark.has(Flag::Pinned)
+}
+
+impl Optimizer {
+    /// Goes through the chunks that the snapshots of `tier` are the newest to hold. Returns
+    /// whether it came to the end before it came to its target.
+    async fn walk(&mut self, tier: Tier) -> Result<bool> {
+        let (mut snapshots, mut stretch) = (Snapshots::new(&self.keeper.shelves), Vec::new());
+        let (mut last_tenant, mut names) = (None, HashSet::new());
+        while let Some((tenant, shelved)) = snapshots.next(&self.keeper.store)? {
+            if last_tenant.replace(tenant) != Some(tenant) {
+                names.clear();
+            }
+            let is_newest = shelved.is_listed()
+                && names.len() < MAX_NAMES
+                && names.insert(*Digest::of(&[shelved.snapshot.name.as_bytes()]).as_bytes());
+            let mut unread =
+                Vec::from_iter(shelved.root.filter(|_| is_newest == (tier == Tier::Newest)));
+            while let Some(runs) = self.keeper.next_node(&mut unread, Flag::Entered)? {
+                if self.has_reached_target() {
+                    return Ok(false);
+                }
+                for id in runs.into_iter().skip(1).flat_map(Run::ids) {
+                    stretch.extend(
+                        self.keeper.ledger.set(id, Flag::Reached)?.then_some(Run::from(id)),
+                    );
+                }
+                if stretch.len() >= STRETCH_CHUNKS {
+                    self.settle(mem::take(&mut stretch), tier).await?;
+                }
+                self.keeper.pace.spend(READ_EFFORT).await;
+            }
+            self.keeper.pace.spend(READ_EFFORT / 32).await;
+        }
+        self.settle(stretch, tier).await.map(|()| true)
+    }
+
+    fn has_reached_target(&self) -> bool {
+        let Keeper { pace, rewriter, totals, .. } = &self.keeper;
+        let written = pace.report().written_bytes - self.swept_bytes + rewriter.bytes();
+        let size = (stored_bytes(totals) + written).saturating_sub(self.replaced_bytes);
+        self.target_bytes > 0 && !pace.is_dry_run && size <= self.target_bytes
+    }
+
+    async fn settle(&mut self, stretch: Vec<Run>, tier: Tier) -> Result<()> {
+        let records = self.keeper.reader().records(&stretch)?;
+        let moves_all = tier == Tier::Newest && is_scattered(&records);
+        let (mut moving, mut staying) = (Vec::new(), Vec::new());
+        for record in &records {
+            let moves = moves_all || (tier == Tier::Older && self.is_due(record)?);
+            if moves { &mut moving } else { &mut staying }.push(record.clone());
+        }
+        if tier == Tier::Newest {
+            for record in self.keeper.reader().with_bases(&staying)? {
+                self.keeper.ledger.set(record.row.id, Flag::Pinned)?;
+            }
+        }
+        for record in staying {
+            self.stay(&record)?;
+        }
+        self.keeper.pace.report().rewritten_chunks += moving.len() as u64;
+        if !moving.is_empty() && !self.keeper.pace.is_dry_run {
+            self.keeper.reserve(&moving).await?;
+            self.encoder
+                .look_up(&self.keeper.store, if tier == Tier::Older { &moving } else { &[] });
+            for record in moving {
+                self.rewrite(&record, tier)?;
+                self.keeper.pace.spend(record.row.length as usize).await;
+            }
+            self.commit_if_due().await?;
+        }
+        self.keeper.pace.advance(records.len() as u64);
+        self.keeper.pace.spend(records.len() * 1024).await;
+        Ok(())
+    }
+
+    /// Whether a chunk that only older snapshots hold has yet to be encoded as such.
+    fn is_due(&self, record: &Record) -> Result<bool> {
+        let (ledger, Record { row, frame, .. }) = (&self.keeper.ledger, record);
+        let has_new_relative =
+            row.encoding == Encoding::Whole && ledger.relative(row.id)?.is_some();
+        Ok((frame.lane.tier != Tier::Older || has_new_relative)
+            && !ledger.mark(row.id)?.has(Flag::Pinned))
+    }
+
+    fn stay(&mut self, record: &Record) -> Result<()> {
+        self.encoder.remember(record);
+        self.keeper.ledger.set(record.row.id, Flag::Settled).map(drop)
+    }
+
+    fn rewrite(&mut self, record: &Record, tier: Tier) -> Result<()> {
+        self.replaced_bytes += weight(record);
+        let is_known_best = match record.row.encoding {
+            Encoding::Node => true,
+            Encoding::Whole => tier == Tier::Newest && record.frame.lane.tier == tier,
+            Encoding::Delta { .. } => {
+                self.keeper.builds_only_on(record, |mark| mark.has(Flag::Settled))?
+            }
+        };
+        if !is_known_best {
+            return self.keeper.encode(&mut self.encoder, record, tier, is_eligible);
+        }
+        self.keeper.copy(record, tier)?;
+        self.stay(record)
+    }
+
+    async fn commit_if_due(&mut self) -> Result<()> {
+        let keeper = &mut self.keeper;
+        if !keeper.rewriter.is_full() {
+            return Ok(());
+        }
+        keeper.commit().await?;
+        if self.replaced_bytes - self.swept_at
+            > MIN_SWEPT_BYTES.max(stored_bytes(&keeper.totals) / 16)
+        {
+            let before = *keeper.pace.report();
+            keeper.sweep(50, |_| false).await?;
+            let mut report = keeper.pace.report();
+            self.swept_bytes += report.written_bytes - before.written_bytes;
+            (self.swept_at, report.stage_done) = (self.replaced_bytes, before.stage_done);
+        }
+        Ok(())
+    }
+}
+
+/// Whether enough of these consecutive chunks of a snapshot lie badly for moving them all to pay.
+fn is_scattered(records: &[Arc<Record>]) -> bool {
+    let (mut frames, mut end) = (HashMap::new(), 0);
+    for record in records {
+        let start = end;
+        end += u64::from(record.row.length);
+        let used = frames.entry(record.frame.serial).or_insert((record, start..end, 0, 0));
+        used.1.end = end;
+        used.2 += end - start;
+        used.3 += u64::from(record.row.encoded_length);
+    }
+    let misplaced = frames.into_values().filter(|(first, span, bytes, encoded_bytes)| {
+        let Some(place) = first.frame.place() else { return false };
+        // Compressing harder would gain nothing.
+        let is_raw = place.codec == Codec::None && place.length >= MIN_RAW_FRAME_BYTES;
+        let is_whole = first.row.encoding == Encoding::Whole;
+        let is_dense = *encoded_bytes * DENSITY >= place.length.into()
+            && *bytes * DENSITY >= span.end - span.start;
+        match first.frame.lane.tier {
+            // Deltas within a snapshot are few and small, so their frames span far.
+            Tier::Newest => is_whole && !is_dense && span.start > 0 && span.end < end,
+            Tier::Fresh => !(is_whole && is_raw && is_dense),
+            Tier::Older => true,
+        }
+    });
+    misplaced.map(|(_, _, bytes, _)| bytes).sum::<u64>() * MISPLACED_SHARE > end
+}

@@ -1,0 +1,56 @@
+//! Cuts a run into steps, and keeps its report.
+
+use alloc::sync::Arc;
+use core::{future::poll_fn, mem, task::Poll};
+
+use sealstore_proto::v1::{UpkeepReport, UpkeepStage};
+use spin::{Mutex, MutexGuard};
+
+/// Effort is counted in bytes handled. A step takes some tenths of a second at most.
+const STEP_EFFORT: usize = 8 << 20;
+/// What a call to the host counts as.
+pub(super) const READ_EFFORT: usize = 32 << 10;
+
+pub(super) struct Pace {
+    pub(super) is_dry_run: bool,
+    report: Arc<Mutex<UpkeepReport>>,
+    effort: usize,
+}
+
+impl Pace {
+    pub(super) fn new(is_dry_run: bool) -> Self {
+        Self { is_dry_run, report: Arc::default(), effort: 0 }
+    }
+
+    pub(super) fn shared_report(&self) -> Arc<Mutex<UpkeepReport>> {
+        self.report.clone()
+    }
+
+    pub(super) fn report(&self) -> MutexGuard<'_, UpkeepReport> {
+        self.report.lock()
+    }
+
+    /// Each stage starts a step, so that whoever watches sees it.
+    pub(super) async fn begin(&mut self, stage: UpkeepStage, total: u64) {
+        {
+            let mut report = self.report();
+            (report.stage, report.stage_done, report.stage_total) = (stage.into(), 0, total);
+        }
+        self.spend(STEP_EFFORT).await;
+    }
+
+    pub(super) fn advance(&self, done: u64) {
+        let mut report = self.report();
+        report.stage_done = report.stage_done.saturating_add(done).min(report.stage_total);
+    }
+
+    /// Ends the step if it has done enough.
+    pub(super) async fn spend(&mut self, effort: usize) {
+        self.effort = self.effort.saturating_add(effort);
+        let mut is_due = self.effort >= STEP_EFFORT;
+        if is_due {
+            self.effort = 0;
+        }
+        poll_fn(|_| if mem::take(&mut is_due) { Poll::Pending } else { Poll::Ready(()) }).await;
+    }
+}

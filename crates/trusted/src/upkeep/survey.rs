@@ -1,0 +1,92 @@
+//! Reads every table, to learn what builds on what.
+
+use alloc::vec::Vec;
+
+use sealstore_proto::v1::UpkeepStage;
+
+use super::{keeper::Keeper, ledger::Flag, pace::READ_EFFORT};
+use crate::{
+    Result,
+    container::{MAX_DELTA_DEPTH, Record},
+    ids::{ObjectId, Run},
+};
+
+/// Containers of about the same age build on the same others, which are then still in the cache.
+const SORTED_AT_ONCE: usize = 1 << 16;
+const TABLES_AHEAD: usize = 16;
+
+impl Keeper {
+    /// Returns how many chunks are to be folded.
+    pub(super) async fn survey(&mut self) -> Result<u64> {
+        self.pace.begin(UpkeepStage::Surveying, self.totals.containers).await;
+        let (mut page, mut folds) = (0, 0);
+        loop {
+            let containers = self.ledger.containers(&mut page, SORTED_AT_ONCE, |_| true)?;
+            if containers.is_empty() {
+                return Ok(folds);
+            }
+            for batch in containers.rchunks(TABLES_AHEAD) {
+                self.reader().visit_tables(batch.iter().map(|(id, _)| *id), |_, _| {})?;
+                for &(id, _) in batch.iter().rev() {
+                    let table = self.reader().table(id)?;
+                    for record in table.records() {
+                        folds += u64::from(self.survey_chunk(id, record)?);
+                    }
+                    self.pace.advance(1);
+                    self.pace.spend(READ_EFFORT + 256 * table.records().len()).await;
+                }
+            }
+        }
+    }
+
+    fn survey_chunk(&self, container: ObjectId, record: &Record) -> Result<bool> {
+        let id = record.row.id;
+        let Some(base) = record.row.encoding.base() else { return Ok(false) };
+        if !self.is_in_force(container, record)? {
+            return Ok(false);
+        }
+        let mark = self.ledger.mark(id)?;
+        let deepest = self.count_dependant(base, mark.height + 1)?;
+        let mut report = self.pace.report();
+        report.deepest_chain = report.deepest_chain.max(deepest.into());
+        for part in base.ids() {
+            if !self.ledger.mark(part)?.has(Flag::Live) && mark.has(Flag::Live) {
+                return self.ledger.set(id, Flag::ToFold);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Notes a delta against `base` that makes its chunks this high. Returns the greatest height
+    /// that follows, which is more than the limit only for a chain that breaks it.
+    pub(super) fn count_dependant(&self, base: Run, height: u8) -> Result<u8> {
+        for id in base.ids() {
+            self.ledger.with(id, |mark| mark.dependants = mark.dependants.saturating_add(1))?;
+        }
+        let (mut unraised, mut greatest): (Vec<_>, _) = (alloc::vec![(base, height)], height);
+        while let Some((run, height)) = unraised.pop() {
+            greatest = greatest.max(height);
+            let height = height.min(MAX_DELTA_DEPTH);
+            for id in run.ids() {
+                let raise = |old: &mut u8| core::mem::replace(old, height.max(*old)) < height;
+                if self.ledger.with(id, |mark| raise(&mut mark.height))? == Some(true) {
+                    let below = self.reader().record(id)?.row.encoding.base();
+                    unraised.extend(below.map(|below| (below, height + 1)));
+                }
+            }
+        }
+        Ok(greatest)
+    }
+
+    /// Notes that a delta no longer builds on `base`.
+    pub(super) fn discount_dependant(&self, base: Run) -> Result<()> {
+        for id in base.ids() {
+            self.ledger.with(id, |mark| match mark.dependants {
+                u8::MAX => {}
+                0 | 1 => (mark.dependants, mark.height) = (0, 0),
+                _ => mark.dependants -= 1,
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Empties wasteful containers, and deletes those that the log does not name.
+
+use alloc::vec::Vec;
+
+use hashbrown::HashSet;
+use sealstore_proto::internal::{ContainerName, ObjectKind};
+
+use super::{
+    keeper::{Keeper, stored_bytes, weight},
+    ledger::{Container, Flag},
+    pace::READ_EFFORT,
+};
+use crate::{Result, ids::ObjectId};
+
+const SORTED_AT_ONCE: usize = 4096;
+const LISTED_AT_ONCE: u32 = 1 << 16;
+pub(super) const DEFAULT_MAX_WASTE_PERCENT: u32 = 10;
+
+impl Keeper {
+    /// Rewrites each container of which more than this share is dead, or that `must_go`.
+    pub(super) async fn sweep(
+        &mut self,
+        max_waste_percent: u32,
+        must_go: impl Fn(&Container) -> bool,
+    ) -> Result<()> {
+        self.commit().await?;
+        // A dry run has dropped nothing, so any container may hold chunks that it would have.
+        let (mut page, is_dry_run) = (0, self.pace.is_dry_run);
+        loop {
+            let wanted = |each: &Container| each.has_waste || is_dry_run || must_go(each);
+            let containers = self.ledger.containers(&mut page, SORTED_AT_ONCE, wanted)?;
+            if containers.is_empty() {
+                return self.commit().await;
+            }
+            for (id, container) in containers {
+                self.empty(id, container, Some(max_waste_percent).filter(|_| !must_go(&container)))
+                    .await?;
+                if self.rewriter.is_full() {
+                    self.commit().await?;
+                }
+            }
+        }
+    }
+
+    async fn empty(
+        &mut self,
+        id: ObjectId,
+        container: Container,
+        max_waste_percent: Option<u32>,
+    ) -> Result<()> {
+        let (table, mut kept, mut dead, mut all) = (self.reader().table(id)?, Vec::new(), 0, 0);
+        let pretends = self.pace.is_dry_run && self.is_collecting;
+        for record in table.records() {
+            all += weight(record);
+            if self.is_in_force(id, record)?
+                && (!pretends || self.ledger.mark(record.row.id)?.has(Flag::Live))
+            {
+                kept.push(record.clone());
+            } else {
+                dead += weight(record);
+            }
+        }
+        self.pace.advance(1);
+        self.pace.spend(READ_EFFORT).await;
+        if max_waste_percent.is_some_and(|percent| dead * 100 <= all * u64::from(percent)) {
+            return Ok(());
+        }
+        if self.pace.is_dry_run {
+            let mut report = self.pace.report();
+            let bytes = stored_bytes(&table.totals);
+            report.written_bytes +=
+                (u128::from(bytes) * u128::from(all - dead) / u128::from(all.max(1))) as u64;
+            report.removed_bytes += bytes;
+            report.removed_containers += 1;
+            return Ok(());
+        }
+        self.reader().fetch_ahead(&kept)?;
+        for record in kept {
+            self.copy(&record, record.frame.lane.tier)?;
+            self.pace.spend(record.row.encoded_length as usize).await;
+        }
+        let name = ContainerName { id: id.into(), key_generation: container.generation.0 };
+        self.rewriter.retire(name, &table.totals);
+        Ok(())
+    }
+
+    /// Deletes what crashes left behind: containers that neither the log nor an upload knows. The
+    /// listing only says where to look.
+    pub(super) async fn remove_orphans(&mut self) -> Result<()> {
+        let mut below = None;
+        loop {
+            let listed = self.store.host.list(ObjectKind::Container, below, LISTED_AT_ONCE)?;
+            let Some(&last) = listed.last().filter(|&&last| below.is_none_or(|below| last < below))
+            else {
+                return Ok(());
+            };
+            self.store.barrier.rewind();
+            let (announced, mut orphans) =
+                (HashSet::<_>::from_iter(self.catch_up_with_holds().await?), Vec::new());
+            for id in listed.into_iter().filter(|id| !announced.contains(id)) {
+                orphans.extend(self.ledger.container(id)?.is_none().then_some(id));
+            }
+            for batch in orphans.chunks(256) {
+                self.remove(batch)?;
+                self.pace.spend(batch.len() * READ_EFFORT).await;
+            }
+            below = Some(last);
+        }
+    }
+}
