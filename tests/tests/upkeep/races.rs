@@ -81,11 +81,8 @@ async fn an_upload_may_build_on_chunks_that_are_being_encoded() {
         finish(&tap, OPTIMIZE, steps, has_ended);
 
         all.push((upload.commit("new").await.unwrap(), data));
-        assert_eq!(
-            client.gc().dry_run(true).await.unwrap().deepest_chain,
-            8,
-            "after {steps} steps"
-        );
+        let deepest = client.gc().dry_run(true).await.unwrap().deepest_chain;
+        assert!((7..=8).contains(&deepest), "{deepest} after {steps} steps");
         assert_restores(&client, &all).await;
         running.stop().await;
         if has_ended {

@@ -20,7 +20,8 @@ use super::{
 use crate::{
     Result,
     container::{Codec, Encoding, Record, Tier},
-    ids::Run,
+    ids::{Run, TenantId},
+    log::{ShelfScan, Shelved},
     store::Store,
 };
 
@@ -31,7 +32,7 @@ const MISPLACED_SHARE: u64 = 8;
 /// A frame is in place if one in this many of its bytes, and of the bytes among them, is wanted.
 const DENSITY: u64 = 4;
 const MIN_RAW_FRAME_BYTES: u32 = 128 << 10;
-/// Beyond so many names, a tenant's snapshots all count as older ones.
+/// Only so many of a tenant's latest names are looked at for series.
 const MAX_NAMES: usize = 1 << 16;
 /// Copies that were replaced are swept up whenever they come to this, or a 16th of the store.
 const MIN_SWEPT_BYTES: u64 = 256 << 20;
@@ -67,6 +68,12 @@ pub(super) async fn optimize(store: Arc<Store>, pace: Pace, target: f64) -> Resu
     keeper.finish(StoreTotals { deferred_bytes, ..Default::default() })
 }
 
+type Name = [u8; 32];
+
+fn name(shelved: &Shelved) -> Name {
+    *Digest::of(&[shelved.snapshot.name.as_bytes()]).as_bytes()
+}
+
 /// Only what is newer may be a base, or what must stay as it is anyway.
 fn is_eligible(mark: Mark) -> bool {
     mark.has(Flag::Settled) || mark.has(Flag::Pinned)
@@ -77,14 +84,12 @@ impl Optimizer {
     /// whether it came to the end before it came to its target.
     async fn walk(&mut self, tier: Tier) -> Result<bool> {
         let (mut snapshots, mut stretch) = (Snapshots::new(&self.keeper.shelves), Vec::new());
-        let (mut last_tenant, mut names) = (None, HashSet::new());
+        let (mut last_tenant, mut series) = (None, HashSet::new());
         while let Some((tenant, shelved)) = snapshots.next(&self.keeper.store)? {
             if last_tenant.replace(tenant) != Some(tenant) {
-                names.clear();
+                series = self.series_of(tenant).await?;
             }
-            let is_newest = shelved.is_listed()
-                && names.len() < MAX_NAMES
-                && names.insert(*Digest::of(&[shelved.snapshot.name.as_bytes()]).as_bytes());
+            let is_newest = shelved.is_listed() && series.remove(&name(&shelved));
             let mut unread =
                 Vec::from_iter(shelved.root.filter(|_| is_newest == (tier == Tier::Newest)));
             while let Some(runs) = self.keeper.next_node(&mut unread, Flag::Entered)? {
@@ -104,6 +109,22 @@ impl Optimizer {
             self.keeper.pace.spend(READ_EFFORT / 32).await;
         }
         self.settle(stretch, tier).await.map(|()| true)
+    }
+
+    /// The names whose newest snapshot is likely to be restored and built on: that of the latest,
+    /// and those that recur. A name that is used once is taken to hold a date or a version.
+    async fn series_of(&mut self, tenant: TenantId) -> Result<HashSet<Name>> {
+        let (mut scan, mut seen, mut series) =
+            (ShelfScan::new(&self.keeper.store, tenant), HashSet::new(), HashSet::new());
+        while scan.remaining() > 0 && seen.len() < MAX_NAMES {
+            for shelved in scan.next_page(&self.keeper.store)?.iter().filter(|it| !it.is_partial) {
+                if !seen.insert(name(shelved)) || (series.is_empty() && shelved.is_listed()) {
+                    series.insert(name(shelved));
+                }
+            }
+            self.keeper.pace.spend(READ_EFFORT).await;
+        }
+        Ok(series)
     }
 
     fn has_reached_target(&self) -> bool {

@@ -83,8 +83,11 @@ impl Rewriter {
         records.push(record);
         self.bytes += encoded.len();
 
-        let is_older = lane.tier == Tier::Older && kind != Kind::Node;
-        let frame_bytes = if is_older { OLDER_FRAME_BYTES } else { store.settings.frame_bytes };
+        let frame_bytes = match (lane.tier, kind) {
+            (Tier::Fresh, _) | (_, Kind::Node) => store.settings.frame_bytes,
+            (Tier::Newest, _) => OLDER_FRAME_BYTES.min(2 * store.settings.frame_bytes),
+            (Tier::Older, _) => OLDER_FRAME_BYTES,
+        };
         if offset + encoded.len() >= frame_bytes || records.len() >= CONTAINER_CHUNKS {
             let records = self.filling.remove(&(lane, kind)).unwrap_or_default();
             self.pack(store, records)?;

@@ -1,0 +1,31 @@
+//! Long experiments on upkeep, each of which prints a Markdown table. See the README beside this.
+
+#![allow(clippy::unwrap_used)]
+
+mod baselines;
+mod generations;
+mod many;
+mod store;
+
+use std::{env, path::Path, process::ExitCode};
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let words: Vec<String> = env::args().skip(1).filter(|word| word != "--bench").collect();
+    match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["baselines", series @ ..] if !series.is_empty() => {
+            baselines::run(series.iter().map(Path::new)).await
+        }
+        ["generations"] => generations::run().await,
+        ["many"] => many::run().await,
+        _ => {
+            eprintln!("name one experiment: baselines SERIES_FOLDER..., generations, or many");
+            return ExitCode::from(2);
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+fn megabytes_a_second(bytes: usize, seconds: f64) -> f64 {
+    bytes as f64 / 1e6 / seconds
+}
