@@ -59,6 +59,8 @@ async fn tenants_back_up_at_once_and_a_restart_unseals() {
         });
     }
     let tenants = tasks.join_all().await;
+    let owner = running.owner().await.client().await.unwrap();
+    assert!(owner.optimize().await.unwrap().rewritten_chunks > 0);
     running.stop().await;
     assert!(!site.path("home").exists(), "an enclave needs no key file");
 
@@ -134,6 +136,13 @@ async fn the_source_series_comes_back_from_a_fraction_of_its_size() {
     assert!(ratio >= 28.0, "{ratio}");
 
     let running = site.start().await;
+    let owner = running.owner().await.client().await.unwrap();
+    let before = site.bytes_in("store/containers");
+    owner.optimize().await.unwrap();
+    assert!(site.bytes_in("store/containers") < before / 10 * 9);
+    client.forget(&[snapshots.remove(5).id]).await.unwrap();
+    files.remove(5);
+    assert!(owner.gc().now(true).await.unwrap().dropped_chunks > 0);
     for (file, snapshot) in files.iter().zip(snapshots) {
         assert!(restored(&client, snapshot.id).await.unwrap() == fs::read(file).unwrap());
     }

@@ -11,3 +11,4 @@ mod serving;
 mod streams;
 mod tenants;
 mod trees;
+mod upkeep;
