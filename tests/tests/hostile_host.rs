@@ -224,9 +224,9 @@ async fn the_policy_cannot_be_replaced_by_an_older_one() {
         }
     })));
     drop(Daemon::open(fixture.tap.install(fixture.site.options())).unwrap());
-    // The header, the sealed keys, and then the log: the enrolment first, the revocation seventh.
+    // The header, the sealed keys, the last entry, and then the log: the enrolment first, the revocation seventh.
     let replies: Vec<_> = entries.try_iter().collect();
-    let (enrolment, revocation) = (replies[2].clone(), replies[8].clone());
+    let (enrolment, revocation) = (replies[3].clone(), replies[9].clone());
     fixture.tap.tamper(Some(Box::new(move |_, reply| {
         if *reply == revocation {
             reply.clone_from(&enrolment);

@@ -10,7 +10,7 @@ use sealstore_authority::Digest;
 use sealstore_chunking::Chunker;
 use sealstore_client::Description;
 use sealstore_proto::internal::host_request::Call;
-use sealstore_server::Compression;
+use sealstore_server::{ByteSize, Compression};
 use sealstore_similarity::Method;
 use sealstore_tests::{
     Site,
@@ -54,6 +54,7 @@ async fn no_plaintext_name_or_fingerprint_crosses_the_boundary_or_reaches_the_di
     let (mut site, tap, mut secrets) = (Site::default(), Tap::default(), Secrets::default());
     // Compression would hide plaintext from this search, though not from the operator.
     site.settings.compression = Compression::None;
+    site.settings.upkeep_memory = ByteSize::kib(4);
     let running = site.start_with(tap.install(site.options())).await;
     let (tenant, name, tag) = ("payroll-department", "salaries-of-2031.db", "tag-before-merger");
     let client = running.tenant(tenant).await;
@@ -72,6 +73,10 @@ async fn no_plaintext_name_or_fingerprint_crosses_the_boundary_or_reaches_the_di
     let totals =
         running.owner().await.client().await.unwrap().stats().await.unwrap().store.unwrap();
     assert!(totals.delta_chunks > 0 && totals.unique_bytes < totals.received_bytes);
+    let owner = running.owner().await.client().await.unwrap();
+    client.forget(&[listed[1].id]).await.unwrap();
+    assert!(owner.optimize().await.unwrap().rewritten_chunks > 0);
+    assert!(owner.gc().now(true).await.unwrap().dropped_chunks > 0);
     running.stop().await;
     for text in [tenant, name, tag, "no-such-snapshot"] {
         secrets.add("a name", text.as_bytes());

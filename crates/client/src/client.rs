@@ -83,6 +83,14 @@ impl Client {
     }
 
     async fn list(&self, forgotten: bool) -> Result<Vec<Snapshot>> {
+        match self.list_once(forgotten).await {
+            // Garbage collection has restated the shelf, which it does once a run at most.
+            Err(Error::Conflict) => self.list_once(forgotten).await,
+            listed => listed,
+        }
+    }
+
+    async fn list_once(&self, forgotten: bool) -> Result<Vec<Snapshot>> {
         let mut session = self.connection.session(Rpc::List).await?;
         session.queue(request::Kind::ListSnapshots(v1::ListSnapshots { forgotten }))?;
         let mut snapshots = Vec::new();

@@ -28,6 +28,8 @@ pub enum UpkeepStage {
     Dropping,
     /// Emptying and deleting wasteful containers.
     Sweeping,
+    /// Restating what is still true of the log, and deleting the rest.
+    ShorteningLog,
 }
 
 /// How far upkeep is.
@@ -172,6 +174,7 @@ impl Run<'_> {
                 v1::UpkeepStage::Encoding => UpkeepStage::Encoding,
                 v1::UpkeepStage::Dropping => UpkeepStage::Dropping,
                 v1::UpkeepStage::Sweeping => UpkeepStage::Sweeping,
+                v1::UpkeepStage::ShorteningLog => UpkeepStage::ShorteningLog,
                 v1::UpkeepStage::Finished => return Ok(UpkeepReport::from_wire(report)),
             };
             (self.on_progress)(UpkeepProgress {
@@ -209,6 +212,7 @@ impl fmt::Display for UpkeepStage {
             Self::Encoding => "encoding",
             Self::Dropping => "dropping",
             Self::Sweeping => "sweeping",
+            Self::ShorteningLog => "shortening the log",
         })
     }
 }

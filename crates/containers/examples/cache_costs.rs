@@ -22,7 +22,12 @@ fn measure_catalog(dir: &Path) -> Result<(), Box<dyn Error>> {
     let start = Instant::now();
     for place in 1..=100 {
         let store = Store::open(dir, &options)?;
-        let record = CatalogRecord { shelf: ShelfId([0; 16]), place, record: vec![0; 256].into() };
+        let record = CatalogRecord {
+            shelf: ShelfId([0; 16]),
+            place,
+            record: vec![0; 256].into(),
+            is_first: false,
+        };
         let segment = SegmentRecord {
             segment: SegmentId(batch(place).container.0.to_be_bytes()),
             record: vec![0; 96].into(),

@@ -9,12 +9,15 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 
 use self::database::Database;
-use crate::{Error, SegmentId, ShelfId, StoreOptions};
+use crate::{Error, SegmentId, ShelfId, StoreOptions, files};
 
 // All keys share one tree, so that one batch can change them together.
 const CURSOR_KEY: &[u8] = b"c";
 const RECORD_PREFIX: &[u8] = b"r";
 const SEGMENT_PREFIX: &[u8] = b"s";
+/// Files no larger than this are not worth shrinking, and more content than this is not copied.
+const MIN_SHRUNK_BYTES: u64 = 128 << 10;
+const MAX_COPIED_BYTES: u64 = 32 << 20;
 
 /// A record, and where it goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +28,8 @@ pub struct CatalogRecord {
     pub place: u64,
     /// Its sealed bytes.
     pub record: Bytes,
+    /// Whether the shelf's records before it are to go.
+    pub is_first: bool,
 }
 
 /// What the directory says of a segment.
@@ -105,6 +110,12 @@ impl Catalog {
     pub fn update(&self, update: &CatalogUpdate) -> Result<(), Error> {
         let mut batch = sled::Batch::default();
         for record in &update.records {
+            if record.is_first && !update.clear {
+                let earlier = record_key(record.shelf, 0)..record_key(record.shelf, record.place);
+                self.state.read().with(|tree| {
+                    tree.range(earlier).keys().try_for_each(|key| key.map(|key| batch.remove(key)))
+                })?;
+            }
             batch.insert(record_key(record.shelf, record.place), &record.record[..]);
         }
         for SegmentRecord { segment, record } in &update.segments {
@@ -117,13 +128,47 @@ impl Catalog {
         batch.insert(CURSOR_KEY, &update.cursor[..]);
 
         let mut state = self.state.write();
-        if update.clear && !matches!(*state, State::Closed) {
-            if let State::Open(old) = std::mem::replace(&mut *state, State::Lost) {
+        if update.clear {
+            self.empty(&mut state)?;
+        }
+        state.with(|tree| tree.apply_batch(batch))
+    }
+
+    /// Writes the catalog anew if its files are mostly waste, since sled seldom gives space back.
+    /// Other calls wait meanwhile.
+    pub fn shrink(&self) -> Result<(), Error> {
+        let mut state = self.state.write();
+        let on_disk = files::total_length(&self.dir)?;
+        let mut room = (on_disk.saturating_sub(MIN_SHRUNK_BYTES) / 4).min(MAX_COPIED_BYTES);
+        let entries = state.with(|tree| {
+            let mut entries = Vec::new();
+            for entry in tree {
+                let (key, value) = entry?;
+                let Some(left) = room.checked_sub((key.len() + value.len()) as u64) else {
+                    return Ok(None);
+                };
+                entries.push((key, value));
+                room = left;
+            }
+            Ok(Some(entries))
+        })?;
+        let Some(mut entries) = entries else { return Ok(()) };
+        // The cursor comes last, so that a catalog that a crash has cut short has none.
+        entries.sort_by_key(|(key, _)| key == CURSOR_KEY);
+        self.empty(&mut state)?;
+        state.with(|tree| {
+            entries.into_iter().try_for_each(|(key, value)| tree.insert(key, value).map(drop))
+        })
+    }
+
+    fn empty(&self, state: &mut State) -> Result<(), Error> {
+        if !matches!(state, State::Closed) {
+            if let State::Open(old) = std::mem::replace(state, State::Lost) {
                 old.abandon();
             }
             *state = State::Open(Database::create(&self.dir, self.memory)?);
         }
-        state.with(|tree| tree.apply_batch(batch))
+        Ok(())
     }
 
     /// Writes the catalog out. Dropping does the same. Later calls fail.

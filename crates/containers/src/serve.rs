@@ -78,6 +78,7 @@ impl Store {
             Call::Tidy(_) => {
                 *self.scratch.lock() = Default::default();
                 let existing = || self.objects().list(ObjectKind::Container, None, usize::MAX);
+                self.catalog()?.shrink()?;
                 self.tags()?.prune(existing).map(done)
             }
             Call::Pause(_) => {
@@ -155,7 +156,8 @@ impl Store {
     fn update_catalog(&self, call: wire::UpdateCatalog) -> Result<(), Error> {
         let records = convert(&call.records, |record| {
             let shelf = ShelfId(array(&record.shelf)?);
-            Ok(CatalogRecord { shelf, place: record.place, record: record.record.clone() })
+            let wire::CatalogRecord { place, is_first, .. } = *record;
+            Ok(CatalogRecord { shelf, place, record: record.record.clone(), is_first })
         })?;
         let segments = convert(&call.segments, |each| {
             let segment = SegmentId(array(&each.segment)?);

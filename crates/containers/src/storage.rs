@@ -36,6 +36,8 @@ pub trait Storage: Send + Sync {
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error>;
 
-    /// Removes an object durably. One that is already gone is no failure.
+    /// Removes an object. One that is already gone is no failure.
+    ///
+    /// Keys must stay gone. Any other may be back after a power cut, and is removed again.
     fn remove(&self, name: ObjectName) -> Result<(), Error>;
 }

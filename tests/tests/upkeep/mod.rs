@@ -6,6 +6,7 @@ mod model;
 mod optimizing;
 mod races;
 mod ransomware;
+mod shortening;
 
 use sealstore_chunking::Chunker;
 use sealstore_client::{Client, Snapshot, SnapshotId, Upload};

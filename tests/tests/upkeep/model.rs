@@ -202,6 +202,9 @@ async fn run(seed: u64) -> (usize, u32) {
                 world.open.clear();
                 running.stop().await;
                 fs::remove_dir_all(site.path("store/index")).unwrap();
+                if round == 3 {
+                    fs::remove_dir_all(site.path("store/checkpoints")).unwrap();
+                }
                 running = site.start_with(world.tap.install(site.options())).await;
                 world.clients = connect(&running, &identities).await;
                 world.owner = running.owner().await.client().await.unwrap();

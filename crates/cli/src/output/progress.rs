@@ -19,7 +19,7 @@ use super::{count, log};
 const WITH_TOTAL: &str =
     "{prefix} [{wide_bar}] {bytes} of {total_bytes}, {binary_bytes_per_sec}, {eta} left{files}";
 const WITHOUT_TOTAL: &str = "{spinner} {prefix} {bytes}, {binary_bytes_per_sec}, {elapsed}{files}";
-const OF_UPKEEP: &str = "{prefix:15} [{wide_bar}] {percent:>3}%, {elapsed}";
+const OF_UPKEEP: &str = "{prefix:18} [{wide_bar}] {percent:>3}%, {elapsed}";
 
 static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
 

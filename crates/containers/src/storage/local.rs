@@ -181,7 +181,8 @@ impl Storage for LocalStorage {
 
     fn remove(&self, name: ObjectName) -> Result<(), Error> {
         self.check_writable()?;
-        if files::remove_file(&path_of(&self.root, name))? {
+        let is_key = matches!(name.kind, ObjectKind::KeyHeader | ObjectKind::SealedKeys);
+        if files::remove_file(&path_of(&self.root, name))? && is_key {
             self.sync_folder(&folder_of(&self.root, name))?;
         }
         Ok(())

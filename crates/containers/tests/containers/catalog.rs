@@ -23,7 +23,12 @@ fn update(place: u64) -> CatalogUpdate {
     CatalogUpdate {
         clear: false,
         cursor: place.to_string().into(),
-        records: vec![CatalogRecord { shelf: SHELF, place, record: record(place) }],
+        records: vec![CatalogRecord {
+            shelf: SHELF,
+            place,
+            record: record(place),
+            is_first: false,
+        }],
         segments: vec![SegmentRecord {
             segment: segment(place),
             record: record(place).slice(..96),
@@ -77,6 +82,25 @@ fn a_hundred_openings_keep_everything_in_little_space() {
     }
     let bytes: usize = read_files(dir.path()).values().map(Vec::len).sum();
     assert!(bytes < 200_000, "{bytes} bytes");
+}
+
+#[test]
+fn a_shelf_that_starts_afresh_gives_its_space_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let catalog = open(dir.path());
+    let without_segments = |place| CatalogUpdate { segments: Vec::new(), ..update(place) };
+    (1..=5000).for_each(|place| catalog.update(&without_segments(place)).unwrap());
+    let mut restart = update(5001);
+    restart.records[0].is_first = true;
+    catalog.update(&restart).unwrap();
+    catalog.shrink().unwrap();
+    drop(catalog);
+    assert!(read_files(dir.path()).values().map(Vec::len).sum::<usize>() < 100_000);
+    let catalog = open(dir.path());
+    assert_eq!(
+        (catalog.records(SHELF, 0, 9).unwrap(), catalog.cursor()),
+        (vec![record(5001)], restart.cursor)
+    );
 }
 
 #[test]

@@ -55,7 +55,12 @@ fn conversation() -> Vec<(Call, Reply)> {
     let catalog = UpdateCatalog {
         clear: true,
         cursor: "c".into(),
-        records: vec![CatalogRecord { shelf: id(7), place: 1, record: "record".into() }],
+        records: vec![CatalogRecord {
+            shelf: id(7),
+            place: 1,
+            record: "record".into(),
+            is_first: true,
+        }],
         segments: vec![SegmentRecord { segment: id(8), record: "places".into() }],
     };
     let containers = vec![

@@ -6,7 +6,7 @@ use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use sealstore_proto::internal::{LogEntry, Placement, SegmentRecord};
+use sealstore_proto::internal::{Placement, SegmentRecord};
 use spin::Mutex;
 
 pub(crate) use self::places::{Places, placement};
@@ -14,7 +14,7 @@ use crate::{
     ErrorCode, Result,
     ids::{ObjectId, SegmentId},
     keys::{Keys, Token},
-    log::Position,
+    log::{Cursor, Entry},
     read::Budgeted,
     require,
     store::Store,
@@ -73,7 +73,7 @@ impl Store {
             let found =
                 self.host.read_directory(batch).inspect_err(|_| self.log.suspect_caches())?;
             // A catalog that lags would offer an upload chunks that are gone.
-            let cursor = Position::decode(&found.cursor).map_or(0, |cursor| cursor.sequence);
+            let cursor = Cursor::decode(&found.cursor).map_or(0, |cursor| cursor.position.sequence);
             require(cursor >= version.0, ErrorCode::StaleCatalog)?;
             for (&id, record) in batch.iter().zip(found.records) {
                 if record.is_empty() {
@@ -91,19 +91,22 @@ impl Store {
         Ok(())
     }
 
-    /// The records that `entry` changes, for a catalog that has followed the log up to it.
-    pub(crate) fn directory_update(&self, entry: &LogEntry) -> Result<Vec<SegmentRecord>> {
+    /// The records that `entry` changes, for a catalog that has followed the log from `base` to it.
+    pub(crate) fn directory_update(&self, entry: &Entry, base: u64) -> Result<Vec<SegmentRecord>> {
         let (keys, mut changed) = (self.keys(), BTreeMap::new());
-        for chunks in entry.moved.iter().flat_map(|placement| &placement.chunks) {
+        let known = entry.body.moved.iter().chain(entry.restated(base));
+        for chunks in known.flat_map(|placement| &placement.chunks) {
             changed.insert(SegmentId::try_from(&chunks.segment)?, Places::default());
         }
         let ids: Vec<_> = changed.keys().copied().collect();
         for batch in ids.chunks(SEGMENTS_PER_CALL) {
             for (&id, record) in batch.iter().zip(self.host.read_directory(batch)?.records) {
-                changed.insert(id, open_record(&keys, id, &record)?);
+                if !record.is_empty() || !entry.body.moved.is_empty() {
+                    changed.insert(id, open_record(&keys, id, &record)?);
+                }
             }
         }
-        for_each_move(entry.added.iter().chain(&entry.moved), |segment, container, spans| {
+        for_each_move(entry.placements(base), |segment, container, spans| {
             changed.entry(segment).or_default().apply(container, spans).map(drop)
         })?;
         let seal = |(id, places): (SegmentId, Places)| {

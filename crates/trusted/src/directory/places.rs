@@ -124,7 +124,7 @@ pub(crate) fn placement(container: Option<ContainerName>, mut ids: Vec<ChunkId>)
         Some(SegmentChunks { segment: ids.first()?.segment.into(), spans })
     };
     let segments = ids.chunk_by(|before, after| before.segment == after.segment);
-    Placement { container, chunks: segments.filter_map(describe).collect() }
+    Placement { container, chunks: segments.filter_map(describe).collect(), has_waste: false }
 }
 
 #[cfg(test)]

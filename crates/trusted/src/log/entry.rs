@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::Digest;
-use sealstore_proto::internal::{LogEntry, NewObject, ObjectKind};
+use sealstore_proto::internal::{LogEntry, NewObject, ObjectKind, Placement};
 
 use crate::{
     ErrorCode, Result,
@@ -44,7 +44,7 @@ impl Position {
             .ok_or(ErrorCode::Damaged)
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         [self.sequence.to_be_bytes().as_slice(), self.digest.as_bytes()].concat()
     }
 
@@ -60,12 +60,22 @@ impl Position {
 
 pub(crate) struct Entry {
     pub(crate) position: Position,
-    pub(super) generation: Generation,
+    pub(crate) generation: Generation,
     pub(crate) body: LogEntry,
 }
 
 impl Entry {
-    pub(super) fn previous(&self) -> Result<Position> {
+    /// What it restates for a reader that started at `base`.
+    pub(crate) fn restated(&self, base: u64) -> impl Iterator<Item = &Placement> {
+        self.body.restatement.iter().filter(move |it| it.base == base).flat_map(|it| &it.placements)
+    }
+
+    /// All that it places, for a reader that started at `base`.
+    pub(crate) fn placements(&self, base: u64) -> impl Iterator<Item = &Placement> {
+        self.body.added.iter().chain(&self.body.moved).chain(self.restated(base))
+    }
+
+    pub(crate) fn previous(&self) -> Result<Position> {
         Position::new(self.position.sequence.saturating_sub(1), &self.body.previous)
     }
 

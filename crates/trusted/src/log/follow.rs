@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering;
 
+use bytes::Bytes;
 use prost::Message;
 use sealstore_proto::internal::{
     CatalogRecord, ContainerTags, LogEntry, ShelfChange, UpdateCatalog, UpdateIndex,
@@ -22,6 +23,24 @@ use crate::{
 
 /// So that rebuilding the index does not hold the log's writer for long at a time.
 const INDEXED_AT_ONCE: u64 = 32;
+
+/// How far a cache has followed the log, and from which base.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursor {
+    pub(crate) position: Position,
+    base: u64,
+}
+
+impl Cursor {
+    fn encode(&self) -> Vec<u8> {
+        [self.base.to_be_bytes().as_slice(), &self.position.encode()].concat()
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let (base, position) = bytes.split_first_chunk()?;
+        Some(Self { base: u64::from_be_bytes(*base), position: Position::decode(position)? })
+    }
+}
 
 impl Writer<'_> {
     /// Brings the catalog up to the log, and the index some way. Returns whether the index has
@@ -45,8 +64,8 @@ impl Writer<'_> {
     /// Writes all shelves again, over what is there, so that readers can go on meanwhile. The
     /// catalog must have followed the log.
     pub(super) fn refill_shelves(&self) -> Result<()> {
-        let cursor = bytes::Bytes::from(self.store.log.head().encode());
-        for entry in self.entries_after(None) {
+        let cursor = self.store.host.cursors()?.catalog;
+        for entry in self.entries_after(None).1 {
             let (records, cursor) = (self.shelf_records(&entry?.body)?, cursor.clone());
             self.store.host.update_catalog(UpdateCatalog {
                 cursor,
@@ -58,56 +77,65 @@ impl Writer<'_> {
     }
 
     fn shelf_records(&self, entry: &LogEntry) -> Result<Vec<CatalogRecord>> {
-        let (host, keys, encoded) = (&self.store.host, self.store.keys(), &entry.shelf_change);
-        if encoded.is_empty() {
-            return Ok(Vec::new());
-        }
-        let change = ShelfChange::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
-        Ok(alloc::vec![CatalogRecord {
-            shelf: keys.shelf_tag(TenantId::try_from(&change.tenant)?),
-            place: change.place,
-            record: keys.seal_token(host, Token::CatalogRecord, encoded)?,
-        }])
+        let (host, keys) = (&self.store.host, self.store.keys());
+        let record = |encoded: &Bytes| {
+            let change = ShelfChange::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
+            Ok(CatalogRecord {
+                shelf: keys.shelf_tag(TenantId::try_from(&change.tenant)?),
+                place: change.place,
+                record: keys.seal_token(host, Token::CatalogRecord, encoded)?,
+                is_first: change.restarts,
+            })
+        };
+        entry.shelf_changes.iter().map(record).collect()
     }
 
-    fn in_this_log(&self, cursor: &[u8]) -> Option<u64> {
-        let position = Position::decode(cursor)?;
-        self.store.log_contains(position).ok()?.then_some(position.sequence)
+    fn in_this_log(&self, cursor: &[u8]) -> Option<Cursor> {
+        let cursor =
+            Cursor::decode(cursor).filter(|it| it.position.sequence >= self.store.log.base())?;
+        self.store.log_contains(cursor.position).ok()?.then_some(cursor)
     }
 
-    fn entries_after(&self, sequence: Option<u64>) -> impl Iterator<Item = Result<Entry>> {
-        let (store, keys) = (self.store, self.store.keys());
-        (sequence.unwrap_or(0)..store.log.head().sequence)
-            .map(move |before| entry::read(&store.host, &keys, before + 1))
+    /// The base that a cache counts from, and the entries that it lacks.
+    fn entries_after(
+        &self,
+        done: Option<Cursor>,
+    ) -> (u64, impl ExactSizeIterator<Item = Result<Entry>>) {
+        let (store, keys, base) = (self.store, self.store.keys(), self.store.log.base());
+        let (base, after) =
+            done.map_or((base, base.saturating_sub(1)), |it| (it.base, it.position.sequence));
+        let befores = after as usize..store.log.head().sequence as usize;
+        (base, befores.map(move |before| entry::read(&store.host, &keys, before as u64 + 1)))
     }
 
-    fn follow_catalog(&self, done: Option<u64>) -> Result<()> {
+    fn follow_catalog(&self, done: Option<Cursor>) -> Result<()> {
         let host = &self.store.host;
         if done.is_none() {
             host.update_catalog(UpdateCatalog { clear: true, ..Default::default() })?;
         }
-        for entry in self.entries_after(done) {
-            let Entry { position, body, .. } = entry?;
+        let (base, entries) = self.entries_after(done);
+        for entry in entries {
+            let entry = entry?;
             host.update_catalog(UpdateCatalog {
                 clear: false,
-                cursor: position.encode().into(),
-                records: self.shelf_records(&body)?,
-                segments: self.store.directory_update(&body)?,
+                cursor: Cursor { position: entry.position, base }.encode().into(),
+                records: self.shelf_records(&entry.body)?,
+                segments: self.store.directory_update(&entry, base)?,
             })?;
         }
         Ok(())
     }
 
-    fn follow_index(&self, done: Option<u64>) -> Result<bool> {
+    fn follow_index(&self, done: Option<Cursor>) -> Result<bool> {
         let (host, keys) = (&self.store.host, self.store.keys());
         if done.is_none() {
             host.update_index(UpdateIndex { clear: true, ..Default::default() })?;
         }
-        for entry in self.entries_after(done).take(INDEXED_AT_ONCE as usize) {
-            let Entry { position, body, .. } = entry?;
-            let mut containers = Vec::new();
+        let (base, mut entries) = self.entries_after(done);
+        for entry in entries.by_ref().take(INDEXED_AT_ONCE as usize) {
+            let (entry, mut containers) = (entry?, Vec::new());
             // One by one and in order, since the index keeps the last container for each tag.
-            for name in body.added.iter().chain(&body.moved).flat_map(|each| &each.container) {
+            for name in entry.placements(base).flat_map(|each| &each.container) {
                 Reader::new(self.store).visit_tables(
                     [ObjectId::try_from(&name.id)?],
                     |id, table| {
@@ -116,10 +144,10 @@ impl Writer<'_> {
                     },
                 )?;
             }
-            let cursor =
-                [keys.newest().0.to_be_bytes().as_slice(), &position.encode()].concat().into();
+            let cursor = Cursor { position: entry.position, base }.encode();
+            let cursor = [keys.newest().0.to_be_bytes().as_slice(), &cursor].concat().into();
             host.update_index(UpdateIndex { clear: false, cursor, containers })?;
         }
-        Ok(self.store.log.head().sequence - done.unwrap_or(0) > INDEXED_AT_ONCE)
+        Ok(entries.len() > 0)
     }
 }

@@ -5,6 +5,7 @@ mod follow;
 mod shelf;
 mod state;
 mod totals;
+mod trail;
 mod writer;
 
 use alloc::{sync::Arc, vec::Vec};
@@ -20,15 +21,17 @@ use spin::Mutex;
 use self::state::State;
 pub(crate) use self::{
     entry::{Entry, Position},
+    follow::Cursor,
     shelf::{ShelfScan, Shelved},
     totals::add_totals,
+    trail::TRAIL_PAGE_BYTES,
     writer::Change,
 };
 use crate::{
     ErrorCode, Result,
     access::Policy,
     host::Host,
-    ids::TenantId,
+    ids::{ObjectId, TenantId},
     keys::{Keys, Token},
     require,
     store::Store,
@@ -48,12 +51,24 @@ pub(crate) struct Log {
 impl Log {
     pub(crate) fn open(host: &Host, keys: &Keys, anchor: &[u8]) -> Result<Self> {
         let anchor = Position::open_anchor(keys, anchor)?;
-        let mut checkpoints = host.newest(ObjectKind::Checkpoint, CHECKPOINTS_TRIED)?.into_iter();
-        let restored =
-            checkpoints.find_map(|id| State::read_checkpoint(host, keys, anchor, id).ok());
-        let mut state = restored.map_or_else(|| State::new(keys, anchor), Ok)?;
+        // The last entry is not believed yet: whatever it says, the chain has to lead up to it.
+        let last = entry::last_sequence(host)?;
+        let base = if last == 0 { 0 } else { entry::read(host, keys, last)?.body.base };
+        let checkpoints = host.newest(ObjectKind::Checkpoint, CHECKPOINTS_TRIED)?.into_iter();
+        let restored = checkpoints
+            .filter(|&id| id >= ObjectId::numbered(base))
+            .find_map(|id| State::read_checkpoint(host, keys, anchor, id).ok());
+        let mut state = match (restored, base.checked_sub(1)) {
+            (Some(state), _) => state,
+            (None, None) => State::new(keys, anchor)?,
+            (None, Some(before)) => {
+                let summary =
+                    entry::read(host, keys, base)?.body.summary.ok_or(ErrorCode::Damaged)?;
+                State::from_checkpoint(keys, anchor, before, summary)?
+            }
+        };
         // A missing entry fails here, so that the log is never continued from before a gap.
-        for sequence in state.head().sequence + 1..=entry::last_sequence(host)? {
+        for sequence in state.head().sequence + 1..=last {
             state.apply(keys, &entry::read(host, keys, sequence)?)?;
         }
         let is_current = state.head().sequence >= anchor.sequence
@@ -74,6 +89,11 @@ impl Log {
 
     pub(crate) fn head(&self) -> Position {
         self.state.lock().head()
+    }
+
+    /// The entry from which the log can be read; 0 if it has never been shortened.
+    pub(crate) fn base(&self) -> u64 {
+        self.state.lock().base
     }
 
     pub(crate) fn policy(&self) -> Arc<Policy> {
@@ -124,22 +144,18 @@ impl Store {
         require(self.log_contains(position)?, ErrorCode::RolledBack)
     }
 
+    /// The position before the log's base. Nothing vouches for it but the entries that follow.
+    pub(crate) fn log_start(&self) -> Result<Position> {
+        match self.log.base() {
+            0 => Ok(Position::origin(&self.keys())),
+            base => entry::read(&self.host, &self.keys(), base)?.previous(),
+        }
+    }
+
     /// The entry after `position`. Only reaching a known position proves that it is this log's.
     pub(crate) fn entry_after(&self, position: Position) -> Result<Entry> {
         let entry = entry::read(&self.host, &self.keys(), position.sequence.saturating_add(1))?;
         require(entry.previous()? == position, ErrorCode::Damaged)?;
         Ok(entry)
-    }
-
-    /// Walks back from the head by skip links, so a fork's entry cannot pass for this log's.
-    fn log_contains(&self, position: Position) -> Result<bool> {
-        let (keys, mut at) = (self.keys(), self.log.head());
-        while at.sequence > position.sequence {
-            let entry = entry::read(&self.host, &keys, at.sequence)?;
-            require(entry.position == at, ErrorCode::Damaged)?;
-            let skipped = entry.skipped()?;
-            at = if skipped.sequence >= position.sequence { skipped } else { entry.previous()? };
-        }
-        Ok(at == position)
     }
 }

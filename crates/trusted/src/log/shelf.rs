@@ -4,6 +4,7 @@
 //! so the host can neither drop a snapshot from a listing nor bring one back.
 
 use alloc::{string::String, vec::Vec};
+use core::ops::Range;
 
 use bytes::Bytes;
 use hashbrown::HashMap;
@@ -62,6 +63,20 @@ impl Shelved {
         !self.is_partial && self.forgotten_at.is_none()
     }
 
+    /// The one record that says all that is known of it.
+    pub(crate) fn restated(&self) -> ShelfChange {
+        let root = self.root.map(|root| root.encode()).unwrap_or_default().into();
+        ShelfChange {
+            added: Some(StoredSnapshot {
+                snapshot: Some(self.snapshot.clone()),
+                root,
+                partial: self.is_partial,
+            }),
+            forgotten: self.forgotten_at.map(|time| self.change_at(time)).into_iter().collect(),
+            ..Default::default()
+        }
+    }
+
     /// What the log records when it is forgotten or brought back at `time`.
     pub(crate) fn change_at(&self, time: i64) -> ForgottenSnapshot {
         ForgottenSnapshot { id: self.id.into(), size: content_size(&self.snapshot), time }
@@ -79,7 +94,8 @@ enum Fate {
 /// Goes through a tenant's snapshots, forgotten ones too, the latest to arrive first.
 pub(crate) struct ShelfScan {
     tenant: TenantId,
-    remaining: u64,
+    /// The places of the records that are still to be read.
+    unread: Range<u64>,
     expected: Bytes,
     fates: HashMap<SnapshotId, Fate>,
 }
@@ -91,29 +107,31 @@ impl ShelfScan {
 
     /// Scans the shelf as it was when `head` was its head.
     pub(crate) fn from(tenant: TenantId, head: &ShelfHead) -> Self {
-        let (remaining, expected) = (head.records, head.digest.clone());
-        Self { tenant, remaining, expected, fates: HashMap::new() }
+        let (unread, expected) = (head.first..head.records, head.digest.clone());
+        Self { tenant, unread, expected, fates: HashMap::new() }
     }
 
     /// How many records are still to be read.
     pub(crate) fn remaining(&self) -> u64 {
-        self.remaining
+        self.unread.end.saturating_sub(self.unread.start)
     }
 
+    /// [`ErrorCode::Conflict`] means that the shelf has been restated since the scan began.
     pub(crate) fn next_page(&mut self, store: &Store) -> Result<Vec<Shelved>> {
-        if self.remaining == 0 {
+        if self.remaining() == 0 {
             return Ok(Vec::new());
         }
         let changes = self.read_page(store).or_else(|_| {
             // The catalog may trail an append that is under way. If that is not it, rewrite it.
             let writer = store.writer();
+            require(store.log.shelf(self.tenant).first <= self.unread.start, ErrorCode::Conflict)?;
             writer.follow()?;
             self.read_page(store)
                 .or_else(|_| writer.refill_shelves().and_then(|()| self.read_page(store)))
         })?;
         let mut page = Vec::new();
         for change in changes {
-            (self.remaining, self.expected) = (change.place, change.previous);
+            (self.unread.end, self.expected) = (change.place, change.previous);
             let forgotten = change.forgotten.iter().map(|it| (&it.id, Fate::Forgotten(it.time)));
             let unforgotten = change.unforgotten.iter().map(|it| (&it.id, Fate::Unforgotten));
             let purged = change.purged.iter().map(|id| (id, Fate::Purged));
@@ -138,15 +156,15 @@ impl ShelfScan {
         store: &Store,
         mut visit: impl FnMut(Shelved) -> bool,
     ) -> Result<()> {
-        while self.remaining > 0 && self.next_page(store)?.into_iter().all(&mut visit) {}
+        while self.remaining() > 0 && self.next_page(store)?.into_iter().all(&mut visit) {}
         Ok(())
     }
 
     fn read_page(&self, store: &Store) -> Result<Vec<ShelfChange>> {
-        let (keys, count) = (store.keys(), self.remaining.min(PAGE_RECORDS));
+        let (keys, count) = (store.keys(), self.remaining().min(PAGE_RECORDS));
         let records = store.host.read_catalog(
             keys.shelf_tag(self.tenant),
-            self.remaining - count,
+            self.unread.end - count,
             count as u32,
         )?;
         require(records.len() as u64 == count, ErrorCode::StaleCatalog)?;
@@ -167,15 +185,21 @@ impl ShelfScan {
 impl Store {
     /// The tenant's snapshot with this id, which may be partial but not forgotten.
     pub(crate) fn find_snapshot(&self, tenant: TenantId, id: &[u8]) -> Result<Option<Shelved>> {
-        let mut found = None;
-        ShelfScan::new(self, tenant).visit(self, |shelved| {
-            found = Some(shelved).filter(|shelved| shelved.id.0 == id);
-            found.is_none()
-        })?;
-        Ok(found.filter(|found| found.forgotten_at.is_none()))
+        again_if_restated(|| {
+            let mut found = None;
+            ShelfScan::new(self, tenant).visit(self, |shelved| {
+                found = Some(shelved).filter(|shelved| shelved.id.0 == id);
+                found.is_none()
+            })?;
+            Ok(found.filter(|found| found.forgotten_at.is_none()))
+        })
     }
 
     pub(crate) fn select_snapshot(&self, tenant: TenantId, select: &Select) -> Result<Shelved> {
+        again_if_restated(|| self.select_once(tenant, select))
+    }
+
+    fn select_once(&self, tenant: TenantId, select: &Select) -> Result<Shelved> {
         let prefix: String = select.snapshot.to_ascii_lowercase();
         let (mut named, mut prefixed, mut is_ambiguous) = (None::<Shelved>, None, false);
         ShelfScan::new(self, tenant).visit(self, |shelved| {
@@ -199,4 +223,9 @@ impl Store {
         require(named.is_some() || !is_ambiguous, ErrorCode::AmbiguousSnapshot)?;
         named.or(prefixed).ok_or(ErrorCode::SnapshotNotFound)
     }
+}
+
+/// Garbage collection restates a shelf once a run at most.
+fn again_if_restated<T>(mut scan: impl FnMut() -> Result<T>) -> Result<T> {
+    scan().or_else(|error| if error == ErrorCode::Conflict { scan() } else { Err(error) })
 }

@@ -39,6 +39,8 @@ pub(super) struct State {
     pub(super) shelves: BTreeMap<TenantId, ShelfHead>,
     /// How many containers each key generation has.
     pub(super) containers: Vec<u64>,
+    pub(super) base: u64,
+    pub(super) trail: Vec<Position>,
 }
 
 impl State {
@@ -53,6 +55,8 @@ impl State {
             policy: Arc::new(Policy::parse(Signed::default())?),
             shelves: BTreeMap::new(),
             containers: Vec::new(),
+            base: 0,
+            trail: Vec::new(),
         })
     }
 
@@ -86,7 +90,14 @@ impl State {
         let follows =
             policy.as_ref().is_none_or(|policy| policy.check_follows(&self.policy).is_ok());
         require(follows, ErrorCode::Damaged)?;
-        let shelf = self.changed_shelf(&entry.body.shelf_change)?;
+        let mut shelf = None;
+        for encoded in &entry.body.shelf_changes {
+            shelf = Some(self.changed_shelf(shelf, encoded)?);
+        }
+        require((self.base..=sequence).contains(&entry.body.base), ErrorCode::Damaged)?;
+        if entry.body.base != self.base {
+            (self.trail, self.base) = (parse_trail(&entry.body.trail)?, entry.body.base);
+        }
 
         self.digests.truncate(sequence.count_ones() as usize - 1);
         self.digests.push(entry.position.digest);
@@ -114,20 +125,26 @@ impl State {
         }
     }
 
-    fn changed_shelf(&self, encoded: &Bytes) -> Result<Option<(TenantId, ShelfHead)>> {
-        if encoded.is_empty() {
-            return Ok(None);
-        }
+    /// `so_far` is what the entry's earlier records made of the shelf.
+    fn changed_shelf(
+        &self,
+        so_far: Option<(TenantId, ShelfHead)>,
+        encoded: &Bytes,
+    ) -> Result<(TenantId, ShelfHead)> {
         let change = ShelfChange::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
         let tenant = TenantId::try_from(&change.tenant)?;
-        let mut head = self.shelves.get(&tenant).cloned().unwrap_or_default();
+        let (same, mut head) = so_far
+            .unwrap_or_else(|| (tenant, self.shelves.get(&tenant).cloned().unwrap_or_default()));
         require(
-            change.place == head.records && change.previous == head.digest,
+            same == tenant && change.place == head.records && change.previous == head.digest,
             ErrorCode::Damaged,
         )?;
         head.tenant = tenant.into();
         head.records += 1;
-        head.edits += u64::from(change.added.is_none());
+        head.edits += u64::from(change.added.is_none() || change.restarts);
+        if change.restarts {
+            (head.first, head.snapshots, head.logical_bytes) = (change.place, 0, 0);
+        }
         head.digest = shelf::record_digest(encoded);
         if let Some(snapshot) =
             change.added.filter(|added| !added.partial).and_then(|added| added.snapshot)
@@ -143,7 +160,7 @@ impl State {
             head.snapshots += 1;
             head.logical_bytes = head.logical_bytes.saturating_add(unforgotten.size);
         }
-        Ok(Some((tenant, head)))
+        Ok((tenant, head))
     }
 
     pub(super) fn checkpoint(&self) -> Checkpoint {
@@ -158,6 +175,8 @@ impl State {
             policy: Some(self.policy.signed.clone()),
             shelves: self.shelves.values().cloned().collect(),
             containers: self.containers.clone(),
+            base: self.base,
+            trail: self.trail.iter().map(|at| at.encode().into()).collect(),
         }
     }
 
@@ -171,9 +190,22 @@ impl State {
         // Nothing else vouches for a checkpoint, so an older key is not enough.
         require(part.key_generation == keys.newest().0, ErrorCode::Damaged)?;
         let checkpoint = Checkpoint::decode(keys.open_object(ObjectKind::Checkpoint, id, &part)?);
-        let Checkpoint { digests, header_serial, totals, policy, shelves, containers } =
-            checkpoint.map_err(|_| ErrorCode::Damaged)?;
-        let sequence = id.number()?;
+        Self::from_checkpoint(
+            keys,
+            anchor,
+            id.number()?,
+            checkpoint.map_err(|_| ErrorCode::Damaged)?,
+        )
+    }
+
+    pub(super) fn from_checkpoint(
+        keys: &Keys,
+        anchor: Position,
+        sequence: u64,
+        checkpoint: Checkpoint,
+    ) -> Result<Self> {
+        let Checkpoint { digests, header_serial, totals, policy, shelves, containers, base, trail } =
+            checkpoint;
         require(
             digests.len() == sequence.count_ones() as usize && sequence < u64::MAX,
             ErrorCode::Damaged,
@@ -186,6 +218,8 @@ impl State {
                 .collect::<Result<_>>()?,
             header_serial,
             containers,
+            base,
+            trail: parse_trail(&trail)?,
             totals: totals.unwrap_or_default(),
             policy: parse_policy(keys, policy.unwrap_or_default())?,
             shelves: shelves
@@ -203,4 +237,8 @@ fn parse_policy(keys: &Keys, signed: Signed) -> Result<Arc<Policy>> {
         keys.header.owners().check_stored_policy(&signed).map_err(|_| ErrorCode::Damaged)?;
     }
     Policy::parse(signed).map(Arc::new).map_err(|_| ErrorCode::Damaged)
+}
+
+fn parse_trail(encoded: &[Bytes]) -> Result<Vec<Position>> {
+    encoded.iter().map(|at| Position::decode(at).ok_or(ErrorCode::Damaged)).collect()
 }

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering;
 use bytes::Bytes;
 use prost::Message;
 use sealstore_proto::{
-    internal::{ContainerName, LogEntry, ObjectKind, Placement, ShelfChange},
+    internal::{ContainerName, LogEntry, ObjectKind, Placement, Restatement, ShelfChange},
     v1::{Signed, StoreTotals},
 };
 use spin::MutexGuard;
@@ -34,7 +34,12 @@ pub(crate) struct Change {
     pub(crate) lost: Option<StoreTotals>,
     pub(crate) policy: Option<Signed>,
     /// The writer fills in the tenant and the links.
-    pub(crate) shelf: Option<(TenantId, ShelfChange)>,
+    pub(crate) shelf: Option<(TenantId, Vec<ShelfChange>)>,
+    /// The entry is meant to become the base, so it sums up all before it.
+    pub(crate) summarises: bool,
+    pub(crate) restatement: Option<Restatement>,
+    /// A new base, and the entries that hold its trail.
+    pub(crate) base: Option<(u64, Vec<Position>)>,
 }
 
 /// While it lives, the log, the policy and the keys change only through it.
@@ -91,16 +96,17 @@ impl Writer<'_> {
         require(!self.store.is_read_only, ErrorCode::ReadOnly)?;
         require(*self.may_append, ErrorCode::StorageFailed)?;
         let keys = self.store.keys();
-        let shelf_change = change.shelf.map(|(tenant, change)| {
-            let head = log.shelf(tenant);
-            ShelfChange {
-                tenant: tenant.into(),
-                place: head.records,
-                previous: head.digest,
-                ..change
-            }
-            .encode_to_vec()
+        let shelf_changes = change.shelf.map(|(tenant, changes)| {
+            let mut head = log.shelf(tenant);
+            let link = |change| {
+                let (tenant, place, previous) = (tenant.into(), head.records, head.digest.clone());
+                let encoded = ShelfChange { tenant, place, previous, ..change }.encode_to_vec();
+                (head.records, head.digest) = (place + 1, super::shelf::record_digest(&encoded));
+                Bytes::from(encoded)
+            };
+            changes.into_iter().map(link).collect()
         });
+        let (base, trail) = change.base.unwrap_or_else(|| (log.base(), Vec::new()));
         let (head, skip) = (log.head(), log.state.lock().next_skip());
         let body = LogEntry {
             previous: Bytes::copy_from_slice(head.digest.as_bytes()),
@@ -112,7 +118,11 @@ impl Writer<'_> {
             gained: change.gained,
             lost: change.lost,
             policy: change.policy,
-            shelf_change: shelf_change.unwrap_or_default().into(),
+            shelf_changes: shelf_changes.unwrap_or_default(),
+            base,
+            summary: change.summarises.then(|| log.state.lock().checkpoint()),
+            restatement: change.restatement,
+            trail: trail.iter().map(|at| at.encode().into()).collect(),
         };
         let sequence = head.sequence.checked_add(1).ok_or(ErrorCode::Damaged)?;
         let (entry, object) = entry::seal(host, &keys, sequence, body)?;

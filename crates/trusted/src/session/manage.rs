@@ -108,14 +108,18 @@ fn set_forgotten(caller: &Caller<'_>, ids: Vec<Bytes>, is_forgotten: bool) -> Re
     loop {
         let (mut wanted, mut changed): (HashSet<&Bytes>, _) = (ids.iter().collect(), Vec::new());
         let head = store.log.shelf(tenant);
-        ShelfScan::from(tenant, &head).visit(&store, |shelved| {
+        let scanned = ShelfScan::from(tenant, &head).visit(&store, |shelved| {
             let would_change =
                 !shelved.is_partial && shelved.forgotten_at.is_some() != is_forgotten;
             if would_change && wanted.remove(&shelved.snapshot.id) {
                 changed.push(shelved.change_at(caller.now));
             }
             !wanted.is_empty()
-        })?;
+        });
+        match scanned {
+            Err(ErrorCode::Conflict) if store.log.shelf(tenant).first != head.first => continue,
+            scanned => scanned?,
+        }
         require(wanted.is_empty(), ErrorCode::SnapshotNotFound)?;
         // The scan ran without the writer, so it counts only if nothing was edited since.
         let writer = store.writer();
@@ -125,7 +129,8 @@ fn set_forgotten(caller: &Caller<'_>, ids: Vec<Bytes>, is_forgotten: bool) -> Re
                 true => ShelfChange { forgotten: changed, ..Default::default() },
                 false => ShelfChange { unforgotten: changed, ..Default::default() },
             };
-            return writer.append(Change { shelf: Some((tenant, change)), ..Default::default() });
+            return writer
+                .append(Change { shelf: Some((tenant, vec![change])), ..Default::default() });
         }
     }
 }

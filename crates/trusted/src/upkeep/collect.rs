@@ -46,6 +46,7 @@ pub(super) async fn collect(
     keeper.pace.begin(UpkeepStage::Sweeping, keeper.totals.containers).await;
     keeper.sweep(task.max_waste_percent.unwrap_or(DEFAULT_MAX_WASTE_PERCENT), |_| false).await?;
     keeper.remove_orphans().await?;
+    keeper.shorten_log(task.max_waste_percent == Some(0)).await?;
     let received_bytes = keeper.totals.received_bytes.saturating_sub(kept_bytes);
     keeper.finish(StoreTotals { received_bytes, ..Default::default() })
 }
@@ -69,6 +70,7 @@ impl Keeper {
                 ids.try_for_each(|id| self.ledger.set(id, Flag::Live).map(drop))?;
                 self.pace.spend(READ_EFFORT).await;
             }
+            self.past.keep(&shelved);
             if !shelved.is_partial {
                 kept_bytes = kept_bytes.saturating_add(shelved.snapshot.length);
             }

@@ -155,7 +155,10 @@ impl Expiry<'_> {
         let is_unchanged = log.shelf(shelf.tenant).edits == shelf.edits
             && log.policy().body.version == shelf.policy.body.version;
         crate::require(is_unchanged, ErrorCode::Conflict)?;
-        writer.append(Change { shelf: Some((shelf.tenant, change)), ..Default::default() })?;
+        writer.append(Change {
+            shelf: Some((shelf.tenant, alloc::vec![change])),
+            ..Default::default()
+        })?;
         shelf.edits += 1;
         Ok(())
     }

@@ -53,9 +53,7 @@ impl Keeper {
     }
 
     async fn follow_entry(&mut self) -> Result<()> {
-        let entry = self.store.entry_after(self.position)?;
-        self.ledger.apply(entry.position.sequence, &entry.body)?;
-        self.position = entry.position;
+        let entry = self.read_entry()?;
         for name in entry.body.added.iter().flat_map(|placement| &placement.container) {
             for record in self.reader().table(ObjectId::try_from(&name.id)?)?.records() {
                 self.keep(record.row.id.into())?;
@@ -65,11 +63,11 @@ impl Keeper {
             }
             self.pace.spend(READ_EFFORT).await;
         }
-        let change =
-            ShelfChange::decode(entry.body.shelf_change).map_err(|_| ErrorCode::Damaged)?;
-        if let Some(root) = change.added.map(Shelved::new).transpose()?.and_then(|added| added.root)
-        {
-            self.keep_tree(root).await?;
+        for encoded in entry.body.shelf_changes {
+            let added = ShelfChange::decode(encoded).map_err(|_| ErrorCode::Damaged)?.added;
+            if let Some(root) = added.map(Shelved::new).transpose()?.and_then(|added| added.root) {
+                self.keep_tree(root).await?;
+            }
         }
         self.pace.spend(READ_EFFORT).await;
         Ok(())

@@ -11,6 +11,7 @@ use super::{
     ledger::Ledger,
     pace::{Pace, READ_EFFORT},
     rewriter::Rewriter,
+    shorten::Past,
 };
 use crate::{
     ErrorCode, Result,
@@ -18,7 +19,7 @@ use crate::{
     directory::Places,
     host::object_name,
     ids::{ChunkId, ObjectId, SegmentId},
-    log::{Change, Position},
+    log::{Change, Entry, Position},
     read::{Overlay, Reader},
     require,
     store::Store,
@@ -31,6 +32,7 @@ pub(super) struct Keeper {
     pub(super) rewriter: Rewriter,
     /// How far the ledger has followed the log.
     pub(super) position: Position,
+    pub(super) past: Past,
     /// The shelves and totals when the run began.
     pub(super) shelves: Vec<ShelfHead>,
     pub(super) totals: StoreTotals,
@@ -49,23 +51,30 @@ impl Keeper {
         let mut keeper = Self {
             ledger: Ledger::new(&store, totals.containers, store.settings.upkeep_bytes / 4 * 3),
             rewriter: Rewriter::default(),
-            position: Position::origin(&store.keys()),
+            position: store.log_start()?,
+            past: Past::new(&store),
             store,
             pace,
             shelves,
             totals,
             is_collecting,
         };
-        keeper.pace.begin(UpkeepStage::ReadingLog, head.sequence).await;
+        keeper.pace.begin(UpkeepStage::ReadingLog, head.sequence - keeper.position.sequence).await;
         while keeper.position.sequence < head.sequence {
-            let entry = keeper.store.entry_after(keeper.position)?;
-            keeper.ledger.apply(entry.position.sequence, &entry.body)?;
-            keeper.position = entry.position;
+            keeper.read_entry()?;
             keeper.pace.advance(1);
             keeper.pace.spend(READ_EFFORT).await;
         }
         require(keeper.position == head, ErrorCode::Damaged)?;
         Ok(keeper)
+    }
+
+    pub(super) fn read_entry(&mut self) -> Result<Entry> {
+        let entry = self.store.entry_after(self.position)?;
+        self.ledger.apply(&entry, self.past.base)?;
+        self.past.add(&entry);
+        self.position = entry.position;
+        Ok(entry)
     }
 
     /// Sees the store as the log has it, with the changes that are still to be committed.
@@ -99,9 +108,9 @@ impl Keeper {
         self.catch_up().await
     }
 
-    pub(super) fn append(&self, change: Change) -> Result<()> {
+    pub(super) fn append(&self, change: Change) -> Result<Position> {
         let writer = self.store.writer();
-        writer.append(change).inspect_err(|_| {
+        writer.append(change).map(|()| self.store.log.head()).inspect_err(|_| {
             if writer.is_in_doubt() {
                 self.store.barrier.abandon();
             }

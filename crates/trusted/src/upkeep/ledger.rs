@@ -2,7 +2,7 @@
 
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 
-use sealstore_proto::internal::LogEntry;
+use sealstore_proto::internal::Placement;
 use spin::Mutex;
 
 use super::paged::{Paged, Value};
@@ -11,6 +11,7 @@ use crate::{
     directory::{Places, for_each_move},
     ids::{ChunkId, MAX_SEGMENT_CHUNKS, ObjectId, SegmentId},
     keys::Generation,
+    log::Entry,
     store::Store,
     wire::{Parser, Writer},
 };
@@ -86,18 +87,16 @@ impl Ledger {
         }
     }
 
-    pub(super) fn apply(&self, sequence: u64, entry: &LogEntry) -> Result<()> {
+    /// Follows the log, which it has been reading from `base`.
+    pub(super) fn apply(&self, entry: &Entry, base: u64) -> Result<()> {
         let (mut segments, mut containers) = (self.segments.lock(), self.containers.lock());
-        let placements = || entry.added.iter().chain(&entry.moved);
-        for name in placements().flat_map(|placement| &placement.container) {
-            let new = Container {
-                sequence,
-                generation: Generation(name.key_generation),
-                has_waste: false,
-            };
+        for Placement { container, has_waste, .. } in entry.placements(base) {
+            let Some(name) = container else { continue };
+            let (sequence, generation) = (entry.position.sequence, Generation(name.key_generation));
+            let new = Container { sequence, generation, has_waste: *has_waste };
             containers.replace(ObjectId::try_from(&name.id)?.0, Some(new))?;
         }
-        for_each_move(placements(), |id, container, spans| {
+        for_each_move(entry.placements(base), |id, container, spans| {
             let mut segment = segments.replace(id.0, None)?.unwrap_or_default();
             for left in Arc::make_mut(&mut segment.places).apply(container, spans)? {
                 containers.with(left.0, |left| left.has_waste = true)?;
@@ -105,7 +104,7 @@ impl Ledger {
             segment.marks.resize(segment.places.span() as usize, Mark::default());
             segments.replace(id.0, (!segment.marks.is_empty()).then_some(segment)).map(drop)
         })?;
-        for name in &entry.retired {
+        for name in &entry.body.retired {
             containers.replace(ObjectId::try_from(&name.id)?.0, None)?;
         }
         Ok(())

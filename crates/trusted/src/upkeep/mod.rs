@@ -14,6 +14,7 @@ mod optimize;
 mod pace;
 mod paged;
 mod rewriter;
+mod shorten;
 mod survey;
 mod sweep;
 mod walk;

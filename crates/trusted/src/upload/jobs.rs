@@ -164,7 +164,13 @@ fn publish(
             added: segments.iter().flat_map(|segment| segment.placements.clone()).collect(),
             gained: Some(gained),
             shelf: snapshot.map(|snapshot| {
-                (tenant.id, ShelfChange { added: Some(snapshot.clone()), ..Default::default() })
+                (
+                    tenant.id,
+                    alloc::vec![ShelfChange {
+                        added: Some(snapshot.clone()),
+                        ..Default::default()
+                    }],
+                )
             }),
             ..Default::default()
         };

@@ -1,0 +1,61 @@
+//! Proves that an old state belongs to this history, also once its entry has been deleted.
+
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+
+use super::entry::{self, Position};
+use crate::{ErrorCode, Result, require, store::Store};
+
+/// Only the core makes entries, so a host cannot search for one whose digest starts alike.
+const PRINT_BYTES: usize = 6;
+const PAGE_PRINTS: usize = 1 << 16;
+pub(crate) const TRAIL_PAGE_BYTES: usize = PAGE_PRINTS * PRINT_BYTES;
+
+impl Position {
+    /// What the trail keeps of an entry.
+    pub(crate) fn print(&self) -> &[u8] {
+        self.digest.as_bytes().get(..PRINT_BYTES).unwrap_or_default()
+    }
+}
+
+impl Store {
+    /// The entries that hold the trail, which covers all before the base.
+    pub(crate) fn trail(&self) -> Vec<Position> {
+        self.log.state.lock().trail.clone()
+    }
+
+    pub(crate) fn trail_page(&self, at: Position) -> Result<Bytes> {
+        let entry = entry::read(&self.host, &self.keys(), at.sequence)?;
+        require(entry.position == at, ErrorCode::Damaged)?;
+        Ok(entry.body.restatement.unwrap_or_default().trail_page)
+    }
+
+    pub(super) fn log_contains(&self, position: Position) -> Result<bool> {
+        let base = self.log.base();
+        match self.look_back(position, base) {
+            Err(_) if self.log.base() != base => self.look_back(position, self.log.base()),
+            found => found,
+        }
+    }
+
+    /// Walks back from the head by skip links, so a fork's entry cannot pass for this log's.
+    fn look_back(&self, position: Position, base: u64) -> Result<bool> {
+        let (keys, mut at) = (self.keys(), self.log.head());
+        let Some(place) = position.sequence.checked_sub(1).map(|place| place as usize) else {
+            return Ok(position == Position::origin(&keys));
+        };
+        if position.sequence < base {
+            let page = self.trail().get(place / PAGE_PRINTS).copied().ok_or(ErrorCode::Damaged)?;
+            let page = self.trail_page(page)?;
+            return Ok(page.chunks(PRINT_BYTES).nth(place % PAGE_PRINTS) == Some(position.print()));
+        }
+        while at.sequence > position.sequence {
+            let entry = entry::read(&self.host, &keys, at.sequence)?;
+            require(entry.position == at, ErrorCode::Damaged)?;
+            let skipped = entry.skipped()?;
+            at = if skipped.sequence >= position.sequence { skipped } else { entry.previous()? };
+        }
+        Ok(at == position)
+    }
+}
