@@ -89,6 +89,9 @@ impl Store {
     }
 
     fn put(&self, object: &wire::NewObject) -> Result<(), Error> {
+        if object.spares_reserve {
+            self.check_reserve()?;
+        }
         let payload: Vec<&[u8]> = object.payload.iter().map(|piece| &piece[..]).collect();
         self.objects().create(&NewObject {
             name: name(object.name.as_ref())?,

@@ -17,6 +17,9 @@ use crate::{
     storage::{KIND_FOLDERS, LocalStorage},
 };
 
+/// Enough for a few batches of garbage collection, and for the writes under way when it is reached.
+const RESERVE_BYTES: u64 = 96 << 20;
+
 /// The lengths of a store's files. Folders and the rounding to blocks are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -163,6 +166,19 @@ impl Store {
         };
         *claim = None;
         Ok(closed?)
+    }
+
+    /// Fails as a full disk would while less than the reserve is free.
+    pub(crate) fn check_reserve(&self) -> io::Result<()> {
+        // Some file systems report no sizes at all.
+        let Ok(disk) = rustix::fs::statvfs(&self.dir) else { return Ok(()) };
+        let [free, size] =
+            [disk.f_bavail, disk.f_blocks].map(|it| it.saturating_mul(disk.f_frsize));
+        if free >= RESERVE_BYTES.min(size / 4) {
+            return Ok(());
+        }
+        let refusal = "what is left of the disk is kept for garbage collection";
+        Err(io::Error::new(io::ErrorKind::StorageFull, refusal)).at(&self.dir)
     }
 
     pub(crate) fn index_folder(&self) -> PathBuf {

@@ -125,6 +125,11 @@ impl Driver<'_> {
                 Some(slot) = OptionFuture::from(queueing.as_mut()) => (self.slot, queueing) = (Some(slot), None),
                 _ = ticks.tick() => {
                     self.consider_yielding();
+                    let is_unheard = !self.unsent.is_empty() && self.last_activity.elapsed() > TIME_SLICE;
+                    // Only one run of upkeep goes on at a time, so a deaf client must not keep it.
+                    if self.is_upkeep && is_unheard {
+                        return Err(Status::unavailable("the client took no progress reports"));
+                    }
                     continue;
                 }
             }

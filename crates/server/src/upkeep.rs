@@ -72,9 +72,10 @@ impl Daemon {
     }
 
     async fn tend(&self, name: &str, task: Task) {
-        let mut start = Some(v1::Upkeep { task: Some(task), dry_run: false });
+        let first = Some(v1::Upkeep { task: Some(task), dry_run: false });
+        let mut next = first;
         loop {
-            let start = start.take();
+            let start = next.take();
             match self.shared.throttled(move |core| core.tend(start)).await {
                 Ok(tended) if !tended.is_finished => {}
                 Ok(tended) => {
@@ -83,7 +84,11 @@ impl Daemon {
                     return tracing::info!("scheduled {name} wrote {wrote} and removed {removed}");
                 }
                 Err(ErrorCode::UpkeepRunning) => {
-                    return tracing::info!("scheduled {name} made way for a client's upkeep");
+                    if start.is_none() {
+                        tracing::info!("scheduled {name} makes way for a client's upkeep");
+                    }
+                    sleep(Duration::from_secs(LONGEST_SLEEP)).await;
+                    next = first;
                 }
                 Err(code) => {
                     return tracing::error!(

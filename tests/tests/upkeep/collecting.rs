@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use sealstore_client::Error;
-use sealstore_proto::internal::{host_reply::Reply, host_request::Call};
+use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
 use sealstore_server::{ByteSize, Schedule};
 use sealstore_tests::{
     Site,
@@ -154,6 +154,28 @@ async fn whatever_the_host_withholds_or_replays_nothing_live_is_deleted() {
         running.stop().await;
     }
     assert!(failures > 20 && successes > 0, "{failures} and {successes}");
+}
+
+#[tokio::test]
+async fn with_no_room_for_containers_it_still_frees_what_it_can() {
+    let (site, tap) = (Site::default(), Tap::deaf());
+    let running = site.start_with(tap.install(site.options())).await;
+    let client = running.owner().await.client().await.unwrap();
+    let all = history(&client, 4, MIB, 20_000).await;
+    let big = client.backup("big", &random(7, 5 * MIB)[..]).await.unwrap();
+    client.forget(&[ids(&all[..3]), vec![big.id]].concat()).await.unwrap();
+    tap.tamper(Some(Box::new(|call, reply| {
+        if matches!(call, Call::Create(create) if create.objects[0].spares_reserve) {
+            edit_reply(reply, |reply| *reply = Reply::Failure(HostFailure::DiskFull.into()));
+        }
+    })));
+    assert!(matches!(client.gc().now(true).await, Err(Error::DiskFull)));
+    assert!(container_bytes(&site) < MIB);
+    tap.tamper(None);
+    assert_restores(&client, &all[3..]).await;
+    assert!(client.gc().await.unwrap().rewritten_chunks > 0);
+    assert_restores(&client, &all[3..]).await;
+    running.stop().await;
 }
 
 #[tokio::test]

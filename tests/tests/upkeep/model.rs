@@ -125,12 +125,14 @@ impl World {
         assert!(restored(&self.clients[*tenant], snapshot.id).await.unwrap() == *data);
     }
 
-    /// Returns the longest chain. A cycle would count as longer than any limit.
+    /// Returns the longest chain. A cycle would fail the run.
     async fn check_all(&mut self) -> u32 {
         for stored in &self.live {
             self.assert_restores(stored).await;
         }
-        self.is_tending = false;
+        if std::mem::take(&mut self.is_tending) {
+            self.tap.tend_to_the_end().unwrap();
+        }
         let deepest = self.owner.gc().dry_run(true).await.unwrap().deepest_chain;
         assert!(deepest <= 8, "{deepest}");
         deepest

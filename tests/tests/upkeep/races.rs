@@ -170,7 +170,10 @@ async fn a_client_takes_over_from_the_schedule() {
     let (site, tap) = (Site::default(), Tap::deaf());
     let running = site.start_with(tap.install(site.options())).await;
     assert!(!start(&tap, COLLECT, 2));
-    running.owner().await.client().await.unwrap().gc().await.unwrap();
+    let client = running.owner().await.client().await.unwrap();
+    assert!(matches!(client.gc().dry_run(true).await, Err(Error::UpkeepRunning)));
+    assert_eq!(tap.tend(None, 0), Ok(false));
+    client.gc().await.unwrap();
     assert_eq!(tap.tend(None, 0), Err(ErrorCode::UpkeepRunning));
     running.stop().await;
 }

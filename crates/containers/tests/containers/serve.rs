@@ -20,7 +20,14 @@ fn container(byte: u8) -> ObjectName {
 
 fn new_object(byte: u8) -> NewObject {
     let (name, payload) = (Some(container(byte)), vec!["frames ".into(), "table".into()]);
-    NewObject { name, key_generation: 3, salt: vec![4; 32].into(), payload, tail_length: 5 }
+    NewObject {
+        name,
+        key_generation: 3,
+        salt: vec![4; 32].into(),
+        payload,
+        tail_length: 5,
+        spares_reserve: true,
+    }
 }
 
 fn create(objects: Vec<NewObject>) -> Call {

@@ -1,6 +1,9 @@
 //! A frame: many chunks of one tenant, compressed and encrypted as one.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{
+    sync::{Arc, Weak},
+    vec::Vec,
+};
 use core::{
     mem,
     sync::atomic::{AtomicU64, Ordering},
@@ -69,6 +72,8 @@ pub(crate) struct Frame {
     pub(crate) lane: Lane,
     /// Held while the frame is decompressed, so that no other thread does the same.
     pub(crate) decoding: Mutex<()>,
+    /// Its stored bytes, for as long as a reader that fetched them ahead keeps them.
+    pub(crate) fetched: Mutex<Weak<Bytes>>,
     body: Mutex<Body>,
 }
 
@@ -76,7 +81,13 @@ impl Frame {
     pub(crate) fn new(lane: Lane, body: Body) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let serial = FrameSerial(SERIALS.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self { serial, lane, decoding: Mutex::new(()), body: Mutex::new(body) })
+        Arc::new(Self {
+            serial,
+            lane,
+            decoding: Mutex::new(()),
+            fetched: Mutex::default(),
+            body: Mutex::new(body),
+        })
     }
 
     /// Hold it only for a moment: other threads spin meanwhile.

@@ -35,7 +35,12 @@ pub(crate) struct Written {
 }
 
 /// Stores containers, whose frames must be packed, with one call.
-pub(crate) fn write_containers(host: &Host, keys: &Keys, drafts: &[Draft]) -> Result<Written> {
+pub(crate) fn write_containers(
+    host: &Host,
+    keys: &Keys,
+    drafts: &[Draft],
+    frees_space: bool,
+) -> Result<Written> {
     let (mut written, mut objects, mut places) = (Written::default(), Vec::new(), Vec::new());
     for draft in drafts.iter().filter(|draft| !draft.frames.is_empty()) {
         objects.push(draft.seal(host, keys, &mut written.totals, &mut places)?);
@@ -43,6 +48,7 @@ pub(crate) fn write_containers(host: &Host, keys: &Keys, drafts: &[Draft]) -> Re
         let ids = draft.frames.iter().flatten().map(|record| record.row.id);
         written.placements.push(directory::placement(Some(container), ids.collect()));
     }
+    objects.iter_mut().for_each(|object| object.spares_reserve = !frees_space);
     host.create(objects)?;
     for (frame, place) in places {
         *frame.body() = Body::Stored(place);

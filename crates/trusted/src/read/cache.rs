@@ -18,8 +18,6 @@ const CONTAINER_BYTES: usize = 4 << 20;
 
 pub(crate) struct Cache {
     pub(super) tables: Budgeted<ObjectId, Arc<Table>>,
-    /// Frames that were read ahead, still as they are stored.
-    pub(super) sealed: Budgeted<FrameSerial, Bytes>,
     pub(super) frames: Budgeted<FrameSerial, Bytes>,
     /// Decoded deltas, since neighbouring chunks share most of their bases. They go by frame and
     /// offset, which unlike an id no other table can claim.
@@ -32,21 +30,15 @@ impl Cache {
     /// The last 32nd of `bytes` is the directory's.
     pub(crate) fn new(bytes: usize) -> Self {
         Self {
-            tables: Budgeted::new(bytes / 32 * 7),
-            sealed: Budgeted::new(bytes / 32 * 3),
-            frames: Budgeted::new(bytes / 32 * 18),
+            tables: Budgeted::new(bytes / 32 * 8),
+            frames: Budgeted::new(bytes / 32 * 20),
             chunks: Budgeted::new(bytes / 32 * 3),
             containers: Budgeted::new(bytes / CONTAINER_BYTES * ENTRY_BYTES),
         }
     }
 
-    /// How much of what is stored can wait to be decoded.
-    pub(crate) fn read_ahead_bytes(&self) -> usize {
-        self.sealed.budget()
-    }
-
     pub(crate) fn bytes(&self) -> usize {
-        self.tables.bytes() + self.sealed.bytes() + self.frames.bytes() + self.chunks.bytes()
+        self.tables.bytes() + self.frames.bytes() + self.chunks.bytes()
     }
 }
 
@@ -71,13 +63,6 @@ impl<K: Hash + Eq, V: Clone> Budgeted<K, V> {
 
     pub(crate) fn get(&self, key: &K) -> Option<V> {
         self.state.lock().0.get(key).map(|(value, _)| value.clone())
-    }
-
-    pub(super) fn take(&self, key: &K) -> Option<V> {
-        let (entries, used) = &mut *self.state.lock();
-        let (value, bytes) = entries.pop(key)?;
-        *used -= bytes;
-        Some(value)
     }
 
     pub(crate) fn clear(&self) {

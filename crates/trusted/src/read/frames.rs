@@ -15,17 +15,23 @@ use crate::{
     require,
 };
 
-const MAX_FETCH_BYTES: usize = 8 << 20;
+const MAX_FETCH_BYTES: usize = 5 << 20;
+
+/// Keeps frames that were fetched ahead. They are not in the cache, where other readers could
+/// push them out before their turn.
+#[must_use]
+pub(crate) struct ReadAhead {
+    _frames: Vec<Arc<Bytes>>,
+}
 
 impl Reader<'_> {
-    /// The frames of `records` that only the host has, each once, as they are first needed.
+    /// The frames of `records` that are not in the cache, each once, as they are first needed.
     fn missing(self, records: &[Arc<Record>]) -> Vec<(&Frame, Place)> {
         let (cache, mut seen) = (&self.store.cache, HashSet::new());
         let frames = records.iter().map(|record| &*record.frame);
         frames
             .filter(|frame| seen.insert(frame.serial))
             .filter(|frame| cache.frames.get(&frame.serial).is_none())
-            .filter(|frame| cache.sealed.get(&frame.serial).is_none())
             .filter_map(|frame| Some((frame, frame.place()?)))
             .collect()
     }
@@ -42,25 +48,24 @@ impl Reader<'_> {
 
     /// Fetches the frames of `records` with one call, the first first as far as there is room. They
     /// are read in container order, and neighbours as one.
-    pub(crate) fn fetch_ahead(self, records: &[Arc<Record>]) -> Result<()> {
-        let cache = &self.store.cache.sealed;
-        let (mut wanted, mut room) =
-            (self.missing(records), MAX_FETCH_BYTES.min(cache.budget() / 2));
-        let fits = |(_, place): &&(_, Place)| {
-            room.checked_sub(place.stored_length as usize).map(|left| room = left).is_some()
-        };
-        wanted.truncate(wanted.iter().take_while(fits).count());
+    pub(crate) fn fetch_ahead(self, records: &[Arc<Record>]) -> Result<ReadAhead> {
+        let (mut frames, mut wanted, mut room) = (Vec::new(), Vec::new(), MAX_FETCH_BYTES);
+        for (frame, place) in self.missing(records) {
+            let Some(left) = room.checked_sub(place.stored_length as usize) else { break };
+            room = left;
+            match frame.fetched.lock().upgrade() {
+                Some(sealed) => frames.push(sealed),
+                None => wanted.push((frame, place)),
+            }
+        }
         wanted.sort_unstable_by_key(|(_, place)| (place.container, place.offset));
         let places: Vec<_> = wanted.iter().map(|(_, place)| *place).collect();
-        for ((frame, place), sealed) in wanted.into_iter().zip(self.fetch(&places)?) {
-            // A copy, or one frame would keep the whole reply alive.
-            cache.insert(
-                frame.serial,
-                Bytes::copy_from_slice(&sealed),
-                place.stored_length as usize,
-            );
+        for ((frame, _), sealed) in wanted.into_iter().zip(self.fetch(&places)?) {
+            let sealed = Arc::new(sealed);
+            *frame.fetched.lock() = Arc::downgrade(&sealed);
+            frames.push(sealed);
         }
-        Ok(())
+        Ok(ReadAhead { _frames: frames })
     }
 
     /// Brings the frames of `records` into the cache, decoded, as far as there is room.
@@ -69,7 +74,7 @@ impl Reader<'_> {
         let mut wanted = self.missing(records).into_iter().take_while(|(_, place)| {
             room.checked_sub(place.length as usize).map(|left| room = left).is_some()
         });
-        self.fetch_ahead(records)?;
+        let _read_ahead = self.fetch_ahead(records)?;
         wanted.try_for_each(|(frame, _)| self.plain(frame).map(drop))
     }
 
@@ -96,8 +101,9 @@ impl Reader<'_> {
             (Body::Filling(_), None) => return Err(ErrorCode::Internal),
             (Body::Packed { codec, packed, length }, None) => (codec, packed, length),
             (Body::Stored(place), None) => {
-                let sealed = match cache.sealed.take(&frame.serial) {
-                    Some(sealed) => sealed,
+                let fetched = frame.fetched.lock().upgrade();
+                let sealed = match fetched {
+                    Some(sealed) => Bytes::clone(&sealed),
                     None => self.fetch(&[place])?.pop().ok_or(ErrorCode::Damaged)?,
                 };
                 let Place { container, generation, salt, .. } = place;

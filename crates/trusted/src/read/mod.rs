@@ -10,6 +10,7 @@ use alloc::{sync::Arc, vec::Vec};
 pub(crate) use self::{
     cache::{Budgeted, Cache},
     chains::Chains,
+    frames::ReadAhead,
     table::Table,
 };
 use crate::{

@@ -9,7 +9,7 @@ use crate::{
     ErrorCode, Result,
     container::Record,
     directory::Version,
-    read::Reader,
+    read::{ReadAhead, Reader},
     recipe::{Cursor, Link, overlap},
     require,
     store::Store,
@@ -18,7 +18,7 @@ use crate::{
 const PIECE_BYTES: usize = 1 << 20;
 /// Tiny ranges still cost a chunk each.
 const PIECE_CHUNKS: usize = 512;
-const MAX_PIECES_AHEAD: usize = 8;
+const PIECES_AT_ONCE: usize = 4;
 
 pub(super) type Ranges = VecDeque<Range<u64>>;
 
@@ -27,6 +27,7 @@ pub(super) struct Piece {
     version: Version,
     parts: Vec<(Arc<Record>, Range<usize>)>,
     length: usize,
+    read_ahead: Option<Arc<ReadAhead>>,
 }
 
 pub(super) struct Planner(Cursor);
@@ -43,21 +44,22 @@ impl Planner {
         mut ranges: Ranges,
     ) -> Result<(Vec<Piece>, Ranges)> {
         let reader = Reader::new(store);
-        let count = (store.cache.read_ahead_bytes() / 3 / PIECE_BYTES).clamp(1, MAX_PIECES_AHEAD);
         let (mut pieces, mut needed) = (Vec::new(), Vec::new());
-        while pieces.len() < count && !ranges.is_empty() {
+        while pieces.len() < PIECES_AT_ONCE && !ranges.is_empty() {
             let piece = self.next_piece(reader, &mut ranges)?;
             let records: Vec<_> = piece.parts.iter().map(|(record, _)| record.clone()).collect();
             // Damage is for the piece to report, once all before it have been sent.
             needed.extend(reader.with_bases(&records).unwrap_or_default());
             pieces.push(piece);
         }
-        reader.fetch_ahead(&needed).ok();
+        let read_ahead = reader.fetch_ahead(&needed).ok().map(Arc::new);
+        pieces.iter_mut().for_each(|piece| piece.read_ahead.clone_from(&read_ahead));
         Ok((pieces, ranges))
     }
 
     fn next_piece(&mut self, reader: Reader<'_>, ranges: &mut Ranges) -> Result<Piece> {
-        let mut piece = Piece { version: reader.version(), parts: Vec::new(), length: 0 };
+        let mut piece =
+            Piece { version: reader.version(), parts: Vec::new(), length: 0, read_ahead: None };
         while !piece.is_full()
             && let Some(range) = ranges.front_mut()
         {

@@ -16,7 +16,7 @@ use super::{
     walk::Snapshots,
 };
 use crate::{
-    Result,
+    ErrorCode, Result,
     container::MAX_DELTA_DEPTH,
     directory,
     ids::{ChunkId, Run, SnapshotId},
@@ -25,7 +25,7 @@ use crate::{
 };
 
 const FOLDED_AT_ONCE: usize = 512;
-const DROPPED_AT_ONCE: usize = 1 << 15;
+const MAX_DROPPED_AT_ONCE: usize = 1 << 15;
 
 pub(super) async fn collect(
     store: Arc<Store>,
@@ -39,16 +39,19 @@ pub(super) async fn collect(
     let mut keeper = Keeper::open(store, pace, true).await?;
     let kept_bytes = keeper.mark(&pretended).await?;
     let folds = keeper.survey().await?;
-    if folds > 0 {
-        keeper.fold(folds, &pretended).await?;
+    keeper.remove_orphans().await?;
+    let folded = if folds > 0 { keeper.fold(folds, &pretended).await } else { Ok(()) };
+    match folded {
+        // Folding needs room, which the rest of this run may make for the next.
+        Err(ErrorCode::DiskFull) => keeper.keep_unfolded(true).await?,
+        folded => folded?,
     }
     keeper.drop_dead().await?;
     keeper.pace.begin(UpkeepStage::Sweeping, keeper.totals.containers).await;
     keeper.sweep(task.max_waste_percent.unwrap_or(DEFAULT_MAX_WASTE_PERCENT), |_| false).await?;
-    keeper.remove_orphans().await?;
     keeper.shorten_log(task.max_waste_percent == Some(0)).await?;
     let received_bytes = keeper.totals.received_bytes.saturating_sub(kept_bytes);
-    keeper.finish(StoreTotals { received_bytes, ..Default::default() })
+    keeper.finish(StoreTotals { received_bytes, ..Default::default() }).and(folded)
 }
 
 fn is_live(mark: Mark) -> bool {
@@ -107,10 +110,17 @@ impl Keeper {
         self.fold_batch(&mut encoder, batch).await?;
         self.commit().await?;
         // Nothing should be left, but what is dropped next must not rest on that.
+        self.keep_unfolded(false).await
+    }
+
+    /// Keeps the bases of the chunks that have not been folded. After a failure that may be any.
+    async fn keep_unfolded(&mut self, has_failed: bool) -> Result<()> {
+        self.rewriter = Default::default();
+        self.commit().await?;
         for page in 0..self.ledger.pages() {
-            let left = self
-                .ledger
-                .chunks(page, |mark| mark.has(Flag::ToFold) && !mark.has(Flag::Settled))?;
+            let may_be_left =
+                |mark: Mark| mark.has(Flag::ToFold) && (has_failed || !mark.has(Flag::Settled));
+            let left = self.ledger.chunks(page, may_be_left)?;
             left.into_iter().try_for_each(|id| self.keep_base(id))?;
             self.pace.spend(READ_EFFORT / 32).await;
         }
@@ -119,8 +129,9 @@ impl Keeper {
 
     async fn fold_batch(&mut self, encoder: &mut Encoder, batch: Vec<Run>) -> Result<()> {
         let records = self.reader().records(&batch)?;
+        let mut _read_ahead = None;
         if !self.pace.is_dry_run {
-            self.reserve(&records).await?;
+            _read_ahead = Some(self.reserve(&records).await?);
             encoder.look_up(&self.store, &records);
         }
         for record in records {
@@ -145,13 +156,14 @@ impl Keeper {
     async fn drop_dead(&mut self) -> Result<()> {
         let rounds = u64::from(MAX_DELTA_DEPTH + 1) * u64::from(self.ledger.pages());
         self.pace.begin(UpkeepStage::Dropping, rounds).await;
-        let mut batch = Vec::new();
+        let (mut batch, enough) =
+            (Vec::new(), MAX_DROPPED_AT_ONCE.min(self.store.settings.upkeep_bytes / 256));
         for height in 0..=MAX_DELTA_DEPTH {
             for page in 0..self.ledger.pages() {
                 batch.extend(
                     self.ledger.chunks(page, |mark| !is_live(mark) && mark.height == height)?,
                 );
-                if batch.len() >= DROPPED_AT_ONCE {
+                if batch.len() >= enough {
                     self.drop_batch(mem::take(&mut batch)).await?;
                 }
                 self.pace.advance(1);

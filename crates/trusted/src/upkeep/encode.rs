@@ -15,6 +15,7 @@ use crate::{
     bases::{DeltaMaker, Sources},
     container::{Encoding, Lane, MAX_DELTA_DEPTH, MAX_FRAMES_NEEDED, Record, Row, Tier},
     ids::{ChunkId, DomainId, Run},
+    read::ReadAhead,
     store::Store,
 };
 
@@ -74,7 +75,7 @@ fn features(record: &Record) -> impl Iterator<Item = (DomainId, SuperFeature)> {
 impl Keeper {
     /// Keeps uploads from building on these chunks until the next commit, learns what already
     /// does, and fetches them.
-    pub(super) async fn reserve(&mut self, records: &[Arc<Record>]) -> Result<()> {
+    pub(super) async fn reserve(&mut self, records: &[Arc<Record>]) -> Result<ReadAhead> {
         self.store.barrier.reserve(records.iter().map(|record| record.row.id), false);
         self.catch_up().await?;
         self.reader().fetch_ahead(&self.reader().with_bases(records)?)
@@ -106,8 +107,8 @@ impl Keeper {
         let (content, lane) = (reader.verified(record)?, Lane { tier, ..record.frame.lane });
         let sketch = record.row.sketch.or_else(|| settings.sketch.sketch(&content));
         let row = Row { sketch, ..record.row.clone() };
-        let height = self.ledger.mark(id)?.height;
-        let room = MAX_DELTA_DEPTH.saturating_sub(height);
+        let mark @ Mark { height, .. } = self.ledger.mark(id)?;
+        let room = if mark.has(Flag::BuiltOn) { 0 } else { MAX_DELTA_DEPTH.saturating_sub(height) };
         let sources = Sources {
             reader,
             keys: &self.store.keys(),

@@ -9,7 +9,6 @@ use super::{keeper::Keeper, ledger::Flag, pace::READ_EFFORT};
 use crate::{
     ErrorCode, Result,
     barrier::Hold,
-    container::MAX_DELTA_DEPTH,
     ids::{ChunkId, ObjectId, Run},
     log::Shelved,
     recipe::Link,
@@ -43,8 +42,7 @@ impl Keeper {
                 Hold::Chunks(run) => self.keep(run)?,
                 Hold::Base(run) => {
                     self.keep(run)?;
-                    // More deltas may yet be piled on the one that holds it.
-                    self.count_dependant(run, MAX_DELTA_DEPTH)?;
+                    self.flag_with_bases(run, Flag::BuiltOn)?;
                 }
             }
             self.pace.spend(READ_EFFORT / 32).await;
@@ -84,15 +82,22 @@ impl Keeper {
         Ok(())
     }
 
-    /// Marks chunks live with all that they build on, since it is too late to fold that away. A
-    /// chunk that the log does not have yet is passed over: it is kept when its entry comes.
+    /// Marks chunks live with all that they build on, since it is too late to fold that away.
     fn keep(&self, run: Run) -> Result<()> {
-        let mut unmarked: Vec<ChunkId> = run.ids().filter(|_| self.is_collecting).collect();
-        while let Some(id) = unmarked.pop() {
-            if self.ledger.with(id, |mark| mark.set(Flag::Live))? == Some(true) {
-                unmarked.extend(
-                    self.reader().record(id)?.row.encoding.base().into_iter().flat_map(Run::ids),
-                );
+        if self.is_collecting { self.flag_with_bases(run, Flag::Live) } else { Ok(()) }
+    }
+
+    /// Passes over chunks of `run` that the log does not have yet. Their bases are held too.
+    fn flag_with_bases(&self, run: Run, flag: Flag) -> Result<()> {
+        let mut flagged = Vec::new();
+        for id in run.ids() {
+            flagged
+                .extend((self.ledger.with(id, |mark| mark.set(flag))? == Some(true)).then_some(id));
+        }
+        while let Some(id) = flagged.pop() {
+            for part in self.reader().record(id)?.row.encoding.base().into_iter().flat_map(Run::ids)
+            {
+                flagged.extend(self.ledger.set(part, flag)?.then_some(part));
             }
         }
         Ok(())

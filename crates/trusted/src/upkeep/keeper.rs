@@ -48,8 +48,10 @@ impl Keeper {
         }
         store.barrier.rewind();
         let (head, totals, shelves) = store.log.moment();
+        // Reading the log passes through every size that the store has had since its base.
+        let most_containers = totals.containers.max(2 * (head.sequence - store.log.base()));
         let mut keeper = Self {
-            ledger: Ledger::new(&store, totals.containers, store.settings.upkeep_bytes / 4 * 3),
+            ledger: Ledger::new(&store, most_containers, store.settings.upkeep_bytes / 4 * 3),
             rewriter: Rewriter::default(),
             position: store.log_start()?,
             past: Past::new(&store),

@@ -32,6 +32,8 @@ pub(super) enum Flag {
     Settled,
     /// A newest snapshot builds on it where it lies.
     Pinned,
+    /// A running upload builds on it, so it must not become any deeper.
+    BuiltOn,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -60,6 +60,11 @@ impl Upkeep {
         upkeep: v1::Upkeep,
         now: i64,
     ) -> Result<Run> {
+        check(&store, &upkeep)?;
+        // A rehearsal is not worth losing the schedule's work for.
+        if upkeep.dry_run {
+            return self.start(store, upkeep, now);
+        }
         self.is_wanted.store(true, Ordering::SeqCst);
         let mut scheduled = store.host.wait_for(&self.scheduled);
         self.is_wanted.store(false, Ordering::SeqCst);
@@ -78,7 +83,9 @@ impl Upkeep {
             }) => {
                 return Err(ErrorCode::MissingRight);
             }
-            Some(upkeep) => self.start(store, upkeep, tend.now)?,
+            Some(upkeep) => {
+                check(&store, &upkeep).and_then(|()| self.start(store, upkeep, tend.now))?
+            }
             None => earlier.ok_or(ErrorCode::UpkeepRunning)?,
         };
         let report @ UpkeepReport { written_bytes, removed_bytes, .. } = run.step()?;
@@ -88,21 +95,25 @@ impl Upkeep {
     }
 
     fn start(&self, store: Arc<Store>, upkeep: v1::Upkeep, now: i64) -> Result<Run> {
-        require(!store.is_read_only || upkeep.dry_run, ErrorCode::ReadOnly)?;
         let (pace, own) = (Pace::new(upkeep.dry_run), store.clone());
         let report = pace.shared_report();
         let work: Pin<Box<dyn Future<Output = _> + Send>> = match upkeep.task {
-            Some(Task::Collect(task)) if task.max_waste_percent() < 100 => {
-                Box::pin(collect::collect(own, pace, task, now))
-            }
-            Some(Task::Optimize(task)) if (0.0..=1.0).contains(&task.target) => {
-                Box::pin(optimize::optimize(own, pace, task.target))
-            }
-            _ => return Err(ErrorCode::BadRequest),
+            Some(Task::Collect(task)) => Box::pin(collect::collect(own, pace, task, now)),
+            Some(Task::Optimize(task)) => Box::pin(optimize::optimize(own, pace, task.target)),
+            None => return Err(ErrorCode::BadRequest),
         };
         require(!self.is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
         Ok(Run { work: Some(work), report, store, is_running: self.is_running.clone() })
     }
+}
+
+fn check(store: &Store, upkeep: &v1::Upkeep) -> Result<()> {
+    require(!store.is_read_only || upkeep.dry_run, ErrorCode::ReadOnly)?;
+    let is_valid = upkeep.task.is_some_and(|task| match task {
+        Task::Collect(task) => task.max_waste_percent() < 100,
+        Task::Optimize(task) => (0.0..=1.0).contains(&task.target),
+    });
+    require(is_valid, ErrorCode::BadRequest)
 }
 
 impl Run {

@@ -152,7 +152,7 @@ impl Optimizer {
         }
         self.keeper.pace.report().rewritten_chunks += moving.len() as u64;
         if !moving.is_empty() && !self.keeper.pace.is_dry_run {
-            self.keeper.reserve(&moving).await?;
+            let _read_ahead = self.keeper.reserve(&moving).await?;
             self.encoder
                 .look_up(&self.keeper.store, if tier == Tier::Older { &moving } else { &[] });
             for record in moving {

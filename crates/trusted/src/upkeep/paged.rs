@@ -14,8 +14,9 @@ use crate::{
 };
 
 const ENTRIES_PER_PAGE: u64 = 16;
-/// Each page that is with the host costs a digest here.
-const MAX_PAGES: u32 = 1 << 16;
+const MAX_PAGES: u32 = 1 << 24;
+/// Each page costs a digest here, which may take an eighth of the budget.
+const BUDGET_PER_PAGE: usize = 256;
 /// Roughly what an entry takes besides its value, and a page besides its entries.
 const ENTRY_BYTES: usize = 48;
 const PAGE_BYTES: usize = 512;
@@ -47,7 +48,9 @@ impl<V: Value> Paged<V> {
         expected_entries: u64,
         budget: usize,
     ) -> Self {
-        let pages = (expected_entries / ENTRIES_PER_PAGE).clamp(16, MAX_PAGES.into());
+        let affordable = (budget / BUDGET_PER_PAGE) as u64;
+        let pages =
+            (expected_entries / ENTRIES_PER_PAGE).min(affordable).clamp(16, MAX_PAGES.into());
         let (resident, digests) = (LruCache::unbounded(), vec![None; pages as usize]);
         Self { store, first_slot: number * MAX_PAGES, resident, digests, bytes: 0, budget }
     }
@@ -103,8 +106,8 @@ impl<V: Value> Paged<V> {
             return Ok(BTreeMap::new());
         };
         let sealed = self.store.host.read_scratch(self.first_slot + number)?;
-        require(Digest::of(&[&sealed]) == digest, ErrorCode::Damaged)?;
         let page = self.store.keys().open_token(Token::ScratchPage, &sealed)?;
+        require(Digest::of(&[&page]) == digest, ErrorCode::Damaged)?;
         let mut parser = Parser::new(&page);
         (0..parser.number(usize::MAX)?)
             .map(|_| Ok((parser.bytes()?, V::parse(&mut parser)?)))
@@ -120,11 +123,15 @@ impl<V: Value> Paged<V> {
             out.bytes(key);
             value.write(&mut out);
         }
-        let Store { host, .. } = &*self.store;
-        let sealed = self.store.keys().seal_token(host, Token::ScratchPage, &out.finish())?;
-        let digest = self.digests.get_mut(number as usize).ok_or(ErrorCode::Internal)?;
-        *digest = Some(Digest::of(&[&sealed]));
-        host.write_scratch(self.first_slot + number, sealed)?;
+        let (Store { host, .. }, encoded) = (&*self.store, out.finish());
+        let (digest, known) =
+            (Some(Digest::of(&[&encoded])), self.digests.get_mut(number as usize));
+        if let Some(known) = known.filter(|known| **known != digest) {
+            let sealed = self.store.keys().seal_token(host, Token::ScratchPage, &encoded)?;
+            *known = None;
+            host.write_scratch(self.first_slot + number, sealed)?;
+            *known = digest;
+        }
         self.bytes = self.bytes.saturating_sub(page_bytes(page));
         self.resident.pop_lru();
         Ok(())

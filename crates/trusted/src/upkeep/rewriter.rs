@@ -4,13 +4,17 @@ use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 use core::mem;
 
 use hashbrown::HashMap;
-use sealstore_proto::{internal::ContainerName, v1::StoreTotals};
+use sealstore_proto::{
+    internal::{ContainerName, ObjectKind},
+    v1::StoreTotals,
+};
 
 use crate::{
     ErrorCode, Result,
     container::{
         Body, Draft, Encoding, Frame, FrameRecords, Lane, Record, Row, Tier, write_containers,
     },
+    host::object_name,
     ids::{ChunkId, ObjectId},
     log::{Change, add_totals},
     store::Store,
@@ -131,8 +135,14 @@ impl Rewriter {
             drafts.last_mut().ok_or(ErrorCode::Internal)?.frames.push(frame.0);
         }
         let (keys, mut gained, mut moved) = (store.keys(), StoreTotals::default(), Vec::new());
-        for draft in drafts {
-            let written = write_containers(&store.host, &keys, &[draft])?;
+        let remove_all = |_: &_| {
+            let names = drafts.iter().map(|draft| object_name(ObjectKind::Container, draft.id));
+            store.host.remove(names.collect()).ok();
+        };
+        for draft in drafts.chunks(1) {
+            // What frees more than it takes may use the room that the host keeps back.
+            let written = write_containers(&store.host, &keys, draft, !retired.is_empty());
+            let written = written.inspect_err(remove_all)?;
             add_totals(&mut gained, &written.totals);
             moved.extend(written.placements);
         }

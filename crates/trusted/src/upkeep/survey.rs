@@ -6,9 +6,10 @@ use sealstore_proto::v1::UpkeepStage;
 
 use super::{keeper::Keeper, ledger::Flag, pace::READ_EFFORT};
 use crate::{
-    Result,
+    ErrorCode, Result,
     container::{MAX_DELTA_DEPTH, Record},
     ids::{ObjectId, Run},
+    require,
 };
 
 /// Containers of about the same age build on the same others, which are then still in the cache.
@@ -50,7 +51,7 @@ impl Keeper {
         let mut report = self.pace.report();
         report.deepest_chain = report.deepest_chain.max(deepest.into());
         for part in base.ids() {
-            if !self.ledger.mark(part)?.has(Flag::Live) && mark.has(Flag::Live) {
+            if mark.has(Flag::Live) && !self.ledger.mark(part)?.has(Flag::Live) {
                 return self.ledger.set(id, Flag::ToFold);
             }
         }
@@ -58,7 +59,7 @@ impl Keeper {
     }
 
     /// Notes a delta against `base` that makes its chunks this high. Returns the greatest height
-    /// that follows, which is more than the limit only for a chain that breaks it.
+    /// that follows. A chain that is too long, or a cycle, is an error.
     pub(super) fn count_dependant(&self, base: Run, height: u8) -> Result<u8> {
         for id in base.ids() {
             self.ledger.with(id, |mark| mark.dependants = mark.dependants.saturating_add(1))?;
@@ -66,7 +67,7 @@ impl Keeper {
         let (mut unraised, mut greatest): (Vec<_>, _) = (alloc::vec![(base, height)], height);
         while let Some((run, height)) = unraised.pop() {
             greatest = greatest.max(height);
-            let height = height.min(MAX_DELTA_DEPTH);
+            require(height <= MAX_DELTA_DEPTH, ErrorCode::Damaged)?;
             for id in run.ids() {
                 let raise = |old: &mut u8| core::mem::replace(old, height.max(*old)) < height;
                 if self.ledger.with(id, |mark| raise(&mut mark.height))? == Some(true) {

@@ -10,7 +10,7 @@ use super::{
     ledger::{Container, Flag},
     pace::READ_EFFORT,
 };
-use crate::{Result, ids::ObjectId};
+use crate::{Result, ids::ObjectId, log::Change};
 
 const SORTED_AT_ONCE: usize = 4096;
 const LISTED_AT_ONCE: u32 = 1 << 16;
@@ -21,9 +21,21 @@ impl Keeper {
     pub(super) async fn sweep(
         &mut self,
         max_waste_percent: u32,
-        must_go: impl Fn(&Container) -> bool,
+        must_go: impl Fn(&Container) -> bool + Sync,
     ) -> Result<()> {
         self.commit().await?;
+        // Those that hold nothing go first, since that takes no room.
+        if !self.pace.is_dry_run {
+            self.sweep_once(None, &|_| false).await?;
+        }
+        self.sweep_once(Some(max_waste_percent), &must_go).await
+    }
+
+    async fn sweep_once(
+        &mut self,
+        max_waste_percent: Option<u32>,
+        must_go: &(impl Fn(&Container) -> bool + Sync),
+    ) -> Result<()> {
         // A dry run has dropped nothing, so any container may hold chunks that it would have.
         let (mut page, is_dry_run) = (0, self.pace.is_dry_run);
         loop {
@@ -33,8 +45,11 @@ impl Keeper {
                 return self.commit().await;
             }
             for (id, container) in containers {
-                self.empty(id, container, Some(max_waste_percent).filter(|_| !must_go(&container)))
-                    .await?;
+                let is_due = |dead: u64, all: u64| match max_waste_percent {
+                    Some(percent) => dead * 100 > all * u64::from(percent) || must_go(&container),
+                    None => dead == all,
+                };
+                self.empty(id, container, is_due).await?;
                 if self.rewriter.is_full() {
                     self.commit().await?;
                 }
@@ -46,7 +61,7 @@ impl Keeper {
         &mut self,
         id: ObjectId,
         container: Container,
-        max_waste_percent: Option<u32>,
+        is_due: impl Fn(u64, u64) -> bool,
     ) -> Result<()> {
         let (table, mut kept, mut dead, mut all) = (self.reader().table(id)?, Vec::new(), 0, 0);
         let pretends = self.pace.is_dry_run && self.is_collecting;
@@ -62,7 +77,7 @@ impl Keeper {
         }
         self.pace.advance(1);
         self.pace.spend(READ_EFFORT).await;
-        if max_waste_percent.is_some_and(|percent| dead * 100 <= all * u64::from(percent)) {
+        if !is_due(dead, all) {
             return Ok(());
         }
         if self.pace.is_dry_run {
@@ -74,7 +89,7 @@ impl Keeper {
             report.removed_containers += 1;
             return Ok(());
         }
-        self.reader().fetch_ahead(&kept)?;
+        let _read_ahead = self.reader().fetch_ahead(&kept)?;
         for record in kept {
             self.copy(&record, record.frame.lane.tier)?;
             self.pace.spend(record.row.encoded_length as usize).await;
@@ -99,6 +114,10 @@ impl Keeper {
                 (HashSet::<_>::from_iter(self.catch_up_with_holds().await?), Vec::new());
             for id in listed.into_iter().filter(|id| !announced.contains(id)) {
                 orphans.extend(self.ledger.container(id)?.is_none().then_some(id));
+            }
+            // An entry of its own proves that the log is durable, and that no other writer has it.
+            if !orphans.is_empty() && !self.pace.is_dry_run {
+                self.append(Change::default())?;
             }
             for batch in orphans.chunks(256) {
                 self.remove(batch)?;

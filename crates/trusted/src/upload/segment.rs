@@ -38,6 +38,6 @@ impl SealedSegment {
         let ((bases, deltas), [first, second]) =
             (self.frames.into_iter().partition(is_base), self.containers);
         let drafts = [Draft { id: first, frames: bases }, Draft { id: second, frames: deltas }];
-        write_containers(host, &self.keys, &drafts)
+        write_containers(host, &self.keys, &drafts, false)
     }
 }
