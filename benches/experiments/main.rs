@@ -1,6 +1,6 @@
 //! Long experiments on upkeep, each of which prints a Markdown table. See the README beside this.
 
-#![allow(clippy::unwrap_used)]
+#![expect(clippy::unwrap_used, reason = "an experiment that fails should stop the run")]
 
 mod baselines;
 mod generations;

@@ -85,8 +85,8 @@ impl Core {
         Ok(progress)
     }
 
-    pub(crate) fn end(&self, session: u64) {
-        self.call(Call::End(internal::End { session })).ok();
+    pub(crate) fn end(&self, session: u64) -> Result<()> {
+        self.call(Call::End(internal::End { session })).map(drop)
     }
 
     pub(crate) fn counters(&self) -> Result<Counters> {

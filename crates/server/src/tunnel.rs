@@ -87,7 +87,7 @@ pub(crate) async fn run(
         () = shared.stopping() => Err(Status::unavailable("the daemon is stopping")),
     };
     while driver.steps.next().await.is_some() {}
-    shared.on_worker(move |core| Ok(core.end(session))).await.ok();
+    shared.on_worker(move |core| core.end(session)).await.ok();
     ended
 }
 

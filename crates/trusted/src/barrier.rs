@@ -58,10 +58,10 @@ impl Holds {
                 (Hold::Chunks(run), Hold::Chunks(next)) if run.end() == next.first => {
                     return run.count += next.count;
                 }
-                (Hold::Chunks(run), Hold::Chunks(next)) if run.end() == next.end() => {
-                    if run.count >= next.count {
-                        return;
-                    }
+                (Hold::Chunks(run), Hold::Chunks(next))
+                    if run.end() == next.end() && run.count >= next.count =>
+                {
+                    return;
                 }
                 _ => {}
             }

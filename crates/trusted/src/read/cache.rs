@@ -45,8 +45,11 @@ impl Cache {
 /// Evicts the least recently used entries to stay within its budget.
 pub(crate) struct Budgeted<K: Hash + Eq, V> {
     budget: usize,
-    state: Mutex<(LruCache<K, (V, usize)>, usize)>,
+    state: Mutex<(Entries<K, V>, usize)>,
 }
+
+/// Each value with its size.
+type Entries<K, V> = LruCache<K, (V, usize)>;
 
 impl<K: Hash + Eq, V: Clone> Budgeted<K, V> {
     pub(crate) fn new(budget: usize) -> Self {

@@ -77,7 +77,10 @@ fn existing(store: &Store, ids: Vec<ChunkId>) -> HashSet<ChunkId> {
     let (reader, mut found) = (Reader::new(store), HashSet::new());
     let mut look = || {
         reader.load_places(ids.iter().map(|id| id.segment))?;
-        ids.iter().try_for_each(|&id| Ok(found.extend(reader.exists(id)?.then_some(id))))
+        for &id in &ids {
+            found.extend(reader.exists(id)?.then_some(id));
+        }
+        Ok(())
     };
     store.steadily(&mut look).ok();
     found
