@@ -3,6 +3,7 @@
 
 import argparse
 import asyncio
+import os
 import signal
 import sqlite3
 import sys
@@ -95,6 +96,8 @@ async def run(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
+    # gRPC would log what the error message says anyway.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     # Nothing needs tidying: an upload that ends before its Commit leaves no snapshot.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
