@@ -1,6 +1,7 @@
 //! Garbage collection and optimizing.
 
 mod collecting;
+mod crashes;
 mod locality;
 mod model;
 mod optimizing;

@@ -80,6 +80,7 @@ fn request(call: core_request::Call) -> Vec<u8> {
 fn open() -> Vec<u8> {
     let settings = Settings {
         zstd_level: 3,
+        upkeep_zstd_level: 9,
         frame_bytes: 256 << 10,
         cache_bytes: 64 << 20,
         frequent_chunks: 1024,
