@@ -68,6 +68,27 @@ async fn optimizing_after_each_backup_keeps_the_store_small_and_chains_short() {
 }
 
 #[tokio::test]
+async fn deltas_within_a_snapshot_are_not_paid_for_again_in_each_version() {
+    let mut sizes = Vec::new();
+    for optimizes in [false, true] {
+        let (site, half) = (Site::default(), random(1, MIB / 2));
+        let running = site.start().await;
+        let client = running.owner().await.client().await.unwrap();
+        let mut data = [&half[..], &edited(1, &half, 150)].concat();
+        for seed in 0..12 {
+            client.backup("data", &data[..]).await.unwrap();
+            if optimizes {
+                client.optimize().await.unwrap();
+            }
+            data = edited(seed + 10, &data, 8000);
+        }
+        sizes.push(container_bytes(&site));
+        running.stop().await;
+    }
+    assert!(sizes[1] < sizes[0] * 12 / 10, "{sizes:?}");
+}
+
+#[tokio::test]
 async fn a_target_stops_it_early_and_a_later_run_finishes() {
     let mut site = Site::default();
     (site.settings.deltas, site.settings.locality_threshold) = (Deltas::Threshold, 0.0);

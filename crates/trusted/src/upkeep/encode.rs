@@ -3,8 +3,9 @@
 use alloc::{sync::Arc, vec::Vec};
 use core::mem;
 
+use bytes::Bytes;
 use hashbrown::HashMap;
-use sealstore_similarity::SuperFeature;
+use sealstore_similarity::{Sketch, SuperFeature};
 
 use super::{
     keeper::Keeper,
@@ -31,6 +32,14 @@ pub(super) struct Encoder {
     capacity: usize,
     /// What the host's index says of the chunks at hand.
     indexed: Features,
+}
+
+struct Choice {
+    content: Bytes,
+    /// With a sketch, even if the stored one has none.
+    row: Row,
+    base: Option<Run>,
+    has_newer_kin: bool,
 }
 
 impl Encoder {
@@ -103,6 +112,59 @@ impl Keeper {
         tier: Tier,
         eligible: fn(Mark) -> bool,
     ) -> Result<()> {
+        let Choice { content, row, base, has_newer_kin } =
+            self.choose(encoder, record, tier, eligible)?;
+        for part in record.row.encoding.base().into_iter().flat_map(Run::ids) {
+            self.ledger.set_relative(part, row.id)?;
+        }
+        encoder.remember(&Record { row: row.clone(), frame: record.frame.clone(), offset: 0 });
+        // Uploads should find the newest version, and a sketch costs more than many a delta.
+        let is_outdated = tier == Tier::Older && (base.is_some() || has_newer_kin);
+        let encoded = if base.is_some() { encoder.deltas.delta() } else { &content };
+        self.replace(record, tier, base, row.sketch.filter(|_| !is_outdated), encoded)?;
+        self.ledger.set(row.id, Flag::Settled).map(drop)
+    }
+
+    /// Moves a reserved delta to the older tier with a base among `eligible` chunks, if that makes
+    /// it no longer than `limit`. Returns whether it did.
+    pub(super) fn rebase(
+        &mut self,
+        encoder: &mut Encoder,
+        record: &Record,
+        limit: usize,
+        eligible: fn(Mark) -> bool,
+    ) -> Result<bool> {
+        let base = self.choose(encoder, record, Tier::Older, eligible)?.base;
+        if base.is_none() || encoder.deltas.delta().len() > limit {
+            return Ok(false);
+        }
+        self.replace(record, Tier::Older, base, None, encoder.deltas.delta()).map(|()| true)
+    }
+
+    fn replace(
+        &mut self,
+        record: &Record,
+        tier: Tier,
+        base: Option<Run>,
+        sketch: Option<Sketch>,
+        encoded: &[u8],
+    ) -> Result<()> {
+        record.row.encoding.base().map(|old| self.discount_dependant(old)).transpose()?;
+        let height = self.ledger.mark(record.row.id)?.height;
+        base.map(|base| self.count_dependant(base, height + 1)).transpose()?;
+        let encoding = base.map_or(Encoding::Whole, |base| Encoding::Delta { base });
+        let row = Row { encoding, sketch, ..record.row.clone() };
+        self.rewriter.add(&self.store, Lane { tier, ..record.frame.lane }, row, encoded)
+    }
+
+    /// Looks for a base, and leaves the delta with `encoder`.
+    fn choose(
+        &self,
+        encoder: &mut Encoder,
+        record: &Record,
+        tier: Tier,
+        eligible: fn(Mark) -> bool,
+    ) -> Result<Choice> {
         let (reader, settings, id) = (self.reader(), &self.store.settings, record.row.id);
         let (content, lane) = (reader.verified(record)?, Lane { tier, ..record.frame.lane });
         let sketch = record.row.sketch.or_else(|| settings.sketch.sketch(&content));
@@ -113,9 +175,10 @@ impl Keeper {
             reader,
             keys: &self.store.keys(),
             lane,
-            // Newest snapshots stay as quick to read as uploads leave them.
             max_depth: match tier {
                 Tier::Older if settings.delta_depth > 0 => room,
+                // Depth within a newest snapshot is lost to all the older ones that build on it.
+                Tier::Newest => room.min(settings.delta_depth).min(1),
                 _ => room.min(settings.delta_depth),
             },
             // What builds on this chunk needs frames of its own.
@@ -128,23 +191,7 @@ impl Keeper {
         similar.extend(self.relatives(record)?);
         let base =
             encoder.deltas.encode(sources, &content, similar.into_iter()).map(|base| base.run);
-
-        if let Some(old) = record.row.encoding.base() {
-            self.discount_dependant(old)?;
-            old.ids().try_for_each(|part| self.ledger.set_relative(part, id))?;
-        }
-        base.map(|base| self.count_dependant(base, height + 1)).transpose()?;
-        let (encoding, encoded) = match base {
-            Some(base) => (Encoding::Delta { base }, encoder.deltas.delta()),
-            None => (Encoding::Whole, content.as_ref()),
-        };
-        let known = Record { row: row.clone(), frame: record.frame.clone(), offset: 0 };
-        // Uploads should find the newest version, and a sketch costs more than many a delta.
-        let is_outdated = tier == Tier::Older && (base.is_some() || has_newer_kin);
-        let row = Row { encoding, sketch: sketch.filter(|_| !is_outdated), ..row };
-        self.rewriter.add(&self.store, lane, row, encoded)?;
-        encoder.remember(&known);
-        self.ledger.set(id, Flag::Settled).map(drop)
+        Ok(Choice { content, row, base, has_newer_kin })
     }
 
     /// Chunks that are known to be like `record`: one that was a delta against it or against its

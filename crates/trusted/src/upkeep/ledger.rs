@@ -157,6 +157,15 @@ impl Ledger {
         self.segments.lock().pages()
     }
 
+    /// Clears the heights and dependants on one page, for a new survey.
+    pub(super) fn clear_chains(&self, page: u32) -> Result<()> {
+        let mut segments = self.segments.lock();
+        for mark in segments.page(page)?.values_mut().flat_map(|segment| &mut segment.marks) {
+            (mark.height, mark.dependants) = (0, 0);
+        }
+        Ok(())
+    }
+
     /// The chunks on one page whose marks are `wanted`.
     pub(super) fn chunks(&self, page: u32, wanted: impl Fn(Mark) -> bool) -> Result<Vec<ChunkId>> {
         let mut ids = Vec::new();

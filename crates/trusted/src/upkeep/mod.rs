@@ -13,6 +13,7 @@ mod ledger;
 mod optimize;
 mod pace;
 mod paged;
+mod rebase;
 mod rewriter;
 mod shorten;
 mod survey;

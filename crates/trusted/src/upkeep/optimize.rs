@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Result,
-    container::{Codec, Encoding, Record, Tier},
+    container::{Codec, Encoding, Record, Row, Tier},
     ids::{Run, TenantId},
     log::{ShelfScan, Shelved},
     store::Store,
@@ -57,7 +57,7 @@ pub(super) async fn optimize(store: Arc<Store>, pace: Pace, target: f64) -> Resu
     let encoder = Encoder::new(&keeper.store);
     let mut optimizer =
         Optimizer { keeper, encoder, target_bytes, replaced_bytes: 0, swept_at: 0, swept_bytes: 0 };
-    let is_complete = optimizer.walk(Tier::Newest).await? && optimizer.walk(Tier::Older).await?;
+    let is_complete = optimizer.run().await?;
 
     let Optimizer { mut keeper, .. } = optimizer;
     keeper.pace.begin(UpkeepStage::Sweeping, keeper.totals.containers).await;
@@ -80,6 +80,22 @@ fn is_eligible(mark: Mark) -> bool {
 }
 
 impl Optimizer {
+    /// Returns whether it came to the end before it came to its target.
+    async fn run(&mut self) -> Result<bool> {
+        if !self.walk(Tier::Newest).await? {
+            return Ok(false);
+        }
+        let (keeper, done) = (&mut self.keeper, self.replaced_bytes);
+        let progress = keeper.pace.report().stage_done;
+        // If nothing newest was rewritten, no base is about to become a delta.
+        if done > 0 {
+            self.replaced_bytes += keeper.rebase_older(&mut self.encoder, is_eligible).await?;
+            keeper.pace.begin(UpkeepStage::Encoding, keeper.totals.chunks).await;
+            keeper.pace.advance(progress);
+        }
+        self.walk(Tier::Older).await
+    }
+
     /// Goes through the chunks that the snapshots of `tier` are the newest to hold. Returns
     /// whether it came to the end before it came to its target.
     async fn walk(&mut self, tier: Tier) -> Result<bool> {
@@ -192,7 +208,14 @@ impl Optimizer {
         if !is_known_best {
             return self.keeper.encode(&mut self.encoder, record, tier, is_eligible);
         }
-        self.keeper.copy(record, tier)?;
+        // A delta within its own snapshot is far longer than one against the next version of it.
+        let Row { length, encoded_length, encoding, .. } = record.row;
+        let may_shrink =
+            tier == Tier::Older && encoding != Encoding::Node && encoded_length > length / 64;
+        let limit = (encoded_length - encoded_length / 8) as usize;
+        if !(may_shrink && self.keeper.rebase(&mut self.encoder, record, limit, is_eligible)?) {
+            self.keeper.copy(record, tier)?;
+        }
         self.stay(record)
     }
 
