@@ -50,7 +50,7 @@ impl World {
         let piece = match (rng.random_range(0..10), self.pieces.choose(rng), recent.choose(rng)) {
             (0..3, Some(old), _) => return old.clone(),
             (3..5, Some(old), _) | (5..9, _, Some(old)) => {
-                edited(seed, old, rng.random_range(5_000..60_000))
+                edited(seed, old, *[300, 500, 5_000, 40_000].choose(rng).unwrap())
             }
             _ => [text(seed, 100_000), random(seed, 60_000)].concat(),
         };
