@@ -16,15 +16,48 @@ pub enum ObjectKind {
     Checkpoint = 4,
     /// Chunks and their table. Ids are random.
     Container = 5,
+    /// Parity across several containers. Ids are random.
+    Stripe = 6,
+    /// A second copy of the key header with the same id.
+    SpareKeyHeader = 7,
+    /// A second copy of the sealed keys with the same id.
+    SpareSealedKeys = 8,
+    /// A second copy of the log entry with the same id.
+    SpareLogEntry = 9,
 }
 
 impl ObjectKind {
     /// Every kind.
-    pub const ALL: &[Self] =
-        &[Self::KeyHeader, Self::SealedKeys, Self::LogEntry, Self::Checkpoint, Self::Container];
+    pub const ALL: &[Self] = &[
+        Self::KeyHeader,
+        Self::SealedKeys,
+        Self::LogEntry,
+        Self::Checkpoint,
+        Self::Container,
+        Self::Stripe,
+        Self::SpareKeyHeader,
+        Self::SpareSealedKeys,
+        Self::SpareLogEntry,
+    ];
 
+    /// The kind that holds the second copies of this one, if it has any.
+    pub fn spare(self) -> Option<Self> {
+        match self {
+            Self::KeyHeader => Some(Self::SpareKeyHeader),
+            Self::SealedKeys => Some(Self::SpareSealedKeys),
+            Self::LogEntry => Some(Self::SpareLogEntry),
+            _ => None,
+        }
+    }
+
+    /// The kind that a spare is a copy of. Any other kind is its own.
+    pub fn original(self) -> Self {
+        Self::ALL.iter().copied().find(|kind| kind.spare() == Some(self)).unwrap_or(self)
+    }
+
+    /// The kind that the trusted core means by a number. It cannot name spares.
     pub(crate) fn from_number(number: i32) -> Option<Self> {
-        Self::ALL.iter().copied().find(|kind| *kind as i32 == number)
+        Self::ALL.iter().copied().find(|kind| *kind as i32 == number && kind.original() == *kind)
     }
 }
 

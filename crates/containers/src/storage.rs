@@ -20,6 +20,12 @@ pub trait Storage: Send + Sync {
     /// [`Error::AlreadyExists`] and nothing changes. After any other error the object may exist.
     fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error>;
 
+    /// Stores `pieces`, joined, whether or not the name is taken, and returns once they would
+    /// survive a power cut. It is only for mending an object with the bytes it was created with.
+    ///
+    /// Each read sees what was there before or all of the new bytes, after an error too.
+    fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error>;
+
     /// Reads `length` bytes from `offset`; fewer only where the object ends first.
     ///
     /// A missing object is [`Error::NotFound`].
@@ -38,6 +44,6 @@ pub trait Storage: Send + Sync {
 
     /// Removes an object. One that is already gone is no failure.
     ///
-    /// Keys must stay gone. Any other may be back after a power cut, and is removed again.
+    /// Keys and their spares must stay gone. Any other may be back after a power cut, and is removed again.
     fn remove(&self, name: ObjectName) -> Result<(), Error>;
 }

@@ -1,6 +1,6 @@
 //! The behaviour that every [`Storage`] must show.
 
-use std::thread;
+use std::{panic, thread};
 
 use super::Storage;
 use crate::{Error, ObjectId, ObjectKind, ObjectName};
@@ -15,6 +15,7 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName};
 pub fn check(storage: &impl Storage) -> Result<(), Error> {
     reads_give_what_was_written(storage)?;
     one_of_many_creators_wins(storage)?;
+    replacements_are_whole(storage)?;
     listings_are_ordered_and_paged(storage)
 }
 
@@ -61,6 +62,27 @@ fn one_of_many_creators_wins(storage: &impl Storage) -> Result<(), Error> {
         }
     }
     assert_eq!(storage.read(name, 0, 8)?, winners);
+    storage.remove(name)
+}
+
+fn replacements_are_whole(storage: &impl Storage) -> Result<(), Error> {
+    let name = ObjectName { kind: ObjectKind::Container, id: ObjectId(3 << 124) };
+    let (long, short) = (vec![1; 100_000], vec![2; 5_000]);
+    storage.replace(name, &[&long[..9], &long[9..]])?;
+    assert!(matches!(storage.create(name, &[b"other"]), Err(Error::AlreadyExists)));
+    thread::scope(|scope| {
+        let mender = scope.spawn(|| {
+            [&short, &long, &short].iter().try_for_each(|bytes| storage.replace(name, &[bytes]))
+        });
+        while !mender.is_finished() {
+            let seen = storage.read(name, 0, usize::MAX)?;
+            assert!(seen == long || seen == short, "a reader saw half a replacement");
+            thread::yield_now();
+        }
+        mender.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+    })?;
+    assert!(storage.read(name, 0, usize::MAX)? == short);
+    assert_eq!(storage.list(name.kind, None, 5)?, [name.id]);
     storage.remove(name)
 }
 

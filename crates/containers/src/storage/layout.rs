@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::{ObjectId, ObjectKind, ObjectName};
 
 /// The folders of a store that hold objects.
-pub(crate) const KIND_FOLDERS: [&str; 4] = ["keys", "log", "checkpoints", "containers"];
+pub(crate) const KIND_FOLDERS: [&str; 6] =
+    ["keys", "log", "checkpoints", "containers", "stripes", "spares"];
 
 /// Where the objects of one kind go.
 pub(super) struct Layout {
@@ -19,13 +20,17 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) fn of(kind: ObjectKind) -> Self {
-        let [keys, log, checkpoints, containers] = KIND_FOLDERS;
+        let [keys, log, checkpoints, containers, stripes, spares] = KIND_FOLDERS;
         let (folder, prefix, digits, shard_bits) = match kind {
             ObjectKind::KeyHeader => (keys, "header-", 8, None),
             ObjectKind::SealedKeys => (keys, "sealed-", 32, None),
             ObjectKind::LogEntry => (log, "", 8, Some(12)),
             ObjectKind::Checkpoint => (checkpoints, "", 8, None),
             ObjectKind::Container => (containers, "", 32, Some(124)),
+            ObjectKind::Stripe => (stripes, "", 32, Some(124)),
+            ObjectKind::SpareKeyHeader => (spares, "header-", 8, None),
+            ObjectKind::SpareSealedKeys => (spares, "sealed-", 32, None),
+            ObjectKind::SpareLogEntry => (spares, "", 8, Some(12)),
         };
         Self { folder, prefix, digits, shard_bits }
     }

@@ -11,6 +11,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tempfile::TempPath;
 
 use super::{
     KIND_FOLDERS, Storage,
@@ -105,6 +106,19 @@ impl LocalStorage {
         Ok(())
     }
 
+    /// Writes an object's bytes under a temporary name. Gives the folder that it belongs in too.
+    fn stage(&self, name: ObjectName, pieces: &[&[u8]]) -> io::Result<(TempPath, PathBuf)> {
+        self.check_writable()?;
+        let kind_folder = self.root.join(Layout::of(name.kind).folder);
+        let folder = folder_of(&self.root, name);
+        self.prepare(&self.root, &kind_folder)?;
+        if self.prepare(&kind_folder, &folder)? && name.kind.original() == ObjectKind::LogEntry {
+            self.sync_previous_shard(name)?;
+        }
+        // Outside the shards, so that cleaning up never lists millions of files.
+        Ok((write_temporary(&kind_folder, pieces)?, folder))
+    }
+
     /// The subfolders of a kind, greatest first.
     fn shards(&self, layout: &Layout) -> io::Result<Vec<Option<u128>>> {
         if !layout.is_sharded() {
@@ -125,16 +139,15 @@ impl LocalStorage {
 
 impl Storage for LocalStorage {
     fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
-        self.check_writable()?;
-        let kind_folder = self.root.join(Layout::of(name.kind).folder);
-        let folder = folder_of(&self.root, name);
-        self.prepare(&self.root, &kind_folder)?;
-        if self.prepare(&kind_folder, &folder)? && name.kind == ObjectKind::LogEntry {
-            self.sync_previous_shard(name)?;
-        }
-        // Outside the shards, so that cleaning up never lists millions of files.
-        let temporary = write_temporary(&kind_folder, pieces)?;
+        let (temporary, folder) = self.stage(name, pieces)?;
         publish(temporary, &folder, &path_of(&self.root, name))?;
+        Ok(self.sync_folder(&folder)?)
+    }
+
+    fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
+        let (temporary, folder) = self.stage(name, pieces)?;
+        let path = path_of(&self.root, name);
+        temporary.persist(&path).map_err(|refusal| refusal.error).at(&path)?;
         Ok(self.sync_folder(&folder)?)
     }
 
@@ -181,7 +194,7 @@ impl Storage for LocalStorage {
 
     fn remove(&self, name: ObjectName) -> Result<(), Error> {
         self.check_writable()?;
-        let is_key = matches!(name.kind, ObjectKind::KeyHeader | ObjectKind::SealedKeys);
+        let is_key = matches!(name.kind.original(), ObjectKind::KeyHeader | ObjectKind::SealedKeys);
         if files::remove_file(&path_of(&self.root, name))? && is_key {
             self.sync_folder(&folder_of(&self.root, name))?;
         }

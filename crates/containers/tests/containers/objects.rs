@@ -44,6 +44,10 @@ impl Slot {
 }
 
 impl Storage for Slot {
+    fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
+        self.create(name, pieces)
+    }
+
     fn create(&self, _: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
         self.edit(|bytes| *bytes = pieces.concat());
         Ok(())
