@@ -134,6 +134,11 @@ impl Catalog {
         state.with(|tree| tree.apply_batch(batch))
     }
 
+    /// Reads every record, and says whether all is well. If not, the catalog has failed.
+    pub(crate) fn verify(&self) -> bool {
+        self.state.read().with(|tree| tree.iter().try_for_each(|entry| entry.map(drop))).is_ok()
+    }
+
     /// Writes the catalog anew if its files are mostly waste, since sled seldom gives space back.
     /// Other calls wait meanwhile.
     pub fn shrink(&self) -> Result<(), Error> {

@@ -35,6 +35,10 @@ fn read_marker(marker: &File) -> Option<u32> {
     (text == marker_text(format)).then_some(format)
 }
 
+pub(crate) fn has_sound_marker(dir: &Path) -> bool {
+    File::open(dir.join(MARKER)).is_ok_and(|marker| read_marker(&marker).is_some())
+}
+
 /// Checks, without writing, that `dir` is a store that this version can open.
 pub(crate) fn recognise(dir: &Path) -> Result<(), OpenError> {
     if !if_present(dir.metadata()).at(dir)?.is_some_and(|dir| dir.is_dir()) {
@@ -117,9 +121,7 @@ impl Lock {
             return Err(in_use());
         }
         let path = dir.join(MARKER);
-        let marker =
-            File::options().read(true).write(true).create(true).truncate(false).open(&path);
-        let lock = Self { folder, marker: marker.at(&path)? };
+        let lock = Self { folder, marker: open_marker(&path)? };
         match lock_soon(&lock.marker) {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(in_use()),
@@ -133,6 +135,16 @@ impl Lock {
         Ok(lock)
     }
 
+    /// Writes the marker again. If its file was deleted or replaced, the lock moves to the new one.
+    pub(crate) fn mend_marker(&mut self, dir: &Path) -> io::Result<()> {
+        let path = dir.join(MARKER);
+        let marker = open_marker(&path)?;
+        if marker.try_lock().is_ok() {
+            self.marker = marker;
+        }
+        self.write_marker().at(&path)
+    }
+
     /// In place, since the lock is on this file. A torn marker is only a damaged one.
     fn write_marker(&self) -> io::Result<()> {
         let text = marker_text(FORMAT);
@@ -141,6 +153,10 @@ impl Lock {
         self.marker.sync_all()?;
         self.folder.sync_all()
     }
+}
+
+fn open_marker(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path).at(path)
 }
 
 /// Tries for half a second, since a killed process keeps its locks until its last write ends.

@@ -7,7 +7,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::{
-    Error, NewObject, ObjectId, ObjectKind, ObjectName, Storage, StoreOptions,
+    Error, Health, Inspection, NewObject, ObjectId, ObjectKind, ObjectName, Storage, StoreOptions,
     envelope::{self, HEADER_BYTES, Header, SECTOR_BYTES},
 };
 
@@ -76,6 +76,37 @@ impl Objects {
                 tracing::warn!(object = %name, cause, "an object is damaged");
             }
         })
+    }
+
+    /// Reads every byte of an object, past every cache.
+    pub fn inspect(&self, name: ObjectName) -> Result<Inspection, Error> {
+        let mut found =
+            Inspection { health: Health::Missing, part: None, tail_length: 0, bytes_read: 0 };
+        let mut file = match self.storage.read(name, 0, 2 * envelope::MAX_PAYLOAD_BYTES) {
+            Err(Error::NotFound) => return Ok(found),
+            file => file?,
+        };
+        self.envelopes.lock().forget(name);
+        (found.health, found.bytes_read) = (Health::Damaged, file.len() as u64);
+        let header = match Header::parse(name, &file) {
+            Err(Error::Damaged(_)) => return Ok(found),
+            header => header?,
+        };
+        let table = header.checksums();
+        let mut is_sound = file.len() == table.end;
+        file.resize(table.end, 0);
+        let (body, checksums) = file.split_at_mut(table.start);
+        for (number, sector) in body.chunks_mut(SECTOR_BYTES).enumerate() {
+            if envelope::verify(sector, number * SECTOR_BYTES, checksums).is_err() {
+                sector.fill(0);
+                is_sound = false;
+            }
+        }
+        if is_sound {
+            found.health = Health::Sound;
+        }
+        found.part = Some(part(&header, Bytes::from(file).slice(HEADER_BYTES..table.start)));
+        Ok(Inspection { tail_length: header.tail_length as u32, ..found })
     }
 
     /// Up to `limit` ids of a kind, greatest first. Pass the last as `below` for the next page.

@@ -13,8 +13,9 @@ use prost::Message;
 use sealstore_proto::internal::{self as wire, HostFailure, host_reply::Reply, host_request::Call};
 
 use crate::{
-    CatalogRecord, CatalogUpdate, ContainerTags, Error, NewObject, ObjectId, ObjectKind,
-    ObjectName, SegmentId, SegmentRecord, ShelfId, Span, Store, Tag, envelope::MAX_PAYLOAD_BYTES,
+    CatalogRecord, CatalogUpdate, ContainerTags, Error, Health, NewObject, ObjectId, ObjectKind,
+    ObjectName, Part, SegmentId, SegmentRecord, ShelfId, Span, Store, Tag,
+    envelope::MAX_PAYLOAD_BYTES,
 };
 
 const PAUSE: Duration = Duration::from_micros(200);
@@ -81,6 +82,11 @@ impl Store {
                 self.catalog()?.shrink()?;
                 self.tags()?.prune(existing).map(done)
             }
+            Call::Inspect(call) => self.inspect(&call).map(Reply::Inspection),
+            Call::InspectCaches(call) => {
+                let health = wire_health(self.inspect_caches(call.mends)?).into();
+                Ok(Reply::Inspection(wire::Inspection { health, ..Default::default() }))
+            }
             Call::Pause(_) => {
                 thread::sleep(PAUSE);
                 Ok(done(()))
@@ -134,11 +140,20 @@ impl Store {
         }
         let left = room.checked_sub(part.payload.len());
         *room = left.ok_or(Error::BadRequest("the reply would be over 1 GiB"))?;
-        Ok(wire::Part {
-            id: id_bytes(name.id),
-            key_generation: part.key_generation,
-            salt: Bytes::copy_from_slice(&part.salt),
-            payload: part.payload,
+        Ok(wire_part(name, part))
+    }
+
+    fn inspect(&self, call: &wire::InspectObject) -> Result<wire::Inspection, Error> {
+        let name = name(call.name.as_ref())?;
+        let mut found = self.objects().inspect(name)?;
+        if let Some(part) = found.part.as_mut().filter(|_| !call.wants_payload) {
+            part.payload.clear();
+        }
+        Ok(wire::Inspection {
+            health: wire_health(found.health).into(),
+            part: found.part.map(|part| wire_part(name, part)),
+            tail_length: found.tail_length,
+            bytes_read: found.bytes_read,
         })
     }
 
@@ -196,6 +211,25 @@ fn report(error: &Error) -> HostFailure {
     };
     tracing::error!(%error, "a storage call failed");
     failure
+}
+
+fn wire_part(name: ObjectName, part: Part) -> wire::Part {
+    wire::Part {
+        id: id_bytes(name.id),
+        key_generation: part.key_generation,
+        salt: Bytes::copy_from_slice(&part.salt),
+        payload: part.payload,
+    }
+}
+
+fn wire_health(health: Health) -> wire::Health {
+    match health {
+        Health::Sound => wire::Health::Sound,
+        Health::Mendable => wire::Health::Mendable,
+        Health::Mended => wire::Health::Mended,
+        Health::Damaged => wire::Health::Damaged,
+        Health::Missing => wire::Health::Missing,
+    }
 }
 
 fn convert<T, U>(items: &[T], each: impl FnMut(&T) -> Result<U, Error>) -> Result<Vec<U>, Error> {

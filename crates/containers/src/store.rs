@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use crate::{
-    Catalog, Error, Objects, OpenError, StoreOptions, TagIndex,
+    Catalog, Error, Health, Objects, OpenError, StoreOptions, TagIndex,
     files::{self, AtPath, if_present},
     folder::{self, INDEX_FOLDER, Lock},
     scratch::Scratch,
@@ -152,6 +152,25 @@ impl Store {
             usage.object_bytes = usage.object_bytes.saturating_add(length(folder)?);
         }
         Ok(usage)
+    }
+
+    /// Verifies the caches and the format marker. With `mends`, the marker is written again, and a
+    /// damaged cache is given up: its cursor is empty until an update clears it.
+    pub fn inspect_caches(&self, mends: bool) -> Result<Health, Error> {
+        let are_sound = self.catalog()?.verify() & self.tags()?.verify(mends);
+        let mut is_mended = mends;
+        let has_marker = folder::has_sound_marker(&self.dir);
+        if mends && !has_marker {
+            is_mended = match &mut *self.claim.lock() {
+                Some(Claim::Locked { _lock: lock }) => lock.mend_marker(&self.dir).is_ok(),
+                _ => false,
+            };
+        }
+        Ok(match (are_sound && has_marker, is_mended) {
+            (true, _) => Health::Sound,
+            (false, true) => Health::Mended,
+            (false, false) => Health::Mendable,
+        })
     }
 
     /// Writes the caches out and gives up the lock; [`serve`](Self::serve) fails from then on.

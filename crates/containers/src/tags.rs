@@ -147,6 +147,22 @@ impl TagIndex {
         Ok(outcome.recv().unwrap_or(Ok(()))?)
     }
 
+    /// Reads every file, and says whether all is well. If not, and if it `gives_up`, the cursor is
+    /// empty until the index is cleared.
+    pub(crate) fn verify(&self, gives_up: bool) -> bool {
+        let mut is_sound = self.runs.verify_manifest(gives_up);
+        for run in self.runs.current() {
+            if let Err(error) = run.verify() {
+                is_sound = false;
+                if gives_up {
+                    run.mark_damaged(&error);
+                    self.runs.record_damage();
+                }
+            }
+        }
+        is_sound && !self.runs.is_damaged()
+    }
+
     /// Empties the index.
     pub fn clear(&self) -> Result<(), Error> {
         let mut progress = self.progress.lock();

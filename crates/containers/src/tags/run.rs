@@ -73,6 +73,24 @@ impl Run {
         }
     }
 
+    pub(super) fn is_in_place(&self) -> bool {
+        self.path.metadata().is_ok_and(|file| file.len() == self.shape.directory().end)
+    }
+
+    /// Checks every block, a few at a time.
+    pub(super) fn verify(&self) -> io::Result<()> {
+        const AT_ONCE: usize = 1024;
+        let (pages, containers) = (self.shape.pages(), self.shape.containers);
+        let mut bytes = Vec::new();
+        for first in (0..pages).step_by(AT_ONCE) {
+            self.read_pages(first..pages.min(first + AT_ONCE), &mut bytes)?;
+        }
+        for first in (0..containers).step_by(AT_ONCE) {
+            self.read_containers(first..containers.min(first.saturating_add(AT_ONCE as u32)))?;
+        }
+        self.read_blocks(self.shape.directory(), usize::MAX, &mut bytes)
+    }
+
     /// Prepares for some look-ups. The run may stay in memory if it fits in `room`, which it then
     /// takes from.
     pub(super) fn searcher(&self, look_ups: usize, room: &mut usize) -> Searcher<'_> {

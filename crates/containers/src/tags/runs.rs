@@ -115,6 +115,22 @@ impl Runs {
         }
     }
 
+    /// Whether the manifest and the files that it names are there. The runs are open, so a
+    /// manifest that is not sound can be written again.
+    pub(super) fn verify_manifest(&self, mends: bool) -> bool {
+        let saved_cursor = self.saved_cursor.lock();
+        let runs = self.current();
+        let is_sound = Manifest::read(&self.dir).is_ok_and(|it| it.cursor == *saved_cursor);
+        let lost = runs.iter().find(|run| !run.is_in_place()).cloned();
+        if mends && (!is_sound || lost.is_some()) {
+            lost.iter().for_each(|run| run.mark_damaged(&io::ErrorKind::NotFound.into()));
+            if let Err(error) = self.publish(runs, &saved_cursor) {
+                tracing::warn!(%error, "cannot write the tag index's manifest");
+            }
+        }
+        is_sound && lost.is_none()
+    }
+
     fn publish(&self, runs: Vec<Arc<Run>>, cursor: &Bytes) -> io::Result<()> {
         if runs.iter().any(|run| run.is_damaged()) {
             Manifest::remove(&self.dir)?;
