@@ -147,6 +147,25 @@ impl Entry {
     pub(crate) fn stored(&self) -> Range<u64> {
         self.content.offset..self.content.offset.saturating_add(self.stored_len())
     }
+
+    /// The ranges of the file that these ranges of the snapshot hold. Both are in order.
+    pub(crate) fn ranges_stored_in(&self, stored: &[Range<u64>]) -> Vec<Range<u64>> {
+        let (mut ranges, mut offset) = (Vec::<Range<u64>>::new(), self.content.offset);
+        for extent in self.extents() {
+            let end = offset + (extent.end - extent.start);
+            let later = &stored[stored.partition_point(|range| range.end <= offset)..];
+            for range in later.iter().take_while(|range| range.start < end) {
+                let in_file = |at: u64| extent.start + (at.clamp(offset, end) - offset);
+                let range = in_file(range.start)..in_file(range.end);
+                match ranges.last_mut() {
+                    Some(last) if last.end == range.start => last.end = range.end,
+                    _ => ranges.extend(Some(range).filter(|range| !range.is_empty())),
+                }
+            }
+            offset = end;
+        }
+        ranges
+    }
 }
 
 /// What `holes` leave of the first `size` bytes.

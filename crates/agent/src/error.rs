@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use crate::{Problem, TreePath, escape};
+use crate::{Gap, Problem, TreePath, escape};
 
 /// The result of this crate's operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -56,6 +56,22 @@ pub enum Error {
     /// The snapshot's manifest breaks the format's rules.
     #[error("the snapshot's list of files is malformed or unsafe, and was refused")]
     Malformed,
+    /// The snapshot is damaged, and a restore could read no file of those that it was to take.
+    #[error("nothing could be restored, since the snapshot is damaged: try another")]
+    NothingRestored,
+    /// The store has lost content of the file that was being read.
+    #[error(
+        "{path} is damaged at byte {offset}: run `repair`; `restore` keeps what can still be read"
+    )]
+    ContentLost {
+        /// The file.
+        path: TreePath,
+        /// The first byte that could not be read.
+        offset: u64,
+    },
+    /// The part of the snapshot's manifest that was needed is lost.
+    #[error("the snapshot is damaged: {0}; another snapshot may have them")]
+    ListingLost(Box<Gap>),
     /// The snapshot's manifest has a later format.
     #[error("a newer sealstore made this snapshot: upgrade to read it")]
     NewerFormat,
@@ -87,7 +103,7 @@ impl Error {
 
     /// Whether the daemon found the stored data missing or altered.
     pub(crate) fn is_damage(&self) -> bool {
-        matches!(self, Self::Client(sealstore_client::Error::Damaged))
+        matches!(self, Self::Client(sealstore_client::Error::Damaged) | Self::ContentLost { .. })
     }
 
     /// Whether an upload failed over a snapshot that it was copying from.

@@ -1,12 +1,13 @@
 //! What an operation tells its caller while it runs, and when it ends.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::shown;
-use crate::{Entry, Error, Kind};
+use crate::{Entry, Error, Kind, TreePath};
 
 /// A report lists this many problems; events name them all.
 const MAX_LISTED_PROBLEMS: usize = 1000;
@@ -60,6 +61,10 @@ pub struct Problem {
     pub kind: ProblemKind,
     /// Why, as text that is safe to print.
     pub reason: String,
+    /// The ranges of a damaged file that are lost, in order.
+    pub missing: Vec<Range<u64>>,
+    /// Where a restore put the rest of a damaged file, with zeros for what is lost.
+    pub kept_as: Option<TreePath>,
 }
 
 /// What became of a path that had a problem.
@@ -68,6 +73,8 @@ pub struct Problem {
 pub enum ProblemKind {
     /// It was left out.
     Skipped,
+    /// It was not restored, since the store has lost content of it, or entries under it.
+    Damaged,
     /// It was kept, but without some of its metadata.
     Metadata,
     /// It changed while it was read. What was read is kept.
@@ -91,7 +98,7 @@ pub struct Report {
 impl ProblemKind {
     /// Whether something that was asked for is missing from the result.
     pub fn is_failure(self) -> bool {
-        matches!(self, Self::Skipped | Self::Metadata)
+        matches!(self, Self::Skipped | Self::Damaged | Self::Metadata)
     }
 }
 
@@ -104,7 +111,11 @@ impl Report {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = if self.kind == ProblemKind::Skipped { "skipped " } else { "" };
+        let verb = match self.kind {
+            ProblemKind::Skipped => "skipped ",
+            ProblemKind::Damaged => "damaged ",
+            _ => "",
+        };
         write!(f, "{verb}{}: {}", shown(&self.path), self.reason)
     }
 }
@@ -164,8 +175,12 @@ impl Reporter {
         kind: ProblemKind,
         reason: impl fmt::Display,
     ) {
-        let problem = Problem { path: path.as_ref().to_owned(), kind, reason: reason.to_string() };
-        self.report.totals.failures += u64::from(kind.is_failure());
+        let (path, reason) = (path.as_ref().to_owned(), reason.to_string());
+        self.add(Problem { path, kind, reason, missing: Vec::new(), kept_as: None });
+    }
+
+    pub(crate) fn add(&mut self, problem: Problem) {
+        self.report.totals.failures += u64::from(problem.kind.is_failure());
         self.observer.tell(Event::Problem(&problem));
         if self.report.problems.len() < MAX_LISTED_PROBLEMS {
             self.report.problems.push(problem);

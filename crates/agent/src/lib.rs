@@ -38,7 +38,7 @@ mod retry;
 mod tarball;
 mod worker;
 
-pub use archive::{Archive, Change, Diff, Entries, Extract};
+pub use archive::{Archive, Change, Diff, Entries, Extract, Gap, Loss, Losses};
 pub use backup::{Backup, Saved, Source};
 pub use entry::{Device, Entry, Kind, Timestamp, Xattr};
 pub use error::{Error, Result};

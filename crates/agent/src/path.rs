@@ -90,6 +90,12 @@ impl TreePath {
         Self([self.as_bytes(), &[1]].concat())
     }
 
+    /// The longest path that both start with.
+    pub(crate) fn common_part(&self, other: &Self) -> Self {
+        let same = self.names().zip(other.names()).take_while(|(a, b)| a == b);
+        Self(same.map(|(name, _)| name).collect::<Vec<_>>().join(&b'/'))
+    }
+
     /// How many leading bytes the two paths have in common.
     pub(crate) fn shared_bytes(&self, other: &Self) -> usize {
         self.0.iter().zip(&other.0).take_while(|(a, b)| a == b).count()

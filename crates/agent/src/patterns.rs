@@ -95,11 +95,7 @@ impl Patterns {
             let plain = names.take_while(|name| !name.contains(SPECIAL));
             TreePath::new(plain.collect::<std::path::PathBuf>())
         });
-        let common = |a: TreePath, b: TreePath| {
-            let same = a.names().zip(b.names()).take_while(|(a, b)| a == b);
-            same.fold(TreePath::default(), |path, (name, _)| path.join(name))
-        };
-        scopes.reduce(common).unwrap_or_default()
+        scopes.reduce(|a, b| a.common_part(&b)).unwrap_or_default()
     }
 
     fn compile(&self, forms: impl Fn(&str) -> Vec<String>) -> Result<Matcher> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Item;
+use super::{Gap, Item};
 use crate::patterns::Matcher;
 use crate::{Entry, Patterns, Result, TreePath};
 
@@ -12,6 +12,8 @@ pub(super) struct Chooser {
     parents: Vec<Parent>,
     /// The path under which each inode with several names was first chosen, by its first name.
     linked: HashMap<TreePath, TreePath>,
+    /// A gap that no entry has followed yet.
+    gap: Option<Box<Gap>>,
     pub chosen: Vec<Item>,
     pub weight: usize,
     pub has_chosen: bool,
@@ -21,7 +23,13 @@ struct Parent {
     path: TreePath,
     is_included: bool,
     /// Held back until something under it is chosen.
-    waiting: Option<Entry>,
+    waiting: Option<Offer>,
+}
+
+#[derive(Clone)]
+enum Offer {
+    Entry(Box<Entry>),
+    StandIn(TreePath),
 }
 
 impl Chooser {
@@ -30,6 +38,7 @@ impl Chooser {
             matcher: (!include.is_empty()).then(|| include.selector()).transpose()?,
             parents: Vec::new(),
             linked: HashMap::new(),
+            gap: None,
             chosen: Vec::new(),
             weight: 0,
             has_chosen: false,
@@ -38,16 +47,44 @@ impl Chooser {
 
     /// Takes entries in the order of their paths.
     pub(super) fn offer(&mut self, entry: Entry) {
-        while self.parents.pop_if(|parent| !entry.path.starts_with(&parent.path)).is_some() {}
+        // Only the first entry after a gap can have directories in it that no other has needed.
+        if let Some(gap) = self.gap.take() {
+            let known = self.parents.last().map(|parent| parent.path.clone()).unwrap_or_default();
+            let parents = std::iter::successors(entry.path.parent(), TreePath::parent);
+            let lost = parents.take_while(|path| gap.covers(path) && !known.starts_with(path));
+            lost.collect::<Vec<_>>().into_iter().rev().for_each(|path| self.offer_stand_in(path));
+        }
+        self.consider(Offer::Entry(Box::new(entry)));
+    }
+
+    /// Takes a directory whose entry is lost.
+    pub(super) fn offer_stand_in(&mut self, path: TreePath) {
+        if !path.is_root() {
+            self.consider(Offer::StandIn(path));
+        }
+    }
+
+    /// A gap may hold anything, so it is chosen whatever the patterns say.
+    pub(super) fn offer_gap(&mut self, gap: Box<Gap>) {
+        self.gap = Some(gap.clone());
+        self.push(2 * gap.first().as_bytes().len(), Item::Gap(gap));
+    }
+
+    fn consider(&mut self, offer: Offer) {
+        let (path, is_directory) = match &offer {
+            Offer::Entry(entry) => (&entry.path, entry.is_directory()),
+            Offer::StandIn(path) => (path, true),
+        };
+        while self.parents.pop_if(|parent| !path.starts_with(&parent.path)).is_some() {}
         let top = TreePath::default();
         let parent = self.parents.last();
         let is_included = self.matcher.as_ref().is_none_or(|matcher| {
-            let verdict = matcher.verdict(&entry.path, entry.is_directory());
+            let verdict = matcher.verdict(path, is_directory);
             verdict.unwrap_or(parent.is_some_and(|parent| parent.is_included))
         });
-        if !entry.path.is_root() && !entry.path.is_child_of(parent.map_or(&top, |p| &p.path)) {
+        if !path.is_root() && !path.is_child_of(parent.map_or(&top, |parent| &parent.path)) {
             if is_included {
-                self.push(entry.weight(), Item::Orphan(entry.path));
+                self.push(path.as_bytes().len(), Item::Orphan(path.clone()));
             }
             return;
         }
@@ -57,12 +94,12 @@ impl Chooser {
                 self.choose(parent);
             }
         }
-        if entry.is_directory() {
-            let waiting = (!is_included).then(|| entry.clone());
-            self.parents.push(Parent { path: entry.path.clone(), is_included, waiting });
+        if is_directory {
+            let waiting = (!is_included).then(|| offer.clone());
+            self.parents.push(Parent { path: path.clone(), is_included, waiting });
         }
         if is_included {
-            self.choose(entry);
+            self.choose(offer);
         }
     }
 
@@ -71,15 +108,19 @@ impl Chooser {
         std::mem::take(&mut self.chosen)
     }
 
-    fn choose(&mut self, entry: Entry) {
+    fn choose(&mut self, offer: Offer) {
+        let entry = match offer {
+            Offer::Entry(entry) => entry,
+            Offer::StandIn(path) => return self.push(path.as_bytes().len(), Item::StandIn(path)),
+        };
         let weight = entry.weight();
         let earlier = entry.link.as_ref().and_then(|link| {
             let first = self.linked.entry(link.first.clone()).or_insert_with(|| entry.path.clone());
             (*first != entry.path).then(|| first.clone())
         });
         let item = match earlier {
-            Some(earlier) => Item::Link(Box::new(entry), earlier),
-            None => Item::Entry(Box::new(entry)),
+            Some(earlier) => Item::Link(entry, earlier),
+            None => Item::Entry(entry),
         };
         self.push(weight, item);
     }

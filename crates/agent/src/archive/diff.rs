@@ -1,9 +1,10 @@
 //! Compares two snapshots by their manifests.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
-use super::Archive;
-use crate::{Entry, Kind, Result, TreePath};
+use super::{Archive, Gap};
+use crate::{Entry, Error, Kind, Result, TreePath};
 
 /// How many bytes of two streams are compared at a time.
 const COMPARED_BYTES: u64 = 4 << 20;
@@ -50,15 +51,31 @@ pub struct Diff<'a> {
 
 struct Side<'a> {
     archive: &'a mut Archive,
-    ordinal: u64,
+    ordinals: Range<u64>,
+    /// Taken, and not compared yet.
+    next: Option<Entry>,
+    /// The last gap. What only the other side has there may not have changed at all.
+    gap: Option<Box<Gap>>,
 }
 
-impl Side<'_> {
-    async fn peek(&mut self) -> Result<Option<Entry>> {
-        match self.ordinal < self.archive.entry_count() {
-            true => self.archive.at(self.ordinal).await.map(Some),
-            false => Ok(None),
+impl<'a> Side<'a> {
+    fn new(archive: &'a mut Archive) -> Self {
+        Self { ordinals: 0..archive.nodes.len(), archive, next: None, gap: None }
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        if self.next.is_none() {
+            let taken = self.archive.take(&mut self.ordinals).await;
+            if let Err(Error::ListingLost(gap)) = &taken {
+                self.gap = Some(gap.clone());
+            }
+            self.next = taken?;
         }
+        Ok(())
+    }
+
+    fn may_have_had(&self, entry: &Entry) -> bool {
+        self.gap.as_ref().is_some_and(|gap| gap.covers(&entry.path))
     }
 
     fn is_stream(&self) -> bool {
@@ -70,26 +87,27 @@ impl Archive {
     /// What changed from this snapshot to `newer`. No content is fetched, except to compare a
     /// stream with something of the same length.
     pub fn diff<'a>(&'a mut self, newer: &'a mut Archive) -> Diff<'a> {
-        Diff { old: Side { archive: self, ordinal: 0 }, new: Side { archive: newer, ordinal: 0 } }
+        Diff { old: Side::new(self), new: Side::new(newer) }
     }
 }
 
 impl Diff<'_> {
     /// The next change, or none at the end.
+    ///
+    /// After [`Error::ListingLost`], the next call goes on, and leaves out the paths in that gap.
     pub async fn next(&mut self) -> Result<Option<Change>> {
         loop {
-            let (old, new) = match (self.old.peek().await?, self.new.peek().await?) {
-                (Some(old), Some(new)) => match old.path.cmp(&new.path) {
-                    Ordering::Less => (Some(old), None),
-                    Ordering::Equal => (Some(old), Some(new)),
-                    Ordering::Greater => (None, Some(new)),
-                },
-                one_or_none => one_or_none,
+            self.old.fill().await?;
+            self.new.fill().await?;
+            let order = match (&self.old.next, &self.new.next) {
+                (Some(old), Some(new)) => old.path.cmp(&new.path),
+                _ => Ordering::Equal,
             };
-            self.old.ordinal += u64::from(old.is_some());
-            self.new.ordinal += u64::from(new.is_some());
-            let (old, new) = match (old, new) {
+            let old = self.old.next.take_if(|_| order.is_le());
+            let (old, new) = match (old, self.new.next.take_if(|_| order.is_ge())) {
                 (Some(old), Some(new)) => (old, new),
+                (Some(old), None) if self.new.may_have_had(&old) => continue,
+                (None, Some(new)) if self.old.may_have_had(&new) => continue,
                 (old, new) => return Ok(old.map(Change::Removed).or(new.map(Change::Added))),
             };
             if !self.same_content(&old, &new).await? {

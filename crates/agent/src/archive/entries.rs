@@ -4,43 +4,44 @@ use std::ops::Range;
 
 use super::Archive;
 use crate::patterns::Matcher;
-use crate::{Entry, Result};
+use crate::{Entry, Result, TreePath};
 
 /// Entries in the order of their paths, fetched as they are asked for.
 pub struct Entries<'a> {
     archive: &'a mut Archive,
     ordinals: Range<u64>,
-    descend: bool,
-    matcher: Option<Matcher>,
+    filter: Filter,
+}
+
+pub(super) enum Filter {
+    All,
+    ChildrenOf(TreePath),
+    Matching(Matcher),
 }
 
 impl<'a> Entries<'a> {
-    pub(super) fn all(archive: &'a mut Archive, ordinals: Range<u64>) -> Self {
-        Self { archive, ordinals, descend: true, matcher: None }
-    }
-
-    pub(super) fn children(archive: &'a mut Archive, ordinals: Range<u64>) -> Self {
-        Self { descend: false, ..Self::all(archive, ordinals) }
-    }
-
-    pub(super) fn matching(archive: &'a mut Archive, ordinals: Range<u64>, by: Matcher) -> Self {
-        Self { matcher: Some(by), ..Self::all(archive, ordinals) }
+    pub(super) fn new(archive: &'a mut Archive, ordinals: Range<u64>, filter: Filter) -> Self {
+        Self { archive, ordinals, filter }
     }
 
     /// The next entry, or none at the end.
+    ///
+    /// After [`Error::ListingLost`](crate::Error::ListingLost), the next call goes on behind the gap.
     pub async fn next(&mut self) -> Result<Option<Entry>> {
-        while !self.ordinals.is_empty() {
-            let entry = self.archive.at(self.ordinals.start).await?;
-            self.ordinals.start = match entry.is_directory() && !self.descend {
-                true => self.archive.subtree(&entry.path).await?.end,
-                false => self.ordinals.start + 1,
-            };
-            let matches =
-                |by: &Matcher| by.verdict(&entry.path, entry.is_directory()) == Some(true);
-            if self.matcher.as_ref().is_none_or(matches) {
-                return Ok(Some(entry));
+        let Self { archive, ordinals, filter } = self;
+        match filter {
+            Filter::All => archive.take(ordinals).await,
+            Filter::ChildrenOf(directory) => {
+                Ok(archive.take_child(directory, ordinals).await?.map(|(_, entry)| entry))
+            }
+            Filter::Matching(matcher) => {
+                while let Some(entry) = archive.take(ordinals).await? {
+                    if matcher.verdict(&entry.path, entry.is_directory()) == Some(true) {
+                        return Ok(Some(entry));
+                    }
+                }
+                Ok(None)
             }
         }
-        Ok(None)
     }
 }

@@ -1,10 +1,9 @@
 //! Feeds chosen entries and their content to a thread that restores or exports them.
 
-use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use super::Archive;
 use super::chooser::Chooser;
+use super::{Archive, Gap, Piece};
 use crate::{Entry, Error, Patterns, Result, TreePath, worker};
 
 /// The content of this many entries is asked for at once.
@@ -15,6 +14,7 @@ const BATCH_ITEMS: usize = 1024;
 const QUEUED_BATCHES: usize = 4;
 
 pub(crate) const ORPHAN: &str = "it lies under something that is not a directory";
+pub(crate) const STAND_IN: &str = "this directory's mode, owner and time are lost";
 
 /// What to take out of a snapshot. By default, everything.
 #[derive(Clone, Debug, Default)]
@@ -44,9 +44,11 @@ pub(crate) enum Item {
     Link(Box<Entry>, TreePath),
     /// An entry under something that is not a directory. No honest backup makes one.
     Orphan(TreePath),
-    Content(Bytes),
-    /// Stands for the rest of an entry's content.
-    Damaged(Box<Error>),
+    /// Entries that are lost.
+    Gap(Box<Gap>),
+    /// A directory whose own entry was in a gap.
+    StandIn(TreePath),
+    Piece(Piece),
     End,
 }
 
@@ -67,25 +69,26 @@ impl Items {
         }
     }
 
-    /// Passes `write` each piece of the content of `entry`, which must have just come. The inner
-    /// error is the damage that cut it short.
+    /// Passes `take` each piece of the content of `entry`, which must have just come.
     pub(crate) fn content(
         &mut self,
         entry: &Entry,
-        mut write: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<Result<()>> {
+        mut take: impl FnMut(Piece) -> Result<()>,
+    ) -> Result<()> {
         let mut left = entry.stored_len();
         while left > 0 {
-            match self.next()? {
-                Item::Content(bytes) => {
-                    left = left.saturating_sub(bytes.len() as u64);
-                    write(&bytes)?;
-                }
-                Item::Damaged(error) => return Ok(Err(*error)),
-                _ => return Err(Error::WorkerLost),
-            }
+            let Item::Piece(piece) = self.next()? else { return Err(Error::WorkerLost) };
+            left = left.saturating_sub(piece_len(&piece));
+            take(piece)?;
         }
-        Ok(Ok(()))
+        Ok(())
+    }
+}
+
+fn piece_len(piece: &Piece) -> u64 {
+    match piece {
+        Piece::Content(bytes) => bytes.len() as u64,
+        Piece::Lost(len) => *len,
     }
 }
 
@@ -109,12 +112,22 @@ impl Archive {
     async fn feed(&mut self, include: &Patterns, mut outbox: Outbox) -> Result<()> {
         let mut chooser = Chooser::new(include)?;
         let scope = include.scope();
-        let mut ancestors = Vec::new();
-        for parent in std::iter::successors(scope.parent(), TreePath::parent) {
-            ancestors.extend(self.lookup(&parent).await?.map(|(ordinal, _)| ordinal));
+        let mut ordinals = self.subtree(&scope).await?;
+        let parents: Vec<_> = std::iter::successors(scope.parent(), TreePath::parent).collect();
+        for parent in parents.into_iter().rev() {
+            match self.lookup(&parent).await {
+                Ok(found) => found.into_iter().for_each(|(_, entry)| chooser.offer(entry)),
+                Err(Error::ListingLost(_)) => chooser.offer_stand_in(parent),
+                Err(error) => return Err(error),
+            }
         }
-        for ordinal in ancestors.into_iter().rev().chain(self.subtree(&scope).await?) {
-            chooser.offer(self.at(ordinal).await?);
+        loop {
+            match self.take(&mut ordinals).await {
+                Ok(Some(entry)) => chooser.offer(entry),
+                Ok(None) => break,
+                Err(Error::ListingLost(gap)) => chooser.offer_gap(gap),
+                Err(error) => return Err(error),
+            }
             if chooser.chosen.len() >= ROUND_ENTRIES || chooser.weight >= ROUND_WEIGHT {
                 self.send_round(chooser.take(), &mut outbox).await?;
             }
@@ -135,18 +148,9 @@ impl Archive {
             let mut range = stored(&item);
             outbox.push(item).await?;
             while !range.is_empty() {
-                let item = match self.fetcher.next().await {
-                    Ok(bytes) => {
-                        range.start += bytes.len() as u64;
-                        Item::Content(bytes)
-                    }
-                    Err(error) if error.is_damage() => {
-                        range = 0..0;
-                        Item::Damaged(Box::new(error))
-                    }
-                    Err(error) => return Err(error),
-                };
-                outbox.push(item).await?;
+                let piece = self.fetcher.next_piece().await?;
+                range.start += piece_len(&piece);
+                outbox.push(Item::Piece(piece)).await?;
             }
         }
         Ok(())
@@ -161,7 +165,7 @@ struct Outbox {
 
 impl Outbox {
     async fn push(&mut self, item: Item) -> Result<()> {
-        if let Item::Content(bytes) = &item {
+        if let Item::Piece(Piece::Content(bytes)) = &item {
             self.bytes += bytes.len();
         }
         self.batch.push(item);

@@ -13,6 +13,11 @@ use crate::{Error, Result, Retry};
 /// After damage, this many ranges are asked for one at a time, to learn which it is in.
 const CAREFUL_RANGES: usize = 64;
 
+pub(crate) enum Piece {
+    Content(Bytes),
+    Lost(u64),
+}
+
 pub(super) struct Fetcher {
     client: Client,
     snapshot: SnapshotId,
@@ -56,6 +61,14 @@ impl Fetcher {
             bytes.extend_from_slice(&self.next().await?);
         }
         Ok(bytes.into())
+    }
+
+    pub(super) async fn next_piece(&mut self) -> Result<Piece> {
+        let left = self.pending.front().map_or(0, |range| range.end - range.start);
+        match self.next().await {
+            Err(error) if error.is_damage() => Ok(Piece::Lost(left)),
+            other => other.map(Piece::Content),
+        }
     }
 
     /// The next piece of the first unfinished range. If the error is damage, the rest of that

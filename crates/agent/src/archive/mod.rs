@@ -5,7 +5,10 @@ mod diff;
 mod entries;
 mod extract;
 mod fetcher;
+mod gap;
+mod losses;
 mod nodes;
+mod positions;
 
 use std::ops::Range;
 use std::path::Path;
@@ -19,16 +22,21 @@ use crate::retry::Backoff;
 use crate::{Entry, Error, Event, Kind, Patterns, Report, Result, Retry, TreePath};
 pub use diff::{Change, Diff};
 pub use entries::Entries;
+use entries::Filter;
 pub use extract::Extract;
-pub(crate) use extract::{Item, Items, ORPHAN};
+pub(crate) use extract::{Item, Items, ORPHAN, STAND_IN};
 use fetcher::Fetcher;
+pub(crate) use fetcher::Piece;
+pub use gap::Gap;
+pub use losses::{Loss, Losses};
 use nodes::Nodes;
 
 static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 
 /// An open snapshot. Each method fetches only the parts that it needs.
 ///
-/// A stream looks like a tree of one file, which is named after the snapshot.
+/// A stream looks like a tree of one file, which is named after the snapshot. A snapshot opens
+/// even if its manifest is damaged; what needs a lost part fails with [`Error::ListingLost`].
 pub struct Archive {
     snapshot: Snapshot,
     fetcher: Fetcher,
@@ -45,8 +53,10 @@ impl Archive {
             Nodes::single(stream_entry(&snapshot))
         } else {
             let end = snapshot.size.saturating_add(snapshot.manifest_size);
-            let footer = fetcher.fetch(end.saturating_sub(FOOTER_BYTES)..end).await?;
-            Nodes::new(NodeRef::root(&footer, snapshot.size..end)?, snapshot.size)
+            match fetcher.fetch(end.saturating_sub(FOOTER_BYTES)..end).await {
+                Err(error) if error.is_damage() => Nodes::without_footer(),
+                footer => Nodes::new(NodeRef::root(&footer?, snapshot.size..end)?, snapshot.size),
+            }
         };
         Ok(Self { snapshot, fetcher, nodes })
     }
@@ -68,11 +78,6 @@ impl Archive {
         &self.snapshot
     }
 
-    /// How many entries there are.
-    pub fn entry_count(&self) -> u64 {
-        self.nodes.len()
-    }
-
     /// The entry at `path`, which is taken as [`TreePath::new`] takes it.
     pub async fn entry(&mut self, path: impl AsRef<Path>) -> Result<Entry> {
         let path = TreePath::new(path);
@@ -82,22 +87,25 @@ impl Archive {
     /// `path` and all under it, in order. The empty path lists the whole snapshot.
     pub async fn list(&mut self, path: impl AsRef<Path>) -> Result<Entries<'_>> {
         let ordinals = self.existing_subtree(TreePath::new(path)).await?;
-        Ok(Entries::all(self, ordinals))
+        Ok(Entries::new(self, ordinals, Filter::All))
     }
 
     /// What is directly in the directory `path`; for anything else, just its own entry.
     pub async fn children(&mut self, path: impl AsRef<Path>) -> Result<Entries<'_>> {
         let path = TreePath::new(path);
-        let mut ordinals = self.existing_subtree(path.clone()).await?;
-        let own = self.lookup(&path).await?;
-        ordinals.start += u64::from(own.is_some_and(|(_, entry)| entry.is_directory()));
-        Ok(Entries::children(self, ordinals))
+        let ordinals = self.existing_subtree(path.clone()).await?;
+        let filter = match self.lookup(&path).await {
+            Ok(Some((_, own))) if !own.is_directory() => Filter::All,
+            Ok(_) | Err(Error::ListingLost(_)) => Filter::ChildrenOf(path),
+            Err(error) => return Err(error),
+        };
+        Ok(Entries::new(self, ordinals, filter))
     }
 
     /// The entries that `patterns` match. A pattern with no leading `/` matches at any depth.
     pub async fn find(&mut self, patterns: &Patterns) -> Result<Entries<'_>> {
         let ordinals = self.subtree(&patterns.scope()).await?;
-        Ok(Entries::matching(self, ordinals, patterns.selector()?))
+        Ok(Entries::new(self, ordinals, Filter::Matching(patterns.selector()?)))
     }
 
     /// Writes the file at `path` to `out`. A stream or a snapshot of one file needs no path.
@@ -113,8 +121,8 @@ impl Archive {
             None => self.only_file().await?,
         };
         let mut reporter = self.reporter();
-        self.copy_out(&entry, 0..entry.size, &mut out, &mut reporter).await?;
-        out.flush().await.map_err(Error::Output)?;
+        let copied = self.copy_out(&entry, 0..entry.size, &mut out, &mut reporter).await;
+        copied.and(out.flush().await.map_err(Error::Output))?;
         reporter.entry(&entry);
         Ok(reporter.finish())
     }
@@ -155,7 +163,10 @@ impl Archive {
             position = start + (stored.end - stored.start);
             let mut left = stored.end - stored.start;
             while left > 0 {
-                let piece = self.fetcher.next().await?;
+                let Piece::Content(piece) = self.fetcher.next_piece().await? else {
+                    let (path, offset) = (entry.path.clone(), position - left);
+                    return Err(Error::ContentLost { path, offset });
+                };
                 out.write_all(&piece).await.map_err(Error::Output)?;
                 left -= piece.len() as u64;
                 reporter.report.totals.bytes += piece.len() as u64;
@@ -174,29 +185,6 @@ impl Archive {
             }
         }
         only.ok_or(Error::PathNeeded)
-    }
-
-    /// The entry at this position in the order of paths.
-    pub(crate) async fn at(&mut self, ordinal: u64) -> Result<Entry> {
-        self.nodes.at(&mut self.fetcher, ordinal).await
-    }
-
-    pub(crate) async fn lookup(&mut self, path: &TreePath) -> Result<Option<(u64, Entry)>> {
-        let ordinal = self.nodes.seek(&mut self.fetcher, path).await?;
-        if ordinal == self.nodes.len() {
-            return Ok(None);
-        }
-        let entry = self.at(ordinal).await?;
-        Ok((entry.path == *path).then_some((ordinal, entry)))
-    }
-
-    /// The positions of `path` and of all under it.
-    pub(crate) async fn subtree(&mut self, path: &TreePath) -> Result<Range<u64>> {
-        if path.is_root() {
-            return Ok(0..self.nodes.len());
-        }
-        let start = self.nodes.seek(&mut self.fetcher, path).await?;
-        Ok(start..self.nodes.seek(&mut self.fetcher, &path.after_subtree()).await?)
     }
 
     async fn existing_subtree(&mut self, path: TreePath) -> Result<Range<u64>> {

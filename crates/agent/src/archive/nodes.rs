@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::Gap;
 use super::fetcher::Fetcher;
 use crate::manifest::{Node, NodeRef};
 use crate::{Entry, Error, Result, TreePath};
@@ -14,7 +15,7 @@ const MIN_READ_AHEAD: u64 = 64 << 10;
 const MAX_READ_AHEAD: u64 = 2 << 20;
 
 pub(super) struct Nodes {
-    /// None for a stream, whose one entry is in `current`.
+    /// None for a stream, whose one entry is in `current`, and if the footer is lost.
     root: Option<NodeRef>,
     content_len: u64,
     /// Decoded nodes by their offset.
@@ -35,6 +36,10 @@ impl Nodes {
 
     pub(super) fn single(entry: Entry) -> Self {
         Self::with_leaf(vec![entry])
+    }
+
+    pub(super) fn without_footer() -> Self {
+        Self::with_leaf(Vec::new())
     }
 
     fn with_leaf(entries: Vec<Entry>) -> Self {
@@ -83,9 +88,15 @@ impl Nodes {
         fetcher: &mut Fetcher,
         is_not_past: impl Fn(&NodeRef) -> bool,
     ) -> Result<()> {
-        let Some(mut place) = self.root.clone() else { return Ok(()) };
+        let Some(mut place) = self.root.clone() else {
+            let is_lost = self.entries().is_empty();
+            return if is_lost { Err(Error::ListingLost(Gap::uncounted().into())) } else { Ok(()) };
+        };
         loop {
-            let node = self.load(fetcher, &place).await?;
+            let node = match self.load(fetcher, &place).await {
+                Err(error) if error.is_damage() => Err(Error::ListingLost(Gap::of(&place).into())),
+                loaded => loaded,
+            }?;
             let Node::Index(children) = &*node else {
                 self.current = (place.ordinals.start, node);
                 return Ok(());

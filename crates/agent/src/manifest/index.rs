@@ -49,7 +49,7 @@ pub(crate) struct NodeRef {
     /// No path in it is less.
     pub first: TreePath,
     /// Every path in it is less.
-    limit: Option<TreePath>,
+    pub limit: Option<TreePath>,
     pub level: u8,
     subtree_start: u64,
     cursor: u64,

@@ -9,15 +9,18 @@ use fuser::{
     Errno, FileAttr, FileHandle, FileType, Filesystem, Generation, INodeNo, LockOwner, OpenFlags,
     ReplyAttr, ReplyData, ReplyDirectory, ReplyEntry, ReplyXattr, Request,
 };
+use sealstore_client::Error::Damaged;
 use tokio::runtime::Handle;
 
 use super::view::View;
-use crate::{Entry, Kind, Result};
+use crate::{Entry, Error, Kind, Result};
 
 /// Snapshots never change.
 const TTL: Duration = Duration::from_secs(86_400);
 /// `.` and `..` take the first offsets of a listing.
 const DOTS: u64 = 2;
+/// Marks the offsets behind a lost part of a listing, which then ends in an error.
+const PAST_GAP: u64 = 1 << 62;
 
 pub(super) struct Requests {
     view: Mutex<View>,
@@ -94,18 +97,27 @@ impl Filesystem for Requests {
                     return Ok(());
                 }
             }
-            let listing = view.listing(inode.0).await?;
-            let mut position = listing.start.max(offset.saturating_sub(DOTS));
-            while position < listing.end {
-                let child = view.child(inode.0, position).await?;
-                let name = OsStr::from_bytes(child.entry.path.name());
-                if reply.add(INodeNo(child.inode), child.next + DOTS, file_type(&child.entry), name)
-                {
-                    break;
+            let mut positions = view.listing(inode.0).await?;
+            positions.start = positions.start.max((offset & !PAST_GAP).saturating_sub(DOTS));
+            let (mut mark, mut is_empty) = (offset & PAST_GAP, offset >= DOTS);
+            loop {
+                let child = match view.take_child(inode.0, &mut positions).await {
+                    Ok(Some(child)) => child,
+                    Ok(None) if mark != 0 && is_empty => return Err(Damaged.into()),
+                    Ok(None) => return Ok(()),
+                    Err(Error::ListingLost(_)) => {
+                        mark = PAST_GAP;
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                };
+                let (name, kind) = (child.entry.path.name(), file_type(&child.entry));
+                let next = (positions.start + DOTS) | mark;
+                if reply.add(INodeNo(child.inode), next, kind, OsStr::from_bytes(name)) {
+                    return Ok(());
                 }
-                position = child.next;
+                is_empty = false;
             }
-            Ok(())
         });
         match listed {
             Ok(()) => reply.ok(),

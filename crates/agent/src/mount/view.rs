@@ -35,8 +35,6 @@ struct Shelf {
 pub(super) struct Child {
     pub inode: u64,
     pub entry: Entry,
-    /// Where the listing goes on after it.
-    pub next: u64,
 }
 
 impl View {
@@ -77,25 +75,27 @@ impl View {
             return Ok(0..self.shelf.as_ref().map_or(0, |shelf| shelf.snapshots.len() as u64));
         };
         let path = self.entry(directory).await?.path;
-        let archive = self.archive(index).await?;
-        let (own, subtree) = (archive.lookup(&path).await?, archive.subtree(&path).await?);
-        Ok(subtree.start + u64::from(own.is_some())..subtree.end)
+        self.archive(index).await?.subtree(&path).await
     }
 
-    pub(super) async fn child(&mut self, directory: u64, position: u64) -> Result<Child> {
+    /// Takes the next child off `positions`. Where that fails with a gap, the next call goes on.
+    pub(super) async fn take_child(
+        &mut self,
+        directory: u64,
+        positions: &mut Range<u64>,
+    ) -> Result<Option<Child>> {
         let Some((index, _)) = self.locate(directory) else {
-            let snapshot = self.shelf.as_ref().and_then(|s| s.snapshots.get(position as usize));
-            let path = TreePath::new(snapshot.map(label).unwrap_or_default());
-            let entry = Entry { path, ..folder(snapshot) };
-            return Ok(Child { inode: root_inode(position as usize), entry, next: position + 1 });
+            return Ok(positions.next().map(|position| {
+                let snapshot = self.shelf.as_ref().and_then(|s| s.snapshots.get(position as usize));
+                let path = TreePath::new(snapshot.map(label).unwrap_or_default());
+                let entry = Entry { path, ..folder(snapshot) };
+                Child { inode: root_inode(position as usize), entry }
+            }));
         };
-        let archive = self.archive(index).await?;
-        let entry = archive.at(position).await?;
-        let next = match entry.is_directory() {
-            true => archive.subtree(&entry.path).await?.end,
-            false => position + 1,
-        };
-        Ok(Child { inode: self.inode(index, position, &entry).await?, entry, next })
+        let path = self.entry(directory).await?.path;
+        let child = self.archive(index).await?.take_child(&path, positions).await?;
+        let Some((ordinal, entry)) = child else { return Ok(None) };
+        Ok(Some(Child { inode: self.inode(index, ordinal, &entry).await?, entry }))
     }
 
     /// The kernel asks for little at a time, so reads that follow each other fetch ever more.
@@ -122,11 +122,16 @@ impl View {
 
     /// Hard links share the inode of their first name.
     async fn inode(&mut self, index: usize, mut ordinal: u64, entry: &Entry) -> Result<u64> {
-        if let Some(first) = entry.hard_link_to()
-            && let Some((first_ordinal, first)) = self.archive(index).await?.lookup(first).await?
-            && (&first.kind, &first.content) == (&entry.kind, &entry.content)
-        {
-            ordinal = first_ordinal;
+        if let Some(first) = entry.hard_link_to() {
+            match self.archive(index).await?.lookup(first).await {
+                Ok(Some((at, first)))
+                    if (&first.kind, &first.content) == (&entry.kind, &entry.content) =>
+                {
+                    ordinal = at;
+                }
+                Ok(_) | Err(Error::ListingLost(_)) => {}
+                Err(error) => return Err(error),
+            }
         }
         let inode = root_inode(index) + ordinal + 1;
         if inode < root_inode(index + 1) { Ok(inode) } else { Err(Error::Malformed) }

@@ -36,7 +36,7 @@ impl<'a> Fresh<'a> {
                 }
             }
         }
-        let name = format!(".sealstore-{:016x}", RandomState::new().hash_one(())).into_bytes();
+        let name = temporary_name();
         let made = make(Place { dir: destination.dir, name: &name })?;
         Ok((Self { destination, temporary: Some(name), is_kept: false }, made))
     }
@@ -44,6 +44,23 @@ impl<'a> Fresh<'a> {
     pub(super) fn place(&self) -> Place<'_> {
         let name = self.temporary.as_deref().unwrap_or(self.destination.name);
         Place { dir: self.destination.dir, name }
+    }
+
+    /// Frees its real name, if it was made in place.
+    pub(super) fn move_aside(&mut self) -> io::Result<()> {
+        if self.temporary.is_none() {
+            let (Place { dir, name }, temporary) = (self.destination, temporary_name());
+            fs::renameat(dir, name, dir, &temporary[..])?;
+            self.temporary = Some(temporary);
+        }
+        Ok(())
+    }
+
+    /// Keeps it under another name in the same directory.
+    pub(super) fn keep_as(mut self, name: &'a [u8]) -> io::Result<()> {
+        self.move_aside()?;
+        self.destination.name = name;
+        self.keep()
     }
 
     /// Gives it its real name. A directory in the way goes only if it is empty.
@@ -74,6 +91,10 @@ impl Drop for Fresh<'_> {
             let _ = fs::unlinkat(self.place().dir, self.place().name, AtFlags::empty());
         }
     }
+}
+
+fn temporary_name() -> Vec<u8> {
+    format!(".sealstore-{:016x}", RandomState::new().hash_one(())).into_bytes()
 }
 
 /// A file that only its owner can reach until it has its metadata.

@@ -1,49 +1,80 @@
 //! The thread that turns items into files.
 
-use std::collections::HashSet;
-use std::fs::File;
+use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
+use sealstore_client::SnapshotId;
 
+use super::content::ExtentWriter;
 use super::create::{self, Fresh};
 use super::metadata::{self, Inode};
-use crate::archive::{Item, Items, ORPHAN};
+use super::salvage;
+use crate::archive::{Item, Items, ORPHAN, Piece, STAND_IN};
 use crate::disk::xattrs::{DEFAULT_ACL, Holder};
 use crate::disk::{DirStack, Place, Status};
 use crate::event::Reporter;
-use crate::{Entry, Error, Kind, ProblemKind, Report, Result, TreePath};
+use crate::{Entry, Error, Gap, Kind, Problem, ProblemKind, Report, Result, TreePath};
 
 /// A larger file gets its name only once it is whole, even if the process is killed.
 const IN_PLACE_BYTES: u64 = 256 << 10;
 
-pub(super) fn restore(target: &Path, mut items: Items, reporter: Reporter) -> Result<Report> {
+pub(super) fn restore(
+    target: &Path,
+    snapshot: SnapshotId,
+    mut items: Items,
+    mut reporter: Reporter,
+) -> Result<Report> {
     // The target is not made until there is something to put in it.
     let mut item = items.next()?;
-    let opened = Restorer::new(target, reporter);
+    let mut met_damage = matches!(item, Item::Gap(_));
+    while let Item::Gap(gap) = &item {
+        report_gap(gap, &mut reporter);
+        item = items.next()?;
+    }
+    if matches!(item, Item::End) {
+        return Err(Error::NothingRestored);
+    }
+    let opened = Restorer::new(target, snapshot, reporter);
     let mut restorer = opened.map_err(|cause| Error::local("restore into", target, cause))?;
     loop {
         match item {
-            Item::Entry(entry) => restorer.restore(*entry, None, &mut items),
-            Item::Link(entry, to) => restorer.restore(*entry, Some(&to), &mut items),
-            Item::Orphan(path) => {
-                restorer.reporter.problem(&path, ProblemKind::Skipped, ORPHAN);
-                Ok(())
+            Item::Entry(entry) => met_damage |= restorer.restore(*entry, None, &mut items)?,
+            Item::Link(entry, to) => {
+                met_damage |= restorer.restore(*entry, Some(&to), &mut items)?
             }
+            Item::Orphan(path) => restorer.reporter.problem(&path, ProblemKind::Skipped, ORPHAN),
+            Item::Gap(gap) => {
+                report_gap(&gap, &mut restorer.reporter);
+                met_damage = true;
+            }
+            Item::StandIn(path) => restorer.stand_in(path),
             // The content of a file that could not be made.
-            Item::Content(_) | Item::Damaged(_) => Ok(()),
-            Item::End => return Ok(restorer.finish()),
-        }?;
+            Item::Piece(_) => {}
+            Item::End => break,
+        }
         item = items.next()?;
     }
+    let report = restorer.finish();
+    let got_nothing = (report.totals.files, report.totals.others, report.totals.bytes) == (0, 0, 0);
+    if met_damage && got_nothing { Err(Error::NothingRestored) } else { Ok(report) }
 }
+
+fn report_gap(gap: &Gap, reporter: &mut Reporter) {
+    let directory = Some(gap.directory()).filter(|directory| !directory.is_root());
+    let path = directory.as_ref().map_or(Path::new("."), TreePath::as_path);
+    reporter.problem(path, ProblemKind::Damaged, gap);
+}
+
+/// The ranges of a file that are lost. It is whole if there are none.
+type Missing = Vec<Range<u64>>;
 
 struct Restorer {
     root: OwnedFd,
+    snapshot: SnapshotId,
     /// The target held nothing, so it may take the metadata of the snapshot's root.
     was_empty: bool,
     dirs: DirStack,
@@ -51,67 +82,88 @@ struct Restorer {
     levels: Vec<Level>,
     /// Directories whose modes would keep a later hard link from reaching into them.
     postponed: Vec<Entry>,
-    /// What this restore made and may link to.
-    linkable: HashSet<TreePath>,
+    /// What this restore made and may link to, and what each lacks.
+    linkable: HashMap<TreePath, Missing>,
     reporter: Reporter,
 }
 
 struct Level {
-    /// None for a target that keeps its own metadata.
+    path: TreePath,
+    /// None for a directory that keeps the metadata that it has.
     entry: Option<Entry>,
     may_have_strays: bool,
     has_default_acl: bool,
 }
 
 impl Restorer {
-    fn new(target: &Path, reporter: Reporter) -> io::Result<Self> {
+    fn new(target: &Path, snapshot: SnapshotId, reporter: Reporter) -> io::Result<Self> {
         std::fs::create_dir_all(target)?;
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = rustix::fs::open(target, flags, Mode::empty())?;
         let mut dirs = DirStack::default();
         dirs.push(root.try_clone()?, None, Status::of(&root)?.inode);
         let has_default_acl = has_default_acl(&root);
+        let (path, entry) = (TreePath::default(), None);
         Ok(Self {
             root,
+            snapshot,
             was_empty: std::fs::read_dir(target)?.next().is_none(),
             dirs,
-            levels: vec![Level { entry: None, may_have_strays: true, has_default_acl }],
+            levels: vec![Level { path, entry, may_have_strays: true, has_default_acl }],
             postponed: Vec::new(),
-            linkable: HashSet::new(),
+            linkable: HashMap::new(),
             reporter,
         })
     }
 
-    fn restore(&mut self, entry: Entry, link: Option<&TreePath>, items: &mut Items) -> Result<()> {
+    /// Returns whether the entry was damaged.
+    fn restore(
+        &mut self,
+        entry: Entry,
+        link: Option<&TreePath>,
+        items: &mut Items,
+    ) -> Result<bool> {
         if entry.path.is_root() {
             self.adopt_root(entry);
-            return Ok(());
+            return Ok(false);
         }
-        let top = TreePath::default();
-        let in_parent = loop {
-            let level = self.levels.last().and_then(|level| level.entry.as_ref());
-            match level.map_or(&top, |directory| &directory.path) {
-                path if entry.path.starts_with(path) => break entry.path.is_child_of(path),
-                _ => self.leave(),
+        let whole = |()| Missing::new();
+        let made = match (self.go_to_parent(&entry.path), link, &entry.kind) {
+            (Err(cause), ..) => Err(cause),
+            (_, Some(to), _) => self.link(&entry, to),
+            (_, None, Kind::Directory) => self.enter(&entry, Some(entry.clone())).map(whole),
+            (_, None, Kind::File) => self.file(&entry, items)?,
+            (_, None, _) => self.special(&entry).map(whole),
+        };
+        let missing = match made {
+            Ok(missing) => missing,
+            Err(cause) => {
+                self.reporter.problem(&entry.path, ProblemKind::Skipped, cause);
+                return Ok(false);
             }
         };
-        let made = match (link, &entry.kind) {
-            _ if !in_parent => Err(io::Error::other("its directory could not be restored")),
-            (Some(to), _) => self.link(&entry, to),
-            (None, Kind::Directory) => self.enter(&entry),
-            (None, Kind::File) => self.file(&entry, items)?,
-            (None, _) => self.special(&entry),
-        };
-        match made {
-            Ok(()) => {
-                self.reporter.entry(&entry);
-                if entry.link.is_some() && link.is_none() {
-                    self.linkable.insert(entry.path);
-                }
-            }
-            Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Skipped, cause),
+        if entry.link.is_some() && link.is_none() {
+            self.linkable.insert(entry.path.clone(), missing.clone());
         }
-        Ok(())
+        if missing.is_empty() {
+            self.reporter.entry(&entry);
+            return Ok(false);
+        }
+        let kept_as = salvage::kept_path(&entry, &entry.path, &missing, self.snapshot);
+        let (path, reason) = (entry.path.as_path(), salvage::describe(&missing, kept_as.as_ref()));
+        let kind = ProblemKind::Damaged;
+        self.reporter.add(Problem { path: path.to_owned(), kind, reason, missing, kept_as });
+        Ok(true)
+    }
+
+    fn go_to_parent(&mut self, path: &TreePath) -> io::Result<()> {
+        while self.levels.last().is_some_and(|level| !path.starts_with(&level.path)) {
+            self.leave();
+        }
+        match self.levels.last() {
+            Some(level) if path.is_child_of(&level.path) => Ok(()),
+            _ => Err(io::Error::other("its directory could not be restored")),
+        }
     }
 
     /// A target that was in use, such as /tmp, keeps its own mode and owner. One that already has
@@ -132,14 +184,24 @@ impl Restorer {
         self.levels.last().is_some_and(|level| level.has_default_acl)
     }
 
-    fn enter(&mut self, entry: &Entry) -> io::Result<()> {
+    /// Makes a directory whose entry is lost: private if it is new, and else as it is.
+    fn stand_in(&mut self, path: TreePath) {
+        let entry = Entry { implied: true, ..Entry::new(path, Kind::Directory, 0o700) };
+        match self.go_to_parent(&entry.path).and_then(|()| self.enter(&entry, None)) {
+            Ok(()) => self.reporter.problem(&entry.path, ProblemKind::Metadata, STAND_IN),
+            Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Skipped, cause),
+        }
+    }
+
+    fn enter(&mut self, entry: &Entry, metadata: Option<Entry>) -> io::Result<()> {
         let name = entry.path.name();
         let (fd, is_new) = create::directory(Place { dir: self.dirs.top()?, name }, entry)?;
         let inode = Status::of(&fd)?.inode;
         let may_have_strays = !is_new || self.inherits_acl();
         let has_default_acl = may_have_strays && has_default_acl(&fd);
         self.dirs.push(fd, Some(name), inode);
-        self.levels.push(Level { entry: Some(entry.clone()), may_have_strays, has_default_acl });
+        let path = entry.path.clone();
+        self.levels.push(Level { path, entry: metadata, may_have_strays, has_default_acl });
         Ok(())
     }
 
@@ -173,39 +235,52 @@ impl Restorer {
     }
 
     /// The outer error ends the restore; the inner one skips the file.
-    fn file(&mut self, entry: &Entry, items: &mut Items) -> Result<io::Result<()>> {
+    fn file(&mut self, entry: &Entry, items: &mut Items) -> Result<io::Result<Missing>> {
         let inherits_acl = self.inherits_acl();
         let made = self.dirs.top().and_then(|dir| {
             let place = Place { dir, name: entry.path.name() };
             Fresh::make(place, entry.size > IN_PLACE_BYTES, create::file)
         });
-        let (fresh, file) = match made {
+        let (mut fresh, file) = match made {
             Ok(made) => made,
             Err(cause) => return fatal_if_full(entry, cause),
         };
-        let mut writer = ExtentWriter { file: &file, extents: entry.extents(), current: 0..0 };
-        let mut written = Ok(());
-        let received = items.content(entry, |bytes| {
+        let (mut writer, mut written) = (ExtentWriter::new(&file, entry.extents()), Ok(()));
+        items.content(entry, |piece| {
             if written.is_ok() {
-                written = writer.write(bytes);
+                written = match &piece {
+                    Piece::Content(bytes) => writer.write(bytes),
+                    // Not even for a moment may it have its own name and wrong bytes.
+                    Piece::Lost(len) => fresh.move_aside().and_then(|()| writer.skip(*len)),
+                };
             }
             if let Some(cause) = written.as_ref().err().filter(|cause| is_full(cause)) {
                 return Err(Error::local("restore", entry.path.as_path(), cause.kind()));
             }
-            self.reporter.report.totals.bytes += bytes.len() as u64;
-            self.reporter.progress();
+            if let Piece::Content(bytes) = piece {
+                self.reporter.report.totals.bytes += bytes.len() as u64;
+                self.reporter.progress();
+            }
             Ok(())
         })?;
-        if let Err(damage) = received {
-            return Ok(Err(io::Error::other(damage.to_string())));
-        }
-        if !entry.content.holes.is_empty() {
+        let missing = writer.missing;
+        if !entry.content.holes.is_empty() || !missing.is_empty() {
             written = written.and_then(|()| file.set_len(entry.size));
         }
-        Ok(written.and_then(|()| {
-            metadata::apply(Inode::Open(file.as_fd()), entry, inherits_acl, &mut self.reporter);
-            fresh.keep()
-        }))
+        if let Err(cause) = written {
+            return Ok(Err(cause));
+        }
+        let inode = Inode::Open(file.as_fd());
+        if missing.is_empty() {
+            metadata::apply(inode, entry, inherits_acl, &mut self.reporter);
+            return Ok(fresh.keep().map(|()| missing));
+        }
+        let kept_as = match salvage::kept_path(entry, &entry.path, &missing, self.snapshot) {
+            Some(path) => salvage::kept_entry(entry, path),
+            None => return Ok(Ok(missing)),
+        };
+        metadata::apply(inode, &kept_as, inherits_acl, &mut self.reporter);
+        Ok(fresh.keep_as(kept_as.path.name()).map(|()| missing))
     }
 
     fn special(&mut self, entry: &Entry) -> io::Result<()> {
@@ -216,14 +291,21 @@ impl Restorer {
         fresh.keep()
     }
 
-    fn link(&mut self, entry: &Entry, to: &TreePath) -> io::Result<()> {
-        if !self.linkable.contains(to) {
+    fn link(&mut self, entry: &Entry, to: &TreePath) -> io::Result<Missing> {
+        let Some(missing) = self.linkable.get(to).cloned() else {
             return Err(io::Error::other(format!("it is a hard link to {to}, which was skipped")));
+        };
+        let kept = |name| salvage::kept_path(entry, name, &missing, self.snapshot);
+        if let (Some(to), Some(path)) = (kept(to), kept(&entry.path)) {
+            let from = create::descend(self.root.as_fd(), to.parent().unwrap_or_default().names())?;
+            let link = |at: Place<'_>| {
+                rustix::fs::linkat(&from, to.name(), at.dir, at.name, AtFlags::empty())
+            };
+            Fresh::make(Place { dir: self.dirs.top()?, name: path.name() }, false, link)?
+                .0
+                .keep()?;
         }
-        let from = create::descend(self.root.as_fd(), to.parent().unwrap_or_default().names())?;
-        let link =
-            |at: Place<'_>| rustix::fs::linkat(&from, to.name(), at.dir, at.name, AtFlags::empty());
-        Fresh::make(Place { dir: self.dirs.top()?, name: entry.path.name() }, false, link)?.0.keep()
+        Ok(missing)
     }
 }
 
@@ -237,32 +319,9 @@ fn is_full(cause: &io::Error) -> bool {
     matches!(cause.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)
 }
 
-fn fatal_if_full(entry: &Entry, cause: io::Error) -> Result<io::Result<()>> {
+fn fatal_if_full<T>(entry: &Entry, cause: io::Error) -> Result<io::Result<T>> {
     match is_full(&cause) {
         true => Err(Error::local("restore", entry.path.as_path(), cause)),
         false => Ok(Err(cause)),
-    }
-}
-
-/// Spreads joined bytes over a file's extents.
-struct ExtentWriter<'a, I> {
-    file: &'a File,
-    extents: I,
-    current: Range<u64>,
-}
-
-impl<I: Iterator<Item = Range<u64>>> ExtentWriter<'_, I> {
-    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            if self.current.is_empty() {
-                self.current = self.extents.next().ok_or(io::ErrorKind::InvalidData)?;
-            }
-            let len = (self.current.end - self.current.start).min(bytes.len() as u64);
-            let (part, rest) = bytes.split_at(len as usize);
-            self.file.write_all_at(part, self.current.start)?;
-            self.current.start += len;
-            bytes = rest;
-        }
-        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use tar::{EntryType, Header};
 
 use super::pax::{self, Records};
 use super::{BLOCK_BYTES, padding};
-use crate::archive::{Item, Items, ORPHAN};
+use crate::archive::{Item, Items, ORPHAN, Piece, STAND_IN};
 use crate::event::Reporter;
 use crate::{Archive, Entry, Error, Extract, Kind, ProblemKind, Report, Result, TreePath};
 
@@ -35,11 +35,18 @@ fn export(mut out: impl Write, mut items: Items, mut reporter: Reporter) -> Resu
         match items.next()? {
             Item::Entry(entry) => {
                 write(&headers(&entry, None))?;
-                items.content(&entry, |bytes| {
+                let mut stored = entry.stored();
+                items.content(&entry, |piece| {
+                    let Piece::Content(bytes) = piece else {
+                        let rest = entry.ranges_stored_in(std::slice::from_ref(&stored));
+                        let offset = rest.first().map_or(0, |range| range.start);
+                        return Err(Error::ContentLost { path: entry.path.clone(), offset });
+                    };
+                    stored.start += bytes.len() as u64;
                     reporter.report.totals.bytes += bytes.len() as u64;
                     reporter.progress();
-                    write(bytes)
-                })??;
+                    write(&bytes)
+                })?;
                 write(&vec![0; padding(entry.stored_len())])?;
                 reporter.entry(&entry);
             }
@@ -48,7 +55,10 @@ fn export(mut out: impl Write, mut items: Items, mut reporter: Reporter) -> Resu
                 reporter.entry(&entry);
             }
             Item::Orphan(path) => reporter.problem(&path, ProblemKind::Skipped, ORPHAN),
-            Item::Content(_) | Item::Damaged(_) => return Err(Error::WorkerLost),
+            Item::Gap(gap) => return Err(Error::ListingLost(gap)),
+            // A directory above all that is selected. Tar makes it by itself.
+            Item::StandIn(path) => reporter.problem(&path, ProblemKind::Metadata, STAND_IN),
+            Item::Piece(_) => return Err(Error::WorkerLost),
             Item::End => break,
         }
     }

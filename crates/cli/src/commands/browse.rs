@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use sealstore_agent::{Archive, Change, Entry, Error, Kind, Patterns, escape};
 use sealstore_client::{Client, Snapshot};
@@ -56,29 +56,35 @@ pub(crate) struct Find {
 }
 
 impl Ls {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let mut archive = self.which.open(context).await?;
         let path = self.path.unwrap_or_default();
         let mut entries = match self.shallow {
             true => archive.children(path).await?,
             false => archive.list(path).await?,
         };
-        let mut listing = context.print.listing();
-        while let Some(entry) = entries.next().await? {
+        let (mut listing, mut gaps, mut is_empty) =
+            (context.print.listing(), Gaps::default(), true);
+        while let Some(entry) = gaps.pass("", async || entries.next().await).await? {
             listing.item(|| entry_json(&entry), || line(&entry, self.long))?;
+            is_empty = false;
         }
-        listing.finish()
+        if is_empty && gaps.outcome() == Outcome::Partial {
+            bail!("nothing could be listed; try another snapshot");
+        }
+        listing.finish().map(|()| gaps.outcome())
     }
 }
 
 impl Diff {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let client = context.client().await?;
         let mut older = self.older.open_with(context, &client).await?;
         let newer = One { snapshot: self.newer, before: None };
         let mut newer = newer.open_with(context, &client).await?;
         let (mut changes, mut listing) = (older.diff(&mut newer), context.print.listing());
-        while let Some(change) = changes.next().await? {
+        let mut gaps = Gaps::default();
+        while let Some(change) = gaps.pass("not compared: ", async || changes.next().await).await? {
             let (sign, kind, old, new) = match &change {
                 Change::Added(new) => ('+', "added", None, Some(new)),
                 Change::Removed(old) => ('-', "removed", Some(old), None),
@@ -94,7 +100,7 @@ impl Diff {
             };
             listing.item(object, || format!("{sign} {}", escape(spelled(change.path()))))?;
         }
-        listing.finish()
+        listing.finish().map(|()| gaps.outcome())
     }
 }
 
@@ -113,7 +119,8 @@ impl Find {
                     log::warning(format!("skipped the snapshot {}: {error}", snapshot.id));
                     outcome = Outcome::Partial;
                 }
-                searched => searched?,
+                Ok(Outcome::Done) => {}
+                searched => outcome = searched?,
             }
         }
         listing.finish().map(|()| outcome)
@@ -126,11 +133,12 @@ impl Find {
         snapshot: &Snapshot,
         patterns: &Patterns,
         listing: &mut Listing,
-    ) -> Result<()> {
+    ) -> Result<Outcome> {
         let mut archive = Archive::open(client, snapshot.id).await?.retry(context.retry());
         let mut entries = archive.find(patterns).await?;
         let lead = format!("{}  {}", short_id(snapshot), local_time(snapshot.time));
-        while let Some(entry) = entries.next().await? {
+        let (mut gaps, place) = (Gaps::default(), format!("in the snapshot {}, ", snapshot.id));
+        while let Some(entry) = gaps.pass(&place, async || entries.next().await).await? {
             let object = || {
                 let mut object = entry_json(&entry);
                 object["snapshot"] = json::snapshot(snapshot);
@@ -138,7 +146,32 @@ impl Find {
             };
             listing.item(object, || format!("{lead}  {}", line(&entry, self.long)))?;
         }
-        Ok(())
+        Ok(gaps.outcome())
+    }
+}
+
+/// The lost parts of a list of files that a command has gone past.
+#[derive(Default)]
+struct Gaps(u64);
+
+impl Gaps {
+    /// The next item that is not lost. Each gap on the way is named, after `lead`.
+    async fn pass<T>(
+        &mut self,
+        lead: &str,
+        mut next: impl AsyncFnMut() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        loop {
+            match next().await {
+                Err(Error::ListingLost(gap)) => log::warning(format!("{lead}{gap}")),
+                other => return other,
+            }
+            self.0 += 1;
+        }
+    }
+
+    fn outcome(&self) -> Outcome {
+        if self.0 == 0 { Outcome::Done } else { Outcome::Partial }
     }
 }
 

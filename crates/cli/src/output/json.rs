@@ -1,6 +1,6 @@
 //! JSON that is safe on a terminal, and the shapes that several commands share.
 
-use std::{fmt::Display, time::SystemTime};
+use std::{fmt::Display, ops::Range, time::SystemTime};
 
 use sealstore_agent::{Problem, ProblemKind, Report, escape};
 use sealstore_client::{Grant, Snapshot};
@@ -77,6 +77,7 @@ pub(crate) fn with_report(mut object: Value, report: &Report) -> Value {
 fn problem(problem: &Problem) -> Value {
     let kind = match problem.kind {
         ProblemKind::Skipped => "skipped",
+        ProblemKind::Damaged => "damaged",
         ProblemKind::Metadata => "metadata",
         ProblemKind::Changed => "changed",
         ProblemKind::Vanished => "vanished",
@@ -84,5 +85,12 @@ fn problem(problem: &Problem) -> Value {
     };
     let mut object = json!({ "kind": kind, "reason": problem.reason });
     set_bytes(&mut object, "path", problem.path.as_os_str().as_encoded_bytes());
+    if let Some(kept) = &problem.kept_as {
+        set_bytes(&mut object, "kept_as", kept.as_bytes());
+    }
+    if !problem.missing.is_empty() {
+        let range = |it: &Range<u64>| json!({ "offset": it.start, "length": it.end - it.start });
+        object["missing"] = problem.missing.iter().map(range).collect();
+    }
     object
 }

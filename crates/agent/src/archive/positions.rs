@@ -1,0 +1,85 @@
+//! Moves through a manifest by the entries' positions, and around its gaps.
+
+use std::ops::Range;
+
+use super::Archive;
+use crate::{Entry, Error, Result, TreePath};
+
+impl Archive {
+    /// The entry at this position in the order of paths.
+    pub(crate) async fn at(&mut self, ordinal: u64) -> Result<Entry> {
+        self.nodes.at(&mut self.fetcher, ordinal).await
+    }
+
+    /// Takes the first entry off `ordinals`. If that is lost, it takes all that are lost with it,
+    /// and fails with their gap.
+    pub(crate) async fn take(&mut self, ordinals: &mut Range<u64>) -> Result<Option<Entry>> {
+        if ordinals.is_empty() {
+            return Ok(None);
+        }
+        let mut gap = match self.at(ordinals.start).await {
+            Err(Error::ListingLost(gap)) => gap,
+            found => return found.map(Some).inspect(|_| ordinals.start += 1),
+        };
+        while gap.ordinals.end < ordinals.end {
+            match self.at(gap.ordinals.end).await {
+                Err(Error::ListingLost(next)) => gap.extend(*next),
+                Err(error) => return Err(error),
+                Ok(_) => break,
+            }
+        }
+        ordinals.start = gap.ordinals.end;
+        Err(Error::ListingLost(gap))
+    }
+
+    /// Takes the next child of `directory` off `ordinals`, and all under it. Returns its position too.
+    pub(crate) async fn take_child(
+        &mut self,
+        directory: &TreePath,
+        ordinals: &mut Range<u64>,
+    ) -> Result<Option<(u64, Entry)>> {
+        while let Some(entry) = self.take(ordinals).await? {
+            let ordinal = ordinals.start - 1;
+            // What lies deeper has no directory above it, since that was in a gap.
+            let Some(name) = entry.path.names().nth(directory.names().count()) else { continue };
+            let child = directory.join(name);
+            if entry.is_directory() || child != entry.path {
+                ordinals.start = self.seek(&child.after_subtree()).await?.start.max(ordinals.start);
+            }
+            if child == entry.path {
+                return Ok(Some((ordinal, entry)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn lookup(&mut self, path: &TreePath) -> Result<Option<(u64, Entry)>> {
+        let found = match self.nodes.seek(&mut self.fetcher, path).await {
+            Ok(ordinal) if ordinal == self.nodes.len() => return Ok(None),
+            Ok(ordinal) => self.at(ordinal).await.map(|entry| (ordinal, entry)),
+            Err(error) => Err(error),
+        };
+        match found {
+            Ok(found) => Ok(Some(found).filter(|(_, entry)| entry.path == *path)),
+            Err(Error::ListingLost(gap)) if !gap.covers(path) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The positions of `path` and of all under it, with any gap that may hold some of that.
+    pub(crate) async fn subtree(&mut self, path: &TreePath) -> Result<Range<u64>> {
+        if path.is_root() {
+            return Ok(0..self.nodes.len());
+        }
+        Ok(self.seek(path).await?.start..self.seek(&path.after_subtree()).await?.end)
+    }
+
+    /// The least and the greatest position that the first entry from `path` on may have.
+    async fn seek(&mut self, path: &TreePath) -> Result<Range<u64>> {
+        match self.nodes.seek(&mut self.fetcher, path).await {
+            Err(Error::ListingLost(gap)) if gap.first() < path => Ok(gap.ordinals),
+            Err(Error::ListingLost(gap)) => Ok(gap.ordinals.start..gap.ordinals.start),
+            found => found.map(|ordinal| ordinal..ordinal),
+        }
+    }
+}
