@@ -1,5 +1,9 @@
 //! The settings of a store's caches.
 
+use std::sync::Arc;
+
+use crate::storage::disk::{Disk, RealDisk};
+
 /// How much memory a store may use. None of it changes what is stored, or any answer.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -13,10 +17,18 @@ pub struct StoreOptions {
     /// Bytes for the envelopes of objects read lately; 16 MiB by default. Each takes a thousandth
     /// of its object's size, and saves two reads for each later range.
     pub envelope_memory: usize,
+    /// Lets sealstore's own tests choose the disk under the objects.
+    #[doc(hidden)]
+    pub disk: Arc<dyn Disk>,
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
-        Self { index_memory: 128 << 20, catalog_memory: 16 << 20, envelope_memory: 16 << 20 }
+        Self {
+            index_memory: 128 << 20,
+            catalog_memory: 16 << 20,
+            envelope_memory: 16 << 20,
+            disk: Arc::new(RealDisk),
+        }
     }
 }

@@ -78,6 +78,7 @@ impl Store {
             }
             Call::Tidy(_) => {
                 *self.scratch.lock() = Default::default();
+                self.reserve.iter().for_each(|reserve| reserve.fit_ballast());
                 let existing = || self.objects().list(ObjectKind::Container, None, usize::MAX);
                 self.catalog()?.shrink()?;
                 self.tags()?.prune(existing).map(done)
@@ -95,8 +96,8 @@ impl Store {
     }
 
     fn put(&self, object: &wire::NewObject) -> Result<(), Error> {
-        if object.spares_reserve {
-            self.check_reserve()?;
+        if let Some(reserve) = self.reserve.as_ref().filter(|_| object.spares_reserve) {
+            reserve.admit()?;
         }
         let payload: Vec<&[u8]> = object.payload.iter().map(|piece| &piece[..]).collect();
         self.objects().create(&NewObject {

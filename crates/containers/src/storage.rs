@@ -1,12 +1,15 @@
 //! Where the bytes of objects live.
 
 pub mod conformance;
+#[doc(hidden)]
+pub mod disk;
 mod layout;
 mod local;
-mod publish;
+mod reserve;
 
 pub(crate) use layout::KIND_FOLDERS;
 pub use local::LocalStorage;
+pub(crate) use reserve::Reserve;
 
 use crate::{Error, ObjectId, ObjectKind, ObjectName};
 

@@ -14,11 +14,8 @@ use crate::{
     files::{self, AtPath, if_present},
     folder::{self, INDEX_FOLDER, Lock},
     scratch::Scratch,
-    storage::{KIND_FOLDERS, LocalStorage},
+    storage::{KIND_FOLDERS, LocalStorage, Reserve},
 };
-
-/// Enough for a few batches of garbage collection, and for the writes under way when it is reached.
-const RESERVE_BYTES: u64 = 96 << 20;
 
 /// The lengths of a store's files. Folders and the rounding to blocks are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,6 +34,8 @@ pub struct Store {
     caches: Option<(Catalog, TagIndex)>,
     claim: Mutex<Option<Claim>>,
     closed: AtomicBool,
+    /// Only a store that is locked has one to keep.
+    pub(crate) reserve: Option<Reserve>,
     pub(crate) scratch: Mutex<Scratch>,
     pub(crate) container_bytes_read: AtomicU64,
 }
@@ -93,9 +92,9 @@ impl Store {
     }
 
     fn open_locked(dir: PathBuf, lock: Lock, options: &StoreOptions) -> Result<Self, OpenError> {
-        let storage = LocalStorage::new(&dir);
-        if let Err(error) = storage.remove_unfinished() {
-            tracing::warn!(%error, "cannot remove what an interrupted write left");
+        let storage = LocalStorage::new(&dir).on(options.disk.clone());
+        if let Err(error) = storage.take_over() {
+            tracing::warn!(%error, "cannot settle what an interrupted write may have left");
         }
         let index = dir.join(INDEX_FOLDER);
         if index.is_file() {
@@ -103,7 +102,9 @@ impl Store {
         }
         let caches = open_caches(&index, options)?;
         let objects = Objects::new(storage, options);
-        Ok(Self::new(dir, objects, Some(caches), Some(Claim::Locked { _lock: lock })))
+        let mut store = Self::new(dir, objects, Some(caches), Some(Claim::Locked { _lock: lock }));
+        store.reserve = Some(Reserve::new(options.disk.clone(), &store.dir));
+        Ok(store)
     }
 
     fn new(
@@ -119,6 +120,7 @@ impl Store {
             caches,
             claim: Mutex::new(claim),
             closed,
+            reserve: None,
             scratch,
             container_bytes_read,
         }
@@ -185,19 +187,6 @@ impl Store {
         };
         *claim = None;
         Ok(closed?)
-    }
-
-    /// Fails as a full disk would while less than the reserve is free.
-    pub(crate) fn check_reserve(&self) -> io::Result<()> {
-        // Some file systems report no sizes at all.
-        let Ok(disk) = rustix::fs::statvfs(&self.dir) else { return Ok(()) };
-        let [free, size] =
-            [disk.f_bavail, disk.f_blocks].map(|it| it.saturating_mul(disk.f_frsize));
-        if free >= RESERVE_BYTES.min(size / 4) {
-            return Ok(());
-        }
-        let refusal = "what is left of the disk is kept for garbage collection";
-        Err(io::Error::new(io::ErrorKind::StorageFull, refusal)).at(&self.dir)
     }
 
     pub(crate) fn index_folder(&self) -> PathBuf {

@@ -6,7 +6,10 @@ use std::{
 };
 
 use sealstore_authority::PublicKey;
-use sealstore_containers::{OpenError, Store, StoreOptions};
+use sealstore_containers::{
+    OpenError, Store, StoreOptions,
+    storage::disk::{Disk, RealDisk},
+};
 use sealstore_ecall::{Backend, Host, InProcess};
 
 use crate::{DaemonError, Settings, home};
@@ -35,13 +38,22 @@ pub struct DaemonOptions {
     pub(crate) mode: Mode,
     pub(crate) owner: Option<PublicKey>,
     backend: Option<MakeBackend>,
+    disk: Arc<dyn Disk>,
 }
 
 impl DaemonOptions {
     /// The store in the folder `store`. An unshielded daemon keeps its sealing key in `home`.
     pub fn new(store: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
         let (settings, mode) = Default::default();
-        Self { store: store.into(), home: home.into(), settings, mode, owner: None, backend: None }
+        Self {
+            store: store.into(),
+            home: home.into(),
+            settings,
+            mode,
+            owner: None,
+            backend: None,
+            disk: Arc::new(RealDisk),
+        }
     }
 
     /// Sets the settings.
@@ -72,6 +84,13 @@ impl DaemonOptions {
         self
     }
 
+    /// Lets sealstore's own tests choose the disk under the objects.
+    #[doc(hidden)]
+    pub fn disk(mut self, disk: Arc<dyn Disk>) -> Self {
+        self.disk = disk;
+        self
+    }
+
     /// Reports what [`Daemon::open`](crate::Daemon::open) would refuse at once, changing nothing.
     pub fn check(&self, may_create: bool) -> Result<(), DaemonError> {
         self.settings.check()?;
@@ -87,6 +106,7 @@ impl DaemonOptions {
     pub(crate) fn open_store(&self) -> Result<Store, OpenError> {
         let mut options = StoreOptions::default();
         options.index_memory = self.settings.index_memory.as_u64() as usize;
+        options.disk = self.disk.clone();
         match self.mode {
             Mode::Normal if self.owner.is_some() && !Store::exists(&self.store) => {
                 Store::create(&self.store, &options)

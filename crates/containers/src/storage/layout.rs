@@ -1,7 +1,12 @@
 //! Maps object names to paths, and back.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cmp::Reverse,
+    io,
+    path::{Path, PathBuf},
+};
 
+use super::disk::Disk;
 use crate::{ObjectId, ObjectKind, ObjectName};
 
 /// The folders of a store that hold objects.
@@ -35,8 +40,18 @@ impl Layout {
         Self { folder, prefix, digits, shard_bits }
     }
 
-    pub(super) fn is_sharded(&self) -> bool {
-        self.shard_bits.is_some()
+    /// The subfolders that exist, greatest first. A kind without any has the one shard `None`.
+    pub(super) fn shards(&self, disk: &dyn Disk, root: &Path) -> io::Result<Vec<Option<u128>>> {
+        if self.shard_bits.is_none() {
+            return Ok(vec![None]);
+        }
+        let (folder, mut shards) = (root.join(self.folder), Vec::new());
+        for entry in disk.list(&folder)? {
+            let entry = entry?;
+            shards.extend(parse_shard(&entry.name).filter(|_| !entry.is_file).map(Some));
+        }
+        shards.sort_unstable_by_key(|shard| Reverse(*shard));
+        Ok(shards)
     }
 
     pub(super) fn shard_of(&self, id: ObjectId) -> Option<u128> {
@@ -60,7 +75,7 @@ impl Layout {
     }
 }
 
-pub(super) fn parse_shard(name: &str) -> Option<u128> {
+fn parse_shard(name: &str) -> Option<u128> {
     u128::from_str_radix(name, 16).ok().filter(|shard| format!("{shard:x}") == name)
 }
 

@@ -3,24 +3,25 @@
 use std::{
     cmp::Reverse,
     collections::{BinaryHeap, HashSet},
-    fs::{self, File},
-    io::{self, ErrorKind},
-    os::unix::fs::FileExt,
+    io::{self, BufWriter, ErrorKind, Write},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use parking_lot::Mutex;
-use tempfile::TempPath;
 
 use super::{
     KIND_FOLDERS, Storage,
-    layout::{Layout, folder_of, parse_shard, path_of},
-    publish::{TEMPORARY_PREFIX, publish, write_temporary},
+    disk::{Disk, OpenFolder, RealDisk, TEMPORARY_PREFIX, Temporary},
+    layout::{Layout, folder_of, path_of},
+    reserve::release_ballast,
 };
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName,
-    files::{self, AtPath, if_present},
+    files::{AtPath, if_present},
 };
 
 /// Keeps each object in a file.
@@ -28,6 +29,7 @@ use crate::{
 /// No file stays open between calls, so a deleted or replaced file is noticed at once.
 #[derive(Debug)]
 pub struct LocalStorage {
+    disk: Arc<dyn Disk>,
     root: PathBuf,
     writable: bool,
     /// Folders whose own names are known to be durable. That a folder exists does not show it:
@@ -41,6 +43,7 @@ impl LocalStorage {
     /// Uses the folder `root`, which must exist. Subfolders are made when first needed.
     pub fn new(root: &Path) -> Self {
         Self {
+            disk: Arc::new(RealDisk),
             root: root.to_owned(),
             writable: true,
             durable_folders: Mutex::default(),
@@ -53,13 +56,39 @@ impl LocalStorage {
         Self { writable: false, ..Self::new(root) }
     }
 
-    /// Deletes what interrupted writes left. A write under way elsewhere would fail.
-    pub fn remove_unfinished(&self) -> io::Result<()> {
+    /// Lets sealstore's own tests choose the disk.
+    #[doc(hidden)]
+    pub fn on(self, disk: Arc<dyn Disk>) -> Self {
+        Self { disk, ..self }
+    }
+
+    /// Takes over from a writer that may have been killed. A write under way elsewhere would fail.
+    ///
+    /// The last keys or log entry of that writer may be visible but not durable, and nothing may
+    /// build on them until they are. If they cannot be synced, every write fails.
+    pub fn take_over(&self) -> io::Result<()> {
         self.check_writable()?;
-        KIND_FOLDERS.iter().try_for_each(|folder| {
-            let unfinished = |name: &str| name.starts_with(TEMPORARY_PREFIX);
-            files::remove_matching(&self.root.join(folder), unfinished)
-        })
+        self.sync_keys_and_log().inspect_err(|_| self.sync_failed.store(true, Ordering::SeqCst))?;
+        for folder in KIND_FOLDERS.map(|folder| self.root.join(folder)) {
+            for entry in self.disk.list(&folder)? {
+                let name = entry?.name;
+                if name.starts_with(TEMPORARY_PREFIX) {
+                    if_present(self.disk.remove_file(&folder.join(name)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn sync_keys_and_log(&self) -> io::Result<()> {
+        let mut folders = Vec::new();
+        for &kind in ObjectKind::ALL.iter().filter(|&&kind| is_key(kind) || is_log(kind)) {
+            let layout = Layout::of(kind);
+            let newest = layout.shards(&*self.disk, &self.root)?.first().copied();
+            folders.extend(newest.map(|shard| layout.shard_path(&self.root, shard)));
+        }
+        folders.dedup();
+        folders.iter().try_for_each(|folder| self.sync_if_present(folder))
     }
 
     fn check_writable(&self) -> io::Result<()> {
@@ -73,96 +102,105 @@ impl LocalStorage {
         Err(refusal).at(&self.root)
     }
 
-    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        self.note_sync(File::open(folder).at(folder)?.sync_all().at(folder))
-    }
-
     /// Succeeds only if this sync and all before it did.
-    fn note_sync(&self, synced: io::Result<()>) -> io::Result<()> {
-        synced.inspect_err(|_| self.sync_failed.store(true, Ordering::SeqCst))?;
+    fn sync(&self, folder: &dyn OpenFolder) -> io::Result<()> {
+        folder.sync().inspect_err(|_| self.sync_failed.store(true, Ordering::SeqCst))?;
         self.check_writable()
     }
 
-    /// Makes a folder durable. Says whether this was its first use.
-    fn prepare(&self, parent: &Path, folder: &Path) -> io::Result<bool> {
-        if self.durable_folders.lock().contains(folder) {
-            return Ok(false);
-        }
-        match fs::create_dir(folder) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error).at(folder),
-            _ => self.sync_folder(parent)?,
-        }
-        Ok(self.durable_folders.lock().insert(folder.to_owned()))
+    fn sync_if_present(&self, folder: &Path) -> io::Result<()> {
+        if_present(self.disk.open_folder(folder))?.map_or(Ok(()), |folder| self.sync(&*folder))
     }
 
-    /// A killed writer may have left its last log entry visible but not durable. Syncing the next
-    /// entry covers it, unless the two are in different folders.
-    fn sync_previous_shard(&self, name: ObjectName) -> io::Result<()> {
-        let id = ObjectId(name.id.0.saturating_sub(1));
-        let previous = folder_of(&self.root, ObjectName { id, ..name });
-        if previous != folder_of(&self.root, name) {
-            if_present(self.sync_folder(&previous))?;
+    /// Makes a folder durable.
+    fn prepare(&self, parent: &Path, folder: &Path) -> io::Result<()> {
+        if self.durable_folders.lock().contains(folder) {
+            return Ok(());
         }
+        let parent = self.disk.open_folder(parent)?;
+        match self.disk.create_folder(folder) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+            _ => self.sync(&*parent).inspect_err(|_| _ = self.disk.remove_folder(folder))?,
+        }
+        self.durable_folders.lock().insert(folder.to_owned());
         Ok(())
     }
 
-    /// Writes an object's bytes under a temporary name. Gives the folder that it belongs in too.
-    fn stage(&self, name: ObjectName, pieces: &[&[u8]]) -> io::Result<(TempPath, PathBuf)> {
+    /// Writes and syncs an object's bytes under a temporary name, and opens the folder that it
+    /// belongs in, so that nothing but the sync itself can fail once it has its name.
+    fn stage(
+        &self,
+        name: ObjectName,
+        pieces: &[&[u8]],
+    ) -> io::Result<(Box<dyn Temporary>, Box<dyn OpenFolder>)> {
         self.check_writable()?;
         let kind_folder = self.root.join(Layout::of(name.kind).folder);
         let folder = folder_of(&self.root, name);
         self.prepare(&self.root, &kind_folder)?;
-        if self.prepare(&kind_folder, &folder)? && name.kind.original() == ObjectKind::LogEntry {
-            self.sync_previous_shard(name)?;
-        }
+        self.prepare(&kind_folder, &folder)?;
         // Outside the shards, so that cleaning up never lists millions of files.
-        Ok((write_temporary(&kind_folder, pieces)?, folder))
+        let mut temporary = self.disk.create_temporary(&kind_folder)?;
+        // Small pieces are gathered into one write; large ones go straight through.
+        let mut writer = BufWriter::with_capacity(32 << 10, &mut temporary);
+        pieces.iter().try_for_each(|piece| writer.write_all(piece))?;
+        writer.flush()?;
+        drop(writer);
+        temporary.sync()?;
+        Ok((temporary, self.disk.open_folder(&folder)?))
     }
 
-    /// The subfolders of a kind, greatest first.
-    fn shards(&self, layout: &Layout) -> io::Result<Vec<Option<u128>>> {
-        if !layout.is_sharded() {
-            return Ok(vec![None]);
-        }
-        let mut shards = Vec::new();
-        for entry in files::entries(&self.root.join(layout.folder))? {
-            let entry = entry?;
-            let shard = entry.file_name().to_str().and_then(parse_shard);
-            if shard.is_some() && !entry.file_type().is_ok_and(|kind| kind.is_file()) {
-                shards.push(shard);
+    fn create_once(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
+        let (temporary, folder) = self.stage(name, pieces)?;
+        let path = path_of(&self.root, name);
+        let named = temporary.rename_new(&path);
+        // Whatever the rename said, the name may be there now, and callers build on what they see.
+        if let Err(error) = self.sync(&*folder) {
+            // The name may never become durable, which the next opening could not tell.
+            if named.is_ok() {
+                self.disk.remove_file(&path).ok();
             }
+            return Err(error.into());
         }
-        shards.sort_unstable_by_key(|shard| Reverse(*shard));
-        Ok(shards)
+        named.map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Error::AlreadyExists,
+            _ => error.into(),
+        })
     }
+}
+
+fn is_key(kind: ObjectKind) -> bool {
+    matches!(kind.original(), ObjectKind::KeyHeader | ObjectKind::SealedKeys)
+}
+
+fn is_log(kind: ObjectKind) -> bool {
+    kind.original() == ObjectKind::LogEntry
 }
 
 impl Storage for LocalStorage {
     fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
-        let (temporary, folder) = self.stage(name, pieces)?;
-        publish(temporary, &folder, &path_of(&self.root, name))?;
-        Ok(self.sync_folder(&folder)?)
+        let may_use_ballast = is_key(name.kind) || is_log(name.kind);
+        loop {
+            match self.create_once(name, pieces) {
+                Err(Error::DiskFull(_))
+                    if may_use_ballast && release_ballast(&*self.disk, &self.root) => {}
+                created => return created,
+            }
+        }
     }
 
     fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
         let (temporary, folder) = self.stage(name, pieces)?;
-        let path = path_of(&self.root, name);
-        temporary.persist(&path).map_err(|refusal| refusal.error).at(&path)?;
-        Ok(self.sync_folder(&folder)?)
+        let named = temporary.rename_over(&path_of(&self.root, name));
+        Ok(self.sync(&*folder).and(named)?)
     }
 
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
         let path = path_of(&self.root, name);
-        let file = if_present(File::open(&path)).at(&path)?.ok_or(Error::NotFound)?;
-        let available = file.metadata().at(&path)?.len().saturating_sub(offset);
-        let mut bytes = vec![0; available.min(length as u64) as usize];
-        file.read_exact_at(&mut bytes, offset).at(&path)?;
-        Ok(bytes)
+        if_present(self.disk.read(&path, offset, length))?.ok_or(Error::NotFound)
     }
 
     fn size(&self, name: ObjectName) -> Result<u64, Error> {
-        let path = path_of(&self.root, name);
-        Ok(if_present(path.metadata()).at(&path)?.ok_or(Error::NotFound)?.len())
+        if_present(self.disk.length(&path_of(&self.root, name)))?.ok_or(Error::NotFound)
     }
 
     fn list(
@@ -173,16 +211,16 @@ impl Storage for LocalStorage {
     ) -> Result<Vec<ObjectId>, Error> {
         let layout = Layout::of(kind);
         let mut greatest = BinaryHeap::new();
-        for shard in self.shards(&layout)? {
+        for shard in layout.shards(&*self.disk, &self.root)? {
             if greatest.len() >= limit {
                 break;
             }
             if below.is_some_and(|below| shard > layout.shard_of(below)) {
                 continue;
             }
-            for entry in files::entries(&layout.shard_path(&self.root, shard))? {
-                let id = entry?.file_name().to_str().and_then(|name| layout.parse_file(name));
-                let id = id.filter(|id| layout.shard_of(*id) == shard);
+            let folder = layout.shard_path(&self.root, shard);
+            for entry in self.disk.list(&folder)? {
+                let id = layout.parse_file(&entry?.name).filter(|id| layout.shard_of(*id) == shard);
                 greatest.extend(id.filter(|id| below.is_none_or(|below| *id < below)).map(Reverse));
                 if greatest.len() > limit {
                     greatest.pop();
@@ -194,27 +232,10 @@ impl Storage for LocalStorage {
 
     fn remove(&self, name: ObjectName) -> Result<(), Error> {
         self.check_writable()?;
-        let is_key = matches!(name.kind.original(), ObjectKind::KeyHeader | ObjectKind::SealedKeys);
-        if files::remove_file(&path_of(&self.root, name))? && is_key {
-            self.sync_folder(&folder_of(&self.root, name))?;
+        if_present(self.disk.remove_file(&path_of(&self.root, name)))?;
+        if is_key(name.kind) {
+            self.sync_if_present(&folder_of(&self.root, name))?;
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn after_a_failed_sync_nothing_is_acknowledged() {
-        let root = tempfile::tempdir().unwrap();
-        let storage = LocalStorage::new(root.path());
-        let name = |id| ObjectName { kind: ObjectKind::LogEntry, id: ObjectId(id) };
-        storage.create(name(1), &[b"kept"]).unwrap();
-        storage.note_sync(Err(io::Error::other("the disk failed"))).unwrap_err();
-        storage.note_sync(Ok(())).unwrap_err();
-        assert!(matches!(storage.create(name(2), &[b"lost"]), Err(Error::Io(_))));
-        assert_eq!(storage.read(name(1), 0, 9).unwrap(), b"kept");
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Change {
     pub(crate) policy: Option<Signed>,
     /// The writer fills in the tenant and the links.
     pub(crate) shelf: Option<(TenantId, Vec<ShelfChange>)>,
+    /// The entry frees nothing, so it must leave the end of the disk to those that do.
+    pub(crate) spares_reserve: bool,
     /// The entry is meant to become the base, so it sums up all before it.
     pub(crate) summarises: bool,
     pub(crate) restatement: Option<Restatement>,
@@ -125,7 +127,8 @@ impl Writer<'_> {
             trail: trail.iter().map(|at| at.encode().into()).collect(),
         };
         let sequence = head.sequence.checked_add(1).ok_or(ErrorCode::Damaged)?;
-        let (entry, object) = entry::seal(host, &keys, sequence, body)?;
+        let (entry, mut object) = entry::seal(host, &keys, sequence, body)?;
+        object.spares_reserve = change.spares_reserve;
         let own = entry.position;
         let entry = match host.create(vec![object]) {
             Ok(()) => Ok(entry),

@@ -172,6 +172,7 @@ fn publish(
                     }],
                 )
             }),
+            spares_reserve: true,
             ..Default::default()
         };
         match writer.append(change) {

@@ -1,0 +1,123 @@
+//! Keeps room for making room.
+//!
+//! Uploads leave the end of the disk alone. Other programs do not, so some files of ballast hold
+//! enough for the log entries of a `forget` and a `gc`.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use super::{
+    disk::{Disk, TEMPORARY_PREFIX},
+    layout::Layout,
+};
+use crate::{
+    ObjectKind,
+    files::{AtPath, if_present},
+    folder::INDEX_FOLDER,
+};
+
+/// Enough for a few batches of garbage collection, and for the writes under way when it is reached.
+const RESERVE_BYTES: u64 = 96 << 20;
+const BALLAST_FOLDER: &str = "ballast";
+/// Ballast goes a piece at a time, since what is let go too early goes to the other program.
+const PIECE_BYTES: u64 = 32 << 10;
+const MIN_PIECES: u64 = 4;
+/// One piece more for so many bytes of containers, of which only so many are measured.
+const BYTES_PER_PIECE: u64 = 32 << 20;
+const MEASURED_CONTAINERS: usize = 4096;
+const FIT_EVERY: u64 = 64;
+
+#[derive(Debug)]
+pub(crate) struct Reserve {
+    disk: Arc<dyn Disk>,
+    root: PathBuf,
+    /// Since the opening, or the last refusal.
+    admitted: AtomicU64,
+}
+
+impl Reserve {
+    pub(crate) fn new(disk: Arc<dyn Disk>, root: &Path) -> Self {
+        Self { disk, root: root.to_owned(), admitted: AtomicU64::new(0) }
+    }
+
+    /// Fails as a full disk would while less than the reserve is free.
+    pub(crate) fn admit(&self) -> io::Result<()> {
+        let space = self.disk.space(&self.root);
+        if space.is_some_and(|space| space.free < RESERVE_BYTES.min(space.size / 4)) {
+            self.admitted.store(0, Ordering::Relaxed);
+            let refusal = "what is left of the disk is kept for garbage collection";
+            return Err(io::Error::new(ErrorKind::StorageFull, refusal)).at(&self.root);
+        }
+        if self.admitted.fetch_add(1, Ordering::Relaxed).is_multiple_of(FIT_EVERY) {
+            self.fit_ballast();
+        }
+        Ok(())
+    }
+
+    /// Grows or shrinks the ballast to suit the store, as far as there is room.
+    pub(crate) fn fit_ballast(&self) {
+        if let Err(error) = self.try_fit_ballast() {
+            tracing::debug!(%error, "the ballast is incomplete");
+        }
+    }
+
+    fn try_fit_ballast(&self) -> io::Result<()> {
+        let (disk, folder) = (&self.disk, ballast_folder(&self.root));
+        let mut missing = MIN_PIECES + self.container_bytes()? / BYTES_PER_PIECE;
+        for entry in disk.list(&folder)? {
+            let name = entry?.name;
+            let path = folder.join(&name);
+            // Ballast is not synced, so a power cut may have cut it short.
+            let is_whole = if_present(disk.length(&path))? == Some(PIECE_BYTES);
+            if missing > 0 && is_whole && !name.starts_with(TEMPORARY_PREFIX) {
+                missing -= 1;
+            } else {
+                if_present(disk.remove_file(&path))?;
+            }
+        }
+        if missing > 0 {
+            // If they are missing after this, writing says why.
+            disk.create_folder(&self.root.join(INDEX_FOLDER)).ok();
+            disk.create_folder(&folder).ok();
+        }
+        (0..missing).try_for_each(|_| {
+            // Noise, which no file system can compress or share.
+            let noise = RandomState::new();
+            let words = (0..PIECE_BYTES / 8).flat_map(|at| noise.hash_one(at).to_le_bytes());
+            let mut piece = disk.create_temporary(&folder)?;
+            piece.write_all(&words.collect::<Vec<_>>())?;
+            piece.rename_over(&folder.join(format!("{:016x}", noise.hash_one(u64::MAX))))
+        })
+    }
+
+    fn container_bytes(&self) -> io::Result<u64> {
+        let layout = Layout::of(ObjectKind::Container);
+        let (mut bytes, mut left) = (0u64, MEASURED_CONTAINERS);
+        for shard in layout.shards(&*self.disk, &self.root)? {
+            let folder = layout.shard_path(&self.root, shard);
+            for entry in self.disk.list(&folder)?.take(left) {
+                let length = if_present(self.disk.length(&folder.join(entry?.name)))?;
+                (bytes, left) = (bytes.saturating_add(length.unwrap_or(0)), left - 1);
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+/// Deletes a piece of ballast. Says whether there was one.
+pub(super) fn release_ballast(disk: &dyn Disk, root: &Path) -> bool {
+    let folder = ballast_folder(root);
+    let mut pieces = disk.list(&folder).into_iter().flatten().map_while(Result::ok);
+    pieces.any(|piece| disk.remove_file(&folder.join(piece.name)).is_ok())
+}
+
+fn ballast_folder(root: &Path) -> PathBuf {
+    root.join(INDEX_FOLDER).join(BALLAST_FOLDER)
+}
