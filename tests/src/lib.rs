@@ -4,6 +4,7 @@
 
 pub mod boundary;
 pub mod data;
+pub mod disk;
 mod site;
 
 pub use site::{Running, Site, restored};

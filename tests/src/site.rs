@@ -42,6 +42,12 @@ impl Default for Site {
 }
 
 impl Site {
+    /// In a folder where syncs cost nothing, if the system has one.
+    pub fn in_memory() -> Self {
+        let site = Self::default();
+        Self { folder: TempDir::new_in("/dev/shm").unwrap_or(site.folder), ..site }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

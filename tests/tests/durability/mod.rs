@@ -1,0 +1,16 @@
+//! Power cuts, failing disks and full disks, simulated under the real write order.
+
+mod campaign;
+mod full_disk;
+mod machine;
+mod promises;
+mod storage;
+mod verify;
+mod workload;
+
+/// What went wrong. The campaign's own tests expect some.
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Outcome {
+    if holds { Ok(()) } else { Err(otherwise().into()) }
+}
