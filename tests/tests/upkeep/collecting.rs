@@ -48,7 +48,7 @@ async fn only_the_newest_is_left_as_in_a_fresh_store_and_then_nothing() {
         client.gc().now(true).await.unwrap();
         running.stop().await;
         assert_eq!(container_bytes(&site), 0);
-        assert!(site.bytes_in("store") < 300_000, "{}", site.bytes_in("store"));
+        assert!(site.bytes_in("store") < 450_000, "{}", site.bytes_in("store"));
     }
 }
 

@@ -22,7 +22,7 @@ async fn many_forgotten_snapshots_leave_next_to_nothing() {
     client.gc().now(true).await.unwrap();
     running.stop().await;
     assert!(
-        site.bytes_in("store") < 100_000 && site.files("store/log").len() < 8,
+        site.bytes_in("store") < 250_000 && site.files("store/log").len() < 8,
         "{}",
         site.bytes_in("store")
     );

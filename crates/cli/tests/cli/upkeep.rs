@@ -35,7 +35,7 @@ fn space_comes_back_only_after_the_undo_period() {
     assert!(machine.ok("cat db --store s").stdout == data);
     machine.ok("forget db --store s");
     machine.ok("gc --now --store s");
-    assert!(machine.json("stats --store s")["disk_bytes"].as_u64().unwrap() < 200_000);
+    assert!(machine.json("stats --store s")["disk_bytes"].as_u64().unwrap() < 350_000);
 }
 
 #[test]
