@@ -98,7 +98,7 @@ fn table(
 
 /// A record of the directory that puts the segment's first chunk in `container`.
 fn places(keyring: &Keyring, segment: [u8; 16], container: &[u8]) -> Vec<u8> {
-    let places = [&segment[..], &[1], container, &[1, 1]].concat();
+    let places = [&segment[..], &[1], container, &[0, 1, 1]].concat();
     let sealed = seal(&keyring.generations[0], &[b"sealstore segment record v1"], 0, places);
     [&1u32.to_be_bytes()[..], &SALT, &sealed].concat()
 }

@@ -40,21 +40,29 @@ impl Context {
     pub(crate) async fn client(&self) -> Result<Client> {
         match (self.options.place()?, credentials::identity(&self.options)?) {
             (Place::Server(url), Some(identity)) => {
-                let options = self.connect_options(true);
+                let options = self.connect_options(self.options.tenant.as_deref());
                 self.patiently(async || Client::connect(url, &identity, options.clone()).await)
                     .await
             }
-            _ => Ok(self.connect(true).await?.client().await?),
+            _ => Ok(self.connect(self.options.tenant.as_deref()).await?.client().await?),
+        }
+    }
+
+    /// Acts for a tenant that the daemon has named, which to an identity can only be its own.
+    pub(crate) async fn client_of(&self, tenant: &str) -> Result<Client> {
+        match credentials::identity(&self.options)? {
+            Some(_) => self.client().await,
+            None => Ok(self.connect(Some(tenant)).await?.client().await?),
         }
     }
 
     pub(crate) async fn owner(&self) -> Result<Owner> {
-        self.connect(false).await
+        self.connect(None).await
     }
 
     /// Acts as the owner even where the daemon can never be given the store's keys.
     pub(crate) async fn owner_of_any_store(&self) -> Result<Owner> {
-        self.connect_unchecked(false).await
+        self.connect_unchecked(None).await
     }
 
     /// The embedded daemon, once it is open.
@@ -120,8 +128,8 @@ impl Context {
         Ok(())
     }
 
-    async fn connect(&self, for_tenant: bool) -> Result<Owner> {
-        let owner = self.connect_unchecked(for_tenant).await?;
+    async fn connect(&self, tenant: Option<&str>) -> Result<Owner> {
+        let owner = self.connect_unchecked(tenant).await?;
         if let Some(daemon) = self.daemon().await
             && daemon.readiness() == Readiness::Locked
             && daemon.backend() != BackendKind::Hardware
@@ -134,8 +142,8 @@ impl Context {
         Ok(owner)
     }
 
-    async fn connect_unchecked(&self, for_tenant: bool) -> Result<Owner> {
-        let options = self.connect_options(for_tenant);
+    async fn connect_unchecked(&self, tenant: Option<&str>) -> Result<Owner> {
+        let options = self.connect_options(tenant);
         match self.options.place()? {
             Place::Server(url) => {
                 let key = &self.owner_key().await?.key;
@@ -159,13 +167,13 @@ impl Context {
         }
     }
 
-    fn connect_options(&self, for_tenant: bool) -> ConnectOptions {
+    fn connect_options(&self, tenant: Option<&str>) -> ConnectOptions {
         let given = &self.options;
         let mut options = ConnectOptions::default()
             .remember_in(given.home.join("seen"))
             .allow_unshielded(given.allow_unshielded)
             .accept_rollback(given.accept_rollback);
-        if let Some(tenant) = given.tenant.as_ref().filter(|_| for_tenant) {
+        if let Some(tenant) = tenant {
             options = options.tenant(tenant);
         }
         if let Some(rate) = given.limit_upload {

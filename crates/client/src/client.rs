@@ -11,8 +11,8 @@ use sealstore_proto::{
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{
-    Attestation, Backup, ConnectOptions, Description, Download, Error, Gc, Identity, Optimize,
-    Restore, Result, Selector, Snapshot, SnapshotId, Stats, Upload,
+    Attestation, Backup, Check, ConnectOptions, Description, Download, Error, Gc, Identity,
+    Optimize, Repair, Restore, Result, Selector, Snapshot, SnapshotId, Stats, Upload,
     channel::{Anchor, Connection, link::Link},
 };
 
@@ -64,7 +64,7 @@ impl Client {
 
     /// Opens a snapshot for reading ranges of it.
     pub async fn download(&self, snapshot: impl Into<Selector>) -> Result<Download> {
-        let select = request::Kind::Select(snapshot.into().0);
+        let select = request::Kind::Select(v1::Select { skips_damage: true, ..snapshot.into().0 });
         let mut session = self.connection.session(Rpc::Download).await?;
         match session.call(select).await? {
             reply::Kind::Snapshot(found) => Ok(Download::new(session, Snapshot::from_wire(found)?)),
@@ -144,6 +144,18 @@ impl Client {
     /// to maintain. Await the result to run it; dropping it stops it safely.
     pub fn optimize<'a>(&self) -> Optimize<'a> {
         Optimize::new(self.clone())
+    }
+
+    /// Reads and verifies the store, or without the right to maintain, the tenant's snapshots.
+    /// Await the result to run it. Damage is no error, but is in the report.
+    pub fn check<'a>(&self) -> Check<'a> {
+        Check::new(self.clone())
+    }
+
+    /// Checks the store, mends what parity and later backups can, and records what is lost. It
+    /// takes the right to maintain. Await the result to run it; dropping it stops it safely.
+    pub fn repair<'a>(&self) -> Repair<'a> {
+        Repair::new(self.clone())
     }
 
     /// The totals that this identity may see.

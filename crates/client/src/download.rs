@@ -20,11 +20,29 @@ pub struct Download {
     unsent: VecDeque<Range<u64>>,
     /// The bytes still to come for each `Read` that was sent.
     awaited: VecDeque<u128>,
+    /// What follows a gap would pass for the bytes that are lost.
+    has_failed: bool,
+}
+
+/// The next of the requested bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Piece {
+    /// They, checked against their fingerprints.
+    Content(Bytes),
+    /// So many cannot be read.
+    Lost(u64),
 }
 
 impl Download {
     pub(crate) fn new(session: Session, snapshot: Snapshot) -> Self {
-        Self { session, snapshot, unsent: VecDeque::new(), awaited: VecDeque::new() }
+        Self {
+            session,
+            snapshot,
+            unsent: VecDeque::new(),
+            awaited: VecDeque::new(),
+            has_failed: false,
+        }
     }
 
     /// The snapshot that was selected.
@@ -43,8 +61,21 @@ impl Download {
     }
 
     /// The next bytes that were requested, in pieces of any size, or `None` when all have come.
-    /// The daemon has checked each against its fingerprint.
+    /// The daemon has checked each against its fingerprint. Damage is an error, after which
+    /// nothing more comes.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        if !self.has_failed {
+            match self.next_piece().await? {
+                Some(Piece::Content(content)) => return Ok(Some(content)),
+                Some(Piece::Lost(_)) => self.has_failed = true,
+                None => return Ok(None),
+            }
+        }
+        Err(Error::Damaged)
+    }
+
+    /// Like [`Download::next`], but goes on past damage.
+    pub async fn next_piece(&mut self) -> Result<Option<Piece>> {
         while self.awaited.len() < READS_IN_FLIGHT && !self.unsent.is_empty() {
             let batch = self.unsent.drain(..self.unsent.len().min(MAX_LIST_ITEMS));
             let ranges: Vec<_> = batch
@@ -54,14 +85,15 @@ impl Download {
             self.session.queue(request::Kind::Read(v1::Read { ranges }))?;
         }
         let Some(awaited) = self.awaited.front_mut() else { return Ok(None) };
-        let reply::Kind::Content(v1::Content { content }) = self.session.receive().await? else {
-            return Err(Error::unexpected_reply());
+        let (length, piece) = match self.session.receive().await? {
+            reply::Kind::Content(it) => (it.content.len() as u64, Piece::Content(it.content)),
+            reply::Kind::Lost(length) => (length, Piece::Lost(length)),
+            _ => return Err(Error::unexpected_reply()),
         };
-        *awaited =
-            awaited.checked_sub(content.len() as u128).ok_or_else(Error::unexpected_reply)?;
+        *awaited = awaited.checked_sub(length.into()).ok_or_else(Error::unexpected_reply)?;
         if *awaited == 0 {
             self.awaited.pop_front();
         }
-        Ok(Some(content))
+        Ok(Some(piece))
     }
 }

@@ -90,12 +90,12 @@ pub enum Error {
     OutOfRange,
     /// Something stored is missing or fails authentication.
     #[error(
-        "stored data is missing or was altered; see the daemon's log, and put the store's files back from a copy"
+        "stored data is missing or was altered; `sealstore check` says what, and `sealstore repair` mends what it can"
     )]
     Damaged,
     /// The daemon's catalog disagrees with its log.
     #[error(
-        "the store's catalog disagrees with its log; stop the daemon and delete the store's index folder, which is then rebuilt"
+        "the store's catalog disagrees with its log, and could not be rebuilt; see the daemon's log, and run `sealstore repair`"
     )]
     StaleCatalog,
     /// The daemon's disk is full.
@@ -110,8 +110,10 @@ pub enum Error {
     /// Someone else changed the policy or the keys meanwhile.
     #[error("the store changed meanwhile; try again")]
     Conflict,
-    /// Another client is collecting garbage or optimizing.
-    #[error("another `gc` or `optimize` is running; try again when it has finished")]
+    /// Another client is running upkeep.
+    #[error(
+        "another `gc`, `optimize`, `check` or `repair` is running; try again when it has finished"
+    )]
     UpkeepRunning,
     /// The caller passed something that cannot be used.
     #[error("{0}")]

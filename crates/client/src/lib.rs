@@ -21,6 +21,7 @@
 
 mod backup;
 mod channel;
+mod check;
 mod client;
 mod download;
 #[cfg(feature = "embedded")]
@@ -39,8 +40,9 @@ mod upload;
 
 pub use backup::Backup;
 pub use channel::attest::{Attestation, Exposure, KeyGeneration, StoreDetails, StoreState};
+pub use check::{Check, CheckReport, Damage, DamagedObject, DamagedSnapshot, ObjectState, Repair};
 pub use client::Client;
-pub use download::Download;
+pub use download::{Download, Piece};
 #[cfg(feature = "embedded")]
 pub use embedded::EmbeddedOptions;
 pub use error::{Error, Result};

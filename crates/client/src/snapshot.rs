@@ -73,6 +73,8 @@ pub struct Snapshot {
     pub imported: bool,
     /// For a forgotten snapshot: from when on garbage collection may remove it for good.
     pub undo_until: Option<SystemTime>,
+    /// Whether a repair has found that part of it is lost.
+    pub damaged: bool,
 }
 
 impl Snapshot {
@@ -87,6 +89,7 @@ impl Snapshot {
             manifest_size: wire.manifest_length,
             imported: wire.imported,
             undo_until: wire.undo_until.and_then(system_time),
+            damaged: wire.damaged,
         })
     }
 }
@@ -160,7 +163,7 @@ impl From<&str> for Selector {
 
 impl From<SnapshotId> for Selector {
     fn from(id: SnapshotId) -> Self {
-        Self(v1::Select { snapshot: id.to_string(), by_id: true, before: None })
+        Self(v1::Select { snapshot: id.to_string(), by_id: true, ..Default::default() })
     }
 }
 

@@ -30,6 +30,14 @@ pub enum UpkeepStage {
     Sweeping,
     /// Restating what is still true of the log, and deleting the rest.
     ShorteningLog,
+    /// Verifying the indexes, or building them anew.
+    Indexing,
+    /// Reading and verifying what is stored.
+    ReadingObjects,
+    /// Storing lost chunks again.
+    Healing,
+    /// Finding the snapshots that damage touches.
+    CheckingSnapshots,
 }
 
 /// How far upkeep is.
@@ -69,10 +77,10 @@ pub struct UpkeepReport {
     pub deepest_chain: u32,
 }
 
-struct Run<'a> {
+pub(crate) struct Run<'a> {
     client: Client,
     dry_run: bool,
-    on_progress: Box<dyn FnMut(UpkeepProgress) + Send + 'a>,
+    pub(crate) on_progress: Box<dyn FnMut(UpkeepProgress) + Send + 'a>,
 }
 
 /// Garbage collection that runs when awaited; see [`Client::gc`].
@@ -110,10 +118,7 @@ macro_rules! runs_as {
     ($name:ident, $task:path) => {
         impl<'a> $name<'a> {
             pub(crate) fn new(client: Client) -> Self {
-                Self(
-                    Run { client, dry_run: false, on_progress: Box::new(drop) },
-                    Default::default(),
-                )
+                Self(Run::new(client), Default::default())
             }
 
             /// Changes nothing, and reports what it would do.
@@ -134,7 +139,11 @@ macro_rules! runs_as {
             type IntoFuture = BoxFuture<'a, Self::Output>;
 
             fn into_future(self) -> Self::IntoFuture {
-                Box::pin(self.0.run($task(self.1)))
+                Box::pin(async move {
+                    let report =
+                        self.0.run($task(self.1), |_| Err(Error::unexpected_reply())).await;
+                    report.map(UpkeepReport::from_wire)
+                })
             }
         }
 
@@ -149,7 +158,16 @@ runs_as!(Gc, Task::Collect);
 runs_as!(Optimize, Task::Optimize);
 
 impl Run<'_> {
-    async fn run(mut self, task: Task) -> Result<UpkeepReport> {
+    pub(crate) fn new(client: Client) -> Self {
+        Self { client, dry_run: false, on_progress: Box::new(drop) }
+    }
+
+    /// Returns the last report. Replies that are no reports go to `on_other`.
+    pub(crate) async fn run(
+        mut self,
+        task: Task,
+        mut on_other: impl FnMut(reply::Kind) -> Result<()>,
+    ) -> Result<v1::UpkeepReport> {
         match task {
             Task::Collect(task) if task.max_waste_percent() >= 100 => {
                 return Err(Error::invalid("the most waste must be from 0 to 99 percent"));
@@ -157,14 +175,21 @@ impl Run<'_> {
             Task::Optimize(task) if !(0.0..=1.0).contains(&task.target) => {
                 return Err(Error::invalid("the target must be from 0 to 1"));
             }
+            Task::Check(task) if !(0.0..=1.0).contains(&task.share()) => {
+                return Err(Error::invalid("the share must be from 0 to 1"));
+            }
             _ => {}
         }
         let mut session = self.client.connection.session(Rpc::Maintain).await?;
         session
             .queue(request::Kind::Upkeep(v1::Upkeep { task: Some(task), dry_run: self.dry_run }))?;
         loop {
-            let reply::Kind::Report(report) = session.receive().await? else {
-                return Err(Error::unexpected_reply());
+            let report = match session.receive().await? {
+                reply::Kind::Report(report) => report,
+                other => {
+                    on_other(other)?;
+                    continue;
+                }
             };
             let stage = match report.stage() {
                 v1::UpkeepStage::Expiring => UpkeepStage::Expiring,
@@ -175,7 +200,11 @@ impl Run<'_> {
                 v1::UpkeepStage::Dropping => UpkeepStage::Dropping,
                 v1::UpkeepStage::Sweeping => UpkeepStage::Sweeping,
                 v1::UpkeepStage::ShorteningLog => UpkeepStage::ShorteningLog,
-                v1::UpkeepStage::Finished => return Ok(UpkeepReport::from_wire(report)),
+                v1::UpkeepStage::Indexing => UpkeepStage::Indexing,
+                v1::UpkeepStage::ReadingObjects => UpkeepStage::ReadingObjects,
+                v1::UpkeepStage::Healing => UpkeepStage::Healing,
+                v1::UpkeepStage::CheckingSnapshots => UpkeepStage::CheckingSnapshots,
+                v1::UpkeepStage::Finished => return Ok(report),
             };
             (self.on_progress)(UpkeepProgress {
                 stage,
@@ -213,6 +242,10 @@ impl fmt::Display for UpkeepStage {
             Self::Dropping => "dropping",
             Self::Sweeping => "sweeping",
             Self::ShorteningLog => "shortening the log",
+            Self::Indexing => "indexing",
+            Self::ReadingObjects => "reading",
+            Self::Healing => "healing",
+            Self::CheckingSnapshots => "checking snapshots",
         })
     }
 }

@@ -43,6 +43,7 @@ impl Sources<'_> {
             && record.row.encoding != Encoding::Node
             && self.keys.may_build_on(self.lane.origin, record.frame.lane.origin)
             && (self.is_eligible)(record)
+            && self.reader.is_sound(record.row.id) == Ok(true)
     }
 
     fn find(&self, id: ChunkId) -> Option<Arc<Record>> {

@@ -5,8 +5,8 @@ use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_proto::internal::{
-    self, HostFailure, NewObject, ObjectKind, ObjectName, ObjectRead, Part, host_reply::Reply,
-    host_request::Call,
+    self, HostFailure, Inspection, NewObject, ObjectKind, ObjectName, ObjectRead, Part,
+    host_reply::Reply, host_request::Call,
 };
 use spin::{Mutex, MutexGuard};
 
@@ -87,12 +87,20 @@ impl Host {
         self.list(kind, None, limit)
     }
 
-    pub(crate) fn list(
+    /// The next page of a listing, which moves `below` down. It ends whatever the host says.
+    pub(crate) fn next_listed(
         &self,
         kind: ObjectKind,
-        below: Option<ObjectId>,
+        below: &mut Option<ObjectId>,
         limit: u32,
-    ) -> Result<Vec<ObjectId>> {
+    ) -> Result<Option<Vec<ObjectId>>> {
+        let mut ids = self.list(kind, *below, limit)?;
+        ids.retain(|&id| below.is_none_or(|below| id < below));
+        *below = ids.iter().copied().min().or(*below);
+        Ok((!ids.is_empty()).then_some(ids))
+    }
+
+    fn list(&self, kind: ObjectKind, below: Option<ObjectId>, limit: u32) -> Result<Vec<ObjectId>> {
         let below = below.map(Into::into).unwrap_or_default();
         match self.call(Call::List(internal::ListObjects { kind: kind.into(), limit, below }))? {
             Reply::Ids(found) => {
@@ -144,6 +152,27 @@ impl Host {
             Reply::Records(mut found) => found.records.pop().ok_or(ErrorCode::Damaged),
             _ => Err(ErrorCode::Damaged),
         }
+    }
+
+    /// Has the host read all of an object's file, and if it `mends`, put right what it can.
+    pub(crate) fn inspect(&self, name: ObjectName, mends: bool) -> Result<Inspection> {
+        let wants_payload = matches!(name.kind(), ObjectKind::Container | ObjectKind::KeyHeader);
+        self.inspection(Call::Inspect(internal::InspectObject {
+            name: Some(name),
+            mends,
+            wants_payload,
+        }))
+    }
+
+    pub(crate) fn inspect_caches(&self, mends: bool) -> Result<Inspection> {
+        self.inspection(Call::InspectCaches(internal::InspectCaches { mends }))
+    }
+
+    fn inspection(&self, call: Call) -> Result<Inspection> {
+        let Reply::Inspection(found) = self.call(call)? else {
+            return Err(ErrorCode::StorageFailed);
+        };
+        Ok(found)
     }
 
     pub(crate) fn tidy(&self) -> Result<()> {

@@ -6,6 +6,7 @@ use sealstore_similarity::Method;
 use crate::{
     ErrorCode, Result,
     container::{Codec, MAX_DELTA_DEPTH},
+    read::MIN_CACHE_BYTES,
     require,
 };
 
@@ -41,7 +42,7 @@ impl TryFrom<internal::Settings> for Settings {
             && settings.delta_depth <= MAX_DELTA_DEPTH.into()
             && (1..=19).contains(&settings.upkeep_zstd_level)
             && (0.0..=1.0).contains(&settings.locality_threshold)
-            && settings.cache_bytes >= 8 << 20;
+            && settings.cache_bytes >= MIN_CACHE_BYTES as u64;
         require(is_valid, ErrorCode::BadRequest)?;
         Ok(Self {
             codec: match settings.compression() {

@@ -1,7 +1,8 @@
-//! Garbage collection and optimizing.
+//! Garbage collection, optimizing, checking and repairing.
 
 mod collecting;
 mod crashes;
+mod damage;
 mod locality;
 mod model;
 mod optimizing;

@@ -3,6 +3,7 @@
 mod attest;
 mod backup;
 mod browse;
+mod check;
 mod extract;
 mod forget;
 mod identity;
@@ -60,6 +61,10 @@ pub(crate) enum Command {
     Gc(upkeep::Gc),
     /// Shrink the store, and lay the newest snapshots out for quick restores
     Optimize(upkeep::Optimize),
+    /// Read and verify the store, and name what is damaged
+    Check(check::Check),
+    /// Mend what parity and later backups can, and record what is lost
+    Repair,
     /// Show how much is stored, and what reduction saved
     Stats,
     /// Add, list, freeze and remove tenants, and set their retention
@@ -114,6 +119,8 @@ impl Command {
             Self::Ls(command) => return command.run(context).await,
             Self::Diff(command) => return command.run(context).await,
             Self::Find(command) => return command.run(context).await,
+            Self::Repair => return check::repair(context).await,
+            Self::Check(command) => command.run(context).await,
             Self::Init(command) => command.run(context).await,
             Self::Snapshots(command) => command.run(context).await,
             Self::Cat(command) => command.run(context).await,

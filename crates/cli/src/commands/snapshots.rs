@@ -38,6 +38,7 @@ impl Snapshots {
                 escape(&snapshot.name).to_string(),
                 joined(snapshot.tags.iter().map(escape)),
                 snapshot.undo_until.map(local_time).unwrap_or_default(),
+                if snapshot.damaged { "damaged" } else { "" }.into(),
             ]
         };
         let headings = [
@@ -47,6 +48,7 @@ impl Snapshots {
             "NAME",
             "TAGS",
             if self.forgotten { "KEPT UNTIL" } else { "" },
+            "",
         ];
         let text = headed_table(headings, snapshots.iter().map(row));
         context.print.result(snapshots.iter().map(json::snapshot).collect(), text)

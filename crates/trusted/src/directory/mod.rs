@@ -3,16 +3,16 @@
 mod places;
 
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
 use sealstore_proto::internal::{Placement, SegmentRecord};
 use spin::Mutex;
 
-pub(crate) use self::places::{Places, placement};
+pub(crate) use self::places::{Home, Places, count, placement};
 use crate::{
     ErrorCode, Result,
-    ids::{ObjectId, SegmentId},
+    ids::SegmentId,
     keys::{Keys, Token},
     log::{Cursor, Entry},
     read::Budgeted,
@@ -23,13 +23,16 @@ use crate::{
 
 const SEGMENTS_PER_CALL: usize = 256;
 
-/// Stays the same until a chunk moves, is encoded anew or is dropped. It is the number of a log
-/// entry after which none did.
+/// Stays the same until a chunk moves, is encoded anew or is dropped, or the catalog is rebuilt.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Version(u64);
 
 pub(crate) struct Directory {
     version: AtomicU64,
+    /// The number of a log entry after which no chunk has moved.
+    moved_at: AtomicU64,
+    /// This core has filled the catalog itself, so what that lacks does not exist.
+    pub(crate) is_rebuilt: AtomicBool,
     cache: Budgeted<SegmentId, Arc<Places>>,
     /// Keeps what was read under one version from being cached under the next.
     changing: Mutex<()>,
@@ -38,7 +41,8 @@ pub(crate) struct Directory {
 impl Directory {
     pub(crate) fn new(sequence: u64, cache_bytes: usize) -> Self {
         let cache = Budgeted::new(cache_bytes);
-        Self { version: AtomicU64::new(sequence), cache, changing: Mutex::new(()) }
+        let (version, is_rebuilt, changing) = Default::default();
+        Self { version, moved_at: AtomicU64::new(sequence), is_rebuilt, cache, changing }
     }
 
     pub(crate) fn version(&self) -> Version {
@@ -49,7 +53,8 @@ impl Directory {
     pub(crate) fn advance(&self, sequence: u64) {
         let _changing = self.changing.lock();
         self.cache.clear();
-        self.version.store(sequence, Ordering::SeqCst);
+        self.moved_at.store(sequence, Ordering::SeqCst);
+        self.version.fetch_add(1, Ordering::SeqCst);
     }
 
     pub(crate) fn cached(&self, id: SegmentId) -> Option<Arc<Places>> {
@@ -70,11 +75,12 @@ impl Store {
     ) -> Result<()> {
         for batch in ids.chunks(SEGMENTS_PER_CALL) {
             let (version, keys) = (self.directory.version(), self.keys());
+            let moved_at = self.directory.moved_at.load(Ordering::SeqCst);
             let found =
                 self.host.read_directory(batch).inspect_err(|_| self.log.suspect_caches())?;
             // A catalog that lags would offer an upload chunks that are gone.
             let cursor = Cursor::decode(&found.cursor).map_or(0, |cursor| cursor.position.sequence);
-            require(cursor >= version.0, ErrorCode::StaleCatalog)?;
+            require(cursor >= moved_at, ErrorCode::StaleCatalog)?;
             for (&id, record) in batch.iter().zip(found.records) {
                 if record.is_empty() {
                     continue;
@@ -106,8 +112,8 @@ impl Store {
                 }
             }
         }
-        for_each_move(entry.placements(base), |segment, container, spans| {
-            changed.entry(segment).or_default().apply(container, spans).map(drop)
+        for_each_move(entry.placements(base), |segment, home, spans| {
+            changed.entry(segment).or_default().apply(home, spans).map(drop)
         })?;
         let seal = |(id, places): (SegmentId, Places)| {
             let mut out = Writer::default();
@@ -123,7 +129,7 @@ impl Store {
     }
 
     /// Runs `read`, which upkeep may upset by moving what it reads. If so it runs once more, with
-    /// the log held still.
+    /// the log held still, and if the catalog is still wrong then, after rebuilding that.
     pub(crate) fn steadily<T>(&self, mut read: impl FnMut() -> Result<T>) -> Result<T> {
         let version = self.directory.version();
         match read() {
@@ -132,23 +138,44 @@ impl Store {
             {
                 let writer = self.writer();
                 writer.follow()?;
-                read()
+                match read() {
+                    Err(ErrorCode::StaleCatalog) => writer.rebuild_catalog().and_then(|()| read()),
+                    outcome => outcome,
+                }
             }
             outcome => outcome,
         }
     }
+
+    /// Likewise for a read that goes on past damage, so that a chunk is not taken for lost that
+    /// has only moved, or slipped out of the catalog.
+    pub(crate) fn steadily_past_damage<T>(
+        &self,
+        mut read: impl FnMut() -> Result<T>,
+        has_gaps: impl Fn(&T) -> bool,
+    ) -> Result<T> {
+        self.steadily(|| {
+            let (version, found) = (self.directory.version(), read()?);
+            if has_gaps(&found) {
+                require(version == self.directory.version(), ErrorCode::Damaged)?;
+                require(self.directory.is_rebuilt.load(Ordering::SeqCst), ErrorCode::StaleCatalog)?;
+            }
+            Ok(found)
+        })
+    }
 }
 
-/// Calls `visit` with each segment of `placements`, the container that its spans go to, and those.
+/// Calls `visit` with each segment of `placements`, the home that its spans go to, and those.
 pub(crate) fn for_each_move<'a>(
     placements: impl Iterator<Item = &'a Placement>,
-    mut visit: impl FnMut(SegmentId, Option<ObjectId>, &[u32]) -> Result<()>,
+    mut visit: impl FnMut(SegmentId, Option<Home>, &[u32]) -> Result<()>,
 ) -> Result<()> {
     for placement in placements {
         let container =
             placement.container.as_ref().map(|name| (&name.id).try_into()).transpose()?;
+        let home = container.map(|container| Home { container, is_lost: placement.is_lost });
         for chunks in &placement.chunks {
-            visit(SegmentId::try_from(&chunks.segment)?, container, &chunks.spans)?;
+            visit(SegmentId::try_from(&chunks.segment)?, home, &chunks.spans)?;
         }
     }
     Ok(())

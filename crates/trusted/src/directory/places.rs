@@ -15,15 +15,27 @@ use crate::{
 /// A chunk exists for as long as it has a place. A copy in any other container is dead.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Places {
-    containers: Vec<ObjectId>,
-    /// By ordinal: 0 for no chunk, else 1 plus a place in `containers`.
+    homes: Vec<Home>,
+    /// By ordinal: 0 for no chunk, else 1 plus a place in `homes`.
     slots: Vec<u16>,
 }
 
+/// Where a chunk lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Home {
+    pub(crate) container: ObjectId,
+    /// A repair could not read it there, so nothing new may refer to it.
+    pub(crate) is_lost: bool,
+}
+
 impl Places {
-    pub(crate) fn of(&self, ordinal: u32) -> Option<ObjectId> {
+    pub(crate) fn of(&self, ordinal: u32) -> Option<Home> {
         let slot = self.slots.get(ordinal as usize)?.checked_sub(1)?;
-        self.containers.get(usize::from(slot)).copied()
+        self.homes.get(usize::from(slot)).copied()
+    }
+
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        (0..self.span().max(other.span())).all(|ordinal| self.of(ordinal) == other.of(ordinal))
     }
 
     /// One more than the last ordinal that exists.
@@ -33,42 +45,36 @@ impl Places {
 
     /// Roughly the memory that it takes.
     pub(crate) fn bytes(&self) -> usize {
-        size_of::<Self>() + 16 * self.containers.len() + 2 * self.slots.len()
+        size_of::<Self>() + size_of::<Home>() * self.homes.len() + 2 * self.slots.len()
     }
 
-    /// Puts chunks in `container`, or with none drops them. Returns the containers that they left.
-    pub(crate) fn apply(
-        &mut self,
-        container: Option<ObjectId>,
-        spans: &[u32],
-    ) -> Result<Vec<ObjectId>> {
-        let (mut left, mut is_left) = (Vec::new(), alloc::vec![false; self.containers.len()]);
-        self.containers.extend(container);
-        let slot = container.map_or(0, |_| self.containers.len() as u16);
+    /// Gives chunks a `home`, or with none drops them. Returns how many left each of their old ones.
+    pub(crate) fn apply(&mut self, home: Option<Home>, spans: &[u32]) -> Result<Vec<(Home, u32)>> {
+        let mut left: Vec<_> = self.homes.iter().map(|&home| (home, 0)).collect();
+        self.homes.extend(home);
+        let slot = home.map_or(0, |_| self.homes.len() as u16);
         for range in ranges(spans)? {
             self.slots.resize(self.slots.len().max(range.end), 0);
             for old in self.slots.get_mut(range).unwrap_or_default() {
                 let place = usize::from(core::mem::replace(old, slot)).wrapping_sub(1);
-                if let Some(is_left @ false) = is_left.get_mut(place) {
-                    *is_left = true;
-                    left.extend(self.containers.get(place));
-                }
+                left.get_mut(place).into_iter().for_each(|(_, count)| *count += 1);
             }
         }
         self.tidy();
+        left.retain(|&(_, count)| count > 0);
         Ok(left)
     }
 
-    /// Forgets the containers that hold nothing.
+    /// Forgets the homes that hold nothing.
     fn tidy(&mut self) {
-        let old = core::mem::take(&mut self.containers);
+        let old = core::mem::take(&mut self.homes);
         let mut renumbered = alloc::vec![0; old.len()];
         for slot in &mut self.slots {
             let place = usize::from(*slot).wrapping_sub(1);
-            if let Some((new, container)) = renumbered.get_mut(place).zip(old.get(place)) {
+            if let Some((new, home)) = renumbered.get_mut(place).zip(old.get(place)) {
                 if *new == 0 {
-                    self.containers.push(*container);
-                    *new = self.containers.len() as u16;
+                    self.homes.push(*home);
+                    *new = self.homes.len() as u16;
                 }
                 *slot = *new;
             }
@@ -77,25 +83,30 @@ impl Places {
     }
 
     pub(crate) fn write(&self, out: &mut Writer) {
-        out.count(self.containers.len());
-        self.containers.iter().for_each(|container| out.bytes(&container.0));
+        out.count(self.homes.len());
+        for home in &self.homes {
+            out.bytes(&home.container.0);
+            out.number(home.is_lost);
+        }
         out.count(self.slots.len());
         for same in self.slots.chunk_by(PartialEq::eq) {
             let slot = usize::from(same.first().copied().unwrap_or_default());
-            out.count((same.len() - 1) * (self.containers.len() + 1) + slot);
+            out.count((same.len() - 1) * (self.homes.len() + 1) + slot);
         }
     }
 
     pub(crate) fn parse(parser: &mut Parser<'_>) -> Result<Self> {
         let most = MAX_SEGMENT_CHUNKS as usize;
-        let containers = (0..parser.number(most)?).map(|_| parser.bytes().map(ObjectId));
-        let containers: Vec<_> = containers.collect::<Result<_>>()?;
-        let (count, kinds, mut slots) = (parser.number(most)?, containers.len() + 1, Vec::new());
+        let homes = (0..parser.number(most)?).map(|_| {
+            Ok(Home { container: ObjectId(parser.bytes()?), is_lost: parser.number(1u8)? == 1 })
+        });
+        let homes: Vec<_> = homes.collect::<Result<_>>()?;
+        let (count, kinds, mut slots) = (parser.number(most)?, homes.len() + 1, Vec::new());
         while slots.len() < count {
             let same = parser.number((count - slots.len()) * kinds - 1)?;
             slots.resize(slots.len() + same / kinds + 1, (same % kinds) as u16);
         }
-        Ok(Self { containers, slots })
+        Ok(Self { homes, slots })
     }
 }
 
@@ -111,6 +122,11 @@ fn ranges(spans: &[u32]) -> Result<Vec<Range<usize>>> {
     spans.as_chunks().0.iter().map(range).collect()
 }
 
+/// How many ordinals a placement's spans stand for.
+pub(crate) fn count(spans: &[u32]) -> Result<u32> {
+    Ok(ranges(spans)?.iter().map(|range| range.len() as u32).sum())
+}
+
 /// Says that these chunks lie in `container`, or with none that they exist no more.
 pub(crate) fn placement(container: Option<ContainerName>, mut ids: Vec<ChunkId>) -> Placement {
     ids.sort_unstable();
@@ -124,12 +140,12 @@ pub(crate) fn placement(container: Option<ContainerName>, mut ids: Vec<ChunkId>)
         Some(SegmentChunks { segment: ids.first()?.segment.into(), spans })
     };
     let segments = ids.chunk_by(|before, after| before.segment == after.segment);
-    Placement { container, chunks: segments.filter_map(describe).collect(), has_waste: false }
+    Placement { container, chunks: segments.filter_map(describe).collect(), ..Default::default() }
 }
 
 #[cfg(test)]
 mod tests {
-    use alloc::collections::{BTreeMap, BTreeSet};
+    use alloc::collections::BTreeMap;
 
     use proptest::{collection, option, prelude::*, test_runner::RngSeed};
 
@@ -141,16 +157,19 @@ mod tests {
 
         #[test]
         fn each_chunk_is_where_it_was_last_put(
-            moves in collection::vec((option::of(Just(())), collection::btree_set(0..60u32, 1..30)), 1..8),
+            moves in collection::vec((option::of(any::<bool>()), collection::btree_set(0..60u32, 1..30)), 1..8),
         ) {
             let (mut places, mut model) = (Places::default(), BTreeMap::new());
-            for (number, (is_kept, ordinals)) in (0..).zip(moves) {
-                let container = is_kept.map(|()| ObjectId([number; 16]));
+            for (number, (is_lost, ordinals)) in (0..).zip(moves) {
+                let home = is_lost.map(|is_lost| Home { container: ObjectId([number; 16]), is_lost });
                 let ids = ordinals.iter().map(|&ordinal| ChunkId { segment: SegmentId([0; 16]), ordinal });
                 let spans = &placement(None, ids.collect()).chunks[0].spans;
-                let left: BTreeSet<_> = places.apply(container, spans).unwrap().into_iter().collect();
-                let expected = ordinals.iter().filter_map(|&ordinal| model.insert(ordinal, container)?);
-                prop_assert_eq!(left, expected.collect());
+                let mut expected = BTreeMap::new();
+                for old in ordinals.iter().filter_map(|&ordinal| model.insert(ordinal, home)?) {
+                    *expected.entry(old).or_default() += 1;
+                }
+                prop_assert_eq!(BTreeMap::from_iter(places.apply(home, spans).unwrap()), expected);
+                prop_assert_eq!(count(spans), Ok(ordinals.len() as u32));
                 prop_assert!((0..61).all(|at| places.of(at) == model.get(&at).copied().flatten()));
 
                 let mut out = Writer::default();

@@ -82,6 +82,11 @@ impl Keys {
         listed.is_some_and(|listed| !listed.exposures.is_empty())
     }
 
+    /// Whether a generation is exposed, and another has taken its place.
+    pub(crate) fn is_outlived(&self, generation: Generation) -> bool {
+        generation < self.newest() && self.is_exposed(generation)
+    }
+
     pub(crate) fn fingerprint_tag(&self, fingerprint: &Fingerprint) -> Tag {
         self.tag(&[b"c", &fingerprint.0])
     }

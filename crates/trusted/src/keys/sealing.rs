@@ -52,8 +52,18 @@ pub(crate) fn unseal(host: &Host, header: &KeyHeader) -> Result<Option<Keys>> {
 /// Removes what was sealed for earlier headers.
 pub(crate) fn remove_before(host: &Host, serial: u64) -> Result<()> {
     let ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
-    let stale = ids.filter(|id| u128::from_be_bytes(id.0) >> 64 < serial.into());
+    let stale = ids.filter(|&id| serial_of(id) < serial);
     host.remove(stale.map(|id| object_name(ObjectKind::SealedKeys, id)).collect())
+}
+
+/// What was sealed for the header with this serial.
+pub(crate) fn sealed_for(host: &Host, serial: u64) -> Result<Vec<ObjectId>> {
+    let ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
+    Ok(ids.filter(|&id| serial_of(id) == serial).collect())
+}
+
+fn serial_of(id: ObjectId) -> u64 {
+    (u128::from_be_bytes(id.0) >> 64) as u64
 }
 
 /// Bound to the owners too, so that a header with other owners cannot claim these keys.

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::Digest;
-use sealstore_proto::internal::{LogEntry, NewObject, ObjectKind, Placement};
+use sealstore_proto::internal::{LogEntry, NewObject, ObjectKind, Placement, ShelfChange};
 
 use crate::{
     ErrorCode, Result,
@@ -73,6 +73,13 @@ impl Entry {
     /// All that it places, for a reader that started at `base`.
     pub(crate) fn placements(&self, base: u64) -> impl Iterator<Item = &Placement> {
         self.body.added.iter().chain(&self.body.moved).chain(self.restated(base))
+    }
+
+    /// Whether it says that chunks are lost, or snapshots damaged.
+    pub(super) fn records_losses(&self) -> bool {
+        let mut changes = self.body.shelf_changes.iter().cloned().flat_map(ShelfChange::decode);
+        self.body.moved.iter().any(|each| each.is_lost)
+            || changes.next().is_some_and(|change| !change.damaged.is_empty())
     }
 
     pub(crate) fn previous(&self) -> Result<Position> {

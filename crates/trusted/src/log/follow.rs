@@ -61,6 +61,16 @@ impl Writer<'_> {
         Ok(is_behind == Ok(true))
     }
 
+    /// Empties the catalog and fills it from the log.
+    pub(crate) fn rebuild_catalog(&self) -> Result<()> {
+        self.follow_catalog(None).inspect_err(|_| self.store.log.suspect_caches())
+    }
+
+    /// Empties the index, which [`Writer::follow`] then fills.
+    pub(crate) fn clear_index(&self) -> Result<()> {
+        self.store.host.update_index(UpdateIndex { clear: true, ..Default::default() })
+    }
+
     /// Writes all shelves again, over what is there, so that readers can go on meanwhile. The
     /// catalog must have followed the log.
     pub(super) fn refill_shelves(&self) -> Result<()> {
@@ -111,6 +121,8 @@ impl Writer<'_> {
     fn follow_catalog(&self, done: Option<Cursor>) -> Result<()> {
         let host = &self.store.host;
         if done.is_none() {
+            // So that readers refuse the catalog until it is whole again.
+            self.store.directory.advance(self.store.log.head().sequence);
             host.update_catalog(UpdateCatalog { clear: true, ..Default::default() })?;
         }
         let (base, entries) = self.entries_after(done);
@@ -123,19 +135,21 @@ impl Writer<'_> {
                 segments: self.store.directory_update(&entry, base)?,
             })?;
         }
+        self.store.directory.is_rebuilt.fetch_or(done.is_none(), Ordering::SeqCst);
         Ok(())
     }
 
     fn follow_index(&self, done: Option<Cursor>) -> Result<bool> {
         let (host, keys) = (&self.store.host, self.store.keys());
         if done.is_none() {
-            host.update_index(UpdateIndex { clear: true, ..Default::default() })?;
+            self.clear_index()?;
         }
         let (base, mut entries) = self.entries_after(done);
         for entry in entries.by_ref().take(INDEXED_AT_ONCE as usize) {
             let (entry, mut containers) = (entry?, Vec::new());
             // One by one and in order, since the index keeps the last container for each tag.
-            for name in entry.placements(base).flat_map(|each| &each.container) {
+            let sound = entry.placements(base).filter(|each| !each.is_lost);
+            for name in sound.flat_map(|each| &each.container) {
                 Reader::new(self.store).visit_tables(
                     [ObjectId::try_from(&name.id)?],
                     |id, table| {

@@ -9,7 +9,7 @@ mod trail;
 mod writer;
 
 use alloc::{sync::Arc, vec::Vec};
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
 use sealstore_proto::{
@@ -46,6 +46,7 @@ pub(crate) struct Log {
     caches_lag: AtomicBool,
     /// An append has failed, and its entry may yet land.
     is_in_doubt: AtomicBool,
+    losses: AtomicU64,
 }
 
 impl Log {
@@ -79,12 +80,18 @@ impl Log {
             writing: Mutex::new(true),
             caches_lag: AtomicBool::new(false),
             is_in_doubt: AtomicBool::new(false),
+            losses: AtomicU64::new(0),
         })
     }
 
     /// Has the host's caches checked against the log when the next session starts.
     pub(crate) fn suspect_caches(&self) {
         self.caches_lag.store(true, Ordering::Relaxed);
+    }
+
+    /// Grows with each entry that records a loss, before the next entry can be appended.
+    pub(crate) fn losses(&self) -> u64 {
+        self.losses.load(Ordering::SeqCst)
     }
 
     pub(crate) fn head(&self) -> Position {

@@ -98,6 +98,8 @@ pub(crate) struct ShelfScan {
     unread: Range<u64>,
     expected: Bytes,
     fates: HashMap<SnapshotId, Fate>,
+    /// Whether each was last found to be damaged, or whole.
+    verdicts: HashMap<SnapshotId, bool>,
 }
 
 impl ShelfScan {
@@ -108,7 +110,7 @@ impl ShelfScan {
     /// Scans the shelf as it was when `head` was its head.
     pub(crate) fn from(tenant: TenantId, head: &ShelfHead) -> Self {
         let (unread, expected) = (head.first..head.records, head.digest.clone());
-        Self { tenant, unread, expected, fates: HashMap::new() }
+        Self { tenant, unread, expected, fates: HashMap::new(), verdicts: HashMap::new() }
     }
 
     /// How many records are still to be read.
@@ -138,7 +140,13 @@ impl ShelfScan {
             for (id, fate) in purged.chain(forgotten).chain(unforgotten) {
                 self.fates.entry(SnapshotId::try_from(id)?).or_insert(fate);
             }
-            let Some(added) = change.added.map(Shelved::new).transpose()? else { continue };
+            let damaged = change.damaged.iter().map(|id| (id, true));
+            for (id, is_damaged) in damaged.chain(change.healed.iter().map(|id| (id, false))) {
+                self.verdicts.entry(SnapshotId::try_from(id)?).or_insert(is_damaged);
+            }
+            let Some(mut added) = change.added.map(Shelved::new).transpose()? else { continue };
+            added.snapshot.damaged =
+                self.verdicts.remove(&added.id).unwrap_or(added.snapshot.damaged);
             match self.fates.remove(&added.id) {
                 Some(Fate::Purged) => {}
                 Some(Fate::Forgotten(time)) => {
@@ -193,6 +201,11 @@ impl Store {
             })?;
             Ok(found.filter(|found| found.forgotten_at.is_none()))
         })
+    }
+
+    /// Likewise, unless it is damaged: a copy would pass the damage on.
+    pub(crate) fn find_source(&self, tenant: TenantId, id: &[u8]) -> Result<Option<Shelved>> {
+        Ok(self.find_snapshot(tenant, id)?.filter(|found| !found.snapshot.damaged))
     }
 
     pub(crate) fn select_snapshot(&self, tenant: TenantId, select: &Select) -> Result<Shelved> {

@@ -115,7 +115,8 @@ impl State {
 
     fn count_containers(&mut self, keys: &Keys, entry: &LogEntry) {
         self.containers.resize(keys.newest().0 as usize, 0);
-        let new = entry.added.iter().chain(&entry.moved).flat_map(|each| &each.container);
+        let sound = entry.added.iter().chain(&entry.moved).filter(|each| !each.is_lost);
+        let new = sound.flat_map(|each| &each.container);
         let changes = new.map(|name| (name, 1)).chain(entry.retired.iter().map(|name| (name, -1)));
         for (ContainerName { key_generation, .. }, change) in changes {
             if let Some(count) = self.containers.get_mut((*key_generation as usize).wrapping_sub(1))

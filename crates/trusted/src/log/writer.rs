@@ -165,6 +165,7 @@ impl Writer<'_> {
         if !entry.body.moved.is_empty() {
             directory.advance(entry.position.sequence);
         }
+        log.losses.fetch_add(entry.records_losses().into(), Ordering::SeqCst);
         log.is_in_doubt.store(false, Ordering::SeqCst);
         barrier.settle();
         Ok(())

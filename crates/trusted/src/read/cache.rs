@@ -16,6 +16,9 @@ const ENTRY_BYTES: usize = 160;
 /// What a container is taken to weigh when the cache remembers having read from it.
 const CONTAINER_BYTES: usize = 4 << 20;
 
+/// With less, the frames of one chunk would push each other out.
+pub(crate) const MIN_CACHE_BYTES: usize = 8 << 20;
+
 pub(crate) struct Cache {
     pub(super) tables: Budgeted<ObjectId, Arc<Table>>,
     pub(super) frames: Budgeted<FrameSerial, Bytes>,

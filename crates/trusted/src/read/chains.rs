@@ -16,9 +16,25 @@ use crate::{
 impl Reader<'_> {
     /// A chunk's bytes, checked against its fingerprint.
     pub(crate) fn verified(self, record: &Record) -> Result<Bytes> {
-        let content = self.content(record, MAX_DELTA_DEPTH)?;
-        require(Fingerprint::of(&content) == record.row.fingerprint, ErrorCode::Damaged)?;
-        Ok(content)
+        let content = self.content(record, MAX_DELTA_DEPTH).and_then(|content| {
+            require(Fingerprint::of(&content) == record.row.fingerprint, ErrorCode::Damaged)?;
+            Ok(content)
+        });
+        content.or_else(|error| self.heal(record, error))
+    }
+
+    fn heal(self, record: &Record, error: ErrorCode) -> Result<Bytes> {
+        require(self.heals && error == ErrorCode::Damaged, error)?;
+        self.substitute(record)
+    }
+
+    /// The bytes of a chunk, from a later backup that has brought them again.
+    pub(crate) fn substitute(self, record: &Record) -> Result<Bytes> {
+        let (fingerprint, error) = (record.row.fingerprint, ErrorCode::Damaged);
+        let twin = self.store.find_stored(&[fingerprint]).remove(&fingerprint);
+        let twin = self.record(twin.filter(|&id| id != record.row.id).ok_or(error)?)?;
+        require(twin.row.fingerprint == fingerprint, error)?;
+        Self { heals: false, ..self }.verified(&twin)
     }
 
     /// The chunk that `outdated` once described, as it now lies.
@@ -35,17 +51,17 @@ impl Reader<'_> {
     }
 
     fn kept_content(self, record: &Record, max_depth: u8) -> Result<Bytes> {
-        let content = self.content(record, max_depth)?;
+        let content = self.content(record, max_depth).or_else(|error| self.heal(record, error))?;
         if record.row.encoding.base().is_some() {
             let key = (record.frame.serial, record.offset);
-            self.store.cache.chunks.insert(key, content.clone(), content.len());
+            self.cache.chunks.insert(key, content.clone(), content.len());
         }
         Ok(content)
     }
 
     fn content(self, record: &Record, max_depth: u8) -> Result<Bytes> {
         let Some(base) = record.row.encoding.base() else { return self.encoded(record) };
-        if let Some(content) = self.store.cache.chunks.get(&(record.frame.serial, record.offset)) {
+        if let Some(content) = self.cache.chunks.get(&(record.frame.serial, record.offset)) {
             return Ok(content);
         }
         // This also ends any cycle.

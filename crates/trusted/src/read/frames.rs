@@ -24,10 +24,25 @@ pub(crate) struct ReadAhead {
     _frames: Vec<Arc<Bytes>>,
 }
 
+impl ReadAhead {
+    /// Lends the frames of `records` their bytes from `payload`, which is all of their container.
+    pub(crate) fn within(payload: &Bytes, records: &[Arc<Record>]) -> Self {
+        let lend = |same: &[Arc<Record>]| {
+            let frame = &same.first()?.frame;
+            let (start, length) = frame.place().map(|it| (it.offset as usize, it.stored_length))?;
+            let sealed = Arc::new(payload.slice_ref(payload.get(start..start + length as usize)?));
+            *frame.fetched.lock() = Arc::downgrade(&sealed);
+            Some(sealed)
+        };
+        let frames = records.chunk_by(|a, b| a.frame.serial == b.frame.serial);
+        Self { _frames: frames.filter_map(lend).collect() }
+    }
+}
+
 impl Reader<'_> {
     /// The frames of `records` that are not in the cache, each once, as they are first needed.
     fn missing(self, records: &[Arc<Record>]) -> Vec<(&Frame, Place)> {
-        let (cache, mut seen) = (&self.store.cache, HashSet::new());
+        let (cache, mut seen) = (self.cache, HashSet::new());
         let frames = records.iter().map(|record| &*record.frame);
         frames
             .filter(|frame| seen.insert(frame.serial))
@@ -43,7 +58,7 @@ impl Reader<'_> {
     /// The containers that reading `records` would have to go to, and that no read went to lately.
     pub(crate) fn cold_containers(self, records: &[Arc<Record>]) -> HashSet<ObjectId> {
         let containers = self.missing(records).into_iter().map(|(_, place)| place.container);
-        containers.filter(|id| self.store.cache.containers.get(id).is_none()).collect()
+        containers.filter(|id| self.cache.containers.get(id).is_none()).collect()
     }
 
     /// Fetches the frames of `records` with one call, the first first as far as there is room. They
@@ -70,7 +85,7 @@ impl Reader<'_> {
 
     /// Brings the frames of `records` into the cache, decoded, as far as there is room.
     pub(crate) fn prefetch(self, records: &[Arc<Record>]) -> Result<()> {
-        let mut room = self.store.cache.frames.budget() / 4;
+        let mut room = self.cache.frames.budget() / 4;
         let mut wanted = self.missing(records).into_iter().take_while(|(_, place)| {
             room.checked_sub(place.length as usize).map(|left| room = left).is_some()
         });
@@ -90,7 +105,7 @@ impl Reader<'_> {
     }
 
     fn plain(self, frame: &Frame) -> Result<Bytes> {
-        let (store, cache) = (self.store, &self.store.cache);
+        let (store, cache) = (self.store, self.cache);
         if let Some(plain) = cache.frames.get(&frame.serial) {
             return Ok(plain);
         }
@@ -122,7 +137,7 @@ impl Reader<'_> {
         let stretches = || places.chunk_by(|a, b| a.container == b.container && end(a) == b.offset);
         let read = |stretch: &[Place]| {
             let (first, last) = stretch.first().zip(stretch.last())?;
-            self.store.cache.containers.insert(first.container, (), 0);
+            self.cache.containers.insert(first.container, (), 0);
             Some(ObjectRead {
                 name: Some(object_name(ObjectKind::Container, first.container)),
                 range: Some(PayloadRange {

@@ -7,8 +7,10 @@ mod table;
 
 use alloc::{sync::Arc, vec::Vec};
 
+use sealstore_proto::internal::Part;
+
 pub(crate) use self::{
-    cache::{Budgeted, Cache},
+    cache::{Budgeted, Cache, MIN_CACHE_BYTES},
     chains::Chains,
     frames::ReadAhead,
     table::Table,
@@ -16,7 +18,7 @@ pub(crate) use self::{
 use crate::{
     ErrorCode, Result,
     container::{Record, read_table},
-    directory::{Places, Version},
+    directory::{Home, Places, Version},
     ids::{ChunkId, ObjectId, Run, SegmentId},
     store::Store,
 };
@@ -36,15 +38,32 @@ pub(crate) trait Overlay: Sync {
 pub(crate) struct Reader<'a> {
     store: &'a Store,
     overlay: Option<&'a dyn Overlay>,
+    cache: &'a Cache,
+    heals: bool,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(store: &'a Store) -> Self {
-        Self { store, overlay: None }
+        Self { store, overlay: None, cache: &store.cache, heals: false }
     }
 
     pub(crate) fn with(store: &'a Store, overlay: &'a dyn Overlay) -> Self {
-        Self { store, overlay: Some(overlay) }
+        Self { overlay: Some(overlay), ..Self::new(store) }
+    }
+
+    /// Passes the store's cache by, which may hold what the disk no longer does.
+    pub(crate) fn through(self, cache: &'a Cache) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// Where a chunk cannot be read, takes another with the same fingerprint. Not for whoever
+    /// would go on to build on the chunk.
+    pub(crate) fn healing(self) -> Self {
+        Self { heals: true, ..self }
+    }
+
+    pub(crate) fn store(self) -> &'a Store {
+        self.store
     }
 
     pub(crate) fn version(self) -> Version {
@@ -57,24 +76,28 @@ impl<'a> Reader<'a> {
         ids: impl IntoIterator<Item = ObjectId>,
         mut visit: impl FnMut(ObjectId, &Arc<Table>),
     ) -> Result<()> {
-        let (mut ids, cache) = (distinct(ids), &self.store.cache.tables);
+        let (mut ids, cache) = (distinct(ids), &self.cache.tables);
         ids.retain(|id| cache.get(id).map(|table| visit(*id, &table)).is_none());
         for batch in ids.chunks(TABLES_PER_CALL) {
-            let keys = self.store.keys();
             for (&id, tail) in batch.iter().zip(self.store.host.read_tables(batch)?) {
                 // A table that fails authentication is as good as missing.
-                if let Ok(frames) = read_table(&keys, id, &tail) {
-                    let table = Table::new(frames, tail.payload.len());
-                    let bytes = table.bytes();
-                    visit(id, &cache.insert(id, Arc::new(table), bytes));
+                if let Ok(table) = self.open_table(id, &tail) {
+                    visit(id, &table);
                 }
             }
         }
         Ok(())
     }
 
+    /// The table in a container's `tail`, which is then in the cache.
+    pub(crate) fn open_table(self, id: ObjectId, tail: &Part) -> Result<Arc<Table>> {
+        let table = Table::new(read_table(&self.store.keys(), id, tail)?, tail.payload.len());
+        let bytes = table.bytes();
+        Ok(self.cache.tables.insert(id, Arc::new(table), bytes))
+    }
+
     pub(crate) fn table(self, id: ObjectId) -> Result<Arc<Table>> {
-        let mut found = self.store.cache.tables.get(&id);
+        let mut found = self.cache.tables.get(&id);
         if found.is_none() {
             self.visit_tables([id], |_, table| found = Some(table.clone()))?;
         }
@@ -93,8 +116,8 @@ impl<'a> Reader<'a> {
         self.store.load_places(&ids, |_, _| {})
     }
 
-    /// The container that holds a chunk, if it exists and the log knows it.
-    pub(crate) fn place_of(self, id: ChunkId) -> Result<Option<ObjectId>> {
+    /// Where a chunk lies, if it exists and the log knows it.
+    pub(crate) fn home(self, id: ChunkId) -> Result<Option<Home>> {
         let mut found = self.known_places(id.segment)?;
         if found.is_none() {
             self.store.load_places(&[id.segment], |_, places| found = Some(places))?;
@@ -102,8 +125,9 @@ impl<'a> Reader<'a> {
         Ok(found.and_then(|places| places.of(id.ordinal)))
     }
 
-    pub(crate) fn exists(self, id: ChunkId) -> Result<bool> {
-        Ok(self.own(id).is_some() || self.place_of(id)?.is_some())
+    /// Whether a chunk exists and is not known to be lost.
+    pub(crate) fn is_sound(self, id: ChunkId) -> Result<bool> {
+        Ok(self.own(id).is_some() || self.home(id)?.is_some_and(|home| !home.is_lost))
     }
 
     fn own(self, id: ChunkId) -> Option<Arc<Record>> {
@@ -115,7 +139,7 @@ impl<'a> Reader<'a> {
         if let Some(own) = self.own(id) {
             return Ok(Some(own));
         }
-        let table = self.place_of(id)?.map(|container| self.table(container)).transpose()?;
+        let table = self.home(id)?.map(|home| self.table(home.container)).transpose()?;
         Ok(table.and_then(|table| table.get(id).cloned()))
     }
 
@@ -125,12 +149,17 @@ impl<'a> Reader<'a> {
 
     /// The records of all these runs, in order.
     pub(crate) fn records(self, runs: &[Run]) -> Result<Vec<Arc<Record>>> {
+        self.find_all(runs)?.into_iter().map(|record| record.ok_or(ErrorCode::Damaged)).collect()
+    }
+
+    /// Likewise, with none for a chunk that does not exist or whose table cannot be read.
+    pub(crate) fn find_all(self, runs: &[Run]) -> Result<Vec<Option<Arc<Record>>>> {
         self.load_places(runs.iter().map(|run| run.first.segment))?;
         let (mut records, mut wanted) = (Vec::new(), Vec::new());
         for id in runs.iter().flat_map(|run| run.ids()) {
             let own = self.own(id);
             if own.is_none() {
-                wanted.push((self.place_of(id)?.ok_or(ErrorCode::Damaged)?, id, records.len()));
+                wanted.extend(self.home(id)?.map(|home| (home.container, id, records.len())));
             }
             records.push(own);
         }
@@ -143,7 +172,15 @@ impl<'a> Reader<'a> {
                 }
             }
         })?;
-        records.into_iter().map(|record| record.ok_or(ErrorCode::Damaged)).collect()
+        Ok(records)
+    }
+}
+
+/// Turns damage into an absence, and leaves any other failure one.
+pub(crate) fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(ErrorCode::Damaged) => Ok(None),
+        read => read.map(Some),
     }
 }
 

@@ -24,7 +24,8 @@ pub(crate) trait NodeSink {
 pub(crate) struct RecipeBuilder {
     runs: Vec<Run>,
     fingerprints: Vec<Fingerprint>,
-    leaf_length: u64,
+    /// The bytes of each run.
+    lengths: Vec<u32>,
     /// The links to finished nodes of each level that have no parent yet.
     levels: Vec<Vec<Link>>,
     length: u64,
@@ -43,11 +44,15 @@ impl RecipeBuilder {
         sink: &mut impl NodeSink,
     ) -> Result<()> {
         self.grow(length.into())?;
-        self.leaf_length += u64::from(length);
         self.fingerprints.push(fingerprint);
-        match self.runs.last_mut() {
-            Some(run) if run.end() == id => run.count += 1,
-            _ => self.runs.push(Run { first: id, count: 1 }),
+        match self.runs.last_mut().zip(self.lengths.last_mut()) {
+            Some((run, bytes)) if run.end() == id => {
+                (run.count, *bytes) = (run.count + 1, *bytes + length)
+            }
+            _ => {
+                self.runs.push(id.into());
+                self.lengths.push(length);
+            }
         }
         let count = self.fingerprints.len();
         if count == MAX_LEAF_CHUNKS as usize
@@ -98,11 +103,9 @@ impl RecipeBuilder {
 
     fn close_leaf(&mut self, sink: &mut impl NodeSink) -> Result<()> {
         let digest = leaf_digest(mem::take(&mut self.fingerprints).iter());
-        let (leaf, length) = (
-            Node::Leaf { runs: mem::take(&mut self.runs), digest },
-            mem::take(&mut self.leaf_length),
-        );
-        self.store(&leaf, 0, length, sink)
+        let (runs, lengths) = (mem::take(&mut self.runs), mem::take(&mut self.lengths));
+        let length = lengths.iter().copied().map(u64::from).sum();
+        self.store(&Node::Leaf { runs, lengths, digest }, 0, length, sink)
     }
 
     fn close_level(&mut self, level: u8, sink: &mut impl NodeSink) -> Result<()> {

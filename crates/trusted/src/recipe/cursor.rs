@@ -1,21 +1,26 @@
 //! Finds what lies at an offset of a snapshot.
 
-use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
+use alloc::{collections::VecDeque, vec::Vec};
 use core::ops::Range;
 
 use sealstore_proto::{limits::MAX_LIST_ITEMS, v1};
 
-use super::{Link, Node, leaf_digest};
-use crate::{ErrorCode, Result, container::Record, directory::Version, read::Reader, require};
-
-/// A chunk with the offset at which it starts.
-pub(crate) type Placed = (u64, Arc<Record>);
+use super::{
+    Link,
+    nodes::{Stretch, read_children, read_stretches},
+};
+use crate::{
+    ErrorCode, Result,
+    directory::Version,
+    read::{Reader, unless_damaged},
+    require,
+};
 
 /// Keeps the path to the last leaf that it visited, so that nearby offsets cost little.
 pub(crate) struct Cursor {
     root: Link,
     path: Vec<(Range<u64>, Vec<Link>)>,
-    leaf: (Range<u64>, Vec<Placed>),
+    leaf: (Range<u64>, Vec<Stretch>),
     /// When the leaf was read. Upkeep may have moved its chunks since.
     version: Option<Version>,
 }
@@ -29,18 +34,21 @@ impl Cursor {
         self.root
     }
 
-    /// The chunks that overlap `range`, up to the end of the leaf that holds its start.
-    pub(crate) fn chunks(&mut self, reader: Reader<'_>, range: &Range<u64>) -> Result<&[Placed]> {
+    /// The stretches that overlap `range`, up to the end of the leaf that holds its start.
+    pub(crate) fn stretches(
+        &mut self,
+        reader: Reader<'_>,
+        range: &Range<u64>,
+    ) -> Result<&[Stretch]> {
         let version = Some(reader.version());
         if !self.leaf.0.contains(&range.start) || self.version != version {
             let (start, link) = self.descend(reader, range.start, |_, _| false)?;
-            self.leaf = (start..start + link.length, read_leaf(reader, start, &link)?);
+            self.leaf = (start..start + link.length, read_stretches(reader, start, &link)?);
             self.version = version;
         }
-        let chunks = &self.leaf.1;
-        let first = chunks.partition_point(|(start, _)| *start <= range.start).saturating_sub(1);
-        chunks
-            .get(first..chunks.partition_point(|(start, _)| *start < range.end))
+        let all = &self.leaf.1;
+        let first = all.partition_point(|each| each.range.end <= range.start);
+        all.get(first..all.partition_point(|each| each.range.start < range.end))
             .ok_or(ErrorCode::Internal)
     }
 
@@ -62,7 +70,8 @@ impl Cursor {
         Ok(fits(start, &link).then_some(link))
     }
 
-    /// Follows the links that cover `offset`, down to a leaf or to one that `stop` picks.
+    /// Follows the links that cover `offset`, down to a leaf, to a node that is damaged, or to one
+    /// that `stop` picks.
     fn descend(
         &mut self,
         reader: Reader<'_>,
@@ -75,7 +84,8 @@ impl Cursor {
             let span = start..start + link.length;
             if self.path.get(depth).is_none_or(|(known, _)| *known != span) {
                 self.path.truncate(depth);
-                self.path.push((span, read_children(reader, &link)?));
+                let Some(children) = unless_damaged(read_children(reader, &link))? else { break };
+                self.path.push((span, children));
             }
             let mut children = self.path.get(depth).into_iter().flat_map(|(_, children)| children);
             link = *children
@@ -89,44 +99,6 @@ impl Cursor {
         }
         Ok((start, link))
     }
-}
-
-pub(crate) fn read_node(reader: Reader<'_>, link: &Link) -> Result<Node> {
-    let record = reader.record(link.id)?;
-    require(record.row.fingerprint == link.fingerprint, ErrorCode::Damaged)?;
-    Node::decode(link.level, &reader.verified(&record)?)
-}
-
-fn read_children(reader: Reader<'_>, link: &Link) -> Result<Vec<Link>> {
-    let Node::Inner { children } = read_node(reader, link)? else { return Err(ErrorCode::Damaged) };
-    let length = children.iter().try_fold(0u64, |sum, child| sum.checked_add(child.length));
-    require(length == Some(link.length), ErrorCode::Damaged)?;
-    Ok(children)
-}
-
-fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Placed>> {
-    let Node::Leaf { runs, digest } = read_node(reader, link)? else {
-        return Err(ErrorCode::Damaged);
-    };
-    let records = reader.records(&runs)?;
-    require(
-        leaf_digest(records.iter().map(|record| &record.row.fingerprint)) == digest,
-        ErrorCode::Damaged,
-    )?;
-    let mut end = start;
-    let place = |record: Arc<Record>| {
-        end += u64::from(record.row.length);
-        (end - u64::from(record.row.length), record)
-    };
-    let chunks = records.into_iter().map(place).collect();
-    require(end - start == link.length, ErrorCode::Damaged)?;
-    Ok(chunks)
-}
-
-/// The part of a chunk that starts at `start` which lies in `range`, as offsets into the chunk.
-pub(crate) fn overlap(start: u64, record: &Record, range: &Range<u64>) -> Range<usize> {
-    let within = |offset: u64| offset.saturating_sub(start).min(record.row.length.into()) as usize;
-    within(range.start)..within(range.end)
 }
 
 /// The ranges of a request, less the empty ones.

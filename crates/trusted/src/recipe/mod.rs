@@ -3,16 +3,21 @@
 //! Nodes are stored as chunks and end where their contents say, so equal stretches of two
 //! snapshots share their subtrees by ordinary deduplication.
 
+mod audit;
 mod builder;
 mod cursor;
+mod nodes;
 
 use alloc::vec::Vec;
 
 use ring::digest;
+use sealstore_proto::limits::MAX_CHUNK_BYTES;
 
 pub(crate) use self::{
+    audit::{Audit, Auditor, Sample},
     builder::{NodeSink, RecipeBuilder},
-    cursor::{Cursor, overlap, parse_ranges, read_node},
+    cursor::{Cursor, parse_ranges},
+    nodes::{Stretch, read_node},
 };
 use crate::{
     Result,
@@ -68,6 +73,8 @@ pub(crate) enum Node {
     /// `digest` covers the chunks' fingerprints, so no table can put other content under an id.
     Leaf {
         runs: Vec<Run>,
+        /// The bytes of each run, by which the others are found when a table is lost.
+        lengths: Vec<u32>,
         digest: [u8; 32],
     },
     Inner {
@@ -79,9 +86,10 @@ impl Node {
     fn encode(&self) -> Vec<u8> {
         let mut out = Writer::default();
         match self {
-            Self::Leaf { runs, digest } => {
+            Self::Leaf { runs, lengths, digest } => {
                 out.count(runs.len());
                 runs.iter().for_each(|&run| out.run(run));
+                lengths.iter().for_each(|&length| out.number(length));
                 out.bytes(digest);
             }
             Self::Inner { children } => {
@@ -102,7 +110,9 @@ impl Node {
             let mut room = MAX_LEAF_CHUNKS;
             let runs = (0..parser.number(room)?)
                 .map(|_| parser.run(room).inspect(|run| room -= run.count));
-            Self::Leaf { runs: runs.collect::<Result<_>>()?, digest: parser.bytes()? }
+            let runs: Vec<_> = runs.collect::<Result<_>>()?;
+            let lengths = runs.iter().map(|run| parser.number(run.count * MAX_CHUNK_BYTES as u32));
+            Self::Leaf { lengths: lengths.collect::<Result<_>>()?, runs, digest: parser.bytes()? }
         };
         parser.finish().map(|()| node)
     }

@@ -3,7 +3,6 @@
 
 use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
 
-use bytes::Bytes;
 use sealstore_proto::v1::{self, Right, reply, request};
 
 use super::{
@@ -38,20 +37,21 @@ pub(super) struct Download {
     reads: VecDeque<Ranges>,
     planned: VecDeque<Piece>,
     /// The pieces after those that were sent; `None` while a job rebuilds one.
-    pieces: VecDeque<Option<Bytes>>,
+    pieces: VecDeque<Option<Vec<reply::Kind>>>,
     pieces_sent: u64,
+    skips_damage: bool,
 }
 
 pub(super) enum Job {
     Select(v1::Select),
     Plan { id: SnapshotId, planner: Box<Planner>, ranges: Ranges },
-    Rebuild { id: SnapshotId, number: u64, piece: Piece },
+    Rebuild { id: SnapshotId, number: u64, piece: Piece, skips_damage: bool },
 }
 
 pub(super) enum Done {
     Selected(Box<Shelved>),
     Planned { planner: Box<Planner>, rest: Ranges, pieces: Vec<Piece> },
-    Rebuilt { number: u64, content: Bytes },
+    Rebuilt { number: u64, replies: Vec<reply::Kind> },
 }
 
 impl Download {
@@ -76,7 +76,8 @@ impl Work for Download {
     fn accept(&mut self, request: request::Kind) -> Result<()> {
         match (request, &self.selection) {
             (request::Kind::Select(select), Selection::None) => {
-                self.selection = Selection::Asked(select)
+                (self.skips_damage, self.selection) =
+                    (select.skips_damage, Selection::Asked(select))
             }
             (request::Kind::Read(read), &Selection::Made { length, .. }) => {
                 let ranges = parse_ranges(&read.ranges)?;
@@ -109,7 +110,7 @@ impl Work for Download {
                 let (piece, number) =
                     (self.planned.pop_front()?, self.pieces_sent + self.pieces.len() as u64);
                 self.pieces.push_back(None);
-                Some(Job::Rebuild { id, number, piece })
+                Some(Job::Rebuild { id, number, piece, skips_damage: self.skips_damage })
             }
             _ => None,
         }
@@ -118,24 +119,31 @@ impl Work for Download {
     fn run(job: Job, caller: &Caller<'_>) -> Result<Done> {
         let (store, access) = caller.access()?;
         let tenant = access.tenant_with(&[Right::Read])?.id;
+        // A snapshot that was forgotten and collected meanwhile is not damaged.
+        let is_gone = |id: SnapshotId| matches!(store.find_snapshot(tenant, &id.0), Ok(None));
         let (id, done) = match job {
             Job::Select(select) => {
                 return Ok(Done::Selected(store.select_snapshot(tenant, &select)?.into()));
             }
             Job::Plan { id, mut planner, ranges } => {
-                let planned = store.steadily(|| planner.plan(&store, ranges.clone()));
+                let planned = store.steadily_past_damage(
+                    || planner.plan(&store, ranges.clone()),
+                    |(pieces, _)| pieces.iter().any(Piece::has_gaps),
+                );
                 (id, planned.map(|(pieces, rest)| Done::Planned { planner, rest, pieces }))
             }
-            Job::Rebuild { id, number, piece } => {
-                let content = store.steadily(|| piece.rebuild(&store));
-                (id, content.map(|content| Done::Rebuilt { number, content }))
+            Job::Rebuild { id, number, piece, skips_damage } => {
+                let has_gaps =
+                    |all: &Vec<_>| all.iter().any(|it| matches!(it, reply::Kind::Lost(_)));
+                let replies = store.steadily_past_damage(|| piece.rebuild(&store), has_gaps);
+                let done = replies.and_then(|replies| {
+                    let is_fit = !has_gaps(&replies) || (skips_damage && !is_gone(id));
+                    require(is_fit, ErrorCode::Damaged).map(|()| Done::Rebuilt { number, replies })
+                });
+                (id, done)
             }
         };
-        // A snapshot that was forgotten and collected meanwhile is not damaged.
-        done.map_err(|error| match store.find_snapshot(tenant, &id.0) {
-            Ok(None) => ErrorCode::SnapshotNotFound,
-            _ => error,
-        })
+        done.map_err(|error| if is_gone(id) { ErrorCode::SnapshotNotFound } else { error })
     }
 
     fn finish(&mut self, done: Done) -> Vec<reply::Kind> {
@@ -154,19 +162,16 @@ impl Work for Download {
                 }
                 Vec::new()
             }
-            Done::Rebuilt { number, content } => {
+            Done::Rebuilt { number, replies } => {
                 if let Some(piece) = number
                     .checked_sub(self.pieces_sent)
                     .and_then(|place| self.pieces.get_mut(place as usize))
                 {
-                    *piece = Some(content);
+                    *piece = Some(replies);
                 }
                 let ready =
                     core::iter::from_fn(|| self.pieces.pop_front_if(|piece| piece.is_some())?);
-                let replies: Vec<_> =
-                    ready.map(|content| reply::Kind::Content(v1::Content { content })).collect();
-                self.pieces_sent += replies.len() as u64;
-                replies
+                ready.inspect(|_| self.pieces_sent += 1).flatten().collect()
             }
         }
     }

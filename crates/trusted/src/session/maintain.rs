@@ -1,11 +1,14 @@
 //! Runs upkeep for a client, a step a job, and reports after each.
 
-use alloc::{boxed::Box, vec, vec::Vec};
+use alloc::{boxed::Box, vec::Vec};
 
 use sealstore_proto::v1::{self, Right, UpkeepStage, reply, request, upkeep::Task};
 
 use super::{Caller, Work};
-use crate::{ErrorCode, Result, require, upkeep::Run};
+use crate::{
+    ErrorCode, Result, require,
+    upkeep::{Audience, Run},
+};
 
 #[derive(Default)]
 pub(super) struct Maintain {
@@ -23,7 +26,8 @@ impl Work for Maintain {
     type Done = (Box<Run>, v1::UpkeepReport);
 
     fn admit(caller: &Caller<'_>) -> Result<()> {
-        require(caller.access()?.1.has(Right::Maintain), ErrorCode::MissingRight)
+        let access = caller.access()?.1;
+        require(access.has(Right::Maintain) || access.has(Right::Read), ErrorCode::MissingRight)
     }
 
     fn has_room(&self) -> bool {
@@ -45,14 +49,26 @@ impl Work for Maintain {
     }
 
     fn run(job: Job, caller: &Caller<'_>) -> Result<Self::Done> {
-        Self::admit(caller)?;
+        let (store, access) = caller.access()?;
+        let reader = access.tenant_with(&[Right::Read]).map(|tenant| tenant.id);
         let mut run = match job {
-            Job::Step(run) => run,
+            Job::Step(run) => {
+                let right = if run.is_for_tenant() { Right::Read } else { Right::Maintain };
+                require(access.has(right), ErrorCode::MissingRight).map(|()| run)?
+            }
+            Job::Start(upkeep) if !access.has(Right::Maintain) => {
+                Box::new(Run::for_tenant(store, upkeep, reader?)?)
+            }
             Job::Start(upkeep) => {
-                let (store, access) = caller.access()?;
                 let skips_undo = matches!(upkeep.task, Some(Task::Collect(collect)) if collect.now);
                 require(access.is_owner || !skips_undo, ErrorCode::MissingRight)?;
-                Box::new(caller.instance.upkeep.start_for_client(store, upkeep, caller.now)?)
+                let audience = match access.is_owner {
+                    true => Audience::Owner,
+                    false => reader.map_or(Audience::Nobody, Audience::Tenant),
+                };
+                Box::new(
+                    caller.instance.upkeep.start_for_client(store, upkeep, audience, caller.now)?,
+                )
             }
         };
         let report = run.step()?;
@@ -61,7 +77,9 @@ impl Work for Maintain {
 
     fn finish(&mut self, (run, report): Self::Done) -> Vec<reply::Kind> {
         self.is_busy = report.stage() != UpkeepStage::Finished;
+        let mut replies = run.take_damage();
+        replies.push(reply::Kind::Report(report));
         self.next = self.is_busy.then_some(Job::Step(run));
-        vec![reply::Kind::Report(report)]
+        replies
     }
 }

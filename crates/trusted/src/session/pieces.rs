@@ -1,16 +1,16 @@
 //! Cuts ranges of a snapshot into pieces, and rebuilds their bytes.
 
 use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
-use core::ops::Range;
+use core::{mem, ops::Range};
 
-use bytes::Bytes;
+use sealstore_proto::v1::{self, reply};
 
 use crate::{
     ErrorCode, Result,
     container::Record,
     directory::Version,
-    read::{ReadAhead, Reader},
-    recipe::{Cursor, Link, overlap},
+    read::{ReadAhead, Reader, unless_damaged},
+    recipe::{Cursor, Link},
     require,
     store::Store,
 };
@@ -25,7 +25,9 @@ pub(super) type Ranges = VecDeque<Range<u64>>;
 pub(super) struct Piece {
     /// Of the directory, when the records were read.
     version: Version,
-    parts: Vec<(Arc<Record>, Range<usize>)>,
+    /// Ranges of chunks, or of gaps.
+    parts: Vec<(Option<Arc<Record>>, Range<u64>)>,
+    /// Without the gaps.
     length: usize,
     read_ahead: Option<Arc<ReadAhead>>,
 }
@@ -43,11 +45,12 @@ impl Planner {
         store: &Store,
         mut ranges: Ranges,
     ) -> Result<(Vec<Piece>, Ranges)> {
-        let reader = Reader::new(store);
+        let reader = Reader::new(store).healing();
         let (mut pieces, mut needed) = (Vec::new(), Vec::new());
         while pieces.len() < PIECES_AT_ONCE && !ranges.is_empty() {
             let piece = self.next_piece(reader, &mut ranges)?;
-            let records: Vec<_> = piece.parts.iter().map(|(record, _)| record.clone()).collect();
+            let records: Vec<_> =
+                piece.parts.iter().filter_map(|(record, _)| record.clone()).collect();
             // Damage is for the piece to report, once all before it have been sent.
             needed.extend(reader.with_bases(&records).unwrap_or_default());
             pieces.push(piece);
@@ -64,11 +67,12 @@ impl Planner {
             && let Some(range) = ranges.front_mut()
         {
             let before = range.start;
-            for (start, record) in self.0.chunks(reader, &range.clone())? {
-                let part = overlap(*start, record, range);
-                range.start += part.len() as u64;
-                piece.length += part.len();
-                piece.parts.push((record.clone(), part));
+            for stretch in self.0.stretches(reader, &range.clone())? {
+                let part = stretch.overlap(range);
+                range.start += part.end - part.start;
+                piece.length +=
+                    stretch.chunk.as_ref().map_or(0, |_| part.end - part.start) as usize;
+                piece.parts.push((stretch.chunk.clone(), part));
                 if piece.is_full() {
                     break;
                 }
@@ -85,20 +89,45 @@ impl Piece {
         self.length >= PIECE_BYTES || self.parts.len() >= PIECE_CHUNKS
     }
 
-    pub(super) fn rebuild(&self, store: &Store) -> Result<Bytes> {
-        let (reader, mut content, mut last) =
-            (Reader::new(store), Vec::with_capacity(self.length), None);
+    pub(super) fn has_gaps(&self) -> bool {
+        self.parts.iter().any(|(record, _)| record.is_none())
+    }
+
+    /// Its content, with the lengths of what is lost in between.
+    pub(super) fn rebuild(&self, store: &Store) -> Result<Vec<reply::Kind>> {
+        let reader = Reader::new(store).healing();
+        let (mut replies, mut content, mut last) =
+            (Vec::new(), Vec::with_capacity(self.length), None);
+        let take = |content: &mut Vec<u8>| {
+            let content = v1::Content { content: mem::take(content).into() };
+            (!content.content.is_empty()).then_some(reply::Kind::Content(content))
+        };
         let is_outdated = reader.version() != self.version;
+        let read = |record: &Record| match is_outdated {
+            true => reader.verified(&*reader.again(record)?),
+            false => reader.verified(record),
+        };
         for (record, part) in &self.parts {
             // Runs of one chunk, such as zeros, are rebuilt and checked once.
-            let chunk = match last.take() {
-                Some((fingerprint, chunk)) if fingerprint == record.row.fingerprint => chunk,
-                _ if is_outdated => reader.verified(&*reader.again(record)?)?,
-                _ => reader.verified(record)?,
+            last = match (record, last) {
+                (Some(record), Some((id, chunk))) if id == record.row.id => Some((id, chunk)),
+                (Some(record), _) => Some((record.row.id, unless_damaged(read(record))?)),
+                (None, _) => None,
             };
-            content.extend_from_slice(chunk.get(part.clone()).ok_or(ErrorCode::Damaged)?);
-            last = Some((record.row.fingerprint, chunk));
+            if let Some((_, Some(chunk))) = &last {
+                let part = chunk.get(part.start as usize..part.end as usize);
+                content.extend_from_slice(part.ok_or(ErrorCode::Damaged)?);
+                continue;
+            }
+            replies.extend(take(&mut content));
+            match replies.last_mut() {
+                Some(reply::Kind::Lost(bytes)) if bytes.checked_add(part.end).is_some() => {
+                    *bytes += part.end - part.start
+                }
+                _ => replies.push(reply::Kind::Lost(part.end - part.start)),
+            }
         }
-        Ok(content.into())
+        replies.extend(take(&mut content));
+        Ok(replies)
     }
 }

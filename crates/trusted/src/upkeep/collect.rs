@@ -9,11 +9,11 @@ use sealstore_proto::v1::{Collect, StoreTotals, UpkeepStage};
 use super::{
     encode::Encoder,
     expire::Expiry,
-    keeper::Keeper,
+    keeper::{Keeper, Purpose},
     ledger::{Flag, Mark},
     pace::{Pace, READ_EFFORT},
     sweep::DEFAULT_MAX_WASTE_PERCENT,
-    walk::Snapshots,
+    walk::{Recipe, Snapshots},
 };
 use crate::{
     ErrorCode, Result,
@@ -36,14 +36,18 @@ pub(super) async fn collect(
     let pretended = HashSet::new();
     let expiry = Expiry { store: &store, pace: &mut pace, now, skips_undo: task.now, pretended };
     let pretended = expiry.run().await?;
-    let mut keeper = Keeper::open(store, pace, true).await?;
+    let mut keeper = Keeper::open(store, pace, Purpose::Collect).await?;
+    keeper.heal_before_collecting().await?;
     let kept_bytes = keeper.mark(&pretended).await?;
     let folds = keeper.survey().await?;
     keeper.remove_orphans().await?;
     let folded = if folds > 0 { keeper.fold(folds, &pretended).await } else { Ok(()) };
     match folded {
         // Folding needs room, which the rest of this run may make for the next.
-        Err(ErrorCode::DiskFull) => keeper.keep_unfolded(true).await?,
+        Err(ErrorCode::DiskFull) => {
+            keeper.give_up_rewriting().await?;
+            keeper.keep_unfolded(true).await?
+        }
         folded => folded?,
     }
     keeper.drop_dead().await?;
@@ -67,10 +71,9 @@ impl Keeper {
             if pretended.contains(&shelved.id) {
                 continue;
             }
-            let mut unread = Vec::from_iter(shelved.root);
-            while let Some(runs) = self.next_node(&mut unread, Flag::Marked)? {
-                let mut ids = runs.into_iter().flat_map(Run::ids);
-                ids.try_for_each(|id| self.ledger.set(id, Flag::Live).map(drop))?;
+            let mut recipe = Recipe::of(&shelved);
+            while let Some(ids) = self.next_node(&mut recipe, Flag::Marked)? {
+                ids.into_iter().try_for_each(|id| self.ledger.set(id, Flag::Live).map(drop))?;
                 self.pace.spend(READ_EFFORT).await;
             }
             self.past.keep(&shelved);
@@ -91,15 +94,16 @@ impl Keeper {
             (Snapshots::new(&self.shelves), Encoder::new(&self.store));
         let mut batch = Vec::new();
         while let Some((_, shelved)) = snapshots.next(&self.store)? {
-            let mut unread =
-                Vec::from_iter(shelved.root.filter(|_| !pretended.contains(&shelved.id)));
-            while let Some(runs) = self.next_node(&mut unread, Flag::Entered)? {
-                for id in runs.into_iter().flat_map(Run::ids) {
+            let mut recipe = Recipe::of(&shelved);
+            while !pretended.contains(&shelved.id)
+                && let Some(ids) = self.next_node(&mut recipe, Flag::Entered)?
+            {
+                for id in ids {
                     let is_due =
                         |mark: &mut Mark| mark.has(Flag::ToFold) && mark.set(Flag::Reached);
-                    batch.extend(
-                        self.ledger.with(id, is_due)?.filter(|&due| due).map(|_| Run::from(id)),
-                    );
+                    if self.ledger.with(id, is_due)? == Some(true) && !self.ledger.is_lost(id)? {
+                        batch.push(Run::from(id));
+                    }
                 }
                 if batch.len() >= FOLDED_AT_ONCE {
                     self.fold_batch(&mut encoder, mem::take(&mut batch)).await?;
@@ -109,17 +113,15 @@ impl Keeper {
         }
         self.fold_batch(&mut encoder, batch).await?;
         self.commit().await?;
-        // Nothing should be left, but what is dropped next must not rest on that.
+        // Only lost chunks should be left, but what is dropped next must not rest on that.
         self.keep_unfolded(false).await
     }
 
     /// Keeps the bases of the chunks that have not been folded. After a failure that may be any.
     async fn keep_unfolded(&mut self, has_failed: bool) -> Result<()> {
-        self.rewriter = Default::default();
-        self.commit().await?;
         for page in 0..self.ledger.pages() {
             let may_be_left =
-                |mark: Mark| mark.has(Flag::ToFold) && (has_failed || !mark.has(Flag::Settled));
+                |mark: Mark, _| mark.has(Flag::ToFold) && (has_failed || !mark.has(Flag::Settled));
             let left = self.ledger.chunks(page, may_be_left)?;
             left.into_iter().try_for_each(|id| self.keep_base(id))?;
             self.pace.spend(READ_EFFORT / 32).await;
@@ -149,7 +151,7 @@ impl Keeper {
             self.pace.report().rewritten_chunks += 1;
             self.pace.advance(1);
         }
-        if self.rewriter.is_full() { self.commit().await } else { Ok(()) }
+        self.commit_if_full().await
     }
 
     /// Drops deltas no later than their bases, so that all that exists can always be read.
@@ -161,7 +163,7 @@ impl Keeper {
         for height in 0..=MAX_DELTA_DEPTH {
             for page in 0..self.ledger.pages() {
                 batch.extend(
-                    self.ledger.chunks(page, |mark| !is_live(mark) && mark.height == height)?,
+                    self.ledger.chunks(page, |mark, _| !is_live(mark) && mark.height == height)?,
                 );
                 if batch.len() >= enough {
                     self.drop_batch(mem::take(&mut batch)).await?;

@@ -203,7 +203,7 @@ impl Keeper {
         for _ in 0..MAX_DELTA_DEPTH {
             let Some(id) = base else { break };
             relatives.extend(self.ledger.relative(id)?.into_iter().chain([id]));
-            base = self.reader().record(id)?.row.encoding.base().and_then(middle);
+            base = self.base_of(id)?.and_then(middle);
         }
         relatives.dedup();
         Ok(relatives)

@@ -5,13 +5,17 @@ use alloc::vec::Vec;
 use prost::Message;
 use sealstore_proto::internal::ShelfChange;
 
-use super::{keeper::Keeper, ledger::Flag, pace::READ_EFFORT};
+use super::{
+    keeper::{Keeper, Purpose},
+    ledger::Flag,
+    pace::READ_EFFORT,
+    walk::Recipe,
+};
 use crate::{
     ErrorCode, Result,
     barrier::Hold,
     ids::{ChunkId, ObjectId, Run},
     log::Shelved,
-    recipe::Link,
     require,
 };
 
@@ -34,11 +38,11 @@ impl Keeper {
         }
         require(self.position == head, ErrorCode::Damaged)?;
 
-        let mut announced = Vec::new();
-        for hold in holds {
+        let (mut announced, purpose) = (Vec::new(), self.purpose);
+        for hold in holds.into_iter().filter(|_| purpose != Purpose::Check) {
             match hold {
                 Hold::Container(id) => announced.push(id),
-                Hold::Tree(link) => self.keep_tree(*link).await?,
+                Hold::Tree(link) => self.keep_tree((*link).into()).await?,
                 Hold::Chunks(run) => self.keep(run)?,
                 Hold::Base(run) => {
                     self.keep(run)?;
@@ -52,6 +56,9 @@ impl Keeper {
 
     async fn follow_entry(&mut self) -> Result<()> {
         let entry = self.read_entry()?;
+        if self.purpose == Purpose::Check {
+            return Ok(());
+        }
         for name in entry.body.added.iter().flat_map(|placement| &placement.container) {
             for record in self.reader().table(ObjectId::try_from(&name.id)?)?.records() {
                 self.keep(record.row.id.into())?;
@@ -63,20 +70,19 @@ impl Keeper {
         }
         for encoded in entry.body.shelf_changes {
             let added = ShelfChange::decode(encoded).map_err(|_| ErrorCode::Damaged)?.added;
-            if let Some(root) = added.map(Shelved::new).transpose()?.and_then(|added| added.root) {
-                self.keep_tree(root).await?;
+            if let Some(added) = added.map(Shelved::new).transpose()? {
+                self.keep_tree(Recipe::of(&added)).await?;
             }
         }
         self.pace.spend(READ_EFFORT).await;
         Ok(())
     }
 
-    async fn keep_tree(&mut self, root: Link) -> Result<()> {
-        let mut unread = alloc::vec![root];
-        while self.is_collecting
-            && let Some(runs) = self.next_node(&mut unread, Flag::Marked)?
+    async fn keep_tree(&mut self, mut recipe: Recipe) -> Result<()> {
+        while self.purpose == Purpose::Collect
+            && let Some(ids) = self.next_node(&mut recipe, Flag::Marked)?
         {
-            runs.into_iter().try_for_each(|run| self.keep(run))?;
+            ids.into_iter().try_for_each(|id| self.keep(id.into()))?;
             self.pace.spend(READ_EFFORT).await;
         }
         Ok(())
@@ -84,7 +90,11 @@ impl Keeper {
 
     /// Marks chunks live with all that they build on, since it is too late to fold that away.
     fn keep(&self, run: Run) -> Result<()> {
-        if self.is_collecting { self.flag_with_bases(run, Flag::Live) } else { Ok(()) }
+        if self.purpose == Purpose::Collect {
+            self.flag_with_bases(run, Flag::Live)
+        } else {
+            Ok(())
+        }
     }
 
     /// Passes over chunks of `run` that the log does not have yet. Their bases are held too.
@@ -95,8 +105,7 @@ impl Keeper {
                 .extend((self.ledger.with(id, |mark| mark.set(flag))? == Some(true)).then_some(id));
         }
         while let Some(id) = flagged.pop() {
-            for part in self.reader().record(id)?.row.encoding.base().into_iter().flat_map(Run::ids)
-            {
+            for part in self.base_of(id)?.into_iter().flat_map(Run::ids) {
                 flagged.extend(self.ledger.set(part, flag)?.then_some(part));
             }
         }
@@ -105,6 +114,6 @@ impl Keeper {
 
     /// Keeps whatever a live chunk builds on.
     pub(super) fn keep_base(&self, id: ChunkId) -> Result<()> {
-        self.reader().record(id)?.row.encoding.base().map_or(Ok(()), |base| self.keep(base))
+        self.base_of(id)?.map_or(Ok(()), |base| self.keep(base))
     }
 }

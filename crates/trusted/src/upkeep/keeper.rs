@@ -8,7 +8,7 @@ use sealstore_proto::{
 };
 
 use super::{
-    ledger::Ledger,
+    ledger::{Container, Ledger},
     pace::{Pace, READ_EFFORT},
     rewriter::Rewriter,
     shorten::Past,
@@ -16,11 +16,11 @@ use super::{
 use crate::{
     ErrorCode, Result,
     container::Record,
-    directory::Places,
+    directory::{Home, Places},
     host::object_name,
     ids::{ChunkId, ObjectId, SegmentId},
     log::{Change, Entry, Position},
-    read::{Overlay, Reader},
+    read::{Cache, MIN_CACHE_BYTES, Overlay, Reader, Table, unless_damaged},
     require,
     store::Store,
 };
@@ -36,13 +36,24 @@ pub(super) struct Keeper {
     /// The shelves and totals when the run began.
     pub(super) shelves: Vec<ShelfHead>,
     pub(super) totals: StoreTotals,
-    /// Whether it drops chunks, and so has to know which are live.
-    pub(super) is_collecting: bool,
+    pub(super) purpose: Purpose,
+    /// Starts empty, so that whatever a check reads has come from the disk since it began.
+    own_cache: Option<Cache>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// It drops chunks, and so has to know which are live.
+    Collect,
+    /// It gives chunks other bases, and so has to know what uploads build on.
+    Optimize,
+    /// It takes nothing away from an upload.
+    Check,
 }
 
 impl Keeper {
     /// Reads the whole log, and fails unless that leads to its head.
-    pub(super) async fn open(store: Arc<Store>, pace: Pace, is_collecting: bool) -> Result<Self> {
+    pub(super) async fn open(store: Arc<Store>, pace: Pace, purpose: Purpose) -> Result<Self> {
         if !pace.is_dry_run {
             store.settle_log()?;
         }
@@ -55,11 +66,13 @@ impl Keeper {
             rewriter: Rewriter::default(),
             position: store.log_start()?,
             past: Past::new(&store),
+            own_cache: (purpose == Purpose::Check)
+                .then(|| Cache::new(store.settings.upkeep_bytes.max(MIN_CACHE_BYTES))),
             store,
             pace,
             shelves,
             totals,
-            is_collecting,
+            purpose,
         };
         keeper.pace.begin(UpkeepStage::ReadingLog, head.sequence - keeper.position.sequence).await;
         while keeper.position.sequence < head.sequence {
@@ -82,12 +95,18 @@ impl Keeper {
     /// Sees the store as the log has it, with the changes that are still to be committed.
     pub(super) fn reader(&self) -> Reader<'_> {
         Reader::with(&self.store, self)
+            .through(self.own_cache.as_ref().unwrap_or(&self.store.cache))
     }
 
-    /// Whether `container` is where this chunk lies.
+    /// A container's table. It may be unreadable only if nothing sound depends on it.
+    pub(super) fn table(&self, id: ObjectId, container: &Container) -> Result<Option<Arc<Table>>> {
+        let table = self.reader().table(id);
+        if container.sound == 0 { unless_damaged(table) } else { table.map(Some) }
+    }
+
+    /// Whether `container` is where this chunk lies, and it is not lost.
     pub(super) fn is_in_force(&self, container: ObjectId, record: &Record) -> Result<bool> {
-        let ChunkId { segment, ordinal } = record.row.id;
-        Ok(self.ledger.places(segment)?.of(ordinal) == Some(container))
+        Ok(self.ledger.home(record.row.id)? == Some(Home { container, is_lost: false }))
     }
 
     /// Stores all that was rewritten, and then lets go of the containers that it replaces.
@@ -108,6 +127,16 @@ impl Keeper {
             report.removed_bytes += lost;
         }
         self.catch_up().await
+    }
+
+    /// Forgets what was not committed, for lack of room.
+    pub(super) async fn give_up_rewriting(&mut self) -> Result<()> {
+        self.rewriter = Rewriter::default();
+        self.commit().await
+    }
+
+    pub(super) async fn commit_if_full(&mut self) -> Result<()> {
+        if self.rewriter.is_full() { self.commit().await } else { Ok(()) }
     }
 
     pub(super) fn append(&self, change: Change) -> Result<Position> {

@@ -2,19 +2,22 @@
 
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 
-use sealstore_proto::internal::Placement;
+use sealstore_proto::internal::{ContainerName, Placement};
 use spin::Mutex;
 
 use super::paged::{Paged, Value};
 use crate::{
     ErrorCode, Result,
-    directory::{Places, for_each_move},
+    directory::{self, Home, Places, for_each_move},
     ids::{ChunkId, MAX_SEGMENT_CHUNKS, ObjectId, SegmentId},
     keys::Generation,
     log::Entry,
     store::Store,
     wire::{Parser, Writer},
 };
+
+/// Containers of about the same age build on the same others, which are then still in the cache.
+const SORTED_AT_ONCE: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum Flag {
@@ -34,11 +37,13 @@ pub(super) enum Flag {
     Pinned,
     /// A running upload builds on it, so it must not become any deeper.
     BuiltOn,
+    /// This run has failed to read it.
+    Unreadable,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mark {
-    flags: u8,
+    flags: u16,
     /// No less than the longest chain of deltas that ends in it.
     pub(super) height: u8,
     /// The deltas that build on it directly. Once at its maximum it stays there.
@@ -55,6 +60,10 @@ impl Mark {
         let is_news = !self.has(flag);
         self.flags |= 1 << flag as u8;
         is_news
+    }
+
+    pub(super) fn clear(&mut self, flag: Flag) {
+        self.flags &= !(1 << flag as u8);
     }
 }
 
@@ -74,6 +83,27 @@ pub(super) struct Container {
     pub(super) generation: Generation,
     /// It may hold dead chunks.
     pub(super) has_waste: bool,
+    /// How many chunks have their place in it, by whether they are lost.
+    pub(super) sound: u32,
+    pub(super) lost: u32,
+    /// This run has found damage in it that cannot be mended.
+    pub(super) is_damaged: bool,
+}
+
+impl Container {
+    pub(super) fn name(&self, id: ObjectId) -> ContainerName {
+        ContainerName { id: id.into(), key_generation: self.generation.0 }
+    }
+
+    fn count(&mut self, home: Home) -> &mut u32 {
+        if home.is_lost { &mut self.lost } else { &mut self.sound }
+    }
+}
+
+/// How far a pass over the containers is.
+#[derive(Default)]
+pub(super) struct Scan {
+    page: u32,
 }
 
 pub(super) struct Ledger {
@@ -95,13 +125,27 @@ impl Ledger {
         for Placement { container, has_waste, .. } in entry.placements(base) {
             let Some(name) = container else { continue };
             let (sequence, generation) = (entry.position.sequence, Generation(name.key_generation));
-            let new = Container { sequence, generation, has_waste: *has_waste };
-            containers.replace(ObjectId::try_from(&name.id)?.0, Some(new))?;
+            let (sound, lost, is_damaged) = Default::default();
+            let new =
+                Container { sequence, generation, has_waste: *has_waste, sound, lost, is_damaged };
+            let id = ObjectId::try_from(&name.id)?.0;
+            if containers.with(id, |known| known.has_waste |= has_waste)?.is_none() {
+                containers.replace(id, Some(new))?;
+            }
         }
-        for_each_move(entry.placements(base), |id, container, spans| {
+        for_each_move(entry.placements(base), |id, home, spans| {
             let mut segment = segments.replace(id.0, None)?.unwrap_or_default();
-            for left in Arc::make_mut(&mut segment.places).apply(container, spans)? {
-                containers.with(left.0, |left| left.has_waste = true)?;
+            for (old, count) in Arc::make_mut(&mut segment.places).apply(home, spans)? {
+                containers.with(old.container.0, |left| {
+                    left.has_waste = true;
+                    *left.count(old) = left.count(old).saturating_sub(count);
+                })?;
+            }
+            if let Some(home) = home {
+                let count = directory::count(spans)?;
+                containers.with(home.container.0, |it| {
+                    *it.count(home) = it.count(home).saturating_add(count)
+                })?;
             }
             segment.marks.resize(segment.places.span() as usize, Mark::default());
             segments.replace(id.0, (!segment.marks.is_empty()).then_some(segment)).map(drop)
@@ -114,6 +158,14 @@ impl Ledger {
 
     pub(super) fn places(&self, id: SegmentId) -> Result<Arc<Places>> {
         Ok(self.segments.lock().with(id.0, |segment| segment.places.clone())?.unwrap_or_default())
+    }
+
+    pub(super) fn home(&self, id: ChunkId) -> Result<Option<Home>> {
+        Ok(self.places(id.segment)?.of(id.ordinal))
+    }
+
+    pub(super) fn is_lost(&self, id: ChunkId) -> Result<bool> {
+        Ok(self.home(id)?.is_some_and(|home| home.is_lost))
     }
 
     /// Lets `change` see or change a chunk's mark, if the chunk exists.
@@ -153,6 +205,10 @@ impl Ledger {
         self.containers.lock().with(id.0, |container| *container)
     }
 
+    pub(super) fn set_damaged(&self, id: ObjectId) -> Result<()> {
+        self.containers.lock().with(id.0, |container| container.is_damaged = true).map(drop)
+    }
+
     pub(super) fn pages(&self) -> u32 {
         self.segments.lock().pages()
     }
@@ -166,44 +222,55 @@ impl Ledger {
         Ok(())
     }
 
-    /// The chunks on one page whose marks are `wanted`.
-    pub(super) fn chunks(&self, page: u32, wanted: impl Fn(Mark) -> bool) -> Result<Vec<ChunkId>> {
+    /// The segments on one page.
+    pub(super) fn segments(&self, page: u32) -> Result<Vec<SegmentId>> {
+        Ok(self.segments.lock().page(page)?.keys().copied().map(SegmentId).collect())
+    }
+
+    /// The `wanted` chunks on one page.
+    pub(super) fn chunks(
+        &self,
+        page: u32,
+        wanted: impl Fn(Mark, Home) -> bool,
+    ) -> Result<Vec<ChunkId>> {
         let mut ids = Vec::new();
         for (&id, Segment { places, marks, .. }) in self.segments.lock().page(page)?.iter() {
-            let ordinals =
-                (0..).zip(marks).filter(|&(at, &mark)| wanted(mark) && places.of(at).is_some());
+            let ordinals = (0..)
+                .zip(marks)
+                .filter(|&(at, &mark)| places.of(at).is_some_and(|home| wanted(mark, home)));
             ids.extend(ordinals.map(|(ordinal, _)| ChunkId { segment: SegmentId(id), ordinal }));
         }
         Ok(ids)
     }
 
-    /// The `wanted` containers on the pages from `page` on, until there are `enough`, in the order
-    /// of the log. It moves `page` past them.
+    /// The next of the `wanted` containers that `scan` has not given yet, in the order of the log.
     pub(super) fn containers(
         &self,
-        page: &mut u32,
-        enough: usize,
+        scan: &mut Scan,
         wanted: impl Fn(&Container) -> bool,
-    ) -> Result<Vec<(ObjectId, Container)>> {
+    ) -> Result<Option<Vec<(ObjectId, Container)>>> {
         let (mut containers, mut found) = (self.containers.lock(), Vec::new());
-        while *page < containers.pages() && found.len() < enough {
-            let all = containers.page(*page)?.iter().map(|(&id, &each)| (ObjectId(id), each));
+        while scan.page < containers.pages() && found.len() < SORTED_AT_ONCE {
+            let all = containers.page(scan.page)?.iter().map(|(&id, &each)| (ObjectId(id), each));
             found.extend(all.filter(|(_, each)| wanted(each)));
-            *page += 1;
+            scan.page += 1;
         }
         found.sort_unstable_by_key(|(_, container)| container.sequence);
-        Ok(found)
+        Ok((!found.is_empty()).then_some(found))
     }
 }
 
 impl Value for Segment {
     fn bytes(&self) -> usize {
-        size_of::<Self>() + self.places.bytes() + 3 * self.marks.len() + 40 * self.relatives.len()
+        size_of::<Self>() + self.places.bytes() + 4 * self.marks.len() + 40 * self.relatives.len()
     }
 
     fn write(&self, out: &mut Writer) {
         self.places.write(out);
-        self.marks.iter().for_each(|mark| out.bytes(&[mark.flags, mark.height, mark.dependants]));
+        for mark in &self.marks {
+            let [low, high] = mark.flags.to_le_bytes();
+            out.bytes(&[low, high, mark.height, mark.dependants]);
+        }
         out.count(self.relatives.len());
         for (&ordinal, &relative) in &self.relatives {
             out.number(ordinal);
@@ -213,7 +280,11 @@ impl Value for Segment {
 
     fn parse(parser: &mut Parser<'_>) -> Result<Self> {
         let places = Arc::new(Places::parse(parser)?);
-        let mark = |[flags, height, dependants]: [u8; 3]| Mark { flags, height, dependants };
+        let mark = |[low, high, height, dependants]: [u8; 4]| Mark {
+            flags: u16::from_le_bytes([low, high]),
+            height,
+            dependants,
+        };
         let marks = (0..places.span()).map(|_| parser.bytes().map(mark)).collect::<Result<_>>()?;
         let relatives = (0..parser.number(MAX_SEGMENT_CHUNKS)?)
             .map(|_| Ok((parser.number(MAX_SEGMENT_CHUNKS)?, parser.chunk_id()?)));
@@ -230,11 +301,19 @@ impl Value for Container {
         out.number(self.sequence);
         out.number(self.generation.0);
         out.number(self.has_waste);
+        out.number(self.sound);
+        out.number(self.lost);
+        out.number(self.is_damaged);
     }
 
     fn parse(parser: &mut Parser<'_>) -> Result<Self> {
-        let (sequence, generation) =
-            (parser.number(u64::MAX)?, Generation(parser.number(u32::MAX)?));
-        Ok(Self { sequence, generation, has_waste: parser.number(1u8)? == 1 })
+        Ok(Self {
+            sequence: parser.number(u64::MAX)?,
+            generation: Generation(parser.number(u32::MAX)?),
+            has_waste: parser.number(1u8)? == 1,
+            sound: parser.number(u32::MAX)?,
+            lost: parser.number(u32::MAX)?,
+            is_damaged: parser.number(1u8)? == 1,
+        })
     }
 }

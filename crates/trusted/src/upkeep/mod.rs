@@ -1,13 +1,17 @@
-//! Upkeep: garbage collection and optimizing, beside uploads and downloads.
+//! Upkeep: garbage collection, optimizing, checking and repairing, beside uploads and downloads.
 //!
-//! Both read the log into a ledger, decide chunk by chunk, and then use one mechanism: write new
+//! All read the log into a ledger, decide chunk by chunk, and then use one mechanism: write new
 //! containers, and append an entry that moves chunks there. Every entry leaves a sound store, so a
 //! run can stop anywhere. docs/upkeep.md has the reasoning.
 
+mod audit;
+mod check;
 mod collect;
 mod encode;
 mod expire;
 mod follow;
+mod heal;
+mod inspect;
 mod keeper;
 mod ledger;
 mod optimize;
@@ -20,8 +24,9 @@ mod survey;
 mod sweep;
 mod walk;
 
-use alloc::{boxed::Box, sync::Arc};
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::{
+    mem,
     pin::Pin,
     sync::atomic::{AtomicBool, Ordering},
     task::{Context, Poll, Waker},
@@ -29,12 +34,13 @@ use core::{
 
 use sealstore_proto::{
     internal::{Tend, Tended},
-    v1::{self, UpkeepReport, UpkeepStage, upkeep::Task},
+    v1::{self, UpkeepReport, UpkeepStage, reply, upkeep::Task},
 };
 use spin::Mutex;
 
-use self::pace::Pace;
-use crate::{ErrorCode, Result, require, store::Store};
+pub(crate) use self::audit::Audience;
+use self::pace::{Outbox, Pace};
+use crate::{ErrorCode, Result, ids::TenantId, require, store::Store};
 
 /// Sees to it that one run goes on at a time.
 #[derive(Default)]
@@ -45,13 +51,16 @@ pub(crate) struct Upkeep {
     is_wanted: AtomicBool,
 }
 
+type Work = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
 /// A run of upkeep. It is a future, so that it reads from top to bottom, yet needs no thread of
 /// its own. Dropping it stops it.
 pub(crate) struct Run {
-    work: Option<Pin<Box<dyn Future<Output = Result<()>> + Send>>>,
-    report: Arc<Mutex<UpkeepReport>>,
+    work: Option<Work>,
+    outbox: Arc<Outbox>,
     store: Arc<Store>,
-    is_running: Arc<AtomicBool>,
+    /// Absent for a run that others may go on beside.
+    is_running: Option<Arc<AtomicBool>>,
 }
 
 impl Upkeep {
@@ -59,18 +68,19 @@ impl Upkeep {
         &self,
         store: Arc<Store>,
         upkeep: v1::Upkeep,
+        audience: Audience,
         now: i64,
     ) -> Result<Run> {
         check(&store, &upkeep)?;
         // A rehearsal is not worth losing the schedule's work for.
         if upkeep.dry_run {
-            return self.start(store, upkeep, now);
+            return self.start(store, upkeep, audience, now);
         }
         self.is_wanted.store(true, Ordering::SeqCst);
         let mut scheduled = store.host.wait_for(&self.scheduled);
         self.is_wanted.store(false, Ordering::SeqCst);
         *scheduled = None;
-        self.start(store, upkeep, now)
+        self.start(store, upkeep, audience, now)
     }
 
     /// Takes a step of the run that the host schedules.
@@ -80,13 +90,18 @@ impl Upkeep {
         require(!self.is_wanted.load(Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
         let mut run = match tend.start {
             Some(v1::Upkeep {
-                task: Some(Task::Collect(v1::Collect { now: true, .. })), ..
+                task:
+                    Some(
+                        Task::Collect(v1::Collect { now: true, .. })
+                        | Task::Check(_)
+                        | Task::Repair(_),
+                    ),
+                ..
             }) => {
                 return Err(ErrorCode::MissingRight);
             }
-            Some(upkeep) => {
-                check(&store, &upkeep).and_then(|()| self.start(store, upkeep, tend.now))?
-            }
+            Some(upkeep) => check(&store, &upkeep)
+                .and_then(|()| self.start(store, upkeep, Audience::Nobody, tend.now))?,
             None => earlier.ok_or(ErrorCode::UpkeepRunning)?,
         };
         let report @ UpkeepReport { written_bytes, removed_bytes, .. } = run.step()?;
@@ -95,44 +110,86 @@ impl Upkeep {
         Ok(Tended { is_finished, written_bytes, removed_bytes })
     }
 
-    fn start(&self, store: Arc<Store>, upkeep: v1::Upkeep, now: i64) -> Result<Run> {
-        let (pace, own) = (Pace::new(upkeep.dry_run), store.clone());
-        let report = pace.shared_report();
-        let work: Pin<Box<dyn Future<Output = _> + Send>> = match upkeep.task {
+    fn start(
+        &self,
+        store: Arc<Store>,
+        upkeep: v1::Upkeep,
+        audience: Audience,
+        now: i64,
+    ) -> Result<Run> {
+        let (pace, own) = (Pace::new(changes_nothing(&upkeep)), store.clone());
+        let outbox = pace.outbox.clone();
+        let work: Work = match upkeep.task {
             Some(Task::Collect(task)) => Box::pin(collect::collect(own, pace, task, now)),
             Some(Task::Optimize(task)) => Box::pin(optimize::optimize(own, pace, task.target)),
+            Some(Task::Check(task)) => Box::pin(check::check(own, pace, share(task), audience)),
+            Some(Task::Repair(_)) => Box::pin(check::check(own, pace, 1.0, audience)),
             None => return Err(ErrorCode::BadRequest),
         };
         require(!self.is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
-        Ok(Run { work: Some(work), report, store, is_running: self.is_running.clone() })
+        Ok(Run { work: Some(work), outbox, store, is_running: Some(self.is_running.clone()) })
     }
 }
 
+fn changes_nothing(upkeep: &v1::Upkeep) -> bool {
+    upkeep.dry_run || matches!(upkeep.task, Some(Task::Check(_)))
+}
+
+fn share(task: v1::Check) -> f64 {
+    task.share.unwrap_or(1.0)
+}
+
 fn check(store: &Store, upkeep: &v1::Upkeep) -> Result<()> {
-    require(!store.is_read_only || upkeep.dry_run, ErrorCode::ReadOnly)?;
+    require(!store.is_read_only || changes_nothing(upkeep), ErrorCode::ReadOnly)?;
     let is_valid = upkeep.task.is_some_and(|task| match task {
         Task::Collect(task) => task.max_waste_percent() < 100,
         Task::Optimize(task) => (0.0..=1.0).contains(&task.target),
+        Task::Check(task) => (0.0..=1.0).contains(&share(task)),
+        Task::Repair(_) => true,
     });
     require(is_valid, ErrorCode::BadRequest)
 }
 
 impl Run {
+    /// Checks one tenant's snapshots. It neither waits for other runs nor keeps them waiting.
+    pub(crate) fn for_tenant(
+        store: Arc<Store>,
+        upkeep: v1::Upkeep,
+        tenant: TenantId,
+    ) -> Result<Self> {
+        let Some(Task::Check(task)) = upkeep.task else { return Err(ErrorCode::MissingRight) };
+        check(&store, &upkeep)?;
+        let pace = Pace::new(true);
+        let outbox = pace.outbox.clone();
+        let work = Box::pin(audit::check_tenant(store.clone(), pace, share(task), tenant));
+        Ok(Self { work: Some(work), outbox, store, is_running: None })
+    }
+
+    pub(crate) fn is_for_tenant(&self) -> bool {
+        self.is_running.is_none()
+    }
+
+    /// What the last step has found damaged.
+    pub(crate) fn take_damage(&self) -> Vec<reply::Kind> {
+        mem::take(&mut self.outbox.damage.lock())
+    }
+
     /// Works for a moment.
     pub(crate) fn step(&mut self) -> Result<UpkeepReport> {
         let work = self.work.as_mut().ok_or(ErrorCode::Internal)?;
         if let Poll::Ready(outcome) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             self.end();
             outcome?;
-            self.report.lock().set_stage(UpkeepStage::Finished);
+            self.outbox.report.lock().set_stage(UpkeepStage::Finished);
         }
-        Ok(*self.report.lock())
+        Ok(*self.outbox.report.lock())
     }
 
     fn end(&mut self) {
-        if self.work.take().is_some() {
+        self.work = None;
+        if let Some(is_running) = self.is_running.take() {
             self.store.barrier.release();
-            self.is_running.store(false, Ordering::SeqCst);
+            is_running.store(false, Ordering::SeqCst);
         }
     }
 }

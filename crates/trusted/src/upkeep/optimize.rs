@@ -11,11 +11,11 @@ use sealstore_proto::v1::{StoreTotals, UpkeepStage};
 
 use super::{
     encode::Encoder,
-    keeper::{Keeper, stored_bytes, weight},
+    keeper::{Keeper, Purpose, stored_bytes, weight},
     ledger::{Flag, Mark},
     pace::{Pace, READ_EFFORT},
     sweep::DEFAULT_MAX_WASTE_PERCENT,
-    walk::Snapshots,
+    walk::{Recipe, Snapshots},
 };
 use crate::{
     Result,
@@ -50,7 +50,7 @@ struct Optimizer {
 }
 
 pub(super) async fn optimize(store: Arc<Store>, pace: Pace, target: f64) -> Result<()> {
-    let mut keeper = Keeper::open(store, pace, false).await?;
+    let mut keeper = Keeper::open(store, pace, Purpose::Optimize).await?;
     keeper.survey().await?;
     keeper.pace.begin(UpkeepStage::Encoding, keeper.totals.chunks).await;
     let target_bytes = (stored_bytes(&keeper.totals) as f64 * target) as u64;
@@ -62,8 +62,9 @@ pub(super) async fn optimize(store: Arc<Store>, pace: Pace, target: f64) -> Resu
     let Optimizer { mut keeper, .. } = optimizer;
     keeper.pace.begin(UpkeepStage::Sweeping, keeper.totals.containers).await;
     let keys = keeper.store.keys();
-    let is_exposed = |generation| generation < keys.newest() && keys.is_exposed(generation);
-    keeper.sweep(DEFAULT_MAX_WASTE_PERCENT, |container| is_exposed(container.generation)).await?;
+    keeper
+        .sweep(DEFAULT_MAX_WASTE_PERCENT, |container| keys.is_outlived(container.generation))
+        .await?;
     let deferred_bytes = if is_complete { keeper.totals.deferred_bytes } else { 0 };
     keeper.finish(StoreTotals { deferred_bytes, ..Default::default() })
 }
@@ -106,16 +107,18 @@ impl Optimizer {
                 series = self.series_of(tenant).await?;
             }
             let is_newest = shelved.is_listed() && series.remove(&name(&shelved));
-            let mut unread =
-                Vec::from_iter(shelved.root.filter(|_| is_newest == (tier == Tier::Newest)));
-            while let Some(runs) = self.keeper.next_node(&mut unread, Flag::Entered)? {
+            let mut recipe = Recipe::of(&shelved);
+            while is_newest == (tier == Tier::Newest)
+                && let Some(ids) = self.keeper.next_node(&mut recipe, Flag::Entered)?
+            {
                 if self.has_reached_target() {
                     return Ok(false);
                 }
-                for id in runs.into_iter().skip(1).flat_map(Run::ids) {
-                    stretch.extend(
-                        self.keeper.ledger.set(id, Flag::Reached)?.then_some(Run::from(id)),
-                    );
+                for id in ids.into_iter().skip(1) {
+                    let ledger = &self.keeper.ledger;
+                    if ledger.set(id, Flag::Reached)? && !ledger.is_lost(id)? {
+                        stretch.push(Run::from(id));
+                    }
                 }
                 if stretch.len() >= STRETCH_CHUNKS {
                     self.settle(mem::take(&mut stretch), tier).await?;

@@ -1,9 +1,9 @@
 //! Cuts a run into steps, and keeps its report.
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec::Vec};
 use core::{future::poll_fn, mem, task::Poll};
 
-use sealstore_proto::v1::{UpkeepReport, UpkeepStage};
+use sealstore_proto::v1::{Findings, UpkeepReport, UpkeepStage, reply};
 use spin::{Mutex, MutexGuard};
 
 /// Effort is counted in bytes handled. A step takes some tenths of a second at most.
@@ -11,23 +11,37 @@ const STEP_EFFORT: usize = 8 << 20;
 /// What a call to the host counts as.
 pub(super) const READ_EFFORT: usize = 32 << 10;
 
+/// What a run has to tell whoever drives it.
+#[derive(Default)]
+pub(super) struct Outbox {
+    pub(super) report: Mutex<UpkeepReport>,
+    /// The damage that this step has found.
+    pub(super) damage: Mutex<Vec<reply::Kind>>,
+}
+
 pub(super) struct Pace {
     pub(super) is_dry_run: bool,
-    report: Arc<Mutex<UpkeepReport>>,
+    pub(super) outbox: Arc<Outbox>,
     effort: usize,
 }
 
 impl Pace {
     pub(super) fn new(is_dry_run: bool) -> Self {
-        Self { is_dry_run, report: Arc::default(), effort: 0 }
-    }
-
-    pub(super) fn shared_report(&self) -> Arc<Mutex<UpkeepReport>> {
-        self.report.clone()
+        Self { is_dry_run, outbox: Arc::default(), effort: 0 }
     }
 
     pub(super) fn report(&self) -> MutexGuard<'_, UpkeepReport> {
-        self.report.lock()
+        self.outbox.report.lock()
+    }
+
+    pub(super) fn note(&self, change: impl FnOnce(&mut Findings)) {
+        change(self.report().findings.get_or_insert_default());
+    }
+
+    /// Sends `damage` ahead of the next report.
+    pub(super) async fn tell(&mut self, damage: reply::Kind) {
+        self.outbox.damage.lock().push(damage);
+        self.spend(STEP_EFFORT / 16).await;
     }
 
     /// Each stage starts a step, so that whoever watches sees it.

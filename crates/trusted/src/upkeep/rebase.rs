@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use super::{
     encode::Encoder,
     keeper::{Keeper, weight},
-    ledger::Mark,
+    ledger::{Container, Mark, Scan},
     pace::READ_EFFORT,
 };
 use crate::{
@@ -18,7 +18,6 @@ use crate::{
     ids::Run,
 };
 
-const SORTED_AT_ONCE: usize = 4096;
 /// Chains that are lower than this may as well grow.
 const MIN_HEIGHT: u8 = 2;
 
@@ -30,13 +29,9 @@ impl Keeper {
         is_newest: fn(Mark) -> bool,
     ) -> Result<u64> {
         self.commit().await?;
-        let (mut page, mut replaced_bytes, began) = (0, 0, self.position.sequence);
-        loop {
-            let containers =
-                self.ledger.containers(&mut page, SORTED_AT_ONCE, |it| it.sequence <= began)?;
-            if containers.is_empty() {
-                break;
-            }
+        let (mut scan, mut replaced_bytes, began) = (Scan::default(), 0, self.position.sequence);
+        let wanted = |each: &Container| each.sequence <= began && each.sound > 0;
+        while let Some(containers) = self.ledger.containers(&mut scan, wanted)? {
             for (id, _) in containers {
                 let (table, mut due, mut limits) =
                     (self.reader().table(id)?, Vec::new(), Vec::new());
@@ -59,9 +54,7 @@ impl Keeper {
                     }
                     self.pace.spend(record.row.length as usize).await;
                 }
-                if self.rewriter.is_full() {
-                    self.commit().await?;
-                }
+                self.commit_if_full().await?;
             }
         }
         self.commit().await?;

@@ -5,17 +5,18 @@ use core::mem;
 
 use prost::Message;
 use sealstore_proto::{
-    internal::{ContainerName, ObjectKind, Placement, Restatement, ShelfChange, ShelfHead},
+    internal::{ObjectKind, Placement, Restatement, ShelfChange, ShelfHead},
     v1::UpkeepStage,
 };
 
-use super::{keeper::Keeper, pace::READ_EFFORT};
+use super::{keeper::Keeper, ledger::Scan, pace::READ_EFFORT};
 use crate::{
     Result, directory,
     host::object_name,
     ids::{ObjectId, TenantId},
     keys::Generation,
     log::{Change, Entry, Position, ShelfScan, Shelved, TRAIL_PAGE_BYTES},
+    read::Table,
     store::Store,
 };
 
@@ -30,7 +31,6 @@ const MIN_LOG_BYTES: u64 = 64 * ENTRY_BYTES;
 /// A shelf is restated in one entry, which has to fit in a message.
 const MAX_SHELF_BYTES: usize = 24 << 20;
 const SHELF_ATTEMPTS: usize = 8;
-const SORTED_AT_ONCE: usize = 1 << 16;
 /// So that an index that is being rebuilt takes no more from one entry than uploads give it.
 const RESTATED_CHUNKS: usize = 16 << 10;
 const RESTATED_CONTAINERS: usize = 1024;
@@ -91,8 +91,7 @@ impl Keeper {
             + totals.chunks * CHUNK_BYTES
             + self.store.trail().len().saturating_sub(1) as u64 * TRAIL_PAGE_BYTES as u64
             + self.shelves.len() as u64 * ENTRY_BYTES;
-        let is_exposed = oldest_generation
-            .is_some_and(|oldest| oldest < keys.newest() && keys.is_exposed(oldest));
+        let is_exposed = oldest_generation.is_some_and(|oldest| keys.is_outlived(oldest));
         if *bytes > 2 * restated_bytes + MIN_LOG_BYTES || is_exposed || (erases && *has_purges) {
             self.pace.begin(UpkeepStage::ShorteningLog, totals.containers).await;
             self.restate().await?;
@@ -155,37 +154,37 @@ impl Keeper {
     }
 
     async fn restate_places(&mut self, base: u64) -> Result<()> {
-        let (mut page, mut placements, mut chunks) = (0, Vec::new(), 0);
-        loop {
-            let containers = self.ledger.containers(&mut page, SORTED_AT_ONCE, |_| true)?;
-            for &(id, container) in &containers {
-                let (table, mut ids) = (self.reader().table(id)?, Vec::new());
-                for record in table.records() {
+        let (mut scan, mut placements, mut chunks) = (Scan::default(), Vec::new(), 0);
+        while let Some(containers) = self.ledger.containers(&mut scan, |_| true)? {
+            for (id, container) in containers {
+                let (table, mut ids) = (self.table(id, &container)?, Vec::new());
+                let records = table.as_deref().map(Table::records).unwrap_or_default();
+                for record in records {
                     ids.extend(self.is_in_force(id, record)?.then_some(record.row.id));
                 }
-                let name = ContainerName { id: id.into(), key_generation: container.generation.0 };
-                chunks += table.records().len();
+                chunks += records.len();
                 placements.push(Placement {
                     has_waste: container.has_waste,
-                    ..directory::placement(Some(name), ids)
+                    ..directory::placement(Some(container.name(id)), ids)
                 });
                 if chunks >= RESTATED_CHUNKS || placements.len() >= RESTATED_CONTAINERS {
-                    self.append_restatement(Restatement {
-                        base,
-                        placements: mem::take(&mut placements),
-                        ..Default::default()
-                    })?;
+                    self.restate_some(base, mem::take(&mut placements))?;
                     chunks = 0;
                 }
                 self.pace.advance(1);
-                self.pace.spend(READ_EFFORT + 256 * table.records().len()).await;
-            }
-            if containers.is_empty() {
-                return self
-                    .append_restatement(Restatement { base, placements, ..Default::default() })
-                    .map(drop);
+                self.pace.spend(READ_EFFORT + 256 * records.len()).await;
             }
         }
+        self.restate_some(base, placements)?;
+        let mut page = 0;
+        while let Some(lost) = self.as_lost(&mut page, |_, home| home.is_lost).await? {
+            self.restate_some(base, lost)?;
+        }
+        Ok(())
+    }
+
+    fn restate_some(&self, base: u64, placements: Vec<Placement>) -> Result<()> {
+        self.append_restatement(Restatement { base, placements, ..Default::default() }).map(drop)
     }
 
     fn restate_trail(&mut self, base: u64) -> Result<Vec<Position>> {
@@ -216,17 +215,12 @@ impl Keeper {
 
     /// Also what an earlier run was stopped from removing.
     async fn remove_entries(&mut self) -> Result<()> {
-        let mut below = ObjectId::numbered(self.store.log.base());
-        loop {
-            let mut ids =
-                self.store.host.list(ObjectKind::LogEntry, Some(below), REMOVED_AT_ONCE)?;
-            ids.retain(|&id| id < below);
-            let Some(&least) = ids.iter().min() else { return Ok(()) };
-            self.store.host.remove(
-                ids.into_iter().map(|id| object_name(ObjectKind::LogEntry, id)).collect(),
-            )?;
-            below = least;
+        let (host, kind) = (&self.store.host, ObjectKind::LogEntry);
+        let mut below = Some(ObjectId::numbered(self.store.log.base()));
+        while let Some(ids) = host.next_listed(kind, &mut below, REMOVED_AT_ONCE)? {
+            host.remove(ids.into_iter().map(|id| object_name(kind, id)).collect())?;
             self.pace.spend(usize::MAX).await;
         }
+        Ok(())
     }
 }

@@ -4,46 +4,48 @@ use alloc::vec::Vec;
 
 use sealstore_proto::v1::UpkeepStage;
 
-use super::{keeper::Keeper, ledger::Flag, pace::READ_EFFORT};
+use super::{
+    keeper::Keeper,
+    ledger::{Flag, Scan},
+    pace::READ_EFFORT,
+};
 use crate::{
     ErrorCode, Result,
     container::{MAX_DELTA_DEPTH, Record},
-    ids::{ObjectId, Run},
+    ids::{ChunkId, ObjectId, Run},
+    read::unless_damaged,
     require,
 };
 
-/// Containers of about the same age build on the same others, which are then still in the cache.
-const SORTED_AT_ONCE: usize = 1 << 16;
 const TABLES_AHEAD: usize = 16;
 
 impl Keeper {
     /// Returns how many chunks are to be folded.
     pub(super) async fn survey(&mut self) -> Result<u64> {
         self.pace.begin(UpkeepStage::Surveying, self.totals.containers).await;
-        let (mut page, mut folds) = (0, 0);
-        loop {
-            let containers = self.ledger.containers(&mut page, SORTED_AT_ONCE, |_| true)?;
-            if containers.is_empty() {
-                return Ok(folds);
-            }
+        let (mut scan, mut folds) = (Scan::default(), 0);
+        while let Some(containers) = self.ledger.containers(&mut scan, |_| true)? {
             for batch in containers.rchunks(TABLES_AHEAD) {
                 self.reader().visit_tables(batch.iter().map(|(id, _)| *id), |_, _| {})?;
-                for &(id, _) in batch.iter().rev() {
-                    let table = self.reader().table(id)?;
+                for (id, container) in batch.iter().rev() {
+                    let Some(table) = self.table(*id, container)? else { continue };
                     for record in table.records() {
-                        folds += u64::from(self.survey_chunk(id, record)?);
+                        folds += u64::from(self.survey_chunk(*id, record)?);
                     }
                     self.pace.advance(1);
                     self.pace.spend(READ_EFFORT + 256 * table.records().len()).await;
                 }
             }
         }
+        Ok(folds)
     }
 
     fn survey_chunk(&self, container: ObjectId, record: &Record) -> Result<bool> {
         let id = record.row.id;
         let Some(base) = record.row.encoding.base() else { return Ok(false) };
-        if !self.is_in_force(container, record)? {
+        let home = self.ledger.home(id)?.filter(|home| home.container == container);
+        // A lost delta counts too, since it is read again once its base is healed.
+        if home.is_none_or(|home| home.is_lost && self.base_of(id) == Ok(None)) {
             return Ok(false);
         }
         let mark = self.ledger.mark(id)?;
@@ -56,6 +58,21 @@ impl Keeper {
             }
         }
         Ok(false)
+    }
+
+    /// What a chunk builds on. For a lost one that may be unknown, or gone.
+    pub(super) fn base_of(&self, id: ChunkId) -> Result<Option<Run>> {
+        let base = self.reader().record(id).map(|record| record.row.encoding.base());
+        if !self.ledger.is_lost(id)? {
+            return base;
+        }
+        let base = unless_damaged(base)?.flatten();
+        for part in base.into_iter().flat_map(Run::ids) {
+            if self.ledger.home(part)?.is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(base)
     }
 
     /// Notes a delta against `base` that makes its chunks this high. Returns the greatest height
@@ -71,7 +88,7 @@ impl Keeper {
             for id in run.ids() {
                 let raise = |old: &mut u8| core::mem::replace(old, height.max(*old)) < height;
                 if self.ledger.with(id, |mark| raise(&mut mark.height))? == Some(true) {
-                    let below = self.reader().record(id)?.row.encoding.base();
+                    let below = self.base_of(id)?;
                     unraised.extend(below.map(|below| (below, height + 1)));
                 }
             }

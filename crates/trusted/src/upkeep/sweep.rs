@@ -3,16 +3,15 @@
 use alloc::vec::Vec;
 
 use hashbrown::HashSet;
-use sealstore_proto::internal::{ContainerName, ObjectKind};
+use sealstore_proto::{internal::ObjectKind, v1::StoreTotals};
 
 use super::{
-    keeper::{Keeper, stored_bytes, weight},
-    ledger::{Container, Flag},
+    keeper::{Keeper, Purpose, stored_bytes, weight},
+    ledger::{Container, Flag, Scan},
     pace::READ_EFFORT,
 };
 use crate::{Result, ids::ObjectId, log::Change};
 
-const SORTED_AT_ONCE: usize = 4096;
 const LISTED_AT_ONCE: u32 = 1 << 16;
 pub(super) const DEFAULT_MAX_WASTE_PERCENT: u32 = 10;
 
@@ -37,24 +36,21 @@ impl Keeper {
         must_go: &(impl Fn(&Container) -> bool + Sync),
     ) -> Result<()> {
         // A dry run has dropped nothing, so any container may hold chunks that it would have.
-        let (mut page, is_dry_run) = (0, self.pace.is_dry_run);
-        loop {
-            let wanted = |each: &Container| each.has_waste || is_dry_run || must_go(each);
-            let containers = self.ledger.containers(&mut page, SORTED_AT_ONCE, wanted)?;
-            if containers.is_empty() {
-                return self.commit().await;
-            }
+        let (mut scan, is_dry_run) = (Scan::default(), self.pace.is_dry_run);
+        // One with lost chunks has to stay for its table, so copying out of it frees nothing.
+        let wanted =
+            |each: &Container| ((each.has_waste || is_dry_run) && each.lost == 0) || must_go(each);
+        while let Some(containers) = self.ledger.containers(&mut scan, wanted)? {
             for (id, container) in containers {
                 let is_due = |dead: u64, all: u64| match max_waste_percent {
                     Some(percent) => dead * 100 > all * u64::from(percent) || must_go(&container),
                     None => dead == all,
                 };
                 self.empty(id, container, is_due).await?;
-                if self.rewriter.is_full() {
-                    self.commit().await?;
-                }
+                self.commit_if_full().await?;
             }
         }
+        self.commit().await
     }
 
     async fn empty(
@@ -63,8 +59,16 @@ impl Keeper {
         container: Container,
         is_due: impl Fn(u64, u64) -> bool,
     ) -> Result<()> {
-        let (table, mut kept, mut dead, mut all) = (self.reader().table(id)?, Vec::new(), 0, 0);
-        let pretends = self.pace.is_dry_run && self.is_collecting;
+        let Some(table) = self.table(id, &container)? else {
+            // What else it added to the totals is not known any more.
+            if container.lost == 0 && !self.pace.is_dry_run {
+                let totals = StoreTotals { containers: 1, ..Default::default() };
+                self.rewriter.retire(container.name(id), &totals);
+            }
+            return Ok(());
+        };
+        let (mut kept, mut dead, mut all) = (Vec::new(), 0, 0);
+        let pretends = self.pace.is_dry_run && self.purpose == Purpose::Collect;
         for record in table.records() {
             all += weight(record);
             if self.is_in_force(id, record)?
@@ -94,8 +98,9 @@ impl Keeper {
             self.copy(&record, record.frame.lane.tier)?;
             self.pace.spend(record.row.encoded_length as usize).await;
         }
-        let name = ContainerName { id: id.into(), key_generation: container.generation.0 };
-        self.rewriter.retire(name, &table.totals);
+        if container.lost == 0 {
+            self.rewriter.retire(container.name(id), &table.totals);
+        }
         Ok(())
     }
 
@@ -103,12 +108,9 @@ impl Keeper {
     /// listing only says where to look.
     pub(super) async fn remove_orphans(&mut self) -> Result<()> {
         let mut below = None;
-        loop {
-            let listed = self.store.host.list(ObjectKind::Container, below, LISTED_AT_ONCE)?;
-            let Some(&last) = listed.last().filter(|&&last| below.is_none_or(|below| last < below))
-            else {
-                return Ok(());
-            };
+        while let Some(listed) =
+            self.store.host.next_listed(ObjectKind::Container, &mut below, LISTED_AT_ONCE)?
+        {
             self.store.barrier.rewind();
             let (announced, mut orphans) =
                 (HashSet::<_>::from_iter(self.catch_up_with_holds().await?), Vec::new());
@@ -123,7 +125,7 @@ impl Keeper {
                 self.remove(batch)?;
                 self.pace.spend(batch.len() * READ_EFFORT).await;
             }
-            below = Some(last);
         }
+        Ok(())
     }
 }

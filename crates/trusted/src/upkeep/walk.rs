@@ -6,8 +6,8 @@ use sealstore_proto::internal::ShelfHead;
 
 use super::{keeper::Keeper, ledger::Flag};
 use crate::{
-    Result,
-    ids::{Run, TenantId},
+    ErrorCode, Result,
+    ids::{ChunkId, Run, TenantId},
     log::{ShelfScan, Shelved},
     recipe::{Link, Node, read_node},
     store::Store,
@@ -46,19 +46,52 @@ impl Snapshots {
     }
 }
 
+/// The nodes of a recipe that a walk has yet to read.
+pub(super) struct Recipe {
+    unread: Vec<Link>,
+    /// A repair has found its snapshot damaged, so parts of it may be gone.
+    is_damaged: bool,
+}
+
+impl Recipe {
+    pub(super) fn of(shelved: &Shelved) -> Self {
+        Self { unread: Vec::from_iter(shelved.root), is_damaged: shelved.snapshot.damaged }
+    }
+}
+
+impl From<Link> for Recipe {
+    fn from(root: Link) -> Self {
+        Self { unread: vec![root], is_damaged: false }
+    }
+}
+
 impl Keeper {
-    /// Takes the next node off `unread` that does not have `flag` yet, and flags it, so that a
+    /// Takes the next node of `recipe` that does not have `flag` yet, and flags it, so that a
     /// shared subtree is gone through once. Returns the node itself and, for a leaf, its chunks.
-    pub(super) fn next_node(&self, unread: &mut Vec<Link>, flag: Flag) -> Result<Option<Vec<Run>>> {
-        while let Some(link) = unread.pop() {
-            if self.ledger.set(link.id, flag)? {
-                let mut all = vec![link.id.into()];
-                match read_node(self.reader(), &link)? {
-                    Node::Leaf { runs, .. } => all.extend(runs),
-                    Node::Inner { children } => unread.extend(children.into_iter().rev()),
-                }
-                return Ok(Some(all));
+    pub(super) fn next_node(
+        &self,
+        recipe: &mut Recipe,
+        flag: Flag,
+    ) -> Result<Option<Vec<ChunkId>>> {
+        let is_damaged = recipe.is_damaged;
+        let is_gone = |id| Ok::<_, ErrorCode>(is_damaged && self.ledger.home(id)?.is_none());
+        while let Some(link) = recipe.unread.pop() {
+            if is_gone(link.id)? || !self.ledger.set(link.id, flag)? {
+                continue;
             }
+            let mut all = vec![link.id];
+            match read_node(self.reader().healing(), &link) {
+                Ok(Node::Inner { children }) => recipe.unread.extend(children.into_iter().rev()),
+                Ok(Node::Leaf { runs, .. }) => {
+                    for id in runs.into_iter().flat_map(Run::ids) {
+                        all.extend((!is_gone(id)?).then_some(id));
+                    }
+                }
+                // Only on a repair's word is a node given up, with all that it alone leads to.
+                Err(ErrorCode::Damaged) if is_damaged && self.ledger.is_lost(link.id)? => {}
+                Err(error) => return Err(error),
+            }
+            return Ok(Some(all));
         }
         Ok(None)
     }

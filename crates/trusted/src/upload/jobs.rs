@@ -71,6 +71,7 @@ impl JobKind {
     pub(super) fn run(self, shared: Shared, caller: &Caller<'_>) -> Result<DoneKind> {
         let (store, access) = caller.access()?;
         let tenant = access.tenant_with(&[Right::Write])?;
+        let losses = *shared.losses.call_once(|| store.log.losses());
         Ok(match self {
             Self::Prepare { ticket, message } => DoneKind::Prepared {
                 ticket,
@@ -95,7 +96,13 @@ impl JobKind {
             }
             Self::Write(segment) => DoneKind::Written(segment.id, segment.write(&store.host)?),
             Self::Publish { segments, gained, flush } => {
-                publish(caller, &segments, gained, flush.as_ref().and_then(Option::as_ref))?;
+                publish(
+                    caller,
+                    losses,
+                    &segments,
+                    gained,
+                    flush.as_ref().and_then(Option::as_ref),
+                )?;
                 DoneKind::Published { segments: segments.len(), flush }
             }
         })
@@ -120,7 +127,7 @@ impl Task {
                     Outcome::Unfinished(Self::Copy(source, ranges))
                 }
             }
-            Self::Probe(id) => Outcome::Exists(store.find_snapshot(tenant.id, &id)?.is_some()),
+            Self::Probe(id) => Outcome::Exists(store.find_source(tenant.id, &id)?.is_some()),
             Self::Park => {
                 reducer.seal();
                 Outcome::Flush(None)
@@ -137,7 +144,7 @@ impl Task {
                     length: reducer.length(),
                     manifest_length,
                     imported: time.is_some(),
-                    undo_until: None,
+                    ..Default::default()
                 };
                 Outcome::Flush(Some(StoredSnapshot { snapshot: Some(snapshot), root, partial }))
             }
@@ -147,6 +154,7 @@ impl Task {
 
 fn publish(
     caller: &Caller<'_>,
+    losses: u64,
     segments: &[Written],
     mut gained: StoreTotals,
     snapshot: Option<&StoredSnapshot>,
@@ -160,6 +168,8 @@ fn publish(
     for _ in 0..APPEND_ATTEMPTS {
         // Under the writer, so that no snapshot follows its maker's revocation in the log.
         let tenant = caller.access()?.1.tenant_with(&[Right::Write])?;
+        // A repair has found losses meanwhile, and this upload may refer to them.
+        require(store.log.losses() == losses, ErrorCode::Conflict)?;
         let change = Change {
             added: segments.iter().flat_map(|segment| segment.placements.clone()).collect(),
             gained: Some(gained),

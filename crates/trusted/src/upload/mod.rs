@@ -20,6 +20,7 @@ use sealstore_proto::{
     limits,
     v1::{self, Right, StoreTotals, reply, request},
 };
+use spin::Once;
 
 use self::{
     jobs::{Done, DoneKind, Job, JobKind, Outcome, Task},
@@ -62,6 +63,8 @@ enum Stage {
 struct Shared {
     holds: Arc<Holds>,
     locality: Arc<Locality>,
+    /// The log's count of losses before the first job.
+    losses: Arc<Once<u64>>,
 }
 
 #[derive(Default)]

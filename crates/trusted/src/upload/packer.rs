@@ -68,8 +68,8 @@ impl Packer {
         stored.into_iter().chain(self.recent.find(fingerprint)).find(|&id| {
             let hold = || {
                 let version = self.recent.refresh(store)?;
-                let exists = Reader::with(store, &self.recent).exists(id)?;
-                let is_held = exists && store.hold_chunk(&self.holds, version, id);
+                let is_sound = Reader::with(store, &self.recent).is_sound(id)?;
+                let is_held = is_sound && store.hold_chunk(&self.holds, version, id);
                 // Upkeep has only just moved something, so it is worth asking again.
                 let is_settled = is_held || store.directory.version() == version;
                 is_settled.then_some(is_held).ok_or(ErrorCode::Conflict)

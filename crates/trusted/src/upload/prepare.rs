@@ -72,13 +72,13 @@ pub(super) fn prepare(
     batch
 }
 
-/// Those of `ids` that still exist. A directory that fails costs space, not the backup.
+/// Those of `ids` that still exist and are not lost. A directory that fails costs space, not the backup.
 fn existing(store: &Store, ids: Vec<ChunkId>) -> HashSet<ChunkId> {
     let (reader, mut found) = (Reader::new(store), HashSet::new());
     let mut look = || {
         reader.load_places(ids.iter().map(|id| id.segment))?;
         for &id in &ids {
-            found.extend(reader.exists(id)?.then_some(id));
+            found.extend(reader.is_sound(id)?.then_some(id));
         }
         Ok(())
     };

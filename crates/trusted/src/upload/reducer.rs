@@ -19,7 +19,7 @@ use crate::{
     ids::{ChunkId, Run, SnapshotId},
     keys::Keys,
     read::Reader,
-    recipe::{Cursor, Link, RecipeBuilder, overlap},
+    recipe::{Cursor, Link, RecipeBuilder, Stretch},
     require,
     store::Store,
 };
@@ -141,7 +141,7 @@ impl Reducer {
     fn hold_source(&self, store: &Store, source: SnapshotId) -> Result<Option<Link>> {
         loop {
             let edits = store.log.shelf(self.tenant.id).edits;
-            let found = store.find_snapshot(self.tenant.id, &source.0)?;
+            let found = store.find_source(self.tenant.id, &source.0)?;
             let Some(root) = found.ok_or(ErrorCode::SnapshotNotFound)?.root else {
                 return Ok(None);
             };
@@ -205,15 +205,21 @@ impl Reducer {
             return Ok(range.start + link.length);
         }
         let mut reached = range.start;
-        for (start, record) in store.steadily(|| cursor.chunks(reader, range).map(<[_]>::to_vec))? {
-            let (row, end) = (&record.row, start + u64::from(record.row.length));
+        let stretches = store.steadily_past_damage(
+            || cursor.stretches(reader, range).map(<[_]>::to_vec),
+            |all| all.iter().any(|each| each.chunk.is_none()),
+        )?;
+        for stretch @ Stretch { range: Range { start, end }, chunk } in &stretches {
+            let (record, start, end) = (chunk.as_ref().ok_or(ErrorCode::Damaged)?, *start, *end);
+            let row = &record.row;
             if range.start <= start && end <= range.end {
                 let sink = &mut self.packer.for_nodes(store);
                 self.recipe.push_chunk(row.id, row.fingerprint, row.length, sink)?;
                 self.deltas.expect(row.id.next());
             } else {
-                let whole = store.steadily(|| reader.verified(&*reader.again(&record)?))?;
-                let piece = vec![whole.slice(overlap(start, &record, range))];
+                let whole = store.steadily(|| reader.verified(&*reader.again(record)?))?;
+                let part = stretch.overlap(range);
+                let piece = vec![whole.slice(part.start as usize..part.end as usize)];
                 self.deltas.expect(row.id);
                 self.append(
                     store,

@@ -1,0 +1,210 @@
+//! Checking and repairing, which run in the daemon.
+
+use std::{fmt, future::IntoFuture, ops::Range};
+
+use futures_util::future::BoxFuture;
+use sealstore_proto::v1::{self, reply, upkeep::Task};
+
+use crate::{Client, Error, Result, Snapshot, UpkeepProgress, upkeep::Run};
+
+/// What a check found, or what is left after a repair. A tenant's check of its own snapshots
+/// counts only those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CheckReport {
+    /// The snapshots that were looked at.
+    pub checked_snapshots: u64,
+    /// Those of them that cannot be restored whole.
+    pub damaged_snapshots: u64,
+    /// The objects that were read whole.
+    pub checked_objects: u64,
+    /// The bytes of their files.
+    pub checked_bytes: u64,
+    /// The objects with damage that a repair can mend.
+    pub mendable_objects: u64,
+    /// The objects that were mended.
+    pub mended_objects: u64,
+    /// The objects that were found missing, or beyond mending.
+    pub damaged_objects: u64,
+    /// The chunks that cannot be read where they lie.
+    pub lost_chunks: u64,
+    /// The lost chunks that were stored again.
+    pub healed_chunks: u64,
+    /// Whether an index was found wrong. A repair rebuilds it.
+    pub index_was_damaged: bool,
+}
+
+impl CheckReport {
+    /// Whether nothing at all was found wrong.
+    pub fn is_clean(&self) -> bool {
+        let objects = [self.mendable_objects, self.mended_objects, self.damaged_objects];
+        let data = [self.damaged_snapshots, self.lost_chunks, self.healed_chunks];
+        [objects, data] == [[0; 3]; 2] && !self.index_was_damaged
+    }
+}
+
+/// Something that a check or a repair found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Damage {
+    /// To a file of the store.
+    Object(DamagedObject),
+    /// To a snapshot. Only the owner and its tenant are told.
+    Snapshot(DamagedSnapshot),
+}
+
+/// An object that was not as it was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DamagedObject {
+    /// Its kind, and the id that its file is named by.
+    pub name: String,
+    /// How it is.
+    pub state: ObjectState,
+}
+
+/// How a damaged object is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ObjectState {
+    /// It can still be read, and a repair mends it.
+    Mendable,
+    /// It is as it was written again.
+    Mended,
+    /// Part of it is beyond mending.
+    Damaged,
+    /// It is gone.
+    Missing,
+}
+
+/// A snapshot that cannot be restored whole.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DamagedSnapshot {
+    /// The name of its tenant.
+    pub tenant: String,
+    /// The snapshot.
+    pub snapshot: Snapshot,
+    /// What is lost of its content and manifest, in order.
+    pub lost: Vec<Range<u64>>,
+    /// Whether there was too much damage to go on after the last of those.
+    pub has_more: bool,
+}
+
+struct Checker<'a> {
+    run: Run<'a>,
+    on_damage: Box<dyn FnMut(Damage) + Send + 'a>,
+}
+
+/// A check that runs when awaited; see [`Client::check`].
+#[must_use = "it does nothing until it is awaited"]
+pub struct Check<'a>(Checker<'a>, v1::Check);
+
+/// A repair that runs when awaited; see [`Client::repair`].
+#[must_use = "it does nothing until it is awaited"]
+pub struct Repair<'a>(Checker<'a>, v1::Repair);
+
+impl Check<'_> {
+    /// Reads only this share of the data, from 0 to 1 (the default), picked at random. All
+    /// metadata is always read.
+    pub fn share(mut self, share: f64) -> Self {
+        self.1.share = Some(share);
+        self
+    }
+}
+
+macro_rules! checks_as {
+    ($name:ident, $task:path) => {
+        impl<'a> $name<'a> {
+            pub(crate) fn new(client: Client) -> Self {
+                Self(
+                    Checker { run: Run::new(client), on_damage: Box::new(drop) },
+                    Default::default(),
+                )
+            }
+
+            /// Calls `callback` with each thing that is found.
+            pub fn on_damage(mut self, callback: impl FnMut(Damage) + Send + 'a) -> Self {
+                self.0.on_damage = Box::new(callback);
+                self
+            }
+
+            /// Calls `callback` after each step.
+            pub fn on_progress(mut self, callback: impl FnMut(UpkeepProgress) + Send + 'a) -> Self {
+                self.0.run.on_progress = Box::new(callback);
+                self
+            }
+        }
+
+        impl<'a> IntoFuture for $name<'a> {
+            type Output = Result<CheckReport>;
+            type IntoFuture = BoxFuture<'a, Self::Output>;
+
+            fn into_future(self) -> Self::IntoFuture {
+                Box::pin(self.0.run($task(self.1)))
+            }
+        }
+
+        impl fmt::Debug for $name<'_> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.1.fmt(f)
+            }
+        }
+    };
+}
+checks_as!(Check, Task::Check);
+checks_as!(Repair, Task::Repair);
+
+impl Checker<'_> {
+    async fn run(mut self, task: Task) -> Result<CheckReport> {
+        let on_other = |reply| Damage::from_wire(reply).map(&mut self.on_damage);
+        let found = self.run.run(task, on_other).await?.findings.unwrap_or_default();
+        Ok(CheckReport {
+            checked_snapshots: found.checked_snapshots,
+            damaged_snapshots: found.damaged_snapshots,
+            checked_objects: found.checked_objects,
+            checked_bytes: found.checked_bytes,
+            mendable_objects: found.mendable_objects,
+            mended_objects: found.mended_objects,
+            damaged_objects: found.damaged_objects,
+            lost_chunks: found.lost_chunks,
+            healed_chunks: found.healed_chunks,
+            index_was_damaged: found.index_was_damaged,
+        })
+    }
+}
+
+impl Damage {
+    fn from_wire(reply: reply::Kind) -> Result<Self> {
+        let range = |it: &v1::Range| it.offset..it.offset.saturating_add(it.length);
+        Ok(match reply {
+            reply::Kind::DamagedObject(object) => Self::Object(DamagedObject {
+                state: match object.state() {
+                    v1::ObjectState::Mendable => ObjectState::Mendable,
+                    v1::ObjectState::Mended => ObjectState::Mended,
+                    v1::ObjectState::Damaged => ObjectState::Damaged,
+                    v1::ObjectState::Missing => ObjectState::Missing,
+                },
+                name: object.name,
+            }),
+            reply::Kind::DamagedSnapshot(found) => Self::Snapshot(DamagedSnapshot {
+                tenant: found.tenant,
+                snapshot: Snapshot::from_wire(found.snapshot.ok_or_else(Error::unexpected_reply)?)?,
+                lost: found.lost.iter().map(range).collect(),
+                has_more: found.has_more,
+            }),
+            _ => return Err(Error::unexpected_reply()),
+        })
+    }
+}
+
+impl fmt::Display for ObjectState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Mendable => "mendable",
+            Self::Mended => "mended",
+            Self::Damaged => "damaged",
+            Self::Missing => "missing",
+        })
+    }
+}

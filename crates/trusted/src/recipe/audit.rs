@@ -1,0 +1,178 @@
+//! Finds which ranges of snapshots cannot be read.
+
+use alloc::{sync::Arc, vec::Vec};
+use core::{ops::Range, slice};
+
+use sealstore_proto::limits::MAX_LIST_ITEMS;
+
+use super::{
+    Link,
+    nodes::{read_children, read_stretches},
+};
+use crate::{
+    Result,
+    container::Record,
+    host::Host,
+    ids::ChunkId,
+    read::{Budgeted, Reader, unless_damaged},
+};
+
+/// A random share of things that each have a uniform number.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sample {
+    share: f64,
+    seed: u32,
+}
+
+impl Sample {
+    pub(crate) fn new(host: &Host, share: f64) -> Result<Self> {
+        Ok(Self { share, seed: u32::from_le_bytes(host.random()?) })
+    }
+
+    pub(crate) fn includes(self, number: u32) -> bool {
+        f64::from(number.wrapping_add(self.seed)) < self.share * (f64::from(u32::MAX) + 1.0)
+    }
+}
+
+/// How far the walk through one snapshot is.
+pub(crate) struct Audit {
+    unread: Vec<Step>,
+    /// How many lost ranges it has met, before neighbours were joined.
+    met: usize,
+    pub(crate) lost: Vec<Range<u64>>,
+}
+
+enum Step {
+    Enter(u64, Link),
+    /// The node is sound if no more lost ranges than this have been met.
+    Leave(ChunkId, usize),
+}
+
+enum Beneath {
+    Children(Vec<Link>),
+    Lost(Vec<Range<u64>>),
+}
+
+impl Audit {
+    pub(crate) fn new(root: Option<Link>) -> Self {
+        let unread = Vec::from_iter(root.map(|root| Step::Enter(0, root)));
+        Self { unread, met: 0, lost: Vec::new() }
+    }
+
+    /// Whether it has stopped short. A damaged leaf may recur in a snapshot all but endlessly.
+    pub(crate) fn has_more(&self) -> bool {
+        self.lost.len() >= MAX_LIST_ITEMS || self.met >= 256 * MAX_LIST_ITEMS
+    }
+
+    fn lose(&mut self, range: Range<u64>) {
+        self.met += 1;
+        let has_room = self.lost.len() < MAX_LIST_ITEMS;
+        match self.lost.last_mut() {
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => self.lost.extend(has_room.then_some(range)),
+        }
+    }
+}
+
+/// What the audits of many snapshots share.
+pub(crate) struct Auditor {
+    /// The leaves whose chunks are read even if nothing speaks against them.
+    sample: Sample,
+    sound_nodes: Budgeted<ChunkId, ()>,
+    unreadable: Budgeted<ChunkId, ()>,
+}
+
+impl Auditor {
+    pub(crate) fn new(sample: Sample, bytes: usize) -> Self {
+        let [sound_nodes, unreadable] = [bytes / 2; 2].map(Budgeted::new);
+        Self { sample, sound_nodes, unreadable }
+    }
+
+    /// Looks at the next node, and returns the bytes of the snapshot that it has read for that;
+    /// none at the end. A chunk is read if it or any base `is_suspect` or not sound.
+    pub(crate) fn step(
+        &self,
+        reader: Reader<'_>,
+        audit: &mut Audit,
+        is_suspect: &dyn Fn(ChunkId) -> Result<bool>,
+    ) -> Result<Option<usize>> {
+        while let Some(step) = audit.unread.pop().filter(|_| !audit.has_more()) {
+            let (start, link) = match step {
+                Step::Enter(start, link) if self.sound_nodes.get(&link.id).is_none() => {
+                    (start, link)
+                }
+                Step::Leave(id, met) if met == audit.met => {
+                    self.sound_nodes.insert(id, (), 0);
+                    continue;
+                }
+                _ => continue,
+            };
+            let reads_all = link.level == 0
+                && link.fingerprint.words().next().is_some_and(|word| self.sample.includes(word));
+            let beneath = reader.store().steadily_past_damage(
+                || self.beneath(reader.healing(), start, &link, reads_all, is_suspect),
+                |beneath| matches!(beneath, Beneath::Lost(lost) if !lost.is_empty()),
+            )?;
+            audit.unread.push(Step::Leave(link.id, audit.met));
+            match beneath {
+                Beneath::Lost(lost) => lost.into_iter().for_each(|range| audit.lose(range)),
+                Beneath::Children(children) => {
+                    let mut end = start + link.length;
+                    audit.unread.extend(children.into_iter().rev().map(|child| {
+                        end -= child.length;
+                        Step::Enter(end, child)
+                    }));
+                }
+            }
+            return Ok(Some(if reads_all { link.length as usize } else { 0 }));
+        }
+        Ok(None)
+    }
+
+    fn beneath(
+        &self,
+        reader: Reader<'_>,
+        start: u64,
+        link: &Link,
+        reads_all: bool,
+        is_suspect: &dyn Fn(ChunkId) -> Result<bool>,
+    ) -> Result<Beneath> {
+        if link.level > 0
+            && let Some(children) = unless_damaged(read_children(reader, link))?
+        {
+            return Ok(Beneath::Children(children));
+        }
+        let seem_sound = |records: &[Arc<Record>]| -> Result<bool> {
+            let Some(all) = unless_damaged(reader.with_bases(records))? else { return Ok(false) };
+            all.iter().map(|record| record.row.id).try_fold(!reads_all, |so_far, id| {
+                Ok(so_far && reader.is_sound(id)? && !is_suspect(id)?)
+            })
+        };
+        let (stretches, mut lost) = (read_stretches(reader, start, link)?, Vec::new());
+        let records: Vec<_> = stretches.iter().filter_map(|each| each.chunk.clone()).collect();
+        let all_seem_sound = seem_sound(&records)?;
+        for stretch in stretches {
+            let is_readable = match &stretch.chunk {
+                Some(record) if all_seem_sound || seem_sound(slice::from_ref(record))? => true,
+                Some(record) => self.can_read(reader, record)?,
+                None => false,
+            };
+            lost.extend((!is_readable).then_some(stretch.range));
+        }
+        Ok(Beneath::Lost(lost))
+    }
+
+    fn can_read(&self, reader: Reader<'_>, record: &Arc<Record>) -> Result<bool> {
+        if self.unreadable.get(&record.row.id).is_some() {
+            return Ok(false);
+        }
+        let version = reader.version();
+        let is_readable =
+            unless_damaged(reader.again(record).and_then(|it| reader.verified(&it)))?.is_some();
+        // If anything has moved meanwhile, that may be why.
+        if !is_readable && version == reader.version() {
+            self.unreadable.insert(record.row.id, (), 0);
+        }
+        Ok(is_readable)
+    }
+}

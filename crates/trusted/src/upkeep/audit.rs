@@ -1,0 +1,163 @@
+//! Finds the damaged snapshots, and names them or records them in the log.
+
+use alloc::{string::String, sync::Arc, vec};
+use core::mem;
+
+use sealstore_proto::{
+    internal::ShelfChange,
+    limits::MAX_LIST_ITEMS,
+    v1::{self, DamagedSnapshot, UpkeepStage, reply},
+};
+
+use super::{
+    keeper::Keeper,
+    ledger::Flag,
+    pace::{Pace, READ_EFFORT},
+    walk::Snapshots,
+};
+use crate::{
+    Result,
+    ids::TenantId,
+    log::{Change, Shelved},
+    read::{Cache, Reader},
+    recipe::{Audit, Auditor, Sample},
+    store::Store,
+};
+
+/// Together no more than a download takes.
+const TENANT_CACHE_BYTES: usize = 24 << 20;
+const TENANT_AUDITOR_BYTES: usize = 4 << 20;
+
+/// Who is told which snapshots are damaged. Others learn only how many.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    Nobody,
+    Tenant(TenantId),
+    Owner,
+}
+
+/// What becomes of the verdicts of an audit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdicts {
+    Tell(Audience),
+    /// The log gets each that differs from what it has.
+    Record,
+    /// Likewise, for only the snapshots that it has as damaged.
+    Clear,
+}
+
+/// Reads a tenant's snapshots. What it reports depends on no other tenant's.
+pub(super) async fn check_tenant(
+    store: Arc<Store>,
+    mut pace: Pace,
+    share: f64,
+    tenant: TenantId,
+) -> Result<()> {
+    let auditor = Auditor::new(Sample::new(&store.host, share)?, TENANT_AUDITOR_BYTES);
+    let (cache, mut shelves) = (Cache::new(TENANT_CACHE_BYTES), store.log.moment().2);
+    shelves.retain(|head| head.tenant == tenant.0.as_slice());
+    let (reader, mut snapshots) = (Reader::new(&store).through(&cache), Snapshots::new(&shelves));
+    pace.begin(UpkeepStage::CheckingSnapshots, store.log.shelf(tenant).snapshots).await;
+    while let Some((_, shelved)) = snapshots.next(&store)? {
+        if !shelved.is_listed() {
+            continue;
+        }
+        let mut audit = Audit::new(shelved.root);
+        while let Some(bytes) = auditor.step(reader, &mut audit, &|_| Ok(false))? {
+            pace.spend(READ_EFFORT + bytes).await;
+        }
+        // One that was forgotten and collected meanwhile is not damaged.
+        if audit.lost.is_empty() || store.find_snapshot(tenant, &shelved.id.0)?.is_some() {
+            tell(&store, &mut pace, Audience::Tenant(tenant), tenant, shelved, audit).await;
+        }
+    }
+    Ok(())
+}
+
+async fn tell(
+    store: &Store,
+    pace: &mut Pace,
+    audience: Audience,
+    tenant: TenantId,
+    shelved: Shelved,
+    audit: Audit,
+) {
+    pace.note(|found| {
+        found.checked_snapshots += 1;
+        found.damaged_snapshots += u64::from(!audit.lost.is_empty());
+    });
+    if !audit.lost.is_empty() && [Audience::Owner, Audience::Tenant(tenant)].contains(&audience) {
+        let policy = store.log.policy();
+        let listed = policy.body.tenants.iter().find(|listed| listed.id == tenant.0.as_slice());
+        let lost =
+            audit.lost.iter().map(|it| v1::Range { offset: it.start, length: it.end - it.start });
+        let damaged = DamagedSnapshot {
+            tenant: listed.map_or_else(String::new, |listed| listed.name.clone()),
+            snapshot: Some(shelved.snapshot),
+            lost: lost.collect(),
+            has_more: audit.has_more(),
+        };
+        pace.tell(reply::Kind::DamagedSnapshot(damaged)).await;
+    }
+    pace.advance(1);
+    pace.spend(READ_EFFORT / 32).await;
+}
+
+impl Keeper {
+    /// Judges the snapshots that there are now, by what is known of their chunks. Returns whether
+    /// it has recorded any as damaged.
+    pub(super) async fn audit(&mut self, verdicts: Verdicts) -> Result<bool> {
+        let shelves = self.store.log.moment().2;
+        self.catch_up().await?;
+        self.pace.begin(UpkeepStage::CheckingSnapshots, self.store.log.all_shelves().0).await;
+        let auditor = Auditor::new(Sample::default(), self.store.settings.upkeep_bytes / 4);
+        let mut has_recorded_damage = false;
+        for head in shelves {
+            let tenant = TenantId::try_from(&head.tenant)?;
+            let (mut snapshots, mut change) = (Snapshots::new(&[head]), ShelfChange::default());
+            while let Some((_, shelved)) = snapshots.next(&self.store)? {
+                let is_wanted = match verdicts {
+                    Verdicts::Tell(_) => shelved.is_listed(),
+                    Verdicts::Record => true,
+                    Verdicts::Clear => shelved.snapshot.damaged,
+                };
+                let audit = self
+                    .audit_one(&auditor, Audit::new(shelved.root.filter(|_| is_wanted)))
+                    .await?;
+                match (verdicts, shelved.snapshot.damaged, audit.lost.is_empty()) {
+                    _ if !is_wanted => {}
+                    (Verdicts::Tell(audience), ..) => {
+                        tell(&self.store, &mut self.pace, audience, tenant, shelved, audit).await
+                    }
+                    (_, false, false) => change.damaged.push(shelved.id.into()),
+                    (_, true, true) => change.healed.push(shelved.id.into()),
+                    _ => self.pace.advance(1),
+                }
+                has_recorded_damage |= !change.damaged.is_empty();
+                if change.damaged.len() + change.healed.len() >= MAX_LIST_ITEMS {
+                    self.record_verdicts(tenant, mem::take(&mut change))?;
+                }
+            }
+            self.record_verdicts(tenant, change)?;
+        }
+        Ok(has_recorded_damage)
+    }
+
+    async fn audit_one(&mut self, auditor: &Auditor, mut audit: Audit) -> Result<Audit> {
+        loop {
+            let is_suspect = |id| Ok(self.ledger.mark(id)?.has(Flag::Unreadable));
+            if auditor.step(self.reader(), &mut audit, &is_suspect)?.is_none() {
+                self.pace.spend(READ_EFFORT / 32).await;
+                return Ok(audit);
+            }
+            self.pace.spend(4 * READ_EFFORT).await;
+        }
+    }
+
+    fn record_verdicts(&self, tenant: TenantId, change: ShelfChange) -> Result<()> {
+        if change != ShelfChange::default() {
+            self.append(Change { shelf: Some((tenant, vec![change])), ..Default::default() })?;
+        }
+        Ok(())
+    }
+}

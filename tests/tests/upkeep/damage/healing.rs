@@ -1,0 +1,138 @@
+//! What follows a repair.
+
+use std::fs;
+
+use sealstore_client::{Client, Error};
+use sealstore_tests::{
+    Site,
+    data::{MIB, random},
+    restored,
+};
+
+use super::{
+    super::{append, assert_restores, history, ids},
+    assert_check_is_exact, assert_clean, destroy, largest_container, restart, start,
+};
+
+async fn damaged_count(client: &Client) -> usize {
+    client.snapshots().await.unwrap().iter().filter(|snapshot| snapshot.damaged).count()
+}
+
+#[tokio::test]
+async fn the_next_backup_heals_old_snapshots_for_good() {
+    let site = Site::default();
+    let (running, client) = start(&site).await;
+    let all = history(&client, 4, 3 * MIB, 30_000).await;
+    // Twice, so that its chunks are among the frequent ones.
+    client.forget(&[client.backup("twice", &all[0].1[..]).await.unwrap().id]).await.unwrap();
+    destroy(&largest_container(&site), 50..65);
+    let report = client.repair().await.unwrap();
+    assert!(report.damaged_snapshots == 4 && report.lost_chunks > 0, "{report:?}");
+    assert_eq!(damaged_count(&client).await, 4);
+    let mut upload = client.upload().await.unwrap();
+    assert!(!upload.can_copy_from(all[0].0.id).await.unwrap());
+    upload.copy(all[0].0.id, 0..10).await.unwrap();
+    assert!(matches!(upload.commit("copy").await, Err(Error::SnapshotNotFound)));
+
+    // Another tenant's will do, and the deltas of later versions come back with their bases.
+    let other = running.enrol("other").await;
+    let again = running.connect(&other).await.backup("again", &all[0].1[..]).await.unwrap();
+    let (running, client) = restart(&site, running).await;
+    let other = running.connect(&other).await;
+    assert!(restored(&other, again.id).await.unwrap() == all[0].1);
+    assert_restores(&client, &all).await;
+    assert_eq!(client.check().await.unwrap().damaged_snapshots, 0);
+
+    other.forget(&[again.id]).await.unwrap();
+    client.gc().now(true).await.unwrap();
+    let (_running, client) = restart(&site, running).await;
+    assert_restores(&client, &all).await;
+    assert_eq!(damaged_count(&client).await, 0);
+    assert_clean(&client).await;
+}
+
+#[tokio::test]
+async fn what_is_lost_stays_known_through_upkeep_and_rebuilt_indexes() {
+    let site = Site::default();
+    let (running, client) = start(&site).await;
+    let all = history(&client, 5, 2 * MIB, 30_000).await;
+    destroy(&largest_container(&site), 50..70);
+    // It would have to fold what it cannot read.
+    client.forget(&ids(&all[..2])).await.unwrap();
+    let (running, client) = restart(&site, running).await;
+    assert!(matches!(client.gc().now(true).await, Err(Error::Damaged)));
+
+    client.repair().await.unwrap();
+    let lost = assert_check_is_exact(&client, &all[2..]).await;
+    client.optimize().await.unwrap();
+    client.gc().now(true).max_waste_percent(0).await.unwrap();
+    running.stop().await;
+    fs::remove_dir_all(site.path("store/index")).unwrap();
+    fs::remove_dir_all(site.path("store/checkpoints")).unwrap();
+    let (_running, client) = start(&site).await;
+    assert_eq!(assert_check_is_exact(&client, &all[2..]).await, lost);
+    assert_eq!(damaged_count(&client).await, 3);
+
+    let again = client.backup("data", &all[4].1[..]).await.unwrap();
+    assert_restores(&client, &[(again, all[4].1.clone()), all[4].clone()]).await;
+    assert!(client.repair().await.unwrap().healed_chunks > 0);
+    client.forget(&ids(&all[2..4])).await.unwrap();
+    client.gc().now(true).await.unwrap();
+    assert_clean(&client).await;
+}
+
+#[tokio::test]
+async fn a_repair_gives_up_nothing_so_a_file_can_be_put_back() {
+    let site = Site::default();
+    let (running, client) = start(&site).await;
+    let all = history(&client, 3, MIB, 30_000).await;
+    let container = largest_container(&site);
+    fs::rename(&container, site.path("elsewhere")).unwrap();
+    let (running, client) = restart(&site, running).await;
+    assert!(matches!(client.gc().await, Err(Error::Damaged)));
+    assert_eq!(client.repair().await.unwrap().damaged_snapshots, 3);
+
+    fs::rename(site.path("elsewhere"), &container).unwrap();
+    assert_restores(&client, &all).await;
+    let report = client.repair().await.unwrap();
+    assert!(report.healed_chunks > 0 && report.lost_chunks == 0, "{report:?}");
+    let (_running, client) = restart(&site, running).await;
+    assert_eq!(damaged_count(&client).await, 0);
+    assert_clean(&client).await;
+}
+
+#[tokio::test]
+async fn forgetting_the_snapshots_of_a_lost_container_leaves_a_clean_store() {
+    let site = Site::default();
+    let (running, client) = start(&site).await;
+    let all = history(&client, 3, MIB, 30_000).await;
+    fs::remove_file(largest_container(&site)).unwrap();
+    let (_running, client) = restart(&site, running).await;
+    client.repair().await.unwrap();
+    let fresh = vec![(client.backup("data", &all[2].1[..]).await.unwrap(), all[2].1.clone())];
+    assert_restores(&client, &fresh).await;
+
+    client.forget(&ids(&all)).await.unwrap();
+    client.gc().now(true).max_waste_percent(0).await.unwrap();
+    assert_clean(&client).await;
+    assert_restores(&client, &fresh).await;
+    let named = client.stats().await.unwrap().store.unwrap().containers;
+    assert_eq!(site.files("store/containers").len() as u64, named);
+}
+
+#[tokio::test]
+async fn an_upload_that_may_refer_to_what_a_repair_finds_lost_is_not_acknowledged() {
+    let site = Site::default();
+    let (_running, client) = start(&site).await;
+    let data = random(1, 2 * MIB);
+    client.backup("data", &data[..]).await.unwrap();
+    let (mut spared, mut hit) = (client.upload().await.unwrap(), client.upload().await.unwrap());
+    append(&mut spared, b"beside a repair that finds nothing").await;
+    assert!(client.repair().await.unwrap().is_clean());
+    spared.commit("spared").await.unwrap();
+
+    append(&mut hit, &data).await;
+    destroy(&largest_container(&site), 40..60);
+    client.repair().await.unwrap();
+    assert!(matches!(hit.commit("hit").await, Err(Error::Conflict)));
+}
