@@ -36,6 +36,11 @@ pub enum Error {
     /// The command whose output was being backed up did not exit with 0.
     #[error("the command failed ({0}), so no snapshot was made")]
     CommandFailed(ExitStatus),
+    /// The backup could not go on copying from an earlier snapshot, and cannot read its input again.
+    #[error(
+        "an earlier snapshot that this backup drew on is damaged or was forgotten, so no snapshot was made: run it again"
+    )]
+    SourceLost,
     /// None of the sources could be read. Holds the first problem, if there was one.
     #[error("nothing was saved{}", .0.as_ref().map(|p| format!(": {p}")).unwrap_or_default())]
     NothingSaved(Option<Problem>),
@@ -101,15 +106,10 @@ impl Error {
         matches!(self, Self::Client(error) if error.is_transient())
     }
 
-    /// Whether the daemon found the stored data missing or altered.
-    pub(crate) fn is_damage(&self) -> bool {
-        matches!(self, Self::Client(sealstore_client::Error::Damaged) | Self::ContentLost { .. })
-    }
-
-    /// Whether an upload failed over a snapshot that it was copying from.
+    /// Whether an upload may have failed over a snapshot that it was copying from.
     pub(crate) fn is_lost_source(&self) -> bool {
-        use sealstore_client::Error::{OutOfRange, SnapshotNotFound};
-        self.is_damage() || matches!(self, Self::Client(SnapshotNotFound | OutOfRange))
+        use sealstore_client::Error::{Damaged, OutOfRange, SnapshotNotFound};
+        matches!(self, Self::Client(Damaged | SnapshotNotFound | OutOfRange))
     }
 
     pub(crate) fn local(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {

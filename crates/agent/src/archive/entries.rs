@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Archive;
+use super::{Archive, Found};
 use crate::patterns::Matcher;
 use crate::{Entry, Result, TreePath};
 
@@ -32,7 +32,12 @@ impl<'a> Entries<'a> {
         match filter {
             Filter::All => archive.take(ordinals).await,
             Filter::ChildrenOf(directory) => {
-                Ok(archive.take_child(directory, ordinals).await?.map(|(_, entry)| entry))
+                while let Some(found) = archive.take_child(directory, ordinals).await? {
+                    if let Found::Entry(_, entry) = found {
+                        return Ok(Some(*entry));
+                    }
+                }
+                Ok(None)
             }
             Filter::Matching(matcher) => {
                 while let Some(entry) = archive.take(ordinals).await? {

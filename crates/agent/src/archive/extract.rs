@@ -78,17 +78,10 @@ impl Items {
         let mut left = entry.stored_len();
         while left > 0 {
             let Item::Piece(piece) = self.next()? else { return Err(Error::WorkerLost) };
-            left = left.saturating_sub(piece_len(&piece));
+            left = left.saturating_sub(piece.len());
             take(piece)?;
         }
         Ok(())
-    }
-}
-
-fn piece_len(piece: &Piece) -> u64 {
-    match piece {
-        Piece::Content(bytes) => bytes.len() as u64,
-        Piece::Lost(len) => *len,
     }
 }
 
@@ -149,7 +142,7 @@ impl Archive {
             outbox.push(item).await?;
             while !range.is_empty() {
                 let piece = self.fetcher.next_piece().await?;
-                range.start += piece_len(&piece);
+                range.start += piece.len();
                 outbox.push(Item::Piece(piece)).await?;
             }
         }

@@ -10,12 +10,32 @@ use crate::event::Observer;
 use crate::retry::Backoff;
 use crate::{Error, Result, Retry};
 
-/// After damage, this many ranges are asked for one at a time, to learn which it is in.
-const CAREFUL_RANGES: usize = 64;
-
+/// The next bytes of a range.
 pub(crate) enum Piece {
     Content(Bytes),
+    /// So many cannot be read.
     Lost(u64),
+}
+
+impl Piece {
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::Content(bytes) => bytes.len() as u64,
+            Self::Lost(len) => *len,
+        }
+    }
+
+    /// Takes up to `most` bytes off the front.
+    fn split_to(&mut self, most: u64) -> Self {
+        let len = most.min(self.len());
+        match self {
+            Self::Content(bytes) => Self::Content(bytes.split_to(len as usize)),
+            Self::Lost(rest) => {
+                *rest -= len;
+                Self::Lost(len)
+            }
+        }
+    }
 }
 
 pub(super) struct Fetcher {
@@ -24,11 +44,10 @@ pub(super) struct Fetcher {
     download: Option<Download>,
     /// What has not been handed out yet. None is empty.
     pending: VecDeque<Range<u64>>,
-    /// How many of those the download has been asked for.
-    requested: usize,
+    /// The download has been asked for those.
+    is_requested: bool,
     /// Received, and not handed out yet.
-    surplus: Bytes,
-    careful: usize,
+    surplus: Piece,
     pub backoff: Backoff,
 }
 
@@ -39,100 +58,79 @@ impl Fetcher {
             snapshot: download.snapshot().id,
             download: Some(download),
             pending: VecDeque::new(),
-            requested: 0,
-            surplus: Bytes::new(),
-            careful: 0,
+            is_requested: false,
+            surplus: Piece::Lost(0),
             backoff: Backoff::new(Retry::default(), Observer::default()),
         }
     }
 
     /// Sets what to fetch, in place of whatever an abandoned call left.
     pub(super) fn start(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) {
-        if self.requested > 0 {
+        if self.is_requested {
             self.disconnect();
         }
         self.pending = ranges.into_iter().filter(|range| !range.is_empty()).collect();
     }
 
-    pub(super) async fn fetch(&mut self, range: Range<u64>) -> Result<Bytes> {
+    /// The bytes of `range` up to the first that is lost.
+    pub(super) async fn fetch_readable(&mut self, range: Range<u64>) -> Result<Bytes> {
         self.start([range]);
-        let mut bytes = Vec::new();
+        let (mut bytes, mut is_cut) = (Vec::new(), false);
         while !self.pending.is_empty() {
-            bytes.extend_from_slice(&self.next().await?);
+            match self.next_piece().await? {
+                Piece::Content(content) if !is_cut => bytes.extend_from_slice(&content),
+                _ => is_cut = true,
+            }
         }
         Ok(bytes.into())
     }
 
-    pub(super) async fn next_piece(&mut self) -> Result<Piece> {
-        let left = self.pending.front().map_or(0, |range| range.end - range.start);
-        match self.next().await {
-            Err(error) if error.is_damage() => Ok(Piece::Lost(left)),
-            other => other.map(Piece::Content),
-        }
+    /// All of `range`, unless some of it is lost.
+    pub(super) async fn fetch(&mut self, range: Range<u64>) -> Result<Option<Bytes>> {
+        let len = range.end - range.start;
+        Ok(Some(self.fetch_readable(range).await?).filter(|bytes| bytes.len() as u64 == len))
     }
 
-    /// The next piece of the first unfinished range. If the error is damage, the rest of that
-    /// range is dropped and the next call goes on with the one after.
-    pub(super) async fn next(&mut self) -> Result<Bytes> {
-        while self.surplus.is_empty() {
+    /// The next piece of the first unfinished range.
+    pub(super) async fn next_piece(&mut self) -> Result<Piece> {
+        while self.surplus.len() == 0 {
             match self.receive().await {
-                Ok(bytes) => {
-                    self.surplus = bytes;
+                Ok(piece) => {
+                    self.surplus = piece;
                     self.backoff.reset();
                 }
-                Err(error) => self.recover(error).await?,
+                Err(error) => {
+                    self.disconnect();
+                    self.backoff.wait(error).await?;
+                }
             }
         }
         let range = self.pending.front_mut().ok_or(Error::Malformed)?;
-        let len = (range.end - range.start).min(self.surplus.len() as u64);
-        range.start += len;
+        let piece = self.surplus.split_to(range.end - range.start);
+        range.start += piece.len();
         if range.is_empty() {
             self.pending.pop_front();
-            self.requested = self.requested.saturating_sub(1);
-            self.careful = self.careful.saturating_sub(1);
+            self.is_requested = !self.pending.is_empty();
         }
-        Ok(self.surplus.split_to(len as usize))
+        Ok(piece)
     }
 
-    async fn receive(&mut self) -> Result<Bytes> {
+    async fn receive(&mut self) -> Result<Piece> {
         let download = match &mut self.download {
             Some(download) => download,
             none => none.insert(self.client.download(self.snapshot).await?),
         };
-        if self.requested == 0 {
-            self.requested = if self.careful > 0 { 1 } else { self.pending.len() };
-            download.request(joined(self.pending.iter().take(self.requested)));
+        if !std::mem::replace(&mut self.is_requested, true) {
+            download.request(self.pending.iter().cloned());
         }
-        download.next().await?.ok_or(Error::Malformed)
-    }
-
-    async fn recover(&mut self, error: Error) -> Result<()> {
-        // Damage that keeps the snapshot from opening is laid on one range after another.
-        let suspects = self.requested;
-        self.disconnect();
-        if !error.is_damage() {
-            return self.backoff.wait(error).await;
+        match download.next_piece().await? {
+            Some(sealstore_client::Piece::Content(bytes)) => Ok(Piece::Content(bytes)),
+            Some(sealstore_client::Piece::Lost(len)) => Ok(Piece::Lost(len)),
+            _ => Err(Error::Malformed),
         }
-        self.careful = CAREFUL_RANGES;
-        if suspects > 1 {
-            return Ok(());
-        }
-        self.pending.pop_front();
-        Err(error)
     }
 
     fn disconnect(&mut self) {
-        (self.download, self.requested, self.surplus) = (None, 0, Bytes::new());
+        (self.download, self.is_requested, self.surplus) = (None, false, Piece::Lost(0));
     }
-}
-
-fn joined<'a>(ranges: impl Iterator<Item = &'a Range<u64>>) -> Vec<Range<u64>> {
-    let mut joined: Vec<Range<u64>> = Vec::new();
-    for range in ranges {
-        match joined.last_mut() {
-            Some(last) if last.end == range.start => last.end = range.end,
-            _ => joined.push(range.clone()),
-        }
-    }
-    joined
 }

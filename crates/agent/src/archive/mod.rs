@@ -30,6 +30,7 @@ pub(crate) use fetcher::Piece;
 pub use gap::Gap;
 pub use losses::{Loss, Losses};
 use nodes::Nodes;
+pub(crate) use positions::Found;
 
 static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 
@@ -53,9 +54,11 @@ impl Archive {
             Nodes::single(stream_entry(&snapshot))
         } else {
             let end = snapshot.size.saturating_add(snapshot.manifest_size);
-            match fetcher.fetch(end.saturating_sub(FOOTER_BYTES)..end).await {
-                Err(error) if error.is_damage() => Nodes::without_footer(),
-                footer => Nodes::new(NodeRef::root(&footer?, snapshot.size..end)?, snapshot.size),
+            match fetcher.fetch(end.saturating_sub(FOOTER_BYTES)..end).await? {
+                Some(footer) => {
+                    Nodes::new(NodeRef::root(&footer, snapshot.size..end)?, snapshot.size)
+                }
+                None => Nodes::without_footer(),
             }
         };
         Ok(Self { snapshot, fetcher, nodes })

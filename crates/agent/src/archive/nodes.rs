@@ -93,10 +93,7 @@ impl Nodes {
             return if is_lost { Err(Error::ListingLost(Gap::uncounted().into())) } else { Ok(()) };
         };
         loop {
-            let node = match self.load(fetcher, &place).await {
-                Err(error) if error.is_damage() => Err(Error::ListingLost(Gap::of(&place).into())),
-                loaded => loaded,
-            }?;
+            let node = self.load(fetcher, &place).await?;
             let Node::Index(children) = &*node else {
                 self.current = (place.ordinals.start, node);
                 return Ok(());
@@ -111,10 +108,11 @@ impl Nodes {
             return Ok(node.clone());
         }
         let bytes = match self.in_window(place) {
-            Some(bytes) => bytes,
+            Some(bytes) => Some(bytes),
             None if place.level > 0 => fetcher.fetch(place.range.clone()).await?,
             None => self.fetch_leaf(fetcher, place).await?,
         };
+        let bytes = bytes.ok_or_else(|| Error::ListingLost(Gap::of(place).into()))?;
         let node = Arc::new(place.decode(&bytes, self.content_len)?);
         if self.cached_bytes > MAX_CACHED_BYTES {
             self.cache.clear();
@@ -131,7 +129,11 @@ impl Nodes {
         (end <= bytes.len() as u64).then(|| bytes.slice(start as usize..end as usize))
     }
 
-    async fn fetch_leaf(&mut self, fetcher: &mut Fetcher, place: &NodeRef) -> Result<Bytes> {
+    async fn fetch_leaf(
+        &mut self,
+        fetcher: &mut Fetcher,
+        place: &NodeRef,
+    ) -> Result<Option<Bytes>> {
         let next_ordinal = self.current.0 + self.entries().len() as u64;
         self.read_ahead = match place.ordinals.start == next_ordinal {
             true => (self.read_ahead * 2).clamp(MIN_READ_AHEAD, MAX_READ_AHEAD),
@@ -139,11 +141,7 @@ impl Nodes {
         };
         let limit = self.root.as_ref().map_or(place.range.end, |root| root.range.end);
         let ahead = place.range.start..place.range.end.saturating_add(self.read_ahead).min(limit);
-        let bytes = match fetcher.fetch(ahead).await {
-            Err(error) if error.is_damage() => fetcher.fetch(place.range.clone()).await,
-            other => other,
-        };
-        self.window = (place.range.start, bytes?);
-        self.in_window(place).ok_or(Error::Malformed)
+        self.window = (place.range.start, fetcher.fetch_readable(ahead).await?);
+        Ok(self.in_window(place))
     }
 }

@@ -5,6 +5,15 @@ use std::ops::Range;
 use super::Archive;
 use crate::{Entry, Error, Result, TreePath};
 
+/// What is directly in a directory.
+#[cfg_attr(not(feature = "mount"), expect(dead_code))]
+pub(crate) enum Found {
+    /// An entry, with its position.
+    Entry(u64, Box<Entry>),
+    /// A directory whose own entry is lost, though not all under it.
+    StandIn(TreePath),
+}
+
 impl Archive {
     /// The entry at this position in the order of paths.
     pub(crate) async fn at(&mut self, ordinal: u64) -> Result<Entry> {
@@ -32,23 +41,25 @@ impl Archive {
         Err(Error::ListingLost(gap))
     }
 
-    /// Takes the next child of `directory` off `ordinals`, and all under it. Returns its position too.
+    /// Takes the next child of `directory` off `ordinals`, and all under it.
     pub(crate) async fn take_child(
         &mut self,
         directory: &TreePath,
         ordinals: &mut Range<u64>,
-    ) -> Result<Option<(u64, Entry)>> {
+    ) -> Result<Option<Found>> {
         while let Some(entry) = self.take(ordinals).await? {
             let ordinal = ordinals.start - 1;
-            // What lies deeper has no directory above it, since that was in a gap.
             let Some(name) = entry.path.names().nth(directory.names().count()) else { continue };
             let child = directory.join(name);
             if entry.is_directory() || child != entry.path {
                 ordinals.start = self.seek(&child.after_subtree()).await?.start.max(ordinals.start);
             }
-            if child == entry.path {
-                return Ok(Some((ordinal, entry)));
-            }
+            let is_own = child == entry.path;
+            return Ok(Some(if is_own {
+                Found::Entry(ordinal, entry.into())
+            } else {
+                Found::StandIn(child)
+            }));
         }
         Ok(None)
     }
@@ -63,6 +74,18 @@ impl Archive {
             Ok(found) => Ok(Some(found).filter(|(_, entry)| entry.path == *path)),
             Err(Error::ListingLost(gap)) if !gap.covers(path) => Ok(None),
             Err(error) => Err(error),
+        }
+    }
+
+    /// Whether an entry at or under `path` can be read.
+    #[cfg(feature = "mount")]
+    pub(crate) async fn has_any_of(&mut self, path: &TreePath) -> Result<bool> {
+        let mut ordinals = self.subtree(path).await?;
+        loop {
+            match self.take(&mut ordinals).await {
+                Err(Error::ListingLost(_)) => {}
+                taken => return Ok(taken?.is_some()),
+            }
         }
     }
 

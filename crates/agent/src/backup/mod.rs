@@ -175,16 +175,15 @@ impl Backup {
         paths: &[PathBuf],
         backoff: &mut Backoff,
     ) -> Result<Saved> {
-        let mut cache_was_blamed = false;
+        // A repair marks one snapshot after another, so the next that is drawn on may go too.
+        let (forced, mut losses) = (self.clone().force(true), 0);
         loop {
             let (paths, mut options) = (paths.to_vec(), self.walk.clone());
             options.cache = self.cache(client).map(|folder| folder.path().to_owned());
             let produce = move |packer: &mut Packer| walker::walk(&paths, &options, packer);
-            let session = self.open(client, backoff).await?;
+            let session = if losses < 2 { self } else { &forced }.open(client, backoff).await?;
             match session.save(produce, async { Ok(()) }, backoff).await {
-                Err(error) if error.is_lost_source() && !cache_was_blamed => {
-                    cache_was_blamed = true
-                }
+                Err(Error::SourceLost) => losses += 1,
                 Err(error) => backoff.wait(error).await?,
                 saved => return saved,
             }

@@ -25,7 +25,7 @@ pub(super) struct Session<'a> {
     backup: &'a Backup,
     upload: Upload,
     cache: Option<Folder>,
-    /// Cache files whose snapshots the daemon still has.
+    /// Cache files whose snapshots the daemon still has, and has not marked as damaged.
     sources: Vec<Candidate>,
 }
 
@@ -57,8 +57,10 @@ impl<'a> Session<'a> {
         let saved = self.send_and_commit(produce, consent, backoff).await;
         if let (Err(error), Some(cache)) = (&saved, cache)
             && error.is_lost_source()
+            && !sources.is_empty()
         {
             cache.discard(&sources);
+            return Err(Error::SourceLost);
         }
         saved
     }

@@ -1,15 +1,16 @@
 //! Snapshots as inodes. An inode's number says which snapshot and which entry, so there is no
-//! table that grows with use.
+//! table that grows with use, but for the few directories whose entries are lost.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
 use sealstore_client::{Client, Snapshot};
 
-use crate::archive::file_name;
+use crate::archive::{Found, file_name};
 use crate::{Archive, Entry, Error, Kind, Result, TreePath};
 
 const TOP: u64 = 1;
+const FIRST_STAND_IN: u64 = 2;
 /// An inode's number holds its snapshot's index plus one above these bits. They hold 0 for the
 /// snapshot's root, and otherwise the entry's position plus one.
 const ENTRY_BITS: u32 = 40;
@@ -21,6 +22,8 @@ pub(super) struct View {
     shelf: Option<Shelf>,
     /// By index, the most recently used first.
     open: VecDeque<(usize, Archive)>,
+    /// The snapshot's index and the path of each directory that has no entry.
+    stand_ins: Vec<(usize, TreePath)>,
     /// The last bytes read, with their inode and offset.
     window: (u64, u64, Vec<u8>),
 }
@@ -39,17 +42,25 @@ pub(super) struct Child {
 
 impl View {
     pub(super) fn of_one(archive: Archive) -> Self {
-        Self { shelf: None, open: [(0, archive)].into(), window: Default::default() }
+        Self {
+            shelf: None,
+            open: [(0, archive)].into(),
+            stand_ins: Vec::new(),
+            window: Default::default(),
+        }
     }
 
     pub(super) fn of_many(client: Client, snapshots: Vec<Snapshot>) -> Self {
         let by_name =
             snapshots.iter().map(|snapshot| label(snapshot).into_bytes()).zip(0..).collect();
         let shelf = Some(Shelf { client, snapshots, by_name });
-        Self { shelf, open: VecDeque::new(), window: Default::default() }
+        Self { shelf, open: VecDeque::new(), stand_ins: Vec::new(), window: Default::default() }
     }
 
     pub(super) async fn entry(&mut self, inode: u64) -> Result<Entry> {
+        if let Some((index, path)) = self.stand_in(inode).cloned() {
+            return Ok(Entry { path, ..folder(Some(self.archive(index).await?.snapshot())) });
+        }
         match (self.locate(inode), &self.shelf) {
             (Some((index, Some(ordinal))), _) => self.archive(index).await?.at(ordinal).await,
             (Some((index, None)), Some(shelf)) => Ok(folder(shelf.snapshots.get(index))),
@@ -63,9 +74,13 @@ impl View {
             return Ok(index.map(|&index| root_inode(index)));
         };
         let path = self.entry(parent).await?.path.join(name);
-        match self.archive(index).await?.lookup(&path).await? {
-            Some((ordinal, entry)) => self.inode(index, ordinal, &entry).await.map(Some),
-            None => Ok(None),
+        let archive = self.archive(index).await?;
+        match archive.lookup(&path).await {
+            Ok(Some((ordinal, entry))) => self.inode(index, ordinal, &entry).await.map(Some),
+            Err(Error::ListingLost(_)) if archive.has_any_of(&path).await? => {
+                Ok(Some(self.stand_in_inode(index, path)))
+            }
+            other => other.map(|_| None),
         }
     }
 
@@ -93,9 +108,16 @@ impl View {
             }));
         };
         let path = self.entry(directory).await?.path;
-        let child = self.archive(index).await?.take_child(&path, positions).await?;
-        let Some((ordinal, entry)) = child else { return Ok(None) };
-        Ok(Some(Child { inode: self.inode(index, ordinal, &entry).await?, entry }))
+        Ok(match self.archive(index).await?.take_child(&path, positions).await? {
+            Some(Found::Entry(ordinal, entry)) => {
+                Some(Child { inode: self.inode(index, ordinal, &entry).await?, entry: *entry })
+            }
+            Some(Found::StandIn(path)) => {
+                let inode = self.stand_in_inode(index, path);
+                Some(Child { inode, entry: self.entry(inode).await? })
+            }
+            None => None,
+        })
     }
 
     /// The kernel asks for little at a time, so reads that follow each other fetch ever more.
@@ -110,7 +132,7 @@ impl View {
             let (index, _) = self.locate(inode).ok_or(Error::NotAFile(entry.path.clone()))?;
             let archive = self.archive(index).await?;
             let bytes = match archive.read(&entry, wanted.start..wanted.end + ahead).await {
-                Err(error) if error.is_damage() => archive.read(&entry, wanted.clone()).await,
+                Err(Error::ContentLost { .. }) => archive.read(&entry, wanted.clone()).await,
                 other => other,
             };
             self.window = (inode, wanted.start, bytes?);
@@ -137,10 +159,24 @@ impl View {
         if inode < root_inode(index + 1) { Ok(inode) } else { Err(Error::Malformed) }
     }
 
+    fn stand_in_inode(&mut self, index: usize, path: TreePath) -> u64 {
+        let (wanted, count) = ((index, path), self.stand_ins.len());
+        let place = self.stand_ins.iter().position(|known| *known == wanted).unwrap_or(count);
+        self.stand_ins.extend((place == count).then_some(wanted));
+        FIRST_STAND_IN + place as u64
+    }
+
+    fn stand_in(&self, inode: u64) -> Option<&(usize, TreePath)> {
+        self.stand_ins.get(usize::try_from(inode.checked_sub(FIRST_STAND_IN)?).ok()?)
+    }
+
     /// The snapshot's index and the entry's position; none for the list of snapshots.
     fn locate(&self, inode: u64) -> Option<(usize, Option<u64>)> {
         if inode == TOP && self.shelf.is_none() {
             return Some((0, None));
+        }
+        if let Some((index, _)) = self.stand_in(inode) {
+            return Some((*index, None));
         }
         let index = (inode >> ENTRY_BITS).checked_sub(1)? as usize;
         Some((index, (inode - root_inode(index)).checked_sub(1)))

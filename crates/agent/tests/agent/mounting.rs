@@ -1,9 +1,11 @@
 //! The FUSE file system.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use sealstore_agent::{Backup, Mount, Source, TreePath};
 
+use crate::damage::{IMAGE, LOST, gaps, with_lost_content, with_lost_entries};
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -37,4 +39,43 @@ async fn all_snapshots_appear_side_by_side() {
     for (folder, seed) in folders.iter().zip(0..) {
         assert!(fs::read(folder.join(format!("db_{seed}"))).unwrap() == random(seed, 3 << 20));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs /dev/fuse and the right to mount"]
+async fn only_what_is_lost_reads_as_an_error() {
+    let eio = Some(rustix::io::Errno::IO.raw_os_error());
+    let mount = async |bench: &Bench, saved| {
+        fs::create_dir(bench.path("mnt")).unwrap();
+        let mount = bench.open(saved).await.mount(bench.path("mnt")).await.unwrap();
+        (mount, bench.path("mnt").join(TreePath::new(&bench.source)))
+    };
+    let (bench, saved) = with_lost_content().await;
+    let (_mount, top) = mount(&bench, &saved).await;
+    let (image, right) = (fs::File::open(top.join("image")).unwrap(), random(1, IMAGE));
+    let failed = right.chunks(4096).zip((0..).step_by(4096)).filter(|(page, offset)| {
+        let mut read = vec![0; page.len()];
+        let result = image.read_exact_at(&mut read, *offset as u64);
+        match &result {
+            Ok(()) => assert!(read == *page),
+            Err(error) => assert!(error.raw_os_error() == eio && LOST.contains(offset)),
+        }
+        result.is_err()
+    });
+    assert!(failed.count() > 30);
+
+    let (bench, [_, saved]) = with_lost_entries().await;
+    let (_mount, top) = mount(&bench, &saved).await;
+    let mut listed: Vec<_> = fs::read_dir(&top).unwrap().collect();
+    assert_eq!(listed.pop().unwrap().unwrap_err().raw_os_error(), eio);
+    assert_eq!(listed.pop().unwrap().unwrap().file_name(), "last");
+    assert_eq!(fs::read(top.join("05/deep/200")).unwrap_err().raw_os_error(), eio);
+    // The first file after the gap has lost the directories above it.
+    let after = gaps(&bench, &saved).await[0].before().unwrap().clone();
+    let mounted = bench.path("mnt").join(&after);
+    assert_eq!(fs::read(&mounted).unwrap(), fs::read(format!("/{after}")).unwrap());
+    let mut above = fs::read_dir(mounted.ancestors().nth(2).unwrap()).unwrap();
+    assert_eq!(above.next().unwrap().unwrap().file_name(), "deep");
+    assert_eq!(fs::read(top.join("11/deep/200")).unwrap(), b"11/deep/200");
+    assert_eq!(fs::read_dir(top.join("00/deep")).unwrap().map(Result::unwrap).count(), 400);
 }

@@ -127,3 +127,34 @@ fn a_mount_lasts_until_a_signal() {
     assert_eq!(mount.wait(), Some(0));
     assert_eq!(machine.path("m").read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn restore_goes_on_past_damage_and_cat_stops() {
+    let machine = Machine::with_store();
+    let image = noise(1, 900_000);
+    machine.feed("backup --store s --name middle -", &image[300_000..600_000]);
+    let list = |dir| fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    let doomed: Vec<_> =
+        list(machine.path("s/containers")).filter(|it| it.is_dir()).flat_map(list).collect();
+    machine.write("tree/image", &image);
+    machine.write("tree/whole", "whole");
+    let id = machine.json("backup --store s --name tree --delta-depth 0 tree")["id"].clone();
+    doomed.iter().for_each(|path| fs::remove_file(path).unwrap());
+
+    let ran = machine.run("--json restore --store s tree out").exited(3);
+    let kept = format!("tree/image.damaged-{:.8}", id.as_str().unwrap());
+    assert!(ran.stderr.contains("damaged tree/image: ") && ran.stderr.contains(&kept));
+    assert!(machine.read("out/tree/whole") == b"whole" && !machine.has("out/tree/image"));
+    let problem = &ran.json()["problems"][0];
+    let [start, length] =
+        ["offset", "length"].map(|key| problem["missing"][0][key].as_u64().unwrap() as usize);
+    let right = [&image[..start], &vec![0; length], &image[start + length..]].concat();
+    assert!(problem["kept_as"] == kept && machine.read(format!("out/{kept}")) == right);
+
+    let ran = machine.run("cat --store s tree tree/image").exited(1);
+    assert!(ran.stdout == image[..start] && ran.stderr.contains(&format!("at byte {start}")));
+    machine.run("export --store s tree --out tar").failed(1, "tree/image is damaged");
+    assert!(!machine.has("tar"));
+    let ran = machine.run("restore --store s middle none").exited(1);
+    assert!(ran.stderr.contains("nothing could be restored"));
+}
