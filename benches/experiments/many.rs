@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, stream};
 use rand::{RngCore, SeedableRng, rngs::StdRng};
 use sealstore_client::{Client, Policy};
-use sealstore_server::Settings;
+use sealstore_server::{ByteSize, Settings};
 
 use crate::store::{Open, Store, timed};
 
@@ -21,6 +21,15 @@ async fn tenants(open: &Open) -> Vec<Client> {
     stream::iter(0..TENANTS).then(async |it| open.as_tenant(&it.to_string()).await).collect().await
 }
 
+async fn collect(store: &Store, settings: Settings, size: usize) {
+    let (cache, open) = (settings.cache_size, store.open(settings).await);
+    let (report, seconds) = timed(open.client.gc().now(true)).await;
+    let (purged, each) = (report.purged_snapshots, seconds * 1e6 / size as f64);
+    assert_eq!((purged, report.removed_containers), (size as u64 / 10, purged));
+    println!("| {size} | {purged} | {cache} | {seconds:.1} | {each:.0} |");
+    open.close().await;
+}
+
 pub(crate) async fn run() {
     let (store, mut made, mut live) = (Store::new(), 0, 0);
     let open = store.open(Settings::default()).await;
@@ -29,7 +38,9 @@ pub(crate) async fn run() {
     open.owner.edit_policy(enrol).await.unwrap();
     open.close().await;
 
-    println!("| snapshots | of them forgotten | gc, s | µs a snapshot |\n|--:|--:|--:|--:|");
+    println!(
+        "| snapshots | of them forgotten | cache | gc, s | µs a snapshot |\n|--:|--:|--:|--:|--:|"
+    );
     for size in SIZES {
         let open = store.open(Settings::default()).await;
         let clients = &tenants(&open).await;
@@ -50,12 +61,13 @@ pub(crate) async fn run() {
         }
         open.close().await;
 
+        // The least cache holds the tables of none of the sizes, so they all run alike.
+        let mut least = Settings::default();
+        least.cache_size = ByteSize::mib(8);
+        collect(&store.copy(), least, size).await;
+        collect(&store, Settings::default(), size).await;
+        live = size - size / 10;
         let open = store.open(Settings::default()).await;
-        let (report, seconds) = timed(open.client.gc().now(true)).await;
-        let purged = report.purged_snapshots;
-        assert_eq!((purged, report.removed_containers), (size as u64 / 10, purged));
-        println!("| {size} | {purged} | {seconds:.1} | {:.0} |", seconds * 1e6 / size as f64);
-        live = size - purged as usize;
         for client in tenants(&open).await {
             let (oldest, mut restored) = (client.snapshots().await.unwrap().remove(0), Vec::new());
             client.restore(oldest.id, &mut restored).await.unwrap();

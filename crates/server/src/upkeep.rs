@@ -16,6 +16,7 @@ const LONGEST_SLEEP: u64 = 60;
 
 /// When a serving daemon collects garbage and then optimizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Schedule {
     /// The time from one start to the next, in whole seconds.
     pub every: Duration,
@@ -25,6 +26,11 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    /// Starts `every` so long, from `offset` on.
+    pub fn new(every: Duration, offset: Duration) -> Self {
+        Self { every, offset }
+    }
+
     fn next_after(self, now: u64) -> u64 {
         let every = self.every.as_secs().max(1);
         let since_last = (now % every + (every - self.offset.as_secs() % every)) % every;

@@ -181,8 +181,7 @@ async fn with_no_room_for_containers_it_still_frees_what_it_can() {
 #[tokio::test]
 async fn a_serving_daemon_collects_on_its_schedule() {
     let mut site = Site::default();
-    site.settings.upkeep_schedule =
-        Some(Schedule { every: Duration::from_secs(1), offset: Duration::ZERO });
+    site.settings.upkeep_schedule = Some(Schedule::new(Duration::from_secs(1), Duration::ZERO));
     let running = site.start().await;
     let client = running.tenant("web").await;
     let no_undo = |policy: &mut sealstore_client::Policy| {

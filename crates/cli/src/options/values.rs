@@ -114,12 +114,14 @@ impl FromStr for Timetable {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let daily = text.parse::<Time>().ok().filter(|_| text.contains(':')).map(|time| Schedule {
-            every: Duration::from_secs(24 * 3600),
-            offset: time.duration_since(Time::midnight()).unsigned_abs(),
+        let daily = text.parse::<Time>().ok().filter(|_| text.contains(':')).map(|time| {
+            Schedule::new(
+                Duration::from_secs(24 * 3600),
+                time.duration_since(Time::midnight()).unsigned_abs(),
+            )
         });
         let every = span(text).ok().filter(|every| !every.is_zero());
-        match daily.or(every.map(|every| Schedule { every, offset: Duration::ZERO })) {
+        match daily.or(every.map(|every| Schedule::new(every, Duration::ZERO))) {
             None if text != "off" => {
                 Err("write a time of day in UTC like 03:30, a span like 6h, or off")
             }

@@ -1,6 +1,7 @@
 //! Runs the real binary as a user would, embedded and through `serve` on loopback.
 #![cfg(test)]
 
+mod checking;
 mod errors;
 mod harness;
 mod keys;

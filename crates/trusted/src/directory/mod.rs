@@ -24,7 +24,7 @@ use crate::{
 const SEGMENTS_PER_CALL: usize = 256;
 
 /// Stays the same until a chunk moves, is encoded anew or is dropped, or the catalog is rebuilt.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Version(u64);
 
 pub(crate) struct Directory {

@@ -16,21 +16,19 @@ use crate::{
 impl Reader<'_> {
     /// A chunk's bytes, checked against its fingerprint.
     pub(crate) fn verified(self, record: &Record) -> Result<Bytes> {
-        let content = self.content(record, MAX_DELTA_DEPTH).and_then(|content| {
+        // Upkeep does not count lost deltas, so they may lie on a chain that is full already.
+        let max_depth = if self.heals { 2 * MAX_DELTA_DEPTH } else { MAX_DELTA_DEPTH };
+        let content = self.content(record, max_depth).and_then(|content| {
             require(Fingerprint::of(&content) == record.row.fingerprint, ErrorCode::Damaged)?;
             Ok(content)
         });
         content.or_else(|error| self.heal(record, error))
     }
 
+    /// The bytes of a chunk that failed with `error`, from a later backup that brought them again.
     fn heal(self, record: &Record, error: ErrorCode) -> Result<Bytes> {
         require(self.heals && error == ErrorCode::Damaged, error)?;
-        self.substitute(record)
-    }
-
-    /// The bytes of a chunk, from a later backup that has brought them again.
-    pub(crate) fn substitute(self, record: &Record) -> Result<Bytes> {
-        let (fingerprint, error) = (record.row.fingerprint, ErrorCode::Damaged);
+        let fingerprint = record.row.fingerprint;
         let twin = self.store.find_stored(&[fingerprint]).remove(&fingerprint);
         let twin = self.record(twin.filter(|&id| id != record.row.id).ok_or(error)?)?;
         require(twin.row.fingerprint == fingerprint, error)?;

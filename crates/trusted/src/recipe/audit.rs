@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Result,
     container::Record,
+    directory::Version,
     host::Host,
     ids::ChunkId,
     read::{Budgeted, Reader, unless_damaged},
@@ -74,35 +75,59 @@ impl Audit {
     }
 }
 
+/// What is known of the store, beyond the directory.
+pub(crate) trait Knowledge {
+    /// Whether there is reason to doubt that a chunk can be read.
+    fn is_suspect(&self, id: ChunkId) -> Result<bool>;
+
+    /// Whether an audit has found nothing lost beneath a node.
+    fn is_audited(&self, node: ChunkId) -> Result<bool>;
+
+    fn set_audited(&self, node: ChunkId) -> Result<()>;
+}
+
+/// Only the nodes that were audited last.
+impl Knowledge for Budgeted<ChunkId, ()> {
+    fn is_suspect(&self, _: ChunkId) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn is_audited(&self, node: ChunkId) -> Result<bool> {
+        Ok(self.get(&node).is_some())
+    }
+
+    fn set_audited(&self, node: ChunkId) -> Result<()> {
+        self.insert(node, (), 0);
+        Ok(())
+    }
+}
+
 /// What the audits of many snapshots share.
 pub(crate) struct Auditor {
     /// The leaves whose chunks are read even if nothing speaks against them.
     sample: Sample,
-    sound_nodes: Budgeted<ChunkId, ()>,
-    unreadable: Budgeted<ChunkId, ()>,
+    /// A failure counts only until chunks move, since that may be its cause.
+    unreadable: Budgeted<(ChunkId, Version), ()>,
 }
 
 impl Auditor {
     pub(crate) fn new(sample: Sample, bytes: usize) -> Self {
-        let [sound_nodes, unreadable] = [bytes / 2; 2].map(Budgeted::new);
-        Self { sample, sound_nodes, unreadable }
+        Self { sample, unreadable: Budgeted::new(bytes) }
     }
 
     /// Looks at the next node, and returns the bytes of the snapshot that it has read for that;
-    /// none at the end. A chunk is read if it or any base `is_suspect` or not sound.
+    /// none at the end. A chunk is read if it or any base is suspect or not sound.
     pub(crate) fn step(
         &self,
         reader: Reader<'_>,
         audit: &mut Audit,
-        is_suspect: &dyn Fn(ChunkId) -> Result<bool>,
+        known: &dyn Knowledge,
     ) -> Result<Option<usize>> {
         while let Some(step) = audit.unread.pop().filter(|_| !audit.has_more()) {
             let (start, link) = match step {
-                Step::Enter(start, link) if self.sound_nodes.get(&link.id).is_none() => {
-                    (start, link)
-                }
+                Step::Enter(start, link) if !known.is_audited(link.id)? => (start, link),
                 Step::Leave(id, met) if met == audit.met => {
-                    self.sound_nodes.insert(id, (), 0);
+                    known.set_audited(id)?;
                     continue;
                 }
                 _ => continue,
@@ -110,7 +135,7 @@ impl Auditor {
             let reads_all = link.level == 0
                 && link.fingerprint.words().next().is_some_and(|word| self.sample.includes(word));
             let beneath = reader.store().steadily_past_damage(
-                || self.beneath(reader.healing(), start, &link, reads_all, is_suspect),
+                || self.beneath(reader.healing(), start, &link, reads_all, known),
                 |beneath| matches!(beneath, Beneath::Lost(lost) if !lost.is_empty()),
             )?;
             audit.unread.push(Step::Leave(link.id, audit.met));
@@ -135,7 +160,7 @@ impl Auditor {
         start: u64,
         link: &Link,
         reads_all: bool,
-        is_suspect: &dyn Fn(ChunkId) -> Result<bool>,
+        known: &dyn Knowledge,
     ) -> Result<Beneath> {
         if link.level > 0
             && let Some(children) = unless_damaged(read_children(reader, link))?
@@ -145,7 +170,7 @@ impl Auditor {
         let seem_sound = |records: &[Arc<Record>]| -> Result<bool> {
             let Some(all) = unless_damaged(reader.with_bases(records))? else { return Ok(false) };
             all.iter().map(|record| record.row.id).try_fold(!reads_all, |so_far, id| {
-                Ok(so_far && reader.is_sound(id)? && !is_suspect(id)?)
+                Ok(so_far && reader.is_sound(id)? && !known.is_suspect(id)?)
             })
         };
         let (stretches, mut lost) = (read_stretches(reader, start, link)?, Vec::new());
@@ -163,16 +188,14 @@ impl Auditor {
     }
 
     fn can_read(&self, reader: Reader<'_>, record: &Arc<Record>) -> Result<bool> {
-        if self.unreadable.get(&record.row.id).is_some() {
+        let key = (record.row.id, reader.version());
+        if self.unreadable.get(&key).is_some() {
             return Ok(false);
         }
-        let version = reader.version();
-        let is_readable =
-            unless_damaged(reader.again(record).and_then(|it| reader.verified(&it)))?.is_some();
-        // If anything has moved meanwhile, that may be why.
-        if !is_readable && version == reader.version() {
-            self.unreadable.insert(record.row.id, (), 0);
+        let read = unless_damaged(reader.again(record).and_then(|it| reader.verified(&it)))?;
+        if read.is_none() {
+            self.unreadable.insert(key, (), 0);
         }
-        Ok(is_readable)
+        Ok(read.is_some())
     }
 }

@@ -14,7 +14,7 @@ use ring::digest;
 use sealstore_proto::limits::MAX_CHUNK_BYTES;
 
 pub(crate) use self::{
-    audit::{Audit, Auditor, Sample},
+    audit::{Audit, Auditor, Knowledge, Sample},
     builder::{NodeSink, RecipeBuilder},
     cursor::{Cursor, parse_ranges},
     nodes::{Stretch, read_node},

@@ -11,22 +11,23 @@ use sealstore_proto::{
 
 use super::{
     keeper::Keeper,
-    ledger::Flag,
+    ledger::{Flag, Ledger},
     pace::{Pace, READ_EFFORT},
     walk::Snapshots,
 };
 use crate::{
     Result,
-    ids::TenantId,
+    ids::{ChunkId, TenantId},
     log::{Change, Shelved},
-    read::{Cache, Reader},
-    recipe::{Audit, Auditor, Sample},
+    read::{Budgeted, Cache, Reader},
+    recipe::{Audit, Auditor, Knowledge, Sample},
     store::Store,
 };
 
 /// Together no more than a download takes.
-const TENANT_CACHE_BYTES: usize = 24 << 20;
-const TENANT_AUDITOR_BYTES: usize = 4 << 20;
+const TENANT_CACHE_BYTES: usize = 20 << 20;
+const TENANT_NODES_BYTES: usize = 8 << 20;
+const TENANT_AUDITOR_BYTES: usize = 1 << 20;
 
 /// Who is told which snapshots are damaged. Others learn only how many.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,13 +58,14 @@ pub(super) async fn check_tenant(
     let (cache, mut shelves) = (Cache::new(TENANT_CACHE_BYTES), store.log.moment().2);
     shelves.retain(|head| head.tenant == tenant.0.as_slice());
     let (reader, mut snapshots) = (Reader::new(&store).through(&cache), Snapshots::new(&shelves));
+    let audited = Budgeted::<ChunkId, ()>::new(TENANT_NODES_BYTES);
     pace.begin(UpkeepStage::CheckingSnapshots, store.log.shelf(tenant).snapshots).await;
     while let Some((_, shelved)) = snapshots.next(&store)? {
         if !shelved.is_listed() {
             continue;
         }
         let mut audit = Audit::new(shelved.root);
-        while let Some(bytes) = auditor.step(reader, &mut audit, &|_| Ok(false))? {
+        while let Some(bytes) = auditor.step(reader, &mut audit, &audited)? {
             pace.spend(READ_EFFORT + bytes).await;
         }
         // One that was forgotten and collected meanwhile is not damaged.
@@ -103,6 +105,20 @@ async fn tell(
     pace.spend(READ_EFFORT / 32).await;
 }
 
+impl Knowledge for Ledger {
+    fn is_suspect(&self, id: ChunkId) -> Result<bool> {
+        Ok(self.mark(id)?.has(Flag::Unreadable))
+    }
+
+    fn is_audited(&self, node: ChunkId) -> Result<bool> {
+        Ok(self.with(node, |mark| mark.has(Flag::Audited))? == Some(true))
+    }
+
+    fn set_audited(&self, node: ChunkId) -> Result<()> {
+        self.set(node, Flag::Audited).map(drop)
+    }
+}
+
 impl Keeper {
     /// Judges the snapshots that there are now, by what is known of their chunks. Returns whether
     /// it has recorded any as damaged.
@@ -110,7 +126,7 @@ impl Keeper {
         let shelves = self.store.log.moment().2;
         self.catch_up().await?;
         self.pace.begin(UpkeepStage::CheckingSnapshots, self.store.log.all_shelves().0).await;
-        let auditor = Auditor::new(Sample::default(), self.store.settings.upkeep_bytes / 4);
+        let auditor = Auditor::new(Sample::default(), self.store.settings.upkeep_bytes / 8);
         let mut has_recorded_damage = false;
         for head in shelves {
             let tenant = TenantId::try_from(&head.tenant)?;
@@ -145,8 +161,7 @@ impl Keeper {
 
     async fn audit_one(&mut self, auditor: &Auditor, mut audit: Audit) -> Result<Audit> {
         loop {
-            let is_suspect = |id| Ok(self.ledger.mark(id)?.has(Flag::Unreadable));
-            if auditor.step(self.reader(), &mut audit, &is_suspect)?.is_none() {
+            if auditor.step(self.reader(), &mut audit, &self.ledger)?.is_none() {
                 self.pace.spend(READ_EFFORT / 32).await;
                 return Ok(audit);
             }

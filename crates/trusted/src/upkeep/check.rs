@@ -17,6 +17,8 @@ use super::{
 };
 use crate::{ErrorCode, Result, log::Change, recipe::Sample, store::Store};
 
+const MAX_AUDITS: usize = 8;
+
 pub(super) async fn check(
     store: Arc<Store>,
     mut pace: Pace,
@@ -56,8 +58,13 @@ impl Keeper {
         } else {
             salvaged?;
         }
-        while self.audit(Verdicts::Record).await? {}
-        Ok(salvaged)
+        // Likewise a snapshot may have been copied from one that was yet to be marked.
+        for _ in 0..MAX_AUDITS {
+            if !self.audit(Verdicts::Record).await? {
+                return Ok(salvaged);
+            }
+        }
+        Err(ErrorCode::Conflict)
     }
 
     /// Also moves sound chunks out of damaged containers, whose parity is spent.

@@ -7,6 +7,7 @@ use hashbrown::HashSet;
 use sealstore_proto::v1::{Collect, StoreTotals, UpkeepStage};
 
 use super::{
+    audit::Verdicts,
     encode::Encoder,
     expire::Expiry,
     keeper::{Keeper, Purpose},
@@ -38,7 +39,10 @@ pub(super) async fn collect(
     let pretended = expiry.run().await?;
     let mut keeper = Keeper::open(store, pace, Purpose::Collect).await?;
     keeper.heal_before_collecting().await?;
-    let kept_bytes = keeper.mark(&pretended).await?;
+    let (kept_bytes, has_damaged) = keeper.mark(&pretended).await?;
+    if has_damaged && !keeper.pace.is_dry_run {
+        keeper.audit(Verdicts::Clear).await?;
+    }
     let folds = keeper.survey().await?;
     keeper.remove_orphans().await?;
     let folded = if folds > 0 { keeper.fold(folds, &pretended).await } else { Ok(()) };
@@ -63,10 +67,11 @@ fn is_live(mark: Mark) -> bool {
 }
 
 impl Keeper {
-    /// Flags all that snapshots refer to, and returns their length.
-    async fn mark(&mut self, pretended: &HashSet<SnapshotId>) -> Result<u64> {
+    /// Flags all that snapshots refer to, and returns their length and whether any is damaged.
+    async fn mark(&mut self, pretended: &HashSet<SnapshotId>) -> Result<(u64, bool)> {
         self.pace.begin(UpkeepStage::Marking, self.snapshot_count()).await;
         let (mut snapshots, mut kept_bytes) = (Snapshots::new(&self.shelves), 0u64);
+        let mut has_damaged = false;
         while let Some((_, shelved)) = snapshots.next(&self.store)? {
             if pretended.contains(&shelved.id) {
                 continue;
@@ -77,6 +82,7 @@ impl Keeper {
                 self.pace.spend(READ_EFFORT).await;
             }
             self.past.keep(&shelved);
+            has_damaged |= shelved.snapshot.damaged;
             if !shelved.is_partial {
                 kept_bytes = kept_bytes.saturating_add(shelved.snapshot.length);
             }
@@ -84,7 +90,7 @@ impl Keeper {
             self.pace.advance(1);
             self.pace.spend(READ_EFFORT / 32).await;
         }
-        Ok(kept_bytes)
+        Ok((kept_bytes, has_damaged))
     }
 
     /// Encodes anew each live chunk that builds on a dead one, in the order of the snapshots.

@@ -89,7 +89,7 @@ impl Keeper {
     }
 
     /// Marks chunks live with all that they build on, since it is too late to fold that away.
-    fn keep(&self, run: Run) -> Result<()> {
+    pub(super) fn keep(&self, run: Run) -> Result<()> {
         if self.purpose == Purpose::Collect {
             self.flag_with_bases(run, Flag::Live)
         } else {

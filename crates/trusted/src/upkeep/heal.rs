@@ -1,11 +1,11 @@
 //! Lost chunks: how the log records them, and how they are stored again under their old ids.
 
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use core::mem;
 
 use sealstore_proto::{internal::Placement, v1::UpkeepStage};
 
 use super::{
-    audit::Verdicts,
     keeper::Keeper,
     ledger::{Flag, Mark, Scan},
     pace::READ_EFFORT,
@@ -14,8 +14,8 @@ use crate::{
     ErrorCode, Result,
     container::{Encoding, MAX_DELTA_DEPTH, Record, Row},
     directory::{self, Home},
-    ids::Run,
-    read::{Chains, unless_damaged},
+    ids::{ChunkId, Fingerprint, ObjectId, Run},
+    read::{Chains, Table, unless_damaged},
 };
 
 const RECORDED_AT_ONCE: usize = 1 << 15;
@@ -44,49 +44,102 @@ impl Keeper {
         (count > 0).then(|| by_container.into_iter().map(place).collect()).transpose()
     }
 
-    /// The chunk that stands in for a lost one may be about to go with its own snapshot.
+    /// The twin of a lost chunk may be about to go with its own snapshot.
     pub(super) async fn heal_before_collecting(&mut self) -> Result<()> {
         if self.pace.is_dry_run {
             return Ok(());
         }
         match self.heal().await {
-            Ok(true) => self.audit(Verdicts::Clear).await.map(drop),
-            Err(ErrorCode::DiskFull) => self.give_up_rewriting().await,
-            healed => healed.map(drop),
+            Err(ErrorCode::DiskFull) => self.give_up_rewriting().await?,
+            healed => return healed,
         }
+        for page in 0..self.ledger.pages() {
+            for id in self.ledger.chunks(page, |_, home| home.is_lost)? {
+                self.ledger.relative(id)?.map(|twin| self.keep(twin.into())).transpose()?;
+            }
+            self.pace.spend(READ_EFFORT / 8).await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn heal(&mut self) -> Result<()> {
+        self.find_twins().await?;
+        // A delta is healed in the round after its base.
+        for _ in 0..=MAX_DELTA_DEPTH {
+            if !self.heal_round().await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The chunks that are lost in a container, unless its table is too.
+    fn lost_in(&self, container: ObjectId) -> Result<Vec<Arc<Record>>> {
+        let (table, mut lost) = (unless_damaged(self.reader().table(container))?, Vec::new());
+        for record in table.as_deref().map(Table::records).unwrap_or_default() {
+            let is_lost =
+                self.ledger.home(record.row.id)? == Some(Home { container, is_lost: true });
+            lost.extend(is_lost.then(|| record.clone()));
+        }
+        Ok(lost)
+    }
+
+    /// Gives each lost chunk a sound one with its fingerprint as its relative, if there is one. It
+    /// reads the tables, since what gc may drop must not rest on an index.
+    async fn find_twins(&mut self) -> Result<()> {
+        let (mut scan, mut lost) = (Scan::default(), Vec::new());
+        while let Some(containers) = self.ledger.containers(&mut scan, |each| each.lost > 0)? {
+            for (id, _) in containers {
+                lost.extend(self.lost_in(id)?.iter().map(|it| (it.row.fingerprint, it.row.id)));
+                if size_of_val(lost.as_slice()) >= self.store.settings.upkeep_bytes / 8 {
+                    self.match_twins(mem::take(&mut lost)).await?;
+                }
+                self.pace.spend(READ_EFFORT).await;
+            }
+        }
+        if lost.is_empty() { Ok(()) } else { self.match_twins(lost).await }
+    }
+
+    async fn match_twins(&mut self, mut lost: Vec<(Fingerprint, ChunkId)>) -> Result<()> {
+        self.pace.begin(UpkeepStage::Healing, self.totals.containers).await;
+        lost.sort_unstable();
+        let mut scan = Scan::default();
+        while let Some(containers) = self.ledger.containers(&mut scan, |each| each.sound > 0)? {
+            for (id, _) in containers {
+                let table = self.reader().table(id)?;
+                for twin in table.records() {
+                    let first = lost.partition_point(|each| each.0 < twin.row.fingerprint);
+                    let same =
+                        lost.iter().skip(first).take_while(|each| each.0 == twin.row.fingerprint);
+                    for &(_, chunk) in same {
+                        if self.is_in_force(id, twin)? {
+                            self.ledger.set_relative(chunk, twin.row.id)?;
+                        }
+                    }
+                }
+                self.pace.advance(1);
+                self.pace.spend(READ_EFFORT + 256 * table.records().len()).await;
+            }
+        }
+        Ok(())
     }
 
     /// Returns whether it has healed any.
-    pub(super) async fn heal(&mut self) -> Result<bool> {
-        // A delta is healed in the round after its base.
-        for round in 0..=MAX_DELTA_DEPTH {
-            if !self.heal_round().await? {
-                return Ok(round > 0);
-            }
-        }
-        Ok(true)
-    }
-
     async fn heal_round(&mut self) -> Result<bool> {
         let (mut scan, mut has_healed) = (Scan::default(), false);
         while let Some(containers) = self.ledger.containers(&mut scan, |each| each.lost > 0)? {
             self.pace.begin(UpkeepStage::Healing, containers.len() as u64).await;
-            for (container, _) in containers {
-                let table = unless_damaged(self.reader().table(container))?;
-                for record in table.as_deref().map(|table| table.records()).unwrap_or_default() {
-                    let id = record.row.id;
-                    if self.ledger.home(id)? != Some(Home { container, is_lost: true }) {
-                        continue;
-                    }
-                    if unless_damaged(self.heal_chunk(record))?.is_some() {
-                        self.ledger.with(id, |mark| mark.clear(Flag::Unreadable))?;
+            for (id, _) in containers {
+                for record in self.lost_in(id)? {
+                    if unless_damaged(self.heal_chunk(&record))?.is_some() {
+                        self.ledger.with(record.row.id, |mark| mark.clear(Flag::Unreadable))?;
                         self.pace.note(|found| found.healed_chunks += 1);
                         has_healed = true;
                     }
+                    self.commit_if_full().await?;
                     self.pace.spend(record.row.length as usize).await;
                 }
                 self.pace.advance(1);
-                self.commit_if_full().await?;
             }
         }
         self.commit().await.map(|()| has_healed)
@@ -95,14 +148,20 @@ impl Keeper {
     fn heal_chunk(&mut self, record: &Arc<Record>) -> Result<()> {
         let (reader, lane) = (self.reader(), record.frame.lane);
         let mut bases = record.row.encoding.base().into_iter().flat_map(Run::ids);
-        // Its base has been healed, or its file has been put back.
-        if bases.all(|id| reader.is_sound(id) == Ok(true))
+        let has_bases = bases.all(|id| reader.is_sound(id) == Ok(true));
+        // Its base has been healed, or its file has been put back. Nothing has kept the base from
+        // growing deeper meanwhile.
+        if has_bases
             && Chains::default().depth(reader, record).is_ok_and(|depth| depth <= MAX_DELTA_DEPTH)
             && reader.verified(record).is_ok()
         {
             return self.copy(record, lane.tier);
         }
-        let content = reader.substitute(record)?;
+        let content = match self.ledger.relative(record.row.id)? {
+            Some(twin) => reader.verified(&*reader.record(twin)?)?,
+            None if has_bases => reader.healing().verified(record)?,
+            None => return Err(ErrorCode::Damaged),
+        };
         let is_node = record.row.encoding == Encoding::Node;
         let encoding = if is_node { Encoding::Node } else { Encoding::Whole };
         self.rewriter.add(&self.store, lane, Row { encoding, ..record.row.clone() }, &content)

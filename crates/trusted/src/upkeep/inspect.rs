@@ -75,36 +75,56 @@ pub(super) async fn inspect_records(store: &Store, pace: &mut Pace) -> Result<()
         let mut below = None;
         while let Some(ids) = store.host.next_listed(kind, &mut below, LISTED_AT_ONCE)? {
             for id in ids {
-                let found = store.host.inspect(object_name(kind, id), mends)?;
-                let health = match found.health() {
-                    // It was superseded after it was listed.
-                    Health::Missing => continue,
-                    // These hold nothing that is not made again.
-                    Health::Damaged if !mends => Health::Mendable,
-                    Health::Damaged => {
-                        store.host.remove(vec![object_name(kind, id)]).map(|()| Health::Mended)?
-                    }
-                    health => health,
-                };
-                report(pace, kind, id, health, found.bytes_read).await;
+                if let Some((health, bytes)) = inspect_dispensable(store, kind, id, mends)? {
+                    report(pace, kind, id, health, bytes).await;
+                }
             }
         }
     }
     Ok(())
 }
 
+/// For an object that holds nothing which is not made again, and may have been superseded since
+/// it was listed.
+fn inspect_dispensable(
+    store: &Store,
+    kind: ObjectKind,
+    id: ObjectId,
+    mends: bool,
+) -> Result<Option<(Health, u64)>> {
+    let found = store.host.inspect(object_name(kind, id), mends)?;
+    let health = match found.health() {
+        Health::Missing => return Ok(None),
+        Health::Damaged if !mends => Health::Mendable,
+        Health::Damaged => {
+            store.host.remove(vec![object_name(kind, id)]).map(|()| Health::Mended)?
+        }
+        health => health,
+    };
+    Ok(Some((health, found.bytes_read)))
+}
+
 fn inspect_keys(store: &Store, mends: bool) -> Result<Vec<(ObjectKind, ObjectId, Health, u64)>> {
     // So that no rotation replaces them meanwhile.
     let _writer = store.writer();
-    let header = &store.keys().header;
+    let keys = store.keys();
+    let header = &keys.header;
     let (kind, id) = (ObjectKind::KeyHeader, ObjectId::numbered(header.body().serial));
     let found = store.host.inspect(object_name(kind, id), mends)?;
     let stored = found.part.clone().and_then(|part| StoredHeader::decode(part.payload).ok());
     let is_in_force = stored.is_some_and(|stored| stored.header == header.encoded());
     let mut all = vec![(kind, id, judged(&found, is_in_force), found.bytes_read)];
     for id in sealing::sealed_for(&store.host, header.body().serial)? {
-        let found = store.host.inspect(object_name(ObjectKind::SealedKeys, id), mends)?;
-        all.push((ObjectKind::SealedKeys, id, found.health(), found.bytes_read));
+        let found = inspect_dispensable(store, ObjectKind::SealedKeys, id, mends)?;
+        all.extend(found.map(|(health, bytes)| (ObjectKind::SealedKeys, id, health, bytes)));
+    }
+    // Or the next start would need the owner.
+    if !store.is_read_only && sealing::unseal(&store.host, header)?.is_none() {
+        let health = match mends {
+            true => sealing::seal(&store.host, &keys).map(|()| Health::Mended)?,
+            false => Health::Mendable,
+        };
+        all.push((ObjectKind::SealedKeys, id, health, 0));
     }
     Ok(all)
 }

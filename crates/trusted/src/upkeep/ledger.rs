@@ -39,6 +39,8 @@ pub(super) enum Flag {
     BuiltOn,
     /// This run has failed to read it.
     Unreadable,
+    /// A recipe node beneath which an audit has found nothing lost.
+    Audited,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -72,7 +74,7 @@ struct Segment {
     places: Arc<Places>,
     /// By ordinal.
     marks: Vec<Mark>,
-    /// For some ordinals, a newer chunk that was a delta against that one.
+    /// For some ordinals, a newer chunk that was a delta against that one; for a lost one, its twin.
     relatives: BTreeMap<u32, ChunkId>,
 }
 

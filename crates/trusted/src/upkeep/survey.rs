@@ -43,15 +43,17 @@ impl Keeper {
     fn survey_chunk(&self, container: ObjectId, record: &Record) -> Result<bool> {
         let id = record.row.id;
         let Some(base) = record.row.encoding.base() else { return Ok(false) };
-        let home = self.ledger.home(id)?.filter(|home| home.container == container);
-        // A lost delta counts too, since it is read again once its base is healed.
-        if home.is_none_or(|home| home.is_lost && self.base_of(id) == Ok(None)) {
+        let Some(home) = self.ledger.home(id)? else { return Ok(false) };
+        if home.container != container || (home.is_lost && self.base_of(id)?.is_none()) {
             return Ok(false);
         }
         let mark = self.ledger.mark(id)?;
-        let deepest = self.count_dependant(base, mark.height + 1)?;
-        let mut report = self.pace.report();
-        report.deepest_chain = report.deepest_chain.max(deepest.into());
+        // A lost delta may have been out of sight while its base grew deeper.
+        if !home.is_lost {
+            let deepest = self.count_dependant(base, mark.height + 1)?;
+            let mut report = self.pace.report();
+            report.deepest_chain = report.deepest_chain.max(deepest.into());
+        }
         for part in base.ids() {
             if mark.has(Flag::Live) && !self.ledger.mark(part)?.has(Flag::Live) {
                 return self.ledger.set(id, Flag::ToFold);

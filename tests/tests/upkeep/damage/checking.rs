@@ -135,6 +135,22 @@ async fn only_the_owner_and_its_tenant_learn_which_snapshot_is_damaged() {
 }
 
 #[tokio::test]
+async fn sealed_keys_that_vanish_while_the_daemon_runs_are_sealed_again() {
+    let site = Site::default();
+    let (running, client) = start(&site).await;
+    let is_sealed = |file: &std::path::PathBuf| {
+        file.file_name().unwrap().to_str().unwrap().starts_with("sealed")
+    };
+    site.files("store")
+        .into_iter()
+        .filter(is_sealed)
+        .for_each(|file| fs::remove_file(file).unwrap());
+    assert_eq!(client.check().await.unwrap().mendable_objects, 1);
+    assert_eq!(client.repair().await.unwrap().mended_objects, 1);
+    assert_clean(&restart(&site, running).await.1).await;
+}
+
+#[tokio::test]
 async fn a_catalog_that_is_wrong_but_looks_current_is_found_and_rebuilt() {
     let (site, tap) = (Site::default(), Tap::deaf());
     let running = site.start_with(tap.install(site.options())).await;

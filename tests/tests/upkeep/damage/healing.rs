@@ -3,8 +3,10 @@
 use std::fs;
 
 use sealstore_client::{Client, Error};
+use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
 use sealstore_tests::{
     Site,
+    boundary::{Tap, edit_reply},
     data::{MIB, random},
     restored,
 };
@@ -48,6 +50,30 @@ async fn the_next_backup_heals_old_snapshots_for_good() {
     let (_running, client) = restart(&site, running).await;
     assert_restores(&client, &all).await;
     assert_eq!(damaged_count(&client).await, 0);
+    assert_clean(&client).await;
+}
+
+#[tokio::test]
+async fn gc_keeps_the_twin_of_a_lost_chunk_without_room_to_heal_or_an_index_to_ask() {
+    let (site, tap) = (Site::default(), Tap::deaf());
+    let running = site.start_with(tap.install(site.options())).await;
+    let client = running.owner().await.client().await.unwrap();
+    let all = history(&client, 1, 2 * MIB, 30_000).await;
+    destroy(&largest_container(&site), 50..70);
+    client.repair().await.unwrap();
+    client.forget(&[client.backup("again", &all[0].1[..]).await.unwrap().id]).await.unwrap();
+    tap.tamper(Some(Box::new(|call, reply| match call {
+        Call::Create(new) if new.objects.iter().all(|object| !object.spares_reserve) => {}
+        Call::Create(_) => {
+            edit_reply(reply, |it| *it = Reply::Failure(HostFailure::DiskFull.into()))
+        }
+        Call::FindTags(_) => edit_reply(reply, |it| *it = Reply::Failure(HostFailure::Io.into())),
+        _ => {}
+    })));
+    assert_eq!(client.gc().now(true).await.unwrap().purged_snapshots, 1);
+    tap.tamper(None);
+    assert!(client.repair().await.unwrap().healed_chunks > 0);
+    assert_restores(&client, &all).await;
     assert_clean(&client).await;
 }
 

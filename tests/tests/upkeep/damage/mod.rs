@@ -3,6 +3,7 @@
 mod checking;
 mod healing;
 mod model;
+mod rot;
 
 use std::{fs, ops::Range, path::Path};
 

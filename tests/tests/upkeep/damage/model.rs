@@ -1,6 +1,6 @@
 //! Damages and repairs a store by a seed, among backups and upkeep.
 
-use std::{env, fs};
+use std::{env, fs, path::PathBuf};
 
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use sealstore_server::ByteSize;
@@ -23,7 +23,7 @@ async fn run(seed: u64) -> u64 {
     let (mut running, mut client) = start(&site).await;
     let (mut versions, mut live) =
         (vec![[text(seed, 500_000), random(seed, 300_000)].concat()], Vec::new());
-    let mut lost_bytes = 0;
+    let (mut lost_bytes, mut taken) = (0, Vec::new());
     for _ in 0..25 {
         // Nothing but damage may cost a byte.
         let mut may_lose = false;
@@ -43,10 +43,17 @@ async fn run(seed: u64) -> u64 {
                 client.gc().now(true).max_waste_percent(rng.random_range(0..2) * 10).await.unwrap();
             }
             6 => drop(client.optimize().await.unwrap()),
+            7 if !taken.is_empty() => {
+                let (file, bytes): (PathBuf, Vec<u8>) =
+                    taken.swap_remove(rng.random_range(0..taken.len()));
+                fs::write(file, bytes).unwrap();
+                client.repair().await.unwrap();
+            }
             _ => {
                 let Some(file) = site.files("store/containers").choose(&mut rng).cloned() else {
                     continue;
                 };
+                taken.push((file.clone(), fs::read(&file).unwrap()));
                 let start = rng.random_range(0..70);
                 match rng.random_range(0..3) {
                     0 => fs::remove_file(file).unwrap(),
