@@ -183,8 +183,9 @@ async fn altered_swapped_truncated_replayed_and_withheld_replies() {
 async fn altered_swapped_truncated_and_withheld_files() {
     let (fixture, mut tally) = (Fixture::new().await, Tally::default());
     let (mut rng, files) = (StdRng::seed_from_u64(1), fixture.site.files("store"));
+    let spares = fixture.site.path("store/spares");
     let last_entry = fixture.site.files("store/log").pop().unwrap();
-    for file in &files {
+    for file in files.iter().filter(|file| !file.starts_with(&spares)) {
         fixture.reset();
         let neighbour =
             files.iter().find(|other| *other != file && other.parent() == file.parent());
@@ -194,6 +195,8 @@ async fn altered_swapped_truncated_and_withheld_files() {
         let swapped = fs::read(neighbour.unwrap_or(&files[0])).unwrap();
         for damaged in [Some(flipped), Some(bytes[..bytes.len() / 2].into()), Some(swapped), None] {
             fixture.reset();
+            // Else the host would heal most of this before the core saw it.
+            fs::remove_dir_all(&spares).unwrap();
             match damaged {
                 Some(damaged) => replace(file, &damaged),
                 // That is a rollback, and tested as one.

@@ -61,6 +61,7 @@ async fn a_store_that_lost_its_header_is_not_taken_for_blank() {
     running.enrol("web").await;
     running.stop().await;
     fs::remove_dir_all(site.path("store/keys")).unwrap();
+    fs::remove_file(site.path("store/spares/header-00000001")).unwrap();
     assert!(matches!(Daemon::open(site.options()), Err(DaemonError::Damaged)));
     let inside = DaemonOptions::new(site.path("store"), site.path("store/home"));
     assert!(matches!(Daemon::open(inside), Err(DaemonError::HomeInStore(_))));
@@ -89,6 +90,7 @@ async fn a_leaked_key_is_replaced_without_touching_data_or_identities() {
     ));
     assert_eq!(site.files("store/containers"), containers);
     assert_eq!(site.files("store/keys").len(), 2, "no escrow to the leaked key stays");
+    assert_eq!(site.files("store/spares").len(), 2 + site.files("store/log").len());
     running.stop().await;
 
     fs::remove_dir_all(site.path("home")).unwrap();

@@ -9,6 +9,7 @@ mod hostile_host;
 mod keys;
 mod protocol;
 mod reduction;
+mod redundancy;
 mod round_trip;
 mod secrecy;
 mod shielded;

@@ -26,7 +26,7 @@ async fn duplicates_are_shared_by_all_and_deltas_only_within_a_group() {
     };
     running.owner().await.edit_policy(group).await.unwrap();
 
-    assert!((data.len()..data.len() * 101 / 100).contains(&growth(&site, &a, &data).await));
+    assert!((data.len()..data.len() * 103 / 100).contains(&growth(&site, &a, &data).await));
     assert_eq!(growth(&site, &b, &data).await, 0);
     // An edit in every chunk leaves no duplicates. The unedited start leads straight to a's chunks.
     let version = |seed| [&data[..MIB], &edited(seed, &data[MIB..], 4000)].concat();
@@ -38,7 +38,8 @@ async fn duplicates_are_shared_by_all_and_deltas_only_within_a_group() {
 
 #[tokio::test]
 async fn a_long_history_stays_small_and_the_totals_say_why() {
-    let (site, mut data) = (Site::default(), text(2, 4 * MIB));
+    let (mut site, mut data) = (Site::default(), text(2, 4 * MIB));
+    site.settings.parity_percent = 0;
     let running = site.start().await;
     let owner = running.owner().await.client().await.unwrap();
     let mut logical = 0;

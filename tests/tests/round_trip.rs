@@ -151,7 +151,7 @@ async fn copied_ranges_equal_the_bytes_and_are_not_sent() {
         assert!(upload.bytes_sent() < 4096);
         let before = site.bytes_in("store/containers");
         source = upload.commit("next").await.unwrap().id;
-        assert!(site.bytes_in("store/containers") - before < 16 << 10);
+        assert!(site.bytes_in("store/containers") - before < 24 << 10);
         data = [&data[..cut], &insert, &data[resume..]].concat();
         assert!(restored(&client, source).await.unwrap() == data);
     }

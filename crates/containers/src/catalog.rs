@@ -2,13 +2,14 @@
 
 mod database;
 mod seal;
+mod tally;
 
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use self::database::Database;
+use self::{database::Database, tally::Changes};
 use crate::{Error, SegmentId, ShelfId, StoreOptions, files};
 
 // All keys share one tree, so that one batch can change them together.
@@ -108,35 +109,37 @@ impl Catalog {
 
     /// Applies an update. A crash may undo the latest updates, each as a whole.
     pub fn update(&self, update: &CatalogUpdate) -> Result<(), Error> {
-        let mut batch = sled::Batch::default();
+        let mut changes = Changes::new();
         for record in &update.records {
             if record.is_first && !update.clear {
                 let earlier = record_key(record.shelf, 0)..record_key(record.shelf, record.place);
                 self.state.read().with(|tree| {
-                    tree.range(earlier).keys().try_for_each(|key| key.map(|key| batch.remove(key)))
+                    let mut keys = tree.range(earlier).keys();
+                    keys.try_for_each(|key| key.map(|key| drop(changes.insert(key.to_vec(), None))))
                 })?;
             }
-            batch.insert(record_key(record.shelf, record.place), &record.record[..]);
+            changes.insert(record_key(record.shelf, record.place), Some(record.record.clone()));
         }
         for SegmentRecord { segment, record } in &update.segments {
-            if record.is_empty() {
-                batch.remove(segment_key(*segment));
-            } else {
-                batch.insert(segment_key(*segment), &record[..]);
-            }
+            changes.insert(segment_key(*segment), (!record.is_empty()).then(|| record.clone()));
         }
-        batch.insert(CURSOR_KEY, &update.cursor[..]);
+        changes.insert(CURSOR_KEY.into(), Some(update.cursor.clone()));
 
         let mut state = self.state.write();
         if update.clear {
             self.empty(&mut state)?;
         }
-        state.with(|tree| tree.apply_batch(batch))
+        state.database()?.apply(changes)
     }
 
     /// Reads every record, and says whether all is well. If not, the catalog has failed.
     pub(crate) fn verify(&self) -> bool {
-        self.state.read().with(|tree| tree.iter().try_for_each(|entry| entry.map(drop))).is_ok()
+        loop {
+            match self.state.read().database().and_then(Database::audit) {
+                Ok(false) => {}
+                audited => return audited.is_ok(),
+            }
+        }
     }
 
     /// Writes the catalog anew if its files are mostly waste, since sled seldom gives space back.
@@ -188,8 +191,12 @@ impl Catalog {
 
 impl State {
     fn with<T>(&self, call: impl FnOnce(&sled::Tree) -> sled::Result<T>) -> Result<T, Error> {
+        self.database()?.with(call)
+    }
+
+    fn database(&self) -> Result<&Database, Error> {
         match self {
-            Self::Open(database) => database.with(call),
+            Self::Open(database) => Ok(database),
             Self::Lost => Err(database::FAILED),
             Self::Closed => Err(Error::closed()),
         }

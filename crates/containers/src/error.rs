@@ -2,6 +2,10 @@
 
 use std::{io, path::PathBuf};
 
+use rustix::io::Errno;
+
+use crate::files;
+
 /// Why a call on an open store failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -32,6 +36,16 @@ pub enum Error {
 impl Error {
     pub(crate) fn closed() -> Self {
         Self::Io(io::Error::other("the store is closed"))
+    }
+
+    /// Whether the disk could not read a sector, or the file system found it corrupt.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Io(error) if matches!(files::errno(error), Some(Errno::IO | Errno::BADMSG)))
+    }
+
+    /// Whether stored bytes are gone, which redundancy may make up for.
+    pub(crate) fn is_loss(&self) -> bool {
+        matches!(self, Self::NotFound | Self::Damaged(_)) || self.is_unreadable()
     }
 }
 

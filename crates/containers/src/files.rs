@@ -4,9 +4,10 @@ use std::{
     fs::{self, DirEntry, File, Permissions},
     io::{self, ErrorKind},
     os::unix::fs::PermissionsExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
+use rustix::io::Errno;
 use tempfile::TempDir;
 
 pub(crate) trait AtPath<T> {
@@ -16,7 +17,22 @@ pub(crate) trait AtPath<T> {
 
 impl<T> AtPath<T> for io::Result<T> {
     fn at(self, path: &Path) -> Self {
-        self.map_err(|error| io::Error::new(error.kind(), format!("{path:?}: {error}")))
+        self.map_err(|error| io::Error::new(error.kind(), PathError { path: path.into(), error }))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{path:?}: {error}")]
+struct PathError {
+    path: PathBuf,
+    error: io::Error,
+}
+
+/// The system's number for an error, with or without a path.
+pub(crate) fn errno(error: &io::Error) -> Option<Errno> {
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<PathError>()) {
+        Some(inner) => errno(&inner.error),
+        None => Errno::from_io_error(error),
     }
 }
 

@@ -61,13 +61,20 @@ fn format_of_objects(dir: &Path) -> Option<u32> {
         let ids = storage.list(kind, None, 4).unwrap_or_default();
         ids.into_iter().map(move |id| ObjectName { kind, id })
     };
-    [ObjectKind::LogEntry, ObjectKind::KeyHeader].into_iter().flat_map(newest).find_map(|name| {
-        match storage.read(name, 0, HEADER_BYTES).and_then(|bytes| Header::parse(name, &bytes)) {
-            Ok(_) => Some(FORMAT),
-            Err(Error::NewerFormat) => Some(u32::MAX),
-            Err(_) => None,
-        }
-    })
+    let kinds = [ObjectKind::LogEntry, ObjectKind::KeyHeader];
+    kinds
+        .into_iter()
+        .chain(kinds.into_iter().filter_map(ObjectKind::spare))
+        .flat_map(newest)
+        .find_map(|file| {
+            let name = ObjectName { kind: file.kind.original(), ..file };
+            match storage.read(file, 0, HEADER_BYTES).and_then(|bytes| Header::parse(name, &bytes))
+            {
+                Ok(_) => Some(FORMAT),
+                Err(Error::NewerFormat) => Some(u32::MAX),
+                Err(_) => None,
+            }
+        })
 }
 
 /// Checks that a new store in `dir` would displace nothing. A store that never got its first
@@ -80,7 +87,8 @@ pub(crate) fn check_vacant(dir: &Path) -> Result<(), OpenError> {
     };
     if begun {
         let storage = LocalStorage::read_only(dir);
-        for &kind in ObjectKind::ALL {
+        // The setting of the stripes is written before the first object.
+        for &kind in ObjectKind::ALL.iter().filter(|kind| **kind != ObjectKind::Stripe) {
             if !storage.list(kind, None, 1).map_err(io::Error::from)?.is_empty() {
                 return Err(OpenError::AlreadyAStore(dir.to_owned()));
             }

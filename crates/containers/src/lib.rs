@@ -1,13 +1,14 @@
 //! The host's side of a sealstore store: immutable objects, and the caches that find things in them.
 //!
-//! - [`Objects`] keeps write-once objects on any [`Storage`], each in a checksummed envelope.
+//! - [`Objects`] keeps write-once objects on any [`Storage`], each in an envelope with checksums and
+//!   parity. Keys and log entries have a spare file, and containers may be in stripes.
 //! - [`Catalog`] caches each tenant's records, and where the chunks of each segment are.
 //! - [`TagIndex`] caches which container last recorded a keyed tag.
 //! - [`Store`] puts the three in one folder, and answers the trusted core with [`Store::serve`].
 //!
-//! This crate never sees a key or plaintext, never overwrites an object, and never deletes one
-//! unless asked. Its checksums find accidents; finding forgeries is the trusted core's job. Every
-//! call blocks, and may be made from many threads at once.
+//! This crate never sees a key or plaintext, overwrites an object only to mend it, and deletes
+//! none of the caller's unless asked. Its checksums find accidents; finding forgeries is the trusted
+//! core's job. Every call blocks, and may be made from many threads at once.
 //!
 //! ```
 //! use sealstore_containers::{
@@ -36,6 +37,7 @@
 mod catalog;
 mod encoding;
 mod envelope;
+mod erasure;
 mod error;
 mod files;
 mod folder;
@@ -44,9 +46,11 @@ mod ids;
 mod objects;
 mod options;
 mod scratch;
+mod scrub;
 mod serve;
 pub mod storage;
 mod store;
+mod stripes;
 mod tags;
 
 pub use catalog::{Catalog, CatalogRecord, CatalogUpdate, SegmentRecord};
@@ -56,6 +60,8 @@ pub use health::{Health, Inspection};
 pub use ids::{ObjectId, ObjectKind, ObjectName, SegmentId, ShelfId, Tag};
 pub use objects::{Objects, Part, Span};
 pub use options::StoreOptions;
+pub use scrub::{ScrubCounts, ScrubStep};
 pub use storage::Storage;
 pub use store::{Store, Usage};
+pub use stripes::Striping;
 pub use tags::{ContainerTags, TagIndex};

@@ -1,232 +1,140 @@
 //! Objects in their envelopes, on any storage.
 
-use std::ops::Range;
+mod heal;
+mod locks;
+mod read;
+mod spares;
 
-use bytes::Bytes;
+use std::num::NonZeroUsize;
+
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use self::locks::NameLocks;
+pub use self::read::{Part, Span};
 use crate::{
-    Error, Health, Inspection, NewObject, ObjectId, ObjectKind, ObjectName, Storage, StoreOptions,
-    envelope::{self, HEADER_BYTES, Header, SECTOR_BYTES},
+    Error, NewObject, ObjectId, ObjectKind, ObjectName, Storage, StoreOptions,
+    envelope::{self, Header, Restored},
+    stripes::Stripes,
 };
 
-/// Which bytes of a payload to read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Span {
-    /// All of it. This checks every byte of the object, and takes nothing from a cache.
-    Whole,
-    /// The last bytes, as many as its creator said.
-    Tail,
-    /// A range, which must lie inside the payload.
-    Range {
-        /// Where it starts.
-        offset: u64,
-        /// How many bytes it has.
-        length: u64,
-    },
-}
+/// What a cached header takes.
+const CACHED_HEADER_BYTES: usize = 192;
 
-/// Some of an object's payload, with what its envelope says.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Part {
-    /// Which of the store's keys sealed the payload.
-    pub key_generation: u32,
-    /// What the object's own key is derived with.
-    pub salt: [u8; 32],
-    /// The bytes asked for.
-    pub payload: Bytes,
-}
-
-/// Write-once objects. Every byte that a read returns has passed a checksum.
+/// Write-once objects. Every byte that a read returns has passed a checksum, and what parity, a
+/// spare or a stripe can make up for does not fail it.
 pub struct Objects {
     storage: Box<dyn Storage>,
-    envelopes: Mutex<EnvelopeCache>,
+    parity_percent: u8,
+    headers: Mutex<LruCache<ObjectName, Header>>,
+    /// The containers that reads have had to heal most lately, so that each range need not.
+    healed: Mutex<Vec<Restored>>,
+    locks: NameLocks,
+    pub(crate) stripes: Stripes,
 }
 
 impl Objects {
     /// Keeps objects on `storage`.
     pub fn new(storage: impl Storage + 'static, options: &StoreOptions) -> Self {
-        let budget = options.envelope_memory;
-        let envelopes = EnvelopeCache { entries: LruCache::unbounded(), bytes: 0, budget };
-        Self { storage: Box::new(storage), envelopes: Mutex::new(envelopes) }
+        let capacity = NonZeroUsize::new(options.envelope_memory / CACHED_HEADER_BYTES);
+        // Unlike `new`, this allocates nothing ahead.
+        let mut headers = LruCache::unbounded();
+        headers.resize(capacity.unwrap_or(NonZeroUsize::MIN));
+        Self {
+            storage: Box::new(storage),
+            parity_percent: options.parity_percent,
+            headers: Mutex::new(headers),
+            healed: Mutex::default(),
+            locks: NameLocks::default(),
+            stripes: Stripes::default(),
+        }
     }
 
-    /// Stores an object durably, or fails with [`Error::AlreadyExists`].
+    /// Stores an object durably, with its spare if its kind has one, or fails with
+    /// [`Error::AlreadyExists`]. After any other error the object may exist.
     pub fn create(&self, object: &NewObject) -> Result<(), Error> {
-        let (header, checksums) = object.envelope()?;
-        let pieces = [&[&header[..]], object.payload, &[&checksums[..]]].concat();
-        self.storage.create(object.name, &pieces)?;
-        self.envelopes.lock().forget(object.name);
+        let (name, file) = (object.name, self.encode(object)?);
+        if let Some(spare) = spares::spare_of(name) {
+            return self.create_with_spare(name, spare, &file);
+        }
+        // Whoever takes the container off the queue waits here until it is written.
+        let _creating = self.locks.lock(name);
+        if name.kind == ObjectKind::Container {
+            self.stripes.queue(name.id);
+        }
+        self.storage.create(name, &[&file])?;
+        self.forget(name);
         Ok(())
     }
 
-    /// Reads part of a payload. Damage to sectors outside the span does not fail it.
-    pub fn read(&self, name: ObjectName, span: Span) -> Result<Part, Error> {
-        let part = match span {
-            Span::Whole => self.read_whole(name),
-            _ => self.read_part(name, span),
-        };
-        part.inspect_err(|error| {
-            // The fault may be in the cached checksums, and the file may yet be mended.
-            self.envelopes.lock().forget(name);
-            if let Error::Damaged(cause) = error {
-                tracing::warn!(object = %name, cause, "an object is damaged");
-            }
-        })
+    /// Stores one of the host's own objects, whether or not its name is taken.
+    pub(crate) fn overwrite(&self, object: &NewObject) -> Result<(), Error> {
+        let _writing = self.locks.lock(object.name);
+        let replaced = self.storage.replace(object.name, &[&self.encode(object)?]);
+        self.forget(object.name);
+        replaced
     }
 
-    /// Reads every byte of an object, past every cache.
-    pub fn inspect(&self, name: ObjectName) -> Result<Inspection, Error> {
-        let mut found =
-            Inspection { health: Health::Missing, part: None, tail_length: 0, bytes_read: 0 };
-        let mut file = match self.storage.read(name, 0, 2 * envelope::MAX_PAYLOAD_BYTES) {
-            Err(Error::NotFound) => return Ok(found),
-            file => file?,
-        };
-        self.envelopes.lock().forget(name);
-        (found.health, found.bytes_read) = (Health::Damaged, file.len() as u64);
-        let header = match Header::parse(name, &file) {
-            Err(Error::Damaged(_)) => return Ok(found),
-            header => header?,
-        };
-        let table = header.checksums();
-        let mut is_sound = file.len() == table.end;
-        file.resize(table.end, 0);
-        let (body, checksums) = file.split_at_mut(table.start);
-        for (number, sector) in body.chunks_mut(SECTOR_BYTES).enumerate() {
-            if envelope::verify(sector, number * SECTOR_BYTES, checksums).is_err() {
-                sector.fill(0);
-                is_sound = false;
-            }
+    fn encode(&self, object: &NewObject) -> Result<Vec<u8>, Error> {
+        if object.name.kind.original() != object.name.kind {
+            return Err(Error::BadRequest("a spare is made with its object"));
         }
-        if is_sound {
-            found.health = Health::Sound;
-        }
-        found.part = Some(part(&header, Bytes::from(file).slice(HEADER_BYTES..table.start)));
-        Ok(Inspection { tail_length: header.tail_length as u32, ..found })
+        envelope::encode(&Header::new(object, self.parity_percent)?, object.payload)
     }
 
     /// Up to `limit` ids of a kind, greatest first. Pass the last as `below` for the next page.
+    /// An object counts even if only its spare is left.
     pub fn list(
         &self,
         kind: ObjectKind,
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
-        self.storage.list(kind, below, limit)
+        let mut ids = self.storage.list(kind, below, limit)?;
+        if let Some(spare) = kind.spare() {
+            ids.extend(self.storage.list(spare, below, limit)?);
+            ids.sort_by(|a, b| b.cmp(a));
+            ids.dedup();
+            ids.truncate(limit);
+        }
+        Ok(ids)
     }
 
     /// Removes an object. One that is already gone is no failure.
     pub fn remove(&self, name: ObjectName) -> Result<(), Error> {
-        self.envelopes.lock().forget(name);
-        self.storage.remove(name)
+        self.remove_all(&[name])
     }
 
-    fn read_whole(&self, name: ObjectName) -> Result<Part, Error> {
-        // Most log entries fit in this first read.
-        let mut file = self.storage.read(name, 0, SECTOR_BYTES)?;
-        let header = Header::parse(name, &file)?;
-        let checksums = header.checksums();
-        if file.len() == SECTOR_BYTES {
-            // One byte more shows whether anything was appended.
-            file = self.storage.read(name, 0, checksums.end + 1)?;
-        }
-        if file.len() < checksums.end || (file.len() > checksums.end && header.parity_shards == 0) {
-            return Err(WRONG_LENGTH);
-        }
-        envelope::verify(&file[..checksums.start], 0, &file[checksums.clone()])?;
-        Ok(part(&header, Bytes::from(file).slice(HEADER_BYTES..checksums.start)))
+    /// Removes objects in order. With stripes, that is cheaper than one at a time.
+    pub fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
+        self.noting_removal(names, || names.iter().try_for_each(|&name| self.remove_files(name)))
     }
 
-    fn read_part(&self, name: ObjectName, span: Span) -> Result<Part, Error> {
-        let cached = self.envelopes.lock().entries.get(&name).cloned();
-        let header = match &cached {
-            Some((header, _)) => *header,
-            None => Header::parse(name, &self.storage.read(name, 0, HEADER_BYTES)?)?,
-        };
-        let wanted = locate(&header, span)?;
-        let sectors = header.sectors_round(&wanted);
-        let (bytes, checksums) = match cached {
-            Some((_, checksums)) => (self.read_exactly(name, sectors.clone())?, checksums),
-            None => self.read_with_checksums(name, &header, sectors.clone())?,
-        };
-        envelope::verify(&bytes, sectors.start, &checksums)?;
-        Ok(part(&header, bytes.slice(wanted.start - sectors.start..wanted.end - sectors.start)))
-    }
-
-    fn read_with_checksums(
-        &self,
-        name: ObjectName,
-        header: &Header,
-        sectors: Range<usize>,
-    ) -> Result<(Bytes, Bytes), Error> {
-        let table = header.checksums();
-        let (bytes, checksums) = if sectors.end == table.start {
-            let mut bytes = self.read_exactly(name, sectors.start..table.end)?;
-            // A copy, or the cache would keep the sectors alive too.
-            let checksums = Bytes::copy_from_slice(&bytes.split_off(sectors.len()));
-            (bytes, checksums)
-        } else {
-            (self.read_exactly(name, sectors)?, self.read_exactly(name, table)?)
-        };
-        self.envelopes.lock().remember(name, *header, checksums.clone());
-        Ok((bytes, checksums))
-    }
-
-    fn read_exactly(&self, name: ObjectName, range: Range<usize>) -> Result<Bytes, Error> {
-        let bytes = self.storage.read(name, range.start as u64, range.len())?;
-        (bytes.len() == range.len()).then(|| bytes.into()).ok_or(WRONG_LENGTH)
-    }
-}
-
-const WRONG_LENGTH: Error = Error::Damaged("the file's length is not what its header says");
-
-fn part(header: &Header, payload: Bytes) -> Part {
-    Part { key_generation: header.key_generation, salt: header.salt, payload }
-}
-
-/// Where a span of the payload is in the file.
-fn locate(header: &Header, span: Span) -> Result<Range<usize>, Error> {
-    let size = header.payload_length;
-    let (start, end) = match span {
-        Span::Whole => (0, size),
-        Span::Tail => (size - header.tail_length, size),
-        Span::Range { offset, length } => match offset.checked_add(length) {
-            Some(end) if end <= size as u64 => (offset as usize, end as usize),
-            _ => return Err(Error::BadRequest("the range ends beyond the payload")),
-        },
-    };
-    Ok(HEADER_BYTES + start..HEADER_BYTES + end)
-}
-
-/// The headers and sector checksums of the objects read most lately.
-struct EnvelopeCache {
-    entries: LruCache<ObjectName, (Header, Bytes)>,
-    bytes: usize,
-    budget: usize,
-}
-
-impl EnvelopeCache {
-    /// What an entry takes besides its checksums.
-    const OVERHEAD: usize = 256;
-
-    fn remember(&mut self, name: ObjectName, header: Header, checksums: Bytes) {
+    fn remove_files(&self, name: ObjectName) -> Result<(), Error> {
+        let _removing = self.locks.lock(name);
+        // The spare goes first, so that keys with only a spare are always a loss to be mended.
+        let mut files = spares::spare_of(name).into_iter().chain([name]);
+        let removed = files.try_for_each(|file| self.storage.remove(file));
         self.forget(name);
-        self.bytes += Self::OVERHEAD + checksums.len();
-        self.entries.put(name, (header, checksums));
-        while self.bytes > self.budget
-            && let Some((&oldest, _)) = self.entries.peek_lru()
-        {
-            self.forget(oldest);
+        removed
+    }
+
+    /// Returns once whatever is being done to an object is finished.
+    pub(crate) fn wait_for(&self, name: ObjectName) {
+        drop(self.locks.lock(name));
+    }
+
+    /// The length of a file, unless it is missing.
+    pub(crate) fn file_size(&self, file: ObjectName) -> Result<Option<u64>, Error> {
+        match self.storage.size(file) {
+            Err(Error::NotFound) => Ok(None),
+            Err(error) if error.is_unreadable() => Ok(Some(0)),
+            size => size.map(Some),
         }
     }
 
-    fn forget(&mut self, name: ObjectName) {
-        if let Some((_, checksums)) = self.entries.pop(&name) {
-            self.bytes -= Self::OVERHEAD + checksums.len();
-        }
+    fn forget(&self, name: ObjectName) {
+        self.headers.lock().pop(&name);
+        self.healed.lock().retain(|healed| healed.header.name != name);
     }
 }

@@ -14,7 +14,7 @@ use sealstore_proto::internal::{self as wire, HostFailure, host_reply::Reply, ho
 
 use crate::{
     CatalogRecord, CatalogUpdate, ContainerTags, Error, Health, NewObject, ObjectId, ObjectKind,
-    ObjectName, Part, SegmentId, SegmentRecord, ShelfId, Span, Store, Tag,
+    ObjectName, Part, SegmentId, SegmentRecord, ShelfId, Span, Store, Striping, Tag,
     envelope::MAX_PAYLOAD_BYTES,
 };
 
@@ -49,7 +49,7 @@ impl Store {
             }
             Call::Remove(call) => {
                 let names = convert(&call.names, |each| name(Some(each)))?;
-                names.into_iter().try_for_each(|name| self.objects().remove(name)).map(done)
+                self.objects().remove_all(&names).map(done)
             }
             Call::FindTags(call) => self.find_tags(&call).map(Reply::Hits),
             Call::ReadTables(call) => self.read_tables(&call).map(Reply::Parts),
@@ -79,6 +79,7 @@ impl Store {
             Call::Tidy(_) => {
                 *self.scratch.lock() = Default::default();
                 self.reserve.iter().for_each(|reserve| reserve.fit_ballast());
+                self.survey_stripes();
                 let existing = || self.objects().list(ObjectKind::Container, None, usize::MAX);
                 self.catalog()?.shrink()?;
                 self.tags()?.prune(existing).map(done)
@@ -146,7 +147,7 @@ impl Store {
 
     fn inspect(&self, call: &wire::InspectObject) -> Result<wire::Inspection, Error> {
         let name = name(call.name.as_ref())?;
-        let mut found = self.objects().inspect(name)?;
+        let mut found = self.objects().inspect(name, call.mends)?;
         if let Some(part) = found.part.as_mut().filter(|_| !call.wants_payload) {
             part.payload.clear();
         }
@@ -161,8 +162,18 @@ impl Store {
     fn find_tags(&self, call: &wire::FindTags) -> Result<wire::TagHits, Error> {
         let mut containers = Vec::new();
         let mut places = HashMap::new();
+        // With stripes, reading a container that is gone looks for its stripe. The index has many
+        // such, so they are kept from the core.
+        let has_stripes = self.objects().striping()? != Striping::Off;
+        let is_gone = |id| {
+            let name = ObjectName { kind: ObjectKind::Container, id };
+            matches!(self.objects().file_size(name), Ok(None))
+        };
         let mut place_of = |container: ObjectId| {
             *places.entry(container).or_insert_with(|| {
+                if has_stripes && is_gone(container) {
+                    return 0;
+                }
                 containers.push(id_bytes(container));
                 containers.len() as u32
             })

@@ -1,5 +1,7 @@
 //! A store's folder, opened.
 
+mod redundancy;
+
 use std::{
     fmt, fs, io,
     path::{self, Path, PathBuf},
@@ -14,6 +16,7 @@ use crate::{
     files::{self, AtPath, if_present},
     folder::{self, INDEX_FOLDER, Lock},
     scratch::Scratch,
+    scrub::{ScrubCounts, Scrubber},
     storage::{KIND_FOLDERS, LocalStorage, Reserve},
 };
 
@@ -38,6 +41,8 @@ pub struct Store {
     pub(crate) reserve: Option<Reserve>,
     pub(crate) scratch: Mutex<Scratch>,
     pub(crate) container_bytes_read: AtomicU64,
+    pub(crate) scrubber: Mutex<Scrubber>,
+    pub(crate) scrub_counts: Mutex<ScrubCounts>,
 }
 
 /// What keeps others out of the caches, until it is dropped.
@@ -102,6 +107,7 @@ impl Store {
         }
         let caches = open_caches(&index, options)?;
         let objects = Objects::new(storage, options);
+        redundancy::resume(&objects, &index, options.striping)?;
         let mut store = Self::new(dir, objects, Some(caches), Some(Claim::Locked { _lock: lock }));
         store.reserve = Some(Reserve::new(options.disk.clone(), &store.dir));
         Ok(store)
@@ -115,6 +121,8 @@ impl Store {
     ) -> Self {
         let (closed, scratch, container_bytes_read) = Default::default();
         Self {
+            scrubber: Mutex::default(),
+            scrub_counts: Mutex::default(),
             dir,
             objects,
             caches,
@@ -157,8 +165,12 @@ impl Store {
     }
 
     /// Verifies the caches and the format marker. With `mends`, the marker is written again, and a
-    /// damaged cache is given up: its cursor is empty until an update clears it.
+    /// damaged cache is given up: its cursor is empty until an update clears it. The stripes are
+    /// then brought up to date too.
     pub fn inspect_caches(&self, mends: bool) -> Result<Health, Error> {
+        if mends {
+            self.survey_stripes();
+        }
         let are_sound = self.catalog()?.verify() & self.tags()?.verify(mends);
         let mut is_mended = mends;
         let has_marker = folder::has_sound_marker(&self.dir);
@@ -175,12 +187,15 @@ impl Store {
         })
     }
 
-    /// Writes the caches out and gives up the lock; [`serve`](Self::serve) fails from then on.
+    /// Puts new containers in stripes, writes the caches out and gives up the lock;
+    /// [`serve`](Self::serve) fails from then on.
     ///
     /// Dropping does the same. An error loses no object: the caches are only behind.
     pub fn close(&self) -> io::Result<()> {
         let mut claim = self.claim.lock();
-        self.closed.store(true, Ordering::SeqCst);
+        if !self.closed.swap(true, Ordering::SeqCst) && self.reserve.is_some() {
+            self.finish_redundancy();
+        }
         let closed = match &self.caches {
             Some((catalog, tags)) => catalog.close().and(tags.close()),
             None => Ok(()),

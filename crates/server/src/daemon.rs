@@ -23,7 +23,7 @@ use tokio::sync::{mpsc, watch};
 use tonic::Status;
 
 use crate::{
-    ByteSize, DaemonError, DaemonOptions, Mode, Schedule,
+    ByteSize, DaemonError, DaemonOptions, Mode, Schedule, ScrubCounts,
     budget::Budget,
     core::{self, Core},
     error::status,
@@ -65,6 +65,8 @@ pub struct Counters {
     pub ocalls: u64,
     /// What those read from containers.
     pub container_reads: ByteSize,
+    /// What the scrubber has verified, mended and found beyond mending.
+    pub scrub: ScrubCounts,
 }
 
 /// The lengths of a store's files.
@@ -90,6 +92,7 @@ pub(crate) struct Shared {
     pub(crate) max_sessions: usize,
     pub(crate) schedule: Option<Schedule>,
     pub(crate) upkeep_share: u8,
+    pub(crate) scrub_budget: Option<ByteSize>,
     /// Each session holds a receiver, so this also knows when the last has ended.
     pub(crate) is_stopping: watch::Sender<bool>,
     workers: Workers,
@@ -144,6 +147,7 @@ impl Daemon {
             max_sessions: settings.max_sessions as usize,
             schedule: settings.upkeep_schedule,
             upkeep_share: settings.upkeep_share_percent,
+            scrub_budget: settings.scrub_budget,
             is_stopping: watch::Sender::new(false),
             workers: Workers::start(settings.threads)?,
             host,
@@ -156,6 +160,10 @@ impl Daemon {
     /// The store's folder, as an absolute path.
     pub fn folder(&self) -> &Path {
         &self.shared.folder
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.shared.host.store
     }
 
     /// What the store was opened for.
@@ -212,6 +220,7 @@ impl Daemon {
             ecalls: self.shared.core.calls.load(Ordering::Relaxed),
             ocalls: self.shared.host.calls.load(Ordering::Relaxed),
             container_reads: ByteSize(self.shared.host.store.container_bytes_read()),
+            scrub: self.store().scrub_counts(),
         })
     }
 

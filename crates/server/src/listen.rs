@@ -33,8 +33,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(90);
 const GRACE: Duration = Duration::from_secs(5);
 
 impl Daemon {
-    /// Serves, with upkeep on its schedule, until `stop` resolves. Then it gives running sessions
-    /// five seconds, and closes the store.
+    /// Serves, with upkeep on its schedule and scrubbing, until `stop` resolves. Then it gives
+    /// running sessions five seconds, and closes the store.
     pub async fn serve(
         &self,
         listener: TcpListener,
@@ -70,9 +70,11 @@ impl Daemon {
             biased;
             () = self.report_health(reporter) => Ok(()),
             () = self.keep_schedule() => Ok(()),
+            () = self.keep_healing() => Ok(()),
             served = server => served.map_err(io::Error::other),
             () = stop.then(|()| sleep(GRACE)) => Ok(()),
         };
+        self.store().hurry();
         self.close().await?;
         Ok(served?)
     }

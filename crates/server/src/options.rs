@@ -107,6 +107,8 @@ impl DaemonOptions {
         let mut options = StoreOptions::default();
         options.index_memory = self.settings.index_memory.as_u64() as usize;
         options.disk = self.disk.clone();
+        options.parity_percent = self.settings.parity_percent;
+        options.striping = self.settings.striping;
         match self.mode {
             Mode::Normal if self.owner.is_some() && !Store::exists(&self.store) => {
                 Store::create(&self.store, &options)

@@ -6,6 +6,7 @@ use std::{
 
 use bytesize::ByteSize;
 use sealstore_authority::KeyHeader;
+use sealstore_containers::{StoreOptions, Striping};
 use sealstore_proto::internal;
 
 use crate::{DaemonError, Schedule};
@@ -82,6 +83,15 @@ pub struct Settings {
     pub upkeep_zstd_level: u8,
     /// The memory for what upkeep knows of the store, at about 10 bytes a chunk. The rest is paged.
     pub upkeep_memory: ByteSize,
+    /// The parity inside each new object, from 0 to 50 percent of its size. It survives the loss of
+    /// that share of its sectors, and of at least one.
+    pub parity_percent: u8,
+    /// Changes the store's protection against whole lost containers, which it then remembers.
+    /// Worth its space where the disk under the store has no redundancy of its own.
+    pub striping: Option<Striping>,
+    /// What a serving daemon may read in a day to verify and mend the store, at least 1 MiB. Choose
+    /// it so that a round of the whole store takes a month or less.
+    pub scrub_budget: Option<ByteSize>,
     /// The core's cache of containers. Deltas are quickest when it holds one backup's changed data.
     pub cache_size: ByteSize,
     /// The memory of the tag index. It pays to raise it once the store has some millions of chunks.
@@ -114,6 +124,9 @@ impl Default for Settings {
             upkeep_share_percent: 25,
             upkeep_zstd_level: 9,
             upkeep_memory: ByteSize::mib(128),
+            parity_percent: StoreOptions::default().parity_percent,
+            striping: None,
+            scrub_budget: Some(ByteSize::gib(256)),
             cache_size: ByteSize::mib(256),
             index_memory: ByteSize::mib(128),
             transfer_memory: ByteSize::mib(384),
@@ -140,6 +153,14 @@ impl Settings {
         within("the upkeep share", self.upkeep_share_percent, 1..=100)?;
         within("the upkeep level", self.upkeep_zstd_level, 1..=19)?;
         within("the upkeep memory", self.upkeep_memory, ByteSize::kib(4)..=ByteSize::tib(1))?;
+        within("the parity", self.parity_percent, 0..=StoreOptions::MAX_PARITY_PERCENT)?;
+        if let Some(Striping::On { containers, parity }) = self.striping {
+            within("the containers of a stripe", containers, 1..=Striping::MAX_CONTAINERS)?;
+            within("the parity objects of a stripe", parity, 1..=Striping::MAX_PARITY)?;
+        }
+        if let Some(budget) = self.scrub_budget {
+            within("the scrub budget", budget, ByteSize::mib(1)..=ByteSize::pib(1))?;
+        }
         within("the cache size", self.cache_size, ByteSize::mib(8)..=ByteSize::tib(1))?;
         within("the index memory", self.index_memory, ByteSize::mib(1)..=ByteSize::tib(1))?;
         within(

@@ -69,7 +69,7 @@ async fn a_container_is_rewritten_only_for_enough_waste() {
     client.backup("again", &data[..]).await.unwrap();
     client.gc().max_waste_percent(0).await.unwrap();
     assert!(restored(&client, "again").await.unwrap() == data);
-    assert!(container_bytes(&site) < data.len() / 100 * 103);
+    assert!(container_bytes(&site) < data.len() / 100 * 106);
     running.stop().await;
 }
 

@@ -91,7 +91,7 @@ async fn a_flood_of_junk_pushes_out_no_earlier_day() {
         (report.purged_snapshots, report.dropped_chunks)
     );
     assert_restores(&web, &week).await;
-    assert!(container_bytes(&site) < 7 * 50_000 + 30_000);
+    assert!(container_bytes(&site) < 7 * (50_000 + 16_000) + 30_000);
     running.stop().await;
 }
 

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use sealstore_server::{Deltas, Settings, Similarity};
 use serde::Deserialize;
 
-use super::values::{Codec, Size, Timetable};
+use super::values::{Budget, Codec, Size, Stripe, Timetable};
 
 #[derive(Debug, Default, Args, Deserialize)]
 #[command(next_help_heading = "Daemon settings, for serve and --store", next_display_order = 200)]
@@ -48,6 +48,15 @@ pub(super) struct DaemonFlags {
     /// The memory for what upkeep knows of the store; the rest is paged
     #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
     upkeep_memory: Option<Size>,
+    /// The parity inside each new object, which mends bad sectors; 0 for none
+    #[arg(long, global = true, value_name = "PERCENT", hide_short_help = true)]
+    parity: Option<u8>,
+    /// Survive M lost files of each K containers, or off; the store remembers it
+    #[arg(long, global = true, value_name = "K+M", hide_short_help = true)]
+    stripe: Option<Stripe>,
+    /// What serve reads in a day to verify and mend the store, or off
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    scrub: Option<Budget>,
     /// The memory of the container cache
     #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
     cache_size: Option<Size>,
@@ -104,6 +113,9 @@ impl DaemonFlags {
             upkeep_share: self.upkeep_share.or(lower.upkeep_share),
             upkeep_level: self.upkeep_level.or(lower.upkeep_level),
             upkeep_memory: self.upkeep_memory.or(lower.upkeep_memory),
+            parity: self.parity.or(lower.parity),
+            stripe: self.stripe.or(lower.stripe),
+            scrub: self.scrub.or(lower.scrub),
             cache_size: self.cache_size.or(lower.cache_size),
             index_memory: self.index_memory.or(lower.index_memory),
             transfer_memory: self.transfer_memory.or(lower.transfer_memory),
@@ -134,6 +146,9 @@ impl DaemonFlags {
         set(&mut settings.upkeep_share_percent, self.upkeep_share);
         set(&mut settings.upkeep_zstd_level, self.upkeep_level);
         set(&mut settings.upkeep_memory, self.upkeep_memory.map(|size| size.0));
+        set(&mut settings.parity_percent, self.parity);
+        set(&mut settings.striping, self.stripe.map(|stripe| stripe.0));
+        set(&mut settings.scrub_budget, self.scrub.map(|budget| budget.0));
         set(&mut settings.cache_size, self.cache_size.map(|size| size.0));
         set(&mut settings.index_memory, self.index_memory.map(|size| size.0));
         set(&mut settings.transfer_memory, self.transfer_memory.map(|size| size.0));

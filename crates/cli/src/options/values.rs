@@ -13,7 +13,7 @@ use jiff::{
     civil::{DateTime, Time},
     tz::TimeZone,
 };
-use sealstore_server::{Compression, Schedule};
+use sealstore_server::{Compression, Schedule, Striping};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Other tools take a bare rate as KiB, so a small one is surely not meant as bytes.
@@ -64,6 +64,38 @@ impl FromStr for Codec {
     }
 }
 
+/// A size, or `off`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget(pub Option<ByteSize>);
+
+impl FromStr for Budget {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let size = (text != "off").then(|| text.parse().map(|Size(size)| size));
+        size.transpose().map(Self).map_err(|_| "write a size like 500GB or 2TiB, or off")
+    }
+}
+
+/// `K+M`, or `off`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stripe(pub Striping);
+
+impl FromStr for Stripe {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let on = text.split_once('+').and_then(|(containers, parity)| {
+            Some(Striping::On {
+                containers: containers.parse().ok()?,
+                parity: parity.parse().ok()?,
+            })
+        });
+        let striping = on.or((text == "off").then_some(Striping::Off));
+        striping.map(Self).ok_or("write containers and parity objects like 10+2, or off")
+    }
+}
+
 /// The config file spells these as the command line does.
 macro_rules! deserialize_from_text {
     ($($name:ty),*) => {$(
@@ -76,7 +108,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Size, Rate, Codec, Span, Timetable);
+deserialize_from_text!(Size, Rate, Codec, Span, Timetable, Budget, Stripe);
 
 /// A length of time, as [`span`] reads it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -178,6 +210,21 @@ mod tests {
         assert_eq!(hours("03:30"), Some(Some([24.0, 3.5])));
         assert_eq!((hours("6h"), hours("off")), (Some(Some([6.0, 0.0])), Some(None)));
         assert_eq!(["12", "0h", "25:00", ""].map(hours), [None; 4]);
+    }
+
+    #[test]
+    fn stripes_and_budgets_can_be_off() {
+        let stripe = |text: &str| text.parse::<Stripe>().ok().map(|stripe| stripe.0);
+        assert_eq!(stripe("10+2"), Some(Striping::On { containers: 10, parity: 2 }));
+        assert_eq!(
+            ["off", "10", "10+", "300+1"].map(stripe),
+            [Some(Striping::Off), None, None, None]
+        );
+        let budget = |text: &str| text.parse::<Budget>().ok().map(|budget| budget.0);
+        assert_eq!(
+            ["2GiB", "off", "daily"].map(budget),
+            [Some(Some(ByteSize::gib(2))), Some(None), None]
+        );
     }
 
     #[test]

@@ -13,9 +13,13 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::seal;
+use super::{
+    seal,
+    tally::{Audit, Changes},
+};
 use crate::{
     Error,
     files::{self, AtPath, if_present},
@@ -27,6 +31,10 @@ const SEGMENT_BYTES: usize = 16 << 10;
 const DATA_FILE: &str = "db";
 /// With fewer bytes free than this, the catalog is kept elsewhere.
 const MIN_ROOM: u64 = 8 << 20;
+/// A catalog up to this size is quick to audit, and to rebuild after a crash.
+const SMALL_BYTES: u64 = 32 << 20;
+/// sled is taken to hang if opening takes this long, and a second more for each MiB.
+const PATIENCE_TO_OPEN: Duration = Duration::from_secs(20);
 const PATIENCE_TO_KEEP: Duration = Duration::from_secs(120);
 const PATIENCE_TO_DISCARD: Duration = Duration::from_secs(2);
 
@@ -36,6 +44,7 @@ pub(super) struct Database {
     db: sled::Db,
     dir: PathBuf,
     failed: AtomicBool,
+    audit: Mutex<Audit>,
     stand_in: Option<TempDir>,
 }
 
@@ -46,13 +55,39 @@ impl Database {
             return Self::stand_in(&cause.into(), memory);
         }
         if dir.exists() {
-            match seal::check_and_break(dir).map_err(Error::from).and_then(|()| start(dir, memory))
-            {
+            match Self::resume(dir, memory) {
                 Ok(database) => return Ok(database),
                 Err(error) => tracing::info!(?dir, %error, "the catalog will be rebuilt"),
             }
         }
         Self::create(dir, memory)
+    }
+
+    fn resume(dir: &Path, memory: usize) -> Result<Self, Error> {
+        let (was_closed, bytes) = (seal::check_and_break(dir)?, files::total_length(dir)?);
+        if !was_closed && bytes <= SMALL_BYTES {
+            return Err(io::Error::other("it was not closed").into());
+        }
+        // The seal cannot show damage that was done while the catalog was open.
+        let audits = !was_closed || bytes <= SMALL_BYTES;
+        let ((sender, outcome), owned_dir) = (mpsc::channel(), dir.to_owned());
+        thread::Builder::new().name("catalog-open".into()).spawn(move || {
+            let opened = start(&owned_dir, memory).and_then(|database| {
+                loop {
+                    match if audits { database.audit() } else { Ok(true) } {
+                        Ok(false) => {}
+                        Ok(true) => return Ok(database),
+                        Err(error) => {
+                            database.abandon();
+                            return Err(error);
+                        }
+                    }
+                }
+            });
+            let _ = sender.send(opened);
+        })?;
+        let patience = PATIENCE_TO_OPEN + Duration::from_secs(bytes >> 20);
+        outcome.recv_timeout(patience).map_err(|_| io::Error::other("sled does not open it"))?
     }
 
     /// Replaces whatever is in `dir` with an empty database.
@@ -84,8 +119,18 @@ impl Database {
         })
     }
 
+    /// Makes `changes` together or not at all. Nothing else may use the database meanwhile.
+    pub(super) fn apply(&self, changes: Changes) -> Result<(), Error> {
+        self.with(|tree| self.audit.lock().apply(tree, changes))
+    }
+
+    /// Verifies some more entries, and says whether those were the last.
+    pub(super) fn audit(&self) -> Result<bool, Error> {
+        self.with(|tree| self.audit.lock().step(tree))
+    }
+
     pub(super) fn close(self) -> Result<(), Error> {
-        let Self { db, dir, failed, stand_in } = self;
+        let Self { db, dir, failed, stand_in, .. } = self;
         if failed.into_inner() || stand_in.is_some() {
             let _ = stop(db, &dir, PATIENCE_TO_DISCARD);
             return Ok(wipe(&dir)?);
@@ -108,7 +153,8 @@ fn start(dir: &Path, memory: usize) -> Result<Database, Error> {
         .cache_capacity(memory.max(1 << 20) as u64)
         .flush_every_ms(None);
     let db = contain(dir, || config.open())?;
-    Ok(Database { db, dir: dir.to_owned(), failed: AtomicBool::new(false), stand_in: None })
+    let (failed, audit) = Default::default();
+    Ok(Database { db, dir: dir.to_owned(), failed, audit, stand_in: None })
 }
 
 /// Stops sled on a thread of its own, so that a database in a bad state cannot stall its caller.

@@ -2,9 +2,15 @@
 
 #![cfg(test)]
 
+mod caches;
 mod catalog;
+mod memory;
 mod objects;
+mod parity;
+mod scrub;
 mod serve;
+mod spares;
 mod store;
+mod stripes;
 mod support;
 mod tags;

@@ -128,7 +128,7 @@ fn the_index_folder_can_be_deleted() {
     let dir = used_store();
     let usage = Store::open_objects(dir.path()).unwrap().usage().unwrap();
     let index: usize = read_files(&dir.path().join("index")).values().map(Vec::len).sum();
-    assert_eq!((usage.object_bytes, usage.index_bytes), (84 + 5 + 4, index as u64));
+    assert_eq!((usage.object_bytes, usage.index_bytes), (2 * (84 + 5 + 8), index as u64));
     fs::remove_dir_all(dir.path().join("index")).unwrap();
     assert_eq!(cursors(&open(dir.path()).unwrap()), ["", ""]);
 }

@@ -7,6 +7,9 @@ use std::{
 use fastrand::Rng;
 use sealstore_containers::{NewObject, ObjectId, ObjectKind, ObjectName, Objects, SegmentId};
 
+pub(crate) const CONTAINER: ObjectName =
+    ObjectName { kind: ObjectKind::Container, id: ObjectId(0xab) };
+
 pub(crate) fn name(kind: ObjectKind, id: u128) -> ObjectName {
     ObjectName { kind, id: ObjectId(id) }
 }
@@ -55,6 +58,10 @@ pub(crate) fn write_files(dir: &Path, files: &Files) {
         fs::create_dir_all(dir.join(path).parent().unwrap()).unwrap();
         fs::write(dir.join(path), bytes).unwrap();
     }
+}
+
+pub(crate) fn zero_sector(bytes: &mut [u8], sector: usize) {
+    bytes.chunks_mut(4096).nth(sector).unwrap().fill(0);
 }
 
 /// Flips a bit, scrambles a sector, truncates or extends. The bytes always change.

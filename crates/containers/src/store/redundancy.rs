@@ -1,0 +1,77 @@
+//! When the writer of a store attends to its spares and stripes.
+
+use std::{fs, io, path::Path};
+
+use super::Store;
+use crate::{Error, Objects, Striping, files, storage::Reserve};
+
+/// Under `index/` while a closed store's stripes lack nothing, which spares the next writer a survey.
+const STRIPED_FILE: &str = "striped";
+
+/// Makes up for what a crash left out, and applies a new setting.
+pub(super) fn resume(
+    objects: &Objects,
+    index: &Path,
+    striping: Option<Striping>,
+) -> io::Result<()> {
+    if let Err(error) = objects.complete_newest() {
+        tracing::warn!(%error, "cannot give the newest keys and log entry their spares");
+    }
+    if files::remove_file(&index.join(STRIPED_FILE)).unwrap_or(false) {
+        objects.stripes.assume_complete();
+    }
+    match striping.map(|striping| objects.set_striping(striping)) {
+        // Restores and garbage collection must still work.
+        Some(Err(error @ Error::DiskFull(_))) => {
+            tracing::warn!(%error, "the setting of the stripes stays as it was");
+        }
+        Some(Err(error)) => return Err(error.into()),
+        Some(Ok(())) | None => {}
+    }
+    Ok(())
+}
+
+impl Store {
+    /// Does what is due on the stripes. Call it every few seconds while the store is served.
+    pub fn tend_stripes(&self) -> Result<(), Error> {
+        self.check_writer()?;
+        self.objects.tend_stripes(&|| self.check_reserve())
+    }
+
+    /// Ends any long work on the stripes, so that closing is quick. The next writer takes it up.
+    pub fn hurry(&self) {
+        self.objects.stripes.hurry();
+    }
+
+    pub(crate) fn survey_stripes(&self) {
+        if self.check_writer().is_ok()
+            && let Err(error) = self.objects.survey_stripes(&|| self.check_reserve())
+        {
+            tracing::warn!(%error, "cannot bring the stripes up to date");
+        }
+    }
+
+    /// Waits for what runs in the background, which must not outlast the lock.
+    pub(super) fn finish_redundancy(&self) {
+        let index = self.index_folder();
+        self.scrubber.lock().save(&index);
+        match self.objects.finish_stripes(&|| self.check_reserve()) {
+            Ok(true) => drop(fs::write(index.join(STRIPED_FILE), [])),
+            Ok(false) => {}
+            Err(error) => tracing::warn!(%error, "cannot bring the stripes up to date"),
+        }
+    }
+
+    /// Stripes leave the end of the disk alone, as uploads do.
+    fn check_reserve(&self) -> io::Result<()> {
+        self.reserve.as_ref().map_or(Ok(()), Reserve::admit)
+    }
+
+    pub(crate) fn check_writer(&self) -> Result<(), Error> {
+        match (self.reserve.is_some(), self.is_closed()) {
+            (true, false) => Ok(()),
+            (true, true) => Err(Error::closed()),
+            (false, _) => Err(Error::BadRequest("the store was opened without its lock")),
+        }
+    }
+}
