@@ -10,6 +10,8 @@ use crate::escape;
 
 /// The longest path that a snapshot can hold, in bytes.
 pub(crate) const MAX_PATH_BYTES: usize = 512 << 10;
+/// The most names in a path. Walking a tree takes memory by the square of its depth.
+pub(crate) const MAX_DEPTH: usize = 8192;
 
 /// A path inside a snapshot: names as bytes, joined by `/`. No name is empty, `.` or `..`.
 ///
@@ -32,8 +34,19 @@ impl TreePath {
     pub(crate) fn parse(bytes: Vec<u8>) -> Option<Self> {
         let names_are_plain = bytes.is_empty()
             || bytes.split(|&byte| byte == b'/').all(|name| !matches!(name, b"" | b"." | b".."));
-        (names_are_plain && bytes.len() <= MAX_PATH_BYTES && !bytes.contains(&0))
-            .then_some(Self(bytes))
+        let path = (names_are_plain && !bytes.contains(&0)).then_some(Self(bytes));
+        path.filter(|path| path.check_size().is_ok())
+    }
+
+    /// Returns the limit that this path is beyond.
+    pub(crate) fn check_size(&self) -> Result<(), &'static str> {
+        if self.0.len() > MAX_PATH_BYTES {
+            Err("its path exceeds 512 KiB")
+        } else if self.0.len() > 2 * MAX_DEPTH && self.names().count() > MAX_DEPTH {
+            Err("it lies more than 8,192 levels deep")
+        } else {
+            Ok(())
+        }
     }
 
     #[cfg(test)]
@@ -140,7 +153,16 @@ impl fmt::Debug for TreePath {
 
 #[cfg(test)]
 mod tests {
-    use super::TreePath;
+    use super::{MAX_DEPTH, MAX_PATH_BYTES, TreePath};
+
+    #[test]
+    fn a_path_may_be_as_long_and_as_deep_as_its_limits_and_no_more() {
+        for over in [0, 1] {
+            for path in ["n".repeat(MAX_PATH_BYTES + over), vec!["n"; MAX_DEPTH + over].join("/")] {
+                assert_eq!(TreePath::parse(path.into()).is_some(), over == 0);
+            }
+        }
+    }
 
     #[test]
     fn keeps_paths_as_tar_does() {

@@ -15,7 +15,6 @@ use super::reading::open_file;
 use super::roots::{self, Root};
 use crate::disk::xattrs::Holder;
 use crate::disk::{DirStack, Inode, Place, Status, open_directory};
-use crate::path::MAX_PATH_BYTES;
 use crate::patterns::Matcher;
 use crate::{Kind, Patterns, ProblemKind, Result, TreePath};
 
@@ -154,9 +153,7 @@ impl Walker<'_> {
         if self.excluder.verdict(&path, is_directory) == Some(true) {
             return Ok(false);
         }
-        let too_long = path.as_bytes().len() > MAX_PATH_BYTES;
-        let status =
-            if too_long { Err(io::Error::other("its path exceeds 512 KiB")) } else { status };
+        let status = path.check_size().map_err(io::Error::other).and(status);
         let found = match status {
             Ok(status) => Found { path, on_disk, status, is_source: false },
             Err(cause) => {

@@ -72,7 +72,7 @@ fn entries_come_back_at_every_height() {
 
 #[test]
 fn the_longest_paths_fit() {
-    let stem = "n/".repeat(crate::path::MAX_PATH_BYTES / 2 - 2);
+    let stem = format!("{}/", "n".repeat(63)).repeat(crate::path::MAX_DEPTH - 1) + &"n".repeat(60);
     let path = |index| TreePath::parse(format!("{stem}{index:04}").into()).unwrap();
     let entry = |index| {
         let link = Some(Link { first: path(0), names: 20 });
