@@ -1,9 +1,10 @@
-//! Long experiments on upkeep, each of which prints a Markdown table. See the README beside this.
+//! Long experiments, each of which prints a Markdown table. See the README beside this.
 
 #![expect(clippy::unwrap_used, reason = "an experiment that fails should stop the run")]
 
 mod baselines;
 mod generations;
+mod load;
 mod many;
 mod store;
 
@@ -18,8 +19,13 @@ async fn main() -> ExitCode {
         }
         ["generations"] => generations::run().await,
         ["many"] => many::run().await,
+        ["load", binary, rest @ ..] if let Some(minutes) = load::minutes(rest) => {
+            return load::run(Path::new(binary), minutes).await;
+        }
         _ => {
-            eprintln!("name one experiment: baselines SERIES_FOLDER..., generations, or many");
+            eprintln!(
+                "name one experiment: baselines SERIES_FOLDER..., generations, many, or load SEALSTORE_BINARY [MINUTES]"
+            );
             return ExitCode::from(2);
         }
     }

@@ -1,6 +1,10 @@
 //! A store in a temporary folder, with an embedded daemon.
 
-use std::{fs, path::Path, time::Instant};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Instant,
+};
 
 use sealstore_client::{Client, ConnectOptions, Owner, OwnerKey, Selector, StoreSetup};
 use sealstore_server::{Counters, Daemon, DaemonOptions, Readiness, Settings};
@@ -37,6 +41,14 @@ impl Store {
             owner.init(StoreSetup::default()).await.unwrap();
         }
         Open { client: owner.client().await.unwrap(), owner, daemon, key }
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn owner_key(&self) -> OwnerKey {
+        self.key.clone()
     }
 
     /// The store must be closed. Objects never change, so the two share them.
