@@ -4,11 +4,13 @@
 import argparse
 import asyncio
 import os
+import select
 import signal
 import sqlite3
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from time import monotonic
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
@@ -20,10 +22,25 @@ from tunnel import Session, open_session
 
 BATCH_BYTES = 1 << 20
 CHUNK_BYTES = 16 << 10
+KEEP_ALIVE_SECONDS = 5
+
+
+async def read_batch(core: Session, source: BinaryIO) -> bytes:
+    """Waits for a whole batch or the end, however slow the source is."""
+    batch, due = bytearray(), monotonic() + KEEP_ALIVE_SECONDS
+    while len(batch) < BATCH_BYTES:
+        if select.select([source], [], [], max(0, due - monotonic()))[0]:
+            if not (piece := os.read(source.fileno(), BATCH_BYTES - len(batch))):
+                break
+            batch += piece
+        if monotonic() >= due:
+            await core.keep_alive()
+            due = monotonic() + KEEP_ALIVE_SECONDS
+    return bytes(batch)
 
 
 async def upload(core: Session, name: str, source: BinaryIO) -> session.Snapshot:
-    while batch := source.read(BATCH_BYTES):
+    while batch := await read_batch(core, source):
         lengths = [min(CHUNK_BYTES, len(batch) - at) for at in range(0, len(batch), CHUNK_BYTES)]
         await core.send(session.Request(chunks=session.Chunks(content=batch, lengths=lengths)))
     await core.send(session.Request(commit=session.Commit(name=name)))

@@ -20,6 +20,7 @@ from protocol import AgentError, require, service, session
 SERVICE = "/sealstore.v1.Sealstore"
 CORE_NAME = "core.sealstore"
 MAX_MESSAGE_BYTES = 2 << 20
+MAX_TUNNEL_BYTES = FIRST_CREDIT = 128 << 10
 ATTEST_SECONDS = 60
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Session:
 
     def __init__(self, stream: Stream, context: ssl.SSLContext, memory: Memory) -> None:
         self._stream, self._memory = stream, memory
+        self._credit = FIRST_CREDIT
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=CORE_NAME)
 
@@ -59,6 +61,9 @@ class Session:
             self._memory.keep_witness(reply.witness)
         return reply
 
+    async def keep_alive(self) -> None:
+        await self._write(b"")
+
     async def _read(self, length: int) -> bytes:
         received = bytearray()
         while len(received) < length:
@@ -74,18 +79,30 @@ class Session:
                 return step()
             except ssl.SSLWantReadError:
                 await self._flush()
-            message = await self._stream.read()
-            if not isinstance(message, service.Tunnel):
-                raise AgentError("the server ended the session early")
-            self._incoming.write(message.tls)
+            if not self._incoming.pending:
+                await self._take_message()
+
+    async def _take_message(self) -> None:
+        message = await self._stream.read()
+        if not isinstance(message, service.Tunnel):
+            raise AgentError("the server ended the session early")
+        self._credit += message.credit
+        self._incoming.write(message.tls)
 
     async def _flush(self) -> None:
-        while records := self._outgoing.read(1 << 20):
-            try:
-                await self._stream.write(service.Tunnel(tls=records))
-            except (asyncio.InvalidStateError, aio.AioRpcError):
-                reason = await self._stream.details()
-                raise AgentError(f"the server ended the session early: {reason}") from None
+        while self._outgoing.pending:
+            while not self._credit:
+                await self._take_message()
+            records = self._outgoing.read(min(self._credit, MAX_TUNNEL_BYTES))
+            self._credit -= len(records)
+            await self._write(records)
+
+    async def _write(self, records: bytes) -> None:
+        try:
+            await self._stream.write(service.Tunnel(tls=records))
+        except (asyncio.InvalidStateError, aio.AioRpcError):
+            reason = await self._stream.details()
+            raise AgentError(f"the server ended the session early: {reason}") from None
 
 
 @asynccontextmanager

@@ -7,6 +7,8 @@ use prost::{Message, bytes::Bytes};
 
 use crate::limits::{MAX_MESSAGE_BYTES, MAX_WAITING_MESSAGES};
 
+const UNRESERVED_BYTES: usize = 96 << 10;
+
 /// A message is too long or does not decode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed;
@@ -58,6 +60,10 @@ impl Deframer {
         loop {
             let missing = self.expected.unwrap_or(4) - self.partial.len();
             let (taken, rest) = bytes.split_at(missing.min(bytes.len()));
+            // A length alone must not make it set much memory aside.
+            if self.partial.len() + taken.len() > UNRESERVED_BYTES {
+                self.partial.reserve_exact(missing);
+            }
             self.partial.extend_from_slice(taken);
             bytes = rest;
             if taken.len() < missing {
@@ -72,7 +78,6 @@ impl Deframer {
                 if length > self.max_bytes || self.whole.len() >= MAX_WAITING_MESSAGES {
                     return Err(Malformed);
                 }
-                self.partial.reserve_exact(length);
                 self.expected = Some(length);
             }
         }
@@ -81,6 +86,11 @@ impl Deframer {
     /// Whether a whole message waits.
     pub fn has_message(&self) -> bool {
         !self.whole.is_empty()
+    }
+
+    /// The bytes that have come and were not popped yet.
+    pub fn bytes(&self) -> usize {
+        self.partial.len() + self.whole.iter().map(|message| 4 + message.len()).sum::<usize>()
     }
 
     /// Decodes the oldest whole message.

@@ -7,6 +7,7 @@ mod durability;
 mod exposed_keys;
 mod hostile_host;
 mod keys;
+mod limits;
 mod protocol;
 mod reduction;
 mod redundancy;

@@ -19,11 +19,11 @@ use sealstore_server::Daemon;
 use sealstore_tests::{Site, restored};
 use tonic::Code;
 
-fn request(kind: Kind) -> Vec<u8> {
+pub(crate) fn request(kind: Kind) -> Vec<u8> {
     frame(&v1::Request { kind: Some(kind) })
 }
 
-fn chunks(content: &[u8], lengths: &[u32], lz4: bool) -> Vec<u8> {
+pub(crate) fn chunks(content: &[u8], lengths: &[u32], lz4: bool) -> Vec<u8> {
     request(Kind::Chunks(v1::Chunks {
         content: content.to_vec().into(),
         lengths: lengths.into(),
@@ -35,13 +35,8 @@ fn commit(name: &str, manifest_length: u64) -> Vec<u8> {
     request(Kind::Commit(v1::Commit { name: name.into(), manifest_length, ..Default::default() }))
 }
 
-/// Sends `plaintext` in an inner session and closes it. Returns the last reply and the status.
-async fn converse(
-    daemon: &Daemon,
-    key: &SigningKey,
-    rpc: Rpc,
-    plaintext: &[u8],
-) -> (Option<reply::Kind>, Code) {
+/// The client's end of an inner session.
+pub(crate) async fn inner_tls(daemon: &Daemon, key: &SigningKey) -> ClientConnection {
     let attested = daemon.attest(v1::AttestRequest { nonce: vec![0; 32].into() }).await.unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(v1::Claims::decode(attested.claims).unwrap().certificate.to_vec().into()).unwrap();
@@ -55,6 +50,17 @@ async fn converse(
         ClientConnection::new(Arc::new(config), certificate::CORE_NAME.try_into().unwrap())
             .unwrap();
     tls.set_buffer_limit(None);
+    tls
+}
+
+/// Sends `plaintext` in an inner session and closes it. Returns the last reply and the status.
+pub(crate) async fn converse(
+    daemon: &Daemon,
+    key: &SigningKey,
+    rpc: Rpc,
+    plaintext: &[u8],
+) -> (Option<reply::Kind>, Code) {
+    let mut tls = inner_tls(daemon, key).await;
     tls.writer().write_all(plaintext).unwrap();
 
     let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
@@ -68,7 +74,11 @@ async fn converse(
         }
         // An odd size, so that records straddle messages.
         for piece in records.chunks(50_001) {
-            sender.as_ref().unwrap().send(Ok(Tunnel { tls: piece.to_vec().into() })).ok();
+            sender
+                .as_ref()
+                .unwrap()
+                .send(Ok(Tunnel { tls: piece.to_vec().into(), credit: 0 }))
+                .ok();
         }
         sender.take_if(|_| !tls.is_handshaking());
         let mut records = match incoming.next().await {
@@ -163,7 +173,7 @@ async fn each_bad_request_gets_its_code_and_status() {
     let stranger =
         self::converse(&running.daemon, &SigningKey::generate().unwrap(), Rpc::List, &hello).await;
     assert_eq!(stranger, (failure(ErrorCode::UnknownIdentity), Code::Unauthenticated));
-    let no_tls = stream::iter([Ok(Tunnel { tls: vec![0x42; 100].into() })]).boxed();
+    let no_tls = stream::iter([Ok(Tunnel { tls: vec![0x42; 100].into(), credit: 0 })]).boxed();
     let ended = running.daemon.tunnel(Rpc::Upload, no_tls).collect::<Vec<_>>().await.pop().unwrap();
     assert_eq!(ended.unwrap_err().code(), Code::InvalidArgument);
 

@@ -240,22 +240,6 @@ async fn deleted_indexes_are_rebuilt() {
     running.stop().await;
 }
 
-#[tokio::test]
-async fn one_identity_cannot_take_every_session() {
-    let mut site = Site::default();
-    site.settings.max_sessions = 16;
-    let running = site.start().await;
-    let (greedy, modest) = (running.tenant("greedy").await, running.tenant("modest").await);
-    let mut uploads = Vec::new();
-    for _ in 0..4 {
-        uploads.push(greedy.upload().await.unwrap());
-    }
-    assert!(matches!(greedy.upload().await, Err(Error::Busy)));
-    modest.backup("data", &b"data"[..]).await.unwrap();
-    drop(uploads);
-    running.stop().await;
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn many_clients_share_one_slot_and_a_stalled_one_holds_nobody_up() {
     let mut site = Site::default();

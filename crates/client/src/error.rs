@@ -15,9 +15,16 @@ pub enum Error {
     /// The daemon cannot be reached, or went away.
     #[error("cannot reach the daemon ({}); check the address and that `sealstore serve` runs", .0.escape_debug())]
     Unreachable(String),
-    /// The daemon has too many sessions, or its core was restarted.
-    #[error("the daemon is busy or restarting; try again")]
+    /// The daemon or this tenant has too many sessions, or the core was restarted.
+    #[error(
+        "the daemon is restarting, or has too many sessions of this tenant or in all; try again"
+    )]
     Busy,
+    /// The daemon ended a session that had stopped sending, or stopped taking what it was sent.
+    #[error(
+        "the daemon ended the session because this side stalled; check the network and try again"
+    )]
+    Stalled,
     /// The daemon serves a store that this identity or key does not belong to.
     #[error(
         "this identity is for another store than the one that the daemon serves; check the address and the identity file"
@@ -147,7 +154,7 @@ pub enum Error {
 impl Error {
     /// Whether the same operation may well succeed a little later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Busy | Self::Conflict)
+        matches!(self, Self::Unreachable(_) | Self::Busy | Self::Stalled | Self::Conflict)
     }
 
     pub(crate) fn protocol(problem: impl ToString) -> Self {
@@ -201,6 +208,7 @@ impl Error {
                 Self::Unreachable(cause.to_string())
             }
             tonic::Code::ResourceExhausted => Self::Busy,
+            tonic::Code::DeadlineExceeded => Self::Stalled,
             tonic::Code::Unimplemented
             | tonic::Code::InvalidArgument
             | tonic::Code::FailedPrecondition => Self::protocol(status.message()),

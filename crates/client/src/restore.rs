@@ -42,8 +42,21 @@ impl<'a, W: AsyncWrite + Unpin + Send + 'a> Restore<'a, W> {
             return Err(Error::OutOfRange);
         }
         let mut progress = Progress { bytes: 0, total: Some(range.end - range.start) };
-        download.request([range]);
-        while let Some(content) = download.next().await? {
+        download.request([range.clone()]);
+        let mut requested_at = 0;
+        loop {
+            let content = match download.next().await {
+                Ok(Some(content)) => content,
+                Ok(None) => break,
+                // The writer may pause for longer than the daemon waits.
+                Err(Error::Stalled) if progress.bytes > requested_at => {
+                    download = self.client.download(download.snapshot().id).await?;
+                    requested_at = progress.bytes;
+                    download.request(Some(range.start + requested_at..range.end));
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
             self.writer.write_all(&content).await.map_err(failed)?;
             progress.bytes += content.len() as u64;
             (self.on_progress)(progress);

@@ -41,7 +41,7 @@ impl Core {
         extra_hosts: Vec<String>,
     ) -> Result<Self> {
         let gate =
-            watch::Sender::new(read_gate(&*backend, Call::Open(open.clone()), &extra_hosts)?);
+            watch::Sender::new(read_gate(&*backend, Call::Open(open.clone()), &extra_hosts, None)?);
         Ok(Self {
             backend,
             open,
@@ -123,7 +123,9 @@ impl Core {
 
     fn refresh_gate(&self, request: Call) -> Result<()> {
         let _refreshing = self.refreshing.lock().unwrap_or_else(PoisonError::into_inner);
-        self.gate.send_replace(read_gate(&*self.backend, request, &self.extra_hosts)?);
+        let gate =
+            read_gate(&*self.backend, request, &self.extra_hosts, Some(&self.gate.borrow()))?;
+        self.gate.send_replace(gate);
         Ok(())
     }
 }
@@ -133,9 +135,16 @@ pub(crate) fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64)
 }
 
-fn read_gate(backend: &dyn Backend, request: Call, extra_hosts: &[String]) -> Result<Gate> {
+fn read_gate(
+    backend: &dyn Backend,
+    request: Call,
+    extra_hosts: &[String],
+    earlier: Option<&Gate>,
+) -> Result<Gate> {
     match call(backend, request)? {
-        Reply::Gate(gate) => Gate::new(&gate, extra_hosts).map_err(|_| ErrorCode::Internal),
+        Reply::Gate(gate) => {
+            Gate::new(&gate, extra_hosts, earlier).map_err(|_| ErrorCode::Internal)
+        }
         _ => Err(ErrorCode::Internal),
     }
 }

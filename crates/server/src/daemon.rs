@@ -24,9 +24,11 @@ use tonic::Status;
 
 use crate::{
     ByteSize, DaemonError, DaemonOptions, Mode, Schedule, ScrubCounts,
-    budget::Budget,
+    admit::Admission,
     core::{self, Core},
     error::status,
+    gate::Party,
+    limits::Limits,
     options::resolved,
     tunnel::{self, Messages},
     workers::Workers,
@@ -87,9 +89,8 @@ pub struct Daemon {
 
 pub(crate) struct Shared {
     pub(crate) core: Arc<Core>,
-    pub(crate) budget: Budget,
+    pub(crate) limits: Limits,
     pub(crate) threads: usize,
-    pub(crate) max_sessions: usize,
     pub(crate) schedule: Option<Schedule>,
     pub(crate) upkeep_share: u8,
     pub(crate) scrub_budget: Option<ByteSize>,
@@ -142,9 +143,8 @@ impl Daemon {
                 Core::open(backend, open, settings.hosts.clone())
                     .map_err(DaemonError::from_code)?,
             ),
-            budget: Budget::new(settings.transfers()),
+            limits: Limits::new(&settings),
             threads: settings.threads,
-            max_sessions: settings.max_sessions as usize,
             schedule: settings.upkeep_schedule,
             upkeep_share: settings.upkeep_share_percent,
             scrub_budget: settings.scrub_budget,
@@ -238,7 +238,9 @@ impl Daemon {
         self.shared.is_stopping.send_replace(true);
         self.shared.is_stopping.closed().await;
         let host = self.shared.host.clone();
-        if let Ok(Err(error)) = self.shared.workers.run(move || host.store.close()).await {
+        if let Ok(Err(error)) =
+            self.shared.workers.run(Party::HOST, move || host.store.close()).await
+        {
             tracing::warn!(
                 "cannot write the indexes out ({error}); the next start rebuilds what is missing"
             );
@@ -249,12 +251,22 @@ impl Daemon {
     /// The `Attest` RPC, for sealstore's own client.
     #[doc(hidden)]
     pub async fn attest(&self, request: AttestRequest) -> Result<AttestReply, Status> {
+        self.attest_for(Party::HOST, request).await
+    }
+
+    pub(crate) async fn attest_for(
+        &self,
+        party: Party,
+        request: AttestRequest,
+    ) -> Result<AttestReply, Status> {
         if *self.shared.is_stopping.borrow() {
             return Err(Status::unavailable("the daemon has stopped"));
         }
-        let core = self.shared.core.clone();
+        let (core, slot) =
+            (self.shared.core.clone(), self.shared.limits.attestations.slot(party).await);
         // Not on a worker, since fetching collateral may wait for the network.
         let attested = tokio::task::spawn_blocking(move || {
+            let _slot = slot;
             let no_evidence = |error| {
                 tracing::error!("{error}");
                 Status::unavailable(format!("the daemon has no evidence: {error}"))
@@ -270,11 +282,21 @@ impl Daemon {
     /// Any of the streaming RPCs, for sealstore's own client.
     #[doc(hidden)]
     pub fn tunnel(&self, rpc: Rpc, input: Messages) -> Messages {
+        self.tunnel_for(None, rpc, input)
+    }
+
+    pub(crate) fn tunnel_for(
+        &self,
+        admission: Option<Admission>,
+        rpc: Rpc,
+        input: Messages,
+    ) -> Messages {
         let (shared, running) = (self.shared.clone(), self.shared.is_stopping.subscribe());
         let (output, mut replies) = mpsc::channel(1);
         let session = tokio::spawn(async move {
             let _running = running;
-            tunnel::run(&shared, rpc, input, &output).await
+            let party = admission.as_ref().map_or(Party::HOST, |admission| admission.party);
+            tunnel::run(&shared, party, rpc, input, &output).await
         });
         // The status follows the last reply without the session waiting for a slow client.
         let ending = session
@@ -294,9 +316,20 @@ impl Shared {
     where
         F: FnOnce(&Core) -> core::Result<T> + Send + 'static,
     {
+        self.on_worker_for(Party::HOST, call)
+    }
+
+    pub(crate) fn on_worker_for<T: Send + 'static, F>(
+        &self,
+        party: Party,
+        call: F,
+    ) -> impl Future<Output = core::Result<T>> + use<T, F>
+    where
+        F: FnOnce(&Core) -> core::Result<T> + Send + 'static,
+    {
         let core = self.core.clone();
         self.workers
-            .run(move || call(&core))
+            .run(party, move || call(&core))
             .map(|result| result.unwrap_or(Err(ErrorCode::Internal)))
     }
 

@@ -1,6 +1,6 @@
 //! The outer TLS, which ends in the host and only keeps strangers out.
 
-use std::{collections::HashSet, fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc};
 
 use rustls::{
     ServerConfig,
@@ -13,17 +13,40 @@ use tokio::sync::watch;
 
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
+/// Those who share one set of limits: a tenant's identities, or a key that has no tenant.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Party(Option<PublicKey>);
+
+impl Party {
+    /// The daemon itself, and clients in its process.
+    pub(crate) const HOST: Self = Self(None);
+
+    pub(crate) fn is_remote(self) -> bool {
+        self != Self::HOST
+    }
+
+    #[cfg(test)]
+    pub(crate) fn some() -> [Self; 3] {
+        [(); 3].map(|()| Self(Some(SigningKey::generate().unwrap().public())))
+    }
+}
+
 /// What the core last said about the store and about who may connect.
 pub(crate) struct Gate {
     pub(crate) version: u64,
     pub(crate) state: StoreState,
     pub(crate) is_shielded: bool,
-    admitted: HashSet<PublicKey>,
+    admitted: HashMap<PublicKey, Party>,
     credentials: Arc<CertifiedKey>,
 }
 
 impl Gate {
-    pub(crate) fn new(gate: &internal::Gate, extra_hosts: &[String]) -> Result<Self, Invalid> {
+    /// A tenant stays the party that it was in the `earlier` gate, whose connections live on.
+    pub(crate) fn new(
+        gate: &internal::Gate,
+        extra_hosts: &[String],
+        earlier: Option<&Self>,
+    ) -> Result<Self, Invalid> {
         let key = SigningKey::generate()?;
         let certificate = if gate.state() == StoreState::Ready {
             let hosts = LOOPBACK
@@ -38,24 +61,32 @@ impl Gate {
         } else {
             certificate::waiting(&key)?
         };
+        let mut admitted = HashMap::new();
+        for group in &gate.admitted {
+            let keys = group.keys.iter().map(|key| PublicKey::try_from(&key[..]));
+            let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
+            let known = keys.iter().find_map(|key| earlier?.party(key));
+            let party = known.unwrap_or(Party(keys.first().copied()));
+            admitted.extend(keys.into_iter().map(|key| (key, party)));
+        }
         Ok(Self {
             version: gate.version,
             state: gate.state(),
             is_shielded: gate.shielded,
-            admitted: gate
-                .admitted_keys
-                .iter()
-                .map(|key| PublicKey::try_from(&key[..]))
-                .collect::<Result<_, _>>()?,
+            admitted,
             credentials: tls::certified_key(certificate, &key)?,
         })
+    }
+
+    pub(crate) fn party(&self, key: &PublicKey) -> Option<Party> {
+        self.admitted.get(key).copied()
     }
 }
 
 /// Each handshake goes by the gate of its moment, so a new identity needs no restart.
 pub(crate) fn tls_config(gate: watch::Receiver<Gate>) -> Result<ServerConfig, rustls::Error> {
     let credentials = Arc::new(Credentials(gate.clone()));
-    let admits = move |key: &PublicKey| gate.borrow().admitted.contains(key);
+    let admits = move |key: &PublicKey| gate.borrow().admitted.contains_key(key);
     let mut config = ServerConfig::builder_with_provider(tls::provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(Arc::new(tls::AdmitKeys(admits)))

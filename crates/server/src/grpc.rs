@@ -1,52 +1,32 @@
 //! The gRPC service.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
-};
-
 use futures_util::StreamExt;
-use sealstore_authority::{PublicKey, certificate};
 use sealstore_proto::{
     internal::Rpc,
+    limits::IDLE_HEADER,
     v1::{AttestReply, AttestRequest, ErrorCode, Tunnel, sealstore_server::Sealstore},
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Daemon, error::status, tunnel::Messages};
+use crate::{Daemon, admit::Admission, error::status, tunnel::Messages};
 
 type Opened = Result<Response<Messages>, Status>;
 
-pub(crate) struct Service {
-    daemon: Daemon,
-    /// Each stream holds a count of its identity's token.
-    streams: Mutex<HashMap<PublicKey, Weak<()>>>,
-}
+pub(crate) struct Service(pub(crate) Daemon);
 
 impl Service {
-    pub(crate) fn new(daemon: Daemon) -> Self {
-        Self { daemon, streams: Mutex::default() }
-    }
-
     fn open(&self, rpc: Rpc, request: Request<Streaming<Tunnel>>) -> Opened {
-        let key =
-            request.peer_certs().and_then(|chain| certificate::public_key(chain.first()?).ok());
-        let token = self.count_stream(key.ok_or_else(|| status(ErrorCode::UnknownIdentity))?);
-        // One identity must not take every session.
-        if Arc::strong_count(&token) > self.daemon.shared.max_sessions / 4 {
-            return Err(status(ErrorCode::TooManySessions));
-        }
-        let replies = self.daemon.tunnel(rpc, request.into_inner().boxed());
-        Ok(Response::new(replies.inspect(move |_| drop(token.clone())).boxed()))
+        let admission = Some(admission(&request)?);
+        let mut response =
+            Response::new(self.0.tunnel_for(admission, rpc, request.into_inner().boxed()));
+        let idle_milliseconds = self.0.shared.limits.idle_timeout.as_millis() as u64;
+        response.metadata_mut().insert(IDLE_HEADER, idle_milliseconds.into());
+        Ok(response)
     }
+}
 
-    fn count_stream(&self, key: PublicKey) -> Arc<()> {
-        let mut streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner);
-        streams.retain(|_, token| token.strong_count() > 0);
-        let token = streams.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        streams.insert(key, Arc::downgrade(&token));
-        token
-    }
+fn admission<T>(request: &Request<T>) -> Result<Admission, Status> {
+    request.extensions().get().cloned().ok_or_else(|| status(ErrorCode::UnknownIdentity))
 }
 
 #[tonic::async_trait]
@@ -61,7 +41,7 @@ impl Sealstore for Service {
         &self,
         request: Request<AttestRequest>,
     ) -> Result<Response<AttestReply>, Status> {
-        self.daemon.attest(request.into_inner()).await.map(Response::new)
+        self.0.attest_for(admission(&request)?.party, request.into_inner()).await.map(Response::new)
     }
 
     async fn upload(&self, request: Request<Streaming<Tunnel>>) -> Opened {

@@ -12,6 +12,8 @@
 //! This crate never sees plaintext or a store's keys, never runs the core on the async runtime's
 //! threads, and never runs it unshielded when asked for an enclave.
 
+mod accept;
+mod admit;
 mod budget;
 mod core;
 mod daemon;
@@ -20,10 +22,13 @@ mod gate;
 mod grpc;
 mod healing;
 mod home;
+mod limits;
 mod listen;
 mod options;
+mod pool;
 mod settings;
 mod tunnel;
+mod turns;
 mod upkeep;
 mod workers;
 

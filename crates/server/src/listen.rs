@@ -1,32 +1,30 @@
 //! Serves a daemon on the network.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, Stream, StreamExt, stream};
+use futures_util::FutureExt;
 use sealstore_proto::{
     SERVICE_DESCRIPTORS,
     limits::MAX_TUNNEL_BYTES,
     v1::sealstore_server::{SERVICE_NAME, SealstoreServer},
 };
-use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
-    time::{sleep, timeout},
-};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio::{net::TcpListener, time::sleep};
 use tonic::transport::Server;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use crate::{Daemon, DaemonError, Readiness, gate, grpc::Service};
+use crate::{
+    Daemon, DaemonError, Readiness,
+    accept::connections,
+    admit::{Admitting, MAX_CALL_BYTES},
+    gate,
+    grpc::Service,
+};
 
-const MAX_HANDSHAKES: usize = 1024;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 256;
-/// What the host may buffer for each upload that has started.
-const STREAM_WINDOW: u32 = 2 << 20;
-/// No smaller than all its streams' windows, so that queued uploads do not block a running one.
-const CONNECTION_WINDOW: u32 = MAX_STREAMS * STREAM_WINDOW;
-const MAX_FRAME_BYTES: u32 = 256 << 10;
+/// Every stream is read at once, so these hold only what is on its way. Credit bounds the rest.
+const STREAM_WINDOW: u32 = 8 << 20;
+const CONNECTION_WINDOW: u32 = 32 << 20;
+const MAX_FRAME_BYTES: u32 = 64 << 10;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long running sessions may go on once the daemon is told to stop.
@@ -47,23 +45,26 @@ impl Daemon {
                 .register_encoded_file_descriptor_set(SERVICE_DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let stop = stop.shared();
+        let v1 = reflection().build_v1().map_err(io::Error::other)?;
+        let v1alpha = reflection().build_v1alpha().map_err(io::Error::other)?;
+        let (stop, shared) = (stop.shared(), || self.shared.clone());
         let server = Server::builder()
             .max_concurrent_streams(MAX_STREAMS)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(MAX_FRAME_BYTES)
-            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_keepalive_interval(Some(PING_INTERVAL.min(self.shared.limits.idle_timeout / 4)))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
-            .add_service(
-                SealstoreServer::new(Service::new(self.clone()))
+            .add_service(Admitting(
+                SealstoreServer::new(Service(self.clone()))
                     .max_decoding_message_size(MAX_TUNNEL_BYTES + 16),
-            )
-            .add_service(health)
-            .add_service(reflection().build_v1().map_err(io::Error::other)?)
-            .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)
+                shared(),
+            ))
+            .add_service(Admitting(health.max_decoding_message_size(MAX_CALL_BYTES), shared()))
+            .add_service(Admitting(v1.max_decoding_message_size(MAX_CALL_BYTES), shared()))
+            .add_service(Admitting(v1alpha.max_decoding_message_size(MAX_CALL_BYTES), shared()))
             .serve_with_incoming_shutdown(
-                connections(listener, Arc::new(tls).into()),
+                connections(listener, Arc::new(tls).into(), shared()),
                 stop.clone(),
             );
         let served = tokio::select! {
@@ -91,48 +92,6 @@ impl Daemon {
             if gate.changed().await.is_err() {
                 return;
             }
-        }
-    }
-}
-
-/// The connections that passed the gate. Handshakes overlap, so a silent peer holds nobody up.
-fn connections(
-    listener: TcpListener,
-    tls: TlsAcceptor,
-) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
-    stream::poll_fn(move |context| listener.poll_accept(context).map(Some))
-        .filter_map(async |accepted| match accepted {
-            Ok(connection) => Some(connection),
-            Err(error) => {
-                // Out of descriptors, most likely, which passes when connections close.
-                tracing::warn!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(200)).await;
-                None
-            }
-        })
-        .map(move |(tcp, peer)| {
-            tokio::spawn(timeout(HANDSHAKE_TIMEOUT, handshake(tls.clone(), tcp, peer)))
-        })
-        .buffer_unordered(MAX_HANDSHAKES)
-        .filter_map(async |done| done.ok()?.ok()?.map(Ok))
-}
-
-async fn handshake(
-    tls: TlsAcceptor,
-    tcp: TcpStream,
-    peer: SocketAddr,
-) -> Option<TlsStream<TcpStream>> {
-    tcp.set_nodelay(true).ok()?;
-    match tls.accept(tcp).into_fallible().await {
-        Ok(stream) => Some(stream),
-        Err((error, mut tcp)) => {
-            if error.kind() == io::ErrorKind::InvalidData {
-                tracing::info!("refused {peer}: {error}");
-            }
-            // Closing with unread bytes would reset the connection and lose the alert that says why.
-            tcp.shutdown().await.ok()?;
-            tokio::io::copy(&mut tcp, &mut tokio::io::sink()).await.ok();
-            None
         }
     }
 }

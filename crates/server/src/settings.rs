@@ -100,9 +100,12 @@ pub struct Settings {
     pub transfer_memory: ByteSize,
     /// How many of the most frequent chunks are deduplicated inside the core, at about 200 bytes each.
     pub frequent_chunks: u32,
-    /// The most open sessions, running or queued, of which one identity may have a quarter.
+    /// The most open sessions, running or queued, of which one tenant may have half.
     /// Beyond that clients are told to try again.
     pub max_sessions: u32,
+    /// How long a client may be silent, or take no replies, before it is dropped. sealstore's own
+    /// keeps its sessions alive, so this need not allow for slow sources, only for slow networks.
+    pub idle_timeout: Duration,
     /// The threads that run the core, at most 32. A few more than the cores cover waits for the disk.
     pub threads: usize,
     /// Names for the daemon's certificate besides loopback and those in the store's key header.
@@ -132,6 +135,7 @@ impl Default for Settings {
             transfer_memory: ByteSize::mib(384),
             frequent_chunks: 1 << 16,
             max_sessions: 1024,
+            idle_timeout: Duration::from_secs(300),
             threads: (thread::available_parallelism().map_or(1, NonZeroUsize::get) + 2)
                 .min(MAX_THREADS),
             hosts: Vec::new(),
@@ -170,6 +174,7 @@ impl Settings {
         )?;
         within("the number of frequent chunks", self.frequent_chunks, 1024..=1 << 22)?;
         within("the most sessions", self.max_sessions, 16..=1 << 20)?;
+        within("the idle timeout in seconds", self.idle_timeout.as_secs(), 1..=7 * 86_400)?;
         within("the number of threads", self.threads, 1..=MAX_THREADS)?;
         KeyHeader::check_hosts(&self.hosts).map_err(|rule| DaemonError::Setting(rule.to_string()))
     }

@@ -9,6 +9,7 @@ use crate::{
     ByteSize, Daemon, Mode, Readiness,
     core::{self, Core},
     daemon::Shared,
+    gate::Party,
 };
 
 /// The clock is read again after this long, in case it was set or the machine slept.
@@ -40,16 +41,17 @@ impl Schedule {
 
 impl Shared {
     /// Takes a step of upkeep. While transfers run, it then rests for its share of the time.
-    pub(crate) async fn throttled<T: Send + 'static>(
+    pub(crate) async fn throttled_for<T: Send + 'static>(
         &self,
+        party: Party,
         step: impl FnOnce(&Core) -> core::Result<T> + Send + 'static,
     ) -> core::Result<T> {
-        let timed = self.on_worker(move |core| {
+        let timed = self.on_worker_for(party, move |core| {
             let start = Instant::now();
             Ok((step(core)?, start.elapsed()))
         });
         let ((done, took), share) = (timed.await?, u32::from(self.upkeep_share));
-        if self.budget.is_in_use() {
+        if self.limits.transfers.is_in_use() {
             tokio::select! {
                 () = sleep(took * (100 - share) / share) => {}
                 () = self.stopping() => {}
@@ -82,7 +84,7 @@ impl Daemon {
         let mut next = first;
         loop {
             let start = next.take();
-            match self.shared.throttled(move |core| core.tend(start)).await {
+            match self.shared.throttled_for(Party::HOST, move |core| core.tend(start)).await {
                 Ok(tended) if !tended.is_finished => {}
                 Ok(tended) => {
                     let (wrote, removed) =

@@ -3,44 +3,81 @@
 use std::{
     io,
     panic::{self, AssertUnwindSafe},
-    sync::{Arc, Mutex, PoisonError, mpsc},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
 };
 
 use tokio::sync::oneshot;
 
+use crate::{gate::Party, turns::Turns};
+
 type Task = Box<dyn FnOnce() + Send>;
 
-/// One queue for all sessions, each of which has few tasks in it, so they share the cores fairly.
-/// The threads end when this is dropped.
-pub(crate) struct Workers {
-    queue: mpsc::Sender<Task>,
+/// Tenants share the threads equally, however many sessions each has. The threads end when this
+/// is dropped and no task is left.
+pub(crate) struct Workers(Arc<Queue>);
+
+#[derive(Default)]
+struct Queue {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    tasks: Turns<Task>,
+    is_closed: bool,
 }
 
 impl Workers {
     pub(crate) fn start(count: usize) -> io::Result<Self> {
-        let (queue, tasks) = mpsc::channel::<Task>();
-        let tasks = Arc::new(Mutex::new(tasks));
+        let workers = Self(Arc::default());
         for _ in 0..count {
-            let tasks = tasks.clone();
-            let next = move || tasks.lock().unwrap_or_else(PoisonError::into_inner).recv();
+            let queue = workers.0.clone();
             thread::Builder::new().name("sealstore-core".into()).spawn(move || {
-                while let Ok(task) = next() {
+                while let Some((party, task)) = queue.next() {
                     // A bug should cost one session, not one of the threads.
                     panic::catch_unwind(AssertUnwindSafe(task)).ok();
+                    queue.state().tasks.finish(party);
                 }
             })?;
         }
-        Ok(Self { queue })
+        Ok(workers)
     }
 
     /// Queues `task` at once. The result is an error if it panicked.
     pub(crate) fn run<T: Send + 'static>(
         &self,
+        party: Party,
         task: impl FnOnce() -> T + Send + 'static,
     ) -> oneshot::Receiver<T> {
         let (sender, result) = oneshot::channel();
-        self.queue.send(Box::new(move || drop(sender.send(task())))).ok();
+        self.0.state().tasks.push(party, Box::new(move || drop(sender.send(task()))));
+        self.0.changed.notify_one();
         result
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.0.state().is_closed = true;
+        self.0.changed.notify_all();
+    }
+}
+
+impl Queue {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn next(&self) -> Option<(Party, Task)> {
+        let mut state = self.state();
+        loop {
+            match state.tasks.pop() {
+                None if !state.is_closed => {}
+                next => return next,
+            }
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
     }
 }

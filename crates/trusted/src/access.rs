@@ -101,8 +101,17 @@ impl Policy {
         time.saturating_add_unsigned(policy::undo_seconds(&self.body))
     }
 
-    pub(crate) fn identity_keys(&self) -> impl Iterator<Item = &PublicKey> {
-        self.identities.keys()
+    /// The identities' keys, those of one tenant together. The order tells nothing of the tenants.
+    pub(crate) fn key_groups(&self) -> Vec<Vec<PublicKey>> {
+        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), BTreeMap::new());
+        for (key, access) in &self.identities {
+            let place = access.tenant.map(|it| *places.entry(it.id.0).or_insert(groups.len()));
+            match place.and_then(|place| groups.get_mut(place)) {
+                Some(group) => group.push(*key),
+                None => groups.push(alloc::vec![*key]),
+            }
+        }
+        groups
     }
 
     pub(crate) fn owner_access(&self, tenant: &str) -> Result<Access> {

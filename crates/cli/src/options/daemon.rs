@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use sealstore_server::{Deltas, Settings, Similarity};
 use serde::Deserialize;
 
-use super::values::{Budget, Codec, Size, Stripe, Timetable};
+use super::values::{Budget, Codec, Size, Span, Stripe, Timetable};
 
 #[derive(Debug, Default, Args, Deserialize)]
 #[command(next_help_heading = "Daemon settings, for serve and --store", next_display_order = 200)]
@@ -69,9 +69,12 @@ pub(super) struct DaemonFlags {
     /// How many of the most frequent chunks are deduplicated inside the core
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     frequent_chunks: Option<u32>,
-    /// The most open sessions, running or queued
+    /// The most open sessions, running or queued; one tenant may have half
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     max_sessions: Option<u32>,
+    /// How long a client may be silent, or take no replies, before it is dropped, such as 5m
+    #[arg(long, global = true, value_name = "SPAN", hide_short_help = true)]
+    idle_timeout: Option<Span>,
     /// The threads that run the core, at most 32
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     threads: Option<usize>,
@@ -121,6 +124,7 @@ impl DaemonFlags {
             transfer_memory: self.transfer_memory.or(lower.transfer_memory),
             frequent_chunks: self.frequent_chunks.or(lower.frequent_chunks),
             max_sessions: self.max_sessions.or(lower.max_sessions),
+            idle_timeout: self.idle_timeout.or(lower.idle_timeout),
             threads: self.threads.or(lower.threads),
             listen: lower.listen,
             hosts: lower.hosts,
@@ -154,6 +158,7 @@ impl DaemonFlags {
         set(&mut settings.transfer_memory, self.transfer_memory.map(|size| size.0));
         set(&mut settings.frequent_chunks, self.frequent_chunks);
         set(&mut settings.max_sessions, self.max_sessions);
+        set(&mut settings.idle_timeout, self.idle_timeout.map(|span| span.0));
         set(&mut settings.threads, self.threads);
         settings
     }

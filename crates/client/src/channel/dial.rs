@@ -4,6 +4,7 @@ use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
+use sealstore_proto::limits::TOO_MANY_CONNECTIONS;
 use tokio::{io::AsyncBufReadExt, net::TcpStream};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint, Uri};
@@ -83,7 +84,9 @@ impl Address {
         tcp.set_nodelay(true)?;
         let mut stream = connector.connect(self.name.clone(), tcp).await?;
         // In TLS 1.3 a refused client learns of it only by reading. An HTTP/2 server speaks first.
-        stream.fill_buf().await?;
+        if stream.fill_buf().await? == TOO_MANY_CONNECTIONS {
+            return Err(io::Error::other("it has too many connections, of this tenant or in all"));
+        }
         Ok(stream)
     }
 }

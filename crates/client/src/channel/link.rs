@@ -1,16 +1,19 @@
 //! The gRPC calls, to a remote daemon or to one in this process.
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, stream::BoxStream};
 use rustls::pki_types::CertificateDer;
 use sealstore_authority::{SigningKey, certificate, tls};
 use sealstore_proto::{
     internal::Rpc,
+    limits::IDLE_HEADER,
     v1::{AttestReply, AttestRequest, Tunnel, sealstore_client::SealstoreClient},
 };
 use tokio::sync::mpsc;
 use tonic::{Status, transport::Channel};
 
-use super::{dial::Address, verify};
+use super::{credit::Credit, dial::Address, verify};
 use crate::{Error, Result};
 
 pub(crate) type Incoming = BoxStream<'static, std::result::Result<Tunnel, Status>>;
@@ -52,15 +55,16 @@ impl Link {
         reply.map_err(|status| Error::from_status(&status))
     }
 
-    pub(crate) async fn open(
+    /// A daemon in this process needs no credit.
+    pub(super) async fn open(
         &self,
         rpc: Rpc,
-        mut outgoing: mpsc::Receiver<Tunnel>,
-    ) -> Result<Incoming> {
-        let outgoing = futures_util::stream::poll_fn(move |context| outgoing.poll_recv(context));
+        outgoing: mpsc::Receiver<Tunnel>,
+    ) -> Result<(Incoming, Option<Arc<Credit>>)> {
         match self {
             Self::Remote(remote) => {
-                let mut grpc = remote.grpc.clone();
+                let (mut grpc, credit) = (remote.grpc.clone(), Credit::new());
+                let outgoing = credit.clone().keep_alive(outgoing);
                 let opened = match rpc {
                     Rpc::Upload => grpc.upload(outgoing).await,
                     Rpc::Download => grpc.download(outgoing).await,
@@ -68,10 +72,18 @@ impl Link {
                     Rpc::Maintain => grpc.maintain(outgoing).await,
                     Rpc::Manage | Rpc::Unspecified => grpc.manage(outgoing).await,
                 };
-                Ok(opened.map_err(|status| Error::from_status(&status))?.into_inner().boxed())
+                let opened = opened.map_err(|status| Error::from_status(&status))?;
+                let idle_timeout = opened.metadata().get(IDLE_HEADER);
+                credit.set_idle_timeout(idle_timeout.and_then(|it| it.to_str().ok()?.parse().ok()));
+                Ok((opened.into_inner().boxed(), Some(credit)))
             }
             #[cfg(feature = "embedded")]
-            Self::Embedded(daemon) => Ok(daemon.tunnel(rpc, outgoing.map(Ok).boxed())),
+            Self::Embedded(daemon) => {
+                let mut outgoing = outgoing;
+                let outgoing =
+                    futures_util::stream::poll_fn(move |context| outgoing.poll_recv(context));
+                Ok((daemon.tunnel(rpc, outgoing.map(Ok).boxed()), None))
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! The way to the trusted core: a link to the host, attestation over it, and inner sessions.
 
 pub(crate) mod attest;
+mod credit;
 mod dial;
 pub(crate) mod link;
 mod memory;

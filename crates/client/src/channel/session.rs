@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     io::{BufRead, ErrorKind, Write},
+    mem,
     sync::Arc,
 };
 
@@ -18,20 +19,21 @@ use sealstore_proto::{
 use tokio::sync::mpsc;
 
 use super::{
+    credit::Credit,
     link::{Incoming, Link},
     memory::Memory,
     verify,
 };
 use crate::{Error, Result};
 
-const MESSAGES_IN_FLIGHT: usize = 2;
 const RECORD_BYTES: usize = 16 << 10;
 const RECORD_OVERHEAD: usize = 22;
 
 /// Every method is safe to cancel: all that is under way is held here.
 pub(crate) struct Session {
     tls: ClientConnection,
-    unsent: VecDeque<Tunnel>,
+    unsent: VecDeque<Bytes>,
+    credit: Option<Arc<Credit>>,
     outgoing: mpsc::Sender<Tunnel>,
     incoming: Incoming,
     replies: Deframer,
@@ -52,12 +54,14 @@ impl Session {
         let name = CORE_NAME.try_into().map_err(Error::protocol)?;
         let mut tls = ClientConnection::new(Arc::new(config), name).map_err(Error::protocol)?;
         tls.set_buffer_limit(None);
-        let (outgoing, receiver) = mpsc::channel(MESSAGES_IN_FLIGHT);
-        let incoming = link.open(rpc, receiver).await?;
+        // Messages to a remote daemon are smaller.
+        let (outgoing, receiver) = mpsc::channel(if link.is_embedded() { 2 } else { 16 });
+        let (incoming, credit) = link.open(rpc, receiver).await?;
         let (unsent, replies) = Default::default();
         Ok(Self {
             tls,
             unsent,
+            credit,
             outgoing,
             incoming,
             replies,
@@ -147,19 +151,27 @@ impl Session {
             return Err(failure.clone());
         }
         // If the daemon has stopped listening, its reason is still to come.
-        let may_send = !self.unsent.is_empty() && !self.outgoing.is_closed();
+        let may_send = !self.unsent.is_empty()
+            && !self.outgoing.is_closed()
+            && !self.credit.as_ref().is_some_and(|credit| credit.is_spent());
         let received = tokio::select! {
             biased;
             Ok(permit) = self.outgoing.reserve(), if may_send => {
-                if let Some(message) = self.unsent.pop_front() {
-                    permit.send(message);
+                if let Some(records) = self.unsent.front_mut() {
+                    let length = self.credit.as_ref().map_or(records.len(), |it| it.spend(records.len()));
+                    let tls = if length < records.len() { records.split_to(length) } else { mem::take(records) };
+                    permit.send(Tunnel { tls, credit: 0 });
                 }
+                self.unsent.pop_front_if(|records| records.is_empty());
                 return Ok(());
             }
             received = self.incoming.next() => received,
         };
         let absorbed = match received {
-            Some(Ok(message)) => self.absorb(&message.tls),
+            Some(Ok(message)) => {
+                self.credit.iter().for_each(|credit| credit.add(message.credit));
+                self.absorb(&message.tls)
+            }
             Some(Err(status)) => Err(Error::from_status(&status)),
             None => Err(Error::Unreachable("it ended the session".into())),
         };
@@ -205,7 +217,7 @@ impl Session {
     fn queue_records(&mut self, records: Vec<u8>) {
         if !records.is_empty() {
             self.bytes_sent += records.len() as u64;
-            self.unsent.push_back(Tunnel { tls: records.into() });
+            self.unsent.push_back(records.into());
         }
     }
 

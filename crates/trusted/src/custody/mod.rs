@@ -9,7 +9,7 @@ use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::{KeyHeader, PublicKey};
 use sealstore_proto::{
-    internal::{Gate, NewObject, ObjectKind, OpenMode, StoredHeader},
+    internal::{Gate, KeyGroup, NewObject, ObjectKind, OpenMode, StoredHeader},
     v1::{self, StoreState},
 };
 use spin::Mutex;
@@ -133,17 +133,20 @@ impl Custody {
             state: self.describe().0.into(),
             ..Default::default()
         };
-        let mut admitted = self.owner_keys();
+        let mut admitted: Vec<_> = self.owner_keys().into_iter().map(|key| vec![key]).collect();
         if let Ok(store) = self.store() {
             let keys = store.keys();
-            admitted.extend(store.log.policy().identity_keys());
+            admitted.extend(store.log.policy().key_groups());
             gate.certificate = keys.header.body().gate_certificate.clone();
             gate.key = keys.keyring.gate_key().clone();
             gate.hosts = keys.header.body().hosts.clone();
             gate.shielded = keys.header.is_shielded();
         }
-        gate.admitted_keys =
-            admitted.iter().map(|key| Bytes::copy_from_slice(key.as_bytes())).collect();
+        let encode = |key: &PublicKey| Bytes::copy_from_slice(key.as_bytes());
+        gate.admitted = admitted
+            .iter()
+            .map(|keys| KeyGroup { keys: keys.iter().map(encode).collect() })
+            .collect();
         gate
     }
 

@@ -40,6 +40,12 @@ impl Cache {
         }
     }
 
+    pub(crate) fn clear(&self) {
+        self.tables.clear();
+        self.frames.clear();
+        self.chunks.clear();
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.tables.bytes() + self.frames.bytes() + self.chunks.bytes()
     }

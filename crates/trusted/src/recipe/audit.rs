@@ -115,6 +115,10 @@ impl Auditor {
         Self { sample, unreadable: Budgeted::new(bytes) }
     }
 
+    pub(crate) fn forget(&self) {
+        self.unreadable.clear();
+    }
+
     /// Looks at the next node, and returns the bytes of the snapshot that it has read for that;
     /// none at the end. A chunk is read if it or any base is suspect or not sound.
     pub(crate) fn step(

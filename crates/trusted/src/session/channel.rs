@@ -100,6 +100,10 @@ impl Channel {
         self.requests.has_message()
     }
 
+    pub(super) fn kept_bytes(&self) -> usize {
+        self.requests.bytes()
+    }
+
     pub(super) fn next_request(&mut self) -> Result<Option<v1::request::Kind>> {
         let request = self.requests.pop::<v1::Request>().map_err(|_| ErrorCode::BadRequest)?;
         request.map(|request| request.kind.ok_or(ErrorCode::BadRequest)).transpose()

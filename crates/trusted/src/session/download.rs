@@ -146,6 +146,14 @@ impl Work for Download {
         done.map_err(|error| if is_gone(id) { ErrorCode::SnapshotNotFound } else { error })
     }
 
+    fn holds_memory(&self) -> bool {
+        self.planned.iter().any(Piece::has_read_ahead)
+    }
+
+    fn park(&mut self) {
+        self.planned.iter_mut().for_each(Piece::drop_read_ahead);
+    }
+
     fn finish(&mut self, done: Done) -> Vec<reply::Kind> {
         match done {
             Done::Selected(shelved) => {

@@ -14,6 +14,7 @@ use crate::{
 pub(super) struct Maintain {
     is_busy: bool,
     next: Option<Job>,
+    holds_memory: bool,
 }
 
 pub(super) enum Job {
@@ -79,7 +80,19 @@ impl Work for Maintain {
         self.is_busy = report.stage() != UpkeepStage::Finished;
         let mut replies = run.take_damage();
         replies.push(reply::Kind::Report(report));
+        self.holds_memory = self.is_busy;
         self.next = self.is_busy.then_some(Job::Step(run));
         replies
+    }
+
+    fn holds_memory(&self) -> bool {
+        self.holds_memory
+    }
+
+    fn park(&mut self) {
+        if let Some(Job::Step(run)) = &self.next {
+            run.free_memory();
+        }
+        self.holds_memory = false;
     }
 }

@@ -16,7 +16,7 @@ use core::mem;
 use bytes::Bytes;
 use sealstore_proto::{
     internal::{ObjectName, Progress, Rpc, Step},
-    limits::{MAX_MESSAGE_BYTES, MAX_SHORT_REQUEST_BYTES, MAX_TUNNEL_BYTES, MAX_WITNESSES},
+    limits::{MAX_MESSAGE_BYTES, MAX_SHORT_REQUEST_BYTES, MAX_STEP_BYTES, MAX_WITNESSES},
     v1::{self, reply, request},
 };
 use spin::Mutex;
@@ -45,7 +45,13 @@ pub(crate) trait Work: Default + Send + 'static {
         false
     }
 
+    /// Frees what [`Work::holds_memory`] stands for. Only an upload is given jobs to do that.
     fn park(&mut self) {}
+
+    /// At most how much of the requests that it has accepted would outlast parking.
+    fn kept_bytes(&self) -> usize {
+        0
+    }
 
     /// The objects that this work stored and nothing will ever refer to.
     fn into_garbage(self) -> Vec<ObjectName> {
@@ -155,7 +161,7 @@ impl<W: Work> Job<W> {
 impl<W: Work> State<W> {
     fn receive(&mut self, input: Bytes) -> Result<()> {
         let is_wanted = self.failure.is_none() && !self.channel.has_request();
-        require(is_wanted && input.len() <= MAX_TUNNEL_BYTES, ErrorCode::BadRequest)?;
+        require(is_wanted && input.len() <= MAX_STEP_BYTES, ErrorCode::BadRequest)?;
         self.channel.receive(input)
     }
 
@@ -251,6 +257,7 @@ impl<W: Work> State<W> {
             holds_memory: self.work.holds_memory(),
             failure: self.failure.map(|code| v1::Failure { code: code.into() }),
             gate_version: 0,
+            kept_bytes: (self.channel.kept_bytes() + self.work.kept_bytes()) as u32,
         }
     }
 }

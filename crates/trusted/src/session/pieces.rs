@@ -85,6 +85,14 @@ impl Planner {
 }
 
 impl Piece {
+    pub(super) fn has_read_ahead(&self) -> bool {
+        self.read_ahead.is_some()
+    }
+
+    pub(super) fn drop_read_ahead(&mut self) {
+        self.read_ahead = None;
+    }
+
     fn is_full(&self) -> bool {
         self.length >= PIECE_BYTES || self.parts.len() >= PIECE_CHUNKS
     }

@@ -47,25 +47,44 @@ pub(super) enum Verdicts {
     Clear,
 }
 
+/// What a tenant's check keeps only so as not to read things twice.
+pub(super) struct Memory {
+    auditor: Auditor,
+    cache: Cache,
+    audited: Budgeted<ChunkId, ()>,
+}
+
+impl Memory {
+    pub(super) fn new(store: &Store, share: f64) -> Result<Self> {
+        let auditor = Auditor::new(Sample::new(&store.host, share)?, TENANT_AUDITOR_BYTES);
+        let audited = Budgeted::new(TENANT_NODES_BYTES);
+        Ok(Self { auditor, cache: Cache::new(TENANT_CACHE_BYTES), audited })
+    }
+
+    pub(super) fn free(&self) {
+        self.auditor.forget();
+        self.cache.clear();
+        self.audited.clear();
+    }
+}
+
 /// Reads a tenant's snapshots. What it reports depends on no other tenant's.
 pub(super) async fn check_tenant(
     store: Arc<Store>,
     mut pace: Pace,
-    share: f64,
+    memory: Arc<Memory>,
     tenant: TenantId,
 ) -> Result<()> {
-    let auditor = Auditor::new(Sample::new(&store.host, share)?, TENANT_AUDITOR_BYTES);
-    let (cache, mut shelves) = (Cache::new(TENANT_CACHE_BYTES), store.log.moment().2);
+    let (Memory { auditor, cache, audited }, mut shelves) = (&*memory, store.log.moment().2);
     shelves.retain(|head| head.tenant == tenant.0.as_slice());
-    let (reader, mut snapshots) = (Reader::new(&store).through(&cache), Snapshots::new(&shelves));
-    let audited = Budgeted::<ChunkId, ()>::new(TENANT_NODES_BYTES);
+    let (reader, mut snapshots) = (Reader::new(&store).through(cache), Snapshots::new(&shelves));
     pace.begin(UpkeepStage::CheckingSnapshots, store.log.shelf(tenant).snapshots).await;
     while let Some((_, shelved)) = snapshots.next(&store)? {
         if !shelved.is_listed() {
             continue;
         }
         let mut audit = Audit::new(shelved.root);
-        while let Some(bytes) = auditor.step(reader, &mut audit, &audited)? {
+        while let Some(bytes) = auditor.step(reader, &mut audit, audited)? {
             pace.spend(READ_EFFORT + bytes).await;
         }
         // One that was forgotten and collected meanwhile is not damaged.

@@ -61,6 +61,8 @@ pub(crate) struct Run {
     store: Arc<Store>,
     /// Absent for a run that others may go on beside.
     is_running: Option<Arc<AtomicBool>>,
+    /// Only in a tenant's check. Other runs go one at a time, and have their own budget.
+    memory: Option<Arc<audit::Memory>>,
 }
 
 impl Upkeep {
@@ -127,7 +129,13 @@ impl Upkeep {
             None => return Err(ErrorCode::BadRequest),
         };
         require(!self.is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
-        Ok(Run { work: Some(work), outbox, store, is_running: Some(self.is_running.clone()) })
+        Ok(Run {
+            memory: None,
+            work: Some(work),
+            outbox,
+            store,
+            is_running: Some(self.is_running.clone()),
+        })
     }
 }
 
@@ -161,12 +169,18 @@ impl Run {
         check(&store, &upkeep)?;
         let pace = Pace::new(true);
         let outbox = pace.outbox.clone();
-        let work = Box::pin(audit::check_tenant(store.clone(), pace, share(task), tenant));
-        Ok(Self { work: Some(work), outbox, store, is_running: None })
+        let memory = Arc::new(audit::Memory::new(&store, share(task))?);
+        let work = Box::pin(audit::check_tenant(store.clone(), pace, memory.clone(), tenant));
+        Ok(Self { work: Some(work), outbox, store, is_running: None, memory: Some(memory) })
     }
 
     pub(crate) fn is_for_tenant(&self) -> bool {
         self.is_running.is_none()
+    }
+
+    /// Lets go of what it can do without. It then goes on from where it was.
+    pub(crate) fn free_memory(&self) {
+        self.memory.iter().for_each(|memory| memory.free());
     }
 
     /// What the last step has found damaged.

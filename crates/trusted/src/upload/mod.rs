@@ -312,6 +312,12 @@ impl Work for Upload {
         self.wants_park = self.holds_memory;
     }
 
+    fn kept_bytes(&self) -> usize {
+        let from_copy =
+            self.inbox.iter().skip_while(|it| !matches!(it, Item::Ready(Task::Copy(..))));
+        from_copy.count() * Self::MAX_REQUEST_BYTES
+    }
+
     /// Only segments that were never offered to the log: an append that failed may have landed.
     fn into_garbage(self) -> Vec<ObjectName> {
         let unpublished = self.segments.into_iter().filter_map(|stage| match stage {

@@ -1,0 +1,114 @@
+//! Counts every stream against its tenant, from its headers until its last byte has left.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future, future::BoxFuture, stream};
+use http_body_util::{BodyExt, StreamBody};
+use sealstore_proto::v1::{ErrorCode, sealstore_server::SERVICE_NAME};
+use tokio::{sync::mpsc, time::timeout};
+use tonic::{
+    Status,
+    body::Body,
+    codegen::{
+        Service,
+        http::{Request, Response},
+    },
+    server::NamedService,
+};
+
+use crate::{daemon::Shared, error::status, gate::Party, pool::Share};
+
+/// All that a client may send in a call that is no session.
+pub(crate) const MAX_CALL_BYTES: usize = 16 << 10;
+/// What a frame counts as at least, since it takes memory however short it is.
+const MIN_FRAME_BYTES: usize = 64;
+
+/// A gRPC service behind the limits on streams.
+#[derive(Clone)]
+pub(crate) struct Admitting<S>(pub(crate) S, pub(crate) Arc<Shared>);
+
+/// A stream's place among those of its tenant.
+#[derive(Clone)]
+pub(crate) struct Admission {
+    pub(crate) party: Party,
+    _share: Arc<Share>,
+}
+
+/// HTTP/2 keeps a reply for as long as its client does not read, also after the call has ended.
+struct Counted {
+    bytes: Bytes,
+    _admission: Admission,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl<S: NamedService> NamedService for Admitting<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S> Service<Request<Body>> for Admitting<S>
+where
+    S: NamedService + Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+    S::Future: Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let limits = &self.1.limits;
+        let is_session = S::NAME == SERVICE_NAME && !request.uri().path().ends_with("/Attest");
+        let pool = if is_session { &limits.sessions } else { &limits.calls };
+        let admit = |&party| Some(Admission { party, _share: Arc::new(pool.take_one(party)?) });
+        let Some(admission) = request.extensions().get::<Party>().and_then(admit) else {
+            return future::ok(status(ErrorCode::TooManySessions).into_http()).boxed();
+        };
+        request.extensions_mut().insert(admission.clone());
+        if !is_session {
+            request = request.map(|body| read_at_once(body, limits.idle_timeout));
+        }
+        let count =
+            move |bytes| Bytes::from_owner(Counted { bytes, _admission: admission.clone() });
+        let counted = |body: Body| Body::new(body.map_frame(move |frame| frame.map_data(&count)));
+        self.0.call(request).map(|response| Ok(response?.map(counted))).boxed()
+    }
+}
+
+/// A service that stopped reading would leave a whole HTTP/2 window to fill.
+fn read_at_once(mut body: Body, idle_timeout: Duration) -> Body {
+    let (sender, mut frames) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        let forward = async {
+            let (mut bytes, idle) =
+                (0, |_| Status::deadline_exceeded("the client was idle for too long"));
+            while let Some(frame) = timeout(idle_timeout, body.frame()).await.map_err(idle)? {
+                let frame = frame?;
+                bytes += frame.data_ref().map_or(0, Bytes::len).max(MIN_FRAME_BYTES);
+                if bytes > MAX_CALL_BYTES {
+                    return Err(Status::out_of_range("a call may send at most 16 KiB"));
+                }
+                sender.send(Ok(frame.map_data(|data| Bytes::copy_from_slice(&data)))).ok();
+            }
+            Ok(())
+        };
+        tokio::select! {
+            ended = forward => drop(ended.map_err(|status| sender.send(Err(status)))),
+            () = sender.closed() => {}
+        }
+    });
+    Body::new(StreamBody::new(stream::poll_fn(move |context| frames.poll_recv(context))))
+}

@@ -1,0 +1,88 @@
+//! Things that are refused rather than queued for: connections, streams and buffers.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use crate::gate::Party;
+
+/// A party may hold no more than it leaves free. So one alone gets half, and the fuller the pool,
+/// the more of the rest is kept for those who hold little.
+#[derive(Clone)]
+pub(crate) struct Pool(Arc<Mutex<State>>);
+
+struct State {
+    free: usize,
+    held: HashMap<Party, usize>,
+}
+
+/// Goes back to its pool when dropped.
+pub(crate) struct Share {
+    pool: Pool,
+    party: Party,
+    amount: usize,
+}
+
+impl Pool {
+    pub(crate) fn new(size: usize) -> Self {
+        Self(Arc::new(Mutex::new(State { free: size, held: HashMap::new() })))
+    }
+
+    pub(crate) fn empty_share(&self, party: Party) -> Share {
+        Share { pool: self.clone(), party, amount: 0 }
+    }
+
+    pub(crate) fn take_one(&self, party: Party) -> Option<Share> {
+        let mut share = self.empty_share(party);
+        share.resize(1).then_some(share)
+    }
+}
+
+impl Share {
+    pub(crate) fn amount(&self) -> usize {
+        self.amount
+    }
+
+    /// Returns false, and changes nothing, if the party may not have that much.
+    pub(crate) fn resize(&mut self, amount: usize) -> bool {
+        if amount == self.amount {
+            return true;
+        }
+        let State { free, held } = &mut *self.pool.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = held.get(&self.party).unwrap_or(&0) - self.amount + amount;
+        let left = (*free + self.amount).checked_sub(amount);
+        let Some(left) = left.filter(|&left| amount < self.amount || own <= left) else {
+            return false;
+        };
+        (*free, self.amount) = (left, amount);
+        match own {
+            0 => held.remove(&self.party),
+            _ => held.insert(self.party, own),
+        };
+        true
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_greedy_party_leaves_half_of_what_it_found() {
+        let (parties, pool) = (Party::some(), Pool::new(16));
+        let take_all = |party| std::iter::from_fn(|| pool.take_one(party)).collect::<Vec<_>>();
+        let shares = parties.map(take_all);
+        assert_eq!(shares.each_ref().map(Vec::len), [8, 4, 2]);
+        drop(shares);
+        let mut share = pool.empty_share(parties[2]);
+        assert_eq!([9, 8, 3].map(|amount| share.resize(amount)), [false, true, true]);
+        assert_eq!(take_all(parties[2]).len(), 5);
+    }
+}

@@ -1,0 +1,136 @@
+//! What a client has sent and the core has yet to take, and the credit that bounds it.
+//!
+//! HTTP/2's window is the same for every stream, so it is either too small for a distant client
+//! or too large for a thousand that wait. So the daemon reads every stream at once, and gives
+//! much credit only to those that run.
+
+use std::{collections::VecDeque, mem};
+
+use bytes::Bytes;
+use sealstore_proto::{
+    limits::{FIRST_CREDIT, MAX_REQUESTS_IN_TUNNEL, MAX_WAITING_MESSAGES},
+    v1::Tunnel,
+};
+use tonic::Status;
+
+use crate::pool::Share;
+
+/// What a busy client is lent beyond its first credit. It fills half a gigabit at 50 ms.
+const LOAN_BYTES: usize = 3 << 20;
+const MIN_GRANT_BYTES: usize = FIRST_CREDIT / 4;
+/// Messages are joined into blocks, so that the core is called less often.
+const BLOCK_BYTES: usize = 1 << 20;
+const BLOCK_MESSAGES: usize = MAX_WAITING_MESSAGES / MAX_REQUESTS_IN_TUNNEL;
+
+#[derive(Default)]
+pub(super) struct Inflow {
+    /// Each with the number of messages in it.
+    blocks: VecDeque<(Vec<u8>, usize)>,
+    waiting: usize,
+    /// Absent for a client in this process, which is simply not read ahead of the core.
+    account: Option<Account>,
+}
+
+struct Account {
+    credit: usize,
+    loan: Share,
+    /// What the client has sent since it last gave credit back.
+    sent: usize,
+}
+
+impl Inflow {
+    pub(super) fn metered(loan: Share) -> Self {
+        Self { account: Some(Account { credit: FIRST_CREDIT, loan, sent: 0 }), ..Self::default() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting == 0
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.account.is_some() || self.is_empty()
+    }
+
+    /// Whether more waits than the first credit covers.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.account.is_some() && self.waiting > FIRST_CREDIT
+    }
+
+    pub(super) fn push(&mut self, Tunnel { tls, credit: returned }: Tunnel) -> Result<(), Status> {
+        if let Some(account) = &mut self.account {
+            let left = account.credit.checked_sub(tls.len().saturating_add(returned as usize));
+            account.credit =
+                left.ok_or_else(|| Status::invalid_argument("the client sent beyond its credit"))?;
+            account.sent = if returned > 0 { 0 } else { account.sent.saturating_add(tls.len()) };
+        }
+        self.waiting += tls.len();
+        match self.blocks.back_mut() {
+            _ if tls.is_empty() => {}
+            Some((block, messages))
+                if *messages < BLOCK_MESSAGES && block.len() + tls.len() <= BLOCK_BYTES =>
+            {
+                block.extend_from_slice(&tls);
+                *messages += 1;
+            }
+            _ => self.blocks.push_back((tls.into(), 1)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn take(&mut self, most: usize) -> Option<Bytes> {
+        let (block, _) = self.blocks.front_mut()?;
+        let rest = block.split_off(most.min(block.len()));
+        let taken = mem::replace(block, rest);
+        self.blocks.pop_front_if(|(block, _)| block.is_empty());
+        self.waiting -= taken.len();
+        Some(taken.into())
+    }
+
+    /// The credit to give the client now. A loan is paid back as the client uses it up.
+    pub(super) fn grant(&mut self, may_borrow: bool) -> usize {
+        let Some(Account { credit, loan, sent }) = &mut self.account else { return 0 };
+        let used = self.waiting + *credit;
+        let has_borrowed = may_borrow && *sent >= FIRST_CREDIT / 2 && loan.resize(LOAN_BYTES);
+        if !has_borrowed {
+            loan.resize(used.saturating_sub(FIRST_CREDIT));
+        }
+        let due = (FIRST_CREDIT + loan.amount()).saturating_sub(used);
+        let granted = if due >= MIN_GRANT_BYTES { due } else { 0 };
+        *credit += granted;
+        granted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{gate::Party, pool::Pool};
+
+    fn sent(bytes: usize) -> Tunnel {
+        Tunnel { tls: vec![7; bytes].into(), credit: 0 }
+    }
+
+    #[test]
+    fn credit_is_lent_while_a_session_runs_and_comes_back_after() {
+        let pool = Pool::new(2 * LOAN_BYTES);
+        let [mut first, mut second] =
+            [(); 2].map(|()| Inflow::metered(pool.empty_share(Party::HOST)));
+        for inflow in [&mut first, &mut second] {
+            assert_eq!(inflow.grant(true), 0);
+            inflow.push(sent(FIRST_CREDIT)).unwrap();
+            assert_eq!(inflow.grant(false), 0);
+            assert!(inflow.push(sent(1)).is_err());
+        }
+        assert_eq!([first.grant(true), second.grant(true)], [LOAN_BYTES, 0]);
+        first.push(Tunnel { tls: Bytes::new(), credit: LOAN_BYTES as u32 }).unwrap();
+        assert_eq!([first.grant(true), second.grant(true)], [0, LOAN_BYTES]);
+
+        second.push(sent(LOAN_BYTES)).unwrap();
+        while second.take(BLOCK_BYTES).is_some() {}
+        assert_eq!(second.grant(false), FIRST_CREDIT);
+        first.take(BLOCK_BYTES);
+        first.grant(true);
+        first.push(sent(FIRST_CREDIT)).unwrap();
+        assert_eq!(first.grant(true), LOAN_BYTES);
+    }
+}
