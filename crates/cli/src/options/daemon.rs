@@ -1,12 +1,12 @@
 //! The daemon's settings, as flags and as the config file's `[daemon]` table.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 use sealstore_server::{Deltas, Settings, Similarity};
 use serde::Deserialize;
 
-use super::values::{Budget, Codec, Size, Span, Stripe, Timetable};
+use super::values::{Budget, Codec, Size, Stripe, Timetable};
 
 #[derive(Debug, Default, Args, Deserialize)]
 #[command(next_help_heading = "Daemon settings, for serve and --store", next_display_order = 200)]
@@ -72,9 +72,9 @@ pub(super) struct DaemonFlags {
     /// The most open sessions, running or queued; one tenant may have half
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     max_sessions: Option<u32>,
-    /// How long a client may be silent, or take no replies, before it is dropped, such as 5m
-    #[arg(long, global = true, value_name = "SPAN", hide_short_help = true)]
-    idle_timeout: Option<Span>,
+    /// How long a client may be silent, or take no replies, before it is dropped
+    #[arg(long, global = true, value_name = "SECONDS", hide_short_help = true)]
+    idle_timeout: Option<u64>,
     /// The threads that run the core, at most 32
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     threads: Option<usize>,
@@ -158,7 +158,7 @@ impl DaemonFlags {
         set(&mut settings.transfer_memory, self.transfer_memory.map(|size| size.0));
         set(&mut settings.frequent_chunks, self.frequent_chunks);
         set(&mut settings.max_sessions, self.max_sessions);
-        set(&mut settings.idle_timeout, self.idle_timeout.map(|span| span.0));
+        set(&mut settings.idle_timeout, self.idle_timeout.map(Duration::from_secs));
         set(&mut settings.threads, self.threads);
         settings
     }
