@@ -5,6 +5,7 @@ mod full_disk;
 mod machine;
 mod promises;
 mod storage;
+mod stripes;
 mod verify;
 mod workload;
 

@@ -45,7 +45,8 @@ fn any_one_flipped_byte_or_zeroed_sector_of_any_file_is_mended() {
             put(&memory.objects(), name, &payload);
             let files = memory.state().files.clone();
             for (file, bytes) in files {
-                let is_tried = |at: &usize| length == 1 || (at + 100) % 4096 < 200 || at % 97 == 0;
+                let is_tried =
+                    |at: &usize| length == 1 || (at + 100) % 4096 < 200 || at.is_multiple_of(97);
                 for at in (0..bytes.len()).filter(is_tried) {
                     let flip = || memory.edit(file, |bytes| bytes[at] ^= rng.u8(1..));
                     assert_mendable(&memory, name, &payload, flip);

@@ -1,0 +1,80 @@
+//! Power cuts while stripes are made, and made anew after a removal.
+
+use std::{
+    fs,
+    sync::{Arc, mpsc},
+};
+
+use rand::{SeedableRng, rngs::StdRng};
+use sealstore_containers::{
+    Health, NewObject, ObjectId, ObjectKind, ObjectName, Storage, Store, StoreOptions, Striping,
+    storage::LocalStorage,
+};
+use sealstore_tests::{
+    Site,
+    data::random,
+    disk::{Image, Operation, SimulatedDisk},
+};
+
+const REMOVED: [u128; 2] = [0, 4];
+const KEPT: [u128; 5] = [1, 2, 3, 5, 6];
+
+fn container(id: u128) -> ObjectName {
+    ObjectName { kind: ObjectKind::Container, id: ObjectId(id) }
+}
+
+fn payload(id: u128) -> Vec<u8> {
+    random(id as u64, 9000 - 1000 * id as usize)
+}
+
+fn boot(site: &Site, image: Image) -> (Store, SimulatedDisk) {
+    let (dir, mut options) = (site.path("store"), StoreOptions::default());
+    let disk = SimulatedDisk::new(&dir, image);
+    options.disk = Arc::new(disk.clone());
+    options.striping = Some(Striping::On { containers: 3, parity: 2 });
+    fs::remove_dir_all(dir.join("index")).ok();
+    let open = if Store::exists(&dir) { Store::open } else { Store::create };
+    (open(&dir, &options).unwrap(), disk)
+}
+
+#[test]
+fn no_power_cut_makes_a_stripe_bring_back_what_was_removed_or_leaves_a_container_bare() {
+    let (site, mut rng) = (Site::in_memory(), StdRng::seed_from_u64(1));
+    let (store, disk) = boot(&site, Image::default());
+    for id in REMOVED.into_iter().chain(KEPT) {
+        let (name, payload) = (container(id), &[&payload(id)[..]]);
+        let object = NewObject { name, key_generation: 1, salt: [0; 32], payload, tail: 0 };
+        store.objects().create(&object).unwrap();
+    }
+    store.inspect_caches(true).unwrap();
+    let (sender, images) = mpsc::channel();
+    disk.watch(Some(Box::new(move |operation, _, image| {
+        if operation != Operation::Look {
+            sender.send(image.clone()).unwrap();
+        }
+        None
+    })));
+    store.objects().remove_all(&REMOVED.map(container)).unwrap();
+    drop(store);
+    disk.watch(None);
+
+    let images: Vec<_> = images.into_iter().chain([disk.image()]).collect();
+    assert!(images.len() > 30);
+    for image in images {
+        let (store, disk) = boot(&site, image.after_power_cut(&mut rng, 0.5));
+        let files = LocalStorage::new(&site.path("store")).on(Arc::new(disk));
+        let are_there = || REMOVED.map(|id| files.size(container(id)).is_ok());
+        let before = are_there();
+        // First with the stripes as the power cut left them, and then as a survey does.
+        for _ in 0..2 {
+            for id in KEPT {
+                files.remove(container(id)).unwrap();
+                let found = store.objects().inspect(container(id), true).unwrap();
+                assert_eq!(found.health, Health::Mended);
+                assert!(found.part.unwrap().payload == payload(id));
+            }
+            store.inspect_caches(true).unwrap();
+            assert_eq!(are_there(), before);
+        }
+    }
+}
