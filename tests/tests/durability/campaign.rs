@@ -3,7 +3,6 @@
 //! Keys, ids and the order of threads are not seeded, so a seed does not repeat a run exactly.
 
 use std::{
-    env,
     io::ErrorKind,
     path::{Path, PathBuf},
     sync::mpsc,
@@ -30,7 +29,7 @@ struct Moment {
 }
 
 /// A workload that has run to its end.
-struct Campaign {
+pub(super) struct Campaign {
     rng: StdRng,
     machine: Machine,
     moments: Vec<Moment>,
@@ -41,7 +40,7 @@ struct Campaign {
 }
 
 impl Campaign {
-    async fn record(seed: u64, ignored: Option<Operation>) -> Outcome<Self> {
+    pub(super) async fn record(seed: u64, ignored: Option<Operation>) -> Outcome<Self> {
         let (mut rng, machine) = (StdRng::seed_from_u64(seed), Machine::new(seed));
         let (mut moments, mut steps, mut caches) = (Vec::new(), Vec::new(), Vec::new());
         let (ledger, mut booted) = (Ledger::default(), machine.boot(Image::default())?);
@@ -52,40 +51,34 @@ impl Campaign {
         };
         moments.push(between("nothing".into(), &booted));
         for step in plan(&mut rng) {
-            let ((sender, seen), watched) = (mpsc::channel(), ledger.clone());
-            let label = format!("seed {seed}, in {step:?}");
+            let (label, start) = (format!("seed {seed}, in {step:?}"), moments.len() - 1);
             booted.disk.ignore(ignored);
-            booted.disk.watch(Some(Box::new(move |operation, path, image| {
-                let moment = (operation != Operation::Look).then(|| Moment {
-                    label: format!("{label}, before {operation:?} {path:?}"),
-                    image: image.clone(),
-                    promises: watched.promises(),
-                });
-                sender.send(moment).unwrap();
-                None
-            })));
-            step.run(&booted, &ledger)
-                .await
-                .map_err(|it| format!("seed {seed}, {step:?}: {it}"))?;
-            booted.disk.watch(None);
-            let (start, seen) = (moments.len() - 1, Vec::from_iter(seen));
-            let looks = seen.iter().filter(|moment| moment.is_none()).count();
-            let counts = [looks, seen.len() - looks];
-            moments.extend(seen.into_iter().flatten());
+            let seen = observe(&booted, &ledger, label.clone());
+            step.run(&booted, &ledger).await.map_err(|error| format!("{label}: {error}"))?;
+            let in_step = Vec::from_iter(seen.try_iter());
+            let looks = in_step.iter().filter(|moment| moment.is_none()).count();
+            let counts = [looks, in_step.len() - looks];
+            moments.extend(in_step.into_iter().flatten());
             moments.push(between(format!("{step:?}"), &booted));
-            steps.push((step, start, counts));
-            // Only a daemon that has stopped leaves a catalog that the next one believes.
+            // Only a daemon that stops makes its stripes, and leaves a catalog that is believed.
             if rng.random() {
                 let image = booted.stop().await;
+                moments.extend(seen.try_iter().flatten());
                 caches.push(machine.caches());
                 booted = machine.boot(image)?;
+                moments.push(between(format!("{step:?} and a restart"), &booted));
             } else if rng.random() {
                 caches.push(machine.caches());
             }
+            steps.push((step, start, counts));
         }
         booted.stop().await;
         caches.extend([machine.caches(), Caches::default(), Caches::default()]);
         Ok(Self { rng, machine, moments, steps, caches })
+    }
+
+    pub(super) fn moments(&self) -> usize {
+        self.moments.len()
     }
 
     fn boot(&mut self, image: Image) -> Outcome<Booted> {
@@ -106,7 +99,7 @@ impl Campaign {
         (self.rng.random_range(0..stride)..count).step_by(stride).collect()
     }
 
-    async fn power_cuts(&mut self, stride: usize) -> Outcome<usize> {
+    pub(super) async fn power_cuts(&mut self, stride: usize) -> Outcome<usize> {
         let places = self.share(self.moments.len(), stride);
         for &place in &places {
             let Moment { label, image, promises } = &self.moments[place];
@@ -117,7 +110,7 @@ impl Campaign {
     }
 
     /// The process dies, and the next builds on what it finds, synced or not. Then the power goes.
-    async fn kills(&mut self, stride: usize) -> Outcome<usize> {
+    pub(super) async fn kills(&mut self, stride: usize) -> Outcome<usize> {
         let places = self.share(self.moments.len(), stride);
         for &place in &places {
             let Moment { label, image, promises } = &self.moments[place];
@@ -143,10 +136,10 @@ impl Campaign {
     }
 
     /// One operation fails, the daemon goes on or is restarted, and then the power goes.
-    async fn failures(&mut self, stride: usize) -> Outcome<usize> {
+    pub(super) async fn failures(&mut self, stride: usize) -> Outcome<usize> {
         let mut count = 0;
         for (step, start, [looks, changes]) in self.steps.clone() {
-            let looks = self.share(looks, 4 * stride).into_iter().map(|place| (true, place));
+            let looks = self.share(looks, 16 * stride).into_iter().map(|place| (true, place));
             let changes = self.share(changes, stride).into_iter().map(|place| (false, place));
             for (is_look, place) in looks.chain(changes) {
                 let error =
@@ -206,6 +199,20 @@ impl Campaign {
     }
 }
 
+/// Sends the moment before each change to the disk, and `None` for each look at it.
+fn observe(booted: &Booted, ledger: &Ledger, label: String) -> mpsc::Receiver<Option<Moment>> {
+    let ((sender, seen), ledger) = (mpsc::channel(), ledger.clone());
+    booted.disk.watch(Some(Box::new(move |operation, path, image| {
+        let moment = (operation != Operation::Look).then(|| Moment {
+            label: format!("{label}, before {operation:?} {path:?}"),
+            image: image.clone(),
+            promises: ledger.promises(),
+        });
+        sender.send(moment).ok().and(None)
+    })));
+    seen
+}
+
 /// Makes the look or the change at `place` fail, and tells which that was.
 fn strike(
     booted: &Booted,
@@ -230,43 +237,4 @@ fn is_vital(step: &Step, operation: Operation, path: &Path) -> bool {
     };
     matches!(operation, Operation::SyncFile | Operation::SyncFolder)
         && folders.iter().any(|folder| path.starts_with(folder))
-}
-
-/// Runs `seeds` until `goal` power cuts have been tried, and prints the counts.
-async fn run(goal: usize, [cuts, kills, failures]: [usize; 3]) -> Outcome {
-    let first = env::var("SEALSTORE_FIRST_SEED").map_or(Ok(0), |seed| seed.parse())?;
-    let (mut seed, mut counts) = (first, [0; 3]);
-    while counts[0] < goal {
-        let mut campaign = Campaign::record(seed, None).await?;
-        counts[0] += campaign.power_cuts(cuts).await?;
-        counts[1] += campaign.kills(kills).await?;
-        counts[2] += campaign.failures(failures).await?;
-        seed += 1;
-    }
-    let ([cuts, kills, failures], workloads) = (counts, seed - first);
-    println!(
-        "{workloads} workloads: {cuts} power cuts, {kills} kills and {failures} failed operations \
-         each followed by a power cut; nothing lost"
-    );
-    require(kills > 0 && failures > 0, || "too little was tried".into())
-}
-
-#[tokio::test]
-async fn a_share_of_all_crash_points_loses_nothing() {
-    run(300, [4, 16, 12]).await.unwrap();
-}
-
-#[tokio::test]
-#[ignore = "takes minutes; tests/crash-campaign runs it"]
-async fn the_whole_campaign_loses_nothing() {
-    run(5000, [1, 8, 6]).await.unwrap();
-}
-
-#[tokio::test]
-async fn the_campaign_finds_a_disk_that_ignores_syncs() {
-    for sync in [Operation::SyncFile, Operation::SyncFolder] {
-        let mut campaign = Campaign::record(0, Some(sync)).await.unwrap();
-        let loss = campaign.power_cuts(1).await.unwrap_err();
-        println!("without {sync:?}: {loss}");
-    }
 }

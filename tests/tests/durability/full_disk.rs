@@ -38,7 +38,7 @@ async fn assert_holds(client: &Client, snapshots: &[Snapshot]) {
         let data = random(snapshot.name.parse().unwrap(), BACKUP_BYTES);
         assert!(restored(client, snapshot.id).await.unwrap() == data);
     }
-    //CHECK
+    assert!(client.check().await.unwrap().is_clean());
 }
 
 async fn assert_gets_out(booted: Booted, mut snapshots: Vec<Snapshot>) {

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, sync::Arc};
 
 use sealstore_client::{Client, ConnectOptions, Error, Owner, OwnerKey};
-use sealstore_server::{ByteSize, Daemon, DaemonOptions, Settings};
+use sealstore_server::{ByteSize, Daemon, DaemonOptions, Settings, Striping};
 use sealstore_tests::{
     Site,
     disk::{Image, SimulatedDisk},
@@ -31,6 +31,7 @@ impl Machine {
         settings.index_memory = ByteSize::mib(1);
         // With little, upkeep works in many batches.
         settings.upkeep_memory = [ByteSize::mib(1), ByteSize::kib(4)][seed as usize / 2 % 2];
+        settings.striping = (seed % 2 == 1).then_some(Striping::On { containers: 3, parity: 1 });
         site.settings = settings;
         Self(site)
     }

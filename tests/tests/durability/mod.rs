@@ -1,6 +1,7 @@
 //! Power cuts, failing disks and full disks, simulated under the real write order.
 
 mod campaign;
+mod crashes;
 mod full_disk;
 mod machine;
 mod promises;

@@ -53,8 +53,10 @@ pub(super) async fn verify_reading(booted: &Booted, promises: &Promises) -> Outc
             require(is_right, || format!("{snapshot:?} is not backup {place}, or is there twice"))?;
             Ok(&backup.data)
         };
-        for snapshot in client.forgotten_snapshots().await? {
-            identify(&snapshot, Standing::Forgotten)?;
+        if promises.backups.iter().any(|backup| backup.standing.allows(&Standing::Forgotten)) {
+            for snapshot in client.forgotten_snapshots().await? {
+                identify(&snapshot, Standing::Forgotten)?;
+            }
         }
         for snapshot in client.snapshots().await? {
             let data = identify(&snapshot, Standing::Listed)?;
@@ -67,6 +69,6 @@ pub(super) async fn verify_reading(booted: &Booted, promises: &Promises) -> Outc
             format!("backup {place} is {standing:?}, not {:?}", backup.standing)
         })?;
     }
-    //CHECK
-    Ok(())
+    let report = owner.client().await?.check().await?;
+    require(report.is_clean(), || format!("{report:?}"))
 }
