@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, Output, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -118,8 +118,14 @@ pub(crate) fn run(command: &mut Command, input: &[u8]) -> Ran {
         scope.spawn(move || stdin.write_all(input));
         child.wait_with_output().unwrap()
     });
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    Ran { status: output.status.code(), stdout: output.stdout, stderr }
+    output.into()
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        Self { status: output.status.code(), stdout: output.stdout, stderr }
+    }
 }
 
 impl Ran {

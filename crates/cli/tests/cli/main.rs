@@ -3,8 +3,11 @@
 
 mod checking;
 mod errors;
+mod formats;
+mod full_disk;
 mod harness;
 mod keys;
+mod kills;
 mod options;
 mod policy;
 mod retention;
