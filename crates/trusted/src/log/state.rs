@@ -223,10 +223,7 @@ impl State {
             trail: parse_trail(&trail)?,
             totals: totals.unwrap_or_default(),
             policy: parse_policy(keys, policy.unwrap_or_default())?,
-            shelves: shelves
-                .into_iter()
-                .map(|head| Ok((TenantId::try_from(&head.tenant)?, head)))
-                .collect::<Result<_>>()?,
+            shelves: shelves.into_iter().map(parse_shelf).collect::<Result<_>>()?,
             ..Self::new(keys, anchor)?
         })
     }
@@ -240,6 +237,29 @@ fn parse_policy(keys: &Keys, signed: Signed) -> Result<Arc<Policy>> {
     Policy::parse(signed).map(Arc::new).map_err(|_| ErrorCode::Damaged)
 }
 
+/// Entries add to these counts, which no log is long enough to bring near their end.
+fn parse_shelf(head: ShelfHead) -> Result<(TenantId, ShelfHead)> {
+    require(head.records.max(head.edits).max(head.snapshots) < 1 << 63, ErrorCode::Damaged)?;
+    Ok((TenantId::try_from(&head.tenant)?, head))
+}
+
 fn parse_trail(encoded: &[Bytes]) -> Result<Vec<Position>> {
     encoded.iter().map(|at| Position::decode(at).ok_or(ErrorCode::Damaged)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_whose_counts_could_overflow_is_refused() {
+        let head = ShelfHead { tenant: alloc::vec![0; 16].into(), ..Default::default() };
+        let bad = [
+            ShelfHead { records: u64::MAX, ..head.clone() },
+            ShelfHead { edits: u64::MAX, ..head.clone() },
+            ShelfHead { snapshots: u64::MAX, ..head.clone() },
+        ];
+        assert!(bad.into_iter().all(|head| parse_shelf(head).is_err()));
+        assert!(parse_shelf(head).is_ok());
+    }
 }
