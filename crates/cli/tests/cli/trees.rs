@@ -128,14 +128,37 @@ fn a_mount_lasts_until_a_signal() {
     assert_eq!(machine.path("m").read_dir().unwrap().count(), 0);
 }
 
+fn containers(machine: &Machine) -> Vec<std::path::PathBuf> {
+    let list = |dir| fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    list(machine.path("s/containers")).filter(|shard| shard.is_dir()).flat_map(list).collect()
+}
+
+#[test]
+fn listings_name_a_gap_and_go_on() {
+    let machine = Machine::with_store();
+    machine.write("above/tree/old", "old");
+    machine.ok("backup --store s --name old above/tree");
+    let doomed = containers(&machine);
+    // The two snapshots share only the leaf that holds `above`.
+    machine.write("above/tree/new", "new");
+    machine.ok("backup --store s --name new --delta-depth 0 above/tree");
+    doomed.iter().for_each(|path| fs::remove_file(path).unwrap());
+
+    let ran = machine.run("ls --store s new").exited(3);
+    assert_eq!(ran.text(), "above/tree\nabove/tree/new\nabove/tree/old\n");
+    assert!(ran.stderr.contains("lost 1 entry, from above to just before above/tree"));
+    assert_eq!(machine.ok("ls --store s new above/tree").text(), ran.text());
+    assert_eq!(machine.run("find --store s new").exited(3).text().lines().count(), 1);
+    assert_eq!(machine.run("diff --store s old new").exited(3).text(), "");
+    assert!(machine.run("ls --store s old").exited(1).stderr.contains("lost every entry"));
+}
+
 #[test]
 fn restore_goes_on_past_damage_and_cat_stops() {
     let machine = Machine::with_store();
     let image = noise(1, 900_000);
     machine.feed("backup --store s --name middle -", &image[300_000..600_000]);
-    let list = |dir| fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    let doomed: Vec<_> =
-        list(machine.path("s/containers")).filter(|it| it.is_dir()).flat_map(list).collect();
+    let doomed = containers(&machine);
     machine.write("tree/image", &image);
     machine.write("tree/whole", "whole");
     let id = machine.json("backup --store s --name tree --delta-depth 0 tree")["id"].clone();
