@@ -27,6 +27,9 @@ mod entry;
 mod error;
 mod escape;
 mod event;
+#[cfg(any(fuzzing, clippy))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod manifest;
 #[cfg(feature = "mount")]
 mod mount;

@@ -27,6 +27,9 @@ mod download;
 #[cfg(feature = "embedded")]
 mod embedded;
 mod error;
+#[cfg(any(fuzzing, clippy))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod identity;
 mod key_file;
 mod options;

@@ -40,5 +40,9 @@ pub(crate) fn append_checksum(seed: u32, bytes: &mut Vec<u8>) {
 /// What precedes a trailing checksum, if it matches.
 pub(crate) fn strip_checksum(seed: u32, bytes: &[u8]) -> Option<&[u8]> {
     let (content, stored) = bytes.split_last_chunk()?;
+    #[cfg(any(fuzzing, clippy))]
+    if crate::fuzzing::IGNORES_CHECKSUMS.load(std::sync::atomic::Ordering::SeqCst) {
+        return Some(content);
+    }
     (checksum(seed, content) == *stored).then_some(content)
 }

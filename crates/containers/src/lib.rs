@@ -41,6 +41,9 @@ mod erasure;
 mod error;
 mod files;
 mod folder;
+#[cfg(any(fuzzing, clippy))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod health;
 mod ids;
 mod objects;

@@ -15,7 +15,7 @@ use crate::{ErrorCode, Platform, Result, host::Host, instance::Instance};
 /// The trusted core of one store.
 pub struct Core {
     host: Host,
-    instance: Once<Instance>,
+    pub(crate) instance: Once<Instance>,
 }
 
 impl Core {

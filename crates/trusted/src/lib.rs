@@ -23,6 +23,9 @@ mod custody;
 mod directory;
 mod dispatch;
 mod frequency;
+#[cfg(any(fuzzing, clippy))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod ids;
 mod index;

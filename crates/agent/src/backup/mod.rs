@@ -27,6 +27,8 @@ use crate::retry::Backoff;
 use crate::{Error, Event, Patterns, Report, Result, Retry, tarball};
 use packer::Packer;
 use session::Session;
+#[cfg(any(fuzzing, clippy))]
+pub(crate) use session::pack_in_memory;
 use source::Input;
 pub use source::Source;
 use walker::WalkOptions;

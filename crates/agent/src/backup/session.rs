@@ -114,6 +114,21 @@ pub(super) async fn rehearse(backup: &Backup, produce: impl Produce) -> Result<R
     Ok(result.await?.report)
 }
 
+/// The content and the manifest that `produce` would send.
+#[cfg(any(fuzzing, clippy))]
+pub(crate) fn pack_in_memory(
+    produce: impl FnOnce(&mut Packer) -> Result<u64>,
+) -> Result<(Vec<u8>, Vec<u8>)> {
+    let (sender, mut batches) = mpsc::channel(1 << 20);
+    let packer = Packer::new(Outbox::new(sender), Reporter::new(Default::default()), u64::MAX);
+    let (manifest_size, mut content) = (packer.run(produce)?.manifest_size, Vec::new());
+    while let Ok(batch) = batches.try_recv() {
+        content.extend(batch.bytes);
+    }
+    let manifest = content.split_off(content.len() - manifest_size as usize);
+    Ok((content, manifest))
+}
+
 fn packer(backup: &Backup) -> (Packer, mpsc::Receiver<Batch>) {
     let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
     let reporter = Reporter::new(backup.observer.clone());

@@ -6,6 +6,8 @@
 
 mod earlier;
 mod folder;
+#[cfg(any(fuzzing, clippy))]
+pub(crate) mod fuzzing;
 mod journal;
 mod record;
 #[cfg(test)]

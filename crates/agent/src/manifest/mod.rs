@@ -3,6 +3,8 @@
 //! Nodes end where names say so, and hold only relative positions. So a change to a few files
 //! changes a few nodes, and the rest deduplicate. `docs/trees.md` gives the layout.
 
+#[cfg(any(fuzzing, clippy))]
+pub(crate) mod fuzzing;
 mod index;
 mod leaf;
 #[cfg(test)]
@@ -24,3 +26,19 @@ const MAX_NODE_PATH_BYTES: usize = 4 << 20;
 pub(crate) const MAX_HOLES: usize = 1 << 17;
 /// The most bytes of extended attributes recorded for one file.
 pub(crate) const MAX_XATTR_BYTES: usize = 4 << 20;
+
+/// Every entry of a manifest that is all in memory.
+#[cfg(any(test, fuzzing, clippy))]
+pub(crate) fn read_all(manifest: &[u8], content_len: u64) -> crate::Result<Vec<crate::Entry>> {
+    let footer = &manifest[manifest.len().saturating_sub(FOOTER_BYTES as usize)..];
+    let mut pending = vec![NodeRef::root(footer, 0..manifest.len() as u64)?];
+    let mut all = Vec::new();
+    while let Some(node) = pending.pop() {
+        let bytes = &manifest[node.range.start as usize..node.range.end as usize];
+        match node.decode(bytes, content_len)? {
+            Node::Leaf(entries) => all.extend(entries),
+            Node::Index(children) => pending.extend(children.into_iter().rev()),
+        }
+    }
+    Ok(all)
+}

@@ -15,17 +15,7 @@ fn write(entries: &[Entry]) -> Vec<Vec<u8>> {
 }
 
 fn read(manifest: &[u8]) -> Result<Vec<Entry>> {
-    let footer = &manifest[manifest.len().saturating_sub(FOOTER_BYTES as usize)..];
-    let mut pending = vec![NodeRef::root(footer, 0..manifest.len() as u64)?];
-    let mut all = Vec::new();
-    while let Some(node) = pending.pop() {
-        let bytes = &manifest[node.range.start as usize..node.range.end as usize];
-        match node.decode(bytes, CONTENT_LEN)? {
-            Node::Leaf(entries) => all.extend(entries),
-            Node::Index(children) => pending.extend(children.into_iter().rev()),
-        }
-    }
-    Ok(all)
+    read_all(manifest, CONTENT_LEN)
 }
 
 fn varied(count: usize, rng: &mut StdRng) -> Vec<Entry> {

@@ -68,7 +68,7 @@ fn export(mut out: impl Write, mut items: Items, mut reporter: Reporter) -> Resu
 }
 
 /// All that precedes the entry's content.
-fn headers(entry: &Entry, link: Option<&TreePath>) -> Vec<u8> {
+pub(super) fn headers(entry: &Entry, link: Option<&TreePath>) -> Vec<u8> {
     let (mut header, mut records) = (Header::new_ustar(), Records::default());
     let (entry_type, target, device) = match (link, &entry.kind) {
         (Some(to), _) => (EntryType::Link, to.as_bytes(), None),

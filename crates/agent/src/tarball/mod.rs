@@ -4,6 +4,8 @@
 //! cannot parse a value with a newline in it, as names and binary attributes may have.
 
 mod export;
+#[cfg(any(fuzzing, clippy))]
+pub(crate) mod fuzzing;
 mod import;
 mod members;
 mod pax;

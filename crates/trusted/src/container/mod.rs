@@ -2,6 +2,8 @@
 
 mod codec;
 mod frame;
+#[cfg(any(fuzzing, clippy))]
+pub(crate) mod fuzzing;
 mod table;
 mod write;
 

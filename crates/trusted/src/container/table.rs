@@ -83,7 +83,7 @@ fn encode_row(row: &Row, out: &mut Writer) {
     }
 }
 
-fn decode(table: &[u8]) -> Result<Vec<FrameRows>> {
+pub(super) fn decode(table: &[u8]) -> Result<Vec<FrameRows>> {
     let mut parser = Parser::new(table);
     require(parser.number(u64::MAX)? == TAG_DOMAIN, ErrorCode::NewerFormat)?;
     let (mut frames, mut room, mut last) = (Vec::new(), MAX_ROWS, None::<ChunkId>);

@@ -2,6 +2,8 @@
 
 mod entry;
 mod follow;
+#[cfg(any(fuzzing, clippy))]
+pub(crate) mod fuzzing;
 mod shelf;
 mod state;
 mod totals;

@@ -6,6 +6,8 @@
 mod audit;
 mod builder;
 mod cursor;
+#[cfg(any(fuzzing, clippy))]
+pub(crate) mod fuzzing;
 mod nodes;
 
 use alloc::vec::Vec;

@@ -1,0 +1,28 @@
+//! What the fuzz targets need to see of keys. It is in no other build.
+
+use sealstore_authority::SigningKey;
+use sealstore_proto::v1;
+
+use crate::{Identity, OwnerKey, Policy, identity::Pin};
+
+/// The key with which the owner signs, and opens sessions.
+pub fn signing_key(owner: &OwnerKey) -> &SigningKey {
+    &owner.signing
+}
+
+/// The key with which an identity opens sessions.
+pub fn identity_key(identity: &Identity) -> &SigningKey {
+    &identity.key
+}
+
+/// The tenants of a policy, with their ids.
+pub fn tenants(policy: Policy) -> Vec<v1::Tenant> {
+    policy.0.tenants
+}
+
+/// All that an identity holds.
+pub fn pins(identity: &Identity) -> impl PartialEq {
+    let Identity { key, pin: Pin { store, owners, header_serial, shielded, tenant }, gate } =
+        identity;
+    (key.pkcs8(), store, owners, header_serial, shielded, tenant, gate)
+}

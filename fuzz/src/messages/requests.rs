@@ -1,0 +1,76 @@
+//! Valid sessions.
+
+use prost::Message;
+use sealstore_proto::{
+    framing,
+    internal::Rpc,
+    v1::{self, request::Kind, upkeep::Task},
+};
+
+use super::session::{AS_TENANT, HURRIES, PARKS, UNFRAMED};
+use crate::{
+    input::{Seed, text},
+    site::sample_policy,
+};
+
+/// The host's clock, in 2100, when what the template has forgotten can be purged.
+pub(super) const NOW: i64 = 4_102_444_800;
+
+/// Stands for the id of one of the template's snapshots.
+pub(super) fn snapshot(number: u8) -> Vec<u8> {
+    [&b"snapshot number"[..], &[number]].concat()
+}
+
+pub(super) fn upkeep() -> Vec<v1::Upkeep> {
+    let tasks = [
+        Task::Collect(v1::Collect { now: false, max_waste_percent: Some(0) }),
+        Task::Optimize(v1::Optimize::default()),
+        Task::Check(v1::Check::default()),
+        Task::Repair(v1::Repair::default()),
+    ];
+    tasks.map(|task| v1::Upkeep { task: Some(task), ..Default::default() }).into()
+}
+
+pub(super) fn sessions() -> Vec<Seed> {
+    let ranges = vec![v1::Range { offset: 5, length: 100 }, v1::Range { offset: 900, length: 4000 }];
+    let select = Kind::Select(v1::Select { snapshot: "s".into(), ..Default::default() });
+    let read = Kind::Read(v1::Read { ranges: ranges.clone() });
+    let content = text(40, 7);
+    let lengths = vec![100, content.len() as u32 - 100];
+    let chunks = Kind::Chunks(v1::Chunks { content: content.into(), lengths, lz4: false });
+    // One literal, a match of 19 bytes, and five more literals.
+    let content = b"\x1fa\x01\x00\x00\x50bcdef"[..].into();
+    let packed = Kind::Chunks(v1::Chunks { content, lengths: vec![25], lz4: true });
+    let copy = Kind::Copy(v1::Copy { snapshot: snapshot(1).into(), ranges });
+    let commit = |partial| {
+        let (name, tags) = ("new".into(), vec!["tag".into()]);
+        Kind::Commit(v1::Commit { name, tags, partial, ..Default::default() })
+    };
+    let list = |forgotten| Kind::ListSnapshots(v1::ListSnapshots { forgotten });
+    let forget = |number| v1::Forget { snapshots: vec![snapshot(number).into()] };
+    let policy = v1::Signed { body: sample_policy().encode_to_vec().into(), signatures: vec![] };
+    let hosts = vec!["backup.example".into()];
+    let propose = v1::ProposeHeader { hosts, rotate: true, replaces: 1, ..Default::default() };
+    let mut all = vec![
+        session(Rpc::Download, HURRIES, [select, read.clone(), read]),
+        session(Rpc::Upload, 0, [Kind::Probe(snapshot(2).into()), chunks, copy, commit(false)]),
+        session(Rpc::Upload, AS_TENANT | PARKS, [packed, commit(true), commit(false)]),
+        session(Rpc::List, 0, [list(false)]),
+        session(Rpc::List, UNFRAMED, [list(true)]),
+        session(Rpc::Manage, 0, [Kind::Forget(forget(1)), Kind::Unforget(forget(0))]),
+        session(Rpc::Manage, 0, [Kind::GetPolicy(v1::GetPolicy {}), Kind::SetPolicy(policy)]),
+        session(Rpc::Manage, 0, [Kind::GetStats(v1::GetStats {})]),
+        session(Rpc::Manage, 0, [Kind::ProposeHeader(propose), Kind::AdoptHeader(Default::default())]),
+    ];
+    all.extend(upkeep().into_iter().map(|task| session(Rpc::Maintain, 0, [Kind::Upkeep(task)])));
+    all
+}
+
+fn session(rpc: Rpc, flags: u8, requests: impl IntoIterator<Item = Kind>) -> Seed {
+    let encode = |kind| match (v1::Request { kind: Some(kind) }, flags & UNFRAMED) {
+        (request, 0) => request.encode_to_vec(),
+        (request, _) => framing::frame(&request),
+    };
+    let requests = [Kind::Hello(v1::Hello::default())].into_iter().chain(requests).map(encode);
+    [vec![rpc as u8, flags]].into_iter().chain(requests).collect()
+}
