@@ -40,7 +40,7 @@ impl Error {
 
     /// Whether the disk could not read a sector, or the file system found it corrupt.
     pub(crate) fn is_unreadable(&self) -> bool {
-        matches!(self, Self::Io(error) if matches!(files::errno(error), Some(Errno::IO | Errno::BADMSG)))
+        matches!(self, Self::Io(error) if matches!(files::errno(error), Some(Errno::IO | Errno::BADMSG | Errno::UCLEAN)))
     }
 
     /// Whether stored bytes are gone, which redundancy may make up for.

@@ -156,8 +156,9 @@ impl Lock {
     /// In place, since the lock is on this file. A torn marker is only a damaged one.
     fn write_marker(&self) -> io::Result<()> {
         let text = marker_text(FORMAT);
+        // Or the file system would first read the old block, which may be the bad one.
+        self.marker.set_len(0)?;
         self.marker.write_all_at(text.as_bytes(), 0)?;
-        self.marker.set_len(text.len() as u64)?;
         self.marker.sync_all()?;
         self.folder.sync_all()
     }

@@ -100,17 +100,13 @@ impl Objects {
         Ok(ids)
     }
 
-    /// Removes an object. One that is already gone is no failure.
+    /// Removes an object, as [`remove_all`](Self::remove_all) does. One that is already gone is no
+    /// failure.
     pub fn remove(&self, name: ObjectName) -> Result<(), Error> {
         self.remove_all(&[name])
     }
 
-    /// Removes objects in order. With stripes, that is cheaper than one at a time.
-    pub fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
-        self.noting_removal(names, || names.iter().try_for_each(|&name| self.remove_files(name)))
-    }
-
-    fn remove_files(&self, name: ObjectName) -> Result<(), Error> {
+    pub(crate) fn remove_files(&self, name: ObjectName) -> Result<(), Error> {
         let _removing = self.locks.lock(name);
         // The spare goes first, so that keys with only a spare are always a loss to be mended.
         let mut files = spares::spare_of(name).into_iter().chain([name]);

@@ -156,6 +156,11 @@ impl Store {
 
     fn scrub_object(&self, name: ObjectName) -> u64 {
         const ADVICE: &str = "run `sealstore check`, and then `sealstore repair`";
+        // It was removed after it was listed, and looking for it in the stripes would be dear.
+        if name.kind == ObjectKind::Container && matches!(self.objects().file_size(name), Ok(None))
+        {
+            return 0;
+        }
         let examined = self.objects().examine(name, true);
         let bytes_read = examined.as_ref().map_or(0, |found| found.bytes_read);
         let mut counts = self.scrub_counts.lock();

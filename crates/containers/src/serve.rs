@@ -49,7 +49,11 @@ impl Store {
             }
             Call::Remove(call) => {
                 let names = convert(&call.names, |each| name(Some(each)))?;
-                self.objects().remove_all(&names).map(done)
+                self.objects().remove_all(&names)?;
+                if self.objects().striping()? != Striping::Off {
+                    self.check_reserve().ok();
+                }
+                Ok(done(()))
             }
             Call::FindTags(call) => self.find_tags(&call).map(Reply::Hits),
             Call::ReadTables(call) => self.read_tables(&call).map(Reply::Parts),
@@ -76,8 +80,11 @@ impl Store {
                 let records = vec![self.scratch.lock().read(call.slot)?.into()];
                 Ok(Reply::Records(wire::CatalogRecords { records }))
             }
-            Call::Tidy(_) => {
+            Call::Tidy(call) => {
                 *self.scratch.lock() = Default::default();
+                if call.changes_nothing {
+                    return Ok(done(()));
+                }
                 self.reserve.iter().for_each(|reserve| reserve.fit_ballast());
                 self.survey_stripes();
                 let existing = || self.objects().list(ObjectKind::Container, None, usize::MAX);
@@ -97,8 +104,8 @@ impl Store {
     }
 
     fn put(&self, object: &wire::NewObject) -> Result<(), Error> {
-        if let Some(reserve) = self.reserve.as_ref().filter(|_| object.spares_reserve) {
-            reserve.admit()?;
+        if object.spares_reserve {
+            self.check_reserve()?;
         }
         let payload: Vec<&[u8]> = object.payload.iter().map(|piece| &piece[..]).collect();
         self.objects().create(&NewObject {

@@ -175,8 +175,8 @@ impl Host {
         Ok(found)
     }
 
-    pub(crate) fn tidy(&self) -> Result<()> {
-        self.command(Call::Tidy(internal::Tidy {}))
+    pub(crate) fn tidy(&self, changes_nothing: bool) -> Result<()> {
+        self.command(Call::Tidy(internal::Tidy { changes_nothing }))
     }
 
     pub(crate) fn read_catalog(&self, shelf: Bytes, first: u64, limit: u32) -> Result<Vec<Bytes>> {

@@ -74,7 +74,7 @@ fn no_power_cut_makes_a_stripe_bring_back_what_was_removed_or_leaves_a_container
                 assert!(found.part.unwrap().payload == payload(id));
             }
             store.inspect_caches(true).unwrap();
-            assert_eq!(are_there(), before);
+            assert!(are_there().into_iter().zip(before).all(|(is, was)| was || !is));
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     envelope::{self, HEADER_BYTES, Header, Restored, SECTOR_BYTES},
 };
 
-/// The memory for containers that reads have healed.
+/// The memory for containers that reads have healed, or tried to.
 const HEALED_BYTES: usize = 32 << 20;
 const MAX_HEALED: usize = 64;
 
@@ -105,8 +105,8 @@ impl Objects {
                 if object.is_whole() {
                     let advice = "a read healed an object in memory; run `sealstore repair`";
                     tracing::warn!(object = %name, %cause, "{advice}");
-                    self.keep_healed(&object);
                 }
+                self.keep_healed(&object);
                 object
             }
         };

@@ -24,6 +24,8 @@ use crate::{
     files::{AtPath, if_present},
 };
 
+type Staged = (Box<dyn Temporary>, Box<dyn OpenFolder>);
+
 /// Keeps each object in a file.
 ///
 /// No file stays open between calls, so a deleted or replaced file is noticed at once.
@@ -128,11 +130,18 @@ impl LocalStorage {
 
     /// Writes and syncs an object's bytes under a temporary name, and opens the folder that it
     /// belongs in, so that nothing but the sync itself can fail once it has its name.
-    fn stage(
-        &self,
-        name: ObjectName,
-        pieces: &[&[u8]],
-    ) -> io::Result<(Box<dyn Temporary>, Box<dyn OpenFolder>)> {
+    fn stage(&self, name: ObjectName, pieces: &[&[u8]]) -> io::Result<Staged> {
+        match self.stage_once(name, pieces) {
+            // A folder has been lost since it was made.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.durable_folders.lock().clear();
+                self.stage_once(name, pieces)
+            }
+            staged => staged,
+        }
+    }
+
+    fn stage_once(&self, name: ObjectName, pieces: &[&[u8]]) -> io::Result<Staged> {
         self.check_writable()?;
         let kind_folder = self.root.join(Layout::of(name.kind).folder);
         let folder = folder_of(&self.root, name);

@@ -62,9 +62,16 @@ impl Store {
         }
     }
 
-    /// Stripes leave the end of the disk alone, as uploads do.
-    fn check_reserve(&self) -> io::Result<()> {
-        self.reserve.as_ref().map_or(Ok(()), Reserve::admit)
+    /// Fails while the disk is down to its reserve. What was removed does not wait for the stripes
+    /// then.
+    pub(crate) fn check_reserve(&self) -> io::Result<()> {
+        let admit = || self.reserve.as_ref().map_or(Ok(()), Reserve::admit);
+        admit().or_else(|_| {
+            if let Err(error) = self.objects.force_removals() {
+                tracing::warn!(%error, "cannot delete the containers that were removed");
+            }
+            admit()
+        })
     }
 
     pub(crate) fn check_writer(&self) -> Result<(), Error> {

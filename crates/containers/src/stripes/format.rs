@@ -178,6 +178,8 @@ impl Objects {
 
     pub(super) fn discard_all_stripes(&self) -> Result<(), Error> {
         self.stripes_in(STRIPES).try_for_each(|stripe| self.discard_stripe(stripe?))?;
-        self.ids_in(NOTES).try_for_each(|id| self.remove(name(id?)))
+        let noted = self.finished_removals()?;
+        self.delete_noted(&noted, |_| true)?;
+        self.drop_notes(&noted)
     }
 }

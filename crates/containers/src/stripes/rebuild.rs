@@ -13,6 +13,13 @@ const MAX_REMEMBERED: usize = 4096;
 /// The stripes that were found to name each container. Finding them reads every stripe's tail.
 pub(super) type Holders = HashMap<ObjectId, Vec<Stripe>>;
 
+fn remember(holders: &mut Holders, id: ObjectId, stripes: Vec<Stripe>) {
+    if holders.len() >= MAX_REMEMBERED {
+        holders.clear();
+    }
+    holders.insert(id, stripes);
+}
+
 impl Objects {
     /// The container, unless it was removed on purpose or no stripe has enough left.
     pub(crate) fn rebuild_from_stripe(&self, id: ObjectId) -> Result<Option<Restored>, Error> {
@@ -25,10 +32,7 @@ impl Objects {
             Some(stripes) => stripes.clone(),
             None => self.find_holders(id)?,
         };
-        if holders.len() >= MAX_REMEMBERED {
-            holders.clear();
-        }
-        holders.insert(id, stripes.clone());
+        remember(&mut holders, id, stripes.clone());
         for stripe in stripes {
             if let Some(description) = self.describe(&stripe)?
                 && let Some(rebuilt) = self.rebuild(id, stripe, &description)?
@@ -37,6 +41,11 @@ impl Objects {
             }
         }
         Ok(None)
+    }
+
+    /// Spares the next rebuild of a container the search for its stripe.
+    pub(super) fn note_holder(&self, id: ObjectId, stripe: Stripe) {
+        remember(&mut self.stripes.holders.lock(), id, vec![stripe]);
     }
 
     fn find_holders(&self, id: ObjectId) -> Result<Vec<Stripe>, Error> {

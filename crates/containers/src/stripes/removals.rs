@@ -1,7 +1,8 @@
 //! Tells a container that was removed on purpose from one that is lost.
 //!
 //! The host cannot read the log. So it notes each removal durably beforehand, and keeps the note
-//! until no stripe names those containers.
+//! until no stripe names those containers. Their files stay until then too, if there is room, since
+//! the other members of their stripes may need them.
 
 use parking_lot::{Mutex, RwLock};
 
@@ -13,7 +14,7 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName, Objects};
 
 #[derive(Default)]
 pub(super) struct Removals {
-    /// Shared from before a note is written until its containers are gone.
+    /// Shared from before a note is written until it is complete.
     under_way: RwLock<()>,
     /// What the disk had no room to note.
     unnoted: Mutex<Vec<ObjectId>>,
@@ -33,12 +34,10 @@ impl Noted {
 }
 
 impl Objects {
-    /// Notes the containers among `names`, and then calls `remove`.
-    pub(crate) fn noting_removal(
-        &self,
-        names: &[ObjectName],
-        remove: impl FnOnce() -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    /// Removes objects in order. With stripes, a container is only noted, and goes once they have
+    /// been made anew without it.
+    pub fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
+        let remove = || names.iter().try_for_each(|&name| self.remove_files(name));
         let containers = names.iter().filter(|name| name.kind == ObjectKind::Container);
         let containers: Vec<_> = containers.map(|name| name.id).collect();
         if containers.is_empty() || self.striping()? == Striping::Off {
@@ -49,7 +48,10 @@ impl Objects {
         let ids: Vec<u8> = containers.iter().flat_map(|id| id.0.to_be_bytes()).collect();
         let note = || self.create(&format::object(fastrand::u128(NOTES), &[&ids], 0));
         match note() {
-            Ok(()) => remove(),
+            Ok(()) => {
+                let mut others = names.iter().filter(|name| name.kind != ObjectKind::Container);
+                others.try_for_each(|&name| self.remove_files(name))
+            }
             // Removing is what makes room.
             Err(Error::DiskFull(_)) => {
                 self.stripes.removals.unnoted.lock().extend(containers);
@@ -63,7 +65,7 @@ impl Objects {
         }
     }
 
-    /// Waits for removals that are under way, so that no container outlasts its note.
+    /// Waits for removals that are under way, so that none is half noted.
     pub(super) fn finished_removals(&self) -> Result<Noted, Error> {
         let _none_under_way = self.stripes.removals.under_way.write();
         self.noted_removals()
@@ -79,6 +81,20 @@ impl Objects {
         }
         containers.sort_unstable();
         Ok(Noted { notes, containers })
+    }
+
+    /// Deletes the files of all noted containers, whatever that leaves of their stripes.
+    pub(crate) fn force_removals(&self) -> Result<(), Error> {
+        self.delete_noted(&self.noted_removals()?, |_| true)
+    }
+
+    pub(super) fn delete_noted(
+        &self,
+        noted: &Noted,
+        is_free: impl Fn(&ObjectId) -> bool,
+    ) -> Result<(), Error> {
+        let mut free = noted.containers.iter().filter(|id| is_free(id));
+        free.try_for_each(|&id| self.remove_files(format::container(id)))
     }
 
     /// No stripe may name any of these containers now.

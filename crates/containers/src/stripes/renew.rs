@@ -1,7 +1,7 @@
 //! Puts containers into stripes, and replaces stripes that no longer give what the setting asks.
 //!
-//! New stripes are written first, then those that they replace are deleted, and then the notes of
-//! removals. A crash in between leaves only what the next survey does again.
+//! New stripes are written first, then those that they replace are deleted, then the containers
+//! that were removed, and then the notes of that. A crash in between leaves only what the next survey does again.
 
 use std::{cmp::Reverse, collections::HashSet, mem, sync::atomic::Ordering::SeqCst};
 
@@ -89,7 +89,8 @@ struct Renewal<'a> {
 #[derive(Default)]
 struct Kept {
     stripes: HashSet<u128>,
-    needs_notes: bool,
+    /// Their members that were removed.
+    removed: HashSet<ObjectId>,
 }
 
 impl Renewal<'_> {
@@ -110,7 +111,8 @@ impl Renewal<'_> {
         let mut replaced = self.stale.iter().filter(|stripe| !kept.stripes.contains(&stripe.id));
         replaced.try_for_each(|&stripe| self.discard(stripe))?;
         if self.scope == Scope::Survey {
-            if !kept.needs_notes {
+            self.objects.delete_noted(&self.removed, |id| !kept.removed.contains(id))?;
+            if kept.removed.is_empty() {
                 self.objects.drop_notes(&self.removed)?;
             }
             self.objects.store_striping(self.striping)?;
@@ -133,7 +135,12 @@ impl Renewal<'_> {
                 if self.removed.has(member) {
                     (gone, has_removed) = (gone + usize::from(!is_there), true);
                 } else if !is_there {
-                    has_lost |= !self.bring_back(member)?;
+                    self.objects.note_holder(member, stripe);
+                    if !self.bring_back(member)? {
+                        // Another stripe may name it too, and have enough left.
+                        self.objects.stripes.holders.lock().remove(&member);
+                        has_lost = true;
+                    }
                 }
             }
             if gone >= stripe.parity().count().min(description.members.len()) {
@@ -143,7 +150,8 @@ impl Renewal<'_> {
                 self.stale.push(stripe);
                 if has_lost {
                     kept.stripes.insert(stripe.id);
-                    kept.needs_notes |= has_removed;
+                    kept.removed
+                        .extend(description.members.iter().filter(|&&id| self.removed.has(id)));
                 }
             }
         }
@@ -236,7 +244,8 @@ impl Renewal<'_> {
     fn cover(&mut self, containers: &[ObjectId]) -> Result<(), Error> {
         let mut sized = Vec::new();
         for &id in containers.iter().filter(|&&id| !self.removed.has(id)) {
-            sized.push((Reverse(self.objects.file_size(format::container(id))?), id));
+            let size = self.objects.file_size(format::container(id))?;
+            sized.extend(size.map(|size| (Reverse(size), id)));
         }
         sized.sort_unstable();
         for (_, id) in sized {

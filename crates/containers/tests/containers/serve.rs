@@ -127,7 +127,7 @@ fn conversation() -> Vec<(Call, Reply)> {
             read_scratch.clone(),
             Reply::Records(CatalogRecords { records: vec!["a longer page".into()] }),
         ),
-        (Call::Tidy(Tidy {}), DONE),
+        (Call::Tidy(Tidy::default()), DONE),
         (read_scratch, failure(HostFailure::NotFound)),
         (
             Call::FindTags(FindTags { tags: vec![11, 10] }),

@@ -154,8 +154,9 @@ fn what_was_removed_stays_gone_and_what_was_lost_comes_back_wherever_a_crash_fal
     let dir = striped(0..10);
     let store = open(dir.path(), None);
     store.objects().remove_all(&[container(0), container(5)]).unwrap();
-    assert!(matches!(store.objects().read(container(0), Span::Whole), Err(Error::NotFound)));
+    // As many as a stripe can lose, so the removed member must not count.
     fs::remove_file(path(dir.path(), 1)).unwrap();
+    fs::remove_file(path(dir.path(), 2)).unwrap();
     let mut files = read_files(dir.path());
     files.retain(|path, _| !path.starts_with("index"));
     drop(store);
@@ -163,20 +164,22 @@ fn what_was_removed_stays_gone_and_what_was_lost_comes_back_wherever_a_crash_fal
     after.retain(|path, _| !path.starts_with("index"));
     assert_eq!(stripe_objects(dir.path()), 2 * 2);
 
-    // The steps in their order: files are written, then stripes deleted, then the note.
+    // The steps in their order: files are written, then stripes deleted, then the removed
+    // containers, then the note.
     let is_note = |path: &PathBuf| path.to_str().unwrap().starts_with("stripes/0/01");
     let written = after.iter().filter(|(path, _)| !files.contains_key(*path));
     let mut deleted: Vec<_> = files.keys().filter(|it| !after.contains_key(*it)).cloned().collect();
-    deleted.sort_by_key(is_note);
+    deleted.sort_by_key(|path| (is_note(path), path.starts_with("containers")));
     let written = written.map(|(path, bytes)| (path.clone(), Some(bytes.clone())));
     let steps: Vec<_> = written.chain(deleted.into_iter().map(|path| (path, None))).collect();
     for (changed, bytes) in steps {
         write_files(dir.path(), &files);
         let store = open(dir.path(), None);
         let health = |number| store.objects().inspect(container(number), true).unwrap().health;
-        assert_eq!([0, 5].map(health), [Health::Missing; 2]);
+        assert!(![0, 5].map(health).contains(&Health::Mended));
         store.inspect_caches(true).unwrap();
         assert_eq!([0, 1, 5].map(health), [Health::Missing, Health::Sound, Health::Missing]);
+        assert!(matches!(store.objects().read(container(0), Span::Whole), Err(Error::NotFound)));
         assert!(!read_files(dir.path()).keys().any(is_note));
         assert_covered(&store, dir.path(), &[1, 2, 3, 4, 6, 7, 8, 9]);
         match bytes {
@@ -189,6 +192,17 @@ fn what_was_removed_stays_gone_and_what_was_lost_comes_back_wherever_a_crash_fal
     store.objects().remove_all(&(0..10).map(container).collect::<Vec<_>>()).unwrap();
     drop(store);
     assert_eq!(stripe_objects(dir.path()), 0);
+}
+
+#[test]
+fn a_folder_that_is_lost_while_the_store_is_open_is_made_again() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path(), Some(STRIPING));
+    add(&store, 0..2);
+    store.inspect_caches(true).unwrap();
+    fs::remove_dir_all(dir.path().join("containers")).unwrap();
+    store.inspect_caches(true).unwrap();
+    assert_covered(&store, dir.path(), &[0, 1]);
 }
 
 #[test]

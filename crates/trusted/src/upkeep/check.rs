@@ -101,7 +101,10 @@ impl Keeper {
     async fn check_indexes(&mut self) -> Result<()> {
         let (store, repairs) = (self.store.clone(), !self.pace.is_dry_run);
         self.pace.begin(UpkeepStage::Indexing, self.ledger.pages().into()).await;
-        let are_files_sound = store.host.inspect_caches(repairs)?.health() == Health::Sound;
+        let are_files_sound = store.host.inspect_caches(false)?.health() == Health::Sound;
+        if repairs && !are_files_sound {
+            store.host.inspect_caches(true)?;
+        }
         store.writer().follow()?;
         let is_true = self.is_directory_true().await?;
         self.pace.note(|found| found.index_was_damaged = !(are_files_sound && is_true));

@@ -164,7 +164,7 @@ impl Keeper {
             self.append(Change { lost: Some(lost), ..Default::default() })?;
         }
         // The host's caches only save time and space.
-        self.store.host.tidy().ok();
+        self.store.host.tidy(self.pace.is_dry_run).ok();
         Ok(())
     }
 }
