@@ -17,7 +17,7 @@ use super::{
     machine::{Booted, Caches, Machine},
     promises::{Ledger, Promises},
     require,
-    verify::{verify, verify_reading},
+    verify::{verify, verify_halted},
     workload::{Step, plan},
 };
 
@@ -185,7 +185,7 @@ impl Campaign {
             // It may stop writing until it is restarted, but must go on reading.
             Err(_) => {
                 if booted.daemon.readiness() != Readiness::Blank {
-                    let read = verify_reading(&booted, &ledger.promises()).await;
+                    let read = verify_halted(&booted, &ledger.promises()).await;
                     read.map_err(|error| format!("before a restart: {error}"))?;
                 }
                 let booted = self.machine.boot(booted.stop().await)?;

@@ -1,6 +1,6 @@
 //! Judges a store by what its clients were promised.
 
-use sealstore_client::{Snapshot, StoreSetup};
+use sealstore_client::{CheckReport, Snapshot, StoreSetup};
 use sealstore_server::Readiness;
 use sealstore_tests::{data::random, restored};
 
@@ -18,7 +18,8 @@ pub(super) async fn verify(booted: &Booted, promises: &Promises) -> Outcome {
         require(promises.generations.allows(&0), || "the store is blank again".into())?;
         booted.owner().await?.init(StoreSetup::default()).await?;
     } else {
-        verify_reading(booted, promises).await?;
+        let report = verify_reading(booted, promises).await?;
+        require(report.is_clean(), || format!("{report:?}"))?;
     }
     // Whatever a crash has left of these is found again, and must then be readable.
     let unsure = promises.backups.iter().rev().filter(|it| !it.standing.is(Standing::Listed));
@@ -29,8 +30,14 @@ pub(super) async fn verify(booted: &Booted, promises: &Promises) -> Outcome {
     require(restored(&client, again.id).await? == data, || "a new backup differs".into())
 }
 
-/// All that writes nothing.
-pub(super) async fn verify_reading(booted: &Booted, promises: &Promises) -> Outcome {
+/// For a daemon that has stopped writing. A spare that it failed to write waits for its restart.
+pub(super) async fn verify_halted(booted: &Booted, promises: &Promises) -> Outcome {
+    let mut report = verify_reading(booted, promises).await?;
+    report.mendable_objects = 0;
+    require(report.is_clean(), || format!("{report:?}"))
+}
+
+async fn verify_reading(booted: &Booted, promises: &Promises) -> Outcome<CheckReport> {
     let owner = booted.owner().await?;
     let generations = owner.verify_key().await?.generations.len();
     require(promises.generations.allows(&generations), || {
@@ -69,6 +76,5 @@ pub(super) async fn verify_reading(booted: &Booted, promises: &Promises) -> Outc
             format!("backup {place} is {standing:?}, not {:?}", backup.standing)
         })?;
     }
-    let report = owner.client().await?.check().await?;
-    require(report.is_clean(), || format!("{report:?}"))
+    Ok(owner.client().await?.check().await?)
 }
