@@ -9,7 +9,7 @@ use sealstore_delta::Encoder;
 
 use crate::{
     ErrorCode, Result,
-    container::{Encoding, Lane, Record},
+    container::{Encoding, Lane, Record, Tier},
     ids::{ChunkId, Run},
     keys::Keys,
     read::{Chains, Reader},
@@ -46,6 +46,19 @@ impl Sources<'_> {
             && self.reader.is_sound(record.row.id) == Ok(true)
     }
 
+    /// Only an upload goes by the layout, since upkeep is changing it.
+    fn follower(&self, id: ChunkId) -> ChunkId {
+        if self.lane.tier == Tier::Fresh { self.reader.follower(id) } else { id.next() }
+    }
+
+    /// Whether an upload should look at the chunk with an id next to `middle`'s. If upkeep has put
+    /// them apart, they are seldom neighbours, and reading it would cost a table and a frame.
+    fn may_adjoin(&self, middle: &Record, id: ChunkId) -> bool {
+        self.lane.tier != Tier::Fresh
+            || middle.frame.lane.tier == Tier::Fresh
+            || self.reader.home(id) == self.reader.home(middle.row.id)
+    }
+
     fn find(&self, id: ChunkId) -> Option<Arc<Record>> {
         self.reader.find(id).ok().flatten()
     }
@@ -58,11 +71,18 @@ pub(crate) struct Base {
     pub(crate) closure: Vec<Arc<Record>>,
 }
 
+/// Where the next chunk's base is likely to be.
+#[derive(Clone, Copy)]
+pub(crate) enum Position {
+    At(ChunkId),
+    After(ChunkId),
+}
+
 #[derive(Default)]
 pub(crate) struct DeltaMaker {
     encoder: Encoder,
     /// The chunk after the last match: in another version of the same data, the likely base.
-    position: Option<ChunkId>,
+    position: Option<Position>,
     misses: u32,
     chains: Chains,
     base: Vec<u8>,
@@ -71,8 +91,8 @@ pub(crate) struct DeltaMaker {
 }
 
 impl DeltaMaker {
-    pub(crate) fn expect(&mut self, id: ChunkId) {
-        (self.position, self.misses) = (Some(id), 0);
+    pub(crate) fn expect(&mut self, position: Position) {
+        (self.position, self.misses) = (Some(position), 0);
     }
 
     /// The delta that [`DeltaMaker::encode`] last made.
@@ -115,7 +135,7 @@ impl DeltaMaker {
             let limit = if is_capped { chunk.len() / 8 } else { chunk.len() * 3 / 8 };
             // A base that cannot be read is no reason to fail the backup.
             if let Ok(Some((base, follower))) = self.try_run(sources, &run, chunk, limit) {
-                self.expect(if climbs.is_some() { row.id.next() } else { follower });
+                self.expect(if climbs.is_some() { Position::After(row.id) } else { follower });
                 return Some(base);
             }
             tried.push(run);
@@ -123,7 +143,9 @@ impl DeltaMaker {
                 break;
             }
         }
-        self.position = self.position.map(ChunkId::next);
+        if let Some(Position::At(id)) = self.position {
+            self.position = Some(Position::After(id));
+        }
         self.misses = self.misses.saturating_add(1);
         None
     }
@@ -144,7 +166,7 @@ impl DeltaMaker {
         }
         let [before, after] = [middle.row.id.previous(), Some(middle.row.id.next())].map(|id| {
             sources
-                .find(id?)
+                .find(id.filter(|&id| sources.may_adjoin(&middle, id))?)
                 .filter(|record| sources.allows(record) && self.is_shallow(sources, record))
         });
         before.into_iter().chain([middle]).chain(after).collect()
@@ -156,12 +178,16 @@ impl DeltaMaker {
         similar: impl Iterator<Item = ChunkId>,
     ) -> Vec<Arc<Record>> {
         let mut positional = None;
-        while let Some(id) = self.position.filter(|_| self.misses < MAX_MISSES) {
-            positional = sources.find(id);
+        while let Some(position) = self.position.filter(|_| self.misses < MAX_MISSES) {
+            let id = match position {
+                Position::At(id) => id,
+                Position::After(id) => sources.follower(id),
+            };
+            (positional, self.position) = (sources.find(id), Some(Position::At(id)));
             if positional.as_ref().is_none_or(|record| record.row.encoding != Encoding::Node) {
                 break;
             }
-            self.position = Some(id.next());
+            self.position = Some(Position::After(id));
         }
         let votes = similar
             .filter_map(|id| sources.find(id))
@@ -178,14 +204,14 @@ impl DeltaMaker {
         ranked.into_iter().map(|(record, _)| record).collect()
     }
 
-    /// Returns the base, and the chunk in which the next one's match is likely to start.
+    /// Returns the base, and where the next one's match is likely to start.
     fn try_run(
         &mut self,
         sources: Sources<'_>,
         run: &[Arc<Record>],
         chunk: &[u8],
         limit: usize,
-    ) -> Result<Option<(Base, ChunkId)>> {
+    ) -> Result<Option<(Base, Position)>> {
         let is_usable =
             run.iter().all(|record| sources.allows(record) && self.is_shallow(sources, record));
         if !is_usable || !(sources.may_read)(&self.chains.closure(run)) {
@@ -224,6 +250,9 @@ impl DeltaMaker {
 
         let base = Base { run: Run { first: first.row.id, count: used.len() as u32 }, closure };
         let is_used_up = copied.end > last_span.start.midpoint(last_span.end);
-        Ok(Some((base, if is_used_up { last.row.id.next() } else { last.row.id })))
+        Ok(Some((
+            base,
+            if is_used_up { Position::After(last.row.id) } else { Position::At(last.row.id) },
+        )))
     }
 }

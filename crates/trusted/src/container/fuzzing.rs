@@ -18,8 +18,8 @@ impl Opened {
         let payload = cipher.seal(TABLE_PART, bytes.to_vec()).unwrap();
         let key_generation = keys.newest().0;
         let tail = Part { key_generation, salt: salt.into(), payload, ..Default::default() };
-        let Ok(frames) = read_table(&keys, id, &tail) else { return false };
-        for record in frames.iter().flatten() {
+        let Ok(records) = read_table(&keys, id, &tail) else { return false };
+        for record in records {
             let frame = record.frame.place().unwrap();
             assert!(record.offset + record.row.encoded_length <= frame.length);
         }

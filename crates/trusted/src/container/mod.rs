@@ -58,6 +58,7 @@ pub(crate) struct Row {
 }
 
 /// A chunk, and where to find it.
+#[derive(Clone)]
 pub(crate) struct Record {
     pub(crate) row: Row,
     pub(crate) frame: Arc<Frame>,

@@ -1,6 +1,6 @@
 //! The chunk table at the end of a container.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::vec::Vec;
 
 use sealstore_proto::{
     internal::{ObjectKind, Part},
@@ -9,8 +9,7 @@ use sealstore_proto::{
 use sealstore_similarity::Sketch;
 
 use super::{
-    Body, Codec, Encoding, Frame, FrameRecords, Lane, MAX_BASE_CHUNKS, Place, Record, Row,
-    TABLE_PART, Tier,
+    Body, Codec, Encoding, Frame, Lane, MAX_BASE_CHUNKS, Place, Record, Row, TABLE_PART, Tier,
 };
 use crate::{
     ErrorCode, Result,
@@ -93,8 +92,10 @@ pub(super) fn decode(table: &[u8]) -> Result<Vec<FrameRows>> {
         let lane = Lane { domain, origin, tier: *tier.ok_or(ErrorCode::NewerFormat)? };
         let codec = Codec::from_number(parser.number(u8::MAX)?)?;
         let stored_length = parser.number(2 * MAX_FRAME_BYTES)?;
-        let (mut rows, mut length) = (Vec::new(), 0);
-        for _ in 0..parser.number(room)? {
+        // A row takes more than its fingerprint, which bounds what a count can make it allocate.
+        let count = parser.number(room.min(table.len() / size_of::<Fingerprint>()))?;
+        let (mut rows, mut length) = (Vec::with_capacity(count), 0);
+        for _ in 0..count {
             let id = match (parser.number(MAX_SEGMENT_CHUNKS)?, last) {
                 (0, _) => parser.chunk_id()?,
                 (step, Some(last)) => ChunkId { ordinal: last.ordinal + step, ..last },
@@ -127,19 +128,17 @@ fn decode_row(id: ChunkId, parser: &mut Parser<'_>) -> Result<Row> {
     Ok(Row { id, fingerprint, length, encoding, encoded_length, sketch })
 }
 
-/// The frames of `container`, from the tail that the host has handed over.
-pub(crate) fn read_table(
-    keys: &Keys,
-    container: ObjectId,
-    tail: &Part,
-) -> Result<Vec<FrameRecords>> {
+/// The chunks of `container`, from the tail that the host has handed over.
+pub(crate) fn read_table(keys: &Keys, container: ObjectId, tail: &Part) -> Result<Vec<Record>> {
     let generation = Generation(tail.key_generation);
     let salt: [u8; 32] = tail.salt.as_ref().try_into().map_err(|_| ErrorCode::Damaged)?;
     let table = keys
         .cipher(ObjectKind::Container, container, generation, &salt)?
         .open(TABLE_PART, &tail.payload)?;
-    let (mut frames, mut offset) = (Vec::new(), 0);
-    for (part, FrameRows { lane, codec, stored_length, rows }) in (0..).zip(decode(&table)?) {
+    let frames = decode(&table)?;
+    let mut records = Vec::with_capacity(frames.iter().map(|frame| frame.rows.len()).sum());
+    let mut offset = 0;
+    for (part, FrameRows { lane, codec, stored_length, rows }) in (0..).zip(frames) {
         // Or an exposed key could pass a forgery off as data that is still secret.
         require(lane.origin <= generation, ErrorCode::Damaged)?;
         let length = rows.iter().map(|row| row.encoded_length).sum();
@@ -150,11 +149,11 @@ pub(crate) fn read_table(
         let record = |row: Row| {
             let offset = end;
             end += row.encoded_length;
-            Arc::new(Record { row, frame: frame.clone(), offset })
+            Record { row, frame: frame.clone(), offset }
         };
-        frames.push(rows.into_iter().map(record).collect());
+        records.extend(rows.into_iter().map(record));
     }
-    Ok(frames)
+    Ok(records)
 }
 
 #[cfg(test)]

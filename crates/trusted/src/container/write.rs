@@ -82,7 +82,7 @@ impl Draft {
                 Place { container, generation, salt, part, offset, stored_length, codec, length };
             places.push((frame.clone(), place));
             offset += u64::from(stored_length);
-            count_frame(records, stored_length, totals);
+            count_frame(records.iter().map(Arc::as_ref), stored_length, totals);
             let rows = records.iter().map(|record| record.row.clone()).collect();
             table.push(FrameRows { lane: frame.lane, codec, stored_length, rows });
         }
@@ -95,13 +95,17 @@ impl Draft {
     }
 }
 
-pub(crate) fn count_frame(records: &[Arc<Record>], stored_length: u32, totals: &mut StoreTotals) {
-    if records.iter().any(|record| record.row.encoding == Encoding::Node) {
+pub(crate) fn count_frame<'a>(
+    records: impl Iterator<Item = &'a Record> + Clone,
+    stored_length: u32,
+    totals: &mut StoreTotals,
+) {
+    if records.clone().any(|record| record.row.encoding == Encoding::Node) {
         totals.metadata_bytes += u64::from(stored_length);
         return;
     }
     totals.after_compression_bytes += u64::from(stored_length);
-    for Record { row, .. } in records.iter().map(Arc::as_ref) {
+    for Record { row, .. } in records {
         totals.chunks += 1;
         totals.delta_chunks += u64::from(row.encoding.base().is_some());
         totals.unique_bytes += u64::from(row.length);

@@ -26,8 +26,8 @@ pub(crate) struct ReadAhead {
 
 impl ReadAhead {
     /// Lends the frames of `records` their bytes from `payload`, which is all of their container.
-    pub(crate) fn within(payload: &Bytes, records: &[Arc<Record>]) -> Self {
-        let lend = |same: &[Arc<Record>]| {
+    pub(crate) fn within(payload: &Bytes, records: &[Record]) -> Self {
+        let lend = |same: &[Record]| {
             let frame = &same.first()?.frame;
             let (start, length) = frame.place().map(|it| (it.offset as usize, it.stored_length))?;
             let sealed = Arc::new(payload.slice_ref(payload.get(start..start + length as usize)?));

@@ -17,7 +17,7 @@ pub(crate) use self::{
 };
 use crate::{
     ErrorCode, Result,
-    container::{Record, read_table},
+    container::{Record, Tier, read_table},
     directory::{Home, Places, Version},
     ids::{ChunkId, ObjectId, Run, SegmentId},
     store::Store,
@@ -140,7 +140,19 @@ impl<'a> Reader<'a> {
             return Ok(Some(own));
         }
         let table = self.home(id)?.map(|home| self.table(home.container)).transpose()?;
-        Ok(table.and_then(|table| table.get(id).cloned()))
+        Ok(table.and_then(|table| table.starting_at(id).first().cloned()).map(Arc::new))
+    }
+
+    /// The chunk that is likely to follow this one in a snapshot. Upkeep lays a newest snapshot out
+    /// in its order, which after many edits is no longer that of its ids.
+    pub(crate) fn follower(self, id: ChunkId) -> ChunkId {
+        let laid_out = || {
+            let home = self.home(id).ok().flatten().filter(|_| self.own(id).is_none())?;
+            let table = self.table(home.container).ok()?;
+            let [own, next, ..] = table.starting_at(id) else { return None };
+            (own.frame.lane.tier == Tier::Newest).then_some(next.row.id)
+        };
+        laid_out().unwrap_or(id.next())
     }
 
     pub(crate) fn record(self, id: ChunkId) -> Result<Arc<Record>> {
@@ -168,7 +180,7 @@ impl<'a> Reader<'a> {
             let rest = wanted.iter().skip(wanted.partition_point(|each| each.0 < container));
             for &(_, id, place) in rest.take_while(|each| each.0 == container) {
                 if let Some(record) = records.get_mut(place) {
-                    *record = table.get(id).cloned();
+                    *record = table.starting_at(id).first().cloned().map(Arc::new);
                 }
             }
         })?;

@@ -1,90 +1,116 @@
 //! The chunk table of one container, ready for look-ups.
+//!
+//! A table is often read for one row, so each kind of look-up sorts its keys only when first used.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::vec::Vec;
 
 use sealstore_proto::v1::StoreTotals;
-use sealstore_similarity::SuperFeature;
+use sealstore_similarity::{Sketch, SuperFeature};
+use spin::Once;
 
 use crate::{
-    container::{FrameRecords, Record, count_frame},
+    container::{Record, count_frame},
     ids::{ChunkId, DomainId, Fingerprint},
 };
 
 /// Its rows may be dead; only the directory says which are not.
 pub(crate) struct Table {
-    /// What the container adds to the store's totals.
-    pub(crate) totals: StoreTotals,
     /// As they lie in the container.
-    records: Vec<Arc<Record>>,
-    /// Places in `records`, sorted for binary search.
-    by_id: Vec<(ChunkId, u16)>,
-    by_fingerprint: Vec<(u32, u16)>,
-    by_feature: Vec<([u8; 5], u16)>,
+    records: Vec<Record>,
+    stored_length: usize,
+    by_id: Index,
+    by_fingerprint: Index,
+    by_feature: Index,
+}
+
+/// Keys of 48 bits, each above the place of its record, and sorted.
+#[derive(Default)]
+struct Index(Once<Vec<u64>>);
+
+impl Index {
+    /// The places of the records that have `key` among their `keys`, in order.
+    fn places<K: IntoIterator<Item = u64>>(
+        &self,
+        records: &[Record],
+        keys: fn(&Record) -> K,
+        key: u64,
+    ) -> impl DoubleEndedIterator<Item = usize> {
+        let entries = self.0.call_once(|| {
+            let mut entries = Vec::with_capacity(records.len());
+            for (record, place) in records.iter().zip(0..=u16::MAX) {
+                entries.extend(keys(record).into_iter().map(|key| key << 16 | u64::from(place)));
+            }
+            entries.sort_unstable();
+            entries.shrink_to_fit();
+            entries
+        });
+        let start = entries.partition_point(|entry| entry >> 16 < key);
+        let end = entries.partition_point(|entry| entry >> 16 <= key);
+        entries.get(start..end).unwrap_or_default().iter().map(|&entry| usize::from(entry as u16))
+    }
 }
 
 impl Table {
-    pub(super) fn new(frames: Vec<FrameRecords>, stored_length: usize) -> Self {
-        let mut totals = StoreTotals {
-            containers: 1,
-            metadata_bytes: stored_length as u64,
-            ..Default::default()
-        };
-        for records in &frames {
+    pub(super) fn new(records: Vec<Record>, stored_length: usize) -> Self {
+        let (by_id, by_fingerprint, by_feature) = Default::default();
+        Self { records, stored_length, by_id, by_fingerprint, by_feature }
+    }
+
+    /// What the container adds to the store's totals.
+    pub(crate) fn totals(&self) -> StoreTotals {
+        let metadata_bytes = self.stored_length as u64;
+        let mut totals = StoreTotals { containers: 1, metadata_bytes, ..Default::default() };
+        for records in self.records.chunk_by(|a, b| a.frame.serial == b.frame.serial) {
             let place = records.first().and_then(|first| first.frame.place());
-            count_frame(records, place.map_or(0, |place| place.stored_length), &mut totals);
+            count_frame(records.iter(), place.map_or(0, |place| place.stored_length), &mut totals);
         }
-        let records: Vec<_> = frames.into_iter().flatten().collect();
-        let (mut by_id, mut by_fingerprint, mut by_feature) =
-            (Vec::with_capacity(records.len()), Vec::with_capacity(records.len()), Vec::new());
-        for (record, place) in records.iter().zip(0..=u16::MAX) {
-            by_id.push((record.row.id, place));
-            by_fingerprint.push((short(&record.row.fingerprint), place));
-            let features = record.row.sketch.iter().flat_map(|sketch| sketch.features());
-            by_feature.extend(features.map(|feature| (feature.to_bytes(), place)));
-        }
-        by_id.sort_unstable();
-        by_fingerprint.sort_unstable();
-        by_feature.sort_unstable();
-        by_feature.shrink_to_fit();
-        Self { totals, records, by_id, by_fingerprint, by_feature }
+        totals
     }
 
-    /// Roughly the memory that it takes.
+    /// Roughly the most memory that it takes.
     pub(super) fn bytes(&self) -> usize {
-        512 + self.records.len() * (size_of::<Record>() + 80) + self.by_feature.len() * 8
+        let sketches = self.records.iter().filter(|record| record.row.sketch.is_some()).count();
+        512 + self.records.len() * (size_of::<Record>() + 16) + sketches * Sketch::FEATURES * 8
     }
 
-    pub(crate) fn records(&self) -> &[Arc<Record>] {
+    pub(crate) fn records(&self) -> &[Record] {
         &self.records
     }
 
-    pub(super) fn get(&self, id: ChunkId) -> Option<&Arc<Record>> {
-        let found = self.by_id.binary_search_by_key(&id, |entry| entry.0).ok()?;
-        self.records.get(usize::from(self.by_id.get(found)?.1))
+    /// The chunk with this id, and those that lie after it.
+    pub(super) fn starting_at(&self, id: ChunkId) -> &[Record] {
+        let places = self.by_id.places(&self.records, |record| [id_key(record.row.id)], id_key(id));
+        let mut rests = places.filter_map(|place| self.records.get(place..));
+        rests.find(|rest| rest.first().is_some_and(|first| first.row.id == id)).unwrap_or_default()
     }
 
-    pub(crate) fn find(&self, fingerprint: &Fingerprint) -> Option<&Arc<Record>> {
-        let key = short(fingerprint);
-        let start = self.by_fingerprint.partition_point(|entry| entry.0 < key);
-        let matches = self.by_fingerprint.get(start..)?.iter().take_while(|entry| entry.0 == key);
-        let mut records = matches.filter_map(|entry| self.records.get(usize::from(entry.1)));
+    pub(crate) fn find(&self, fingerprint: &Fingerprint) -> Option<&Record> {
+        let keys = |record: &Record| [fingerprint_key(&record.row.fingerprint)];
+        let places = self.by_fingerprint.places(&self.records, keys, fingerprint_key(fingerprint));
+        let mut records = places.filter_map(|place| self.records.get(place));
         records.find(|record| record.row.fingerprint == *fingerprint)
     }
 
     /// The last chunk of `domain` that has `feature`.
-    pub(crate) fn find_similar(
-        &self,
-        domain: DomainId,
-        feature: SuperFeature,
-    ) -> Option<&Arc<Record>> {
-        let key = feature.to_bytes();
-        let end = self.by_feature.partition_point(|entry| entry.0 <= key);
-        let matches = self.by_feature.get(..end)?.iter().rev().take_while(|entry| entry.0 == key);
-        let mut records = matches.filter_map(|entry| self.records.get(usize::from(entry.1)));
+    pub(crate) fn find_similar(&self, domain: DomainId, feature: SuperFeature) -> Option<&Record> {
+        let keys = |record: &Record| {
+            record.row.sketch.into_iter().flat_map(|sketch| sketch.features()).map(feature_key)
+        };
+        let places = self.by_feature.places(&self.records, keys, feature_key(feature));
+        let mut records = places.rev().filter_map(|place| self.records.get(place));
         records.find(|record| record.frame.lane.domain == domain)
     }
 }
 
-fn short(fingerprint: &Fingerprint) -> u32 {
-    fingerprint.words().next().unwrap_or_default()
+fn id_key(ChunkId { segment, ordinal }: ChunkId) -> u64 {
+    let [a, b, c, d, ..] = segment.0;
+    u64::from(u32::from_le_bytes([a, b, c, d])) << 16 | u64::from(ordinal as u16)
+}
+
+fn fingerprint_key(fingerprint: &Fingerprint) -> u64 {
+    fingerprint.words().next().unwrap_or_default().into()
+}
+
+fn feature_key(feature: SuperFeature) -> u64 {
+    feature.to_bytes().into_iter().fold(0, |key, byte| key << 8 | u64::from(byte))
 }

@@ -79,7 +79,7 @@ impl Keeper {
         for record in table.as_deref().map(Table::records).unwrap_or_default() {
             let is_lost =
                 self.ledger.home(record.row.id)? == Some(Home { container, is_lost: true });
-            lost.extend(is_lost.then(|| record.clone()));
+            lost.extend(is_lost.then(|| Arc::new(record.clone())));
         }
         Ok(lost)
     }

@@ -4,7 +4,7 @@
 //! limit it has to stay whole. So its dependants first move on to the new newest chunks, where that
 //! costs little.
 
-use alloc::vec::Vec;
+use alloc::{sync::Arc, vec::Vec};
 
 use super::{
     encode::Encoder,
@@ -40,7 +40,7 @@ impl Keeper {
                     if self.is_in_force(id, record)?
                         && let Some(limit) = self.worth(record, is_newest)?
                     {
-                        due.push(record.clone());
+                        due.push(Arc::new(record.clone()));
                         limits.push(limit);
                     }
                 }

@@ -1,6 +1,6 @@
 //! Empties wasteful containers, and deletes those that the log does not name.
 
-use alloc::vec::Vec;
+use alloc::{sync::Arc, vec::Vec};
 
 use hashbrown::HashSet;
 use sealstore_proto::{internal::ObjectKind, v1::StoreTotals};
@@ -74,7 +74,7 @@ impl Keeper {
             if self.is_in_force(id, record)?
                 && (!pretends || self.ledger.mark(record.row.id)?.has(Flag::Live))
             {
-                kept.push(record.clone());
+                kept.push(Arc::new(record.clone()));
             } else {
                 dead += weight(record);
             }
@@ -86,7 +86,7 @@ impl Keeper {
         }
         if self.pace.is_dry_run {
             let mut report = self.pace.report();
-            let bytes = stored_bytes(&table.totals);
+            let bytes = stored_bytes(&table.totals());
             report.written_bytes +=
                 (u128::from(bytes) * u128::from(all - dead) / u128::from(all.max(1))) as u64;
             report.removed_bytes += bytes;
@@ -99,7 +99,7 @@ impl Keeper {
             self.pace.spend(record.row.encoded_length as usize).await;
         }
         if container.lost == 0 {
-            self.rewriter.retire(container.name(id), &table.totals);
+            self.rewriter.retire(container.name(id), &table.totals());
         }
         Ok(())
     }

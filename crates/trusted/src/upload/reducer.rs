@@ -14,7 +14,7 @@ use crate::{
     ErrorCode, Result,
     access::Tenant,
     barrier::Hold,
-    bases::{DeltaMaker, Sources},
+    bases::{DeltaMaker, Position, Sources},
     container::{Encoding, MAX_FRAMES_NEEDED, Record},
     ids::{ChunkId, Run, SnapshotId},
     keys::Keys,
@@ -73,7 +73,7 @@ impl Reducer {
         for chunk in batch {
             let id = match self.packer.hold_duplicate(store, chunk.stored_as, &chunk.fingerprint) {
                 Some(id) => {
-                    self.deltas.expect(id.next());
+                    self.deltas.expect(Position::After(id));
                     id
                 }
                 None => self.add_new(store, &chunk)?,
@@ -215,12 +215,12 @@ impl Reducer {
             if range.start <= start && end <= range.end {
                 let sink = &mut self.packer.for_nodes(store);
                 self.recipe.push_chunk(row.id, row.fingerprint, row.length, sink)?;
-                self.deltas.expect(row.id.next());
+                self.deltas.expect(Position::After(row.id));
             } else {
                 let whole = store.steadily(|| reader.verified(&*reader.again(record)?))?;
                 let part = stretch.overlap(range);
                 let piece = vec![whole.slice(part.start as usize..part.end as usize)];
-                self.deltas.expect(row.id);
+                self.deltas.expect(Position::At(row.id));
                 self.append(
                     store,
                     prepare(store, self.tenant.domain, &self.shared.locality, piece),
