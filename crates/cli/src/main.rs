@@ -18,6 +18,10 @@ use anyhow::{Result, anyhow};
 
 use crate::{args::Cli, context::Context, exit::Outcome, options::Options};
 
+/// With glibc's allocator a busy daemon grows to twice what it holds, and goes on growing.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() {
     let result = args::parse().and_then(|cli| {
         let runtime = tokio::runtime::Runtime::new()
