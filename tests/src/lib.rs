@@ -5,6 +5,8 @@
 pub mod boundary;
 pub mod data;
 pub mod disk;
+pub mod relay;
+pub mod s3;
 mod site;
 
 pub use site::{Running, Site, restored};

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod ambiguous_writes;
+mod bucket;
 mod durability;
 mod exposed_keys;
 mod hostile_host;

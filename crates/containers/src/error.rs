@@ -75,7 +75,7 @@ pub enum OpenError {
     #[error("{0:?} is not a store: check the path, or create a store with `sealstore init`")]
     NotAStore(PathBuf),
     /// A new store would be mixed with other files.
-    #[error("{0:?} is not a store and is not empty: choose a new or empty folder")]
+    #[error("{0:?} is not a store and is not empty: choose a new or empty folder or prefix")]
     NotEmpty(PathBuf),
     /// A new store would replace one that holds objects.
     #[error("{0:?} is already a store: use it as it is, or choose another folder for a new one")]
@@ -92,6 +92,15 @@ pub enum OpenError {
     /// The folder could not be read or written. The error names the path.
     #[error("cannot open the store: {0}: check the path, its permissions and the free space")]
     Io(io::Error),
+    /// The bucket cannot be reached or used.
+    #[error("cannot open the store: {0}")]
+    Bucket(String),
+}
+
+impl OpenError {
+    pub(crate) fn from_bucket(error: Error) -> Self {
+        Self::Bucket(error.to_string())
+    }
 }
 
 impl From<io::Error> for OpenError {

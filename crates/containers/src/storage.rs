@@ -6,12 +6,18 @@ pub mod disk;
 mod layout;
 mod local;
 mod reserve;
+#[cfg(feature = "s3")]
+mod s3;
+
+use std::sync::Arc;
 
 pub(crate) use layout::KIND_FOLDERS;
 pub use local::LocalStorage;
 pub(crate) use reserve::Reserve;
+#[cfg(feature = "s3")]
+pub(crate) use s3::S3Storage;
 
-use crate::{Error, ObjectId, ObjectKind, ObjectName};
+use crate::{Error, ObjectId, ObjectKind, ObjectName, OpenError, parallel};
 
 /// Write-once byte strings, by name. A back end knows nothing of what is in them.
 ///
@@ -49,4 +55,61 @@ pub trait Storage: Send + Sync {
     ///
     /// Keys and their spares must stay gone. Any other may be back after a power cut, and is removed again.
     fn remove(&self, name: ObjectName) -> Result<(), Error>;
+
+    /// Removes objects, in any order. After an error any of them may be left.
+    fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
+        names.iter().try_for_each(|&name| self.remove(name))
+    }
+
+    /// How many calls are worth making at once. It is over 1 where each waits for a network.
+    fn width(&self) -> usize {
+        1
+    }
+}
+
+impl<S: Storage + ?Sized> Storage for Arc<S> {
+    fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
+        (**self).create(name, pieces)
+    }
+
+    fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
+        (**self).replace(name, pieces)
+    }
+
+    fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
+        (**self).read(name, offset, length)
+    }
+
+    fn size(&self, name: ObjectName) -> Result<u64, Error> {
+        (**self).size(name)
+    }
+
+    fn list(
+        &self,
+        kind: ObjectKind,
+        below: Option<ObjectId>,
+        limit: usize,
+    ) -> Result<Vec<ObjectId>, Error> {
+        (**self).list(kind, below, limit)
+    }
+
+    fn remove(&self, name: ObjectName) -> Result<(), Error> {
+        (**self).remove(name)
+    }
+
+    fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
+        (**self).remove_all(names)
+    }
+
+    fn width(&self) -> usize {
+        (**self).width()
+    }
+}
+
+/// Whether a bucket has keys or a log.
+pub(crate) fn holds_a_store(storage: &dyn Storage) -> Result<bool, OpenError> {
+    use ObjectKind::{KeyHeader, LogEntry, SpareKeyHeader, SpareLogEntry};
+    let kinds = [KeyHeader, LogEntry, SpareKeyHeader, SpareLogEntry];
+    let listed = parallel::try_map(storage.width(), &kinds, |&kind| storage.list(kind, None, 1));
+    Ok(listed.map_err(OpenError::from_bucket)?.iter().any(|ids| !ids.is_empty()))
 }

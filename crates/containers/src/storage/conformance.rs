@@ -16,7 +16,18 @@ pub fn check(storage: &impl Storage) -> Result<(), Error> {
     reads_give_what_was_written(storage)?;
     one_of_many_creators_wins(storage)?;
     replacements_are_whole(storage)?;
+    many_are_removed_at_once(storage)?;
     listings_are_ordered_and_paged(storage)
+}
+
+fn many_are_removed_at_once(storage: &impl Storage) -> Result<(), Error> {
+    let names =
+        [1, 2, 3, 4].map(|id| ObjectName { kind: ObjectKind::Checkpoint, id: ObjectId(id) });
+    names[1..].iter().try_for_each(|&name| storage.create(name, &[b"x"]))?;
+    storage.remove_all(&[])?;
+    storage.remove_all(&names[..3])?;
+    assert_eq!(storage.list(ObjectKind::Checkpoint, None, 9)?, [ObjectId(4)]);
+    storage.remove_all(&names)
 }
 
 fn reads_give_what_was_written(storage: &impl Storage) -> Result<(), Error> {

@@ -1,0 +1,216 @@
+//! Where a store is.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+};
+
+use crate::{OpenError, Storage, files::AtPath, folder, storage::LocalStorage};
+
+const SCHEME: &str = "s3://";
+
+/// Where a store is: a folder, or `s3://BUCKET/PREFIX`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// A folder on this machine.
+    Folder(PathBuf),
+    /// A bucket on an S3-compatible server, or a part of one.
+    Bucket(Bucket),
+}
+
+/// A bucket and a prefix in it. The `AWS_` variables name the server and the credentials.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Bucket {
+    pub(crate) name: String,
+    /// Empty, or ends in a slash.
+    pub(crate) prefix: String,
+    variables: Option<Vec<(String, String)>>,
+}
+
+/// Why a text is not a [`Location`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is neither a folder nor s3://BUCKET/PREFIX: {problem}")]
+pub struct LocationError {
+    text: String,
+    problem: &'static str,
+}
+
+impl Location {
+    /// Like parsing a text, but a folder's name need not be UTF-8.
+    pub fn from_path(path: &Path) -> Result<Self, LocationError> {
+        path.to_str().map_or_else(|| Ok(Self::Folder(path.into())), str::parse)
+    }
+
+    /// The folder, if it is one.
+    pub fn folder(&self) -> Option<&Path> {
+        match self {
+            Self::Folder(folder) => Some(folder),
+            Self::Bucket(_) => None,
+        }
+    }
+
+    /// The objects of the store that is here, with no key, no lock and no fence.
+    pub fn open_storage(&self) -> Result<Arc<dyn Storage>, OpenError> {
+        match self {
+            Self::Folder(dir) => {
+                let dir = std::path::absolute(dir).at(dir)?;
+                folder::recognise(&dir)?;
+                Ok(Arc::new(LocalStorage::new(&dir)))
+            }
+            Self::Bucket(bucket) => {
+                let storage = bucket.connect()?;
+                match crate::storage::holds_a_store(&*storage)? {
+                    true => Ok(storage),
+                    false => Err(OpenError::NotAStore(bucket.to_string().into())),
+                }
+            }
+        }
+    }
+
+    /// Likewise, but a place that is missing or empty is first made a store with no objects.
+    pub fn open_or_create_storage(&self) -> Result<Arc<dyn Storage>, OpenError> {
+        match self {
+            Self::Folder(dir) => match self.open_storage() {
+                Err(OpenError::NotAStore(_)) => {
+                    let dir = std::path::absolute(dir).at(dir)?;
+                    folder::check_vacant(&dir)?;
+                    folder::create_durably(&dir)?;
+                    drop(folder::Lock::take(&dir)?);
+                    self.open_storage()
+                }
+                opened => opened,
+            },
+            Self::Bucket(bucket) => bucket.connect_to_create(),
+        }
+    }
+}
+
+impl Bucket {
+    /// Takes the `AWS_` variables from here, and none from the process's environment.
+    #[must_use]
+    pub fn with_variables(self, variables: impl IntoIterator<Item = (String, String)>) -> Self {
+        Self { variables: Some(variables.into_iter().collect()), ..self }
+    }
+
+    /// The last value of each counts. An empty one counts as unset.
+    #[cfg(feature = "s3")]
+    pub(crate) fn variables(&self) -> std::collections::BTreeMap<String, String> {
+        let own = || {
+            let text = |text: std::ffi::OsString| text.into_string().ok();
+            std::env::vars_os().filter_map(|(name, value)| text(name).zip(text(value))).collect()
+        };
+        let all = self.variables.clone().unwrap_or_else(own).into_iter();
+        all.filter(|(name, value)| name.starts_with("AWS_") && !value.is_empty()).collect()
+    }
+
+    /// Makes no request yet.
+    pub(crate) fn connect(&self) -> Result<Arc<dyn Storage>, OpenError> {
+        #[cfg(feature = "s3")]
+        return Ok(Arc::new(crate::storage::S3Storage::new(self)?));
+        #[cfg(not(feature = "s3"))]
+        Err(OpenError::Bucket("this build has no S3 support: build it with `--features s3`".into()))
+    }
+
+    /// Refuses a prefix that holds something other than a store.
+    pub(crate) fn connect_to_create(&self) -> Result<Arc<dyn Storage>, OpenError> {
+        #[cfg(feature = "s3")]
+        {
+            let storage = crate::storage::S3Storage::new(self)?;
+            if !crate::storage::holds_a_store(&storage)? && storage.holds_strangers()? {
+                return Err(OpenError::NotEmpty(self.to_string().into()));
+            }
+            Ok(Arc::new(storage))
+        }
+        #[cfg(not(feature = "s3"))]
+        self.connect()
+    }
+}
+
+impl FromStr for Location {
+    type Err = LocationError;
+
+    fn from_str(text: &str) -> Result<Self, LocationError> {
+        let refuse = |problem| Err(LocationError { text: text.into(), problem });
+        let is_word =
+            |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphanumeric());
+        let Some(rest) = text.strip_prefix(SCHEME) else {
+            let is_url = text.split_once("://").is_some_and(|(scheme, _)| is_word(scheme));
+            return match text {
+                "" => refuse("it is empty"),
+                // A slip must not leave the backups in a local folder of that name.
+                _ if is_url || text.to_ascii_lowercase().starts_with("s3:") => {
+                    refuse("name the server in AWS_ENDPOINT_URL, or put ./ before a folder's name")
+                }
+                _ => Ok(Self::Folder(text.into())),
+            };
+        };
+        let is_plain = |part: &str| {
+            !matches!(part, "" | "." | "..")
+                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        if !is_plain(name) {
+            return refuse("a bucket's name has only letters, digits and -_.");
+        }
+        if !prefix.split_terminator('/').all(is_plain) {
+            return refuse("a prefix has only letters, digits and -_. between single slashes");
+        }
+        let prefix = prefix.split_terminator('/').flat_map(|part| [part, "/"]).collect();
+        Ok(Self::Bucket(Bucket { name: name.into(), prefix, variables: None }))
+    }
+}
+
+impl<P: AsRef<Path> + ?Sized> From<&P> for Location {
+    fn from(folder: &P) -> Self {
+        Self::Folder(folder.as_ref().into())
+    }
+}
+
+impl From<PathBuf> for Location {
+    fn from(folder: PathBuf) -> Self {
+        Self::Folder(folder)
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.display().fmt(f),
+            Self::Bucket(bucket) => bucket.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(format!("{SCHEME}{}/{}", self.name, self.prefix).trim_end_matches('/'))
+    }
+}
+
+/// Without the variables, which hold secrets.
+impl fmt::Debug for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn locations_read_back_and_slips_are_refused() {
+        let shown = |text: &str| text.parse::<Location>().map(|it| it.to_string());
+        for text in ["s3://b", "s3://b.c/x/y_1", "/srv/s3://b", "./s3:x", "a b"] {
+            assert_eq!(shown(text).as_deref(), Ok(text));
+        }
+        assert_eq!(shown("s3://b/x/").as_deref(), Ok("s3://b/x"));
+        for text in
+            ["", "s3://", "s3:/b", "S3://b", "gs://b", "s3://b//x", "s3://b/..", "s3://h:9/b"]
+        {
+            assert!(shown(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Objects in a bucket of an S3-compatible server.
+
+mod connect;
+mod failure;
+mod keys;
+
+use std::{
+    sync::{
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::{
+    GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode,
+    aws::AmazonS3,
+    list::{PaginatedListOptions, PaginatedListStore},
+    path::Path,
+};
+use tokio::runtime::{self, Runtime};
+
+use self::failure::Failure;
+use super::Storage;
+use crate::{Bucket, Error, ObjectId, ObjectKind, ObjectName, OpenError};
+
+/// How many requests one call has under way.
+const WIDTH: usize = 32;
+/// The most keys that S3 lists or deletes at once.
+const PAGE_KEYS: usize = 1000;
+/// A request is repeated for this long, which outlasts a server's restart.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Until the server has answered once, a mistake in its address is likelier than an outage.
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_REST: Duration = Duration::from_millis(50);
+const LONGEST_REST: Duration = Duration::from_secs(4);
+
+pub(crate) struct S3Storage {
+    client: AmazonS3,
+    prefix: String,
+    shown: String,
+    /// Its own, so that calls may block on any thread. It is absent only while it is dropped.
+    runtime: Option<Runtime>,
+    has_answered: AtomicBool,
+}
+
+impl S3Storage {
+    pub(crate) fn new(bucket: &Bucket) -> Result<Self, OpenError> {
+        let client = connect::client(bucket)
+            .map_err(|problem| OpenError::Bucket(format!("{bucket}: {problem}")))?;
+        let threads = thread::available_parallelism().map_or(2, |count| count.get().min(8));
+        let mut runtime = runtime::Builder::new_multi_thread();
+        let runtime = runtime.worker_threads(threads).thread_name("sealstore-s3").enable_all();
+        Ok(Self {
+            client,
+            prefix: bucket.prefix.clone(),
+            shown: bucket.to_string(),
+            runtime: Some(runtime.build()?),
+            has_answered: AtomicBool::new(false),
+        })
+    }
+
+    /// Whether the first keys under the prefix include one that no store has.
+    pub(crate) fn holds_strangers(&self) -> Result<bool, OpenError> {
+        let is_ours = |key: &String| {
+            // Consoles make a key for the folder itself.
+            key.is_empty() || ObjectKind::ALL.iter().any(|&kind| keys::parse(kind, key).is_some())
+        };
+        let (keys, _) = self.page("", None, None, PAGE_KEYS).map_err(OpenError::from_bucket)?;
+        Ok(!keys.iter().all(is_ours))
+    }
+
+    fn path(&self, name: ObjectName) -> Path {
+        format!("{}{}", self.prefix, keys::key(name)).into()
+    }
+
+    fn attempt<T: Send + 'static>(
+        &self,
+        request: impl Future<Output = object_store::Result<T>> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        if let Some(runtime) = &self.runtime {
+            runtime.spawn(async move { sender.send(request.await).is_ok() });
+        }
+        let outcome = receiver.recv().map_err(|_| Failure::unanswered("the request was not made"));
+        let outcome = outcome?.map_err(Failure::from);
+        let is_answer = outcome.as_ref().err().is_none_or(|failure| failure.status.is_some());
+        self.has_answered.fetch_or(is_answer, Relaxed);
+        outcome
+    }
+
+    /// Repeats a request after failures that may pass, and also says how many attempts it took.
+    fn persist<T: Send + 'static, F>(
+        &self,
+        request: impl Fn(AmazonS3) -> F,
+    ) -> (Result<T, Failure>, u32)
+    where
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        let (start, mut rest, mut attempts) = (Instant::now(), FIRST_REST, 0);
+        loop {
+            let outcome = self.attempt(request(self.client.clone()));
+            attempts += 1;
+            let patience = if self.has_answered.load(Relaxed) { PATIENCE } else { FIRST_PATIENCE };
+            // One attempt that hung can have used all the time.
+            let is_spent = attempts > 1 && start.elapsed() > patience;
+            if is_spent || !outcome.as_ref().is_err_and(Failure::is_passing) {
+                return (outcome, attempts);
+            }
+            thread::sleep(rest.mul_f64(0.5 + fastrand::f64() / 2.0));
+            rest = LONGEST_REST.min(rest * 2);
+        }
+    }
+
+    fn request<T: Send + 'static, F>(&self, request: impl Fn(AmazonS3) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        self.persist(request).0.map_err(|failure| failure.into_error(&self.shown))
+    }
+
+    fn put(&self, name: ObjectName, bytes: &Bytes, mode: PutMode) -> (Result<(), Error>, u32) {
+        let (outcome, attempts) = self.persist(|client| {
+            let (path, bytes, mode) = (self.path(name), bytes.clone(), mode.clone());
+            async move { client.put_opts(&path, bytes.into(), mode.into()).await.map(drop) }
+        });
+        (outcome.map_err(|failure| failure.into_error(&self.shown)), attempts)
+    }
+
+    /// Keys without the store's prefix, and the token for the next page.
+    fn page(
+        &self,
+        start: &str,
+        after: Option<&str>,
+        token: Option<&str>,
+        limit: usize,
+    ) -> Result<(Vec<String>, Option<String>), Error> {
+        let page = self.request(|client| {
+            let start = format!("{}{start}", self.prefix);
+            let options = PaginatedListOptions {
+                offset: after.map(|key| format!("{}{key}", self.prefix)),
+                page_token: token.map(Into::into),
+                max_keys: Some(limit),
+                ..Default::default()
+            };
+            async move { client.list_paginated(Some(&start), options).await }
+        })?;
+        let keys = page.result.objects.iter().map(|object| {
+            object.location.as_ref().strip_prefix(&self.prefix).unwrap_or_default().to_owned()
+        });
+        Ok((keys.collect(), page.page_token))
+    }
+}
+
+impl Storage for S3Storage {
+    fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
+        let bytes = Bytes::from(pieces.concat());
+        match self.put(name, &bytes, PutMode::Create) {
+            // An earlier attempt may have landed with its answer lost.
+            (Err(Error::AlreadyExists), 2..) => match self.read(name, 0, bytes.len() + 1) {
+                Ok(found) if found == bytes => Ok(()),
+                Ok(_) | Err(Error::NotFound) => Err(Error::AlreadyExists),
+                Err(error) => Err(error),
+            },
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
+        self.put(name, &pieces.concat().into(), PutMode::Overwrite).0
+    }
+
+    fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
+        // Servers parse a range's ends as signed numbers.
+        let end = offset.saturating_add(length as u64).min(1 << 62);
+        if offset >= end {
+            return self.size(name).map(|_| Vec::new());
+        }
+        let (outcome, _) = self.persist(|client| {
+            let options = GetOptions::new().with_range(Some(GetRange::Bounded(offset..end)));
+            let path = self.path(name);
+            async move { client.get_opts(&path, options).await?.bytes().await }
+        });
+        match outcome {
+            Ok(bytes) => Ok(bytes.into()),
+            // The object ends before the range begins.
+            Err(Failure { status: Some(416), .. }) => Ok(Vec::new()),
+            Err(failure) => Err(failure.into_error(&self.shown)),
+        }
+    }
+
+    fn size(&self, name: ObjectName) -> Result<u64, Error> {
+        self.request(|client| {
+            let path = self.path(name);
+            async move { Ok(client.head(&path).await?.size) }
+        })
+    }
+
+    fn list(
+        &self,
+        kind: ObjectKind,
+        below: Option<ObjectId>,
+        limit: usize,
+    ) -> Result<Vec<ObjectId>, Error> {
+        let after = below.map(|id| keys::key(ObjectName { kind, id }));
+        let (mut ids, mut token) = (Vec::new(), None::<String>);
+        while ids.len() < limit {
+            let (start, wanted) = (keys::layout(kind).0, PAGE_KEYS.min(limit - ids.len()));
+            let (keys, next) = self.page(start, after.as_deref(), token.as_deref(), wanted)?;
+            ids.extend(keys.iter().filter_map(|key| keys::parse(kind, key)));
+            if next.is_none() || next == token {
+                break;
+            }
+            token = next;
+        }
+        // The newest log entry is whatever comes first.
+        if !below.iter().chain(&ids).is_sorted_by(|earlier, later| earlier > later) {
+            let problem = "the server does not list keys in order: use another kind of bucket";
+            return Err(std::io::Error::other(format!("{}: {problem}", self.shown)).into());
+        }
+        ids.truncate(limit);
+        Ok(ids)
+    }
+
+    fn remove(&self, name: ObjectName) -> Result<(), Error> {
+        self.remove_all(&[name])
+    }
+
+    fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
+        names.chunks(PAGE_KEYS).try_for_each(|names| {
+            self.request(|client| {
+                let paths: Vec<_> = names.iter().map(|&name| Ok(self.path(name))).collect();
+                let deleted = client.delete_stream(stream::iter(paths).boxed());
+                deleted.try_for_each(|_| async { Ok(()) })
+            })
+        })
+    }
+
+    fn width(&self) -> usize {
+        WIDTH
+    }
+}
+
+impl Drop for S3Storage {
+    fn drop(&mut self) {
+        // A plain drop panics inside another runtime.
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

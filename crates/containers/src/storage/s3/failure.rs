@@ -1,0 +1,70 @@
+//! What a failed request means.
+
+use std::{error::Error as _, io, iter};
+
+use crate::Error;
+
+const MAX_SHOWN_CHARS: usize = 300;
+
+pub(super) struct Failure {
+    /// Absent if no whole answer came.
+    pub(super) status: Option<u16>,
+    /// S3's name for the error, such as `NoSuchKey`.
+    code: String,
+    cause: String,
+}
+
+impl Failure {
+    pub(super) fn unanswered(cause: &str) -> Self {
+        Self { status: None, code: String::new(), cause: cause.into() }
+    }
+
+    /// Whether the same request may succeed later. It may also have taken effect.
+    pub(super) fn is_passing(&self) -> bool {
+        let is_full = self.is_full();
+        let is_busy = |status| matches!(status, 408 | 409 | 429 | 500 | 502..=599) && !is_full;
+        self.status.is_none_or(is_busy) || self.code == "RequestTimeout"
+    }
+
+    fn is_full(&self) -> bool {
+        self.status == Some(507) || self.code.contains("QuotaExceeded")
+    }
+
+    pub(super) fn into_error(self, bucket: &str) -> Error {
+        let advice = match (self.status, &*self.code) {
+            (_, "NoSuchBucket") => "check the bucket's name, or create it",
+            (Some(404), "" | "NoSuchKey") => return Error::NotFound,
+            // Stores differ in which they give to a put whose name is taken.
+            (Some(304 | 412), _) => return Error::AlreadyExists,
+            (_, "RequestTimeTooSkewed") => "set this machine's clock",
+            (Some(300..=399), _) | (_, "AuthorizationHeaderMalformed") => "check AWS_REGION",
+            (Some(401 | 403), _) => "check the credentials and the bucket's policy",
+            (Some(501), _) => "the server must support conditional puts",
+            (None, _) => "check AWS_ENDPOINT_URL, the network and the server",
+            _ => "check the server",
+        };
+        let kind = if self.is_full() { io::ErrorKind::StorageFull } else { io::ErrorKind::Other };
+        // The server chose these words.
+        let cause = self.cause.chars().filter(|it| !it.is_control()).take(MAX_SHOWN_CHARS);
+        io::Error::new(kind, format!("{bucket}: {}: {advice}", String::from_iter(cause))).into()
+    }
+}
+
+impl From<object_store::Error> for Failure {
+    /// The type that holds the status is private to `object_store`, so this reads its text.
+    fn from(error: object_store::Error) -> Self {
+        let root = iter::successors(error.source(), |&cause| cause.source()).last();
+        let (text, root) = (error.to_string(), root.map(ToString::to_string));
+        let between =
+            |before: &str, after: &str| Some(text.split_once(before)?.1.split_once(after)?.0);
+        let status = between("non-2xx status code: ", " ").and_then(|digits| digits.parse().ok());
+        let status = status.or(text.contains("redirect without LOCATION").then_some(301));
+        let code = between("<Code>", "</Code>").unwrap_or_default().to_owned();
+        let cause = match (status, between("<Message>", "</Message>")) {
+            (Some(status), Some(message)) => format!("{status} {code} ({message})"),
+            (Some(status), None) => format!("the server answered {status}"),
+            (None, _) => root.unwrap_or_else(|| text.clone()),
+        };
+        Self { status, code, cause }
+    }
+}

@@ -1,0 +1,3 @@
+//! Stores in a bucket.
+
+mod server;
