@@ -37,7 +37,7 @@ pub use daemon::{Counters, Daemon, DiskUsage, Readiness};
 pub use error::DaemonError;
 pub use home::create_home;
 pub use options::{DaemonOptions, Mode};
-pub use sealstore_containers::{Bucket, Location, LocationError, ScrubCounts, Striping};
+pub use sealstore_containers::{ScrubCounts, Striping};
 pub use sealstore_ecall::BackendKind;
 pub use settings::{Compression, Deltas, Settings, Similarity};
 pub use upkeep::Schedule;
