@@ -10,6 +10,7 @@ mod hostile_host;
 mod keys;
 mod limits;
 mod protocol;
+mod quotas;
 mod reduction;
 mod redundancy;
 mod round_trip;

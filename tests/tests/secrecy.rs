@@ -57,6 +57,10 @@ async fn no_plaintext_name_or_fingerprint_crosses_the_boundary_or_reaches_the_di
     site.settings.upkeep_memory = ByteSize::kib(4);
     let running = site.start_with(tap.install(site.options())).await;
     let (tenant, name, tag) = ("payroll-department", "salaries-of-2031.db", "tag-before-merger");
+    // As a shielded store has it by default.
+    let mut policy = running.owner().await.policy().await.unwrap();
+    policy.set_reveals_tenant_names(Some(false));
+    running.owner().await.set_policy(&policy).await.unwrap();
     let client = running.tenant(tenant).await;
     let first = [text(1, 400_000), random(1, 400_000)].concat();
     for data in [&first, &edited(1, &first, 30_000), &first] {
@@ -77,6 +81,7 @@ async fn no_plaintext_name_or_fingerprint_crosses_the_boundary_or_reaches_the_di
     client.forget(&[listed[1].id]).await.unwrap();
     assert!(owner.optimize().await.unwrap().rewritten_chunks > 0);
     assert!(owner.gc().now(true).await.unwrap().dropped_chunks > 0);
+    running.daemon.counters().await.unwrap();
     running.stop().await;
     for text in [tenant, name, tag, "no-such-snapshot"] {
         secrets.add("a name", text.as_bytes());

@@ -7,12 +7,16 @@ use sealstore_client::{
     Client, ConnectOptions, EmbeddedOptions, EnclavePolicy, Error, Exposure, Identity, Owner,
     Right, StoreSetup,
 };
-use sealstore_server::{Daemon, Mode, Readiness};
+use sealstore_server::{Daemon, Mode, Monitor, Readiness};
 use sealstore_tests::{
     Running, Site,
     boundary::{PretendEnclave, Tap},
     data::{edited, random},
     restored,
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
 };
 
 struct Shielded {
@@ -214,4 +218,37 @@ async fn a_lost_enclave_costs_only_the_sessions_in_it() {
     assert_eq!(restored(&client, "data").await.unwrap(), b"data");
     assert_eq!(client.snapshots().await.unwrap().len(), 1);
     running.stop().await;
+}
+
+#[tokio::test]
+async fn the_operator_sees_aliases_and_rounded_sizes_unless_the_owner_reveals_names() {
+    let mut shielded = Shielded::new();
+    shielded.site.settings.audit_log = Some(shielded.site.path("audit"));
+    let (monitor, listener) = (Monitor::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(monitor.clone().serve(listener));
+    let get = async |path: &str| {
+        let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        stream.read_to_string(&mut reply).await.map(|_| reply).unwrap()
+    };
+    assert!(
+        get("/readyz").await.ends_with("starting\n") && get("/healthz").await.contains("200 OK")
+    );
+    let (running, owner, identity) = shielded.set_up().await;
+    monitor.watch(&running.daemon);
+    let client = shielded.connect(&running, &identity).await.unwrap();
+    client.backup("more", &random(1, 1_500_000)[..]).await.unwrap();
+
+    let alias = client.status().await.unwrap().tenants.remove(0).alias.unwrap();
+    let (metrics, audit) =
+        (get("/metrics").await, std::fs::read_to_string(shielded.site.path("audit")).unwrap());
+    assert!(metrics.contains(&format!("tenant_logical_bytes{{tenant=\"{alias}\"}} 1048576\n")));
+    assert!(metrics.contains("stored_bytes{stage=\"deduplicated\"} 1048576\n"), "{metrics}");
+    assert!(audit.contains(&alias) && !audit.contains("web") && !metrics.contains("web"));
+
+    let mut policy = owner.policy().await.unwrap();
+    policy.set_reveals_tenant_names(Some(true));
+    owner.set_policy(&policy).await.unwrap();
+    assert!(get("/metrics").await.contains("tenant_snapshots{tenant=\"web\"} 2\n"));
 }

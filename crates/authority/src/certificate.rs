@@ -140,3 +140,34 @@ fn extension(arc: u8, critical: bool, contents: &[u8]) -> Vec<u8> {
     let id = value(der::OID, &[&[0x55, 0x1d, arc]]);
     sequence(&[&id, &critical, &value(der::OCTET_STRING, &[contents])])
 }
+
+#[cfg(test)]
+mod tests {
+    use core::time::Duration;
+
+    use rustls::{RootCertStore, client, pki_types::UnixTime, server::ParsedCertificate};
+
+    use super::*;
+    use crate::tls;
+
+    #[test]
+    fn a_daemon_is_trusted_at_any_date() {
+        let [gate_key, key] = [(); 2].map(|()| SigningKey::generate().unwrap());
+        let mut roots = RootCertStore::empty();
+        roots.add(gate(&gate_key).unwrap()).unwrap();
+        let issued = daemon(&key.public(), &["backup.example".into()], &gate_key).unwrap();
+        let parsed = ParsedCertificate::try_from(&issued).unwrap();
+        let algorithms = tls::provider().signature_verification_algorithms.all;
+        for years in [0, 81, 8000] {
+            let now = UnixTime::since_unix_epoch(Duration::from_secs(years * 365 * 86_400));
+            client::verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &roots,
+                &[],
+                now,
+                algorithms,
+            )
+            .unwrap();
+        }
+    }
+}

@@ -1,13 +1,17 @@
 //! The rules that every access policy must meet.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::{
+    collections::{BTreeMap, BTreeSet},
+    format,
+    string::String,
+};
 
 use sealstore_proto::{
     limits::MAX_LABEL_BYTES,
     v1::{self, Right},
 };
 
-use crate::{Invalid, PublicKey, require, retention};
+use crate::{Digest, Invalid, PublicKey, require, retention};
 
 /// The tenant that every store has, which the owner acts for unless it names another.
 pub const LOCAL_TENANT: &str = "local";
@@ -20,6 +24,16 @@ const DEFAULT_UNDO_SECONDS: u64 = 14 * 24 * 3600;
 /// For how many seconds a forgotten snapshot can be brought back.
 pub fn undo_seconds(policy: &v1::Policy) -> u64 {
     policy.undo_seconds.unwrap_or(DEFAULT_UNDO_SECONDS)
+}
+
+/// Whether the host is told the tenants' names. That of an unshielded store can read them anyway.
+pub fn reveals_tenant_names(policy: &v1::Policy, is_shielded: bool) -> bool {
+    policy.reveals_tenant_names.unwrap_or(!is_shielded)
+}
+
+/// What the host knows a tenant by if not by its name. No name looks like it.
+pub fn alias(tenant: &v1::Tenant) -> String {
+    format!("#{:.12}", Digest::of(&[b"sealstore tenant alias v1", &tenant.id]))
 }
 
 /// The policy of a store whose owner has set none.

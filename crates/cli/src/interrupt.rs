@@ -20,6 +20,7 @@ use tokio::{
 /// of input must not be committed while the runtime has yet to hear of the signal.
 static HAS_COME: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static HEARD: SetOnce<()> = SetOnce::const_new();
+static HEARD_AGAIN: SetOnce<()> = SetOnce::const_new();
 
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted; run the command again to finish it")]
@@ -30,9 +31,10 @@ pub(crate) fn listen() -> Result<()> {
         let mut signals = signal(SignalKind::from_raw(number))?;
         signal_hook::flag::register(number, HAS_COME.clone())?;
         tokio::spawn(async move {
-            signals.recv().await;
-            HAS_COME.store(true, Ordering::SeqCst);
-            HEARD.set(()).ok();
+            while signals.recv().await.is_some() {
+                HAS_COME.store(true, Ordering::SeqCst);
+                HEARD.set(()).or_else(|_| HEARD_AGAIN.set(())).ok();
+            }
         });
     }
     Ok(())
@@ -46,6 +48,11 @@ pub(crate) fn has_come() -> bool {
 pub(crate) async fn wait() {
     let mut heard = pin!(HEARD.wait());
     poll_fn(|task| if has_come() { ().into() } else { heard.as_mut().poll(task).map(drop) }).await;
+}
+
+/// Resolves once a second signal has come.
+pub(crate) async fn wait_for_second() {
+    HEARD_AGAIN.wait().await;
 }
 
 /// Runs `work`, and drops it when a signal comes.

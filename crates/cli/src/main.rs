@@ -36,8 +36,9 @@ fn main() {
 
 async fn run(cli: Cli) -> Result<Outcome> {
     interrupt::listen()?;
-    output::log::install(cli.flags.quiet, cli.command.is_daemon());
-    let context = Context::new(Options::resolve(cli.flags)?);
+    let (is_quiet, options) = (cli.flags.quiet, Options::resolve(cli.flags)?);
+    output::log::install(is_quiet, cli.command.is_daemon().then_some(options.log));
+    let context = Context::new(options);
     let outcome = cli.command.run(&context).await;
     let closed = context.close().await;
     outcome.and_then(|outcome| closed.map(|()| outcome))

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{
     Attestation, Backup, Check, ConnectOptions, Description, Download, Error, Gc, Identity,
-    Optimize, Repair, Restore, Result, Selector, Snapshot, SnapshotId, Stats, Upload,
+    Optimize, Repair, Restore, Result, Selector, Snapshot, SnapshotId, Stats, Status, Upload,
     channel::{Anchor, Connection, link::Link},
 };
 
@@ -163,6 +163,15 @@ impl Client {
         let mut session = self.connection.session(Rpc::Manage).await?;
         match session.call(request::Kind::GetStats(v1::GetStats {})).await? {
             reply::Kind::Stats(stats) => Ok(Stats::from_wire(stats)),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Each tenant's last backup and quota, and how upkeep went, as far as this identity may see.
+    pub async fn status(&self) -> Result<Status> {
+        let mut session = self.connection.session(Rpc::Manage).await?;
+        match session.call(request::Kind::GetStatus(v1::GetStatus {})).await? {
+            reply::Kind::Status(status) => Ok(Status::from_wire(status)),
             _ => Err(Error::unexpected_reply()),
         }
     }

@@ -108,6 +108,11 @@ pub enum Error {
     /// The daemon's disk is full.
     #[error("the store's disk is full; free some space and try again")]
     DiskFull,
+    /// The snapshot would take its tenant over its quota.
+    #[error(
+        "this backup would exceed the tenant's quota, which `sealstore status` shows; have the owner raise it with `sealstore tenant limit`, or forget snapshots, which count until `gc` purges them after the undo period"
+    )]
+    OverQuota,
     /// The daemon could not read or write its storage.
     #[error("the store's disk failed to read or write; see the daemon's log")]
     StorageFailed,
@@ -182,6 +187,7 @@ impl Error {
             ErrorCode::Damaged => Self::Damaged,
             ErrorCode::StorageFailed => Self::StorageFailed,
             ErrorCode::DiskFull => Self::DiskFull,
+            ErrorCode::OverQuota => Self::OverQuota,
             ErrorCode::RolledBack => Self::RolledBack,
             ErrorCode::Locked => Self::Locked,
             ErrorCode::Conflict => Self::Conflict,

@@ -37,6 +37,7 @@ mod owner;
 mod restore;
 mod snapshot;
 mod stats;
+mod status;
 mod throttle;
 mod upkeep;
 mod upload;
@@ -54,12 +55,13 @@ pub use options::{ConnectOptions, Progress};
 pub use owner::{
     Owner, StoreSetup,
     key::OwnerKey,
-    policy::{Grant, Policy, Right, Tenant},
+    policy::{Grant, Limits, Policy, Right, Tenant},
 };
 pub use restore::Restore;
 pub use sealstore_attestation::{EnclavePolicy, Measurement, Proof, Verifier};
 pub use sealstore_authority::{Digest, KeyId, PublicKey, StoreId, retention::Rule};
 pub use snapshot::{Description, Selector, Snapshot, SnapshotId};
 pub use stats::{Stats, StoreTotals};
+pub use status::{Status, TenantStatus, UpkeepRun, UpkeepTask};
 pub use upkeep::{Gc, Optimize, UpkeepProgress, UpkeepReport, UpkeepStage};
 pub use upload::Upload;

@@ -2,10 +2,11 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    fmt::Display,
     io,
     net::{IpAddr, Ipv6Addr, SocketAddr},
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     task::{Context, Poll},
     time::Duration,
 };
@@ -22,7 +23,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::transport::server::Connected;
 
-use crate::{daemon::Shared, gate::Party, pool::Share};
+use crate::{daemon::Shared, gate::Peer, pool::Share};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -30,7 +31,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// which one that answers pings never is.
 pub(crate) struct Connection {
     stream: TlsStream<TcpStream>,
-    party: Party,
+    peer: Peer,
     idle_timeout: Duration,
     deadline: Pin<Box<Sleep>>,
     _share: Share,
@@ -121,7 +122,7 @@ async fn handshake(
         Ok(stream) => stream,
         Err((error, tcp)) => {
             if error.kind() == io::ErrorKind::InvalidData {
-                tracing::info!("refused {peer}: {error}");
+                refuse(&shared, peer, &error);
             }
             return hang_up(tcp).await;
         }
@@ -129,18 +130,23 @@ async fn handshake(
     let key = certificate::public_key(stream.get_ref().1.peer_certificates()?.first()?).ok()?;
     let party = shared.core.gate().borrow().party(&key)?;
     let Some(_share) = shared.limits.connections.take_one(party) else {
-        tracing::info!("refused {peer}: its tenant has too many connections");
+        refuse(&shared, peer, &"its tenant has too many connections");
         stream.write_all(TOO_MANY_CONNECTIONS).await.ok()?;
         return hang_up(stream).await;
     };
     let idle_timeout = shared.limits.idle_timeout;
     Some(Connection {
         stream,
-        party,
+        peer: Peer { party, key: key.id(), address: peer },
         idle_timeout,
         deadline: Box::pin(sleep(idle_timeout)),
         _share,
     })
+}
+
+fn refuse(shared: &Shared, address: SocketAddr, reason: &dyn Display) {
+    shared.traffic.refused_connections.fetch_add(1, Ordering::Relaxed);
+    tracing::info!(%address, %reason, "refused a connection");
 }
 
 /// Closing with unread bytes would reset the connection, and lose the words that say why.
@@ -151,10 +157,10 @@ async fn hang_up(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> Option<Conn
 }
 
 impl Connected for Connection {
-    type ConnectInfo = Party;
+    type ConnectInfo = Peer;
 
-    fn connect_info(&self) -> Party {
-        self.party
+    fn connect_info(&self) -> Peer {
+        self.peer
     }
 }
 

@@ -22,7 +22,7 @@ use tonic::{
     server::NamedService,
 };
 
-use crate::{daemon::Shared, error::status, gate::Party, pool::Share};
+use crate::{daemon::Shared, error::status, gate::Peer, pool::Share};
 
 /// All that a client may send in a call that is no session.
 pub(crate) const MAX_CALL_BYTES: usize = 16 << 10;
@@ -36,7 +36,7 @@ pub(crate) struct Admitting<S>(pub(crate) S, pub(crate) Arc<Shared>);
 /// A stream's place among those of its tenant.
 #[derive(Clone)]
 pub(crate) struct Admission {
-    pub(crate) party: Party,
+    pub(crate) peer: Peer,
     _share: Arc<Share>,
 }
 
@@ -73,8 +73,9 @@ where
         let limits = &self.1.limits;
         let is_session = S::NAME == SERVICE_NAME && !request.uri().path().ends_with("/Attest");
         let pool = if is_session { &limits.sessions } else { &limits.calls };
-        let admit = |&party| Some(Admission { party, _share: Arc::new(pool.take_one(party)?) });
-        let Some(admission) = request.extensions().get::<Party>().and_then(admit) else {
+        let admit =
+            |&peer: &Peer| Some(Admission { peer, _share: Arc::new(pool.take_one(peer.party)?) });
+        let Some(admission) = request.extensions().get::<Peer>().and_then(admit) else {
             return future::ok(status(ErrorCode::TooManySessions).into_http()).boxed();
         };
         request.extensions_mut().insert(admission.clone());

@@ -1,6 +1,7 @@
 //! The ECalls, typed. They block, so they belong on a worker thread.
 
 use std::{
+    num::NonZeroU64,
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicU64, Ordering},
@@ -20,7 +21,10 @@ use sealstore_proto::{
 };
 use tokio::sync::watch;
 
-use crate::gate::Gate;
+use crate::{
+    audit::AuditLog,
+    gate::{Gate, Party},
+};
 
 pub(crate) type Result<T> = std::result::Result<T, ErrorCode>;
 
@@ -28,6 +32,7 @@ pub(crate) struct Core {
     pub(crate) backend: Arc<dyn Backend>,
     open: Open,
     extra_hosts: Vec<String>,
+    audit: Arc<AuditLog>,
     gate: watch::Sender<Gate>,
     /// Keeps an older gate from overwriting a newer one.
     refreshing: Mutex<()>,
@@ -39,6 +44,7 @@ impl Core {
         backend: Arc<dyn Backend>,
         open: Open,
         extra_hosts: Vec<String>,
+        audit: Arc<AuditLog>,
     ) -> Result<Self> {
         let gate =
             watch::Sender::new(read_gate(&*backend, Call::Open(open.clone()), &extra_hosts, None)?);
@@ -46,6 +52,7 @@ impl Core {
             backend,
             open,
             extra_hosts,
+            audit,
             gate,
             refreshing: Mutex::new(()),
             calls: AtomicU64::new(0),
@@ -58,6 +65,10 @@ impl Core {
 
     pub(crate) fn gate(&self) -> watch::Receiver<Gate> {
         self.gate.subscribe()
+    }
+
+    pub(crate) fn rate(&self, party: Party, rpc: Rpc) -> Option<NonZeroU64> {
+        self.gate.borrow().rates.get(&(party, rpc)).copied()
     }
 
     pub(crate) fn attest(&self, nonce: Bytes, target: Bytes) -> Result<Attested> {
@@ -78,6 +89,7 @@ impl Core {
         let Reply::Progress(progress) = self.call(Call::Step(step))? else {
             return Err(ErrorCode::Internal);
         };
+        self.audit.write(&progress.events);
         // Before the owner hears of success, so that a new identity works at once.
         if progress.gate_version != self.gate.borrow().version {
             self.refresh_gate(Call::GetGate(internal::GetGate {}))?;
@@ -99,7 +111,10 @@ impl Core {
     /// Takes a step of scheduled upkeep, which `start` begins.
     pub(crate) fn tend(&self, start: Option<Upkeep>) -> Result<Tended> {
         match self.call_reopening(Call::Tend(Tend { start, now: now() }))? {
-            Reply::Tended(tended) => Ok(tended),
+            Reply::Tended(tended) => {
+                self.audit.write(&tended.events);
+                Ok(tended)
+            }
             _ => Err(ErrorCode::Internal),
         }
     }

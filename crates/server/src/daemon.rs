@@ -7,10 +7,11 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_containers::Store;
@@ -25,11 +26,14 @@ use tonic::Status;
 use crate::{
     ByteSize, DaemonError, DaemonOptions, Mode, Schedule, ScrubCounts,
     admit::Admission,
+    audit::AuditLog,
     core::{self, Core},
     error::status,
     gate::Party,
     limits::Limits,
     options::resolved,
+    rates::Rates,
+    traffic::{Meter, Traffic},
     tunnel::{self, Messages},
     workers::Workers,
 };
@@ -94,7 +98,13 @@ pub(crate) struct Shared {
     pub(crate) schedule: Option<Schedule>,
     pub(crate) upkeep_share: u8,
     pub(crate) scrub_budget: Option<ByteSize>,
-    /// Each session holds a receiver, so this also knows when the last has ended.
+    pub(crate) shutdown_grace: Duration,
+    pub(crate) audit: Arc<AuditLog>,
+    pub(crate) traffic: Traffic,
+    pub(crate) rates: Rates,
+    /// It takes no more clients, and lets those that it has go on.
+    pub(crate) is_leaving: watch::Sender<bool>,
+    /// Each session and ECall holds a receiver, so this also knows when the last has ended.
     pub(crate) is_stopping: watch::Sender<bool>,
     workers: Workers,
     host: Arc<StoreHost>,
@@ -123,6 +133,7 @@ impl Daemon {
     /// Opens the store and starts its core. This blocks, for long if the indexes must be rebuilt.
     pub fn open(mut options: DaemonOptions) -> Result<Self, DaemonError> {
         options.check(options.owner.is_some())?;
+        let audit = Arc::new(AuditLog::open(options.settings.audit_log.as_deref())?);
         let host = Arc::new(StoreHost { store: options.open_store()?, calls: AtomicU64::new(0) });
         let backend = options.start_backend(host.clone())?;
         let DaemonOptions { settings, mode, owner, store: folder, .. } = options;
@@ -140,7 +151,7 @@ impl Daemon {
         };
         let shared = Shared {
             core: Arc::new(
-                Core::open(backend, open, settings.hosts.clone())
+                Core::open(backend, open, settings.hosts.clone(), audit.clone())
                     .map_err(DaemonError::from_code)?,
             ),
             limits: Limits::new(&settings),
@@ -148,6 +159,11 @@ impl Daemon {
             schedule: settings.upkeep_schedule,
             upkeep_share: settings.upkeep_share_percent,
             scrub_budget: settings.scrub_budget,
+            shutdown_grace: settings.shutdown_grace,
+            audit,
+            traffic: Traffic::default(),
+            rates: Rates::default(),
+            is_leaving: watch::Sender::new(false),
             is_stopping: watch::Sender::new(false),
             workers: Workers::start(settings.threads)?,
             host,
@@ -218,10 +234,24 @@ impl Daemon {
             second_phase_duplicates: counters.second_phase_duplicates,
             cache_size: ByteSize(counters.cache_bytes),
             ecalls: self.shared.core.calls.load(Ordering::Relaxed),
-            ocalls: self.shared.host.calls.load(Ordering::Relaxed),
+            ocalls: self.ocalls(),
             container_reads: ByteSize(self.shared.host.store.container_bytes_read()),
             scrub: self.store().scrub_counts(),
         })
+    }
+
+    pub(crate) fn ocalls(&self) -> u64 {
+        self.shared.host.calls.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        *self.shared.is_leaving.borrow()
+    }
+
+    /// Ends all sessions now, and with that [`Daemon::serve`], without its grace period.
+    pub fn stop_now(&self) {
+        self.shared.is_leaving.send_replace(true);
+        self.shared.is_stopping.send_replace(true);
     }
 
     /// Measures the store. This blocks, and visits every file.
@@ -235,7 +265,7 @@ impl Daemon {
 
     /// Ends all sessions, writes the indexes out and releases the store.
     pub async fn close(&self) -> Result<(), DaemonError> {
-        self.shared.is_stopping.send_replace(true);
+        self.stop_now();
         self.shared.is_stopping.closed().await;
         let host = self.shared.host.clone();
         if let Ok(Err(error)) =
@@ -293,15 +323,20 @@ impl Daemon {
     ) -> Messages {
         let (shared, running) = (self.shared.clone(), self.shared.is_stopping.subscribe());
         let (output, mut replies) = mpsc::channel(1);
+        let meter = Meter::start(shared.clone(), admission.as_ref().map(|it| it.peer), rpc);
+        let (inward, outward) = (meter.clone(), meter.clone());
+        let input = input.inspect_ok(move |message| inward.received(message.tls.len())).boxed();
         let session = tokio::spawn(async move {
-            let _running = running;
-            let party = admission.as_ref().map_or(Party::HOST, |admission| admission.party);
-            tunnel::run(&shared, party, rpc, input, &output).await
+            let _held = (running, admission);
+            let ended = tunnel::run(&shared, meter.party(), rpc, input, &output).await;
+            meter.end(&ended);
+            ended
         });
         // The status follows the last reply without the session waiting for a slow client.
         let ending = session
             .map(|ended| ended.unwrap_or_else(|_| Err(status(ErrorCode::Internal))).err().map(Err));
         stream::poll_fn(move |context| replies.poll_recv(context))
+            .inspect_ok(move |message| outward.sent(message.tls.len()))
             .chain(ending.map(stream::iter).flatten_stream())
             .boxed()
     }
@@ -327,10 +362,16 @@ impl Shared {
     where
         F: FnOnce(&Core) -> core::Result<T> + Send + 'static,
     {
-        let core = self.core.clone();
-        self.workers
-            .run(party, move || call(&core))
-            .map(|result| result.unwrap_or(Err(ErrorCode::Internal)))
+        let (core, running) = (self.core.clone(), self.is_stopping.subscribe());
+        let call = move || {
+            let _running = running;
+            call(&core)
+        };
+        self.workers.run(party, call).map(|result| result.unwrap_or(Err(ErrorCode::Internal)))
+    }
+
+    pub(crate) async fn leaving(&self) {
+        self.is_leaving.subscribe().wait_for(|&is_leaving| is_leaving).await.ok();
     }
 
     pub(crate) async fn stopping(&self) {

@@ -31,6 +31,16 @@ pub enum DaemonError {
         /// What is wrong.
         error: io::Error,
     },
+    /// The audit log's file cannot be opened.
+    #[error(
+        "cannot write the audit log {path:?} ({error}); make its folder, or choose another --audit-log"
+    )]
+    AuditLog {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong.
+        error: io::Error,
+    },
     /// The keys would be kept inside the store.
     #[error(
         "the keys in {0:?} would be inside the store; set $SEALSTORE_HOME to a folder outside it"
@@ -71,7 +81,9 @@ pub(crate) fn status(code: ErrorCode) -> Status {
         ErrorCode::UnknownTenant | ErrorCode::SnapshotNotFound => Code::NotFound,
         ErrorCode::OutOfRange => Code::OutOfRange,
         ErrorCode::Damaged | ErrorCode::RolledBack => Code::DataLoss,
-        ErrorCode::DiskFull | ErrorCode::TooManySessions => Code::ResourceExhausted,
+        ErrorCode::DiskFull | ErrorCode::OverQuota | ErrorCode::TooManySessions => {
+            Code::ResourceExhausted
+        }
         ErrorCode::Locked | ErrorCode::ReadOnly | ErrorCode::NewerFormat => {
             Code::FailedPrecondition
         }

@@ -1,14 +1,17 @@
 //! The outer TLS, which ends in the host and only keeps strangers out.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, fmt, net::SocketAddr, num::NonZeroU64, sync::Arc};
 
 use rustls::{
     ServerConfig,
     server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
     sign::CertifiedKey,
 };
-use sealstore_authority::{Invalid, PublicKey, SigningKey, certificate, tls};
-use sealstore_proto::{internal, v1::StoreState};
+use sealstore_authority::{Invalid, KeyId, PublicKey, SigningKey, certificate, tls};
+use sealstore_proto::{
+    internal::{self, Rpc},
+    v1::StoreState,
+};
 use tokio::sync::watch;
 
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
@@ -31,12 +34,22 @@ impl Party {
     }
 }
 
+/// Who is at the far end of a connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub(crate) party: Party,
+    pub(crate) key: KeyId,
+    pub(crate) address: SocketAddr,
+}
+
 /// What the core last said about the store and about who may connect.
 pub(crate) struct Gate {
     pub(crate) version: u64,
     pub(crate) state: StoreState,
     pub(crate) is_shielded: bool,
     admitted: HashMap<PublicKey, Party>,
+    /// Bytes a second.
+    pub(crate) rates: HashMap<(Party, Rpc), NonZeroU64>,
     credentials: Arc<CertifiedKey>,
 }
 
@@ -61,19 +74,25 @@ impl Gate {
         } else {
             certificate::waiting(&key)?
         };
-        let mut admitted = HashMap::new();
+        let (mut admitted, mut rates) = (HashMap::new(), HashMap::new());
         for group in &gate.admitted {
             let keys = group.keys.iter().map(|key| PublicKey::try_from(&key[..]));
             let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
             let known = keys.iter().find_map(|key| earlier?.party(key));
             let party = known.unwrap_or(Party(keys.first().copied()));
             admitted.extend(keys.into_iter().map(|key| (key, party)));
+            for (rpc, rate) in
+                [(Rpc::Upload, group.upload_rate), (Rpc::Download, group.download_rate)]
+            {
+                rates.extend(NonZeroU64::new(rate).map(|rate| ((party, rpc), rate)));
+            }
         }
         Ok(Self {
             version: gate.version,
             state: gate.state(),
             is_shielded: gate.shielded,
             admitted,
+            rates,
             credentials: tls::certified_key(certificate, &key)?,
         })
     }

@@ -41,7 +41,10 @@ impl Sealstore for Service {
         &self,
         request: Request<AttestRequest>,
     ) -> Result<Response<AttestReply>, Status> {
-        self.0.attest_for(admission(&request)?.party, request.into_inner()).await.map(Response::new)
+        self.0
+            .attest_for(admission(&request)?.peer.party, request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn upload(&self, request: Request<Streaming<Tunnel>>) -> Opened {

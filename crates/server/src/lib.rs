@@ -14,6 +14,7 @@
 
 mod accept;
 mod admit;
+mod audit;
 mod budget;
 mod core;
 mod daemon;
@@ -24,9 +25,12 @@ mod healing;
 mod home;
 mod limits;
 mod listen;
+mod monitor;
 mod options;
 mod pool;
+mod rates;
 mod settings;
+mod traffic;
 mod tunnel;
 mod turns;
 mod upkeep;
@@ -36,6 +40,7 @@ pub use bytesize::ByteSize;
 pub use daemon::{Counters, Daemon, DiskUsage, Readiness};
 pub use error::DaemonError;
 pub use home::create_home;
+pub use monitor::Monitor;
 pub use options::{DaemonOptions, Mode};
 pub use sealstore_containers::{ScrubCounts, Striping};
 pub use sealstore_ecall::BackendKind;

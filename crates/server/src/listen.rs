@@ -1,8 +1,11 @@
 //! Serves a daemon on the network.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
-use futures_util::FutureExt;
 use sealstore_proto::{
     SERVICE_DESCRIPTORS,
     limits::MAX_TUNNEL_BYTES,
@@ -18,6 +21,7 @@ use crate::{
     admit::{Admitting, MAX_CALL_BYTES},
     gate,
     grpc::Service,
+    traffic::RPCS,
 };
 
 const MAX_STREAMS: u32 = 256;
@@ -27,12 +31,11 @@ const CONNECTION_WINDOW: u32 = 32 << 20;
 const MAX_FRAME_BYTES: u32 = 64 << 10;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(90);
-/// How long running sessions may go on once the daemon is told to stop.
-const GRACE: Duration = Duration::from_secs(5);
 
 impl Daemon {
-    /// Serves, with upkeep on its schedule and scrubbing, until `stop` resolves. Then it gives
-    /// running sessions five seconds, and closes the store.
+    /// Serves, with upkeep on its schedule and scrubbing, until `stop` resolves. Then it ends
+    /// those two, takes no more clients, gives running sessions the
+    /// [grace period](crate::Settings::shutdown_grace), and closes the store.
     pub async fn serve(
         &self,
         listener: TcpListener,
@@ -47,7 +50,7 @@ impl Daemon {
         };
         let v1 = reflection().build_v1().map_err(io::Error::other)?;
         let v1alpha = reflection().build_v1alpha().map_err(io::Error::other)?;
-        let (stop, shared) = (stop.shared(), || self.shared.clone());
+        let shared = || self.shared.clone();
         let server = Server::builder()
             .max_concurrent_streams(MAX_STREAMS)
             .initial_stream_window_size(STREAM_WINDOW)
@@ -65,33 +68,53 @@ impl Daemon {
             .add_service(Admitting(v1alpha.max_decoding_message_size(MAX_CALL_BYTES), shared()))
             .serve_with_incoming_shutdown(
                 connections(listener, Arc::new(tls).into(), shared()),
-                stop.clone(),
+                self.shared.leaving(),
             );
+        let life = async {
+            tokio::select! {
+                biased;
+                () = stop => {}
+                () = self.report_health(&reporter) => {}
+                () = self.keep_schedule() => {}
+                () = self.keep_healing() => {}
+            }
+            self.leave(&reporter).await;
+        };
         let served = tokio::select! {
             biased;
-            () = self.report_health(reporter) => Ok(()),
-            () = self.keep_schedule() => Ok(()),
-            () = self.keep_healing() => Ok(()),
+            () = life => Ok(()),
+            () = self.shared.stopping() => Ok(()),
             served = server => served.map_err(io::Error::other),
-            () = stop.then(|()| sleep(GRACE)) => Ok(()),
         };
         self.store().hurry();
         self.close().await?;
         Ok(served?)
     }
 
-    async fn report_health(&self, reporter: HealthReporter) {
+    /// Resolves when the grace period is over.
+    async fn leave(&self, reporter: &HealthReporter) {
+        self.shared.is_leaving.send_replace(true);
+        set_health(reporter, false).await;
+        let open = |rpc| self.shared.traffic.of(rpc).open.load(Ordering::Relaxed);
+        let (sessions, grace) = (RPCS.map(open).iter().sum::<u64>(), self.shared.shutdown_grace);
+        tracing::info!(sessions, grace_seconds = grace.as_secs(), "stopping");
+        sleep(grace).await;
+    }
+
+    async fn report_health(&self, reporter: &HealthReporter) {
         let mut gate = self.shared.core.gate();
         loop {
-            let is_ready = matches!(self.readiness(), Readiness::Ready { .. });
-            for service in ["", SERVICE_NAME] {
-                let status =
-                    if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing };
-                reporter.set_service_status(service, status).await;
-            }
+            set_health(reporter, matches!(self.readiness(), Readiness::Ready { .. })).await;
             if gate.changed().await.is_err() {
                 return;
             }
         }
+    }
+}
+
+async fn set_health(reporter: &HealthReporter, is_ready: bool) {
+    let status = if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+    for service in ["", SERVICE_NAME] {
+        reporter.set_service_status(service, status).await;
     }
 }

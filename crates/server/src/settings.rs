@@ -110,6 +110,11 @@ pub struct Settings {
     pub threads: usize,
     /// Names for the daemon's certificate besides loopback and those in the store's key header.
     pub hosts: Vec<String>,
+    /// The file that the audit log is appended to, as JSON lines. It goes to `tracing` in any case.
+    pub audit_log: Option<PathBuf>,
+    /// How long running sessions may go on once a serving daemon is told to stop. Whatever stops
+    /// it must wait some seconds longer than this before it kills.
+    pub shutdown_grace: Duration,
 }
 
 impl Default for Settings {
@@ -139,6 +144,8 @@ impl Default for Settings {
             threads: (thread::available_parallelism().map_or(1, NonZeroUsize::get) + 2)
                 .min(MAX_THREADS),
             hosts: Vec::new(),
+            audit_log: None,
+            shutdown_grace: Duration::from_secs(5),
         }
     }
 }
@@ -175,6 +182,7 @@ impl Settings {
         within("the number of frequent chunks", self.frequent_chunks, 1024..=1 << 22)?;
         within("the most sessions", self.max_sessions, 16..=1 << 20)?;
         within("the idle timeout in seconds", self.idle_timeout.as_secs(), 1..=7 * 86_400)?;
+        within("the shutdown grace in seconds", self.shutdown_grace.as_secs(), 0..=86_400)?;
         within("the number of threads", self.threads, 1..=MAX_THREADS)?;
         KeyHeader::check_hosts(&self.hosts).map_err(|rule| DaemonError::Setting(rule.to_string()))
     }

@@ -2,9 +2,13 @@
 
 use alloc::{collections::BTreeMap, string::String, vec::Vec};
 
+use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::{Digest, PublicKey, policy};
-use sealstore_proto::v1::{self, Right};
+use sealstore_proto::{
+    internal::KeyGroup,
+    v1::{self, Right},
+};
 
 use crate::{
     ErrorCode, Result,
@@ -25,11 +29,18 @@ pub(crate) struct Access {
     pub(crate) is_owner: bool,
     pub(crate) tenant: Option<Tenant>,
     rights: Vec<Right>,
+    /// Those of its tenant.
+    pub(crate) limits: v1::TenantLimits,
 }
 
 impl Access {
     pub(crate) fn has(&self, right: Right) -> bool {
         self.rights.contains(&right)
+    }
+
+    /// Whether it may see the totals of all tenants.
+    pub(crate) fn oversees(&self) -> bool {
+        self.has(Right::Monitor) || self.has(Right::Maintain)
     }
 
     /// The session's tenant, if it has any of `rights` there.
@@ -43,6 +54,7 @@ impl Access {
 struct Listed {
     tenant: Tenant,
     removed: bool,
+    limits: v1::TenantLimits,
 }
 
 pub(crate) struct Policy {
@@ -67,18 +79,17 @@ impl Policy {
                 Digest::of(&[b"sealstore sharing group v1", listed.sharing_group.as_bytes()]);
             let group = group.as_bytes().first_chunk().filter(|_| !listed.sharing_group.is_empty());
             let tenant = Tenant { id, domain: DomainId(*group.unwrap_or(&id.0)) };
-            tenants.insert(listed.name.clone(), Listed { tenant, removed: listed.removed });
-            by_id.insert(&listed.id, tenant);
+            let limits = listed.limits.unwrap_or_default();
+            tenants.insert(listed.name.clone(), Listed { tenant, removed: listed.removed, limits });
+            by_id.insert(&listed.id, (tenant, limits));
         }
         let mut identities = BTreeMap::new();
         for identity in &body.identities {
             let key =
                 PublicKey::try_from(identity.key.as_ref()).map_err(|_| ErrorCode::BadRequest)?;
-            let tenant = by_id.get(&identity.tenant).copied();
-            identities.insert(
-                key,
-                Access { is_owner: false, tenant, rights: identity.rights().collect() },
-            );
+            let (tenant, limits) = by_id.get(&identity.tenant).copied().unzip();
+            let (rights, limits) = (identity.rights().collect(), limits.unwrap_or_default());
+            identities.insert(key, Access { is_owner: false, tenant, rights, limits });
         }
         Ok(Self { signed, body, tenants, identities })
     }
@@ -102,16 +113,32 @@ impl Policy {
     }
 
     /// The identities' keys, those of one tenant together. The order tells nothing of the tenants.
-    pub(crate) fn key_groups(&self) -> Vec<Vec<PublicKey>> {
-        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), BTreeMap::new());
+    pub(crate) fn key_groups(&self) -> Vec<KeyGroup> {
+        let (mut groups, mut places) = (Vec::<KeyGroup>::new(), BTreeMap::new());
         for (key, access) in &self.identities {
+            let key = Bytes::copy_from_slice(key.as_bytes());
+            let v1::TenantLimits { upload_rate, download_rate, .. } = access.limits;
             let place = access.tenant.map(|it| *places.entry(it.id.0).or_insert(groups.len()));
             match place.and_then(|place| groups.get_mut(place)) {
-                Some(group) => group.push(*key),
-                None => groups.push(alloc::vec![*key]),
+                Some(group) => group.keys.push(key),
+                None => {
+                    groups.push(KeyGroup { keys: alloc::vec![key], upload_rate, download_rate })
+                }
             }
         }
         groups
+    }
+
+    pub(crate) fn tenant(&self, id: &[u8]) -> Option<&v1::Tenant> {
+        self.body.tenants.iter().find(|tenant| tenant.id == id)
+    }
+
+    /// All that the host may be told of who `tenant` is.
+    pub(crate) fn label(&self, tenant: &v1::Tenant, is_shielded: bool) -> String {
+        match policy::reveals_tenant_names(&self.body, is_shielded) {
+            true => tenant.name.clone(),
+            false => policy::alias(tenant),
+        }
     }
 
     pub(crate) fn owner_access(&self, tenant: &str) -> Result<Access> {
@@ -119,7 +146,7 @@ impl Policy {
         let listed = self.tenants.get(name).ok_or(ErrorCode::UnknownTenant)?;
         let mut rights = alloc::vec![Right::Read, Right::Delete, Right::Maintain, Right::Monitor];
         rights.extend((!listed.removed).then_some(Right::Write));
-        Ok(Access { is_owner: true, tenant: Some(listed.tenant), rights })
+        Ok(Access { is_owner: true, tenant: Some(listed.tenant), rights, limits: listed.limits })
     }
 
     pub(crate) fn identity_access(&self, key: &PublicKey, tenant: &str) -> Result<Access> {

@@ -52,7 +52,10 @@ impl Core {
             Call::Tend(tend) => {
                 Reply::Tended(instance.upkeep.tend(instance.custody.store()?, tend)?)
             }
-            Call::GetCounters(_) => Reply::Counters(instance.custody.store()?.read_counters()),
+            Call::GetCounters(_) => {
+                let runs = instance.upkeep.last_runs();
+                Reply::Counters(instance.custody.store()?.counters_for_host(runs)?)
+            }
         })
     }
 }

@@ -22,6 +22,7 @@ mod container;
 mod custody;
 mod directory;
 mod dispatch;
+mod events;
 mod frequency;
 #[cfg(any(fuzzing, clippy))]
 #[doc(hidden)]
@@ -32,6 +33,7 @@ mod index;
 mod instance;
 mod keys;
 mod log;
+mod overview;
 mod platform;
 mod read;
 mod recipe;

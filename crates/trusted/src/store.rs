@@ -1,10 +1,9 @@
 //! An open store: what all sessions share.
 
 use alloc::sync::Arc;
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::AtomicU64;
 
 use sealstore_authority::PublicKey;
-use sealstore_proto::internal;
 use spin::Mutex;
 
 use crate::{
@@ -31,6 +30,7 @@ pub(crate) struct Counters {
     pub(crate) chunks: AtomicU64,
     pub(crate) first_phase_duplicates: AtomicU64,
     pub(crate) second_phase_duplicates: AtomicU64,
+    pub(crate) backed_up_bytes: AtomicU64,
 }
 
 impl Store {
@@ -75,15 +75,6 @@ impl Store {
         match self.keys().header.owners().includes(key) {
             true => policy.owner_access(tenant),
             false => policy.identity_access(key, tenant),
-        }
-    }
-
-    pub(crate) fn read_counters(&self) -> internal::Counters {
-        internal::Counters {
-            chunks: self.counters.chunks.load(Ordering::Relaxed),
-            first_phase_duplicates: self.counters.first_phase_duplicates.load(Ordering::Relaxed),
-            second_phase_duplicates: self.counters.second_phase_duplicates.load(Ordering::Relaxed),
-            cache_bytes: (self.cache.bytes() + self.directory.bytes()) as u64,
         }
     }
 }

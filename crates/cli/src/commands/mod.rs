@@ -10,8 +10,10 @@ mod identity;
 mod init;
 mod keep;
 mod key;
+mod limits;
 #[cfg(feature = "mount")]
 mod mount;
+mod notify;
 mod policy;
 mod recover;
 mod select;
@@ -20,6 +22,7 @@ mod shield;
 mod snapshots;
 mod source;
 mod stats;
+mod status;
 mod tenant;
 mod tools;
 mod unforget;
@@ -67,7 +70,9 @@ pub(crate) enum Command {
     Repair,
     /// Show how much is stored, and what reduction saved
     Stats,
-    /// Add, list, freeze and remove tenants, and set their retention
+    /// Show whether each tenant has backed up lately, and how upkeep went
+    Status(status::Status),
+    /// Add, list, freeze and remove tenants, and set their retention and limits
     #[command(subcommand)]
     Tenant(tenant::Tenant),
     /// Add, list and revoke identities
@@ -131,6 +136,7 @@ impl Command {
             Self::Gc(command) => command.run(context).await,
             Self::Optimize(command) => command.run(context).await,
             Self::Stats => stats::run(context).await,
+            Self::Status(command) => command.run(context).await,
             Self::Tenant(command) => command.run(context).await,
             Self::Identity(command) => command.run(context).await,
             Self::Policy(command) => command.run(context).await,

@@ -6,11 +6,11 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sealstore_client::PublicKey;
-use sealstore_server::{BackendKind, Daemon, DaemonOptions, Mode, Readiness};
+use sealstore_server::{BackendKind, Daemon, DaemonOptions, Mode, Monitor, Readiness};
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, task::JoinSet};
 
-use super::source::host_name;
+use super::{notify::notify, source::host_name};
 use crate::{
     context::{self, Context},
     exit::usage,
@@ -25,6 +25,9 @@ pub(crate) struct Serve {
     /// The address to listen on, by default 127.0.0.1:7457; port 0 takes any free one
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Serve /metrics, /healthz and /readyz on this address, over plain HTTP
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
     /// A name for the certificate, besides loopback and those that the store was given
     #[arg(long, value_name = "NAME")]
     host: Vec<String>,
@@ -38,7 +41,9 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let (daemon, listener) = match interrupt::cancels(self.start(context)).await {
+        let mut tasks = JoinSet::new();
+        let started = interrupt::cancels(self.start(context, &mut tasks)).await;
+        let (daemon, listener, metrics) = match started {
             Err(error) if error.is::<Interrupted>() => return Ok(()),
             started => started?,
         };
@@ -47,7 +52,16 @@ impl Serve {
             log::note("This enclave can already unseal the store's keys.");
             return Ok(());
         }
-        self.announce(context, &daemon, listener.local_addr()?).await?;
+        self.announce(context, &daemon, listener.local_addr()?, metrics).await?;
+        // Also when it waits for its owner, since that needs it to run.
+        notify("READY=1");
+        let impatient = daemon.clone();
+        tasks.spawn(async move {
+            interrupt::wait().await;
+            notify("STOPPING=1");
+            interrupt::wait_for_second().await;
+            impatient.stop_now();
+        });
         let stop = async {
             tokio::select! {
                 () = interrupt::wait() => return,
@@ -60,10 +74,17 @@ impl Serve {
                 interrupt::wait().await;
             }
         };
-        Ok(daemon.serve(listener, stop).await?)
+        daemon.serve(listener, stop).await?;
+        log::note("stopped");
+        Ok(())
     }
 
-    async fn start(&self, context: &Context) -> Result<(Daemon, TcpListener)> {
+    /// Returns the daemon, its port, and the address of the metrics.
+    async fn start(
+        &self,
+        context: &Context,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<(Daemon, TcpListener, Option<SocketAddr>)> {
         let given = &context.options;
         let folder = given.folder().ok_or_else(|| usage("say what to serve, with --store DIR"))?;
         if given.open_unshielded {
@@ -82,14 +103,28 @@ impl Serve {
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
 
         let address = self.listen.as_deref().or(given.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
-        let listener = TcpListener::bind(address).await.map_err(|error| {
-            let address = sealstore_agent::escape(address);
-            anyhow!("cannot listen on {address}: {error}; pass another HOST:PORT to --listen")
-        })?;
-        Ok((context.open(options).await?, listener))
+        let (listener, monitor) = (bind(address, "--listen").await?, Monitor::default());
+        // The configured address is that of the daemon which a preparing one runs beside.
+        let configured = given.metrics.as_ref().filter(|_| !self.prepare);
+        let mut metrics = None;
+        if let Some(address) = self.metrics.as_ref().or(configured) {
+            let listener = bind(address, "--metrics").await?;
+            let bound = metrics.insert(listener.local_addr()?);
+            log::note(format!("Metrics are at http://{bound}/metrics"));
+            tasks.spawn(monitor.clone().serve(listener));
+        }
+        let daemon = context.open(options).await?;
+        monitor.watch(&daemon);
+        Ok((daemon, listener, metrics))
     }
 
-    async fn announce(&self, context: &Context, daemon: &Daemon, bound: SocketAddr) -> Result<()> {
+    async fn announce(
+        &self,
+        context: &Context,
+        daemon: &Daemon,
+        bound: SocketAddr,
+        metrics: Option<SocketAddr>,
+    ) -> Result<()> {
         let (state, command) = match daemon.readiness() {
             Readiness::Ready { .. } => ("ready", None),
             Readiness::Blank => ("blank", Some("init")),
@@ -125,6 +160,7 @@ impl Serve {
         let object = json!({
             "address": bound.to_string(),
             "url": format!("https://{bound}"),
+            "metrics": metrics.map(|bound| format!("http://{bound}/metrics")),
             "state": state,
             "shielded": daemon.readiness() == Readiness::Ready { shielded: true },
             "daemon_key": daemon_key.map(|key| key.to_string()),
@@ -145,6 +181,13 @@ impl Serve {
             name => format!("https://{name}:{}", bound.port()),
         }
     }
+}
+
+async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let address = sealstore_agent::escape(address);
+        anyhow!("cannot listen on {address}: {error}; pass another HOST:PORT to {flag}")
+    })
 }
 
 fn protection(daemon: &Daemon) -> String {

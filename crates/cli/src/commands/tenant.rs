@@ -4,17 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
-use sealstore_client::Right;
+use sealstore_client::{Error, Limits, Right};
 use serde_json::json;
 
 use super::{
     identity::{self, Enrolment},
     keep::{self, Keep},
+    limits::{self, LimitFlags, with_limits},
 };
 use crate::{
     context::Context,
     exit::usage,
-    output::{headed_table, log},
+    output::{headed_table, log, size},
 };
 
 #[derive(Debug, Subcommand)]
@@ -45,6 +46,13 @@ pub(crate) enum Tenant {
         #[arg(long, conflicts_with = "Keep")]
         all: bool,
     },
+    /// Set a tenant's quota and rates; what is not given stays as it is
+    Limit {
+        /// The tenant
+        name: String,
+        #[command(flatten)]
+        limits: LimitFlags,
+    },
     /// After a break-in: revoke a tenant's identities, and keep gc away from its snapshots
     Freeze {
         /// The tenant
@@ -71,6 +79,7 @@ impl Tenant {
             }
             Self::List => list(context).await,
             Self::Retain { name, keep, all } => retain(context, &name, &keep, all).await,
+            Self::Limit { name, limits } => limit(context, &name, &limits).await,
             Self::Freeze { name } => set_frozen(context, &name, true).await,
             Self::Thaw { name } => set_frozen(context, &name, false).await,
             Self::Remove { name } => {
@@ -97,6 +106,24 @@ async fn retain(context: &Context, name: &str, keep: &Keep, keeps_all: bool) -> 
     context.print.result(json!({ "name": name, "retention": Keep::of(&rules).given() }), text)
 }
 
+async fn limit(context: &Context, name: &str, flags: &LimitFlags) -> Result<()> {
+    let (owner, mut set) = (context.owner().await?, Limits::default());
+    let edit = |policy: &mut sealstore_client::Policy| {
+        let tenant = policy.tenants().into_iter().find(|tenant| tenant.name == name);
+        set = flags.over(tenant.ok_or(Error::UnknownTenant)?.limits);
+        policy.set_limits(name, set)
+    };
+    owner.edit_policy(edit).await?;
+    let text = format!("the limits of the tenant {name}: {}", limits::describe(set));
+    context.print.result(with_limits(json!({ "name": name }), set), text)?;
+    let tenants = owner.client().await?.status().await?.tenants;
+    let used = tenants.iter().find(|tenant| tenant.name == name).map(|it| it.quota_used_bytes);
+    if let Some((used, _)) = used.zip(set.quota_bytes).filter(|(used, quota)| used >= quota) {
+        log::warning(format!("it holds {} already, so its next backup will fail", size(used)));
+    }
+    Ok(())
+}
+
 async fn set_frozen(context: &Context, name: &str, frozen: bool) -> Result<()> {
     let edit = |policy: &mut sealstore_client::Policy| {
         policy.set_frozen(name, frozen)?;
@@ -119,17 +146,25 @@ async fn list(context: &Context) -> Result<()> {
     let grants = policy.grants();
     let (mut objects, mut rows) = (Vec::new(), Vec::new());
     for tenant in policy.tenants() {
-        let sealstore_client::Tenant { name, sharing_group, removed, retention, frozen, .. } =
-            tenant;
+        let sealstore_client::Tenant {
+            name,
+            sharing_group,
+            removed,
+            retention,
+            frozen,
+            limits,
+            ..
+        } = tenant;
         let identities = grants.iter().filter(|it| it.tenant.as_ref() == Some(&name)).count();
-        objects.push(json!({
+        let object = json!({
             "name": name,
             "identities": identities,
             "sharing_group": sharing_group,
             "removed": removed,
             "frozen": frozen,
             "retention": Keep::of(&retention).given(),
-        }));
+        });
+        objects.push(with_limits(object, limits));
         let state = match (removed, frozen) {
             (false, false) => "active",
             (false, true) => "frozen",
@@ -137,8 +172,16 @@ async fn list(context: &Context) -> Result<()> {
             (true, true) => "removed, frozen",
         };
         let (keeps, group) = (keep::describe(&retention), sharing_group.unwrap_or_default());
-        rows.push([name, state.into(), identities.to_string(), keeps, group]);
+        rows.push([
+            name,
+            state.into(),
+            identities.to_string(),
+            keeps,
+            limits::describe(limits),
+            group,
+        ]);
     }
-    let text = headed_table(["NAME", "STATE", "IDENTITIES", "KEEPS", "SHARING GROUP"], rows);
+    let text =
+        headed_table(["NAME", "STATE", "IDENTITIES", "KEEPS", "LIMITS", "SHARING GROUP"], rows);
     context.print.result(objects.into(), text)
 }

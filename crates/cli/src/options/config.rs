@@ -62,7 +62,8 @@ impl Config {
         let mut config: Self = read_toml(path)?;
         let Self { store, identity, owner_key, passphrase_file, cache_dir, daemon, backup, .. } =
             &mut config;
-        let paths = [store, identity, owner_key, passphrase_file, cache_dir, &mut daemon.enclave];
+        let DaemonFlags { enclave, audit_log, .. } = daemon;
+        let paths = [store, identity, owner_key, passphrase_file, cache_dir, enclave, audit_log];
         for named in paths.into_iter().flatten().chain(&mut backup.exclude_file) {
             *named = match (named.strip_prefix("~"), env::home_dir()) {
                 _ if named.as_os_str().is_empty() => {
@@ -152,4 +153,42 @@ pub(crate) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
         let line = line_at(error.span().map_or(0, |span| span.start));
         anyhow!("{name}, line {line}: {}", error.message())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use sealstore_server::Settings;
+
+    use super::*;
+
+    fn documented() -> String {
+        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
+        let page = std::fs::read_to_string(page).unwrap();
+        page.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0.into()
+    }
+
+    #[test]
+    fn every_setting_is_documented() {
+        let example = documented().replace("\n#", "\n");
+        toml::from_str::<Config>(&example).unwrap();
+        let example: toml::Table = example.parse().unwrap();
+        let tables =
+            example.iter().filter_map(|(name, it)| Some((format!("[{name}]"), it.as_table()?)));
+        for (heading, table) in tables.chain([(String::new(), &example)]) {
+            // The refusal of an unknown key lists the known ones.
+            let refusal = toml::from_str::<Config>(&format!("{heading}\nx = 1")).unwrap_err();
+            let known: Vec<_> = refusal.message().split('`').skip(3).step_by(2).collect();
+            let missing: Vec<_> = known.iter().filter(|key| !table.contains_key(**key)).collect();
+            assert!(
+                known.len() > 1 && missing.is_empty(),
+                "docs/configuration.md lacks {missing:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_documented_defaults_are_the_defaults() {
+        let settings = toml::from_str::<Config>(&documented()).unwrap().daemon.into_settings();
+        assert_eq!(format!("{settings:#?}"), format!("{:#?}", Settings::default()));
+    }
 }

@@ -7,6 +7,7 @@ use sealstore_server::{Deltas, Settings, Similarity};
 use serde::Deserialize;
 
 use super::values::{Budget, Codec, Size, Stripe, Timetable};
+use crate::output::log::{LogFormat, LogLevel};
 
 #[derive(Debug, Default, Args, Deserialize)]
 #[command(next_help_heading = "Daemon settings, for serve and --store", next_display_order = 200)]
@@ -78,9 +79,23 @@ pub(super) struct DaemonFlags {
     /// The threads that run the core, at most 32
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     threads: Option<usize>,
-    // The flags for these two belong to `serve`.
+    /// How long running sessions may go on after SIGTERM
+    #[arg(long, global = true, value_name = "SECONDS", hide_short_help = true)]
+    shutdown_grace: Option<u64>,
+    /// Append backups, restores, deletions and changes of the policy to this file, as JSON lines
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    pub audit_log: Option<PathBuf>,
+    /// How serve writes its log to standard error
+    #[arg(long, global = true, value_name = "FORMAT", hide_short_help = true)]
+    pub log_format: Option<LogFormat>,
+    /// The least that serve logs
+    #[arg(long, global = true, value_name = "LEVEL", hide_short_help = true)]
+    pub log_level: Option<LogLevel>,
+    // The flags for these three belong to `serve`.
     #[arg(skip)]
     pub listen: Option<String>,
+    #[arg(skip)]
+    pub metrics: Option<String>,
     #[arg(skip)]
     hosts: Vec<String>,
 }
@@ -126,7 +141,12 @@ impl DaemonFlags {
             max_sessions: self.max_sessions.or(lower.max_sessions),
             idle_timeout: self.idle_timeout.or(lower.idle_timeout),
             threads: self.threads.or(lower.threads),
+            shutdown_grace: self.shutdown_grace.or(lower.shutdown_grace),
+            audit_log: self.audit_log.or(lower.audit_log),
+            log_format: self.log_format.or(lower.log_format),
+            log_level: self.log_level.or(lower.log_level),
             listen: lower.listen,
+            metrics: lower.metrics,
             hosts: lower.hosts,
         }
     }
@@ -160,6 +180,8 @@ impl DaemonFlags {
         set(&mut settings.max_sessions, self.max_sessions);
         set(&mut settings.idle_timeout, self.idle_timeout.map(Duration::from_secs));
         set(&mut settings.threads, self.threads);
+        set(&mut settings.shutdown_grace, self.shutdown_grace.map(Duration::from_secs));
+        settings.audit_log = self.audit_log;
         settings
     }
 }

@@ -16,7 +16,7 @@ use sealstore_server::Settings;
 
 pub(crate) use self::config::{Filters, read_toml};
 use self::{config::Config, daemon::DaemonFlags, values::Rate};
-use crate::exit::usage;
+use crate::{exit::usage, output::log::DaemonLog};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Common options", next_display_order = 100)]
@@ -100,6 +100,8 @@ pub(crate) struct Options {
     pub json: bool,
     pub settings: Settings,
     pub listen: Option<String>,
+    pub metrics: Option<String>,
+    pub log: DaemonLog,
     pub filters: Filters,
 }
 
@@ -154,6 +156,11 @@ impl Options {
             cache_dir: all.cache_dir.or(default_cache),
             json: flags.json,
             listen: all.daemon.listen.clone(),
+            metrics: all.daemon.metrics.clone(),
+            log: DaemonLog {
+                format: all.daemon.log_format.unwrap_or_default(),
+                level: all.daemon.log_level,
+            },
             settings: all.daemon.into_settings(),
             filters: all.backup,
         })

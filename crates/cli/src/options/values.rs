@@ -77,6 +77,42 @@ impl FromStr for Budget {
     }
 }
 
+impl Serialize for Budget {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0.map_or("off".into(), |size| exact(size.as_u64())))
+    }
+}
+
+/// A rate, or `off`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RateLimit(pub Option<NonZeroU64>);
+
+impl FromStr for RateLimit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let rate = (text != "off").then(|| text.parse().map(|Rate(rate)| rate)).transpose();
+        rate.map(Self).map_err(|_| "write bytes a second with a unit, like 500KiB or 5MB, or off")
+    }
+}
+
+impl Serialize for RateLimit {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Budget(self.0.map(|rate| ByteSize(rate.get()))).serialize(serializer)
+    }
+}
+
+/// A size in the greatest unit that loses nothing, so that it reads back as it is.
+pub(crate) fn exact(bytes: u64) -> String {
+    let units = ["K", "M", "G", "T"].into_iter().zip(1..5).flat_map(|(prefix, power)| {
+        [(1000u64.pow(power), format!("{prefix}B")), (1024u64.pow(power), format!("{prefix}iB"))]
+    });
+    let mut fitting = units.filter(|(unit, _)| bytes >= *unit && bytes.is_multiple_of(*unit));
+    fitting
+        .next_back()
+        .map_or(format!("{bytes}B"), |(unit, name)| format!("{}{name}", bytes / unit))
+}
+
 /// `K+M`, or `off`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stripe(pub Striping);
@@ -108,7 +144,7 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Size, Rate, Codec, Span, Timetable, Budget, Stripe);
+deserialize_from_text!(Size, Rate, Codec, Span, Timetable, Budget, RateLimit, Stripe);
 
 /// A length of time, as [`span`] reads it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -225,6 +261,14 @@ mod tests {
             ["2GiB", "off", "daily"].map(budget),
             [Some(Some(ByteSize::gib(2))), Some(None), None]
         );
+    }
+
+    #[test]
+    fn an_exact_size_reads_back() {
+        assert_eq!([0, 1001, 5 << 30, 3_000_000].map(exact), ["0B", "1001B", "5GiB", "3MB"]);
+        for bytes in [0, 1, 1536, 1_024_000, 7 << 50, 123_456_789_012_345, u64::MAX] {
+            assert_eq!(exact(bytes).parse::<Size>().map(|size| size.0.as_u64()), Ok(bytes));
+        }
     }
 
     #[test]

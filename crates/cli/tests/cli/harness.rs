@@ -2,7 +2,8 @@
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     thread,
@@ -99,9 +100,14 @@ impl Machine {
     }
 
     pub(crate) fn serve(&self, options: &str) -> Server {
+        self.serve_with(options, &[])
+    }
+
+    pub(crate) fn serve_with(&self, options: &str, variables: &[(&str, PathBuf)]) -> Server {
         let log = tempfile::NamedTempFile::new_in(self.0.path()).unwrap().keep().unwrap().1;
         let listen = if options.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
         let mut command = self.command(&format!("serve {listen} {options}"));
+        command.envs(variables.iter().cloned());
         let mut process = Running(command.stderr(File::create(&log).unwrap()).spawn().unwrap());
         let mut line = String::new();
         BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
@@ -186,6 +192,22 @@ impl Server {
 
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The status and the body that its `--metrics` port answers with.
+    pub(crate) fn get(&self, path: &str) -> (u16, String) {
+        let log = self.log();
+        let address = log.split_once("http://").unwrap().1.split_once('/').unwrap().0;
+        let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    /// The value of one sample, such as `sessions{rpc="upload"}`.
+    pub(crate) fn metric(&self, sample: &str) -> Option<u64> {
+        let lead = format!("sealstore_{sample} ");
+        self.get("/metrics").1.lines().find_map(|line| line.strip_prefix(&lead)?.parse().ok())
     }
 
     /// The command that it told its owner to run.

@@ -67,3 +67,22 @@ fn a_store_that_has_gone_back_is_refused_until_that_is_accepted() {
     machine.ok(&format!("snapshots {at} --accept-rollback"));
     machine.ok(&format!("snapshots {at}"));
 }
+
+#[test]
+fn an_old_identity_reaches_the_daemon_under_names_that_were_added_later() {
+    let machine = Machine::with_store();
+    machine.ok("tenant add web --out web.id --store s");
+    let server = machine.serve("--store s --listen 127.0.0.2:0 --host 127.0.0.2");
+    machine.feed(&format!("backup --name n - {}", server.as_identity("web.id")), b"content");
+    machine.ok(&format!("key rotate {}", server.as_owner()));
+    let policy = machine.ok(&format!("policy show {}", server.as_owner())).text().to_owned();
+    server.stop();
+
+    let server = machine.serve("--store s --listen 127.0.0.3:0");
+    machine.run(&format!("cat n {}", server.as_identity("web.id"))).failed(1, "does not cover");
+    server.stop();
+    machine.write("p.toml", policy.replace("hosts = []", "hosts = ['127.0.0.3']"));
+    machine.ok("policy apply p.toml --store s");
+    let server = machine.serve("--store s --listen 127.0.0.3:0");
+    assert_eq!(machine.ok(&format!("cat n {}", server.as_identity("web.id"))).text(), "content");
+}

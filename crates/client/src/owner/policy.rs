@@ -1,6 +1,6 @@
 //! The access policy, as the owner reads and edits it.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, num::NonZeroU64, str::FromStr, time::Duration};
 
 use sealstore_authority::{KeyId, PublicKey, policy, retention};
 use sealstore_proto::v1;
@@ -70,6 +70,36 @@ pub struct Tenant {
     pub retention: Vec<Rule>,
     /// Its retention is suspended, and its forgotten snapshots can be brought back for as long.
     pub frozen: bool,
+    /// Its quota and rates.
+    pub limits: Limits,
+}
+
+/// What a tenant may use. The default limits nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The most logical bytes in its snapshots. Forgotten ones count until they are purged.
+    pub quota_bytes: Option<u64>,
+    /// The bytes a second that its identities together may send, on average.
+    pub upload_rate: Option<NonZeroU64>,
+    /// Likewise, what they may be sent.
+    pub download_rate: Option<NonZeroU64>,
+}
+
+impl Limits {
+    pub(crate) fn from_wire(wire: Option<v1::TenantLimits>) -> Self {
+        let v1::TenantLimits { quota_bytes, upload_rate, download_rate } = wire.unwrap_or_default();
+        let [upload_rate, download_rate] = [upload_rate, download_rate].map(NonZeroU64::new);
+        Self { quota_bytes, upload_rate, download_rate }
+    }
+
+    fn to_wire(self) -> Option<v1::TenantLimits> {
+        (self != Self::default()).then(|| v1::TenantLimits {
+            quota_bytes: self.quota_bytes,
+            upload_rate: self.upload_rate.map_or(0, NonZeroU64::get),
+            download_rate: self.download_rate.map_or(0, NonZeroU64::get),
+        })
+    }
 }
 
 /// What the policy grants one identity.
@@ -111,6 +141,7 @@ impl Policy {
             removed: tenant.removed,
             retention: tenant.retention.iter().flat_map(retention::from_wire).collect(),
             frozen: tenant.frozen,
+            limits: Limits::from_wire(tenant.limits),
         };
         self.0.tenants.iter().map(tenant).collect()
     }
@@ -182,6 +213,24 @@ impl Policy {
         }
         self.tenant(tenant)?.retention = (!rules.is_empty()).then(|| retention::to_wire(rules));
         Ok(())
+    }
+
+    /// Sets a tenant's quota and rates. A quota below what it holds deletes nothing, and stops
+    /// its backups.
+    pub fn set_limits(&mut self, tenant: &str, limits: Limits) -> Result<()> {
+        self.tenant(tenant)?.limits = limits.to_wire();
+        Ok(())
+    }
+
+    /// Whether metrics and the audit log name tenants. With `None`, they do only while the store
+    /// is unshielded.
+    pub fn reveals_tenant_names(&self) -> Option<bool> {
+        self.0.reveals_tenant_names
+    }
+
+    /// Lets the operator know the tenants' names, or gives it only their aliases.
+    pub fn set_reveals_tenant_names(&mut self, reveals: Option<bool>) {
+        self.0.reveals_tenant_names = reveals;
     }
 
     /// For how long a forgotten snapshot can be brought back.

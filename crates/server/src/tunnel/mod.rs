@@ -14,7 +14,7 @@ use futures_util::{
 };
 use sealstore_proto::{
     internal::{Progress, Rpc, Step},
-    v1::{ErrorCode, Tunnel},
+    v1::Tunnel,
 };
 use tokio::{sync::mpsc, time::MissedTickBehavior};
 use tonic::Status;
@@ -51,6 +51,8 @@ struct Driver<'a> {
     steps: FuturesUnordered<BoxFuture<'a, (Purpose, core::Result<Progress>)>>,
     jobs: usize,
     is_feeding: bool,
+    /// Its tenant is ahead of its rate. The next tick looks again.
+    is_paused: bool,
     /// Steps that ended before one with an earlier turn was seen to.
     early: BTreeMap<u64, (Purpose, Progress)>,
     /// The state after the last step, less the jobs started since.
@@ -80,6 +82,7 @@ pub(crate) async fn run(
         steps: FuturesUnordered::new(),
         jobs: 0,
         is_feeding: false,
+        is_paused: false,
         early: BTreeMap::new(),
         state: Progress { wants_input: true, ..Default::default() },
         inflow: match party.is_remote() {
@@ -95,7 +98,8 @@ pub(crate) async fn run(
     };
     while driver.steps.next().await.is_some() {}
     shared.on_worker_for(party, move |core| core.end(session)).await.ok();
-    ended
+    // The client may have left on hearing of the failure.
+    driver.state.failure.map_or(ended, |failure| Err(status(failure.code())))
 }
 
 impl Driver<'_> {
@@ -106,18 +110,23 @@ impl Driver<'_> {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.go_on_yielding();
-            if self.slot.is_some() {
+            self.is_paused =
+                self.phase == Phase::Running && self.shared.is_over_rate(self.party, self.rpc);
+            if self.slot.is_some() && !self.is_paused {
                 self.start_steps();
             }
-            let may_borrow = self.slot.is_some() && self.phase == Phase::Running;
+            let may_borrow = self.slot.is_some() && self.phase == Phase::Running && !self.is_paused;
             self.outflow.grant(self.inflow.grant(may_borrow));
             let has_work = self.can_feed() || self.can_work();
-            if has_work && self.slot.is_none() {
+            if has_work && self.is_paused {
+                // It is not idle, but it has no use for a slot.
+                self.activity.moved(0);
+            } else if has_work && self.slot.is_none() {
                 queueing.get_or_insert_with(|| Box::pin(budget.slot(self.party)));
             }
             if self.steps.is_empty() && !self.outflow.has_replies() {
                 match self.state.failure {
-                    Some(failure) => return Err(self.report(failure.code())),
+                    Some(failure) => return Err(status(failure.code())),
                     None if input.is_done() && !has_work => return Ok(()),
                     None => {}
                 }
@@ -190,12 +199,5 @@ impl Driver<'_> {
             progress.output.drain(..).for_each(|records| self.outflow.push(records));
             self.state = progress;
         }
-    }
-
-    fn report(&self, code: ErrorCode) -> Status {
-        if matches!(code, ErrorCode::Internal | ErrorCode::Damaged | ErrorCode::StaleCatalog) {
-            tracing::warn!("a session failed with {}", code.as_str_name());
-        }
-        status(code)
     }
 }

@@ -133,20 +133,19 @@ impl Custody {
             state: self.describe().0.into(),
             ..Default::default()
         };
-        let mut admitted: Vec<_> = self.owner_keys().into_iter().map(|key| vec![key]).collect();
+        let alone = |key: PublicKey| KeyGroup {
+            keys: vec![Bytes::copy_from_slice(key.as_bytes())],
+            ..Default::default()
+        };
+        gate.admitted.extend(self.owner_keys().into_iter().map(alone));
         if let Ok(store) = self.store() {
             let keys = store.keys();
-            admitted.extend(store.log.policy().key_groups());
+            gate.admitted.extend(store.log.policy().key_groups());
             gate.certificate = keys.header.body().gate_certificate.clone();
             gate.key = keys.keyring.gate_key().clone();
             gate.hosts = keys.header.body().hosts.clone();
             gate.shielded = keys.header.is_shielded();
         }
-        let encode = |key: &PublicKey| Bytes::copy_from_slice(key.as_bytes());
-        gate.admitted = admitted
-            .iter()
-            .map(|keys| KeyGroup { keys: keys.iter().map(encode).collect() })
-            .collect();
         gate
     }
 

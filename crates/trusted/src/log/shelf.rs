@@ -73,6 +73,7 @@ impl Shelved {
                 partial: self.is_partial,
             }),
             forgotten: self.forgotten_at.map(|time| self.change_at(time)).into_iter().collect(),
+            is_restated: true,
             ..Default::default()
         }
     }

@@ -144,7 +144,8 @@ impl State {
         head.records += 1;
         head.edits += u64::from(change.added.is_none() || change.restarts);
         if change.restarts {
-            (head.first, head.snapshots, head.logical_bytes) = (change.place, 0, 0);
+            (head.first, head.snapshots) = (change.place, 0);
+            (head.logical_bytes, head.kept_bytes) = (0, 0);
         }
         head.digest = shelf::record_digest(encoded);
         if let Some(snapshot) =
@@ -152,7 +153,13 @@ impl State {
         {
             head.snapshots += 1;
             head.logical_bytes = head.logical_bytes.saturating_add(shelf::content_size(&snapshot));
+            // With the manifest, since the client says how long that is.
+            head.kept_bytes = head.kept_bytes.saturating_add(snapshot.length);
+            if !snapshot.imported && !change.is_restated {
+                head.last_backup = Some(snapshot.time);
+            }
         }
+        head.kept_bytes = head.kept_bytes.saturating_sub(change.purged_bytes);
         for forgotten in change.forgotten {
             head.snapshots = head.snapshots.saturating_sub(1);
             head.logical_bytes = head.logical_bytes.saturating_sub(forgotten.size);

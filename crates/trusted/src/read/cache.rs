@@ -1,10 +1,14 @@
 //! The container cache: what has been read from containers, decrypted and within a byte budget.
 
 use alloc::{sync::Arc, vec::Vec};
-use core::hash::Hash;
+use core::{
+    hash::Hash,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use bytes::Bytes;
 use lru::LruCache;
+use sealstore_proto::internal::Lookups;
 use spin::Mutex;
 
 use super::Table;
@@ -46,6 +50,11 @@ impl Cache {
         self.chunks.clear();
     }
 
+    /// Those of the tables, the frames and the chunks.
+    pub(crate) fn lookups(&self) -> [Lookups; 3] {
+        [self.tables.lookups(), self.frames.lookups(), self.chunks.lookups()]
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.tables.bytes() + self.frames.bytes() + self.chunks.bytes()
     }
@@ -55,6 +64,9 @@ impl Cache {
 pub(crate) struct Budgeted<K: Hash + Eq, V> {
     budget: usize,
     state: Mutex<(Entries<K, V>, usize)>,
+    hits: AtomicU64,
+    /// Counted as what had to be put in, since a missing entry is looked for several times.
+    misses: AtomicU64,
 }
 
 /// Each value with its size.
@@ -62,7 +74,13 @@ type Entries<K, V> = LruCache<K, (V, usize)>;
 
 impl<K: Hash + Eq, V: Clone> Budgeted<K, V> {
     pub(crate) fn new(budget: usize) -> Self {
-        Self { budget, state: Mutex::new((LruCache::unbounded(), 0)) }
+        let (hits, misses) = Default::default();
+        Self { budget, state: Mutex::new((LruCache::unbounded(), 0)), hits, misses }
+    }
+
+    fn lookups(&self) -> Lookups {
+        let [hits, misses] = [&self.hits, &self.misses].map(|it| it.load(Ordering::Relaxed));
+        Lookups { hits, misses }
     }
 
     pub(super) fn budget(&self) -> usize {
@@ -74,7 +92,9 @@ impl<K: Hash + Eq, V: Clone> Budgeted<K, V> {
     }
 
     pub(crate) fn get(&self, key: &K) -> Option<V> {
-        self.state.lock().0.get(key).map(|(value, _)| value.clone())
+        let found = self.state.lock().0.get(key).map(|(value, _)| value.clone());
+        self.hits.fetch_add(found.is_some().into(), Ordering::Relaxed);
+        found
     }
 
     pub(crate) fn clear(&self) {
@@ -86,6 +106,7 @@ impl<K: Hash + Eq, V: Clone> Budgeted<K, V> {
     pub(crate) fn insert(&self, key: K, value: V, bytes: usize) -> V {
         // Declared first, so that they are freed after the lock is released.
         let mut evicted = Vec::new();
+        self.misses.fetch_add(1, Ordering::Relaxed);
         let (entries, used) = &mut *self.state.lock();
         if let Some((earlier, _)) = entries.get(&key) {
             return earlier.clone();

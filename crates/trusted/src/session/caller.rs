@@ -1,13 +1,16 @@
 //! Who is at the far end of a session.
 
 use alloc::{string::String, sync::Arc, vec::Vec};
+use core::cell::RefCell;
 
 use bytes::Bytes;
 use sealstore_authority::PublicKey;
+use sealstore_proto::internal::AuditEvent;
 
 use crate::{
     ErrorCode, Result,
     access::{Access, Tenant},
+    events,
     instance::Instance,
     require,
     store::Store,
@@ -27,11 +30,23 @@ pub(crate) struct Caller<'a> {
     /// By the host's clock.
     pub(crate) now: i64,
     pub(super) peer: &'a Peer,
+    pub(super) events: &'a RefCell<Vec<AuditEvent>>,
 }
 
 impl Caller<'_> {
     pub(crate) fn key(&self) -> &PublicKey {
         &self.peer.key
+    }
+
+    /// Tells the host what this peer has done. The host has it before the peer has its answer.
+    pub(crate) fn record(&self, events: impl IntoIterator<Item = AuditEvent>) {
+        for event in events {
+            // Only an owner changes the keys, though it may have given its own up by that.
+            let by_owner =
+                event.by_owner || self.instance.custody.require_owner(self.key()).is_ok();
+            let actor = events::key_id(self.key());
+            self.events.borrow_mut().push(AuditEvent { actor, by_owner, ..event });
+        }
     }
 
     /// Checks that the log has not gone back from what this client saw. A locked store cannot

@@ -3,7 +3,10 @@
 
 use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
 
-use sealstore_proto::v1::{self, Right, reply, request};
+use sealstore_proto::{
+    internal::Action,
+    v1::{self, Right, reply, request},
+};
 
 use super::{
     Caller, Work,
@@ -123,7 +126,13 @@ impl Work for Download {
         let is_gone = |id: SnapshotId| matches!(store.find_snapshot(tenant, &id.0), Ok(None));
         let (id, done) = match job {
             Job::Select(select) => {
-                return Ok(Done::Selected(store.select_snapshot(tenant, &select)?.into()));
+                let found = store.select_snapshot(tenant, &select)?;
+                caller.record([store.snapshot_event(
+                    Action::Restore,
+                    tenant,
+                    [&found.snapshot.id],
+                )]);
+                return Ok(Done::Selected(found.into()));
             }
             Job::Plan { id, mut planner, ranges } => {
                 let planned = store.steadily_past_damage(

@@ -73,6 +73,7 @@ impl Work for Maintain {
             }
         };
         let report = run.step()?;
+        caller.record(run.take_events());
         Ok((run, report))
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use hashbrown::HashSet;
 use sealstore_authority::Context;
 use sealstore_proto::{
-    internal::ShelfChange,
+    internal::{Action, AuditEvent, ShelfChange},
     limits::MAX_LIST_ITEMS,
     v1::{self, Right, reply, request},
 };
@@ -16,6 +16,7 @@ use crate::{
     ErrorCode, Result,
     access::Policy,
     custody::Draft,
+    events,
     log::{Change, ShelfScan},
     require,
 };
@@ -58,7 +59,15 @@ impl Work for Manage {
     fn run((request, draft): Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
         let custody = &caller.instance.custody;
         match request {
-            request::Kind::GetStats(_) => return Ok((reply::Kind::Stats(stats(caller)?), None)),
+            request::Kind::GetStats(_) => {
+                let (store, access) = caller.access()?;
+                return Ok((reply::Kind::Stats(store.stats(&access)?), None));
+            }
+            request::Kind::GetStatus(_) => {
+                let ((store, access), runs) =
+                    (caller.access()?, caller.instance.upkeep.last_runs());
+                return Ok((reply::Kind::Status(store.status(&access, runs, caller.now)?), None));
+            }
             request::Kind::GetPolicy(_) => {
                 custody.require_owner(caller.key())?;
                 return Ok((
@@ -74,10 +83,11 @@ impl Work for Manage {
             request::Kind::Unforget(forget) => set_forgotten(caller, forget.snapshots, false)?,
             request::Kind::SetPolicy(signed) => set_policy(caller, signed)?,
             request::Kind::AdoptHeader(signed) => {
-                custody.adopt(caller.key(), draft.ok_or(ErrorCode::BadRequest)?, &signed)?
+                adopt_header(caller, draft.ok_or(ErrorCode::BadRequest)?, &signed)?
             }
             request::Kind::Unlock(unlock) => {
                 custody.unlock(caller.key(), &unlock.keyring)?;
+                caller.record([events::event(Action::Recover)]);
                 caller.check_witnesses()?;
             }
             _ => return Err(ErrorCode::BadRequest),
@@ -91,14 +101,19 @@ impl Work for Manage {
     }
 }
 
-fn stats(caller: &Caller<'_>) -> Result<v1::Stats> {
-    let (store, access) = caller.access()?;
-    if access.has(Right::Monitor) || access.has(Right::Maintain) {
-        let (snapshots, logical_bytes) = store.log.all_shelves();
-        return Ok(v1::Stats { snapshots, logical_bytes, store: Some(store.log.totals()) });
-    }
-    let shelf = store.log.shelf(access.tenant.ok_or(ErrorCode::MissingRight)?.id);
-    Ok(v1::Stats { snapshots: shelf.snapshots, logical_bytes: shelf.logical_bytes, store: None })
+fn adopt_header(caller: &Caller<'_>, draft: Draft, signed: &v1::Signed) -> Result<()> {
+    let custody = &caller.instance.custody;
+    let before = custody.store().map(|store| store.keys());
+    custody.adopt(caller.key(), draft, signed)?;
+    let after = custody.store()?.keys();
+    let details = before.map(|it| events::header_changes(it.header.body(), after.header.body()));
+    caller.record([AuditEvent {
+        by_owner: true,
+        version: after.header.body().serial,
+        details: details.unwrap_or_default(),
+        ..events::event(Action::SetKeys)
+    }]);
+    Ok(())
 }
 
 fn set_forgotten(caller: &Caller<'_>, ids: Vec<Bytes>, is_forgotten: bool) -> Result<()> {
@@ -125,12 +140,15 @@ fn set_forgotten(caller: &Caller<'_>, ids: Vec<Bytes>, is_forgotten: bool) -> Re
         let writer = store.writer();
         caller.access()?.1.tenant_with(&[Right::Delete])?;
         if store.log.shelf(tenant).edits == head.edits {
+            let action = if is_forgotten { Action::Forget } else { Action::Unforget };
+            let event = store.snapshot_event(action, tenant, changed.iter().map(|it| &it.id));
             let change = match is_forgotten {
                 true => ShelfChange { forgotten: changed, ..Default::default() },
                 false => ShelfChange { unforgotten: changed, ..Default::default() },
             };
-            return writer
-                .append(Change { shelf: Some((tenant, vec![change])), ..Default::default() });
+            writer.append(Change { shelf: Some((tenant, vec![change])), ..Default::default() })?;
+            caller.record([event]);
+            return Ok(());
         }
     }
 }
@@ -147,5 +165,8 @@ fn set_policy(caller: &Caller<'_>, signed: v1::Signed) -> Result<()> {
         .map_err(|_| ErrorCode::MissingRight)?;
     require(policy.body.store == header.store().as_bytes().as_slice(), ErrorCode::BadRequest)?;
     policy.check_follows(&store.log.policy())?;
-    writer.append(Change { policy: Some(policy.signed), ..Default::default() })
+    let events = events::policy_events(&store.log.policy(), &policy, header.is_shielded());
+    writer.append(Change { policy: Some(policy.signed), ..Default::default() })?;
+    caller.record(events);
+    Ok(())
 }

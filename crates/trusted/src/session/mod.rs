@@ -11,11 +11,11 @@ mod manage;
 mod pieces;
 
 use alloc::{sync::Arc, vec::Vec};
-use core::mem;
+use core::{cell::RefCell, mem};
 
 use bytes::Bytes;
 use sealstore_proto::{
-    internal::{ObjectName, Progress, Rpc, Step},
+    internal::{AuditEvent, ObjectName, Progress, Rpc, Step},
     limits::{MAX_MESSAGE_BYTES, MAX_SHORT_REQUEST_BYTES, MAX_STEP_BYTES, MAX_WITNESSES},
     v1::{self, reply, request},
 };
@@ -110,21 +110,21 @@ enum Done<W: Work> {
 impl<W: Work> Session for Mutex<State<W>> {
     fn step(&self, instance: &Instance, step: Step) -> Progress {
         let mut state = instance.host.wait_for(self);
-        let mut outcome = Ok(());
+        let (mut outcome, events) = (Ok(()), RefCell::default());
         if !step.input.is_empty() {
             outcome = state.receive(step.input);
         } else if step.park {
             state.work.park();
         } else if let Some(job) = state.take_job() {
             drop(state);
-            let done = job.run(instance, step.now);
+            let done = job.run(instance, step.now, &events);
             state = instance.host.wait_for(self);
             outcome = done.and_then(|done| state.finish(instance, done));
         }
         if let Err(code) = outcome.and_then(|()| state.accept_requests()) {
             state.fail(code);
         }
-        state.progress()
+        state.progress(events.into_inner())
     }
 
     fn end(&self, instance: &Instance) {
@@ -139,17 +139,22 @@ impl<W: Work> Session for Mutex<State<W>> {
 }
 
 impl<W: Work> Job<W> {
-    fn run(self, instance: &Instance, now: i64) -> Result<Done<W>> {
+    fn run(
+        self,
+        instance: &Instance,
+        now: i64,
+        events: &RefCell<Vec<AuditEvent>>,
+    ) -> Result<Done<W>> {
         match self {
             Self::Work(peer, job) => {
-                W::run(job, &Caller { instance, now, peer: &peer }).map(Done::Work)
+                W::run(job, &Caller { instance, now, peer: &peer, events }).map(Done::Work)
             }
             Self::Admit(mut peer) => {
                 if let Ok(store) = instance.custody.store() {
                     peer.tenant = store.access(&peer.key, &peer.tenant_name)?.tenant;
                     store.catch_caches_up();
                 }
-                let caller = Caller { instance, now, peer: &peer };
+                let caller = Caller { instance, now, peer: &peer, events };
                 caller.check_witnesses()?;
                 W::admit(&caller)?;
                 Ok(Done::Admitted(peer))
@@ -242,7 +247,7 @@ impl<W: Work> State<W> {
         }
     }
 
-    fn progress(&mut self) -> Progress {
+    fn progress(&mut self, events: Vec<AuditEvent>) -> Progress {
         self.turn += 1;
         let runnable = match self.phase {
             _ if self.failure.is_some() => 0,
@@ -258,6 +263,7 @@ impl<W: Work> State<W> {
             failure: self.failure.map(|code| v1::Failure { code: code.into() }),
             gate_version: 0,
             kept_bytes: (self.channel.kept_bytes() + self.work.kept_bytes()) as u32,
+            events,
         }
     }
 }

@@ -6,7 +6,7 @@ use core::cmp::Reverse;
 use hashbrown::HashSet;
 use sealstore_authority::{Digest, retention};
 use sealstore_proto::{
-    internal::{ForgottenSnapshot, ShelfChange},
+    internal::{Action, ForgottenSnapshot, ShelfChange},
     limits::MAX_LIST_ITEMS,
     v1::{self, UpkeepStage},
 };
@@ -98,7 +98,11 @@ impl Expiry<'_> {
             let time = self.now;
             let forgotten =
                 batch.iter().map(|it| ForgottenSnapshot { id: it.id.into(), size: it.size, time });
-            self.edit(shelf, ShelfChange { forgotten: forgotten.collect(), ..Default::default() })?;
+            let forgotten: Vec<_> = forgotten.collect();
+            let ids = forgotten.iter().map(|it| &it.id);
+            let event = self.store.snapshot_event(Action::Expire, shelf.tenant, ids);
+            self.edit(shelf, ShelfChange { forgotten, ..Default::default() })?;
+            self.pace.record(event).await;
             self.pace.report().forgotten_snapshots += batch.len() as u64;
             if self.pace.is_dry_run && self.is_over(shelf.policy.undo_until(time)) {
                 self.pretended.extend(batch.iter().map(|it| it.id));
@@ -115,12 +119,19 @@ impl Expiry<'_> {
             let page = scan.next_page(self.store)?.into_iter();
             expired.extend(
                 page.filter(|it| self.has_expired(shelf.policy, it))
-                    .map(|it| (it.id, it.is_partial)),
+                    .map(|it| (it.id, it.is_partial, it.snapshot.length)),
             );
             if expired.len() >= MAX_LIST_ITEMS || (scan.remaining() == 0 && !expired.is_empty()) {
-                let purged = expired.iter().map(|&(id, _)| id.into()).collect();
-                self.edit(shelf, ShelfChange { purged, ..Default::default() })?;
-                for (id, is_partial) in expired.drain(..) {
+                let purged = expired.iter().map(|&(id, ..)| id.into()).collect();
+                let whole = expired.iter().filter(|(_, is_partial, _)| !is_partial);
+                let (ids, lengths): (Vec<_>, Vec<_>) =
+                    whole.map(|&(id, _, length)| (id.into(), length)).unzip();
+                let purged_bytes = lengths.into_iter().fold(0, u64::saturating_add);
+                self.edit(shelf, ShelfChange { purged, purged_bytes, ..Default::default() })?;
+                let mut event = self.store.snapshot_event(Action::Purge, shelf.tenant, &ids);
+                event.details.extend(self.skips_undo.then(|| "now".into()));
+                self.pace.record(event).await;
+                for (id, is_partial, _) in expired.drain(..) {
                     self.pace.report().purged_snapshots += u64::from(!is_partial);
                     self.pretended.extend(self.pace.is_dry_run.then_some(id));
                 }

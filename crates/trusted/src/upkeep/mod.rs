@@ -11,6 +11,7 @@ mod encode;
 mod expire;
 mod follow;
 mod heal;
+mod history;
 mod inspect;
 mod keeper;
 mod ledger;
@@ -33,13 +34,16 @@ use core::{
 };
 
 use sealstore_proto::{
-    internal::{Tend, Tended},
+    internal::{AuditEvent, Tend, Tended},
     v1::{self, UpkeepReport, UpkeepStage, reply, upkeep::Task},
 };
 use spin::Mutex;
 
 pub(crate) use self::audit::Audience;
-use self::pace::{Outbox, Pace};
+use self::{
+    history::{Begun, History},
+    pace::{Outbox, Pace},
+};
 use crate::{ErrorCode, Result, ids::TenantId, require, store::Store};
 
 /// Sees to it that one run goes on at a time.
@@ -49,6 +53,7 @@ pub(crate) struct Upkeep {
     scheduled: Mutex<Option<Run>>,
     /// A client waits for the scheduled run to make way.
     is_wanted: AtomicBool,
+    history: History,
 }
 
 type Work = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
@@ -63,9 +68,14 @@ pub(crate) struct Run {
     is_running: Option<Arc<AtomicBool>>,
     /// Only in a tenant's check. Other runs go one at a time, and have their own budget.
     memory: Option<Arc<audit::Memory>>,
+    begun: Option<Begun>,
 }
 
 impl Upkeep {
+    pub(crate) fn last_runs(&self) -> Vec<v1::UpkeepRun> {
+        self.history.runs()
+    }
+
     pub(crate) fn start_for_client(
         &self,
         store: Arc<Store>,
@@ -108,8 +118,9 @@ impl Upkeep {
         };
         let report @ UpkeepReport { written_bytes, removed_bytes, .. } = run.step()?;
         let is_finished = report.stage() == UpkeepStage::Finished;
+        let events = run.take_events();
         *scheduled = (!is_finished).then_some(run);
-        Ok(Tended { is_finished, written_bytes, removed_bytes })
+        Ok(Tended { is_finished, written_bytes, removed_bytes, events })
     }
 
     fn start(
@@ -131,6 +142,7 @@ impl Upkeep {
         require(!self.is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
         Ok(Run {
             memory: None,
+            begun: self.history.begin(&upkeep, now),
             work: Some(work),
             outbox,
             store,
@@ -171,7 +183,14 @@ impl Run {
         let outbox = pace.outbox.clone();
         let memory = Arc::new(audit::Memory::new(&store, share(task))?);
         let work = Box::pin(audit::check_tenant(store.clone(), pace, memory.clone(), tenant));
-        Ok(Self { work: Some(work), outbox, store, is_running: None, memory: Some(memory) })
+        Ok(Self {
+            work: Some(work),
+            outbox,
+            store,
+            is_running: None,
+            memory: Some(memory),
+            begun: None,
+        })
     }
 
     pub(crate) fn is_for_tenant(&self) -> bool {
@@ -188,10 +207,18 @@ impl Run {
         mem::take(&mut self.outbox.damage.lock())
     }
 
+    /// What the last step has done that belongs in the audit log.
+    pub(crate) fn take_events(&self) -> Vec<AuditEvent> {
+        mem::take(&mut self.outbox.events.lock())
+    }
+
     /// Works for a moment.
     pub(crate) fn step(&mut self) -> Result<UpkeepReport> {
         let work = self.work.as_mut().ok_or(ErrorCode::Internal)?;
         if let Poll::Ready(outcome) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            if let Some(begun) = self.begun.take() {
+                begun.end(&self.outbox.report.lock(), outcome);
+            }
             self.end();
             outcome?;
             self.outbox.report.lock().set_stage(UpkeepStage::Finished);

@@ -3,7 +3,10 @@
 use alloc::{sync::Arc, vec::Vec};
 use core::{future::poll_fn, mem, task::Poll};
 
-use sealstore_proto::v1::{Findings, UpkeepReport, UpkeepStage, reply};
+use sealstore_proto::{
+    internal::AuditEvent,
+    v1::{Findings, UpkeepReport, UpkeepStage, reply},
+};
 use spin::{Mutex, MutexGuard};
 
 /// Effort is counted in bytes handled. A step takes some tenths of a second at most.
@@ -17,6 +20,7 @@ pub(super) struct Outbox {
     pub(super) report: Mutex<UpkeepReport>,
     /// The damage that this step has found.
     pub(super) damage: Mutex<Vec<reply::Kind>>,
+    pub(super) events: Mutex<Vec<AuditEvent>>,
 }
 
 pub(super) struct Pace {
@@ -42,6 +46,14 @@ impl Pace {
     pub(super) async fn tell(&mut self, damage: reply::Kind) {
         self.outbox.damage.lock().push(damage);
         self.spend(STEP_EFFORT / 16).await;
+    }
+
+    /// Ends the step, so that no later failure keeps `event` from the audit log.
+    pub(super) async fn record(&mut self, event: AuditEvent) {
+        if !self.is_dry_run && !event.snapshots.is_empty() {
+            self.outbox.events.lock().push(event);
+            self.spend(STEP_EFFORT).await;
+        }
     }
 
     /// Each stage starts a step, so that whoever watches sees it.

@@ -1,11 +1,11 @@
 //! The jobs of an upload, each run outside the session's lock.
 
 use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
-use core::ops::Range;
+use core::{ops::Range, sync::atomic::Ordering};
 
 use bytes::Bytes;
 use sealstore_proto::{
-    internal::{ShelfChange, StoredSnapshot},
+    internal::{Action, ShelfChange, StoredSnapshot},
     limits::SNAPSHOT_TIMES,
     v1::{self, Right, StoreTotals},
 };
@@ -14,6 +14,7 @@ use super::{
     Shared,
     packer::Packed,
     prepare::{self, Prepared},
+    quota,
     reducer::Reducer,
     segment::SealedSegment,
 };
@@ -88,6 +89,7 @@ impl JobKind {
                 let mut reducer =
                     reducer.unwrap_or_else(|| Box::new(Reducer::new(&store, tenant, shared)));
                 let outcome = task.run(&mut reducer, &store, tenant, caller.now)?;
+                quota::check(&store, &access, reducer.length())?;
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }
             Self::Compress(frame) => {
@@ -96,13 +98,18 @@ impl JobKind {
             }
             Self::Write(segment) => DoneKind::Written(segment.id, segment.write(&store.host)?),
             Self::Publish { segments, gained, flush } => {
-                publish(
-                    caller,
-                    losses,
-                    &segments,
-                    gained,
-                    flush.as_ref().and_then(Option::as_ref),
-                )?;
+                let stored = flush.as_ref().and_then(Option::as_ref);
+                publish(caller, losses, &segments, gained, stored)?;
+                store.counters.backed_up_bytes.fetch_add(gained.received_bytes, Ordering::Relaxed);
+                match (stored, access.limits.quota_bytes) {
+                    (Some(StoredSnapshot { partial: false, snapshot, .. }), _) => {
+                        let id = snapshot.iter().map(|it| &it.id);
+                        caller.record([store.snapshot_event(Action::Backup, tenant.id, id)]);
+                    }
+                    // If this fails, the next partial snapshot tries again.
+                    (Some(_), Some(bytes)) => _ = quota::trim_partials(&store, tenant.id, bytes),
+                    _ => {}
+                }
                 DoneKind::Published { segments: segments.len(), flush }
             }
         })
@@ -167,7 +174,11 @@ fn publish(
     let writer = store.writer();
     for _ in 0..APPEND_ATTEMPTS {
         // Under the writer, so that no snapshot follows its maker's revocation in the log.
-        let tenant = caller.access()?.1.tenant_with(&[Right::Write])?;
+        let access = caller.access()?.1;
+        let tenant = access.tenant_with(&[Right::Write])?;
+        if let Some(snapshot) = snapshot.and_then(|stored| stored.snapshot.as_ref()) {
+            quota::check(&store, &access, snapshot.length)?;
+        }
         // A repair has found losses meanwhile, and this upload may refer to them.
         require(store.log.losses() == losses, ErrorCode::Conflict)?;
         let change = Change {

@@ -8,6 +8,7 @@ mod jobs;
 mod locality;
 mod packer;
 mod prepare;
+mod quota;
 mod recent;
 mod reducer;
 mod segment;

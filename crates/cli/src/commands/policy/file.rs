@@ -7,7 +7,11 @@ use sealstore_client::{Grant, Measurement, Policy, PublicKey, Right, StoreDetail
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use crate::{commands::keep::Keep, options::values::Span, output::json};
+use crate::{
+    commands::{keep::Keep, limits::LimitFlags},
+    options::values::{Budget, RateLimit, Span},
+    output::json,
+};
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -18,6 +22,7 @@ pub(super) struct PolicyFile {
     pub revision: Option<String>,
     pub hosts: Option<Vec<String>>,
     pub undo_period: Option<Span>,
+    pub reveal_tenant_names: Option<bool>,
     pub enclave: Option<Enclave>,
     pub tenant: Vec<Tenant>,
     pub upkeep: Vec<Identity>,
@@ -41,6 +46,9 @@ pub(super) struct Tenant {
     pub removed: bool,
     #[serde(default)]
     pub frozen: bool,
+    pub quota: Option<Budget>,
+    pub upload_rate: Option<RateLimit>,
+    pub download_rate: Option<RateLimit>,
     #[serde(default)]
     pub retention: Keep,
     #[serde(default)]
@@ -86,19 +94,26 @@ impl PolicyFile {
             };
             grants.iter().filter(|grant| grant.tenant.as_ref() == tenant).map(identity).collect()
         };
-        let tenant = |tenant: sealstore_client::Tenant| Tenant {
-            identity: identities(Some(&tenant.name)),
-            name: tenant.name,
-            sharing_group: tenant.sharing_group,
-            removed: tenant.removed,
-            frozen: tenant.frozen,
-            retention: Keep::of(&tenant.retention),
+        let tenant = |tenant: sealstore_client::Tenant| {
+            let LimitFlags { quota, upload_rate, download_rate } = LimitFlags::of(tenant.limits);
+            Tenant {
+                identity: identities(Some(&tenant.name)),
+                name: tenant.name,
+                sharing_group: tenant.sharing_group,
+                removed: tenant.removed,
+                frozen: tenant.frozen,
+                quota,
+                upload_rate,
+                download_rate,
+                retention: Keep::of(&tenant.retention),
+            }
         };
         Self {
             store: Some(Text(store.id)),
             revision: Some(revision(store, policy)),
             hosts: Some(store.hosts.clone()),
             undo_period: Some(Span(policy.undo_period())),
+            reveal_tenant_names: policy.reveals_tenant_names(),
             enclave: store.enclave_policy.as_ref().map(|policy| Enclave {
                 measurements: texts(policy.measurements()),
                 min_security_version: Some(policy.min_security_version()),
@@ -115,7 +130,8 @@ impl PolicyFile {
         let mut toml =
             Toml("# A sealstore policy. Edit it, then run `sealstore policy apply`.".into());
         toml.set("store", self.store).set("revision", &self.revision).set("hosts", &self.hosts);
-        toml.set("undo-period", self.undo_period);
+        toml.set("undo-period", self.undo_period)
+            .set("reveal-tenant-names", self.reveal_tenant_names);
         if let Some(enclave) = &self.enclave {
             toml.table("[enclave]")
                 .set("measurements", &enclave.measurements)
@@ -128,7 +144,10 @@ impl PolicyFile {
                 .set("name", &tenant.name)
                 .set("sharing-group", &tenant.sharing_group)
                 .set("removed", tenant.removed.then_some(true))
-                .set("frozen", tenant.frozen.then_some(true));
+                .set("frozen", tenant.frozen.then_some(true))
+                .set("quota", tenant.quota)
+                .set("upload-rate", tenant.upload_rate)
+                .set("download-rate", tenant.download_rate);
             for (rule, value) in tenant.retention.given() {
                 toml.set(&format!("retention.{rule}"), value);
             }

@@ -5,11 +5,17 @@ use std::collections::HashSet;
 use anyhow::{Result, anyhow, bail};
 use sealstore_agent::escape;
 use sealstore_authority::{KeyHeader, policy::LOCAL_TENANT};
-use sealstore_client::{EnclavePolicy, Grant, OwnerKey, Policy, PublicKey, Right, StoreDetails};
+use sealstore_client::{
+    EnclavePolicy, Grant, Limits, OwnerKey, Policy, PublicKey, Right, StoreDetails,
+};
 
 use super::file::{Enclave, Identity, PolicyFile, Tenant};
 use crate::{
-    commands::{keep, shield::Shield},
+    commands::{
+        keep,
+        limits::{self, LimitFlags},
+        shield::Shield,
+    },
     options::values::Span,
     output::joined,
 };
@@ -50,6 +56,13 @@ impl Plan {
         if let Some(period) = file.undo_period.filter(|&it| it != Span(policy.undo_period())) {
             plan.policy.set_undo_period(period.0);
             plan.change(format!("let forgotten snapshots be brought back for {period}"));
+        }
+        if let Some(reveal) = file.reveal_tenant_names
+            && Some(reveal) != policy.reveals_tenant_names()
+        {
+            plan.policy.set_reveals_tenant_names(Some(reveal));
+            let by = if reveal { "their names" } else { "aliases" };
+            plan.change(format!("show tenants to the operator by {by}"));
         }
         plan.set_tenants(&file.tenant)?;
         plan.set_identities(file)?;
@@ -140,6 +153,7 @@ impl Plan {
                 });
             }
             self.set_upkeep(tenant, old)?;
+            self.set_limits(tenant, old.map(|old| old.limits).unwrap_or_default())?;
         }
         for old in present.iter().filter(|old| !old.removed && old.name != LOCAL_TENANT) {
             if !names.contains(&old.name) {
@@ -166,6 +180,18 @@ impl Plan {
             (false, true) => self.change(format!("freeze the tenant {name}")),
             (true, false) => self.omission(format!("thaw the tenant {name}")),
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn set_limits(&mut self, wanted: &Tenant, old: Limits) -> Result<()> {
+        let &Tenant { ref name, quota, upload_rate, download_rate, .. } = wanted;
+        let given = LimitFlags { quota, upload_rate, download_rate };
+        let new = given.over(Limits::default());
+        if new != old {
+            self.policy.set_limits(name, new)?;
+            let text = format!("set the limits of {name} to {}", limits::describe(new));
+            self.changes.push(Change { text, is_by_omission: new != given.over(old) });
         }
         Ok(())
     }

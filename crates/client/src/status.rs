@@ -1,0 +1,134 @@
+//! Whether backups and upkeep are happening.
+
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
+
+use sealstore_proto::{limits::SNAPSHOT_TIMES, v1};
+
+use crate::{Error, Limits, Stats};
+
+/// The state of all tenants and of upkeep, or for a tenant's identity, of that tenant.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// The totals.
+    pub stats: Stats,
+    /// The tenants that backups are expected of, by name.
+    pub tenants: Vec<TenantStatus>,
+    /// The last run of each task that has ended since the daemon started.
+    pub upkeep: Vec<UpkeepRun>,
+    /// The daemon's clock, which the other times go by.
+    pub now: SystemTime,
+}
+
+/// How one tenant is doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TenantStatus {
+    /// Its name.
+    pub name: String,
+    /// What metrics and the audit log call it, if they do not use its name.
+    pub alias: Option<String>,
+    /// Its listed snapshots.
+    pub snapshots: u64,
+    /// The sum of their sizes.
+    pub logical_bytes: u64,
+    /// What counts against its quota: listed and forgotten snapshots, with their manifests.
+    pub quota_used_bytes: u64,
+    /// When it last made a backup, even if that has been forgotten. Imports do not count.
+    pub last_backup: Option<SystemTime>,
+    /// Its quota and rates.
+    pub limits: Limits,
+    /// Whether the owner has frozen it.
+    pub frozen: bool,
+}
+
+/// A kind of upkeep. It displays as its command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum UpkeepTask {
+    /// [`Client::gc`](crate::Client::gc).
+    Gc,
+    /// [`Client::optimize`](crate::Client::optimize).
+    Optimize,
+    /// [`Client::check`](crate::Client::check).
+    Check,
+    /// [`Client::repair`](crate::Client::repair).
+    Repair,
+}
+
+/// A run of upkeep that has ended, scheduled or a client's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct UpkeepRun {
+    /// What it was.
+    pub task: UpkeepTask,
+    /// When it began.
+    pub began: SystemTime,
+    /// Why it failed, if it did.
+    pub error: Option<Error>,
+    /// What it wrote.
+    pub written_bytes: u64,
+    /// What it removed.
+    pub removed_bytes: u64,
+    /// The snapshots that it found damaged.
+    pub damaged_snapshots: u64,
+    /// The objects that it found missing or beyond mending.
+    pub damaged_objects: u64,
+}
+
+impl fmt::Display for UpkeepTask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Gc => "gc",
+            Self::Optimize => "optimize",
+            Self::Check => "check",
+            Self::Repair => "repair",
+        })
+    }
+}
+
+impl Status {
+    pub(crate) fn from_wire(wire: v1::Status) -> Self {
+        let tenant = |wire: v1::TenantStatus| TenantStatus {
+            name: wire.name,
+            alias: Some(wire.alias).filter(|alias| !alias.is_empty()),
+            snapshots: wire.snapshots,
+            logical_bytes: wire.logical_bytes,
+            quota_used_bytes: wire.kept_bytes,
+            last_backup: wire.last_backup.map(time),
+            limits: Limits::from_wire(wire.limits),
+            frozen: wire.frozen,
+        };
+        let run = |wire: v1::UpkeepRun| UpkeepRun {
+            task: match wire.task() {
+                v1::UpkeepTask::Gc => UpkeepTask::Gc,
+                v1::UpkeepTask::Optimize => UpkeepTask::Optimize,
+                v1::UpkeepTask::Check => UpkeepTask::Check,
+                v1::UpkeepTask::Repair => UpkeepTask::Repair,
+            },
+            began: time(wire.began),
+            error: wire.failure.map(|failure| Error::from_code(failure.code())),
+            written_bytes: wire.written_bytes,
+            removed_bytes: wire.removed_bytes,
+            damaged_snapshots: wire.damaged_snapshots,
+            damaged_objects: wire.damaged_objects,
+        };
+        let mut tenants: Vec<_> = wire.tenants.into_iter().map(tenant).collect();
+        tenants.sort_by(|one, other| one.name.cmp(&other.name));
+        Self {
+            stats: Stats::from_wire(wire.stats.unwrap_or_default()),
+            tenants,
+            upkeep: wire.upkeep.into_iter().map(run).collect(),
+            now: time(wire.now),
+        }
+    }
+}
+
+/// The host's clock may say anything.
+fn time(seconds: i64) -> SystemTime {
+    let seconds = seconds.clamp(0, *SNAPSHOT_TIMES.end()).unsigned_abs();
+    SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
+}

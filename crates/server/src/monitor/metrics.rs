@@ -1,0 +1,141 @@
+//! What a daemon reports. docs/monitoring.md lists every name.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
+
+use sealstore_proto::{
+    internal::{Counters, Lookups},
+    v1::{StoreTotals, TenantStatus, UpkeepRun, UpkeepTask},
+};
+use tokio::time::timeout;
+
+use super::exposition::Exposition;
+use crate::{
+    Daemon, Readiness,
+    audit::word,
+    core::Core,
+    traffic::{Counts, Ending, RPCS, Traffic},
+};
+
+/// Within Prometheus's usual timeout. If every thread hangs, the host's figures are most wanted.
+const CORE_PATIENCE: Duration = Duration::from_secs(8);
+
+pub(super) async fn write(out: &mut Exposition, daemon: &Daemon) {
+    host(out, daemon);
+    sessions(out, &daemon.shared.traffic);
+    let Readiness::Ready { shielded } = daemon.readiness() else { return };
+    out.family("shielded", "Whether only an attested enclave may serve the store.").only(shielded);
+    let asked = timeout(CORE_PATIENCE, daemon.shared.on_worker(Core::counters)).await;
+    let Ok(Ok(mut counters)) = asked else { return };
+    let status = counters.status.take().unwrap_or_default();
+    core(out, &counters);
+    totals(out, &status.stats.and_then(|stats| stats.store).unwrap_or_default());
+    tenants(out, &status.tenants);
+    upkeep(out, &status.upkeep);
+}
+
+fn read(count: &AtomicU64) -> u64 {
+    count.load(Ordering::Relaxed)
+}
+
+fn host(out: &mut Exposition, daemon: &Daemon) {
+    let (shared, store) = (&daemon.shared, daemon.store());
+    out.family("ecalls_total", "Calls into the trusted core.").only(read(&shared.core.calls));
+    out.family("ocalls_total", "The trusted core's calls to the host.").only(daemon.ocalls());
+    out.family("container_read_bytes_total", "What the core has read from containers.")
+        .only(store.container_bytes_read());
+    let scrub = store.scrub_counts();
+    out.family("scrub_objects_total", "Objects that the scrubber verified.").only(scrub.objects);
+    out.family("scrub_bytes_total", "What it read for that.").only(scrub.bytes);
+    out.family("scrub_mended_total", "Damaged objects that it put right.").only(scrub.mended);
+    out.family("scrub_damaged_total", "Damaged objects that it could not.").only(scrub.damaged);
+    out.family("audit_failures_total", "Records missing from the audit log's file.")
+        .only(read(&shared.audit.failures));
+}
+
+fn sessions(out: &mut Exposition, traffic: &Traffic) {
+    let all = RPCS.map(|rpc| (word(rpc.as_str_name(), "RPC_"), traffic.of(rpc)));
+    let mut family = |name, help, count: fn(&Counts) -> &AtomicU64| {
+        out.family(name, help).each("rpc", all.iter().map(|(rpc, it)| (rpc, read(count(it)))));
+    };
+    family("sessions", "Open sessions, running or queued.", |it| &it.open);
+    family("received_bytes_total", "What clients have sent.", |it| &it.received);
+    family("sent_bytes_total", "What clients were sent.", |it| &it.sent);
+    out.family("sessions_ended_total", "Sessions that have ended.");
+    for (rpc, counts) in &all {
+        for (result, count) in Ending::NAMES.into_iter().zip(&counts.ended) {
+            out.with(&[("rpc", rpc), ("result", result)], read(count));
+        }
+    }
+    out.family("refused_connections_total", "Connections that were not let in.")
+        .only(read(&traffic.refused_connections));
+}
+
+fn core(out: &mut Exposition, counters: &Counters) {
+    out.family("backed_up_bytes_total", "Logical bytes that uploads appended.")
+        .only(counters.backed_up_bytes);
+    out.family("chunks_total", "Chunks that uploads sent.").only(counters.chunks);
+    let phases =
+        [("core", counters.first_phase_duplicates), ("index", counters.second_phase_duplicates)];
+    out.family("duplicate_chunks_total", "Chunks that were stored already.").each("phase", phases);
+    out.family("cache_bytes", "What the core's cache holds.").only(counters.cache_bytes);
+    let caches = [
+        ("tables", counters.tables),
+        ("frames", counters.frames),
+        ("chunks", counters.decoded_chunks),
+    ];
+    let mut family = |name, help, count: fn(Lookups) -> u64| {
+        out.family(name, help)
+            .each("cache", caches.map(|(cache, it)| (cache, it.map_or(0, count))));
+    };
+    family("cache_hits_total", "Look-ups that the core's cache answered.", |it| it.hits);
+    family("cache_misses_total", "What had to be read or decoded into it.", |it| it.misses);
+}
+
+fn totals(out: &mut Exposition, totals: &StoreTotals) {
+    let stages = [
+        ("received", totals.received_bytes),
+        ("deduplicated", totals.unique_bytes),
+        ("delta", totals.after_delta_bytes),
+        ("compressed", totals.after_compression_bytes),
+    ];
+    out.family("stored_bytes", "What is left after each stage of reduction.").each("stage", stages);
+    out.family("metadata_bytes", "Recipes and chunk tables.").only(totals.metadata_bytes);
+    out.family("containers", "The store's containers.").only(totals.containers);
+    out.family("backlog_bytes", "What waits to be optimized.").only(totals.deferred_bytes);
+}
+
+fn tenants(out: &mut Exposition, tenants: &[TenantStatus]) {
+    out.family("tenant_last_backup_timestamp_seconds", "When it last made a backup; 0 for never.")
+        .each("tenant", tenants.iter().map(|it| (&it.name, it.last_backup.unwrap_or(0))));
+    let mut family = |name, help, value: fn(&TenantStatus) -> Option<u64>| {
+        let samples = tenants.iter().filter_map(|it| Some((&it.name, value(it)?)));
+        out.family(name, help).each("tenant", samples);
+    };
+    family("tenant_snapshots", "Its listed snapshots.", |it| Some(it.snapshots));
+    family("tenant_logical_bytes", "Their size.", |it| Some(it.logical_bytes));
+    family("tenant_quota_used_bytes", "What counts against its quota.", |it| Some(it.kept_bytes));
+    family("tenant_quota_bytes", "Its quota.", |it| it.limits?.quota_bytes);
+}
+
+fn upkeep(out: &mut Exposition, runs: &[UpkeepRun]) {
+    let mut family = |name, help, value: fn(&UpkeepRun) -> i128| {
+        let sample = |run: &UpkeepRun| (word(run.task().as_str_name(), "UPKEEP_TASK_"), value(run));
+        out.family(name, help).each("task", runs.iter().map(sample));
+    };
+    family("upkeep_last_run_timestamp_seconds", "When the last run began.", |it| it.began.into());
+    family("upkeep_last_run_failed", "Whether it failed.", |it| it.failure.is_some().into());
+    family("upkeep_last_written_bytes", "What it wrote.", |it| it.written_bytes.into());
+    family("upkeep_last_removed_bytes", "What it removed.", |it| it.removed_bytes.into());
+    let checks = runs.iter().filter(|run| {
+        run.failure.is_none() && matches!(run.task(), UpkeepTask::Check | UpkeepTask::Repair)
+    });
+    if let Some(last) = checks.max_by_key(|run| run.began) {
+        out.family("damaged_snapshots", "Snapshots that the last check or repair found damaged.")
+            .only(last.damaged_snapshots);
+        out.family("damaged_objects", "Objects that it found missing or beyond mending.")
+            .only(last.damaged_objects);
+    }
+}

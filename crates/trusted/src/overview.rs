@@ -1,0 +1,130 @@
+//! The totals: for a client as far as its rights go, and for the host as the threat model lists.
+
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use sealstore_authority::policy;
+use sealstore_proto::{internal, v1};
+
+use crate::{
+    ErrorCode, Result,
+    access::{Access, Policy},
+    ids::TenantId,
+    store::Store,
+};
+
+/// A host that asks after each step would otherwise learn the lengths of single chunks and deltas.
+const SHIELDED_GRAIN: u64 = 1 << 20;
+
+impl Store {
+    pub(crate) fn stats(&self, access: &Access) -> Result<v1::Stats> {
+        if access.oversees() {
+            return Ok(self.all_stats());
+        }
+        let shelf = self.log.shelf(access.tenant.ok_or(ErrorCode::MissingRight)?.id);
+        Ok(v1::Stats {
+            snapshots: shelf.snapshots,
+            logical_bytes: shelf.logical_bytes,
+            store: None,
+        })
+    }
+
+    pub(crate) fn status(
+        &self,
+        access: &Access,
+        upkeep: Vec<v1::UpkeepRun>,
+        now: i64,
+    ) -> Result<v1::Status> {
+        let (policy, stats) = (self.log.policy(), Some(self.stats(access)?));
+        if access.oversees() {
+            let tenants = self.tenants_in_use(&policy)?.into_iter().map(|(_, it)| it).collect();
+            return Ok(v1::Status { stats, tenants, upkeep, now });
+        }
+        let own = access.tenant.and_then(|own| policy.tenant(&own.id.0));
+        let tenants =
+            alloc::vec![self.tenant_status(&policy, own.ok_or(ErrorCode::MissingRight)?)?];
+        Ok(v1::Status { stats, tenants, upkeep: Vec::new(), now })
+    }
+
+    /// All that the host may know.
+    pub(crate) fn counters_for_host(
+        &self,
+        upkeep: Vec<v1::UpkeepRun>,
+    ) -> Result<internal::Counters> {
+        let (policy, is_shielded) = (self.log.policy(), self.keys().header.is_shielded());
+        let blur = |bytes: u64| if is_shielded { bytes - bytes % SHIELDED_GRAIN } else { bytes };
+        let for_host = |(tenant, status): (_, v1::TenantStatus)| v1::TenantStatus {
+            name: policy.label(tenant, is_shielded),
+            snapshots: status.snapshots,
+            logical_bytes: blur(status.logical_bytes),
+            kept_bytes: blur(status.kept_bytes),
+            last_backup: status.last_backup,
+            limits: status.limits,
+            ..Default::default()
+        };
+        let mut tenants: Vec<_> = self.tenants_in_use(&policy)?.into_iter().map(for_host).collect();
+        // The policy's order is often that of the names.
+        tenants.sort_by(|one, other| one.name.cmp(&other.name));
+        let totals = self.log.totals();
+        let totals = v1::StoreTotals {
+            received_bytes: blur(totals.received_bytes),
+            unique_bytes: blur(totals.unique_bytes),
+            after_delta_bytes: blur(totals.after_delta_bytes),
+            after_compression_bytes: blur(totals.after_compression_bytes),
+            metadata_bytes: blur(totals.metadata_bytes),
+            deferred_bytes: blur(totals.deferred_bytes),
+            containers: totals.containers,
+            ..Default::default()
+        };
+        let stats = Some(v1::Stats { store: Some(totals), ..Default::default() });
+        let (counters, read) = (&self.counters, |count: &AtomicU64| count.load(Ordering::Relaxed));
+        let [tables, frames, decoded_chunks] = self.cache.lookups().map(Some);
+        Ok(internal::Counters {
+            chunks: read(&counters.chunks),
+            first_phase_duplicates: read(&counters.first_phase_duplicates),
+            second_phase_duplicates: read(&counters.second_phase_duplicates),
+            cache_bytes: (self.cache.bytes() + self.directory.bytes()) as u64,
+            tables,
+            frames,
+            decoded_chunks,
+            backed_up_bytes: blur(read(&counters.backed_up_bytes)),
+            status: Some(v1::Status { stats, tenants, upkeep, now: 0 }),
+        })
+    }
+
+    fn all_stats(&self) -> v1::Stats {
+        let (snapshots, logical_bytes) = self.log.all_shelves();
+        v1::Stats { snapshots, logical_bytes, store: Some(self.log.totals()) }
+    }
+
+    /// Those that backups are expected of. Every store has the owner's own tenant, used or not.
+    fn tenants_in_use<'a>(
+        &self,
+        policy: &'a Policy,
+    ) -> Result<Vec<(&'a v1::Tenant, v1::TenantStatus)>> {
+        let mut found = Vec::new();
+        for tenant in policy.body.tenants.iter().filter(|tenant| !tenant.removed) {
+            let status = self.tenant_status(policy, tenant)?;
+            let is_unused = tenant.name == policy::LOCAL_TENANT
+                && status.snapshots == 0
+                && !policy.body.identities.iter().any(|identity| identity.tenant == tenant.id);
+            found.extend((!is_unused).then_some((tenant, status)));
+        }
+        Ok(found)
+    }
+
+    fn tenant_status(&self, policy: &Policy, tenant: &v1::Tenant) -> Result<v1::TenantStatus> {
+        let shelf = self.log.shelf(TenantId::try_from(&tenant.id)?);
+        let label = policy.label(tenant, self.keys().header.is_shielded());
+        Ok(v1::TenantStatus {
+            name: tenant.name.clone(),
+            alias: if label == tenant.name { Default::default() } else { label },
+            snapshots: shelf.snapshots,
+            logical_bytes: shelf.logical_bytes,
+            kept_bytes: shelf.kept_bytes,
+            last_backup: shelf.last_backup,
+            limits: tenant.limits,
+            frozen: tenant.frozen,
+        })
+    }
+}

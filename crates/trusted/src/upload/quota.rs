@@ -1,0 +1,43 @@
+//! Quotas. They go by the lengths of a tenant's own snapshots, so they tell it nothing of others.
+
+use alloc::{vec, vec::Vec};
+
+use sealstore_proto::{internal::ShelfChange, limits::MAX_LIST_ITEMS};
+
+use crate::{
+    ErrorCode, Result,
+    access::Access,
+    ids::TenantId,
+    log::{Change, ShelfScan},
+    require,
+    store::Store,
+};
+
+/// Checks that a snapshot of this length would fit. Under the log's writer, that settles it.
+///
+/// Nothing is set aside for other uploads: one whose client has vanished would keep that client's
+/// next attempt out.
+pub(super) fn check(store: &Store, access: &Access, length: u64) -> Result<()> {
+    let Some((tenant, quota)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
+    let kept = store.log.shelf(tenant.id).kept_bytes;
+    require(kept.saturating_add(length) <= quota, ErrorCode::OverQuota)
+}
+
+/// Purges a tenant's older partial snapshots, once the newer ones add up to its quota.
+///
+/// They only save a resumed backup time. Counted against the quota, they would stop that backup.
+pub(super) fn trim_partials(store: &Store, tenant: TenantId, quota: u64) -> Result<()> {
+    let (mut total, mut purged) = (0u64, Vec::new());
+    ShelfScan::new(store, tenant).visit(store, |shelved| {
+        if shelved.is_partial {
+            total = total.saturating_add(shelved.snapshot.length);
+            purged.extend((total > quota).then(|| shelved.id.into()));
+        }
+        purged.len() < MAX_LIST_ITEMS
+    })?;
+    if purged.is_empty() {
+        return Ok(());
+    }
+    let changes = vec![ShelfChange { purged, ..Default::default() }];
+    store.writer().append(Change { shelf: Some((tenant, changes)), ..Default::default() })
+}
