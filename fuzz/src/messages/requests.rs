@@ -59,7 +59,7 @@ pub(super) fn sessions() -> Vec<Seed> {
         session(Rpc::List, UNFRAMED, [list(true)]),
         session(Rpc::Manage, 0, [Kind::Forget(forget(1)), Kind::Unforget(forget(0))]),
         session(Rpc::Manage, 0, [Kind::GetPolicy(v1::GetPolicy {}), Kind::SetPolicy(policy)]),
-        session(Rpc::Manage, 0, [Kind::GetStats(v1::GetStats {})]),
+        session(Rpc::Manage, 0, [Kind::GetStats(v1::GetStats {}), Kind::GetStatus(v1::GetStatus {})]),
         session(Rpc::Manage, 0, [Kind::ProposeHeader(propose), Kind::AdoptHeader(Default::default())]),
     ];
     all.extend(upkeep().into_iter().map(|task| session(Rpc::Maintain, 0, [Kind::Upkeep(task)])));
