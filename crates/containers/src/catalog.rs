@@ -1,5 +1,6 @@
 //! Each tenant's records and the segment directory, cached in sled.
 
+mod copy;
 mod database;
 mod seal;
 mod tally;

@@ -28,6 +28,12 @@ pub enum Error {
     /// The object is sound, but in a format that this version does not know.
     #[error("the object was written by a newer version of sealstore")]
     NewerFormat,
+    /// This opening may no longer write to its bucket.
+    #[error(
+        "another writer has taken the store over, or a change of keys was cut short, so this one \
+         writes no more"
+    )]
+    Fenced,
     /// Any other failure of the storage.
     #[error(transparent)]
     Io(io::Error),
@@ -92,6 +98,25 @@ pub enum OpenError {
     /// The folder could not be read or written. The error names the path.
     #[error("cannot open the store: {0}: check the path, its permissions and the free space")]
     Io(io::Error),
+    /// A folder of the keys or the log cannot be listed. The error names it.
+    #[error(
+        "cannot list the store's keys or log, so its newest backups could be missed: {0}: check \
+         that folder's permissions and the disk; if it is beyond repair, move it out of the store, \
+         and run `sealstore repair` to make it anew from its twin"
+    )]
+    Unlisted(Error),
+    /// Another process is renewing its claim to the bucket.
+    #[error(
+        "the store {0:?} is being written by {1}: wait for it to end, reach a running daemon with \
+         --server, or stop it writing with --take-over"
+    )]
+    HasWriter(String, String),
+    /// The server would let two writers damage the store.
+    #[error(
+        "the server of {0:?} ignores `If-None-Match` on a put, so it cannot keep a second writer \
+         out: upgrade it, or use another"
+    )]
+    IgnoresConditions(String),
     /// The bucket cannot be reached or used.
     #[error("cannot open the store: {0}")]
     Bucket(String),

@@ -169,7 +169,7 @@ fn open_marker(path: &Path) -> io::Result<File> {
 }
 
 /// Tries for half a second, since a killed process keeps its locks until its last write ends.
-fn lock_soon(file: &File) -> Result<(), TryLockError> {
+pub(crate) fn lock_soon(file: &File) -> Result<(), TryLockError> {
     for _ in 0..50 {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(10)),

@@ -24,10 +24,14 @@ pub enum ObjectKind {
     SpareSealedKeys = 8,
     /// A second copy of the log entry with the same id.
     SpareLogEntry = 9,
+    /// Says who may write to a bucket. Ids count up.
+    Claim = 10,
+    /// Part of a copy of the catalog, in a bucket.
+    CatalogCopy = 11,
 }
 
 impl ObjectKind {
-    /// Every kind.
+    /// Every kind that makes up a store. A bucket's claims and its copy of the catalog do not.
     pub const ALL: &[Self] = &[
         Self::KeyHeader,
         Self::SealedKeys,

@@ -4,7 +4,8 @@
 //!   parity. Keys and log entries have a spare file, and containers may be in stripes.
 //! - [`Catalog`] caches each tenant's records, and where the chunks of each segment are.
 //! - [`TagIndex`] caches which container last recorded a keyed tag.
-//! - [`Store`] puts the three in one folder, and answers the trusted core with [`Store::serve`].
+//! - [`Store`] puts the three in one folder, or the objects in a bucket with one writer, and
+//!   answers the trusted core with [`Store::serve`].
 //!
 //! This crate never sees a key or plaintext, overwrites an object only to mend it, and deletes
 //! none of the caller's unless asked. Its checksums find accidents; finding forgeries is the trusted
@@ -39,6 +40,7 @@ mod encoding;
 mod envelope;
 mod erasure;
 mod error;
+mod fence;
 mod files;
 mod folder;
 #[cfg(any(fuzzing, clippy))]
@@ -65,9 +67,9 @@ pub use health::{Health, Inspection};
 pub use ids::{ObjectId, ObjectKind, ObjectName, SegmentId, ShelfId, Tag};
 pub use location::{Bucket, Location, LocationError};
 pub use objects::{Objects, Part, Span};
-pub use options::StoreOptions;
+pub use options::{BucketOptions, StoreOptions, Takeover};
 pub use scrub::{ScrubCounts, ScrubStep};
 pub use storage::Storage;
-pub use store::{Store, Usage};
+pub use store::{BucketAccess, Store, Usage};
 pub use stripes::Striping;
 pub use tags::{ContainerTags, TagIndex};

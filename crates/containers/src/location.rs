@@ -21,12 +21,13 @@ pub enum Location {
 }
 
 /// A bucket and a prefix in it. The `AWS_` variables name the server and the credentials.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Bucket {
     pub(crate) name: String,
     /// Empty, or ends in a slash.
     pub(crate) prefix: String,
     variables: Option<Vec<(String, String)>>,
+    stand_in: Option<Arc<dyn Storage>>,
 }
 
 /// Why a text is not a [`Location`].
@@ -48,6 +49,14 @@ impl Location {
         match self {
             Self::Folder(folder) => Some(folder),
             Self::Bucket(_) => None,
+        }
+    }
+
+    /// Whether a store is here, of any version. For a bucket, this waits for its server.
+    pub fn has_store(&self) -> Result<bool, OpenError> {
+        match self {
+            Self::Folder(folder) => Ok(crate::Store::exists(folder)),
+            Self::Bucket(bucket) => crate::storage::holds_a_store(&*bucket.connect()?),
         }
     }
 
@@ -94,8 +103,22 @@ impl Bucket {
         Self { variables: Some(variables.into_iter().collect()), ..self }
     }
 
+    /// Lets sealstore's own tests stand in for the server.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn on(self, storage: Arc<dyn Storage>) -> Self {
+        Self { stand_in: Some(storage), ..self }
+    }
+
+    /// A name for its local caches. Two stores that shared one would only cost each other time.
+    pub(crate) fn cache_name(&self) -> String {
+        let mut place = self.variables();
+        place.retain(|name, _| name.starts_with("AWS_ENDPOINT"));
+        let place: String = place.into_values().chain([self.prefix.clone()]).collect();
+        format!("{}-{:08x}", self.name, crc32fast::hash(place.as_bytes()))
+    }
+
     /// The last value of each counts. An empty one counts as unset.
-    #[cfg(feature = "s3")]
     pub(crate) fn variables(&self) -> std::collections::BTreeMap<String, String> {
         let own = || {
             let text = |text: std::ffi::OsString| text.into_string().ok();
@@ -107,6 +130,9 @@ impl Bucket {
 
     /// Makes no request yet.
     pub(crate) fn connect(&self) -> Result<Arc<dyn Storage>, OpenError> {
+        if let Some(storage) = &self.stand_in {
+            return Ok(storage.clone());
+        }
         #[cfg(feature = "s3")]
         return Ok(Arc::new(crate::storage::S3Storage::new(self)?));
         #[cfg(not(feature = "s3"))]
@@ -116,14 +142,13 @@ impl Bucket {
     /// Refuses a prefix that holds something other than a store.
     pub(crate) fn connect_to_create(&self) -> Result<Arc<dyn Storage>, OpenError> {
         #[cfg(feature = "s3")]
-        {
+        if self.stand_in.is_none() {
             let storage = crate::storage::S3Storage::new(self)?;
             if !crate::storage::holds_a_store(&storage)? && storage.holds_strangers()? {
                 return Err(OpenError::NotEmpty(self.to_string().into()));
             }
-            Ok(Arc::new(storage))
+            return Ok(Arc::new(storage));
         }
-        #[cfg(not(feature = "s3"))]
         self.connect()
     }
 }
@@ -158,7 +183,7 @@ impl FromStr for Location {
             return refuse("a prefix has only letters, digits and -_. between single slashes");
         }
         let prefix = prefix.split_terminator('/').flat_map(|part| [part, "/"]).collect();
-        Ok(Self::Bucket(Bucket { name: name.into(), prefix, variables: None }))
+        Ok(Self::Bucket(Bucket { name: name.into(), prefix, variables: None, stand_in: None }))
     }
 }
 
@@ -188,6 +213,15 @@ impl fmt::Display for Bucket {
         f.write_str(format!("{SCHEME}{}/{}", self.name, self.prefix).trim_end_matches('/'))
     }
 }
+
+impl PartialEq for Bucket {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.prefix, &self.variables)
+            == (&other.name, &other.prefix, &other.variables)
+    }
+}
+
+impl Eq for Bucket {}
 
 /// Without the variables, which hold secrets.
 impl fmt::Debug for Bucket {

@@ -1,5 +1,7 @@
 //! Objects in their envelopes, on any storage.
 
+mod far;
+mod frames;
 mod heal;
 mod locks;
 mod read;
@@ -10,16 +12,19 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use self::locks::NameLocks;
+pub(crate) use self::frames::FrameCache;
 pub use self::read::{Part, Span};
+use self::{far::Far, locks::NameLocks};
 use crate::{
     Error, NewObject, ObjectId, ObjectKind, ObjectName, Storage, StoreOptions,
     envelope::{self, Header, Restored},
+    parallel,
     stripes::Stripes,
 };
 
 /// What a cached header takes.
 const CACHED_HEADER_BYTES: usize = 192;
+const REMOVED_AT_ONCE: usize = 1000;
 
 /// Write-once objects. Every byte that a read returns has passed a checksum, and what parity, a
 /// spare or a stripe can make up for does not fail it.
@@ -30,6 +35,7 @@ pub struct Objects {
     /// The containers that reads have had to heal most lately, so that each range need not.
     healed: Mutex<Vec<Restored>>,
     locks: NameLocks,
+    far: Option<Far>,
     pub(crate) stripes: Stripes,
 }
 
@@ -46,23 +52,42 @@ impl Objects {
             headers: Mutex::new(headers),
             healed: Mutex::default(),
             locks: NameLocks::default(),
+            far: None,
             stripes: Stripes::default(),
         }
+    }
+
+    /// Reads ahead and keeps what it reads, for a storage that is across a network.
+    pub(crate) fn far_away(self, frames: FrameCache) -> Self {
+        Self { far: Some(Far::new(frames)), ..self }
+    }
+
+    /// How many calls are worth making at once.
+    pub(crate) fn width(&self) -> usize {
+        self.storage.width()
     }
 
     /// Stores an object durably, with its spare if its kind has one, or fails with
     /// [`Error::AlreadyExists`]. After any other error the object may exist.
     pub fn create(&self, object: &NewObject) -> Result<(), Error> {
         let (name, file) = (object.name, self.encode(object)?);
-        if let Some(spare) = spares::spare_of(name) {
-            return self.create_with_spare(name, spare, &file);
+        match spares::spare_of(name) {
+            Some(spare) => self.create_with_spare(name, spare, &file)?,
+            None => self.create_single(name, &file)?,
         }
+        if let Some(far) = &self.far {
+            far.note_created(name, file);
+        }
+        Ok(())
+    }
+
+    fn create_single(&self, name: ObjectName, file: &[u8]) -> Result<(), Error> {
         // Whoever takes the container off the queue waits here until it is written.
         let _creating = self.locks.lock(name);
         if name.kind == ObjectKind::Container {
             self.stripes.queue(name.id);
         }
-        self.storage.create(name, &[&file])?;
+        self.storage.create(name, &[file])?;
         self.forget(name);
         Ok(())
     }
@@ -90,12 +115,16 @@ impl Objects {
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
-        let mut ids = self.storage.list(kind, below, limit)?;
-        if let Some(spare) = kind.spare() {
-            ids.extend(self.storage.list(spare, below, limit)?);
+        let kinds: Vec<_> = [kind].into_iter().chain(kind.spare()).collect();
+        let list = |&kind: &ObjectKind| self.storage.list(kind, below, limit);
+        let mut ids = parallel::try_map(self.width(), &kinds, list)?.concat();
+        if kind.spare().is_some() {
             ids.sort_by(|a, b| b.cmp(a));
             ids.dedup();
             ids.truncate(limit);
+        }
+        if let (ObjectKind::LogEntry, Some(far), Some(&newest)) = (kind, &self.far, ids.first()) {
+            far.note_entry(newest);
         }
         Ok(ids)
     }
@@ -115,6 +144,25 @@ impl Objects {
         removed
     }
 
+    /// In order, unless the storage is far away.
+    pub(crate) fn remove_many(&self, names: &[ObjectName]) -> Result<(), Error> {
+        if self.far.is_none() {
+            return names.iter().try_for_each(|&name| self.remove_files(name));
+        }
+        // Sorted, so that two callers cannot wait for each other.
+        let mut names = names.to_vec();
+        names.sort_unstable();
+        names.dedup();
+        names.chunks(REMOVED_AT_ONCE).try_for_each(|names| {
+            let _removing: Vec<_> = names.iter().map(|&name| self.locks.lock(name)).collect();
+            let spares: Vec<_> = names.iter().copied().filter_map(spares::spare_of).collect();
+            let removed =
+                self.storage.remove_all(&spares).and_then(|()| self.storage.remove_all(names));
+            names.iter().for_each(|&name| self.forget(name));
+            removed
+        })
+    }
+
     /// Returns once whatever is being done to an object is finished.
     pub(crate) fn wait_for(&self, name: ObjectName) {
         drop(self.locks.lock(name));
@@ -132,5 +180,8 @@ impl Objects {
     fn forget(&self, name: ObjectName) {
         self.headers.lock().pop(&name);
         self.healed.lock().retain(|healed| healed.header.name != name);
+        if let (ObjectKind::Container, Some(far)) = (name.kind, &self.far) {
+            far.frames.forget(name.id);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The settings of a store.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     Striping, envelope,
@@ -29,6 +29,41 @@ pub struct StoreOptions {
     /// Changes how containers are striped, for this and all later openings. By default the store
     /// keeps its setting, and a new one has no stripes.
     pub striping: Option<Striping>,
+    /// What applies only to a store in a bucket.
+    pub bucket: BucketOptions,
+}
+
+/// How a store in a bucket is cached, and shared with other machines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BucketOptions {
+    /// Bytes of local disk for the frames that were used lately; 2 GiB by default. Raise it until
+    /// it holds what a night's deltas build on.
+    pub cache_size: u64,
+    /// How long a writer may be silent before another takes over; 30 s by default. A shorter one
+    /// fails over sooner, and costs more requests. Safety does not depend on it.
+    pub lease: Duration,
+    /// What to do if the bucket has a writer.
+    pub takeover: Takeover,
+}
+
+/// When an opening becomes the writer of a bucket that has one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Takeover {
+    /// If that stays silent for its lease. The opening fails if it does not.
+    #[default]
+    IfAbandoned,
+    /// Whenever that stops or falls silent, however long it takes.
+    Standby,
+    /// At once.
+    Now,
+}
+
+impl Default for BucketOptions {
+    fn default() -> Self {
+        Self { cache_size: 2 << 30, lease: Duration::from_secs(30), takeover: Takeover::default() }
+    }
 }
 
 impl StoreOptions {
@@ -45,6 +80,7 @@ impl Default for StoreOptions {
             disk: Arc::new(RealDisk),
             parity_percent: 2,
             striping: None,
+            bucket: BucketOptions::default(),
         }
     }
 }

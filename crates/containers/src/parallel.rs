@@ -42,3 +42,17 @@ pub(crate) fn try_map<T: Sync, U: Send>(
     done.sort_unstable_by_key(|(place, _)| *place);
     done.into_iter().map(|(_, outcome)| outcome).collect()
 }
+
+/// Runs two calls, at once if `width` allows.
+pub(crate) fn both<A: Send, B>(
+    width: usize,
+    first: impl Fn() -> A + Sync,
+    second: impl FnOnce() -> B,
+) -> (A, B) {
+    thread::scope(|scope| {
+        let spawn = || thread::Builder::new().spawn_scoped(scope, &first).ok();
+        let Some(helper) = (width > 1).then(spawn).flatten() else { return (first(), second()) };
+        let second = second();
+        (helper.join().unwrap_or_else(|cause| panic::resume_unwind(cause)), second)
+    })
+}

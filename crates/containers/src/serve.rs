@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::atomic::Ordering,
+    sync::atomic::{AtomicUsize, Ordering},
     thread,
     time::Duration,
 };
@@ -15,7 +15,7 @@ use sealstore_proto::internal::{self as wire, HostFailure, host_reply::Reply, ho
 use crate::{
     CatalogRecord, CatalogUpdate, ContainerTags, Error, Health, NewObject, ObjectId, ObjectKind,
     ObjectName, Part, SegmentId, SegmentRecord, ShelfId, Span, Store, Striping, Tag,
-    envelope::MAX_PAYLOAD_BYTES,
+    envelope::MAX_PAYLOAD_BYTES, parallel,
 };
 
 const PAUSE: Duration = Duration::from_micros(200);
@@ -40,7 +40,10 @@ impl Store {
         let call = wire::HostRequest::decode(request).ok().and_then(|request| request.call);
         let done = |()| Reply::Done(wire::Done {});
         match call.ok_or(Error::BadRequest("not a known call"))? {
-            Call::Create(call) => call.objects.iter().try_for_each(|new| self.put(new)).map(done),
+            Call::Create(call) => {
+                parallel::try_map(self.objects().width(), &call.objects, |new| self.put(new))?;
+                Ok(done(()))
+            }
             Call::Read(call) => self.read(&call).map(Reply::Parts),
             Call::List(call) => {
                 let below = (!call.below.is_empty()).then(|| id(&call.below)).transpose()?;
@@ -96,6 +99,10 @@ impl Store {
                 let health = wire_health(self.inspect_caches(call.mends)?).into();
                 Ok(Reply::Inspection(wire::Inspection { health, ..Default::default() }))
             }
+            Call::ForgetFrames(_) => {
+                self.objects().forget_frames();
+                Ok(done(()))
+            }
             Call::Pause(_) => {
                 thread::sleep(PAUSE);
                 Ok(done(()))
@@ -108,7 +115,7 @@ impl Store {
             self.check_reserve()?;
         }
         let payload: Vec<&[u8]> = object.payload.iter().map(|piece| &piece[..]).collect();
-        self.objects().create(&NewObject {
+        self.create_object(&NewObject {
             name: name(object.name.as_ref())?,
             key_generation: object.key_generation,
             salt: array(&object.salt)?,
@@ -118,22 +125,22 @@ impl Store {
     }
 
     fn read(&self, call: &wire::ReadObjects) -> Result<wire::Parts, Error> {
-        let mut room = MAX_PAYLOAD_BYTES;
-        let parts = convert(&call.reads, |read| {
+        let room = AtomicUsize::new(MAX_PAYLOAD_BYTES);
+        let parts = parallel::try_map(self.objects().width(), &call.reads, |read| {
             let span = read.range.map_or(Span::Whole, |range| Span::Range {
                 offset: range.offset,
                 length: range.length,
             });
-            self.part(name(read.name.as_ref())?, span, &mut room)
+            self.part(name(read.name.as_ref())?, span, &room)
         })?;
         Ok(wire::Parts { parts })
     }
 
     fn read_tables(&self, call: &wire::ReadTables) -> Result<wire::Parts, Error> {
-        let mut room = MAX_PAYLOAD_BYTES;
-        let parts = convert(&call.containers, |container| {
+        let room = AtomicUsize::new(MAX_PAYLOAD_BYTES);
+        let parts = parallel::try_map(self.objects().width(), &call.containers, |container| {
             let name = ObjectName { kind: ObjectKind::Container, id: id(container)? };
-            match self.part(name, Span::Tail, &mut room) {
+            match self.part(name, Span::Tail, &room) {
                 Err(Error::NotFound | Error::Damaged(_)) => Ok(wire::Part::default()),
                 part => part,
             }
@@ -142,13 +149,14 @@ impl Store {
     }
 
     /// Reads a part, and takes its size from the `room` left in the reply.
-    fn part(&self, name: ObjectName, span: Span, room: &mut usize) -> Result<wire::Part, Error> {
+    fn part(&self, name: ObjectName, span: Span, room: &AtomicUsize) -> Result<wire::Part, Error> {
         let part = self.objects().read(name, span)?;
         if name.kind == ObjectKind::Container {
             self.container_bytes_read.fetch_add(part.payload.len() as u64, Ordering::Relaxed);
         }
-        let left = room.checked_sub(part.payload.len());
-        *room = left.ok_or(Error::BadRequest("the reply would be over 1 GiB"))?;
+        let take = |room: usize| room.checked_sub(part.payload.len());
+        let left = room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
+        left.map_err(|_| Error::BadRequest("the reply would be over 1 GiB"))?;
         Ok(wire_part(name, part))
     }
 
@@ -226,7 +234,7 @@ fn report(error: &Error) -> HostFailure {
         Error::DiskFull(_) => HostFailure::DiskFull,
         Error::BadRequest(_) => HostFailure::BadRequest,
         Error::NewerFormat => HostFailure::NewerFormat,
-        Error::Io(_) => HostFailure::Io,
+        Error::Io(_) | Error::Fenced => HostFailure::Io,
     };
     tracing::error!(%error, "a storage call failed");
     failure

@@ -5,6 +5,7 @@ pub mod conformance;
 pub mod disk;
 mod layout;
 mod local;
+mod read_only;
 mod reserve;
 #[cfg(feature = "s3")]
 mod s3;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use layout::KIND_FOLDERS;
 pub use local::LocalStorage;
+pub(crate) use read_only::ReadOnly;
 pub(crate) use reserve::Reserve;
 #[cfg(feature = "s3")]
 pub(crate) use s3::S3Storage;
@@ -61,6 +63,16 @@ pub trait Storage: Send + Sync {
         names.iter().try_for_each(|&name| self.remove(name))
     }
 
+    /// The lengths of all objects of a kind.
+    fn total_size(&self, kind: ObjectKind) -> Result<u64, Error> {
+        self.list(kind, None, usize::MAX)?.into_iter().try_fold(0u64, |total, id| {
+            match self.size(ObjectName { kind, id }) {
+                Err(Error::NotFound) => Ok(total),
+                size => Ok(total.saturating_add(size?)),
+            }
+        })
+    }
+
     /// How many calls are worth making at once. It is over 1 where each waits for a network.
     fn width(&self) -> usize {
         1
@@ -99,6 +111,10 @@ impl<S: Storage + ?Sized> Storage for Arc<S> {
 
     fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
         (**self).remove_all(names)
+    }
+
+    fn total_size(&self, kind: ObjectKind) -> Result<u64, Error> {
+        (**self).total_size(kind)
     }
 
     fn width(&self) -> usize {

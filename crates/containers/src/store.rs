@@ -1,6 +1,8 @@
-//! A store's folder, opened.
+//! A store, opened.
 
+mod bucket;
 mod redundancy;
+mod seat;
 
 use std::{
     fmt, fs, io,
@@ -11,10 +13,13 @@ use std::{
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+pub use self::bucket::BucketAccess;
+use self::{bucket::InBucket, seat::Seat};
 use crate::{
-    Catalog, Error, Health, Objects, OpenError, StoreOptions, TagIndex,
+    Catalog, Error, Health, ObjectKind, Objects, OpenError, StoreOptions, TagIndex,
     files::{self, AtPath, if_present},
     folder::{self, INDEX_FOLDER, Lock},
+    parallel,
     scratch::Scratch,
     scrub::{ScrubCounts, Scrubber},
     storage::{KIND_FOLDERS, LocalStorage, Reserve},
@@ -30,10 +35,11 @@ pub struct Usage {
     pub index_bytes: u64,
 }
 
-/// The objects and caches in one folder.
+/// The objects and caches in one folder, or the objects in a bucket and their local caches.
 pub struct Store {
     dir: PathBuf,
     objects: Objects,
+    bucket: Option<InBucket>,
     caches: Option<(Catalog, TagIndex)>,
     claim: Mutex<Option<Claim>>,
     closed: AtomicBool,
@@ -48,6 +54,7 @@ pub struct Store {
 /// What keeps others out of the caches, until it is dropped.
 enum Claim {
     Locked { _lock: Lock },
+    Seated { _seat: Seat },
     Private { _folder: TempDir },
 }
 
@@ -91,12 +98,14 @@ impl Store {
     pub fn open_read_only(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
         let dir = recognised(dir)?;
         let objects = Objects::new(LocalStorage::read_only(&dir), options);
+        check_listings(&objects)?;
         let folder = files::private_folder()?;
         let caches = open_caches(folder.path(), options)?;
         Ok(Self::new(dir, objects, Some(caches), Some(Claim::Private { _folder: folder })))
     }
 
     fn open_locked(dir: PathBuf, lock: Lock, options: &StoreOptions) -> Result<Self, OpenError> {
+        check_listings(&Objects::new(LocalStorage::read_only(&dir), options))?;
         let storage = LocalStorage::new(&dir).on(options.disk.clone());
         if let Err(error) = storage.take_over() {
             tracing::warn!(%error, "cannot settle what an interrupted write may have left");
@@ -125,6 +134,7 @@ impl Store {
             scrub_counts: Mutex::default(),
             dir,
             objects,
+            bucket: None,
             caches,
             claim: Mutex::new(claim),
             closed,
@@ -158,9 +168,15 @@ impl Store {
     pub fn usage(&self) -> io::Result<Usage> {
         let length = |folder| files::total_length(&self.dir.join(folder));
         let mut usage = Usage { object_bytes: 0, index_bytes: length(INDEX_FOLDER)? };
-        for folder in KIND_FOLDERS {
-            usage.object_bytes = usage.object_bytes.saturating_add(length(folder)?);
-        }
+        let sizes: Vec<_> = match &self.bucket {
+            Some(InBucket { storage, .. }) => {
+                parallel::try_map(storage.width(), ObjectKind::ALL, |&kind| {
+                    storage.total_size(kind)
+                })?
+            }
+            None => KIND_FOLDERS.into_iter().map(length).collect::<io::Result<_>>()?,
+        };
+        usage.object_bytes = sizes.into_iter().fold(0, u64::saturating_add);
         Ok(usage)
     }
 
@@ -173,7 +189,7 @@ impl Store {
         }
         let are_sound = self.catalog()?.verify() & self.tags()?.verify(mends);
         let mut is_mended = mends;
-        let has_marker = folder::has_sound_marker(&self.dir);
+        let has_marker = self.bucket.is_some() || folder::has_sound_marker(&self.dir);
         if mends && !has_marker {
             is_mended = match &mut *self.claim.lock() {
                 Some(Claim::Locked { _lock: lock }) => lock.mend_marker(&self.dir).is_ok(),
@@ -193,8 +209,11 @@ impl Store {
     /// Dropping does the same. An error loses no object: the caches are only behind.
     pub fn close(&self) -> io::Result<()> {
         let mut claim = self.claim.lock();
-        if !self.closed.swap(true, Ordering::SeqCst) && self.reserve.is_some() {
-            self.finish_redundancy();
+        if !self.closed.swap(true, Ordering::SeqCst) && self.is_writer() {
+            if !self.fence().is_some_and(|fence| fence.is_fenced()) {
+                self.finish_redundancy();
+            }
+            self.leave_bucket();
         }
         let closed = match &self.caches {
             Some((catalog, tags)) => catalog.close().and(tags.close()),
@@ -208,6 +227,10 @@ impl Store {
         self.dir.join(INDEX_FOLDER)
     }
 
+    fn is_writer(&self) -> bool {
+        self.reserve.is_some() || self.fence().is_some()
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Ordering::SeqCst)
     }
@@ -219,6 +242,15 @@ fn recognised(dir: &Path) -> Result<PathBuf, OpenError> {
     let dir = path::absolute(dir).at(dir)?;
     folder::recognise(&dir)?;
     Ok(dir)
+}
+
+/// The trusted core would fail as well, but only with a code.
+fn check_listings(objects: &Objects) -> Result<(), OpenError> {
+    let kinds = [ObjectKind::KeyHeader, ObjectKind::LogEntry];
+    kinds
+        .into_iter()
+        .try_for_each(|kind| objects.list(kind, None, 1).map(drop))
+        .map_err(OpenError::Unlisted)
 }
 
 fn open_caches(folder: &Path, options: &StoreOptions) -> io::Result<(Catalog, TagIndex)> {

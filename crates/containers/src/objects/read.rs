@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::Objects;
+use super::{Objects, far::RECORD_BYTES};
 use crate::{
     Error, ObjectKind, ObjectName,
     envelope::{self, HEADER_BYTES, Header, Restored, SECTOR_BYTES},
@@ -53,8 +53,10 @@ impl Objects {
     /// Reads part of a payload. Damage to sectors outside the span does not fail it, and damage
     /// that redundancy covers is healed in memory, with a warning. Nothing is written.
     pub fn read(&self, name: ObjectName, span: Span) -> Result<Part, Error> {
-        let read = match span {
-            Span::Whole => self.read_whole(name),
+        let read = match (span, name.kind, &self.far) {
+            (Span::Whole, ObjectKind::LogEntry, Some(far)) => self.read_entry(far, name),
+            (Span::Whole, ..) => self.read_whole(name),
+            (_, ObjectKind::Container, Some(far)) => self.read_cached(far, name, span),
             _ => self.read_part(name, span),
         };
         let cause = match read {
@@ -69,13 +71,14 @@ impl Objects {
         })
     }
 
-    fn read_whole(&self, name: ObjectName) -> Result<Part, Error> {
+    pub(super) fn read_whole(&self, name: ObjectName) -> Result<Part, Error> {
         // Most log entries fit in this first read.
-        let mut read = self.storage.read(name, 0, SECTOR_BYTES)?;
+        let first = if self.far.is_some() { RECORD_BYTES } else { SECTOR_BYTES };
+        let mut read = self.storage.read(name, 0, first)?;
         let header = Header::parse(name, &read)?;
         let all = 0..header.payload_length;
         let length = header.bytes_holding(&all).end;
-        if length > SECTOR_BYTES {
+        if length > first {
             read = self.storage.read(name, 0, length)?;
         }
         Ok(Part::new(&header, envelope::extract(&header, &all, read)?))
@@ -128,7 +131,7 @@ impl Objects {
 }
 
 /// Where a span is in the payload.
-fn locate(header: &Header, span: Span) -> Result<Range<usize>, Error> {
+pub(super) fn locate(header: &Header, span: Span) -> Result<Range<usize>, Error> {
     let size = header.payload_length;
     match span {
         Span::Whole => Ok(0..size),

@@ -5,7 +5,7 @@
 //! the bytes of that file.
 
 use super::Objects;
-use crate::{Error, ObjectId, ObjectKind, ObjectName, envelope};
+use crate::{Error, ObjectId, ObjectKind, ObjectName, envelope, parallel};
 
 /// More than a store has for its newest key header.
 const SEALED_KEYS_COMPLETED: usize = 64;
@@ -22,11 +22,17 @@ impl Objects {
         file: &[u8],
     ) -> Result<(), Error> {
         // The entry before may have landed without its spare, and this one builds on it.
-        if let (ObjectKind::LogEntry, Some(id)) = (name.kind, name.id.0.checked_sub(1)) {
-            self.complete(ObjectName { id: ObjectId(id), ..name })?;
-        }
-        let creating = self.locks.lock(name);
-        if self.file_size(spare)?.is_some() {
+        let complete_previous = || match (name.kind, name.id.0.checked_sub(1)) {
+            (ObjectKind::LogEntry, Some(id)) => {
+                self.complete(ObjectName { id: ObjectId(id), ..name })
+            }
+            _ => Ok(()),
+        };
+        let (completed, (creating, spare_size)) =
+            parallel::both(self.width(), complete_previous, || {
+                (self.locks.lock(name), self.file_size(spare))
+            });
+        if completed.and(spare_size)?.is_some() {
             return Err(Error::AlreadyExists);
         }
         match self.storage.create(name, &[file]) {

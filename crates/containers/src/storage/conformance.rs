@@ -24,6 +24,7 @@ fn many_are_removed_at_once(storage: &impl Storage) -> Result<(), Error> {
     let names =
         [1, 2, 3, 4].map(|id| ObjectName { kind: ObjectKind::Checkpoint, id: ObjectId(id) });
     names[1..].iter().try_for_each(|&name| storage.create(name, &[b"x"]))?;
+    assert_eq!(storage.total_size(ObjectKind::Checkpoint)?, 3);
     storage.remove_all(&[])?;
     storage.remove_all(&names[..3])?;
     assert_eq!(storage.list(ObjectKind::Checkpoint, None, 9)?, [ObjectId(4)]);

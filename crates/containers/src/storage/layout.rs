@@ -36,6 +36,8 @@ impl Layout {
             ObjectKind::SpareKeyHeader => (spares, "header-", 8, None),
             ObjectKind::SpareSealedKeys => (spares, "sealed-", 32, None),
             ObjectKind::SpareLogEntry => (spares, "", 8, Some(12)),
+            ObjectKind::Claim => ("claims", "", 8, None),
+            ObjectKind::CatalogCopy => ("catalog", "", 32, None),
         };
         Self { folder, prefix, digits, shard_bits }
     }

@@ -38,6 +38,9 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_REST: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(4);
 
+/// A key without the store's prefix, and its object's length.
+type Listed = (String, u64);
+
 pub(crate) struct S3Storage {
     client: AmazonS3,
     prefix: String,
@@ -65,9 +68,10 @@ impl S3Storage {
 
     /// Whether the first keys under the prefix include one that no store has.
     pub(crate) fn holds_strangers(&self) -> Result<bool, OpenError> {
-        let is_ours = |key: &String| {
+        let kinds = [ObjectKind::ALL, &[ObjectKind::Claim, ObjectKind::CatalogCopy]].concat();
+        let is_ours = |(key, _): &Listed| {
             // Consoles make a key for the folder itself.
-            key.is_empty() || ObjectKind::ALL.iter().any(|&kind| keys::parse(kind, key).is_some())
+            key.is_empty() || kinds.iter().any(|&kind| keys::parse(kind, key).is_some())
         };
         let (keys, _) = self.page("", None, None, PAGE_KEYS).map_err(OpenError::from_bucket)?;
         Ok(!keys.iter().all(is_ours))
@@ -130,14 +134,14 @@ impl S3Storage {
         (outcome.map_err(|failure| failure.into_error(&self.shown)), attempts)
     }
 
-    /// Keys without the store's prefix, and the token for the next page.
+    /// Keys, and the token for the next page.
     fn page(
         &self,
         start: &str,
         after: Option<&str>,
         token: Option<&str>,
         limit: usize,
-    ) -> Result<(Vec<String>, Option<String>), Error> {
+    ) -> Result<(Vec<Listed>, Option<String>), Error> {
         let page = self.request(|client| {
             let start = format!("{}{start}", self.prefix);
             let options = PaginatedListOptions {
@@ -149,7 +153,8 @@ impl S3Storage {
             async move { client.list_paginated(Some(&start), options).await }
         })?;
         let keys = page.result.objects.iter().map(|object| {
-            object.location.as_ref().strip_prefix(&self.prefix).unwrap_or_default().to_owned()
+            let key = object.location.as_ref().strip_prefix(&self.prefix).unwrap_or_default();
+            (key.to_owned(), object.size)
         });
         Ok((keys.collect(), page.page_token))
     }
@@ -210,7 +215,7 @@ impl Storage for S3Storage {
         while ids.len() < limit {
             let (start, wanted) = (keys::layout(kind).0, PAGE_KEYS.min(limit - ids.len()));
             let (keys, next) = self.page(start, after.as_deref(), token.as_deref(), wanted)?;
-            ids.extend(keys.iter().filter_map(|key| keys::parse(kind, key)));
+            ids.extend(keys.iter().filter_map(|(key, _)| keys::parse(kind, key)));
             if next.is_none() || next == token {
                 break;
             }
@@ -237,6 +242,19 @@ impl Storage for S3Storage {
                 deleted.try_for_each(|_| async { Ok(()) })
             })
         })
+    }
+
+    fn total_size(&self, kind: ObjectKind) -> Result<u64, Error> {
+        let (mut total, mut token) = (0u64, None::<String>);
+        loop {
+            let (keys, next) =
+                self.page(keys::layout(kind).0, None, token.as_deref(), PAGE_KEYS)?;
+            total = keys.iter().fold(total, |total, (_, size)| total.saturating_add(*size));
+            if next.is_none() || next == token {
+                return Ok(total);
+            }
+            token = next;
+        }
     }
 
     fn width(&self) -> usize {

@@ -14,12 +14,20 @@ pub(super) fn resume(
     index: &Path,
     striping: Option<Striping>,
 ) -> io::Result<()> {
-    if let Err(error) = objects.complete_newest() {
-        tracing::warn!(%error, "cannot give the newest keys and log entry their spares");
-    }
+    complete_spares(objects);
     if files::remove_file(&index.join(STRIPED_FILE)).unwrap_or(false) {
         objects.stripes.assume_complete();
     }
+    apply_striping(objects, striping)
+}
+
+pub(super) fn complete_spares(objects: &Objects) {
+    if let Err(error) = objects.complete_newest() {
+        tracing::warn!(%error, "cannot give the newest keys and log entry their spares");
+    }
+}
+
+pub(super) fn apply_striping(objects: &Objects, striping: Option<Striping>) -> io::Result<()> {
     match striping.map(|striping| objects.set_striping(striping)) {
         // Restores and garbage collection must still work.
         Some(Err(error @ Error::DiskFull(_))) => {
@@ -75,7 +83,7 @@ impl Store {
     }
 
     pub(crate) fn check_writer(&self) -> Result<(), Error> {
-        match (self.reserve.is_some(), self.is_closed()) {
+        match (self.is_writer(), self.is_closed()) {
             (true, false) => Ok(()),
             (true, true) => Err(Error::closed()),
             (false, _) => Err(Error::BadRequest("the store was opened without its lock")),

@@ -34,10 +34,10 @@ impl Noted {
 }
 
 impl Objects {
-    /// Removes objects in order. With stripes, a container is only noted, and goes once they have
+    /// Removes objects. With stripes, a container is only noted, and goes once they have
     /// been made anew without it.
     pub fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
-        let remove = || names.iter().try_for_each(|&name| self.remove_files(name));
+        let remove = || self.remove_many(names);
         let containers = names.iter().filter(|name| name.kind == ObjectKind::Container);
         let containers: Vec<_> = containers.map(|name| name.id).collect();
         if containers.is_empty() || self.striping()? == Striping::Off {

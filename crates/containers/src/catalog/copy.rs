@@ -1,0 +1,118 @@
+//! A copy of the catalog in a bucket, which spares a new machine reading the whole log.
+//!
+//! Its records are sealed, and the trusted core checks its cursor as it does any catalog's.
+
+use std::io::{BufWriter, Read, Seek, Write};
+
+use bytes::Bytes;
+
+use super::{CURSOR_KEY, Catalog, RECORD_PREFIX, SEGMENT_PREFIX, tally::Changes};
+use crate::{
+    Error, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Span, encoding::Fields, parallel,
+};
+
+const PART_BYTES: usize = 2 << 20;
+const PARTS_AT_ONCE: usize = 16;
+const ENTRIES_AT_ONCE: usize = 1024;
+/// An id is a log entry's number (64 bits), a random number (32) and the part's (32). This part is
+/// written last, and holds the count of the others.
+const HEAD: u32 = u32::MAX;
+const MAX_LISTED: usize = 1 << 16;
+const MALFORMED: Error = Error::Damaged("the catalog's copy is malformed");
+
+fn name(copy: u128, part: u32) -> ObjectName {
+    ObjectName { kind: ObjectKind::CatalogCopy, id: ObjectId(copy << 32 | u128::from(part)) }
+}
+
+impl Catalog {
+    /// Stores a copy, made after the log entry `sequence`, and removes the earlier ones.
+    pub(crate) fn save_copy(&self, objects: &Objects, sequence: u64) -> Result<(), Error> {
+        // Through a file, so that updates do not wait for the network.
+        let mut file = tempfile::tempfile_in(self.dir.parent().unwrap_or(&self.dir))?;
+        let (mut writer, mut written) = (BufWriter::new(&mut file), Ok(()));
+        let cursor = self.state.read().with(|tree| {
+            for entry in tree.scan_prefix(RECORD_PREFIX).chain(tree.scan_prefix(SEGMENT_PREFIX)) {
+                let (key, value) = entry?;
+                let lengths = [key.len(), value.len()].map(|length| (length as u32).to_le_bytes());
+                written = writer.write_all(&[lengths.as_flattened(), &key, &value].concat());
+                if written.is_err() {
+                    break;
+                }
+            }
+            tree.get(CURSOR_KEY)
+        })?;
+        written.and_then(|()| writer.flush())?;
+        drop(writer);
+        file.rewind()?;
+        let Some(cursor) = cursor.filter(|cursor| !cursor.is_empty()) else { return Ok(()) };
+
+        let (copy, mut count) = (u128::from(sequence) << 32 | u128::from(fastrand::u32(..)), 0u32);
+        let put = |part, payload: &[&[u8]]| {
+            let name = name(copy, part);
+            objects.create(&NewObject { name, key_generation: 0, salt: [0; 32], payload, tail: 0 })
+        };
+        let mut bytes = Vec::new();
+        while (&file).take((PART_BYTES * PARTS_AT_ONCE) as u64).read_to_end(&mut bytes)? > 0 {
+            let parts: Vec<_> = (count..).zip(bytes.chunks(PART_BYTES)).collect();
+            parallel::try_map(objects.width(), &parts, |&(part, bytes)| put(part, &[bytes]))?;
+            count += parts.len() as u32;
+            bytes.clear();
+        }
+        put(HEAD, &[&count.to_le_bytes(), &cursor])?;
+        let kind = ObjectKind::CatalogCopy;
+        let earlier = objects.list(kind, Some(name(copy, 0).id), MAX_LISTED)?.into_iter();
+        objects.remove_all(&earlier.map(|id| ObjectName { kind, id }).collect::<Vec<_>>())
+    }
+
+    /// Fills an empty catalog from the newest copy, if there is one. After an error the cursor is
+    /// still empty.
+    pub(crate) fn load_copy(&self, objects: &Objects) -> Result<(), Error> {
+        let listed = objects.list(ObjectKind::CatalogCopy, None, MAX_LISTED)?;
+        let Some(copy) = listed.iter().find(|id| id.0 as u32 == HEAD).map(|id| id.0 >> 32) else {
+            return Ok(());
+        };
+        let read = |&part: &u32| Ok(objects.read(name(copy, part), Span::Whole)?.payload);
+        let head = read(&HEAD)?;
+        let count = Fields(&head).u32().ok_or(MALFORMED)?;
+        let mut state = self.state.write();
+        self.empty(&mut state)?;
+        let mut unread = Vec::new();
+        for first in (0..count).step_by(PARTS_AT_ONCE) {
+            let parts: Vec<_> = (first..count).take(PARTS_AT_ONCE).collect();
+            for part in parallel::try_map(objects.width(), &parts, read)? {
+                unread.extend_from_slice(&part);
+            }
+            let mut rest = Bytes::from(unread);
+            loop {
+                let entries = std::iter::from_fn(|| split_entry(&mut rest));
+                let changes: Changes = entries.take(ENTRIES_AT_ONCE).collect();
+                if changes.is_empty() {
+                    break;
+                }
+                if !changes
+                    .keys()
+                    .all(|key| key.starts_with(RECORD_PREFIX) || key.starts_with(SEGMENT_PREFIX))
+                {
+                    return Err(MALFORMED);
+                }
+                state.database()?.apply(changes)?;
+            }
+            unread = rest.into();
+        }
+        if !unread.is_empty() {
+            return Err(MALFORMED);
+        }
+        state.database()?.apply([(CURSOR_KEY.into(), Some(head.slice(4..)))].into())
+    }
+}
+
+/// Takes the first entry off, if all of it is there.
+fn split_entry(bytes: &mut Bytes) -> Option<(Vec<u8>, Option<Bytes>)> {
+    let mut fields = Fields(bytes);
+    let (key_length, value_length) = (fields.u32()? as usize, fields.u32()? as usize);
+    let (key, rest) = fields.0.split_at_checked(key_length)?;
+    let (value, rest) = rest.split_at_checked(value_length)?;
+    let entry = (key.to_vec(), Some(bytes.slice_ref(value)));
+    *bytes = bytes.slice_ref(rest);
+    Some(entry)
+}

@@ -1,0 +1,114 @@
+//! Becomes a bucket's writer.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Fence,
+    claim::{self, Claim},
+};
+use crate::{BucketOptions, Error, ObjectKind, ObjectName, OpenError, Storage, Takeover, parallel};
+
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+impl Fence {
+    /// Creates the next claim, once `options` allow it.
+    pub(crate) fn take(
+        storage: &Arc<dyn Storage>,
+        shown: &str,
+        seat: u128,
+        options: &BucketOptions,
+    ) -> Result<Arc<Self>, OpenError> {
+        let failed = |error| match error {
+            Error::NewerFormat => OpenError::NewerFormat(shown.into()),
+            error => OpenError::from_bucket(error),
+        };
+        let mut watched = None::<(u128, Instant)>;
+        loop {
+            let (number, newest) = match newest_claim(&**storage, options.lease) {
+                Err(error @ Error::Io(_))
+                    if watched.is_some() && options.takeover == Takeover::Standby =>
+                {
+                    tracing::warn!("the standby cannot see the writer: {error}");
+                    thread::sleep(LONGEST_REST);
+                    continue;
+                }
+                found => found.map_err(failed)?,
+            };
+            if !newest.is_released && newest.seat != seat && options.takeover != Takeover::Now {
+                let Claim { holder, lease, .. } = &newest;
+                match watched {
+                    Some((seen, _)) if seen == number => {}
+                    Some(_) if options.takeover == Takeover::IfAbandoned => {
+                        return Err(OpenError::HasWriter(shown.into(), holder.clone()));
+                    }
+                    Some(_) => watched = Some((number, Instant::now())),
+                    None => {
+                        tracing::warn!(
+                            "{holder} has claimed {shown}; taking over if it is silent for {lease:?}"
+                        );
+                        watched = Some((number, Instant::now()));
+                    }
+                }
+                if watched.is_some_and(|(_, since)| since.elapsed() < *lease) {
+                    thread::sleep(LONGEST_REST.min(*lease / 8));
+                    continue;
+                }
+            }
+            let own = Claim::new(seat, options.lease);
+            match Self::succeed(storage, number, &newest, own) {
+                Err(Error::AlreadyExists | Error::Fenced) => {}
+                Ok(Some(fence)) => return Ok(fence.start_renewing()?),
+                Ok(None) => return Err(OpenError::IgnoresConditions(shown.into())),
+                Err(error) => return Err(failed(error)),
+            }
+        }
+    }
+
+    /// Nothing, if the server lets a taken name be created again.
+    fn succeed(
+        storage: &Arc<dyn Storage>,
+        number: u128,
+        newest: &Claim,
+        own: Claim,
+    ) -> Result<Option<Self>, Error> {
+        // Its writer's put may land at any time, so the log must not go on under the old keys.
+        if let Some((id, file)) = &newest.header {
+            match storage.create(ObjectName { kind: ObjectKind::KeyHeader, id: *id }, &[file]) {
+                Ok(()) | Err(Error::AlreadyExists) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let number = number.checked_add(1).ok_or(Error::Damaged("the claims have run out"))?;
+        let bytes = own.encode();
+        let create = || storage.create(claim::name(number), &[&bytes]);
+        create()?;
+        let fence = Self::new(storage.clone(), number, own, newest.is_settled);
+        let (again, confirmed) = parallel::both(storage.width(), create, || fence.confirm());
+        confirmed?;
+        match again {
+            Err(Error::AlreadyExists) => Ok(Some(fence)),
+            // Unless a successor has removed the first.
+            Ok(()) => fence.confirm().map(|()| None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// A bucket with no claim counts as released, and a damaged claim as a stranger's.
+fn newest_claim(storage: &dyn Storage, lease: Duration) -> Result<(u128, Claim), Error> {
+    let unknown = || Claim { holder: "an unknown process".into(), ..Claim::new(0, lease) };
+    let mut gone = None;
+    loop {
+        let Some(newest) = storage.list(ObjectKind::Claim, None, 1)?.pop() else {
+            return Ok((0, Claim { is_released: true, ..unknown() }));
+        };
+        match Claim::read(storage, newest.0) {
+            Err(Error::NotFound) if gone.replace(newest) != Some(newest) => {}
+            read => return Ok((newest.0, read?.unwrap_or_else(unknown))),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Keeps the parts of a bucket's containers that were used lately, in sparse files.
+//!
+//! Each sector vouches for itself, so a hole, a torn write or a bad block is just a miss. Nothing
+//! is synced, and no failure of the disk fails a read.
+
+use std::{
+    fs::{self, File},
+    io,
+    ops::Range,
+    os::unix::fs::{FileExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use crate::{ObjectId, files};
+
+/// What a file costs besides its blocks, which also bounds the number of files.
+const FILE_BYTES: u64 = 4096;
+
+pub(crate) struct FrameCache {
+    folder: PathBuf,
+    budget: u64,
+    state: Mutex<State>,
+}
+
+struct State {
+    files: LruCache<ObjectId, Kept>,
+    bytes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Kept {
+    bytes: u64,
+    has_missed: bool,
+}
+
+impl FrameCache {
+    /// Takes over what an earlier opening left in `folder`.
+    pub(crate) fn open(folder: &Path, budget: u64) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let mut found = Vec::new();
+        for entry in files::entries(folder)?.flatten() {
+            let id = entry.file_name().to_str().and_then(|it| u128::from_str_radix(it, 16).ok());
+            found.extend(id.zip(entry.metadata().ok()));
+        }
+        found.sort_by_key(|(_, file)| file.mtime());
+        let state = Mutex::new(State { files: LruCache::unbounded(), bytes: 0 });
+        let cache = Self { folder: folder.into(), budget, state };
+        for (id, file) in found {
+            cache.count(&mut cache.state.lock(), ObjectId(id), &file);
+        }
+        Ok(cache)
+    }
+
+    /// Bytes that may or may not be right.
+    pub(super) fn read(&self, id: ObjectId, range: &Range<usize>) -> Option<Vec<u8>> {
+        self.state.lock().files.get(&id)?;
+        let mut bytes = vec![0; range.len()];
+        File::open(self.path(id)).ok()?.read_exact_at(&mut bytes, range.start as u64).ok()?;
+        Some(bytes)
+    }
+
+    pub(super) fn write(&self, id: ObjectId, offset: usize, bytes: &[u8]) {
+        if bytes.len() as u64 > self.budget {
+            return;
+        }
+        // Held throughout, so that no file is left out of the count.
+        let mut state = self.state.lock();
+        let file = File::options().write(true).create(true).truncate(false).open(self.path(id));
+        match file.and_then(|file| file.write_all_at(bytes, offset as u64).and(file.metadata())) {
+            Ok(file) => self.count(&mut state, id, &file),
+            Err(_) => self.evict(&mut state, id),
+        }
+    }
+
+    /// Notes that frames of a container were not here, and says whether that happened before.
+    pub(super) fn note_miss(&self, id: ObjectId) -> bool {
+        let mut state = self.state.lock();
+        state.files.get_mut(&id).is_some_and(|kept| std::mem::replace(&mut kept.has_missed, true))
+    }
+
+    pub(super) fn forget(&self, id: ObjectId) {
+        self.evict(&mut self.state.lock(), id);
+    }
+
+    pub(super) fn clear(&self) {
+        self.shrink(&mut self.state.lock(), 0);
+    }
+
+    fn path(&self, id: ObjectId) -> PathBuf {
+        self.folder.join(format!("{:032x}", id.0))
+    }
+
+    fn count(&self, state: &mut State, id: ObjectId, file: &fs::Metadata) {
+        let bytes = file.blocks() * 512 + FILE_BYTES;
+        let kept = state.files.get_or_insert_mut(id, Kept::default);
+        state.bytes = state.bytes + bytes - std::mem::replace(&mut kept.bytes, bytes);
+        self.shrink(state, self.budget);
+    }
+
+    fn shrink(&self, state: &mut State, budget: u64) {
+        while state.bytes > budget
+            && let Some((&id, _)) = state.files.peek_lru()
+        {
+            self.evict(state, id);
+        }
+    }
+
+    fn evict(&self, state: &mut State, id: ObjectId) {
+        state.bytes -= state.files.pop(&id).map_or(0, |kept| kept.bytes);
+        fs::remove_file(self.path(id)).ok();
+    }
+}
