@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "an experiment that fails should stop the run")]
 
 mod baselines;
+mod fill;
 mod generations;
 mod load;
 mod many;
@@ -18,13 +19,16 @@ async fn main() -> ExitCode {
             baselines::run(series.iter().map(Path::new)).await
         }
         ["generations"] => generations::run().await,
+        ["fill", target, count] if let Ok(count) = count.parse() => {
+            fill::run(Path::new(target), count).await
+        }
         ["many"] => many::run().await,
         ["load", binary, rest @ ..] if let Some(minutes) = load::minutes(rest) => {
             return load::run(Path::new(binary), minutes).await;
         }
         _ => {
             eprintln!(
-                "name one experiment: baselines SERIES_FOLDER..., generations, many, or load SEALSTORE_BINARY [MINUTES]"
+                "name one experiment: baselines SERIES_FOLDER..., generations, many, fill FOLDER COUNT, or load SEALSTORE_BINARY [MINUTES]"
             );
             return ExitCode::from(2);
         }

@@ -7,17 +7,17 @@ use sealstore_server::{ByteSize, Settings};
 
 use crate::store::{Open, Store, timed};
 
-const TENANTS: usize = 250;
+pub(crate) const TENANTS: usize = 250;
 const SIZES: [usize; 3] = [15_000, 50_000, 150_000];
 const SNAPSHOT_BYTES: usize = 2000;
 
-fn content(number: usize) -> Vec<u8> {
+pub(crate) fn content(number: usize) -> Vec<u8> {
     let mut bytes = vec![0; SNAPSHOT_BYTES];
     StdRng::seed_from_u64(number as u64).fill_bytes(&mut bytes);
     bytes
 }
 
-async fn tenants(open: &Open) -> Vec<Client> {
+pub(crate) async fn tenants(open: &Open) -> Vec<Client> {
     stream::iter(0..TENANTS).then(async |it| open.as_tenant(&it.to_string()).await).collect().await
 }
 

@@ -24,8 +24,11 @@ pub(crate) struct Open {
 
 impl Store {
     pub(crate) fn new() -> Self {
-        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        Self { folder, key: OwnerKey::generate().unwrap() }
+        Self::within(Path::new(env!("CARGO_TARGET_TMPDIR")))
+    }
+
+    pub(crate) fn within(parent: &Path) -> Self {
+        Self { folder: TempDir::new_in(parent).unwrap(), key: OwnerKey::generate().unwrap() }
     }
 
     /// Starts a daemon, whose caches are empty.

@@ -1,11 +1,13 @@
 //! The way from a command to its store, embedded or remote.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use sealstore_agent::Retry;
 use sealstore_client::{Client, ConnectOptions, Error, Owner};
-use sealstore_server::{BackendKind, Daemon, DaemonError, DaemonOptions, Mode, Readiness};
+use sealstore_server::{
+    BackendKind, Daemon, DaemonError, DaemonOptions, Location, Mode, Readiness, Takeover,
+};
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{
@@ -18,7 +20,19 @@ use crate::{
 /// An interrupted opening that takes longer is abandoned, which is as safe as a crash.
 const OPENING_GRACE: Duration = Duration::from_secs(2);
 
+/// What a command needs of a bucket, which it may share with a daemon.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    Reading,
+    /// Only to add this machine's sealed keys.
+    Sealing,
+    Writing,
+    /// Writing, with the whole deduplication index.
+    Reducing,
+}
+
 pub(crate) struct Context {
+    need: Need,
     pub options: Options,
     pub print: Printer,
     key: OnceCell<KeyFile>,
@@ -27,9 +41,9 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(options: Options) -> Self {
+    pub(crate) fn new(options: Options, need: Need) -> Self {
         let print = Printer { is_json: options.json };
-        Self { options, print, key: OnceCell::new(), daemon: Arc::default() }
+        Self { need, options, print, key: OnceCell::new(), daemon: Arc::default() }
     }
 
     pub(crate) async fn owner_key(&self) -> Result<&KeyFile> {
@@ -70,26 +84,37 @@ impl Context {
         self.daemon.lock().await.clone()
     }
 
-    /// Opens the store in `folder`, and makes it and the owner's key if they are missing.
-    pub(crate) async fn open_or_create(&self, folder: &Path) -> Result<Daemon> {
+    /// Opens the store, and makes it and the owner's key if they are missing.
+    pub(crate) async fn open_or_create(&self, store: &Location) -> Result<Daemon> {
         if self.options.open_unshielded {
             return Err(usage("--open-unshielded only reads; leave it out to change the store"));
         }
-        let options = self.daemon_options(folder);
+        let options = self.daemon_options(store);
         check(&options, true)?;
         self.check_enclave()?;
         credentials::identity(&self.options)?;
-        if !Daemon::store_exists(folder) {
+        // A bucket is asked only if the answer matters.
+        let has_key = self.options.owner_key.is_some() || self.options.home_key().exists();
+        if !(has_key && store.folder().is_none() || store.has_store()?) {
             credentials::ensure_owner_key(&self.options)?;
         }
         self.open(options.create(self.owner_key().await?.key.public_key())).await
     }
 
-    pub(crate) fn daemon_options(&self, folder: &Path) -> DaemonOptions {
-        let mode = if self.options.open_unshielded { Mode::Rescue } else { Mode::Normal };
-        DaemonOptions::new(folder, &self.options.home)
-            .settings(self.options.settings.clone())
+    pub(crate) fn daemon_options(&self, store: &Location) -> DaemonOptions {
+        let given = &self.options;
+        let mode = match (store, self.need) {
+            _ if given.open_unshielded => Mode::Rescue,
+            (Location::Bucket(_), Need::Reading) => Mode::ReadOnly,
+            (Location::Bucket(_), Need::Sealing) => Mode::Prepare,
+            _ => Mode::Normal,
+        };
+        let options = DaemonOptions::new(store.clone(), &given.home)
+            .settings(given.settings.clone())
             .mode(mode)
+            .takeover(if given.takes_over { Takeover::Now } else { Takeover::IfAbandoned })
+            .index_later(self.need != Need::Reducing);
+        given.cache_dir.iter().fold(options, DaemonOptions::cache_in)
     }
 
     /// Starts the embedded daemon, unless it runs.
@@ -150,9 +175,9 @@ impl Context {
                 self.patiently(async || Owner::connect(url, key.clone(), options.clone()).await)
                     .await
             }
-            Place::Folder(folder) => {
+            Place::Store(store) => {
                 // A wrong folder is the likelier slip, so it is reported before a missing key.
-                let daemon_options = self.daemon_options(folder);
+                let daemon_options = self.daemon_options(store);
                 check(&daemon_options, false)?;
                 let key = self.owner_key().await?.key.clone();
                 let owner =

@@ -27,7 +27,7 @@ impl KeyFile {
     pub(crate) async fn of_owner(options: &Options) -> Result<Self> {
         let path = owner_key_path(options)?;
         if path == options.home_key() && path.try_exists().is_ok_and(|exists| !exists) {
-            let remedy = match options.folder() {
+            let remedy = match options.store() {
                 Some(_) => {
                     "if the store comes from another machine, run `sealstore recover --owner-key FILE`"
                 }
@@ -102,7 +102,7 @@ pub(crate) fn ensure_owner_key(options: &Options) -> Result<()> {
 pub(crate) fn identity(options: &Options) -> Result<Option<Identity>> {
     let Some(path) = &options.identity else { return Ok(None) };
     match Identity::load(path) {
-        Ok(_) if options.folder().is_some() => Err(usage(
+        Ok(_) if options.store().is_some() => Err(usage(
             "with --store you are the owner; leave --identity out, and pass --tenant NAME",
         )),
         Err(_) if holds_owner_key(path) => Ok(None),

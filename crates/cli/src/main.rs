@@ -38,7 +38,7 @@ async fn run(cli: Cli) -> Result<Outcome> {
     interrupt::listen()?;
     let (is_quiet, options) = (cli.flags.quiet, Options::resolve(cli.flags)?);
     output::log::install(is_quiet, cli.command.is_daemon().then_some(options.log));
-    let context = Context::new(options);
+    let context = Context::new(options, cli.command.need());
     let outcome = cli.command.run(&context).await;
     let closed = context.close().await;
     outcome.and_then(|outcome| closed.map(|()| outcome))

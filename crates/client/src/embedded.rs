@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use sealstore_server::{Daemon, DaemonError, DaemonOptions, Mode, Settings};
+use sealstore_server::{Daemon, DaemonError, DaemonOptions, Location, Mode, Settings};
 
 use crate::{
     Client, ConnectOptions, Error, Owner, OwnerKey, Result, StoreSetup, StoreState,
@@ -16,7 +16,7 @@ use crate::{
 #[derive(Debug)]
 #[must_use]
 pub struct EmbeddedOptions {
-    store: PathBuf,
+    store: Location,
     home: PathBuf,
     create: bool,
     open_unshielded: bool,
@@ -26,15 +26,17 @@ pub struct EmbeddedOptions {
 }
 
 impl EmbeddedOptions {
-    /// The store in the folder `store`, with its keys in the folder `home`.
-    pub fn new(store: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
+    /// The store in a folder or a bucket, with its keys in the folder `home`.
+    pub fn new(store: impl Into<Location>, home: impl Into<PathBuf>) -> Self {
+        let store = store.into();
+        let settings = store.folder().map_or_else(Settings::for_bucket, |_| Settings::default());
         Self {
-            store: store.into(),
+            store,
             home: home.into(),
             create: false,
             open_unshielded: false,
             owner_key: None,
-            settings: Settings::default(),
+            settings,
             connect: ConnectOptions::default(),
         }
     }
@@ -71,10 +73,10 @@ impl EmbeddedOptions {
     }
 
     fn open(self) -> Result<(Daemon, OwnerKey, ConnectOptions)> {
-        let is_new = self.create && !Daemon::store_exists(&self.store);
+        let is_new = self.create && !self.store.has_store().map_err(DaemonError::from)?;
         let mode = if self.open_unshielded { Mode::Rescue } else { Mode::Normal };
         let mut options =
-            DaemonOptions::new(&self.store, &self.home).settings(self.settings).mode(mode);
+            DaemonOptions::new(self.store, &self.home).settings(self.settings).mode(mode);
         // A bad folder is reported before a missing key, and before a key is made for it.
         options.check(is_new).map_err(Error::from)?;
         let key = match self.owner_key {

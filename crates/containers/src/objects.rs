@@ -1,20 +1,21 @@
 //! Objects in their envelopes, on any storage.
 
 mod far;
+mod fetcher;
 mod frames;
 mod heal;
 mod locks;
 mod read;
 mod spares;
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, sync::Arc};
 
 use lru::LruCache;
 use parking_lot::Mutex;
 
 pub(crate) use self::frames::FrameCache;
 pub use self::read::{Part, Span};
-use self::{far::Far, locks::NameLocks};
+use self::{far::Far, fetcher::Fetcher, locks::NameLocks};
 use crate::{
     Error, NewObject, ObjectId, ObjectKind, ObjectName, Storage, StoreOptions,
     envelope::{self, Header, Restored},
@@ -29,7 +30,7 @@ const REMOVED_AT_ONCE: usize = 1000;
 /// Write-once objects. Every byte that a read returns has passed a checksum, and what parity, a
 /// spare or a stripe can make up for does not fail it.
 pub struct Objects {
-    storage: Box<dyn Storage>,
+    storage: Arc<dyn Storage>,
     parity_percent: u8,
     headers: Mutex<LruCache<ObjectName, Header>>,
     /// The containers that reads have had to heal most lately, so that each range need not.
@@ -47,7 +48,7 @@ impl Objects {
         let mut headers = LruCache::unbounded();
         headers.resize(capacity.unwrap_or(NonZeroUsize::MIN));
         Self {
-            storage: Box::new(storage),
+            storage: Arc::new(storage),
             parity_percent: options.parity_percent,
             headers: Mutex::new(headers),
             healed: Mutex::default(),
@@ -59,7 +60,7 @@ impl Objects {
 
     /// Reads ahead and keeps what it reads, for a storage that is across a network.
     pub(crate) fn far_away(self, frames: FrameCache) -> Self {
-        Self { far: Some(Far::new(frames)), ..self }
+        Self { far: Some(Far::new(Fetcher::new(self.storage.clone(), frames))), ..self }
     }
 
     /// How many calls are worth making at once.
@@ -181,7 +182,7 @@ impl Objects {
         self.headers.lock().pop(&name);
         self.healed.lock().retain(|healed| healed.header.name != name);
         if let (ObjectKind::Container, Some(far)) = (name.kind, &self.far) {
-            far.frames.forget(name.id);
+            far.containers.frames.forget(name.id);
         }
     }
 }

@@ -99,6 +99,14 @@ impl Store {
                 let health = wire_health(self.inspect_caches(call.mends)?).into();
                 Ok(Reply::Inspection(wire::Inspection { health, ..Default::default() }))
             }
+            Call::Prefetch(call) => {
+                for (containers, span) in [(&call.whole, Span::Whole), (&call.tables, Span::Tail)] {
+                    for container in convert(containers, id)? {
+                        self.objects().prefetch(container, span);
+                    }
+                }
+                Ok(done(()))
+            }
             Call::ForgetFrames(_) => {
                 self.objects().forget_frames();
                 Ok(done(()))

@@ -108,6 +108,18 @@ impl Core {
         }
     }
 
+    /// Follows the writer's log, or takes the index a step on. Says whether that has further to go.
+    pub(crate) fn follow(&self) -> Result<bool> {
+        let Reply::Followed(followed) = self.call_reopening(Call::Follow(internal::Follow {}))?
+        else {
+            return Err(ErrorCode::Internal);
+        };
+        if followed.gate_version != self.gate.borrow().version {
+            self.refresh_gate(Call::GetGate(internal::GetGate {}))?;
+        }
+        Ok(followed.is_behind)
+    }
+
     /// Takes a step of scheduled upkeep, which `start` begins.
     pub(crate) fn tend(&self, start: Option<Upkeep>) -> Result<Tended> {
         match self.call_reopening(Call::Tend(Tend { start, now: now() }))? {

@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -24,7 +24,7 @@ use tokio::sync::{mpsc, watch};
 use tonic::Status;
 
 use crate::{
-    ByteSize, DaemonError, DaemonOptions, Mode, Schedule, ScrubCounts,
+    ByteSize, DaemonError, DaemonOptions, Location, Mode, Schedule, ScrubCounts,
     admit::Admission,
     audit::AuditLog,
     core::{self, Core},
@@ -108,7 +108,7 @@ pub(crate) struct Shared {
     pub(crate) is_stopping: watch::Sender<bool>,
     workers: Workers,
     host: Arc<StoreHost>,
-    folder: PathBuf,
+    location: Location,
     mode: Mode,
 }
 
@@ -130,24 +130,29 @@ impl Daemon {
         Store::exists(folder)
     }
 
-    /// Opens the store and starts its core. This blocks, for long if the indexes must be rebuilt.
+    /// Opens the store and starts its core. This blocks, for long if the indexes must be rebuilt,
+    /// or a bucket has another writer.
     pub fn open(mut options: DaemonOptions) -> Result<Self, DaemonError> {
         options.check(options.owner.is_some())?;
         let audit = Arc::new(AuditLog::open(options.settings.audit_log.as_deref())?);
         let host = Arc::new(StoreHost { store: options.open_store()?, calls: AtomicU64::new(0) });
         let backend = options.start_backend(host.clone())?;
-        let DaemonOptions { settings, mode, owner, store: folder, .. } = options;
+        let DaemonOptions { settings, mode, owner, store: location, indexes_later, .. } = options;
         let open = Open {
             settings: Some(settings.for_core()),
             mode: match mode {
                 Mode::Normal => OpenMode::Normal,
                 Mode::Prepare => OpenMode::Prepare,
                 Mode::Rescue => OpenMode::Rescue,
+                Mode::ReadOnly => OpenMode::ReadOnly,
             }
             .into(),
             expected_owner: owner
                 .map(|key| Bytes::copy_from_slice(key.as_bytes()))
                 .unwrap_or_default(),
+            settles_log: host.store.is_log_unsettled(),
+            indexes_later,
+            is_far: location.folder().is_none(),
         };
         let shared = Shared {
             core: Arc::new(
@@ -167,15 +172,15 @@ impl Daemon {
             is_stopping: watch::Sender::new(false),
             workers: Workers::start(settings.threads)?,
             host,
-            folder: resolved(&folder),
+            location: location.folder().map(resolved).map_or(location, Location::Folder),
             mode,
         };
         Ok(Self { shared: Arc::new(shared) })
     }
 
-    /// The store's folder, as an absolute path.
-    pub fn folder(&self) -> &Path {
-        &self.shared.folder
+    /// Where the store is. A folder's path is absolute.
+    pub fn location(&self) -> &Location {
+        &self.shared.location
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -381,6 +386,6 @@ impl Shared {
 
 impl fmt::Debug for Daemon {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Daemon").field("folder", &self.folder()).finish_non_exhaustive()
+        f.debug_struct("Daemon").field("location", self.location()).finish_non_exhaustive()
     }
 }

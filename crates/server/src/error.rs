@@ -9,9 +9,14 @@ use tonic::{Code, Status};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum DaemonError {
-    /// The store's folder cannot be opened.
+    /// The store cannot be opened.
     #[error(transparent)]
     Store(#[from] sealstore_containers::OpenError),
+    /// The daemon may no longer write to its bucket, and has stopped.
+    #[error(
+        "stopped, since another writer has taken the store over or a change of keys was cut short; no acknowledged backup is lost; to wait for the store, start with --standby"
+    )]
+    Fenced,
     /// The enclave cannot be started.
     #[error(transparent)]
     Enclave(#[from] sealstore_ecall::LoadError),

@@ -52,7 +52,7 @@ impl Daemon {
     }
 
     /// Not on a worker, since those are the sessions'. A failure is logged.
-    async fn on_store<T: Send + 'static>(
+    pub(crate) async fn on_store<T: Send + 'static>(
         &self,
         task: &str,
         call: fn(&Store) -> Result<T, Error>,

@@ -77,18 +77,21 @@ impl Daemon {
                 () = self.report_health(&reporter) => {}
                 () = self.keep_schedule() => {}
                 () = self.keep_healing() => {}
+                () = self.keep_following() => {}
             }
             self.leave(&reporter).await;
         };
         let served = tokio::select! {
             biased;
+            () = self.fenced() => Ok(()),
             () = life => Ok(()),
             () = self.shared.stopping() => Ok(()),
             served = server => served.map_err(io::Error::other),
         };
+        let is_fenced = self.store().is_fenced();
         self.store().hurry();
         self.close().await?;
-        Ok(served?)
+        if is_fenced { Err(DaemonError::Fenced) } else { Ok(served?) }
     }
 
     /// Resolves when the grace period is over.

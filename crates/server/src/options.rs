@@ -7,7 +7,7 @@ use std::{
 
 use sealstore_authority::PublicKey;
 use sealstore_containers::{
-    OpenError, Store, StoreOptions,
+    BucketAccess, Location, OpenError, Store, StoreOptions, Takeover,
     storage::disk::{Disk, RealDisk},
 };
 use sealstore_ecall::{Backend, Host, InProcess};
@@ -27,13 +27,18 @@ pub enum Mode {
     Prepare,
     /// To read it with the owner's key, in this process, changing nothing.
     Rescue,
+    /// To serve reads beside its writer, following what that adds, and changing nothing.
+    ReadOnly,
 }
 
 /// Which store a daemon opens, and how.
 #[must_use]
 pub struct DaemonOptions {
-    pub(crate) store: PathBuf,
+    pub(crate) store: Location,
     home: PathBuf,
+    cache: Option<PathBuf>,
+    takeover: Takeover,
+    pub(crate) indexes_later: bool,
     pub(crate) settings: Settings,
     pub(crate) mode: Mode,
     pub(crate) owner: Option<PublicKey>,
@@ -42,14 +47,18 @@ pub struct DaemonOptions {
 }
 
 impl DaemonOptions {
-    /// The store in the folder `store`. An unshielded daemon keeps its sealing key in `home`.
-    pub fn new(store: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
-        let (settings, mode) = Default::default();
+    /// The store in a folder or a bucket. An unshielded daemon keeps its sealing key in `home`.
+    pub fn new(store: impl Into<Location>, home: impl Into<PathBuf>) -> Self {
+        let store = store.into();
+        let is_bucket = store.folder().is_none();
         Self {
-            store: store.into(),
+            store,
             home: home.into(),
-            settings,
-            mode,
+            cache: None,
+            takeover: Takeover::default(),
+            indexes_later: false,
+            settings: if is_bucket { Settings::for_bucket() } else { Settings::default() },
+            mode: Mode::default(),
             owner: None,
             backend: None,
             disk: Arc::new(RealDisk),
@@ -65,6 +74,25 @@ impl DaemonOptions {
     /// Sets what the store is opened for.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.mode = mode;
+        self
+    }
+
+    /// Keeps a bucket's caches under this folder, instead of under `cache` in the home folder.
+    pub fn cache_in(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache = Some(folder.into());
+        self
+    }
+
+    /// Sets what to do if a bucket has a writer.
+    pub fn takeover(mut self, takeover: Takeover) -> Self {
+        self.takeover = takeover;
+        self
+    }
+
+    /// Opens a bucket without waiting for the deduplication index, which then catches up while
+    /// the daemon [serves](crate::Daemon::serve). Uploads find fewer duplicates until it has.
+    pub fn index_later(mut self, later: bool) -> Self {
+        self.indexes_later = later && self.store.folder().is_none();
         self
     }
 
@@ -94,11 +122,12 @@ impl DaemonOptions {
     /// Reports what [`Daemon::open`](crate::Daemon::open) would refuse at once, changing nothing.
     pub fn check(&self, may_create: bool) -> Result<(), DaemonError> {
         self.settings.check()?;
-        if resolved(&self.home).starts_with(resolved(&self.store)) {
+        let Location::Folder(folder) = &self.store else { return Ok(()) };
+        if resolved(&self.home).starts_with(resolved(folder)) {
             return Err(DaemonError::HomeInStore(self.home.clone()));
         }
-        if !may_create && !Store::exists(&self.store) {
-            return Err(OpenError::NotAStore(self.store.clone()).into());
+        if !may_create && !Store::exists(folder) {
+            return Err(OpenError::NotAStore(folder.clone()).into());
         }
         Ok(())
     }
@@ -109,13 +138,28 @@ impl DaemonOptions {
         options.disk = self.disk.clone();
         options.parity_percent = self.settings.parity_percent;
         options.striping = self.settings.striping;
-        match self.mode {
-            Mode::Normal if self.owner.is_some() && !Store::exists(&self.store) => {
-                Store::create(&self.store, &options)
+        options.bucket.cache_size = self.settings.bucket_cache.as_u64();
+        options.bucket.lease = self.settings.lease;
+        options.bucket.takeover = self.takeover;
+        match (&self.store, self.mode) {
+            (Location::Bucket(bucket), mode) => {
+                let access = match mode {
+                    Mode::Normal if self.owner.is_some() => BucketAccess::WriteOrCreate,
+                    Mode::Normal => BucketAccess::Write,
+                    Mode::Prepare => BucketAccess::Objects,
+                    Mode::Rescue | Mode::ReadOnly => BucketAccess::Read,
+                };
+                let cache = self.cache.clone().unwrap_or_else(|| self.home.join("cache"));
+                Store::open_bucket(bucket, access, &cache.join("buckets"), &options)
             }
-            Mode::Normal => Store::open(&self.store, &options),
-            Mode::Prepare => Store::open_objects(&self.store),
-            Mode::Rescue => Store::open_read_only(&self.store, &options),
+            (Location::Folder(folder), Mode::Normal) => match self.owner {
+                Some(_) if !Store::exists(folder) => Store::create(folder, &options),
+                _ => Store::open(folder, &options),
+            },
+            (Location::Folder(folder), Mode::Prepare) => Store::open_objects(folder),
+            (Location::Folder(folder), Mode::Rescue | Mode::ReadOnly) => {
+                Store::open_read_only(folder, &options)
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use std::{
 
 use bytesize::ByteSize;
 use sealstore_authority::KeyHeader;
-use sealstore_containers::{StoreOptions, Striping};
+use sealstore_containers::{BucketOptions, StoreOptions, Striping};
 use sealstore_proto::internal;
 
 use crate::{DaemonError, Schedule};
@@ -110,6 +110,12 @@ pub struct Settings {
     pub threads: usize,
     /// Names for the daemon's certificate besides loopback and those in the store's key header.
     pub hosts: Vec<String>,
+    /// For a store in a bucket: the local disk for the frames that were used lately. Raise it until
+    /// it holds what a night's deltas build on.
+    pub bucket_cache: ByteSize,
+    /// For a store in a bucket: how long its writer may be silent before another takes over. A
+    /// shorter one fails over sooner, and costs more requests.
+    pub lease: Duration,
     /// The file that the audit log is appended to, as JSON lines. It goes to `tracing` in any case.
     pub audit_log: Option<PathBuf>,
     /// How long running sessions may go on once a serving daemon is told to stop. Whatever stops
@@ -144,6 +150,8 @@ impl Default for Settings {
             threads: (thread::available_parallelism().map_or(1, NonZeroUsize::get) + 2)
                 .min(MAX_THREADS),
             hosts: Vec::new(),
+            bucket_cache: ByteSize(BucketOptions::default().cache_size),
+            lease: BucketOptions::default().lease,
             audit_log: None,
             shutdown_grace: Duration::from_secs(5),
         }
@@ -151,6 +159,13 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The defaults for a store in a bucket, where threads mostly wait, the server mends its own
+    /// disks, and reading all of it may cost money.
+    pub fn for_bucket() -> Self {
+        let local = Self::default();
+        Self { threads: (local.threads + 12).min(MAX_THREADS), scrub_budget: None, ..local }
+    }
+
     pub(crate) fn check(&self) -> Result<(), DaemonError> {
         if let Compression::Zstd(level) = self.compression {
             within("the zstd level", level, 1..=19)?;
@@ -183,6 +198,7 @@ impl Settings {
         within("the most sessions", self.max_sessions, 16..=1 << 20)?;
         within("the idle timeout in seconds", self.idle_timeout.as_secs(), 1..=7 * 86_400)?;
         within("the shutdown grace in seconds", self.shutdown_grace.as_secs(), 0..=86_400)?;
+        within("the lease in seconds", self.lease.as_secs(), 1..=3600)?;
         within("the number of threads", self.threads, 1..=MAX_THREADS)?;
         KeyHeader::check_hosts(&self.hosts).map_err(|rule| DaemonError::Setting(rule.to_string()))
     }

@@ -52,6 +52,7 @@ impl Core {
             Call::Tend(tend) => {
                 Reply::Tended(instance.upkeep.tend(instance.custody.store()?, tend)?)
             }
+            Call::Follow(_) => Reply::Followed(instance.custody.follow()?),
             Call::GetCounters(_) => {
                 let runs = instance.upkeep.last_runs();
                 Reply::Counters(instance.custody.store()?.counters_for_host(runs)?)

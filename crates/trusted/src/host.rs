@@ -175,6 +175,17 @@ impl Host {
         Ok(found)
     }
 
+    /// Says that all of these containers will soon be read, and the tables of those.
+    pub(crate) fn prefetch(&self, whole: &[ObjectId], tables: &[ObjectId]) -> Result<()> {
+        let [whole, tables] = [whole, tables].map(|ids| ids.iter().map(|&id| id.into()).collect());
+        self.command(Call::Prefetch(internal::Prefetch { whole, tables }))
+    }
+
+    /// Has later reads go to the store itself, past what the host keeps of a bucket.
+    pub(crate) fn forget_frames(&self) -> Result<()> {
+        self.command(Call::ForgetFrames(internal::ForgetFrames {}))
+    }
+
     pub(crate) fn tidy(&self, changes_nothing: bool) -> Result<()> {
         self.command(Call::Tidy(internal::Tidy { changes_nothing }))
     }

@@ -19,6 +19,7 @@ use crate::{
     require,
     session::{self, Session},
     settings::Settings,
+    store::Opening,
     upkeep::Upkeep,
 };
 
@@ -40,7 +41,7 @@ impl Instance {
         let expected_owner = PublicKey::try_from(open.expected_owner.as_ref()).ok();
         Ok(Self {
             max_sessions: settings.max_sessions,
-            custody: Custody::open(host.clone(), settings, open.mode(), expected_owner)?,
+            custody: Custody::open(host.clone(), settings, Opening::from(open), expected_owner)?,
             // From a random start, so that a session of a lost enclave is not taken for a new one.
             next_session: AtomicU64::new(u64::from_le_bytes(host.random()?)),
             sessions: Mutex::default(),

@@ -4,6 +4,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::AtomicU64;
 
 use sealstore_authority::PublicKey;
+use sealstore_proto::internal::{Open, OpenMode};
 use spin::Mutex;
 
 use crate::{
@@ -11,10 +12,35 @@ use crate::{
     frequency::FrequentChunks, host::Host, keys::Keys, log::Log, read::Cache, settings::Settings,
 };
 
+/// What the host opens a store for.
+#[derive(Clone, Copy)]
+pub(crate) struct Opening {
+    pub(crate) mode: OpenMode,
+    settles_log: bool,
+    indexes_later: bool,
+    is_far: bool,
+}
+
+impl From<&Open> for Opening {
+    fn from(open: &Open) -> Self {
+        Self {
+            mode: open.mode(),
+            settles_log: open.settles_log,
+            indexes_later: open.indexes_later,
+            is_far: open.is_far,
+        }
+    }
+}
+
 pub(crate) struct Store {
     pub(crate) host: Host,
     pub(crate) settings: Settings,
     pub(crate) is_read_only: bool,
+    /// Another core writes the log.
+    pub(crate) is_follower: bool,
+    pub(crate) indexes_later: bool,
+    /// Each of the host's reads waits for a network.
+    pub(crate) is_far: bool,
     pub(crate) log: Log,
     pub(crate) directory: Directory,
     pub(crate) barrier: Barrier,
@@ -40,7 +66,7 @@ impl Store {
         settings: Settings,
         keys: Keys,
         anchor: &[u8],
-        is_read_only: bool,
+        opening: Opening,
     ) -> Result<Arc<Self>> {
         let log = Log::open(&host, &keys, anchor)?;
         let store = Self {
@@ -54,8 +80,14 @@ impl Store {
             keys: Mutex::new(Arc::new(keys)),
             host,
             settings,
-            is_read_only,
+            is_read_only: matches!(opening.mode, OpenMode::Rescue | OpenMode::ReadOnly),
+            is_follower: opening.mode == OpenMode::ReadOnly,
+            indexes_later: opening.indexes_later,
+            is_far: opening.is_far,
         };
+        if opening.settles_log {
+            store.take_log_over()?;
+        }
         store.catch_caches_up_fully()?;
         Ok(Arc::new(store))
     }

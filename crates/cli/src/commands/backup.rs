@@ -85,8 +85,8 @@ impl Backup {
         }
 
         let (total, source) = (input.size(), input.open()?);
-        if let Some(folder) = options.folder() {
-            init::prepare_for_backup(context, folder).await?;
+        if let Some(store) = options.store() {
+            init::prepare_for_backup(context, store).await?;
         }
         let client = context.client().await?;
         let progress = Progress::start("backing up", total);

@@ -1,19 +1,17 @@
 //! `init`, and the same for a first local backup.
 
-use std::path::Path;
-
 use anyhow::Result;
 use clap::Args;
 use sealstore_authority::{KeyHeader, policy};
 use sealstore_client::{StoreDetails, StoreSetup};
-use sealstore_server::{BackendKind, Readiness};
+use sealstore_server::{BackendKind, Location, Readiness};
 
 use super::{attest, shield::Shield};
 use crate::{
     context::Context,
     exit::usage,
     options::Place,
-    output::{log, shown},
+    output::{log, shown_store},
 };
 
 #[derive(Debug, Args)]
@@ -33,8 +31,8 @@ impl Init {
             self.host.extend(host_of(url).filter(|host| !self.host.contains(host)));
         }
         let setup = setup(context, self.host, self.shield)?;
-        if let Place::Folder(folder) = place {
-            context.open_or_create(folder).await?;
+        if let Place::Store(store) = place {
+            context.open_or_create(store).await?;
         }
         let store = context.owner_of_any_store().await?.init(setup).await?;
         context.owner_key().await?.urge_a_copy();
@@ -43,18 +41,22 @@ impl Init {
     }
 }
 
-/// Makes whatever a backup into `folder` lacks: the owner's key, the store and the tenant.
-pub(super) async fn prepare_for_backup(context: &Context, folder: &Path) -> Result<()> {
+/// Makes whatever a backup into `location` lacks: the owner's key, the store and the tenant.
+pub(super) async fn prepare_for_backup(context: &Context, location: &Location) -> Result<()> {
     let tenant = context.options.tenant.as_deref().filter(|name| *name != policy::LOCAL_TENANT);
     tenant
         .map(policy::check_name)
         .transpose()
         .map_err(|rule| usage(format!("--tenant: {rule}")))?;
-    let readiness = context.open_or_create(folder).await?.readiness();
+    let readiness = context.open_or_create(location).await?.readiness();
     if readiness == Readiness::Blank {
         let setup = setup(context, Vec::new(), Shield::default())?;
         let store = context.owner().await?.init(setup).await?;
-        log::notice(format!("Created a new {} store in {}.", protection(&store), shown(folder)));
+        log::notice(format!(
+            "Created a new {} store in {}.",
+            protection(&store),
+            shown_store(location)
+        ));
         context.owner_key().await?.urge_a_copy();
     }
     if let Some(name) = tenant {
@@ -78,7 +80,7 @@ fn setup(context: &Context, hosts: Vec<String>, mut shield: Shield) -> Result<St
     }
     let setup = StoreSetup::default().hosts(hosts);
     match shield.over(None)? {
-        Some(_) if hardware.is_none() && context.options.folder().is_some() => Err(usage(
+        Some(_) if hardware.is_none() && context.options.store().is_some() => Err(usage(
             "a shielded store is made inside its enclave; add --enclave FILE, built for hardware",
         )),
         Some(policy) => Ok(setup.shielded(policy)),

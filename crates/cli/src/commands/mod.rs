@@ -31,7 +31,11 @@ mod upkeep;
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::{context::Context, exit::Outcome, interrupt};
+use crate::{
+    context::{Context, Need},
+    exit::Outcome,
+    interrupt,
+};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
@@ -102,6 +106,30 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn is_daemon(&self) -> bool {
         matches!(self, Self::Serve(_))
+    }
+
+    pub(crate) fn need(&self) -> Need {
+        match self {
+            Self::Snapshots(_)
+            | Self::Cat(_)
+            | Self::Restore(_)
+            | Self::Export(_)
+            | Self::Ls(_)
+            | Self::Diff(_)
+            | Self::Find(_)
+            | Self::Stats
+            | Self::Status(_)
+            | Self::Attest => Need::Reading,
+            #[cfg(feature = "mount")]
+            Self::Mount(_) => Need::Reading,
+            Self::Tenant(tenant::Tenant::List)
+            | Self::Identity(identity::Identity::List)
+            | Self::Policy(policy::Policy::Show)
+            | Self::Key(key::Key::List | key::Key::Verify) => Need::Reading,
+            Self::Recover(command) if command.only_seals() => Need::Sealing,
+            Self::Backup(_) | Self::Gc(_) | Self::Optimize(_) | Self::Repair => Need::Reducing,
+            _ => Need::Writing,
+        }
     }
 
     pub(crate) async fn run(self, context: &Context) -> Result<Outcome> {

@@ -18,6 +18,10 @@ pub(crate) struct Recover {
 }
 
 impl Recover {
+    pub(super) fn only_seals(&self) -> bool {
+        self.shield == Shield::default()
+    }
+
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         if context.options.open_unshielded {
             return Err(usage("--open-unshielded needs no recovery; pass it to `restore` itself"));
@@ -26,7 +30,7 @@ impl Recover {
         let was_locked = owner.state().await? == StoreState::Locked;
         let policy = self.shield.over(owner.verify_key().await?.enclave_policy)?;
         let store = owner.recover(policy).await?;
-        if context.options.folder().is_some() {
+        if context.options.store().is_some() {
             keep_key(context).await?;
         }
         let text = match was_locked {

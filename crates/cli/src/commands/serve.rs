@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sealstore_client::PublicKey;
-use sealstore_server::{BackendKind, Daemon, DaemonOptions, Mode, Monitor, Readiness};
+use sealstore_server::{BackendKind, Daemon, Mode, Monitor, Readiness, Takeover};
 use serde_json::json;
 use tokio::{net::TcpListener, task::JoinSet};
 
@@ -15,7 +15,7 @@ use crate::{
     context::{self, Context},
     exit::usage,
     interrupt::{self, Interrupted},
-    output::{log, shown},
+    output::{log, shown_store},
 };
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7457";
@@ -37,6 +37,12 @@ pub(crate) struct Serve {
     /// Beside a running daemon, only have the owner seal the keys to --enclave, and then exit
     #[arg(long, conflicts_with = "owner")]
     prepare: bool,
+    /// Serve only restores and listings, beside the store's writer, and change nothing
+    #[arg(long, conflicts_with_all = ["owner", "prepare"])]
+    read_only: bool,
+    /// Wait until the bucket's writer stops or falls silent, and then take over
+    #[arg(long, conflicts_with_all = ["prepare", "read_only"])]
+    standby: bool,
 }
 
 impl Serve {
@@ -86,14 +92,26 @@ impl Serve {
         tasks: &mut JoinSet<()>,
     ) -> Result<(Daemon, TcpListener, Option<SocketAddr>)> {
         let given = &context.options;
-        let folder = given.folder().ok_or_else(|| usage("say what to serve, with --store DIR"))?;
+        let store = given.store().ok_or_else(|| usage("say what to serve, with --store DIR"))?;
         if given.open_unshielded {
             return Err(usage("--open-unshielded is for reading on this machine, not for serving"));
         }
         let mut settings = given.settings.clone();
         settings.hosts.extend_from_slice(&self.host);
-        let mode = if self.prepare { Mode::Prepare } else { Mode::Normal };
-        let mut options = DaemonOptions::new(folder, &given.home).settings(settings).mode(mode);
+        let mode = match (self.prepare, self.read_only) {
+            (true, _) => Mode::Prepare,
+            (_, true) => Mode::ReadOnly,
+            _ => Mode::Normal,
+        };
+        let mut options = context.daemon_options(store).settings(settings).mode(mode);
+        if self.standby {
+            if store.folder().is_some() || given.takes_over {
+                return Err(usage(
+                    "--standby is for --store s3://BUCKET/PREFIX, without --take-over",
+                ));
+            }
+            options = options.takeover(Takeover::Standby);
+        }
         context::check(&options, self.owner.is_some())?;
         if let Some(owner) = self.owner {
             options = options.create(owner);
@@ -113,7 +131,16 @@ impl Serve {
             log::note(format!("Metrics are at http://{bound}/metrics"));
             tasks.spawn(monitor.clone().serve(listener));
         }
+        // While a standby waits, clients and load balancers must find its port closed.
+        let listener = (!self.standby).then_some(listener);
+        if self.standby {
+            notify("READY=1");
+        }
         let daemon = context.open(options).await?;
+        let listener = match listener {
+            Some(listener) => listener,
+            None => bind(address, "--listen").await?,
+        };
         monitor.watch(&daemon);
         Ok((daemon, listener, metrics))
     }
@@ -143,7 +170,7 @@ impl Serve {
                 _ if is_hardware => String::new(),
                 _ => format!(" {unshielded}"),
             };
-            let (folder, url) = (shown(daemon.folder()), self.url(context, bound));
+            let (folder, url) = (shown_store(daemon.location()), self.url(context, bound));
             let backend = daemon.backend();
             log::notice(format!("The store in {folder} is {state}. Back end: {backend}."));
             log::notice("Its owner must run, with the owner's key at hand:");
@@ -191,7 +218,9 @@ async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
 }
 
 fn protection(daemon: &Daemon) -> String {
-    let (folder, backend) = (shown(daemon.folder()), daemon.backend());
+    let (folder, backend) = (shown_store(daemon.location()), daemon.backend());
+    let folder =
+        if daemon.mode() == Mode::ReadOnly { format!("{folder} read-only and") } else { folder };
     match daemon.readiness() {
         Readiness::Ready { shielded: true } => {
             format!("Serving {folder} shielded. Back end: {backend}.")

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
+use sealstore_server::Location;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{DaemonFlags, path_variable, values::Rate};
@@ -63,6 +64,12 @@ impl Config {
         let Self { store, identity, owner_key, passphrase_file, cache_dir, daemon, backup, .. } =
             &mut config;
         let DaemonFlags { enclave, audit_log, .. } = daemon;
+        // Whatever is not a folder is for the caller to use or refuse.
+        let is_folder = |path: &Path| {
+            path.as_os_str().is_empty()
+                || matches!(Location::from_path(path), Ok(Location::Folder(_)))
+        };
+        let store = if store.as_deref().is_some_and(is_folder) { store } else { &mut None };
         let paths = [store, identity, owner_key, passphrase_file, cache_dir, enclave, audit_log];
         for named in paths.into_iter().flatten().chain(&mut backup.exclude_file) {
             *named = match (named.strip_prefix("~"), env::home_dir()) {
@@ -188,7 +195,10 @@ mod tests {
 
     #[test]
     fn the_documented_defaults_are_the_defaults() {
-        let settings = toml::from_str::<Config>(&documented()).unwrap().daemon.into_settings();
+        let settings = toml::from_str::<Config>(&documented())
+            .unwrap()
+            .daemon
+            .into_settings(Settings::default());
         assert_eq!(format!("{settings:#?}"), format!("{:#?}", Settings::default()));
     }
 }

@@ -79,6 +79,12 @@ pub(super) struct DaemonFlags {
     /// The threads that run the core, at most 32
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     threads: Option<usize>,
+    /// For a bucket: the local disk for the frames that were used lately
+    #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
+    bucket_cache: Option<Size>,
+    /// For a bucket: how long its writer may be silent before another takes over
+    #[arg(long, global = true, value_name = "SECONDS", hide_short_help = true)]
+    lease: Option<u64>,
     /// How long running sessions may go on after SIGTERM
     #[arg(long, global = true, value_name = "SECONDS", hide_short_help = true)]
     shutdown_grace: Option<u64>,
@@ -141,6 +147,8 @@ impl DaemonFlags {
             max_sessions: self.max_sessions.or(lower.max_sessions),
             idle_timeout: self.idle_timeout.or(lower.idle_timeout),
             threads: self.threads.or(lower.threads),
+            bucket_cache: self.bucket_cache.or(lower.bucket_cache),
+            lease: self.lease.or(lower.lease),
             shutdown_grace: self.shutdown_grace.or(lower.shutdown_grace),
             audit_log: self.audit_log.or(lower.audit_log),
             log_format: self.log_format.or(lower.log_format),
@@ -151,13 +159,12 @@ impl DaemonFlags {
         }
     }
 
-    pub(super) fn into_settings(self) -> Settings {
+    pub(super) fn into_settings(self, mut settings: Settings) -> Settings {
         fn set<T>(setting: &mut T, given: Option<impl Into<T>>) {
             if let Some(given) = given {
                 *setting = given.into();
             }
         }
-        let mut settings = Settings::default();
         (settings.enclave, settings.hosts) = (self.enclave, self.hosts);
         set(&mut settings.compression, self.compression.map(|codec| codec.0));
         set(&mut settings.similarity, self.similarity);
@@ -181,6 +188,8 @@ impl DaemonFlags {
         set(&mut settings.idle_timeout, self.idle_timeout.map(Duration::from_secs));
         set(&mut settings.threads, self.threads);
         set(&mut settings.shutdown_grace, self.shutdown_grace.map(Duration::from_secs));
+        set(&mut settings.bucket_cache, self.bucket_cache.map(|size| size.0));
+        set(&mut settings.lease, self.lease.map(Duration::from_secs));
         settings.audit_log = self.audit_log;
         settings
     }

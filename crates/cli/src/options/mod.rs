@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use clap::Args;
 use sealstore_client::{Digest, OwnerKey};
-use sealstore_server::Settings;
+use sealstore_server::{Location, Settings};
 
 pub(crate) use self::config::{Filters, read_toml};
 use self::{config::Config, daemon::DaemonFlags, values::Rate};
@@ -21,7 +21,7 @@ use crate::{exit::usage, output::log::DaemonLog};
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Common options", next_display_order = 100)]
 pub(crate) struct Flags {
-    /// Use the store in this folder, as its owner [env: SEALSTORE_STORE]
+    /// Use the store in this folder or at s3://BUCKET/PREFIX, as its owner [env: SEALSTORE_STORE]
     #[arg(long, global = true, value_name = "DIR")]
     store: Option<PathBuf>,
     /// Use the daemon at https://HOST:PORT [env: SEALSTORE_SERVER]
@@ -59,7 +59,7 @@ pub(crate) struct Flags {
     /// the first connection
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     retries: Option<u32>,
-    /// Where backups keep their incremental cache [env: SEALSTORE_CACHE_DIR]
+    /// Where backups keep their incremental cache, and a bucket its indexes and frames [env: SEALSTORE_CACHE_DIR]
     #[arg(long, global = true, value_name = "DIR", hide_short_help = true)]
     cache_dir: Option<PathBuf>,
     /// The key that a blank or locked unshielded daemon printed when it started
@@ -71,6 +71,9 @@ pub(crate) struct Flags {
     /// Read --store with only the owner's key and no enclave. This machine then sees its keys
     #[arg(long, global = true, hide_short_help = true)]
     open_unshielded: bool,
+    /// Write to the bucket at once, and stop any daemon or command that is writing to it
+    #[arg(long, global = true, hide_short_help = true)]
+    take_over: bool,
     #[command(flatten)]
     daemon: DaemonFlags,
 }
@@ -78,7 +81,7 @@ pub(crate) struct Flags {
 /// Where the store is.
 #[derive(Debug)]
 pub(crate) enum Place {
-    Folder(PathBuf),
+    Store(Location),
     Server(String),
 }
 
@@ -93,6 +96,7 @@ pub(crate) struct Options {
     pub allow_unshielded: bool,
     pub accept_rollback: bool,
     pub open_unshielded: bool,
+    pub takes_over: bool,
     pub daemon_key: Option<Digest>,
     pub limit_upload: Option<Rate>,
     pub retries: Option<u32>,
@@ -135,13 +139,22 @@ impl Options {
         let all = given.over(Config::from_environment()?).over(file);
         let place = match (all.store, all.server) {
             (Some(_), Some(_)) => return Err(usage("give either --store or --server, not both")),
-            (store, server) => store.map(Place::Folder).or(server.map(Place::Server)),
+            (Some(store), None) => Some(Place::Store(Location::from_path(&store).map_err(usage)?)),
+            (None, server) => server.map(Place::Server),
         };
-        if flags.open_unshielded && !matches!(place, Some(Place::Folder(_))) {
+        if flags.open_unshielded && !matches!(place, Some(Place::Store(_))) {
             return Err(usage("--open-unshielded reads the store's files; give --store DIR"));
         }
+        let is_bucket = matches!(place, Some(Place::Store(Location::Bucket(_))));
+        if flags.take_over && !is_bucket {
+            return Err(usage(
+                "--take-over is for --store s3://BUCKET/PREFIX; stop a folder's writer instead",
+            ));
+        }
+        let defaults = if is_bucket { Settings::for_bucket() } else { Settings::default() };
         Ok(Self {
             place,
+            takes_over: flags.take_over,
             home,
             identity: all.identity,
             owner_key: all.owner_key,
@@ -161,7 +174,7 @@ impl Options {
                 format: all.daemon.log_format.unwrap_or_default(),
                 level: all.daemon.log_level,
             },
-            settings: all.daemon.into_settings(),
+            settings: all.daemon.into_settings(defaults),
             filters: all.backup,
         })
     }
@@ -171,12 +184,17 @@ impl Options {
         self.place.as_ref().ok_or_else(unsaid)
     }
 
-    /// The store's folder, if it is on this machine.
-    pub(crate) fn folder(&self) -> Option<&Path> {
+    /// The store, if this process opens it itself.
+    pub(crate) fn store(&self) -> Option<&Location> {
         match &self.place {
-            Some(Place::Folder(folder)) => Some(folder),
+            Some(Place::Store(store)) => Some(store),
             _ => None,
         }
+    }
+
+    /// The store's folder, if it is on this machine.
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.store()?.folder()
     }
 
     /// Where the owner's key is when no option names it.

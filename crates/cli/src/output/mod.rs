@@ -102,6 +102,10 @@ pub(crate) fn shown(path: &Path) -> impl Display + '_ {
     sealstore_agent::escape(path.as_os_str().as_bytes())
 }
 
+pub(crate) fn shown_store(store: &sealstore_server::Location) -> String {
+    store.folder().map_or_else(|| store.to_string(), |folder| shown(folder).to_string())
+}
+
 pub(crate) fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }

@@ -16,7 +16,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Commands run in its folder, with `home` there as `$SEALSTORE_HOME`.
-pub(crate) struct Machine(TempDir);
+pub(crate) struct Machine(TempDir, Vec<(String, String)>);
 
 pub(crate) struct Ran {
     pub status: Option<i32>,
@@ -35,7 +35,16 @@ pub(crate) struct Server {
 
 impl Machine {
     pub(crate) fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), Vec::new())
+    }
+
+    /// With these in the environment of every command.
+    #[cfg(feature = "s3")]
+    pub(crate) fn with_variables(
+        self,
+        variables: impl IntoIterator<Item = (String, String)>,
+    ) -> Self {
+        Self(self.0, variables.into_iter().collect())
     }
 
     /// With a store in the folder `s`.
@@ -74,6 +83,7 @@ impl Machine {
         command.args(line.split_whitespace()).current_dir(self.0.path()).env_clear();
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("TZ", "UTC");
         command.env("SEALSTORE_HOME", self.path("home")).env("HOME", self.path("user"));
+        command.envs(self.1.iter().cloned());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -1,6 +1,8 @@
 //! Runs the real binary as a user would, embedded and through `serve` on loopback.
 #![cfg(test)]
 
+#[cfg(feature = "s3")]
+mod bucket;
 mod checking;
 mod errors;
 mod formats;

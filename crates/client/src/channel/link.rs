@@ -100,7 +100,7 @@ impl Link {
         match self {
             Self::Remote(remote) => remote.address.place(),
             #[cfg(feature = "embedded")]
-            Self::Embedded(daemon) => daemon.folder().to_string_lossy().into(),
+            Self::Embedded(daemon) => daemon.location().to_string(),
         }
     }
 

@@ -1,21 +1,19 @@
 //! Saves round trips where each read waits for a network.
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{FrameCache, Objects, Part, Span, locks::NameLocks, read::locate};
+use super::{Objects, Part, Span, fetcher::Fetcher};
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName,
-    envelope::{self, HEADER_BYTES, Header},
+    envelope::{self, Header},
     parallel,
 };
 
 /// Most log entries, checkpoints and keys fit in one read of this length.
 pub(super) const RECORD_BYTES: usize = 256 << 10;
-/// This much comes with a container's header, which is all of a small one.
-const OPENING_BYTES: usize = 128 << 10;
 const ENTRIES_AHEAD: u128 = 128;
 /// A reader this near the end of the log is taken to go on to it.
 const ENTRIES_NEAR_END: u128 = 32;
@@ -24,10 +22,8 @@ const ENTRY_MEMORY: usize = 2 * ENTRIES_AHEAD as usize * RECORD_BYTES;
 const ENTRY_BYTES: usize = 8 << 10;
 
 pub(super) struct Far {
-    pub(super) frames: FrameCache,
+    pub(super) containers: Arc<Fetcher>,
     entries: Mutex<Entries>,
-    /// Keeps two readers from fetching the same container.
-    fetching: NameLocks,
 }
 
 /// Log entries that were read or written lately, or are likely to be read next.
@@ -39,9 +35,9 @@ struct Entries {
 }
 
 impl Far {
-    pub(super) fn new(frames: FrameCache) -> Self {
+    pub(super) fn new(containers: Fetcher) -> Self {
         let entries = Entries { parts: LruCache::unbounded(), bytes: 0, last_read: 0, newest: 0 };
-        Self { frames, entries: Mutex::new(entries), fetching: NameLocks::default() }
+        Self { containers: Arc::new(containers), entries: Mutex::new(entries) }
     }
 
     pub(super) fn note_entry(&self, id: ObjectId) {
@@ -51,7 +47,7 @@ impl Far {
 
     pub(super) fn note_created(&self, name: ObjectName, file: Vec<u8>) {
         match name.kind {
-            ObjectKind::Container => self.frames.write(name.id, 0, &file),
+            ObjectKind::Container => self.containers.frames.write(name.id, 0, &file),
             ObjectKind::LogEntry => {
                 self.note_entry(name.id);
                 whole(name, file).into_iter().for_each(|part| self.keep_entry(name.id, part));
@@ -81,7 +77,12 @@ fn whole(name: ObjectName, file: Vec<u8>) -> Result<Part, Error> {
 impl Objects {
     /// Empties what stands in for a bucket's containers, so that reads show what it has now.
     pub(crate) fn forget_frames(&self) {
-        self.far.iter().for_each(|far| far.frames.clear());
+        self.far.iter().for_each(|far| far.containers.frames.clear());
+    }
+
+    /// Begins to fetch a container, or only its table, if the storage is far away.
+    pub(crate) fn prefetch(&self, container: ObjectId, span: Span) {
+        self.far.iter().for_each(|far| far.containers.prefetch(container, span));
     }
 
     pub(super) fn read_entry(&self, far: &Far, name: ObjectName) -> Result<Part, Error> {
@@ -103,37 +104,5 @@ impl Objects {
             Ok(part.inspect(|part| far.keep_entry(id, part.clone())))
         })?;
         parts.into_iter().next().flatten().ok_or(Error::NotFound)
-    }
-
-    pub(super) fn read_cached(
-        &self,
-        far: &Far,
-        name: ObjectName,
-        span: Span,
-    ) -> Result<Part, Error> {
-        let (frames, _fetching) = (&far.frames, far.fetching.lock(name));
-        let fetch = |range: Range<usize>| {
-            let read = self.storage.read(name, range.start as u64, range.len());
-            read.inspect(|bytes| frames.write(name.id, range.start, bytes))
-        };
-        let kept = || Header::parse(name, &frames.read(name.id, &(0..HEADER_BYTES))?).ok();
-        let known = self.headers.lock().get(&name).copied();
-        let header = match known.or_else(kept) {
-            Some(header) => header,
-            None => Header::parse(name, &fetch(0..OPENING_BYTES)?)?,
-        };
-        self.headers.lock().put(name, header);
-        let wanted = locate(&header, span)?;
-        let sectors = header.bytes_holding(&wanted);
-        let part = |read| Ok(Part::new(&header, envelope::extract(&header, &wanted, read)?));
-        if let Some(Ok(part)) = frames.read(name.id, &sectors).map(part) {
-            return Ok(part);
-        }
-        // Whoever comes back for more frames is likely to want the rest.
-        if span != Span::Tail && frames.note_miss(name.id) {
-            let all = fetch(header.bytes_holding(&(0..header.payload_length)))?;
-            return part(all.get(sectors).unwrap_or_default().to_vec());
-        }
-        part(fetch(sectors)?)
     }
 }

@@ -21,7 +21,7 @@ const FILE_BYTES: u64 = 4096;
 
 pub(crate) struct FrameCache {
     folder: PathBuf,
-    budget: u64,
+    pub(super) budget: u64,
     state: Mutex<State>,
 }
 
@@ -34,6 +34,7 @@ struct State {
 struct Kept {
     bytes: u64,
     has_missed: bool,
+    is_whole: bool,
 }
 
 impl FrameCache {
@@ -79,6 +80,15 @@ impl FrameCache {
     pub(super) fn note_miss(&self, id: ObjectId) -> bool {
         let mut state = self.state.lock();
         state.files.get_mut(&id).is_some_and(|kept| std::mem::replace(&mut kept.has_missed, true))
+    }
+
+    /// Whether all of a container has been fetched since the cache was opened.
+    pub(super) fn is_whole(&self, id: ObjectId) -> bool {
+        self.state.lock().files.get(&id).is_some_and(|kept| kept.is_whole)
+    }
+
+    pub(super) fn note_whole(&self, id: ObjectId) {
+        self.state.lock().files.get_mut(&id).into_iter().for_each(|kept| kept.is_whole = true);
     }
 
     pub(super) fn forget(&self, id: ObjectId) {

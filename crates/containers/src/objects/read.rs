@@ -56,7 +56,7 @@ impl Objects {
         let read = match (span, name.kind, &self.far) {
             (Span::Whole, ObjectKind::LogEntry, Some(far)) => self.read_entry(far, name),
             (Span::Whole, ..) => self.read_whole(name),
-            (_, ObjectKind::Container, Some(far)) => self.read_cached(far, name, span),
+            (_, ObjectKind::Container, Some(far)) => far.containers.read(name.id, span),
             _ => self.read_part(name, span),
         };
         let cause = match read {

@@ -132,3 +132,20 @@ fn the_index_folder_can_be_deleted() {
     fs::remove_dir_all(dir.path().join("index")).unwrap();
     assert_eq!(cursors(&open(dir.path()).unwrap()), ["", ""]);
 }
+
+#[test]
+fn a_log_that_cannot_be_listed_is_named_and_its_twin_suffices() {
+    for folder in ["log", "spares"] {
+        let dir = used_store();
+        let path = dir.path().join(folder);
+        fs::remove_dir_all(&path).unwrap();
+        // Even root cannot list this.
+        std::os::unix::fs::symlink(folder, &path).unwrap();
+        let error = open(dir.path()).unwrap_err();
+        assert!(matches!(error, OpenError::Unlisted(_)), "{error}");
+        assert!(error.to_string().contains(path.to_str().unwrap()), "{error}");
+        fs::remove_file(path).unwrap();
+        let (store, entry) = (open(dir.path()).unwrap(), name(ObjectKind::LogEntry, 1));
+        assert_eq!(store.objects().read(entry, Span::Whole).unwrap().payload, "first");
+    }
+}

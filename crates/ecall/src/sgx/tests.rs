@@ -88,7 +88,11 @@ fn open() -> Vec<u8> {
         ..Settings::default()
     };
     let expected_owner = vec![1; 32].into();
-    request(core_request::Call::Open(Open { settings: Some(settings), expected_owner, mode: 0 }))
+    request(core_request::Call::Open(Open {
+        settings: Some(settings),
+        expected_owner,
+        ..Default::default()
+    }))
 }
 
 fn attest() -> Vec<u8> {

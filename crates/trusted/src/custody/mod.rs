@@ -1,6 +1,7 @@
 //! Who holds the store's keys: how the core comes by them, and how they change.
 
 mod draft;
+mod follow;
 
 use alloc::{sync::Arc, vec, vec::Vec};
 use core::sync::atomic::{AtomicU64, Ordering};
@@ -23,7 +24,7 @@ use crate::{
     log::{Change, Position},
     require,
     settings::Settings,
-    store::Store,
+    store::{Opening, Store},
 };
 
 #[derive(Clone)]
@@ -38,33 +39,39 @@ enum State {
 pub(crate) struct Custody {
     host: Host,
     settings: Settings,
-    mode: OpenMode,
+    opening: Opening,
     state: Mutex<State>,
     /// Held while the keys change, which waits for the disk.
     changing: Mutex<()>,
     changes: AtomicU64,
 }
 
+/// The header in force, and its anchor.
+pub(crate) fn newest_header(host: &Host) -> Result<Option<(KeyHeader, Bytes)>> {
+    let Some(id) = host.newest(ObjectKind::KeyHeader, 1)?.pop() else { return Ok(None) };
+    let stored = StoredHeader::decode(host.read_whole(ObjectKind::KeyHeader, id)?.payload);
+    let StoredHeader { header, anchor } = stored.map_err(|_| ErrorCode::Damaged)?;
+    let header = KeyHeader::verify(header).map_err(|_| ErrorCode::Damaged)?;
+    require(id.number() == Ok(header.body().serial), ErrorCode::Damaged)?;
+    Ok(Some((header, anchor)))
+}
+
 impl Custody {
     pub(crate) fn open(
         host: Host,
         settings: Settings,
-        mode: OpenMode,
+        opening: Opening,
         expected_owner: Option<PublicKey>,
     ) -> Result<Self> {
-        let state = match host.newest(ObjectKind::KeyHeader, 1)?.pop() {
+        let mode = opening.mode;
+        let state = match newest_header(&host)? {
             None => {
                 // A store that has lost its header must not be set up afresh over its data.
                 require(host.newest(ObjectKind::LogEntry, 1)?.is_empty(), ErrorCode::Damaged)?;
                 State::Blank(expected_owner.filter(|_| mode == OpenMode::Normal))
             }
-            Some(id) => {
-                let stored =
-                    StoredHeader::decode(host.read_whole(ObjectKind::KeyHeader, id)?.payload);
-                let StoredHeader { header, anchor } = stored.map_err(|_| ErrorCode::Damaged)?;
-                let header = KeyHeader::verify(header).map_err(|_| ErrorCode::Damaged)?;
-                require(id.number() == Ok(header.body().serial), ErrorCode::Damaged)?;
-                match (mode == OpenMode::Normal)
+            Some((header, anchor)) => {
+                match matches!(mode, OpenMode::Normal | OpenMode::ReadOnly)
                     .then(|| sealing::unseal(&host, &header))
                     .transpose()?
                     .flatten()
@@ -74,7 +81,7 @@ impl Custody {
                         settings.clone(),
                         keys,
                         &anchor,
-                        false,
+                        opening,
                     )?),
                     None => State::Locked(Arc::new(header), anchor),
                 }
@@ -83,7 +90,7 @@ impl Custody {
         Ok(Self {
             host,
             settings,
-            mode,
+            opening,
             state: Mutex::new(state),
             changing: Mutex::new(()),
             changes: AtomicU64::new(0),
@@ -124,7 +131,10 @@ impl Custody {
     /// Grows whenever the gate may have changed.
     pub(crate) fn gate_version(&self) -> u64 {
         let policy_version = self.store().map_or(0, |store| store.log.policy().body.version);
-        policy_version.saturating_add(self.changes.load(Ordering::SeqCst))
+        // A follower's keys change without its doing.
+        let followed = self.store().ok().filter(|store| store.is_follower);
+        let serial = followed.map_or(0, |store| store.keys().header.body().serial);
+        policy_version.saturating_add(serial).saturating_add(self.changes.load(Ordering::SeqCst))
     }
 
     pub(crate) fn gate(&self) -> Gate {
@@ -155,10 +165,10 @@ impl Custody {
         self.require_owner(caller)?;
         let State::Locked(header, anchor) = self.state() else { return Err(ErrorCode::Conflict) };
         let keys = Keys::new(KeyHeader::clone(&header), Keyring::decode(keyring.to_vec())?)?;
-        if self.mode != OpenMode::Rescue {
+        if matches!(self.opening.mode, OpenMode::Normal | OpenMode::Prepare) {
             sealing::seal(&self.host, &keys)?;
         }
-        if self.mode != OpenMode::Prepare {
+        if self.opening.mode != OpenMode::Prepare {
             self.serve(keys, &anchor)?;
         }
         self.changes.fetch_add(1, Ordering::SeqCst);
@@ -201,13 +211,8 @@ impl Custody {
     }
 
     fn serve(&self, keys: Keys, anchor: &[u8]) -> Result<()> {
-        let store = Store::open(
-            self.host.clone(),
-            self.settings.clone(),
-            keys,
-            anchor,
-            self.mode == OpenMode::Rescue,
-        )?;
+        let store =
+            Store::open(self.host.clone(), self.settings.clone(), keys, anchor, self.opening)?;
         *self.state.lock() = State::Ready(store);
         Ok(())
     }
@@ -217,7 +222,7 @@ impl Custody {
         let (old, serial) = (store.keys(), new.header.body().serial);
         require(serial.checked_sub(1) == Some(old.header.body().serial), ErrorCode::Conflict)?;
         // All entries past the anchor must be under the new keys, so none may be overlooked.
-        if let Err(error) = self.store_keys(&new, writer.true_head()?) {
+        if let Err(error) = self.store_keys(&new, writer.settled_head()?) {
             // If the header landed all the same, an entry under the old keys would break the log.
             let stored = self.host.newest(ObjectKind::KeyHeader, 1);
             if stored != Ok(vec![ObjectId::numbered(old.header.body().serial)]) {

@@ -131,6 +131,11 @@ impl Store {
     /// Runs `read`, which upkeep may upset by moving what it reads. If so it runs once more, with
     /// the log held still, and if the catalog is still wrong then, after rebuilding that.
     pub(crate) fn steadily<T>(&self, mut read: impl FnMut() -> Result<T>) -> Result<T> {
+        if self.is_follower
+            && let Some(found) = self.behind_writer(&mut read)?
+        {
+            return Ok(found);
+        }
         let version = self.directory.version();
         match read() {
             Err(error)
@@ -154,6 +159,14 @@ impl Store {
         mut read: impl FnMut() -> Result<T>,
         has_gaps: impl Fn(&T) -> bool,
     ) -> Result<T> {
+        let whole = || {
+            read().and_then(|found| require(!has_gaps(&found), ErrorCode::Damaged).map(|()| found))
+        };
+        if self.is_follower
+            && let Some(found) = self.behind_writer(whole)?
+        {
+            return Ok(found);
+        }
         self.steadily(|| {
             let (version, found) = (self.directory.version(), read()?);
             if has_gaps(&found) {

@@ -1,6 +1,6 @@
 //! Brings the host's caches up to the log. Building them from nothing is the same work.
 
-use alloc::vec::Vec;
+use alloc::{collections::BTreeMap, vec::Vec};
 use core::sync::atomic::Ordering;
 
 use bytes::Bytes;
@@ -22,7 +22,10 @@ use crate::{
 };
 
 /// So that rebuilding the index does not hold the log's writer for long at a time.
-const INDEXED_AT_ONCE: u64 = 32;
+const INDEXED_AT_ONCE: usize = 32;
+const TABLES_AT_ONCE: usize = 64;
+/// An index that lacks no more entries than this is never left for later.
+const NEAR_ENTRIES: u64 = 2;
 
 /// How far a cache has followed the log, and from which base.
 #[derive(Clone, Copy)]
@@ -46,6 +49,15 @@ impl Writer<'_> {
     /// Brings the catalog up to the log, and the index some way. Returns whether the index has
     /// further to go. An index that fails is no error, since it merely finds fewer duplicates.
     pub(crate) fn follow(&self) -> Result<bool> {
+        self.follow_with(false)
+    }
+
+    /// Likewise, but passes over an index that is far behind if the host will ask for that later.
+    pub(super) fn follow_briefly(&self) -> Result<bool> {
+        self.follow_with(self.store.indexes_later)
+    }
+
+    fn follow_with(&self, leaves_far_index: bool) -> Result<bool> {
         self.store.log.suspect_caches();
         let cursors = self.store.host.cursors()?;
         match self.follow_catalog(self.in_this_log(&cursors.catalog)) {
@@ -56,6 +68,10 @@ impl Writer<'_> {
         let generation = self.store.keys().newest().0.to_be_bytes();
         let index =
             cursors.index.strip_prefix(&generation).and_then(|cursor| self.in_this_log(cursor));
+        let indexed = index.map_or(0, |cursor| cursor.position.sequence);
+        if leaves_far_index && indexed + NEAR_ENTRIES < self.store.log.head().sequence {
+            return Ok(false);
+        }
         let is_behind = if self.store.is_read_only { Ok(false) } else { self.follow_index(index) };
         self.store.log.caches_lag.store(is_behind != Ok(false), Ordering::Relaxed);
         Ok(is_behind == Ok(true))
@@ -145,20 +161,28 @@ impl Writer<'_> {
             self.clear_index()?;
         }
         let (base, mut entries) = self.entries_after(done);
-        for entry in entries.by_ref().take(INDEXED_AT_ONCE as usize) {
-            let (entry, mut containers) = (entry?, Vec::new());
-            // One by one and in order, since the index keeps the last container for each tag.
+        let (mut batch, mut all) = (Vec::new(), Vec::new());
+        while batch.len() < INDEXED_AT_ONCE
+            && all.len() < TABLES_AT_ONCE
+            && let Some(entry) = entries.next().transpose()?
+        {
             let sound = entry.placements(base).filter(|each| !each.is_lost);
-            for name in sound.flat_map(|each| &each.container) {
-                Reader::new(self.store).visit_tables(
-                    [ObjectId::try_from(&name.id)?],
-                    |id, table| {
-                        let tags = index::tags(&keys, table);
-                        containers.push(ContainerTags { container: id.into(), tags });
-                    },
-                )?;
-            }
-            let cursor = Cursor { position: entry.position, base }.encode();
+            let ids = sound.flat_map(|each| &each.container).map(|name| (&name.id).try_into());
+            let ids: Vec<ObjectId> = ids.collect::<Result<_>>()?;
+            all.extend_from_slice(&ids);
+            batch.push((entry.position, ids));
+        }
+        let mut tags = BTreeMap::new();
+        Reader::new(self.store).visit_tables(all, |id, table| {
+            tags.insert(id, index::tags(&keys, table));
+        })?;
+        for (position, ids) in batch {
+            // In order, since the index keeps the last container for each tag.
+            let tags = |id: ObjectId| {
+                Some(ContainerTags { container: id.into(), tags: tags.get(&id)?.clone() })
+            };
+            let containers = ids.into_iter().filter_map(tags).collect();
+            let cursor = Cursor { position, base }.encode();
             let cursor = [keys.newest().0.to_be_bytes().as_slice(), &cursor].concat().into();
             host.update_index(UpdateIndex { clear: false, cursor, containers })?;
         }

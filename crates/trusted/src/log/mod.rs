@@ -4,6 +4,7 @@ mod entry;
 mod follow;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
+mod refresh;
 mod shelf;
 mod state;
 mod totals;
@@ -89,6 +90,10 @@ impl Log {
     /// Has the host's caches checked against the log when the next session starts.
     pub(crate) fn suspect_caches(&self) {
         self.caches_lag.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn caches_lag(&self) -> bool {
+        self.caches_lag.load(Ordering::Relaxed)
     }
 
     /// Grows with each entry that records a loss, before the next entry can be appended.

@@ -22,6 +22,8 @@ use crate::{
 };
 
 const CHECKPOINT_EVERY: u64 = 256;
+/// Each earlier writer has at most one entry on its way.
+const TAKEOVER_ATTEMPTS: usize = 8;
 const CHECKPOINTS_KEPT: usize = 2;
 
 /// What one entry records. Its containers must be durable already.
@@ -60,28 +62,35 @@ impl Store {
         if !self.log.is_in_doubt.load(Ordering::SeqCst) {
             return Ok(());
         }
-        match self.writer().append(Change::default()) {
-            Err(ErrorCode::Conflict) => Ok(()),
-            settled => settled,
-        }
+        self.writer().settled_head().map(drop)
+    }
+
+    /// Appends an entry, after any that an earlier writer got in first. None of theirs can land then.
+    pub(crate) fn take_log_over(&self) -> Result<()> {
+        let writer = self.writer();
+        let mut attempts = (0..TAKEOVER_ATTEMPTS).map(|_| writer.append(Change::default()));
+        attempts.find(|it| *it != Err(ErrorCode::Conflict)).unwrap_or(Err(ErrorCode::Conflict))
     }
 
     /// Retries what an earlier append could not tell the host's caches. It waits for nobody:
-    /// whoever has the writer does the same.
+    /// whoever has the writer does the same. A follower looks for new entries instead.
     pub(crate) fn catch_caches_up(&self) {
-        if self.log.caches_lag.load(Ordering::Relaxed)
+        if self.is_follower {
+            self.writer().refresh().ok();
+        } else if self.log.caches_lag()
             && let Some(may_append) = self.log.writing.try_lock()
         {
             // If this fails again, whatever needs the caches will say so.
-            Writer { store: self, may_append }.follow().ok();
+            Writer { store: self, may_append }.follow_briefly().ok();
         }
     }
 
-    /// Brings the host's caches all the way up, and lets others append in between.
+    /// Brings the host's caches all the way up, unless the index is left for later, and lets
+    /// others append in between.
     pub(crate) fn catch_caches_up_fully(&self) -> Result<()> {
         // A host could report the same cursor for ever.
         for _ in 0..=self.log.head().sequence {
-            if !self.writer().follow()? {
+            if !self.writer().follow_briefly()? {
                 break;
             }
             self.host.pause();
@@ -139,27 +148,23 @@ impl Writer<'_> {
         let entry = entry.inspect_err(|_| log.is_in_doubt.store(true, Ordering::SeqCst))?;
         self.apply(&keys, &entry)?;
         // The entry is the truth. Caches and checkpoints only save time, and are tried again.
-        self.follow().ok();
+        self.follow_briefly().ok();
         if sequence % CHECKPOINT_EVERY == 0 {
             self.checkpoint().ok();
         }
         require(entry.position == own, ErrorCode::Conflict)
     }
 
-    /// The end of the log, after applying any append that seemed to fail but has landed.
-    pub(crate) fn true_head(&self) -> Result<Position> {
-        let Store { host, log, .. } = self.store;
+    /// The end of the log, once no append that seemed to fail can still land.
+    pub(crate) fn settled_head(&self) -> Result<Position> {
         require(*self.may_append, ErrorCode::StorageFailed)?;
-        let keys = self.store.keys();
-        for before in log.head().sequence..entry::last_sequence(host)? {
-            let entry = entry::read(host, &keys, before + 1)?;
-            self.apply(&keys, &entry)?;
-            log.suspect_caches();
+        match self.is_in_doubt().then(|| self.append(Change::default())) {
+            None | Some(Ok(()) | Err(ErrorCode::Conflict)) => Ok(self.store.log.head()),
+            Some(Err(error)) => Err(error),
         }
-        Ok(log.head())
     }
 
-    fn apply(&self, keys: &Keys, entry: &Entry) -> Result<()> {
+    pub(super) fn apply(&self, keys: &Keys, entry: &Entry) -> Result<()> {
         let Store { log, directory, barrier, .. } = self.store;
         log.state.lock().apply(keys, entry)?;
         if !entry.body.moved.is_empty() {

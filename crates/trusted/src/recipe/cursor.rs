@@ -52,6 +52,11 @@ impl Cursor {
             .ok_or(ErrorCode::Internal)
     }
 
+    /// The leaf that covers `offset`, or else the damaged node above it, and where that starts.
+    pub(super) fn leaf_at(&mut self, reader: Reader<'_>, offset: u64) -> Result<(u64, Link)> {
+        self.descend(reader, offset, |_, _| false)
+    }
+
     /// The largest subtree of an accepted level that starts with `range` and lies inside it.
     ///
     /// The last node of a level is cut short, so it is never offered: sharing it would let a

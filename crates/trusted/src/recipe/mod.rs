@@ -9,6 +9,7 @@ mod cursor;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
 mod nodes;
+mod scout;
 
 use alloc::vec::Vec;
 
@@ -20,6 +21,7 @@ pub(crate) use self::{
     builder::{NodeSink, RecipeBuilder},
     cursor::{Cursor, parse_ranges},
     nodes::{Stretch, read_node},
+    scout::Scout,
 };
 use crate::{
     Result,

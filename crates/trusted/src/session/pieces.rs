@@ -10,7 +10,7 @@ use crate::{
     container::Record,
     directory::Version,
     read::{ReadAhead, Reader, unless_damaged},
-    recipe::{Cursor, Link},
+    recipe::{Cursor, Link, Scout},
     require,
     store::Store,
 };
@@ -32,11 +32,11 @@ pub(super) struct Piece {
     read_ahead: Option<Arc<ReadAhead>>,
 }
 
-pub(super) struct Planner(Cursor);
+pub(super) struct Planner(Cursor, Scout);
 
 impl Planner {
     pub(super) fn new(root: Link) -> Self {
-        Self(Cursor::new(root))
+        Self(Cursor::new(root), Scout::new(root))
     }
 
     /// Takes pieces off the front of `ranges`, and reads ahead all the frames that they need.
@@ -46,6 +46,7 @@ impl Planner {
         mut ranges: Ranges,
     ) -> Result<(Vec<Piece>, Ranges)> {
         let reader = Reader::new(store).healing();
+        self.1.look_ahead(reader, &ranges).ok();
         let (mut pieces, mut needed) = (Vec::new(), Vec::new());
         while pieces.len() < PIECES_AT_ONCE && !ranges.is_empty() {
             let piece = self.next_piece(reader, &mut ranges)?;

@@ -57,6 +57,9 @@ impl Keeper {
         if !pace.is_dry_run {
             store.settle_log()?;
         }
+        if purpose == Purpose::Check {
+            store.host.forget_frames()?;
+        }
         store.barrier.rewind();
         let (head, totals, shelves) = store.log.moment();
         // Reading the log passes through every size that the store has had since its base.

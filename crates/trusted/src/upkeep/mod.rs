@@ -179,6 +179,7 @@ impl Run {
     ) -> Result<Self> {
         let Some(Task::Check(task)) = upkeep.task else { return Err(ErrorCode::MissingRight) };
         check(&store, &upkeep)?;
+        store.host.forget_frames()?;
         let pace = Pace::new(true);
         let outbox = pace.outbox.clone();
         let memory = Arc::new(audit::Memory::new(&store, share(task))?);

@@ -1,0 +1,134 @@
+//! Stores on a real S3 server.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use rustix::process::Signal;
+use sealstore_tests::{
+    relay::{Fate, relay},
+    s3::S3Server,
+};
+
+use crate::harness::{Machine, noise, run, until};
+
+const STORE: &str = "--store s3://bucket/backups";
+
+fn machine_at(address: SocketAddr) -> Machine {
+    Machine::new().with_variables(S3Server::variables(address))
+}
+
+/// An empty machine, to which the owner has brought the key of `first`.
+fn recovered(server: &S3Server, first: &Machine) -> Machine {
+    let machine = machine_at(server.address());
+    machine.write("owner.key", first.read("home/owner.key"));
+    machine.ok(&format!("recover --owner-key owner.key {STORE}"));
+    machine
+}
+
+#[test]
+#[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
+fn a_new_machine_restores_all_although_the_server_was_killed() {
+    let server = Arc::new(Mutex::new(S3Server::start()));
+    // The start of the request at which the server is killed, and how many such pass first.
+    let trap = Arc::new(Mutex::new(None::<(&str, usize)>));
+    let (killed, armed) = (server.clone(), trap.clone());
+    let address = server.lock().unwrap().address();
+    let first = machine_at(relay(address, move |head| {
+        let mut armed = armed.lock().unwrap();
+        match &mut *armed {
+            Some((start, left @ 1..)) if head.starts_with(*start) => *left -= 1,
+            Some((start, 0)) if head.starts_with(*start) => {
+                *armed = None;
+                let killed = killed.clone();
+                // It dies while this request and others are under way.
+                thread::spawn(move || killed.lock().unwrap().restart());
+                return Fate::LoseAnswer;
+            }
+            _ => {}
+        }
+        Fate::Pass
+    }));
+    let with_a_kill = |start, passed, line: &str, input: &[u8]| {
+        *trap.lock().unwrap() = Some((start, passed));
+        first.feed(&format!("{line} {STORE}"), input);
+        assert!(trap.lock().unwrap().is_none(), "{line} never made that request");
+    };
+    let (large, kept) = (noise(1, 14 << 20), noise(1, 6 << 20));
+    first.write("tree/a/file", "text");
+    first.ok(&format!("backup --name tree tree {STORE}"));
+    with_a_kill("PUT /bucket/backups/containers/", 1, "backup --name large -", &large);
+    first.feed(&format!("backup --name kept - {STORE}"), &kept);
+    first.ok(&format!("forget large {STORE}"));
+    with_a_kill("PUT /bucket/backups/log/", 2, "gc --now --max-waste 0", b"");
+
+    let server = server.lock().unwrap();
+    let new = recovered(&server, &first);
+    drop(first);
+    new.write("home/config.toml", "store = 's3://bucket/backups'");
+    assert_eq!(new.column("snapshots", "name"), ["tree", "kept"]);
+    assert!(new.ok("cat kept").stdout == kept);
+    new.ok("restore tree out");
+    assert_eq!(new.read("out/tree/a/file"), b"text");
+    new.ok("check");
+    new.run("snapshots --store s3://bucket/other").failed(1, "is not a store");
+    new.run("snapshots --store s3:/bucket").failed(2, "s3://BUCKET/PREFIX");
+}
+
+#[test]
+#[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
+fn daemons_race_and_fail_over_and_lose_no_acknowledged_backup() {
+    let server = S3Server::start();
+    let first = machine_at(server.address());
+    first.ok(&format!("init {STORE}"));
+    let second = recovered(&server, &first);
+    let serving = format!("{STORE} --lease 2 --shutdown-grace 0");
+    let back_up = |machine: &Machine, way: &str, seed: u64| {
+        let line = format!("backup --retries 0 --name {seed} - {way}");
+        run(&mut machine.command(&line), &noise(seed, 50_000)).status == Some(0)
+    };
+
+    // One takes the store from the other while that is backing up.
+    let mut old = first.serve(&serving);
+    let (way, reader) = (old.as_owner(), second.serve(&format!("{STORE} --read-only")));
+    assert!(back_up(&first, &way, 0));
+    let refused = second.run(&format!("forget 0 {STORE}")).exited(1);
+    assert!(refused.stderr.contains("is being written by process"), "{}", refused.stderr);
+    let (mut acknowledged, mut new) = thread::scope(|scope| {
+        let racing =
+            scope.spawn(|| (1..).take_while(|&seed| back_up(&first, &way, seed)).collect());
+        let new = second.serve(&format!("{serving} --take-over"));
+        assert!(back_up(&second, &new.as_owner(), 1000));
+        (racing.join().unwrap(), new)
+    });
+    Vec::extend(&mut acknowledged, [0, 1000]);
+    assert_eq!(old.process.wait(), Some(1));
+    assert!(old.log().contains("another writer has taken the store over"), "{}", old.log());
+
+    // A standby waits while the writer lives, and takes over when that hangs.
+    let standby = thread::scope(|scope| {
+        let standby = scope.spawn(|| first.serve(&format!("{serving} --standby")));
+        let is_waiting = |file: fs::DirEntry| {
+            fs::read_to_string(file.path()).is_ok_and(|log| log.contains("has claimed"))
+        };
+        until(|| fs::read_dir(first.path("")).unwrap().flatten().any(is_waiting));
+        new.process.signal(Signal::STOP);
+        standby.join().unwrap()
+    });
+    assert!(back_up(&first, &standby.as_owner(), 2000));
+    new.process.signal(Signal::CONT);
+    assert!(!back_up(&second, &new.as_owner(), 3000));
+    assert_eq!(new.process.wait(), Some(1));
+
+    for seed in acknowledged.into_iter().chain([2000]) {
+        assert!(
+            second.ok(&format!("cat {seed} {}", reader.as_owner())).stdout == noise(seed, 50_000)
+        );
+    }
+    first.ok(&format!("gc {}", standby.as_owner()));
+    standby.stop();
+    reader.stop();
+}

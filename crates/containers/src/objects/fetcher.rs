@@ -1,0 +1,101 @@
+//! Reads a bucket's containers through the local cache.
+
+use std::{ops::Range, sync::Arc, thread};
+
+use parking_lot::Mutex;
+
+use super::{FrameCache, Part, Span, locks::NameLocks, read::locate};
+use crate::{
+    Error, ObjectId, ObjectKind, ObjectName, Storage,
+    envelope::{self, HEADER_BYTES, Header, MAX_FILE_BYTES},
+};
+
+/// This much comes with a container's header, which is all of a small one.
+const OPENING_BYTES: usize = 128 << 10;
+/// Each is a thread, and holds a container in memory.
+const MAX_PREFETCHES: usize = 24;
+/// A smaller cache would push out what was fetched ahead before it is read.
+const MIN_PREFETCH_BUDGET: u64 = 256 << 20;
+
+pub(super) struct Fetcher {
+    storage: Arc<dyn Storage>,
+    pub(super) frames: FrameCache,
+    /// Keeps two readers from fetching the same container.
+    fetching: NameLocks,
+    prefetching: Mutex<Vec<(ObjectId, Span)>>,
+}
+
+impl Fetcher {
+    pub(super) fn new(storage: Arc<dyn Storage>, frames: FrameCache) -> Self {
+        Self { storage, frames, fetching: NameLocks::default(), prefetching: Mutex::default() }
+    }
+
+    pub(super) fn read(&self, id: ObjectId, span: Span) -> Result<Part, Error> {
+        let (name, frames) = (ObjectName { kind: ObjectKind::Container, id }, &self.frames);
+        let _fetching = self.fetching.lock(name);
+        let header = match self.kept_header(name) {
+            Some(header) => header,
+            None => Header::parse(name, &self.fetch(name, 0..OPENING_BYTES)?)?,
+        };
+        let wanted = locate(&header, span)?;
+        let sectors = header.bytes_holding(&wanted);
+        let part = |read| Ok(Part::new(&header, envelope::extract(&header, &wanted, read)?));
+        if let Some(Ok(part)) = frames.read(id, &sectors).map(part) {
+            return Ok(part);
+        }
+        // Whoever comes back for more frames is likely to want the rest.
+        if span != Span::Tail
+            && header.file_length() as u64 <= frames.budget / 4
+            && frames.note_miss(id)
+        {
+            return part(self.fetch_whole(name)?.get(sectors).unwrap_or_default().to_vec());
+        }
+        part(self.fetch(name, sectors)?)
+    }
+
+    /// Returns at once. It does nothing if too many are under way, and a failure is for the read
+    /// itself to find.
+    pub(super) fn prefetch(self: &Arc<Self>, id: ObjectId, span: Span) {
+        let mut prefetching = self.prefetching.lock();
+        let is_needless = self.frames.is_whole(id) || prefetching.contains(&(id, span));
+        if is_needless
+            || prefetching.len() >= MAX_PREFETCHES
+            || self.frames.budget < MIN_PREFETCH_BUDGET
+        {
+            return;
+        }
+        let fetcher = self.clone();
+        let started = thread::Builder::new().name("sealstore-prefetch".into()).spawn(move || {
+            match span {
+                Span::Whole => fetcher.complete(ObjectName { kind: ObjectKind::Container, id }),
+                _ => drop(fetcher.read(id, span)),
+            }
+            fetcher.prefetching.lock().retain(|other| *other != (id, span));
+        });
+        prefetching.extend(started.map(|_| (id, span)));
+    }
+
+    fn complete(&self, name: ObjectName) {
+        let _fetching = self.fetching.lock(name);
+        // An earlier opening may have left all of it.
+        let is_kept = self.kept_header(name).is_some_and(|header| {
+            let all = 0..header.payload_length;
+            let read = self.frames.read(name.id, &header.bytes_holding(&all));
+            read.is_some_and(|read| envelope::extract(&header, &all, read).is_ok())
+        });
+        if is_kept { self.frames.note_whole(name.id) } else { drop(self.fetch_whole(name)) }
+    }
+
+    fn kept_header(&self, name: ObjectName) -> Option<Header> {
+        Header::parse(name, &self.frames.read(name.id, &(0..HEADER_BYTES))?).ok()
+    }
+
+    fn fetch(&self, name: ObjectName, range: Range<usize>) -> Result<Vec<u8>, Error> {
+        let read = self.storage.read(name, range.start as u64, range.len());
+        read.inspect(|bytes| self.frames.write(name.id, range.start, bytes))
+    }
+
+    fn fetch_whole(&self, name: ObjectName) -> Result<Vec<u8>, Error> {
+        self.fetch(name, 0..MAX_FILE_BYTES).inspect(|_| self.frames.note_whole(name.id))
+    }
+}

@@ -1,0 +1,78 @@
+//! Tells a host whose storage is far away which containers a download will soon need.
+
+use alloc::{
+    collections::{BTreeMap, VecDeque},
+    vec::Vec,
+};
+use core::ops::Range;
+
+use super::{Cursor, Link, Node, read_node};
+use crate::{Result, ids::ObjectId, read::Reader};
+
+/// A leaf's own container is announced this far ahead,
+const LEAF_HORIZON: u64 = 64 << 20;
+/// so that it has arrived when the leaf is read, this far ahead.
+const CHUNK_HORIZON: u64 = 32 << 20;
+const MAX_LEAVES: usize = 64;
+/// Less than this is not worth looking ahead for, and a longer gap ends what is looked at.
+const MIN_STRETCH: u64 = 8 << 20;
+const MAX_GAP: u64 = 256 << 10;
+/// Of a container with fewer of a leaf's chunks, only the table is wanted.
+const MIN_CHUNKS: u32 = 32;
+
+pub(crate) struct Scout {
+    cursor: Cursor,
+    /// The part of the snapshot whose leaves have been announced.
+    seen: Range<u64>,
+    /// Those of them that have not been read, with their starts.
+    leaves: VecDeque<(u64, Link)>,
+}
+
+impl Scout {
+    pub(crate) fn new(root: Link) -> Self {
+        Self { cursor: Cursor::new(root), seen: 0..0, leaves: VecDeque::new() }
+    }
+
+    /// `ranges` are about to be read. A failure only costs time.
+    pub(crate) fn look_ahead(
+        &mut self,
+        reader: Reader<'_>,
+        ranges: &VecDeque<Range<u64>>,
+    ) -> Result<()> {
+        let Some(&Range { start, mut end }) = ranges.front() else { return Ok(()) };
+        for range in ranges.iter().skip(1) {
+            if end - start >= LEAF_HORIZON || !(end..=end + MAX_GAP).contains(&range.start) {
+                break;
+            }
+            end = range.end;
+        }
+        if end - start < MIN_STRETCH || !reader.store().is_far {
+            return Ok(());
+        }
+        if !self.seen.contains(&start) {
+            (self.seen, self.leaves) = (start..start, VecDeque::new());
+        }
+        let (host, mut homes) = (&reader.store().host, Vec::new());
+        while self.seen.end < end.min(start + LEAF_HORIZON) && self.leaves.len() < MAX_LEAVES {
+            let (at, leaf) = self.cursor.leaf_at(reader, self.seen.end)?;
+            homes.extend(reader.home(leaf.id)?.map(|home| home.container));
+            self.seen.end = at + leaf.length;
+            self.leaves.push_back((at, leaf));
+        }
+        host.prefetch(&homes, &[])?;
+        while let Some((_, leaf)) = self.leaves.pop_front_if(|(at, _)| *at < start + CHUNK_HORIZON)
+        {
+            let Node::Leaf { runs, .. } = read_node(reader, &leaf)? else { continue };
+            let mut counts = BTreeMap::<ObjectId, u32>::new();
+            for id in runs.iter().flat_map(|run| run.ids()) {
+                if let Some(home) = reader.home(id)? {
+                    *counts.entry(home.container).or_default() += 1;
+                }
+            }
+            let (whole, tables): (Vec<_>, Vec<_>) =
+                counts.keys().partition(|id| counts.get(id) >= Some(&MIN_CHUNKS));
+            host.prefetch(&whole, &tables)?;
+        }
+        Ok(())
+    }
+}
