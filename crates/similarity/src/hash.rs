@@ -1,4 +1,4 @@
-//! The hashes that both methods share. Changing one orphans every stored sketch.
+//! The hashes behind the sketches. Changing one orphans every stored sketch.
 
 /// The rolling hash covers this many bytes: older ones have been shifted out.
 pub(crate) const WINDOW: usize = u32::BITS as usize;

@@ -1,55 +1,58 @@
 //! Min-hashes over a content-defined sample of a chunk's windows.
 
 use crate::Sketch;
-use crate::hash::{WINDOW, constants, roll};
+use crate::hash::{WINDOW, constants, mix};
+use crate::sampling::{self, PLACES, SPAN};
 
 /// Features in a super-feature. More would find only closer chunks; fewer, chance likenesses.
 const GROUP: usize = 2;
 const COUNT: usize = GROUP * Sketch::FEATURES;
 
-/// One window in 128 hashes below this and is sampled.
-const SAMPLED_BELOW: u32 = 1 << 25;
-
-/// Bytes in one unrolled round of the scan.
-const BLOCK: usize = 8;
+/// The places that are judged before any is hashed. With fewer, more branches are mispredicted.
+const ROUND: usize = 4 * PLACES;
 
 const FACTORS: [u32; COUNT] = constants(1);
 const TERMS: [u32; COUNT] = constants(2);
+const WORD_FACTORS: [u64; WINDOW / 8] = [mix(1) | 1, mix(2) | 1, mix(3) | 1, mix(4) | 1];
 
 /// The features of each super-feature, or `None` if no window was sampled.
 pub(crate) fn groups(chunk: &[u8]) -> Option<[[u32; GROUP]; Sketch::FEATURES]> {
-    let half = chunk.len().checked_sub(WINDOW)? / 2;
     let mut least = [u32::MAX; COUNT];
-    let mut step = |hash: &mut u32, byte: u8| {
-        *hash = roll(*hash, byte);
-        if *hash < SAMPLED_BELOW {
-            sample(&mut least, *hash);
-        }
-    };
-
-    // Each hash waits for the one before it, so two halves side by side are faster than one pass.
-    let hash_at = |at: usize| chunk[at..at + WINDOW].iter().copied().fold(0, roll);
-    let (mut front_hash, mut back_hash) = (hash_at(0), hash_at(half));
-    let (front, back) = chunk[WINDOW..].split_at(half);
-    let (front_blocks, front_tail) = front.as_chunks::<BLOCK>();
-    let (back_blocks, back_tail) = back.split_at(front_blocks.len() * BLOCK);
-    for (front, back) in front_blocks.iter().zip(back_blocks.as_chunks::<BLOCK>().0) {
-        for index in 0..BLOCK {
-            step(&mut front_hash, front[index]);
-            step(&mut back_hash, back[index]);
+    for start in (0..chunk.len()).step_by(ROUND) {
+        let rest = &chunk[start..];
+        let mut places = match rest.first_chunk() {
+            Some(bytes) => picked(bytes),
+            None => picked(&core::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))),
+        };
+        while places != 0 {
+            let place = places.trailing_zeros() as usize;
+            if let Some(window) = rest.get(place..).and_then(<[_]>::first_chunk) {
+                sample(&mut least, window);
+            }
+            places &= places - 1;
         }
     }
-    front_tail.iter().for_each(|&byte| step(&mut front_hash, byte));
-    back_tail.iter().for_each(|&byte| step(&mut back_hash, byte));
-
     (least != [u32::MAX; COUNT])
         .then(|| core::array::from_fn(|group| core::array::from_fn(|n| least[group * GROUP + n])))
 }
 
-/// Each feature is the least sample under its own permutation.
-#[cold]
-#[inline(never)]
-fn sample(least: &mut [u32; COUNT], hash: u32) {
+#[inline(always)]
+fn picked(bytes: &[u8; ROUND - PLACES + SPAN]) -> u128 {
+    let mut places = 0;
+    for first in [0, PLACES, 2 * PLACES, 3 * PLACES] {
+        if let Some(bytes) = bytes[first..].first_chunk() {
+            places |= u128::from(sampling::picked(bytes)) << first;
+        }
+    }
+    places
+}
+
+/// Each feature is the least hash under its own permutation.
+#[inline(always)]
+fn sample(least: &mut [u32; COUNT], window: &[u8; WINDOW]) {
+    let words = window.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    let terms = words.zip(WORD_FACTORS).map(|(word, factor)| word.wrapping_mul(factor));
+    let hash = mix(terms.fold(0, |sum: u64, term| sum.rotate_left(8).wrapping_add(term))) as u32;
     for ((least, factor), term) in least.iter_mut().zip(FACTORS).zip(TERMS) {
         *least = hash.wrapping_mul(factor | 1).wrapping_add(term).min(*least);
     }
@@ -58,17 +61,15 @@ fn sample(least: &mut [u32; COUNT], hash: u32) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::hash::mix;
 
     #[test]
-    fn the_split_scan_sees_what_a_plain_one_does() {
+    fn rounds_see_what_a_scan_of_each_window_does() {
         for len in WINDOW..600 {
-            let bytes: [u8; 600] = core::array::from_fn(|at| mix((len << 16 | at) as u64) as u8);
+            let bytes: [u8; 700] = core::array::from_fn(|at| mix((len << 16 | at) as u64) as u8);
             let mut least = [u32::MAX; COUNT];
-            for window in bytes[..len].windows(WINDOW).skip(1) {
-                let hash = window.iter().copied().fold(0, roll);
-                if hash < SAMPLED_BELOW {
-                    sample(&mut least, hash);
+            for rest in (0..=len - WINDOW).map(|place| &bytes[place..]) {
+                if sampling::picked(rest.first_chunk().unwrap()) & 1 == 1 {
+                    sample(&mut least, rest.first_chunk().unwrap());
                 }
             }
             let found = groups(&bytes[..len]).unwrap_or([[u32::MAX; GROUP]; Sketch::FEATURES]);

@@ -60,7 +60,7 @@ proptest! {
 #[test]
 fn sketches_are_stable() {
     let sketches = METHODS.map(|method| method.sketch(&noise(1, 10_001)).unwrap().to_bytes());
-    let odess = [177, 111, 172, 33, 252, 117, 50, 75, 31, 83, 248, 103, 172, 9, 207];
+    let odess = [194, 190, 86, 73, 50, 234, 32, 246, 4, 15, 252, 211, 180, 6, 188];
     let finesse = [218, 58, 93, 133, 150, 147, 150, 252, 171, 164, 181, 26, 37, 249, 8];
     assert_eq!(sketches, [odess, finesse]);
 }
