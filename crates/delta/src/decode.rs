@@ -1,6 +1,7 @@
 //! Rebuilds a target from untrusted bytes.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use crate::format::{self, HEADER_LEN, JUMP, KIND_BITS, PATCH, REPLACE};
 
@@ -32,14 +33,30 @@ pub fn decode(
     target_len: usize,
     out: &mut Vec<u8>,
 ) -> Result<(), DecodeError> {
+    decode_from_parts(&[base], delta, target_len, out)
+}
+
+/// Like [`decode`], for a base that is a few parts, which need not be joined first.
+///
+/// # Errors
+///
+/// Those of [`decode`].
+pub fn decode_from_parts(
+    base: &[&[u8]],
+    delta: &[u8],
+    target_len: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), DecodeError> {
     let start = out.len();
+    let base_len = base.iter().fold(0, |len: usize, part| len.saturating_add(part.len()));
     // Nearly always the whole target, yet a false `target_len` cannot exhaust memory.
-    out.reserve(target_len.min(base.len().saturating_add(delta.len())));
-    apply(base, delta, target_len, out).inspect_err(|_| out.truncate(start))
+    out.reserve(target_len.min(base_len.saturating_add(delta.len())));
+    apply(base, base_len, delta, target_len, out).inspect_err(|_| out.truncate(start))
 }
 
 fn apply(
-    base: &[u8],
+    base: &[&[u8]],
+    base_len: usize,
     delta: &[u8],
     mut missing: usize,
     out: &mut Vec<u8>,
@@ -53,9 +70,13 @@ fn apply(
         let count = claim(&mut missing, head >> KIND_BITS)?;
         let bytes = steps.split_off(..count).ok_or(DecodeError::Malformed)?;
         match head & ((1 << KIND_BITS) - 1) {
-            PATCH => format::put_sum(out, advance(base, &mut cursor, count)?, bytes),
+            PATCH => {
+                let start = out.len();
+                copy(base, advance(base_len, &mut cursor, count)?, out);
+                format::add_difference(&mut out[start..], bytes);
+            }
             REPLACE => {
-                advance(base, &mut cursor, count)?;
+                advance(base_len, &mut cursor, count)?;
                 out.extend_from_slice(bytes);
             }
             JUMP => {
@@ -68,7 +89,7 @@ fn apply(
             _ => return Err(DecodeError::Malformed),
         }
         let copied = claim(&mut missing, number(&mut steps)?)?;
-        out.extend_from_slice(advance(base, &mut cursor, copied)?);
+        copy(base, advance(base_len, &mut cursor, copied)?, out);
     }
     if missing == 0 { Ok(()) } else { Err(DecodeError::WrongLength) }
 }
@@ -84,10 +105,22 @@ fn claim(missing: &mut usize, len: u64) -> Result<usize, DecodeError> {
     Ok(len)
 }
 
-/// Moves the cursor over `len` bytes of the base, and returns them.
-fn advance<'a>(base: &'a [u8], cursor: &mut usize, len: usize) -> Result<&'a [u8], DecodeError> {
-    let bytes =
-        base.get(*cursor..).and_then(|rest| rest.get(..len)).ok_or(DecodeError::OutsideBase)?;
-    *cursor += len;
-    Ok(bytes)
+/// Moves the cursor over `len` bytes of the base, and returns where they are.
+fn advance(base_len: usize, cursor: &mut usize, len: usize) -> Result<Range<usize>, DecodeError> {
+    let end = cursor.checked_add(len).filter(|&end| end <= base_len);
+    let range = *cursor..end.ok_or(DecodeError::OutsideBase)?;
+    *cursor = range.end;
+    Ok(range)
+}
+
+fn copy(base: &[&[u8]], Range { mut start, mut end }: Range<usize>, out: &mut Vec<u8>) {
+    for part in base {
+        if start < part.len() {
+            out.extend_from_slice(&part[start..end.min(part.len())]);
+        }
+        if end <= part.len() {
+            return;
+        }
+        (start, end) = (start.saturating_sub(part.len()), end - part.len());
+    }
 }

@@ -55,12 +55,11 @@ pub(crate) fn put_difference(out: &mut Vec<u8>, new: &[u8], old: &[u8]) {
     }));
 }
 
-/// Appends `old + difference`, undoing [`put_difference`].
-pub(crate) fn put_sum(out: &mut Vec<u8>, old: &[u8], difference: &[u8]) {
+/// Adds `difference` to `old`, undoing [`put_difference`].
+pub(crate) fn add_difference(old: &mut [u8], difference: &[u8]) {
     let mut carry = 0;
-    out.extend(old.iter().zip(difference).map(|(&old, &difference)| {
-        let sum = u32::from(old) + u32::from(difference) + carry;
-        carry = sum >> 8;
-        sum as u8
-    }));
+    for (byte, &difference) in old.iter_mut().zip(difference) {
+        let sum = u32::from(*byte) + u32::from(difference) + carry;
+        (*byte, carry) = (sum as u8, sum >> 8);
+    }
 }

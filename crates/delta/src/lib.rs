@@ -5,8 +5,9 @@
 //! in place are stored as their difference from the base, so a thousand addresses that all moved
 //! by the same amount, or timestamps that all advanced alike, become one repeated string.
 //!
-//! This crate never does entropy coding, uses `unsafe`, or panics on a malformed delta. It never
-//! checks integrity either: the wrong base may decode to wrong bytes, so verify the result.
+//! This crate never does entropy coding, asks the CPU what it supports, or panics on a malformed
+//! delta. It never checks integrity either: the wrong base may decode to wrong bytes, so verify the
+//! result.
 //!
 //! ```
 //! use sealstore_delta::{Encoder, decode};
@@ -45,7 +46,6 @@
 //! | 2, jump | are output as they are | moves by the number that follows |
 
 #![no_std]
-#![forbid(unsafe_code)]
 
 extern crate alloc;
 
@@ -56,5 +56,5 @@ mod format;
 mod index;
 mod search;
 
-pub use decode::{DecodeError, decode};
+pub use decode::{DecodeError, decode, decode_from_parts};
 pub use encode::{Delta, Encoder};

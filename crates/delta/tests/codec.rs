@@ -3,7 +3,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sealstore_delta::{DecodeError, Encoder, decode};
+use sealstore_delta::{DecodeError, Encoder, decode, decode_from_parts};
 
 /// Small alphabets give the runs and false matches that random bytes lack.
 fn bytes(most: usize) -> impl Strategy<Value = Vec<u8>> {
@@ -61,6 +61,16 @@ proptest! {
         let mut out = vec![7];
         decode(&base[start..delta.base_range().end], &stored[1..], target.len(), &mut out)?;
         prop_assert_eq!(out, [&[7], &target[..]].concat());
+    }
+
+    #[test]
+    fn a_base_in_parts_is_as_good((base, target) in related(), cuts in any::<[usize; 2]>()) {
+        let delta = encode(&mut Encoder::new(), &base, &target, usize::MAX).unwrap();
+        let (first, rest) = base.split_at(cuts[0] % (base.len() + 1));
+        let (second, third) = rest.split_at(cuts[1] % (rest.len() + 1));
+        let mut out = Vec::new();
+        decode_from_parts(&[first, &[], second, third], &delta, target.len(), &mut out)?;
+        prop_assert_eq!(out, target);
     }
 
     #[test]

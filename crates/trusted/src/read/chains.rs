@@ -71,10 +71,10 @@ impl Reader<'_> {
             require(is_allowed, ErrorCode::Damaged)?;
             parts.push(self.kept_content(&part, below)?);
         }
-        let base = if let [only] = parts.as_slice() { only.clone() } else { parts.concat().into() };
+        let base: Vec<&[u8]> = parts.iter().map(Bytes::as_ref).collect();
         let length = record.row.length as usize;
         let mut content = Vec::with_capacity(length);
-        sealstore_delta::decode(&base, &self.encoded(record)?, length, &mut content)
+        sealstore_delta::decode_from_parts(&base, &self.encoded(record)?, length, &mut content)
             .map_err(|_| ErrorCode::Damaged)?;
         Ok(content.into())
     }
