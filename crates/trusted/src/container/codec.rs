@@ -6,6 +6,7 @@ use bytes::Bytes;
 use spin::Mutex;
 use zstd_safe::{CCtx, DCtx};
 
+use super::noise::is_noise;
 use crate::{ErrorCode, Result, keys::TAG_BYTES, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,7 @@ impl Codecs {
     ) -> Result<(Codec, Bytes)> {
         let mut packed = match codec {
             Codec::None => return Ok((codec, plain)),
+            _ if is_noise(&plain) => return Ok((Codec::None, plain)),
             Codec::Lz4 => lz4_flex::block::compress(&plain),
             Codec::Zstd => {
                 let pooled = self.compressors.lock().pop();

@@ -4,6 +4,7 @@ mod codec;
 mod frame;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
+mod noise;
 mod table;
 mod write;
 
