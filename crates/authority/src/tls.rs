@@ -4,8 +4,8 @@ use alloc::{sync::Arc, vec, vec::Vec};
 use core::fmt;
 
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, PeerIncompatible,
-    SignatureScheme,
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, NamedGroup,
+    PeerIncompatible, SignatureScheme,
     client::danger::HandshakeSignatureValid,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime},
@@ -21,7 +21,10 @@ pub const SCHEME: SignatureScheme = SignatureScheme::ECDSA_NISTP256_SHA256;
 /// rustls's cryptography on ring, which also runs in an enclave.
 pub fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated)]
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Servers would insist on P-384, which is far slower. The keys that sign are P-256 anyway.
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    Arc::new(provider)
 }
 
 /// A key with its certificate, as rustls presents them.
