@@ -3,11 +3,26 @@
 use alloc::{collections::VecDeque, vec::Vec};
 use core::{fmt, mem};
 
-use prost::{Message, bytes::Bytes};
+use prost::{
+    Message,
+    bytes::Bytes,
+    encoding::{WireType, encode_key, encode_varint},
+};
 
-use crate::limits::{MAX_MESSAGE_BYTES, MAX_WAITING_MESSAGES};
+use crate::{
+    limits::{MAX_MESSAGE_BYTES, MAX_WAITING_MESSAGES},
+    v1,
+};
 
-const UNRESERVED_BYTES: usize = 96 << 10;
+/// A message up to this long is gathered in one piece of memory from its first byte.
+pub const SMALL_MESSAGE_BYTES: usize = 96 << 10;
+
+const MAX_PADDING_BYTES: usize = 1 << 10;
+
+// Field numbers.
+const REQUEST_CHUNKS: u32 = 2;
+const REPLY_CONTENT: u32 = 4;
+const CONTENT: u32 = 1;
 
 /// A message is too long or does not decode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +42,29 @@ pub fn frame(message: &impl Message) -> Vec<u8> {
     // A vector grows, so encoding into one cannot fail.
     message.encode(&mut framed).ok();
     framed
+}
+
+/// What goes before `length` bytes of content to frame a `Request` of these chunks, so that the
+/// content need not be copied into it.
+pub fn chunks_head(lengths: Vec<u32>, lz4: bool, length: usize) -> Vec<u8> {
+    head(REQUEST_CHUNKS, &v1::Chunks { lengths, lz4, content: Bytes::new() }, length)
+}
+
+/// Likewise for a `Reply` of content.
+pub fn content_head(length: usize) -> Vec<u8> {
+    head(REPLY_CONTENT, &v1::Content::default(), length)
+}
+
+fn head(field: u32, others: &impl Message, length: usize) -> Vec<u8> {
+    let announce = |field, length: usize, out: &mut Vec<u8>| {
+        encode_key(field, WireType::LengthDelimited, out);
+        encode_varint(length as u64, out);
+    };
+    let (mut inner, mut outer) = (others.encode_to_vec(), Vec::new());
+    announce(CONTENT, length, &mut inner);
+    announce(field, inner.len() + length, &mut outer);
+    let total = u32::try_from(outer.len() + inner.len() + length).unwrap_or(u32::MAX);
+    [&total.to_be_bytes()[..], &outer, &inner].concat()
 }
 
 /// Finds the messages in a stream that arrives in pieces.
@@ -61,9 +99,9 @@ impl Deframer {
             let missing = self.expected.unwrap_or(4) - self.partial.len();
             let (taken, rest) = bytes.split_at(missing.min(bytes.len()));
             // A length alone must not make it set much memory aside.
-            if self.partial.len() + taken.len() > UNRESERVED_BYTES {
-                self.partial.reserve_exact(missing);
-            }
+            let room = SMALL_MESSAGE_BYTES.checked_sub(self.partial.len());
+            let room = room.filter(|&room| taken.len() <= room).unwrap_or(missing);
+            self.partial.reserve_exact(missing.min(room));
             self.partial.extend_from_slice(taken);
             bytes = rest;
             if taken.len() < missing {
@@ -95,7 +133,13 @@ impl Deframer {
 
     /// Decodes the oldest whole message.
     pub fn pop<M: Message + Default>(&mut self) -> Result<Option<M>, Malformed> {
-        self.whole.pop_front().map(M::decode).transpose().map_err(|_| Malformed)
+        let Some(bytes) = self.whole.pop_front() else { return Ok(None) };
+        let (length, mut message) = (bytes.len(), M::decode(bytes).map_err(|_| Malformed)?);
+        // Its fields keep all of `bytes` alive, and padding must not make a small one large.
+        if message.encoded_len() + MAX_PADDING_BYTES < length {
+            message = M::decode(Bytes::from(message.encode_to_vec())).map_err(|_| Malformed)?;
+        }
+        Ok(Some(message))
     }
 }
 
@@ -114,6 +158,23 @@ mod tests {
             stream.chunks(piece).for_each(|bytes| deframer.push(bytes).unwrap());
             let found: Vec<Content> = core::iter::from_fn(|| deframer.pop().unwrap()).collect();
             assert_eq!(found, messages);
+        }
+    }
+
+    #[test]
+    fn a_head_and_its_content_are_a_message() {
+        for length in [1, 127, 128, 70_000] {
+            let content = Bytes::from(alloc::vec![7; length]);
+            let mut deframer = Deframer::default();
+            for head in [chunks_head(alloc::vec![5, 0], true, length), content_head(length)] {
+                deframer.push(&[&head[..], &content].concat()).unwrap();
+            }
+            let lengths = alloc::vec![5, 0];
+            let chunks = v1::Chunks { content: content.clone(), lengths, lz4: true };
+            let request: v1::Request = deframer.pop().unwrap().unwrap();
+            assert_eq!(request.kind, Some(v1::request::Kind::Chunks(chunks)));
+            let reply: v1::Reply = deframer.pop().unwrap().unwrap();
+            assert_eq!(reply.kind, Some(v1::reply::Kind::Content(Content { content })));
         }
     }
 

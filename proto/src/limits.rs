@@ -16,6 +16,8 @@ pub const MAX_WITNESSES: usize = 16;
 pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
 /// The most bytes of the inner session in one `Tunnel` message of a gRPC stream.
 pub const MAX_TUNNEL_BYTES: usize = 128 << 10;
+/// What the outer TLS may gather for one system call: a whole `Tunnel` message.
+pub const TLS_BUFFER_BYTES: usize = MAX_TUNNEL_BYTES + (1 << 10);
 /// The most requests that may end in one `Tunnel` message.
 pub const MAX_REQUESTS_IN_TUNNEL: usize = 64;
 /// The bytes of the inner session that a client may send before it is given more credit.

@@ -128,7 +128,7 @@ async fn each_bad_request_gets_its_code_and_status() {
     };
     let malformed = [
         (Rpc::Upload, vec![chunks(b"abc", &[4], false)]),
-        (Rpc::Upload, vec![chunks(b"abc", &[3, 0], false)]),
+        (Rpc::Upload, vec![chunks(b"abc", &[0, 3], false)]),
         (Rpc::Upload, vec![chunks(&[0; 65_537], &[65_537], false)]),
         (Rpc::Upload, vec![chunks(&[0; 4097], &[1; 4097], false)]),
         (Rpc::Upload, vec![chunks(b"\xff\xff", &[65_536; 4096], true)]),

@@ -162,6 +162,26 @@ async fn copied_ranges_equal_the_bytes_and_are_not_sent() {
 }
 
 #[tokio::test]
+async fn a_run_of_equal_chunks_comes_back_and_is_sent_once() {
+    let site = Site::default();
+    let running = site.start().await;
+    let client = running.tenant("web").await;
+    let (long, short) = (random(5, 65_536), random(6, 100));
+    // The longest run spans messages.
+    let runs = [(&short, 1), (&long, 200), (&short, 5000), (&long, 2), (&short, 1)];
+    let chunks = runs.iter().flat_map(|&(chunk, count)| std::iter::repeat_n(chunk, count));
+    let mut upload = client.upload().await.unwrap();
+    for chunk in chunks.clone() {
+        upload.chunk(chunk).await.unwrap();
+    }
+    upload.flush().await.unwrap();
+    assert!(upload.bytes_sent() < 3 * 65_536, "{}", upload.bytes_sent());
+    upload.commit("runs").await.unwrap();
+    assert!(restored(&client, "runs").await.unwrap().iter().eq(chunks.flatten()));
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn snapshots_are_picked_by_name_time_and_id() {
     let site = Site::default();
     let running = site.start().await;

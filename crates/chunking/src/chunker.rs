@@ -96,12 +96,14 @@ impl Chunker {
     /// Keep the rest, which is shorter than [`max_len`](Self::max_len), append more and call again.
     /// The rest is scanned again, so append much more than a chunk at a time.
     pub fn cuts<'a>(&'a self, data: &'a [u8], at_end: bool) -> impl Iterator<Item = usize> {
-        let mut rest = data;
+        let (mut last, mut rest) = data.split_at(0);
         std::iter::from_fn(move || {
-            let len = self.first_len(rest);
+            // A cut depends on no more than the longest chunk, so runs of zeros need no scan.
+            let repeats = last.len() == self.max_len() && rest.starts_with(last);
+            let len = if repeats { last.len() } else { self.first_len(rest) };
             let is_final = at_end || len < rest.len() || len == self.max_len();
             (len > 0 && is_final).then(|| {
-                rest = &rest[len..];
+                (last, rest) = rest.split_at(len);
                 len
             })
         })

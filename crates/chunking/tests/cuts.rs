@@ -76,6 +76,15 @@ proptest! {
     }
 
     #[test]
+    fn cuts_do_not_depend_on_the_chunk_before((chunker, _) in chunkers(), data in streams()) {
+        let mut rest = &data[..];
+        for len in chunker.cuts(&data, true) {
+            prop_assert_eq!(chunker.cuts(rest, true).next(), Some(len));
+            rest = &rest[len..];
+        }
+    }
+
+    #[test]
     fn cuts_do_not_depend_on_read_sizes(
         (chunker, _) in chunkers(),
         data in streams(),

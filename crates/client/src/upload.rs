@@ -3,6 +3,7 @@
 use std::{mem, num::NonZeroU64, ops::Range};
 
 use sealstore_proto::{
+    framing::chunks_head,
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES, MAX_CHUNKS_COUNT, MAX_LIST_ITEMS},
     v1::{self, reply, request},
 };
@@ -20,6 +21,7 @@ pub struct Upload {
     message_bytes: usize,
     // At most one of the chunks and the copy is pending, which keeps their order.
     content: Vec<u8>,
+    last_chunk_at: usize,
     lengths: Vec<u32>,
     copy: Option<(SnapshotId, Vec<v1::Range>)>,
     appended: u64,
@@ -37,6 +39,7 @@ impl Upload {
             throttle,
             message_bytes,
             content,
+            last_chunk_at: 0,
             lengths,
             copy: None,
             appended: 0,
@@ -48,16 +51,20 @@ impl Upload {
         if !(1..=MAX_CHUNK_BYTES).contains(&chunk.len()) {
             return Err(Error::invalid("a chunk is 1 to 65,536 bytes"));
         }
-        let is_full = self.content.len() + chunk.len() > self.message_bytes
-            || self.lengths.len() == MAX_CHUNKS_COUNT;
+        let is_repeat = |upload: &Self| upload.content[upload.last_chunk_at..] == *chunk;
+        let is_full = self.lengths.len() == MAX_CHUNKS_COUNT
+            || (self.content.len() + chunk.len() > self.message_bytes && !is_repeat(self));
         if is_full || self.copy.is_some() {
             self.flush().await?;
         }
-        if self.content.capacity() == 0 {
-            self.content.reserve(self.message_bytes);
+        if is_repeat(self) {
+            self.lengths.push(0);
+        } else {
+            self.last_chunk_at = self.content.len();
+            self.content.reserve_exact(self.message_bytes - self.content.len());
+            self.content.extend_from_slice(chunk);
+            self.lengths.push(chunk.len() as u32);
         }
-        self.content.extend_from_slice(chunk);
-        self.lengths.push(chunk.len() as u32);
         self.appended += chunk.len() as u64;
         Ok(())
     }
@@ -131,22 +138,30 @@ impl Upload {
 
     /// Sends what is buffered.
     pub async fn flush(&mut self) -> Result<()> {
-        let kind = match self.copy.take() {
-            Some((id, ranges)) => request::Kind::Copy(v1::Copy { snapshot: id.to_wire(), ranges }),
-            None if self.lengths.is_empty() => return Ok(()),
-            None => request::Kind::Chunks(self.take_chunks()),
-        };
-        if let Some(throttle) = &mut self.throttle {
-            throttle.admit(kind.encoded_len()).await;
+        if let Some((id, ranges)) = self.copy.take() {
+            let copy = request::Kind::Copy(v1::Copy { snapshot: id.to_wire(), ranges });
+            self.wait_to_send(copy.encoded_len()).await;
+            return self.session.send(copy).await;
         }
-        self.session.send(kind).await
+        if self.lengths.is_empty() {
+            return Ok(());
+        }
+        let packed = self.compress.then(|| lz4_flex::block::compress(&self.content));
+        let packed = packed.filter(|packed| packed.len() < self.content.len());
+        self.wait_to_send(packed.as_ref().unwrap_or(&self.content).len()).await;
+        let content = packed.as_ref().unwrap_or(&self.content);
+        let head = chunks_head(mem::take(&mut self.lengths), packed.is_some(), content.len());
+        let queued =
+            [&head, content].into_iter().try_for_each(|it| self.session.queue_plaintext(it));
+        self.content.clear();
+        self.last_chunk_at = 0;
+        queued?;
+        self.session.flush().await
     }
 
-    fn take_chunks(&mut self) -> v1::Chunks {
-        let content = mem::take(&mut self.content);
-        let packed = self.compress.then(|| lz4_flex::block::compress(&content));
-        let packed = packed.filter(|packed| packed.len() < content.len());
-        let lengths = mem::take(&mut self.lengths);
-        v1::Chunks { lz4: packed.is_some(), content: packed.unwrap_or(content).into(), lengths }
+    async fn wait_to_send(&mut self, bytes: usize) {
+        if let Some(throttle) = &mut self.throttle {
+            throttle.admit(bytes).await;
+        }
     }
 }

@@ -72,18 +72,39 @@ pub(crate) struct Base {
 }
 
 /// Where the next chunk's base is likely to be.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Position {
     At(ChunkId),
     After(ChunkId),
 }
 
-#[derive(Default)]
-pub(crate) struct DeltaMaker {
-    encoder: Encoder,
+/// What the chunks so far say about the next one's base.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Trail {
     /// The chunk after the last match: in another version of the same data, the likely base.
     position: Option<Position>,
     misses: u32,
+}
+
+impl Trail {
+    pub(crate) fn leads_anywhere(self) -> bool {
+        self.position.is_some()
+    }
+
+    fn missed(self) -> Self {
+        let (Some(Position::At(id) | Position::After(id)), misses @ ..MAX_MISSES) =
+            (self.position, self.misses + 1)
+        else {
+            return Self::default();
+        };
+        Self { position: Some(Position::After(id)), misses }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct DeltaMaker {
+    encoder: Encoder,
+    pub(crate) trail: Trail,
     chains: Chains,
     base: Vec<u8>,
     delta: Vec<u8>,
@@ -92,7 +113,7 @@ pub(crate) struct DeltaMaker {
 
 impl DeltaMaker {
     pub(crate) fn expect(&mut self, position: Position) {
-        (self.position, self.misses) = (Some(position), 0);
+        self.trail = Trail { position: Some(position), misses: 0 };
     }
 
     /// The delta that [`DeltaMaker::encode`] last made.
@@ -143,10 +164,7 @@ impl DeltaMaker {
                 break;
             }
         }
-        if let Some(Position::At(id)) = self.position {
-            self.position = Some(Position::After(id));
-        }
-        self.misses = self.misses.saturating_add(1);
+        self.trail = self.trail.missed();
         None
     }
 
@@ -178,16 +196,16 @@ impl DeltaMaker {
         similar: impl Iterator<Item = ChunkId>,
     ) -> Vec<Arc<Record>> {
         let mut positional = None;
-        while let Some(position) = self.position.filter(|_| self.misses < MAX_MISSES) {
+        while let Some(position) = self.trail.position {
             let id = match position {
                 Position::At(id) => id,
                 Position::After(id) => sources.follower(id),
             };
-            (positional, self.position) = (sources.find(id), Some(Position::At(id)));
+            (positional, self.trail.position) = (sources.find(id), Some(Position::At(id)));
             if positional.as_ref().is_none_or(|record| record.row.encoding != Encoding::Node) {
                 break;
             }
-            self.position = Some(Position::After(id));
+            self.trail.position = Some(Position::After(id));
         }
         let votes = similar
             .filter_map(|id| sources.find(id))

@@ -17,7 +17,7 @@ use crate::{
     require,
 };
 
-const SPINS_BEFORE_PAUSE: usize = 2000;
+const SPINS_BEFORE_PAUSE: usize = 200;
 
 #[derive(Clone)]
 pub(crate) struct Host {

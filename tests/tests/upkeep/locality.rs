@@ -1,7 +1,7 @@
 //! When uploads defer their deltas.
 
 use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
-use sealstore_client::StoreTotals;
+use sealstore_client::{SnapshotId, StoreTotals};
 use sealstore_server::{ByteSize, Deltas, Settings};
 use sealstore_tests::{
     Site,
@@ -36,7 +36,8 @@ async fn scattered_edit(settings: impl FnOnce(&mut Settings)) -> (Site, StoreTot
             upload.chunk(&piece).await.unwrap();
             data.extend(piece);
             if seed % 30 == 29 {
-                upload.flush().await.unwrap();
+                // Waiting for an answer keeps the next pieces out of this batch.
+                upload.can_copy_from(SnapshotId::from_bytes([0; 16])).await.unwrap();
             }
         }
         upload.commit("data").await.unwrap();

@@ -8,7 +8,8 @@ use tokio::sync::mpsc;
 use crate::cache::Seal;
 use crate::{Error, Result};
 
-const BATCH_BYTES: usize = 1 << 20;
+/// Small enough to be still in the CPU's cache when it is sent.
+const BATCH_BYTES: usize = 256 << 10;
 const BATCH_STEPS: usize = 4096;
 
 #[derive(Default)]

@@ -145,7 +145,8 @@ impl Packer {
         }
         if !files.is_empty() {
             self.count_read(offset - self.position);
-            self.chunk(&files.concat())?;
+            let chunk = files.concat();
+            self.chunk(&chunk, key_of(blake3::hash(&chunk)))?;
         }
         Ok(appended)
     }
@@ -224,16 +225,22 @@ impl Packer {
 
     /// Appends the chunks of `data` whose ends are certain, and returns their length.
     fn cut(&mut self, data: &[u8], at_end: bool, keys: &mut blake3::Hasher) -> Result<usize> {
-        let mut used = 0;
+        let (mut used, mut last) = (0, None);
         for len in self.chunker.clone().cuts(data, at_end) {
-            keys.update(&self.chunk(&data[used..used + len])?);
+            let chunk = &data[used..used + len];
+            let key = match last {
+                Some((same, key)) if same == chunk => key,
+                _ => key_of(blake3::hash(chunk)),
+            };
+            self.chunk(chunk, key)?;
+            keys.update(&key);
+            last = Some((chunk, key));
             used += len;
         }
         Ok(used)
     }
 
-    fn chunk(&mut self, chunk: &[u8]) -> Result<Key> {
-        let key = key_of(blake3::hash(chunk));
+    fn chunk(&mut self, chunk: &[u8], key: Key) -> Result<()> {
         match self.find(&key, Role::Chunk) {
             Some((source, _, record)) => self.copy(source, &record)?,
             None => {
@@ -242,7 +249,7 @@ impl Packer {
                 self.advance(key, chunk.len() as u32);
             }
         }
-        Ok(key)
+        Ok(())
     }
 
     fn copy(&mut self, source: usize, chunk: &Record) -> Result<()> {

@@ -14,8 +14,8 @@ use crate::retry::Backoff;
 use crate::worker::spawn;
 use crate::{Error, Report, Result};
 
-/// Batches between the thread and the sender, of about 1 MiB each.
-const QUEUED_BATCHES: usize = 4;
+/// Batches between the thread and the sender, of about 256 KiB each.
+const QUEUED_BATCHES: usize = 8;
 
 /// Appends a snapshot's bytes to the packer, and returns how many of the last are its manifest.
 pub(super) trait Produce: FnOnce(&mut Packer) -> Result<u64> + Send + 'static {}

@@ -4,7 +4,7 @@ use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
-use sealstore_proto::limits::TOO_MANY_CONNECTIONS;
+use sealstore_proto::limits::{MAX_TUNNEL_BYTES, TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
 use tokio::{io::AsyncBufReadExt, net::TcpStream};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint, Uri};
@@ -74,6 +74,7 @@ impl Address {
         Endpoint::from_static("http://sealstore")
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_frame_size(MAX_TUNNEL_BYTES as u32)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .connect_with_connector_lazy(tower::service_fn(dial))
@@ -83,6 +84,7 @@ impl Address {
         let tcp = TcpStream::connect((self.name.to_str().as_ref(), self.port)).await?;
         tcp.set_nodelay(true)?;
         let mut stream = connector.connect(self.name.clone(), tcp).await?;
+        stream.get_mut().1.set_buffer_limit(Some(TLS_BUFFER_BYTES));
         // In TLS 1.3 a refused client learns of it only by reading. An HTTP/2 server speaks first.
         if stream.fill_buf().await? == TOO_MANY_CONNECTIONS {
             return Err(io::Error::other("it has too many connections, of this tenant or in all"));

@@ -14,6 +14,7 @@ use sealstore_authority::certificate::CORE_NAME;
 use sealstore_proto::{
     framing::{self, Deframer},
     internal::Rpc,
+    limits::MAX_TUNNEL_BYTES,
     v1::{self, Tunnel, reply, request},
 };
 use tokio::sync::mpsc;
@@ -26,8 +27,10 @@ use super::{
 };
 use crate::{Error, Result};
 
+const QUEUED_MESSAGES: usize = 16;
 const RECORD_BYTES: usize = 16 << 10;
 const RECORD_OVERHEAD: usize = 22;
+const RECORDS_A_MESSAGE: usize = MAX_TUNNEL_BYTES / (RECORD_BYTES + RECORD_OVERHEAD);
 
 /// Every method is safe to cancel: all that is under way is held here.
 pub(crate) struct Session {
@@ -54,8 +57,7 @@ impl Session {
         let name = CORE_NAME.try_into().map_err(Error::protocol)?;
         let mut tls = ClientConnection::new(Arc::new(config), name).map_err(Error::protocol)?;
         tls.set_buffer_limit(None);
-        // Messages to a remote daemon are smaller.
-        let (outgoing, receiver) = mpsc::channel(if link.is_embedded() { 2 } else { 16 });
+        let (outgoing, receiver) = mpsc::channel(QUEUED_MESSAGES);
         let (incoming, credit) = link.open(rpc, receiver).await?;
         let (unsent, replies) = Default::default();
         Ok(Self {
@@ -88,22 +90,31 @@ impl Session {
 
     /// Encrypts a request, which goes out while the session next waits.
     pub(crate) fn queue(&mut self, request: request::Kind) -> Result<()> {
-        let framed = framing::frame(&v1::Request { kind: Some(request) });
-        let mut records = Vec::with_capacity(
-            framed.len() + framed.len().div_ceil(RECORD_BYTES) * RECORD_OVERHEAD,
-        );
-        // Record by record, so that each is still in the CPU's cache when it is copied out.
-        for plaintext in framed.chunks(RECORD_BYTES) {
-            self.tls.writer().write_all(plaintext).map_err(Error::protocol)?;
-            self.take_records(&mut records)?;
-        }
-        self.queue_records(records);
-        Ok(())
+        self.queue_plaintext(&framing::frame(&v1::Request { kind: Some(request) }))
     }
 
     /// Sends a request that has no answer, waiting while the daemon is behind.
     pub(crate) async fn send(&mut self, request: request::Kind) -> Result<()> {
         self.queue(request)?;
+        self.flush().await
+    }
+
+    /// Encrypts the next bytes of the stream of requests.
+    pub(crate) fn queue_plaintext(&mut self, plaintext: &[u8]) -> Result<()> {
+        for part in plaintext.chunks(RECORDS_A_MESSAGE * RECORD_BYTES) {
+            let mut records = Vec::with_capacity(part.len() + RECORDS_A_MESSAGE * RECORD_OVERHEAD);
+            // Record by record, so that each is still in the CPU's cache when it is copied out.
+            for plaintext in part.chunks(RECORD_BYTES) {
+                self.tls.writer().write_all(plaintext).map_err(Error::protocol)?;
+                self.take_records(&mut records)?;
+            }
+            self.queue_records(records);
+        }
+        Ok(())
+    }
+
+    /// Sends what is queued, none of which may have an answer.
+    pub(crate) async fn flush(&mut self) -> Result<()> {
         while !self.unsent.is_empty() {
             self.exchange().await?;
             if self.replies.has_message() {

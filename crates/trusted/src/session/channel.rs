@@ -3,7 +3,7 @@
 use alloc::{sync::Arc, vec, vec::Vec};
 use core::mem;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, UnixTime},
@@ -20,6 +20,7 @@ use sealstore_proto::{
 
 use crate::{ErrorCode, Result};
 
+const HEADER_BYTES: usize = 5;
 const RECORD_BYTES: usize = 16 << 10;
 const RECORD_OVERHEAD: usize = 22;
 
@@ -53,7 +54,7 @@ pub(crate) fn new_tls_identity() -> Result<(CertificateDer<'static>, Arc<ServerC
 pub(super) struct Channel {
     tls: UnbufferedServerConnection,
     /// The start of a record whose end has not come.
-    incoming: Vec<u8>,
+    incoming: BytesMut,
     requests: Deframer,
     output: Vec<Bytes>,
     is_broken: bool,
@@ -64,7 +65,7 @@ impl Channel {
         let tls = UnbufferedServerConnection::new(config).map_err(|_| ErrorCode::Internal)?;
         Ok(Self {
             tls,
-            incoming: Vec::new(),
+            incoming: BytesMut::new(),
             requests: Deframer::default(),
             output: Vec::new(),
             is_broken: false,
@@ -88,12 +89,26 @@ impl Channel {
     }
 
     pub(super) fn receive(&mut self, records: Bytes) -> Result<()> {
-        if self.incoming.is_empty() {
-            self.incoming = records.into();
-        } else {
-            self.incoming.extend_from_slice(&records);
+        let mut records = BytesMut::from(records);
+        // Only the record that was left unfinished is put together. The rest is read where it is.
+        while !self.incoming.is_empty() && !records.is_empty() {
+            let missing = match *self.incoming {
+                [_, _, _, high, low, ..] => {
+                    HEADER_BYTES + usize::from(u16::from_be_bytes([high, low]))
+                }
+                _ => HEADER_BYTES,
+            };
+            // A handshake message that spans records is kept whole until it ends.
+            let missing = missing.checked_sub(self.incoming.len()).filter(|&bytes| bytes > 0);
+            let taken = missing.map_or(records.len(), |bytes| bytes.min(records.len()));
+            self.incoming.extend_from_slice(&records.split_to(taken));
+            self.advance(&[])?;
         }
-        self.advance(&[])
+        if !records.is_empty() {
+            self.incoming = records;
+            self.advance(&[])?;
+        }
+        Ok(())
     }
 
     pub(super) fn has_request(&self) -> bool {
@@ -110,14 +125,20 @@ impl Channel {
     }
 
     pub(super) fn send(&mut self, reply: &v1::Reply) -> Result<()> {
-        self.advance(&framing::frame(reply))
+        match &reply.kind {
+            Some(v1::reply::Kind::Content(v1::Content { content })) if reply.witness.is_empty() => {
+                self.advance(&[&framing::content_head(content.len()), content])
+            }
+            _ => self.advance(&[&framing::frame(reply)]),
+        }
     }
 
     pub(super) fn take_output(&mut self) -> Vec<Bytes> {
         mem::take(&mut self.output)
     }
 
-    fn advance(&mut self, plaintext: &[u8]) -> Result<()> {
+    /// Reads what has come, and then sends the parts of `plaintext`.
+    fn advance(&mut self, plaintext: &[&[u8]]) -> Result<()> {
         // rustls must not be driven again after an error.
         let was_broken = mem::replace(&mut self.is_broken, true);
         crate::require(!was_broken, ErrorCode::BadRequest)?;
@@ -145,19 +166,23 @@ impl Channel {
                 ConnectionState::TransmitTlsData(data) => data.done(),
                 ConnectionState::PeerClosed => {}
                 ConnectionState::WriteTraffic(mut traffic) if !plaintext.is_empty() => {
-                    let mut records = vec![
-                        0;
-                        plaintext.len()
-                            + plaintext.len().div_ceil(RECORD_BYTES)
-                                * RECORD_OVERHEAD
-                    ];
-                    let mut encrypted = traffic.encrypt(plaintext, &mut records);
-                    // A key update takes more room.
-                    if let Err(EncryptError::InsufficientSize(size)) = encrypted {
-                        records.resize(size.required_size, 0);
-                        encrypted = traffic.encrypt(plaintext, &mut records);
+                    let room = |part: &&[u8]| {
+                        part.len() + part.len().div_ceil(RECORD_BYTES) * RECORD_OVERHEAD
+                    };
+                    let (mut records, mut end) = (vec![0; plaintext.iter().map(room).sum()], 0);
+                    for part in plaintext {
+                        let mut encrypt = |records: &mut [u8]| {
+                            traffic.encrypt(part, records.get_mut(end..).unwrap_or_default())
+                        };
+                        let mut encrypted = encrypt(&mut records);
+                        // A key update takes more room.
+                        if let Err(EncryptError::InsufficientSize(size)) = encrypted {
+                            records.resize(end + size.required_size, 0);
+                            encrypted = encrypt(&mut records);
+                        }
+                        end += encrypted.map_err(|_| ErrorCode::Internal)?;
                     }
-                    records.truncate(encrypted.map_err(|_| ErrorCode::Internal)?);
+                    records.truncate(end);
                     self.output.push(records.into());
                     break;
                 }
@@ -169,7 +194,7 @@ impl Channel {
                 _ => return Err(ErrorCode::BadRequest),
             }
         }
-        self.incoming = self.incoming.get(consumed..).unwrap_or_default().to_vec();
+        self.incoming = self.incoming.get(consumed..).unwrap_or_default().into();
         self.is_broken = false;
         Ok(())
     }

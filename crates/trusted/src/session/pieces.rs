@@ -3,7 +3,10 @@
 use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
 use core::{mem, ops::Range};
 
-use sealstore_proto::v1::{self, reply};
+use sealstore_proto::{
+    framing::SMALL_MESSAGE_BYTES,
+    v1::{self, reply},
+};
 
 use crate::{
     ErrorCode, Result,
@@ -19,6 +22,8 @@ const PIECE_BYTES: usize = 1 << 20;
 /// Tiny ranges still cost a chunk each.
 const PIECE_CHUNKS: usize = 512;
 const PIECES_AT_ONCE: usize = 4;
+/// Small replies stay in the CPU's cache from copy to copy, in the client too.
+const REPLY_BYTES: usize = SMALL_MESSAGE_BYTES - 16;
 
 pub(super) type Ranges = VecDeque<Range<u64>>;
 
@@ -105,8 +110,8 @@ impl Piece {
     /// Its content, with the lengths of what is lost in between.
     pub(super) fn rebuild(&self, store: &Store) -> Result<Vec<reply::Kind>> {
         let reader = Reader::new(store).healing();
-        let (mut replies, mut content, mut last) =
-            (Vec::new(), Vec::with_capacity(self.length), None);
+        let (mut replies, mut content, mut last) = (Vec::new(), Vec::new(), None);
+        let mut left = self.length;
         let take = |content: &mut Vec<u8>| {
             let content = v1::Content { content: mem::take(content).into() };
             (!content.content.is_empty()).then_some(reply::Kind::Content(content))
@@ -125,7 +130,15 @@ impl Piece {
             };
             if let Some((_, Some(chunk))) = &last {
                 let part = chunk.get(part.start as usize..part.end as usize);
-                content.extend_from_slice(part.ok_or(ErrorCode::Damaged)?);
+                let part = part.ok_or(ErrorCode::Damaged)?;
+                if content.len() + part.len() > REPLY_BYTES {
+                    replies.extend(take(&mut content));
+                }
+                if content.is_empty() {
+                    content.reserve_exact(left.min(REPLY_BYTES));
+                }
+                content.extend_from_slice(part);
+                left = left.saturating_sub(part.len());
                 continue;
             }
             replies.extend(take(&mut content));

@@ -11,7 +11,8 @@ use sealstore_proto::{
 };
 
 use super::{
-    Shared,
+    Shared, drafts,
+    inbox::Ticket,
     packer::Packed,
     prepare::{self, Prepared},
     quota,
@@ -43,7 +44,7 @@ pub(super) enum Task {
 /// What follows from a task, besides frames and segments.
 pub(super) enum Outcome {
     Nothing,
-    Unfinished(Task),
+    Unfinished(VecDeque<Task>),
     Exists(bool),
     /// Publish all segments, with this snapshot if there is one.
     Flush(Option<StoredSnapshot>),
@@ -53,15 +54,15 @@ pub(crate) struct Job(pub(super) JobKind, pub(super) Shared);
 pub(crate) struct Done(pub(super) DoneKind);
 
 pub(super) enum JobKind {
-    Prepare { ticket: u64, message: v1::Chunks },
-    Reduce { reducer: Option<Box<Reducer>>, task: Task, unpublished: usize },
+    Prepare(Vec<(Ticket, v1::Chunks)>),
+    Reduce { reducer: Option<Box<Reducer>>, tasks: VecDeque<Task>, unpublished: usize },
     Compress(Arc<Frame>),
     Write(SealedSegment),
     Publish { segments: Vec<Written>, gained: StoreTotals, flush: Option<Option<StoredSnapshot>> },
 }
 
 pub(super) enum DoneKind {
-    Prepared { ticket: u64, batch: Vec<Prepared> },
+    Prepared(Vec<(Ticket, Vec<Prepared>)>),
     Reduced { reducer: Box<Reducer>, output: Packed, outcome: Outcome },
     Compressed,
     Written(SegmentId, Written),
@@ -74,21 +75,21 @@ impl JobKind {
         let tenant = access.tenant_with(&[Right::Write])?;
         let losses = *shared.losses.call_once(|| store.log.losses());
         Ok(match self {
-            Self::Prepare { ticket, message } => DoneKind::Prepared {
-                ticket,
-                batch: prepare::prepare(
-                    &store,
-                    tenant.domain,
-                    &shared.locality,
-                    prepare::split(message)?,
-                ),
-            },
-            Self::Reduce { reducer, task, unpublished } => {
-                let is_import = matches!(&task, Task::Commit(commit) if commit.time.is_some());
+            Self::Prepare(messages) => {
+                let split = |(ticket, message)| Ok((ticket, prepare::split(message)?));
+                let (tickets, runs): (Vec<_>, Vec<_>) =
+                    messages.into_iter().map(split).collect::<Result<_>>()?;
+                let mut batches = prepare::prepare(&store, tenant.domain, &shared.locality, runs);
+                drafts::draft(&store, tenant.domain, &mut batches);
+                DoneKind::Prepared(tickets.into_iter().zip(batches).collect())
+            }
+            Self::Reduce { reducer, tasks, unpublished } => {
+                let is_import = |task: &_| matches!(task, Task::Commit(it) if it.time.is_some());
+                let is_import = tasks.iter().any(is_import);
                 require(access.is_owner || !is_import, ErrorCode::MissingRight)?;
                 let mut reducer =
                     reducer.unwrap_or_else(|| Box::new(Reducer::new(&store, tenant, shared)));
-                let outcome = task.run(&mut reducer, &store, tenant, caller.now)?;
+                let outcome = run_tasks(tasks, &mut reducer, &store, tenant, caller.now)?;
                 quota::check(&store, &access, reducer.length())?;
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }
@@ -116,7 +117,34 @@ impl JobKind {
     }
 }
 
+/// Of several `tasks`, all must only append.
+fn run_tasks(
+    mut tasks: VecDeque<Task>,
+    reducer: &mut Reducer,
+    store: &Store,
+    tenant: Tenant,
+    now: i64,
+) -> Result<Outcome> {
+    while let Some(task) = tasks.pop_front() {
+        match task.run(reducer, store, tenant, now)? {
+            Outcome::Nothing if !reducer.has_much_output() => {}
+            Outcome::Nothing => break,
+            Outcome::Unfinished(mut rest) => {
+                rest.append(&mut tasks);
+                return Ok(Outcome::Unfinished(rest));
+            }
+            outcome => return Ok(outcome),
+        }
+    }
+    Ok(Outcome::Unfinished(tasks))
+}
+
 impl Task {
+    /// Whether it has no answer.
+    pub(super) fn appends(&self) -> bool {
+        matches!(self, Self::Append(_) | Self::Copy(..))
+    }
+
     fn run(
         self,
         reducer: &mut Reducer,
@@ -131,7 +159,7 @@ impl Task {
                 if ranges.is_empty() {
                     Outcome::Nothing
                 } else {
-                    Outcome::Unfinished(Self::Copy(source, ranges))
+                    Outcome::Unfinished([Self::Copy(source, ranges)].into())
                 }
             }
             Self::Probe(id) => Outcome::Exists(store.find_source(tenant.id, &id)?.is_some()),

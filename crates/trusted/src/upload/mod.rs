@@ -4,6 +4,8 @@
 //!
 //! Every queue between them is bounded, and a full one stops the stage before it.
 
+mod drafts;
+mod inbox;
 mod jobs;
 mod locality;
 mod packer;
@@ -19,11 +21,12 @@ use core::mem;
 use sealstore_proto::{
     internal::{ObjectKind, ObjectName, StoredSnapshot},
     limits,
-    v1::{self, Right, StoreTotals, reply, request},
+    v1::{Right, StoreTotals, reply, request},
 };
 use spin::Once;
 
 use self::{
+    inbox::Inbox,
     jobs::{Done, DoneKind, Job, JobKind, Outcome, Task},
     locality::Locality,
     reducer::Reducer,
@@ -39,18 +42,11 @@ use crate::{
     session::{Caller, Work},
 };
 
-const MAX_INBOX: usize = 4;
 const MAX_WAITING_FRAMES: usize = 8;
 const MAX_UNWRITTEN_SEGMENTS: usize = 3;
 /// One log entry covers this many segments or chunks, so that its sync costs little.
 const PUBLISH_SEGMENTS: usize = 8;
 const PUBLISH_CHUNKS: u64 = 8192;
-
-enum Item {
-    Received(v1::Chunks),
-    Preparing(u64),
-    Ready(Task),
-}
 
 enum Stage {
     Sealed(SealedSegment),
@@ -71,8 +67,7 @@ struct Shared {
 #[derive(Default)]
 pub(crate) struct Upload {
     shared: Shared,
-    inbox: VecDeque<Item>,
-    tickets: u64,
+    inbox: Inbox,
     /// Absent before the first task, and while a job has it.
     reducer: Option<Box<Reducer>>,
     /// The reducer is at work, or waits for a flush.
@@ -91,9 +86,8 @@ pub(crate) struct Upload {
 }
 
 impl Upload {
-    /// Parking waits for the chunks that were received, but not for a copy, which can be endless.
     fn parks_next(&self) -> bool {
-        let is_next = matches!(self.inbox.front(), None | Some(Item::Ready(Task::Copy(..))));
+        let is_next = self.inbox.is_empty_or_at_a_copy();
         (self.wants_park && is_next) || self.reducer.as_ref().is_some_and(|it| it.holds_too_much())
     }
 
@@ -102,7 +96,7 @@ impl Upload {
             .segments
             .iter()
             .filter(|stage| !matches!(stage, Stage::Written(_) | Stage::Publishing));
-        (self.parks_next() || matches!(self.inbox.front(), Some(Item::Ready(_))))
+        (self.parks_next() || self.inbox.has_task())
             && !self.is_reducing
             && self.frames.len() < MAX_WAITING_FRAMES
             && unwritten.count() < MAX_UNWRITTEN_SEGMENTS
@@ -131,13 +125,14 @@ impl Upload {
         if !self.can_reduce() {
             return None;
         }
-        let next =
-            if self.parks_next() { Item::Ready(Task::Park) } else { self.inbox.pop_front()? };
-        let Item::Ready(task) = next else { return None };
+        let tasks = match self.parks_next() {
+            true => VecDeque::from([Task::Park]),
+            false => self.inbox.take_tasks(self.wants_park),
+        };
         (self.is_reducing, self.holds_memory) = (true, true);
         Some(JobKind::Reduce {
             reducer: self.reducer.take(),
-            task,
+            tasks,
             unpublished: self.segments.len(),
         })
     }
@@ -173,12 +168,8 @@ impl Upload {
     }
 
     fn take_prepare(&mut self) -> Option<JobKind> {
-        let item = self.inbox.iter_mut().find(|item| matches!(item, Item::Received(_)))?;
-        self.tickets += 1;
-        let Item::Received(message) = mem::replace(item, Item::Preparing(self.tickets)) else {
-            return None;
-        };
-        Some(JobKind::Prepare { ticket: self.tickets, message })
+        let messages = self.inbox.take_received();
+        (!messages.is_empty()).then_some(JobKind::Prepare(messages))
     }
 
     fn flushed(&mut self, snapshot: Option<StoredSnapshot>) -> Option<reply::Kind> {
@@ -217,25 +208,25 @@ impl Work for Upload {
     }
 
     fn has_room(&self) -> bool {
-        self.inbox.len() < MAX_INBOX
+        self.inbox.has_room()
     }
 
     fn accept(&mut self, request: request::Kind) -> Result<()> {
         require(!self.is_committed, ErrorCode::BadRequest)?;
-        self.inbox.push_back(match request {
-            request::Kind::Chunks(message) => Item::Received(message),
+        match request {
+            request::Kind::Chunks(message) => self.inbox.push_chunks(message),
             request::Kind::Copy(copy) => {
                 let source =
                     SnapshotId::try_from(&copy.snapshot).map_err(|_| ErrorCode::BadRequest)?;
-                Item::Ready(Task::Copy(source, parse_ranges(&copy.ranges)?))
+                self.inbox.push(Task::Copy(source, parse_ranges(&copy.ranges)?))
             }
-            request::Kind::Probe(id) => Item::Ready(Task::Probe(id)),
+            request::Kind::Probe(id) => self.inbox.push(Task::Probe(id)),
             request::Kind::Commit(commit) if limits::check_commit(&commit).is_ok() => {
                 self.is_committed = !commit.partial;
-                Item::Ready(Task::Commit(commit))
+                self.inbox.push(Task::Commit(commit))
             }
             _ => return Err(ErrorCode::BadRequest),
-        });
+        }
         self.holds_memory = true;
         Ok(())
     }
@@ -245,7 +236,7 @@ impl Work for Upload {
             + usize::from(self.can_publish())
             + self.segments.iter().filter_map(Stage::writable).count()
             + self.frames.len()
-            + self.inbox.iter().filter(|item| matches!(item, Item::Received(_))).count()
+            + self.inbox.jobs_to_prepare()
     }
 
     fn take_job(&mut self) -> Option<Job> {
@@ -263,15 +254,7 @@ impl Work for Upload {
     fn finish(&mut self, done: Done) -> Vec<reply::Kind> {
         let mut reply = None;
         match done.0 {
-            DoneKind::Prepared { ticket, batch } => {
-                if let Some(item) = self
-                    .inbox
-                    .iter_mut()
-                    .find(|item| matches!(item, Item::Preparing(own) if *own == ticket))
-                {
-                    *item = Item::Ready(Task::Append(batch));
-                }
-            }
+            DoneKind::Prepared(batches) => self.inbox.prepared(batches),
             DoneKind::Reduced { mut reducer, output, outcome } => {
                 self.unpublished_deferred_bytes += reducer.take_deferred_bytes();
                 self.length = reducer.length();
@@ -281,7 +264,7 @@ impl Work for Upload {
                 self.is_reducing = matches!(outcome, Outcome::Flush(_));
                 match outcome {
                     Outcome::Nothing => {}
-                    Outcome::Unfinished(task) => self.inbox.push_front(Item::Ready(task)),
+                    Outcome::Unfinished(tasks) => self.inbox.put_back(tasks),
                     Outcome::Exists(exists) => reply = Some(reply::Kind::Exists(exists)),
                     Outcome::Flush(snapshot) => self.flush = Some(snapshot),
                 }
@@ -314,9 +297,7 @@ impl Work for Upload {
     }
 
     fn kept_bytes(&self) -> usize {
-        let from_copy =
-            self.inbox.iter().skip_while(|it| !matches!(it, Item::Ready(Task::Copy(..))));
-        from_copy.count() * Self::MAX_REQUEST_BYTES
+        self.inbox.bytes_from_first_copy()
     }
 
     /// Only segments that were never offered to the log: an append that failed may have landed.

@@ -2,6 +2,7 @@
 
 use alloc::{sync::Arc, vec::Vec};
 
+use sealstore_proto::limits::MAX_CHUNK_BYTES;
 use sealstore_similarity::Sketch;
 
 use super::{recent::Recent, segment::SealedSegment};
@@ -54,10 +55,6 @@ impl Packer {
         Self { domain, holds, recent: Recent::default(), output: Packed::default(), open: None }
     }
 
-    pub(super) fn lane(&self, keys: &Keys) -> Lane {
-        Lane { tier: Tier::Fresh, domain: self.domain, origin: keys.newest() }
-    }
-
     /// The first of `stored` and this upload's own copy that is safe to refer to.
     pub(super) fn hold_duplicate(
         &mut self,
@@ -85,7 +82,7 @@ impl Packer {
         keys: Arc<Keys>,
         chunk: NewChunk<'_>,
     ) -> Result<ChunkId> {
-        let shared = self.lane(&keys);
+        let shared = Lane { tier: Tier::Fresh, domain: self.domain, origin: keys.newest() };
         if self.open.as_ref().is_some_and(|open| open.segment.keys.newest() != shared.origin) {
             self.seal();
         }
@@ -109,7 +106,10 @@ impl Packer {
             frames.len() - 1
         });
         let records = frames.get_mut(place).ok_or(ErrorCode::Internal)?;
-        let new_frame = || Frame::new(shared, Body::Filling(Vec::new()));
+        // Deltas and nodes seldom fill a frame.
+        let is_whole = chunk.encoding == Encoding::Whole;
+        let room = if is_whole { store.settings.frame_bytes + MAX_CHUNK_BYTES } else { 0 };
+        let new_frame = || Frame::new(shared, Body::Filling(Vec::with_capacity(room)));
         let frame = records.first().map_or_else(new_frame, |first| first.frame.clone());
         let offset = frame.append(chunk.encoded)?;
 

@@ -1,6 +1,6 @@
 //! The parallel stage of an upload: fingerprints, both phases of deduplication, and sketches.
 
-use alloc::{vec, vec::Vec};
+use alloc::{boxed::Box, vec, vec::Vec};
 use core::sync::atomic::Ordering;
 
 use bytes::Bytes;
@@ -11,7 +11,10 @@ use sealstore_proto::{
 };
 use sealstore_similarity::Sketch;
 
-use super::locality::{Locality, Reach};
+use super::{
+    drafts::Draft,
+    locality::{Locality, Reach},
+};
 use crate::{
     ErrorCode, Result,
     ids::{ChunkId, DomainId, Fingerprint, Run},
@@ -29,13 +32,15 @@ pub(super) struct Prepared {
     /// For each feature of the sketch, the last stored chunk that has it.
     pub(super) similar: [Option<ChunkId>; Sketch::FEATURES],
     pub(super) reach: Reach,
+    pub(super) draft: Option<Box<Draft>>,
 }
 
 pub(super) fn split(message: v1::Chunks) -> Result<Vec<Bytes>> {
     let lengths = message.lengths.iter().map(|&length| length as usize);
     let total: usize = lengths.clone().sum();
     let is_valid = message.lengths.len() <= MAX_CHUNKS_COUNT
-        && lengths.clone().all(|length| (1..=MAX_CHUNK_BYTES).contains(&length))
+        && message.lengths.first() != Some(&0)
+        && lengths.clone().all(|length| length <= MAX_CHUNK_BYTES)
         && total <= MAX_CHUNKS_BYTES;
     require(is_valid, ErrorCode::BadRequest)?;
     let mut content = message.content.clone();
@@ -47,29 +52,43 @@ pub(super) fn split(message: v1::Chunks) -> Result<Vec<Bytes>> {
         content = unpacked.into();
     }
     require(content.len() == total, ErrorCode::BadRequest)?;
-    Ok(lengths.map(|length| content.split_to(length)).collect())
+    let chunks = lengths.scan(Bytes::new(), |chunk, length| {
+        if length > 0 {
+            *chunk = content.split_to(length);
+        }
+        Some(chunk.clone())
+    });
+    Ok(chunks.collect())
 }
 
+/// Prepares runs of chunks as one batch, and returns them as the same runs.
 pub(super) fn prepare(
     store: &Store,
     domain: DomainId,
     locality: &Locality,
-    chunks: Vec<Bytes>,
-) -> Vec<Prepared> {
-    let start = |content: Bytes| Prepared {
-        fingerprint: Fingerprint::of(&content),
-        content,
-        stored_as: None,
-        sketch: None,
-        similar: Default::default(),
-        reach: Reach::Any,
-    };
-    let mut batch: Vec<Prepared> = chunks.into_iter().map(start).collect();
+    runs: Vec<Vec<Bytes>>,
+) -> Vec<Vec<Prepared>> {
+    let counts: Vec<_> = runs.iter().map(Vec::len).collect();
+    let mut batch: Vec<Prepared> = Vec::with_capacity(counts.iter().sum());
+    for content in runs.into_iter().flatten() {
+        let repeated =
+            batch.last().filter(|it| it.content.as_ptr_range() == content.as_ptr_range());
+        batch.push(Prepared {
+            fingerprint: repeated.map_or_else(|| Fingerprint::of(&content), |it| it.fingerprint),
+            content,
+            stored_as: None,
+            sketch: None,
+            similar: Default::default(),
+            reach: Reach::Any,
+            draft: None,
+        });
+    }
     find_duplicates(store, &mut batch);
     if store.settings.delta_depth > 0 {
         find_similar(store, domain, locality, &mut batch);
     }
-    batch
+    let mut batch = batch.into_iter();
+    counts.into_iter().map(|count| batch.by_ref().take(count).collect()).collect()
 }
 
 /// Those of `ids` that still exist and are not lost. A directory that fails costs space, not the backup.

@@ -1,11 +1,11 @@
 //! The serial stage of an upload: takes chunks in order, makes deltas and builds the recipe.
 
-use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec, vec::Vec};
+use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
 use core::{mem, ops::Range};
 
 use super::{
     Shared,
-    locality::Reach,
+    drafts::{self, Draft},
     packer::{NewChunk, Packed, Packer},
     prepare::{Prepared, prepare},
     recent::Recent,
@@ -14,8 +14,8 @@ use crate::{
     ErrorCode, Result,
     access::Tenant,
     barrier::Hold,
-    bases::{DeltaMaker, Position, Sources},
-    container::{Encoding, MAX_FRAMES_NEEDED, Record},
+    bases::{DeltaMaker, Position},
+    container::Encoding,
     ids::{ChunkId, Run, SnapshotId},
     keys::Keys,
     read::Reader,
@@ -29,6 +29,7 @@ const MAX_HOLDS: usize = 16 << 10;
 const MAX_OPEN_SOURCES: usize = 8;
 /// Each step of a copy can store two chunks, so a job that is this short needs little memory.
 const COPY_STEPS_A_JOB: usize = 32;
+const MAX_FRAMES_A_JOB: usize = 4;
 
 pub(super) struct Reducer {
     tenant: Tenant,
@@ -55,6 +56,10 @@ impl Reducer {
 
     pub(super) fn holds_too_much(&self) -> bool {
         self.shared.holds.len() > MAX_HOLDS
+    }
+
+    pub(super) fn has_much_output(&self) -> bool {
+        self.packer.output.frames.len() >= MAX_FRAMES_A_JOB
     }
 
     pub(super) fn length(&self) -> u64 {
@@ -156,8 +161,12 @@ impl Reducer {
 
     fn add_new(&mut self, store: &Store, chunk: &Prepared) -> Result<ChunkId> {
         let (keys, length) = (store.keys(), chunk.content.len());
-        let (encoding, encoded) = match self.make_delta(store, &keys, chunk) {
-            Some(base) => (Encoding::Delta { base }, self.deltas.delta()),
+        let delta = match self.take_draft(store, &keys, chunk) {
+            Some(draft) => draft.delta.as_ref().map(|(base, delta)| (base.run, delta.as_slice())),
+            None => self.make_delta(store, &keys, chunk).map(|base| (base, self.deltas.delta())),
+        };
+        let (encoding, encoded) = match delta {
+            Some((base, delta)) => (Encoding::Delta { base }, delta),
             None => (Encoding::Whole, chunk.content.as_ref()),
         };
         let could_be_delta =
@@ -169,30 +178,46 @@ impl Reducer {
         self.packer.add(store, keys, NewChunk { fingerprint, length, encoding, encoded, sketch })
     }
 
+    /// The draft of a chunk, if it will do. Its base is then held.
+    fn take_draft<'a>(
+        &mut self,
+        store: &Store,
+        keys: &Keys,
+        chunk: &'a Prepared,
+    ) -> Option<&'a Draft> {
+        let draft = chunk.draft.as_deref().filter(|draft| draft.generation == keys.newest())?;
+        let is_fit = self.similar(chunk).eq(chunk.similar.into_iter().flatten())
+            && match &draft.delta {
+                Some((base, _)) => {
+                    store.hold_base(&self.shared.holds, draft.version, base.run, &base.closure)
+                }
+                None => draft.before == self.deltas.trail,
+            };
+        is_fit.then(|| {
+            self.deltas.trail = draft.after;
+            draft
+        })
+    }
+
+    /// For each feature, the last chunk that has it, this upload's included.
+    fn similar(&self, chunk: &Prepared) -> impl Iterator<Item = ChunkId> + use<> {
+        let mut similar = chunk.similar;
+        let features = chunk.sketch.into_iter().flat_map(|sketch| sketch.features());
+        for (last, feature) in similar.iter_mut().zip(features) {
+            *last = self.packer.recent.find_similar(feature).or(*last);
+        }
+        similar.into_iter().flatten()
+    }
+
     /// Returns the base, which it then holds.
     fn make_delta(&mut self, store: &Store, keys: &Keys, chunk: &Prepared) -> Option<Run> {
-        if store.settings.delta_depth == 0 || chunk.reach == Reach::Nothing {
+        if store.settings.delta_depth == 0 {
             return None;
         }
         let version = self.packer.recent.refresh(store).ok()?;
-        let (recent, lane) = (&self.packer.recent, self.packer.lane(keys));
-        let reader = Reader::with(store, recent);
-        let sources = Sources {
-            reader,
-            keys,
-            lane,
-            max_depth: store.settings.delta_depth,
-            max_frames: MAX_FRAMES_NEEDED,
-            is_eligible: &|_| true,
-            may_read: &|closure: &[Arc<Record>]| {
-                chunk.reach == Reach::Any || reader.is_cached(closure)
-            },
-        };
-        let features =
-            chunk.sketch.into_iter().flat_map(|sketch| sketch.features()).zip(chunk.similar);
-        let similar =
-            features.filter_map(|(feature, stored)| recent.find_similar(feature).or(stored));
-        let base = self.deltas.encode(sources, &chunk.content, similar)?;
+        let (reader, similar) = (Reader::with(store, &self.packer.recent), self.similar(chunk));
+        let base =
+            drafts::encode(&mut self.deltas, reader, keys, self.tenant.domain, chunk, similar)?;
         store.hold_base(&self.shared.holds, version, base.run, &base.closure).then_some(base.run)
     }
 
@@ -221,10 +246,9 @@ impl Reducer {
                 let part = stretch.overlap(range);
                 let piece = vec![whole.slice(part.start as usize..part.end as usize)];
                 self.deltas.expect(Position::At(row.id));
-                self.append(
-                    store,
-                    prepare(store, self.tenant.domain, &self.shared.locality, piece),
-                )?;
+                let batches =
+                    prepare(store, self.tenant.domain, &self.shared.locality, vec![piece]);
+                batches.into_iter().try_for_each(|batch| self.append(store, batch))?;
             }
             reached = end.min(range.end);
         }

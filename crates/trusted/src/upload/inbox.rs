@@ -1,0 +1,141 @@
+//! An upload's requests, in order, from their arrival until the reducer takes them.
+//!
+//! An incremental backup alternates between a few chunks and a copy. A job for each would cost more
+//! than its work, so jobs take as many as add up to a full request.
+
+use alloc::{collections::VecDeque, vec::Vec};
+use core::mem;
+
+use prost::Message;
+use sealstore_proto::{limits::MAX_CHUNKS_BYTES, v1};
+
+use super::{jobs::Task, prepare::Prepared};
+
+const MAX_BYTES: usize = 5 * MAX_CHUNKS_BYTES;
+const JOB_BYTES: usize = MAX_CHUNKS_BYTES / 4 * 3;
+/// What any request weighs besides its contents. It keeps the queue short.
+const ITEM_BYTES: usize = 8 << 10;
+
+/// Names a request while a job prepares it.
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+pub(super) struct Ticket(u64);
+
+enum Item {
+    Received(v1::Chunks),
+    Preparing(Ticket),
+    Ready(Task),
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    /// Each with roughly the memory that it takes once it is prepared.
+    items: VecDeque<(Item, usize)>,
+    last_ticket: Ticket,
+}
+
+impl Inbox {
+    pub(super) fn has_room(&self) -> bool {
+        total(self.items.iter()) < MAX_BYTES
+    }
+
+    /// What parking would leave: it waits for chunks, but not for a copy, which can be endless.
+    pub(super) fn bytes_from_first_copy(&self) -> usize {
+        total(
+            self.items.iter().skip_while(|(item, _)| !matches!(item, Item::Ready(Task::Copy(..)))),
+        )
+    }
+
+    pub(super) fn is_empty_or_at_a_copy(&self) -> bool {
+        matches!(self.items.front(), None | Some((Item::Ready(Task::Copy(..)), _)))
+    }
+
+    pub(super) fn has_task(&self) -> bool {
+        matches!(self.items.front(), Some((Item::Ready(_), _)))
+    }
+
+    pub(super) fn push_chunks(&mut self, message: v1::Chunks) {
+        let unpacked: usize = message.lengths.iter().map(|&length| length as usize).sum();
+        let bytes = unpacked.min(MAX_CHUNKS_BYTES).max(message.content.len());
+        let bytes = ITEM_BYTES + bytes + message.lengths.len() * size_of::<Prepared>();
+        self.items.push_back((Item::Received(message), bytes));
+    }
+
+    pub(super) fn push(&mut self, task: Task) {
+        self.items.push_back(ready(task));
+    }
+
+    /// Takes back what a job has left undone.
+    pub(super) fn put_back(&mut self, tasks: VecDeque<Task>) {
+        tasks.into_iter().rev().for_each(|task| self.items.push_front(ready(task)));
+    }
+
+    /// The next task; and unless it is wanted `alone`, those after it that only append.
+    pub(super) fn take_tasks(&mut self, alone: bool) -> VecDeque<Task> {
+        let (mut tasks, mut taken) = (VecDeque::new(), 0);
+        let may_join = |tasks: &VecDeque<Task>, next: &Task| {
+            tasks.back().is_none_or(|last| !alone && last.appends() && next.appends())
+        };
+        while taken < JOB_BYTES
+            && let Some((Item::Ready(task), bytes)) = self
+                .items
+                .pop_front_if(|(item, _)| matches!(item, Item::Ready(it) if may_join(&tasks, it)))
+        {
+            tasks.push_back(task);
+            taken += bytes;
+        }
+        tasks
+    }
+
+    /// How often [`Inbox::take_received`] would give something.
+    pub(super) fn jobs_to_prepare(&self) -> usize {
+        let received = self.items.iter().filter(|(item, _)| matches!(item, Item::Received(_)));
+        let count = |(jobs, taken), (_, bytes): &(_, usize)| match taken < JOB_BYTES {
+            true => (jobs, taken + bytes),
+            false => (jobs + 1, *bytes),
+        };
+        received.fold((0, JOB_BYTES), count).0
+    }
+
+    pub(super) fn take_received(&mut self) -> Vec<(Ticket, v1::Chunks)> {
+        let (mut messages, mut taken) = (Vec::new(), 0);
+        for (item, bytes) in &mut self.items {
+            if taken < JOB_BYTES
+                && let Item::Received(message) = item
+            {
+                self.last_ticket.0 += 1;
+                messages.push((self.last_ticket, mem::take(message)));
+                (*item, taken) = (Item::Preparing(self.last_ticket), taken + *bytes);
+            }
+        }
+        messages
+    }
+
+    /// Takes the batches of one job, in the order of their tickets.
+    pub(super) fn prepared(&mut self, batches: Vec<(Ticket, Vec<Prepared>)>) {
+        let mut batches = batches.into_iter().peekable();
+        for (item, _) in &mut self.items {
+            let is_own = |(ticket, _): &_| matches!(item, Item::Preparing(own) if own == ticket);
+            if let Some((_, batch)) = batches.next_if(is_own) {
+                *item = Item::Ready(Task::Append(batch));
+            }
+        }
+    }
+}
+
+fn total<'a>(items: impl Iterator<Item = &'a (Item, usize)>) -> usize {
+    items.map(|(_, bytes)| bytes).sum()
+}
+
+fn ready(task: Task) -> (Item, usize) {
+    let bytes = match &task {
+        Task::Append(batch) => {
+            let content: usize = batch.iter().map(|chunk| chunk.content.len()).sum();
+            content.min(MAX_CHUNKS_BYTES) + size_of_val(batch.as_slice())
+        }
+        Task::Copy(_, ranges) => ranges.capacity() * size_of::<v1::Range>(),
+        Task::Probe(id) => id.len(),
+        Task::Commit(commit) => commit.encoded_len(),
+        Task::Park => 0,
+    };
+    (Item::Ready(task), ITEM_BYTES + bytes)
+}
