@@ -14,7 +14,10 @@ mod options;
 mod output;
 mod passphrase;
 
+use std::thread;
+
 use anyhow::{Result, anyhow};
+use tokio::runtime;
 
 use crate::{args::Cli, context::Context, exit::Outcome, options::Options};
 
@@ -24,7 +27,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
     let result = args::parse().and_then(|cli| {
-        let runtime = tokio::runtime::Runtime::new()
+        // The heavy work has threads of its own, and each idle worker here costs wake-ups.
+        let workers = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(workers)
+            .enable_all()
+            .build()
             .map_err(|error| anyhow!("cannot start threads ({error}); check this user's limits"))?;
         let result = runtime.block_on(run(cli));
         // A thread that is stuck in a read must not hold up the exit.

@@ -13,7 +13,7 @@ use std::{
 
 use futures_util::{Stream, stream};
 use sealstore_authority::certificate;
-use sealstore_proto::limits::TOO_MANY_CONNECTIONS;
+use sealstore_proto::limits::{TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     net::{TcpListener, TcpStream},
@@ -134,6 +134,7 @@ async fn handshake(
         stream.write_all(TOO_MANY_CONNECTIONS).await.ok()?;
         return hang_up(stream).await;
     };
+    stream.get_mut().1.set_buffer_limit(Some(TLS_BUFFER_BYTES));
     let idle_timeout = shared.limits.idle_timeout;
     Some(Connection {
         stream,

@@ -22,6 +22,8 @@ pub(crate) struct Limits {
     pub(crate) calls: Pool,
     /// What clients may send ahead, beyond the credit that each session has.
     pub(crate) credit: Pool,
+    /// More of the same, for what is on its way over long links.
+    pub(crate) long_credit: Pool,
     /// What sessions keep of requests and replies while they have no slot.
     pub(crate) leftovers: Pool,
     pub(crate) attestations: Budget,
@@ -42,6 +44,7 @@ impl Limits {
             sessions: Pool::new(sessions),
             calls: Pool::new(sessions),
             credit: Pool::new(buffer_bytes),
+            long_credit: Pool::new(buffer_bytes),
             leftovers: Pool::new(buffer_bytes),
             attestations: Budget::new(ATTESTATIONS),
             transfers: Budget::new(settings.transfers()),

@@ -26,9 +26,9 @@ use crate::{
 
 const MAX_STREAMS: u32 = 256;
 /// Every stream is read at once, so these hold only what is on its way. Credit bounds the rest.
-const STREAM_WINDOW: u32 = 8 << 20;
+const STREAM_WINDOW: u32 = 32 << 20;
 const CONNECTION_WINDOW: u32 = 32 << 20;
-const MAX_FRAME_BYTES: u32 = 64 << 10;
+const MAX_FRAME_BYTES: u32 = MAX_TUNNEL_BYTES as u32;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(90);
 

@@ -44,6 +44,12 @@ impl Share {
         self.amount
     }
 
+    /// The most that it could be resized to now.
+    pub(crate) fn most(&self) -> usize {
+        let State { free, held } = &*self.pool.0.lock().unwrap_or_else(PoisonError::into_inner);
+        self.amount + free.saturating_sub(*held.get(&self.party).unwrap_or(&0)) / 2
+    }
+
     /// Returns false, and changes nothing, if the party may not have that much.
     pub(crate) fn resize(&mut self, amount: usize) -> bool {
         if amount == self.amount {
@@ -82,6 +88,7 @@ mod tests {
         assert_eq!(shares.each_ref().map(Vec::len), [8, 4, 2]);
         drop(shares);
         let mut share = pool.empty_share(parties[2]);
+        assert_eq!(share.most(), 8);
         assert_eq!([9, 8, 3].map(|amount| share.resize(amount)), [false, true, true]);
         assert_eq!(take_all(parties[2]).len(), 5);
     }

@@ -11,11 +11,13 @@ use sealstore_proto::{
     limits::{FIRST_CREDIT, MAX_REQUESTS_IN_TUNNEL, MAX_WAITING_MESSAGES},
     v1::Tunnel,
 };
+use tokio::time::Instant;
 use tonic::Status;
 
+use super::gauge::Gauge;
 use crate::pool::Share;
 
-/// What a busy client is lent beyond its first credit. It fills half a gigabit at 50 ms.
+/// What a busy client is lent beyond its first credit, to keep the core fed.
 const LOAN_BYTES: usize = 3 << 20;
 const MIN_GRANT_BYTES: usize = FIRST_CREDIT / 4;
 /// Messages are joined into blocks, so that the core is called less often.
@@ -34,13 +36,18 @@ pub(super) struct Inflow {
 struct Account {
     credit: usize,
     loan: Share,
+    /// Covers a long link. It has a pool of its own, so that it never costs another client its loan.
+    long_loan: Share,
+    gauge: Gauge,
     /// What the client has sent since it last gave credit back.
     sent: usize,
 }
 
 impl Inflow {
-    pub(super) fn metered(loan: Share) -> Self {
-        Self { account: Some(Account { credit: FIRST_CREDIT, loan, sent: 0 }), ..Self::default() }
+    pub(super) fn metered(loan: Share, long_loan: Share) -> Self {
+        let gauge = Gauge::new(Instant::now());
+        let account = Account { credit: FIRST_CREDIT, loan, long_loan, gauge, sent: 0 };
+        Self { account: Some(account), ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -48,7 +55,7 @@ impl Inflow {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.account.is_some() || self.is_empty()
+        self.account.is_some() || self.waiting < BLOCK_BYTES
     }
 
     /// Whether more waits than the first credit covers.
@@ -62,6 +69,7 @@ impl Inflow {
             account.credit =
                 left.ok_or_else(|| Status::invalid_argument("the client sent beyond its credit"))?;
             account.sent = if returned > 0 { 0 } else { account.sent.saturating_add(tls.len()) };
+            account.gauge.received(Instant::now(), tls.len());
         }
         self.waiting += tls.len();
         match self.blocks.back_mut() {
@@ -69,6 +77,9 @@ impl Inflow {
             Some((block, messages))
                 if *messages < BLOCK_MESSAGES && block.len() + tls.len() <= BLOCK_BYTES =>
             {
+                if self.waiting > FIRST_CREDIT {
+                    block.reserve_exact(BLOCK_BYTES - block.len());
+                }
                 block.extend_from_slice(&tls);
                 *messages += 1;
             }
@@ -88,16 +99,26 @@ impl Inflow {
 
     /// The credit to give the client now. A loan is paid back as the client uses it up.
     pub(super) fn grant(&mut self, may_borrow: bool) -> usize {
-        let Some(Account { credit, loan, sent }) = &mut self.account else { return 0 };
+        let Some(account) = &mut self.account else { return 0 };
+        let Account { credit, loan, long_loan, gauge, sent } = account;
         let used = self.waiting + *credit;
         let has_borrowed = may_borrow && *sent >= FIRST_CREDIT / 2 && loan.resize(LOAN_BYTES);
         if !has_borrowed {
-            loan.resize(used.saturating_sub(FIRST_CREDIT));
+            loan.resize(used.saturating_sub(FIRST_CREDIT).min(loan.amount()));
         }
-        let due = (FIRST_CREDIT + loan.amount()).saturating_sub(used);
-        let granted = if due >= MIN_GRANT_BYTES { due } else { 0 };
-        *credit += granted;
-        granted
+        // Twice what the link holds, so that the rate can double with each round trip.
+        let wanted = if has_borrowed { gauge.in_flight().saturating_mul(2) } else { 0 };
+        let owed = used.saturating_sub(FIRST_CREDIT + loan.amount());
+        if !long_loan.resize(wanted.max(owed)) {
+            long_loan.resize(long_loan.most());
+        }
+        let due = (FIRST_CREDIT + loan.amount() + long_loan.amount()).saturating_sub(used);
+        if due < MIN_GRANT_BYTES {
+            return 0;
+        }
+        gauge.granted(Instant::now(), *credit);
+        *credit += due;
+        due
     }
 }
 
@@ -113,8 +134,9 @@ mod tests {
     #[test]
     fn credit_is_lent_while_a_session_runs_and_comes_back_after() {
         let pool = Pool::new(2 * LOAN_BYTES);
+        let shares = || [&pool, &Pool::new(0)].map(|pool| pool.empty_share(Party::HOST));
         let [mut first, mut second] =
-            [(); 2].map(|()| Inflow::metered(pool.empty_share(Party::HOST)));
+            [shares(), shares()].map(|[loan, long_loan]| Inflow::metered(loan, long_loan));
         for inflow in [&mut first, &mut second] {
             assert_eq!(inflow.grant(true), 0);
             inflow.push(sent(FIRST_CREDIT)).unwrap();

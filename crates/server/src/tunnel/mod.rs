@@ -1,5 +1,6 @@
 //! Drives one session: feeds it the client's bytes, lends it threads, and sends what it says.
 
+mod gauge;
 mod inflow;
 mod outflow;
 mod yielding;
@@ -86,7 +87,10 @@ pub(crate) async fn run(
         early: BTreeMap::new(),
         state: Progress { wants_input: true, ..Default::default() },
         inflow: match party.is_remote() {
-            true => Inflow::metered(shared.limits.credit.empty_share(party)),
+            true => Inflow::metered(
+                shared.limits.credit.empty_share(party),
+                shared.limits.long_credit.empty_share(party),
+            ),
             false => Inflow::default(),
         },
         outflow: Outflow::new(party.is_remote()),

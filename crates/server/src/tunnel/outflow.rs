@@ -42,15 +42,16 @@ impl Outflow {
     }
 
     pub(super) fn next_message(&mut self) -> Tunnel {
-        let tls = match self.unsent.front_mut() {
+        let mut tls = match self.unsent.front_mut() {
             Some(records) if self.is_remote => {
-                Bytes::copy_from_slice(&records.split_to(records.len().min(MAX_TUNNEL_BYTES)))
+                records.split_to(records.len().min(MAX_TUNNEL_BYTES))
             }
             records => records.map(mem::take).unwrap_or_default(),
         };
         self.unsent.pop_front_if(|records| records.is_empty());
         if self.unsent.is_empty() {
-            self.bytes = 0;
+            // The last may wait long for a client, and must not keep the others' memory meanwhile.
+            (tls, self.bytes) = (Bytes::copy_from_slice(&tls), 0);
         }
         Tunnel { tls, credit: mem::take(&mut self.credit).try_into().unwrap_or(u32::MAX) }
     }
