@@ -13,6 +13,7 @@ mod search;
 mod writer;
 
 use std::{
+    mem,
     path::Path,
     sync::{Arc, mpsc},
 };
@@ -89,16 +90,12 @@ impl TagIndex {
         for run in self.runs.current().iter().rev() {
             let was_damaged = run.is_damaged();
             let mut searcher = run.searcher(pending.len(), &mut room);
-            pending.retain(|&at| match searcher.find(tags[at]) {
-                Ok(hit) => {
-                    found[at] = hit;
-                    hit.is_none()
-                }
+            let asked = mem::take(&mut pending).into_iter().map(|at| (at, tags[at]));
+            searcher.find_all(asked, |at, answer| match answer {
+                Ok(None) => pending.push(at),
+                Ok(hit) => found[at] = hit,
                 // An older run could only give an answer that this one may have replaced.
-                Err(error) => {
-                    run.mark_damaged(&error);
-                    false
-                }
+                Err(error) => run.mark_damaged(&error),
             });
             if run.is_damaged() && !was_damaged {
                 self.runs.record_damage();
@@ -178,8 +175,7 @@ impl TagIndex {
     /// Writes the index out. Dropping does the same. Later changes fail.
     pub fn close(&self) -> Result<(), Error> {
         let mut progress = self.progress.lock();
-        let unsaved =
-            !std::mem::replace(&mut progress.closed, true) && progress.unsaved_updates > 0;
+        let unsaved = !mem::replace(&mut progress.closed, true) && progress.unsaved_updates > 0;
         let saved = if unsaved { self.save(&mut progress) } else { Ok(()) };
         progress.merger.finish(&self.runs);
         saved

@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, IoSliceMut},
+    num::NonZeroU64,
     ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
@@ -13,6 +14,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use rustix::{
+    fs::{Advice, fadvise},
+    io::{Errno, ReadWriteFlags, preadv2},
+};
 
 use super::{
     format::{CONTAINER_BYTES, MAX_DIRECTORY_BITS, PAGE_BYTES, Shape},
@@ -47,6 +52,8 @@ impl Run {
         let path = shape.path(dir);
         let file = File::open(&path).at(&path)?;
         let length = file.metadata().at(&path)?.len();
+        // Sorted look-ups would pass for a scan, and reading ahead of them only fills the cache.
+        fadvise(&file, 0, None, Advice::Random).ok();
         let (residence, damaged) = Default::default();
         let mut run = Self { shape, path, file, bucket_starts: Vec::new(), residence, damaged };
         if shape.directory_bits > MAX_DIRECTORY_BITS || length != shape.directory().end {
@@ -124,6 +131,30 @@ impl Run {
         self.read_blocks(range, PAGE_BYTES, into)
     }
 
+    /// Like [`Run::read_pages`] if the kernel has them. Else it asks for them, and gives false.
+    pub(super) fn read_pages_if_cached(
+        &self,
+        pages: Range<usize>,
+        into: &mut Vec<u8>,
+    ) -> io::Result<bool> {
+        let range = self.shape.page_offset(pages.start)..self.shape.page_offset(pages.end);
+        into.resize((range.end - range.start) as usize, 0);
+        let buffers = &mut [IoSliceMut::new(into)];
+        match preadv2(&self.file, buffers, range.start, ReadWriteFlags::NOWAIT) {
+            Ok(length) if length == into.len() => {
+                self.check_blocks(range.start, PAGE_BYTES, into)?
+            }
+            Ok(_) | Err(Errno::AGAIN) => {
+                let length = NonZeroU64::new(range.end - range.start);
+                fadvise(&self.file, range.start, length, Advice::WillNeed).ok();
+                return Ok(false);
+            }
+            // Not every file system can tell.
+            Err(_) => self.read_blocks(range, PAGE_BYTES, into)?,
+        }
+        Ok(true)
+    }
+
     pub(super) fn read_containers(&self, places: Range<u32>) -> io::Result<Vec<ObjectId>> {
         let mut bytes = Vec::new();
         let range =
@@ -140,8 +171,11 @@ impl Run {
     fn read_blocks(&self, range: Range<u64>, size: usize, into: &mut Vec<u8>) -> io::Result<()> {
         into.resize((range.end - range.start) as usize, 0);
         self.file.read_exact_at(into, range.start).at(&self.path)?;
-        let mut offset = range.start;
-        for block in into.chunks(size) {
+        self.check_blocks(range.start, size, into)
+    }
+
+    fn check_blocks(&self, mut offset: u64, size: usize, blocks: &[u8]) -> io::Result<()> {
+        for block in blocks.chunks(size) {
             if strip_checksum(self.shape.seed(offset), block).is_none() {
                 return self.damage("a block fails its checksum");
             }

@@ -1,12 +1,25 @@
 //! Finds a tag in a run, usually with one small read.
 
-use std::{cmp::Ordering, collections::HashMap, io, ops::Range, sync::Arc};
+use std::{
+    cmp::Ordering,
+    collections::HashMap,
+    io::{self, ErrorKind},
+    ops::Range,
+    sync::Arc,
+};
 
 use super::{
     format::{Entry, PAGE_ENTRIES},
     run::Run,
 };
 use crate::{ObjectId, Tag};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Patience {
+    /// Gives `WouldBlock` rather than wait for the disk.
+    None,
+    Waits,
+}
 
 /// Serves one batch of look-ups in one run.
 pub(super) struct Searcher<'a> {
@@ -22,8 +35,27 @@ impl<'a> Searcher<'a> {
         Self { run, resident, buffer: Vec::new(), containers: HashMap::new() }
     }
 
-    pub(super) fn find(&mut self, tag: Tag) -> io::Result<Option<ObjectId>> {
-        let Some(entry) = self.find_entry(tag)? else { return Ok(None) };
+    /// Answers for each of `tags`, in any order.
+    ///
+    /// What the page cache lacks is asked for all at once, since a disk serves many reads almost
+    /// as fast as one.
+    pub(super) fn find_all<K>(
+        &mut self,
+        tags: impl Iterator<Item = (K, Tag)>,
+        mut answer: impl FnMut(K, io::Result<Option<ObjectId>>),
+    ) {
+        let mut later = Vec::new();
+        for (key, tag) in tags {
+            match self.find(tag, Patience::None) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => later.push((key, tag)),
+                found => answer(key, found),
+            }
+        }
+        later.into_iter().for_each(|(key, tag)| answer(key, self.find(tag, Patience::Waits)));
+    }
+
+    fn find(&mut self, tag: Tag, patience: Patience) -> io::Result<Option<ObjectId>> {
+        let Some(entry) = self.find_entry(tag, patience)? else { return Ok(None) };
         if let Some(known) = self.containers.get(&entry.container) {
             return Ok(*known);
         }
@@ -33,7 +65,7 @@ impl<'a> Searcher<'a> {
         Ok(container)
     }
 
-    fn find_entry(&mut self, tag: Tag) -> io::Result<Option<Entry>> {
+    fn find_entry(&mut self, tag: Tag, patience: Patience) -> io::Result<Option<Entry>> {
         let mut candidates = self.run.bucket(tag);
         // Tags are uniform, so the bits below the bucket's say how far into it the tag is. The
         // guess has a standard deviation of at most half the root of the bucket's size.
@@ -45,7 +77,7 @@ impl<'a> Searcher<'a> {
         while !candidates.is_empty() {
             let start = guess.saturating_sub(margin).max(candidates.start);
             let window = start..(guess + margin).min(candidates.end);
-            let stop = match self.search(window.clone(), tag)? {
+            let stop = match self.search(window.clone(), tag, patience)? {
                 Ok(entry) => return Ok(Some(entry)),
                 Err(stop) => stop,
             };
@@ -65,12 +97,21 @@ impl<'a> Searcher<'a> {
     }
 
     /// Bisects `window`, and gives the entry or else where it would be.
-    fn search(&mut self, mut window: Range<usize>, tag: Tag) -> io::Result<Result<Entry, usize>> {
+    fn search(
+        &mut self,
+        mut window: Range<usize>,
+        tag: Tag,
+        patience: Patience,
+    ) -> io::Result<Result<Entry, usize>> {
         let (pages, first_entry) = match &self.resident {
             Some(pages) => (&pages[..], 0),
             None => {
                 let pages = window.start / PAGE_ENTRIES..window.end.div_ceil(PAGE_ENTRIES);
-                self.run.read_pages(pages.clone(), &mut self.buffer)?;
+                if patience == Patience::Waits {
+                    self.run.read_pages(pages.clone(), &mut self.buffer)?;
+                } else if !self.run.read_pages_if_cached(pages.clone(), &mut self.buffer)? {
+                    return Err(ErrorKind::WouldBlock.into());
+                }
                 (&self.buffer[..], pages.start * PAGE_ENTRIES)
             }
         };

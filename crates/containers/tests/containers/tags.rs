@@ -37,6 +37,24 @@ fn holds(index: &TagIndex, update: &ContainerTags) -> bool {
 }
 
 #[test]
+fn runs_that_the_page_cache_has_dropped_give_the_same_answers() {
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let updates = [1, 2, 3].map(|number| uniform(number, 20_000));
+    let index = open(dir.path(), 100_000);
+    (1..).zip(&updates[..2]).for_each(|(number, update)| add(&index, update, number));
+    drop(index);
+    let index = open(dir.path(), 0);
+    for (update, is_held) in updates.iter().zip([true, true, false]) {
+        for entry in fs::read_dir(dir.path()).unwrap() {
+            let file = fs::File::open(entry.unwrap().path()).unwrap();
+            rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        }
+        let wanted = is_held.then_some(update.container);
+        assert!(index.find(&update.tags).iter().all(|hit| *hit == wanted));
+    }
+}
+
+#[test]
 fn it_agrees_with_a_hash_map_through_reopenings_and_crashes() {
     for (seed, memory) in [(1, 0), (2, 100_000), (3, 400_000), (4, 64 << 20)] {
         let mut rng = Rng::with_seed(seed);
