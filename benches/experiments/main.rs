@@ -7,6 +7,7 @@ mod fill;
 mod generations;
 mod load;
 mod many;
+mod pad;
 mod store;
 
 use std::{env, path::Path, process::ExitCode};
@@ -22,13 +23,16 @@ async fn main() -> ExitCode {
         ["fill", target, count] if let Ok(count) = count.parse() => {
             fill::run(Path::new(target), count).await
         }
+        ["pad", store, chunks] if let Ok(chunks) = chunks.parse() => {
+            pad::run(Path::new(store), chunks)
+        }
         ["many"] => many::run().await,
         ["load", binary, rest @ ..] if let Some(minutes) = load::minutes(rest) => {
             return load::run(Path::new(binary), minutes).await;
         }
         _ => {
             eprintln!(
-                "name one experiment: baselines SERIES_FOLDER..., generations, many, fill FOLDER COUNT, or load SEALSTORE_BINARY [MINUTES]"
+                "name one experiment: baselines SERIES_FOLDER..., generations, many, fill FOLDER COUNT, pad STORE CHUNKS, or load SEALSTORE_BINARY [MINUTES]"
             );
             return ExitCode::from(2);
         }

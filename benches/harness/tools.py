@@ -105,9 +105,13 @@ class Embedded(Tool):
     # The daemon's settings, where they are not the defaults.
     settings: tuple[str, ...] = ()
 
+    def __init__(self, program: Path, folder: Path) -> None:
+        super().__init__(program, folder)
+        self.tenant, self.identity = "first", folder / "first.identity"
+
     def init(self) -> None:
         self.run("init", "--store", self.store, *self.settings)
-        self.become("first")
+        self.become(self.tenant)
 
     def become(self, tenant: str) -> None:
         """Adds a tenant, and acts as it from now on."""
@@ -123,12 +127,22 @@ class Embedded(Tool):
 
     @contextmanager
     def copied(self) -> Iterator[Self]:
+        """The same tenant of a copy of the store, which must be closed."""
+
+        def copy_file(source: str, target: str) -> None:
+            # Containers never change, so the two can share them.
+            is_shared = Path(source).is_relative_to(self.store / "containers")
+            (os.link if is_shared else shutil.copy2)(source, target)
+
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             for name in ("store", "keys", "cache"):
-                shutil.copytree(self.folder / name, Path(folder, name))
+                shutil.copytree(self.folder / name, Path(folder, name), copy_function=copy_file)
             copy = type(self)(self.program, Path(folder))
-            copy.settings = self.settings
+            copy.settings, copy.tenant, copy.identity = self.settings, self.tenant, self.identity
             yield copy
+
+    def stats(self) -> dict[str, int]:
+        return dict(json.loads(self.run("--store", self.store, "--json", "stats")[1]))
 
     def backup(self, source: Path, *, as_stream: bool) -> float:
         command = [*self.where(), "--json", "backup", "--name", STREAM]
@@ -169,7 +183,7 @@ class Served(Embedded):
     @contextmanager
     def running(self) -> Iterator[None]:
         serve = ["serve", "--store", str(self.store), "--listen", "127.0.0.1:0", "--json"]
-        serve += ["--upkeep", "off", *self.settings]
+        serve += ["--upkeep", "off", "--metrics", "127.0.0.1:0", *self.settings]
         log = self.folder / "log"
         start = time.perf_counter()
         with log.open("w") as errors:
@@ -183,7 +197,7 @@ class Served(Embedded):
                     sys.exit(f"the daemon did not start:\n{log.read_text()}")
                 self.start_seconds, self.pid = time.perf_counter() - start, daemon.pid
                 announcement = json.loads(line)
-                self.metrics_url: str = announcement.get("metrics")
+                self.metrics_url: str = announcement["metrics"]
                 port = int(announcement["address"].rsplit(":", 1)[1])
                 if self.round_trip_seconds is not None:
                     port = stack.enter_context(delayed(port, self.round_trip_seconds))
