@@ -36,6 +36,7 @@ async fn scattered_edit(settings: impl FnOnce(&mut Settings)) -> (Site, StoreTot
             upload.chunk(&piece).await.unwrap();
             data.extend(piece);
             if seed % 30 == 29 {
+                upload.flush().await.unwrap();
                 // Waiting for an answer keeps the next pieces out of this batch.
                 upload.can_copy_from(SnapshotId::from_bytes([0; 16])).await.unwrap();
             }
