@@ -83,7 +83,11 @@ impl Inflow {
                 block.extend_from_slice(&tls);
                 *messages += 1;
             }
-            _ => self.blocks.push_back((tls.into(), 1)),
+            full => {
+                // Tiny messages fill a block long before its bytes do.
+                full.into_iter().for_each(|(block, _)| block.shrink_to_fit());
+                self.blocks.push_back((tls.into(), 1));
+            }
         }
         Ok(())
     }
@@ -129,6 +133,15 @@ mod tests {
 
     fn sent(bytes: usize) -> Tunnel {
         Tunnel { tls: vec![7; bytes].into(), credit: 0 }
+    }
+
+    #[test]
+    fn tiny_messages_take_little_more_memory_than_their_bytes() {
+        let mut inflow = Inflow::default();
+        inflow.push(sent(2 * FIRST_CREDIT)).unwrap();
+        (0..1000).for_each(|_| inflow.push(sent(1)).unwrap());
+        let reserved: usize = inflow.blocks.iter().map(|(block, _)| block.capacity()).sum();
+        assert!(reserved <= inflow.waiting + BLOCK_BYTES, "{reserved}");
     }
 
     #[test]

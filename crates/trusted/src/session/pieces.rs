@@ -130,15 +130,20 @@ impl Piece {
             };
             if let Some((_, Some(chunk))) = &last {
                 let part = chunk.get(part.start as usize..part.end as usize);
-                let part = part.ok_or(ErrorCode::Damaged)?;
-                if content.len() + part.len() > REPLY_BYTES {
-                    replies.extend(take(&mut content));
+                let mut part = part.ok_or(ErrorCode::Damaged)?;
+                // The host sees each reply's length, so replies must not end where chunks do.
+                while !part.is_empty() {
+                    if content.is_empty() {
+                        content.reserve_exact(left.min(REPLY_BYTES));
+                    }
+                    let fitting;
+                    (fitting, part) = part.split_at(part.len().min(REPLY_BYTES - content.len()));
+                    content.extend_from_slice(fitting);
+                    left = left.saturating_sub(fitting.len());
+                    if content.len() == REPLY_BYTES {
+                        replies.extend(take(&mut content));
+                    }
                 }
-                if content.is_empty() {
-                    content.reserve_exact(left.min(REPLY_BYTES));
-                }
-                content.extend_from_slice(part);
-                left = left.saturating_sub(part.len());
                 continue;
             }
             replies.extend(take(&mut content));

@@ -16,6 +16,9 @@ use crate::{
     store::Store,
 };
 
+/// For a smaller chunk, the records of a draft could take more memory than its content.
+const MIN_BYTES: usize = 2 << 10;
+
 pub(super) struct Draft {
     /// Of the directory and the keys, when the base was chosen.
     pub(super) version: Version,
@@ -37,7 +40,7 @@ pub(super) fn draft(store: &Store, domain: DomainId, runs: &mut [Vec<Prepared>])
         for chunk in run {
             if let Some(id) = chunk.stored_as {
                 deltas.expect(Position::After(id));
-            } else if !drafted.insert(chunk.fingerprint) {
+            } else if chunk.content.len() < MIN_BYTES || !drafted.insert(chunk.fingerprint) {
                 deltas.trail = Trail::default();
             } else if deltas.trail.leads_anywhere() || has_clear_favourite(chunk) {
                 let (before, similar) = (deltas.trail, chunk.similar.into_iter().flatten());

@@ -31,6 +31,8 @@ pub(super) struct Inbox {
     /// Each with roughly the memory that it takes once it is prepared.
     items: VecDeque<(Item, usize)>,
     last_ticket: Ticket,
+    /// The weight of the tasks that a job has, if a copy is among them.
+    copying: usize,
 }
 
 impl Inbox {
@@ -39,10 +41,11 @@ impl Inbox {
     }
 
     /// What parking would leave: it waits for chunks, but not for a copy, which can be endless.
+    /// It is rounded, since the host hears of it.
     pub(super) fn bytes_from_first_copy(&self) -> usize {
-        total(
-            self.items.iter().skip_while(|(item, _)| !matches!(item, Item::Ready(Task::Copy(..)))),
-        )
+        let is_copy = |item: &Item| matches!(item, Item::Ready(Task::Copy(..)));
+        let left = self.items.iter().skip_while(|(item, _)| self.copying == 0 && !is_copy(item));
+        (self.copying + total(left)).next_multiple_of(MAX_CHUNKS_BYTES)
     }
 
     pub(super) fn is_empty_or_at_a_copy(&self) -> bool {
@@ -66,6 +69,7 @@ impl Inbox {
 
     /// Takes back what a job has left undone.
     pub(super) fn put_back(&mut self, tasks: VecDeque<Task>) {
+        self.copying = 0;
         tasks.into_iter().rev().for_each(|task| self.items.push_front(ready(task)));
     }
 
@@ -83,6 +87,7 @@ impl Inbox {
             tasks.push_back(task);
             taken += bytes;
         }
+        self.copying = if tasks.iter().any(|it| matches!(it, Task::Copy(..))) { taken } else { 0 };
         tasks
     }
 

@@ -127,7 +127,7 @@ fn run_tasks(
 ) -> Result<Outcome> {
     while let Some(task) = tasks.pop_front() {
         match task.run(reducer, store, tenant, now)? {
-            Outcome::Nothing if !reducer.has_much_output() => {}
+            Outcome::Nothing if !reducer.has_done_much() => {}
             Outcome::Nothing => break,
             Outcome::Unfinished(mut rest) => {
                 rest.append(&mut tasks);

@@ -35,6 +35,8 @@ pub(super) struct Reducer {
     tenant: Tenant,
     shared: Shared,
     deferred_bytes: u64,
+    /// Of the present job.
+    copy_steps: usize,
     recipe: RecipeBuilder,
     packer: Packer,
     deltas: DeltaMaker,
@@ -47,7 +49,7 @@ impl Reducer {
         store.barrier.enter(&shared.holds);
         let (recipe, deltas, sources) = Default::default();
         let packer = Packer::new(tenant.domain, shared.holds.clone());
-        Self { tenant, shared, deferred_bytes: 0, recipe, packer, deltas, sources }
+        Self { tenant, shared, deferred_bytes: 0, copy_steps: 0, recipe, packer, deltas, sources }
     }
 
     pub(super) fn take_deferred_bytes(&mut self) -> u64 {
@@ -58,8 +60,9 @@ impl Reducer {
         self.shared.holds.len() > MAX_HOLDS
     }
 
-    pub(super) fn has_much_output(&self) -> bool {
-        self.packer.output.frames.len() >= MAX_FRAMES_A_JOB
+    /// Whether the present job should take no further task.
+    pub(super) fn has_done_much(&self) -> bool {
+        self.packer.output.frames.len() >= MAX_FRAMES_A_JOB || self.copy_steps >= COPY_STEPS_A_JOB
     }
 
     pub(super) fn length(&self) -> u64 {
@@ -70,19 +73,26 @@ impl Reducer {
     /// the log does not have yet.
     pub(super) fn take_output(&mut self, unpublished: usize) -> Packed {
         let output = mem::take(&mut self.packer.output);
+        self.copy_steps = 0;
         self.packer.recent.trim(unpublished + output.segments.len() + 1);
         output
     }
 
     pub(super) fn append(&mut self, store: &Store, batch: Vec<Prepared>) -> Result<()> {
+        let mut last = None;
         for chunk in batch {
-            let id = match self.packer.hold_duplicate(store, chunk.stored_as, &chunk.fingerprint) {
+            // Repeats weigh nothing in a request, so no failed look-up may store each of them.
+            let repeated = last.filter(|&(fingerprint, _)| fingerprint == chunk.fingerprint);
+            let duplicate =
+                || self.packer.hold_duplicate(store, chunk.stored_as, &chunk.fingerprint);
+            let id = match repeated.map(|(_, id)| id).or_else(duplicate) {
                 Some(id) => {
                     self.deltas.expect(Position::After(id));
                     id
                 }
                 None => self.add_new(store, &chunk)?,
             };
+            last = Some((chunk.fingerprint, id));
             self.recipe.push_chunk(
                 id,
                 chunk.fingerprint,
@@ -102,10 +112,14 @@ impl Reducer {
     ) -> Result<()> {
         let mut cursor = match self.sources.iter().position(|(id, _)| *id == source) {
             Some(place) => self.sources.remove(place).and_then(|(_, cursor)| cursor),
-            None => self.hold_source(store, source)?.map(Cursor::new),
+            None => {
+                self.copy_steps += COPY_STEPS_A_JOB;
+                self.hold_source(store, source)?.map(Cursor::new)
+            }
         };
         for _ in 0..COPY_STEPS_A_JOB {
             let Some(range) = ranges.front_mut() else { break };
+            self.copy_steps += 1;
             let reached =
                 self.copy_step(store, cursor.as_mut().ok_or(ErrorCode::OutOfRange)?, range)?;
             self.shared
