@@ -21,6 +21,7 @@ unsafe extern "C" {
     fn sealstore_push(piece: *const u8, size: usize) -> u32;
     fn sealstore_call_host(reply_size: *mut usize) -> u32;
     fn sealstore_panicked(place: *const u8, size: usize) -> u32;
+    safe fn sealstore_yield() -> u32;
 }
 
 pub(crate) fn pull(size: usize) -> Result<Vec<u8>, Refusal> {
@@ -58,6 +59,11 @@ pub(crate) fn call_host(request: Vec<u8>) -> Result<Vec<u8>, Refusal> {
 pub(crate) fn report_panic(place: &[u8]) {
     // SAFETY: the bridge reads the bytes of the slice.
     unsafe { sealstore_panicked(place.as_ptr(), place.len()) };
+}
+
+/// Lets the host run another thread. It allocates nothing.
+pub(crate) fn yield_now() {
+    sealstore_yield();
 }
 
 fn check(sound: bool) -> Result<(), Refusal> {

@@ -75,10 +75,11 @@ struct Piece {
 #[repr(C)]
 struct OcallTable {
     count: usize,
-    functions: [unsafe extern "C" fn(*mut c_void) -> u32; 4],
+    functions: [unsafe extern "C" fn(*mut c_void) -> u32; 5],
 }
 
-static OCALLS: OcallTable = OcallTable { count: 4, functions: [pull, push, call_host, panicked] };
+static OCALLS: OcallTable =
+    OcallTable { count: 5, functions: [pull, push, call_host, panicked, yield_now] };
 
 fn with_exchange(step: impl FnOnce(&mut Exchange) -> Option<()>) -> u32 {
     EXCHANGE.with_borrow_mut(|exchange| exchange.as_mut().and_then(step)).map_or(FAILED, |()| DONE)
@@ -134,6 +135,11 @@ unsafe extern "C" fn call_host(reply_size: *mut c_void) -> u32 {
     };
     EXCHANGE.set(Some(exchange));
     status
+}
+
+extern "C" fn yield_now(_: *mut c_void) -> u32 {
+    std::thread::yield_now();
+    DONE
 }
 
 /// The core cannot unwind, so its locks stay held and its other threads could spin for ever.
