@@ -80,6 +80,10 @@ impl Config {
                 _ => path.parent().unwrap_or(path).join(&named),
             };
         }
+        // It would stand for the owner's own tenant, which is hardly what was meant.
+        if config.tenant.as_deref() == Some("") {
+            bail!("{}: `tenant` is empty; fill it in, or remove its line", shown(path));
+        }
         if config.store.is_some() && config.server.is_some() {
             bail!("{}: set either `store` or `server`, not both", shown(path));
         }
@@ -158,7 +162,15 @@ pub(crate) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
     })?;
     toml::from_str(text).map_err(|error| {
         let line = line_at(error.span().map_or(0, |span| span.start));
-        anyhow!("{name}, line {line}: {}", error.message())
+        let problem = match error.message().rsplit_once(", expected ") {
+            Some((found, "u8" | "u16" | "u32" | "u64" | "usize" | "f64")) => {
+                format!(
+                    "{found}; write a plain number in this setting's range, with no quotes or unit"
+                )
+            }
+            _ => error.message().into(),
+        };
+        anyhow!("{name}, line {line}: {problem}")
     })
 }
 

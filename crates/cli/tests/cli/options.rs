@@ -45,6 +45,8 @@ fn a_mistake_in_the_config_file_is_named() {
         ("[daemon]\ncache-size = 'lots'", "line 2: write a size"),
         ("limit-upload = 500", "with a unit"),
         ("store = ''", "empty"),
+        ("tenant = ''", "empty"),
+        ("[daemon]\nshutdown-grace = '30s'", "\"30s\"; write a plain number"),
         ("store = 's'\nserver = 'https://localhost:1'", "not both"),
     ] {
         machine.write("home/config.toml", text);
