@@ -5,7 +5,10 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use sealstore_client::{Client, Description, Error, Limits, SnapshotId, TenantStatus, Upload};
+use sealstore_client::{
+    Client, Description, Error, Limits, Rule, SnapshotId, TenantStatus, Upload,
+};
+use sealstore_server::{ByteSize, Schedule};
 use sealstore_tests::{Running, Site, data::random, restored};
 use tokio::time::timeout;
 
@@ -120,6 +123,32 @@ async fn partial_snapshots_are_bounded_and_never_stop_the_backup_that_resumes() 
 }
 
 #[tokio::test]
+async fn scheduled_upkeep_frees_quota_and_is_on_record() {
+    let mut site = Site::in_memory();
+    site.settings.upkeep_schedule = Some(Schedule::new(Duration::from_secs(1), Duration::ZERO));
+    site.settings.audit_log = Some(site.path("audit"));
+    let running = site.start().await;
+    let (client, owner) = (with_quota(&running, 3000).await, running.owner().await);
+    let old = back_up(&client, 2000).await.unwrap();
+    back_up(&client, 1000).await.unwrap();
+    let mut policy = owner.policy().await.unwrap();
+    policy.set_undo_period(Duration::ZERO);
+    policy.set_retention("web", &[Rule::Last(1)]).unwrap();
+    owner.set_policy(&policy).await.unwrap();
+    let record = format!(r#""purge","role":"schedule","tenant":"web","snapshots":["{old:.12}"]"#);
+    let overseer = owner.client().await.unwrap();
+    let purged = async {
+        while !std::fs::read_to_string(site.path("audit")).unwrap().contains(&record)
+            || overseer.status().await.unwrap().upkeep.is_empty()
+        {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    timeout(Duration::from_secs(120), purged).await.unwrap();
+    back_up(&client, 2000).await.unwrap();
+}
+
+#[tokio::test]
 async fn an_import_is_not_a_backup() {
     let site = Site::in_memory();
     let running = site.start().await;
@@ -134,7 +163,7 @@ async fn an_import_is_not_a_backup() {
 async fn a_tenant_ahead_of_its_rate_waits_and_holds_up_nobody() {
     let mut site = Site::in_memory();
     // One slot, and a client that waits for longer than it may be idle.
-    site.settings.transfer_memory = sealstore_server::ByteSize::mib(32);
+    site.settings.transfer_memory = ByteSize::mib(32);
     site.settings.idle_timeout = Duration::from_secs(2);
     let running = site.start().await;
     let (client, other) = (running.tenant("web").await, running.tenant("other").await);

@@ -68,7 +68,7 @@ impl Status {
         let parts = [
             headlines.join("\n"),
             headed_table(headings, rows.iter().map(Row::cells)),
-            store_text(&status),
+            store_text(&status, context.daemon().await.is_some()),
         ];
         let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>();
         let object = json!({
@@ -181,7 +181,7 @@ fn stored_bytes(status: &sealstore_client::Status) -> Option<u64> {
 }
 
 /// Empty for a tenant, which sees only its own row.
-fn store_text(status: &sealstore_client::Status) -> String {
+fn store_text(status: &sealstore_client::Status, is_embedded: bool) -> String {
     let Some((store, stored)) = status.stats.store.zip(stored_bytes(status)) else {
         return String::new();
     };
@@ -198,6 +198,9 @@ fn store_text(status: &sealstore_client::Status) -> String {
         [run.task.to_string(), local_time(run.began), result]
     };
     let runs = match status.upkeep.is_empty() {
+        true if is_embedded => {
+            "Only a running daemon knows how upkeep went; ask it with --server.".into()
+        }
         true => "No upkeep has run since the daemon started.".into(),
         false => headed_table(["UPKEEP", "BEGAN", "RESULT"], status.upkeep.iter().map(cells)),
     };

@@ -74,6 +74,12 @@ fn metrics_and_status_find_the_tenant_that_never_backed_up() {
     let found = ["web", "idle", "gone", "local"].map(|tenant| last_backup(&server, tenant));
     assert_eq!(found, [made, Some(0), None, None]);
     assert_eq!((server.get("/readyz").0, server.get("/other").0), (200, 404));
+
+    fs::remove_dir_all(machine.path("s/containers")).unwrap();
+    machine.run(&format!("check {}", server.as_owner())).exited(1);
+    assert_eq!(server.metric("damaged_snapshots"), Some(2));
+    let status = machine.ok(&format!("status {}", server.as_owner()));
+    assert!(status.text().contains("PROBLEM: the last check found 2 damaged snapshots"));
 }
 
 #[test]
@@ -128,6 +134,10 @@ fn the_audit_log_says_who_did_what_and_no_log_holds_a_users_text() {
     for text in [audit, log, status, server.get("/metrics").1] {
         assert!(text.contains("wéb") && !text.contains("secret") && !text.contains('\u{1b}'));
     }
+    fs::remove_file(machine.path("audit")).unwrap();
+    fs::create_dir(machine.path("audit")).unwrap();
+    machine.ok(&format!("ls {} --tenant wéb {owner}", ids[1]));
+    assert_eq!(server.metric("audit_failures_total"), Some(1));
     machine.run("snapshots --store s --audit-log no/folder").failed(1, "another --audit-log");
 }
 

@@ -1,7 +1,10 @@
 //! What a daemon reports. docs/monitoring.md lists every name.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -9,26 +12,32 @@ use sealstore_proto::{
     internal::{Counters, Lookups},
     v1::{StoreTotals, TenantStatus, UpkeepRun, UpkeepTask},
 };
-use tokio::time::timeout;
+use tokio::{sync::Mutex, time::timeout};
 
 use super::exposition::Exposition;
 use crate::{
     Daemon, Readiness,
     audit::word,
-    core::Core,
     traffic::{Counts, Ending, RPCS, Traffic},
 };
 
 /// Within Prometheus's usual timeout. If every thread hangs, the host's figures are most wanted.
 const CORE_PATIENCE: Duration = Duration::from_secs(8);
 
-pub(super) async fn write(out: &mut Exposition, daemon: &Daemon) {
+pub(super) async fn write(out: &mut Exposition, daemon: &Daemon, asking: Arc<Mutex<()>>) {
     host(out, daemon);
     sessions(out, &daemon.shared.traffic);
     let Readiness::Ready { shielded } = daemon.readiness() else { return };
     out.family("shielded", "Whether only an attested enclave may serve the store.").only(shielded);
-    let asked = timeout(CORE_PATIENCE, daemon.shared.on_worker(Core::counters)).await;
-    let Ok(Ok(mut counters)) = asked else { return };
+    let ask = async {
+        let turn = asking.lock_owned().await;
+        let counters = daemon.shared.on_worker(move |core| {
+            let _turn = turn;
+            core.counters()
+        });
+        counters.await
+    };
+    let Ok(Ok(mut counters)) = timeout(CORE_PATIENCE, ask).await else { return };
     let status = counters.status.take().unwrap_or_default();
     core(out, &counters);
     totals(out, &status.stats.and_then(|stats| stats.store).unwrap_or_default());

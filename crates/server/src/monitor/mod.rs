@@ -4,6 +4,7 @@ mod exposition;
 mod metrics;
 
 use std::{
+    collections::VecDeque,
     convert::Infallible,
     fmt,
     sync::{Arc, OnceLock},
@@ -17,6 +18,7 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Mutex,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -35,11 +37,13 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 pub struct Monitor {
     daemon: Arc<OnceLock<Daemon>>,
     started: i64,
+    /// Held while the core is asked, so that a flood of scrapes cannot fill its queue.
+    asking: Arc<Mutex<()>>,
 }
 
 impl Default for Monitor {
     fn default() -> Self {
-        Self { daemon: Arc::default(), started: core::now() }
+        Self { daemon: Arc::default(), started: core::now(), asking: Arc::default() }
     }
 }
 
@@ -51,7 +55,7 @@ impl Monitor {
 
     /// Answers on `listener`, without authentication, until this future is dropped.
     pub async fn serve(self, listener: TcpListener) {
-        let (mut tasks, mut open) = (JoinSet::new(), std::collections::VecDeque::new());
+        let (mut tasks, mut open) = (JoinSet::new(), VecDeque::new());
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 // Out of descriptors, most likely, which the daemon's own port reports.
@@ -119,7 +123,7 @@ impl Monitor {
         out.family("start_time_seconds", "When the daemon started.").only(self.started);
         out.family("ready", "Whether it takes clients.").only(self.hindrance().is_none());
         if let Some(daemon) = self.daemon.get() {
-            metrics::write(&mut out, daemon).await;
+            metrics::write(&mut out, daemon, self.asking.clone()).await;
         }
         out.into()
     }
