@@ -197,7 +197,10 @@ async fn the_key_of_the_log_does_not_make_a_policy() {
             policy,
             ..Default::default()
         };
-        let entry = forge(&keyring, 1, ObjectKind::LogEntry, 1, 0, entry.encode_to_vec());
+        let outline = internal::Outline { previous: entry.previous.clone(), ..Default::default() };
+        let mut entry = forge(&keyring, 1, ObjectKind::LogEntry, 1, 0, entry.encode_to_vec());
+        let (outline, ciphertext) = (outline.encode_to_vec().into(), entry.payload);
+        entry.payload = internal::StoredEntry { outline, ciphertext }.encode_to_vec().into();
         tap.tamper(Some(Box::new(move |call, reply| {
             edit_reply(reply, |reply| match (call, &mut *reply) {
                 (Call::List(list), Reply::Ids(found)) if list.kind() == ObjectKind::LogEntry => {

@@ -1,17 +1,21 @@
 //! Log entries as objects.
 
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::Digest;
-use sealstore_proto::internal::{LogEntry, NewObject, ObjectKind, Placement, ShelfChange};
+use sealstore_proto::internal::{
+    LogEntry, NewObject, ObjectKind, Part, Placement, ShelfChange, StoredEntry,
+};
 
+use super::outline::outline;
 use crate::{
     ErrorCode, Result,
     host::Host,
     ids::ObjectId,
     keys::{Generation, Keys, Token},
+    require,
 };
 
 /// An entry of the log, and with it all that came before. Sequence 0 is the empty log.
@@ -104,8 +108,11 @@ pub(super) fn seal(
         ObjectId::numbered(sequence),
         body.encode_to_vec(),
     )?;
-    let position =
-        position(sequence, object.key_generation, &object.salt, &object.payload.concat().into());
+    let stored =
+        StoredEntry { outline: outline(&body), ciphertext: object.payload.concat().into() };
+    let payload = Bytes::from(stored.encode_to_vec());
+    let position = position(sequence, object.key_generation, &object.salt, &payload);
+    let object = NewObject { payload: vec![payload], ..object };
     Ok((Entry { position, generation: keys.newest(), body }, object))
 }
 
@@ -113,8 +120,13 @@ pub(super) fn seal(
 pub(super) fn read(host: &Host, keys: &Keys, sequence: u64) -> Result<Entry> {
     let id = ObjectId::numbered(sequence);
     let part = host.read_whole(ObjectKind::LogEntry, id)?;
-    let body = LogEntry::decode(keys.open_object(ObjectKind::LogEntry, id, &part)?)
+    let stored = StoredEntry::decode(part.payload.clone()).map_err(|_| ErrorCode::Damaged)?;
+    let sealed = Part { payload: stored.ciphertext.clone(), ..part.clone() };
+    let body = LogEntry::decode(keys.open_object(ObjectKind::LogEntry, id, &sealed)?)
         .map_err(|_| ErrorCode::Damaged)?;
+    // Byte for byte, so that an entry has one digest and the host can change none of it.
+    let expected = StoredEntry { outline: outline(&body), ..stored };
+    require(expected.encode_to_vec() == part.payload, ErrorCode::Damaged)?;
     let position = position(sequence, part.key_generation, &part.salt, &part.payload);
     Ok(Entry { position, generation: Generation(part.key_generation), body })
 }

@@ -4,6 +4,7 @@ mod entry;
 mod follow;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
+mod outline;
 mod refresh;
 mod shelf;
 mod state;
