@@ -13,6 +13,7 @@ mod protocol;
 mod quotas;
 mod reduction;
 mod redundancy;
+mod replication;
 mod round_trip;
 mod secrecy;
 mod shielded;

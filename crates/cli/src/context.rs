@@ -20,12 +20,14 @@ use crate::{
 /// An interrupted opening that takes longer is abandoned, which is as safe as a crash.
 const OPENING_GRACE: Duration = Duration::from_secs(2);
 
-/// What a command needs of a bucket, which it may share with a daemon.
+/// What a command needs of a store that it may share: a bucket, or a copy that `replicate` keeps.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Need {
     Reading,
     /// Only to add this machine's sealed keys.
     Sealing,
+    /// Only to read, but with no writer beside it that moves what it reads.
+    Checking,
     Writing,
     /// Writing, with the whole deduplication index.
     Reducing,
@@ -103,10 +105,15 @@ impl Context {
 
     pub(crate) fn daemon_options(&self, store: &Location) -> DaemonOptions {
         let given = &self.options;
-        let mode = match (store, self.need) {
+        // Opening a copy for writing gives up the points after the one that it shows. Whatever
+        // keeps this from being told also keeps the store from opening.
+        let is_copy = || store.is_copy().unwrap_or(false);
+        let is_shared = || store.folder().is_none() || is_copy();
+        let mode = match self.need {
             _ if given.open_unshielded => Mode::Rescue,
-            (Location::Bucket(_), Need::Reading) => Mode::ReadOnly,
-            (Location::Bucket(_), Need::Sealing) => Mode::Prepare,
+            Need::Reading if is_shared() => Mode::ReadOnly,
+            Need::Sealing if is_shared() => Mode::Prepare,
+            Need::Checking if is_copy() => Mode::ReadOnly,
             _ => Mode::Normal,
         };
         let options = DaemonOptions::new(store.clone(), &given.home)

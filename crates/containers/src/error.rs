@@ -117,6 +117,9 @@ pub enum OpenError {
          out: upgrade it, or use another"
     )]
     IgnoresConditions(String),
+    /// The store is a copy that cannot be made ready.
+    #[error("cannot open the store: {0}")]
+    Copy(Error),
     /// The bucket cannot be reached or used.
     #[error("cannot open the store: {0}")]
     Bucket(String),

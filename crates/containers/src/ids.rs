@@ -28,6 +28,8 @@ pub enum ObjectKind {
     Claim = 10,
     /// Part of a copy of the catalog, in a bucket.
     CatalogCopy = 11,
+    /// In a copy of a store: its restore points, and which of them it shows.
+    Replica = 12,
 }
 
 impl ObjectKind {
@@ -42,6 +44,7 @@ impl ObjectKind {
         Self::SpareKeyHeader,
         Self::SpareSealedKeys,
         Self::SpareLogEntry,
+        Self::Replica,
     ];
 
     /// The kind that holds the second copies of this one, if it has any.

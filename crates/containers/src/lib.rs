@@ -6,6 +6,7 @@
 //! - [`TagIndex`] caches which container last recorded a keyed tag.
 //! - [`Store`] puts the three in one folder, or the objects in a bucket with one writer, and
 //!   answers the trusted core with [`Store::serve`].
+//! - [`Replica`] keeps a second copy of a store.
 //!
 //! This crate never sees a key or plaintext, overwrites an object only to mend it, and deletes
 //! none of the caller's unless asked. Its checksums find accidents; finding forgeries is the trusted
@@ -52,6 +53,7 @@ mod location;
 mod objects;
 mod options;
 mod parallel;
+mod replica;
 mod scratch;
 mod scrub;
 mod serve;
@@ -68,6 +70,7 @@ pub use ids::{ObjectId, ObjectKind, ObjectName, SegmentId, ShelfId, Tag};
 pub use location::{Bucket, Location, LocationError};
 pub use objects::{Objects, Part, Span};
 pub use options::{BucketOptions, StoreOptions, Takeover};
+pub use replica::{Copied, Replica, ReplicaError, RestorePoint};
 pub use scrub::{ScrubCounts, ScrubStep};
 pub use storage::Storage;
 pub use store::{BucketAccess, Store, Usage};

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{OpenError, Storage, files::AtPath, folder, storage::LocalStorage};
+use crate::{OpenError, Storage, files::AtPath, folder, replica, storage::LocalStorage};
 
 const SCHEME: &str = "s3://";
 
@@ -60,6 +60,32 @@ impl Location {
         }
     }
 
+    /// Whether the store here is a copy that [`Replica`](crate::Replica) keeps, and that no writer
+    /// has opened since. For a bucket, this waits for its server.
+    pub fn is_copy(&self) -> Result<bool, OpenError> {
+        replica::has_ceiling(&*self.open_storage()?).map_err(OpenError::Copy)
+    }
+
+    /// The same place. A folder's path becomes absolute, with links followed as far as it exists.
+    #[must_use]
+    pub fn resolved(&self) -> Self {
+        self.folder().map_or_else(|| self.clone(), |folder| Self::Folder(resolved(folder)))
+    }
+
+    /// Whether `other` is this place or lies within it, as far as their names tell.
+    pub fn contains(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Folder(outer), Self::Folder(inner)) => {
+                resolved(inner).starts_with(resolved(outer))
+            }
+            (Self::Bucket(outer), Self::Bucket(inner)) => {
+                (&outer.name, &outer.variables) == (&inner.name, &inner.variables)
+                    && inner.prefix.starts_with(&outer.prefix)
+            }
+            _ => false,
+        }
+    }
+
     /// The objects of the store that is here, with no key, no lock and no fence.
     pub fn open_storage(&self) -> Result<Arc<dyn Storage>, OpenError> {
         match self {
@@ -94,6 +120,13 @@ impl Location {
             Self::Bucket(bucket) => bucket.connect_to_create(),
         }
     }
+}
+
+fn resolved(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let resolve =
+        |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
+    path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone()).components().collect()
 }
 
 impl Bucket {

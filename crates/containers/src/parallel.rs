@@ -6,15 +6,13 @@ use std::{
     thread,
 };
 
-use crate::Error;
-
 /// Maps `items` on up to `width` threads, the caller's among them. It starts none after a failure,
 /// and returns only once all that it started have ended.
-pub(crate) fn try_map<T: Sync, U: Send>(
+pub(crate) fn try_map<T: Sync, U: Send, E: Send>(
     width: usize,
     items: &[T],
-    each: impl Fn(&T) -> Result<U, Error> + Sync,
-) -> Result<Vec<U>, Error> {
+    each: impl Fn(&T) -> Result<U, E> + Sync,
+) -> Result<Vec<U>, E> {
     if width.min(items.len()) <= 1 {
         return items.iter().map(each).collect();
     }

@@ -58,6 +58,12 @@ pub trait Storage: Send + Sync {
     /// Keys and their spares must stay gone. Any other may be back after a power cut, and is removed again.
     fn remove(&self, name: ObjectName) -> Result<(), Error>;
 
+    /// Makes the objects and the removals of a kind that can be seen durable, also those of a
+    /// process that was killed. It writes nothing new, so a read-only storage does it too.
+    fn settle(&self, _kind: ObjectKind) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Removes objects, in any order. After an error any of them may be left.
     fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
         names.iter().try_for_each(|&name| self.remove(name))
@@ -107,6 +113,10 @@ impl<S: Storage + ?Sized> Storage for Arc<S> {
 
     fn remove(&self, name: ObjectName) -> Result<(), Error> {
         (**self).remove(name)
+    }
+
+    fn settle(&self, kind: ObjectKind) -> Result<(), Error> {
+        (**self).settle(kind)
     }
 
     fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {

@@ -7,7 +7,10 @@ mod seat;
 use std::{
     fmt, fs, io,
     path::{self, Path, PathBuf},
-    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
 };
 
 use parking_lot::Mutex;
@@ -19,7 +22,7 @@ use crate::{
     Catalog, Error, Health, ObjectKind, Objects, OpenError, StoreOptions, TagIndex,
     files::{self, AtPath, if_present},
     folder::{self, INDEX_FOLDER, Lock},
-    parallel,
+    parallel, replica,
     scratch::Scratch,
     scrub::{ScrubCounts, Scrubber},
     storage::{KIND_FOLDERS, LocalStorage, Reserve},
@@ -89,7 +92,8 @@ impl Store {
     /// Opens only the objects, with no lock and no clean-up, so it works beside a running daemon.
     pub fn open_objects(dir: &Path) -> Result<Self, OpenError> {
         let dir = recognised(dir)?;
-        let objects = Objects::new(LocalStorage::new(&dir), &StoreOptions::default());
+        let storage = replica::below_ceiling(Arc::new(LocalStorage::new(&dir)));
+        let objects = Objects::new(storage.map_err(OpenError::Copy)?, &StoreOptions::default());
         Ok(Self::new(dir, objects, None, None))
     }
 
@@ -97,7 +101,8 @@ impl Store {
     /// private temporary folder that is deleted on closing.
     pub fn open_read_only(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
         let dir = recognised(dir)?;
-        let objects = Objects::new(LocalStorage::read_only(&dir), options);
+        let storage = replica::below_ceiling(Arc::new(LocalStorage::read_only(&dir)));
+        let objects = Objects::new(storage.map_err(OpenError::Copy)?, options);
         check_listings(&objects)?;
         let folder = files::private_folder()?;
         let caches = open_caches(folder.path(), options)?;
@@ -110,6 +115,7 @@ impl Store {
         if let Err(error) = storage.take_over() {
             tracing::warn!(%error, "cannot settle what an interrupted write may have left");
         }
+        replica::lift_ceiling(&storage).map_err(OpenError::Copy)?;
         let index = dir.join(INDEX_FOLDER);
         if index.is_file() {
             files::remove_file(&index)?;

@@ -31,7 +31,6 @@ use crate::{
     error::status,
     gate::Party,
     limits::Limits,
-    options::resolved,
     rates::Rates,
     traffic::{Meter, Traffic},
     tunnel::{self, Messages},
@@ -172,7 +171,7 @@ impl Daemon {
             is_stopping: watch::Sender::new(false),
             workers: Workers::start(settings.threads)?,
             host,
-            location: location.folder().map(resolved).map_or(location, Location::Folder),
+            location: location.resolved(),
             mode,
         };
         Ok(Self { shared: Arc::new(shared) })

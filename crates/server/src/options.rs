@@ -1,9 +1,6 @@
 //! Which store a daemon opens, and how.
 
-use std::{
-    path::{self, Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 use sealstore_authority::PublicKey;
 use sealstore_containers::{
@@ -123,7 +120,7 @@ impl DaemonOptions {
     pub fn check(&self, may_create: bool) -> Result<(), DaemonError> {
         self.settings.check()?;
         let Location::Folder(folder) = &self.store else { return Ok(()) };
-        if resolved(&self.home).starts_with(resolved(folder)) {
+        if self.store.contains(&Location::Folder(self.home.clone())) {
             return Err(DaemonError::HomeInStore(self.home.clone()));
         }
         if !may_create && !Store::exists(folder) {
@@ -179,12 +176,4 @@ impl DaemonOptions {
             (None, None) => Arc::new(InProcess::new(host, home::machine_key(&self.home)?)),
         })
     }
-}
-
-/// The absolute path with links followed, as far as it exists.
-pub(crate) fn resolved(path: &Path) -> PathBuf {
-    let path = path::absolute(path).unwrap_or_else(|_| path.into());
-    let resolve =
-        |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
-    path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone()).components().collect()
 }

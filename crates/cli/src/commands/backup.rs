@@ -1,7 +1,7 @@
 //! `backup`.
 
 use std::{
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::SystemTime,
 };
@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use sealstore_agent::{Event, Patterns, Report, Saved, escape};
 use sealstore_client::Description;
+use sealstore_server::Location;
 
 use super::{browse, init, source::Input};
 use crate::{
@@ -116,19 +117,11 @@ fn filtered(
 /// The cache's hashes can confirm a guess at content, so it never goes into the store.
 fn cache_dir(options: &Options) -> Option<&Path> {
     let cache = options.cache_dir.as_deref()?;
-    if options.folder().is_some_and(|store| resolved(cache).starts_with(resolved(store))) {
+    if options.store().is_some_and(|store| store.contains(&Location::Folder(cache.into()))) {
         log::warning(format!("not using {}: choose a cache outside the store", shown(cache)));
         return None;
     }
     Some(cache)
-}
-
-/// The absolute path with links followed, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
-    let path = path::absolute(path).unwrap_or_else(|_| path.into());
-    let resolve =
-        |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
-    path.ancestors().find_map(resolve).unwrap_or(path)
 }
 
 async fn rehearse(

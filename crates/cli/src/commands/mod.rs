@@ -16,6 +16,7 @@ mod mount;
 mod notify;
 mod policy;
 mod recover;
+mod replicate;
 mod select;
 mod serve;
 mod shield;
@@ -92,6 +93,8 @@ pub(crate) enum Command {
     Attest,
     /// Make a store usable on a new machine or under a new enclave
     Recover(recover::Recover),
+    /// Bring a second copy of --store up to date; it needs no key
+    Replicate(replicate::Replicate),
     /// Run the daemon
     Serve(serve::Serve),
     /// Examine a signed enclave
@@ -127,6 +130,7 @@ impl Command {
             | Self::Policy(policy::Policy::Show)
             | Self::Key(key::Key::List | key::Key::Verify) => Need::Reading,
             Self::Recover(command) if command.only_seals() => Need::Sealing,
+            Self::Check(_) => Need::Checking,
             Self::Backup(_) | Self::Gc(_) | Self::Optimize(_) | Self::Repair => Need::Reducing,
             _ => Need::Writing,
         }
@@ -152,6 +156,7 @@ impl Command {
             Self::Ls(command) => return command.run(context).await,
             Self::Diff(command) => return command.run(context).await,
             Self::Find(command) => return command.run(context).await,
+            Self::Replicate(command) => return command.run(context).await,
             Self::Repair => return check::repair(context).await,
             Self::Check(command) => command.run(context).await,
             Self::Init(command) => command.run(context).await,

@@ -74,6 +74,12 @@ impl Progress {
         if io::stdout().is_terminal() { Self::default() } else { Self::start(doing, total) }
     }
 
+    /// Moves the bar on by some bytes.
+    pub(crate) fn counter(&self) -> impl Fn(u64) + Send + Sync + 'static {
+        let bar = self.bar.clone();
+        move |bytes| bar.iter().for_each(|bar| bar.inc(bytes))
+    }
+
     /// Moves the bar, and names each problem and retry.
     pub(crate) fn observer(&self) -> impl Fn(Event<'_>) + Send + Sync + 'static {
         let (bar, files) = (self.bar.clone(), self.files.clone());

@@ -71,7 +71,8 @@ impl Catalog {
         let Some(copy) = listed.iter().find(|id| id.0 as u32 == HEAD).map(|id| id.0 >> 32) else {
             return Ok(());
         };
-        let read = |&part: &u32| Ok(objects.read(name(copy, part), Span::Whole)?.payload);
+        let read =
+            |&part: &u32| Ok::<_, Error>(objects.read(name(copy, part), Span::Whole)?.payload);
         let head = read(&HEAD)?;
         let count = Fields(&head).u32().ok_or(MALFORMED)?;
         let mut state = self.state.write();

@@ -101,7 +101,7 @@ impl Objects {
             let read_ahead = || whole(other, self.storage.read(other, 0, RECORD_BYTES)?);
             // What is wrong with the others, or too long, is for their own reads to find.
             let part = if other == name { Some(self.read_whole(name)?) } else { read_ahead().ok() };
-            Ok(part.inspect(|part| far.keep_entry(id, part.clone())))
+            Ok::<_, Error>(part.inspect(|part| far.keep_entry(id, part.clone())))
         })?;
         parts.into_iter().next().flatten().ok_or(Error::NotFound)
     }

@@ -10,8 +10,8 @@ use super::disk::Disk;
 use crate::{ObjectId, ObjectKind, ObjectName};
 
 /// The folders of a store that hold objects.
-pub(crate) const KIND_FOLDERS: [&str; 6] =
-    ["keys", "log", "checkpoints", "containers", "stripes", "spares"];
+pub(crate) const KIND_FOLDERS: [&str; 7] =
+    ["keys", "log", "checkpoints", "containers", "stripes", "spares", "replica"];
 
 /// Where the objects of one kind go.
 pub(super) struct Layout {
@@ -25,7 +25,7 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) fn of(kind: ObjectKind) -> Self {
-        let [keys, log, checkpoints, containers, stripes, spares] = KIND_FOLDERS;
+        let [keys, log, checkpoints, containers, stripes, spares, replica] = KIND_FOLDERS;
         let (folder, prefix, digits, shard_bits) = match kind {
             ObjectKind::KeyHeader => (keys, "header-", 8, None),
             ObjectKind::SealedKeys => (keys, "sealed-", 32, None),
@@ -33,6 +33,7 @@ impl Layout {
             ObjectKind::Checkpoint => (checkpoints, "", 8, None),
             ObjectKind::Container => (containers, "", 32, Some(124)),
             ObjectKind::Stripe => (stripes, "", 32, Some(124)),
+            ObjectKind::Replica => (replica, "", 8, None),
             ObjectKind::SpareKeyHeader => (spares, "header-", 8, None),
             ObjectKind::SpareSealedKeys => (spares, "sealed-", 32, None),
             ObjectKind::SpareLogEntry => (spares, "", 8, Some(12)),

@@ -247,4 +247,16 @@ impl Storage for LocalStorage {
         }
         Ok(())
     }
+
+    fn settle(&self, kind: ObjectKind) -> Result<(), Error> {
+        let layout = Layout::of(kind);
+        let shards = layout.shards(&*self.disk, &self.root)?.into_iter().flatten();
+        let shards = shards.map(|shard| layout.shard_path(&self.root, Some(shard)));
+        for folder in shards.chain([self.root.join(layout.folder), self.root.clone()]) {
+            if let Some(folder) = if_present(self.disk.open_folder(&folder))? {
+                if self.writable { self.sync(&*folder) } else { folder.sync() }?;
+            }
+        }
+        Ok(())
+    }
 }

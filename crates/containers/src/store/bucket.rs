@@ -16,7 +16,7 @@ use crate::{
     files,
     folder::INDEX_FOLDER,
     objects::FrameCache,
-    parallel,
+    parallel, replica,
     storage::{self, ReadOnly},
 };
 
@@ -67,9 +67,10 @@ impl Store {
         if access != BucketAccess::WriteOrCreate && !storage::holds_a_store(&*storage)? {
             return Err(OpenError::NotAStore(shown.into()));
         }
+        let visible = || replica::below_ceiling(storage.clone()).map_err(OpenError::Copy);
         let (dir, claim, fence) = match access {
             BucketAccess::Objects => {
-                let objects = Objects::new(storage.clone(), options);
+                let objects = Objects::new(visible()?, options);
                 return Ok(Self::new(PathBuf::new(), objects, None, None).in_bucket(storage, None));
             }
             BucketAccess::Read => match Seat::take(&cache, "reader", SEATS) {
@@ -84,13 +85,13 @@ impl Store {
                 let seats = if options.takeover == Takeover::IfAbandoned { 1 } else { SEATS };
                 let seat = Seat::take(&cache, "writer", seats)?;
                 let seat = seat.ok_or_else(|| OpenError::InUse(shown.clone().into()))?;
-                let fence = Fence::take(&storage, &shown, seat.id(), options)?;
+                let fence = replica::take_bucket(&storage, &shown, seat.id(), *options)?;
                 (seat.folder.clone(), Claim::Seated { _seat: seat }, Some(fence))
             }
         };
         let guarded: Arc<dyn Storage> = match &fence {
             Some(fence) => fence.clone(),
-            None => Arc::new(ReadOnly(storage.clone())),
+            None => Arc::new(ReadOnly(visible()?)),
         };
         let frames = FrameCache::open(&dir.join("frames"), options.bucket.cache_size)?;
         let objects = Objects::new(guarded, options).far_away(frames);

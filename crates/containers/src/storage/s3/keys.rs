@@ -14,6 +14,7 @@ pub(super) fn layout(kind: ObjectKind) -> (&'static str, Option<usize>) {
         ObjectKind::Checkpoint => ("checkpoints/", None),
         ObjectKind::Container => ("containers/", Some(2)),
         ObjectKind::Stripe => ("stripes/", Some(2)),
+        ObjectKind::Replica => ("replica/", None),
         ObjectKind::SpareKeyHeader => ("spares/headers/", None),
         ObjectKind::SpareSealedKeys => ("spares/sealed/", None),
         ObjectKind::SpareLogEntry => ("spares/log/", Some(30)),

@@ -1,0 +1,169 @@
+//! `replicate`.
+
+use std::{
+    env,
+    num::NonZeroUsize,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use clap::{Args, builder::TypedValueParser, value_parser};
+use sealstore_containers::{Copied, Error, Location, Replica, ReplicaError, RestorePoint};
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+
+use crate::{
+    context::Context,
+    exit::{Outcome, usage},
+    options::values,
+    output::{count, headed_table, json::time, local_time, log, progress::Progress, size},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct Replicate {
+    /// Where the copy is: a folder, or s3://BUCKET/PREFIX [env: if any TARGET_AWS_* is set, those
+    /// replace the AWS_* variables for it]
+    target: PathBuf,
+    /// Delete what the copy has not needed for this long, such as 30d; by default nothing is
+    #[arg(long, value_name = "SPAN", value_parser = values::span)]
+    delete_after: Option<Duration>,
+    /// Also read all of the copy, and write again what is missing or damaged there
+    #[arg(long)]
+    verify: bool,
+    /// How many objects to have in flight, from 1 to 64; each takes about 15 MiB
+    #[arg(long, value_name = "N", default_value_t = Replica::DEFAULT_JOBS, value_parser = jobs())]
+    jobs: NonZeroUsize,
+    /// Copy nothing, and list the copy's restore points
+    #[arg(long, conflicts_with_all = ["delete_after", "verify"])]
+    list: bool,
+    /// Copy nothing, and make the copy show its last restore point before this time
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    #[arg(conflicts_with_all = ["delete_after", "verify", "list"])]
+    rewind: Option<SystemTime>,
+}
+
+fn jobs() -> impl TypedValueParser<Value = NonZeroUsize> {
+    value_parser!(u8).range(1..=64).try_map(|jobs| NonZeroUsize::try_from(usize::from(jobs)))
+}
+
+impl Replicate {
+    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+        let target = with_own_variables(Location::from_path(&self.target).map_err(usage)?);
+        if self.list {
+            return list(context, target).await.map(|()| Outcome::Done);
+        }
+        if let Some(time) = self.rewind {
+            return rewind(context, target, time).await.map(|()| Outcome::Done);
+        }
+        let source = context.options.store().cloned();
+        let source = source.ok_or_else(|| usage("say what to copy, with --store DIR"))?;
+        let progress = Progress::start("copying", None);
+        let advance = progress.counter();
+        let (copied, deleted) =
+            spawn_blocking(move || self.update(&source, &target, &advance)).await??;
+        drop(progress);
+        report(context, &copied, deleted)
+    }
+
+    fn update(
+        &self,
+        source: &Location,
+        target: &Location,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<(Copied, u64)> {
+        if source.contains(target) || target.contains(source) {
+            return Err(usage("the copy must be apart from the store; choose another target"));
+        }
+        // First, so that a mistyped source leaves no target behind.
+        let source = source.open_storage()?;
+        let replica = Replica::open(target)?.jobs(self.jobs);
+        let update = || match self.verify {
+            true => replica.verify_and_update(source.clone(), progress),
+            false => replica.update(source.clone(), progress),
+        };
+        let horizon = || self.delete_after.and_then(|span| SystemTime::now().checked_sub(span));
+        let delete = || horizon().map_or(Ok(0), |time| replica.delete_replaced(time));
+        let (copied, deleted) = match update() {
+            // Deleting is what makes room.
+            Err(full @ ReplicaError::Target(Error::DiskFull(_))) => match delete()? {
+                0 => return Err(full.into()),
+                deleted => (update()?, deleted),
+            },
+            copied => (copied?, 0),
+        };
+        Ok((copied, deleted + delete()?))
+    }
+}
+
+/// A copy is safest on another server, or under other credentials.
+fn with_own_variables(target: Location) -> Location {
+    let own = env::vars_os().filter_map(|(name, value)| {
+        let name = name.to_str()?.strip_prefix("TARGET_").filter(|it| it.starts_with("AWS_"))?;
+        Some((name.to_owned(), value.into_string().ok().filter(|it| !it.is_empty())?))
+    });
+    match (target, own.collect::<Vec<_>>()) {
+        (Location::Bucket(bucket), own) if !own.is_empty() => {
+            Location::Bucket(bucket.with_variables(own))
+        }
+        (target, _) => target,
+    }
+}
+
+fn report(context: &Context, copied: &Copied, deleted: u64) -> Result<Outcome> {
+    let damaged: Vec<_> =
+        copied.damaged_containers.iter().map(|id| format!("{:032x}", id.0)).collect();
+    for id in &damaged {
+        log::warning(format!("the source has lost data in container {id}, and so has the copy"));
+    }
+    let mut text = format!("copied {} ({})", count(copied.objects, "object"), size(copied.bytes));
+    for (number, done) in [(copied.mended_objects, "mended"), (deleted, "deleted")] {
+        text.extend((number > 0).then(|| format!(", {done} {number}")));
+    }
+    let object = json!({
+        "copied_objects": copied.objects,
+        "copied_bytes": copied.bytes,
+        "mended_objects": copied.mended_objects,
+        "deleted_objects": deleted,
+        "damaged_containers": damaged,
+        "point": point_json(&copied.point, true),
+    });
+    let entry = copied.point.log_entry();
+    context.print.result(object, format!("{text}; the copy is at log entry {entry}"))?;
+    Ok(if damaged.is_empty() { Outcome::Done } else { Outcome::Partial })
+}
+
+async fn list(context: &Context, target: Location) -> Result<()> {
+    let read = move || {
+        let replica = Replica::new(target.open_storage()?);
+        anyhow::Ok((replica.point()?, replica.points()?))
+    };
+    let (shown, points) = spawn_blocking(read).await??;
+    if points.is_empty() {
+        log::note("It has no restore points: no run has ended, or it is in use as a store.");
+    }
+    let is_shown = |point: &RestorePoint| Some(*point) == shown;
+    let row = |point: &RestorePoint| {
+        let mark = if is_shown(point) { "shown" } else { "" };
+        [local_time(point.time()), point.log_entry().to_string(), mark.into()]
+    };
+    let all = points.iter().map(|point| point_json(point, is_shown(point))).collect();
+    context.print.result(all, headed_table(["TIME", "LOG ENTRY", ""], points.iter().map(row)))
+}
+
+async fn rewind(context: &Context, target: Location, time: SystemTime) -> Result<()> {
+    let rewind = move || {
+        // Opening a copy would make one where there is none.
+        target.open_storage()?;
+        anyhow::Ok(Replica::open(&target)?.rewind(time)?)
+    };
+    let point = spawn_blocking(rewind).await??;
+    let text = format!("the copy shows its restore point of {}", local_time(point.time()));
+    context.print.result(point_json(&point, true), text)?;
+    log::note("Any later points go when it is next updated, or opened for writing.");
+    Ok(())
+}
+
+fn point_json(point: &RestorePoint, is_shown: bool) -> Value {
+    json!({ "time": time(point.time()), "log_entry": point.log_entry(), "shown": is_shown })
+}
