@@ -1,0 +1,200 @@
+# For `promtool test rules`. Each alert is quiet at one time, and fires at a later one.
+rule_files: [alerts.yaml]
+evaluation_interval: 5m
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="sealstore"}', values: 1x9 0x20 }
+    alert_rule_test:
+      - { alertname: SealstoreDown, eval_time: 12m }
+      - alertname: SealstoreDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical }
+            exp_annotations: { summary: "The daemon does not answer, so no other alert can fire. Read its log." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="sealstore"}', values: 1x9 stale }
+    alert_rule_test:
+      - { alertname: SealstoreDown, eval_time: 12m }
+      - alertname: SealstoreDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical }
+            exp_annotations: { summary: "The daemon does not answer, so no other alert can fire. Read its log." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_ready{job="sealstore", instance="writer"}', values: 1x19 0x30 }
+      - { series: 'sealstore_ready{job="sealstore", instance="standby"}', values: 0x50 }
+    alert_rule_test:
+      - { alertname: SealstoreNotReady, eval_time: 30m }
+      - alertname: SealstoreNotReady
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical }
+            exp_annotations: { summary: "No daemon serves the store. If it is blank or locked, its log has the command for the owner." }
+
+  - interval: 5m
+    input_series:
+      - { series: 'sealstore_start_time_seconds{job="sealstore"}', values: 0 0 600 900 1200 }
+    alert_rule_test:
+      - { alertname: SealstoreRestarting, eval_time: 15m }
+      - alertname: SealstoreRestarting
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning }
+            exp_annotations: { summary: "The daemon keeps restarting. Read its log." }
+
+  - interval: 5m
+    input_series:
+      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="late"}', values: 3600x340 }
+      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="on-time"}', values: 3600x299 90000x40 }
+      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="new"}', values: 0x340 }
+    alert_rule_test:
+      - { alertname: SealstoreBackupLate, eval_time: 26h55m }
+      - alertname: SealstoreBackupLate
+        eval_time: 27h5m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning, tenant: late }
+            exp_annotations: { summary: "late has made no backup for over 26 hours." }
+
+  - interval: 5m
+    input_series:
+      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="never"}', values: 0x340 }
+      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="on-time"}', values: 0x299 90000x40 }
+    alert_rule_test:
+      - { alertname: SealstoreNeverBackedUp, eval_time: 25h }
+      - alertname: SealstoreNeverBackedUp
+        eval_time: 27h
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning, tenant: never }
+            exp_annotations: { summary: "never has never made a backup." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_tenant_quota_used_bytes{job="sealstore", tenant="web"}', values: 90x19 91x30 }
+      - { series: 'sealstore_tenant_quota_bytes{job="sealstore", tenant="web"}', values: 100x50 }
+      - { series: 'sealstore_tenant_quota_used_bytes{job="sealstore", tenant="unlimited"}', values: 1000x50 }
+    alert_rule_test:
+      - { alertname: SealstoreQuotaNearlySpent, eval_time: 19m }
+      - alertname: SealstoreQuotaNearlySpent
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning, tenant: web }
+            exp_annotations: { summary: "web has used over 90% of its quota." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_sessions_ended_total{job="sealstore", result="disk_full"}', values: 0x9 1x9 }
+      - { series: 'sealstore_sessions_ended_total{job="sealstore", result="ok"}', values: 0+1x20 }
+    alert_rule_test:
+      - { alertname: SealstoreDiskFull, eval_time: 9m }
+      - alertname: SealstoreDiskFull
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical, result: disk_full }
+            exp_annotations: { summary: "Backups fail for lack of room. Add some, or forget snapshots and run `sealstore gc --now`." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_sessions_ended_total{job="sealstore", result="failed"}', values: 0x9 1x9 }
+      - { series: 'sealstore_sessions_ended_total{job="sealstore", result="interrupted"}', values: 0+1x20 }
+    alert_rule_test:
+      - { alertname: SealstoreSessionsFailing, eval_time: 9m }
+      - alertname: SealstoreSessionsFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning, result: failed }
+            exp_annotations: { summary: "Sessions end in errors of the daemon or its storage. Read its log." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_damaged_snapshots{job="sealstore"}', values: 0x9 1x9 }
+      - { series: 'sealstore_damaged_objects{job="sealstore"}', values: 0x9 2x9 }
+    alert_rule_test:
+      - { alertname: SealstoreDamage, eval_time: 9m }
+      - alertname: SealstoreDamage
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical }
+            exp_annotations: { summary: "Stored data is damaged beyond its parity. Run `sealstore check`, and then `sealstore repair`." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_scrub_damaged_total{job="sealstore"}', values: 0x9 1x9 }
+    alert_rule_test:
+      - { alertname: SealstoreDamage, eval_time: 9m }
+      - alertname: SealstoreDamage
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical }
+            exp_annotations: { summary: "Stored data is damaged beyond its parity. Run `sealstore check`, and then `sealstore repair`." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_sessions_ended_total{job="sealstore", result="damaged"}', values: 0x9 1x9 }
+    alert_rule_test:
+      - { alertname: SealstoreDamage, eval_time: 9m }
+      - alertname: SealstoreDamage
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical, result: damaged }
+            exp_annotations: { summary: "Stored data is damaged beyond its parity. Run `sealstore check`, and then `sealstore repair`." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_scrub_mended_total{job="sealstore"}', values: 0x9 1x9 }
+    alert_rule_test:
+      - { alertname: SealstoreBytesRotting, eval_time: 9m }
+      - alertname: SealstoreBytesRotting
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning }
+            exp_annotations: { summary: "The scrubber has had to mend objects. Nothing is lost, but check the disk." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_upkeep_last_run_failed{job="sealstore", task="gc"}', values: 0x9 1x9 }
+    alert_rule_test:
+      - { alertname: SealstoreUpkeepFailed, eval_time: 9m }
+      - alertname: SealstoreUpkeepFailed
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning, task: gc }
+            exp_annotations: { summary: "The last gc failed. Read the daemon's log." }
+
+  - interval: 5m
+    input_series:
+      - { series: 'sealstore_start_time_seconds{job="sealstore"}', values: 0x900 }
+    alert_rule_test:
+      - { alertname: SealstoreGcLate, eval_time: 71h }
+      - alertname: SealstoreGcLate
+        eval_time: 73h
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning }
+            exp_annotations: { summary: "No gc has ended for three days, so no retention is applied and no space is freed." }
+
+  - interval: 5m
+    input_series:
+      - { series: 'sealstore_start_time_seconds{job="sealstore"}', values: 0x1000 }
+      - { series: 'sealstore_upkeep_last_run_timestamp_seconds{job="sealstore", task="gc"}', values: _x24 7200x976 }
+    alert_rule_test:
+      - { alertname: SealstoreGcLate, eval_time: 73h }
+      - alertname: SealstoreGcLate
+        eval_time: 75h
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning }
+            exp_annotations: { summary: "No gc has ended for three days, so no retention is applied and no space is freed." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_audit_failures_total{job="sealstore"}', values: 0x9 1x9 }
+    alert_rule_test:
+      - { alertname: SealstoreAuditFailing, eval_time: 9m }
+      - alertname: SealstoreAuditFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning }
+            exp_annotations: { summary: "Records cannot be written to the audit log. Check its file and its disk." }
