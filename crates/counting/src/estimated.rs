@@ -1,0 +1,57 @@
+//! Counts in a count-min sketch. A chunk's estimate rises with each of its references, and other
+//! chunks only raise it further, so a copy gets no more references than it would from true counts.
+
+use alloc::{vec, vec::Vec};
+
+use crate::{
+    Bound, ChunkKey, CopyId, Spent,
+    budget::Budget,
+    saved::{Fields, put_u32},
+};
+
+const ROWS: usize = 4;
+
+pub(crate) struct Estimated {
+    bound: Bound,
+    budget: Budget,
+    width: usize,
+    counters: Vec<u32>,
+}
+
+impl Estimated {
+    pub(crate) fn new(bound: Bound, width: usize) -> Self {
+        let width = width.max(1);
+        Self { bound, budget: Budget::default(), width, counters: vec![0; ROWS * width] }
+    }
+
+    pub(crate) fn count(&mut self, ChunkKey(key): ChunkKey) -> Result<CopyId, Spent> {
+        // The key is uniform, so its two halves give each row a column.
+        let (start, stride) = (key & u64::from(u32::MAX), key >> 32);
+        let column = |row: usize| start + row as u64 * stride;
+        let places: [usize; ROWS] =
+            core::array::from_fn(|row| row * self.width + column(row) as usize % self.width);
+        let earlier = places.iter().filter_map(|&place| self.counters.get(place)).min();
+        let earlier = *earlier.ok_or(Spent)?;
+        let count = earlier.checked_add(1).ok_or(Spent)?;
+        for place in places {
+            if let Some(counter) = self.counters.get_mut(place) {
+                *counter = count.max(*counter);
+            }
+        }
+        Ok(match self.bound {
+            Bound::References(most) => CopyId(earlier / most),
+            Bound::BudgetPercent(percent) => self.budget.place(earlier, percent),
+        })
+    }
+
+    pub(crate) fn save(self, out: &mut Vec<u8>) {
+        self.budget.save(out);
+        out.reserve_exact(size_of_val(self.counters.as_slice()));
+        self.counters.into_iter().for_each(|counter| put_u32(out, counter));
+    }
+
+    pub(crate) fn load(&mut self, fields: &mut Fields<'_>) -> Option<()> {
+        self.budget = Budget::load(fields)?;
+        self.counters.iter_mut().try_for_each(|counter| fields.u32().map(|saved| *counter = saved))
+    }
+}
