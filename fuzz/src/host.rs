@@ -61,7 +61,7 @@ impl Host {
         let call = HostRequest::decode(request).ok().and_then(|request| request.call);
         let only_reads = call.is_none_or(|call| {
             matches!(call, Read(_) | List(_) | FindTags(_) | GetCursors(_) | Pause(_))
-                || matches!(call, ReadTables(_) | ReadCatalog(_) | ReadDirectory(_))
+                || matches!(call, ReadTables(_) | ReadCatalog(_) | ReadDirectory(_) | ReadCounts(_))
         });
         self.is_changed.fetch_or(!only_reads, Ordering::SeqCst);
         self.store.serve(request.to_vec())

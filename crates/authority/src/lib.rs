@@ -16,6 +16,7 @@ mod header;
 mod ids;
 mod owners;
 pub mod policy;
+pub mod privacy;
 pub mod retention;
 mod signing;
 pub mod tls;

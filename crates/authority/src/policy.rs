@@ -11,7 +11,7 @@ use sealstore_proto::{
     v1::{self, Right},
 };
 
-use crate::{Digest, Invalid, PublicKey, require, retention};
+use crate::{Digest, Invalid, PublicKey, privacy, require, retention};
 
 /// The tenant that every store has, which the owner acts for unless it names another.
 pub const LOCAL_TENANT: &str = "local";
@@ -58,6 +58,7 @@ pub fn check(policy: &v1::Policy) -> Result<(), Invalid> {
         policy.tenants.len().max(policy.identities.len()) <= MAX_ENTRIES,
         "a policy has at most 4,096 tenants and 4,096 identities",
     )?;
+    privacy::from_wire(policy.privacy)?;
     let (mut tenants, mut names) = (BTreeMap::new(), BTreeSet::new());
     for tenant in &policy.tenants {
         check_name(&tenant.name)?;

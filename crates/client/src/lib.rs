@@ -59,7 +59,11 @@ pub use owner::{
 };
 pub use restore::Restore;
 pub use sealstore_attestation::{EnclavePolicy, Measurement, Proof, Verifier};
-pub use sealstore_authority::{Digest, KeyId, PublicKey, StoreId, retention::Rule};
+pub use sealstore_authority::{
+    Digest, KeyId, PublicKey, StoreId,
+    privacy::{Access, Bound, Eviction, Method, Privacy, Scheme},
+    retention::Rule,
+};
 pub use snapshot::{Description, Selector, Snapshot, SnapshotId};
 pub use stats::{Stats, StoreTotals};
 pub use status::{Status, TenantStatus, UpkeepRun, UpkeepTask};

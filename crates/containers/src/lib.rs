@@ -37,6 +37,7 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+mod counts;
 mod encoding;
 mod envelope;
 mod erasure;

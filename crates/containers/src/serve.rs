@@ -1,5 +1,7 @@
 //! Answers the trusted core: encoded requests in, encoded replies out.
 
+mod counts;
+
 use std::{
     collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -83,6 +85,10 @@ impl Store {
                 let records = vec![self.scratch.lock().read(call.slot)?.into()];
                 Ok(Reply::Records(wire::CatalogRecords { records }))
             }
+            Call::ReadCounts(call) => {
+                Ok(Reply::Records(wire::CatalogRecords { records: self.read_counts(&call)? }))
+            }
+            Call::WriteCounts(call) => self.write_counts(&call).map(done),
             Call::Tidy(call) => {
                 *self.scratch.lock() = Default::default();
                 if call.changes_nothing {

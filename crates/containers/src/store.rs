@@ -49,6 +49,8 @@ pub struct Store {
     /// Only a store that is locked has one to keep.
     pub(crate) reserve: Option<Reserve>,
     pub(crate) scratch: Mutex<Scratch>,
+    /// Held while a table of counts is open.
+    pub(crate) counting: Mutex<()>,
     pub(crate) container_bytes_read: AtomicU64,
     pub(crate) scrubber: Mutex<Scrubber>,
     pub(crate) scrub_counts: Mutex<ScrubCounts>,
@@ -136,6 +138,7 @@ impl Store {
     ) -> Self {
         let (closed, scratch, container_bytes_read) = Default::default();
         Self {
+            counting: Mutex::default(),
             scrubber: Mutex::default(),
             scrub_counts: Mutex::default(),
             dir,

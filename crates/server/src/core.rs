@@ -101,6 +101,10 @@ impl Core {
         self.call(Call::End(internal::End { session })).map(drop)
     }
 
+    pub(crate) fn close(&self) -> Result<()> {
+        self.call(Call::Close(internal::Close {})).map(drop)
+    }
+
     pub(crate) fn counters(&self) -> Result<Counters> {
         match self.call_reopening(Call::GetCounters(internal::GetCounters {}))? {
             Reply::Counters(counters) => Ok(counters),

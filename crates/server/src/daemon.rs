@@ -267,10 +267,18 @@ impl Daemon {
         })
     }
 
-    /// Ends all sessions, writes the indexes out and releases the store.
+    /// Ends all sessions, writes the counts and the indexes out and releases the store.
     pub async fn close(&self) -> Result<(), DaemonError> {
         self.stop_now();
         self.shared.is_stopping.closed().await;
+        if let Err(code) = self.shared.on_worker(Core::close).await
+            && code != ErrorCode::Restarted
+        {
+            tracing::warn!(
+                "cannot save the privacy scheme's counts ({}); the next start begins a new epoch",
+                DaemonError::from_code(code)
+            );
+        }
         let host = self.shared.host.clone();
         if let Ok(Err(error)) =
             self.shared.workers.run(Party::HOST, move || host.store.close()).await

@@ -4,7 +4,10 @@ use alloc::{collections::BTreeMap, string::String, vec::Vec};
 
 use bytes::Bytes;
 use prost::Message;
-use sealstore_authority::{Digest, PublicKey, policy};
+use sealstore_authority::{
+    Digest, PublicKey, policy,
+    privacy::{self, Privacy},
+};
 use sealstore_proto::{
     internal::KeyGroup,
     v1::{self, Right},
@@ -60,6 +63,7 @@ struct Listed {
 pub(crate) struct Policy {
     pub(crate) signed: v1::Signed,
     pub(crate) body: v1::Policy,
+    pub(crate) privacy: Privacy,
     tenants: BTreeMap<String, Listed>,
     identities: BTreeMap<PublicKey, Access>,
 }
@@ -91,7 +95,8 @@ impl Policy {
             let (rights, limits) = (identity.rights().collect(), limits.unwrap_or_default());
             identities.insert(key, Access { is_owner: false, tenant, rights, limits });
         }
-        Ok(Self { signed, body, tenants, identities })
+        let privacy = privacy::from_wire(body.privacy).map_err(|_| ErrorCode::BadRequest)?;
+        Ok(Self { signed, body, privacy, tenants, identities })
     }
 
     /// Checks that this policy may follow `current`.

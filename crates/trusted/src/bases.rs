@@ -40,6 +40,7 @@ pub(crate) struct Sources<'a> {
 impl Sources<'_> {
     fn allows(&self, record: &Record) -> bool {
         record.frame.lane.domain == self.lane.domain
+            && record.frame.lane.tags == self.lane.tags
             && record.row.encoding != Encoding::Node
             && self.keys.may_build_on(self.lane.origin, record.frame.lane.origin)
             && (self.is_eligible)(record)
@@ -128,6 +129,9 @@ impl DeltaMaker {
         chunk: &[u8],
         similar: impl Iterator<Item = ChunkId>,
     ) -> Option<Base> {
+        if sources.lane.tags.hides_twins() {
+            return None;
+        }
         self.chains.clear();
         let mut tried: Vec<Vec<Arc<Record>>> = Vec::new();
         for candidate in self.rank(sources, similar) {

@@ -52,6 +52,10 @@ impl Core {
             Call::Tend(tend) => {
                 Reply::Tended(instance.upkeep.tend(instance.custody.store()?, tend)?)
             }
+            Call::Close(_) => {
+                instance.custody.store().map_or(Ok(()), |store| store.save_epoch())?;
+                Reply::Progress(Progress::default())
+            }
             Call::Follow(_) => Reply::Followed(instance.custody.follow()?),
             Call::GetCounters(_) => {
                 let runs = instance.upkeep.last_runs();

@@ -48,6 +48,7 @@ pub(crate) fn policy_events(old: &Policy, new: &Policy, is_shielded: bool) -> Ve
     let details = changed([
         ("undo-period", before.undo_seconds != after.undo_seconds),
         ("reveal-tenant-names", before.reveals_tenant_names != after.reveals_tenant_names),
+        ("privacy", before.privacy != after.privacy),
     ]);
     let mut events = vec![AuditEvent { details, ..event(Action::SetPolicy) }];
 

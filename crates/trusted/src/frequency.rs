@@ -65,6 +65,12 @@ impl FrequentChunks {
         Self { sketch, k, top: HashMap::new(), by_count: BTreeSet::new(), seen_since_ageing: 0 }
     }
 
+    pub(crate) fn clear(&mut self) {
+        if self.seen_since_ageing > 0 || !self.top.is_empty() {
+            *self = Self::new(self.k);
+        }
+    }
+
     /// Counts one occurrence, and returns the chunk's id if it is among the most frequent.
     pub(crate) fn observe(&mut self, fingerprint: &Fingerprint) -> Option<ChunkId> {
         self.seen_since_ageing += 1;

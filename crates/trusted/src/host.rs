@@ -5,7 +5,7 @@ use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_proto::internal::{
-    self, HostFailure, Inspection, NewObject, ObjectKind, ObjectName, ObjectRead, Part,
+    self, CountTable, HostFailure, Inspection, NewObject, ObjectKind, ObjectName, ObjectRead, Part,
     host_reply::Reply, host_request::Call,
 };
 use spin::{Mutex, MutexGuard};
@@ -152,6 +152,18 @@ impl Host {
             Reply::Records(mut found) => found.records.pop().ok_or(ErrorCode::Damaged),
             _ => Err(ErrorCode::Damaged),
         }
+    }
+
+    pub(crate) fn read_counts(&self, table: CountTable, slots: Vec<u64>) -> Result<Vec<Bytes>> {
+        let (count, table) = (slots.len(), table.into());
+        match self.call(Call::ReadCounts(internal::ReadCounts { table, slots }))? {
+            Reply::Records(found) if found.records.len() == count => Ok(found.records),
+            _ => Err(ErrorCode::Damaged),
+        }
+    }
+
+    pub(crate) fn write_counts(&self, write: internal::WriteCounts) -> Result<()> {
+        self.command(Call::WriteCounts(write))
     }
 
     /// Has the host read all of an object's file, and if it `mends`, put right what it can.

@@ -44,6 +44,10 @@ random_id!(
     DomainId
 );
 random_id!(
+    /// An epoch or a tenant, whose chunks have tags of their own.
+    RealmId
+);
+random_id!(
     /// Names a snapshot.
     SnapshotId
 );

@@ -6,22 +6,23 @@ use hashbrown::HashMap;
 use sealstore_similarity::SuperFeature;
 
 use crate::{
-    ids::{ChunkId, DomainId, Fingerprint, ObjectId},
+    ids::{ChunkId, DomainId, ObjectId},
     keys::{Keys, Tag},
+    privacy::Label,
     read::{Reader, Table},
     store::Store,
 };
 
 impl Store {
     /// The ids under which these chunks were last stored. They may have been dropped since.
-    pub(crate) fn find_stored(
-        &self,
-        fingerprints: &[Fingerprint],
-    ) -> HashMap<Fingerprint, ChunkId> {
+    pub(crate) fn find_stored(&self, labels: &[Label]) -> HashMap<Label, ChunkId> {
         let (keys, mut found) = (self.keys(), HashMap::new());
-        let tag = |fingerprint: &Fingerprint| keys.fingerprint_tag(fingerprint);
-        self.look_up(fingerprints, tag, |fingerprint, table| {
-            found.extend(table.find(fingerprint).map(|record| (*fingerprint, record.row.id)));
+        let tag = |label: &Label| {
+            let note = |&tag: &Tag| self.host.platform().note_tag(tag.into(), &label.fingerprint.0);
+            keys.chunk_tag(label).inspect(note)
+        };
+        self.look_up(labels, tag, |label, table| {
+            found.extend(table.find(label).map(|record| (*label, record.row.id)));
         });
         found
     }
@@ -32,7 +33,7 @@ impl Store {
         features: &[(DomainId, SuperFeature)],
     ) -> HashMap<(DomainId, SuperFeature), ChunkId> {
         let (keys, mut found) = (self.keys(), HashMap::new());
-        let tag = |&(domain, feature): &_| keys.feature_tag(domain, feature);
+        let tag = |&(domain, feature): &_| Some(keys.feature_tag(domain, feature));
         self.look_up(features, tag, |&key, table| {
             found.extend(table.find_similar(key.0, key.1).map(|record| (key, record.row.id)));
         });
@@ -40,9 +41,15 @@ impl Store {
     }
 
     /// Asks about `keys` in one call. An index that fails costs space, not the backup.
-    fn look_up<K>(&self, keys: &[K], tag: impl Fn(&K) -> Tag, mut confirm: impl FnMut(&K, &Table)) {
+    fn look_up<K>(
+        &self,
+        keys: &[K],
+        tag: impl Fn(&K) -> Option<Tag>,
+        mut confirm: impl FnMut(&K, &Table),
+    ) {
         // Sorted and each once, so that the host sees neither their order nor their repeats.
-        let mut tagged: Vec<(Tag, &K)> = keys.iter().map(|key| (tag(key), key)).collect();
+        let mut tagged: Vec<(Tag, &K)> =
+            keys.iter().filter_map(|key| Some((tag(key)?, key))).collect();
         tagged.sort_unstable_by_key(|(tag, _)| u64::from(*tag));
         tagged.dedup_by_key(|(tag, _)| u64::from(*tag));
         let hits = self.host.find_tags(tagged.iter().map(|(tag, _)| *tag).collect());
@@ -64,7 +71,7 @@ impl Store {
 pub(crate) fn tags(keys: &Keys, table: &Table) -> Vec<u64> {
     let mut tags = Vec::new();
     for record in table.records() {
-        tags.push(keys.fingerprint_tag(&record.row.fingerprint).into());
+        tags.extend(keys.chunk_tag(&record.label()).map(u64::from));
         let features = record.row.sketch.iter().flat_map(|sketch| sketch.features());
         let domain = record.frame.lane.domain;
         tags.extend(features.map(|feature| u64::from(keys.feature_tag(domain, feature))));

@@ -35,6 +35,7 @@ mod keys;
 mod log;
 mod overview;
 mod platform;
+mod privacy;
 mod read;
 mod recipe;
 mod session;

@@ -9,7 +9,8 @@ use spin::Mutex;
 
 use crate::{
     Result, access::Access, barrier::Barrier, container::Codecs, directory::Directory,
-    frequency::FrequentChunks, host::Host, keys::Keys, log::Log, read::Cache, settings::Settings,
+    frequency::FrequentChunks, host::Host, keys::Keys, log::Log, privacy::Epoch, read::Cache,
+    settings::Settings,
 };
 
 /// What the host opens a store for.
@@ -47,6 +48,8 @@ pub(crate) struct Store {
     pub(crate) cache: Cache,
     pub(crate) codecs: Codecs,
     pub(crate) frequent: Mutex<FrequentChunks>,
+    /// Held while a batch is counted, and taken before the log's writer.
+    pub(crate) epoch: Mutex<Option<Epoch>>,
     pub(crate) counters: Counters,
     keys: Mutex<Arc<Keys>>,
 }
@@ -76,6 +79,7 @@ impl Store {
             cache: Cache::new(settings.cache_bytes),
             codecs: Codecs::default(),
             frequent: Mutex::new(FrequentChunks::new(settings.frequent_chunks)),
+            epoch: Mutex::new(None),
             counters: Counters::default(),
             keys: Mutex::new(Arc::new(keys)),
             host,

@@ -12,13 +12,16 @@ use zeroize::Zeroizing;
 
 use super::{ATTEMPTS, Owner, OwnerKey, StoreSetup, random_bytes};
 use crate::{
-    Error, Result, StoreDetails, StoreState,
+    Error, Privacy, Result, StoreDetails, StoreState,
     channel::attest::{Claimed, enclave_policy},
 };
 
 impl Owner {
     /// Sets up a blank store. Its keys are born in the attested core and escrowed to this key.
+    ///
+    /// The privacy settings are a second step. If only that fails, the store exists without them.
     pub async fn init(&self, setup: StoreSetup) -> Result<StoreDetails> {
+        setup.privacy.check()?;
         let claimed = self.connection.claims().await?;
         if claimed.state != StoreState::Blank {
             return Err(Error::AlreadySetUp);
@@ -30,7 +33,11 @@ impl Owner {
             hosts: setup.hosts,
             ..Default::default()
         };
-        self.propose(&claimed, proposal, &self.key).await
+        let store = self.propose(&claimed, proposal, &self.key).await?;
+        if setup.privacy != Privacy::default() {
+            self.edit_policy(|policy| policy.set_privacy(setup.privacy)).await?;
+        }
+        Ok(store)
     }
 
     /// Gives a locked daemon the store's keys, which it seals for its next starts.

@@ -20,7 +20,7 @@ use self::{
     policy::{Grant, Policy, Right},
 };
 use crate::{
-    Attestation, Client, ConnectOptions, Error, Identity, Result, StoreState,
+    Attestation, Client, ConnectOptions, Error, Identity, Privacy, Result, StoreState,
     channel::{Anchor, Connection, link::Link},
 };
 
@@ -33,12 +33,19 @@ const ATTEMPTS: usize = 20;
 pub struct StoreSetup {
     hosts: Vec<String>,
     enclave_policy: Option<EnclavePolicy>,
+    privacy: Privacy,
 }
 
 impl StoreSetup {
     /// The names and addresses under which clients reach the daemon, besides loopback.
     pub fn hosts(mut self, hosts: Vec<String>) -> Self {
         self.hosts = hosts;
+        self
+    }
+
+    /// How much the host may learn from deduplication.
+    pub fn privacy(mut self, privacy: impl Into<Privacy>) -> Self {
+        self.privacy = privacy.into();
         self
     }
 

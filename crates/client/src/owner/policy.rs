@@ -2,11 +2,11 @@
 
 use std::{fmt, num::NonZeroU64, str::FromStr, time::Duration};
 
-use sealstore_authority::{KeyId, PublicKey, policy, retention};
+use sealstore_authority::{KeyId, PublicKey, policy, privacy, retention};
 use sealstore_proto::v1;
 
 use super::random_bytes;
-use crate::{Error, Result, Rule};
+use crate::{Error, Privacy, Result, Rule};
 
 /// Something that an identity may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -231,6 +231,19 @@ impl Policy {
     /// Lets the operator know the tenants' names, or gives it only their aliases.
     pub fn set_reveals_tenant_names(&mut self, reveals: Option<bool>) {
         self.0.reveals_tenant_names = reveals;
+    }
+
+    /// How much the host may learn from deduplication. It fails for a scheme of a later version.
+    pub fn privacy(&self) -> Result<Privacy> {
+        Ok(privacy::from_wire(self.0.privacy)?)
+    }
+
+    /// Sets that for what is backed up from now on. What is stored stays as it is, and a new scheme
+    /// shares nothing with it.
+    pub fn set_privacy(&mut self, privacy: Privacy) -> Result<()> {
+        privacy.check()?;
+        self.0.privacy = privacy::to_wire(&privacy);
+        Ok(())
     }
 
     /// For how long a forgotten snapshot can be brought back.

@@ -40,25 +40,41 @@ impl Codecs {
         level: i32,
         plain: Bytes,
     ) -> Result<(Codec, Bytes)> {
-        let mut packed = match codec {
+        let packed = match codec {
             Codec::None => return Ok((codec, plain)),
             _ if is_noise(&plain) => return Ok((Codec::None, plain)),
             Codec::Lz4 => lz4_flex::block::compress(&plain),
-            Codec::Zstd => {
-                let pooled = self.compressors.lock().pop();
-                let mut context = pooled.or_else(CCtx::try_create).ok_or(ErrorCode::Internal)?;
-                let mut packed = vec![0; zstd_safe::compress_bound(plain.len())];
-                let length = context.compress(packed.as_mut_slice(), &plain, level);
-                self.compressors.lock().push(context);
-                packed.truncate(length.map_err(|_| ErrorCode::Internal)?);
-                packed
-            }
+            Codec::Zstd => self.zstd(level, &plain, &[plain.len()])?,
         };
-        if packed.len() >= plain.len() {
+        Ok(if_smaller(codec, packed, plain))
+    }
+
+    /// Likewise, but each piece by itself, so that equal ones do not show in the length. That takes
+    /// zstd, since LZ4's blocks cannot be joined.
+    pub(crate) fn compress_apart(
+        &self,
+        codec: Codec,
+        level: i32,
+        plain: Bytes,
+        lengths: &[usize],
+    ) -> Result<(Codec, Bytes)> {
+        if codec == Codec::None || is_noise(&plain) {
             return Ok((Codec::None, plain));
         }
-        packed.shrink_to(packed.len() + TAG_BYTES);
-        Ok((codec, packed.into()))
+        Ok(if_smaller(Codec::Zstd, self.zstd(level, &plain, lengths)?, plain))
+    }
+
+    fn zstd(&self, level: i32, mut plain: &[u8], lengths: &[usize]) -> Result<Vec<u8>> {
+        let pooled = self.compressors.lock().pop();
+        let mut context = pooled.or_else(CCtx::try_create).ok_or(ErrorCode::Internal)?;
+        let mut packed = vec![0; lengths.iter().copied().map(zstd_safe::compress_bound).sum()];
+        let end = lengths.iter().try_fold(0, |end, &length| {
+            let (piece, room) = (plain.split_off(..length)?, packed.get_mut(end..)?);
+            Some(end + context.compress(room, piece, level).ok()?)
+        });
+        self.compressors.lock().push(context);
+        packed.truncate(end.filter(|_| plain.is_empty()).ok_or(ErrorCode::Internal)?);
+        Ok(packed)
     }
 
     pub(crate) fn decompress(&self, codec: Codec, packed: Bytes, length: usize) -> Result<Bytes> {
@@ -78,4 +94,12 @@ impl Codecs {
         require(written == Some(length), ErrorCode::Damaged)?;
         Ok(plain.into())
     }
+}
+
+fn if_smaller(codec: Codec, mut packed: Vec<u8>, plain: Bytes) -> (Codec, Bytes) {
+    if packed.len() >= plain.len() {
+        return (Codec::None, plain);
+    }
+    packed.shrink_to(packed.len() + TAG_BYTES);
+    (codec, packed.into())
 }

@@ -12,11 +12,13 @@ use core::{
 use bytes::Bytes;
 use spin::{Mutex, MutexGuard};
 
-use super::{Codec, Codecs};
+use super::Codec;
 use crate::{
     ErrorCode, Result,
     ids::{DomainId, ObjectId},
-    keys::Generation,
+    keys::{Generation, TAG_BYTES},
+    privacy::TagDomain,
+    store::Store,
 };
 
 /// Tells the frames in memory apart, for the cache.
@@ -39,6 +41,7 @@ pub(crate) enum Tier {
 pub(crate) struct Lane {
     pub(crate) tier: Tier,
     pub(crate) domain: DomainId,
+    pub(crate) tags: TagDomain,
     /// The key generation under which they were first stored. Moving them under a later one does
     /// not undo an exposure.
     pub(crate) origin: Generation,
@@ -53,6 +56,8 @@ pub(crate) struct Place {
     pub(crate) part: u32,
     pub(crate) offset: u64,
     pub(crate) stored_length: u32,
+    /// How many of its bytes, once decrypted, are only there to hide its length.
+    pub(crate) padding: u32,
     pub(crate) codec: Codec,
     pub(crate) length: u32,
 }
@@ -63,7 +68,7 @@ pub(crate) struct Place {
 pub(crate) enum Body {
     Filling(Vec<u8>),
     Full(Bytes),
-    Packed { codec: Codec, packed: Bytes, length: u32 },
+    Packed { codec: Codec, packed: Bytes, length: u32, padding: u32 },
     Stored(Place),
 }
 
@@ -74,6 +79,8 @@ pub(crate) struct Frame {
     pub(crate) decoding: Mutex<()>,
     /// Its stored bytes, for as long as a reader that fetched them ahead keeps them.
     pub(crate) fetched: Mutex<Weak<Bytes>>,
+    /// The lengths of its chunks until it is packed, if each is to be compressed by itself.
+    lengths: Mutex<Vec<usize>>,
     body: Mutex<Body>,
 }
 
@@ -86,6 +93,7 @@ impl Frame {
             lane,
             decoding: Mutex::new(()),
             fetched: Mutex::default(),
+            lengths: Mutex::default(),
             body: Mutex::new(body),
         })
     }
@@ -103,6 +111,9 @@ impl Frame {
     pub(crate) fn append(&self, bytes: &[u8]) -> Result<usize> {
         let Body::Filling(filling) = &mut *self.body() else { return Err(ErrorCode::Internal) };
         filling.extend_from_slice(bytes);
+        if self.lane.tags.hides_twins() {
+            self.lengths.lock().push(bytes.len());
+        }
         Ok(filling.len() - bytes.len())
     }
 
@@ -113,14 +124,20 @@ impl Frame {
         }
     }
 
-    /// Compresses a closed frame in place, and returns its new length.
-    pub(crate) fn pack(&self, codecs: &Codecs, codec: Codec, level: i32) -> Result<usize> {
+    /// Compresses a closed frame in place, and returns its new length with its padding.
+    pub(crate) fn pack(&self, store: &Store, level: i32) -> Result<usize> {
         let Body::Full(plain) = self.body().clone() else { return Err(ErrorCode::Internal) };
-        let length = plain.len() as u32;
-        let (codec, packed) = codecs.compress(codec, level, plain)?;
-        let packed_length = packed.len();
+        let (length, codec) = (plain.len() as u32, store.settings.codec);
+        let lengths = mem::take(&mut *self.lengths.lock());
+        let (codec, packed) = match self.lane.tags.hides_twins() {
+            true => store.codecs.compress_apart(codec, level, plain, &lengths)?,
+            false => store.codecs.compress(codec, level, plain)?,
+        };
+        let step = store.log.policy().privacy.frame_padding.map_or(1, |step| step.get() as usize);
+        let padded_length = (packed.len() + TAG_BYTES).next_multiple_of(step) - TAG_BYTES;
+        let padding = (padded_length - packed.len()) as u32;
         let _freed_after_the_lock =
-            mem::replace(&mut *self.body(), Body::Packed { codec, packed, length });
-        Ok(packed_length)
+            mem::replace(&mut *self.body(), Body::Packed { codec, packed, length, padding });
+        Ok(padded_length)
     }
 }

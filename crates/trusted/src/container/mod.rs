@@ -10,6 +10,7 @@ mod write;
 
 use alloc::sync::Arc;
 
+use sealstore_counting::CopyId;
 use sealstore_similarity::Sketch;
 
 pub(crate) use self::{
@@ -18,7 +19,10 @@ pub(crate) use self::{
     table::read_table,
     write::{Draft, FrameRecords, Written, count_frame, write_containers},
 };
-use crate::ids::{ChunkId, Fingerprint, Run};
+use crate::{
+    ids::{ChunkId, Fingerprint, Run},
+    privacy::Label,
+};
 
 /// The most deltas between a chunk and whole chunks.
 pub(crate) const MAX_DELTA_DEPTH: u8 = 8;
@@ -52,6 +56,7 @@ impl Encoding {
 pub(crate) struct Row {
     pub(crate) id: ChunkId,
     pub(crate) fingerprint: Fingerprint,
+    pub(crate) copy: CopyId,
     pub(crate) length: u32,
     pub(crate) encoding: Encoding,
     pub(crate) encoded_length: u32,
@@ -64,4 +69,10 @@ pub(crate) struct Record {
     pub(crate) row: Row,
     pub(crate) frame: Arc<Frame>,
     pub(crate) offset: u32,
+}
+
+impl Record {
+    pub(crate) fn label(&self) -> Label {
+        Label { fingerprint: self.row.fingerprint, tags: self.frame.lane.tags, copy: self.row.copy }
+    }
 }

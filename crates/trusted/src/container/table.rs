@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use sealstore_counting::CopyId;
 use sealstore_proto::{
     internal::{ObjectKind, Part},
     limits::MAX_CHUNK_BYTES,
@@ -13,8 +14,9 @@ use super::{
 };
 use crate::{
     ErrorCode, Result,
-    ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS, ObjectId},
+    ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS, ObjectId, RealmId},
     keys::{Generation, Keys},
+    privacy::TagDomain,
     require,
     wire::{Parser, Writer},
 };
@@ -22,8 +24,6 @@ use crate::{
 const MAX_FRAME_BYTES: u32 = 4 << 20;
 /// The most rows in a table, and so the most frames.
 const MAX_ROWS: usize = u16::MAX as usize;
-/// Tags of domain 0 are shared by the whole store. No other domain is written.
-const TAG_DOMAIN: u64 = 0;
 
 // A row's flags: its encoding in the low bits, and whether it has a sketch.
 const WHOLE: u8 = 0;
@@ -37,12 +37,14 @@ pub(super) struct FrameRows {
     pub(super) lane: Lane,
     pub(super) codec: Codec,
     pub(super) stored_length: u32,
+    pub(super) padding: u32,
     pub(super) rows: Vec<Row>,
 }
 
 pub(super) fn encode(frames: &[FrameRows]) -> Vec<u8> {
     let (mut out, mut last) = (Writer::default(), None::<ChunkId>);
-    out.number(TAG_DOMAIN);
+    let has_privacy = frames.iter().any(|it| it.lane.tags != TagDomain::Store || it.padding > 0);
+    out.number(has_privacy);
     out.count(frames.len());
     for frame in frames {
         out.id(frame.lane.domain.0);
@@ -50,6 +52,9 @@ pub(super) fn encode(frames: &[FrameRows]) -> Vec<u8> {
         out.number(frame.lane.tier as u8);
         out.number(frame.codec as u8);
         out.number(frame.stored_length);
+        if has_privacy {
+            encode_privacy(frame, &mut out);
+        }
         out.count(frame.rows.len());
         for row in &frame.rows {
             let before = last.replace(row.id).filter(|last| last.segment == row.id.segment);
@@ -59,9 +64,37 @@ pub(super) fn encode(frames: &[FrameRows]) -> Vec<u8> {
                 out.chunk_id(row.id);
             }
             encode_row(row, &mut out);
+            if matches!(frame.lane.tags, TagDomain::Counted(_)) {
+                out.bytes(&row.copy.0.to_le_bytes());
+            }
         }
     }
     out.finish()
+}
+
+/// The host sees a table's length, so the padding has a fixed width, as a row's copy does.
+fn encode_privacy(frame: &FrameRows, out: &mut Writer) {
+    out.bytes(&frame.padding.to_le_bytes());
+    let (kind, realm) = match frame.lane.tags {
+        TagDomain::Store => (0u8, None),
+        TagDomain::Apart(realm) => (1, Some(realm)),
+        TagDomain::Counted(realm) => (2, Some(realm)),
+        TagDomain::Untagged => (3, None),
+    };
+    out.number(kind);
+    realm.into_iter().for_each(|realm| out.id(realm.0));
+}
+
+fn decode_privacy(parser: &mut Parser<'_>) -> Result<(u32, TagDomain)> {
+    let padding = u32::from_le_bytes(parser.bytes()?);
+    let tags = match parser.number(u64::MAX)? {
+        0 => TagDomain::Store,
+        1 => TagDomain::Apart(RealmId(parser.id()?)),
+        2 => TagDomain::Counted(RealmId(parser.id()?)),
+        3 => TagDomain::Untagged,
+        _ => return Err(ErrorCode::NewerFormat),
+    };
+    Ok((padding, tags))
 }
 
 fn encode_row(row: &Row, out: &mut Writer) {
@@ -84,14 +117,17 @@ fn encode_row(row: &Row, out: &mut Writer) {
 
 pub(super) fn decode(table: &[u8]) -> Result<Vec<FrameRows>> {
     let mut parser = Parser::new(table);
-    require(parser.number(u64::MAX)? == TAG_DOMAIN, ErrorCode::NewerFormat)?;
+    let layout = parser.number(u64::MAX)?;
+    require(layout <= 1, ErrorCode::NewerFormat)?;
     let (mut frames, mut room, mut last) = (Vec::new(), MAX_ROWS, None::<ChunkId>);
     for _ in 0..parser.number(MAX_ROWS)? {
         let (domain, origin) = (DomainId(parser.id()?), Generation(parser.number(u32::MAX)?));
         let tier = [Tier::Fresh, Tier::Newest, Tier::Older].get(parser.number(usize::MAX)?);
-        let lane = Lane { domain, origin, tier: *tier.ok_or(ErrorCode::NewerFormat)? };
+        let tier = *tier.ok_or(ErrorCode::NewerFormat)?;
         let codec = Codec::from_number(parser.number(u8::MAX)?)?;
         let stored_length = parser.number(2 * MAX_FRAME_BYTES)?;
+        let (padding, tags) =
+            if layout == 1 { decode_privacy(&mut parser)? } else { (0, TagDomain::Store) };
         // A row takes more than its fingerprint, which bounds what a count can make it allocate.
         let count = parser.number(room.min(table.len() / size_of::<Fingerprint>()))?;
         let (mut rows, mut length) = (Vec::with_capacity(count), 0);
@@ -101,13 +137,17 @@ pub(super) fn decode(table: &[u8]) -> Result<Vec<FrameRows>> {
                 (step, Some(last)) => ChunkId { ordinal: last.ordinal + step, ..last },
                 (_, None) => return Err(ErrorCode::Damaged),
             };
-            let row = decode_row(id, &mut parser)?;
+            let mut row = decode_row(id, &mut parser)?;
+            if matches!(tags, TagDomain::Counted(_)) {
+                row.copy = CopyId(u32::from_le_bytes(parser.bytes()?));
+            }
             (last, length, room) = (Some(id), length + row.encoded_length, room - 1);
             let is_within = id.ordinal < MAX_SEGMENT_CHUNKS && length <= MAX_FRAME_BYTES;
             require(is_within, ErrorCode::Damaged)?;
             rows.push(row);
         }
-        frames.push(FrameRows { lane, codec, stored_length, rows });
+        let lane = Lane { domain, tags, origin, tier };
+        frames.push(FrameRows { lane, codec, stored_length, padding, rows });
     }
     parser.finish().map(|()| frames)
 }
@@ -125,7 +165,7 @@ fn decode_row(id: ChunkId, parser: &mut Parser<'_>) -> Result<Row> {
     };
     let sketch =
         (flags & HAS_SKETCH != 0).then(|| parser.bytes().map(Sketch::from_bytes)).transpose()?;
-    Ok(Row { id, fingerprint, length, encoding, encoded_length, sketch })
+    Ok(Row { id, fingerprint, copy: CopyId::default(), length, encoding, encoded_length, sketch })
 }
 
 /// The chunks of `container`, from the tail that the host has handed over.
@@ -138,12 +178,21 @@ pub(crate) fn read_table(keys: &Keys, container: ObjectId, tail: &Part) -> Resul
     let frames = decode(&table)?;
     let mut records = Vec::with_capacity(frames.iter().map(|frame| frame.rows.len()).sum());
     let mut offset = 0;
-    for (part, FrameRows { lane, codec, stored_length, rows }) in (0..).zip(frames) {
+    for (part, FrameRows { lane, codec, stored_length, padding, rows }) in (0..).zip(frames) {
         // Or an exposed key could pass a forgery off as data that is still secret.
         require(lane.origin <= generation, ErrorCode::Damaged)?;
         let length = rows.iter().map(|row| row.encoded_length).sum();
-        let place =
-            Place { container, generation, salt, part, offset, stored_length, codec, length };
+        let place = Place {
+            container,
+            generation,
+            salt,
+            part,
+            offset,
+            stored_length,
+            padding,
+            codec,
+            length,
+        };
         offset += u64::from(stored_length);
         let (frame, mut end) = (Frame::new(lane, Body::Stored(place)), 0);
         let record = |row: Row| {
@@ -175,18 +224,22 @@ mod tests {
                 _ => (Encoding::Delta { base: Run { first, count: base.2 } }, length / 3),
             };
             let (fingerprint, sketch) = (Fingerprint(fingerprint), sketch.map(Sketch::from_bytes));
-            Row { id: first, fingerprint, length, encoding, encoded_length, sketch }
+            Row { id: first, fingerprint, copy: CopyId::default(), length, encoding, encoded_length, sketch }
         }
     }
 
     prop_compose! {
         fn any_frame()(
-            rows in vec(any_row(), 0..20), domain in 0..3u8, origin: u32, codec in 0..3u8,
+            mut rows in vec(any_row(), 0..20), domain in 0..3u8, origin: u32, codec in 0..3u8,
             tier in prop::sample::select(&[Tier::Fresh, Tier::Newest, Tier::Older][..]),
-            stored_length in 0..MAX_FRAME_BYTES,
+            stored_length in 0..MAX_FRAME_BYTES, padding in 0..2u32, tags in 0..6usize, copy: u32,
         ) -> FrameRows {
-            let lane = Lane { tier, domain: DomainId([domain; 16]), origin: Generation(origin) };
-            FrameRows { lane, codec: Codec::from_number(codec).unwrap(), stored_length, rows }
+            let realm = RealmId([domain + 1; 16]);
+            let others = [TagDomain::Counted(realm), TagDomain::Apart(realm), TagDomain::Untagged];
+            rows.iter_mut().filter(|_| tags == 0).for_each(|row| row.copy = CopyId(copy));
+            let (tags, origin) = (*others.get(tags).unwrap_or(&TagDomain::Store), Generation(origin));
+            let lane = Lane { tier, domain: DomainId([domain; 16]), tags, origin };
+            FrameRows { lane, codec: Codec::from_number(codec).unwrap(), stored_length, padding, rows }
         }
     }
 

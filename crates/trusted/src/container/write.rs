@@ -70,21 +70,31 @@ impl Draft {
         let (mut table, mut offset) = (Vec::new(), 0);
         for (part, records) in (0..).zip(&self.frames) {
             let frame = &records.first().ok_or(ErrorCode::Internal)?.frame;
-            let Body::Packed { codec, packed, length } = frame.body().clone() else {
+            let Body::Packed { codec, packed, length, padding } = frame.body().clone() else {
                 return Err(ErrorCode::Internal);
             };
-            let mut bytes = Vec::with_capacity(packed.len() + TAG_BYTES);
+            let mut bytes = Vec::with_capacity(packed.len() + padding as usize + TAG_BYTES);
             bytes.extend_from_slice(&packed);
+            bytes.resize(packed.len() + padding as usize, 0);
             let sealed = cipher.seal(part, bytes)?;
             let stored_length = sealed.len() as u32;
             object.payload.push(sealed);
-            let place =
-                Place { container, generation, salt, part, offset, stored_length, codec, length };
+            let place = Place {
+                container,
+                generation,
+                salt,
+                part,
+                offset,
+                stored_length,
+                padding,
+                codec,
+                length,
+            };
             places.push((frame.clone(), place));
             offset += u64::from(stored_length);
             count_frame(records.iter().map(Arc::as_ref), stored_length, totals);
             let rows = records.iter().map(|record| record.row.clone()).collect();
-            table.push(FrameRows { lane: frame.lane, codec, stored_length, rows });
+            table.push(FrameRows { lane: frame.lane, codec, stored_length, padding, rows });
         }
         let table = cipher.seal(TABLE_PART, table::encode(&table))?;
         object.tail_length = table.len() as u32;

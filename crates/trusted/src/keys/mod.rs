@@ -9,7 +9,8 @@ use alloc::{vec, vec::Vec};
 use bytes::Bytes;
 use ring::hmac;
 use sealstore_authority::{KeyHeader, keyring_digest};
-use sealstore_proto::internal::{NewObject, ObjectKind, Part};
+use sealstore_counting::ChunkKey;
+use sealstore_proto::internal::{CountTable, NewObject, ObjectKind, Part};
 use sealstore_similarity::SuperFeature;
 
 pub(crate) use self::cipher::{Cipher, TAG_BYTES};
@@ -17,7 +18,8 @@ use self::keyring::Keyring;
 use crate::{
     ErrorCode, Result,
     host::{Host, object_name},
-    ids::{DomainId, Fingerprint, ObjectId, TenantId},
+    ids::{DomainId, Fingerprint, ObjectId, RealmId, TenantId},
+    privacy::{Label, TagDomain},
     require,
 };
 
@@ -28,6 +30,12 @@ pub(crate) struct Generation(pub(crate) u32);
 /// 48 bits that stand for a fingerprint or a feature in the host's index.
 #[derive(Clone, Copy)]
 pub(crate) struct Tag(u64);
+
+impl Tag {
+    fn of(mac: &[u8; 32]) -> Self {
+        Self(mac.iter().take(6).fold(0, |tag, &byte| tag << 8 | u64::from(byte)))
+    }
+}
 
 impl From<Tag> for u64 {
     fn from(tag: Tag) -> Self {
@@ -87,8 +95,36 @@ impl Keys {
         generation < self.newest() && self.is_exposed(generation)
     }
 
-    pub(crate) fn fingerprint_tag(&self, fingerprint: &Fingerprint) -> Tag {
-        self.tag(&[b"c", &fingerprint.0])
+    pub(crate) fn chunk_tag(&self, label: &Label) -> Option<Tag> {
+        match label.tags {
+            TagDomain::Store => Some(self.tag(&[b"c", &label.fingerprint.0])),
+            TagDomain::Apart(_) | TagDomain::Counted(_) => Some(Tag::of(&self.alias(label).0)),
+            TagDomain::Untagged => None,
+        }
+    }
+
+    /// 32 bytes that stand for all of a label. They stay inside the core.
+    pub(crate) fn alias(&self, label: &Label) -> Fingerprint {
+        let (TagDomain::Apart(realm) | TagDomain::Counted(realm)) = label.tags else {
+            return label.fingerprint;
+        };
+        Fingerprint(self.mac(&[b"r", &realm.0, &label.copy.0.to_be_bytes(), &label.fingerprint.0]))
+    }
+
+    pub(crate) fn count_key(&self, realm: RealmId, fingerprint: &Fingerprint) -> ChunkKey {
+        let mac = self.mac(&[b"n", &realm.0, &fingerprint.0]);
+        ChunkKey(u64::from_be_bytes(mac.first_chunk().copied().unwrap_or_default()))
+    }
+
+    /// The cipher for counts of an epoch of the newest generation.
+    pub(crate) fn counts_cipher(
+        &self,
+        table: CountTable,
+        realm: RealmId,
+        salt: &[u8],
+    ) -> Result<Cipher> {
+        let purpose: [&[u8]; 3] = [b"sealstore counts v1", &[table as u8], &realm.0];
+        Cipher::derive(self.keyring.key(self.newest())?, salt, &purpose)
     }
 
     pub(crate) fn feature_tag(&self, domain: DomainId, feature: SuperFeature) -> Tag {
@@ -179,8 +215,12 @@ impl Keys {
     }
 
     fn tag(&self, parts: &[&[u8]]) -> Tag {
+        Tag::of(&self.mac(parts))
+    }
+
+    fn mac(&self, parts: &[&[u8]]) -> [u8; 32] {
         let mut context = hmac::Context::with_key(&self.tag_key);
         parts.iter().for_each(|part| context.update(part));
-        Tag(context.sign().as_ref().iter().take(6).fold(0, |tag, &byte| tag << 8 | u64::from(byte)))
+        context.sign().as_ref().try_into().unwrap_or_default()
     }
 }

@@ -17,7 +17,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
 use sealstore_proto::{
-    internal::{ObjectKind, ShelfHead},
+    internal::{ObjectKind, SavedEpoch, ShelfHead},
     v1::StoreTotals,
 };
 use spin::Mutex;
@@ -113,6 +113,11 @@ impl Log {
 
     pub(crate) fn policy(&self) -> Arc<Policy> {
         self.state.lock().policy.clone()
+    }
+
+    /// What the last clean stop saved, unless that has been taken since.
+    pub(crate) fn saved_epoch(&self) -> Option<SavedEpoch> {
+        self.state.lock().epoch.clone()
     }
 
     pub(crate) fn totals(&self) -> StoreTotals {

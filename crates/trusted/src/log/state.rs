@@ -7,7 +7,9 @@ use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::{
-    internal::{Checkpoint, ContainerName, LogEntry, ObjectKind, ShelfChange, ShelfHead},
+    internal::{
+        Checkpoint, ContainerName, LogEntry, ObjectKind, SavedEpoch, ShelfChange, ShelfHead,
+    },
     v1::{Signed, StoreTotals},
 };
 
@@ -41,6 +43,7 @@ pub(super) struct State {
     pub(super) containers: Vec<u64>,
     pub(super) base: u64,
     pub(super) trail: Vec<Position>,
+    pub(super) epoch: Option<SavedEpoch>,
 }
 
 impl State {
@@ -57,6 +60,7 @@ impl State {
             containers: Vec::new(),
             base: 0,
             trail: Vec::new(),
+            epoch: None,
         })
     }
 
@@ -107,6 +111,9 @@ impl State {
         subtract_totals(&mut self.totals, &entry.body.lost.unwrap_or_default());
         self.count_containers(keys, &entry.body);
         self.shelves.extend(shelf);
+        if let Some(epoch) = &entry.body.epoch {
+            self.epoch = (!epoch.realm.is_empty()).then(|| epoch.clone());
+        }
         if let Some(policy) = policy {
             self.policy = policy;
         }
@@ -184,6 +191,7 @@ impl State {
             shelves: self.shelves.values().cloned().collect(),
             containers: self.containers.clone(),
             base: self.base,
+            epoch: self.epoch.clone(),
             trail: self.trail.iter().map(|at| at.encode().into()).collect(),
         }
     }
@@ -212,8 +220,17 @@ impl State {
         sequence: u64,
         checkpoint: Checkpoint,
     ) -> Result<Self> {
-        let Checkpoint { digests, header_serial, totals, policy, shelves, containers, base, trail } =
-            checkpoint;
+        let Checkpoint {
+            digests,
+            header_serial,
+            totals,
+            policy,
+            shelves,
+            containers,
+            base,
+            trail,
+            epoch,
+        } = checkpoint;
         require(
             digests.len() == sequence.count_ones() as usize && sequence < u64::MAX,
             ErrorCode::Damaged,
@@ -228,6 +245,7 @@ impl State {
             containers,
             base,
             trail: parse_trail(&trail)?,
+            epoch,
             totals: totals.unwrap_or_default(),
             policy: parse_policy(keys, policy.unwrap_or_default())?,
             shelves: shelves.into_iter().map(parse_shelf).collect::<Result<_>>()?,

@@ -6,7 +6,9 @@ use core::sync::atomic::Ordering;
 use bytes::Bytes;
 use prost::Message;
 use sealstore_proto::{
-    internal::{ContainerName, LogEntry, ObjectKind, Placement, Restatement, ShelfChange},
+    internal::{
+        ContainerName, LogEntry, ObjectKind, Placement, Restatement, SavedEpoch, ShelfChange,
+    },
     v1::{Signed, StoreTotals},
 };
 use spin::MutexGuard;
@@ -35,6 +37,7 @@ pub(crate) struct Change {
     pub(crate) gained: Option<StoreTotals>,
     pub(crate) lost: Option<StoreTotals>,
     pub(crate) policy: Option<Signed>,
+    pub(crate) epoch: Option<SavedEpoch>,
     /// The writer fills in the tenant and the links.
     pub(crate) shelf: Option<(TenantId, Vec<ShelfChange>)>,
     /// The entry frees nothing, so it must leave the end of the disk to those that do.
@@ -129,6 +132,7 @@ impl Writer<'_> {
             gained: change.gained,
             lost: change.lost,
             policy: change.policy,
+            epoch: change.epoch,
             shelf_changes: shelf_changes.unwrap_or_default(),
             base,
             summary: change.summarises.then(|| log.state.lock().checkpoint()),

@@ -28,10 +28,10 @@ impl Reader<'_> {
     /// The bytes of a chunk that failed with `error`, from a later backup that brought them again.
     fn heal(self, record: &Record, error: ErrorCode) -> Result<Bytes> {
         require(self.heals && error == ErrorCode::Damaged, error)?;
-        let fingerprint = record.row.fingerprint;
-        let twin = self.store.find_stored(&[fingerprint]).remove(&fingerprint);
+        let label = record.label();
+        let twin = self.store.find_stored(&[label]).remove(&label);
         let twin = self.record(twin.filter(|&id| id != record.row.id).ok_or(error)?)?;
-        require(twin.row.fingerprint == fingerprint, error)?;
+        require(twin.label() == label, error)?;
         Self { heals: false, ..self }.verified(&twin)
     }
 

@@ -114,7 +114,7 @@ impl Reader<'_> {
         let (codec, packed, length) = match (body, cache.frames.get(&frame.serial)) {
             (Body::Full(plain), _) | (_, Some(plain)) => return Ok(plain),
             (Body::Filling(_), None) => return Err(ErrorCode::Internal),
-            (Body::Packed { codec, packed, length }, None) => (codec, packed, length),
+            (Body::Packed { codec, packed, length, .. }, None) => (codec, packed, length),
             (Body::Stored(place), None) => {
                 let fetched = frame.fetched.lock().upgrade();
                 let sealed = match fetched {
@@ -124,7 +124,9 @@ impl Reader<'_> {
                 let Place { container, generation, salt, .. } = place;
                 let cipher =
                     store.keys().cipher(ObjectKind::Container, container, generation, &salt)?;
-                (place.codec, cipher.open(place.part, &sealed)?, place.length)
+                let mut packed = cipher.open(place.part, &sealed)?;
+                packed.truncate(packed.len().saturating_sub(place.padding as usize));
+                (place.codec, packed, place.length)
             }
         };
         let plain = store.codecs.decompress(codec, packed, length as usize)?;

@@ -56,7 +56,7 @@ impl<'a> Reader<'a> {
         Self { cache, ..self }
     }
 
-    /// Where a chunk cannot be read, takes another with the same fingerprint. Not for whoever
+    /// Where a chunk cannot be read, takes another with the same label. Not for whoever
     /// would go on to build on the chunk.
     pub(crate) fn healing(self) -> Self {
         Self { heals: true, ..self }

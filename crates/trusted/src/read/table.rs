@@ -11,6 +11,7 @@ use spin::Once;
 use crate::{
     container::{Record, count_frame},
     ids::{ChunkId, DomainId, Fingerprint},
+    privacy::Label,
 };
 
 /// Its rows may be dead; only the directory says which are not.
@@ -84,11 +85,12 @@ impl Table {
         rests.find(|rest| rest.first().is_some_and(|first| first.row.id == id)).unwrap_or_default()
     }
 
-    pub(crate) fn find(&self, fingerprint: &Fingerprint) -> Option<&Record> {
+    pub(crate) fn find(&self, label: &Label) -> Option<&Record> {
         let keys = |record: &Record| [fingerprint_key(&record.row.fingerprint)];
-        let places = self.by_fingerprint.places(&self.records, keys, fingerprint_key(fingerprint));
+        let places =
+            self.by_fingerprint.places(&self.records, keys, fingerprint_key(&label.fingerprint));
         let mut records = places.filter_map(|place| self.records.get(place));
-        records.find(|record| record.row.fingerprint == *fingerprint)
+        records.find(|record| record.label() == *label)
     }
 
     /// The last chunk of `domain` that has `feature`.

@@ -167,6 +167,14 @@ impl Keeper {
     ) -> Result<Choice> {
         let (reader, settings, id) = (self.reader(), &self.store.settings, record.row.id);
         let (content, lane) = (reader.verified(record)?, Lane { tier, ..record.frame.lane });
+        if lane.tags.hides_twins() {
+            return Ok(Choice {
+                content,
+                row: record.row.clone(),
+                base: None,
+                has_newer_kin: false,
+            });
+        }
         let sketch = record.row.sketch.or_else(|| settings.sketch.sketch(&content));
         let row = Row { sketch, ..record.row.clone() };
         let mark @ Mark { height, .. } = self.ledger.mark(id)?;

@@ -14,7 +14,8 @@ use crate::{
     ErrorCode, Result,
     container::{Encoding, MAX_DELTA_DEPTH, Record, Row},
     directory::{self, Home},
-    ids::{ChunkId, Fingerprint, ObjectId, Run},
+    ids::{ChunkId, ObjectId, Run},
+    privacy::Label,
     read::{Chains, Table, unless_damaged},
 };
 
@@ -84,13 +85,13 @@ impl Keeper {
         Ok(lost)
     }
 
-    /// Gives each lost chunk a sound one with its fingerprint as its relative, if there is one. It
+    /// Gives each lost chunk a sound one with its label as its relative, if there is one. It
     /// reads the tables, since what gc may drop must not rest on an index.
     async fn find_twins(&mut self) -> Result<()> {
         let (mut scan, mut lost) = (Scan::default(), Vec::new());
         while let Some(containers) = self.ledger.containers(&mut scan, |each| each.lost > 0)? {
             for (id, _) in containers {
-                lost.extend(self.lost_in(id)?.iter().map(|it| (it.row.fingerprint, it.row.id)));
+                lost.extend(self.lost_in(id)?.iter().map(|it| (it.label(), it.row.id)));
                 if size_of_val(lost.as_slice()) >= self.store.settings.upkeep_bytes / 8 {
                     self.match_twins(mem::take(&mut lost)).await?;
                 }
@@ -100,7 +101,7 @@ impl Keeper {
         if lost.is_empty() { Ok(()) } else { self.match_twins(lost).await }
     }
 
-    async fn match_twins(&mut self, mut lost: Vec<(Fingerprint, ChunkId)>) -> Result<()> {
+    async fn match_twins(&mut self, mut lost: Vec<(Label, ChunkId)>) -> Result<()> {
         self.pace.begin(UpkeepStage::Healing, self.totals.containers).await;
         lost.sort_unstable();
         let mut scan = Scan::default();
@@ -108,9 +109,9 @@ impl Keeper {
             for (id, _) in containers {
                 let table = self.reader().table(id)?;
                 for twin in table.records() {
-                    let first = lost.partition_point(|each| each.0 < twin.row.fingerprint);
-                    let same =
-                        lost.iter().skip(first).take_while(|each| each.0 == twin.row.fingerprint);
+                    let label = twin.label();
+                    let first = lost.partition_point(|each| each.0 < label);
+                    let same = lost.iter().skip(first).take_while(|each| each.0 == label);
                     for &(_, chunk) in same {
                         if self.is_in_force(id, twin)? {
                             self.ledger.set_relative(chunk, twin.row.id)?;

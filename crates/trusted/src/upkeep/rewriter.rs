@@ -110,7 +110,7 @@ impl Rewriter {
         let is_fresh = last.frame.lane.tier == Tier::Fresh;
         let level = if is_fresh { settings.zstd_level } else { settings.upkeep_zstd_level };
         last.frame.close();
-        let length = last.frame.pack(&store.codecs, settings.codec, level)?;
+        let length = last.frame.pack(store, level)?;
         self.bytes = self.bytes + length - (last.offset + last.row.encoded_length) as usize;
         self.packed.push((records, length));
         Ok(())

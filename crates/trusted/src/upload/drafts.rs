@@ -10,7 +10,7 @@ use crate::{
     bases::{Base, DeltaMaker, Position, Sources, Trail},
     container::{Lane, MAX_FRAMES_NEEDED, Record, Tier},
     directory::Version,
-    ids::{ChunkId, DomainId},
+    ids::ChunkId,
     keys::{Generation, Keys},
     read::Reader,
     store::Store,
@@ -29,7 +29,7 @@ pub(super) struct Draft {
     pub(super) after: Trail,
 }
 
-pub(super) fn draft(store: &Store, domain: DomainId, runs: &mut [Vec<Prepared>]) {
+pub(super) fn draft(store: &Store, runs: &mut [Vec<Prepared>]) {
     if store.settings.delta_depth == 0 {
         return;
     }
@@ -40,11 +40,11 @@ pub(super) fn draft(store: &Store, domain: DomainId, runs: &mut [Vec<Prepared>])
         for chunk in run {
             if let Some(id) = chunk.stored_as {
                 deltas.expect(Position::After(id));
-            } else if chunk.content.len() < MIN_BYTES || !drafted.insert(chunk.fingerprint) {
+            } else if chunk.content.len() < MIN_BYTES || !drafted.insert(chunk.label.fingerprint) {
                 deltas.trail = Trail::default();
             } else if deltas.trail.leads_anywhere() || has_clear_favourite(chunk) {
                 let (before, similar) = (deltas.trail, chunk.similar.into_iter().flatten());
-                let base = encode(&mut deltas, Reader::new(store), &keys, domain, chunk, similar);
+                let base = encode(&mut deltas, Reader::new(store), &keys, chunk, similar);
                 let delta = base.map(|base| (base, deltas.delta().to_vec()));
                 let (generation, after) = (keys.newest(), deltas.trail);
                 chunk.draft = Some(Box::new(Draft { version, generation, delta, before, after }));
@@ -64,7 +64,6 @@ pub(super) fn encode(
     deltas: &mut DeltaMaker,
     reader: Reader<'_>,
     keys: &Keys,
-    domain: DomainId,
     chunk: &Prepared,
     similar: impl Iterator<Item = ChunkId>,
 ) -> Option<Base> {
@@ -74,7 +73,12 @@ pub(super) fn encode(
     let sources = Sources {
         reader,
         keys,
-        lane: Lane { tier: Tier::Fresh, domain, origin: keys.newest() },
+        lane: Lane {
+            tier: Tier::Fresh,
+            domain: chunk.domain,
+            tags: chunk.label.tags,
+            origin: keys.newest(),
+        },
         max_depth: reader.store().settings.delta_depth,
         max_frames: MAX_FRAMES_NEEDED,
         is_eligible: &|_| true,

@@ -79,8 +79,9 @@ impl JobKind {
                 let split = |(ticket, message)| Ok((ticket, prepare::split(message)?));
                 let (tickets, runs): (Vec<_>, Vec<_>) =
                     messages.into_iter().map(split).collect::<Result<_>>()?;
-                let mut batches = prepare::prepare(&store, tenant.domain, &shared.locality, runs);
-                drafts::draft(&store, tenant.domain, &mut batches);
+                let mut batches =
+                    prepare::prepare(&store, tenant, &shared.locality, runs, caller.now)?;
+                drafts::draft(&store, &mut batches);
                 DoneKind::Prepared(tickets.into_iter().zip(batches).collect())
             }
             Self::Reduce { reducer, tasks, unpublished } => {
@@ -94,7 +95,7 @@ impl JobKind {
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }
             Self::Compress(frame) => {
-                frame.pack(&store.codecs, store.settings.codec, store.settings.zstd_level)?;
+                frame.pack(&store, store.settings.zstd_level)?;
                 DoneKind::Compressed
             }
             Self::Write(segment) => DoneKind::Written(segment.id, segment.write(&store.host)?),
@@ -155,7 +156,7 @@ impl Task {
         Ok(match self {
             Self::Append(batch) => reducer.append(store, batch).map(|()| Outcome::Nothing)?,
             Self::Copy(source, mut ranges) => {
-                reducer.copy(store, source, &mut ranges)?;
+                reducer.copy(store, source, &mut ranges, now)?;
                 if ranges.is_empty() {
                     Outcome::Nothing
                 } else {

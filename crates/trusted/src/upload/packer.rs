@@ -2,16 +2,19 @@
 
 use alloc::{sync::Arc, vec::Vec};
 
+use sealstore_counting::CopyId;
 use sealstore_proto::limits::MAX_CHUNK_BYTES;
 use sealstore_similarity::Sketch;
 
 use super::{recent::Recent, segment::SealedSegment};
 use crate::{
     ErrorCode, Result,
+    access::Tenant,
     barrier::{Hold, Holds},
     container::{Body, Encoding, Frame, Lane, Record, Row, Tier},
     ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS},
     keys::Keys,
+    privacy::Label,
     read::Reader,
     recipe::NodeSink,
     store::Store,
@@ -20,7 +23,8 @@ use crate::{
 const SEGMENT_BYTES: usize = 4 << 20;
 
 pub(super) struct NewChunk<'a> {
-    pub(super) fingerprint: Fingerprint,
+    pub(super) label: Label,
+    pub(super) domain: DomainId,
     pub(super) length: usize,
     pub(super) encoding: Encoding,
     pub(super) encoded: &'a [u8],
@@ -43,7 +47,7 @@ struct OpenSegment {
 }
 
 pub(super) struct Packer {
-    domain: DomainId,
+    tenant: Tenant,
     pub(super) holds: Arc<Holds>,
     pub(super) recent: Recent,
     pub(super) output: Packed,
@@ -51,8 +55,8 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    pub(super) fn new(domain: DomainId, holds: Arc<Holds>) -> Self {
-        Self { domain, holds, recent: Recent::default(), output: Packed::default(), open: None }
+    pub(super) fn new(tenant: Tenant, holds: Arc<Holds>) -> Self {
+        Self { tenant, holds, recent: Recent::default(), output: Packed::default(), open: None }
     }
 
     /// The first of `stored` and this upload's own copy that is safe to refer to.
@@ -60,9 +64,9 @@ impl Packer {
         &mut self,
         store: &Store,
         stored: Option<ChunkId>,
-        fingerprint: &Fingerprint,
+        label: &Label,
     ) -> Option<ChunkId> {
-        stored.into_iter().chain(self.recent.find(fingerprint)).find(|&id| {
+        stored.into_iter().chain(self.recent.find(label)).find(|&id| {
             let hold = || {
                 let version = self.recent.refresh(store)?;
                 let is_sound = Reader::with(store, &self.recent).is_sound(id)?;
@@ -75,15 +79,17 @@ impl Packer {
         })
     }
 
-    /// Adds a chunk under `keys`. A rotation ends the segment, which has one generation.
+    /// Adds a chunk under `keys`. A rotation ends the segment, which has one generation, and so
+    /// does a new epoch, since a frame has one tag domain.
     pub(super) fn add(
         &mut self,
         store: &Store,
         keys: Arc<Keys>,
         chunk: NewChunk<'_>,
     ) -> Result<ChunkId> {
-        let shared = Lane { tier: Tier::Fresh, domain: self.domain, origin: keys.newest() };
-        if self.open.as_ref().is_some_and(|open| open.segment.keys.newest() != shared.origin) {
+        let (domain, tags) = (chunk.domain, chunk.label.tags);
+        let shared = Lane { tier: Tier::Fresh, domain, tags, origin: keys.newest() };
+        if self.open.as_ref().is_some_and(|open| !open.takes(shared, chunk.encoding)) {
             self.seal();
         }
         let open = match &mut self.open {
@@ -94,12 +100,7 @@ impl Packer {
                 none.insert(OpenSegment { segment, chunks: 0, lanes: [None; 3] })
             }
         };
-        let [whole, deltas, nodes] = &mut open.lanes;
-        let lane = match chunk.encoding {
-            Encoding::Whole => whole,
-            Encoding::Delta { .. } => deltas,
-            Encoding::Node => nodes,
-        };
+        let lane = open.lanes.get_mut(lane_of(chunk.encoding)).ok_or(ErrorCode::Internal)?;
         let frames = &mut open.segment.frames;
         let place = *lane.get_or_insert_with(|| {
             frames.push(Vec::new());
@@ -114,10 +115,11 @@ impl Packer {
         let offset = frame.append(chunk.encoded)?;
 
         let id = ChunkId { segment: open.segment.id, ordinal: open.chunks };
-        let NewChunk { fingerprint, length, encoding, encoded, sketch } = chunk;
+        let NewChunk { label, length, encoding, encoded, sketch, .. } = chunk;
         let row = Row {
             id,
-            fingerprint,
+            fingerprint: label.fingerprint,
+            copy: label.copy,
             length: length as u32,
             encoding,
             encoded_length: encoded.len() as u32,
@@ -158,12 +160,15 @@ impl Packer {
 impl NodeSink for (&mut Packer, &Store) {
     fn store_node(&mut self, node: &[u8], fingerprint: Fingerprint) -> Result<ChunkId> {
         let (packer, store) = self;
-        let known = packer.hold_duplicate(store, None, &fingerprint).or_else(|| {
-            let stored = store.find_stored(&[fingerprint]).remove(&fingerprint);
-            packer.hold_duplicate(store, stored, &fingerprint)
+        let space = store.place_nodes(packer.tenant);
+        let label = space.label(fingerprint, CopyId::default());
+        let known = packer.hold_duplicate(store, None, &label).or_else(|| {
+            let stored = store.find_stored(&[label]).remove(&label);
+            packer.hold_duplicate(store, stored, &label)
         });
         let chunk = NewChunk {
-            fingerprint,
+            label,
+            domain: space.domain,
             length: node.len(),
             encoding: Encoding::Node,
             encoded: node,
@@ -173,14 +178,29 @@ impl NodeSink for (&mut Packer, &Store) {
     }
 }
 
+fn lane_of(encoding: Encoding) -> usize {
+    match encoding {
+        Encoding::Whole => 0,
+        Encoding::Delta { .. } => 1,
+        Encoding::Node => 2,
+    }
+}
+
 impl OpenSegment {
+    fn takes(&self, lane: Lane, encoding: Encoding) -> bool {
+        let place = self.lanes.get(lane_of(encoding)).copied().flatten();
+        let filling = place.and_then(|place| self.segment.frames.get(place)?.first());
+        self.segment.keys.newest() == lane.origin && filling.is_none_or(|it| it.frame.lane == lane)
+    }
+
     /// Frames that still wait to be compressed are taken to shrink as the others did.
     fn expected_bytes(&self) -> usize {
         let (mut before, mut after, mut waiting) = (1, 1, 0);
         for first in self.segment.frames.iter().filter_map(|records| records.first()) {
             match &*first.frame.body() {
-                Body::Packed { packed, length, .. } => {
-                    (before, after) = (before + *length as usize, after + packed.len())
+                Body::Packed { packed, length, padding, .. } => {
+                    before += *length as usize;
+                    after += packed.len() + *padding as usize;
                 }
                 Body::Full(plain) => waiting += plain.len(),
                 Body::Filling(_) | Body::Stored(_) => {}

@@ -17,7 +17,9 @@ use super::{
 };
 use crate::{
     ErrorCode, Result,
+    access::Tenant,
     ids::{ChunkId, DomainId, Fingerprint, Run},
+    privacy::Label,
     read::Reader,
     require,
     store::Store,
@@ -26,7 +28,8 @@ use crate::{
 /// A chunk, with all that can be learned of it without knowing the chunks before it.
 pub(super) struct Prepared {
     pub(super) content: Bytes,
-    pub(super) fingerprint: Fingerprint,
+    pub(super) label: Label,
+    pub(super) domain: DomainId,
     pub(super) stored_as: Option<ChunkId>,
     pub(super) sketch: Option<Sketch>,
     /// For each feature of the sketch, the last stored chunk that has it.
@@ -64,31 +67,39 @@ pub(super) fn split(message: v1::Chunks) -> Result<Vec<Bytes>> {
 /// Prepares runs of chunks as one batch, and returns them as the same runs.
 pub(super) fn prepare(
     store: &Store,
-    domain: DomainId,
+    tenant: Tenant,
     locality: &Locality,
     runs: Vec<Vec<Bytes>>,
-) -> Vec<Vec<Prepared>> {
+    now: i64,
+) -> Result<Vec<Vec<Prepared>>> {
     let counts: Vec<_> = runs.iter().map(Vec::len).collect();
-    let mut batch: Vec<Prepared> = Vec::with_capacity(counts.iter().sum());
-    for content in runs.into_iter().flatten() {
-        let repeated =
-            batch.last().filter(|it| it.content.as_ptr_range() == content.as_ptr_range());
-        batch.push(Prepared {
-            fingerprint: repeated.map_or_else(|| Fingerprint::of(&content), |it| it.fingerprint),
-            content,
-            stored_as: None,
-            sketch: None,
-            similar: Default::default(),
-            reach: Reach::Any,
-            draft: None,
-        });
+    let (mut fingerprints, mut last) = (Vec::with_capacity(counts.iter().sum()), None);
+    for content in runs.iter().flatten() {
+        let is_repeat = last.replace(content.as_ptr_range()) == Some(content.as_ptr_range());
+        let repeated = fingerprints.last().copied().filter(|_| is_repeat);
+        fingerprints.push(repeated.unwrap_or_else(|| Fingerprint::of(content)));
     }
+    let (space, copies) = store.place_chunks(tenant, &fingerprints, now)?;
+    require(copies.len() == fingerprints.len(), ErrorCode::Internal)?;
+    let prepared = |((fingerprint, copy), content)| Prepared {
+        content,
+        label: space.label(fingerprint, copy),
+        domain: space.domain,
+        stored_as: None,
+        sketch: None,
+        similar: Default::default(),
+        reach: Reach::Any,
+        draft: None,
+    };
+    let mut batch = Vec::with_capacity(copies.len());
+    batch
+        .extend(fingerprints.into_iter().zip(copies).zip(runs.into_iter().flatten()).map(prepared));
     find_duplicates(store, &mut batch);
-    if store.settings.delta_depth > 0 {
-        find_similar(store, domain, locality, &mut batch);
+    if store.settings.delta_depth > 0 && !space.tags.hides_twins() {
+        find_similar(store, space.domain, locality, &mut batch);
     }
     let mut batch = batch.into_iter();
-    counts.into_iter().map(|count| batch.by_ref().take(count).collect()).collect()
+    Ok(counts.into_iter().map(|count| batch.by_ref().take(count).collect()).collect())
 }
 
 /// Those of `ids` that still exist and are not lost. A directory that fails costs space, not the backup.
@@ -106,32 +117,31 @@ fn existing(store: &Store, ids: Vec<ChunkId>) -> HashSet<ChunkId> {
 }
 
 fn find_duplicates(store: &Store, batch: &mut [Prepared]) {
+    let keys = store.keys();
+    let aliases: Vec<_> = batch.iter().map(|chunk| keys.alias(&chunk.label)).collect();
     let mut frequent = store.host.wait_for(&store.frequent);
-    batch.iter_mut().for_each(|chunk| chunk.stored_as = frequent.observe(&chunk.fingerprint));
+    batch.iter_mut().zip(&aliases).for_each(|(it, alias)| it.stored_as = frequent.observe(alias));
     drop(frequent);
     let known = existing(store, batch.iter().filter_map(|chunk| chunk.stored_as).collect());
-    for chunk in batch.iter_mut() {
+    for (chunk, alias) in batch.iter_mut().zip(&aliases) {
         if chunk.stored_as.take_if(|id| !known.contains(id)).is_some() {
-            store.host.wait_for(&store.frequent).remove(&chunk.fingerprint);
+            store.host.wait_for(&store.frequent).remove(alias);
         }
     }
 
-    let rest: Vec<_> = batch
-        .iter()
-        .filter(|chunk| chunk.stored_as.is_none())
-        .map(|chunk| chunk.fingerprint)
-        .collect();
+    let rest: Vec<_> =
+        batch.iter().filter(|chunk| chunk.stored_as.is_none()).map(|chunk| chunk.label).collect();
     let mut found = store.find_stored(&rest);
     let known = existing(store, found.values().copied().collect());
     found.retain(|_, id| known.contains(id));
     let mut frequent = store.host.wait_for(&store.frequent);
-    found.iter().for_each(|(&fingerprint, &id)| frequent.offer(fingerprint, id));
-    drop(frequent);
-    for chunk in batch.iter_mut().filter(|chunk| chunk.stored_as.is_none()) {
-        chunk.stored_as = found.get(&chunk.fingerprint).copied();
+    for (chunk, alias) in batch.iter_mut().zip(aliases).filter(|(it, _)| it.stored_as.is_none()) {
+        chunk.stored_as = found.get(&chunk.label).copied();
+        chunk.stored_as.into_iter().for_each(|id| frequent.offer(alias, id));
     }
+    drop(frequent);
 
-    let second_phase = rest.iter().filter(|fingerprint| found.contains_key(*fingerprint)).count();
+    let second_phase = rest.iter().filter(|label| found.contains_key(*label)).count();
     let counters = &store.counters;
     counters.chunks.fetch_add(batch.len() as u64, Ordering::Relaxed);
     counters.first_phase_duplicates.fetch_add((batch.len() - rest.len()) as u64, Ordering::Relaxed);
@@ -141,8 +151,9 @@ fn find_duplicates(store: &Store, batch: &mut [Prepared]) {
 fn find_similar(store: &Store, domain: DomainId, locality: &Locality, batch: &mut [Prepared]) {
     let mut seen = HashSet::new();
     // A repeat within the batch will be found as a duplicate of its first occurrence.
-    for chunk in
-        batch.iter_mut().filter(|chunk| chunk.stored_as.is_none() && seen.insert(chunk.fingerprint))
+    for chunk in batch
+        .iter_mut()
+        .filter(|chunk| chunk.stored_as.is_none() && seen.insert(chunk.label.fingerprint))
     {
         chunk.sketch = store.settings.sketch.sketch(&chunk.content);
     }

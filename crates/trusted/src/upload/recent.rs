@@ -9,7 +9,8 @@ use crate::{
     Result,
     container::Record,
     directory::{Places, Version},
-    ids::{ChunkId, Fingerprint, SegmentId},
+    ids::{ChunkId, SegmentId},
+    privacy::Label,
     read::Overlay,
     store::Store,
 };
@@ -25,13 +26,13 @@ pub(super) struct Recent {
     /// Segments that upkeep may have moved, so that only the directory knows where they are.
     outdated: Vec<SegmentId>,
     version: Option<Version>,
-    by_fingerprint: HashMap<Fingerprint, ChunkId>,
+    by_label: HashMap<Label, ChunkId>,
     by_feature: HashMap<SuperFeature, ChunkId>,
 }
 
 impl Recent {
-    pub(super) fn find(&self, fingerprint: &Fingerprint) -> Option<ChunkId> {
-        self.by_fingerprint.get(fingerprint).copied()
+    pub(super) fn find(&self, label: &Label) -> Option<ChunkId> {
+        self.by_label.get(label).copied()
     }
 
     pub(super) fn find_similar(&self, feature: SuperFeature) -> Option<ChunkId> {
@@ -44,7 +45,7 @@ impl Recent {
             self.order.push_back(id.segment);
         }
         self.segments.entry(id.segment).or_default().push(record.clone());
-        self.by_fingerprint.insert(record.row.fingerprint, id);
+        self.by_label.insert(record.label(), id);
         self.by_feature.extend(features(record).map(|feature| (feature, id)));
     }
 
@@ -63,11 +64,11 @@ impl Recent {
     /// Drops the oldest segments, but none of the last `unpublished`.
     pub(super) fn trim(&mut self, unpublished: usize) {
         while self.order.len() > unpublished
-            && self.by_fingerprint.len() > MIN_CHUNKS_KEPT
+            && self.by_label.len() > MIN_CHUNKS_KEPT
             && let Some(oldest) = self.order.pop_front()
         {
             for record in self.segments.remove(&oldest).unwrap_or_default() {
-                self.by_fingerprint.remove(&record.row.fingerprint);
+                self.by_label.remove(&record.label());
                 for feature in features(&record) {
                     if self.find_similar(feature) == Some(record.row.id) {
                         self.by_feature.remove(&feature);

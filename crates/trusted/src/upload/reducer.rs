@@ -48,7 +48,7 @@ impl Reducer {
     pub(super) fn new(store: &Store, tenant: Tenant, shared: Shared) -> Self {
         store.barrier.enter(&shared.holds);
         let (recipe, deltas, sources) = Default::default();
-        let packer = Packer::new(tenant.domain, shared.holds.clone());
+        let packer = Packer::new(tenant, shared.holds.clone());
         Self { tenant, shared, deferred_bytes: 0, copy_steps: 0, recipe, packer, deltas, sources }
     }
 
@@ -82,9 +82,8 @@ impl Reducer {
         let mut last = None;
         for chunk in batch {
             // Repeats weigh nothing in a request, so no failed look-up may store each of them.
-            let repeated = last.filter(|&(fingerprint, _)| fingerprint == chunk.fingerprint);
-            let duplicate =
-                || self.packer.hold_duplicate(store, chunk.stored_as, &chunk.fingerprint);
+            let repeated = last.filter(|&(label, _)| label == chunk.label);
+            let duplicate = || self.packer.hold_duplicate(store, chunk.stored_as, &chunk.label);
             let id = match repeated.map(|(_, id)| id).or_else(duplicate) {
                 Some(id) => {
                     self.deltas.expect(Position::After(id));
@@ -92,10 +91,10 @@ impl Reducer {
                 }
                 None => self.add_new(store, &chunk)?,
             };
-            last = Some((chunk.fingerprint, id));
+            last = Some((chunk.label, id));
             self.recipe.push_chunk(
                 id,
-                chunk.fingerprint,
+                chunk.label.fingerprint,
                 chunk.content.len() as u32,
                 &mut self.packer.for_nodes(store),
             )?;
@@ -109,6 +108,7 @@ impl Reducer {
         store: &Store,
         source: SnapshotId,
         ranges: &mut VecDeque<Range<u64>>,
+        now: i64,
     ) -> Result<()> {
         let mut cursor = match self.sources.iter().position(|(id, _)| *id == source) {
             Some(place) => self.sources.remove(place).and_then(|(_, cursor)| cursor),
@@ -121,7 +121,7 @@ impl Reducer {
             let Some(range) = ranges.front_mut() else { break };
             self.copy_steps += 1;
             let reached =
-                self.copy_step(store, cursor.as_mut().ok_or(ErrorCode::OutOfRange)?, range)?;
+                self.copy_step(store, cursor.as_mut().ok_or(ErrorCode::OutOfRange)?, range, now)?;
             self.shared
                 .locality
                 .count_copied(store, reached - mem::replace(&mut range.start, reached));
@@ -188,8 +188,8 @@ impl Reducer {
         if could_be_delta && chunk.reach.defers() {
             self.deferred_bytes += length as u64;
         }
-        let Prepared { fingerprint, sketch, .. } = *chunk;
-        self.packer.add(store, keys, NewChunk { fingerprint, length, encoding, encoded, sketch })
+        let Prepared { label, domain, sketch, .. } = *chunk;
+        self.packer.add(store, keys, NewChunk { label, domain, length, encoding, encoded, sketch })
     }
 
     /// The draft of a chunk, if it will do. Its base is then held.
@@ -230,13 +230,18 @@ impl Reducer {
         }
         let version = self.packer.recent.refresh(store).ok()?;
         let (reader, similar) = (Reader::with(store, &self.packer.recent), self.similar(chunk));
-        let base =
-            drafts::encode(&mut self.deltas, reader, keys, self.tenant.domain, chunk, similar)?;
+        let base = drafts::encode(&mut self.deltas, reader, keys, chunk, similar)?;
         store.hold_base(&self.shared.holds, version, base.run, &base.closure).then_some(base.run)
     }
 
     /// Appends a subtree, or the chunks of one leaf. Returns the offset that it reached.
-    fn copy_step(&mut self, store: &Store, cursor: &mut Cursor, range: &Range<u64>) -> Result<u64> {
+    fn copy_step(
+        &mut self,
+        store: &Store,
+        cursor: &mut Cursor,
+        range: &Range<u64>,
+        now: i64,
+    ) -> Result<u64> {
         let reader = Reader::new(store);
         let accepts = |level| self.recipe.accepts(level);
         if let Some(link) = store.steadily(|| cursor.subtree(reader, range, accepts))? {
@@ -260,8 +265,7 @@ impl Reducer {
                 let part = stretch.overlap(range);
                 let piece = vec![whole.slice(part.start as usize..part.end as usize)];
                 self.deltas.expect(Position::At(row.id));
-                let batches =
-                    prepare(store, self.tenant.domain, &self.shared.locality, vec![piece]);
+                let batches = prepare(store, self.tenant, &self.shared.locality, vec![piece], now)?;
                 batches.into_iter().try_for_each(|batch| self.append(store, batch))?;
             }
             reached = end.min(range.end);
