@@ -8,7 +8,7 @@ use std::{
 };
 
 use sealstore_client::{
-    Client, ConnectOptions, Error, Identity, Owner, OwnerKey, Right, Selector, StoreSetup,
+    Client, ConnectOptions, Error, Identity, Owner, OwnerKey, Privacy, Right, Selector, StoreSetup,
 };
 use sealstore_server::{Daemon, DaemonOptions, Readiness, Settings};
 use tempfile::TempDir;
@@ -18,6 +18,8 @@ pub struct Site {
     folder: TempDir,
     pub key: OwnerKey,
     pub settings: Settings,
+    /// What a blank store is set up with.
+    pub privacy: Privacy,
     /// Kept across restarts, as a real daemon's is.
     address: Mutex<SocketAddr>,
 }
@@ -36,6 +38,7 @@ impl Default for Site {
             folder: TempDir::new().unwrap(),
             key: OwnerKey::generate().unwrap(),
             settings: Settings::default(),
+            privacy: Privacy::default(),
             address: Mutex::new(([127, 0, 0, 1], 0).into()),
         }
     }
@@ -65,7 +68,7 @@ impl Site {
     pub async fn start_with(&self, options: DaemonOptions) -> Running {
         let running = self.serve(Daemon::open(options).unwrap()).await;
         if running.daemon.readiness() == Readiness::Blank {
-            running.owner().await.init(StoreSetup::default()).await.unwrap();
+            running.owner().await.init(StoreSetup::default().privacy(self.privacy)).await.unwrap();
         }
         running
     }

@@ -9,6 +9,7 @@ mod exposed_keys;
 mod hostile_host;
 mod keys;
 mod limits;
+mod privacy;
 mod protocol;
 mod quotas;
 mod reduction;

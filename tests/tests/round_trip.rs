@@ -13,6 +13,7 @@ use sealstore_server::{ByteSize, Compression, Settings, Similarity};
 use sealstore_tests::{
     Running, Site,
     data::{MIB, edited, random, text},
+    privacy::schemes,
     restored,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
@@ -36,6 +37,33 @@ async fn streams_of_every_size_come_back_after_a_restart() {
         assert!(restored(&client, &*stream.len().to_string()).await.unwrap() == *stream);
     }
     running.stop().await;
+}
+
+#[tokio::test]
+async fn so_they_do_under_every_privacy_scheme() {
+    let old = [text(1, 3 * MIB), vec![0; MIB], random(1, 2 * MIB + 1)].concat();
+    let new = edited(1, &old, 100_000);
+    let streams = [&[][..], &[1], &old[..65_537], &old, &new, &new];
+    for privacy in schemes(2) {
+        let mut site = Site::in_memory();
+        site.privacy = privacy;
+        let running = site.start().await;
+        let (client, mut ids) = (running.tenant("web").await, Vec::new());
+        for stream in streams {
+            ids.push(client.backup("data", stream).await.unwrap().id);
+        }
+        running.stop().await;
+        fs::remove_dir_all(site.path("store/index")).unwrap();
+
+        let running = site.start().await;
+        for (&id, stream) in ids.iter().zip(streams) {
+            assert!(restored(&client, id).await.unwrap() == stream, "{privacy:?}");
+        }
+        let mut part = Vec::new();
+        client.restore("data", &mut part).range(99_999..300_000).await.unwrap();
+        assert!(part == new[99_999..300_000], "{privacy:?}");
+        running.stop().await;
+    }
 }
 
 #[tokio::test]

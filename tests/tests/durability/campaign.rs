@@ -9,6 +9,7 @@ use std::{
 };
 
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use sealstore_client::Privacy;
 use sealstore_server::Readiness;
 use sealstore_tests::disk::{Fault, Image, Operation};
 
@@ -40,7 +41,11 @@ pub(super) struct Campaign {
 }
 
 impl Campaign {
-    pub(super) async fn record(seed: u64, ignored: Option<Operation>) -> Outcome<Self> {
+    pub(super) async fn record(
+        seed: u64,
+        privacy: Option<Privacy>,
+        ignored: Option<Operation>,
+    ) -> Outcome<Self> {
         let (mut rng, machine) = (StdRng::seed_from_u64(seed), Machine::new(seed));
         let (mut moments, mut steps, mut caches) = (Vec::new(), Vec::new(), Vec::new());
         let (ledger, mut booted) = (Ledger::default(), machine.boot(Image::default())?);
@@ -50,7 +55,7 @@ impl Campaign {
             promises: ledger.promises(),
         };
         moments.push(between("nothing".into(), &booted));
-        for step in plan(&mut rng) {
+        for step in plan(&mut rng, privacy) {
             let (label, start) = (format!("seed {seed}, in {step:?}"), moments.len() - 1);
             booted.disk.ignore(ignored);
             let seen = observe(&booted, &ledger, label.clone());

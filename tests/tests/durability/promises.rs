@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use sealstore_client::{Policy, SnapshotId};
+use sealstore_client::{Policy, Privacy, SnapshotId};
 
 /// A request that has no answer, or has failed, leaves it open whether it happened.
 #[derive(Clone, Debug)]
@@ -51,12 +51,13 @@ pub(super) struct Backup {
 pub(super) struct Terms {
     pub(super) tenants: Vec<String>,
     pub(super) undo_period: Duration,
+    privacy: Privacy,
 }
 
 impl Terms {
     pub(super) fn of(policy: &Policy) -> Self {
         let tenants = policy.tenants().into_iter().map(|tenant| tenant.name).collect();
-        Self { tenants, undo_period: policy.undo_period() }
+        Self { tenants, undo_period: policy.undo_period(), privacy: policy.privacy().unwrap() }
     }
 }
 

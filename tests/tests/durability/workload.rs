@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use rand::{Rng, rngs::StdRng, seq::SliceRandom};
-use sealstore_client::{Description, Error, Policy, StoreSetup};
+use sealstore_client::{Description, Error, Policy, Privacy, StoreSetup};
 use sealstore_tests::data::{edited, random, text};
 
 use super::{
@@ -18,6 +18,7 @@ pub(super) const TENANTS: [&str; 2] = ["local", "web"];
 #[derive(Clone, Debug)]
 pub(super) enum Step {
     SetUp,
+    SetPrivacy(Privacy),
     AddTenant,
     SetUndoPeriod {
         days: u64,
@@ -38,12 +39,13 @@ pub(super) enum Step {
 }
 
 /// Every kind of step, in an order and with data that depend on `rng`.
-pub(super) fn plan(rng: &mut StdRng) -> Vec<Step> {
+pub(super) fn plan(rng: &mut StdRng, privacy: Option<Privacy>) -> Vec<Step> {
     use Step::*;
     let (a, b) = if rng.random() { (0, 1) } else { (1, 0) };
     let mut back_up = |tenant| BackUp(tenant, rng.random());
     let mut steps =
         vec![SetUp, back_up(0), AddTenant, All(vec![back_up(0), back_up(1)]), back_up(1)];
+    steps.splice(1..1, privacy.map(SetPrivacy));
     let mut stretches = [
         vec![back_up(a), Forget(a), Collect { max_waste_percent: 0 }],
         vec![Forget(b), All(vec![Collect { max_waste_percent: 10 }, back_up(b)])],
@@ -64,6 +66,9 @@ impl Step {
                 ledger.with(|it| it.generations.allow(1));
                 booted.owner().await?.init(StoreSetup::default()).await?;
                 ledger.with(|it| it.generations = Possible::only(1));
+            }
+            Self::SetPrivacy(privacy) => {
+                set_policy(booted, ledger, |it| it.set_privacy(privacy)).await?
             }
             Self::AddTenant => set_policy(booted, ledger, |it| it.add_tenant(TENANTS[1])).await?,
             Self::SetUndoPeriod { days } => {

@@ -1,10 +1,11 @@
 //! A crash after any write or removal of upkeep leaves a store that is whole.
 
-use std::{fs, path::Path, process::Command, sync::mpsc};
+use std::{env, fs, path::Path, process::Command, sync::mpsc};
 
+use sealstore_client::Privacy;
 use sealstore_proto::internal::host_request::Call;
 use sealstore_server::ByteSize;
-use sealstore_tests::{Site, boundary::Tap, restored};
+use sealstore_tests::{Site, boundary::Tap, privacy::schemes, restored};
 
 use super::{assert_restores, history, ids};
 
@@ -15,7 +16,21 @@ fn copy(from: &Path, to: &Path) {
 
 #[tokio::test]
 async fn the_next_start_restores_and_deduplicates_and_collects() {
+    assert!(crash_upkeep(Privacy::default(), 1).await > 20);
+}
+
+#[tokio::test]
+async fn so_it_does_under_every_privacy_scheme() {
+    let stride = if env::var("SEALSTORE_SEEDS").is_ok() { 1 } else { 7 };
+    for privacy in schemes(1) {
+        assert!(crash_upkeep(privacy, stride).await >= 2, "{privacy:?}");
+    }
+}
+
+/// Goes on from one in `stride` of the crashes, and returns how many that was.
+async fn crash_upkeep(privacy: Privacy, stride: usize) -> usize {
     let (mut site, tap) = (Site::default(), Tap::deaf());
+    site.privacy = privacy;
     // So that chunks are dropped in many batches.
     site.settings.upkeep_memory = ByteSize::kib(4);
     let running = site.start_with(tap.install(site.options())).await;
@@ -24,10 +39,11 @@ async fn the_next_start_restores_and_deduplicates_and_collects() {
     let (forgotten, kept) = ([&all[..2], &all[3..6]].concat(), [&all[2..3], &all[6..]].concat());
     client.forget(&ids(&forgotten)).await.unwrap();
 
-    let (store, (sender, crashes), mut count) = (site.path("store"), mpsc::channel(), 0);
+    let (store, (sender, crashes), mut counts) = (site.path("store"), mpsc::channel(), 1..);
     tap.tamper(Some(Box::new(move |call, _| {
-        if matches!(call, Call::Create(_) | Call::Remove(_)) {
-            count += 1;
+        if matches!(call, Call::Create(_) | Call::Remove(_)) && counts.next().unwrap() % stride == 0
+        {
+            let count = counts.start;
             let crashed = store.with_file_name(format!("crash {count}"));
             copy(&store, &crashed);
             sender.send(crashed).unwrap();
@@ -39,9 +55,8 @@ async fn the_next_start_restores_and_deduplicates_and_collects() {
     running.stop().await;
 
     let crashes: Vec<_> = crashes.iter().collect();
-    assert!(crashes.len() > 20, "{}", crashes.len());
-    for crashed in crashes {
-        copy(&crashed, &site.path("store"));
+    for crashed in &crashes {
+        copy(crashed, &site.path("store"));
         let running = site.start_with(tap.install(site.options())).await;
         let client = running.owner().await.client().await.unwrap();
         assert_restores(&client, &kept).await;
@@ -56,4 +71,5 @@ async fn the_next_start_restores_and_deduplicates_and_collects() {
         assert_restores(&client, &kept).await;
         running.stop().await;
     }
+    crashes.len()
 }
