@@ -9,6 +9,7 @@ mod load;
 mod many;
 mod pad;
 mod store;
+mod zipf;
 
 use std::{env, path::Path, process::ExitCode};
 
@@ -26,13 +27,14 @@ async fn main() -> ExitCode {
         ["pad", store, chunks] if let Ok(chunks) = chunks.parse() => {
             pad::run(Path::new(store), chunks)
         }
+        ["zipf", exponent] if let Ok(exponent) = exponent.parse() => zipf::run(exponent),
         ["many"] => many::run().await,
         ["load", binary, rest @ ..] if let Some(minutes) = load::minutes(rest) => {
             return load::run(Path::new(binary), minutes).await;
         }
         _ => {
             eprintln!(
-                "name one experiment: baselines SERIES_FOLDER..., generations, many, fill FOLDER COUNT, pad STORE CHUNKS, or load SEALSTORE_BINARY [MINUTES]"
+                "name one experiment: baselines SERIES_FOLDER..., generations, many, zipf EXPONENT, fill FOLDER COUNT, pad STORE CHUNKS, or load SEALSTORE_BINARY [MINUTES]"
             );
             return ExitCode::from(2);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ring::rand::{SecureRandom, SystemRandom};
 use sealstore_proto::v1::{Evidence, InProcessEvidence, evidence};
-use sealstore_trusted::{Core, Platform, PlatformError, SealingKey};
+use sealstore_trusted::{Clue, Core, Platform, PlatformError, SealingKey};
 use zeroize::Zeroizing;
 
 use crate::{Backend, BackendKind, CallError, EvidenceError, Host, check_size};
@@ -26,13 +26,22 @@ impl fmt::Debug for MachineKey {
     }
 }
 
+type Listener = Box<dyn Fn(&[u8; 32], Clue) + Send + Sync>;
+
 /// Runs the core unshielded: whoever controls this process can read everything.
 pub struct InProcess(Core);
 
 impl InProcess {
     /// Starts a core that stores through `host` and seals under `key`.
     pub fn new(host: Arc<dyn Host>, key: MachineKey) -> Self {
-        Self(Core::new(Box::new(Process { host, key })))
+        Self(Core::new(Box::new(Process { host, key, listener: None })))
+    }
+
+    /// Likewise, but tells `listener` which chunk is behind all that the host sees. It is for
+    /// measuring leakage on a scratch store.
+    #[doc(hidden)]
+    pub fn revealing(host: Arc<dyn Host>, key: MachineKey, listener: Listener) -> Self {
+        Self(Core::new(Box::new(Process { host, key, listener: Some(listener) })))
     }
 }
 
@@ -60,6 +69,7 @@ impl Backend for InProcess {
 struct Process {
     host: Arc<dyn Host>,
     key: MachineKey,
+    listener: Option<Listener>,
 }
 
 impl Platform for Process {
@@ -85,6 +95,10 @@ impl Platform for Process {
         check_size(&reply).map_err(|_| PlatformError)?;
         Ok(reply)
     }
+
+    fn reveal(&self, chunk: &[u8; 32], clue: Clue) {
+        self.listener.iter().for_each(|listener| listener(chunk, clue));
+    }
 }
 
 #[cfg(test)]
@@ -101,7 +115,7 @@ mod tests {
     }
 
     fn process() -> Process {
-        Process { host: Arc::new(Doubler), key: MachineKey::from_bytes([171; 32]) }
+        Process { host: Arc::new(Doubler), key: MachineKey::from_bytes([171; 32]), listener: None }
     }
 
     #[test]

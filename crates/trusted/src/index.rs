@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 use sealstore_similarity::SuperFeature;
 
 use crate::{
+    Clue,
     ids::{ChunkId, DomainId, ObjectId},
     keys::{Keys, Tag},
     privacy::Label,
@@ -18,8 +19,9 @@ impl Store {
     pub(crate) fn find_stored(&self, labels: &[Label]) -> HashMap<Label, ChunkId> {
         let (keys, mut found) = (self.keys(), HashMap::new());
         let tag = |label: &Label| {
-            let note = |&tag: &Tag| self.host.platform().note_tag(tag.into(), &label.fingerprint.0);
-            keys.chunk_tag(label).inspect(note)
+            let tag = keys.chunk_tag(label)?;
+            self.host.platform().reveal(&label.fingerprint.0, Clue::Tag(tag.into()));
+            Some(tag)
         };
         self.look_up(labels, tag, |label, table| {
             found.extend(table.find(label).map(|record| (*label, record.row.id)));

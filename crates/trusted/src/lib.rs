@@ -46,7 +46,7 @@ mod upload;
 mod wire;
 
 pub use dispatch::Core;
-pub use platform::{Platform, PlatformError, SealingKey};
+pub use platform::{Clue, Platform, PlatformError, SealingKey};
 use sealstore_proto::v1::ErrorCode;
 
 /// Errors are codes, so that they cannot carry a secret out.

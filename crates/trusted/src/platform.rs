@@ -33,12 +33,18 @@ pub trait Platform: Send + Sync {
     /// Makes one OCall.
     fn call_host(&self, request: Vec<u8>) -> Result<Vec<u8>, PlatformError>;
 
-    /// Hears the SHA-256 of the chunk behind a tag that the host is about to be asked for.
-    ///
-    /// It is the answer key by which a measurement of leakage marks an attack. A platform that
+    /// Hears the answer key by which a measurement of leakage marks an attack. A platform that
     /// serves a store must ignore it.
-    fn note_tag(&self, _tag: u64, _fingerprint: &[u8; 32]) {}
+    fn reveal(&self, _chunk: &[u8; 32], _clue: Clue) {}
+}
 
-    /// Likewise for the key that a chunk is counted under.
-    fn note_count_key(&self, _key: u64, _fingerprint: &[u8; 32]) {}
+/// What becomes of a chunk, which goes by its SHA-256.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clue {
+    /// A client has sent it.
+    Sent,
+    /// The host is about to be asked for it by this tag.
+    Tag(u64),
+    /// It is counted under this key.
+    CountKey(u64),
 }

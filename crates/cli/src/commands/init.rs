@@ -6,7 +6,7 @@ use sealstore_authority::{KeyHeader, policy};
 use sealstore_client::{StoreDetails, StoreSetup};
 use sealstore_server::{BackendKind, Location, Readiness};
 
-use super::{attest, shield::Shield};
+use super::{attest, privacy::PrivacyFlags, shield::Shield};
 use crate::{
     context::Context,
     exit::usage,
@@ -21,6 +21,8 @@ pub(crate) struct Init {
     host: Vec<String>,
     #[command(flatten)]
     shield: Shield,
+    #[command(flatten)]
+    privacy: PrivacyFlags,
 }
 
 impl Init {
@@ -30,7 +32,8 @@ impl Init {
             // Or the owner's very next command would be refused for the name that it dials.
             self.host.extend(host_of(url).filter(|host| !self.host.contains(host)));
         }
-        let setup = setup(context, self.host, self.shield)?;
+        let privacy = self.privacy.resolve().map_err(usage)?;
+        let setup = setup(context, self.host, self.shield)?.privacy(privacy);
         if let Place::Store(store) = place {
             context.open_or_create(store).await?;
         }

@@ -10,11 +10,13 @@ mod identity;
 mod init;
 mod keep;
 mod key;
+mod leakage;
 mod limits;
 #[cfg(feature = "mount")]
 mod mount;
 mod notify;
 mod policy;
+mod privacy;
 mod recover;
 mod replicate;
 mod select;
@@ -95,6 +97,8 @@ pub(crate) enum Command {
     Recover(recover::Recover),
     /// Bring a second copy of --store up to date; it needs no key
     Replicate(replicate::Replicate),
+    /// Measure what each privacy scheme would save of your data, and let the host learn
+    Leakage(leakage::Leakage),
     /// Run the daemon
     Serve(serve::Serve),
     /// Examine a signed enclave
@@ -176,6 +180,7 @@ impl Command {
             Self::Key(command) => command.run(context).await,
             Self::Attest => attest::run(context).await,
             Self::Recover(command) => command.run(context).await,
+            Self::Leakage(command) => command.run(context).await,
             Self::Serve(command) => command.run(context).await,
             Self::Enclave(command) => command.run(context),
             Self::Completions(command) => command.run(),

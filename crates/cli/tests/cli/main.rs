@@ -13,6 +13,7 @@ mod kills;
 mod monitoring;
 mod options;
 mod policy;
+mod privacy;
 mod replication;
 mod retention;
 mod serving;

@@ -8,7 +8,7 @@ use sealstore_counting::{CopyId, Counter, Spent};
 
 use super::overflow::Overflow;
 use crate::{
-    ErrorCode, Result,
+    Clue, ErrorCode, Result,
     ids::{Fingerprint, RealmId},
     keys::{Generation, Keys},
     store::Store,
@@ -60,7 +60,7 @@ impl Epoch {
         let Some(counter) = &mut self.counter else { return Ok(None) };
         let key = |fingerprint: &Fingerprint| {
             let key = keys.count_key(self.realm, fingerprint);
-            store.host.platform().note_count_key(key.0, &fingerprint.0);
+            store.host.platform().reveal(&fingerprint.0, Clue::CountKey(key.0));
             key
         };
         let chunks: Vec<_> = fingerprints.iter().map(key).collect();

@@ -16,7 +16,7 @@ use super::{
     locality::{Locality, Reach},
 };
 use crate::{
-    ErrorCode, Result,
+    Clue, ErrorCode, Result,
     access::Tenant,
     ids::{ChunkId, DomainId, Fingerprint, Run},
     privacy::Label,
@@ -73,27 +73,34 @@ pub(super) fn prepare(
     now: i64,
 ) -> Result<Vec<Vec<Prepared>>> {
     let counts: Vec<_> = runs.iter().map(Vec::len).collect();
-    let (mut fingerprints, mut last) = (Vec::with_capacity(counts.iter().sum()), None);
+    // A repeat is no further reference, since the host never sees it. Counted, it would let a tiny
+    // request store thousands of copies.
+    let (mut fingerprints, mut places, mut last) = (Vec::new(), Vec::new(), None);
     for content in runs.iter().flatten() {
-        let is_repeat = last.replace(content.as_ptr_range()) == Some(content.as_ptr_range());
-        let repeated = fingerprints.last().copied().filter(|_| is_repeat);
-        fingerprints.push(repeated.unwrap_or_else(|| Fingerprint::of(content)));
+        if last.replace(content.as_ptr_range()) != Some(content.as_ptr_range()) {
+            fingerprints.push(Fingerprint::of(content));
+        }
+        places.push(fingerprints.len() - 1);
     }
     let (space, copies) = store.place_chunks(tenant, &fingerprints, now)?;
-    require(copies.len() == fingerprints.len(), ErrorCode::Internal)?;
-    let prepared = |((fingerprint, copy), content)| Prepared {
-        content,
-        label: space.label(fingerprint, copy),
-        domain: space.domain,
-        stored_as: None,
-        sketch: None,
-        similar: Default::default(),
-        reach: Reach::Any,
-        draft: None,
+    let prepared = |(place, content): (usize, Bytes)| {
+        let (&fingerprint, &copy) = fingerprints.get(place).zip(copies.get(place))?;
+        store.host.platform().reveal(&fingerprint.0, Clue::Sent);
+        Some(Prepared {
+            content,
+            label: space.label(fingerprint, copy),
+            domain: space.domain,
+            stored_as: None,
+            sketch: None,
+            similar: Default::default(),
+            reach: Reach::Any,
+            draft: None,
+        })
     };
-    let mut batch = Vec::with_capacity(copies.len());
-    batch
-        .extend(fingerprints.into_iter().zip(copies).zip(runs.into_iter().flatten()).map(prepared));
+    let mut batch = Vec::with_capacity(places.len());
+    for chunk in places.into_iter().zip(runs.into_iter().flatten()).map(prepared) {
+        batch.push(chunk.ok_or(ErrorCode::Internal)?);
+    }
     find_duplicates(store, &mut batch);
     if store.settings.delta_depth > 0 && !space.tags.hides_twins() {
         find_similar(store, space.domain, locality, &mut batch);

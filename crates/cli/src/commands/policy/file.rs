@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 use crate::{
-    commands::{keep::Keep, limits::LimitFlags},
+    commands::{keep::Keep, limits::LimitFlags, privacy::PrivacyFlags},
     options::values::{Budget, RateLimit, Span},
     output::json,
 };
@@ -23,6 +23,7 @@ pub(super) struct PolicyFile {
     pub hosts: Option<Vec<String>>,
     pub undo_period: Option<Span>,
     pub reveal_tenant_names: Option<bool>,
+    pub privacy: Option<PrivacyFlags>,
     pub enclave: Option<Enclave>,
     pub tenant: Vec<Tenant>,
     pub upkeep: Vec<Identity>,
@@ -114,6 +115,7 @@ impl PolicyFile {
             hosts: Some(store.hosts.clone()),
             undo_period: Some(Span(policy.undo_period())),
             reveal_tenant_names: policy.reveals_tenant_names(),
+            privacy: policy.privacy().ok().map(PrivacyFlags::of),
             enclave: store.enclave_policy.as_ref().map(|policy| Enclave {
                 measurements: texts(policy.measurements()),
                 min_security_version: Some(policy.min_security_version()),
@@ -132,6 +134,10 @@ impl PolicyFile {
         toml.set("store", self.store).set("revision", &self.revision).set("hosts", &self.hosts);
         toml.set("undo-period", self.undo_period)
             .set("reveal-tenant-names", self.reveal_tenant_names);
+        if let Some(privacy) = &self.privacy {
+            toml.table("[privacy]");
+            privacy.given().into_iter().for_each(|(key, value)| _ = toml.set(&key, value));
+        }
         if let Some(enclave) = &self.enclave {
             toml.table("[enclave]")
                 .set("measurements", &enclave.measurements)

@@ -25,7 +25,7 @@ use crate::{
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Policy {
-    /// Print the tenants, identities, host names and accepted enclaves as TOML
+    /// Print the tenants, identities, host names, privacy scheme and accepted enclaves as TOML
     Show,
     /// Make the store's policy what a file says, and list what changes
     Apply(Apply),

@@ -14,6 +14,7 @@ use crate::{
     commands::{
         keep,
         limits::{self, LimitFlags},
+        privacy::PrivacyFlags,
         shield::Shield,
     },
     options::values::Span,
@@ -64,6 +65,7 @@ impl Plan {
             let by = if reveal { "their names" } else { "aliases" };
             plan.change(format!("show tenants to the operator by {by}"));
         }
+        file.privacy.as_ref().map(|privacy| plan.set_privacy(privacy)).transpose()?;
         plan.set_tenants(&file.tenant)?;
         plan.set_identities(file)?;
         Ok(plan)
@@ -116,6 +118,19 @@ impl Plan {
             self.change(format!("require {}", rules(&new)));
         }
         self.enclave = Some(new).filter(|new| Some(new) != old.as_ref());
+        Ok(())
+    }
+
+    fn set_privacy(&mut self, wanted: &PrivacyFlags) -> Result<()> {
+        if wanted.scheme.is_none() {
+            bail!("[privacy] names no scheme; add a line such as scheme = \"exact\"");
+        }
+        let new = wanted.resolve().map_err(|error| anyhow!("[privacy]: {error}"))?;
+        let [from, to] = [self.policy.privacy()?, new].map(|it| PrivacyFlags::of(it).describe());
+        if from != to {
+            self.policy.set_privacy(new)?;
+            self.change(format!("change the privacy of new backups from `{from}` to `{to}`"));
+        }
         Ok(())
     }
 
