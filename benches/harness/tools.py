@@ -104,13 +104,14 @@ class Embedded(Tool):
     label = "sealstore, embedded"
     # The daemon's settings, where they are not the defaults.
     settings: tuple[str, ...] = ()
+    privacy = "exact"
 
     def __init__(self, program: Path, folder: Path) -> None:
         super().__init__(program, folder)
         self.tenant, self.identity = "first", folder / "first.identity"
 
     def init(self) -> None:
-        self.run("init", "--store", self.store, *self.settings)
+        self.run("init", "--store", self.store, "--privacy", self.privacy, *self.settings)
         self.become(self.tenant)
 
     def become(self, tenant: str) -> None:
@@ -220,6 +221,13 @@ class Distant(Served):
 
 class Simulated(Served):
     label = "sealstore, simulator"
+
+
+def under_scheme(scheme: str) -> type[Served]:
+    class Private(Served):
+        label, privacy = f"sealstore, {scheme}", scheme
+
+    return Private
 
 
 class Restic(Tool):

@@ -105,9 +105,8 @@ impl Context {
 
     pub(crate) fn daemon_options(&self, store: &Location) -> DaemonOptions {
         let given = &self.options;
-        // Opening a copy for writing gives up the points after the one that it shows. Whatever
-        // keeps this from being told also keeps the store from opening.
-        let is_copy = || store.is_copy().unwrap_or(false);
+        // Opening a copy for writing may promote it, so in doubt it is only read.
+        let is_copy = || store.is_copy().unwrap_or(true);
         let is_shared = || store.folder().is_none() || is_copy();
         let mode = match self.need {
             _ if given.open_unshielded => Mode::Rescue,

@@ -12,6 +12,7 @@ use std::{
         mpsc::{self, RecvTimeoutError},
     },
     thread,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -30,6 +31,9 @@ pub(crate) struct Fence {
     claim: Mutex<Claim>,
     /// The newest claim that is known to be this opening's.
     number: Mutex<u128>,
+    lease: Duration,
+    /// When the last renewal that succeeded was begun.
+    renewed: Mutex<Instant>,
     /// No log entry of this or an earlier writer can still land.
     is_settled: AtomicBool,
     /// Nothing more is written.
@@ -49,6 +53,8 @@ impl Fence {
         Self {
             storage,
             opening: claim.opening,
+            lease: claim.lease,
+            renewed: Mutex::new(Instant::now()),
             claim: Mutex::new(claim),
             number: Mutex::new(number),
             is_settled: AtomicBool::new(is_settled),
@@ -59,7 +65,7 @@ impl Fence {
 
     fn start_renewing(mut self) -> io::Result<Arc<Self>> {
         let (sender, stop) = mpsc::channel();
-        let rest = self.claim.get_mut().lease / RENEWALS_PER_LEASE;
+        let rest = self.lease / RENEWALS_PER_LEASE;
         *self.renewing.get_mut() = Some(sender);
         let fence = Arc::new(self);
         let weak = Arc::downgrade(&fence);
@@ -67,7 +73,8 @@ impl Fence {
             while stop.recv_timeout(rest) == Err(RecvTimeoutError::Timeout)
                 && let Some(fence) = weak.upgrade()
             {
-                let renewed = fence.renew(&fence.claim.lock());
+                let (begun, renewed) = (Instant::now(), fence.renew(&fence.claim.lock()));
+                let renewed = renewed.inspect(|()| *fence.renewed.lock() = begun);
                 match renewed.and_then(|()| fence.remove_old_claims()) {
                     Ok(()) => {}
                     Err(Error::Fenced) => return,
@@ -80,6 +87,16 @@ impl Fence {
 
     pub(crate) fn is_fenced(&self) -> bool {
         self.is_fenced.load(SeqCst)
+    }
+
+    /// Whether a successor may have come without this writer being able to tell.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.renewed.lock().elapsed() > self.lease
+    }
+
+    /// Stops writing and renewing, so that the store goes to a writer that can use it.
+    pub(crate) fn give_up(&self) {
+        self.is_fenced.store(true, SeqCst);
     }
 
     /// If not, an entry must be appended before anything relies on where the log ends.
@@ -181,7 +198,7 @@ impl Fence {
         match created {
             Ok(()) | Err(Error::AlreadyExists) => claim.header = None,
             // It may yet come into force, and only the next opening can settle that.
-            Err(_) => self.is_fenced.store(true, SeqCst),
+            Err(_) => self.give_up(),
         }
         created
     }

@@ -86,8 +86,8 @@ impl Replica {
         Ok(points)
     }
 
-    /// Makes the copy show the last point that was made before `time`. The later ones are deleted
-    /// once the copy is updated, or opened for writing.
+    /// Makes the copy show the last point that was made before `time`. While it has later ones, it
+    /// can be neither updated nor opened for writing.
     pub fn rewind(&self, time: SystemTime) -> Result<RestorePoint> {
         let mut points = self.points()?;
         points.truncate(points.iter().take_while(|point| point.time() < time).count());
@@ -95,8 +95,15 @@ impl Replica {
         // A daemon that had the copy open may have shortened its log.
         self.target.follow(point.entries(), self.jobs, |_| Ok(()))?;
         self.target.header(point.header)?;
+        self.point()?.map(|shown| self.target.keep(&shown)).transpose()?;
         self.target.set_ceiling(&point)?;
         Ok(point)
+    }
+
+    /// Deletes the points after the one that the copy shows, for good.
+    pub fn discard_later(&self) -> Result<()> {
+        let Some(point) = self.target.ceiling()? else { return Ok(()) };
+        self.target.own(point.clear_above(self.target.storage()))
     }
 
     /// What a reader of the copy sees, unless it is empty.

@@ -117,6 +117,10 @@ impl Store {
                 self.objects().forget_frames();
                 Ok(done(()))
             }
+            Call::Halt(_) => {
+                self.fence().into_iter().for_each(|fence| fence.give_up());
+                Ok(done(()))
+            }
             Call::Pause(_) => {
                 thread::sleep(PAUSE);
                 Ok(done(()))

@@ -75,7 +75,9 @@ impl Recording {
                 self.sent[number.0] += 1;
             }
             // The nodes of recipes have tags too, but nobody has sent them.
-            Clue::Tag(tag) => self.tags.extend(self.numbers.get(chunk).map(|&number| (tag, number))),
+            Clue::Tag(tag) => {
+                self.tags.extend(self.numbers.get(chunk).map(|&number| (tag, number)))
+            }
             Clue::CountKey(key) => _ = self.count_keys.insert(key, *chunk),
         }
     }
@@ -87,7 +89,8 @@ impl Recording {
 
     /// How often each chunk's tags were looked up. The host is taken to tell those from other tags.
     pub fn tags(&self) -> View {
-        let seen = self.lookups.iter().filter_map(|(tag, &times)| Some((*self.tags.get(tag)?, times)));
+        let seen =
+            self.lookups.iter().filter_map(|(tag, &times)| Some((*self.tags.get(tag)?, times)));
         View::new(self.sent.clone(), seen)
     }
 
@@ -95,7 +98,8 @@ impl Recording {
     pub fn table(&self, access: Access) -> Option<View> {
         let buckets = self.slot_accesses.keys().max()?.saturating_add(1);
         let seen = self.count_keys.iter().filter_map(|(&key, chunk)| {
-            let slot = if access == Access::Bucket { bucket_of(ChunkKey(key), buckets).0 } else { key };
+            let slot =
+                if access == Access::Bucket { bucket_of(ChunkKey(key), buckets).0 } else { key };
             Some((*self.numbers.get(chunk)?, *self.slot_accesses.get(&slot)?))
         });
         Some(View::new(self.sent.clone(), seen))

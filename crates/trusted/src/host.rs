@@ -60,6 +60,10 @@ impl Host {
         self.call(Call::Pause(internal::Pause {})).ok();
     }
 
+    pub(crate) fn halt(&self) {
+        self.call(Call::Halt(internal::Halt {})).ok();
+    }
+
     /// Stores objects durably. A name that is taken gives [`ErrorCode::Conflict`].
     pub(crate) fn create(&self, objects: Vec<NewObject>) -> Result<()> {
         self.command(Call::Create(internal::CreateObjects { objects }))

@@ -8,10 +8,12 @@ use sealstore_proto::internal::{Open, OpenMode};
 use spin::Mutex;
 
 use crate::{
-    Result, access::Access, barrier::Barrier, container::Codecs, directory::Directory,
+    ErrorCode, Result, access::Access, barrier::Barrier, container::Codecs, directory::Directory,
     frequency::FrequentChunks, host::Host, keys::Keys, log::Log, privacy::Epoch, read::Cache,
     settings::Settings,
 };
+
+const FOLLOWER_RETRIES: usize = 2;
 
 /// What the host opens a store for.
 #[derive(Clone, Copy)]
@@ -71,6 +73,26 @@ impl Store {
         anchor: &[u8],
         opening: Opening,
     ) -> Result<Arc<Self>> {
+        let keys = Arc::new(keys);
+        let open = || Self::try_open(host.clone(), settings.clone(), keys.clone(), anchor, opening);
+        // A writer beside this core may be deleting the entries that it has set out to read.
+        let retries = if opening.mode == OpenMode::ReadOnly { FOLLOWER_RETRIES } else { 0 };
+        for _ in 0..retries {
+            match open() {
+                Err(ErrorCode::Damaged) => {}
+                opened => return opened,
+            }
+        }
+        open()
+    }
+
+    fn try_open(
+        host: Host,
+        settings: Settings,
+        keys: Arc<Keys>,
+        anchor: &[u8],
+        opening: Opening,
+    ) -> Result<Arc<Self>> {
         let log = Log::open(&host, &keys, anchor)?;
         let store = Self {
             directory: Directory::new(log.head().sequence, settings.cache_bytes / 32),
@@ -81,7 +103,7 @@ impl Store {
             frequent: Mutex::new(FrequentChunks::new(settings.frequent_chunks)),
             epoch: Mutex::new(None),
             counters: Counters::default(),
-            keys: Mutex::new(Arc::new(keys)),
+            keys: Mutex::new(keys),
             host,
             settings,
             is_read_only: matches!(opening.mode, OpenMode::Rescue | OpenMode::ReadOnly),

@@ -176,6 +176,8 @@ async fn a_copy_goes_to_a_bucket_and_back() {
     update(&source).unwrap().rewind(between).unwrap();
     // A reader and then a writer, neither of which sees the later point.
     assert!(source.read(options(&source.site).mode(Mode::Rescue)).await.unwrap() == first);
+    assert!(Daemon::open(options(&source.site)).is_err());
+    Replica::open(&bucket).unwrap().discard_later().unwrap();
     assert!(source.read(options(&source.site)).await.unwrap() == first);
 
     assert!(update(&source).unwrap().delete_replaced(SystemTime::now()).unwrap() > 5);

@@ -42,3 +42,18 @@ async fn a_point_lasts_until_it_has_been_replaced_for_long_enough() {
     assert_eq!(source.site.files("copy/keys").len(), 2, "a header, and its sealed keys");
     assert!(source.read_copy().await == source.history);
 }
+
+#[tokio::test]
+async fn a_lost_ceiling_loses_no_point() {
+    let mut source = Source::new().await;
+    for seed in 1..3 {
+        source.back_up(seed).await;
+        source.replicate().unwrap();
+    }
+    std::fs::remove_file(source.site.files("copy/replica").remove(0)).unwrap();
+    assert_eq!(source.replica().points().unwrap().len(), 2);
+    source.back_up(3).await;
+    source.replicate().unwrap();
+    assert_eq!(source.replica().points().unwrap().len(), 3);
+    assert!(source.read_copy().await == source.history);
+}

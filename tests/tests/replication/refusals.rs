@@ -52,6 +52,8 @@ async fn a_source_that_was_wiped_replaced_rolled_back_or_forked_is_refused() {
     }
 
     source.replica().rewind(between).unwrap();
+    assert!(matches!(source.replicate(), Err(ReplicaError::Rewound)));
+    source.replica().discard_later().unwrap();
     source.replicate().unwrap();
     assert!(source.read_copy().await == source.history);
 }

@@ -137,7 +137,10 @@ impl PrivacyFlags {
                 };
                 let eviction = EVICTIONS.iter().find(|row| Some(row.0) == self.eviction);
                 let eviction = eviction.map_or(Eviction::LeastExternal, |row| row.1);
-                counted(Method::FrequencyHiding { max_references, access, eviction }, HIDING_COUNTERS)
+                counted(
+                    Method::FrequencyHiding { max_references, access, eviction },
+                    HIDING_COUNTERS,
+                )
             }
         });
         let padding = self.pad_frames.and_then(|size| size.0);

@@ -41,6 +41,9 @@ pub(crate) struct Replicate {
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     #[arg(conflicts_with_all = ["delete_after", "verify", "list"])]
     rewind: Option<SystemTime>,
+    /// With --rewind: delete the later restore points, so that the copy can be updated or served
+    #[arg(long, requires = "rewind")]
+    discard_later: bool,
 }
 
 fn jobs() -> impl TypedValueParser<Value = NonZeroUsize> {
@@ -54,7 +57,7 @@ impl Replicate {
             return list(context, target).await.map(|()| Outcome::Done);
         }
         if let Some(time) = self.rewind {
-            return rewind(context, target, time).await.map(|()| Outcome::Done);
+            return rewind(context, target, time, self.discard_later).await.map(|()| Outcome::Done);
         }
         let source = context.options.store().cloned();
         let source = source.ok_or_else(|| usage("say what to copy, with --store DIR"))?;
@@ -151,16 +154,26 @@ async fn list(context: &Context, target: Location) -> Result<()> {
     context.print.result(all, headed_table(["TIME", "LOG ENTRY", ""], points.iter().map(row)))
 }
 
-async fn rewind(context: &Context, target: Location, time: SystemTime) -> Result<()> {
+async fn rewind(
+    context: &Context,
+    target: Location,
+    time: SystemTime,
+    discards: bool,
+) -> Result<()> {
     let rewind = move || {
         // Opening a copy would make one where there is none.
         target.open_storage()?;
-        anyhow::Ok(Replica::open(&target)?.rewind(time)?)
+        let replica = Replica::open(&target)?;
+        let point = replica.rewind(time)?;
+        discards.then(|| replica.discard_later()).transpose()?;
+        anyhow::Ok((point, replica.points()?.last() != Some(&point)))
     };
-    let point = spawn_blocking(rewind).await??;
+    let (point, has_later) = spawn_blocking(rewind).await??;
     let text = format!("the copy shows its restore point of {}", local_time(point.time()));
     context.print.result(point_json(&point, true), text)?;
-    log::note("Any later points go when it is next updated, or opened for writing.");
+    if has_later {
+        log::note("It can only be read until it goes forward again, or you add --discard-later.");
+    }
     Ok(())
 }
 

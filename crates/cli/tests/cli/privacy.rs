@@ -72,7 +72,10 @@ fn leakage_shows_what_each_scheme_trades() {
     assert!(!machine.has("home/owner.key"));
 
     let only = "leakage common common --privacy frequency-hiding --counters 256 --tenants 1";
-    assert_eq!(machine.column(only, "name"), ["(the data)", "exact", "frequency-hiding", "(its table)"]);
+    assert_eq!(
+        machine.column(only, "name"),
+        ["(the data)", "exact", "frequency-hiding", "(its table)"]
+    );
 }
 
 #[test]

@@ -83,7 +83,11 @@ fn slips_are_refused_and_a_copy_can_go_back() {
         assert_eq!(reader.ok(&format!("cat kept {copy}")).text(), "data");
         reader.ok(&format!("check {copy}"));
     }
+    for change in ["replicate --store s copy", "gc --dry-run --store copy"] {
+        machine.run(change).failed(1, "--discard-later");
+    }
     assert_eq!(machine.json("replicate copy --list")[1]["shown"], false);
+    machine.ok(&format!("replicate copy --rewind {between} --discard-later"));
     let deleted = machine.json("replicate --store s copy --verify --delete-after 0h");
     assert_eq!(deleted["deleted_objects"], 2, "a container and a log entry");
     machine.run("replicate copy --rewind 2020-01-01").failed(1, "--list");

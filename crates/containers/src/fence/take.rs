@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Fence,
+    Fence, RENEWALS_PER_LEASE,
     claim::{self, Claim},
 };
 use crate::{BucketOptions, Error, ObjectKind, ObjectName, OpenError, Storage, Takeover, parallel};
@@ -28,7 +28,17 @@ impl Fence {
         };
         let mut watched = None::<(u128, Instant)>;
         loop {
-            let (number, newest) = match newest_claim(&**storage, options.lease) {
+            let asked = Instant::now();
+            let found = newest_claim(&**storage, options.lease);
+            // An outage silences the writer too, so it gets a whole lease after one.
+            let was_out = match &found {
+                Ok((_, newest)) => asked.elapsed() > newest.lease / RENEWALS_PER_LEASE,
+                Err(_) => true,
+            };
+            if let Some((_, since)) = watched.as_mut().filter(|_| was_out) {
+                *since = Instant::now();
+            }
+            let (number, newest) = match found {
                 Err(error @ Error::Io(_))
                     if watched.is_some() && options.takeover == Takeover::Standby =>
                 {
@@ -83,11 +93,13 @@ impl Fence {
             }
         }
         let number = number.checked_add(1).ok_or(Error::Damaged("the claims have run out"))?;
-        let bytes = own.encode();
-        let create = || storage.create(claim::name(number), &[&bytes]);
-        create()?;
+        let create = |claim: &Claim| storage.create(claim::name(number), &[&claim.encode()]);
+        create(&own)?;
+        // Other bytes, or a repeated put would take the first claim for its own.
+        let probe = Claim { lease: own.lease + Duration::from_millis(1), ..own.clone() };
         let fence = Self::new(storage.clone(), number, own, newest.is_settled);
-        let (again, confirmed) = parallel::both(storage.width(), create, || fence.confirm());
+        let (again, confirmed) =
+            parallel::both(storage.width(), || create(&probe), || fence.confirm());
         confirmed?;
         match again {
             Err(Error::AlreadyExists) => Ok(Some(fence)),

@@ -3,7 +3,7 @@
 use std::{io, sync::Arc};
 
 use super::{
-    RestorePoint,
+    ReplicaError, RestorePoint,
     point::{CEILING, OPENED, numbered},
 };
 use crate::{Error, ObjectId, ObjectKind, ObjectName, Storage};
@@ -52,11 +52,20 @@ pub(crate) fn has_ceiling(storage: &dyn Storage) -> Result<bool, Error> {
 
 /// Readies a storage for a writer. If it is a copy, it then holds just what it showed.
 pub(crate) fn lift_ceiling(storage: &dyn Storage) -> Result<(), Error> {
-    if storage.list(ObjectKind::Replica, Some(ObjectId(u128::from(CEILING) + 1)), 1)?.is_empty() {
+    if storage.list(ObjectKind::Replica, None, 1)?.is_empty() {
         return Ok(());
     }
     let ceiling = RestorePoint::ceiling(storage)?;
-    ceiling.map(|point| point.require_whole()?.clear_above(storage)).transpose()?;
+    match ceiling.map(RestorePoint::require_whole).transpose()? {
+        Some(point) if point.is_rewound_to(storage)? => {
+            return Err(io::Error::other(ReplicaError::Rewound.to_string()).into());
+        }
+        Some(point) => point.clear_above(storage)?,
+        None if storage.list(ObjectKind::Replica, Some(ObjectId(1)), 1)?.is_empty() => {
+            return Ok(());
+        }
+        None => {}
+    }
     // A ceiling that came back, with a power cut or from a backup, would hide all later work.
     ceiling.unwrap_or(RestorePoint::origin([0; 32].into())).write(storage, OPENED)?;
     storage.remove(numbered(ObjectKind::Replica, CEILING))

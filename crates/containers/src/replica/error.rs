@@ -25,13 +25,15 @@ pub enum ReplicaError {
     /// The source is at an earlier state than the copy.
     #[error(
         "the source was rolled back: the copy holds later changes, and was left as it is; restore \
-         from the copy, choose a new target, or give those changes up with --rewind"
+         from the copy, choose a new target, or give those changes up with --rewind \
+         and --discard-later"
     )]
     RolledBack,
     /// The source has gone on from an earlier state than the copy's.
     #[error(
         "the source was rolled back and then written to: the copy holds changes that it lacks, \
-         and was left as it is; choose a new target, or give those changes up with --rewind"
+         and was left as it is; choose a new target, or give those changes up with --rewind \
+         and --discard-later"
     )]
     Forked,
     /// The target was opened for writing, and holds what the source does not.
@@ -55,6 +57,13 @@ pub enum ReplicaError {
          from here"
     )]
     Busy,
+    /// Changing the copy would lose the restore points after the one that it shows.
+    #[error(
+        "the copy was rewound, and changing it would lose its later restore points: use \
+         `sealstore replicate COPY --rewind TIME` to go forward again, or add --discard-later to \
+         give them up"
+    )]
+    Rewound,
     /// No restore point is as old as was asked for.
     #[error("the copy has no restore point before that time: --list shows those that it has")]
     NoSuchPoint,

@@ -101,9 +101,28 @@ impl RestorePoint {
         let ceiling = Self::read(storage, CEILING)?;
         // Afterwards, since a writer makes the mark before it writes anything else.
         match storage.size(numbered(ObjectKind::Replica, OPENED)) {
+            Err(Error::NotFound) if ceiling.is_none() => Self::newest(storage),
             Err(Error::NotFound) => Ok(ceiling),
             found => found.map(|_| None),
         }
+    }
+
+    /// Stands in for a ceiling that is lost.
+    fn newest(storage: &dyn Storage) -> Result<Option<Self>, Error> {
+        let mut below = ObjectId(OPENED.into());
+        while let Some(id) = storage.list(ObjectKind::Replica, Some(below), 1)?.pop() {
+            if let Some(point) = Self::read(storage, id.0 as u64)? {
+                return Ok(Some(point));
+            }
+            below = id;
+        }
+        Ok(None)
+    }
+
+    /// Whether the copy has later points than this one, which only rewinding leads to.
+    pub(super) fn is_rewound_to(&self, storage: &dyn Storage) -> Result<bool, Error> {
+        let newest = storage.list(ObjectKind::Replica, Some(ObjectId(OPENED.into())), 1)?;
+        Ok(newest.first().is_some_and(|id| id.0 > self.number.into()))
     }
 
     pub(super) fn write(&self, storage: &dyn Storage, id: u64) -> Result<(), Error> {
@@ -129,10 +148,20 @@ impl Side {
         self.own(self.storage().settle(ObjectKind::Replica))
     }
 
-    /// Makes the copy show a point whose objects are all durable.
+    /// Makes the copy show a point whose objects are all durable. In this order, no crash makes it
+    /// look rewound.
     pub(super) fn commit(&self, point: &RestorePoint) -> Result<()> {
-        self.own(point.write(self.storage(), point.number))?;
-        self.own(point.write(self.storage(), CEILING))
+        self.own(point.write(self.storage(), CEILING))?;
+        self.keep(point)
+    }
+
+    /// Makes sure that a point outlasts the ceiling that shows it.
+    pub(super) fn keep(&self, point: &RestorePoint) -> Result<()> {
+        let kept = self.own(RestorePoint::read(self.storage(), point.number))?;
+        if point.number == 0 || kept == Some(*point) {
+            return Ok(());
+        }
+        self.own(point.write(self.storage(), point.number))
     }
 
     pub(super) fn last_point(&self) -> Result<Option<RestorePoint>> {

@@ -115,7 +115,12 @@ impl<'a> Run<'a> {
     fn begin(&self, earlier: &RestorePoint, shown: Option<&Shown>) -> Result<Walk> {
         if shown.is_none_or(|shown| shown.was_opened) {
             self.target().set_ceiling(earlier)?;
+        } else if earlier.number > 0
+            && self.target().own(earlier.is_rewound_to(self.target().storage()))?
+        {
+            return Err(ReplicaError::Rewound);
         }
+        self.target().keep(earlier)?;
         self.target().own(earlier.clear_above(self.target().storage()))?;
         Ok(match self.verifies || earlier.number == 0 {
             true => Walk::default(),

@@ -91,7 +91,7 @@ impl S3Storage {
         }
         let outcome = receiver.recv().map_err(|_| Failure::unanswered("the request was not made"));
         let outcome = outcome?.map_err(Failure::from);
-        let is_answer = outcome.as_ref().err().is_none_or(|failure| failure.status.is_some());
+        let is_answer = outcome.as_ref().err().is_none_or(Failure::is_answer);
         self.has_answered.fetch_or(is_answer, Relaxed);
         outcome
     }
@@ -198,10 +198,17 @@ impl Storage for S3Storage {
     }
 
     fn size(&self, name: ObjectName) -> Result<u64, Error> {
-        self.request(|client| {
+        let size = self.request(|client| {
             let path = self.path(name);
-            async move { Ok(client.head(&path).await?.size) }
-        })
+            async move {
+                match client.head(&path).await {
+                    // This answer has no body to name the error.
+                    Err(object_store::Error::NotFound { .. }) => Ok(None),
+                    found => Ok(Some(found?.size)),
+                }
+            }
+        });
+        size?.ok_or(Error::NotFound)
     }
 
     fn list(

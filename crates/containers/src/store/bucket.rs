@@ -140,6 +140,11 @@ impl Store {
         !self.is_closed() && self.fence().is_some_and(Fence::is_fenced)
     }
 
+    /// Whether this opening writes to a bucket, and has not reached it for longer than its lease.
+    pub fn is_cut_off(&self) -> bool {
+        self.fence().is_some_and(Fence::is_cut_off)
+    }
+
     /// Whether an earlier writer's log entry may still land. The trusted core must then append one
     /// of its own before it relies on where the log ends.
     pub fn is_log_unsettled(&self) -> bool {

@@ -110,6 +110,7 @@ impl Monitor {
         let Some(daemon) = self.daemon.get() else { return Some("starting") };
         match daemon.readiness() {
             _ if daemon.is_leaving() => Some("stopping"),
+            _ if daemon.store().is_cut_off() => Some("cut off"),
             Readiness::Blank => Some("blank"),
             Readiness::Locked => Some("locked"),
             Readiness::Ready { .. } => None,

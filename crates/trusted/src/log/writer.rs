@@ -194,6 +194,7 @@ impl Writer<'_> {
     /// Refuses all appends until the core is opened again.
     pub(crate) fn halt(mut self) {
         *self.may_append = false;
+        self.store.host.halt();
     }
 
     pub(crate) fn checkpoint(&self) -> Result<()> {

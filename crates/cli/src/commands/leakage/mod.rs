@@ -67,7 +67,8 @@ impl Leakage {
             if let Scheme::Counted { method: Method::FrequencyHiding { access, .. }, .. } =
                 privacy.scheme
             {
-                let row = |view| Row { name: "(its table)".into(), settings: None, saving: None, view };
+                let row =
+                    |view| Row { name: "(its table)".into(), settings: None, saving: None, view };
                 rows.extend(recording.table(access).map(row));
             }
         }
@@ -93,15 +94,17 @@ impl Leakage {
             return Err(usage("a replay is too short for --epoch-time; use --epoch-chunks"));
         }
         let mut names = SchemeName::value_variants().to_vec();
-        names.retain(|&it| it == SchemeName::Exact || self.privacy.scheme.is_none_or(|one| one == it));
+        names.retain(|&it| {
+            it == SchemeName::Exact || self.privacy.scheme.is_none_or(|one| one == it)
+        });
         let all: Result<Vec<_>> = names.iter().map(|&name| self.privacy.under(name)).collect();
         if let Some(key) = self.privacy.stray(&all.map_err(usage)?) {
             return Err(usage(format!("no scheme that is replayed uses --{key}; leave it out")));
         }
         for path in &self.paths {
-            let kind = path.metadata().map_err(|error| {
-                anyhow!("cannot read {}: {error}; check the path", shown(path))
-            })?;
+            let kind = path
+                .metadata()
+                .map_err(|error| anyhow!("cannot read {}: {error}; check the path", shown(path)))?;
             if !kind.is_file() && !kind.is_dir() {
                 bail!("{} cannot be read once for each scheme; save it to a file", shown(path));
             }

@@ -31,7 +31,8 @@ pub(super) async fn replay(
     let folder = tempfile::tempdir()
         .map_err(|error| anyhow!("cannot make a scratch store: {error}; set $TMPDIR"))?;
     let mut settings = context.options.settings.clone();
-    (settings.frequent_chunks, settings.enclave, settings.audit_log) = (FREQUENT_CHUNKS, None, None);
+    (settings.frequent_chunks, settings.enclave, settings.audit_log) =
+        (FREQUENT_CHUNKS, None, None);
     let (key, recorder) = (OwnerKey::generate()?, Recorder::default());
     let (watcher, mut secret) = (recorder.clone(), [0; 32]);
     rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
