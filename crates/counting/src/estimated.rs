@@ -16,15 +16,25 @@ pub(crate) struct Estimated {
     budget: Budget,
     width: usize,
     counters: Vec<u32>,
+    /// How many of them are not 0.
+    used: usize,
 }
 
 impl Estimated {
     pub(crate) fn new(bound: Bound, width: usize) -> Self {
         let width = width.max(1);
-        Self { bound, budget: Budget::default(), width, counters: vec![0; ROWS * width] }
+        Self { bound, budget: Budget::default(), width, counters: vec![0; ROWS * width], used: 0 }
     }
 
-    pub(crate) fn count(&mut self, ChunkKey(key): ChunkKey) -> Result<CopyId, Spent> {
+    pub(crate) fn count(&mut self, chunks: &[ChunkKey]) -> Result<Vec<CopyId>, Spent> {
+        // A crowded sketch takes new chunks for further copies, and a budget would pay by raising t.
+        if matches!(self.bound, Bound::BudgetPercent(_)) && 2 * self.used > self.counters.len() {
+            return Err(Spent);
+        }
+        chunks.iter().map(|&chunk| self.count_one(chunk)).collect()
+    }
+
+    fn count_one(&mut self, ChunkKey(key): ChunkKey) -> Result<CopyId, Spent> {
         // The key is uniform, so its two halves give each row a column.
         let (start, stride) = (key & u64::from(u32::MAX), key >> 32);
         let column = |row: usize| start + row as u64 * stride;
@@ -35,6 +45,7 @@ impl Estimated {
         let count = earlier.checked_add(1).ok_or(Spent)?;
         for place in places {
             if let Some(counter) = self.counters.get_mut(place) {
+                self.used += usize::from(*counter == 0);
                 *counter = count.max(*counter);
             }
         }
@@ -52,6 +63,10 @@ impl Estimated {
 
     pub(crate) fn load(&mut self, fields: &mut Fields<'_>) -> Option<()> {
         self.budget = Budget::load(fields)?;
-        self.counters.iter_mut().try_for_each(|counter| fields.u32().map(|saved| *counter = saved))
+        self.counters
+            .iter_mut()
+            .try_for_each(|counter| fields.u32().map(|saved| *counter = saved))?;
+        self.used = self.counters.iter().filter(|&&counter| counter > 0).count();
+        Some(())
     }
 }

@@ -60,7 +60,7 @@ pub enum Method {
         /// The most references to one copy.
         max_references: NonZeroU32,
     },
-    /// In a count-min sketch, which never fills, but overcounts ever more.
+    /// In a count-min sketch, which overcounts ever more. With a budget it is spent once half full.
     Estimated(Bound),
     /// Exactly, in a cache whose overflow is kept outside.
     FrequencyHiding {
@@ -140,7 +140,7 @@ impl Counter {
     ) -> Result<Vec<CopyId>, Spent> {
         match &mut self.0 {
             Kind::Bounded(counter) => counter.count(chunks),
-            Kind::Estimated(counter) => chunks.iter().map(|&chunk| counter.count(chunk)).collect(),
+            Kind::Estimated(counter) => counter.count(chunks),
             Kind::Hiding(counter) => counter.count(chunks, outside),
         }
     }

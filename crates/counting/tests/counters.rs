@@ -96,6 +96,15 @@ fn a_larger_budget_buys_a_lower_bound_and_is_kept() {
     }
 }
 
+#[test]
+fn a_budget_gives_its_sketch_up_before_that_misleads_it() {
+    let method = Method::Estimated(Bound::BudgetPercent(T));
+    let (mut counter, mut rng) = (Counter::new(method, 1000), StdRng::seed_from_u64(4));
+    let mut count = || counter.count(&[ChunkKey(rng.random())], &mut InMemory::default());
+    let counted = (0..2000).take_while(|_| count().is_ok()).count();
+    assert!((600..800).contains(&counted), "{counted}");
+}
+
 /// Says of one slot in three that it is empty.
 #[derive(Default)]
 struct Forgetful(InMemory);

@@ -83,7 +83,7 @@ impl Store {
             chunks: read(&counters.chunks),
             first_phase_duplicates: read(&counters.first_phase_duplicates),
             second_phase_duplicates: read(&counters.second_phase_duplicates),
-            cache_bytes: (self.cache.bytes() + self.directory.bytes()) as u64,
+            cache_bytes: blur((self.cache.bytes() + self.directory.bytes()) as u64),
             tables,
             frames,
             decoded_chunks,

@@ -41,7 +41,7 @@ pub trait Platform: Send + Sync {
 /// What becomes of a chunk, which goes by its SHA-256.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clue {
-    /// A client has sent it.
+    /// A client has sent it, and not as a repeat of the one before.
     Sent,
     /// The host is about to be asked for it by this tag.
     Tag(u64),

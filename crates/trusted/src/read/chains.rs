@@ -29,6 +29,8 @@ impl Reader<'_> {
     fn heal(self, record: &Record, error: ErrorCode) -> Result<Bytes> {
         require(self.heals && error == ErrorCode::Damaged, error)?;
         let label = record.label();
+        // No counter would hear of this look-up.
+        require(!label.tags.hides_twins(), error)?;
         let twin = self.store.find_stored(&[label]).remove(&label);
         let twin = self.record(twin.filter(|&id| id != record.row.id).ok_or(error)?)?;
         require(twin.label() == label, error)?;

@@ -243,10 +243,12 @@ impl Optimizer {
 
 /// Whether enough of these consecutive chunks of a snapshot lie badly for moving them all to pay.
 fn is_scattered(records: &[Arc<Record>]) -> bool {
-    let (mut frames, mut end) = (HashMap::new(), 0);
+    // No frame can hold two epochs, so each is judged as if the others were not between.
+    let (mut frames, mut ends) = (HashMap::new(), HashMap::<_, u64>::new());
     for record in records {
-        let start = end;
-        end += u64::from(record.row.length);
+        let so_far = ends.entry(record.frame.lane.tags).or_default();
+        let (start, end) = (*so_far, *so_far + u64::from(record.row.length));
+        *so_far = end;
         let used = frames.entry(record.frame.serial).or_insert((record, start..end, 0, 0));
         used.1.end = end;
         used.2 += end - start;
@@ -259,6 +261,7 @@ fn is_scattered(records: &[Arc<Record>]) -> bool {
         let is_whole = first.row.encoding == Encoding::Whole;
         let is_dense = *encoded_bytes * DENSITY >= place.length.into()
             && *bytes * DENSITY >= span.end - span.start;
+        let end = ends.get(&first.frame.lane.tags).copied().unwrap_or_default();
         match first.frame.lane.tier {
             // Deltas within a snapshot are few and small, so their frames span far.
             Tier::Newest => is_whole && !is_dense && span.start > 0 && span.end < end,
@@ -266,5 +269,5 @@ fn is_scattered(records: &[Arc<Record>]) -> bool {
             Tier::Older => true,
         }
     });
-    misplaced.map(|(_, _, bytes, _)| bytes).sum::<u64>() * MISPLACED_SHARE > end
+    misplaced.map(|(_, _, bytes, _)| bytes).sum::<u64>() * MISPLACED_SHARE > ends.values().sum()
 }

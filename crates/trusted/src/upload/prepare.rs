@@ -82,10 +82,10 @@ pub(super) fn prepare(
         }
         places.push(fingerprints.len() - 1);
     }
+    fingerprints.iter().for_each(|it| store.host.platform().reveal(&it.0, Clue::Sent));
     let (space, copies) = store.place_chunks(tenant, &fingerprints, now)?;
     let prepared = |(place, content): (usize, Bytes)| {
         let (&fingerprint, &copy) = fingerprints.get(place).zip(copies.get(place))?;
-        store.host.platform().reveal(&fingerprint.0, Clue::Sent);
         Some(Prepared {
             content,
             label: space.label(fingerprint, copy),
