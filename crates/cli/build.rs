@@ -1,9 +1,12 @@
-//! Tells the tests whether there is an S3 server, so that those that need one show as ignored without.
+//! Tells the tests which programs there are, so that those that need one show as ignored without.
 
 fn main() {
-    println!("cargo::rustc-check-cfg=cfg(minio)");
-    println!("cargo::rerun-if-env-changed=SEALSTORE_MINIO");
-    if std::env::var_os("SEALSTORE_MINIO").is_some_and(|path| !path.is_empty()) {
-        println!("cargo::rustc-cfg=minio");
+    for (variable, flag) in [("SEALSTORE_MINIO", "minio"), ("SEALSTORE_NBD_CLIENTS", "nbd_clients")]
+    {
+        println!("cargo::rustc-check-cfg=cfg({flag})");
+        println!("cargo::rerun-if-env-changed={variable}");
+        if std::env::var_os(variable).is_some_and(|value| !value.is_empty()) {
+            println!("cargo::rustc-cfg={flag}");
+        }
     }
 }

@@ -40,6 +40,16 @@ pub const MAX_TAGS: usize = 64;
 pub const MAX_LABEL_BYTES: usize = 255;
 /// The most ranges in one `Read` message, and snapshots in one `Forget`.
 pub const MAX_LIST_ITEMS: usize = 4096;
+/// The most volumes of one tenant.
+pub const MAX_TENANT_VOLUMES: usize = 256;
+/// The most volumes in a store.
+pub const MAX_VOLUMES: usize = 16 << 10;
+
+/// Checks the name of a new volume, and returns the rule that it breaks.
+pub fn check_volume_name(name: &str) -> Result<(), &'static str> {
+    let is_valid = (1..=MAX_LABEL_BYTES).contains(&name.len());
+    is_valid.then_some(()).ok_or("a volume's name must be 1 to 255 bytes")
+}
 
 /// The years 1 to 9999, as seconds since 1970: the times that a snapshot can have.
 pub const SNAPSHOT_TIMES: core::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;

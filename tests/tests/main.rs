@@ -21,3 +21,4 @@ mod shielded;
 mod simulator;
 mod tenants;
 mod upkeep;
+mod volumes;

@@ -81,6 +81,8 @@ pub enum ObjectState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DamagedSnapshot {
+    /// Whether it is a volume, which is described as a snapshot of it would be.
+    pub is_volume: bool,
     /// The name of its tenant.
     pub tenant: String,
     /// The snapshot.
@@ -188,6 +190,7 @@ impl Damage {
                 name: object.name,
             }),
             reply::Kind::DamagedSnapshot(found) => Self::Snapshot(DamagedSnapshot {
+                is_volume: found.snapshot.as_ref().is_some_and(|it| it.volume.is_some()),
                 tenant: found.tenant,
                 snapshot: Snapshot::from_wire(found.snapshot.ok_or_else(Error::unexpected_reply)?)?,
                 lost: found.lost.iter().map(range).collect(),

@@ -92,8 +92,25 @@ pub enum Error {
     /// Several snapshots have ids with that prefix.
     #[error("several snapshot ids start like that; give more digits")]
     AmbiguousSnapshot,
-    /// A range goes past the end of its snapshot.
-    #[error("the range goes past the end of the snapshot; ask for less")]
+    /// No volume matches.
+    #[error("there is no such volume; `sealstore volume list` shows them")]
+    VolumeNotFound,
+    /// The tenant has a volume of that name.
+    #[error("a volume of that name exists; choose another name, or delete it first")]
+    VolumeExists,
+    /// The tenant or the store has all the volumes that it may have.
+    #[error("a tenant can have 256 volumes and a store 16,384; delete one first")]
+    TooManyVolumes,
+    /// The volume has a writer, which goes by this text.
+    #[error("the volume is in use by {}; stop that, or pass --evict", .0.escape_debug())]
+    VolumeInUse(String),
+    /// The volume has been taken from this writer.
+    #[error(
+        "the volume has been taken over, so what was not flushed here is lost; use it where it is now served"
+    )]
+    Fenced,
+    /// A range goes past the end of its snapshot or volume.
+    #[error("the range goes past the end; ask for less")]
     OutOfRange,
     /// Something stored is missing or fails authentication.
     #[error(
@@ -110,7 +127,7 @@ pub enum Error {
     DiskFull,
     /// The snapshot would take its tenant over its quota.
     #[error(
-        "this backup would exceed the tenant's quota, which `sealstore status` shows; have the owner raise it with `sealstore tenant limit`, or forget snapshots, which count until `gc` purges them after the undo period"
+        "this would exceed the tenant's quota, which `sealstore status` shows; have the owner raise it with `sealstore tenant limit`, or forget snapshots, which count until `gc` purges them after the undo period"
     )]
     OverQuota,
     /// The daemon could not read or write its storage.
@@ -197,6 +214,10 @@ impl Error {
             ErrorCode::WrongKey => Self::WrongOwnerKey,
             ErrorCode::StaleCatalog => Self::StaleCatalog,
             ErrorCode::UpkeepRunning => Self::UpkeepRunning,
+            ErrorCode::VolumeNotFound => Self::VolumeNotFound,
+            ErrorCode::VolumeExists => Self::VolumeExists,
+            ErrorCode::Fenced => Self::Fenced,
+            ErrorCode::TooManyVolumes => Self::TooManyVolumes,
         }
     }
 

@@ -41,6 +41,7 @@ mod status;
 mod throttle;
 mod upkeep;
 mod upload;
+mod volume;
 
 pub use backup::Backup;
 pub use channel::attest::{Attestation, Exposure, KeyGeneration, StoreDetails, StoreState};
@@ -69,3 +70,4 @@ pub use stats::{Stats, StoreTotals};
 pub use status::{Status, TenantStatus, UpkeepRun, UpkeepTask};
 pub use upkeep::{Gc, Optimize, UpkeepProgress, UpkeepReport, UpkeepStage};
 pub use upload::Upload;
+pub use volume::{Disk, DiskOptions, Extent, Part, Volume};

@@ -3,14 +3,19 @@
 use std::{mem, num::NonZeroU64, ops::Range};
 
 use sealstore_proto::{
-    framing::chunks_head,
-    limits::{MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES, MAX_CHUNKS_COUNT, MAX_LIST_ITEMS},
+    framing::{chunks_head, frame},
+    limits::{
+        MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES, MAX_CHUNKS_COUNT, MAX_LIST_ITEMS, MAX_REQUESTS_IN_TUNNEL,
+    },
     v1::{self, reply, request},
 };
 
 use crate::{
     Description, Error, Result, Snapshot, SnapshotId, channel::session::Session, throttle::Throttle,
 };
+
+/// Requests that are shorter than this travel together, up to as many bytes.
+const GATHERED_BYTES: usize = 48 << 10;
 
 /// A snapshot that is built from chunks and from ranges of earlier snapshots, in order.
 /// Dropping it before [`Upload::commit`] leaves no snapshot.
@@ -24,6 +29,8 @@ pub struct Upload {
     last_chunk_at: usize,
     lengths: Vec<u32>,
     copy: Option<(SnapshotId, Vec<v1::Range>)>,
+    /// Short requests that wait for more, and their number.
+    gathered: (Vec<u8>, usize),
     appended: u64,
 }
 
@@ -42,6 +49,7 @@ impl Upload {
             last_chunk_at: 0,
             lengths,
             copy: None,
+            gathered: Default::default(),
             appended: 0,
         }
     }
@@ -55,7 +63,7 @@ impl Upload {
         let is_full = self.lengths.len() == MAX_CHUNKS_COUNT
             || (self.content.len() + chunk.len() > self.message_bytes && !is_repeat(self));
         if is_full || self.copy.is_some() {
-            self.flush().await?;
+            self.end_request().await?;
         }
         if is_repeat(self) {
             self.lengths.push(0);
@@ -79,7 +87,7 @@ impl Upload {
         self.appended = self.appended.checked_add(length).ok_or(Error::OutOfRange)?;
         let continues = matches!(&self.copy, Some((id, ranges)) if *id == source && ranges.len() < MAX_LIST_ITEMS);
         if !continues {
-            self.flush().await?;
+            self.end_request().await?;
         }
         let (_, ranges) = self.copy.get_or_insert((source, Vec::new()));
         match ranges.last_mut() {
@@ -87,6 +95,12 @@ impl Upload {
             _ => ranges.push(v1::Range { offset: range.start, length }),
         }
         Ok(())
+    }
+
+    /// Appends zeros, which take no room.
+    pub async fn zeros(&mut self, length: u64) -> Result<()> {
+        self.appended = self.appended.checked_add(length).ok_or(Error::OutOfRange)?;
+        self.request(request::Kind::Zeros(length)).await
     }
 
     /// Whether [`Upload::copy`] may name this snapshot. It needs no right to read.
@@ -127,36 +141,79 @@ impl Upload {
     }
 
     async fn finish(&mut self, commit: v1::Commit) -> Result<Snapshot> {
+        Snapshot::from_wire(self.conclude(request::Kind::Commit(commit)).await?)
+    }
+
+    /// Makes all that was appended a volume's content, and starts afresh.
+    pub(crate) async fn commit_volume(&mut self, commit: v1::CommitVolume) -> Result<v1::Snapshot> {
+        let made = self.conclude(request::Kind::CommitVolume(commit)).await?;
+        self.appended = 0;
+        Ok(made)
+    }
+
+    async fn conclude(&mut self, commit: request::Kind) -> Result<v1::Snapshot> {
         self.flush().await?;
-        match self.session.call(request::Kind::Commit(commit)).await? {
-            reply::Kind::Snapshot(made) if made.length == self.appended => {
-                Snapshot::from_wire(made)
-            }
+        match self.session.call(commit).await? {
+            reply::Kind::Snapshot(made) if made.length == self.appended => Ok(made),
             _ => Err(Error::unexpected_reply()),
         }
     }
 
+    /// Adds a request that has no answer.
+    pub(crate) async fn request(&mut self, request: request::Kind) -> Result<()> {
+        self.end_request().await?;
+        self.gather(&frame(&v1::Request { kind: Some(request) }), &[]).await
+    }
+
     /// Sends what is buffered.
     pub async fn flush(&mut self) -> Result<()> {
+        self.end_request().await?;
+        self.queue_gathered()?;
+        self.session.flush().await
+    }
+
+    /// Makes a request of the pending chunks or ranges.
+    async fn end_request(&mut self) -> Result<()> {
         if let Some((id, ranges)) = self.copy.take() {
-            let copy = request::Kind::Copy(v1::Copy { snapshot: id.to_wire(), ranges });
-            self.wait_to_send(copy.encoded_len()).await;
-            return self.session.send(copy).await;
+            let kind = Some(request::Kind::Copy(v1::Copy { snapshot: id.to_wire(), ranges }));
+            return self.gather(&frame(&v1::Request { kind }), &[]).await;
         }
         if self.lengths.is_empty() {
             return Ok(());
         }
-        let packed = self.compress.then(|| lz4_flex::block::compress(&self.content));
-        let packed = packed.filter(|packed| packed.len() < self.content.len());
-        self.wait_to_send(packed.as_ref().unwrap_or(&self.content).len()).await;
-        let content = packed.as_ref().unwrap_or(&self.content);
+        let mut plain = mem::take(&mut self.content);
+        let packed = self.compress.then(|| lz4_flex::block::compress(&plain));
+        let packed = packed.filter(|packed| packed.len() < plain.len());
+        let content = packed.as_ref().unwrap_or(&plain);
         let head = chunks_head(mem::take(&mut self.lengths), packed.is_some(), content.len());
-        let queued =
-            [&head, content].into_iter().try_for_each(|it| self.session.queue_plaintext(it));
-        self.content.clear();
         self.last_chunk_at = 0;
-        queued?;
+        let sent = self.gather(&head, content).await;
+        plain.clear();
+        self.content = plain;
+        sent
+    }
+
+    async fn gather(&mut self, head: &[u8], content: &[u8]) -> Result<()> {
+        let (bytes, requests) = &mut self.gathered;
+        bytes.extend_from_slice(head);
+        *requests += 1;
+        if content.len() < GATHERED_BYTES {
+            bytes.extend_from_slice(content);
+            if bytes.len() < GATHERED_BYTES && *requests < MAX_REQUESTS_IN_TUNNEL / 2 {
+                self.wait_to_send(head.len() + content.len()).await;
+                return Ok(());
+            }
+            self.queue_gathered()?;
+        } else {
+            self.queue_gathered()?;
+            self.session.queue_plaintext(content)?;
+        }
+        self.wait_to_send(head.len() + content.len()).await;
         self.session.flush().await
+    }
+
+    fn queue_gathered(&mut self) -> Result<()> {
+        self.session.queue_plaintext(&mem::take(&mut self.gathered).0)
     }
 
     async fn wait_to_send(&mut self, bytes: usize) {

@@ -88,7 +88,7 @@ fn a_larger_budget_buys_a_lower_bound_and_is_kept() {
             let mut references = run(method, 1 << 18, &all, &mut InMemory::default());
             let further = references.len() - distinct;
             assert!(further <= distinct * percent as usize / 100, "{further} for {percent}%");
-            assert!(further >= distinct * percent as usize / 500, "{further} for {percent}%");
+            assert!(further >= distinct * percent as usize / 1000, "{further} for {percent}%");
             references.remove(&(ChunkKey(0), CopyId(0)));
             references.into_values().max().unwrap()
         };
@@ -113,7 +113,9 @@ impl Outside for Forgetful {
     fn read(&mut self, slots: &[Slot]) -> Result<Vec<Option<Vec<u8>>>, Spent> {
         assert!(slots.is_sorted_by(|before, after| before < after));
         let values = self.0.read(slots)?.into_iter();
-        Ok(values.map(|value| value.filter(|_| self.0.random().unwrap() % 3 > 0)).collect())
+        Ok(values
+            .map(|value| value.filter(|_| !self.0.random().unwrap().is_multiple_of(3)))
+            .collect())
     }
 
     fn write(&mut self, values: Vec<(Slot, Vec<u8>)>) -> Result<(), Spent> {

@@ -83,13 +83,17 @@ pub(crate) fn status(code: ErrorCode) -> Status {
         ErrorCode::BadRequest | ErrorCode::AmbiguousSnapshot => Code::InvalidArgument,
         ErrorCode::UnknownIdentity => Code::Unauthenticated,
         ErrorCode::MissingRight | ErrorCode::WrongKey => Code::PermissionDenied,
-        ErrorCode::UnknownTenant | ErrorCode::SnapshotNotFound => Code::NotFound,
+        ErrorCode::UnknownTenant | ErrorCode::SnapshotNotFound | ErrorCode::VolumeNotFound => {
+            Code::NotFound
+        }
+        ErrorCode::VolumeExists => Code::AlreadyExists,
         ErrorCode::OutOfRange => Code::OutOfRange,
         ErrorCode::Damaged | ErrorCode::RolledBack => Code::DataLoss,
-        ErrorCode::DiskFull | ErrorCode::OverQuota | ErrorCode::TooManySessions => {
-            Code::ResourceExhausted
-        }
-        ErrorCode::Locked | ErrorCode::ReadOnly | ErrorCode::NewerFormat => {
+        ErrorCode::DiskFull
+        | ErrorCode::OverQuota
+        | ErrorCode::TooManySessions
+        | ErrorCode::TooManyVolumes => Code::ResourceExhausted,
+        ErrorCode::Locked | ErrorCode::ReadOnly | ErrorCode::NewerFormat | ErrorCode::Fenced => {
             Code::FailedPrecondition
         }
         ErrorCode::Conflict | ErrorCode::UpkeepRunning => Code::Aborted,

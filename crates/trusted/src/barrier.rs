@@ -91,7 +91,8 @@ struct State {
 impl Barrier {
     pub(crate) fn enter(&self, holds: &Arc<Holds>) {
         let uploads = &mut self.0.lock().uploads;
-        uploads.retain(|upload| upload.strong_count() > 0);
+        // A volume's upload enters again after each commit.
+        uploads.retain(|upload| upload.strong_count() > 0 && upload.as_ptr() != Arc::as_ptr(holds));
         uploads.push(Arc::downgrade(holds));
     }
 

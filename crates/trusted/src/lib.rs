@@ -43,6 +43,7 @@ mod settings;
 mod store;
 mod upkeep;
 mod upload;
+mod volumes;
 mod wire;
 
 pub use dispatch::Core;

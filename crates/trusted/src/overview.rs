@@ -121,7 +121,7 @@ impl Store {
             alias: if label == tenant.name { Default::default() } else { label },
             snapshots: shelf.snapshots,
             logical_bytes: shelf.logical_bytes,
-            kept_bytes: shelf.kept_bytes,
+            kept_bytes: crate::log::kept_bytes(&shelf),
             last_backup: shelf.last_backup,
             limits: tenant.limits,
             frozen: tenant.frozen,

@@ -19,7 +19,7 @@ async fn copies_of_one_chunk_take_as_much_room_as_strangers() {
     let method = Method::Bounded { max_references: NonZeroU32::MIN };
     for compression in [Compression::Zstd(3), Compression::Lz4] {
         let mut rooms = Vec::new();
-        for data in [text(1, LENGTH).repeat(100), text(1, LENGTH * 100)] {
+        for data in [text(1, 2 * LENGTH).repeat(50), text(1, LENGTH * 100)] {
             let mut site = Site::in_memory();
             site.settings.compression = compression;
             let store = Watched::on(site, counted(method, 256)).await;

@@ -13,7 +13,7 @@ mod positions;
 use std::ops::Range;
 use std::path::Path;
 
-use sealstore_client::{Client, Selector, Snapshot};
+use sealstore_client::{Client, Part, Selector, Snapshot};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::event::{Observer, Reporter};
@@ -119,10 +119,7 @@ impl Archive {
         path: Option<&Path>,
         mut out: impl AsyncWrite + Unpin,
     ) -> Result<Report> {
-        let entry = match path {
-            Some(path) => self.entry(path).await?,
-            None => self.only_file().await?,
-        };
+        let entry = self.file(path).await?;
         let mut reporter = self.reporter();
         let copied = self.copy_out(&entry, 0..entry.size, &mut out, &mut reporter).await;
         copied.and(out.flush().await.map_err(Error::Output))?;
@@ -135,6 +132,29 @@ impl Archive {
         let mut bytes = Vec::new();
         self.copy_out(entry, range, &mut bytes, &mut Reporter::new(Observer::default())).await?;
         Ok(bytes)
+    }
+
+    /// What makes a volume a clone of the file at `path`. A stream or a snapshot of one file needs
+    /// no path.
+    pub async fn parts(&mut self, path: Option<&Path>) -> Result<Vec<Part>> {
+        let entry = self.file(path).await?;
+        let (mut parts, mut position, mut offset) = (Vec::new(), 0, entry.content.offset);
+        for extent in entry.extents() {
+            let end = offset.saturating_add(extent.end - extent.start);
+            parts.push(Part::Zeros(extent.start - position));
+            parts.push(Part::Shared(self.snapshot.id, offset..end));
+            (position, offset) = (extent.end, end);
+        }
+        parts.push(Part::Zeros(entry.size - position));
+        Ok(parts)
+    }
+
+    async fn file(&mut self, path: Option<&Path>) -> Result<Entry> {
+        let entry = match path {
+            Some(path) => self.entry(path).await?,
+            None => self.only_file().await?,
+        };
+        if entry.kind == Kind::File { Ok(entry) } else { Err(Error::NotAFile(entry.path)) }
     }
 
     async fn copy_out(

@@ -131,7 +131,8 @@ async fn describe(
 ) -> Result<Value> {
     let DamagedSnapshot { tenant, snapshot, lost, has_more, .. } = damaged;
     line(format!(
-        "snapshot {} ({}, {}, tenant {}): {}{} lost",
+        "{} {} ({}, {}, tenant {}): {}{} lost",
+        if damaged.is_volume { "volume" } else { "snapshot" },
         short_id(snapshot),
         escape(&snapshot.name),
         local_time(snapshot.time),
@@ -142,6 +143,7 @@ async fn describe(
     let mut object = json::snapshot(snapshot);
     object["tenant"] = tenant.as_str().into();
     object["damaged"] = true.into();
+    object["is_volume"] = damaged.is_volume.into();
     object["lost"] = pairs(lost);
     object["has_more"] = (*has_more).into();
     let (mut files, mut gaps) = (Vec::new(), Vec::new());

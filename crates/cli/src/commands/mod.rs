@@ -30,6 +30,7 @@ mod tenant;
 mod tools;
 mod unforget;
 mod upkeep;
+mod volume;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -63,6 +64,9 @@ pub(crate) enum Command {
     /// Mount snapshots read-only, until interrupted
     #[cfg(feature = "mount")]
     Mount(mount::Mount),
+    /// Create, snapshot and serve block volumes
+    #[command(subcommand)]
+    Volume(volume::Volume),
     /// Forget snapshots, by name or by retention rules
     Forget(forget::Forget),
     /// Bring forgotten snapshots back
@@ -130,12 +134,17 @@ impl Command {
             #[cfg(feature = "mount")]
             Self::Mount(_) => Need::Reading,
             Self::Tenant(tenant::Tenant::List)
+            | Self::Volume(volume::Volume::List)
             | Self::Identity(identity::Identity::List)
             | Self::Policy(policy::Policy::Show)
             | Self::Key(key::Key::List | key::Key::Verify) => Need::Reading,
             Self::Recover(command) if command.only_seals() => Need::Sealing,
             Self::Check(_) => Need::Checking,
-            Self::Backup(_) | Self::Gc(_) | Self::Optimize(_) | Self::Repair => Need::Reducing,
+            Self::Volume(volume::Volume::Serve(_))
+            | Self::Backup(_)
+            | Self::Gc(_)
+            | Self::Optimize(_)
+            | Self::Repair => Need::Reducing,
             _ => Need::Writing,
         }
     }
@@ -143,7 +152,7 @@ impl Command {
     pub(crate) async fn run(self, context: &Context) -> Result<Outcome> {
         // A signal is how these two are meant to end, so they see to it themselves.
         let ends_on_signal = match self {
-            Self::Serve(_) => true,
+            Self::Serve(_) | Self::Volume(volume::Volume::Serve(_)) => true,
             #[cfg(feature = "mount")]
             Self::Mount(_) => true,
             _ => false,
@@ -168,6 +177,7 @@ impl Command {
             Self::Cat(command) => command.run(context).await,
             #[cfg(feature = "mount")]
             Self::Mount(command) => command.run(context).await,
+            Self::Volume(command) => command.run(context).await,
             Self::Forget(command) => command.run(context).await,
             Self::Unforget(command) => command.run(context).await,
             Self::Gc(command) => command.run(context).await,

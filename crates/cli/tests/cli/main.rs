@@ -22,3 +22,4 @@ mod streams;
 mod tenants;
 mod trees;
 mod upkeep;
+mod volumes;

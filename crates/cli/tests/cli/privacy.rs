@@ -71,7 +71,8 @@ fn leakage_shows_what_each_scheme_trades() {
     assert!(String::from_utf8(machine.read("leakage.svg")).unwrap().contains(">estimated<"));
     assert!(!machine.has("home/owner.key"));
 
-    let only = "leakage common common --privacy frequency-hiding --counters 256 --tenants 1";
+    machine.write("large", noise(3, 8 << 20));
+    let only = "leakage large large --privacy frequency-hiding --counters 256 --tenants 1";
     assert_eq!(
         machine.column(only, "name"),
         ["(the data)", "exact", "frequency-hiding", "(its table)"]

@@ -93,12 +93,6 @@ impl Session {
         self.queue_plaintext(&framing::frame(&v1::Request { kind: Some(request) }))
     }
 
-    /// Sends a request that has no answer, waiting while the daemon is behind.
-    pub(crate) async fn send(&mut self, request: request::Kind) -> Result<()> {
-        self.queue(request)?;
-        self.flush().await
-    }
-
     /// Encrypts the next bytes of the stream of requests.
     pub(crate) fn queue_plaintext(&mut self, plaintext: &[u8]) -> Result<()> {
         for part in plaintext.chunks(RECORDS_A_MESSAGE * RECORD_BYTES) {

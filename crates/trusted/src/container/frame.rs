@@ -34,6 +34,8 @@ pub(crate) enum Tier {
     Newest = 1,
     /// Upkeep, for older snapshots.
     Older = 2,
+    /// A volume, in frames so small that one block is quick to read. Upkeep keeps them so.
+    Blocks = 3,
 }
 
 /// What all chunks of a frame have in common.

@@ -24,6 +24,8 @@ use crate::{
     privacy::Label,
 };
 
+/// The plaintext in a frame of [`Tier::Blocks`].
+pub(crate) const BLOCKS_FRAME_BYTES: usize = 32 << 10;
 /// The most deltas between a chunk and whole chunks.
 pub(crate) const MAX_DELTA_DEPTH: u8 = 8;
 /// The most frames that a delta may need when it is made, its own included.

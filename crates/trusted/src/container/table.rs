@@ -122,7 +122,8 @@ pub(super) fn decode(table: &[u8]) -> Result<Vec<FrameRows>> {
     let (mut frames, mut room, mut last) = (Vec::new(), MAX_ROWS, None::<ChunkId>);
     for _ in 0..parser.number(MAX_ROWS)? {
         let (domain, origin) = (DomainId(parser.id()?), Generation(parser.number(u32::MAX)?));
-        let tier = [Tier::Fresh, Tier::Newest, Tier::Older].get(parser.number(usize::MAX)?);
+        let tier =
+            [Tier::Fresh, Tier::Newest, Tier::Older, Tier::Blocks].get(parser.number(usize::MAX)?);
         let tier = *tier.ok_or(ErrorCode::NewerFormat)?;
         let codec = Codec::from_number(parser.number(u8::MAX)?)?;
         let stored_length = parser.number(2 * MAX_FRAME_BYTES)?;
@@ -231,7 +232,7 @@ mod tests {
     prop_compose! {
         fn any_frame()(
             mut rows in vec(any_row(), 0..20), domain in 0..3u8, origin: u32, codec in 0..3u8,
-            tier in prop::sample::select(&[Tier::Fresh, Tier::Newest, Tier::Older][..]),
+            tier in prop::sample::select(&[Tier::Fresh, Tier::Newest, Tier::Older, Tier::Blocks][..]),
             stored_length in 0..MAX_FRAME_BYTES, padding in 0..2u32, tags in 0..6usize, copy: u32,
         ) -> FrameRows {
             let realm = RealmId([domain + 1; 16]);

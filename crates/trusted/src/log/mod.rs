@@ -10,6 +10,7 @@ mod shelf;
 mod state;
 mod totals;
 mod trail;
+mod volumes;
 mod writer;
 
 use alloc::{sync::Arc, vec::Vec};
@@ -29,6 +30,7 @@ pub(crate) use self::{
     shelf::{ShelfScan, Shelved},
     totals::add_totals,
     trail::TRAIL_PAGE_BYTES,
+    volumes::{kept_bytes, volume_lengths},
     writer::Change,
 };
 use crate::{

@@ -35,7 +35,7 @@ pub(super) fn content_size(snapshot: &Snapshot) -> u64 {
     snapshot.length.saturating_sub(snapshot.manifest_length)
 }
 
-/// A snapshot that has not been purged.
+/// A snapshot that has not been purged, or a volume.
 pub(crate) struct Shelved {
     pub(crate) id: SnapshotId,
     pub(crate) snapshot: Snapshot,
@@ -58,7 +58,11 @@ impl Shelved {
         })
     }
 
-    /// Whether an ordinary listing shows it.
+    pub(crate) fn is_volume(&self) -> bool {
+        self.snapshot.volume.is_some()
+    }
+
+    /// Whether a listing of snapshots or of volumes shows it.
     pub(crate) fn is_listed(&self) -> bool {
         !self.is_partial && self.forgotten_at.is_none()
     }
@@ -192,8 +196,11 @@ impl ShelfScan {
 }
 
 impl Store {
-    /// The tenant's snapshot with this id, which may be partial but not forgotten.
+    /// The tenant's volume or snapshot with this id, which may be partial but not forgotten.
     pub(crate) fn find_snapshot(&self, tenant: TenantId, id: &[u8]) -> Result<Option<Shelved>> {
+        if let Some(volume) = self.log.volume(tenant, id) {
+            return Shelved::new(volume).map(Some);
+        }
         again_if_restated(|| {
             let mut found = None;
             ShelfScan::new(self, tenant).visit(self, |shelved| {
@@ -210,7 +217,12 @@ impl Store {
     }
 
     pub(crate) fn select_snapshot(&self, tenant: TenantId, select: &Select) -> Result<Shelved> {
-        again_if_restated(|| self.select_once(tenant, select))
+        let id = hex::decode(&select.snapshot).ok().filter(|_| select.by_id);
+        match id.and_then(|id| self.log.volume(tenant, &id)) {
+            Some(volume) => Shelved::new(volume),
+            None if !select.writer.is_empty() => Err(ErrorCode::VolumeNotFound),
+            None => again_if_restated(|| self.select_once(tenant, select)),
+        }
     }
 
     fn select_once(&self, tenant: TenantId, select: &Select) -> Result<Shelved> {

@@ -98,6 +98,13 @@ impl State {
         for encoded in &entry.body.shelf_changes {
             shelf = Some(self.changed_shelf(shelf, encoded)?);
         }
+        if let Some(change) = &entry.body.volume {
+            let tenant = TenantId::try_from(&change.tenant)?;
+            let known = || (tenant, self.shelves.get(&tenant).cloned().unwrap_or_default());
+            let (same, head) = shelf.get_or_insert_with(known);
+            require(*same == tenant, ErrorCode::Damaged)?;
+            super::volumes::apply(head, change)?;
+        }
         require((self.base..=sequence).contains(&entry.body.base), ErrorCode::Damaged)?;
         if entry.body.base != self.base {
             (self.trail, self.base) = (parse_trail(&entry.body.trail)?, entry.body.base);
@@ -155,6 +162,7 @@ impl State {
             (head.logical_bytes, head.kept_bytes) = (0, 0);
         }
         head.digest = shelf::record_digest(encoded);
+        super::volumes::apply_verdicts(&mut head, &change);
         if let Some(snapshot) =
             change.added.filter(|added| !added.partial).and_then(|added| added.snapshot)
         {

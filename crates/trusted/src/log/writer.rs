@@ -8,6 +8,7 @@ use prost::Message;
 use sealstore_proto::{
     internal::{
         ContainerName, LogEntry, ObjectKind, Placement, Restatement, SavedEpoch, ShelfChange,
+        VolumeChange,
     },
     v1::{Signed, StoreTotals},
 };
@@ -38,6 +39,7 @@ pub(crate) struct Change {
     pub(crate) lost: Option<StoreTotals>,
     pub(crate) policy: Option<Signed>,
     pub(crate) epoch: Option<SavedEpoch>,
+    pub(crate) volume: Option<VolumeChange>,
     /// The writer fills in the tenant and the links.
     pub(crate) shelf: Option<(TenantId, Vec<ShelfChange>)>,
     /// The entry frees nothing, so it must leave the end of the disk to those that do.
@@ -133,6 +135,7 @@ impl Writer<'_> {
             lost: change.lost,
             policy: change.policy,
             epoch: change.epoch,
+            volume: change.volume,
             shelf_changes: shelf_changes.unwrap_or_default(),
             base,
             summary: change.summarises.then(|| log.state.lock().checkpoint()),

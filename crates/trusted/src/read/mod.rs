@@ -166,7 +166,7 @@ impl<'a> Reader<'a> {
 
     /// Likewise, with none for a chunk that does not exist or whose table cannot be read.
     pub(crate) fn find_all(self, runs: &[Run]) -> Result<Vec<Option<Arc<Record>>>> {
-        self.load_places(runs.iter().map(|run| run.first.segment))?;
+        self.load_places(runs.iter().filter(|run| run.count > 0).map(|run| run.first.segment))?;
         let (mut records, mut wanted) = (Vec::new(), Vec::new());
         for id in runs.iter().flat_map(|run| run.ids()) {
             let own = self.own(id);

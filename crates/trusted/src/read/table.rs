@@ -79,7 +79,7 @@ impl Table {
     }
 
     /// The chunk with this id, and those that lie after it.
-    pub(super) fn starting_at(&self, id: ChunkId) -> &[Record] {
+    pub(crate) fn starting_at(&self, id: ChunkId) -> &[Record] {
         let places = self.by_id.places(&self.records, |record| [id_key(record.row.id)], id_key(id));
         let mut rests = places.filter_map(|place| self.records.get(place..));
         rests.find(|rest| rest.first().is_some_and(|first| first.row.id == id)).unwrap_or_default()

@@ -184,7 +184,7 @@ impl Auditor {
             let is_readable = match &stretch.chunk {
                 Some(record) if all_seem_sound || seem_sound(slice::from_ref(record))? => true,
                 Some(record) => self.can_read(reader, record)?,
-                None => false,
+                None => stretch.is_hole,
             };
             lost.extend((!is_readable).then_some(stretch.range));
         }

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::mem;
 
-use super::{Link, MAX_CHILDREN, MAX_LEAF_CHUNKS, MAX_LENGTH, Node, leaf_digest};
+use super::{HOLE, Link, MAX_CHILDREN, MAX_LEAF_CHUNKS, MAX_LENGTH, Node, leaf_digest};
 use crate::{
     ErrorCode, Result,
     ids::{ChunkId, Fingerprint, Run},
@@ -25,7 +25,7 @@ pub(crate) struct RecipeBuilder {
     runs: Vec<Run>,
     fingerprints: Vec<Fingerprint>,
     /// The bytes of each run.
-    lengths: Vec<u32>,
+    lengths: Vec<u64>,
     /// The links to finished nodes of each level that have no parent yet.
     levels: Vec<Vec<Link>>,
     length: u64,
@@ -47,11 +47,11 @@ impl RecipeBuilder {
         self.fingerprints.push(fingerprint);
         match self.runs.last_mut().zip(self.lengths.last_mut()) {
             Some((run, bytes)) if run.end() == id => {
-                (run.count, *bytes) = (run.count + 1, *bytes + length)
+                (run.count, *bytes) = (run.count + 1, *bytes + u64::from(length))
             }
             _ => {
                 self.runs.push(id.into());
-                self.lengths.push(length);
+                self.lengths.push(length.into());
             }
         }
         let count = self.fingerprints.len();
@@ -59,6 +59,19 @@ impl RecipeBuilder {
             || (count >= MIN_LEAF_CHUNKS && is_boundary(&fingerprint, LEAF_STEP))
         {
             self.close_leaf(sink)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn push_zeros(&mut self, length: u64) -> Result<()> {
+        self.grow(length)?;
+        match self.runs.last().zip(self.lengths.last_mut()) {
+            Some((&HOLE, bytes)) => *bytes += length,
+            _ if length == 0 => {}
+            _ => {
+                self.runs.push(HOLE);
+                self.lengths.push(length);
+            }
         }
         Ok(())
     }
@@ -73,8 +86,32 @@ impl RecipeBuilder {
         self.runs.is_empty() && self.levels.iter().take(level.into()).all(Vec::is_empty)
     }
 
+    /// Whether one can come next if the open nodes below it end early, though none too short.
+    ///
+    /// A long run of equal chunks has no boundary of its own, so after an edit all of it would
+    /// otherwise be cut anew.
+    pub(crate) fn can_make_way(&self, level: u8) -> bool {
+        let mut is_open = !self.runs.is_empty();
+        let is_leaf_long = !is_open || self.fingerprints.len() >= MIN_LEAF_CHUNKS;
+        let open = |level| self.levels.get(level).map_or(0, Vec::len);
+        is_leaf_long
+            && (0..level.into()).all(|level| {
+                let links = open(level) + usize::from(is_open);
+                is_open = links > 0;
+                !is_open || links >= MIN_CHILDREN
+            })
+    }
+
     pub(crate) fn push_subtree(&mut self, link: Link, sink: &mut impl NodeSink) -> Result<()> {
         self.grow(link.length)?;
+        if !self.runs.is_empty() {
+            self.close_leaf(sink)?;
+        }
+        for level in 0..link.level {
+            if self.levels.get(usize::from(level)).is_some_and(|links| !links.is_empty()) {
+                self.close_level(level, sink)?;
+            }
+        }
         self.push_link(link, sink)
     }
 
@@ -104,7 +141,7 @@ impl RecipeBuilder {
     fn close_leaf(&mut self, sink: &mut impl NodeSink) -> Result<()> {
         let digest = leaf_digest(mem::take(&mut self.fingerprints).iter());
         let (runs, lengths) = (mem::take(&mut self.runs), mem::take(&mut self.lengths));
-        let length = lengths.iter().copied().map(u64::from).sum();
+        let length = lengths.iter().sum();
         self.store(&Node::Leaf { runs, lengths, digest }, 0, length, sink)
     }
 
@@ -215,6 +252,13 @@ mod tests {
         let scattered = (0..)
             .map(|n: u32| n * 700)
             .filter(|n| !is_boundary(&Fingerprint::of(&n.to_le_bytes()), LEAF_STEP));
-        assert_eq!(Nodes::default().build(scattered.take(1024)).unwrap().level, 0);
+        let (mut nodes, mut builder) = (Nodes::default(), RecipeBuilder::default());
+        for chunk in scattered.take(1024) {
+            builder.push_zeros(1 << 49).unwrap();
+            let fingerprint = Fingerprint::of(&chunk.to_le_bytes());
+            builder.push_chunk(id(chunk), fingerprint, 1 << 16, &mut nodes).unwrap();
+        }
+        let root = builder.finish(&mut nodes).unwrap().unwrap();
+        assert!(root.level == 0 && Node::decode(0, &nodes.0[&root.fingerprint]).is_ok());
     }
 }

@@ -10,6 +10,7 @@ mod cursor;
 pub(crate) mod fuzzing;
 mod nodes;
 mod scout;
+mod seek;
 
 use alloc::vec::Vec;
 
@@ -25,7 +26,7 @@ pub(crate) use self::{
 };
 use crate::{
     Result,
-    ids::{ChunkId, Fingerprint, Run},
+    ids::{ChunkId, Fingerprint, Run, SegmentId},
     wire::{Parser, Writer},
 };
 
@@ -34,6 +35,7 @@ pub(crate) const MAX_LENGTH: u64 = 1 << 60;
 const MAX_LEVEL: u8 = 32;
 const MAX_LEAF_CHUNKS: u32 = 1024;
 const MAX_CHILDREN: usize = 256;
+const HOLE: Run = Run { first: ChunkId { segment: SegmentId([0; 16]), ordinal: 0 }, count: 0 };
 
 /// Leads to a node, and authenticates it and so all beneath it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,9 +78,10 @@ impl Link {
 pub(crate) enum Node {
     /// `digest` covers the chunks' fingerprints, so no table can put other content under an id.
     Leaf {
+        /// One with no chunks is a hole.
         runs: Vec<Run>,
         /// The bytes of each run, by which the others are found when a table is lost.
-        lengths: Vec<u32>,
+        lengths: Vec<u64>,
         digest: [u8; 32],
     },
     Inner {
@@ -112,10 +115,16 @@ impl Node {
             Self::Inner { children: children.collect::<Result<_>>()? }
         } else {
             let mut room = MAX_LEAF_CHUNKS;
-            let runs = (0..parser.number(room)?)
-                .map(|_| parser.run(room).inspect(|run| room -= run.count));
+            let runs = (0..parser.number(2 * room + 1)?).map(|_| {
+                let run = Run { first: parser.chunk_id()?, count: parser.number(room)? };
+                room -= run.count;
+                Ok(run)
+            });
             let runs: Vec<_> = runs.collect::<Result<_>>()?;
-            let lengths = runs.iter().map(|run| parser.number(run.count * MAX_CHUNK_BYTES as u32));
+            let lengths = runs.iter().map(|run| match u64::from(run.count) {
+                0 => parser.number(MAX_LENGTH),
+                count => parser.number(count * MAX_CHUNK_BYTES as u64),
+            });
             Self::Leaf { lengths: lengths.collect::<Result<_>>()?, runs, digest: parser.bytes()? }
         };
         parser.finish().map(|()| node)

@@ -11,14 +11,23 @@ use crate::{
     require,
 };
 
-/// Some of a snapshot: one chunk, or a gap where the recipe or a table is lost.
+/// Some of a snapshot: one chunk, a hole, or a gap where the recipe or a table is lost.
 #[derive(Clone)]
 pub(crate) struct Stretch {
     pub(crate) range: Range<u64>,
     pub(crate) chunk: Option<Arc<Record>>,
+    pub(crate) is_hole: bool,
 }
 
 impl Stretch {
+    pub(super) fn hole(range: Range<u64>) -> Self {
+        Self { range, chunk: None, is_hole: true }
+    }
+
+    pub(crate) fn is_gap(&self) -> bool {
+        self.chunk.is_none() && !self.is_hole
+    }
+
     /// The part of it that lies in `range`, counted from its own start.
     pub(crate) fn overlap(&self, range: &Range<u64>) -> Range<u64> {
         let Range { start, end } = self.range;
@@ -42,7 +51,9 @@ pub(super) fn read_children(reader: Reader<'_>, link: &Link) -> Result<Vec<Link>
 /// What lies beneath a leaf that starts at `start`. Any other node is one gap.
 pub(super) fn read_stretches(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Stretch>> {
     let read = if link.level == 0 { unless_damaged(read_leaf(reader, start, link))? } else { None };
-    Ok(read.unwrap_or_else(|| vec![Stretch { range: start..start + link.length, chunk: None }]))
+    Ok(read.unwrap_or_else(|| {
+        vec![Stretch { range: start..start + link.length, chunk: None, is_hole: false }]
+    }))
 }
 
 fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Stretch>> {
@@ -62,9 +73,15 @@ fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Stretch>
     }
     let (mut stretches, mut end, mut rest) = (Vec::new(), start, records.as_slice());
     for (run, length) in runs.iter().zip(lengths) {
+        require(length <= start + link.length - end, ErrorCode::Damaged)?;
+        if run.count == 0 {
+            stretches.push(Stretch::hole(end..end + length));
+            end += length;
+            continue;
+        }
         let records = rest.split_off(..run.count as usize).ok_or(ErrorCode::Internal)?;
-        for (length, chunk) in lay_out(records, length)? {
-            stretches.push(Stretch { range: end..end + u64::from(length), chunk });
+        for (length, chunk) in lay_out(records, length as u32)? {
+            stretches.push(Stretch { range: end..end + u64::from(length), chunk, is_hole: false });
             end += u64::from(length);
         }
     }

@@ -3,6 +3,7 @@
 
 use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
 
+use bytes::Bytes;
 use sealstore_proto::{
     internal::Action,
     v1::{self, Right, reply, request},
@@ -26,9 +27,16 @@ enum Selection {
     Asked(v1::Select),
     Finding,
     Made {
-        id: SnapshotId,
+        source: Source,
         length: u64,
     },
+}
+
+#[derive(Clone)]
+pub(super) struct Source {
+    id: SnapshotId,
+    /// For a volume: the writer that it must have, if any.
+    volume: Option<Bytes>,
 }
 
 #[derive(Default)]
@@ -47,12 +55,12 @@ pub(super) struct Download {
 
 pub(super) enum Job {
     Select(v1::Select),
-    Plan { id: SnapshotId, planner: Box<Planner>, ranges: Ranges },
-    Rebuild { id: SnapshotId, number: u64, piece: Piece, skips_damage: bool },
+    Plan { source: Source, planner: Box<Planner>, ranges: Ranges },
+    Rebuild { source: Source, number: u64, piece: Piece, skips_damage: bool },
 }
 
 pub(super) enum Done {
-    Selected(Box<Shelved>),
+    Selected(Box<Shelved>, Source),
     Planned { planner: Box<Planner>, rest: Ranges, pieces: Vec<Piece> },
     Rebuilt { number: u64, replies: Vec<reply::Kind> },
 }
@@ -104,16 +112,21 @@ impl Work for Download {
                 self.selection = Selection::Finding;
                 Some(job)
             }
-            Selection::Made { id, .. } if self.can_plan() => Some(Job::Plan {
-                id,
+            Selection::Made { ref source, .. } if self.can_plan() => Some(Job::Plan {
+                source: source.clone(),
                 planner: self.planner.take()?,
                 ranges: self.reads.pop_front()?,
             }),
-            Selection::Made { id, .. } if self.pieces.len() < MAX_PIECES => {
+            Selection::Made { ref source, .. } if self.pieces.len() < MAX_PIECES => {
                 let (piece, number) =
                     (self.planned.pop_front()?, self.pieces_sent + self.pieces.len() as u64);
                 self.pieces.push_back(None);
-                Some(Job::Rebuild { id, number, piece, skips_damage: self.skips_damage })
+                Some(Job::Rebuild {
+                    source: source.clone(),
+                    number,
+                    piece,
+                    skips_damage: self.skips_damage,
+                })
             }
             _ => None,
         }
@@ -124,7 +137,11 @@ impl Work for Download {
         let tenant = access.tenant_with(&[Right::Read])?.id;
         // A snapshot that was forgotten and collected meanwhile is not damaged.
         let is_gone = |id: SnapshotId| matches!(store.find_snapshot(tenant, &id.0), Ok(None));
-        let (id, done) = match job {
+        let root_now = |source: &Source| match &source.volume {
+            Some(writer) => store.volume(tenant, &source.id.0, writer).map(|now| now.root),
+            None => Ok(None),
+        };
+        let (source, done) = match job {
             Job::Select(select) => {
                 let found = store.select_snapshot(tenant, &select)?;
                 caller.record([store.snapshot_event(
@@ -132,27 +149,41 @@ impl Work for Download {
                     tenant,
                     [&found.snapshot.id],
                 )]);
-                return Ok(Done::Selected(found.into()));
+                let volume = found.is_volume().then(|| Bytes::copy_from_slice(&select.writer));
+                let source = Source { id: found.id, volume };
+                return Ok(Done::Selected(found.into(), source));
             }
-            Job::Plan { id, mut planner, ranges } => {
-                let planned = store.steadily_past_damage(
-                    || planner.plan(&store, ranges.clone()),
-                    |(pieces, _)| pieces.iter().any(Piece::has_gaps),
-                );
-                (id, planned.map(|(pieces, rest)| Done::Planned { planner, rest, pieces }))
+            Job::Plan { source, mut planner, ranges } => {
+                let plan = || {
+                    root_now(&source)?.into_iter().for_each(|root| planner.follow(root));
+                    planner.plan(&store, ranges.clone())
+                };
+                let planned = store
+                    .steadily_past_damage(plan, |(pieces, _)| pieces.iter().any(Piece::has_gaps));
+                (source, planned.map(|(pieces, rest)| Done::Planned { planner, rest, pieces }))
             }
-            Job::Rebuild { id, number, piece, skips_damage } => {
+            Job::Rebuild { source, number, piece, skips_damage } => {
                 let has_gaps =
                     |all: &Vec<_>| all.iter().any(|it| matches!(it, reply::Kind::Lost(_)));
                 let replies = store.steadily_past_damage(|| piece.rebuild(&store), has_gaps);
                 let done = replies.and_then(|replies| {
-                    let is_fit = !has_gaps(&replies) || (skips_damage && !is_gone(id));
+                    // Nor is a block that was overwritten and collected.
+                    if has_gaps(&replies) && root_now(&source)?.is_some_and(|it| it != piece.root) {
+                        return Err(ErrorCode::Conflict);
+                    }
+                    let is_fit = !has_gaps(&replies) || (skips_damage && !is_gone(source.id));
                     require(is_fit, ErrorCode::Damaged).map(|()| Done::Rebuilt { number, replies })
                 });
-                (id, done)
+                (source, done)
             }
         };
-        done.map_err(|error| if is_gone(id) { ErrorCode::SnapshotNotFound } else { error })
+        done.map_err(|error| {
+            if source.volume.is_none() && is_gone(source.id) {
+                ErrorCode::SnapshotNotFound
+            } else {
+                error
+            }
+        })
     }
 
     fn holds_memory(&self) -> bool {
@@ -165,10 +196,10 @@ impl Work for Download {
 
     fn finish(&mut self, done: Done) -> Vec<reply::Kind> {
         match done {
-            Done::Selected(shelved) => {
-                self.selection =
-                    Selection::Made { id: shelved.id, length: shelved.snapshot.length };
-                self.planner = shelved.root.map(|root| Box::new(Planner::new(root)));
+            Done::Selected(shelved, source) => {
+                self.selection = Selection::Made { source, length: shelved.snapshot.length };
+                self.planner =
+                    shelved.root.map(|it| Box::new(Planner::new(it, shelved.is_volume())));
                 vec![reply::Kind::Snapshot(shelved.snapshot)]
             }
             Done::Planned { planner, rest, pieces } => {

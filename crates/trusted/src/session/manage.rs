@@ -1,4 +1,4 @@
-//! Requests with one answer each: forgets, totals, the policy and the keys.
+//! Requests with one answer each: forgets, volumes, totals, the policy and the keys.
 
 use alloc::{vec, vec::Vec};
 
@@ -18,7 +18,7 @@ use crate::{
     custody::Draft,
     events,
     log::{Change, ShelfScan},
-    require,
+    require, volumes,
 };
 
 #[derive(Default)]
@@ -79,6 +79,16 @@ impl Work for Manage {
                 let draft = custody.draft(caller.key(), proposal)?;
                 return Ok((reply::Kind::Header(draft.encoded()), Some(draft)));
             }
+            request::Kind::ListVolumes(_) => {
+                return Ok((reply::Kind::Snapshots(volumes::list(caller)?), None));
+            }
+            request::Kind::ClaimVolume(claim) => {
+                return Ok((reply::Kind::Snapshot(volumes::claim(caller, claim)?), None));
+            }
+            request::Kind::MapVolume(map) => {
+                return Ok((reply::Kind::VolumeMap(volumes::map(caller, map)?), None));
+            }
+            request::Kind::DeleteVolume(delete) => volumes::delete(caller, delete)?,
             request::Kind::Forget(forget) => set_forgotten(caller, forget.snapshots, true)?,
             request::Kind::Unforget(forget) => set_forgotten(caller, forget.snapshots, false)?,
             request::Kind::SetPolicy(signed) => set_policy(caller, signed)?,

@@ -1,6 +1,6 @@
 //! Cuts ranges of a snapshot into pieces, and rebuilds their bytes.
 
-use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
+use alloc::{borrow::Cow, collections::VecDeque, sync::Arc, vec::Vec};
 use core::{mem, ops::Range};
 
 use sealstore_proto::{
@@ -13,7 +13,7 @@ use crate::{
     container::Record,
     directory::Version,
     read::{ReadAhead, Reader, unless_damaged},
-    recipe::{Cursor, Link, Scout},
+    recipe::{Cursor, Link, Scout, Stretch},
     require,
     store::Store,
 };
@@ -22,6 +22,7 @@ const PIECE_BYTES: usize = 1 << 20;
 /// Tiny ranges still cost a chunk each.
 const PIECE_CHUNKS: usize = 512;
 const PIECES_AT_ONCE: usize = 4;
+static ZEROS: [u8; 4096] = [0; 4096];
 /// Small replies stay in the CPU's cache from copy to copy, in the client too.
 const REPLY_BYTES: usize = SMALL_MESSAGE_BYTES - 16;
 
@@ -30,18 +31,31 @@ pub(super) type Ranges = VecDeque<Range<u64>>;
 pub(super) struct Piece {
     /// Of the directory, when the records were read.
     version: Version,
-    /// Ranges of chunks, or of gaps.
-    parts: Vec<(Option<Arc<Record>>, Range<u64>)>,
+    pub(super) root: Link,
+    /// Each with the range of it that is wanted.
+    parts: Vec<(Stretch, Range<u64>)>,
     /// Without the gaps.
     length: usize,
     read_ahead: Option<Arc<ReadAhead>>,
 }
 
-pub(super) struct Planner(Cursor, Scout);
+pub(super) struct Planner {
+    cursor: Cursor,
+    scout: Scout,
+    /// Its ranges are likely to be short and far apart.
+    seeks: bool,
+}
 
 impl Planner {
-    pub(super) fn new(root: Link) -> Self {
-        Self(Cursor::new(root), Scout::new(root))
+    pub(super) fn new(root: Link, seeks: bool) -> Self {
+        Self { cursor: Cursor::new(root), scout: Scout::new(root), seeks }
+    }
+
+    /// Goes on in a later version of a volume.
+    pub(super) fn follow(&mut self, root: Link) {
+        if self.cursor.root() != root {
+            *self = Self::new(root, self.seeks);
+        }
     }
 
     /// Takes pieces off the front of `ranges`, and reads ahead all the frames that they need.
@@ -51,12 +65,12 @@ impl Planner {
         mut ranges: Ranges,
     ) -> Result<(Vec<Piece>, Ranges)> {
         let reader = Reader::new(store).healing();
-        self.1.look_ahead(reader, &ranges).ok();
+        self.scout.look_ahead(reader, &ranges).ok();
         let (mut pieces, mut needed) = (Vec::new(), Vec::new());
         while pieces.len() < PIECES_AT_ONCE && !ranges.is_empty() {
             let piece = self.next_piece(reader, &mut ranges)?;
             let records: Vec<_> =
-                piece.parts.iter().filter_map(|(record, _)| record.clone()).collect();
+                piece.parts.iter().filter_map(|(stretch, _)| stretch.chunk.clone()).collect();
             // Damage is for the piece to report, once all before it have been sent.
             needed.extend(reader.with_bases(&records).unwrap_or_default());
             pieces.push(piece);
@@ -67,18 +81,24 @@ impl Planner {
     }
 
     fn next_piece(&mut self, reader: Reader<'_>, ranges: &mut Ranges) -> Result<Piece> {
-        let mut piece =
-            Piece { version: reader.version(), parts: Vec::new(), length: 0, read_ahead: None };
+        let (version, root) = (reader.version(), self.cursor.root());
+        let mut piece = Piece { version, root, parts: Vec::new(), length: 0, read_ahead: None };
         while !piece.is_full()
             && let Some(range) = ranges.front_mut()
         {
-            let before = range.start;
-            for stretch in self.0.stretches(reader, &range.clone())? {
-                let part = stretch.overlap(range);
+            let (before, sought) = (range.start, range.end - range.start <= PIECE_BYTES as u64);
+            let stretches = match self.seeks && sought {
+                true => Cow::Owned(self.cursor.seek(reader, range)?),
+                false => Cow::Borrowed(self.cursor.stretches(reader, range)?),
+            };
+            for stretch in stretches.iter() {
+                let mut part = stretch.overlap(range);
+                if stretch.is_hole {
+                    part.end = part.end.min(part.start + (PIECE_BYTES - piece.length) as u64);
+                }
                 range.start += part.end - part.start;
-                piece.length +=
-                    stretch.chunk.as_ref().map_or(0, |_| part.end - part.start) as usize;
-                piece.parts.push((stretch.chunk.clone(), part));
+                piece.length += if stretch.is_gap() { 0 } else { (part.end - part.start) as usize };
+                piece.parts.push((stretch.clone(), part));
                 if piece.is_full() {
                     break;
                 }
@@ -104,57 +124,84 @@ impl Piece {
     }
 
     pub(super) fn has_gaps(&self) -> bool {
-        self.parts.iter().any(|(record, _)| record.is_none())
+        self.parts.iter().any(|(stretch, _)| stretch.is_gap())
     }
 
     /// Its content, with the lengths of what is lost in between.
     pub(super) fn rebuild(&self, store: &Store) -> Result<Vec<reply::Kind>> {
         let reader = Reader::new(store).healing();
-        let (mut replies, mut content, mut last) = (Vec::new(), Vec::new(), None);
-        let mut left = self.length;
-        let take = |content: &mut Vec<u8>| {
-            let content = v1::Content { content: mem::take(content).into() };
-            (!content.content.is_empty()).then_some(reply::Kind::Content(content))
-        };
+        let (mut out, mut last) = (Replies { left: self.length, ..Default::default() }, None);
         let is_outdated = reader.version() != self.version;
         let read = |record: &Record| match is_outdated {
             true => reader.verified(&*reader.again(record)?),
             false => reader.verified(record),
         };
-        for (record, part) in &self.parts {
-            // Runs of one chunk, such as zeros, are rebuilt and checked once.
-            last = match (record, last) {
+        for (stretch, part) in &self.parts {
+            // Runs of one chunk are rebuilt and checked once.
+            last = match (&stretch.chunk, last) {
                 (Some(record), Some((id, chunk))) if id == record.row.id => Some((id, chunk)),
                 (Some(record), _) => Some((record.row.id, unless_damaged(read(record))?)),
                 (None, _) => None,
             };
-            if let Some((_, Some(chunk))) = &last {
-                let part = chunk.get(part.start as usize..part.end as usize);
-                let mut part = part.ok_or(ErrorCode::Damaged)?;
-                // The host sees each reply's length, so replies must not end where chunks do.
-                while !part.is_empty() {
-                    if content.is_empty() {
-                        content.reserve_exact(left.min(REPLY_BYTES));
-                    }
-                    let fitting;
-                    (fitting, part) = part.split_at(part.len().min(REPLY_BYTES - content.len()));
-                    content.extend_from_slice(fitting);
-                    left = left.saturating_sub(fitting.len());
-                    if content.len() == REPLY_BYTES {
-                        replies.extend(take(&mut content));
-                    }
+            match &last {
+                Some((_, Some(chunk))) => {
+                    let part = chunk.get(part.start as usize..part.end as usize);
+                    out.push(part.ok_or(ErrorCode::Damaged)?)
                 }
-                continue;
-            }
-            replies.extend(take(&mut content));
-            match replies.last_mut() {
-                Some(reply::Kind::Lost(bytes)) if bytes.checked_add(part.end).is_some() => {
-                    *bytes += part.end - part.start
-                }
-                _ => replies.push(reply::Kind::Lost(part.end - part.start)),
+                _ if stretch.is_hole => out.push_zeros((part.end - part.start) as usize),
+                _ => out.push_lost(part.end - part.start),
             }
         }
-        replies.extend(take(&mut content));
-        Ok(replies)
+        out.end_content();
+        Ok(out.replies)
+    }
+}
+
+#[derive(Default)]
+struct Replies {
+    replies: Vec<reply::Kind>,
+    content: Vec<u8>,
+    /// The most content that is still to come.
+    left: usize,
+}
+
+impl Replies {
+    /// The host sees each reply's length, so replies must not end where chunks do.
+    fn push(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            if self.content.is_empty() {
+                self.content.reserve_exact(self.left.min(REPLY_BYTES));
+            }
+            let fitting;
+            (fitting, bytes) = bytes.split_at(bytes.len().min(REPLY_BYTES - self.content.len()));
+            self.content.extend_from_slice(fitting);
+            self.left = self.left.saturating_sub(fitting.len());
+            if self.content.len() == REPLY_BYTES {
+                self.end_content();
+            }
+        }
+    }
+
+    fn push_zeros(&mut self, length: usize) {
+        for done in (0..length).step_by(ZEROS.len()) {
+            self.push(ZEROS.get(..length - done).unwrap_or(&ZEROS));
+        }
+    }
+
+    fn push_lost(&mut self, length: u64) {
+        self.end_content();
+        match self.replies.last_mut() {
+            Some(reply::Kind::Lost(bytes)) if bytes.checked_add(length).is_some() => {
+                *bytes += length
+            }
+            _ => self.replies.push(reply::Kind::Lost(length)),
+        }
+    }
+
+    fn end_content(&mut self) {
+        if !self.content.is_empty() {
+            let content = mem::take(&mut self.content).into();
+            self.replies.push(reply::Kind::Content(v1::Content { content }));
+        }
     }
 }

@@ -75,6 +75,7 @@ pub(super) async fn check_tenant(
     memory: Arc<Memory>,
     tenant: TenantId,
 ) -> Result<()> {
+    let version = store.directory.version();
     let (Memory { auditor, cache, audited }, mut shelves) = (&*memory, store.log.moment().2);
     shelves.retain(|head| head.tenant == tenant.0.as_slice());
     let (reader, mut snapshots) = (Reader::new(&store).through(cache), Snapshots::new(&shelves));
@@ -87,8 +88,11 @@ pub(super) async fn check_tenant(
         while let Some(bytes) = auditor.step(reader, &mut audit, audited)? {
             pace.spend(READ_EFFORT + bytes).await;
         }
-        // One that was forgotten and collected meanwhile is not damaged.
-        if audit.lost.is_empty() || store.find_snapshot(tenant, &shelved.id.0)?.is_some() {
+        // One that was forgotten or overwritten, and collected meanwhile, is not damaged.
+        let is_intact = |now: Shelved| now.root == shelved.root || reader.version() == version;
+        if audit.lost.is_empty()
+            || store.find_snapshot(tenant, &shelved.id.0)?.is_some_and(is_intact)
+        {
             tell(&store, &mut pace, Audience::Tenant(tenant), tenant, shelved, audit).await;
         }
     }

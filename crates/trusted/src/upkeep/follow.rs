@@ -74,6 +74,9 @@ impl Keeper {
                 self.keep_tree(Recipe::of(&added)).await?;
             }
         }
+        if let Some(volume) = entry.body.volume.and_then(|change| change.volume) {
+            self.keep_tree(Recipe::of(&Shelved::new(volume)?)).await?;
+        }
         self.pace.spend(READ_EFFORT).await;
         Ok(())
     }

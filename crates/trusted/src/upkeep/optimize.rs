@@ -106,7 +106,8 @@ impl Optimizer {
             if last_tenant.replace(tenant) != Some(tenant) {
                 series = self.series_of(tenant).await?;
             }
-            let is_newest = shelved.is_listed() && series.remove(&name(&shelved));
+            let is_newest =
+                shelved.is_volume() || (shelved.is_listed() && series.remove(&name(&shelved)));
             let mut recipe = Recipe::of(&shelved);
             while is_newest == (tier == Tier::Newest)
                 && let Some(ids) = self.keeper.next_node(&mut recipe, Flag::Entered)?
@@ -158,7 +159,8 @@ impl Optimizer {
         let moves_all = tier == Tier::Newest && is_scattered(&records);
         let (mut moving, mut staying) = (Vec::new(), Vec::new());
         for record in &records {
-            let moves = moves_all || (tier == Tier::Older && self.is_due(record)?);
+            let moves = record.frame.lane.tier != Tier::Blocks
+                && (moves_all || (tier == Tier::Older && self.is_due(record)?));
             if moves { &mut moving } else { &mut staying }.push(record.clone());
         }
         if tier == Tier::Newest {
@@ -267,6 +269,7 @@ fn is_scattered(records: &[Arc<Record>]) -> bool {
             Tier::Newest => is_whole && !is_dense && span.start > 0 && span.end < end,
             Tier::Fresh => !(is_whole && is_raw && is_dense),
             Tier::Older => true,
+            Tier::Blocks => false,
         }
     });
     misplaced.map(|(_, _, bytes, _)| bytes).sum::<u64>() * MISPLACED_SHARE > ends.values().sum()

@@ -12,7 +12,8 @@ use sealstore_proto::{
 use crate::{
     ErrorCode, Result,
     container::{
-        Body, Draft, Encoding, Frame, FrameRecords, Lane, Record, Row, Tier, write_containers,
+        BLOCKS_FRAME_BYTES, Body, Draft, Encoding, Frame, FrameRecords, Lane, Record, Row, Tier,
+        write_containers,
     },
     host::object_name,
     ids::{ChunkId, ObjectId},
@@ -88,6 +89,7 @@ impl Rewriter {
         self.bytes += encoded.len();
 
         let frame_bytes = match (lane.tier, kind) {
+            (Tier::Blocks, _) => BLOCKS_FRAME_BYTES,
             (Tier::Fresh, _) | (_, Kind::Node) => store.settings.frame_bytes,
             (Tier::Newest, _) => OLDER_FRAME_BYTES.min(2 * store.settings.frame_bytes),
             (Tier::Older, _) => OLDER_FRAME_BYTES,
@@ -107,7 +109,7 @@ impl Rewriter {
 
     fn pack(&mut self, store: &Store, records: FrameRecords) -> Result<()> {
         let (last, settings) = (records.last().ok_or(ErrorCode::Internal)?, &store.settings);
-        let is_fresh = last.frame.lane.tier == Tier::Fresh;
+        let is_fresh = matches!(last.frame.lane.tier, Tier::Fresh | Tier::Blocks);
         let level = if is_fresh { settings.zstd_level } else { settings.upkeep_zstd_level };
         last.frame.close();
         let length = last.frame.pack(store, level)?;

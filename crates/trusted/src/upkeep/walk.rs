@@ -13,7 +13,8 @@ use crate::{
     store::Store,
 };
 
-/// Every snapshot that was not purged when the run began: tenant by tenant, the newest first.
+/// Every volume, and every snapshot that was not purged when the run began: tenant by tenant, the
+/// newest first.
 /// Each shelf is a hash chain, so this yields them all or fails.
 pub(super) struct Snapshots {
     shelves: Vec<ShelfHead>,
@@ -40,6 +41,8 @@ impl Snapshots {
                     let Some(head) = self.shelves.pop() else { return Ok(None) };
                     let tenant = TenantId::try_from(&head.tenant)?;
                     self.scan = Some((tenant, ShelfScan::from(tenant, &head)));
+                    self.page =
+                        head.volumes.into_iter().map(Shelved::new).collect::<Result<_>>()?;
                 }
             }
         }
@@ -97,6 +100,6 @@ impl Keeper {
     }
 
     pub(super) fn snapshot_count(&self) -> u64 {
-        self.shelves.iter().map(|shelf| shelf.snapshots).sum()
+        self.shelves.iter().map(|shelf| shelf.snapshots + shelf.volumes.len() as u64).sum()
     }
 }

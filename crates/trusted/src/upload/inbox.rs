@@ -140,7 +140,8 @@ fn ready(task: Task) -> (Item, usize) {
         Task::Copy(_, ranges) => ranges.capacity() * size_of::<v1::Range>(),
         Task::Probe(id) => id.len(),
         Task::Commit(commit) => commit.encoded_len(),
-        Task::Park => 0,
+        Task::CommitVolume(commit) => commit.encoded_len(),
+        Task::Zeros(_) | Task::Park => 0,
     };
     (Item::Ready(task), ITEM_BYTES + bytes)
 }

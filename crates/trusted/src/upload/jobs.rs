@@ -6,7 +6,7 @@ use core::{ops::Range, sync::atomic::Ordering};
 use bytes::Bytes;
 use sealstore_proto::{
     internal::{Action, ShelfChange, StoredSnapshot},
-    limits::SNAPSHOT_TIMES,
+    limits::{SNAPSHOT_TIMES, check_volume_name},
     v1::{self, Right, StoreTotals},
 };
 
@@ -36,8 +36,10 @@ const APPEND_ATTEMPTS: usize = 3;
 pub(super) enum Task {
     Append(Vec<Prepared>),
     Copy(SnapshotId, VecDeque<Range<u64>>),
+    Zeros(u64),
     Probe(Bytes),
     Commit(v1::Commit),
+    CommitVolume(v1::CommitVolume),
     Park,
 }
 
@@ -53,10 +55,11 @@ pub(super) enum Outcome {
 pub(crate) struct Job(pub(super) JobKind, pub(super) Shared);
 pub(crate) struct Done(pub(super) DoneKind);
 
+#[expect(clippy::large_enum_variant, reason = "a job is moved once and never queued")]
 pub(super) enum JobKind {
     Prepare(Vec<(Ticket, v1::Chunks)>),
     Reduce { reducer: Option<Box<Reducer>>, tasks: VecDeque<Task>, unpublished: usize },
-    Compress(Arc<Frame>),
+    Compress(Vec<Arc<Frame>>),
     Write(SealedSegment),
     Publish { segments: Vec<Written>, gained: StoreTotals, flush: Option<Option<StoredSnapshot>> },
 }
@@ -79,29 +82,38 @@ impl JobKind {
                 let split = |(ticket, message)| Ok((ticket, prepare::split(message)?));
                 let (tickets, runs): (Vec<_>, Vec<_>) =
                     messages.into_iter().map(split).collect::<Result<_>>()?;
-                let mut batches =
-                    prepare::prepare(&store, tenant, &shared.locality, runs, caller.now)?;
-                drafts::draft(&store, &mut batches);
+                let mut batches = prepare::prepare(&store, tenant, &shared, runs, caller.now)?;
+                if !shared.is_volume() {
+                    drafts::draft(&store, &mut batches);
+                }
                 DoneKind::Prepared(tickets.into_iter().zip(batches).collect())
             }
             Self::Reduce { reducer, tasks, unpublished } => {
                 let is_import = |task: &_| matches!(task, Task::Commit(it) if it.time.is_some());
                 let is_import = tasks.iter().any(is_import);
                 require(access.is_owner || !is_import, ErrorCode::MissingRight)?;
+                let check = if shared.is_volume() { quota::check_volume } else { quota::check };
                 let mut reducer =
                     reducer.unwrap_or_else(|| Box::new(Reducer::new(&store, tenant, shared)));
                 let outcome = run_tasks(tasks, &mut reducer, &store, tenant, caller.now)?;
-                quota::check(&store, &access, reducer.length())?;
+                check(&store, &access, reducer.length())?;
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }
-            Self::Compress(frame) => {
-                frame.pack(&store, store.settings.zstd_level)?;
+            Self::Compress(frames) => {
+                let level = store.settings.zstd_level;
+                frames.iter().try_for_each(|frame| frame.pack(&store, level).map(drop))?;
                 DoneKind::Compressed
             }
             Self::Write(segment) => DoneKind::Written(segment.id, segment.write(&store.host)?),
-            Self::Publish { segments, gained, flush } => {
-                let stored = flush.as_ref().and_then(Option::as_ref);
-                publish(caller, losses, &segments, gained, stored)?;
+            Self::Publish { segments, gained, mut flush } => {
+                publish(
+                    caller,
+                    losses,
+                    &segments,
+                    gained,
+                    flush.as_mut().and_then(Option::as_mut),
+                )?;
+                let stored = flush.as_ref().and_then(Option::as_ref).filter(|it| !is_volume(it));
                 store.counters.backed_up_bytes.fetch_add(gained.received_bytes, Ordering::Relaxed);
                 match (stored, access.limits.quota_bytes) {
                     (Some(StoredSnapshot { partial: false, snapshot, .. }), _) => {
@@ -127,7 +139,10 @@ fn run_tasks(
     now: i64,
 ) -> Result<Outcome> {
     while let Some(task) = tasks.pop_front() {
-        match task.run(reducer, store, tenant, now)? {
+        let (before, is_new) = (reducer.length(), matches!(task, Task::Append(_)));
+        let outcome = task.run(reducer, store, tenant, now)?;
+        reducer.count_received(before, is_new);
+        match outcome {
             Outcome::Nothing if !reducer.has_done_much() => {}
             Outcome::Nothing => break,
             Outcome::Unfinished(mut rest) => {
@@ -143,7 +158,7 @@ fn run_tasks(
 impl Task {
     /// Whether it has no answer.
     pub(super) fn appends(&self) -> bool {
-        matches!(self, Self::Append(_) | Self::Copy(..))
+        matches!(self, Self::Append(_) | Self::Copy(..) | Self::Zeros(_))
     }
 
     fn run(
@@ -162,6 +177,10 @@ impl Task {
                 } else {
                     Outcome::Unfinished([Self::Copy(source, ranges)].into())
                 }
+            }
+            Self::Zeros(length) => reducer.append_zeros(length).map(|()| Outcome::Nothing)?,
+            Self::CommitVolume(commit) => {
+                Outcome::Flush(Some(next_version(commit, reducer, store, now)?))
             }
             Self::Probe(id) => Outcome::Exists(store.find_source(tenant.id, &id)?.is_some()),
             Self::Park => {
@@ -188,14 +207,47 @@ impl Task {
     }
 }
 
+/// What a commit would make of a volume. Whether it may is settled when it is published.
+fn next_version(
+    commit: v1::CommitVolume,
+    reducer: &mut Reducer,
+    store: &Store,
+    now: i64,
+) -> Result<StoredSnapshot> {
+    let v1::CommitVolume { mut id, name, version, writer } = commit;
+    let is_new = id.is_empty();
+    let is_valid = match is_new {
+        true => version == 0 && writer.is_empty() && check_volume_name(&name).is_ok(),
+        false => (1..u64::MAX).contains(&version),
+    };
+    require(is_valid, ErrorCode::BadRequest)?;
+    if is_new {
+        id = SnapshotId(store.host.random()?).into();
+    }
+    let snapshot = v1::Snapshot {
+        id,
+        name,
+        time: now.clamp(*SNAPSHOT_TIMES.start(), *SNAPSHOT_TIMES.end()),
+        length: reducer.length(),
+        volume: Some(v1::VolumeState { version: version + 1, writer, ..Default::default() }),
+        ..Default::default()
+    };
+    let root = reducer.root(store)?.ok_or(ErrorCode::BadRequest)?.encode().into();
+    Ok(StoredSnapshot { snapshot: Some(snapshot), root, partial: false })
+}
+
+fn is_volume(stored: &StoredSnapshot) -> bool {
+    stored.snapshot.as_ref().is_some_and(|snapshot| snapshot.volume.is_some())
+}
+
 fn publish(
     caller: &Caller<'_>,
     losses: u64,
     segments: &[Written],
     mut gained: StoreTotals,
-    snapshot: Option<&StoredSnapshot>,
+    mut stored: Option<&mut StoredSnapshot>,
 ) -> Result<()> {
-    if segments.is_empty() && gained.received_bytes == 0 && snapshot.is_none() {
+    if segments.is_empty() && gained.received_bytes == 0 && stored.is_none() {
         return Ok(());
     }
     segments.iter().for_each(|segment| add_totals(&mut gained, &segment.totals));
@@ -205,6 +257,10 @@ fn publish(
         // Under the writer, so that no snapshot follows its maker's revocation in the log.
         let access = caller.access()?.1;
         let tenant = access.tenant_with(&[Right::Write])?;
+        let (snapshot, volume) = match stored.as_deref_mut() {
+            Some(next) if is_volume(next) => (None, store.commit_volume(&access, next)?),
+            snapshot => (snapshot.map(|it| &*it), None),
+        };
         if let Some(snapshot) = snapshot.and_then(|stored| stored.snapshot.as_ref()) {
             quota::check(&store, &access, snapshot.length)?;
         }
@@ -222,6 +278,7 @@ fn publish(
                     }],
                 )
             }),
+            volume,
             spares_reserve: true,
             ..Default::default()
         };

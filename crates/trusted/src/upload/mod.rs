@@ -10,13 +10,16 @@ mod jobs;
 mod locality;
 mod packer;
 mod prepare;
-mod quota;
+pub(crate) mod quota;
 mod recent;
 mod reducer;
 mod segment;
 
 use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
-use core::mem;
+use core::{
+    mem,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use sealstore_proto::{
     internal::{ObjectKind, ObjectName, StoredSnapshot},
@@ -62,6 +65,14 @@ struct Shared {
     locality: Arc<Locality>,
     /// The log's count of losses before the first job.
     losses: Arc<Once<u64>>,
+    is_volume: Arc<AtomicBool>,
+}
+
+impl Shared {
+    /// Whether its chunks are a volume's blocks.
+    fn is_volume(&self) -> bool {
+        self.is_volume.load(Ordering::Relaxed)
+    }
 }
 
 #[derive(Default)]
@@ -72,13 +83,12 @@ pub(crate) struct Upload {
     reducer: Option<Box<Reducer>>,
     /// The reducer is at work, or waits for a flush.
     is_reducing: bool,
-    frames: VecDeque<Arc<Frame>>,
+    frames: VecDeque<Vec<Arc<Frame>>>,
     /// In order, since a segment may hold deltas against those before it.
     segments: VecDeque<Stage>,
     flush: Option<Option<StoredSnapshot>>,
     is_publishing: bool,
-    length: u64,
-    published_length: u64,
+    unpublished_received_bytes: u64,
     unpublished_deferred_bytes: u64,
     is_committed: bool,
     holds_memory: bool,
@@ -157,7 +167,7 @@ impl Upload {
         let segments = stages.filter_map(|stage| {
             if let Stage::Written(written) = stage { Some(written) } else { None }
         });
-        let received_bytes = self.length - mem::replace(&mut self.published_length, self.length);
+        let received_bytes = mem::take(&mut self.unpublished_received_bytes);
         let deferred_bytes = mem::take(&mut self.unpublished_deferred_bytes);
         self.is_publishing = true;
         Some(JobKind::Publish {
@@ -174,6 +184,9 @@ impl Upload {
 
     fn flushed(&mut self, snapshot: Option<StoredSnapshot>) -> Option<reply::Kind> {
         self.is_reducing = false;
+        if snapshot.iter().flat_map(|it| &it.snapshot).any(|it| it.volume.is_some()) {
+            (self.reducer, self.is_committed) = (None, false);
+        }
         if snapshot.as_ref().is_none_or(|snapshot| !snapshot.partial) {
             self.reducer.iter_mut().for_each(|reducer| reducer.shrink());
             (self.holds_memory, self.wants_park) = (false, false);
@@ -220,6 +233,15 @@ impl Work for Upload {
                     SnapshotId::try_from(&copy.snapshot).map_err(|_| ErrorCode::BadRequest)?;
                 self.inbox.push(Task::Copy(source, parse_ranges(&copy.ranges)?))
             }
+            request::Kind::Zeros(length) => self.inbox.push(Task::Zeros(length)),
+            request::Kind::BeginVolume(_) => {
+                self.shared.is_volume.store(true, Ordering::Relaxed);
+                return Ok(());
+            }
+            request::Kind::CommitVolume(commit) => {
+                self.is_committed = true;
+                self.inbox.push(Task::CommitVolume(commit))
+            }
             request::Kind::Probe(id) => self.inbox.push(Task::Probe(id)),
             request::Kind::Commit(commit) if limits::check_commit(&commit).is_ok() => {
                 self.is_committed = !commit.partial;
@@ -257,7 +279,9 @@ impl Work for Upload {
             DoneKind::Prepared(batches) => self.inbox.prepared(batches),
             DoneKind::Reduced { mut reducer, output, outcome } => {
                 self.unpublished_deferred_bytes += reducer.take_deferred_bytes();
-                self.length = reducer.length();
+                let received = self.unpublished_received_bytes;
+                self.unpublished_received_bytes =
+                    received.saturating_add(reducer.take_received_bytes());
                 self.reducer = Some(reducer);
                 self.frames.extend(output.frames);
                 self.segments.extend(output.segments.into_iter().map(Stage::Sealed));

@@ -11,7 +11,7 @@ use crate::{
     ErrorCode, Result,
     access::Tenant,
     barrier::{Hold, Holds},
-    container::{Body, Encoding, Frame, Lane, Record, Row, Tier},
+    container::{BLOCKS_FRAME_BYTES, Body, Encoding, Frame, Lane, Record, Row, Tier},
     ids::{ChunkId, DomainId, Fingerprint, MAX_SEGMENT_CHUNKS},
     keys::Keys,
     privacy::Label,
@@ -21,6 +21,7 @@ use crate::{
 };
 
 const SEGMENT_BYTES: usize = 4 << 20;
+const BLOCKS_FRAMES_A_JOB: usize = 8;
 
 pub(super) struct NewChunk<'a> {
     pub(super) label: Label,
@@ -34,8 +35,21 @@ pub(super) struct NewChunk<'a> {
 /// What waits for the next stages.
 #[derive(Default)]
 pub(super) struct Packed {
-    pub(super) frames: Vec<Arc<Frame>>,
+    /// What each job is to compress.
+    pub(super) frames: Vec<Vec<Arc<Frame>>>,
     pub(super) segments: Vec<SealedSegment>,
+}
+
+impl Packed {
+    fn close(&mut self, frame: Arc<Frame>) {
+        frame.close();
+        match self.frames.last_mut() {
+            Some(job) if frame.lane.tier == Tier::Blocks && job.len() < BLOCKS_FRAMES_A_JOB => {
+                job.push(frame)
+            }
+            _ => self.frames.push(alloc::vec![frame]),
+        }
+    }
 }
 
 struct OpenSegment {
@@ -48,6 +62,7 @@ struct OpenSegment {
 
 pub(super) struct Packer {
     tenant: Tenant,
+    tier: Tier,
     pub(super) holds: Arc<Holds>,
     pub(super) recent: Recent,
     pub(super) output: Packed,
@@ -55,8 +70,15 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    pub(super) fn new(tenant: Tenant, holds: Arc<Holds>) -> Self {
-        Self { tenant, holds, recent: Recent::default(), output: Packed::default(), open: None }
+    pub(super) fn new(tenant: Tenant, tier: Tier, holds: Arc<Holds>) -> Self {
+        Self {
+            tenant,
+            tier,
+            holds,
+            recent: Recent::default(),
+            output: Packed::default(),
+            open: None,
+        }
     }
 
     /// The first of `stored` and this upload's own copy that is safe to refer to.
@@ -88,7 +110,7 @@ impl Packer {
         chunk: NewChunk<'_>,
     ) -> Result<ChunkId> {
         let (domain, tags) = (chunk.domain, chunk.label.tags);
-        let shared = Lane { tier: Tier::Fresh, domain, tags, origin: keys.newest() };
+        let shared = Lane { tier: self.tier, domain, tags, origin: keys.newest() };
         if self.open.as_ref().is_some_and(|open| !open.takes(shared, chunk.encoding)) {
             self.seal();
         }
@@ -109,7 +131,9 @@ impl Packer {
         let records = frames.get_mut(place).ok_or(ErrorCode::Internal)?;
         // Deltas and nodes seldom fill a frame.
         let is_whole = chunk.encoding == Encoding::Whole;
-        let room = if is_whole { store.settings.frame_bytes + MAX_CHUNK_BYTES } else { 0 };
+        let frame_bytes =
+            if self.tier == Tier::Blocks { BLOCKS_FRAME_BYTES } else { store.settings.frame_bytes };
+        let room = if is_whole { frame_bytes + MAX_CHUNK_BYTES.min(frame_bytes / 4) } else { 0 };
         let new_frame = || Frame::new(shared, Body::Filling(Vec::with_capacity(room)));
         let frame = records.first().map_or_else(new_frame, |first| first.frame.clone());
         let offset = frame.append(chunk.encoded)?;
@@ -131,10 +155,10 @@ impl Packer {
         records.push(record);
         open.chunks += 1;
 
-        let is_frame_full = offset + encoded.len() >= store.settings.frame_bytes;
+        let is_frame_full = offset + encoded.len() >= frame_bytes;
         if is_frame_full {
             *lane = None;
-            self.output.frames.push(close(frame));
+            self.output.close(frame);
         }
         if open.chunks == MAX_SEGMENT_CHUNKS
             || (is_frame_full && open.expected_bytes() >= SEGMENT_BYTES)
@@ -148,7 +172,7 @@ impl Packer {
     pub(super) fn seal(&mut self) {
         let Some(OpenSegment { segment, lanes, .. }) = self.open.take() else { return };
         let filling = lanes.into_iter().filter_map(|place| segment.frames.get(place?)?.first());
-        self.output.frames.extend(filling.map(|first| close(first.frame.clone())));
+        filling.for_each(|first| self.output.close(first.frame.clone()));
         self.output.segments.push(segment);
     }
 
@@ -208,9 +232,4 @@ impl OpenSegment {
         }
         after + waiting * after / before
     }
-}
-
-fn close(frame: Arc<Frame>) -> Arc<Frame> {
-    frame.close();
-    frame
 }

@@ -12,6 +12,7 @@ use sealstore_proto::{
 use sealstore_similarity::Sketch;
 
 use super::{
+    Shared,
     drafts::Draft,
     locality::{Locality, Reach},
 };
@@ -68,7 +69,7 @@ pub(super) fn split(message: v1::Chunks) -> Result<Vec<Bytes>> {
 pub(super) fn prepare(
     store: &Store,
     tenant: Tenant,
-    locality: &Locality,
+    shared: &Shared,
     runs: Vec<Vec<Bytes>>,
     now: i64,
 ) -> Result<Vec<Vec<Prepared>>> {
@@ -102,8 +103,8 @@ pub(super) fn prepare(
         batch.push(chunk.ok_or(ErrorCode::Internal)?);
     }
     find_duplicates(store, &mut batch);
-    if store.settings.delta_depth > 0 && !space.tags.hides_twins() {
-        find_similar(store, space.domain, locality, &mut batch);
+    if store.settings.delta_depth > 0 && !space.tags.hides_twins() && !shared.is_volume() {
+        find_similar(store, space.domain, &shared.locality, &mut batch);
     }
     let mut batch = batch.into_iter();
     Ok(counts.into_iter().map(|count| batch.by_ref().take(count).collect()).collect())

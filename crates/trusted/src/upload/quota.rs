@@ -8,7 +8,7 @@ use crate::{
     ErrorCode, Result,
     access::Access,
     ids::TenantId,
-    log::{Change, ShelfScan},
+    log::{Change, ShelfScan, kept_bytes, volume_lengths},
     require,
     store::Store,
 };
@@ -17,10 +17,17 @@ use crate::{
 ///
 /// Nothing is set aside for other uploads: one whose client has vanished would keep that client's
 /// next attempt out.
-pub(super) fn check(store: &Store, access: &Access, length: u64) -> Result<()> {
+pub(crate) fn check(store: &Store, access: &Access, length: u64) -> Result<()> {
     let Some((tenant, quota)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
-    let kept = store.log.shelf(tenant.id).kept_bytes;
+    let kept = kept_bytes(&store.log.shelf(tenant.id));
     require(kept.saturating_add(length) <= quota, ErrorCode::OverQuota)
+}
+
+/// Likewise for what will replace one of the tenant's volumes. Only its commit says which.
+pub(super) fn check_volume(store: &Store, access: &Access, length: u64) -> Result<()> {
+    let Some((tenant, _)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
+    let longest = volume_lengths(&store.log.shelf(tenant.id)).max().unwrap_or(0);
+    if length <= longest { Ok(()) } else { check(store, access, length - longest) }
 }
 
 /// Purges a tenant's older partial snapshots, once the newer ones add up to its quota.

@@ -15,7 +15,7 @@ use crate::{
     access::Tenant,
     barrier::Hold,
     bases::{DeltaMaker, Position},
-    container::Encoding,
+    container::{Encoding, Tier},
     ids::{ChunkId, Run, SnapshotId},
     keys::Keys,
     read::Reader,
@@ -35,6 +35,7 @@ pub(super) struct Reducer {
     tenant: Tenant,
     shared: Shared,
     deferred_bytes: u64,
+    received_bytes: u64,
     /// Of the present job.
     copy_steps: usize,
     recipe: RecipeBuilder,
@@ -48,12 +49,42 @@ impl Reducer {
     pub(super) fn new(store: &Store, tenant: Tenant, shared: Shared) -> Self {
         store.barrier.enter(&shared.holds);
         let (recipe, deltas, sources) = Default::default();
-        let packer = Packer::new(tenant, shared.holds.clone());
-        Self { tenant, shared, deferred_bytes: 0, copy_steps: 0, recipe, packer, deltas, sources }
+        let packer = Packer::new(
+            tenant,
+            if shared.is_volume() { Tier::Blocks } else { Tier::Fresh },
+            shared.holds.clone(),
+        );
+        Self {
+            tenant,
+            shared,
+            deferred_bytes: 0,
+            received_bytes: 0,
+            copy_steps: 0,
+            recipe,
+            packer,
+            deltas,
+            sources,
+        }
     }
 
     pub(super) fn take_deferred_bytes(&mut self) -> u64 {
         mem::take(&mut self.deferred_bytes)
+    }
+
+    pub(super) fn take_received_bytes(&mut self) -> u64 {
+        mem::take(&mut self.received_bytes)
+    }
+
+    /// Counts what a task has appended. Of a volume only the new blocks count, since each commit
+    /// appends all of it again.
+    pub(super) fn count_received(&mut self, length_before: u64, is_new: bool) {
+        if is_new || !self.shared.is_volume() {
+            self.received_bytes += self.length() - length_before;
+        }
+    }
+
+    pub(super) fn append_zeros(&mut self, length: u64) -> Result<()> {
+        self.recipe.push_zeros(length)
     }
 
     pub(super) fn holds_too_much(&self) -> bool {
@@ -158,6 +189,14 @@ impl Reducer {
     }
 
     fn hold_source(&self, store: &Store, source: SnapshotId) -> Result<Option<Link>> {
+        // Its commits are no edits of the shelf, so it is looked up with the log held still.
+        if store.log.volume(self.tenant.id, &source.0).is_some() {
+            let _writer = store.writer();
+            let volume = store.volume(self.tenant.id, &source.0, &[])?;
+            require(!volume.snapshot.damaged, ErrorCode::Damaged)?;
+            volume.root.into_iter().for_each(|it| self.shared.holds.add(Hold::Tree(Box::new(it))));
+            return Ok(volume.root);
+        }
         loop {
             let edits = store.log.shelf(self.tenant.id).edits;
             let found = store.find_source(self.tenant.id, &source.0)?;
@@ -225,7 +264,7 @@ impl Reducer {
 
     /// Returns the base, which it then holds.
     fn make_delta(&mut self, store: &Store, keys: &Keys, chunk: &Prepared) -> Option<Run> {
-        if store.settings.delta_depth == 0 {
+        if store.settings.delta_depth == 0 || self.shared.is_volume() {
             return None;
         }
         let version = self.packer.recent.refresh(store).ok()?;
@@ -243,7 +282,10 @@ impl Reducer {
         now: i64,
     ) -> Result<u64> {
         let reader = Reader::new(store);
-        let accepts = |level| self.recipe.accepts(level);
+        let accepts = |level| match self.shared.is_volume() {
+            true => self.recipe.can_make_way(level),
+            false => self.recipe.accepts(level),
+        };
         if let Some(link) = store.steadily(|| cursor.subtree(reader, range, accepts))? {
             self.recipe.push_subtree(link, &mut self.packer.for_nodes(store))?;
             return Ok(range.start + link.length);
@@ -251,9 +293,15 @@ impl Reducer {
         let mut reached = range.start;
         let stretches = store.steadily_past_damage(
             || cursor.stretches(reader, range).map(<[_]>::to_vec),
-            |all| all.iter().any(|each| each.chunk.is_none()),
+            |all| all.iter().any(Stretch::is_gap),
         )?;
-        for stretch @ Stretch { range: Range { start, end }, chunk } in &stretches {
+        for stretch @ Stretch { range: Range { start, end }, chunk, is_hole } in &stretches {
+            if *is_hole {
+                let part = stretch.overlap(range);
+                self.recipe.push_zeros(part.end - part.start)?;
+                reached = range.end.min(*end);
+                continue;
+            }
             let (record, start, end) = (chunk.as_ref().ok_or(ErrorCode::Damaged)?, *start, *end);
             let row = &record.row;
             if range.start <= start && end <= range.end {
@@ -265,7 +313,7 @@ impl Reducer {
                 let part = stretch.overlap(range);
                 let piece = vec![whole.slice(part.start as usize..part.end as usize)];
                 self.deltas.expect(Position::At(row.id));
-                let batches = prepare(store, self.tenant, &self.shared.locality, vec![piece], now)?;
+                let batches = prepare(store, self.tenant, &self.shared, vec![piece], now)?;
                 batches.into_iter().try_for_each(|batch| self.append(store, batch))?;
             }
             reached = end.min(range.end);

@@ -1,0 +1,188 @@
+//! `volume serve`.
+
+use std::{
+    fs, io,
+    net::SocketAddr,
+    os::unix::fs::FileTypeExt,
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, bail};
+use clap::{ArgGroup, Args, value_parser};
+use rustix::fs::{Mode, fchmod};
+use sealstore_agent::escape;
+use sealstore_client::{Disk, DiskOptions};
+use serde_json::json;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, UnixListener, UnixSocket, UnixStream},
+    task::JoinSet,
+};
+
+use super::Which;
+use crate::{
+    commands::{notify::notify, source::host_name},
+    context::Context,
+    exit::usage,
+    interrupt,
+    output::{log, shown},
+};
+
+const MAX_CONNECTIONS: usize = 16;
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("place").required(true).args(["socket", "listen"]))]
+pub(crate) struct Serve {
+    #[command(flatten)]
+    which: Which,
+    /// The Unix socket to make, which only this user can use
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Instead a loopback address, such as 127.0.0.1:10809, which every local user can use
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// How long a request waits for a daemon that is away before it fails
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
+    patience: u32,
+}
+
+enum Listener {
+    Unix(UnixListener, PathBuf),
+    Tcp(TcpListener),
+}
+
+impl Serve {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let (listener, disk) = interrupt::cancels(self.start(context)).await?;
+        notify("READY=1");
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                () = interrupt::wait() => break,
+                accepted = listener.accept(&disk, &mut connections) => {
+                    if let Err(error) = accepted {
+                        log::warning(format!("cannot accept a connection: {error}"));
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                }
+            }
+        }
+        notify("STOPPING=1");
+        // No reply goes out from here on, so the flush covers all that was acknowledged.
+        connections.shutdown().await;
+        tokio::select! {
+            closed = disk.close() => closed?,
+            () = interrupt::wait_for_second() => bail!("stopped before the last flush; what was flushed earlier is safe"),
+        }
+        log::note("stopped");
+        Ok(())
+    }
+
+    async fn start(&self, context: &Context) -> Result<(Listener, Disk)> {
+        // First, since having the address is what shows that an earlier holder with it has ended.
+        let (listener, url) = self.bind().await?;
+        let client = context.client().await?;
+        let volume = self.which.find(&client).await?;
+        let options = DiskOptions::new(format!("{url} on {}", host_name()));
+        let options = options.patience(Duration::from_secs(self.patience.into()));
+        let disk = client.open_volume(&volume, options).await?;
+        if volume.damaged {
+            log::warning(
+                "part of the volume is lost, so it is read-only; `sealstore check` says which",
+            );
+        }
+        let text = format!("serving {} at {url}", escape(&volume.name));
+        context.print.result(json!({ "name": volume.name, "url": url }), text).ok();
+        Ok((listener, disk))
+    }
+
+    /// Also returns the URL by which NBD clients know it.
+    async fn bind(&self) -> Result<(Listener, String)> {
+        match (&self.socket, self.listen) {
+            (Some(path), _) => {
+                let path = path::absolute(path)?;
+                let listener = bind_socket(&path).await.map_err(|error| {
+                    anyhow!("cannot listen at {}: {error}; choose another --socket", shown(&path))
+                })?;
+                let url = format!("nbd+unix:///?socket={}", percent_encoded(&path));
+                Ok((Listener::Unix(listener, path), url))
+            }
+            (_, Some(address)) if address.ip().is_loopback() => {
+                let listener = TcpListener::bind(address).await.map_err(|error| {
+                    anyhow!("cannot listen at {address}: {error}; choose another --listen")
+                })?;
+                let url = format!("nbd://{}", listener.local_addr()?);
+                Ok((Listener::Tcp(listener), url))
+            }
+            _ => Err(usage(
+                "NBD is neither encrypted nor authenticated; give --listen a loopback address",
+            )),
+        }
+    }
+}
+
+async fn bind_socket(path: &Path) -> io::Result<UnixListener> {
+    let is_socket = path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket());
+    let is_refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    // A crash leaves it behind.
+    if is_socket && UnixStream::connect(path).await.is_err_and(is_refused) {
+        fs::remove_file(path)?;
+    }
+    let socket = UnixSocket::new_stream()?;
+    // The file takes its mode from this, so there is no moment at which others can connect.
+    fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+    socket.bind(path)?;
+    socket.listen(MAX_CONNECTIONS as u32)
+}
+
+fn percent_encoded(path: &Path) -> String {
+    let encoded = path.as_os_str().as_encoded_bytes().iter().map(|&byte| {
+        match byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
+            true => char::from(byte).to_string(),
+            false => format!("%{byte:02X}"),
+        }
+    });
+    encoded.collect()
+}
+
+impl Listener {
+    /// A connection for which there is no room is closed at once.
+    async fn accept(&self, disk: &Disk, connections: &mut JoinSet<()>) -> io::Result<()> {
+        let connection = match self {
+            Self::Unix(listener, _) => {
+                let (reading, writing) = listener.accept().await?.0.into_split();
+                connections.spawn(serve(disk.clone(), reading, writing))
+            }
+            Self::Tcp(listener) => {
+                let stream = listener.accept().await?.0;
+                stream.set_nodelay(true)?;
+                let (reading, writing) = stream.into_split();
+                connections.spawn(serve(disk.clone(), reading, writing))
+            }
+        };
+        while connections.try_join_next().is_some() {}
+        if connections.len() > MAX_CONNECTIONS {
+            connection.abort();
+            log::warning(format!("refused a connection, since {MAX_CONNECTIONS} are open"));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Self::Unix(_, path) = self {
+            fs::remove_file(path).ok();
+        }
+    }
+}
+
+async fn serve(disk: Disk, reading: impl AsyncRead + Unpin, writing: impl AsyncWrite + Unpin) {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    if let Err(error) = sealstore_nbd::serve(&disk, reading, writing).await
+        && ![BrokenPipe, ConnectionReset, UnexpectedEof].contains(&error.kind())
+    {
+        log::warning(format!("a connection has ended: {error}"));
+    }
+}

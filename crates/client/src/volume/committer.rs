@@ -1,0 +1,83 @@
+//! Turns a batch of writes into a volume's next version.
+
+use std::time::Duration;
+
+use super::{Volume, disk::BLOCK_BYTES, overlay::Overlay, patience::Patience};
+use crate::{Client, Result, Upload};
+
+/// How much is sent between two looks at the clock.
+const STEP_BYTES: usize = 64 * BLOCK_BYTES;
+
+pub(super) struct Committer {
+    client: Client,
+    patience: Duration,
+    volume: Volume,
+    upload: Option<Upload>,
+    /// A commit was begun and not answered, so it may yet land.
+    is_in_doubt: bool,
+}
+
+impl Committer {
+    pub(super) fn new(client: Client, volume: Volume, patience: Duration) -> Self {
+        Self { client, patience, volume, upload: None, is_in_doubt: false }
+    }
+
+    /// It is safe to cancel, if the same batch is the next to be committed.
+    pub(super) async fn commit(&mut self, batch: &Overlay) -> Result<()> {
+        let mut patience = Patience::new(self.patience);
+        while let Err(error) = self.attempt(batch, &mut patience).await {
+            patience.bear(error).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn release(&mut self) -> Result<()> {
+        self.upload = None;
+        Patience::new(self.patience).step(self.client.evict_holder(&self.volume)).await.map(drop)
+    }
+
+    async fn attempt(&mut self, batch: &Overlay, patience: &mut Patience) -> Result<()> {
+        let Self { client, volume, upload, is_in_doubt, .. } = self;
+        if *is_in_doubt {
+            // After this the doubtful commit cannot land. If it has, writing it again does no harm.
+            let (writer, holder) =
+                (volume.writer.clone(), volume.holder.clone().unwrap_or_default());
+            *volume = patience.step(client.claim(volume, writer, holder)).await?;
+        }
+        *is_in_doubt = true;
+        let mut open = match upload.take() {
+            Some(open) => open,
+            None => patience.step(client.upload_blocks()).await?,
+        };
+        for patch in batch.overlapping(&(0..volume.size)) {
+            patience.step(open.copy(volume.id, open.appended()..patch.range.start)).await?;
+            match &patch.content {
+                None => patience.step(open.zeros(patch.range.end - patch.range.start)).await?,
+                Some(content) => {
+                    for blocks in content.chunks(STEP_BYTES) {
+                        patience.step(append(&mut open, blocks)).await?;
+                    }
+                }
+            }
+        }
+        patience.step(open.copy(volume.id, open.appended()..volume.size)).await?;
+        *volume = Volume::from_wire(patience.step(open.commit_volume(volume.commit())).await?)?;
+        (*upload, *is_in_doubt) = (Some(open), false);
+        Ok(())
+    }
+}
+
+async fn append(upload: &mut Upload, blocks: &[u8]) -> Result<()> {
+    let mut zeros = 0;
+    for block in blocks.chunks(BLOCK_BYTES) {
+        if *block == [0; BLOCK_BYTES][..block.len()] {
+            zeros += block.len() as u64;
+            continue;
+        }
+        if zeros > 0 {
+            upload.zeros(std::mem::take(&mut zeros)).await?;
+        }
+        upload.chunk(block).await?;
+    }
+    if zeros > 0 { upload.zeros(zeros).await } else { Ok(()) }
+}

@@ -1,0 +1,332 @@
+//! An open volume, with a write-back cache as a disk has.
+
+use std::{
+    mem,
+    ops::Range,
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use sealstore_proto::{
+    internal::Rpc,
+    limits::MAX_LABEL_BYTES,
+    v1::{self, reply, request},
+};
+use tokio::{
+    sync::{self, Notify, RwLock},
+    task::JoinSet,
+    time::timeout,
+};
+
+use super::{
+    Volume,
+    committer::Committer,
+    overlay::{Overlay, Patch},
+    patience::Patience,
+    readers::Readers,
+};
+use crate::{Client, Error, Result, channel::session::Session, owner::random_bytes};
+
+/// The unit of deduplication.
+pub(super) const BLOCK_BYTES: usize = 4096;
+/// Writes go to the store unasked once they come to this much, or are about this old.
+const DUE_BYTES: usize = 16 << 20;
+const DUE_AFTER: Duration = Duration::from_secs(5);
+/// Beyond this, writes wait.
+const MAX_DIRTY_BYTES: usize = 64 << 20;
+
+/// How a volume is opened.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DiskOptions {
+    holder: String,
+    patience: Duration,
+}
+
+impl DiskOptions {
+    /// `holder` tells others who has the volume. One that has the same text is taken to be this
+    /// one's crashed predecessor, so no two that run may share it.
+    pub fn new(holder: impl Into<String>) -> Self {
+        Self { holder: holder.into(), patience: Duration::from_secs(60) }
+    }
+
+    /// How long an operation waits for a daemon that is away before it fails; a minute by default.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+}
+
+/// A stretch of a volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Extent {
+    /// Its bytes.
+    pub length: u64,
+    /// Whether it is known to hold only zeros, which take no room.
+    pub is_hole: bool,
+}
+
+/// A volume that this program is the one writer of. Clones share it, and may work in parallel.
+///
+/// Only what [`Disk::flush`] has covered is durable. Dropping the last clone is like a power cut.
+#[derive(Clone)]
+pub struct Disk {
+    shared: Arc<Shared>,
+    _tasks: Arc<JoinSet<()>>,
+}
+
+struct Shared {
+    client: Client,
+    volume: Volume,
+    patience: Duration,
+    cache: Mutex<Cache>,
+    committer: sync::Mutex<Committer>,
+    readers: Readers,
+    mapper: sync::Mutex<Option<Session>>,
+    /// While it is read, no batch leaves the cache.
+    settling: RwLock<()>,
+    is_due: Notify,
+    /// The cache has room again, or a commit has failed.
+    has_changed: Notify,
+}
+
+#[derive(Default)]
+struct Cache {
+    dirty: Overlay,
+    /// The batch before that, until the store has it.
+    sending: Option<Arc<Overlay>>,
+    committed_batches: u64,
+    failures: u64,
+    /// Why the last commit failed, if it did.
+    failure: Option<Error>,
+}
+
+impl Cache {
+    /// What it has of `range`.
+    fn view(&self, range: &Range<u64>) -> Overlay {
+        let mut view = Overlay::default();
+        for layer in self.sending.as_deref().into_iter().chain([&self.dirty]) {
+            layer.overlapping(range).for_each(|patch| view.insert(patch.within(range)));
+        }
+        view
+    }
+}
+
+impl Client {
+    /// Becomes a volume's one writer. It takes the rights to read and write.
+    pub async fn open_volume(&self, volume: &Volume, options: DiskOptions) -> Result<Disk> {
+        let DiskOptions { mut holder, patience } = options;
+        holder.truncate(holder.floor_char_boundary(MAX_LABEL_BYTES));
+        if volume.holder.as_ref() != Some(&holder) {
+            volume.require_unused()?;
+        }
+        let volume = self.claim(volume, random_bytes::<16>()?.to_vec().into(), holder).await?;
+        let mut tasks = JoinSet::new();
+        let shared = Arc::new(Shared {
+            client: self.clone(),
+            patience,
+            cache: Mutex::default(),
+            committer: Committer::new(self.clone(), volume.clone(), patience).into(),
+            readers: Readers::start(self, &volume, patience, &mut tasks),
+            mapper: sync::Mutex::default(),
+            settling: RwLock::default(),
+            is_due: Notify::new(),
+            has_changed: Notify::new(),
+            volume,
+        });
+        tasks.spawn(shared.clone().write_back());
+        Ok(Disk { shared, _tasks: Arc::new(tasks) })
+    }
+}
+
+impl Disk {
+    /// The volume, as it was when it was opened.
+    pub fn volume(&self) -> &Volume {
+        &self.shared.volume
+    }
+
+    /// The bytes of `range`, with every write that has returned.
+    pub async fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        self.shared.check(&range)?;
+        let view = self.shared.cache().view(&range);
+        let cached: u64 = view.overlapping(&range).map(|it| it.range.end - it.range.start).sum();
+        let mut bytes = match cached == range.end - range.start {
+            true => vec![0; cached as usize],
+            false => self.shared.readers.read(range.clone()).await?,
+        };
+        view.overlapping(&range).for_each(|patch| patch.paint(range.start, &mut bytes));
+        Ok(bytes)
+    }
+
+    /// Writes `bytes` at `offset`. One that covers part of a block of 4 KiB first reads that block.
+    pub async fn write(&self, offset: u64, bytes: impl Into<Bytes>) -> Result<()> {
+        let bytes = bytes.into();
+        let end = offset.checked_add(bytes.len() as u64).ok_or(Error::OutOfRange)?;
+        self.put(Patch { range: offset..end, content: Some(bytes) }).await
+    }
+
+    /// Makes `range` zeros, and lets garbage collection have what was there.
+    pub async fn discard(&self, range: Range<u64>) -> Result<()> {
+        self.put(Patch { range, content: None }).await
+    }
+
+    /// Makes all writes that have returned durable. If it fails they stay cached, and are tried again.
+    pub async fn flush(&self) -> Result<()> {
+        self.shared.flush().await
+    }
+
+    /// Flushes, and says where the holes are from the start of `range`, though maybe not to its end.
+    pub async fn extents(&self, range: Range<u64>) -> Result<Vec<Extent>> {
+        self.shared.check(&range)?;
+        self.flush().await?;
+        let range = Some(v1::Range { offset: range.start, length: range.end - range.start });
+        let map = v1::MapVolume { id: self.volume().id.to_wire(), range };
+        let mut patience = Patience::new(self.shared.patience);
+        loop {
+            match patience.step(self.shared.map(map.clone())).await {
+                Err(error) => patience.bear(error).await?,
+                mapped => return mapped,
+            }
+        }
+    }
+
+    /// Flushes, and lets the next writer have the volume. No clone can use it afterwards.
+    pub async fn close(self) -> Result<()> {
+        self.flush().await?;
+        self.shared.committer.lock().await.release().await
+    }
+
+    async fn put(&self, patch: Patch) -> Result<()> {
+        let (shared, Range { start, end }) = (&self.shared, patch.range.clone());
+        shared.check(&patch.range)?;
+        shared.wait_for_room().await?;
+        let block_of = |offset: u64| {
+            let first = offset - offset % BLOCK_BYTES as u64;
+            first..(first + BLOCK_BYTES as u64).min(shared.volume.size)
+        };
+        let mut edges = Vec::new();
+        edges.extend([start, end].map(block_of).into_iter().filter(|block| {
+            block.start < end && start < block.end && (block.start < start || end < block.end)
+        }));
+        edges.dedup();
+        // Another write to the same block must still be cached when this one is added.
+        let _held = if edges.is_empty() { None } else { Some(shared.settling.read().await) };
+        let mut blocks = Vec::new();
+        for range in edges {
+            blocks.push((self.read(range.clone()).await?, range));
+        }
+        let mut cache = shared.cache();
+        cache.dirty.insert(patch);
+        for (mut bytes, range) in blocks {
+            let view = cache.view(&range);
+            view.overlapping(&range).for_each(|patch| patch.paint(range.start, &mut bytes));
+            cache.dirty.insert(Patch { range, content: Some(bytes.into()) });
+        }
+        if cache.dirty.weight() >= DUE_BYTES {
+            shared.is_due.notify_one();
+        }
+        Ok(())
+    }
+}
+
+impl Shared {
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn check(&self, range: &Range<u64>) -> Result<()> {
+        let is_within = range.start <= range.end && range.end <= self.volume.size;
+        if is_within { Ok(()) } else { Err(Error::OutOfRange) }
+    }
+
+    async fn wait_for_room(&self) -> Result<()> {
+        loop {
+            let changed = pin!(self.has_changed.notified());
+            {
+                let cache = self.cache();
+                let has_room = cache.dirty.weight() < MAX_DIRTY_BYTES;
+                match &cache.failure {
+                    _ if self.volume.damaged => return Err(Error::Damaged),
+                    Some(error) if !has_room || !error.is_transient() => return Err(error.clone()),
+                    _ if has_room => return Ok(()),
+                    _ => {}
+                }
+            }
+            changed.await;
+        }
+    }
+
+    async fn flush(&self) -> Result<()> {
+        let (wanted, failures) = {
+            let cache = self.cache();
+            let waiting = u64::from(cache.sending.is_some()) + u64::from(!cache.dirty.is_empty());
+            if waiting == 0 {
+                return Ok(());
+            }
+            (cache.committed_batches + waiting, cache.failures)
+        };
+        let mut committer = self.committer.lock().await;
+        loop {
+            let batch = {
+                let cache = &mut *self.cache();
+                match &cache.failure {
+                    _ if cache.committed_batches >= wanted => return Ok(()),
+                    // All that have waited for one commit share its failure.
+                    Some(error) if cache.failures > failures => return Err(error.clone()),
+                    _ => cache
+                        .sending
+                        .get_or_insert_with(|| mem::take(&mut cache.dirty).into())
+                        .clone(),
+                }
+            };
+            self.has_changed.notify_waiters();
+            let outcome = committer.commit(&batch).await;
+            let _held = self.settling.write().await;
+            let mut cache = self.cache();
+            match &outcome {
+                Ok(()) => {
+                    (cache.sending, cache.committed_batches) = (None, cache.committed_batches + 1)
+                }
+                Err(_) => cache.failures += 1,
+            }
+            cache.failure = outcome.err();
+            self.has_changed.notify_waiters();
+        }
+    }
+
+    async fn write_back(self: Arc<Self>) {
+        let mut has_failed = false;
+        loop {
+            timeout(DUE_AFTER, self.is_due.notified()).await.ok();
+            match (self.flush().await, has_failed) {
+                (Err(error), _) => {
+                    if !mem::replace(&mut has_failed, true) {
+                        tracing::warn!("cannot write the volume: {error}");
+                    }
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                (Ok(()), true) => {
+                    tracing::warn!("the volume's cached writes have reached the store");
+                    has_failed = false;
+                }
+                (Ok(()), false) => {}
+            }
+        }
+    }
+
+    async fn map(&self, map: v1::MapVolume) -> Result<Vec<Extent>> {
+        let mut mapper = self.mapper.lock().await;
+        let mut session = match mapper.take() {
+            Some(session) => session,
+            None => self.client.connection.session(Rpc::Manage).await?,
+        };
+        let reply::Kind::VolumeMap(map) = session.call(request::Kind::MapVolume(map)).await? else {
+            return Err(Error::unexpected_reply());
+        };
+        *mapper = Some(session);
+        let extent = |v1::Span { length, is_hole }| Extent { length, is_hole };
+        Ok(map.spans.into_iter().map(extent).collect())
+    }
+}

@@ -1,0 +1,77 @@
+//! Writes that the store may not have yet.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use bytes::Bytes;
+
+/// What a patch takes besides its content, about.
+const PATCH_BYTES: usize = 128;
+
+#[derive(Clone)]
+pub(super) struct Patch {
+    pub(super) range: Range<u64>,
+    /// None for zeros.
+    pub(super) content: Option<Bytes>,
+}
+
+impl Patch {
+    /// The part of it that lies in `range`, which may be empty.
+    pub(super) fn within(&self, range: &Range<u64>) -> Self {
+        let start = range.start.clamp(self.range.start, self.range.end);
+        let end = range.end.clamp(start, self.range.end);
+        let own = (start - self.range.start) as usize..(end - self.range.start) as usize;
+        Self { range: start..end, content: self.content.as_ref().map(|all| all.slice(own)) }
+    }
+
+    /// Writes itself over `bytes`, which begin at `offset`.
+    pub(super) fn paint(&self, offset: u64, bytes: &mut [u8]) {
+        let Self { range, content } = self.within(&(offset..offset + bytes.len() as u64));
+        if !range.is_empty() {
+            let target = &mut bytes[(range.start - offset) as usize..(range.end - offset) as usize];
+            match content {
+                Some(content) => target.copy_from_slice(&content),
+                None => target.fill(0),
+            }
+        }
+    }
+}
+
+/// Patches that do not overlap, by their starts.
+#[derive(Default)]
+pub(super) struct Overlay {
+    patches: BTreeMap<u64, Patch>,
+    /// Of all that was ever inserted, since a slice keeps its whole buffer.
+    weight: usize,
+}
+
+impl Overlay {
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.patches.is_empty()
+    }
+
+    pub(super) fn insert(&mut self, patch: Patch) {
+        if patch.range.is_empty() {
+            return;
+        }
+        let covered: Vec<_> = self.overlapping(&patch.range).map(|it| it.range.start).collect();
+        for start in covered {
+            let Some(old) = self.patches.remove(&start) else { continue };
+            let rests = [0..patch.range.start, patch.range.end..u64::MAX].map(|it| old.within(&it));
+            let rests = rests.into_iter().filter(|rest| !rest.range.is_empty());
+            self.patches.extend(rests.map(|rest| (rest.range.start, rest)));
+        }
+        self.weight += PATCH_BYTES + patch.content.as_ref().map_or(0, Bytes::len);
+        self.patches.insert(patch.range.start, patch);
+    }
+
+    /// In order.
+    pub(super) fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &Patch> + use<'_> {
+        let before = self.patches.range(..range.start).next_back();
+        let before = before.filter(|(_, patch)| patch.range.end > range.start);
+        before.into_iter().chain(self.patches.range(range.clone())).map(|(_, patch)| patch)
+    }
+}

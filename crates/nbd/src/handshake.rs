@@ -1,0 +1,172 @@
+//! The greeting, and the options that come before transmission.
+
+use std::io;
+
+use bytes::Buf;
+use sealstore_client::Volume;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::{Agreed, CONTEXT_ID, MAX_PAYLOAD_BYTES, malformed, skip};
+
+const OPTION_MAGIC: [u8; 8] = *b"IHAVEOPT";
+const REPLY_MAGIC: u64 = 0x0003_e889_0455_65a9;
+const FIXED_NEWSTYLE: u16 = 1;
+const NO_ZEROES: u16 = 2;
+const MAX_OPTION_BYTES: u32 = 64 << 10;
+const CONTEXT: &[u8] = b"base:allocation";
+
+mod option {
+    pub(super) const EXPORT_NAME: u32 = 1;
+    pub(super) const ABORT: u32 = 2;
+    pub(super) const LIST: u32 = 3;
+    pub(super) const INFO: u32 = 6;
+    pub(super) const GO: u32 = 7;
+    pub(super) const STRUCTURED_REPLY: u32 = 8;
+    pub(super) const LIST_META_CONTEXT: u32 = 9;
+    pub(super) const SET_META_CONTEXT: u32 = 10;
+}
+
+#[derive(Clone, Copy)]
+#[repr(u32)]
+enum Answer {
+    Ack = 1,
+    Server = 2,
+    Info = 3,
+    MetaContext = 4,
+    Unsupported = 1 << 31 | 1,
+    Invalid = 1 << 31 | 3,
+    UnknownExport = 1 << 31 | 6,
+    TooBig = 1 << 31 | 9,
+}
+
+/// What precedes the acknowledgement of an option, or why it is refused.
+type Answers = Result<Vec<(Answer, Vec<u8>)>, Answer>;
+
+/// Returns nothing if the client leaves before transmission.
+pub(crate) async fn run(
+    volume: &Volume,
+    reading: &mut (impl AsyncRead + Unpin),
+    writing: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<Option<Agreed>> {
+    let offered = FIXED_NEWSTYLE | NO_ZEROES;
+    writing.write_all(&[&b"NBDMAGIC"[..], &OPTION_MAGIC, &offered.to_be_bytes()].concat()).await?;
+    writing.flush().await?;
+    let flags = reading.read_u32().await?;
+    if flags & !u32::from(offered) != 0 {
+        return Err(malformed("the client has flags that were not offered"));
+    }
+    let mut agreed = Agreed::default();
+    loop {
+        if reading.read_u64().await?.to_be_bytes() != OPTION_MAGIC {
+            return Err(malformed("the client does not speak NBD's newstyle handshake"));
+        }
+        let (option, length) = (reading.read_u32().await?, reading.read_u32().await?);
+        let mut data = None;
+        match length {
+            ..=MAX_OPTION_BYTES => {
+                _ = reading.read_exact(data.insert(vec![0; length as usize])).await?
+            }
+            _ => skip(reading, length).await?,
+        }
+        if option == option::EXPORT_NAME {
+            // This option has no way to refuse.
+            if !data.is_some_and(|name| is_export(volume, &name)) {
+                return Err(malformed("the client asked for another export"));
+            }
+            let padding = if flags & u32::from(NO_ZEROES) == 0 { &[0; 124][..] } else { &[] };
+            writing.write_all(&[&export(volume, agreed), padding].concat()).await?;
+            return writing.flush().await.map(|()| Some(agreed));
+        }
+        let answers =
+            data.ok_or(Answer::TooBig).and_then(|it| answer(volume, &mut agreed, option, &it));
+        let (is_accepted, last) = (answers.is_ok(), answers.as_ref().err().copied());
+        for (kind, data) in
+            answers.into_iter().flatten().chain([(last.unwrap_or(Answer::Ack), Vec::new())])
+        {
+            let head = [option, kind as u32, data.len() as u32].map(u32::to_be_bytes);
+            writing
+                .write_all(&[&REPLY_MAGIC.to_be_bytes(), head.as_flattened(), &data].concat())
+                .await?;
+        }
+        let flushed = writing.flush().await;
+        match option {
+            // The client need not wait for its answer.
+            option::ABORT => return Ok(None),
+            option::GO if is_accepted => return flushed.map(|()| Some(agreed)),
+            _ => flushed?,
+        }
+    }
+}
+
+fn answer(volume: &Volume, agreed: &mut Agreed, option: u32, mut data: &[u8]) -> Answers {
+    let mut answers = Vec::new();
+    match option {
+        option::ABORT => data = &[],
+        option::LIST => {
+            let name = volume.name.as_bytes();
+            answers.push((Answer::Server, [&(name.len() as u32).to_be_bytes(), name].concat()));
+        }
+        option::STRUCTURED_REPLY => agreed.is_structured |= data.is_empty(),
+        option::INFO | option::GO => {
+            take_export(volume, &mut data)?;
+            let requests = data.try_get_u16().map_err(|_| Answer::Invalid)?;
+            data = data.get(2 * usize::from(requests)..).ok_or(Answer::Invalid)?;
+            // Its name, its size and flags, and the least, the best and the most bytes of a request.
+            let sizes = [1, 4096, MAX_PAYLOAD_BYTES].map(u32::to_be_bytes);
+            let export = export(volume, *agreed);
+            for (kind, info) in
+                [(1u16, volume.name.as_bytes()), (0, &export), (3, sizes.as_flattened())]
+            {
+                answers.push((Answer::Info, [&kind.to_be_bytes(), info].concat()));
+            }
+        }
+        option::LIST_META_CONTEXT | option::SET_META_CONTEXT => {
+            let is_listing = option == option::LIST_META_CONTEXT;
+            agreed.has_context &= is_listing;
+            if !is_listing && !agreed.is_structured {
+                return Err(Answer::Invalid);
+            }
+            take_export(volume, &mut data)?;
+            let queries = data.try_get_u32().map_err(|_| Answer::Invalid)?;
+            let mut is_wanted = is_listing && queries == 0;
+            for _ in 0..queries {
+                let query = take_text(&mut data)?;
+                is_wanted |= query == CONTEXT || (is_listing && query == b"base:");
+            }
+            agreed.has_context |= is_wanted && !is_listing && data.is_empty();
+            let id = if is_listing { 0 } else { CONTEXT_ID };
+            answers.extend(
+                is_wanted.then(|| (Answer::MetaContext, [&id.to_be_bytes(), CONTEXT].concat())),
+            );
+        }
+        _ => return Err(Answer::Unsupported),
+    }
+    if data.is_empty() { Ok(answers) } else { Err(Answer::Invalid) }
+}
+
+fn is_export(volume: &Volume, name: &[u8]) -> bool {
+    name.is_empty() || name == volume.name.as_bytes()
+}
+
+fn take_export(volume: &Volume, data: &mut &[u8]) -> Result<(), Answer> {
+    if is_export(volume, take_text(data)?) { Ok(()) } else { Err(Answer::UnknownExport) }
+}
+
+fn take_text<'a>(data: &mut &'a [u8]) -> Result<&'a [u8], Answer> {
+    let length = data.try_get_u32().map_err(|_| Answer::Invalid)?;
+    data.split_off(..length as usize).ok_or(Answer::Invalid)
+}
+
+/// The size and the transmission flags.
+fn export(volume: &Volume, agreed: Agreed) -> Vec<u8> {
+    const HAS_FLAGS: u16 = 1;
+    const READ_ONLY: u16 = 1 << 1;
+    const FLUSH_FUA_TRIM_ZEROES: u16 = 1 << 2 | 1 << 3 | 1 << 5 | 1 << 6;
+    const DONT_FRAGMENT: u16 = 1 << 7;
+    const MULTI_CONN: u16 = 1 << 8;
+    const FAST_ZERO: u16 = 1 << 11;
+    let writes = if volume.damaged { READ_ONLY } else { FLUSH_FUA_TRIM_ZEROES | FAST_ZERO };
+    let flags =
+        HAS_FLAGS | MULTI_CONN | writes | if agreed.is_structured { DONT_FRAGMENT } else { 0 };
+    [&volume.size.to_be_bytes()[..], &flags.to_be_bytes()].concat()
+}

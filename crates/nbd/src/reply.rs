@@ -1,0 +1,63 @@
+//! Replies, simple and structured.
+
+use bytes::BufMut;
+
+use crate::{
+    Agreed, CONTEXT_ID,
+    command::{Errno, Outcome, Request},
+};
+
+const SIMPLE_MAGIC: u32 = 0x6744_6698;
+const STRUCTURED_MAGIC: u32 = 0x668e_33ef;
+const LAST_CHUNK: u16 = 1;
+const HOLE_OF_ZEROS: u32 = 3;
+
+const NONE: u16 = 0;
+const OFFSET_DATA: u16 = 1;
+const BLOCK_STATUS: u16 = 5;
+const ERROR: u16 = 1 << 15 | 1;
+
+/// The head of a reply, and the content that follows it. A structured one is a single chunk.
+pub(crate) fn encode(
+    request: Request,
+    outcome: Result<Outcome, Errno>,
+    agreed: Agreed,
+) -> [Vec<u8>; 2] {
+    let (mut head, mut fields, mut content) = (Vec::with_capacity(32), Vec::new(), Vec::new());
+    let error = outcome.as_ref().err().map_or(0, |&errno| errno as u32);
+    let kind = match outcome {
+        Ok(Outcome::Content(bytes)) if !bytes.is_empty() => {
+            fields.put_u64(request.offset);
+            content = bytes;
+            OFFSET_DATA
+        }
+        Ok(Outcome::Done | Outcome::Content(_)) => NONE,
+        Ok(Outcome::Extents(extents)) => {
+            fields.put_u32(CONTEXT_ID);
+            for extent in extents {
+                fields.put_u32(extent.length as u32);
+                fields.put_u32(if extent.is_hole { HOLE_OF_ZEROS } else { 0 });
+            }
+            BLOCK_STATUS
+        }
+        Err(_) => {
+            fields.put_u32(error);
+            // The length of a message.
+            fields.put_u16(0);
+            ERROR
+        }
+    };
+    if agreed.is_structured {
+        head.put_u32(STRUCTURED_MAGIC);
+        head.put_u16(LAST_CHUNK);
+        head.put_u16(kind);
+        head.put_u64(request.cookie);
+        head.put_u32((fields.len() + content.len()) as u32);
+        head.append(&mut fields);
+    } else {
+        head.put_u32(SIMPLE_MAGIC);
+        head.put_u32(error);
+        head.put_u64(request.cookie);
+    }
+    [head, content]
+}

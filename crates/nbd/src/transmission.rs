@@ -1,0 +1,112 @@
+//! Takes requests, runs them side by side, and answers each when it is done.
+
+use std::{
+    io,
+    sync::{Arc, Mutex},
+};
+
+use bytes::{BufMut, Bytes};
+use sealstore_client::{Disk, Error};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+};
+
+use crate::{
+    Agreed, MAX_PAYLOAD_BYTES,
+    command::{Errno, REQUEST_BYTES, Request},
+    malformed, reply, skip,
+};
+
+/// What the requests of one connection may hold. Beyond it no more are read.
+const BUDGET_BYTES: u32 = 2 * MAX_PAYLOAD_BYTES;
+/// What any request counts for, which allows 1,024.
+const LEAST_BYTES: u32 = BUDGET_BYTES / 1024;
+
+type Answer = ([Vec<u8>; 2], OwnedSemaphorePermit);
+
+pub(crate) async fn run(
+    disk: &Disk,
+    agreed: Agreed,
+    reading: impl AsyncRead + Unpin,
+    writing: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let (sender, answers) = mpsc::unbounded_channel();
+    let (received, sent) =
+        tokio::join!(receive(disk, agreed, reading, sender), send(answers, writing));
+    received.and(sent)
+}
+
+async fn receive(
+    disk: &Disk,
+    agreed: Agreed,
+    mut reading: impl AsyncRead + Unpin,
+    answers: mpsc::UnboundedSender<Answer>,
+) -> io::Result<()> {
+    let (budget, last_failure) = (Arc::new(Semaphore::new(BUDGET_BYTES as usize)), Arc::default());
+    loop {
+        let mut head = [0; REQUEST_BYTES];
+        match reading.read_exact(&mut head).await {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+            read => read?,
+        };
+        let request =
+            Request::parse(&head).ok_or_else(|| malformed("a request lacks its magic number"))?;
+        if request.is_disconnect() {
+            return Ok(());
+        }
+        let checked = request.check(disk, agreed);
+        let bytes = checked.map_or(0, |()| request.memory_bytes()).max(LEAST_BYTES);
+        let permit = budget.clone().acquire_many_owned(bytes).await.map_err(io::Error::other)?;
+        if let Err(errno) = checked {
+            skip(&mut reading, request.payload_bytes()).await?;
+            answers.send((reply::encode(request, Err(errno), agreed), permit)).ok();
+            continue;
+        }
+        let payload = read_payload(&mut reading, request.payload_bytes() as usize).await?;
+        let (disk, answers, last_failure) =
+            (disk.clone(), answers.clone(), Arc::clone(&last_failure));
+        tokio::spawn(async move {
+            let outcome = request.run(&disk, payload).await;
+            let outcome = outcome.map_err(|error| report(&error, &last_failure));
+            answers.send((reply::encode(request, outcome, agreed), permit)).ok();
+        });
+    }
+}
+
+async fn read_payload(reading: &mut (impl AsyncRead + Unpin), length: usize) -> io::Result<Bytes> {
+    let mut payload = Vec::with_capacity(length).limit(length);
+    while payload.has_remaining_mut() {
+        if reading.read_buf(&mut payload).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(payload.into_inner().into())
+}
+
+/// The client gets only a number, so the reason is logged, unless it is the same as before.
+fn report(error: &Error, last: &Mutex<String>) -> Errno {
+    let text = error.to_string();
+    if let Ok(mut last) = last.lock()
+        && *last != text
+    {
+        tracing::warn!("a request has failed: {text}");
+        *last = text;
+    }
+    error.into()
+}
+
+async fn send(
+    mut answers: mpsc::UnboundedReceiver<Answer>,
+    mut writing: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    while let Some((parts, _permit)) = answers.recv().await {
+        for part in parts {
+            writing.write_all(&part).await?;
+        }
+        if answers.is_empty() {
+            writing.flush().await?;
+        }
+    }
+    writing.shutdown().await.or(Ok(()))
+}

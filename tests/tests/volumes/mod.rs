@@ -1,0 +1,29 @@
+//! Volumes, through the client library.
+
+mod model;
+mod space;
+mod writers;
+
+use std::time::Duration;
+
+use sealstore_client::{Client, Disk, DiskOptions, Part};
+
+const BLOCK: usize = 4096;
+
+async fn open(client: &Client, name: &str) -> Disk {
+    let options = DiskOptions::new("test").patience(Duration::from_secs(120));
+    client.open_volume(&client.volume(name).await.unwrap(), options).await.unwrap()
+}
+
+/// A new volume `v` that holds `content`.
+async fn filled(client: &Client, content: &[u8]) -> Disk {
+    client.create_volume("v", [Part::Zeros(content.len() as u64)]).await.unwrap();
+    let disk = open(client, "v").await;
+    disk.write(0, content.to_vec()).await.unwrap();
+    disk.flush().await.unwrap();
+    disk
+}
+
+async fn all_of(disk: &Disk) -> Vec<u8> {
+    disk.read(0..disk.volume().size).await.unwrap()
+}
