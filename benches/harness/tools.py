@@ -20,6 +20,8 @@ from .files import bytes_under
 from .link import delayed
 
 STREAM = "data"
+# The privacy schemes besides the default.
+SCHEMES = ["per-tenant", "epoch", "bounded", "estimated", "frequency-hiding"]
 
 
 @dataclass
