@@ -124,7 +124,7 @@ async fn each_bad_request_gets_its_code_and_status() {
     let select =
         request(Kind::Select(v1::Select { snapshot: "good".into(), ..Default::default() }));
     let read = |offset, length| {
-        request(Kind::Read(v1::Read { ranges: vec![v1::Range { offset, length }] }))
+        request(Kind::Read(v1::Read { ranges: vec![v1::Range { offset, length }], min_version: 0 }))
     };
     let malformed = [
         (Rpc::Upload, vec![chunks(b"abc", &[4], false)]),

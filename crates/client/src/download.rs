@@ -22,6 +22,8 @@ pub struct Download {
     awaited: VecDeque<u128>,
     /// What follows a gap would pass for the bytes that are lost.
     has_failed: bool,
+    /// Of a volume: the last that this client has committed.
+    pub(crate) min_version: u64,
 }
 
 /// The next of the requested bytes.
@@ -42,6 +44,7 @@ impl Download {
             unsent: VecDeque::new(),
             awaited: VecDeque::new(),
             has_failed: false,
+            min_version: 0,
         }
     }
 
@@ -82,7 +85,8 @@ impl Download {
                 .map(|range| v1::Range { offset: range.start, length: range.end - range.start })
                 .collect();
             self.awaited.push_back(ranges.iter().map(|range| u128::from(range.length)).sum());
-            self.session.queue(request::Kind::Read(v1::Read { ranges }))?;
+            self.session
+                .queue(request::Kind::Read(v1::Read { ranges, min_version: self.min_version }))?;
         }
         let Some(awaited) = self.awaited.front_mut() else { return Ok(None) };
         let (length, piece) = match self.session.receive().await? {

@@ -102,11 +102,11 @@ pub enum Error {
     #[error("a tenant can have 256 volumes and a store 16,384; delete one first")]
     TooManyVolumes,
     /// The volume has a writer, which goes by this text.
-    #[error("the volume is in use by {}; stop that, or pass --evict", .0.escape_debug())]
+    #[error("the volume is in use by {}; stop that, or run `sealstore volume evict`", .0.escape_debug())]
     VolumeInUse(String),
     /// The volume has been taken from this writer.
     #[error(
-        "the volume has been taken over, so what was not flushed here is lost; use it where it is now served"
+        "the volume has been taken from this writer, so what was not flushed here is lost; use it where it is now served"
     )]
     Fenced,
     /// A range goes past the end of its snapshot or volume.

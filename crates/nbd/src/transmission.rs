@@ -10,6 +10,7 @@ use sealstore_client::{Disk, Error};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    task::JoinSet,
 };
 
 use crate::{
@@ -44,7 +45,10 @@ async fn receive(
     answers: mpsc::UnboundedSender<Answer>,
 ) -> io::Result<()> {
     let (budget, last_failure) = (Arc::new(Semaphore::new(BUDGET_BYTES as usize)), Arc::default());
+    // Dropped with a broken connection, or a write might land after its client has come back.
+    let mut running = JoinSet::new();
     loop {
+        while running.try_join_next().is_some() {}
         let mut head = [0; REQUEST_BYTES];
         match reading.read_exact(&mut head).await {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
@@ -53,6 +57,7 @@ async fn receive(
         let request =
             Request::parse(&head).ok_or_else(|| malformed("a request lacks its magic number"))?;
         if request.is_disconnect() {
+            running.detach_all();
             return Ok(());
         }
         let checked = request.check(disk, agreed);
@@ -66,7 +71,7 @@ async fn receive(
         let payload = read_payload(&mut reading, request.payload_bytes() as usize).await?;
         let (disk, answers, last_failure) =
             (disk.clone(), answers.clone(), Arc::clone(&last_failure));
-        tokio::spawn(async move {
+        running.spawn(async move {
             let outcome = request.run(&disk, payload).await;
             let outcome = outcome.map_err(|error| report(&error, &last_failure));
             answers.send((reply::encode(request, outcome, agreed), permit)).ok();

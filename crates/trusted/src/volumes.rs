@@ -18,7 +18,7 @@ use crate::{
     ids::TenantId,
     log::{Change, Shelved},
     read::Reader,
-    recipe::{Cursor, parse_ranges},
+    recipe::{Cursor, Link, parse_ranges},
     require,
     session::Caller,
     store::Store,
@@ -42,11 +42,24 @@ fn change(tenant: TenantId, volume: StoredSnapshot, is_removed: bool) -> Option<
 }
 
 impl Store {
-    /// The volume as it is now. Unless `writer` is empty, that must be its writer.
-    pub(crate) fn volume(&self, tenant: TenantId, id: &[u8], writer: &[u8]) -> Result<Shelved> {
-        let volume = Shelved::new(self.log.volume(tenant, id).ok_or(ErrorCode::VolumeNotFound)?)?;
-        require(writer.is_empty() || state(&volume.snapshot)?.writer == writer, ErrorCode::Fenced)?;
-        Ok(volume)
+    /// The volume as it is now.
+    pub(crate) fn volume(&self, tenant: TenantId, id: &[u8]) -> Result<Shelved> {
+        Shelved::new(self.log.volume(tenant, id).ok_or(ErrorCode::VolumeNotFound)?)
+    }
+
+    /// Its root, for a reader that has `seen` this state.
+    pub(crate) fn volume_root(
+        &self,
+        tenant: TenantId,
+        id: &[u8],
+        seen: &VolumeState,
+    ) -> Result<Link> {
+        let volume = self.volume(tenant, id)?;
+        let now = state(&volume.snapshot)?;
+        // A host could hold this core back, while another takes the commits.
+        require(now.version >= seen.version, ErrorCode::RolledBack)?;
+        require(seen.writer.is_empty() || now.writer == seen.writer, ErrorCode::Fenced)?;
+        volume.root.ok_or(ErrorCode::Damaged)
     }
 
     /// The change that makes `new` the next version of its volume, or with version 1 creates that.
@@ -67,7 +80,7 @@ impl Store {
             let has_room = all.len() < MAX_TENANT_VOLUMES && self.log.volume_count() < MAX_VOLUMES;
             require(has_room, ErrorCode::TooManyVolumes)?;
         } else {
-            let old = self.volume(tenant, &next.id, &[])?.snapshot;
+            let old = self.volume(tenant, &next.id)?.snapshot;
             let before = state(&old)?.clone();
             require(before.writer == writer, ErrorCode::Fenced)?;
             require(before.version.checked_add(1) == Some(version), ErrorCode::Conflict)?;
@@ -102,10 +115,16 @@ pub(crate) fn claim(caller: &Caller<'_>, claim: v1::ClaimVolume) -> Result<Snaps
     let before = state(volume)?;
     require(before.writer == replaces || before.writer == writer, ErrorCode::Fenced)?;
     let version = before.version.checked_add(1).ok_or(ErrorCode::Damaged)?;
+    // A writer claims again before each retry, which on a full disk must not use the reserve up.
+    let spares_reserve = before.writer == writer;
     // A slice would keep all of its request in memory.
     volume.volume = Some(VolumeState { version, writer: Bytes::copy_from_slice(&writer), holder });
     let claimed = volume.clone();
-    log.append(Change { volume: change(tenant, stored, false), ..Default::default() })?;
+    log.append(Change {
+        volume: change(tenant, stored, false),
+        spares_reserve,
+        ..Default::default()
+    })?;
     Ok(claimed)
 }
 
@@ -131,9 +150,10 @@ pub(crate) fn map(caller: &Caller<'_>, map: v1::MapVolume) -> Result<v1::VolumeM
     let (store, access) = caller.access()?;
     let tenant = access.tenant_with(&[Right::Read])?.id;
     let range = parse_ranges(map.range.as_slice())?.pop_front().unwrap_or_default();
+    let seen = VolumeState { version: map.min_version, writer: map.writer, ..Default::default() };
     let spans = store.steadily(|| {
-        let root = store.volume(tenant, &map.id, &[])?.root;
-        let root = root.filter(|root| range.end <= root.length).ok_or(ErrorCode::OutOfRange)?;
+        let root = store.volume_root(tenant, &map.id, &seen)?;
+        require(range.end <= root.length, ErrorCode::OutOfRange)?;
         Cursor::new(root).map(Reader::new(&store).healing(), range.clone())
     })?;
     Ok(v1::VolumeMap { spans })

@@ -34,7 +34,7 @@ pub(super) fn upkeep() -> Vec<v1::Upkeep> {
 pub(super) fn sessions() -> Vec<Seed> {
     let ranges = vec![v1::Range { offset: 5, length: 100 }, v1::Range { offset: 900, length: 4000 }];
     let select = Kind::Select(v1::Select { snapshot: "s".into(), ..Default::default() });
-    let read = Kind::Read(v1::Read { ranges: ranges.clone() });
+    let read = Kind::Read(v1::Read { ranges: ranges.clone(), min_version: 0 });
     let content = text(40, 7);
     let lengths = vec![100, content.len() as u32 - 100];
     let chunks = Kind::Chunks(v1::Chunks { content: content.into(), lengths, lz4: false });

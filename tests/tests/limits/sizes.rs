@@ -51,7 +51,8 @@ async fn each_request_passes_at_its_limit_and_is_refused_just_beyond() {
         let (chunk, count) = (MAX_CHUNK_BYTES + over, MAX_CHUNKS_COUNT + over);
         let lengths = [&whole[..], &vec![1; over]].concat();
         let copy = v1::Copy { snapshot: source.clone(), ranges: ranges(MAX_LIST_ITEMS + over) };
-        let read = request(Kind::Read(v1::Read { ranges: ranges(MAX_LIST_ITEMS + over) }));
+        let read =
+            request(Kind::Read(v1::Read { ranges: ranges(MAX_LIST_ITEMS + over), min_version: 0 }));
         let cases = [
             (Rpc::Upload, chunks(&vec![0; chunk], &[chunk as u32], false)),
             (Rpc::Upload, chunks(&vec![0; count], &vec![1; count], false)),

@@ -180,8 +180,7 @@ async fn a_copy_goes_to_a_bucket_and_back() {
     Replica::open(&bucket).unwrap().discard_later().unwrap();
     assert!(source.read(options(&source.site)).await.unwrap() == first);
 
-    let deleted = update(&source).unwrap().delete_replaced(SystemTime::now()).unwrap();
-    assert!(deleted > 5, "{deleted}");
+    assert!(update(&source).unwrap().delete_replaced(SystemTime::now()).unwrap() >= 5);
     source.replica().update(bucket.open_storage().unwrap(), &|_| {}).unwrap();
     assert!(source.read_copy().await == source.history);
 

@@ -74,3 +74,18 @@ async fn other_tenants_and_identities_that_only_back_up_are_kept_out() {
     assert_eq!(client.volumes().await.unwrap(), [volume]);
     running.stop().await;
 }
+
+#[tokio::test]
+async fn a_store_that_goes_back_under_an_open_disk_gives_no_old_blocks() {
+    let site = Site::in_memory();
+    let running = site.start().await;
+    let disk = filled(&running.tenant("a").await, &[1; BLOCK]).await;
+    site.copy("store", &site.path("old"));
+    disk.write(0, vec![2; BLOCK]).await.unwrap();
+    disk.flush().await.unwrap();
+    running.stop().await;
+    site.copy("old", &site.path("store"));
+    let running = site.start().await;
+    assert!(matches!(disk.read(0..1).await, Err(Error::RolledBack)));
+    running.stop().await;
+}

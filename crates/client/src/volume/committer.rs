@@ -22,13 +22,13 @@ impl Committer {
         Self { client, patience, volume, upload: None, is_in_doubt: false }
     }
 
-    /// It is safe to cancel, if the same batch is the next to be committed.
-    pub(super) async fn commit(&mut self, batch: &Overlay) -> Result<()> {
+    /// Returns the new version. It is safe to cancel, if the same batch is the next to be committed.
+    pub(super) async fn commit(&mut self, batch: &Overlay) -> Result<u64> {
         let mut patience = Patience::new(self.patience);
         while let Err(error) = self.attempt(batch, &mut patience).await {
             patience.bear(error).await?;
         }
-        Ok(())
+        Ok(self.volume.version)
     }
 
     pub(super) async fn release(&mut self) -> Result<()> {

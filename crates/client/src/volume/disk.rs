@@ -98,6 +98,8 @@ struct Cache {
     /// The batch before that, until the store has it.
     sending: Option<Arc<Overlay>>,
     committed_batches: u64,
+    /// The first that has all of those.
+    version: u64,
     failures: u64,
     /// Why the last commit failed, if it did.
     failure: Option<Error>,
@@ -127,7 +129,7 @@ impl Client {
         let shared = Arc::new(Shared {
             client: self.clone(),
             patience,
-            cache: Mutex::default(),
+            cache: Mutex::new(Cache { version: volume.version, ..Cache::default() }),
             committer: Committer::new(self.clone(), volume.clone(), patience).into(),
             readers: Readers::start(self, &volume, patience, &mut tasks),
             mapper: sync::Mutex::default(),
@@ -150,11 +152,14 @@ impl Disk {
     /// The bytes of `range`, with every write that has returned.
     pub async fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         self.shared.check(&range)?;
-        let view = self.shared.cache().view(&range);
+        let (view, version) = {
+            let cache = self.shared.cache();
+            (cache.view(&range), cache.version)
+        };
         let cached: u64 = view.overlapping(&range).map(|it| it.range.end - it.range.start).sum();
         let mut bytes = match cached == range.end - range.start {
             true => vec![0; cached as usize],
-            false => self.shared.readers.read(range.clone()).await?,
+            false => self.shared.readers.read(range.clone(), version).await?,
         };
         view.overlapping(&range).for_each(|patch| patch.paint(range.start, &mut bytes));
         Ok(bytes)
@@ -182,7 +187,8 @@ impl Disk {
         self.shared.check(&range)?;
         self.flush().await?;
         let range = Some(v1::Range { offset: range.start, length: range.end - range.start });
-        let map = v1::MapVolume { id: self.volume().id.to_wire(), range };
+        let (id, writer) = (self.volume().id.to_wire(), self.volume().writer.clone());
+        let map = v1::MapVolume { id, range, writer, min_version: self.shared.cache().version };
         let mut patience = Patience::new(self.shared.patience);
         loop {
             match patience.step(self.shared.map(map.clone())).await {
@@ -286,9 +292,11 @@ impl Shared {
             let _held = self.settling.write().await;
             let mut cache = self.cache();
             match &outcome {
-                Ok(()) => {
-                    (cache.sending, cache.committed_batches) = (None, cache.committed_batches + 1)
+                Ok(version) => {
+                    (cache.sending, cache.version) = (None, *version);
+                    cache.committed_batches += 1;
                 }
+
                 Err(_) => cache.failures += 1,
             }
             cache.failure = outcome.err();

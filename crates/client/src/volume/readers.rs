@@ -17,6 +17,7 @@ const BATCH_BYTES: u64 = 1 << 20;
 
 struct Read {
     range: Range<u64>,
+    min_version: u64,
     answer: oneshot::Sender<Result<Vec<u8>>>,
 }
 
@@ -46,9 +47,9 @@ impl Readers {
         Self(sender)
     }
 
-    pub(super) async fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+    pub(super) async fn read(&self, range: Range<u64>, min_version: u64) -> Result<Vec<u8>> {
         let (answer, answered) = oneshot::channel();
-        self.0.send(Read { range, answer }).ok();
+        self.0.send(Read { range, min_version, answer }).ok();
         answered.await.unwrap_or_else(|_| Err(Error::invalid("the disk's runtime has stopped")))
     }
 }
@@ -77,6 +78,7 @@ impl Reader {
             Some(download) => download,
             None => patience.step(self.client.download(self.selector.clone())).await?,
         };
+        download.min_version = batch.iter().map(|read| read.min_version).max().unwrap_or(0);
         download.request(batch.iter().map(|read| read.range.clone()));
         let mut piece = Piece::Lost(0);
         while let Some(Read { range, .. }) = batch.front() {

@@ -46,7 +46,7 @@ impl RecipeBuilder {
         self.grow(length.into())?;
         self.fingerprints.push(fingerprint);
         match self.runs.last_mut().zip(self.lengths.last_mut()) {
-            Some((run, bytes)) if run.end() == id => {
+            Some((run, bytes)) if run.count > 0 && run.end() == id => {
                 (run.count, *bytes) = (run.count + 1, *bytes + u64::from(length))
             }
             _ => {

@@ -35,8 +35,8 @@ enum Selection {
 #[derive(Clone)]
 pub(super) struct Source {
     id: SnapshotId,
-    /// For a volume: the writer that it must have, if any.
-    volume: Option<Bytes>,
+    /// For a volume: what the client has seen of it.
+    volume: Option<v1::VolumeState>,
 }
 
 #[derive(Default)]
@@ -85,14 +85,18 @@ impl Work for Download {
     }
 
     fn accept(&mut self, request: request::Kind) -> Result<()> {
-        match (request, &self.selection) {
+        match (request, &mut self.selection) {
             (request::Kind::Select(select), Selection::None) => {
                 (self.skips_damage, self.selection) =
                     (select.skips_damage, Selection::Asked(select))
             }
-            (request::Kind::Read(read), &Selection::Made { length, .. }) => {
+            (request::Kind::Read(read), Selection::Made { source, length }) => {
+                source
+                    .volume
+                    .iter_mut()
+                    .for_each(|seen| seen.version = read.min_version.max(seen.version));
                 let ranges = parse_ranges(&read.ranges)?;
-                require(ranges.iter().all(|range| range.end <= length), ErrorCode::OutOfRange)?;
+                require(ranges.iter().all(|range| range.end <= *length), ErrorCode::OutOfRange)?;
                 self.reads.extend((!ranges.is_empty()).then_some(ranges));
             }
             _ => return Err(ErrorCode::BadRequest),
@@ -138,7 +142,7 @@ impl Work for Download {
         // A snapshot that was forgotten and collected meanwhile is not damaged.
         let is_gone = |id: SnapshotId| matches!(store.find_snapshot(tenant, &id.0), Ok(None));
         let root_now = |source: &Source| match &source.volume {
-            Some(writer) => store.volume(tenant, &source.id.0, writer).map(|now| now.root),
+            Some(seen) => store.volume_root(tenant, &source.id.0, seen).map(Some),
             None => Ok(None),
         };
         let (source, done) = match job {
@@ -149,7 +153,9 @@ impl Work for Download {
                     tenant,
                     [&found.snapshot.id],
                 )]);
-                let volume = found.is_volume().then(|| Bytes::copy_from_slice(&select.writer));
+                let writer = Bytes::copy_from_slice(&select.writer);
+                let volume =
+                    found.is_volume().then(|| v1::VolumeState { writer, ..Default::default() });
                 let source = Source { id: found.id, volume };
                 return Ok(Done::Selected(found.into(), source));
             }

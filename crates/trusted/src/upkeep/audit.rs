@@ -16,11 +16,12 @@ use super::{
     walk::Snapshots,
 };
 use crate::{
-    Result,
+    ErrorCode, Result,
     ids::{ChunkId, TenantId},
     log::{Change, Shelved},
     read::{Budgeted, Cache, Reader},
     recipe::{Audit, Auditor, Knowledge, Sample},
+    require,
     store::Store,
 };
 
@@ -88,13 +89,13 @@ pub(super) async fn check_tenant(
         while let Some(bytes) = auditor.step(reader, &mut audit, audited)? {
             pace.spend(READ_EFFORT + bytes).await;
         }
-        // One that was forgotten or overwritten, and collected meanwhile, is not damaged.
-        let is_intact = |now: Shelved| now.root == shelved.root || reader.version() == version;
-        if audit.lost.is_empty()
-            || store.find_snapshot(tenant, &shelved.id.0)?.is_some_and(is_intact)
-        {
-            tell(&store, &mut pace, Audience::Tenant(tenant), tenant, shelved, audit).await;
+        if !audit.lost.is_empty() {
+            // One that was forgotten and collected meanwhile is not damaged.
+            let Some(now) = store.find_snapshot(tenant, &shelved.id.0)? else { continue };
+            // Nor need a volume be, whose old blocks were collected.
+            require(now.root == shelved.root || reader.version() == version, ErrorCode::Conflict)?;
         }
+        tell(&store, &mut pace, Audience::Tenant(tenant), tenant, shelved, audit).await;
     }
     Ok(())
 }

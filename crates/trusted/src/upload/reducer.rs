@@ -192,7 +192,7 @@ impl Reducer {
         // Its commits are no edits of the shelf, so it is looked up with the log held still.
         if store.log.volume(self.tenant.id, &source.0).is_some() {
             let _writer = store.writer();
-            let volume = store.volume(self.tenant.id, &source.0, &[])?;
+            let volume = store.volume(self.tenant.id, &source.0)?;
             require(!volume.snapshot.damaged, ErrorCode::Damaged)?;
             volume.root.into_iter().for_each(|it| self.shared.holds.add(Hold::Tree(Box::new(it))));
             return Ok(volume.root);

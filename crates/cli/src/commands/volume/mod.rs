@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use sealstore_agent::escape;
-use sealstore_client::{Client, Description, Error, Part};
+use sealstore_client::{Description, Error, Part};
 use serde_json::{Value, json};
 
 use super::{init, select::One};
@@ -32,6 +32,8 @@ pub(crate) enum Volume {
     Snapshot(Snapshot),
     /// Serve a volume over NBD on this machine, until interrupted
     Serve(serve::Serve),
+    /// Take a volume from whoever serves it, who loses what they have not flushed
+    Evict(Which),
 }
 
 #[derive(Debug, Args)]
@@ -53,9 +55,6 @@ pub(crate) struct Create {
 pub(crate) struct Which {
     /// The volume's name
     volume: String,
-    /// Take it from whoever serves it, who loses what they have not flushed
-    #[arg(long)]
-    evict: bool,
 }
 
 #[derive(Debug, Args)]
@@ -89,18 +88,9 @@ impl Volume {
             Self::Resize(resize) => resize.run(context).await,
             Self::Delete(which) => delete(context, &which).await,
             Self::Snapshot(snapshot) => snapshot.run(context).await,
+            Self::Evict(which) => evict(context, &which).await,
             Self::Serve(serve) => serve.run(context).await,
         }
-    }
-}
-
-impl Which {
-    async fn find(&self, client: &Client) -> Result<sealstore_client::Volume> {
-        let volume = client.volume(&self.volume).await?;
-        if volume.holder.is_some() && self.evict {
-            return Ok(client.evict_holder(&volume).await?);
-        }
-        Ok(volume)
     }
 }
 
@@ -145,7 +135,8 @@ async fn list(context: &Context) -> Result<()> {
 impl Resize {
     async fn run(self, context: &Context) -> Result<()> {
         let (client, wanted) = (context.client().await?, self.size.0.as_u64());
-        let now = client.volume(&self.which.volume).await?.size;
+        let volume = client.volume(&self.which.volume).await?;
+        let now = volume.size;
         if wanted < now && !self.shrink {
             bail!(
                 "the volume has {}; pass --shrink to destroy what lies beyond {}",
@@ -153,14 +144,18 @@ impl Resize {
                 exact(wanted)
             );
         }
-        let volume = self.which.find(&client).await?;
         print(context, "resized", &client.resize_volume(&volume, wanted).await?)
     }
 }
 
+async fn evict(context: &Context, which: &Which) -> Result<()> {
+    let client = context.client().await?;
+    print(context, "freed", &client.evict_holder(&client.volume(&which.volume).await?).await?)
+}
+
 async fn delete(context: &Context, which: &Which) -> Result<()> {
     let client = context.client().await?;
-    let volume = which.find(&client).await?;
+    let volume = client.volume(&which.volume).await?;
     client.delete_volume(&volume).await?;
     print(context, "deleted", &volume)?;
     log::note(format!(

@@ -83,7 +83,7 @@ impl Serve {
         // First, since having the address is what shows that an earlier holder with it has ended.
         let (listener, url) = self.bind().await?;
         let client = context.client().await?;
-        let volume = self.which.find(&client).await?;
+        let volume = client.volume(&self.which.volume).await?;
         let options = DiskOptions::new(format!("{url} on {}", host_name()));
         let options = options.patience(Duration::from_secs(self.patience.into()));
         let disk = client.open_volume(&volume, options).await?;

@@ -106,7 +106,7 @@ fn what_was_flushed_outlasts_a_kill_of_either_side_and_a_lost_daemon_is_an_error
     nbd.write(0, 8192, &[7; 4096]).unwrap();
     server = machine.serve(&listen);
     nbd.write(FUA, 5000, b"forced").unwrap();
-    machine.run(&format!("volume serve v --socket other {at}")).failed(1, "--evict");
+    machine.run(&format!("volume serve v --socket other {at}")).failed(1, "volume evict");
     drop((export, server));
 
     server = machine.serve(&listen);
@@ -125,7 +125,8 @@ fn what_was_flushed_outlasts_a_kill_of_either_side_and_a_lost_daemon_is_an_error
     let _server = machine.serve(&listen);
     crate::harness::until(|| nbd.ask(FLUSH, 0, 0, 0, &[]).is_ok());
 
-    let successor = Export::start(&machine, &format!("v --socket other --evict {at}"));
+    machine.ok(&format!("volume evict v {at}"));
+    let successor = Export::start(&machine, &format!("v --socket other {at}"));
     assert_eq!(nbd.ask(WRITE, FUA, 0, 4096, &[9; 4096]), Err(EIO));
     assert_eq!(read(&mut Nbd::connect(&machine.path("other"))).unwrap()[0], 8);
     successor.stop();
