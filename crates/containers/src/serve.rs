@@ -22,6 +22,9 @@ use crate::{
 
 const PAUSE: Duration = Duration::from_micros(200);
 
+/// One after another, reads as short as this would mostly wait for the disk.
+const SHORT_READ_BYTES: u64 = 64 << 10;
+
 impl Store {
     /// Answers an encoded `HostRequest` with an encoded `HostReply`.
     ///
@@ -144,12 +147,17 @@ impl Store {
 
     fn read(&self, call: &wire::ReadObjects) -> Result<wire::Parts, Error> {
         let room = AtomicUsize::new(MAX_PAYLOAD_BYTES);
+        let span = |read: &wire::ObjectRead| {
+            read.range
+                .map_or(Span::Whole, |it| Span::Range { offset: it.offset, length: it.length })
+        };
+        let is_short =
+            |read: &&wire::ObjectRead| read.range.is_some_and(|it| it.length < SHORT_READ_BYTES);
+        for read in call.reads.iter().skip(1).filter(is_short) {
+            self.objects().will_read(name(read.name.as_ref())?, span(read));
+        }
         let parts = parallel::try_map(self.objects().width(), &call.reads, |read| {
-            let span = read.range.map_or(Span::Whole, |range| Span::Range {
-                offset: range.offset,
-                length: range.length,
-            });
-            self.part(name(read.name.as_ref())?, span, &room)
+            self.part(name(read.name.as_ref())?, span(read), &room)
         })?;
         Ok(wire::Parts { parts })
     }

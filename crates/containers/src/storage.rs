@@ -58,6 +58,9 @@ pub trait Storage: Send + Sync {
     /// Keys and their spares must stay gone. Any other may be back after a power cut, and is removed again.
     fn remove(&self, name: ObjectName) -> Result<(), Error>;
 
+    /// Says that a range will be read soon. It is only a hint.
+    fn will_read(&self, _name: ObjectName, _offset: u64, _length: usize) {}
+
     /// Makes the objects and the removals of a kind that can be seen durable, also those of a
     /// process that was killed. It writes nothing new, so a read-only storage does it too.
     fn settle(&self, _kind: ObjectKind) -> Result<(), Error> {
@@ -113,6 +116,10 @@ impl<S: Storage + ?Sized> Storage for Arc<S> {
 
     fn remove(&self, name: ObjectName) -> Result<(), Error> {
         (**self).remove(name)
+    }
+
+    fn will_read(&self, name: ObjectName, offset: u64, length: usize) {
+        (**self).will_read(name, offset, length)
     }
 
     fn settle(&self, kind: ObjectKind) -> Result<(), Error> {

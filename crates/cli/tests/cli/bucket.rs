@@ -35,7 +35,8 @@ fn a_new_machine_restores_all_although_the_server_was_killed() {
     let server = Arc::new(Mutex::new(S3Server::start()));
     // The start of the request at which the server is killed, and how many such pass first.
     let trap = Arc::new(Mutex::new(None::<(&str, usize)>));
-    let (killed, armed) = (server.clone(), trap.clone());
+    // The relay outlives this test, and must not keep the server running.
+    let (killed, armed) = (Arc::downgrade(&server), trap.clone());
     let address = server.lock().unwrap().address();
     let first = machine_at(relay(address, move |head| {
         let mut armed = armed.lock().unwrap();
@@ -43,7 +44,7 @@ fn a_new_machine_restores_all_although_the_server_was_killed() {
             Some((start, left @ 1..)) if head.starts_with(*start) => *left -= 1,
             Some((start, 0)) if head.starts_with(*start) => {
                 *armed = None;
-                let killed = killed.clone();
+                let killed = killed.upgrade().unwrap();
                 // It dies while this request and others are under way.
                 thread::spawn(move || killed.lock().unwrap().restart());
                 return Fate::LoseAnswer;

@@ -13,7 +13,7 @@ use crate::{Client, Download, Error, Piece, Result, Selector};
 /// Each has a session, so that one reads the disk while another's answer is on its way.
 const READERS: usize = 3;
 const BATCH_READS: usize = 32;
-const BATCH_BYTES: u64 = 1 << 20;
+const BATCH_BYTES: u64 = 2 << 20;
 
 struct Read {
     range: Range<u64>,

@@ -71,6 +71,17 @@ impl Objects {
         })
     }
 
+    /// Lets the disk start on a part of an object that has been read from lately.
+    pub(crate) fn will_read(&self, name: ObjectName, span: Span) {
+        let header = self.headers.lock().get(&name).copied();
+        if let Some(header) = header
+            && let Ok(wanted) = locate(&header, span)
+        {
+            let sectors = header.bytes_holding(&wanted);
+            self.storage.will_read(name, sectors.start as u64, sectors.len());
+        }
+    }
+
     pub(super) fn read_whole(&self, name: ObjectName) -> Result<Part, Error> {
         // Most log entries fit in this first read.
         let first = if self.far.is_some() { RECORD_BYTES } else { SECTOR_BYTES };

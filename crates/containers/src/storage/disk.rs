@@ -34,6 +34,9 @@ pub trait Disk: Debug + Send + Sync {
     /// Reads `length` bytes from `offset`; fewer only where the file ends first.
     fn read(&self, path: &Path, offset: u64, length: usize) -> io::Result<Vec<u8>>;
 
+    /// Says that a range will be read soon, so that the disk can work on several at once.
+    fn will_read(&self, _path: &Path, _offset: u64, _length: usize) {}
+
     /// A file's length.
     fn length(&self, path: &Path) -> io::Result<u64>;
 

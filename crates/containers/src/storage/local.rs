@@ -208,6 +208,10 @@ impl Storage for LocalStorage {
         if_present(self.disk.read(&path, offset, length))?.ok_or(Error::NotFound)
     }
 
+    fn will_read(&self, name: ObjectName, offset: u64, length: usize) {
+        self.disk.will_read(&path_of(&self.root, name), offset, length)
+    }
+
     fn size(&self, name: ObjectName) -> Result<u64, Error> {
         if_present(self.disk.length(&path_of(&self.root, name)))?.ok_or(Error::NotFound)
     }

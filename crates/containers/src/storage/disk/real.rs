@@ -59,6 +59,13 @@ impl Disk for RealDisk {
         Ok(bytes)
     }
 
+    fn will_read(&self, path: &Path, offset: u64, length: usize) {
+        if let Ok(file) = File::open(path) {
+            let length = std::num::NonZeroU64::new(length as u64);
+            rustix::fs::fadvise(file, offset, length, rustix::fs::Advice::WillNeed).ok();
+        }
+    }
+
     fn length(&self, path: &Path) -> io::Result<u64> {
         Ok(path.metadata().at(path)?.len())
     }
