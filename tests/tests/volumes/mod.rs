@@ -7,8 +7,16 @@ mod writers;
 use std::time::Duration;
 
 use sealstore_client::{Client, Disk, DiskOptions, Part};
+use sealstore_tests::Site;
 
 const BLOCK: usize = 4096;
+
+/// Its daemon stops without waiting for the sessions of open disks.
+fn site() -> Site {
+    let mut site = Site::in_memory();
+    site.settings.shutdown_grace = Duration::ZERO;
+    site
+}
 
 async fn open(client: &Client, name: &str) -> Disk {
     let options = DiskOptions::new("test").patience(Duration::from_secs(120));

@@ -14,7 +14,7 @@ use sealstore_tests::{
     restored,
 };
 
-use super::{BLOCK, all_of, open};
+use super::{BLOCK, all_of, open, site};
 
 /// Several leaves of a recipe, and a last block that is short.
 const SIZE: usize = 1100 * BLOCK + 700;
@@ -39,7 +39,7 @@ struct World {
 impl World {
     /// The volume starts as a clone of a backup, whose chunks are no blocks, and a hole.
     async fn new(seed: u64, privacy: Privacy) -> Self {
-        let (mut site, tap) = (Site::in_memory(), Tap::deaf());
+        let (mut site, tap) = (site(), Tap::deaf());
         (site.privacy, site.settings.upkeep_zstd_level) = (privacy, 3);
         let running = site.start_with(tap.install(site.options())).await;
         let identity = running.enrol("vm").await;

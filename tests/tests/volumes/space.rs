@@ -1,9 +1,9 @@
 //! What volumes store, share and give back.
 
 use sealstore_client::{Client, Error, Limits, Part, StoreTotals};
-use sealstore_tests::{Site, data::random, restored};
+use sealstore_tests::{data::random, restored};
 
-use super::{BLOCK, all_of, filled, open};
+use super::{BLOCK, all_of, filled, open, site};
 
 async fn totals(owner: &Client) -> StoreTotals {
     owner.stats().await.unwrap().store.unwrap()
@@ -11,7 +11,7 @@ async fn totals(owner: &Client) -> StoreTotals {
 
 #[tokio::test]
 async fn two_tenants_store_one_image_once_and_gc_frees_what_both_have_left() {
-    let (site, image) = (Site::in_memory(), random(1, 8 << 20));
+    let (site, image) = (site(), random(1, 8 << 20));
     let running = site.start().await;
     let owner = running.owner().await.client().await.unwrap();
     let first = filled(&running.tenant("a").await, &image).await;
@@ -34,7 +34,7 @@ async fn two_tenants_store_one_image_once_and_gc_frees_what_both_have_left() {
 
 #[tokio::test]
 async fn snapshots_clones_and_flushes_cost_no_more_in_a_huge_volume() {
-    let site = Site::in_memory();
+    let site = site();
     let running = site.start().await;
     let client = running.owner().await.client().await.unwrap();
     // 16 million equal blocks, which have no boundary for the nodes of a recipe to end at.
@@ -68,7 +68,7 @@ async fn snapshots_clones_and_flushes_cost_no_more_in_a_huge_volume() {
 
 #[tokio::test]
 async fn a_quota_counts_the_size_and_a_deleted_volume_can_come_back() {
-    let site = Site::in_memory();
+    let site = site();
     let running = site.start().await;
     let (client, mut limits) = (running.tenant("a").await, Limits::default());
     limits.quota_bytes = Some(100_000);
@@ -98,7 +98,7 @@ async fn a_quota_counts_the_size_and_a_deleted_volume_can_come_back() {
 
 #[tokio::test]
 async fn damage_fails_only_its_own_reads_and_makes_the_volume_read_only() {
-    let mut site = Site::in_memory();
+    let mut site = site();
     site.settings.parity_percent = 0;
     let (running, content) = (site.start().await, random(1, 1 << 20));
     let client = running.owner().await.client().await.unwrap();

@@ -1,13 +1,13 @@
 //! Who may write to a volume.
 
 use sealstore_client::{DiskOptions, Error, Grant, Part, Right};
-use sealstore_tests::{Site, data::random};
+use sealstore_tests::data::random;
 
-use super::{BLOCK, all_of, filled, open};
+use super::{BLOCK, all_of, filled, open, site};
 
 #[tokio::test]
 async fn a_writer_that_was_evicted_changes_nothing() {
-    let (site, content) = (Site::in_memory(), random(1, 10 * BLOCK));
+    let (site, content) = (site(), random(1, 10 * BLOCK));
     let running = site.start().await;
     let client = running.tenant("a").await;
     let old = filled(&client, &content).await;
@@ -45,7 +45,7 @@ async fn a_writer_that_was_evicted_changes_nothing() {
 
 #[tokio::test]
 async fn other_tenants_and_identities_that_only_back_up_are_kept_out() {
-    let site = Site::in_memory();
+    let site = site();
     let running = site.start().await;
     let (client, stranger) = (running.tenant("a").await, running.tenant("b").await);
     let volume = client.create_volume("v", [Part::Zeros(10)]).await.unwrap();
@@ -77,7 +77,7 @@ async fn other_tenants_and_identities_that_only_back_up_are_kept_out() {
 
 #[tokio::test]
 async fn a_store_that_goes_back_under_an_open_disk_gives_no_old_blocks() {
-    let site = Site::in_memory();
+    let site = site();
     let running = site.start().await;
     let disk = filled(&running.tenant("a").await, &[1; BLOCK]).await;
     site.copy("store", &site.path("old"));
