@@ -262,7 +262,9 @@ class Rustic(Tool):
     def backup(self, source: Path, *, as_stream: bool) -> float:
         command = ["backup", "--json", "--no-progress"]
         if as_stream:
-            seconds, output = self.run(*command, "--stdin-filename", STREAM, "-", stdin=source)
+            # Without --force, 0.11.4 takes a stream for unchanged and keeps the earlier content.
+            command += ["--force", "--stdin-filename", STREAM, "-"]
+            seconds, output = self.run(*command, stdin=source)
         else:
             seconds, output = self.run(*command, source.name, cwd=source.parent)
         self.snapshots.append(json.loads(output)["id"])

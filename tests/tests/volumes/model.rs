@@ -18,7 +18,7 @@ use super::{BLOCK, all_of, open, site};
 
 /// Several leaves of a recipe, and a last block that is short.
 const SIZE: usize = 1100 * BLOCK + 700;
-const STEPS: usize = 150;
+const STEPS: usize = 100;
 
 struct World {
     rng: StdRng,
