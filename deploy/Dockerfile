@@ -30,7 +30,7 @@ RUN echo 'deb [signed-by=/etc/apt/keyrings/intel-sgx.asc] https://download.01.or
         libsgx-urts libsgx-dcap-ql libsgx-dcap-quote-verify libsgx-dcap-default-qpl \
     && rm -rf /var/lib/apt/lists/*
 # Built outside, so that it is the very enclave whose measurement the owner has compared.
-COPY enclave/target/sealstore-hardware.signed.so /usr/local/lib/sealstore.signed.so
+COPY enclave/target/sealstore-store-hardware.signed.so /usr/local/lib/sealstore.signed.so
 USER 7457:7457
 
 FROM base

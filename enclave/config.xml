@@ -1,6 +1,6 @@
 <!-- For sgx_sign; ./build fills in the words between at signs. -->
 <EnclaveConfiguration>
-  <ProdID>0x5301</ProdID>
+  <ProdID>@PRODUCT@</ProdID>
   <ISVSVN>@SECURITY_VERSION@</ISVSVN>
   <DisableDebug>1</DisableDebug>
   <TCSNum>@THREADS@</TCSNum>

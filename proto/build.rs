@@ -5,9 +5,10 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 
 const SERVICE: &str = "sealstore/v1/service.proto";
-const MESSAGES: [&str; 6] = [
+const MESSAGES: [&str; 7] = [
     SERVICE,
     "sealstore/v1/authority.proto",
+    "sealstore/v1/keys.proto",
     "sealstore/v1/session.proto",
     "sealstore/internal/ecall.proto",
     "sealstore/internal/ocall.proto",
@@ -17,7 +18,9 @@ const MESSAGES: [&str; 6] = [
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=sealstore");
     let mut config = prost_build::Config::new();
-    config.bytes(["."]).skip_debug([".sealstore.internal.Keyring"]);
+    config
+        .bytes(["."])
+        .skip_debug([".sealstore.internal.Keyring", ".sealstore.internal.KeyServerSecrets"]);
     if env::var_os("CARGO_FEATURE_GRPC").is_some() {
         config.service_generator(tonic_prost_build::configure().service_generator());
         let out = PathBuf::from(env::var("OUT_DIR")?);

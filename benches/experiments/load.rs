@@ -121,12 +121,13 @@ fn cells(numbers: impl Iterator<Item = u64>) -> String {
 async fn enrol(store: &Store) -> Vec<Identity> {
     let open = store.open(Settings::default()).await;
     let names: Vec<_> = (0..CLIENTS).map(|number| format!("team{}", number % TENANTS)).collect();
-    let tenants: Vec<_> = names.iter().map(|name| Some(name.as_str())).collect();
+    let tenants: Vec<_> =
+        names.iter().map(|name| (Some(name.as_str()), &Right::TENANT[..])).collect();
     let identities = open.owner.new_identities(&tenants).await.unwrap();
     let add = |policy: &mut Policy| {
         names.iter().take(TENANTS).try_for_each(|name| policy.add_tenant(name))?;
-        identities.iter().zip(&tenants).try_for_each(|(identity, tenant)| {
-            policy.grant(&Grant::new(identity.public_key(), *tenant, &Right::TENANT, ""))
+        identities.iter().zip(&tenants).try_for_each(|(identity, &(tenant, rights))| {
+            policy.grant(&Grant::new(identity.public_key(), tenant, rights, ""))
         })
     };
     open.owner.edit_policy(add).await.unwrap();
@@ -247,6 +248,8 @@ impl Daemon {
         let binary = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(binary);
         let mut command = Command::new(binary);
         command.args(["serve", "--listen", "127.0.0.1:0", "--store"]).arg(store.path("store"));
+        // A line for each session would bury the table.
+        command.args(["--log-level", "warn"]);
         command.env("SEALSTORE_HOME", store.path("home")).stdout(Stdio::piped());
         let (mut daemon, mut line) = (Self(command.spawn().unwrap()), String::new());
         BufReader::new(daemon.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();

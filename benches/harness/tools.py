@@ -106,14 +106,15 @@ class Embedded(Tool):
     label = "sealstore, embedded"
     # The daemon's settings, where they are not the defaults.
     settings: tuple[str, ...] = ()
-    privacy = "exact"
+    mode, privacy = "enclave-encrypted", "exact"
 
     def __init__(self, program: Path, folder: Path) -> None:
         super().__init__(program, folder)
         self.tenant, self.identity = "first", folder / "first.identity"
 
     def init(self) -> None:
-        self.run("init", "--store", self.store, "--privacy", self.privacy, *self.settings)
+        kind = ["--mode", self.mode, "--privacy", self.privacy]
+        self.run("init", "--store", self.store, *kind, *self.settings)
         self.become(self.tenant)
 
     def become(self, tenant: str) -> None:
@@ -230,6 +231,18 @@ def under_scheme(scheme: str) -> type[Served]:
         label, privacy = f"sealstore, {scheme}", scheme
 
     return Private
+
+
+class ClientEncrypted(Served):
+    label, mode = "sealstore, client-encrypted", "client-encrypted"
+
+
+class ClientCompressed(ClientEncrypted):
+    label = "sealstore, client-encrypted and compressed"
+
+    def init(self) -> None:
+        super().init()
+        self.run("--store", self.store, "encryption", "set", "--compress", "on")
 
 
 class Restic(Tool):

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a benchmark that fails should stop the run")]
 
 mod data;
+mod keys;
 mod site;
 mod stages;
 mod storage;
@@ -21,6 +22,7 @@ fn main() {
     stages::run(&mut criterion);
     storage::run(&mut criterion);
     transfers::run(&mut criterion);
+    keys::run(&mut criterion);
     criterion.final_summary();
 }
 

@@ -1,9 +1,9 @@
-//! A new store with one tenant, and a daemon for it at default settings.
+//! A new store with one tenant, and a daemon for it.
 
 use sealstore_client::{
     Client, ConnectOptions, Identity, Owner, OwnerKey, Right, StoreSetup, StoreTotals,
 };
-use sealstore_server::{Daemon, DaemonOptions};
+use sealstore_server::{Daemon, DaemonOptions, Settings};
 use tempfile::TempDir;
 use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 
@@ -29,11 +29,14 @@ pub(crate) struct Running {
 }
 
 impl Site {
-    pub(crate) async fn create() -> Self {
+    pub(crate) async fn create(setup: StoreSetup) -> Self {
         let (folder, key) = (crate::scratch(), OwnerKey::generate().unwrap());
         let options = ConnectOptions::default();
-        let owner = Owner::in_process(open(&folder, &key), key.clone(), options).await.unwrap();
-        owner.init(StoreSetup::default()).await.unwrap();
+        let owner =
+            Owner::in_process(open(&folder, &key, Settings::default()), key.clone(), options)
+                .await
+                .unwrap();
+        owner.init(setup).await.unwrap();
         let identity = owner.add_tenant(TENANT, &Right::TENANT).await.unwrap();
         owner.close().await.unwrap();
         Self { folder, key, identity }
@@ -41,7 +44,17 @@ impl Site {
 
     /// Starts a daemon, whose caches are empty.
     pub(crate) async fn start(&self, route: Route) -> Running {
-        let daemon = open(&self.folder, &self.key);
+        self.start_with(route, Settings::default(), ConnectOptions::default()).await
+    }
+
+    /// The options are for a client on loopback.
+    pub(crate) async fn start_with(
+        &self,
+        route: Route,
+        settings: Settings,
+        remote: ConnectOptions,
+    ) -> Running {
+        let daemon = open(&self.folder, &self.key, settings);
         let options = ConnectOptions::default().tenant(TENANT);
         let owner = Owner::in_process(daemon.clone(), self.key.clone(), options).await.unwrap();
         if let Route::Embedded = route {
@@ -53,15 +66,15 @@ impl Site {
         let served = tokio::spawn(async move {
             daemon.serve(listener, async { stopped.await.unwrap_or_default() }).await.unwrap();
         });
-        let options = ConnectOptions::default().allow_unshielded(true);
+        let options = remote.allow_unshielded(true);
         let client = Client::connect(&url, &self.identity, options).await.unwrap();
         Running { client, owner, server: Some((stop, served)) }
     }
 }
 
-fn open(folder: &TempDir, key: &OwnerKey) -> Daemon {
+fn open(folder: &TempDir, key: &OwnerKey, settings: Settings) -> Daemon {
     let options = DaemonOptions::new(folder.path().join("store"), folder.path().join("keys"));
-    Daemon::open(options.create(key.public_key())).unwrap()
+    Daemon::open(options.settings(settings).create(key.public_key())).unwrap()
 }
 
 impl Running {

@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode, Throughput};
+use sealstore_client::{Encryption, StoreSetup};
 use tokio::runtime::Runtime;
 
 use crate::{
@@ -26,6 +27,7 @@ enum Kind {
 
 struct Case<'a> {
     kind: Kind,
+    encryption: Option<Encryption>,
     earlier: Option<&'a [u8]>,
     content: &'a [u8],
 }
@@ -34,10 +36,21 @@ pub(crate) fn run(criterion: &mut Criterion) {
     let runtime = Runtime::new().unwrap();
     let original = &data::records(SNAPSHOT_BYTES)[..];
     let edited = &data::edited(4, original)[..];
+    let case = |kind, encryption| Case {
+        kind,
+        encryption,
+        earlier: (!matches!(kind, Kind::New)).then_some(original),
+        content: if matches!(kind, Kind::Edited) { edited } else { original },
+    };
+    let mut compressing = Encryption::default();
+    compressing.compresses = true;
     let cases = [
-        ("new", Case { kind: Kind::New, earlier: None, content: original }),
-        ("duplicate", Case { kind: Kind::Duplicate, earlier: Some(original), content: original }),
-        ("edited", Case { kind: Kind::Edited, earlier: Some(original), content: edited }),
+        ("new", case(Kind::New, None)),
+        ("duplicate", case(Kind::Duplicate, None)),
+        ("edited", case(Kind::Edited, None)),
+        ("new-client-encrypted", case(Kind::New, Some(Encryption::default()))),
+        ("new-client-compressed", case(Kind::New, Some(compressing))),
+        ("duplicate-client-encrypted", case(Kind::Duplicate, Some(Encryption::default()))),
     ];
 
     let mut group = criterion.benchmark_group("transfer");
@@ -66,7 +79,13 @@ pub(crate) fn run(criterion: &mut Criterion) {
 
 impl Case<'_> {
     async fn upload(&self, route: Route) -> (Site, Duration) {
-        let site = Site::create().await;
+        let site = Site::create(
+            self.encryption
+                .iter()
+                .cloned()
+                .fold(StoreSetup::default(), StoreSetup::client_encrypted),
+        )
+        .await;
         if let Some(earlier) = self.earlier {
             let running = site.start(Route::Embedded).await;
             running.client.backup(NAME, earlier).await.unwrap();
@@ -85,7 +104,14 @@ impl Case<'_> {
         let unique = after.unique_bytes - before.unique_bytes;
         let after_delta = after.after_delta_bytes - before.after_delta_bytes;
         let is_as_named = match self.kind {
-            Kind::New => after_delta == length,
+            Kind::New => match &self.encryption {
+                None => after_delta == length,
+                Some(encryption) => {
+                    after_delta == unique
+                        && unique > 0
+                        && (unique < length) == encryption.compresses
+                }
+            },
             Kind::Duplicate => unique == 0,
             Kind::Edited => unique > length * 9 / 10 && after_delta < length / 4,
         };

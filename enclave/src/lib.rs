@@ -16,9 +16,10 @@ mod platform;
 mod random;
 mod sealing;
 
-use alloc::boxed::Box;
+use alloc::{boxed::Box, vec::Vec};
 
-use sealstore_trusted::Core;
+use sealstore_trusted::{Core, KeyCore, Platform, Prover};
+use spin::Once;
 
 use crate::boundary::Refusal;
 
@@ -27,23 +28,43 @@ unsafe extern "C" {
     safe static sealstore_security_version: u16;
 }
 
-/// The only ECall.
+// Linking keeps one of these three as the only ECall, and drops the code of the others.
+
 #[unsafe(no_mangle)]
-extern "C" fn sealstore_call_core(request_size: usize) -> u32 {
-    call_core(request_size).map_or_else(|refusal| refusal as u32, |()| 0)
+extern "C" fn sealstore_call_store(request_size: usize) -> u32 {
+    static CORE: Once<Core> = Once::new();
+    call(&CORE, Core::new, Core::call, request_size)
 }
 
-fn call_core(request_size: usize) -> Result<(), Refusal> {
-    static CORE: spin::Once<Core> = spin::Once::new();
-    let core = CORE.try_call_once(start)?;
-    boundary::push(&core.call(boundary::pull(request_size)?))
+#[unsafe(no_mangle)]
+extern "C" fn sealstore_call_keys(request_size: usize) -> u32 {
+    static CORE: Once<KeyCore> = Once::new();
+    call(&CORE, KeyCore::new, KeyCore::call, request_size)
 }
 
-fn start() -> Result<Core, Refusal> {
+#[unsafe(no_mangle)]
+extern "C" fn sealstore_call_prover(request_size: usize) -> u32 {
+    static PROVER: Once<Prover> = Once::new();
+    call(&PROVER, Prover::new, Prover::call, request_size)
+}
+
+fn call<T>(
+    program: &Once<T>,
+    new: impl FnOnce(Box<dyn Platform>) -> T,
+    answer: impl FnOnce(&T, Vec<u8>) -> Vec<u8>,
+    request_size: usize,
+) -> u32 {
+    let answered = program
+        .try_call_once(|| platform().map(new))
+        .and_then(|program| boundary::push(&answer(program, boundary::pull(request_size)?)));
+    answered.map_or_else(|refusal| refusal as u32, |()| 0)
+}
+
+fn platform() -> Result<Box<dyn Platform>, Refusal> {
     // The measurement leaves out the signature, and anyone may sign. Without this check a host
     // could give old code any security version.
     if sgx_tse::rsgx_self_report().body.isv_svn != sealstore_security_version {
         return Err(Refusal::WrongSecurityVersion);
     }
-    Ok(Core::new(Box::new(platform::Enclave)))
+    Ok(Box::new(platform::Enclave))
 }

@@ -40,6 +40,9 @@ def judge(
     is_fork = header.serial == pins.header and pins.header_digest not in (None, digest)
     require(not is_fork, "the store's key header was swapped for another of its serial")
 
+    is_plain = not header.HasField("client_encryption")
+    require(is_plain, "the store is client-encrypted, and this agent does not encrypt")
+
     if header.HasField("enclave_policy"):  # 5
         require(reply.evidence.HasField("dcap"), "the store is shielded, but no enclave serves it")
         report_data = sha512(CLAIMS_CONTEXT + reply.claims).digest()

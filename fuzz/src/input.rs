@@ -63,6 +63,7 @@ pub(crate) fn number(piece: &[u8]) -> u64 {
 
 /// Text that compresses, and is similar for any `version`.
 pub(crate) fn text(lines: usize, version: usize) -> Vec<u8> {
-    let line = |n: usize| format!("line {n} holds {}\n", n * n + usize::from(n % 16 == 9) * version);
+    let line =
+        |n: usize| format!("line {n} holds {}\n", n * n + usize::from(n % 16 == 9) * version);
     (0..lines).flat_map(|n| line(n).into_bytes()).collect()
 }

@@ -4,23 +4,33 @@
 //! all here but a stub for each target.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a panic is a finding")]
 
-macro_rules! when_fuzzing {
-    ($($item:item)*) => { $(#[cfg(any(fuzzing, clippy))] $item)* };
-}
+// No macro repeats the condition, since rustfmt would not find the modules in it.
+#[cfg(any(fuzzing, clippy))]
+pub mod containers;
+#[cfg(any(fuzzing, clippy))]
+pub mod deltas;
+#[cfg(any(fuzzing, clippy))]
+mod host;
+#[cfg(any(fuzzing, clippy))]
+pub mod identities;
+#[cfg(any(fuzzing, clippy))]
+mod input;
+#[cfg(any(fuzzing, clippy))]
+pub mod messages;
+#[cfg(any(fuzzing, clippy))]
+pub mod nbd;
+#[cfg(any(fuzzing, clippy))]
+pub mod records;
+#[cfg(any(fuzzing, clippy))]
+mod site;
+#[cfg(any(fuzzing, clippy))]
+pub mod trees;
 
-when_fuzzing! {
-    pub mod containers;
-    pub mod deltas;
-    mod host;
-    pub mod identities;
-    mod input;
-    pub mod messages;
-    pub mod records;
-    mod site;
-    pub mod trees;
-
-    pub use input::{Parser, run, write_seeds};
-}
+#[cfg(any(fuzzing, clippy))]
+pub use self::{
+    input::{Parser, run, write_seeds},
+    messages::encrypted,
+};
 
 /// Makes a fuzz target of the `PARSERS` in a module.
 #[macro_export]

@@ -1,5 +1,7 @@
 //! What crosses the enclave's boundary, and the requests of the session that ends inside it.
 
+mod completion;
+pub mod encrypted;
 mod requests;
 mod session;
 
@@ -14,10 +16,10 @@ use std::{
 use prost::Message;
 use sealstore_proto::{
     internal::{
-        Attest, Begin, CoreRequest, End, GetCounters, GetGate, HostFailure, HostReply, Rpc, Step, Tend,
-        core_reply::Reply, core_request::Call, host_reply,
+        Attest, Begin, CoreRequest, End, GetCounters, GetGate, HostFailure, HostReply, Rpc, Step,
+        Tend, core_reply::Reply, core_request::Call, host_reply,
     },
-    v1::ErrorCode,
+    v1::{self, ErrorCode, reply, request::Kind, upkeep::Task},
 };
 
 use self::session::{client_hello, converse};
@@ -73,16 +75,29 @@ fn sample_ecalls() -> Vec<Seed> {
     all.into_iter().map(|calls| [open()].into_iter().chain(calls).map(encoded).collect()).collect()
 }
 
-/// No request may pass for damage or a bug, or leave a store that does not open.
+/// No request may pass for damage or a bug, or leave a store that cannot be collected and checked.
 fn session(pieces: &[&[u8]]) -> bool {
     Host::with(|host| {
         let outcome = converse(&host.opened_core(), pieces);
-        assert!(!matches!(outcome, Err(ErrorCode::Internal | ErrorCode::Damaged)), "{outcome:?}");
+        assert_sound(&outcome);
         if host.is_changed() {
-            host.opened_core();
+            let core = host.opened_core();
+            let collect = v1::Collect { now: true, max_waste_percent: Some(0) };
+            for task in [Task::Collect(collect), Task::Check(v1::Check::default())] {
+                let upkeep = Kind::Upkeep(v1::Upkeep { task: Some(task), dry_run: false });
+                assert_sound(&converse(&core, &requests::session(Rpc::Maintain, 0, [upkeep])));
+            }
         }
         outcome.is_ok()
     })
+}
+
+fn assert_sound(outcome: &Result<Option<reply::Kind>, ErrorCode>) {
+    assert!(!matches!(outcome, Err(ErrorCode::Internal | ErrorCode::Damaged)), "{outcome:?}");
+    if let Ok(Some(reply::Kind::Report(v1::UpkeepReport { findings: Some(found), .. }))) = outcome {
+        let harmed = [found.damaged_snapshots, found.damaged_objects, found.lost_chunks];
+        assert!(harmed == [0; 3] && !found.index_was_damaged, "{found:?}");
+    }
 }
 
 fn ocalls(pieces: &[&[u8]]) -> bool {

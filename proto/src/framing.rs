@@ -47,7 +47,12 @@ pub fn frame(message: &impl Message) -> Vec<u8> {
 /// What goes before `length` bytes of content to frame a `Request` of these chunks, so that the
 /// content need not be copied into it.
 pub fn chunks_head(lengths: Vec<u32>, lz4: bool, length: usize) -> Vec<u8> {
-    head(REQUEST_CHUNKS, &v1::Chunks { lengths, lz4, content: Bytes::new() }, length)
+    head(REQUEST_CHUNKS, &v1::Chunks { lengths, lz4, ..Default::default() }, length)
+}
+
+/// Likewise for encrypted chunks.
+pub fn sealed_chunks_head(lengths: Vec<u32>, locks: v1::Locks, length: usize) -> Vec<u8> {
+    head(REQUEST_CHUNKS, &v1::Chunks { lengths, locks: Some(locks), ..Default::default() }, length)
 }
 
 /// Likewise for a `Reply` of content.
@@ -170,7 +175,7 @@ mod tests {
                 deframer.push(&[&head[..], &content].concat()).unwrap();
             }
             let lengths = alloc::vec![5, 0];
-            let chunks = v1::Chunks { content: content.clone(), lengths, lz4: true };
+            let chunks = v1::Chunks { content: content.clone(), lengths, lz4: true, locks: None };
             let request: v1::Request = deframer.pop().unwrap().unwrap();
             assert_eq!(request.kind, Some(v1::request::Kind::Chunks(chunks)));
             let reply: v1::Reply = deframer.pop().unwrap().unwrap();

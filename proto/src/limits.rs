@@ -44,6 +44,14 @@ pub const MAX_LIST_ITEMS: usize = 4096;
 pub const MAX_TENANT_VOLUMES: usize = 256;
 /// The most volumes in a store.
 pub const MAX_VOLUMES: usize = 16 << 10;
+/// The most keys that one request may ask for, and chunks that one proof may cover.
+pub const MAX_SEALED_BATCH: usize = 1024;
+/// What encrypting a chunk adds to it at most: a byte that names its codec, and a tag.
+pub const SEALING_BYTES: usize = 17;
+/// The length of the envelope in `Locks`.
+pub const ENVELOPE_BYTES: usize = 80;
+/// The length of each key in `Locks`.
+pub const WRAPPED_KEY_BYTES: usize = 50;
 
 /// Checks the name of a new volume, and returns the rule that it breaks.
 pub fn check_volume_name(name: &str) -> Result<(), &'static str> {

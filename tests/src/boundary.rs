@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use prost::Message;
 use sealstore_attestation::testing::{MockAuthority, MockEnclave};
 use sealstore_ecall::{
-    Backend, BackendKind, CallError, EvidenceError, Host, InProcess, MachineKey,
+    Backend, BackendKind, CallError, EvidenceError, Host, InProcess, MachineKey, Role,
 };
 use sealstore_proto::{
     internal::{
@@ -146,6 +146,7 @@ pub struct PretendEnclave {
     host: Arc<dyn Host>,
     authority: Arc<MockAuthority>,
     enclave: MockEnclave,
+    role: Role,
     seed: u8,
     tap: Tap,
 }
@@ -159,35 +160,49 @@ impl PretendEnclave {
         tap: &Tap,
     ) -> DaemonOptions {
         let (authority, tap) = (authority.clone(), tap.clone());
-        let enclave =
-            MockEnclave { measurement: [seed; 32].into(), security_version: 1, debug: false };
-        options.backend(move |host| {
-            let host: Arc<dyn Host> = Arc::new(Tapped(tap.clone(), host));
-            Arc::new(Self {
-                core: Mutex::new(Self::start(&host, seed)),
-                host,
-                authority,
-                enclave,
-                seed,
-                tap,
-            })
-        })
+        options.backend(move |host| Arc::new(Self::new(Role::Store, host, authority, seed, tap)))
     }
 
-    fn start(host: &Arc<dyn Host>, seed: u8) -> Arc<InProcess> {
-        Arc::new(InProcess::new(host.clone(), MachineKey::from_bytes([seed; 32])))
+    pub fn new(
+        role: Role,
+        host: Arc<dyn Host>,
+        authority: Arc<MockAuthority>,
+        seed: u8,
+        tap: Tap,
+    ) -> Self {
+        let enclave =
+            MockEnclave { measurement: [seed; 32].into(), security_version: 1, debug: false };
+        let host: Arc<dyn Host> = Arc::new(Tapped(tap.clone(), host));
+        Self {
+            core: Mutex::new(Self::start(role, &host, seed)),
+            host,
+            authority,
+            enclave,
+            role,
+            seed,
+            tap,
+        }
+    }
+
+    fn start(role: Role, host: &Arc<dyn Host>, seed: u8) -> Arc<InProcess> {
+        Arc::new(InProcess::in_role(role, host.clone(), MachineKey::from_bytes([seed; 32])))
     }
 }
 
 impl Backend for PretendEnclave {
     fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError> {
         if std::mem::take(&mut *self.tap.lose_core.lock().unwrap()) {
-            *self.core.lock().unwrap() = Self::start(&self.host, self.seed);
+            *self.core.lock().unwrap() = Self::start(self.role, &self.host, self.seed);
             return Err(CallError::Lost);
         }
         let core = self.core.lock().unwrap().clone();
         let mut reply = CoreReply::decode(&core.call(request)?[..]).unwrap();
-        if let Some(core_reply::Reply::Attested(attested)) = &mut reply.reply {
+        let attested = match &mut reply.reply {
+            Some(core_reply::Reply::Attested(attested)) => Some(attested),
+            Some(core_reply::Reply::AttestedProver(made)) => made.attested.as_mut(),
+            _ => None,
+        };
+        if let Some(attested) = attested {
             attested.report = sealstore_authority::report_data(&attested.claims).to_vec().into();
         }
         Ok(reply.encode_to_vec())

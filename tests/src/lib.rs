@@ -5,6 +5,7 @@
 pub mod boundary;
 pub mod data;
 pub mod disk;
+pub mod key_server;
 pub mod privacy;
 pub mod relay;
 pub mod s3;

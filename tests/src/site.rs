@@ -8,7 +8,8 @@ use std::{
 };
 
 use sealstore_client::{
-    Client, ConnectOptions, Error, Identity, Owner, OwnerKey, Privacy, Right, Selector, StoreSetup,
+    Client, ConnectOptions, Encryption, Error, Identity, Owner, OwnerKey, Privacy, Right, Selector,
+    StoreSetup,
 };
 use sealstore_server::{Daemon, DaemonOptions, Readiness, Settings};
 use tempfile::TempDir;
@@ -20,6 +21,7 @@ pub struct Site {
     pub settings: Settings,
     /// What a blank store is set up with.
     pub privacy: Privacy,
+    pub encryption: Option<Encryption>,
     /// Kept across restarts, as a real daemon's is.
     address: Mutex<SocketAddr>,
 }
@@ -39,6 +41,7 @@ impl Default for Site {
             key: OwnerKey::generate().unwrap(),
             settings: Settings::default(),
             privacy: Privacy::default(),
+            encryption: None,
             address: Mutex::new(([127, 0, 0, 1], 0).into()),
         }
     }
@@ -49,6 +52,10 @@ impl Site {
     pub fn in_memory() -> Self {
         let site = Self::default();
         Self { folder: TempDir::new_in("/dev/shm").unwrap_or(site.folder), ..site }
+    }
+
+    pub fn client_encrypted() -> Self {
+        Self { encryption: Some(Encryption::default()), ..Self::default() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -68,7 +75,9 @@ impl Site {
     pub async fn start_with(&self, options: DaemonOptions) -> Running {
         let running = self.serve(Daemon::open(options).unwrap()).await;
         if running.daemon.readiness() == Readiness::Blank {
-            running.owner().await.init(StoreSetup::default().privacy(self.privacy)).await.unwrap();
+            let setup = StoreSetup::default().privacy(self.privacy);
+            let setup = self.encryption.iter().cloned().fold(setup, StoreSetup::client_encrypted);
+            running.owner().await.init(setup).await.unwrap();
         }
         running
     }

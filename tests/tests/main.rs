@@ -5,6 +5,7 @@
 mod ambiguous_writes;
 mod bucket;
 mod durability;
+mod encrypted;
 mod exposed_keys;
 mod hostile_host;
 mod keys;

@@ -28,6 +28,7 @@ pub(crate) fn chunks(content: &[u8], lengths: &[u32], lz4: bool) -> Vec<u8> {
         content: content.to_vec().into(),
         lengths: lengths.into(),
         lz4,
+        locks: None,
     }))
 }
 

@@ -8,21 +8,30 @@ use std::{
 };
 
 use sealstore_attestation::EvidenceKind;
-use sealstore_client::{Client, ConnectOptions, EnclavePolicy, Error, StoreSetup};
+use sealstore_client::{
+    Client, ConnectOptions, EnclavePolicy, Error, ProofEnclave, Provers, StoreSetup,
+};
 use sealstore_server::{BackendKind, ByteSize, Daemon, Readiness};
 use sealstore_tests::{
     Running, Site,
     data::{MIB, edited, random, text},
+    key_server::RunningKeys,
     restored,
 };
 
+use crate::encrypted::{change, sent};
+
 /// Another security version gives another measurement, as any rebuild with a change would.
 fn build(site: &Site, security_version: u16, heap_mib: u32) -> PathBuf {
+    build_role("store", site, security_version, heap_mib)
+}
+
+fn build_role(role: &str, site: &Site, security_version: u16, heap_mib: u32) -> PathBuf {
     static BUILDING: Mutex<()> = Mutex::new(());
     let _building = BUILDING.lock().unwrap();
-    let enclave = site.path(&format!("enclave-{security_version}.so"));
+    let enclave = site.path(&format!("{role}-{security_version}.so"));
     let built = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../enclave/build"))
-        .args(["simulator", "--threads", "3", "--heap-mib", &heap_mib.to_string()])
+        .args(["simulator", "--role", role, "--threads", "3", "--heap-mib", &heap_mib.to_string()])
         .args(["--security-version", &security_version.to_string(), "--out"])
         .arg(&enclave)
         .output()
@@ -146,5 +155,36 @@ async fn the_source_series_comes_back_from_a_fraction_of_its_size() {
     for (file, snapshot) in files.iter().zip(snapshots) {
         assert!(restored(&client, snapshot.id).await.unwrap() == fs::read(file).unwrap());
     }
+    running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[cfg_attr(not(sgx_sdk), ignore = "needs SGX_SDK")]
+async fn all_three_roles_serve_a_client_encrypted_store() {
+    let (mut site, data) = (small_site(), random(3, 20 * MIB));
+    site.encryption = Some(Default::default());
+    let mut settings = site.settings.clone();
+    let (prover, keys) = (build_role("prover", &site, 1, 96), build_role("keys", &site, 1, 64));
+    assert!(ProofEnclave::load(&keys).unwrap_err().to_string().contains("--role prover"));
+    settings.enclave = Some(keys);
+    let options = || site.key_server("keys").settings(settings.clone());
+    let (running, keys) = (site.start().await, RunningKeys::start(options(), None).await);
+    let measurement = sealstore_ecall::measure(&prover).unwrap().measurement.into();
+    let provers = Provers::new(EnclavePolicy::new([measurement]).unwrap());
+    change(&running, |it| (it.key_server, it.provers) = (Some(keys.named.clone()), Some(provers)))
+        .await;
+    running.tenant("web").await.backup("data", &data[..]).await.unwrap();
+
+    let keys = RunningKeys::start(options(), Some(&keys.stop().await)).await;
+    assert_eq!(keys.server.backend(), BackendKind::Simulator);
+    let options = Running::options()
+        .speculative_keys(true)
+        .proof_enclave(ProofEnclave::load(&prover).unwrap());
+    let client = Client::connect(&running.url, &running.enrol("db").await, options).await.unwrap();
+    assert!(sent(&client, "data", &data).await > data.len());
+    change(&running, |it| it.provers.as_mut().unwrap().allows_simulator = true).await;
+    assert!(sent(&client, "data", &data).await < data.len() / 50);
+    keys.stop().await;
+    assert!(restored(&client, "data").await.unwrap() == data);
     running.stop().await;
 }

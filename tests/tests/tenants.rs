@@ -9,7 +9,7 @@ use sealstore_tests::{Running, Site, data::random, restored};
 
 async fn identity(running: &Running, tenant: Option<&str>, rights: &[Right]) -> Identity {
     let owner = running.owner().await;
-    let identity = owner.new_identities(&[tenant]).await.unwrap().remove(0);
+    let identity = owner.new_identities(&[(tenant, rights)]).await.unwrap().remove(0);
     let grant = Grant::new(identity.public_key(), tenant, rights, "test");
     owner.edit_policy(|policy| policy.grant(&grant)).await.unwrap();
     identity

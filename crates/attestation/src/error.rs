@@ -11,7 +11,7 @@ use crate::{EvidenceKind, Measurement, TcbStatus};
 pub enum AttestationError {
     /// The evidence is not from SGX hardware.
     #[error(
-        "this store is shielded, but the server's evidence is: {0}; \
+        "the owner requires SGX hardware, but the server's evidence is: {0}; \
          its operator must run the hardware enclave"
     )]
     Unshielded(EvidenceKind),

@@ -13,6 +13,7 @@ const DEBUG_ATTRIBUTE: u8 = 2;
 /// Where an `sgx_report_t` has MRENCLAVE and ISVSVN.
 pub(crate) const MEASUREMENT_AT: usize = 64;
 pub(crate) const SECURITY_VERSION_AT: usize = 258;
+const REPORT_DATA_AT: usize = 320;
 
 /// Judges evidence with Intel's root certificate; see [`Verifier::verify`].
 pub fn verify(
@@ -50,6 +51,20 @@ impl Verifier {
             (Some(policy), Some(Kind::Dcap(dcap))) => self.judge(dcap, report_data, policy, now),
             (Some(_), _) => Err(AttestationError::Unshielded(describe(evidence).kind)),
         }
+    }
+
+    /// Checks that a report of the simulator names `report_data` and an enclave of `policy`. That
+    /// catches mistakes and proves nothing, since anyone can write such a report.
+    pub fn check_simulated(
+        report: &[u8],
+        report_data: &[u8; 64],
+        policy: &EnclavePolicy,
+    ) -> Result<(), AttestationError> {
+        let identity = simulated_identity(report).ok_or(Malformed("report"))?;
+        if report.get(REPORT_DATA_AT..).and_then(<[_]>::first_chunk) != Some(report_data) {
+            return Err(AttestationError::WrongReportData);
+        }
+        check_identity(identity, policy)
     }
 
     fn judge(
@@ -95,12 +110,21 @@ fn check_enclave(
     report_data: &[u8; 64],
     policy: &EnclavePolicy,
 ) -> Result<(), AttestationError> {
-    let ((measurement, found), minimum) = (identity(report), policy.min_security_version());
     if report.report_data != *report_data {
         Err(AttestationError::WrongReportData)
     } else if report.attributes[0] & DEBUG_ATTRIBUTE != 0 {
         Err(AttestationError::Debug)
-    } else if !policy.measurements().contains(&measurement) {
+    } else {
+        check_identity(identity(report), policy)
+    }
+}
+
+fn check_identity(
+    (measurement, found): (Measurement, u16),
+    policy: &EnclavePolicy,
+) -> Result<(), AttestationError> {
+    let minimum = policy.min_security_version();
+    if !policy.measurements().contains(&measurement) {
         Err(AttestationError::UnknownMeasurement(measurement))
     } else if found < minimum {
         Err(AttestationError::OldSecurityVersion { found, minimum })

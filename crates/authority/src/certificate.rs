@@ -63,6 +63,11 @@ pub fn waiting(key: &SigningKey) -> Certificate {
     self_signed(WAITING_NAME, key, Vec::new())
 }
 
+/// The certificate of a key server's host. Clients pin its key.
+pub fn key_server(key: &SigningKey) -> Certificate {
+    self_signed("sealstore key server", key, Vec::new())
+}
+
 /// Whether `certificate` says that it comes from [`waiting`]. Good only for wording an error.
 pub fn claims_to_wait(certificate: &CertificateDer<'_>) -> bool {
     webpki::EndEntityCert::try_from(certificate)

@@ -20,13 +20,9 @@ pub fn info(owners: &OwnerChain) -> Vec<u8> {
     [&b"sealstore escrow v1"[..], owners.digest().as_bytes()].concat()
 }
 
-/// Encrypts `keyring` so that only the holder of `recipient`'s private half reads it.
-pub fn seal(
-    recipient: &[u8; 32],
-    owners: &OwnerChain,
-    keyring: &[u8],
-) -> Result<v1::Escrow, Invalid> {
-    try_seal(recipient, &info(owners), keyring).map_err(|_| Invalid("an escrow key is unusable"))
+/// Encrypts `secret` so that only the holder of `recipient`'s private half reads it.
+pub fn seal(recipient: &[u8; 32], info: &[u8], secret: &[u8]) -> Result<v1::Escrow, Invalid> {
+    try_seal(recipient, info, secret).map_err(|_| Invalid("an escrow key is unusable"))
 }
 
 fn try_seal(

@@ -5,7 +5,7 @@ use prost::Message;
 use ring::digest;
 use sealstore_proto::v1;
 
-use crate::{Context, Digest, Invalid, OwnerChain, StoreId, certificate, require};
+use crate::{Context, Digest, Invalid, OwnerChain, StoreId, certificate, encryption, require};
 
 const MAX_HOSTS: usize = 64;
 
@@ -30,6 +30,7 @@ impl KeyHeader {
         require(!body.generations.is_empty(), "the key header has no key generation")?;
         require(body.escrows.len() == owners.keys().len(), "an owner key has no escrow")?;
         Self::check_hosts(&body.hosts)?;
+        body.client_encryption.iter().try_for_each(|it| encryption::check(it, &owners))?;
         Ok(Self { encoded, digest: Digest::of(&[&signed.body]), body, owners })
     }
 
@@ -67,6 +68,11 @@ impl KeyHeader {
     /// Whether only an attested enclave may serve the store.
     pub fn is_shielded(&self) -> bool {
         self.body.enclave_policy.is_some()
+    }
+
+    /// How clients encrypt, if they do.
+    pub fn client_encryption(&self) -> Option<&v1::ClientEncryption> {
+        self.body.client_encryption.as_ref()
     }
 }
 

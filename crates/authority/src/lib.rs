@@ -11,19 +11,24 @@ extern crate alloc;
 
 pub mod certificate;
 mod der;
+pub mod encryption;
 pub mod escrow;
 mod header;
 mod ids;
+pub mod masks;
 mod owners;
 pub mod policy;
 pub mod privacy;
+pub mod renewal;
 pub mod retention;
+mod secret;
 mod signing;
 pub mod tls;
 
 pub use header::{KeyHeader, keyring_digest, report_data};
 pub use ids::{Digest, KeyId, StoreId};
 pub use owners::{OwnerChain, OwnerPublicKey};
+pub use secret::Secret;
 pub use signing::{Context, PublicKey, SigningKey, verified_signers};
 
 /// A key, signature or signed document breaks a rule. The text says which, and holds no input.

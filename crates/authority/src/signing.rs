@@ -38,6 +38,8 @@ pub enum Context {
     KeyHeader,
     /// An access policy.
     Policy,
+    /// A proof of ownership.
+    Proof,
 }
 
 impl Context {
@@ -46,6 +48,7 @@ impl Context {
             Self::Owners => b"sealstore owners v1",
             Self::KeyHeader => b"sealstore key header v1",
             Self::Policy => b"sealstore policy v1",
+            Self::Proof => b"sealstore proof v1",
         };
         [context, body].concat()
     }

@@ -4,7 +4,7 @@ use alloc::{sync::Arc, vec, vec::Vec};
 use core::fmt;
 
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, NamedGroup,
+    CertificateError, CipherSuite, DigitallySignedStruct, DistinguishedName, Error, NamedGroup,
     PeerIncompatible, SignatureScheme,
     client::danger::HandshakeSignatureValid,
     crypto::CryptoProvider,
@@ -24,6 +24,8 @@ pub fn provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
     // Servers would insist on P-384, which is far slower. The keys that sign are P-256 anyway.
     provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    // The quickest, and as strong as those curves. Each byte passes through two sessions.
+    provider.cipher_suites.sort_by_key(|it| it.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
     Arc::new(provider)
 }
 

@@ -1,10 +1,10 @@
 //! The way from a command to its store, embedded or remote.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use sealstore_agent::Retry;
-use sealstore_client::{Client, ConnectOptions, Error, Owner};
+use sealstore_client::{Client, ConnectOptions, Error, Owner, ProofEnclave};
 use sealstore_server::{
     BackendKind, Daemon, DaemonError, DaemonOptions, Location, Mode, Readiness, Takeover,
 };
@@ -31,6 +31,8 @@ pub(crate) enum Need {
     Writing,
     /// Writing, with the whole deduplication index.
     Reducing,
+    /// Likewise, and it sends data.
+    Storing,
 }
 
 pub(crate) struct Context {
@@ -56,7 +58,7 @@ impl Context {
     pub(crate) async fn client(&self) -> Result<Client> {
         match (self.options.place()?, credentials::identity(&self.options)?) {
             (Place::Server(url), Some(identity)) => {
-                let options = self.connect_options(self.options.tenant.as_deref());
+                let options = self.connect_options(self.options.tenant.as_deref())?;
                 self.patiently(async || Client::connect(url, &identity, options.clone()).await)
                     .await
             }
@@ -119,7 +121,7 @@ impl Context {
             .settings(given.settings.clone())
             .mode(mode)
             .takeover(if given.takes_over { Takeover::Now } else { Takeover::IfAbandoned })
-            .index_later(self.need != Need::Reducing);
+            .index_later(!matches!(self.need, Need::Reducing | Need::Storing));
         given.cache_dir.iter().fold(options, DaemonOptions::cache_in)
     }
 
@@ -174,7 +176,7 @@ impl Context {
     }
 
     async fn connect_unchecked(&self, tenant: Option<&str>) -> Result<Owner> {
-        let options = self.connect_options(tenant);
+        let options = self.connect_options(tenant)?;
         match self.options.place()? {
             Place::Server(url) => {
                 let key = &self.owner_key().await?.key;
@@ -198,11 +200,12 @@ impl Context {
         }
     }
 
-    fn connect_options(&self, tenant: Option<&str>) -> ConnectOptions {
+    fn connect_options(&self, tenant: Option<&str>) -> Result<ConnectOptions> {
         let given = &self.options;
         let mut options = ConnectOptions::default()
             .remember_in(given.home.join("seen"))
             .allow_unshielded(given.allow_unshielded)
+            .speculative_keys(given.speculative_keys)
             .accept_rollback(given.accept_rollback);
         if let Some(tenant) = tenant {
             options = options.tenant(tenant);
@@ -213,7 +216,11 @@ impl Context {
         if let Some(key) = given.daemon_key {
             options = options.daemon_key(key);
         }
-        options
+        // A restore must not depend on it.
+        if let Some(file) = given.proof_enclave.as_ref().filter(|_| self.need == Need::Storing) {
+            options = options.proof_enclave(load_proof_enclave(file)?);
+        }
+        Ok(options)
     }
 
     /// A first connection is retried only on request, so that a mistyped address fails at once.
@@ -238,4 +245,14 @@ pub(crate) fn check(options: &DaemonOptions, may_create: bool) -> Result<()> {
         DaemonError::Setting(problem) => usage(problem),
         other => other.into(),
     })
+}
+
+#[cfg(feature = "sgx")]
+fn load_proof_enclave(file: &Path) -> Result<ProofEnclave> {
+    Ok(ProofEnclave::load(file)?)
+}
+
+#[cfg(not(feature = "sgx"))]
+fn load_proof_enclave(_: &Path) -> Result<ProofEnclave> {
+    Err(DaemonError::NoSgx.into())
 }

@@ -176,6 +176,7 @@ fn is_refusal(error: &Error) -> bool {
             | Error::Blank
             | Error::Locked
             | Error::Unshielded
+            | Error::KeyServerUnshielded
             | Error::UnprovenDaemon
             | Error::Attestation(_)
     )

@@ -56,20 +56,12 @@ impl Client {
 
     /// Starts a snapshot that the caller builds chunk by chunk.
     pub async fn upload(&self) -> Result<Upload> {
-        let options = &self.connection.options;
-        let is_slow = options.upload_limit.is_some() || !self.connection.link.is_on_this_machine();
-        let session = self.connection.session(Rpc::Upload).await?;
-        Ok(Upload::new(session, options.compress_uploads.unwrap_or(is_slow), options.upload_limit))
+        Upload::start(self).await
     }
 
     /// Opens a snapshot for reading ranges of it.
     pub async fn download(&self, snapshot: impl Into<Selector>) -> Result<Download> {
-        let select = request::Kind::Select(v1::Select { skips_damage: true, ..snapshot.into().0 });
-        let mut session = self.connection.session(Rpc::Download).await?;
-        match session.call(select).await? {
-            reply::Kind::Snapshot(found) => Ok(Download::new(session, Snapshot::from_wire(found)?)),
-            _ => Err(Error::unexpected_reply()),
-        }
+        Download::start(&self.connection, snapshot.into()).await
     }
 
     /// The tenant's snapshots, oldest first.

@@ -4,11 +4,16 @@ use std::{collections::VecDeque, ops::Range};
 
 use bytes::Bytes;
 use sealstore_proto::{
-    limits::MAX_LIST_ITEMS,
+    internal::Rpc,
+    limits::{MAX_LIST_ITEMS, MAX_MESSAGE_BYTES},
     v1::{self, reply, request},
 };
 
-use crate::{Error, Result, Snapshot, channel::session::Session};
+use crate::{
+    Error, Result, Selector, Snapshot,
+    channel::{Connection, session::Session},
+    encryption::chunks::Opener,
+};
 
 /// The daemon takes this many `Read` messages ahead of the content that the client has taken.
 const READS_IN_FLIGHT: usize = 2;
@@ -17,6 +22,10 @@ const READS_IN_FLIGHT: usize = 2;
 pub struct Download {
     session: Session,
     snapshot: Snapshot,
+    /// Present if the store is client-encrypted.
+    opener: Option<Box<Opener>>,
+    /// What has come and was not returned yet.
+    arrived: VecDeque<Piece>,
     unsent: VecDeque<Range<u64>>,
     /// The bytes still to come for each `Read` that was sent.
     awaited: VecDeque<u128>,
@@ -37,15 +46,24 @@ pub enum Piece {
 }
 
 impl Download {
-    pub(crate) fn new(session: Session, snapshot: Snapshot) -> Self {
-        Self {
+    pub(crate) async fn start(connection: &Connection, snapshot: Selector) -> Result<Self> {
+        let (core, header) = connection.attest_ready().await?;
+        let mut session = connection.session_with(&core, Rpc::Download).await?;
+        let opener = connection.read_key(&header)?.as_ref().map(Opener::new).transpose()?;
+        let select = request::Kind::Select(v1::Select { skips_damage: true, ..snapshot.0 });
+        let reply::Kind::Snapshot(found) = session.call(select).await? else {
+            return Err(Error::unexpected_reply());
+        };
+        Ok(Self {
             session,
-            snapshot,
+            snapshot: Snapshot::from_wire(found)?,
+            opener: opener.map(Box::new),
+            arrived: VecDeque::new(),
             unsent: VecDeque::new(),
             awaited: VecDeque::new(),
             has_failed: false,
             min_version: 0,
-        }
+        })
     }
 
     /// The snapshot that was selected.
@@ -89,10 +107,20 @@ impl Download {
                 .queue(request::Kind::Read(v1::Read { ranges, min_version: self.min_version }))?;
         }
         let Some(awaited) = self.awaited.front_mut() else { return Ok(None) };
-        let (length, piece) = match self.session.receive().await? {
-            reply::Kind::Content(it) => (it.content.len() as u64, Piece::Content(it.content)),
-            reply::Kind::Lost(length) => (length, Piece::Lost(length)),
-            _ => return Err(Error::unexpected_reply()),
+        while self.arrived.is_empty() {
+            match (self.session.receive().await?, &mut self.opener) {
+                (reply::Kind::Content(it), None) => {
+                    self.arrived.push_back(Piece::Content(it.content))
+                }
+                (reply::Kind::Sealed(it), Some(opener)) => self.arrived = open(opener, &it.parts)?,
+                (reply::Kind::Lost(length), _) => self.arrived.push_back(Piece::Lost(length)),
+                _ => return Err(Error::unexpected_reply()),
+            }
+        }
+        let piece = self.arrived.pop_front().ok_or_else(Error::unexpected_reply)?;
+        let length = match &piece {
+            Piece::Content(content) => content.len() as u64,
+            Piece::Lost(length) => *length,
         };
         *awaited = awaited.checked_sub(length.into()).ok_or_else(Error::unexpected_reply)?;
         if *awaited == 0 {
@@ -100,4 +128,24 @@ impl Download {
         }
         Ok(Some(piece))
     }
+}
+
+/// A part that does not open is lost like any other.
+fn open(opener: &mut Opener, parts: &[v1::SealedPart]) -> Result<VecDeque<Piece>> {
+    let length: usize = parts.iter().map(|part| part.length as usize).sum();
+    if length > MAX_MESSAGE_BYTES {
+        return Err(Error::unexpected_reply());
+    }
+    let (mut pieces, mut content) = (VecDeque::new(), Vec::with_capacity(length));
+    let some = |content: Vec<u8>| (!content.is_empty()).then(|| Piece::Content(content.into()));
+    for part in parts {
+        if part.ciphertext.is_empty() {
+            content.resize(content.len() + part.length as usize, 0);
+        } else if opener.open(part, &mut content).is_none() {
+            pieces.extend(some(std::mem::take(&mut content)));
+            pieces.push_back(Piece::Lost(part.length.into()));
+        }
+    }
+    pieces.extend(some(content));
+    Ok(pieces)
 }

@@ -51,7 +51,7 @@ pub enum Error {
     UnknownTenant,
     /// The daemon is unshielded, and the caller did not allow that.
     #[error(
-        "the server is unshielded, so its operator can read your data; pass --allow-unshielded to accept that"
+        "the server is unshielded, so its operator can read your data, or if clients encrypt it, alter it and test guesses at it; pass --allow-unshielded to accept that"
     )]
     Unshielded,
     /// The store was shielded and now claims not to be.
@@ -144,6 +144,45 @@ pub enum Error {
         "another `gc`, `optimize`, `check` or `repair` is running; try again when it has finished"
     )]
     UpkeepRunning,
+    /// The store's daemon encrypts, and the operation is for one whose clients do.
+    #[error(
+        "this store is not client-encrypted; make one that is with `sealstore init --mode client-encrypted`"
+    )]
+    NotClientEncrypted,
+    /// The identity lacks its tenant's key in a client-encrypted store.
+    #[error(
+        "this identity file lacks the key to do that in a client-encrypted store; ask the owner for a new identity with the rights that it needs"
+    )]
+    NoReadKey,
+    /// The store's key server cannot be reached, or went away.
+    #[error("cannot reach the key server ({}); check that `sealstore key-server` runs; restores do not need it", .0.escape_debug())]
+    KeyServerUnreachable(String),
+    /// The key server is unshielded, and the caller did not allow that.
+    #[error(
+        "the key server is unshielded, so its operator can test guesses at your data; pass --allow-unshielded to accept that"
+    )]
+    KeyServerUnshielded,
+    /// The owner has seen a client-encrypted store at this address, and this one is not.
+    #[error(
+        "the store at this address was client-encrypted, and this one would be sent plaintext; if you have replaced it, pass --accept-rollback once"
+    )]
+    ModeChanged,
+    /// The key server's evidence fails the owner's policy for it.
+    #[error("at the key server: {0}")]
+    KeyServerAttestation(Arc<sealstore_attestation::AttestationError>),
+    /// The key server lacks the store's secrets or newest settings, or its clock is ahead.
+    #[error(
+        "the key server does not have this store's present secrets, or its clock is ahead; check that, and have the owner run `sealstore encryption renew`"
+    )]
+    KeyServerUnready,
+    /// The store has its new settings, and the key server has not, for this reason.
+    #[error(
+        "the store is changed, but its key server was not told: {0}; then run `sealstore encryption renew`"
+    )]
+    Unprovisioned(String),
+    /// The proof enclave cannot be started.
+    #[error("{0}")]
+    ProofEnclave(Arc<sealstore_ecall::LoadError>),
     /// The caller passed something that cannot be used.
     #[error("{0}")]
     InvalidInput(String),
@@ -176,7 +215,26 @@ pub enum Error {
 impl Error {
     /// Whether the same operation may well succeed a little later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Busy | Self::Stalled | Self::Conflict)
+        matches!(
+            self,
+            Self::Unreachable(_)
+                | Self::KeyServerUnreachable(_)
+                | Self::Busy
+                | Self::Stalled
+                | Self::Conflict
+        )
+    }
+
+    /// The same failure, where the far end is a key server.
+    pub(crate) fn at_key_server(self) -> Self {
+        match self {
+            Self::Unreachable(reason) => Self::KeyServerUnreachable(reason),
+            Self::Busy | Self::Stalled => {
+                Self::KeyServerUnreachable("it is busy or restarting".into())
+            }
+            Self::Locked => Self::KeyServerUnready,
+            other => other,
+        }
     }
 
     pub(crate) fn protocol(problem: impl ToString) -> Self {
@@ -216,6 +274,7 @@ impl Error {
             ErrorCode::UpkeepRunning => Self::UpkeepRunning,
             ErrorCode::VolumeNotFound => Self::VolumeNotFound,
             ErrorCode::VolumeExists => Self::VolumeExists,
+            ErrorCode::BadProof => Self::protocol("the daemon refused a proof of ownership"),
             ErrorCode::Fenced => Self::Fenced,
             ErrorCode::TooManyVolumes => Self::TooManyVolumes,
         }

@@ -22,7 +22,11 @@ pub fn tenants(policy: Policy) -> Vec<v1::Tenant> {
 
 /// All that an identity holds.
 pub fn pins(identity: &Identity) -> impl PartialEq {
-    let Identity { key, pin: Pin { store, owners, header_serial, shielded, tenant }, gate } =
-        identity;
-    (key.pkcs8(), store, owners, header_serial, shielded, tenant, gate)
+    let Identity {
+        key,
+        pin: Pin { store, owners, header_serial, shielded, tenant, read_key },
+        gate,
+    } = identity;
+    let read_key = read_key.as_ref().map(|it| (it.public, it.seed.is_some()));
+    (key.pkcs8(), store, owners, header_serial, shielded, tenant, read_key, gate)
 }

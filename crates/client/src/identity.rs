@@ -8,10 +8,12 @@ use zeroize::Zeroizing;
 
 use crate::{
     Result,
+    encryption::secrets::ReadKey,
     key_file::{self, Existing, KeyFile},
 };
 
 const EXPECTED: &str = "a sealstore identity";
+const READ_KEY: &str = "SEALSTORE READ KEY";
 
 /// What an identity knows of its store without asking the server.
 #[derive(Clone)]
@@ -21,6 +23,8 @@ pub(crate) struct Pin {
     pub(crate) header_serial: u64,
     pub(crate) shielded: bool,
     pub(crate) tenant: String,
+    /// That of its tenant, in a client-encrypted store.
+    pub(crate) read_key: Option<ReadKey>,
 }
 
 /// The credentials of a tenant's machine, or of upkeep. Its rights are in the store's policy.
@@ -32,13 +36,18 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn generate(header: &KeyHeader, tenant: &str) -> Result<Self> {
+    pub(crate) fn generate(
+        header: &KeyHeader,
+        tenant: &str,
+        read_key: Option<ReadKey>,
+    ) -> Result<Self> {
         let pin = Pin {
             store: header.store(),
             owners: header.owners().digest(),
             header_serial: header.body().serial,
             shielded: header.is_shielded(),
             tenant: tenant.into(),
+            read_key,
         };
         let gate = header.body().gate_certificate.to_vec().into();
         Ok(Self { key: SigningKey::generate()?, pin, gate })
@@ -56,17 +65,26 @@ impl Identity {
 
     /// Writes an identity file that only its user can read. It never replaces a file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let Pin { store, owners, header_serial, shielded, tenant } = &self.pin;
+        let Pin { store, owners, header_serial, shielded, tenant, read_key } = &self.pin;
         let mut text = Zeroizing::new(format!(
             "# A sealstore identity. Keep it secret.\n\
              id = {}\ntenant = {tenant}\nstore = {store}\nowners = {owners}\n\
              header = {header_serial}\nshielded = {shielded}\n",
             self.public_key().id(),
         ));
+        if let Some(ReadKey { public, .. }) = read_key {
+            text.push_str(&format!(
+                "encrypt-to = {public}\ncheck = {}\n",
+                check_value(store, tenant, public)
+            ));
+        }
         text.push_str(&key_file::block("PRIVATE KEY", self.key.pkcs8()));
         // In this order the file serves other TLS clients as key, certificate and authority.
         text.push_str(&key_file::block("CERTIFICATE", &certificate::client(&self.key)?));
         text.push_str(&key_file::block("CERTIFICATE", &self.gate));
+        if let Some(seed) = read_key.as_ref().and_then(|key| key.seed.as_ref()) {
+            text.push_str(&key_file::block(READ_KEY, seed.as_bytes()));
+        }
         key_file::write(path.as_ref(), &text, Existing::Refuse)
     }
 
@@ -87,6 +105,7 @@ impl Identity {
             header_serial: file.field("header")?,
             shielded: file.field("shielded")?,
             tenant: file.field("tenant")?,
+            read_key: read_key(file)?,
         };
         let key = SigningKey::from_pkcs8(&file.block("PRIVATE KEY")?)
             .map_err(|flaw| file.malformed(flaw.0))?;
@@ -95,6 +114,27 @@ impl Identity {
             _ => Err(file.malformed("it should hold two certificates")),
         }
     }
+}
+
+/// Backups under a mistyped key could never be read, so a damaged file must not pass.
+fn read_key(file: &KeyFile) -> Result<Option<ReadKey>> {
+    let seed = file.blocks(READ_KEY).pop();
+    if seed.is_none() && file.field::<String>("encrypt-to").is_err() {
+        return Ok(None);
+    }
+    let (public, tenant): (Digest, String) = (file.field("encrypt-to")?, file.field("tenant")?);
+    let key = match seed {
+        Some(seed) => seed.as_slice().try_into().ok().map(ReadKey::from_seed),
+        None => Some(ReadKey { public, seed: None }),
+    };
+    let is_checked =
+        file.field::<String>("check")? == check_value(&file.field("store")?, &tenant, &public);
+    let key = key.filter(|key| is_checked && key.public == public);
+    key.map(Some).ok_or_else(|| file.malformed("its read key is damaged"))
+}
+
+fn check_value(store: &StoreId, tenant: &str, public: &Digest) -> String {
+    format!("{:.16}", Digest::of(&[store.as_bytes(), public.as_bytes(), tenant.as_bytes()]))
 }
 
 impl fmt::Debug for Identity {

@@ -26,7 +26,9 @@ mod client;
 mod download;
 #[cfg(feature = "embedded")]
 mod embedded;
+mod encryption;
 mod error;
+mod escrow_key;
 #[cfg(any(fuzzing, clippy))]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -50,6 +52,12 @@ pub use client::Client;
 pub use download::{Download, Piece};
 #[cfg(feature = "embedded")]
 pub use embedded::EmbeddedOptions;
+#[doc(hidden)]
+pub use encryption::key_source::KeySource;
+pub use encryption::{
+    prover::ProofEnclave,
+    settings::{Encryption, KeyServer, Provers},
+};
 pub use error::{Error, Result};
 pub use identity::Identity;
 pub use options::{ConnectOptions, Progress};

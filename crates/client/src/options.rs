@@ -5,6 +5,8 @@ use std::{num::NonZeroU64, path::PathBuf};
 use sealstore_attestation::Verifier;
 use sealstore_authority::Digest;
 
+use crate::ProofEnclave;
+
 /// How to connect to a daemon.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -17,10 +19,13 @@ pub struct ConnectOptions {
     pub(crate) compress_uploads: Option<bool>,
     pub(crate) daemon_key: Option<Digest>,
     pub(crate) verifier: Verifier,
+    pub(crate) proof_enclave: Option<ProofEnclave>,
+    pub(crate) speculative_keys: bool,
 }
 
 impl ConnectOptions {
-    /// Accepts a daemon that runs in no hardware enclave, whose operator can read everything.
+    /// Accepts a daemon or key server that runs in no hardware enclave. Its operator can read
+    /// everything, or in a client-encrypted store test guesses at it.
     /// It has no effect on a store that is pinned as shielded.
     pub fn allow_unshielded(mut self, allow: bool) -> Self {
         self.allow_unshielded = allow;
@@ -54,6 +59,7 @@ impl ConnectOptions {
 
     /// Whether to compress uploads with LZ4 on the wire. By default that is done unless the
     /// daemon is on this machine and there is no upload limit, where it would only cost time.
+    /// A client-encrypted store ignores this.
     pub fn compress_uploads(mut self, compress: bool) -> Self {
         self.compress_uploads = Some(compress);
         self
@@ -63,6 +69,19 @@ impl ConnectOptions {
     /// recover an unshielded store from afar, since no evidence then proves who the daemon is.
     pub fn daemon_key(mut self, key: Digest) -> Self {
         self.daemon_key = Some(key);
+        self
+    }
+
+    /// In a client-encrypted store, sends no chunk that any tenant has stored, by proving that it
+    /// has it. If the owner does not accept the enclave, uploads warn and go on without it.
+    pub fn proof_enclave(mut self, enclave: ProofEnclave) -> Self {
+        self.proof_enclave = Some(enclave);
+        self
+    }
+
+    /// In a client-encrypted store, asks for keys on the speculative channel instead of in TLS.
+    pub fn speculative_keys(mut self, speculative: bool) -> Self {
+        self.speculative_keys = speculative;
         self
     }
 

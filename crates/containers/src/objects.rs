@@ -5,6 +5,7 @@ mod fetcher;
 mod frames;
 mod heal;
 mod locks;
+mod opening;
 mod read;
 mod spares;
 
@@ -72,6 +73,7 @@ impl Objects {
     /// [`Error::AlreadyExists`]. After any other error the object may exist.
     pub fn create(&self, object: &NewObject) -> Result<(), Error> {
         let (name, file) = (object.name, self.encode(object)?);
+        self.far.iter().for_each(|far| far.opening.lock().forget(name));
         match spares::spare_of(name) {
             Some(spare) => self.create_with_spare(name, spare, &file)?,
             None => self.create_single(name, &file)?,
@@ -116,6 +118,11 @@ impl Objects {
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
+        let from_the_top = self.far.as_ref().filter(|_| below.is_none());
+        if let Some(ids) = from_the_top.and_then(|far| far.opening.lock().take_listing(kind, limit))
+        {
+            return Ok(ids);
+        }
         let kinds: Vec<_> = [kind].into_iter().chain(kind.spare()).collect();
         let list = |&kind: &ObjectKind| self.storage.list(kind, below, limit);
         let mut ids = parallel::try_map(self.width(), &kinds, list)?.concat();
@@ -181,8 +188,10 @@ impl Objects {
     fn forget(&self, name: ObjectName) {
         self.headers.lock().pop(&name);
         self.healed.lock().retain(|healed| healed.header.name != name);
-        if let (ObjectKind::Container, Some(far)) = (name.kind, &self.far) {
-            far.containers.frames.forget(name.id);
+        match (name.kind, &self.far) {
+            (ObjectKind::Container, Some(far)) => far.containers.frames.forget(name.id),
+            (_, Some(far)) => far.opening.lock().forget(name),
+            (_, None) => {}
         }
     }
 }

@@ -116,6 +116,9 @@ impl Store {
                 }
                 Ok(done(()))
             }
+            Call::KeepSealed(_) | Call::ReadSealed(_) => {
+                Err(Error::BadRequest("only a key server does that"))
+            }
             Call::ForgetFrames(_) => {
                 self.objects().forget_frames();
                 Ok(done(()))

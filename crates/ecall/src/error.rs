@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::MAX_MESSAGE_BYTES;
+use crate::{MAX_MESSAGE_BYTES, Role};
 
 /// A call brought no reply.
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +50,18 @@ pub enum LoadError {
     NotAnEnclave {
         /// The file.
         path: PathBuf,
+    },
+    /// The file holds another of sealstore's enclaves.
+    #[error(
+        "{path:?} is the enclave for the role {found}; make one with `enclave/build --role {wanted}`"
+    )]
+    WrongRole {
+        /// The file.
+        path: PathBuf,
+        /// What it holds.
+        found: Role,
+        /// What is needed.
+        wanted: Role,
     },
     /// Intel's runtime library for this kind of enclave is missing.
     #[error("cannot load Intel's SGX runtime ({reason}); {advice}")]

@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::{BackendKind, LoadError};
+use crate::{BackendKind, LoadError, Role};
 
-/// `ProdID` in `enclave/config.xml`. It changes whenever `enclave/boundary.edl` does.
-const PRODUCT_ID: u16 = 0x5301;
+/// Each role's `ProdID` in `enclave/build`. They change whenever `enclave/boundary.edl` does.
+const PRODUCT_IDS: [(u16, Role); 3] =
+    [(0x5301, Role::Store), (0x5302, Role::Keys), (0x5303, Role::Prover)];
 /// Far more than any enclave file; it bounds what a wrong path makes us read.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -29,6 +30,8 @@ pub struct EnclaveInfo {
     pub debug: bool,
     /// Whether it was linked for the simulator or for hardware.
     pub kind: BackendKind,
+    /// Which program it holds.
+    pub role: Role,
 }
 
 /// Reads the identity of a signed enclave from its signature structure. Needs no SDK.
@@ -51,15 +54,16 @@ pub(crate) fn read(path: &Path) -> Result<(EnclaveInfo, Vec<u8>), LoadError> {
 fn parse(elf: &[u8]) -> Option<EnclaveInfo> {
     let metadata = section(elf, b".note.sgxmeta")?.get(METADATA_IN_NOTE..)?;
     let sigstruct = metadata.get(SIGSTRUCT_IN_METADATA..)?;
-    if u64::from_le_bytes(field(metadata, 0)?) != METADATA_MAGIC
-        || u16::from_le_bytes(field(sigstruct, 1024)?) != PRODUCT_ID
-    {
+    if u64::from_le_bytes(field(metadata, 0)?) != METADATA_MAGIC {
         return None;
     }
+    let product = u16::from_le_bytes(field(sigstruct, 1024)?);
+    let (_, role) = PRODUCT_IDS.into_iter().find(|(id, _)| *id == product)?;
     let ([attributes], [enforced]) = (field(sigstruct, 928)?, field(sigstruct, 944)?);
     // Intel's loader tells the two kinds apart by the same symbol.
     let simulated = names(section(elf, b".dynstr")?).any(|name| name == b"g_global_data_sim");
     Some(EnclaveInfo {
+        role,
         measurement: field(sigstruct, 960)?,
         security_version: u16::from_le_bytes(field(sigstruct, 1026)?),
         debug: (attributes | !enforced) & DEBUG_ATTRIBUTE != 0,
@@ -120,7 +124,7 @@ mod tests {
             (64 + METADATA_IN_NOTE, &METADATA_MAGIC.to_le_bytes()),
             (SIGSTRUCT + 944, &[0xff]),
             (SIGSTRUCT + 960, &[9; 32]),
-            (SIGSTRUCT + 1024, &PRODUCT_ID.to_le_bytes()),
+            (SIGSTRUCT + 1024, &PRODUCT_IDS[0].0.to_le_bytes()),
             (SIGSTRUCT + 1026, &[5, 1]),
         ] {
             elf[at..][..value.len()].copy_from_slice(value);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use ring::rand::{SecureRandom, SystemRandom};
 use sealstore_proto::v1::{Evidence, InProcessEvidence, evidence};
-use sealstore_trusted::{Clue, Core, Platform, PlatformError, SealingKey};
+use sealstore_trusted::{Clue, Core, KeyCore, Platform, PlatformError, Prover, SealingKey};
 use zeroize::Zeroizing;
 
-use crate::{Backend, BackendKind, CallError, EvidenceError, Host, check_size};
+use crate::{Backend, BackendKind, CallError, EvidenceError, Host, Role, check_size};
 
 /// The secret under which an in-process core seals its keys. It is wiped when dropped.
 pub struct MachineKey(Zeroizing<[u8; 32]>);
@@ -29,26 +29,48 @@ impl fmt::Debug for MachineKey {
 type Listener = Box<dyn Fn(&[u8; 32], Clue) + Send + Sync>;
 
 /// Runs the core unshielded: whoever controls this process can read everything.
-pub struct InProcess(Core);
+pub struct InProcess(Program);
+
+enum Program {
+    Store(Box<Core>),
+    Keys(Box<KeyCore>),
+    Prover(Prover),
+}
 
 impl InProcess {
     /// Starts a core that stores through `host` and seals under `key`.
     pub fn new(host: Arc<dyn Host>, key: MachineKey) -> Self {
-        Self(Core::new(Box::new(Process { host, key, listener: None })))
+        Self::in_role(Role::Store, host, key)
+    }
+
+    /// Likewise for any role.
+    pub fn in_role(role: Role, host: Arc<dyn Host>, key: MachineKey) -> Self {
+        let process = Box::new(Process { host, key, listener: None });
+        Self(match role {
+            Role::Store => Program::Store(Core::new(process).into()),
+            Role::Keys => Program::Keys(KeyCore::new(process).into()),
+            Role::Prover => Program::Prover(Prover::new(process)),
+        })
     }
 
     /// Likewise, but tells `listener` which chunk is behind all that the host sees. It is for
     /// measuring leakage on a scratch store.
     #[doc(hidden)]
     pub fn revealing(host: Arc<dyn Host>, key: MachineKey, listener: Listener) -> Self {
-        Self(Core::new(Box::new(Process { host, key, listener: Some(listener) })))
+        Self(Program::Store(
+            Core::new(Box::new(Process { host, key, listener: Some(listener) })).into(),
+        ))
     }
 }
 
 impl Backend for InProcess {
     fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError> {
         check_size(&request)?;
-        let reply = self.0.call(request);
+        let reply = match &self.0 {
+            Program::Store(core) => core.call(request),
+            Program::Keys(core) => core.call(request),
+            Program::Prover(prover) => prover.call(request),
+        };
         check_size(&reply)?;
         Ok(reply)
     }

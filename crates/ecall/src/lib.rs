@@ -65,6 +65,29 @@ pub trait Backend: Send + Sync {
     fn evidence(&self, report: Vec<u8>) -> Result<Evidence, EvidenceError>;
 }
 
+/// Which of sealstore's three trusted programs a back end runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// The core of a daemon.
+    Store,
+    /// The core of a key server.
+    Keys,
+    /// A client's proof-of-ownership enclave.
+    Prover,
+}
+
+/// The word that `enclave/build --role` takes.
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Store => "store",
+            Self::Keys => "keys",
+            Self::Prover => "prover",
+        })
+    }
+}
+
 /// Where a core runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BackendKind {

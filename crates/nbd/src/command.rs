@@ -42,7 +42,7 @@ pub(crate) enum Errno {
 
 pub(crate) enum Outcome {
     Done,
-    Content(Vec<u8>),
+    Content(Vec<Bytes>),
     Extents(Vec<Extent>),
 }
 
@@ -96,7 +96,7 @@ impl Request {
     pub(crate) async fn run(self, disk: &Disk, payload: Bytes) -> Result<Outcome, Error> {
         let range = self.offset..self.offset.saturating_add(self.length.into());
         match self.command {
-            READ => return disk.read(range).await.map(Outcome::Content),
+            READ => return disk.read_parts(range).await.map(Outcome::Content),
             BLOCK_STATUS => {
                 let mut extents = disk.extents(range).await?;
                 extents.truncate(if self.flags & ONE_EXTENT == 0 { usize::MAX } else { 1 });

@@ -1,6 +1,6 @@
 //! Replies, simple and structured.
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 
 use crate::{
     Agreed, CONTEXT_ID,
@@ -22,13 +22,13 @@ pub(crate) fn encode(
     request: Request,
     outcome: Result<Outcome, Errno>,
     agreed: Agreed,
-) -> [Vec<u8>; 2] {
+) -> Vec<Bytes> {
     let (mut head, mut fields, mut content) = (Vec::with_capacity(32), Vec::new(), Vec::new());
     let error = outcome.as_ref().err().map_or(0, |&errno| errno as u32);
     let kind = match outcome {
-        Ok(Outcome::Content(bytes)) if !bytes.is_empty() => {
+        Ok(Outcome::Content(parts)) if parts.iter().any(|part| !part.is_empty()) => {
             fields.put_u64(request.offset);
-            content = bytes;
+            content = parts;
             OFFSET_DATA
         }
         Ok(Outcome::Done | Outcome::Content(_)) => NONE,
@@ -52,12 +52,13 @@ pub(crate) fn encode(
         head.put_u16(LAST_CHUNK);
         head.put_u16(kind);
         head.put_u64(request.cookie);
-        head.put_u32((fields.len() + content.len()) as u32);
+        head.put_u32((fields.len() + content.iter().map(Bytes::len).sum::<usize>()) as u32);
         head.append(&mut fields);
     } else {
         head.put_u32(SIMPLE_MAGIC);
         head.put_u32(error);
         head.put_u64(request.cookie);
     }
-    [head, content]
+    content.insert(0, head.into());
+    content
 }

@@ -1,7 +1,7 @@
 //! Takes requests, runs them side by side, and answers each when it is done.
 
 use std::{
-    io,
+    io::{self, IoSlice},
     sync::{Arc, Mutex},
 };
 
@@ -24,7 +24,7 @@ const BUDGET_BYTES: u32 = 2 * MAX_PAYLOAD_BYTES;
 /// What any request counts for, which allows 1,024.
 const LEAST_BYTES: u32 = BUDGET_BYTES / 1024;
 
-type Answer = ([Vec<u8>; 2], OwnedSemaphorePermit);
+type Answer = (Vec<Bytes>, OwnedSemaphorePermit);
 
 pub(crate) async fn run(
     disk: &Disk,
@@ -106,8 +106,13 @@ async fn send(
     mut writing: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
     while let Some((parts, _permit)) = answers.recv().await {
-        for part in parts {
-            writing.write_all(&part).await?;
+        let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+        let mut unsent = &mut slices[..];
+        while !unsent.is_empty() {
+            match writing.write_vectored(unsent).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                sent => IoSlice::advance_slices(&mut unsent, sent),
+            }
         }
         if answers.is_empty() {
             writing.flush().await?;

@@ -23,7 +23,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::transport::server::Connected;
 
-use crate::{daemon::Shared, gate::Peer, pool::Share};
+use crate::{gate::Peer, pool::Share, shared::Shared};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -128,7 +128,7 @@ async fn handshake(
         }
     };
     let key = certificate::public_key(stream.get_ref().1.peer_certificates()?.first()?).ok()?;
-    let party = shared.core.gate().borrow().party(&key)?;
+    let party = shared.core.gate().borrow().party(&key, network(peer.ip()))?;
     let Some(_share) = shared.limits.connections.take_one(party) else {
         refuse(&shared, peer, &"its tenant has too many connections");
         stream.write_all(TOO_MANY_CONNECTIONS).await.ok()?;

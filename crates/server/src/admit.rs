@@ -22,10 +22,12 @@ use tonic::{
     server::NamedService,
 };
 
-use crate::{daemon::Shared, error::status, gate::Peer, pool::Share};
+use crate::{error::status, gate::Peer, pool::Share, shared::Shared};
 
 /// All that a client may send in a call that is no session.
 pub(crate) const MAX_CALL_BYTES: usize = 16 << 10;
+/// Likewise in one that carries requests for keys, or a quote.
+const MAX_LONG_CALL_BYTES: usize = 64 << 10;
 /// What a frame counts as at least, since it takes memory however short it is.
 const MIN_FRAME_BYTES: usize = 64;
 
@@ -71,7 +73,13 @@ where
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let limits = &self.1.limits;
-        let is_session = S::NAME == SERVICE_NAME && !request.uri().path().ends_with("/Attest");
+        let most_bytes = match request.uri().path().rsplit('/').next() {
+            _ if S::NAME != SERVICE_NAME => Some(MAX_CALL_BYTES),
+            Some("Attest") => Some(MAX_CALL_BYTES),
+            Some("MaskedKeys" | "Vouch") => Some(MAX_LONG_CALL_BYTES),
+            _ => None,
+        };
+        let is_session = most_bytes.is_none();
         let pool = if is_session { &limits.sessions } else { &limits.calls };
         let admit =
             |&peer: &Peer| Some(Admission { peer, _share: Arc::new(pool.take_one(peer.party)?) });
@@ -79,8 +87,8 @@ where
             return future::ok(status(ErrorCode::TooManySessions).into_http()).boxed();
         };
         request.extensions_mut().insert(admission.clone());
-        if !is_session {
-            request = request.map(|body| read_at_once(body, limits.idle_timeout));
+        if let Some(most_bytes) = most_bytes {
+            request = request.map(|body| read_at_once(body, most_bytes, limits.idle_timeout));
         }
         let count =
             move |bytes| Bytes::from_owner(Counted { bytes, _admission: admission.clone() });
@@ -90,7 +98,7 @@ where
 }
 
 /// A service that stopped reading would leave a whole HTTP/2 window to fill.
-fn read_at_once(mut body: Body, idle_timeout: Duration) -> Body {
+fn read_at_once(mut body: Body, most_bytes: usize, idle_timeout: Duration) -> Body {
     let (sender, mut frames) = mpsc::unbounded_channel();
     tokio::spawn(async move {
         let forward = async {
@@ -99,8 +107,11 @@ fn read_at_once(mut body: Body, idle_timeout: Duration) -> Body {
             while let Some(frame) = timeout(idle_timeout, body.frame()).await.map_err(idle)? {
                 let frame = frame?;
                 bytes += frame.data_ref().map_or(0, Bytes::len).max(MIN_FRAME_BYTES);
-                if bytes > MAX_CALL_BYTES {
-                    return Err(Status::out_of_range("a call may send at most 16 KiB"));
+                if bytes > most_bytes {
+                    return Err(Status::out_of_range(format!(
+                        "this call may send at most {} KiB",
+                        most_bytes >> 10
+                    )));
                 }
                 sender.send(Ok(frame.map_data(|data| Bytes::copy_from_slice(&data)))).ok();
             }

@@ -14,24 +14,24 @@ use prost::Message;
 use sealstore_ecall::{Backend, BackendKind, CallError};
 use sealstore_proto::{
     internal::{
-        self, Attested, Counters, Open, Progress, Rpc, Step, Tend, Tended, core_reply::Reply,
+        self, Attested, Counters, Progress, Rpc, Step, Tend, Tended, core_reply::Reply,
         core_request::Call,
     },
-    v1::{ErrorCode, Upkeep},
+    v1::{ErrorCode, KeysReply, MaskedRequest, Upkeep, Warrant},
 };
 use tokio::sync::watch;
 
 use crate::{
     audit::AuditLog,
-    gate::{Gate, Party},
+    gate::{Front, Gate, Party},
 };
 
 pub(crate) type Result<T> = std::result::Result<T, ErrorCode>;
 
 pub(crate) struct Core {
     pub(crate) backend: Arc<dyn Backend>,
-    open: Open,
-    extra_hosts: Vec<String>,
+    open: Call,
+    front: Front,
     audit: Arc<AuditLog>,
     gate: watch::Sender<Gate>,
     /// Keeps an older gate from overwriting a newer one.
@@ -42,16 +42,15 @@ pub(crate) struct Core {
 impl Core {
     pub(crate) fn open(
         backend: Arc<dyn Backend>,
-        open: Open,
-        extra_hosts: Vec<String>,
+        open: Call,
+        front: Front,
         audit: Arc<AuditLog>,
     ) -> Result<Self> {
-        let gate =
-            watch::Sender::new(read_gate(&*backend, Call::Open(open.clone()), &extra_hosts, None)?);
+        let gate = watch::Sender::new(read_gate(&*backend, open.clone(), &front, None)?);
         Ok(Self {
             backend,
             open,
-            extra_hosts,
+            front,
             audit,
             gate,
             refreshing: Mutex::new(()),
@@ -105,6 +104,25 @@ impl Core {
         self.call(Call::Close(internal::Close {})).map(drop)
     }
 
+    pub(crate) fn derive_masked(&self, request: MaskedRequest) -> Result<KeysReply> {
+        let call = internal::DeriveMasked { request: Some(request), now: now() };
+        match self.call_reopening(Call::DeriveMasked(call))? {
+            Reply::Keys(reply) => Ok(reply),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    pub(crate) fn precompute(&self) -> Result<()> {
+        self.call(Call::Precompute(internal::Precompute {})).map(drop)
+    }
+
+    pub(crate) fn vouch(&self, vouch: internal::Vouch) -> Result<Warrant> {
+        match self.call_reopening(Call::Vouch(vouch))? {
+            Reply::Warrant(warrant) => Ok(warrant),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
     pub(crate) fn counters(&self) -> Result<Counters> {
         match self.call_reopening(Call::GetCounters(internal::GetCounters {}))? {
             Reply::Counters(counters) => Ok(counters),
@@ -145,7 +163,7 @@ impl Core {
         match self.call(request.clone()) {
             Err(ErrorCode::Restarted) => {
                 tracing::warn!("the trusted core was restarted; opening the store again");
-                self.refresh_gate(Call::Open(self.open.clone()))?;
+                self.refresh_gate(self.open.clone())?;
                 self.call(request)
             }
             reply => reply,
@@ -154,8 +172,7 @@ impl Core {
 
     fn refresh_gate(&self, request: Call) -> Result<()> {
         let _refreshing = self.refreshing.lock().unwrap_or_else(PoisonError::into_inner);
-        let gate =
-            read_gate(&*self.backend, request, &self.extra_hosts, Some(&self.gate.borrow()))?;
+        let gate = read_gate(&*self.backend, request, &self.front, Some(&self.gate.borrow()))?;
         self.gate.send_replace(gate);
         Ok(())
     }
@@ -169,13 +186,11 @@ pub(crate) fn now() -> i64 {
 fn read_gate(
     backend: &dyn Backend,
     request: Call,
-    extra_hosts: &[String],
+    front: &Front,
     earlier: Option<&Gate>,
 ) -> Result<Gate> {
     match call(backend, request)? {
-        Reply::Gate(gate) => {
-            Gate::new(&gate, extra_hosts, earlier).map_err(|_| ErrorCode::Internal)
-        }
+        Reply::Gate(gate) => Gate::new(&gate, front, earlier).map_err(|_| ErrorCode::Internal),
         _ => Err(ErrorCode::Internal),
     }
 }

@@ -7,34 +7,29 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_containers::Store;
 use sealstore_ecall::{BackendKind, Host};
 use sealstore_proto::{
-    internal::{Open, OpenMode, Rpc},
-    v1::{AttestReply, AttestRequest, Claims, ErrorCode, StoreState},
+    internal::{Open, OpenMode, Rpc, core_request::Call},
+    v1::{
+        AttestReply, AttestRequest, Claims, ErrorCode, KeysReply, MaskedRequest, StoreState,
+        Warrant,
+    },
 };
-use tokio::sync::{mpsc, watch};
 use tonic::Status;
 
 use crate::{
-    ByteSize, DaemonError, DaemonOptions, Location, Mode, Schedule, ScrubCounts,
-    admit::Admission,
+    ByteSize, DaemonError, DaemonOptions, Location, Mode, ScrubCounts,
     audit::AuditLog,
-    core::{self, Core},
-    error::status,
-    gate::Party,
-    limits::Limits,
-    rates::Rates,
-    traffic::{Meter, Traffic},
-    tunnel::{self, Messages},
-    workers::Workers,
+    core::Core,
+    gate::{Front, Party},
+    shared::Shared,
+    tunnel::Messages,
 };
 
 /// Whether a daemon can serve its store.
@@ -88,26 +83,8 @@ pub struct DiskUsage {
 #[derive(Clone)]
 pub struct Daemon {
     pub(crate) shared: Arc<Shared>,
-}
-
-pub(crate) struct Shared {
-    pub(crate) core: Arc<Core>,
-    pub(crate) limits: Limits,
-    pub(crate) threads: usize,
-    pub(crate) schedule: Option<Schedule>,
-    pub(crate) upkeep_share: u8,
-    pub(crate) scrub_budget: Option<ByteSize>,
-    pub(crate) shutdown_grace: Duration,
-    pub(crate) audit: Arc<AuditLog>,
-    pub(crate) traffic: Traffic,
-    pub(crate) rates: Rates,
-    /// It takes no more clients, and lets those that it has go on.
-    pub(crate) is_leaving: watch::Sender<bool>,
-    /// Each session and ECall holds a receiver, so this also knows when the last has ended.
-    pub(crate) is_stopping: watch::Sender<bool>,
-    workers: Workers,
     host: Arc<StoreHost>,
-    location: Location,
+    location: Arc<Location>,
     mode: Mode,
 }
 
@@ -136,7 +113,9 @@ impl Daemon {
         let audit = Arc::new(AuditLog::open(options.settings.audit_log.as_deref())?);
         let host = Arc::new(StoreHost { store: options.open_store()?, calls: AtomicU64::new(0) });
         let backend = options.start_backend(host.clone())?;
-        let DaemonOptions { settings, mode, owner, store: location, indexes_later, .. } = options;
+        let DaemonOptions {
+            settings, mode, owner, store: location, indexes_later, verifier, ..
+        } = options;
         let open = Open {
             settings: Some(settings.for_core()),
             mode: match mode {
@@ -153,42 +132,25 @@ impl Daemon {
             indexes_later,
             is_far: location.folder().is_none(),
         };
-        let shared = Shared {
-            core: Arc::new(
-                Core::open(backend, open, settings.hosts.clone(), audit.clone())
-                    .map_err(DaemonError::from_code)?,
-            ),
-            limits: Limits::new(&settings),
-            threads: settings.threads,
-            schedule: settings.upkeep_schedule,
-            upkeep_share: settings.upkeep_share_percent,
-            scrub_budget: settings.scrub_budget,
-            shutdown_grace: settings.shutdown_grace,
-            audit,
-            traffic: Traffic::default(),
-            rates: Rates::default(),
-            is_leaving: watch::Sender::new(false),
-            is_stopping: watch::Sender::new(false),
-            workers: Workers::start(settings.threads)?,
-            host,
-            location: location.resolved(),
-            mode,
-        };
-        Ok(Self { shared: Arc::new(shared) })
+        let front = Front::Store { extra_hosts: settings.hosts.clone() };
+        let core = Core::open(backend, Call::Open(open), front, audit.clone());
+        let shared =
+            Shared::new(core.map_err(DaemonError::from_code)?, &settings, audit, verifier)?;
+        Ok(Self { shared, host, location: Arc::new(location.resolved()), mode })
     }
 
     /// Where the store is. A folder's path is absolute.
     pub fn location(&self) -> &Location {
-        &self.shared.location
+        &self.location
     }
 
     pub(crate) fn store(&self) -> &Store {
-        &self.shared.host.store
+        &self.host.store
     }
 
     /// What the store was opened for.
     pub fn mode(&self) -> Mode {
-        self.shared.mode
+        self.mode
     }
 
     /// Where the core runs.
@@ -198,13 +160,7 @@ impl Daemon {
 
     /// Whether the daemon can serve its store.
     pub fn readiness(&self) -> Readiness {
-        let gate = self.shared.core.gate();
-        let gate = gate.borrow();
-        match gate.state {
-            StoreState::Ready => Readiness::Ready { shielded: gate.is_shielded },
-            StoreState::Locked => Readiness::Locked,
-            StoreState::Blank | StoreState::Unspecified => Readiness::Blank,
-        }
+        self.shared.readiness()
     }
 
     /// Resolves once the owner has given the core its keys, which in [`Mode::Prepare`] is all
@@ -239,13 +195,13 @@ impl Daemon {
             cache_size: ByteSize(counters.cache_bytes),
             ecalls: self.shared.core.calls.load(Ordering::Relaxed),
             ocalls: self.ocalls(),
-            container_reads: ByteSize(self.shared.host.store.container_bytes_read()),
+            container_reads: ByteSize(self.host.store.container_bytes_read()),
             scrub: self.store().scrub_counts(),
         })
     }
 
     pub(crate) fn ocalls(&self) -> u64 {
-        self.shared.host.calls.load(Ordering::Relaxed)
+        self.host.calls.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
@@ -254,13 +210,12 @@ impl Daemon {
 
     /// Ends all sessions now, and with that [`Daemon::serve`], without its grace period.
     pub fn stop_now(&self) {
-        self.shared.is_leaving.send_replace(true);
-        self.shared.is_stopping.send_replace(true);
+        self.shared.stop_now();
     }
 
     /// Measures the store. This blocks, and visits every file.
     pub fn disk_usage(&self) -> Result<DiskUsage, DaemonError> {
-        let usage = self.shared.host.store.usage()?;
+        let usage = self.host.store.usage()?;
         Ok(DiskUsage {
             objects: ByteSize(usage.object_bytes),
             indexes: ByteSize(usage.index_bytes),
@@ -269,17 +224,8 @@ impl Daemon {
 
     /// Ends all sessions, writes the counts and the indexes out and releases the store.
     pub async fn close(&self) -> Result<(), DaemonError> {
-        self.stop_now();
-        self.shared.is_stopping.closed().await;
-        if let Err(code) = self.shared.on_worker(Core::close).await
-            && code != ErrorCode::Restarted
-        {
-            tracing::warn!(
-                "cannot save the privacy scheme's counts ({}); the next start begins a new epoch",
-                DaemonError::from_code(code)
-            );
-        }
-        let host = self.shared.host.clone();
+        self.shared.close().await;
+        let host = self.host.clone();
         if let Ok(Err(error)) =
             self.shared.workers.run(Party::HOST, move || host.store.close()).await
         {
@@ -293,101 +239,25 @@ impl Daemon {
     /// The `Attest` RPC, for sealstore's own client.
     #[doc(hidden)]
     pub async fn attest(&self, request: AttestRequest) -> Result<AttestReply, Status> {
-        self.attest_for(Party::HOST, request).await
+        self.shared.attest_for(Party::HOST, request).await
     }
 
-    pub(crate) async fn attest_for(
-        &self,
-        party: Party,
-        request: AttestRequest,
-    ) -> Result<AttestReply, Status> {
-        if *self.shared.is_stopping.borrow() {
-            return Err(Status::unavailable("the daemon has stopped"));
-        }
-        let (core, slot) =
-            (self.shared.core.clone(), self.shared.limits.attestations.slot(party).await);
-        // Not on a worker, since fetching collateral may wait for the network.
-        let attested = tokio::task::spawn_blocking(move || {
-            let _slot = slot;
-            let no_evidence = |error| {
-                tracing::error!("{error}");
-                Status::unavailable(format!("the daemon has no evidence: {error}"))
-            };
-            let target = core.backend.quoting_target().map_err(no_evidence)?;
-            let attested = core.attest(request.nonce, target.into()).map_err(status)?;
-            let evidence = core.backend.evidence(attested.report.into()).map_err(no_evidence)?;
-            Ok(AttestReply { claims: attested.claims, evidence: Some(evidence) })
-        });
-        attested.await.unwrap_or_else(|_| Err(status(ErrorCode::Internal)))
+    /// The `MaskedKeys` RPC, likewise.
+    #[doc(hidden)]
+    pub async fn masked_keys(&self, request: MaskedRequest) -> Result<KeysReply, Status> {
+        self.shared.masked_keys_for(Party::HOST, request).await
+    }
+
+    /// The `Vouch` RPC, likewise.
+    #[doc(hidden)]
+    pub async fn vouch(&self, attested: AttestReply) -> Result<Warrant, Status> {
+        self.shared.vouch_for(Party::HOST, attested).await
     }
 
     /// Any of the streaming RPCs, for sealstore's own client.
     #[doc(hidden)]
     pub fn tunnel(&self, rpc: Rpc, input: Messages) -> Messages {
-        self.tunnel_for(None, rpc, input)
-    }
-
-    pub(crate) fn tunnel_for(
-        &self,
-        admission: Option<Admission>,
-        rpc: Rpc,
-        input: Messages,
-    ) -> Messages {
-        let (shared, running) = (self.shared.clone(), self.shared.is_stopping.subscribe());
-        let (output, mut replies) = mpsc::channel(1);
-        let meter = Meter::start(shared.clone(), admission.as_ref().map(|it| it.peer), rpc);
-        let (inward, outward) = (meter.clone(), meter.clone());
-        let input = input.inspect_ok(move |message| inward.received(message.tls.len())).boxed();
-        let session = tokio::spawn(async move {
-            let _held = (running, admission);
-            let ended = tunnel::run(&shared, meter.party(), rpc, input, &output).await;
-            meter.end(&ended);
-            ended
-        });
-        // The status follows the last reply without the session waiting for a slow client.
-        let ending = session
-            .map(|ended| ended.unwrap_or_else(|_| Err(status(ErrorCode::Internal))).err().map(Err));
-        stream::poll_fn(move |context| replies.poll_recv(context))
-            .inspect_ok(move |message| outward.sent(message.tls.len()))
-            .chain(ending.map(stream::iter).flatten_stream())
-            .boxed()
-    }
-}
-
-impl Shared {
-    /// Queues `call` at once, and resolves to its result.
-    pub(crate) fn on_worker<T: Send + 'static, F>(
-        &self,
-        call: F,
-    ) -> impl Future<Output = core::Result<T>> + use<T, F>
-    where
-        F: FnOnce(&Core) -> core::Result<T> + Send + 'static,
-    {
-        self.on_worker_for(Party::HOST, call)
-    }
-
-    pub(crate) fn on_worker_for<T: Send + 'static, F>(
-        &self,
-        party: Party,
-        call: F,
-    ) -> impl Future<Output = core::Result<T>> + use<T, F>
-    where
-        F: FnOnce(&Core) -> core::Result<T> + Send + 'static,
-    {
-        let (core, running) = (self.core.clone(), self.is_stopping.subscribe());
-        let call = move || {
-            let _running = running;
-            call(&core)
-        };
-        self.workers.run(party, call).map(|result| result.unwrap_or(Err(ErrorCode::Internal)))
-    }
-
-    pub(crate) async fn leaving(&self) {
-        self.is_leaving.subscribe().wait_for(|&is_leaving| is_leaving).await.ok();
-    }
-
-    pub(crate) async fn stopping(&self) {
-        self.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping).await.ok();
+        self.shared.tunnel_for(None, rpc, input)
     }
 }
 

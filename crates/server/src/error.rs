@@ -36,6 +36,14 @@ pub enum DaemonError {
         /// What is wrong.
         error: io::Error,
     },
+    /// A file of a key server cannot be read or made.
+    #[error("cannot use {path:?} ({error}); check the key server's --dir")]
+    KeyServerFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong.
+        error: io::Error,
+    },
     /// The audit log's file cannot be opened.
     #[error(
         "cannot write the audit log {path:?} ({error}); make its folder, or choose another --audit-log"
@@ -82,7 +90,9 @@ pub(crate) fn status(code: ErrorCode) -> Status {
         ErrorCode::Internal | ErrorCode::StorageFailed | ErrorCode::StaleCatalog => Code::Internal,
         ErrorCode::BadRequest | ErrorCode::AmbiguousSnapshot => Code::InvalidArgument,
         ErrorCode::UnknownIdentity => Code::Unauthenticated,
-        ErrorCode::MissingRight | ErrorCode::WrongKey => Code::PermissionDenied,
+        ErrorCode::MissingRight | ErrorCode::WrongKey | ErrorCode::BadProof => {
+            Code::PermissionDenied
+        }
         ErrorCode::UnknownTenant | ErrorCode::SnapshotNotFound | ErrorCode::VolumeNotFound => {
             Code::NotFound
         }

@@ -1,6 +1,12 @@
 //! The outer TLS, which ends in the host and only keeps strangers out.
 
-use std::{collections::HashMap, fmt, net::SocketAddr, num::NonZeroU64, sync::Arc};
+use std::{
+    collections::HashMap,
+    fmt,
+    net::{IpAddr, SocketAddr},
+    num::NonZeroU64,
+    sync::Arc,
+};
 
 use rustls::{
     ServerConfig,
@@ -10,7 +16,7 @@ use rustls::{
 use sealstore_authority::{Invalid, KeyId, PublicKey, SigningKey, certificate, tls};
 use sealstore_proto::{
     internal::{self, Rpc},
-    v1::StoreState,
+    v1::{Provers, StoreState},
 };
 use tokio::sync::watch;
 
@@ -18,11 +24,24 @@ const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// Those who share one set of limits: a tenant's identities, or a key that has no tenant.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Party(Option<PublicKey>);
+pub(crate) enum Party {
+    Host,
+    Key(PublicKey),
+    /// At a key server, which knows no keys.
+    Network(IpAddr),
+}
+
+/// Who the server is to its clients.
+pub(crate) enum Front {
+    /// Its certificate is under the store's gate, and it admits the keys that the core lists.
+    Store { extra_hosts: Vec<String> },
+    /// Clients pin this key, and it admits anyone.
+    KeyServer(SigningKey),
+}
 
 impl Party {
     /// The daemon itself, and clients in its process.
-    pub(crate) const HOST: Self = Self(None);
+    pub(crate) const HOST: Self = Self::Host;
 
     pub(crate) fn is_remote(self) -> bool {
         self != Self::HOST
@@ -30,7 +49,7 @@ impl Party {
 
     #[cfg(test)]
     pub(crate) fn some() -> [Self; 3] {
-        [(); 3].map(|()| Self(Some(SigningKey::generate().unwrap().public())))
+        [(); 3].map(|()| Self::Key(SigningKey::generate().unwrap().public()))
     }
 }
 
@@ -47,7 +66,9 @@ pub(crate) struct Gate {
     pub(crate) version: u64,
     pub(crate) state: StoreState,
     pub(crate) is_shielded: bool,
+    pub(crate) provers: Option<Provers>,
     admitted: HashMap<PublicKey, Party>,
+    admits_anyone: bool,
     /// Bytes a second.
     pub(crate) rates: HashMap<(Party, Rpc), NonZeroU64>,
     credentials: Arc<CertifiedKey>,
@@ -57,29 +78,15 @@ impl Gate {
     /// A tenant stays the party that it was in the `earlier` gate, whose connections live on.
     pub(crate) fn new(
         gate: &internal::Gate,
-        extra_hosts: &[String],
+        front: &Front,
         earlier: Option<&Self>,
     ) -> Result<Self, Invalid> {
-        let key = SigningKey::generate()?;
-        let certificate = if gate.state() == StoreState::Ready {
-            let hosts = LOOPBACK
-                .map(String::from)
-                .into_iter()
-                .chain(gate.hosts.iter().chain(extra_hosts).cloned());
-            certificate::daemon(
-                &key.public(),
-                &hosts.collect::<Vec<_>>(),
-                &SigningKey::from_pkcs8(&gate.key)?,
-            )?
-        } else {
-            certificate::waiting(&key)?
-        };
         let (mut admitted, mut rates) = (HashMap::new(), HashMap::new());
         for group in &gate.admitted {
             let keys = group.keys.iter().map(|key| PublicKey::try_from(&key[..]));
             let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
-            let known = keys.iter().find_map(|key| earlier?.party(key));
-            let party = known.unwrap_or(Party(keys.first().copied()));
+            let known = keys.iter().find_map(|key| earlier?.admitted.get(key).copied());
+            let party = known.or(keys.first().copied().map(Party::Key)).unwrap_or(Party::HOST);
             admitted.extend(keys.into_iter().map(|key| (key, party)));
             for (rpc, rate) in
                 [(Rpc::Upload, group.upload_rate), (Rpc::Download, group.download_rate)]
@@ -91,21 +98,45 @@ impl Gate {
             version: gate.version,
             state: gate.state(),
             is_shielded: gate.shielded,
+            provers: gate.provers.clone(),
             admitted,
+            admits_anyone: matches!(front, Front::KeyServer(_)),
             rates,
-            credentials: tls::certified_key(certificate, &key)?,
+            credentials: front.credentials(gate)?,
         })
     }
 
-    pub(crate) fn party(&self, key: &PublicKey) -> Option<Party> {
-        self.admitted.get(key).copied()
+    pub(crate) fn party(&self, key: &PublicKey, network: IpAddr) -> Option<Party> {
+        self.admitted.get(key).copied().or(self.admits_anyone.then_some(Party::Network(network)))
+    }
+
+    fn admits(&self, key: &PublicKey) -> bool {
+        self.admits_anyone || self.admitted.contains_key(key)
+    }
+}
+
+impl Front {
+    fn credentials(&self, gate: &internal::Gate) -> Result<Arc<CertifiedKey>, Invalid> {
+        let extra_hosts = match self {
+            Self::Store { extra_hosts } => extra_hosts,
+            Self::KeyServer(key) => return tls::certified_key(certificate::key_server(key)?, key),
+        };
+        let key = SigningKey::generate()?;
+        let certificate = if gate.state() == StoreState::Ready {
+            let named = gate.hosts.iter().chain(extra_hosts).cloned();
+            let hosts: Vec<_> = LOOPBACK.map(String::from).into_iter().chain(named).collect();
+            certificate::daemon(&key.public(), &hosts, &SigningKey::from_pkcs8(&gate.key)?)?
+        } else {
+            certificate::waiting(&key)?
+        };
+        tls::certified_key(certificate, &key)
     }
 }
 
 /// Each handshake goes by the gate of its moment, so a new identity needs no restart.
 pub(crate) fn tls_config(gate: watch::Receiver<Gate>) -> Result<ServerConfig, rustls::Error> {
     let credentials = Arc::new(Credentials(gate.clone()));
-    let admits = move |key: &PublicKey| gate.borrow().admitted.contains_key(key);
+    let admits = move |key: &PublicKey| gate.borrow().admits(key);
     let mut config = ServerConfig::builder_with_provider(tls::provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(Arc::new(tls::AdmitKeys(admits)))

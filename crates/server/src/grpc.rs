@@ -1,25 +1,30 @@
 //! The gRPC service.
 
+use std::sync::Arc;
+
 use futures_util::StreamExt;
 use sealstore_proto::{
     internal::Rpc,
     limits::IDLE_HEADER,
-    v1::{AttestReply, AttestRequest, ErrorCode, Tunnel, sealstore_server::Sealstore},
+    v1::{
+        AttestReply, AttestRequest, ErrorCode, KeysReply, MaskedRequest, Tunnel, Warrant,
+        sealstore_server::Sealstore,
+    },
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Daemon, admit::Admission, error::status, tunnel::Messages};
+use crate::{admit::Admission, error::status, shared::Shared, tunnel::Messages};
 
 type Opened = Result<Response<Messages>, Status>;
 
-pub(crate) struct Service(pub(crate) Daemon);
+pub(crate) struct Service(pub(crate) Arc<Shared>);
 
 impl Service {
     fn open(&self, rpc: Rpc, request: Request<Streaming<Tunnel>>) -> Opened {
         let admission = Some(admission(&request)?);
         let mut response =
             Response::new(self.0.tunnel_for(admission, rpc, request.into_inner().boxed()));
-        let idle_milliseconds = self.0.shared.limits.idle_timeout.as_millis() as u64;
+        let idle_milliseconds = self.0.limits.idle_timeout.as_millis() as u64;
         response.metadata_mut().insert(IDLE_HEADER, idle_milliseconds.into());
         Ok(response)
     }
@@ -36,6 +41,7 @@ impl Sealstore for Service {
     type ListStream = Messages;
     type ManageStream = Messages;
     type MaintainStream = Messages;
+    type KeysStream = Messages;
 
     async fn attest(
         &self,
@@ -65,5 +71,22 @@ impl Sealstore for Service {
 
     async fn maintain(&self, request: Request<Streaming<Tunnel>>) -> Opened {
         self.open(Rpc::Maintain, request)
+    }
+
+    async fn keys(&self, request: Request<Streaming<Tunnel>>) -> Opened {
+        self.open(Rpc::Keys, request)
+    }
+
+    async fn masked_keys(
+        &self,
+        request: Request<MaskedRequest>,
+    ) -> Result<Response<KeysReply>, Status> {
+        let party = admission(&request)?.peer.party;
+        self.0.masked_keys_for(party, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn vouch(&self, request: Request<AttestReply>) -> Result<Response<Warrant>, Status> {
+        let party = admission(&request)?.peer.party;
+        self.0.vouch_for(party, request.into_inner()).await.map(Response::new)
     }
 }

@@ -36,13 +36,31 @@ pub fn create_home(home: &Path) -> Result<(), DaemonError> {
 pub(crate) fn machine_key(home: &Path) -> Result<MachineKey, DaemonError> {
     create_home(home)?;
     let path = home.join(FILE_NAME);
-    let key = match read(&path) {
+    secret_in(&path)
+        .map(|key| MachineKey::from_bytes(*key))
+        .map_err(|error| DaemonError::Home { path, error })
+}
+
+/// The 32 random bytes in a file, which is made if it is missing.
+pub(crate) fn secret_in(path: &Path) -> io::Result<Zeroizing<[u8; 32]>> {
+    let bytes = read_or_create(path, || Ok(random()?.to_vec().into()))?;
+    let secret = <[u8; 32]>::try_from(bytes.as_slice());
+    secret.map(Into::into).map_err(|_| io::Error::other("it is not 64 hex digits"))
+}
+
+/// The bytes that a file holds in hex.
+pub(crate) fn read_or_create(
+    path: &Path,
+    make: impl FnOnce() -> io::Result<Zeroizing<Vec<u8>>>,
+) -> io::Result<Zeroizing<Vec<u8>>> {
+    let text = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            create(home, &path).and_then(|()| read(&path))
+            create(path, &make()?).and_then(|()| fs::read(path))
         }
         read => read,
     };
-    key.map_err(|error| DaemonError::Home { path, error })
+    let bytes = hex::decode(Zeroizing::new(text?).trim_ascii());
+    bytes.map(Into::into).map_err(|_| io::Error::other("it is not hex digits"))
 }
 
 /// A key for a daemon that seals nothing.
@@ -50,16 +68,10 @@ pub(crate) fn passing_key() -> io::Result<MachineKey> {
     Ok(MachineKey::from_bytes(*random()?))
 }
 
-fn read(path: &Path) -> io::Result<MachineKey> {
-    let (text, mut key) = (Zeroizing::new(fs::read(path)?), Zeroizing::new([0; 32]));
-    hex::decode_to_slice(text.trim_ascii(), &mut *key)
-        .map_err(|_| io::Error::other("it is not 64 hex digits"))?;
-    Ok(MachineKey::from_bytes(*key))
-}
-
-fn create(home: &Path, path: &Path) -> io::Result<()> {
+fn create(path: &Path, secret: &[u8]) -> io::Result<()> {
+    let home = path.parent().unwrap_or(path);
     let mut file = tempfile::NamedTempFile::new_in(home)?;
-    writeln!(file, "{}", *Zeroizing::new(hex::encode(random()?.as_slice())))?;
+    writeln!(file, "{}", *Zeroizing::new(hex::encode(secret)))?;
     file.as_file().sync_all()?;
     match file.persist_noclobber(path) {
         // If another process was quicker, its key is the one to use.

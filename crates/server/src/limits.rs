@@ -31,6 +31,7 @@ pub(crate) struct Limits {
     /// Apart from the transfers', so that neither can keep the other waiting.
     upkeep: Budget,
     errands: Budget,
+    keys: Budget,
 }
 
 impl Limits {
@@ -50,6 +51,8 @@ impl Limits {
             transfers: Budget::new(settings.transfers()),
             upkeep: Budget::new((settings.transfers() / 4).max(2)),
             errands: Budget::new(ERRANDS),
+            // Each upload to a client-encrypted store has one.
+            keys: Budget::new(ERRANDS.max(4 * settings.transfers())),
         }
     }
 
@@ -57,6 +60,7 @@ impl Limits {
         match rpc {
             Rpc::Upload | Rpc::Download => &self.transfers,
             Rpc::Maintain => &self.upkeep,
+            Rpc::Keys => &self.keys,
             Rpc::List | Rpc::Manage | Rpc::Unspecified => &self.errands,
         }
     }

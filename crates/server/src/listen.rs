@@ -1,4 +1,4 @@
-//! Serves a daemon on the network.
+//! Serves a daemon or a key server on the network.
 
 use std::{
     io,
@@ -21,6 +21,7 @@ use crate::{
     admit::{Admitting, MAX_CALL_BYTES},
     gate,
     grpc::Service,
+    shared::Shared,
     traffic::RPCS,
 };
 
@@ -41,7 +42,35 @@ impl Daemon {
         listener: TcpListener,
         stop: impl Future<Output = ()>,
     ) -> Result<(), DaemonError> {
-        let tls = gate::tls_config(self.shared.core.gate()).map_err(io::Error::other)?;
+        let duties = async {
+            tokio::select! {
+                biased;
+                () = stop => {}
+                () = self.keep_schedule() => {}
+                () = self.keep_healing() => {}
+                () = self.keep_following() => {}
+            }
+        };
+        let served = tokio::select! {
+            biased;
+            () = self.fenced() => Ok(()),
+            served = self.shared.listen(listener, duties) => served,
+        };
+        let is_fenced = self.store().is_fenced();
+        self.store().hurry();
+        self.close().await?;
+        if is_fenced { Err(DaemonError::Fenced) } else { Ok(served?) }
+    }
+}
+
+impl Shared {
+    /// Serves until `stop` resolves and the sessions or their grace period have ended.
+    pub(crate) async fn listen(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let tls = gate::tls_config(self.core.gate()).map_err(io::Error::other)?;
         let (reporter, health) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -50,13 +79,13 @@ impl Daemon {
         };
         let v1 = reflection().build_v1().map_err(io::Error::other)?;
         let v1alpha = reflection().build_v1alpha().map_err(io::Error::other)?;
-        let shared = || self.shared.clone();
+        let shared = || self.clone();
         let server = Server::builder()
             .max_concurrent_streams(MAX_STREAMS)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(MAX_FRAME_BYTES)
-            .http2_keepalive_interval(Some(PING_INTERVAL.min(self.shared.limits.idle_timeout / 4)))
+            .http2_keepalive_interval(Some(PING_INTERVAL.min(self.limits.idle_timeout / 4)))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
             .add_service(Admitting(
                 SealstoreServer::new(Service(self.clone()))
@@ -68,44 +97,36 @@ impl Daemon {
             .add_service(Admitting(v1alpha.max_decoding_message_size(MAX_CALL_BYTES), shared()))
             .serve_with_incoming_shutdown(
                 connections(listener, Arc::new(tls).into(), shared()),
-                self.shared.leaving(),
+                self.leaving(),
             );
         let life = async {
             tokio::select! {
                 biased;
                 () = stop => {}
                 () = self.report_health(&reporter) => {}
-                () = self.keep_schedule() => {}
-                () = self.keep_healing() => {}
-                () = self.keep_following() => {}
             }
             self.leave(&reporter).await;
         };
-        let served = tokio::select! {
+        tokio::select! {
             biased;
-            () = self.fenced() => Ok(()),
             () = life => Ok(()),
-            () = self.shared.stopping() => Ok(()),
+            () = self.stopping() => Ok(()),
             served = server => served.map_err(io::Error::other),
-        };
-        let is_fenced = self.store().is_fenced();
-        self.store().hurry();
-        self.close().await?;
-        if is_fenced { Err(DaemonError::Fenced) } else { Ok(served?) }
+        }
     }
 
     /// Resolves when the grace period is over.
     async fn leave(&self, reporter: &HealthReporter) {
-        self.shared.is_leaving.send_replace(true);
+        self.is_leaving.send_replace(true);
         set_health(reporter, false).await;
-        let open = |rpc| self.shared.traffic.of(rpc).open.load(Ordering::Relaxed);
-        let (sessions, grace) = (RPCS.map(open).iter().sum::<u64>(), self.shared.shutdown_grace);
+        let open = |rpc| self.traffic.of(rpc).open.load(Ordering::Relaxed);
+        let (sessions, grace) = (RPCS.map(open).iter().sum::<u64>(), self.shutdown_grace);
         tracing::info!(sessions, grace_seconds = grace.as_secs(), "stopping");
         sleep(grace).await;
     }
 
     async fn report_health(&self, reporter: &HealthReporter) {
-        let mut gate = self.shared.core.gate();
+        let mut gate = self.core.gate();
         loop {
             set_health(reporter, matches!(self.readiness(), Readiness::Ready { .. })).await;
             if gate.changed().await.is_err() {

@@ -1,17 +1,21 @@
 //! Which store a daemon opens, and how.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
+use sealstore_attestation::Verifier;
 use sealstore_authority::PublicKey;
 use sealstore_containers::{
     BucketAccess, Location, OpenError, Store, StoreOptions, Takeover,
     storage::disk::{Disk, RealDisk},
 };
-use sealstore_ecall::{Backend, Host, InProcess};
+use sealstore_ecall::{Backend, Host, InProcess, Role};
 
 use crate::{DaemonError, Settings, home};
 
-type MakeBackend = Box<dyn FnOnce(Arc<dyn Host>) -> Arc<dyn Backend> + Send>;
+pub(crate) type MakeBackend = Box<dyn FnOnce(Arc<dyn Host>) -> Arc<dyn Backend> + Send>;
 
 /// What a daemon opens its store for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +43,7 @@ pub struct DaemonOptions {
     pub(crate) settings: Settings,
     pub(crate) mode: Mode,
     pub(crate) owner: Option<PublicKey>,
+    pub(crate) verifier: Verifier,
     backend: Option<MakeBackend>,
     disk: Arc<dyn Disk>,
 }
@@ -57,6 +62,7 @@ impl DaemonOptions {
             settings: if is_bucket { Settings::for_bucket() } else { Settings::default() },
             mode: Mode::default(),
             owner: None,
+            verifier: Verifier::default(),
             backend: None,
             disk: Arc::new(RealDisk),
         }
@@ -96,6 +102,12 @@ impl DaemonOptions {
     /// Creates the store if there is none, blank, for the holder of this owner key to set up.
     pub fn create(mut self, owner: PublicKey) -> Self {
         self.owner = Some(owner);
+        self
+    }
+
+    /// Judges the evidence of proof enclaves against another root than Intel's.
+    pub fn verifier(mut self, verifier: Verifier) -> Self {
+        self.verifier = verifier;
         self
     }
 
@@ -164,16 +176,28 @@ impl DaemonOptions {
         &mut self,
         host: Arc<dyn Host>,
     ) -> Result<Arc<dyn Backend>, DaemonError> {
-        Ok(match (self.backend.take(), &self.settings.enclave) {
-            (Some(make), _) => make(host),
-            (None, _) if self.mode == Mode::Rescue => {
-                Arc::new(InProcess::new(host, home::passing_key()?))
+        match self.backend.take() {
+            Some(make) => Ok(make(host)),
+            None if self.mode == Mode::Rescue => {
+                Ok(Arc::new(InProcess::new(host, home::passing_key()?)))
             }
-            #[cfg(feature = "sgx")]
-            (None, Some(enclave)) => Arc::new(sealstore_ecall::Sgx::load(enclave, host)?),
-            #[cfg(not(feature = "sgx"))]
-            (None, Some(_)) => return Err(DaemonError::NoSgx),
-            (None, None) => Arc::new(InProcess::new(host, home::machine_key(&self.home)?)),
-        })
+            None => start_backend(Role::Store, &self.settings, &self.home, host),
+        }
     }
+}
+
+/// In the enclave that `settings` name, or else in this process, with its sealing key in `home`.
+pub(crate) fn start_backend(
+    role: Role,
+    settings: &Settings,
+    home: &Path,
+    host: Arc<dyn Host>,
+) -> Result<Arc<dyn Backend>, DaemonError> {
+    Ok(match &settings.enclave {
+        #[cfg(feature = "sgx")]
+        Some(enclave) => Arc::new(sealstore_ecall::Sgx::load(role, enclave, host)?),
+        #[cfg(not(feature = "sgx"))]
+        Some(_) => return Err(DaemonError::NoSgx),
+        None => Arc::new(InProcess::in_role(role, host, home::machine_key(home)?)),
+    })
 }

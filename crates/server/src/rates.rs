@@ -12,7 +12,7 @@ use std::{
 use sealstore_proto::internal::Rpc;
 use tokio::time::Instant;
 
-use crate::{daemon::Shared, gate::Party};
+use crate::{gate::Party, shared::Shared};
 
 /// A tenant may save up this many seconds' worth, which covers the time that a session takes to
 /// notice that it may go on.

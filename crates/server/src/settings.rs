@@ -121,11 +121,15 @@ pub struct Settings {
     /// How long running sessions may go on once a serving daemon is told to stop. Whatever stops
     /// it must wait some seconds longer than this before it kills.
     pub shutdown_grace: Duration,
+    /// Lets a benchmark show what making a speculative channel's masks ahead is worth.
+    #[doc(hidden)]
+    pub precomputes_masks: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            precomputes_masks: true,
             enclave: None,
             compression: Compression::Zstd(3),
             similarity: Similarity::Odess,

@@ -12,12 +12,12 @@ use tracing::Level;
 
 use crate::{
     audit::word,
-    daemon::Shared,
     gate::{Party, Peer},
+    shared::Shared,
 };
 
-pub(crate) const RPCS: [Rpc; 5] =
-    [Rpc::Upload, Rpc::Download, Rpc::List, Rpc::Manage, Rpc::Maintain];
+pub(crate) const RPCS: [Rpc; 6] =
+    [Rpc::Upload, Rpc::Download, Rpc::List, Rpc::Manage, Rpc::Maintain, Rpc::Keys];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Ending {

@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep};
 use crate::{
     ByteSize, Daemon, Mode, Readiness,
     core::{self, Core},
-    daemon::Shared,
     gate::Party,
+    shared::Shared,
 };
 
 /// The clock is read again after this long, in case it was set or the machine slept.

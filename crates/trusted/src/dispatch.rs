@@ -27,10 +27,7 @@ impl Core {
     /// Answers an encoded `CoreRequest` with an encoded `CoreReply`. Any bytes get an answer, and
     /// any number of threads may call at once.
     pub fn call(&self, request: Vec<u8>) -> Vec<u8> {
-        let call = CoreRequest::decode(Bytes::from(request)).ok().and_then(|request| request.call);
-        let reply = call.ok_or(ErrorCode::BadRequest).and_then(|call| self.answer(call));
-        let reply = reply.unwrap_or_else(|code| Reply::Failure(Failure { code: code.into() }));
-        CoreReply { reply: Some(reply) }.encode_to_vec()
+        serve(request, |call| self.answer(call))
     }
 
     fn answer(&self, call: Call) -> Result<Reply> {
@@ -61,6 +58,24 @@ impl Core {
                 let runs = instance.upkeep.last_runs();
                 Reply::Counters(instance.custody.store()?.counters_for_host(runs)?)
             }
+            Call::DeriveMasked(call) => {
+                Reply::Keys(instance.key_service.derive_masked(instance, call)?)
+            }
+            Call::Precompute(_) => {
+                instance.key_service.precompute();
+                Reply::Progress(Progress::default())
+            }
+            Call::Vouch(vouch) => Reply::Warrant(instance.custody.store()?.warrant(vouch)?),
+            Call::OpenKeyServer(_) | Call::AttestProver(_) | Call::Prove(_) => {
+                return Err(ErrorCode::BadRequest);
+            }
         })
     }
+}
+
+pub(crate) fn serve(request: Vec<u8>, answer: impl FnOnce(Call) -> Result<Reply>) -> Vec<u8> {
+    let call = CoreRequest::decode(Bytes::from(request)).ok().and_then(|request| request.call);
+    let reply = call.ok_or(ErrorCode::BadRequest).and_then(answer);
+    let reply = reply.unwrap_or_else(|code| Reply::Failure(Failure { code: code.into() }));
+    CoreReply { reply: Some(reply) }.encode_to_vec()
 }

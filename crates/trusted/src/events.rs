@@ -99,6 +99,7 @@ pub(crate) fn header_changes(old: &v1::KeyHeader, new: &v1::KeyHeader) -> Vec<St
         ("owners", old.owners != new.owners),
         ("enclave", old.enclave_policy != new.enclave_policy),
         ("hosts", old.hosts != new.hosts),
+        ("encryption", old.client_encryption != new.client_encryption),
         ("generation", old.generations.len() != new.generations.len()),
     ])
 }

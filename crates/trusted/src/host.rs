@@ -4,9 +4,10 @@ use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 
 use bytes::Bytes;
 use prost::Message;
+use sealstore_authority::report_data;
 use sealstore_proto::internal::{
-    self, CountTable, HostFailure, Inspection, NewObject, ObjectKind, ObjectName, ObjectRead, Part,
-    host_reply::Reply, host_request::Call,
+    self, Attested, CountTable, HostFailure, Inspection, NewObject, ObjectKind, ObjectName,
+    ObjectRead, Part, SealedFile, host_reply::Reply, host_request::Call,
 };
 use spin::{Mutex, MutexGuard};
 
@@ -41,6 +42,13 @@ impl Host {
         let mut bytes = [0; N];
         self.platform.fill_random(&mut bytes).map_err(|_| ErrorCode::Internal)?;
         Ok(bytes)
+    }
+
+    /// Has the processor vouch for encoded `claims`.
+    pub(crate) fn report(&self, target: &[u8], claims: Vec<u8>) -> Result<Attested> {
+        let report = self.platform.report(target, &report_data(&claims));
+        let report = report.map_err(|_| ErrorCode::Internal)?;
+        Ok(Attested { claims: claims.into(), report: report.into() })
     }
 
     /// Takes a lock that may be held for long. An enclave cannot sleep, so the host does it.
@@ -226,6 +234,17 @@ impl Host {
 
     pub(crate) fn update_index(&self, update: internal::UpdateIndex) -> Result<()> {
         self.command(Call::UpdateIndex(update))
+    }
+
+    pub(crate) fn keep_sealed(&self, file: SealedFile, sealed: Bytes) -> Result<()> {
+        self.command(Call::KeepSealed(internal::KeepSealed { file: file.into(), sealed }))
+    }
+
+    pub(crate) fn read_sealed(&self, file: SealedFile) -> Result<Option<Bytes>> {
+        match self.call(Call::ReadSealed(file.into()))? {
+            Reply::Records(mut found) => Ok(found.records.pop()),
+            _ => Err(ErrorCode::Damaged),
+        }
     }
 
     fn command(&self, call: Call) -> Result<()> {

@@ -39,6 +39,8 @@ pub(crate) struct Store {
     pub(crate) host: Host,
     pub(crate) settings: Settings,
     pub(crate) is_read_only: bool,
+    /// Its chunks are ciphertext.
+    pub(crate) is_client_encrypted: bool,
     /// Another core writes the log.
     pub(crate) is_follower: bool,
     pub(crate) indexes_later: bool,
@@ -88,13 +90,18 @@ impl Store {
 
     fn try_open(
         host: Host,
-        settings: Settings,
+        mut settings: Settings,
         keys: Arc<Keys>,
         anchor: &[u8],
         opening: Opening,
     ) -> Result<Arc<Self>> {
         let log = Log::open(&host, &keys, anchor)?;
+        let is_client_encrypted = keys.header.client_encryption().is_some();
+        if is_client_encrypted {
+            settings.delta_depth = 0;
+        }
         let store = Self {
+            is_client_encrypted,
             directory: Directory::new(log.head().sequence, settings.cache_bytes / 32),
             barrier: Barrier::default(),
             log,

@@ -100,7 +100,11 @@ impl<'a> Parser<'a> {
         Ok(run)
     }
 
+    pub(crate) fn is_at_end(&self) -> bool {
+        self.rest.is_empty()
+    }
+
     pub(crate) fn finish(self) -> Result<()> {
-        require(self.rest.is_empty(), ErrorCode::Damaged)
+        require(self.is_at_end(), ErrorCode::Damaged)
     }
 }

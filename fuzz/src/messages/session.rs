@@ -10,17 +10,17 @@ use rustls::{
     ClientConfig, ClientConnection, RootCertStore,
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use sealstore_authority::{Context, KeyHeader, SigningKey, certificate, tls};
+use sealstore_authority::{KeyHeader, certificate, tls};
 use sealstore_client::fuzzing::{identity_key, signing_key};
 use sealstore_proto::{
     framing::Deframer,
     internal::{Attest, Begin, End, Progress, Step, core_reply::Reply, core_request::Call},
-    v1::{self, ErrorCode, reply, request},
+    v1::{self, ErrorCode, reply},
 };
 use sealstore_trusted::Core;
 
-use super::requests::{NOW, snapshot};
-use crate::{host::call, input::find, site::TEMPLATE};
+use super::{completion::Known, requests::NOW};
+use crate::{host::call, site::TEMPLATE};
 
 /// A download of a long range need never end.
 const MAX_JOBS: usize = 200;
@@ -40,14 +40,19 @@ struct Session<'a> {
     progress: Progress,
     jobs: usize,
     replies: Deframer,
-    header: Option<KeyHeader>,
-    /// The last key header that the core offered for signing.
-    proposed: Vec<u8>,
+    known: Known,
+    last: Option<reply::Kind>,
 }
 
-/// Holds a session in which each piece after the first is a request.
-pub(super) fn converse(core: &Core, pieces: &[&[u8]]) -> Result<(), ErrorCode> {
-    let &[&[rpc, flags, ..], ref requests @ ..] = pieces else { return Err(ErrorCode::BadRequest) };
+/// Holds a session in which each piece after the first is a request, and returns the last reply.
+pub(super) fn converse(
+    core: &Core,
+    pieces: &[impl AsRef<[u8]>],
+) -> Result<Option<reply::Kind>, ErrorCode> {
+    let pieces: Vec<_> = pieces.iter().map(AsRef::as_ref).collect();
+    let [&[rpc, flags, ..], ref requests @ ..] = pieces[..] else {
+        return Err(ErrorCode::BadRequest);
+    };
     let Reply::Session(id) = call(core, Call::Begin(Begin { rpc: rpc.into() })) else {
         return Err(ErrorCode::BadRequest);
     };
@@ -61,12 +66,12 @@ pub(super) fn converse(core: &Core, pieces: &[&[u8]]) -> Result<(), ErrorCode> {
         progress: Progress::default(),
         jobs: 0,
         replies: Deframer::default(),
-        header: KeyHeader::verify(claims.key_header).ok(),
-        proposed: Vec::new(),
+        known: Known::new(KeyHeader::verify(claims.key_header).ok()),
+        last: None,
     };
     let outcome = session.hold(requests, flags);
     call(core, Call::End(End { session: id }));
-    outcome
+    outcome.map(|()| session.last)
 }
 
 pub(super) fn client_hello() -> Vec<u8> {
@@ -100,7 +105,7 @@ impl Session<'_> {
             self.send(&[])?;
         }
         for &request in requests {
-            let whole = self.completed(request);
+            let whole = self.known.completed(self.core, request);
             let framed = [&(whole.len() as u32).to_be_bytes(), &whole[..]].concat();
             self.send(if flags & UNFRAMED != 0 { request } else { &framed })?;
             if flags & PARKS != 0 {
@@ -140,44 +145,10 @@ impl Session<'_> {
             self.tls.reader().read_exact(&mut plaintext).unwrap();
             self.replies.push(&plaintext).unwrap();
             while let Some(reply) = self.replies.pop::<v1::Reply>().unwrap() {
-                if let reply::Kind::Header(header) = reply.kind.unwrap() {
-                    self.proposed = header.into();
-                }
+                self.known.learn(self.last.insert(reply.kind.unwrap()));
             }
         }
         self.progress = progress;
         self.progress.failure.map_or(Ok(()), |failure| Err(failure.code()))
-    }
-
-    /// Fills in what a fuzzer cannot guess: the ids of snapshots, the owners, and signatures.
-    fn completed(&self, request: &[u8]) -> Vec<u8> {
-        let mut bytes = request.to_vec();
-        for (number, id) in (0..).zip(&TEMPLATE.snapshots) {
-            while let Some(at) = find(&bytes, &snapshot(number)) {
-                bytes[at..][..id.len()].copy_from_slice(id);
-            }
-        }
-        let (Ok(mut request), Some(header)) = (v1::Request::decode(&bytes[..]), &self.header) else {
-            return bytes;
-        };
-        let owner: &[&SigningKey] = &[signing_key(&TEMPLATE.owner)];
-        match &mut request.kind {
-            Some(request::Kind::SetPolicy(signed)) if signed.signatures.is_empty() => {
-                let mut policy = v1::Policy::decode(signed.body.clone()).unwrap_or_default();
-                policy.store = header.store().as_bytes().to_vec().into();
-                // The template's tenants must stay.
-                policy.tenants.extend(TEMPLATE.tenants.iter().cloned());
-                *signed = Context::Policy.sign(policy.encode_to_vec(), owner).unwrap();
-            }
-            Some(request::Kind::ProposeHeader(proposal)) => {
-                proposal.owners.splice(..0, header.body().owners.iter().cloned());
-            }
-            Some(request::Kind::AdoptHeader(signed)) if signed.signatures.is_empty() => {
-                let body = [&self.proposed, &signed.body[..]].concat();
-                *signed = Context::KeyHeader.sign(body, owner).unwrap();
-            }
-            _ => return bytes,
-        }
-        request.encode_to_vec()
     }
 }

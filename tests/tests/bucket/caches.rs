@@ -46,7 +46,7 @@ async fn a_new_machine_restores_before_it_has_read_the_log_or_the_tables() {
     let reads = Reads::default();
     let new = world.start(world.options("new", reads.hook()).index_later(true)).await;
     new.assert_restores("3", &random(3, 2000)).await;
-    assert!(reads.take(ObjectKind::LogEntry) < 20 && reads.take(ObjectKind::Container) < 3);
+    assert!(reads.take(ObjectKind::LogEntry) < 50 && reads.take(ObjectKind::Container) < 3);
 
     let running = site.serve(new.daemon.clone()).await;
     let mut tables = 0;

@@ -4,8 +4,9 @@ mod caches;
 mod followers;
 mod paused;
 mod server;
+mod succession;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{io, path::Path, sync::Arc, time::Duration};
 
 use sealstore_client::{Client, ConnectOptions, Owner, StoreSetup};
 use sealstore_containers::{
@@ -31,8 +32,15 @@ enum Request {
 
 type Hook = Box<dyn Fn(Request, ObjectKind) + Send + Sync>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flaw {
+    IgnoresConditions,
+    /// Objects of this kind are created, but their creator is told that they were not.
+    LosesReplies(ObjectKind),
+}
+
 /// One machine's way to the bucket. The hook runs before each request.
-struct Line(Arc<LocalStorage>, Hook);
+struct Line(Arc<LocalStorage>, Hook, Option<Flaw>);
 
 impl Line {
     fn to(&self, request: Request, kind: ObjectKind) -> &LocalStorage {
@@ -43,7 +51,14 @@ impl Line {
 
 impl Storage for Line {
     fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
-        self.to(Request::Create, name.kind).create(name, pieces)
+        if self.2 == Some(Flaw::IgnoresConditions) {
+            return self.replace(name, pieces);
+        }
+        self.to(Request::Create, name.kind).create(name, pieces)?;
+        if self.2 == Some(Flaw::LosesReplies(name.kind)) {
+            return Err(io::Error::from(io::ErrorKind::TimedOut).into());
+        }
+        Ok(())
     }
 
     fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
@@ -110,7 +125,12 @@ impl<'a> World<'a> {
         machine: &str,
         hook: impl Fn(Request, ObjectKind) + Send + Sync + 'static,
     ) -> DaemonOptions {
-        self.options_on(machine, Arc::new(Line(self.storage.clone(), Box::new(hook))))
+        self.options_on(machine, Arc::new(Line(self.storage.clone(), Box::new(hook), None)))
+    }
+
+    fn flawed_options(&self, machine: &str, flaw: Flaw) -> DaemonOptions {
+        let line = Line(self.storage.clone(), Box::new(|_, _| {}), Some(flaw));
+        self.options_on(machine, Arc::new(line))
     }
 
     async fn start(&self, options: DaemonOptions) -> Machine {

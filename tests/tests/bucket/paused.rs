@@ -3,11 +3,11 @@
 use std::sync::{Arc, Condvar, Mutex};
 
 use sealstore_client::{Client, Error, Owner};
-use sealstore_containers::{NewObject, ObjectId, ObjectKind, ObjectName, Objects, Storage};
-use sealstore_server::{Daemon, Striping};
+use sealstore_containers::{NewObject, ObjectId, ObjectKind, ObjectName, Objects};
+use sealstore_server::{Daemon, Striping, Takeover};
 use sealstore_tests::{Site, data::random, disk::Image};
 
-use super::{Line, Request, World};
+use super::{Flaw, Request, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Work {
@@ -192,40 +192,39 @@ async fn a_replaced_rotation_leaves_a_store_that_opens() {
 
 #[tokio::test]
 async fn a_server_that_ignores_conditions_is_refused() {
-    struct Careless(Line);
-    impl Storage for Careless {
-        fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), super::Error> {
-            self.replace(name, pieces)
-        }
-        fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), super::Error> {
-            self.0.replace(name, pieces)
-        }
-        fn read(
-            &self,
-            name: ObjectName,
-            offset: u64,
-            length: usize,
-        ) -> Result<Vec<u8>, super::Error> {
-            self.0.read(name, offset, length)
-        }
-        fn size(&self, name: ObjectName) -> Result<u64, super::Error> {
-            self.0.size(name)
-        }
-        fn list(
-            &self,
-            kind: ObjectKind,
-            below: Option<ObjectId>,
-            limit: usize,
-        ) -> Result<Vec<ObjectId>, super::Error> {
-            self.0.list(kind, below, limit)
-        }
-        fn remove(&self, name: ObjectName) -> Result<(), super::Error> {
-            self.0.remove(name)
-        }
-    }
     let site = Site::in_memory();
     let world = World::new(&site, Image::default());
-    let careless = Careless(Line(world.storage.clone(), Box::new(|_, _| {})));
-    let error = Daemon::open(world.options_on("first", Arc::new(careless))).unwrap_err();
+    let error = Daemon::open(world.flawed_options("first", Flaw::IgnoresConditions)).unwrap_err();
     assert!(error.to_string().contains("ignores `If-None-Match`"), "{error}");
+}
+
+#[tokio::test]
+async fn after_an_outage_a_standby_looks_again_before_it_takes_over() {
+    let (site, lease) = (Site::default(), std::time::Duration::from_secs(1));
+    let world = World::new(&site, Image::default());
+    let mut settings = site.settings.clone();
+    settings.lease = lease;
+    // Its renewals hang until the test ends.
+    let (hanging, is_silent) = (Arc::new(Mutex::new(())), Arc::new(std::sync::Once::new()));
+    let (gate, silent) = (hanging.clone(), is_silent.clone());
+    let hang = move |_, _| drop(silent.is_completed().then(|| gate.lock()));
+    let writer = world.start(world.options("writer", hang).settings(settings.clone())).await;
+    let looks = {
+        let _hanging = hanging.lock().unwrap();
+        is_silent.call_once(|| {});
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let seen = requests.clone();
+        let outage = move |request, kind| {
+            let mut seen = seen.lock().unwrap();
+            seen.extend((kind == ObjectKind::Claim && request != Request::Read).then_some(request));
+            if seen.len() == 2 && request == Request::List {
+                std::thread::sleep(lease + lease / 4);
+            }
+        };
+        let options = world.options("standby", outage).settings(settings);
+        drop(Daemon::open(options.takeover(Takeover::Standby)).unwrap());
+        requests.lock().unwrap().iter().take_while(|&&it| it == Request::List).count()
+    };
+    assert!(looks > 2, "{looks}");
+    assert!(writer.client.backup("late", &b"late"[..]).await.is_err());
 }

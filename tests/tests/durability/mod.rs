@@ -8,6 +8,7 @@ mod promises;
 mod storage;
 mod stripes;
 mod verify;
+mod volumes;
 mod workload;
 
 /// What went wrong. The campaign's own tests expect some.

@@ -57,7 +57,8 @@ async fn a_tenant_gets_half_of_the_sessions_however_many_identities_it_has() {
     let running = site.start().await;
     let (first, honest) = (running.tenant("greedy").await, running.tenant("honest").await);
     let owner = running.owner().await;
-    let identity = owner.new_identities(&[Some("greedy")]).await.unwrap().remove(0);
+    let identity =
+        owner.new_identities(&[(Some("greedy"), &Right::TENANT)]).await.unwrap().remove(0);
     let grant = Grant::new(identity.public_key(), Some("greedy"), &Right::TENANT, "");
     owner.edit_policy(|policy| policy.grant(&grant)).await.unwrap();
     let second = running.connect(&identity).await;

@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
-use sealstore_client::{Client, Privacy, Snapshot, Upload};
+use sealstore_client::{Client, Snapshot, Upload};
 use sealstore_proto::v1::{self, upkeep::Task};
 use sealstore_server::{ByteSize, Deltas};
 use sealstore_tests::{
@@ -148,9 +148,8 @@ async fn connect(running: &Running, identities: &[sealstore_client::Identity]) -
     futures_util::future::join_all(identities.iter().map(|it| running.connect(it))).await
 }
 
-async fn run(seed: u64, privacy: Privacy) -> (usize, u32) {
-    let (mut site, tap, mut rng) = (Site::default(), Tap::deaf(), StdRng::seed_from_u64(seed));
-    site.privacy = privacy;
+async fn run(seed: u64, mut site: Site) -> (usize, u32) {
+    let (tap, mut rng) = (Tap::deaf(), StdRng::seed_from_u64(seed));
     site.settings.delta_depth = *[3, 8].choose(&mut rng).unwrap();
     site.settings.deltas =
         *[Deltas::Adaptive, Deltas::Adaptive, Deltas::Threshold].choose(&mut rng).unwrap();
@@ -235,7 +234,7 @@ async fn every_live_snapshot_always_restores() {
     let mut deepest = 0;
     for seed in 0..seeds {
         println!("seed {seed}");
-        let (finished_runs, its_deepest) = run(seed, Privacy::default()).await;
+        let (finished_runs, its_deepest) = run(seed, Site::default()).await;
         assert!(finished_runs >= 10, "{finished_runs}");
         deepest = deepest.max(its_deepest);
     }
@@ -243,12 +242,15 @@ async fn every_live_snapshot_always_restores() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn so_it_does_under_every_privacy_scheme() {
+async fn so_it_does_under_every_privacy_scheme_and_when_clients_encrypt() {
     let seeds = env::var("SEALSTORE_SEEDS").map_or(1, |seeds| seeds.parse::<u64>().unwrap());
     for seed in 0..seeds.div_ceil(5) {
         for privacy in schemes(seed) {
             println!("seed {seed}, {privacy:?}");
-            assert!(run(seed, privacy).await.0 >= 10);
+            let mut site = Site::default();
+            site.privacy = privacy;
+            assert!(run(seed, site).await.0 >= 10);
         }
+        assert!(run(seed, Site::client_encrypted()).await.0 >= 10);
     }
 }

@@ -48,7 +48,7 @@ async fn a_forget_can_be_undone_for_fourteen_days() {
     let now = Task::Collect(v1::Collect { now: true, max_waste_percent: None });
     assert_eq!(tap.tend(Some(now), 0), Err(ErrorCode::MissingRight));
     let owner = running.owner().await;
-    let cron = owner.new_identities(&[None]).await.unwrap().remove(0);
+    let cron = owner.new_identities(&[(None, &[Right::Maintain])]).await.unwrap().remove(0);
     let grant = Grant::new(cron.public_key(), None, &[Right::Maintain], "");
     owner.edit_policy(|policy| policy.grant(&grant)).await.unwrap();
     let cron = running.connect(&cron).await;

@@ -1,6 +1,7 @@
 //! Volumes, through the client library.
 
 mod model;
+mod reads;
 mod space;
 mod writers;
 

@@ -4,7 +4,7 @@ use std::{env, fs::File, ops::Range, os::unix::fs::FileExt};
 
 use futures_util::future::join_all;
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
-use sealstore_client::{Client, Disk, Identity, Part, Privacy, SnapshotId};
+use sealstore_client::{Client, Disk, Identity, Part, SnapshotId};
 use sealstore_proto::v1::{self, upkeep::Task};
 use sealstore_tests::{
     Running, Site,
@@ -38,9 +38,11 @@ struct World {
 
 impl World {
     /// The volume starts as a clone of a backup, whose chunks are no blocks, and a hole.
-    async fn new(seed: u64, privacy: Privacy) -> Self {
+    async fn new(seed: u64) -> Self {
         let (mut site, tap) = (site(), Tap::deaf());
-        (site.privacy, site.settings.upkeep_zstd_level) = (privacy, 3);
+        site.privacy = schemes(seed).get(seed as usize % 7).copied().unwrap_or_default();
+        site.encryption = (seed % 7 == 6).then(Default::default);
+        site.settings.upkeep_zstd_level = 3;
         let running = site.start_with(tap.install(site.options())).await;
         let identity = running.enrol("vm").await;
         let (client, mut flushed) = (running.connect(&identity).await, text(seed, SIZE / 3));
@@ -212,10 +214,9 @@ impl World {
 
 #[tokio::test]
 async fn a_volume_matches_a_plain_file() {
-    let seeds = env::var("SEALSTORE_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
+    let seeds = env::var("SEALSTORE_SEEDS").map_or(7, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
-        let privacy = schemes(seed).get(seed as usize % 6).copied().unwrap_or_default();
-        let mut world = World::new(seed, privacy).await;
+        let mut world = World::new(seed).await;
         for _ in 0..STEPS {
             match world.rng.random_range(0..100) {
                 0..35 => world.write().await,

@@ -59,7 +59,7 @@ async fn other_tenants_and_identities_that_only_back_up_are_kept_out() {
     assert!(matches!(stranger.resize_volume(&volume, 1).await, Err(Error::SnapshotNotFound)));
 
     let owner = running.owner().await;
-    let identity = owner.new_identities(&[Some("a")]).await.unwrap().remove(0);
+    let identity = owner.new_identities(&[(Some("a"), &[Right::Write])]).await.unwrap().remove(0);
     let grant = Grant::new(identity.public_key(), Some("a"), &[Right::Write], "");
     owner.edit_policy(|policy| policy.grant(&grant)).await.unwrap();
     let agent = running.connect(&identity).await;

@@ -24,9 +24,14 @@ fn text(Attestation { proof, state, store, .. }: &Attestation) -> String {
     let mut lines = vec![proof.to_string()];
     let mut row = |name: &str, value: String| lines.push(format!("{name:18}{value}"));
     if !proof.is_shielded() {
-        row("beware", "whoever runs this daemon can read all that it stores".into());
+        let danger = match store.encryption {
+            None => "can read all that it stores",
+            Some(_) => "can see names and sizes, alter snapshots and test guesses at their content",
+        };
+        row("beware", format!("whoever runs this daemon {danger}"));
     }
     row("store", store.id.to_string());
+    row("mode", mode(store).into());
     row("state", state_name(*state).into());
     row("owner keys", joined(&store.owner_keys));
     row("host names", joined(["localhost"].into_iter().chain(store.hosts.iter().map(|it| &**it))));
@@ -43,6 +48,10 @@ fn text(Attestation { proof, state, store, .. }: &Attestation) -> String {
         }
     }
     lines.join("\n")
+}
+
+fn mode(store: &StoreDetails) -> &'static str {
+    if store.encryption.is_some() { "client-encrypted" } else { "enclave-encrypted" }
 }
 
 fn exposures(generation: &KeyGeneration) -> String {
@@ -99,6 +108,7 @@ pub(super) fn store_json(store: &StoreDetails) -> Value {
     let measurements = store.enclave_policy.iter().flat_map(|policy| policy.measurements());
     json!({
         "id": store.id.to_string(),
+        "mode": mode(store),
         "shielded": store.enclave_policy.is_some(),
         "measurements": json::strings(measurements),
         "owner_keys": json::strings(&store.owner_keys),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use clap::Subcommand;
 use sealstore_agent::escape;
-use sealstore_client::{Grant, KeyId, Policy, Right};
+use sealstore_client::{Error, Grant, KeyId, Policy, Right};
 use serde_json::json;
 
 use crate::{
@@ -79,7 +79,7 @@ pub(super) async fn enrol(context: &Context, enrolment: Enrolment) -> Result<()>
     rights.sort();
     rights.dedup();
     let (owner, tenant) = (context.owner().await?, tenant.as_deref());
-    let identity = owner.new_identities(&[tenant]).await?.pop();
+    let identity = owner.new_identities(&[(tenant, &rights)]).await?.pop();
     let identity = identity.ok_or_else(|| anyhow!("no identity was made; try again"))?;
     let grant = Grant::new(identity.public_key(), tenant, &rights, &label.unwrap_or_default());
     let edit = |policy: &mut Policy| {
@@ -103,8 +103,11 @@ pub(super) async fn enrol(context: &Context, enrolment: Enrolment) -> Result<()>
 }
 
 async fn list(context: &Context) -> Result<()> {
-    let mut grants = context.owner().await?.policy().await?.grants();
-    let only = &context.options.tenant;
+    let (policy, only) = (context.owner().await?.policy().await?, &context.options.tenant);
+    if only.as_ref().is_some_and(|name| policy.tenants().iter().all(|it| it.name != *name)) {
+        return Err(Error::UnknownTenant.into());
+    }
+    let mut grants = policy.grants();
     grants.retain(|grant| only.is_none() || grant.tenant == *only);
     let row = |grant: &Grant| {
         [

@@ -1,9 +1,9 @@
 //! `init`, and the same for a first local backup.
 
 use anyhow::Result;
-use clap::Args;
-use sealstore_authority::{KeyHeader, policy};
-use sealstore_client::{StoreDetails, StoreSetup};
+use clap::{Args, ValueEnum};
+use sealstore_authority::{KeyHeader, encryption, policy};
+use sealstore_client::{Encryption, StoreDetails, StoreSetup};
 use sealstore_server::{BackendKind, Location, Readiness};
 
 use super::{attest, privacy::PrivacyFlags, shield::Shield};
@@ -16,6 +16,9 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub(crate) struct Init {
+    /// Who encrypts; it cannot be changed later
+    #[arg(long, value_enum, default_value_t)]
+    mode: Mode,
     /// A name or address under which clients will reach the daemon, besides loopback
     #[arg(long, value_name = "NAME")]
     host: Vec<String>,
@@ -23,6 +26,15 @@ pub(crate) struct Init {
     shield: Shield,
     #[command(flatten)]
     privacy: PrivacyFlags,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+enum Mode {
+    /// The daemon's enclave, after it has reduced the data. This stores the least
+    #[default]
+    EnclaveEncrypted,
+    /// Each client, so that no server is sent plaintext; `sealstore encryption` has its settings
+    ClientEncrypted,
 }
 
 impl Init {
@@ -33,7 +45,11 @@ impl Init {
             self.host.extend(host_of(url).filter(|host| !self.host.contains(host)));
         }
         let privacy = self.privacy.resolve().map_err(usage)?;
-        let setup = setup(context, self.host, self.shield)?.privacy(privacy);
+        let mut setup = setup(context, self.host, self.shield)?.privacy(privacy);
+        if self.mode == Mode::ClientEncrypted {
+            encryption::check_privacy(&privacy).map_err(usage)?;
+            setup = setup.client_encrypted(Encryption::default());
+        }
         if let Place::Store(store) = place {
             context.open_or_create(store).await?;
         }
@@ -92,7 +108,12 @@ fn setup(context: &Context, hosts: Vec<String>, mut shield: Shield) -> Result<St
 }
 
 fn protection(store: &StoreDetails) -> &'static str {
-    if store.enclave_policy.is_some() { "shielded" } else { "unshielded" }
+    match (store.enclave_policy.is_some(), store.encryption.is_some()) {
+        (true, false) => "shielded",
+        (false, false) => "unshielded",
+        (true, true) => "client-encrypted, shielded",
+        (false, true) => "client-encrypted, unshielded",
+    }
 }
 
 /// The host in `url`, unless every store's certificate covers it.

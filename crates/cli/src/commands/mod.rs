@@ -4,12 +4,14 @@ mod attest;
 mod backup;
 mod browse;
 mod check;
+mod encryption;
 mod extract;
 mod forget;
 mod identity;
 mod init;
 mod keep;
 mod key;
+mod key_server;
 mod leakage;
 mod limits;
 #[cfg(feature = "mount")]
@@ -95,6 +97,9 @@ pub(crate) enum Command {
     /// Manage the owner's keys, and rotate the store's
     #[command(subcommand)]
     Key(key::Key),
+    /// Show and set how the clients of a client-encrypted store get their keys
+    #[command(subcommand)]
+    Encryption(encryption::Encryption),
     /// Show what the daemon can prove about itself
     Attest,
     /// Make a store usable on a new machine or under a new enclave
@@ -105,6 +110,8 @@ pub(crate) enum Command {
     Leakage(leakage::Leakage),
     /// Run the daemon
     Serve(serve::Serve),
+    /// Run the key service of a client-encrypted store, apart from its daemon
+    KeyServer(key_server::KeyServer),
     /// Examine a signed enclave
     #[command(subcommand)]
     Enclave(tools::Enclave),
@@ -116,7 +123,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn is_daemon(&self) -> bool {
-        matches!(self, Self::Serve(_))
+        matches!(self, Self::Serve(_) | Self::KeyServer(_))
     }
 
     pub(crate) fn need(&self) -> Need {
@@ -137,22 +144,20 @@ impl Command {
             | Self::Volume(volume::Volume::List)
             | Self::Identity(identity::Identity::List)
             | Self::Policy(policy::Policy::Show)
+            | Self::Encryption(encryption::Encryption::Show)
             | Self::Key(key::Key::List | key::Key::Verify) => Need::Reading,
             Self::Recover(command) if command.only_seals() => Need::Sealing,
             Self::Check(_) => Need::Checking,
-            Self::Volume(volume::Volume::Serve(_))
-            | Self::Backup(_)
-            | Self::Gc(_)
-            | Self::Optimize(_)
-            | Self::Repair => Need::Reducing,
+            Self::Volume(volume::Volume::Serve(_)) | Self::Backup(_) => Need::Storing,
+            Self::Gc(_) | Self::Optimize(_) | Self::Repair => Need::Reducing,
             _ => Need::Writing,
         }
     }
 
     pub(crate) async fn run(self, context: &Context) -> Result<Outcome> {
-        // A signal is how these two are meant to end, so they see to it themselves.
+        // A signal is how these are meant to end, so they see to it themselves.
         let ends_on_signal = match self {
-            Self::Serve(_) | Self::Volume(volume::Volume::Serve(_)) => true,
+            Self::Serve(_) | Self::KeyServer(_) | Self::Volume(volume::Volume::Serve(_)) => true,
             #[cfg(feature = "mount")]
             Self::Mount(_) => true,
             _ => false,
@@ -188,6 +193,8 @@ impl Command {
             Self::Identity(command) => command.run(context).await,
             Self::Policy(command) => command.run(context).await,
             Self::Key(command) => command.run(context).await,
+            Self::Encryption(command) => command.run(context).await,
+            Self::KeyServer(command) => command.run(context).await,
             Self::Attest => attest::run(context).await,
             Self::Recover(command) => command.run(context).await,
             Self::Leakage(command) => command.run(context).await,

@@ -116,9 +116,7 @@ impl Serve {
         if let Some(owner) = self.owner {
             options = options.create(owner);
         }
-        // Each agent takes a descriptor, and the usual soft limit is only 1,024.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+        allow_many_connections();
 
         let address = self.listen.as_deref().or(given.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
         let (listener, monitor) = (bind(address, "--listen").await?, Monitor::default());
@@ -210,7 +208,13 @@ impl Serve {
     }
 }
 
-async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
+/// Each agent takes a descriptor, and the usual soft limit is only 1,024.
+pub(super) fn allow_many_connections() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+}
+
+pub(super) async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
         let address = sealstore_agent::escape(address);
         anyhow!("cannot listen on {address}: {error}; pass another HOST:PORT to {flag}")
@@ -226,7 +230,7 @@ fn protection(daemon: &Daemon) -> String {
             format!("Serving {folder} shielded. Back end: {backend}.")
         }
         _ => format!(
-            "Serving {folder} unshielded: whoever controls this machine can read the backups. Back end: {backend}."
+            "Serving {folder} unshielded: whoever controls this machine can read the backups, or if clients encrypt them, alter them and test guesses at them. Back end: {backend}."
         ),
     }
 }

@@ -1,4 +1,4 @@
-//! The options that say which enclaves may hold a store's keys.
+//! The options that say which enclaves are trusted.
 
 use anyhow::Result;
 use clap::Args;
@@ -9,7 +9,7 @@ use crate::exit::usage;
 
 #[derive(Debug, Default, PartialEq, Args)]
 pub(super) struct Shield {
-    /// Shield the store: only enclaves with these measurements may hold its keys
+    /// Accept only hardware enclaves with these measurements
     #[arg(long, value_name = "HEX", value_delimiter = ',')]
     pub measurement: Vec<Measurement>,
     /// Refuse enclaves of a lower security version

@@ -43,11 +43,15 @@ impl Enclave {
         let (measurement, version) = (hex::encode(enclave.measurement), enclave.security_version);
         let object = json!({
             "measurement": measurement,
+            "role": enclave.role.to_string(),
             "security_version": version,
             "hardware": enclave.kind == BackendKind::Hardware,
             "debug": enclave.debug,
         });
-        log::note(format!("Built for: {}. Security version: {version}.", enclave.kind));
+        log::note(format!(
+            "Role: {}. Built for: {}. Security version: {version}.",
+            enclave.role, enclave.kind
+        ));
         if enclave.debug {
             log::warning("this enclave allows debug mode, in which no client accepts it");
         }

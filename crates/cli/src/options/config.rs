@@ -32,6 +32,8 @@ pub(super) struct Config {
     pub limit_upload: Option<Rate>,
     pub retries: Option<u32>,
     pub cache_dir: Option<PathBuf>,
+    pub proof_enclave: Option<PathBuf>,
+    pub speculative_keys: Option<bool>,
     pub daemon: DaemonFlags,
     pub backup: Filters,
 }
@@ -61,8 +63,17 @@ impl Config {
 
     pub(super) fn read(path: &Path) -> Result<Self> {
         let mut config: Self = read_toml(path)?;
-        let Self { store, identity, owner_key, passphrase_file, cache_dir, daemon, backup, .. } =
-            &mut config;
+        let Self {
+            store,
+            identity,
+            owner_key,
+            passphrase_file,
+            cache_dir,
+            proof_enclave,
+            daemon,
+            backup,
+            ..
+        } = &mut config;
         let DaemonFlags { enclave, audit_log, .. } = daemon;
         // Whatever is not a folder is for the caller to use or refuse.
         let is_folder = |path: &Path| {
@@ -70,7 +81,16 @@ impl Config {
                 || matches!(Location::from_path(path), Ok(Location::Folder(_)))
         };
         let store = if store.as_deref().is_some_and(is_folder) { store } else { &mut None };
-        let paths = [store, identity, owner_key, passphrase_file, cache_dir, enclave, audit_log];
+        let paths = [
+            store,
+            identity,
+            owner_key,
+            passphrase_file,
+            cache_dir,
+            proof_enclave,
+            enclave,
+            audit_log,
+        ];
         for named in paths.into_iter().flatten().chain(&mut backup.exclude_file) {
             *named = match (named.strip_prefix("~"), env::home_dir()) {
                 _ if named.as_os_str().is_empty() => {
@@ -128,6 +148,8 @@ impl Config {
             limit_upload: self.limit_upload.or(lower.limit_upload),
             retries: self.retries.or(lower.retries),
             cache_dir: self.cache_dir.or(lower.cache_dir),
+            proof_enclave: self.proof_enclave.or(lower.proof_enclave),
+            speculative_keys: self.speculative_keys.or(lower.speculative_keys),
             daemon: self.daemon.over(lower.daemon),
             backup: lower.backup,
         }

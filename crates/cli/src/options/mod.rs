@@ -62,6 +62,12 @@ pub(crate) struct Flags {
     /// Where backups keep their incremental cache, and a bucket its indexes and frames [env: SEALSTORE_CACHE_DIR]
     #[arg(long, global = true, value_name = "DIR", hide_short_help = true)]
     cache_dir: Option<PathBuf>,
+    /// For a client-encrypted store: prove with this signed enclave what need not be sent
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    proof_enclave: Option<PathBuf>,
+    /// For a client-encrypted store: ask for keys on the speculative channel instead of in TLS
+    #[arg(long, global = true, hide_short_help = true)]
+    speculative_keys: bool,
     /// The key that a blank or locked unshielded daemon printed when it started
     #[arg(long, global = true, value_name = "HEX", hide_short_help = true)]
     daemon_key: Option<Digest>,
@@ -101,6 +107,8 @@ pub(crate) struct Options {
     pub limit_upload: Option<Rate>,
     pub retries: Option<u32>,
     pub cache_dir: Option<PathBuf>,
+    pub proof_enclave: Option<PathBuf>,
+    pub speculative_keys: bool,
     pub json: bool,
     pub settings: Settings,
     pub listen: Option<String>,
@@ -133,6 +141,8 @@ impl Options {
             limit_upload: flags.limit_upload,
             retries: flags.retries,
             cache_dir: flags.cache_dir,
+            proof_enclave: flags.proof_enclave,
+            speculative_keys: flags.speculative_keys.then_some(true),
             daemon: flags.daemon,
             ..Config::default()
         };
@@ -167,6 +177,8 @@ impl Options {
             limit_upload: all.limit_upload,
             retries: all.retries,
             cache_dir: all.cache_dir.or(default_cache),
+            proof_enclave: all.proof_enclave,
+            speculative_keys: all.speculative_keys.unwrap_or(false),
             json: flags.json,
             listen: all.daemon.listen.clone(),
             metrics: all.daemon.metrics.clone(),

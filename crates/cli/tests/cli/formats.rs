@@ -61,6 +61,7 @@ fn a_store_of_each_format_is_recovered_restored_and_used() {
         machine.ok("recover --store s --owner-key public-test-owner.key");
         assert_eq!(machine.column("snapshots --store s", "name"), ["v2", "v3", "v4"]);
         machine.ok("unforget --store s --tenant web forgotten");
+        machine.ok("volume snapshot vm --store s --tenant web");
         assert_restores(&machine, "first");
 
         let server = machine.serve("--store s");

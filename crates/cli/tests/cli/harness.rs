@@ -114,9 +114,18 @@ impl Machine {
     }
 
     pub(crate) fn serve_with(&self, options: &str, variables: &[(&str, PathBuf)]) -> Server {
+        self.listen("serve", options, variables)
+    }
+
+    pub(crate) fn listen(
+        &self,
+        command: &str,
+        options: &str,
+        variables: &[(&str, PathBuf)],
+    ) -> Server {
         let log = tempfile::NamedTempFile::new_in(self.0.path()).unwrap().keep().unwrap().1;
         let listen = if options.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
-        let mut command = self.command(&format!("serve {listen} {options}"));
+        let mut command = self.command(&format!("{command} {listen} {options}"));
         command.envs(variables.iter().cloned());
         let mut process = Running(command.stderr(File::create(&log).unwrap()).spawn().unwrap());
         let mut line = String::new();

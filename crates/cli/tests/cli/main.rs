@@ -4,6 +4,7 @@
 #[cfg(feature = "s3")]
 mod bucket;
 mod checking;
+mod encryption;
 mod errors;
 mod formats;
 mod full_disk;

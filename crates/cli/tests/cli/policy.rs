@@ -67,6 +67,7 @@ fn a_slip_removes_nobody() {
         machine.run("policy apply --store s p.toml --out-dir ids").failed(1, advice);
     }
     assert_eq!(machine.column("identity list --store s", "tenant"), ["web"]);
+    machine.run("identity list --store s --tenant WEB").failed(1, "no such tenant");
     machine.write("p.toml", "");
     assert_eq!(changes(&machine, "p.toml --allow-removals"), 1);
     assert_eq!(machine.json("tenant list --store s")[1]["removed"], true);

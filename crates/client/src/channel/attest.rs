@@ -2,14 +2,13 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use prost::Message;
 use rustls::pki_types::CertificateDer;
 use sealstore_attestation::{EnclavePolicy, Proof};
 use sealstore_authority::{Digest, KeyHeader, KeyId, StoreId, report_data};
 use sealstore_proto::v1;
 
 use super::{Anchor, Connection};
-use crate::{Error, Result, owner::random_bytes};
+use crate::{Encryption, Error, Result};
 
 /// Whether a daemon can serve its store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +50,8 @@ pub struct StoreDetails {
     pub enclave_policy: Option<EnclavePolicy>,
     /// The key generations, oldest first. New data goes under the last.
     pub generations: Vec<KeyGeneration>,
+    /// How clients encrypt; `None` if the daemon does.
+    pub encryption: Option<Encryption>,
 }
 
 /// One independently random key of a store.
@@ -117,12 +118,7 @@ impl Connection {
     }
 
     async fn ask_for_claims(&self) -> Result<Claimed> {
-        let nonce = random_bytes::<32>()?;
-        let reply = self.link.attest(v1::AttestRequest { nonce: nonce.to_vec().into() }).await?;
-        let claims = v1::Claims::decode(reply.claims.clone()).map_err(Error::protocol)?;
-        if claims.nonce != nonce[..] {
-            return Err(Error::protocol("the attestation is not fresh"));
-        }
+        let (claims, reply) = self.link.fresh_claims().await?;
         let state = match claims.state() {
             v1::StoreState::Blank => StoreState::Blank,
             v1::StoreState::Locked => StoreState::Locked,
@@ -143,12 +139,21 @@ impl Connection {
     fn check_header(&self, encoded: bytes::Bytes) -> Result<KeyHeader> {
         let header = KeyHeader::verify(encoded).map_err(Error::protocol)?;
         match &self.anchor {
-            Anchor::Owner(key) if !header.owners().includes(key) => {
+            Anchor::Owner(key) if !header.owners().includes(&key.public_key()) => {
                 return Err(Error::WrongOwnerKey);
+            }
+            Anchor::Owner(_)
+                if !self.link.is_embedded()
+                    && !self.memory.keeps_mode(header.client_encryption().is_some()) =>
+            {
+                return Err(Error::ModeChanged);
             }
             Anchor::Pin(pin) if header.store() != pin.store => return Err(Error::WrongStore),
             Anchor::Pin(pin) if pin.shielded && !header.is_shielded() => {
                 return Err(Error::Downgraded);
+            }
+            Anchor::Pin(pin) if pin.read_key.is_some() && header.client_encryption().is_none() => {
+                return Err(Error::WrongStore);
             }
             Anchor::Pin(pin)
                 if header.body().serial < pin.header_serial
@@ -237,6 +242,7 @@ impl StoreDetails {
             hosts: header.body().hosts.clone(),
             enclave_policy: enclave_policy(header)?,
             generations: generations.collect(),
+            encryption: header.client_encryption().map(Encryption::from_wire).transpose()?,
         })
     }
 }

@@ -39,7 +39,7 @@ impl Address {
             Some(Self { name, port })
         };
         parse().ok_or_else(|| {
-            Error::invalid(format!("{url:?} is no daemon address; write it as https://HOST:PORT"))
+            Error::invalid(format!("{url:?} is no server's address; write it as https://HOST:PORT"))
         })
     }
 

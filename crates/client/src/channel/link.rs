@@ -3,27 +3,33 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream::BoxStream};
-use rustls::pki_types::CertificateDer;
-use sealstore_authority::{SigningKey, certificate, tls};
+use prost::Message;
+use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
+use sealstore_authority::{Digest, SigningKey, certificate, tls};
 use sealstore_proto::{
     internal::Rpc,
     limits::IDLE_HEADER,
-    v1::{AttestReply, AttestRequest, Tunnel, sealstore_client::SealstoreClient},
+    v1::{
+        AttestReply, AttestRequest, Claims, KeysReply, MaskedRequest, Tunnel, Warrant,
+        sealstore_client::SealstoreClient,
+    },
 };
 use tokio::sync::mpsc;
 use tonic::{Status, transport::Channel};
 
 use super::{credit::Credit, dial::Address, verify};
-use crate::{Error, Result};
+use crate::{Error, Result, owner::random_bytes};
 
 pub(crate) type Incoming = BoxStream<'static, std::result::Result<Tunnel, Status>>;
 
+#[derive(Clone)]
 pub(crate) enum Link {
     Remote(Box<Remote>),
     #[cfg(feature = "embedded")]
     Embedded(sealstore_server::Daemon),
 }
 
+#[derive(Clone)]
 pub(crate) struct Remote {
     grpc: SealstoreClient<Channel>,
     address: Address,
@@ -44,7 +50,55 @@ impl Link {
         Ok(Self::Remote(Box::new(Remote { grpc, address, authenticated: gate.is_some() })))
     }
 
-    pub(crate) async fn attest(&self, request: AttestRequest) -> Result<AttestReply> {
+    /// To the key server whose outer TLS has this key.
+    pub(crate) fn key_server(
+        url: &str,
+        host_key: Digest,
+        credentials: Arc<CertifiedKey>,
+    ) -> Result<Self> {
+        let address = Address::parse(url)?;
+        let grpc = SealstoreClient::new(
+            address.channel(verify::key_server_config(host_key, credentials)?),
+        );
+        Ok(Self::Remote(Box::new(Remote { grpc, address, authenticated: true })))
+    }
+
+    /// What the far end says of itself now. Its evidence is not checked.
+    pub(crate) async fn fresh_claims(&self) -> Result<(Claims, AttestReply)> {
+        let nonce = random_bytes::<32>()?;
+        let reply = self.attest(AttestRequest { nonce: nonce.to_vec().into() }).await?;
+        let claims = Claims::decode(reply.claims.clone()).map_err(Error::protocol)?;
+        if claims.nonce != nonce[..] {
+            return Err(Error::protocol("the attestation is not fresh"));
+        }
+        Ok((claims, reply))
+    }
+
+    pub(crate) async fn masked_keys(&self, request: MaskedRequest) -> Result<KeysReply> {
+        let reply = match self {
+            Self::Remote(remote) => {
+                remote.grpc.clone().masked_keys(request).await.map(|reply| reply.into_inner())
+            }
+            #[cfg(feature = "embedded")]
+            Self::Embedded(daemon) => daemon.masked_keys(request).await,
+        };
+        reply.map_err(|status| Error::from_status(&status))
+    }
+
+    pub(crate) async fn vouch(
+        &self,
+        attested: AttestReply,
+    ) -> std::result::Result<Warrant, Status> {
+        match self {
+            Self::Remote(remote) => {
+                remote.grpc.clone().vouch(attested).await.map(|reply| reply.into_inner())
+            }
+            #[cfg(feature = "embedded")]
+            Self::Embedded(daemon) => daemon.vouch(attested).await,
+        }
+    }
+
+    async fn attest(&self, request: AttestRequest) -> Result<AttestReply> {
         let reply = match self {
             Self::Remote(remote) => {
                 remote.grpc.clone().attest(request).await.map(|reply| reply.into_inner())
@@ -70,6 +124,7 @@ impl Link {
                     Rpc::Download => grpc.download(outgoing).await,
                     Rpc::List => grpc.list(outgoing).await,
                     Rpc::Maintain => grpc.maintain(outgoing).await,
+                    Rpc::Keys => grpc.keys(outgoing).await,
                     Rpc::Manage | Rpc::Unspecified => grpc.manage(outgoing).await,
                 };
                 let opened = opened.map_err(|status| Error::from_status(&status))?;

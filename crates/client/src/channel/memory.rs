@@ -17,6 +17,7 @@ use sealstore_authority::{Digest, KeyHeader, StoreId};
 use sealstore_proto::limits::MAX_WITNESSES;
 
 const HEADER_FILE: &str = "header";
+const PROVER_FILE: &str = "prover";
 
 #[derive(Clone, Copy, PartialEq)]
 struct SeenHeader {
@@ -30,6 +31,7 @@ struct Seen {
     store: Option<StoreId>,
     header: Option<SeenHeader>,
     witnesses: BTreeSet<Bytes>,
+    prover: Option<String>,
 }
 
 pub(crate) struct Memory {
@@ -93,6 +95,34 @@ impl Memory {
             seen.witnesses.remove(old);
             folder.iter().for_each(|folder| drop(fs::remove_file(folder.join(file_name(old)))));
         }
+    }
+
+    /// Records whether the store at this place is client-encrypted, or returns false if it was and
+    /// is not. An owner's key pins no store, so a host could put another of that owner's there.
+    pub(crate) fn keeps_mode(&self, is_client_encrypted: bool) -> bool {
+        let Some(folder) = &self.folder else { return true };
+        let name = format!("client-encrypted-{:.32}", Digest::of(&[self.place.as_bytes()]));
+        match (folder.join(&name).exists(), is_client_encrypted) {
+            (false, true) => drop(write(folder, &name, "")),
+            (true, false) if self.start_afresh => drop(fs::remove_file(folder.join(name))),
+            (true, false) => return false,
+            _ => {}
+        }
+        true
+    }
+
+    /// What a proof enclave was given when it was attested.
+    pub(crate) fn prover(&self) -> Option<String> {
+        let seen = self.lock();
+        seen.prover
+            .clone()
+            .or_else(|| fs::read_to_string(self.folder(&seen)?.join(PROVER_FILE)).ok())
+    }
+
+    pub(crate) fn set_prover(&self, text: String) {
+        let mut seen = self.lock();
+        self.save(&seen, PROVER_FILE, &text);
+        seen.prover = Some(text);
     }
 
     pub(crate) fn forget(&self) {

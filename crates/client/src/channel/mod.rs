@@ -4,31 +4,43 @@ pub(crate) mod attest;
 mod credit;
 mod dial;
 pub(crate) mod link;
-mod memory;
+pub(crate) mod memory;
 pub(crate) mod session;
 mod verify;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use rustls::sign::CertifiedKey;
-use sealstore_authority::{PublicKey, SigningKey, certificate, policy::LOCAL_TENANT, tls};
+use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
+use sealstore_authority::{
+    KeyHeader, PublicKey, SigningKey, certificate, policy::LOCAL_TENANT, tls,
+};
 use sealstore_proto::internal::Rpc;
 
 use self::{attest::Attested, link::Link, memory::Memory, session::Session};
-use crate::{ConnectOptions, Error, Result, identity::Pin};
+use crate::{
+    ConnectOptions, Error, OwnerKey, Result,
+    encryption::{
+        masked::Position,
+        secrets::{ReadKey, RootSecret},
+    },
+    identity::Pin,
+};
 
 /// What a key header is judged against.
 pub(crate) enum Anchor {
     Pin(Pin),
-    Owner(PublicKey),
+    Owner(OwnerKey),
 }
 
 pub(crate) struct Connection {
     pub(crate) link: Link,
     pub(crate) options: ConnectOptions,
     anchor: Anchor,
-    credentials: Arc<CertifiedKey>,
-    memory: Arc<Memory>,
+    pub(crate) key: PublicKey,
+    pub(crate) credentials: Arc<CertifiedKey>,
+    pub(crate) memory: Arc<Memory>,
+    /// Speculative channels that no upload uses now.
+    pub(crate) idle_channels: Mutex<Vec<Position>>,
 }
 
 impl Connection {
@@ -41,7 +53,8 @@ impl Connection {
         let credentials = tls::certified_key(certificate::client(key)?, key)?;
         let memory =
             Memory::new(options.memory_folder.clone(), link.place(), options.accept_rollback);
-        Ok(Self { link, options, anchor, credentials, memory: Arc::new(memory) })
+        let (key, memory, idle_channels) = (key.public(), Arc::new(memory), Mutex::default());
+        Ok(Self { link, options, anchor, key, credentials, memory, idle_channels })
     }
 
     pub(crate) fn tenant(&self) -> &str {
@@ -49,6 +62,17 @@ impl Connection {
             Anchor::Pin(pin) => &pin.tenant,
             Anchor::Owner(_) if self.options.tenant.is_empty() => LOCAL_TENANT,
             Anchor::Owner(_) => &self.options.tenant,
+        }
+    }
+
+    /// The tenant's read key, if the store is client-encrypted.
+    pub(crate) fn read_key(&self, header: &KeyHeader) -> Result<Option<ReadKey>> {
+        match &self.anchor {
+            Anchor::Owner(key) => {
+                Ok(RootSecret::open(key, header)?.map(|root| root.read_key(self.tenant())))
+            }
+            Anchor::Pin(_) if header.client_encryption().is_none() => Ok(None),
+            Anchor::Pin(pin) => pin.read_key.clone().map(Some).ok_or(Error::NoReadKey),
         }
     }
 
@@ -68,9 +92,18 @@ impl Connection {
     }
 
     async fn greet(&self, core: &Attested, rpc: Rpc) -> Result<Session> {
-        let config = verify::inner_config(core.certificate().clone(), self.credentials.clone())?;
-        let mut session = Session::start(&self.link, rpc, config, self.memory.clone()).await?;
-        session.greet(self.options.tenant.clone()).await?;
+        let named = &self.options.tenant;
+        let tenant = match &self.anchor {
+            // The policy must not have moved it to a tenant whose readers lack its key.
+            Anchor::Pin(pin) if pin.read_key.is_some() => Some(&pin.tenant)
+                .filter(|&own| named.is_empty() || own == named)
+                .ok_or(Error::MissingRight)?,
+            _ => named,
+        };
+        let (certificate, credentials) = (core.certificate().clone(), self.credentials.clone());
+        let mut session =
+            start_session(&self.link, rpc, certificate, credentials, self.memory.clone()).await?;
+        session.greet(tenant.clone()).await?;
         Ok(session)
     }
 
@@ -85,4 +118,15 @@ impl Connection {
         self.memory.forget();
         Ok(())
     }
+}
+
+/// Starts a session with the core that has this attested certificate.
+pub(crate) async fn start_session(
+    link: &Link,
+    rpc: Rpc,
+    core: CertificateDer<'static>,
+    credentials: Arc<CertifiedKey>,
+    memory: Arc<Memory>,
+) -> Result<Session> {
+    Session::start(link, rpc, verify::inner_config(core, credentials)?, memory).await
 }

@@ -74,7 +74,7 @@ impl Session {
         })
     }
 
-    pub(super) async fn greet(&mut self, tenant: String) -> Result<()> {
+    pub(crate) async fn greet(&mut self, tenant: String) -> Result<()> {
         match self
             .call(request::Kind::Hello(v1::Hello { tenant, witnesses: self.witnesses.clone() }))
             .await?

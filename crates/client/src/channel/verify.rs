@@ -14,7 +14,7 @@ use rustls::{
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use sealstore_authority::{certificate, tls};
+use sealstore_authority::{Digest, certificate, tls};
 
 use crate::{Error, Result};
 
@@ -24,6 +24,8 @@ enum Server {
     Exactly(CertificateDer<'static>),
     /// The host's certificate chains to the store's gate.
     Under(RootCertStore),
+    /// A key server's host has the key that the owner has pinned.
+    Keyed(Digest),
     /// An owner's first contact, which has no pin yet and proves the far end by other means.
     Unknown,
 }
@@ -47,6 +49,17 @@ pub(super) fn outer_config(
         roots.add(gate.clone()).map_err(malformed)?;
     }
     let server = if roots.is_empty() { Server::Unknown } else { Server::Under(roots) };
+    grpc_config(server, credentials)
+}
+
+pub(super) fn key_server_config(
+    host_key: Digest,
+    credentials: Arc<CertifiedKey>,
+) -> Result<ClientConfig> {
+    grpc_config(Server::Keyed(host_key), credentials)
+}
+
+fn grpc_config(server: Server, credentials: Arc<CertifiedKey>) -> Result<ClientConfig> {
     let mut config = config(server, credentials)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(config)
@@ -85,6 +98,12 @@ impl Server {
     ) -> Result<()> {
         match self {
             Self::Unknown => Ok(()),
+            Self::Keyed(pinned) => match certificate::public_key(presented) {
+                Ok(key) if Digest::of(&[key.as_bytes()]) == *pinned => Ok(()),
+                _ => Err(Error::invalid(
+                    "the key server has another host key than the owner gave; check its address, and the key that it prints when it starts",
+                )),
+            },
             Self::Exactly(attested) if attested == presented => Ok(()),
             // An honest daemon gets here only by restarting between the two calls.
             Self::Exactly(_) => {

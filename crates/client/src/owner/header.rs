@@ -8,18 +8,19 @@ use sealstore_proto::{
     internal::Rpc,
     v1::{self, reply, request},
 };
-use zeroize::Zeroizing;
 
 use super::{ATTEMPTS, Owner, OwnerKey, StoreSetup, random_bytes};
 use crate::{
     Error, Privacy, Result, StoreDetails, StoreState,
     channel::attest::{Claimed, enclave_policy},
+    encryption::secrets::RootSecret,
 };
 
 impl Owner {
     /// Sets up a blank store. Its keys are born in the attested core and escrowed to this key.
     ///
-    /// The privacy settings are a second step. If only that fails, the store exists without them.
+    /// The privacy settings and a key server's secrets are later steps. If only those fail, the
+    /// store exists without them.
     pub async fn init(&self, setup: StoreSetup) -> Result<StoreDetails> {
         setup.privacy.check()?;
         let claimed = self.connection.claims().await?;
@@ -27,17 +28,25 @@ impl Owner {
             return Err(Error::AlreadySetUp);
         }
         let first = owners_link(&random_bytes::<32>()?, &[self.key.public()], &[&self.key])?;
-        let proposal = v1::ProposeHeader {
+        let mut proposal = v1::ProposeHeader {
             owners: vec![first],
             enclave_policy: setup.enclave_policy.as_ref().map(Into::into),
             hosts: setup.hosts,
             ..Default::default()
         };
-        let store = self.propose(&claimed, proposal, &self.key).await?;
+        if let Some(encryption) = &setup.encryption {
+            sealstore_authority::encryption::check_privacy(&setup.privacy)?;
+            self.begin_encryption(encryption, &mut proposal).await?;
+        }
+        let header = self.propose(&claimed, proposal, &self.key).await?;
+        if setup.encryption.is_some() && !self.connection.link.is_embedded() {
+            self.connection.memory.keeps_mode(true);
+        }
         if setup.privacy != Privacy::default() {
             self.edit_policy(|policy| policy.set_privacy(setup.privacy)).await?;
         }
-        Ok(store)
+        self.provision_key_server(&header, &self.key).await?;
+        StoreDetails::of(&header)
     }
 
     /// Gives a locked daemon the store's keys, which it seals for its next starts.
@@ -51,7 +60,7 @@ impl Owner {
             new_policy.clone().map_or_else(|| enclave_policy(header), |new| Ok(Some(new)))?;
         let core = self.connection.judge(&claimed, policy.as_ref())?;
         if claimed.state == StoreState::Locked {
-            let keyring = Bytes::from_owner(keyring(&self.key, header.owners(), header.body())?);
+            let keyring = Bytes::from_owner(self.key.open_escrow(header.owners(), header.body())?);
             let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
             match session.change(request::Kind::Unlock(v1::Unlock { keyring })).await {
                 Err(Error::RolledBack) => self.connection.on_rollback()?,
@@ -67,7 +76,8 @@ impl Owner {
     /// Proves that this key could recover the store, by opening its escrow. No secret is sent.
     pub async fn verify_key(&self) -> Result<StoreDetails> {
         let header = self.connection.claims().await?.header.ok_or(Error::Blank)?;
-        keyring(&self.key, header.owners(), header.body())?;
+        self.key.open_escrow(header.owners(), header.body())?;
+        RootSecret::open(&self.key, &header)?;
         StoreDetails::of(&header)
     }
 
@@ -137,6 +147,7 @@ impl Owner {
                     "no owner key has that id; `sealstore key list` shows them",
                 ));
             }
+            removed.map(|_| self.require_key_server_allowed(proposal)).transpose()?;
             keys.extend(added.map(OwnerKey::public));
             let signers: Vec<_> = [&self.key].into_iter().chain(added).collect();
             proposal.owners.push(owners_link(owners.digest().as_bytes(), &keys, &signers)?);
@@ -145,7 +156,7 @@ impl Owner {
         .await
     }
 
-    async fn change_header(
+    pub(super) async fn change_header(
         &self,
         signer: &OwnerKey,
         edit: impl Fn(&OwnerChain, &mut v1::ProposeHeader) -> Result<()>,
@@ -153,19 +164,29 @@ impl Owner {
         for _ in 0..ATTEMPTS {
             let claimed = self.connection.claims().await?;
             let header = claimed.ready_header()?;
-            let v1::KeyHeader { serial, owners, enclave_policy, hosts, .. } = header.body().clone();
+            let v1::KeyHeader { serial, owners, enclave_policy, hosts, client_encryption, .. } =
+                header.body().clone();
             let mut proposal = v1::ProposeHeader {
                 owners,
                 enclave_policy,
                 hosts,
-                rotate: false,
+                client_encryption,
                 replaces: serial,
+                ..Default::default()
             };
             edit(header.owners(), &mut proposal)?;
-            match self.propose(&claimed, proposal, signer).await {
-                Err(Error::Conflict) => {}
-                done => return done,
+            if let Some(encryption) = &mut proposal.client_encryption
+                && proposal.owners != header.body().owners
+                && let Some(root) = RootSecret::open(&self.key, header)?
+            {
+                encryption.escrows = root.escrows(&OwnerChain::verify(&proposal.owners)?)?;
             }
+            let next = match self.propose(&claimed, proposal, signer).await {
+                Err(Error::Conflict) => continue,
+                proposed => proposed?,
+            };
+            self.follow_up(header, &next, signer).await;
+            return StoreDetails::of(&next);
         }
         Err(Error::Conflict)
     }
@@ -175,9 +196,12 @@ impl Owner {
         claimed: &Claimed,
         proposal: v1::ProposeHeader,
         signer: &OwnerKey,
-    ) -> Result<StoreDetails> {
+    ) -> Result<KeyHeader> {
         KeyHeader::check_hosts(&proposal.hosts)?;
         let owners = OwnerChain::verify(&proposal.owners)?;
+        if let Some(encryption) = &proposal.client_encryption {
+            sealstore_authority::encryption::check(encryption, &owners)?;
+        }
         // A new key is born in this core, so it is the new policy that the core must meet.
         let policy = proposal.enclave_policy.as_ref().map(EnclavePolicy::try_from).transpose();
         let core = self.connection.judge(claimed, policy.map_err(Error::invalid)?.as_ref())?;
@@ -191,16 +215,17 @@ impl Owner {
         let is_as_asked = draft.owners == proposal.owners
             && draft.enclave_policy == proposal.enclave_policy
             && draft.hosts == proposal.hosts
+            && draft.client_encryption == proposal.client_encryption
             && draft.serial.checked_sub(1) == Some(proposal.replaces);
         if !is_as_asked {
             return Err(Error::protocol("the drafted key header is not the one asked for"));
         }
-        keyring(signer, &owners, &draft)?;
+        signer.open_escrow(&owners, &draft)?;
         let signed = Context::KeyHeader.sign(encoded, &[&signer.signing])?;
         let header = KeyHeader::verify(signed.encode_to_vec().into())?;
         session.change(request::Kind::AdoptHeader(signed)).await?;
         self.connection.remember(&header);
-        StoreDetails::of(&header)
+        Ok(header)
     }
 }
 
@@ -215,13 +240,4 @@ fn owners_link(
     };
     let signers: Vec<_> = signers.iter().map(|key| &key.signing).collect();
     Ok(Context::Owners.sign(owners.encode_to_vec(), &signers)?)
-}
-
-fn keyring(
-    key: &OwnerKey,
-    owners: &OwnerChain,
-    header: &v1::KeyHeader,
-) -> Result<Zeroizing<Vec<u8>>> {
-    let place = owners.keys().iter().position(|owner| *owner == key.public());
-    key.open_escrow(owners, header, place.ok_or(Error::WrongOwnerKey)?)
 }

@@ -2,10 +2,6 @@
 
 use std::{fmt, path::Path};
 
-use hpke::{
-    Deserializable, Kem, OpModeR, Serializable, aead::AesGcm256, kdf::HkdfSha256,
-    kem::X25519HkdfSha256,
-};
 use ring::aead;
 use sealstore_authority::{
     KeyId, OwnerChain, OwnerPublicKey, PublicKey, SigningKey, escrow, keyring_digest,
@@ -16,6 +12,7 @@ use zeroize::Zeroizing;
 use super::random_bytes;
 use crate::{
     Error, Result,
+    escrow_key::EscrowKey,
     key_file::{self, Existing, KeyFile},
 };
 
@@ -83,8 +80,17 @@ impl OwnerKey {
     }
 
     pub(crate) fn public(&self) -> OwnerPublicKey {
-        let (_, escrow) = X25519HkdfSha256::derive_keypair(&*self.escrow_seed);
-        OwnerPublicKey { signing: self.public_key(), escrow: escrow.to_bytes().into() }
+        OwnerPublicKey { signing: self.public_key(), escrow: self.escrow_key().public }
+    }
+
+    pub(crate) fn escrow_key(&self) -> EscrowKey {
+        EscrowKey::from_seed(&self.escrow_seed)
+    }
+
+    /// Which of the escrows of a header with these owners is for this key.
+    pub(crate) fn place_among(&self, owners: &OwnerChain) -> Result<usize> {
+        let own = self.public();
+        owners.keys().iter().position(|owner| *owner == own).ok_or(Error::WrongOwnerKey)
     }
 
     /// Takes the encoded keyring from the escrow that `header` holds for this key.
@@ -92,22 +98,9 @@ impl OwnerKey {
         &self,
         owners: &OwnerChain,
         header: &v1::KeyHeader,
-        place: usize,
     ) -> Result<Zeroizing<Vec<u8>>> {
-        let (private, _) = X25519HkdfSha256::derive_keypair(&*self.escrow_seed);
-        let keyring = header.escrows.get(place).and_then(|escrow| {
-            let encapsulated = Deserializable::from_bytes(&escrow.encapsulated_key).ok()?;
-            hpke::single_shot_open::<AesGcm256, HkdfSha256, X25519HkdfSha256>(
-                &OpModeR::Base,
-                &private,
-                &encapsulated,
-                &escrow::info(owners),
-                &escrow.ciphertext,
-                b"",
-            )
-            .ok()
-        });
-        let keyring = keyring.map(Zeroizing::new);
+        let own = header.escrows.get(self.place_among(owners)?);
+        let keyring = own.and_then(|own| self.escrow_key().open(own, &escrow::info(owners)));
         let keyring = keyring
             .filter(|keyring| header.keyring_digest == keyring_digest(keyring).as_bytes()[..]);
         keyring.ok_or_else(|| Error::protocol("the escrow does not hold the store's keys"))

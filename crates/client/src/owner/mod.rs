@@ -1,5 +1,6 @@
 //! The owner's view of a store: setting it up, its policy and its keys.
 
+mod encryption;
 mod header;
 pub(crate) mod key;
 pub(crate) mod policy;
@@ -20,8 +21,9 @@ use self::{
     policy::{Grant, Policy, Right},
 };
 use crate::{
-    Attestation, Client, ConnectOptions, Error, Identity, Privacy, Result, StoreState,
+    Attestation, Client, ConnectOptions, Encryption, Error, Identity, Privacy, Result, StoreState,
     channel::{Anchor, Connection, link::Link},
+    encryption::secrets::RootSecret,
 };
 
 /// How often a change is tried again when the store changes under it.
@@ -34,6 +36,7 @@ pub struct StoreSetup {
     hosts: Vec<String>,
     enclave_policy: Option<EnclavePolicy>,
     privacy: Privacy,
+    encryption: Option<Encryption>,
 }
 
 impl StoreSetup {
@@ -46,6 +49,12 @@ impl StoreSetup {
     /// How much the host may learn from deduplication.
     pub fn privacy(mut self, privacy: impl Into<Privacy>) -> Self {
         self.privacy = privacy.into();
+        self
+    }
+
+    /// Makes the store client-encrypted, for good: its daemon is never sent plaintext.
+    pub fn client_encrypted(mut self, encryption: Encryption) -> Self {
+        self.encryption = Some(encryption);
         self
     }
 
@@ -79,8 +88,7 @@ impl Owner {
     }
 
     pub(crate) fn over(link: Link, key: OwnerKey, options: ConnectOptions) -> Result<Self> {
-        let connection =
-            Connection::new(link, &key.signing, Anchor::Owner(key.public_key()), options)?;
+        let connection = Connection::new(link, &key.signing, Anchor::Owner(key.clone()), options)?;
         Ok(Self { connection: Arc::new(connection), key })
     }
 
@@ -126,7 +134,12 @@ impl Owner {
         let next = v1::Policy { version: policy.version().saturating_add(1), ..policy.0.clone() };
         sealstore_authority::policy::check(&next)?;
         let signed = Context::Policy.sign(next.encode_to_vec(), &[&self.key.signing])?;
-        self.connection.session(Rpc::Manage).await?.change(request::Kind::SetPolicy(signed)).await
+        let (core, header) = self.connection.attest_ready().await?;
+        if header.client_encryption().is_some() {
+            sealstore_authority::encryption::check_privacy(&policy.privacy()?)?;
+        }
+        let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
+        session.change(request::Kind::SetPolicy(signed)).await
     }
 
     /// Reads the policy, edits it and puts it in force, starting over if it changes meanwhile.
@@ -142,21 +155,32 @@ impl Owner {
         Err(Error::Conflict)
     }
 
-    /// Makes an identity for each of `tenants`, where `None` stands for upkeep. They can do
-    /// nothing until the policy grants them rights.
-    pub async fn new_identities(&self, tenants: &[Option<&str>]) -> Result<Vec<Identity>> {
+    /// Makes an identity for each tenant and rights, where `None` stands for upkeep. They can do
+    /// nothing until the policy grants them rights. In a client-encrypted store, only one that is
+    /// made here with the right to read gets the key to do so.
+    pub async fn new_identities(
+        &self,
+        wanted: &[(Option<&str>, &[Right])],
+    ) -> Result<Vec<Identity>> {
         let (_, header) = self.connection.attest_ready().await?;
-        let identity = |tenant: &Option<&str>| {
+        let root = RootSecret::open(&self.key, &header)?;
+        let identity = |&(tenant, rights): &(Option<&str>, &[Right])| {
             tenant.map(sealstore_authority::policy::check_name).transpose()?;
-            Identity::generate(&header, tenant.unwrap_or_default())
+            let key = root.as_ref().zip(tenant).map(|(root, tenant)| root.read_key(tenant));
+            let key =
+                key.map(|key| if rights.contains(&Right::Read) { key } else { key.public_half() });
+            Identity::generate(&header, tenant.unwrap_or_default(), key)
         };
-        tenants.iter().map(identity).collect()
+        wanted.iter().map(identity).collect()
     }
 
     /// Adds a tenant and returns its first identity.
     pub async fn add_tenant(&self, name: &str, rights: &[Right]) -> Result<Identity> {
-        let identity =
-            self.new_identities(&[Some(name)]).await?.pop().ok_or_else(Error::unexpected_reply)?;
+        let identity = self
+            .new_identities(&[(Some(name), rights)])
+            .await?
+            .pop()
+            .ok_or_else(Error::unexpected_reply)?;
         let grant = Grant::new(identity.public_key(), Some(name), rights, "");
         self.edit_policy(|policy| policy.add_tenant(name).and_then(|()| policy.grant(&grant)))
             .await?;

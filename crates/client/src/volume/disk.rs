@@ -151,6 +151,11 @@ impl Disk {
 
     /// The bytes of `range`, with every write that has returned.
     pub async fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        Ok(self.read_parts(range).await?.concat())
+    }
+
+    /// Likewise, in the parts that they arrived in, which saves a copy.
+    pub async fn read_parts(&self, range: Range<u64>) -> Result<Vec<Bytes>> {
         self.shared.check(&range)?;
         let (view, version) = {
             let cache = self.shared.cache();
@@ -159,10 +164,11 @@ impl Disk {
         let cached: u64 = view.overlapping(&range).map(|it| it.range.end - it.range.start).sum();
         let mut bytes = match cached == range.end - range.start {
             true => vec![0; cached as usize],
-            false => self.shared.readers.read(range.clone(), version).await?,
+            false if cached == 0 => return self.shared.readers.read(range, version).await,
+            false => self.shared.readers.read(range.clone(), version).await?.concat(),
         };
         view.overlapping(&range).for_each(|patch| patch.paint(range.start, &mut bytes));
-        Ok(bytes)
+        Ok(vec![bytes.into()])
     }
 
     /// Writes `bytes` at `offset`. One that covers part of a block of 4 KiB first reads that block.

@@ -172,7 +172,7 @@ impl Client {
 
     async fn upload_blocks(&self) -> Result<Upload> {
         let mut upload = self.upload().await?;
-        upload.request(request::Kind::BeginVolume(v1::BeginVolume {})).await?;
+        upload.begin_volume().await?;
         Ok(upload)
     }
 

@@ -21,6 +21,11 @@ impl Patience {
         Self { limit, last_progress: Instant::now(), rest: Duration::ZERO }
     }
 
+    /// Starts afresh, for the next operation.
+    pub(super) fn renew(&mut self) {
+        *self = Self::new(self.limit);
+    }
+
     /// Runs one step of an attempt, unless the daemon is silent for too long.
     pub(super) async fn step<T>(&mut self, step: impl Future<Output = Result<T>>) -> Result<T> {
         let outcome = timeout(self.limit, step).await;

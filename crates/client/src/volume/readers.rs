@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use tokio::{
     sync::{Mutex, mpsc, oneshot},
     task::JoinSet,
@@ -14,12 +15,23 @@ use crate::{Client, Download, Error, Piece, Result, Selector};
 const READERS: usize = 3;
 const BATCH_READS: usize = 32;
 const BATCH_BYTES: u64 = 2 << 20;
+/// Shorter ones are better asked for in whole batches.
+const LONG_READ_BYTES: u64 = 256 << 10;
 
 struct Read {
     range: Range<u64>,
     min_version: u64,
-    answer: oneshot::Sender<Result<Vec<u8>>>,
+    answer: oneshot::Sender<Result<Vec<Bytes>>>,
 }
+
+impl Read {
+    fn request_from(&self, download: &mut Download) {
+        download.min_version = download.min_version.max(self.min_version);
+        download.request([self.range.clone()]);
+    }
+}
+
+type Queue = Arc<Mutex<mpsc::UnboundedReceiver<Read>>>;
 
 pub(super) struct Readers(mpsc::UnboundedSender<Read>);
 
@@ -27,6 +39,7 @@ struct Reader {
     client: Client,
     selector: Selector,
     download: Option<Download>,
+    queue: Queue,
 }
 
 impl Readers {
@@ -40,14 +53,13 @@ impl Readers {
         let (queue, mut selector) = (Arc::new(Mutex::new(receiver)), Selector::from(volume.id));
         selector.0.writer = volume.writer.clone();
         for _ in 0..READERS {
-            let reader =
-                Reader { client: client.clone(), selector: selector.clone(), download: None };
-            tasks.spawn(reader.run(queue.clone(), patience));
+            let (client, selector, queue) = (client.clone(), selector.clone(), queue.clone());
+            tasks.spawn(Reader { client, selector, download: None, queue }.run(patience));
         }
         Self(sender)
     }
 
-    pub(super) async fn read(&self, range: Range<u64>, min_version: u64) -> Result<Vec<u8>> {
+    pub(super) async fn read(&self, range: Range<u64>, min_version: u64) -> Result<Vec<Bytes>> {
         let (answer, answered) = oneshot::channel();
         self.0.send(Read { range, min_version, answer }).ok();
         answered.await.unwrap_or_else(|_| Err(Error::invalid("the disk's runtime has stopped")))
@@ -55,14 +67,14 @@ impl Readers {
 }
 
 impl Reader {
-    async fn run(mut self, queue: Arc<Mutex<mpsc::UnboundedReceiver<Read>>>, limit: Duration) {
+    async fn run(mut self, limit: Duration) {
         loop {
-            let Some(mut batch) = next_batch(&mut *queue.lock().await).await else { return };
+            let Some(mut batch) = next_batch(&mut *self.queue.lock().await).await else { return };
             let mut patience = Patience::new(limit);
             while let Err(error) = self.attempt(&mut batch, &mut patience).await {
                 if let Err(error) = patience.bear(error).await {
                     // Those behind have waited as long.
-                    if let Ok(mut queue) = queue.try_lock() {
+                    if let Ok(mut queue) = self.queue.try_lock() {
                         batch.extend(std::iter::from_fn(|| queue.try_recv().ok()));
                     }
                     batch.into_iter().for_each(|read| _ = read.answer.send(Err(error.clone())));
@@ -72,24 +84,23 @@ impl Reader {
         }
     }
 
-    /// Takes the reads that it has answered off `batch`.
+    /// Takes the reads that it has answered off `batch`, and may add more from the queue.
     async fn attempt(&mut self, batch: &mut VecDeque<Read>, patience: &mut Patience) -> Result<()> {
         let mut download = match self.download.take() {
             Some(download) => download,
             None => patience.step(self.client.download(self.selector.clone())).await?,
         };
-        download.min_version = batch.iter().map(|read| read.min_version).max().unwrap_or(0);
-        download.request(batch.iter().map(|read| read.range.clone()));
+        batch.iter().for_each(|read| read.request_from(&mut download));
         let mut piece = Piece::Lost(0);
         while let Some(Read { range, .. }) = batch.front() {
             let mut left = (range.end - range.start) as usize;
-            let mut bytes = Some(Vec::with_capacity(left));
+            let mut bytes = Some(Vec::new());
             while left > 0 {
                 match &mut piece {
                     Piece::Content(content) if !content.is_empty() => {
                         let own = content.split_to(left.min(content.len()));
-                        bytes.iter_mut().for_each(|bytes| bytes.extend_from_slice(&own));
                         left -= own.len();
+                        bytes.iter_mut().for_each(|parts| parts.push(own.clone()));
                     }
                     Piece::Lost(length) if *length > 0 => {
                         let own = (*length).min(left as u64);
@@ -103,6 +114,15 @@ impl Reader {
             }
             if let Some(read) = batch.pop_front() {
                 read.answer.send(bytes.ok_or(Error::Damaged)).ok();
+                patience.renew();
+                // The daemon can start on the next reads while these are still on their way.
+                if read.range.end - read.range.start >= LONG_READ_BYTES
+                    && let Ok(mut queue) = self.queue.try_lock()
+                {
+                    let asked = batch.len();
+                    fill(batch, &mut queue);
+                    batch.range(asked..).for_each(|read| read.request_from(&mut download));
+                }
             }
         }
         self.download = Some(download);
@@ -112,11 +132,17 @@ impl Reader {
 
 async fn next_batch(queue: &mut mpsc::UnboundedReceiver<Read>) -> Option<VecDeque<Read>> {
     let mut batch = VecDeque::from([queue.recv().await?]);
+    // Reads that arrived with this one are still on their way here, each in a task of its own.
+    tokio::task::yield_now().await;
+    fill(&mut batch, queue);
+    Some(batch)
+}
+
+fn fill(batch: &mut VecDeque<Read>, queue: &mut mpsc::UnboundedReceiver<Read>) {
     while batch.len() < BATCH_READS
         && batch.iter().map(|read| read.range.end - read.range.start).sum::<u64>() < BATCH_BYTES
         && let Ok(read) = queue.try_recv()
     {
         batch.push_back(read);
     }
-    Some(batch)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Objects, Part, Span, fetcher::Fetcher};
+use super::{Objects, Part, Span, fetcher::Fetcher, opening::Opening};
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName,
     envelope::{self, Header},
@@ -23,6 +23,7 @@ const ENTRY_BYTES: usize = 8 << 10;
 
 pub(super) struct Far {
     pub(super) containers: Arc<Fetcher>,
+    pub(super) opening: Mutex<Opening>,
     entries: Mutex<Entries>,
 }
 
@@ -37,7 +38,11 @@ struct Entries {
 impl Far {
     pub(super) fn new(containers: Fetcher) -> Self {
         let entries = Entries { parts: LruCache::unbounded(), bytes: 0, last_read: 0, newest: 0 };
-        Self { containers: Arc::new(containers), entries: Mutex::new(entries) }
+        Self {
+            containers: Arc::new(containers),
+            opening: Mutex::default(),
+            entries: Mutex::new(entries),
+        }
     }
 
     pub(super) fn note_entry(&self, id: ObjectId) {
@@ -56,7 +61,7 @@ impl Far {
         }
     }
 
-    fn keep_entry(&self, id: ObjectId, part: Part) {
+    pub(super) fn keep_entry(&self, id: ObjectId, part: Part) {
         let cost = |part: &Part| part.payload.len() + ENTRY_BYTES;
         let Entries { parts, bytes, .. } = &mut *self.entries.lock();
         *bytes += cost(&part);

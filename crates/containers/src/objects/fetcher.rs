@@ -1,6 +1,11 @@
 //! Reads a bucket's containers through the local cache.
 
-use std::{ops::Range, sync::Arc, thread};
+use std::{
+    ops::Range,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 
@@ -12,8 +17,13 @@ use crate::{
 
 /// This much comes with a container's header, which is all of a small one.
 const OPENING_BYTES: usize = 128 << 10;
+/// While containers are wanted whole, a round trip costs more than this many bytes do.
+const STREAMING_OPENING_BYTES: usize = 1 << 20;
+const STREAMING_TIME: Duration = Duration::from_secs(1);
+/// Shorter reads are of a volume's blocks or of a recipe, which say little of what comes next.
+const MIN_STREAMING_READ_BYTES: usize = 44 << 10;
 /// Each is a thread, and holds a container in memory.
-const MAX_PREFETCHES: usize = 24;
+const MAX_PREFETCHES: usize = 32;
 /// A smaller cache would push out what was fetched ahead before it is read.
 const MIN_PREFETCH_BUDGET: u64 = 256 << 20;
 
@@ -23,11 +33,18 @@ pub(super) struct Fetcher {
     /// Keeps two readers from fetching the same container.
     fetching: NameLocks,
     prefetching: Mutex<Vec<(ObjectId, Span)>>,
+    /// When a reader last showed that it wants all of a container.
+    last_whole: Mutex<Option<Instant>>,
 }
 
 impl Fetcher {
     pub(super) fn new(storage: Arc<dyn Storage>, frames: FrameCache) -> Self {
-        Self { storage, frames, fetching: NameLocks::default(), prefetching: Mutex::default() }
+        let (fetching, prefetching, last_whole) = Default::default();
+        Self { storage, frames, fetching, prefetching, last_whole }
+    }
+
+    fn is_streaming(&self) -> bool {
+        self.last_whole.lock().is_some_and(|at| at.elapsed() < STREAMING_TIME)
     }
 
     pub(super) fn read(&self, id: ObjectId, span: Span) -> Result<Part, Error> {
@@ -35,7 +52,11 @@ impl Fetcher {
         let _fetching = self.fetching.lock(name);
         let header = match self.kept_header(name) {
             Some(header) => header,
-            None => Header::parse(name, &self.fetch(name, 0..OPENING_BYTES)?)?,
+            None => {
+                let bytes =
+                    if self.is_streaming() { STREAMING_OPENING_BYTES } else { OPENING_BYTES };
+                Header::parse(name, &self.fetch(name, 0..bytes)?)?
+            }
         };
         let wanted = locate(&header, span)?;
         let sectors = header.bytes_holding(&wanted);
@@ -43,12 +64,16 @@ impl Fetcher {
         if let Some(Ok(part)) = frames.read(id, &sectors).map(part) {
             return Ok(part);
         }
-        // Whoever comes back for more frames is likely to want the rest.
-        if span != Span::Tail
-            && header.file_length() as u64 <= frames.budget / 4
-            && frames.note_miss(id)
-        {
-            return part(self.fetch_whole(name)?.get(sectors).unwrap_or_default().to_vec());
+        if span != Span::Tail && header.file_length() as u64 <= frames.budget / 4 {
+            // Whoever comes back for more frames is likely to want the rest, also of the next ones.
+            let is_back = frames.note_miss(id);
+            let is_long = sectors.len() >= MIN_STREAMING_READ_BYTES;
+            if is_back && is_long {
+                *self.last_whole.lock() = Some(Instant::now());
+            }
+            if is_back || (is_long && self.is_streaming()) {
+                return part(self.fetch_whole(name)?.get(sectors).unwrap_or_default().to_vec());
+            }
         }
         part(self.fetch(name, sectors)?)
     }
@@ -63,6 +88,9 @@ impl Fetcher {
             || self.frames.budget < MIN_PREFETCH_BUDGET
         {
             return;
+        }
+        if span == Span::Whole {
+            *self.last_whole.lock() = Some(Instant::now());
         }
         let fetcher = self.clone();
         let started = thread::Builder::new().name("sealstore-prefetch".into()).spawn(move || {

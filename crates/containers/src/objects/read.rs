@@ -55,7 +55,10 @@ impl Objects {
     pub fn read(&self, name: ObjectName, span: Span) -> Result<Part, Error> {
         let read = match (span, name.kind, &self.far) {
             (Span::Whole, ObjectKind::LogEntry, Some(far)) => self.read_entry(far, name),
-            (Span::Whole, ..) => self.read_whole(name),
+            (Span::Whole, _, far) => {
+                let ahead = far.as_ref().and_then(|far| far.opening.lock().take_part(name));
+                ahead.map_or_else(|| self.read_whole(name), Ok)
+            }
             (_, ObjectKind::Container, Some(far)) => far.containers.read(name.id, span),
             _ => self.read_part(name, span),
         };

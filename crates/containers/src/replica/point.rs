@@ -157,8 +157,8 @@ impl Side {
 
     /// Makes sure that a point outlasts the ceiling that shows it.
     pub(super) fn keep(&self, point: &RestorePoint) -> Result<()> {
-        let kept = self.own(RestorePoint::read(self.storage(), point.number))?;
-        if point.number == 0 || kept == Some(*point) {
+        let kept = || self.own(RestorePoint::read(self.storage(), point.number));
+        if point.number == 0 || kept()? == Some(*point) {
             return Ok(());
         }
         self.own(point.write(self.storage(), point.number))

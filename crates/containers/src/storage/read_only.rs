@@ -22,6 +22,10 @@ impl Storage for ReadOnly {
         self.0.read(name, offset, length)
     }
 
+    fn will_read(&self, name: ObjectName, offset: u64, length: usize) {
+        self.0.will_read(name, offset, length)
+    }
+
     fn size(&self, name: ObjectName) -> Result<u64, Error> {
         self.0.size(name)
     }

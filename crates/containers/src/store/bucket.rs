@@ -64,13 +64,23 @@ impl Store {
             BucketAccess::WriteOrCreate => bucket.connect_to_create()?,
             _ => bucket.connect()?,
         };
-        if access != BucketAccess::WriteOrCreate && !storage::holds_a_store(&*storage)? {
+        let holds_a_store = || {
+            Ok::<_, OpenError>(
+                access == BucketAccess::WriteOrCreate || storage::holds_a_store(&*storage)?,
+            )
+        };
+        let visible = || match access {
+            BucketAccess::Read | BucketAccess::Objects => replica::below_ceiling(storage.clone()),
+            BucketAccess::Write | BucketAccess::WriteOrCreate => Ok(storage.clone()),
+        };
+        let (visible, holds_a_store) = parallel::both(storage.width(), visible, holds_a_store);
+        if !holds_a_store? {
             return Err(OpenError::NotAStore(shown.into()));
         }
-        let visible = || replica::below_ceiling(storage.clone()).map_err(OpenError::Copy);
+        let visible = visible.map_err(OpenError::Copy)?;
         let (dir, claim, fence) = match access {
             BucketAccess::Objects => {
-                let objects = Objects::new(visible()?, options);
+                let objects = Objects::new(visible, options);
                 return Ok(Self::new(PathBuf::new(), objects, None, None).in_bucket(storage, None));
             }
             BucketAccess::Read => match Seat::take(&cache, "reader", SEATS) {
@@ -91,17 +101,16 @@ impl Store {
         };
         let guarded: Arc<dyn Storage> = match &fence {
             Some(fence) => fence.clone(),
-            None => Arc::new(ReadOnly(visible()?)),
+            None => Arc::new(ReadOnly(visible)),
         };
         let frames = FrameCache::open(&dir.join("frames"), options.bucket.cache_size)?;
         let objects = Objects::new(guarded, options).far_away(frames);
         let caches = open_caches(&dir.join(INDEX_FOLDER), options)?;
         let store = Self::new(dir, objects, Some(caches), Some(claim)).in_bucket(storage, fence);
-        let (resumed, ()) = parallel::both(
-            store.objects.width(),
-            || store.resume(options),
-            || store.fill_catalog(),
-        );
+        let width = store.objects.width();
+        let read_ahead =
+            || parallel::both(width, || store.objects.read_for_opening(), || store.fill_catalog());
+        let (resumed, _) = parallel::both(width, || store.resume(options), read_ahead);
         resumed?;
         Ok(store)
     }

@@ -57,7 +57,12 @@ impl Objects {
         if let Some(stored) = self.stored_striping()? {
             return Ok(stored);
         }
-        for stripe in self.stripes_in(STRIPES) {
+        let mut stripes = self.stripes_in(STRIPES).peekable();
+        if stripes.peek().is_none() {
+            // A survey would have nothing to discard.
+            self.stripes.assume_complete();
+        }
+        for stripe in stripes {
             if let Some(description) = self.describe(&stripe?)? {
                 return Ok(description.striping);
             }

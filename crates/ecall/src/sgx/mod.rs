@@ -20,7 +20,8 @@ use sgx_types::sgx_report_t;
 use self::dcap::Quoter;
 use self::runtime::{Enclave, Runtime};
 use crate::{
-    Backend, BackendKind, CallError, EnclaveInfo, EvidenceError, Host, LoadError, check_size, image,
+    Backend, BackendKind, CallError, EnclaveInfo, EvidenceError, Host, LoadError, Role, check_size,
+    image,
 };
 
 /// Runs the core in an enclave. A process may hold several.
@@ -39,8 +40,19 @@ impl Sgx {
     ///
     /// The file alone decides between hardware and the simulator; [`Backend::kind`] tells which.
     /// Hardware needs Intel's `libsgx_urts` installed, and the simulator needs `$SGX_SDK`.
-    pub fn load(signed_enclave: &Path, host: Arc<dyn Host>) -> Result<Self, LoadError> {
+    pub fn load(
+        wanted: Role,
+        signed_enclave: &Path,
+        host: Arc<dyn Host>,
+    ) -> Result<Self, LoadError> {
         let (info, image) = image::read(signed_enclave)?;
+        if info.role != wanted {
+            return Err(LoadError::WrongRole {
+                path: signed_enclave.into(),
+                found: info.role,
+                wanted,
+            });
+        }
         let runtime = match info.kind {
             BackendKind::Simulator => Runtime::simulator()?,
             _ => Runtime::hardware()?,

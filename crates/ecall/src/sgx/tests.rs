@@ -52,7 +52,7 @@ impl Built {
 
     /// The file is gone afterwards, which a lost enclave has to survive.
     fn load(&self, host: impl Host + 'static) -> Sgx {
-        Sgx::load(self.file().path(), Arc::new(host)).unwrap()
+        Sgx::load(Role::Store, self.file().path(), Arc::new(host)).unwrap()
     }
 }
 
@@ -219,14 +219,16 @@ fn signing_again_cannot_raise_the_security_version() {
         "$SGX_SDK/bin/x64/sgx_sign" sign -resign -enclave old -config config -key key -out new"#;
     let output = Command::new("sh").args(["-c", sign]).current_dir(&folder).output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    let core = Sgx::load(&folder.path().join("new"), Arc::new(EmptyStore(Vec::new))).unwrap();
+    let core =
+        Sgx::load(Role::Store, &folder.path().join("new"), Arc::new(EmptyStore(Vec::new))).unwrap();
     assert_eq!(core.info().security_version, 9);
     assert!(matches!(core.call(open()), Err(CallError::WrongSecurityVersion)));
 }
 
 #[test]
 fn other_files_are_refused_by_name() {
-    let load = |path: &Path| Sgx::load(path, Arc::new(EmptyStore(Vec::new))).err().unwrap();
+    let load =
+        |path: &Path| Sgx::load(Role::Store, path, Arc::new(EmptyStore(Vec::new))).err().unwrap();
     let folder = tempfile::tempdir().unwrap();
     assert!(matches!(load(&folder.path().join("missing")), LoadError::Read { .. }));
     assert!(matches!(load(&std::env::current_exe().unwrap()), LoadError::NotAnEnclave { .. }));

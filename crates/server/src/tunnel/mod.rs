@@ -25,7 +25,7 @@ use self::{
     outflow::Outflow,
     yielding::{Activity, Phase},
 };
-use crate::{budget::Slot, core, daemon::Shared, error::status, gate::Party, pool::Share};
+use crate::{budget::Slot, core, error::status, gate::Party, pool::Share, shared::Shared};
 
 const TICK: Duration = Duration::from_millis(250);
 

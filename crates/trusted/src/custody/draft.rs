@@ -26,12 +26,14 @@ impl Draft {
     pub(super) fn first(
         host: &Host,
         caller: &PublicKey,
-        proposal: v1::ProposeHeader,
+        mut proposal: v1::ProposeHeader,
     ) -> Result<Self> {
         require(proposal.replaces == 0, ErrorCode::Conflict)?;
         let owners = verify_owners(&proposal)?;
         require(owners.includes(caller), ErrorCode::BadRequest)?;
-        let keyring = Keyring::generate(host)?;
+        let secrets = proposal.key_secrets.take();
+        require(secrets.is_some() == proposal.client_encryption.is_some(), ErrorCode::BadRequest)?;
+        let keyring = Keyring::generate(host, secrets)?;
         let gate =
             SigningKey::from_pkcs8(keyring.gate_key()).and_then(|key| certificate::gate(&key));
         let header = v1::KeyHeader {
@@ -47,8 +49,10 @@ impl Draft {
         let (current, owners) = (keys.header.body(), verify_owners(&proposal)?);
         require(proposal.replaces == current.serial, ErrorCode::Conflict)?;
         let stays_shielded = proposal.enclave_policy.is_some() || !keys.header.is_shielded();
+        let keeps_mode =
+            proposal.client_encryption.is_some() == current.client_encryption.is_some();
         require(
-            stays_shielded && owners.continues(&keys.header.owners().digest()),
+            stays_shielded && keeps_mode && owners.continues(&keys.header.owners().digest()),
             ErrorCode::BadRequest,
         )?;
 
@@ -87,12 +91,15 @@ impl Draft {
         keyring: Keyring,
     ) -> Result<Self> {
         KeyHeader::check_hosts(&proposal.hosts).map_err(|_| ErrorCode::BadRequest)?;
-        let escrows =
-            owners.keys().iter().map(|key| escrow::seal(&key.escrow, owners, keyring.encoded()));
+        let escrows = owners
+            .keys()
+            .iter()
+            .map(|key| escrow::seal(&key.escrow, &escrow::info(owners), keyring.encoded()));
         let header = v1::KeyHeader {
             owners: proposal.owners,
             enclave_policy: proposal.enclave_policy,
             hosts: proposal.hosts,
+            client_encryption: proposal.client_encryption,
             escrows: escrows
                 .collect::<core::result::Result<_, _>>()
                 .map_err(|_| ErrorCode::BadRequest)?,

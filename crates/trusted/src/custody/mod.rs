@@ -155,6 +155,7 @@ impl Custody {
             gate.key = keys.keyring.gate_key().clone();
             gate.hosts = keys.header.body().hosts.clone();
             gate.shielded = keys.header.is_shielded();
+            gate.provers = keys.provers().cloned();
         }
         gate
     }

@@ -31,6 +31,9 @@ pub(crate) struct Directory {
     version: AtomicU64,
     /// The number of a log entry after which no chunk has moved.
     moved_at: AtomicU64,
+    /// The last log entry that the catalog is known to have. A volume's commit shows in the log's
+    /// state before its chunks show in the catalog.
+    followed: AtomicU64,
     /// This core has filled the catalog itself, so what that lacks does not exist.
     pub(crate) is_rebuilt: AtomicBool,
     cache: Budgeted<SegmentId, Arc<Places>>,
@@ -41,12 +44,20 @@ pub(crate) struct Directory {
 impl Directory {
     pub(crate) fn new(sequence: u64, cache_bytes: usize) -> Self {
         let cache = Budgeted::new(cache_bytes);
-        let (version, is_rebuilt, changing) = Default::default();
-        Self { version, moved_at: AtomicU64::new(sequence), is_rebuilt, cache, changing }
+        let (version, followed, is_rebuilt, changing) = Default::default();
+        Self { version, moved_at: AtomicU64::new(sequence), followed, is_rebuilt, cache, changing }
     }
 
     pub(crate) fn version(&self) -> Version {
         Version(self.version.load(Ordering::SeqCst))
+    }
+
+    pub(crate) fn followed(&self) -> u64 {
+        self.followed.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn set_followed(&self, sequence: u64) {
+        self.followed.store(sequence, Ordering::SeqCst);
     }
 
     /// The log entry of this number has moved chunks.
@@ -153,7 +164,7 @@ impl Store {
     }
 
     /// Likewise for a read that goes on past damage, so that a chunk is not taken for lost that
-    /// has only moved, or slipped out of the catalog.
+    /// has only moved, or slipped out of the catalog, or is yet to reach it.
     pub(crate) fn steadily_past_damage<T>(
         &self,
         mut read: impl FnMut() -> Result<T>,
@@ -168,10 +179,13 @@ impl Store {
             return Ok(found);
         }
         self.steadily(|| {
-            let (version, found) = (self.directory.version(), read()?);
+            let (version, followed) = (self.directory.version(), self.directory.followed());
+            let found = read()?;
             if has_gaps(&found) {
                 require(version == self.directory.version(), ErrorCode::Damaged)?;
-                require(self.directory.is_rebuilt.load(Ordering::SeqCst), ErrorCode::StaleCatalog)?;
+                let is_whole = self.directory.is_rebuilt.load(Ordering::SeqCst)
+                    && followed == self.log.head().sequence;
+                require(is_whole, ErrorCode::StaleCatalog)?;
             }
             Ok(found)
         })

@@ -5,7 +5,7 @@ use alloc::{vec, vec::Vec};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::SigningKey;
-use sealstore_proto::internal;
+use sealstore_proto::{internal, v1};
 use zeroize::Zeroizing;
 
 use super::Generation;
@@ -19,11 +19,12 @@ pub(crate) struct Keyring {
 }
 
 impl Keyring {
-    pub(crate) fn generate(host: &Host) -> Result<Self> {
+    pub(crate) fn generate(host: &Host, key_secrets: Option<v1::KeySecrets>) -> Result<Self> {
         let gate = SigningKey::generate().map_err(|_| ErrorCode::Internal)?;
         let fields = internal::Keyring {
             generations: vec![random_key(host)?],
             gate_key: wiped(gate.pkcs8().to_vec()),
+            key_secrets,
         };
         Self::decode(fields.encode_to_vec())
     }
@@ -52,6 +53,10 @@ impl Keyring {
     /// The one secret that the host is given, for the TLS that only keeps strangers out.
     pub(crate) fn gate_key(&self) -> &Bytes {
         &self.fields.gate_key
+    }
+
+    pub(super) fn key_secrets(&self) -> Option<&v1::KeySecrets> {
+        self.fields.key_secrets.as_ref()
     }
 
     pub(super) fn key(&self, generation: Generation) -> Result<&[u8]> {

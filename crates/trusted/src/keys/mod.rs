@@ -4,7 +4,7 @@ mod cipher;
 pub(crate) mod keyring;
 pub(crate) mod sealing;
 
-use alloc::{vec, vec::Vec};
+use alloc::{sync::Arc, vec, vec::Vec};
 
 use bytes::Bytes;
 use ring::hmac;
@@ -19,6 +19,7 @@ use crate::{
     ErrorCode, Result,
     host::{Host, object_name},
     ids::{DomainId, Fingerprint, ObjectId, RealmId, TenantId},
+    key_service::{Terms, global_secret, renewal_secret},
     privacy::{Label, TagDomain},
     require,
 };
@@ -51,12 +52,15 @@ pub(crate) enum Token {
     SegmentRecord,
     ScratchPage,
     Witness,
+    Warrant,
 }
 
 /// A key header with the keyring that belongs to it.
 pub(crate) struct Keys {
     pub(crate) header: KeyHeader,
     pub(crate) keyring: Keyring,
+    /// Those of the key service, in a client-encrypted store.
+    pub(crate) terms: Option<Arc<Terms>>,
     tag_key: hmac::Key,
     shelf_key: hmac::Key,
 }
@@ -70,7 +74,21 @@ impl Keys {
         // Tags follow the newest key, or whoever learned an old one could test guesses against them.
         let tag_key = cipher::mac_key(keyring.key(keyring.newest())?, b"sealstore tags v1")?;
         let shelf_key = cipher::mac_key(keyring.key(Generation(1))?, b"sealstore shelves v1")?;
-        Ok(Self { header, keyring, tag_key, shelf_key })
+        let mut keys = Self { header, keyring, terms: None, tag_key, shelf_key };
+        keys.terms = keys.key_terms()?.map(Arc::new);
+        Ok(keys)
+    }
+
+    /// The daemon's own part of the global secret is the oldest key that nobody else may know.
+    fn key_terms(&self) -> Result<Option<Terms>> {
+        let Some(encryption) = self.header.client_encryption() else { return Ok(None) };
+        let secrets = self.keyring.key_secrets().ok_or(ErrorCode::WrongKey)?;
+        let mut generations = (1..=self.newest().0).map(Generation);
+        let own = generations.find(|&it| !self.is_exposed(it)).unwrap_or(Generation(1));
+        let global = global_secret(&secrets.sub_secret, self.keyring.key(own)?)?;
+        let renewal =
+            renewal_secret(&secrets.renewal_secret)?.shared_with(encryption.key_server.as_ref());
+        Terms::new(encryption, global.as_bytes(), renewal).map(Some)
     }
 
     pub(crate) fn newest(&self) -> Generation {
@@ -192,7 +210,7 @@ impl Keys {
     pub(crate) fn open_token(&self, token: Token, sealed: &[u8]) -> Result<Bytes> {
         let (generation, rest) = sealed.split_first_chunk().ok_or(ErrorCode::Damaged)?;
         let is_newest = *generation == self.newest().0.to_be_bytes();
-        require(is_newest || !matches!(token, Token::Anchor), ErrorCode::Damaged)?;
+        require(is_newest || !matches!(token, Token::Anchor | Token::Warrant), ErrorCode::Damaged)?;
         let (salt, ciphertext) = rest.split_first_chunk().ok_or(ErrorCode::Damaged)?;
         self.token_cipher(token, Generation(u32::from_be_bytes(*generation)), salt)?
             .open(0, ciphertext)
@@ -210,6 +228,7 @@ impl Keys {
             Token::SegmentRecord => b"sealstore segment record v1",
             Token::ScratchPage => b"sealstore scratch page v1",
             Token::Witness => b"sealstore witness v1",
+            Token::Warrant => b"sealstore warrant v1",
         };
         Cipher::derive(self.keyring.key(generation)?, salt, &[purpose])
     }

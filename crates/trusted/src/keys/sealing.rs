@@ -1,11 +1,12 @@
-//! Keeps the keyring on the host's disk, where only this code on this machine can open it.
+//! Keeps secrets on the host's disk, where only this code on this machine can open it.
 
 use alloc::{vec, vec::Vec};
 
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::KeyHeader;
-use sealstore_proto::internal::{NewObject, ObjectKind, Part, SealedKeys};
+use sealstore_proto::internal::{NewObject, ObjectKind, Part, Sealed, SealedKeys};
+use zeroize::Zeroizing;
 
 use super::{Cipher, Keys, TAG_BYTES, keyring::Keyring};
 use crate::{
@@ -20,9 +21,7 @@ const MAX_SEALED: u32 = 256;
 pub(crate) fn seal(host: &Host, keys: &Keys) -> Result<()> {
     let key = host.platform().sealing_key(None).map_err(|_| ErrorCode::Internal)?;
     let salt = host.random::<32>()?;
-    // With room for the tag, so that growing leaves no copy of the keys behind.
-    let mut keyring = Vec::with_capacity(keys.keyring.encoded().len() + TAG_BYTES);
-    keyring.extend_from_slice(keys.keyring.encoded());
+    let keyring = with_room(keys.keyring.encoded());
     let ciphertext = cipher(&key, &salt, &keys.header)?.seal(0, keyring)?;
     let id = u128::from(keys.header.body().serial) << 64
         | u128::from(u64::from_be_bytes(host.random()?));
@@ -47,6 +46,31 @@ pub(crate) fn unseal(host: &Host, header: &KeyHeader) -> Result<Option<Keys>> {
     };
     let mut ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
     Ok(ids.find_map(|id| open(host.read_whole(ObjectKind::SealedKeys, id).ok()?)))
+}
+
+/// Seals anything but a store's keyring.
+pub(crate) fn seal_for(host: &Host, purpose: &[u8], secret: &[u8]) -> Result<Bytes> {
+    let key = host.platform().sealing_key(None).map_err(|_| ErrorCode::Internal)?;
+    let salt = host.random::<32>()?;
+    let ciphertext = Cipher::derive(&key.secret, &salt, &[purpose])?.seal(0, with_room(secret))?;
+    let sealed = Some(SealedKeys { key_request: key.request.into(), ciphertext });
+    Ok(Sealed { sealed, salt: Bytes::copy_from_slice(&salt) }.encode_to_vec().into())
+}
+
+/// What this code on this machine has sealed for `purpose`. It is wiped when dropped.
+pub(crate) fn unseal_for(host: &Host, purpose: &[u8], sealed: Bytes) -> Option<Bytes> {
+    let Sealed { sealed, salt } = Sealed::decode(sealed).ok()?;
+    let SealedKeys { key_request, ciphertext } = sealed?;
+    let key = host.platform().sealing_key(Some(&key_request)).ok()?;
+    let secret = Cipher::derive(&key.secret, &salt, &[purpose]).ok()?.open_to_vec(0, &ciphertext);
+    Some(Bytes::from_owner(Zeroizing::new(secret.ok()?)))
+}
+
+/// With room for the tag, so that growing leaves no copy of the secret behind.
+fn with_room(secret: &[u8]) -> Vec<u8> {
+    let mut copy = Vec::with_capacity(secret.len() + TAG_BYTES);
+    copy.extend_from_slice(secret);
+    copy
 }
 
 /// Removes what was sealed for earlier headers.

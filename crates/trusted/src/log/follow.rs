@@ -151,6 +151,7 @@ impl Writer<'_> {
                 segments: self.store.directory_update(&entry, base)?,
             })?;
         }
+        self.store.directory.set_followed(self.store.log.head().sequence);
         self.store.directory.is_rebuilt.fetch_or(done.is_none(), Ordering::SeqCst);
         Ok(())
     }

@@ -71,7 +71,7 @@ impl Epoch {
 
 impl Store {
     /// Returns the epoch that the batch belongs to, and the copies if the scheme has any.
-    pub(super) fn count(
+    pub(crate) fn count(
         &self,
         present: &mut Option<Epoch>,
         scheme: Scheme,

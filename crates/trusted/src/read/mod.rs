@@ -78,6 +78,11 @@ impl<'a> Reader<'a> {
     ) -> Result<()> {
         let (mut ids, cache) = (distinct(ids), &self.cache.tables);
         ids.retain(|id| cache.get(id).map(|table| visit(*id, &table)).is_none());
+        if self.store.is_far
+            && let Some(later @ [_, ..]) = ids.get(TABLES_PER_CALL..)
+        {
+            self.store.host.prefetch(&[], later).ok();
+        }
         for batch in ids.chunks(TABLES_PER_CALL) {
             for (&id, tail) in batch.iter().zip(self.store.host.read_tables(batch)?) {
                 // A table that fails authentication is as good as missing.

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::mem;
 
-use super::{HOLE, Link, MAX_CHILDREN, MAX_LEAF_CHUNKS, MAX_LENGTH, Node, leaf_digest};
+use super::{HOLE, Link, Lock, MAX_CHILDREN, MAX_LEAF_CHUNKS, MAX_LENGTH, Node, leaf_digest};
 use crate::{
     ErrorCode, Result,
     ids::{ChunkId, Fingerprint, Run},
@@ -14,6 +14,9 @@ const MIN_LEAF_CHUNKS: usize = 64;
 const LEAF_STEP: u32 = 256;
 const MIN_CHILDREN: usize = 4;
 const INNER_STEP: u32 = 32;
+/// A leaf with locks also ends at this size, so that it fits in a chunk.
+const MAX_LOCKED_LEAF_BYTES: usize = 60 << 10;
+const MAX_RUN_BYTES: usize = 32;
 
 /// Stores a finished node as a chunk, or finds it stored.
 pub(crate) trait NodeSink {
@@ -26,6 +29,8 @@ pub(crate) struct RecipeBuilder {
     fingerprints: Vec<Fingerprint>,
     /// The bytes of each run.
     lengths: Vec<u64>,
+    locks: Vec<Lock>,
+    lock_bytes: usize,
     /// The links to finished nodes of each level that have no parent yet.
     levels: Vec<Vec<Link>>,
     length: u64,
@@ -55,12 +60,27 @@ impl RecipeBuilder {
             }
         }
         let count = self.fingerprints.len();
+        let bytes = self.lock_bytes + self.runs.len() * MAX_RUN_BYTES;
         if count == MAX_LEAF_CHUNKS as usize
+            || (self.lock_bytes > 0 && bytes >= MAX_LOCKED_LEAF_BYTES)
             || (count >= MIN_LEAF_CHUNKS && is_boundary(&fingerprint, LEAF_STEP))
         {
             self.close_leaf(sink)?;
         }
         Ok(())
+    }
+
+    pub(crate) fn push_locked(
+        &mut self,
+        id: ChunkId,
+        fingerprint: Fingerprint,
+        lock: Lock,
+        sink: &mut impl NodeSink,
+    ) -> Result<()> {
+        let length = lock.length;
+        self.lock_bytes += lock.encoded_bytes(self.locks.last());
+        self.locks.push(lock);
+        self.push_chunk(id, fingerprint, length, sink)
     }
 
     pub(crate) fn push_zeros(&mut self, length: u64) -> Result<()> {
@@ -141,8 +161,9 @@ impl RecipeBuilder {
     fn close_leaf(&mut self, sink: &mut impl NodeSink) -> Result<()> {
         let digest = leaf_digest(mem::take(&mut self.fingerprints).iter());
         let (runs, lengths) = (mem::take(&mut self.runs), mem::take(&mut self.lengths));
-        let length = lengths.iter().sum();
-        self.store(&Node::Leaf { runs, lengths, digest }, 0, length, sink)
+        let (length, locks) = (lengths.iter().sum(), mem::take(&mut self.locks));
+        self.lock_bytes = 0;
+        self.store(&Node::Leaf { runs, lengths, digest, locks }, 0, length, sink)
     }
 
     fn close_level(&mut self, level: u8, sink: &mut impl NodeSink) -> Result<()> {
@@ -245,6 +266,29 @@ mod tests {
         let before = nodes.0.len();
         let root = nodes.build((0..50_000).chain([777_777]).chain(50_000..100_000)).unwrap();
         assert!(before > 250 && nodes.0.len() - before <= 2 * usize::from(root.level + 1));
+    }
+
+    #[test]
+    fn leaves_with_an_envelope_for_each_chunk_fit_too() {
+        let (mut nodes, mut builder) = (Nodes::default(), RecipeBuilder::default());
+        let lock = |n: u32| Lock {
+            envelope: [n as u8; _].into(),
+            key: [7; _],
+            offset: 1 << 15,
+            length: 1 << 15,
+        };
+        for n in 0..2000 {
+            builder.push_zeros(1 << 48).unwrap();
+            builder.push_locked(id(n * 700), Fingerprint([1; 32]), lock(n), &mut nodes).unwrap();
+        }
+        let root = builder.finish(&mut nodes).unwrap().unwrap();
+        let node = |link: &Link| Node::decode(link.level, &nodes.0[&link.fingerprint]).unwrap();
+        let Node::Inner { children } = node(&root) else { unreachable!() };
+        let locks = children.iter().flat_map(|leaf| match node(leaf) {
+            Node::Leaf { locks, .. } => locks,
+            Node::Inner { .. } => Vec::new(),
+        });
+        assert!(locks.eq((0..2000).map(lock)));
     }
 
     #[test]

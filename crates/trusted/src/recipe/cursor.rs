@@ -23,11 +23,13 @@ pub(crate) struct Cursor {
     leaf: (Range<u64>, Vec<Stretch>),
     /// When the leaf was read. Upkeep may have moved its chunks since.
     version: Option<Version>,
+    /// If the leaf has gaps, how far the catalog had followed the log. It may fill them later.
+    gaps_at: Option<u64>,
 }
 
 impl Cursor {
     pub(crate) fn new(root: Link) -> Self {
-        Self { root, path: Vec::new(), leaf: Default::default(), version: None }
+        Self { root, path: Vec::new(), leaf: Default::default(), version: None, gaps_at: None }
     }
 
     pub(crate) fn root(&self) -> Link {
@@ -40,11 +42,13 @@ impl Cursor {
         reader: Reader<'_>,
         range: &Range<u64>,
     ) -> Result<&[Stretch]> {
-        let version = Some(reader.version());
-        if !self.leaf.0.contains(&range.start) || self.version != version {
+        let (version, followed) = (Some(reader.version()), reader.store().directory.followed());
+        let is_current = self.version == version && self.gaps_at.is_none_or(|at| at == followed);
+        if !self.leaf.0.contains(&range.start) || !is_current {
             let (start, link) = self.descend(reader, range.start, |_, _| false)?;
             self.leaf = (start..start + link.length, read_stretches(reader, start, &link)?);
             self.version = version;
+            self.gaps_at = self.leaf.1.iter().any(Stretch::is_gap).then_some(followed);
         }
         let all = &self.leaf.1;
         let first = all.partition_point(|each| each.range.end <= range.start);

@@ -8,6 +8,7 @@ mod builder;
 mod cursor;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
+mod lock;
 mod nodes;
 mod scout;
 mod seek;
@@ -21,6 +22,7 @@ pub(crate) use self::{
     audit::{Audit, Auditor, Knowledge, Sample},
     builder::{NodeSink, RecipeBuilder},
     cursor::{Cursor, parse_ranges},
+    lock::Lock,
     nodes::{Stretch, read_node},
     scout::Scout,
 };
@@ -83,6 +85,8 @@ pub(crate) enum Node {
         /// The bytes of each run, by which the others are found when a table is lost.
         lengths: Vec<u64>,
         digest: [u8; 32],
+        /// One for each chunk in a client-encrypted store, and none in another.
+        locks: Vec<Lock>,
     },
     Inner {
         children: Vec<Link>,
@@ -93,11 +97,12 @@ impl Node {
     fn encode(&self) -> Vec<u8> {
         let mut out = Writer::default();
         match self {
-            Self::Leaf { runs, lengths, digest } => {
+            Self::Leaf { runs, lengths, digest, locks } => {
                 out.count(runs.len());
                 runs.iter().for_each(|&run| out.run(run));
                 lengths.iter().for_each(|&length| out.number(length));
                 out.bytes(digest);
+                lock::write(locks, &mut out);
             }
             Self::Inner { children } => {
                 out.count(children.len());
@@ -125,7 +130,9 @@ impl Node {
                 0 => parser.number(MAX_LENGTH),
                 count => parser.number(count * MAX_CHUNK_BYTES as u64),
             });
-            Self::Leaf { lengths: lengths.collect::<Result<_>>()?, runs, digest: parser.bytes()? }
+            let (lengths, digest) = (lengths.collect::<Result<_>>()?, parser.bytes()?);
+            let count = if parser.is_at_end() { 0 } else { MAX_LEAF_CHUNKS - room };
+            Self::Leaf { runs, lengths, digest, locks: lock::parse(count, &mut parser)? }
         };
         parser.finish().map(|()| node)
     }

@@ -3,7 +3,7 @@
 use alloc::{sync::Arc, vec, vec::Vec};
 use core::ops::Range;
 
-use super::{Link, Node, leaf_digest};
+use super::{Link, Lock, Node, leaf_digest};
 use crate::{
     ErrorCode, Result,
     container::Record,
@@ -16,12 +16,17 @@ use crate::{
 pub(crate) struct Stretch {
     pub(crate) range: Range<u64>,
     pub(crate) chunk: Option<Arc<Record>>,
+    pub(crate) lock: Option<Arc<Lock>>,
     pub(crate) is_hole: bool,
 }
 
 impl Stretch {
     pub(super) fn hole(range: Range<u64>) -> Self {
-        Self { range, chunk: None, is_hole: true }
+        Self { is_hole: true, ..Self::of(range, None) }
+    }
+
+    pub(super) fn of(range: Range<u64>, chunk: Option<Arc<Record>>) -> Self {
+        Self { range, chunk, lock: None, is_hole: false }
     }
 
     pub(crate) fn is_gap(&self) -> bool {
@@ -51,15 +56,14 @@ pub(super) fn read_children(reader: Reader<'_>, link: &Link) -> Result<Vec<Link>
 /// What lies beneath a leaf that starts at `start`. Any other node is one gap.
 pub(super) fn read_stretches(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Stretch>> {
     let read = if link.level == 0 { unless_damaged(read_leaf(reader, start, link))? } else { None };
-    Ok(read.unwrap_or_else(|| {
-        vec![Stretch { range: start..start + link.length, chunk: None, is_hole: false }]
-    }))
+    Ok(read.unwrap_or_else(|| vec![Stretch::of(start..start + link.length, None)]))
 }
 
 fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Stretch>> {
-    let Node::Leaf { runs, lengths, digest } = read_node(reader, link)? else {
+    let Node::Leaf { runs, lengths, digest, locks } = read_node(reader, link)? else {
         return Err(ErrorCode::Damaged);
     };
+    let (is_locked, mut locks) = (!locks.is_empty(), locks.into_iter());
     let mut records = reader.find_all(&runs)?;
     if records.iter().all(Option::is_some) {
         let fingerprints = records.iter().flatten().map(|record| &record.row.fingerprint);
@@ -80,9 +84,17 @@ fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Stretch>
             continue;
         }
         let records = rest.split_off(..run.count as usize).ok_or(ErrorCode::Internal)?;
-        for (length, chunk) in lay_out(records, length as u32)? {
-            stretches.push(Stretch { range: end..end + u64::from(length), chunk, is_hole: false });
+        let mut push = |length: u32, chunk, lock| {
+            stretches.push(Stretch { lock, ..Stretch::of(end..end + u64::from(length), chunk) });
             end += u64::from(length);
+        };
+        if is_locked {
+            for (chunk, lock) in records.iter().zip(&mut locks) {
+                push(lock.length, chunk.clone(), Some(Arc::new(lock)));
+            }
+            require(end <= start + link.length, ErrorCode::Damaged)?;
+        } else {
+            lay_out(records, length as u32)?.for_each(|(length, chunk)| push(length, chunk, None));
         }
     }
     require(end - start == link.length, ErrorCode::Damaged)?;

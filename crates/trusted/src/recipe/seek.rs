@@ -1,6 +1,6 @@
 //! Looks into a recipe at one place, without the records of a whole leaf.
 
-use alloc::vec::Vec;
+use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use sealstore_proto::v1::Span;
@@ -87,8 +87,8 @@ fn seek_in_run(
 ) -> Result<()> {
     let (keys, mut id, end) = (reader.store().keys(), run.first, place.end.min(range.end));
     while place.start < end {
-        let table = reader.table(reader.home(id)?.ok_or(ErrorCode::Damaged)?.container)?;
-        let first = id;
+        let container = reader.home(id)?.ok_or(ErrorCode::Damaged)?.container;
+        let (table, first) = (reader.table(container)?, id);
         // A row that is dead here still has its chunk's length.
         for row in table.starting_at(id) {
             if row.row.id != id || id == run.end() || place.start >= end {
@@ -98,11 +98,9 @@ fn seek_in_run(
             let is_sound = own.end <= place.end && !keys.is_outlived(row.frame.lane.origin);
             require(is_sound, ErrorCode::Damaged)?;
             if own.end > range.start {
-                found.push(Stretch {
-                    range: own.clone(),
-                    chunk: Some(reader.again(row)?),
-                    is_hole: false,
-                });
+                let is_here = reader.home(id)?.is_some_and(|home| home.container == container);
+                let record = if is_here { Arc::new(row.clone()) } else { reader.again(row)? };
+                found.push(Stretch::of(own.clone(), Some(record)));
             }
             (place.start, id) = (own.end, id.next());
         }

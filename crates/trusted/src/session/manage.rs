@@ -4,7 +4,7 @@ use alloc::{vec, vec::Vec};
 
 use bytes::Bytes;
 use hashbrown::HashSet;
-use sealstore_authority::Context;
+use sealstore_authority::{Context, encryption};
 use sealstore_proto::{
     internal::{Action, AuditEvent, ShelfChange},
     limits::MAX_LIST_ITEMS,
@@ -79,6 +79,7 @@ impl Work for Manage {
                 let draft = custody.draft(caller.key(), proposal)?;
                 return Ok((reply::Kind::Header(draft.encoded()), Some(draft)));
             }
+            request::Kind::GetPass(_) => return Ok((reply::Kind::Pass(pass(caller)?), None)),
             request::Kind::ListVolumes(_) => {
                 return Ok((reply::Kind::Snapshots(volumes::list(caller)?), None));
             }
@@ -109,6 +110,13 @@ impl Work for Manage {
         (self.draft, self.is_busy) = (draft, false);
         vec![reply]
     }
+}
+
+fn pass(caller: &Caller<'_>) -> Result<v1::Pass> {
+    let (store, access) = caller.access()?;
+    let tenant = access.tenant_with(&[Right::Write])?.id;
+    let terms = store.keys().terms.clone().ok_or(ErrorCode::BadRequest)?;
+    Ok(terms.pass(tenant, caller.key(), caller.now))
 }
 
 fn adopt_header(caller: &Caller<'_>, draft: Draft, signed: &v1::Signed) -> Result<()> {
@@ -174,6 +182,8 @@ fn set_policy(caller: &Caller<'_>, signed: v1::Signed) -> Result<()> {
         .check_signed(Context::Policy, &policy.signed)
         .map_err(|_| ErrorCode::MissingRight)?;
     require(policy.body.store == header.store().as_bytes().as_slice(), ErrorCode::BadRequest)?;
+    let fits = !store.is_client_encrypted || encryption::check_privacy(&policy.privacy).is_ok();
+    require(fits, ErrorCode::BadRequest)?;
     policy.check_follows(&store.log.policy())?;
     let events = events::policy_events(&store.log.policy(), &policy, header.is_shielded());
     writer.append(Change { policy: Some(policy.signed), ..Default::default() })?;

@@ -5,10 +5,13 @@
 mod caller;
 mod channel;
 mod download;
+mod keys;
 mod list;
 mod maintain;
 mod manage;
 mod pieces;
+mod replies;
+mod table;
 
 use alloc::{sync::Arc, vec::Vec};
 use core::{cell::RefCell, mem};
@@ -21,7 +24,9 @@ use sealstore_proto::{
 };
 use spin::Mutex;
 
-pub(crate) use self::{caller::Caller, channel::new_tls_identity};
+pub(crate) use self::{
+    caller::Caller, channel::new_tls_identity, keys::KeySession, table::Sessions,
+};
 use self::{caller::Peer, channel::Channel};
 use crate::{ErrorCode, Result, instance::Instance, require, upload::Upload};
 
@@ -71,13 +76,14 @@ pub(crate) fn begin(instance: &Instance, rpc: Rpc) -> Result<Arc<dyn Session>> {
         let (work, phase) = (W::default(), Phase::Unknown);
         Arc::new(Mutex::new(State { channel, phase, work, turn: 0, failure: None }))
     }
-    let channel = Channel::new(instance.tls.clone())?;
+    let channel = || Channel::new(instance.tls.clone());
     Ok(match rpc {
-        Rpc::Upload => with::<Upload>(channel),
-        Rpc::Download => with::<download::Download>(channel),
-        Rpc::List => with::<list::List>(channel),
-        Rpc::Manage => with::<manage::Manage>(channel),
-        Rpc::Maintain => with::<maintain::Maintain>(channel),
+        Rpc::Upload => with::<Upload>(channel()?),
+        Rpc::Download => with::<download::Download>(channel()?),
+        Rpc::List => with::<list::List>(channel()?),
+        Rpc::Manage => with::<manage::Manage>(channel()?),
+        Rpc::Maintain => with::<maintain::Maintain>(channel()?),
+        Rpc::Keys => Arc::new(Mutex::new(KeySession::new(instance.tls.clone())?)),
         Rpc::Unspecified => return Err(ErrorCode::BadRequest),
     })
 }

@@ -1,13 +1,11 @@
 //! Cuts ranges of a snapshot into pieces, and rebuilds their bytes.
 
 use alloc::{borrow::Cow, collections::VecDeque, sync::Arc, vec::Vec};
-use core::{mem, ops::Range};
+use core::ops::Range;
 
-use sealstore_proto::{
-    framing::SMALL_MESSAGE_BYTES,
-    v1::{self, reply},
-};
+use sealstore_proto::v1::reply;
 
+use super::replies::Replies;
 use crate::{
     ErrorCode, Result,
     container::Record,
@@ -22,9 +20,6 @@ const PIECE_BYTES: usize = 1 << 20;
 /// Tiny ranges still cost a chunk each.
 const PIECE_CHUNKS: usize = 512;
 const PIECES_AT_ONCE: usize = 4;
-static ZEROS: [u8; 4096] = [0; 4096];
-/// Small replies stay in the CPU's cache from copy to copy, in the client too.
-const REPLY_BYTES: usize = SMALL_MESSAGE_BYTES - 16;
 
 pub(super) type Ranges = VecDeque<Range<u64>>;
 
@@ -87,7 +82,7 @@ impl Planner {
             && let Some(range) = ranges.front_mut()
         {
             let (before, sought) = (range.start, range.end - range.start <= PIECE_BYTES as u64);
-            let stretches = match self.seeks && sought {
+            let stretches = match self.seeks && sought && !reader.store().is_client_encrypted {
                 true => Cow::Owned(self.cursor.seek(reader, range)?),
                 false => Cow::Borrowed(self.cursor.stretches(reader, range)?),
             };
@@ -97,7 +92,14 @@ impl Planner {
                     part.end = part.end.min(part.start + (PIECE_BYTES - piece.length) as u64);
                 }
                 range.start += part.end - part.start;
-                piece.length += if stretch.is_gap() { 0 } else { (part.end - part.start) as usize };
+                piece.length += match (&stretch.chunk, &stretch.lock) {
+                    _ if stretch.is_gap() => 0,
+                    // An encrypted chunk is sent whole, however little of it is wanted.
+                    (Some(record), Some(_)) => {
+                        (part.end - part.start).max(record.row.length.into())
+                    }
+                    _ => part.end - part.start,
+                } as usize;
                 piece.parts.push((stretch.clone(), part));
                 if piece.is_full() {
                     break;
@@ -130,7 +132,7 @@ impl Piece {
     /// Its content, with the lengths of what is lost in between.
     pub(super) fn rebuild(&self, store: &Store) -> Result<Vec<reply::Kind>> {
         let reader = Reader::new(store).healing();
-        let (mut out, mut last) = (Replies { left: self.length, ..Default::default() }, None);
+        let (mut out, mut last) = (Replies::new(self.length, store.is_client_encrypted), None);
         let is_outdated = reader.version() != self.version;
         let read = |record: &Record| match is_outdated {
             true => reader.verified(&*reader.again(record)?),
@@ -143,8 +145,11 @@ impl Piece {
                 (Some(record), _) => Some((record.row.id, unless_damaged(read(record))?)),
                 (None, _) => None,
             };
-            match &last {
-                Some((_, Some(chunk))) => {
+            match (&last, &stretch.lock) {
+                (Some((_, Some(chunk))), Some(lock)) => {
+                    out.push_sealed(chunk, &lock.narrowed(part))
+                }
+                (Some((_, Some(chunk))), None) => {
                     let part = chunk.get(part.start as usize..part.end as usize);
                     out.push(part.ok_or(ErrorCode::Damaged)?)
                 }
@@ -152,56 +157,6 @@ impl Piece {
                 _ => out.push_lost(part.end - part.start),
             }
         }
-        out.end_content();
-        Ok(out.replies)
-    }
-}
-
-#[derive(Default)]
-struct Replies {
-    replies: Vec<reply::Kind>,
-    content: Vec<u8>,
-    /// The most content that is still to come.
-    left: usize,
-}
-
-impl Replies {
-    /// The host sees each reply's length, so replies must not end where chunks do.
-    fn push(&mut self, mut bytes: &[u8]) {
-        while !bytes.is_empty() {
-            if self.content.is_empty() {
-                self.content.reserve_exact(self.left.min(REPLY_BYTES));
-            }
-            let fitting;
-            (fitting, bytes) = bytes.split_at(bytes.len().min(REPLY_BYTES - self.content.len()));
-            self.content.extend_from_slice(fitting);
-            self.left = self.left.saturating_sub(fitting.len());
-            if self.content.len() == REPLY_BYTES {
-                self.end_content();
-            }
-        }
-    }
-
-    fn push_zeros(&mut self, length: usize) {
-        for done in (0..length).step_by(ZEROS.len()) {
-            self.push(ZEROS.get(..length - done).unwrap_or(&ZEROS));
-        }
-    }
-
-    fn push_lost(&mut self, length: u64) {
-        self.end_content();
-        match self.replies.last_mut() {
-            Some(reply::Kind::Lost(bytes)) if bytes.checked_add(length).is_some() => {
-                *bytes += length
-            }
-            _ => self.replies.push(reply::Kind::Lost(length)),
-        }
-    }
-
-    fn end_content(&mut self) {
-        if !self.content.is_empty() {
-            let content = mem::take(&mut self.content).into();
-            self.replies.push(reply::Kind::Content(v1::Content { content }));
-        }
+        Ok(out.finish())
     }
 }

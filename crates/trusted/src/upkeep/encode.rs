@@ -167,7 +167,7 @@ impl Keeper {
     ) -> Result<Choice> {
         let (reader, settings, id) = (self.reader(), &self.store.settings, record.row.id);
         let (content, lane) = (reader.verified(record)?, Lane { tier, ..record.frame.lane });
-        if lane.tags.hides_twins() {
+        if lane.tags.hides_twins() || self.store.is_client_encrypted {
             return Ok(Choice {
                 content,
                 row: record.row.clone(),

@@ -9,7 +9,7 @@ use core::mem;
 use prost::Message;
 use sealstore_proto::{limits::MAX_CHUNKS_BYTES, v1};
 
-use super::{jobs::Task, prepare::Prepared};
+use super::{jobs::Task, prepare::Prepared, sealed::SealedChunk};
 
 const MAX_BYTES: usize = 5 * MAX_CHUNKS_BYTES;
 const JOB_BYTES: usize = MAX_CHUNKS_BYTES / 4 * 3;
@@ -59,7 +59,9 @@ impl Inbox {
     pub(super) fn push_chunks(&mut self, message: v1::Chunks) {
         let unpacked: usize = message.lengths.iter().map(|&length| length as usize).sum();
         let bytes = unpacked.min(MAX_CHUNKS_BYTES).max(message.content.len());
-        let bytes = ITEM_BYTES + bytes + message.lengths.len() * size_of::<Prepared>();
+        let locks = message.locks.as_ref().map(Message::encoded_len);
+        let each = if locks.is_some() { size_of::<SealedChunk>() } else { size_of::<Prepared>() };
+        let bytes = ITEM_BYTES + bytes + locks.unwrap_or(0) + message.lengths.len() * each;
         self.items.push_back((Item::Received(message), bytes));
     }
 
@@ -116,12 +118,12 @@ impl Inbox {
     }
 
     /// Takes the batches of one job, in the order of their tickets.
-    pub(super) fn prepared(&mut self, batches: Vec<(Ticket, Vec<Prepared>)>) {
+    pub(super) fn prepared(&mut self, batches: Vec<(Ticket, Task)>) {
         let mut batches = batches.into_iter().peekable();
         for (item, _) in &mut self.items {
             let is_own = |(ticket, _): &_| matches!(item, Item::Preparing(own) if own == ticket);
             if let Some((_, batch)) = batches.next_if(is_own) {
-                *item = Item::Ready(Task::Append(batch));
+                *item = Item::Ready(batch);
             }
         }
     }
@@ -137,6 +139,12 @@ fn ready(task: Task) -> (Item, usize) {
             let content: usize = batch.iter().map(|chunk| chunk.content.len()).sum();
             content.min(MAX_CHUNKS_BYTES) + size_of_val(batch.as_slice())
         }
+        Task::AppendSealed(batch) => {
+            let sent = batch.iter().flat_map(|chunk| &chunk.sent);
+            sent.map(|chunk| chunk.content.len()).sum::<usize>() + size_of_val(batch.as_slice())
+        }
+        Task::BeginProofs(warrant) => warrant.encoded_len(),
+        Task::Offer(proof) => proof.encoded_len(),
         Task::Copy(_, ranges) => ranges.capacity() * size_of::<v1::Range>(),
         Task::Probe(id) => id.len(),
         Task::Commit(commit) => commit.encoded_len(),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use sealstore_proto::{
     internal::{Action, ShelfChange, StoredSnapshot},
     limits::{SNAPSHOT_TIMES, check_volume_name},
-    v1::{self, Right, StoreTotals},
+    v1::{self, Right, StoreTotals, reply},
 };
 
 use super::{
@@ -17,6 +17,7 @@ use super::{
     prepare::{self, Prepared},
     quota,
     reducer::Reducer,
+    sealed::{self, SealedChunk},
     segment::SealedSegment,
 };
 use crate::{
@@ -35,6 +36,9 @@ const APPEND_ATTEMPTS: usize = 3;
 /// What the reducer does next.
 pub(super) enum Task {
     Append(Vec<Prepared>),
+    AppendSealed(Vec<SealedChunk>),
+    BeginProofs(v1::Warrant),
+    Offer(v1::Signed),
     Copy(SnapshotId, VecDeque<Range<u64>>),
     Zeros(u64),
     Probe(Bytes),
@@ -47,7 +51,7 @@ pub(super) enum Task {
 pub(super) enum Outcome {
     Nothing,
     Unfinished(VecDeque<Task>),
-    Exists(bool),
+    Reply(Box<reply::Kind>),
     /// Publish all segments, with this snapshot if there is one.
     Flush(Option<StoredSnapshot>),
 }
@@ -65,7 +69,7 @@ pub(super) enum JobKind {
 }
 
 pub(super) enum DoneKind {
-    Prepared(Vec<(Ticket, Vec<Prepared>)>),
+    Prepared(Vec<(Ticket, Task)>),
     Reduced { reducer: Box<Reducer>, output: Packed, outcome: Outcome },
     Compressed,
     Written(SegmentId, Written),
@@ -78,6 +82,13 @@ impl JobKind {
         let tenant = access.tenant_with(&[Right::Write])?;
         let losses = *shared.losses.call_once(|| store.log.losses());
         Ok(match self {
+            Self::Prepare(messages) if store.is_client_encrypted => {
+                let prepare = |(ticket, message)| {
+                    let batch = sealed::prepare(&store, tenant, &shared, message, caller.now)?;
+                    Ok((ticket, Task::AppendSealed(batch)))
+                };
+                DoneKind::Prepared(messages.into_iter().map(prepare).collect::<Result<_>>()?)
+            }
             Self::Prepare(messages) => {
                 let split = |(ticket, message)| Ok((ticket, prepare::split(message)?));
                 let (tickets, runs): (Vec<_>, Vec<_>) =
@@ -86,7 +97,9 @@ impl JobKind {
                 if !shared.is_volume() {
                     drafts::draft(&store, &mut batches);
                 }
-                DoneKind::Prepared(tickets.into_iter().zip(batches).collect())
+                DoneKind::Prepared(
+                    tickets.into_iter().zip(batches.into_iter().map(Task::Append)).collect(),
+                )
             }
             Self::Reduce { reducer, tasks, unpublished } => {
                 let is_import = |task: &_| matches!(task, Task::Commit(it) if it.time.is_some());
@@ -139,7 +152,8 @@ fn run_tasks(
     now: i64,
 ) -> Result<Outcome> {
     while let Some(task) = tasks.pop_front() {
-        let (before, is_new) = (reducer.length(), matches!(task, Task::Append(_)));
+        let (before, is_new) =
+            (reducer.length(), matches!(task, Task::Append(_) | Task::AppendSealed(_)));
         let outcome = task.run(reducer, store, tenant, now)?;
         reducer.count_received(before, is_new);
         match outcome {
@@ -158,7 +172,7 @@ fn run_tasks(
 impl Task {
     /// Whether it has no answer.
     pub(super) fn appends(&self) -> bool {
-        matches!(self, Self::Append(_) | Self::Copy(..) | Self::Zeros(_))
+        matches!(self, Self::Append(_) | Self::AppendSealed(_) | Self::Copy(..) | Self::Zeros(_))
     }
 
     fn run(
@@ -168,8 +182,16 @@ impl Task {
         tenant: Tenant,
         now: i64,
     ) -> Result<Outcome> {
+        let answer = |kind| Outcome::Reply(Box::new(kind));
         Ok(match self {
             Self::Append(batch) => reducer.append(store, batch).map(|()| Outcome::Nothing)?,
+            Self::AppendSealed(batch) => {
+                reducer.append_sealed(store, batch).map(|()| Outcome::Nothing)?
+            }
+            Self::BeginProofs(warrant) => {
+                answer(reply::Kind::Challenge(reducer.begin_proofs(store, &warrant)?))
+            }
+            Self::Offer(proof) => answer(reply::Kind::Stored(reducer.offer(store, &proof, now)?)),
             Self::Copy(source, mut ranges) => {
                 reducer.copy(store, source, &mut ranges, now)?;
                 if ranges.is_empty() {
@@ -182,7 +204,9 @@ impl Task {
             Self::CommitVolume(commit) => {
                 Outcome::Flush(Some(next_version(commit, reducer, store, now)?))
             }
-            Self::Probe(id) => Outcome::Exists(store.find_source(tenant.id, &id)?.is_some()),
+            Self::Probe(id) => {
+                answer(reply::Kind::Exists(store.find_source(tenant.id, &id)?.is_some()))
+            }
             Self::Park => {
                 reducer.seal();
                 Outcome::Flush(None)

@@ -8,11 +8,13 @@ mod drafts;
 mod inbox;
 mod jobs;
 mod locality;
+mod offers;
 mod packer;
 mod prepare;
 pub(crate) mod quota;
 mod recent;
 mod reducer;
+mod sealed;
 mod segment;
 
 use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
@@ -26,12 +28,13 @@ use sealstore_proto::{
     limits,
     v1::{Right, StoreTotals, reply, request},
 };
-use spin::Once;
+use spin::{Mutex, Once};
 
 use self::{
     inbox::Inbox,
     jobs::{Done, DoneKind, Job, JobKind, Outcome, Task},
     locality::Locality,
+    offers::Proving,
     reducer::Reducer,
     segment::SealedSegment,
 };
@@ -66,6 +69,7 @@ struct Shared {
     /// The log's count of losses before the first job.
     losses: Arc<Once<u64>>,
     is_volume: Arc<AtomicBool>,
+    proving: Arc<Mutex<Option<Proving>>>,
 }
 
 impl Shared {
@@ -242,6 +246,8 @@ impl Work for Upload {
                 self.is_committed = true;
                 self.inbox.push(Task::CommitVolume(commit))
             }
+            request::Kind::BeginProofs(warrant) => self.inbox.push(Task::BeginProofs(warrant)),
+            request::Kind::Offer(proof) => self.inbox.push(Task::Offer(proof)),
             request::Kind::Probe(id) => self.inbox.push(Task::Probe(id)),
             request::Kind::Commit(commit) if limits::check_commit(&commit).is_ok() => {
                 self.is_committed = !commit.partial;
@@ -289,7 +295,7 @@ impl Work for Upload {
                 match outcome {
                     Outcome::Nothing => {}
                     Outcome::Unfinished(tasks) => self.inbox.put_back(tasks),
-                    Outcome::Exists(exists) => reply = Some(reply::Kind::Exists(exists)),
+                    Outcome::Reply(answer) => reply = Some(*answer),
                     Outcome::Flush(snapshot) => self.flush = Some(snapshot),
                 }
             }

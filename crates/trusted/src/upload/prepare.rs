@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use hashbrown::HashSet;
+use sealstore_counting::CopyId;
 use sealstore_proto::{
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES, MAX_CHUNKS_COUNT},
     v1,
@@ -20,7 +21,7 @@ use crate::{
     Clue, ErrorCode, Result,
     access::Tenant,
     ids::{ChunkId, DomainId, Fingerprint, Run},
-    privacy::Label,
+    privacy::{Label, Space},
     read::Reader,
     require,
     store::Store,
@@ -39,10 +40,26 @@ pub(super) struct Prepared {
     pub(super) draft: Option<Box<Draft>>,
 }
 
+impl Prepared {
+    fn new(content: Bytes, space: Space, fingerprint: Fingerprint, copy: CopyId) -> Self {
+        Self {
+            content,
+            label: space.label(fingerprint, copy),
+            domain: space.domain,
+            stored_as: None,
+            sketch: None,
+            similar: Default::default(),
+            reach: Reach::Any,
+            draft: None,
+        }
+    }
+}
+
 pub(super) fn split(message: v1::Chunks) -> Result<Vec<Bytes>> {
     let lengths = message.lengths.iter().map(|&length| length as usize);
     let total: usize = lengths.clone().sum();
-    let is_valid = message.lengths.len() <= MAX_CHUNKS_COUNT
+    let is_valid = message.locks.is_none()
+        && message.lengths.len() <= MAX_CHUNKS_COUNT
         && message.lengths.first() != Some(&0)
         && lengths.clone().all(|length| length <= MAX_CHUNK_BYTES)
         && total <= MAX_CHUNKS_BYTES;
@@ -87,16 +104,7 @@ pub(super) fn prepare(
     let (space, copies) = store.place_chunks(tenant, &fingerprints, now)?;
     let prepared = |(place, content): (usize, Bytes)| {
         let (&fingerprint, &copy) = fingerprints.get(place).zip(copies.get(place))?;
-        Some(Prepared {
-            content,
-            label: space.label(fingerprint, copy),
-            domain: space.domain,
-            stored_as: None,
-            sketch: None,
-            similar: Default::default(),
-            reach: Reach::Any,
-            draft: None,
-        })
+        Some(Prepared::new(content, space, fingerprint, copy))
     };
     let mut batch = Vec::with_capacity(places.len());
     for chunk in places.into_iter().zip(runs.into_iter().flatten()).map(prepared) {
@@ -108,6 +116,20 @@ pub(super) fn prepare(
     }
     let mut batch = batch.into_iter();
     Ok(counts.into_iter().map(|count| batch.by_ref().take(count).collect()).collect())
+}
+
+/// Finds where chunks are stored that have not been sent.
+pub(super) fn look_up(
+    store: &Store,
+    tenant: Tenant,
+    fingerprints: &[Fingerprint],
+    now: i64,
+) -> Result<Vec<Prepared>> {
+    let (space, copies) = store.place_chunks(tenant, fingerprints, now)?;
+    let unsent = |(&fingerprint, copy)| Prepared::new(Bytes::new(), space, fingerprint, copy);
+    let mut batch: Vec<_> = fingerprints.iter().zip(copies).map(unsent).collect();
+    find_duplicates(store, &mut batch);
+    Ok(batch)
 }
 
 /// Those of `ids` that still exist and are not lost. A directory that fails costs space, not the backup.

@@ -16,7 +16,7 @@ use crate::{
     barrier::Hold,
     bases::{DeltaMaker, Position},
     container::{Encoding, Tier},
-    ids::{ChunkId, Run, SnapshotId},
+    ids::{ChunkId, Fingerprint, Run, SnapshotId},
     keys::Keys,
     read::Reader,
     recipe::{Cursor, Link, RecipeBuilder, Stretch},
@@ -32,17 +32,19 @@ const COPY_STEPS_A_JOB: usize = 32;
 const MAX_FRAMES_A_JOB: usize = 4;
 
 pub(super) struct Reducer {
-    tenant: Tenant,
-    shared: Shared,
+    pub(super) tenant: Tenant,
+    pub(super) shared: Shared,
     deferred_bytes: u64,
     received_bytes: u64,
     /// Of the present job.
     copy_steps: usize,
-    recipe: RecipeBuilder,
-    packer: Packer,
+    pub(super) recipe: RecipeBuilder,
+    pub(super) packer: Packer,
     deltas: DeltaMaker,
     /// The snapshots last copied from; no cursor for an empty one.
     sources: VecDeque<(SnapshotId, Option<Cursor>)>,
+    /// What the last offer found stored, and has yet to be appended.
+    pub(super) offered: VecDeque<(ChunkId, Fingerprint)>,
 }
 
 impl Reducer {
@@ -64,6 +66,7 @@ impl Reducer {
             packer,
             deltas,
             sources,
+            offered: VecDeque::new(),
         }
     }
 
@@ -114,13 +117,12 @@ impl Reducer {
         for chunk in batch {
             // Repeats weigh nothing in a request, so no failed look-up may store each of them.
             let repeated = last.filter(|&(label, _)| label == chunk.label);
-            let duplicate = || self.packer.hold_duplicate(store, chunk.stored_as, &chunk.label);
-            let id = match repeated.map(|(_, id)| id).or_else(duplicate) {
-                Some(id) => {
+            let id = match repeated {
+                Some((_, id)) => {
                     self.deltas.expect(Position::After(id));
                     id
                 }
-                None => self.add_new(store, &chunk)?,
+                None => self.find_or_add(store, &chunk)?,
             };
             last = Some((chunk.label, id));
             self.recipe.push_chunk(
@@ -131,6 +133,14 @@ impl Reducer {
             )?;
         }
         Ok(())
+    }
+
+    pub(super) fn find_or_add(&mut self, store: &Store, chunk: &Prepared) -> Result<ChunkId> {
+        let Some(id) = self.packer.hold_duplicate(store, chunk.stored_as, &chunk.label) else {
+            return self.add_new(store, chunk);
+        };
+        self.deltas.expect(Position::After(id));
+        Ok(id)
     }
 
     /// Appends some of `ranges` of an earlier snapshot, and leaves the rest there.
@@ -180,6 +190,7 @@ impl Reducer {
         (self.packer.recent, self.deltas) = (Recent::default(), DeltaMaker::default());
         let (runs, links) = self.recipe.loose_ends();
         let mut holds: Vec<_> = runs.iter().copied().map(Hold::Chunks).collect();
+        holds.extend(self.offered.iter().map(|&(id, _)| Hold::Chunks(id.into())));
         holds.extend(links.map(|link| Hold::Tree(Box::new(*link))));
         for cursor in self.sources.iter_mut().filter_map(|(_, cursor)| cursor.as_mut()) {
             *cursor = Cursor::new(cursor.root());
@@ -295,7 +306,7 @@ impl Reducer {
             || cursor.stretches(reader, range).map(<[_]>::to_vec),
             |all| all.iter().any(Stretch::is_gap),
         )?;
-        for stretch @ Stretch { range: Range { start, end }, chunk, is_hole } in &stretches {
+        for stretch @ Stretch { range: Range { start, end }, chunk, lock, is_hole } in &stretches {
             if *is_hole {
                 let part = stretch.overlap(range);
                 self.recipe.push_zeros(part.end - part.start)?;
@@ -304,7 +315,11 @@ impl Reducer {
             }
             let (record, start, end) = (chunk.as_ref().ok_or(ErrorCode::Damaged)?, *start, *end);
             let row = &record.row;
-            if range.start <= start && end <= range.end {
+            if let Some(lock) = lock {
+                let (lock, sink) =
+                    (lock.narrowed(&stretch.overlap(range)), &mut self.packer.for_nodes(store));
+                self.recipe.push_locked(row.id, row.fingerprint, lock, sink)?;
+            } else if range.start <= start && end <= range.end {
                 let sink = &mut self.packer.for_nodes(store);
                 self.recipe.push_chunk(row.id, row.fingerprint, row.length, sink)?;
                 self.deltas.expect(Position::After(row.id));

@@ -108,7 +108,12 @@ async fn only_the_owner_and_its_tenant_learn_which_snapshot_is_damaged() {
     let (hit, spared) = (running.tenant("hit").await, running.tenant("spared").await);
     let snapshot = hit.backup("big", &random(1, 2 * MIB)[..]).await.unwrap();
     spared.backup("small", &random(2, 50_000)[..]).await.unwrap();
-    let identities = running.owner().await.new_identities(&[None, Some("hit")]).await.unwrap();
+    let identities = running
+        .owner()
+        .await
+        .new_identities(&[(None, &[Right::Maintain]), (Some("hit"), &[Right::Write])])
+        .await
+        .unwrap();
     let grants = [
         Grant::new(identities[0].public_key(), None, &[Right::Maintain], ""),
         Grant::new(identities[1].public_key(), Some("hit"), &[Right::Write], ""),

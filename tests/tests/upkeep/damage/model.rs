@@ -17,6 +17,7 @@ use super::{
 async fn run(seed: u64) -> u64 {
     let (mut site, mut rng) = (Site::default(), StdRng::seed_from_u64(seed));
     site.settings.frame_size = ByteSize::kib(128);
+    site.encryption = (seed % 5 == 4).then(Default::default);
     if seed % 2 == 1 {
         site.settings.upkeep_memory = ByteSize::kib(4);
     }
@@ -88,7 +89,7 @@ async fn run(seed: u64) -> u64 {
 #[tokio::test]
 async fn after_a_repair_backups_are_whole_and_upkeep_loses_nothing_more() {
     let (seeds, mut lost_bytes) =
-        (env::var("SEALSTORE_SEEDS").map_or(4, |it| it.parse().unwrap()), 0);
+        (env::var("SEALSTORE_SEEDS").map_or(5, |it| it.parse().unwrap()), 0);
     for seed in 0..seeds {
         lost_bytes += run(seed).await;
     }

@@ -133,9 +133,9 @@ impl Apply {
             owner.set_hosts(hosts).await?;
             log::note("The host names are set.");
         }
-        let tenants: Vec<_> =
-            plan.new_identities.iter().map(|it| it.grant.tenant.as_deref()).collect();
-        let identities = owner.new_identities(&tenants).await?;
+        let grants = plan.new_identities.iter().map(|new| &new.grant);
+        let wanted: Vec<_> = grants.map(|it| (it.tenant.as_deref(), &it.rights[..])).collect();
+        let identities = owner.new_identities(&wanted).await?;
         for (new, identity) in plan.new_identities.iter_mut().zip(&identities) {
             new.grant.key = identity.public_key();
             plan.policy.grant(&new.grant)?;

@@ -27,6 +27,7 @@ pub(super) struct Plan {
     pub hosts: Option<Vec<String>>,
     pub enclave: Option<EnclavePolicy>,
     pub new_identities: Vec<NewIdentity>,
+    is_client_encrypted: bool,
     pub changes: Vec<Change>,
 }
 
@@ -50,8 +51,14 @@ impl Plan {
             );
         }
         let (new_identities, changes) = Default::default();
-        let mut plan =
-            Self { policy: policy.clone(), hosts: None, enclave: None, new_identities, changes };
+        let mut plan = Self {
+            policy: policy.clone(),
+            hosts: None,
+            enclave: None,
+            new_identities,
+            is_client_encrypted: store.encryption.is_some(),
+            changes,
+        };
         file.hosts.as_ref().map(|hosts| plan.set_hosts(hosts, &store.hosts)).transpose()?;
         file.enclave.as_ref().map(|it| plan.set_enclave(it, &store.enclave_policy)).transpose()?;
         if let Some(period) = file.undo_period.filter(|&it| it != Span(policy.undo_period())) {
@@ -126,6 +133,9 @@ impl Plan {
             bail!("[privacy] names no scheme; add a line such as scheme = \"exact\"");
         }
         let new = wanted.resolve().map_err(|error| anyhow!("[privacy]: {error}"))?;
+        if self.is_client_encrypted {
+            sealstore_authority::encryption::check_privacy(&new)?;
+        }
         let [from, to] = [self.policy.privacy()?, new].map(|it| PrivacyFlags::of(it).describe());
         if from != to {
             self.policy.set_privacy(new)?;
@@ -277,6 +287,9 @@ impl Plan {
             // A lost heading would otherwise hand one tenant's snapshots to another's machine.
             Some(old) if old.tenant != grant.tenant => {
                 bail!("{id} belongs to {}; move it back, and make a new one", describe(&old))
+            }
+            Some(old) if self.is_client_encrypted && rights.contains(&Right::Read) && !old.rights.contains(&Right::Read) => {
+                bail!("the file of {id} may lack the key to read; list a new identity with that right instead")
             }
             Some(old) => format!("change the identity {id} from {} to {new}", describe(&old)),
             None => format!("admit the identity {id} for {new}"),

@@ -10,7 +10,10 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use clap::{ArgGroup, Args, value_parser};
-use rustix::fs::{Mode, fchmod};
+use rustix::{
+    fs::{Mode, fchmod},
+    net::sockopt::set_socket_send_buffer_size,
+};
 use sealstore_agent::escape;
 use sealstore_client::{Disk, DiskOptions};
 use serde_json::json;
@@ -29,6 +32,8 @@ use crate::{
     output::{log, shown},
 };
 
+/// So that a long read leaves in one piece. The kernel grants no more than net.core.wmem_max.
+const SEND_BUFFER_BYTES: usize = 4 << 20;
 const MAX_CONNECTIONS: usize = 16;
 
 #[derive(Debug, Args)]
@@ -151,7 +156,9 @@ impl Listener {
     async fn accept(&self, disk: &Disk, connections: &mut JoinSet<()>) -> io::Result<()> {
         let connection = match self {
             Self::Unix(listener, _) => {
-                let (reading, writing) = listener.accept().await?.0.into_split();
+                let stream = listener.accept().await?.0;
+                set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES).ok();
+                let (reading, writing) = stream.into_split();
                 connections.spawn(serve(disk.clone(), reading, writing))
             }
             Self::Tcp(listener) => {

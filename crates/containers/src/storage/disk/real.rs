@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, Permissions},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{FileExt, PermissionsExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -54,8 +54,18 @@ impl Disk for RealDisk {
     fn read(&self, path: &Path, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let file = File::open(path).at(path)?;
         let available = file.metadata().at(path)?.len().saturating_sub(offset);
-        let mut bytes = vec![0; available.min(length as u64) as usize];
-        file.read_exact_at(&mut bytes, offset).at(path)?;
+        let length = available.min(length as u64);
+        // Unlike a read into a slice, this does not clear the buffer first.
+        let mut bytes = Vec::with_capacity(length as usize);
+        while (bytes.len() as u64) < length {
+            let at = offset + bytes.len() as u64;
+            match rustix::io::pread(&file, rustix::buffer::spare_capacity(&mut bytes), at) {
+                Ok(0) => return Err(io::Error::from(ErrorKind::UnexpectedEof)).at(path),
+                Ok(_) | Err(rustix::io::Errno::INTR) => {}
+                Err(error) => return Err(io::Error::from(error)).at(path),
+            }
+        }
+        bytes.truncate(length as usize);
         Ok(bytes)
     }
 

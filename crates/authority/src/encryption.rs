@@ -1,0 +1,33 @@
+//! The rules that the settings of a client-encrypted store must meet.
+
+use sealstore_proto::v1;
+
+use crate::{
+    Invalid, OwnerChain,
+    privacy::{Privacy, Scheme},
+    require,
+};
+
+const MAX_URL_BYTES: usize = 512;
+
+/// Checks the settings of a header that has these owners.
+pub fn check(encryption: &v1::ClientEncryption, owners: &OwnerChain) -> Result<(), Invalid> {
+    require(encryption.escrows.len() == owners.keys().len(), "an owner key lacks the root secret")?;
+    let period = encryption.renewal.map_or(0, |renewal| renewal.period_seconds);
+    require(period > 0, "the time between renewals must be a second or more")?;
+    require(encryption.keys_per_second > 0, "a tenant must be given a key a second or more")?;
+    let is_sound = |it: &v1::KeyServer| it.url.len() <= MAX_URL_BYTES && it.host_key.len() == 32;
+    require(
+        encryption.key_server.iter().all(is_sound),
+        "the key server's address or key is malformed",
+    )
+}
+
+/// Checks that such a store can keep what `privacy` promises. Its daemon sees ciphertext that it
+/// cannot count or copy as the other schemes need.
+pub fn check_privacy(privacy: &Privacy) -> Result<(), Invalid> {
+    require(
+        matches!(privacy.scheme, Scheme::Exact | Scheme::PerTenant),
+        "a client-encrypted store takes the privacy schemes exact and per-tenant; to hide frequencies, run `sealstore encryption set --uses-per-key N`",
+    )
+}

@@ -1,0 +1,223 @@
+//! Encrypts chunks under keys that come from their content, and opens them again.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use ring::aead::{self, Aad, LessSafeKey, Nonce, UnboundKey};
+use sealstore_authority::{Digest, Secret, escrow};
+use sealstore_proto::{
+    limits::{MAX_CHUNK_BYTES, SEALING_BYTES, WRAPPED_KEY_BYTES},
+    v1,
+};
+use zeroize::Zeroizing;
+use zstd_safe::{CCtx, DCtx};
+
+use super::secrets::ReadKey;
+use crate::{Error, Result, escrow_key::EscrowKey, owner::random_bytes};
+
+/// The longest plaintext that still makes one chunk.
+pub(crate) const MAX_PLAIN_BYTES: usize = MAX_CHUNK_BYTES - SEALING_BYTES;
+const ENVELOPE_INFO: &[u8] = b"sealstore key recipe v1";
+// The first byte of a message.
+const AS_IT_IS: u8 = 0;
+const ZSTD: u8 = 1;
+const ZSTD_LEVEL: i32 = 3;
+const MAX_KEPT_ENVELOPES: usize = 1024;
+
+/// A chunk behind the byte that names its codec. This is what is hashed and encrypted, so one key
+/// never encrypts two things, whatever version of zstd a client has.
+pub(crate) struct Message {
+    bytes: Vec<u8>,
+    plain_length: u32,
+}
+
+pub(crate) struct SealedChunk {
+    pub(crate) ciphertext: Bytes,
+    pub(crate) plain_length: u32,
+    pub(crate) wrapped_key: [u8; WRAPPED_KEY_BYTES],
+}
+
+impl Message {
+    pub(crate) fn new(chunk: &[u8]) -> Self {
+        let mut bytes = Vec::with_capacity(chunk.len() + SEALING_BYTES);
+        bytes.push(AS_IT_IS);
+        bytes.extend_from_slice(chunk);
+        Self { bytes, plain_length: chunk.len() as u32 }
+    }
+
+    /// Compresses each that gets shorter by it.
+    pub(crate) fn compress_all(messages: &mut [Self]) {
+        let Some(mut context) = CCtx::try_create() else { return };
+        let mut packed = vec![0; zstd_safe::compress_bound(MAX_PLAIN_BYTES)];
+        for Self { bytes, plain_length } in messages {
+            let length = context.compress(packed.as_mut_slice(), &bytes[1..], ZSTD_LEVEL);
+            if let Some(length) = length.ok().filter(|&length| length < *plain_length as usize) {
+                bytes.splice(.., [ZSTD].into_iter().chain(packed[..length].iter().copied()));
+            }
+        }
+    }
+
+    pub(crate) fn digest(&self) -> Digest {
+        Digest::of(&[&self.bytes])
+    }
+}
+
+/// What the key service is told of the message with this digest. The key takes the digest itself as
+/// well, so even an unshielded service must guess a chunk to read it.
+pub(crate) fn key_request(digest: &Digest) -> Digest {
+    Digest::of(&[b"sealstore key request v1", digest.as_bytes()])
+}
+
+/// Encrypts messages, each with its digest, under the key service's answers. Returns the envelope too.
+pub(crate) fn seal_all(
+    messages: impl Iterator<Item = (Message, Digest)>,
+    answers: &[u8],
+    read_key: &Digest,
+) -> Result<(Bytes, Vec<SealedChunk>)> {
+    let wrapping = Secret::from(random_bytes()?);
+    let envelope = escrow::seal(read_key.as_bytes(), ENVELOPE_INFO, wrapping.as_bytes())?;
+    let (wrapping, mut sealed) = (cipher(wrapping.as_bytes())?, Vec::new());
+    for (((mut message, digest), &answer), place) in
+        messages.zip(answers.as_chunks().0).zip(0..=u16::MAX)
+    {
+        let key = Secret::from(answer).derive(&[b"sealstore chunk key v1", digest.as_bytes()]);
+        let encrypted = cipher(key.as_bytes())?.seal_in_place_append_tag(
+            nonce(0),
+            Aad::empty(),
+            &mut message.bytes,
+        );
+        encrypted.map_err(Error::invalid)?;
+
+        let mut wrapped_key = [0; WRAPPED_KEY_BYTES];
+        wrapped_key[..2].copy_from_slice(&place.to_be_bytes());
+        wrapped_key[2..34].copy_from_slice(key.as_bytes());
+        let tag = wrapping.seal_in_place_separate_tag(
+            nonce(place),
+            Aad::empty(),
+            &mut wrapped_key[2..34],
+        );
+        wrapped_key[34..].copy_from_slice(tag.map_err(Error::invalid)?.as_ref());
+        let Message { bytes, plain_length } = message;
+        sealed.push(SealedChunk { ciphertext: bytes.into(), plain_length, wrapped_key });
+    }
+    Ok(([envelope.encapsulated_key, envelope.ciphertext].concat().into(), sealed))
+}
+
+/// Opens what a download brings.
+pub(crate) struct Opener {
+    key: EscrowKey,
+    envelopes: HashMap<Vec<u8>, LessSafeKey>,
+    zstd: Option<DCtx<'static>>,
+}
+
+impl Opener {
+    pub(crate) fn new(key: &ReadKey) -> Result<Self> {
+        let key = EscrowKey::from_seed(key.seed.as_ref().ok_or(Error::NoReadKey)?.as_bytes());
+        Ok(Self { key, envelopes: HashMap::new(), zstd: None })
+    }
+
+    /// Appends the plaintext of `part` to `out`, unless anything about it fails authentication.
+    pub(crate) fn open(&mut self, part: &v1::SealedPart, out: &mut Vec<u8>) -> Option<()> {
+        let (place, wrapped) = part.key.split_first_chunk()?;
+        let mut wrapped = Zeroizing::new(wrapped.to_vec());
+        let wrapping = self.wrapping_key(&part.envelope)?;
+        let key =
+            wrapping.open_in_place(nonce(u16::from_be_bytes(*place)), Aad::empty(), &mut wrapped);
+        let mut message = part.ciphertext.to_vec();
+        let message = cipher(key.ok()?).ok()?.open_in_place(nonce(0), Aad::empty(), &mut message);
+        let mut unpacked = Vec::new();
+        let plain = match message.ok()?.split_first()? {
+            (&AS_IT_IS, plain) => plain,
+            (&ZSTD, packed) => {
+                unpacked.resize(MAX_PLAIN_BYTES, 0);
+                self.zstd = self.zstd.take().or_else(DCtx::try_create);
+                let length =
+                    self.zstd.as_mut()?.decompress(unpacked.as_mut_slice(), packed).ok()?;
+                unpacked.get(..length)?
+            }
+            _ => return None,
+        };
+        out.extend_from_slice(plain.get(part.offset as usize..)?.get(..part.length as usize)?);
+        Some(())
+    }
+
+    fn wrapping_key(&mut self, envelope: &Bytes) -> Option<&LessSafeKey> {
+        if !self.envelopes.contains_key(envelope.as_ref()) {
+            let mut ciphertext = Some(envelope.clone()).filter(|it| it.len() > 32)?;
+            let escrow = v1::Escrow { encapsulated_key: ciphertext.split_to(32), ciphertext };
+            let key = cipher(&self.key.open(&escrow, ENVELOPE_INFO)?).ok()?;
+            if self.envelopes.len() == MAX_KEPT_ENVELOPES {
+                self.envelopes.clear();
+            }
+            self.envelopes.insert(envelope.to_vec(), key);
+        }
+        self.envelopes.get(envelope.as_ref())
+    }
+}
+
+fn cipher(key: &[u8]) -> Result<LessSafeKey> {
+    UnboundKey::new(&aead::AES_256_GCM, key).map(LessSafeKey::new).map_err(Error::invalid)
+}
+
+fn nonce(number: u16) -> Nonce {
+    let mut nonce = [0; aead::NONCE_LEN];
+    nonce[10..].copy_from_slice(&number.to_be_bytes());
+    Nonce::assume_unique_for_key(nonce)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sealed(chunk: &[u8], compresses: bool, answer: u8, key: &ReadKey) -> v1::SealedPart {
+        let mut messages = [Message::new(chunk)];
+        Message::compress_all(&mut messages[..compresses.into()]);
+        let digests = [messages[0].digest()];
+        let (envelope, sealed) =
+            seal_all(messages.into_iter().zip(digests), &[answer; 32], &key.public).unwrap();
+        let (ciphertext, key) =
+            (sealed[0].ciphertext.clone(), sealed[0].wrapped_key.to_vec().into());
+        v1::SealedPart { ciphertext, envelope, key, offset: 0, length: chunk.len() as u32 }
+    }
+
+    fn opened(part: &v1::SealedPart, key: &ReadKey) -> Option<Vec<u8>> {
+        let mut out = Vec::new();
+        Opener::new(key).unwrap().open(part, &mut out).map(|()| out)
+    }
+
+    #[test]
+    fn equal_chunks_give_equal_ciphertext_that_only_its_tenant_opens() {
+        let [ours, theirs] = [1, 2].map(|seed| ReadKey::from_seed([seed; 32].into()));
+        let chunk = b"again and ".repeat(MAX_PLAIN_BYTES / 10);
+        for compresses in [false, true] {
+            let part = sealed(&chunk, compresses, 1, &ours);
+            assert_eq!(part.ciphertext.len() < 100, compresses);
+            assert_eq!(part.ciphertext, sealed(&chunk, compresses, 1, &theirs).ciphertext);
+            assert_ne!(part.ciphertext, sealed(&chunk, compresses, 2, &ours).ciphertext);
+            assert!(
+                opened(&part, &ours) == Some(chunk.clone()) && opened(&part, &theirs).is_none()
+            );
+        }
+    }
+
+    #[test]
+    fn nothing_that_was_altered_opens() {
+        let key = ReadKey::from_seed([1; 32].into());
+        let part = sealed(b"a chunk", false, 1, &key);
+        let fields: [fn(&mut v1::SealedPart) -> &mut Bytes; 3] =
+            [|it| &mut it.ciphertext, |it| &mut it.envelope, |it| &mut it.key];
+        for field in fields {
+            let original = field(&mut part.clone()).to_vec();
+            for place in 0..original.len() {
+                let mut flipped = original.clone();
+                flipped[place] ^= 1;
+                for altered in [flipped, original[..place].to_vec()] {
+                    let mut part = part.clone();
+                    *field(&mut part) = altered.into();
+                    assert_eq!(opened(&part, &key), None);
+                }
+            }
+        }
+        assert_eq!(opened(&v1::SealedPart { offset: 1, ..part }, &key), None);
+    }
+}

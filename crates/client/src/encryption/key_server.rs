@@ -1,0 +1,72 @@
+//! The way to a key server's core.
+
+use std::{sync::Arc, time::SystemTime};
+
+use rustls::sign::CertifiedKey;
+use sealstore_authority::{KeyHeader, StoreId, report_data};
+use sealstore_proto::{internal::Rpc, v1};
+
+use crate::{
+    ConnectOptions, Error, KeyServer, Result,
+    channel::{Connection, link::Link, memory::Memory, session::Session, start_session},
+};
+
+/// A key server whose evidence meets the owner's policy.
+pub(crate) struct Reached {
+    pub(super) link: Link,
+    claims: v1::Claims,
+    credentials: Arc<CertifiedKey>,
+}
+
+impl Reached {
+    pub(crate) async fn attest(connection: &Connection, server: &v1::KeyServer) -> Result<Self> {
+        Self::attest_as(connection.credentials.clone(), &connection.options, server).await
+    }
+
+    pub(crate) async fn attest_as(
+        credentials: Arc<CertifiedKey>,
+        options: &ConnectOptions,
+        server: &v1::KeyServer,
+    ) -> Result<Self> {
+        let KeyServer { url, host_key, enclave_policy } = KeyServer::from_wire(server)?;
+        require_allowed(options, enclave_policy.is_some())?;
+        let link = Link::key_server(&url, host_key, credentials.clone())?;
+        let (claims, reply) = link.fresh_claims().await.map_err(Error::at_key_server)?;
+        let (evidence, data) = (reply.evidence.unwrap_or_default(), report_data(&reply.claims));
+        let proof =
+            options.verifier.verify(&evidence, &data, enclave_policy.as_ref(), SystemTime::now());
+        proof.map_err(|error| Error::KeyServerAttestation(Arc::new(error)))?;
+        Ok(Self { link, claims, credentials })
+    }
+
+    /// The store whose secrets it has, if any.
+    pub(crate) fn store(&self) -> Option<StoreId> {
+        KeyHeader::verify(self.claims.key_header.clone()).ok().map(|header| header.store())
+    }
+
+    /// Checks that its secrets come from the owner of `store`, and are those meant for it.
+    pub(super) fn check_serves(&self, store: &KeyHeader) -> Result<()> {
+        let secrets_for = |header: &KeyHeader| {
+            let server = header.client_encryption()?.key_server.as_ref()?;
+            Some((header.store(), server.host_key.clone(), server.enclave_policy.is_some()))
+        };
+        let own = KeyHeader::verify(self.claims.key_header.clone()).ok();
+        let own = own.filter(|own| store.owners().continues(&own.owners().digest()));
+        own.filter(|own| secrets_for(own) == secrets_for(store))
+            .map(drop)
+            .ok_or(Error::KeyServerUnready)
+    }
+
+    pub(crate) async fn session(&self) -> Result<Session> {
+        let (core, credentials) =
+            (self.claims.certificate.to_vec().into(), self.credentials.clone());
+        let memory = Arc::new(Memory::new(None, String::new(), false));
+        let mut session = start_session(&self.link, Rpc::Keys, core, credentials, memory).await?;
+        session.greet(String::new()).await?;
+        Ok(session)
+    }
+}
+
+pub(crate) fn require_allowed(options: &ConnectOptions, is_shielded: bool) -> Result<()> {
+    (is_shielded || options.allow_unshielded).then_some(()).ok_or(Error::KeyServerUnshielded)
+}

@@ -1,0 +1,197 @@
+//! Asks the store's key service for the keys of chunks.
+
+use std::{
+    sync::{Arc, PoisonError},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use sealstore_authority::renewal::BlindedKey;
+use sealstore_proto::{
+    internal::Rpc,
+    v1::{self, keys_reply::Kind, reply, request},
+};
+
+use super::{key_server::Reached, masked::Channel};
+use crate::{
+    Client, Digest, Error, Result,
+    channel::{Connection, attest::Attested, link::Link, session::Session},
+};
+
+/// A renewal, a closed channel and a taken nonce can each cost one.
+const MAX_SETBACKS: usize = 8;
+const LONGEST_WAIT_SECONDS: u32 = 60;
+/// For how long a service that has answered before may be away. A stream cannot be read again.
+const PATIENCE: Duration = Duration::from_secs(60);
+const LONGEST_REST: Duration = Duration::from_secs(4);
+
+/// A client's line to the key service. It is public for sealstore's own tests and benchmarks.
+pub struct KeySource {
+    connection: Arc<Connection>,
+    line: Option<Line>,
+    /// Absent if keys are asked for in the TLS session.
+    channel: Option<Channel>,
+    has_answered: bool,
+    has_waited: bool,
+}
+
+struct Line {
+    link: Link,
+    server: Option<v1::KeyServer>,
+    session: Session,
+    pass: v1::Pass,
+    admission: v1::Admission,
+}
+
+pub(crate) async fn fetch_pass(connection: &Connection, core: &Attested) -> Result<v1::Pass> {
+    let mut session = connection.session_with(core, Rpc::Manage).await?;
+    match session.call(request::Kind::GetPass(v1::GetPass {})).await? {
+        reply::Kind::Pass(pass) => Ok(pass),
+        _ => Err(Error::unexpected_reply()),
+    }
+}
+
+impl KeySource {
+    /// It connects when it is first asked.
+    pub fn new(client: &Client) -> Result<Self> {
+        let connection = client.connection.clone();
+        let idle = || connection.idle_channels.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let channel =
+            connection.options.speculative_keys.then(|| Channel::new(idle())).transpose()?;
+        Ok(Self { connection, line: None, channel, has_answered: false, has_waited: false })
+    }
+
+    /// Returns 32 bytes for each of 1 to 1,024 requests, after any wait that the tenant's rate takes.
+    pub async fn derive(&mut self, requests: &[Digest]) -> Result<Bytes> {
+        let requests: Bytes =
+            requests.iter().map(|it| *it.as_bytes()).collect::<Vec<_>>().into_flattened().into();
+        let (mut rest, mut failed_at) = (Duration::ZERO, None);
+        loop {
+            match self.derive_once(&requests).await {
+                Err(Error::KeyServerUnreachable(_))
+                    if self.has_answered
+                        && failed_at.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {}
+                // A line that has rested may have been dropped. If the daemon is gone, so is the upload.
+                Err(error) if self.has_answered && error.is_transient() && rest.is_zero() => {}
+                derived => return derived.inspect(|_| self.has_answered = true),
+            }
+            tokio::time::sleep(rest).await;
+            rest = (2 * rest).clamp(LONGEST_REST / 32, LONGEST_REST);
+        }
+    }
+
+    async fn derive_once(&mut self, requests: &Bytes) -> Result<Bytes> {
+        let mut line = match self.line.take() {
+            Some(line) => line,
+            None => {
+                self.channel.iter_mut().for_each(|channel| channel.masks = None);
+                Line::connect(&self.connection).await?
+            }
+        };
+        let mut setbacks = 0;
+        while setbacks < MAX_SETBACKS {
+            let answer = line.ask(self.channel.as_mut(), requests).await;
+            let answer = answer.map_err(|error| line.explain(error))?;
+            match (answer, &mut self.channel) {
+                (Some(Kind::Keys(keys)), _) if keys.len() == requests.len() => {
+                    self.line = Some(line);
+                    return Ok(keys);
+                }
+                (Some(Kind::RetrySeconds(seconds)), _) => {
+                    if !std::mem::replace(&mut self.has_waited, true) {
+                        tracing::warn!(
+                            "waiting for keys, since this tenant is ahead of the store's --key-rate"
+                        );
+                    }
+                    let seconds = seconds.clamp(1, LONGEST_WAIT_SECONDS);
+                    tokio::time::sleep(Duration::from_secs(seconds.into())).await;
+                    setbacks = 0;
+                }
+                (Some(Kind::Version(version)), _) => line.follow(&self.connection, version).await?,
+                (Some(Kind::ChannelKey(key)), Some(channel)) => channel.open(&key)?,
+                (Some(Kind::IsNonceTaken(_)), Some(channel)) => *channel = Channel::new(None)?,
+                (Some(Kind::IsClosed(_)), Some(channel)) => channel.masks = None,
+                _ => return Err(Error::unexpected_reply()),
+            }
+            setbacks += 1;
+        }
+        Err(line.explain(Error::Busy))
+    }
+}
+
+impl Drop for KeySource {
+    fn drop(&mut self) {
+        let mut idle = self.connection.idle_channels.lock().unwrap_or_else(PoisonError::into_inner);
+        idle.extend(self.channel.take().map(|channel| channel.position));
+    }
+}
+
+impl Line {
+    async fn connect(connection: &Connection) -> Result<Self> {
+        let (core, header) = connection.attest_ready().await?;
+        let server = &header.client_encryption().ok_or(Error::NotClientEncrypted)?.key_server;
+        let reach = async {
+            let Some(server) = server else {
+                return Ok((
+                    connection.link.clone(),
+                    connection.session_with(&core, Rpc::Keys).await?,
+                ));
+            };
+            let reached = Reached::attest(connection, server).await?;
+            reached.check_serves(&header)?;
+            let session = reached.session().await.map_err(Error::at_key_server)?;
+            Ok((reached.link, session))
+        };
+        let (pass, (link, session)) = tokio::try_join!(fetch_pass(connection, &core), reach)?;
+        let admission =
+            admission(connection, &pass, pass.version).ok_or_else(Error::unexpected_reply)?;
+        Ok(Self { link, server: server.clone(), session, pass, admission })
+    }
+
+    async fn ask(
+        &mut self,
+        channel: Option<&mut Channel>,
+        requests: &Bytes,
+    ) -> Result<Option<Kind>> {
+        let admission = self.admission.clone();
+        let request = match channel {
+            Some(channel) if channel.masks.is_some() => {
+                return channel.exchange(&self.link, requests).await;
+            }
+            Some(channel) => request::Kind::OpenChannel(channel.opening(admission)),
+            None => request::Kind::DeriveKeys(v1::DeriveKeys {
+                admission: Some(admission),
+                requests: requests.clone(),
+            }),
+        };
+        match self.session.call(request).await? {
+            reply::Kind::Keys(reply) => Ok(reply.kind),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        if self.server.is_some() { error.at_key_server() } else { error }
+    }
+
+    /// An earlier version comes from the pass at hand. A later one takes a new pass, which the
+    /// daemon refuses a revoked identity.
+    async fn follow(&mut self, connection: &Connection, version: u64) -> Result<()> {
+        if version > self.pass.version {
+            let (core, header) = connection.attest_ready().await?;
+            // The owner has moved the service, so the next attempt starts afresh.
+            if header.client_encryption().is_none_or(|it| it.key_server != self.server) {
+                return Err(Error::Conflict);
+            }
+            self.pass = fetch_pass(connection, &core).await?;
+        }
+        self.admission =
+            admission(connection, &self.pass, version).ok_or(Error::KeyServerUnready)?;
+        Ok(())
+    }
+}
+
+fn admission(connection: &Connection, pass: &v1::Pass, version: u64) -> Option<v1::Admission> {
+    let mac = BlindedKey::from_pass(pass, version)?.mac(&connection.key);
+    Some(v1::Admission { ticket: pass.ticket.clone(), version, mac })
+}

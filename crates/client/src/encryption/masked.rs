@@ -1,0 +1,58 @@
+//! The client's end of a speculative channel.
+
+use bytes::Bytes;
+use sealstore_authority::masks::{Masks, Nonce};
+use sealstore_proto::v1::{self, keys_reply::Kind};
+
+use crate::{Error, Result, channel::link::Link, owner::random_bytes};
+
+/// All that a client keeps of a channel between uploads. It is never written down, since an older
+/// copy would use masks again.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    nonce: Nonce,
+    /// No page from here on has been used, by either end.
+    counter: u64,
+}
+
+pub(super) struct Channel {
+    pub(super) position: Position,
+    /// Present while it is open.
+    pub(super) masks: Option<Masks>,
+}
+
+impl Channel {
+    pub(super) fn new(position: Option<Position>) -> Result<Self> {
+        let fresh = || random_bytes().map(|nonce| Position { nonce, counter: 0 });
+        Ok(Self { position: position.map_or_else(fresh, Ok)?, masks: None })
+    }
+
+    pub(super) fn opening(&self, admission: v1::Admission) -> v1::OpenChannel {
+        let Position { nonce, counter } = self.position;
+        v1::OpenChannel { admission: Some(admission), nonce: nonce.to_vec().into(), counter }
+    }
+
+    pub(super) fn open(&mut self, key: &[u8]) -> Result<()> {
+        let key = key.try_into().map_err(Error::protocol)?;
+        self.masks = Some(Masks::new(&key, self.position.nonce, self.position.counter)?);
+        Ok(())
+    }
+
+    pub(super) async fn exchange(&mut self, link: &Link, requests: &[u8]) -> Result<Option<Kind>> {
+        let Some(masks) = &mut self.masks else { return Ok(Some(Kind::IsClosed(true))) };
+        let Position { nonce, counter } = self.position;
+        let answer_at = Masks::after(counter, requests.len());
+        // The answer's pages count as used even if it never comes.
+        self.position.counter = Masks::after(answer_at, requests.len());
+        masks.skip_to(counter);
+        let (nonce, masked) = (nonce.to_vec().into(), masks.seal(requests)?.into());
+        Ok(match link.masked_keys(v1::MaskedRequest { nonce, counter, masked }).await?.kind {
+            Some(Kind::Keys(masked)) => Some(Kind::Keys(Bytes::from_owner(
+                masks.open(answer_at, &masked).map_err(Error::protocol)?,
+            ))),
+            // The host could have made any other answer up, so it is believed only as far as "again".
+            wait @ Some(Kind::RetrySeconds(_)) => wait,
+            _ => Some(Kind::IsClosed(true)),
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! All that a client does because its store is client-encrypted. docs/client-encryption.md has the
+//! design.
+
+pub(crate) mod chunks;
+pub(crate) mod key_server;
+pub(crate) mod key_source;
+pub(crate) mod masked;
+pub(crate) mod prover;
+pub(crate) mod secrets;
+pub(crate) mod settings;

@@ -1,0 +1,132 @@
+//! What the owner sets for a client-encrypted store.
+
+use std::{num::NonZeroU32, time::Duration};
+
+use sealstore_proto::v1;
+
+use crate::{Digest, EnclavePolicy, Error, Result};
+
+/// The settings of a client-encrypted store. Its operator can read them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Encryption {
+    /// Where the keys of chunks are derived; `None` for in the daemon.
+    pub key_server: Option<KeyServer>,
+    /// The time between renewals, in whole seconds. A key server may go on serving a revoked
+    /// identity for that long, and up to a minute more.
+    pub renewal_period: Duration,
+    /// The keys that each tenant is given a second, and so the guesses at chunks that it can make.
+    pub keys_per_second: NonZeroU32,
+    /// Gives a chunk another key after so many requests, which hides how often it recurs and
+    /// stores it again.
+    pub uses_per_key: Option<NonZeroU32>,
+    /// Compresses each chunk first. Its length then tells the daemon something of its content.
+    pub compresses: bool,
+    /// The proof enclaves that may skip chunks which other tenants have stored.
+    pub provers: Option<Provers>,
+}
+
+/// A key service on a host of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyServer {
+    /// `https://HOST:PORT`, as clients reach it.
+    pub url: String,
+    /// What it prints when it starts.
+    pub host_key: Digest,
+    /// The enclaves that may hold its secrets. With none it is unshielded.
+    pub enclave_policy: Option<EnclavePolicy>,
+}
+
+/// The proof enclaves that a daemon believes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Provers {
+    /// Which they are.
+    pub enclave_policy: EnclavePolicy,
+    /// For tests. Any tenant can then forge proofs, and so learn which chunks are stored.
+    pub allows_simulator: bool,
+}
+
+impl Default for Encryption {
+    fn default() -> Self {
+        Self {
+            key_server: None,
+            renewal_period: Duration::from_secs(3600),
+            keys_per_second: NonZeroU32::MIN.saturating_add(49_999),
+            uses_per_key: None,
+            compresses: false,
+            provers: None,
+        }
+    }
+}
+
+impl Encryption {
+    pub(crate) fn from_wire(wire: &v1::ClientEncryption) -> Result<Self> {
+        let provers = |wire: &v1::Provers| {
+            let enclave_policy =
+                policy(wire.enclave_policy.as_ref())?.ok_or_else(Error::unexpected_reply)?;
+            Ok::<_, Error>(Provers { enclave_policy, allows_simulator: wire.allows_simulator })
+        };
+        Ok(Self {
+            key_server: wire.key_server.as_ref().map(KeyServer::from_wire).transpose()?,
+            renewal_period: Duration::from_secs(wire.renewal.unwrap_or_default().period_seconds),
+            keys_per_second: NonZeroU32::new(wire.keys_per_second)
+                .ok_or_else(Error::unexpected_reply)?,
+            uses_per_key: NonZeroU32::new(wire.uses_per_key),
+            compresses: wire.compresses,
+            provers: wire.provers.as_ref().map(provers).transpose()?,
+        })
+    }
+
+    pub(crate) fn to_wire(&self, escrows: Vec<v1::Escrow>) -> v1::ClientEncryption {
+        let period_seconds = self.renewal_period.as_secs();
+        v1::ClientEncryption {
+            escrows,
+            key_server: self.key_server.as_ref().map(KeyServer::to_wire),
+            renewal: Some(v1::Renewal { period_seconds, ..Default::default() }),
+            keys_per_second: self.keys_per_second.get(),
+            uses_per_key: self.uses_per_key.map_or(0, NonZeroU32::get),
+            compresses: self.compresses,
+            provers: self.provers.as_ref().map(|provers| v1::Provers {
+                enclave_policy: Some((&provers.enclave_policy).into()),
+                allows_simulator: provers.allows_simulator,
+            }),
+        }
+    }
+}
+
+impl KeyServer {
+    /// An unshielded one.
+    pub fn new(url: impl Into<String>, host_key: Digest) -> Self {
+        Self { url: url.into(), host_key, enclave_policy: None }
+    }
+
+    pub(super) fn from_wire(wire: &v1::KeyServer) -> Result<Self> {
+        let host_key = wire.host_key.as_ref().try_into().map_err(Error::protocol)?;
+        Ok(Self {
+            url: wire.url.clone(),
+            host_key,
+            enclave_policy: policy(wire.enclave_policy.as_ref())?,
+        })
+    }
+
+    pub(crate) fn to_wire(&self) -> v1::KeyServer {
+        v1::KeyServer {
+            url: self.url.clone(),
+            host_key: self.host_key.as_bytes().to_vec().into(),
+            enclave_policy: self.enclave_policy.as_ref().map(Into::into),
+        }
+    }
+}
+
+impl Provers {
+    /// Those that `enclave_policy` accepts, on hardware.
+    pub fn new(enclave_policy: EnclavePolicy) -> Self {
+        Self { enclave_policy, allows_simulator: false }
+    }
+}
+
+fn policy(wire: Option<&v1::EnclavePolicy>) -> Result<Option<EnclavePolicy>> {
+    wire.map(EnclavePolicy::try_from).transpose().map_err(Error::protocol)
+}

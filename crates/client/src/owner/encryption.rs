@@ -1,0 +1,145 @@
+//! The owner's operations on a client-encrypted store.
+
+use std::time::UNIX_EPOCH;
+
+use sealstore_authority::{KeyHeader, OwnerChain, certificate, tls};
+use sealstore_proto::v1::{self, request};
+
+use super::Owner;
+use crate::{
+    Encryption, Error, OwnerKey, Result, StoreDetails, StoreId,
+    encryption::{
+        key_server::{Reached, require_allowed},
+        key_source::fetch_pass,
+        secrets::RootSecret,
+    },
+};
+
+impl Owner {
+    /// Changes the settings of a client-encrypted store, and [renews](Self::renew_keys).
+    ///
+    /// Another key service, or any change to `uses_per_key` or `compresses`, gives chunks other
+    /// keys. What is stored stays readable, but new chunks are no duplicates of it.
+    pub async fn set_encryption(&self, encryption: &Encryption) -> Result<StoreDetails> {
+        let store = self.attest().await?.store;
+        if store.encryption.ok_or(Error::NotClientEncrypted)?.key_server != encryption.key_server {
+            self.probe_key_server(encryption, Some(store.id)).await?;
+        }
+        self.renew_with(|present| encryption.to_wire(present.escrows.clone())).await
+    }
+
+    /// Renews the blinded key now, which shuts revoked identities out of a key server, and gives
+    /// that the store's secrets and settings. If only the key server fails, call this again.
+    pub async fn renew_keys(&self) -> Result<StoreDetails> {
+        self.renew_with(Clone::clone).await
+    }
+
+    async fn renew_with(
+        &self,
+        edit: impl Fn(&v1::ClientEncryption) -> v1::ClientEncryption,
+    ) -> Result<StoreDetails> {
+        let (core, header) = self.connection.attest_ready().await?;
+        header.client_encryption().ok_or(Error::NotClientEncrypted)?;
+        // The daemon's clock is the one that has given passes out.
+        let pass = fetch_pass(&self.connection, &core).await?;
+        let change = self.change_header(&self.key, |_, proposal| {
+            let mut next =
+                edit(proposal.client_encryption.as_ref().ok_or(Error::NotClientEncrypted)?);
+            let renewal = next.renewal.get_or_insert_default();
+            (renewal.first_version, renewal.began) = (pass.version.saturating_add(1), pass.now);
+            proposal.client_encryption = Some(next);
+            self.require_key_server_allowed(proposal)
+        });
+        let store = change.await?;
+        self.provision_key_server(&self.connection.attest_ready().await?.1, &self.key)
+            .await
+            .map(|()| store)
+    }
+
+    pub(super) async fn begin_encryption(
+        &self,
+        encryption: &Encryption,
+        proposal: &mut v1::ProposeHeader,
+    ) -> Result<()> {
+        self.probe_key_server(encryption, None).await?;
+        let root = RootSecret::generate()?;
+        let mut wire = encryption.to_wire(root.escrows(&OwnerChain::verify(&proposal.owners)?)?);
+        wire.renewal.get_or_insert_default().began =
+            UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
+        (proposal.client_encryption, proposal.key_secrets) =
+            (Some(wire), Some(root.key_secrets(None)));
+        Ok(())
+    }
+
+    /// What else a new header means for a client-encrypted store. It is in force, so this only warns.
+    pub(super) async fn follow_up(&self, old: &KeyHeader, new: &KeyHeader, signer: &OwnerKey) {
+        let trusted =
+            |it: &KeyHeader| it.body().generations.iter().position(|it| it.exposures.is_empty());
+        if new.client_encryption().is_some_and(|it| it.key_server.is_none())
+            && trusted(old) != trusted(new)
+        {
+            tracing::warn!(
+                "chunks now get other keys, so what is read anew is stored anew; all snapshots stay readable"
+            );
+        }
+        // Until it is told, a removed key owns the key server.
+        if old.owners().keys().iter().any(|key| !new.owners().keys().contains(key))
+            && let Err(error) = self.provision_key_server(new, signer).await
+        {
+            tracing::warn!("{error}");
+        }
+    }
+
+    /// So that a mistyped address changes nothing.
+    async fn probe_key_server(
+        &self,
+        encryption: &Encryption,
+        store: Option<StoreId>,
+    ) -> Result<()> {
+        let Some(server) = &encryption.key_server else { return Ok(()) };
+        match Reached::attest(&self.connection, &server.to_wire()).await?.store() {
+            Some(served) if Some(served) != store => Err(Error::invalid(
+                "that key server serves another store; start one for this store, with a --dir of its own",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a change that the key server could then not be told of.
+    pub(super) fn require_key_server_allowed(&self, proposal: &v1::ProposeHeader) -> Result<()> {
+        let server = proposal.client_encryption.as_ref().and_then(|it| it.key_server.as_ref());
+        require_allowed(
+            &self.connection.options,
+            server.is_none_or(|it| it.enclave_policy.is_some()),
+        )
+    }
+
+    pub(super) async fn provision_key_server(
+        &self,
+        header: &KeyHeader,
+        key: &OwnerKey,
+    ) -> Result<()> {
+        let server = header.client_encryption().and_then(|it| it.key_server.as_ref());
+        let Some((server, root)) = server.zip(RootSecret::open(key, header)?) else {
+            return Ok(());
+        };
+        let provision = v1::Provision {
+            header: header.encoded().clone(),
+            secrets: Some(root.key_secrets(Some(server))),
+        };
+        let provisioned = async {
+            let credentials = tls::certified_key(certificate::client(&key.signing)?, &key.signing)?;
+            let reached = Reached::attest_as(credentials, &self.connection.options, server).await?;
+            let mut session = reached.session().await?;
+            session.change(request::Kind::Provision(provision)).await
+        };
+        provisioned.await.map_err(|error| {
+            Error::Unprovisioned(match error {
+                Error::WrongOwnerKey => {
+                    "it waits for another --owner, or has been told of a later state or another copy of this store; start it with this --owner and without its file secrets.sealed".into()
+                }
+                other => other.at_key_server().to_string(),
+            })
+        })
+    }
+}

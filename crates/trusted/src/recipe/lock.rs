@@ -1,0 +1,67 @@
+//! The key recipe of a client-encrypted store: what each leaf holds for each of its chunks. The
+//! core cannot open any of it.
+
+use alloc::{sync::Arc, vec::Vec};
+use core::ops::Range;
+
+use sealstore_proto::limits::{ENVELOPE_BYTES, MAX_CHUNK_BYTES, WRAPPED_KEY_BYTES};
+
+use crate::{
+    ErrorCode, Result, require,
+    wire::{Parser, Writer},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Lock {
+    pub(crate) envelope: Arc<[u8; ENVELOPE_BYTES]>,
+    pub(crate) key: [u8; WRAPPED_KEY_BYTES],
+    /// Which of the chunk's plaintext the snapshot has here.
+    pub(crate) offset: u32,
+    pub(crate) length: u32,
+}
+
+impl Lock {
+    /// The core cannot cut a chunk, so a copy of `part` of it refers to the whole.
+    pub(crate) fn narrowed(&self, part: &Range<u64>) -> Self {
+        let (offset, length) = (self.offset + part.start as u32, (part.end - part.start) as u32);
+        Self { offset, length, ..self.clone() }
+    }
+
+    /// The most that it takes in a leaf, after `previous`.
+    pub(super) fn encoded_bytes(&self, previous: Option<&Self>) -> usize {
+        7 + WRAPPED_KEY_BYTES + if self.shares_envelope(previous) { 0 } else { ENVELOPE_BYTES }
+    }
+
+    fn shares_envelope(&self, previous: Option<&Self>) -> bool {
+        previous.is_some_and(|previous| previous.envelope == self.envelope)
+    }
+}
+
+pub(super) fn write(locks: &[Lock], out: &mut Writer) {
+    let mut previous = None;
+    for lock in locks {
+        let is_new = !lock.shares_envelope(previous.replace(lock));
+        out.number(is_new);
+        if is_new {
+            out.bytes(&*lock.envelope);
+        }
+        out.bytes(&lock.key);
+        out.number(lock.offset);
+        out.number(lock.length);
+    }
+}
+
+pub(super) fn parse(count: u32, parser: &mut Parser<'_>) -> Result<Vec<Lock>> {
+    let mut locks = Vec::<Lock>::new();
+    for _ in 0..count {
+        let envelope = match parser.number(1u8)? {
+            0 => locks.last().ok_or(ErrorCode::Damaged)?.envelope.clone(),
+            _ => Arc::new(parser.bytes()?),
+        };
+        let (key, offset) = (parser.bytes()?, parser.number(MAX_CHUNK_BYTES as u32)?);
+        let length = parser.number(MAX_CHUNK_BYTES as u32 - offset)?;
+        require(length > 0, ErrorCode::Damaged)?;
+        locks.push(Lock { envelope, key, offset, length });
+    }
+    Ok(locks)
+}

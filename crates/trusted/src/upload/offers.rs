@@ -1,0 +1,56 @@
+//! Tells a client which chunks it need not send, once its proof enclave has shown that it has them.
+
+use alloc::{vec, vec::Vec};
+
+use bytes::Bytes;
+use sealstore_authority::{Context, verified_signers};
+use sealstore_proto::{limits::MAX_SEALED_BATCH, v1};
+
+use super::{prepare, reducer::Reducer};
+use crate::{ErrorCode, Result, ids::Fingerprint, require, store::Store};
+
+/// What an upload's proofs are checked against.
+#[derive(Clone)]
+pub(super) struct Proving {
+    warrant: v1::Warrant,
+    /// It ties a proof to this session, so that one that leaks is of no use.
+    challenge: [u8; 32],
+}
+
+impl Reducer {
+    /// Returns the challenge; none if the warrant does not hold.
+    pub(super) fn begin_proofs(&self, store: &Store, warrant: &v1::Warrant) -> Result<Bytes> {
+        if store.keys().warranted(warrant).is_none() {
+            return Ok(Bytes::new());
+        }
+        let warrant = v1::Warrant { token: Bytes::copy_from_slice(&warrant.token) };
+        let challenge = store.host.random()?;
+        *self.shared.proving.lock() = Some(Proving { warrant, challenge });
+        Ok(Bytes::copy_from_slice(&challenge))
+    }
+
+    /// Holds the chunks that are stored, until the next offer, and says which those are.
+    pub(super) fn offer(&mut self, store: &Store, proof: &v1::Signed, now: i64) -> Result<Bytes> {
+        let proving = self.shared.proving.lock().clone().ok_or(ErrorCode::BadProof)?;
+        let listed = proof.body.strip_prefix(&proving.challenge).ok_or(ErrorCode::BadProof)?;
+        let (listed, rest) = listed.as_chunks();
+        let is_sound =
+            rest.is_empty() && listed.len() <= MAX_SEALED_BATCH && proof.signatures.len() == 1;
+        require(is_sound, ErrorCode::BadProof)?;
+        self.offered.clear();
+        // The owner has changed the policy meanwhile, which need not fail a backup.
+        let Some(prover) = store.keys().warranted(&proving.warrant) else {
+            return Ok(vec![0; listed.len()].into());
+        };
+        require(verified_signers(Context::Proof, proof) == Ok(vec![prover]), ErrorCode::BadProof)?;
+
+        let fingerprints: Vec<_> = listed.iter().copied().map(Fingerprint).collect();
+        let mut stored = Vec::new();
+        for chunk in prepare::look_up(store, self.tenant, &fingerprints, now)? {
+            let id = self.packer.hold_duplicate(store, chunk.stored_as, &chunk.label);
+            self.offered.extend(id.map(|id| (id, chunk.label.fingerprint)));
+            stored.push(id.is_some().into());
+        }
+        Ok(stored.into())
+    }
+}
