@@ -41,7 +41,7 @@ pub(crate) async fn inner_tls(daemon: &Daemon, key: &SigningKey) -> ClientConnec
     let attested = daemon.attest(v1::AttestRequest { nonce: vec![0; 32].into() }).await.unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(v1::Claims::decode(attested.claims).unwrap().certificate.to_vec().into()).unwrap();
-    let credentials = tls::certified_key(certificate::client(key).unwrap(), key).unwrap();
+    let credentials = tls::client_credentials(key).unwrap();
     let config = ClientConfig::builder_with_provider(tls::provider())
         .with_safe_default_protocol_versions()
         .unwrap()

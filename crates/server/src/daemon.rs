@@ -227,7 +227,7 @@ impl Daemon {
         self.shared.close().await;
         let host = self.host.clone();
         if let Ok(Err(error)) =
-            self.shared.workers.run(Party::HOST, move || host.store.close()).await
+            self.shared.workers.run(Party::Host, move || host.store.close()).await
         {
             tracing::warn!(
                 "cannot write the indexes out ({error}); the next start rebuilds what is missing"
@@ -239,19 +239,19 @@ impl Daemon {
     /// The `Attest` RPC, for sealstore's own client.
     #[doc(hidden)]
     pub async fn attest(&self, request: AttestRequest) -> Result<AttestReply, Status> {
-        self.shared.attest_for(Party::HOST, request).await
+        self.shared.attest_for(Party::Host, request).await
     }
 
     /// The `MaskedKeys` RPC, likewise.
     #[doc(hidden)]
     pub async fn masked_keys(&self, request: MaskedRequest) -> Result<KeysReply, Status> {
-        self.shared.masked_keys_for(Party::HOST, request).await
+        self.shared.masked_keys_for(Party::Host, request).await
     }
 
     /// The `Vouch` RPC, likewise.
     #[doc(hidden)]
     pub async fn vouch(&self, attested: AttestReply) -> Result<Warrant, Status> {
-        self.shared.vouch_for(Party::HOST, attested).await
+        self.shared.vouch_for(Party::Host, attested).await
     }
 
     /// Any of the streaming RPCs, for sealstore's own client.

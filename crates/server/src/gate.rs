@@ -25,6 +25,7 @@ const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 /// Those who share one set of limits: a tenant's identities, or a key that has no tenant.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Party {
+    /// The daemon itself, and clients in its process.
     Host,
     Key(PublicKey),
     /// At a key server, which knows no keys.
@@ -40,11 +41,8 @@ pub(crate) enum Front {
 }
 
 impl Party {
-    /// The daemon itself, and clients in its process.
-    pub(crate) const HOST: Self = Self::Host;
-
     pub(crate) fn is_remote(self) -> bool {
-        self != Self::HOST
+        self != Self::Host
     }
 
     #[cfg(test)]
@@ -86,7 +84,7 @@ impl Gate {
             let keys = group.keys.iter().map(|key| PublicKey::try_from(&key[..]));
             let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
             let known = keys.iter().find_map(|key| earlier?.admitted.get(key).copied());
-            let party = known.or(keys.first().copied().map(Party::Key)).unwrap_or(Party::HOST);
+            let party = known.or(keys.first().copied().map(Party::Key)).unwrap_or(Party::Host);
             admitted.extend(keys.into_iter().map(|key| (key, party)));
             for (rpc, rate) in
                 [(Rpc::Upload, group.upload_rate), (Rpc::Download, group.download_rate)]

@@ -101,14 +101,19 @@ impl Shared {
         }
     }
 
+    fn require_running(&self) -> Result<(), Status> {
+        if *self.is_stopping.borrow() {
+            return Err(Status::unavailable("the daemon has stopped"));
+        }
+        Ok(())
+    }
+
     pub(crate) async fn attest_for(
         &self,
         party: Party,
         request: AttestRequest,
     ) -> Result<AttestReply, Status> {
-        if *self.is_stopping.borrow() {
-            return Err(Status::unavailable("the daemon has stopped"));
-        }
+        self.require_running()?;
         let (core, slot) = (self.core.clone(), self.limits.attestations.slot(party).await);
         // Not on a worker, since fetching collateral may wait for the network.
         let attested = tokio::task::spawn_blocking(move || {
@@ -130,9 +135,7 @@ impl Shared {
         party: Party,
         request: MaskedRequest,
     ) -> Result<KeysReply, Status> {
-        if *self.is_stopping.borrow() {
-            return Err(Status::unavailable("the daemon has stopped"));
-        }
+        self.require_running()?;
         let reply = self.on_worker_for(party, |core| core.derive_masked(request)).await;
         if self.precomputes_masks
             && matches!(reply, Ok(KeysReply { kind: Some(keys_reply::Kind::Keys(_)) }))
@@ -177,7 +180,7 @@ impl Shared {
     where
         F: FnOnce(&Core) -> core::Result<T> + Send + 'static,
     {
-        self.on_worker_for(Party::HOST, call)
+        self.on_worker_for(Party::Host, call)
     }
 
     pub(crate) fn on_worker_for<T: Send + 'static, F>(

@@ -89,7 +89,7 @@ impl Meter {
     }
 
     pub(crate) fn party(&self) -> Party {
-        self.peer.map_or(Party::HOST, |peer| peer.party)
+        self.peer.map_or(Party::Host, |peer| peer.party)
     }
 
     pub(crate) fn received(&self, bytes: usize) {

@@ -84,7 +84,7 @@ impl Daemon {
         let mut next = first;
         loop {
             let start = next.take();
-            match self.shared.throttled_for(Party::HOST, move |core| core.tend(start)).await {
+            match self.shared.throttled_for(Party::Host, move |core| core.tend(start)).await {
                 Ok(tended) if !tended.is_finished => {}
                 Ok(tended) => {
                     let (wrote, removed) =

@@ -5,9 +5,12 @@ use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::report_data;
-use sealstore_proto::internal::{
-    self, Attested, CountTable, HostFailure, Inspection, NewObject, ObjectKind, ObjectName,
-    ObjectRead, Part, SealedFile, host_reply::Reply, host_request::Call,
+use sealstore_proto::{
+    internal::{
+        self, Attest, Attested, CountTable, HostFailure, Inspection, NewObject, ObjectKind,
+        ObjectName, ObjectRead, Part, SealedFile, host_reply::Reply, host_request::Call,
+    },
+    v1::Claims,
 };
 use spin::{Mutex, MutexGuard};
 
@@ -42,6 +45,12 @@ impl Host {
         let mut bytes = [0; N];
         self.platform.fill_random(&mut bytes).map_err(|_| ErrorCode::Internal)?;
         Ok(bytes)
+    }
+
+    /// Answers a client's challenge with `claims`, which get its nonce.
+    pub(crate) fn attest(&self, request: Attest, claims: Claims) -> Result<Attested> {
+        require(request.nonce.len() == 32, ErrorCode::BadRequest)?;
+        self.report(&request.target, Claims { nonce: request.nonce, ..claims }.encode_to_vec())
     }
 
     /// Has the processor vouch for encoded `claims`.

@@ -2,7 +2,6 @@
 
 use alloc::sync::Arc;
 
-use prost::Message;
 use rustls::{ServerConfig, pki_types::CertificateDer};
 use sealstore_authority::PublicKey;
 use sealstore_proto::{
@@ -11,11 +10,10 @@ use sealstore_proto::{
 };
 
 use crate::{
-    ErrorCode, Result,
+    Result,
     custody::Custody,
     host::Host,
     key_service::KeyService,
-    require,
     session::{self, Session, Sessions},
     settings::Settings,
     store::Opening,
@@ -49,14 +47,14 @@ impl Instance {
     }
 
     pub(crate) fn attest(&self, request: Attest) -> Result<Attested> {
-        require(request.nonce.len() == 32, ErrorCode::BadRequest)?;
         let (state, key_header) = self.custody.describe();
         let certificate = self.certificate.to_vec().into();
         let emptied_generations =
             self.custody.store().map_or(0, |store| store.log.emptied_generations(&store.keys()));
-        let (nonce, state) = (request.nonce, state.into());
-        let claims = Claims { nonce, certificate, key_header, state, emptied_generations };
-        self.host.report(&request.target, claims.encode_to_vec())
+        let state = state.into();
+        let claims =
+            Claims { certificate, key_header, state, emptied_generations, ..Default::default() };
+        self.host.attest(request, claims)
     }
 
     pub(crate) fn begin(&self, rpc: Rpc) -> Result<u64> {

@@ -83,7 +83,7 @@ pub(super) fn client_hello() -> Vec<u8> {
 fn connection(core: Option<&[u8]>, as_tenant: bool) -> ClientConnection {
     static CREDENTIALS: LazyLock<[Arc<CertifiedKey>; 2]> = LazyLock::new(|| {
         [signing_key(&TEMPLATE.owner), identity_key(&TEMPLATE.identity)]
-            .map(|key| tls::certified_key(certificate::client(key).unwrap(), key).unwrap())
+            .map(|key| tls::client_credentials(key).unwrap())
     });
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(core.map(Into::into));

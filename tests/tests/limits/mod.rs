@@ -7,7 +7,7 @@ use std::{fs, io::Write, sync::Arc};
 
 use futures_util::stream;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, sign::SingleCertAndKey};
-use sealstore_authority::{SigningKey, certificate, tls};
+use sealstore_authority::{SigningKey, tls};
 use sealstore_client::Identity;
 use sealstore_proto::{
     limits::{FIRST_CREDIT, MAX_TUNNEL_BYTES},
@@ -69,7 +69,7 @@ impl Rogue {
     async fn knock(&self, running: &Running) -> TlsStream<TcpStream> {
         let mut roots = RootCertStore::empty();
         roots.add(self.gate.clone().into()).unwrap();
-        let own = tls::certified_key(certificate::client(&self.key).unwrap(), &self.key).unwrap();
+        let own = tls::client_credentials(&self.key).unwrap();
         let config = ClientConfig::builder_with_provider(tls::provider())
             .with_safe_default_protocol_versions()
             .unwrap()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
-use sealstore_authority::{Digest, SigningKey, certificate, tls};
+use sealstore_authority::{Digest, SigningKey, tls};
 use sealstore_proto::{
     internal::Rpc,
     limits::IDLE_HEADER,
@@ -44,8 +44,7 @@ impl Link {
         gate: Option<&CertificateDer<'_>>,
     ) -> Result<Self> {
         let address = Address::parse(url)?;
-        let config =
-            verify::outer_config(gate, tls::certified_key(certificate::client(key)?, key)?)?;
+        let config = verify::outer_config(gate, tls::client_credentials(key)?)?;
         let grpc = SealstoreClient::new(address.channel(config));
         Ok(Self::Remote(Box::new(Remote { grpc, address, authenticated: gate.is_some() })))
     }

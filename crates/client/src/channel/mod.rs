@@ -11,9 +11,7 @@ mod verify;
 use std::sync::{Arc, Mutex};
 
 use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
-use sealstore_authority::{
-    KeyHeader, PublicKey, SigningKey, certificate, policy::LOCAL_TENANT, tls,
-};
+use sealstore_authority::{KeyHeader, PublicKey, SigningKey, policy::LOCAL_TENANT, tls};
 use sealstore_proto::internal::Rpc;
 
 use self::{attest::Attested, link::Link, memory::Memory, session::Session};
@@ -50,7 +48,7 @@ impl Connection {
         anchor: Anchor,
         options: ConnectOptions,
     ) -> Result<Self> {
-        let credentials = tls::certified_key(certificate::client(key)?, key)?;
+        let credentials = tls::client_credentials(key)?;
         let memory =
             Memory::new(options.memory_folder.clone(), link.place(), options.accept_rollback);
         let (key, memory, idle_channels) = (key.public(), Arc::new(memory), Mutex::default());

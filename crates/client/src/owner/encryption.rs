@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use sealstore_authority::{KeyHeader, OwnerChain, certificate, tls};
+use sealstore_authority::{KeyHeader, OwnerChain, tls};
 use sealstore_proto::v1::{self, request};
 
 use super::Owner;
@@ -128,7 +128,7 @@ impl Owner {
             secrets: Some(root.key_secrets(Some(server))),
         };
         let provisioned = async {
-            let credentials = tls::certified_key(certificate::client(&key.signing)?, &key.signing)?;
+            let credentials = tls::client_credentials(&key.signing)?;
             let reached = Reached::attest_as(credentials, &self.connection.options, server).await?;
             let mut session = reached.session().await?;
             session.change(request::Kind::Provision(provision)).await

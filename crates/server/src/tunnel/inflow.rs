@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn credit_is_lent_while_a_session_runs_and_comes_back_after() {
         let pool = Pool::new(2 * LOAN_BYTES);
-        let shares = || [&pool, &Pool::new(0)].map(|pool| pool.empty_share(Party::HOST));
+        let shares = || [&pool, &Pool::new(0)].map(|pool| pool.empty_share(Party::Host));
         let [mut first, mut second] =
             [shares(), shares()].map(|[loan, long_loan]| Inflow::metered(loan, long_loan));
         for inflow in [&mut first, &mut second] {

@@ -146,17 +146,15 @@ impl Opened {
     }
 
     fn attest(&self, request: Attest) -> Result<Attested> {
-        require(request.nonce.len() == 32, ErrorCode::BadRequest)?;
         let header =
             self.host.wait_for(&self.provisioned).as_ref().map(|it| it.header.encoded().clone());
         let claims = v1::Claims {
-            nonce: request.nonce,
             certificate: self.certificate.to_vec().into(),
             state: if header.is_some() { StoreState::Ready } else { StoreState::Blank }.into(),
             key_header: header.unwrap_or_default(),
             ..Default::default()
         };
-        self.host.report(&request.target, claims.encode_to_vec())
+        self.host.attest(request, claims)
     }
 
     fn step(&self, step: Step) -> Result<Progress> {
