@@ -75,6 +75,8 @@ pub struct Snapshot {
     pub undo_until: Option<SystemTime>,
     /// Whether a repair has found that part of it is lost.
     pub damaged: bool,
+    /// Whether it lacks something that the backup was asked to save.
+    pub incomplete: bool,
 }
 
 impl Snapshot {
@@ -90,6 +92,7 @@ impl Snapshot {
             imported: wire.imported,
             undo_until: wire.undo_until.and_then(system_time),
             damaged: wire.damaged,
+            incomplete: wire.incomplete,
         })
     }
 }
@@ -120,6 +123,12 @@ impl Description {
     /// Says that the last `bytes` appended are a manifest.
     pub fn manifest_size(mut self, bytes: u64) -> Self {
         self.0.manifest_length = bytes;
+        self
+    }
+
+    /// Says that the snapshot lacks something that was to be saved.
+    pub fn incomplete(mut self, incomplete: bool) -> Self {
+        self.0.incomplete = incomplete;
         self
     }
 

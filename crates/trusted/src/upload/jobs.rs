@@ -211,7 +211,7 @@ impl Task {
                 reducer.seal();
                 Outcome::Flush(None)
             }
-            Self::Commit(v1::Commit { name, tags, manifest_length, time, partial }) => {
+            Self::Commit(v1::Commit { name, tags, manifest_length, time, partial, incomplete }) => {
                 require(manifest_length <= reducer.length(), ErrorCode::BadRequest)?;
                 let root =
                     reducer.root(store)?.map(|root| root.encode()).unwrap_or_default().into();
@@ -223,6 +223,7 @@ impl Task {
                     length: reducer.length(),
                     manifest_length,
                     imported: time.is_some(),
+                    incomplete,
                     ..Default::default()
                 };
                 Outcome::Flush(Some(StoredSnapshot { snapshot: Some(snapshot), root, partial }))
