@@ -40,6 +40,8 @@ pub const MAX_TAGS: usize = 64;
 pub const MAX_LABEL_BYTES: usize = 255;
 /// The most ranges in one `Read` message, and snapshots in one `Forget`.
 pub const MAX_LIST_ITEMS: usize = 4096;
+/// The most hashes in the `Sources` of a commit.
+pub const MAX_SOURCE_HASHES: usize = 4096;
 /// The most volumes of one tenant.
 pub const MAX_TENANT_VOLUMES: usize = 256;
 /// The most volumes in a store.
@@ -71,6 +73,8 @@ pub fn check_commit(commit: &crate::v1::Commit) -> Result<(), &'static str> {
         Err("a snapshot can have at most 64 tags, of 1 to 255 bytes each")
     } else if commit.time.is_some_and(|time| !SNAPSHOT_TIMES.contains(&time)) {
         Err("a snapshot's time must be in the years 1 to 9999")
+    } else if commit.sources.as_ref().is_some_and(|it| it.hashes.len() > MAX_SOURCE_HASHES) {
+        Err("a snapshot can have at most 4,096 hashes of sources")
     } else {
         Ok(())
     }

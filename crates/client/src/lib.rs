@@ -77,5 +77,5 @@ pub use snapshot::{Description, Selector, Snapshot, SnapshotId};
 pub use stats::{Stats, StoreTotals};
 pub use status::{Status, TenantStatus, UpkeepRun, UpkeepTask};
 pub use upkeep::{Gc, Optimize, UpkeepProgress, UpkeepReport, UpkeepStage};
-pub use upload::Upload;
+pub use upload::{Baseline, Upload};
 pub use volume::{Disk, DiskOptions, Extent, Part, Volume};

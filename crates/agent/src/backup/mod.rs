@@ -25,7 +25,7 @@ use crate::cache::Folder;
 use crate::event::Observer;
 use crate::retry::Backoff;
 use crate::{Error, Event, Patterns, Report, Result, Retry, tarball};
-use packer::Packer;
+use packer::{Packed, Packer};
 use session::Session;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) use session::pack_in_memory;
@@ -139,7 +139,7 @@ impl Backup {
 
     /// Backs up `source`. If this fails or is dropped, there is no snapshot and no child process.
     pub async fn run(&self, client: &Client, source: Source) -> Result<Saved> {
-        self.description(0).check()?;
+        self.labels().check()?;
         let backoff = &mut Backoff::new(self.retry, self.observer.clone());
         match source.0 {
             Input::Paths(paths) => self.run_paths(client, &paths, backoff).await,
@@ -205,11 +205,19 @@ impl Backup {
         self.cache_dir.as_ref().map(|dir| Folder::new(dir, &client.cache_key(), &self.name))
     }
 
-    fn description(&self, manifest_size: u64) -> Description {
+    fn description(&self, packed: &Packed) -> Description {
+        self.labels()
+            .manifest_size(packed.manifest_size)
+            .incomplete(!packed.report.is_complete())
+            .sources(packed.source_hashes.clone())
+    }
+
+    /// The part of the description that is known before anything is read.
+    fn labels(&self) -> Description {
         let description = Description::new(self.name.clone()).tags(self.tags.clone());
         match self.time {
-            Some(time) => description.time(time).manifest_size(manifest_size),
-            None => description.manifest_size(manifest_size),
+            Some(time) => description.time(time),
+            None => description,
         }
     }
 }

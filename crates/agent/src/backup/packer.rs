@@ -23,6 +23,8 @@ const WORTH_A_CHECKPOINT: u64 = 256 << 10;
 pub(crate) struct Packer {
     pub reporter: Reporter,
     pub dry_run: bool,
+    /// For the commit: hashes of the places in which a walk found data.
+    pub source_hashes: Option<Vec<u64>>,
     outbox: Outbox,
     chunker: Chunker,
     buffer: Vec<u8>,
@@ -41,6 +43,7 @@ pub(crate) struct Packer {
 pub(super) struct Packed {
     pub report: Report,
     pub manifest_size: u64,
+    pub source_hashes: Option<Vec<u64>>,
     pub seal: Option<Seal>,
 }
 
@@ -73,6 +76,7 @@ impl Packer {
         Self {
             reporter,
             dry_run: false,
+            source_hashes: None,
             outbox,
             chunker: Chunker::default(),
             buffer: vec![0; READ_BYTES],
@@ -101,7 +105,8 @@ impl Packer {
         let manifest_size = produce(&mut self)?;
         self.outbox.flush()?;
         let seal = self.seal();
-        Ok(Packed { report: self.reporter.finish(), manifest_size, seal })
+        let (report, source_hashes) = (self.reporter.finish(), self.source_hashes);
+        Ok(Packed { report, manifest_size, source_hashes, seal })
     }
 
     /// Appends all that `reader` gives, cut by content.

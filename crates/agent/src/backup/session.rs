@@ -23,7 +23,7 @@ impl<F: FnOnce(&mut Packer) -> Result<u64> + Send + 'static> Produce for F {}
 
 pub(super) struct Session<'a> {
     backup: &'a Backup,
-    upload: Upload,
+    pub upload: Upload,
     cache: Option<Folder>,
     /// Cache files whose snapshots the daemon still has, and has not marked as damaged.
     sources: Vec<Candidate>,
@@ -92,10 +92,12 @@ impl<'a> Session<'a> {
                 error = upload.failed() => return Err(error.into()),
             }
         }
-        let Packed { report, manifest_size, seal } = packed.ok_or(Error::WorkerLost)?;
+        let packed = packed.ok_or(Error::WorkerLost)?;
+        let description = backup.description(&packed);
+        let Packed { report, seal, .. } = packed;
         upload.flush().await?;
         let bytes_sent = upload.bytes_sent();
-        let snapshot = upload.commit(backup.description(manifest_size)).await?;
+        let snapshot = upload.commit(description).await?;
         if let (Some(seal), Some(cache)) = (seal, cache)
             && seal.apply(snapshot.id, true).is_ok()
         {

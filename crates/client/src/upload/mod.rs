@@ -1,5 +1,6 @@
 //! A snapshot under construction.
 
+mod baseline;
 mod plain;
 mod sealer;
 mod wire;
@@ -12,6 +13,7 @@ use sealstore_proto::{
     v1::{self, reply, request},
 };
 
+pub use self::baseline::Baseline;
 pub(crate) use self::wire::Wire;
 use self::{plain::Plain, sealer::Sealer};
 use crate::{Client, Description, Error, Result, Snapshot, SnapshotId};
@@ -98,6 +100,14 @@ impl Upload {
     pub async fn can_copy_from(&mut self, source: SnapshotId) -> Result<bool> {
         match self.wire.call(request::Kind::Probe(source.to_wire())).await? {
             reply::Kind::Exists(exists) => Ok(exists),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Where the job called `name` found data before. It needs no right to read.
+    pub async fn baseline(&mut self, name: &str) -> Result<Baseline> {
+        match self.wire.call(request::Kind::GetBaseline(name.into())).await? {
+            reply::Kind::Baseline(baseline) => Ok(Baseline::from_wire(baseline)),
             _ => Err(Error::unexpected_reply()),
         }
     }

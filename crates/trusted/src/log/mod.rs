@@ -27,7 +27,7 @@ use self::state::State;
 pub(crate) use self::{
     entry::{Entry, Position},
     follow::Cursor,
-    shelf::{ShelfScan, Shelved},
+    shelf::{ShelfScan, Shelved, again_if_restated},
     totals::add_totals,
     trail::TRAIL_PAGE_BYTES,
     volumes::{kept_bytes, volume_lengths},

@@ -12,7 +12,7 @@ use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::{
     internal::{ForgottenSnapshot, ShelfChange, ShelfHead, StoredSnapshot},
-    v1::{Select, Snapshot},
+    v1::{Select, Snapshot, Sources},
 };
 
 use crate::{
@@ -41,6 +41,7 @@ pub(crate) struct Shelved {
     pub(crate) snapshot: Snapshot,
     pub(crate) root: Option<Link>,
     pub(crate) is_partial: bool,
+    pub(crate) sources: Option<Sources>,
     pub(crate) forgotten_at: Option<i64>,
 }
 
@@ -54,6 +55,7 @@ impl Shelved {
             snapshot,
             root,
             is_partial: stored.partial,
+            sources: stored.sources,
             forgotten_at: None,
         })
     }
@@ -75,6 +77,7 @@ impl Shelved {
                 snapshot: Some(self.snapshot.clone()),
                 root,
                 partial: self.is_partial,
+                sources: self.sources.clone(),
             }),
             forgotten: self.forgotten_at.map(|time| self.change_at(time)).into_iter().collect(),
             is_restated: true,
@@ -252,6 +255,6 @@ impl Store {
 }
 
 /// Garbage collection restates a shelf once a run at most.
-fn again_if_restated<T>(mut scan: impl FnMut() -> Result<T>) -> Result<T> {
+pub(crate) fn again_if_restated<T>(mut scan: impl FnMut() -> Result<T>) -> Result<T> {
     scan().or_else(|error| if error == ErrorCode::Conflict { scan() } else { Err(error) })
 }

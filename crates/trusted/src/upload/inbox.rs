@@ -145,6 +145,7 @@ fn ready(task: Task) -> (Item, usize) {
         }
         Task::BeginProofs(warrant) => warrant.encoded_len(),
         Task::Offer(proof) => proof.encoded_len(),
+        Task::GetBaseline(name) => name.len(),
         Task::Copy(_, ranges) => ranges.capacity() * size_of::<v1::Range>(),
         Task::Probe(id) => id.len(),
         Task::Commit(commit) => commit.encoded_len(),

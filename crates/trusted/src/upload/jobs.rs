@@ -1,6 +1,6 @@
 //! The jobs of an upload, each run outside the session's lock.
 
-use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
+use alloc::{boxed::Box, collections::VecDeque, string::String, sync::Arc, vec::Vec};
 use core::{ops::Range, sync::atomic::Ordering};
 
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use sealstore_proto::{
 };
 
 use super::{
-    Shared, drafts,
+    Shared, baseline, drafts,
     inbox::Ticket,
     packer::Packed,
     prepare::{self, Prepared},
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     ErrorCode, Result,
-    access::Tenant,
+    access::Access,
     container::{Frame, Written},
     ids::{SegmentId, SnapshotId},
     log::{Change, add_totals},
@@ -42,6 +42,7 @@ pub(super) enum Task {
     Copy(SnapshotId, VecDeque<Range<u64>>),
     Zeros(u64),
     Probe(Bytes),
+    GetBaseline(String),
     Commit(v1::Commit),
     CommitVolume(v1::CommitVolume),
     Park,
@@ -108,7 +109,7 @@ impl JobKind {
                 let check = if shared.is_volume() { quota::check_volume } else { quota::check };
                 let mut reducer =
                     reducer.unwrap_or_else(|| Box::new(Reducer::new(&store, tenant, shared)));
-                let outcome = run_tasks(tasks, &mut reducer, &store, tenant, caller.now)?;
+                let outcome = run_tasks(tasks, &mut reducer, &store, &access, caller.now)?;
                 check(&store, &access, reducer.length())?;
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }
@@ -148,13 +149,13 @@ fn run_tasks(
     mut tasks: VecDeque<Task>,
     reducer: &mut Reducer,
     store: &Store,
-    tenant: Tenant,
+    access: &Access,
     now: i64,
 ) -> Result<Outcome> {
     while let Some(task) = tasks.pop_front() {
         let (before, is_new) =
             (reducer.length(), matches!(task, Task::Append(_) | Task::AppendSealed(_)));
-        let outcome = task.run(reducer, store, tenant, now)?;
+        let outcome = task.run(reducer, store, access, now)?;
         reducer.count_received(before, is_new);
         match outcome {
             Outcome::Nothing if !reducer.has_done_much() => {}
@@ -179,9 +180,10 @@ impl Task {
         self,
         reducer: &mut Reducer,
         store: &Store,
-        tenant: Tenant,
+        access: &Access,
         now: i64,
     ) -> Result<Outcome> {
+        let tenant = access.tenant_with(&[Right::Write])?;
         let answer = |kind| Outcome::Reply(Box::new(kind));
         Ok(match self {
             Self::Append(batch) => reducer.append(store, batch).map(|()| Outcome::Nothing)?,
@@ -207,11 +209,17 @@ impl Task {
             Self::Probe(id) => {
                 answer(reply::Kind::Exists(store.find_source(tenant.id, &id)?.is_some()))
             }
+            Self::GetBaseline(name) => {
+                let may_read = access.has(Right::Read);
+                answer(reply::Kind::Baseline(baseline::of_job(store, tenant.id, &name, may_read)?))
+            }
             Self::Park => {
                 reducer.seal();
                 Outcome::Flush(None)
             }
-            Self::Commit(v1::Commit { name, tags, manifest_length, time, partial, incomplete }) => {
+            Self::Commit(commit) => {
+                let v1::Commit { name, tags, manifest_length, time, partial, incomplete, sources } =
+                    commit;
                 require(manifest_length <= reducer.length(), ErrorCode::BadRequest)?;
                 let root =
                     reducer.root(store)?.map(|root| root.encode()).unwrap_or_default().into();
@@ -226,7 +234,12 @@ impl Task {
                     incomplete,
                     ..Default::default()
                 };
-                Outcome::Flush(Some(StoredSnapshot { snapshot: Some(snapshot), root, partial }))
+                Outcome::Flush(Some(StoredSnapshot {
+                    snapshot: Some(snapshot),
+                    root,
+                    partial,
+                    sources,
+                }))
             }
         })
     }
@@ -258,7 +271,7 @@ fn next_version(
         ..Default::default()
     };
     let root = reducer.root(store)?.ok_or(ErrorCode::BadRequest)?.encode().into();
-    Ok(StoredSnapshot { snapshot: Some(snapshot), root, partial: false })
+    Ok(StoredSnapshot { snapshot: Some(snapshot), root, ..Default::default() })
 }
 
 fn is_volume(stored: &StoredSnapshot) -> bool {

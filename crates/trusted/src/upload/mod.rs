@@ -4,6 +4,7 @@
 //!
 //! Every queue between them is bounded, and a full one stops the stage before it.
 
+mod baseline;
 mod drafts;
 mod inbox;
 mod jobs;
@@ -249,6 +250,9 @@ impl Work for Upload {
             request::Kind::BeginProofs(warrant) => self.inbox.push(Task::BeginProofs(warrant)),
             request::Kind::Offer(proof) => self.inbox.push(Task::Offer(proof)),
             request::Kind::Probe(id) => self.inbox.push(Task::Probe(id)),
+            request::Kind::GetBaseline(name) if name.len() <= limits::MAX_NAME_BYTES => {
+                self.inbox.push(Task::GetBaseline(name))
+            }
             request::Kind::Commit(commit) if limits::check_commit(&commit).is_ok() => {
                 self.is_committed = !commit.partial;
                 self.inbox.push(Task::Commit(commit))
