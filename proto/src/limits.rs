@@ -12,6 +12,8 @@ pub const MAX_SHORT_REQUEST_BYTES: usize = 128 << 10;
 pub const MAX_UPLOAD_REQUEST_BYTES: usize = MAX_CHUNKS_BYTES + MAX_SHORT_REQUEST_BYTES;
 /// The most witnesses in a `Hello`.
 pub const MAX_WITNESSES: usize = 16;
+/// The most containers that are suspected of damage one by one. Beyond that, all are.
+pub const MAX_SUSPECTS: usize = 1024;
 /// The longest message of the inner session, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
 /// The most bytes of the inner session in one `Tunnel` message of a gRPC stream.

@@ -30,10 +30,13 @@ pub enum ObjectKind {
     CatalogCopy = 11,
     /// In a copy of a store: its restore points, and which of them it shows.
     Replica = 12,
+    /// An empty file whose name says where damage was met.
+    Suspect = 13,
 }
 
 impl ObjectKind {
-    /// Every kind that makes up a store. A bucket's claims and its copy of the catalog do not.
+    /// Every kind that makes up a store. Notes of suspects do not, nor a bucket's claims and its
+    /// copy of the catalog.
     pub const ALL: &[Self] = &[
         Self::KeyHeader,
         Self::SealedKeys,

@@ -37,6 +37,7 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+mod census;
 mod counts;
 mod encoding;
 mod envelope;
@@ -53,6 +54,7 @@ mod ids;
 mod location;
 mod objects;
 mod options;
+mod outline;
 mod parallel;
 mod replica;
 mod scratch;
@@ -61,6 +63,7 @@ mod serve;
 pub mod storage;
 mod store;
 mod stripes;
+mod suspects;
 mod tags;
 
 pub use catalog::{Catalog, CatalogRecord, CatalogUpdate, SegmentRecord};
@@ -76,4 +79,5 @@ pub use scrub::{ScrubCounts, ScrubStep};
 pub use storage::Storage;
 pub use store::{BucketAccess, Store, Usage};
 pub use stripes::Striping;
+pub use suspects::Wanted;
 pub use tags::{ContainerTags, TagIndex};

@@ -9,7 +9,7 @@ mod opening;
 mod read;
 mod spares;
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc};
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -36,6 +36,8 @@ pub struct Objects {
     headers: Mutex<LruCache<ObjectName, Header>>,
     /// The containers that reads have had to heal most lately, so that each range need not.
     healed: Mutex<Vec<Restored>>,
+    /// Objects that were found mendable, and left as they are.
+    worn: Mutex<BTreeSet<ObjectName>>,
     locks: NameLocks,
     far: Option<Far>,
     pub(crate) stripes: Stripes,
@@ -53,6 +55,7 @@ impl Objects {
             parity_percent: options.parity_percent,
             headers: Mutex::new(headers),
             healed: Mutex::default(),
+            worn: Mutex::default(),
             locks: NameLocks::default(),
             far: None,
             stripes: Stripes::default(),
@@ -185,7 +188,8 @@ impl Objects {
         }
     }
 
-    fn forget(&self, name: ObjectName) {
+    /// Drops all that is cached of an object.
+    pub(crate) fn forget(&self, name: ObjectName) {
         self.headers.lock().pop(&name);
         self.healed.lock().retain(|healed| healed.header.name != name);
         match (name.kind, &self.far) {

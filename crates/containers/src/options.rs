@@ -27,8 +27,11 @@ pub struct StoreOptions {
     /// the loss of that share of its sectors, and of at least one. 0 writes none.
     pub parity_percent: u8,
     /// Changes how containers are striped, for this and all later openings. By default the store
-    /// keeps its setting, and a new one has no stripes.
+    /// keeps its setting, and a new one has none.
     pub striping: Option<Striping>,
+    /// Upkeep keeps 32+1 stripes in a folder with no setting, once its containers come to more
+    /// bytes than this; 1 GiB by default. In a smaller one they would cost well over 3%.
+    pub striped_above: u64,
     /// What applies only to a store in a bucket.
     pub bucket: BucketOptions,
 }
@@ -80,6 +83,7 @@ impl Default for StoreOptions {
             disk: Arc::new(RealDisk),
             parity_percent: 2,
             striping: None,
+            striped_above: 1 << 30,
             bucket: BucketOptions::default(),
         }
     }

@@ -112,7 +112,8 @@ impl Scrubber {
 
 impl Store {
     /// Verifies the object that has waited longest, and mends it if need be. What it finds goes
-    /// to `tracing` and [`scrub_counts`](Self::scrub_counts). The caller sets the pace.
+    /// to `tracing` and [`scrub_counts`](Self::scrub_counts), and what it cannot mend is a suspect.
+    /// The caller sets the pace.
     pub fn scrub(&self, now: SystemTime) -> Result<ScrubStep, Error> {
         let mut scrubber = self.scrubber.lock();
         self.check_writer()?;
@@ -142,7 +143,7 @@ impl Store {
             place.kinds_done += 1;
             if usize::from(place.kinds_done) == KINDS.len() {
                 place.write(&dir);
-                // A lost container is in no listing. Only its stripe can tell that it is gone.
+                // A lost container is in no listing. A survey rebuilds it from its stripe.
                 self.objects().stripes.want_survey();
             }
         }
@@ -155,7 +156,6 @@ impl Store {
     }
 
     fn scrub_object(&self, name: ObjectName) -> u64 {
-        const ADVICE: &str = "run `sealstore check`, and then `sealstore repair`";
         // It was removed after it was listed, and looking for it in the stripes would be dear.
         if name.kind == ObjectKind::Container && matches!(self.objects().file_size(name), Ok(None))
         {
@@ -178,13 +178,17 @@ impl Store {
                 counts.mended += 1;
                 tracing::warn!(object = %name, "mended a damaged object; check the disk's health");
             }
-            Ok((Health::Mendable | Health::Damaged, _)) => {
+            Ok((health @ (Health::Mendable | Health::Damaged), _)) => {
                 counts.damaged += 1;
-                tracing::error!(object = %name, "cannot mend a damaged object; {ADVICE}");
+                tracing::error!(object = %name, "cannot mend a damaged object; check the disk");
+                if health == Health::Damaged {
+                    self.suspect(name);
+                }
             }
             Err(error) => {
                 counts.damaged += 1;
-                tracing::error!(object = %name, %error, "cannot verify an object; {ADVICE}");
+                tracing::error!(object = %name, %error, "cannot verify an object; check the disk");
+                self.suspect(name);
             }
         }
         bytes_read

@@ -98,6 +98,7 @@ impl Store {
                     return Ok(done(()));
                 }
                 self.reserve.iter().for_each(|reserve| reserve.fit_ballast());
+                self.stripe_by_default();
                 self.survey_stripes();
                 let existing = || self.objects().list(ObjectKind::Container, None, usize::MAX);
                 self.catalog()?.shrink()?;
@@ -116,6 +117,12 @@ impl Store {
                 }
                 Ok(done(()))
             }
+            Call::NoteSuspects(call) => {
+                self.note_suspects(&call);
+                Ok(done(()))
+            }
+            Call::DismissSuspects(call) => self.dismiss_suspects(&call).map(done),
+            Call::FindSuspects(call) => self.find_suspects(call.takes_census).map(Reply::Suspects),
             Call::KeepSealed(_) | Call::ReadSealed(_) => {
                 Err(Error::BadRequest("only a key server does that"))
             }
@@ -139,13 +146,15 @@ impl Store {
             self.check_reserve()?;
         }
         let payload: Vec<&[u8]> = object.payload.iter().map(|piece| &piece[..]).collect();
-        self.create_object(&NewObject {
-            name: name(object.name.as_ref())?,
+        let name = name(object.name.as_ref())?;
+        let created = self.create_object(&NewObject {
+            name,
             key_generation: object.key_generation,
             salt: array(&object.salt)?,
             payload: &payload,
             tail: object.tail_length,
-        })
+        });
+        created.map(|()| self.note_written(name))
     }
 
     fn read(&self, call: &wire::ReadObjects) -> Result<wire::Parts, Error> {

@@ -12,7 +12,7 @@ mod s3;
 
 use std::sync::Arc;
 
-pub(crate) use layout::KIND_FOLDERS;
+pub(crate) use layout::{KIND_FOLDERS, SUSPECTS_FOLDER};
 pub use local::LocalStorage;
 pub(crate) use read_only::ReadOnly;
 pub(crate) use reserve::Reserve;

@@ -3,6 +3,7 @@
 mod bucket;
 mod redundancy;
 mod seat;
+mod watch;
 
 use std::{
     fmt, fs, io,
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 pub use self::bucket::BucketAccess;
-use self::{bucket::InBucket, seat::Seat};
+use self::{bucket::InBucket, seat::Seat, watch::Watch};
 use crate::{
     Catalog, Error, Health, ObjectKind, Objects, OpenError, StoreOptions, TagIndex,
     files::{self, AtPath, if_present},
@@ -46,6 +47,9 @@ pub struct Store {
     caches: Option<(Catalog, TagIndex)>,
     claim: Mutex<Option<Claim>>,
     closed: AtomicBool,
+    watch: Watch,
+    /// As in [`StoreOptions`].
+    striped_above: u64,
     /// Only a store that is locked has one to keep.
     pub(crate) reserve: Option<Reserve>,
     pub(crate) scratch: Mutex<Scratch>,
@@ -126,6 +130,7 @@ impl Store {
         let objects = Objects::new(storage, options);
         redundancy::resume(&objects, &index, options.striping)?;
         let mut store = Self::new(dir, objects, Some(caches), Some(Claim::Locked { _lock: lock }));
+        store.striped_above = options.striped_above;
         store.reserve = Some(Reserve::new(options.disk.clone(), &store.dir));
         Ok(store)
     }
@@ -141,6 +146,8 @@ impl Store {
             counting: Mutex::default(),
             scrubber: Mutex::default(),
             scrub_counts: Mutex::default(),
+            watch: Watch::new(Arc::new(LocalStorage::new(&dir))),
+            striped_above: u64::MAX,
             dir,
             objects,
             bucket: None,

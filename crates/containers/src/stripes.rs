@@ -33,6 +33,9 @@ pub(crate) type CheckRoom<'a> = &'a dyn Fn() -> io::Result<()>;
 pub(crate) struct Stripes {
     /// Read when it is first needed.
     setting: Mutex<Option<Striping>>,
+    /// Nobody has asked for the stripes. Then only surveys make them: those group containers by
+    /// size, which keeps the parity small, and they leave backups their speed.
+    is_by_default: AtomicBool,
     /// New containers that are in no stripe yet.
     queue: Mutex<Vec<ObjectId>>,
     /// Whether the stripes are known to lack nothing but the queue.

@@ -1,10 +1,15 @@
 //! Looks at every byte of an object, and puts right what parity, a spare or a stripe can.
 
+use std::collections::BTreeSet;
+
 use super::{Objects, Part, spares::spare_of};
 use crate::{
     Error, Health, Inspection, ObjectKind, ObjectName,
-    envelope::{self, MAX_FILE_BYTES, Restored, SECTOR_BYTES},
+    envelope::{self, HEADER_BYTES, Header, MAX_FILE_BYTES, Restored, SECTOR_BYTES},
 };
+
+/// Any more are left to the scrubber.
+const MAX_WORN: usize = 4096;
 
 /// All that the storage has of an object.
 pub(super) struct Gathered {
@@ -87,8 +92,32 @@ impl Objects {
             }
             None => Health::Damaged,
         };
+        if health == Health::Mendable && !mends {
+            self.note_worn(name);
+        }
         let (object, bytes_read) = (gathered.best().cloned(), gathered.bytes_read);
         Ok(Examined { health, object, bytes_read, was_single })
+    }
+
+    pub(super) fn note_worn(&self, name: ObjectName) {
+        let mut worn = self.worn.lock();
+        if worn.len() < MAX_WORN {
+            worn.insert(name);
+        }
+    }
+
+    /// The objects that were found mendable since the last call.
+    pub(crate) fn take_worn(&self) -> BTreeSet<ObjectName> {
+        std::mem::take(&mut self.worn.lock())
+    }
+
+    /// Whether a file is shorter than its header says, or has no header that can be read.
+    pub(crate) fn is_short(&self, name: ObjectName) -> bool {
+        let measure = || {
+            let header = Header::parse(name, &self.storage.read(name, 0, HEADER_BYTES)?)?;
+            Ok::<_, Error>(self.storage.size(name)? < header.file_length() as u64)
+        };
+        measure().unwrap_or_else(|error| error.is_loss())
     }
 
     fn write_again(&self, object: &Restored, files: &[ObjectName]) -> Result<(), Error> {

@@ -44,7 +44,7 @@ pub struct Part {
 }
 
 impl Part {
-    pub(super) fn new(header: &Header, payload: Bytes) -> Self {
+    pub(crate) fn new(header: &Header, payload: Bytes) -> Self {
         Self { key_generation: header.key_generation, salt: header.salt, payload }
     }
 }
@@ -120,7 +120,8 @@ impl Objects {
             None => {
                 let object = self.gather(name)?.into_best()?;
                 if object.is_whole() {
-                    let advice = "a read healed an object in memory; run `sealstore repair`";
+                    let advice = "a read healed an object in memory; unless a daemon serves the store, run `sealstore repair`";
+                    self.note_worn(name);
                     tracing::warn!(object = %name, %cause, "{advice}");
                 }
                 self.keep_healed(&object);

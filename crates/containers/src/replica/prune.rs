@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use super::{Replica, RestorePoint, Result, side::ids};
+use super::{Replica, RestorePoint, Result};
+use crate::outline::ids;
 use crate::{ObjectId, ObjectKind, ObjectName, parallel};
 
 /// Each page of the containers' listing takes 17 bytes an id, and a pass over the log.

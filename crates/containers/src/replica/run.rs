@@ -10,11 +10,12 @@ use sealstore_authority::Digest;
 use super::{
     Replica, ReplicaError, RestorePoint, Result, Shown,
     point::numbered,
-    side::{Link, Side, batches, ids},
+    side::{Side, batches},
 };
 use crate::{
     Error, Health, ObjectId, ObjectKind, ObjectName,
     envelope::{self, MAX_FILE_BYTES, Restored},
+    outline::{Link, ids},
     parallel,
 };
 

@@ -4,12 +4,12 @@ use std::{num::NonZeroUsize, ops::RangeInclusive, sync::Arc};
 
 use prost::Message;
 use sealstore_authority::{Digest, KeyHeader};
-use sealstore_proto::internal::{Outline, StoredEntry, StoredHeader};
+use sealstore_proto::internal::StoredHeader;
 
 use super::{ReplicaError, RestorePoint, Result, below_ceiling, point::numbered};
 use crate::{
-    Error, Health, ObjectId, ObjectKind, ObjectName, Objects, Storage, StoreOptions,
-    envelope::Restored, parallel,
+    Error, Health, ObjectId, ObjectKind, ObjectName, Objects, Part, Storage, StoreOptions,
+    envelope::Restored, outline::Link, parallel,
 };
 
 const ENTRIES_AT_ONCE: usize = 256;
@@ -20,39 +20,6 @@ pub(super) struct Side {
     storage: Arc<dyn Storage>,
     objects: Objects,
     is_source: bool,
-}
-
-/// What shows of a log entry.
-pub(super) struct Link {
-    pub(super) number: u64,
-    pub(super) digest: Digest,
-    pub(super) outline: Outline,
-}
-
-impl Link {
-    fn parse(number: u64, object: &Restored) -> Option<Self> {
-        let (header, payload) = (&object.header, &object.payload);
-        let generation = header.key_generation.to_be_bytes();
-        let digest = Digest::of(&[&number.to_be_bytes(), &generation, &header.salt, payload]);
-        // From a slice, so that the outline does not keep the whole entry in memory.
-        let outline =
-            Outline::decode(&StoredEntry::decode(payload.clone()).ok()?.outline[..]).ok()?;
-        let Outline { added, damaged, retired, restated, base, .. } = &outline;
-        let has_ids =
-            [added, damaged, retired, restated].into_iter().flatten().all(|id| id.len() == 16);
-        (*base <= number && has_ids).then_some(Self { number, digest, outline })
-    }
-
-    /// The containers that it names, for a reader that started at `base`.
-    pub(super) fn named(&self, base: Option<u64>) -> impl Iterator<Item = ObjectId> {
-        let restates = base == Some(self.outline.restated_base);
-        ids(&self.outline.added).chain(ids(&self.outline.restated).filter(move |_| restates))
-    }
-}
-
-/// The containers in a list of an outline.
-pub(super) fn ids(list: &[bytes::Bytes]) -> impl Iterator<Item = ObjectId> {
-    list.iter().filter_map(|id| Some(ObjectId(u128::from_be_bytes(id[..].try_into().ok()?))))
 }
 
 impl Side {
@@ -130,7 +97,8 @@ impl Side {
     pub(super) fn entry(&self, number: u64) -> Result<(Link, Restored)> {
         let name = numbered(ObjectKind::LogEntry, number);
         let object = self.require(name)?;
-        Ok((Link::parse(number, &object).ok_or(self.damaged(name))?, object))
+        let part = Part::new(&object.header, object.payload.clone());
+        Ok((Link::parse(number, &part).ok_or(self.damaged(name))?, object))
     }
 
     /// Shows `visit` these entries in order.

@@ -9,9 +9,11 @@ use std::{
 use super::disk::Disk;
 use crate::{ObjectId, ObjectKind, ObjectName};
 
+pub(crate) const SUSPECTS_FOLDER: &str = "suspects";
+
 /// The folders of a store that hold objects.
-pub(crate) const KIND_FOLDERS: [&str; 7] =
-    ["keys", "log", "checkpoints", "containers", "stripes", "spares", "replica"];
+pub(crate) const KIND_FOLDERS: [&str; 8] =
+    ["keys", "log", "checkpoints", "containers", "stripes", "spares", "replica", SUSPECTS_FOLDER];
 
 /// Where the objects of one kind go.
 pub(super) struct Layout {
@@ -25,7 +27,7 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) fn of(kind: ObjectKind) -> Self {
-        let [keys, log, checkpoints, containers, stripes, spares, replica] = KIND_FOLDERS;
+        let [keys, log, checkpoints, containers, stripes, spares, replica, suspects] = KIND_FOLDERS;
         let (folder, prefix, digits, shard_bits) = match kind {
             ObjectKind::KeyHeader => (keys, "header-", 8, None),
             ObjectKind::SealedKeys => (keys, "sealed-", 32, None),
@@ -37,6 +39,7 @@ impl Layout {
             ObjectKind::SpareKeyHeader => (spares, "header-", 8, None),
             ObjectKind::SpareSealedKeys => (spares, "sealed-", 32, None),
             ObjectKind::SpareLogEntry => (spares, "", 8, Some(12)),
+            ObjectKind::Suspect => (suspects, "", 32, None),
             ObjectKind::Claim => ("claims", "", 8, None),
             ObjectKind::CatalogCopy => ("catalog", "", 32, None),
         };

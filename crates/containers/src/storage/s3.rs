@@ -68,7 +68,9 @@ impl S3Storage {
 
     /// Whether the first keys under the prefix include one that no store has.
     pub(crate) fn holds_strangers(&self) -> Result<bool, OpenError> {
-        let kinds = [ObjectKind::ALL, &[ObjectKind::Claim, ObjectKind::CatalogCopy]].concat();
+        let kinds =
+            [ObjectKind::ALL, &[ObjectKind::Claim, ObjectKind::CatalogCopy, ObjectKind::Suspect]]
+                .concat();
         let is_ours = |(key, _): &Listed| {
             // Consoles make a key for the folder itself.
             key.is_empty() || kinds.iter().any(|&kind| keys::parse(kind, key).is_some())

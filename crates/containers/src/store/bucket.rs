@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Claim, Store, open_caches, redundancy, seat::Seat};
+use super::{Claim, Store, open_caches, redundancy, seat::Seat, watch::Watch};
 use crate::{
     Bucket, Error, NewObject, ObjectKind, Objects, OpenError, Storage, StoreOptions, Takeover,
     fence::Fence,
@@ -117,6 +117,7 @@ impl Store {
 
     fn in_bucket(mut self, storage: Arc<dyn Storage>, fence: Option<Arc<Fence>>) -> Self {
         let (uncopied, copying) = Default::default();
+        self.watch = Watch::new(storage.clone());
         self.bucket = Some(InBucket { storage, fence, uncopied, copying });
         self
     }

@@ -51,6 +51,15 @@ impl Store {
         self.objects.stripes.hurry();
     }
 
+    /// A bucket's server keeps redundancy of its own, so only a folder gets stripes unasked.
+    pub(crate) fn stripe_by_default(&self) {
+        if self.reserve.is_some()
+            && let Err(error) = self.objects.stripe_by_default_above(self.striped_above)
+        {
+            tracing::warn!(%error, "cannot tell whether the store should have stripes");
+        }
+    }
+
     pub(crate) fn survey_stripes(&self) {
         if self.check_writer().is_ok()
             && let Err(error) = self.objects.survey_stripes(&|| self.check_reserve())

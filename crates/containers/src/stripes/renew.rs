@@ -43,6 +43,9 @@ impl Objects {
                 drop(queue);
                 return if scope == Scope::Survey { self.discard_all_stripes() } else { Ok(()) };
             };
+            if self.stripes.is_by_default.load(SeqCst) {
+                queue.clear();
+            }
             let width = usize::from(containers);
             let count =
                 queue.len() - if scope == Scope::FullStripes { queue.len() % width } else { 0 };
@@ -115,7 +118,9 @@ impl Renewal<'_> {
             if kept.removed.is_empty() {
                 self.objects.drop_notes(&self.removed)?;
             }
-            self.objects.store_striping(self.striping)?;
+            if !self.objects.stripes.is_by_default.load(SeqCst) {
+                self.objects.store_striping(self.striping)?;
+            }
         }
         Ok(())
     }
@@ -168,7 +173,7 @@ impl Renewal<'_> {
             Health::Mendable => return Err(Error::Damaged("a lost container cannot be written")),
             Health::Missing if !self.objects.noted_removals()?.has(member) => tracing::error!(
                 object = %name,
-                "a container is lost; run `sealstore check`, and then `sealstore repair`"
+                "a container is lost, and its stripe cannot rebuild it"
             ),
             _ => {}
         }

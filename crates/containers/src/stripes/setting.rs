@@ -1,7 +1,9 @@
 //! Whether a store has stripes, and how wide. It is an object, so that it lasts and has parity.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use super::format::{self, SETTING, STRIPES};
-use crate::{Error, Objects};
+use crate::{Error, ObjectKind, Objects};
 
 /// How a store's containers are protected against the loss of whole files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,9 @@ impl Striping {
     pub const MAX_CONTAINERS: u8 = 32;
     /// The most parity objects in a stripe.
     pub const MAX_PARITY: u8 = 8;
+
+    /// What upkeep gives a large folder that has no setting. It costs about 3%.
+    pub(super) const DEFAULT: Self = Self::On { containers: 32, parity: 1 };
 
     pub(super) fn encode(self) -> [u8; 2] {
         match self {
@@ -64,6 +69,7 @@ impl Objects {
         }
         for stripe in stripes {
             if let Some(description) = self.describe(&stripe?)? {
+                self.stripes.is_by_default.store(description.striping == Striping::DEFAULT, SeqCst);
                 return Ok(description.striping);
             }
         }
@@ -81,14 +87,33 @@ impl Objects {
             return Err(Error::BadRequest("a stripe cannot have that shape"));
         }
         let before = self.striping()?;
-        if striping != before {
-            if before == Striping::Off {
-                // Removals were not noted meanwhile, so what is left would take them for losses.
-                self.discard_all_stripes()?;
-            }
-            self.store_striping(striping)?;
+        if before == Striping::Off && striping != before {
+            // Removals were not noted meanwhile, so what is left would take them for losses.
+            self.discard_all_stripes()?;
+        }
+        // Also if it changes nothing yet, since it keeps the default away.
+        self.store_striping(striping)?;
+        if self.stripes.is_by_default.swap(false, SeqCst) || striping != before {
             *self.stripes.setting.lock() = Some(striping);
             self.stripes.want_survey();
+        }
+        Ok(())
+    }
+
+    /// Turns the default on, if there is no setting and the containers come to more than `bytes`.
+    pub(crate) fn stripe_by_default_above(&self, bytes: u64) -> Result<(), Error> {
+        if self.striping()? != Striping::Off || self.stored_striping()?.is_some() {
+            return Ok(());
+        }
+        let mut total = 0u64;
+        for id in self.list(ObjectKind::Container, None, usize::MAX)? {
+            total = total.saturating_add(self.file_size(format::container(id))?.unwrap_or(0));
+            if total > bytes {
+                self.discard_all_stripes()?;
+                self.stripes.is_by_default.store(true, SeqCst);
+                *self.stripes.setting.lock() = Some(Striping::DEFAULT);
+                break;
+            }
         }
         Ok(())
     }

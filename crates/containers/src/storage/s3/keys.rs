@@ -18,6 +18,7 @@ pub(super) fn layout(kind: ObjectKind) -> (&'static str, Option<usize>) {
         ObjectKind::SpareKeyHeader => ("spares/headers/", None),
         ObjectKind::SpareSealedKeys => ("spares/sealed/", None),
         ObjectKind::SpareLogEntry => ("spares/log/", Some(30)),
+        ObjectKind::Suspect => ("suspects/", None),
         ObjectKind::Claim => ("claims/", None),
         ObjectKind::CatalogCopy => ("catalog/", None),
     }

@@ -1,0 +1,131 @@
+//! How a store comes to know of damage, and keeps that knowledge.
+
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use sealstore_proto::internal as wire;
+
+use super::Store;
+use crate::{
+    Error, Health, ObjectKind, ObjectName, Storage, Wanted,
+    census::{Census, Occasion, Site},
+    storage::SUSPECTS_FOLDER,
+    suspects::{Suspect, Suspects},
+};
+
+/// A backup does not wait longer for a census that something else has begun.
+const CENSUS_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct Watch {
+    suspects: Suspects,
+    census: Mutex<Census>,
+    last_written: AtomicU64,
+}
+
+impl Watch {
+    /// Notes go straight to `storage`, whatever the store was opened for.
+    pub(super) fn new(storage: Arc<dyn Storage>) -> Self {
+        let (census, last_written) = Default::default();
+        Self { suspects: Suspects::new(storage), census, last_written }
+    }
+}
+
+impl Store {
+    /// Mends what reads had to heal in memory, takes a census when one is due, and says what is
+    /// left for the trusted core. Call it every few seconds while the store is served.
+    pub fn watch(&self) -> Result<Wanted, Error> {
+        self.check_writer()?;
+        for name in self.objects.take_worn() {
+            match self.objects.examine(name, true)?.health {
+                Health::Mended => tracing::warn!(object = %name, "mended a damaged object"),
+                Health::Damaged => self.suspect(name),
+                Health::Sound | Health::Mendable | Health::Missing => {}
+            }
+        }
+        // Each look at a bucket is a request, so its notes are read only when they matter.
+        if self.take_census(Occasion::Watch) || self.bucket.is_none() {
+            self.watch.suspects.read()?;
+        }
+        Ok(self.watch.suspects.wanted())
+    }
+
+    /// Says what the trusted core should do before anything relies on the store being whole.
+    pub fn look_for_damage(&self) -> Result<Wanted, Error> {
+        self.check_writer()?;
+        self.find_suspects(true).map(|_| self.wanted())
+    }
+
+    /// What is known to be left for the trusted core, without looking.
+    pub fn wanted(&self) -> Wanted {
+        self.watch.suspects.wanted()
+    }
+
+    pub(crate) fn find_suspects(&self, takes_census: bool) -> Result<wire::Suspects, Error> {
+        self.watch.suspects.read()?;
+        // A reader would have to follow all of a bucket's log for one, each time.
+        if takes_census && (self.is_writer() || self.bucket.is_none()) {
+            self.take_census(Occasion::Use);
+        }
+        Ok(self.watch.suspects.to_wire())
+    }
+
+    /// Notes an object that is beyond mending, unless it is of a kind that nothing depends on.
+    pub(crate) fn suspect(&self, name: ObjectName) {
+        self.watch.suspects.note(match name.kind {
+            ObjectKind::Container => Suspect::Container(name.id),
+            ObjectKind::Stripe => return,
+            _ => Suspect::Records,
+        });
+    }
+
+    pub(crate) fn note_suspects(&self, all: &wire::Suspects) {
+        for suspect in Suspect::from_wire(all) {
+            if let Suspect::Container(id) = suspect {
+                // Whoever reads it next must see what the storage has, and not a cache.
+                self.objects.forget(ObjectName { kind: ObjectKind::Container, id });
+            }
+            self.watch.suspects.note(suspect);
+        }
+    }
+
+    pub(crate) fn dismiss_suspects(&self, all: &wire::Suspects) -> Result<(), Error> {
+        self.check_writer()?;
+        Suspect::from_wire(all).for_each(|suspect| self.watch.suspects.dismiss(suspect));
+        // The roster has to learn what the repair has brought back, or it would miss a second loss.
+        self.watch.census.lock().hasten();
+        Ok(())
+    }
+
+    pub(crate) fn note_written(&self, name: ObjectName) {
+        if name.kind == ObjectKind::LogEntry {
+            self.watch.last_written.fetch_max(name.id.0 as u64, SeqCst);
+        }
+    }
+
+    fn take_census(&self, occasion: Occasion) -> bool {
+        let Some(mut census) = self.watch.census.try_lock_for(CENSUS_PATIENCE) else {
+            return false;
+        };
+        let site = Site {
+            objects: &self.objects,
+            suspects: &self.watch.suspects,
+            index: &self.index_folder(),
+            is_writer: self.is_writer(),
+            is_bucket: self.bucket.is_some(),
+            last_written: self.watch.last_written.load(SeqCst),
+        };
+        let is_taken = census.take_if_due(&site, occasion);
+        if is_taken && site.is_writer && !site.is_bucket {
+            // If root's `check` were the first to need it, the writer could not remove notes there.
+            fs::create_dir(self.dir.join(SUSPECTS_FOLDER)).ok();
+        }
+        is_taken
+    }
+}
