@@ -5,7 +5,11 @@ use std::{env, ffi::OsString};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
-use crate::{commands::Command, exit::usage, options::Flags};
+use crate::{
+    commands::Command,
+    exit::usage,
+    options::{CommandLine, Flags, with_fitting_help},
+};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -33,11 +37,20 @@ pub(crate) fn parse() -> Result<Cli> {
     let program = words.next().unwrap_or_default();
     let (names, rest) = split_subcommands(&command, words.collect());
     let words = [program].into_iter().chain(names.iter().map(Into::into)).chain(rest);
-    let parsed = command.try_get_matches_from(words).and_then(|all| Cli::from_arg_matches(&all));
+    let words: Vec<_> = words.collect();
+    let parsed = command.clone().try_get_matches_from(&words).and_then(|all| {
+        let mut cli = Cli::from_arg_matches(&all)?;
+        cli.flags.line = CommandLine::new(&command, &all);
+        Ok(cli)
+    });
     parsed.map_err(|error| match error.kind() {
-        ErrorKind::DisplayHelp
-        | ErrorKind::DisplayVersion
-        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
+        // Fitting the help takes building every command, so it is done only when help is wanted.
+        ErrorKind::DisplayHelp => {
+            with_fitting_help(command).try_get_matches_from(words).err().unwrap_or(error).exit()
+        }
+        ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            error.exit()
+        }
         _ => {
             let help = [&["sealstore".to_owned()], &names[..], &["--help".to_owned()]].concat();
             usage(format!("{}; see `{}`", one_line(&error), help.join(" ")))

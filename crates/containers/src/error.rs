@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use rustix::io::Errno;
 
-use crate::files;
+use crate::{LocationError, files};
 
 /// Why a call on an open store failed.
 #[derive(Debug, thiserror::Error)]
@@ -80,6 +80,9 @@ pub enum OpenError {
     /// The folder is missing, or holds something else.
     #[error("{0:?} is not a store: check the path, or create a store with `sealstore init`")]
     NotAStore(PathBuf),
+    /// The folder's name looks like a remote address.
+    #[error(transparent)]
+    Location(#[from] LocationError),
     /// A new store would be mixed with other files.
     #[error("{0:?} is not a store and is not empty: choose a new or empty folder or prefix")]
     NotEmpty(PathBuf),

@@ -60,6 +60,7 @@ mod replica;
 mod scratch;
 mod scrub;
 mod serve;
+mod spelling;
 pub mod storage;
 mod store;
 mod stripes;

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{OpenError, Storage, files::AtPath, folder, replica, storage::LocalStorage};
+use crate::{OpenError, Storage, files::AtPath, folder, replica, spelling, storage::LocalStorage};
 
 const SCHEME: &str = "s3://";
 
@@ -41,7 +41,34 @@ pub struct LocationError {
 impl Location {
     /// Like parsing a text, but a folder's name need not be UTF-8.
     pub fn from_path(path: &Path) -> Result<Self, LocationError> {
-        path.to_str().map_or_else(|| Ok(Self::Folder(path.into())), str::parse)
+        path.to_str().map_or_else(|| Self::checked_folder(path), str::parse)
+    }
+
+    fn checked_folder(path: &Path) -> Result<Self, LocationError> {
+        let text = path.to_string_lossy();
+        match spelling::objection(&text) {
+            Some(problem) => Err(LocationError { text: text.into(), problem }),
+            None => Ok(Self::Folder(path.into())),
+        }
+    }
+
+    /// Refuses a folder whose name looks like a remote address, as parsing does. Converting a path
+    /// with `From` cannot fail, so whatever makes a store asks this first.
+    pub fn check(&self) -> Result<(), LocationError> {
+        self.folder().map_or(Ok(()), |folder| Self::checked_folder(folder).map(drop))
+    }
+
+    /// The names by which a client can know this place again, also once the disk that holds it is
+    /// no longer mounted. Any two spellings of one folder have the last name in common.
+    pub fn names(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Folder(folder) => spelling::names(folder),
+            // A copy on a server of its own may be called what its source is called.
+            Self::Bucket(bucket) if bucket.variables.is_some() => {
+                vec![format!("{bucket} ({})", bucket.cache_name()).into()]
+            }
+            Self::Bucket(bucket) => vec![bucket.to_string().into()],
+        }
     }
 
     /// The folder, if it is one.
@@ -106,6 +133,7 @@ impl Location {
 
     /// Likewise, but a place that is missing or empty is first made a store with no objects.
     pub fn open_or_create_storage(&self) -> Result<Arc<dyn Storage>, OpenError> {
+        self.check()?;
         match self {
             Self::Folder(dir) => match self.open_storage() {
                 Err(OpenError::NotAStore(_)) => {
@@ -191,18 +219,8 @@ impl FromStr for Location {
 
     fn from_str(text: &str) -> Result<Self, LocationError> {
         let refuse = |problem| Err(LocationError { text: text.into(), problem });
-        let is_word =
-            |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphanumeric());
         let Some(rest) = text.strip_prefix(SCHEME) else {
-            let is_url = text.split_once("://").is_some_and(|(scheme, _)| is_word(scheme));
-            return match text {
-                "" => refuse("it is empty"),
-                // A slip must not leave the backups in a local folder of that name.
-                _ if is_url || text.to_ascii_lowercase().starts_with("s3:") => {
-                    refuse("name the server in AWS_ENDPOINT_URL, or put ./ before a folder's name")
-                }
-                _ => Ok(Self::Folder(text.into())),
-            };
+            return Self::checked_folder(text.as_ref());
         };
         let is_plain = |part: &str| {
             !matches!(part, "" | "." | "..")
@@ -210,7 +228,9 @@ impl FromStr for Location {
         };
         let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if !is_plain(name) {
-            return refuse("a bucket's name has only letters, digits and -_.");
+            return refuse(
+                "a bucket's name has only letters, digits and -_.; name its server in AWS_ENDPOINT_URL",
+            );
         }
         if !prefix.split_terminator('/').all(is_plain) {
             return refuse("a prefix has only letters, digits and -_. between single slashes");

@@ -4,7 +4,7 @@ use clap::Args;
 use sealstore_client::Rule;
 use serde::{Deserialize, Serialize};
 
-use crate::options::values::Span;
+use crate::options::values::RetentionSpan;
 
 #[derive(Debug, Default, Args, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -27,9 +27,9 @@ pub(crate) struct Keep {
     /// The same for years
     #[arg(long, value_name = "N")]
     keep_yearly: Option<u32>,
-    /// Keep all that are at most this much older than the newest, such as 30d or 1y6m
+    /// Keep all that are at most this much older than the newest, such as 30d or 1y6mo
     #[arg(long, value_name = "SPAN")]
-    keep_within: Option<Span>,
+    keep_within: Option<RetentionSpan>,
 }
 
 impl Keep {
@@ -43,7 +43,7 @@ impl Keep {
                 Rule::Weekly(count) => keep.keep_weekly = Some(count),
                 Rule::Monthly(count) => keep.keep_monthly = Some(count),
                 Rule::Yearly(count) => keep.keep_yearly = Some(count),
-                Rule::Within(span) => keep.keep_within = Some(Span(span)),
+                Rule::Within(span) => keep.keep_within = Some(RetentionSpan(span)),
                 _ => {}
             }
         }

@@ -4,7 +4,9 @@ use std::{
     env,
     num::NonZeroUsize,
     path::PathBuf,
-    time::{Duration, SystemTime},
+    sync::{Mutex, PoisonError},
+    thread,
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::Result;
@@ -16,7 +18,7 @@ use tokio::task::spawn_blocking;
 use crate::{
     context::Context,
     exit::{Outcome, usage},
-    options::values,
+    options::values::{self, Rate, Span},
     output::{count, headed_table, json::time, local_time, log, progress::Progress, size},
 };
 
@@ -26,8 +28,8 @@ pub(crate) struct Replicate {
     /// replace the AWS_* variables for it]
     target: PathBuf,
     /// Delete what the copy has not needed for this long, such as 30d; by default nothing is
-    #[arg(long, value_name = "SPAN", value_parser = values::span)]
-    delete_after: Option<Duration>,
+    #[arg(long, value_name = "SPAN")]
+    delete_after: Option<Span>,
     /// Also read all of the copy, and write again what is missing or damaged there
     #[arg(long)]
     verify: bool,
@@ -35,7 +37,7 @@ pub(crate) struct Replicate {
     #[arg(long, value_name = "N", default_value_t = Replica::DEFAULT_JOBS, value_parser = jobs())]
     jobs: NonZeroUsize,
     /// Copy nothing, and list the copy's restore points
-    #[arg(long, conflicts_with_all = ["delete_after", "verify"])]
+    #[arg(long, conflicts_with_all = ["delete_after", "verify", "jobs"])]
     list: bool,
     /// Copy nothing, and make the copy show its last restore point before this time
     #[arg(long, value_name = "TIME", value_parser = values::time)]
@@ -57,12 +59,18 @@ impl Replicate {
             return list(context, target).await.map(|()| Outcome::Done);
         }
         if let Some(time) = self.rewind {
-            return rewind(context, target, time, self.discard_later).await.map(|()| Outcome::Done);
+            return self.rewind(context, target, time).await.map(|()| Outcome::Done);
         }
         let source = context.options.store().cloned();
         let source = source.ok_or_else(|| usage("say what to copy, with --store DIR"))?;
         let progress = Progress::start("copying", None);
-        let advance = progress.counter();
+        let (count, pace) = (progress.counter(), context.options.limit_upload.map(Pace::new));
+        let advance = move |bytes| {
+            count(bytes);
+            if let Some(pace) = &pace {
+                pace.rest_after(bytes);
+            }
+        };
         let (copied, deleted) =
             spawn_blocking(move || self.update(&source, &target, &advance)).await??;
         drop(progress);
@@ -85,7 +93,7 @@ impl Replicate {
             true => replica.verify_and_update(source.clone(), progress),
             false => replica.update(source.clone(), progress),
         };
-        let horizon = || self.delete_after.and_then(|span| SystemTime::now().checked_sub(span));
+        let horizon = || self.delete_after.and_then(|span| SystemTime::now().checked_sub(span.0));
         let delete = || horizon().map_or(Ok(0), |time| replica.delete_replaced(time));
         let (copied, deleted) = match update() {
             // Deleting is what makes room.
@@ -96,6 +104,48 @@ impl Replicate {
             copied => (copied?, 0),
         };
         Ok((copied, deleted + delete()?))
+    }
+
+    async fn rewind(self, context: &Context, target: Location, time: SystemTime) -> Result<()> {
+        let rewind = move || {
+            // Opening a copy would make one where there is none.
+            target.open_storage()?;
+            let replica = Replica::open(&target)?.jobs(self.jobs);
+            let point = replica.rewind(time)?;
+            self.discard_later.then(|| replica.discard_later()).transpose()?;
+            anyhow::Ok((point, replica.points()?.last() != Some(&point)))
+        };
+        let (point, has_later) = spawn_blocking(rewind).await??;
+        let text = format!("the copy shows its restore point of {}", local_time(point.time()));
+        context.print.result(point_json(&point, true), text)?;
+        if has_later {
+            log::note(
+                "It can only be read until it goes forward again, or you add --discard-later.",
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Keeps a run to `--limit-upload` on average. Each object still goes at full speed.
+struct Pace {
+    rate: Rate,
+    /// When all that has been sent would have been sent at that rate.
+    due: Mutex<Instant>,
+}
+
+impl Pace {
+    fn new(rate: Rate) -> Self {
+        Self { rate, due: Mutex::new(Instant::now()) }
+    }
+
+    fn rest_after(&self, bytes: u64) {
+        // The lock is held while resting, so that the other jobs wait their turn.
+        let mut due = self.due.lock().unwrap_or_else(PoisonError::into_inner);
+        let cost = Duration::from_secs_f64(bytes as f64 / self.rate.0.get() as f64);
+        let now = Instant::now();
+        *due = now.max(*due + cost);
+        thread::sleep(*due - now);
     }
 }
 
@@ -152,29 +202,6 @@ async fn list(context: &Context, target: Location) -> Result<()> {
     };
     let all = points.iter().map(|point| point_json(point, is_shown(point))).collect();
     context.print.result(all, headed_table(["TIME", "LOG ENTRY", ""], points.iter().map(row)))
-}
-
-async fn rewind(
-    context: &Context,
-    target: Location,
-    time: SystemTime,
-    discards: bool,
-) -> Result<()> {
-    let rewind = move || {
-        // Opening a copy would make one where there is none.
-        target.open_storage()?;
-        let replica = Replica::open(&target)?;
-        let point = replica.rewind(time)?;
-        discards.then(|| replica.discard_later()).transpose()?;
-        anyhow::Ok((point, replica.points()?.last() != Some(&point)))
-    };
-    let (point, has_later) = spawn_blocking(rewind).await??;
-    let text = format!("the copy shows its restore point of {}", local_time(point.time()));
-    context.print.result(point_json(&point, true), text)?;
-    if has_later {
-        log::note("It can only be read until it goes forward again, or you add --discard-later.");
-    }
-    Ok(())
 }
 
 fn point_json(point: &RestorePoint, is_shown: bool) -> Value {

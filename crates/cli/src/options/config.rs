@@ -78,9 +78,12 @@ impl Config {
         // Whatever is not a folder is for the caller to use or refuse.
         let is_folder = |path: &Path| {
             path.as_os_str().is_empty()
+                || path.starts_with("~")
                 || matches!(Location::from_path(path), Ok(Location::Folder(_)))
         };
         let store = if store.as_deref().is_some_and(is_folder) { store } else { &mut None };
+        // It is absolute, so that a colon in its name does not make a store look remote.
+        let base = std::path::absolute(path)?;
         let paths = [
             store,
             identity,
@@ -97,7 +100,7 @@ impl Config {
                     bail!("{}: a path is empty; fill it in, or remove its line", shown(path))
                 }
                 (Ok(rest), Some(home)) => home.join(rest),
-                _ => path.parent().unwrap_or(path).join(&named),
+                _ => base.with_file_name(&named),
             };
         }
         // It would stand for the owner's own tenant, which is hardly what was meant.

@@ -2,6 +2,8 @@
 
 mod config;
 mod daemon;
+mod scope;
+mod span;
 pub(crate) mod values;
 
 use std::{
@@ -14,8 +16,11 @@ use clap::Args;
 use sealstore_client::{Digest, OwnerKey};
 use sealstore_server::{Location, Settings};
 
-pub(crate) use self::config::{Filters, read_toml};
 use self::{config::Config, daemon::DaemonFlags, values::Rate};
+pub(crate) use self::{
+    config::{Filters, read_toml},
+    scope::{CommandLine, with_fitting_help},
+};
 use crate::{exit::usage, output::log::DaemonLog};
 
 #[derive(Debug, Args)]
@@ -33,7 +38,8 @@ pub(crate) struct Flags {
     /// The owner's key; by default $SEALSTORE_HOME/owner.key [env: SEALSTORE_OWNER_KEY]
     #[arg(long, global = true, value_name = "FILE")]
     owner_key: Option<PathBuf>,
-    /// The tenant that the owner acts for; by default `local` [env: SEALSTORE_TENANT]
+    /// The tenant that the owner acts for; by default `local`, or all for a command that covers
+    /// the whole store [env: SEALSTORE_TENANT]
     #[arg(long, global = true, value_name = "NAME")]
     tenant: Option<String>,
     /// Accept a daemon whose operator can read your data [env: SEALSTORE_ALLOW_UNSHIELDED]
@@ -82,6 +88,8 @@ pub(crate) struct Flags {
     take_over: bool,
     #[command(flatten)]
     daemon: DaemonFlags,
+    #[arg(skip)]
+    pub line: CommandLine,
 }
 
 /// Where the store is.
@@ -98,6 +106,7 @@ pub(crate) struct Options {
     pub identity: Option<PathBuf>,
     pub owner_key: Option<PathBuf>,
     pub passphrase_file: Option<PathBuf>,
+    /// A command that covers all tenants has one only if the command line names it.
     pub tenant: Option<String>,
     pub allow_unshielded: bool,
     pub accept_rollback: bool,
@@ -152,15 +161,9 @@ impl Options {
             (Some(store), None) => Some(Place::Store(Location::from_path(&store).map_err(usage)?)),
             (None, server) => server.map(Place::Server),
         };
-        if flags.open_unshielded && !matches!(place, Some(Place::Store(_))) {
-            return Err(usage("--open-unshielded reads the store's files; give --store DIR"));
-        }
+        let line = flags.line;
+        line.check(place.as_ref())?;
         let is_bucket = matches!(place, Some(Place::Store(Location::Bucket(_))));
-        if flags.take_over && !is_bucket {
-            return Err(usage(
-                "--take-over is for --store s3://BUCKET/PREFIX; stop a folder's writer instead",
-            ));
-        }
         let defaults = if is_bucket { Settings::for_bucket() } else { Settings::default() };
         Ok(Self {
             place,
@@ -169,7 +172,7 @@ impl Options {
             identity: all.identity,
             owner_key: all.owner_key,
             passphrase_file: all.passphrase_file,
-            tenant: all.tenant,
+            tenant: all.tenant.filter(|_| line.has("tenant") || line.takes_default_tenant()),
             allow_unshielded: all.allow_unshielded.unwrap_or(false),
             accept_rollback: flags.accept_rollback,
             open_unshielded: flags.open_unshielded,
@@ -184,7 +187,7 @@ impl Options {
             metrics: all.daemon.metrics.clone(),
             log: DaemonLog {
                 format: all.daemon.log_format.unwrap_or_default(),
-                level: all.daemon.log_level,
+                level: all.daemon.log_level.filter(|_| !flags.quiet),
             },
             settings: all.daemon.into_settings(defaults),
             filters: all.backup,

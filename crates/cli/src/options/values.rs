@@ -1,7 +1,6 @@
 //! Sizes, rates, times and the like, as people write them.
 
 use std::{
-    fmt,
     num::NonZeroU64,
     str::FromStr,
     time::{Duration, SystemTime},
@@ -9,15 +8,19 @@ use std::{
 
 use bytesize::ByteSize;
 use jiff::{
-    Timestamp,
+    Timestamp, ZonedDateTime,
     civil::{DateTime, Time},
     tz::TimeZone,
 };
 use sealstore_server::{Compression, Schedule, Striping};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::span::AMBIGUOUS_M;
+pub(crate) use super::span::{RetentionSpan, Span};
+
 /// Other tools take a bare rate as KiB, so a small one is surely not meant as bytes.
 const SMALLEST_BARE_RATE: u64 = 100_000;
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Size(pub ByteSize);
@@ -26,7 +29,13 @@ impl FromStr for Size {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.trim().parse().map(Self).map_err(|_| "write a size like 4096, 500kB or 2GiB")
+        let text = text.trim();
+        let size: ByteSize = text.parse().map_err(|_| "write a size like 4096, 500kB or 2GiB")?;
+        // The parser gives the greatest number for whatever exceeds it.
+        if size.as_u64() == u64::MAX && text.trim_end_matches('B').parse() != Ok(u64::MAX) {
+            return Err("that is too large; write a size below 16EiB");
+        }
+        Ok(Self(size))
     }
 }
 
@@ -39,6 +48,9 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().trim_end_matches("/s");
+        if text.ends_with('b') && text.contains(char::is_uppercase) {
+            return Err("a small b may mean bits; write bytes a second, like 500KiB or 5MB");
+        }
         let has_unit = text.ends_with(char::is_alphabetic);
         let bytes = text.parse().ok().map(|Size(size)| size.as_u64());
         let bytes = bytes.filter(|&bytes| has_unit || bytes >= SMALLEST_BARE_RATE);
@@ -92,7 +104,8 @@ impl FromStr for RateLimit {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let rate = (text != "off").then(|| text.parse().map(|Rate(rate)| rate)).transpose();
-        rate.map(Self).map_err(|_| "write bytes a second with a unit, like 500KiB or 5MB, or off")
+        rate.map(Self)
+            .map_err(|_| "write bytes (not bits) a second with a unit, like 500KiB or 5MB, or off")
     }
 }
 
@@ -144,35 +157,17 @@ macro_rules! deserialize_from_text {
         }
     )*};
 }
-deserialize_from_text!(Size, Rate, Codec, Span, Timetable, Budget, RateLimit, Stripe);
-
-/// A length of time, as [`span`] reads it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Span(pub Duration);
-
-impl FromStr for Span {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        span(text).map(Self)
-    }
-}
-
-impl fmt::Display for Span {
-    /// Rounds up to hours.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.as_secs().div_ceil(3600) {
-            hours if hours % 24 == 0 => write!(f, "{}d", hours / 24),
-            hours => write!(f, "{hours}h"),
-        }
-    }
-}
-
-impl Serialize for Span {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+deserialize_from_text!(
+    Size,
+    Rate,
+    Codec,
+    Span,
+    RetentionSpan,
+    Timetable,
+    Budget,
+    RateLimit,
+    Stripe
+);
 
 /// `off`, a time of day in UTC, or the span between runs.
 #[derive(Clone, Copy, Debug)]
@@ -182,60 +177,37 @@ impl FromStr for Timetable {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let daily = text.parse::<Time>().ok().filter(|_| text.contains(':')).map(|time| {
-            Schedule::new(
-                Duration::from_secs(24 * 3600),
-                time.duration_since(Time::midnight()).unsigned_abs(),
-            )
-        });
-        let every = span(text).ok().filter(|every| !every.is_zero());
-        match daily.or(every.map(|every| Schedule::new(every, Duration::ZERO))) {
-            None if text != "off" => {
-                Err("write a time of day in UTC like 03:30, a span like 6h, or off")
-            }
-            schedule => Ok(Self(schedule)),
+        if text == "off" {
+            return Ok(Self(None));
         }
+        // A general parser of times would take an offset from UTC, and drop it.
+        let daily = Time::strptime("%H:%M", text).or_else(|_| Time::strptime("%H:%M:%S", text));
+        let (every, offset) = match (daily, text.parse()) {
+            (Ok(time), _) => (DAY, time.duration_since(Time::midnight()).unsigned_abs()),
+            (_, Ok(Span(every))) if !every.is_zero() => (every, Duration::ZERO),
+            (_, Err(AMBIGUOUS_M)) => return Err(AMBIGUOUS_M),
+            _ => return Err("write a time of day in UTC like 03:30, a span like 6h, or off"),
+        };
+        Ok(Self(Some(Schedule::new(every, offset))))
     }
 }
 
-/// An instant. Without an offset it is local time.
+/// An instant. Without an offset or a zone it is local time.
 pub(crate) fn time(text: &str) -> Result<SystemTime, &'static str> {
     let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let zoned = || text.parse::<ZonedDateTime>().ok().map(|time| time.timestamp());
     let instant = match text.strip_prefix('@') {
         Some(seconds) => seconds.parse().ok().and_then(|it| Timestamp::from_second(it).ok()),
-        None => text.parse().ok().or_else(local),
+        None => text.parse().ok().or_else(|| if text.contains('[') { zoned() } else { local() }),
     };
     instant
         .and_then(|instant| instant.try_into().ok())
         .ok_or("write a time like 2025-03-31, '2025-03-31 14:00', 2025-03-31T14:00:00Z or @SECONDS")
 }
 
-/// A span such as `1y6m`. Months and years are as long as they can be, which errs on keeping more.
-pub(crate) fn span(text: &str) -> Result<Duration, &'static str> {
-    let hours = |part: &str| {
-        let (count, unit) = part.split_at_checked(part.len().checked_sub(1)?)?;
-        let units = [("h", 1), ("d", 24), ("w", 7 * 24), ("m", 31 * 24), ("y", 366 * 24)];
-        let (_, hours) = units.into_iter().find(|(name, _)| *name == unit)?;
-        Some(u64::from(count.parse::<u32>().ok()?) * hours)
-    };
-    let mut parts = text.split_inclusive(char::is_alphabetic);
-    let total = parts.try_fold(0, |sum: u64, part| sum.checked_add(hours(part)? * 3600));
-    total.filter(|_| !text.is_empty()).map(Duration::from_secs).ok_or(
-        "write a span like 30d or 1y6m, of h (hours), d (days), w (weeks), m (months) and y (years)",
-    )
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn spans_add_up_and_need_known_units() {
-        assert_eq!(span("1w2d3h"), Ok(Duration::from_secs((9 * 24 + 3) * 3600)));
-        for wrong in ["", "30", "d", "1x", "5min", "-1d", "1é", "99999999999y"] {
-            assert!(span(wrong).is_err(), "{wrong}");
-        }
-    }
 
     #[test]
     fn a_timetable_is_a_time_of_day_or_a_span() {
@@ -245,7 +217,10 @@ mod tests {
         };
         assert_eq!(hours("03:30"), Some(Some([24.0, 3.5])));
         assert_eq!((hours("6h"), hours("off")), (Some(Some([6.0, 0.0])), Some(None)));
-        assert_eq!(["12", "0h", "25:00", ""].map(hours), [None; 4]);
+        assert_eq!(hours("30min"), Some(Some([0.5, 0.0])));
+        for wrong in ["12", "0h", "25:00", "", "30m", "03:30+02:00", "2025-03-31T03:30"] {
+            assert_eq!(hours(wrong), None, "{wrong}");
+        }
     }
 
     #[test]
@@ -272,9 +247,18 @@ mod tests {
     }
 
     #[test]
+    fn a_size_that_overflows_is_refused() {
+        for wrong in ["16EiB", "18446744073709551616B", "99999999999TB", "99.5EB"] {
+            assert!(wrong.parse::<Size>().is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
     fn times_keep_their_offset() {
         let noon = Ok(SystemTime::UNIX_EPOCH + Duration::from_secs(12 * 3600));
-        for text in ["1970-01-01T12:00:00Z", "1970-01-01 14:00+02:00", "@43200"] {
+        for text in
+            ["1970-01-01T12:00:00Z", "1970-01-01 14:00+02:00", "1970-01-01 15:00[+03:00]", "@43200"]
+        {
             assert_eq!(time(text), noon, "{text}");
         }
         assert_eq!(time("2024-02-29"), time("2024-02-29 00:00"));
@@ -288,5 +272,9 @@ mod tests {
         assert_eq!(rate("2MiB/s"), Some(2 << 20));
         assert_eq!(rate("1000000"), Some(1_000_000));
         assert_eq!((rate("1024"), rate("0MB"), rate("fast")), (None, None, None));
+        assert_eq!(
+            ["100Mb", "1Gb/s", "100Mbit", "5mb"].map(rate),
+            [None, None, None, Some(5_000_000)]
+        );
     }
 }

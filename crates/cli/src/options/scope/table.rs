@@ -1,0 +1,301 @@
+//! Which commands honour which options. A test fails for a command or an option that is not here.
+//!
+//! A command does some things, and a common option bears on some. If they have none in common, the
+//! option is refused. Clap itself refuses one command's options on another.
+
+use self::Does::*;
+use super::CommandLine;
+
+/// Something that a command does, and that options may bear on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Does {
+    /// Is a client of a daemon, which `--store` embeds and `--server` dials.
+    Connect,
+    /// Works on the file of the owner's key.
+    KeyFile,
+    /// Acts for one tenant, which the environment or the config file may name.
+    ForTenant,
+    /// Covers all tenants, unless the command line names one.
+    PerTenant,
+    /// Prints a result that has a form in JSON.
+    Json,
+    /// Opens the store for writing.
+    Write,
+    /// Sends a tenant's data to a daemon.
+    Send,
+    /// Reduces and stores new data.
+    Reduce,
+    /// Writes stored data anew.
+    Rewrite,
+    /// Does what `optimize` does.
+    Optimize,
+    /// Goes through all that the store holds.
+    Survey,
+    /// Runs upkeep and the scrubber by itself.
+    Schedule,
+    /// Is the daemon of a store.
+    Serve,
+    /// Is a key server.
+    ServeKeys,
+    /// Copies the store's files.
+    Replicate,
+    /// Backs up into scratch stores.
+    Replay,
+}
+
+const READ: &[Does] = &[Connect, Json];
+const CHANGE: &[Does] = &[Connect, Json, Write];
+const READ_TENANT: &[Does] = &[Connect, Json, ForTenant];
+const CHANGE_TENANT: &[Does] = &[Connect, Json, ForTenant, Write];
+const STORE_DATA: &[Does] = &[Connect, Json, ForTenant, Write, Send, Reduce];
+const DAEMON: &[Does] = &[Serve, Json, Write, Reduce, Rewrite, Optimize, Survey, Schedule];
+
+/// Each command, what it does, and its own options. List one here once you have made sure that it
+/// is honoured beside each of the others, or refused by clap or by [`CLASHES`].
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[(&str, &[Does], &str)] = &[
+    ("init", CHANGE, "mode host SHIELD PRIVACY"),
+    ("backup", STORE_DATA, "name tag command from-tar time exclude exclude-file exclude-caches \
+        one-file-system dry-run force no-cache"),
+    ("snapshots", READ_TENANT, "SELECT forgotten"),
+    ("cat", &[Connect, ForTenant], "before offset length"),
+    ("restore", READ_TENANT, "before include"),
+    ("export", READ_TENANT, "before include out"),
+    ("ls", READ_TENANT, "before long shallow"),
+    ("diff", READ_TENANT, "before"),
+    ("find", READ_TENANT, "SELECT snapshot long"),
+    #[cfg(feature = "mount")]
+    ("mount", &[Connect, ForTenant], "SELECT"),
+    ("volume create", CHANGE_TENANT, "size from path"),
+    ("volume list", READ_TENANT, ""),
+    ("volume resize", CHANGE_TENANT, "shrink"),
+    ("volume delete", CHANGE_TENANT, ""),
+    ("volume snapshot", CHANGE_TENANT, "name tag"),
+    ("volume serve", STORE_DATA, "socket listen patience"),
+    ("volume evict", CHANGE_TENANT, ""),
+    ("forget", CHANGE_TENANT, "SELECT KEEP utc dry-run"),
+    ("unforget", CHANGE_TENANT, "SELECT all"),
+    ("gc", &[Connect, Json, ForTenant, Write, Rewrite, Survey], "now max-waste dry-run"),
+    ("optimize", &[Connect, Json, Write, Rewrite, Optimize, Survey], "alpha dry-run"),
+    ("check", &[Connect, Json, PerTenant, Write, Survey], "share metadata-only"),
+    ("repair", &[Connect, Json, Write, Rewrite, Survey], ""),
+    ("stats", &[Connect, Json, PerTenant], ""),
+    ("status", &[Connect, Json, PerTenant], "max-age strict"),
+    ("tenant add", CHANGE, "out rights label"),
+    ("tenant list", READ, ""),
+    ("tenant retain", CHANGE, "KEEP all"),
+    ("tenant limit", CHANGE, "quota upload-rate download-rate"),
+    ("tenant freeze", CHANGE, ""),
+    ("tenant thaw", CHANGE, ""),
+    ("tenant remove", CHANGE, ""),
+    ("identity add", CHANGE_TENANT, "out rights label"),
+    ("identity list", READ_TENANT, ""),
+    ("identity revoke", CHANGE, ""),
+    ("policy show", READ, ""),
+    ("policy apply", CHANGE, "out-dir allow-removals dry-run"),
+    ("key generate", &[KeyFile, Json], "out PASSPHRASE"),
+    ("key show", &[KeyFile, Json], ""),
+    ("key list", READ, ""),
+    ("key verify", READ, ""),
+    ("key passphrase", &[KeyFile, Json], "remove PASSPHRASE"),
+    ("key add", CHANGE, "out key PASSPHRASE"),
+    ("key remove", CHANGE, ""),
+    ("key replace", CHANGE, "out key PASSPHRASE"),
+    ("key rotate", CHANGE, ""),
+    ("encryption show", READ, ""),
+    ("encryption set", CHANGE, "renew-seconds key-rate uses-per-key compress"),
+    ("encryption key-server", CHANGE, "host-key in-daemon SHIELD"),
+    ("encryption provers", CHANGE, "allow-simulator none SHIELD"),
+    ("encryption renew", CHANGE, ""),
+    ("attest", READ, ""),
+    ("recover", CHANGE, "SHIELD"),
+    ("replicate", &[Replicate, Json], "delete-after verify jobs list rewind discard-later"),
+    ("leakage", &[Replay, Reduce, Json], "tenants plot PRIVACY"),
+    ("serve", DAEMON, "listen metrics host owner prepare read-only standby"),
+    ("key-server", &[ServeKeys, Json], "dir listen owner"),
+    ("enclave measure", &[Json], ""),
+    ("completions", &[], ""),
+    ("man", &[], "out-dir"),
+];
+
+/// What the words in capitals stand for.
+#[cfg(test)]
+#[rustfmt::skip]
+pub(super) const FAMILIES: &[(&str, &str)] = &[
+    ("SELECT", "name tag before"),
+    ("KEEP", "keep-last keep-hourly keep-daily keep-weekly keep-monthly keep-yearly keep-within"),
+    ("PASSPHRASE", "new-passphrase-file ask-passphrase"),
+    ("SHIELD", "measurement min-security-version tcb-status max-collateral-age-days"),
+    ("PRIVACY", "privacy max-references budget-percent counters epoch-chunks epoch-time access \
+        anonymity eviction pad-frames"),
+];
+
+/// Where the store has to be for an option to have an effect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum At {
+    Anywhere,
+    /// In a folder or a bucket, so that the daemon runs in this process.
+    Store,
+    Bucket,
+    Server,
+}
+
+/// The common options that every command honours.
+pub(super) const UNIVERSAL: &str = "config quiet";
+
+/// The other common options: what they bear on, where, and what to say that they are for.
+///
+/// Those that say how to reach the store are honoured by every command that connects to it, so a
+/// script can pass the same ones to all.
+#[rustfmt::skip]
+pub(super) const OPTIONS: &[(&str, &[Does], At, &str)] = &[
+    ("store", &[Connect, Serve, Replicate], At::Anywhere, "commands that use a store"),
+    ("server allow-unshielded retries accept-rollback", &[Connect], At::Anywhere,
+        "commands that talk to a daemon"),
+    ("identity owner-key passphrase-file", &[Connect, KeyFile], At::Anywhere,
+        "commands that need a key"),
+    ("daemon-key", &[Connect], At::Server, "commands that talk to a daemon"),
+    ("cache-dir", &[Connect, Serve], At::Anywhere, "commands that open a store"),
+    ("open-unshielded", &[Connect], At::Store, "commands that read a store on this machine"),
+    ("tenant", &[ForTenant, PerTenant], At::Anywhere,
+        "commands that act for one tenant, and this one does not"),
+    ("json", &[Json], At::Anywhere, "commands whose result has a form in JSON"),
+    ("limit-upload", &[Send, Replicate], At::Anywhere,
+        "what `backup`, `volume serve` and `replicate` send"),
+    ("proof-enclave speculative-keys", &[Send], At::Anywhere, "`backup` and `volume serve`"),
+    ("take-over", &[Write], At::Bucket, "commands that write to the store"),
+
+    ("enclave", &[Connect, Serve, ServeKeys], At::Store, "commands that run a daemon"),
+    ("threads max-sessions idle-timeout transfer-memory", &[Connect, Serve, ServeKeys, Replay],
+        At::Store, "commands that run a daemon"),
+    ("cache-size index-memory", &[Connect, Serve, Replay], At::Store, "commands that open a store"),
+    ("audit-log frequent-chunks", &[Connect, Serve], At::Store, "commands that open a store"),
+    ("bucket-cache lease", &[Connect, Serve], At::Bucket, "commands that open a store"),
+    ("parity stripe", &[Write], At::Store, "commands that write to the store"),
+    ("compression frame-size", &[Reduce, Rewrite], At::Store,
+        "commands that store data, and the store does not remember it"),
+    ("similarity delta-depth", &[Reduce, Optimize], At::Store,
+        "commands that make deltas, and the store does not remember it"),
+    ("deltas locality-threshold backlog", &[Reduce], At::Store,
+        "commands that store new data, and the store does not remember it"),
+    ("upkeep-level", &[Optimize], At::Store, "`optimize` and `serve`"),
+    ("upkeep-memory", &[Survey], At::Store, "`gc`, `optimize`, `check`, `repair` and `serve`"),
+    ("upkeep upkeep-share scrub", &[Schedule], At::Store, "a `serve` that writes to the store"),
+    ("shutdown-grace log-format log-level", &[Serve, ServeKeys], At::Anywhere,
+        "`serve` and `key-server`"),
+];
+
+/// The options that stop a command from doing some of what it otherwise does.
+#[rustfmt::skip]
+pub(super) const MODES: &[(&str, &[Does])] = &[
+    ("read-only", &[Write, Reduce, Rewrite, Optimize, Schedule]),
+    ("prepare", &[Write, Reduce, Rewrite, Optimize, Survey, Schedule]),
+    ("open-unshielded", &[Write]),
+    ("list", &[Replicate]),
+    ("rewind", &[Replicate]),
+];
+
+/// When an option that its command takes would still be ignored.
+pub(super) struct Clash {
+    /// The commands' names begin with this.
+    pub command: &'static str,
+    pub options: &'static str,
+    pub when: fn(&CommandLine) -> bool,
+    /// Goes on from "--OPTION ".
+    pub reason: &'static str,
+}
+
+/// A dry run has none, since it rehearses a command line that is otherwise left as it is.
+pub(super) const CLASHES: &[Clash] = &[
+    Clash {
+        command: "",
+        options: "identity",
+        when: |line| line.has("owner-key"),
+        reason: "and --owner-key each say who you are; give one, not both",
+    },
+    Clash {
+        command: "",
+        options: "quiet",
+        when: |line| line.has("log-level"),
+        reason: "and --log-level each say how much to log; give one, not both",
+    },
+    Clash {
+        command: "",
+        options: "enclave",
+        when: |line| line.has("open-unshielded"),
+        reason: "does nothing with --open-unshielded, which runs no enclave; leave one out",
+    },
+    Clash {
+        command: "",
+        options: "open-unshielded",
+        when: |line| line.does(Send),
+        reason: "only reads; leave it out to change the store",
+    },
+    Clash {
+        command: "",
+        options: "tenant",
+        when: |line| line.value("tenant").is_some_and(|name| name.is_empty()),
+        reason: "is empty; name a tenant, or leave it out",
+    },
+    Clash {
+        command: "backup",
+        options: "one-file-system exclude-caches",
+        when: |line| line.has("from-tar"),
+        reason: "is for folders on this machine, not for --from-tar; use --exclude",
+    },
+    Clash {
+        command: "export",
+        options: "json",
+        when: |line| line.value("out").is_none_or(|file| file == "-"),
+        reason: "has no room while the archive goes to standard output; add --out FILE",
+    },
+    Clash {
+        command: "forget",
+        options: "utc",
+        when: |line| line.value("snapshots").is_some(),
+        reason: "is for the --keep-* rules, not for snapshots that are named; leave it out",
+    },
+    Clash {
+        command: "identity add",
+        options: "tenant",
+        when: |line| line.value("name").is_some_and(|name| Some(name) != line.value("tenant")),
+        reason: "names another tenant than the argument does; leave it out",
+    },
+    Clash {
+        command: "identity add",
+        options: "tenant",
+        when: |line| line.values("rights").all(|right| right == "monitor" || right == "maintain"),
+        reason: "does not narrow the rights monitor and maintain, which cover all tenants",
+    },
+    Clash {
+        command: "key generate",
+        options: "identity",
+        when: |_| true,
+        reason: "does not say where the new key goes; use --out FILE",
+    },
+    Clash {
+        command: "key generate",
+        options: "owner-key",
+        when: |line| line.has("out"),
+        reason: "and --out each say where the new key goes; give one, not both",
+    },
+    Clash {
+        command: "key generate",
+        options: "passphrase-file",
+        when: |line| line.has("new-passphrase-file") || line.has("ask-passphrase"),
+        reason: "does nothing once the new key's passphrase is given another way; leave it out",
+    },
+];
+
+/// Whether `option` is honoured although the tables above would refuse it.
+pub(super) fn is_exception(line: &CommandLine, option: &str) -> bool {
+    match option {
+        // It names the tenant that the command acts on anyway.
+        "tenant" => line.command.starts_with("tenant ") && line.value("name") == line.value(option),
+        // The owner of a remote store may pin it to the measurement of a local build.
+        "enclave" => line.command == "init" && !line.has("measurement"),
+        // A daemon that only reads runs neither, just as asked.
+        "upkeep" | "scrub" => line.does(Serve) && line.value(option).is_some_and(|it| it == "off"),
+        _ => false,
+    }
+}
