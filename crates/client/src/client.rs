@@ -121,7 +121,7 @@ impl Client {
         let mut session = self.connection.session(Rpc::Manage).await?;
         for batch in snapshots.chunks(MAX_LIST_ITEMS) {
             let snapshots = batch.iter().map(|id| id.to_wire()).collect();
-            session.change(change(v1::Forget { snapshots })).await?;
+            session.change(change(v1::Forget { snapshots, by_rule: false })).await?;
         }
         Ok(())
     }
@@ -162,7 +162,7 @@ impl Client {
     /// Each tenant's last backup and quota, and how upkeep went, as far as this identity may see.
     pub async fn status(&self) -> Result<Status> {
         let mut session = self.connection.session(Rpc::Manage).await?;
-        match session.call(request::Kind::GetStatus(v1::GetStatus {})).await? {
+        match session.call(request::Kind::GetStatus(v1::GetStatus::default())).await? {
             reply::Kind::Status(status) => Ok(Status::from_wire(status)),
             _ => Err(Error::unexpected_reply()),
         }

@@ -73,7 +73,7 @@ pub use sealstore_authority::{
     privacy::{Access, Bound, Eviction, Method, Privacy, Scheme},
     retention::Rule,
 };
-pub use snapshot::{Description, Selector, Snapshot, SnapshotId};
+pub use snapshot::{Description, Selector, Snapshot, SnapshotId, SnapshotState};
 pub use stats::{Stats, StoreTotals};
 pub use status::{Status, TenantStatus, UpkeepRun, UpkeepTask};
 pub use upkeep::{Gc, Optimize, UpkeepProgress, UpkeepReport, UpkeepStage};

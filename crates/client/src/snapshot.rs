@@ -73,13 +73,44 @@ pub struct Snapshot {
     pub imported: bool,
     /// For a forgotten snapshot: from when on garbage collection may remove it for good.
     pub undo_until: Option<SystemTime>,
-    /// Whether a repair has found that part of it is lost.
+    /// Whether part of it is known to be lost.
     pub damaged: bool,
     /// Whether it lacks something that the backup was asked to save.
     pub incomplete: bool,
 }
 
+/// How much of what was to be saved a snapshot can give back. It displays as one lowercase word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SnapshotState {
+    /// All of it, as far as the store knows.
+    Complete,
+    /// The backup could not save everything.
+    Incomplete,
+    /// Part of what was saved is lost. The snapshot may be incomplete as well.
+    Damaged,
+}
+
+impl fmt::Display for SnapshotState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Complete => "complete",
+            Self::Incomplete => "incomplete",
+            Self::Damaged => "damaged",
+        })
+    }
+}
+
 impl Snapshot {
+    /// Whether it can be restored whole, and if not, why.
+    pub fn state(&self) -> SnapshotState {
+        match (self.damaged, self.incomplete) {
+            (true, _) => SnapshotState::Damaged,
+            (false, true) => SnapshotState::Incomplete,
+            (false, false) => SnapshotState::Complete,
+        }
+    }
+
     pub(crate) fn from_wire(wire: v1::Snapshot) -> Result<Self> {
         let malformed = || Error::protocol("a malformed snapshot record");
         Ok(Self {

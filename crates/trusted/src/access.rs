@@ -112,9 +112,9 @@ impl Policy {
         require(current.tenants.iter().all(stays), ErrorCode::BadRequest)
     }
 
-    /// When a snapshot that was forgotten at `time` may be purged.
-    pub(crate) fn undo_until(&self, time: i64) -> i64 {
-        time.saturating_add_unsigned(policy::undo_seconds(&self.body))
+    /// For how long a forgotten snapshot can be brought back.
+    pub(crate) fn undo_seconds(&self) -> u64 {
+        policy::undo_seconds(&self.body)
     }
 
     /// The identities' keys, those of one tenant together. The order tells nothing of the tenants.

@@ -52,7 +52,7 @@ pub fn stored_keys(header: &[u8], keyring: &[u8]) -> bool {
 pub fn policy(body: &[u8]) -> Option<v1::Policy> {
     let policy =
         Policy::parse(v1::Signed { body: body.to_vec().into(), signatures: vec![] }).ok()?;
-    assert!(policy.check_follows(&policy).is_err() && policy.undo_until(0) >= 0);
+    assert!(policy.check_follows(&policy).is_err());
     for identity in &policy.body.identities {
         let key = PublicKey::try_from(&identity.key[..]).unwrap();
         for tenant in &policy.body.tenants {

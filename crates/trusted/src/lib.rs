@@ -32,6 +32,7 @@ mod host;
 mod ids;
 mod index;
 mod instance;
+mod jobs;
 mod key_server;
 mod key_service;
 mod keys;

@@ -125,6 +125,7 @@ impl Store {
             last_backup: shelf.last_backup,
             limits: tenant.limits,
             frozen: tenant.frozen,
+            ..Default::default()
         })
     }
 }

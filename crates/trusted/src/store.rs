@@ -8,8 +8,18 @@ use sealstore_proto::internal::{Open, OpenMode};
 use spin::Mutex;
 
 use crate::{
-    ErrorCode, Result, access::Access, barrier::Barrier, container::Codecs, directory::Directory,
-    frequency::FrequentChunks, host::Host, keys::Keys, log::Log, privacy::Epoch, read::Cache,
+    ErrorCode, Result,
+    access::Access,
+    barrier::Barrier,
+    container::Codecs,
+    directory::Directory,
+    frequency::FrequentChunks,
+    host::Host,
+    jobs::JobCache,
+    keys::Keys,
+    log::{HostClock, Log},
+    privacy::Epoch,
+    read::Cache,
     settings::Settings,
 };
 
@@ -47,6 +57,8 @@ pub(crate) struct Store {
     /// Each of the host's reads waits for a network.
     pub(crate) is_far: bool,
     pub(crate) log: Log,
+    pub(crate) clock: HostClock,
+    pub(crate) jobs: JobCache,
     pub(crate) directory: Directory,
     pub(crate) barrier: Barrier,
     pub(crate) cache: Cache,
@@ -105,6 +117,8 @@ impl Store {
             directory: Directory::new(log.head().sequence, settings.cache_bytes / 32),
             barrier: Barrier::default(),
             log,
+            clock: HostClock::default(),
+            jobs: JobCache::default(),
             cache: Cache::new(settings.cache_bytes),
             codecs: Codecs::default(),
             frequent: Mutex::new(FrequentChunks::new(settings.frequent_chunks)),

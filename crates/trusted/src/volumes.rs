@@ -135,7 +135,7 @@ pub(crate) fn delete(caller: &Caller<'_>, delete: v1::DeleteVolume) -> Result<()
     let stored = store.log.volume(tenant, &delete.id).ok_or(ErrorCode::VolumeNotFound)?;
     let mut last = Shelved::new(stored.clone())?;
     require(state(&last.snapshot)?.version == delete.version, ErrorCode::Conflict)?;
-    (last.snapshot.volume, last.forgotten_at) = (None, Some(caller.now));
+    (last.snapshot.volume, last.forgotten_at) = (None, Some(store.moment_at(caller.now)));
     let volume = change(tenant, stored, true);
     log.append(Change {
         volume,

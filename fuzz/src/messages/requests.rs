@@ -53,7 +53,7 @@ pub(super) fn sessions() -> Vec<Seed> {
         Kind::Commit(v1::Commit { name, tags, partial, ..Default::default() })
     };
     let list = |forgotten| Kind::ListSnapshots(v1::ListSnapshots { forgotten });
-    let forget = |number| v1::Forget { snapshots: vec![snapshot(number).into()] };
+    let forget = |number| v1::Forget { snapshots: vec![snapshot(number).into()], by_rule: false };
     let policy = v1::Signed { body: sample_policy().encode_to_vec().into(), signatures: vec![] };
     let hosts = vec!["backup.example".into()];
     let propose = v1::ProposeHeader { hosts, rotate: true, replaces: 1, ..Default::default() };
@@ -68,7 +68,7 @@ pub(super) fn sessions() -> Vec<Seed> {
         session(
             Rpc::Manage,
             0,
-            [Kind::GetStats(v1::GetStats {}), Kind::GetStatus(v1::GetStatus {})],
+            [Kind::GetStats(v1::GetStats {}), Kind::GetStatus(v1::GetStatus::default())],
         ),
         session(
             Rpc::Manage,

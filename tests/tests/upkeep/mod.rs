@@ -20,7 +20,7 @@ use sealstore_tests::{
 };
 
 /// Far enough ahead that the default undo period is over.
-const MUCH_LATER: i64 = 15;
+const MUCH_LATER: i64 = 30;
 const COLLECT: Task = Task::Collect(v1::Collect { now: false, max_waste_percent: Some(0) });
 const OPTIMIZE: Task = Task::Optimize(v1::Optimize { target: 0.0 });
 

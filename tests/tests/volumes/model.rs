@@ -157,7 +157,7 @@ impl World {
         let collect = Task::Collect(v1::Collect { now: false, max_waste_percent: Some(0) });
         let tasks = [collect, collect, Task::Optimize(v1::Optimize::default())];
         let start = (!self.is_tending).then(|| *tasks.choose(&mut self.rng).unwrap());
-        self.is_tending = !self.tap.tend(start, 1000).unwrap();
+        self.is_tending = !self.tap.tend(start, 30).unwrap();
         if self.is_tending && self.rng.random_ratio(1, 4) {
             self.is_tending = self.tap.tend_to_the_end().map(|()| false).unwrap();
         }

@@ -50,6 +50,7 @@ pub(crate) fn snapshot(snapshot: &Snapshot) -> Value {
         "tags": snapshot.tags,
         "kind": if snapshot.manifest_size == 0 { "stream" } else { "tree" },
         "imported": snapshot.imported,
+        "state": snapshot.state().to_string(),
         "damaged": snapshot.damaged,
         "undo_until": snapshot.undo_until.map(time),
     })

@@ -71,7 +71,7 @@ impl KeyService {
         now: i64,
     ) -> Result<reply::Kind> {
         let admission = match &request {
-            request::Kind::Hello(_) => return Ok(reply::Kind::Welcome(v1::Welcome {})),
+            request::Kind::Hello(_) => return Ok(reply::Kind::Welcome(v1::Welcome::default())),
             request::Kind::DeriveKeys(derive) => derive.admission.as_ref(),
             request::Kind::OpenChannel(open) => open.admission.as_ref(),
             _ => None,

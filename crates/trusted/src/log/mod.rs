@@ -1,5 +1,6 @@
 //! The log, which alone says what exists: a hash chain of encrypted entries, with checkpoints.
 
+mod clock;
 mod entry;
 mod follow;
 #[cfg(any(fuzzing, clippy))]
@@ -19,12 +20,13 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use bytes::Bytes;
 use sealstore_proto::{
     internal::{ObjectKind, SavedEpoch, ShelfHead},
-    v1::StoreTotals,
+    v1::{StoreTotals, UpkeepRun},
 };
 use spin::Mutex;
 
 use self::state::State;
 pub(crate) use self::{
+    clock::{HostClock, Moment},
     entry::{Entry, Position},
     follow::Cursor,
     shelf::{ShelfScan, Shelved, again_if_restated},
@@ -120,6 +122,11 @@ impl Log {
     /// What the last clean stop saved, unless that has been taken since.
     pub(crate) fn saved_epoch(&self) -> Option<SavedEpoch> {
         self.state.lock().epoch.clone()
+    }
+
+    /// The runs of upkeep that have failed, and that no later run of their task has made good.
+    pub(crate) fn failed_runs(&self) -> Vec<UpkeepRun> {
+        self.state.lock().failed_runs.clone()
     }
 
     pub(crate) fn totals(&self) -> StoreTotals {

@@ -15,6 +15,7 @@ use sealstore_proto::{
     v1::{Select, Snapshot, Sources},
 };
 
+use super::Moment;
 use crate::{
     ErrorCode, Result,
     ids::{SnapshotId, TenantId},
@@ -42,7 +43,7 @@ pub(crate) struct Shelved {
     pub(crate) root: Option<Link>,
     pub(crate) is_partial: bool,
     pub(crate) sources: Option<Sources>,
-    pub(crate) forgotten_at: Option<i64>,
+    pub(crate) forgotten_at: Option<Moment>,
 }
 
 impl Shelved {
@@ -85,16 +86,21 @@ impl Shelved {
         }
     }
 
-    /// What the log records when it is forgotten or brought back at `time`.
-    pub(crate) fn change_at(&self, time: i64) -> ForgottenSnapshot {
-        ForgottenSnapshot { id: self.id.into(), size: content_size(&self.snapshot), time }
+    /// What the log records when it is forgotten or brought back at `moment`.
+    pub(crate) fn change_at(&self, moment: Moment) -> ForgottenSnapshot {
+        moment.record(self.id, self.size())
+    }
+
+    /// Its bytes without the manifest.
+    pub(crate) fn size(&self) -> u64 {
+        content_size(&self.snapshot)
     }
 }
 
 /// What last happened to a snapshot after it was added.
 #[derive(Clone, Copy)]
 enum Fate {
-    Forgotten(i64),
+    Forgotten(Moment),
     Unforgotten,
     Purged,
 }
@@ -142,7 +148,7 @@ impl ShelfScan {
         let mut page = Vec::new();
         for change in changes {
             (self.unread.end, self.expected) = (change.place, change.previous);
-            let forgotten = change.forgotten.iter().map(|it| (&it.id, Fate::Forgotten(it.time)));
+            let forgotten = change.forgotten.iter().map(|it| (&it.id, Fate::Forgotten(it.into())));
             let unforgotten = change.unforgotten.iter().map(|it| (&it.id, Fate::Unforgotten));
             let purged = change.purged.iter().map(|id| (id, Fate::Purged));
             for (id, fate) in purged.chain(forgotten).chain(unforgotten) {

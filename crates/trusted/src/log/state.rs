@@ -8,9 +8,9 @@ use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::{
     internal::{
-        Checkpoint, ContainerName, LogEntry, ObjectKind, SavedEpoch, ShelfChange, ShelfHead,
+        Checkpoint, Clock, ContainerName, LogEntry, ObjectKind, SavedEpoch, ShelfChange, ShelfHead,
     },
-    v1::{Signed, StoreTotals},
+    v1::{Signed, StoreTotals, UpkeepRun},
 };
 
 use super::{
@@ -44,6 +44,8 @@ pub(super) struct State {
     pub(super) base: u64,
     pub(super) trail: Vec<Position>,
     pub(super) epoch: Option<SavedEpoch>,
+    pub(super) clock: Option<Clock>,
+    pub(super) failed_runs: Vec<UpkeepRun>,
 }
 
 impl State {
@@ -61,6 +63,8 @@ impl State {
             base: 0,
             trail: Vec::new(),
             epoch: None,
+            clock: None,
+            failed_runs: Vec::new(),
         })
     }
 
@@ -121,6 +125,13 @@ impl State {
         if let Some(epoch) = &entry.body.epoch {
             self.epoch = (!epoch.realm.is_empty()).then(|| epoch.clone());
         }
+        if let Some(clock) = &entry.body.clock {
+            self.clock = Some(clock.clone());
+        }
+        if let Some(run) = entry.body.upkeep_run {
+            self.failed_runs.retain(|failed| failed.task() != run.task());
+            self.failed_runs.extend(run.failure.map(|_| run));
+        }
         if let Some(policy) = policy {
             self.policy = policy;
         }
@@ -171,9 +182,14 @@ impl State {
             // With the manifest, since the client says how long that is.
             head.kept_bytes = head.kept_bytes.saturating_add(snapshot.length);
             if !snapshot.imported && !change.is_restated {
-                head.last_backup = Some(snapshot.time);
+                head.last_backup = Some(snapshot.clock_time.unwrap_or(snapshot.time));
+                head.refusal.take_if(|refusal| snapshot.length > refusal.room);
+                if let Some(refusal) = &mut head.refusal {
+                    refusal.backups_since = refusal.backups_since.saturating_add(1);
+                }
             }
         }
+        head.refusal = change.refusal.or(head.refusal);
         head.kept_bytes = head.kept_bytes.saturating_sub(change.purged_bytes);
         for forgotten in change.forgotten {
             head.snapshots = head.snapshots.saturating_sub(1);
@@ -200,6 +216,8 @@ impl State {
             containers: self.containers.clone(),
             base: self.base,
             epoch: self.epoch.clone(),
+            clock: self.clock.clone(),
+            failed_runs: self.failed_runs.clone(),
             trail: self.trail.iter().map(|at| at.encode().into()).collect(),
         }
     }
@@ -238,6 +256,8 @@ impl State {
             base,
             trail,
             epoch,
+            clock,
+            failed_runs,
         } = checkpoint;
         require(
             digests.len() == sequence.count_ones() as usize && sequence < u64::MAX,
@@ -254,6 +274,8 @@ impl State {
             base,
             trail: parse_trail(&trail)?,
             epoch,
+            clock,
+            failed_runs,
             totals: totals.unwrap_or_default(),
             policy: parse_policy(keys, policy.unwrap_or_default())?,
             shelves: shelves.into_iter().map(parse_shelf).collect::<Result<_>>()?,

@@ -10,7 +10,7 @@ use sealstore_proto::{
         ContainerName, LogEntry, ObjectKind, Placement, Restatement, SavedEpoch, ShelfChange,
         VolumeChange,
     },
-    v1::{Signed, StoreTotals},
+    v1::{Signed, StoreTotals, UpkeepRun},
 };
 use spin::MutexGuard;
 
@@ -40,6 +40,7 @@ pub(crate) struct Change {
     pub(crate) policy: Option<Signed>,
     pub(crate) epoch: Option<SavedEpoch>,
     pub(crate) volume: Option<VolumeChange>,
+    pub(crate) upkeep_run: Option<UpkeepRun>,
     /// The writer fills in the tenant and the links.
     pub(crate) shelf: Option<(TenantId, Vec<ShelfChange>)>,
     /// The entry frees nothing, so it must leave the end of the disk to those that do.
@@ -136,6 +137,8 @@ impl Writer<'_> {
             policy: change.policy,
             epoch: change.epoch,
             volume: change.volume,
+            clock: self.store.clock_to_record(),
+            upkeep_run: change.upkeep_run,
             shelf_changes: shelf_changes.unwrap_or_default(),
             base,
             summary: change.summarises.then(|| log.state.lock().checkpoint()),

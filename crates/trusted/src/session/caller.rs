@@ -59,6 +59,7 @@ impl Caller<'_> {
     /// Every job asks afresh, so a revocation also ends the sessions that are under way.
     pub(crate) fn access(&self) -> Result<(Arc<Store>, Access)> {
         let store = self.instance.custody.store()?;
+        store.clock.set(self.now);
         let access = store.access(&self.peer.key, &self.peer.tenant_name)?;
         require(access.tenant == self.peer.tenant, ErrorCode::Conflict)?;
         Ok((store, access))

@@ -48,12 +48,12 @@ impl Work for List {
         let (store, access) = caller.access()?;
         let tenant = access.tenant_with(&RIGHTS)?;
         let mut scan = scan.unwrap_or_else(|| ShelfScan::new(&store, tenant.id));
-        let policy = store.log.policy();
+        let (policy, now) = (store.log.policy(), store.moment_at(caller.now));
         let page = scan.next_page(&store)?.into_iter().filter(|shelved| {
             !shelved.is_partial && shelved.forgotten_at.is_some() == wants_forgotten
         });
         let listed = page.map(|shelved| v1::Snapshot {
-            undo_until: shelved.forgotten_at.map(|time| policy.undo_until(time)),
+            undo_until: shelved.forgotten_at.map(|then| then.after(policy.undo_seconds(), now)),
             ..shelved.snapshot
         });
         Ok((scan, listed.collect()))

@@ -18,7 +18,8 @@ pub(super) struct Maintain {
 }
 
 pub(super) enum Job {
-    Start(v1::Upkeep),
+    /// With `true`, it expires only the snapshots of the session's tenant.
+    Start(v1::Upkeep, bool),
     Step(Box<Run>),
 }
 
@@ -36,8 +37,14 @@ impl Work for Maintain {
     }
 
     fn accept(&mut self, request: request::Kind) -> Result<()> {
-        let request::Kind::Upkeep(upkeep) = request else { return Err(ErrorCode::BadRequest) };
-        (self.is_busy, self.next) = (true, Some(Job::Start(upkeep)));
+        let job = match request {
+            request::Kind::Upkeep(upkeep) => Job::Start(upkeep, false),
+            request::Kind::TenantUpkeep(
+                upkeep @ v1::Upkeep { task: Some(Task::Collect(_)), .. },
+            ) => Job::Start(upkeep, true),
+            _ => return Err(ErrorCode::BadRequest),
+        };
+        (self.is_busy, self.next) = (true, Some(job));
         Ok(())
     }
 
@@ -57,19 +64,19 @@ impl Work for Maintain {
                 let right = if run.is_for_tenant() { Right::Read } else { Right::Maintain };
                 require(access.has(right), ErrorCode::MissingRight).map(|()| run)?
             }
-            Job::Start(upkeep) if !access.has(Right::Maintain) => {
+            Job::Start(upkeep, _) if !access.has(Right::Maintain) => {
                 Box::new(Run::for_tenant(store, upkeep, reader?)?)
             }
-            Job::Start(upkeep) => {
+            Job::Start(upkeep, is_for_tenant) => {
                 let skips_undo = matches!(upkeep.task, Some(Task::Collect(collect)) if collect.now);
                 require(access.is_owner || !skips_undo, ErrorCode::MissingRight)?;
                 let audience = match access.is_owner {
                     true => Audience::Owner,
                     false => reader.map_or(Audience::Nobody, Audience::Tenant),
                 };
-                Box::new(
-                    caller.instance.upkeep.start_for_client(store, upkeep, audience, caller.now)?,
-                )
+                let only = is_for_tenant.then(|| access.tenant_with(&[Right::Maintain]));
+                let (only, runs) = (only.transpose()?.map(|it| it.id), &caller.instance.upkeep);
+                Box::new(runs.start_for_client(store, upkeep, audience, only, caller.now)?)
             }
         };
         let report = run.step()?;

@@ -138,6 +138,7 @@ fn set_forgotten(caller: &Caller<'_>, ids: Vec<Bytes>, is_forgotten: bool) -> Re
     require((1..=MAX_LIST_ITEMS).contains(&ids.len()), ErrorCode::BadRequest)?;
     let (store, access) = caller.access()?;
     let tenant = access.tenant_with(&[Right::Delete])?.id;
+    let now = store.moment_at(caller.now);
     loop {
         let (mut wanted, mut changed): (HashSet<&Bytes>, _) = (ids.iter().collect(), Vec::new());
         let head = store.log.shelf(tenant);
@@ -145,7 +146,7 @@ fn set_forgotten(caller: &Caller<'_>, ids: Vec<Bytes>, is_forgotten: bool) -> Re
             let would_change =
                 !shelved.is_partial && shelved.forgotten_at.is_some() != is_forgotten;
             if would_change && wanted.remove(&shelved.snapshot.id) {
-                changed.push(shelved.change_at(caller.now));
+                changed.push(shelved.change_at(now));
             }
             !wanted.is_empty()
         });

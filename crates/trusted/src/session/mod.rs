@@ -125,7 +125,7 @@ impl<W: Work> Session for Mutex<State<W>> {
             drop(state);
             let done = job.run(instance, step.now, &events);
             state = instance.host.wait_for(self);
-            outcome = done.and_then(|done| state.finish(instance, done));
+            outcome = done.and_then(|done| state.finish(instance, done, step.now));
         }
         if let Err(code) = outcome.and_then(|()| state.accept_requests()) {
             state.fail(code);
@@ -220,7 +220,7 @@ impl<W: Work> State<W> {
         }
     }
 
-    fn finish(&mut self, instance: &Instance, done: Done<W>) -> Result<()> {
+    fn finish(&mut self, instance: &Instance, done: Done<W>, now: i64) -> Result<()> {
         let replies = match done {
             Done::Work(done) => self.work.finish(done),
             Done::Admitted(peer) => {
@@ -229,7 +229,7 @@ impl<W: Work> State<W> {
                     self.channel.limit_requests(MAX_MESSAGE_BYTES);
                 }
                 self.phase = Phase::Admitted(Arc::new(peer));
-                alloc::vec![reply::Kind::Welcome(v1::Welcome {})]
+                alloc::vec![reply::Kind::Welcome(v1::Welcome { now: Some(now) })]
             }
         };
         for kind in replies.into_iter().filter(|_| self.failure.is_none()) {

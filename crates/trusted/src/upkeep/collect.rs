@@ -20,7 +20,7 @@ use crate::{
     ErrorCode, Result,
     container::MAX_DELTA_DEPTH,
     directory,
-    ids::{ChunkId, Run, SnapshotId},
+    ids::{ChunkId, Run, SnapshotId, TenantId},
     log::Change,
     store::Store,
 };
@@ -32,11 +32,10 @@ pub(super) async fn collect(
     store: Arc<Store>,
     mut pace: Pace,
     task: Collect,
+    only: Option<TenantId>,
     now: i64,
 ) -> Result<()> {
-    let pretended = HashSet::new();
-    let expiry = Expiry { store: &store, pace: &mut pace, now, skips_undo: task.now, pretended };
-    let pretended = expiry.run().await?;
+    let pretended = Expiry::new(&store, &mut pace, now, task.now).run(only).await?;
     let mut keeper = Keeper::open(store, pace, Purpose::Collect).await?;
     keeper.heal_before_collecting().await?;
     let (kept_bytes, has_damaged) = keeper.mark(&pretended).await?;

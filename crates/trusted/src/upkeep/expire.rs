@@ -6,7 +6,7 @@ use core::cmp::Reverse;
 use hashbrown::HashSet;
 use sealstore_authority::{Digest, retention};
 use sealstore_proto::{
-    internal::{Action, ForgottenSnapshot, ShelfChange},
+    internal::{Action, ShelfChange},
     limits::MAX_LIST_ITEMS,
     v1::{self, UpkeepStage},
 };
@@ -16,12 +16,12 @@ use crate::{
     ErrorCode, Result,
     access::Policy,
     ids::{SnapshotId, TenantId},
-    log::{Change, ShelfScan, Shelved},
+    log::{Change, Moment, ShelfScan, Shelved},
     store::Store,
 };
 
 /// An interrupted backup can be resumed for at least this many seconds.
-const MIN_PARTIAL_LIFE: i64 = 24 * 3600;
+const MIN_PARTIAL_LIFE: u64 = 24 * 3600;
 /// Retention judges so many of a tenant's newest snapshots, and leaves the rest to later runs.
 const MAX_JUDGED: usize = 1 << 19;
 
@@ -33,12 +33,12 @@ struct Judged {
 }
 
 pub(super) struct Expiry<'a> {
-    pub(super) store: &'a Store,
-    pub(super) pace: &'a mut Pace,
-    pub(super) now: i64,
-    pub(super) skips_undo: bool,
+    store: &'a Store,
+    pace: &'a mut Pace,
+    now: Moment,
+    skips_undo: bool,
     /// What a dry run would have purged.
-    pub(super) pretended: HashSet<SnapshotId>,
+    pretended: HashSet<SnapshotId>,
 }
 
 /// One tenant's shelf, as it was when it was read.
@@ -48,12 +48,20 @@ struct Shelf<'a> {
     edits: u64,
 }
 
-impl Expiry<'_> {
-    pub(super) async fn run(mut self) -> Result<HashSet<SnapshotId>> {
+impl<'a> Expiry<'a> {
+    pub(super) fn new(store: &'a Store, pace: &'a mut Pace, now: i64, skips_undo: bool) -> Self {
+        Self { store, pace, now: store.moment_at(now), skips_undo, pretended: HashSet::new() }
+    }
+
+    /// Goes through all tenants, or `only` one. Returns what a dry run would have purged.
+    pub(super) async fn run(mut self, only: Option<TenantId>) -> Result<HashSet<SnapshotId>> {
         let policy = self.store.log.policy();
         self.pace.begin(UpkeepStage::Expiring, policy.body.tenants.len() as u64).await;
         for listed in policy.body.tenants.iter().filter(|listed| !listed.frozen) {
             let tenant = TenantId::try_from(&listed.id)?;
+            if only.is_some_and(|only| only != tenant) {
+                continue;
+            }
             let mut shelf =
                 Shelf { policy: &policy, tenant, edits: self.store.log.shelf(tenant).edits };
             let expired = async {
@@ -68,6 +76,10 @@ impl Expiry<'_> {
                 Err(error) => return Err(error),
             }
         }
+        if !self.pace.is_dry_run {
+            // The next run tries again, and at worst an undo period lasts longer.
+            self.store.record_leap(self.now).ok();
+        }
         Ok(self.pretended)
     }
 
@@ -78,7 +90,7 @@ impl Expiry<'_> {
                 |it| Judged {
                     name: Digest::of(&[it.snapshot.name.as_bytes()]),
                     time: it.snapshot.time,
-                    size: it.change_at(0).size,
+                    size: it.size(),
                     id: it.id,
                 },
             ));
@@ -89,22 +101,26 @@ impl Expiry<'_> {
         for series in all.chunk_by(|newer, older| newer.name == older.name) {
             let (times, mut kept): (Vec<_>, _) =
                 (series.iter().map(|it| it.time).collect(), HashSet::new());
-            retention::judge(&rules, &times, self.now, |_| 0, |place, _| _ = kept.insert(place));
+            retention::judge(
+                &rules,
+                &times,
+                self.now.reading,
+                |_| 0,
+                |place, _| _ = kept.insert(place),
+            );
             unkept.extend(
                 (0..).zip(series).filter(|(place, _)| !kept.contains(place)).map(|(_, it)| it),
             );
         }
         for batch in unkept.chunks(MAX_LIST_ITEMS) {
-            let time = self.now;
-            let forgotten =
-                batch.iter().map(|it| ForgottenSnapshot { id: it.id.into(), size: it.size, time });
-            let forgotten: Vec<_> = forgotten.collect();
+            let forgotten: Vec<_> =
+                batch.iter().map(|it| self.now.record(it.id, it.size)).collect();
             let ids = forgotten.iter().map(|it| &it.id);
             let event = self.store.snapshot_event(Action::Expire, shelf.tenant, ids);
             self.edit(shelf, ShelfChange { forgotten, ..Default::default() })?;
             self.pace.record(event).await;
             self.pace.report().forgotten_snapshots += batch.len() as u64;
-            if self.pace.is_dry_run && self.is_over(shelf.policy.undo_until(time)) {
+            if self.pace.is_dry_run && self.is_over(self.now, shelf.policy.undo_seconds()) {
                 self.pretended.extend(batch.iter().map(|it| it.id));
                 self.pace.report().purged_snapshots += batch.len() as u64;
             }
@@ -142,19 +158,19 @@ impl Expiry<'_> {
     }
 
     fn has_expired(&self, policy: &Policy, shelved: &Shelved) -> bool {
-        let made = shelved.snapshot.time;
-        let until = match shelved.forgotten_at {
-            Some(time) => policy.undo_until(time),
+        match shelved.forgotten_at {
+            Some(then) => self.is_over(then, policy.undo_seconds()),
             None if shelved.is_partial => {
-                policy.undo_until(made).max(made.saturating_add(MIN_PARTIAL_LIFE))
+                let life = policy.undo_seconds().max(MIN_PARTIAL_LIFE);
+                self.skips_undo || self.now.time.abs_diff(shelved.snapshot.time) >= life
             }
-            None => return false,
-        };
-        self.is_over(until)
+            None => false,
+        }
     }
 
-    fn is_over(&self, until: i64) -> bool {
-        self.skips_undo || until <= self.now
+    /// Whether a period of `seconds` that began `then` is over.
+    fn is_over(&self, then: Moment, seconds: u64) -> bool {
+        self.skips_undo || then.after(seconds, self.now) <= self.now.reading
     }
 
     /// Appends `change`, unless the shelf or the policy that it was decided by has changed.

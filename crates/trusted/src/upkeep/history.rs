@@ -1,11 +1,11 @@
-//! How the last run of each task has ended. It is forgotten when the core stops.
+//! How the last run of each task has ended. Only failures are kept in the log, to outlast the core.
 
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 
 use sealstore_proto::v1::{self, UpkeepReport, UpkeepRun, UpkeepTask, upkeep::Task};
 use spin::Mutex;
 
-use crate::Result;
+use crate::{Result, log::Change, store::Store};
 
 #[derive(Clone, Default)]
 pub(super) struct History(Arc<Mutex<BTreeMap<UpkeepTask, UpkeepRun>>>);
@@ -34,7 +34,7 @@ impl History {
 }
 
 impl Begun {
-    pub(super) fn end(self, report: &UpkeepReport, outcome: Result<()>) {
+    pub(super) fn end(self, store: &Store, report: &UpkeepReport, outcome: Result<()>) {
         let findings = report.findings.unwrap_or_default();
         let run = UpkeepRun {
             task: self.task.into(),
@@ -46,5 +46,12 @@ impl Begun {
             damaged_objects: findings.damaged_objects,
         };
         self.history.0.lock().insert(self.task, run);
+        let had_failed = store.log.failed_runs().iter().any(|failed| failed.task == run.task);
+        if had_failed != run.failure.is_some() {
+            // What made the run fail may well stop this too. The history in memory then has to do.
+            let change =
+                Change { upkeep_run: Some(run), spares_reserve: true, ..Default::default() };
+            store.writer().append(change).ok();
+        }
     }
 }

@@ -81,22 +81,24 @@ impl Upkeep {
         store: Arc<Store>,
         upkeep: v1::Upkeep,
         audience: Audience,
+        only: Option<TenantId>,
         now: i64,
     ) -> Result<Run> {
         check(&store, &upkeep)?;
         // A rehearsal is not worth losing the schedule's work for.
         if upkeep.dry_run {
-            return self.start(store, upkeep, audience, now);
+            return self.start(store, upkeep, audience, only, now);
         }
         self.is_wanted.store(true, Ordering::SeqCst);
         let mut scheduled = store.host.wait_for(&self.scheduled);
         self.is_wanted.store(false, Ordering::SeqCst);
         *scheduled = None;
-        self.start(store, upkeep, audience, now)
+        self.start(store, upkeep, audience, only, now)
     }
 
     /// Takes a step of the run that the host schedules.
     pub(crate) fn tend(&self, store: Arc<Store>, tend: Tend) -> Result<Tended> {
+        store.clock.set(tend.now);
         let mut scheduled = store.host.wait_for(&self.scheduled);
         let earlier = scheduled.take().filter(|_| tend.start.is_none());
         require(!self.is_wanted.load(Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
@@ -113,7 +115,7 @@ impl Upkeep {
                 return Err(ErrorCode::MissingRight);
             }
             Some(upkeep) => check(&store, &upkeep)
-                .and_then(|()| self.start(store, upkeep, Audience::Nobody, tend.now))?,
+                .and_then(|()| self.start(store, upkeep, Audience::Nobody, None, tend.now))?,
             None => earlier.ok_or(ErrorCode::UpkeepRunning)?,
         };
         let report @ UpkeepReport { written_bytes, removed_bytes, .. } = run.step()?;
@@ -123,17 +125,19 @@ impl Upkeep {
         Ok(Tended { is_finished, written_bytes, removed_bytes, events })
     }
 
+    /// Garbage collection forgets and purges the snapshots of `only` that tenant, if one is given.
     fn start(
         &self,
         store: Arc<Store>,
         upkeep: v1::Upkeep,
         audience: Audience,
+        only: Option<TenantId>,
         now: i64,
     ) -> Result<Run> {
         let (pace, own) = (Pace::new(changes_nothing(&upkeep)), store.clone());
         let outbox = pace.outbox.clone();
         let work: Work = match upkeep.task {
-            Some(Task::Collect(task)) => Box::pin(collect::collect(own, pace, task, now)),
+            Some(Task::Collect(task)) => Box::pin(collect::collect(own, pace, task, only, now)),
             Some(Task::Optimize(task)) => Box::pin(optimize::optimize(own, pace, task.target)),
             Some(Task::Check(task)) => Box::pin(check::check(own, pace, share(task), audience)),
             Some(Task::Repair(_)) => Box::pin(check::check(own, pace, 1.0, audience)),
@@ -218,7 +222,8 @@ impl Run {
         let work = self.work.as_mut().ok_or(ErrorCode::Internal)?;
         if let Poll::Ready(outcome) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             if let Some(begun) = self.begun.take() {
-                begun.end(&self.outbox.report.lock(), outcome);
+                let report = *self.outbox.report.lock();
+                begun.end(&self.store, &report, outcome);
             }
             self.end();
             outcome?;

@@ -297,7 +297,7 @@ fn publish(
         let tenant = access.tenant_with(&[Right::Write])?;
         let (snapshot, volume) = match stored.as_deref_mut() {
             Some(next) if is_volume(next) => (None, store.commit_volume(&access, next)?),
-            snapshot => (snapshot.map(|it| &*it), None),
+            snapshot => (snapshot.map(|it| &*store.dated(it, caller.now)), None),
         };
         if let Some(snapshot) = snapshot.and_then(|stored| stored.snapshot.as_ref()) {
             quota::check(&store, &access, snapshot.length)?;

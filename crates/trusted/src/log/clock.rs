@@ -1,0 +1,235 @@
+//! The store's own sense of time, since the host's clock may be wrong in either direction.
+//!
+//! Each log entry records a [`Clock`], which keeps two things apart. Its `time` dates snapshots, and
+//! stands still while the host's clock is behind it. Its `elapsed` measures undo periods, and leaves
+//! out every step of the host's clock that may have been a correction or a mistake.
+
+use sealstore_proto::{
+    internal::{Clock, ForgottenSnapshot, StoredSnapshot},
+    limits::SNAPSHOT_TIMES,
+};
+use spin::Mutex;
+
+use super::Change;
+use crate::{Result, ids::SnapshotId, store::Store};
+
+const DAY: i64 = 24 * 3600;
+/// A longer step forward does not count as time that has passed. A store that is used once a quarter
+/// stays within it.
+const LONGEST_STEP: i64 = 100 * DAY;
+/// How long the clock has to run far behind the store's time before the store believes it. Without
+/// an end to that, one wrong reading would give a year of snapshots the same date.
+const DOUBT: i64 = 7 * DAY;
+/// The same, where the clock has gone back to before a jump, which was then most likely the mistake.
+const DOUBT_AFTER_JUMP: i64 = DAY;
+const MAX_SETBACKS: usize = 8;
+
+/// The last reading that the host has given.
+#[derive(Default)]
+pub(crate) struct HostClock(Mutex<Option<i64>>);
+
+impl HostClock {
+    pub(crate) fn set(&self, reading: i64) {
+        *self.0.lock() = Some(reading);
+    }
+}
+
+/// A point in time, by each of the measures of a [`Clock`].
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    pub(crate) reading: i64,
+    pub(crate) time: i64,
+    /// Absent in a record that has only a time.
+    elapsed: Option<i64>,
+}
+
+impl Moment {
+    /// What the host's clock will say when `seconds` have passed since this moment, as seen `now`.
+    pub(crate) fn after(self, seconds: u64, now: Self) -> i64 {
+        let by_date = self.time.saturating_add_unsigned(seconds);
+        let Some((began, elapsed)) = self.elapsed.zip(now.elapsed) else { return by_date };
+        let left = began.saturating_add_unsigned(seconds).saturating_sub(elapsed);
+        let by_elapsed = now.reading.saturating_add(left);
+        // A clock that ran fast for a while has added to `elapsed`, so the date must have come too.
+        // But a date in the future was wrong itself, and waiting for it could take years.
+        if self.time <= now.reading { by_elapsed.max(by_date) } else { by_elapsed }
+    }
+
+    /// What the log says of a snapshot that is forgotten or brought back at this moment.
+    pub(crate) fn record(self, id: SnapshotId, size: u64) -> ForgottenSnapshot {
+        ForgottenSnapshot { id: id.into(), size, time: self.time, elapsed: self.elapsed }
+    }
+}
+
+impl From<&ForgottenSnapshot> for Moment {
+    fn from(record: &ForgottenSnapshot) -> Self {
+        let time = record.time;
+        Self { reading: time, time, elapsed: record.elapsed }
+    }
+}
+
+impl From<&Clock> for Moment {
+    fn from(clock: &Clock) -> Self {
+        Self { reading: clock.reading, time: clock.time, elapsed: Some(clock.elapsed) }
+    }
+}
+
+fn first(reading: i64) -> Clock {
+    Clock { reading, time: reading, elapsed: reading, ..Default::default() }
+}
+
+/// What `clock` becomes with the next reading.
+fn advance(mut clock: Clock, reading: i64) -> Clock {
+    let mut from = clock.reading;
+    if reading < from {
+        // The latest readings are the ones kept, since the way back to them is the longest.
+        let is_full = clock.set_back_from.len() >= MAX_SETBACKS;
+        clock.set_back_from.extend((!is_full).then_some(from));
+    } else {
+        // A clock that was set back and now returns has not measured any time on the way.
+        while let Some(earlier) = clock.set_back_from.pop_if(|earlier| *earlier <= reading) {
+            from = from.max(earlier);
+        }
+        let step = reading.saturating_sub(from);
+        clock.elapsed = clock.elapsed.saturating_add(if step <= LONGEST_STEP { step } else { 0 });
+    }
+    clock.reading = reading;
+
+    let lag = clock.time.saturating_sub(reading);
+    if lag < -DAY {
+        clock.jumped_from = Some(clock.time);
+    }
+    if lag <= DAY {
+        (clock.time, clock.behind_since) = (clock.time.max(reading), None);
+        return clock;
+    }
+    let undoes_jump = clock.jumped_from.is_some_and(|from| from <= reading);
+    let since = *clock.behind_since.get_or_insert(clock.elapsed);
+    if clock.elapsed.saturating_sub(since) >= if undoes_jump { DOUBT_AFTER_JUMP } else { DOUBT } {
+        (clock.time, clock.behind_since, clock.jumped_from) = (reading, None, None);
+    }
+    clock
+}
+
+impl Store {
+    fn clock_at(&self, reading: i64) -> Clock {
+        let reading = reading.clamp(*SNAPSHOT_TIMES.start(), *SNAPSHOT_TIMES.end());
+        let state = self.log.state.lock();
+        // Until an entry has recorded the clock, the last backup is all that is known of it.
+        let last_backup = || state.shelves.values().filter_map(|shelf| shelf.last_backup).max();
+        let known = state.clock.clone().unwrap_or_else(|| first(last_backup().unwrap_or(reading)));
+        advance(known, reading)
+    }
+
+    /// The present, if the host's clock says `reading`.
+    pub(crate) fn moment_at(&self, reading: i64) -> Moment {
+        Moment::from(&self.clock_at(reading))
+    }
+
+    /// What the next entry records; nothing before the host has said what time it is.
+    pub(super) fn clock_to_record(&self) -> Option<Clock> {
+        let reading = *self.clock.0.lock();
+        reading.map(|reading| self.clock_at(reading))
+    }
+
+    /// Gives a snapshot the store's time, unless it is imported. The caller has the log's writer,
+    /// so that the times are in the order of arrival.
+    pub(crate) fn dated<'a>(
+        &self,
+        stored: &'a mut StoredSnapshot,
+        reading: i64,
+    ) -> &'a mut StoredSnapshot {
+        if let Some(snapshot) = stored.snapshot.as_mut().filter(|snapshot| !snapshot.imported) {
+            let Moment { reading, time, .. } = self.moment_at(reading);
+            (snapshot.time, snapshot.clock_time) = (time, (reading != time).then_some(reading));
+        }
+        stored
+    }
+
+    /// Records the clock if it is far from the last one recorded. In a store that only collects
+    /// garbage, nothing else would, and time would seem to stand still.
+    pub(crate) fn record_leap(&self, now: Moment) -> Result<()> {
+        let recorded = self.log.state.lock().clock.as_ref().map(|clock| clock.reading);
+        if recorded.is_some_and(|it| it.abs_diff(now.reading) <= DAY.unsigned_abs()) {
+            return Ok(());
+        }
+        let writer = self.writer();
+        self.clock.set(now.reading);
+        writer.append(Change { spares_reserve: true, ..Default::default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec::Vec;
+
+    use super::*;
+
+    const START: i64 = 20_000 * DAY;
+
+    /// The clock after each of these readings, which are in days from the start.
+    fn run(days: &[i64]) -> Vec<Moment> {
+        let mut clock = first(START);
+        let read = |day: &i64| {
+            clock = advance(clock.clone(), START + day * DAY);
+            Moment::from(&clock)
+        };
+        days.iter().map(read).collect()
+    }
+
+    fn times(days: &[i64]) -> Vec<i64> {
+        run(days).iter().map(|moment| (moment.time - START) / DAY).collect()
+    }
+
+    /// Whether 14 days that begin at the reading in place `from` are over at the last.
+    fn is_over(days: &[i64], from: usize) -> bool {
+        let moments = run(days);
+        let now = *moments.last().unwrap();
+        moments[from].after(14 * DAY as u64, now) <= now.reading
+    }
+
+    #[test]
+    fn the_time_stands_still_while_the_clock_is_behind() {
+        assert_eq!(times(&[1, -30, -29, -28, 2]), [1, 1, 1, 1, 2]);
+        assert_eq!(times(&[-20_000, 0, 1]), [0, 0, 1]);
+    }
+
+    #[test]
+    fn a_time_that_was_far_ahead_is_given_up() {
+        assert_eq!(times(&[365, 0, 0, 1, 2]), [365, 365, 365, 1, 2]);
+        assert_eq!(times(&[-365, -359, -358, -357]), [0, 0, -358, -357]);
+    }
+
+    #[test]
+    fn a_period_ends_only_once_it_has_passed_for_certain() {
+        let cases: [(&[i64], usize, bool); 14] = [
+            (&[0, 13], 0, false),
+            (&[0, 14], 0, true),
+            (&[0, 90], 0, true),
+            // It began under a slow clock.
+            (&[-30, 0], 0, false),
+            (&[-30, -29, -20, 1], 0, false),
+            (&[-30, 0, 14], 0, true),
+            (&[365, 0, -30, 0], 2, false),
+            // The clock was fast in between, or still is.
+            (&[0, 365], 0, false),
+            (&[0, 365, 1], 0, false),
+            (&[0, 30, 1], 0, false),
+            (&[0, 365, 1, 15], 0, true),
+            (&[0, 365, 379], 0, true),
+            // It began under a fast clock.
+            (&[365, 0, 13], 0, false),
+            (&[365, 0, 14], 0, true),
+        ];
+        for (days, from, expected) in cases {
+            assert_eq!(is_over(days, from), expected, "{days:?}");
+        }
+    }
+
+    #[test]
+    fn a_clock_that_keeps_going_back_takes_no_more_room() {
+        let clock = (1..100).fold(first(START), |clock, day| advance(clock, START - day * DAY));
+        assert_eq!(clock.set_back_from.len(), MAX_SETBACKS);
+        assert_eq!(advance(clock, START).elapsed, START);
+    }
+}
