@@ -3,20 +3,31 @@
 mod copy;
 mod database;
 mod seal;
+mod table;
 mod tally;
+mod watchdog;
 
-use std::path::{Path, PathBuf};
+use std::{
+    mem,
+    path::{Path, PathBuf},
+};
 
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use self::{database::Database, tally::Changes};
+use self::{
+    database::Database,
+    table::{Entry, Table, key_after},
+    tally::Changes,
+};
 use crate::{Error, SegmentId, ShelfId, StoreOptions, files};
 
 // All keys share one tree, so that one batch can change them together.
 const CURSOR_KEY: &[u8] = b"c";
 const RECORD_PREFIX: &[u8] = b"r";
 const SEGMENT_PREFIX: &[u8] = b"s";
+/// The least key after all records and segments.
+const END_KEY: &[u8] = b"t";
 /// Files no larger than this are not worth shrinking, and more content than this is not copied.
 const MIN_SHRUNK_BYTES: u64 = 128 << 10;
 const MAX_COPIED_BYTES: u64 = 32 << 20;
@@ -58,54 +69,66 @@ pub struct CatalogUpdate {
 
 /// A cache of shelves of records, and of a record for each segment.
 ///
-/// Once sled has failed, the cursor is empty and every other call fails, until an update that
-/// clears the catalog, or the next opening.
+/// No call hangs, whatever sled does. Once sled has failed, the cursor is empty and every other
+/// call fails, until an update that clears the catalog, or the next opening.
+///
+/// While its folder cannot be used, it is kept in memory. When it outgrows
+/// [`StoreOptions::catalog_memory`] there, it moves to a temporary folder, if that has room.
 pub struct Catalog {
-    dir: PathBuf,
+    /// Absent if the folder is another process's to write.
+    dir: Option<PathBuf>,
     memory: usize,
-    state: RwLock<State>,
-}
-
-enum State {
-    Open(Database),
-    /// Clearing failed, and may be tried again.
-    Lost,
-    Closed,
+    table: RwLock<Table>,
 }
 
 impl Catalog {
     /// Opens the catalog that owns the folder `dir`. A missing or damaged one starts empty, and
     /// all else in the folder is then deleted.
-    ///
-    /// If `dir` cannot be written or its disk is nearly full, a temporary folder stands in for it.
     pub fn open(dir: &Path, options: &StoreOptions) -> Result<Self, Error> {
         let memory = options.catalog_memory;
-        let database = Database::open(dir, memory)?;
-        Ok(Self { dir: dir.to_owned(), memory, state: RwLock::new(State::Open(database)) })
+        let open = |_| {
+            Database::open(dir, memory).or_else(|error| {
+                if dir.exists() {
+                    tracing::info!(?dir, %error, "the catalog will be rebuilt");
+                }
+                Database::create(dir, memory)
+            })
+        };
+        let opened = database::check_room(dir, 0).map_err(Error::from).and_then(open);
+        let opened = opened.or_else(|cause| {
+            note_stand_in(&cause);
+            Database::open_copy(dir, memory)
+        });
+        let table = opened.map_or_else(|_| Table::in_memory(), Table::Sled);
+        Ok(Self { dir: Some(dir.to_owned()), memory, table: RwLock::new(table) })
+    }
+
+    /// Opens a private copy of the catalog in `dir`, which another process may have open. Where
+    /// there is none to use, it starts empty. Nothing in `dir` is changed.
+    pub(crate) fn open_copy(dir: &Path, options: &StoreOptions) -> Self {
+        let memory = options.catalog_memory;
+        let copy = Database::open_copy(dir, memory)
+            .inspect_err(|error| tracing::debug!(%error, "cannot use the store's catalog"));
+        let table = copy.map_or_else(|_| Table::in_memory(), Table::Sled);
+        Self { dir: None, memory, table: RwLock::new(table) }
     }
 
     /// The cursor of the last update, or nothing if the catalog has to be built.
     pub fn cursor(&self) -> Bytes {
-        let cursor = self.state.read().with(|tree| tree.get(CURSOR_KEY));
-        cursor.ok().flatten().map(Bytes::from_owner).unwrap_or_default()
+        self.table.read().cursor().unwrap_or_default()
     }
 
     /// Up to `limit` of a shelf's records in order, from the place `first` on.
     pub fn records(&self, shelf: ShelfId, first: u64, limit: usize) -> Result<Vec<Bytes>, Error> {
-        let keys = record_key(shelf, first)..=record_key(shelf, u64::MAX);
-        self.state.read().with(|tree| {
-            let records = tree.range(keys).values().take(limit);
-            records.map(|record| record.map(Bytes::from_owner)).collect()
-        })
+        let keys = record_key(shelf, first)..key_after(&record_key(shelf, u64::MAX));
+        self.table.read().scan(keys, limit).map(|entry| Ok(entry?.1)).collect()
     }
 
     /// The cursor, and the records of `segments` as of that cursor; empty for an unknown segment.
     pub fn directory(&self, segments: &[SegmentId]) -> Result<(Bytes, Vec<Bytes>), Error> {
-        self.state.read().with(|tree| {
-            let get = |key: &[u8]| Ok(tree.get(key)?.map(Bytes::from_owner).unwrap_or_default());
-            let records = segments.iter().map(|&segment| get(&segment_key(segment)));
-            Ok((get(CURSOR_KEY)?, records.collect::<sled::Result<_>>()?))
-        })
+        let keys = segments.iter().copied().map(segment_key).chain([CURSOR_KEY.into()]);
+        let mut records = self.table.read().get(keys.collect())?;
+        Ok((records.pop().unwrap_or_default(), records))
     }
 
     /// Applies an update. A crash may undo the latest updates, each as a whole.
@@ -114,10 +137,9 @@ impl Catalog {
         for record in &update.records {
             if record.is_first && !update.clear {
                 let earlier = record_key(record.shelf, 0)..record_key(record.shelf, record.place);
-                self.state.read().with(|tree| {
-                    let mut keys = tree.range(earlier).keys();
-                    keys.try_for_each(|key| key.map(|key| drop(changes.insert(key.to_vec(), None))))
-                })?;
+                for entry in self.table.read().scan(earlier, usize::MAX) {
+                    changes.insert(entry?.0, None);
+                }
             }
             changes.insert(record_key(record.shelf, record.place), Some(record.record.clone()));
         }
@@ -126,81 +148,114 @@ impl Catalog {
         }
         changes.insert(CURSOR_KEY.into(), Some(update.cursor.clone()));
 
-        let mut state = self.state.write();
+        let mut table = self.table.write();
         if update.clear {
-            self.empty(&mut state)?;
+            self.empty(&mut table);
         }
-        state.database()?.apply(changes)
+        self.apply(&mut table, changes)
     }
 
     /// Reads every record, and says whether all is well. If not, the catalog has failed.
     pub(crate) fn verify(&self) -> bool {
         loop {
-            match self.state.read().database().and_then(Database::audit) {
+            match self.table.read().audit() {
                 Ok(false) => {}
                 audited => return audited.is_ok(),
             }
         }
     }
 
-    /// Writes the catalog anew if its files are mostly waste, since sled seldom gives space back.
-    /// Other calls wait meanwhile.
+    /// Writes the catalog anew if its files are mostly waste, since sled seldom gives space back,
+    /// or if it had left its folder and that has room again. Other calls wait meanwhile.
     pub fn shrink(&self) -> Result<(), Error> {
-        let mut state = self.state.write();
-        let on_disk = files::total_length(&self.dir)?;
-        let mut room = (on_disk.saturating_sub(MIN_SHRUNK_BYTES) / 4).min(MAX_COPIED_BYTES);
-        let entries = state.with(|tree| {
-            let mut entries = Vec::new();
-            for entry in tree {
-                let (key, value) = entry?;
-                let Some(left) = room.checked_sub((key.len() + value.len()) as u64) else {
-                    return Ok(None);
-                };
-                entries.push((key, value));
-                room = left;
+        let Some(dir) = self.dir.as_ref().filter(|_| !watchdog::has_overdue_call()) else {
+            return Ok(());
+        };
+        let mut table = self.table.write();
+        match &*table {
+            Table::Closed => return Err(Error::closed()),
+            Table::Sled(database) if !database.is_temporary() => {}
+            Table::Sled(_) | Table::Memory(_) => {
+                if database::check_room(dir, 0).is_ok() {
+                    move_into(&mut table, Table::Sled(Database::create(dir, self.memory)?))?;
+                }
+                return Ok(());
             }
-            Ok(Some(entries))
-        })?;
-        let Some(mut entries) = entries else { return Ok(()) };
-        // The cursor comes last, so that a catalog that a crash has cut short has none.
-        entries.sort_by_key(|(key, _)| key == CURSOR_KEY);
-        self.empty(&mut state)?;
-        state.with(|tree| {
-            entries.into_iter().try_for_each(|(key, value)| tree.insert(key, value).map(drop))
-        })
-    }
-
-    fn empty(&self, state: &mut State) -> Result<(), Error> {
-        if !matches!(state, State::Closed) {
-            if let State::Open(old) = std::mem::replace(state, State::Lost) {
-                old.abandon();
-            }
-            *state = State::Open(Database::create(&self.dir, self.memory)?);
         }
-        Ok(())
+        let on_disk = files::total_length(dir)?;
+        let mut room = (on_disk.saturating_sub(MIN_SHRUNK_BYTES) / 4).min(MAX_COPIED_BYTES);
+        let (mut entries, cursor) = (Vec::new(), table.cursor()?);
+        for entry in content(&table) {
+            let (key, value) = entry?;
+            let Some(left) = room.checked_sub((key.len() + value.len()) as u64) else {
+                return Ok(());
+            };
+            entries.push(Ok((key, value)));
+            room = left;
+        }
+        if room == 0 {
+            return Ok(());
+        }
+        self.empty(&mut table);
+        table.fill(entries.into_iter(), cursor)
     }
 
     /// Writes the catalog out. Dropping does the same. Later calls fail.
     pub fn close(&self) -> Result<(), Error> {
-        let mut state = self.state.write();
-        match std::mem::replace(&mut *state, State::Closed) {
-            State::Open(database) => database.close(),
-            State::Lost | State::Closed => Ok(()),
+        let mut table = self.table.write();
+        match mem::replace(&mut *table, Table::Closed) {
+            Table::Sled(database) => database.close(),
+            Table::Memory(_) | Table::Closed => Ok(()),
         }
     }
-}
 
-impl State {
-    fn with<T>(&self, call: impl FnOnce(&sled::Tree) -> sled::Result<T>) -> Result<T, Error> {
-        self.database()?.with(call)
+    fn empty(&self, table: &mut Table) {
+        let would_fail_again = match table {
+            Table::Closed => return,
+            Table::Sled(database) => database.has_io_failure(),
+            Table::Memory(_) => watchdog::has_overdue_call(),
+        };
+        *table = Table::in_memory();
+        if let Some(dir) = self.dir.as_ref().filter(|_| !would_fail_again) {
+            match Database::create(dir, self.memory) {
+                Ok(database) => *table = Table::Sled(database),
+                Err(cause) => tracing::debug!(%cause, "the catalog stays out of its folder"),
+            }
+        }
     }
 
-    fn database(&self) -> Result<&Database, Error> {
-        match self {
-            Self::Open(database) => Ok(database),
-            Self::Lost => Err(database::FAILED),
-            Self::Closed => Err(Error::closed()),
+    fn apply(&self, table: &mut Table, changes: Changes) -> Result<(), Error> {
+        // It leaves a disk that is filling up while sled can still be read.
+        if let Table::Sled(database) = &*table
+            && let Err(cause) = database.check_room()
+        {
+            note_stand_in(&cause.into());
+            let stand_in = self.temporary_table(self.size_on_disk());
+            move_into(table, stand_in.unwrap_or_else(Table::in_memory))?;
         }
+        table.apply(changes)?;
+        if let Table::Memory(memory) = table
+            && memory.bytes > self.memory.max(2 * memory.bytes_at_failed_move)
+        {
+            memory.bytes_at_failed_move = memory.bytes;
+            let moved = self.temporary_table(memory.bytes as u64).map(|to| move_into(table, to));
+            if !matches!(moved, Some(Ok(()))) {
+                tracing::warn!("the catalog outgrows its memory, and $TMPDIR cannot take it");
+            }
+        }
+        Ok(())
+    }
+
+    fn size_on_disk(&self) -> u64 {
+        self.dir.as_ref().and_then(|dir| files::total_length(dir).ok()).unwrap_or(0)
+    }
+
+    /// An empty table for `bytes`, unless they fit in memory or no temporary folder can take them.
+    fn temporary_table(&self, bytes: u64) -> Option<Table> {
+        if bytes <= self.memory as u64 || watchdog::has_overdue_call() {
+            return None;
+        }
+        Database::create_temporary(bytes, self.memory).ok().map(Table::Sled)
     }
 }
 
@@ -210,6 +265,22 @@ impl Drop for Catalog {
             tracing::warn!(%error, "cannot write the catalog out");
         }
     }
+}
+
+fn note_stand_in(cause: &Error) {
+    tracing::warn!(%cause, "keeping the catalog outside the store for now");
+}
+
+/// All entries but the cursor.
+fn content(table: &Table) -> impl Iterator<Item = Result<Entry, Error>> {
+    table.scan(RECORD_PREFIX.into()..END_KEY.into(), usize::MAX)
+}
+
+/// Copies `table` into the empty `new`, which then takes its place. A failure changes nothing.
+fn move_into(table: &mut Table, mut new: Table) -> Result<(), Error> {
+    new.fill(content(table), table.cursor()?)?;
+    *table = new;
+    Ok(())
 }
 
 fn record_key(shelf: ShelfId, place: u64) -> Vec<u8> {

@@ -85,6 +85,25 @@ pub(crate) fn total_length(folder: &Path) -> io::Result<u64> {
     Ok(total)
 }
 
+/// Copies the files and folders under `from` into the folder `to`, without their permissions.
+pub(crate) fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in entries(from)? {
+        let entry = entry?;
+        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        let kind = entry.file_type().at(&source)?;
+        if kind.is_dir() {
+            fs::create_dir(&target).at(&target)?;
+            copy_folder(&source, &target)?;
+        } else if kind.is_file() {
+            let mut file = File::open(&source).at(&source)?;
+            File::create(&target)
+                .and_then(|mut copy| io::copy(&mut file, &mut copy))
+                .at(&target)?;
+        }
+    }
+    Ok(())
+}
+
 /// A temporary folder that only this user can enter.
 pub(crate) fn private_folder() -> io::Result<TempDir> {
     let private = Permissions::from_mode(0o700);

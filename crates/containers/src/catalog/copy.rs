@@ -2,18 +2,23 @@
 //!
 //! Its records are sealed, and the trusted core checks its cursor as it does any catalog's.
 
-use std::io::{BufWriter, Read, Seek, Write};
+use std::{
+    io::{BufWriter, Read, Seek, Write},
+    path::Path,
+};
 
 use bytes::Bytes;
 
-use super::{CURSOR_KEY, Catalog, RECORD_PREFIX, SEGMENT_PREFIX, tally::Changes};
+use super::{
+    CURSOR_KEY, Catalog, RECORD_PREFIX, SEGMENT_PREFIX, content, table::PAGE_ENTRIES,
+    tally::Changes,
+};
 use crate::{
     Error, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Span, encoding::Fields, parallel,
 };
 
 const PART_BYTES: usize = 2 << 20;
 const PARTS_AT_ONCE: usize = 16;
-const ENTRIES_AT_ONCE: usize = 1024;
 /// An id is a log entry's number (64 bits), a random number (32) and the part's (32). This part is
 /// written last, and holds the count of the others.
 const HEAD: u32 = u32::MAX;
@@ -28,23 +33,22 @@ impl Catalog {
     /// Stores a copy, made after the log entry `sequence`, and removes the earlier ones.
     pub(crate) fn save_copy(&self, objects: &Objects, sequence: u64) -> Result<(), Error> {
         // Through a file, so that updates do not wait for the network.
-        let mut file = tempfile::tempfile_in(self.dir.parent().unwrap_or(&self.dir))?;
-        let (mut writer, mut written) = (BufWriter::new(&mut file), Ok(()));
-        let cursor = self.state.read().with(|tree| {
-            for entry in tree.scan_prefix(RECORD_PREFIX).chain(tree.scan_prefix(SEGMENT_PREFIX)) {
-                let (key, value) = entry?;
-                let lengths = [key.len(), value.len()].map(|length| (length as u32).to_le_bytes());
-                written = writer.write_all(&[lengths.as_flattened(), &key, &value].concat());
-                if written.is_err() {
-                    break;
-                }
-            }
-            tree.get(CURSOR_KEY)
-        })?;
-        written.and_then(|()| writer.flush())?;
+        let folder = self.dir.as_deref().and_then(Path::parent);
+        let mut file = folder.map_or_else(tempfile::tempfile, tempfile::tempfile_in)?;
+        let (mut writer, table) = (BufWriter::new(&mut file), self.table.read());
+        for entry in content(&table) {
+            let (key, value) = entry?;
+            let lengths = [key.len(), value.len()].map(|length| (length as u32).to_le_bytes());
+            writer.write_all(&[lengths.as_flattened(), &key, &value].concat())?;
+        }
+        let cursor = table.cursor()?;
+        drop(table);
+        writer.flush()?;
         drop(writer);
         file.rewind()?;
-        let Some(cursor) = cursor.filter(|cursor| !cursor.is_empty()) else { return Ok(()) };
+        if cursor.is_empty() {
+            return Ok(());
+        }
 
         let (copy, mut count) = (u128::from(sequence) << 32 | u128::from(fastrand::u32(..)), 0u32);
         let put = |part, payload: &[&[u8]]| {
@@ -75,8 +79,8 @@ impl Catalog {
             |&part: &u32| Ok::<_, Error>(objects.read(name(copy, part), Span::Whole)?.payload);
         let head = read(&HEAD)?;
         let count = Fields(&head).u32().ok_or(MALFORMED)?;
-        let mut state = self.state.write();
-        self.empty(&mut state)?;
+        let mut table = self.table.write();
+        self.empty(&mut table);
         let mut unread = Vec::new();
         for first in (0..count).step_by(PARTS_AT_ONCE) {
             let parts: Vec<_> = (first..count).take(PARTS_AT_ONCE).collect();
@@ -86,7 +90,7 @@ impl Catalog {
             let mut rest = Bytes::from(unread);
             loop {
                 let entries = std::iter::from_fn(|| split_entry(&mut rest));
-                let changes: Changes = entries.take(ENTRIES_AT_ONCE).collect();
+                let changes: Changes = entries.take(PAGE_ENTRIES).collect();
                 if changes.is_empty() {
                     break;
                 }
@@ -96,14 +100,14 @@ impl Catalog {
                 {
                     return Err(MALFORMED);
                 }
-                state.database()?.apply(changes)?;
+                self.apply(&mut table, changes)?;
             }
             unread = rest.into();
         }
         if !unread.is_empty() {
             return Err(MALFORMED);
         }
-        state.database()?.apply([(CURSOR_KEY.into(), Some(head.slice(4..)))].into())
+        table.apply([(CURSOR_KEY.into(), Some(head.slice(4..)))].into())
     }
 }
 

@@ -20,6 +20,11 @@ pub(super) fn write(dir: &Path) -> io::Result<()> {
     fs::write(&path, sum_files(dir)?.to_le_bytes()).at(&path)
 }
 
+/// Whether `dir` has a seal, which may not match.
+pub(super) fn is_present(dir: &Path) -> bool {
+    dir.join(SEAL_FILE).exists()
+}
+
 /// Says whether there was a seal, and fails if it does not match. Removes it, since opening
 /// changes the files.
 pub(super) fn check_and_break(dir: &Path) -> io::Result<bool> {

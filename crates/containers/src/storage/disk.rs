@@ -45,6 +45,11 @@ pub trait Disk: Debug + Send + Sync {
 
     /// The room on the disk that holds `path`, if it tells.
     fn space(&self, path: &Path) -> Option<Space>;
+
+    /// The room for files and folders on that disk, if their number has a limit.
+    fn inodes(&self, _path: &Path) -> Option<Space> {
+        None
+    }
 }
 
 /// An open folder.
@@ -77,7 +82,7 @@ pub struct Entry {
     pub is_file: bool,
 }
 
-/// The room on a disk, in bytes.
+/// The room on a disk, in bytes or in inodes.
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
     /// What this user may still take.

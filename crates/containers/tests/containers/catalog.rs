@@ -137,11 +137,48 @@ fn a_crash_leaves_what_the_cursor_says() {
 }
 
 #[test]
-fn a_temporary_folder_stands_in_for_one_that_cannot_be_written() {
+fn memory_stands_in_for_a_folder_that_cannot_be_written() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("file"), "").unwrap();
     let catalog = open(&dir.path().join("file/catalog"));
     catalog.update(&update(1)).unwrap();
     assert_eq!(assert_consistent(&catalog), 1);
     catalog.close().unwrap();
+}
+
+#[test]
+fn a_stand_in_that_outgrows_its_memory_loses_nothing_and_goes_back_when_it_can() {
+    let dir = tempfile::tempdir().unwrap();
+    let (obstacle, home) = (dir.path().join("file"), dir.path().join("file/catalog"));
+    fs::write(&obstacle, "").unwrap();
+    let mut options = StoreOptions::default();
+    options.catalog_memory = 400_000;
+    let catalog = Catalog::open(&home, &options).unwrap();
+    (1..=1500).for_each(|place| catalog.update(&update(place)).unwrap());
+    assert_eq!(assert_consistent(&catalog), 1500);
+    fs::remove_file(obstacle).unwrap();
+    catalog.shrink().unwrap();
+    catalog.close().unwrap();
+    assert_eq!(assert_consistent(&open(&home)), 1500);
+}
+
+/// sled puts large pages in files of their own. Once it could not make one, as on a disk that is
+/// out of inodes, flushing it hangs for ever and takes every database in the process with it.
+#[test]
+fn a_file_that_sled_cannot_make_hangs_neither_this_catalog_nor_another() {
+    let [dir, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (catalog, bystander) = (open(dir.path()), open(other.path()));
+    fs::remove_dir(dir.path().join("blobs")).unwrap();
+    let mut large = update(1);
+    large.records[0].record = vec![7; 100_000].into();
+    catalog.update(&large).unwrap_err();
+    assert!(catalog.cursor().is_empty());
+
+    catalog.update(&CatalogUpdate { clear: true, ..large }).unwrap();
+    assert_eq!(catalog.records(SHELF, 0, 9).unwrap(), [vec![7; 100_000]]);
+    catalog.shrink().unwrap();
+    catalog.close().unwrap();
+    assert_eq!(open(dir.path()).cursor(), "1");
+    bystander.update(&update(1)).unwrap();
+    assert_eq!(assert_consistent(&bystander), 1);
 }

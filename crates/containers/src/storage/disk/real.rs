@@ -90,6 +90,11 @@ impl Disk for RealDisk {
             [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
         Some(Space { free, size })
     }
+
+    fn inodes(&self, path: &Path) -> Option<Space> {
+        let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_files > 0)?;
+        Some(Space { free: disk.f_favail, size: disk.f_files })
+    }
 }
 
 impl OpenFolder for RealFolder {

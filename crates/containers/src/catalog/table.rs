@@ -1,0 +1,144 @@
+//! The catalog's entries, in order of their keys: in sled, or in memory where sled cannot be used.
+
+use std::{collections::BTreeMap, iter, ops::Range};
+
+use bytes::Bytes;
+
+use super::{CURSOR_KEY, database::Database, tally::Changes};
+use crate::Error;
+
+/// One call to sled reads or writes no more entries than this, unless they must change together.
+pub(super) const PAGE_ENTRIES: usize = 1024;
+/// Roughly what an entry takes in memory besides its key and its value.
+const ENTRY_OVERHEAD: usize = 96;
+
+pub(super) type Entry = (Vec<u8>, Bytes);
+
+pub(super) enum Table {
+    Sled(Database),
+    Memory(InMemory),
+    Closed,
+}
+
+#[derive(Default)]
+pub(super) struct InMemory {
+    entries: BTreeMap<Vec<u8>, Bytes>,
+    /// The memory that they take.
+    pub(super) bytes: usize,
+    /// What they took when moving them to a disk last failed.
+    pub(super) bytes_at_failed_move: usize,
+}
+
+impl Table {
+    pub(super) fn in_memory() -> Self {
+        Self::Memory(InMemory::default())
+    }
+
+    /// The values of `keys`; empty for one that is missing.
+    pub(super) fn get(&self, keys: Vec<Vec<u8>>) -> Result<Vec<Bytes>, Error> {
+        match self {
+            Self::Sled(database) => database.with(move |tree| {
+                let get = |key| Ok(tree.get(key)?.map(Bytes::from_owner).unwrap_or_default());
+                keys.iter().map(get).collect()
+            }),
+            Self::Memory(memory) => Ok(keys
+                .iter()
+                .map(|key| memory.entries.get(key).cloned().unwrap_or_default())
+                .collect()),
+            Self::Closed => Err(Error::closed()),
+        }
+    }
+
+    pub(super) fn cursor(&self) -> Result<Bytes, Error> {
+        Ok(self.get(vec![CURSOR_KEY.into()])?.pop().unwrap_or_default())
+    }
+
+    /// The first `limit` entries whose keys are in a range.
+    pub(super) fn scan(
+        &self,
+        mut keys: Range<Vec<u8>>,
+        mut limit: usize,
+    ) -> impl Iterator<Item = Result<Entry, Error>> {
+        let pages = iter::from_fn(move || {
+            let wanted = Some(limit.min(PAGE_ENTRIES)).filter(|&it| it > 0 && !keys.is_empty())?;
+            let page = self.page(keys.clone(), wanted);
+            match page.as_ref().ok().and_then(|page| page.get(wanted - 1)) {
+                Some((last, _)) => (keys.start, limit) = (key_after(last), limit - wanted),
+                None => limit = 0,
+            }
+            Some(page.map_or_else(|error| vec![Err(error)], |it| it.into_iter().map(Ok).collect()))
+        });
+        pages.flatten()
+    }
+
+    fn page(&self, keys: Range<Vec<u8>>, limit: usize) -> Result<Vec<Entry>, Error> {
+        match self {
+            Self::Sled(database) => database.with(move |tree| {
+                let entries = tree.range(keys.clone()).take(limit).map(|entry| match entry? {
+                    (key, value) if *key >= *keys.start => {
+                        Ok((key.to_vec(), Bytes::from_owner(value)))
+                    }
+                    // Or a damaged tree could lead the scan in circles.
+                    _ => Err(sled::Error::Unsupported("the keys are out of order".into())),
+                });
+                entries.collect()
+            }),
+            Self::Memory(memory) => {
+                let entries = memory.entries.range(keys).take(limit);
+                Ok(entries.map(|(key, value)| (key.clone(), value.clone())).collect())
+            }
+            Self::Closed => Err(Error::closed()),
+        }
+    }
+
+    /// Makes `changes` together or not at all.
+    pub(super) fn apply(&mut self, changes: Changes) -> Result<(), Error> {
+        let memory = match self {
+            Self::Sled(database) => return database.apply(changes),
+            Self::Memory(memory) => memory,
+            Self::Closed => return Err(Error::closed()),
+        };
+        for (key, value) in changes {
+            let overhead = key.len() + ENTRY_OVERHEAD;
+            memory.bytes += value.as_ref().map_or(0, |new| new.len() + overhead);
+            let old = match value {
+                // A copy, since a slice would keep the whole request that it came in.
+                Some(value) => memory.entries.insert(key, Bytes::copy_from_slice(&value)),
+                None => memory.entries.remove(&key),
+            };
+            memory.bytes -= old.map_or(0, |old| old.len() + overhead);
+        }
+        Ok(())
+    }
+
+    /// Fills an empty table. The cursor comes last, so that one that is cut short has none.
+    pub(super) fn fill(
+        &mut self,
+        mut entries: impl Iterator<Item = Result<Entry, Error>>,
+        cursor: Bytes,
+    ) -> Result<(), Error> {
+        loop {
+            let page = entries.by_ref().take(PAGE_ENTRIES);
+            let changes = page.map(|entry| entry.map(|(key, value)| (key, Some(value))));
+            let changes = changes.collect::<Result<Changes, _>>()?;
+            if changes.is_empty() {
+                return self.apply([(CURSOR_KEY.into(), Some(cursor))].into());
+            }
+            self.apply(changes)?;
+        }
+    }
+
+    /// Verifies some more entries, and says whether those were the last.
+    pub(super) fn audit(&self) -> Result<bool, Error> {
+        match self {
+            Self::Sled(database) => database.audit(),
+            Self::Memory(_) => Ok(true),
+            Self::Closed => Err(Error::closed()),
+        }
+    }
+}
+
+/// The least key that is greater than `key`.
+pub(super) fn key_after(key: &[u8]) -> Vec<u8> {
+    [key, &[0]].concat()
+}
