@@ -5,6 +5,8 @@ use std::{io, path::PathBuf, sync::Arc};
 use sealstore_authority::Invalid;
 use sealstore_proto::v1::ErrorCode;
 
+const UNCONNECTED: &str = "no connection to ";
+
 /// The result of a client operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -223,6 +225,16 @@ impl Error {
                 | Self::Stalled
                 | Self::Conflict
         )
+    }
+
+    /// Whether no daemon took the connection, as with a mistyped address. One that took it and
+    /// then went away is [`Error::Unreachable`] too.
+    pub fn is_unconnected(&self) -> bool {
+        matches!(self, Self::Unreachable(reason) if reason.starts_with(UNCONNECTED))
+    }
+
+    pub(crate) fn unconnected(reason: &str) -> Self {
+        Self::Unreachable(format!("{UNCONNECTED}{reason}"))
     }
 
     /// The same failure, where the far end is a key server.

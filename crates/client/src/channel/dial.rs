@@ -1,18 +1,27 @@
 //! The outer connection: TCP, mutual TLS and HTTP/2 to the host.
 
-use std::{io, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
 use sealstore_proto::limits::{MAX_TUNNEL_BYTES, TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
-use tokio::{io::AsyncBufReadExt, net::TcpStream};
+use tokio::{
+    io::AsyncBufReadExt,
+    net::{TcpStream, lookup_host},
+    time::timeout,
+};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint, Uri};
 
-use super::verify;
+use super::{race, verify};
 use crate::{Error, Result};
 
-const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
 /// Fills a gigabit link at 60 ms.
@@ -58,16 +67,14 @@ impl Address {
         let dial = move |_: Uri| {
             let (address, connector) = (address.clone(), connector.clone());
             async move {
-                let dialled = tokio::time::timeout(DIAL_TIMEOUT, address.dial(connector)).await;
-                dialled
-                    .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-                    .map(TokioIo::new)
-                    .map_err(|error| {
-                        let tls = error.get_ref().and_then(|inner| inner.downcast_ref());
-                        tls.and_then(verify::explain).unwrap_or_else(|| {
-                            Error::Unreachable(format!("{}: {error}", address.place()))
-                        })
+                address.dial(&connector).await.map(TokioIo::new).map_err(|error| {
+                    let tls = error.get_ref().and_then(|inner| inner.downcast_ref());
+                    let reason = format!("{}: {error}", address.place());
+                    tls.and_then(verify::explain).unwrap_or_else(|| match race::is_cut(&error) {
+                        true => Error::Unreachable(reason),
+                        false => Error::unconnected(&reason),
                     })
+                })
             }
         };
         // The connector does the dialling and the TLS, so this address is only a label.
@@ -80,8 +87,19 @@ impl Address {
             .connect_with_connector_lazy(tower::service_fn(dial))
     }
 
-    async fn dial(&self, connector: TlsConnector) -> io::Result<TlsStream<TcpStream>> {
-        let tcp = TcpStream::connect((self.name.to_str().as_ref(), self.port)).await?;
+    async fn dial(&self, connector: &TlsConnector) -> io::Result<TlsStream<TcpStream>> {
+        let host = (self.name.to_str().into_owned(), self.port);
+        let addresses: Vec<_> = timeout(LOOKUP_TIMEOUT, lookup_host(host)).await??.collect();
+        race::first_to_connect(addresses, |address| self.dial_at(address, connector)).await
+    }
+
+    /// Includes the handshake, since a dead server's port may still take connections.
+    async fn dial_at(
+        &self,
+        address: SocketAddr,
+        connector: &TlsConnector,
+    ) -> io::Result<TlsStream<TcpStream>> {
+        let tcp = TcpStream::connect(address).await?;
         tcp.set_nodelay(true)?;
         let mut stream = connector.connect(self.name.clone(), tcp).await?;
         stream.get_mut().1.set_buffer_limit(Some(TLS_BUFFER_BYTES));

@@ -5,6 +5,7 @@ mod credit;
 mod dial;
 pub(crate) mod link;
 pub(crate) mod memory;
+mod race;
 pub(crate) mod session;
 mod verify;
 
