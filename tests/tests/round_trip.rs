@@ -80,13 +80,31 @@ async fn an_embedded_daemon_needs_no_set_up_and_its_copy_opens() {
     assert!(
         reported.is_sorted() && reported.len() > 2 && reported.last() == Some(&(data.len() as u64))
     );
-    let in_use = Client::embedded(options("store")).await.unwrap_err();
-    assert!(in_use.to_string().contains("in use"), "{in_use}");
+    let reader = Client::embedded(options("store").read_only(true)).await.unwrap();
+    assert!(restored(&reader, "data").await.unwrap() == data);
+    reader.close().await.unwrap();
     client.close().await.unwrap();
 
     site.copy("store", &site.path("copy"));
-    let client = Client::embedded(options("copy")).await.unwrap();
+    let client = Client::embedded(options("copy").long_running(true)).await.unwrap();
     assert!(restored(&client, "data").await.unwrap() == data);
+    let in_use = Client::embedded(options("copy")).await.unwrap_err();
+    assert!(in_use.to_string().contains("in use"), "{in_use}");
+    client.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn embedded_daemons_that_race_to_make_a_store_take_turns() {
+    let site = Site::default();
+    let options = || EmbeddedOptions::new(site.path("store"), site.path("home")).create(true);
+    let back_up = async |name: &str| {
+        let client = Client::embedded(options()).await.unwrap();
+        client.backup(name, name.as_bytes()).await.unwrap();
+        client.close().await.unwrap();
+    };
+    tokio::join!(back_up("a"), back_up("b"), back_up("c"));
+    let client = Client::embedded(options()).await.unwrap();
+    assert_eq!(client.snapshots().await.unwrap().len(), 3);
     client.close().await.unwrap();
 }
 

@@ -8,11 +8,16 @@ use sealstore_client::{Client, ConnectOptions, Error, Owner, ProofEnclave};
 use sealstore_server::{
     BackendKind, Daemon, DaemonError, DaemonOptions, Location, Mode, Readiness, Takeover,
 };
-use tokio::sync::{Mutex, OnceCell};
+use tokio::{
+    runtime::Handle,
+    sync::{Mutex, OnceCell},
+    task::spawn_blocking,
+};
 
 use crate::{
     credentials::{self, KeyFile},
     exit::usage,
+    interrupt,
     options::{Options, Place},
     output::{Printer, log, progress},
 };
@@ -20,19 +25,25 @@ use crate::{
 /// An interrupted opening that takes longer is abandoned, which is as safe as a crash.
 const OPENING_GRACE: Duration = Duration::from_secs(2);
 
-/// What a command needs of a store that it may share: a bucket, or a copy that `replicate` keeps.
+/// As many as [`Retry::default`] makes.
+const DEFAULT_RETRIES: u32 = 6;
+
+/// What a command needs of a store that it may share with other processes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Need {
+    /// It takes no lock and changes nothing, so it neither waits nor holds anyone up.
     Reading,
     /// Only to add this machine's sealed keys.
     Sealing,
-    /// Only to read, but with no writer beside it that moves what it reads.
+    /// To be the writer if that is to be had at once, and otherwise only to read.
     Checking,
     Writing,
     /// Writing, with the whole deduplication index.
     Reducing,
     /// Likewise, and it sends data.
     Storing,
+    /// Likewise, and it does not end by itself, so no other writer should wait for it.
+    Serving,
 }
 
 pub(crate) struct Context {
@@ -61,6 +72,12 @@ impl Context {
                 let options = self.connect_options(self.options.tenant.as_deref())?;
                 self.patiently(async || Client::connect(url, &identity, options.clone()).await)
                     .await
+            }
+            (Place::Server(url), None) => {
+                let options = self.connect_options(self.options.tenant.as_deref())?;
+                let key = &self.owner_key().await?.key;
+                let owner = async || Owner::connect(url, key.clone(), options.clone()).await;
+                self.patiently(async || owner().await?.client().await).await
             }
             _ => Ok(self.connect(self.options.tenant.as_deref()).await?.client().await?),
         }
@@ -99,7 +116,9 @@ impl Context {
         credentials::identity(&self.options)?;
         // A bucket is asked only if the answer matters.
         let has_key = self.options.owner_key.is_some() || self.options.home_key().exists();
-        if !(has_key && store.folder().is_none() || store.has_store()?) {
+        let asked = store.clone();
+        let has_store = async || spawn_blocking(move || asked.has_store()).await;
+        if !(has_key && store.folder().is_none() || has_store().await??) {
             credentials::ensure_owner_key(&self.options)?;
         }
         self.open(options.create(self.owner_key().await?.key.public_key())).await
@@ -107,33 +126,63 @@ impl Context {
 
     pub(crate) fn daemon_options(&self, store: &Location) -> DaemonOptions {
         let given = &self.options;
-        // Opening a copy for writing may promote it, so in doubt it is only read.
-        let is_copy = || store.is_copy().unwrap_or(true);
-        let is_shared = || store.folder().is_none() || is_copy();
         let mode = match self.need {
             _ if given.open_unshielded => Mode::Rescue,
-            Need::Reading if is_shared() => Mode::ReadOnly,
-            Need::Sealing if is_shared() => Mode::Prepare,
-            Need::Checking if is_copy() => Mode::ReadOnly,
+            Need::Reading => Mode::ReadOnly,
+            Need::Sealing if store.folder().is_none() || may_be_copy(store) => Mode::Prepare,
             _ => Mode::Normal,
         };
         let options = DaemonOptions::new(store.clone(), &given.home)
             .settings(given.settings.clone())
             .mode(mode)
+            .brief(self.need != Need::Serving)
+            .wait_while(|| !interrupt::has_come())
             .takeover(if given.takes_over { Takeover::Now } else { Takeover::IfAbandoned })
-            .index_later(!matches!(self.need, Need::Reducing | Need::Storing));
+            .index_later(!matches!(self.need, Need::Reducing | Need::Storing | Need::Serving));
         given.cache_dir.iter().fold(options, DaemonOptions::cache_in)
     }
 
     /// Starts the embedded daemon, unless it runs.
     pub(crate) async fn open(&self, options: DaemonOptions) -> Result<Daemon> {
+        self.open_by(|| Daemon::open(options)).await
+    }
+
+    /// A check is the store's writer if it can be, so that it also verifies the store's caches.
+    async fn open_to_check(&self, store: &Location) -> Result<Daemon> {
+        let writing = self.daemon_options(store).wait_while(|| false).takeover(Takeover::Never);
+        let reading = self.daemon_options(store).mode(Mode::ReadOnly).pin_objects(true);
+        let (store, runtime) = (store.clone(), Handle::current());
+        self.open_by(move || {
+            match (!may_be_copy(&store)).then(|| Daemon::open(writing)) {
+                Some(Ok(daemon)) if daemon.readiness() != Readiness::Locked => return Ok(daemon),
+                Some(Ok(locked)) => runtime.block_on(locked.close())?,
+                // If the store cannot be read either, the next error says why.
+                Some(Err(_)) | None => {}
+            }
+            Daemon::open(reading)
+        })
+        .await
+    }
+
+    async fn open_by(
+        &self,
+        open: impl FnOnce() -> Result<Daemon, DaemonError> + Send + 'static,
+    ) -> Result<Daemon> {
         let mut slot = self.daemon.clone().lock_owned().await;
         if let Some(daemon) = &*slot {
             return Ok(daemon.clone());
         }
         self.check_enclave()?;
-        let open = move || Daemon::open(options).map(|daemon| slot.insert(daemon).clone());
-        Ok(tokio::task::spawn_blocking(open).await??)
+        let open = move || {
+            let daemon = slot.insert(open()?).clone();
+            let stopping = daemon.clone();
+            tokio::spawn(async move {
+                interrupt::wait().await;
+                stopping.begin_stopping();
+            });
+            Ok::<_, DaemonError>(daemon)
+        };
+        Ok(spawn_blocking(open).await??)
     }
 
     /// Comes first, so that a mistyped enclave leaves no new store or key behind.
@@ -188,8 +237,12 @@ impl Context {
                 let daemon_options = self.daemon_options(store);
                 check(&daemon_options, false)?;
                 let key = self.owner_key().await?.key.clone();
-                let owner =
-                    Owner::in_process(self.open(daemon_options).await?, key, options).await?;
+                let is_told_how = self.options.open_unshielded || self.options.takes_over;
+                let daemon = match self.need {
+                    Need::Checking if !is_told_how => self.open_to_check(store).await?,
+                    _ => self.open(daemon_options).await?,
+                };
+                let owner = Owner::in_process(daemon, key, options).await?;
                 if self.options.open_unshielded {
                     log::note(
                         "The store is open unshielded, for reading: this machine sees its keys.",
@@ -217,19 +270,23 @@ impl Context {
             options = options.daemon_key(key);
         }
         // A restore must not depend on it.
-        if let Some(file) = given.proof_enclave.as_ref().filter(|_| self.need == Need::Storing) {
+        let sends_data = matches!(self.need, Need::Storing | Need::Serving);
+        if let Some(file) = given.proof_enclave.as_ref().filter(|_| sends_data) {
             options = options.proof_enclave(load_proof_enclave(file)?);
         }
         Ok(options)
     }
 
-    /// A first connection is retried only on request, so that a mistyped address fails at once.
+    /// An address where no daemon takes the connection is retried only on request, so that a
+    /// mistyped one fails at once. Once a daemon has been there, it is waited for as at any time.
     async fn patiently<T>(&self, connect: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
         // Keys may come to live there, so it is made private before the client makes it at all.
         sealstore_server::create_home(&self.options.home).ok();
-        for failures in 0..self.options.retries.unwrap_or(0) {
+        for failures in 0..self.options.retries.unwrap_or(DEFAULT_RETRIES) {
             let delay = Duration::from_millis(500 << failures.min(7));
+            let may_be_mistyped = failures == 0 && self.options.retries.is_none();
             match connect().await {
+                Err(error) if may_be_mistyped && error.is_unconnected() => return Err(error.into()),
                 Err(error) if error.is_transient() => progress::retrying(&error, delay),
                 connected => return Ok(connected?),
             }
@@ -237,6 +294,11 @@ impl Context {
         }
         Ok(connect().await?)
     }
+}
+
+/// Opening a copy for writing may promote it, so in doubt it is only read.
+fn may_be_copy(store: &Location) -> bool {
+    store.is_copy().unwrap_or(true)
 }
 
 /// Refuses what opening the store would refuse at once.

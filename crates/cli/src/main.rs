@@ -46,6 +46,7 @@ async fn run(cli: Cli) -> Result<Outcome> {
     interrupt::listen()?;
     let (is_quiet, options) = (cli.flags.quiet, Options::resolve(cli.flags)?);
     output::log::install(is_quiet, cli.command.is_daemon().then_some(options.log));
+    interrupt::exit_if_stuck(cli.command.ends_on_signal());
     let context = Context::new(options, cli.command.need());
     let outcome = cli.command.run(&context).await;
     let closed = context.close().await;

@@ -2,7 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use sealstore_server::{Daemon, DaemonError, DaemonOptions, Location, Mode, Settings};
@@ -13,6 +13,10 @@ use crate::{
 };
 
 /// Where and how to run an embedded daemon. Its user is the store's owner.
+///
+/// A store has one writer at a time. Opening waits while a command or another embedded daemon has
+/// it; drop the future to give up. It fails while `serve` has it, and once another opening in this
+/// same process has had it for ten seconds. Tasks of one program should share a [`Client`].
 #[derive(Debug)]
 #[must_use]
 pub struct EmbeddedOptions {
@@ -20,6 +24,8 @@ pub struct EmbeddedOptions {
     home: PathBuf,
     create: bool,
     open_unshielded: bool,
+    read_only: bool,
+    long_running: bool,
     owner_key: Option<OwnerKey>,
     settings: Settings,
     connect: ConnectOptions,
@@ -35,6 +41,8 @@ impl EmbeddedOptions {
             home: home.into(),
             create: false,
             open_unshielded: false,
+            read_only: false,
+            long_running: false,
             owner_key: None,
             settings,
             connect: ConnectOptions::default(),
@@ -60,6 +68,20 @@ impl EmbeddedOptions {
         self
     }
 
+    /// Opens the store only to read. That waits for nobody and holds nobody up, and works on a
+    /// read-only mount, and on a machine where the store has not been recovered.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
+        self
+    }
+
+    /// Says that this program keeps the store open for good, so that other writers fail instead
+    /// of waiting for it.
+    pub fn long_running(mut self, long_running: bool) -> Self {
+        self.long_running = long_running;
+        self
+    }
+
     /// The daemon's settings.
     pub fn settings(mut self, settings: Settings) -> Self {
         self.settings = settings;
@@ -72,11 +94,21 @@ impl EmbeddedOptions {
         self
     }
 
-    fn open(self) -> Result<(Daemon, OwnerKey, ConnectOptions)> {
+    fn open(self, caller: Weak<()>) -> Result<(Daemon, OwnerKey, ConnectOptions)> {
+        if self.create && self.read_only {
+            return Err(Error::invalid("a store cannot be created read-only"));
+        }
         let is_new = self.create && !self.store.has_store().map_err(DaemonError::from)?;
-        let mode = if self.open_unshielded { Mode::Rescue } else { Mode::Normal };
-        let mut options =
-            DaemonOptions::new(self.store, &self.home).settings(self.settings).mode(mode);
+        let mode = match (self.open_unshielded, self.read_only) {
+            (true, _) => Mode::Rescue,
+            (_, true) => Mode::ReadOnly,
+            _ => Mode::Normal,
+        };
+        let mut options = DaemonOptions::new(self.store, &self.home)
+            .settings(self.settings)
+            .mode(mode)
+            .brief(!self.long_running)
+            .wait_while(move || caller.strong_count() > 0);
         // A bad folder is reported before a missing key, and before a key is made for it.
         options.check(is_new).map_err(Error::from)?;
         let key = match self.owner_key {
@@ -107,7 +139,10 @@ fn key_in(home: &Path, may_create: bool) -> Result<OwnerKey> {
 impl Owner {
     /// Starts a daemon in this process. A store that this creates is blank until [`Owner::init`].
     pub async fn embedded(options: EmbeddedOptions) -> Result<Self> {
-        let opened = tokio::task::spawn_blocking(|| options.open()).await;
+        // It goes with this future, which ends the wait for another writer.
+        let waiting = Arc::new(());
+        let caller = Arc::downgrade(&waiting);
+        let opened = tokio::task::spawn_blocking(|| options.open(caller)).await;
         let (daemon, key, connect) = opened.map_err(Error::protocol)??;
         Self::in_process(daemon, key, connect).await
     }

@@ -89,12 +89,15 @@ pub enum OpenError {
     /// A new store would replace one that holds objects.
     #[error("{0:?} is already a store: use it as it is, or choose another folder for a new one")]
     AlreadyAStore(PathBuf),
-    /// Someone else has the store open for writing.
+    /// A daemon, or another process that need never end, has the store open for writing.
     #[error(
-        "the store {0:?} is in use by another process: wait for it to end, or reach a running \
-         daemon with --server"
+        "the store {0:?} is in use by another process, such as `serve`, that keeps it open: reach \
+         the daemon with --server, or stop it"
     )]
     InUse(PathBuf),
+    /// A [brief](crate::StoreOptions::is_brief) writer has the store, so it is worth trying again.
+    #[error("the store {0:?} is in use by another command: wait for it to end")]
+    Busy(PathBuf),
     /// The store's format is unknown to this version. Nothing in it was changed.
     #[error("the store {0:?} was written by a newer version of sealstore: upgrade to open it")]
     NewerFormat(PathBuf),

@@ -80,6 +80,9 @@ fn format_of_objects(dir: &Path) -> Option<u32> {
 /// Checks that a new store in `dir` would displace nothing. A store that never got its first
 /// object is what an interrupted creation leaves, and counts as nothing.
 pub(crate) fn check_vacant(dir: &Path) -> Result<(), OpenError> {
+    // First, since another process may be making a store here, and makes its marker before all else.
+    let names = files::entries(dir)?.map(|entry| Ok(entry?.file_name()));
+    let names = names.take(16).collect::<io::Result<Vec<_>>>()?;
     let begun = match recognise(dir) {
         Ok(()) => true,
         Err(OpenError::NotAStore(_)) => false,
@@ -95,8 +98,6 @@ pub(crate) fn check_vacant(dir: &Path) -> Result<(), OpenError> {
         }
     }
     let ours = |name| name == MARKER || name == INDEX_FOLDER || KIND_FOLDERS.contains(&name);
-    let names = files::entries(dir)?.map(|entry| Ok(entry?.file_name()));
-    let names = names.take(16).collect::<io::Result<Vec<_>>>()?;
     let tolerated = |name| HARMLESS.contains(&name) || (begun && ours(name));
     if names.iter().all(|name| name.to_str().is_some_and(tolerated)) {
         Ok(())
@@ -114,7 +115,8 @@ pub(crate) fn create_durably(dir: &Path) -> io::Result<()> {
 
 /// The right to write a store's caches. The kernel takes it back if the process dies.
 pub(crate) struct Lock {
-    /// Holds even if someone deletes the marker.
+    /// Holds even if someone deletes the marker. A brief holder turns it into a shared lock, which
+    /// keeps other writers out just as well, and tells them that waiting is worth it.
     folder: File,
     /// Holds between the clients of a network file system, where a folder's lock does not.
     marker: File,
@@ -123,14 +125,17 @@ pub(crate) struct Lock {
 impl Lock {
     /// Locks `dir`, and writes its marker if that is missing or damaged.
     pub(crate) fn take(dir: &Path) -> Result<Self, OpenError> {
+        Self::take_as(dir, false)
+    }
+
+    /// Likewise. Those who come while a holder `is_brief` get [`OpenError::Busy`].
+    pub(crate) fn take_as(dir: &Path, is_brief: bool) -> Result<Self, OpenError> {
         let in_use = || OpenError::InUse(dir.to_owned());
         let folder = File::open(dir).at(dir)?;
-        if let Err(TryLockError::WouldBlock) = lock_soon(&folder) {
-            return Err(in_use());
-        }
+        lock_folder(&folder, dir, is_brief)?;
         let path = dir.join(MARKER);
         let lock = Self { folder, marker: open_marker(&path)? };
-        match lock_soon(&lock.marker) {
+        match lock_soon(|| lock.marker.try_lock()) {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(in_use()),
             Err(TryLockError::Error(error)) => Err(error).at(&path)?,
@@ -168,15 +173,36 @@ fn open_marker(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).open(path).at(path)
 }
 
+/// Some file systems cannot lock a folder. That is no error, since the marker is locked too.
+fn lock_folder(folder: &File, dir: &Path, is_brief: bool) -> Result<(), OpenError> {
+    let is_taken = |outcome| matches!(outcome, Err(TryLockError::WouldBlock));
+    // A brief holder has the exclusive lock too for a moment, so one look proves nothing.
+    for _ in 0..3 {
+        if !is_taken(lock_soon(|| folder.try_lock())) {
+            return match is_brief && is_taken(folder.try_lock_shared()) {
+                true => Err(OpenError::Busy(dir.to_owned())),
+                false => Ok(()),
+            };
+        }
+        if folder.try_lock_shared().is_ok() {
+            folder.unlock().at(dir)?;
+            return Err(OpenError::Busy(dir.to_owned()));
+        }
+    }
+    Err(OpenError::InUse(dir.to_owned()))
+}
+
 /// Tries for half a second, since a killed process keeps its locks until its last write ends.
-pub(crate) fn lock_soon(file: &File) -> Result<(), TryLockError> {
+pub(crate) fn lock_soon(
+    try_lock: impl Fn() -> Result<(), TryLockError>,
+) -> Result<(), TryLockError> {
     for _ in 0..50 {
-        match file.try_lock() {
+        match try_lock() {
             Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(10)),
             outcome => return outcome,
         }
     }
-    file.try_lock()
+    try_lock()
 }
 
 impl Drop for Lock {

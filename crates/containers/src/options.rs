@@ -32,6 +32,9 @@ pub struct StoreOptions {
     /// Upkeep keeps 32+1 stripes in a folder with no setting, once its containers come to more
     /// bytes than this; 1 GiB by default. In a smaller one they would cost well over 3%.
     pub striped_above: u64,
+    /// Whether this opening ends by itself, as a backup does and a daemon does not. Other writers
+    /// are then told that they can wait for it.
+    pub is_brief: bool,
     /// What applies only to a store in a bucket.
     pub bucket: BucketOptions,
 }
@@ -54,13 +57,15 @@ pub struct BucketOptions {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Takeover {
-    /// If that stays silent for its lease. The opening fails if it does not.
+    /// If that stays silent for its lease, or is brief and ends. The opening fails otherwise.
     #[default]
     IfAbandoned,
     /// Whenever that stops or falls silent, however long it takes.
     Standby,
     /// At once.
     Now,
+    /// Never. The opening fails at once.
+    Never,
 }
 
 impl Default for BucketOptions {
@@ -84,6 +89,7 @@ impl Default for StoreOptions {
             parity_percent: 2,
             striping: None,
             striped_above: 1 << 30,
+            is_brief: false,
             bucket: BucketOptions::default(),
         }
     }

@@ -57,7 +57,7 @@ impl Store {
             }
             Call::Remove(call) => {
                 let names = convert(&call.names, |each| name(Some(each)))?;
-                self.objects().remove_all(&names)?;
+                self.remove_objects(&names)?;
                 if self.objects().striping()? != Striping::Off {
                     self.check_reserve().ok();
                 }

@@ -82,6 +82,10 @@ pub trait Storage: Send + Sync {
         })
     }
 
+    /// Says that the process is stopping. From now on, calls fail once a server stops answering,
+    /// instead of waiting for it to come back.
+    fn begin_stopping(&self) {}
+
     /// How many calls are worth making at once. It is over 1 where each waits for a network.
     fn width(&self) -> usize {
         1
@@ -132,6 +136,10 @@ impl<S: Storage + ?Sized> Storage for Arc<S> {
 
     fn total_size(&self, kind: ObjectKind) -> Result<u64, Error> {
         (**self).total_size(kind)
+    }
+
+    fn begin_stopping(&self) {
+        (**self).begin_stopping()
     }
 
     fn width(&self) -> usize {

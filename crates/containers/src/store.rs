@@ -1,6 +1,7 @@
 //! A store, opened.
 
 mod bucket;
+mod pin;
 mod redundancy;
 mod seat;
 mod watch;
@@ -9,7 +10,7 @@ use std::{
     fmt, fs, io,
     path::{self, Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
@@ -18,7 +19,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 pub use self::bucket::BucketAccess;
-use self::{bucket::InBucket, seat::Seat, watch::Watch};
+use self::{bucket::InBucket, pin::Pins, seat::Seat, watch::Watch};
 use crate::{
     Catalog, Error, Health, ObjectKind, Objects, OpenError, StoreOptions, TagIndex,
     files::{self, AtPath, if_present},
@@ -28,6 +29,8 @@ use crate::{
     scrub::{ScrubCounts, Scrubber},
     storage::{KIND_FOLDERS, LocalStorage, Reserve},
 };
+
+const CATALOG_FOLDER: &str = "catalog";
 
 /// The lengths of a store's files. Folders and the rounding to blocks are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +50,7 @@ pub struct Store {
     caches: Option<(Catalog, TagIndex)>,
     claim: Mutex<Option<Claim>>,
     closed: AtomicBool,
+    pins: Pins,
     watch: Watch,
     /// As in [`StoreOptions`].
     striped_above: u64,
@@ -75,7 +79,7 @@ impl Store {
         let dir = path::absolute(dir).at(dir)?;
         folder::check_vacant(&dir)?;
         folder::create_durably(&dir)?;
-        let lock = Lock::take(&dir)?;
+        let lock = Lock::take_as(&dir, options.is_brief)?;
         // Another process may have made a store here before the lock was ours.
         folder::check_vacant(&dir)?;
         let index = dir.join(INDEX_FOLDER);
@@ -86,7 +90,7 @@ impl Store {
     /// Opens a store for reading and writing, and locks it against a second such opening.
     pub fn open(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
         let dir = recognised(dir)?;
-        let lock = Lock::take(&dir)?;
+        let lock = Lock::take_as(&dir, options.is_brief)?;
         Self::open_locked(dir, lock, options)
     }
 
@@ -103,16 +107,15 @@ impl Store {
         Ok(Self::new(dir, objects, None, None))
     }
 
-    /// Opens a store without locking it or writing under `dir`. The caches start empty, in a
-    /// private temporary folder that is deleted on closing.
+    /// Opens a store without locking it or writing under `dir`, so it works beside a writer. The
+    /// catalog is a private copy of the store's, or else empty. The tag index is empty.
     pub fn open_read_only(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
         let dir = recognised(dir)?;
         let storage = replica::below_ceiling(Arc::new(LocalStorage::read_only(&dir)));
         let objects = Objects::new(storage.map_err(OpenError::Copy)?, options);
         check_listings(&objects)?;
-        let folder = files::private_folder()?;
-        let caches = open_caches(folder.path(), options)?;
-        Ok(Self::new(dir, objects, Some(caches), Some(Claim::Private { _folder: folder })))
+        let catalog = Catalog::open_copy(&dir.join(INDEX_FOLDER).join(CATALOG_FOLDER), options);
+        Ok(Self::new(dir, objects, Some((catalog, TagIndex::unsaved(options))), None))
     }
 
     fn open_locked(dir: PathBuf, lock: Lock, options: &StoreOptions) -> Result<Self, OpenError> {
@@ -127,11 +130,12 @@ impl Store {
             files::remove_file(&index)?;
         }
         let caches = open_caches(&index, options)?;
+        let reserve = storage.reserve();
         let objects = Objects::new(storage, options);
         redundancy::resume(&objects, &index, options.striping)?;
         let mut store = Self::new(dir, objects, Some(caches), Some(Claim::Locked { _lock: lock }));
         store.striped_above = options.striped_above;
-        store.reserve = Some(Reserve::new(options.disk.clone(), &store.dir));
+        store.reserve = Some(reserve);
         Ok(store)
     }
 
@@ -154,6 +158,7 @@ impl Store {
             caches,
             claim: Mutex::new(claim),
             closed,
+            pins: Pins::default(),
             reserve: None,
             scratch,
             container_bytes_read,
@@ -196,6 +201,23 @@ impl Store {
         Ok(usage)
     }
 
+    /// Returns once the catalog and the folder have answered. It fails if the folder is gone or
+    /// cannot be read, and asks a bucket nothing.
+    pub fn probe(&self) -> Result<(), Error> {
+        self.catalog().map(Catalog::cursor).ok();
+        if self.bucket.is_none() {
+            let empty = || Err(io::Error::other("it is empty; check that its disk is mounted"));
+            fs::read_dir(&self.dir).at(&self.dir)?.next().unwrap_or_else(empty).at(&self.dir)?;
+        }
+        Ok(())
+    }
+
+    /// While this is upgraded and held, log entries may use the last room on a full disk. It is
+    /// kept for garbage collection, since nothing else makes room.
+    pub fn last_room(&self) -> Weak<()> {
+        self.reserve.as_ref().map_or_else(Weak::new, Reserve::last_room)
+    }
+
     /// Verifies the caches and the format marker. With `mends`, the marker is written again, and a
     /// damaged cache is given up: its cursor is empty until an update clears it. The stripes are
     /// then brought up to date too.
@@ -227,10 +249,12 @@ impl Store {
         let mut claim = self.claim.lock();
         if !self.closed.swap(true, Ordering::SeqCst) && self.is_writer() {
             if !self.fence().is_some_and(|fence| fence.is_fenced()) {
+                self.remove_postponed().ok();
                 self.finish_redundancy();
             }
             self.leave_bucket();
         }
+        self.release_pins();
         let closed = match &self.caches {
             Some((catalog, tags)) => catalog.close().and(tags.close()),
             None => Ok(()),
@@ -270,7 +294,7 @@ fn check_listings(objects: &Objects) -> Result<(), OpenError> {
 }
 
 fn open_caches(folder: &Path, options: &StoreOptions) -> io::Result<(Catalog, TagIndex)> {
-    Ok((Catalog::open(&folder.join("catalog"), options)?, TagIndex::open(folder, options)))
+    Ok((Catalog::open(&folder.join(CATALOG_FOLDER), options)?, TagIndex::open(folder, options)))
 }
 
 impl Drop for Store {

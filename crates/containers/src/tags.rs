@@ -64,6 +64,15 @@ impl TagIndex {
     /// starts empty. The caller keeps other processes out.
     pub fn open(dir: &Path, options: &StoreOptions) -> Self {
         let (runs, cursor) = Runs::open(dir);
+        Self::over(runs, cursor, options)
+    }
+
+    /// An empty index with no files, for an opening that finds no duplicates anyway.
+    pub(crate) fn unsaved(options: &StoreOptions) -> Self {
+        Self::over(Runs::without_folder(), Bytes::new(), options)
+    }
+
+    fn over(runs: Runs, cursor: Bytes, options: &StoreOptions) -> Self {
         let memtable_budget = options.index_memory / 4;
         Self {
             memtable: RwLock::default(),
@@ -132,7 +141,7 @@ impl TagIndex {
     ) -> Result<(), Error> {
         let (sender, receiver) = mpsc::channel();
         let mut progress = self.progress.lock();
-        if progress.closed {
+        if progress.closed || !self.runs.has_folder() {
             return Err(Error::closed());
         }
         self.save(&mut progress)?;
@@ -147,7 +156,7 @@ impl TagIndex {
     /// Reads every file, and says whether all is well. If not, and if it `gives_up`, the cursor is
     /// empty until the index is cleared.
     pub(crate) fn verify(&self, gives_up: bool) -> bool {
-        let mut is_sound = self.runs.verify_manifest(gives_up);
+        let mut is_sound = !self.runs.has_folder() || self.runs.verify_manifest(gives_up);
         for run in self.runs.current() {
             if let Err(error) = run.verify() {
                 is_sound = false;
@@ -169,7 +178,7 @@ impl TagIndex {
         progress.merger.cancel();
         *progress = Progress::default();
         *self.memtable.write() = Memtable::default();
-        Ok(self.runs.clear()?)
+        Ok(if self.runs.has_folder() { self.runs.clear() } else { Ok(()) }?)
     }
 
     /// Writes the index out. Dropping does the same. Later changes fail.
@@ -199,8 +208,10 @@ impl TagIndex {
     }
 
     fn save(&self, progress: &mut Progress) -> Result<(), Error> {
-        let run = self.memtable.read().write_run(&self.runs)?;
-        self.runs.push(run, progress.cursor.clone())?;
+        if self.runs.has_folder() {
+            let run = self.memtable.read().write_run(&self.runs)?;
+            self.runs.push(run, progress.cursor.clone())?;
+        }
         *self.memtable.write() = Memtable::default();
         progress.unsaved_updates = 0;
         progress.merger.wake(&self.runs);

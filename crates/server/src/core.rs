@@ -3,7 +3,7 @@
 use std::{
     num::NonZeroU64,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, PoisonError, Weak,
         atomic::{AtomicU64, Ordering},
     },
     time::{SystemTime, UNIX_EPOCH},
@@ -37,6 +37,8 @@ pub(crate) struct Core {
     /// Keeps an older gate from overwriting a newer one.
     refreshing: Mutex<()>,
     pub(crate) calls: AtomicU64,
+    /// Upkeep holds this while it runs, which lets it use the last room on a full disk.
+    pub(crate) last_room: Weak<()>,
 }
 
 impl Core {
@@ -55,6 +57,7 @@ impl Core {
             gate,
             refreshing: Mutex::new(()),
             calls: AtomicU64::new(0),
+            last_room: Weak::new(),
         })
     }
 
@@ -144,6 +147,7 @@ impl Core {
 
     /// Takes a step of scheduled upkeep, which `start` begins.
     pub(crate) fn tend(&self, start: Option<Upkeep>) -> Result<Tended> {
+        let _last_room = self.last_room.upgrade();
         match self.call_reopening(Call::Tend(Tend { start, now: now() }))? {
             Reply::Tended(tended) => {
                 self.audit.write(&tended.events);

@@ -4,8 +4,8 @@ use std::{
     fmt,
     path::Path,
     sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -30,6 +30,7 @@ use crate::{
     gate::{Front, Party},
     shared::Shared,
     tunnel::Messages,
+    waiting::Turn,
 };
 
 /// Whether a daemon can serve its store.
@@ -86,11 +87,14 @@ pub struct Daemon {
     host: Arc<StoreHost>,
     location: Arc<Location>,
     mode: Mode,
+    pub(crate) is_stalled: Arc<AtomicBool>,
 }
 
 struct StoreHost {
     store: Store,
     calls: AtomicU64,
+    /// Present while this is the store's writer.
+    turn: Mutex<Option<Turn>>,
 }
 
 impl Host for StoreHost {
@@ -107,11 +111,16 @@ impl Daemon {
     }
 
     /// Opens the store and starts its core. This blocks, for long if the indexes must be rebuilt,
-    /// or a bucket has another writer.
+    /// or it waits for another writer.
     pub fn open(mut options: DaemonOptions) -> Result<Self, DaemonError> {
         options.check(options.owner.is_some())?;
         let audit = Arc::new(AuditLog::open(options.settings.audit_log.as_deref())?);
-        let host = Arc::new(StoreHost { store: options.open_store()?, calls: AtomicU64::new(0) });
+        let store = options.open_store()?;
+        let turn = Mutex::new((options.mode == Mode::Normal).then(|| Turn::begin(&options.store)));
+        let host = Arc::new(StoreHost { store, calls: AtomicU64::new(0), turn });
+        if options.pins_objects && options.mode == Mode::ReadOnly {
+            host.store.pin_objects();
+        }
         let backend = options.start_backend(host.clone())?;
         let DaemonOptions {
             settings, mode, owner, store: location, indexes_later, verifier, ..
@@ -134,9 +143,11 @@ impl Daemon {
         };
         let front = Front::Store { extra_hosts: settings.hosts.clone() };
         let core = Core::open(backend, Call::Open(open), front, audit.clone());
-        let shared =
-            Shared::new(core.map_err(DaemonError::from_code)?, &settings, audit, verifier)?;
-        Ok(Self { shared, host, location: Arc::new(location.resolved()), mode })
+        let mut core = core.map_err(DaemonError::from_code)?;
+        core.last_room = host.store.last_room();
+        let shared = Shared::new(core, &settings, audit, verifier)?;
+        let location = Arc::new(location.resolved());
+        Ok(Self { shared, host, location, mode, is_stalled: Arc::default() })
     }
 
     /// Where the store is. A folder's path is absolute.
@@ -213,6 +224,12 @@ impl Daemon {
         self.shared.stop_now();
     }
 
+    /// Says that the process is stopping, so that a bucket which hangs cannot hold that up. If its
+    /// server answers nothing for three seconds from now on, all work on the store fails.
+    pub fn begin_stopping(&self) {
+        self.store().begin_stopping();
+    }
+
     /// Measures the store. This blocks, and visits every file.
     pub fn disk_usage(&self) -> Result<DiskUsage, DaemonError> {
         let usage = self.host.store.usage()?;
@@ -233,12 +250,17 @@ impl Daemon {
                 "cannot write the indexes out ({error}); the next start rebuilds what is missing"
             );
         }
+        self.host.turn.lock().map(|mut turn| turn.take()).ok();
         Ok(())
     }
 
     /// The `Attest` RPC, for sealstore's own client.
     #[doc(hidden)]
     pub async fn attest(&self, request: AttestRequest) -> Result<AttestReply, Status> {
+        // Nothing else follows the writer here, and the client may have seen its newer keys.
+        if self.mode == Mode::ReadOnly && self.location.folder().is_some() {
+            self.shared.on_worker(Core::follow).await.ok();
+        }
         self.shared.attest_for(Party::Host, request).await
     }
 

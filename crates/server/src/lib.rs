@@ -30,6 +30,7 @@ mod listen;
 mod monitor;
 mod options;
 mod pool;
+mod probe;
 mod rates;
 mod settings;
 mod shared;
@@ -38,6 +39,7 @@ mod tunnel;
 mod turns;
 mod upkeep;
 mod vouch;
+mod waiting;
 mod workers;
 
 pub use bytesize::ByteSize;

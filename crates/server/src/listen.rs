@@ -49,7 +49,9 @@ impl Daemon {
                 () = self.keep_schedule() => {}
                 () = self.keep_healing() => {}
                 () = self.keep_following() => {}
+                () = self.keep_probing() => {}
             }
+            self.begin_stopping();
         };
         let served = tokio::select! {
             biased;
@@ -57,6 +59,7 @@ impl Daemon {
             served = self.shared.listen(listener, duties) => served,
         };
         let is_fenced = self.store().is_fenced();
+        self.begin_stopping();
         self.store().hurry();
         self.close().await?;
         if is_fenced { Err(DaemonError::Fenced) } else { Ok(served?) }

@@ -13,7 +13,7 @@ use sealstore_containers::{
 };
 use sealstore_ecall::{Backend, Host, InProcess, Role};
 
-use crate::{DaemonError, Settings, home};
+use crate::{DaemonError, Settings, home, waiting};
 
 pub(crate) type MakeBackend = Box<dyn FnOnce(Arc<dyn Host>) -> Arc<dyn Backend> + Send>;
 
@@ -39,6 +39,9 @@ pub struct DaemonOptions {
     home: PathBuf,
     cache: Option<PathBuf>,
     takeover: Takeover,
+    is_brief: bool,
+    goes_on_waiting: Option<Box<dyn Fn() -> bool + Send>>,
+    pub(crate) pins_objects: bool,
     pub(crate) indexes_later: bool,
     pub(crate) settings: Settings,
     pub(crate) mode: Mode,
@@ -58,6 +61,9 @@ impl DaemonOptions {
             home: home.into(),
             cache: None,
             takeover: Takeover::default(),
+            is_brief: false,
+            goes_on_waiting: None,
+            pins_objects: false,
             indexes_later: false,
             settings: if is_bucket { Settings::for_bucket() } else { Settings::default() },
             mode: Mode::default(),
@@ -89,6 +95,28 @@ impl DaemonOptions {
     /// Sets what to do if a bucket has a writer.
     pub fn takeover(mut self, takeover: Takeover) -> Self {
         self.takeover = takeover;
+        self
+    }
+
+    /// Says that this opening ends by itself, as a backup does and a server does not. Other writers
+    /// can then [wait](Self::wait_while) for it.
+    pub fn brief(mut self, is_brief: bool) -> Self {
+        self.is_brief = is_brief;
+        self
+    }
+
+    /// Waits for a [brief](Self::brief) writer that has the store, and logs a warning that says so.
+    /// It asks `goes_on` about twice a second, and fails once that returns false. It also fails
+    /// once a writer in this same process has had the store for ten seconds.
+    pub fn wait_while(mut self, goes_on: impl Fn() -> bool + Send + 'static) -> Self {
+        self.goes_on_waiting = Some(Box::new(goes_on));
+        self
+    }
+
+    /// Has a folder's writer put its deletions off while this [`Mode::ReadOnly`] daemon is open,
+    /// so that a check finds all that the log named when it began.
+    pub fn pin_objects(mut self, pins: bool) -> Self {
+        self.pins_objects = pins;
         self
     }
 
@@ -142,7 +170,13 @@ impl DaemonOptions {
     }
 
     pub(crate) fn open_store(&self) -> Result<Store, OpenError> {
+        let goes_on = || self.goes_on_waiting.as_ref().is_some_and(|goes_on| goes_on());
+        waiting::open_in_turn(&self.store, || self.try_open_store(), goes_on)
+    }
+
+    fn try_open_store(&self) -> Result<Store, OpenError> {
         let mut options = StoreOptions::default();
+        options.is_brief = self.is_brief;
         options.index_memory = self.settings.index_memory.as_u64() as usize;
         options.disk = self.disk.clone();
         options.parity_percent = self.settings.parity_percent;
@@ -162,7 +196,11 @@ impl DaemonOptions {
                 Store::open_bucket(bucket, access, &cache.join("buckets"), &options)
             }
             (Location::Folder(folder), Mode::Normal) => match self.owner {
-                Some(_) if !Store::exists(folder) => Store::create(folder, &options),
+                Some(_) if !Store::exists(folder) => match Store::create(folder, &options) {
+                    // Another process was quicker.
+                    Err(OpenError::AlreadyAStore(_)) => Store::open(folder, &options),
+                    created => created,
+                },
                 _ => Store::open(folder, &options),
             },
             (Location::Folder(folder), Mode::Prepare) => Store::open_objects(folder),
@@ -181,7 +219,13 @@ impl DaemonOptions {
             None if self.mode == Mode::Rescue => {
                 Ok(Arc::new(InProcess::new(host, home::passing_key()?)))
             }
-            None => start_backend(Role::Store, &self.settings, &self.home, host),
+            None => match start_backend(Role::Store, &self.settings, &self.home, host.clone()) {
+                // The home folder may be read-only too. The owner's key then unlocks the store.
+                Err(DaemonError::Home { .. }) if self.mode == Mode::ReadOnly && self.is_brief => {
+                    Ok(Arc::new(InProcess::new(host, home::passing_key()?)))
+                }
+                started => started,
+            },
         }
     }
 }

@@ -157,8 +157,9 @@ impl Shared {
         let meter = Meter::start(shared.clone(), admission.as_ref().map(|it| it.peer), rpc);
         let (inward, outward) = (meter.clone(), meter.clone());
         let input = input.inspect_ok(move |message| inward.received(message.tls.len())).boxed();
+        let last_room = (rpc == Rpc::Maintain).then(|| self.core.last_room.upgrade());
         let session = tokio::spawn(async move {
-            let _held = (running, admission);
+            let _held = (running, admission, last_room);
             let ended = tunnel::run(&shared, meter.party(), rpc, input, &output).await;
             meter.end(&ended);
             ended

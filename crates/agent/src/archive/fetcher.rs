@@ -6,9 +6,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use sealstore_client::{Client, Download, SnapshotId};
 
-use crate::event::Observer;
 use crate::retry::Backoff;
-use crate::{Error, Result, Retry};
+use crate::{Error, Result};
 
 /// The next bytes of a range.
 pub(crate) enum Piece {
@@ -52,7 +51,7 @@ pub(super) struct Fetcher {
 }
 
 impl Fetcher {
-    pub(super) fn new(client: Client, download: Download) -> Self {
+    pub(super) fn new(client: Client, download: Download, backoff: Backoff) -> Self {
         Self {
             client,
             snapshot: download.snapshot().id,
@@ -60,7 +59,7 @@ impl Fetcher {
             pending: VecDeque::new(),
             is_requested: false,
             surplus: Piece::Lost(0),
-            backoff: Backoff::new(Retry::default(), Observer::default()),
+            backoff,
         }
     }
 

@@ -45,11 +45,31 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// Opens a snapshot by its name, its id or a prefix of that.
+    /// Opens a snapshot by its name, its id or a prefix of that. A lost connection is retried as
+    /// [`Retry::default`] says.
     pub async fn open(client: &Client, selector: impl Into<Selector>) -> Result<Self> {
-        let download = client.download(selector.into()).await?;
+        Self::open_with(client, selector, Retry::default(), |_| {}).await
+    }
+
+    /// Likewise, with [`retry`](Self::retry) and [`on_event`](Self::on_event) in force from the
+    /// first request on.
+    pub async fn open_with(
+        client: &Client,
+        selector: impl Into<Selector>,
+        retry: Retry,
+        callback: impl Fn(Event<'_>) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (selector, mut backoff) =
+            (selector.into(), Backoff::new(retry, Observer::new(callback)));
+        let download = loop {
+            match client.download(selector.clone()).await {
+                Ok(download) => break download,
+                Err(error) => backoff.wait(error.into()).await?,
+            }
+        };
+        backoff.reset();
         let snapshot = download.snapshot().clone();
-        let mut fetcher = Fetcher::new(client.clone(), download);
+        let mut fetcher = Fetcher::new(client.clone(), download, backoff);
         let nodes = if snapshot.manifest_size == 0 {
             Nodes::single(stream_entry(&snapshot))
         } else {

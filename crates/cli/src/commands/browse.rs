@@ -134,7 +134,7 @@ impl Find {
         patterns: &Patterns,
         listing: &mut Listing,
     ) -> Result<Outcome> {
-        let mut archive = Archive::open(client, snapshot.id).await?.retry(context.retry());
+        let mut archive = Archive::open_with(client, snapshot.id, context.retry(), |_| {}).await?;
         let mut entries = archive.find(patterns).await?;
         let lead = format!("{}  {}", short_id(snapshot), local_time(snapshot.time));
         let (mut gaps, place) = (Gaps::default(), format!("in the snapshot {}, ", snapshot.id));

@@ -8,7 +8,7 @@ use sealstore_agent::{Archive, Loss, escape};
 use sealstore_client::{CheckReport, Damage, DamagedSnapshot};
 use serde_json::{Value, json};
 
-use super::snapshots::short_id;
+use super::{recheck, snapshots::short_id};
 use crate::{
     context::Context,
     exit::Outcome,
@@ -33,9 +33,8 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 impl Check {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let (share, mut found) = (self.share.unwrap_or(f64::from(!self.metadata_only)), Vec::new());
-        let check = context.client().await?.check().share(share).on_progress(Progress::of_upkeep());
-        let report = check.on_damage(|damage| found.push(damage)).await;
+        let share = self.share.unwrap_or(f64::from(!self.metadata_only));
+        let (report, found) = recheck::check(context, share).await?;
         let report = print(context, report, found).await?;
         match report {
             _ if report.is_clean() => Ok(()),

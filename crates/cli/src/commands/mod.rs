@@ -19,6 +19,7 @@ mod mount;
 mod notify;
 mod policy;
 mod privacy;
+mod recheck;
 mod recover;
 mod replicate;
 mod select;
@@ -148,20 +149,25 @@ impl Command {
             | Self::Key(key::Key::List | key::Key::Verify) => Need::Reading,
             Self::Recover(command) if command.only_seals() => Need::Sealing,
             Self::Check(_) => Need::Checking,
-            Self::Volume(volume::Volume::Serve(_)) | Self::Backup(_) => Need::Storing,
+            Self::Backup(_) => Need::Storing,
+            Self::Volume(volume::Volume::Serve(_)) => Need::Serving,
             Self::Gc(_) | Self::Optimize(_) | Self::Repair => Need::Reducing,
             _ => Need::Writing,
         }
     }
 
-    pub(crate) async fn run(self, context: &Context) -> Result<Outcome> {
-        // A signal is how these are meant to end, so they see to it themselves.
-        let ends_on_signal = match self {
+    /// A signal is how these are meant to end, so they see to it themselves.
+    pub(crate) fn ends_on_signal(&self) -> bool {
+        match self {
             Self::Serve(_) | Self::KeyServer(_) | Self::Volume(volume::Volume::Serve(_)) => true,
             #[cfg(feature = "mount")]
             Self::Mount(_) => true,
             _ => false,
-        };
+        }
+    }
+
+    pub(crate) async fn run(self, context: &Context) -> Result<Outcome> {
+        let ends_on_signal = self.ends_on_signal();
         let work = self.dispatch(context);
         if ends_on_signal { work.await } else { interrupt::cancels(work).await }
     }

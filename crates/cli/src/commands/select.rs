@@ -33,9 +33,10 @@ impl One {
         if let Some(time) = self.before {
             selector = selector.before(time);
         }
-        match Archive::open(client, selector).await {
+        let observer = Progress::default().observer();
+        match Archive::open_with(client, selector, context.retry(), observer).await {
             Err(sealstore_agent::Error::Client(Error::SnapshotNotFound)) => Err(self.not_found()),
-            opened => Ok(opened?.retry(context.retry()).on_event(Progress::default().observer())),
+            opened => Ok(opened?),
         }
     }
 

@@ -103,7 +103,7 @@ impl Serve {
             (_, true) => Mode::ReadOnly,
             _ => Mode::Normal,
         };
-        let mut options = context.daemon_options(store).settings(settings).mode(mode);
+        let mut options = context.daemon_options(store).settings(settings).mode(mode).brief(false);
         if self.standby {
             if store.folder().is_some() || given.takes_over {
                 return Err(usage(

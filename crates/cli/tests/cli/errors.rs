@@ -14,7 +14,7 @@ fn a_daemon_refuses_strangers_and_a_client_an_unshielded_daemon() {
     list(&server.as_identity("other.id")).failed(1, "check the address and the identity file");
     list(&server.as_identity("junk.id")).failed(1, "not a sealstore identity");
     list(&format!("--server {} --identity web.id", server.url)).failed(1, "--allow-unshielded");
-    list("--store s").failed(1, "in use");
+    machine.run("gc --store s").failed(1, "in use");
     let at = server.as_identity("web.id");
     server.stop();
     list(&at).failed(1, "cannot reach the daemon");

@@ -19,7 +19,7 @@ impl Mounted {
     }
 
     fn take_the_last_byte(&self) {
-        let mut file = File::options().create(true).append(true).open(self.0.join("hog")).unwrap();
+        let mut file = File::options().create(true).append(true).open(self.0.join("hog0")).unwrap();
         for size in [1 << 20, 1024] {
             while file.write_all(&vec![1; size]).and_then(|()| file.sync_all()).is_ok() {}
         }
@@ -95,4 +95,48 @@ fn on_tmpfs() {
 #[ignore = "needs root and a free loop device"]
 fn on_ext4() {
     every_way("truncate -s 64M image; mkfs.ext4 -q -m 0 -b 4096 image; mount -o loop image disk");
+}
+
+/// Fills a tmpfs with small backups, forgets them one by one, and collects the garbage. `$TMPDIR`
+/// is on the same disk.
+fn fill_with_small_backups(options: &str, is_served: bool, is_shared: bool) {
+    let machine = Machine::new().with_variables([("TMPDIR".into(), "disk".into())]);
+    let disk = Mounted::new(&machine, &format!("mount -t tmpfs -o {options} tmpfs disk"));
+    machine.ok("init --store disk/s");
+    let server = is_served.then(|| machine.serve("--store disk/s --metrics 127.0.0.1:0"));
+    let at = server.as_ref().map_or("--store disk/s".into(), |server| server.as_owner());
+    let back_up = |seed: u64| {
+        run(&mut machine.command(&format!("backup --name n{seed} - {at}")), &noise(seed, 200_000))
+    };
+    let fitted = (0..).take_while(|&seed| back_up(seed).status == Some(0)).count() as u64;
+    assert!(fitted >= 30 && back_up(fitted).stderr.contains("disk is full"), "{fitted}");
+    let hogs = (0..).map(|number| disk.0.join(format!("hog{number}")));
+    let hogs: Vec<_> =
+        hogs.take_while(|hog| is_shared && File::create(hog).is_ok()).take(300).collect();
+    if is_shared {
+        disk.take_the_last_byte();
+    }
+    let mut left = (1..fitted).peekable();
+    while left.peek().is_some() {
+        let before = left.peek().copied();
+        let forgets = |seed: &u64| machine.run(&format!("forget n{seed} {at}")).status == Some(0);
+        while left.next_if(forgets).is_some() {}
+        assert_ne!(left.peek().copied(), before, "nothing could be forgotten");
+        assert!(machine.ok(&format!("cat n0 {at}")).stdout == noise(0, 200_000));
+        machine.ok(&format!("gc --now {at}"));
+        hogs.iter().for_each(|hog| drop(std::fs::remove_file(hog)));
+    }
+    back_up(999).exited(0);
+    machine.ok(&format!("check {at}"));
+    server.iter().for_each(|server| assert_eq!(server.get("/readyz").0, 200));
+}
+
+#[test]
+#[ignore = "needs the right to mount"]
+fn out_of_inodes_or_bytes_with_no_other_disk_to_go_to() {
+    for options in ["size=64m,nr_inodes=300", "size=12m"] {
+        for (is_served, is_shared) in [(true, false), (true, true), (false, true)] {
+            fill_with_small_backups(options, is_served, is_shared);
+        }
+    }
 }

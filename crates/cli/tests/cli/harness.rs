@@ -39,7 +39,6 @@ impl Machine {
     }
 
     /// With these in the environment of every command.
-    #[cfg(feature = "s3")]
     pub(crate) fn with_variables(
         self,
         variables: impl IntoIterator<Item = (String, String)>,

@@ -19,13 +19,13 @@ fn moved(old: &Machine) -> Machine {
 }
 
 #[test]
-fn a_copied_store_opens_after_recovery_and_not_before() {
+fn a_copied_store_can_be_written_after_recovery_and_not_before() {
     let old = with_backup();
     old.ok("identity add local --out web.id --store s");
     let new = moved(&old);
     old.copy("web.id", &new.path("web.id"));
     new.run("cat --store s n").failed(1, "sealstore recover --owner-key");
-    new.run("cat --store s n --owner-key safe.key").failed(1, "sealstore recover --owner-key");
+    new.run("gc --store s --owner-key safe.key").failed(1, "sealstore recover --owner-key");
     new.ok("key generate --out wrong.key");
     new.run("recover --store s --owner-key wrong.key").failed(1, "does not own");
     assert!(!new.has("home/owner.key"));
@@ -56,7 +56,7 @@ fn the_owners_key_alone_reads_a_store() {
     let rescue = "--store s --owner-key safe.key --open-unshielded";
     assert_eq!(new.ok(&format!("cat n {rescue}")).text(), "content");
     new.run(&format!("forget n {rescue} --quiet")).failed(1, "reading only");
-    new.run("cat --store s n --owner-key safe.key").failed(1, "locked");
+    new.run("gc --store s --owner-key safe.key").failed(1, "locked");
 }
 
 #[test]

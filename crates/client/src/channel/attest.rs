@@ -5,10 +5,10 @@ use std::{sync::Arc, time::SystemTime};
 use rustls::pki_types::CertificateDer;
 use sealstore_attestation::{EnclavePolicy, Proof};
 use sealstore_authority::{Digest, KeyHeader, KeyId, StoreId, report_data};
-use sealstore_proto::v1;
+use sealstore_proto::{internal::Rpc, v1};
 
 use super::{Anchor, Connection};
-use crate::{Encryption, Error, Result};
+use crate::{Encryption, Error, OwnerKey, Result};
 
 /// Whether a daemon can serve its store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -198,9 +198,36 @@ impl Connection {
     }
 
     pub(crate) async fn attest_ready(&self) -> Result<(Attested, KeyHeader)> {
-        let claimed = self.claims().await?;
+        let mut claimed = self.claims().await?;
+        // Reading needs no recovery, which a store that cannot be written would not allow.
+        if let (Anchor::Owner(key), Some(header)) = (&self.anchor, &claimed.header)
+            && claimed.state == StoreState::Locked
+            && self.link.is_own_reader()
+        {
+            let core = self.judge(&claimed, enclave_policy(header)?.as_ref())?;
+            match self.unlock(&core, header, key).await {
+                // Another task was quicker.
+                Ok(()) | Err(Error::Conflict) => claimed = self.claims().await?,
+                Err(error) => return Err(error),
+            }
+        }
         let header = claimed.ready_header()?;
         Ok((self.judge(&claimed, enclave_policy(header)?.as_ref())?, header.clone()))
+    }
+
+    /// Gives a locked core the keys that `header` has in escrow for the owner's `key`.
+    pub(crate) async fn unlock(
+        &self,
+        core: &Attested,
+        header: &KeyHeader,
+        key: &OwnerKey,
+    ) -> Result<()> {
+        let keyring = bytes::Bytes::from_owner(key.open_escrow(header.owners(), header.body())?);
+        let mut session = self.session_with(core, Rpc::Manage).await?;
+        match session.change(v1::request::Kind::Unlock(v1::Unlock { keyring })).await {
+            Err(Error::RolledBack) => self.on_rollback(),
+            unlocked => unlocked,
+        }
     }
 
     pub(crate) async fn attestation(&self) -> Result<Attestation> {

@@ -170,6 +170,15 @@ impl Link {
         !matches!(self, Self::Remote(remote) if !remote.authenticated)
     }
 
+    /// Whether the daemon is in this process and only reads, so that unlocking it changes nothing.
+    pub(crate) fn is_own_reader(&self) -> bool {
+        match self {
+            Self::Remote(_) => false,
+            #[cfg(feature = "embedded")]
+            Self::Embedded(daemon) => daemon.mode() == sealstore_server::Mode::ReadOnly,
+        }
+    }
+
     /// Whether the caller itself opened the store without an enclave, for reading.
     pub(crate) fn is_rescue(&self) -> bool {
         match self {

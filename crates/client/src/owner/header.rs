@@ -1,6 +1,5 @@
 //! The owner's operations on the key header: the core drafts one, the owner checks and signs it.
 
-use bytes::Bytes;
 use prost::Message;
 use sealstore_attestation::EnclavePolicy;
 use sealstore_authority::{Context, KeyHeader, KeyId, OwnerChain, OwnerPublicKey};
@@ -60,12 +59,7 @@ impl Owner {
             new_policy.clone().map_or_else(|| enclave_policy(header), |new| Ok(Some(new)))?;
         let core = self.connection.judge(&claimed, policy.as_ref())?;
         if claimed.state == StoreState::Locked {
-            let keyring = Bytes::from_owner(self.key.open_escrow(header.owners(), header.body())?);
-            let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
-            match session.change(request::Kind::Unlock(v1::Unlock { keyring })).await {
-                Err(Error::RolledBack) => self.connection.on_rollback()?,
-                unlocked => unlocked?,
-            }
+            self.connection.unlock(&core, header, &self.key).await?;
         }
         match new_policy {
             Some(policy) => self.set_enclave_policy(&policy).await,

@@ -11,6 +11,8 @@ use crate::{
 const MAGIC: [u8; 8] = *b"SEALCLM\n";
 const VERSION: u16 = 1;
 const HOLDER_BYTES: usize = 96;
+/// The byte that is 1 in a released claim has this value in a brief holder's others.
+const BRIEF: u8 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Claim {
@@ -24,6 +26,8 @@ pub(super) struct Claim {
     pub(super) is_released: bool,
     /// It has, and no log entry of any writer can still be on its way.
     pub(super) is_settled: bool,
+    /// The holder ends by itself, so others wait for it.
+    pub(super) is_brief: bool,
     /// For people to read.
     pub(super) holder: String,
     /// A key header that must be stored before anyone writes again.
@@ -43,6 +47,7 @@ impl Claim {
             lease,
             is_released: false,
             is_settled: false,
+            is_brief: false,
             holder: format!("process {} on {}", process::id(), host.trim()),
             header: None,
         }
@@ -51,10 +56,12 @@ impl Claim {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut holder = self.holder.clone().into_bytes();
         holder.resize(HOLDER_BYTES, 0);
+        let state =
+            if self.is_brief && !self.is_released { BRIEF } else { self.is_released.into() };
         let mut bytes = [
             &MAGIC[..],
             &VERSION.to_le_bytes(),
-            &[self.is_released.into(), self.is_settled.into()],
+            &[state, self.is_settled.into()],
             &u32::try_from(self.lease.as_millis()).unwrap_or(u32::MAX).to_le_bytes(),
             &self.opening.to_le_bytes(),
             &self.seat.to_le_bytes(),
@@ -80,13 +87,14 @@ impl Claim {
     }
 
     fn parse(mut fields: Fields) -> Option<Self> {
-        let [is_released, is_settled] = fields.array()?.map(|flag: u8| flag == 1);
+        let [state, settled]: [u8; 2] = fields.array()?;
+        let (is_released, is_brief, is_settled) = (state == 1, state == BRIEF, settled == 1);
         let lease = Duration::from_millis(fields.u32()?.into());
         let (opening, seat) = (fields.array()?, fields.array()?);
         let holder = fields.array::<HOLDER_BYTES>()?.into_iter();
         let holder = holder.filter(|byte| matches!(byte, b' '..=b'~')).map(char::from).collect();
         let header = fields.array().map(|id| (ObjectId(u128::from_le_bytes(id)), fields.0.into()));
         let [opening, seat] = [opening, seat].map(u128::from_le_bytes);
-        Some(Self { opening, seat, lease, is_released, is_settled, holder, header })
+        Some(Self { opening, seat, lease, is_released, is_settled, is_brief, holder, header })
     }
 }

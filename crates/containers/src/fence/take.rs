@@ -20,6 +20,7 @@ impl Fence {
         storage: &Arc<dyn Storage>,
         shown: &str,
         seat: u128,
+        is_brief: bool,
         options: &BucketOptions,
     ) -> Result<Arc<Self>, OpenError> {
         let failed = |error| match error {
@@ -50,15 +51,17 @@ impl Fence {
             };
             if !newest.is_released && newest.seat != seat && options.takeover != Takeover::Now {
                 let Claim { holder, lease, .. } = &newest;
+                let refusal = || Err(OpenError::HasWriter(shown.into(), holder.clone()));
                 match watched {
+                    _ if options.takeover == Takeover::Never => return refusal(),
                     Some((seen, _)) if seen == number => {}
-                    Some(_) if options.takeover == Takeover::IfAbandoned => {
-                        return Err(OpenError::HasWriter(shown.into(), holder.clone()));
+                    Some(_) if options.takeover == Takeover::IfAbandoned && !newest.is_brief => {
+                        return refusal();
                     }
                     Some(_) => watched = Some((number, Instant::now())),
                     None => {
                         tracing::warn!(
-                            "{holder} has claimed {shown}; taking over if it is silent for {lease:?}"
+                            "{holder} has claimed {shown}; waiting until it ends or is silent for {lease:?}"
                         );
                         watched = Some((number, Instant::now()));
                     }
@@ -68,13 +71,23 @@ impl Fence {
                     continue;
                 }
             }
-            let own = Claim::new(seat, options.lease);
+            let own = Claim { is_brief, ..Claim::new(seat, options.lease) };
             match Self::succeed(storage, number, &newest, own) {
                 Err(Error::AlreadyExists | Error::Fenced) => {}
                 Ok(Some(fence)) => return Ok(fence.start_renewing()?),
                 Ok(None) => return Err(OpenError::IgnoresConditions(shown.into())),
                 Err(error) => return Err(failed(error)),
             }
+        }
+    }
+
+    /// What to tell a writer whose cache folder another process on this machine has.
+    pub(crate) fn refusal(storage: &dyn Storage, shown: &str) -> OpenError {
+        match newest_claim(storage, Duration::ZERO) {
+            // If it is released, that process is about to claim the store, or has just left it.
+            Ok((_, claim)) if claim.is_brief || claim.is_released => OpenError::Busy(shown.into()),
+            Ok(_) => OpenError::InUse(shown.into()),
+            Err(error) => OpenError::from_bucket(error),
         }
     }
 

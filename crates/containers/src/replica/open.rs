@@ -31,7 +31,8 @@ impl Replica {
             }
             Location::Bucket(bucket) => {
                 let options = BucketOptions::default();
-                let fence = Fence::take(&storage, &bucket.to_string(), random_id(), &options)?;
+                let fence =
+                    Fence::take(&storage, &bucket.to_string(), random_id(), false, &options)?;
                 let is_copy = has_ceiling(&*storage).map_err(OpenError::Copy)?;
                 // No daemon's entry can be on its way, so the next need not append one to find out.
                 // That would make merely opening it a promotion.
@@ -60,13 +61,14 @@ pub(crate) fn take_bucket(
     storage: &Arc<dyn Storage>,
     shown: &str,
     seat: u128,
+    is_brief: bool,
     mut options: BucketOptions,
 ) -> Result<Arc<Fence>, OpenError> {
     // A run has many log entries on their way, which a daemon's fence does not allow for.
     if options.takeover == Takeover::Now && has_ceiling(&**storage).map_err(OpenError::Copy)? {
         options.takeover = Takeover::IfAbandoned;
     }
-    let fence = Fence::take(storage, shown, seat, &options)?;
+    let fence = Fence::take(storage, shown, seat, is_brief, &options)?;
     lift_ceiling(&*fence).inspect_err(|_| _ = fence.release()).map_err(OpenError::Copy)?;
     Ok(fence)
 }

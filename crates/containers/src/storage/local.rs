@@ -17,7 +17,7 @@ use super::{
     KIND_FOLDERS, Storage,
     disk::{Disk, OpenFolder, RealDisk, TEMPORARY_PREFIX, Temporary},
     layout::{Layout, folder_of, path_of},
-    reserve::release_ballast,
+    reserve::{Reserve, release_ballast},
 };
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName,
@@ -39,6 +39,8 @@ pub struct LocalStorage {
     durable_folders: Mutex<HashSet<PathBuf>>,
     /// The kernel reports a failed sync once and then forgets, so later successes prove nothing.
     sync_failed: AtomicBool,
+    /// Others hold this too while the last of the ballast may be used.
+    last_room: Arc<()>,
 }
 
 impl LocalStorage {
@@ -50,6 +52,7 @@ impl LocalStorage {
             writable: true,
             durable_folders: Mutex::default(),
             sync_failed: AtomicBool::new(false),
+            last_room: Arc::default(),
         }
     }
 
@@ -62,6 +65,11 @@ impl LocalStorage {
     #[doc(hidden)]
     pub fn on(self, disk: Arc<dyn Disk>) -> Self {
         Self { disk, ..self }
+    }
+
+    /// The room that is kept on its disk.
+    pub(crate) fn reserve(&self) -> Reserve {
+        Reserve::new(self.disk.clone(), &self.root, Arc::downgrade(&self.last_room))
     }
 
     /// Takes over from a writer that may have been killed. A write under way elsewhere would fail.
@@ -187,11 +195,14 @@ fn is_log(kind: ObjectKind) -> bool {
 
 impl Storage for LocalStorage {
     fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
-        let may_use_ballast = is_key(name.kind) || is_log(name.kind);
+        let make_room = || {
+            let may_take_last = Arc::strong_count(&self.last_room) > 1;
+            (is_key(name.kind) || is_log(name.kind))
+                && release_ballast(&*self.disk, &self.root, may_take_last)
+        };
         loop {
             match self.create_once(name, pieces) {
-                Err(Error::DiskFull(_))
-                    if may_use_ballast && release_ballast(&*self.disk, &self.root) => {}
+                Err(Error::DiskFull(_)) if make_room() => {}
                 created => return created,
             }
         }

@@ -1,14 +1,15 @@
 //! Keeps room for making room.
 //!
 //! Uploads leave the end of the disk alone. Other programs do not, so some files of ballast hold
-//! enough for the log entries of a `forget` and a `gc`.
+//! enough for the log entries of a `forget` and a `gc`. A disk is full when it is out of bytes, or
+//! out of inodes.
 
 use std::{
     hash::{BuildHasher, RandomState},
     io::{self, ErrorKind},
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -25,6 +26,7 @@ use crate::{
 
 /// Enough for a few batches of garbage collection, and for the writes under way when it is reached.
 const RESERVE_BYTES: u64 = 96 << 20;
+const RESERVE_INODES: u64 = 4096;
 const BALLAST_FOLDER: &str = "ballast";
 /// Ballast goes a piece at a time, since what is let go too early goes to the other program.
 const PIECE_BYTES: u64 = 32 << 10;
@@ -33,6 +35,12 @@ const MIN_PIECES: u64 = 4;
 const BYTES_PER_PIECE: u64 = 32 << 20;
 const MEASURED_CONTAINERS: usize = 4096;
 const FIT_EVERY: u64 = 64;
+/// Where inodes are limited, there are also tiny pieces. Each holds an inode and a block, and a log
+/// entry takes two of each. These are for garbage collection alone, so that no number of `forget`s
+/// can leave it without room.
+const LAST_PIECES: (&str, usize) = ("last-", 20);
+/// These tiny pieces are for any log entry.
+const TINY_PIECES: (&str, usize) = ("tiny-", 8);
 
 #[derive(Debug)]
 pub(crate) struct Reserve {
@@ -40,19 +48,28 @@ pub(crate) struct Reserve {
     root: PathBuf,
     /// Since the opening, or the last refusal.
     admitted: AtomicU64,
+    last_room: Weak<()>,
 }
 
 impl Reserve {
-    pub(crate) fn new(disk: Arc<dyn Disk>, root: &Path) -> Self {
-        Self { disk, root: root.to_owned(), admitted: AtomicU64::new(0) }
+    pub(super) fn new(disk: Arc<dyn Disk>, root: &Path, last_room: Weak<()>) -> Self {
+        Self { disk, root: root.to_owned(), admitted: AtomicU64::new(0), last_room }
+    }
+
+    pub(crate) fn last_room(&self) -> Weak<()> {
+        self.last_room.clone()
     }
 
     /// Fails as a full disk would while less than the reserve is free.
     pub(crate) fn admit(&self) -> io::Result<()> {
-        let space = self.disk.space(&self.root);
-        if space.is_some_and(|space| space.free < RESERVE_BYTES.min(space.size / 4)) {
+        let (space, inodes) = (self.disk.space(&self.root), self.disk.inodes(&self.root));
+        let lacks_inodes = inodes.is_some_and(|it| it.free < RESERVE_INODES.min(it.size / 8));
+        if lacks_inodes || space.is_some_and(|it| it.free < RESERVE_BYTES.min(it.size / 4)) {
             self.admitted.store(0, Ordering::Relaxed);
-            let refusal = "what is left of the disk is kept for garbage collection";
+            let refusal = match lacks_inodes {
+                true => "the inodes that are left are kept for garbage collection",
+                false => "what is left of the disk is kept for garbage collection",
+            };
             return Err(io::Error::new(ErrorKind::StorageFull, refusal)).at(&self.root);
         }
         if self.admitted.fetch_add(1, Ordering::Relaxed).is_multiple_of(FIT_EVERY) {
@@ -71,8 +88,15 @@ impl Reserve {
     fn try_fit_ballast(&self) -> io::Result<()> {
         let (disk, folder) = (&self.disk, ballast_folder(&self.root));
         let mut missing = MIN_PIECES + self.container_bytes()? / BYTES_PER_PIECE;
+        let tiny = [TINY_PIECES, LAST_PIECES].into_iter();
+        let tiny = tiny.flat_map(|(kind, count)| (0..count).map(move |at| format!("{kind}{at}")));
+        let mut missing_tiny: Vec<_> = disk.inodes(&self.root).map_or(vec![], |_| tiny.collect());
         for entry in disk.list(&folder)? {
             let name = entry?.name;
+            if let Some(place) = missing_tiny.iter().position(|tiny| *tiny == name) {
+                missing_tiny.remove(place);
+                continue;
+            }
             let path = folder.join(&name);
             // Ballast is not synced, so a power cut may have cut it short.
             let is_whole = if_present(disk.length(&path))? == Some(PIECE_BYTES);
@@ -82,10 +106,15 @@ impl Reserve {
                 if_present(disk.remove_file(&path))?;
             }
         }
-        if missing > 0 {
+        if missing > 0 || !missing_tiny.is_empty() {
             // If they are missing after this, writing says why.
             disk.create_folder(&self.root.join(INDEX_FOLDER)).ok();
             disk.create_folder(&folder).ok();
+        }
+        for name in missing_tiny.iter().rev() {
+            let mut piece = disk.create_temporary(&folder)?;
+            piece.write_all(name.as_bytes())?;
+            piece.rename_over(&folder.join(name))?;
         }
         (0..missing).try_for_each(|_| {
             // Noise, which no file system can compress or share.
@@ -111,10 +140,13 @@ impl Reserve {
     }
 }
 
-/// Deletes a piece of ballast. Says whether there was one.
-pub(super) fn release_ballast(disk: &dyn Disk, root: &Path) -> bool {
+/// Deletes a piece of ballast, and one of the last only if it `may_take_last`. Says whether it did.
+pub(super) fn release_ballast(disk: &dyn Disk, root: &Path, may_take_last: bool) -> bool {
     let folder = ballast_folder(root);
-    let mut pieces = disk.list(&folder).into_iter().flatten().map_while(Result::ok);
+    let pieces = disk.list(&folder).into_iter().flatten().map_while(Result::ok);
+    let (last, others): (Vec<_>, Vec<_>) =
+        pieces.partition(|piece| piece.name.starts_with(LAST_PIECES.0));
+    let mut pieces = others.into_iter().chain(last.into_iter().filter(|_| may_take_last));
     pieces.any(|piece| disk.remove_file(&folder.join(piece.name)).is_ok())
 }
 

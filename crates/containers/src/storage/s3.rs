@@ -1,13 +1,15 @@
 //! Objects in a bucket of an S3-compatible server.
 
+mod addresses;
 mod connect;
 mod failure;
 mod keys;
+mod outage;
 
 use std::{
     sync::{
         atomic::{AtomicBool, Ordering::Relaxed},
-        mpsc,
+        mpsc::{self, RecvTimeoutError},
     },
     thread,
     time::{Duration, Instant},
@@ -23,7 +25,7 @@ use object_store::{
 };
 use tokio::runtime::{self, Runtime};
 
-use self::failure::Failure;
+use self::{failure::Failure, outage::Outage};
 use super::Storage;
 use crate::{Bucket, Error, ObjectId, ObjectKind, ObjectName, OpenError};
 
@@ -37,6 +39,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_REST: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(4);
+/// How often a call that waits looks whether the process is stopping.
+const TICK: Duration = Duration::from_millis(250);
+const GIVEN_UP: &str = "the server does not answer, and this process is stopping";
 
 /// A key without the store's prefix, and its object's length.
 type Listed = (String, u64);
@@ -48,6 +53,7 @@ pub(crate) struct S3Storage {
     /// Its own, so that calls may block on any thread. It is absent only while it is dropped.
     runtime: Option<Runtime>,
     has_answered: AtomicBool,
+    outage: Outage,
 }
 
 impl S3Storage {
@@ -63,6 +69,7 @@ impl S3Storage {
             shown: bucket.to_string(),
             runtime: Some(runtime.build()?),
             has_answered: AtomicBool::new(false),
+            outage: Outage::default(),
         })
     }
 
@@ -83,16 +90,28 @@ impl S3Storage {
         format!("{}{}", self.prefix, keys::key(name)).into()
     }
 
+    /// `start` is the time of the first attempt.
     fn attempt<T: Send + 'static>(
         &self,
+        start: Instant,
         request: impl Future<Output = object_store::Result<T>> + Send + 'static,
     ) -> Result<T, Failure> {
+        let runtime = self.runtime.as_ref().filter(|_| !self.outage.gives_up(start));
         let (sender, receiver) = mpsc::sync_channel(1);
-        if let Some(runtime) = &self.runtime {
-            runtime.spawn(async move { sender.send(request.await).is_ok() });
-        }
-        let outcome = receiver.recv().map_err(|_| Failure::unanswered("the request was not made"));
-        let outcome = outcome?.map_err(Failure::from);
+        let task = runtime
+            .ok_or_else(|| Failure::unanswered(GIVEN_UP))?
+            .spawn(async move { sender.send(request.await).is_ok() });
+        let outcome = loop {
+            match receiver.recv_timeout(TICK) {
+                Ok(outcome) => break outcome.map_err(Failure::from),
+                Err(RecvTimeoutError::Timeout) if self.outage.gives_up(start) => {
+                    task.abort();
+                    return Err(Failure::unanswered(GIVEN_UP));
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(_) => return Err(Failure::unanswered("the request was not made")),
+            }
+        };
         let is_answer = outcome.as_ref().err().is_none_or(Failure::is_answer);
         self.has_answered.fetch_or(is_answer, Relaxed);
         outcome
@@ -108,15 +127,24 @@ impl S3Storage {
     {
         let (start, mut rest, mut attempts) = (Instant::now(), FIRST_REST, 0);
         loop {
-            let outcome = self.attempt(request(self.client.clone()));
+            let outcome = self.attempt(start, request(self.client.clone()));
             attempts += 1;
             let patience = if self.has_answered.load(Relaxed) { PATIENCE } else { FIRST_PATIENCE };
             // One attempt that hung can have used all the time.
             let is_spent = attempts > 1 && start.elapsed() > patience;
-            if is_spent || !outcome.as_ref().is_err_and(Failure::is_passing) {
+            if !outcome.as_ref().is_err_and(Failure::is_passing) {
+                self.outage.note_answer();
                 return (outcome, attempts);
             }
-            thread::sleep(rest.mul_f64(0.5 + fastrand::f64() / 2.0));
+            if is_spent || self.outage.gives_up(start) {
+                return (outcome, attempts);
+            }
+            let wake = Instant::now() + rest.mul_f64(0.5 + fastrand::f64() / 2.0);
+            while let Some(left) = wake.checked_duration_since(Instant::now())
+                && !self.outage.gives_up(start)
+            {
+                thread::sleep(left.min(TICK));
+            }
             rest = LONGEST_REST.min(rest * 2);
         }
     }
@@ -264,6 +292,10 @@ impl Storage for S3Storage {
             }
             token = next;
         }
+    }
+
+    fn begin_stopping(&self) {
+        self.outage.begin_stopping();
     }
 
     fn width(&self) -> usize {

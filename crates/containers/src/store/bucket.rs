@@ -91,11 +91,11 @@ impl Store {
                 }
             },
             BucketAccess::Write | BucketAccess::WriteOrCreate => {
-                let options = &options.bucket;
-                let seats = if options.takeover == Takeover::IfAbandoned { 1 } else { SEATS };
-                let seat = Seat::take(&cache, "writer", seats)?;
-                let seat = seat.ok_or_else(|| OpenError::InUse(shown.clone().into()))?;
-                let fence = replica::take_bucket(&storage, &shown, seat.id(), *options)?;
+                let (is_brief, options) = (options.is_brief, &options.bucket);
+                let displaces = matches!(options.takeover, Takeover::Standby | Takeover::Now);
+                let seat = Seat::take(&cache, "writer", if displaces { SEATS } else { 1 })?;
+                let seat = seat.ok_or_else(|| Fence::refusal(&*storage, &shown))?;
+                let fence = replica::take_bucket(&storage, &shown, seat.id(), is_brief, *options)?;
                 (seat.folder.clone(), Claim::Seated { _seat: seat }, Some(fence))
             }
         };
@@ -143,6 +143,12 @@ impl Store {
 
     pub(crate) fn fence(&self) -> Option<&Fence> {
         self.bucket.as_ref()?.fence.as_deref()
+    }
+
+    /// Says that the process is stopping. If the bucket's server then answers nothing for three
+    /// seconds, every call fails from there on, which is as safe as a crash.
+    pub fn begin_stopping(&self) {
+        self.bucket.iter().for_each(|bucket| bucket.storage.begin_stopping());
     }
 
     /// Whether this opening has lost the right to write to its bucket, for good.

@@ -40,9 +40,11 @@ pub(super) fn apply_striping(objects: &Objects, striping: Option<Striping>) -> i
 }
 
 impl Store {
-    /// Does what is due on the stripes. Call it every few seconds while the store is served.
+    /// Does what is due on the stripes, and the removals that were put off. Call it every few
+    /// seconds while the store is served.
     pub fn tend_stripes(&self) -> Result<(), Error> {
         self.check_writer()?;
+        self.remove_postponed()?;
         self.objects.tend_stripes(&|| self.check_reserve())
     }
 

@@ -24,7 +24,7 @@ impl Seat {
             let folder = parent.join(format!("{role}-{number}"));
             DirBuilder::new().recursive(true).mode(0o700).create(&folder).at(&folder)?;
             let lock = File::open(&folder).at(&folder)?;
-            match if count == 1 { lock_soon(&lock) } else { lock.try_lock() } {
+            match if count == 1 { lock_soon(|| lock.try_lock()) } else { lock.try_lock() } {
                 Ok(()) => return Ok(Some(Self { folder, lock })),
                 Err(TryLockError::WouldBlock) => {}
                 Err(TryLockError::Error(error)) => return Err(error).at(&folder),

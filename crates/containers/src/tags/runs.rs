@@ -60,6 +60,16 @@ impl Runs {
         (runs, cursor)
     }
 
+    /// An empty list that must never be changed.
+    pub(super) fn without_folder() -> Self {
+        let (dir, current, saved_cursor, next_number) = Default::default();
+        Self { dir, current, saved_cursor, next_number }
+    }
+
+    pub(super) fn has_folder(&self) -> bool {
+        !self.dir.as_os_str().is_empty()
+    }
+
     pub(super) fn dir(&self) -> &Path {
         &self.dir
     }

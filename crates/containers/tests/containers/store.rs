@@ -83,6 +83,36 @@ fn one_writer_at_a_time_but_objects_can_be_reached_beside_it() {
 }
 
 #[test]
+fn a_brief_writer_keeps_others_out_too_and_they_can_tell() {
+    let (dir, mut brief) = (used_store(), StoreOptions::default());
+    brief.is_brief = true;
+    let _command = Store::open(dir.path(), &brief).unwrap();
+    fs::remove_file(dir.path().join(MARKER)).unwrap();
+    assert!(matches!(Store::open(dir.path(), &brief), Err(OpenError::Busy(_))));
+}
+
+#[test]
+fn the_writer_deletes_what_a_reader_has_pinned_only_after_that_has_closed() {
+    use prost::Message;
+    use sealstore_proto::internal::{self as wire, host_request::Call};
+
+    let dir = used_store();
+    let (writer, object) = (open(dir.path()).unwrap(), name(ObjectKind::Container, 5));
+    put(writer.objects(), object, b"frames");
+    let reader = Store::open_read_only(dir.path(), &StoreOptions::default()).unwrap();
+    reader.pin_objects();
+    let id = 5u128.to_be_bytes().to_vec().into();
+    let names = vec![wire::ObjectName { kind: wire::ObjectKind::Container.into(), id }];
+    let call = Some(Call::Remove(wire::RemoveObjects { names }));
+    writer.serve(wire::HostRequest { call }.encode_to_vec());
+    writer.tend_stripes().unwrap();
+    assert_eq!(reader.objects().read(object, Span::Whole).unwrap().payload, "frames");
+    reader.close().unwrap();
+    writer.tend_stripes().unwrap();
+    assert!(matches!(writer.objects().read(object, Span::Whole), Err(Error::NotFound)));
+}
+
+#[test]
 fn a_read_only_opening_changes_nothing() {
     let dir = used_store();
     fs::write(dir.path().join(MARKER), "damaged").unwrap();
@@ -91,7 +121,9 @@ fn a_read_only_opening_changes_nothing() {
     let entry = name(ObjectKind::LogEntry, 1);
     assert!(matches!(store.objects().remove(entry), Err(Error::Io(_))));
     assert_eq!(store.objects().read(entry, Span::Whole).unwrap().payload, "first");
-    assert_eq!(cursors(&store), ["", ""]);
+    assert_eq!(cursors(&store), ["1", ""], "it uses a copy of the store's own catalog");
+    let update = CatalogUpdate { cursor: "2".into(), ..CatalogUpdate::default() };
+    store.catalog().unwrap().update(&update).unwrap();
     store.tags().unwrap().add(&[], b"1").unwrap();
     store.close().unwrap();
     assert_eq!(read_files(dir.path()), before);

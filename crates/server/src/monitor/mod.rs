@@ -111,6 +111,7 @@ impl Monitor {
         match daemon.readiness() {
             _ if daemon.is_leaving() => Some("stopping"),
             _ if daemon.store().is_cut_off() => Some("cut off"),
+            _ if daemon.is_stalled() => Some("stalled"),
             Readiness::Blank => Some("blank"),
             Readiness::Locked => Some("locked"),
             Readiness::Ready { .. } => None,

@@ -1,12 +1,13 @@
 //! Turns the `AWS_` variables into a client.
 
-use std::{collections::BTreeMap, fs, time::Duration};
+use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 
 use object_store::{
     Certificate, ClientOptions, RetryConfig,
     aws::{AmazonS3, AmazonS3Builder, S3ConditionalPut},
 };
 
+use super::addresses::Resolver;
 use crate::Bucket;
 
 /// Time for a container on a slow line that many share.
@@ -37,6 +38,12 @@ pub(super) fn client(bucket: &Bucket) -> Result<AmazonS3, String> {
         let roots = Certificate::from_pem_bundle(&pem).map_err(|error| problem(&error))?;
         let only_these = options.with_no_system_certificates(true);
         options = roots.into_iter().fold(only_these, ClientOptions::with_root_certificate);
+    }
+    let url = endpoint(&variables).map_or("https://amazonaws.com", String::as_str);
+    if let Ok(url) = reqwest::Url::parse(url)
+        && let Some((host, port)) = url.host_str().zip(url.port_or_known_default())
+    {
+        options = options.with_dns_resolver(Arc::new(Resolver::new(host, port)));
     }
     let mut builder = AmazonS3Builder::new().with_client_options(options);
     for (name, value) in &variables {

@@ -1,0 +1,57 @@
+//! A check beside a writer, which tells damage from what that writer is just doing.
+//!
+//! Such a check may look for an object that `gc` has deleted since the check began, or for the
+//! spare of a log entry that is being written. A later check does not, so only what two of them
+//! find is reported.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use sealstore_client::{CheckReport, Client, Damage, Error, ObjectState};
+use sealstore_server::Mode;
+
+use crate::{context::Context, output::progress::Progress};
+
+const ATTEMPTS: usize = 10;
+
+/// How a check ended, and what it found until then.
+pub(super) type Checked = (Result<CheckReport, Error>, Vec<Damage>);
+
+/// Checks `share` of the data, and again if a writer has got in the way.
+pub(super) async fn check(context: &Context, share: f64) -> Result<Checked> {
+    let client = context.client().await?;
+    if context.daemon().await.is_none_or(|daemon| daemon.mode() == Mode::Normal) {
+        return Ok(once(&client, share).await);
+    }
+    for _ in 0..ATTEMPTS {
+        let checked = once(&client, share).await;
+        let doubtful = doubts(&checked);
+        // Reading the metadata alone is enough to miss the same objects again.
+        if doubtful.is_empty() || doubtful.is_subset(&doubts(&once(&client, 0.0).await)) {
+            return Ok(checked);
+        }
+    }
+    bail!("the store's writer kept deleting what this check read; run it with --server, or later")
+}
+
+async fn once(client: &Client, share: f64) -> Checked {
+    let mut found = Vec::new();
+    let check = client.check().share(share).on_progress(Progress::of_upkeep());
+    (check.on_damage(|damage| found.push(damage)).await, found)
+}
+
+/// The objects that a writer could have made look damaged. `None` stands for a log that could not
+/// be read to its end.
+fn doubts((report, found): &Checked) -> BTreeSet<Option<String>> {
+    let objects = found.iter().filter_map(|damage| match damage {
+        Damage::Object(object) => Some(object),
+        _ => None,
+    });
+    // A container is written at once, so one that is there but unsound is no writer's doing.
+    let doubtful = objects.filter(|object| {
+        object.state == ObjectState::Missing
+            || !["container", "stripe"].iter().any(|kind| object.name.starts_with(kind))
+    });
+    let log = matches!(report, Err(Error::Damaged | Error::Conflict)).then_some(None);
+    doubtful.map(|object| Some(object.name.clone())).chain(log).collect()
+}

@@ -1,0 +1,152 @@
+//! A daemon that goes away at a bad moment, and a bucket that hangs.
+
+use std::{
+    io::{self, Read},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    thread,
+};
+
+use crate::harness::Machine;
+
+/// A way to `server`. A number other than `u64::MAX` in `cut` has the next connection cut once the
+/// server has sent that many bytes, and is then used up.
+fn cutting(server: String, cut: Arc<AtomicU64>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let Ok(server) = TcpStream::connect(&server) else { continue };
+            let ends = [&client, &server].map(|end| end.try_clone().unwrap());
+            let limit = cut.swap(u64::MAX, SeqCst);
+            thread::spawn(move || io::copy(&mut &ends[0], &mut &ends[1]));
+            thread::spawn(move || {
+                io::copy(&mut (&server).take(limit), &mut &client).ok();
+                [client, server].map(|end| end.shutdown(Shutdown::Both))
+            });
+        }
+    });
+    url
+}
+
+#[test]
+fn a_restore_outlasts_a_daemon_that_goes_away_at_its_very_start() {
+    let machine = Machine::with_store();
+    machine.ok("tenant add web --out web.id --store s");
+    let (server, cut) = (machine.serve("--store s"), Arc::new(AtomicU64::new(u64::MAX)));
+    let url = cutting(server.url.replace("https://", ""), cut.clone());
+    let at = format!("--server {url} --allow-unshielded --identity web.id");
+    machine.feed(&format!("backup --name n - {at}"), b"content");
+    // In the outer handshake, in each of the two attestations, and in the session's own handshake.
+    for bytes in [0, 1500, 3500, 5000] {
+        cut.store(bytes, SeqCst);
+        let ran = machine.ok(&format!("cat n {at}"));
+        assert!(ran.text() == "content" && ran.stderr.contains("trying again"), "{}", ran.stderr);
+        cut.store(bytes, SeqCst);
+        machine.run(&format!("cat n {at} --retries 0")).failed(1, "cannot reach the daemon");
+    }
+}
+
+#[cfg(feature = "s3")]
+mod bucket {
+    use std::{
+        io::Write,
+        net::TcpListener,
+        sync::{
+            Arc,
+            atomic::{AtomicUsize, Ordering::SeqCst},
+        },
+        thread,
+    };
+
+    use rustix::process::Signal;
+    use sealstore_tests::{
+        relay::{Fate, relay},
+        s3::S3Server,
+    };
+
+    use crate::harness::{Machine, Running, noise, until};
+
+    const STORE: &str = "--store s3://bucket/backups";
+
+    /// Requests hang for longer than `until` waits, so a process that waits for them fails the test.
+    fn machine_at(address: std::net::SocketAddr) -> Machine {
+        let timeout = ("AWS_TIMEOUT".into(), "1h".into());
+        Machine::new().with_variables(S3Server::variables(address).into_iter().chain([timeout]))
+    }
+
+    #[test]
+    fn a_signal_ends_a_command_whose_bucket_hangs_from_the_start() {
+        thread::scope(|scope| {
+            for (line, has_key, status) in [
+                ("backup --name n -", false, 1),
+                ("check", true, 1),
+                ("snapshots", true, 1),
+                ("replicate copy", true, 1),
+                ("serve --listen 127.0.0.1:0", true, 0),
+            ] {
+                scope.spawn(move || {
+                    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+                    let machine = machine_at(silent.local_addr().unwrap());
+                    has_key.then(|| machine.ok("key generate"));
+                    let mut running =
+                        Running::start(&mut machine.command(&format!("{line} {STORE}")));
+                    let _request = silent.accept().unwrap();
+                    running.signal(Signal::TERM);
+                    assert_eq!(running.wait(), Some(status), "{line}");
+                });
+            }
+        });
+    }
+
+    #[test]
+    #[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
+    fn a_signal_ends_a_daemon_whose_bucket_hangs_under_a_backup() {
+        let bucket = S3Server::start();
+        // How many requests have hung, plus one while they are to hang.
+        let hung = Arc::new(AtomicUsize::new(0));
+        let counter = hung.clone();
+        let machine = machine_at(relay(bucket.address(), move |_| {
+            if counter.load(SeqCst) > 0 {
+                counter.fetch_add(1, SeqCst);
+                loop {
+                    thread::park();
+                }
+            }
+            Fate::Pass
+        }));
+        machine.feed(&format!("backup --name kept - {STORE}"), b"kept");
+        let mut server = machine.serve(&format!("{STORE} --shutdown-grace 3600 --lease 3600"));
+        hung.store(1, SeqCst);
+        let line = format!("backup --name n - --retries 0 {}", server.as_owner());
+        let mut backup = Running::start(&mut machine.command(&line));
+        backup.0.stdin.take().unwrap().write_all(&noise(1, 1000)).unwrap();
+        until(|| hung.load(SeqCst) > 1);
+        server.process.signal(Signal::TERM);
+        assert_eq!((server.process.wait(), backup.wait()), (Some(0), Some(1)));
+        hung.store(0, SeqCst);
+        machine.feed(&format!("backup --name next - {STORE}"), b"next");
+        assert_eq!(machine.column(&format!("snapshots {STORE}"), "name"), ["kept", "next"]);
+    }
+
+    #[test]
+    #[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
+    fn writers_of_a_bucket_take_turns_and_a_check_runs_beside_a_daemon() {
+        let bucket = S3Server::start();
+        let machine = machine_at(bucket.address());
+        thread::scope(|scope| {
+            // Two share a cache folder, and the third is as if on another machine.
+            for (name, cache) in [("a", "one"), ("b", "one"), ("c", "two")] {
+                let line = format!("backup --name {name} - {STORE} --cache-dir {cache} --lease 3");
+                let machine = &machine;
+                scope.spawn(move || machine.feed(&line, name.as_bytes()));
+            }
+        });
+        let _server = machine.serve(STORE);
+        assert!(machine.ok(&format!("check {STORE}")).text().contains("3 snapshots"));
+        machine.run(&format!("forget a {STORE}")).failed(1, "--server");
+    }
+}
