@@ -149,7 +149,7 @@ pub(super) const UNIVERSAL: &str = "config quiet";
 /// script can pass the same ones to all.
 #[rustfmt::skip]
 pub(super) const OPTIONS: &[(&str, &[Does], At, &str)] = &[
-    ("store", &[Connect, Serve, Replicate], At::Anywhere, "commands that use a store"),
+    ("store", &[Connect, Serve, Replicate], At::Anywhere, "commands that open, serve or copy a store"),
     ("server allow-unshielded retries accept-rollback", &[Connect], At::Anywhere,
         "commands that talk to a daemon"),
     ("identity owner-key passphrase-file", &[Connect, KeyFile], At::Anywhere,
@@ -158,7 +158,7 @@ pub(super) const OPTIONS: &[(&str, &[Does], At, &str)] = &[
     ("cache-dir", &[Connect, Serve], At::Anywhere, "commands that open a store"),
     ("open-unshielded", &[Connect], At::Store, "commands that read a store on this machine"),
     ("tenant", &[ForTenant, PerTenant], At::Anywhere,
-        "commands that act for one tenant, and this one does not"),
+        "commands that act for one tenant"),
     ("json", &[Json], At::Anywhere, "commands whose result has a form in JSON"),
     ("limit-upload", &[Send, Replicate], At::Anywhere,
         "what `backup`, `volume serve` and `replicate` send"),
