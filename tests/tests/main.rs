@@ -10,6 +10,7 @@ mod exposed_keys;
 mod hostile_host;
 mod keys;
 mod limits;
+mod places;
 mod privacy;
 mod protocol;
 mod quotas;

@@ -20,6 +20,7 @@ use crate::{
     interrupt,
     options::{Options, Place},
     output::{Printer, log, progress},
+    places,
 };
 
 /// An interrupted opening that takes longer is abandoned, which is as safe as a crash.
@@ -67,20 +68,26 @@ impl Context {
 
     /// Acts for a tenant, with its identity or with the owner's key.
     pub(crate) async fn client(&self) -> Result<Client> {
-        match (self.options.place()?, credentials::identity(&self.options)?) {
+        let client = match (self.options.place()?, credentials::identity(&self.options)?) {
             (Place::Server(url), Some(identity)) => {
                 let options = self.connect_options(self.options.tenant.as_deref())?;
                 self.patiently(async || Client::connect(url, &identity, options.clone()).await)
-                    .await
+                    .await?
             }
             (Place::Server(url), None) => {
                 let options = self.connect_options(self.options.tenant.as_deref())?;
                 let key = &self.owner_key().await?.key;
                 let owner = async || Owner::connect(url, key.clone(), options.clone()).await;
-                self.patiently(async || owner().await?.client().await).await
+                self.patiently(async || owner().await?.client().await).await?
             }
-            _ => Ok(self.connect(self.options.tenant.as_deref()).await?.client().await?),
+            _ => self.connect(self.options.tenant.as_deref()).await?.client().await?,
+        };
+        if let Some(option) = self.options.for_client_encryption
+            && client.attest().await?.store.encryption.is_none()
+        {
+            return Err(usage(format!("--{option} is for a client-encrypted store; leave it out")));
         }
+        Ok(client)
     }
 
     /// Acts for a tenant that the daemon has named, which to an identity can only be its own.
@@ -182,7 +189,18 @@ impl Context {
             });
             Ok::<_, DaemonError>(daemon)
         };
-        Ok(spawn_blocking(open).await??)
+        let daemon = spawn_blocking(open).await??;
+        if daemon.readiness() != Readiness::Blank {
+            self.remember_place();
+        }
+        Ok(daemon)
+    }
+
+    /// Notes that a store is at `--store`, so that no new one is made there by mistake.
+    pub(crate) fn remember_place(&self) {
+        if let Some(store) = self.options.store() {
+            places::known(&self.options).add(store, None);
+        }
     }
 
     /// Comes first, so that a mistyped enclave leaves no new store or key behind.

@@ -13,6 +13,7 @@ mod interrupt;
 mod options;
 mod output;
 mod passphrase;
+mod places;
 
 use std::thread;
 
@@ -49,6 +50,7 @@ async fn run(cli: Cli) -> Result<Outcome> {
     interrupt::exit_if_stuck(cli.command.ends_on_signal());
     let context = Context::new(options, cli.command.need());
     let outcome = cli.command.run(&context).await;
+    let outcome = outcome.map_err(|error| places::explain(&context.options, error));
     let closed = context.close().await;
     outcome.and_then(|outcome| closed.map(|()| outcome))
 }

@@ -5,10 +5,10 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use sealstore_server::{Daemon, DaemonError, DaemonOptions, Location, Mode, Settings};
+use sealstore_server::{Daemon, DaemonError, DaemonOptions, Location, Mode, Readiness, Settings};
 
 use crate::{
-    Client, ConnectOptions, Error, Owner, OwnerKey, Result, StoreSetup, StoreState,
+    Client, ConnectOptions, Error, KnownPlaces, Owner, OwnerKey, Result, StoreSetup, StoreState,
     channel::link::Link,
 };
 
@@ -23,6 +23,7 @@ pub struct EmbeddedOptions {
     store: Location,
     home: PathBuf,
     create: bool,
+    creates_anew: bool,
     open_unshielded: bool,
     read_only: bool,
     long_running: bool,
@@ -40,6 +41,7 @@ impl EmbeddedOptions {
             store,
             home: home.into(),
             create: false,
+            creates_anew: false,
             open_unshielded: false,
             read_only: false,
             long_running: false,
@@ -49,9 +51,18 @@ impl EmbeddedOptions {
         }
     }
 
-    /// Creates the store, and `owner.key` in the home folder, if they do not exist.
+    /// Creates the store, and `owner.key` in the home folder, if they do not exist. Where a store
+    /// has been used with this home folder and is gone, as when its disk is not mounted, opening
+    /// fails with [`Error::StoreVanished`] instead.
     pub fn create(mut self, create: bool) -> Self {
         self.create = create;
+        self
+    }
+
+    /// Like [`create`](Self::create), but also where a store has been and is gone. It is for when
+    /// a person has asked for a new store, as with `sealstore init`.
+    pub fn create_anew(mut self) -> Self {
+        (self.create, self.creates_anew) = (true, true);
         self
     }
 
@@ -94,11 +105,18 @@ impl EmbeddedOptions {
         self
     }
 
-    fn open(self, caller: Weak<()>) -> Result<(Daemon, OwnerKey, ConnectOptions)> {
+    fn open(
+        self,
+        expects_a_store: bool,
+        caller: Weak<()>,
+    ) -> Result<(Daemon, OwnerKey, ConnectOptions)> {
         if self.create && self.read_only {
             return Err(Error::invalid("a store cannot be created read-only"));
         }
         let is_new = self.create && !self.store.has_store().map_err(DaemonError::from)?;
+        if is_new && expects_a_store {
+            return Err(Error::StoreVanished(self.store.to_string()));
+        }
         let mode = match (self.open_unshielded, self.read_only) {
             (true, _) => Mode::Rescue,
             (_, true) => Mode::ReadOnly,
@@ -139,12 +157,23 @@ fn key_in(home: &Path, may_create: bool) -> Result<OwnerKey> {
 impl Owner {
     /// Starts a daemon in this process. A store that this creates is blank until [`Owner::init`].
     pub async fn embedded(options: EmbeddedOptions) -> Result<Self> {
+        let (places, place) = (KnownPlaces::in_home(&options.home), options.store.clone());
+        let expects_a_store = options.create && !options.creates_anew && places.has(&place);
         // It goes with this future, which ends the wait for another writer.
         let waiting = Arc::new(());
         let caller = Arc::downgrade(&waiting);
-        let opened = tokio::task::spawn_blocking(|| options.open(caller)).await;
+        let opened =
+            tokio::task::spawn_blocking(move || options.open(expects_a_store, caller)).await;
         let (daemon, key, connect) = opened.map_err(Error::protocol)??;
-        Self::in_process(daemon, key, connect).await
+        if daemon.readiness() != Readiness::Blank {
+            places.add(&place, None);
+        } else if expects_a_store {
+            daemon.close().await?;
+            return Err(Error::StoreVanished(place.to_string()));
+        }
+        let mut owner = Self::in_process(daemon, key, connect).await?;
+        owner.place = Some((places, place));
+        Ok(owner)
     }
 
     /// Acts as the owner of a daemon that already runs in this process.

@@ -208,6 +208,12 @@ pub enum Error {
     /// The caller's writer failed.
     #[error("cannot write the restored data: {0}")]
     Write(Arc<io::Error>),
+    /// No store is where this client has used one, and none was made.
+    #[cfg(feature = "embedded")]
+    #[error(
+        "{0:?} is not a store, though this client has used one there: its disk may be unmounted, so mount that and try again; to start anew there, run `sealstore init` or use `EmbeddedOptions::create_anew`"
+    )]
+    StoreVanished(String),
     /// The embedded daemon cannot open or close the store.
     #[cfg(feature = "embedded")]
     #[error("{0}")]

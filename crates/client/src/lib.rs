@@ -36,6 +36,8 @@ mod identity;
 mod key_file;
 mod options;
 mod owner;
+#[cfg(feature = "embedded")]
+mod places;
 mod restore;
 mod snapshot;
 mod stats;
@@ -66,6 +68,8 @@ pub use owner::{
     key::OwnerKey,
     policy::{Grant, Limits, Policy, Right, Tenant},
 };
+#[cfg(feature = "embedded")]
+pub use places::KnownPlaces;
 pub use restore::Restore;
 pub use sealstore_attestation::{EnclavePolicy, Measurement, Proof, Verifier};
 pub use sealstore_authority::{

@@ -159,6 +159,7 @@ impl DaemonOptions {
     /// Reports what [`Daemon::open`](crate::Daemon::open) would refuse at once, changing nothing.
     pub fn check(&self, may_create: bool) -> Result<(), DaemonError> {
         self.settings.check()?;
+        self.store.check().map_err(OpenError::from)?;
         let Location::Folder(folder) = &self.store else { return Ok(()) };
         if self.store.contains(&Location::Folder(self.home.clone())) {
             return Err(DaemonError::HomeInStore(self.home.clone()));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use sealstore_authority::{KeyHeader, encryption, policy};
-use sealstore_client::{Encryption, StoreDetails, StoreSetup};
+use sealstore_client::{Encryption, StoreDetails, StoreSetup, StoreState};
 use sealstore_server::{BackendKind, Location, Readiness};
 
 use super::{attest, privacy::PrivacyFlags, shield::Shield};
@@ -12,6 +12,7 @@ use crate::{
     exit::usage,
     options::Place,
     output::{log, shown_store},
+    places,
 };
 
 #[derive(Debug, Args)]
@@ -54,21 +55,29 @@ impl Init {
             context.open_or_create(store).await?;
         }
         let store = context.owner_of_any_store().await?.init(setup).await?;
+        if let Place::Store(location) = place {
+            places::known(&context.options).add(location, Some(store.id));
+        }
         context.owner_key().await?.urge_a_copy();
         let text = format!("created the {} store {}", protection(&store), store.id);
         context.print.result(attest::store_json(&store), text)
     }
 }
 
-/// Makes whatever a backup into `location` lacks: the owner's key, the store and the tenant.
+/// Makes whatever a backup into `location` lacks: the owner's key, the store and the tenant. Where
+/// this machine has used a store, only `init` makes another.
 pub(super) async fn prepare_for_backup(context: &Context, location: &Location) -> Result<()> {
     let tenant = context.options.tenant.as_deref().filter(|name| *name != policy::LOCAL_TENANT);
     tenant
         .map(policy::check_name)
         .transpose()
         .map_err(|rule| usage(format!("--tenant: {rule}")))?;
-    let readiness = context.open_or_create(location).await?.readiness();
-    if readiness == Readiness::Blank {
+    let known = places::known(&context.options);
+    if known.has(location) {
+        if context.owner().await?.state().await? == StoreState::Blank {
+            return Err(places::vanished(location, places::INIT));
+        }
+    } else if context.open_or_create(location).await?.readiness() == Readiness::Blank {
         let setup = setup(context, Vec::new(), Shield::default())?;
         let store = context.owner().await?.init(setup).await?;
         log::notice(format!(
@@ -78,12 +87,21 @@ pub(super) async fn prepare_for_backup(context: &Context, location: &Location) -
         ));
         context.owner_key().await?.urge_a_copy();
     }
-    if let Some(name) = tenant {
-        let owner = context.owner().await?;
-        if owner.policy().await?.tenants().iter().all(|tenant| tenant.name != name) {
-            owner.edit_policy(|policy| policy.add_tenant(name)).await?;
-            log::notice(format!("Added the new tenant {name}."));
-        }
+    let owner = context.owner().await?;
+    let store = owner.attest().await?.store.id;
+    // Disks that take turns at one mount point are usual, so this is no error.
+    if known.knows_only_others(location, store) {
+        log::warning(format!(
+            "{} holds another store than this machine has used there; check that the right disk is mounted",
+            shown_store(location)
+        ));
+    }
+    known.add(location, Some(store));
+    if let Some(name) = tenant
+        && owner.policy().await?.tenants().iter().all(|tenant| tenant.name != name)
+    {
+        owner.edit_policy(|policy| policy.add_tenant(name)).await?;
+        log::notice(format!("Added the new tenant {name}."));
     }
     Ok(())
 }

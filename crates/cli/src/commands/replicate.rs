@@ -20,6 +20,7 @@ use crate::{
     exit::{Outcome, usage},
     options::values::{self, Rate, Span},
     output::{count, headed_table, json::time, local_time, log, progress::Progress, size},
+    places::{self, KeylessPlaces},
 };
 
 #[derive(Debug, Args)]
@@ -36,6 +37,9 @@ pub(crate) struct Replicate {
     /// How many objects to have in flight, from 1 to 64; each takes about 15 MiB
     #[arg(long, value_name = "N", default_value_t = Replica::DEFAULT_JOBS, value_parser = jobs())]
     jobs: NonZeroUsize,
+    /// Make a new copy even where this machine has used a store or a copy that is gone
+    #[arg(long, conflicts_with_all = ["list", "rewind"])]
+    init: bool,
     /// Copy nothing, and list the copy's restore points
     #[arg(long, conflicts_with_all = ["delete_after", "verify", "jobs"])]
     list: bool,
@@ -55,11 +59,12 @@ fn jobs() -> impl TypedValueParser<Value = NonZeroUsize> {
 impl Replicate {
     pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let target = with_own_variables(Location::from_path(&self.target).map_err(usage)?);
+        let known = KeylessPlaces::of(&context.options);
         if self.list {
-            return list(context, target).await.map(|()| Outcome::Done);
+            return list(context, known, target).await.map(|()| Outcome::Done);
         }
         if let Some(time) = self.rewind {
-            return self.rewind(context, target, time).await.map(|()| Outcome::Done);
+            return self.rewind(context, known, target, time).await.map(|()| Outcome::Done);
         }
         let source = context.options.store().cloned();
         let source = source.ok_or_else(|| usage("say what to copy, with --store DIR"))?;
@@ -72,13 +77,14 @@ impl Replicate {
             }
         };
         let (copied, deleted) =
-            spawn_blocking(move || self.update(&source, &target, &advance)).await??;
+            spawn_blocking(move || self.update(&known, &source, &target, &advance)).await??;
         drop(progress);
         report(context, &copied, deleted)
     }
 
     fn update(
         &self,
+        known: &KeylessPlaces,
         source: &Location,
         target: &Location,
         progress: &(dyn Fn(u64) + Sync),
@@ -87,7 +93,10 @@ impl Replicate {
             return Err(usage("the copy must be apart from the store; choose another target"));
         }
         // First, so that a mistyped source leaves no target behind.
-        let source = source.open_storage()?;
+        let source = known.open(source)?;
+        if !self.init && known.has(target) && !target.has_store()? {
+            return Err(places::vanished(target, "add --init"));
+        }
         let replica = Replica::open(target)?.jobs(self.jobs);
         let update = || match self.verify {
             true => replica.verify_and_update(source.clone(), progress),
@@ -103,13 +112,20 @@ impl Replicate {
             },
             copied => (copied?, 0),
         };
+        known.add(target);
         Ok((copied, deleted + delete()?))
     }
 
-    async fn rewind(self, context: &Context, target: Location, time: SystemTime) -> Result<()> {
+    async fn rewind(
+        self,
+        context: &Context,
+        known: KeylessPlaces,
+        target: Location,
+        time: SystemTime,
+    ) -> Result<()> {
         let rewind = move || {
             // Opening a copy would make one where there is none.
-            target.open_storage()?;
+            known.open(&target)?;
             let replica = Replica::open(&target)?.jobs(self.jobs);
             let point = replica.rewind(time)?;
             self.discard_later.then(|| replica.discard_later()).transpose()?;
@@ -186,9 +202,9 @@ fn report(context: &Context, copied: &Copied, deleted: u64) -> Result<Outcome> {
     Ok(if damaged.is_empty() { Outcome::Done } else { Outcome::Partial })
 }
 
-async fn list(context: &Context, target: Location) -> Result<()> {
+async fn list(context: &Context, known: KeylessPlaces, target: Location) -> Result<()> {
     let read = move || {
-        let replica = Replica::new(target.open_storage()?);
+        let replica = Replica::new(known.open(&target)?);
         anyhow::Ok((replica.point()?, replica.points()?))
     };
     let (shown, points) = spawn_blocking(read).await??;

@@ -16,6 +16,7 @@ use crate::{
     exit::usage,
     interrupt::{self, Interrupted},
     output::{log, shown_store},
+    places,
 };
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7457";
@@ -34,6 +35,9 @@ pub(crate) struct Serve {
     /// If there is no store, make a blank one for the holder of this key to `init` from afar
     #[arg(long, value_name = "PUBLIC_KEY")]
     owner: Option<PublicKey>,
+    /// With --owner: make it even where this machine has used a store that is gone
+    #[arg(long, requires = "owner")]
+    init: bool,
     /// Beside a running daemon, only have the owner seal the keys to --enclave, and then exit
     #[arg(long, conflicts_with = "owner")]
     prepare: bool,
@@ -73,6 +77,7 @@ impl Serve {
                 () = interrupt::wait() => return,
                 () = daemon.unlocked(), if is_waiting => {}
             }
+            context.remember_place();
             if self.prepare {
                 log::note("The keys are sealed to this enclave; restart the daemon with it.");
             } else {
@@ -112,8 +117,9 @@ impl Serve {
             }
             options = options.takeover(Takeover::Standby);
         }
-        context::check(&options, self.owner.is_some())?;
-        if let Some(owner) = self.owner {
+        let owner = self.owner.filter(|_| self.init || !places::known(given).has(store));
+        context::check(&options, owner.is_some())?;
+        if let Some(owner) = owner {
             options = options.create(owner);
         }
         allow_many_connections();

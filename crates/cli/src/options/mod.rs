@@ -118,6 +118,8 @@ pub(crate) struct Options {
     pub cache_dir: Option<PathBuf>,
     pub proof_enclave: Option<PathBuf>,
     pub speculative_keys: bool,
+    /// An option that was typed, and that only a client-encrypted store honours.
+    pub for_client_encryption: Option<&'static str>,
     pub json: bool,
     pub settings: Settings,
     pub listen: Option<String>,
@@ -182,6 +184,9 @@ impl Options {
             cache_dir: all.cache_dir.or(default_cache),
             proof_enclave: all.proof_enclave,
             speculative_keys: all.speculative_keys.unwrap_or(false),
+            for_client_encryption: ["proof-enclave", "speculative-keys"]
+                .into_iter()
+                .find(|option| line.has(option)),
             json: flags.json,
             listen: all.daemon.listen.clone(),
             metrics: all.daemon.metrics.clone(),
@@ -223,7 +228,7 @@ pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
 }
 
-fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
+pub(crate) fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
     let base = path_variable(variable).filter(|folder| folder.is_absolute());
     Some(base.or_else(|| Some(env::home_dir()?.join(under_home)))?.join("sealstore"))
 }

@@ -67,6 +67,8 @@ fn a_script_may_reach_the_store_the_same_way_in_every_command() {
     }
     machine.ok(&format!("{way} tenant add a --out a.id --tenant a"));
     assert!(machine.has("c") && machine.has("audit"));
+    let line = format!("{way} backup file --speculative-keys");
+    machine.run(&line).failed(2, "client-encrypted");
 }
 
 #[test]

@@ -144,13 +144,27 @@ impl Memory {
     }
 
     fn folder(&self, seen: &Seen) -> Option<PathBuf> {
-        let name = Digest::of(&[seen.store?.as_bytes(), self.place.as_bytes()]);
-        Some(self.folder.as_ref()?.join(format!("{name:.32}")))
+        Some(self.folder.as_ref()?.join(folder_name(seen.store?.as_bytes(), &self.place)))
     }
 
     fn lock(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Whether `folder` remembers a store at `place`. That takes the store's id, which is the digest
+/// of its first owners. So a store is found only while its owner keys have not changed.
+#[cfg(feature = "embedded")]
+pub(crate) fn has_place(folder: &Path, place: &str) -> bool {
+    fs::read_dir(folder).into_iter().flatten().flatten().any(|store| {
+        read_header(&store.path()).is_some_and(|header| {
+            store.file_name() == *folder_name(header.owners.as_bytes(), place)
+        })
+    })
+}
+
+fn folder_name(store: &[u8], place: &str) -> String {
+    format!("{:.32}", Digest::of(&[store, place.as_bytes()]))
 }
 
 fn file_name(witness: &[u8]) -> String {

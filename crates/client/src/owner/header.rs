@@ -38,6 +38,10 @@ impl Owner {
             self.begin_encryption(encryption, &mut proposal).await?;
         }
         let header = self.propose(&claimed, proposal, &self.key).await?;
+        #[cfg(feature = "embedded")]
+        if let Some((places, place)) = &self.place {
+            places.add(place, Some(header.store()));
+        }
         if setup.encryption.is_some() && !self.connection.link.is_embedded() {
             self.connection.memory.keeps_mode(true);
         }

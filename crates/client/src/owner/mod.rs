@@ -70,6 +70,9 @@ impl StoreSetup {
 pub struct Owner {
     connection: Arc<Connection>,
     key: OwnerKey,
+    /// Where an embedded store is, to be remembered once the store is set up.
+    #[cfg(feature = "embedded")]
+    pub(crate) place: Option<(crate::KnownPlaces, sealstore_server::Location)>,
 }
 
 impl Owner {
@@ -89,7 +92,12 @@ impl Owner {
 
     pub(crate) fn over(link: Link, key: OwnerKey, options: ConnectOptions) -> Result<Self> {
         let connection = Connection::new(link, &key.signing, Anchor::Owner(key.clone()), options)?;
-        Ok(Self { connection: Arc::new(connection), key })
+        Ok(Self {
+            connection: Arc::new(connection),
+            key,
+            #[cfg(feature = "embedded")]
+            place: None,
+        })
     }
 
     /// What the daemon says of its store. Nothing is proved by that.

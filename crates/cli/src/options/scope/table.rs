@@ -77,7 +77,7 @@ pub(super) const COMMANDS: &[(&str, &[Does], &str)] = &[
     ("unforget", CHANGE_TENANT, "SELECT all"),
     ("gc", &[Connect, Json, ForTenant, Write, Rewrite, Survey], "now max-waste dry-run"),
     ("optimize", &[Connect, Json, Write, Rewrite, Optimize, Survey], "alpha dry-run"),
-    ("check", &[Connect, Json, PerTenant, Write, Survey], "share metadata-only"),
+    ("check", &[Connect, Json, PerTenant, Survey], "share metadata-only"),
     ("repair", &[Connect, Json, Write, Rewrite, Survey], ""),
     ("stats", &[Connect, Json, PerTenant], ""),
     ("status", &[Connect, Json, PerTenant], "max-age strict"),
@@ -109,14 +109,16 @@ pub(super) const COMMANDS: &[(&str, &[Does], &str)] = &[
     ("encryption renew", CHANGE, ""),
     ("attest", READ, ""),
     ("recover", CHANGE, "SHIELD"),
-    ("replicate", &[Replicate, Json], "delete-after verify jobs list rewind discard-later"),
+    ("replicate", &[Replicate, Json], "delete-after verify jobs init list rewind discard-later"),
     ("leakage", &[Replay, Reduce, Json], "tenants plot PRIVACY"),
-    ("serve", DAEMON, "listen metrics host owner prepare read-only standby"),
+    ("serve", DAEMON, "listen metrics host owner init prepare read-only standby"),
     ("key-server", &[ServeKeys, Json], "dir listen owner"),
     ("enclave measure", &[Json], ""),
     ("completions", &[], ""),
     ("man", &[], "out-dir"),
 ];
+
+const SHIELD: &str = "measurement min-security-version tcb-status max-collateral-age-days";
 
 /// What the words in capitals stand for.
 #[cfg(test)]
@@ -125,7 +127,7 @@ pub(super) const FAMILIES: &[(&str, &str)] = &[
     ("SELECT", "name tag before"),
     ("KEEP", "keep-last keep-hourly keep-daily keep-weekly keep-monthly keep-yearly keep-within"),
     ("PASSPHRASE", "new-passphrase-file ask-passphrase"),
-    ("SHIELD", "measurement min-security-version tcb-status max-collateral-age-days"),
+    ("SHIELD", SHIELD),
     ("PRIVACY", "privacy max-references budget-percent counters epoch-chunks epoch-time access \
         anonymity eviction pad-frames"),
 ];
@@ -254,6 +256,12 @@ pub(super) const CLASHES: &[Clash] = &[
         options: "utc",
         when: |line| line.value("snapshots").is_some(),
         reason: "is for the --keep-* rules, not for snapshots that are named; leave it out",
+    },
+    Clash {
+        command: "recover",
+        options: "take-over",
+        when: |line| !SHIELD.split(' ').any(|option| line.has(option)),
+        reason: "is not needed, since `recover` alone works beside the writer; pass it to `serve`",
     },
     Clash {
         command: "identity add",

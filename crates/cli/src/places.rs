@@ -1,0 +1,80 @@
+//! Stores that are not where this machine has used them, most often since a disk is not mounted.
+
+use std::sync::Arc;
+
+use anyhow::{Error, Result, anyhow};
+use sealstore_client::KnownPlaces;
+use sealstore_containers::{OpenError, Storage};
+use sealstore_server::{DaemonError, Location};
+
+use crate::{
+    options::{Options, xdg_folder},
+    output::shown_store,
+};
+
+pub(crate) const INIT: &str = "run `sealstore init`";
+
+pub(crate) fn known(options: &Options) -> KnownPlaces {
+    KnownPlaces::in_home(&options.home)
+}
+
+/// `remedy` is how to make a new store or copy at `place` all the same.
+pub(crate) fn vanished(place: &Location, remedy: &str) -> Error {
+    anyhow!("{}; to start anew there, {remedy}", whereabouts(place))
+}
+
+fn whereabouts(place: &Location) -> String {
+    let advice = match place.folder() {
+        Some(_) => "its disk may be unmounted, so mount that and try again",
+        None => "check AWS_ENDPOINT_URL, and whether that server's disk is unmounted",
+    };
+    format!(
+        "{} is not a store, though this machine has used one there: {advice}",
+        shown_store(place)
+    )
+}
+
+/// The usual advice for a missing store is to make one, which is wrong if its disk is only away.
+pub(crate) fn explain(options: &Options, error: Error) -> Error {
+    let is_missing =
+        matches!(error.downcast_ref(), Some(DaemonError::Store(OpenError::NotAStore(_))));
+    match options.store() {
+        Some(store) if is_missing && known(options).has(store) => {
+            vanished(store, &format!("{INIT}, or add --init to `serve --owner`"))
+        }
+        _ => error,
+    }
+}
+
+/// The places that `replicate` knows. It needs no key, and makes no home folder on a machine that
+/// has none, so there it keeps them in the XDG state folder.
+pub(crate) struct KeylessPlaces {
+    /// The first is the one that is added to.
+    all: Vec<KnownPlaces>,
+}
+
+impl KeylessPlaces {
+    pub(crate) fn of(options: &Options) -> Self {
+        let home = Some(options.home.clone()).filter(|home| home.is_dir());
+        let folders = home.into_iter().chain(xdg_folder("XDG_STATE_HOME", ".local/state"));
+        Self { all: folders.map(KnownPlaces::in_home).collect() }
+    }
+
+    pub(crate) fn has(&self, place: &Location) -> bool {
+        self.all.iter().any(|known| known.has(place))
+    }
+
+    pub(crate) fn add(&self, place: &Location) {
+        if let Some(known) = self.all.first() {
+            known.add(place, None);
+        }
+    }
+
+    /// The objects of the store that should be at `place`.
+    pub(crate) fn open(&self, place: &Location) -> Result<Arc<dyn Storage>> {
+        match place.open_storage() {
+            Err(OpenError::NotAStore(_)) if self.has(place) => Err(anyhow!(whereabouts(place))),
+            opened => Ok(opened.inspect(|_| self.add(place))?),
+        }
+    }
+}
