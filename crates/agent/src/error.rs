@@ -44,6 +44,9 @@ pub enum Error {
     /// None of the sources could be read. Holds the first problem, if there was one.
     #[error("nothing was saved{}", .0.as_ref().map(|p| format!(": {p}")).unwrap_or_default())]
     NothingSaved(Option<Problem>),
+    /// The input holds no data, and [`Backup::allow_empty`](crate::Backup::allow_empty) is not set.
+    #[error("{0}, so no snapshot was made: pass --allow-empty if that is right")]
+    NoData(&'static str),
     /// Two different sources would have the same path in the snapshot.
     #[error("two sources would both be kept as {0}: give them as absolute paths")]
     SourcesCollide(TreePath),

@@ -65,6 +65,8 @@ pub struct Problem {
     pub missing: Vec<Range<u64>>,
     /// Where a restore put the rest of a damaged file, with zeros for what is lost.
     pub kept_as: Option<TreePath>,
+    /// The path is known not to be a directory, so the problem hides no other paths.
+    pub(crate) is_leaf: bool,
 }
 
 /// What became of a path that had a problem.
@@ -77,8 +79,14 @@ pub enum ProblemKind {
     Damaged,
     /// It was kept, but without some of its metadata.
     Metadata,
-    /// It changed while it was read. What was read is kept.
+    /// It changed each time that it was read. What was read last is kept.
     Changed,
+    /// It held data at an earlier backup of the job and now holds none, like an unmounted disk.
+    Emptied,
+    /// The snapshot that is being read lacks it or a part of it, because its backup fell short.
+    Unsaved,
+    /// It is a mount point that the backup was told not to enter.
+    MountLeftOut,
     /// It was deleted between the listing of its directory and its turn.
     Vanished,
     /// It was handled by a rule that the user may not expect.
@@ -98,12 +106,23 @@ pub struct Report {
 impl ProblemKind {
     /// Whether something that was asked for is missing from the result.
     pub fn is_failure(self) -> bool {
-        matches!(self, Self::Skipped | Self::Damaged | Self::Metadata)
+        !matches!(self, Self::Vanished | Self::Notice | Self::MountLeftOut)
+    }
+}
+
+impl Problem {
+    pub(crate) fn new(
+        path: impl AsRef<Path>,
+        kind: ProblemKind,
+        reason: impl fmt::Display,
+    ) -> Self {
+        let (path, reason) = (path.as_ref().to_owned(), reason.to_string());
+        Self { path, kind, reason, missing: Vec::new(), kept_as: None, is_leaf: false }
     }
 }
 
 impl Report {
-    /// Whether nothing was skipped. A command exits with 3 when this is false.
+    /// Whether the result holds all that was asked for. A command exits with 3 when this is false.
     pub fn is_complete(&self) -> bool {
         self.totals.failures == 0
     }
@@ -114,6 +133,8 @@ impl fmt::Display for Problem {
         let verb = match self.kind {
             ProblemKind::Skipped => "skipped ",
             ProblemKind::Damaged => "damaged ",
+            ProblemKind::Unsaved => "incomplete ",
+            ProblemKind::MountLeftOut => "left out ",
             _ => "",
         };
         write!(f, "{verb}{}: {}", shown(&self.path), self.reason)
@@ -175,8 +196,7 @@ impl Reporter {
         kind: ProblemKind,
         reason: impl fmt::Display,
     ) {
-        let (path, reason) = (path.as_ref().to_owned(), reason.to_string());
-        self.add(Problem { path, kind, reason, missing: Vec::new(), kept_as: None });
+        self.add(Problem::new(path, kind, reason));
     }
 
     pub(crate) fn add(&mut self, problem: Problem) {

@@ -39,6 +39,7 @@ mod restore;
 mod retention;
 mod retry;
 mod tarball;
+mod unsaved;
 mod worker;
 
 pub use archive::{Archive, Change, Diff, Entries, Extract, Gap, Loss, Losses};

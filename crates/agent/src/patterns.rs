@@ -90,12 +90,16 @@ impl Patterns {
 
     /// A path under which lies all that the selector can match.
     pub(crate) fn scope(&self) -> TreePath {
-        let scopes = self.0.iter().filter(|pattern| !pattern.negated).map(|pattern| {
+        self.scopes().reduce(|a, b| a.common_part(&b)).unwrap_or_default()
+    }
+
+    /// The same for each pattern on its own.
+    pub(crate) fn scopes(&self) -> impl Iterator<Item = TreePath> {
+        self.0.iter().filter(|pattern| !pattern.negated).map(|pattern| {
             let names = pattern.glob.strip_prefix('/').unwrap_or_default().split('/');
             let plain = names.take_while(|name| !name.contains(SPECIAL));
             TreePath::new(plain.collect::<std::path::PathBuf>())
-        });
-        scopes.reduce(|a, b| a.common_part(&b)).unwrap_or_default()
+        })
     }
 
     fn compile(&self, forms: impl Fn(&str) -> Vec<String>) -> Result<Matcher> {

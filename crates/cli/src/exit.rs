@@ -13,6 +13,13 @@ pub(crate) enum Outcome {
     Partial,
 }
 
+impl Outcome {
+    /// The outcome of two steps together.
+    pub(crate) fn and(self, other: Self) -> Self {
+        if self == Self::Done { other } else { self }
+    }
+}
+
 impl From<&Report> for Outcome {
     fn from(report: &Report) -> Self {
         if report.is_complete() { Self::Done } else { Self::Partial }

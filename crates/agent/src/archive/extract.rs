@@ -19,7 +19,7 @@ pub(crate) const STAND_IN: &str = "this directory's mode, owner and time are los
 /// What to take out of a snapshot. By default, everything.
 #[derive(Clone, Debug, Default)]
 pub struct Extract {
-    include: Patterns,
+    pub(crate) include: Patterns,
 }
 
 impl Extract {

@@ -9,16 +9,17 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::packer::Packer;
-use super::reading::{ExtentReader, Identity, Opened};
+use super::reading::{ExtentReader, Identity, Opened, Waiting};
 use super::tiny;
 use super::tree::Tree;
 use crate::disk::xattrs::Holder;
 use crate::disk::{Inode, Place, Status, find_holes};
 use crate::entry::{Link, extents};
-use crate::{Entry, Kind, ProblemKind, Result, TreePath, Xattr};
+use crate::{Entry, Kind, Problem, ProblemKind, Result, TreePath, Xattr};
 
-pub(super) const CHANGED: &str =
-    "it changed while it was read, so the saved copy may be inconsistent";
+/// How often a file is read before it counts as one that keeps changing.
+const MAX_READS: u32 = 3;
+const CHANGED: &str = "it kept changing while it was read, so the saved copy may be inconsistent";
 
 /// Something that the walk came upon.
 pub(super) struct Found {
@@ -35,6 +36,14 @@ pub(super) struct Files<'a> {
     pub group: Vec<Found>,
     /// Saved inodes that have names still to come.
     linked: HashMap<Inode, Box<Linked>>,
+    waiting: Waiting,
+}
+
+/// How one read of a file went.
+enum Content {
+    Whole(Entry),
+    Changed(Entry),
+    Unreadable(io::Error),
 }
 
 struct Linked {
@@ -46,7 +55,12 @@ struct Linked {
 
 impl<'a> Files<'a> {
     pub(super) fn new(packer: &'a mut Packer) -> Self {
-        Self { tree: Tree::new(packer), group: Vec::new(), linked: HashMap::new() }
+        Self {
+            tree: Tree::new(packer),
+            group: Vec::new(),
+            linked: HashMap::new(),
+            waiting: Waiting::default(),
+        }
     }
 
     pub(super) fn add(&mut self, place: Place<'_>, found: Found) -> Result<()> {
@@ -72,7 +86,7 @@ impl<'a> Files<'a> {
             Ok(Some(saved)) => saved,
             Ok(None) => return Ok(()),
             Err(cause) => {
-                self.unreadable(&found.on_disk, found.is_source, &cause);
+                self.not_read(&found, &cause);
                 return Ok(());
             }
         };
@@ -127,45 +141,80 @@ impl<'a> Files<'a> {
         {
             return Ok(Ok(Some((entry, found.status))));
         }
-        let opened = match Opened::new(place, found.status.file_type) {
-            Ok(opened) => opened,
-            Err(cause) => return Ok(Err(cause)),
-        };
-        let Opened { file, status, .. } = &opened;
-        let mut entry = Entry { size: status.size, ..status.entry(found.path.clone(), Kind::File) };
-        entry.xattrs = self.xattrs(&Holder::Open(file.as_fd()), &found.on_disk);
-        if status.may_have_holes {
-            entry.content.holes = find_holes(file, status.size);
+        let (mut reads, bytes_before) = (0, self.tree.packer.reporter.report.totals.bytes);
+        loop {
+            reads += 1;
+            let mut opened = match Opened::new(place, found.status.file_type) {
+                Ok(opened) => opened,
+                Err(cause) => return Ok(Err(cause)),
+            };
+            let can_start_over = reads < MAX_READS;
+            let mut entry = match self.content(&mut opened, found, can_start_over)? {
+                Content::Whole(entry) => entry,
+                Content::Unreadable(cause) => return Ok(Err(cause)),
+                Content::Changed(_) if can_start_over => {
+                    // What was appended stays in the snapshot, unused.
+                    self.tree.packer.reporter.report.totals.bytes = bytes_before;
+                    self.waiting.until_quiet(&opened.file);
+                    self.tree.packer.tick()?;
+                    continue;
+                }
+                Content::Changed(entry) => {
+                    self.problem(&found.on_disk, ProblemKind::Changed, CHANGED);
+                    entry
+                }
+            };
+            entry.xattrs = self.xattrs(&Holder::Open(opened.file.as_fd()), &found.on_disk);
+            return Ok(Ok(Some((entry, opened.status))));
         }
-        let packer = &mut *self.tree.packer;
+    }
+
+    /// Appends the file's content once. Only a whole read is noted in the cache as that file's.
+    fn content(
+        &mut self,
+        opened: &mut Opened,
+        found: &Found,
+        can_start_over: bool,
+    ) -> Result<Content> {
+        let (packer, status) = (&mut *self.tree.packer, opened.status);
+        if !packer.dry_run {
+            opened.settle();
+        }
+        let mut entry = Entry { size: status.size, ..status.entry(found.path.clone(), Kind::File) };
+        if status.may_have_holes {
+            entry.content.holes = find_holes(&opened.file, status.size);
+        }
         if packer.dry_run {
             packer.reporter.report.totals.bytes += entry.stored_len();
-            return Ok(Ok(Some((entry, *status))));
+            return Ok(Content::Whole(entry));
         }
         let mut identity = Identity::default();
-        identity.add(&entry.path, status, &entry.content.holes);
+        identity.add(&entry.path, &status, &entry.content.holes);
+        let is_plain = status.file_type == FileType::RegularFile;
         let reused = if is_plain { packer.reuse(identity.key())? } else { None };
         if let Some([appended]) = reused.as_deref() {
-            return Ok(Ok(Some((appended.place(entry), *status))));
+            return Ok(Content::Whole(appended.place(entry)));
         }
         let mark = packer.mark();
-        let mut reader = ExtentReader::new(file, extents(&entry.content.holes, status.size));
+        let extents = extents(&entry.content.holes, status.size);
+        let mut reader = ExtentReader::new(opened, extents, can_start_over);
         let appended = packer.append(&mut reader)?;
         let early_end = reader.early_end();
         drop(reader);
         if let Some(cause) = appended.failure {
-            return Ok(Err(cause));
+            return Ok(Content::Unreadable(cause));
         }
         if let Some(end) = early_end {
             entry.size = end;
             entry.content.holes.retain(|hole| hole.end <= end);
         }
         if opened.has_changed() {
-            self.problem(&found.on_disk, ProblemKind::Changed, CHANGED);
-        } else if opened.is_settled && early_end.is_none() {
+            return Ok(Content::Changed(appended.place(entry)));
+        }
+        if opened.is_settled && early_end.is_none() {
             packer.remember(identity.key(), mark);
         }
-        Ok(Ok(Some((appended.place(entry), *status))))
+        Ok(Content::Whole(appended.place(entry)))
     }
 
     /// The entries of files without holes, if they need not be opened; otherwise none.
@@ -202,16 +251,28 @@ impl<'a> Files<'a> {
         })
     }
 
+    /// Reports a path of which nothing is known.
     pub(super) fn unreadable(&mut self, on_disk: &Path, is_source: bool, cause: &io::Error) {
-        if cause.kind() == io::ErrorKind::NotFound && !is_source {
-            self.problem(on_disk, ProblemKind::Vanished, "it vanished during the backup");
-        } else {
-            self.problem(on_disk, ProblemKind::Skipped, cause);
-        }
+        self.tree.packer.reporter.add(failed_read(on_disk, is_source, cause));
+    }
+
+    /// Reports something that was found, and then could not be read.
+    pub(super) fn not_read(&mut self, found: &Found, cause: &io::Error) {
+        let is_leaf = found.status.file_type != FileType::Directory;
+        let problem = Problem { is_leaf, ..failed_read(&found.on_disk, found.is_source, cause) };
+        self.tree.packer.reporter.add(problem);
     }
 
     pub(super) fn problem(&mut self, on_disk: &Path, kind: ProblemKind, reason: impl Display) {
         self.tree.packer.reporter.problem(on_disk, kind, reason);
+    }
+}
+
+fn failed_read(on_disk: &Path, is_source: bool, cause: &io::Error) -> Problem {
+    if cause.kind() == io::ErrorKind::NotFound && !is_source {
+        Problem::new(on_disk, ProblemKind::Vanished, "it vanished during the backup")
+    } else {
+        Problem::new(on_disk, ProblemKind::Skipped, cause)
     }
 }
 

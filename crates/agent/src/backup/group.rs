@@ -5,12 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::fs::FileType;
 
-use super::files::{CHANGED, Files, Found};
+use super::files::{Files, Found};
 use super::reading::{Identity, Opened};
 use super::tiny;
 use crate::disk::Place;
 use crate::disk::xattrs::Holder;
-use crate::{Entry, Kind, ProblemKind, Result};
+use crate::{Entry, Kind, Result};
 
 impl Files<'_> {
     pub(super) fn has_group(&self) -> bool {
@@ -28,7 +28,7 @@ impl Files<'_> {
                 if reused.len() == group.len() { reused } else { self.read_group(dir, &group)? }
             }
             Err(cause) => {
-                group.iter().for_each(|found| self.unreadable(&found.on_disk, false, &cause));
+                group.iter().for_each(|found| self.not_read(found, &cause));
                 return Ok(());
             }
         };
@@ -40,7 +40,8 @@ impl Files<'_> {
         let mut files = Vec::with_capacity(group.len());
         for found in group {
             let place = Place { dir, name: found.path.name() };
-            let read = Opened::new(place, FileType::RegularFile).and_then(|opened| {
+            let read = Opened::new(place, FileType::RegularFile).and_then(|mut opened| {
+                opened.settle();
                 let mut bytes = Vec::with_capacity(tiny::MAX_BYTES as usize + 1);
                 (&opened.file)
                     .take(opened.status.size.min(tiny::MAX_BYTES))
@@ -48,20 +49,20 @@ impl Files<'_> {
                 Ok((opened, bytes))
             });
             match read {
-                Ok((opened, bytes)) if tiny::is_tiny(opened.status.size) && !bytes.is_empty() => {
-                    let has_changed = opened.has_changed();
-                    if has_changed {
-                        self.problem(&found.on_disk, ProblemKind::Changed, CHANGED);
-                    }
+                Ok((opened, bytes))
+                    if tiny::is_tiny(opened.status.size)
+                        && !bytes.is_empty()
+                        && !opened.has_changed() =>
+                {
                     let is_whole = bytes.len() as u64 == opened.status.size;
-                    is_reusable &= opened.is_settled && is_whole && !has_changed;
+                    is_reusable &= opened.is_settled && is_whole;
                     identity.add(&found.path, &opened.status, &[]);
                     let mut entry = opened.status.entry(found.path.clone(), Kind::File);
                     entry.size = bytes.len() as u64;
                     entry.xattrs = self.xattrs(&Holder::Open(opened.file.as_fd()), &found.on_disk);
                     files.push((entry, bytes));
                 }
-                // One is unreadable, or no longer tiny.
+                // One is unreadable, has changed, or is no longer tiny.
                 _ => return self.read_singly(dir, group),
             }
         }
@@ -80,7 +81,7 @@ impl Files<'_> {
         for found in group {
             match self.regular(Place { dir, name: found.path.name() }, found)? {
                 Ok(saved) => entries.extend(saved.map(|(entry, _)| entry)),
-                Err(cause) => self.unreadable(&found.on_disk, false, &cause),
+                Err(cause) => self.not_read(found, &cause),
             }
         }
         Ok(entries)

@@ -11,11 +11,12 @@ mod reading;
 mod roots;
 mod session;
 mod source;
+mod stream;
 pub(crate) mod tiny;
 pub(crate) mod tree;
 mod walker;
+mod watch;
 
-use std::io::Read;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -32,6 +33,7 @@ pub(crate) use session::pack_in_memory;
 use source::Input;
 pub use source::Source;
 use walker::WalkOptions;
+use watch::Before;
 
 /// The settings of a backup.
 #[derive(Clone, Debug)]
@@ -97,9 +99,24 @@ impl Backup {
         self
     }
 
-    /// Keeps mount points under a source as empty directories.
+    /// Keeps mount points under a source as empty directories, and names each in the report.
     pub fn one_file_system(mut self, stay: bool) -> Self {
         self.walk.one_file_system = stay;
+        self
+    }
+
+    /// Does the same for only the mounts that hold nothing to restore: `/dev`, `/run`, and the
+    /// kernel's own file systems, such as `/proc` and `/sys`.
+    pub fn exclude_system(mut self, exclude: bool) -> Self {
+        self.walk.exclude_system = exclude;
+        self
+    }
+
+    /// Accepts that there is no data. Otherwise an empty stream or archive is an error, and a
+    /// source that held data in the job's last complete snapshot and is now empty makes the new
+    /// one incomplete.
+    pub fn allow_empty(mut self, allow: bool) -> Self {
+        self.walk.allow_empty = allow;
         self
     }
 
@@ -141,21 +158,33 @@ impl Backup {
     pub async fn run(&self, client: &Client, source: Source) -> Result<Saved> {
         self.labels().check()?;
         let backoff = &mut Backoff::new(self.retry, self.observer.clone());
+        let allow_empty = self.walk.allow_empty;
         match source.0 {
             Input::Paths(paths) => self.run_paths(client, &paths, backoff).await,
             Input::Stream(reader) => {
                 let session = self.open(client, backoff).await?;
-                session.save(stream(reader), async { Ok(()) }, backoff).await
+                let produce =
+                    move |packer: &mut Packer| stream::append(reader, allow_empty, packer);
+                session.save(produce, async { Ok(()) }, backoff).await
             }
             Input::Tar(reader) => {
                 let excluder = self.walk.excludes.excluder(&[])?;
-                let produce = move |packer: &mut Packer| tarball::import(reader, &excluder, packer);
+                let produce = move |packer: &mut Packer| {
+                    tarball::import(reader, &excluder, allow_empty, packer)
+                };
                 self.open(client, backoff).await?.save(produce, async { Ok(()) }, backoff).await
             }
             Input::Command(command) => {
                 let session = self.open(client, backoff).await?;
                 let (mut child, output) = source::spawn(*command)?;
-                session.save(stream(output), child.succeeded(), backoff).await
+                let produce =
+                    move |packer: &mut Packer| stream::append(output, allow_empty, packer);
+                let saved = session.save(produce, child.succeeded(), backoff).await;
+                // A command that printed nothing has usually failed, and that is the better reason.
+                if let Err(Error::NoData(_)) = saved {
+                    child.succeeded().await?;
+                }
+                saved
             }
         }
     }
@@ -168,7 +197,10 @@ impl Backup {
     ) -> Result<Report> {
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
         let options = self.walk.clone();
-        session::rehearse(self, move |packer| walker::walk(&paths, &options, packer)).await
+        session::rehearse(self, move |packer| {
+            walker::walk(&paths, &options, Before::default(), packer)
+        })
+        .await
     }
 
     async fn run_paths(
@@ -182,9 +214,20 @@ impl Backup {
         loop {
             let (paths, mut options) = (paths.to_vec(), self.walk.clone());
             options.cache = self.cache(client).map(|folder| folder.path().to_owned());
-            let produce = move |packer: &mut Packer| walker::walk(&paths, &options, packer);
-            let session = if losses < 2 { self } else { &forced }.open(client, backoff).await?;
-            match session.save(produce, async { Ok(()) }, backoff).await {
+            let mut session = if losses < 2 { self } else { &forced }.open(client, backoff).await?;
+            let attempt = async {
+                let before = match options.allow_empty {
+                    true => Before::default(),
+                    false => {
+                        Before::new(session.upload.baseline(&self.name).await?, client, &paths)
+                            .await?
+                    }
+                };
+                let produce =
+                    move |packer: &mut Packer| walker::walk(&paths, &options, before, packer);
+                session.save(produce, async { Ok(()) }, backoff).await
+            };
+            match attempt.await {
                 Err(Error::SourceLost) => losses += 1,
                 Err(error) => backoff.wait(error).await?,
                 saved => return saved,
@@ -220,8 +263,4 @@ impl Backup {
             None => description,
         }
     }
-}
-
-fn stream(reader: impl Read) -> impl FnOnce(&mut Packer) -> Result<u64> {
-    |packer| packer.append(reader)?.failure.map_or(Ok(0), |cause| Err(Error::Input(cause)))
 }

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::time::SystemTime;
+use std::thread::sleep;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -12,6 +13,15 @@ use rustix::io::Errno;
 use crate::cache::{Key, key_of};
 use crate::disk::{Place, Status};
 use crate::{Timestamp, TreePath};
+
+/// A file that has not changed for this long is worth reading again.
+const QUIET: Duration = Duration::from_millis(100);
+/// How many such spans one wait may take.
+const SPANS_PER_WAIT: u32 = 10;
+/// How many all the waits of a backup may take, so that many busy files do not hold it up.
+const SPANS_PER_BACKUP: u32 = 600;
+/// How often a long read looks whether it has become useless.
+const BYTES_BETWEEN_LOOKS: usize = 8 << 20;
 
 /// Opens for reading without following a link, blocking on a FIFO or touching the access time.
 pub(super) fn open_file(place: Place<'_>) -> io::Result<File> {
@@ -50,16 +60,55 @@ impl Opened {
         Ok(Self { file, status, is_settled })
     }
 
+    /// Waits out the tick of the file's last change, so that a change during the read will show.
+    pub(super) fn settle(&mut self) {
+        let (ctime, now) = (self.status.ctime, Timestamp::from(SystemTime::now()));
+        // A time in the future comes from another machine's clock, and is not worth waiting for.
+        if !self.is_settled && self.status.file_type == FileType::RegularFile && ctime <= now {
+            let left = tick_nanos(ctime) - (now.as_nanos() - ctime.as_nanos());
+            sleep(Duration::from_nanos(left.try_into().unwrap_or(0)));
+            self.is_settled = true;
+        }
+    }
+
     pub(super) fn has_changed(&self) -> bool {
-        self.status.file_type == FileType::RegularFile
-            && !Status::of(&self.file).is_ok_and(|now| now.is_same_version(&self.status))
+        let then = &self.status;
+        // Deleting a file, or renaming another over it, moves its ctime and leaves its content.
+        let is_only_unlinked =
+            |now: &Status| now.names == 0 && (now.size, now.mtime) == (then.size, then.mtime);
+        then.file_type == FileType::RegularFile
+            && !Status::of(&self.file)
+                .is_ok_and(|now| now.is_same_version(then) || is_only_unlinked(&now))
     }
 }
 
 /// File times move in ticks, so a write in the same tick as the last leaves them as they are.
 fn is_settled(ctime: Timestamp, now: Timestamp) -> bool {
-    let tick_millis = if ctime.nanos == 0 { 2020 } else { 20 };
-    now.as_nanos() - ctime.as_nanos() > tick_millis * 1_000_000
+    now.as_nanos() - ctime.as_nanos() > tick_nanos(ctime)
+}
+
+fn tick_nanos(ctime: Timestamp) -> i128 {
+    if ctime.nanos == 0 { 2_020_000_000 } else { 20_000_000 }
+}
+
+/// The time that a backup has spent waiting for files to stop changing.
+#[derive(Default)]
+pub(super) struct Waiting {
+    spans: u32,
+}
+
+impl Waiting {
+    /// Gives whoever writes `file` a moment to finish.
+    pub(super) fn until_quiet(&mut self, file: &File) {
+        for _ in 0..SPANS_PER_WAIT.min(SPANS_PER_BACKUP - self.spans) {
+            let Ok(before) = Status::of(file) else { return };
+            sleep(QUIET);
+            self.spans += 1;
+            if Status::of(file).is_ok_and(|now| now.is_same_version(&before)) {
+                return;
+            }
+        }
+    }
 }
 
 /// A hash of all that shows whether files are the same as at an earlier backup. The device number
@@ -95,11 +144,16 @@ pub(super) struct ExtentReader<'a, I> {
     file: &'a File,
     extents: I,
     current: Range<u64>,
+    /// If set, the read ends early once this file has changed.
+    watched: Option<&'a Opened>,
+    bytes_since_look: usize,
 }
 
 impl<'a, I: Iterator<Item = Range<u64>>> ExtentReader<'a, I> {
-    pub(super) fn new(file: &'a File, extents: I) -> Self {
-        Self { file, extents, current: 0..0 }
+    /// If `can_start_over`, it also ends early soon after the file has changed.
+    pub(super) fn new(opened: &'a Opened, extents: I, can_start_over: bool) -> Self {
+        let watched = can_start_over.then_some(opened);
+        Self { file: &opened.file, extents, current: 0..0, watched, bytes_since_look: 0 }
     }
 
     /// Where the file ended, if it did so before the last extent.
@@ -114,9 +168,16 @@ impl<I: Iterator<Item = Range<u64>>> Read for ExtentReader<'_, I> {
             let Some(next) = self.extents.next() else { return Ok(0) };
             self.current = next;
         }
+        if self.bytes_since_look >= BYTES_BETWEEN_LOOKS {
+            if self.watched.is_some_and(Opened::has_changed) {
+                return Ok(0);
+            }
+            self.bytes_since_look = 0;
+        }
         let wanted = (self.current.end - self.current.start).min(buffer.len() as u64) as usize;
         let len = self.file.read_at(&mut buffer[..wanted], self.current.start)?;
         self.current.start += len as u64;
+        self.bytes_since_look += len;
         Ok(len)
     }
 }

@@ -14,6 +14,8 @@ pub(super) struct Root {
     pub on_disk: PathBuf,
     pub implied: bool,
     pub inode: Option<Inode>,
+    /// It is an empty file, a pipe or the like, which is how a dump that failed can look.
+    pub is_void: bool,
 }
 
 impl Root {
@@ -39,7 +41,12 @@ pub(super) fn plan(paths: &[PathBuf], reporter: &mut Reporter) -> Result<BTreeMa
             if !parent.is_root() {
                 // The slash makes the kernel follow a link, as it did on the way to the source.
                 let on_disk = on_disk.join("");
-                roots.entry(parent).or_insert(Root { on_disk, implied: true, inode: None });
+                roots.entry(parent).or_insert(Root {
+                    on_disk,
+                    implied: true,
+                    inode: None,
+                    is_void: false,
+                });
             }
         }
         let inode = source.inode;
@@ -52,13 +59,20 @@ pub(super) fn plan(paths: &[PathBuf], reporter: &mut Reporter) -> Result<BTreeMa
 }
 
 fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
-    let mut root = Root { on_disk: path.to_owned(), implied: false, inode: None };
+    let mut root = Root { on_disk: path.to_owned(), implied: false, inode: None, is_void: false };
     let mut status = Status::at(root.place())?;
     if status.file_type == FileType::Symlink {
         match Status::following(path) {
             // Volumes are usually named by links, such as /dev/vg/volume.
             Ok(target) if target.file_type == FileType::BlockDevice => {
                 (root.on_disk, status) = (path.canonicalize()?, target);
+            }
+            // The shell gives such a path for `<(command)`. It means nothing to a later reader.
+            _ if ["/dev/stdin", "/dev/fd", "/proc/self/fd"]
+                .iter()
+                .any(|it| path.starts_with(it)) =>
+            {
+                return Err(std::io::Error::other("it is a stream: pipe it in, and back up `-`"));
             }
             Ok(target) if target.file_type == FileType::Directory => {
                 let advice = "only the symbolic link is saved: add a / to save what it leads to";
@@ -67,7 +81,11 @@ fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
             _ => reporter.problem(path, ProblemKind::Notice, "only the symbolic link is saved"),
         }
     }
-    Ok(Root { inode: Some(status.inode), ..root })
+    let is_void = match status.file_type {
+        FileType::RegularFile => status.size == 0,
+        other => matches!(other, FileType::Fifo | FileType::CharacterDevice),
+    };
+    Ok(Root { inode: Some(status.inode), is_void, ..root })
 }
 
 /// Each source directory's path in the snapshot, and on disk from `/`.

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::packer::Packer;
-use crate::manifest::ManifestWriter;
+use crate::manifest::{ManifestWriter, Shortfalls};
 use crate::{Entry, Error, Result};
 
 pub(crate) struct Tree<'a> {
@@ -39,6 +39,10 @@ impl<'a> Tree<'a> {
         }
         let mut len = 0;
         if !self.packer.dry_run {
+            let report = &self.packer.reporter.report;
+            if !report.is_complete() {
+                self.packer.append_node(&Shortfalls::of(report).encode())?;
+            }
             for node in self.manifest.finish().map_err(spool_failed)? {
                 let node = node.map_err(spool_failed)?;
                 self.packer.append_node(&node)?;

@@ -13,33 +13,49 @@ use super::files::{Files, Found};
 use super::packer::Packer;
 use super::reading::open_file;
 use super::roots::{self, Root};
+use super::watch::{Before, LOST_AND_FOUND, Role, Watch};
 use crate::disk::xattrs::Holder;
-use crate::disk::{DirStack, Inode, Place, Status, open_directory};
+use crate::disk::{DirStack, FileSystem, Inode, Place, Status, open_directory};
 use crate::patterns::Matcher;
-use crate::{Kind, Patterns, ProblemKind, Result, TreePath};
+use crate::{Error, Kind, Patterns, ProblemKind, Result, TreePath};
 
 const CACHE_TAG: &[u8] = b"CACHEDIR.TAG";
 const CACHE_SIGNATURE: [u8; 43] = *b"Signature: 8a477f597d28d172789f06886806bc55";
+/// These are in memory like `/tmp`, but hold only what the running system puts there.
+const SYSTEM_MOUNTS: [&str; 2] = ["/dev", "/run"];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct WalkOptions {
     pub excludes: Patterns,
     pub exclude_caches: bool,
     pub one_file_system: bool,
+    pub exclude_system: bool,
+    pub allow_empty: bool,
     pub stores: Vec<PathBuf>,
     /// The incremental cache, which changes during the walk and is worthless in a backup.
     pub cache: Option<PathBuf>,
 }
 
 /// Appends the content and then the manifest of `paths`, and returns the manifest's length.
-pub(super) fn walk(paths: &[PathBuf], options: &WalkOptions, packer: &mut Packer) -> Result<u64> {
+pub(super) fn walk(
+    paths: &[PathBuf],
+    options: &WalkOptions,
+    before: Before,
+    packer: &mut Packer,
+) -> Result<u64> {
     let roots = roots::plan(paths, &mut packer.reporter)?;
+    let mut sources = roots.values().filter(|root| !root.implied).peekable();
+    if !options.allow_empty && sources.peek().is_some() && sources.all(|root| root.is_void) {
+        return Err(Error::NoData("each source is an empty file, a pipe or a character device"));
+    }
     let inode = |path: &PathBuf| Status::following(path).ok().map(|status| status.inode);
     let walker = Walker {
         options,
         excluder: options.excludes.excluder(&roots::directories(&roots))?,
         stores: options.stores.iter().filter_map(inode).collect(),
         cache: options.cache.as_ref().and_then(inode),
+        system_mounts: SYSTEM_MOUNTS.map(PathBuf::from).iter().filter_map(inode).collect(),
+        watch: Watch::new(before),
         roots,
         levels: vec![Level::default()],
         dirs: DirStack::default(),
@@ -53,6 +69,8 @@ struct Walker<'a> {
     excluder: Matcher,
     stores: Vec<Inode>,
     cache: Option<Inode>,
+    system_mounts: Vec<Inode>,
+    watch: Watch,
     /// The roots that are still to come.
     roots: BTreeMap<TreePath, Root>,
     levels: Vec<Level>,
@@ -70,6 +88,9 @@ struct Level {
     names: Vec<Box<[u8]>>,
     /// Set if the directory was opened.
     file_system: Option<(u32, u32)>,
+    role: Role,
+    /// Something other than a directory was found in it, at any depth.
+    has_files: bool,
 }
 
 impl Walker<'_> {
@@ -92,17 +113,30 @@ impl Walker<'_> {
                     level.names.pop();
                     self.visit_listed(path)?;
                 }
-                (None, None) => {
-                    let was_opened = level.file_system.is_some();
-                    self.flush_group()?;
-                    self.levels.pop();
-                    if was_opened {
-                        self.dirs.pop();
-                    }
-                }
+                (None, None) => self.leave()?,
             }
         }
+        let packer = &mut *self.files.tree.packer;
+        packer.source_hashes = Some(self.watch.finish(&mut packer.reporter));
         self.files.tree.finish()
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        self.flush_group()?;
+        let Some(level) = self.levels.pop() else { return Ok(()) };
+        if level.file_system.is_some() {
+            self.dirs.pop();
+        }
+        let reporter = &mut self.files.tree.packer.reporter;
+        self.watch.directory((&level.path, &level.on_disk), level.role, level.has_files, reporter);
+        self.note_files(level.has_files && level.path.name() != LOST_AND_FOUND);
+        Ok(())
+    }
+
+    fn note_files(&mut self, were_found: bool) {
+        if let Some(level) = self.levels.last_mut() {
+            level.has_files |= were_found;
+        }
     }
 
     /// Visits a root. `is_listed` says that the directory being walked has that name too.
@@ -135,13 +169,15 @@ impl Walker<'_> {
             }
         };
         if found.status.file_type != FileType::Directory {
+            self.note_files(true);
+            self.watch.file(&found);
             self.files.add(root.place(), found)
         } else if root.implied {
             self.enter_unopened(found, Holder::Path(root.on_disk.clone()), true)
         } else if self.is_unwanted(&found) {
             Ok(())
         } else {
-            self.enter(open_directory(root.place()), found)
+            self.enter(open_directory(root.place()), found, Role::Source)
         }
     }
 
@@ -158,15 +194,16 @@ impl Walker<'_> {
             Ok(status) => Found { path, on_disk, status, is_source: false },
             Err(cause) => {
                 self.files.unreadable(&on_disk, false, &cause);
+                self.note_files(cause.kind() != io::ErrorKind::NotFound);
                 return Ok(true);
             }
         };
         if is_directory && self.is_unwanted(&found) {
             return Ok(false);
         }
+        self.note_files(!is_directory && found.status.file_type != FileType::Socket);
         let name = found.path.name().to_vec();
-        let dir =
-            self.dirs.top().map_err(|cause| crate::Error::local("open", &found.on_disk, cause))?;
+        let dir = self.dirs.top().map_err(|cause| Error::local("open", &found.on_disk, cause))?;
         let place = Place { dir, name: &name };
         if !is_directory {
             self.files.add(place, found)?;
@@ -174,14 +211,28 @@ impl Walker<'_> {
         }
         self.files.flush_group(Ok(dir))?;
         let here = self.levels.last().and_then(|level| level.file_system);
-        if self.options.one_file_system && Some(found.status.inode.file_system) != here {
+        let is_foreign = Some(found.status.inode.file_system) != here;
+        if is_foreign && self.options.one_file_system {
+            let (holder, reason) = (Holder::Path(place.short_path()), "it is another file system");
+            return self.leave_out_mount(found, holder, reason).map(|()| true);
+        }
+        let opened = open_directory(place);
+        let mounted = opened.as_ref().ok().filter(|_| is_foreign || found.status.is_mount_point);
+        let role = mounted.map_or(Role::Plain, |fd| Role::Mount(FileSystem::of(fd)));
+        let is_system = role == Role::Mount(FileSystem::Kernel)
+            || (is_foreign && self.system_mounts.contains(&found.status.inode));
+        if is_system && self.options.exclude_system {
             let holder = Holder::Path(place.short_path());
-            self.enter_unopened(found, holder, false)?;
+            self.leave_out_mount(found, holder, "it is a mount of the running system's state")?;
         } else {
-            let opened = open_directory(place);
-            self.enter(opened, found)?;
+            self.enter(opened, found, role)?;
         }
         Ok(true)
+    }
+
+    fn leave_out_mount(&mut self, found: Found, holder: Holder<'_>, reason: &str) -> Result<()> {
+        self.files.problem(&found.on_disk, ProblemKind::MountLeftOut, reason);
+        self.enter_unopened(found, holder, false)
     }
 
     fn is_unwanted(&mut self, directory: &Found) -> bool {
@@ -193,7 +244,12 @@ impl Walker<'_> {
         is_store || self.cache == Some(directory.status.inode)
     }
 
-    fn enter(&mut self, opened: rustix::io::Result<OwnedFd>, found: Found) -> Result<()> {
+    fn enter(
+        &mut self,
+        opened: rustix::io::Result<OwnedFd>,
+        found: Found,
+        role: Role,
+    ) -> Result<()> {
         let listed = opened.map_err(io::Error::from).and_then(|fd| {
             let names = list(&fd, self.options.exclude_caches)?;
             Ok((Status::of(&fd)?, names, fd))
@@ -201,11 +257,16 @@ impl Walker<'_> {
         let (status, names, fd) = match listed {
             Ok(listed) => listed,
             Err(cause) => {
-                self.files.unreadable(&found.on_disk, found.is_source, &cause);
+                self.files.not_read(&found, &cause);
                 if cause.kind() != io::ErrorKind::NotFound {
                     let entry = found.status.entry(found.path.clone(), Kind::Directory);
                     self.files.tree.add_shell(&entry)?;
-                    self.levels.push(Level { path: found.path, ..Level::default() });
+                    // It may well have files, so the directories above it do not count as empty.
+                    self.levels.push(Level {
+                        path: found.path,
+                        has_files: true,
+                        ..Level::default()
+                    });
                 }
                 return Ok(());
             }
@@ -215,7 +276,8 @@ impl Walker<'_> {
         self.files.tree.add(&entry)?;
         self.dirs.push(fd, (!found.is_source).then(|| entry.path.name()), status.inode);
         let file_system = Some(status.inode.file_system);
-        self.levels.push(Level { path: entry.path, on_disk: found.on_disk, names, file_system });
+        let (path, on_disk) = (entry.path, found.on_disk);
+        self.levels.push(Level { path, on_disk, names, file_system, role, has_files: false });
         Ok(())
     }
 

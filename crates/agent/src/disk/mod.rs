@@ -2,6 +2,7 @@
 //! is too long and no symbolic link is followed by accident.
 
 mod dir_stack;
+mod file_system;
 mod holes;
 mod status;
 pub(crate) mod xattrs;
@@ -12,6 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 pub(crate) use dir_stack::{DirStack, open_directory};
+pub(crate) use file_system::FileSystem;
 pub(crate) use holes::find_holes;
 pub(crate) use status::{Inode, Status};
 

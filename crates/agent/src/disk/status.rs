@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 
-use rustix::fs::{AtFlags, FileType, StatxFlags, StatxTimestamp};
+use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, StatxTimestamp};
 
 use super::Place;
 use crate::entry::NANOS_PER_SECOND;
@@ -26,6 +26,8 @@ pub(crate) struct Status {
     pub size: u64,
     /// Fewer blocks are allocated than the size needs.
     pub may_have_holes: bool,
+    /// Something is mounted here. Kernels before Linux 5.8 never say so.
+    pub is_mount_point: bool,
     pub mtime: Timestamp,
     pub ctime: Timestamp,
     pub device: Device,
@@ -62,6 +64,7 @@ impl Status {
             names: found.stx_nlink,
             size: found.stx_size,
             may_have_holes: found.stx_blocks.saturating_mul(512) < found.stx_size,
+            is_mount_point: found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
             mtime: time(found.stx_mtime),
             ctime: time(found.stx_ctime),
             device: Device { major: found.stx_rdev_major, minor: found.stx_rdev_minor },

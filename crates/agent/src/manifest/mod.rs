@@ -7,12 +7,14 @@
 pub(crate) mod fuzzing;
 mod index;
 mod leaf;
+mod shortfalls;
 #[cfg(test)]
 mod tests;
 mod wire;
 mod writer;
 
 pub(crate) use index::{FOOTER_BYTES, Node, NodeRef};
+pub(crate) use shortfalls::{Reach, Shortfall, Shortfalls};
 pub(crate) use writer::ManifestWriter;
 
 /// A reader refuses a longer node.

@@ -13,6 +13,7 @@ use super::content::ExtentWriter;
 use super::create::{self, Fresh};
 use super::metadata::{self, Inode};
 use super::salvage;
+use super::sync::{self, Syncing};
 use crate::archive::{Item, Items, ORPHAN, Piece, STAND_IN};
 use crate::disk::xattrs::{DEFAULT_ACL, Holder};
 use crate::disk::{DirStack, Place, Status};
@@ -58,7 +59,7 @@ pub(super) fn restore(
         }
         item = items.next()?;
     }
-    let report = restorer.finish();
+    let report = restorer.finish(target).map_err(|cause| Error::local("sync", target, cause))?;
     let got_nothing = (report.totals.files, report.totals.others, report.totals.bytes) == (0, 0, 0);
     if met_damage && got_nothing { Err(Error::NothingRestored) } else { Ok(report) }
 }
@@ -84,6 +85,10 @@ struct Restorer {
     postponed: Vec<Entry>,
     /// What this restore made and may link to, and what each lacks.
     linkable: HashMap<TreePath, Missing>,
+    /// How the target itself is synced.
+    syncing: Syncing,
+    /// The first failure to sync a directory or a file system.
+    sync_failure: Option<io::Error>,
     reporter: Reporter,
 }
 
@@ -93,6 +98,7 @@ struct Level {
     entry: Option<Entry>,
     may_have_strays: bool,
     has_default_acl: bool,
+    syncing: Syncing,
 }
 
 impl Restorer {
@@ -101,7 +107,9 @@ impl Restorer {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = rustix::fs::open(target, flags, Mode::empty())?;
         let mut dirs = DirStack::default();
-        dirs.push(root.try_clone()?, None, Status::of(&root)?.inode);
+        let status = Status::of(&root)?;
+        dirs.push(root.try_clone()?, None, status.inode);
+        let syncing = Syncing::new(root.as_fd(), &status, None);
         let has_default_acl = has_default_acl(&root);
         let (path, entry) = (TreePath::default(), None);
         Ok(Self {
@@ -109,9 +117,11 @@ impl Restorer {
             snapshot,
             was_empty: std::fs::read_dir(target)?.next().is_none(),
             dirs,
-            levels: vec![Level { path, entry, may_have_strays: true, has_default_acl }],
+            levels: vec![Level { path, entry, may_have_strays: true, has_default_acl, syncing }],
             postponed: Vec::new(),
             linkable: HashMap::new(),
+            syncing,
+            sync_failure: None,
             reporter,
         })
     }
@@ -151,8 +161,8 @@ impl Restorer {
         }
         let kept_as = salvage::kept_path(&entry, &entry.path, &missing, self.snapshot);
         let (path, reason) = (entry.path.as_path(), salvage::describe(&missing, kept_as.as_ref()));
-        let kind = ProblemKind::Damaged;
-        self.reporter.add(Problem { path: path.to_owned(), kind, reason, missing, kept_as });
+        let problem = Problem::new(path, ProblemKind::Damaged, reason);
+        self.reporter.add(Problem { missing, kept_as, ..problem });
         Ok(true)
     }
 
@@ -184,6 +194,10 @@ impl Restorer {
         self.levels.last().is_some_and(|level| level.has_default_acl)
     }
 
+    fn syncing_here(&self) -> Syncing {
+        self.levels.last().map_or(self.syncing, |level| level.syncing)
+    }
+
     /// Makes a directory whose entry is lost: private if it is new, and else as it is.
     fn stand_in(&mut self, path: TreePath) {
         let entry = Entry { implied: true, ..Entry::new(path, Kind::Directory, 0o700) };
@@ -196,18 +210,26 @@ impl Restorer {
     fn enter(&mut self, entry: &Entry, metadata: Option<Entry>) -> io::Result<()> {
         let name = entry.path.name();
         let (fd, is_new) = create::directory(Place { dir: self.dirs.top()?, name }, entry)?;
-        let inode = Status::of(&fd)?.inode;
+        let status = Status::of(&fd)?;
+        let syncing = Syncing::new(fd.as_fd(), &status, Some(self.syncing_here()));
         let may_have_strays = !is_new || self.inherits_acl();
         let has_default_acl = may_have_strays && has_default_acl(&fd);
-        self.dirs.push(fd, Some(name), inode);
+        self.dirs.push(fd, Some(name), status.inode);
         let path = entry.path.clone();
-        self.levels.push(Level { path, entry: metadata, may_have_strays, has_default_acl });
+        self.levels.push(Level {
+            path,
+            entry: metadata,
+            may_have_strays,
+            has_default_acl,
+            syncing,
+        });
         Ok(())
     }
 
     /// A directory gets its metadata last, since its children change its time and need its mode.
     fn leave(&mut self) {
-        if let Some(Level { entry: Some(entry), may_have_strays, .. }) = self.levels.pop() {
+        let Some(Level { entry, may_have_strays, syncing, .. }) = self.levels.pop() else { return };
+        if let Some(entry) = entry {
             match self.dirs.top() {
                 _ if entry.mode & 0o500 != 0o500 => self.postponed.push(entry),
                 Ok(dir) => {
@@ -216,27 +238,34 @@ impl Restorer {
                 Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Metadata, cause),
             }
         }
+        if syncing.is_due() {
+            let synced = self.dirs.top().and_then(|dir| syncing.directory_done(dir));
+            self.sync_failure = self.sync_failure.take().or(synced.err());
+        }
         self.dirs.pop();
     }
 
-    fn finish(mut self) -> Report {
+    /// Fails if what was restored may not be on disk.
+    fn finish(mut self, target: &Path) -> io::Result<Report> {
         while !self.levels.is_empty() {
             self.leave();
         }
         for entry in &self.postponed {
             match create::descend(self.root.as_fd(), entry.path.names()) {
                 Ok(dir) => {
-                    metadata::apply(Inode::Open(dir.as_fd()), entry, true, &mut self.reporter)
+                    metadata::apply(Inode::Open(dir.as_fd()), entry, true, &mut self.reporter);
+                    sync::one(dir.as_fd())?;
                 }
                 Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Metadata, cause),
             }
         }
-        self.reporter.finish()
+        self.syncing.parents_done(target)?;
+        self.sync_failure.map_or_else(|| Ok(self.reporter.finish()), Err)
     }
 
     /// The outer error ends the restore; the inner one skips the file.
     fn file(&mut self, entry: &Entry, items: &mut Items) -> Result<io::Result<Missing>> {
-        let inherits_acl = self.inherits_acl();
+        let (inherits_acl, syncing) = (self.inherits_acl(), self.syncing_here());
         let made = self.dirs.top().and_then(|dir| {
             let place = Place { dir, name: entry.path.name() };
             Fresh::make(place, entry.size > IN_PLACE_BYTES, create::file)
@@ -273,14 +302,18 @@ impl Restorer {
         let inode = Inode::Open(file.as_fd());
         if missing.is_empty() {
             metadata::apply(inode, entry, inherits_acl, &mut self.reporter);
-            return Ok(fresh.keep().map(|()| missing));
+            return Ok(syncing
+                .file_done(file.as_fd())
+                .and_then(|()| fresh.keep())
+                .map(|()| missing));
         }
         let kept_as = match salvage::kept_path(entry, &entry.path, &missing, self.snapshot) {
             Some(path) => salvage::kept_entry(entry, path),
             None => return Ok(Ok(missing)),
         };
         metadata::apply(inode, &kept_as, inherits_acl, &mut self.reporter);
-        Ok(fresh.keep_as(kept_as.path.name()).map(|()| missing))
+        let synced = syncing.file_done(file.as_fd());
+        Ok(synced.and_then(|()| fresh.keep_as(kept_as.path.name())).map(|()| missing))
     }
 
     fn special(&mut self, entry: &Entry) -> io::Result<()> {

@@ -17,13 +17,14 @@ const LONG_FIELD: u64 = 0o77_777_777_777;
 impl Archive {
     /// Writes a tar archive to `out`, on a thread of its own.
     ///
-    /// It stops with an error at damage, and the archive then lacks its end marker.
+    /// It stops with an error at damage, and the archive then lacks its end marker. What the
+    /// backup failed to save of the selected part is named in the report.
     pub async fn export_tar(
         &mut self,
         out: impl Write + Send + 'static,
         extract: &Extract,
     ) -> Result<Report> {
-        let reporter = self.reporter();
+        let reporter = self.reporter_for(&extract.include).await?;
         let out = BufWriter::with_capacity(256 << 10, out);
         self.extract(extract, |items| export(out, items, reporter)).await
     }

@@ -23,7 +23,8 @@ pub fn tar(bytes: &[u8]) -> bool {
         *block = *header.as_bytes();
     }
     let excluder = Patterns::default().excluder(&[]).unwrap();
-    let Ok((content, manifest)) = pack_in_memory(|packer| import(&archive[..], &excluder, packer))
+    let Ok((content, manifest)) =
+        pack_in_memory(|packer| import(&archive[..], &excluder, true, packer))
     else {
         return false;
     };

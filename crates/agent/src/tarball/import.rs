@@ -7,6 +7,9 @@ use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::SystemTime;
+
+use rustix::process::{getgid, getuid};
 
 use super::members::{Member, Members, TRUNCATED, read_failed};
 use crate::archive::ORPHAN;
@@ -16,16 +19,30 @@ use crate::backup::tree::Tree;
 use crate::disk::xattrs;
 use crate::entry::Link;
 use crate::patterns::Matcher;
-use crate::{Entry, Kind, ProblemKind, Result, TreePath};
+use crate::{Entry, Error, Kind, ProblemKind, Result, TreePath};
 
 /// Appends the content and then the manifest, and returns the manifest's length.
-pub(crate) fn import(reader: impl Read, excluder: &Matcher, packer: &mut Packer) -> Result<u64> {
+pub(crate) fn import(
+    reader: impl Read,
+    excluder: &Matcher,
+    allow_empty: bool,
+    packer: &mut Packer,
+) -> Result<u64> {
     let mut members = Members::new(reader);
     let mut import =
         Import { packer, excluder, names: BTreeMap::new(), inodes: Vec::new(), group: Vec::new() };
     while let Some(member) = members.next()? {
         import.packer.tick()?;
         import.add(member, &mut members.content)?;
+    }
+    let has_files = import.inodes.iter().any(|entry| !entry.is_directory());
+    // If all that it has was skipped, the reasons for that say more.
+    let is_all_skipped = import.names.is_empty() && !import.packer.reporter.report.is_complete();
+    if !has_files && !is_all_skipped {
+        if !allow_empty {
+            return Err(Error::NoData("the tar archive has no file to save"));
+        }
+        import.add_root_if_alone();
     }
     import.finish()
 }
@@ -92,6 +109,16 @@ impl Import<'_> {
         }
         self.names.insert(path, inode);
         Ok(())
+    }
+
+    /// A manifest needs at least one entry.
+    fn add_root_if_alone(&mut self) {
+        if self.names.is_empty() {
+            self.names.insert(TreePath::default(), self.inodes.len());
+            let (uid, gid) = (getuid().as_raw(), getgid().as_raw());
+            let root = Entry::new(TreePath::default(), Kind::Directory, 0o755);
+            self.inodes.push(Entry { uid, gid, mtime: SystemTime::now().into(), ..root });
+        }
     }
 
     fn flush_group(&mut self) -> Result<()> {

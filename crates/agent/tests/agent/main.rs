@@ -3,12 +3,14 @@
 
 mod browsing;
 mod damage;
+mod emptiness;
 mod exactness;
 mod incremental;
 #[cfg(feature = "mount")]
 mod mounting;
 mod network;
 mod restoring;
+mod shortfalls;
 mod sources;
 mod streams;
 mod support;

@@ -4,13 +4,17 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::Duration;
 
-use sealstore_agent::{Error, Event, Extract, Kind, Patterns, ProblemKind, Report, Source};
+use sealstore_agent::{Backup, Error, Event, Extract, Kind, Patterns, ProblemKind, Report, Source};
 
 use crate::support::*;
+
+/// Progress is reported as time passes, so a pause this long makes the next read report some.
+const PAUSE: Duration = Duration::from_millis(110);
 
 fn problems(report: &Report) -> Vec<(PathBuf, ProblemKind)> {
     report.problems.iter().map(|problem| (problem.path.clone(), problem.kind)).collect()
@@ -53,21 +57,24 @@ async fn a_dry_run_names_what_a_backup_saves_and_reads_nothing() {
 }
 
 #[tokio::test]
-async fn one_file_system_stops_at_a_mount_point() {
+async fn a_mount_that_is_left_out_is_named() {
     // Only /dev is sure to have a mount under it, and a dry run reads no content.
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
-    let backup = sealstore_agent::Backup::new("dev").on_event(move |event| {
+    let backup = Backup::new("dev").on_event(move |event| {
         if let Event::Entry(entry) = event {
             log.lock().unwrap().push(entry.path.to_string());
         }
     });
     let backup = backup.exclude(Patterns::new(["/dev/*", "!/dev/pts"]).unwrap());
-    for stay in [false, true] {
-        backup.clone().one_file_system(stay).dry_run(["/dev"]).await.unwrap();
+    for (stay, no_system) in [(false, false), (true, false), (false, true)] {
+        let backup = backup.clone().one_file_system(stay).exclude_system(no_system);
+        let report = backup.dry_run(["/dev"]).await.unwrap();
+        let named = (stay || no_system).then(|| ("/dev/pts".into(), ProblemKind::MountLeftOut));
+        assert!(problems(&report) == named.as_slice() && report.is_complete());
         let seen = std::mem::take(&mut *seen.lock().unwrap());
         assert!(seen.contains(&"dev/pts".to_owned()));
-        assert_eq!(seen.contains(&"dev/pts/ptmx".to_owned()), !stay);
+        assert_eq!(seen.contains(&"dev/pts/ptmx".to_owned()), named.is_none());
     }
 }
 
@@ -84,7 +91,7 @@ async fn unreadable_and_mistyped_sources_are_named() {
     let saved = saved.unwrap();
     let expected = [&typo, &secret, &closed].map(|path| (path.clone(), ProblemKind::Skipped));
     assert_eq!(problems(&saved.report), expected);
-    assert!(!saved.report.is_complete());
+    assert!(!saved.report.is_complete() && saved.snapshot.incomplete);
     assert_eq!(bench.names(&saved).await, ["a", "c", "closed"]);
 
     for path in [&typo, &secret, &closed] {
@@ -116,32 +123,75 @@ async fn files_that_vanish_or_are_swapped_during_the_walk() {
     assert_eq!(bench.names(&saved).await, ["a", "d"]);
 }
 
+/// A backup that calls `change` in the middle of each of the first `times` reads of a large file.
+fn disturbed(bench: &Bench, times: usize, change: impl Fn() + Send + Sync + 'static) -> Backup {
+    let changes = AtomicUsize::new(0);
+    bench.backup().on_event(move |event| match event {
+        Event::Progress(totals) if totals.files == 1 => {
+            let is_early = (2001..1 << 20).contains(&totals.bytes);
+            if is_early && changes.fetch_add(1, Ordering::Relaxed) < times {
+                change();
+            }
+            sleep(PAUSE);
+        }
+        Event::Entry(entry) if entry.path.name() == b"a" => sleep(PAUSE),
+        _ => {}
+    })
+}
+
 #[tokio::test]
-async fn a_file_that_grows_or_shrinks_while_read_harms_no_other() {
-    const PAUSE: Duration = Duration::from_millis(110);
-    for grows in [true, false] {
+async fn a_file_that_changes_while_read_is_read_again() {
+    let changes: [fn(&Path) -> std::io::Result<()>; 3] = [
+        |path| File::options().append(true).open(path)?.write_all(b"more"),
+        |path| File::options().write(true).open(path)?.set_len(600_000),
+        |path| File::options().write(true).open(path)?.write_all(b"in place"),
+    ];
+    for change in changes {
         let bench = Bench::new().await;
         bench.write("a", [1; 2000]);
-        let bytes = random(1, 2 << 20);
-        let (log, after) = (bench.write("log", &bytes), bench.write("z", random(2, 3000)));
+        let log = bench.write("log", random(1, 1_100_000));
+        bench.write("z", random(2, 3000));
         let path = log.clone();
-        let backup = bench.backup().on_event(move |event| match event {
-            // Progress is reported as time passes, so this makes each read report some.
-            Event::Progress(totals) if totals.bytes_read <= 2000 => sleep(PAUSE),
-            Event::Entry(entry) if entry.path.name() == b"a" => sleep(PAUSE),
-            Event::Progress(totals) if (2001..1 << 20).contains(&totals.bytes_read) => {
-                let mut file = File::options().append(true).open(&path).unwrap();
-                if grows { file.write_all(b"more") } else { file.set_len(1_500_000) }.unwrap();
-            }
-            _ => {}
-        });
-        let saved = bench.save_with(backup).await;
-        assert_eq!(problems(&saved.report), [(log.clone(), ProblemKind::Changed)]);
-        let kept = if grows { bytes.len() } else { 1_500_000 };
-        assert!(bench.cat(&saved, Some(&log)).await == bytes[..kept]);
-        assert_eq!(bench.cat(&saved, Some(&after)).await, random(2, 3000));
+        let saved = bench.save_with(disturbed(&bench, 1, move || change(&path).unwrap())).await;
+        assert!(saved.report.problems.is_empty() && !saved.snapshot.incomplete);
+        assert!(fs::read(&log).unwrap() != random(1, 1_100_000));
+        assert_eq!(saved.report.totals.bytes, 5000 + log.metadata().unwrap().len());
+        bench.assert_restores(&saved).await;
         bench.assert_restores(&bench.save().await).await;
     }
+}
+
+#[tokio::test]
+async fn a_file_that_keeps_changing_is_reported_and_harms_no_other() {
+    let bench = Bench::new().await;
+    bench.write("a", [1; 2000]);
+    let (log, after) =
+        (bench.write("log", random(1, 1_100_000)), bench.write("z", random(2, 3000)));
+    let file = File::options().write(true).open(&log).unwrap();
+    let change = move || (&file).write_all(b"in place").unwrap();
+    let saved = bench.save_with(disturbed(&bench, usize::MAX, change)).await;
+    assert_eq!(problems(&saved.report), [(log.clone(), ProblemKind::Changed)]);
+    assert!(saved.snapshot.incomplete);
+    assert_eq!(bench.cat(&saved, Some(&after)).await, random(2, 3000));
+    let mut archive = bench.open(&saved).await;
+    assert_eq!(archive.unsaved_at(&log).await.unwrap().len(), 1);
+    assert_eq!(archive.unsaved_at(&after).await.unwrap(), []);
+
+    let next = bench.save().await;
+    assert_eq!(next.report.totals.bytes_read, 1_100_000, "the cache must not vouch for it");
+    bench.assert_restores(&next).await;
+}
+
+#[tokio::test]
+async fn a_file_that_is_replaced_while_read_is_kept_as_it_was() {
+    let bench = Bench::new().await;
+    bench.write("a", [1; 2000]);
+    let log = bench.write("log", random(1, 1_100_000));
+    let (path, new) = (log.clone(), bench.path("new"));
+    let replace = move || fs::write(&new, "new").and_then(|()| fs::rename(&new, &path)).unwrap();
+    let saved = bench.save_with(disturbed(&bench, 1, replace)).await;
+    assert!(saved.report.problems.is_empty() && fs::read(&log).unwrap() == b"new");
+    assert!(bench.cat(&saved, Some(&log)).await == random(1, 1_100_000));
 }
 
 #[tokio::test]

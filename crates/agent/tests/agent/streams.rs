@@ -42,7 +42,8 @@ async fn streams_of_any_length_come_back() {
     let bench = Bench::new().await;
     for bytes in [vec![], vec![1], random(1, 512 << 10), vec![0; 5 << 20], vec![0; 9 << 20]] {
         let source = Source::reader(Cursor::new(bytes.clone()));
-        let saved = bench.backup().tags(vec!["t".into()]).run(&bench.client, source).await.unwrap();
+        let backup = bench.backup().tags(vec!["t".into()]).allow_empty(bytes.is_empty());
+        let saved = backup.run(&bench.client, source).await.unwrap();
         assert_eq!(
             (saved.snapshot.manifest_size, &saved.snapshot.tags[..]),
             (0, &["t".into()][..])

@@ -6,7 +6,7 @@ use std::io::Cursor;
 use std::process::Command;
 
 use rand::prelude::*;
-use sealstore_agent::{Error, Extract, Result, Saved, Source};
+use sealstore_agent::{Error, Extract, ProblemKind, Result, Saved, Source};
 use tar::EntryType;
 
 use crate::support::*;
@@ -92,7 +92,8 @@ async fn unsafe_members_are_named_and_later_ones_win() {
     let saved = import(&bench, archive).await.unwrap();
     let skipped: Vec<_> = saved.report.problems.iter().map(|p| p.path.to_str().unwrap()).collect();
     assert_eq!(skipped, ["a/../../f", "steal", "d/f"]);
-    assert_eq!(bench.restore(&saved, &Extract::new()).await.1.problems, []);
+    let problems = bench.restore(&saved, &Extract::new()).await.1.problems;
+    assert_eq!(Vec::from_iter(problems.iter().map(|it| it.kind)), [ProblemKind::Unsaved; 3]);
     for (name, text) in [("z/deep/f", "new"), ("link", "old"), ("top", "top")] {
         assert_eq!(fs::read_to_string(bench.path("target").join(name)).unwrap(), text);
     }
@@ -134,7 +135,7 @@ async fn altered_archives_give_an_error_or_a_readable_snapshot() {
                 Ok(saved) => {
                     let mut archive = bench.open(&saved).await;
                     let report = archive.export_tar(std::io::sink(), &Extract::new()).await;
-                    assert_eq!(report.unwrap().problems, []);
+                    assert_eq!(report.unwrap().problems.len() as u64, saved.report.totals.failures);
                 }
                 Err(error) => assert!(matches!(error, Error::BadTar(_)), "{error}"),
             }

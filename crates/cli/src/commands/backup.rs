@@ -2,13 +2,16 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::SystemTime,
 };
 
 use anyhow::{Result, bail};
 use clap::Args;
-use sealstore_agent::{Event, Patterns, Report, Saved, escape};
+use sealstore_agent::{Event, Patterns, ProblemKind, Report, Saved, escape};
 use sealstore_client::Description;
 use sealstore_server::Location;
 
@@ -43,6 +46,9 @@ pub(crate) struct Backup {
     time: Option<SystemTime>,
     #[command(flatten)]
     filters: Filters,
+    /// Accept an input with no data, and a source that had files before and is now empty
+    #[arg(long)]
+    allow_empty: bool,
     /// List what would be saved, and save nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
@@ -61,7 +67,8 @@ impl Backup {
         let name = self.name.map_or_else(|| input.default_name(), Ok)?;
         Description::new(&name).tags(self.tag.clone()).check().map_err(usage)?;
         let backup = sealstore_agent::Backup::new(name).tags(self.tag);
-        let mut backup = backup.force(self.force).retry(context.retry());
+        let mut backup =
+            backup.force(self.force).allow_empty(self.allow_empty).retry(context.retry());
         if matches!(input, Input::Paths(_) | Input::Tar(_)) {
             backup = filtered(backup, [&options.filters, &self.filters])?;
         } else if self.filters != Filters::default() {
@@ -111,6 +118,7 @@ fn filtered(
     Ok(backup
         .exclude(patterns)
         .exclude_caches(layers.iter().any(|layer| layer.exclude_caches))
+        .exclude_system(layers.iter().any(|layer| layer.exclude_system))
         .one_file_system(layers.iter().any(|layer| layer.one_file_system)))
 }
 
@@ -134,12 +142,24 @@ async fn rehearse(
     };
     let listing = Arc::new(Mutex::new(Some(Ok(context.print.listing()))));
     let (shared, name_problems) = (listing.clone(), Progress::default().observer());
+    // The event that names a mount comes just before the entry of its mount point.
+    let is_at_mount = AtomicBool::new(false);
     let list = move |event: Event<'_>| {
+        if matches!(event, Event::Problem(it) if it.kind == ProblemKind::MountLeftOut) {
+            is_at_mount.store(true, Ordering::Relaxed);
+        }
         let Event::Entry(entry) = event else { return name_problems(event) };
+        let is_left_out = is_at_mount.swap(false, Ordering::Relaxed);
+        let object = || {
+            let mut object = browse::entry_json(entry);
+            if is_left_out {
+                object["mount_left_out"] = true.into();
+            }
+            object
+        };
         if let Ok(mut slot) = shared.lock()
             && let Some(Ok(listing)) = &mut *slot
-            && let Err(error) =
-                listing.item(|| browse::entry_json(entry), || browse::line(entry, false))
+            && let Err(error) = listing.item(object, || browse::line(entry, false))
         {
             *slot = Some(Err(error));
         }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     select::{Many, One},
+    shortfall,
     snapshots::short_id,
 };
 use crate::{
@@ -57,8 +58,9 @@ pub(crate) struct Find {
 
 impl Ls {
     pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
-        let mut archive = self.which.open(context).await?;
+        let mut archive = shortfall::open(&self.which, context).await?;
         let path = self.path.unwrap_or_default();
+        let lacking = shortfall::name_all("", &archive.unsaved_at(&path).await?);
         let mut entries = match self.shallow {
             true => archive.children(path).await?,
             false => archive.list(path).await?,
@@ -72,16 +74,21 @@ impl Ls {
         if is_empty && gaps.outcome() == Outcome::Partial {
             bail!("nothing could be listed; try another snapshot");
         }
-        listing.finish().map(|()| gaps.outcome())
+        listing.finish().map(|()| gaps.outcome().and(lacking))
     }
 }
 
 impl Diff {
     pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let client = context.client().await?;
-        let mut older = self.older.open_with(context, &client).await?;
+        let mut older = shortfall::open_with(&self.older, context, &client).await?;
         let newer = One { snapshot: self.newer, before: None };
-        let mut newer = newer.open_with(context, &client).await?;
+        let mut newer = shortfall::open_with(&newer, context, &client).await?;
+        let mut lacking = Outcome::Done;
+        for archive in [&mut older, &mut newer] {
+            let place = place(archive.snapshot());
+            lacking = lacking.and(shortfall::name_all(&place, &archive.unsaved_at("").await?));
+        }
         let (mut changes, mut listing) = (older.diff(&mut newer), context.print.listing());
         let mut gaps = Gaps::default();
         while let Some(change) = gaps.pass("not compared: ", async || changes.next().await).await? {
@@ -100,7 +107,7 @@ impl Diff {
             };
             listing.item(object, || format!("{sign} {}", escape(spelled(change.path()))))?;
         }
-        listing.finish().map(|()| gaps.outcome())
+        listing.finish().map(|()| gaps.outcome().and(lacking))
     }
 }
 
@@ -110,7 +117,11 @@ impl Find {
         let client = context.client().await?;
         let mut snapshots = self.which.list(&client).await?;
         if let Some(text) = &self.snapshot {
-            snapshots = vec![self.which.one(text).among(&snapshots)?.clone()];
+            let only = self.which.one(text).among(&snapshots)?.clone();
+            shortfall::warn([&only], &snapshots);
+            snapshots = vec![only];
+        } else {
+            shortfall::warn(&snapshots, &snapshots);
         }
         let (mut listing, mut outcome) = (context.print.listing(), Outcome::Done);
         for snapshot in &snapshots {
@@ -135,9 +146,15 @@ impl Find {
         listing: &mut Listing,
     ) -> Result<Outcome> {
         let mut archive = Archive::open_with(client, snapshot.id, context.retry(), |_| {}).await?;
+        let (mut gaps, place) = (Gaps::default(), place(snapshot));
+        let mut unsaved = archive.unsaved_matching(patterns).await?;
+        // A job that always falls short would otherwise bury the matches under its problems.
+        if self.snapshot.is_none() {
+            unsaved.truncate(1);
+        }
+        let lacking = shortfall::name_all(&place, &unsaved);
         let mut entries = archive.find(patterns).await?;
         let lead = format!("{}  {}", short_id(snapshot), local_time(snapshot.time));
-        let (mut gaps, place) = (Gaps::default(), format!("in the snapshot {}, ", snapshot.id));
         while let Some(entry) = gaps.pass(&place, async || entries.next().await).await? {
             let object = || {
                 let mut object = entry_json(&entry);
@@ -146,8 +163,13 @@ impl Find {
             };
             listing.item(object, || format!("{lead}  {}", line(&entry, self.long)))?;
         }
-        Ok(gaps.outcome())
+        Ok(gaps.outcome().and(lacking))
     }
+}
+
+/// How a warning starts where several snapshots are read.
+fn place(snapshot: &Snapshot) -> String {
+    format!("in the snapshot {}, ", snapshot.id)
 }
 
 /// The lost parts of a list of files that a command has gone past.

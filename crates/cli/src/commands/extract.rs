@@ -1,16 +1,19 @@
 //! `cat`, `restore` and `export`.
 
 use std::{
+    fs::File,
     io::{self, IsTerminal},
+    os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use sealstore_agent::{Archive, Entry, Error, Extract, Kind, Patterns, Report};
+use rustix::{fs::FileType, io::Errno};
+use sealstore_agent::{Archive, Entry, Error, Extract, Kind, Patterns, ProblemKind, Report};
 use tempfile::NamedTempFile;
 
-use super::{backup::summary, select::One};
+use super::{backup::summary, select::One, shortfall};
 use crate::{
     context::Context,
     exit::{Outcome, usage},
@@ -74,8 +77,17 @@ impl Part {
 }
 
 impl Cat {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let mut archive = self.which.open(context).await?;
+    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+        let mut archive = shortfall::open(&self.which, context).await?;
+        // With no path, the one file that the snapshot has may not be the one that was meant.
+        let mut unsaved = archive.unsaved_at(self.path.clone().unwrap_or_default()).await?;
+        unsaved.retain(|problem| problem.kind != ProblemKind::Metadata);
+        let outcome = shortfall::name_all("", &unsaved);
+        self.write(archive).await?;
+        sync_stdout().map(|()| outcome)
+    }
+
+    async fn write(&self, mut archive: Archive) -> Result<()> {
         let file = match &self.path {
             Some(path) => archive.entry(path).await?,
             None => only_file(&mut archive).await?,
@@ -116,7 +128,7 @@ async fn only_file(archive: &mut Archive) -> Result<Entry, Error> {
 impl Restore {
     pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let extract = self.part.extract()?;
-        let archive = self.which.open(context).await?;
+        let archive = shortfall::open(&self.which, context).await?;
         let progress = Progress::start("restoring", self.part.size(&archive));
         let mut archive = archive.on_event(progress.observer());
         let report = archive.restore(&self.target, &extract).await?;
@@ -134,10 +146,11 @@ impl Export {
                     "a tar archive is not for a terminal; redirect it, or pass --out",
                 ));
             }
-            let archive = self.which.open(context).await?;
+            let archive = shortfall::open(&self.which, context).await?;
             let progress = Progress::start("exporting", self.part.size(&archive));
             let mut archive = archive.on_event(progress.observer());
-            return Ok((&archive.export_tar(Stdout::widened(), &extract).await?).into());
+            let report = archive.export_tar(Stdout::widened(), &extract).await?;
+            return sync_stdout().map(|()| (&report).into());
         };
         if path.symlink_metadata().is_ok() {
             bail!("{} exists; remove it, or choose another name", shown(path));
@@ -146,16 +159,34 @@ impl Export {
             |error: io::Error| anyhow!("cannot write {}: {}", shown(path), error.kind());
         // The archive gets its name only when it is whole.
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let file = NamedTempFile::new_in(folder.unwrap_or(".".as_ref())).map_err(unwritable)?;
-        let archive = self.which.open(context).await?;
+        let folder = folder.unwrap_or(".".as_ref());
+        let file = NamedTempFile::new_in(folder).map_err(unwritable)?;
+        let archive = shortfall::open(&self.which, context).await?;
         let progress = Progress::start("exporting", self.part.size(&archive));
         let mut archive = archive.on_event(progress.observer());
         let report = archive.export_tar(file.as_file().try_clone()?, &extract).await?;
-        file.as_file().sync_all().map_err(unwritable)?;
-        file.persist_noclobber(path).map_err(|failed| unwritable(failed.error))?;
+        let unsynced = |error: Errno| anyhow!("cannot sync {}: {error}", shown(path));
+        sync(&file).map_err(unsynced)?;
+        let file = file.persist_noclobber(path).map_err(|failed| unwritable(failed.error))?;
+        // A drop box can be written to and not opened.
+        File::open(folder).map_or_else(|_| rustix::fs::syncfs(file), sync).map_err(unsynced)?;
         drop(progress);
         print(context, "exported", &archive, path, &report)
     }
+}
+
+/// Syncs the file or disk that standard output was redirected to, if it was.
+fn sync_stdout() -> Result<()> {
+    let kind = FileType::from_raw_mode(rustix::fs::fstat(io::stdout())?.st_mode);
+    if matches!(kind, FileType::RegularFile | FileType::BlockDevice) {
+        sync(io::stdout()).map_err(|error| anyhow!("cannot sync the output: {error}"))?;
+    }
+    Ok(())
+}
+
+/// It is no failure that a file system has no way to sync something.
+fn sync(file: impl AsFd) -> rustix::io::Result<()> {
+    rustix::fs::fsync(file).or_else(|error| if error == Errno::INVAL { Ok(()) } else { Err(error) })
 }
 
 fn print(

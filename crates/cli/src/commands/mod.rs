@@ -25,6 +25,7 @@ mod replicate;
 mod select;
 mod serve;
 mod shield;
+mod shortfall;
 mod snapshots;
 mod source;
 mod stats;
@@ -177,6 +178,9 @@ impl Command {
             Self::Backup(command) => return command.run(context).await,
             Self::Restore(command) => return command.run(context).await,
             Self::Export(command) => return command.run(context).await,
+            Self::Cat(command) => return command.run(context).await,
+            #[cfg(feature = "mount")]
+            Self::Mount(command) => return command.run(context).await,
             Self::Ls(command) => return command.run(context).await,
             Self::Diff(command) => return command.run(context).await,
             Self::Find(command) => return command.run(context).await,
@@ -185,9 +189,6 @@ impl Command {
             Self::Check(command) => command.run(context).await,
             Self::Init(command) => command.run(context).await,
             Self::Snapshots(command) => command.run(context).await,
-            Self::Cat(command) => command.run(context).await,
-            #[cfg(feature = "mount")]
-            Self::Mount(command) => command.run(context).await,
             Self::Volume(command) => command.run(context).await,
             Self::Forget(command) => command.run(context).await,
             Self::Unforget(command) => command.run(context).await,

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::select::Many;
+use super::{select::Many, shortfall};
 use crate::{
     context::Context,
+    exit::Outcome,
     interrupt,
     output::{log, shown},
 };
@@ -25,21 +26,27 @@ pub(crate) struct Mount {
 }
 
 impl Mount {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let mut mount = interrupt::cancels(self.mount(context)).await?;
+    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+        let (mut mount, outcome) = interrupt::cancels(self.mount(context)).await?;
         log::note(format!("Mounted on {}. Press Ctrl-C to unmount.", shown(&self.dir)));
         tokio::select! {
-            unmounted = mount.unmounted() => Ok(unmounted?),
-            () = interrupt::wait() => Ok(mount.unmount()?),
+            unmounted = mount.unmounted() => unmounted?,
+            () = interrupt::wait() => mount.unmount()?,
         }
+        Ok(outcome)
     }
 
-    async fn mount(&self, context: &Context) -> Result<sealstore_agent::Mount> {
+    async fn mount(&self, context: &Context) -> Result<(sealstore_agent::Mount, Outcome)> {
         if let Some(text) = &self.snapshot {
-            return Ok(self.which.one(text).open(context).await?.mount(&self.dir).await?);
+            let mut archive = shortfall::open(&self.which.one(text), context).await?;
+            shortfall::name_all("", &archive.unsaved_at("").await?);
+            let outcome = shortfall::outcome([archive.snapshot()]);
+            return Ok((archive.mount(&self.dir).await?, outcome));
         }
         let client = context.client().await?;
         let snapshots = self.which.list(&client).await?;
-        Ok(sealstore_agent::Mount::all(&client, snapshots, &self.dir).await?)
+        shortfall::warn(&snapshots, &snapshots);
+        let outcome = shortfall::outcome(&snapshots);
+        Ok((sealstore_agent::Mount::all(&client, snapshots, &self.dir).await?, outcome))
     }
 }

@@ -24,10 +24,6 @@ pub(super) struct One {
 }
 
 impl One {
-    pub(super) async fn open(&self, context: &Context) -> Result<Archive> {
-        self.open_with(context, &context.client().await?).await
-    }
-
     pub(super) async fn open_with(&self, context: &Context, client: &Client) -> Result<Archive> {
         let mut selector = Selector::from(&*self.snapshot);
         if let Some(time) = self.before {

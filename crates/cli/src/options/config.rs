@@ -51,7 +51,10 @@ pub(crate) struct Filters {
     /// Leave out the contents of folders that have a CACHEDIR.TAG
     #[arg(long)]
     pub exclude_caches: bool,
-    /// Do not enter other file systems
+    /// Do not enter /dev, /run and the kernel's file systems, such as /proc and /sys
+    #[arg(long)]
+    pub exclude_system: bool,
+    /// Do not enter other file systems; each that is left out is named
     #[arg(long, short = 'x')]
     pub one_file_system: bool,
 }

@@ -82,6 +82,9 @@ fn problem(problem: &Problem) -> Value {
         ProblemKind::Damaged => "damaged",
         ProblemKind::Metadata => "metadata",
         ProblemKind::Changed => "changed",
+        ProblemKind::Emptied => "emptied",
+        ProblemKind::Unsaved => "unsaved",
+        ProblemKind::MountLeftOut => "mount_left_out",
         ProblemKind::Vanished => "vanished",
         _ => "notice",
     };

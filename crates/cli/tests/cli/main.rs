@@ -22,6 +22,7 @@ mod retention;
 mod scope;
 mod serving;
 mod sharing;
+mod shortfalls;
 mod spans;
 mod stopping;
 mod streams;

@@ -22,7 +22,7 @@ fn streams_of_any_size_come_back() {
     both_ways(|machine, at| {
         let inputs = [vec![], vec![7], noise(1, 3 << 20), vec![0; 64 << 20]];
         for (number, input) in inputs.iter().enumerate() {
-            machine.feed(&format!("{at} backup --name n{number} -"), input);
+            machine.feed(&format!("{at} backup --name n{number} --allow-empty -"), input);
             assert!(machine.ok(&format!("cat n{number} {at}")).stdout == *input);
         }
         let listed = machine.json(&format!("snapshots {at}"));

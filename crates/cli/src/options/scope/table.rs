@@ -56,7 +56,7 @@ const DAEMON: &[Does] = &[Serve, Json, Write, Reduce, Rewrite, Optimize, Survey,
 pub(super) const COMMANDS: &[(&str, &[Does], &str)] = &[
     ("init", CHANGE, "mode host SHIELD PRIVACY"),
     ("backup", STORE_DATA, "name tag command from-tar time exclude exclude-file exclude-caches \
-        one-file-system dry-run force no-cache"),
+        exclude-system one-file-system allow-empty dry-run force no-cache"),
     ("snapshots", READ_TENANT, "SELECT forgotten"),
     ("cat", &[Connect, ForTenant], "before offset length"),
     ("restore", READ_TENANT, "before include"),
@@ -241,7 +241,7 @@ pub(super) const CLASHES: &[Clash] = &[
     },
     Clash {
         command: "backup",
-        options: "one-file-system exclude-caches",
+        options: "one-file-system exclude-caches exclude-system",
         when: |line| line.has("from-tar"),
         reason: "is for folders on this machine, not for --from-tar; use --exclude",
     },
