@@ -1,6 +1,13 @@
 //! The way from a command to its store, embedded or remote.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use sealstore_agent::Retry;
@@ -52,6 +59,8 @@ pub(crate) struct Context {
     pub options: Options,
     pub print: Printer,
     key: OnceCell<KeyFile>,
+    /// A daemon is to be waited for even if nothing takes the first connection.
+    is_address_known: AtomicBool,
     /// Held here, so that it is closed however the command ends. It is locked while it opens.
     daemon: Arc<Mutex<Option<Daemon>>>,
 }
@@ -59,7 +68,14 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(options: Options, need: Need) -> Self {
         let print = Printer { is_json: options.json };
-        Self { need, options, print, key: OnceCell::new(), daemon: Arc::default() }
+        Self {
+            need,
+            options,
+            print,
+            key: OnceCell::new(),
+            is_address_known: false.into(),
+            daemon: Arc::default(),
+        }
     }
 
     pub(crate) async fn owner_key(&self) -> Result<&KeyFile> {
@@ -88,6 +104,16 @@ impl Context {
             return Err(usage(format!("--{option} is for a client-encrypted store; leave it out")));
         }
         Ok(client)
+    }
+
+    /// Likewise, but waits for a daemon that is known to belong at the address and is not there,
+    /// so that a restore outlasts one that has died just before it began.
+    pub(crate) async fn patient_client(&self) -> Result<Client> {
+        if let Place::Server(url) = self.options.place()? {
+            let is_known = places::known(&self.options).has_server(url);
+            self.is_address_known.store(is_known, Ordering::Relaxed);
+        }
+        self.client().await
     }
 
     /// Acts for a tenant that the daemon has named, which to an identity can only be its own.
@@ -302,7 +328,9 @@ impl Context {
         sealstore_server::create_home(&self.options.home).ok();
         for failures in 0..self.options.retries.unwrap_or(DEFAULT_RETRIES) {
             let delay = Duration::from_millis(500 << failures.min(7));
-            let may_be_mistyped = failures == 0 && self.options.retries.is_none();
+            let may_be_mistyped = failures == 0
+                && self.options.retries.is_none()
+                && !self.is_address_known.load(Ordering::Relaxed);
             match connect().await {
                 Err(error) if may_be_mistyped && error.is_unconnected() => return Err(error.into()),
                 Err(error) if error.is_transient() => progress::retrying(&error, delay),

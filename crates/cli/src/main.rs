@@ -20,7 +20,12 @@ use std::thread;
 use anyhow::{Result, anyhow};
 use tokio::runtime;
 
-use crate::{args::Cli, context::Context, exit::Outcome, options::Options};
+use crate::{
+    args::Cli,
+    context::{Context, Need},
+    exit::Outcome,
+    options::Options,
+};
 
 /// With glibc's allocator a busy daemon grows to twice what it holds, and goes on growing.
 #[global_allocator]
@@ -45,10 +50,11 @@ fn main() {
 
 async fn run(cli: Cli) -> Result<Outcome> {
     interrupt::listen()?;
+    let need = if cli.flags.line.has("dry-run") { Need::Reading } else { cli.command.need() };
     let (is_quiet, options) = (cli.flags.quiet, Options::resolve(cli.flags)?);
     output::log::install(is_quiet, cli.command.is_daemon().then_some(options.log));
     interrupt::exit_if_stuck(cli.command.ends_on_signal());
-    let context = Context::new(options, cli.command.need());
+    let context = Context::new(options, need);
     let outcome = cli.command.run(&context).await;
     let outcome = outcome.map_err(|error| places::explain(&context.options, error));
     let closed = context.close().await;

@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use clap::Args;
+use clap::{
+    Args,
+    builder::{PathBufValueParser, TypedValueParser},
+};
 use rustix::{fs::FileType, io::Errno};
 use sealstore_agent::{Archive, Entry, Error, Extract, Kind, Patterns, ProblemKind, Report};
 use tempfile::NamedTempFile;
@@ -17,7 +20,7 @@ use super::{backup::summary, select::One, shortfall};
 use crate::{
     context::Context,
     exit::{Outcome, usage},
-    options::values::Size,
+    options::values::{self, Size},
     output::{self, json, progress::Progress, shown, stdout::Stdout},
 };
 
@@ -43,6 +46,7 @@ pub(crate) struct Restore {
     #[command(flatten)]
     which: One,
     /// The folder to restore under, which is made if it is missing
+    #[arg(value_parser = PathBufValueParser::new().try_map(values::local_target))]
     target: PathBuf,
     #[command(flatten)]
     part: Part,
@@ -54,6 +58,7 @@ pub(crate) struct Export {
     which: One,
     /// Write this new file instead of standard output
     #[arg(long, value_name = "FILE")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(values::local_target))]
     out: Option<PathBuf>,
     #[command(flatten)]
     part: Part,

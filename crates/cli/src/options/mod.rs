@@ -62,7 +62,7 @@ pub(crate) struct Flags {
     #[arg(long, global = true, value_name = "RATE", hide_short_help = true)]
     limit_upload: Option<Rate>,
     /// How often to try again after losing the daemon; by default 6. If given, it also holds for
-    /// the first connection
+    /// the first connection, as it always does for a restore from a daemon reached before
     #[arg(long, global = true, value_name = "N", hide_short_help = true)]
     retries: Option<u32>,
     /// Where backups keep their incremental cache, and a bucket its indexes and frames [env: SEALSTORE_CACHE_DIR]

@@ -2,6 +2,7 @@
 
 use std::{
     num::NonZeroU64,
+    path::PathBuf,
     str::FromStr,
     time::{Duration, SystemTime},
 };
@@ -203,6 +204,26 @@ pub(crate) fn time(text: &str) -> Result<SystemTime, &'static str> {
     instant
         .and_then(|instant| instant.try_into().ok())
         .ok_or("write a time like 2025-03-31, '2025-03-31 14:00', 2025-03-31T14:00:00Z or @SECONDS")
+}
+
+/// Where a command is to write. What scp or rsync would take for another machine is refused,
+/// unless its colons are those of a time of day.
+pub(crate) fn local_target(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let first = bytes.split(|&byte| byte == b'/').next().unwrap_or_default();
+    let is_in_time = |at: usize| {
+        let is_digit =
+            |at: Option<usize>| at.and_then(|at| first.get(at)).is_some_and(u8::is_ascii_digit);
+        [at.checked_sub(2), at.checked_sub(1), Some(at + 1), Some(at + 2)].into_iter().all(is_digit)
+    };
+    let has_host = first.iter().enumerate().any(|(at, &byte)| byte == b':' && !is_in_time(at));
+    if has_host || first.starts_with(br"\\") {
+        return Err(
+            "it looks like a remote address, and only local paths are supported; mount the \
+            remote folder, or pipe `export` there; for a local path of that name, put ./ before it",
+        );
+    }
+    Ok(path)
 }
 
 #[cfg(test)]

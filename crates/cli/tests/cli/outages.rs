@@ -1,6 +1,7 @@
 //! A daemon that goes away at a bad moment, and a bucket that hangs.
 
 use std::{
+    fs::File,
     io::{self, Read},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
@@ -10,7 +11,7 @@ use std::{
     thread,
 };
 
-use crate::harness::Machine;
+use crate::harness::{Machine, Running, until};
 
 /// A way to `server`. A number other than `u64::MAX` in `cut` has the next connection cut once the
 /// server has sent that many bytes, and is then used up.
@@ -48,6 +49,26 @@ fn a_restore_outlasts_a_daemon_that_goes_away_at_its_very_start() {
         cut.store(bytes, SeqCst);
         machine.run(&format!("cat n {at} --retries 0")).failed(1, "cannot reach the daemon");
     }
+}
+
+#[test]
+fn a_restore_waits_for_a_known_daemon_that_died_just_before_it() {
+    let machine = Machine::with_store();
+    let server = machine.serve("--store s");
+    let (at, address) = (server.as_owner(), server.url.replace("https://", ""));
+    machine.feed(&format!("backup --name n - {at}"), b"content");
+    drop(server);
+    let line = format!("restore n out {at}");
+    let stranger = Machine::new();
+    stranger.ok("key generate");
+    stranger.run(&line).failed(1, "cannot reach the daemon");
+
+    let log = File::create(machine.path("log")).unwrap();
+    let mut restore = Running::start(machine.command(&line).stderr(log));
+    until(|| machine.read("log").starts_with(b"warning: trying again"));
+    let _server = machine.serve(&format!("--store s --listen {address}"));
+    assert_eq!(restore.wait(), Some(0));
+    assert_eq!(machine.read("out/n"), b"content");
 }
 
 #[cfg(feature = "s3")]

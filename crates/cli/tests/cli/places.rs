@@ -131,3 +131,20 @@ fn the_addresses_of_other_tools_make_no_folder() {
     machine.ok("backup file --config a:b/config.toml");
     assert!(["u@host:path", "user/backups", "a:b/backups"].iter().all(|it| machine.has(it)));
 }
+
+#[test]
+fn a_restore_or_an_export_to_a_remote_address_makes_no_local_file() {
+    let machine = Machine::new();
+    machine.feed("backup --store s --name n -", b"data");
+    let entries = || machine.path("").read_dir().unwrap().count();
+    let before = entries();
+    for place in ["u@host:/srv", "10.0.0.12:out", "s3://bucket/out", "sftp:host:x", r"\\nas\x"] {
+        machine.run(&format!("restore n {place} --store s")).failed(2, "./");
+        machine.run(&format!("export n --out {place} --store s")).failed(2, "./");
+    }
+    assert_eq!(entries(), before);
+    for place in ["./u@host:out", "out-2026-03-01T12:30:00", "sub/a:b"] {
+        machine.ok(&format!("restore n {place} --store s"));
+        assert_eq!(machine.read(format!("{place}/n")), b"data");
+    }
+}

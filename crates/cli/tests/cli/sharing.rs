@@ -42,6 +42,9 @@ fn reads_everything(machine: &Machine, at: &str) {
         "volume list",
         "key list",
         "policy show",
+        "forget stream --dry-run",
+        "gc --dry-run",
+        "optimize --dry-run",
     ] {
         machine.ok(&format!("{line} {at}"));
     }

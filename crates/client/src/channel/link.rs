@@ -36,6 +36,12 @@ pub(crate) struct Remote {
     authenticated: bool,
 }
 
+/// What [`Link::place`] would give for the daemon at `url`.
+#[cfg(feature = "embedded")]
+pub(crate) fn place_of(url: &str) -> Option<String> {
+    Address::parse(url).ok().map(|address| address.place())
+}
+
 impl Link {
     /// With no `gate`, the outer TLS does not authenticate the server.
     pub(crate) fn remote(
