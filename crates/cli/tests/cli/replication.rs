@@ -83,7 +83,7 @@ fn slips_are_refused_and_a_copy_can_go_back() {
         assert_eq!(reader.ok(&format!("cat kept {copy}")).text(), "data");
         reader.ok(&format!("check {copy}"));
     }
-    for change in ["replicate --store s copy", "gc --dry-run --store copy"] {
+    for change in ["replicate --store s copy", "gc --store copy"] {
         machine.run(change).failed(1, "--discard-later");
     }
     assert_eq!(machine.json("replicate copy --list")[1]["shown"], false);

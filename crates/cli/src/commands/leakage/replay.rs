@@ -59,7 +59,7 @@ pub(super) async fn replay(
                 })?),
             };
             let progress = Progress::start("replaying", None);
-            let backup = Backup::new("replay").skip_store(folder.path());
+            let backup = Backup::new("replay").allow_empty(true).skip_store(folder.path());
             backup.on_event(progress.observer()).run(&client, source).await?;
         }
         let stats = owner.client().await?.stats().await?;
