@@ -196,7 +196,9 @@ fn is_log(kind: ObjectKind) -> bool {
 impl Storage for LocalStorage {
     fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
         let make_room = || {
-            let may_take_last = Arc::strong_count(&self.last_room) > 1;
+            // Once an entry is there it counts, so it must not seem to fail for want of its spare.
+            let is_spare = name.kind != name.kind.original();
+            let may_take_last = is_spare || Arc::strong_count(&self.last_room) > 1;
             (is_key(name.kind) || is_log(name.kind))
                 && release_ballast(&*self.disk, &self.root, may_take_last)
         };
