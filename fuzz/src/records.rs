@@ -34,12 +34,21 @@ fn policy(pieces: &[&[u8]]) -> bool {
     let Some(policy) = fuzzing::policy(pieces[0]) else { return false };
     let mut times: Vec<_> = piece(pieces, 1).chunks(8).map(|time| number(time) as i64).collect();
     let now = times.pop().unwrap_or_default();
-    times.sort_by(|a, b| b.cmp(a));
+    let arrival = |time: i64| retention::Arrival {
+        time,
+        clock_time: time,
+        is_imported: time & 1 == 1,
+        is_complete: time & 2 == 0,
+    };
+    let arrivals: Vec<_> = times.into_iter().map(arrival).collect();
+    let newest_complete =
+        retention::newest_first(&arrivals).into_iter().find(|&place| arrivals[place].is_complete);
     for wire in policy.tenants.iter().flat_map(|tenant| tenant.retention) {
         let (rules, mut kept) = (retention::from_wire(&wire), Vec::new());
         assert_eq!(retention::to_wire(&rules), wire);
-        retention::judge(&rules, &times, now, |_| 0, |place, _| kept.push(place));
-        assert!(times.is_empty() || kept.contains(&0), "no rule may forget the newest");
+        retention::judge(&rules, &arrivals, now, |_| 0, |place, _| kept.push(place));
+        assert!(arrivals.is_empty() || kept.contains(&0), "no rule may forget the latest");
+        assert!(newest_complete.is_none_or(|place| kept.contains(&place)));
     }
     true
 }

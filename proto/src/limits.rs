@@ -42,6 +42,12 @@ pub const MAX_TAGS: usize = 64;
 pub const MAX_LABEL_BYTES: usize = 255;
 /// The most ranges in one `Read` message, and snapshots in one `Forget`.
 pub const MAX_LIST_ITEMS: usize = 4096;
+/// The fewest hex digits that can stand for a snapshot's id.
+pub const MIN_ID_DIGITS: usize = 8;
+/// A job is late once its last complete snapshot is so many seconds old, unless a request says otherwise.
+pub const DEFAULT_MAX_AGE_SECONDS: u64 = 26 * 3600;
+/// Two clocks that differ by more seconds than this cannot both be right.
+pub const CLOCK_TOLERANCE_SECONDS: u64 = 15 * 60;
 /// The most hashes in the `Sources` of a commit.
 pub const MAX_SOURCE_HASHES: usize = 4096;
 /// The most volumes of one tenant.

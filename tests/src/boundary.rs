@@ -27,6 +27,7 @@ pub struct Tap {
     panicked: Arc<Mutex<bool>>,
     lose_core: Arc<Mutex<bool>>,
     core: Arc<Mutex<Option<Weak<dyn Backend>>>>,
+    clock_offset: Arc<Mutex<i64>>,
     is_deaf: bool,
 }
 
@@ -69,6 +70,26 @@ impl Tap {
     pub fn tend_to_the_end(&self) -> Result<(), ErrorCode> {
         while !self.tend(None, 0)? {}
         Ok(())
+    }
+
+    /// Has the core see a clock that is so many seconds ahead of the real one, or behind it.
+    pub fn set_clock(&self, offset: i64) {
+        *self.clock_offset.lock().unwrap() = offset;
+    }
+
+    /// `request`, with the time in it moved as [`Self::set_clock`] has asked.
+    fn with_clock(&self, request: Vec<u8>) -> Vec<u8> {
+        let offset = *self.clock_offset.lock().unwrap();
+        if offset == 0 {
+            return request;
+        }
+        let mut request = CoreRequest::decode(&request[..]).unwrap();
+        match &mut request.call {
+            Some(core_request::Call::Step(step)) => step.now += offset,
+            Some(core_request::Call::Tend(tend)) => tend.now += offset,
+            _ => {}
+        }
+        request.encode_to_vec()
     }
 
     pub fn tamper(&self, tamper: Option<Tamper>) {
@@ -120,6 +141,7 @@ impl Host for Tapped<Arc<dyn Host>> {
 
 impl Backend for Tapped<InProcess> {
     fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError> {
+        let request = self.0.with_clock(request);
         self.0.record(&request);
         let reply = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.1.call(request)));
         *self.0.panicked.lock().unwrap() |= reply.is_err();

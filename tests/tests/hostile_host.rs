@@ -161,7 +161,11 @@ fn rearrange(reply: &mut Reply, rng: &mut StdRng) {
         Reply::Cursors(cursors) => {
             (cursors.catalog, cursors.index) = (cursors.index.clone(), Bytes::new())
         }
-        Reply::Failure(_) | Reply::Done(_) | Reply::Ids(_) | Reply::Inspection(_) => {}
+        Reply::Failure(_)
+        | Reply::Done(_)
+        | Reply::Ids(_)
+        | Reply::Inspection(_)
+        | Reply::Suspects(_) => {}
     }
 }
 

@@ -1,17 +1,20 @@
 //! Decides which snapshots to keep. It reads no clock and forgets nothing itself.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::mem;
 use std::time::SystemTime;
 
 use jiff::tz::TimeZone;
-use sealstore_authority::retention;
+use sealstore_authority::retention::{self, Arrival};
 pub use sealstore_client::Rule;
 use sealstore_client::Snapshot;
 
 use crate::{Error, Result, Timestamp};
 
 /// Rules, and the snapshots that they apply to. Each name's snapshots are judged on their own.
+///
+/// A name's latest arrival is always kept, and so is its newest complete snapshot. One that is
+/// incomplete or damaged never takes the place of a complete one.
 #[derive(Clone, Debug)]
 pub struct Retention {
     rules: Vec<Rule>,
@@ -62,18 +65,20 @@ impl Retention {
         Self { zone: TimeZone::UTC, ..self }
     }
 
-    /// Judges `snapshots`, which are in order of arrival. The result is by name, newest first.
+    /// Judges `snapshots`, which are in [order of arrival](sealstore_client::Client::arrivals). The
+    /// result is by name, newest first.
     pub fn apply<'a>(&self, snapshots: &'a [Snapshot], now: SystemTime) -> Vec<Decision<'a>> {
         let mut series = BTreeMap::<&str, Vec<&Snapshot>>::new();
         for snapshot in snapshots.iter().rev().filter(|snapshot| self.covers(snapshot)) {
             series.entry(&snapshot.name).or_default().push(snapshot);
         }
         let mut decisions = Vec::new();
-        for mut snapshots in series.into_values() {
-            snapshots.sort_by_key(|snapshot| Reverse(snapshot.time));
-            let times: Vec<SystemTime> = snapshots.iter().map(|snapshot| snapshot.time).collect();
-            let verdicts = snapshots.into_iter().zip(self.judge(&times, now));
-            decisions.extend(verdicts.map(|(snapshot, kept_by)| Decision { snapshot, kept_by }));
+        for snapshots in series.into_values() {
+            let arrivals: Vec<Arrival> = snapshots.iter().copied().map(Arrival::from).collect();
+            let mut kept_by = self.judge(&arrivals, now);
+            decisions.extend(retention::newest_first(&arrivals).into_iter().map(|place| {
+                Decision { snapshot: snapshots[place], kept_by: mem::take(&mut kept_by[place]) }
+            }));
         }
         decisions
     }
@@ -83,16 +88,15 @@ impl Retention {
             && self.tags.iter().all(|tag| snapshot.tags.contains(tag))
     }
 
-    /// The rules that keep each of `times`, which are newest first.
-    fn judge(&self, times: &[SystemTime], now: SystemTime) -> Vec<Vec<Rule>> {
-        let seconds = |time: SystemTime| Timestamp::from(time).seconds;
+    /// The rules that keep each of `arrivals`, which begin with the latest.
+    fn judge(&self, arrivals: &[Arrival], now: SystemTime) -> Vec<Vec<Rule>> {
         let offset = |time| {
             let instant = jiff::Timestamp::from_second(time);
             instant.map_or(0, |instant| self.zone.to_offset(instant).seconds())
         };
-        let mut kept_by = vec![Vec::new(); times.len()];
-        let times: Vec<i64> = times.iter().copied().map(seconds).collect();
-        retention::judge(&self.rules, &times, seconds(now), offset, |place, rule| {
+        let mut kept_by = vec![Vec::new(); arrivals.len()];
+        let now = Timestamp::from(now).seconds;
+        retention::judge(&self.rules, arrivals, now, offset, |place, rule| {
             kept_by[place].push(rule);
         });
         kept_by
@@ -112,7 +116,10 @@ mod tests {
     }
 
     fn kept(retention: &Retention, times: &[&str]) -> Vec<usize> {
-        let times: Vec<SystemTime> = times.iter().map(|time| at(time)).collect();
+        let import =
+            |time| Arrival { time, clock_time: time, is_imported: true, is_complete: true };
+        let times: Vec<_> =
+            times.iter().map(|it| import(Timestamp::from(at(it)).seconds)).collect();
         let verdicts = retention.judge(&times, at("2026-06-01T00:00"));
         (0..times.len()).filter(|&index| !verdicts[index].is_empty()).collect()
     }

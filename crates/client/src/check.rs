@@ -113,6 +113,13 @@ impl Check<'_> {
         self.1.share = Some(share);
         self
     }
+
+    /// Checks only the snapshots of the tenant that this client acts for, even if it may maintain
+    /// the whole store.
+    pub fn only_own_tenant(mut self, only: bool) -> Self {
+        self.0.run.is_for_tenant = only;
+        self
+    }
 }
 
 macro_rules! checks_as {

@@ -1,11 +1,15 @@
 //! A tenant's view of a store.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
-use sealstore_authority::{Digest, StoreId};
+use sealstore_authority::{Digest, StoreId, retention};
 use sealstore_proto::{
     internal::Rpc,
-    limits::MAX_LIST_ITEMS,
+    limits::{DEFAULT_MAX_AGE_SECONDS, MAX_LIST_ITEMS, MAX_NAME_BYTES},
     v1::{self, reply, request},
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -14,6 +18,7 @@ use crate::{
     Attestation, Backup, Check, ConnectOptions, Description, Download, Error, Gc, Identity,
     Optimize, Repair, Restore, Result, Selector, Snapshot, SnapshotId, Stats, Status, Upload,
     channel::{Anchor, Connection, link::Link},
+    snapshot::unix_seconds,
 };
 
 /// A connection to a store, acting for one tenant. Clones share it, and may work in parallel.
@@ -64,16 +69,23 @@ impl Client {
         Download::start(&self.connection, snapshot.into()).await
     }
 
-    /// The tenant's snapshots, oldest first.
+    /// The tenant's snapshots, oldest first. That is the order in which they arrived, whatever the
+    /// clock did, except that an import goes where its date puts it.
     pub async fn snapshots(&self) -> Result<Vec<Snapshot>> {
-        self.list(false).await
+        self.list(false).await.map(oldest_first)
+    }
+
+    /// The same snapshots in order of arrival, imports too. Retention rules need this order.
+    pub async fn arrivals(&self) -> Result<Vec<Snapshot>> {
+        Ok(self.list(false).await?.into_iter().rev().collect())
     }
 
     /// The tenant's forgotten snapshots that can still be brought back, oldest first.
     pub async fn forgotten_snapshots(&self) -> Result<Vec<Snapshot>> {
-        self.list(true).await
+        self.list(true).await.map(oldest_first)
     }
 
+    /// The latest to arrive comes first.
     async fn list(&self, forgotten: bool) -> Result<Vec<Snapshot>> {
         match self.list_once(forgotten).await {
             // Garbage collection has restated the shelf, which it does once a run at most.
@@ -94,9 +106,6 @@ impl Client {
                 snapshots.push(Snapshot::from_wire(snapshot)?);
             }
             if page.last {
-                // The sort is stable, so snapshots of one second stay in order of arrival.
-                snapshots.reverse();
-                snapshots.sort_by_key(|snapshot| snapshot.time);
                 return Ok(snapshots);
             }
         }
@@ -106,6 +115,13 @@ impl Client {
     /// collection runs after the undo period. Each 4,096 go together or not at all.
     pub async fn forget(&self, snapshots: &[SnapshotId]) -> Result<()> {
         self.change_snapshots(snapshots, request::Kind::Forget).await
+    }
+
+    /// Forgets snapshots that retention rules have chosen. It fails with [`Error::Conflict`] if
+    /// one has meanwhile become the latest of its name, or the newest that is complete.
+    pub async fn expire(&self, snapshots: &[SnapshotId]) -> Result<()> {
+        let by_rule = |forget| request::Kind::Forget(v1::Forget { by_rule: true, ..forget });
+        self.change_snapshots(snapshots, by_rule).await
     }
 
     /// Brings forgotten snapshots back. Each 4,096 come together or not at all.
@@ -121,9 +137,20 @@ impl Client {
         let mut session = self.connection.session(Rpc::Manage).await?;
         for batch in snapshots.chunks(MAX_LIST_ITEMS) {
             let snapshots = batch.iter().map(|id| id.to_wire()).collect();
-            session.change(change(v1::Forget { snapshots, by_rule: false })).await?;
+            let client_time = Some(unix_seconds(SystemTime::now()));
+            session.change(change(v1::Forget { snapshots, by_rule: false, client_time })).await?;
         }
         Ok(())
+    }
+
+    /// Says that no more backups are expected of a job, until one arrives. `name` is the job's, or
+    /// that of one of its snapshots. They stay. It takes the right to delete.
+    pub async fn retire(&self, name: &str) -> Result<()> {
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+            return Err(Error::invalid("a job's name is 1 to 4,096 bytes long"));
+        }
+        let mut session = self.connection.session(Rpc::Manage).await?;
+        session.change(request::Kind::RetireJob(v1::RetireJob { name: name.into() })).await
     }
 
     /// Applies the policy's retention rules, and frees what no snapshot of any tenant needs. It
@@ -159,10 +186,17 @@ impl Client {
         }
     }
 
-    /// Each tenant's last backup and quota, and how upkeep went, as far as this identity may see.
+    /// How each tenant's jobs are doing, and how upkeep went, as far as this identity may see. A job
+    /// is late once its last complete snapshot is 26 hours old.
     pub async fn status(&self) -> Result<Status> {
+        self.status_with(Duration::from_secs(DEFAULT_MAX_AGE_SECONDS)).await
+    }
+
+    /// The same, with jobs that are late at `max_age`.
+    pub async fn status_with(&self, max_age: Duration) -> Result<Status> {
         let mut session = self.connection.session(Rpc::Manage).await?;
-        match session.call(request::Kind::GetStatus(v1::GetStatus::default())).await? {
+        let request = v1::GetStatus { max_age_seconds: Some(max_age.as_secs()) };
+        match session.call(request::Kind::GetStatus(request)).await? {
             reply::Kind::Status(status) => Ok(Status::from_wire(status)),
             _ => Err(Error::unexpected_reply()),
         }
@@ -188,6 +222,13 @@ impl Client {
     pub async fn close(self) -> Result<()> {
         self.connection.link.close().await
     }
+}
+
+fn oldest_first(latest_first: Vec<Snapshot>) -> Vec<Snapshot> {
+    let arrivals: Vec<_> = latest_first.iter().map(Into::into).collect();
+    let mut slots: Vec<_> = latest_first.into_iter().map(Some).collect();
+    let places = retention::newest_first(&arrivals).into_iter().rev();
+    places.filter_map(|place| slots[place].take()).collect()
 }
 
 impl fmt::Debug for Client {

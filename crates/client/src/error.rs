@@ -91,8 +91,10 @@ pub enum Error {
     /// No snapshot matches.
     #[error("no snapshot has that name or id; `sealstore snapshots` lists them")]
     SnapshotNotFound,
-    /// Several snapshots have ids with that prefix.
-    #[error("several snapshot ids start like that; give more digits")]
+    /// The text starts several ids, or it is one snapshot's name and starts another's id.
+    #[error(
+        "that is ambiguous: it starts a snapshot's id, and is also another's name or starts another id; give more or fewer digits of the id that you mean, which `sealstore snapshots --json` shows"
+    )]
     AmbiguousSnapshot,
     /// No volume matches.
     #[error("there is no such volume; `sealstore volume list` shows them")]

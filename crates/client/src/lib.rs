@@ -23,6 +23,7 @@ mod backup;
 mod channel;
 mod check;
 mod client;
+mod clock;
 mod download;
 #[cfg(feature = "embedded")]
 mod embedded;
@@ -33,6 +34,7 @@ mod escrow_key;
 #[doc(hidden)]
 pub mod fuzzing;
 mod identity;
+mod jobs;
 mod key_file;
 mod options;
 mod owner;
@@ -51,6 +53,7 @@ pub use backup::Backup;
 pub use channel::attest::{Attestation, Exposure, KeyGeneration, StoreDetails, StoreState};
 pub use check::{Check, CheckReport, Damage, DamagedObject, DamagedSnapshot, ObjectState, Repair};
 pub use client::Client;
+pub use clock::ClockSkew;
 pub use download::{Download, Piece};
 #[cfg(feature = "embedded")]
 pub use embedded::EmbeddedOptions;
@@ -62,6 +65,7 @@ pub use encryption::{
 };
 pub use error::{Error, Result};
 pub use identity::Identity;
+pub use jobs::{Health, Job, JobState};
 pub use options::{ConnectOptions, Progress};
 pub use owner::{
     Owner, StoreSetup,

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use sealstore_authority::retention::Arrival;
 use sealstore_proto::{limits, v1};
 
 use crate::{Error, Result};
@@ -63,8 +64,11 @@ pub struct Snapshot {
     pub name: String,
     /// Its tags.
     pub tags: Vec<String>,
-    /// When it arrived by the server's clock, or the time that the owner imported it with.
+    /// When it arrived by the store's time, which does not follow a clock that is set back; or the
+    /// time that the owner imported it with.
     pub time: SystemTime,
+    /// What the server's clock said when it arrived, if that was behind the store's time.
+    pub clock_time: Option<SystemTime>,
     /// The bytes of content.
     pub size: u64,
     /// The bytes of the manifest of a file tree; 0 for a plain stream.
@@ -118,6 +122,7 @@ impl Snapshot {
             name: wire.name,
             tags: wire.tags,
             time: system_time(wire.time).ok_or_else(malformed)?,
+            clock_time: wire.clock_time.and_then(system_time),
             size: wire.length.checked_sub(wire.manifest_length).ok_or_else(malformed)?,
             manifest_size: wire.manifest_length,
             imported: wire.imported,
@@ -125,6 +130,17 @@ impl Snapshot {
             damaged: wire.damaged,
             incomplete: wire.incomplete,
         })
+    }
+}
+
+impl From<&Snapshot> for Arrival {
+    fn from(snapshot: &Snapshot) -> Self {
+        Self {
+            time: unix_seconds(snapshot.time),
+            clock_time: unix_seconds(snapshot.clock_time.unwrap_or(snapshot.time)),
+            is_imported: snapshot.imported,
+            is_complete: snapshot.state() == SnapshotState::Complete,
+        }
     }
 }
 
@@ -181,13 +197,36 @@ impl From<String> for Description {
     }
 }
 
-/// Picks a snapshot. Text is a name, which means the newest of that name, or else an id or a
-/// unique prefix of one.
+/// Picks a snapshot. Text is a name, which means the newest of that name, or the first 8 or
+/// more digits of an id. Text that means two snapshots is [refused](Error::AmbiguousSnapshot).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Selector(pub(crate) v1::Select);
 
 impl Selector {
+    /// The fewest digits that can stand for an id.
+    pub const MIN_ID_DIGITS: usize = limits::MIN_ID_DIGITS;
+
+    /// The newest snapshot of this name, even if the name looks like an id.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self(v1::Select { snapshot: name.into(), by_name: true, ..Default::default() })
+    }
+
+    /// Picks from a [listing](crate::Client::snapshots) as the daemon would, which needs no right
+    /// to read.
+    pub fn among<'a>(&self, snapshots: &'a [Snapshot]) -> Result<&'a Snapshot> {
+        let v1::Select { snapshot: text, before, by_id, by_name, .. } = &self.0;
+        let is_early = |it: &&Snapshot| before.is_none_or(|before| unix_seconds(it.time) < before);
+        let candidates = snapshots.iter().rev().filter(is_early);
+        let named = candidates.clone().find(|it| !by_id && it.name == *text);
+        let (prefix, may_be_id) =
+            (text.to_ascii_lowercase(), !by_name && text.len() >= Self::MIN_ID_DIGITS);
+        let prefixed = candidates.filter(|it| may_be_id && it.id.to_string().starts_with(&prefix));
+        let mut matches = named.into_iter().chain(prefixed);
+        let found = matches.next().ok_or(Error::SnapshotNotFound)?;
+        if matches.all(|it| it.id == found.id) { Ok(found) } else { Err(Error::AmbiguousSnapshot) }
+    }
+
     /// Considers only snapshots older than `time`.
     pub fn before(mut self, time: SystemTime) -> Self {
         self.0.before = Some(unix_seconds(time));
@@ -212,7 +251,7 @@ fn system_time(seconds: i64) -> Option<SystemTime> {
     if seconds < 0 { UNIX_EPOCH.checked_sub(distance) } else { UNIX_EPOCH.checked_add(distance) }
 }
 
-fn unix_seconds(time: SystemTime) -> i64 {
+pub(crate) fn unix_seconds(time: SystemTime) -> i64 {
     let seconds = |distance: Duration| i64::try_from(distance.as_secs()).unwrap_or(i64::MAX);
     time.duration_since(UNIX_EPOCH).map_or_else(|earlier| -seconds(earlier.duration()), seconds)
 }

@@ -7,7 +7,7 @@ use std::{
 
 use sealstore_proto::{limits::SNAPSHOT_TIMES, v1};
 
-use crate::{Error, Limits, Stats};
+use crate::{Error, Health, Job, Limits, Stats, clock::ClockSkew};
 
 /// The state of all tenants and of upkeep, or for a tenant's identity, of that tenant.
 #[derive(Clone, Debug)]
@@ -17,10 +17,13 @@ pub struct Status {
     pub stats: Stats,
     /// The tenants that backups are expected of, by name.
     pub tenants: Vec<TenantStatus>,
-    /// The last run of each task that has ended since the daemon started.
+    /// The last run of each task that has ended since the daemon started, or else one that failed
+    /// before that.
     pub upkeep: Vec<UpkeepRun>,
     /// The daemon's clock, which the other times go by.
     pub now: SystemTime,
+    /// How far that is from this machine's, if they cannot both be right.
+    pub clock_skew: Option<ClockSkew>,
 }
 
 /// How one tenant is doing.
@@ -43,6 +46,11 @@ pub struct TenantStatus {
     pub limits: Limits,
     /// Whether the owner has frozen it.
     pub frozen: bool,
+    /// What its jobs amount to.
+    pub health: Health,
+    /// Its jobs, the worst first, if this identity may list its snapshots. One status names at most
+    /// 4,096.
+    pub jobs: Vec<Job>,
 }
 
 /// A kind of upkeep. It displays as its command.
@@ -101,6 +109,8 @@ impl Status {
             last_backup: wire.last_backup.map(time),
             limits: Limits::from_wire(wire.limits),
             frozen: wire.frozen,
+            health: Health::from_wire(wire.health),
+            jobs: wire.jobs.into_iter().map(Job::from_wire).collect(),
         };
         let run = |wire: v1::UpkeepRun| UpkeepRun {
             task: match wire.task() {
@@ -123,12 +133,13 @@ impl Status {
             tenants,
             upkeep: wire.upkeep.into_iter().map(run).collect(),
             now: time(wire.now),
+            clock_skew: ClockSkew::of(wire.now),
         }
     }
 }
 
 /// The host's clock may say anything.
-fn time(seconds: i64) -> SystemTime {
+pub(crate) fn time(seconds: i64) -> SystemTime {
     let seconds = seconds.clamp(0, *SNAPSHOT_TIMES.end()).unsigned_abs();
     SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
 }

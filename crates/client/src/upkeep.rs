@@ -80,6 +80,7 @@ pub struct UpkeepReport {
 pub(crate) struct Run<'a> {
     client: Client,
     dry_run: bool,
+    pub(crate) is_for_tenant: bool,
     pub(crate) on_progress: Box<dyn FnMut(UpkeepProgress) + Send + 'a>,
 }
 
@@ -95,6 +96,13 @@ impl Gc<'_> {
     /// Skips the undo period, for all tenants that are not frozen. Only the owner may.
     pub fn now(mut self, now: bool) -> Self {
         self.1.now = now;
+        self
+    }
+
+    /// Forgets and purges only the snapshots of the [tenant](crate::ConnectOptions::tenant) that
+    /// the owner acts for. Space that no snapshot needs is freed whoever had it.
+    pub fn only_own_tenant(mut self, only: bool) -> Self {
+        self.0.is_for_tenant = only;
         self
     }
 
@@ -159,7 +167,7 @@ runs_as!(Optimize, Task::Optimize);
 
 impl Run<'_> {
     pub(crate) fn new(client: Client) -> Self {
-        Self { client, dry_run: false, on_progress: Box::new(drop) }
+        Self { client, dry_run: false, is_for_tenant: false, on_progress: Box::new(drop) }
     }
 
     /// Returns the last report. Replies that are no reports go to `on_other`.
@@ -181,8 +189,9 @@ impl Run<'_> {
             _ => {}
         }
         let mut session = self.client.connection.session(Rpc::Maintain).await?;
-        session
-            .queue(request::Kind::Upkeep(v1::Upkeep { task: Some(task), dry_run: self.dry_run }))?;
+        let kind =
+            if self.is_for_tenant { request::Kind::TenantUpkeep } else { request::Kind::Upkeep };
+        session.queue(kind(v1::Upkeep { task: Some(task), dry_run: self.dry_run }))?;
         loop {
             let report = match session.receive().await? {
                 reply::Kind::Report(report) => report,

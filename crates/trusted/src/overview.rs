@@ -4,12 +4,17 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use sealstore_authority::policy;
-use sealstore_proto::{internal, v1};
+use sealstore_proto::{
+    internal,
+    limits::{DEFAULT_MAX_AGE_SECONDS, MAX_LIST_ITEMS},
+    v1::{self, JobState, Right},
+};
 
 use crate::{
     ErrorCode, Result,
     access::{Access, Policy},
     ids::TenantId,
+    jobs::{Deadline, Report},
     store::Store,
 };
 
@@ -32,18 +37,36 @@ impl Store {
     pub(crate) fn status(
         &self,
         access: &Access,
+        request: v1::GetStatus,
         upkeep: Vec<v1::UpkeepRun>,
         now: i64,
     ) -> Result<v1::Status> {
         let (policy, stats) = (self.log.policy(), Some(self.stats(access)?));
-        if access.oversees() {
-            let tenants = self.tenants_in_use(&policy)?.into_iter().map(|(_, it)| it).collect();
-            return Ok(v1::Status { stats, tenants, upkeep, now });
+        let (shown, upkeep) = if access.oversees() {
+            (self.tenants_in_use(&policy)?, self.with_earlier_failures(upkeep))
+        } else {
+            let own = access.tenant.and_then(|own| policy.tenant(&own.id.0));
+            let own = own.ok_or(ErrorCode::MissingRight)?;
+            (alloc::vec![(own, self.tenant_status(&policy, own)?)], Vec::new())
+        };
+        let max_age = request.max_age_seconds.unwrap_or(DEFAULT_MAX_AGE_SECONDS);
+        let deadline = Deadline { now: self.moment_at(now), max_age };
+        let listable = access.tenant_with(&[Right::Read, Right::Delete]).map(|own| own.id);
+        let (mut tenants, mut named) = (Vec::new(), Vec::new());
+        for (place, (tenant, status)) in shown.into_iter().enumerate() {
+            let report = self.report_on(tenant)?;
+            if access.is_owner || listable.is_ok_and(|own| own.0 == *tenant.id) {
+                named.extend(report.jobs(deadline).into_iter().map(|job| (place, job)));
+                // The sort is stable, so what does not fit in the reply is what matters least.
+                named.sort_by_key(|(_, job)| job.state() < JobState::Late);
+                named.truncate(MAX_LIST_ITEMS);
+            }
+            tenants.push(v1::TenantStatus { health: Some(report.health(deadline)), ..status });
         }
-        let own = access.tenant.and_then(|own| policy.tenant(&own.id.0));
-        let tenants =
-            alloc::vec![self.tenant_status(&policy, own.ok_or(ErrorCode::MissingRight)?)?];
-        Ok(v1::Status { stats, tenants, upkeep: Vec::new(), now })
+        for (place, job) in named {
+            tenants.get_mut(place).ok_or(ErrorCode::Internal)?.jobs.push(job);
+        }
+        Ok(v1::Status { stats, tenants, upkeep, now })
     }
 
     /// All that the host may know.
@@ -53,16 +76,21 @@ impl Store {
     ) -> Result<internal::Counters> {
         let (policy, is_shielded) = (self.log.policy(), self.keys().header.is_shielded());
         let blur = |bytes: u64| if is_shielded { bytes - bytes % SHIELDED_GRAIN } else { bytes };
-        let for_host = |(tenant, status): (_, v1::TenantStatus)| v1::TenantStatus {
-            name: policy.label(tenant, is_shielded),
-            snapshots: status.snapshots,
-            logical_bytes: blur(status.logical_bytes),
-            kept_bytes: blur(status.kept_bytes),
-            last_backup: status.last_backup,
-            limits: status.limits,
-            ..Default::default()
+        let for_host = |(tenant, status): (_, v1::TenantStatus)| {
+            Ok(v1::TenantStatus {
+                name: policy.label(tenant, is_shielded),
+                snapshots: status.snapshots,
+                logical_bytes: blur(status.logical_bytes),
+                kept_bytes: blur(status.kept_bytes),
+                last_backup: status.last_backup,
+                limits: status.limits,
+                health: Some(self.report_on(tenant)?.totals()),
+                ..Default::default()
+            })
         };
-        let mut tenants: Vec<_> = self.tenants_in_use(&policy)?.into_iter().map(for_host).collect();
+        let tenants = self.tenants_in_use(&policy)?.into_iter().map(for_host);
+        let (mut tenants, upkeep) =
+            (tenants.collect::<Result<Vec<_>>>()?, self.with_earlier_failures(upkeep));
         // The policy's order is often that of the names.
         tenants.sort_by(|one, other| one.name.cmp(&other.name));
         let totals = self.log.totals();
@@ -90,6 +118,19 @@ impl Store {
             backed_up_bytes: blur(read(&counters.backed_up_bytes)),
             status: Some(v1::Status { stats, tenants, upkeep, now: 0 }),
         })
+    }
+
+    /// Adds the runs that failed before the core started, unless their task has run since.
+    fn with_earlier_failures(&self, mut runs: Vec<v1::UpkeepRun>) -> Vec<v1::UpkeepRun> {
+        let mut failed = self.log.failed_runs();
+        failed.retain(|failed| runs.iter().all(|run| run.task != failed.task));
+        runs.extend(failed);
+        runs
+    }
+
+    fn report_on(&self, tenant: &v1::Tenant) -> Result<Report> {
+        let quota = tenant.limits.and_then(|limits| limits.quota_bytes);
+        Ok(Report::new(self, TenantId::try_from(&tenant.id)?, quota))
     }
 
     fn all_stats(&self) -> v1::Stats {

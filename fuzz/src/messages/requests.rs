@@ -53,7 +53,8 @@ pub(super) fn sessions() -> Vec<Seed> {
         Kind::Commit(v1::Commit { name, tags, partial, ..Default::default() })
     };
     let list = |forgotten| Kind::ListSnapshots(v1::ListSnapshots { forgotten });
-    let forget = |number| v1::Forget { snapshots: vec![snapshot(number).into()], by_rule: false };
+    let forget =
+        |number| v1::Forget { snapshots: vec![snapshot(number).into()], ..Default::default() };
     let policy = v1::Signed { body: sample_policy().encode_to_vec().into(), signatures: vec![] };
     let hosts = vec!["backup.example".into()];
     let propose = v1::ProposeHeader { hosts, rotate: true, replaces: 1, ..Default::default() };

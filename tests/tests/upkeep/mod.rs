@@ -8,6 +8,7 @@ mod model;
 mod optimizing;
 mod races;
 mod ransomware;
+mod retention;
 mod shortening;
 
 use sealstore_chunking::Chunker;

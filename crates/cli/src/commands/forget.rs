@@ -8,7 +8,11 @@ use sealstore_agent::{Retention, Rule, escape};
 use sealstore_client::Snapshot;
 use serde_json::{Value, json};
 
-use super::{keep::Keep, select::Many, snapshots::short_id};
+use super::{
+    keep::Keep,
+    select::Many,
+    snapshots::{short_id, shortfall},
+};
 use crate::{
     context::Context,
     exit::usage,
@@ -17,7 +21,7 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub(crate) struct Forget {
-    /// Names, each meaning the newest of that name; else ids, or unique prefixes of ids
+    /// Names, each meaning the newest of that name; or ids, of 8 or more digits
     #[arg(value_name = "SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
     snapshots: Vec<String>,
     #[command(flatten)]
@@ -39,9 +43,12 @@ impl Forget {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let retention = self.retention()?;
         let client = context.client().await?;
-        let all = self.which.list(&client).await?;
+        let all = match retention {
+            Some(_) => self.which.among(client.arrivals().await?),
+            None => self.which.list(&client).await?,
+        };
         let mut verdicts: Vec<Verdict> = Vec::new();
-        if let Some(retention) = retention {
+        if let Some(retention) = &retention {
             let decisions = retention.apply(&all, SystemTime::now());
             verdicts.extend(decisions.into_iter().map(|it| (it.snapshot, it.kept_by)));
         }
@@ -54,7 +61,10 @@ impl Forget {
         let forgotten = verdicts.iter().filter(|(_, rules)| rules.is_empty());
         let ids: Vec<_> = forgotten.map(|(snapshot, _)| snapshot.id).collect();
         if !self.dry_run && !ids.is_empty() {
-            client.forget(&ids).await?;
+            match retention {
+                Some(_) => client.expire(&ids).await?,
+                None => client.forget(&ids).await?,
+            }
         }
         self.print(context, &verdicts)?;
         let done = if self.dry_run { "Would forget" } else { "Forgot" };
@@ -97,6 +107,7 @@ impl Forget {
                 local_time(snapshot.time),
                 escape(&snapshot.name).to_string(),
                 joined(rules),
+                shortfall(snapshot),
             ]
         };
         let all =

@@ -63,6 +63,13 @@ impl Keep {
         rules.into_iter().flatten().collect()
     }
 
+    /// `rules`, with what is given here in their place. A count of 0 drops a rule.
+    pub(super) fn over(&self, rules: &[Rule]) -> Vec<Rule> {
+        let mut changed = Self::of(&[rules, &self.rules()].concat()).rules();
+        changed.retain(|rule| !rule.keeps_nothing());
+        changed
+    }
+
     /// The rules that are given, by their names as flags.
     pub(super) fn given(&self) -> serde_json::Map<String, serde_json::Value> {
         let all = serde_json::to_value(self).ok().and_then(|all| all.as_object().cloned());

@@ -22,6 +22,8 @@ mod privacy;
 mod recheck;
 mod recover;
 mod replicate;
+mod retain;
+mod retire;
 mod select;
 mod serve;
 mod shield;
@@ -85,8 +87,10 @@ pub(crate) enum Command {
     Repair,
     /// Show how much is stored, and what reduction saved
     Stats,
-    /// Show whether each tenant has backed up lately, and how upkeep went
+    /// Show whether each job has a recent, complete snapshot, and how upkeep went
     Status(status::Status),
+    /// Tell `status` to expect no more backups of a job
+    Retire(retire::Retire),
     /// Add, list, freeze and remove tenants, and set their retention and limits
     #[command(subcommand)]
     Tenant(tenant::Tenant),
@@ -196,6 +200,7 @@ impl Command {
             Self::Optimize(command) => command.run(context).await,
             Self::Stats => stats::run(context).await,
             Self::Status(command) => command.run(context).await,
+            Self::Retire(command) => command.run(context).await,
             Self::Tenant(command) => command.run(context).await,
             Self::Identity(command) => command.run(context).await,
             Self::Policy(command) => command.run(context).await,

@@ -20,23 +20,25 @@ pub(super) type Checked = (Result<CheckReport, Error>, Vec<Damage>);
 /// Checks `share` of the data, and again if a writer has got in the way.
 pub(super) async fn check(context: &Context, share: f64) -> Result<Checked> {
     let client = context.client().await?;
+    let once = async |share| once(&client, share, context.options.tenant.is_some()).await;
     if context.daemon().await.is_none_or(|daemon| daemon.mode() == Mode::Normal) {
-        return Ok(once(&client, share).await);
+        return Ok(once(share).await);
     }
     for _ in 0..ATTEMPTS {
-        let checked = once(&client, share).await;
+        let checked = once(share).await;
         let doubtful = doubts(&checked);
         // Reading the metadata alone is enough to miss the same objects again.
-        if doubtful.is_empty() || doubtful.is_subset(&doubts(&once(&client, 0.0).await)) {
+        if doubtful.is_empty() || doubtful.is_subset(&doubts(&once(0.0).await)) {
             return Ok(checked);
         }
     }
     bail!("the store's writer kept deleting what this check read; run it with --server, or later")
 }
 
-async fn once(client: &Client, share: f64) -> Checked {
+async fn once(client: &Client, share: f64, is_for_tenant: bool) -> Checked {
     let mut found = Vec::new();
-    let check = client.check().share(share).on_progress(Progress::of_upkeep());
+    let check = client.check().share(share).only_own_tenant(is_for_tenant);
+    let check = check.on_progress(Progress::of_upkeep());
     (check.on_damage(|damage| found.push(damage)).await, found)
 }
 

@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub(super) struct One {
-    /// A name, which means the newest of that name; else an id, or a unique prefix of one
+    /// A name, which means the newest of that name; or the first 8 or more digits of an id
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub snapshot: String,
     /// Pick the newest snapshot before this time
@@ -25,12 +25,8 @@ pub(super) struct One {
 
 impl One {
     pub(super) async fn open_with(&self, context: &Context, client: &Client) -> Result<Archive> {
-        let mut selector = Selector::from(&*self.snapshot);
-        if let Some(time) = self.before {
-            selector = selector.before(time);
-        }
         let observer = Progress::default().observer();
-        match Archive::open_with(client, selector, context.retry(), observer).await {
+        match Archive::open_with(client, self.selector(), context.retry(), observer).await {
             Err(sealstore_agent::Error::Client(Error::SnapshotNotFound)) => Err(self.not_found()),
             opened => Ok(opened?),
         }
@@ -42,16 +38,14 @@ impl One {
     }
 
     pub(super) fn find<'a>(&self, all: &'a [Snapshot]) -> Result<Option<&'a Snapshot>> {
-        let candidates = all.iter().rev().filter(|snapshot| is_before(snapshot, self.before));
-        if let Some(named) = candidates.clone().find(|snapshot| snapshot.name == self.snapshot) {
-            return Ok(Some(named));
+        match self.selector().among(all) {
+            Err(Error::SnapshotNotFound) => Ok(None),
+            found => Ok(Some(found?)),
         }
-        let prefix = self.snapshot.to_ascii_lowercase();
-        let mut by_id = candidates.filter(|snapshot| snapshot.id.to_string().starts_with(&prefix));
-        match (by_id.next(), by_id.next()) {
-            (Some(_), Some(_)) => Err(Error::AmbiguousSnapshot.into()),
-            (only, _) => Ok(only),
-        }
+    }
+
+    fn selector(&self) -> Selector {
+        self.before.into_iter().fold(Selector::from(&*self.snapshot), Selector::before)
     }
 
     fn not_found(&self) -> anyhow::Error {
@@ -60,8 +54,11 @@ impl One {
 
     pub(super) fn none_of(&self, kind: &str, listing: &str) -> anyhow::Error {
         let when = self.before.map(|time| format!(" before {}", local_time(time)));
+        let is_short_id = self.snapshot.len() < Selector::MIN_ID_DIGITS
+            && self.snapshot.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let hint = if is_short_id { ", and an id needs at least 8 digits" } else { "" };
         anyhow!(
-            "no {kind}{} has the name or id '{}'; `sealstore {listing}` lists them",
+            "no {kind}{} has the name or id '{}'{hint}; `sealstore {listing}` lists them",
             when.unwrap_or_default(),
             escape(&self.snapshot)
         )

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use sealstore_agent::escape;
-use sealstore_client::Snapshot;
+use sealstore_client::{Snapshot, SnapshotState};
 
 use super::select::Many;
 use crate::{
@@ -38,7 +38,7 @@ impl Snapshots {
                 escape(&snapshot.name).to_string(),
                 joined(snapshot.tags.iter().map(escape)),
                 snapshot.undo_until.map(local_time).unwrap_or_default(),
-                if snapshot.damaged { "damaged" } else { "" }.into(),
+                shortfall(snapshot),
             ]
         };
         let headings = [
@@ -48,7 +48,7 @@ impl Snapshots {
             "NAME",
             "TAGS",
             if self.forgotten { "KEPT UNTIL" } else { "" },
-            "",
+            if snapshots.iter().all(|it| shortfall(it).is_empty()) { "" } else { "STATE" },
         ];
         let text = headed_table(headings, snapshots.iter().map(row));
         context.print.result(snapshots.iter().map(json::snapshot).collect(), text)
@@ -58,4 +58,12 @@ impl Snapshots {
 /// Enough digits to be unique among a million snapshots, all but surely.
 pub(super) fn short_id(snapshot: &Snapshot) -> String {
     format!("{:.12}", snapshot.id)
+}
+
+/// Its state, unless it is complete. That way the others stand out in a listing.
+pub(super) fn shortfall(snapshot: &Snapshot) -> String {
+    match snapshot.state() {
+        SnapshotState::Complete => String::new(),
+        state => state.to_string(),
+    }
 }

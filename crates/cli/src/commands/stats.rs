@@ -35,7 +35,14 @@ impl Figures {
 }
 
 pub(super) async fn run(context: &Context) -> Result<()> {
-    let stats = context.client().await?.stats().await?;
+    let client = context.client().await?;
+    let mut stats = client.stats().await?;
+    let is_for_tenant = context.options.tenant.is_some();
+    if is_for_tenant && stats.store.take().is_some() {
+        let snapshots = client.snapshots().await?;
+        stats.snapshots = snapshots.len() as u64;
+        stats.logical_bytes = snapshots.iter().map(|it| it.size).fold(0, u64::saturating_add);
+    }
     let mut all = Figures { object: json!({}), rows: Vec::new() };
     let whose = if stats.store.is_some() { "of all tenants" } else { "of this tenant" };
     all.count("snapshots", "snapshots", stats.snapshots, whose.into());
@@ -56,7 +63,7 @@ pub(super) async fn run(context: &Context) -> Result<()> {
         all.count("containers", "containers", store.containers, String::new());
         all.bytes("deferred_bytes", "deferred", store.deferred_bytes, "until `optimize`".into());
     }
-    if let Some(daemon) = context.daemon().await {
+    if let Some(daemon) = context.daemon().await.filter(|_| !is_for_tenant) {
         let usage = tokio::task::spawn_blocking(move || daemon.disk_usage()).await??;
         let (indexes, objects) = (usage.indexes.as_u64(), usage.objects.as_u64());
         let on_disk = objects.saturating_add(indexes);

@@ -11,10 +11,10 @@ use super::{
     identity::{self, Enrolment},
     keep::{self, Keep},
     limits::{self, LimitFlags, with_limits},
+    retain::Retain,
 };
 use crate::{
     context::Context,
-    exit::usage,
     output::{headed_table, log, size},
 };
 
@@ -36,16 +36,10 @@ pub(crate) enum Tenant {
     },
     /// List the tenants
     List,
-    /// Have gc forget the tenant's snapshots that no rule keeps; periods are in UTC
-    Retain {
-        /// The tenant
-        name: String,
-        #[command(flatten)]
-        keep: Keep,
-        /// Drop the tenant's rules, and keep every snapshot
-        #[arg(long, conflicts_with = "Keep")]
-        all: bool,
-    },
+    /// Set the rules by which gc forgets a tenant's snapshots; what is not given stays as it is
+    ///
+    /// A count of 0 drops that rule. Periods are in UTC.
+    Retain(Retain),
     /// Set a tenant's quota and rates; what is not given stays as it is
     Limit {
         /// The tenant
@@ -78,7 +72,7 @@ impl Tenant {
                 identity::enrol(context, enrolment).await
             }
             Self::List => list(context).await,
-            Self::Retain { name, keep, all } => retain(context, &name, &keep, all).await,
+            Self::Retain(command) => command.run(context).await,
             Self::Limit { name, limits } => limit(context, &name, &limits).await,
             Self::Freeze { name } => set_frozen(context, &name, true).await,
             Self::Thaw { name } => set_frozen(context, &name, false).await,
@@ -93,17 +87,6 @@ impl Tenant {
             }
         }
     }
-}
-
-async fn retain(context: &Context, name: &str, keep: &Keep, keeps_all: bool) -> Result<()> {
-    let mut rules = keep.rules();
-    rules.retain(|rule| !rule.keeps_nothing());
-    if rules.is_empty() && !keeps_all {
-        return Err(usage("that would keep nothing; give a --keep-* rule above 0, or --all"));
-    }
-    context.owner().await?.edit_policy(|policy| policy.set_retention(name, &rules)).await?;
-    let text = format!("the tenant {name} keeps {}", keep::describe(&rules));
-    context.print.result(json!({ "name": name, "retention": Keep::of(&rules).given() }), text)
 }
 
 async fn limit(context: &Context, name: &str, flags: &LimitFlags) -> Result<()> {

@@ -5,7 +5,10 @@ use clap::{Args, builder::NonEmptyStringValueParser};
 use sealstore_agent::escape;
 use sealstore_client::Snapshot;
 
-use super::{select::Many, snapshots::short_id};
+use super::{
+    select::Many,
+    snapshots::{short_id, shortfall},
+};
 use crate::{
     context::Context,
     output::{count, json, local_time, log, table},
@@ -13,7 +16,7 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub(crate) struct Unforget {
-    /// Names, each meaning the newest forgotten of that name; else ids, or unique prefixes of ids
+    /// Names, each meaning the newest forgotten of that name; or ids, of 8 or more digits
     #[arg(value_name = "SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
     #[arg(required_unless_present = "all")]
     snapshots: Vec<String>,
@@ -37,8 +40,9 @@ impl Unforget {
             }
         }
         client.unforget(&chosen.iter().map(|snapshot| snapshot.id).collect::<Vec<_>>()).await?;
-        let row =
-            |it: &&Snapshot| [short_id(it), local_time(it.time), escape(&it.name).to_string()];
+        let row = |it: &&Snapshot| {
+            [short_id(it), local_time(it.time), escape(&it.name).to_string(), shortfall(it)]
+        };
         let object = |snapshot: &&Snapshot| {
             let mut object = json::snapshot(snapshot);
             object["undo_until"].take();

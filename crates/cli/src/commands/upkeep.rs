@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
+use sealstore_agent::escape;
 use sealstore_client::UpkeepReport;
 use serde_json::json;
 
@@ -12,7 +13,8 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub(crate) struct Gc {
-    /// Skip the undo period, so that what is forgotten is gone for good; only the owner may
+    /// Skip the undo period, so that what is forgotten is gone for good; only the owner may.
+    /// It covers all tenants, or the one that --tenant names
     #[arg(long)]
     now: bool,
     /// Rewrite a container once more than this share of it is dead; 0 erases every dead byte
@@ -42,7 +44,9 @@ fn share(text: &str) -> Result<f64, &'static str> {
 
 impl Gc {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let mut gc = context.client().await?.gc().now(self.now).dry_run(self.dry_run);
+        let tenant = context.options.tenant.as_deref();
+        let gc = context.client().await?.gc().only_own_tenant(tenant.is_some());
+        let mut gc = gc.now(self.now).dry_run(self.dry_run);
         if let Some(percent) = self.max_waste {
             gc = gc.max_waste_percent(percent);
         }
@@ -50,6 +54,8 @@ impl Gc {
         let [forgotten, purged, held] =
             [report.forgotten_snapshots, report.purged_snapshots, report.held_snapshots];
         let (purged, dropped) = (count(purged, "snapshot"), count(report.dropped_chunks, "chunk"));
+        let whose = tenant.map(|name| format!(" of the tenant {}", escape(name)));
+        let purged = purged + &whose.unwrap_or_default();
         let text = match self.dry_run {
             true => {
                 format!("would purge {purged} and drop {dropped}, {}", saving(&report, "about "))
@@ -62,10 +68,11 @@ impl Gc {
             log::note(format!("Retention rules {done} {}.", count(forgotten, "snapshot")));
         }
         if held > 0 {
-            let reason = if self.now {
-                "of frozen tenants"
-            } else {
-                "within the undo period, which --now skips"
+            let reason = match (self.now, tenant) {
+                (true, None) => "of frozen tenants",
+                (true, Some(_)) => "of other or frozen tenants",
+                (false, None) => "within the undo period, which --now skips",
+                (false, Some(_)) => "of other tenants, or within the undo period",
             };
             log::note(format!("Kept {} {reason}.", count(held, "forgotten snapshot")));
         }

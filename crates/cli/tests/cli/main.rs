@@ -4,6 +4,7 @@
 #[cfg(feature = "s3")]
 mod bucket;
 mod checking;
+mod clock;
 mod encryption;
 mod errors;
 mod formats;
@@ -20,10 +21,13 @@ mod privacy;
 mod replication;
 mod retention;
 mod scope;
+mod selecting;
 mod serving;
 mod sharing;
 mod shortfalls;
 mod spans;
+mod spoiled;
+mod status;
 mod stopping;
 mod streams;
 mod tenants;

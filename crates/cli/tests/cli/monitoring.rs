@@ -59,11 +59,12 @@ fn metrics_and_status_find_the_tenant_that_never_backed_up() {
     let monitor = format!("status {}", server.as_identity("monitor.id"));
     let status = machine.json(&monitor);
     assert_eq!(column(&status["tenants"], "name"), ["idle", "web"]);
-    assert_eq!(column(&status["tenants"], "state"), ["never", "ok"]);
+    assert_eq!(column(&status["tenants"], "state"), ["never", "refused"]);
     assert_eq!(column(&status["upkeep"], "task"), ["gc", "check"]);
     let strict = machine.run(&format!("{monitor} --strict")).exited(1);
     assert!(strict.text().starts_with("PROBLEM: no backup in the last 26h from 1 of 2 tenants"));
-    assert!(strict.text().contains("ok, nearly full"), "{}", strict.text());
+    assert!(strict.text().contains("REFUSED, nearly full"), "{}", strict.text());
+    machine.ok(&format!("tenant limit web --quota off {}", server.as_owner()));
     assert!(!machine.ok(&format!("status --strict {web}")).text().contains("idle"));
     assert!(machine.ok(&format!("status --max-age 0h {web}")).text().contains("LATE"));
 

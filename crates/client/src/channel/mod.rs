@@ -9,7 +9,7 @@ mod race;
 pub(crate) mod session;
 mod verify;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
 use sealstore_authority::{KeyHeader, PublicKey, SigningKey, policy::LOCAL_TENANT, tls};
@@ -17,7 +17,7 @@ use sealstore_proto::internal::Rpc;
 
 use self::{attest::Attested, link::Link, memory::Memory, session::Session};
 use crate::{
-    ConnectOptions, Error, OwnerKey, Result,
+    ClockSkew, ConnectOptions, Error, OwnerKey, Result,
     encryption::{
         masked::Position,
         secrets::{ReadKey, RootSecret},
@@ -40,6 +40,7 @@ pub(crate) struct Connection {
     pub(crate) memory: Arc<Memory>,
     /// Speculative channels that no upload uses now.
     pub(crate) idle_channels: Mutex<Vec<Position>>,
+    clock_warning: Once,
 }
 
 impl Connection {
@@ -53,7 +54,8 @@ impl Connection {
         let memory =
             Memory::new(options.memory_folder.clone(), link.place(), options.accept_rollback);
         let (key, memory, idle_channels) = (key.public(), Arc::new(memory), Mutex::default());
-        Ok(Self { link, options, anchor, key, credentials, memory, idle_channels })
+        let clock_warning = Once::new();
+        Ok(Self { link, options, anchor, key, credentials, memory, idle_channels, clock_warning })
     }
 
     pub(crate) fn tenant(&self) -> &str {
@@ -102,7 +104,12 @@ impl Connection {
         let (certificate, credentials) = (core.certificate().clone(), self.credentials.clone());
         let mut session =
             start_session(&self.link, rpc, certificate, credentials, self.memory.clone()).await?;
-        session.greet(tenant.clone()).await?;
+        // A backup with a doubtful date is better than none, so this stops nothing.
+        if let Some(skew) = session.greet(tenant.clone()).await?.and_then(ClockSkew::of) {
+            self.clock_warning.call_once(|| {
+                tracing::warn!("{skew}; the server dates the snapshots, so set the wrong one right")
+            });
+        }
         Ok(session)
     }
 

@@ -74,12 +74,13 @@ impl Session {
         })
     }
 
-    pub(crate) async fn greet(&mut self, tenant: String) -> Result<()> {
+    /// Returns what the server's clock says, if it has told.
+    pub(crate) async fn greet(&mut self, tenant: String) -> Result<Option<i64>> {
         match self
             .call(request::Kind::Hello(v1::Hello { tenant, witnesses: self.witnesses.clone() }))
             .await?
         {
-            reply::Kind::Welcome(_) => Ok(()),
+            reply::Kind::Welcome(welcome) => Ok(welcome.now),
             _ => Err(Error::unexpected_reply()),
         }
     }

@@ -10,7 +10,7 @@ use std::{
 
 use sealstore_proto::{
     internal::{Counters, Lookups},
-    v1::{StoreTotals, TenantStatus, UpkeepRun, UpkeepTask},
+    v1::{StoreTotals, TenantHealth, TenantStatus, UpkeepRun, UpkeepTask},
 };
 use tokio::{sync::Mutex, time::timeout};
 
@@ -42,7 +42,9 @@ pub(super) async fn write(out: &mut Exposition, daemon: &Daemon, asking: Arc<Mut
     core(out, &counters);
     totals(out, &status.stats.and_then(|stats| stats.store).unwrap_or_default());
     tenants(out, &status.tenants);
+    jobs(out, &status.tenants);
     upkeep(out, &status.upkeep);
+    damage(out, &status.tenants, &status.upkeep);
 }
 
 fn read(count: &AtomicU64) -> u64 {
@@ -129,6 +131,39 @@ fn tenants(out: &mut Exposition, tenants: &[TenantStatus]) {
     family("tenant_quota_bytes", "Its quota.", |it| it.limits?.quota_bytes);
 }
 
+fn jobs(out: &mut Exposition, tenants: &[TenantStatus]) {
+    let all = || tenants.iter().filter_map(|it| Some((&it.name, it.health?)));
+    let mut count = |name, help, value: fn(TenantHealth) -> u64| {
+        out.family(name, help).each("tenant", all().map(|(name, it)| (name, value(it))));
+    };
+    count("tenant_jobs", "Its jobs that recur and are not retired.", |it| it.jobs);
+    count("tenant_failing_jobs", "Its jobs whose newest snapshot is not complete.", |it| {
+        it.failing_jobs
+    });
+    count("tenant_incomplete_snapshots", "Its listed snapshots that are incomplete.", |it| {
+        it.incomplete_snapshots
+    });
+    count("tenant_damaged_snapshots", "Its listed snapshots and volumes that are damaged.", |it| {
+        it.damaged_snapshots
+    });
+    count("tenant_quota_refusing", "Whether its quota refuses backups.", |it| {
+        it.refused_at.is_some().into()
+    });
+    count("tenant_jobs_unknown", "Whether some of its jobs could not be judged.", |it| {
+        it.is_partly_unknown.into()
+    });
+    let mut time = |name, help, value: fn(TenantHealth) -> Option<i64>| {
+        let samples = all().filter_map(|(name, it)| Some((name, value(it)?)));
+        out.family(name, help).each("tenant", samples);
+    };
+    time(
+        "tenant_stalest_job_timestamp_seconds",
+        "The earliest of its jobs' last complete snapshots; 0 if a job has none.",
+        |it| it.stalest,
+    );
+    time("tenant_freshest_job_timestamp_seconds", "The latest of them.", |it| it.freshest);
+}
+
 fn upkeep(out: &mut Exposition, runs: &[UpkeepRun]) {
     let mut family = |name, help, value: fn(&UpkeepRun) -> i128| {
         let sample = |run: &UpkeepRun| (word(run.task().as_str_name(), "UPKEEP_TASK_"), value(run));
@@ -138,13 +173,21 @@ fn upkeep(out: &mut Exposition, runs: &[UpkeepRun]) {
     family("upkeep_last_run_failed", "Whether it failed.", |it| it.failure.is_some().into());
     family("upkeep_last_written_bytes", "What it wrote.", |it| it.written_bytes.into());
     family("upkeep_last_removed_bytes", "What it removed.", |it| it.removed_bytes.into());
+}
+
+fn damage(out: &mut Exposition, tenants: &[TenantStatus], runs: &[UpkeepRun]) {
     let checks = runs.iter().filter(|run| {
         run.failure.is_none() && matches!(run.task(), UpkeepTask::Check | UpkeepTask::Repair)
     });
-    if let Some(last) = checks.max_by_key(|run| run.began) {
-        out.family("damaged_snapshots", "Snapshots that the last check or repair found damaged.")
-            .only(last.damaged_snapshots);
-        out.family("damaged_objects", "Objects that it found missing or beyond mending.")
-            .only(last.damaged_objects);
+    let last = checks.max_by_key(|run| run.began);
+    let marked: u64 = tenants.iter().filter_map(|it| Some(it.health?.damaged_snapshots)).sum();
+    out.family("damaged_snapshots", "Snapshots marked as damaged, or found so by the last check.")
+        .only(marked.max(last.map_or(0, |run| run.damaged_snapshots)));
+    if let Some(last) = last {
+        out.family(
+            "damaged_objects",
+            "Objects that the last check found missing or beyond mending.",
+        )
+        .only(last.damaged_objects);
     }
 }

@@ -55,6 +55,13 @@ impl Moment {
         if self.time <= now.reading { by_elapsed.max(by_date) } else { by_elapsed }
     }
 
+    /// This moment, dated no earlier than a client's clock says. The store cannot tell a slow clock
+    /// that is put right from time that passes, but the client may know better. A client that lies
+    /// can at most double a period, since [`Self::after`] waits for no date in the future.
+    pub(crate) fn not_before(self, time: Option<i64>) -> Self {
+        Self { time: time.map_or(self.time, |time| time.max(self.time)), ..self }
+    }
+
     /// What the log says of a snapshot that is forgotten or brought back at this moment.
     pub(crate) fn record(self, id: SnapshotId, size: u64) -> ForgottenSnapshot {
         ForgottenSnapshot { id: id.into(), size, time: self.time, elapsed: self.elapsed }

@@ -7,11 +7,12 @@ use alloc::{string::String, vec::Vec};
 use core::ops::Range;
 
 use bytes::Bytes;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::{
     internal::{ForgottenSnapshot, ShelfChange, ShelfHead, StoredSnapshot},
+    limits::MIN_ID_DIGITS,
     v1::{Select, Snapshot, Sources},
 };
 
@@ -37,6 +38,7 @@ pub(super) fn content_size(snapshot: &Snapshot) -> u64 {
 }
 
 /// A snapshot that has not been purged, or a volume.
+#[derive(Clone)]
 pub(crate) struct Shelved {
     pub(crate) id: SnapshotId,
     pub(crate) snapshot: Snapshot,
@@ -114,6 +116,8 @@ pub(crate) struct ShelfScan {
     fates: HashMap<SnapshotId, Fate>,
     /// Whether each was last found to be damaged, or whole.
     verdicts: HashMap<SnapshotId, bool>,
+    retired: HashSet<SnapshotId>,
+    recurring: HashSet<SnapshotId>,
 }
 
 impl ShelfScan {
@@ -124,7 +128,8 @@ impl ShelfScan {
     /// Scans the shelf as it was when `head` was its head.
     pub(crate) fn from(tenant: TenantId, head: &ShelfHead) -> Self {
         let (unread, expected) = (head.first..head.records, head.digest.clone());
-        Self { tenant, unread, expected, fates: HashMap::new(), verdicts: HashMap::new() }
+        let (fates, verdicts, retired, recurring) = Default::default();
+        Self { tenant, unread, expected, fates, verdicts, retired, recurring }
     }
 
     /// How many records are still to be read.
@@ -158,7 +163,15 @@ impl ShelfScan {
             for (id, is_damaged) in damaged.chain(change.healed.iter().map(|id| (id, false))) {
                 self.verdicts.entry(SnapshotId::try_from(id)?).or_insert(is_damaged);
             }
+            for id in &change.retired {
+                self.retired.insert(SnapshotId::try_from(id)?);
+            }
+            for id in &change.recurring {
+                self.recurring.insert(SnapshotId::try_from(id)?);
+            }
             let Some(mut added) = change.added.map(Shelved::new).transpose()? else { continue };
+            added.snapshot.retired |= self.retired.remove(&added.id);
+            added.snapshot.recurs |= self.recurring.remove(&added.id);
             added.snapshot.damaged =
                 self.verdicts.remove(&added.id).unwrap_or(added.snapshot.damaged);
             match self.fates.remove(&added.id) {
@@ -236,27 +249,33 @@ impl Store {
 
     fn select_once(&self, tenant: TenantId, select: &Select) -> Result<Shelved> {
         let prefix: String = select.snapshot.to_ascii_lowercase();
-        let (mut named, mut prefixed, mut is_ambiguous) = (None::<Shelved>, None, false);
+        let may_be_id = !select.by_name
+            && prefix.len() >= MIN_ID_DIGITS
+            && prefix.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let (mut named, mut is_name_settled) = (None::<Shelved>, select.by_id);
+        let (mut prefixed, mut is_id_settled) = (Vec::new(), !may_be_id);
         ShelfScan::new(self, tenant).visit(self, |shelved| {
             let Snapshot { time, imported, .. } = shelved.snapshot;
             if !shelved.is_listed() || select.before.is_some_and(|before| time >= before) {
                 return true;
             }
-            if !select.by_id && shelved.snapshot.name == select.snapshot {
+            if !is_id_settled && hex::encode(shelved.id.0).starts_with(&prefix) {
+                prefixed.push(shelved.clone());
+                is_id_settled = prefixed.len() > 1 || prefix.len() == 2 * shelved.id.0.len();
+            }
+            if !is_name_settled && shelved.snapshot.name == select.snapshot {
                 // An import may be older than what arrived before it; any other snapshot is newer.
+                is_name_settled = !imported;
                 if named.as_ref().is_none_or(|newest| time > newest.snapshot.time) {
                     named = Some(shelved);
                 }
-                return imported;
             }
-            if !prefix.is_empty() && hex::encode(shelved.id.0).starts_with(&prefix) {
-                is_ambiguous |= prefixed.replace(shelved).is_some();
-                return !(select.by_id && prefix.len() == 32);
-            }
-            true
+            !(is_name_settled && is_id_settled)
         })?;
-        require(named.is_some() || !is_ambiguous, ErrorCode::AmbiguousSnapshot)?;
-        named.or(prefixed).ok_or(ErrorCode::SnapshotNotFound)
+        let mut matches = named.into_iter().chain(prefixed);
+        let found = matches.next().ok_or(ErrorCode::SnapshotNotFound)?;
+        require(matches.all(|other| other.id == found.id), ErrorCode::AmbiguousSnapshot)?;
+        Ok(found)
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) struct Maintain {
 }
 
 pub(super) enum Job {
-    /// With `true`, it expires only the snapshots of the session's tenant.
+    /// With `true`, it expires or checks only the snapshots of the session's tenant.
     Start(v1::Upkeep, bool),
     Step(Box<Run>),
 }
@@ -40,7 +40,7 @@ impl Work for Maintain {
         let job = match request {
             request::Kind::Upkeep(upkeep) => Job::Start(upkeep, false),
             request::Kind::TenantUpkeep(
-                upkeep @ v1::Upkeep { task: Some(Task::Collect(_)), .. },
+                upkeep @ v1::Upkeep { task: Some(Task::Collect(_) | Task::Check(_)), .. },
             ) => Job::Start(upkeep, true),
             _ => return Err(ErrorCode::BadRequest),
         };
@@ -63,6 +63,9 @@ impl Work for Maintain {
             Job::Step(run) => {
                 let right = if run.is_for_tenant() { Right::Read } else { Right::Maintain };
                 require(access.has(right), ErrorCode::MissingRight).map(|()| run)?
+            }
+            Job::Start(upkeep @ v1::Upkeep { task: Some(Task::Check(_)), .. }, true) => {
+                Box::new(Run::for_tenant(store, upkeep, reader?)?)
             }
             Job::Start(upkeep, _) if !access.has(Right::Maintain) => {
                 Box::new(Run::for_tenant(store, upkeep, reader?)?)

@@ -1,24 +1,16 @@
-//! Requests with one answer each: forgets, volumes, totals, the policy and the keys.
+//! Requests with one answer each: forgets, jobs, volumes, totals, the policy and the keys.
 
 use alloc::{vec, vec::Vec};
 
-use bytes::Bytes;
-use hashbrown::HashSet;
 use sealstore_authority::{Context, encryption};
 use sealstore_proto::{
-    internal::{Action, AuditEvent, ShelfChange},
-    limits::MAX_LIST_ITEMS,
+    internal::{Action, AuditEvent},
     v1::{self, Right, reply, request},
 };
 
-use super::{Caller, Work};
+use super::{Caller, Work, forget};
 use crate::{
-    ErrorCode, Result,
-    access::Policy,
-    custody::Draft,
-    events,
-    log::{Change, ShelfScan},
-    require, volumes,
+    ErrorCode, Result, access::Policy, custody::Draft, events, jobs, log::Change, require, volumes,
 };
 
 #[derive(Default)]
@@ -63,10 +55,11 @@ impl Work for Manage {
                 let (store, access) = caller.access()?;
                 return Ok((reply::Kind::Stats(store.stats(&access)?), None));
             }
-            request::Kind::GetStatus(_) => {
+            request::Kind::GetStatus(request) => {
                 let ((store, access), runs) =
                     (caller.access()?, caller.instance.upkeep.last_runs());
-                return Ok((reply::Kind::Status(store.status(&access, runs, caller.now)?), None));
+                let status = store.status(&access, request, runs, caller.now)?;
+                return Ok((reply::Kind::Status(status), None));
             }
             request::Kind::GetPolicy(_) => {
                 custody.require_owner(caller.key())?;
@@ -90,8 +83,9 @@ impl Work for Manage {
                 return Ok((reply::Kind::VolumeMap(volumes::map(caller, map)?), None));
             }
             request::Kind::DeleteVolume(delete) => volumes::delete(caller, delete)?,
-            request::Kind::Forget(forget) => set_forgotten(caller, forget.snapshots, true)?,
-            request::Kind::Unforget(forget) => set_forgotten(caller, forget.snapshots, false)?,
+            request::Kind::Forget(forget) => forget::set_forgotten(caller, forget, true)?,
+            request::Kind::Unforget(forget) => forget::set_forgotten(caller, forget, false)?,
+            request::Kind::RetireJob(job) => jobs::retire(caller, &job.name)?,
             request::Kind::SetPolicy(signed) => set_policy(caller, signed)?,
             request::Kind::AdoptHeader(signed) => {
                 adopt_header(caller, draft.ok_or(ErrorCode::BadRequest)?, &signed)?
@@ -132,44 +126,6 @@ fn adopt_header(caller: &Caller<'_>, draft: Draft, signed: &v1::Signed) -> Resul
         ..events::event(Action::SetKeys)
     }]);
     Ok(())
-}
-
-fn set_forgotten(caller: &Caller<'_>, ids: Vec<Bytes>, is_forgotten: bool) -> Result<()> {
-    require((1..=MAX_LIST_ITEMS).contains(&ids.len()), ErrorCode::BadRequest)?;
-    let (store, access) = caller.access()?;
-    let tenant = access.tenant_with(&[Right::Delete])?.id;
-    let now = store.moment_at(caller.now);
-    loop {
-        let (mut wanted, mut changed): (HashSet<&Bytes>, _) = (ids.iter().collect(), Vec::new());
-        let head = store.log.shelf(tenant);
-        let scanned = ShelfScan::from(tenant, &head).visit(&store, |shelved| {
-            let would_change =
-                !shelved.is_partial && shelved.forgotten_at.is_some() != is_forgotten;
-            if would_change && wanted.remove(&shelved.snapshot.id) {
-                changed.push(shelved.change_at(now));
-            }
-            !wanted.is_empty()
-        });
-        match scanned {
-            Err(ErrorCode::Conflict) if store.log.shelf(tenant).first != head.first => continue,
-            scanned => scanned?,
-        }
-        require(wanted.is_empty(), ErrorCode::SnapshotNotFound)?;
-        // The scan ran without the writer, so it counts only if nothing was edited since.
-        let writer = store.writer();
-        caller.access()?.1.tenant_with(&[Right::Delete])?;
-        if store.log.shelf(tenant).edits == head.edits {
-            let action = if is_forgotten { Action::Forget } else { Action::Unforget };
-            let event = store.snapshot_event(action, tenant, changed.iter().map(|it| &it.id));
-            let change = match is_forgotten {
-                true => ShelfChange { forgotten: changed, ..Default::default() },
-                false => ShelfChange { unforgotten: changed, ..Default::default() },
-            };
-            writer.append(Change { shelf: Some((tenant, vec![change])), ..Default::default() })?;
-            caller.record([event]);
-            return Ok(());
-        }
-    }
 }
 
 fn set_policy(caller: &Caller<'_>, signed: v1::Signed) -> Result<()> {

@@ -5,6 +5,7 @@
 mod caller;
 mod channel;
 mod download;
+mod forget;
 mod keys;
 mod list;
 mod maintain;

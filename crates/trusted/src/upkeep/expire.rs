@@ -1,10 +1,12 @@
 //! Applies the policy's retention rules, and purges snapshots whose undo period is over.
 
 use alloc::vec::Vec;
-use core::cmp::Reverse;
 
 use hashbrown::HashSet;
-use sealstore_authority::{Digest, retention};
+use sealstore_authority::{
+    Digest,
+    retention::{self, Arrival},
+};
 use sealstore_proto::{
     internal::{Action, ShelfChange},
     limits::MAX_LIST_ITEMS,
@@ -27,7 +29,7 @@ const MAX_JUDGED: usize = 1 << 19;
 
 struct Judged {
     name: Digest,
-    time: i64,
+    arrival: Arrival,
     size: u64,
     id: SnapshotId,
 }
@@ -89,21 +91,22 @@ impl<'a> Expiry<'a> {
             all.extend(scan.next_page(self.store)?.into_iter().filter(Shelved::is_listed).map(
                 |it| Judged {
                     name: Digest::of(&[it.snapshot.name.as_bytes()]),
-                    time: it.snapshot.time,
+                    arrival: Arrival::from(&it.snapshot),
                     size: it.size(),
                     id: it.id,
                 },
             ));
             self.pace.spend(READ_EFFORT).await;
         }
-        all.sort_by_key(|judged| (*judged.name.as_bytes(), Reverse(judged.time)));
+        // The sort is stable, so each name's snapshots stay in order of arrival.
+        all.sort_by_key(|judged| *judged.name.as_bytes());
         let (rules, mut unkept) = (retention::from_wire(rules), Vec::new());
         for series in all.chunk_by(|newer, older| newer.name == older.name) {
-            let (times, mut kept): (Vec<_>, _) =
-                (series.iter().map(|it| it.time).collect(), HashSet::new());
+            let (arrivals, mut kept): (Vec<_>, _) =
+                (series.iter().map(|it| it.arrival).collect(), HashSet::new());
             retention::judge(
                 &rules,
-                &times,
+                &arrivals,
                 self.now.reading,
                 |_| 0,
                 |place, _| _ = kept.insert(place),
@@ -143,7 +146,9 @@ impl<'a> Expiry<'a> {
                 let (ids, lengths): (Vec<_>, Vec<_>) =
                     whole.map(|&(id, _, length)| (id.into(), length)).unzip();
                 let purged_bytes = lengths.into_iter().fold(0, u64::saturating_add);
-                self.edit(shelf, ShelfChange { purged, purged_bytes, ..Default::default() })?;
+                let recurring = self.store.jobs_of(shelf.tenant)?.about_to_seem_new();
+                let change = ShelfChange { purged, purged_bytes, recurring, ..Default::default() };
+                self.edit(shelf, change)?;
                 let mut event = self.store.snapshot_event(Action::Purge, shelf.tenant, &ids);
                 event.details.extend(self.skips_undo.then(|| "now".into()));
                 self.pace.record(event).await;

@@ -280,7 +280,13 @@ impl Work for Upload {
     }
 
     fn run(job: Job, caller: &Caller<'_>) -> Result<Done> {
-        job.0.run(job.1, caller).map(Done)
+        let is_backup = !job.1.is_volume();
+        let done = job.0.run(job.1, caller).map(Done);
+        if is_backup && matches!(done, Err(ErrorCode::OverQuota)) {
+            // The client is told either way, and the next refusal tries again.
+            crate::jobs::record_refusal(caller).ok();
+        }
+        done
     }
 
     fn finish(&mut self, done: Done) -> Vec<reply::Kind> {

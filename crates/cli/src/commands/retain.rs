@@ -1,0 +1,113 @@
+//! `tenant retain`.
+
+use std::time::SystemTime;
+
+use anyhow::Result;
+use clap::Args;
+use sealstore_agent::{Retention, escape};
+use sealstore_client::{Error, Policy, Rule, Snapshot, Tenant};
+use serde_json::{Value, json};
+
+use super::{
+    keep::{Keep, describe},
+    snapshots::{short_id, shortfall},
+};
+use crate::{
+    context::Context,
+    exit::usage,
+    output::{count, json, local_time, table},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct Retain {
+    /// The tenant
+    name: String,
+    #[command(flatten)]
+    keep: Keep,
+    /// Drop the tenant's rules, and keep every snapshot
+    #[arg(long, conflicts_with = "Keep")]
+    all: bool,
+    /// Show what would change, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+}
+
+impl Retain {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        if self.keep.rules().is_empty() && !self.all {
+            return Err(usage("give a --keep-* rule, or --all to keep every snapshot"));
+        }
+        let owner = context.owner().await?;
+        let mut before = self.tenant(&owner.policy().await?)?;
+        let mut rules = self.changed(&before.retention).map_err(usage)?;
+        // This comes first, so that no rule is set whose effect could not be shown. Dropping all
+        // rules has to work even if the snapshots cannot be listed.
+        let snapshots = match self.all {
+            true => Vec::new(),
+            false => context.client_of(&self.name).await?.arrivals().await?,
+        };
+        if !self.dry_run {
+            let edit = |policy: &mut Policy| {
+                before = self.tenant(policy)?;
+                rules =
+                    self.changed(&before.retention).map_err(|it| Error::InvalidInput(it.into()))?;
+                policy.set_retention(&self.name, &rules)
+            };
+            owner.edit_policy(edit).await?;
+        }
+        self.print(context, &before, &rules, &unkept(&rules, &snapshots))
+    }
+
+    fn tenant(&self, policy: &Policy) -> Result<Tenant, Error> {
+        policy.tenants().into_iter().find(|it| it.name == self.name).ok_or(Error::UnknownTenant)
+    }
+
+    fn changed(&self, rules: &[Rule]) -> Result<Vec<Rule>, &'static str> {
+        match self.keep.over(rules) {
+            _ if self.all => Ok(Vec::new()),
+            none if none.is_empty() => {
+                Err("that would keep nothing; give a --keep-* rule above 0, or --all")
+            }
+            changed => Ok(changed),
+        }
+    }
+
+    fn print(
+        &self,
+        context: &Context,
+        before: &Tenant,
+        rules: &[Rule],
+        unkept: &[&Snapshot],
+    ) -> Result<()> {
+        let object = json!({
+            "name": self.name,
+            "dry_run": self.dry_run,
+            "previous_retention": Keep::of(&before.retention).given(),
+            "retention": Keep::of(rules).given(),
+            "would_forget": unkept.iter().copied().map(json::snapshot).collect::<Value>(),
+        });
+        let row = |it: &&Snapshot| {
+            [short_id(it), local_time(it.time), escape(&it.name).to_string(), shortfall(it)]
+        };
+        let effect = match unkept.len() as u64 {
+            0 => "nothing.".into(),
+            all => format!("{}:\n{}", count(all, "snapshot"), table(unkept.iter().map(row))),
+        };
+        let text = format!(
+            "the tenant {} {} {}\nbefore, it kept {}\nThe {} would forget {effect}",
+            escape(&self.name),
+            if self.dry_run { "would keep" } else { "keeps" },
+            describe(rules),
+            describe(&before.retention),
+            if before.frozen { "first gc after it is thawed" } else { "next gc" },
+        );
+        context.print.result(object, text)
+    }
+}
+
+/// What gc forgets by `rules`. With no rule, it forgets nothing.
+fn unkept<'a>(rules: &[Rule], snapshots: &'a [Snapshot]) -> Vec<&'a Snapshot> {
+    let Ok(retention) = Retention::new(rules.iter().copied()) else { return Vec::new() };
+    let decisions = retention.utc().apply(snapshots, SystemTime::now());
+    decisions.into_iter().filter(|it| !it.keep()).map(|it| it.snapshot).collect()
+}

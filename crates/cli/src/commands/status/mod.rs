@@ -1,0 +1,76 @@
+//! `status`.
+
+mod store;
+mod tenants;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use serde_json::{Value, json};
+
+use self::tenants::Tenants;
+use crate::{context::Context, options::values::Span, output::json};
+
+#[derive(Debug, Args)]
+pub(crate) struct Status {
+    /// A job is late once its last complete snapshot is this old
+    #[arg(long, value_name = "SPAN", default_value = "26h")]
+    max_age: Span,
+    /// Exit with 1 if there is any problem
+    #[arg(long)]
+    strict: bool,
+    /// List every job, and not only those with a problem
+    #[arg(long)]
+    all_jobs: bool,
+}
+
+impl Status {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let mut status = context.client().await?.status_with(self.max_age.0).await?;
+        if let Some(name) = &context.options.tenant {
+            narrow(&mut status, name)?;
+        }
+        let tenants = Tenants::new(&status, self.max_age);
+        let mut problems = tenants.problems();
+        problems.extend(store::problems(&status.upkeep));
+        // The ages of all jobs are then in doubt.
+        problems.extend(status.clock_skew.map(|skew| skew.to_string()));
+
+        let headlines: Vec<_> = problems.iter().map(|it| format!("PROBLEM: {it}")).collect();
+        let parts = [
+            if problems.is_empty() { tenants.all_clear() } else { headlines.join("\n") },
+            tenants.table(),
+            tenants.job_table(self.all_jobs),
+            store::text(&status, context.daemon().await.is_some()),
+        ];
+        let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>();
+        let object = json!({
+            "ok": problems.is_empty(),
+            "problems": problems,
+            "time": json::time(status.now),
+            "max_age_seconds": self.max_age.0.as_secs(),
+            "tenants": tenants.json(),
+            "upkeep": status.upkeep.iter().map(store::run_json).collect::<Value>(),
+            "snapshots": status.stats.snapshots,
+            "logical_bytes": status.stats.logical_bytes,
+            "stored_bytes": store::stored_bytes(&status),
+            "deferred_bytes": status.stats.store.map(|store| store.deferred_bytes),
+        });
+        context.print.result(object, text.join("\n\n"))?;
+        if self.strict && !problems.is_empty() {
+            bail!(problems.join("; "));
+        }
+        Ok(())
+    }
+}
+
+/// Leaves one tenant's row and totals. Upkeep stays, since its failures concern every tenant.
+fn narrow(status: &mut sealstore_client::Status, name: &str) -> Result<()> {
+    status.tenants.retain(|tenant| tenant.name == name);
+    let Some(tenant) = status.tenants.first() else {
+        bail!("that tenant is removed or unused, so no backups are expected of it");
+    };
+    let stats = &mut status.stats;
+    (stats.snapshots, stats.logical_bytes) = (tenant.snapshots, tenant.logical_bytes);
+    stats.store = None;
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Judges a tenant's jobs.
+
+use alloc::{sync::Arc, vec::Vec};
+
+use sealstore_authority::retention::Arrival;
+use sealstore_proto::{
+    internal::ShelfHead,
+    limits::{CLOCK_TOLERANCE_SECONDS, DEFAULT_MAX_AGE_SECONDS},
+    v1::{self, JobState},
+};
+
+use super::{
+    refusal,
+    summary::{Job, Summary},
+};
+use crate::{ids::TenantId, log::Moment, store::Store};
+
+/// What a job has to meet.
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline {
+    pub(crate) now: Moment,
+    pub(crate) max_age: u64,
+}
+
+impl Deadline {
+    fn judge(self, last_complete: Option<Arrival>) -> JobState {
+        let Some(Arrival { time, clock_time, .. }) = last_complete else { return JobState::Late };
+        // Either measure of time can stand still or go back, so the greater age counts.
+        let age = self.now.reading.saturating_sub(clock_time);
+        let oldest = age.max(self.now.time.saturating_sub(time)).max(0);
+        if oldest.unsigned_abs() >= self.max_age {
+            JobState::Late
+        } else if age.saturating_add_unsigned(CLOCK_TOLERANCE_SECONDS) < 0 {
+            JobState::Future
+        } else {
+            JobState::Ok
+        }
+    }
+
+    fn state(self, job: &Job) -> JobState {
+        match job.failure().unwrap_or_else(|| self.judge(job.last_complete())) {
+            _ if job.is_retired => JobState::Retired,
+            JobState::Late | JobState::Future if !job.is_expected() => JobState::Once,
+            state => state,
+        }
+    }
+}
+
+/// One tenant's jobs, as they stand.
+pub(crate) struct Report {
+    /// Empty if the shelf cannot be read. That must not hide the other tenants.
+    summary: Arc<Summary>,
+    is_readable: bool,
+    head: ShelfHead,
+    quota: Option<u64>,
+}
+
+impl Report {
+    pub(crate) fn new(store: &Store, tenant: TenantId, quota: Option<u64>) -> Self {
+        let (summary, head) = (store.jobs_of(tenant), store.log.shelf(tenant));
+        Self { is_readable: summary.is_ok(), summary: summary.unwrap_or_default(), head, quota }
+    }
+
+    /// The figures that do not depend on the present time, which are all that the host gets.
+    pub(crate) fn totals(&self) -> v1::TenantHealth {
+        let Self { summary, head, .. } = self;
+        let expected = || summary.jobs.iter().filter(|job| job.is_expected());
+        let time = |job: &Job| job.last_complete().map_or(0, |it| it.clock_time);
+        // A tenant whose names never recur still has to back something up.
+        let freshest = self.unretired().map(time).max().unwrap_or(0);
+        let freshest = (!self.is_all_retired()).then_some(freshest);
+        let volumes = head.volumes.iter().flat_map(|volume| &volume.snapshot);
+        v1::TenantHealth {
+            jobs: expected().count() as u64,
+            failing_jobs: summary.jobs.iter().filter_map(Job::failure).count() as u64,
+            incomplete_snapshots: summary.incomplete_snapshots,
+            damaged_snapshots: summary.damaged_snapshots
+                + volumes.filter(|volume| volume.damaged).count() as u64,
+            stalest: expected().map(time).min().or(freshest),
+            freshest,
+            refused_at: refusal::standing(head, self.quota, DEFAULT_MAX_AGE_SECONDS),
+            is_partly_unknown: !self.is_readable || summary.has_more_jobs,
+            ..Default::default()
+        }
+    }
+
+    pub(crate) fn health(&self, deadline: Deadline) -> v1::TenantHealth {
+        let states = || self.summary.jobs.iter().map(|job| deadline.state(job));
+        let is_late = |state: &JobState| matches!(state, JobState::Late | JobState::Future);
+        let as_one_job = self.unretired().map(|job| deadline.judge(job.last_complete())).min();
+        let worst = states().filter(|state| *state >= JobState::Late).max();
+        let state = match worst.max(as_one_job) {
+            _ if self.is_all_retired() => JobState::Retired,
+            state => state.unwrap_or(JobState::Late),
+        };
+        v1::TenantHealth {
+            state: state.into(),
+            late_jobs: states().filter(is_late).count() as u64,
+            refused_at: refusal::standing(&self.head, self.quota, deadline.max_age),
+            ..self.totals()
+        }
+    }
+
+    /// The worst first. This holds names, so it is only for those who may list the snapshots.
+    pub(crate) fn jobs(&self, deadline: Deadline) -> Vec<v1::JobStatus> {
+        let status = |job: &Job| v1::JobStatus {
+            name: job.name.clone(),
+            state: deadline.state(job).into(),
+            last_complete: job.last_complete().map(|it| it.clock_time),
+            snapshots: job.snapshots,
+        };
+        let mut jobs: Vec<_> = self.summary.jobs.iter().map(status).collect();
+        jobs.sort_by(|one, other| rank(one).cmp(&rank(other)));
+        jobs
+    }
+
+    fn unretired(&self) -> impl Iterator<Item = &Job> {
+        self.summary.jobs.iter().filter(|job| !job.is_retired)
+    }
+
+    fn is_all_retired(&self) -> bool {
+        !self.summary.jobs.is_empty() && self.unretired().next().is_none()
+    }
+}
+
+/// Problems come first, the worst of them at the top; then jobs that run, and then the rest.
+fn rank(job: &v1::JobStatus) -> (i32, &str) {
+    (if job.state() >= JobState::Late { -job.state } else { job.state }, &job.name)
+}
