@@ -49,28 +49,28 @@ tests:
 
   - interval: 5m
     input_series:
-      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="late"}', values: 3600x340 }
-      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="on-time"}', values: 3600x299 90000x40 }
-      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="new"}', values: 0x340 }
+      - { series: 'sealstore_tenant_stalest_job_timestamp_seconds{job="sealstore", tenant="late"}', values: 3600x340 }
+      - { series: 'sealstore_tenant_stalest_job_timestamp_seconds{job="sealstore", tenant="on-time"}', values: 3600x299 90000x40 }
+      - { series: 'sealstore_tenant_stalest_job_timestamp_seconds{job="sealstore", tenant="new"}', values: 0x340 }
     alert_rule_test:
       - { alertname: SealstoreBackupLate, eval_time: 26h55m }
       - alertname: SealstoreBackupLate
         eval_time: 27h5m
         exp_alerts:
           - exp_labels: { job: sealstore, severity: warning, tenant: late }
-            exp_annotations: { summary: "late has made no backup for over 26 hours." }
+            exp_annotations: { summary: "late has a job with no complete backup for over 26 hours. Run `sealstore status`." }
 
   - interval: 5m
     input_series:
-      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="never"}', values: 0x340 }
-      - { series: 'sealstore_tenant_last_backup_timestamp_seconds{job="sealstore", tenant="on-time"}', values: 0x299 90000x40 }
+      - { series: 'sealstore_tenant_stalest_job_timestamp_seconds{job="sealstore", tenant="never"}', values: 0x340 }
+      - { series: 'sealstore_tenant_stalest_job_timestamp_seconds{job="sealstore", tenant="on-time"}', values: 0x299 90000x40 }
     alert_rule_test:
       - { alertname: SealstoreNeverBackedUp, eval_time: 25h }
       - alertname: SealstoreNeverBackedUp
         eval_time: 27h
         exp_alerts:
           - exp_labels: { job: sealstore, severity: warning, tenant: never }
-            exp_annotations: { summary: "never has never made a backup." }
+            exp_annotations: { summary: "never has no complete backup, or has a job with none." }
 
   - interval: 1m
     input_series:
@@ -198,3 +198,47 @@ tests:
         exp_alerts:
           - exp_labels: { job: sealstore, severity: warning }
             exp_annotations: { summary: "Records cannot be written to the audit log. Check its file and its disk." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_tenant_failing_jobs{job="sealstore", tenant="web"}', values: 0x9 1x30 }
+    alert_rule_test:
+      - { alertname: SealstoreBackupFailing, eval_time: 5m }
+      - alertname: SealstoreBackupFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning, tenant: web }
+            exp_annotations: { summary: "web has a job whose newest snapshot is incomplete or damaged. Run `sealstore status`." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_tenant_freshest_job_timestamp_seconds{job="sealstore", tenant="web"}', values: 600x9 7200x30 }
+    alert_rule_test:
+      - { alertname: SealstoreBackupInFuture, eval_time: 5m }
+      - alertname: SealstoreBackupInFuture
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning, tenant: web }
+            exp_annotations: { summary: "web has a backup dated in the future, so its age is unknown. Check the server's clock." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_tenant_jobs_unknown{job="sealstore", tenant="web"}', values: 1x40 }
+    alert_rule_test:
+      - { alertname: SealstoreJobsUnknown, eval_time: 5m }
+      - alertname: SealstoreJobsUnknown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning, tenant: web }
+            exp_annotations: { summary: "Not all jobs of web can be judged. Run `sealstore check`." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_tenant_quota_refusing{job="sealstore", tenant="web"}', values: 0x9 1x30 }
+    alert_rule_test:
+      - { alertname: SealstoreQuotaRefusing, eval_time: 5m }
+      - alertname: SealstoreQuotaRefusing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical, tenant: web }
+            exp_annotations: { summary: "The quota of web refuses its backups. Raise it, or make room." }

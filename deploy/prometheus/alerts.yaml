@@ -23,17 +23,42 @@ groups:
           summary: The daemon keeps restarting. Read its log.
 
       - alert: SealstoreBackupLate
-        expr: time() - (max by (job, tenant) (sealstore_tenant_last_backup_timestamp_seconds) > 0) > 26 * 3600
+        expr: time() - (max by (job, tenant) (sealstore_tenant_stalest_job_timestamp_seconds) > 0) > 26 * 3600
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.tenant }} has made no backup for over 26 hours."
+          summary: "{{ $labels.tenant }} has a job with no complete backup for over 26 hours. Run `sealstore status`."
+
+      - alert: SealstoreBackupFailing
+        expr: max by (job, tenant) (sealstore_tenant_failing_jobs) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.tenant }} has a job whose newest snapshot is incomplete or damaged. Run `sealstore status`."
+
+      - alert: SealstoreBackupInFuture
+        expr: max by (job, tenant) (sealstore_tenant_freshest_job_timestamp_seconds) - time() > 15 * 60
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.tenant }} has a backup dated in the future, so its age is unknown. Check the server's clock."
+
+      - alert: SealstoreJobsUnknown
+        expr: max by (job, tenant) (sealstore_tenant_jobs_unknown) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Not all jobs of {{ $labels.tenant }} can be judged. Run `sealstore check`."
 
       - alert: SealstoreNeverBackedUp
-        expr: max by (job, tenant) (sealstore_tenant_last_backup_timestamp_seconds) == 0
+        expr: max by (job, tenant) (sealstore_tenant_stalest_job_timestamp_seconds) == 0
         for: 26h
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.tenant }} has never made a backup."
+          summary: "{{ $labels.tenant }} has no complete backup, or has a job with none."
+
+      - alert: SealstoreQuotaRefusing
+        expr: max by (job, tenant) (sealstore_tenant_quota_refusing) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The quota of {{ $labels.tenant }} refuses its backups. Raise it, or make room."
 
       - alert: SealstoreQuotaNearlySpent
         expr: sealstore_tenant_quota_used_bytes / sealstore_tenant_quota_bytes > 0.9

@@ -148,7 +148,8 @@ impl Store {
             let status = self.tenant_status(policy, tenant)?;
             let is_unused = tenant.name == policy::LOCAL_TENANT
                 && status.snapshots == 0
-                && !policy.body.identities.iter().any(|identity| identity.tenant == tenant.id);
+                && !policy.body.identities.iter().any(|identity| identity.tenant == tenant.id)
+                && !self.report_on(tenant)?.has_trouble();
             found.extend((!is_unused).then_some((tenant, status)));
         }
         Ok(found)

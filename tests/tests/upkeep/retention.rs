@@ -1,10 +1,8 @@
 //! What the core itself sees to, whatever a client asks and whatever the clock says.
 
 use sealstore_client::{Description, Error, JobState, Rule, Selector, UpkeepTask};
-use sealstore_proto::internal::{HostReply, host_reply::Reply, host_request::Call};
+use sealstore_proto::internal::{HostFailure, HostReply, host_reply::Reply, host_request::Call};
 use sealstore_tests::{Site, boundary::Tap, restored};
-
-use super::v1;
 
 const DAY: i64 = 24 * 3600;
 
@@ -75,7 +73,7 @@ async fn failed_upkeep_outlasts_a_restart_until_it_is_made_good() {
     client.backup("db", &b"content"[..]).await.unwrap();
     tap.tamper(Some(Box::new(|call, reply| {
         if matches!(call, Call::List(_)) {
-            let failure = v1::Failure { code: v1::ErrorCode::StorageFailed.into() };
+            let failure = HostFailure::Io.into();
             *reply =
                 prost::Message::encode_to_vec(&HostReply { reply: Some(Reply::Failure(failure)) });
         }

@@ -84,6 +84,12 @@ impl Report {
         }
     }
 
+    /// Whether there is something to report even of a tenant that has no snapshot.
+    pub(crate) fn has_trouble(&self) -> bool {
+        let totals = self.totals();
+        totals.refused_at.is_some() || totals.damaged_snapshots > 0
+    }
+
     pub(crate) fn health(&self, deadline: Deadline) -> v1::TenantHealth {
         let states = || self.summary.jobs.iter().map(|job| deadline.state(job));
         let is_late = |state: &JobState| matches!(state, JobState::Late | JobState::Future);
