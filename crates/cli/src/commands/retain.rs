@@ -18,6 +18,8 @@ use crate::{
     output::{count, json, local_time, table},
 };
 
+const KEEPS_NOTHING: &str = "that would keep nothing; give a --keep-* rule above 0, or --all";
+
 #[derive(Debug, Args)]
 pub(crate) struct Retain {
     /// The tenant
@@ -35,7 +37,7 @@ pub(crate) struct Retain {
 impl Retain {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         if self.keep.rules().is_empty() && !self.all {
-            return Err(usage("give a --keep-* rule, or --all to keep every snapshot"));
+            return Err(usage(KEEPS_NOTHING));
         }
         let owner = context.owner().await?;
         let mut before = self.tenant(&owner.policy().await?)?;
@@ -65,9 +67,7 @@ impl Retain {
     fn changed(&self, rules: &[Rule]) -> Result<Vec<Rule>, &'static str> {
         match self.keep.over(rules) {
             _ if self.all => Ok(Vec::new()),
-            none if none.is_empty() => {
-                Err("that would keep nothing; give a --keep-* rule above 0, or --all")
-            }
+            none if none.is_empty() => Err(KEEPS_NOTHING),
             changed => Ok(changed),
         }
     }
