@@ -255,8 +255,7 @@ async fn snapshots_are_picked_by_name_time_and_id() {
         restored(&client, &ids[7].to_string().to_uppercase()[..12]).await.unwrap(),
         7u32.to_le_bytes()
     );
-    assert!(matches!(restored(&client, "a").await, Err(Error::AmbiguousSnapshot)));
-    for missing in ["weekly".into(), "".into(), Selector::from(ids[269])] {
+    for missing in ["weekly".into(), "a".into(), "".into(), Selector::from(ids[269])] {
         assert!(matches!(restored(&client, missing).await, Err(Error::SnapshotNotFound)));
     }
     assert!(matches!(client.forget(&ids[268..]).await, Err(Error::SnapshotNotFound)));

@@ -65,6 +65,7 @@ pub(super) fn sessions() -> Vec<Seed> {
         session(Rpc::List, 0, [list(false)]),
         session(Rpc::List, UNFRAMED, [list(true)]),
         session(Rpc::Manage, 0, [Kind::Forget(forget(1)), Kind::Unforget(forget(0))]),
+        session(Rpc::Manage, 0, [Kind::RetireJob(v1::RetireJob { name: "s".into() })]),
         session(Rpc::Manage, 0, [Kind::GetPolicy(v1::GetPolicy {}), Kind::SetPolicy(policy)]),
         session(
             Rpc::Manage,

@@ -57,7 +57,7 @@ impl<'a> Expiry<'a> {
 
     /// Goes through all tenants, or `only` one. Returns what a dry run would have purged.
     pub(super) async fn run(mut self, only: Option<TenantId>) -> Result<HashSet<SnapshotId>> {
-        let policy = self.store.log.policy();
+        let (policy, head) = (self.store.log.policy(), self.store.log.head());
         self.pace.begin(UpkeepStage::Expiring, policy.body.tenants.len() as u64).await;
         for listed in policy.body.tenants.iter().filter(|listed| !listed.frozen) {
             let tenant = TenantId::try_from(&listed.id)?;
@@ -78,7 +78,8 @@ impl<'a> Expiry<'a> {
                 Err(error) => return Err(error),
             }
         }
-        if !self.pace.is_dry_run {
+        // Any entry records the clock, so one of its own is needed only if there was none.
+        if !self.pace.is_dry_run && self.store.log.head() == head {
             // The next run tries again, and at worst an undo period lasts longer.
             self.store.record_leap(self.now).ok();
         }
