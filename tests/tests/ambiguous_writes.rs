@@ -55,3 +55,18 @@ async fn the_store_goes_on_and_opens_again_after_each() {
     }
     running.stop().await;
 }
+
+#[tokio::test]
+async fn the_first_gc_purges_after_a_forget_that_seemed_to_fail() {
+    let (site, tap) = (Site::default(), Tap::default());
+    let running = site.start_with(tap.install(site.options())).await;
+    let client = running.owner().await.client().await.unwrap();
+    let first = client.backup("first", &random(1, 1000)[..]).await.unwrap();
+    let second = client.backup("second", &random(2, 1000)[..]).await.unwrap();
+    client.forget(&[first.id]).await.unwrap();
+    misreport_next(&tap, ObjectKind::LogEntry, HostFailure::DiskFull);
+    client.forget(&[second.id]).await.unwrap_err();
+    let report = client.gc().now(true).await.unwrap();
+    assert_eq!((report.purged_snapshots, report.held_snapshots), (2, 0));
+    running.stop().await;
+}

@@ -57,6 +57,10 @@ impl<'a> Expiry<'a> {
 
     /// Goes through all tenants, or `only` one. Returns what a dry run would have purged.
     pub(super) async fn run(mut self, only: Option<TenantId>) -> Result<HashSet<SnapshotId>> {
+        // An entry that had landed unnoticed would count as a change, and put every purge off.
+        if !self.pace.is_dry_run {
+            self.store.settle_log()?;
+        }
         let (policy, head) = (self.store.log.policy(), self.store.log.head());
         self.pace.begin(UpkeepStage::Expiring, policy.body.tenants.len() as u64).await;
         for listed in policy.body.tenants.iter().filter(|listed| !listed.frozen) {
