@@ -34,9 +34,12 @@ use crate::{
 /// Tenants that would take the cache beyond so many jobs are read again each time.
 const MAX_CACHED_JOBS: usize = 1 << 15;
 
-/// What the last look at each tenant's snapshots found, and the digest that its shelf had then.
+/// What the last look at each tenant's snapshots found.
 #[derive(Default)]
-pub(crate) struct JobCache(Mutex<BTreeMap<[u8; 16], (Bytes, Arc<Summary>)>>);
+pub(crate) struct JobCache(Mutex<BTreeMap<[u8; 16], Cached>>);
+
+/// The digest that a shelf had, and what was read from it.
+type Cached = (Bytes, Arc<Summary>);
 
 impl Store {
     /// Reads the tenant's shelf, unless that has not changed since the last time.
