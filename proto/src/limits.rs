@@ -36,6 +36,8 @@ pub const MAX_STEP_BYTES: usize = 2 << 20;
 pub const MAX_WAITING_MESSAGES: usize = 4096;
 /// The longest snapshot name, in bytes.
 pub const MAX_NAME_BYTES: usize = 4096;
+/// The tag of a snapshot that a repair has found by its data alone, without its description.
+pub const RECOVERED_TAG: &str = "recovered";
 /// The most tags on a snapshot.
 pub const MAX_TAGS: usize = 64;
 /// The longest tag, tenant name or identity label, in bytes.

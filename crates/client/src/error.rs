@@ -19,7 +19,7 @@ pub enum Error {
     Unreachable(String),
     /// The daemon or this tenant has too many sessions, or the core was restarted.
     #[error(
-        "the daemon is restarting, or has too many sessions of this tenant or in all; try again"
+        "the daemon is restarting or repairing its log, or has too many sessions of this tenant or in all; try again"
     )]
     Busy,
     /// The daemon ended a session that had stopped sending, or stopped taking what it was sent.
@@ -121,6 +121,11 @@ pub enum Error {
         "stored data is missing or was altered; `sealstore check` says what, and `sealstore repair` mends what it can"
     )]
     Damaged,
+    /// The store's log has lost entries, and only its owner can have it written anew.
+    #[error(
+        "the store's log has lost entries; put them back from a copy, or have the owner run `sealstore repair`, which brings back all that is left"
+    )]
+    LogDamaged,
     /// The daemon's catalog disagrees with its log.
     #[error(
         "the store's catalog disagrees with its log, and could not be rebuilt; see the daemon's log, and run `sealstore repair`"
@@ -140,8 +145,9 @@ pub enum Error {
     /// The store was written by a newer sealstore.
     #[error("the store was written by a newer sealstore; upgrade the daemon")]
     NewerFormat,
-    /// Someone else changed the policy or the keys meanwhile.
-    #[error("the store changed meanwhile; try again")]
+    /// Someone else changed the policy or the keys meanwhile, or the store found damage in data
+    /// that this relied on.
+    #[error("the store changed meanwhile, or found damage in what this relied on; try again")]
     Conflict,
     /// Another client is running upkeep.
     #[error(
@@ -280,6 +286,7 @@ impl Error {
             ErrorCode::AmbiguousSnapshot => Self::AmbiguousSnapshot,
             ErrorCode::OutOfRange => Self::OutOfRange,
             ErrorCode::Damaged => Self::Damaged,
+            ErrorCode::LogDamaged => Self::LogDamaged,
             ErrorCode::StorageFailed => Self::StorageFailed,
             ErrorCode::DiskFull => Self::DiskFull,
             ErrorCode::OverQuota => Self::OverQuota,

@@ -147,8 +147,17 @@ impl Core {
 
     /// Takes a step of scheduled upkeep, which `start` begins.
     pub(crate) fn tend(&self, start: Option<Upkeep>) -> Result<Tended> {
+        self.step_upkeep(Call::Tend(Tend { start, now: now() }))
+    }
+
+    /// Takes a step of the repair of what is suspected.
+    pub(crate) fn mend(&self) -> Result<Tended> {
+        self.step_upkeep(Call::Mend(internal::Mend { now: now() }))
+    }
+
+    fn step_upkeep(&self, call: Call) -> Result<Tended> {
         let _last_room = self.last_room.upgrade();
-        match self.call_reopening(Call::Tend(Tend { start, now: now() }))? {
+        match self.call_reopening(call)? {
             Reply::Tended(tended) => {
                 self.audit.write(&tended.events);
                 Ok(tended)

@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt};
 use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_containers::Store;
@@ -28,6 +29,7 @@ use crate::{
     audit::AuditLog,
     core::Core,
     gate::{Front, Party},
+    mending::Mending,
     shared::Shared,
     tunnel::Messages,
     waiting::Turn,
@@ -88,6 +90,7 @@ pub struct Daemon {
     location: Arc<Location>,
     mode: Mode,
     pub(crate) is_stalled: Arc<AtomicBool>,
+    pub(crate) mending: Arc<Mending>,
 }
 
 struct StoreHost {
@@ -147,7 +150,7 @@ impl Daemon {
         core.last_room = host.store.last_room();
         let shared = Shared::new(core, &settings, audit, verifier)?;
         let location = Arc::new(location.resolved());
-        Ok(Self { shared, host, location, mode, is_stalled: Arc::default() })
+        Ok(Self { shared, host, location, mode, is_stalled: Arc::default(), mending: Arc::default() })
     }
 
     /// Where the store is. A folder's path is absolute.
@@ -241,6 +244,7 @@ impl Daemon {
 
     /// Ends all sessions, writes the counts and the indexes out and releases the store.
     pub async fn close(&self) -> Result<(), DaemonError> {
+        self.mend_after_backups().await;
         self.shared.close().await;
         let host = self.host.clone();
         if let Ok(Err(error)) =
@@ -279,7 +283,12 @@ impl Daemon {
     /// Any of the streaming RPCs, for sealstore's own client.
     #[doc(hidden)]
     pub fn tunnel(&self, rpc: Rpc, input: Messages) -> Messages {
-        self.shared.tunnel_for(None, rpc, input)
+        let daemon = self.clone();
+        let replies = async move {
+            daemon.mend_before(rpc).await;
+            daemon.shared.tunnel_for(None, rpc, input)
+        };
+        replies.flatten_stream().boxed()
     }
 }
 

@@ -64,6 +64,11 @@ pub enum DaemonError {
         "the store's key header or log is damaged or incomplete; put its keys and log folders back from a copy"
     )]
     Damaged,
+    /// The store's log has lost entries, and only its owner can have it written anew.
+    #[error(
+        "the store's log has lost entries; put them back from a copy, or have the owner run `sealstore repair`, which brings back all that is left"
+    )]
+    LogDamaged,
     /// The store holds an object of a newer format.
     #[error("the store was written by a newer sealstore; upgrade to open it")]
     NewerFormat,
@@ -79,6 +84,7 @@ impl DaemonError {
     pub(crate) fn from_code(code: ErrorCode) -> Self {
         match code {
             ErrorCode::Damaged => Self::Damaged,
+            ErrorCode::LogDamaged => Self::LogDamaged,
             ErrorCode::NewerFormat => Self::NewerFormat,
             other => Self::Core(other.as_str_name()),
         }
@@ -98,7 +104,7 @@ pub(crate) fn status(code: ErrorCode) -> Status {
         }
         ErrorCode::VolumeExists => Code::AlreadyExists,
         ErrorCode::OutOfRange => Code::OutOfRange,
-        ErrorCode::Damaged | ErrorCode::RolledBack => Code::DataLoss,
+        ErrorCode::Damaged | ErrorCode::LogDamaged | ErrorCode::RolledBack => Code::DataLoss,
         ErrorCode::DiskFull
         | ErrorCode::OverQuota
         | ErrorCode::TooManySessions

@@ -1,4 +1,4 @@
-//! What a serving daemon does about damage by itself: it scrubs, and it keeps the stripes.
+//! What a serving daemon does about damage by itself: it scrubs, keeps the stripes, and repairs.
 
 use std::time::{Duration, SystemTime};
 
@@ -20,7 +20,7 @@ impl Daemon {
     /// Never resolves.
     pub(crate) async fn keep_healing(&self) {
         if self.mode() == Mode::Normal {
-            tokio::join!(self.scrub(), self.keep_stripes());
+            tokio::join!(self.scrub(), self.keep_stripes(), self.keep_mending());
         }
         std::future::pending().await
     }

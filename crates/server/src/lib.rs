@@ -27,6 +27,7 @@ mod home;
 mod key_server;
 mod limits;
 mod listen;
+mod mending;
 mod monitor;
 mod options;
 mod pool;

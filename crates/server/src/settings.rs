@@ -124,12 +124,16 @@ pub struct Settings {
     /// Lets a benchmark show what making a speculative channel's masks ahead is worth.
     #[doc(hidden)]
     pub precomputes_masks: bool,
+    /// Lets a test look at damage that the daemon would otherwise repair at once.
+    #[doc(hidden)]
+    pub repairs_itself: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             precomputes_masks: true,
+            repairs_itself: true,
             enclave: None,
             compression: Compression::Zstd(3),
             similarity: Similarity::Odess,

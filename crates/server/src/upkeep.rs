@@ -86,6 +86,11 @@ impl Daemon {
             let start = next.take();
             match self.shared.throttled_for(Party::Host, move |core| core.tend(start)).await {
                 Ok(tended) if !tended.is_finished => {}
+                Ok(tended) if tended.waits_for_losses => {
+                    return tracing::warn!(
+                        "scheduled {name} frees nothing for now, in case the store's missing files are put back; `sealstore repair` gives them up"
+                    );
+                }
                 Ok(tended) => {
                     let (wrote, removed) =
                         (ByteSize(tended.written_bytes), ByteSize(tended.removed_bytes));

@@ -138,6 +138,11 @@ impl Policy {
         self.body.tenants.iter().find(|tenant| tenant.id == id)
     }
 
+    /// Every tenant, removed ones too.
+    pub(crate) fn all_tenants(&self) -> impl Iterator<Item = Tenant> {
+        self.tenants.values().map(|listed| listed.tenant)
+    }
+
     /// All that the host may be told of who `tenant` is.
     pub(crate) fn label(&self, tenant: &v1::Tenant, is_shielded: bool) -> String {
         match policy::reveals_tenant_names(&self.body, is_shielded) {

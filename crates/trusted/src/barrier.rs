@@ -48,6 +48,12 @@ impl Holds {
         self.0.lock().holds.len()
     }
 
+    /// The chunks that deltas of this upload build on.
+    pub(crate) fn bases(&self) -> Vec<Run> {
+        let base = |hold: &Hold| if let Hold::Base(run) = hold { Some(*run) } else { None };
+        self.0.lock().holds.iter().filter_map(base).collect()
+    }
+
     /// Holds something that upkeep cannot have reserved.
     pub(crate) fn add(&self, hold: Hold) {
         let Held { holds, read } = &mut *self.0.lock();
@@ -154,7 +160,8 @@ impl Store {
         is_held
     }
 
-    /// Holds a base that was made of `closure` at `version`, unless any of that may change.
+    /// Holds a base that was made of `closure` at `version`, unless any of that may change,
+    /// or may be damaged.
     pub(crate) fn hold_base(
         &self,
         holds: &Holds,
@@ -162,6 +169,10 @@ impl Store {
         base: Run,
         closure: &[Arc<Record>],
     ) -> bool {
+        // A repair that ends after this has recorded its losses, which changes the version.
+        if self.suspicion().touches(closure) {
+            return false;
+        }
         let state = self.barrier.0.lock();
         let is_changing = closure.iter().any(|record| state.reserved.contains(&record.row.id));
         let is_held = !is_changing && self.directory.version() == version;

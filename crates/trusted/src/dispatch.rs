@@ -49,6 +49,9 @@ impl Core {
             Call::Tend(tend) => {
                 Reply::Tended(instance.upkeep.tend(instance.custody.store()?, tend)?)
             }
+            Call::Mend(mend) => {
+                Reply::Tended(instance.upkeep.mend(instance.custody.store()?, mend.now)?)
+            }
             Call::Close(_) => {
                 instance.custody.store().map_or(Ok(()), |store| store.save_epoch())?;
                 Reply::Progress(Progress::default())

@@ -219,6 +219,23 @@ impl Host {
         self.command(Call::ForgetFrames(internal::ForgetFrames {}))
     }
 
+    /// Has the host keep a note of these, for every process that opens the store.
+    pub(crate) fn note_suspects(&self, suspects: internal::Suspects) -> Result<()> {
+        self.command(Call::NoteSuspects(suspects))
+    }
+
+    pub(crate) fn dismiss_suspects(&self, suspects: internal::Suspects) -> Result<()> {
+        self.command(Call::DismissSuspects(suspects))
+    }
+
+    /// The host's notes. If it `takes_census`, it first looks for missing objects where that is due.
+    pub(crate) fn find_suspects(&self, takes_census: bool) -> Result<internal::Suspects> {
+        match self.call(Call::FindSuspects(internal::FindSuspects { takes_census }))? {
+            Reply::Suspects(found) => Ok(found),
+            _ => Err(ErrorCode::StorageFailed),
+        }
+    }
+
     pub(crate) fn tidy(&self, changes_nothing: bool) -> Result<()> {
         self.command(Call::Tidy(internal::Tidy { changes_nothing }))
     }

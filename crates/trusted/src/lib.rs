@@ -46,6 +46,7 @@ mod recipe;
 mod session;
 mod settings;
 mod store;
+mod suspects;
 mod upkeep;
 mod upload;
 mod volumes;

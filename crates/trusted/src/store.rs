@@ -8,7 +8,7 @@ use sealstore_proto::internal::{Open, OpenMode};
 use spin::Mutex;
 
 use crate::{
-    ErrorCode, Result,
+    Result,
     access::Access,
     barrier::Barrier,
     container::Codecs,
@@ -17,10 +17,11 @@ use crate::{
     host::Host,
     jobs::JobCache,
     keys::Keys,
-    log::{HostClock, Log},
+    log::{Condition, HostClock, Log},
     privacy::Epoch,
-    read::Cache,
+    read::{Cache, unless_damaged},
     settings::Settings,
+    suspects::Suspects,
 };
 
 const FOLLOWER_RETRIES: usize = 2;
@@ -61,6 +62,7 @@ pub(crate) struct Store {
     pub(crate) jobs: JobCache,
     pub(crate) directory: Directory,
     pub(crate) barrier: Barrier,
+    pub(crate) suspects: Suspects,
     pub(crate) cache: Cache,
     pub(crate) codecs: Codecs,
     pub(crate) frequent: Mutex<FrequentChunks>,
@@ -79,7 +81,8 @@ pub(crate) struct Counters {
 }
 
 impl Store {
-    /// Reads the log, and brings the host's caches up to it.
+    /// Reads the log, and brings the host's caches up to it. If the log has lost entries that this
+    /// needs, the store opens only for its owner to repair it.
     pub(crate) fn open(
         host: Host,
         settings: Settings,
@@ -88,34 +91,47 @@ impl Store {
         opening: Opening,
     ) -> Result<Arc<Self>> {
         let keys = Arc::new(keys);
-        let open = || Self::try_open(host.clone(), settings.clone(), keys.clone(), anchor, opening);
+        let with = |log| Self::new(host.clone(), settings.clone(), keys.clone(), log, opening);
         // A writer beside this core may be deleting the entries that it has set out to read.
         let retries = if opening.mode == OpenMode::ReadOnly { FOLLOWER_RETRIES } else { 0 };
-        for _ in 0..retries {
-            match open() {
-                Err(ErrorCode::Damaged) => {}
-                opened => return opened,
+        let mut unfollowed = None;
+        for _ in 0..=retries {
+            unfollowed = unless_damaged(Log::open(&host, &keys, anchor))?.map(with);
+            let Some(store) = &unfollowed else { continue };
+            if opening.settles_log {
+                store.take_log_over()?;
+            }
+            if unless_damaged(store.catch_caches_up_fully())?.is_some() {
+                return Ok(store.clone());
             }
         }
-        open()
+        let store = match unfollowed {
+            Some(store) => {
+                store.log.set_condition(Condition::Broken { unproven: 0 });
+                store
+            }
+            None => with(Log::salvage(&host, &keys, anchor)?),
+        };
+        store.suspect_records();
+        Ok(store)
     }
 
-    fn try_open(
+    fn new(
         host: Host,
         mut settings: Settings,
         keys: Arc<Keys>,
-        anchor: &[u8],
+        log: Log,
         opening: Opening,
-    ) -> Result<Arc<Self>> {
-        let log = Log::open(&host, &keys, anchor)?;
+    ) -> Arc<Self> {
         let is_client_encrypted = keys.header.client_encryption().is_some();
         if is_client_encrypted {
             settings.delta_depth = 0;
         }
-        let store = Self {
+        Arc::new(Self {
             is_client_encrypted,
             directory: Directory::new(log.head().sequence, settings.cache_bytes / 32),
             barrier: Barrier::default(),
+            suspects: Suspects::default(),
             log,
             clock: HostClock::default(),
             jobs: JobCache::default(),
@@ -131,12 +147,7 @@ impl Store {
             is_follower: opening.mode == OpenMode::ReadOnly,
             indexes_later: opening.indexes_later,
             is_far: opening.is_far,
-        };
-        if opening.settles_log {
-            store.take_log_over()?;
-        }
-        store.catch_caches_up_fully()?;
-        Ok(Arc::new(store))
+        })
     }
 
     pub(crate) fn keys(&self) -> Arc<Keys> {

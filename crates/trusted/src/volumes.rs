@@ -84,9 +84,9 @@ impl Store {
             let before = state(&old)?.clone();
             require(before.writer == writer, ErrorCode::Fenced)?;
             require(before.version.checked_add(1) == Some(version), ErrorCode::Conflict)?;
-            require(!old.damaged, ErrorCode::Damaged)?;
             growth = growth.saturating_sub(old.length);
-            (next.id, next.name) = (old.id, old.name);
+            // A disk with a bad block still takes writes. Only a repair takes the mark off.
+            (next.id, next.name, next.damaged) = (old.id, old.name, old.damaged);
             next.volume = Some(VolumeState { version, ..before });
         }
         if growth > 0 {

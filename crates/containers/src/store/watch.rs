@@ -68,7 +68,9 @@ impl Store {
     }
 
     pub(crate) fn find_suspects(&self, takes_census: bool) -> Result<wire::Suspects, Error> {
-        self.watch.suspects.read()?;
+        if let Err(error) = self.watch.suspects.read() {
+            tracing::warn!(%error, "cannot read the store's notes of damage");
+        }
         // A reader would have to follow all of a bucket's log for one, each time.
         if takes_census && (self.is_writer() || self.bucket.is_none()) {
             self.take_census(Occasion::Use);

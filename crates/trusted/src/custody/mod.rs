@@ -56,6 +56,22 @@ pub(crate) fn newest_header(host: &Host) -> Result<Option<(KeyHeader, Bytes)>> {
     Ok(Some((header, anchor)))
 }
 
+/// Stores the header of `keys`, which was adopted when the log ended at `log_end`. Returns its anchor.
+pub(crate) fn store_header(host: &Host, keys: &Keys, log_end: Position) -> Result<Bytes> {
+    let stored = StoredHeader {
+        header: keys.header.encoded().clone(),
+        anchor: log_end.seal_as_anchor(host, keys)?,
+    };
+    let id = ObjectId::numbered(keys.header.body().serial);
+    host.create(vec![NewObject {
+        name: Some(object_name(ObjectKind::KeyHeader, id)),
+        salt: vec![0; 32].into(),
+        payload: vec![stored.encode_to_vec().into()],
+        ..Default::default()
+    }])?;
+    Ok(stored.anchor)
+}
+
 impl Custody {
     pub(crate) fn open(
         host: Host,
@@ -246,20 +262,7 @@ impl Custody {
     /// that needs its owner.
     fn store_keys(&self, keys: &Keys, log_end: Position) -> Result<Bytes> {
         sealing::seal(&self.host, keys)?;
-        let stored = StoredHeader {
-            header: keys.header.encoded().clone(),
-            anchor: log_end.seal_as_anchor(&self.host, keys)?,
-        };
-        self.host.create(vec![NewObject {
-            name: Some(object_name(
-                ObjectKind::KeyHeader,
-                ObjectId::numbered(keys.header.body().serial),
-            )),
-            salt: vec![0; 32].into(),
-            payload: vec![stored.encode_to_vec().into()],
-            ..Default::default()
-        }])?;
-        Ok(stored.anchor)
+        store_header(&self.host, keys, log_end)
     }
 
     /// Earlier headers and sealed keys give old generations to whoever has just lost trust.

@@ -90,7 +90,7 @@ impl Entry {
         Position::new(self.position.sequence.saturating_sub(1), &self.body.previous)
     }
 
-    pub(super) fn skipped(&self) -> Result<Position> {
+    pub(crate) fn skipped(&self) -> Result<Position> {
         let sequence = self.position.sequence;
         Position::new(sequence & sequence.saturating_sub(1), &self.body.skip)
     }

@@ -10,7 +10,7 @@ use sealstore_proto::internal::{
 };
 
 use super::{
-    entry::{self, Entry, Position},
+    entry::{Entry, Position},
     writer::Writer,
 };
 use crate::{
@@ -77,6 +77,11 @@ impl Writer<'_> {
         Ok(is_behind == Ok(true))
     }
 
+    /// Whether the catalog has every entry of the log.
+    pub(crate) fn has_followed(&self) -> bool {
+        self.store.directory.followed() == self.store.log.head().sequence
+    }
+
     /// Empties the catalog and fills it from the log.
     pub(crate) fn rebuild_catalog(&self) -> Result<()> {
         self.follow_catalog(None).inspect_err(|_| self.store.log.suspect_caches())
@@ -102,7 +107,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn shelf_records(&self, entry: &LogEntry) -> Result<Vec<CatalogRecord>> {
+    pub(super) fn shelf_records(&self, entry: &LogEntry) -> Result<Vec<CatalogRecord>> {
         let (host, keys) = (&self.store.host, self.store.keys());
         let record = |encoded: &Bytes| {
             let change = ShelfChange::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
@@ -127,16 +132,20 @@ impl Writer<'_> {
         &self,
         done: Option<Cursor>,
     ) -> (u64, impl ExactSizeIterator<Item = Result<Entry>>) {
-        let (store, keys, base) = (self.store, self.store.keys(), self.store.log.base());
+        let (store, base) = (self.store, self.store.log.base());
         let (base, after) =
             done.map_or((base, base.saturating_sub(1)), |it| (it.base, it.position.sequence));
         let befores = after as usize..store.log.head().sequence as usize;
-        (base, befores.map(move |before| entry::read(&store.host, &keys, before as u64 + 1)))
+        (base, befores.map(move |before| store.entry(before as u64 + 1)))
     }
 
     fn follow_catalog(&self, done: Option<Cursor>) -> Result<()> {
         let host = &self.store.host;
         if done.is_none() {
+            // If the log has a gap, the catalog may be all that is left of the lost entries.
+            if self.store.suspicion().records || !host.cursors()?.catalog.is_empty() {
+                self.entries_after(None).1.try_for_each(|entry| entry.map(drop))?;
+            }
             // So that readers refuse the catalog until it is whole again.
             self.store.directory.advance(self.store.log.head().sequence);
             host.update_catalog(UpdateCatalog { clear: true, ..Default::default() })?;

@@ -7,6 +7,7 @@ mod follow;
 pub(crate) mod fuzzing;
 mod outline;
 mod refresh;
+mod salvage;
 mod shelf;
 mod state;
 mod totals;
@@ -18,8 +19,9 @@ use alloc::{sync::Arc, vec::Vec};
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
+use sealstore_authority::Digest;
 use sealstore_proto::{
-    internal::{ObjectKind, SavedEpoch, ShelfHead},
+    internal::{Losses, SavedEpoch, ShelfHead},
     v1::{StoreTotals, UpkeepRun},
 };
 use spin::Mutex;
@@ -29,9 +31,11 @@ pub(crate) use self::{
     clock::{HostClock, Moment},
     entry::{Entry, Position},
     follow::Cursor,
+    salvage::{Condition, Counts},
     shelf::{ShelfScan, Shelved, again_if_restated},
+    state::UNKNOWN_DIGEST,
     totals::add_totals,
-    trail::TRAIL_PAGE_BYTES,
+    trail::{PRINT_BYTES, TRAIL_PAGE_BYTES},
     volumes::{kept_bytes, volume_lengths},
     writer::Change,
 };
@@ -39,13 +43,11 @@ use crate::{
     ErrorCode, Result,
     access::Policy,
     host::Host,
-    ids::{ObjectId, TenantId},
+    ids::TenantId,
     keys::{Keys, Token},
     require,
     store::Store,
 };
-
-const CHECKPOINTS_TRIED: u32 = 4;
 
 pub(crate) struct Log {
     state: Mutex<State>,
@@ -55,6 +57,7 @@ pub(crate) struct Log {
     /// An append has failed, and its entry may yet land.
     is_in_doubt: AtomicBool,
     losses: AtomicU64,
+    condition: Mutex<Condition>,
 }
 
 impl Log {
@@ -63,19 +66,7 @@ impl Log {
         // The last entry is not believed yet: whatever it says, the chain has to lead up to it.
         let last = entry::last_sequence(host)?;
         let base = if last == 0 { 0 } else { entry::read(host, keys, last)?.body.base };
-        let checkpoints = host.newest(ObjectKind::Checkpoint, CHECKPOINTS_TRIED)?.into_iter();
-        let restored = checkpoints
-            .filter(|&id| id >= ObjectId::numbered(base))
-            .find_map(|id| State::read_checkpoint(host, keys, anchor, id).ok());
-        let mut state = match (restored, base.checked_sub(1)) {
-            (Some(state), _) => state,
-            (None, None) => State::new(keys, anchor)?,
-            (None, Some(before)) => {
-                let summary =
-                    entry::read(host, keys, base)?.body.summary.ok_or(ErrorCode::Damaged)?;
-                State::from_checkpoint(keys, anchor, before, summary)?
-            }
-        };
+        let mut state = State::restore(host, keys, anchor, base)?;
         // A missing entry fails here, so that the log is never continued from before a gap.
         for sequence in state.head().sequence + 1..=last {
             state.apply(keys, &entry::read(host, keys, sequence)?)?;
@@ -83,13 +74,18 @@ impl Log {
         let is_current = state.head().sequence >= anchor.sequence
             && state.header_serial <= keys.header.body().serial;
         require(is_current, ErrorCode::Damaged)?;
-        Ok(Self {
+        Ok(Self::with(state))
+    }
+
+    fn with(state: State) -> Self {
+        Self {
             state: Mutex::new(state),
             writing: Mutex::new(true),
             caches_lag: AtomicBool::new(false),
             is_in_doubt: AtomicBool::new(false),
             losses: AtomicU64::new(0),
-        })
+            condition: Mutex::new(Condition::Whole),
+        }
     }
 
     /// Has the host's caches checked against the log when the next session starts.
@@ -106,8 +102,23 @@ impl Log {
         self.losses.load(Ordering::SeqCst)
     }
 
+    /// Present while any chunk is recorded as lost.
+    pub(crate) fn lost_chunks(&self) -> Option<Losses> {
+        self.state.lock().losses.clone()
+    }
+
+    /// The digest of one of the latest entries, which does not depend on its file.
+    pub(crate) fn remembered(&self, sequence: u64) -> Option<Digest> {
+        self.state.lock().remembered(sequence)
+    }
+
     pub(crate) fn head(&self) -> Position {
         self.state.lock().head()
+    }
+
+    /// Where the log ended when the key header in force was adopted.
+    pub(crate) fn anchor(&self) -> Position {
+        self.state.lock().anchor
     }
 
     /// The entry from which the log can be read; 0 if it has never been shortened.
@@ -161,29 +172,48 @@ impl Log {
 
 impl Store {
     /// A token for the head of the log. It is opaque, so it tells a tenant nothing of the others.
+    /// It is empty while nothing proves the head.
     pub(crate) fn witness(&self) -> Result<Bytes> {
+        if self.log.is_broken() {
+            return Ok(Bytes::new());
+        }
         self.keys().seal_token(&self.host, Token::Witness, &self.log.head().encode())
     }
 
-    /// Checks that the log still holds the state that `witness` stands for.
-    pub(crate) fn check_witness(&self, witness: &[u8]) -> Result<()> {
+    /// Checks that the log still holds the state that `witness` stands for. A gap may keep that from
+    /// being proven, and then only a session that `repairs` the log may go on.
+    pub(crate) fn check_witness(&self, witness: &[u8], repairs: bool) -> Result<()> {
         let position = self.keys().open_token(Token::Witness, witness).ok();
         let position =
             position.and_then(|bytes| Position::decode(&bytes)).ok_or(ErrorCode::RolledBack)?;
-        require(self.log_contains(position)?, ErrorCode::RolledBack)
+        let is_contained = match self.log_contains(position) {
+            Err(ErrorCode::Damaged) if repairs => self.may_contain(position)?,
+            Err(ErrorCode::Damaged) => return Err(self.log_failure()),
+            found => found?,
+        };
+        require(is_contained, ErrorCode::RolledBack)
+    }
+
+    /// An entry that the log must have. If that has lost it, a repair gets to know.
+    pub(super) fn entry(&self, sequence: u64) -> Result<Entry> {
+        entry::read(&self.host, &self.keys(), sequence).inspect_err(|&error| {
+            if error == ErrorCode::Damaged && sequence >= self.log.base() {
+                self.suspect_records();
+            }
+        })
     }
 
     /// The position before the log's base. Nothing vouches for it but the entries that follow.
     pub(crate) fn log_start(&self) -> Result<Position> {
         match self.log.base() {
             0 => Ok(Position::origin(&self.keys())),
-            base => entry::read(&self.host, &self.keys(), base)?.previous(),
+            base => self.entry(base)?.previous(),
         }
     }
 
     /// The entry after `position`. Only reaching a known position proves that it is this log's.
     pub(crate) fn entry_after(&self, position: Position) -> Result<Entry> {
-        let entry = entry::read(&self.host, &self.keys(), position.sequence.saturating_add(1))?;
+        let entry = self.entry(position.sequence.saturating_add(1))?;
         require(entry.previous()? == position, ErrorCode::Damaged)?;
         Ok(entry)
     }

@@ -2,7 +2,7 @@
 
 use alloc::sync::Arc;
 
-use super::{Log, entry, writer::Writer};
+use super::{Condition, Log, entry, writer::Writer};
 use crate::{ErrorCode, Result, custody::newest_header, keys::sealing, require, store::Store};
 
 /// How often a read is tried while the writer's upkeep keeps moving what it needs.
@@ -12,6 +12,10 @@ impl Writer<'_> {
     /// Reads what the writer has added. [`ErrorCode::Locked`] means that it has changed to keys
     /// which this machine cannot unseal.
     pub(crate) fn refresh(&self) -> Result<()> {
+        if self.store.log.is_broken() {
+            self.read_log_anew().and_then(|()| self.follow())?;
+            self.store.log.set_condition(Condition::Whole);
+        }
         let mut refreshed = Ok(());
         // The writer may shorten the log meanwhile, but hardly twice.
         for _ in 0..2 {
@@ -65,6 +69,11 @@ impl Writer<'_> {
 }
 
 impl Store {
+    /// Whether the log may have entries that this core has not read.
+    pub(crate) fn is_behind_writer(&self) -> bool {
+        entry::last_sequence(&self.host) != Ok(self.log.head().sequence)
+    }
+
     /// Runs `read`, and again whenever it finds damage and the log then shows that chunks have
     /// moved. Nothing, if the damage has another cause.
     pub(crate) fn behind_writer<T>(

@@ -150,6 +150,11 @@ impl ShelfScan {
             self.read_page(store)
                 .or_else(|_| writer.refill_shelves().and_then(|()| self.read_page(store)))
         })?;
+        self.fold(changes)
+    }
+
+    /// Takes in records, the latest first, and returns the snapshots that they added.
+    pub(super) fn fold(&mut self, changes: Vec<ShelfChange>) -> Result<Vec<Shelved>> {
         let mut page = Vec::new();
         for change in changes {
             (self.unread.end, self.expected) = (change.place, change.previous);

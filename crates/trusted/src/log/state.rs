@@ -1,6 +1,10 @@
 //! What the log amounts to, and its checkpoints.
 
-use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use alloc::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    vec::Vec,
+};
 use core::cmp::Ordering;
 
 use bytes::Bytes;
@@ -8,13 +12,13 @@ use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::{
     internal::{
-        Checkpoint, Clock, ContainerName, LogEntry, ObjectKind, SavedEpoch, ShelfChange, ShelfHead,
+        Checkpoint, Clock, ContainerName, LogEntry, LossChange, Losses, ObjectKind, SavedEpoch, ShelfChange, ShelfHead,
     },
     v1::{Signed, StoreTotals, UpkeepRun},
 };
 
 use super::{
-    entry::{Entry, Position},
+    entry::{self, Entry, Position},
     shelf,
     totals::{add_totals, subtract_totals},
 };
@@ -27,12 +31,20 @@ use crate::{
     require,
 };
 
+const CHECKPOINTS_TRIED: u32 = 4;
+/// Most clients were last here within so many entries.
+const REMEMBERED_DIGESTS: usize = 16 << 10;
+/// Stands for the digest of an entry that is lost.
+pub(crate) const UNKNOWN_DIGEST: [u8; 32] = [0; 32];
+
 pub(super) struct State {
     sequence: u64,
     origin: Digest,
     /// The head's digest, after those of the entries that its skip links lead to: one for each
     /// set bit of its number.
     digests: Vec<Digest>,
+    /// Those of the latest entries that this core has applied, the head's first.
+    recent: VecDeque<Digest>,
     /// Where the log ended when the key header was adopted.
     pub(super) anchor: Position,
     pub(super) header_serial: u64,
@@ -46,6 +58,7 @@ pub(super) struct State {
     pub(super) epoch: Option<SavedEpoch>,
     pub(super) clock: Option<Clock>,
     pub(super) failed_runs: Vec<UpkeepRun>,
+    pub(super) losses: Option<Losses>,
 }
 
 impl State {
@@ -55,6 +68,7 @@ impl State {
             origin: Position::origin(keys).digest,
             anchor,
             digests: Vec::new(),
+            recent: VecDeque::new(),
             header_serial: 0,
             totals: StoreTotals::default(),
             policy: Arc::new(Policy::parse(Signed::default())?),
@@ -65,7 +79,62 @@ impl State {
             epoch: None,
             clock: None,
             failed_runs: Vec::new(),
+            losses: None,
         })
+    }
+
+    /// The latest state that is stored whole, of a log that can be read from `base` on.
+    pub(super) fn restore(host: &Host, keys: &Keys, anchor: Position, base: u64) -> Result<Self> {
+        let checkpoints = host.newest(ObjectKind::Checkpoint, CHECKPOINTS_TRIED)?.into_iter();
+        let restored = checkpoints
+            .filter(|&id| id >= ObjectId::numbered(base))
+            .find_map(|id| Self::read_checkpoint(host, keys, anchor, id).ok());
+        match (restored, base.checked_sub(1)) {
+            (Some(state), _) => Ok(state),
+            (None, None) => Self::new(keys, anchor),
+            (None, Some(before)) => {
+                let summary = entry::read(host, keys, base)?.body.summary;
+                Self::from_checkpoint(keys, anchor, before, summary.ok_or(ErrorCode::Damaged)?)
+            }
+        }
+    }
+
+    pub(super) fn remembered(&self, sequence: u64) -> Option<Digest> {
+        self.recent.get(usize::try_from(self.sequence.checked_sub(sequence)?).ok()?).copied()
+    }
+
+    /// Takes the entries up to `sequence` for lost.
+    pub(super) fn skip_to(&mut self, sequence: u64) {
+        // Both numbers' skip links end in the same entries, as far as their bits start alike.
+        let differing = u64::BITS - (self.sequence ^ sequence).leading_zeros();
+        self.digests.truncate(sequence.checked_shr(differing).unwrap_or(0).count_ones() as usize);
+        self.digests.resize(sequence.count_ones() as usize, UNKNOWN_DIGEST.into());
+        self.recent.clear();
+        self.sequence = sequence;
+    }
+
+    /// Applies an entry that comes after lost ones, and takes its word for what those led to.
+    pub(super) fn apply_past_gap(&mut self, keys: &Keys, entry: &Entry) -> Result<()> {
+        let (previous, skipped) = (entry.previous()?, entry.skipped()?);
+        self.skip_to(previous.sequence);
+        for Position { sequence, digest } in [previous, skipped] {
+            let known = self.digests.get_mut((sequence.count_ones() as usize).wrapping_sub(1));
+            known.filter(|it| **it == UNKNOWN_DIGEST.into()).into_iter().for_each(|it| *it = digest);
+        }
+        if let Some(summary) = entry.body.summary.clone().filter(|_| self.is_vouched_for(keys, entry)) {
+            *self = Self::from_checkpoint(keys, self.anchor, previous.sequence, summary)?;
+        }
+        self.apply_with(keys, entry, true)
+    }
+
+    /// The anchor pins the log up to the key header. Beyond it only the newest key counts, so
+    /// whoever learned an older one can forge nothing.
+    fn is_vouched_for(&self, keys: &Keys, entry: &Entry) -> bool {
+        match entry.position.sequence.cmp(&self.anchor.sequence) {
+            Ordering::Less => true,
+            Ordering::Equal => entry.position == self.anchor,
+            Ordering::Greater => entry.generation == keys.newest(),
+        }
     }
 
     pub(super) fn head(&self) -> Position {
@@ -80,27 +149,26 @@ impl State {
 
     /// Applies the next entry, or fails and changes nothing.
     pub(super) fn apply(&mut self, keys: &Keys, entry: &Entry) -> Result<()> {
+        self.apply_with(keys, entry, false)
+    }
+
+    fn apply_with(&mut self, keys: &Keys, entry: &Entry, is_past_gap: bool) -> Result<()> {
         let sequence = entry.position.sequence;
         require(
             entry.previous()? == self.head() && entry.skipped()?.digest == self.next_skip(),
             ErrorCode::Damaged,
         )?;
-        // The anchor pins the log up to the key header. Beyond it only the newest key counts, so
-        // whoever learned an older one can forge nothing.
-        let is_vouched_for = match sequence.cmp(&self.anchor.sequence) {
-            Ordering::Less => true,
-            Ordering::Equal => entry.position == self.anchor,
-            Ordering::Greater => entry.generation == keys.newest(),
-        };
-        require(is_vouched_for, ErrorCode::Damaged)?;
+        require(self.is_vouched_for(keys, entry), ErrorCode::Damaged)?;
         let policy =
             entry.body.policy.clone().map(|signed| parse_policy(keys, signed)).transpose()?;
-        let follows =
-            policy.as_ref().is_none_or(|policy| policy.check_follows(&self.policy).is_ok());
+        let follows = policy.as_ref().is_none_or(|policy| match is_past_gap {
+            true => policy.body.version > self.policy.body.version,
+            false => policy.check_follows(&self.policy).is_ok(),
+        });
         require(follows, ErrorCode::Damaged)?;
         let mut shelf = None;
         for encoded in &entry.body.shelf_changes {
-            shelf = Some(self.changed_shelf(shelf, encoded)?);
+            shelf = Some(self.changed_shelf(shelf, encoded, is_past_gap)?);
         }
         if let Some(change) = &entry.body.volume {
             let tenant = TenantId::try_from(&change.tenant)?;
@@ -116,6 +184,8 @@ impl State {
 
         self.digests.truncate(sequence.count_ones() as usize - 1);
         self.digests.push(entry.position.digest);
+        self.recent.truncate(REMEMBERED_DIGESTS - 1);
+        self.recent.push_front(entry.position.digest);
         self.sequence = sequence;
         self.header_serial = self.header_serial.max(entry.body.header_serial);
         add_totals(&mut self.totals, &entry.body.gained.unwrap_or_default());
@@ -132,10 +202,25 @@ impl State {
             self.failed_runs.retain(|failed| failed.task() != run.task());
             self.failed_runs.extend(run.failure.map(|_| run));
         }
+        self.follow_losses(&entry.body);
         if let Some(policy) = policy {
             self.policy = policy;
         }
         Ok(())
+    }
+
+    fn follow_losses(&mut self, entry: &LogEntry) {
+        match entry.losses() {
+            LossChange::Unconfirmed => {
+                self.losses = Some(Losses { unconfirmed_since: self.clock.clone() })
+            }
+            LossChange::Confirmed => self.losses = Some(Losses::default()),
+            LossChange::Ended => self.losses = None,
+            LossChange::None if entry.moved.iter().any(|each| each.is_lost) => {
+                self.losses.get_or_insert_default();
+            }
+            LossChange::None => {}
+        }
     }
 
     fn count_containers(&mut self, keys: &Keys, entry: &LogEntry) {
@@ -156,11 +241,15 @@ impl State {
         &self,
         so_far: Option<(TenantId, ShelfHead)>,
         encoded: &Bytes,
+        is_past_gap: bool,
     ) -> Result<(TenantId, ShelfHead)> {
         let change = ShelfChange::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
         let tenant = TenantId::try_from(&change.tenant)?;
         let (same, mut head) = so_far
             .unwrap_or_else(|| (tenant, self.shelves.get(&tenant).cloned().unwrap_or_default()));
+        if is_past_gap && (head.records + 1..1 << 63).contains(&change.place) {
+            (head.records, head.digest) = (change.place, change.previous.clone());
+        }
         require(
             same == tenant && change.place == head.records && change.previous == head.digest,
             ErrorCode::Damaged,
@@ -218,11 +307,12 @@ impl State {
             epoch: self.epoch.clone(),
             clock: self.clock.clone(),
             failed_runs: self.failed_runs.clone(),
+            losses: self.losses.clone(),
             trail: self.trail.iter().map(|at| at.encode().into()).collect(),
         }
     }
 
-    pub(super) fn read_checkpoint(
+    fn read_checkpoint(
         host: &Host,
         keys: &Keys,
         anchor: Position,
@@ -258,6 +348,7 @@ impl State {
             epoch,
             clock,
             failed_runs,
+            losses,
         } = checkpoint;
         require(
             digests.len() == sequence.count_ones() as usize && sequence < u64::MAX,
@@ -276,6 +367,7 @@ impl State {
             epoch,
             clock,
             failed_runs,
+            losses,
             totals: totals.unwrap_or_default(),
             policy: parse_policy(keys, policy.unwrap_or_default())?,
             shelves: shelves.into_iter().map(parse_shelf).collect::<Result<_>>()?,

@@ -4,11 +4,11 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::entry::{self, Position};
+use super::entry::Position;
 use crate::{ErrorCode, Result, require, store::Store};
 
 /// Only the core makes entries, so a host cannot search for one whose digest starts alike.
-const PRINT_BYTES: usize = 6;
+pub(crate) const PRINT_BYTES: usize = 6;
 const PAGE_PRINTS: usize = 1 << 16;
 pub(crate) const TRAIL_PAGE_BYTES: usize = PAGE_PRINTS * PRINT_BYTES;
 
@@ -26,17 +26,28 @@ impl Store {
     }
 
     pub(crate) fn trail_page(&self, at: Position) -> Result<Bytes> {
-        let entry = entry::read(&self.host, &self.keys(), at.sequence)?;
+        let entry = self.entry(at.sequence)?;
         require(entry.position == at, ErrorCode::Damaged)?;
         Ok(entry.body.restatement.unwrap_or_default().trail_page)
     }
 
     pub(super) fn log_contains(&self, position: Position) -> Result<bool> {
+        if let Some(digest) = self.log.remembered(position.sequence) {
+            return Ok(digest == position.digest);
+        }
         let base = self.log.base();
         match self.look_back(position, base) {
             Err(_) if self.log.base() != base => self.look_back(position, self.log.base()),
             found => found,
         }
+    }
+
+    /// Whether the entries that are left around `position` agree with it, or there are none.
+    pub(super) fn may_contain(&self, position: Position) -> Result<bool> {
+        let own = self.surviving_entry(position.sequence)?.map(|entry| Ok(entry.position));
+        let next = self.surviving_entry(position.sequence.saturating_add(1))?;
+        let known = next.map(|entry| entry.previous()).or(own).transpose()?;
+        Ok(known.is_none_or(|known| known == position))
     }
 
     /// Walks back from the head by skip links, so a fork's entry cannot pass for this log's.
@@ -51,7 +62,7 @@ impl Store {
             return Ok(page.chunks(PRINT_BYTES).nth(place % PAGE_PRINTS) == Some(position.print()));
         }
         while at.sequence > position.sequence {
-            let entry = entry::read(&self.host, &keys, at.sequence)?;
+            let entry = self.entry(at.sequence)?;
             require(entry.position == at, ErrorCode::Damaged)?;
             let skipped = entry.skipped()?;
             at = if skipped.sequence >= position.sequence { skipped } else { entry.previous()? };

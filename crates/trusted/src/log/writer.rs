@@ -7,14 +7,17 @@ use bytes::Bytes;
 use prost::Message;
 use sealstore_proto::{
     internal::{
-        ContainerName, LogEntry, ObjectKind, Placement, Restatement, SavedEpoch, ShelfChange,
+        ContainerName, LogEntry, LossChange, ObjectKind, Placement, Restatement, SavedEpoch, ShelfChange,
         VolumeChange,
     },
     v1::{Signed, StoreTotals, UpkeepRun},
 };
 use spin::MutexGuard;
 
-use super::entry::{self, Entry, Position};
+use super::{
+    Condition,
+    entry::{self, Entry, Position},
+};
 use crate::{
     ErrorCode, Result,
     host::object_name,
@@ -41,6 +44,7 @@ pub(crate) struct Change {
     pub(crate) epoch: Option<SavedEpoch>,
     pub(crate) volume: Option<VolumeChange>,
     pub(crate) upkeep_run: Option<UpkeepRun>,
+    pub(crate) losses: LossChange,
     /// The writer fills in the tenant and the links.
     pub(crate) shelf: Option<(TenantId, Vec<ShelfChange>)>,
     /// The entry frees nothing, so it must leave the end of the disk to those that do.
@@ -112,6 +116,7 @@ impl Writer<'_> {
         let Store { host, log, .. } = self.store;
         require(!self.store.is_read_only, ErrorCode::ReadOnly)?;
         require(*self.may_append, ErrorCode::StorageFailed)?;
+        require(!matches!(log.condition(), Condition::Broken { .. }), ErrorCode::LogDamaged)?;
         let keys = self.store.keys();
         let shelf_changes = change.shelf.map(|(tenant, changes)| {
             let mut head = log.shelf(tenant);
@@ -139,6 +144,7 @@ impl Writer<'_> {
             volume: change.volume,
             clock: self.store.clock_to_record(),
             upkeep_run: change.upkeep_run,
+            losses: change.losses.into(),
             shelf_changes: shelf_changes.unwrap_or_default(),
             base,
             summary: change.summarises.then(|| log.state.lock().checkpoint()),
@@ -159,7 +165,9 @@ impl Writer<'_> {
         self.apply(&keys, &entry)?;
         // The entry is the truth. Caches and checkpoints only save time, and are tried again.
         self.follow_briefly().ok();
-        if sequence % CHECKPOINT_EVERY == 0 {
+        // A lost entry must not undo a revocation, and past a gap only a checkpoint proves an entry.
+        let is_precious = entry.body.policy.is_some() || self.store.suspicion().records;
+        if (sequence % CHECKPOINT_EVERY == 0 || is_precious) && !log.is_broken() {
             self.checkpoint().ok();
         }
         require(entry.position == own, ErrorCode::Conflict)

@@ -75,7 +75,13 @@ impl Reader<'_> {
         }
         wanted.sort_unstable_by_key(|(_, place)| (place.container, place.offset));
         let places: Vec<_> = wanted.iter().map(|(_, place)| *place).collect();
-        for ((frame, _), sealed) in wanted.into_iter().zip(self.fetch(&places)?) {
+        let fetched = self.fetch(&places).inspect_err(|&error| {
+            // The host does not say which of them has failed, so each frame is read by itself.
+            let frames = records.chunk_by(|a, b| a.frame.serial == b.frame.serial);
+            let firsts = frames.filter_map(<[_]>::first).filter(|_| error == ErrorCode::Damaged);
+            _ = firsts.map(|record| self.encoded(record)).find(Result::is_err);
+        });
+        for ((frame, _), sealed) in wanted.into_iter().zip(fetched?) {
             let sealed = Arc::new(sealed);
             *frame.fetched.lock() = Arc::downgrade(&sealed);
             frames.push(sealed);
@@ -100,8 +106,10 @@ impl Reader<'_> {
         if let Body::Filling(bytes) = &*record.frame.body() {
             return bytes.get(range).map(Bytes::copy_from_slice).ok_or(ErrorCode::Internal);
         }
-        let plain = self.plain(&record.frame)?;
-        plain.get(range).map(|chunk| plain.slice_ref(chunk)).ok_or(ErrorCode::Damaged)
+        let chunk = self.plain(&record.frame).and_then(|plain| {
+            plain.get(range).map(|chunk| plain.slice_ref(chunk)).ok_or(ErrorCode::Damaged)
+        });
+        chunk.inspect_err(|&error| self.blame_record(record, error))
     }
 
     fn plain(self, frame: &Frame) -> Result<Bytes> {

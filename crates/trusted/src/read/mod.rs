@@ -144,8 +144,24 @@ impl<'a> Reader<'a> {
         if let Some(own) = self.own(id) {
             return Ok(Some(own));
         }
-        let table = self.home(id)?.map(|home| self.table(home.container)).transpose()?;
-        Ok(table.and_then(|table| table.starting_at(id).first().cloned()).map(Arc::new))
+        let Some(Home { container, .. }) = self.home(id)? else { return Ok(None) };
+        let table = self.table(container).inspect_err(|&error| self.blame(id, container, error))?;
+        Ok(table.starting_at(id).first().cloned().map(Arc::new))
+    }
+
+    /// Makes a container a suspect if a chunk could not be read from it. That is no news if the
+    /// chunk has moved meanwhile, or is known to be lost.
+    fn blame(self, id: ChunkId, container: ObjectId, error: ErrorCode) {
+        if error == ErrorCode::Damaged && self.home(id) == Ok(Some(Home { container, is_lost: false }))
+        {
+            self.store.suspect_container(container);
+        }
+    }
+
+    fn blame_record(self, record: &Record, error: ErrorCode) {
+        if let Some(place) = record.frame.place() {
+            self.blame(record.row.id, place.container, error);
+        }
     }
 
     /// The chunk that is likely to follow this one in a snapshot. Upkeep lays a newest snapshot out
@@ -189,6 +205,11 @@ impl<'a> Reader<'a> {
                 }
             }
         })?;
+        for (container, id, place) in wanted {
+            if records.get(place).is_some_and(Option::is_none) {
+                self.blame(id, container, ErrorCode::Damaged);
+            }
+        }
         Ok(records)
     }
 }

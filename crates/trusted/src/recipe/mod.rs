@@ -6,6 +6,7 @@
 mod audit;
 mod builder;
 mod cursor;
+mod forensics;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
 mod lock;
@@ -22,6 +23,7 @@ pub(crate) use self::{
     audit::{Audit, Auditor, Knowledge, Sample},
     builder::{NodeSink, RecipeBuilder},
     cursor::{Cursor, parse_ranges},
+    forensics::{Renumbering, children_of, link_to},
     lock::Lock,
     nodes::{Stretch, read_node},
     scout::Scout,

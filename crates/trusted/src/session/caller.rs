@@ -31,6 +31,8 @@ pub(crate) struct Caller<'a> {
     pub(crate) now: i64,
     pub(super) peer: &'a Peer,
     pub(super) events: &'a RefCell<Vec<AuditEvent>>,
+    /// Its kind of session is the one for checking and repairing.
+    pub(super) repairs_log: bool,
 }
 
 impl Caller<'_> {
@@ -53,7 +55,8 @@ impl Caller<'_> {
     /// tell, so it must be asked again once it is unlocked.
     pub(super) fn check_witnesses(&self) -> Result<()> {
         let Ok(store) = self.instance.custody.store() else { return Ok(()) };
-        self.peer.witnesses.iter().try_for_each(|witness| store.check_witness(witness))
+        let repairs = self.repairs_log && self.instance.custody.require_owner(self.key()).is_ok();
+        self.peer.witnesses.iter().try_for_each(|witness| store.check_witness(witness, repairs))
     }
 
     /// Every job asks afresh, so a revocation also ends the sessions that are under way.
@@ -61,6 +64,8 @@ impl Caller<'_> {
         let store = self.instance.custody.store()?;
         store.clock.set(self.now);
         let access = store.access(&self.peer.key, &self.peer.tenant_name)?;
+        let may_repair = self.repairs_log && access.is_owner;
+        require(may_repair || !store.log.is_broken(), ErrorCode::LogDamaged)?;
         require(access.tenant == self.peer.tenant, ErrorCode::Conflict)?;
         Ok((store, access))
     }

@@ -27,6 +27,8 @@ impl Work for Maintain {
     type Job = Job;
     type Done = (Box<Run>, v1::UpkeepReport);
 
+    const REPAIRS_LOG: bool = true;
+
     fn admit(caller: &Caller<'_>) -> Result<()> {
         let access = caller.access()?.1;
         require(access.has(Right::Maintain) || access.has(Right::Read), ErrorCode::MissingRight)

@@ -37,6 +37,8 @@ pub(crate) trait Work: Default + Send + 'static {
     type Done;
 
     const MAX_REQUEST_BYTES: usize = MAX_SHORT_REQUEST_BYTES;
+    /// The owner may open such a session even if the log has lost entries.
+    const REPAIRS_LOG: bool = false;
 
     /// Refuses at Hello a caller who would be refused later.
     fn admit(caller: &Caller<'_>) -> Result<()>;
@@ -152,16 +154,25 @@ impl<W: Work> Job<W> {
         now: i64,
         events: &RefCell<Vec<AuditEvent>>,
     ) -> Result<Done<W>> {
+        let repairs_log = W::REPAIRS_LOG;
         match self {
             Self::Work(peer, job) => {
-                W::run(job, &Caller { instance, now, peer: &peer, events }).map(Done::Work)
+                let caller = Caller { instance, now, peer: &peer, events, repairs_log };
+                W::run(job, &caller).map(Done::Work)
             }
             Self::Admit(mut peer) => {
                 if let Ok(store) = instance.custody.store() {
+                    if store.log.is_broken() {
+                        // The writer beside this core may have repaired it since.
+                        store.catch_caches_up();
+                        let is_owner = instance.custody.require_owner(&peer.key).is_ok();
+                        let may_go_on = (repairs_log && is_owner) || !store.log.is_broken();
+                        require(may_go_on, ErrorCode::LogDamaged)?;
+                    }
                     peer.tenant = store.access(&peer.key, &peer.tenant_name)?.tenant;
                     store.catch_caches_up();
                 }
-                let caller = Caller { instance, now, peer: &peer, events };
+                let caller = Caller { instance, now, peer: &peer, events, repairs_log };
                 caller.check_witnesses()?;
                 W::admit(&caller)?;
                 Ok(Done::Admitted(peer))

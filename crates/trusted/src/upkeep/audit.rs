@@ -44,8 +44,10 @@ pub(super) enum Verdicts {
     Tell(Audience),
     /// The log gets each that differs from what it has.
     Record,
-    /// Likewise, for only the snapshots that it has as damaged.
+    /// Likewise, for only the snapshots that it has as damaged,
     Clear,
+    /// or only those that it has as whole.
+    Mark,
 }
 
 /// What a tenant's check keeps only so as not to read things twice.
@@ -160,6 +162,7 @@ impl Keeper {
                     Verdicts::Tell(_) => shelved.is_listed(),
                     Verdicts::Record => true,
                     Verdicts::Clear => shelved.snapshot.damaged,
+                    Verdicts::Mark => !shelved.snapshot.damaged,
                 };
                 let audit = self
                     .audit_one(&auditor, Audit::new(shelved.root.filter(|_| is_wanted)))

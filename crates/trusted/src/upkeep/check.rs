@@ -12,90 +12,58 @@ use super::{
     audit::{Audience, Verdicts},
     inspect,
     keeper::{Keeper, Purpose},
-    ledger::Flag,
     pace::{Pace, READ_EFFORT},
+    repair::Asker,
 };
-use crate::{ErrorCode, Result, log::Change, recipe::Sample, store::Store};
+use crate::{ErrorCode, Result, recipe::Sample, require, store::Store, suspects::Suspicion};
 
-const MAX_AUDITS: usize = 8;
-
+/// A run that changes nothing else `marks` the snapshots that it finds damaged all the same, so that
+/// no listing calls them complete.
 pub(super) async fn check(
     store: Arc<Store>,
     mut pace: Pace,
     share: f64,
     audience: Audience,
+    marks: bool,
 ) -> Result<()> {
     let (sample, repairs) = (Sample::new(&store.host, share)?, !pace.is_dry_run);
+    let suspicion = store.look_for_damage(false);
     // First, so that a log that cannot be read has had its damage named.
-    inspect::inspect_records(&store, &mut pace).await?;
-    let mut keeper = Keeper::open(store, pace, Purpose::Check).await?;
+    let has_gap = inspect::inspect_records(&store, &mut pace).await?;
+    let mut keeper = if repairs {
+        Keeper::open_whole(store, pace, has_gap).await?
+    } else {
+        require(!has_gap && !store.log.is_broken(), ErrorCode::LogDamaged)?;
+        Keeper::open(store, pace, Purpose::Check).await?
+    };
     keeper.check_indexes().await?;
     keeper.pace.begin(UpkeepStage::ReadingObjects, keeper.totals.containers).await;
-    keeper.inspect_containers(0, sample).await?;
-    let salvaged = if repairs { keeper.repair(sample).await? } else { Ok(()) };
+    keeper.inspect_containers(sample).await?;
+    // With all records and containers read, whatever was suspected has been looked at.
+    let examined = Suspicion { everything: share >= 1.0, records: true, ..(*suspicion).clone() };
+    let salvaged = if repairs { keeper.repair(&examined, Asker::Person).await? } else { Ok(()) };
     let lost_chunks = keeper.count_lost().await?;
     keeper.pace.note(|found| found.lost_chunks = lost_chunks);
     keeper.audit(Verdicts::Tell(audience)).await?;
+    if marks {
+        // The suspects stay noted, so the next repair does whatever this cannot.
+        keeper.settle_check(examined).await.ok();
+    }
     keeper.finish(StoreTotals::default()).and(salvaged)
 }
 
 impl Keeper {
-    /// The inner error is a lack of room, which leaves all damage recorded.
-    async fn repair(&mut self, sample: Sample) -> Result<Result<()>> {
-        // An upload fails if a loss was recorded while it ran. What it published before that is
-        // looked at in the next round.
-        loop {
-            let inspected = self.position.sequence;
-            if !self.record_losses().await? {
-                break;
-            }
-            self.catch_up().await?;
-            self.inspect_containers(inspected, sample).await?;
+    async fn settle_check(&mut self, examined: Suspicion) -> Result<()> {
+        let found = self.pace.report().findings.unwrap_or_default();
+        let is_clean = [found.mendable_objects, found.damaged_objects, found.lost_chunks] == [0; 3];
+        let has_seen_all = examined.everything || !self.store.suspicion().everything;
+        if is_clean && has_seen_all {
+            self.audit(Verdicts::Clear).await?;
+            self.store.dismiss(&Suspicion { healable: false, ..examined });
+        } else if found.damaged_snapshots > 0 {
+            self.audit(Verdicts::Mark).await?;
         }
-        let salvaged = self.salvage().await;
-        if salvaged == Err(ErrorCode::DiskFull) {
-            self.give_up_rewriting().await?;
-        } else {
-            salvaged?;
-        }
-        // Likewise a snapshot may have been copied from one that was yet to be marked.
-        for _ in 0..MAX_AUDITS {
-            if !self.audit(Verdicts::Record).await? {
-                return Ok(salvaged);
-            }
-        }
-        Err(ErrorCode::Conflict)
-    }
-
-    /// Also moves sound chunks out of damaged containers, whose parity is spent.
-    async fn salvage(&mut self) -> Result<()> {
-        self.heal().await?;
-        self.pace.begin(UpkeepStage::Sweeping, self.totals.containers).await;
-        self.sweep(100, |container| container.is_damaged).await
-    }
-
-    /// Returns whether there were any that the log did not have.
-    async fn record_losses(&mut self) -> Result<bool> {
-        let (mut page, mut has_any) = (0, false);
-        while let Some(moved) = self
-            .as_lost(&mut page, |mark, home| mark.has(Flag::Unreadable) && !home.is_lost)
-            .await?
-        {
-            self.append(Change { moved, ..Default::default() })?;
-            has_any = true;
-        }
-        Ok(has_any)
-    }
-
-    async fn count_lost(&mut self) -> Result<u64> {
-        let mut count = 0;
-        for page in 0..self.ledger.pages() {
-            let lost =
-                self.ledger.chunks(page, |mark, home| mark.has(Flag::Unreadable) || home.is_lost);
-            count += lost?.len() as u64;
-            self.pace.spend(READ_EFFORT / 8).await;
-        }
-        Ok(count)
+        Ok(())
     }
 
     async fn check_indexes(&mut self) -> Result<()> {

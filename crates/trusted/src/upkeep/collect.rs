@@ -13,6 +13,7 @@ use super::{
     keeper::{Keeper, Purpose},
     ledger::{Flag, Mark},
     pace::{Pace, READ_EFFORT},
+    repair::Asker,
     sweep::DEFAULT_MAX_WASTE_PERCENT,
     walk::{Recipe, Snapshots},
 };
@@ -40,7 +41,15 @@ pub(super) async fn collect(
     keeper.heal_before_collecting().await?;
     let (kept_bytes, has_damaged) = keeper.mark(&pretended).await?;
     if has_damaged && !keeper.pace.is_dry_run {
-        keeper.audit(Verdicts::Clear).await?;
+        // The ledger knows nothing of damage that a check has marked and no repair has recorded.
+        if !keeper.store.suspicion().has_containers() {
+            keeper.audit(Verdicts::Clear).await?;
+        }
+        keeper.update_losses(Asker::Nobody).await?;
+    }
+    if has_damaged && keeper.waits_for_losses() {
+        keeper.pace.report().waits_for_losses = true;
+        return keeper.finish(StoreTotals::default());
     }
     let folds = keeper.survey().await?;
     keeper.remove_orphans().await?;
@@ -56,6 +65,9 @@ pub(super) async fn collect(
     keeper.drop_dead().await?;
     keeper.pace.begin(UpkeepStage::Sweeping, keeper.totals.containers).await;
     keeper.sweep(task.max_waste_percent.unwrap_or(DEFAULT_MAX_WASTE_PERCENT), |_| false).await?;
+    if keeper.store.log.lost_chunks().is_some() && !keeper.pace.is_dry_run {
+        keeper.update_losses(Asker::Nobody).await?;
+    }
     keeper.shorten_log(task.max_waste_percent == Some(0)).await?;
     let received_bytes = keeper.totals.received_bytes.saturating_sub(kept_bytes);
     keeper.finish(StoreTotals { received_bytes, ..Default::default() }).and(folded)
@@ -71,6 +83,7 @@ impl Keeper {
         self.pace.begin(UpkeepStage::Marking, self.snapshot_count()).await;
         let (mut snapshots, mut kept_bytes) = (Snapshots::new(&self.shelves), 0u64);
         let mut has_damaged = false;
+        self.pace.report().held_snapshots = 0;
         while let Some((_, shelved)) = snapshots.next(&self.store)? {
             if pretended.contains(&shelved.id) {
                 continue;

@@ -42,7 +42,8 @@ impl Keeper {
         for hold in holds.into_iter().filter(|_| purpose != Purpose::Check) {
             match hold {
                 Hold::Container(id) => announced.push(id),
-                Hold::Tree(link) => self.keep_tree((*link).into()).await?,
+                _ if purpose == Purpose::Rebuild => {}
+                Hold::Tree(link) => self.keep_tree(Recipe::held(*link)).await?,
                 Hold::Chunks(run) => self.keep(run)?,
                 Hold::Base(run) => {
                     self.keep(run)?;
@@ -56,7 +57,7 @@ impl Keeper {
 
     async fn follow_entry(&mut self) -> Result<()> {
         let entry = self.read_entry()?;
-        if self.purpose == Purpose::Check {
+        if matches!(self.purpose, Purpose::Check | Purpose::Rebuild) {
             return Ok(());
         }
         for name in entry.body.added.iter().flat_map(|placement| &placement.container) {

@@ -20,6 +20,8 @@ use crate::{
 };
 
 const RECORDED_AT_ONCE: usize = 1 << 15;
+/// Each search of the recipes may bring back a node that leads to more lost chunks.
+const MAX_SEARCHES: usize = 8;
 
 impl Keeper {
     /// Says of the next `wanted` chunks, from `page` on, that they are lost where they lie.
@@ -64,14 +66,29 @@ impl Keeper {
     }
 
     pub(super) async fn heal(&mut self) -> Result<()> {
-        self.find_twins().await?;
-        // A delta is healed in the round after its base.
-        for _ in 0..=MAX_DELTA_DEPTH {
-            if !self.heal_round().await? {
+        let has_tableless = self.find_twins().await?;
+        for _ in 0..MAX_SEARCHES {
+            let has_recognised = has_tableless && self.heal_by_recipes().await?;
+            // A delta is healed in the round after its base.
+            let mut has_healed = false;
+            for _ in 0..=MAX_DELTA_DEPTH {
+                if !self.heal_round().await? {
+                    break;
+                }
+                has_healed = true;
+            }
+            if !has_tableless || !(has_recognised || has_healed) {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// The rewriter has been given the chunk `id` again.
+    pub(super) fn note_healed(&self, id: ChunkId) -> Result<()> {
+        self.pace.note(|found| found.healed_chunks += 1);
+        let heal = |mark: &mut Mark| (mark.clear(Flag::Unreadable), mark.set(Flag::Healed));
+        self.ledger.with(id, heal).map(drop)
     }
 
     /// The chunks that are lost in a container, unless its table is too.
@@ -86,11 +103,15 @@ impl Keeper {
     }
 
     /// Gives each lost chunk a sound one with its label as its relative, if there is one. It
-    /// reads the tables, since what gc may drop must not rest on an index.
-    async fn find_twins(&mut self) -> Result<()> {
-        let (mut scan, mut lost) = (Scan::default(), Vec::new());
+    /// reads the tables, since what gc may drop must not rest on an index. Returns whether any
+    /// chunk is lost together with its table.
+    async fn find_twins(&mut self) -> Result<bool> {
+        let (mut scan, mut lost, mut has_tableless) = (Scan::default(), Vec::new(), false);
         while let Some(containers) = self.ledger.containers(&mut scan, |each| each.lost > 0)? {
             for (id, _) in containers {
+                let is_tableless = unless_damaged(self.reader().table(id))?.is_none();
+                self.ledger.change(id, |container| container.is_tableless = is_tableless)?;
+                has_tableless |= is_tableless;
                 lost.extend(self.lost_in(id)?.iter().map(|it| (it.label(), it.row.id)));
                 if size_of_val(lost.as_slice()) >= self.store.settings.upkeep_bytes / 8 {
                     self.match_twins(mem::take(&mut lost)).await?;
@@ -98,7 +119,10 @@ impl Keeper {
                 self.pace.spend(READ_EFFORT).await;
             }
         }
-        if lost.is_empty() { Ok(()) } else { self.match_twins(lost).await }
+        if !lost.is_empty() {
+            self.match_twins(lost).await?;
+        }
+        Ok(has_tableless)
     }
 
     async fn match_twins(&mut self, mut lost: Vec<(Label, ChunkId)>) -> Result<()> {
@@ -106,8 +130,8 @@ impl Keeper {
         lost.sort_unstable();
         let mut scan = Scan::default();
         while let Some(containers) = self.ledger.containers(&mut scan, |each| each.sound > 0)? {
-            for (id, _) in containers {
-                let table = self.reader().table(id)?;
+            for (id, container) in containers {
+                let Some(table) = self.table(id, &container)? else { continue };
                 for twin in table.records() {
                     let label = twin.label();
                     let first = lost.partition_point(|each| each.0 < label);
@@ -133,8 +157,7 @@ impl Keeper {
             for (id, _) in containers {
                 for record in self.lost_in(id)? {
                     if unless_damaged(self.heal_chunk(&record))?.is_some() {
-                        self.ledger.with(record.row.id, |mark| mark.clear(Flag::Unreadable))?;
-                        self.pace.note(|found| found.healed_chunks += 1);
+                        self.note_healed(record.row.id)?;
                         has_healed = true;
                     }
                     self.commit_if_full().await?;

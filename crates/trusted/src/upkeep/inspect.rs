@@ -1,6 +1,6 @@
 //! Reads objects whole, and finds the chunks that cannot be read.
 
-use alloc::{format, vec, vec::Vec};
+use alloc::{collections::BTreeSet, format, vec, vec::Vec};
 
 use hashbrown::HashSet;
 use prost::Message;
@@ -11,11 +11,11 @@ use sealstore_proto::{
 
 use super::{
     keeper::Keeper,
-    ledger::{Container, Flag, Scan},
+    ledger::{Flag, Scan},
     pace::{Pace, READ_EFFORT},
 };
 use crate::{
-    Result,
+    Result, container::Encoding, custody,
     host::object_name,
     ids::ObjectId,
     keys::sealing,
@@ -60,12 +60,17 @@ async fn report(pace: &mut Pace, kind: ObjectKind, id: ObjectId, health: Health,
     pace.spend(READ_EFFORT).await;
 }
 
-/// Inspects all that is in force, other than containers.
-pub(super) async fn inspect_records(store: &Store, pace: &mut Pace) -> Result<()> {
+/// Inspects all that is in force, other than containers. Returns whether the log has a gap.
+pub(super) async fn inspect_records(store: &Store, pace: &mut Pace) -> Result<bool> {
     let (mends, entries) = (!pace.is_dry_run, store.log.base().max(1)..=store.log.head().sequence);
     pace.begin(UpkeepStage::ReadingObjects, entries.clone().count() as u64).await;
+    let mut has_gap = false;
     for id in entries.map(ObjectId::numbered) {
         let found = store.host.inspect(object_name(ObjectKind::LogEntry, id), mends)?;
+        if matches!(found.health(), Health::Damaged | Health::Missing) {
+            has_gap = true;
+            store.suspect_records();
+        }
         report(pace, ObjectKind::LogEntry, id, found.health(), found.bytes_read).await;
     }
     for (kind, id, health, bytes) in inspect_keys(store, mends)? {
@@ -81,7 +86,7 @@ pub(super) async fn inspect_records(store: &Store, pace: &mut Pace) -> Result<()
             }
         }
     }
-    Ok(())
+    Ok(has_gap)
 }
 
 /// For an object that holds nothing which is not made again, and may have been superseded since
@@ -113,7 +118,19 @@ fn inspect_keys(store: &Store, mends: bool) -> Result<Vec<(ObjectKind, ObjectId,
     let found = store.host.inspect(object_name(kind, id), mends)?;
     let stored = found.part.clone().and_then(|part| StoredHeader::decode(part.payload).ok());
     let is_in_force = stored.is_some_and(|stored| stored.header == header.encoded());
-    let mut all = vec![(kind, id, judged(&found, is_in_force), found.bytes_read)];
+    let health = match judged(&found, is_in_force) {
+        Health::Damaged | Health::Missing if mends => {
+            store.host.remove(vec![object_name(kind, id)])?;
+            custody::store_header(&store.host, &keys, store.log.anchor())?;
+            Health::Mended
+        }
+        health @ (Health::Damaged | Health::Missing) => {
+            store.suspect_records();
+            health
+        }
+        health => health,
+    };
+    let mut all = vec![(kind, id, health, found.bytes_read)];
     for id in sealing::sealed_for(&store.host, header.body().serial)? {
         let found = inspect_dispensable(store, ObjectKind::SealedKeys, id, mends)?;
         all.extend(found.map(|(health, bytes)| (ObjectKind::SealedKeys, id, health, bytes)));
@@ -135,15 +152,15 @@ fn judged(found: &Inspection, is_authentic: bool) -> Health {
 }
 
 impl Keeper {
-    /// Inspects the containers that the log has gained after the entry `since`. Of those outside
-    /// `sample` it reads only the table.
-    pub(super) async fn inspect_containers(&mut self, since: u64, sample: Sample) -> Result<()> {
+    /// Inspects the suspects and the containers in `sample`. Of the others it reads only the table.
+    pub(super) async fn inspect_containers(&mut self, sample: Sample) -> Result<()> {
         let (mut scan, mut tableless) = (Scan::default(), HashSet::new());
-        let wanted = |container: &Container| container.sequence > since;
-        while let Some(containers) = self.ledger.containers(&mut scan, wanted)? {
+        let suspicion = self.store.suspicion();
+        while let Some(containers) = self.ledger.containers(&mut scan, |_| true)? {
             for (id @ ObjectId([a, b, c, d, ..]), _) in containers {
-                let is_sampled = sample.includes(u32::from_be_bytes([a, b, c, d]));
-                if is_sampled || unless_damaged(self.reader().table(id))?.is_none() {
+                let is_wanted = sample.includes(u32::from_be_bytes([a, b, c, d]))
+                    || suspicion.containers.contains(&id);
+                if is_wanted || unless_damaged(self.reader().table(id))?.is_none() {
                     tableless.extend((!self.inspect_container(id).await?).then_some(id));
                 } else {
                     self.pace.advance(1);
@@ -152,6 +169,17 @@ impl Keeper {
                 if tableless.len() >= TABLELESS_AT_ONCE {
                     self.give_up_contents(&mut tableless).await?;
                 }
+            }
+        }
+        self.give_up_contents(&mut tableless).await
+    }
+
+    /// Inspects those of `suspects` that are in force, and that this run has not inspected yet.
+    pub(super) async fn inspect_suspects(&mut self, suspects: BTreeSet<ObjectId>) -> Result<()> {
+        let mut tableless = HashSet::new();
+        for id in suspects {
+            if self.ledger.container(id)?.is_some_and(|container| !container.is_inspected) {
+                tableless.extend((!self.inspect_container(id).await?).then_some(id));
             }
         }
         self.give_up_contents(&mut tableless).await
@@ -172,6 +200,7 @@ impl Keeper {
             if self.is_in_force(id, record)? {
                 if unless_damaged(self.reader().verified(record))?.is_none() {
                     self.ledger.set(record.row.id, Flag::Unreadable)?;
+                    self.has_lost_links |= record.row.encoding == Encoding::Node;
                     // Or else it is a base that has failed.
                     is_authentic &= self.reader().encoded(record).is_ok();
                 }
@@ -179,14 +208,22 @@ impl Keeper {
             }
         }
         let health = judged(&found, is_authentic);
-        if matches!(health, Health::Damaged | Health::Missing) {
-            self.ledger.set_damaged(id)?;
+        let is_damaged = matches!(health, Health::Damaged | Health::Missing);
+        let has_sound = self.ledger.change(id, |container| {
+            (container.is_inspected, container.is_damaged) = (true, is_damaged);
+            container.sound > 0
+        })? == Some(true);
+        // What a check could mend is noted too, so that the daemon does it.
+        if has_sound && (is_damaged || health == Health::Mendable) {
+            self.store.suspect_container(id);
         }
+        self.has_lost_links |= has_sound && table.is_none();
         report(&mut self.pace, ObjectKind::Container, id, health, found.bytes_read).await;
         Ok(table.is_some())
     }
 
-    async fn give_up_contents(&mut self, containers: &mut HashSet<ObjectId>) -> Result<()> {
+    /// Flags all chunks of these containers as unreadable.
+    pub(super) async fn give_up_contents(&mut self, containers: &mut HashSet<ObjectId>) -> Result<()> {
         for page in (0..self.ledger.pages()).filter(|_| !containers.is_empty()) {
             for id in self.ledger.chunks(page, |_, home| containers.contains(&home.container))? {
                 self.ledger.set(id, Flag::Unreadable)?;

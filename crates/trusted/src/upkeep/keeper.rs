@@ -10,6 +10,7 @@ use sealstore_proto::{
 use super::{
     ledger::{Container, Ledger},
     pace::{Pace, READ_EFFORT},
+    rebuild,
     rewriter::Rewriter,
     shorten::Past,
 };
@@ -19,7 +20,7 @@ use crate::{
     directory::{Home, Places},
     host::object_name,
     ids::{ChunkId, ObjectId, SegmentId},
-    log::{Change, Entry, Position},
+    log::{Change, Condition, Entry, Position},
     read::{Cache, MIN_CACHE_BYTES, Overlay, Reader, Table, unless_damaged},
     require,
     store::Store,
@@ -37,6 +38,8 @@ pub(super) struct Keeper {
     pub(super) shelves: Vec<ShelfHead>,
     pub(super) totals: StoreTotals,
     pub(super) purpose: Purpose,
+    /// It has failed to read a recipe node or a table, and so cannot tell all that is needed.
+    pub(super) has_lost_links: bool,
     /// Starts empty, so that whatever a check reads has come from the disk since it began.
     own_cache: Option<Cache>,
 }
@@ -49,34 +52,59 @@ pub(super) enum Purpose {
     Optimize,
     /// It takes nothing away from an upload.
     Check,
+    /// Nor does it, and it reads what is left of a log with a gap.
+    Rebuild,
 }
 
 impl Keeper {
-    /// Reads the whole log, and fails unless that leads to its head.
-    pub(super) async fn open(store: Arc<Store>, pace: Pace, purpose: Purpose) -> Result<Self> {
+    /// Stands at the head of the log, with an empty ledger.
+    pub(super) fn new(store: Arc<Store>, pace: Pace, purpose: Purpose) -> Result<Self> {
         if !pace.is_dry_run {
             store.settle_log()?;
         }
-        if purpose == Purpose::Check {
+        let reads_disk = matches!(purpose, Purpose::Check | Purpose::Rebuild);
+        if reads_disk {
             store.host.forget_frames()?;
         }
         store.barrier.rewind();
         let (head, totals, shelves) = store.log.moment();
         // Reading the log passes through every size that the store has had since its base.
         let most_containers = totals.containers.max(2 * (head.sequence - store.log.base()));
-        let mut keeper = Self {
+        Ok(Self {
             ledger: Ledger::new(&store, most_containers, store.settings.upkeep_bytes / 4 * 3),
             rewriter: Rewriter::default(),
-            position: store.log_start()?,
+            position: head,
             past: Past::new(&store),
-            own_cache: (purpose == Purpose::Check)
+            own_cache: reads_disk
                 .then(|| Cache::new(store.settings.upkeep_bytes.max(MIN_CACHE_BYTES))),
             store,
             pace,
             shelves,
             totals,
             purpose,
-        };
+            has_lost_links: false,
+        })
+    }
+
+    /// Opens for a repair. If the log has a gap, it writes the log anew first.
+    pub(super) async fn open_whole(store: Arc<Store>, pace: Pace, has_gap: bool) -> Result<Self> {
+        if !has_gap
+            && !store.log.is_broken()
+            && let Some(keeper) =
+                unless_damaged(Self::open(store.clone(), pace.clone(), Purpose::Check).await)?
+        {
+            // Someone may have put the lost entries back.
+            store.log.set_condition(Condition::Whole);
+            return Ok(keeper);
+        }
+        rebuild::rebuild_log(store.clone(), pace.clone()).await?;
+        Self::open(store, pace, Purpose::Check).await
+    }
+
+    /// Reads the whole log, and fails unless that leads to its head.
+    pub(super) async fn open(store: Arc<Store>, pace: Pace, purpose: Purpose) -> Result<Self> {
+        let mut keeper = Self::new(store, pace, purpose)?;
+        let head = core::mem::replace(&mut keeper.position, keeper.store.log_start()?);
         keeper.pace.begin(UpkeepStage::ReadingLog, head.sequence - keeper.position.sequence).await;
         while keeper.position.sequence < head.sequence {
             keeper.read_entry()?;
@@ -104,7 +132,13 @@ impl Keeper {
     /// A container's table. It may be unreadable only if nothing sound depends on it.
     pub(super) fn table(&self, id: ObjectId, container: &Container) -> Result<Option<Arc<Table>>> {
         let table = self.reader().table(id);
-        if container.sound == 0 { unless_damaged(table) } else { table.map(Some) }
+        match unless_damaged(table)? {
+            None if container.sound > 0 => {
+                self.store.suspect_container(id);
+                Err(ErrorCode::Damaged)
+            }
+            table => Ok(table),
+        }
     }
 
     /// Whether `container` is where this chunk lies, and it is not lost.

@@ -41,6 +41,10 @@ pub(super) enum Flag {
     Unreadable,
     /// A recipe node beneath which an audit has found nothing lost.
     Audited,
+    /// A recipe node that the search for lost chunks has gone through.
+    Searched,
+    /// This run has stored it again.
+    Healed,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -88,8 +92,12 @@ pub(super) struct Container {
     /// How many chunks have their place in it, by whether they are lost.
     pub(super) sound: u32,
     pub(super) lost: u32,
-    /// This run has found damage in it that cannot be mended.
+    /// This run has read all of it,
+    pub(super) is_inspected: bool,
+    /// and found damage that cannot be mended.
     pub(super) is_damaged: bool,
+    /// This run has failed to read its table.
+    pub(super) is_tableless: bool,
 }
 
 impl Container {
@@ -123,19 +131,31 @@ impl Ledger {
 
     /// Follows the log, which it has been reading from `base`.
     pub(super) fn apply(&self, entry: &Entry, base: u64) -> Result<()> {
+        self.place(&Vec::from_iter(entry.placements(base)), entry.position.sequence)?;
+        entry.body.retired.iter().try_for_each(|name| self.retire(ObjectId::try_from(&name.id)?))
+    }
+
+    /// Moves chunks as an entry with this number would.
+    pub(super) fn place(&self, placements: &[&Placement], sequence: u64) -> Result<()> {
         let (mut segments, mut containers) = (self.segments.lock(), self.containers.lock());
-        for Placement { container, has_waste, .. } in entry.placements(base) {
+        for Placement { container, has_waste, .. } in placements {
             let Some(name) = container else { continue };
-            let (sequence, generation) = (entry.position.sequence, Generation(name.key_generation));
-            let (sound, lost, is_damaged) = Default::default();
-            let new =
-                Container { sequence, generation, has_waste: *has_waste, sound, lost, is_damaged };
+            let new = Container {
+                sequence,
+                generation: Generation(name.key_generation),
+                has_waste: *has_waste,
+                sound: 0,
+                lost: 0,
+                is_inspected: false,
+                is_damaged: false,
+                is_tableless: false,
+            };
             let id = ObjectId::try_from(&name.id)?.0;
             if containers.with(id, |known| known.has_waste |= has_waste)?.is_none() {
                 containers.replace(id, Some(new))?;
             }
         }
-        for_each_move(entry.placements(base), |id, home, spans| {
+        for_each_move(placements.iter().copied(), |id, home, spans| {
             let mut segment = segments.replace(id.0, None)?.unwrap_or_default();
             for (old, count) in Arc::make_mut(&mut segment.places).apply(home, spans)? {
                 containers.with(old.container.0, |left| {
@@ -151,11 +171,11 @@ impl Ledger {
             }
             segment.marks.resize(segment.places.span() as usize, Mark::default());
             segments.replace(id.0, (!segment.marks.is_empty()).then_some(segment)).map(drop)
-        })?;
-        for name in &entry.body.retired {
-            containers.replace(ObjectId::try_from(&name.id)?.0, None)?;
-        }
-        Ok(())
+        })
+    }
+
+    pub(super) fn retire(&self, id: ObjectId) -> Result<()> {
+        self.containers.lock().replace(id.0, None).map(drop)
     }
 
     pub(super) fn places(&self, id: SegmentId) -> Result<Arc<Places>> {
@@ -207,21 +227,29 @@ impl Ledger {
         self.containers.lock().with(id.0, |container| *container)
     }
 
-    pub(super) fn set_damaged(&self, id: ObjectId) -> Result<()> {
-        self.containers.lock().with(id.0, |container| container.is_damaged = true).map(drop)
+    /// Lets `change` see or change what is known of a container, if that exists.
+    pub(super) fn change<T>(
+        &self,
+        id: ObjectId,
+        change: impl FnOnce(&mut Container) -> T,
+    ) -> Result<Option<T>> {
+        self.containers.lock().with(id.0, change)
     }
 
     pub(super) fn pages(&self) -> u32 {
         self.segments.lock().pages()
     }
 
+    /// Lets `change` change every mark on one page.
+    pub(super) fn change_marks(&self, page: u32, change: impl Fn(&mut Mark)) -> Result<()> {
+        let mut segments = self.segments.lock();
+        segments.page(page)?.values_mut().flat_map(|segment| &mut segment.marks).for_each(change);
+        Ok(())
+    }
+
     /// Clears the heights and dependants on one page, for a new survey.
     pub(super) fn clear_chains(&self, page: u32) -> Result<()> {
-        let mut segments = self.segments.lock();
-        for mark in segments.page(page)?.values_mut().flat_map(|segment| &mut segment.marks) {
-            (mark.height, mark.dependants) = (0, 0);
-        }
-        Ok(())
+        self.change_marks(page, |mark| (mark.height, mark.dependants) = (0, 0))
     }
 
     /// The segments on one page.
@@ -305,7 +333,9 @@ impl Value for Container {
         out.number(self.has_waste);
         out.number(self.sound);
         out.number(self.lost);
+        out.number(self.is_inspected);
         out.number(self.is_damaged);
+        out.number(self.is_tableless);
     }
 
     fn parse(parser: &mut Parser<'_>) -> Result<Self> {
@@ -315,7 +345,9 @@ impl Value for Container {
             has_waste: parser.number(1u8)? == 1,
             sound: parser.number(u32::MAX)?,
             lost: parser.number(u32::MAX)?,
+            is_inspected: parser.number(1u8)? == 1,
             is_damaged: parser.number(1u8)? == 1,
+            is_tableless: parser.number(1u8)? == 1,
         })
     }
 }

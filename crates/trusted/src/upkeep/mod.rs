@@ -15,11 +15,17 @@ mod history;
 mod inspect;
 mod keeper;
 mod ledger;
+mod mend;
 mod optimize;
 mod pace;
 mod paged;
+mod places;
 mod rebase;
+mod rebuild;
+mod recognise;
+mod repair;
 mod rewriter;
+mod roots;
 mod shorten;
 mod survey;
 mod sweep;
@@ -69,6 +75,8 @@ pub(crate) struct Run {
     /// Only in a tenant's check. Other runs go one at a time, and have their own budget.
     memory: Option<Arc<audit::Memory>>,
     begun: Option<Begun>,
+    /// It is a repair that nobody has asked for.
+    is_mending: bool,
 }
 
 impl Upkeep {
@@ -100,9 +108,10 @@ impl Upkeep {
     pub(crate) fn tend(&self, store: Arc<Store>, tend: Tend) -> Result<Tended> {
         store.clock.set(tend.now);
         let mut scheduled = store.host.wait_for(&self.scheduled);
+        require(scheduled.as_ref().is_none_or(|run| !run.is_mending), ErrorCode::UpkeepRunning)?;
         let earlier = scheduled.take().filter(|_| tend.start.is_none());
         require(!self.is_wanted.load(Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
-        let mut run = match tend.start {
+        let run = match tend.start {
             Some(v1::Upkeep {
                 task:
                     Some(
@@ -118,11 +127,29 @@ impl Upkeep {
                 .and_then(|()| self.start(store, upkeep, Audience::Nobody, None, tend.now))?,
             None => earlier.ok_or(ErrorCode::UpkeepRunning)?,
         };
-        let report @ UpkeepReport { written_bytes, removed_bytes, .. } = run.step()?;
-        let is_finished = report.stage() == UpkeepStage::Finished;
-        let events = run.take_events();
-        *scheduled = (!is_finished).then_some(run);
-        Ok(Tended { is_finished, written_bytes, removed_bytes, events })
+        run.step_for_host(&mut scheduled)
+    }
+
+    /// Takes a step of the repair of what is suspected.
+    pub(crate) fn mend(&self, store: Arc<Store>, now: i64) -> Result<Tended> {
+        require(!store.is_read_only, ErrorCode::ReadOnly)?;
+        store.clock.set(now);
+        let mut scheduled = store.host.wait_for(&self.scheduled);
+        require(!self.is_wanted.load(Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
+        // Mere healing is not worth losing the schedule's work for.
+        let must_wait = |run: &Run| !run.is_mending && !store.look_for_damage(false).has_damage();
+        require(!scheduled.as_ref().is_some_and(must_wait), ErrorCode::UpkeepRunning)?;
+        let run = match scheduled.take().filter(|run| run.is_mending) {
+            Some(run) => run,
+            None => {
+                let pace = Pace::new(false, now).quiet();
+                let (outbox, work) = (pace.outbox.clone(), Box::pin(mend::mend(store.clone(), pace)));
+                let mut run = self.exclusive(store, outbox, work)?;
+                run.is_mending = true;
+                run
+            }
+        };
+        run.step_for_host(&mut scheduled)
     }
 
     /// Garbage collection forgets and purges the snapshots of `only` that tenant, if one is given.
@@ -134,24 +161,35 @@ impl Upkeep {
         only: Option<TenantId>,
         now: i64,
     ) -> Result<Run> {
-        let (pace, own) = (Pace::new(changes_nothing(&upkeep)), store.clone());
+        let (mut pace, own) = (Pace::new(changes_nothing(&upkeep), now), store.clone());
         let outbox = pace.outbox.clone();
         let work: Work = match upkeep.task {
-            Some(Task::Collect(task)) => Box::pin(collect::collect(own, pace, task, only, now)),
-            Some(Task::Optimize(task)) => Box::pin(optimize::optimize(own, pace, task.target)),
-            Some(Task::Check(task)) => Box::pin(check::check(own, pace, share(task), audience)),
-            Some(Task::Repair(_)) => Box::pin(check::check(own, pace, 1.0, audience)),
+            Some(Task::Collect(task)) => Box::pin(mend::before(own, pace, move |store, pace| {
+                collect::collect(store, pace, task, only, now)
+            })),
+            Some(Task::Optimize(task)) => Box::pin(mend::before(own, pace, move |store, pace| {
+                optimize::optimize(store, pace, task.target)
+            })),
+            Some(Task::Check(task)) => {
+                let marks = !upkeep.dry_run && !store.is_read_only;
+                Box::pin(check::check(own, pace, share(task), audience, marks))
+            }
+            Some(Task::Repair(_)) => {
+                pace.is_for_owner = audience == Audience::Owner;
+                Box::pin(check::check(own, pace, 1.0, audience, false))
+            }
             None => return Err(ErrorCode::BadRequest),
         };
+        let mut run = self.exclusive(store, outbox, work)?;
+        run.begun = self.history.begin(&upkeep, now);
+        Ok(run)
+    }
+
+    /// A run that no other may go on beside.
+    fn exclusive(&self, store: Arc<Store>, outbox: Arc<Outbox>, work: Work) -> Result<Run> {
         require(!self.is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
-        Ok(Run {
-            memory: None,
-            begun: self.history.begin(&upkeep, now),
-            work: Some(work),
-            outbox,
-            store,
-            is_running: Some(self.is_running.clone()),
-        })
+        let (work, is_running) = (Some(work), Some(self.is_running.clone()));
+        Ok(Run { work, outbox, store, is_running, memory: None, begun: None, is_mending: false })
     }
 }
 
@@ -165,6 +203,8 @@ fn share(task: v1::Check) -> f64 {
 
 fn check(store: &Store, upkeep: &v1::Upkeep) -> Result<()> {
     require(!store.is_read_only || changes_nothing(upkeep), ErrorCode::ReadOnly)?;
+    let mends_log = matches!(upkeep.task, Some(Task::Check(_) | Task::Repair(_)));
+    require(mends_log || !store.log.is_broken(), ErrorCode::LogDamaged)?;
     let is_valid = upkeep.task.is_some_and(|task| match task {
         Task::Collect(task) => task.max_waste_percent() < 100,
         Task::Optimize(task) => (0.0..=1.0).contains(&task.target),
@@ -184,7 +224,7 @@ impl Run {
         let Some(Task::Check(task)) = upkeep.task else { return Err(ErrorCode::MissingRight) };
         check(&store, &upkeep)?;
         store.host.forget_frames()?;
-        let pace = Pace::new(true);
+        let pace = Pace::new(true, 0);
         let outbox = pace.outbox.clone();
         let memory = Arc::new(audit::Memory::new(&store, share(task))?);
         let work = Box::pin(audit::check_tenant(store.clone(), pace, memory.clone(), tenant));
@@ -195,6 +235,7 @@ impl Run {
             is_running: None,
             memory: Some(memory),
             begun: None,
+            is_mending: false,
         })
     }
 
@@ -230,6 +271,22 @@ impl Run {
             self.outbox.report.lock().set_stage(UpkeepStage::Finished);
         }
         Ok(*self.outbox.report.lock())
+    }
+
+    /// Works for a moment, and goes back into its `slot` unless it has ended.
+    fn step_for_host(mut self, slot: &mut Option<Self>) -> Result<Tended> {
+        let report @ UpkeepReport { written_bytes, removed_bytes, waits_for_losses, .. } =
+            self.step()?;
+        let tended = Tended {
+            is_finished: report.stage() == UpkeepStage::Finished,
+            written_bytes,
+            removed_bytes,
+            events: self.take_events(),
+            damaged_snapshots: report.findings.unwrap_or_default().damaged_snapshots,
+            waits_for_losses,
+        };
+        *slot = (!tended.is_finished).then_some(self);
+        Ok(tended)
     }
 
     fn end(&mut self) {

@@ -1,11 +1,11 @@
 //! Cuts a run into steps, and keeps its report.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{string::String, sync::Arc, vec::Vec};
 use core::{future::poll_fn, mem, task::Poll};
 
 use sealstore_proto::{
     internal::AuditEvent,
-    v1::{Findings, UpkeepReport, UpkeepStage, reply},
+    v1::{DamagedObject, Findings, ObjectState, UpkeepReport, UpkeepStage, reply},
 };
 use spin::{Mutex, MutexGuard};
 
@@ -23,15 +23,28 @@ pub(super) struct Outbox {
     pub(super) events: Mutex<Vec<AuditEvent>>,
 }
 
+#[derive(Clone)]
 pub(super) struct Pace {
     pub(super) is_dry_run: bool,
+    /// The owner has asked for a repair, and so accepts that what cannot be found is missing.
+    pub(super) is_for_owner: bool,
+    /// By the host's clock, when the run began.
+    pub(super) now: i64,
+    /// Nobody has asked what is damaged, so no object is named.
+    is_quiet: bool,
     pub(super) outbox: Arc<Outbox>,
     effort: usize,
 }
 
 impl Pace {
-    pub(super) fn new(is_dry_run: bool) -> Self {
-        Self { is_dry_run, outbox: Arc::default(), effort: 0 }
+    pub(super) fn new(is_dry_run: bool, now: i64) -> Self {
+        let (is_for_owner, is_quiet, outbox, effort) = Default::default();
+        Self { is_dry_run, is_for_owner, now, is_quiet, outbox, effort }
+    }
+
+    /// For a part of the same run that names no damage.
+    pub(super) fn quiet(&self) -> Self {
+        Self { is_quiet: true, ..self.clone() }
     }
 
     pub(super) fn report(&self) -> MutexGuard<'_, UpkeepReport> {
@@ -44,8 +57,14 @@ impl Pace {
 
     /// Sends `damage` ahead of the next report.
     pub(super) async fn tell(&mut self, damage: reply::Kind) {
-        self.outbox.damage.lock().push(damage);
+        self.outbox.damage.lock().extend((!self.is_quiet).then_some(damage));
         self.spend(STEP_EFFORT / 16).await;
+    }
+
+    /// Says that something is gone which is not an object of its own.
+    pub(super) async fn tell_missing(&mut self, name: String) {
+        let state = ObjectState::Missing.into();
+        self.tell(reply::Kind::DamagedObject(DamagedObject { name, state })).await;
     }
 
     /// Ends the step, so that no later failure keeps `event` from the audit log.

@@ -1,7 +1,7 @@
 //! Shortens the log: restates what is still true, and deletes the entries before that.
 
 use alloc::{vec, vec::Vec};
-use core::mem;
+use core::{iter, mem};
 
 use prost::Message;
 use sealstore_proto::{
@@ -9,13 +9,13 @@ use sealstore_proto::{
     v1::UpkeepStage,
 };
 
-use super::{keeper::Keeper, ledger::Scan, pace::READ_EFFORT};
+use super::{keeper::{Keeper, Purpose}, ledger::Scan, pace::READ_EFFORT};
 use crate::{
-    Result, directory,
+    ErrorCode, Result, directory,
     host::object_name,
     ids::{ObjectId, TenantId},
     keys::Generation,
-    log::{Change, Entry, Position, ShelfScan, Shelved, TRAIL_PAGE_BYTES},
+    log::{Change, Entry, PRINT_BYTES, Position, ShelfScan, Shelved, TRAIL_PAGE_BYTES},
     read::Table,
     store::Store,
 };
@@ -40,7 +40,7 @@ const REMOVED_AT_ONCE: u32 = 1024;
 pub(super) struct Past {
     pub(super) base: u64,
     /// The prints of its entries, for the trail.
-    prints: Vec<u8>,
+    pub(super) prints: Vec<u8>,
     bytes: u64,
     /// What restating the snapshots would take.
     snapshot_bytes: u64,
@@ -101,15 +101,26 @@ impl Keeper {
 
     /// Until its last entry, nothing that this appends changes what the log says.
     async fn restate(&mut self) -> Result<()> {
-        let base = self.append(Change { summarises: true, ..Default::default() })?.sequence;
-        while self.position.sequence + 1 < base {
-            self.read_entry()?;
-        }
+        let base = self.begin_restating()?;
         for head in self.store.log.moment().2 {
             if !self.restate_shelf(TenantId::try_from(&head.tenant)?).await? {
                 return Ok(());
             }
         }
+        self.end_restating(base).await
+    }
+
+    /// Appends the entry that is to become the base, and returns its number.
+    pub(super) fn begin_restating(&mut self) -> Result<u64> {
+        let base = self.append(Change { summarises: true, ..Default::default() })?.sequence;
+        while self.position.sequence + 1 < base {
+            self.read_entry()?;
+        }
+        Ok(base)
+    }
+
+    /// Restates all but the shelves, and then makes `base` the base.
+    pub(super) async fn end_restating(&mut self, base: u64) -> Result<()> {
         self.restate_places(base).await?;
         let trail = self.restate_trail(base)?;
         self.append(Change { base: Some((base, trail)), ..Default::default() })?;
@@ -189,7 +200,18 @@ impl Keeper {
 
     fn restate_trail(&mut self, base: u64) -> Result<Vec<Position>> {
         let (mut prints, mut pages) = (Vec::new(), Vec::new());
-        let earlier = self.store.trail().into_iter().map(|at| self.store.trail_page(at));
+        let (mut left, is_rebuild) =
+            (self.past.base.saturating_sub(1) as usize * PRINT_BYTES, self.purpose == Purpose::Rebuild);
+        let mut trail = self.store.trail().into_iter();
+        let earlier = iter::from_fn(|| {
+            let length = Some(left.min(TRAIL_PAGE_BYTES)).filter(|&length| length > 0)?;
+            left -= length;
+            match trail.next().map_or(Err(ErrorCode::Damaged), |at| self.store.trail_page(at)) {
+                // The page was in a lost entry. A client that has seen only those is told of a rollback.
+                Err(ErrorCode::Damaged) if is_rebuild => Some(Ok(vec![0; length].into())),
+                page => Some(page),
+            }
+        });
         for more in earlier.chain([Ok(mem::take(&mut self.past.prints).into())]) {
             prints.extend(more?);
             while prints.len() > TRAIL_PAGE_BYTES {
@@ -214,7 +236,7 @@ impl Keeper {
     }
 
     /// Also what an earlier run was stopped from removing.
-    async fn remove_entries(&mut self) -> Result<()> {
+    pub(super) async fn remove_entries(&mut self) -> Result<()> {
         let (host, kind) = (&self.store.host, ObjectKind::LogEntry);
         let mut below = Some(ObjectId::numbered(self.store.log.base()));
         while let Some(ids) = host.next_listed(kind, &mut below, REMOVED_AT_ONCE)? {

@@ -104,6 +104,17 @@ impl Keeper {
         Ok(())
     }
 
+    /// Those of these containers that neither the ledger nor a running upload knows.
+    pub(super) async fn unknown_among(&mut self, listed: Vec<ObjectId>) -> Result<Vec<ObjectId>> {
+        self.store.barrier.rewind();
+        let (announced, mut unknown) =
+            (HashSet::<_>::from_iter(self.catch_up_with_holds().await?), Vec::new());
+        for id in listed.into_iter().filter(|id| !announced.contains(id)) {
+            unknown.extend(self.ledger.container(id)?.is_none().then_some(id));
+        }
+        Ok(unknown)
+    }
+
     /// Deletes what crashes left behind: containers that neither the log nor an upload knows. The
     /// listing only says where to look.
     pub(super) async fn remove_orphans(&mut self) -> Result<()> {
@@ -111,12 +122,7 @@ impl Keeper {
         while let Some(listed) =
             self.store.host.next_listed(ObjectKind::Container, &mut below, LISTED_AT_ONCE)?
         {
-            self.store.barrier.rewind();
-            let (announced, mut orphans) =
-                (HashSet::<_>::from_iter(self.catch_up_with_holds().await?), Vec::new());
-            for id in listed.into_iter().filter(|id| !announced.contains(id)) {
-                orphans.extend(self.ledger.container(id)?.is_none().then_some(id));
-            }
+            let orphans = self.unknown_among(listed).await?;
             // An entry of its own proves that the log is durable, and that no other writer has it.
             if !orphans.is_empty() && !self.pace.is_dry_run {
                 self.append(Change::default())?;

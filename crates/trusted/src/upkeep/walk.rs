@@ -60,11 +60,10 @@ impl Recipe {
     pub(super) fn of(shelved: &Shelved) -> Self {
         Self { unread: Vec::from_iter(shelved.root), is_damaged: shelved.snapshot.damaged }
     }
-}
 
-impl From<Link> for Recipe {
-    fn from(root: Link) -> Self {
-        Self { unread: vec![root], is_damaged: false }
+    /// A tree that an upload holds. Its snapshot may have been found damaged since.
+    pub(super) fn held(root: Link) -> Self {
+        Self { unread: vec![root], is_damaged: true }
     }
 }
 

@@ -52,6 +52,10 @@ impl Inbox {
         matches!(self.items.front(), None | Some((Item::Ready(Task::Copy(..)), _)))
     }
 
+    pub(super) fn is_at_a_vet(&self) -> bool {
+        matches!(self.items.front(), Some((Item::Ready(Task::Vet(_)), _)))
+    }
+
     pub(super) fn has_task(&self) -> bool {
         matches!(self.items.front(), Some((Item::Ready(_), _)))
     }
@@ -147,7 +151,8 @@ fn ready(task: Task) -> (Item, usize) {
         Task::Offer(proof) => proof.encoded_len(),
         Task::GetBaseline(name) => name.len(),
         Task::Copy(_, ranges) => ranges.capacity() * size_of::<v1::Range>(),
-        Task::Probe(id) => id.len(),
+        Task::Probe { id, .. } => id.len(),
+        Task::Vet(snapshot) => snapshot.encoded_len(),
         Task::Commit(commit) => commit.encoded_len(),
         Task::CommitVolume(commit) => commit.encoded_len(),
         Task::Zeros(_) | Task::Park => 0,

@@ -5,7 +5,7 @@ use core::{ops::Range, sync::atomic::Ordering};
 
 use bytes::Bytes;
 use sealstore_proto::{
-    internal::{Action, ShelfChange, StoredSnapshot},
+    internal::{Action, StoredSnapshot},
     limits::{SNAPSHOT_TIMES, check_volume_name},
     v1::{self, Right, StoreTotals, reply},
 };
@@ -15,6 +15,7 @@ use super::{
     inbox::Ticket,
     packer::Packed,
     prepare::{self, Prepared},
+    publish::{is_volume, publish},
     quota,
     reducer::Reducer,
     sealed::{self, SealedChunk},
@@ -25,13 +26,11 @@ use crate::{
     access::Access,
     container::{Frame, Written},
     ids::{SegmentId, SnapshotId},
-    log::{Change, add_totals},
+    log::Shelved,
     require,
     session::Caller,
     store::Store,
 };
-
-const APPEND_ATTEMPTS: usize = 3;
 
 /// What the reducer does next.
 pub(super) enum Task {
@@ -41,10 +40,12 @@ pub(super) enum Task {
     Offer(v1::Signed),
     Copy(SnapshotId, VecDeque<Range<u64>>),
     Zeros(u64),
-    Probe(Bytes),
+    Probe { id: Bytes, is_thorough: bool },
     GetBaseline(String),
     Commit(v1::Commit),
     CommitVolume(v1::CommitVolume),
+    /// Commits a snapshot that was withheld, if none of the damage found meanwhile touches it.
+    Vet(Box<StoredSnapshot>),
     Park,
 }
 
@@ -74,14 +75,20 @@ pub(super) enum DoneKind {
     Reduced { reducer: Box<Reducer>, output: Packed, outcome: Outcome },
     Compressed,
     Written(SegmentId, Written),
-    Published { segments: usize, flush: Option<Option<StoredSnapshot>> },
+    Published {
+        segments: usize,
+        flush: Option<Option<StoredSnapshot>>,
+        /// In the place of `flush`: its snapshot has to be vetted first.
+        withheld: Option<Box<StoredSnapshot>>,
+    },
 }
 
 impl JobKind {
     pub(super) fn run(self, shared: Shared, caller: &Caller<'_>) -> Result<DoneKind> {
         let (store, access) = caller.access()?;
         let tenant = access.tenant_with(&[Right::Write])?;
-        let losses = *shared.losses.call_once(|| store.log.losses());
+        // Damage that is found from now on may touch what this upload has chosen.
+        drop(shared.vetted(&store));
         Ok(match self {
             Self::Prepare(messages) if store.is_client_encrypted => {
                 let prepare = |(ticket, message)| {
@@ -120,13 +127,9 @@ impl JobKind {
             }
             Self::Write(segment) => DoneKind::Written(segment.id, segment.write(&store.host)?),
             Self::Publish { segments, gained, mut flush } => {
-                publish(
-                    caller,
-                    losses,
-                    &segments,
-                    gained,
-                    flush.as_mut().and_then(Option::as_mut),
-                )?;
+                let stored = flush.as_mut().and_then(Option::as_mut);
+                let is_withheld = publish(caller, &shared, &segments, gained, stored)?;
+                let withheld = flush.take_if(|_| is_withheld).flatten().map(Box::new);
                 let stored = flush.as_ref().and_then(Option::as_ref).filter(|it| !is_volume(it));
                 store.counters.backed_up_bytes.fetch_add(gained.received_bytes, Ordering::Relaxed);
                 match (stored, access.limits.quota_bytes) {
@@ -138,7 +141,7 @@ impl JobKind {
                     (Some(_), Some(bytes)) => _ = quota::trim_partials(&store, tenant.id, bytes),
                     _ => {}
                 }
-                DoneKind::Published { segments: segments.len(), flush }
+                DoneKind::Published { segments: segments.len(), flush, withheld }
             }
         })
     }
@@ -206,9 +209,20 @@ impl Task {
             Self::CommitVolume(commit) => {
                 Outcome::Flush(Some(next_version(commit, reducer, store, now)?))
             }
-            Self::Probe(id) => {
-                answer(reply::Kind::Exists(store.find_source(tenant.id, &id)?.is_some()))
+            Self::Probe { id, is_thorough } => {
+                let probe = |id| reducer.probe(store, id, is_thorough);
+                match SnapshotId::try_from(&id).map_or(Ok(Some(false)), probe)? {
+                    Some(may_copy) => answer(reply::Kind::Exists(may_copy)),
+                    None => Outcome::Unfinished([Self::Probe { id, is_thorough }].into()),
+                }
             }
+            Self::Vet(stored) => match reducer.vet(store, Shelved::new(*stored.clone())?.root)? {
+                Some(known) => {
+                    reducer.shared.vetted(store).recipe = Some(known.ok_or(ErrorCode::Conflict)?);
+                    Outcome::Flush(Some(*stored))
+                }
+                None => Outcome::Unfinished([Self::Vet(stored)].into()),
+            },
             Self::GetBaseline(name) => {
                 let may_read = access.has(Right::Read);
                 answer(reply::Kind::Baseline(baseline::of_job(store, tenant.id, &name, may_read)?))
@@ -259,6 +273,7 @@ fn next_version(
         false => (1..u64::MAX).contains(&version),
     };
     require(is_valid, ErrorCode::BadRequest)?;
+    require(reducer.damaged_volume.is_none_or(|source| source.0 == *id), ErrorCode::Damaged)?;
     if is_new {
         id = SnapshotId(store.host.random()?).into();
     }
@@ -274,56 +289,3 @@ fn next_version(
     Ok(StoredSnapshot { snapshot: Some(snapshot), root, ..Default::default() })
 }
 
-fn is_volume(stored: &StoredSnapshot) -> bool {
-    stored.snapshot.as_ref().is_some_and(|snapshot| snapshot.volume.is_some())
-}
-
-fn publish(
-    caller: &Caller<'_>,
-    losses: u64,
-    segments: &[Written],
-    mut gained: StoreTotals,
-    mut stored: Option<&mut StoredSnapshot>,
-) -> Result<()> {
-    if segments.is_empty() && gained.received_bytes == 0 && stored.is_none() {
-        return Ok(());
-    }
-    segments.iter().for_each(|segment| add_totals(&mut gained, &segment.totals));
-    let store = caller.access()?.0;
-    let writer = store.writer();
-    for _ in 0..APPEND_ATTEMPTS {
-        // Under the writer, so that no snapshot follows its maker's revocation in the log.
-        let access = caller.access()?.1;
-        let tenant = access.tenant_with(&[Right::Write])?;
-        let (snapshot, volume) = match stored.as_deref_mut() {
-            Some(next) if is_volume(next) => (None, store.commit_volume(&access, next)?),
-            snapshot => (snapshot.map(|it| &*store.dated(it, caller.now)), None),
-        };
-        if let Some(snapshot) = snapshot.and_then(|stored| stored.snapshot.as_ref()) {
-            quota::check(&store, &access, snapshot.length)?;
-        }
-        // A repair has found losses meanwhile, and this upload may refer to them.
-        require(store.log.losses() == losses, ErrorCode::Conflict)?;
-        let change = Change {
-            added: segments.iter().flat_map(|segment| segment.placements.clone()).collect(),
-            gained: Some(gained),
-            shelf: snapshot.map(|snapshot| {
-                (
-                    tenant.id,
-                    alloc::vec![ShelfChange {
-                        added: Some(snapshot.clone()),
-                        ..Default::default()
-                    }],
-                )
-            }),
-            volume,
-            spares_reserve: true,
-            ..Default::default()
-        };
-        match writer.append(change) {
-            Err(ErrorCode::Conflict) => {}
-            done => return done,
-        }
-    }
-    Err(ErrorCode::Conflict)
-}

@@ -12,11 +12,14 @@ mod locality;
 mod offers;
 mod packer;
 mod prepare;
+mod publish;
 pub(crate) mod quota;
 mod recent;
 mod reducer;
 mod sealed;
 mod segment;
+mod sources;
+mod vet;
 
 use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
 use core::{
@@ -29,7 +32,7 @@ use sealstore_proto::{
     limits,
     v1::{Right, StoreTotals, reply, request},
 };
-use spin::{Mutex, Once};
+use spin::{Mutex, MutexGuard, Once};
 
 use self::{
     inbox::Inbox,
@@ -38,6 +41,7 @@ use self::{
     offers::Proving,
     reducer::Reducer,
     segment::SealedSegment,
+    vet::Vetted,
 };
 use crate::{
     ErrorCode, Result,
@@ -47,6 +51,7 @@ use crate::{
     recipe::parse_ranges,
     require,
     session::{Caller, Work},
+    store::Store,
 };
 
 const MAX_WAITING_FRAMES: usize = 8;
@@ -67,13 +72,17 @@ enum Stage {
 struct Shared {
     holds: Arc<Holds>,
     locality: Arc<Locality>,
-    /// The log's count of losses before the first job.
-    losses: Arc<Once<u64>>,
+    /// Set before the first job.
+    vetted: Arc<Once<Mutex<Vetted>>>,
     is_volume: Arc<AtomicBool>,
     proving: Arc<Mutex<Option<Proving>>>,
 }
 
 impl Shared {
+    fn vetted(&self, store: &Store) -> MutexGuard<'_, Vetted> {
+        self.vetted.call_once(|| Mutex::new(Vetted::new(store))).lock()
+    }
+
     /// Whether its chunks are a volume's blocks.
     fn is_volume(&self) -> bool {
         self.is_volume.load(Ordering::Relaxed)
@@ -103,7 +112,9 @@ pub(crate) struct Upload {
 impl Upload {
     fn parks_next(&self) -> bool {
         let is_next = self.inbox.is_empty_or_at_a_copy();
-        (self.wants_park && is_next) || self.reducer.as_ref().is_some_and(|it| it.holds_too_much())
+        let holds_too_much = self.reducer.as_ref().is_some_and(|it| it.holds_too_much());
+        // Parking would let go of the root of a snapshot that waits to be vetted.
+        (self.wants_park && is_next) || (holds_too_much && !self.inbox.is_at_a_vet())
     }
 
     fn can_reduce(&self) -> bool {
@@ -222,7 +233,9 @@ impl Work for Upload {
     fn admit(caller: &Caller<'_>) -> Result<()> {
         let (store, access) = caller.access()?;
         access.tenant_with(&[Right::Write])?;
-        require(!store.is_read_only, ErrorCode::ReadOnly)
+        require(!store.is_read_only, ErrorCode::ReadOnly)?;
+        // After a crash, nothing that a log with a gap has taken would open without its owner.
+        require(!store.look_for_damage(true).records, store.log_failure())
     }
 
     fn has_room(&self) -> bool {
@@ -249,7 +262,8 @@ impl Work for Upload {
             }
             request::Kind::BeginProofs(warrant) => self.inbox.push(Task::BeginProofs(warrant)),
             request::Kind::Offer(proof) => self.inbox.push(Task::Offer(proof)),
-            request::Kind::Probe(id) => self.inbox.push(Task::Probe(id)),
+            request::Kind::Probe(id) => self.inbox.push(Task::Probe { id, is_thorough: false }),
+            request::Kind::Verify(id) => self.inbox.push(Task::Probe { id, is_thorough: true }),
             request::Kind::GetBaseline(name) if name.len() <= limits::MAX_NAME_BYTES => {
                 self.inbox.push(Task::GetBaseline(name))
             }
@@ -319,9 +333,13 @@ impl Work for Upload {
                     *stage = Stage::Written(written);
                 }
             }
-            DoneKind::Published { segments, flush } => {
+            DoneKind::Published { segments, flush, withheld } => {
                 self.segments.drain(..segments.min(self.segments.len()));
                 self.is_publishing = false;
+                if let Some(snapshot) = withheld {
+                    self.is_reducing = false;
+                    self.inbox.put_back([Task::Vet(snapshot)].into());
+                }
                 reply = flush.and_then(|snapshot| self.flushed(snapshot));
             }
         }

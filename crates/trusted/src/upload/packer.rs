@@ -6,7 +6,7 @@ use sealstore_counting::CopyId;
 use sealstore_proto::limits::MAX_CHUNK_BYTES;
 use sealstore_similarity::Sketch;
 
-use super::{recent::Recent, segment::SealedSegment};
+use super::{recent::Recent, segment::SealedSegment, vet};
 use crate::{
     ErrorCode, Result,
     access::Tenant,
@@ -90,8 +90,12 @@ impl Packer {
     ) -> Option<ChunkId> {
         stored.into_iter().chain(self.recent.find(label)).find(|&id| {
             let hold = || {
+                // First, since a repair records its losses before it dismisses the suspects.
+                let suspicion = store.suspicion();
                 let version = self.recent.refresh(store)?;
-                let is_sound = Reader::with(store, &self.recent).is_sound(id)?;
+                let reader = Reader::with(store, &self.recent);
+                let is_sound = reader.is_sound(id)?
+                    && (!suspicion.has_containers() || vet::is_clear(reader, &suspicion, id)?);
                 let is_held = is_sound && store.hold_chunk(&self.holds, version, id);
                 // Upkeep has only just moved something, so it is worth asking again.
                 let is_settled = is_held || store.directory.version() == version;

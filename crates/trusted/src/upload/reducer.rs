@@ -9,6 +9,8 @@ use super::{
     packer::{NewChunk, Packed, Packer},
     prepare::{Prepared, prepare},
     recent::Recent,
+    sources::{Source, Sources},
+    vet::Vet,
 };
 use crate::{
     ErrorCode, Result,
@@ -22,11 +24,11 @@ use crate::{
     recipe::{Cursor, Link, RecipeBuilder, Stretch},
     require,
     store::Store,
+    suspects::Known,
 };
 
 /// With this many holds an upload publishes what it has, which leaves it only a few.
 const MAX_HOLDS: usize = 16 << 10;
-const MAX_OPEN_SOURCES: usize = 8;
 /// Each step of a copy can store two chunks, so a job that is this short needs little memory.
 const COPY_STEPS_A_JOB: usize = 32;
 const MAX_FRAMES_A_JOB: usize = 4;
@@ -41,8 +43,11 @@ pub(super) struct Reducer {
     pub(super) recipe: RecipeBuilder,
     pub(super) packer: Packer,
     deltas: DeltaMaker,
-    /// The snapshots last copied from; no cursor for an empty one.
-    sources: VecDeque<(SnapshotId, Option<Cursor>)>,
+    sources: Sources,
+    /// The walk that the present task has begun.
+    vet: Option<Box<Vet>>,
+    /// A volume with lost blocks that it has copied from. Only that volume may get them.
+    pub(super) damaged_volume: Option<SnapshotId>,
     /// What the last offer found stored, and has yet to be appended.
     pub(super) offered: VecDeque<(ChunkId, Fingerprint)>,
 }
@@ -66,6 +71,8 @@ impl Reducer {
             packer,
             deltas,
             sources,
+            vet: None,
+            damaged_volume: None,
             offered: VecDeque::new(),
         }
     }
@@ -151,26 +158,68 @@ impl Reducer {
         ranges: &mut VecDeque<Range<u64>>,
         now: i64,
     ) -> Result<()> {
-        let mut cursor = match self.sources.iter().position(|(id, _)| *id == source) {
-            Some(place) => self.sources.remove(place).and_then(|(_, cursor)| cursor),
+        let mut source = match self.sources.take(source) {
+            Some(source) => source,
             None => {
                 self.copy_steps += COPY_STEPS_A_JOB;
-                self.hold_source(store, source)?.map(Cursor::new)
+                Source::open(store, &self.shared, self.tenant.id, source)?
             }
         };
+        if source.is_damaged {
+            let is_only = *self.damaged_volume.get_or_insert(source.id) == source.id;
+            require(is_only && self.shared.is_volume(), ErrorCode::Damaged)?;
+        }
+        self.shared.vetted(store).recipe.take_if(|known| source.clear_of != Some(*known));
         for _ in 0..COPY_STEPS_A_JOB {
             let Some(range) = ranges.front_mut() else { break };
             self.copy_steps += 1;
-            let reached =
-                self.copy_step(store, cursor.as_mut().ok_or(ErrorCode::OutOfRange)?, range, now)?;
+            let cursor = source.cursor.as_mut().ok_or(ErrorCode::OutOfRange)?;
+            let reached = self.copy_step(store, cursor, range, now)?;
             self.shared
                 .locality
                 .count_copied(store, reached - mem::replace(&mut range.start, reached));
             ranges.pop_front_if(|range| range.is_empty());
         }
-        self.sources.truncate(MAX_OPEN_SOURCES - 1);
-        self.sources.push_front((source, cursor));
+        self.sources.put(source);
         Ok(())
+    }
+
+    /// Whether a snapshot may be copied from; nothing if this has to be called again to find out.
+    /// If it `is_thorough`, it goes through the snapshot's recipe even if nothing speaks against it.
+    pub(super) fn probe(
+        &mut self,
+        store: &Store,
+        id: SnapshotId,
+        is_thorough: bool,
+    ) -> Result<Option<bool>> {
+        let mut source = match self.sources.take(id) {
+            Some(source) => {
+                // The client asks again because time has passed.
+                self.vet.is_none().then(|| store.look_for_damage(true));
+                source
+            }
+            None => match Source::open(store, &self.shared, self.tenant.id, id) {
+                Err(ErrorCode::SnapshotNotFound) => return Ok(Some(false)),
+                source => source?,
+            },
+        };
+        let mut answer = Some(!source.is_damaged);
+        let is_settled = source.clear_of == Some(store.known_damage()) && !is_thorough;
+        if self.vet.is_some() || !(is_settled || source.is_damaged) {
+            let verdict = self.vet(store, source.cursor.as_ref().map(Cursor::root))?;
+            (answer, source.clear_of) = (verdict.map(|it| it.is_some()), verdict.flatten());
+        }
+        self.sources.put(source);
+        Ok(answer)
+    }
+
+    /// Goes some way through the recipe beneath `root`. At its end, it returns the damage that the
+    /// recipe is clear of, or `Some(None)` if part of it is lost.
+    pub(super) fn vet(&mut self, store: &Store, root: Option<Link>) -> Result<Option<Option<Known>>> {
+        let mut vet = self.vet.take().unwrap_or_else(|| Box::new(Vet::new(store, root)));
+        let verdict = vet.step(store)?.map(|is_whole| is_whole.then_some(vet.known));
+        self.vet = verdict.is_none().then_some(vet);
+        Ok(verdict)
     }
 
     /// Ends the open segment, and returns the root of all that was appended. More may follow.
@@ -192,35 +241,8 @@ impl Reducer {
         let mut holds: Vec<_> = runs.iter().copied().map(Hold::Chunks).collect();
         holds.extend(self.offered.iter().map(|&(id, _)| Hold::Chunks(id.into())));
         holds.extend(links.map(|link| Hold::Tree(Box::new(*link))));
-        for cursor in self.sources.iter_mut().filter_map(|(_, cursor)| cursor.as_mut()) {
-            *cursor = Cursor::new(cursor.root());
-            holds.push(Hold::Tree(Box::new(cursor.root())));
-        }
+        holds.extend(self.sources.rewind().map(|root| Hold::Tree(Box::new(root))));
         self.shared.holds.replace(holds);
-    }
-
-    fn hold_source(&self, store: &Store, source: SnapshotId) -> Result<Option<Link>> {
-        // Its commits are no edits of the shelf, so it is looked up with the log held still.
-        if store.log.volume(self.tenant.id, &source.0).is_some() {
-            let _writer = store.writer();
-            let volume = store.volume(self.tenant.id, &source.0)?;
-            require(!volume.snapshot.damaged, ErrorCode::Damaged)?;
-            volume.root.into_iter().for_each(|it| self.shared.holds.add(Hold::Tree(Box::new(it))));
-            return Ok(volume.root);
-        }
-        loop {
-            let edits = store.log.shelf(self.tenant.id).edits;
-            let found = store.find_source(self.tenant.id, &source.0)?;
-            let Some(root) = found.ok_or(ErrorCode::SnapshotNotFound)?.root else {
-                return Ok(None);
-            };
-            // The scan ran without the writer, so it counts only if nothing was edited since.
-            let _writer = store.writer();
-            if store.log.shelf(self.tenant.id).edits == edits {
-                self.shared.holds.add(Hold::Tree(Box::new(root)));
-                return Ok(Some(root));
-            }
-        }
     }
 
     fn add_new(&mut self, store: &Store, chunk: &Prepared) -> Result<ChunkId> {
@@ -292,7 +314,8 @@ impl Reducer {
         range: &Range<u64>,
         now: i64,
     ) -> Result<u64> {
-        let reader = Reader::new(store);
+        // Whether the result can be read is settled before it is committed.
+        let reader = Reader::new(store).healing();
         let accepts = |level| match self.shared.is_volume() {
             true => self.recipe.can_make_way(level),
             false => self.recipe.accepts(level),

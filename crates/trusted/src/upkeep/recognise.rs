@@ -1,0 +1,227 @@
+//! Heals chunks whose table is lost, and with it their fingerprints.
+//!
+//! The recipes still vouch for them. A leaf holds a digest of its chunks' fingerprints, so a later
+//! leaf with the same digest has the same chunks in the same order. And a link holds the fingerprint
+//! of its node, so a later node that has it, once the ids beneath are put back, is that node.
+
+use alloc::{collections::BTreeMap, vec::Vec};
+
+use bytes::Bytes;
+use sealstore_proto::internal::ShelfHead;
+
+use super::{
+    keeper::Keeper,
+    ledger::Flag,
+    pace::READ_EFFORT,
+    walk::Snapshots,
+};
+use crate::{
+    ErrorCode, Result,
+    container::{Encoding, Row},
+    ids::{ChunkId, Fingerprint, MAX_SEGMENT_CHUNKS, Run},
+    read::unless_damaged,
+    recipe::{Link, Node, Renumbering, read_node},
+    require,
+};
+
+/// A run looks for so many nodes, and leaves the rest to the next.
+const MAX_WANTED: usize = 1 << 14;
+
+/// The parts of one tenant's damaged snapshots that a later one could make up for.
+#[derive(Default)]
+struct Wanted {
+    /// The chunks of leaves, by their digests.
+    leaves: BTreeMap<[u8; 32], Vec<Vec<Run>>>,
+    /// The links to nodes that cannot be read, by level and length.
+    nodes: BTreeMap<(u8, u64), Vec<Link>>,
+    count: usize,
+}
+
+impl Keeper {
+    /// Returns whether it has healed any. A node that is back may lead to more.
+    pub(super) async fn heal_by_recipes(&mut self) -> Result<bool> {
+        let shelves = self.store.log.moment().2;
+        self.catch_up().await?;
+        let mut has_healed = false;
+        // Each tenant by itself, so that this shows the host no likeness between two.
+        for shelf in shelves {
+            let mut wanted = Wanted::default();
+            self.walk(&shelf, true, |keeper, link, node| keeper.want(&mut wanted, link, node)).await?;
+            if wanted.count > 0 {
+                self.walk(&shelf, false, |keeper, link, node| {
+                    let Some(node) = node else { return Ok(()) };
+                    keeper.offer(&mut wanted, link, node).map(|healed| has_healed |= healed)
+                })
+                .await?;
+                self.commit().await?;
+            }
+        }
+        Ok(has_healed)
+    }
+
+    /// Shows `visit` each node of the snapshots that are marked as damaged, or of the others.
+    async fn walk(
+        &mut self,
+        shelf: &ShelfHead,
+        are_damaged: bool,
+        mut visit: impl FnMut(&mut Self, Link, Option<&Node>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut snapshots, mut has_flags) = (Snapshots::new(core::slice::from_ref(shelf)), false);
+        while let Some((_, shelved)) = snapshots.next(&self.store)? {
+            let is_meant = shelved.snapshot.damaged == are_damaged;
+            let mut unread = Vec::from_iter(shelved.root.filter(|_| is_meant));
+            while let Some(link) = unread.pop() {
+                if self.ledger.with(link.id, |mark| mark.set(Flag::Searched))? == Some(true) {
+                    has_flags = true;
+                    let node = unless_damaged(read_node(self.reader(), &link))?;
+                    if let Some(Node::Inner { children }) = &node {
+                        unread.extend(children.iter().rev());
+                    }
+                    visit(self, link, node.as_ref())?;
+                    self.commit_if_full().await?;
+                    self.pace.spend(READ_EFFORT).await;
+                }
+            }
+        }
+        for page in (0..self.ledger.pages()).filter(|_| has_flags) {
+            self.ledger.change_marks(page, |mark| mark.clear(Flag::Searched))?;
+            self.pace.spend(READ_EFFORT / 8).await;
+        }
+        Ok(())
+    }
+
+    /// Whether a chunk is lost, and no table says what it was.
+    fn is_nameless(&self, id: ChunkId) -> Result<bool> {
+        let Some(home) = self.ledger.home(id)?.filter(|home| home.is_lost) else { return Ok(false) };
+        let container = self.ledger.container(home.container)?;
+        Ok(container.is_some_and(|it| it.is_tableless) && self.rewriter.record(id).is_none())
+    }
+
+    fn want(&self, wanted: &mut Wanted, link: Link, node: Option<&Node>) -> Result<()> {
+        match node {
+            _ if wanted.count >= MAX_WANTED => return Ok(()),
+            None if self.is_nameless(link.id)? => {
+                wanted.nodes.entry((link.level, link.length)).or_default().push(link)
+            }
+            Some(Node::Leaf { runs, digest, .. })
+                if ids(runs).any(|id| self.is_nameless(id) == Ok(true)) =>
+            {
+                wanted.leaves.entry(*digest).or_default().push(runs.clone())
+            }
+            _ => return Ok(()),
+        }
+        wanted.count += 1;
+        Ok(())
+    }
+
+    fn offer(&mut self, wanted: &mut Wanted, link: Link, node: &Node) -> Result<bool> {
+        let mut has_healed = false;
+        if let Node::Leaf { runs, digest, .. } = node {
+            for old in wanted.leaves.get(digest).into_iter().flatten() {
+                for (lost, twin) in ids(old).zip(ids(runs)) {
+                    if self.is_nameless(lost)? {
+                        has_healed |= unless_damaged(self.adopt(lost, twin, None))?.is_some();
+                    }
+                }
+            }
+        }
+        for lost in wanted.nodes.get(&(link.level, link.length)).into_iter().flatten() {
+            if self.is_nameless(lost.id)? {
+                has_healed |= unless_damaged(self.put_ids_back(*lost, link))?.is_some();
+            }
+        }
+        Ok(has_healed)
+    }
+
+    /// Heals `lost`, and what was lost with it, if `later` is the same subtree stored again.
+    ///
+    /// Both uploads numbered their new chunks in the order in which they met them, and stored a node
+    /// after all beneath it. So what `later` has brought goes with the ids that end at `lost`'s.
+    fn put_ids_back(&mut self, lost: Link, later: Link) -> Result<()> {
+        let container = self.ledger.home(lost.id)?.ok_or(ErrorCode::Damaged)?.container;
+        let since = self.ledger.container(container)?.ok_or(ErrorCode::Damaged)?.sequence;
+        let mut brought = Vec::new();
+        self.list_brought(later, since, &mut brought)?;
+        let places = self.ledger.places(lost.id.segment)?;
+        let is_there = |&ordinal: &u32| places.of(ordinal).is_some_and(|it| it.container == container);
+        let old = (0..=lost.id.ordinal).rev().filter(is_there).map(|ordinal| ChunkId { ordinal, ..lost.id });
+        let pairs = brought.iter().rev().map(|(id, _)| *id).zip(old);
+        let mut renumbering = Renumbering { ids: pairs.collect(), ..Default::default() };
+        let mut contents = Vec::new();
+        for (id, node) in &brought {
+            let bytes = node.as_ref().map(|it| renumbering.apply(self.reader(), it)).transpose()?;
+            renumbering.fingerprints.extend(bytes.as_ref().map(|bytes| (*id, Fingerprint::of(bytes))));
+            contents.push((*id, bytes));
+        }
+        // This one fingerprint vouches for every id and every byte beneath it.
+        let is_same = renumbering.fingerprints.get(&later.id) == Some(&lost.fingerprint);
+        require(is_same && renumbering.ids.len() == brought.len(), ErrorCode::Damaged)?;
+        for (twin, node) in contents {
+            match renumbering.ids.get(&twin) {
+                Some(&id) if self.is_nameless(id)? => self.adopt(id, twin, node.map(Into::into))?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what lies beneath `link` and came after the entry `since`, in the order of its storing.
+    fn list_brought(
+        &self,
+        link: Link,
+        since: u64,
+        brought: &mut Vec<(ChunkId, Option<Node>)>,
+    ) -> Result<()> {
+        let is_new = |id: ChunkId, brought: &[(ChunkId, _)]| -> Result<bool> {
+            let home = self.ledger.home(id)?.ok_or(ErrorCode::Damaged)?;
+            let container = self.ledger.container(home.container)?.ok_or(ErrorCode::Damaged)?;
+            // What was healed a moment ago lies in a new container too, but under its old id.
+            let is_healed = self.ledger.mark(id)?.has(Flag::Healed);
+            Ok(container.sequence > since && !is_healed && brought.iter().all(|(it, _)| *it != id))
+        };
+        require(brought.len() < MAX_SEGMENT_CHUNKS as usize, ErrorCode::Damaged)?;
+        if !is_new(link.id, brought)? {
+            return Ok(());
+        }
+        let node = read_node(self.reader(), &link)?;
+        match &node {
+            Node::Inner { children } => {
+                children.iter().try_for_each(|&child| self.list_brought(child, since, brought))?
+            }
+            Node::Leaf { runs, .. } => {
+                for id in ids(runs) {
+                    if is_new(id, brought)? {
+                        brought.push((id, None));
+                    }
+                }
+            }
+        }
+        brought.push((link.id, Some(node)));
+        Ok(())
+    }
+
+    /// Stores the content of `twin`, or else this `node`, under the id `lost`.
+    fn adopt(&mut self, lost: ChunkId, twin: ChunkId, node: Option<Bytes>) -> Result<()> {
+        let twin = self.reader().record(twin)?;
+        let (encoding, content) = match node {
+            Some(node) => (Encoding::Node, node),
+            None => (Encoding::Whole, self.reader().verified(&twin)?),
+        };
+        let row = Row {
+            id: lost,
+            fingerprint: Fingerprint::of(&content),
+            length: content.len() as u32,
+            encoding,
+            ..twin.row.clone()
+        };
+        // A privacy scheme has counted each copy that the host could find, and this is one more.
+        let lane = twin.frame.lane;
+        require(!lane.tags.hides_twins() || encoding == Encoding::Node, ErrorCode::Damaged)?;
+        self.rewriter.add(&self.store, lane, row, &content)?;
+        self.note_healed(lost)
+    }
+}
+
+fn ids(runs: &[Run]) -> impl Iterator<Item = ChunkId> {
+    runs.iter().flat_map(|run| run.ids())
+}

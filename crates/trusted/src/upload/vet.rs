@@ -1,0 +1,127 @@
+//! Makes sure that a recipe builds on nothing that the store knows to be damaged.
+//!
+//! An upload avoids the damage that is known when it makes each choice, so it has to go through a
+//! recipe only where that is not enough: before it copies from a snapshot that no repair has judged
+//! yet, and before it commits if more damage was found while it ran.
+
+use alloc::sync::Arc;
+
+use crate::{
+    Result,
+    barrier::Holds,
+    ids::{ChunkId, Run},
+    read::{Budgeted, Cache, MIN_CACHE_BYTES, Reader, unless_damaged},
+    recipe::{Audit, Auditor, Knowledge, Link, Sample},
+    store::Store,
+    suspects::{Known, Suspicion},
+};
+
+const NODES_A_JOB: usize = 16;
+const AUDITED_BYTES: usize = 2 << 20;
+const AUDITOR_BYTES: usize = 64 << 10;
+
+/// What an upload has made sure of. Each part holds for the damage that was known then.
+pub(super) struct Vetted {
+    /// The bases of its deltas can be read.
+    pub(super) bases: Known,
+    /// All of its recipe can. Absent once it has copied what may be damaged.
+    pub(super) recipe: Option<Known>,
+    /// It has published chunks, which may be the twins of lost ones.
+    pub(super) has_stored: bool,
+}
+
+impl Vetted {
+    pub(super) fn new(store: &Store) -> Self {
+        let known = store.known_damage();
+        Self { bases: known, recipe: Some(known), has_stored: false }
+    }
+}
+
+/// A walk through one recipe.
+pub(super) struct Vet {
+    /// What was known when the walk began.
+    pub(super) known: Known,
+    suspicion: Arc<Suspicion>,
+    audit: Audit,
+    auditor: Auditor,
+    audited: Budgeted<ChunkId, ()>,
+    /// The store's own cache may hold what the disk no longer does.
+    cache: Cache,
+}
+
+impl Vet {
+    pub(super) fn new(store: &Store, root: Option<Link>) -> Self {
+        Self {
+            known: store.known_damage(),
+            suspicion: store.suspicion(),
+            audit: Audit::new(root),
+            auditor: Auditor::new(Sample::default(), AUDITOR_BYTES),
+            audited: Budgeted::new(AUDITED_BYTES),
+            cache: Cache::new(MIN_CACHE_BYTES),
+        }
+    }
+
+    /// Goes some way. At the end it says whether all of the recipe can be read.
+    pub(super) fn step(&mut self, store: &Store) -> Result<Option<bool>> {
+        let reader = Reader::new(store).through(&self.cache);
+        let doubts = Doubts { reader, suspicion: &self.suspicion, audited: &self.audited };
+        for _ in 0..NODES_A_JOB {
+            let is_at_end = self.auditor.step(reader, &mut self.audit, &doubts)?.is_none();
+            if is_at_end || !self.audit.lost.is_empty() {
+                return Ok(Some(self.audit.lost.is_empty()));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Has an audit read each chunk that lies in a suspect.
+struct Doubts<'a> {
+    reader: Reader<'a>,
+    suspicion: &'a Suspicion,
+    audited: &'a Budgeted<ChunkId, ()>,
+}
+
+impl Knowledge for Doubts<'_> {
+    fn is_suspect(&self, id: ChunkId) -> Result<bool> {
+        Ok(self.reader.home(id)?.is_some_and(|home| self.suspicion.covers(home.container)))
+    }
+
+    fn is_audited(&self, node: ChunkId) -> Result<bool> {
+        self.audited.is_audited(node)
+    }
+
+    fn set_audited(&self, node: ChunkId) -> Result<()> {
+        self.audited.set_audited(node)
+    }
+}
+
+/// Whether `id`, and all that it builds on, is neither lost nor in a suspect.
+pub(super) fn is_clear(reader: Reader<'_>, suspicion: &Suspicion, id: ChunkId) -> Result<bool> {
+    let chain = reader.record(id).and_then(|record| reader.with_bases(&[record]));
+    let Some(chain) = unless_damaged(chain)? else { return Ok(false) };
+    let is_sound = |so_far, id| Ok(so_far && reader.is_sound(id)?);
+    chain.iter().map(|record| record.row.id).try_fold(!suspicion.touches(&chain), is_sound)
+}
+
+/// Whether the deltas that an upload is about to publish can all be read. Once they are in the log
+/// other uploads deduplicate against them, and a repair that is past would never flag them.
+pub(super) fn are_bases_readable(store: &Store, holds: &Holds) -> Result<bool> {
+    let (suspicion, cache) = (store.suspicion(), Cache::new(MIN_CACHE_BYTES));
+    let reader = Reader::new(store).through(&cache);
+    let is_readable = |id| {
+        // One that has no place yet is this upload's own, and its base is held as well.
+        if reader.home(id)?.is_none() || is_clear(reader, &suspicion, id)? {
+            return Ok(true);
+        }
+        // Most of a suspect is usually sound.
+        let read = || reader.verified(&*reader.record(id)?);
+        Ok(is_clear(reader, &Suspicion::default(), id)? && unless_damaged(read())?.is_some())
+    };
+    for id in holds.bases().into_iter().flat_map(Run::ids) {
+        if !store.steadily_past_damage(|| is_readable(id), |is_readable| !is_readable)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
