@@ -161,11 +161,8 @@ fn rearrange(reply: &mut Reply, rng: &mut StdRng) {
         Reply::Cursors(cursors) => {
             (cursors.catalog, cursors.index) = (cursors.index.clone(), Bytes::new())
         }
-        Reply::Failure(_)
-        | Reply::Done(_)
-        | Reply::Ids(_)
-        | Reply::Inspection(_)
-        | Reply::Suspects(_) => {}
+        Reply::Suspects(found) => (found.everything, found.records) = rng.random(),
+        Reply::Failure(_) | Reply::Done(_) | Reply::Ids(_) | Reply::Inspection(_) => {}
     }
 }
 

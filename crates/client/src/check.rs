@@ -32,6 +32,15 @@ pub struct CheckReport {
     pub healed_chunks: u64,
     /// Whether an index was found wrong. A repair rebuilds it.
     pub index_was_damaged: bool,
+    /// Whether the log had lost entries, and a repair has written it anew.
+    pub log_was_rebuilt: bool,
+    /// The lost entries that nothing else vouched for. What they did besides adding snapshots, such
+    /// as forgetting one or writing to a volume, may be undone.
+    pub unproven_entries: u64,
+    /// The tenants whose lists of snapshots could not be put together whole.
+    pub incomplete_lists: u64,
+    /// The snapshots that were found by their data alone, and have new names and the tag `recovered`.
+    pub recovered_snapshots: u64,
 }
 
 impl CheckReport {
@@ -39,7 +48,7 @@ impl CheckReport {
     pub fn is_clean(&self) -> bool {
         let objects = [self.mendable_objects, self.mended_objects, self.damaged_objects];
         let data = [self.damaged_snapshots, self.lost_chunks, self.healed_chunks];
-        [objects, data] == [[0; 3]; 2] && !self.index_was_damaged
+        [objects, data] == [[0; 3]; 2] && !self.index_was_damaged && !self.log_was_rebuilt
     }
 }
 
@@ -179,6 +188,10 @@ impl Checker<'_> {
             lost_chunks: found.lost_chunks,
             healed_chunks: found.healed_chunks,
             index_was_damaged: found.index_was_damaged,
+            log_was_rebuilt: found.log_was_rebuilt,
+            unproven_entries: found.unproven_entries,
+            incomplete_lists: found.incomplete_lists,
+            recovered_snapshots: found.recovered_snapshots,
         })
     }
 }

@@ -75,6 +75,9 @@ pub struct UpkeepReport {
     pub removed_containers: u64,
     /// The longest chain of deltas in the store when the run began.
     pub deepest_chain: u32,
+    /// Nothing was freed, since files that the store has lost lately may still be put back. That
+    /// lasts for the undo period, or until a [repair](Client::repair) gives them up.
+    pub waits_for_losses: bool,
 }
 
 pub(crate) struct Run<'a> {
@@ -236,6 +239,7 @@ impl UpkeepReport {
             removed_bytes: wire.removed_bytes,
             removed_containers: wire.removed_containers,
             deepest_chain: wire.deepest_chain,
+            waits_for_losses: wire.waits_for_losses,
         }
     }
 }

@@ -72,8 +72,18 @@ pub(super) async fn repair(context: &Context) -> Result<Outcome> {
             "Some objects could not be rewritten. See the daemon's log, make room, and repair again.",
         );
     }
-    let is_whole =
-        [report.damaged_snapshots, report.lost_chunks, report.mendable_objects] == [0; 3];
+    if report.recovered_snapshots > 0 {
+        log::note(
+            "Some snapshots have lost their names and times. `sealstore snapshots --tag recovered` lists them.",
+        );
+    }
+    if report.unproven_entries > 0 {
+        log::note(
+            "What else the lost entries did may be undone. Look over the snapshots, the volumes and `sealstore identity list`.",
+        );
+    }
+    let data = [report.damaged_snapshots, report.lost_chunks, report.mendable_objects];
+    let is_whole = data == [0; 3] && [report.unproven_entries, report.incomplete_lists] == [0; 2];
     Ok(if is_whole { Outcome::Done } else { Outcome::Partial })
 }
 
@@ -116,6 +126,10 @@ async fn print(
         "lost_chunks": report.lost_chunks,
         "healed_chunks": report.healed_chunks,
         "index_was_damaged": report.index_was_damaged,
+        "log_was_rebuilt": report.log_was_rebuilt,
+        "unproven_entries": report.unproven_entries,
+        "incomplete_lists": report.incomplete_lists,
+        "recovered_snapshots": report.recovered_snapshots,
         "objects": objects,
         "snapshots": snapshots,
     });
@@ -201,6 +215,7 @@ fn summary(report: &CheckReport) -> String {
         (report.healed_chunks, "chunk", "healed"),
         (report.lost_chunks, "chunk", "lost"),
         (report.damaged_snapshots, "snapshot", "damaged"),
+        (report.recovered_snapshots, "snapshot", "recovered without a name"),
     ];
     let mut findings: Vec<_> = counted
         .into_iter()
@@ -208,6 +223,7 @@ fn summary(report: &CheckReport) -> String {
         .map(|(number, noun, state)| format!("{} {state}", count(number, noun)))
         .collect();
     findings.extend(report.index_was_damaged.then(|| "an index was wrong".into()));
+    findings.extend(report.log_was_rebuilt.then(|| "the log was written anew".into()));
     let findings = if findings.is_empty() { "no damage".into() } else { findings.join(", ") };
     format!("checked {read}: {findings}")
 }

@@ -97,8 +97,21 @@ impl Upload {
     }
 
     /// Whether [`Upload::copy`] may name this snapshot. It needs no right to read.
+    ///
+    /// After a yes the upload keeps the snapshot, even if someone forgets it. A long upload should
+    /// ask again now and then, since the answer turns to no once the snapshot is found damaged.
     pub async fn can_copy_from(&mut self, source: SnapshotId) -> Result<bool> {
-        match self.wire.call(request::Kind::Probe(source.to_wire())).await? {
+        self.ask(request::Kind::Probe(source.to_wire())).await
+    }
+
+    /// Like [`Upload::can_copy_from`], but the daemon first reads the snapshot's list of chunks. That
+    /// is worth its time where the data could not be sent again if a copy failed, as with a pipe.
+    pub async fn verify_source(&mut self, source: SnapshotId) -> Result<bool> {
+        self.ask(request::Kind::Verify(source.to_wire())).await
+    }
+
+    async fn ask(&mut self, question: request::Kind) -> Result<bool> {
+        match self.wire.call(question).await? {
             reply::Kind::Exists(exists) => Ok(exists),
             _ => Err(Error::unexpected_reply()),
         }
