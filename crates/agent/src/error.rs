@@ -38,7 +38,7 @@ pub enum Error {
     CommandFailed(ExitStatus),
     /// The backup could not go on copying from an earlier snapshot, and cannot read its input again.
     #[error(
-        "an earlier snapshot that this backup drew on is damaged or was forgotten, so no snapshot was made: run it again"
+        "an earlier snapshot that this backup drew on is damaged, so no snapshot was made: run it again"
     )]
     SourceLost,
     /// None of the sources could be read. Holds the first problem, if there was one.

@@ -115,6 +115,12 @@ impl Snapshot {
         }
     }
 
+    /// Whether a repair has found it by its data alone, after the log had lost its description. It
+    /// is then listed as a stream, even if it is a tree.
+    pub fn is_recovered(&self) -> bool {
+        self.tags.iter().any(|tag| tag == sealstore_proto::limits::RECOVERED_TAG)
+    }
+
     pub(crate) fn from_wire(wire: v1::Snapshot) -> Result<Self> {
         let malformed = || Error::protocol("a malformed snapshot record");
         Ok(Self {

@@ -150,7 +150,14 @@ impl Daemon {
         core.last_room = host.store.last_room();
         let shared = Shared::new(core, &settings, audit, verifier)?;
         let location = Arc::new(location.resolved());
-        Ok(Self { shared, host, location, mode, is_stalled: Arc::default(), mending: Arc::default() })
+        Ok(Self {
+            shared,
+            host,
+            location,
+            mode,
+            is_stalled: Arc::default(),
+            mending: Arc::default(),
+        })
     }
 
     /// Where the store is. A folder's path is absolute.

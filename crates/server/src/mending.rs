@@ -64,7 +64,8 @@ impl Daemon {
         self.mending.has_embedded_backups.fetch_or(rpc == Rpc::Upload, Ordering::Relaxed);
         if matches!(rpc, Rpc::Upload | Rpc::List | Rpc::Manage)
             && self.may_mend()
-            && self.on_store("look for damage", Store::look_for_damage).await == Some(Wanted::Repair)
+            && self.on_store("look for damage", Store::look_for_damage).await
+                == Some(Wanted::Repair)
         {
             self.mend(Wanted::Repair).await.ok();
         }
@@ -103,7 +104,9 @@ impl Daemon {
             (Wanted::Repair, count) => tracing::error!(
                 "the store has lost data; snapshots marked as damaged: {count}; new backups do not build on it, and heal what they can"
             ),
-            (_, count) => tracing::info!("looked for lost chunks; snapshots still damaged: {count}"),
+            (_, count) => {
+                tracing::info!("looked for lost chunks; snapshots still damaged: {count}")
+            }
         }
         Ok(())
     }

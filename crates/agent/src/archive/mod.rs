@@ -9,6 +9,7 @@ mod gap;
 mod losses;
 mod nodes;
 mod positions;
+mod recovered;
 
 use std::ops::Range;
 use std::path::Path;
@@ -68,8 +69,9 @@ impl Archive {
             }
         };
         backoff.reset();
-        let snapshot = download.snapshot().clone();
+        let mut snapshot = download.snapshot().clone();
         let mut fetcher = Fetcher::new(client.clone(), download, backoff);
+        recovered::find_manifest(&mut snapshot, &mut fetcher).await?;
         let nodes = if snapshot.manifest_size == 0 {
             Nodes::single(stream_entry(&snapshot))
         } else {

@@ -5,6 +5,7 @@
 
 mod files;
 mod group;
+mod lenders;
 mod outbox;
 pub(crate) mod packer;
 mod reading;
@@ -27,13 +28,16 @@ use crate::event::Observer;
 use crate::retry::Backoff;
 use crate::{Error, Event, Patterns, Report, Result, Retry, tarball};
 use packer::{Packed, Packer};
-use session::Session;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) use session::pack_in_memory;
+use session::{Reading, Session};
 use source::Input;
 pub use source::Source;
 use walker::WalkOptions;
 use watch::Before;
+
+/// These do not count as retries, since nothing is wrong with the daemon.
+const ATTEMPTS_AFTER_DAMAGE: u32 = 4;
 
 /// The settings of a backup.
 #[derive(Clone, Debug)]
@@ -162,7 +166,7 @@ impl Backup {
         match source.0 {
             Input::Paths(paths) => self.run_paths(client, &paths, backoff).await,
             Input::Stream(reader) => {
-                let session = self.open(client, backoff).await?;
+                let session = self.open(client, Reading::Once, backoff).await?;
                 let produce =
                     move |packer: &mut Packer| stream::append(reader, allow_empty, packer);
                 session.save(produce, async { Ok(()) }, backoff).await
@@ -172,10 +176,13 @@ impl Backup {
                 let produce = move |packer: &mut Packer| {
                     tarball::import(reader, &excluder, allow_empty, packer)
                 };
-                self.open(client, backoff).await?.save(produce, async { Ok(()) }, backoff).await
+                self.open(client, Reading::Once, backoff)
+                    .await?
+                    .save(produce, async { Ok(()) }, backoff)
+                    .await
             }
             Input::Command(command) => {
-                let session = self.open(client, backoff).await?;
+                let session = self.open(client, Reading::Once, backoff).await?;
                 let (mut child, output) = source::spawn(*command)?;
                 let produce =
                     move |packer: &mut Packer| stream::append(output, allow_empty, packer);
@@ -209,12 +216,14 @@ impl Backup {
         paths: &[PathBuf],
         backoff: &mut Backoff,
     ) -> Result<Saved> {
-        // A repair marks one snapshot after another, so the next that is drawn on may go too.
-        let (forced, mut losses) = (self.clone().force(true), 0);
+        // Damage comes to light bit by bit, so the next snapshot that is drawn on may have some too.
+        let (forced, mut losses, mut conflicts) = (self.clone().force(true), 0, 0);
         loop {
             let (paths, mut options) = (paths.to_vec(), self.walk.clone());
             options.cache = self.cache(client).map(|folder| folder.path().to_owned());
-            let mut session = if losses < 2 { self } else { &forced }.open(client, backoff).await?;
+            let mut session = if losses < 2 { self } else { &forced }
+                .open(client, Reading::Repeatable, backoff)
+                .await?;
             let attempt = async {
                 let before = match options.allow_empty {
                     true => Before::default(),
@@ -229,15 +238,26 @@ impl Backup {
             };
             match attempt.await {
                 Err(Error::SourceLost) => losses += 1,
+                // The store has found damage meanwhile, which the next attempt will avoid.
+                Err(Error::Client(sealstore_client::Error::Conflict))
+                    if conflicts < ATTEMPTS_AFTER_DAMAGE =>
+                {
+                    conflicts += 1
+                }
                 Err(error) => backoff.wait(error).await?,
                 saved => return saved,
             }
         }
     }
 
-    async fn open(&self, client: &Client, backoff: &mut Backoff) -> Result<Session<'_>> {
+    async fn open(
+        &self,
+        client: &Client,
+        reading: Reading,
+        backoff: &mut Backoff,
+    ) -> Result<Session<'_>> {
         loop {
-            match Session::open(self, client).await {
+            match Session::open(self, client, reading).await {
                 Err(error) => backoff.wait(error).await?,
                 session => return session,
             }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use sealstore_client::SnapshotId;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::cache::Seal;
 use crate::{Error, Result};
@@ -23,6 +23,8 @@ pub(super) enum Step {
     Chunk(Range<usize>),
     Copy(SnapshotId, Range<u64>),
     Checkpoint(Box<Seal>),
+    /// Asks whether a snapshot may still be copied from.
+    Probe(SnapshotId, oneshot::Sender<bool>),
 }
 
 pub(super) struct Outbox {
@@ -58,6 +60,14 @@ impl Outbox {
     pub(super) fn checkpoint(&mut self, seal: Seal) -> Result<()> {
         self.push(Step::Checkpoint(Box::new(seal)))?;
         self.flush()
+    }
+
+    /// Waits until the daemon has taken all that came before, and has answered.
+    pub(super) fn can_copy_from(&mut self, snapshot: SnapshotId) -> Result<bool> {
+        let (sender, answer) = oneshot::channel();
+        self.push(Step::Probe(snapshot, sender))?;
+        self.flush()?;
+        answer.blocking_recv().map_err(|_| Error::WorkerLost)
     }
 
     /// Waits for room. It fails once the backup has been given up, which ends the thread.

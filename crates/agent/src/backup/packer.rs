@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use sealstore_chunking::Chunker;
 
+use super::lenders::Lenders;
 use super::outbox::Outbox;
-use crate::cache::{Candidate, Earlier, Folder, Journal, Key, Record, Role, Seal, key_of};
+use crate::cache::{Candidate, Folder, Journal, Key, Record, Role, Seal, key_of};
 use crate::entry::Digest;
 use crate::event::Reporter;
 use crate::{Entry, ProblemKind, Report, Result};
@@ -28,7 +29,7 @@ pub(crate) struct Packer {
     outbox: Outbox,
     chunker: Chunker,
     buffer: Vec<u8>,
-    earlier: Vec<Earlier>,
+    lenders: Lenders,
     journal: Option<Journal>,
     /// The snapshot's length so far.
     position: u64,
@@ -80,7 +81,7 @@ impl Packer {
             outbox,
             chunker: Chunker::default(),
             buffer: vec![0; READ_BYTES],
-            earlier: Vec::new(),
+            lenders: Lenders::new([]),
             journal: None,
             position: 0,
             records: 0,
@@ -92,7 +93,7 @@ impl Packer {
     }
 
     pub(super) fn use_cache(&mut self, folder: &Folder, sources: Vec<Candidate>) {
-        self.earlier = sources.into_iter().filter_map(Candidate::load).collect();
+        self.lenders = Lenders::new(sources.into_iter().filter_map(Candidate::load));
         match folder.start_journal() {
             Ok(journal) => self.journal = Some(journal),
             Err(cause) => {
@@ -114,7 +115,10 @@ impl Packer {
         let mut buffer = std::mem::take(&mut self.buffer);
         let (offset, mut keys, mut filled) = (self.position, blake3::Hasher::new(), 0);
         let failure = loop {
-            let at_end = match reader.read(&mut buffer[filled..]) {
+            let start = Instant::now();
+            let read = reader.read(&mut buffer[filled..]);
+            self.lenders.note_wait(start);
+            let at_end = match read {
                 Ok(len) => {
                     filled += len;
                     len == 0
@@ -173,17 +177,18 @@ impl Packer {
     }
 
     pub(crate) fn knows(&mut self, identity: Key) -> bool {
-        self.find(&identity, Role::Files).is_some()
+        self.lenders.find(&identity, Role::Files).is_some()
     }
 
     /// Appends the content of the files with this identity from an earlier snapshot, if one has it.
     pub(crate) fn reuse(&mut self, identity: Key) -> Result<Option<Vec<Appended>>> {
-        let Some((source, end, files)) = self.find(&identity, Role::Files) else { return Ok(None) };
+        let found = self.lenders.borrow(&identity, Role::Files, &mut self.outbox)?;
+        let Some((source, end, files)) = found else { return Ok(None) };
         let (mark, offset, mut keys) = (self.mark(), self.position, blake3::Hasher::new());
         let (mut members, mut member_offset) = (Vec::new(), offset);
         for number in end.saturating_sub(files.offset)..end {
             // What was copied before a failure stays in the snapshot, unused.
-            let Ok(record) = self.earlier[source].record(number) else { return Ok(None) };
+            let Ok(record) = self.lenders.get(source).record(number) else { return Ok(None) };
             if record.role == Role::Member {
                 let record = Record { offset: member_offset, ..record };
                 self.record(&record);
@@ -246,7 +251,7 @@ impl Packer {
     }
 
     fn chunk(&mut self, chunk: &[u8], key: Key) -> Result<()> {
-        match self.find(&key, Role::Chunk) {
+        match self.lenders.borrow(&key, Role::Chunk, &mut self.outbox)? {
             Some((source, _, record)) => self.copy(source, &record)?,
             None => {
                 self.outbox.chunk(chunk)?;
@@ -260,18 +265,12 @@ impl Packer {
     fn copy(&mut self, source: usize, chunk: &Record) -> Result<()> {
         self.advance(chunk.key, chunk.len);
         let range = chunk.offset..chunk.offset.saturating_add(chunk.len.into());
-        self.outbox.copy(self.earlier[source].snapshot, range)
+        self.outbox.copy(self.lenders.get(source).snapshot, range)
     }
 
     fn advance(&mut self, key: Key, len: u32) {
         self.record(&Record { key, role: Role::Chunk, offset: self.position, len });
         self.position += u64::from(len);
-    }
-
-    fn find(&mut self, key: &Key, role: Role) -> Option<(usize, u64, Record)> {
-        self.earlier.iter_mut().enumerate().find_map(|(source, earlier)| {
-            earlier.find(key, role).map(|(number, record)| (source, number, record))
-        })
     }
 
     fn record(&mut self, record: &Record) {

@@ -21,6 +21,13 @@ const QUEUED_BATCHES: usize = 8;
 pub(super) trait Produce: FnOnce(&mut Packer) -> Result<u64> + Send + 'static {}
 impl<F: FnOnce(&mut Packer) -> Result<u64> + Send + 'static> Produce for F {}
 
+/// Whether a source could be read again, if what was copied in its place turned out to be damaged.
+#[derive(Clone, Copy)]
+pub(super) enum Reading {
+    Once,
+    Repeatable,
+}
+
 pub(super) struct Session<'a> {
     backup: &'a Backup,
     pub upload: Upload,
@@ -30,13 +37,21 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub(super) async fn open(backup: &'a Backup, client: &Client) -> Result<Self> {
+    pub(super) async fn open(
+        backup: &'a Backup,
+        client: &Client,
+        reading: Reading,
+    ) -> Result<Self> {
         let mut upload = client.upload().await?;
         let cache = backup.cache(client);
         let mut sources = Vec::new();
         if let Some(cache) = cache.as_ref().filter(|_| !backup.force) {
             for candidate in cache.candidates() {
-                match upload.can_copy_from(candidate.snapshot()).await? {
+                let may_copy = match reading {
+                    Reading::Once => upload.verify_source(candidate.snapshot()).await?,
+                    Reading::Repeatable => upload.can_copy_from(candidate.snapshot()).await?,
+                };
+                match may_copy {
                     true => sources.push(candidate),
                     false => cache.discard(&[candidate.snapshot()]),
                 }
@@ -142,6 +157,11 @@ async fn send(upload: &mut Upload, batch: Batch, backoff: &mut Backoff) -> Resul
         match step {
             Step::Chunk(range) => upload.chunk(&batch.bytes[range]).await?,
             Step::Copy(snapshot, range) => upload.copy(snapshot, range).await?,
+            Step::Probe(snapshot, answer) => {
+                upload.flush().await?;
+                // The thread is gone only if the backup has failed, which shows elsewhere.
+                answer.send(upload.can_copy_from(snapshot).await?).ok();
+            }
             Step::Checkpoint(seal) => {
                 if seal.apply(upload.checkpoint().await?, false).is_ok() {
                     backoff.reset();

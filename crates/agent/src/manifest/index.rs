@@ -86,6 +86,21 @@ impl NodeRef {
         })
     }
 
+    /// Where the manifest starts whose root this is, going by the root's `bytes` alone.
+    pub(crate) fn manifest_start(&self, bytes: &[u8]) -> Result<u64> {
+        let mut node = Take::new(bytes);
+        require(node.array()? == [self.level])?;
+        let (mut start, mut first) = (self.range.start, TreePath::default());
+        while self.level > 0 && !node.is_empty() {
+            first = node.path(&first)?;
+            let (_entries, own, below): (u64, u64, u64) =
+                (node.number()?, node.number()?, node.number()?);
+            node.step(0)?;
+            start = start.checked_sub(own.saturating_add(below)).ok_or(Error::Malformed)?;
+        }
+        Ok(start)
+    }
+
     /// Decodes the node's bytes. Whatever they are, the entries of all the nodes that decode are
     /// in strictly ascending order and point within the content.
     pub(crate) fn decode(&self, bytes: &[u8], content_len: u64) -> Result<Node> {

@@ -54,6 +54,7 @@ fn doubts((report, found): &Checked) -> BTreeSet<Option<String>> {
         object.state == ObjectState::Missing
             || !["container", "stripe"].iter().any(|kind| object.name.starts_with(kind))
     });
-    let log = matches!(report, Err(Error::Damaged | Error::LogDamaged | Error::Conflict)).then_some(None);
+    let log =
+        matches!(report, Err(Error::Damaged | Error::LogDamaged | Error::Conflict)).then_some(None);
     doubtful.map(|object| Some(object.name.clone())).chain(log).collect()
 }

@@ -89,7 +89,8 @@ impl Log {
             };
             lost += u64::from(!is_applied);
         }
-        let is_current = last >= anchor.sequence && state.header_serial <= keys.header.body().serial;
+        let is_current =
+            last >= anchor.sequence && state.header_serial <= keys.header.body().serial;
         require(lost > 0 && is_current, ErrorCode::Damaged)?;
         state.skip_to(last);
         state.base = state.base.max(base);
@@ -125,7 +126,8 @@ impl Log {
         let generations = state.containers.len().max(found.containers.len());
         state.containers.resize(generations, 0);
         for (place, count) in state.containers.iter_mut().enumerate() {
-            let [claimed, found] = [claimed, found].map(|it| *it.containers.get(place).unwrap_or(&0));
+            let [claimed, found] =
+                [claimed, found].map(|it| *it.containers.get(place).unwrap_or(&0));
             *count = count.saturating_add(found).saturating_sub(claimed);
         }
     }
@@ -170,7 +172,8 @@ impl Store {
     pub(crate) fn remains_of_shelf(&self, tenant: TenantId) -> Result<Remains> {
         let (keys, head) = (self.keys(), self.log.shelf(tenant));
         // A lost entry may have taken the head back, but only if it came after the last checkpoint.
-        let is_head_proven = !matches!(self.log.condition(), Condition::Rebuilding { unproven: 1.. });
+        let is_head_proven =
+            !matches!(self.log.condition(), Condition::Rebuilding { unproven: 1.. });
         let end = if is_head_proven { head.records } else { u64::MAX };
         let open = |sealed: &Bytes| {
             let record = keys.open_token(Token::CatalogRecord, sealed).ok()?;

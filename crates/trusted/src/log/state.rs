@@ -12,7 +12,8 @@ use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::{
     internal::{
-        Checkpoint, Clock, ContainerName, LogEntry, LossChange, Losses, ObjectKind, SavedEpoch, ShelfChange, ShelfHead,
+        Checkpoint, Clock, ContainerName, LogEntry, LossChange, Losses, ObjectKind, SavedEpoch,
+        ShelfChange, ShelfHead,
     },
     v1::{Signed, StoreTotals, UpkeepRun},
 };
@@ -119,9 +120,14 @@ impl State {
         self.skip_to(previous.sequence);
         for Position { sequence, digest } in [previous, skipped] {
             let known = self.digests.get_mut((sequence.count_ones() as usize).wrapping_sub(1));
-            known.filter(|it| **it == UNKNOWN_DIGEST.into()).into_iter().for_each(|it| *it = digest);
+            known
+                .filter(|it| **it == UNKNOWN_DIGEST.into())
+                .into_iter()
+                .for_each(|it| *it = digest);
         }
-        if let Some(summary) = entry.body.summary.clone().filter(|_| self.is_vouched_for(keys, entry)) {
+        if let Some(summary) =
+            entry.body.summary.clone().filter(|_| self.is_vouched_for(keys, entry))
+        {
             *self = Self::from_checkpoint(keys, self.anchor, previous.sequence, summary)?;
         }
         self.apply_with(keys, entry, true)
@@ -312,12 +318,7 @@ impl State {
         }
     }
 
-    fn read_checkpoint(
-        host: &Host,
-        keys: &Keys,
-        anchor: Position,
-        id: ObjectId,
-    ) -> Result<Self> {
+    fn read_checkpoint(host: &Host, keys: &Keys, anchor: Position, id: ObjectId) -> Result<Self> {
         let part = host.read_whole(ObjectKind::Checkpoint, id)?;
         // Nothing else vouches for a checkpoint, so an older key is not enough.
         require(part.key_generation == keys.newest().0, ErrorCode::Damaged)?;

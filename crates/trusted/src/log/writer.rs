@@ -7,8 +7,8 @@ use bytes::Bytes;
 use prost::Message;
 use sealstore_proto::{
     internal::{
-        ContainerName, LogEntry, LossChange, ObjectKind, Placement, Restatement, SavedEpoch, ShelfChange,
-        VolumeChange,
+        ContainerName, LogEntry, LossChange, ObjectKind, Placement, Restatement, SavedEpoch,
+        ShelfChange, VolumeChange,
     },
     v1::{Signed, StoreTotals, UpkeepRun},
 };

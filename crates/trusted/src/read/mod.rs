@@ -152,7 +152,8 @@ impl<'a> Reader<'a> {
     /// Makes a container a suspect if a chunk could not be read from it. That is no news if the
     /// chunk has moved meanwhile, or is known to be lost.
     fn blame(self, id: ChunkId, container: ObjectId, error: ErrorCode) {
-        if error == ErrorCode::Damaged && self.home(id) == Ok(Some(Home { container, is_lost: false }))
+        if error == ErrorCode::Damaged
+            && self.home(id) == Ok(Some(Home { container, is_lost: false }))
         {
             self.store.suspect_container(container);
         }

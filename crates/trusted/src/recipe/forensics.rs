@@ -28,7 +28,9 @@ pub(crate) fn link_to(reader: Reader<'_>, record: &Record) -> Result<Link> {
     let mut node = decode_either(&reader.verified(record)?)?;
     let length = match &node {
         Node::Leaf { lengths, .. } => lengths.iter().copied().try_fold(0, u64::checked_add),
-        Node::Inner { children } => children.iter().map(|it| it.length).try_fold(0, u64::checked_add),
+        Node::Inner { children } => {
+            children.iter().map(|it| it.length).try_fold(0, u64::checked_add)
+        }
     };
     let (id, fingerprint) = (record.row.id, record.row.fingerprint);
     for level in 0..=MAX_LEVEL {
@@ -67,7 +69,8 @@ impl Renumbering {
                 for (&run, &length) in runs.iter().zip(&*lengths) {
                     joined.extend((run.count == 0).then_some((run, length)));
                     for record in reader.records(&[run])? {
-                        let (id, length) = (renumbered(record.row.id), u64::from(record.row.length));
+                        let (id, length) =
+                            (renumbered(record.row.id), u64::from(record.row.length));
                         match joined.last_mut() {
                             Some((last, bytes)) if last.count > 0 && last.end() == id => {
                                 (last.count, *bytes) = (last.count + 1, *bytes + length)

@@ -15,7 +15,9 @@ use super::{
     pace::{Pace, READ_EFFORT},
 };
 use crate::{
-    Result, container::Encoding, custody,
+    Result,
+    container::Encoding,
+    custody,
     host::object_name,
     ids::ObjectId,
     keys::sealing,
@@ -223,7 +225,10 @@ impl Keeper {
     }
 
     /// Flags all chunks of these containers as unreadable.
-    pub(super) async fn give_up_contents(&mut self, containers: &mut HashSet<ObjectId>) -> Result<()> {
+    pub(super) async fn give_up_contents(
+        &mut self,
+        containers: &mut HashSet<ObjectId>,
+    ) -> Result<()> {
         for page in (0..self.ledger.pages()).filter(|_| !containers.is_empty()) {
             for id in self.ledger.chunks(page, |_, home| containers.contains(&home.container))? {
                 self.ledger.set(id, Flag::Unreadable)?;

@@ -143,7 +143,8 @@ impl Upkeep {
             Some(run) => run,
             None => {
                 let pace = Pace::new(false, now).quiet();
-                let (outbox, work) = (pace.outbox.clone(), Box::pin(mend::mend(store.clone(), pace)));
+                let (outbox, work) =
+                    (pace.outbox.clone(), Box::pin(mend::mend(store.clone(), pace)));
                 let mut run = self.exclusive(store, outbox, work)?;
                 run.is_mending = true;
                 run

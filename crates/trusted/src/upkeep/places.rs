@@ -79,7 +79,9 @@ impl Keeper {
             let (known, right) = (self.ledger.places(segment)?, cached.remove(&segment));
             let right: Arc<Places> = right.unwrap_or_default();
             let mut moves = BTreeMap::<_, Vec<_>>::new();
-            for ordinal in (0..known.span().max(right.span())).filter(|&at| known.of(at) != right.of(at)) {
+            for ordinal in
+                (0..known.span().max(right.span())).filter(|&at| known.of(at) != right.of(at))
+            {
                 moves.entry(right.of(ordinal)).or_default().push(ChunkId { segment, ordinal });
             }
             for (home, ids) in moves {
@@ -105,7 +107,9 @@ impl Keeper {
                 let Some(table) = unless_damaged(self.reader().table(id))? else { continue };
                 for record in table.records() {
                     let present = unless_damaged(self.reader().record(record.row.id))?;
-                    if !self.has_chain(present)? && self.has_chain(Some(Arc::new(record.clone())))? {
+                    if !self.has_chain(present)?
+                        && self.has_chain(Some(Arc::new(record.clone())))?
+                    {
                         let name = record.frame.place().map(|it| name_of(id, it.generation));
                         self.place(directory::placement(name, vec![record.row.id]))?;
                         has_placed = true;
@@ -123,7 +127,9 @@ impl Keeper {
             for (id, _) in containers {
                 let Some(table) = unless_damaged(self.reader().table(id))? else { continue };
                 for record in table.records().iter().filter(|it| it.row.encoding.base().is_some()) {
-                    if self.is_in_force(id, record)? && !self.has_chain(Some(Arc::new(record.clone())))? {
+                    if self.is_in_force(id, record)?
+                        && !self.has_chain(Some(Arc::new(record.clone())))?
+                    {
                         self.ledger.set(record.row.id, Flag::Unreadable)?;
                     }
                 }
@@ -147,7 +153,9 @@ impl Keeper {
             for (id, container) in containers {
                 let placed = (container.sound + container.lost) as usize;
                 match unless_damaged(self.reader().table(id))? {
-                    Some(table) if table.records().len() > placed => { self.ledger.change(id, |container| container.has_waste = true)?; }
+                    Some(table) if table.records().len() > placed => {
+                        self.ledger.change(id, |container| container.has_waste = true)?;
+                    }
                     Some(_) => {}
                     None if placed == 0 => self.ledger.retire(id)?,
                     None => _ = tableless.insert(id),
@@ -159,12 +167,14 @@ impl Keeper {
         self.give_up_contents(&mut tableless).await?;
         for page in 0..self.ledger.pages() {
             // A lost entry has dropped them, since one that is left has retired their container.
-            let is_retired = |_, home: Home| matches!(self.ledger.container(home.container), Ok(None));
+            let is_retired =
+                |_, home: Home| matches!(self.ledger.container(home.container), Ok(None));
             self.place(directory::placement(None, self.ledger.chunks(page, is_retired)?))?;
             self.pace.spend(READ_EFFORT / 8).await;
         }
         let mut page = 0;
-        while let Some(lost) = self.as_lost(&mut page, |mark, _| mark.has(Flag::Unreadable)).await? {
+        while let Some(lost) = self.as_lost(&mut page, |mark, _| mark.has(Flag::Unreadable)).await?
+        {
             lost.into_iter().try_for_each(|placement| self.place(placement))?;
         }
         Ok(())

@@ -7,7 +7,10 @@ use alloc::{collections::BTreeMap, format, string::String, sync::Arc, vec::Vec};
 use core::iter;
 
 use sealstore_authority::policy::LOCAL_TENANT_ID;
-use sealstore_proto::{internal::{LossChange, ShelfChange}, v1::UpkeepStage};
+use sealstore_proto::{
+    internal::{LossChange, ShelfChange},
+    v1::UpkeepStage,
+};
 
 use super::{
     keeper::{Keeper, Purpose},
@@ -106,10 +109,13 @@ impl Keeper {
                 None => !keys.is_outlived(entry.generation),
             });
             if let Some(entry) = entry.as_ref().filter(|_| proven.is_some()) {
-                linked.extend([entry.previous()?, entry.skipped()?].map(|it| (it.sequence, it.digest)));
+                linked.extend(
+                    [entry.previous()?, entry.skipped()?].map(|it| (it.sequence, it.digest)),
+                );
             }
             // An entry of another history in the trail would hide a rollback from its clients.
-            let on_trust = entry.as_ref().filter(|_| self.pace.is_for_owner).map(|it| it.position.digest);
+            let on_trust =
+                entry.as_ref().filter(|_| self.pace.is_for_owner).map(|it| it.position.digest);
             let digest = proven.or(on_trust).unwrap_or(UNKNOWN_DIGEST.into());
             prints.extend(Position { sequence, digest }.print().iter().rev());
             is_usable.push(entry.is_some());
@@ -179,11 +185,16 @@ impl Keeper {
     async fn restate_remains(&mut self, mut added: BTreeMap<TenantId, Vec<Shelved>>) -> Result<()> {
         self.pace.begin(UpkeepStage::ShorteningLog, self.totals.containers).await;
         let base = self.begin_restating()?;
-        let (policy, has_heir) = (self.store.log.policy(), self.store.tenant_for_strays().is_some());
+        let (policy, has_heir) =
+            (self.store.log.policy(), self.store.tenant_for_strays().is_some());
         // The heir's id is the least, so it has the strays before their own shelves are emptied.
         for tenant in self.store.log.tenants()? {
             let is_emptied = has_heir && policy.tenant(&tenant.0).is_none();
-            self.restate_what_is_left(tenant, added.remove(&tenant).unwrap_or_default(), is_emptied)?;
+            self.restate_what_is_left(
+                tenant,
+                added.remove(&tenant).unwrap_or_default(),
+                is_emptied,
+            )?;
             self.pace.spend(4 * READ_EFFORT).await;
         }
         self.end_restating(base).await
@@ -205,7 +216,8 @@ impl Keeper {
             require(remains.is_whole || self.pace.is_for_owner, ErrorCode::StaleCatalog)?;
             let kept = remains.snapshots.iter().rev().filter(|_| !is_emptied);
             let restart = ShelfChange { restarts: true, ..Default::default() };
-            let records = iter::once(restart).chain(added.iter().chain(kept).map(Shelved::restated));
+            let records =
+                iter::once(restart).chain(added.iter().chain(kept).map(Shelved::restated));
             let shelf = Some((tenant, records.collect()));
             match writer.append(Change { shelf, ..Default::default() }) {
                 Err(ErrorCode::Conflict) => {}

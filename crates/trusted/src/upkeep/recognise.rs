@@ -9,12 +9,7 @@ use alloc::{collections::BTreeMap, vec::Vec};
 use bytes::Bytes;
 use sealstore_proto::internal::ShelfHead;
 
-use super::{
-    keeper::Keeper,
-    ledger::Flag,
-    pace::READ_EFFORT,
-    walk::Snapshots,
-};
+use super::{keeper::Keeper, ledger::Flag, pace::READ_EFFORT, walk::Snapshots};
 use crate::{
     ErrorCode, Result,
     container::{Encoding, Row},
@@ -46,7 +41,8 @@ impl Keeper {
         // Each tenant by itself, so that this shows the host no likeness between two.
         for shelf in shelves {
             let mut wanted = Wanted::default();
-            self.walk(&shelf, true, |keeper, link, node| keeper.want(&mut wanted, link, node)).await?;
+            self.walk(&shelf, true, |keeper, link, node| keeper.want(&mut wanted, link, node))
+                .await?;
             if wanted.count > 0 {
                 self.walk(&shelf, false, |keeper, link, node| {
                     let Some(node) = node else { return Ok(()) };
@@ -92,7 +88,9 @@ impl Keeper {
 
     /// Whether a chunk is lost, and no table says what it was.
     fn is_nameless(&self, id: ChunkId) -> Result<bool> {
-        let Some(home) = self.ledger.home(id)?.filter(|home| home.is_lost) else { return Ok(false) };
+        let Some(home) = self.ledger.home(id)?.filter(|home| home.is_lost) else {
+            return Ok(false);
+        };
         let container = self.ledger.container(home.container)?;
         Ok(container.is_some_and(|it| it.is_tableless) && self.rewriter.record(id).is_none())
     }
@@ -143,14 +141,20 @@ impl Keeper {
         let mut brought = Vec::new();
         self.list_brought(later, since, &mut brought)?;
         let places = self.ledger.places(lost.id.segment)?;
-        let is_there = |&ordinal: &u32| places.of(ordinal).is_some_and(|it| it.container == container);
-        let old = (0..=lost.id.ordinal).rev().filter(is_there).map(|ordinal| ChunkId { ordinal, ..lost.id });
+        let is_there =
+            |&ordinal: &u32| places.of(ordinal).is_some_and(|it| it.container == container);
+        let old = (0..=lost.id.ordinal)
+            .rev()
+            .filter(is_there)
+            .map(|ordinal| ChunkId { ordinal, ..lost.id });
         let pairs = brought.iter().rev().map(|(id, _)| *id).zip(old);
         let mut renumbering = Renumbering { ids: pairs.collect(), ..Default::default() };
         let mut contents = Vec::new();
         for (id, node) in &brought {
             let bytes = node.as_ref().map(|it| renumbering.apply(self.reader(), it)).transpose()?;
-            renumbering.fingerprints.extend(bytes.as_ref().map(|bytes| (*id, Fingerprint::of(bytes))));
+            renumbering
+                .fingerprints
+                .extend(bytes.as_ref().map(|bytes| (*id, Fingerprint::of(bytes))));
             contents.push((*id, bytes));
         }
         // This one fingerprint vouches for every id and every byte beneath it.

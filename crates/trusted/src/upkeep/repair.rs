@@ -35,7 +35,11 @@ impl Keeper {
     /// Deals with the suspects, and dismisses them. The caller has dealt with what `examined` says
     /// of records and of everything. The inner error is a lack of room, which leaves all damage
     /// recorded.
-    pub(super) async fn repair(&mut self, examined: &Suspicion, asker: Asker) -> Result<Result<()>> {
+    pub(super) async fn repair(
+        &mut self,
+        examined: &Suspicion,
+        asker: Asker,
+    ) -> Result<Result<()>> {
         let mut done = Suspicion { containers: Default::default(), healable: false, ..*examined };
         let mut has_news = examined.has_damage();
         for _ in 0..MAX_ROUNDS {

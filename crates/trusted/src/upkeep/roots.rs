@@ -52,7 +52,8 @@ impl Keeper {
         while let Some(containers) = self.ledger.containers(&mut scan, |each| each.sound > 0)? {
             for (id, _) in containers {
                 let table = self.reader().table(id)?;
-                for record in table.records().iter().filter(|it| it.row.encoding == Encoding::Node) {
+                for record in table.records().iter().filter(|it| it.row.encoding == Encoding::Node)
+                {
                     let node = unless_damaged(self.reader().verified(record))?;
                     for child in node.iter().flat_map(|node| recipe::children_of(node)) {
                         self.ledger.with(child, |mark| mark.set(Flag::Marked))?;
@@ -78,7 +79,10 @@ impl Keeper {
         let snapshot = v1::Snapshot {
             id: id.into(),
             // Each has a name of its own, so that no rule of retention forgets one for another.
-            name: format!("{RECOVERED_TAG}-{}", id.0.iter().take(5).map(letters).collect::<String>()),
+            name: format!(
+                "{RECOVERED_TAG}-{}",
+                id.0.iter().take(5).map(letters).collect::<String>()
+            ),
             tags: vec![RECOVERED_TAG.into()],
             time: self.pace.now,
             length: root.length,

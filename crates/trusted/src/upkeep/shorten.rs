@@ -9,7 +9,11 @@ use sealstore_proto::{
     v1::UpkeepStage,
 };
 
-use super::{keeper::{Keeper, Purpose}, ledger::Scan, pace::READ_EFFORT};
+use super::{
+    keeper::{Keeper, Purpose},
+    ledger::Scan,
+    pace::READ_EFFORT,
+};
 use crate::{
     ErrorCode, Result, directory,
     host::object_name,
@@ -200,8 +204,10 @@ impl Keeper {
 
     fn restate_trail(&mut self, base: u64) -> Result<Vec<Position>> {
         let (mut prints, mut pages) = (Vec::new(), Vec::new());
-        let (mut left, is_rebuild) =
-            (self.past.base.saturating_sub(1) as usize * PRINT_BYTES, self.purpose == Purpose::Rebuild);
+        let (mut left, is_rebuild) = (
+            self.past.base.saturating_sub(1) as usize * PRINT_BYTES,
+            self.purpose == Purpose::Rebuild,
+        );
         let mut trail = self.store.trail().into_iter();
         let earlier = iter::from_fn(|| {
             let length = Some(left.min(TRAIL_PAGE_BYTES)).filter(|&length| length > 0)?;

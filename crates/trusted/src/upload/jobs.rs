@@ -40,7 +40,10 @@ pub(super) enum Task {
     Offer(v1::Signed),
     Copy(SnapshotId, VecDeque<Range<u64>>),
     Zeros(u64),
-    Probe { id: Bytes, is_thorough: bool },
+    Probe {
+        id: Bytes,
+        is_thorough: bool,
+    },
     GetBaseline(String),
     Commit(v1::Commit),
     CommitVolume(v1::CommitVolume),
@@ -72,7 +75,11 @@ pub(super) enum JobKind {
 
 pub(super) enum DoneKind {
     Prepared(Vec<(Ticket, Task)>),
-    Reduced { reducer: Box<Reducer>, output: Packed, outcome: Outcome },
+    Reduced {
+        reducer: Box<Reducer>,
+        output: Packed,
+        outcome: Outcome,
+    },
     Compressed,
     Written(SegmentId, Written),
     Published {
@@ -288,4 +295,3 @@ fn next_version(
     let root = reducer.root(store)?.ok_or(ErrorCode::BadRequest)?.encode().into();
     Ok(StoredSnapshot { snapshot: Some(snapshot), root, ..Default::default() })
 }
-

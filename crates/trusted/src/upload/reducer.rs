@@ -215,7 +215,11 @@ impl Reducer {
 
     /// Goes some way through the recipe beneath `root`. At its end, it returns the damage that the
     /// recipe is clear of, or `Some(None)` if part of it is lost.
-    pub(super) fn vet(&mut self, store: &Store, root: Option<Link>) -> Result<Option<Option<Known>>> {
+    pub(super) fn vet(
+        &mut self,
+        store: &Store,
+        root: Option<Link>,
+    ) -> Result<Option<Option<Known>>> {
         let mut vet = self.vet.take().unwrap_or_else(|| Box::new(Vet::new(store, root)));
         let verdict = vet.step(store)?.map(|is_whole| is_whole.then_some(vet.known));
         self.vet = verdict.is_none().then_some(vet);

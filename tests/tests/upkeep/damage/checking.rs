@@ -9,7 +9,6 @@ use sealstore_client::{Error, Grant, Right};
 use sealstore_containers::{CatalogUpdate, SegmentId, SegmentRecord, Store};
 use sealstore_proto::internal::{ObjectKind, host_request::Call};
 use sealstore_tests::{
-    Site,
     boundary::Tap,
     data::{MIB, random},
     restored,
@@ -18,12 +17,12 @@ use sealstore_tests::{
 use super::{
     super::{assert_restores, history},
     assert_check_is_exact, assert_clean, check, destroy, largest_container, lost_ranges, restart,
-    start,
+    start, still_site,
 };
 
 #[tokio::test]
 async fn each_container_is_read_once_or_only_a_share_of_them() {
-    let (site, tap) = (Site::default(), Tap::deaf());
+    let (site, tap) = (still_site(), Tap::deaf());
     let running = site.start_with(tap.install(site.options())).await;
     let client = running.owner().await.client().await.unwrap();
     history(&client, 4, MIB, 5_000).await;
@@ -61,7 +60,7 @@ async fn each_container_is_read_once_or_only_a_share_of_them() {
 
 #[tokio::test]
 async fn damage_is_named_exactly_and_a_restore_goes_on_past_it() {
-    let site = Site::default();
+    let site = still_site();
     let (running, client) = start(&site).await;
     let all = history(&client, 3, 4 * MIB, 200_000).await;
     assert_restores(&client, &all).await;
@@ -85,7 +84,7 @@ async fn damage_is_named_exactly_and_a_restore_goes_on_past_it() {
 
 #[tokio::test]
 async fn a_lost_container_takes_only_its_own_chunks_with_it() {
-    let site = Site::default();
+    let site = still_site();
     let (running, client) = start(&site).await;
     let (first, second) = (random(1, MIB), random(2, 2 * MIB));
     client.backup("first", &first[..]).await.unwrap();
@@ -103,7 +102,7 @@ async fn a_lost_container_takes_only_its_own_chunks_with_it() {
 
 #[tokio::test]
 async fn only_the_owner_and_its_tenant_learn_which_snapshot_is_damaged() {
-    let site = Site::default();
+    let site = still_site();
     let (running, owner) = start(&site).await;
     let (hit, spared) = (running.tenant("hit").await, running.tenant("spared").await);
     let snapshot = hit.backup("big", &random(1, 2 * MIB)[..]).await.unwrap();
@@ -141,7 +140,7 @@ async fn only_the_owner_and_its_tenant_learn_which_snapshot_is_damaged() {
 
 #[tokio::test]
 async fn sealed_keys_that_vanish_while_the_daemon_runs_are_sealed_again() {
-    let site = Site::default();
+    let site = still_site();
     let (running, client) = start(&site).await;
     let is_sealed = |file: &std::path::PathBuf| {
         file.file_name().unwrap().to_str().unwrap().starts_with("sealed")
@@ -157,7 +156,7 @@ async fn sealed_keys_that_vanish_while_the_daemon_runs_are_sealed_again() {
 
 #[tokio::test]
 async fn a_catalog_that_is_wrong_but_looks_current_is_found_and_rebuilt() {
-    let (site, tap) = (Site::default(), Tap::deaf());
+    let (site, tap) = (still_site(), Tap::deaf());
     let running = site.start_with(tap.install(site.options())).await;
     let (sender, segments) = std::sync::mpsc::channel();
     tap.tamper(Some(Box::new(move |call, _| {

@@ -5,7 +5,6 @@ use std::fs;
 use sealstore_client::{Client, Error};
 use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
 use sealstore_tests::{
-    Site,
     boundary::{Tap, edit_reply},
     data::{MIB, random},
     restored,
@@ -13,7 +12,7 @@ use sealstore_tests::{
 
 use super::{
     super::{append, assert_restores, history, ids},
-    assert_check_is_exact, assert_clean, destroy, largest_container, restart, start,
+    assert_check_is_exact, assert_clean, destroy, largest_container, restart, start, still_site,
 };
 
 async fn damaged_count(client: &Client) -> usize {
@@ -22,7 +21,7 @@ async fn damaged_count(client: &Client) -> usize {
 
 #[tokio::test]
 async fn the_next_backup_heals_old_snapshots_for_good() {
-    let site = Site::default();
+    let site = still_site();
     let (running, client) = start(&site).await;
     let all = history(&client, 4, 3 * MIB, 30_000).await;
     // Twice, so that its chunks are among the frequent ones.
@@ -55,7 +54,7 @@ async fn the_next_backup_heals_old_snapshots_for_good() {
 
 #[tokio::test]
 async fn gc_keeps_the_twin_of_a_lost_chunk_without_room_to_heal_or_an_index_to_ask() {
-    let (site, tap) = (Site::default(), Tap::deaf());
+    let (site, tap) = (still_site(), Tap::deaf());
     let running = site.start_with(tap.install(site.options())).await;
     let client = running.owner().await.client().await.unwrap();
     let all = history(&client, 1, 2 * MIB, 30_000).await;
@@ -79,7 +78,7 @@ async fn gc_keeps_the_twin_of_a_lost_chunk_without_room_to_heal_or_an_index_to_a
 
 #[tokio::test]
 async fn what_is_lost_stays_known_through_upkeep_and_rebuilt_indexes() {
-    let site = Site::default();
+    let site = still_site();
     let (running, client) = start(&site).await;
     let all = history(&client, 5, 2 * MIB, 30_000).await;
     destroy(&largest_container(&site), 50..70);
@@ -109,7 +108,7 @@ async fn what_is_lost_stays_known_through_upkeep_and_rebuilt_indexes() {
 
 #[tokio::test]
 async fn a_repair_gives_up_nothing_so_a_file_can_be_put_back() {
-    let site = Site::default();
+    let site = still_site();
     let (running, client) = start(&site).await;
     let all = history(&client, 3, MIB, 30_000).await;
     let container = largest_container(&site);
@@ -129,7 +128,7 @@ async fn a_repair_gives_up_nothing_so_a_file_can_be_put_back() {
 
 #[tokio::test]
 async fn forgetting_the_snapshots_of_a_lost_container_leaves_a_clean_store() {
-    let site = Site::default();
+    let site = still_site();
     let (running, client) = start(&site).await;
     let all = history(&client, 3, MIB, 30_000).await;
     fs::remove_file(largest_container(&site)).unwrap();
@@ -148,7 +147,7 @@ async fn forgetting_the_snapshots_of_a_lost_container_leaves_a_clean_store() {
 
 #[tokio::test]
 async fn an_upload_that_may_refer_to_what_a_repair_finds_lost_is_not_acknowledged() {
-    let site = Site::default();
+    let site = still_site();
     let (_running, client) = start(&site).await;
     let data = random(1, 2 * MIB);
     client.backup("data", &data[..]).await.unwrap();

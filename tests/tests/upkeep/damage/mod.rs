@@ -10,6 +10,13 @@ use std::{fs, ops::Range, path::Path};
 use sealstore_client::{CheckReport, Client, Damage, DamagedSnapshot, Piece, Snapshot};
 use sealstore_tests::{Running, Site};
 
+/// A site whose daemon leaves damage as it is, until a client asks for upkeep.
+fn still_site() -> Site {
+    let mut site = Site::default();
+    site.settings.repairs_itself = false;
+    site
+}
+
 /// A daemon, and its owner acting for the local tenant.
 async fn start(site: &Site) -> (Running, Client) {
     let running = site.start().await;

@@ -4,18 +4,15 @@ use std::{env, fs, path::PathBuf};
 
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use sealstore_server::ByteSize;
-use sealstore_tests::{
-    Site,
-    data::{edited, random, text},
-};
+use sealstore_tests::data::{edited, random, text};
 
 use super::{
     super::{assert_restores, ids},
-    assert_check_is_exact, assert_clean, destroy, lost_ranges, restart, start,
+    assert_check_is_exact, assert_clean, destroy, lost_ranges, restart, start, still_site,
 };
 
 async fn run(seed: u64) -> u64 {
-    let (mut site, mut rng) = (Site::default(), StdRng::seed_from_u64(seed));
+    let (mut site, mut rng) = (still_site(), StdRng::seed_from_u64(seed));
     site.settings.frame_size = ByteSize::kib(128);
     site.encryption = (seed % 5 == 4).then(Default::default);
     if seed % 2 == 1 {

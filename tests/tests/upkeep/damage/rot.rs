@@ -8,7 +8,7 @@ use sealstore_tests::{Site, data::random};
 
 use super::{
     super::{History, assert_restores, history, ids},
-    assert_clean, start,
+    assert_clean, start, still_site,
 };
 
 const SECTOR_BYTES: usize = 4096;
@@ -57,7 +57,7 @@ async fn survive(site: &Site, all: &History, file: &Path, damaged: &[u8]) -> boo
 
 #[tokio::test]
 async fn is_harmless_or_found_and_then_repaired() {
-    let (site, mut rng) = (Site::default(), StdRng::seed_from_u64(1));
+    let (site, mut rng) = (still_site(), StdRng::seed_from_u64(1));
     let all = fill(&site).await;
     site.copy("store", &site.path("pristine"));
     let (files, mut counts) = (site.files("store"), [0; 2]);
