@@ -77,6 +77,8 @@ async fn a_serving_daemon_mends_a_bad_sector_in_every_file_by_itself() {
         fs::write(file, bytes).unwrap();
     }
 
+    // Otherwise what the opening has read might be mended before the scrubber counts it.
+    site.settings.repairs_itself = false;
     site.settings.scrub_budget = Some(ByteSize::pib(1));
     let running = site.start().await;
     let counts = async || running.daemon.counters().await.unwrap().scrub;

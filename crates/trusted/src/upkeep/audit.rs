@@ -121,7 +121,7 @@ async fn tell(
             audit.lost.iter().map(|it| v1::Range { offset: it.start, length: it.end - it.start });
         let damaged = DamagedSnapshot {
             tenant: listed.map_or_else(String::new, |listed| listed.name.clone()),
-            snapshot: Some(shelved.snapshot),
+            snapshot: Some(v1::Snapshot { damaged: true, ..shelved.snapshot }),
             lost: lost.collect(),
             has_more: audit.has_more(),
         };

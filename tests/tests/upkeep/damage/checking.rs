@@ -66,13 +66,15 @@ async fn damage_is_named_exactly_and_a_restore_goes_on_past_it() {
     assert_restores(&client, &all).await;
     destroy(&largest_container(&site), 50..60);
 
+    assert!(client.check().share(0.0).await.unwrap().is_clean());
     // The daemon's cache still has it all, and must not hide that the disk does not.
     let (report, named) = check(&client).await;
     assert!(
         report.damaged_objects == 1 && report.lost_chunks > 0 && named.len() == 3,
         "{report:?}"
     );
-    assert!(client.check().share(0.0).await.unwrap().is_clean());
+    // What has been found once is not overlooked again.
+    assert_eq!(client.check().share(0.0).await.unwrap().damaged_snapshots, 3);
 
     let (_running, client) = restart(&site, running).await;
     assert!((1..3 * MIB as u64).contains(&assert_check_is_exact(&client, &all).await));
@@ -125,7 +127,7 @@ async fn only_the_owner_and_its_tenant_learn_which_snapshot_is_damaged() {
     destroy(&largest_container(&site), 40..60);
 
     let ((_, for_owner), (own_report, for_tenant)) = (check(&owner).await, check(&hit).await);
-    assert_eq!((&*for_owner[0].tenant, &for_owner[0].snapshot), ("hit", &snapshot));
+    assert_eq!((&*for_owner[0].tenant, for_owner[0].snapshot.id), ("hit", snapshot.id));
     assert_eq!(for_owner, for_tenant);
     assert_eq!((own_report.checked_snapshots, own_report.checked_objects), (1, 0));
     assert_eq!(check(&spared).await, (before, Vec::new()));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sealstore_client::{Client, Error};
+use sealstore_client::Error;
 use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
 use sealstore_tests::{
     boundary::{Tap, edit_reply},
@@ -12,12 +12,9 @@ use sealstore_tests::{
 
 use super::{
     super::{append, assert_restores, history, ids},
-    assert_check_is_exact, assert_clean, destroy, largest_container, restart, start, still_site,
+    assert_check_is_exact, assert_clean, damaged_count, destroy, largest_container, restart, start,
+    still_site,
 };
-
-async fn damaged_count(client: &Client) -> usize {
-    client.snapshots().await.unwrap().iter().filter(|snapshot| snapshot.damaged).count()
-}
 
 #[tokio::test]
 async fn the_next_backup_heals_old_snapshots_for_good() {
@@ -85,9 +82,8 @@ async fn what_is_lost_stays_known_through_upkeep_and_rebuilt_indexes() {
     // It would have to fold what it cannot read.
     client.forget(&ids(&all[..2])).await.unwrap();
     let (running, client) = restart(&site, running).await;
-    assert!(matches!(client.gc().now(true).await, Err(Error::Damaged)));
+    client.gc().now(true).await.unwrap();
 
-    client.repair().await.unwrap();
     let lost = assert_check_is_exact(&client, &all[2..]).await;
     client.optimize().await.unwrap();
     client.gc().now(true).max_waste_percent(0).await.unwrap();
@@ -114,7 +110,8 @@ async fn a_repair_gives_up_nothing_so_a_file_can_be_put_back() {
     let container = largest_container(&site);
     fs::rename(&container, site.path("elsewhere")).unwrap();
     let (running, client) = restart(&site, running).await;
-    assert!(matches!(client.gc().await, Err(Error::Damaged)));
+    // It has freed nothing that only the missing file leads to.
+    assert!(client.gc().now(true).await.unwrap().waits_for_losses);
     assert_eq!(client.repair().await.unwrap().damaged_snapshots, 3);
 
     fs::rename(site.path("elsewhere"), &container).unwrap();

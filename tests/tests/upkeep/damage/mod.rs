@@ -1,11 +1,13 @@
 //! What `check`, `repair` and a restore make of a damaged store.
 
 mod checking;
+mod gaps;
 mod healing;
+mod mending;
 mod model;
 mod rot;
 
-use std::{fs, ops::Range, path::Path};
+use std::{fs, ops::Range, path::Path, time::Duration};
 
 use sealstore_client::{CheckReport, Client, Damage, DamagedSnapshot, Piece, Snapshot};
 use sealstore_tests::{Running, Site};
@@ -51,6 +53,20 @@ async fn check(client: &Client) -> (CheckReport, Vec<DamagedSnapshot>) {
         }
     };
     (client.check().on_damage(on_damage).await.unwrap(), named)
+}
+
+async fn damaged_count(client: &Client) -> usize {
+    client.snapshots().await.unwrap().iter().filter(|snapshot| snapshot.damaged).count()
+}
+
+/// The deadline only turns a hang into a failure.
+async fn until(mut is_so: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !is_so().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), wait).await.expect("it never happens");
 }
 
 async fn assert_clean(client: &Client) {

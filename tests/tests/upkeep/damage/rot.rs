@@ -60,7 +60,9 @@ async fn is_harmless_or_found_and_then_repaired() {
     let (site, mut rng) = (still_site(), StdRng::seed_from_u64(1));
     let all = fill(&site).await;
     site.copy("store", &site.path("pristine"));
-    let (files, mut counts) = (site.files("store"), [0; 2]);
+    let (mut files, mut counts) = (site.files("store"), [0; 2]);
+    // Those only take up room.
+    files.retain(|file| !file.starts_with(site.path("store/index/ballast")));
     for file in &files {
         let sound = fs::read(file).unwrap();
         let mut starts: Vec<_> = (0..sound.len()).step_by(SECTOR_BYTES).collect();

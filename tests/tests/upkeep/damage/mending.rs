@@ -1,0 +1,174 @@
+//! What the store does about damage without anyone asking.
+
+use std::fs;
+
+use sealstore_client::Error;
+use sealstore_server::ByteSize;
+use sealstore_tests::{
+    Site,
+    data::{MIB, edited, random},
+    restored,
+};
+
+use super::{
+    super::{append, assert_restores, history, wait_for_core},
+    assert_clean, damaged_count, destroy, largest_container, restart, start, still_site, until,
+};
+
+#[tokio::test]
+async fn no_backup_builds_on_damage_that_a_read_or_a_check_has_met_before_a_restart() {
+    for finder in ["restore", "check", "tenant's check"] {
+        let site = still_site();
+        let (running, owner) = start(&site).await;
+        let identity = running.enrol("web").await;
+        let all = history(&running.connect(&identity).await, 2, 2 * MIB, 100_000).await;
+        drop(owner);
+        destroy(&largest_container(&site), 50..70);
+        let (running, owner) = restart(&site, running).await;
+        let web = running.connect(&identity).await;
+        match finder {
+            "restore" => assert!(restored(&web, all[0].0.id).await.is_err()),
+            "check" => assert!(!owner.check().await.unwrap().is_clean()),
+            _ => assert!(!web.check().await.unwrap().is_clean()),
+        }
+
+        // No repair has run, so the note alone keeps duplicates, deltas and copies away.
+        let (running, _) = restart(&site, running).await;
+        let web = running.connect(&identity).await;
+        let mut upload = web.upload().await.unwrap();
+        assert!(!upload.can_copy_from(all[1].0.id).await.unwrap(), "{finder}");
+        let mut unasked = web.upload().await.unwrap();
+        unasked.copy(all[1].0.id, 0..all[1].0.size).await.unwrap();
+        let refused = unasked.commit("copy").await;
+        assert!(matches!(refused, Err(Error::Conflict | Error::SnapshotNotFound)), "{refused:?}");
+        let mut fresh = Vec::new();
+        for data in [edited(7, &all[1].1, 20_000), all[0].1.clone()] {
+            fresh.push((web.backup("data", &data[..]).await.unwrap(), data));
+        }
+        let (running, _) = restart(&site, running).await;
+        let web = running.connect(&identity).await;
+        assert_restores(&web, &fresh).await;
+        assert_restores(&web, &all).await;
+    }
+}
+
+#[tokio::test]
+async fn a_daemon_repairs_what_its_scrubber_finds_and_the_next_backup_heals_it() {
+    let mut site = Site::default();
+    let (running, client) = start(&site).await;
+    let all = history(&client, 2, 2 * MIB, 100_000).await;
+    running.stop().await;
+    destroy(&largest_container(&site), 50..70);
+    site.settings.scrub_budget = Some(ByteSize::pib(1));
+    let (running, client) = start(&site).await;
+    until(async || damaged_count(&client).await == 2).await;
+
+    client.backup("data", &all[0].1[..]).await.unwrap();
+    until(async || damaged_count(&client).await == 0).await;
+    let (_running, client) = restart(&site, running).await;
+    assert_restores(&client, &all).await;
+    assert_clean(&client).await;
+}
+
+#[tokio::test]
+async fn a_daemon_misses_any_container_by_itself_and_the_same_backup_brings_it_back() {
+    let site = Site::default();
+    let (running, client) = start(&site).await;
+    let data = random(1, 10 * MIB);
+    let all = vec![(client.backup("data", &data[..]).await.unwrap(), data)];
+    running.stop().await;
+    site.copy("store", &site.path("pristine"));
+    let containers = site.files("store/containers");
+    assert!(containers.len() >= 3);
+    for container in containers {
+        site.copy("pristine", &site.path("store"));
+        fs::remove_file(container).unwrap();
+        let (running, client) = start(&site).await;
+        until(async || damaged_count(&client).await == 1).await;
+        let again = client.backup("data", &all[0].1[..]).await.unwrap();
+        assert!(restored(&client, again.id).await.unwrap() == all[0].1);
+        until(async || damaged_count(&client).await == 0).await;
+        client.forget(&[again.id]).await.unwrap();
+        client.gc().now(true).await.unwrap();
+        let (running, client) = restart(&site, running).await;
+        assert_restores(&client, &all).await;
+        assert_clean(&client).await;
+        running.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_container_that_goes_missing_during_a_backup_fails_its_commit() {
+    let site = still_site();
+    let (_running, client) = start(&site).await;
+    let data = random(1, MIB);
+    let first = client.backup("data", &data[..]).await.unwrap();
+    let mut upload = client.upload().await.unwrap();
+    assert!(upload.can_copy_from(first.id).await.unwrap());
+    upload.copy(first.id, 0..first.size).await.unwrap();
+    wait_for_core(&mut upload).await;
+    fs::remove_file(largest_container(&site)).unwrap();
+    assert!(matches!(upload.commit("data").await, Err(Error::Conflict)));
+    assert_eq!(client.snapshots().await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_running_backup_outlives_its_source_and_damage_that_does_not_touch_it() {
+    let site = still_site();
+    let (running, client) = start(&site).await;
+    client.backup("other", &random(2, 3 * MIB)[..]).await.unwrap();
+    let data = random(1, MIB);
+    let source = client.backup("data", &data[..]).await.unwrap();
+    let (mut upload, more) = (client.upload().await.unwrap(), edited(1, &data, 50_000));
+    assert!(upload.can_copy_from(source.id).await.unwrap());
+
+    client.forget(&[source.id]).await.unwrap();
+    assert_eq!(client.gc().now(true).max_waste_percent(0).await.unwrap().purged_snapshots, 1);
+    upload.copy(source.id, 0..source.size).await.unwrap();
+    append(&mut upload, &more).await;
+    destroy(&largest_container(&site), 50..70);
+    assert_eq!(client.repair().await.unwrap().damaged_snapshots, 1);
+    let made = upload.commit("data").await.unwrap();
+    let (_running, client) = restart(&site, running).await;
+    assert_restores(&client, &[(made, [data, more].concat())]).await;
+}
+
+#[tokio::test]
+async fn a_running_backup_learns_that_its_source_has_been_found_damaged() {
+    let site = still_site();
+    let (running, client) = start(&site).await;
+    let data = random(1, 2 * MIB);
+    let source = client.backup("data", &data[..]).await.unwrap();
+    let mut upload = client.upload().await.unwrap();
+    assert!(upload.verify_source(source.id).await.unwrap());
+    destroy(&largest_container(&site), 50..70);
+    client.repair().await.unwrap();
+    assert!(!upload.can_copy_from(source.id).await.unwrap());
+    append(&mut upload, &data).await;
+    let made = upload.commit("data").await.unwrap();
+    let (_running, client) = restart(&site, running).await;
+    assert_restores(&client, &[(made, data)]).await;
+}
+
+#[tokio::test]
+async fn gc_frees_nothing_that_a_missing_file_leads_to_and_the_daemon_sees_it_come_back() {
+    let site = Site::default();
+    let (running, client) = start(&site).await;
+    let data = random(1, 10 * MIB);
+    let all = vec![(client.backup("data", &data[..]).await.unwrap(), data)];
+    running.stop().await;
+    for container in site.files("store/containers") {
+        fs::rename(&container, site.path("elsewhere")).unwrap();
+        let (running, client) = start(&site).await;
+        let report = client.gc().now(true).max_waste_percent(0).await.unwrap();
+        assert!(report.waits_for_losses && report.dropped_chunks == 0, "{report:?}");
+        assert_eq!(damaged_count(&client).await, 1);
+        running.stop().await;
+
+        fs::rename(site.path("elsewhere"), &container).unwrap();
+        let (running, client) = start(&site).await;
+        until(async || damaged_count(&client).await == 0).await;
+        assert_restores(&client, &all).await;
+        running.stop().await;
+    }
+}
