@@ -245,8 +245,8 @@ async fn the_policy_cannot_be_replaced_by_an_older_one() {
         }
     })));
     let running = fixture.site.start_with(fixture.tap.install(fixture.site.options())).await;
-    let connected = Client::connect(&running.url, &fixture.revoked, Running::options()).await;
-    assert!(matches!(connected, Err(Error::LogDamaged)), "{connected:?}");
+    let served = running.connect(&fixture.revoked).await.stats().await;
+    assert!(matches!(served, Err(Error::LogDamaged)), "{served:?}");
     running.stop().await;
 
     fixture.tap.tamper(None);

@@ -1,5 +1,6 @@
 //! Volumes, through the client library.
 
+mod damage;
 mod model;
 mod reads;
 mod space;

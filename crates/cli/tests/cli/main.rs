@@ -10,6 +10,7 @@ mod errors;
 mod formats;
 mod full_disk;
 mod harness;
+mod healing;
 mod keys;
 mod kills;
 mod monitoring;

@@ -154,7 +154,7 @@ async fn losing_an_entry_lets_no_tenant_in_and_undoes_no_revocation() {
     fs::remove_dir_all(site.path("store/index")).unwrap();
 
     let running = site.start().await;
-    let refused = Client::connect(&running.url, &web, Running::options()).await;
+    let refused = running.connect(&web).await.stats().await;
     assert!(matches!(refused, Err(Error::LogDamaged)), "{refused:?}");
     running.owner().await.client().await.unwrap().repair().await.unwrap();
     let revoked = Client::connect(&running.url, &former, Running::options()).await;
