@@ -30,7 +30,7 @@ async fn it_still_takes_writes_and_passes_its_damage_to_no_copy() {
     assert_eq!(disk.read(0..BLOCK as u64).await.unwrap(), [7; BLOCK]);
     let volume = client.volume("v").await.unwrap();
     assert!(volume.damaged);
-    let copy = client.create_volume("copy", [Part::Range(volume.id, 0..volume.size)]).await;
+    let copy = client.create_volume("copy", [Part::Shared(volume.id, 0..volume.size)]).await;
     assert!(matches!(copy, Err(Error::Damaged)), "{copy:?}");
 
     let fresh = random(2, 2 * MIB);
