@@ -82,7 +82,7 @@ async fn a_serving_daemon_mends_a_bad_sector_in_every_file_by_itself() {
     site.settings.scrub_budget = Some(ByteSize::pib(1));
     let running = site.start().await;
     let counts = async || running.daemon.counters().await.unwrap().scrub;
-    while counts().await.objects < sound.len() as u64 {
+    while counts().await.mended < sound.len() as u64 && counts().await.objects < 100 {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     assert_eq!((counts().await.mended, counts().await.damaged), (sound.len() as u64, 0));

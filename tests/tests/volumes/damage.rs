@@ -17,7 +17,7 @@ async fn it_still_takes_writes_and_passes_its_damage_to_no_copy() {
     let containers = site.files("store/containers").into_iter();
     let largest = containers.max_by_key(|file| file.metadata().unwrap().len()).unwrap();
     let mut bytes = fs::read(&largest).unwrap();
-    bytes[MIB..MIB + MIB / 4].fill(0);
+    bytes[MIB / 8..MIB / 4].fill(0);
     fs::write(largest, bytes).unwrap();
 
     let running = site.start().await;
