@@ -112,11 +112,21 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'sealstore_damaged_snapshots{job="sealstore"}', values: 0x9 1x9 }
-      - { series: 'sealstore_damaged_objects{job="sealstore"}', values: 0x9 2x9 }
     alert_rule_test:
       - { alertname: SealstoreDamage, eval_time: 9m }
       - alertname: SealstoreDamage
         eval_time: 11m
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical }
+            exp_annotations: { summary: "Stored data is damaged beyond its parity. Run `sealstore check`, and then `sealstore repair`." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_unrepaired_damage{job="sealstore"}', values: 0x4 1x2 0x1 1x19 }
+    alert_rule_test:
+      - { alertname: SealstoreDamage, eval_time: 15m }
+      - alertname: SealstoreDamage
+        eval_time: 25m
         exp_alerts:
           - exp_labels: { job: sealstore, severity: critical }
             exp_annotations: { summary: "Stored data is damaged beyond its parity. Run `sealstore check`, and then `sealstore repair`." }

@@ -82,7 +82,7 @@ groups:
       - alert: SealstoreDamage
         expr: >-
           sealstore_damaged_snapshots > 0
-          or sealstore_damaged_objects > 0
+          or min_over_time(sealstore_unrepaired_damage[10m]) > 0
           or increase(sealstore_scrub_damaged_total[1d]) > 0
           or increase(sealstore_sessions_ended_total{result="damaged"}[1d]) > 0
         labels: { severity: critical }

@@ -87,6 +87,7 @@ impl Tap {
         match &mut request.call {
             Some(core_request::Call::Step(step)) => step.now += offset,
             Some(core_request::Call::Tend(tend)) => tend.now += offset,
+            Some(core_request::Call::Mend(mend)) => mend.now += offset,
             _ => {}
         }
         request.encode_to_vec()

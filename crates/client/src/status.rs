@@ -24,6 +24,9 @@ pub struct Status {
     pub now: SystemTime,
     /// How far that is from this machine's, if they cannot both be right.
     pub clock_skew: Option<ClockSkew>,
+    /// Whether damage has been found that no repair has dealt with yet. More snapshots may then be
+    /// damaged than are marked.
+    pub has_unrepaired_damage: bool,
 }
 
 /// How one tenant is doing.
@@ -134,6 +137,7 @@ impl Status {
             upkeep: wire.upkeep.into_iter().map(run).collect(),
             now: time(wire.now),
             clock_skew: ClockSkew::of(wire.now),
+            has_unrepaired_damage: wire.has_unrepaired_damage,
         }
     }
 }

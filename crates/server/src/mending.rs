@@ -24,6 +24,8 @@ pub(crate) struct Mending {
     /// Held while one of them drives a repair.
     driving: tokio::sync::Mutex<()>,
     has_embedded_backups: AtomicBool,
+    /// The last repair has found a gap in the log that only the owner's can close.
+    needs_owner: AtomicBool,
 }
 
 impl Daemon {
@@ -32,6 +34,11 @@ impl Daemon {
             && self.mode() == Mode::Normal
             && matches!(self.readiness(), Readiness::Ready { .. })
             && !self.is_leaving()
+    }
+
+    /// Whether backups are refused until the owner has repaired the log.
+    pub(crate) fn needs_owner(&self) -> bool {
+        self.mending.needs_owner.load(Ordering::Relaxed) && self.store().wanted() == Wanted::Repair
     }
 
     /// Never resolves.
@@ -85,6 +92,9 @@ impl Daemon {
     /// Runs one repair to its end, and logs how it went.
     async fn mend(&self, wanted: Wanted) -> Result<(), ErrorCode> {
         let _driving = self.mending.driving.lock().await;
+        let note = |code| {
+            self.mending.needs_owner.store(code == Some(ErrorCode::LogDamaged), Ordering::Relaxed)
+        };
         let tended = loop {
             match self.shared.throttled_for(Party::Host, Core::mend).await {
                 Ok(tended) if tended.is_finished => break tended,
@@ -92,11 +102,13 @@ impl Daemon {
                 // The suspects stay noted, for the next opening.
                 Ok(_) | Err(ErrorCode::UpkeepRunning) => return Err(ErrorCode::UpkeepRunning),
                 Err(code) => {
+                    note(Some(code));
                     tracing::error!("cannot repair the store: {}", DaemonError::from_code(code));
                     return Err(code);
                 }
             }
         };
+        note(None);
         match (wanted, tended.damaged_snapshots) {
             (Wanted::Repair, 0) => {
                 tracing::warn!("repaired damage to the store, and every snapshot is whole")

@@ -41,6 +41,8 @@ impl Store {
         upkeep: Vec<v1::UpkeepRun>,
         now: i64,
     ) -> Result<v1::Status> {
+        // First, since a repair marks snapshots before it dismisses the suspects.
+        let has_unrepaired_damage = self.look_for_damage(true).has_damage();
         let (policy, stats) = (self.log.policy(), Some(self.stats(access)?));
         let (shown, upkeep) = if access.oversees() {
             (self.tenants_in_use(&policy)?, self.with_earlier_failures(upkeep))
@@ -66,7 +68,7 @@ impl Store {
         for (place, job) in named {
             tenants.get_mut(place).ok_or(ErrorCode::Internal)?.jobs.push(job);
         }
-        Ok(v1::Status { stats, tenants, upkeep, now })
+        Ok(v1::Status { stats, tenants, upkeep, now, has_unrepaired_damage })
     }
 
     /// All that the host may know.
@@ -116,7 +118,7 @@ impl Store {
             frames,
             decoded_chunks,
             backed_up_bytes: blur(read(&counters.backed_up_bytes)),
-            status: Some(v1::Status { stats, tenants, upkeep, now: 0 }),
+            status: Some(v1::Status { stats, tenants, upkeep, ..Default::default() }),
         })
     }
 

@@ -85,7 +85,7 @@ impl Store {
             require(before.writer == writer, ErrorCode::Fenced)?;
             require(before.version.checked_add(1) == Some(version), ErrorCode::Conflict)?;
             growth = growth.saturating_sub(old.length);
-            // A disk with a bad block still takes writes. Only a repair takes the mark off.
+            // Refusing would cost a running machine its cached writes. Only upkeep takes the mark off.
             (next.id, next.name, next.damaged) = (old.id, old.name, old.damaged);
             next.volume = Some(VolumeState { version, ..before });
         }

@@ -5,26 +5,22 @@ use std::fs;
 use sealstore_client::{Error, Part};
 use sealstore_tests::data::{MIB, random};
 
-use super::{BLOCK, all_of, filled, open, site};
+use super::{BLOCK, all_of, filled, site};
 
 #[tokio::test]
-async fn it_still_takes_writes_and_passes_its_damage_to_no_copy() {
+async fn an_open_disk_goes_on_taking_writes_and_passes_its_damage_to_no_copy() {
     let (site, content) = (site(), random(1, 2 * MIB));
     let running = site.start().await;
-    let identity = running.enrol("vm").await;
-    filled(&running.connect(&identity).await, &content).await.close().await.unwrap();
-    running.stop().await;
+    let (owner, client) =
+        (running.owner().await.client().await.unwrap(), running.tenant("vm").await);
+    let disk = filled(&client, &content).await;
     let containers = site.files("store/containers").into_iter();
     let largest = containers.max_by_key(|file| file.metadata().unwrap().len()).unwrap();
     let mut bytes = fs::read(&largest).unwrap();
     bytes[MIB / 8..MIB / 4].fill(0);
     fs::write(largest, bytes).unwrap();
 
-    let running = site.start().await;
-    let (owner, client) =
-        (running.owner().await.client().await.unwrap(), running.connect(&identity).await);
     assert_eq!(owner.repair().await.unwrap().damaged_snapshots, 1);
-    let disk = open(&client, "v").await;
     disk.write(0, vec![7; BLOCK]).await.unwrap();
     disk.flush().await.unwrap();
     assert_eq!(disk.read(0..BLOCK as u64).await.unwrap(), [7; BLOCK]);

@@ -196,7 +196,7 @@ impl Command {
             Self::Volume(command) => command.run(context).await,
             Self::Forget(command) => command.run(context).await,
             Self::Unforget(command) => command.run(context).await,
-            Self::Gc(command) => command.run(context).await,
+            Self::Gc(command) => return command.run(context).await,
             Self::Optimize(command) => command.run(context).await,
             Self::Stats => stats::run(context).await,
             Self::Status(command) => command.run(context).await,

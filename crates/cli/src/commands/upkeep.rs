@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::{
     context::Context,
+    exit::Outcome,
     output::{count, log, progress::Progress, size},
 };
 
@@ -43,7 +44,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Gc {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let tenant = context.options.tenant.as_deref();
         let gc = context.client().await?.gc().only_own_tenant(tenant.is_some());
         let mut gc = gc.now(self.now).dry_run(self.dry_run);
@@ -76,7 +77,13 @@ impl Gc {
             };
             log::note(format!("Kept {} {reason}.", count(held, "forgotten snapshot")));
         }
-        Ok(())
+        if report.waits_for_losses {
+            log::warning(
+                "no space is freed for now, since the store has lost files that other data depends on; put them back, or give them up with `sealstore repair`",
+            );
+            return Ok(Outcome::Partial);
+        }
+        Ok(Outcome::Done)
     }
 }
 
@@ -112,6 +119,7 @@ fn print(context: &Context, report: &UpkeepReport, dry_run: bool, text: String) 
         "removed_bytes": report.removed_bytes,
         "removed_containers": report.removed_containers,
         "deepest_chain": report.deepest_chain,
+        "waits_for_losses": report.waits_for_losses,
     });
     context.print.result(object, text)
 }

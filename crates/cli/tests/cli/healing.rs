@@ -53,10 +53,10 @@ fn a_backup_after_a_failed_check_restores_and_heals_the_one_before() {
             zero_128_kib(machine);
             machine.run(&format!("{store} check")).exited(1);
             until(|| machine.column(&format!("{store} snapshots"), "state") == ["damaged"]);
-            machine.run(&format!("{store} status")).exited(1);
+            machine.run(&format!("{store} status --strict")).exited(1);
             machine.ok(&format!("{store} backup {force} tree"));
             assert_all_restore(machine, store, 2);
-            until(|| machine.run(&format!("{store} status")).status == Some(0));
+            until(|| machine.run(&format!("{store} status --strict")).status == Some(0));
         });
     }
 }
@@ -78,9 +78,9 @@ fn a_failed_restore_is_remembered_and_status_says_so() {
     machine.write("tree/big", noise(1, 6 << 20));
     machine.ok("--store s backup --name tree tree");
     zero_128_kib(&machine);
-    machine.ok("--store s status");
+    machine.ok("--store s status --strict");
     machine.run("--store s restore tree out").exited(3);
-    let status = machine.run("--store s status").exited(1);
+    let status = machine.run("--store s status --strict").exited(1);
     assert!(status.text().contains("sealstore repair"), "{}", status.text());
     machine.ok("--store s backup --name tree tree");
     assert_all_restore(&machine, "--store s", 2);

@@ -80,7 +80,7 @@ fn metrics_and_status_find_the_tenant_that_never_backed_up() {
     machine.run(&format!("check {}", server.as_owner())).exited(1);
     assert_eq!(server.metric("damaged_snapshots"), Some(2));
     let status = machine.ok(&format!("status {}", server.as_owner()));
-    assert!(status.text().contains("PROBLEM: the last check found 2 damaged snapshots"));
+    assert!(status.text().contains("PROBLEM: 2 damaged snapshots"), "{}", status.text());
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use sealstore_containers::Wanted;
 use sealstore_proto::{
     internal::{Counters, Lookups},
     v1::{StoreTotals, TenantHealth, TenantStatus, UpkeepRun, UpkeepTask},
@@ -62,6 +63,8 @@ fn host(out: &mut Exposition, daemon: &Daemon) {
     out.family("scrub_bytes_total", "What it read for that.").only(scrub.bytes);
     out.family("scrub_mended_total", "Damaged objects that it put right.").only(scrub.mended);
     out.family("scrub_damaged_total", "Damaged objects that it could not.").only(scrub.damaged);
+    out.family("unrepaired_damage", "Whether damage has been found and not yet repaired.")
+        .only(store.wanted() == Wanted::Repair);
     out.family("audit_failures_total", "Records missing from the audit log's file.")
         .only(read(&shared.audit.failures));
 }
@@ -181,8 +184,8 @@ fn damage(out: &mut Exposition, tenants: &[TenantStatus], runs: &[UpkeepRun]) {
     });
     let last = checks.max_by_key(|run| run.began);
     let marked: u64 = tenants.iter().filter_map(|it| Some(it.health?.damaged_snapshots)).sum();
-    out.family("damaged_snapshots", "Snapshots marked as damaged, or found so by the last check.")
-        .only(marked.max(last.map_or(0, |run| run.damaged_snapshots)));
+    out.family("damaged_snapshots", "Snapshots and volumes that are marked as damaged.")
+        .only(marked);
     if let Some(last) = last {
         out.family(
             "damaged_objects",

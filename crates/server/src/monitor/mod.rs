@@ -112,6 +112,7 @@ impl Monitor {
             _ if daemon.is_leaving() => Some("stopping"),
             _ if daemon.store().is_cut_off() => Some("cut off"),
             _ if daemon.is_stalled() => Some("stalled"),
+            _ if daemon.needs_owner() => Some("log damaged"),
             Readiness::Blank => Some("blank"),
             Readiness::Locked => Some("locked"),
             Readiness::Ready { .. } => None,

@@ -30,6 +30,9 @@ pub(super) fn set_forgotten(
     let (store, access) = caller.access()?;
     let tenant = access.tenant_with(&[Right::Delete])?.id;
     let now = store.moment_at(caller.now).not_before(request.client_time);
+    if request.by_rule {
+        store.look_for_damage(true);
+    }
     loop {
         let head = store.log.shelf(tenant);
         let changed = match find(&store, tenant, &head, &request, is_forgotten, now) {
@@ -39,6 +42,8 @@ pub(super) fn set_forgotten(
         // The scan ran without the writer, so it counts only if nothing was edited since.
         let writer = store.writer();
         caller.access()?.1.tenant_with(&[Right::Delete])?;
+        // A snapshot that the rules have kept in the place of these may be about to be marked.
+        require(!request.by_rule || !store.suspicion().has_containers(), ErrorCode::Conflict)?;
         if store.log.shelf(tenant).edits == head.edits {
             let action = if is_forgotten { Action::Forget } else { Action::Unforget };
             let event = store.snapshot_event(action, tenant, changed.iter().map(|it| &it.id));

@@ -191,7 +191,9 @@ impl<'a> Expiry<'a> {
         let (writer, log) = (self.store.writer(), &self.store.log);
         let is_unchanged = log.shelf(shelf.tenant).edits == shelf.edits
             && log.policy().body.version == shelf.policy.body.version;
-        crate::require(is_unchanged, ErrorCode::Conflict)?;
+        // A snapshot that the rules have kept in the place of these may be about to be marked.
+        let is_in_doubt = !change.forgotten.is_empty() && self.store.suspicion().has_containers();
+        crate::require(is_unchanged && !is_in_doubt, ErrorCode::Conflict)?;
         writer.append(Change {
             shelf: Some((shelf.tenant, alloc::vec![change])),
             ..Default::default()

@@ -24,7 +24,7 @@ async fn add_versions(client: &Client, all: &mut History, count: usize) {
 }
 
 /// Deletes a log entry or a key header, and its spare.
-fn lose(site: &Site, file: &Path) {
+pub(super) fn lose(site: &Site, file: &Path) {
     let spares = site.files("store/spares");
     let spare = spares.iter().find(|spare| spare.file_name() == file.file_name()).unwrap();
     [file, spare].into_iter().for_each(|file| fs::remove_file(file).unwrap());

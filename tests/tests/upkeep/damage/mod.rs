@@ -5,6 +5,7 @@ mod gaps;
 mod healing;
 mod mending;
 mod model;
+mod promises;
 mod rot;
 
 use std::{fs, ops::Range, path::Path, time::Duration};

@@ -31,7 +31,7 @@ impl Status {
         }
         let tenants = Tenants::new(&status, self.max_age);
         let mut problems = tenants.problems();
-        problems.extend(store::problems(&status.upkeep));
+        problems.extend(store::problems(&status));
         // The ages of all jobs are then in doubt.
         problems.extend(status.clock_skew.map(|skew| skew.to_string()));
 
@@ -49,6 +49,7 @@ impl Status {
             "time": json::time(status.now),
             "max_age_seconds": self.max_age.0.as_secs(),
             "tenants": tenants.json(),
+            "has_unrepaired_damage": status.has_unrepaired_damage,
             "upkeep": status.upkeep.iter().map(store::run_json).collect::<Value>(),
             "snapshots": status.stats.snapshots,
             "logical_bytes": status.stats.logical_bytes,

@@ -15,13 +15,13 @@ fn damage(run: &UpkeepRun) -> Option<String> {
     (snapshots > 0 || objects > 0).then(|| format!("found {}", found.join(" and ")))
 }
 
-pub(super) fn problems(runs: &[UpkeepRun]) -> impl Iterator<Item = String> {
-    let failed = runs.iter().filter(|run| run.error.is_some());
-    let checks = runs.iter().filter(|run| run.error.is_none() && looks_for_damage(run));
-    let found = checks.max_by_key(|run| run.began).and_then(|run| Some((run.task, damage(run)?)));
+/// What a check has found is not among them, since the store may have healed that since.
+pub(super) fn problems(status: &Status) -> impl Iterator<Item = String> {
+    const DAMAGE: &str = "the store has found damage that is not yet repaired; a daemon or the next backup does that, or run `sealstore repair`";
+    let failed = status.upkeep.iter().filter(|run| run.error.is_some());
     failed
         .map(|run| format!("the last {} failed", run.task))
-        .chain(found.map(|(task, damage)| format!("the last {task} {damage}")))
+        .chain(status.has_unrepaired_damage.then(|| DAMAGE.into()))
 }
 
 pub(super) fn stored_bytes(status: &Status) -> Option<u64> {
