@@ -116,7 +116,9 @@ impl Site<'_> {
             Err(error) if error.is_loss() => {
                 // A writer may have shortened the log meanwhile.
                 let has_moved = |last: Link| base.is_some_and(|base| base != last.outline.base);
-                if !self.link(self.head()?).is_ok_and(has_moved) {
+                if !self.suspects.has(Suspect::Records)
+                    && !self.link(self.head()?).is_ok_and(has_moved)
+                {
                     tracing::error!("the store has lost a log entry or its key header");
                     self.suspects.note(Suspect::Records);
                 }
@@ -258,7 +260,7 @@ impl Tally<'_> {
         let is_noted = match found.cmp(&known) {
             Ordering::Less => suspects.note(Suspect::Healable),
             Ordering::Greater if !self.was_retired(id)? => {
-                tracing::warn!(object = %name, "a container is missing or cut short");
+                tracing::warn!("container {:032x} is missing or cut short", id.0);
                 objects.forget(name);
                 suspects.note(Suspect::Container(id))
             }

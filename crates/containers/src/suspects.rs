@@ -62,7 +62,10 @@ pub enum Wanted {
 pub(crate) struct Suspects {
     /// It can be written even where the store was opened for reading.
     storage: Arc<dyn Storage>,
+    /// Held while notes are written or listed, which may wait for a network.
     state: Mutex<State>,
+    /// What `state` amounts to, for those who must not wait.
+    wanted: Mutex<Wanted>,
 }
 
 #[derive(Default)]
@@ -77,7 +80,7 @@ struct State {
 
 impl Suspects {
     pub(crate) fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { storage, state: Mutex::default() }
+        Self { storage, state: Mutex::default(), wanted: Mutex::new(Wanted::Nothing) }
     }
 
     /// Returns whether the note is durable.
@@ -91,6 +94,7 @@ impl Suspects {
         if !state.noted.insert(suspect) {
             return !state.unsaved.contains(&suspect);
         }
+        self.sum_up(&state);
         let saved = self.save(suspect).inspect_err(|error| {
             tracing::warn!(%error, "cannot leave a note of damage in the store");
             state.unsaved.insert(suspect);
@@ -113,6 +117,7 @@ impl Suspects {
         let mut state = self.state.lock();
         state.noted.remove(&suspect);
         state.unsaved.remove(&suspect);
+        self.sum_up(&state);
         if let Err(error) = self.storage.remove(suspect.name()) {
             tracing::warn!(%error, "cannot remove a note of damage that has been dealt with");
             state.dismissed.insert(suspect);
@@ -129,16 +134,24 @@ impl Suspects {
         let ids = self.storage.list(ObjectKind::Suspect, None, most + dismissed.len())?;
         *noted = ids.into_iter().map(Suspect::from_id).chain(unsaved.iter().copied()).collect();
         noted.retain(|suspect| !dismissed.contains(suspect));
+        self.sum_up(&state);
         Ok(())
     }
 
     pub(crate) fn wanted(&self) -> Wanted {
-        let noted = &self.state.lock().noted;
-        match noted.iter().any(|&suspect| suspect != Suspect::Healable) {
+        *self.wanted.lock()
+    }
+
+    pub(crate) fn has(&self, suspect: Suspect) -> bool {
+        self.state.lock().noted.contains(&suspect)
+    }
+
+    fn sum_up(&self, State { noted, .. }: &State) {
+        *self.wanted.lock() = match noted.iter().any(|&suspect| suspect != Suspect::Healable) {
             true => Wanted::Repair,
             false if noted.is_empty() => Wanted::Nothing,
             false => Wanted::Healing,
-        }
+        };
     }
 
     pub(crate) fn to_wire(&self) -> wire::Suspects {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use sealstore_proto::{
     internal::Rpc,
     limits::IDLE_HEADER,
@@ -13,17 +13,25 @@ use sealstore_proto::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{admit::Admission, error::status, shared::Shared, tunnel::Messages};
+use crate::{Daemon, admit::Admission, error::status, shared::Shared, tunnel::Messages};
 
 type Opened = Result<Response<Messages>, Status>;
 
-pub(crate) struct Service(pub(crate) Arc<Shared>);
+/// A key server has no store, and so no daemon.
+pub(crate) struct Service(pub(crate) Arc<Shared>, pub(crate) Option<Daemon>);
 
 impl Service {
     fn open(&self, rpc: Rpc, request: Request<Streaming<Tunnel>>) -> Opened {
         let admission = Some(admission(&request)?);
-        let mut response =
-            Response::new(self.0.tunnel_for(admission, rpc, request.into_inner().boxed()));
+        let (shared, daemon, input) =
+            (self.0.clone(), self.1.clone(), request.into_inner().boxed());
+        let replies = async move {
+            if let Some(daemon) = daemon {
+                daemon.wait_for_repair(rpc).await;
+            }
+            shared.tunnel_for(admission, rpc, input)
+        };
+        let mut response = Response::new(replies.flatten_stream().boxed());
         let idle_milliseconds = self.0.limits.idle_timeout.as_millis() as u64;
         response.metadata_mut().insert(IDLE_HEADER, idle_milliseconds.into());
         Ok(response)

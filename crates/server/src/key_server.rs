@@ -155,7 +155,7 @@ impl KeyServer {
             stop.await;
             self.shared.stop_now();
         };
-        let served = self.shared.listen(listener, stop).await;
+        let served = self.shared.listen(listener, None, stop).await;
         self.shared.close().await;
         self.lock.unlock()?;
         Ok(served?)

@@ -56,7 +56,7 @@ impl Daemon {
         let served = tokio::select! {
             biased;
             () = self.fenced() => Ok(()),
-            served = self.shared.listen(listener, duties) => served,
+            served = self.shared.listen(listener, Some(self.clone()), duties) => served,
         };
         let is_fenced = self.store().is_fenced();
         self.begin_stopping();
@@ -71,6 +71,7 @@ impl Shared {
     pub(crate) async fn listen(
         self: &Arc<Self>,
         listener: TcpListener,
+        daemon: Option<Daemon>,
         stop: impl Future<Output = ()>,
     ) -> io::Result<()> {
         let tls = gate::tls_config(self.core.gate()).map_err(io::Error::other)?;
@@ -91,7 +92,7 @@ impl Shared {
             .http2_keepalive_interval(Some(PING_INTERVAL.min(self.limits.idle_timeout / 4)))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
             .add_service(Admitting(
-                SealstoreServer::new(Service(self.clone()))
+                SealstoreServer::new(Service(self.clone(), daemon))
                     .max_decoding_message_size(MAX_TUNNEL_BYTES + 16),
                 shared(),
             ))

@@ -1,13 +1,22 @@
 //! Has the trusted core repair the damage that has been found, without anyone asking.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use sealstore_containers::{Store, Wanted};
-use sealstore_proto::{internal::Rpc, v1::ErrorCode};
-use tokio::time::{Instant, sleep};
+use sealstore_proto::{
+    internal::{Rpc, Tended},
+    v1::ErrorCode,
+};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{Daemon, DaemonError, Mode, Readiness, core::Core, gate::Party};
 
@@ -17,15 +26,28 @@ const LONGEST_REST: Duration = Duration::from_secs(600);
 /// Each backup may have brought lost chunks, and looking for them reads every table. So after that
 /// it is not done again for this many times as long as it took.
 const HEALING_REST: u32 = 20;
+/// New sessions wait for a repair until it has been wanted for this long. That is enough in a small
+/// store, where someone is likely to look at the result at once.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const WAIT_STEP: Duration = Duration::from_millis(10);
 
 /// What the clones of a daemon share about its repairs.
 #[derive(Default)]
 pub(crate) struct Mending {
     /// Held while one of them drives a repair.
     driving: tokio::sync::Mutex<()>,
+    /// When sessions stop waiting for the repair that is wanted now.
+    deadline: Mutex<Option<Instant>>,
+    is_awaited: Notify,
     has_embedded_backups: AtomicBool,
     /// The last repair has found a gap in the log that only the owner's can close.
     needs_owner: AtomicBool,
+}
+
+impl Mending {
+    fn deadline(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.deadline.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Daemon {
@@ -45,36 +67,70 @@ impl Daemon {
     pub(crate) async fn keep_mending(&self) {
         let (mut rest, mut next_healing) = (INTERVAL, Instant::now());
         loop {
-            sleep(rest).await;
+            let is_awaited = timeout(rest, self.mending.is_awaited.notified()).await.is_ok();
             if !self.may_mend() {
                 continue;
             }
             let start = Instant::now();
             let is_settled = match self.on_store("look for damage", Store::watch).await {
                 Some(Wanted::Nothing) => true,
-                Some(Wanted::Healing) if start < next_healing => true,
+                Some(Wanted::Healing) if start < next_healing && !is_awaited => true,
                 Some(wanted) => {
-                    let mended = self.mend(wanted).await;
+                    let mended = self.mend().await;
+                    log(wanted, &mended);
                     next_healing = Instant::now() + start.elapsed() * HEALING_REST;
                     mended == Err(ErrorCode::UpkeepRunning)
                         || (mended.is_ok() && self.store().wanted() != Wanted::Repair)
                 }
                 None => false,
             };
+            // Sessions get no new wait until the rest is over, or they could keep a store healing.
+            if self.store().wanted() == Wanted::Nothing
+                && next_healing < Instant::now() + LONGEST_WAIT
+            {
+                *self.mending.deadline() = None;
+            }
             rest = if is_settled { INTERVAL } else { (2 * rest).min(LONGEST_REST) };
+        }
+    }
+
+    /// Gives a repair that is wanted a moment, so that a new session of a serving daemon sees which
+    /// snapshots are damaged, and those that the last backup has healed.
+    pub(crate) async fn wait_for_repair(&self, rpc: Rpc) {
+        let is_pending = || {
+            self.may_mend()
+                && (self.store().wanted() != Wanted::Nothing
+                    || self.mending.driving.try_lock().is_err())
+        };
+        if matches!(rpc, Rpc::Maintain | Rpc::Keys) || !is_pending() {
+            return;
+        }
+        let deadline = *self.mending.deadline().get_or_insert(Instant::now() + LONGEST_WAIT);
+        if Instant::now() < deadline {
+            self.mending.is_awaited.notify_one();
+        }
+        while Instant::now() < deadline && is_pending() {
+            sleep(WAIT_STEP).await;
         }
     }
 
     /// An embedded daemon has no time of its own, so it repairs before the sessions that build on
     /// snapshots or judge them.
     pub(crate) async fn mend_before(&self, rpc: Rpc) {
-        self.mending.has_embedded_backups.fetch_or(rpc == Rpc::Upload, Ordering::Relaxed);
-        if matches!(rpc, Rpc::Upload | Rpc::List | Rpc::Manage)
-            && self.may_mend()
-            && self.on_store("look for damage", Store::look_for_damage).await
-                == Some(Wanted::Repair)
-        {
-            self.mend(Wanted::Repair).await.ok();
+        match rpc {
+            Rpc::Upload | Rpc::List | Rpc::Manage if self.may_mend() => {
+                let wanted = self.on_store("look for damage", Store::look_for_damage).await;
+                if wanted == Some(Wanted::Repair) {
+                    self.mend_for_command(Wanted::Repair).await;
+                }
+            }
+            Rpc::Download => {}
+            _ => return,
+        }
+        if rpc == Rpc::Upload {
+            self.mending.has_embedded_backups.store(true, Ordering::Relaxed);
+        } else if self.store().wanted() == Wanted::Healing {
+            self.mend_after_backups().await;
         }
     }
 
@@ -85,41 +141,57 @@ impl Daemon {
             && wanted != Wanted::Nothing
             && self.may_mend()
         {
-            self.mend(wanted).await.ok();
+            self.mend_for_command(wanted).await;
         }
     }
 
-    /// Runs one repair to its end, and logs how it went.
-    async fn mend(&self, wanted: Wanted) -> Result<(), ErrorCode> {
-        let _driving = self.mending.driving.lock().await;
-        let note = |code| {
-            self.mending.needs_owner.store(code == Some(ErrorCode::LogDamaged), Ordering::Relaxed)
-        };
-        let tended = loop {
-            match self.shared.throttled_for(Party::Host, Core::mend).await {
-                Ok(tended) if tended.is_finished => break tended,
-                Ok(_) if !self.is_leaving() => {}
-                // The suspects stay noted, for the next opening.
-                Ok(_) | Err(ErrorCode::UpkeepRunning) => return Err(ErrorCode::UpkeepRunning),
-                Err(code) => {
-                    note(Some(code));
-                    tracing::error!("cannot repair the store: {}", DaemonError::from_code(code));
-                    return Err(code);
-                }
-            }
-        };
-        note(None);
-        match (wanted, tended.damaged_snapshots) {
-            (Wanted::Repair, 0) => {
-                tracing::warn!("repaired damage to the store, and every snapshot is whole")
-            }
-            (Wanted::Repair, count) => tracing::error!(
-                "the store has lost data; snapshots marked as damaged: {count}; new backups do not build on it, and heal what they can"
-            ),
-            (_, count) => {
-                tracing::info!("looked for lost chunks; snapshots still damaged: {count}")
-            }
+    async fn mend_for_command(&self, wanted: Wanted) {
+        // Whatever a gap in the log hinders fails, and says so itself.
+        let mended = self.mend().await;
+        if mended != Err(ErrorCode::LogDamaged) {
+            log(wanted, &mended);
         }
-        Ok(())
+    }
+
+    /// Runs one repair to its end.
+    async fn mend(&self) -> Result<Tended, ErrorCode> {
+        let _driving = self.mending.driving.lock().await;
+        let mended = loop {
+            match self.shared.throttled_for(Party::Host, Core::mend).await {
+                // The suspects stay noted, for the next opening.
+                Ok(tended) if !tended.is_finished && self.is_leaving() => {
+                    break Err(ErrorCode::UpkeepRunning);
+                }
+                Ok(tended) if !tended.is_finished => {}
+                ended => break ended,
+            }
+        };
+        self.mending.needs_owner.store(mended == Err(ErrorCode::LogDamaged), Ordering::Relaxed);
+        mended
+    }
+}
+
+fn log(wanted: Wanted, mended: &Result<Tended, ErrorCode>) {
+    match (wanted, mended.as_ref().map(|tended| tended.damaged_snapshots)) {
+        (_, Err(ErrorCode::UpkeepRunning)) => {}
+        (_, Err(ErrorCode::DiskFull)) => {
+            tracing::error!("cannot repair the store: its disk is full")
+        }
+        (_, Err(ErrorCode::Damaged)) => {
+            tracing::error!("cannot repair the store yet: more damage keeps coming to light")
+        }
+        (_, Err(&code)) => {
+            tracing::error!("cannot repair the store: {}", DaemonError::from_code(code))
+        }
+        (Wanted::Repair, Ok(0)) => {
+            tracing::warn!("repaired damage to the store, and every snapshot is whole")
+        }
+        (Wanted::Repair, Ok(count)) => tracing::error!(
+            "the store has lost data, which damages {count} of its snapshots; new backups do not build on it, and heal what they can"
+        ),
+        (_, Ok(0)) => tracing::warn!("the lost data is back, and every snapshot is whole again"),
+        (_, Ok(count)) => {
+            tracing::info!("looked for lost data; {count} of the snapshots stay damaged")
+        }
     }
 }
