@@ -30,6 +30,8 @@ pub(super) async fn check(
     let suspicion = store.look_for_damage(false);
     // First, so that a log that cannot be read has had its damage named.
     let has_gap = inspect::inspect_records(&store, &mut pace).await?;
+    // A step that fails sends nothing.
+    pace.spend(usize::MAX).await;
     let mut keeper = if repairs {
         Keeper::open_whole(store, pace, has_gap).await?
     } else {

@@ -58,7 +58,7 @@ pub(super) enum Outcome {
     Unfinished(VecDeque<Task>),
     Reply(Box<reply::Kind>),
     /// Publish all segments, with this snapshot if there is one.
-    Flush(Option<StoredSnapshot>),
+    Flush(Option<Box<StoredSnapshot>>),
 }
 
 pub(crate) struct Job(pub(super) JobKind, pub(super) Shared);
@@ -214,7 +214,7 @@ impl Task {
             }
             Self::Zeros(length) => reducer.append_zeros(length).map(|()| Outcome::Nothing)?,
             Self::CommitVolume(commit) => {
-                Outcome::Flush(Some(next_version(commit, reducer, store, now)?))
+                Outcome::Flush(Some(Box::new(next_version(commit, reducer, store, now)?)))
             }
             Self::Probe { id, is_thorough } => {
                 let probe = |id| reducer.probe(store, id, is_thorough);
@@ -226,7 +226,7 @@ impl Task {
             Self::Vet(stored) => match reducer.vet(store, Shelved::new(*stored.clone())?.root)? {
                 Some(known) => {
                     reducer.shared.vetted(store).recipe = Some(known.ok_or(ErrorCode::Conflict)?);
-                    Outcome::Flush(Some(*stored))
+                    Outcome::Flush(Some(stored))
                 }
                 None => Outcome::Unfinished([Self::Vet(stored)].into()),
             },
@@ -255,12 +255,8 @@ impl Task {
                     incomplete,
                     ..Default::default()
                 };
-                Outcome::Flush(Some(StoredSnapshot {
-                    snapshot: Some(snapshot),
-                    root,
-                    partial,
-                    sources,
-                }))
+                let stored = StoredSnapshot { snapshot: Some(snapshot), root, partial, sources };
+                Outcome::Flush(Some(Box::new(stored)))
             }
         })
     }

@@ -320,7 +320,7 @@ impl Work for Upload {
                     Outcome::Nothing => {}
                     Outcome::Unfinished(tasks) => self.inbox.put_back(tasks),
                     Outcome::Reply(answer) => reply = Some(*answer),
-                    Outcome::Flush(snapshot) => self.flush = Some(snapshot),
+                    Outcome::Flush(snapshot) => self.flush = Some(snapshot.map(|it| *it)),
                 }
             }
             DoneKind::Compressed => {}
