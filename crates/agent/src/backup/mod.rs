@@ -186,12 +186,7 @@ impl Backup {
                 let (mut child, output) = source::spawn(*command)?;
                 let produce =
                     move |packer: &mut Packer| stream::append(output, allow_empty, packer);
-                let saved = session.save(produce, child.succeeded(), backoff).await;
-                // A command that printed nothing has usually failed, and that is the better reason.
-                if let Err(Error::NoData(_)) = saved {
-                    child.succeeded().await?;
-                }
-                saved
+                session.save(produce, child.succeeded(), backoff).await
             }
         }
     }

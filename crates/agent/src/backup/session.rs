@@ -101,13 +101,17 @@ impl<'a> Session<'a> {
             tokio::select! {
                 batch = batches.recv(), if packed.is_none() => match batch {
                     Some(batch) => send(&mut upload, batch, backoff).await?,
-                    None => packed = Some((&mut result).await?),
+                    None => packed = Some(match (&mut result).await {
+                        // A command that printed nothing has usually failed, which is the better reason.
+                        Err(error @ Error::NoData(_)) => Err(error),
+                        packed => Ok(packed?),
+                    }),
                 },
                 outcome = &mut consent, if !consented => consented = outcome.map(|()| true)?,
                 error = upload.failed() => return Err(error.into()),
             }
         }
-        let packed = packed.ok_or(Error::WorkerLost)?;
+        let packed = packed.ok_or(Error::WorkerLost)??;
         let description = backup.description(&packed);
         let Packed { report, seal, .. } = packed;
         upload.flush().await?;

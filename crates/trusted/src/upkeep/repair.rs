@@ -55,6 +55,8 @@ impl Keeper {
             self.record_losses(asker).await?;
             has_news = false;
         }
+        // Healing looks for lost tables' chunks in the snapshots that are marked.
+        self.audit(Verdicts::Record).await?;
         let salvaged = self.salvage().await;
         if salvaged == Err(ErrorCode::DiskFull) {
             self.give_up_rewriting().await?;
