@@ -117,7 +117,8 @@ impl Store {
 
     pub(crate) fn suspect_container(&self, id: ObjectId) {
         // A reader that is behind may be looking for what the writer has moved and deleted.
-        if !self.suspicion().covers(id) && !(self.is_follower && self.is_behind_writer()) {
+        let may_have_moved = || self.is_follower && self.is_behind_writer();
+        if !self.suspicion().covers(id) && !may_have_moved() {
             self.suspect(&Suspicion { containers: [id].into(), ..Default::default() });
         }
     }

@@ -108,3 +108,38 @@ async fn frames_are_kept_within_bounds_and_never_hide_a_loss() {
     assert_eq!(reader.client.check().await.unwrap().damaged_snapshots, 5);
     reader.close().await;
 }
+
+#[tokio::test]
+async fn a_census_reads_no_container_and_no_old_entry_and_misses_a_deleted_object() {
+    let site = Site::in_memory();
+    let world = World::new(&site, Image::default());
+    let first = world.writer("only").await;
+    for seed in 0..20 {
+        first.client.backup("data", &random(seed, 2000)[..]).await.unwrap();
+    }
+    first.close().await;
+    let again = world.writer("only").await;
+    again.client.status().await.unwrap();
+    again.close().await;
+
+    let reads = Reads::default();
+    let unchanged = world.start(world.options("only", reads.hook())).await;
+    reads.take(ObjectKind::LogEntry);
+    assert!(!unchanged.client.status().await.unwrap().has_unrepaired_damage);
+    assert_eq!(reads.take(ObjectKind::Container), 0);
+    assert!(reads.take(ObjectKind::LogEntry) < 10);
+    unchanged.close().await;
+
+    let id = world.storage.list(ObjectKind::Container, None, 1).unwrap()[0];
+    world.storage.remove(ObjectName { kind: ObjectKind::Container, id }).unwrap();
+    let last = world.writer("only").await;
+    let listed = last.client.snapshots().await.unwrap();
+    assert_eq!(listed.iter().filter(|snapshot| snapshot.damaged).count(), 1);
+    for seed in 0..20 {
+        last.client.backup("data", &random(seed, 2000)[..]).await.unwrap();
+    }
+    last.close().await;
+    let elsewhere = world.writer("elsewhere").await;
+    assert!(elsewhere.client.check().await.unwrap().is_clean());
+    elsewhere.close().await;
+}

@@ -62,14 +62,20 @@ fn a_backup_after_a_failed_check_restores_and_heals_the_one_before() {
 }
 
 #[test]
-fn a_backup_notices_a_missing_container_and_sends_its_bytes_again() {
-    both_ways(|machine, store| {
-        machine.write("tree/big", noise(1, 10 << 20));
-        machine.ok(&format!("{store} backup tree"));
-        fs::remove_file(largest_container(machine)).unwrap();
-        machine.ok(&format!("{store} backup tree"));
-        assert_all_restore(machine, store, 2);
-    });
+fn a_backup_notices_a_container_that_is_missing_or_cut_short_and_sends_its_bytes_again() {
+    for left in [None, Some(0), Some(1 << 20)] {
+        both_ways(|machine, store| {
+            machine.write("tree/big", noise(1, 10 << 20));
+            machine.ok(&format!("{store} backup tree"));
+            let container = largest_container(machine);
+            match left {
+                Some(length) => fs::write(&container, &machine.read(&container)[..length]).unwrap(),
+                None => fs::remove_file(container).unwrap(),
+            }
+            machine.ok(&format!("{store} backup tree"));
+            assert_all_restore(machine, store, 2);
+        });
+    }
 }
 
 #[test]

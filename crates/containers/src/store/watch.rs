@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -22,18 +22,20 @@ use crate::{
 
 /// A backup does not wait longer for a census that something else has begun.
 const CENSUS_PATIENCE: Duration = Duration::from_secs(1);
+const BUCKET_NOTES_REST: Duration = Duration::from_secs(1);
 
 pub(super) struct Watch {
     suspects: Suspects,
     census: Mutex<Census>,
     last_written: AtomicU64,
+    notes_read: Mutex<Option<Instant>>,
 }
 
 impl Watch {
     /// Notes go straight to `storage`, whatever the store was opened for.
     pub(super) fn new(storage: Arc<dyn Storage>) -> Self {
-        let (census, last_written) = Default::default();
-        Self { suspects: Suspects::new(storage), census, last_written }
+        let (census, last_written, notes_read) = Default::default();
+        Self { suspects: Suspects::new(storage), census, last_written, notes_read }
     }
 }
 
@@ -68,7 +70,9 @@ impl Store {
     }
 
     pub(crate) fn find_suspects(&self, takes_census: bool) -> Result<wire::Suspects, Error> {
-        if let Err(error) = self.watch.suspects.read() {
+        if self.are_notes_due()
+            && let Err(error) = self.watch.suspects.read()
+        {
             tracing::warn!(%error, "cannot read the store's notes of damage");
         }
         // A reader would have to follow all of a bucket's log for one, each time.
@@ -76,6 +80,15 @@ impl Store {
             self.take_census(Occasion::Use);
         }
         Ok(self.watch.suspects.to_wire())
+    }
+
+    /// Each look at a bucket is a request that a backup waits for.
+    fn are_notes_due(&self) -> bool {
+        let mut last = self.watch.notes_read.lock();
+        let is_due =
+            self.bucket.is_none() || last.is_none_or(|it| it.elapsed() >= BUCKET_NOTES_REST);
+        *last = if is_due { Some(Instant::now()) } else { *last };
+        is_due
     }
 
     /// Notes an object that is beyond mending, unless it is of a kind that nothing depends on.

@@ -5,9 +5,11 @@ use std::{
 };
 
 use fastrand::Rng;
+use prost::Message;
 use sealstore_containers::{
     Error, Health, ObjectKind, ObjectName, Span, Store, StoreOptions, Striping,
 };
+use sealstore_proto::internal::{HostRequest, Tidy, host_request::Call};
 use tempfile::TempDir;
 
 use crate::support::{Files, name, noise, put, read_files, write_files};
@@ -219,4 +221,31 @@ fn lost_and_ruined_parity_is_made_anew() {
     drop(store);
     assert_eq!(stripe_objects(dir.path()), 4);
     assert_covered(&open(dir.path(), None), dir.path(), &[0, 1, 2, 3, 4, 5, 6, 7]);
+}
+
+#[test]
+fn upkeep_stripes_a_large_folder_unless_that_was_turned_off() {
+    let upkeep = |dir: &Path, striping, numbers| {
+        let mut options = StoreOptions::default();
+        (options.striping, options.striped_above) = (striping, 500_000);
+        let open = if Store::exists(dir) { Store::open } else { Store::create };
+        let store = open(dir, &options).unwrap();
+        add(&store, numbers);
+        store.serve(HostRequest { call: Some(Call::Tidy(Tidy::default())) }.encode_to_vec());
+        store
+    };
+    let survives_a_loss = |store: Store, dir: &Path| {
+        fs::rename(path(dir, 1), dir.join("elsewhere")).unwrap();
+        let health = store.objects().inspect(container(1), false).unwrap().health;
+        fs::rename(dir.join("elsewhere"), path(dir, 1)).unwrap();
+        health == Health::Mendable
+    };
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    assert!(!survives_a_loss(upkeep(dir, None, 0..3), dir));
+    assert!(survives_a_loss(upkeep(dir, None, 3..9), dir));
+    assert_eq!(stripe_files(dir).len(), 1);
+    assert!(survives_a_loss(open(dir, None), dir));
+    assert!(!survives_a_loss(upkeep(dir, Some(Striping::Off), 9..10), dir));
+    assert!(!survives_a_loss(upkeep(dir, None, 10..11), dir));
 }

@@ -67,7 +67,7 @@ async fn until(mut is_so: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(120), wait).await.expect("it never happens");
+    assert!(tokio::time::timeout(Duration::from_secs(120), wait).await.is_ok(), "it never happens");
 }
 
 async fn assert_clean(client: &Client) {
