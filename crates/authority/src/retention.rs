@@ -1,10 +1,14 @@
 //! Which snapshots retention rules keep. The agent and the trusted core both judge by this.
 
+mod periods;
+
 use alloc::vec::Vec;
 use core::{cmp::Reverse, fmt, time::Duration};
 
 use jiff::{Timestamp, tz::Offset};
 use sealstore_proto::v1;
+
+use self::periods::Recent;
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
@@ -181,14 +185,10 @@ pub fn judge(
             kept.extend(within(&complete, span, now).chain(others).map(|(place, _)| place));
         } else {
             let period = |it: &Arrival| rule.period(it.clock_time, offset(it.clock_time));
-            let share_period = |(_, one): &Placed, (_, other): &Placed| {
-                period(one).is_some_and(|own| Some(own) == period(other))
-            };
-            let count = rule.count() as usize;
-            let periods = || complete.chunk_by(share_period).take(count);
-            kept.extend(periods().flat_map(<[_]>::first).map(|(place, _)| place));
-            let recent = all.chunk_by(share_period).take(count);
-            kept.extend(stand_ins(recent, periods().count() < count));
+            let recent = |series| Recent::of(series, rule.count() as usize, now, period);
+            let Recent { periods, has_room } = recent(&complete);
+            kept.extend(periods.into_iter().flat_map(<[_]>::first).map(|(place, _)| place));
+            kept.extend(stand_ins(recent(&all).periods.into_iter(), has_room));
         }
         keeps_latest |= kept.contains(&0);
         kept.into_iter().for_each(|place| keep(place, rule));
@@ -294,6 +294,55 @@ mod tests {
             (days(5), "8 9 -300 10", "8 9 10"),
         ] {
             assert_eq!(kept(rule, history), expected, "{rule:?} of {history}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_reading_uses_up_no_period() {
+        for (rule, history, expected) in [
+            (Rule::Daily(3), "0 1 2 3 -900 3", "1 2 -900 3"),
+            (Rule::Daily(3), "0 1 2 3 400 3", "1 2 400 3"),
+            (Rule::Daily(2), "1 2 3 400", "2 3 400"),
+            (Rule::Daily(2), "1 2 3 -900", "2 3 -900"),
+            (Rule::Daily(2), "1 -900 2 3", "2 3"),
+            (Rule::Daily(1), "1 400 2", "2"),
+        ] {
+            assert_eq!(kept(rule, history), expected, "{rule:?} of {history}");
+        }
+    }
+
+    /// Tries each history of six backups in six days, with each wrong reading in each place.
+    #[test]
+    fn one_wrong_reading_never_costs_an_older_period() {
+        const NOW: i64 = 5;
+        let kept_days = |count, days: &[i64]| -> Vec<i64> {
+            let arrival = |day: &i64| {
+                let time = START + day * DAY;
+                Arrival { time, clock_time: time, is_imported: false, is_complete: true }
+            };
+            let (arrivals, mut kept): (Vec<_>, _) =
+                (days.iter().map(arrival).collect(), Vec::new());
+            let keep = |place: usize, _| kept.push(days[place]);
+            judge(&[Rule::Daily(count)], &arrivals, START + NOW * DAY, |_| 0, keep);
+            kept
+        };
+        let digits = |number: i64| (0..6).map(|it| number / 6i64.pow(it) % 6).collect::<Vec<_>>();
+        for real in (0..6i64.pow(6)).map(digits).filter(|days| days.iter().rev().is_sorted()) {
+            let wrong_days = || (-1..=NOW).chain([-900, 400]);
+            for (place, day) in (0..=6).flat_map(|place| wrong_days().map(move |it| (place, it))) {
+                let mut days = real.clone();
+                days.insert(place, day);
+                // Such a reading cannot be told from a right one.
+                if day <= NOW && days.iter().rev().is_sorted() {
+                    continue;
+                }
+                for count in 2..5 {
+                    let kept = kept_days(count, &days);
+                    let is_kept = |day: &i64| kept.contains(day);
+                    assert!(kept_days(count, &real).iter().all(is_kept), "{count} of {days:?}");
+                    assert!(kept.len() <= count as usize + 3, "{count} of {days:?}");
+                }
+            }
         }
     }
 }
