@@ -155,6 +155,31 @@ mod bucket {
 
     #[test]
     #[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
+    fn a_daemon_that_stops_lets_a_backup_finish_over_a_slow_link() {
+        let bucket = S3Server::start();
+        let slowed = Arc::new(AtomicUsize::new(0));
+        let counter = slowed.clone();
+        let machine = machine_at(relay(bucket.address(), move |head| {
+            let length = |line: &str| line.strip_prefix("content-length: ")?.parse::<u64>().ok();
+            if head.lines().find_map(length) > Some(500_000) {
+                counter.fetch_add(1, SeqCst);
+                thread::sleep(std::time::Duration::from_secs(6));
+            }
+            Fate::Pass
+        }));
+        machine.feed(&format!("backup --name first - {STORE}"), b"first");
+        let mut server = machine.serve(&format!("{STORE} --shutdown-grace 3600 --lease 3600"));
+        let line = format!("backup --name slow - --retries 0 {}", server.as_owner());
+        let mut backup = Running::start(&mut machine.command(&line));
+        backup.0.stdin.take().unwrap().write_all(&noise(1, 1 << 20)).unwrap();
+        until(|| slowed.load(SeqCst) > 0);
+        server.process.signal(Signal::TERM);
+        assert_eq!((backup.wait(), server.process.wait()), (Some(0), Some(0)));
+        assert_eq!(machine.column(&format!("snapshots {STORE}"), "name"), ["first", "slow"]);
+    }
+
+    #[test]
+    #[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
     fn writers_of_a_bucket_take_turns_and_a_check_runs_beside_a_daemon() {
         let bucket = S3Server::start();
         let machine = machine_at(bucket.address());

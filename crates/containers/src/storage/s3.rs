@@ -8,6 +8,7 @@ mod outage;
 
 use std::{
     sync::{
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
         mpsc::{self, RecvTimeoutError},
     },
@@ -41,6 +42,8 @@ const FIRST_REST: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(4);
 /// How often a call that waits looks whether the process is stopping.
 const TICK: Duration = Duration::from_millis(250);
+/// A slow link can explain why a request that moves so many bytes takes seconds.
+const BULK_BYTES: usize = 32 << 10;
 const GIVEN_UP: &str = "the server does not answer, and this process is stopping";
 
 /// A key without the store's prefix, and its object's length.
@@ -53,7 +56,7 @@ pub(crate) struct S3Storage {
     /// Its own, so that calls may block on any thread. It is absent only while it is dropped.
     runtime: Option<Runtime>,
     has_answered: AtomicBool,
-    outage: Outage,
+    outage: Arc<Outage>,
 }
 
 impl S3Storage {
@@ -69,7 +72,7 @@ impl S3Storage {
             shown: bucket.to_string(),
             runtime: Some(runtime.build()?),
             has_answered: AtomicBool::new(false),
-            outage: Outage::default(),
+            outage: Arc::default(),
         })
     }
 
@@ -90,10 +93,25 @@ impl S3Storage {
         format!("{}{}", self.prefix, keys::key(name)).into()
     }
 
-    /// `start` is the time of the first attempt.
+    /// Asks for something small, without waiting. An answer shows that the server does not hang.
+    fn probe(&self) {
+        let (client, outage) = (self.client.clone(), self.outage.clone());
+        let path = Path::from(format!("{}probe", self.prefix));
+        let Some(runtime) = &self.runtime else { return };
+        runtime.spawn(async move {
+            // The answer to a HEAD has no body, so a proxy's 404 would look like the server's.
+            if !client.get(&path).await.is_err_and(|error| Failure::from(error).is_passing()) {
+                outage.note_answer();
+            }
+        });
+    }
+
+    /// `start` is the time of the first attempt. One that `may_be_slow` is not given up while the
+    /// server answers other requests.
     fn attempt<T: Send + 'static>(
         &self,
         start: Instant,
+        may_be_slow: bool,
         request: impl Future<Output = object_store::Result<T>> + Send + 'static,
     ) -> Result<T, Failure> {
         let runtime = self.runtime.as_ref().filter(|_| !self.outage.gives_up(start));
@@ -108,6 +126,9 @@ impl S3Storage {
                     task.abort();
                     return Err(Failure::unanswered(GIVEN_UP));
                 }
+                Err(RecvTimeoutError::Timeout) if may_be_slow && self.outage.takes_probe() => {
+                    self.probe()
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(_) => return Err(Failure::unanswered("the request was not made")),
             }
@@ -118,8 +139,10 @@ impl S3Storage {
     }
 
     /// Repeats a request after failures that may pass, and also says how many attempts it took.
+    /// `bytes` is the most that it sends or fetches.
     fn persist<T: Send + 'static, F>(
         &self,
+        bytes: usize,
         request: impl Fn(AmazonS3) -> F,
     ) -> (Result<T, Failure>, u32)
     where
@@ -127,7 +150,8 @@ impl S3Storage {
     {
         let (start, mut rest, mut attempts) = (Instant::now(), FIRST_REST, 0);
         loop {
-            let outcome = self.attempt(start, request(self.client.clone()));
+            let may_be_slow = bytes >= BULK_BYTES && attempts == 0;
+            let outcome = self.attempt(start, may_be_slow, request(self.client.clone()));
             attempts += 1;
             let patience = if self.has_answered.load(Relaxed) { PATIENCE } else { FIRST_PATIENCE };
             // One attempt that hung can have used all the time.
@@ -153,11 +177,11 @@ impl S3Storage {
     where
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        self.persist(request).0.map_err(|failure| failure.into_error(&self.shown))
+        self.persist(0, request).0.map_err(|failure| failure.into_error(&self.shown))
     }
 
     fn put(&self, name: ObjectName, bytes: &Bytes, mode: PutMode) -> (Result<(), Error>, u32) {
-        let (outcome, attempts) = self.persist(|client| {
+        let (outcome, attempts) = self.persist(bytes.len(), |client| {
             let (path, bytes, mode) = (self.path(name), bytes.clone(), mode.clone());
             async move { client.put_opts(&path, bytes.into(), mode.into()).await.map(drop) }
         });
@@ -214,7 +238,7 @@ impl Storage for S3Storage {
         if offset >= end {
             return self.size(name).map(|_| Vec::new());
         }
-        let (outcome, _) = self.persist(|client| {
+        let (outcome, _) = self.persist(length, |client| {
             let options = GetOptions::new().with_range(Some(GetRange::Bounded(offset..end)));
             let path = self.path(name);
             async move { client.get_opts(&path, options).await?.bytes().await }

@@ -6,6 +6,8 @@ use parking_lot::Mutex;
 
 /// A server that completes no request for this long is taken to hang.
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+/// After this much silence, it is asked whether it is only slow.
+const PROBE_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Outage(Mutex<State>);
@@ -14,6 +16,7 @@ pub(super) struct Outage(Mutex<State>);
 struct State {
     /// When the stop began, or else the last answer since. Absent until the stop.
     last_heard: Option<Instant>,
+    last_probe: Option<Instant>,
     has_given_up: bool,
 }
 
@@ -24,6 +27,17 @@ impl Outage {
 
     pub(super) fn note_answer(&self) {
         self.0.lock().last_heard.iter_mut().for_each(|last| *last = Instant::now());
+    }
+
+    /// Whether the caller should now make a small request, to see if the server still answers.
+    pub(super) fn takes_probe(&self) -> bool {
+        let mut state = self.0.lock();
+        let last = state.last_heard.map(|heard| state.last_probe.unwrap_or(heard).max(heard));
+        let is_due = last.is_some_and(|last| last.elapsed() > PROBE_AFTER);
+        if is_due {
+            state.last_probe = Some(Instant::now());
+        }
+        is_due
     }
 
     /// Whether to fail a request that was first made at `start`. Once one is, all later ones are.
