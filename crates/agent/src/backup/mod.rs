@@ -6,6 +6,8 @@
 mod files;
 mod group;
 mod lenders;
+mod mounts;
+mod nothing;
 mod outbox;
 pub(crate) mod packer;
 mod reading;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType};
 
+use super::nothing::is_file_with_data;
 use crate::disk::{Inode, Place, Status};
 use crate::event::Reporter;
 use crate::{Error, ProblemKind, Result, TreePath};
@@ -14,8 +15,8 @@ pub(super) struct Root {
     pub on_disk: PathBuf,
     pub implied: bool,
     pub inode: Option<Inode>,
-    /// It is an empty file, a pipe or the like, which is how a dump that failed can look.
-    pub is_void: bool,
+    /// Its type, if it is an empty file, a link, a pipe or the like, of which no data is saved.
+    pub void: Option<FileType>,
 }
 
 impl Root {
@@ -45,7 +46,7 @@ pub(super) fn plan(paths: &[PathBuf], reporter: &mut Reporter) -> Result<BTreeMa
                     on_disk,
                     implied: true,
                     inode: None,
-                    is_void: false,
+                    void: None,
                 });
             }
         }
@@ -58,8 +59,22 @@ pub(super) fn plan(paths: &[PathBuf], reporter: &mut Reporter) -> Result<BTreeMa
     Ok(roots)
 }
 
+/// Fails if there are sources, and no data would be saved of any.
+pub(super) fn require_data(roots: &BTreeMap<TreePath, Root>) -> Result<()> {
+    let sources = roots.values().filter(|root| !root.implied);
+    match sources.map(|root| root.void).collect::<Option<Vec<_>>>() {
+        Some(types) if types.contains(&FileType::Symlink) => Err(Error::NoData(
+            "a symbolic link holds no data (to save its target, name that, or add a / if it is a folder)",
+        )),
+        Some(types) if !types.is_empty() => Err(Error::NoData(
+            "each source is an empty file or archive, a pipe or a character device",
+        )),
+        _ => Ok(()),
+    }
+}
+
 fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
-    let mut root = Root { on_disk: path.to_owned(), implied: false, inode: None, is_void: false };
+    let mut root = Root { on_disk: path.to_owned(), implied: false, inode: None, void: None };
     let mut status = Status::at(root.place())?;
     if status.file_type == FileType::Symlink {
         match Status::following(path) {
@@ -82,10 +97,10 @@ fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
         }
     }
     let is_void = match status.file_type {
-        FileType::RegularFile => status.size == 0,
-        other => matches!(other, FileType::Fifo | FileType::CharacterDevice),
+        FileType::RegularFile => !is_file_with_data(root.place(), &status),
+        other => matches!(other, FileType::Fifo | FileType::CharacterDevice | FileType::Symlink),
     };
-    Ok(Root { inode: Some(status.inode), is_void, ..root })
+    Ok(Root { inode: Some(status.inode), void: is_void.then_some(status.file_type), ..root })
 }
 
 /// Each source directory's path in the snapshot, and on disk from `/`.

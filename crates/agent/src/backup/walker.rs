@@ -10,10 +10,11 @@ use std::path::PathBuf;
 use rustix::fs::{Dir, FileType};
 
 use super::files::{Files, Found};
+use super::nothing::is_file_with_data;
 use super::packer::Packer;
 use super::reading::open_file;
 use super::roots::{self, Root};
-use super::watch::{Before, LOST_AND_FOUND, Role, Watch};
+use super::watch::{Before, Directory, Holds, LOST_AND_FOUND, Role, Watch};
 use crate::disk::xattrs::Holder;
 use crate::disk::{DirStack, FileSystem, Inode, Place, Status, open_directory};
 use crate::patterns::Matcher;
@@ -44,9 +45,8 @@ pub(super) fn walk(
     packer: &mut Packer,
 ) -> Result<u64> {
     let roots = roots::plan(paths, &mut packer.reporter)?;
-    let mut sources = roots.values().filter(|root| !root.implied).peekable();
-    if !options.allow_empty && sources.peek().is_some() && sources.all(|root| root.is_void) {
-        return Err(Error::NoData("each source is an empty file, a pipe or a character device"));
+    if !options.allow_empty {
+        roots::require_data(&roots)?;
     }
     let inode = |path: &PathBuf| Status::following(path).ok().map(|status| status.inode);
     let walker = Walker {
@@ -55,7 +55,7 @@ pub(super) fn walk(
         stores: options.stores.iter().filter_map(inode).collect(),
         cache: options.cache.as_ref().and_then(inode),
         system_mounts: SYSTEM_MOUNTS.map(PathBuf::from).iter().filter_map(inode).collect(),
-        watch: Watch::new(before),
+        watch: Watch::new(before, options),
         roots,
         levels: vec![Level::default()],
         dirs: DirStack::default(),
@@ -82,24 +82,27 @@ struct Walker<'a> {
 /// A directory that has been recorded, and whose children are being visited.
 #[derive(Default)]
 struct Level {
-    path: TreePath,
-    on_disk: PathBuf,
+    directory: Directory,
     /// The names still to visit, last first.
     names: Vec<Box<[u8]>>,
     /// Set if the directory was opened.
     file_system: Option<(u32, u32)>,
-    role: Role,
-    /// Something other than a directory was found in it, at any depth.
-    has_files: bool,
+}
+
+impl Level {
+    /// A directory that is not opened.
+    fn unlisted(path: TreePath, holds: Holds) -> Self {
+        Self { directory: Directory { path, holds, ..Directory::default() }, ..Self::default() }
+    }
 }
 
 impl Walker<'_> {
     fn run(mut self) -> Result<u64> {
         while let Some(level) = self.levels.last_mut() {
             self.files.tree.packer.tick()?;
-            let listed = level.names.last().map(|name| level.path.join(name));
+            let listed = level.names.last().map(|name| level.directory.path.join(name));
             let root = self.roots.first_entry().filter(|root| {
-                root.key().starts_with(&level.path)
+                root.key().starts_with(&level.directory.path)
                     && listed.as_ref().is_none_or(|listed| root.key() <= listed)
             });
             match (root, listed) {
@@ -128,21 +131,32 @@ impl Walker<'_> {
             self.dirs.pop();
         }
         let reporter = &mut self.files.tree.packer.reporter;
-        self.watch.directory((&level.path, &level.on_disk), level.role, level.has_files, reporter);
-        self.note_files(level.has_files && level.path.name() != LOST_AND_FOUND);
+        let Level { directory, .. } = level;
+        let parent = self.levels.last_mut().map(|parent| &mut parent.directory);
+        self.watch.directory(&directory, parent, reporter);
+        if directory.path.name() != LOST_AND_FOUND {
+            self.note(directory.holds);
+        }
         Ok(())
     }
 
-    fn note_files(&mut self, were_found: bool) {
-        if let Some(level) = self.levels.last_mut() {
-            level.has_files |= were_found;
+    fn note(&mut self, found: Holds) {
+        if let Some(Level { directory, .. }) = self.levels.last_mut() {
+            directory.holds = directory.holds.max(found);
         }
+    }
+
+    /// What is known to be in the directory being walked.
+    fn holds(&self) -> Holds {
+        self.levels.last().map_or(Holds::Nothing, |level| level.directory.holds)
     }
 
     /// Visits a root. `is_listed` says that the directory being walked has that name too.
     fn visit_root(&mut self, path: TreePath, root: &Root, is_listed: bool) -> Result<()> {
         self.flush_group()?;
-        if !path.is_root() && !self.levels.last().is_some_and(|top| path.is_child_of(&top.path)) {
+        if !path.is_root()
+            && !self.levels.last().is_some_and(|top| path.is_child_of(&top.directory.path))
+        {
             if !root.implied {
                 let reason = "the path to it is saved as something other than a directory";
                 self.files.problem(&root.on_disk, ProblemKind::Skipped, reason);
@@ -169,8 +183,9 @@ impl Walker<'_> {
             }
         };
         if found.status.file_type != FileType::Directory {
-            self.note_files(true);
-            self.watch.file(&found);
+            let has_data = root.void.is_none() && found.status.file_type != FileType::Socket;
+            self.note(if has_data { Holds::Data } else { Holds::Names });
+            self.watch.file(&found, has_data);
             self.files.add(root.place(), found)
         } else if root.implied {
             self.enter_unopened(found, Holder::Path(root.on_disk.clone()), true)
@@ -194,19 +209,27 @@ impl Walker<'_> {
             Ok(status) => Found { path, on_disk, status, is_source: false },
             Err(cause) => {
                 self.files.unreadable(&on_disk, false, &cause);
-                self.note_files(cause.kind() != io::ErrorKind::NotFound);
+                if cause.kind() != io::ErrorKind::NotFound {
+                    self.note(Holds::Data);
+                }
                 return Ok(true);
             }
         };
         if is_directory && self.is_unwanted(&found) {
             return Ok(false);
         }
-        self.note_files(!is_directory && found.status.file_type != FileType::Socket);
+        let seeks_data = self.holds() < Holds::Data;
         let name = found.path.name().to_vec();
         let dir = self.dirs.top().map_err(|cause| Error::local("open", &found.on_disk, cause))?;
         let place = Place { dir, name: &name };
         if !is_directory {
+            let holds = match found.status.file_type {
+                FileType::Socket => Holds::Nothing,
+                _ if seeks_data && is_file_with_data(place, &found.status) => Holds::Data,
+                _ => Holds::Names,
+            };
             self.files.add(place, found)?;
+            self.note(holds);
             return Ok(true);
         }
         self.files.flush_group(Ok(dir))?;
@@ -262,11 +285,7 @@ impl Walker<'_> {
                     let entry = found.status.entry(found.path.clone(), Kind::Directory);
                     self.files.tree.add_shell(&entry)?;
                     // It may well have files, so the directories above it do not count as empty.
-                    self.levels.push(Level {
-                        path: found.path,
-                        has_files: true,
-                        ..Level::default()
-                    });
+                    self.levels.push(Level::unlisted(found.path, Holds::Data));
                 }
                 return Ok(());
             }
@@ -277,7 +296,18 @@ impl Walker<'_> {
         self.dirs.push(fd, (!found.is_source).then(|| entry.path.name()), status.inode);
         let file_system = Some(status.inode.file_system);
         let (path, on_disk) = (entry.path, found.on_disk);
-        self.levels.push(Level { path, on_disk, names, file_system, role, has_files: false });
+        let is_mount_point = status.is_mount_point;
+        let mut directory =
+            Directory { path, on_disk, role, is_mount_point, ..Directory::default() };
+        if !self.watch.follows(&directory) {
+            // This spares a look into small files once data has been found.
+            directory.holds = self.holds();
+        }
+        let is_left_out = self.options.exclude_caches && names == [CACHE_TAG.into()];
+        if !is_left_out {
+            self.watch.listing(&directory, &names, &mut self.files.tree.packer.reporter);
+        }
+        self.levels.push(Level { directory, names, file_system });
         Ok(())
     }
 
@@ -288,7 +318,7 @@ impl Walker<'_> {
         // Nobody asked for this directory, so what cannot be read of it is no failure.
         entry.xattrs = holder.read().unwrap_or_default();
         self.files.tree.add(&entry)?;
-        self.levels.push(Level { path: entry.path, ..Level::default() });
+        self.levels.push(Level::unlisted(entry.path, Holds::Nothing));
         Ok(())
     }
 
@@ -298,7 +328,7 @@ impl Walker<'_> {
 
     fn on_disk(&self, child: &TreePath) -> PathBuf {
         let name = OsStr::from_bytes(child.name());
-        self.levels.last().map(|level| level.on_disk.join(name)).unwrap_or_default()
+        self.levels.last().map(|level| level.directory.on_disk.join(name)).unwrap_or_default()
     }
 }
 

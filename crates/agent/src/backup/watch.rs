@@ -3,14 +3,15 @@
 //! An unmounted disk looks like an empty directory. So each commit carries hashes of the sources
 //! and mount points that held data, and the store gives them to the job's next backup.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
 use sealstore_client::{Baseline, Client, SnapshotId};
 
 use super::files::Found;
+use super::mounts::{self, derive};
+use super::walker::WalkOptions;
 use crate::disk::FileSystem;
 use crate::event::Reporter;
 use crate::{Archive, Error, Kind, ProblemKind, Result, TreePath};
@@ -18,10 +19,16 @@ use crate::{Archive, Error, Kind, ProblemKind, Result, TreePath};
 /// A file system has this directory from the start, so it shows nothing about the user's data.
 pub(super) const LOST_AND_FOUND: &[u8] = b"lost+found";
 
-const EMPTIED: &str = "it is empty, but held data at an earlier backup: \
+const EMPTIED: &str = "it is empty or has only empty files, but held more at an earlier backup: \
     check that its disk is mounted, or pass --allow-empty once if it is meant to be empty";
 const MAYBE_EMPTIED: &str = "it is empty, and may have held data at the last complete backup: \
     check that its disk is mounted, or pass --allow-empty once if it is meant to be empty";
+const UNMOUNTED: &str = "a disk was mounted here at an earlier backup, and none is now: \
+    mount it, or pass --allow-empty once if it is meant to be gone";
+const MOUNT_GONE: &str = "a disk was mounted below it at an earlier backup, and its mount point is gone: \
+    mount it, or pass --allow-empty once if it is meant to be gone";
+const MAYBE_EXCLUDED: &str = "a disk was mounted below it at an earlier backup, and its mount point is gone; \
+    the exclusions have changed too, so this is taken to be meant";
 const TOO_MANY: &str = "there are too many sources and mounts to notice each that becomes empty";
 
 /// What a directory is to the walk.
@@ -35,10 +42,44 @@ pub(super) enum Role {
     Mount(FileSystem),
 }
 
+/// The most that was found in a place, at any depth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Holds {
+    /// Directories at most.
+    #[default]
+    Nothing,
+    /// Empty files, links and the like.
+    Names,
+    Data,
+}
+
+impl Holds {
+    /// The hash that says this of the place with the hash `place`.
+    fn at(self, place: u64) -> Option<u64> {
+        match self {
+            Self::Nothing => None,
+            Self::Names => Some(derive(place, b"/names")),
+            Self::Data => Some(place),
+        }
+    }
+}
+
+/// A directory that the walk has come to.
+#[derive(Default)]
+pub(super) struct Directory {
+    pub path: TreePath,
+    pub on_disk: PathBuf,
+    pub role: Role,
+    pub is_mount_point: bool,
+    pub holds: Holds,
+    /// A mount that should stay has been found below it.
+    pub leads_to_mount: bool,
+}
+
 /// Where the job's earlier backup found data.
 #[derive(Debug, Default)]
 pub(super) struct Before {
-    hashes: HashSet<u64>,
+    hashes: BTreeSet<u64>,
     /// It found some, but there is no telling in which of its sources.
     is_vague: bool,
 }
@@ -69,8 +110,7 @@ async fn hashes_from_manifest(
     snapshot: SnapshotId,
     paths: &[PathBuf],
 ) -> Result<Vec<u64>> {
-    // This matches no path. It says that there was data, even if under other paths than these.
-    let mut hashes = vec![hash(Path::new(""))];
+    let mut hashes = vec![any_data()];
     let mut archive = Archive::open(client, snapshot).await?;
     for path in paths {
         let source = TreePath::new(path);
@@ -78,17 +118,20 @@ async fn hashes_from_manifest(
             Err(Error::NotFound(_)) => continue,
             entries => entries?,
         };
-        while let Some(entry) = entries.next().await? {
+        let mut holds = Holds::Nothing;
+        while holds < Holds::Data
+            && let Some(entry) = entries.next().await?
+        {
             let mut below = entry.path.names().skip(source.names().count());
-            let is_data = match entry.path == source {
-                true => entry.size > 0,
-                false => entry.kind != Kind::Directory && !below.any(|it| it == LOST_AND_FOUND),
-            };
-            if is_data {
-                hashes.push(kept_hash(&source));
-                break;
+            if entry.kind == Kind::Directory || below.any(|it| it == LOST_AND_FOUND) {
+                continue;
+            } else if entry.size > 0 && !matches!(entry.kind, Kind::Symlink(_)) {
+                holds = Holds::Data;
+            } else if entry.path != source {
+                holds = Holds::Names;
             }
         }
+        hashes.extend(holds.at(kept_hash(&source)));
     }
     Ok(hashes)
 }
@@ -97,81 +140,151 @@ async fn hashes_from_manifest(
 pub(super) struct Watch {
     before: Before,
     working_directory: PathBuf,
+    /// The hash of the options that leave things out.
+    exclusions: u64,
+    /// The earlier backup entered mounts, and this one would not.
+    leaves_mounts_out: bool,
     /// The hashes of the source directories and mounts that hold files.
     directories: Vec<u64>,
     /// Those of the sources that are files with content.
     files: Vec<u64>,
+    /// Those that say where disks are mounted.
+    mounts: BTreeSet<u64>,
+    /// The most that any source holds.
+    holds: Holds,
     empty_sources: Vec<EmptySource>,
 }
 
+/// A source with no data.
 struct EmptySource {
     on_disk: PathBuf,
     is_directory: bool,
-    held_data: bool,
+    holds: Holds,
+    held_more: bool,
 }
 
 impl Watch {
-    pub(super) fn new(before: Before) -> Self {
+    pub(super) fn new(before: Before, options: &WalkOptions) -> Self {
+        let WalkOptions { excludes, exclude_caches, one_file_system, exclude_system, .. } = options;
+        let exclusions =
+            format!("{excludes:?} {exclude_caches} {one_file_system} {exclude_system}");
+        let exclusions = derive(any_data(), exclusions.as_bytes());
         Self {
+            leaves_mounts_out: *one_file_system && !before.hashes.contains(&exclusions),
             before,
             working_directory: std::env::current_dir().unwrap_or_default(),
+            exclusions,
             directories: Vec::new(),
             files: Vec::new(),
+            mounts: BTreeSet::new(),
+            holds: Holds::Nothing,
             empty_sources: Vec::new(),
         }
     }
 
     /// Takes note of a source that is not a directory.
-    pub(super) fn file(&mut self, Found { path, on_disk, status, .. }: &Found) {
-        let has_content = match status.file_type {
-            FileType::RegularFile => status.size > 0,
-            other => other == FileType::BlockDevice,
-        };
-        if has_content {
+    pub(super) fn file(&mut self, Found { path, on_disk, .. }: &Found, has_data: bool) {
+        if has_data {
             self.files.extend(self.hashes(path, on_disk));
+            self.holds = Holds::Data;
         } else {
-            self.empty_source(path, on_disk, false);
+            self.empty_source(path, on_disk, false, Holds::Nothing);
         }
     }
 
-    /// Takes note of a directory that has been walked.
-    pub(super) fn directory(
-        &mut self,
-        (path, on_disk): (&TreePath, &Path),
-        role: Role,
-        has_files: bool,
+    /// Whether it matters what this directory holds, apart from what it adds to those above it.
+    pub(super) fn follows(&self, Directory { path, on_disk, role, .. }: &Directory) -> bool {
+        *role != Role::Plain || self.held_more(path, on_disk, Holds::Nothing)
+    }
+
+    /// Reports a mount point that is no longer among the `names` of a directory, or below them.
+    pub(super) fn listing(
+        &self,
+        directory: &Directory,
+        names: &[Box<[u8]>],
         reporter: &mut Reporter,
     ) {
-        match (role, has_files) {
-            // These come and go, or are emptied, in the normal run of a machine.
-            (Role::Mount(FileSystem::Kernel | FileSystem::Image), _)
-            | (Role::Mount(FileSystem::Memory), false)
-            | (Role::Unlisted, _)
-            | (Role::Plain, true) => {}
-            (Role::Source | Role::Mount(_), true) => {
-                self.directories.extend(self.hashes(path, on_disk));
-            }
-            (Role::Source, false) => self.empty_source(path, on_disk, true),
-            (Role::Plain | Role::Mount(_), false) => {
-                if self.held_data(path, on_disk) {
-                    reporter.problem(on_disk, ProblemKind::Emptied, EMPTIED);
-                }
-            }
+        let Directory { path, on_disk, .. } = directory;
+        let before = &self.before.hashes;
+        if !self.hashes(path, on_disk).any(|place| mounts::lacks_way(before, place, names)) {
+            return;
+        }
+        // Its name is not known, so there is no telling whether a new pattern is meant for it.
+        match before.contains(&self.exclusions) {
+            true => reporter.problem(on_disk, ProblemKind::Emptied, MOUNT_GONE),
+            false => reporter.problem(on_disk, ProblemKind::Notice, MAYBE_EXCLUDED),
+        }
+    }
+
+    /// Takes note of a directory that has been walked, and of what that says of its `parent`.
+    pub(super) fn directory(
+        &mut self,
+        directory: &Directory,
+        parent: Option<&mut Directory>,
+        reporter: &mut Reporter,
+    ) {
+        let &Directory { ref path, ref on_disk, role, holds, .. } = directory;
+        // These come and go in the normal run of a machine.
+        let is_passing = matches!(role, Role::Mount(FileSystem::Kernel | FileSystem::Image));
+        let is_lasting_mount = directory.is_mount_point
+            && !is_passing
+            && holds > Holds::Nothing
+            && mounts::is_lasting(&self.working_directory.join(on_disk));
+        if is_lasting_mount {
+            self.mounts.extend(self.mount_points(directory));
+        }
+        if let Some(parent) = parent.filter(|parent| parent.role != Role::Unlisted)
+            && (is_lasting_mount || directory.leads_to_mount)
+        {
+            parent.leads_to_mount = true;
+            let places = self.hashes(&parent.path, &parent.on_disk);
+            self.mounts.extend(places.flat_map(|place| mounts::way(place, path.name())));
+        }
+        if is_passing || role == Role::Unlisted {
+            return;
+        }
+        if role != Role::Plain {
+            self.directories.extend(self.hashes(path, on_disk).filter_map(|it| holds.at(it)));
+            self.holds = self.holds.max(holds);
+        }
+        let has_less = self.held_more(path, on_disk, holds);
+        // A program may have written to the bare mount point, so that it does not look empty.
+        let is_unmounted = !directory.is_mount_point
+            && !matches!(role, Role::Mount(_))
+            && self.mount_points(directory).any(|it| self.before.hashes.contains(&it));
+        if is_unmounted && role == Role::Plain && self.leaves_mounts_out {
+            return;
+        }
+        if is_unmounted && !has_less {
+            reporter.problem(on_disk, ProblemKind::Emptied, UNMOUNTED);
+        } else if role == Role::Source && holds < Holds::Data {
+            self.empty_source(path, on_disk, true, holds);
+        } else if has_less && role != Role::Mount(FileSystem::Memory) {
+            reporter.problem(on_disk, ProblemKind::Emptied, EMPTIED);
         }
     }
 
     /// Reports the sources that have become empty, and returns the hashes for the commit.
     pub(super) fn finish(self, reporter: &mut Reporter) -> Vec<u64> {
-        let Self { before, directories: mut hashes, files, empty_sources, .. } = self;
+        let Self { before, exclusions, directories, files, mounts, holds, empty_sources, .. } =
+            self;
         // This holds even for a job whose paths differ from run to run.
-        let lost_all = hashes.is_empty() && files.is_empty() && !before.hashes.is_empty();
+        let lost_all = match holds {
+            Holds::Nothing => !before.hashes.is_empty(),
+            Holds::Names => before.hashes.contains(&any_data()),
+            Holds::Data => false,
+        };
         for source in empty_sources {
-            if source.held_data || lost_all {
+            let is_suspect = source.holds == Holds::Nothing || holds < Holds::Data;
+            if source.held_more || lost_all {
                 reporter.problem(source.on_disk, ProblemKind::Emptied, EMPTIED);
-            } else if before.is_vague && source.is_directory {
+            } else if before.is_vague && source.is_directory && is_suspect {
                 reporter.problem(source.on_disk, ProblemKind::Emptied, MAYBE_EMPTIED);
             }
         }
+        let mut hashes = Vec::from_iter((holds == Holds::Data).then(any_data));
+        hashes.extend((!mounts.is_empty()).then_some(exclusions));
+        hashes.extend(directories.into_iter().chain(mounts));
         if hashes.len() > Baseline::MAX_SOURCES {
             reporter.problem(".", ProblemKind::Notice, TOO_MANY);
         }
@@ -185,13 +298,25 @@ impl Watch {
         hashes.into_iter().filter(|&hash| seen.insert(hash)).take(Baseline::MAX_SOURCES).collect()
     }
 
-    fn empty_source(&mut self, path: &TreePath, on_disk: &Path, is_directory: bool) {
-        let held_data = self.held_data(path, on_disk);
-        self.empty_sources.push(EmptySource { on_disk: on_disk.into(), is_directory, held_data });
+    fn empty_source(&mut self, path: &TreePath, on_disk: &Path, is_directory: bool, holds: Holds) {
+        let (held_more, on_disk) = (self.held_more(path, on_disk, holds), on_disk.into());
+        self.empty_sources.push(EmptySource { on_disk, is_directory, holds, held_more });
     }
 
-    fn held_data(&self, path: &TreePath, on_disk: &Path) -> bool {
-        self.hashes(path, on_disk).any(|hash| self.before.hashes.contains(&hash))
+    fn held_more(&self, path: &TreePath, on_disk: &Path, now: Holds) -> bool {
+        let held = |then: Holds| {
+            let mut hashes = self.hashes(path, on_disk).filter_map(|place| then.at(place));
+            hashes.any(|hash| self.before.hashes.contains(&hash))
+        };
+        [Holds::Names, Holds::Data].into_iter().any(|then| then > now && held(then))
+    }
+
+    /// The hashes that say that a disk is mounted there. A source goes only by its absolute path,
+    /// since `.` is a mount point or not depending on where the backup runs.
+    fn mount_points(&self, directory: &Directory) -> impl Iterator<Item = u64> + use<> {
+        let Directory { path, on_disk, role, .. } = directory;
+        let kept = (*role != Role::Source).then(|| kept_hash(path));
+        kept.into_iter().chain([hash(&self.working_directory.join(on_disk))]).map(mounts::point)
     }
 
     /// A place goes by its path in the snapshot and by its absolute one, since a job may keep
@@ -200,6 +325,11 @@ impl Watch {
         let (kept, absolute) = (kept_hash(path), hash(&self.working_directory.join(on_disk)));
         std::iter::once(kept).chain((absolute != kept).then_some(absolute))
     }
+}
+
+/// Matches no path. It says that there was data, under whatever paths.
+fn any_data() -> u64 {
+    hash(Path::new(""))
 }
 
 fn kept_hash(path: &TreePath) -> u64 {

@@ -99,3 +99,59 @@ async fn a_snapshot_with_no_hashes_is_read_to_see_which_sources_had_files() {
     fs::remove_file(gone).unwrap();
     assert_eq!(emptied(&bench, false, &[&a, &b, &never]).await, [b]);
 }
+
+fn shell(bench: &Bench, script: &str) {
+    let ran = Command::new("sh").args(["-c", script]).current_dir(&bench.source).output().unwrap();
+    assert!(ran.status.success(), "{script}: {ran:?}");
+}
+
+#[tokio::test]
+async fn what_a_failed_dump_leaves_is_no_data_as_a_stream_a_file_or_in_a_folder() {
+    let bench = Bench::new().await;
+    let (dump, folder) = (bench.write("dumps/db", "the dump"), bench.source.join("dumps"));
+    assert!(emptied(&bench, false, &[&folder]).await.is_empty());
+    let mut scripts = vec!["true".to_owned(), ": >db.sql; gzip -c db.sql".into()];
+    let is_installed = |tool: &&str| Command::new(tool).arg("--help").output().is_ok();
+    for tool in ["gzip", "zstd", "xz", "bzip2", "lz4"].into_iter().filter(is_installed) {
+        for input in ["false", "tar cf - missing", "head -c 1024 /dev/zero"] {
+            scripts.extend([1, 9].map(|level| format!("{input} | {tool} -{level}")));
+        }
+    }
+    for script in scripts {
+        shell(&bench, &format!("({script}) >dumps/db"));
+        let stream = Source::reader(Cursor::new(fs::read(&dump).unwrap()));
+        for input in [stream, Source::paths([&dump])] {
+            let refused = bench.backup().run(&bench.client, input).await;
+            assert!(matches!(refused, Err(Error::NoData(_))), "{script}: {refused:?}");
+        }
+        assert_eq!(emptied(&bench, false, &[&folder]).await, [folder.as_path()], "{script}");
+    }
+    for script in ["echo x | gzip; false | gzip", "tar czf - db.sql"] {
+        shell(&bench, &format!("({script}) >dumps/db"));
+        assert!(emptied(&bench, false, &[&folder, &dump]).await.is_empty(), "{script}");
+    }
+}
+
+#[tokio::test]
+async fn a_folder_that_only_ever_had_empty_files_is_fine_until_they_go() {
+    let bench = Bench::new().await;
+    let (flag, folder) = (bench.write("flags/done", ""), bench.source.join("flags"));
+    for _ in 0..2 {
+        assert!(emptied(&bench, false, &[&folder]).await.is_empty());
+    }
+    fs::remove_file(flag).unwrap();
+    assert_eq!(emptied(&bench, false, &[&folder]).await, [folder]);
+}
+
+#[tokio::test]
+async fn a_link_alone_is_no_data() {
+    let bench = Bench::new().await;
+    bench.write("folder/db.sql", "the dump");
+    shell(&bench, "ln -s folder/db.sql file; ln -s folder directory; ln -s gone dangling");
+    for link in ["file", "directory", "dangling"] {
+        let source = || Source::paths([bench.source.join(link)]);
+        let refused = bench.backup().run(&bench.client, source()).await.unwrap_err();
+        assert!(refused.to_string().contains("to save its target"), "{refused}");
+        bench.backup().allow_empty(true).run(&bench.client, source()).await.unwrap();
+    }
+}

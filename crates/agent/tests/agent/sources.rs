@@ -235,7 +235,8 @@ async fn a_source_that_is_a_link_is_followed_only_with_a_slash() {
     bench.write("f", "f");
     let link = bench.path("link");
     symlink(&bench.source, &link).unwrap();
-    let saved = bench.backup().run(&bench.client, Source::paths([&link])).await.unwrap();
+    let saved =
+        bench.backup().allow_empty(true).run(&bench.client, Source::paths([&link])).await.unwrap();
     assert_eq!(problems(&saved.report), [(link.clone(), ProblemKind::Notice)]);
     assert!(matches!(bench.open(&saved).await.entry(&link).await.unwrap().kind, Kind::Symlink(_)));
     for through in [link.join(""), link.join("f")] {

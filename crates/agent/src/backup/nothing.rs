@@ -1,0 +1,81 @@
+//! Knows what a dump that failed leaves behind: no bytes, or an archive of none.
+
+use std::io::Read;
+
+use rustix::fs::FileType;
+
+use super::reading::open_file;
+use crate::disk::{Place, Status};
+
+/// What GNU tar writes when it has no member to write: so many zeros. No form of nothing is longer.
+pub(super) const EMPTY_TAR_BYTES: usize = 10_240;
+/// No compressed form of nothing is longer, even with a file's name in its header.
+const MAX_COMPRESSED_BYTES: usize = 400;
+
+const GZIP: &[u8] = b"\x1f\x8b\x08";
+const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+const XZ: &[u8] = b"\xfd7zXZ\0";
+const BZIP2: &[u8] = b"BZh";
+const LZ4: &[u8] = b"\x04\x22\x4d\x18";
+
+/// What compressors make of no input, as the length, the start and the end. They hide a failed
+/// `dump | gzip` from a check for 0 bytes. The length of gzip's varies, since it may hold a name.
+const COMPRESSED_NOTHING: [(Option<usize>, &[u8], &[u8]); 5] = [
+    (None, GZIP, &[0; 8]),
+    (Some(13), ZSTD, b"\x01\0\0\x99\xe9\xd8\x51"),
+    (Some(32), XZ, b"YZ"),
+    (Some(14), BZIP2, &[0; 4]),
+    (Some(15), LZ4, b"\x05\x5d\xcc\x02"),
+];
+
+/// Each compressor's start, and the checksums that it gives an empty tar archive at any level. The
+/// first is of GNU tar's 10,240 zeros, and the second of the 1,024 that other programs write.
+const COMPRESSED_EMPTY_TAR: [(&[u8], [&[u8]; 2]); 5] = [
+    (GZIP, [b"\x9a\xde\x1d\x27\x00\x28\x00\x00", b"\x2e\xaf\xb5\xef\x00\x04\x00\x00"]),
+    (ZSTD, [b"\xbc\xbd\x7e\xd6", b"\xcd\xac\x85\xf0"]),
+    (XZ, [b"\xaf\x18\x12\xb3\x2f\x55\xcc\x33", b"\x0c\x27\x69\x20\x97\x63\x78\xc3"]),
+    (
+        BZIP2,
+        [b"\x31\x41\x59\x26\x53\x59\x59\x7b\xb8\xe4", b"\x31\x41\x59\x26\x53\x59\x74\xf5\xad\xf7"],
+    ),
+    (LZ4, [b"\xb8\x9b\xe9\xf5", b"\xe8\xcc\xa6\xd2"]),
+];
+
+/// Why a stream or file that consists of `all` holds no data, if it holds none.
+pub(super) fn emptiness(all: &[u8]) -> Option<&'static str> {
+    let count = |part: &[u8]| all.windows(part.len()).filter(|it| *it == part).count();
+    // Compressed streams can be joined, and then one that is empty says nothing of the others.
+    let is_one = |start: &[u8]| {
+        all.len() <= MAX_COMPRESSED_BYTES && all.starts_with(start) && count(start) == 1
+    };
+    let is_nothing = |&(len, start, end): &(Option<usize>, &[u8], &[u8])| {
+        len.is_none_or(|len| all.len() == len) && is_one(start) && all.ends_with(end)
+    };
+    let is_empty_tar = |(start, sums): &(&[u8], [&[u8]; 2])| {
+        is_one(start) && sums.iter().any(|sum| count(sum) > 0)
+    };
+    if all.is_empty() {
+        Some("the input is empty")
+    } else if all == [0; EMPTY_TAR_BYTES] || COMPRESSED_EMPTY_TAR.iter().any(is_empty_tar) {
+        Some("the input is an empty tar archive")
+    } else {
+        COMPRESSED_NOTHING
+            .iter()
+            .any(is_nothing)
+            .then_some("the input is empty once it is unpacked")
+    }
+}
+
+/// Whether this is a regular file with data. One that cannot be read is taken to have some.
+pub(super) fn is_file_with_data(place: Place<'_>, status: &Status) -> bool {
+    let is_nothing = || {
+        let mut all = Vec::new();
+        let read = |file: std::fs::File| file.take(status.size + 1).read_to_end(&mut all);
+        open_file(place).and_then(read).is_ok() && emptiness(&all).is_some()
+    };
+    let may_be_nothing =
+        status.size <= MAX_COMPRESSED_BYTES as u64 || status.size == EMPTY_TAR_BYTES as u64;
+    status.file_type == FileType::RegularFile
+        && status.size > 0
+        && !(may_be_nothing && is_nothing())
+}
