@@ -78,6 +78,9 @@ pub struct UpkeepReport {
     /// Nothing was freed, since files that the store has lost lately may still be put back. That
     /// lasts for the undo period, or until a [repair](Client::repair) gives them up.
     pub waits_for_losses: bool,
+    /// The tenants whose retention rules or purge wait for the next run, because damage waits for a
+    /// repair, or because their snapshots or the policy changed meanwhile.
+    pub put_off_tenants: u64,
 }
 
 pub(crate) struct Run<'a> {
@@ -240,6 +243,7 @@ impl UpkeepReport {
             removed_containers: wire.removed_containers,
             deepest_chain: wire.deepest_chain,
             waits_for_losses: wire.waits_for_losses,
+            put_off_tenants: wire.put_off_tenants,
         }
     }
 }

@@ -1,11 +1,11 @@
 //! `forget`.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, builder::NonEmptyStringValueParser};
 use sealstore_agent::{Retention, Rule, escape};
-use sealstore_client::Snapshot;
+use sealstore_client::{Client, Error, Snapshot};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,6 +18,9 @@ use crate::{
     exit::usage,
     output::{count, joined, json, local_time, log, table},
 };
+
+/// The seconds to wait before each new attempt, in which a daemon can repair what it has just found.
+const RESTS: [u64; 4] = [1, 1, 2, 4];
 
 #[derive(Debug, Args)]
 pub(crate) struct Forget {
@@ -43,12 +46,42 @@ impl Forget {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let retention = self.retention()?;
         let client = context.client().await?;
+        let mut rests = RESTS.into_iter();
+        loop {
+            let outcome = self.attempt(context, &client, retention.as_ref()).await;
+            let is_conflict =
+                |error: &anyhow::Error| matches!(error.downcast_ref(), Some(Error::Conflict));
+            if !outcome.as_ref().is_err_and(is_conflict) {
+                return outcome;
+            }
+            match rests.next() {
+                Some(seconds) => tokio::time::sleep(Duration::from_secs(seconds)).await,
+                None if has_unrepaired_damage(&client).await => bail!(
+                    "no rule forgets anything while damage waits for a repair; try again later, or run `sealstore repair`"
+                ),
+                None => return outcome,
+            }
+        }
+    }
+
+    /// Lists the snapshots, and forgets those that are named or that no rule keeps.
+    async fn attempt(
+        &self,
+        context: &Context,
+        client: &Client,
+        retention: Option<&Retention>,
+    ) -> Result<()> {
+        if self.dry_run && retention.is_some() && has_unrepaired_damage(client).await {
+            log::warning(
+                "damage waits for a repair, which may mark snapshots as damaged; the rules will then keep others than these",
+            );
+        }
         let all = match retention {
             Some(_) => self.which.among(client.arrivals().await?),
-            None => self.which.list(&client).await?,
+            None => self.which.list(client).await?,
         };
         let mut verdicts: Vec<Verdict> = Vec::new();
-        if let Some(retention) = &retention {
+        if let Some(retention) = retention {
             let decisions = retention.apply(&all, SystemTime::now());
             verdicts.extend(decisions.into_iter().map(|it| (it.snapshot, it.kept_by)));
         }
@@ -114,4 +147,9 @@ impl Forget {
             json!({ "dry_run": self.dry_run, "keep": objects(true), "forget": objects(false) });
         context.print.result(all, table(verdicts.iter().map(row)))
     }
+}
+
+/// This only adds to a message, so a failure to ask counts as no.
+async fn has_unrepaired_damage(client: &Client) -> bool {
+    client.status().await.is_ok_and(|status| status.has_unrepaired_damage)
 }

@@ -75,7 +75,15 @@ impl Gc {
                 (false, None) => "within the undo period, which --now skips",
                 (false, Some(_)) => "of other tenants, or within the undo period",
             };
-            log::note(format!("Kept {} {reason}.", count(held, "forgotten snapshot")));
+            let other =
+                if report.put_off_tenants > 0 { ", or whose purge was put off" } else { "" };
+            log::note(format!("Kept {} {reason}{other}.", count(held, "forgotten snapshot")));
+        }
+        if report.put_off_tenants > 0 {
+            log::warning(format!(
+                "the retention rules or the purge of {} were put off, since damage waits for a repair or the store changed meanwhile; run `gc` again",
+                count(report.put_off_tenants, "tenant")
+            ));
         }
         if report.waits_for_losses {
             log::warning(
@@ -120,6 +128,7 @@ fn print(context: &Context, report: &UpkeepReport, dry_run: bool, text: String) 
         "removed_containers": report.removed_containers,
         "deepest_chain": report.deepest_chain,
         "waits_for_losses": report.waits_for_losses,
+        "put_off_tenants": report.put_off_tenants,
     });
     context.print.result(object, text)
 }

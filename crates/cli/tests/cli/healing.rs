@@ -175,3 +175,19 @@ fn a_closed_store_with_a_gap_gives_its_trees_back_and_says_what_is_missing() {
     machine.ok("--store s backup tree");
     machine.ok("--store s check");
 }
+
+#[test]
+fn a_rule_waits_for_the_repair_of_fresh_damage_and_a_dry_run_warns_of_it() {
+    let machine = Machine::with_store();
+    for (seed, length) in [(1, 1000), (2, 1000), (3, 1 << 20)] {
+        machine.feed("backup --store s --name db -", &noise(seed, length));
+    }
+    let warning = "damage waits for a repair";
+    assert!(!machine.ok("forget --store s --keep-last 1 -n").stderr.contains(warning));
+    let server = machine.serve("--store s --upkeep off");
+    fs::remove_file(largest_container(&machine)).unwrap();
+    assert!(machine.ok("forget --store s --keep-last 1 -n").stderr.contains(warning));
+    machine.ok(&format!("forget --keep-last 1 {}", server.as_owner()));
+    let states = machine.column(&format!("snapshots {}", server.as_owner()), "state");
+    assert_eq!(states, ["complete", "damaged"]);
+}

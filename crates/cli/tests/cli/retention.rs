@@ -248,3 +248,41 @@ fn retain_changes_only_what_is_named_and_shows_what_gc_would_forget() {
     machine.ok("tenant retain local --store s --all");
     assert_eq!(rules(), json!({}));
 }
+
+#[test]
+fn one_backup_under_a_wrong_clock_costs_no_year() {
+    both_judges(|machine, apply| {
+        for (day, content) in [(-1200, "a"), (-800, "b"), (-400, "c"), (-20_000, "wrong"), (0, "d")]
+        {
+            back_up_at(machine, day * DAY, "db", content);
+        }
+        apply("--keep-yearly 3");
+        assert_eq!(contents(machine), ["b", "c", "wrong", "d"]);
+    });
+}
+
+#[test]
+fn a_clock_that_was_fast_and_then_slow_shortens_no_undo_period() {
+    let machine = Machine::new();
+    back_up_at(&machine, 2 * HOUR, "db", "content");
+    run_at(&machine, -30 * DAY, "forget --store s db", "").exited(0);
+    assert_eq!([0, 13, 15].map(|day| purged_at(&machine, day * DAY)), [0, 0, 1]);
+}
+
+#[test]
+fn a_fast_client_of_a_slow_server_gets_the_whole_undo_period() {
+    let machine = Machine::new();
+    back_up_at(&machine, -30 * DAY, "db", "content");
+    let server = serve_at(&machine, -30 * DAY);
+    run_at(&machine, 2 * HOUR, &format!("forget db {}", server.as_owner()), "").exited(0);
+    server.stop();
+    assert_eq!([0, 13, 15].map(|day| purged_at(&machine, day * DAY)), [0, 0, 1]);
+}
+
+#[test]
+fn a_store_that_is_rarely_used_still_purges() {
+    let machine = Machine::new();
+    back_up_at(&machine, 0, "db", "content");
+    machine.ok("forget --store s db");
+    assert_eq!([120, 240].map(|day| purged_at(&machine, day * DAY)), [0, 1]);
+}

@@ -103,3 +103,45 @@ fn a_restore_fails_if_it_cannot_sync() {
     strace.current_dir(machine.path("")).env("SEALSTORE_HOME", machine.path("home"));
     Ran::from(strace.output().unwrap()).failed(1, "cannot sync");
 }
+
+#[test]
+fn names_that_differ_in_a_date_are_watched_as_one_job() {
+    let machine = Machine::new();
+    machine.write("disk/file", "data");
+    machine.ok("backup disk --name home-2026-12-30 --store s");
+    fs::remove_file(machine.path("disk/file")).unwrap();
+    machine.run("backup disk --name home-2026-12-31 --store s").exited(3);
+    machine.ok("backup disk --name other-2026-12-31 --store s");
+}
+
+#[test]
+#[ignore = "needs the right to mount"]
+fn a_disk_is_missed_though_its_mount_point_is_gone_or_has_been_written_to() {
+    let removed: fn(&Machine) = |it| fs::remove_dir(it.path("homes/ann")).unwrap();
+    let written: fn(&Machine) = |it| it.write("homes/ann/app.pid", "1");
+    for (change, sources, advice) in [
+        (removed, "homes", "its mount point is gone"),
+        (written, "homes", "none is now"),
+        (written, "homes/ann", "none is now"),
+    ] {
+        let machine = Machine::with_store();
+        machine.write("homes/other", "text");
+        fs::create_dir(machine.path("homes/ann")).unwrap();
+        let line = |name: &str| format!("backup {sources} --name {name} --store s");
+        for name in ["job", "excluded", "stays", "narrowed"] {
+            with_mount(&machine, &line(name)).exited(0);
+        }
+        with_mount(&machine, &line("job")).exited(0);
+        change(&machine);
+        for _ in 0..2 {
+            assert!(machine.run(&line("job")).exited(3).stderr.contains(advice));
+        }
+        machine.ok(&line("job --allow-empty"));
+        machine.ok(&line("job"));
+        machine.ok("backup homes/other --name narrowed --store s");
+        if sources == "homes" {
+            machine.ok(&line("excluded --exclude ann"));
+            machine.ok(&line("stays -x"));
+        }
+    }
+}

@@ -209,3 +209,29 @@ fn status_stats_and_check_cover_only_the_tenant_that_is_named() {
     assert_eq!(machine.json("check --store s --tenant web")["checked_snapshots"], 1);
     machine.run("check --store s --tenant local").exited(1);
 }
+
+#[test]
+fn a_job_that_died_under_a_fast_clock_is_late_when_the_clock_reaches_its_date() {
+    let machine = Machine::new();
+    for (day, name) in [(0, "a"), (4, "a"), (0, "b"), (1, "b"), (2, "b"), (3, "b"), (4, "b")] {
+        back_up_at(&machine, day * DAY, name, "content");
+    }
+    assert_eq!(states_at(&machine, 4 * DAY + HOUR), "late: a late, b ok");
+}
+
+#[test]
+fn a_long_number_is_a_date_only_near_the_snapshots_time() {
+    let machine = Machine::new();
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+    let dated = |day| format!("db-{}", now + day * DAY);
+    for day in [-30, -29] {
+        back_up_at(&machine, day * DAY, &dated(day), "content");
+    }
+    for name in ["acct-2147483001", "acct-2147483002"] {
+        back_up_at(&machine, 0, name, "content");
+    }
+    let accounts = "acct-2147483001 ok, acct-2147483002 ok";
+    assert_eq!(states_at(&machine, 0), format!("late: db-* late, {accounts}"));
+    machine.ok(&format!("retire --store s {}", dated(-30)));
+    assert_eq!(states_at(&machine, 0), format!("ok: {accounts}, db-* retired"));
+}

@@ -2,7 +2,6 @@
 
 use alloc::{sync::Arc, vec::Vec};
 
-use sealstore_authority::retention::Arrival;
 use sealstore_proto::{
     internal::ShelfHead,
     limits::{CLOCK_TOLERANCE_SECONDS, DEFAULT_MAX_AGE_SECONDS},
@@ -11,7 +10,7 @@ use sealstore_proto::{
 
 use super::{
     refusal,
-    summary::{Job, Summary},
+    summary::{Completed, Job, Summary},
 };
 use crate::{ids::TenantId, log::Moment, store::Store};
 
@@ -23,11 +22,14 @@ pub(crate) struct Deadline {
 }
 
 impl Deadline {
-    fn judge(self, last_complete: Option<Arrival>) -> JobState {
-        let Some(Arrival { time, clock_time, .. }) = last_complete else { return JobState::Late };
-        // Either measure of time can stand still or go back, so the greater age counts.
+    fn judge(self, last_complete: Option<Completed>) -> JobState {
+        let Some(Completed { time, clock_time, elapsed }) = last_complete else {
+            return JobState::Late;
+        };
+        // Each measure of time can stand still or go back, so the greatest age counts.
         let age = self.now.reading.saturating_sub(clock_time);
-        let oldest = age.max(self.now.time.saturating_sub(time)).max(0);
+        let counted = self.now.elapsed_since(elapsed).unwrap_or(0);
+        let oldest = age.max(self.now.time.saturating_sub(time)).max(counted).max(0);
         if oldest.unsigned_abs() >= self.max_age {
             JobState::Late
         } else if age.saturating_add_unsigned(CLOCK_TOLERANCE_SECONDS) < 0 {

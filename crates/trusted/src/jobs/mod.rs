@@ -17,15 +17,16 @@ use sealstore_proto::{
 };
 use spin::Mutex;
 
+use self::summary::Summary;
 pub(crate) use self::{
     health::{Deadline, Report},
+    name::JobName,
     refusal::record_refusal,
 };
-use self::{name::JobName, summary::Summary};
 use crate::{
     ErrorCode, Result,
     ids::TenantId,
-    log::{Change, ShelfScan, again_if_restated},
+    log::{Change, ShelfScan, Shelved, again_if_restated},
     require,
     session::Caller,
     store::Store,
@@ -66,11 +67,18 @@ impl Store {
 pub(crate) fn retire(caller: &Caller<'_>, name: &str) -> Result<()> {
     require((1..=MAX_NAME_BYTES).contains(&name.len()), ErrorCode::BadRequest)?;
     let (store, access) = caller.access()?;
-    let (tenant, wanted) = (access.tenant_with(&[Right::Delete])?.id, JobName::of(name));
+    let tenant = access.tenant_with(&[Right::Delete])?.id;
     let retired = again_if_restated(|| {
+        // Whether a number in a snapshot's name is a date depends on that snapshot's time.
+        let mut named = None;
+        ShelfScan::new(&store, tenant).visit(&store, |Shelved { snapshot, .. }| {
+            named = (snapshot.name == name).then(|| JobName::of_snapshot(&snapshot));
+            named.is_none()
+        })?;
+        let wanted = named.unwrap_or_else(|| JobName::of(name, caller.now));
         let mut ids = Vec::new();
         ShelfScan::new(&store, tenant).visit(&store, |shelved| {
-            let job = JobName::of(&shelved.snapshot.name);
+            let job = JobName::of_snapshot(&shelved.snapshot);
             if shelved.is_listed() && (job == wanted || job.shown() == name) {
                 ids.push(shelved.snapshot.id);
             }

@@ -3,19 +3,27 @@
 use alloc::{format, string::String};
 
 use sealstore_authority::Digest;
-use sealstore_proto::limits::MAX_LABEL_BYTES;
+use sealstore_proto::{limits::MAX_LABEL_BYTES, v1::Snapshot};
+
+/// A number is taken for the seconds since 1970 if it is this close to the snapshot's time.
+const NEAR_SECONDS: u64 = 7 * 24 * 3600;
 
 /// A snapshot's name with `*` for each date in it, so that `db-2026-03-01` and `db-2026-03-02` are
 /// one job.
 #[derive(PartialEq, Eq)]
-pub(super) struct JobName(String);
+pub(crate) struct JobName(String);
 
 impl JobName {
-    pub(super) fn of(name: &str) -> Self {
+    pub(crate) fn of_snapshot(snapshot: &Snapshot) -> Self {
+        Self::of(&snapshot.name, snapshot.clock_time.unwrap_or(snapshot.time))
+    }
+
+    /// The job of a snapshot that is made at `time`.
+    pub(crate) fn of(name: &str, time: i64) -> Self {
         let (mut job, mut rest) = (String::new(), name);
         while let Some(first) = rest.chars().next() {
             let starts_number = !job.ends_with(|last: char| last.is_ascii_digit());
-            let date = after_date(rest).filter(|_| starts_number);
+            let date = after_date(rest, time).filter(|_| starts_number);
             job.push(if date.is_some() { '*' } else { first });
             rest = date.or(rest.get(first.len_utf8()..)).unwrap_or_default();
         }
@@ -36,8 +44,8 @@ impl JobName {
 }
 
 /// What follows the date that `text` starts with. That is a year, month and day with or without a
-/// time of day, or else the seconds since 1970.
-fn after_date(text: &str) -> Option<&str> {
+/// time of day, or else about `time` in seconds since 1970.
+fn after_date(text: &str, time: i64) -> Option<&str> {
     let day = after_number(text, "", 4, (1970, 2099))
         .and_then(|rest| after_number(rest, "-_./", 2, (1, 12)))
         .and_then(|rest| after_number(rest, "-_./", 2, (1, 31)));
@@ -50,7 +58,9 @@ fn after_date(text: &str) -> Option<&str> {
         .and_then(|rest| rest.strip_prefix(['+', '-']))
         .and_then(|rest| after_number(rest, "", 2, (0, 14)))
         .and_then(|rest| after_number(rest, ":", 2, (0, 45)));
-    let unix = after_number(text, "", 10, (1_500_000_000, 4_000_000_000));
+    let time = u64::try_from(time).unwrap_or(0);
+    let near = (time.saturating_sub(NEAR_SECONDS), time.saturating_add(NEAR_SECONDS));
+    let unix = after_number(text, "", 10, near);
     let ends_number = |rest: &&str| !rest.starts_with(|next: char| next.is_ascii_digit());
     [zone, second, minute, day, unix].into_iter().flatten().find(ends_number)
 }
@@ -72,6 +82,8 @@ fn after_number<'a>(
 mod tests {
     use super::*;
 
+    const TIME: i64 = 1_772_340_000;
+
     #[test]
     fn dates_are_folded_and_other_numbers_are_not() {
         for (name, job) in [
@@ -82,11 +94,14 @@ mod tests {
             ("db-1772332259", "db-*"),
             ("db-2026-03-01-2", "db-*-2"),
         ] {
-            assert_eq!(JobName::of(name).shown(), job);
+            assert_eq!(JobName::of(name, TIME).shown(), job);
         }
         for name in ["web1", "vm-2026", "10.20.30.40", "120260301", "2026-13-01", "202603011"] {
-            assert_eq!(JobName::of(name).shown(), name);
+            assert_eq!(JobName::of(name, TIME).shown(), name);
         }
-        assert_eq!(JobName::of(&"é".repeat(200)).shown(), "é".repeat(127) + "...");
+        for name in ["acct-2147483001", "acct-1672332259"] {
+            assert_eq!(JobName::of(name, TIME).shown(), name);
+        }
+        assert_eq!(JobName::of(&"é".repeat(200), TIME).shown(), "é".repeat(127) + "...");
     }
 }

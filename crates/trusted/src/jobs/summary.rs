@@ -38,7 +38,15 @@ pub(super) struct Job {
     is_marked: bool,
     pub(super) is_retired: bool,
     newest: Newest<JobState>,
-    last_complete: Newest<Arrival>,
+    last_complete: Newest<Completed>,
+}
+
+/// When a complete snapshot was made.
+#[derive(Clone, Copy)]
+pub(super) struct Completed {
+    pub(super) time: i64,
+    pub(super) clock_time: i64,
+    pub(super) elapsed: Option<i64>,
 }
 
 /// Finds the newest among snapshots that it is offered from the latest arrival on.
@@ -86,7 +94,7 @@ impl Summary {
         self.damaged_snapshots += u64::from(is_listed && snapshot.damaged);
         self.incomplete_snapshots +=
             u64::from(is_listed && snapshot.incomplete && !snapshot.damaged);
-        let name = JobName::of(&snapshot.name);
+        let name = JobName::of_snapshot(snapshot);
         let key = name.digest();
         if jobs.len() < MAX_JOBS || jobs.contains_key(&key) {
             let new = || Job { name: name.shown(), ..Default::default() };
@@ -124,7 +132,9 @@ impl Job {
         };
         self.newest.offer(arrival, state);
         if arrival.is_complete {
-            self.last_complete.offer(arrival, arrival);
+            let Arrival { time, clock_time, .. } = arrival;
+            self.last_complete
+                .offer(arrival, Completed { time, clock_time, elapsed: shelved.elapsed });
         }
     }
 
@@ -138,7 +148,7 @@ impl Job {
         self.newest.get().filter(|state| *state != JobState::Ok && !self.is_retired)
     }
 
-    pub(super) fn last_complete(&self) -> Option<Arrival> {
+    pub(super) fn last_complete(&self) -> Option<Completed> {
         self.last_complete.get()
     }
 }

@@ -14,8 +14,8 @@ use super::Change;
 use crate::{Result, ids::SnapshotId, store::Store};
 
 const DAY: i64 = 24 * 3600;
-/// A longer step forward does not count as time that has passed. A store that is used once a quarter
-/// stays within it.
+/// A longer step forward does not count as time that has passed, unless the store seems to be used
+/// that rarely. One that is used once a quarter stays within it.
 const LONGEST_STEP: i64 = 100 * DAY;
 /// How long the clock has to run far behind the store's time before the store believes it. Without
 /// an end to that, one wrong reading would give a year of snapshots the same date.
@@ -51,13 +51,20 @@ impl Moment {
         let left = began.saturating_add_unsigned(seconds).saturating_sub(elapsed);
         let by_elapsed = now.reading.saturating_add(left);
         // A clock that ran fast for a while has added to `elapsed`, so the date must have come too.
-        // But a date in the future was wrong itself, and waiting for it could take years.
-        if self.time <= now.reading { by_elapsed.max(by_date) } else { by_elapsed }
+        // But a date far in the future was wrong itself, and waiting for it could take years.
+        let near = if seconds == 0 { 0 } else { seconds.max(DAY.unsigned_abs()) };
+        let is_near = self.time <= now.reading.saturating_add_unsigned(near);
+        if is_near { by_elapsed.max(by_date) } else { by_elapsed }
+    }
+
+    /// The seconds that have passed since [`Clock::elapsed`] was `then`.
+    pub(crate) fn elapsed_since(self, then: Option<i64>) -> Option<i64> {
+        Some(self.elapsed?.saturating_sub(then?))
     }
 
     /// This moment, dated no earlier than a client's clock says. The store cannot tell a slow clock
     /// that is put right from time that passes, but the client may know better. A client that lies
-    /// can at most double a period, since [`Self::after`] waits for no date in the future.
+    /// can add only two periods or days, since [`Self::after`] waits for no date far in the future.
     pub(crate) fn not_before(self, time: Option<i64>) -> Self {
         Self { time: time.map_or(self.time, |time| time.max(self.time)), ..self }
     }
@@ -85,20 +92,45 @@ fn first(reading: i64) -> Clock {
     Clock { reading, time: reading, elapsed: reading, ..Default::default() }
 }
 
+/// Notes the readings that the clock will pass again if `reading`, which is lower, is a mistake.
+fn set_back(clock: &mut Clock, reading: i64) {
+    // The last reading may have been a mistake too, and the one before its jump the right one.
+    let before_jump = clock.jumped_from.filter(|it| (reading + 1..clock.reading).contains(it));
+    clock.set_back_from.extend([clock.reading].into_iter().chain(before_jump));
+    // The first ones are kept: they are the highest, so the way back to them is the longest.
+    clock.set_back_from.truncate(MAX_SETBACKS);
+    clock.leapt_at.take_if(|_| clock.reading.saturating_sub(reading) > DAY);
+}
+
+/// Counts as much of the step to `reading` as has passed for certain.
+fn step_forward(clock: &mut Clock, reading: i64) {
+    // A clock that was set back and now returns has not measured any time on the way.
+    let mut from = clock.reading;
+    while let Some(earlier) = clock.set_back_from.pop_if(|earlier| *earlier <= reading) {
+        from = from.max(earlier);
+    }
+    let step = reading.saturating_sub(from);
+    // It stops short of where it was, if it was fast then.
+    let is_most_of_the_way = |earlier: &i64| earlier.saturating_sub(reading) < step;
+    if step > DAY && clock.set_back_from.last().is_some_and(is_most_of_the_way) {
+        return;
+    }
+    // One leap may be a mistake. Another with hardly any use in between is a store's habit.
+    let is_habit = clock.leapt_at.is_some_and(|then| clock.elapsed.saturating_sub(then) < DOUBT);
+    if step <= LONGEST_STEP || is_habit {
+        clock.elapsed = clock.elapsed.saturating_add(step);
+    }
+    if step > LONGEST_STEP {
+        clock.leapt_at = Some(clock.elapsed);
+    }
+}
+
 /// What `clock` becomes with the next reading.
 fn advance(mut clock: Clock, reading: i64) -> Clock {
-    let mut from = clock.reading;
-    if reading < from {
-        // The latest readings are the ones kept, since the way back to them is the longest.
-        let is_full = clock.set_back_from.len() >= MAX_SETBACKS;
-        clock.set_back_from.extend((!is_full).then_some(from));
+    if reading < clock.reading {
+        set_back(&mut clock, reading);
     } else {
-        // A clock that was set back and now returns has not measured any time on the way.
-        while let Some(earlier) = clock.set_back_from.pop_if(|earlier| *earlier <= reading) {
-            from = from.max(earlier);
-        }
-        let step = reading.saturating_sub(from);
-        clock.elapsed = clock.elapsed.saturating_add(if step <= LONGEST_STEP { step } else { 0 });
+        step_forward(&mut clock, reading);
     }
     clock.reading = reading;
 
@@ -147,7 +179,8 @@ impl Store {
         reading: i64,
     ) -> &'a mut StoredSnapshot {
         if let Some(snapshot) = stored.snapshot.as_mut().filter(|snapshot| !snapshot.imported) {
-            let Moment { reading, time, .. } = self.moment_at(reading);
+            let Moment { reading, time, elapsed } = self.moment_at(reading);
+            stored.elapsed = elapsed;
             (snapshot.time, snapshot.clock_time) = (time, (reading != time).then_some(reading));
         }
         stored
@@ -209,7 +242,7 @@ mod tests {
 
     #[test]
     fn a_period_ends_only_once_it_has_passed_for_certain() {
-        let cases: [(&[i64], usize, bool); 14] = [
+        let cases: [(&[i64], usize, bool); 24] = [
             (&[0, 13], 0, false),
             (&[0, 14], 0, true),
             (&[0, 90], 0, true),
@@ -218,6 +251,18 @@ mod tests {
             (&[-30, -29, -20, 1], 0, false),
             (&[-30, 0, 14], 0, true),
             (&[365, 0, -30, 0], 2, false),
+            // The clock had been fast before it was slow.
+            (&[3, -30, 0], 1, false),
+            (&[3, -30, 0, 13], 1, false),
+            (&[3, -30, 0, 17], 1, true),
+            (&[40, -30, 0], 1, false),
+            (&[40, -30, 0, 14], 1, true),
+            // The store is rarely used.
+            (&[0, 120], 0, false),
+            (&[0, 120, 240], 0, true),
+            (&[0, 120, 121, 240], 0, true),
+            (&[0, 365, 1, 365, 1], 0, false),
+            (&[120, 130, 365], 1, false),
             // The clock was fast in between, or still is.
             (&[0, 365], 0, false),
             (&[0, 365, 1], 0, false),

@@ -45,6 +45,8 @@ pub(crate) struct Shelved {
     pub(crate) root: Option<Link>,
     pub(crate) is_partial: bool,
     pub(crate) sources: Option<Sources>,
+    /// What the store's clock had counted when it arrived.
+    pub(crate) elapsed: Option<i64>,
     pub(crate) forgotten_at: Option<Moment>,
 }
 
@@ -59,6 +61,7 @@ impl Shelved {
             root,
             is_partial: stored.partial,
             sources: stored.sources,
+            elapsed: stored.elapsed,
             forgotten_at: None,
         })
     }
@@ -81,6 +84,7 @@ impl Shelved {
                 root,
                 partial: self.is_partial,
                 sources: self.sources.clone(),
+                elapsed: self.elapsed,
             }),
             forgotten: self.forgotten_at.map(|time| self.change_at(time)).into_iter().collect(),
             is_restated: true,

@@ -62,6 +62,8 @@ impl<'a> Expiry<'a> {
             self.store.settle_log()?;
         }
         let (policy, head) = (self.store.log.policy(), self.store.log.head());
+        // A run that meets damage repairs it and starts over.
+        self.pace.report().put_off_tenants = 0;
         self.pace.begin(UpkeepStage::Expiring, policy.body.tenants.len() as u64).await;
         for listed in policy.body.tenants.iter().filter(|listed| !listed.frozen) {
             let tenant = TenantId::try_from(&listed.id)?;
@@ -70,17 +72,15 @@ impl<'a> Expiry<'a> {
             }
             let mut shelf =
                 Shelf { policy: &policy, tenant, edits: self.store.log.shelf(tenant).edits };
-            let expired = async {
-                if let Some(rules) = &listed.retention {
-                    self.apply_rules(&mut shelf, rules).await?;
-                }
-                self.purge(&mut shelf).await
+            let ruled = match &listed.retention {
+                Some(rules) => is_done(self.apply_rules(&mut shelf, rules).await)?,
+                None => true,
             };
-            // A tenant that keeps changing its shelf waits for the next run, and holds up no other.
-            match expired.await {
-                Ok(()) | Err(ErrorCode::Conflict) => self.pace.advance(1),
-                Err(error) => return Err(error),
-            }
+            // The purge reads the shelf anew, so nothing that stopped the rules need stop it.
+            shelf.edits = self.store.log.shelf(tenant).edits;
+            let purged = is_done(self.purge(&mut shelf).await)?;
+            self.pace.report().put_off_tenants += u64::from(!(ruled && purged));
+            self.pace.advance(1);
         }
         // Any entry records the clock, so one of its own is needed only if there was none.
         if !self.pace.is_dry_run && self.store.log.head() == head {
@@ -200,5 +200,13 @@ impl<'a> Expiry<'a> {
         })?;
         shelf.edits += 1;
         Ok(())
+    }
+}
+
+/// A tenant whose step meets a conflict waits for the next run, and holds up no other.
+fn is_done(outcome: Result<()>) -> Result<bool> {
+    match outcome {
+        Err(ErrorCode::Conflict) => Ok(false),
+        other => other.map(|()| true),
     }
 }

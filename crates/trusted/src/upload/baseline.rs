@@ -9,18 +9,20 @@ use sealstore_proto::v1::Baseline;
 use crate::{
     Result,
     ids::TenantId,
+    jobs::JobName,
     log::{ShelfScan, Shelved, again_if_restated},
     store::Store,
 };
 
-/// Answers a request for the baseline of the snapshots called `name`.
+/// Answers a request for the baseline of the job that a snapshot called `name` would join `now`.
 pub(super) fn of_job(
     store: &Store,
     tenant: TenantId,
     name: &str,
+    now: i64,
     may_read: bool,
 ) -> Result<Baseline> {
-    let Some(found) = again_if_restated(|| find(store, tenant, name))? else {
+    let Some(found) = again_if_restated(|| find(store, tenant, name, now))? else {
         return Ok(Baseline::default());
     };
     let is_tree_with_content = (1..found.snapshot.length).contains(&found.snapshot.manifest_length);
@@ -30,12 +32,13 @@ pub(super) fn of_job(
 }
 
 /// The latest to arrive of the snapshots that tell most about the job's sources as they should be.
-fn find(store: &Store, tenant: TenantId, name: &str) -> Result<Option<Shelved>> {
+fn find(store: &Store, tenant: TenantId, name: &str, now: i64) -> Result<Option<Shelved>> {
     // Damage does not count, since it changes nothing about what the sources held.
     let rank = |it: &Shelved| (!it.snapshot.incomplete, !it.snapshot.imported);
-    let mut best = None;
+    let (job, mut best) = (JobName::of(name, now), None);
     ShelfScan::new(store, tenant).visit(store, |shelved| {
-        let is_of_job = shelved.is_listed() && shelved.snapshot.name == name;
+        let is_of_job = shelved.is_listed()
+            && (shelved.snapshot.name == name || JobName::of_snapshot(&shelved.snapshot) == job);
         if is_of_job && best.as_ref().map(rank) < Some(rank(&shelved)) {
             best = Some(shelved);
         }

@@ -232,7 +232,9 @@ impl Task {
             },
             Self::GetBaseline(name) => {
                 let may_read = access.has(Right::Read);
-                answer(reply::Kind::Baseline(baseline::of_job(store, tenant.id, &name, may_read)?))
+                answer(reply::Kind::Baseline(baseline::of_job(
+                    store, tenant.id, &name, now, may_read,
+                )?))
             }
             Self::Park => {
                 reducer.seal();
@@ -255,7 +257,13 @@ impl Task {
                     incomplete,
                     ..Default::default()
                 };
-                let stored = StoredSnapshot { snapshot: Some(snapshot), root, partial, sources };
+                let stored = StoredSnapshot {
+                    snapshot: Some(snapshot),
+                    root,
+                    partial,
+                    sources,
+                    elapsed: None,
+                };
                 Outcome::Flush(Some(Box::new(stored)))
             }
         })

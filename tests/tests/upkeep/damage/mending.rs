@@ -3,9 +3,11 @@
 use std::fs;
 
 use sealstore_client::Error;
+use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
 use sealstore_server::ByteSize;
 use sealstore_tests::{
     Site,
+    boundary::{Tap, edit_reply},
     data::{MIB, edited, random},
     restored,
 };
@@ -171,4 +173,32 @@ async fn gc_frees_nothing_that_a_missing_file_leads_to_and_the_daemon_sees_it_co
         assert_restores(&client, &all).await;
         running.stop().await;
     }
+}
+
+#[tokio::test]
+async fn gc_says_that_damage_has_put_the_rules_off_and_still_purges() {
+    let (site, tap) = (still_site(), Tap::deaf());
+    let running = site.start_with(tap.install(site.options())).await;
+    let identity = running.enrol("web").await;
+    let web = running.connect(&identity).await;
+    let all = history(&web, 3, 2 * MIB, 100_000).await;
+    web.forget(&[all[1].0.id]).await.unwrap();
+    let keep_one = [sealstore_client::Rule::Last(1)];
+    running.owner().await.edit_policy(|it| it.set_retention("web", &keep_one)).await.unwrap();
+    destroy(&largest_container(&site), 50..70);
+    drop(web);
+    running.stop().await;
+    let running = site.start_with(tap.install(site.options())).await;
+    let owner = running.owner().await.client().await.unwrap();
+    assert!(restored(&running.connect(&identity).await, all[0].0.id).await.is_err());
+    // The repair that comes before gc finds the disk full, so the damage still waits.
+    let mut has_failed = false;
+    tap.tamper(Some(Box::new(move |call, reply| {
+        if matches!(call, Call::Create(_)) && !std::mem::replace(&mut has_failed, true) {
+            edit_reply(reply, |reply| *reply = Reply::Failure(HostFailure::DiskFull.into()));
+        }
+    })));
+    let report = owner.gc().now(true).await.unwrap();
+    assert_eq!((report.put_off_tenants, report.forgotten_snapshots), (1, 0));
+    assert_eq!((report.purged_snapshots, report.held_snapshots), (1, 0));
 }

@@ -125,6 +125,7 @@ impl<'a> Tenants<'a> {
         let mut text = headed_table(headings, shown.map(cells));
         if !text.is_empty() && self.rows.iter().any(|tenant| tenant.health.late_jobs > 0) {
             text += "\nIf a job has ended for good, run `sealstore retire JOB --tenant TENANT`.";
+            text += "\nIf only its paths have changed, as with `/home/*`, also give its backups a --name.";
         }
         text
     }

@@ -208,7 +208,8 @@ pub(super) struct Clash {
     pub reason: &'static str,
 }
 
-/// A dry run has none, since it rehearses a command line that is otherwise left as it is.
+/// The combinations of options that are refused. `--dry-run` is in none of them, so that it can be
+/// added to any command line that works without it.
 pub(super) const CLASHES: &[Clash] = &[
     Clash {
         command: "",
