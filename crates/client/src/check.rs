@@ -34,13 +34,15 @@ pub struct CheckReport {
     pub index_was_damaged: bool,
     /// Whether the log had lost entries, and a repair has written it anew.
     pub log_was_rebuilt: bool,
-    /// The lost entries that nothing else vouched for. What they did besides adding snapshots, such
+    /// The lost entries that nothing else vouched for, at least. What they did besides adding snapshots, such
     /// as forgetting one or writing to a volume, may be undone.
     pub unproven_entries: u64,
     /// The tenants whose lists of snapshots could not be put together whole.
     pub incomplete_lists: u64,
     /// The snapshots that were found by their data alone, and have new names and the tag `recovered`.
     pub recovered_snapshots: u64,
+    /// Whether the log has lost a change of the policy. Only the owner is served until it sets one.
+    pub is_policy_outdated: bool,
 }
 
 impl CheckReport {
@@ -192,6 +194,7 @@ impl Checker<'_> {
             unproven_entries: found.unproven_entries,
             incomplete_lists: found.incomplete_lists,
             recovered_snapshots: found.recovered_snapshots,
+            is_policy_outdated: found.is_policy_outdated,
         })
     }
 }

@@ -27,6 +27,8 @@ pub struct Status {
     /// Whether damage has been found that no repair has dealt with yet. More snapshots may then be
     /// damaged than are marked.
     pub has_unrepaired_damage: bool,
+    /// Whether the log has lost a change of the policy. Only the owner is served until it sets one.
+    pub is_policy_outdated: bool,
 }
 
 /// How one tenant is doing.
@@ -138,6 +140,7 @@ impl Status {
             now: time(wire.now),
             clock_skew: ClockSkew::of(wire.now),
             has_unrepaired_damage: wire.has_unrepaired_damage,
+            is_policy_outdated: wire.is_policy_outdated,
         }
     }
 }

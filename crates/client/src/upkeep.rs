@@ -75,8 +75,8 @@ pub struct UpkeepReport {
     pub removed_containers: u64,
     /// The longest chain of deltas in the store when the run began.
     pub deepest_chain: u32,
-    /// Nothing was freed, since files that the store has lost lately may still be put back. That
-    /// lasts for the undo period, or until a [repair](Client::repair) gives them up.
+    /// Some space was not freed, since it may belong to files that the store has lost. A
+    /// [repair](Client::repair) brings back what it can, and gives up the rest.
     pub waits_for_losses: bool,
     /// The tenants whose retention rules or purge wait for the next run, because damage waits for a
     /// repair, or because their snapshots or the policy changed meanwhile.

@@ -131,6 +131,18 @@ impl Catalog {
         Ok((records.pop().unwrap_or_default(), records))
     }
 
+    /// The segments that have a record, in order, from the one `after` on.
+    pub(crate) fn segments(
+        &self,
+        after: Option<SegmentId>,
+        limit: usize,
+    ) -> Result<Vec<Bytes>, Error> {
+        let first = after.map_or_else(|| SEGMENT_PREFIX.into(), |id| key_after(&segment_key(id)));
+        let keys = first..key_after(&segment_key(SegmentId([u8::MAX; 16])));
+        let id = |key: Vec<u8>| Bytes::from(key).slice(SEGMENT_PREFIX.len()..);
+        self.table.read().scan(keys, limit).map(|entry| Ok(id(entry?.0))).collect()
+    }
+
     /// Applies an update. A crash may undo the latest updates, each as a whole.
     pub fn update(&self, update: &CatalogUpdate) -> Result<(), Error> {
         let mut changes = Changes::new();

@@ -28,6 +28,7 @@ const FOLDER_INTERVAL: RangeInclusive<Duration> =
     Duration::from_secs(10)..=Duration::from_secs(1800);
 /// Listing a bucket costs money.
 const BUCKET_INTERVAL: Duration = Duration::from_secs(20 * 3600);
+const AFTER_FAILURE: Duration = Duration::from_secs(300);
 const LISTED_AT_ONCE: usize = 1 << 20;
 /// Beyond this many, the new entries are read again for each range of ids.
 const CHANGES_AT_ONCE: usize = 1 << 20;
@@ -53,7 +54,8 @@ pub(crate) struct Census {
 struct Taken {
     ended: Instant,
     took: Duration,
-    objects: u64,
+    /// Absent if it has failed.
+    objects: Option<u64>,
 }
 
 /// What a census looks at.
@@ -74,8 +76,14 @@ impl Census {
     pub(crate) fn take_if_due(&mut self, site: &Site<'_>, occasion: Occasion) -> bool {
         self.is_watched |= occasion == Occasion::Watch;
         let rest = |Taken { took, objects, .. }: &Taken| match occasion {
-            _ if site.is_bucket && self.is_watched => BUCKET_INTERVAL,
-            Occasion::Use if !site.is_bucket && *objects <= SMALL_STORE_OBJECTS => Duration::ZERO,
+            _ if site.is_bucket && self.is_watched => {
+                objects.map_or(AFTER_FAILURE, |_| BUCKET_INTERVAL)
+            }
+            Occasion::Use
+                if !site.is_bucket && objects.is_some_and(|it| it <= SMALL_STORE_OBJECTS) =>
+            {
+                Duration::ZERO
+            }
             Occasion::Use => *took * REST,
             Occasion::Watch => {
                 (*took * REST).clamp(*FOLDER_INTERVAL.start(), *FOLDER_INTERVAL.end())
@@ -85,10 +93,10 @@ impl Census {
             return false;
         }
         let start = Instant::now();
-        let objects = site.count().unwrap_or_else(|error| {
+        let objects = site.count().inspect_err(|error| {
             tracing::warn!(%error, "cannot compare the store's files with its log");
-            u64::MAX
         });
+        let objects = objects.ok();
         self.last = Some(Taken { ended: Instant::now(), took: start.elapsed(), objects });
         true
     }

@@ -24,6 +24,7 @@ use crate::{
     stripes::Stripes,
 };
 
+const REPORTED: NonZeroUsize = NonZeroUsize::MIN.saturating_add(255);
 /// What a cached header takes.
 const CACHED_HEADER_BYTES: usize = 192;
 const REMOVED_AT_ONCE: usize = 1000;
@@ -38,6 +39,8 @@ pub struct Objects {
     healed: Mutex<Vec<Restored>>,
     /// Objects that were found mendable, and left as they are.
     worn: Mutex<BTreeSet<ObjectName>>,
+    /// The damaged objects that the log of this process has named lately.
+    reported: Mutex<LruCache<ObjectName, ()>>,
     locks: NameLocks,
     far: Option<Far>,
     pub(crate) stripes: Stripes,
@@ -56,6 +59,7 @@ impl Objects {
             headers: Mutex::new(headers),
             healed: Mutex::default(),
             worn: Mutex::default(),
+            reported: Mutex::new(LruCache::new(REPORTED)),
             locks: NameLocks::default(),
             far: None,
             stripes: Stripes::default(),

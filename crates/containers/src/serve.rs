@@ -70,6 +70,11 @@ impl Store {
                 let (cursor, records) = self.catalog()?.directory(&segments)?;
                 Ok(Reply::Directory(wire::Directory { cursor, records }))
             }
+            Call::ListSegments(call) => {
+                let after = (!call.after.is_empty()).then(|| array(&call.after)).transpose()?;
+                let ids = self.catalog()?.segments(after.map(SegmentId), call.limit as usize)?;
+                Ok(Reply::Ids(wire::ObjectIds { ids }))
+            }
             Call::ReadCatalog(call) => {
                 let shelf = ShelfId(array(&call.shelf)?);
                 let records = self.catalog()?.records(shelf, call.first, call.limit as usize)?;

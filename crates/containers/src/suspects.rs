@@ -19,18 +19,21 @@ pub(crate) enum Suspect {
     Everything,
     /// Lost chunks may be back.
     Healable,
+    /// The log was longer once.
+    LostEnd,
     Container(ObjectId),
 }
 
 impl Suspect {
     /// These take the first ids, which a container's random one never is.
-    const SPECIAL: [Self; 3] = [Self::Records, Self::Everything, Self::Healable];
+    const SPECIAL: [Self; 4] = [Self::Records, Self::Everything, Self::Healable, Self::LostEnd];
 
     fn name(self) -> ObjectName {
         let id = match self {
             Self::Records => ObjectId(0),
             Self::Everything => ObjectId(1),
             Self::Healable => ObjectId(2),
+            Self::LostEnd => ObjectId(3),
             Self::Container(id) => id,
         };
         ObjectName { kind: ObjectKind::Suspect, id }
@@ -41,14 +44,19 @@ impl Suspect {
     }
 
     pub(crate) fn from_wire(all: &wire::Suspects) -> impl Iterator<Item = Self> {
-        let special = Self::SPECIAL.into_iter().zip([all.records, all.everything, all.healable]);
+        let special = Self::SPECIAL.into_iter().zip([
+            all.records,
+            all.everything,
+            all.healable,
+            all.lost_end,
+        ]);
         let special = special.filter_map(|(suspect, is_meant)| is_meant.then_some(suspect));
         special.chain(outline::ids(&all.containers).map(Self::Container))
     }
 }
 
-/// What a store wants its trusted core to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a store wants its trusted core to do, the least urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wanted {
     /// Nothing is suspected.
     Nothing,
@@ -56,6 +64,9 @@ pub enum Wanted {
     Healing,
     /// To deal with damage.
     Repair,
+    /// Likewise, and the log or the key header is among it. Until then a crash would leave a store
+    /// that only its owner can open.
+    LogRepair,
 }
 
 /// The suspects of one store.
@@ -148,6 +159,7 @@ impl Suspects {
 
     fn sum_up(&self, State { noted, .. }: &State) {
         *self.wanted.lock() = match noted.iter().any(|&suspect| suspect != Suspect::Healable) {
+            true if noted.contains(&Suspect::Records) => Wanted::LogRepair,
             true => Wanted::Repair,
             false if noted.is_empty() => Wanted::Nothing,
             false => Wanted::Healing,
@@ -160,6 +172,7 @@ impl Suspects {
             match suspect {
                 Suspect::Records => all.records = true,
                 Suspect::Healable => all.healable = true,
+                Suspect::LostEnd => all.lost_end = true,
                 Suspect::Container(id) if all.containers.len() < MAX_SUSPECTS => {
                     all.containers.push(id.0.to_be_bytes().to_vec().into())
                 }

@@ -26,10 +26,17 @@ impl Service {
         let (shared, daemon, input) =
             (self.0.clone(), self.1.clone(), request.into_inner().boxed());
         let replies = async move {
-            if let Some(daemon) = daemon {
-                daemon.wait_for_repair(rpc).await;
+            let Some(daemon) = daemon else { return shared.tunnel_for(admission, rpc, input) };
+            daemon.wait_for_repair(rpc).await;
+            let replies = shared.tunnel_for(admission, rpc, input);
+            if rpc != Rpc::Upload {
+                return replies;
             }
-            shared.tunnel_for(admission, rpc, input)
+            let hold = move |reply| {
+                let daemon = daemon.clone();
+                async move { daemon.wait_for_log().map(|()| reply).await }
+            };
+            replies.then(hold).boxed()
         };
         let mut response = Response::new(replies.flatten_stream().boxed());
         let idle_milliseconds = self.0.limits.idle_timeout.as_millis() as u64;

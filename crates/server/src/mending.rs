@@ -29,6 +29,8 @@ const HEALING_REST: u32 = 20;
 /// New sessions wait for a repair until it has been wanted for this long. That is enough in a small
 /// store, where someone is likely to look at the result at once.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// Well within the time for which clients wait for an answer.
+const LONGEST_WAIT_FOR_LOG: Duration = Duration::from_secs(60);
 const WAIT_STEP: Duration = Duration::from_millis(10);
 
 /// What the clones of a daemon share about its repairs.
@@ -60,7 +62,8 @@ impl Daemon {
 
     /// Whether backups are refused until the owner has repaired the log.
     pub(crate) fn needs_owner(&self) -> bool {
-        self.mending.needs_owner.load(Ordering::Relaxed) && self.store().wanted() == Wanted::Repair
+        self.mending.needs_owner.load(Ordering::Relaxed)
+            && self.store().wanted() == Wanted::LogRepair
     }
 
     /// Never resolves.
@@ -80,7 +83,7 @@ impl Daemon {
                     log(wanted, &mended);
                     next_healing = Instant::now() + start.elapsed() * HEALING_REST;
                     mended == Err(ErrorCode::UpkeepRunning)
-                        || (mended.is_ok() && self.store().wanted() != Wanted::Repair)
+                        || (mended.is_ok() && self.store().wanted() < Wanted::Repair)
                 }
                 None => false,
             };
@@ -114,13 +117,27 @@ impl Daemon {
         }
     }
 
+    /// Holds an upload's replies back while the log has a gap. One of them may acknowledge a backup,
+    /// which has to outlast a crash.
+    pub(crate) async fn wait_for_log(&self) {
+        let is_pending =
+            || self.store().wanted() == Wanted::LogRepair && self.may_mend() && !self.needs_owner();
+        if is_pending() {
+            self.mending.is_awaited.notify_one();
+            let deadline = Instant::now() + LONGEST_WAIT_FOR_LOG;
+            while Instant::now() < deadline && is_pending() {
+                sleep(WAIT_STEP).await;
+            }
+        }
+    }
+
     /// An embedded daemon has no time of its own, so it repairs before the sessions that build on
     /// snapshots or judge them.
     pub(crate) async fn mend_before(&self, rpc: Rpc) {
         match rpc {
             Rpc::Upload | Rpc::List | Rpc::Manage if self.may_mend() => {
                 let wanted = self.on_store("look for damage", Store::look_for_damage).await;
-                if wanted == Some(Wanted::Repair) {
+                if wanted >= Some(Wanted::Repair) {
                     self.mend_for_command(Wanted::Repair).await;
                 }
             }
@@ -183,10 +200,10 @@ fn log(wanted: Wanted, mended: &Result<Tended, ErrorCode>) {
         (_, Err(&code)) => {
             tracing::error!("cannot repair the store: {}", DaemonError::from_code(code))
         }
-        (Wanted::Repair, Ok(0)) => {
+        (Wanted::Repair | Wanted::LogRepair, Ok(0)) => {
             tracing::warn!("repaired damage to the store, and every snapshot is whole")
         }
-        (Wanted::Repair, Ok(count)) => tracing::error!(
+        (Wanted::Repair | Wanted::LogRepair, Ok(count)) => tracing::error!(
             "the store has lost data, which damages {count} of its snapshots; new backups do not build on it, and heal what they can"
         ),
         (_, Ok(0)) => tracing::warn!("the lost data is back, and every snapshot is whole again"),

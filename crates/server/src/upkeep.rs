@@ -88,7 +88,7 @@ impl Daemon {
                 Ok(tended) if !tended.is_finished => {}
                 Ok(tended) if tended.waits_for_losses => {
                     return tracing::warn!(
-                        "scheduled {name} frees nothing for now, in case the store's missing files are put back; `sealstore repair` gives them up"
+                        "scheduled {name} keeps data that may belong to files which the store has lost; put them back, or run `sealstore repair`"
                     );
                 }
                 Ok(tended) => {

@@ -164,6 +164,25 @@ impl Host {
         }
     }
 
+    /// The next page of the segments that the catalog has, which moves `after` up.
+    pub(crate) fn next_segments(
+        &self,
+        after: &mut Option<SegmentId>,
+    ) -> Result<Option<Vec<SegmentId>>> {
+        let call = internal::ListSegments {
+            after: after.map(Into::into).unwrap_or_default(),
+            limit: 4096,
+        };
+        let Reply::Ids(found) = self.call(Call::ListSegments(call))? else {
+            return Err(ErrorCode::StorageFailed);
+        };
+        let mut ids: Vec<SegmentId> =
+            found.ids.iter().map(TryInto::try_into).collect::<Result<_>>()?;
+        ids.retain(|&id| Some(id) > *after);
+        *after = ids.iter().copied().max().or(*after);
+        Ok((!ids.is_empty()).then_some(ids))
+    }
+
     pub(crate) fn write_scratch(&self, slot: u32, page: Bytes) -> Result<()> {
         self.command(Call::WriteScratch(internal::WriteScratch { slot, page }))
     }

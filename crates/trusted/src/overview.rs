@@ -42,7 +42,7 @@ impl Store {
         now: i64,
     ) -> Result<v1::Status> {
         // First, since a repair marks snapshots before it dismisses the suspects.
-        let has_unrepaired_damage = self.look_for_damage(true).has_damage();
+        let has_unrepaired_damage = self.has_unrepaired_damage();
         let (policy, stats) = (self.log.policy(), Some(self.stats(access)?));
         let (shown, upkeep) = if access.oversees() {
             (self.tenants_in_use(&policy)?, self.with_earlier_failures(upkeep))
@@ -68,7 +68,8 @@ impl Store {
         for (place, job) in named {
             tenants.get_mut(place).ok_or(ErrorCode::Internal)?.jobs.push(job);
         }
-        Ok(v1::Status { stats, tenants, upkeep, now, has_unrepaired_damage })
+        let is_policy_outdated = self.log.is_policy_outdated();
+        Ok(v1::Status { stats, tenants, upkeep, now, has_unrepaired_damage, is_policy_outdated })
     }
 
     /// All that the host may know.

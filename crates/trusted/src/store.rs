@@ -8,7 +8,7 @@ use sealstore_proto::internal::{Open, OpenMode};
 use spin::Mutex;
 
 use crate::{
-    Result,
+    ErrorCode, Result,
     access::Access,
     barrier::Barrier,
     container::Codecs,
@@ -164,6 +164,8 @@ impl Store {
         let policy = self.log.policy();
         match self.keys().header.owners().includes(key) {
             true => policy.owner_access(tenant),
+            // The lost change may have revoked it.
+            false if self.log.is_policy_outdated() => Err(ErrorCode::LogDamaged),
             false => policy.identity_access(key, tenant),
         }
     }

@@ -20,6 +20,8 @@ pub(crate) struct Suspicion {
     pub(crate) records: bool,
     /// Lost chunks may be back. That is no damage, but it is work for a repair too.
     pub(crate) healable: bool,
+    /// The log was longer once. Unless the whole store has gone back, entries were lost at its end.
+    pub(crate) lost_end: bool,
 }
 
 impl Suspicion {
@@ -37,11 +39,11 @@ impl Suspicion {
     }
 
     pub(crate) fn has_damage(&self) -> bool {
-        self.has_containers() || self.records
+        self.has_containers() || self.records || self.lost_end
     }
 
     fn includes(&self, other: &Self) -> bool {
-        let flags = |it: &Self| [it.everything, it.records, it.healable];
+        let flags = |it: &Self| [it.everything, it.records, it.healable, it.lost_end];
         other.containers.iter().all(|&id| self.covers(id))
             && flags(self).into_iter().zip(flags(other)).all(|(own, other)| own || !other)
     }
@@ -56,6 +58,7 @@ impl Suspicion {
         self.everything |= other.everything;
         self.records |= other.records;
         self.healable |= other.healable;
+        self.lost_end |= other.lost_end;
     }
 
     fn remove(&mut self, other: &Self) {
@@ -63,18 +66,19 @@ impl Suspicion {
         self.everything &= !other.everything;
         self.records &= !other.records;
         self.healable &= !other.healable;
+        self.lost_end &= !other.lost_end;
     }
 
     fn from_wire(wire: &internal::Suspects) -> Self {
-        let internal::Suspects { everything, records, healable, .. } = *wire;
+        let internal::Suspects { everything, records, healable, lost_end, .. } = *wire;
         let ids = wire.containers.iter().take(MAX_SUSPECTS).filter_map(|id| id.try_into().ok());
-        Self { containers: ids.collect(), everything, records, healable }
+        Self { containers: ids.collect(), everything, records, healable, lost_end }
     }
 
     fn to_wire(&self) -> internal::Suspects {
-        let Self { everything, records, healable, .. } = *self;
+        let Self { everything, records, healable, lost_end, .. } = *self;
         let containers = self.containers.iter().map(|&id| id.into()).collect();
-        internal::Suspects { containers, everything, records, healable }
+        internal::Suspects { containers, everything, records, healable, lost_end }
     }
 }
 
@@ -87,6 +91,7 @@ struct State {
     /// How often containers have been added.
     finds: u64,
     dismissals: u64,
+    has_doubted_end: bool,
 }
 
 impl State {
@@ -128,6 +133,19 @@ impl Store {
         if !self.is_read_only {
             self.suspect(&Suspicion { records: true, ..Default::default() });
         }
+    }
+
+    /// Something shows a state that this log has lost.
+    pub(crate) fn suspect_end(&self) {
+        // Only once, since a client can show the same witness again and again.
+        if !core::mem::replace(&mut self.suspects.0.lock().has_doubted_end, true) {
+            self.suspect(&Suspicion { lost_end: true, ..Default::default() });
+        }
+    }
+
+    /// Whether more may be damaged or missing than the log says.
+    pub(crate) fn has_unrepaired_damage(&self) -> bool {
+        self.look_for_damage(true).has_damage() || self.log.keeps_strays()
     }
 
     pub(crate) fn suspect(&self, found: &Suspicion) {

@@ -15,6 +15,8 @@ use crate::{
     output::{count, json, local_time, log, progress::Progress, size},
 };
 
+pub(super) const OUTDATED_POLICY: &str = "the log has lost a change of the policy, which may have revoked someone, so only the owner is served; look over `sealstore policy show`, and sign it anew with `policy apply`";
+
 #[derive(Debug, Args)]
 pub(crate) struct Check {
     /// Read only this share of the data, picked at random, and all metadata
@@ -79,11 +81,16 @@ pub(super) async fn repair(context: &Context) -> Result<Outcome> {
     }
     if report.unproven_entries > 0 {
         log::note(
-            "What else the lost entries did may be undone. Look over the snapshots, the volumes and `sealstore identity list`.",
+            "What else the lost entries did may be undone. Look over the snapshots and the volumes.",
         );
     }
+    if report.is_policy_outdated {
+        log::warning(OUTDATED_POLICY);
+    }
     let data = [report.damaged_snapshots, report.lost_chunks, report.mendable_objects];
-    let is_whole = data == [0; 3] && [report.unproven_entries, report.incomplete_lists] == [0; 2];
+    let is_whole = data == [0; 3]
+        && [report.unproven_entries, report.incomplete_lists] == [0; 2]
+        && !report.is_policy_outdated;
     Ok(if is_whole { Outcome::Done } else { Outcome::Partial })
 }
 
@@ -130,6 +137,7 @@ async fn print(
         "unproven_entries": report.unproven_entries,
         "incomplete_lists": report.incomplete_lists,
         "recovered_snapshots": report.recovered_snapshots,
+        "is_policy_outdated": report.is_policy_outdated,
         "objects": objects,
         "snapshots": snapshots,
     });

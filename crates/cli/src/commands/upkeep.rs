@@ -87,7 +87,7 @@ impl Gc {
         }
         if report.waits_for_losses {
             log::warning(
-                "no space is freed for now, since the store has lost files that other data depends on; put them back, or give them up with `sealstore repair`",
+                "some space is not freed for now, since it may belong to files that the store has lost; put them back, or run `sealstore repair`",
             );
             return Ok(Outcome::Partial);
         }

@@ -68,7 +68,8 @@ impl Objects {
         };
         self.headers.lock().pop(&name);
         self.read_healing(name, span, &cause).inspect_err(|error| {
-            if let Error::Damaged(_) = error {
+            // A damaged object is read again and again, by repairs too.
+            if matches!(error, Error::Damaged(_)) && self.reported.lock().put(name, ()).is_none() {
                 tracing::warn!(object = %name, %cause, "an object is damaged");
             }
         })

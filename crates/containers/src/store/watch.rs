@@ -114,7 +114,9 @@ impl Store {
         self.check_writer()?;
         Suspect::from_wire(all).for_each(|suspect| self.watch.suspects.dismiss(suspect));
         // The roster has to learn what the repair has brought back, or it would miss a second loss.
-        self.watch.census.lock().hasten();
+        if all.everything || !all.containers.is_empty() {
+            self.watch.census.lock().hasten();
+        }
         Ok(())
     }
 

@@ -64,7 +64,7 @@ fn host(out: &mut Exposition, daemon: &Daemon) {
     out.family("scrub_mended_total", "Damaged objects that it put right.").only(scrub.mended);
     out.family("scrub_damaged_total", "Damaged objects that it could not.").only(scrub.damaged);
     out.family("unrepaired_damage", "Whether damage has been found and not yet repaired.")
-        .only(store.wanted() == Wanted::Repair);
+        .only(store.wanted() >= Wanted::Repair);
     out.family("audit_failures_total", "Records missing from the audit log's file.")
         .only(read(&shared.audit.failures));
 }

@@ -22,7 +22,7 @@ pub(crate) struct Summary {
     /// Those that have a listed snapshot.
     pub(super) jobs: Vec<Job>,
     pub(super) incomplete_snapshots: u64,
-    pub(super) damaged_snapshots: u64,
+    pub(crate) damaged_snapshots: u64,
     pub(super) has_more_jobs: bool,
 }
 

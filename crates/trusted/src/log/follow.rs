@@ -60,6 +60,10 @@ impl Writer<'_> {
     fn follow_with(&self, leaves_far_index: bool) -> Result<bool> {
         self.store.log.suspect_caches();
         let cursors = self.store.host.cursors()?;
+        let followed = Cursor::decode(&cursors.catalog).map_or(0, |it| it.position.sequence);
+        if followed > self.store.log.head().sequence && !self.store.is_behind_writer() {
+            self.store.suspect_end();
+        }
         match self.follow_catalog(self.in_this_log(&cursors.catalog)) {
             Err(ErrorCode::StaleCatalog) => self.follow_catalog(None),
             followed => followed,

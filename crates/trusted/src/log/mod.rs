@@ -107,6 +107,16 @@ impl Log {
         self.state.lock().losses.clone()
     }
 
+    /// Whether containers that the log does not name may hold snapshots that it has lost.
+    pub(crate) fn keeps_strays(&self) -> bool {
+        self.state.lock().keeps_strays
+    }
+
+    /// Whether a change of the policy is lost, and the owner has made none since.
+    pub(crate) fn is_policy_outdated(&self) -> bool {
+        self.state.lock().is_policy_outdated
+    }
+
     /// The digest of one of the latest entries, which does not depend on its file.
     pub(crate) fn remembered(&self, sequence: u64) -> Option<Digest> {
         self.state.lock().remembered(sequence)
@@ -180,18 +190,23 @@ impl Store {
         self.keys().seal_token(&self.host, Token::Witness, &self.log.head().encode())
     }
 
-    /// Checks that the log still holds the state that `witness` stands for. A gap may keep that from
-    /// being proven, and then only a session that `repairs` the log may go on.
-    pub(crate) fn check_witness(&self, witness: &[u8], repairs: bool) -> Result<()> {
+    /// Checks that the log still holds the state that `witness` stands for. If a gap keeps that from
+    /// being proven, it fails too, unless the session `repairs` the log: then it returns false.
+    pub(crate) fn check_witness(&self, witness: &[u8], repairs: bool) -> Result<bool> {
         let position = self.keys().open_token(Token::Witness, witness).ok();
         let position =
             position.and_then(|bytes| Position::decode(&bytes)).ok_or(ErrorCode::RolledBack)?;
-        let is_contained = match self.log_contains(position) {
-            Err(ErrorCode::Damaged) if repairs => self.may_contain(position)?,
-            Err(ErrorCode::Damaged) => return Err(self.log_failure()),
-            found => found?,
-        };
-        require(is_contained, ErrorCode::RolledBack)
+        match self.log_contains(position) {
+            Ok(true) => return Ok(true),
+            Err(ErrorCode::Damaged) if !repairs => return Err(self.log_failure()),
+            Err(ErrorCode::Damaged) if self.may_contain(position)? => return Ok(false),
+            Ok(false) | Err(ErrorCode::Damaged) => {}
+            Err(error) => return Err(error),
+        }
+        if !self.is_follower || !self.is_behind_writer() {
+            self.suspect_end();
+        }
+        Err(ErrorCode::RolledBack)
     }
 
     /// An entry that the log must have. If that has lost it, a repair gets to know.

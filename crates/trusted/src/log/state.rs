@@ -60,6 +60,8 @@ pub(super) struct State {
     pub(super) clock: Option<Clock>,
     pub(super) failed_runs: Vec<UpkeepRun>,
     pub(super) losses: Option<Losses>,
+    pub(super) keeps_strays: bool,
+    pub(super) is_policy_outdated: bool,
 }
 
 impl State {
@@ -81,6 +83,8 @@ impl State {
             clock: None,
             failed_runs: Vec::new(),
             losses: None,
+            keeps_strays: false,
+            is_policy_outdated: false,
         })
     }
 
@@ -209,8 +213,10 @@ impl State {
             self.failed_runs.extend(run.failure.map(|_| run));
         }
         self.follow_losses(&entry.body);
+        self.keeps_strays = entry.body.keeps_strays.unwrap_or(self.keeps_strays);
+        self.is_policy_outdated |= entry.body.policy_version > self.policy.body.version;
         if let Some(policy) = policy {
-            self.policy = policy;
+            (self.policy, self.is_policy_outdated) = (policy, false);
         }
         Ok(())
     }
@@ -314,6 +320,8 @@ impl State {
             clock: self.clock.clone(),
             failed_runs: self.failed_runs.clone(),
             losses: self.losses.clone(),
+            keeps_strays: self.keeps_strays,
+            is_policy_outdated: self.is_policy_outdated,
             trail: self.trail.iter().map(|at| at.encode().into()).collect(),
         }
     }
@@ -350,6 +358,8 @@ impl State {
             clock,
             failed_runs,
             losses,
+            keeps_strays,
+            is_policy_outdated,
         } = checkpoint;
         require(
             digests.len() == sequence.count_ones() as usize && sequence < u64::MAX,
@@ -369,6 +379,8 @@ impl State {
             clock,
             failed_runs,
             losses,
+            keeps_strays,
+            is_policy_outdated,
             totals: totals.unwrap_or_default(),
             policy: parse_policy(keys, policy.unwrap_or_default())?,
             shelves: shelves.into_iter().map(parse_shelf).collect::<Result<_>>()?,

@@ -45,6 +45,7 @@ pub(crate) struct Change {
     pub(crate) volume: Option<VolumeChange>,
     pub(crate) upkeep_run: Option<UpkeepRun>,
     pub(crate) losses: LossChange,
+    pub(crate) keeps_strays: Option<bool>,
     /// The writer fills in the tenant and the links.
     pub(crate) shelf: Option<(TenantId, Vec<ShelfChange>)>,
     /// The entry frees nothing, so it must leave the end of the disk to those that do.
@@ -145,6 +146,8 @@ impl Writer<'_> {
             clock: self.store.clock_to_record(),
             upkeep_run: change.upkeep_run,
             losses: change.losses.into(),
+            policy_version: log.policy().body.version,
+            keeps_strays: change.keeps_strays,
             shelf_changes: shelf_changes.unwrap_or_default(),
             base,
             summary: change.summarises.then(|| log.state.lock().checkpoint()),

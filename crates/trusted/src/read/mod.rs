@@ -32,6 +32,11 @@ pub(crate) trait Overlay: Sync {
 
     /// Where a segment's chunks lie, if the host's catalog is not to be asked.
     fn places(&self, id: SegmentId) -> Result<Option<Arc<Places>>>;
+
+    /// Whether it has the places of all segments, from the log itself.
+    fn has_all_places(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +69,11 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn store(self) -> &'a Store {
         self.store
+    }
+
+    /// Whether it goes by the host's catalog, which may lack a chunk that exists.
+    pub(crate) fn uses_catalog(self) -> bool {
+        !self.overlay.is_some_and(Overlay::has_all_places)
     }
 
     pub(crate) fn version(self) -> Version {

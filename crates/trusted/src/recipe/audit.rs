@@ -140,7 +140,10 @@ impl Auditor {
                 && link.fingerprint.words().next().is_some_and(|word| self.sample.includes(word));
             let beneath = reader.store().steadily_past_damage(
                 || self.beneath(reader.healing(), start, &link, reads_all, known),
-                |beneath| matches!(beneath, Beneath::Lost(lost) if !lost.is_empty()),
+                |beneath| {
+                    reader.uses_catalog()
+                        && matches!(beneath, Beneath::Lost(lost) if !lost.is_empty())
+                },
             )?;
             audit.unread.push(Step::Leave(link.id, audit.met));
             match beneath {

@@ -22,6 +22,9 @@ pub(super) struct Peer {
     pub(super) tenant_name: String,
     pub(super) tenant: Option<Tenant>,
     pub(super) witnesses: Vec<Bytes>,
+    /// A gap in the log hides whether this is the history that its witnesses stand for. So it may
+    /// only check and repair, and gets no new witness: the old ones settle that after the repair.
+    pub(super) is_in_doubt: bool,
 }
 
 /// A peer at the moment of one job.
@@ -52,11 +55,12 @@ impl Caller<'_> {
     }
 
     /// Checks that the log has not gone back from what this client saw. A locked store cannot
-    /// tell, so it must be asked again once it is unlocked.
-    pub(super) fn check_witnesses(&self) -> Result<()> {
-        let Ok(store) = self.instance.custody.store() else { return Ok(()) };
+    /// tell, so it must be asked again once it is unlocked. Returns whether that is certain.
+    pub(super) fn check_witnesses(&self) -> Result<bool> {
+        let Ok(store) = self.instance.custody.store() else { return Ok(true) };
         let repairs = self.repairs_log && self.instance.custody.require_owner(self.key()).is_ok();
-        self.peer.witnesses.iter().try_for_each(|witness| store.check_witness(witness, repairs))
+        let check = |so_far, witness: &Bytes| Ok(store.check_witness(witness, repairs)? && so_far);
+        self.peer.witnesses.iter().try_fold(true, check)
     }
 
     /// Every job asks afresh, so a revocation also ends the sessions that are under way.

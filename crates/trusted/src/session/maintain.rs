@@ -61,6 +61,10 @@ impl Work for Maintain {
     fn run(job: Job, caller: &Caller<'_>) -> Result<Self::Done> {
         let (store, access) = caller.access()?;
         let reader = access.tenant_with(&[Right::Read]).map(|tenant| tenant.id);
+        if let Job::Start(upkeep, _) = &job {
+            let repairs = matches!(upkeep.task, Some(Task::Check(_) | Task::Repair(_)));
+            require(repairs || !caller.peer.is_in_doubt, store.log_failure())?;
+        }
         let mut run = match job {
             Job::Step(run) => {
                 let right = if run.is_for_tenant() { Right::Read } else { Right::Maintain };

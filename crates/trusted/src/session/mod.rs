@@ -173,9 +173,9 @@ impl<W: Work> Job<W> {
                     store.catch_caches_up();
                 }
                 let caller = Caller { instance, now, peer: &peer, events, repairs_log };
-                caller.check_witnesses()?;
+                let is_in_doubt = !caller.check_witnesses()?;
                 W::admit(&caller)?;
-                Ok(Done::Admitted(peer))
+                Ok(Done::Admitted(Peer { is_in_doubt, ..peer }))
             }
         }
     }
@@ -210,6 +210,7 @@ impl<W: Work> State<W> {
                         tenant_name: hello.tenant,
                         tenant: None,
                         witnesses: hello.witnesses,
+                        is_in_doubt: false,
                     };
                     self.phase = Phase::Greeted(peer);
                 }
@@ -249,7 +250,8 @@ impl<W: Work> State<W> {
                 kind,
                 reply::Kind::Welcome(_) | reply::Kind::Snapshot(_) | reply::Kind::Accepted(_)
             );
-            let store = instance.custody.store().ok().filter(|_| is_witnessed);
+            let is_in_doubt = matches!(&self.phase, Phase::Admitted(peer) if peer.is_in_doubt);
+            let store = instance.custody.store().ok().filter(|_| is_witnessed && !is_in_doubt);
             let witness = store.map(|store| store.witness()).transpose()?.unwrap_or_default();
             self.channel.send(&v1::Reply { kind: Some(kind), witness })?;
         }

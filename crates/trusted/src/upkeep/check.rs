@@ -14,6 +14,7 @@ use super::{
     keeper::{Keeper, Purpose},
     pace::{Pace, READ_EFFORT},
     repair::Asker,
+    roots::LOST_END,
 };
 use crate::{ErrorCode, Result, recipe::Sample, require, store::Store, suspects::Suspicion};
 
@@ -38,11 +39,19 @@ pub(super) async fn check(
         require(!has_gap && !store.log.is_broken(), ErrorCode::LogDamaged)?;
         Keeper::open(store, pace, Purpose::Check).await?
     };
+    let has_lost_end = keeper.has_lost_end().await?;
+    if has_lost_end {
+        keeper.pace.note(|found| found.damaged_objects += 1);
+        keeper.pace.tell_missing(LOST_END.into()).await;
+    }
+    let is_policy_outdated = keeper.store.log.is_policy_outdated();
+    keeper.pace.note(|found| found.is_policy_outdated = is_policy_outdated);
     keeper.check_indexes().await?;
     keeper.pace.begin(UpkeepStage::ReadingObjects, keeper.totals.containers).await;
     keeper.inspect_containers(sample).await?;
-    // With all records and containers read, whatever was suspected has been looked at.
-    let examined = Suspicion { everything: share >= 1.0, records: true, ..(*suspicion).clone() };
+    // What was suspected before all records and containers were read has been looked at.
+    let everything = suspicion.everything && share >= 1.0;
+    let examined = Suspicion { everything, records: true, ..(*suspicion).clone() };
     let salvaged = if repairs { keeper.repair(&examined, Asker::Person).await? } else { Ok(()) };
     let lost_chunks = keeper.count_lost().await?;
     keeper.pace.note(|found| found.lost_chunks = lost_chunks);

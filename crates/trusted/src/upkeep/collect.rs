@@ -52,7 +52,11 @@ pub(super) async fn collect(
         return keeper.finish(StoreTotals::default());
     }
     let folds = keeper.survey().await?;
-    keeper.remove_orphans().await?;
+    if keeper.has_lost_end().await? {
+        keeper.pace.report().waits_for_losses = true;
+    } else {
+        keeper.remove_orphans().await?;
+    }
     let folded = if folds > 0 { keeper.fold(folds, &pretended).await } else { Ok(()) };
     match folded {
         // Folding needs room, which the rest of this run may make for the next.

@@ -176,9 +176,10 @@ impl Keeper {
         self.give_up_contents(&mut tableless).await
     }
 
-    /// Inspects those of `suspects` that are in force, and that this run has not inspected yet.
+    /// Inspects those of `suspects` that are in force, unless this run has inspected them as suspects.
     pub(super) async fn inspect_suspects(&mut self, suspects: BTreeSet<ObjectId>) -> Result<()> {
         let mut tableless = HashSet::new();
+        self.forget_what_was_read();
         for id in suspects {
             if self.ledger.container(id)?.is_some_and(|container| !container.is_inspected) {
                 tableless.extend((!self.inspect_container(id).await?).then_some(id));
@@ -190,6 +191,7 @@ impl Keeper {
     /// Returns whether its table can be read.
     async fn inspect_container(&mut self, id: ObjectId) -> Result<bool> {
         let name = object_name(ObjectKind::Container, id);
+        let was_suspect = self.store.suspicion().containers.contains(&id);
         let found = self.store.host.inspect(name, !self.pace.is_dry_run)?;
         let whole = found.part.clone().unwrap_or_default();
         let start = whole.payload.len().saturating_sub(found.tail_length as usize);
@@ -212,7 +214,9 @@ impl Keeper {
         let health = judged(&found, is_authentic);
         let is_damaged = matches!(health, Health::Damaged | Health::Missing);
         let has_sound = self.ledger.change(id, |container| {
-            (container.is_inspected, container.is_damaged) = (true, is_damaged);
+            // If it becomes a suspect only later, it may have been damaged since.
+            container.is_inspected = was_suspect || is_damaged;
+            container.is_damaged = is_damaged;
             container.sound > 0
         })? == Some(true);
         // What a check could mend is noted too, so that the daemon does it.

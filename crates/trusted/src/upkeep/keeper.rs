@@ -86,16 +86,18 @@ impl Keeper {
         })
     }
 
-    /// Opens for a repair. If the log has a gap, it writes the log anew first.
+    /// Opens for a repair. If the log has lost entries, it writes the log anew first.
     pub(super) async fn open_whole(store: Arc<Store>, pace: Pace, has_gap: bool) -> Result<Self> {
         if !has_gap
             && !store.log.is_broken()
-            && let Some(keeper) =
+            && let Some(mut keeper) =
                 unless_damaged(Self::open(store.clone(), pace.clone(), Purpose::Check).await)?
         {
             // Someone may have put the lost entries back.
             store.log.set_condition(Condition::Whole);
-            return Ok(keeper);
+            if !pace.is_for_owner || !keeper.has_lost_end().await? {
+                return Ok(keeper);
+            }
         }
         rebuild::rebuild_log(store.clone(), pace.clone()).await?;
         Self::open(store, pace, Purpose::Check).await
@@ -127,6 +129,11 @@ impl Keeper {
     pub(super) fn reader(&self) -> Reader<'_> {
         Reader::with(&self.store, self)
             .through(self.own_cache.as_ref().unwrap_or(&self.store.cache))
+    }
+
+    /// Has later reads go to the disk again.
+    pub(super) fn forget_what_was_read(&self) {
+        self.own_cache.iter().for_each(Cache::clear);
     }
 
     /// A container's table. It may be unreadable only if nothing sound depends on it.
@@ -213,6 +220,10 @@ impl Overlay for Keeper {
 
     fn places(&self, id: SegmentId) -> Result<Option<Arc<Places>>> {
         self.ledger.places(id).map(Some)
+    }
+
+    fn has_all_places(&self) -> bool {
+        true
     }
 }
 

@@ -92,9 +92,9 @@ pub(super) struct Container {
     /// How many chunks have their place in it, by whether they are lost.
     pub(super) sound: u32,
     pub(super) lost: u32,
-    /// This run has read all of it,
+    /// This run has read all of it since it became a suspect.
     pub(super) is_inspected: bool,
-    /// and found damage that cannot be mended.
+    /// This run has found damage in it that cannot be mended.
     pub(super) is_damaged: bool,
     /// This run has failed to read its table.
     pub(super) is_tableless: bool,

@@ -59,6 +59,8 @@ pub(crate) struct Upkeep {
     scheduled: Mutex<Option<Run>>,
     /// A client waits for the scheduled run to make way.
     is_wanted: AtomicBool,
+    /// Backups wait for the log to be written anew, so a run that only looks has to end.
+    must_yield: Arc<AtomicBool>,
     history: History,
 }
 
@@ -77,6 +79,8 @@ pub(crate) struct Run {
     begun: Option<Begun>,
     /// It is a repair that nobody has asked for.
     is_mending: bool,
+    /// Only in a run that changes nothing, and that others have to wait for.
+    must_yield: Option<Arc<AtomicBool>>,
 }
 
 impl Upkeep {
@@ -145,7 +149,10 @@ impl Upkeep {
                 let pace = Pace::new(false, now).quiet();
                 let (outbox, work) =
                     (pace.outbox.clone(), Box::pin(mend::mend(store.clone(), pace)));
-                let mut run = self.exclusive(store, outbox, work)?;
+                let is_urgent = store.suspicion().records;
+                let mut run = self.exclusive(store, outbox, work).inspect_err(|_| {
+                    self.must_yield.store(is_urgent, Ordering::SeqCst);
+                })?;
                 run.is_mending = true;
                 run
             }
@@ -182,6 +189,7 @@ impl Upkeep {
             None => return Err(ErrorCode::BadRequest),
         };
         let mut run = self.exclusive(store, outbox, work)?;
+        run.must_yield = changes_nothing(&upkeep).then(|| self.must_yield.clone());
         run.begun = self.history.begin(&upkeep, now);
         Ok(run)
     }
@@ -189,8 +197,18 @@ impl Upkeep {
     /// A run that no other may go on beside.
     fn exclusive(&self, store: Arc<Store>, outbox: Arc<Outbox>, work: Work) -> Result<Run> {
         require(!self.is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
+        self.must_yield.store(false, Ordering::SeqCst);
         let (work, is_running) = (Some(work), Some(self.is_running.clone()));
-        Ok(Run { work, outbox, store, is_running, memory: None, begun: None, is_mending: false })
+        Ok(Run {
+            work,
+            outbox,
+            store,
+            is_running,
+            memory: None,
+            begun: None,
+            is_mending: false,
+            must_yield: None,
+        })
     }
 }
 
@@ -237,6 +255,7 @@ impl Run {
             memory: Some(memory),
             begun: None,
             is_mending: false,
+            must_yield: None,
         })
     }
 
@@ -261,6 +280,8 @@ impl Run {
 
     /// Works for a moment.
     pub(crate) fn step(&mut self) -> Result<UpkeepReport> {
+        let must_yield = self.must_yield.as_ref().is_some_and(|it| it.load(Ordering::SeqCst));
+        require(!must_yield, self.store.log_failure())?;
         let work = self.work.as_mut().ok_or(ErrorCode::Internal)?;
         if let Poll::Ready(outcome) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             if let Some(begun) = self.begun.take() {

@@ -26,20 +26,24 @@ use crate::{
 const LISTED_AT_ONCE: u32 = 1 << 16;
 
 impl Keeper {
-    /// A catalog that has followed the whole log knows exactly. Without one, the containers have to.
-    pub(super) async fn find_places(&mut self, has_catalog: bool) -> Result<()> {
+    /// A catalog that has followed the whole log knows where chunks lie. For entries that no catalog
+    /// has seen, it `asks_tables`.
+    pub(super) async fn find_places(&mut self, has_catalog: bool, asks_tables: bool) -> Result<()> {
         let strays = self.stray_containers().await?;
         self.pace.begin(UpkeepStage::Indexing, strays.len() as u64).await;
-        match has_catalog {
-            true => self.place_by_catalog(&strays).await?,
-            false => self.place_by_tables(&strays).await?,
+        if has_catalog {
+            self.place_by_catalog(&strays).await?;
         }
+        if asks_tables {
+            self.place_by_tables(&strays).await?;
+        }
+        self.flag_broken_chains().await?;
         self.give_up_what_is_gone().await?;
         self.recount().await
     }
 
     /// The containers that neither an entry that is left nor a running upload knows.
-    async fn stray_containers(&mut self) -> Result<Vec<ObjectId>> {
+    pub(super) async fn stray_containers(&mut self) -> Result<Vec<ObjectId>> {
         let (mut below, mut strays) = (None, Vec::new());
         while let Some(listed) =
             self.store.host.next_listed(ObjectKind::Container, &mut below, LISTED_AT_ONCE)?
@@ -51,23 +55,24 @@ impl Keeper {
 
     async fn place_by_catalog(&mut self, strays: &[ObjectId]) -> Result<()> {
         let mut generations = BTreeMap::new();
-        let mut unknown = HashSet::new();
         for &id in strays {
             let table = unless_damaged(self.reader().table(id))?;
             for record in table.iter().flat_map(|table| table.records()) {
                 generations.extend(record.frame.place().map(|place| (id, place.generation)));
-                unknown.insert(record.row.id.segment);
             }
             self.pace.advance(1);
             self.pace.spend(READ_EFFORT).await;
         }
-        for page in 0..self.ledger.pages() {
-            self.take_from_catalog(&self.ledger.segments(page)?, &generations)?;
-            self.pace.spend(READ_EFFORT).await;
+        // Not only those of the strays, since a container may be missing along with its entry.
+        let mut after = None;
+        while let Some(segments) = self.store.host.next_segments(&mut after)? {
+            self.take_from_catalog(&segments, &generations)?;
+            self.pace.spend(READ_EFFORT * segments.len() / 16).await;
         }
-        self.take_from_catalog(&Vec::from_iter(unknown), &generations)
+        Ok(())
     }
 
+    /// It drops no chunk on the catalog's word. Garbage collection drops those that nothing needs.
     fn take_from_catalog(
         &self,
         segments: &[SegmentId],
@@ -79,19 +84,16 @@ impl Keeper {
             let (known, right) = (self.ledger.places(segment)?, cached.remove(&segment));
             let right: Arc<Places> = right.unwrap_or_default();
             let mut moves = BTreeMap::<_, Vec<_>>::new();
-            for ordinal in
-                (0..known.span().max(right.span())).filter(|&at| known.of(at) != right.of(at))
-            {
-                moves.entry(right.of(ordinal)).or_default().push(ChunkId { segment, ordinal });
+            for ordinal in 0..right.span() {
+                if let Some(home) = right.of(ordinal).filter(|&it| known.of(ordinal) != Some(it)) {
+                    moves.entry(home).or_default().push(ChunkId { segment, ordinal });
+                }
             }
-            for (home, ids) in moves {
+            for (Home { container, is_lost }, ids) in moves {
                 // The ledger keeps the generation of a container that it has.
-                let name = |Home { container, .. }| {
-                    let generation = generations.get(&container).copied();
-                    name_of(container, generation.unwrap_or(self.store.keys().newest()))
-                };
-                let is_lost = home.is_some_and(|home| home.is_lost);
-                self.place(Placement { is_lost, ..directory::placement(home.map(name), ids) })?;
+                let generation = generations.get(&container).copied();
+                let name = name_of(container, generation.unwrap_or(self.store.keys().newest()));
+                self.place(Placement { is_lost, ..directory::placement(Some(name), ids) })?;
             }
         }
         Ok(())
@@ -122,6 +124,11 @@ impl Keeper {
                 break;
             }
         }
+        Ok(())
+    }
+
+    /// A lost entry may have dropped a delta, and a later one its base.
+    async fn flag_broken_chains(&mut self) -> Result<()> {
         let mut scan = Scan::default();
         while let Some(containers) = self.ledger.containers(&mut scan, |each| each.sound > 0)? {
             for (id, _) in containers {

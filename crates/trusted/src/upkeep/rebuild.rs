@@ -16,6 +16,7 @@ use super::{
     keeper::{Keeper, Purpose},
     ledger::Flag,
     pace::{Pace, READ_EFFORT},
+    roots::LOST_END,
 };
 use crate::{
     ErrorCode, Result,
@@ -23,11 +24,13 @@ use crate::{
     log::{Change, Condition, Position, Shelved, UNKNOWN_DIGEST},
     require,
     store::Store,
+    suspects::Suspicion,
 };
 
 const SHELF_ATTEMPTS: usize = 8;
 
-/// Without its owner's word, the core does this only if nothing would be missing afterwards.
+/// Without its owner's word, the core does this only if the hash chain still proves the policy and
+/// every tenant's snapshots.
 pub(super) async fn rebuild_log(store: Arc<Store>, pace: Pace) -> Result<()> {
     let is_owner = pace.is_for_owner;
     let unproven = match store.log.condition() {
@@ -38,6 +41,7 @@ pub(super) async fn rebuild_log(store: Arc<Store>, pace: Pace) -> Result<()> {
         }
         Condition::Whole | Condition::NeedsOwner => 0,
     };
+    let seeks_end = is_owner && (store.log.keeps_strays() || store.suspicion().lost_end);
     // After a crash, this makes the next writer finish the work and judge the snapshots.
     store.suspect_records();
     store.take_log_over()?;
@@ -49,9 +53,9 @@ pub(super) async fn rebuild_log(store: Arc<Store>, pace: Pace) -> Result<()> {
         store.log.set_condition(Condition::NeedsOwner);
         return Err(ErrorCode::LogDamaged);
     }
-    keeper.find_places(has_catalog).await?;
+    keeper.find_places(has_catalog, !has_catalog || seeks_end).await?;
     let mut added = BTreeMap::new();
-    if unproven > 0 || !incomplete.is_empty() {
+    if unproven > 0 || !incomplete.is_empty() || seeks_end {
         added = keeper.gather_strays().await?;
     }
     if keeper.has_lost_links && !is_owner {
@@ -60,6 +64,10 @@ pub(super) async fn rebuild_log(store: Arc<Store>, pace: Pace) -> Result<()> {
     keeper.restate_remains(added).await?;
 
     store.log.set_condition(Condition::Whole);
+    if seeks_end {
+        keeper.append(Change { keeps_strays: Some(false), ..Default::default() })?;
+        store.dismiss(&Suspicion { lost_end: true, ..Default::default() });
+    }
     let writer = store.writer();
     writer.rebuild_catalog()?;
     writer.clear_index()?;
@@ -67,6 +75,10 @@ pub(super) async fn rebuild_log(store: Arc<Store>, pace: Pace) -> Result<()> {
     store.catch_caches_up_fully()?;
     keeper.remove_entries().await?;
     keeper.pace.note(|found| (found.log_was_rebuilt, found.unproven_entries) = (true, unproven));
+    if seeks_end {
+        keeper.pace.note(|found| found.unproven_entries += 1);
+        keeper.pace.tell_missing(LOST_END.into()).await;
+    }
     for tenant in incomplete {
         let name = format!("part of the list of snapshots of {}", store.describe_tenant(tenant));
         keeper.pace.note(|found| found.incomplete_lists += 1);

@@ -42,6 +42,9 @@ impl Keeper {
     ) -> Result<Result<()>> {
         let mut done = Suspicion { containers: Default::default(), healable: false, ..*examined };
         let mut has_news = examined.has_damage();
+        if examined.lost_end && !self.store.log.keeps_strays() && self.has_lost_end().await? {
+            self.append(Change { keeps_strays: Some(true), ..Default::default() })?;
+        }
         for _ in 0..MAX_ROUNDS {
             // Before the log, so that each entry that could build on these is seen.
             let mut suspects = self.store.suspicion().containers.clone();

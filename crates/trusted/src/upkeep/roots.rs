@@ -21,7 +21,27 @@ use crate::{
     recipe::{self, Link},
 };
 
+/// What a check calls the entries that were the log's last.
+pub(super) const LOST_END: &str = "the end of the log";
+
 impl Keeper {
+    /// Whether the log was longer once, and containers that it does not name hold recipes. If the
+    /// whole store has gone back, there are none.
+    pub(super) async fn has_lost_end(&mut self) -> Result<bool> {
+        if self.store.log.keeps_strays() || !self.store.suspicion().lost_end {
+            return Ok(self.store.log.keeps_strays());
+        }
+        for id in self.stray_containers().await? {
+            let table = unless_damaged(self.reader().table(id))?;
+            if table.iter().flat_map(|it| it.records()).any(|it| it.row.encoding == Encoding::Node)
+            {
+                return Ok(true);
+            }
+            self.pace.spend(READ_EFFORT).await;
+        }
+        Ok(false)
+    }
+
     /// The roots of the snapshots that are known must be flagged as marked.
     pub(super) async fn find_roots(&mut self) -> Result<Vec<(TenantId, Shelved)>> {
         self.mark_children().await?;

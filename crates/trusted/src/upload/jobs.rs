@@ -219,7 +219,10 @@ impl Task {
             Self::Probe { id, is_thorough } => {
                 let probe = |id| reducer.probe(store, id, is_thorough);
                 match SnapshotId::try_from(&id).map_or(Ok(Some(false)), probe)? {
-                    Some(may_copy) => answer(reply::Kind::Exists(may_copy)),
+                    Some(may_copy) => {
+                        reducer.shared.vetted(store).was_refused |= !may_copy;
+                        answer(reply::Kind::Exists(may_copy))
+                    }
                     None => Outcome::Unfinished([Self::Probe { id, is_thorough }].into()),
                 }
             }

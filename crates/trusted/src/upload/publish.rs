@@ -7,11 +7,15 @@ use sealstore_proto::{
     v1::{Right, StoreTotals},
 };
 
-use super::{Shared, quota, vet};
+use super::{
+    Shared, quota,
+    vet::{self, Vetted},
+};
 use crate::{
     ErrorCode, Result,
     container::Written,
-    log::{Change, add_totals},
+    ids::TenantId,
+    log::{Change, Condition, add_totals},
     require,
     session::Caller,
     store::Store,
@@ -51,7 +55,9 @@ pub(super) fn publish(
     let store = caller.access()?.0;
     let is_backup = stored.as_deref().is_some_and(|it| !it.partial && !is_volume(it));
     if is_backup {
+        // The host holds the answer back until it has had any other gap in the log closed.
         store.look_for_damage(true);
+        require(store.log.condition() == Condition::Whole, ErrorCode::LogDamaged)?;
     }
     for _ in 0..ATTEMPTS {
         let known = store.known_damage();
@@ -100,18 +106,25 @@ pub(super) fn publish(
         }
         drop(writer);
         shared.vetted(&store).has_stored |= !segments.is_empty();
-        if is_backup && !is_withheld && shared.vetted(&store).has_stored {
-            ask_for_healing(&store);
+        if is_backup && !is_withheld {
+            ask_for_healing(&store, shared, tenant.id);
         }
         return Ok(is_withheld);
     }
     Err(ErrorCode::Conflict)
 }
 
-/// The backup may have brought chunks again that older snapshots have lost.
-fn ask_for_healing(store: &Store) {
-    let has_losses = store.log.lost_chunks().is_some() || store.suspicion().has_containers();
-    if has_losses && store.log.totals().containers <= MOST_CONTAINERS_TO_HEAL_AT_ONCE {
+/// Asks for a repair if the backup is likely to have brought chunks that older snapshots have lost.
+/// One that only adds to a sound snapshot is not, and the daily garbage collection finds the rest.
+fn ask_for_healing(store: &Store, shared: &Shared, tenant: TenantId) {
+    let Vetted { has_stored, has_copied, was_refused, .. } = *shared.vetted(store);
+    let has_damaged = || store.jobs_of(tenant).is_ok_and(|jobs| jobs.damaged_snapshots > 0);
+    if has_stored
+        && (was_refused || !has_copied)
+        && store.log.totals().containers <= MOST_CONTAINERS_TO_HEAL_AT_ONCE
+        && (store.suspicion().has_containers()
+            || (store.log.lost_chunks().is_some() && has_damaged()))
+    {
         store.suspect(&Suspicion { healable: true, ..Default::default() });
     }
 }

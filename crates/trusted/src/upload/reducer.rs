@@ -169,7 +169,11 @@ impl Reducer {
             let is_only = *self.damaged_volume.get_or_insert(source.id) == source.id;
             require(is_only && self.shared.is_volume(), ErrorCode::Damaged)?;
         }
-        self.shared.vetted(store).recipe.take_if(|known| source.clear_of != Some(*known));
+        {
+            let mut vetted = self.shared.vetted(store);
+            vetted.recipe.take_if(|known| source.clear_of != Some(*known));
+            vetted.has_copied = true;
+        }
         for _ in 0..COPY_STEPS_A_JOB {
             let Some(range) = ranges.front_mut() else { break };
             self.copy_steps += 1;

@@ -28,12 +28,22 @@ pub(super) struct Vetted {
     pub(super) recipe: Option<Known>,
     /// It has published chunks, which may be the twins of lost ones.
     pub(super) has_stored: bool,
+    /// It has copied from an earlier snapshot,
+    pub(super) has_copied: bool,
+    /// or was told not to.
+    pub(super) was_refused: bool,
 }
 
 impl Vetted {
     pub(super) fn new(store: &Store) -> Self {
         let known = store.known_damage();
-        Self { bases: known, recipe: Some(known), has_stored: false }
+        Self {
+            bases: known,
+            recipe: Some(known),
+            has_stored: false,
+            has_copied: false,
+            was_refused: false,
+        }
     }
 }
 

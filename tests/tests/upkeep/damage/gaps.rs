@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use sealstore_client::{Client, Error};
+use sealstore_client::{Client, Error, Policy};
 use sealstore_tests::{
     Running, Site,
     data::{edited, random},
@@ -10,7 +10,7 @@ use sealstore_tests::{
 };
 
 use super::{
-    super::{History, assert_restores},
+    super::{History, append, assert_restores},
     assert_clean, start, still_site, until,
 };
 
@@ -164,4 +164,113 @@ async fn losing_an_entry_lets_no_tenant_in_and_undoes_no_revocation() {
     let listed = client.snapshots().await.unwrap();
     let first = listed.iter().find(|snapshot| snapshot.is_recovered()).unwrap();
     assert_eq!(restored(&client, first.id).await.unwrap(), b"first");
+}
+
+#[tokio::test]
+async fn a_lost_change_of_the_policy_shuts_every_identity_out_until_the_owner_signs_again() {
+    let site = Site::default();
+    let (running, client) = start(&site).await;
+    let former = running.enrol("former").await;
+    let revoke = |policy: &mut Policy| policy.revoke(former.public_key().id());
+    running.owner().await.edit_policy(revoke).await.unwrap();
+    let revocation = site.files("store/log").pop().unwrap();
+    client.backup("later", &b"later"[..]).await.unwrap();
+    running.stop().await;
+    lose(&site, &revocation);
+    fs::remove_file(site.files("store/checkpoints").pop().unwrap()).unwrap();
+
+    let running = site.start().await;
+    let client = running.owner().await.client().await.unwrap();
+    assert!(client.repair().await.unwrap().is_policy_outdated);
+    let (running, client) = crash(&site, running).await;
+    assert!(matches!(running.connect(&former).await.stats().await, Err(Error::LogDamaged)));
+    running.owner().await.edit_policy(revoke).await.unwrap();
+    assert!(!client.status().await.unwrap().is_policy_outdated);
+    running.tenant("new").await.stats().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_gap_hides_no_rollback_from_the_owner() {
+    let site = still_site();
+    let (running, client) = start(&site).await;
+    add_versions(&client, &mut Vec::new(), 1).await;
+    site.copy("store", &site.path("earlier"));
+    add_versions(&client, &mut Vec::new(), 2).await;
+    running.stop().await;
+    site.copy("earlier", &site.path("store"));
+    let (running, other) = start(&site).await;
+    add_versions(&other, &mut Vec::new(), 4).await;
+    running.enrol("checkpointed").await;
+    running.stop().await;
+    site.files("store/log")[1..4].iter().for_each(|entry| lose(&site, entry));
+
+    let _running = site.start().await;
+    assert!(client.gc().await.is_err());
+    assert!(client.repair().await.unwrap().log_was_rebuilt);
+    assert!(matches!(client.snapshots().await, Err(Error::RolledBack)));
+}
+
+#[tokio::test]
+async fn a_container_that_was_missing_along_with_its_entry_can_be_put_back() {
+    let (site, mut all) = (Site::default(), Vec::new());
+    let (running, client) = start(&site).await;
+    add_versions(&client, &mut all, 1).await;
+    let container = site.files("store/containers").remove(0);
+    add_versions(&client, &mut all, 1).await;
+    fs::rename(&container, site.path("elsewhere")).unwrap();
+    lose(&site, &site.files("store/log")[0]);
+    until(async || client.upload().await.is_ok()).await;
+    assert!(client.gc().await.unwrap().waits_for_losses);
+
+    fs::rename(site.path("elsewhere"), &container).unwrap();
+    client.gc().await.unwrap();
+    let (_running, client) = crash(&site, running).await;
+    assert_whole(&client, &all).await;
+}
+
+#[tokio::test]
+async fn the_backups_in_a_lost_end_of_the_log_outlast_gc_until_the_owner_recovers_them() {
+    for kept in [0, 2] {
+        let (site, mut all) = (Site::default(), Vec::new());
+        let (running, client) = start(&site).await;
+        add_versions(&client, &mut all, 3).await;
+        running.stop().await;
+        site.files("store/log")[kept..].iter().for_each(|entry| lose(&site, entry));
+
+        let (running, client) = start(&site).await;
+        assert!(client.gc().now(true).await.unwrap().waits_for_losses);
+        let (running, client) = crash(&site, running).await;
+        assert!(client.status().await.unwrap().has_unrepaired_damage);
+        assert!(!client.check().await.unwrap().is_clean());
+        assert_eq!(client.repair().await.unwrap().recovered_snapshots as usize, 3 - kept);
+        assert!(!client.gc().now(true).await.unwrap().waits_for_losses);
+        assert!(!client.status().await.unwrap().has_unrepaired_damage);
+        let mut contents = Vec::new();
+        for snapshot in client.snapshots().await.unwrap() {
+            contents.push(restored(&client, snapshot.id).await.unwrap());
+        }
+        assert!(contents.len() == 3 && all.iter().all(|(_, data)| contents.contains(data)));
+        assert_clean(&client).await;
+        running.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_backup_that_finds_a_gap_as_it_commits_is_acknowledged_only_once_that_is_closed() {
+    let (site, mut all) = (Site::default(), Vec::new());
+    let (_running, client) = start(&site).await;
+    add_versions(&client, &mut all, 2).await;
+    let mut upload = client.upload().await.unwrap();
+    append(&mut upload, b"last").await;
+    lose(&site, &site.files("store/log")[0]);
+    all.push((upload.commit("data").await.unwrap(), b"last".into()));
+
+    let mut crashed = Site::default();
+    crashed.key = site.key.clone();
+    for folder in ["home", "store/keys", "store/log", "store/spares", "store/containers"] {
+        site.copy(folder, &crashed.path(folder));
+    }
+    fs::copy(site.path("store/sealstore.format"), crashed.path("store/sealstore.format")).unwrap();
+    let (_running, client) = start(&crashed).await;
+    assert_whole(&client, &all).await;
 }

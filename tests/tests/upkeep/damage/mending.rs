@@ -1,6 +1,6 @@
 //! What the store does about damage without anyone asking.
 
-use std::fs;
+use std::{fs, thread, time::Duration};
 
 use sealstore_client::Error;
 use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
@@ -11,6 +11,7 @@ use sealstore_tests::{
     data::{MIB, edited, random},
     restored,
 };
+use tokio::sync::oneshot;
 
 use super::{
     super::{append, assert_restores, history, wait_for_core},
@@ -201,4 +202,42 @@ async fn gc_says_that_damage_has_put_the_rules_off_and_still_purges() {
     let report = owner.gc().now(true).await.unwrap();
     assert_eq!((report.put_off_tenants, report.forgotten_snapshots), (1, 0));
     assert_eq!((report.purged_snapshots, report.held_snapshots), (1, 0));
+}
+
+#[tokio::test]
+async fn a_repair_does_not_dismiss_damage_that_is_met_after_it_has_passed() {
+    let (site, tap) = (still_site(), Tap::deaf());
+    let running = site.start_with(tap.install(site.options())).await;
+    let client = running.owner().await.client().await.unwrap();
+    history(&client, 1, 2 * MIB, 100_000).await;
+    let (container, notes) = (largest_container(&site), site.path("store/suspects"));
+    let id = u128::from_str_radix(container.file_name().unwrap().to_str().unwrap(), 16).unwrap();
+    for seed in 0..40 {
+        client.backup("later", &random(seed + 10, 100)[..]).await.unwrap();
+    }
+    // Once the repair has read the container, it goes bad, and a reader leaves its note.
+    let (spoiled, is_spoiled) = oneshot::channel();
+    let mut spoiled = Some(spoiled);
+    tap.tamper(Some(Box::new(move |call, _| {
+        let Call::Inspect(call) = call else { return };
+        let is_meant = call.name.as_ref().unwrap().id == id.to_be_bytes()[..];
+        match spoiled.take_if(|_| is_meant) {
+            Some(spoiled) => {
+                destroy(&container, 50..70);
+                fs::create_dir_all(&notes).unwrap();
+                fs::write(notes.join(format!("{id:032x}")), "").unwrap();
+                spoiled.send(()).unwrap();
+            }
+            // So that the core hears of the note while the repair is still at work.
+            None if spoiled.is_none() => thread::sleep(Duration::from_millis(50)),
+            None => {}
+        }
+    })));
+    let hear = async {
+        is_spoiled.await.unwrap();
+        client.status().await.unwrap();
+    };
+    tokio::join!(async { client.repair().await.unwrap() }, hear);
+    let status = client.status().await.unwrap();
+    assert!(status.has_unrepaired_damage || damaged_count(&client).await == 1);
 }

@@ -3,7 +3,10 @@
 use sealstore_client::{Status, UpkeepRun, UpkeepTask};
 use serde_json::{Value, json};
 
-use crate::output::{count, headed_table, json, local_time, size};
+use crate::{
+    commands::check::OUTDATED_POLICY,
+    output::{count, headed_table, json, local_time, size},
+};
 
 fn looks_for_damage(run: &UpkeepRun) -> bool {
     matches!(run.task, UpkeepTask::Check | UpkeepTask::Repair)
@@ -17,11 +20,12 @@ fn damage(run: &UpkeepRun) -> Option<String> {
 
 /// What a check has found is not among them, since the store may have healed that since.
 pub(super) fn problems(status: &Status) -> impl Iterator<Item = String> {
-    const DAMAGE: &str = "the store has found damage that is not yet repaired; a daemon or the next backup does that, or run `sealstore repair`";
+    const DAMAGE: &str = "the store has found damage that is not yet repaired; unless a daemon or the next backup does that, run `sealstore repair`";
     let failed = status.upkeep.iter().filter(|run| run.error.is_some());
     failed
         .map(|run| format!("the last {} failed", run.task))
         .chain(status.has_unrepaired_damage.then(|| DAMAGE.into()))
+        .chain(status.is_policy_outdated.then(|| OUTDATED_POLICY.into()))
 }
 
 pub(super) fn stored_bytes(status: &Status) -> Option<u64> {
