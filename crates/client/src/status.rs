@@ -29,6 +29,8 @@ pub struct Status {
     pub has_unrepaired_damage: bool,
     /// Whether the log has lost a change of the policy. Only the owner is served until it sets one.
     pub is_policy_outdated: bool,
+    /// Whether backups are refused, since the store's disk is down to its reserve.
+    pub is_disk_full: bool,
 }
 
 /// How one tenant is doing.
@@ -141,6 +143,7 @@ impl Status {
             clock_skew: ClockSkew::of(wire.now),
             has_unrepaired_damage: wire.has_unrepaired_damage,
             is_policy_outdated: wire.is_policy_outdated,
+            is_disk_full: wire.is_disk_full,
         }
     }
 }

@@ -40,6 +40,8 @@ const MEASURED: u64 = 256;
 pub(crate) enum Occasion {
     /// Something is about to rely on the store being whole.
     Use,
+    /// Likewise, and snapshots would be lost if it were not.
+    Deleting,
     /// A daemon looks every few seconds whether one is due.
     Watch,
 }
@@ -75,18 +77,18 @@ impl Census {
     /// Takes a census if one is due, and says whether one was.
     pub(crate) fn take_if_due(&mut self, site: &Site<'_>, occasion: Occasion) -> bool {
         self.is_watched |= occasion == Occasion::Watch;
-        let rest = |Taken { took, objects, .. }: &Taken| match occasion {
-            _ if site.is_bucket && self.is_watched => {
-                objects.map_or(AFTER_FAILURE, |_| BUCKET_INTERVAL)
-            }
-            Occasion::Use
-                if !site.is_bucket && objects.is_some_and(|it| it <= SMALL_STORE_OBJECTS) =>
-            {
-                Duration::ZERO
-            }
-            Occasion::Use => *took * REST,
-            Occasion::Watch => {
-                (*took * REST).clamp(*FOLDER_INTERVAL.start(), *FOLDER_INTERVAL.end())
+        let rest = |Taken { took, objects, .. }: &Taken| {
+            let is_small = objects.is_some_and(|it| it <= SMALL_STORE_OBJECTS);
+            match occasion {
+                Occasion::Use | Occasion::Watch if site.is_bucket && self.is_watched => {
+                    objects.map_or(AFTER_FAILURE, |_| BUCKET_INTERVAL)
+                }
+                Occasion::Use if is_small && !site.is_bucket => Duration::ZERO,
+                Occasion::Deleting if is_small => Duration::ZERO,
+                Occasion::Use | Occasion::Deleting => *took * REST,
+                Occasion::Watch => {
+                    (*took * REST).clamp(*FOLDER_INTERVAL.start(), *FOLDER_INTERVAL.end())
+                }
             }
         };
         if self.last.as_ref().is_some_and(|last| last.ended.elapsed() < rest(last)) {

@@ -1,6 +1,6 @@
 //! The settings of a store.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
     Striping, envelope,
@@ -32,6 +32,9 @@ pub struct StoreOptions {
     /// Upkeep keeps 32+1 stripes in a folder with no setting, once its containers come to more
     /// bytes than this; 1 GiB by default. In a smaller one they would cost well over 3%.
     pub striped_above: u64,
+    /// A folder on another disk for notes of damage, in case a store in a folder is full or mounted
+    /// read-only. The next writer that is given the same folder takes them in.
+    pub spare_notes: Option<PathBuf>,
     /// Whether this opening ends by itself, as a backup does and a daemon does not. Other writers
     /// are then told that they can wait for it.
     pub is_brief: bool,
@@ -89,6 +92,7 @@ impl Default for StoreOptions {
             parity_percent: 2,
             striping: None,
             striped_above: 1 << 30,
+            spare_notes: None,
             is_brief: false,
             bucket: BucketOptions::default(),
         }

@@ -45,7 +45,9 @@ impl Store {
         let call = wire::HostRequest::decode(request).ok().and_then(|request| request.call);
         let done = |()| Reply::Done(wire::Done {});
         match call.ok_or(Error::BadRequest("not a known call"))? {
+            Call::CheckRoom(_) => self.check_room().map(done),
             Call::Create(call) => {
+                self.check_folder()?;
                 parallel::try_map(self.objects().width(), &call.objects, |new| self.put(new))?;
                 Ok(done(()))
             }
@@ -123,11 +125,12 @@ impl Store {
                 Ok(done(()))
             }
             Call::NoteSuspects(call) => {
+                self.check_folder()?;
                 self.note_suspects(&call);
                 Ok(done(()))
             }
             Call::DismissSuspects(call) => self.dismiss_suspects(&call).map(done),
-            Call::FindSuspects(call) => self.find_suspects(call.takes_census).map(Reply::Suspects),
+            Call::FindSuspects(call) => self.find_suspects(call).map(Reply::Suspects),
             Call::KeepSealed(_) | Call::ReadSealed(_) => {
                 Err(Error::BadRequest("only a key server does that"))
             }

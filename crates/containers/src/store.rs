@@ -8,6 +8,7 @@ mod watch;
 
 use std::{
     fmt, fs, io,
+    os::unix::fs::MetadataExt,
     path::{self, Path, PathBuf},
     sync::{
         Arc, Weak,
@@ -45,6 +46,8 @@ pub struct Usage {
 /// The objects and caches in one folder, or the objects in a bucket and their local caches.
 pub struct Store {
     dir: PathBuf,
+    /// The device and inode that `dir` had at the opening.
+    inode: Option<(u64, u64)>,
     objects: Objects,
     bucket: Option<InBucket>,
     caches: Option<(Catalog, TagIndex)>,
@@ -115,7 +118,9 @@ impl Store {
         let objects = Objects::new(storage.map_err(OpenError::Copy)?, options);
         check_listings(&objects)?;
         let catalog = Catalog::open_copy(&dir.join(INDEX_FOLDER).join(CATALOG_FOLDER), options);
-        Ok(Self::new(dir, objects, Some((catalog, TagIndex::unsaved(options))), None))
+        let mut store = Self::new(dir, objects, Some((catalog, TagIndex::unsaved(options))), None);
+        store.keep_spare_notes(options.spare_notes.as_deref());
+        Ok(store)
     }
 
     fn open_locked(dir: PathBuf, lock: Lock, options: &StoreOptions) -> Result<Self, OpenError> {
@@ -136,6 +141,7 @@ impl Store {
         let mut store = Self::new(dir, objects, Some(caches), Some(Claim::Locked { _lock: lock }));
         store.striped_above = options.striped_above;
         store.reserve = Some(reserve);
+        store.keep_spare_notes(options.spare_notes.as_deref());
         Ok(store)
     }
 
@@ -152,6 +158,7 @@ impl Store {
             scrub_counts: Mutex::default(),
             watch: Watch::new(Arc::new(LocalStorage::new(&dir))),
             striped_above: u64::MAX,
+            inode: inode_of(&dir),
             dir,
             objects,
             bucket: None,
@@ -205,11 +212,31 @@ impl Store {
     /// cannot be read, and asks a bucket nothing.
     pub fn probe(&self) -> Result<(), Error> {
         self.catalog().map(Catalog::cursor).ok();
+        self.check_folder()?;
         if self.bucket.is_none() {
             let empty = || Err(io::Error::other("it is empty; check that its disk is mounted"));
             fs::read_dir(&self.dir).at(&self.dir)?.next().unwrap_or_else(empty).at(&self.dir)?;
         }
         Ok(())
+    }
+
+    /// Fails if the store's folder is another by now. After its disk is unmounted, all would seem
+    /// lost, and a repair or a backup would write into the bare mount point.
+    pub(crate) fn check_folder(&self) -> Result<(), Error> {
+        if self.bucket.is_none() && inode_of(&self.dir) != self.inode {
+            let cause = "it is not the folder that was opened; check that its disk is mounted";
+            Err(io::Error::other(cause)).at(&self.dir)?;
+        }
+        Ok(())
+    }
+
+    /// Fails as a full disk would while uploads are refused for lack of room.
+    pub(crate) fn check_room(&self) -> Result<(), Error> {
+        match (&self.reserve, &self.bucket) {
+            (Some(reserve), _) => Ok(reserve.check()?),
+            (None, None) => Ok(LocalStorage::read_only(&self.dir).reserve().check()?),
+            (None, Some(_)) => Ok(()),
+        }
     }
 
     /// While this is upgraded and held, log entries may use the last room on a full disk. It is
@@ -309,4 +336,8 @@ impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Store").field("dir", &self.dir).finish_non_exhaustive()
     }
+}
+
+fn inode_of(dir: &Path) -> Option<(u64, u64)> {
+    fs::metadata(dir).ok().map(|found| (found.dev(), found.ino()))
 }

@@ -3,12 +3,14 @@
 //! Whoever meets damage may be a reader in another process, which cannot append to the log. So each
 //! suspect is an empty file, which anyone can make beside the writer.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fs, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use sealstore_proto::{internal as wire, limits::MAX_SUSPECTS};
 
-use crate::{Error, ObjectId, ObjectKind, ObjectName, Storage, outline, replica};
+use crate::{
+    Error, ObjectId, ObjectKind, ObjectName, Storage, outline, replica, storage::LocalStorage,
+};
 
 /// Something that a repair has to look at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +75,8 @@ pub enum Wanted {
 pub(crate) struct Suspects {
     /// It can be written even where the store was opened for reading.
     storage: Arc<dyn Storage>,
+    /// A folder outside the store, for when that is full or cannot be written.
+    spare: Option<PathBuf>,
     /// Held while notes are written or listed, which may wait for a network.
     state: Mutex<State>,
     /// What `state` amounts to, for those who must not wait.
@@ -91,10 +95,19 @@ struct State {
 
 impl Suspects {
     pub(crate) fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { storage, state: Mutex::default(), wanted: Mutex::new(Wanted::Nothing) }
+        Self { storage, spare: None, state: Mutex::default(), wanted: Mutex::new(Wanted::Nothing) }
     }
 
-    /// Returns whether the note is durable.
+    /// Only a writer takes the spare notes in, since a reader could never dismiss them.
+    pub(crate) fn use_spare(&mut self, folder: PathBuf, is_writer: bool) {
+        let ids = LocalStorage::read_only(&folder).list(ObjectKind::Suspect, None, usize::MAX);
+        for id in ids.into_iter().flatten().filter(|_| is_writer) {
+            self.note(Suspect::from_id(id));
+        }
+        self.spare = Some(folder);
+    }
+
+    /// Returns whether the note is in the store.
     pub(crate) fn note(&self, suspect: Suspect) -> bool {
         let mut state = self.state.lock();
         let is_one_too_many = matches!(suspect, Suspect::Container(_))
@@ -107,7 +120,13 @@ impl Suspects {
         }
         self.sum_up(&state);
         let saved = self.save(suspect).inspect_err(|error| {
-            tracing::warn!(%error, "cannot leave a note of damage in the store");
+            let spare = self.spare.as_ref().map(|folder| {
+                fs::create_dir_all(folder)?;
+                create(&LocalStorage::new(folder), suspect)
+            });
+            if !matches!(spare, Some(Ok(()))) {
+                tracing::warn!(%error, "cannot leave a note of damage in the store");
+            }
             state.unsaved.insert(suspect);
         });
         saved.is_ok()
@@ -118,10 +137,7 @@ impl Suspects {
         if replica::has_ceiling(&*self.storage)? {
             return Ok(());
         }
-        match self.storage.create(suspect.name(), &[]) {
-            Err(Error::AlreadyExists) => Ok(()),
-            created => created,
-        }
+        create(&*self.storage, suspect)
     }
 
     pub(crate) fn dismiss(&self, suspect: Suspect) {
@@ -129,6 +145,10 @@ impl Suspects {
         state.noted.remove(&suspect);
         state.unsaved.remove(&suspect);
         self.sum_up(&state);
+        if let Some(folder) = &self.spare {
+            // If it stays, the next opening only looks at that container once more.
+            LocalStorage::new(folder).remove(suspect.name()).ok();
+        }
         if let Err(error) = self.storage.remove(suspect.name()) {
             tracing::warn!(%error, "cannot remove a note of damage that has been dealt with");
             state.dismissed.insert(suspect);
@@ -180,5 +200,12 @@ impl Suspects {
             }
         }
         all
+    }
+}
+
+fn create(storage: &dyn Storage, suspect: Suspect) -> Result<(), Error> {
+    match storage.create(suspect.name(), &[]) {
+        Err(Error::AlreadyExists) => Ok(()),
+        created => created,
     }
 }

@@ -247,12 +247,17 @@ impl Host {
         self.command(Call::DismissSuspects(suspects))
     }
 
-    /// The host's notes. If it `takes_census`, it first looks for missing objects where that is due.
-    pub(crate) fn find_suspects(&self, takes_census: bool) -> Result<internal::Suspects> {
-        match self.call(Call::FindSuspects(internal::FindSuspects { takes_census }))? {
+    /// The host's notes.
+    pub(crate) fn find_suspects(&self, call: internal::FindSuspects) -> Result<internal::Suspects> {
+        match self.call(Call::FindSuspects(call))? {
             Reply::Suspects(found) => Ok(found),
             _ => Err(ErrorCode::StorageFailed),
         }
+    }
+
+    /// Whether uploads are refused for lack of room.
+    pub(crate) fn is_disk_full(&self) -> bool {
+        self.command(Call::CheckRoom(internal::CheckRoom {})) == Err(ErrorCode::DiskFull)
     }
 
     pub(crate) fn tidy(&self, changes_nothing: bool) -> Result<()> {

@@ -69,7 +69,15 @@ impl Store {
             tenants.get_mut(place).ok_or(ErrorCode::Internal)?.jobs.push(job);
         }
         let is_policy_outdated = self.log.is_policy_outdated();
-        Ok(v1::Status { stats, tenants, upkeep, now, has_unrepaired_damage, is_policy_outdated })
+        Ok(v1::Status {
+            stats,
+            tenants,
+            upkeep,
+            now,
+            has_unrepaired_damage,
+            is_policy_outdated,
+            is_disk_full: self.host.is_disk_full(),
+        })
     }
 
     /// All that the host may know.
@@ -151,6 +159,8 @@ impl Store {
             let status = self.tenant_status(policy, tenant)?;
             let is_unused = tenant.name == policy::LOCAL_TENANT
                 && status.snapshots == 0
+                // If it is the only one, forgetting its snapshots must not look like a new store.
+                && (status.last_backup.is_none() || policy.body.tenants.len() > 1)
                 && !policy.body.identities.iter().any(|identity| identity.tenant == tenant.id)
                 && !self.report_on(tenant)?.has_trouble();
             found.extend((!is_unused).then_some((tenant, status)));

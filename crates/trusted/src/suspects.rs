@@ -156,10 +156,20 @@ impl Store {
         }
     }
 
-    /// Learns what the host and other processes have found.
+    /// Learns what the host and other processes have found. If it `takes_census`, the host first looks
+    /// for missing objects where that is due.
     pub(crate) fn look_for_damage(&self, takes_census: bool) -> Arc<Suspicion> {
+        self.find_suspects(internal::FindSuspects { takes_census, is_for_deleting: false })
+    }
+
+    /// Likewise, with a census that is due sooner.
+    pub(crate) fn look_before_deleting(&self) -> Arc<Suspicion> {
+        self.find_suspects(internal::FindSuspects { takes_census: true, is_for_deleting: true })
+    }
+
+    fn find_suspects(&self, call: internal::FindSuspects) -> Arc<Suspicion> {
         let before = self.suspects.0.lock().dismissals;
-        let found = (!self.is_rescue()).then(|| self.host.find_suspects(takes_census).ok());
+        let found = (!self.is_rescue()).then(|| self.host.find_suspects(call).ok());
         let mut state = self.suspects.0.lock();
         match found.flatten().as_ref().map(Suspicion::from_wire) {
             // Only the writer repairs, so a reader takes the host's word for what is left.

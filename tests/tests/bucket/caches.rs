@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use sealstore_client::Error;
 use sealstore_containers::{ObjectKind, ObjectName, Storage};
 use sealstore_server::{ByteSize, Mode};
 use sealstore_tests::{
@@ -142,4 +143,21 @@ async fn a_census_reads_no_container_and_no_old_entry_and_misses_a_deleted_objec
     let elsewhere = world.writer("elsewhere").await;
     assert!(elsewhere.client.check().await.unwrap().is_clean());
     elsewhere.close().await;
+}
+
+#[tokio::test]
+async fn a_daemon_takes_a_census_of_its_bucket_before_a_rule_forgets() {
+    let site = Site::in_memory();
+    let world = World::new(&site, Image::default());
+    let machine = world.writer("only").await;
+    let old = machine.client.backup("db", &b"old"[..]).await.unwrap();
+    let containers = || world.storage.list(ObjectKind::Container, None, usize::MAX).unwrap();
+    let before = containers();
+    machine.client.backup("db", &b"new"[..]).await.unwrap();
+    let running = site.serve(machine.daemon.clone()).await;
+    let client = running.owner().await.client().await.unwrap();
+    let id = containers().into_iter().find(|id| !before.contains(id)).unwrap();
+    world.storage.remove(ObjectName { kind: ObjectKind::Container, id }).unwrap();
+    assert!(matches!(client.expire(&[old.id]).await, Err(Error::Conflict)));
+    running.stop().await;
 }

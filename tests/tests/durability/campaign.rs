@@ -69,16 +69,15 @@ impl Campaign {
             if rng.random() {
                 let image = booted.stop().await;
                 moments.extend(seen.try_iter().flatten());
-                caches.push(machine.caches());
+                caches.push(machine.caches(image.clone()));
                 booted = machine.boot(image)?;
                 moments.push(between(format!("{step:?} and a restart"), &booted));
             } else if rng.random() {
-                caches.push(machine.caches());
+                caches.push(machine.caches(booted.disk.image()));
             }
             steps.push((step, start, counts));
         }
-        booted.stop().await;
-        caches.extend([machine.caches(), Caches::default(), Caches::default()]);
+        caches.extend([machine.caches(booted.stop().await), Caches::default(), Caches::default()]);
         Ok(Self { rng, machine, moments, steps, caches })
     }
 

@@ -3,6 +3,7 @@
 use std::{fs, path::PathBuf, sync::Arc};
 
 use sealstore_client::{Client, ConnectOptions, Error, Owner, OwnerKey};
+use sealstore_containers::{ObjectId, ObjectKind, Storage, storage::LocalStorage};
 use sealstore_server::{ByteSize, Daemon, DaemonOptions, Settings, Striping};
 use sealstore_tests::{
     Site,
@@ -15,7 +16,10 @@ pub(super) struct Machine(Site);
 
 /// The files of `index/` at some moment.
 #[derive(Clone, Default)]
-pub(super) struct Caches(Arc<Vec<(PathBuf, Vec<u8>)>>);
+pub(super) struct Caches {
+    files: Arc<Vec<(PathBuf, Vec<u8>)>>,
+    last_entry: Option<ObjectId>,
+}
 
 pub(super) struct Booted {
     pub(super) disk: SimulatedDisk,
@@ -43,9 +47,12 @@ impl Machine {
         Ok(Booted { disk, daemon: Daemon::open(options)?, key: self.0.key.clone() })
     }
 
+    /// No crash leaves caches that are ahead of the log, and the store would rightly take those for
+    /// a sign of lost entries. So it then starts with none.
     pub(super) fn boot_with(&self, image: Image, caches: &Caches) -> Outcome<Booted> {
         fs::remove_dir_all(self.0.path("store/index")).ok();
-        for (path, bytes) in caches.0.iter() {
+        let is_possible = caches.last_entry <= self.last_entry(image.clone());
+        for (path, bytes) in caches.files.iter().filter(|_| is_possible) {
             fs::create_dir_all(path.parent().unwrap())?;
             fs::write(path, bytes)?;
         }
@@ -53,9 +60,16 @@ impl Machine {
     }
 
     /// Beside a running daemon, files may go meanwhile.
-    pub(super) fn caches(&self) -> Caches {
+    pub(super) fn caches(&self, image: Image) -> Caches {
         let read = |path: PathBuf| fs::read(&path).ok().map(|bytes| (path, bytes));
-        Caches(Arc::new(self.0.files("store/index").into_iter().filter_map(read).collect()))
+        let files = Arc::new(self.0.files("store/index").into_iter().filter_map(read).collect());
+        Caches { files, last_entry: self.last_entry(image) }
+    }
+
+    fn last_entry(&self, image: Image) -> Option<ObjectId> {
+        let root = self.0.path("store");
+        let storage = LocalStorage::read_only(&root).on(Arc::new(SimulatedDisk::new(&root, image)));
+        storage.list(ObjectKind::LogEntry, None, 1).unwrap().pop()
     }
 }
 

@@ -27,6 +27,8 @@ const WRITES: [(usize, usize); 4] =
     [(0, 60_000), (30_001, 50_000), (4096, 40_000), (70_000, 30_000)];
 
 struct History {
+    /// As they were at the end.
+    caches: Caches,
     /// The volume after each flush.
     states: Vec<Vec<u8>>,
     /// The disk, and the last state that was acknowledged by then.
@@ -70,8 +72,8 @@ async fn record(machine: &Machine, ignored: Option<Operation>) -> Outcome<Histor
     booted.disk.watch(None);
     let last = (booted.disk.image(), WRITES.len());
     disk.close().await?;
-    booted.stop().await;
-    Ok(History { states, moments: moments.into_iter().chain([last]).collect() })
+    let caches = machine.caches(booted.stop().await);
+    Ok(History { states, caches, moments: moments.into_iter().chain([last]).collect() })
 }
 
 async fn verify(booted: &Booted, allowed: &[Vec<u8>]) -> Outcome {
@@ -83,8 +85,8 @@ async fn verify(booted: &Booted, allowed: &[Vec<u8>]) -> Outcome {
 
 async fn cut_power_everywhere(ignored: Option<Operation>) -> Outcome {
     let (machine, mut rng) = (Machine::new(0), StdRng::seed_from_u64(0));
-    let History { states, moments } = record(&machine, ignored).await?;
-    let caches = [machine.caches(), Caches::default()];
+    let History { states, caches, moments } = record(&machine, ignored).await?;
+    let caches = [caches, Caches::default()];
     for (place, (image, flushed)) in moments.into_iter().enumerate() {
         let image = image.after_power_cut(&mut rng, [0.0, 0.5, 0.9][place % 3]);
         let booted = machine.boot_with(image, &caches[place % 2])?;

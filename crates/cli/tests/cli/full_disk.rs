@@ -61,6 +61,8 @@ fn fill_and_get_out(script: &str, way: Way, is_shared: bool) {
 
     let refused = back_up(99, &at).exited(1);
     assert!(refused.stderr.contains("error: the store's disk is full"), "{}", refused.stderr);
+    let status = machine.run(&format!("status --strict {at}")).exited(1);
+    assert!(status.text().contains("disk is full"), "{}", status.text());
     let holds = |seed| {
         assert!(machine.ok(&format!("cat n{seed} {at}")).stdout == noise(seed, BACKUP_BYTES));
     };

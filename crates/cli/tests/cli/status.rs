@@ -235,3 +235,12 @@ fn a_long_number_is_a_date_only_near_the_snapshots_time() {
     machine.ok(&format!("retire --store s {}", dated(-30)));
     assert_eq!(states_at(&machine, 0), format!("ok: {accounts}, db-* retired"));
 }
+
+#[test]
+fn a_store_whose_only_snapshot_is_forgotten_does_not_pass_for_a_new_one() {
+    let machine = Machine::with_store();
+    machine.ok("status --strict --store s");
+    machine.feed("backup --name db - --store s", b"dump");
+    machine.ok("forget db --store s");
+    machine.run("status --strict --store s").exited(1);
+}

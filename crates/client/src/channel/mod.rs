@@ -119,7 +119,7 @@ impl Connection {
             return Err(Error::RolledBack);
         }
         tracing::warn!(
-            "THE STORE HAS GONE BACK to an older state than was last seen here, so newer backups are gone"
+            "THE STORE HAS GONE BACK to an older state than was last seen here, so newer backups are missing; if it has only lost files of its log, `sealstore repair` brings them back"
         );
         self.memory.forget();
         Ok(())

@@ -61,17 +61,22 @@ impl Reserve {
     }
 
     /// Fails as a full disk would while less than the reserve is free.
-    pub(crate) fn admit(&self) -> io::Result<()> {
+    pub(crate) fn check(&self) -> io::Result<()> {
         let (space, inodes) = (self.disk.space(&self.root), self.disk.inodes(&self.root));
         let lacks_inodes = inodes.is_some_and(|it| it.free < RESERVE_INODES.min(it.size / 8));
         if lacks_inodes || space.is_some_and(|it| it.free < RESERVE_BYTES.min(it.size / 4)) {
-            self.admitted.store(0, Ordering::Relaxed);
             let refusal = match lacks_inodes {
                 true => "the inodes that are left are kept for garbage collection",
                 false => "what is left of the disk is kept for garbage collection",
             };
             return Err(io::Error::new(ErrorKind::StorageFull, refusal)).at(&self.root);
         }
+        Ok(())
+    }
+
+    /// Likewise, for an object that is about to be written.
+    pub(crate) fn admit(&self) -> io::Result<()> {
+        self.check().inspect_err(|_| self.admitted.store(0, Ordering::Relaxed))?;
         if self.admitted.fetch_add(1, Ordering::Relaxed).is_multiple_of(FIT_EVERY) {
             self.fit_ballast();
         }

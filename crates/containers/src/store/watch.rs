@@ -2,6 +2,8 @@
 
 use std::{
     fs,
+    os::unix::ffi::OsStrExt,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -40,10 +42,20 @@ impl Watch {
 }
 
 impl Store {
+    /// Has notes that cannot be left in the store go under `folder`, where a writer finds them.
+    pub(super) fn keep_spare_notes(&mut self, folder: Option<&Path>) {
+        let Some(folder) = folder else { return };
+        let path = fs::canonicalize(&self.dir).unwrap_or_else(|_| self.dir.clone());
+        let own = folder.join(format!("{:08x}", crc32fast::hash(path.as_os_str().as_bytes())));
+        let is_writer = self.is_writer();
+        self.watch.suspects.use_spare(own, is_writer);
+    }
+
     /// Mends what reads had to heal in memory, takes a census when one is due, and says what is
     /// left for the trusted core. Call it every few seconds while the store is served.
     pub fn watch(&self) -> Result<Wanted, Error> {
         self.check_writer()?;
+        self.check_folder()?;
         for name in self.objects.take_worn() {
             match self.objects.examine(name, true)?.health {
                 Health::Mended => tracing::warn!(object = %name, "mended a damaged object"),
@@ -61,7 +73,8 @@ impl Store {
     /// Says what the trusted core should do before anything relies on the store being whole.
     pub fn look_for_damage(&self) -> Result<Wanted, Error> {
         self.check_writer()?;
-        self.find_suspects(true).map(|_| self.wanted())
+        let call = wire::FindSuspects { takes_census: true, is_for_deleting: false };
+        self.find_suspects(call).map(|_| self.wanted())
     }
 
     /// What is known to be left for the trusted core, without looking.
@@ -69,15 +82,16 @@ impl Store {
         self.watch.suspects.wanted()
     }
 
-    pub(crate) fn find_suspects(&self, takes_census: bool) -> Result<wire::Suspects, Error> {
+    pub(crate) fn find_suspects(&self, call: wire::FindSuspects) -> Result<wire::Suspects, Error> {
+        self.check_folder()?;
         if self.are_notes_due()
             && let Err(error) = self.watch.suspects.read()
         {
             tracing::warn!(%error, "cannot read the store's notes of damage");
         }
         // A reader would have to follow all of a bucket's log for one, each time.
-        if takes_census && (self.is_writer() || self.bucket.is_none()) {
-            self.take_census(Occasion::Use);
+        if call.takes_census && (self.is_writer() || self.bucket.is_none()) {
+            self.take_census(if call.is_for_deleting { Occasion::Deleting } else { Occasion::Use });
         }
         Ok(self.watch.suspects.to_wire())
     }
@@ -93,6 +107,9 @@ impl Store {
 
     /// Notes an object that is beyond mending, unless it is of a kind that nothing depends on.
     pub(crate) fn suspect(&self, name: ObjectName) {
+        if self.check_folder().is_err() {
+            return;
+        }
         self.watch.suspects.note(match name.kind {
             ObjectKind::Container => Suspect::Container(name.id),
             ObjectKind::Stripe => return,

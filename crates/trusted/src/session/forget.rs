@@ -31,7 +31,7 @@ pub(super) fn set_forgotten(
     let tenant = access.tenant_with(&[Right::Delete])?.id;
     let now = store.moment_at(caller.now).not_before(request.client_time);
     if request.by_rule {
-        store.look_for_damage(true);
+        store.look_before_deleting();
     }
     loop {
         let head = store.log.shelf(tenant);

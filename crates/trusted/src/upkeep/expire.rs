@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use sealstore_authority::{
     Digest,
     retention::{self, Arrival},
@@ -138,11 +138,12 @@ impl<'a> Expiry<'a> {
     }
 
     async fn purge(&mut self, shelf: &mut Shelf<'_>) -> Result<()> {
+        let spared = self.last_good_copies(shelf.tenant).await?;
         let (mut scan, mut expired) = (ShelfScan::new(self.store, shelf.tenant), Vec::new());
         while scan.remaining() > 0 {
             let page = scan.next_page(self.store)?.into_iter();
             expired.extend(
-                page.filter(|it| self.has_expired(shelf.policy, it))
+                page.filter(|it| self.has_expired(shelf.policy, it) && !spared.contains(&it.id))
                     .map(|it| (it.id, it.is_partial, it.snapshot.length)),
             );
             if expired.len() >= MAX_LIST_ITEMS || (scan.remaining() == 0 && !expired.is_empty()) {
@@ -165,6 +166,29 @@ impl<'a> Expiry<'a> {
             self.pace.spend(READ_EFFORT).await;
         }
         Ok(())
+    }
+
+    /// The newest complete snapshot of each name whose listed ones have since been damaged. It was
+    /// forgotten in the belief that they were good, so it outlasts its undo period.
+    async fn last_good_copies(&mut self, tenant: TenantId) -> Result<HashSet<SnapshotId>> {
+        if self.skips_undo || self.store.jobs_of(tenant)?.damaged_snapshots == 0 {
+            return Ok(HashSet::new());
+        }
+        let (mut damaged, mut sound, mut newest) = (HashSet::new(), HashSet::new(), HashMap::new());
+        let mut scan = ShelfScan::new(self.store, tenant);
+        while scan.remaining() > 0 {
+            for shelved in scan.next_page(self.store)?.into_iter().filter(|it| !it.is_partial) {
+                let name = *Digest::of(&[shelved.snapshot.name.as_bytes()]).as_bytes();
+                match (shelved.is_listed(), Arrival::from(&shelved.snapshot).is_complete) {
+                    (true, true) => _ = sound.insert(name),
+                    (true, false) => damaged.extend(shelved.snapshot.damaged.then_some(name)),
+                    (false, true) => _ = newest.entry(name).or_insert(shelved.id),
+                    (false, false) => {}
+                }
+            }
+            self.pace.spend(READ_EFFORT).await;
+        }
+        Ok(damaged.difference(&sound).filter_map(|name| newest.get(name)).copied().collect())
     }
 
     fn has_expired(&self, policy: &Policy, shelved: &Shelved) -> bool {

@@ -66,9 +66,9 @@ impl Keeper {
     }
 
     pub(super) async fn heal(&mut self) -> Result<()> {
-        let has_tableless = self.find_twins().await?;
+        let needs_recipes = self.find_twins().await?;
         for _ in 0..MAX_SEARCHES {
-            let has_recognised = has_tableless && self.heal_by_recipes().await?;
+            let has_recognised = needs_recipes && self.heal_by_recipes().await?;
             // A delta is healed in the round after its base.
             let mut has_healed = false;
             for _ in 0..=MAX_DELTA_DEPTH {
@@ -77,7 +77,7 @@ impl Keeper {
                 }
                 has_healed = true;
             }
-            if !has_tableless || !(has_recognised || has_healed) {
+            if !needs_recipes || !(has_recognised || has_healed) {
                 break;
             }
         }
@@ -103,16 +103,18 @@ impl Keeper {
     }
 
     /// Gives each lost chunk a sound one with its label as its relative, if there is one. It
-    /// reads the tables, since what gc may drop must not rest on an index. Returns whether any
-    /// chunk is lost together with its table.
+    /// reads the tables, since what gc may drop must not rest on an index. Returns whether a recipe
+    /// node or a table is lost, for which twins are not enough.
     async fn find_twins(&mut self) -> Result<bool> {
-        let (mut scan, mut lost, mut has_tableless) = (Scan::default(), Vec::new(), false);
+        let (mut scan, mut lost, mut needs_recipes) = (Scan::default(), Vec::new(), false);
         while let Some(containers) = self.ledger.containers(&mut scan, |each| each.lost > 0)? {
             for (id, _) in containers {
                 let is_tableless = unless_damaged(self.reader().table(id))?.is_none();
                 self.ledger.change(id, |container| container.is_tableless = is_tableless)?;
-                has_tableless |= is_tableless;
-                lost.extend(self.lost_in(id)?.iter().map(|it| (it.label(), it.row.id)));
+                let records = self.lost_in(id)?;
+                let has_node = records.iter().any(|it| it.row.encoding == Encoding::Node);
+                needs_recipes |= is_tableless || has_node;
+                lost.extend(records.iter().map(|it| (it.label(), it.row.id)));
                 if size_of_val(lost.as_slice()) >= self.store.settings.upkeep_bytes / 8 {
                     self.match_twins(mem::take(&mut lost)).await?;
                 }
@@ -122,7 +124,7 @@ impl Keeper {
         if !lost.is_empty() {
             self.match_twins(lost).await?;
         }
-        Ok(has_tableless)
+        Ok(needs_recipes)
     }
 
     async fn match_twins(&mut self, mut lost: Vec<(Label, ChunkId)>) -> Result<()> {

@@ -86,6 +86,8 @@ struct Segment {
 pub(super) struct Container {
     /// The entry that added it.
     pub(super) sequence: u64,
+    /// Its place in that entry.
+    rank: u32,
     pub(super) generation: Generation,
     /// It may hold dead chunks.
     pub(super) has_waste: bool,
@@ -103,6 +105,11 @@ pub(super) struct Container {
 impl Container {
     pub(super) fn name(&self, id: ObjectId) -> ContainerName {
         ContainerName { id: id.into(), key_generation: self.generation.0 }
+    }
+
+    /// Sorts containers as they were written.
+    pub(super) fn order(&self) -> (u64, u32) {
+        (self.sequence, self.rank)
     }
 
     fn count(&mut self, home: Home) -> &mut u32 {
@@ -138,10 +145,11 @@ impl Ledger {
     /// Moves chunks as an entry with this number would.
     pub(super) fn place(&self, placements: &[&Placement], sequence: u64) -> Result<()> {
         let (mut segments, mut containers) = (self.segments.lock(), self.containers.lock());
-        for Placement { container, has_waste, .. } in placements {
+        for (Placement { container, has_waste, .. }, rank) in placements.iter().zip(0..) {
             let Some(name) = container else { continue };
             let new = Container {
                 sequence,
+                rank,
                 generation: Generation(name.key_generation),
                 has_waste: *has_waste,
                 sound: 0,
@@ -285,7 +293,7 @@ impl Ledger {
             found.extend(all.filter(|(_, each)| wanted(each)));
             scan.page += 1;
         }
-        found.sort_unstable_by_key(|(_, container)| container.sequence);
+        found.sort_unstable_by_key(|(_, container)| container.order());
         Ok((!found.is_empty()).then_some(found))
     }
 }
@@ -329,6 +337,7 @@ impl Value for Container {
 
     fn write(&self, out: &mut Writer) {
         out.number(self.sequence);
+        out.number(self.rank);
         out.number(self.generation.0);
         out.number(self.has_waste);
         out.number(self.sound);
@@ -341,6 +350,7 @@ impl Value for Container {
     fn parse(parser: &mut Parser<'_>) -> Result<Self> {
         Ok(Self {
             sequence: parser.number(u64::MAX)?,
+            rank: parser.number(u32::MAX)?,
             generation: Generation(parser.number(u32::MAX)?),
             has_waste: parser.number(1u8)? == 1,
             sound: parser.number(u32::MAX)?,

@@ -40,6 +40,7 @@ pub(super) async fn before<F: Future<Output = Result<()>>>(
     if pace.is_dry_run {
         return task(store, pace).await;
     }
+    store.look_before_deleting();
     for _ in 0..ATTEMPTS {
         match mend(store.clone(), pace.clone()).await {
             // The task may be what makes room.

@@ -23,6 +23,7 @@ mod places;
 mod rebase;
 mod rebuild;
 mod recognise;
+mod renumber;
 mod repair;
 mod rewriter;
 mod roots;

@@ -1,6 +1,7 @@
-//! Heals chunks whose table is lost, and with it their fingerprints.
+//! Heals what no twin can: chunks whose table is lost, and with it their fingerprints; and recipe
+//! nodes, whose later versions name other chunks.
 //!
-//! The recipes still vouch for them. A leaf holds a digest of its chunks' fingerprints, so a later
+//! The recipes still vouch for both. A leaf holds a digest of its chunks' fingerprints, so a later
 //! leaf with the same digest has the same chunks in the same order. And a link holds the fingerprint
 //! of its node, so a later node that has it, once the ids beneath are put back, is that node.
 
@@ -9,13 +10,13 @@ use alloc::{collections::BTreeMap, vec::Vec};
 use bytes::Bytes;
 use sealstore_proto::internal::ShelfHead;
 
-use super::{keeper::Keeper, ledger::Flag, pace::READ_EFFORT, walk::Snapshots};
+use super::{keeper::Keeper, ledger::Flag, pace::READ_EFFORT, renumber::Clues, walk::Snapshots};
 use crate::{
     ErrorCode, Result,
     container::{Encoding, Row},
-    ids::{ChunkId, Fingerprint, MAX_SEGMENT_CHUNKS, Run},
+    ids::{ChunkId, Fingerprint, Run},
     read::unless_damaged,
-    recipe::{Link, Node, Renumbering, read_node},
+    recipe::{Link, Node, read_node},
     require,
 };
 
@@ -30,6 +31,8 @@ struct Wanted {
     /// The links to nodes that cannot be read, by level and length.
     nodes: BTreeMap<(u8, u64), Vec<Link>>,
     count: usize,
+    /// Read once a node is found that may be one of `nodes`.
+    clues: Option<Clues>,
 }
 
 impl Keeper {
@@ -86,8 +89,12 @@ impl Keeper {
         Ok(())
     }
 
+    pub(super) fn is_unhealed(&self, id: ChunkId) -> Result<bool> {
+        Ok(self.ledger.is_lost(id)? && self.rewriter.record(id).is_none())
+    }
+
     /// Whether a chunk is lost, and no table says what it was.
-    fn is_nameless(&self, id: ChunkId) -> Result<bool> {
+    pub(super) fn is_nameless(&self, id: ChunkId) -> Result<bool> {
         let Some(home) = self.ledger.home(id)?.filter(|home| home.is_lost) else {
             return Ok(false);
         };
@@ -98,7 +105,7 @@ impl Keeper {
     fn want(&self, wanted: &mut Wanted, link: Link, node: Option<&Node>) -> Result<()> {
         match node {
             _ if wanted.count >= MAX_WANTED => return Ok(()),
-            None if self.is_nameless(link.id)? => {
+            None if self.is_unhealed(link.id)? => {
                 wanted.nodes.entry((link.level, link.length)).or_default().push(link)
             }
             Some(Node::Leaf { runs, digest, .. })
@@ -124,88 +131,24 @@ impl Keeper {
             }
         }
         for lost in wanted.nodes.get(&(link.level, link.length)).into_iter().flatten() {
-            if self.is_nameless(lost.id)? {
-                has_healed |= unless_damaged(self.put_ids_back(*lost, link))?.is_some();
+            if self.is_unhealed(lost.id)? {
+                let clues = match &mut wanted.clues {
+                    Some(clues) => clues,
+                    none => none.insert(self.gather_clues()?),
+                };
+                has_healed |= unless_damaged(self.put_ids_back(clues, *lost, link))?.is_some();
             }
         }
         Ok(has_healed)
     }
 
-    /// Heals `lost`, and what was lost with it, if `later` is the same subtree stored again.
-    ///
-    /// Both uploads numbered their new chunks in the order in which they met them, and stored a node
-    /// after all beneath it. So what `later` has brought goes with the ids that end at `lost`'s.
-    fn put_ids_back(&mut self, lost: Link, later: Link) -> Result<()> {
-        let container = self.ledger.home(lost.id)?.ok_or(ErrorCode::Damaged)?.container;
-        let since = self.ledger.container(container)?.ok_or(ErrorCode::Damaged)?.sequence;
-        let mut brought = Vec::new();
-        self.list_brought(later, since, &mut brought)?;
-        let places = self.ledger.places(lost.id.segment)?;
-        let is_there =
-            |&ordinal: &u32| places.of(ordinal).is_some_and(|it| it.container == container);
-        let old = (0..=lost.id.ordinal)
-            .rev()
-            .filter(is_there)
-            .map(|ordinal| ChunkId { ordinal, ..lost.id });
-        let pairs = brought.iter().rev().map(|(id, _)| *id).zip(old);
-        let mut renumbering = Renumbering { ids: pairs.collect(), ..Default::default() };
-        let mut contents = Vec::new();
-        for (id, node) in &brought {
-            let bytes = node.as_ref().map(|it| renumbering.apply(self.reader(), it)).transpose()?;
-            renumbering
-                .fingerprints
-                .extend(bytes.as_ref().map(|bytes| (*id, Fingerprint::of(bytes))));
-            contents.push((*id, bytes));
-        }
-        // This one fingerprint vouches for every id and every byte beneath it.
-        let is_same = renumbering.fingerprints.get(&later.id) == Some(&lost.fingerprint);
-        require(is_same && renumbering.ids.len() == brought.len(), ErrorCode::Damaged)?;
-        for (twin, node) in contents {
-            match renumbering.ids.get(&twin) {
-                Some(&id) if self.is_nameless(id)? => self.adopt(id, twin, node.map(Into::into))?,
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds what lies beneath `link` and came after the entry `since`, in the order of its storing.
-    fn list_brought(
-        &self,
-        link: Link,
-        since: u64,
-        brought: &mut Vec<(ChunkId, Option<Node>)>,
-    ) -> Result<()> {
-        let is_new = |id: ChunkId, brought: &[(ChunkId, _)]| -> Result<bool> {
-            let home = self.ledger.home(id)?.ok_or(ErrorCode::Damaged)?;
-            let container = self.ledger.container(home.container)?.ok_or(ErrorCode::Damaged)?;
-            // What was healed a moment ago lies in a new container too, but under its old id.
-            let is_healed = self.ledger.mark(id)?.has(Flag::Healed);
-            Ok(container.sequence > since && !is_healed && brought.iter().all(|(it, _)| *it != id))
-        };
-        require(brought.len() < MAX_SEGMENT_CHUNKS as usize, ErrorCode::Damaged)?;
-        if !is_new(link.id, brought)? {
-            return Ok(());
-        }
-        let node = read_node(self.reader(), &link)?;
-        match &node {
-            Node::Inner { children } => {
-                children.iter().try_for_each(|&child| self.list_brought(child, since, brought))?
-            }
-            Node::Leaf { runs, .. } => {
-                for id in ids(runs) {
-                    if is_new(id, brought)? {
-                        brought.push((id, None));
-                    }
-                }
-            }
-        }
-        brought.push((link.id, Some(node)));
-        Ok(())
-    }
-
     /// Stores the content of `twin`, or else this `node`, under the id `lost`.
-    fn adopt(&mut self, lost: ChunkId, twin: ChunkId, node: Option<Bytes>) -> Result<()> {
+    pub(super) fn adopt(
+        &mut self,
+        lost: ChunkId,
+        twin: ChunkId,
+        node: Option<Bytes>,
+    ) -> Result<()> {
         let twin = self.reader().record(twin)?;
         let (encoding, content) = match node {
             Some(node) => (Encoding::Node, node),

@@ -1,6 +1,6 @@
 //! The last stage of an upload: the log entry that puts its segments and its snapshot in force.
 
-use alloc::vec;
+use alloc::{collections::BTreeSet, vec};
 
 use sealstore_proto::{
     internal::{ShelfChange, StoredSnapshot},
@@ -14,8 +14,9 @@ use super::{
 use crate::{
     ErrorCode, Result,
     container::Written,
-    ids::TenantId,
+    ids::{ObjectId, TenantId},
     log::{Change, Condition, add_totals},
+    read::Reader,
     require,
     session::Caller,
     store::Store,
@@ -53,6 +54,7 @@ pub(super) fn publish(
     }
     segments.iter().for_each(|segment| add_totals(&mut gained, &segment.totals));
     let store = caller.access()?.0;
+    require(are_stored(&store, segments)?, ErrorCode::Conflict)?;
     let is_backup = stored.as_deref().is_some_and(|it| !it.partial && !is_volume(it));
     if is_backup {
         // The host holds the answer back until it has had any other gap in the log closed.
@@ -112,6 +114,16 @@ pub(super) fn publish(
         return Ok(is_withheld);
     }
     Err(ErrorCode::Conflict)
+}
+
+/// Whether the containers of `segments` are still there. They may have been written long ago, and no
+/// census knows them yet. The index is about to read their tables anyway.
+fn are_stored(store: &Store, segments: &[Written]) -> Result<bool> {
+    let names = segments.iter().flat_map(|it| &it.placements).flat_map(|it| &it.container);
+    let mut missing: BTreeSet<ObjectId> =
+        names.map(|it| (&it.id).try_into()).collect::<Result<_>>()?;
+    Reader::new(store).visit_tables(missing.clone(), |id, _| _ = missing.remove(&id))?;
+    Ok(missing.is_empty())
 }
 
 /// Asks for a repair if the backup is likely to have brought chunks that older snapshots have lost.

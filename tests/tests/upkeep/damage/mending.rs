@@ -241,3 +241,106 @@ async fn a_repair_does_not_dismiss_damage_that_is_met_after_it_has_passed() {
     let status = client.status().await.unwrap();
     assert!(status.has_unrepaired_damage || damaged_count(&client).await == 1);
 }
+
+#[tokio::test]
+async fn the_same_backup_heals_any_stretch_of_a_container_and_any_set_of_containers() {
+    let site = Site::in_memory();
+    let (running, client) = start(&site).await;
+    let data = random(1, 10 * MIB);
+    let all = vec![(client.backup("data", &data[..]).await.unwrap(), data)];
+    running.stop().await;
+    site.copy("store", &site.path("pristine"));
+    let containers = site.files("store/containers");
+    let heals = async |what: String| {
+        let (running, client) = start(&site).await;
+        assert!(!client.check().await.unwrap().is_clean());
+        client.backup("data", &all[0].1[..]).await.unwrap();
+        assert_eq!(client.repair().await.unwrap().damaged_snapshots, 0, "{what}");
+        assert_restores(&client, &all).await;
+        running.stop().await;
+        site.copy("pristine", &site.path("store"));
+    };
+    // Long enough that a frame of recipe nodes is lost together with chunks that it names.
+    for (container, from) in containers.iter().flat_map(|it| [0, 33, 66].map(|from| (it, from))) {
+        destroy(container, from.max(1)..from + 33);
+        heals(format!("{container:?} from {from}%")).await;
+    }
+    for set in 1..1 << containers.len() {
+        let lost = containers.iter().enumerate().filter(|(place, _)| set >> place & 1 == 1);
+        lost.for_each(|(_, container)| fs::remove_file(container).unwrap());
+        heals(format!("set {set:b}")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_backup_fails_if_a_container_that_it_has_written_is_gone_by_its_commit() {
+    let site = still_site();
+    let (_running, client) = start(&site).await;
+    let mut upload = client.upload().await.unwrap();
+    append(&mut upload, &random(1, 10 * MIB)).await;
+    let written = || {
+        let files = site.files("store/containers").into_iter();
+        files.filter(|file| file.file_name().unwrap().len() == 32).collect::<Vec<_>>()
+    };
+    until(async || !written().is_empty()).await;
+    fs::remove_file(&written()[0]).unwrap();
+    assert!(matches!(upload.commit("data").await, Err(Error::Conflict)));
+}
+
+#[tokio::test]
+async fn gc_keeps_a_forgotten_snapshot_while_damage_makes_it_the_last_good_one() {
+    let (site, tap) = (still_site(), Tap::deaf());
+    let running = site.start_with(tap.install(site.options())).await;
+    let client = running.owner().await.client().await.unwrap();
+    let mut old = Vec::new();
+    for (name, content) in [("db", "oldest"), ("db", "old"), ("other", "other")] {
+        old.push(client.backup(name, content.as_bytes()).await.unwrap().id);
+    }
+    client.backup("db", &random(1, MIB)[..]).await.unwrap();
+    client.forget(&old).await.unwrap();
+    fs::remove_file(largest_container(&site)).unwrap();
+    tap.set_clock(30 * 24 * 3600);
+    assert_eq!(client.gc().await.unwrap().purged_snapshots, 2);
+    assert_eq!(client.forgotten_snapshots().await.unwrap()[0].id, old[1]);
+    client.backup("db", &b"new"[..]).await.unwrap();
+    assert_eq!(client.gc().await.unwrap().purged_snapshots, 1);
+}
+
+#[tokio::test]
+async fn a_daemon_writes_nothing_into_a_folder_that_has_taken_the_place_of_its_store() {
+    let site = Site::default();
+    let (_running, client) = start(&site).await;
+    let all = history(&client, 1, MIB, 100_000).await;
+    fs::rename(site.path("store"), site.path("unmounted")).unwrap();
+    fs::create_dir(site.path("store")).unwrap();
+    assert!(matches!(client.backup("data", &b"new"[..]).await, Err(Error::StorageFailed)));
+    assert!(client.repair().await.is_err());
+    assert!(site.files("store").iter().all(|file| file.starts_with(site.path("store/index"))));
+
+    fs::remove_dir_all(site.path("store")).unwrap();
+    fs::rename(site.path("unmounted"), site.path("store")).unwrap();
+    client.repair().await.unwrap();
+    assert_restores(&client, &all).await;
+    assert_clean(&client).await;
+}
+
+#[tokio::test]
+async fn damage_is_remembered_outside_a_store_that_takes_no_note() {
+    let site = still_site();
+    let (running, client) = start(&site).await;
+    let all = history(&client, 1, 2 * MIB, 100_000).await;
+    running.stop().await;
+    destroy(&largest_container(&site), 50..70);
+    // With a file in the place of their folder, not even root can make a note.
+    fs::remove_dir(site.path("store/suspects")).unwrap();
+    fs::write(site.path("store/suspects"), "").unwrap();
+    let (running, client) = start(&site).await;
+    assert!(restored(&client, all[0].0.id).await.is_err());
+    running.stop().await;
+
+    fs::remove_file(site.path("store/suspects")).unwrap();
+    let (_running, client) = start(&site).await;
+    assert!(!client.upload().await.unwrap().can_copy_from(all[0].0.id).await.unwrap());
+    client.repair().await.unwrap();
+    assert_eq!(site.files("home/damage").len(), 0);
+}

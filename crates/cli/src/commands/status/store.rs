@@ -26,6 +26,9 @@ pub(super) fn problems(status: &Status) -> impl Iterator<Item = String> {
         .map(|run| format!("the last {} failed", run.task))
         .chain(status.has_unrepaired_damage.then(|| DAMAGE.into()))
         .chain(status.is_policy_outdated.then(|| OUTDATED_POLICY.into()))
+        .chain(
+            status.is_disk_full.then(|| "the store's disk is full, so it refuses backups".into()),
+        )
 }
 
 pub(super) fn stored_bytes(status: &Status) -> Option<u64> {
