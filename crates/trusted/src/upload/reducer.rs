@@ -10,7 +10,7 @@ use super::{
     prepare::{Prepared, prepare},
     recent::Recent,
     sources::{Source, Sources},
-    vet::Vet,
+    vet::{NodeWalk, Vet},
 };
 use crate::{
     ErrorCode, Result,
@@ -44,8 +44,9 @@ pub(super) struct Reducer {
     pub(super) packer: Packer,
     deltas: DeltaMaker,
     sources: Sources,
-    /// The walk that the present task has begun.
+    /// The walks that the present task has begun.
     vet: Option<Box<Vet>>,
+    nodes: Option<Box<NodeWalk>>,
     /// A volume with lost blocks that it has copied from. Only that volume may get them.
     pub(super) damaged_volume: Option<SnapshotId>,
     /// What the last offer found stored, and has yet to be appended.
@@ -72,6 +73,7 @@ impl Reducer {
             deltas,
             sources,
             vet: None,
+            nodes: None,
             damaged_volume: None,
             offered: VecDeque::new(),
         }
@@ -189,7 +191,7 @@ impl Reducer {
     }
 
     /// Whether a snapshot may be copied from; nothing if this has to be called again to find out.
-    /// If it `is_thorough`, it goes through the snapshot's recipe even if nothing speaks against it.
+    /// If it `is_thorough`, it first reads the nodes of the snapshot's recipe.
     pub(super) fn probe(
         &mut self,
         store: &Store,
@@ -199,7 +201,7 @@ impl Reducer {
         let mut source = match self.sources.take(id) {
             Some(source) => {
                 // The client asks again because time has passed.
-                self.vet.is_none().then(|| store.look_for_damage(true));
+                (self.vet.is_none() && self.nodes.is_none()).then(|| store.look_for_damage(true));
                 source
             }
             None => match Source::open(store, &self.shared, self.tenant.id, id) {
@@ -207,10 +209,15 @@ impl Reducer {
                 source => source?,
             },
         };
-        let mut answer = Some(!source.is_damaged);
-        let is_settled = source.clear_of == Some(store.known_damage()) && !is_thorough;
-        if self.vet.is_some() || !(is_settled || source.is_damaged) {
-            let verdict = self.vet(store, source.cursor.as_ref().map(Cursor::root))?;
+        let root = source.cursor.as_ref().map(Cursor::root);
+        if is_thorough && self.vet.is_none() {
+            let mut nodes = self.nodes.take().unwrap_or_else(|| Box::new(NodeWalk::new(root)));
+            self.nodes = (!nodes.step(store)?).then_some(nodes);
+        }
+        let mut answer = self.nodes.is_none().then_some(!source.is_damaged);
+        let is_settled = source.clear_of == Some(store.known_damage()) || source.is_damaged;
+        if self.vet.is_some() || (answer.is_some() && !is_settled) {
+            let verdict = self.vet(store, root)?;
             (answer, source.clear_of) = (verdict.map(|it| it.is_some()), verdict.flatten());
         }
         self.sources.put(source);

@@ -4,14 +4,14 @@
 //! recipe only where that is not enough: before it copies from a snapshot that no repair has judged
 //! yet, and before it commits if more damage was found while it ran.
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec::Vec};
 
 use crate::{
     Result,
     barrier::Holds,
     ids::{ChunkId, Run},
     read::{Budgeted, Cache, MIN_CACHE_BYTES, Reader, unless_damaged},
-    recipe::{Audit, Auditor, Knowledge, Link, Sample},
+    recipe::{Audit, Auditor, Knowledge, Link, Node, Sample, read_node},
     store::Store,
     suspects::{Known, Suspicion},
 };
@@ -82,6 +82,36 @@ impl Vet {
             }
         }
         Ok(None)
+    }
+}
+
+/// A walk through only the nodes of a recipe, which is most of what a copy from it reads.
+pub(super) struct NodeWalk {
+    unread: Vec<Link>,
+    /// A subtree may recur all but endlessly.
+    seen: Budgeted<ChunkId, ()>,
+}
+
+impl NodeWalk {
+    pub(super) fn new(root: Option<Link>) -> Self {
+        Self { unread: Vec::from_iter(root), seen: Budgeted::new(AUDITED_BYTES) }
+    }
+
+    /// Goes some way, and returns whether it has ended. A node that cannot be read ends it, and
+    /// becomes known as damage.
+    pub(super) fn step(&mut self, store: &Store) -> Result<bool> {
+        for _ in 0..NODES_A_JOB {
+            let Some(link) = self.unread.pop() else { break };
+            if self.seen.get(&link.id).is_none() {
+                self.seen.insert(link.id, (), 0);
+                match unless_damaged(store.steadily(|| read_node(Reader::new(store), &link)))? {
+                    Some(Node::Inner { children }) => self.unread.extend(children.iter().rev()),
+                    Some(Node::Leaf { .. }) => {}
+                    None => self.unread.clear(),
+                }
+            }
+        }
+        Ok(self.unread.is_empty())
     }
 }
 

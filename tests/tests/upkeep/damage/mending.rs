@@ -344,3 +344,15 @@ async fn damage_is_remembered_outside_a_store_that_takes_no_note() {
     client.repair().await.unwrap();
     assert_eq!(site.files("home/damage").len(), 0);
 }
+
+#[tokio::test]
+async fn a_stream_finds_damage_to_the_recipe_of_its_source_before_it_copies() {
+    let site = still_site();
+    let (running, client) = start(&site).await;
+    let source = client.backup("data", &random(1, MIB)[..]).await.unwrap();
+    destroy(&largest_container(&site), 1..100);
+    let (_running, client) = restart(&site, running).await;
+    let mut upload = client.upload().await.unwrap();
+    assert!(upload.can_copy_from(source.id).await.unwrap());
+    assert!(!upload.verify_source(source.id).await.unwrap());
+}
