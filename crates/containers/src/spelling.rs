@@ -12,6 +12,11 @@ pub(crate) fn objection(text: &str) -> Option<&'static str> {
     // A script that joins `/` and `mnt` also makes two slashes, and means a folder.
     let share_host = text.strip_prefix("//").and_then(|rest| rest.split('/').next());
     let is_share = share_host.is_some_and(|host| !Path::new("/").join(host).exists());
+    // These are `user@host:/path` and `https://host` with the colon forgotten.
+    let rest = &text[first.len()..];
+    let lacks_colon = ((first.contains('@') && !rest.is_empty()) || rest.starts_with("//"))
+        && !first.is_empty()
+        && !Path::new(first).exists();
     if text.is_empty() {
         Some("it is empty")
     } else if text.starts_with("s3://") {
@@ -21,7 +26,7 @@ pub(crate) fn objection(text: &str) -> Option<&'static str> {
             "write s3:// just so, and name the server in AWS_ENDPOINT_URL; for a folder of that \
              name, put ./ before it",
         )
-    } else if first.contains(':') {
+    } else if first.contains(':') || lacks_colon {
         // This is how scp and rsync tell a host from a path, and it covers every URL too.
         Some(
             "it looks like a remote address, and only those two are supported; mount the remote \
@@ -85,7 +90,7 @@ mod tests {
             swift:c:/p rclone:r:p s3:host/bucket s3:https://host/b ssh://u@host/./r u@host:path \
             host:path remote: :s3:bucket [::1]:path host::module http://h https://h:7457 \
             file:///srv S3://b s3:/b s3+http://h/b C:\\backups \\\\nas\\share \\nasshare \
-            //no-such-host/share ~ ~/backups ~user/backups $HOME/backups";
+            u@host/b https//x s3//bucket //no-such-host/share ~ ~/backups ~user/backups $HOME/backups";
         for text in remote.split_whitespace() {
             let error = text.parse::<Location>().unwrap_err().to_string();
             assert!(error.contains("s3://BUCKET/PREFIX") && error.contains("./"), "{error}");

@@ -1,8 +1,8 @@
 //! Makes sense of recipe nodes without the links or the ids that once went with them.
 
-use alloc::{collections::BTreeMap, vec::Vec};
+use alloc::{collections::BTreeMap, vec, vec::Vec};
 
-use super::{Link, MAX_LEVEL, Node};
+use super::{Link, MAX_LEVEL, Node, NodeSink};
 use crate::{
     ErrorCode, Result,
     container::Record,
@@ -43,45 +43,42 @@ pub(crate) fn link_to(reader: Reader<'_>, record: &Record) -> Result<Link> {
     Err(ErrorCode::Damaged)
 }
 
-/// What some chunks and nodes would be under other ids.
+/// Puts nodes with a single child above `link` until it has `level`, as the end of a recipe has them.
+pub(crate) fn raise(mut link: Link, level: u8, sink: &mut impl NodeSink) -> Result<Link> {
+    while link.level < level {
+        let bytes = Node::Inner { children: vec![link] }.encode();
+        link.fingerprint = Fingerprint::of(&bytes);
+        (link.id, link.level) = (sink.store_node(&bytes, link.fingerprint)?, link.level + 1);
+    }
+    Ok(link)
+}
+
+/// The other ids that some chunks had.
 #[derive(Default)]
 pub(crate) struct Renumbering {
     pub(crate) ids: BTreeMap<ChunkId, ChunkId>,
-    /// By their present ids. A node's bytes hold ids, so its fingerprint changes with them.
-    pub(crate) fingerprints: BTreeMap<ChunkId, Fingerprint>,
 }
 
 impl Renumbering {
-    /// The bytes that `node` would have.
-    pub(crate) fn apply(&self, reader: Reader<'_>, node: &Node) -> Result<Vec<u8>> {
-        let renumbered = |id| self.ids.get(&id).copied().unwrap_or(id);
-        let mut node = node.clone();
-        match &mut node {
-            Node::Inner { children } => {
-                for child in children {
-                    let fingerprint = self.fingerprints.get(&child.id).copied();
-                    child.fingerprint = fingerprint.unwrap_or(child.fingerprint);
-                    child.id = renumbered(child.id);
-                }
-            }
-            Node::Leaf { runs, lengths, .. } => {
-                let mut joined: Vec<(Run, u64)> = Vec::new();
-                for (&run, &length) in runs.iter().zip(&*lengths) {
-                    joined.extend((run.count == 0).then_some((run, length)));
-                    for record in reader.records(&[run])? {
-                        let (id, length) =
-                            (renumbered(record.row.id), u64::from(record.row.length));
-                        match joined.last_mut() {
-                            Some((last, bytes)) if last.count > 0 && last.end() == id => {
-                                (last.count, *bytes) = (last.count + 1, *bytes + length)
-                            }
-                            _ => joined.push((id.into(), length)),
-                        }
+    /// The bytes that a `leaf` would have with those.
+    pub(crate) fn apply(&self, reader: Reader<'_>, leaf: &Node) -> Result<Vec<u8>> {
+        let mut leaf = leaf.clone();
+        let Node::Leaf { runs, lengths, .. } = &mut leaf else { return Err(ErrorCode::Internal) };
+        let mut joined: Vec<(Run, u64)> = Vec::new();
+        for (&run, &length) in runs.iter().zip(&*lengths) {
+            joined.extend((run.count == 0).then_some((run, length)));
+            for record in reader.records(&[run])? {
+                let (id, length) = (record.row.id, u64::from(record.row.length));
+                let id = self.ids.get(&id).copied().unwrap_or(id);
+                match joined.last_mut() {
+                    Some((last, bytes)) if last.count > 0 && last.end() == id => {
+                        (last.count, *bytes) = (last.count + 1, *bytes + length)
                     }
+                    _ => joined.push((id.into(), length)),
                 }
-                (*runs, *lengths) = joined.into_iter().unzip();
             }
         }
-        Ok(node.encode())
+        (*runs, *lengths) = joined.into_iter().unzip();
+        Ok(leaf.encode())
     }
 }

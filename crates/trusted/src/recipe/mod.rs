@@ -23,7 +23,7 @@ pub(crate) use self::{
     audit::{Audit, Auditor, Knowledge, Sample},
     builder::{NodeSink, RecipeBuilder},
     cursor::{Cursor, parse_ranges},
-    forensics::{Renumbering, children_of, link_to},
+    forensics::{Renumbering, children_of, link_to, raise},
     lock::Lock,
     nodes::{Stretch, read_node},
     scout::Scout,

@@ -22,6 +22,7 @@ use crate::{
 
 /// A run looks for so many nodes, and leaves the rest to the next.
 const MAX_WANTED: usize = 1 << 14;
+const LATEST_TRIED: usize = 32;
 
 /// The parts of one tenant's damaged snapshots that a later one could make up for.
 #[derive(Default)]
@@ -30,6 +31,8 @@ struct Wanted {
     leaves: BTreeMap<[u8; 32], Vec<Vec<Run>>>,
     /// The links to nodes that cannot be read, by level and length.
     nodes: BTreeMap<(u8, u64), Vec<Link>>,
+    /// Those of them that are no leaves, each with its offset in its snapshot.
+    inner: Vec<(u64, Link)>,
     count: usize,
     /// Read once a node is found that may be one of `nodes`.
     clues: Option<Clues>,
@@ -44,39 +47,47 @@ impl Keeper {
         // Each tenant by itself, so that this shows the host no likeness between two.
         for shelf in shelves {
             let mut wanted = Wanted::default();
-            self.walk(&shelf, true, |keeper, link, node| keeper.want(&mut wanted, link, node))
-                .await?;
+            self.walk(&shelf, true, |keeper, offset, link, node| {
+                keeper.want(&mut wanted, offset, link, node)
+            })
+            .await?;
             if wanted.count > 0 {
-                self.walk(&shelf, false, |keeper, link, node| {
+                self.walk(&shelf, false, |keeper, _, link, node| {
                     let Some(node) = node else { return Ok(()) };
                     keeper.offer(&mut wanted, link, node).map(|healed| has_healed |= healed)
                 })
                 .await?;
+                has_healed |= self.offer_ranges(&shelf, &mut wanted).await?;
                 self.commit().await?;
             }
         }
         Ok(has_healed)
     }
 
-    /// Shows `visit` each node of the snapshots that are marked as damaged, or of the others.
+    /// Shows `visit` each node, after its offset, of the snapshots that are marked as damaged, or of the others.
     async fn walk(
         &mut self,
         shelf: &ShelfHead,
         are_damaged: bool,
-        mut visit: impl FnMut(&mut Self, Link, Option<&Node>) -> Result<()>,
+        mut visit: impl FnMut(&mut Self, u64, Link, Option<&Node>) -> Result<()>,
     ) -> Result<()> {
         let (mut snapshots, mut has_flags) = (Snapshots::new(core::slice::from_ref(shelf)), false);
         while let Some((_, shelved)) = snapshots.next(&self.store)? {
             let is_meant = shelved.snapshot.damaged == are_damaged;
-            let mut unread = Vec::from_iter(shelved.root.filter(|_| is_meant));
-            while let Some(link) = unread.pop() {
+            let mut unread =
+                Vec::from_iter(shelved.root.filter(|_| is_meant).map(|root| (0, root)));
+            while let Some((offset, link)) = unread.pop() {
                 if self.ledger.with(link.id, |mark| mark.set(Flag::Searched))? == Some(true) {
                     has_flags = true;
                     let node = unless_damaged(read_node(self.reader(), &link))?;
                     if let Some(Node::Inner { children }) = &node {
-                        unread.extend(children.iter().rev());
+                        let mut end = offset + link.length;
+                        unread.extend(children.iter().rev().map(|&child| {
+                            end -= child.length;
+                            (end, child)
+                        }));
                     }
-                    visit(self, link, node.as_ref())?;
+                    visit(self, offset, link, node.as_ref())?;
                     self.commit_if_full().await?;
                     self.pace.spend(READ_EFFORT).await;
                 }
@@ -102,10 +113,17 @@ impl Keeper {
         Ok(container.is_some_and(|it| it.is_tableless) && self.rewriter.record(id).is_none())
     }
 
-    fn want(&self, wanted: &mut Wanted, link: Link, node: Option<&Node>) -> Result<()> {
+    fn want(
+        &self,
+        wanted: &mut Wanted,
+        offset: u64,
+        link: Link,
+        node: Option<&Node>,
+    ) -> Result<()> {
         match node {
             _ if wanted.count >= MAX_WANTED => return Ok(()),
             None if self.is_unhealed(link.id)? => {
+                wanted.inner.extend((link.level > 0).then_some((offset, link)));
                 wanted.nodes.entry((link.level, link.length)).or_default().push(link)
             }
             Some(Node::Leaf { runs, digest, .. })
@@ -130,16 +148,46 @@ impl Keeper {
                 }
             }
         }
-        for lost in wanted.nodes.get(&(link.level, link.length)).into_iter().flatten() {
-            if self.is_unhealed(lost.id)? {
-                let clues = match &mut wanted.clues {
-                    Some(clues) => clues,
-                    none => none.insert(self.gather_clues()?),
-                };
-                has_healed |= unless_damaged(self.put_ids_back(clues, *lost, link))?.is_some();
-            }
+        for &lost in wanted.nodes.get(&(link.level, link.length)).into_iter().flatten() {
+            has_healed |= self.try_node(&mut wanted.clues, lost, link, 0)?;
         }
         Ok(has_healed)
+    }
+
+    /// Looks for each lost inner node at its own offset in the latest sound snapshots.
+    async fn offer_ranges(&mut self, shelf: &ShelfHead, wanted: &mut Wanted) -> Result<bool> {
+        let (mut snapshots, mut tried, mut has_healed) =
+            (Snapshots::new(core::slice::from_ref(shelf)), 0, false);
+        while tried < LATEST_TRIED
+            && !wanted.inner.is_empty()
+            && let Some((_, shelved)) = snapshots.next(&self.store)?
+        {
+            let Some(root) = shelved.root.filter(|_| !shelved.snapshot.damaged) else { continue };
+            for &(offset, lost) in &wanted.inner {
+                has_healed |= self.try_node(&mut wanted.clues, lost, root, offset)?;
+                self.commit_if_full().await?;
+                self.pace.spend(READ_EFFORT).await;
+            }
+            tried += 1;
+        }
+        Ok(has_healed)
+    }
+
+    fn try_node(
+        &mut self,
+        clues: &mut Option<Clues>,
+        lost: Link,
+        later: Link,
+        offset: u64,
+    ) -> Result<bool> {
+        if !self.is_unhealed(lost.id)? {
+            return Ok(false);
+        }
+        let clues = match clues {
+            Some(clues) => clues,
+            none => none.insert(self.gather_clues()?),
+        };
+        Ok(unless_damaged(self.put_ids_back(clues, lost, later, offset))?.is_some())
     }
 
     /// Stores the content of `twin`, or else this `node`, under the id `lost`.

@@ -5,6 +5,7 @@
 //! guess does no harm, since it cannot give the fingerprint of the lost node.
 
 use alloc::{vec, vec::Vec};
+use core::{iter, ops::Range};
 
 use hashbrown::{HashMap, HashSet};
 
@@ -14,16 +15,17 @@ use super::{
 };
 use crate::{
     ErrorCode, Result,
-    ids::{ChunkId, Fingerprint, Run},
+    container::Record,
+    ids::{ChunkId, Fingerprint},
     privacy::Label,
     read::unless_damaged,
-    recipe::{Link, Node, Renumbering, read_node},
+    recipe::{Link, Node, NodeSink, RecipeBuilder, Renumbering, raise, read_node},
     require,
 };
 
 /// About 2 GB of data, and some tens of MB of memory.
 const MAX_CHUNKS: usize = 1 << 17;
-const MAX_GUESSES: usize = 16;
+const MAX_GUESSES: usize = 32;
 
 /// Sorts chunks as they were stored: by their container, and then by their ordinal.
 type Order = ((u64, u32), u32);
@@ -36,15 +38,70 @@ pub(super) struct Clues {
     nameless: Vec<(Order, ChunkId)>,
 }
 
-/// A chunk that was stored after the lost node, and that the later subtree has.
-struct Brought {
-    id: ChunkId,
-    label: Label,
-    node: Option<Node>,
+/// A leaf of the later snapshot.
+struct Leaf {
+    link: Link,
+    /// Present if it was stored after the lost node, with those of its chunks that were too.
+    new: Option<(Node, Vec<(ChunkId, Fingerprint)>)>,
 }
 
-/// A chunk of the later subtree, the id that it had, and for a node the bytes that it had.
+/// A lost id, the chunk whose copy it is, and for a node the bytes that it had instead.
 type Match = (ChunkId, ChunkId, Option<Vec<u8>>);
+
+/// One attempt at numbering.
+struct Guess<'a> {
+    keeper: &'a Keeper,
+    clues: &'a Clues,
+    /// What has no known id gets these in turn.
+    nameless: &'a [ChunkId],
+    /// The entry that added the lost node.
+    since: u64,
+    /// Any node of the later snapshot, for the label and the lane that nodes have.
+    model: &'a Record,
+    matches: Vec<Match>,
+}
+
+impl Guess<'_> {
+    fn take_nameless(&mut self) -> Result<ChunkId> {
+        self.nameless.split_off_first().copied().ok_or(ErrorCode::Damaged)
+    }
+
+    /// Builds the old subtree over `leaves` again. Inner nodes end where their children's
+    /// fingerprints say, so the later snapshot's own may end elsewhere.
+    fn rebuild(&mut self, leaves: &[Leaf], level: u8) -> Result<Link> {
+        let (mut builder, mut renumbering) = (RecipeBuilder::default(), Renumbering::default());
+        for Leaf { link, new } in leaves {
+            let mut link = *link;
+            if let Some((node, chunks)) = new {
+                for &(id, fingerprint) in chunks {
+                    let named = self.clues.named.get(&fingerprint).copied();
+                    let old = named.map_or_else(|| self.take_nameless(), Ok)?;
+                    renumbering.ids.insert(id, old);
+                    self.matches.push((old, id, None));
+                }
+                let bytes = renumbering.apply(self.keeper.reader(), node)?;
+                link.fingerprint = Fingerprint::of(&bytes);
+                link.id = self.store_node(&bytes, link.fingerprint)?;
+            }
+            builder.push_subtree(link, self)?;
+        }
+        raise(builder.finish(self)?.ok_or(ErrorCode::Damaged)?, level, self)
+    }
+}
+
+impl NodeSink for Guess<'_> {
+    fn store_node(&mut self, node: &[u8], fingerprint: Fingerprint) -> Result<ChunkId> {
+        let (keeper, label) = (self.keeper, Label { fingerprint, ..self.model.label() });
+        let survivor = || {
+            let found = keeper.store.find_stored(&[label]).remove(&label)?;
+            (keeper.order_of(found).ok()?.0.0 <= self.since).then_some(found)
+        };
+        let known = self.clues.named.get(&fingerprint).copied().or_else(survivor);
+        let id = known.map_or_else(|| self.take_nameless(), Ok)?;
+        self.matches.push((id, self.model.row.id, Some(node.into())));
+        Ok(id)
+    }
+}
 
 impl Keeper {
     pub(super) fn gather_clues(&self) -> Result<Clues> {
@@ -76,34 +133,47 @@ impl Keeper {
         Ok((self.ledger.container(home.container)?.ok_or(ErrorCode::Damaged)?.order(), id.ordinal))
     }
 
-    /// Heals `lost`, and what was lost with it, if `later` is the same subtree stored again.
+    /// Heals `lost`, and what was lost with it, if the bytes from `offset` on beneath `later` are the
+    /// same ones stored again.
     pub(super) fn put_ids_back(
         &mut self,
         clues: &mut Clues,
         lost: Link,
         later: Link,
+        offset: u64,
     ) -> Result<()> {
         let order @ ((since, _), _) = self.order_of(lost.id)?;
-        let brought = self.list_brought(later, since)?;
-        let nodes = brought.iter().filter(|it| it.node.is_some()).count();
-        let is_unnamed = |it: &&Brought| !clues.named.contains_key(&it.label.fingerprint);
-        let chunks = brought.iter().filter(|it| it.node.is_none()).filter(is_unnamed).count();
+        let leaves = self.list_leaves(later, offset..offset.saturating_add(lost.length), since)?;
+        let new = || leaves.iter().flat_map(|leaf| &leaf.new);
+        let is_unnamed = |it: &&(_, Fingerprint)| !clues.named.contains_key(&it.1);
+        let chunks = new().flat_map(|(_, chunks)| chunks).filter(is_unnamed).count();
+        let nodes = new().count() + usize::from(lost.level);
 
-        // They took the nameless ids just before the lost node's. But some nodes may have survived.
+        // They took the nameless ids just before the lost node's. How many of those went to nodes is
+        // not quite known, unless all were lost.
         let end = clues.nameless.partition_point(|(each, _)| *each <= order);
         let earlier = clues.nameless.iter().take(end).rev().map(|(_, id)| *id);
-        let mut ids: Vec<_> =
-            earlier.filter(|&id| self.is_nameless(id) == Ok(true)).take(chunks + nodes).collect();
+        let earlier = earlier.filter(|&id| self.is_nameless(id) == Ok(true));
+        let mut ids: Vec<_> = earlier.take(chunks + nodes + leaves.len() / 2).collect();
         ids.reverse();
-        for skipped in (0..=ids.len().saturating_sub(chunks)).take(MAX_GUESSES) {
-            let ids = ids.get(skipped..).unwrap_or_default();
-            let Some(matches) = self.guess(clues, &brought, ids, lost)? else { continue };
-            for ((twin, id, node), Brought { label, .. }) in matches.into_iter().zip(&brought) {
+        let counts = (0..=nodes + MAX_GUESSES / 4).rev().take(MAX_GUESSES);
+        let starts = counts.filter_map(|nodes| ids.len().checked_sub(chunks + nodes));
+        let model = self.reader().record(later.id)?;
+        for start in iter::once(0).chain(starts.filter(|&start| start > 0)) {
+            let (nameless, model) = (ids.get(start..).unwrap_or_default(), &*model);
+            let mut guess =
+                Guess { keeper: self, clues, nameless, since, model, matches: Vec::new() };
+            // The link's fingerprint vouches for every id and every byte beneath it.
+            if unless_damaged(guess.rebuild(&leaves, lost.level))? != Some(lost) {
+                continue;
+            }
+            for (id, twin, node) in guess.matches {
                 if self.is_nameless(id)? || (node.is_some() && self.is_unhealed(id)?) {
-                    if node.is_none() {
-                        clues.named.insert(label.fingerprint, id);
-                    }
                     self.adopt(id, twin, node.map(Into::into))?;
+                    // The next lost node may have the same chunk.
+                    let healed =
+                        self.rewriter.record(id).filter(|_| clues.named.len() < MAX_CHUNKS);
+                    clues.named.extend(healed.map(|record| (record.row.fingerprint, id)));
                 }
             }
             return Ok(());
@@ -111,69 +181,44 @@ impl Keeper {
         Err(ErrorCode::Damaged)
     }
 
-    /// Gives `nameless` ids in turn to all of `brought` that has no known one. Returns the result if
-    /// that makes the last of it the node `lost`, whose fingerprint vouches for all beneath it.
-    fn guess(
-        &self,
-        clues: &Clues,
-        brought: &[Brought],
-        nameless: &[ChunkId],
-        lost: Link,
-    ) -> Result<Option<Vec<Match>>> {
-        let (mut renumbering, mut nameless) = (Renumbering::default(), nameless.iter().copied());
-        let (mut matches, mut last) = (Vec::new(), None);
-        for Brought { id, label, node } in brought {
-            let bytes = node.as_ref().map(|it| renumbering.apply(self.reader(), it)).transpose()?;
-            let fingerprint = bytes.as_ref().map_or(label.fingerprint, |it| Fingerprint::of(it));
-            let survivor = || {
-                let label = Some(Label { fingerprint, ..*label }).filter(|it| it != label)?;
-                let found = self.store.find_stored(&[label]).remove(&label)?;
-                (self.reader().is_sound(found) == Ok(true)).then_some(found)
-            };
-            let known = clues.named.get(&fingerprint).copied().or_else(survivor);
-            let Some(old) = known.or_else(|| nameless.next()) else { return Ok(None) };
-            renumbering.ids.insert(*id, old);
-            renumbering.fingerprints.insert(*id, fingerprint);
-            matches.push((*id, old, bytes));
-            last = Some((old, fingerprint));
-        }
-        Ok((last == Some((lost.id, lost.fingerprint))).then_some(matches))
-    }
-
-    /// What lies beneath `root` and came after the entry `since`, in the order of its storing.
-    fn list_brought(&self, root: Link, since: u64) -> Result<Vec<Brought>> {
-        let (mut brought, mut seen) = (Vec::new(), HashSet::new());
-        let mut is_new = |id: ChunkId| -> Result<bool> {
-            require(seen.len() < MAX_CHUNKS, ErrorCode::Damaged)?;
+    /// The leaves beneath `root` that make up exactly `range`. What came after the entry `since` is new.
+    fn list_leaves(&self, root: Link, range: Range<u64>, since: u64) -> Result<Vec<Leaf>> {
+        let (mut leaves, mut seen) = (Vec::new(), HashSet::new());
+        let is_new = |id: ChunkId| -> Result<bool> {
             // What was healed a moment ago lies in a new container too, but under its old id.
-            let is_healed = self.ledger.mark(id)?.has(Flag::Healed);
-            Ok(self.order_of(id)?.0.0 > since && !is_healed && seen.insert(id))
+            Ok(self.order_of(id)?.0.0 > since && !self.ledger.mark(id)?.has(Flag::Healed))
         };
-        let describe = |id, node| {
-            Ok::<_, ErrorCode>(Brought { id, label: self.reader().record(id)?.label(), node })
-        };
-        // A link comes back with its node once all beneath it is listed.
-        let mut pending = vec![(root, None)];
-        while let Some((link, node)) = pending.pop() {
-            if node.is_some() {
-                brought.push(describe(link.id, node)?);
-            } else if is_new(link.id)? {
-                let node = read_node(self.reader(), &link)?;
-                pending.push((link, Some(node.clone())));
-                match node {
-                    Node::Inner { children } => {
-                        pending.extend(children.into_iter().rev().map(|child| (child, None)))
-                    }
-                    Node::Leaf { runs, .. } => {
-                        for id in runs.into_iter().flat_map(Run::ids) {
-                            if is_new(id)? {
-                                brought.push(describe(id, None)?);
-                            }
+        require(range.end <= root.length, ErrorCode::Damaged)?;
+        let mut pending = vec![(0, root)];
+        while let Some((start, link)) = pending.pop() {
+            let mut end = start + link.length;
+            if end <= range.start || start >= range.end {
+                continue;
+            }
+            let fits = link.level > 0 || (range.start <= start && end <= range.end);
+            require(fits && seen.len().max(leaves.len()) < MAX_CHUNKS, ErrorCode::Damaged)?;
+            if link.level == 0 && !is_new(link.id)? {
+                leaves.push(Leaf { link, new: None });
+                continue;
+            }
+            match read_node(self.reader(), &link)? {
+                Node::Inner { children } => {
+                    pending.extend(children.into_iter().rev().map(|child| {
+                        end -= child.length;
+                        (end, child)
+                    }))
+                }
+                ref node @ Node::Leaf { ref runs, .. } => {
+                    let mut chunks = Vec::new();
+                    for id in runs.iter().flat_map(|run| run.ids()) {
+                        if is_new(id)? && seen.insert(id) {
+                            chunks.push((id, self.reader().record(id)?.row.fingerprint));
                         }
                     }
+                    leaves.push(Leaf { link, new: Some((node.clone(), chunks)) });
                 }
             }
         }
-        Ok(brought)
+        Ok(leaves)
     }
 }

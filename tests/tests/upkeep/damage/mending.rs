@@ -2,7 +2,7 @@
 
 use std::{fs, thread, time::Duration};
 
-use sealstore_client::Error;
+use sealstore_client::{Client, Error};
 use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
 use sealstore_server::ByteSize;
 use sealstore_tests::{
@@ -355,4 +355,32 @@ async fn a_stream_finds_damage_to_the_recipe_of_its_source_before_it_copies() {
     let mut upload = client.upload().await.unwrap();
     assert!(upload.can_copy_from(source.id).await.unwrap());
     assert!(!upload.verify_source(source.id).await.unwrap());
+}
+
+#[tokio::test]
+async fn the_same_backup_heals_a_recipe_of_several_levels_whose_inner_nodes_are_lost() {
+    let site = Site::in_memory();
+    let (running, client) = start(&site).await;
+    // Tiny chunks, so that there are some hundred leaves in little data.
+    let data = random(1, 40_000 * 16);
+    let send = async |client: &Client| {
+        let mut upload = client.upload().await.unwrap();
+        for chunk in data.chunks(16) {
+            upload.chunk(chunk).await.unwrap();
+        }
+        upload.commit("data").await.unwrap()
+    };
+    let all = vec![(send(&client).await, data.clone())];
+    running.stop().await;
+    site.copy("store", &site.path("pristine"));
+    let containers = site.files("store/containers");
+    for lost in containers.chunks(1).chain([&containers[..]]) {
+        site.copy("pristine", &site.path("store"));
+        lost.iter().for_each(|container| fs::remove_file(container).unwrap());
+        let (running, client) = start(&site).await;
+        send(&client).await;
+        assert_eq!(client.repair().await.unwrap().damaged_snapshots, 0, "{lost:?}");
+        assert_restores(&client, &all).await;
+        running.stop().await;
+    }
 }
