@@ -27,29 +27,26 @@ mod renumber;
 mod repair;
 mod rewriter;
 mod roots;
+mod run;
 mod shorten;
 mod survey;
 mod sweep;
 mod walk;
 
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
-use core::{
-    mem,
-    pin::Pin,
-    sync::atomic::{AtomicBool, Ordering},
-    task::{Context, Poll, Waker},
-};
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use sealstore_proto::{
-    internal::{AuditEvent, Tend, Tended},
-    v1::{self, UpkeepReport, UpkeepStage, reply, upkeep::Task},
+    internal::{Tend, Tended},
+    v1::{self, upkeep::Task},
 };
 use spin::Mutex;
 
-pub(crate) use self::audit::Audience;
+pub(crate) use self::{audit::Audience, run::Run};
 use self::{
-    history::{Begun, History},
+    history::History,
     pace::{Outbox, Pace},
+    run::Work,
 };
 use crate::{ErrorCode, Result, ids::TenantId, require, store::Store};
 
@@ -63,25 +60,6 @@ pub(crate) struct Upkeep {
     /// Backups wait for the log to be written anew, so a run that only looks has to end.
     must_yield: Arc<AtomicBool>,
     history: History,
-}
-
-type Work = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
-
-/// A run of upkeep. It is a future, so that it reads from top to bottom, yet needs no thread of
-/// its own. Dropping it stops it.
-pub(crate) struct Run {
-    work: Option<Work>,
-    outbox: Arc<Outbox>,
-    store: Arc<Store>,
-    /// Absent for a run that others may go on beside.
-    is_running: Option<Arc<AtomicBool>>,
-    /// Only in a tenant's check. Other runs go one at a time, and have their own budget.
-    memory: Option<Arc<audit::Memory>>,
-    begun: Option<Begun>,
-    /// It is a repair that nobody has asked for.
-    is_mending: bool,
-    /// Only in a run that changes nothing, and that others have to wait for.
-    must_yield: Option<Arc<AtomicBool>>,
 }
 
 impl Upkeep {
@@ -195,21 +173,10 @@ impl Upkeep {
         Ok(run)
     }
 
-    /// A run that no other may go on beside.
     fn exclusive(&self, store: Arc<Store>, outbox: Arc<Outbox>, work: Work) -> Result<Run> {
-        require(!self.is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
+        let run = Run::exclusive(&self.is_running, store, outbox, work)?;
         self.must_yield.store(false, Ordering::SeqCst);
-        let (work, is_running) = (Some(work), Some(self.is_running.clone()));
-        Ok(Run {
-            work,
-            outbox,
-            store,
-            is_running,
-            memory: None,
-            begun: None,
-            is_mending: false,
-            must_yield: None,
-        })
+        Ok(run)
     }
 }
 
@@ -232,97 +199,4 @@ fn check(store: &Store, upkeep: &v1::Upkeep) -> Result<()> {
         Task::Repair(_) => true,
     });
     require(is_valid, ErrorCode::BadRequest)
-}
-
-impl Run {
-    /// Checks one tenant's snapshots. It neither waits for other runs nor keeps them waiting.
-    pub(crate) fn for_tenant(
-        store: Arc<Store>,
-        upkeep: v1::Upkeep,
-        tenant: TenantId,
-    ) -> Result<Self> {
-        let Some(Task::Check(task)) = upkeep.task else { return Err(ErrorCode::MissingRight) };
-        check(&store, &upkeep)?;
-        store.host.forget_frames()?;
-        let pace = Pace::new(true, 0);
-        let outbox = pace.outbox.clone();
-        let memory = Arc::new(audit::Memory::new(&store, share(task))?);
-        let work = Box::pin(audit::check_tenant(store.clone(), pace, memory.clone(), tenant));
-        Ok(Self {
-            work: Some(work),
-            outbox,
-            store,
-            is_running: None,
-            memory: Some(memory),
-            begun: None,
-            is_mending: false,
-            must_yield: None,
-        })
-    }
-
-    pub(crate) fn is_for_tenant(&self) -> bool {
-        self.is_running.is_none()
-    }
-
-    /// Lets go of what it can do without. It then goes on from where it was.
-    pub(crate) fn free_memory(&self) {
-        self.memory.iter().for_each(|memory| memory.free());
-    }
-
-    /// What the last step has found damaged.
-    pub(crate) fn take_damage(&self) -> Vec<reply::Kind> {
-        mem::take(&mut self.outbox.damage.lock())
-    }
-
-    /// What the last step has done that belongs in the audit log.
-    pub(crate) fn take_events(&self) -> Vec<AuditEvent> {
-        mem::take(&mut self.outbox.events.lock())
-    }
-
-    /// Works for a moment.
-    pub(crate) fn step(&mut self) -> Result<UpkeepReport> {
-        let must_yield = self.must_yield.as_ref().is_some_and(|it| it.load(Ordering::SeqCst));
-        require(!must_yield, self.store.log_failure())?;
-        let work = self.work.as_mut().ok_or(ErrorCode::Internal)?;
-        if let Poll::Ready(outcome) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            if let Some(begun) = self.begun.take() {
-                let report = *self.outbox.report.lock();
-                begun.end(&self.store, &report, outcome);
-            }
-            self.end();
-            outcome?;
-            self.outbox.report.lock().set_stage(UpkeepStage::Finished);
-        }
-        Ok(*self.outbox.report.lock())
-    }
-
-    /// Works for a moment, and goes back into its `slot` unless it has ended.
-    fn step_for_host(mut self, slot: &mut Option<Self>) -> Result<Tended> {
-        let report @ UpkeepReport { written_bytes, removed_bytes, waits_for_losses, .. } =
-            self.step()?;
-        let tended = Tended {
-            is_finished: report.stage() == UpkeepStage::Finished,
-            written_bytes,
-            removed_bytes,
-            events: self.take_events(),
-            damaged_snapshots: report.findings.unwrap_or_default().damaged_snapshots,
-            waits_for_losses,
-        };
-        *slot = (!tended.is_finished).then_some(self);
-        Ok(tended)
-    }
-
-    fn end(&mut self) {
-        self.work = None;
-        if let Some(is_running) = self.is_running.take() {
-            self.store.barrier.release();
-            is_running.store(false, Ordering::SeqCst);
-        }
-    }
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        self.end();
-    }
 }

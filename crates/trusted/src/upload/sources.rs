@@ -24,7 +24,7 @@ pub(super) struct Source {
     pub(super) cursor: Option<Cursor>,
     /// It has none of the damage that was known then. Absent if that has yet to be worked out.
     pub(super) clear_of: Option<Known>,
-    /// Only a volume can be: it takes writes all the same, as a disk with a bad block does.
+    /// Only a volume can be, so that one which is being served goes on taking writes.
     pub(super) is_damaged: bool,
 }
 
