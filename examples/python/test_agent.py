@@ -81,7 +81,9 @@ class AgentTest(unittest.TestCase):
                 ours, theirs = generator.randbytes(length), generator.randbytes(length)
                 snapshot = output(site.agent("upload", "python", stdin=ours)).decode().strip()
                 self.assertTrue(site.sealstore(*site.remote(), "cat", snapshot) == ours)
-                site.sealstore(*site.remote(), "backup", "--name", "rust", "-", stdin=theirs)
+                site.sealstore(
+                    *site.remote(), "backup", "--name", "rust", "--allow-empty", "-", stdin=theirs
+                )
                 self.assertTrue(output(site.agent("download", "rust")) == theirs)
 
     def test_lists_the_newest_first_with_names_escaped(self) -> None:
