@@ -113,8 +113,9 @@ impl Site {
         files
     }
 
+    /// A running daemon replaces files of its index by itself, so one may be gone once it is listed.
     pub fn bytes_in(&self, folder: &str) -> usize {
-        self.files(folder).iter().map(|file| fs::metadata(file).unwrap().len() as usize).sum()
+        self.files(folder).iter().flat_map(fs::metadata).map(|found| found.len() as usize).sum()
     }
 
     /// Makes the folder `to` a copy of the site's folder `from`.
@@ -123,7 +124,7 @@ impl Site {
         for file in self.files(from) {
             let target = to.join(file.strip_prefix(self.path(from)).unwrap());
             fs::create_dir_all(target.parent().unwrap()).unwrap();
-            fs::copy(file, target).unwrap();
+            assert!(fs::copy(&file, target).is_ok() || !file.exists(), "{file:?}");
         }
     }
 }
