@@ -41,6 +41,10 @@ pub(super) async fn before<F: Future<Output = Result<()>>>(
         return task(store, pace).await;
     }
     store.look_before_deleting();
+    // Healing comes first too, or a rule could forget a snapshot that this very run makes whole.
+    if store.log.lost_chunks().is_some() {
+        store.suspect(&Suspicion { healable: true, ..Default::default() });
+    }
     for _ in 0..ATTEMPTS {
         match mend(store.clone(), pace.clone()).await {
             // The task may be what makes room.

@@ -188,7 +188,8 @@ impl World {
                 let Some(snapshot) = after.iter().find(|it| it.id == id) else {
                     // Each has its undo period, whatever the clock says.
                     let gone = forgotten.iter().find(|it| it.id == id).unwrap();
-                    assert_ne!(gone.state(), SnapshotState::Complete, "seed {}", self.seed);
+                    let is_good = gone.state() == SnapshotState::Complete;
+                    assert!(!is_good, "seed {}, {is_at_server}: {before:?} {after:?}", self.seed);
                     continue;
                 };
                 if !snapshot.incomplete && self.lost_bytes(snapshot).await == 0 {
