@@ -77,6 +77,16 @@ impl Store {
         self.find_suspects(call).map(|_| self.wanted())
     }
 
+    /// Learns what an earlier opening has left for the trusted core, so that [`Store::wanted`] has
+    /// it before the first session. A failure only puts that off until the next look.
+    pub fn read_notes(&self) {
+        if self.are_notes_due()
+            && let Err(error) = self.watch.suspects.read()
+        {
+            tracing::warn!(%error, "cannot read the store's notes of damage");
+        }
+    }
+
     /// What is known to be left for the trusted core, without looking.
     pub fn wanted(&self) -> Wanted {
         self.watch.suspects.wanted()
@@ -84,11 +94,7 @@ impl Store {
 
     pub(crate) fn find_suspects(&self, call: wire::FindSuspects) -> Result<wire::Suspects, Error> {
         self.check_folder()?;
-        if self.are_notes_due()
-            && let Err(error) = self.watch.suspects.read()
-        {
-            tracing::warn!(%error, "cannot read the store's notes of damage");
-        }
+        self.read_notes();
         // A reader would have to follow all of a bucket's log for one, each time.
         if call.takes_census && (self.is_writer() || self.bucket.is_none()) {
             self.take_census(if call.is_for_deleting { Occasion::Deleting } else { Occasion::Use });
