@@ -100,9 +100,11 @@ impl Suspects {
 
     /// Only a writer takes the spare notes in, since a reader could never dismiss them.
     pub(crate) fn use_spare(&mut self, folder: PathBuf, is_writer: bool) {
-        let ids = LocalStorage::read_only(&folder).list(ObjectKind::Suspect, None, usize::MAX);
-        for id in ids.into_iter().flatten().filter(|_| is_writer) {
-            self.note(Suspect::from_id(id));
+        if is_writer {
+            let ids = LocalStorage::read_only(&folder).list(ObjectKind::Suspect, None, usize::MAX);
+            for id in ids.into_iter().flatten() {
+                self.note(Suspect::from_id(id));
+            }
         }
         self.spare = Some(folder);
     }

@@ -143,6 +143,13 @@ impl Policy {
         self.tenants.values().map(|listed| listed.tenant)
     }
 
+    /// The tenant that gets snapshots whose own is not known, unless others could then read them.
+    pub(crate) fn tenant_for_strays(&self) -> Option<TenantId> {
+        let local = policy::LOCAL_TENANT_ID;
+        let is_shared = self.body.identities.iter().any(|it| it.tenant == local.as_slice());
+        (!is_shared).then_some(TenantId(local))
+    }
+
     /// All that the host may be told of who `tenant` is.
     pub(crate) fn label(&self, tenant: &v1::Tenant, is_shielded: bool) -> String {
         match policy::reveals_tenant_names(&self.body, is_shielded) {

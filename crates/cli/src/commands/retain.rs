@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::{
     keep::{Keep, describe},
-    snapshots::{short_id, shortfall},
+    snapshots::brief_row,
 };
 use crate::{
     context::Context,
     exit::usage,
-    output::{count, json, local_time, table},
+    output::{count, json, table},
 };
 
 const KEEPS_NOTHING: &str = "that would keep nothing; give a --keep-* rule above 0, or --all";
@@ -86,12 +86,13 @@ impl Retain {
             "retention": Keep::of(rules).given(),
             "would_forget": unkept.iter().copied().map(json::snapshot).collect::<Value>(),
         });
-        let row = |it: &&Snapshot| {
-            [short_id(it), local_time(it.time), escape(&it.name).to_string(), shortfall(it)]
-        };
         let effect = match unkept.len() as u64 {
             0 => "nothing.".into(),
-            all => format!("{}:\n{}", count(all, "snapshot"), table(unkept.iter().map(row))),
+            all => format!(
+                "{}:\n{}",
+                count(all, "snapshot"),
+                table(unkept.iter().copied().map(brief_row))
+            ),
         };
         let text = format!(
             "the tenant {} {} {}\nbefore, it kept {}\nThe {} would forget {effect}",

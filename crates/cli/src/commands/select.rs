@@ -99,6 +99,6 @@ impl Many {
     }
 }
 
-fn is_before(snapshot: &Snapshot, time: Option<SystemTime>) -> bool {
+pub(super) fn is_before(snapshot: &Snapshot, time: Option<SystemTime>) -> bool {
     time.is_none_or(|time| snapshot.time < time)
 }

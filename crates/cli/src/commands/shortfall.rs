@@ -6,7 +6,7 @@ use anyhow::Result;
 use sealstore_agent::{Archive, Problem, escape};
 use sealstore_client::{Client, Snapshot};
 
-use super::select::One;
+use super::select::{One, is_before};
 use crate::{
     context::Context,
     exit::Outcome,
@@ -23,7 +23,7 @@ pub(super) async fn open_with(which: &One, context: &Context, client: &Client) -
     if flaw(archive.snapshot()).is_some() {
         // The list only serves the advice, and must not stand in the way of a restore.
         let mut all = client.snapshots().await.unwrap_or_default();
-        all.retain(|it| which.before.is_none_or(|before| it.time < before));
+        all.retain(|it| is_before(it, which.before));
         warn([archive.snapshot()], &all);
     }
     Ok(archive)

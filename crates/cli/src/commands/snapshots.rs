@@ -60,6 +60,12 @@ pub(super) fn short_id(snapshot: &Snapshot) -> String {
     format!("{:.12}", snapshot.id)
 }
 
+/// A row that says which snapshot a command has acted on.
+pub(super) fn brief_row(snapshot: &Snapshot) -> [String; 4] {
+    let name = escape(&snapshot.name).to_string();
+    [short_id(snapshot), local_time(snapshot.time), name, shortfall(snapshot)]
+}
+
 /// Its state, unless it is complete. That way the others stand out in a listing.
 pub(super) fn shortfall(snapshot: &Snapshot) -> String {
     match snapshot.state() {

@@ -2,16 +2,12 @@
 
 use anyhow::Result;
 use clap::{Args, builder::NonEmptyStringValueParser};
-use sealstore_agent::escape;
 use sealstore_client::Snapshot;
 
-use super::{
-    select::Many,
-    snapshots::{short_id, shortfall},
-};
+use super::{select::Many, snapshots::brief_row};
 use crate::{
     context::Context,
-    output::{count, json, local_time, log, table},
+    output::{count, json, log, table},
 };
 
 #[derive(Debug, Args)]
@@ -40,15 +36,15 @@ impl Unforget {
             }
         }
         client.unforget(&chosen.iter().map(|snapshot| snapshot.id).collect::<Vec<_>>()).await?;
-        let row = |it: &&Snapshot| {
-            [short_id(it), local_time(it.time), escape(&it.name).to_string(), shortfall(it)]
-        };
         let object = |snapshot: &&Snapshot| {
             let mut object = json::snapshot(snapshot);
             object["undo_until"].take();
             object
         };
-        context.print.result(chosen.iter().map(object).collect(), table(chosen.iter().map(row)))?;
+        context.print.result(
+            chosen.iter().map(object).collect(),
+            table(chosen.iter().copied().map(brief_row)),
+        )?;
         log::note(format!("Brought back {}.", count(chosen.len() as u64, "snapshot")));
         Ok(())
     }

@@ -75,6 +75,11 @@ impl Shelved {
         !self.is_partial && self.forgotten_at.is_none()
     }
 
+    /// Stands for its name where many are held at once, since a name can be long.
+    pub(crate) fn name_digest(&self) -> [u8; 32] {
+        *Digest::of(&[self.snapshot.name.as_bytes()]).as_bytes()
+    }
+
     /// The one record that says all that is known of it.
     pub(crate) fn restated(&self) -> ShelfChange {
         let root = self.root.map(|root| root.encode()).unwrap_or_default().into();

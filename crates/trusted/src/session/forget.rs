@@ -4,7 +4,7 @@ use alloc::{vec, vec::Vec};
 
 use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
-use sealstore_authority::{Digest, retention::Arrival};
+use sealstore_authority::retention::Arrival;
 use sealstore_proto::{
     internal::{Action, ForgottenSnapshot, ShelfChange, ShelfHead},
     limits::MAX_LIST_ITEMS,
@@ -15,7 +15,7 @@ use super::Caller;
 use crate::{
     ErrorCode, Result,
     ids::TenantId,
-    log::{Change, Moment, ShelfScan, Shelved},
+    log::{Change, Moment, ShelfScan},
     require,
     store::Store,
 };
@@ -73,7 +73,7 @@ fn find(
         let would_change = !shelved.is_partial && shelved.forgotten_at.is_some() != is_forgotten;
         if would_change && chosen.contains(&shelved.snapshot.id) {
             changed.push(shelved.change_at(now));
-            names.insert(name_of(&shelved), Remainder::default());
+            names.insert(shelved.name_digest(), Remainder::default());
         }
         changed.len() < chosen.len()
     })?;
@@ -81,7 +81,9 @@ fn find(
     if request.by_rule {
         // The client has judged a listing, which damage or another client may have outdated.
         ShelfScan::from(tenant, head).visit(store, |shelved| {
-            if let Some(left) = names.get_mut(&name_of(&shelved)).filter(|_| shelved.is_listed()) {
+            if let Some(left) =
+                names.get_mut(&shelved.name_digest()).filter(|_| shelved.is_listed())
+            {
                 left.add((&shelved.snapshot).into(), !chosen.contains(&shelved.snapshot.id));
             }
             true
@@ -89,10 +91,6 @@ fn find(
         require(names.values().all(Remainder::is_enough), ErrorCode::Conflict)?;
     }
     Ok(changed)
-}
-
-fn name_of(shelved: &Shelved) -> [u8; 32] {
-    *Digest::of(&[shelved.snapshot.name.as_bytes()]).as_bytes()
 }
 
 /// What a request would leave of one name's snapshots.

@@ -7,7 +7,7 @@ use sealstore_proto::v1::{self, Right, UpkeepStage, reply, request, upkeep::Task
 use super::{Caller, Work};
 use crate::{
     ErrorCode, Result, require,
-    upkeep::{Audience, Run},
+    upkeep::{Audience, Run, runs_past_gap},
 };
 
 #[derive(Default)]
@@ -62,8 +62,7 @@ impl Work for Maintain {
         let (store, access) = caller.access()?;
         let reader = access.tenant_with(&[Right::Read]).map(|tenant| tenant.id);
         if let Job::Start(upkeep, _) = &job {
-            let repairs = matches!(upkeep.task, Some(Task::Check(_) | Task::Repair(_)));
-            require(repairs || !caller.peer.is_in_doubt, store.log_failure())?;
+            require(runs_past_gap(upkeep) || !caller.peer.is_in_doubt, store.log_failure())?;
         }
         let mut run = match job {
             Job::Step(run) => {

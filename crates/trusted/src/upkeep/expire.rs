@@ -3,10 +3,7 @@
 use alloc::vec::Vec;
 
 use hashbrown::{HashMap, HashSet};
-use sealstore_authority::{
-    Digest,
-    retention::{self, Arrival},
-};
+use sealstore_authority::retention::{self, Arrival};
 use sealstore_proto::{
     internal::{Action, ShelfChange},
     limits::MAX_LIST_ITEMS,
@@ -28,7 +25,7 @@ const MIN_PARTIAL_LIFE: u64 = 24 * 3600;
 const MAX_JUDGED: usize = 1 << 19;
 
 struct Judged {
-    name: Digest,
+    name: [u8; 32],
     arrival: Arrival,
     size: u64,
     id: SnapshotId,
@@ -95,7 +92,7 @@ impl<'a> Expiry<'a> {
         while scan.remaining() > 0 && all.len() < MAX_JUDGED {
             all.extend(scan.next_page(self.store)?.into_iter().filter(Shelved::is_listed).map(
                 |it| Judged {
-                    name: Digest::of(&[it.snapshot.name.as_bytes()]),
+                    name: it.name_digest(),
                     arrival: Arrival::from(&it.snapshot),
                     size: it.size(),
                     id: it.id,
@@ -104,7 +101,7 @@ impl<'a> Expiry<'a> {
             self.pace.spend(READ_EFFORT).await;
         }
         // The sort is stable, so each name's snapshots stay in order of arrival.
-        all.sort_by_key(|judged| *judged.name.as_bytes());
+        all.sort_by_key(|judged| judged.name);
         let (rules, mut unkept) = (retention::from_wire(rules), Vec::new());
         for series in all.chunk_by(|newer, older| newer.name == older.name) {
             let (arrivals, mut kept): (Vec<_>, _) =
@@ -178,7 +175,7 @@ impl<'a> Expiry<'a> {
         let mut scan = ShelfScan::new(self.store, tenant);
         while scan.remaining() > 0 {
             for shelved in scan.next_page(self.store)?.into_iter().filter(|it| !it.is_partial) {
-                let name = *Digest::of(&[shelved.snapshot.name.as_bytes()]).as_bytes();
+                let name = shelved.name_digest();
                 match (shelved.is_listed(), Arrival::from(&shelved.snapshot).is_complete) {
                     (true, true) => _ = sound.insert(name),
                     (true, false) => damaged.extend(shelved.snapshot.damaged.then_some(name)),

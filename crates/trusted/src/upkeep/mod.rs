@@ -188,10 +188,14 @@ fn share(task: v1::Check) -> f64 {
     task.share.unwrap_or(1.0)
 }
 
+/// Whether it may run on a log that has lost entries.
+pub(crate) fn runs_past_gap(upkeep: &v1::Upkeep) -> bool {
+    matches!(upkeep.task, Some(Task::Check(_) | Task::Repair(_)))
+}
+
 fn check(store: &Store, upkeep: &v1::Upkeep) -> Result<()> {
     require(!store.is_read_only || changes_nothing(upkeep), ErrorCode::ReadOnly)?;
-    let mends_log = matches!(upkeep.task, Some(Task::Check(_) | Task::Repair(_)));
-    require(mends_log || !store.log.is_broken(), ErrorCode::LogDamaged)?;
+    require(runs_past_gap(upkeep) || !store.log.is_broken(), ErrorCode::LogDamaged)?;
     let is_valid = upkeep.task.is_some_and(|task| match task {
         Task::Collect(task) => task.max_waste_percent() < 100,
         Task::Optimize(task) => (0.0..=1.0).contains(&task.target),

@@ -6,7 +6,6 @@ use alloc::{sync::Arc, vec::Vec};
 use core::mem;
 
 use hashbrown::{HashMap, HashSet};
-use sealstore_authority::Digest;
 use sealstore_proto::v1::{StoreTotals, UpkeepStage};
 
 use super::{
@@ -21,7 +20,7 @@ use crate::{
     Result,
     container::{Codec, Encoding, Record, Row, Tier},
     ids::{Run, TenantId},
-    log::{ShelfScan, Shelved},
+    log::ShelfScan,
     store::Store,
 };
 
@@ -71,10 +70,6 @@ pub(super) async fn optimize(store: Arc<Store>, pace: Pace, target: f64) -> Resu
 
 type Name = [u8; 32];
 
-fn name(shelved: &Shelved) -> Name {
-    *Digest::of(&[shelved.snapshot.name.as_bytes()]).as_bytes()
-}
-
 /// Only what is newer may be a base, or what must stay as it is anyway.
 fn is_eligible(mark: Mark) -> bool {
     mark.has(Flag::Settled) || mark.has(Flag::Pinned)
@@ -106,8 +101,8 @@ impl Optimizer {
             if last_tenant.replace(tenant) != Some(tenant) {
                 series = self.series_of(tenant).await?;
             }
-            let is_newest =
-                shelved.is_volume() || (shelved.is_listed() && series.remove(&name(&shelved)));
+            let is_newest = shelved.is_volume()
+                || (shelved.is_listed() && series.remove(&shelved.name_digest()));
             let mut recipe = Recipe::of(&shelved);
             while is_newest == (tier == Tier::Newest)
                 && let Some(ids) = self.keeper.next_node(&mut recipe, Flag::Entered)?
@@ -138,8 +133,9 @@ impl Optimizer {
             (ShelfScan::new(&self.keeper.store, tenant), HashSet::new(), HashSet::new());
         while scan.remaining() > 0 && seen.len() < MAX_NAMES {
             for shelved in scan.next_page(&self.keeper.store)?.iter().filter(|it| !it.is_partial) {
-                if !seen.insert(name(shelved)) || (series.is_empty() && shelved.is_listed()) {
-                    series.insert(name(shelved));
+                if !seen.insert(shelved.name_digest()) || (series.is_empty() && shelved.is_listed())
+                {
+                    series.insert(shelved.name_digest());
                 }
             }
             self.keeper.pace.spend(READ_EFFORT).await;

@@ -4,7 +4,7 @@ use alloc::{collections::BTreeMap, sync::Arc, vec, vec::Vec};
 
 use hashbrown::HashSet;
 use sealstore_proto::{
-    internal::{ContainerName, ObjectKind, Placement},
+    internal::{ContainerName, Placement},
     v1::{StoreTotals, UpkeepStage},
 };
 
@@ -23,8 +23,6 @@ use crate::{
     read::{Chains, unless_damaged},
 };
 
-const LISTED_AT_ONCE: u32 = 1 << 16;
-
 impl Keeper {
     /// A catalog that has followed the whole log knows where chunks lie. For entries that no catalog
     /// has seen, it `asks_tables`.
@@ -40,17 +38,6 @@ impl Keeper {
         self.flag_broken_chains().await?;
         self.give_up_what_is_gone().await?;
         self.recount().await
-    }
-
-    /// The containers that neither an entry that is left nor a running upload knows.
-    pub(super) async fn stray_containers(&mut self) -> Result<Vec<ObjectId>> {
-        let (mut below, mut strays) = (None, Vec::new());
-        while let Some(listed) =
-            self.store.host.next_listed(ObjectKind::Container, &mut below, LISTED_AT_ONCE)?
-        {
-            strays.extend(self.unknown_among(listed).await?);
-        }
-        Ok(strays)
     }
 
     async fn place_by_catalog(&mut self, strays: &[ObjectId]) -> Result<()> {

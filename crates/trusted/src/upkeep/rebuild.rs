@@ -6,7 +6,6 @@
 use alloc::{collections::BTreeMap, format, string::String, sync::Arc, vec::Vec};
 use core::iter;
 
-use sealstore_authority::policy::LOCAL_TENANT_ID;
 use sealstore_proto::{
     internal::{LossChange, ShelfChange},
     v1::UpkeepStage,
@@ -20,6 +19,7 @@ use super::{
 };
 use crate::{
     ErrorCode, Result,
+    access::Policy,
     ids::TenantId,
     log::{Change, Condition, Position, Shelved, UNKNOWN_DIGEST},
     require,
@@ -80,26 +80,18 @@ pub(super) async fn rebuild_log(store: Arc<Store>, pace: Pace) -> Result<()> {
         keeper.pace.tell_missing(LOST_END.into()).await;
     }
     for tenant in incomplete {
-        let name = format!("part of the list of snapshots of {}", store.describe_tenant(tenant));
+        let whose = describe_tenant(&store.log.policy(), tenant);
+        let name = format!("part of the list of snapshots of {whose}");
         keeper.pace.note(|found| found.incomplete_lists += 1);
         keeper.pace.tell_missing(name).await;
     }
     Ok(())
 }
 
-impl Store {
-    fn describe_tenant(&self, tenant: TenantId) -> String {
-        match self.log.policy().tenant(&tenant.0) {
-            Some(listed) => format!("tenant {}", listed.name),
-            None => format!("the unknown tenant {}", hex::encode(tenant.0)),
-        }
-    }
-
-    /// The tenant that gets snapshots whose own is not known, unless others could then read them.
-    pub(super) fn tenant_for_strays(&self) -> Option<TenantId> {
-        let identities = &self.log.policy().body.identities;
-        let is_shared = identities.iter().any(|it| it.tenant == LOCAL_TENANT_ID.as_slice());
-        (!is_shared).then_some(TenantId(LOCAL_TENANT_ID))
+fn describe_tenant(policy: &Policy, tenant: TenantId) -> String {
+    match policy.tenant(&tenant.0) {
+        Some(listed) => format!("tenant {}", listed.name),
+        None => format!("the unknown tenant {}", hex::encode(tenant.0)),
     }
 }
 
@@ -175,7 +167,7 @@ impl Keeper {
                 self.ledger.with(root.id, |mark| mark.set(Flag::Marked))?;
             }
             if self.store.log.policy().tenant(&tenant.0).is_none()
-                && let Some(heir) = self.store.tenant_for_strays()
+                && let Some(heir) = self.store.log.policy().tenant_for_strays()
             {
                 // Under their own names they would join the heir's jobs, and its retention.
                 for Shelved { snapshot, .. } in &mut snapshots {
@@ -197,8 +189,8 @@ impl Keeper {
     async fn restate_remains(&mut self, mut added: BTreeMap<TenantId, Vec<Shelved>>) -> Result<()> {
         self.pace.begin(UpkeepStage::ShorteningLog, self.totals.containers).await;
         let base = self.begin_restating()?;
-        let (policy, has_heir) =
-            (self.store.log.policy(), self.store.tenant_for_strays().is_some());
+        let policy = self.store.log.policy();
+        let has_heir = policy.tenant_for_strays().is_some();
         // The heir's id is the least, so it has the strays before their own shelves are emptied.
         for tenant in self.store.log.tenants()? {
             let is_emptied = has_heir && policy.tenant(&tenant.0).is_none();

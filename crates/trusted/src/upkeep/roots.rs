@@ -91,7 +91,7 @@ impl Keeper {
         let policy = self.store.log.policy();
         let mut alone = policy.all_tenants().filter(|tenant| tenant.domain.0 == tenant.id.0);
         let own = alone.find(|&it| self.store.place_nodes(it).domain == node.frame.lane.domain);
-        own.map(|tenant| tenant.id).or_else(|| self.store.tenant_for_strays())
+        own.map(|tenant| tenant.id).or_else(|| policy.tenant_for_strays())
     }
 
     fn describe(&self, root: Link) -> Result<Shelved> {

@@ -104,8 +104,19 @@ impl Keeper {
         Ok(())
     }
 
+    /// The containers that neither an entry that is left nor a running upload knows.
+    pub(super) async fn stray_containers(&mut self) -> Result<Vec<ObjectId>> {
+        let (mut below, mut strays) = (None, Vec::new());
+        while let Some(listed) =
+            self.store.host.next_listed(ObjectKind::Container, &mut below, LISTED_AT_ONCE)?
+        {
+            strays.extend(self.unknown_among(listed).await?);
+        }
+        Ok(strays)
+    }
+
     /// Those of these containers that neither the ledger nor a running upload knows.
-    pub(super) async fn unknown_among(&mut self, listed: Vec<ObjectId>) -> Result<Vec<ObjectId>> {
+    async fn unknown_among(&mut self, listed: Vec<ObjectId>) -> Result<Vec<ObjectId>> {
         self.store.barrier.rewind();
         let (announced, mut unknown) =
             (HashSet::<_>::from_iter(self.catch_up_with_holds().await?), Vec::new());
