@@ -113,6 +113,12 @@ impl Site {
         files
     }
 
+    /// The largest file among the store's containers.
+    pub fn largest_container(&self) -> PathBuf {
+        let files = self.files("store/containers").into_iter();
+        files.max_by_key(|file| file.metadata().unwrap().len()).unwrap()
+    }
+
     /// A running daemon replaces files of its index by itself, so one may be gone once it is listed.
     pub fn bytes_in(&self, folder: &str) -> usize {
         self.files(folder).iter().flat_map(fs::metadata).map(|found| found.len() as usize).sum()

@@ -14,8 +14,7 @@ async fn an_open_disk_goes_on_taking_writes_and_passes_its_damage_to_no_copy() {
     let (owner, client) =
         (running.owner().await.client().await.unwrap(), running.tenant("vm").await);
     let disk = filled(&client, &content).await;
-    let containers = site.files("store/containers").into_iter();
-    let largest = containers.max_by_key(|file| file.metadata().unwrap().len()).unwrap();
+    let largest = site.largest_container();
     let mut bytes = fs::read(&largest).unwrap();
     bytes[MIB / 8..MIB / 4].fill(0);
     fs::write(largest, bytes).unwrap();

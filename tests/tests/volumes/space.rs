@@ -104,8 +104,7 @@ async fn damage_fails_only_its_own_reads_and_makes_the_volume_read_only() {
     let client = running.owner().await.client().await.unwrap();
     filled(&client, &content).await.close().await.unwrap();
     running.stop().await;
-    let length = |path: &_| std::fs::metadata(path).unwrap().len();
-    let largest = site.files("store/containers").into_iter().max_by_key(length).unwrap();
+    let largest = site.largest_container();
     let mut bytes = std::fs::read(&largest).unwrap();
     bytes[500_000..520_000].fill(0);
     std::fs::write(largest, bytes).unwrap();

@@ -1,8 +1,11 @@
 //! `check` and `repair`.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
-use crate::harness::{Machine, noise};
+use crate::{
+    harness::{Machine, noise},
+    spoiled::{largest_container, zero},
+};
 
 /// A store with one tree, and the container that holds its big file.
 fn with_tree(tenant: &str) -> (Machine, PathBuf) {
@@ -11,16 +14,8 @@ fn with_tree(tenant: &str) -> (Machine, PathBuf) {
     machine.write("tree/big\x1b", noise(1, 2 << 20));
     machine.write("tree/small", "small");
     machine.ok(&format!("--store s --tenant {tenant} backup --name tree tree"));
-    let shards = fs::read_dir(machine.path("s/containers")).unwrap();
-    let files = shards.flat_map(|shard| fs::read_dir(shard.unwrap().path()).unwrap());
-    let largest = files.map(Result::unwrap).max_by_key(|file| file.metadata().unwrap().len());
-    (machine, largest.unwrap().path())
-}
-
-fn zero(file: &PathBuf, range: std::ops::Range<usize>) {
-    let mut bytes = fs::read(file).unwrap();
-    bytes[range].fill(0);
-    fs::write(file, bytes).unwrap();
+    let container = largest_container(&machine);
+    (machine, container)
 }
 
 #[test]

@@ -1,30 +1,16 @@
 //! Backups of a store that has lost data or log entries.
 
-use std::{fs, io::Write, path::PathBuf};
+use std::{fs, io::Write};
 
 use rustix::process::Signal;
 
-use crate::harness::{Machine, Running, both_ways, noise, until};
-
-/// The files of a folder's subfolders, by their names.
-fn files(machine: &Machine, folder: &str) -> Vec<PathBuf> {
-    let shards = fs::read_dir(machine.path(folder)).unwrap().map(|shard| shard.unwrap().path());
-    let files = shards.filter(|shard| shard.is_dir()).flat_map(|it| fs::read_dir(it).unwrap());
-    let mut files: Vec<_> = files.map(|file| file.unwrap().path()).collect();
-    files.sort();
-    files
-}
-
-fn largest_container(machine: &Machine) -> PathBuf {
-    let containers = files(machine, "s/containers").into_iter();
-    containers.max_by_key(|file| file.metadata().unwrap().len()).unwrap()
-}
+use crate::{
+    harness::{Machine, Running, both_ways, noise, until},
+    spoiled::{files, largest_container, zero},
+};
 
 fn zero_128_kib(machine: &Machine) {
-    let container = largest_container(machine);
-    let mut bytes = fs::read(&container).unwrap();
-    bytes[1 << 20..(1 << 20) + (128 << 10)].fill(0);
-    fs::write(container, bytes).unwrap();
+    zero(&largest_container(machine), 1 << 20..(1 << 20) + (128 << 10));
 }
 
 fn lose_entry(machine: &Machine, place: usize) {

@@ -1,8 +1,32 @@
-//! Makes snapshots that are not complete, in the store `s`.
+//! Damages the store `s`, and makes snapshots in it that are not complete.
 
-use std::fs;
+use std::{
+    fs,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use crate::harness::{Machine, noise};
+
+/// The files of a folder's subfolders, by their names.
+pub(crate) fn files(machine: &Machine, folder: &str) -> Vec<PathBuf> {
+    let shards = fs::read_dir(machine.path(folder)).unwrap().map(|shard| shard.unwrap().path());
+    let files = shards.filter(|shard| shard.is_dir()).flat_map(|it| fs::read_dir(it).unwrap());
+    let mut files: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    files.sort();
+    files
+}
+
+pub(crate) fn largest_container(machine: &Machine) -> PathBuf {
+    let containers = files(machine, "s/containers").into_iter();
+    containers.max_by_key(|file| file.metadata().unwrap().len()).unwrap()
+}
+
+pub(crate) fn zero(file: &Path, range: Range<usize>) {
+    let mut bytes = fs::read(file).unwrap();
+    bytes[range].fill(0);
+    fs::write(file, bytes).unwrap();
+}
 
 /// Backs up the folders `a` and `b`, of which `b` is missing unless it is to be `complete`.
 /// Returns the snapshot's id.
@@ -19,12 +43,6 @@ pub(crate) fn back_up(machine: &Machine, options: &str, complete: bool) -> Strin
 /// Makes a snapshot that `repair` then marks as damaged. It must be the store's only large one.
 pub(crate) fn back_up_damaged(machine: &Machine, options: &str) {
     machine.feed(&format!("backup --store s {options} -"), &noise(7, 2 << 20));
-    let shards = fs::read_dir(machine.path("s/containers")).unwrap();
-    let files = shards.flat_map(|shard| fs::read_dir(shard.unwrap().path()).unwrap());
-    let largest = files.map(Result::unwrap).max_by_key(|file| file.metadata().unwrap().len());
-    let path = largest.unwrap().path();
-    let mut bytes = fs::read(&path).unwrap();
-    bytes[1 << 19..1 << 20].fill(0);
-    fs::write(path, bytes).unwrap();
+    zero(&largest_container(machine), 1 << 19..1 << 20);
     assert_eq!(machine.run("repair --store s --json").json()["damaged_snapshots"], 1);
 }

@@ -16,8 +16,7 @@ use sealstore_tests::{
 
 use super::{
     super::{assert_restores, history},
-    assert_check_is_exact, assert_clean, check, destroy, largest_container, lost_ranges, restart,
-    start, still_site,
+    assert_check_is_exact, assert_clean, check, destroy, lost_ranges, restart, start, still_site,
 };
 
 #[tokio::test]
@@ -64,7 +63,7 @@ async fn damage_is_named_exactly_and_a_restore_goes_on_past_it() {
     let (running, client) = start(&site).await;
     let all = history(&client, 3, 4 * MIB, 200_000).await;
     assert_restores(&client, &all).await;
-    destroy(&largest_container(&site), 50..60);
+    destroy(&site.largest_container(), 50..60);
 
     assert!(client.check().share(0.0).await.unwrap().is_clean());
     // The daemon's cache still has it all, and must not hide that the disk does not.
@@ -90,7 +89,7 @@ async fn a_lost_container_takes_only_its_own_chunks_with_it() {
     let (running, client) = start(&site).await;
     let (first, second) = (random(1, MIB), random(2, 2 * MIB));
     client.backup("first", &first[..]).await.unwrap();
-    let lost = largest_container(&site);
+    let lost = site.largest_container();
     let data = [&second[..MIB], &first, &second[MIB..]].concat();
     let both = client.backup("both", &data[..]).await.unwrap();
     fs::remove_file(lost).unwrap();
@@ -124,7 +123,7 @@ async fn only_the_owner_and_its_tenant_learn_which_snapshot_is_damaged() {
     running.owner().await.edit_policy(grant).await.unwrap();
     let before = spared.check().await.unwrap();
     restored(&hit, "big").await.unwrap();
-    destroy(&largest_container(&site), 40..60);
+    destroy(&site.largest_container(), 40..60);
 
     let ((_, for_owner), (own_report, for_tenant)) = (check(&owner).await, check(&hit).await);
     assert_eq!((&*for_owner[0].tenant, for_owner[0].snapshot.id), ("hit", snapshot.id));

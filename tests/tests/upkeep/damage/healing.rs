@@ -12,8 +12,7 @@ use sealstore_tests::{
 
 use super::{
     super::{append, assert_restores, history, ids},
-    assert_check_is_exact, assert_clean, damaged_count, destroy, largest_container, restart, start,
-    still_site,
+    assert_check_is_exact, assert_clean, damaged_count, destroy, restart, start, still_site,
 };
 
 #[tokio::test]
@@ -23,7 +22,7 @@ async fn the_next_backup_heals_old_snapshots_for_good() {
     let all = history(&client, 4, 3 * MIB, 30_000).await;
     // Twice, so that its chunks are among the frequent ones.
     client.forget(&[client.backup("twice", &all[0].1[..]).await.unwrap().id]).await.unwrap();
-    destroy(&largest_container(&site), 50..65);
+    destroy(&site.largest_container(), 50..65);
     let report = client.repair().await.unwrap();
     assert!(report.damaged_snapshots == 4 && report.lost_chunks > 0, "{report:?}");
     assert_eq!(damaged_count(&client).await, 4);
@@ -55,7 +54,7 @@ async fn gc_keeps_the_twin_of_a_lost_chunk_without_room_to_heal_or_an_index_to_a
     let running = site.start_with(tap.install(site.options())).await;
     let client = running.owner().await.client().await.unwrap();
     let all = history(&client, 1, 2 * MIB, 30_000).await;
-    destroy(&largest_container(&site), 50..70);
+    destroy(&site.largest_container(), 50..70);
     client.repair().await.unwrap();
     client.forget(&[client.backup("again", &all[0].1[..]).await.unwrap().id]).await.unwrap();
     tap.tamper(Some(Box::new(|call, reply| match call {
@@ -78,7 +77,7 @@ async fn what_is_lost_stays_known_through_upkeep_and_rebuilt_indexes() {
     let site = still_site();
     let (running, client) = start(&site).await;
     let all = history(&client, 5, 2 * MIB, 30_000).await;
-    destroy(&largest_container(&site), 50..70);
+    destroy(&site.largest_container(), 50..70);
     // It would have to fold what it cannot read.
     client.forget(&ids(&all[..2])).await.unwrap();
     let (running, client) = restart(&site, running).await;
@@ -107,7 +106,7 @@ async fn a_repair_gives_up_nothing_so_a_file_can_be_put_back() {
     let site = still_site();
     let (running, client) = start(&site).await;
     let all = history(&client, 3, MIB, 30_000).await;
-    let container = largest_container(&site);
+    let container = site.largest_container();
     fs::rename(&container, site.path("elsewhere")).unwrap();
     let (running, client) = restart(&site, running).await;
     // It has freed nothing that only the missing file leads to.
@@ -128,7 +127,7 @@ async fn forgetting_the_snapshots_of_a_lost_container_leaves_a_clean_store() {
     let site = still_site();
     let (running, client) = start(&site).await;
     let all = history(&client, 3, MIB, 30_000).await;
-    fs::remove_file(largest_container(&site)).unwrap();
+    fs::remove_file(site.largest_container()).unwrap();
     let (_running, client) = restart(&site, running).await;
     client.repair().await.unwrap();
     let fresh = vec![(client.backup("data", &all[2].1[..]).await.unwrap(), all[2].1.clone())];
@@ -154,7 +153,7 @@ async fn an_upload_that_may_refer_to_what_a_repair_finds_lost_is_not_acknowledge
     spared.commit("spared").await.unwrap();
 
     append(&mut hit, &data).await;
-    destroy(&largest_container(&site), 40..60);
+    destroy(&site.largest_container(), 40..60);
     client.repair().await.unwrap();
     assert!(matches!(hit.commit("hit").await, Err(Error::Conflict)));
 }

@@ -14,9 +14,18 @@ use sealstore_tests::{
 use tokio::sync::oneshot;
 
 use super::{
-    super::{append, assert_restores, history, wait_for_core},
-    assert_clean, damaged_count, destroy, largest_container, restart, start, still_site, until,
+    super::{History, append, assert_restores, history, wait_for_core},
+    assert_clean, damaged_count, destroy, restart, start, still_site, until,
 };
+
+/// Makes one backup, and stops the daemon.
+async fn fill_several_containers(site: &Site) -> History {
+    let (running, client) = start(site).await;
+    let data = random(1, 10 * MIB);
+    let all = vec![(client.backup("data", &data[..]).await.unwrap(), data)];
+    running.stop().await;
+    all
+}
 
 #[tokio::test]
 async fn no_backup_builds_on_damage_that_a_read_or_a_check_has_met_before_a_restart() {
@@ -26,7 +35,7 @@ async fn no_backup_builds_on_damage_that_a_read_or_a_check_has_met_before_a_rest
         let identity = running.enrol("web").await;
         let all = history(&running.connect(&identity).await, 2, 2 * MIB, 100_000).await;
         drop(owner);
-        destroy(&largest_container(&site), 50..70);
+        destroy(&site.largest_container(), 50..70);
         let (running, owner) = restart(&site, running).await;
         let web = running.connect(&identity).await;
         match finder {
@@ -61,7 +70,7 @@ async fn a_daemon_repairs_what_its_scrubber_finds_and_the_next_backup_heals_it()
     let (running, client) = start(&site).await;
     let all = history(&client, 2, 2 * MIB, 100_000).await;
     running.stop().await;
-    destroy(&largest_container(&site), 50..70);
+    destroy(&site.largest_container(), 50..70);
     site.settings.scrub_budget = Some(ByteSize::pib(1));
     let (running, client) = start(&site).await;
     until(async || damaged_count(&client).await == 2).await;
@@ -76,10 +85,7 @@ async fn a_daemon_repairs_what_its_scrubber_finds_and_the_next_backup_heals_it()
 #[tokio::test]
 async fn a_daemon_misses_any_container_by_itself_and_the_same_backup_brings_it_back() {
     let site = Site::default();
-    let (running, client) = start(&site).await;
-    let data = random(1, 10 * MIB);
-    let all = vec![(client.backup("data", &data[..]).await.unwrap(), data)];
-    running.stop().await;
+    let all = fill_several_containers(&site).await;
     site.copy("store", &site.path("pristine"));
     let containers = site.files("store/containers");
     assert!(containers.len() >= 3);
@@ -110,7 +116,7 @@ async fn a_container_that_goes_missing_during_a_backup_fails_its_commit() {
     assert!(upload.can_copy_from(first.id).await.unwrap());
     upload.copy(first.id, 0..first.size).await.unwrap();
     wait_for_core(&mut upload).await;
-    fs::remove_file(largest_container(&site)).unwrap();
+    fs::remove_file(site.largest_container()).unwrap();
     assert!(matches!(upload.commit("data").await, Err(Error::Conflict)));
     assert_eq!(client.snapshots().await.unwrap().len(), 1);
 }
@@ -129,7 +135,7 @@ async fn a_running_backup_outlives_its_source_and_damage_that_does_not_touch_it(
     assert_eq!(client.gc().now(true).max_waste_percent(0).await.unwrap().purged_snapshots, 1);
     upload.copy(source.id, 0..source.size).await.unwrap();
     append(&mut upload, &more).await;
-    destroy(&largest_container(&site), 50..70);
+    destroy(&site.largest_container(), 50..70);
     assert_eq!(client.repair().await.unwrap().damaged_snapshots, 1);
     let made = upload.commit("data").await.unwrap();
     let (_running, client) = restart(&site, running).await;
@@ -144,7 +150,7 @@ async fn a_running_backup_learns_that_its_source_has_been_found_damaged() {
     let source = client.backup("data", &data[..]).await.unwrap();
     let mut upload = client.upload().await.unwrap();
     assert!(upload.verify_source(source.id).await.unwrap());
-    destroy(&largest_container(&site), 50..70);
+    destroy(&site.largest_container(), 50..70);
     client.repair().await.unwrap();
     assert!(!upload.can_copy_from(source.id).await.unwrap());
     append(&mut upload, &data).await;
@@ -156,10 +162,7 @@ async fn a_running_backup_learns_that_its_source_has_been_found_damaged() {
 #[tokio::test]
 async fn gc_frees_nothing_that_a_missing_file_leads_to_and_the_daemon_sees_it_come_back() {
     let site = Site::default();
-    let (running, client) = start(&site).await;
-    let data = random(1, 10 * MIB);
-    let all = vec![(client.backup("data", &data[..]).await.unwrap(), data)];
-    running.stop().await;
+    let all = fill_several_containers(&site).await;
     for container in site.files("store/containers") {
         fs::rename(&container, site.path("elsewhere")).unwrap();
         let (running, client) = start(&site).await;
@@ -186,7 +189,7 @@ async fn gc_says_that_damage_has_put_the_rules_off_and_still_purges() {
     web.forget(&[all[1].0.id]).await.unwrap();
     let keep_one = [sealstore_client::Rule::Last(1)];
     running.owner().await.edit_policy(|it| it.set_retention("web", &keep_one)).await.unwrap();
-    destroy(&largest_container(&site), 50..70);
+    destroy(&site.largest_container(), 50..70);
     drop(web);
     running.stop().await;
     let running = site.start_with(tap.install(site.options())).await;
@@ -210,7 +213,7 @@ async fn a_repair_does_not_dismiss_damage_that_is_met_after_it_has_passed() {
     let running = site.start_with(tap.install(site.options())).await;
     let client = running.owner().await.client().await.unwrap();
     history(&client, 1, 2 * MIB, 100_000).await;
-    let (container, notes) = (largest_container(&site), site.path("store/suspects"));
+    let (container, notes) = (site.largest_container(), site.path("store/suspects"));
     let id = u128::from_str_radix(container.file_name().unwrap().to_str().unwrap(), 16).unwrap();
     for seed in 0..40 {
         client.backup("later", &random(seed + 10, 100)[..]).await.unwrap();
@@ -245,10 +248,7 @@ async fn a_repair_does_not_dismiss_damage_that_is_met_after_it_has_passed() {
 #[tokio::test]
 async fn the_same_backup_heals_any_stretch_of_a_container_and_any_set_of_containers() {
     let site = Site::in_memory();
-    let (running, client) = start(&site).await;
-    let data = random(1, 10 * MIB);
-    let all = vec![(client.backup("data", &data[..]).await.unwrap(), data)];
-    running.stop().await;
+    let all = fill_several_containers(&site).await;
     site.copy("store", &site.path("pristine"));
     let containers = site.files("store/containers");
     let heals = async |what: String| {
@@ -298,7 +298,7 @@ async fn gc_keeps_a_forgotten_snapshot_while_damage_makes_it_the_last_good_one()
     }
     client.backup("db", &random(1, MIB)[..]).await.unwrap();
     client.forget(&old).await.unwrap();
-    fs::remove_file(largest_container(&site)).unwrap();
+    fs::remove_file(site.largest_container()).unwrap();
     tap.set_clock(30 * 24 * 3600);
     assert_eq!(client.gc().await.unwrap().purged_snapshots, 2);
     assert_eq!(client.forgotten_snapshots().await.unwrap()[0].id, old[1]);
@@ -330,7 +330,7 @@ async fn damage_is_remembered_outside_a_store_that_takes_no_note() {
     let (running, client) = start(&site).await;
     let all = history(&client, 1, 2 * MIB, 100_000).await;
     running.stop().await;
-    destroy(&largest_container(&site), 50..70);
+    destroy(&site.largest_container(), 50..70);
     // With a file in the place of their folder, not even root can make a note.
     fs::remove_dir(site.path("store/suspects")).unwrap();
     fs::write(site.path("store/suspects"), "").unwrap();
@@ -350,7 +350,7 @@ async fn a_stream_finds_damage_to_the_recipe_of_its_source_before_it_copies() {
     let site = still_site();
     let (running, client) = start(&site).await;
     let source = client.backup("data", &random(1, MIB)[..]).await.unwrap();
-    destroy(&largest_container(&site), 1..100);
+    destroy(&site.largest_container(), 1..100);
     let (_running, client) = restart(&site, running).await;
     let mut upload = client.upload().await.unwrap();
     assert!(upload.can_copy_from(source.id).await.unwrap());

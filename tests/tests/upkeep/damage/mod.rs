@@ -33,11 +33,6 @@ async fn restart(site: &Site, running: Running) -> (Running, Client) {
     start(site).await
 }
 
-fn largest_container(site: &Site) -> std::path::PathBuf {
-    let files = site.files("store/containers").into_iter();
-    files.max_by_key(|file| file.metadata().unwrap().len()).unwrap()
-}
-
 /// Zeroes these percents of a file, which is more than parity mends.
 fn destroy(file: &Path, percents: Range<usize>) {
     let mut bytes = fs::read(file).unwrap();
