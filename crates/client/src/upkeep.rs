@@ -54,7 +54,7 @@ pub struct UpkeepProgress {
 
 /// What a run did. A dry run of garbage collection estimates the bytes; one of optimizing counts
 /// only the chunks and what is waste already.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UpkeepReport {
     /// The snapshots that retention rules forgot.

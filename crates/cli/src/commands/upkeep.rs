@@ -79,20 +79,27 @@ impl Gc {
                 if report.put_off_tenants > 0 { ", or whose purge was put off" } else { "" };
             log::note(format!("Kept {} {reason}{other}.", count(held, "forgotten snapshot")));
         }
-        if report.put_off_tenants > 0 {
-            log::warning(format!(
-                "the retention rules or the purge of {} were put off, since damage waits for a repair or the store changed meanwhile; run `gc` again",
-                count(report.put_off_tenants, "tenant")
-            ));
-        }
-        if report.waits_for_losses {
-            log::warning(
-                "some space is not freed for now, since it may belong to files that the store has lost; put them back, or run `sealstore repair`",
-            );
-            return Ok(Outcome::Partial);
-        }
-        Ok(Outcome::Done)
+        Ok(warn_of_undone_work(&report))
     }
+}
+
+/// Says what a run of `gc` has left undone, which makes it a run that is done in part.
+fn warn_of_undone_work(report: &UpkeepReport) -> Outcome {
+    let mut outcome = Outcome::Done;
+    if report.put_off_tenants > 0 {
+        log::warning(format!(
+            "the retention rules or the purge of {} were put off, since damage waits for a repair or the store changed meanwhile; run `gc` again",
+            count(report.put_off_tenants, "tenant")
+        ));
+        outcome = Outcome::Partial;
+    }
+    if report.waits_for_losses {
+        log::warning(
+            "some space is not freed for now, since it may belong to files that the store has lost; put them back, or run `sealstore repair`",
+        );
+        outcome = Outcome::Partial;
+    }
+    outcome
 }
 
 impl Optimize {
@@ -131,4 +138,20 @@ fn print(context: &Context, report: &UpkeepReport, dry_run: bool, text: String) 
         "put_off_tenants": report.put_off_tenants,
     });
     context.print.result(object, text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gc_that_leaves_work_undone_is_done_in_part() {
+        let mut whole = UpkeepReport::default();
+        whole.held_snapshots = 2;
+        let (mut put_off, mut waiting) = (whole, whole);
+        put_off.put_off_tenants = 1;
+        waiting.waits_for_losses = true;
+        let outcomes = [whole, put_off, waiting].map(|report| warn_of_undone_work(&report));
+        assert_eq!(outcomes, [Outcome::Done, Outcome::Partial, Outcome::Partial]);
+    }
 }
