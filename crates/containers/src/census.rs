@@ -69,8 +69,8 @@ pub(crate) struct Site<'a> {
     /// Only a writer keeps the roster.
     pub(crate) is_writer: bool,
     pub(crate) is_bucket: bool,
-    /// The last log entry that this process has made. The log cannot end before it.
-    pub(crate) last_written: u64,
+    /// The last log entry that this process has made, or that its core has applied. The log cannot end before it.
+    pub(crate) last_known: u64,
 }
 
 impl Census {
@@ -140,7 +140,7 @@ impl Site<'_> {
 
     fn head(&self) -> Result<u64, Error> {
         let newest = self.objects.list(ObjectKind::LogEntry, Some(ObjectId(u64::MAX.into())), 1)?;
-        Ok(newest.first().map_or(0, |id| id.0 as u64).max(self.last_written))
+        Ok(newest.first().map_or(0, |id| id.0 as u64).max(self.last_known))
     }
 
     fn link(&self, number: u64) -> Result<Link, Error> {

@@ -102,6 +102,8 @@ impl Store {
                 store.take_log_over()?;
             }
             if unless_damaged(store.catch_caches_up_fully())?.is_some() {
+                // This tells the host where the log ends, before any session does.
+                store.look_for_damage(false);
                 return Ok(store.clone());
             }
         }

@@ -159,15 +159,17 @@ impl Store {
     /// Learns what the host and other processes have found. If it `takes_census`, the host first looks
     /// for missing objects where that is due.
     pub(crate) fn look_for_damage(&self, takes_census: bool) -> Arc<Suspicion> {
-        self.find_suspects(internal::FindSuspects { takes_census, is_for_deleting: false })
+        self.find_suspects(takes_census, false)
     }
 
     /// Likewise, with a census that is due sooner.
     pub(crate) fn look_before_deleting(&self) -> Arc<Suspicion> {
-        self.find_suspects(internal::FindSuspects { takes_census: true, is_for_deleting: true })
+        self.find_suspects(true, true)
     }
 
-    fn find_suspects(&self, call: internal::FindSuspects) -> Arc<Suspicion> {
+    fn find_suspects(&self, takes_census: bool, is_for_deleting: bool) -> Arc<Suspicion> {
+        let head = self.log.head().sequence;
+        let call = internal::FindSuspects { takes_census, is_for_deleting, head };
         let before = self.suspects.0.lock().dismissals;
         let found = (!self.is_rescue()).then(|| self.host.find_suspects(call).ok());
         let mut state = self.suspects.0.lock();

@@ -29,15 +29,15 @@ const BUCKET_NOTES_REST: Duration = Duration::from_secs(1);
 pub(super) struct Watch {
     suspects: Suspects,
     census: Mutex<Census>,
-    last_written: AtomicU64,
+    last_known: AtomicU64,
     notes_read: Mutex<Option<Instant>>,
 }
 
 impl Watch {
     /// Notes go straight to `storage`, whatever the store was opened for.
     pub(super) fn new(storage: Arc<dyn Storage>) -> Self {
-        let (census, last_written, notes_read) = Default::default();
-        Self { suspects: Suspects::new(storage), census, last_written, notes_read }
+        let (census, last_known, notes_read) = Default::default();
+        Self { suspects: Suspects::new(storage), census, last_known, notes_read }
     }
 }
 
@@ -73,7 +73,7 @@ impl Store {
     /// Says what the trusted core should do before anything relies on the store being whole.
     pub fn look_for_damage(&self) -> Result<Wanted, Error> {
         self.check_writer()?;
-        let call = wire::FindSuspects { takes_census: true, is_for_deleting: false };
+        let call = wire::FindSuspects { takes_census: true, ..Default::default() };
         self.find_suspects(call).map(|_| self.wanted())
     }
 
@@ -95,6 +95,9 @@ impl Store {
     pub(crate) fn find_suspects(&self, call: wire::FindSuspects) -> Result<wire::Suspects, Error> {
         self.check_folder()?;
         self.read_notes();
+        if self.is_writer() {
+            self.watch.last_known.fetch_max(call.head, SeqCst);
+        }
         // A reader would have to follow all of a bucket's log for one, each time.
         if call.takes_census && (self.is_writer() || self.bucket.is_none()) {
             self.take_census(if call.is_for_deleting { Occasion::Deleting } else { Occasion::Use });
@@ -145,7 +148,7 @@ impl Store {
 
     pub(crate) fn note_written(&self, name: ObjectName) {
         if name.kind == ObjectKind::LogEntry {
-            self.watch.last_written.fetch_max(name.id.0 as u64, SeqCst);
+            self.watch.last_known.fetch_max(name.id.0 as u64, SeqCst);
         }
     }
 
@@ -159,7 +162,7 @@ impl Store {
             index: &self.index_folder(),
             is_writer: self.is_writer(),
             is_bucket: self.bucket.is_some(),
-            last_written: self.watch.last_written.load(SeqCst),
+            last_known: self.watch.last_known.load(SeqCst),
         };
         let is_taken = census.take_if_due(&site, occasion);
         if is_taken && site.is_writer && !site.is_bucket {

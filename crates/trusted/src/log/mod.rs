@@ -19,7 +19,6 @@ use alloc::{sync::Arc, vec::Vec};
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
-use sealstore_authority::Digest;
 use sealstore_proto::{
     internal::{Losses, SavedEpoch, ShelfHead},
     v1::{StoreTotals, UpkeepRun},
@@ -33,9 +32,8 @@ pub(crate) use self::{
     follow::Cursor,
     salvage::{Condition, Counts},
     shelf::{ShelfScan, Shelved, again_if_restated},
-    state::UNKNOWN_DIGEST,
     totals::add_totals,
-    trail::{PRINT_BYTES, TRAIL_PAGE_BYTES},
+    trail::{PAGE_PRINTS, Print, TRAIL_PAGE_BYTES, UNKNOWN_PRINT},
     volumes::{kept_bytes, volume_lengths},
     writer::Change,
 };
@@ -117,8 +115,8 @@ impl Log {
         self.state.lock().is_policy_outdated
     }
 
-    /// The digest of one of the latest entries, which does not depend on its file.
-    pub(crate) fn remembered(&self, sequence: u64) -> Option<Digest> {
+    /// The print of one of the latest entries, which does not depend on its file.
+    pub(crate) fn remembered(&self, sequence: u64) -> Option<Print> {
         self.state.lock().remembered(sequence)
     }
 

@@ -22,6 +22,7 @@ use super::{
     entry::{self, Entry, Position},
     shelf,
     totals::{add_totals, subtract_totals},
+    trail::Print,
 };
 use crate::{
     ErrorCode, Result,
@@ -34,9 +35,11 @@ use crate::{
 
 const CHECKPOINTS_TRIED: u32 = 4;
 /// Most clients were last here within so many entries.
-const REMEMBERED_DIGESTS: usize = 16 << 10;
+const REMEMBERED_PRINTS: usize = 16 << 10;
+/// An entry names so many of those before it, so the chain holds across a gap of one fewer.
+const LINKED_PRINTS: usize = 16;
 /// Stands for the digest of an entry that is lost.
-pub(crate) const UNKNOWN_DIGEST: [u8; 32] = [0; 32];
+const UNKNOWN_DIGEST: [u8; 32] = [0; 32];
 
 pub(super) struct State {
     sequence: u64,
@@ -44,8 +47,8 @@ pub(super) struct State {
     /// The head's digest, after those of the entries that its skip links lead to: one for each
     /// set bit of its number.
     digests: Vec<Digest>,
-    /// Those of the latest entries that this core has applied, the head's first.
-    recent: VecDeque<Digest>,
+    /// The prints of the latest entries, the head's first.
+    recent: VecDeque<Print>,
     /// Where the log ended when the key header was adopted.
     pub(super) anchor: Position,
     pub(super) header_serial: u64,
@@ -104,8 +107,13 @@ impl State {
         }
     }
 
-    pub(super) fn remembered(&self, sequence: u64) -> Option<Digest> {
+    pub(super) fn remembered(&self, sequence: u64) -> Option<Print> {
         self.recent.get(usize::try_from(self.sequence.checked_sub(sequence)?).ok()?).copied()
+    }
+
+    /// What the next entry says of those before it.
+    pub(super) fn recent_prints(&self) -> Bytes {
+        self.recent.iter().take(LINKED_PRINTS).flatten().copied().collect()
     }
 
     /// Takes the entries up to `sequence` for lost.
@@ -194,8 +202,8 @@ impl State {
 
         self.digests.truncate(sequence.count_ones() as usize - 1);
         self.digests.push(entry.position.digest);
-        self.recent.truncate(REMEMBERED_DIGESTS - 1);
-        self.recent.push_front(entry.position.digest);
+        self.recent.truncate(REMEMBERED_PRINTS - 1);
+        self.recent.push_front(entry.position.print());
         self.sequence = sequence;
         self.header_serial = self.header_serial.max(entry.body.header_serial);
         add_totals(&mut self.totals, &entry.body.gained.unwrap_or_default());
@@ -322,6 +330,7 @@ impl State {
             losses: self.losses.clone(),
             keeps_strays: self.keeps_strays,
             is_policy_outdated: self.is_policy_outdated,
+            recent_prints: self.recent_prints(),
             trail: self.trail.iter().map(|at| at.encode().into()).collect(),
         }
     }
@@ -360,6 +369,7 @@ impl State {
             losses,
             keeps_strays,
             is_policy_outdated,
+            recent_prints,
         } = checkpoint;
         require(
             digests.len() == sequence.count_ones() as usize && sequence < u64::MAX,
@@ -371,6 +381,7 @@ impl State {
                 .iter()
                 .map(|digest| Ok(Position::new(0, digest)?.digest))
                 .collect::<Result<_>>()?,
+            recent: recent_prints.as_chunks().0.iter().copied().collect(),
             header_serial,
             containers,
             base,

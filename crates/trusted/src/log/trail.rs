@@ -4,18 +4,33 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::entry::Position;
+use super::entry::{Entry, Position};
 use crate::{ErrorCode, Result, require, store::Store};
 
 /// Only the core makes entries, so a host cannot search for one whose digest starts alike.
-pub(crate) const PRINT_BYTES: usize = 6;
-const PAGE_PRINTS: usize = 1 << 16;
+const PRINT_BYTES: usize = 6;
+pub(crate) const PAGE_PRINTS: usize = 1 << 16;
 pub(crate) const TRAIL_PAGE_BYTES: usize = PAGE_PRINTS * PRINT_BYTES;
+/// Stands for the print of an entry that nothing proves.
+pub(crate) const UNKNOWN_PRINT: Print = [0; PRINT_BYTES];
+
+/// The start of an entry's digest.
+pub(crate) type Print = [u8; PRINT_BYTES];
 
 impl Position {
     /// What the trail keeps of an entry.
-    pub(crate) fn print(&self) -> &[u8] {
-        self.digest.as_bytes().get(..PRINT_BYTES).unwrap_or_default()
+    pub(crate) fn print(&self) -> Print {
+        *self.digest.as_bytes().first_chunk().unwrap_or(&UNKNOWN_PRINT)
+    }
+}
+
+impl Entry {
+    /// The numbers and prints of all the earlier entries that this one vouches for.
+    pub(crate) fn links(&self) -> Result<impl Iterator<Item = (u64, Print)>> {
+        let prints = self.body.recent_prints.as_chunks().0.iter().copied();
+        let recent = (0..self.position.sequence).rev().zip(prints);
+        let digests = [self.previous()?, self.skipped()?].map(|it| (it.sequence, it.print()));
+        Ok(recent.chain(digests).filter(|&(_, print)| print != UNKNOWN_PRINT))
     }
 }
 
@@ -32,8 +47,8 @@ impl Store {
     }
 
     pub(super) fn log_contains(&self, position: Position) -> Result<bool> {
-        if let Some(digest) = self.log.remembered(position.sequence) {
-            return Ok(digest == position.digest);
+        if let Some(print) = self.log.remembered(position.sequence) {
+            return Ok(print == position.print());
         }
         let base = self.log.base();
         match self.look_back(position, base) {
@@ -59,7 +74,7 @@ impl Store {
         if position.sequence < base {
             let page = self.trail().get(place / PAGE_PRINTS).copied().ok_or(ErrorCode::Damaged)?;
             let page = self.trail_page(page)?;
-            return Ok(page.chunks(PRINT_BYTES).nth(place % PAGE_PRINTS) == Some(position.print()));
+            return Ok(page.as_chunks().0.get(place % PAGE_PRINTS) == Some(&position.print()));
         }
         while at.sequence > position.sequence {
             let entry = self.entry(at.sequence)?;

@@ -131,9 +131,11 @@ impl Writer<'_> {
         });
         let (base, trail) = change.base.unwrap_or_else(|| (log.base(), Vec::new()));
         let (head, skip) = (log.head(), log.state.lock().next_skip());
+        let recent_prints = log.state.lock().recent_prints();
         let body = LogEntry {
             previous: Bytes::copy_from_slice(head.digest.as_bytes()),
             skip: Bytes::copy_from_slice(skip.as_bytes()),
+            recent_prints,
             header_serial: keys.header.body().serial,
             added: change.added,
             moved: change.moved,

@@ -21,7 +21,7 @@ use crate::{
     ErrorCode, Result,
     access::Policy,
     ids::TenantId,
-    log::{Change, Condition, Position, Shelved, UNKNOWN_DIGEST},
+    log::{Change, Condition, Shelved, UNKNOWN_PRINT},
     require,
     store::Store,
     suspects::Suspicion,
@@ -102,32 +102,28 @@ impl Keeper {
         let entries = self.past.base.max(1)..=head.sequence;
         self.pace.begin(UpkeepStage::ReadingLog, 2 * entries.clone().count() as u64).await;
         // The links lead backwards, so only going that way shows which entries are this log's own.
-        let mut linked = BTreeMap::from([(head.sequence, head.digest)]);
+        let mut linked = BTreeMap::from([(head.sequence, head.print())]);
         let (mut prints, mut is_usable) = (Vec::new(), Vec::new());
         for sequence in entries.clone().rev() {
-            let proven = linked.remove(&sequence).filter(|&it| it != UNKNOWN_DIGEST.into());
+            let proven = linked.remove(&sequence).filter(|&it| it != UNKNOWN_PRINT);
             let proven = proven.or_else(|| store.log.remembered(sequence));
             let entry = store.surviving_entry(sequence)?.filter(|entry| match proven {
-                Some(digest) => entry.position.digest == digest,
+                Some(print) => entry.position.print() == print,
                 // Whoever has an exposed key could have made it.
                 None => !keys.is_outlived(entry.generation),
             });
             if let Some(entry) = entry.as_ref().filter(|_| proven.is_some()) {
-                linked.extend(
-                    [entry.previous()?, entry.skipped()?].map(|it| (it.sequence, it.digest)),
-                );
+                linked.extend(entry.links()?);
             }
             // An entry of another history in the trail would hide a rollback from its clients.
             let on_trust =
-                entry.as_ref().filter(|_| self.pace.is_for_owner).map(|it| it.position.digest);
-            let digest = proven.or(on_trust).unwrap_or(UNKNOWN_DIGEST.into());
-            prints.extend(Position { sequence, digest }.print().iter().rev());
+                entry.as_ref().filter(|_| self.pace.is_for_owner).map(|it| it.position.print());
+            prints.push(proven.or(on_trust).unwrap_or(UNKNOWN_PRINT));
             is_usable.push(entry.is_some());
             self.pace.advance(1);
             self.pace.spend(READ_EFFORT).await;
         }
-        prints.reverse();
-        self.past.prints = prints;
+        self.past.prints = prints.into_iter().rev().flatten().collect();
         for (sequence, is_usable) in entries.zip(is_usable.into_iter().rev()) {
             if is_usable && let Some(entry) = store.surviving_entry(sequence)? {
                 self.ledger.apply(&entry, self.past.base)?;

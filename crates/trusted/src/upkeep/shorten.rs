@@ -1,7 +1,7 @@
 //! Shortens the log: restates what is still true, and deletes the entries before that.
 
 use alloc::{vec, vec::Vec};
-use core::{iter, mem};
+use core::mem;
 
 use prost::Message;
 use sealstore_proto::{
@@ -19,7 +19,9 @@ use crate::{
     host::object_name,
     ids::{ObjectId, TenantId},
     keys::Generation,
-    log::{Change, Entry, PRINT_BYTES, Position, ShelfScan, Shelved, TRAIL_PAGE_BYTES},
+    log::{
+        Change, Entry, PAGE_PRINTS, Position, ShelfScan, Shelved, TRAIL_PAGE_BYTES, UNKNOWN_PRINT,
+    },
     read::Table,
     store::Store,
 };
@@ -204,18 +206,17 @@ impl Keeper {
 
     fn restate_trail(&mut self, base: u64) -> Result<Vec<Position>> {
         let (mut prints, mut pages) = (Vec::new(), Vec::new());
-        let (mut left, is_rebuild) = (
-            self.past.base.saturating_sub(1) as usize * PRINT_BYTES,
-            self.purpose == Purpose::Rebuild,
-        );
-        let mut trail = self.store.trail().into_iter();
-        let earlier = iter::from_fn(|| {
-            let length = Some(left.min(TRAIL_PAGE_BYTES)).filter(|&length| length > 0)?;
-            left -= length;
-            match trail.next().map_or(Err(ErrorCode::Damaged), |at| self.store.trail_page(at)) {
-                // The page was in a lost entry. A client that has seen only those is told of a rollback.
-                Err(ErrorCode::Damaged) if is_rebuild => Some(Ok(vec![0; length].into())),
-                page => Some(page),
+        let (store, base_before) = (self.store.clone(), self.past.base);
+        let (is_rebuild, mut trail) = (self.purpose == Purpose::Rebuild, store.trail().into_iter());
+        let earlier = (1..base_before).step_by(PAGE_PRINTS).map(|first| {
+            match trail.next().map_or(Err(ErrorCode::Damaged), |at| store.trail_page(at)) {
+                // The page was in a lost entry. A client whose last visit the core does not remember
+                // either is told of a rollback.
+                Err(ErrorCode::Damaged) if is_rebuild => Ok((first..base_before)
+                    .take(PAGE_PRINTS)
+                    .flat_map(|sequence| store.log.remembered(sequence).unwrap_or(UNKNOWN_PRINT))
+                    .collect()),
+                page => page,
             }
         });
         for more in earlier.chain([Ok(mem::take(&mut self.past.prints).into())]) {

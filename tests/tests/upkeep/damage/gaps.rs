@@ -83,6 +83,21 @@ async fn a_daemon_writes_its_whole_log_and_its_key_header_anew_by_itself() {
 }
 
 #[tokio::test]
+async fn a_daemon_that_has_written_nothing_yet_misses_the_last_entry_without_being_asked() {
+    let (site, mut all) = (Site::default(), Vec::new());
+    let (running, client) = start(&site).await;
+    add_versions(&client, &mut all, 3).await;
+    running.stop().await;
+    let running = site.start().await;
+    let entries = site.files("store/log");
+    lose(&site, entries.last().unwrap());
+    // Writing the log anew ends with deleting the old entries.
+    until(async || !entries[0].exists()).await;
+    let (_running, client) = crash(&site, running).await;
+    assert_whole(&client, &all).await;
+}
+
+#[tokio::test]
 async fn a_gap_that_a_checkpoint_covers_is_closed_without_the_owner() {
     let (site, mut all) = (Site::default(), Vec::new());
     let (running, client) = start(&site).await;
@@ -95,6 +110,57 @@ async fn a_gap_that_a_checkpoint_covers_is_closed_without_the_owner() {
     until(async || client.upload().await.is_ok()).await;
     let (_running, client) = crash(&site, running).await;
     assert_whole(&client, &all).await;
+}
+
+#[tokio::test]
+async fn a_gap_looks_like_no_rollback_to_clients_that_were_last_here_before_or_in_it() {
+    let site = Site::default();
+    let running = site.start().await;
+    let (web, mut visitors) = (running.enrol("web").await, Vec::new());
+    for _ in 0..20 {
+        let visitor = running.connect(&web).await;
+        visitor.backup("visit", &b"visit"[..]).await.unwrap();
+        visitors.push(visitor);
+    }
+    // The next daemon starts from this change's checkpoint, and has applied no entry itself.
+    running.enrol("checkpointed").await;
+    running.stop().await;
+    site.copy("store", &site.path("pristine"));
+    let entries = site.files("store/log");
+    let last = entries.len() - 1;
+    // A visit moves a client's witness on, so each case has visitors of its own.
+    for (case, lost) in [last..=last, 15..=15, 4..=18].into_iter().enumerate() {
+        site.copy("pristine", &site.path("store"));
+        let running = site.start().await;
+        let owner = running.owner().await.client().await.unwrap();
+        entries[lost.clone()].iter().for_each(|entry| lose(&site, entry));
+        until(async || owner.upload().await.is_ok()).await;
+        for visitor in visitors.iter().skip(case).step_by(3) {
+            let listed = visitor.snapshots().await.map(|all| all.len());
+            assert!(matches!(listed, Ok(20)), "without {lost:?}: {listed:?}");
+        }
+        running.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_running_daemon_remembers_the_visits_that_a_lost_trail_proved() {
+    let site = Site::default();
+    let (running, client) = start(&site).await;
+    let visitor = running.tenant("web").await;
+    visitor.backup("visit", &b"visit"[..]).await.unwrap();
+    // Erasing a snapshot has the log shortened.
+    let junk = client.backup("junk", &b"junk"[..]).await.unwrap();
+    client.forget(&[junk.id]).await.unwrap();
+    let first = site.files("store/log").remove(0);
+    client.gc().now(true).max_waste_percent(0).await.unwrap();
+    assert!(!first.exists());
+    site.files("store/log").iter().for_each(|entry| lose(&site, entry));
+    until(async || client.upload().await.is_ok()).await;
+    // The trail has to prove it, and not the daemon's memory.
+    add_versions(&client, &mut Vec::new(), 16).await;
+    let _running = crash(&site, running).await;
+    assert_eq!(visitor.snapshots().await.unwrap().len(), 1);
 }
 
 #[tokio::test]
@@ -199,7 +265,8 @@ async fn a_gap_hides_no_rollback_from_the_owner() {
     running.stop().await;
     site.copy("earlier", &site.path("store"));
     let (running, other) = start(&site).await;
-    add_versions(&other, &mut Vec::new(), 4).await;
+    // So many that the checkpoint does not name the client's entry, which would settle it at once.
+    add_versions(&other, &mut Vec::new(), 20).await;
     running.enrol("checkpointed").await;
     running.stop().await;
     site.files("store/log")[1..4].iter().for_each(|entry| lose(&site, entry));
