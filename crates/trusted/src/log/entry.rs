@@ -15,6 +15,7 @@ use crate::{
     host::Host,
     ids::ObjectId,
     keys::{Generation, Keys, Token},
+    read::unless_damaged,
     require,
 };
 
@@ -142,4 +143,12 @@ fn position(sequence: u64, generation: u32, salt: &[u8], payload: &Bytes) -> Pos
         sequence,
         digest: Digest::of(&[&sequence.to_be_bytes(), &generation.to_be_bytes(), salt, payload]),
     }
+}
+
+/// The entry `last`, or the latest before it that can be read.
+pub(super) fn newest_readable(host: &Host, keys: &Keys, last: u64) -> Result<Option<Entry>> {
+    // Only entries that can be read show how long the log is, so the host cannot make it endless.
+    const MAX_LOST_AT_END: usize = 1024;
+    let mut ends = (1..=last).rev().take(MAX_LOST_AT_END);
+    ends.find_map(|sequence| unless_damaged(read(host, keys, sequence)).transpose()).transpose()
 }

@@ -19,6 +19,7 @@ use alloc::{sync::Arc, vec::Vec};
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
+use sealstore_authority::Digest;
 use sealstore_proto::{
     internal::{Losses, SavedEpoch, ShelfHead},
     v1::{StoreTotals, UpkeepRun},
@@ -32,8 +33,9 @@ pub(crate) use self::{
     follow::Cursor,
     salvage::{Condition, Counts},
     shelf::{ShelfScan, Shelved, again_if_restated},
+    state::UNKNOWN_DIGEST,
     totals::add_totals,
-    trail::{PAGE_PRINTS, Print, TRAIL_PAGE_BYTES, UNKNOWN_PRINT},
+    trail::{PAGE_PRINTS, Print, TRAIL_PAGE_BYTES, UNKNOWN_PRINT, print_of},
     volumes::{kept_bytes, volume_lengths},
     writer::Change,
 };
@@ -61,9 +63,9 @@ pub(crate) struct Log {
 impl Log {
     pub(crate) fn open(host: &Host, keys: &Keys, anchor: &[u8]) -> Result<Self> {
         let anchor = Position::open_anchor(keys, anchor)?;
-        // The last entry is not believed yet: whatever it says, the chain has to lead up to it.
+        // The newest entry is not believed yet: whatever it says, the chain has to lead up to it.
         let last = entry::last_sequence(host)?;
-        let base = if last == 0 { 0 } else { entry::read(host, keys, last)?.body.base };
+        let base = entry::newest_readable(host, keys, last)?.map_or(0, |newest| newest.body.base);
         let mut state = State::restore(host, keys, anchor, base)?;
         // A missing entry fails here, so that the log is never continued from before a gap.
         for sequence in state.head().sequence + 1..=last {
@@ -115,9 +117,14 @@ impl Log {
         self.state.lock().is_policy_outdated
     }
 
-    /// The print of one of the latest entries, which does not depend on its file.
-    pub(crate) fn remembered(&self, sequence: u64) -> Option<Print> {
+    /// The digest of one of the latest entries, which does not depend on its file.
+    pub(crate) fn remembered(&self, sequence: u64) -> Option<Digest> {
         self.state.lock().remembered(sequence)
+    }
+
+    /// Likewise its print, which is also known of a few entries before the core's start.
+    pub(crate) fn remembered_print(&self, sequence: u64) -> Option<Print> {
+        self.state.lock().remembered_print(sequence)
     }
 
     pub(crate) fn head(&self) -> Position {

@@ -30,8 +30,6 @@ use crate::{
     store::Store,
 };
 
-/// Only entries that can be read show how long the log is, so the host cannot make it endless.
-const MAX_LOST_AT_END: u64 = 1024;
 const PAGE_RECORDS: u32 = 64;
 
 /// How far a log can be relied on.
@@ -70,8 +68,7 @@ impl Log {
     pub(crate) fn salvage(host: &Host, keys: &Keys, anchor: &[u8]) -> Result<Self> {
         let (anchor, last) = (Position::open_anchor(keys, anchor)?, entry::last_sequence(host)?);
         let read = |sequence| unless_damaged(entry::read(host, keys, sequence));
-        let mut ends = (last.saturating_sub(MAX_LOST_AT_END) + 1..=last).rev().map(read);
-        let newest = ends.find_map(Result::transpose).ok_or(ErrorCode::Damaged)??;
+        let newest = entry::newest_readable(host, keys, last)?.ok_or(ErrorCode::Damaged)?;
         let (base, mut lost) = (newest.body.base, 0);
         let mut state = match unless_damaged(State::restore(host, keys, anchor, base))? {
             Some(state) => state,

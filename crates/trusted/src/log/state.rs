@@ -22,7 +22,7 @@ use super::{
     entry::{self, Entry, Position},
     shelf,
     totals::{add_totals, subtract_totals},
-    trail::Print,
+    trail::{Print, print_of},
 };
 use crate::{
     ErrorCode, Result,
@@ -35,11 +35,11 @@ use crate::{
 
 const CHECKPOINTS_TRIED: u32 = 4;
 /// Most clients were last here within so many entries.
-const REMEMBERED_PRINTS: usize = 16 << 10;
+const REMEMBERED_DIGESTS: usize = 16 << 10;
 /// An entry names so many of those before it, so the chain holds across a gap of one fewer.
 const LINKED_PRINTS: usize = 16;
 /// Stands for the digest of an entry that is lost.
-const UNKNOWN_DIGEST: [u8; 32] = [0; 32];
+pub(crate) const UNKNOWN_DIGEST: [u8; 32] = [0; 32];
 
 pub(super) struct State {
     sequence: u64,
@@ -47,8 +47,10 @@ pub(super) struct State {
     /// The head's digest, after those of the entries that its skip links lead to: one for each
     /// set bit of its number.
     digests: Vec<Digest>,
-    /// The prints of the latest entries, the head's first.
-    recent: VecDeque<Print>,
+    /// Those of the latest entries, the head's first, back to the checkpoint that this core began from.
+    recent: VecDeque<Digest>,
+    /// The prints that this checkpoint had of the entries before those, the latest first.
+    before_recent: Vec<Print>,
     /// Where the log ended when the key header was adopted.
     pub(super) anchor: Position,
     pub(super) header_serial: u64,
@@ -75,6 +77,7 @@ impl State {
             anchor,
             digests: Vec::new(),
             recent: VecDeque::new(),
+            before_recent: Vec::new(),
             header_serial: 0,
             totals: StoreTotals::default(),
             policy: Arc::new(Policy::parse(Signed::default())?),
@@ -107,13 +110,22 @@ impl State {
         }
     }
 
-    pub(super) fn remembered(&self, sequence: u64) -> Option<Print> {
+    pub(super) fn remembered(&self, sequence: u64) -> Option<Digest> {
         self.recent.get(usize::try_from(self.sequence.checked_sub(sequence)?).ok()?).copied()
+    }
+
+    pub(super) fn remembered_print(&self, sequence: u64) -> Option<Print> {
+        let age = usize::try_from(self.sequence.checked_sub(sequence)?).ok()?;
+        match age.checked_sub(self.recent.len()) {
+            Some(place) => self.before_recent.get(place).copied(),
+            None => self.recent.get(age).map(print_of),
+        }
     }
 
     /// What the next entry says of those before it.
     pub(super) fn recent_prints(&self) -> Bytes {
-        self.recent.iter().take(LINKED_PRINTS).flatten().copied().collect()
+        let latest = (1..=self.sequence).rev().take(LINKED_PRINTS);
+        latest.map_while(|sequence| self.remembered_print(sequence)).flatten().collect()
     }
 
     /// Takes the entries up to `sequence` for lost.
@@ -123,6 +135,7 @@ impl State {
         self.digests.truncate(sequence.checked_shr(differing).unwrap_or(0).count_ones() as usize);
         self.digests.resize(sequence.count_ones() as usize, UNKNOWN_DIGEST.into());
         self.recent.clear();
+        self.before_recent.clear();
         self.sequence = sequence;
     }
 
@@ -202,8 +215,11 @@ impl State {
 
         self.digests.truncate(sequence.count_ones() as usize - 1);
         self.digests.push(entry.position.digest);
-        self.recent.truncate(REMEMBERED_PRINTS - 1);
-        self.recent.push_front(entry.position.print());
+        if self.recent.len() == REMEMBERED_DIGESTS {
+            self.recent.pop_back();
+            self.before_recent.clear();
+        }
+        self.recent.push_front(entry.position.digest);
         self.sequence = sequence;
         self.header_serial = self.header_serial.max(entry.body.header_serial);
         add_totals(&mut self.totals, &entry.body.gained.unwrap_or_default());
@@ -375,13 +391,13 @@ impl State {
             digests.len() == sequence.count_ones() as usize && sequence < u64::MAX,
             ErrorCode::Damaged,
         )?;
+        let digests = digests.iter().map(|digest| Ok(Position::new(0, digest)?.digest));
+        let digests: Vec<_> = digests.collect::<Result<_>>()?;
         Ok(Self {
             sequence,
-            digests: digests
-                .iter()
-                .map(|digest| Ok(Position::new(0, digest)?.digest))
-                .collect::<Result<_>>()?,
-            recent: recent_prints.as_chunks().0.iter().copied().collect(),
+            recent: digests.last().copied().into_iter().collect(),
+            before_recent: recent_prints.as_chunks().0.iter().skip(1).copied().collect(),
+            digests,
             header_serial,
             containers,
             base,

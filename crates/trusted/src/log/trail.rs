@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use bytes::Bytes;
+use sealstore_authority::Digest;
 
 use super::entry::{Entry, Position};
 use crate::{ErrorCode, Result, require, store::Store};
@@ -17,20 +18,22 @@ pub(crate) const UNKNOWN_PRINT: Print = [0; PRINT_BYTES];
 /// The start of an entry's digest.
 pub(crate) type Print = [u8; PRINT_BYTES];
 
+pub(crate) fn print_of(digest: &Digest) -> Print {
+    *digest.as_bytes().first_chunk().unwrap_or(&UNKNOWN_PRINT)
+}
+
 impl Position {
     /// What the trail keeps of an entry.
     pub(crate) fn print(&self) -> Print {
-        *self.digest.as_bytes().first_chunk().unwrap_or(&UNKNOWN_PRINT)
+        print_of(&self.digest)
     }
 }
 
 impl Entry {
-    /// The numbers and prints of all the earlier entries that this one vouches for.
-    pub(crate) fn links(&self) -> Result<impl Iterator<Item = (u64, Print)>> {
+    /// The numbers and prints of the entries just before this one.
+    pub(crate) fn recent_prints(&self) -> impl Iterator<Item = (u64, Print)> {
         let prints = self.body.recent_prints.as_chunks().0.iter().copied();
-        let recent = (0..self.position.sequence).rev().zip(prints);
-        let digests = [self.previous()?, self.skipped()?].map(|it| (it.sequence, it.print()));
-        Ok(recent.chain(digests).filter(|&(_, print)| print != UNKNOWN_PRINT))
+        (1..self.position.sequence).rev().zip(prints)
     }
 }
 
@@ -47,7 +50,10 @@ impl Store {
     }
 
     pub(super) fn log_contains(&self, position: Position) -> Result<bool> {
-        if let Some(print) = self.log.remembered(position.sequence) {
+        if let Some(digest) = self.log.remembered(position.sequence) {
+            return Ok(digest == position.digest);
+        }
+        if let Some(print) = self.log.remembered_print(position.sequence) {
             return Ok(print == position.print());
         }
         let base = self.log.base();

@@ -21,7 +21,7 @@ use crate::{
     ErrorCode, Result,
     access::Policy,
     ids::TenantId,
-    log::{Change, Condition, Shelved, UNKNOWN_PRINT},
+    log::{Change, Condition, Shelved, UNKNOWN_DIGEST, UNKNOWN_PRINT, print_of},
     require,
     store::Store,
     suspects::Suspicion,
@@ -102,18 +102,27 @@ impl Keeper {
         let entries = self.past.base.max(1)..=head.sequence;
         self.pace.begin(UpkeepStage::ReadingLog, 2 * entries.clone().count() as u64).await;
         // The links lead backwards, so only going that way shows which entries are this log's own.
-        let mut linked = BTreeMap::from([(head.sequence, head.print())]);
-        let (mut prints, mut is_usable) = (Vec::new(), Vec::new());
+        let mut linked = BTreeMap::from([(head.sequence, head.digest)]);
+        let (mut linked_prints, mut prints, mut is_usable) =
+            (BTreeMap::new(), Vec::new(), Vec::new());
         for sequence in entries.clone().rev() {
-            let proven = linked.remove(&sequence).filter(|&it| it != UNKNOWN_PRINT);
-            let proven = proven.or_else(|| store.log.remembered(sequence));
-            let entry = store.surviving_entry(sequence)?.filter(|entry| match proven {
-                Some(print) => entry.position.print() == print,
-                // Whoever has an exposed key could have made it.
-                None => !keys.is_outlived(entry.generation),
+            let digest = linked.remove(&sequence).filter(|&it| it != UNKNOWN_DIGEST.into());
+            let digest = digest.or_else(|| store.log.remembered(sequence));
+            let print = linked_prints.remove(&sequence).or(store.log.remembered_print(sequence));
+            let proven = digest.as_ref().map(print_of).or(print).filter(|&it| it != UNKNOWN_PRINT);
+            let entry = store.surviving_entry(sequence)?.filter(|entry| match digest {
+                Some(digest) => entry.position.digest == digest,
+                // Whoever has an exposed key could have made it, and searched for one that fits a print.
+                None => {
+                    !keys.is_outlived(entry.generation)
+                        && proven.is_none_or(|print| entry.position.print() == print)
+                }
             });
             if let Some(entry) = entry.as_ref().filter(|_| proven.is_some()) {
-                linked.extend(entry.links()?);
+                linked.extend(
+                    [entry.previous()?, entry.skipped()?].map(|it| (it.sequence, it.digest)),
+                );
+                linked_prints.extend(entry.recent_prints());
             }
             // An entry of another history in the trail would hide a rollback from its clients.
             let on_trust =

@@ -214,7 +214,9 @@ impl Keeper {
                 // either is told of a rollback.
                 Err(ErrorCode::Damaged) if is_rebuild => Ok((first..base_before)
                     .take(PAGE_PRINTS)
-                    .flat_map(|sequence| store.log.remembered(sequence).unwrap_or(UNKNOWN_PRINT))
+                    .flat_map(|sequence| {
+                        store.log.remembered_print(sequence).unwrap_or(UNKNOWN_PRINT)
+                    })
                     .collect()),
                 page => page,
             }

@@ -113,6 +113,24 @@ async fn a_gap_that_a_checkpoint_covers_is_closed_without_the_owner() {
 }
 
 #[tokio::test]
+async fn a_store_opens_whole_if_a_checkpoint_covers_a_last_entry_that_cannot_be_read() {
+    let (site, mut all) = (Site::default(), Vec::new());
+    let (running, client) = start(&site).await;
+    add_versions(&client, &mut all, 3).await;
+    let web = running.enrol("web").await;
+    running.stop().await;
+    let last = site.files("store/log").pop().unwrap();
+    let length = fs::metadata(&last).unwrap().len();
+    lose(&site, &last);
+    fs::write(&last, vec![0; length as usize]).unwrap();
+    let (running, client) = start(&site).await;
+    until(async || client.upload().await.is_ok()).await;
+    let (running, client) = crash(&site, running).await;
+    assert_whole(&client, &all).await;
+    running.connect(&web).await.stats().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_gap_looks_like_no_rollback_to_clients_that_were_last_here_before_or_in_it() {
     let site = Site::default();
     let running = site.start().await;
