@@ -8,7 +8,7 @@ use std::{
 
 use sealstore_authority::Digest;
 
-use crate::harness::Machine;
+use crate::harness::{Machine, run, until};
 
 const MARKER: &str = "s/sealstore.format";
 
@@ -25,6 +25,16 @@ fn files_under(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         false => [(path.clone(), fs::read(path).unwrap())].into(),
     };
     paths.flat_map(files).collect()
+}
+
+/// Has a copy of the kept store as `s`, and its keys beside it.
+fn machine_with(kept: &Path) -> Machine {
+    let machine = Machine::new();
+    for (path, bytes) in files_under(kept) {
+        machine.write(path.strip_prefix(kept).unwrap(), bytes);
+    }
+    fs::rename(machine.path("store"), machine.path("s")).unwrap();
+    machine
 }
 
 fn assert_restores(machine: &Machine, target: &str) {
@@ -52,11 +62,7 @@ fn assert_restores(machine: &Machine, target: &str) {
 fn a_store_of_each_format_is_recovered_restored_and_used() {
     let mut markers = Vec::new();
     for kept in kept_stores() {
-        let machine = Machine::new();
-        for (path, bytes) in files_under(&kept) {
-            machine.write(path.strip_prefix(&kept).unwrap(), bytes);
-        }
-        fs::rename(machine.path("store"), machine.path("s")).unwrap();
+        let machine = machine_with(&kept);
         markers.push(machine.read(MARKER));
         machine.ok("recover --store s --owner-key public-test-owner.key");
         assert_eq!(machine.column("snapshots --store s", "name"), ["v2", "v3", "v4"]);
@@ -74,6 +80,36 @@ fn a_store_of_each_format_is_recovered_restored_and_used() {
     }
     let current = Machine::with_store().read(MARKER);
     assert!(markers.contains(&current), "run tests/stores/make for the new format");
+}
+
+#[test]
+fn losing_the_first_entry_after_an_earlier_builds_checkpoint_looks_like_no_rollback() {
+    const CHECKPOINT: u32 = 0x16;
+    let kept = kept_stores().into_iter().find(|it| it.ends_with("1-enclave-encrypted"));
+    let machine = machine_with(&kept.unwrap());
+    let entry = |folder, number: u32| machine.path(format!("s/{folder}/0/{number:08x}"));
+    let lose = |number| ["log", "spares"].map(|it| fs::remove_file(entry(it, number)).unwrap());
+    (CHECKPOINT + 1..=0x21).for_each(|number| _ = lose(number));
+    machine.ok("recover --store s --owner-key public-test-owner.key");
+    let server = machine.serve("--store s");
+    let at = server.as_identity("public-test-web.identity");
+    let visit = || {
+        let mut command = machine.command(&format!("snapshots {at}"));
+        run(command.env("SEALSTORE_HOME", machine.path("visitor")), b"").exited(0);
+    };
+    visit();
+    assert!(!entry("log", CHECKPOINT + 1).exists());
+    for content in [b"one", b"two"] {
+        machine.feed(&format!("backup --name new - {at}"), content);
+    }
+    lose(CHECKPOINT + 1);
+    machine.feed(&format!("backup --name new - {at}"), b"three");
+    until(|| !entry("log", CHECKPOINT).exists());
+    // Otherwise the daemon's memory would prove the visit, and not the log.
+    let address = server.url.rsplit('/').next().unwrap().to_owned();
+    server.stop();
+    let _server = machine.serve(&format!("--store s --listen {address}"));
+    visit();
 }
 
 #[test]
