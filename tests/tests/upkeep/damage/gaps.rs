@@ -167,6 +167,8 @@ async fn a_running_daemon_remembers_the_visits_that_a_lost_trail_proved() {
     let (running, client) = start(&site).await;
     let visitor = running.tenant("web").await;
     visitor.backup("visit", &b"visit"[..]).await.unwrap();
+    // So many that only the trail names the visit, and no later entry or checkpoint.
+    add_versions(&client, &mut Vec::new(), 16).await;
     // Erasing a snapshot has the log shortened.
     let junk = client.backup("junk", &b"junk"[..]).await.unwrap();
     client.forget(&[junk.id]).await.unwrap();
@@ -175,8 +177,6 @@ async fn a_running_daemon_remembers_the_visits_that_a_lost_trail_proved() {
     assert!(!first.exists());
     site.files("store/log").iter().for_each(|entry| lose(&site, entry));
     until(async || client.upload().await.is_ok()).await;
-    // The trail has to prove it, and not the daemon's memory.
-    add_versions(&client, &mut Vec::new(), 16).await;
     let _running = crash(&site, running).await;
     assert_eq!(visitor.snapshots().await.unwrap().len(), 1);
 }
