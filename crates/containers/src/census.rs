@@ -69,7 +69,8 @@ pub(crate) struct Site<'a> {
     /// Only a writer keeps the roster.
     pub(crate) is_writer: bool,
     pub(crate) is_bucket: bool,
-    /// The last log entry that this process has made, or that its core has applied. The log cannot end before it.
+    /// The last log entry that this process has made, or that its core has applied. The log
+    /// cannot end before it.
     pub(crate) last_known: u64,
 }
 

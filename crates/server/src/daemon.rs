@@ -124,9 +124,6 @@ impl Daemon {
         if options.pins_objects && options.mode == Mode::ReadOnly {
             host.store.pin_objects();
         }
-        if options.mode == Mode::Normal {
-            host.store.read_notes();
-        }
         let backend = options.start_backend(host.clone())?;
         let DaemonOptions {
             settings, mode, owner, store: location, indexes_later, verifier, ..

@@ -102,8 +102,11 @@ impl Store {
                 store.take_log_over()?;
             }
             if unless_damaged(store.catch_caches_up_fully())?.is_some() {
-                // This tells the host where the log ends, before any session does.
-                store.look_for_damage(false);
+                // Before the first session, a writer's host has to know where the log ends, and what
+                // damage an earlier opening has left to repair.
+                if !store.is_read_only {
+                    store.look_for_damage(false);
+                }
                 return Ok(store.clone());
             }
         }

@@ -77,9 +77,9 @@ impl Store {
         self.find_suspects(call).map(|_| self.wanted())
     }
 
-    /// Learns what an earlier opening has left for the trusted core, so that [`Store::wanted`] has
-    /// it before the first session. A failure only puts that off until the next look.
-    pub fn read_notes(&self) {
+    /// Learns what other processes and earlier openings have noted. A failure only puts that off
+    /// until the next look.
+    fn read_notes(&self) {
         if self.are_notes_due()
             && let Err(error) = self.watch.suspects.read()
         {
