@@ -46,7 +46,7 @@ fn a_tree_goes_through_a_key_server_and_comes_back_without_it() {
     assert!(
         (0..50).all(|n| machine.read(format!("out/tree/{n}")) == machine.read(format!("tree/{n}")))
     );
-    let address = server.url.trim_start_matches("https://").to_owned();
+    let address = server.address();
     server.stop();
 
     // Another store of the same owner must not be sent plaintext in its place.

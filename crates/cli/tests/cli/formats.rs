@@ -8,7 +8,10 @@ use std::{
 
 use sealstore_authority::Digest;
 
-use crate::harness::{Machine, run, until};
+use crate::{
+    harness::{Machine, run, until},
+    spoiled::{files, lose_entry},
+};
 
 const MARKER: &str = "s/sealstore.format";
 
@@ -87,9 +90,11 @@ fn losing_the_first_entry_after_an_earlier_builds_checkpoint_looks_like_no_rollb
     const CHECKPOINT: u32 = 0x16;
     let kept = kept_stores().into_iter().find(|it| it.ends_with("1-enclave-encrypted"));
     let machine = machine_with(&kept.unwrap());
-    let entry = |folder, number: u32| machine.path(format!("s/{folder}/0/{number:08x}"));
-    let lose = |number| ["log", "spares"].map(|it| fs::remove_file(entry(it, number)).unwrap());
-    (CHECKPOINT + 1..=0x21).for_each(|number| _ = lose(number));
+    let entry = |number: u32| machine.path(format!("s/log/0/{number:08x}"));
+    let next = files(&machine, "s/log").iter().position(|it| *it == entry(CHECKPOINT + 1)).unwrap();
+    while files(&machine, "s/log").len() > next {
+        lose_entry(&machine, next);
+    }
     machine.ok("recover --store s --owner-key public-test-owner.key");
     let server = machine.serve("--store s");
     let at = server.as_identity("public-test-web.identity");
@@ -98,15 +103,15 @@ fn losing_the_first_entry_after_an_earlier_builds_checkpoint_looks_like_no_rollb
         run(command.env("SEALSTORE_HOME", machine.path("visitor")), b"").exited(0);
     };
     visit();
-    assert!(!entry("log", CHECKPOINT + 1).exists());
+    assert!(!entry(CHECKPOINT + 1).exists());
     for content in [b"one", b"two"] {
         machine.feed(&format!("backup --name new - {at}"), content);
     }
-    lose(CHECKPOINT + 1);
+    lose_entry(&machine, next);
     machine.feed(&format!("backup --name new - {at}"), b"three");
-    until(|| !entry("log", CHECKPOINT).exists());
+    until(|| !entry(CHECKPOINT).exists());
     // Otherwise the daemon's memory would prove the visit, and not the log.
-    let address = server.url.rsplit('/').next().unwrap().to_owned();
+    let address = server.address();
     server.stop();
     let _server = machine.serve(&format!("--store s --listen {address}"));
     visit();

@@ -199,6 +199,11 @@ impl Drop for Running {
 }
 
 impl Server {
+    /// Its host and port.
+    pub(crate) fn address(&self) -> String {
+        self.url.replace("https://", "")
+    }
+
     /// The options that reach it as the owner.
     pub(crate) fn as_owner(&self) -> String {
         format!("--server {} --allow-unshielded", self.url)

@@ -6,17 +6,11 @@ use rustix::process::Signal;
 
 use crate::{
     harness::{Machine, Running, both_ways, noise, until},
-    spoiled::{files, largest_container, zero},
+    spoiled::{files, largest_container, lose_entry, zero},
 };
 
 fn zero_128_kib(machine: &Machine) {
     zero(&largest_container(machine), 1 << 20..(1 << 20) + (128 << 10));
-}
-
-fn lose_entry(machine: &Machine, place: usize) {
-    for folder in ["s/log", "s/spares"] {
-        fs::remove_file(&files(machine, folder)[place]).unwrap();
-    }
 }
 
 /// Every listed snapshot must be complete, and hold `tree/big` as it is now.

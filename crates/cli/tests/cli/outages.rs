@@ -38,7 +38,7 @@ fn a_restore_outlasts_a_daemon_that_goes_away_at_its_very_start() {
     let machine = Machine::with_store();
     machine.ok("tenant add web --out web.id --store s");
     let (server, cut) = (machine.serve("--store s"), Arc::new(AtomicU64::new(u64::MAX)));
-    let url = cutting(server.url.replace("https://", ""), cut.clone());
+    let url = cutting(server.address(), cut.clone());
     let at = format!("--server {url} --allow-unshielded --identity web.id");
     machine.feed(&format!("backup --name n - {at}"), b"content");
     // In the outer handshake, in each of the two attestations, and in the session's own handshake.
@@ -55,7 +55,7 @@ fn a_restore_outlasts_a_daemon_that_goes_away_at_its_very_start() {
 fn a_restore_waits_for_a_known_daemon_that_died_just_before_it() {
     let machine = Machine::with_store();
     let server = machine.serve("--store s");
-    let (at, address) = (server.as_owner(), server.url.replace("https://", ""));
+    let (at, address) = (server.as_owner(), server.address());
     machine.feed(&format!("backup --name n - {at}"), b"content");
     drop(server);
     let line = format!("restore n out {at}");

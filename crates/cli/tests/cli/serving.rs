@@ -52,7 +52,7 @@ fn a_store_that_has_gone_back_is_refused_until_that_is_accepted() {
     machine.copy("s", &machine.path("earlier"));
     let server = machine.serve("--store s");
     let at = server.as_identity("web.id");
-    let address = server.url.replace("https://", "");
+    let address = server.address();
     machine.feed(&format!("backup --name n - {at}"), b"content");
     server.stop();
     machine.ok("snapshots --store s");

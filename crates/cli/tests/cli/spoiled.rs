@@ -22,6 +22,13 @@ pub(crate) fn largest_container(machine: &Machine) -> PathBuf {
     containers.max_by_key(|file| file.metadata().unwrap().len()).unwrap()
 }
 
+/// Deletes a log entry and its spare. `place` counts the entries that are left, from the oldest.
+pub(crate) fn lose_entry(machine: &Machine, place: usize) {
+    for folder in ["s/log", "s/spares"] {
+        fs::remove_file(&files(machine, folder)[place]).unwrap();
+    }
+}
+
 pub(crate) fn zero(file: &Path, range: Range<usize>) {
     let mut bytes = fs::read(file).unwrap();
     bytes[range].fill(0);

@@ -33,7 +33,7 @@ fn a_running_backup_ends_within_the_grace_period_while_nobody_new_gets_in() {
     server.process.signal(Signal::TERM);
     assert_eq!(told(), "STOPPING=1");
     until(|| server.get("/readyz") == (503, "stopping\n".into()));
-    until(|| TcpStream::connect(server.url.replace("https://", "")).is_err());
+    until(|| TcpStream::connect(server.address()).is_err());
     assert_eq!((server.get("/healthz").0, server.metric("ready")), (200, Some(0)));
     drop(backup.0.stdin.take());
     assert_eq!((backup.wait(), server.process.wait()), (Some(0), Some(0)));
