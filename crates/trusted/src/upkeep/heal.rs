@@ -7,7 +7,7 @@ use sealstore_proto::{internal::Placement, v1::UpkeepStage};
 
 use super::{
     keeper::Keeper,
-    ledger::{Flag, Mark, Scan},
+    ledger::{Container, Flag, Mark, Scan},
     pace::READ_EFFORT,
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 };
 
 const RECORDED_AT_ONCE: usize = 1 << 15;
-/// Each search of the recipes may bring back a node that leads to more lost chunks.
+/// What one search brings back may be the twin of another lost chunk, or a node that leads to some.
 const MAX_SEARCHES: usize = 8;
 
 impl Keeper {
@@ -65,19 +65,20 @@ impl Keeper {
         Ok(())
     }
 
+    /// Goes on until a search heals nothing, so that what follows judges the snapshots as they stay.
     pub(super) async fn heal(&mut self) -> Result<()> {
-        let needs_recipes = self.find_twins().await?;
+        let mut searched = 0;
         for _ in 0..MAX_SEARCHES {
-            let has_recognised = needs_recipes && self.heal_by_recipes().await?;
+            let after = mem::replace(&mut searched, self.position.sequence);
+            let mut has_healed = self.find_twins(after).await? && self.heal_by_recipes().await?;
             // A delta is healed in the round after its base.
-            let mut has_healed = false;
             for _ in 0..=MAX_DELTA_DEPTH {
                 if !self.heal_round().await? {
                     break;
                 }
                 has_healed = true;
             }
-            if !needs_recipes || !(has_recognised || has_healed) {
+            if !has_healed {
                 break;
             }
         }
@@ -87,8 +88,7 @@ impl Keeper {
     /// The rewriter has been given the chunk `id` again.
     pub(super) fn note_healed(&self, id: ChunkId) -> Result<()> {
         self.pace.note(|found| found.healed_chunks += 1);
-        let heal = |mark: &mut Mark| (mark.clear(Flag::Unreadable), mark.set(Flag::Healed));
-        self.ledger.with(id, heal).map(drop)
+        self.ledger.with(id, |mark| mark.clear(Flag::Unreadable)).map(drop)
     }
 
     /// The chunks that are lost in a container, unless its table is too.
@@ -102,10 +102,10 @@ impl Keeper {
         Ok(lost)
     }
 
-    /// Gives each lost chunk a sound one with its label as its relative, if there is one. It
-    /// reads the tables, since what gc may drop must not rest on an index. Returns whether a recipe
-    /// node or a table is lost, for which twins are not enough.
-    async fn find_twins(&mut self) -> Result<bool> {
+    /// Gives each lost chunk a sound one with its label as its relative, if the containers added
+    /// `after` that entry have one. It reads the tables, since what gc may drop must not rest on an
+    /// index. Returns whether a recipe node or a table is lost, for which twins are not enough.
+    async fn find_twins(&mut self, after: u64) -> Result<bool> {
         let (mut scan, mut lost, mut needs_recipes) = (Scan::default(), Vec::new(), false);
         while let Some(containers) = self.ledger.containers(&mut scan, |each| each.lost > 0)? {
             for (id, _) in containers {
@@ -116,22 +116,23 @@ impl Keeper {
                 needs_recipes |= is_tableless || has_node;
                 lost.extend(records.iter().map(|it| (it.label(), it.row.id)));
                 if size_of_val(lost.as_slice()) >= self.store.settings.upkeep_bytes / 8 {
-                    self.match_twins(mem::take(&mut lost)).await?;
+                    self.match_twins(mem::take(&mut lost), after).await?;
                 }
                 self.pace.spend(READ_EFFORT).await;
             }
         }
         if !lost.is_empty() {
-            self.match_twins(lost).await?;
+            self.match_twins(lost, after).await?;
         }
         Ok(needs_recipes)
     }
 
-    async fn match_twins(&mut self, mut lost: Vec<(Label, ChunkId)>) -> Result<()> {
+    async fn match_twins(&mut self, mut lost: Vec<(Label, ChunkId)>, after: u64) -> Result<()> {
         self.pace.begin(UpkeepStage::Healing, self.totals.containers).await;
         lost.sort_unstable();
         let mut scan = Scan::default();
-        while let Some(containers) = self.ledger.containers(&mut scan, |each| each.sound > 0)? {
+        let is_unsearched = |each: &Container| each.sound > 0 && each.sequence > after;
+        while let Some(containers) = self.ledger.containers(&mut scan, is_unsearched)? {
             for (id, container) in containers {
                 let Some(table) = self.table(id, &container)? else { continue };
                 for twin in table.records() {

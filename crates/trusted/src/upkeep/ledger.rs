@@ -43,8 +43,6 @@ pub(super) enum Flag {
     Audited,
     /// A recipe node that the search for lost chunks has gone through.
     Searched,
-    /// This run has stored it again.
-    Healed,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -76,6 +74,8 @@ impl Mark {
 #[derive(Default)]
 struct Segment {
     places: Arc<Places>,
+    /// The first entry that placed any of its chunks.
+    first_entry: u64,
     /// By ordinal.
     marks: Vec<Mark>,
     /// For some ordinals, a newer chunk that was a delta against that one; for a lost one, its twin.
@@ -164,7 +164,8 @@ impl Ledger {
             }
         }
         for_each_move(placements.iter().copied(), |id, home, spans| {
-            let mut segment = segments.replace(id.0, None)?.unwrap_or_default();
+            let new = || Segment { first_entry: sequence, ..Default::default() };
+            let mut segment = segments.replace(id.0, None)?.unwrap_or_else(new);
             for (old, count) in Arc::make_mut(&mut segment.places).apply(home, spans)? {
                 containers.with(old.container.0, |left| {
                     left.has_waste = true;
@@ -192,6 +193,13 @@ impl Ledger {
 
     pub(super) fn home(&self, id: ChunkId) -> Result<Option<Home>> {
         Ok(self.places(id.segment)?.of(id.ordinal))
+    }
+
+    /// Whether a chunk was first stored after the entry `sequence`. Its container cannot tell, since
+    /// healing and gc move old chunks into new containers.
+    pub(super) fn is_later(&self, id: ChunkId, sequence: u64) -> Result<bool> {
+        let is_later = |segment: &mut Segment| segment.first_entry > sequence;
+        self.segments.lock().with(id.segment.0, is_later)?.ok_or(ErrorCode::Damaged)
     }
 
     pub(super) fn is_lost(&self, id: ChunkId) -> Result<bool> {
@@ -305,6 +313,7 @@ impl Value for Segment {
 
     fn write(&self, out: &mut Writer) {
         self.places.write(out);
+        out.number(self.first_entry);
         for mark in &self.marks {
             let [low, high] = mark.flags.to_le_bytes();
             out.bytes(&[low, high, mark.height, mark.dependants]);
@@ -318,6 +327,7 @@ impl Value for Segment {
 
     fn parse(parser: &mut Parser<'_>) -> Result<Self> {
         let places = Arc::new(Places::parse(parser)?);
+        let first_entry = parser.number(u64::MAX)?;
         let mark = |[low, high, height, dependants]: [u8; 4]| Mark {
             flags: u16::from_le_bytes([low, high]),
             height,
@@ -326,7 +336,7 @@ impl Value for Segment {
         let marks = (0..places.span()).map(|_| parser.bytes().map(mark)).collect::<Result<_>>()?;
         let relatives = (0..parser.number(MAX_SEGMENT_CHUNKS)?)
             .map(|_| Ok((parser.number(MAX_SEGMENT_CHUNKS)?, parser.chunk_id()?)));
-        Ok(Self { places, marks, relatives: relatives.collect::<Result<_>>()? })
+        Ok(Self { places, first_entry, marks, relatives: relatives.collect::<Result<_>>()? })
     }
 }
 

@@ -26,11 +26,6 @@ pub(super) async fn mend(store: Arc<Store>, pace: Pace) -> Result<()> {
         if !matches!(mended, Ok(()) | Err(ErrorCode::Damaged)) {
             break;
         }
-        // A second pass can heal what the one that recorded the losses could not. Left for later,
-        // a rule could forget a snapshot as damaged that the next gc makes whole.
-        if mended.is_ok() && suspicion.has_damage() && store.log.lost_chunks().is_some() {
-            store.suspect(&Suspicion { healable: true, ..Default::default() });
-        }
     }
     mended
 }

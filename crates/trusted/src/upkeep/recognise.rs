@@ -4,6 +4,9 @@
 //! The recipes still vouch for both. A leaf holds a digest of its chunks' fingerprints, so a later
 //! leaf with the same digest has the same chunks in the same order. And a link holds the fingerprint
 //! of its node, so a later node that has it, once the ids beneath are put back, is that node.
+//!
+//! The later snapshot may itself be marked as damaged. It may be so in another place, or it may have
+//! been healed a moment ago.
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
@@ -64,16 +67,16 @@ impl Keeper {
         Ok(has_healed)
     }
 
-    /// Shows `visit` each node, after its offset, of the snapshots that are marked as damaged, or of the others.
+    /// Shows `visit` each node, after its offset, of all snapshots or of only those marked as damaged.
     async fn walk(
         &mut self,
         shelf: &ShelfHead,
-        are_damaged: bool,
+        only_damaged: bool,
         mut visit: impl FnMut(&mut Self, u64, Link, Option<&Node>) -> Result<()>,
     ) -> Result<()> {
         let (mut snapshots, mut has_flags) = (Snapshots::new(core::slice::from_ref(shelf)), false);
         while let Some((_, shelved)) = snapshots.next(&self.store)? {
-            let is_meant = shelved.snapshot.damaged == are_damaged;
+            let is_meant = shelved.snapshot.damaged || !only_damaged;
             let mut unread =
                 Vec::from_iter(shelved.root.filter(|_| is_meant).map(|root| (0, root)));
             while let Some((offset, link)) = unread.pop() {
@@ -142,7 +145,7 @@ impl Keeper {
         if let Node::Leaf { runs, digest, .. } = node {
             for old in wanted.leaves.get(digest).into_iter().flatten() {
                 for (lost, twin) in ids(old).zip(ids(runs)) {
-                    if self.is_nameless(lost)? {
+                    if self.is_nameless(lost)? && !self.is_nameless(twin)? {
                         has_healed |= unless_damaged(self.adopt(lost, twin, None))?.is_some();
                     }
                 }
@@ -154,21 +157,23 @@ impl Keeper {
         Ok(has_healed)
     }
 
-    /// Looks for each lost inner node at its own offset in the latest sound snapshots.
+    /// Looks for each lost inner node at its own offset in the latest snapshots.
     async fn offer_ranges(&mut self, shelf: &ShelfHead, wanted: &mut Wanted) -> Result<bool> {
-        let (mut snapshots, mut tried, mut has_healed) =
-            (Snapshots::new(core::slice::from_ref(shelf)), 0, false);
-        while tried < LATEST_TRIED
+        let mut snapshots = Snapshots::new(core::slice::from_ref(shelf));
+        // Counted apart, so that many damaged ones do not hide a sound one behind them.
+        let (mut sound, mut damaged, mut has_healed) = (0, 0, false);
+        while sound < LATEST_TRIED
             && !wanted.inner.is_empty()
             && let Some((_, shelved)) = snapshots.next(&self.store)?
         {
-            let Some(root) = shelved.root.filter(|_| !shelved.snapshot.damaged) else { continue };
+            let tried = if shelved.snapshot.damaged { &mut damaged } else { &mut sound };
+            let Some(root) = shelved.root.filter(|_| *tried < LATEST_TRIED) else { continue };
+            *tried += 1;
             for &(offset, lost) in &wanted.inner {
                 has_healed |= self.try_node(&mut wanted.clues, lost, root, offset)?;
                 self.commit_if_full().await?;
                 self.pace.spend(READ_EFFORT).await;
             }
-            tried += 1;
         }
         Ok(has_healed)
     }

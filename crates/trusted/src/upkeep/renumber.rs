@@ -9,10 +9,7 @@ use core::{iter, ops::Range};
 
 use hashbrown::{HashMap, HashSet};
 
-use super::{
-    keeper::Keeper,
-    ledger::{Flag, Scan},
-};
+use super::{keeper::Keeper, ledger::Scan};
 use crate::{
     ErrorCode, Result,
     container::Record,
@@ -74,7 +71,7 @@ impl Guess<'_> {
             let mut link = *link;
             if let Some((node, chunks)) = new {
                 for &(id, fingerprint) in chunks {
-                    let named = self.clues.named.get(&fingerprint).copied();
+                    let named = self.keeper.old_id(self.clues, fingerprint, self.since);
                     let old = named.map_or_else(|| self.take_nameless(), Ok)?;
                     renumbering.ids.insert(id, old);
                     self.matches.push((old, id, None));
@@ -94,9 +91,9 @@ impl NodeSink for Guess<'_> {
         let (keeper, label) = (self.keeper, Label { fingerprint, ..self.model.label() });
         let survivor = || {
             let found = keeper.store.find_stored(&[label]).remove(&label)?;
-            (keeper.order_of(found).ok()?.0.0 <= self.since).then_some(found)
+            (keeper.ledger.is_later(found, self.since) == Ok(false)).then_some(found)
         };
-        let known = self.clues.named.get(&fingerprint).copied().or_else(survivor);
+        let known = keeper.old_id(self.clues, fingerprint, self.since).or_else(survivor);
         let id = known.map_or_else(|| self.take_nameless(), Ok)?;
         self.matches.push((id, self.model.row.id, Some(node.into())));
         Ok(id)
@@ -128,6 +125,13 @@ impl Keeper {
         Ok(clues)
     }
 
+    /// The id that a table gives to this content, unless it came after the entry `since`. The later
+    /// snapshot may be damaged too, and then its own chunks are among the clues.
+    fn old_id(&self, clues: &Clues, fingerprint: Fingerprint, since: u64) -> Option<ChunkId> {
+        let named = clues.named.get(&fingerprint).copied();
+        named.filter(|&id| self.ledger.is_later(id, since) == Ok(false))
+    }
+
     fn order_of(&self, id: ChunkId) -> Result<Order> {
         let home = self.ledger.home(id)?.ok_or(ErrorCode::Damaged)?;
         Ok((self.ledger.container(home.container)?.ok_or(ErrorCode::Damaged)?.order(), id.ordinal))
@@ -145,7 +149,7 @@ impl Keeper {
         let order @ ((since, _), _) = self.order_of(lost.id)?;
         let leaves = self.list_leaves(later, offset..offset.saturating_add(lost.length), since)?;
         let new = || leaves.iter().flat_map(|leaf| &leaf.new);
-        let is_unnamed = |it: &&(_, Fingerprint)| !clues.named.contains_key(&it.1);
+        let is_unnamed = |it: &&(_, Fingerprint)| self.old_id(clues, it.1, since).is_none();
         let chunks = new().flat_map(|(_, chunks)| chunks).filter(is_unnamed).count();
         let nodes = new().count() + usize::from(lost.level);
 
@@ -169,7 +173,9 @@ impl Keeper {
             }
             for (id, twin, node) in guess.matches {
                 if self.is_nameless(id)? || (node.is_some() && self.is_unhealed(id)?) {
-                    self.adopt(id, twin, node.map(Into::into))?;
+                    // Stopping at a twin that is lost too would leave the nodes out, and no later
+                    // guess would fit the ids that remain. With its leaf back, a chunk needs none.
+                    unless_damaged(self.adopt(id, twin, node.map(Into::into)))?;
                     // The next lost node may have the same chunk.
                     let healed =
                         self.rewriter.record(id).filter(|_| clues.named.len() < MAX_CHUNKS);
@@ -184,10 +190,7 @@ impl Keeper {
     /// The leaves beneath `root` that make up exactly `range`. What came after the entry `since` is new.
     fn list_leaves(&self, root: Link, range: Range<u64>, since: u64) -> Result<Vec<Leaf>> {
         let (mut leaves, mut seen) = (Vec::new(), HashSet::new());
-        let is_new = |id: ChunkId| -> Result<bool> {
-            // What was healed a moment ago lies in a new container too, but under its old id.
-            Ok(self.order_of(id)?.0.0 > since && !self.ledger.mark(id)?.has(Flag::Healed))
-        };
+        let is_new = |id| self.ledger.is_later(id, since);
         require(range.end <= root.length, ErrorCode::Damaged)?;
         let mut pending = vec![(0, root)];
         while let Some((start, link)) = pending.pop() {
@@ -201,6 +204,8 @@ impl Keeper {
                 leaves.push(Leaf { link, new: None });
                 continue;
             }
+            // Asking the storage for a missing file again and again would be slow.
+            require(!self.is_nameless(link.id)?, ErrorCode::Damaged)?;
             match read_node(self.reader(), &link)? {
                 Node::Inner { children } => {
                     pending.extend(children.into_iter().rev().map(|child| {
@@ -212,6 +217,7 @@ impl Keeper {
                     let mut chunks = Vec::new();
                     for id in runs.iter().flat_map(|run| run.ids()) {
                         if is_new(id)? && seen.insert(id) {
+                            require(!self.is_nameless(id)?, ErrorCode::Damaged)?;
                             chunks.push((id, self.reader().record(id)?.row.fingerprint));
                         }
                     }

@@ -6,6 +6,7 @@ mod healing;
 mod mending;
 mod model;
 mod promises;
+mod relays;
 mod rot;
 
 use std::{fs, ops::Range, path::Path, time::Duration};

@@ -1,4 +1,5 @@
-//! Mixes backups with lost and damaged files, clock jumps and retention, by a seed. Nobody repairs.
+//! Mixes backups with lost and damaged files, clock jumps and retention, by a seed. Nobody repairs
+//! until the end.
 //!
 //! Each backup that is acknowledged after the store knew of the damage must restore, and no rule may
 //! forget the last good snapshot of a job.
@@ -226,6 +227,9 @@ async fn backups_after_known_damage_restore_and_no_rule_forgets_the_last_good_sn
         for _ in 0..40 {
             world.step(&mut tally).await;
         }
+        // A rule would have judged whatever one repair leaves for the next to heal.
+        world.client.repair().await.unwrap();
+        assert_eq!(world.client.repair().await.unwrap().healed_chunks, 0, "seed {seed}");
         world.running.take().unwrap().stop().await;
     }
     println!("{tally:?}");
