@@ -28,7 +28,9 @@ pub(super) async fn check(
     marks: bool,
 ) -> Result<()> {
     let (sample, repairs) = (Sample::new(&store.host, share)?, !pace.is_dry_run);
-    let suspicion = store.look_for_damage(false);
+    // Without a census now, the next one would take the files that this repair deals with for news.
+    let suspicion =
+        if repairs { store.look_before_deleting() } else { store.look_for_damage(false) };
     // First, so that a log that cannot be read has had its damage named.
     let has_gap = inspect::inspect_records(&store, &mut pace).await?;
     // A step that fails sends nothing.
