@@ -70,8 +70,8 @@ impl Moment {
     }
 
     /// What the log says of a snapshot that is forgotten or brought back at this moment.
-    pub(crate) fn record(self, id: SnapshotId, size: u64) -> ForgottenSnapshot {
-        ForgottenSnapshot { id: id.into(), size, time: self.time, elapsed: self.elapsed }
+    pub(crate) fn record(self, id: SnapshotId, size: u64, by_rule: bool) -> ForgottenSnapshot {
+        ForgottenSnapshot { id: id.into(), size, time: self.time, elapsed: self.elapsed, by_rule }
     }
 }
 

@@ -48,6 +48,7 @@ pub(crate) struct Shelved {
     /// What the store's clock had counted when it arrived.
     pub(crate) elapsed: Option<i64>,
     pub(crate) forgotten_at: Option<Moment>,
+    pub(crate) is_forgotten_by_rule: bool,
 }
 
 impl Shelved {
@@ -63,6 +64,7 @@ impl Shelved {
             sources: stored.sources,
             elapsed: stored.elapsed,
             forgotten_at: None,
+            is_forgotten_by_rule: false,
         })
     }
 
@@ -83,6 +85,7 @@ impl Shelved {
     /// The one record that says all that is known of it.
     pub(crate) fn restated(&self) -> ShelfChange {
         let root = self.root.map(|root| root.encode()).unwrap_or_default().into();
+        let forgotten = self.forgotten_at.map(|at| self.change_at(at, self.is_forgotten_by_rule));
         ShelfChange {
             added: Some(StoredSnapshot {
                 snapshot: Some(self.snapshot.clone()),
@@ -91,15 +94,15 @@ impl Shelved {
                 sources: self.sources.clone(),
                 elapsed: self.elapsed,
             }),
-            forgotten: self.forgotten_at.map(|time| self.change_at(time)).into_iter().collect(),
+            forgotten: forgotten.into_iter().collect(),
             is_restated: true,
             ..Default::default()
         }
     }
 
     /// What the log records when it is forgotten or brought back at `moment`.
-    pub(crate) fn change_at(&self, moment: Moment) -> ForgottenSnapshot {
-        moment.record(self.id, self.size())
+    pub(crate) fn change_at(&self, moment: Moment, by_rule: bool) -> ForgottenSnapshot {
+        moment.record(self.id, self.size(), by_rule)
     }
 
     /// Its bytes without the manifest.
@@ -111,7 +114,7 @@ impl Shelved {
 /// What last happened to a snapshot after it was added.
 #[derive(Clone, Copy)]
 enum Fate {
-    Forgotten(Moment),
+    Forgotten { at: Moment, by_rule: bool },
     Unforgotten,
     Purged,
 }
@@ -167,7 +170,10 @@ impl ShelfScan {
         let mut page = Vec::new();
         for change in changes {
             (self.unread.end, self.expected) = (change.place, change.previous);
-            let forgotten = change.forgotten.iter().map(|it| (&it.id, Fate::Forgotten(it.into())));
+            let forgotten = change
+                .forgotten
+                .iter()
+                .map(|it| (&it.id, Fate::Forgotten { at: it.into(), by_rule: it.by_rule }));
             let unforgotten = change.unforgotten.iter().map(|it| (&it.id, Fate::Unforgotten));
             let purged = change.purged.iter().map(|id| (id, Fate::Purged));
             for (id, fate) in purged.chain(forgotten).chain(unforgotten) {
@@ -190,9 +196,11 @@ impl ShelfScan {
                 self.verdicts.remove(&added.id).unwrap_or(added.snapshot.damaged);
             match self.fates.remove(&added.id) {
                 Some(Fate::Purged) => {}
-                Some(Fate::Forgotten(time)) => {
-                    page.push(Shelved { forgotten_at: Some(time), ..added })
-                }
+                Some(Fate::Forgotten { at, by_rule }) => page.push(Shelved {
+                    forgotten_at: Some(at),
+                    is_forgotten_by_rule: by_rule,
+                    ..added
+                }),
                 Some(Fate::Unforgotten) | None => page.push(added),
             }
         }

@@ -72,7 +72,7 @@ fn find(
     ShelfScan::from(tenant, head).visit(store, |shelved| {
         let would_change = !shelved.is_partial && shelved.forgotten_at.is_some() != is_forgotten;
         if would_change && chosen.contains(&shelved.snapshot.id) {
-            changed.push(shelved.change_at(now));
+            changed.push(shelved.change_at(now, request.by_rule));
             names.insert(shelved.name_digest(), Remainder::default());
         }
         changed.len() < chosen.len()

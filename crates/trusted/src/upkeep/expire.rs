@@ -119,7 +119,7 @@ impl<'a> Expiry<'a> {
         }
         for batch in unkept.chunks(MAX_LIST_ITEMS) {
             let forgotten: Vec<_> =
-                batch.iter().map(|it| self.now.record(it.id, it.size)).collect();
+                batch.iter().map(|it| self.now.record(it.id, it.size, true)).collect();
             let ids = forgotten.iter().map(|it| &it.id);
             let event = self.store.snapshot_event(Action::Expire, shelf.tenant, ids);
             self.edit(shelf, ShelfChange { forgotten, ..Default::default() })?;
@@ -165,27 +165,48 @@ impl<'a> Expiry<'a> {
         Ok(())
     }
 
-    /// The newest complete snapshot of each name whose listed ones have since been damaged. It was
-    /// forgotten in the belief that they were good, so it outlasts its undo period.
+    /// For each name that is listed with no complete snapshot, the newest complete one among those
+    /// forgotten. It went in the belief that a better one stayed, so it outlasts its undo period.
+    /// What a person has forgotten is meant to go, unless damage may have come since.
     async fn last_good_copies(&mut self, tenant: TenantId) -> Result<HashSet<SnapshotId>> {
-        if self.skips_undo || self.store.jobs_of(tenant)?.damaged_snapshots == 0 {
+        if self.skips_undo {
             return Ok(HashSet::new());
         }
-        let (mut damaged, mut sound, mut newest) = (HashSet::new(), HashSet::new(), HashMap::new());
+        let is_complete = |it: &Shelved| Arrival::from(&it.snapshot).is_complete;
+        // Whether each name that has a snapshot which is not complete has a damaged one.
+        let (mut has_damage, mut newest) = (HashMap::<_, bool>::new(), HashMap::new());
+        self.visit(tenant, |it| {
+            if it.is_listed() && !is_complete(it) {
+                *has_damage.entry(it.name_digest()).or_default() |= it.snapshot.damaged;
+            }
+        })
+        .await?;
+        if !has_damage.is_empty() {
+            self.visit(tenant, |it| {
+                let name = it.name_digest();
+                match has_damage.get(&name).filter(|_| !it.is_partial && is_complete(it)) {
+                    Some(_) if it.is_listed() => {
+                        _ = (has_damage.remove(&name), newest.remove(&name))
+                    }
+                    Some(&has_damage) if has_damage || it.is_forgotten_by_rule => {
+                        newest.entry(name).or_insert(it.id);
+                    }
+                    _ => {}
+                }
+            })
+            .await?;
+        }
+        Ok(newest.into_values().collect())
+    }
+
+    /// Goes through a tenant's snapshots, the latest to arrive first.
+    async fn visit(&mut self, tenant: TenantId, mut visit: impl FnMut(&Shelved)) -> Result<()> {
         let mut scan = ShelfScan::new(self.store, tenant);
         while scan.remaining() > 0 {
-            for shelved in scan.next_page(self.store)?.into_iter().filter(|it| !it.is_partial) {
-                let name = shelved.name_digest();
-                match (shelved.is_listed(), Arrival::from(&shelved.snapshot).is_complete) {
-                    (true, true) => _ = sound.insert(name),
-                    (true, false) => damaged.extend(shelved.snapshot.damaged.then_some(name)),
-                    (false, true) => _ = newest.entry(name).or_insert(shelved.id),
-                    (false, false) => {}
-                }
-            }
+            scan.next_page(self.store)?.iter().for_each(&mut visit);
             self.pace.spend(READ_EFFORT).await;
         }
-        Ok(damaged.difference(&sound).filter_map(|name| newest.get(name)).copied().collect())
+        Ok(())
     }
 
     fn has_expired(&self, policy: &Policy, shelved: &Shelved) -> bool {

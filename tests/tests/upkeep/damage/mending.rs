@@ -288,25 +288,6 @@ async fn a_backup_fails_if_a_container_that_it_has_written_is_gone_by_its_commit
 }
 
 #[tokio::test]
-async fn gc_keeps_a_forgotten_snapshot_while_damage_makes_it_the_last_good_one() {
-    let (site, tap) = (still_site(), Tap::deaf());
-    let running = site.start_with(tap.install(site.options())).await;
-    let client = running.owner().await.client().await.unwrap();
-    let mut old = Vec::new();
-    for (name, content) in [("db", "oldest"), ("db", "old"), ("other", "other")] {
-        old.push(client.backup(name, content.as_bytes()).await.unwrap().id);
-    }
-    client.backup("db", &random(1, MIB)[..]).await.unwrap();
-    client.forget(&old).await.unwrap();
-    fs::remove_file(site.largest_container()).unwrap();
-    tap.set_clock(30 * 24 * 3600);
-    assert_eq!(client.gc().await.unwrap().purged_snapshots, 2);
-    assert_eq!(client.forgotten_snapshots().await.unwrap()[0].id, old[1]);
-    client.backup("db", &b"new"[..]).await.unwrap();
-    assert_eq!(client.gc().await.unwrap().purged_snapshots, 1);
-}
-
-#[tokio::test]
 async fn a_daemon_writes_nothing_into_a_folder_that_has_taken_the_place_of_its_store() {
     let site = Site::default();
     let (_running, client) = start(&site).await;

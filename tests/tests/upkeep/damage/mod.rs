@@ -3,6 +3,7 @@
 mod checking;
 mod gaps;
 mod healing;
+mod last_good;
 mod mending;
 mod model;
 mod promises;
