@@ -65,7 +65,8 @@ impl Keeper {
         Ok(())
     }
 
-    /// Goes on until a search heals nothing, so that what follows judges the snapshots as they stay.
+    /// Searches again after each success, up to [`MAX_SEARCHES`] times. The rules that follow would
+    /// forget a snapshot whose healing was left to the next run.
     pub(super) async fn heal(&mut self) -> Result<()> {
         let mut searched = 0;
         for _ in 0..MAX_SEARCHES {

@@ -74,7 +74,7 @@ impl Mark {
 #[derive(Default)]
 struct Segment {
     places: Arc<Places>,
-    /// The first entry that placed any of its chunks.
+    /// The entry that added the oldest container that has held any of its chunks.
     first_entry: u64,
     /// By ordinal.
     marks: Vec<Mark>,
@@ -175,6 +175,8 @@ impl Ledger {
             if let Some(home) = home {
                 let count = directory::count(spans)?;
                 containers.with(home.container.0, |it| {
+                    // A shortened log names a container first, and its lost chunks some entries later.
+                    segment.first_entry = segment.first_entry.min(it.sequence);
                     *it.count(home) = it.count(home).saturating_add(count)
                 })?;
             }

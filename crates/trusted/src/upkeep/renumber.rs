@@ -174,7 +174,8 @@ impl Keeper {
             for (id, twin, node) in guess.matches {
                 if self.is_nameless(id)? || (node.is_some() && self.is_unhealed(id)?) {
                     // Stopping at a twin that is lost too would leave the nodes out, and no later
-                    // guess would fit the ids that remain. With its leaf back, a chunk needs none.
+                    // guess would fit the ids that remain. Once its leaf is back, the leaf's digest
+                    // finds a chunk without any guess.
                     unless_damaged(self.adopt(id, twin, node.map(Into::into)))?;
                     // The next lost node may have the same chunk.
                     let healed =
@@ -216,8 +217,8 @@ impl Keeper {
                 ref node @ Node::Leaf { ref runs, .. } => {
                     let mut chunks = Vec::new();
                     for id in runs.iter().flat_map(|run| run.ids()) {
+                        require(!self.is_nameless(id)?, ErrorCode::Damaged)?;
                         if is_new(id)? && seen.insert(id) {
-                            require(!self.is_nameless(id)?, ErrorCode::Damaged)?;
                             chunks.push((id, self.reader().record(id)?.row.fingerprint));
                         }
                     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sealstore_client::Error;
+use sealstore_client::{Client, Error};
 use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
 use sealstore_tests::{
     boundary::{Tap, edit_reply},
@@ -12,7 +12,9 @@ use sealstore_tests::{
 
 use super::{
     super::{append, assert_restores, history, ids},
-    assert_check_is_exact, assert_clean, damaged_count, destroy, restart, start, still_site,
+    assert_check_is_exact, assert_clean, damaged_count, destroy,
+    gaps::lose,
+    restart, start, still_site,
 };
 
 #[tokio::test]
@@ -156,4 +158,39 @@ async fn an_upload_that_may_refer_to_what_a_repair_finds_lost_is_not_acknowledge
     destroy(&site.largest_container(), 40..60);
     client.repair().await.unwrap();
     assert!(matches!(hit.commit("hit").await, Err(Error::Conflict)));
+}
+
+#[tokio::test]
+async fn a_backup_heals_a_lost_node_and_all_its_chunks_after_the_log_was_written_anew() {
+    let site = still_site();
+    let (running, client) = start(&site).await;
+    // Tiny chunks make for many nodes, which lie between the data and the table.
+    let send = async |client: &Client, data: &[u8]| {
+        let mut upload = client.upload().await.unwrap();
+        for chunk in data.chunks(16) {
+            upload.chunk(chunk).await.unwrap();
+        }
+        upload.commit("data").await.unwrap()
+    };
+    // With these lengths, the damage below ends among the nodes of some container.
+    let mut all = Vec::new();
+    for chunks in (2900..3100).step_by(20) {
+        let data = random(chunks, 16 * chunks as usize);
+        all.push((send(&client, &data).await, data));
+    }
+    let (running, client) = restart(&site, running).await;
+    for container in site.files("store/containers") {
+        let mut bytes = fs::read(&container).unwrap();
+        bytes[4096..12 * 4096].fill(0);
+        fs::write(container, bytes).unwrap();
+    }
+    assert_eq!(client.repair().await.unwrap().damaged_snapshots, 10);
+    lose(&site, &site.files("store/log")[2]);
+    client.repair().await.unwrap();
+    for (_, data) in &all {
+        send(&client, data).await;
+    }
+    assert_eq!(client.repair().await.unwrap().lost_chunks, 0);
+    let (_running, client) = restart(&site, running).await;
+    assert_restores(&client, &all).await;
 }

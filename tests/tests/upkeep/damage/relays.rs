@@ -9,7 +9,9 @@ use sealstore_tests::{
     data::{MIB, edited, random},
 };
 
-use super::{super::assert_restores, damaged_count, destroy, restart, start, still_site};
+use super::{
+    super::assert_restores, damaged_count, destroy, lost_ranges, restart, start, still_site,
+};
 
 /// Also returns the largest container that the backup has added.
 async fn back_up(
@@ -54,19 +56,17 @@ async fn a_snapshot_that_has_just_been_healed_heals_the_next_before_any_rule_jud
 async fn a_snapshot_that_stays_damaged_heals_another_with_its_sound_parts() {
     let site = still_site();
     let (running, client) = start(&site).await;
-    let (data, tail) = (random(1, 10 * MIB), random(2, 3 * MIB));
-    let (_, doomed) = back_up(&site, &client, "tail", &tail).await;
-    let before = site.files("store/containers");
-    let first = client.backup("db", &data[..]).await.unwrap();
-    let added = site.files("store/containers").into_iter().filter(|it| !before.contains(it));
-    let earliest = added.min_by_key(|it| it.metadata().unwrap().modified().unwrap());
-    fs::remove_file(earliest.unwrap()).unwrap();
-    client.backup("db", &[&data[..], &tail].concat()[..]).await.unwrap();
-    destroy(&doomed, 50..70);
+    let data = random(1, 2 * MIB);
+    let (first, container) = back_up(&site, &client, "db", &data).await;
+    fs::remove_file(container).unwrap();
+    let (second, container) = back_up(&site, &client, "db", &data).await;
+    destroy(&container, 50..70);
 
     let (_running, client) = restart(&site, running).await;
     assert_eq!(client.repair().await.unwrap().damaged_snapshots, 2);
-    assert_restores(&client, &[(first, data)]).await;
+    let lost = lost_ranges(&client, &second, &data).await;
+    assert!(matches!(&lost[..], [range] if range.end - range.start < MIB as u64), "{lost:?}");
+    assert_eq!(lost_ranges(&client, &first, &data).await, lost);
 }
 
 #[tokio::test]
