@@ -63,6 +63,9 @@ pub struct UpkeepReport {
     pub purged_snapshots: u64,
     /// The forgotten snapshots that still take space, since they can be brought back.
     pub held_snapshots: u64,
+    /// Those of them that are past their undo period, and stay since their names have no other
+    /// complete snapshot.
+    pub last_good_snapshots: u64,
     /// The chunks that nothing needed.
     pub dropped_chunks: u64,
     /// The chunks that were encoded or laid out anew.
@@ -236,6 +239,7 @@ impl UpkeepReport {
             forgotten_snapshots: wire.forgotten_snapshots,
             purged_snapshots: wire.purged_snapshots,
             held_snapshots: wire.held_snapshots,
+            last_good_snapshots: wire.last_good_snapshots,
             dropped_chunks: wire.dropped_chunks,
             rewritten_chunks: wire.rewritten_chunks,
             written_bytes: wire.written_bytes,

@@ -52,8 +52,8 @@ impl Gc {
             gc = gc.max_waste_percent(percent);
         }
         let report = gc.on_progress(Progress::of_upkeep()).await?;
-        let [forgotten, purged, held] =
-            [report.forgotten_snapshots, report.purged_snapshots, report.held_snapshots];
+        let (forgotten, purged) = (report.forgotten_snapshots, report.purged_snapshots);
+        let held = report.held_snapshots.saturating_sub(report.last_good_snapshots);
         let (purged, dropped) = (count(purged, "snapshot"), count(report.dropped_chunks, "chunk"));
         let whose = tenant.map(|name| format!(" of the tenant {}", escape(name)));
         let purged = purged + &whose.unwrap_or_default();
@@ -78,6 +78,12 @@ impl Gc {
             let other =
                 if report.put_off_tenants > 0 { ", or whose purge was put off" } else { "" };
             log::note(format!("Kept {} {reason}{other}.", count(held, "forgotten snapshot")));
+        }
+        if report.last_good_snapshots > 0 {
+            log::note(format!(
+                "Kept {} past the undo period, as the last complete backup of a job; `sealstore snapshots --forgotten` lists what `unforget` can bring back.",
+                count(report.last_good_snapshots, "forgotten snapshot")
+            ));
         }
         Ok(warn_of_undone_work(&report))
     }
@@ -128,6 +134,7 @@ fn print(context: &Context, report: &UpkeepReport, dry_run: bool, text: String) 
         "forgotten_snapshots": report.forgotten_snapshots,
         "purged_snapshots": report.purged_snapshots,
         "held_snapshots": report.held_snapshots,
+        "last_good_snapshots": report.last_good_snapshots,
         "dropped_chunks": report.dropped_chunks,
         "rewritten_chunks": report.rewritten_chunks,
         "written_bytes": report.written_bytes,

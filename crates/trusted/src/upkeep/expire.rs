@@ -31,6 +31,25 @@ struct Judged {
     id: SnapshotId,
 }
 
+/// What a name that has no complete snapshot listed can fall back on.
+#[derive(Default)]
+struct Fallback {
+    /// One of its listed snapshots is damaged.
+    has_damage: bool,
+    /// Its complete forgotten snapshots, the latest to arrive first.
+    arrivals: Vec<Arrival>,
+    /// The id of each of those, and whether a rule forgot it.
+    forgotten: Vec<(SnapshotId, bool)>,
+}
+
+impl Fallback {
+    fn spared(&self) -> Option<SnapshotId> {
+        let newest = *retention::newest_first(&self.arrivals).first()?;
+        let &(id, by_rule) = self.forgotten.get(newest)?;
+        (by_rule || self.has_damage).then_some(id)
+    }
+}
+
 pub(super) struct Expiry<'a> {
     store: &'a Store,
     pace: &'a mut Pace,
@@ -61,6 +80,7 @@ impl<'a> Expiry<'a> {
         let (policy, head) = (self.store.log.policy(), self.store.log.head());
         // A run that meets damage repairs it and starts over.
         self.pace.report().put_off_tenants = 0;
+        self.pace.report().last_good_snapshots = 0;
         self.pace.begin(UpkeepStage::Expiring, policy.body.tenants.len() as u64).await;
         for listed in policy.body.tenants.iter().filter(|listed| !listed.frozen) {
             let tenant = TenantId::try_from(&listed.id)?;
@@ -139,10 +159,12 @@ impl<'a> Expiry<'a> {
         let (mut scan, mut expired) = (ShelfScan::new(self.store, shelf.tenant), Vec::new());
         while scan.remaining() > 0 {
             let page = scan.next_page(self.store)?.into_iter();
-            expired.extend(
-                page.filter(|it| self.has_expired(shelf.policy, it) && !spared.contains(&it.id))
-                    .map(|it| (it.id, it.is_partial, it.snapshot.length)),
-            );
+            for it in page.filter(|it| self.has_expired(shelf.policy, it)) {
+                match spared.contains(&it.id) {
+                    true => self.pace.report().last_good_snapshots += 1,
+                    false => expired.push((it.id, it.is_partial, it.snapshot.length)),
+                }
+            }
             if expired.len() >= MAX_LIST_ITEMS || (scan.remaining() == 0 && !expired.is_empty()) {
                 let purged = expired.iter().map(|&(id, ..)| id.into()).collect();
                 let whole = expired.iter().filter(|(_, is_partial, _)| !is_partial);
@@ -172,31 +194,28 @@ impl<'a> Expiry<'a> {
         if self.skips_undo {
             return Ok(HashSet::new());
         }
-        let is_complete = |it: &Shelved| Arrival::from(&it.snapshot).is_complete;
-        // Whether each name that has a snapshot which is not complete has a damaged one.
-        let (mut has_damage, mut newest) = (HashMap::<_, bool>::new(), HashMap::new());
+        let mut names = HashMap::<_, Fallback>::new();
         self.visit(tenant, |it| {
-            if it.is_listed() && !is_complete(it) {
-                *has_damage.entry(it.name_digest()).or_default() |= it.snapshot.damaged;
+            if it.is_listed() && !Arrival::from(&it.snapshot).is_complete {
+                names.entry(it.name_digest()).or_default().has_damage |= it.snapshot.damaged;
             }
         })
         .await?;
-        if !has_damage.is_empty() {
+        if !names.is_empty() {
             self.visit(tenant, |it| {
-                let name = it.name_digest();
-                match has_damage.get(&name).filter(|_| !it.is_partial && is_complete(it)) {
-                    Some(_) if it.is_listed() => {
-                        _ = (has_damage.remove(&name), newest.remove(&name))
+                let (name, arrival) = (it.name_digest(), Arrival::from(&it.snapshot));
+                match names.get_mut(&name).filter(|_| arrival.is_complete && !it.is_partial) {
+                    Some(_) if it.is_listed() => _ = names.remove(&name),
+                    Some(fallback) => {
+                        fallback.arrivals.push(arrival);
+                        fallback.forgotten.push((it.id, it.is_forgotten_by_rule));
                     }
-                    Some(&has_damage) if has_damage || it.is_forgotten_by_rule => {
-                        newest.entry(name).or_insert(it.id);
-                    }
-                    _ => {}
+                    None => {}
                 }
             })
             .await?;
         }
-        Ok(newest.into_values().collect())
+        Ok(names.values().filter_map(Fallback::spared).collect())
     }
 
     /// Goes through a tenant's snapshots, the latest to arrive first.

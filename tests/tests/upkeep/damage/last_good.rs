@@ -66,11 +66,12 @@ async fn what_a_rule_forgot_stays_once_the_snapshot_that_displaced_it_has_expire
         back_up_incomplete(&client).await;
         expire(doomed).await;
 
-        // Shortening the log writes the record of the forgetting anew.
         client.repair().await.unwrap();
         tap.set_clock(MONTH);
+        // This shortens the log, and so writes the record of the forgetting anew.
         assert_eq!(client.gc().max_waste_percent(0).await.unwrap().purged_snapshots, 1);
-        assert_eq!(client.gc().await.unwrap().purged_snapshots, 0);
+        let report = client.gc().await.unwrap();
+        assert_eq!((report.purged_snapshots, report.last_good_snapshots), (0, 1));
         assert_eq!(forgotten(&client).await, [good]);
         client.unforget(&[good]).await.unwrap();
         assert_eq!(restored(&client, good).await.unwrap(), b"good");
@@ -86,6 +87,7 @@ async fn what_a_rule_forgot_as_damaged_stays_once_it_is_healed_until_a_complete_
     let container = site.largest_container();
     fs::rename(&container, site.path("elsewhere")).unwrap();
     client.repair().await.unwrap();
+    assert!(!client.status().await.unwrap().has_unrepaired_damage);
     back_up_incomplete(&client).await;
     client.expire(&[healed]).await.unwrap();
 
@@ -101,12 +103,13 @@ async fn what_a_person_forgot_beside_an_incomplete_snapshot_or_with_all_its_job_
     let (site, tap) = (still_site(), Tap::deaf());
     let running = site.start_with(tap.install(site.options())).await;
     let client = running.owner().await.client().await.unwrap();
+    let older = client.backup("db", &b"the same secret"[..]).await.unwrap().id;
     let unwanted = client.backup("db", &b"a secret"[..]).await.unwrap().id;
     back_up_incomplete(&client).await;
     let expired = client.backup("ended", &b"first"[..]).await.unwrap().id;
     let last = client.backup("ended", &b"last"[..]).await.unwrap().id;
-    client.expire(&[expired]).await.unwrap();
+    client.expire(&[older, expired]).await.unwrap();
     client.forget(&[unwanted, last]).await.unwrap();
     tap.set_clock(MONTH);
-    assert_eq!(client.gc().await.unwrap().purged_snapshots, 3);
+    assert_eq!(client.gc().await.unwrap().purged_snapshots, 4);
 }
