@@ -62,7 +62,10 @@ pub(super) async fn repair(context: &Context) -> Result<Outcome> {
     let report = print(context, report, found).await?;
     if report.damaged_snapshots > 0 {
         log::note(
-            "A new backup of the same data heals what it can. Forget the snapshots that stay damaged, or keep them for what is left.",
+            "A new backup of the same data heals what it can, and so do lost files that are put back within the undo period.",
+        );
+        log::note(
+            "Forget the snapshots that stay damaged, or keep them for what is left. `sealstore snapshots --forgotten` may list a good one, which `unforget` brings back.",
         );
     } else if report.lost_chunks > 0 {
         log::note(

@@ -101,7 +101,7 @@ fn warn_of_undone_work(report: &UpkeepReport) -> Outcome {
     }
     if report.waits_for_losses {
         log::warning(
-            "some space is not freed for now, since it may belong to files that the store has lost; put them back, or run `sealstore repair`",
+            "some space is not freed for now, since it may belong to files that the store has lost; put them back, or give them up with `sealstore repair` and then `sealstore gc --now`",
         );
         outcome = Outcome::Partial;
     }

@@ -247,10 +247,11 @@ impl State {
 
     fn follow_losses(&mut self, entry: &LogEntry) {
         match entry.losses() {
-            LossChange::Unconfirmed => {
-                self.losses = Some(Losses { unconfirmed_since: self.clock.clone() })
+            LossChange::LinksLost => {
+                self.losses =
+                    Some(Losses { links_lost_at: self.clock.clone(), is_confirmed: false })
             }
-            LossChange::Confirmed => self.losses = Some(Losses::default()),
+            LossChange::Confirmed => self.losses.get_or_insert_default().is_confirmed = true,
             LossChange::Ended => self.losses = None,
             LossChange::None if entry.moved.iter().any(|each| each.is_lost) => {
                 self.losses.get_or_insert_default();

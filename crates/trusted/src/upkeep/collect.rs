@@ -47,7 +47,7 @@ pub(super) async fn collect(
         }
         keeper.update_losses(Asker::Nobody).await?;
     }
-    if has_damaged && keeper.waits_for_losses() {
+    if has_damaged && keeper.waits_for_losses(task.now) {
         keeper.pace.report().waits_for_losses = true;
         return keeper.finish(StoreTotals::default());
     }

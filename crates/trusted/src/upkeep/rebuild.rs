@@ -58,8 +58,8 @@ pub(super) async fn rebuild_log(store: Arc<Store>, pace: Pace) -> Result<()> {
     if unproven > 0 || !incomplete.is_empty() || seeks_end {
         added = keeper.gather_strays().await?;
     }
-    if keeper.has_lost_links && !is_owner {
-        keeper.append(Change { losses: LossChange::Unconfirmed, ..Default::default() })?;
+    if keeper.has_lost_links {
+        keeper.append(Change { losses: LossChange::LinksLost, ..Default::default() })?;
     }
     keeper.restate_remains(added).await?;
 

@@ -26,7 +26,7 @@ const MIN_WAIT_SECONDS: u64 = 24 * 3600;
 /// Who has asked for a repair.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Asker {
-    /// Someone who has had the chance to put missing files back first.
+    /// Someone who is told what is lost.
     Person,
     Nobody,
 }
@@ -55,7 +55,7 @@ impl Keeper {
             }
             self.inspect_suspects(suspects).await?;
             self.spread_losses().await?;
-            self.record_losses(asker).await?;
+            self.record_losses().await?;
             has_news = false;
         }
         // Healing looks for lost tables' chunks in the snapshots that are marked.
@@ -114,9 +114,9 @@ impl Keeper {
         Ok(false)
     }
 
-    async fn record_losses(&mut self, asker: Asker) -> Result<()> {
-        let is_unconfirmed = asker == Asker::Nobody && core::mem::take(&mut self.has_lost_links);
-        let losses = if is_unconfirmed { LossChange::Unconfirmed } else { LossChange::None };
+    async fn record_losses(&mut self) -> Result<()> {
+        let has_lost_links = core::mem::take(&mut self.has_lost_links);
+        let losses = if has_lost_links { LossChange::LinksLost } else { LossChange::None };
         let mut page = 0;
         while let Some(moved) = self
             .as_lost(&mut page, |mark, home| mark.has(Flag::Unreadable) && !home.is_lost)
@@ -150,7 +150,7 @@ impl Keeper {
         let losses = match (self.count_lost().await?, self.store.log.lost_chunks()) {
             (0, Some(_)) => LossChange::Ended,
             (1.., None) => LossChange::Confirmed,
-            (1.., Some(known)) if asker == Asker::Person && known.unconfirmed_since.is_some() => {
+            (1.., Some(known)) if asker == Asker::Person && !known.is_confirmed => {
                 LossChange::Confirmed
             }
             _ => return Ok(()),
@@ -158,12 +158,13 @@ impl Keeper {
         self.append(Change { losses, ..Default::default() }).map(drop)
     }
 
-    /// Whether someone may yet put back files that the store has given up by itself. Collecting now
-    /// would free all that only those files lead to.
-    pub(super) fn waits_for_losses(&self) -> bool {
+    /// Whether someone may yet put back files that the store has lost. Collecting now would free all
+    /// that only those files lead to. A run that `skips_undo` waits only until a person knows of them.
+    pub(super) fn waits_for_losses(&self, skips_undo: bool) -> bool {
         let (log, now) = (&self.store.log, self.store.moment_at(self.pace.now));
-        let since = log.lost_chunks().and_then(|losses| losses.unconfirmed_since);
+        let losses = log.lost_chunks().filter(|losses| !(skips_undo && losses.is_confirmed));
         let seconds = log.policy().undo_seconds().max(MIN_WAIT_SECONDS);
+        let since = losses.and_then(|losses| losses.links_lost_at);
         since.is_some_and(|since| Moment::from(&since).after(seconds, now) > now.reading)
     }
 }

@@ -114,6 +114,8 @@ async fn a_repair_gives_up_nothing_so_a_file_can_be_put_back() {
     // It has freed nothing that only the missing file leads to.
     assert!(client.gc().now(true).await.unwrap().waits_for_losses);
     assert_eq!(client.repair().await.unwrap().damaged_snapshots, 3);
+    let report = client.gc().await.unwrap();
+    assert!(report.waits_for_losses && report.dropped_chunks == 0, "{report:?}");
 
     fs::rename(site.path("elsewhere"), &container).unwrap();
     assert_restores(&client, &all).await;
@@ -122,6 +124,28 @@ async fn a_repair_gives_up_nothing_so_a_file_can_be_put_back() {
     let (_running, client) = restart(&site, running).await;
     assert_eq!(damaged_count(&client).await, 0);
     assert_clean(&client).await;
+}
+
+#[tokio::test]
+async fn gc_waits_for_a_file_that_a_repair_was_first_to_miss_until_the_undo_period_ends_or_is_skipped()
+ {
+    for skips_undo in [true, false] {
+        let (site, tap) = (still_site(), Tap::deaf());
+        let running = site.start_with(tap.install(site.options())).await;
+        let client = running.owner().await.client().await.unwrap();
+        history(&client, 3, MIB, 30_000).await;
+        fs::remove_file(site.largest_container()).unwrap();
+        client.repair().await.unwrap();
+        tap.set_clock(13 * 24 * 3600);
+        // One that finds nothing new does not start the wait again.
+        client.repair().await.unwrap();
+        assert!(client.gc().await.unwrap().waits_for_losses);
+        if !skips_undo {
+            tap.set_clock(15 * 24 * 3600);
+        }
+        let report = client.gc().now(skips_undo).await.unwrap();
+        assert!(!report.waits_for_losses && report.dropped_chunks > 0, "{report:?}");
+    }
 }
 
 #[tokio::test]
