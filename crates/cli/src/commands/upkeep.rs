@@ -81,7 +81,7 @@ impl Gc {
         }
         if report.last_good_snapshots > 0 {
             log::note(format!(
-                "Kept {} past the undo period, as the last complete backup of a job; `sealstore snapshots --forgotten` lists what `unforget` can bring back.",
+                "Kept {} past the undo period, as the last complete backup of a job. `snapshots --forgotten` lists it and `unforget` brings it back; forget it again to be rid of it.",
                 count(report.last_good_snapshots, "forgotten snapshot")
             ));
         }

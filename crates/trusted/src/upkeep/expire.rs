@@ -34,8 +34,8 @@ struct Judged {
 /// What a name that has no complete snapshot listed can fall back on.
 #[derive(Default)]
 struct Fallback {
-    /// One of its listed snapshots is damaged.
-    has_damage: bool,
+    /// Even what a person forgot stays, since a listed snapshot is damaged.
+    spares_any: bool,
     /// Its complete forgotten snapshots, the latest to arrive first.
     arrivals: Vec<Arrival>,
     /// The id of each of those, and whether a rule forgot it.
@@ -46,7 +46,7 @@ impl Fallback {
     fn spared(&self) -> Option<SnapshotId> {
         let newest = *retention::newest_first(&self.arrivals).first()?;
         let &(id, by_rule) = self.forgotten.get(newest)?;
-        (by_rule || self.has_damage).then_some(id)
+        (by_rule || self.spares_any).then_some(id)
     }
 }
 
@@ -187,17 +187,15 @@ impl<'a> Expiry<'a> {
         Ok(())
     }
 
-    /// For each name that is listed with no complete snapshot, the newest complete one among those
-    /// forgotten. It went in the belief that a better one stayed, so it outlasts its undo period.
+    /// For each name with no complete snapshot listed, the newest complete one among those forgotten.
+    /// If a rule forgot it, that was in the belief that a better one stayed, so it is never purged.
     /// What a person has forgotten is meant to go, unless damage may have come since.
     async fn last_good_copies(&mut self, tenant: TenantId) -> Result<HashSet<SnapshotId>> {
-        if self.skips_undo {
-            return Ok(HashSet::new());
-        }
-        let mut names = HashMap::<_, Fallback>::new();
+        let (mut names, skips_undo) = (HashMap::<_, Fallback>::new(), self.skips_undo);
         self.visit(tenant, |it| {
-            if it.is_listed() && !Arrival::from(&it.snapshot).is_complete {
-                names.entry(it.name_digest()).or_default().has_damage |= it.snapshot.damaged;
+            let spares_any = it.is_listed() && it.snapshot.damaged && !skips_undo;
+            if spares_any || it.is_forgotten_by_rule {
+                names.entry(it.name_digest()).or_default().spares_any |= spares_any;
             }
         })
         .await?;

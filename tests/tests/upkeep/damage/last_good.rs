@@ -9,7 +9,7 @@ use sealstore_tests::{
     restored,
 };
 
-use super::still_site;
+use super::{start, still_site};
 
 const MONTH: i64 = 30 * 24 * 3600;
 
@@ -112,4 +112,24 @@ async fn what_a_person_forgot_beside_an_incomplete_snapshot_or_with_all_its_job_
     client.forget(&[unwanted, last]).await.unwrap();
     tap.set_clock(MONTH);
     assert_eq!(client.gc().await.unwrap().purged_snapshots, 4);
+}
+
+#[tokio::test]
+async fn what_a_rule_forgot_outlasts_gc_now_and_its_damaged_successor_until_a_person_forgets_it() {
+    let site = still_site();
+    let (_running, client) = start(&site).await;
+    let good = client.backup("db", &b"good"[..]).await.unwrap().id;
+    let doomed = client.backup("db", &random(1, MIB)[..]).await.unwrap().id;
+    client.expire(&[good]).await.unwrap();
+    fs::remove_file(site.largest_container()).unwrap();
+    assert_eq!(client.gc().now(true).await.unwrap().purged_snapshots, 0);
+    client.forget(&[doomed]).await.unwrap();
+    for purged in [1, 0] {
+        let report = client.gc().now(true).await.unwrap();
+        assert_eq!((report.purged_snapshots, report.last_good_snapshots), (purged, 1));
+    }
+    client.unforget(&[good]).await.unwrap();
+    assert_eq!(restored(&client, good).await.unwrap(), b"good");
+    client.forget(&[good]).await.unwrap();
+    assert_eq!(client.gc().now(true).await.unwrap().purged_snapshots, 1);
 }
