@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use clap::Args;
-use sealstore_agent::{Event, Patterns, ProblemKind, Report, Saved, escape};
+use sealstore_agent::{Event, Patterns, ProblemKind, Report, Saved, Totals, escape};
 use sealstore_client::Description;
 use sealstore_server::Location;
 
@@ -52,7 +52,7 @@ pub(crate) struct Backup {
     /// List what would be saved, and save nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
-    /// Read and send everything, even what seems unchanged
+    /// Read and send everything, even what seems unchanged; the store still keeps each chunk once
     #[arg(long)]
     force: bool,
     /// Neither use nor write the incremental cache
@@ -101,6 +101,16 @@ impl Backup {
         let saved = backup.on_event(progress.observer()).run(&client, source).await?;
         drop(progress);
         print(context, &saved)?;
+        // A job's first backup has no earlier one that would show an unmounted disk.
+        let Totals { files, others, failures, .. } = saved.report.totals;
+        if saved.snapshot.manifest_size > 0
+            && [files, others, failures] == [0; 3]
+            && !self.allow_empty
+        {
+            log::warning(
+                "the snapshot holds no file; is the disk mounted, or is all of it excluded?",
+            );
+        }
         Ok((&saved.report).into())
     }
 }

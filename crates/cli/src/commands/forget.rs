@@ -71,15 +71,16 @@ impl Forget {
         client: &Client,
         retention: Option<&Retention>,
     ) -> Result<()> {
-        if self.dry_run && retention.is_some() && has_unrepaired_damage(client).await {
-            log::warning(
-                "damage waits for a repair, which may mark snapshots as damaged; the rules will then keep others than these",
-            );
+        if self.dry_run && retention.is_some() {
+            warn_if_damage_waits(client).await;
         }
         let all = match retention {
             Some(_) => self.which.among(client.arrivals().await?),
             None => self.which.list(client).await?,
         };
+        if all.is_empty() && retention.is_some() {
+            log::warning("no snapshot matches, so the rules have nothing to judge");
+        }
         let mut verdicts: Vec<Verdict> = Vec::new();
         if let Some(retention) = retention {
             let decisions = retention.apply(&all, SystemTime::now());
@@ -146,6 +147,15 @@ impl Forget {
         let all =
             json!({ "dry_run": self.dry_run, "keep": objects(true), "forget": objects(false) });
         context.print.result(all, table(verdicts.iter().map(row)))
+    }
+}
+
+/// For a command that shows what rules would forget.
+pub(super) async fn warn_if_damage_waits(client: &Client) {
+    if has_unrepaired_damage(client).await {
+        log::warning(
+            "damage waits for a repair, which may mark snapshots as damaged; the rules will then keep others than these",
+        );
     }
 }
 

@@ -9,6 +9,7 @@ use sealstore_client::{Error, Policy, Rule, Snapshot, Tenant};
 use serde_json::{Value, json};
 
 use super::{
+    forget::warn_if_damage_waits,
     keep::{Keep, describe},
     snapshots::brief_row,
 };
@@ -44,10 +45,12 @@ impl Retain {
         let mut rules = self.changed(&before.retention).map_err(usage)?;
         // This comes first, so that no rule is set whose effect could not be shown. Dropping all
         // rules has to work even if the snapshots cannot be listed.
-        let snapshots = match self.all {
-            true => Vec::new(),
-            false => context.client_of(&self.name).await?.arrivals().await?,
-        };
+        let mut snapshots = Vec::new();
+        if !self.all {
+            let client = context.client_of(&self.name).await?;
+            warn_if_damage_waits(&client).await;
+            snapshots = client.arrivals().await?;
+        }
         if !self.dry_run {
             let edit = |policy: &mut Policy| {
                 before = self.tenant(policy)?;

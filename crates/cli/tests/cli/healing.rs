@@ -167,7 +167,25 @@ fn a_rule_waits_for_the_repair_of_fresh_damage_and_a_dry_run_warns_of_it() {
     let server = machine.serve("--store s --upkeep off");
     fs::remove_file(largest_container(&machine)).unwrap();
     assert!(machine.ok("forget --store s --keep-last 1 -n").stderr.contains(warning));
+    let rehearsal = machine.ok("tenant retain local --store s --keep-last 1 -n");
+    assert!(rehearsal.stderr.contains(warning));
     machine.ok(&format!("forget --keep-last 1 {}", server.as_owner()));
     let states = machine.column(&format!("snapshots {}", server.as_owner()), "state");
     assert_eq!(states, ["complete", "damaged"]);
+}
+
+#[test]
+fn gc_names_the_last_good_snapshot_that_it_keeps_and_a_rule_says_when_nothing_matches() {
+    let machine = Machine::with_store();
+    for (seed, length) in [(1, 1000), (2, 1 << 20)] {
+        machine.feed("backup --store s --name db -", &noise(seed, length));
+    }
+    let warning = "no snapshot matches";
+    assert!(machine.ok("forget --store s --name bd --keep-last 1").stderr.contains(warning));
+    assert!(!machine.ok("forget --store s --name db --keep-last 1").stderr.contains(warning));
+    fs::remove_file(largest_container(&machine)).unwrap();
+    machine.ok("forget --store s db");
+    let said = machine.ok("gc --store s --now").stderr;
+    assert!(said.contains("1 forgotten snapshot past the undo period"), "{said}");
+    assert!(!said.contains("frozen"), "{said}");
 }

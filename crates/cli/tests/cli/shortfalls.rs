@@ -145,3 +145,19 @@ fn a_disk_is_missed_though_its_mount_point_is_gone_or_has_been_written_to() {
         }
     }
 }
+
+#[test]
+fn a_first_backup_that_finds_no_file_warns() {
+    let (machine, warning) = (Machine::with_store(), "holds no file");
+    machine.write("tree/file", "content");
+    std::fs::create_dir(machine.path("bare")).unwrap();
+    for (line, warns) in [
+        ("--name a bare", true),
+        ("--name b tree --exclude file", true),
+        ("--name c bare --allow-empty", false),
+        ("--name d tree", false),
+    ] {
+        let said = machine.ok(&format!("backup --store s {line}")).stderr;
+        assert_eq!(said.contains(warning), warns, "{line}: {said}");
+    }
+}
