@@ -79,7 +79,8 @@ pub struct UpkeepReport {
     /// The longest chain of deltas in the store when the run began.
     pub deepest_chain: u32,
     /// Some space was not freed, since it may belong to files that the store has lost. A
-    /// [repair](Client::repair) brings back what it can, and gives up the rest.
+    /// [repair](Client::repair) names them and brings back what it can. The wait for the rest ends
+    /// with the undo period, or with [`Gc::give_up_lost`].
     pub waits_for_losses: bool,
     /// The tenants whose retention rules or purge wait for the next run, because damage waits for a
     /// repair, or because their snapshots or the policy changed meanwhile.
@@ -102,9 +103,17 @@ pub struct Gc<'a>(Run<'a>, v1::Collect);
 pub struct Optimize<'a>(Run<'a>, v1::Optimize);
 
 impl Gc<'_> {
-    /// Skips the undo period, for all tenants that are not frozen. Only the owner may.
+    /// Skips the undo period, for all tenants that are not frozen. Only the owner may. A name's last
+    /// good snapshot stays all the same, if a rule forgot it.
     pub fn now(mut self, now: bool) -> Self {
         self.1.now = now;
+        self
+    }
+
+    /// Stops waiting for lost files, and frees all that only they lead to. Putting them back then
+    /// heals nothing. Only the owner may, and not with [`Gc::only_own_tenant`].
+    pub fn give_up_lost(mut self, gives_up: bool) -> Self {
+        self.1.gives_up_lost = gives_up;
         self
     }
 
@@ -188,6 +197,9 @@ impl Run<'_> {
         match task {
             Task::Collect(task) if task.max_waste_percent() >= 100 => {
                 return Err(Error::invalid("the most waste must be from 0 to 99 percent"));
+            }
+            Task::Collect(task) if task.gives_up_lost && self.is_for_tenant => {
+                return Err(Error::invalid("lost files can only be given up for all tenants"));
             }
             Task::Optimize(task) if !(0.0..=1.0).contains(&task.target) => {
                 return Err(Error::invalid("the target must be from 0 to 1"));

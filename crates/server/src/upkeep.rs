@@ -88,7 +88,7 @@ impl Daemon {
                 Ok(tended) if !tended.is_finished => {}
                 Ok(tended) if tended.waits_for_losses => {
                     return tracing::warn!(
-                        "scheduled {name} keeps data that may belong to files which the store has lost; put them back, or give them up with `sealstore repair` and then `sealstore gc --now`"
+                        "scheduled {name} keeps data that may belong to files which the store has lost; run `sealstore repair`, and put back the files that it names, or give them up with `sealstore gc --give-up-lost`"
                     );
                 }
                 Ok(tended) => {

@@ -28,7 +28,7 @@ pub(super) fn snapshot_in_hex(number: u8) -> Vec<u8> {
 
 pub(super) fn upkeep() -> Vec<v1::Upkeep> {
     let tasks = [
-        Task::Collect(v1::Collect { now: false, max_waste_percent: Some(0) }),
+        Task::Collect(v1::Collect { now: false, max_waste_percent: Some(0), gives_up_lost: false }),
         Task::Optimize(v1::Optimize::default()),
         Task::Check(v1::Check::default()),
         Task::Repair(v1::Repair::default()),

@@ -22,7 +22,8 @@ use sealstore_tests::{
 
 /// Far enough ahead that the default undo period is over.
 const MUCH_LATER: i64 = 30;
-const COLLECT: Task = Task::Collect(v1::Collect { now: false, max_waste_percent: Some(0) });
+const COLLECT: Task =
+    Task::Collect(v1::Collect { now: false, max_waste_percent: Some(0), gives_up_lost: false });
 const OPTIMIZE: Task = Task::Optimize(v1::Optimize { target: 0.0 });
 
 type History = Vec<(Snapshot, Vec<u8>)>;

@@ -112,7 +112,10 @@ impl World {
     fn tend(&mut self) {
         for _ in 0..self.rng.random_range(1..4) {
             let max_waste_percent = Some(*[0, 10, 60].choose(&mut self.rng).unwrap());
-            let tasks = [Task::Collect(v1::Collect { now: false, max_waste_percent }), OPTIMIZE];
+            let tasks = [
+                Task::Collect(v1::Collect { now: false, max_waste_percent, gives_up_lost: false }),
+                OPTIMIZE,
+            ];
             // Starting anew stops the run before, wherever it is.
             let starts = !self.is_tending || self.rng.random_ratio(1, 40);
             let start = starts.then(|| *tasks.choose(&mut self.rng).unwrap());

@@ -45,14 +45,17 @@ async fn a_forget_can_be_undone_for_fourteen_days() {
     assert!(forgotten.len() == 3 && (DAY * 14..DAY * 15).contains(&left));
     assert!(matches!(client.download("data").await, Err(Error::SnapshotNotFound)));
 
-    let now = Task::Collect(v1::Collect { now: true, max_waste_percent: None });
-    assert_eq!(tap.tend(Some(now), 0), Err(ErrorCode::MissingRight));
+    for (now, gives_up_lost) in [(true, false), (false, true)] {
+        let task = Task::Collect(v1::Collect { now, gives_up_lost, max_waste_percent: None });
+        assert_eq!(tap.tend(Some(task), 0), Err(ErrorCode::MissingRight));
+    }
     let owner = running.owner().await;
     let cron = owner.new_identities(&[(None, &[Right::Maintain])]).await.unwrap().remove(0);
     let grant = Grant::new(cron.public_key(), None, &[Right::Maintain], "");
     owner.edit_policy(|policy| policy.grant(&grant)).await.unwrap();
     let cron = running.connect(&cron).await;
     assert!(matches!(cron.gc().now(true).await, Err(Error::MissingRight)));
+    assert!(matches!(cron.gc().give_up_lost(true).await, Err(Error::MissingRight)));
     assert_eq!(cron.gc().await.unwrap().held_snapshots, 3);
     cron.optimize().await.unwrap();
     collect(&tap, 13);

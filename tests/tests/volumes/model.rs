@@ -154,7 +154,11 @@ impl World {
     }
 
     fn tend(&mut self) {
-        let collect = Task::Collect(v1::Collect { now: false, max_waste_percent: Some(0) });
+        let collect = Task::Collect(v1::Collect {
+            now: false,
+            max_waste_percent: Some(0),
+            gives_up_lost: false,
+        });
         let tasks = [collect, collect, Task::Optimize(v1::Optimize::default())];
         let start = (!self.is_tending).then(|| *tasks.choose(&mut self.rng).unwrap());
         self.is_tending = !self.tap.tend(start, 30).unwrap();

@@ -8,16 +8,19 @@ use serde_json::json;
 
 use crate::{
     context::Context,
-    exit::Outcome,
+    exit::{Outcome, usage},
     output::{count, log, progress::Progress, size},
 };
 
 #[derive(Debug, Args)]
 pub(crate) struct Gc {
     /// Skip the undo period, so that what is forgotten is gone for good; only the owner may.
-    /// It covers all tenants, or the one that --tenant names
+    /// It covers all tenants, or the one that --tenant names. A job's last good snapshot stays if a rule forgot it
     #[arg(long)]
     now: bool,
+    /// Stop waiting for files that the store has lost, and free all that only they lead to; only the owner may
+    #[arg(long)]
+    give_up_lost: bool,
     /// Rewrite a container once more than this share of it is dead; 0 erases every dead byte
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(0..100))]
     max_waste: Option<u8>,
@@ -46,8 +49,13 @@ fn share(text: &str) -> Result<f64, &'static str> {
 impl Gc {
     pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
         let tenant = context.options.tenant.as_deref();
+        if self.give_up_lost && tenant.is_some() {
+            return Err(usage(
+                "--give-up-lost concerns all tenants, since they share files; run it with no tenant set",
+            ));
+        }
         let gc = context.client().await?.gc().only_own_tenant(tenant.is_some());
-        let mut gc = gc.now(self.now).dry_run(self.dry_run);
+        let mut gc = gc.now(self.now).give_up_lost(self.give_up_lost).dry_run(self.dry_run);
         if let Some(percent) = self.max_waste {
             gc = gc.max_waste_percent(percent);
         }
@@ -81,7 +89,7 @@ impl Gc {
         }
         if report.last_good_snapshots > 0 {
             log::note(format!(
-                "Kept {} past the undo period, as the last complete backup of a job. `snapshots --forgotten` lists it and `unforget` brings it back; forget it again to be rid of it.",
+                "Kept {} past the undo period, as the last complete backup of a job. `snapshots --forgotten` lists it, and `unforget` brings it back. If you then `forget` it by its id, `gc --now` purges it.",
                 count(report.last_good_snapshots, "forgotten snapshot")
             ));
         }
@@ -101,7 +109,7 @@ fn warn_of_undone_work(report: &UpkeepReport) -> Outcome {
     }
     if report.waits_for_losses {
         log::warning(
-            "some space is not freed for now, since it may belong to files that the store has lost; put them back, or give them up with `sealstore repair` and then `sealstore gc --now`",
+            "some space is not freed for now, since it may belong to files that the store has lost; run `sealstore repair`, and put back the files that it names, or give them up with `sealstore gc --give-up-lost`",
         );
         outcome = Outcome::Partial;
     }

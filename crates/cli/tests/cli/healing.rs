@@ -189,3 +189,15 @@ fn gc_names_the_last_good_snapshot_that_it_keeps_and_a_rule_says_when_nothing_ma
     assert!(said.contains("1 forgotten snapshot past the undo period"), "{said}");
     assert!(!said.contains("frozen"), "{said}");
 }
+
+#[test]
+fn gc_waits_for_a_lost_file_until_the_owner_gives_it_up() {
+    let machine = Machine::with_store();
+    machine.feed("backup --store s --name db -", &noise(1, 1 << 20));
+    fs::remove_file(largest_container(&machine)).unwrap();
+    machine.run("repair --store s").exited(3);
+    assert!(machine.run("gc --store s --now").exited(3).stderr.contains("--give-up-lost"));
+    machine.run("gc --store s --give-up-lost --tenant local").failed(2, "all tenants");
+    machine.ok("gc --store s --give-up-lost");
+    machine.ok("gc --store s");
+}

@@ -248,10 +248,9 @@ impl State {
     fn follow_losses(&mut self, entry: &LogEntry) {
         match entry.losses() {
             LossChange::LinksLost => {
-                self.losses =
-                    Some(Losses { links_lost_at: self.clock.clone(), is_confirmed: false })
+                self.losses = Some(Losses { links_lost_at: self.clock.clone() })
             }
-            LossChange::Confirmed => self.losses.get_or_insert_default().is_confirmed = true,
+            LossChange::GivenUp => self.losses = Some(Losses::default()),
             LossChange::Ended => self.losses = None,
             LossChange::None if entry.moved.iter().any(|each| each.is_lost) => {
                 self.losses.get_or_insert_default();

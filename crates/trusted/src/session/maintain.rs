@@ -76,8 +76,11 @@ impl Work for Maintain {
                 Box::new(Run::for_tenant(store, upkeep, reader?)?)
             }
             Job::Start(upkeep, is_for_tenant) => {
-                let skips_undo = matches!(upkeep.task, Some(Task::Collect(collect)) if collect.now);
-                require(access.is_owner || !skips_undo, ErrorCode::MissingRight)?;
+                if let Some(Task::Collect(v1::Collect { now, gives_up_lost, .. })) = upkeep.task {
+                    require(access.is_owner || !(now || gives_up_lost), ErrorCode::MissingRight)?;
+                    // Tenants share containers, so files cannot be given up for one of them.
+                    require(!(gives_up_lost && is_for_tenant), ErrorCode::BadRequest)?;
+                }
                 let audience = match access.is_owner {
                     true => Audience::Owner,
                     false => reader.map_or(Audience::Nobody, Audience::Tenant),

@@ -13,7 +13,6 @@ use super::{
     inspect,
     keeper::{Keeper, Purpose},
     pace::{Pace, READ_EFFORT},
-    repair::Asker,
     roots::LOST_END,
 };
 use crate::{ErrorCode, Result, recipe::Sample, require, store::Store, suspects::Suspicion};
@@ -54,7 +53,7 @@ pub(super) async fn check(
     // What was suspected before all records and containers were read has been looked at.
     let everything = suspicion.everything && share >= 1.0;
     let examined = Suspicion { everything, records: true, ..(*suspicion).clone() };
-    let salvaged = if repairs { keeper.repair(&examined, Asker::Person).await? } else { Ok(()) };
+    let salvaged = if repairs { keeper.repair(&examined).await? } else { Ok(()) };
     let lost_chunks = keeper.count_lost().await?;
     keeper.pace.note(|found| found.lost_chunks = lost_chunks);
     keeper.audit(Verdicts::Tell(audience)).await?;

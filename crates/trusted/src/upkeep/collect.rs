@@ -13,7 +13,6 @@ use super::{
     keeper::{Keeper, Purpose},
     ledger::{Flag, Mark},
     pace::{Pace, READ_EFFORT},
-    repair::Asker,
     sweep::DEFAULT_MAX_WASTE_PERCENT,
     walk::{Recipe, Snapshots},
 };
@@ -45,9 +44,9 @@ pub(super) async fn collect(
         if !keeper.store.suspicion().has_containers() {
             keeper.audit(Verdicts::Clear).await?;
         }
-        keeper.update_losses(Asker::Nobody).await?;
+        keeper.update_losses().await?;
     }
-    if has_damaged && keeper.waits_for_losses(task.now) {
+    if has_damaged && keeper.waits_for_losses(task.gives_up_lost)? {
         keeper.pace.report().waits_for_losses = true;
         return keeper.finish(StoreTotals::default());
     }
@@ -70,7 +69,7 @@ pub(super) async fn collect(
     keeper.pace.begin(UpkeepStage::Sweeping, keeper.totals.containers).await;
     keeper.sweep(task.max_waste_percent.unwrap_or(DEFAULT_MAX_WASTE_PERCENT), |_| false).await?;
     if keeper.store.log.lost_chunks().is_some() && !keeper.pace.is_dry_run {
-        keeper.update_losses(Asker::Nobody).await?;
+        keeper.update_losses().await?;
     }
     keeper.shorten_log(task.max_waste_percent == Some(0)).await?;
     let received_bytes = keeper.totals.received_bytes.saturating_sub(kept_bytes);

@@ -7,7 +7,6 @@ use super::{
     inspect,
     keeper::Keeper,
     pace::Pace,
-    repair::Asker,
 };
 use crate::{ErrorCode, Result, recipe::Sample, store::Store, suspects::Suspicion};
 
@@ -70,7 +69,7 @@ async fn mend_once(store: &Arc<Store>, mut pace: Pace, suspicion: &Suspicion) ->
     if suspicion.everything {
         keeper.inspect_containers(Sample::new(&store.host, 1.0)?).await?;
     }
-    let salvaged = keeper.repair(suspicion, Asker::Nobody).await?;
+    let salvaged = keeper.repair(suspicion).await?;
     keeper.pace.note(|found| (found.checked_snapshots, found.damaged_snapshots) = (0, 0));
     keeper.audit(Verdicts::Tell(Audience::Nobody)).await.and(salvaged)
 }

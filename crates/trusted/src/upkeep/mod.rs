@@ -98,7 +98,9 @@ impl Upkeep {
             Some(v1::Upkeep {
                 task:
                     Some(
-                        Task::Collect(v1::Collect { now: true, .. })
+                        Task::Collect(
+                            v1::Collect { now: true, .. } | v1::Collect { gives_up_lost: true, .. },
+                        )
                         | Task::Check(_)
                         | Task::Repair(_),
                     ),

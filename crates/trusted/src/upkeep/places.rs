@@ -152,12 +152,15 @@ impl Keeper {
                     }
                     Some(_) => {}
                     None if placed == 0 => self.ledger.retire(id)?,
-                    None => _ = tableless.insert(id),
+                    None => {
+                        // A loss that is on record already must not make gc wait anew.
+                        self.has_lost_links |= container.sound > 0;
+                        tableless.insert(id);
+                    }
                 }
                 self.pace.spend(READ_EFFORT).await;
             }
         }
-        self.has_lost_links |= !tableless.is_empty();
         self.give_up_contents(&mut tableless).await?;
         for page in 0..self.ledger.pages() {
             // A lost entry has dropped them, since one that is left has retired their container.

@@ -23,23 +23,11 @@ const MAX_ROUNDS: usize = 8;
 /// Missing files get the undo period to come back, and at least this long.
 const MIN_WAIT_SECONDS: u64 = 24 * 3600;
 
-/// Who has asked for a repair.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Asker {
-    /// Someone who is told what is lost.
-    Person,
-    Nobody,
-}
-
 impl Keeper {
     /// Deals with the suspects, and dismisses them. The caller has dealt with what `examined` says
     /// of records and of everything. The inner error is a lack of room, which leaves all damage
     /// recorded.
-    pub(super) async fn repair(
-        &mut self,
-        examined: &Suspicion,
-        asker: Asker,
-    ) -> Result<Result<()>> {
+    pub(super) async fn repair(&mut self, examined: &Suspicion) -> Result<Result<()>> {
         let mut done = Suspicion { containers: Default::default(), healable: false, ..*examined };
         let mut has_news = examined.has_damage();
         if examined.lost_end && !self.store.log.keeps_strays() && self.has_lost_end().await? {
@@ -66,7 +54,7 @@ impl Keeper {
         } else {
             salvaged?;
         }
-        self.update_losses(asker).await?;
+        self.update_losses().await?;
         // A snapshot may have been copied from one that was yet to be marked.
         for _ in 0..MAX_ROUNDS {
             if !self.audit(Verdicts::Record).await? {
@@ -146,25 +134,26 @@ impl Keeper {
     }
 
     /// Has the log say whether any chunk is still lost.
-    pub(super) async fn update_losses(&mut self, asker: Asker) -> Result<()> {
+    pub(super) async fn update_losses(&mut self) -> Result<()> {
         let losses = match (self.count_lost().await?, self.store.log.lost_chunks()) {
             (0, Some(_)) => LossChange::Ended,
-            (1.., None) => LossChange::Confirmed,
-            (1.., Some(known)) if asker == Asker::Person && !known.is_confirmed => {
-                LossChange::Confirmed
-            }
+            (1.., None) => LossChange::GivenUp,
             _ => return Ok(()),
         };
         self.append(Change { losses, ..Default::default() }).map(drop)
     }
 
     /// Whether someone may yet put back files that the store has lost. Collecting now would free all
-    /// that only those files lead to. A run that `skips_undo` waits only until a person knows of them.
-    pub(super) fn waits_for_losses(&self, skips_undo: bool) -> bool {
+    /// that only those files lead to. A run that `gives_up` ends the wait, for later runs too.
+    pub(super) fn waits_for_losses(&self, gives_up: bool) -> Result<bool> {
         let (log, now) = (&self.store.log, self.store.moment_at(self.pace.now));
-        let losses = log.lost_chunks().filter(|losses| !(skips_undo && losses.is_confirmed));
+        let since = log.lost_chunks().and_then(|losses| losses.links_lost_at);
         let seconds = log.policy().undo_seconds().max(MIN_WAIT_SECONDS);
-        let since = losses.and_then(|losses| losses.links_lost_at);
-        since.is_some_and(|since| Moment::from(&since).after(seconds, now) > now.reading)
+        let waits =
+            since.is_some_and(|since| Moment::from(&since).after(seconds, now) > now.reading);
+        if waits && gives_up && !self.pace.is_dry_run {
+            self.append(Change { losses: LossChange::GivenUp, ..Default::default() })?;
+        }
+        Ok(waits && !gives_up)
     }
 }

@@ -127,9 +127,9 @@ async fn a_repair_gives_up_nothing_so_a_file_can_be_put_back() {
 }
 
 #[tokio::test]
-async fn gc_waits_for_a_file_that_a_repair_was_first_to_miss_until_the_undo_period_ends_or_is_skipped()
+async fn gc_waits_for_a_file_that_a_repair_was_first_to_miss_until_the_undo_period_ends_or_the_owner_gives_up()
  {
-    for skips_undo in [true, false] {
+    for gives_up in [true, false] {
         let (site, tap) = (still_site(), Tap::deaf());
         let running = site.start_with(tap.install(site.options())).await;
         let client = running.owner().await.client().await.unwrap();
@@ -137,14 +137,19 @@ async fn gc_waits_for_a_file_that_a_repair_was_first_to_miss_until_the_undo_peri
         fs::remove_file(site.largest_container()).unwrap();
         client.repair().await.unwrap();
         tap.set_clock(13 * 24 * 3600);
-        // One that finds nothing new does not start the wait again.
+        // A repair that finds no new loss does not start the wait again, even if it rebuilds the log.
+        lose(&site, &site.files("store/log")[1]);
         client.repair().await.unwrap();
-        assert!(client.gc().await.unwrap().waits_for_losses);
-        if !skips_undo {
+        let for_one = client.gc().give_up_lost(true).only_own_tenant(true).await;
+        assert!(matches!(for_one, Err(Error::InvalidInput(_))), "{for_one:?}");
+        assert!(!client.gc().give_up_lost(true).dry_run(true).await.unwrap().waits_for_losses);
+        assert!(client.gc().now(true).await.unwrap().waits_for_losses);
+        if !gives_up {
             tap.set_clock(15 * 24 * 3600);
         }
-        let report = client.gc().now(skips_undo).await.unwrap();
+        let report = client.gc().give_up_lost(gives_up).await.unwrap();
         assert!(!report.waits_for_losses && report.dropped_chunks > 0, "{report:?}");
+        assert!(!client.gc().await.unwrap().waits_for_losses);
     }
 }
 

@@ -75,7 +75,7 @@ pub(super) const COMMANDS: &[(&str, &[Does], &str)] = &[
     ("volume evict", CHANGE_TENANT, ""),
     ("forget", CHANGE_TENANT, "SELECT KEEP utc dry-run"),
     ("unforget", CHANGE_TENANT, "SELECT all"),
-    ("gc", &[Connect, Json, ForTenant, Write, Rewrite, Survey], "now max-waste dry-run"),
+    ("gc", &[Connect, Json, ForTenant, Write, Rewrite, Survey], "now give-up-lost max-waste dry-run"),
     ("optimize", &[Connect, Json, Write, Rewrite, Optimize, Survey], "alpha dry-run"),
     ("check", &[Connect, Json, PerTenant, Survey], "share metadata-only"),
     ("repair", &[Connect, Json, Write, Rewrite, Survey], ""),
