@@ -4,7 +4,10 @@ use alloc::{sync::Arc, vec, vec::Vec};
 use core::mem;
 
 use hashbrown::HashSet;
-use sealstore_proto::v1::{Collect, StoreTotals, UpkeepStage};
+use sealstore_proto::{
+    internal::LossChange,
+    v1::{Collect, StoreTotals, UpkeepStage},
+};
 
 use super::{
     audit::Verdicts,
@@ -46,9 +49,15 @@ pub(super) async fn collect(
         }
         keeper.update_losses().await?;
     }
-    if has_damaged && keeper.waits_for_losses(task.gives_up_lost)? {
-        keeper.pace.report().waits_for_losses = true;
-        return keeper.finish(StoreTotals::default());
+    if has_damaged && keeper.waits_for_losses() {
+        if !task.gives_up_lost {
+            keeper.pace.report().waits_for_losses = true;
+            return keeper.finish(StoreTotals::default());
+        }
+        // In the log, so that later runs do not wait either.
+        if !keeper.pace.is_dry_run {
+            keeper.append(Change { losses: LossChange::GivenUp, ..Default::default() })?;
+        }
     }
     let folds = keeper.survey().await?;
     if keeper.has_lost_end().await? {

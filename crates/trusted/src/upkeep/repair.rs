@@ -144,16 +144,11 @@ impl Keeper {
     }
 
     /// Whether someone may yet put back files that the store has lost. Collecting now would free all
-    /// that only those files lead to. A run that `gives_up` ends the wait, for later runs too.
-    pub(super) fn waits_for_losses(&self, gives_up: bool) -> Result<bool> {
+    /// that only those files lead to.
+    pub(super) fn waits_for_losses(&self) -> bool {
         let (log, now) = (&self.store.log, self.store.moment_at(self.pace.now));
         let since = log.lost_chunks().and_then(|losses| losses.links_lost_at);
         let seconds = log.policy().undo_seconds().max(MIN_WAIT_SECONDS);
-        let waits =
-            since.is_some_and(|since| Moment::from(&since).after(seconds, now) > now.reading);
-        if waits && gives_up && !self.pace.is_dry_run {
-            self.append(Change { losses: LossChange::GivenUp, ..Default::default() })?;
-        }
-        Ok(waits && !gives_up)
+        since.is_some_and(|since| Moment::from(&since).after(seconds, now) > now.reading)
     }
 }
