@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sealstore_client::{Client, Error};
+use sealstore_client::Error;
 use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
 use sealstore_tests::{
     boundary::{Tap, edit_reply},
@@ -12,7 +12,7 @@ use sealstore_tests::{
 
 use super::{
     super::{append, assert_restores, history, ids},
-    assert_check_is_exact, assert_clean, damaged_count, destroy,
+    assert_check_is_exact, assert_clean, back_up_in_tiny_chunks, damaged_count, destroy,
     gaps::lose,
     restart, start, still_site,
 };
@@ -127,8 +127,8 @@ async fn a_repair_gives_up_nothing_so_a_file_can_be_put_back() {
 }
 
 #[tokio::test]
-async fn gc_waits_for_a_file_that_a_repair_was_first_to_miss_until_the_undo_period_ends_or_the_owner_gives_up()
- {
+async fn after_a_repair_gc_waits_for_a_lost_file_until_the_undo_period_ends_or_the_owner_gives_up()
+{
     for gives_up in [true, false] {
         let (site, tap) = (still_site(), Tap::deaf());
         let running = site.start_with(tap.install(site.options())).await;
@@ -193,19 +193,12 @@ async fn an_upload_that_may_refer_to_what_a_repair_finds_lost_is_not_acknowledge
 async fn a_backup_heals_a_lost_node_and_all_its_chunks_after_the_log_was_written_anew() {
     let site = still_site();
     let (running, client) = start(&site).await;
-    // Tiny chunks make for many nodes, which lie between the data and the table.
-    let send = async |client: &Client, data: &[u8]| {
-        let mut upload = client.upload().await.unwrap();
-        for chunk in data.chunks(16) {
-            upload.chunk(chunk).await.unwrap();
-        }
-        upload.commit("data").await.unwrap()
-    };
-    // With these lengths, the damage below ends among the nodes of some container.
+    // With these lengths, the damage below ends among the nodes of some container. They lie
+    // between its data and its table.
     let mut all = Vec::new();
     for chunks in (2900..3100).step_by(20) {
         let data = random(chunks, 16 * chunks as usize);
-        all.push((send(&client, &data).await, data));
+        all.push((back_up_in_tiny_chunks(&client, &data).await, data));
     }
     let (running, client) = restart(&site, running).await;
     for container in site.files("store/containers") {
@@ -217,7 +210,7 @@ async fn a_backup_heals_a_lost_node_and_all_its_chunks_after_the_log_was_written
     lose(&site, &site.files("store/log")[2]);
     client.repair().await.unwrap();
     for (_, data) in &all {
-        send(&client, data).await;
+        back_up_in_tiny_chunks(&client, data).await;
     }
     assert_eq!(client.repair().await.unwrap().lost_chunks, 0);
     let (_running, client) = restart(&site, running).await;

@@ -2,7 +2,7 @@
 
 use std::{fs, thread, time::Duration};
 
-use sealstore_client::{Client, Error};
+use sealstore_client::Error;
 use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
 use sealstore_server::ByteSize;
 use sealstore_tests::{
@@ -15,7 +15,8 @@ use tokio::sync::oneshot;
 
 use super::{
     super::{History, append, assert_restores, history, wait_for_core},
-    assert_clean, damaged_count, destroy, restart, start, still_site, until,
+    assert_clean, back_up_in_tiny_chunks, damaged_count, destroy, restart, start, still_site,
+    until,
 };
 
 /// Makes one backup, and stops the daemon.
@@ -344,14 +345,7 @@ async fn the_same_backup_heals_a_recipe_of_several_levels_whose_inner_nodes_are_
     let (running, client) = start(&site).await;
     // Tiny chunks, so that there are some hundred leaves in little data.
     let data = random(1, 40_000 * 16);
-    let send = async |client: &Client| {
-        let mut upload = client.upload().await.unwrap();
-        for chunk in data.chunks(16) {
-            upload.chunk(chunk).await.unwrap();
-        }
-        upload.commit("data").await.unwrap()
-    };
-    let all = vec![(send(&client).await, data.clone())];
+    let all = vec![(back_up_in_tiny_chunks(&client, &data).await, data.clone())];
     running.stop().await;
     site.copy("store", &site.path("pristine"));
     let containers = site.files("store/containers");
@@ -359,7 +353,7 @@ async fn the_same_backup_heals_a_recipe_of_several_levels_whose_inner_nodes_are_
         site.copy("pristine", &site.path("store"));
         lost.iter().for_each(|container| fs::remove_file(container).unwrap());
         let (running, client) = start(&site).await;
-        send(&client).await;
+        back_up_in_tiny_chunks(&client, &data).await;
         assert_eq!(client.repair().await.unwrap().damaged_snapshots, 0, "{lost:?}");
         assert_restores(&client, &all).await;
         running.stop().await;

@@ -43,6 +43,15 @@ fn destroy(file: &Path, percents: Range<usize>) {
     fs::write(file, bytes).unwrap();
 }
 
+/// Tiny chunks make for a large recipe and a large table in little data.
+async fn back_up_in_tiny_chunks(client: &Client, data: &[u8]) -> Snapshot {
+    let mut upload = client.upload().await.unwrap();
+    for chunk in data.chunks(16) {
+        upload.chunk(chunk).await.unwrap();
+    }
+    upload.commit("data").await.unwrap()
+}
+
 async fn check(client: &Client) -> (CheckReport, Vec<DamagedSnapshot>) {
     let mut named = Vec::new();
     let on_damage = |damage| {
