@@ -8,14 +8,21 @@ use alloc::vec::Vec;
 use ring::hmac;
 use sealstore_trusted::{PlatformError, SealingKey};
 use sgx_types::{
-    SGX_KEYPOLICY_MRENCLAVE, SGX_KEYSELECT_SEAL, TSEAL_DEFAULT_FLAGSMASK, TSEAL_DEFAULT_MISCMASK,
-    sgx_attributes_t, sgx_cpu_svn_t, sgx_key_id_t, sgx_key_request_t,
+    SGX_FLAGS_DEBUG, SGX_FLAGS_MODE64BIT, SGX_KEYPOLICY_MRENCLAVE, SGX_KEYSELECT_SEAL,
+    TSEAL_DEFAULT_FLAGSMASK, TSEAL_DEFAULT_MISCMASK, sgx_attributes_t, sgx_cpu_svn_t, sgx_key_id_t,
+    sgx_key_request_t,
 };
 use zeroize::Zeroizing;
 
 use crate::random;
 
-const _: () = assert!(TSEAL_DEFAULT_FLAGSMASK & sgx_types::SGX_FLAGS_DEBUG != 0);
+/// The attributes that the key depends on. Intel's default leaves out the 64-bit one, and the
+/// measurement covers no attribute. So a host could sign these very pages as a 32-bit enclave, in
+/// which the same bytes are other instructions, and that enclave would derive our key.
+const BOUND_FLAGS: u64 = TSEAL_DEFAULT_FLAGSMASK | SGX_FLAGS_MODE64BIT;
+
+const _: () = assert!(BOUND_FLAGS & SGX_FLAGS_DEBUG != 0);
+const _: () = assert!(BOUND_FLAGS & SGX_FLAGS_MODE64BIT != 0);
 
 pub(crate) fn key(stored: Option<&[u8]>) -> Result<SealingKey, PlatformError> {
     let request = stored.map_or_else(fresh_request, |stored| Ok(stored.to_vec()))?;
@@ -26,7 +33,7 @@ pub(crate) fn key(stored: Option<&[u8]>) -> Result<SealingKey, PlatformError> {
         isv_svn: crate::sealstore_security_version,
         // The processor refuses a version above its own.
         cpu_svn: sgx_cpu_svn_t { svn: *cpu_svn },
-        attribute_mask: sgx_attributes_t { flags: TSEAL_DEFAULT_FLAGSMASK, xfrm: 0 },
+        attribute_mask: sgx_attributes_t { flags: BOUND_FLAGS, xfrm: 0 },
         key_id: sgx_key_id_t { id: key_id.try_into().map_err(|_| PlatformError)? },
         misc_mask: TSEAL_DEFAULT_MISCMASK,
         ..Default::default()
