@@ -23,11 +23,12 @@ CMD ["serve", "--store", "/srv/sealstore", "--listen", "0.0.0.0:7457"]
 
 FROM base AS sgx
 ADD --chmod=644 https://download.01.org/intel-sgx/sgx_repo/ubuntu/intel-sgx-deb.key /etc/apt/keyrings/intel-sgx.asc
+# Intel's provider loads libcurl at run time, and its package does not depend on it.
 RUN echo 'deb [signed-by=/etc/apt/keyrings/intel-sgx.asc] https://download.01.org/intel-sgx/sgx_repo/ubuntu noble main' \
         >/etc/apt/sources.list.d/intel-sgx.list \
     && apt-get update \
     && apt-get install -y --no-install-recommends \
-        libsgx-urts libsgx-dcap-ql libsgx-dcap-quote-verify libsgx-dcap-default-qpl \
+        libsgx-urts libsgx-dcap-ql libsgx-dcap-quote-verify libsgx-dcap-default-qpl libcurl4t64 \
     && rm -rf /var/lib/apt/lists/*
 # Built outside, so that it is the very enclave whose measurement the owner has compared.
 COPY enclave/target/sealstore-store-hardware.signed.so /usr/local/lib/sealstore.signed.so

@@ -100,6 +100,9 @@ pub enum EvidenceError {
          libsgx-dcap-quote-verify and libsgx-dcap-default-qpl"
     )]
     NoLibrary(String),
+    /// Intel's provider library needs libcurl, which its package does not depend on.
+    #[error("Intel's quote libraries cannot load libcurl.so.4; install libcurl4")]
+    NoCurl,
     /// The bytes are not what the core of this back end returns as its report.
     #[error("{0} bytes are not an SGX report")]
     NotAReport(usize),
@@ -116,15 +119,31 @@ pub enum EvidenceError {
     BadCollateral(&'static str),
 }
 
+/// The numbers are those of `quote3_error_t` in Intel's `sgx_ql_lib_common.h`.
 fn quote_advice(status: u32) -> &'static str {
     match status {
-        0xe00e => "install libsgx-dcap-default-qpl",
+        // Without its provider, the library makes a quote with no certificates, and then refuses it.
+        0xe00e | 0xe01c => "install libsgx-dcap-default-qpl",
         0xe011 | 0xe047 | 0xe049 => "register this machine with the certificate caching service",
-        0xe019 | 0xe01b | 0xe041 | 0xe061..=0xe063 | 0xe065 | 0xe067 => {
-            "check the certificate caching service named in /etc/sgx_default_qcnl.conf"
-        }
         0xe014 => "the quoting enclave was lost; try again",
+        // The provider passes over a file that it cannot parse, and then asks localhost.
+        0xe019 => {
+            "a service named in /etc/sgx_default_qcnl.conf is out of reach or denies access, \
+             or that file is missing or malformed"
+        }
+        0xe01b | 0xe061 | 0xe062 => {
+            "the service named in /etc/sgx_default_qcnl.conf has no collateral for this processor \
+             and tcb_update_type; load it there, or set collateral_service"
+        }
         0xe035 => "this user may not open /dev/sgx_provision; add it to the group sgx_prv",
+        0xe040..=0xe042 | 0xe044 | 0xe046 | 0xe063 => {
+            "a service named in /etc/sgx_default_qcnl.conf is failing; see its log"
+        }
+        0xe065 => {
+            "the TLS certificate of a service named in /etc/sgx_default_qcnl.conf is not trusted; \
+             check its host name, and add its issuer to this system's certificates"
+        }
+        0xe067 => "/etc/sgx_default_qcnl.conf is not valid JSON",
         _ => "see sgx_ql_lib_common.h",
     }
 }

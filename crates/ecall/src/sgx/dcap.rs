@@ -15,6 +15,9 @@ use crate::EvidenceError;
 
 type Target = [u8; size_of::<sgx_target_info_t>()];
 
+/// `SGX_QL_NETWORK_ERROR`, which Intel's provider also returns when it cannot load libcurl.
+const NETWORK_ERROR: u32 = 0xe019;
+
 /// Gives bytes the alignment of the C structure that they hold.
 #[repr(C, align(8))]
 struct Aligned<T>(T);
@@ -40,6 +43,18 @@ struct Functions {
     get_quote: unsafe extern "C" fn(*const Aligned<Report>, u32, *mut u8) -> u32,
     get_collateral: unsafe extern "C" fn(*const u8, u32, *mut *mut RawCollateral, *mut u32) -> u32,
     free_collateral: unsafe extern "C" fn(*mut RawCollateral) -> u32,
+    /// Ours, not Intel's: says whether the provider can load libcurl.
+    has_curl: fn() -> bool,
+}
+
+impl Functions {
+    fn check(&self, function: &'static str, status: u32) -> Result<(), EvidenceError> {
+        match status {
+            0 => Ok(()),
+            NETWORK_ERROR if !(self.has_curl)() => Err(EvidenceError::NoCurl),
+            _ => Err(EvidenceError::Library { function, status }),
+        }
+    }
 }
 
 pub(super) struct Quoter {
@@ -68,7 +83,8 @@ impl Quoter {
         let _alone = lock(&self.quoting);
         let mut target = Aligned([0; _]);
         // SAFETY: the buffer has the size and alignment of an `sgx_target_info_t`.
-        check("sgx_qe_get_target_info", unsafe { (self.functions.get_target)(&raw mut target) })?;
+        let status = unsafe { (self.functions.get_target)(&raw mut target) };
+        self.functions.check("sgx_qe_get_target_info", status)?;
         Ok(target.0.to_vec())
     }
 
@@ -82,20 +98,22 @@ impl Quoter {
         let _alone = lock(&self.quoting);
         let mut size = 0;
         // SAFETY: the function writes one number.
-        check("sgx_qe_get_quote_size", unsafe { (self.functions.get_quote_size)(&raw mut size) })?;
+        let status = unsafe { (self.functions.get_quote_size)(&raw mut size) };
+        self.functions.check("sgx_qe_get_quote_size", status)?;
         let mut quote = vec![0; size as usize];
         // SAFETY: the report is a whole `sgx_report_t`, and the buffer has `size` bytes.
         let status =
             unsafe { (self.functions.get_quote)(&Aligned(*report), size, quote.as_mut_ptr()) };
-        check("sgx_qe_get_quote", status).map(|()| (quote, size))
+        self.functions.check("sgx_qe_get_quote", status).map(|()| (quote, size))
     }
 
     fn fetch(&self, quote: &[u8], size: u32) -> Result<Collateral, EvidenceError> {
         let (mut raw, mut raw_size) = (ptr::null_mut(), 0);
         // SAFETY: the quote has `size` bytes, and the function writes a pointer and a number.
-        check("tee_qv_get_collateral", unsafe {
+        let status = unsafe {
             (self.functions.get_collateral)(quote.as_ptr(), size, &raw mut raw, &raw mut raw_size)
-        })?;
+        };
+        self.functions.check("tee_qv_get_collateral", status)?;
         // SAFETY: on success the structure and its parts are ours until we free them, and the
         // result borrows nothing from them.
         unsafe {
@@ -123,12 +141,17 @@ fn load() -> Result<Functions, libloading::Error> {
             get_quote: *quoting.get(b"sgx_qe_get_quote")?,
             get_collateral: *verifying.get(b"tee_qv_get_collateral")?,
             free_collateral: *verifying.get(b"tee_qv_free_collateral")?,
+            has_curl,
         })
     }
 }
 
-fn check(function: &'static str, status: u32) -> Result<(), EvidenceError> {
-    if status == 0 { Ok(()) } else { Err(EvidenceError::Library { function, status }) }
+/// Tries the names that Intel's provider tries.
+fn has_curl() -> bool {
+    ["libcurl.so", "libcurl.so.4"].into_iter().any(|name| {
+        // SAFETY: the provider has just loaded this library or tried to, and it is never unloaded.
+        unsafe { Library::new(name) }.map(ManuallyDrop::new).is_ok()
+    })
 }
 
 #[cfg(test)]
@@ -140,8 +163,17 @@ mod tests {
 
     static FREED: AtomicU32 = AtomicU32::new(0);
 
-    unsafe extern "C" fn get_target(_: *mut Aligned<Target>) -> u32 {
-        0xe035
+    const STAND_INS: Functions = Functions {
+        get_target: get_target::<0xe035>,
+        get_quote_size,
+        get_quote,
+        get_collateral: get,
+        free_collateral,
+        has_curl: || true,
+    };
+
+    unsafe extern "C" fn get_target<const STATUS: u32>(_: *mut Aligned<Target>) -> u32 {
+        STATUS
     }
 
     unsafe extern "C" fn get_quote_size(size: *mut u32) -> u32 {
@@ -177,13 +209,7 @@ mod tests {
 
     #[test]
     fn drives_the_libraries_and_fetches_collateral_once() {
-        let quoter = Quoter::new(Functions {
-            get_target,
-            get_quote_size,
-            get_quote,
-            get_collateral: get,
-            free_collateral,
-        });
+        let quoter = Quoter::new(STAND_INS);
         assert!(quoter.target().unwrap_err().to_string().contains("sgx_prv"));
         for byte in [1, 2] {
             let evidence = quoter.evidence(&[byte; _]).unwrap();
@@ -191,5 +217,24 @@ mod tests {
             assert_eq!(evidence.collateral, Parts(SAMPLE).decode().ok());
         }
         assert_eq!(FREED.load(Relaxed), 1);
+    }
+
+    #[test]
+    fn an_error_names_its_cause() {
+        fn said<const STATUS: u32>(has_curl: fn() -> bool) -> String {
+            let functions = Functions { get_target: get_target::<STATUS>, has_curl, ..STAND_INS };
+            Quoter::new(functions).target().unwrap_err().to_string()
+        }
+        for (said, cause) in [
+            (said::<0xe019>(|| false), "install libcurl4"),
+            (said::<0xe019>(|| true), "out of reach"),
+            (said::<0xe035>(|| false), "sgx_prv"),
+            (said::<0xe01b>(|| true), "tcb_update_type"),
+            (said::<0xe01c>(|| true), "libsgx-dcap-default-qpl"),
+            (said::<0xe040>(|| true), "is failing"),
+            (said::<0xe065>(|| true), "TLS certificate"),
+        ] {
+            assert!(said.contains(cause), "{said}");
+        }
     }
 }
