@@ -117,6 +117,9 @@ pub enum EvidenceError {
     /// The named part of the collateral is not in a form that Intel documents.
     #[error("the {0} in the collateral is malformed; check the service in sgx_default_qcnl.conf")]
     BadCollateral(&'static str),
+    /// There is no collateral yet, and the fetch of it has not ended.
+    #[error("no collateral has come yet; check the service in /etc/sgx_default_qcnl.conf")]
+    NoCollateralYet,
 }
 
 /// The numbers are those of `quote3_error_t` in Intel's `sgx_ql_lib_common.h`.

@@ -1,16 +1,12 @@
-//! Turns collateral as Intel's library returns it into the protocol's form, and keeps it a while.
+//! Turns collateral as Intel's library returns it into the protocol's form.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use sealstore_proto::v1::Collateral;
 use serde_json::value::RawValue;
 
 use crate::EvidenceError;
-
-const REFRESH_AFTER: Duration = Duration::from_secs(3600);
-const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// The buffers of an `sgx_ql_qve_collateral_t`, in its order.
 pub(super) struct Parts<'a>(pub(super) [&'a [u8]; 7]);
@@ -58,31 +54,6 @@ fn revocation_list(part: &[u8]) -> Option<Bytes> {
     part.get(..length).map(Bytes::copy_from_slice)
 }
 
-/// The last collateral, which outlasts an outage of the service: clients judge its age.
-#[derive(Default)]
-pub(super) struct Cache(Option<(Result<Collateral, EvidenceError>, Instant)>);
-
-impl Cache {
-    pub(super) fn get(
-        &mut self,
-        now: Instant,
-        fetch: impl FnOnce() -> Result<Collateral, EvidenceError>,
-    ) -> Result<Collateral, EvidenceError> {
-        let entry = match self.0.take() {
-            Some((kept, until)) if now < until => (kept, until),
-            old => match (fetch(), old) {
-                (Ok(fresh), _) => (Ok(fresh), now + REFRESH_AFTER),
-                (Err(error), Some((Ok(stale), _))) => {
-                    tracing::warn!(%error, "serving older attestation collateral");
-                    (Ok(stale), now + RETRY_AFTER)
-                }
-                (Err(error), _) => (Err(error), now + RETRY_AFTER),
-            },
-        };
-        self.0.insert(entry).0.clone()
-    }
-}
-
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
@@ -122,23 +93,5 @@ pub(super) mod tests {
                 assert!(Parts(parts).decode().is_err(), "part {index}");
             }
         }
-    }
-
-    #[test]
-    fn the_cache_refreshes_and_outlasts_an_outage() {
-        let (mut cache, start) = (Cache::default(), Instant::now());
-        let mut served = |minute: u64, offered: Option<&str>| {
-            let fetched =
-                offered.map(|id| Collateral { tcb_info: id.into(), ..Default::default() });
-            let now = start + Duration::from_secs(minute * 60);
-            let kept = cache.get(now, || fetched.ok_or(EvidenceError::BadCollateral("test")));
-            kept.map_or("none".into(), |collateral| collateral.tcb_info)
-        };
-        assert_eq!(served(0, None), "none");
-        assert_eq!(served(1, Some("first")), "first");
-        assert_eq!(served(60, Some("too soon")), "first");
-        assert_eq!(served(61, None), "first");
-        assert_eq!(served(61, Some("too soon")), "first");
-        assert_eq!(served(62, Some("second")), "second");
     }
 }

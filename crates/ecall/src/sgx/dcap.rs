@@ -1,15 +1,15 @@
 //! Quotes and collateral from Intel's DCAP libraries, loaded when first needed.
 
 use std::mem::ManuallyDrop;
-use std::sync::{Mutex, OnceLock};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{ptr, slice};
 
 use libloading::Library;
 use sealstore_proto::v1::{Collateral, DcapEvidence};
 use sgx_types::sgx_target_info_t;
 
-use super::collateral::{Cache, Parts};
+use super::cache::Cache;
+use super::collateral::Parts;
 use super::{Report, lock};
 use crate::EvidenceError;
 
@@ -37,6 +37,7 @@ struct RawPart {
 }
 
 /// From `sgx_dcap_ql_wrapper.h` and `sgx_dcap_quoteverify.h`.
+#[derive(Clone, Copy)]
 struct Functions {
     get_target: unsafe extern "C" fn(*mut Aligned<Target>) -> u32,
     get_quote_size: unsafe extern "C" fn(*mut u32) -> u32,
@@ -55,13 +56,33 @@ impl Functions {
             _ => Err(EvidenceError::Library { function, status }),
         }
     }
+
+    fn fetch(&self, quote: &[u8], size: u32) -> Result<Collateral, EvidenceError> {
+        let (mut raw, mut raw_size) = (ptr::null_mut(), 0);
+        // SAFETY: the quote has `size` bytes, and the function writes a pointer and a number.
+        let status =
+            unsafe { (self.get_collateral)(quote.as_ptr(), size, &raw mut raw, &raw mut raw_size) };
+        self.check("tee_qv_get_collateral", status)?;
+        // SAFETY: on success the structure and its parts are ours until we free them, and the
+        // result borrows nothing from them.
+        unsafe {
+            let parts = &raw.as_ref().ok_or(EvidenceError::BadCollateral("header"))?.parts;
+            let collateral = Parts(parts.each_ref().map(|part| match part.bytes.is_null() {
+                true => &[][..],
+                false => slice::from_raw_parts(part.bytes, part.size as usize),
+            }))
+            .decode();
+            (self.free_collateral)(raw);
+            collateral
+        }
+    }
 }
 
 pub(super) struct Quoter {
     functions: Functions,
     /// The library keeps one attestation key for the process, and a quote takes two calls.
     quoting: Mutex<()>,
-    collateral: Mutex<Cache>,
+    collateral: Arc<Cache>,
 }
 
 impl Quoter {
@@ -76,7 +97,7 @@ impl Quoter {
     }
 
     fn new(functions: Functions) -> Self {
-        Self { functions, quoting: Mutex::default(), collateral: Mutex::default() }
+        Self { functions, quoting: Mutex::default(), collateral: Cache::new() }
     }
 
     pub(super) fn target(&self) -> Result<Vec<u8>, EvidenceError> {
@@ -90,7 +111,8 @@ impl Quoter {
 
     pub(super) fn evidence(&self, report: &Report) -> Result<DcapEvidence, EvidenceError> {
         let (quote, size) = self.quote(report)?;
-        let collateral = lock(&self.collateral).get(Instant::now(), || self.fetch(&quote, size))?;
+        let (functions, copy) = (self.functions, quote.clone());
+        let collateral = self.collateral.get(move || functions.fetch(&copy, size))?;
         Ok(DcapEvidence { quote: quote.into(), collateral: Some(collateral) })
     }
 
@@ -105,27 +127,6 @@ impl Quoter {
         let status =
             unsafe { (self.functions.get_quote)(&Aligned(*report), size, quote.as_mut_ptr()) };
         self.functions.check("sgx_qe_get_quote", status).map(|()| (quote, size))
-    }
-
-    fn fetch(&self, quote: &[u8], size: u32) -> Result<Collateral, EvidenceError> {
-        let (mut raw, mut raw_size) = (ptr::null_mut(), 0);
-        // SAFETY: the quote has `size` bytes, and the function writes a pointer and a number.
-        let status = unsafe {
-            (self.functions.get_collateral)(quote.as_ptr(), size, &raw mut raw, &raw mut raw_size)
-        };
-        self.functions.check("tee_qv_get_collateral", status)?;
-        // SAFETY: on success the structure and its parts are ours until we free them, and the
-        // result borrows nothing from them.
-        unsafe {
-            let parts = &raw.as_ref().ok_or(EvidenceError::BadCollateral("header"))?.parts;
-            let collateral = Parts(parts.each_ref().map(|part| match part.bytes.is_null() {
-                true => &[][..],
-                false => slice::from_raw_parts(part.bytes, part.size as usize),
-            }))
-            .decode();
-            (self.functions.free_collateral)(raw);
-            collateral
-        }
     }
 }
 

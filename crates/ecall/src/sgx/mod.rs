@@ -1,5 +1,6 @@
 //! The core in an enclave, on hardware or in Intel's simulator.
 
+mod cache;
 mod collateral;
 #[allow(unsafe_code)]
 mod dcap;
