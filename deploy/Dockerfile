@@ -30,6 +30,8 @@ RUN echo 'deb [signed-by=/etc/apt/keyrings/intel-sgx.asc] https://download.01.or
     && apt-get install -y --no-install-recommends \
         libsgx-urts libsgx-dcap-ql libsgx-dcap-quote-verify libsgx-dcap-default-qpl libcurl4t64 \
     && rm -rf /var/lib/apt/lists/*
+# Mount a copy that names your caching service over this one.
+COPY --chmod=644 deploy/sgx_default_qcnl.conf /etc/sgx_default_qcnl.conf
 # Built outside, so that it is the very enclave whose measurement the owner has compared.
 COPY enclave/target/sealstore-store-hardware.signed.so /usr/local/lib/sealstore.signed.so
 USER 7457:7457

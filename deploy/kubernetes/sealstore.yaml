@@ -18,9 +18,17 @@ data:
     metrics = "0.0.0.0:9457"
     log-format = "json"
     shutdown-grace = 60
-  # Intel's quote library asks this service for the platform's certificates.
+  # Tells Intel's quote library where to get certificates and collateral. Set pccs_url, and on
+  # Azure also collateral_service. docs/operations.md explains each setting.
   sgx_default_qcnl.conf: |
-    { "pccs_url": "https://pccs.example:8081/sgx/certification/v4/", "use_secure_cert": true }
+    {
+      "pccs_url": "https://pccs.example:8081/sgx/certification/v4/",
+      "use_secure_cert": true,
+      "tcb_update_type": "early",
+      "pck_cache_expire_hours": 168,
+      "verify_collateral_cache_expire_hours": 0,
+      "retry_times": 0
+    }
 ---
 apiVersion: apps/v1
 kind: StatefulSet
