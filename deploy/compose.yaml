@@ -32,8 +32,8 @@ services:
 
   s3:
     image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
-    # On a single drive, a folder is a bucket.
-    entrypoint: [sh, -c, mkdir -p /data/backups && exec minio server /data]
+    # On a single drive, a folder is a bucket. The umask keeps the store from other users.
+    entrypoint: [sh, -c, umask 077 && mkdir -p /data/backups && exec minio server /data]
     environment:
       MINIO_ROOT_USER: sealstore
       MINIO_ROOT_PASSWORD: *secret
