@@ -39,7 +39,9 @@ pub(crate) fn key(stored: Option<&[u8]>) -> Result<SealingKey, PlatformError> {
         ..Default::default()
     };
     let secret = Zeroizing::new(sgx_tse::rsgx_get_key(&full_request).map_err(|_| PlatformError)?);
-    Ok(SealingKey { secret: Zeroizing::new(secret.to_vec()), request })
+    // The processor has just accepted that version, so if it is not its own, it is lower.
+    let is_outdated = *cpu_svn != sgx_tse::rsgx_self_report().body.cpu_svn.svn;
+    Ok(SealingKey { secret: Zeroizing::new(secret.to_vec()), request, is_outdated })
 }
 
 fn fresh_request() -> Result<Vec<u8>, PlatformError> {

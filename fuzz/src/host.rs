@@ -125,7 +125,11 @@ impl Platform for Machine {
     }
 
     fn sealing_key(&self, _: Option<&[u8]>) -> Result<SealingKey, PlatformError> {
-        Ok(SealingKey { secret: MACHINE_KEY.to_vec().into(), request: Vec::new() })
+        Ok(SealingKey {
+            secret: MACHINE_KEY.to_vec().into(),
+            request: Vec::new(),
+            is_outdated: false,
+        })
     }
 
     fn report(&self, _: &[u8], _: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {

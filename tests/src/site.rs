@@ -75,7 +75,8 @@ impl Site {
     pub async fn start_with(&self, options: DaemonOptions) -> Running {
         let running = self.serve(Daemon::open(options).unwrap()).await;
         if running.daemon.readiness() == Readiness::Blank {
-            let setup = StoreSetup::default().privacy(self.privacy);
+            // Tests assert on sizes, which must not vary from run to run.
+            let setup = StoreSetup::default().public_cuts().privacy(self.privacy);
             let setup = self.encryption.iter().cloned().fold(setup, StoreSetup::client_encrypted);
             running.owner().await.init(setup).await.unwrap();
         }

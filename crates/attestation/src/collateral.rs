@@ -1,4 +1,4 @@
-//! The dates in Intel's collateral, and its form for `dcap-qvl`.
+//! The dates and numbers in Intel's collateral, and its form for `dcap-qvl`.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -35,6 +35,16 @@ pub(crate) fn check_age(
     let expires = a.expires.min(b.expires).min(c.expires);
     let good_until = issued.checked_add(DAY * max_days).map_or(expires, |end| end.min(expires));
     if now > good_until { Err(StaleCollateral { issued, good_until }) } else { Ok(issued) }
+}
+
+/// The number of the TCB evaluation that the collateral is from. Its two documents are signed
+/// apart, so a host can mix them, and the older counts.
+pub(crate) fn evaluation(collateral: &Collateral) -> Option<u32> {
+    let number = |json| {
+        let fields: serde_json::Value = serde_json::from_str(json).ok()?;
+        u32::try_from(fields.get("tcbEvaluationDataNumber")?.as_u64()?).ok()
+    };
+    Some(number(&collateral.tcb_info)?.min(number(&collateral.qe_identity)?))
 }
 
 fn document(json: &str) -> Option<Validity> {

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use crate::collateral::show_date;
-use crate::{EvidenceKind, Measurement, TcbStatus};
+use crate::{EvidenceKind, Measurement, PlatformId, TcbStatus};
 
 /// The rule that evidence broke. Text from the server is escaped before it gets here.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,6 +51,26 @@ pub enum AttestationError {
     /// The host can read the enclave's memory.
     #[error("the enclave runs in debug mode; its operator must run one made by enclave/build")]
     Debug,
+    /// The enclave's code was started in a mode that it was not written for.
+    #[error("the enclave does not run in 64-bit mode; send this server nothing")]
+    Not64Bit,
+    /// The policy does not list the machine.
+    #[error(
+        "the owner has not accepted the platform {0}; if the daemon has moved there, the owner \
+         should check that id on the machine itself, and then accept it with --platform"
+    )]
+    UnknownPlatform(PlatformId),
+    /// The machine was judged by an older standard than is required.
+    #[error(
+        "the server's collateral is from Intel's TCB evaluation {found}, and {minimum} is required; \
+         its operator must set tcb_update_type to \"early\" and refresh the certificate caching service"
+    )]
+    OldTcbEvaluation {
+        /// The collateral's.
+        found: u32,
+        /// The policy's, or the highest that this client has seen for the store.
+        minimum: u32,
+    },
     /// The policy does not list the enclave.
     #[error(
         "the owner has not accepted the enclave {0}; if it is an upgrade, the owner should \
@@ -71,7 +91,7 @@ pub enum AttestationError {
     /// The policy does not accept the state of the machine.
     #[error(
         "the server's TCB status is {status} (advisories: {}); its operator should update the \
-         firmware, or the owner may accept that status after reading the advisories",
+         firmware, or the owner may read the advisories and accept them",
         list(advisories)
     )]
     TcbStatus {
@@ -79,6 +99,8 @@ pub enum AttestationError {
         status: TcbStatus,
         /// Intel's reasons.
         advisories: Vec<String>,
+        /// The number of the TCB evaluation that gave this verdict.
+        evaluation: u32,
     },
 }
 
@@ -93,6 +115,12 @@ pub enum PolicyError {
     /// A measurement has the wrong length or is not hex.
     #[error("a measurement is 64 hex digits, as `sealstore enclave measure` prints them")]
     BadMeasurement,
+    /// A platform's id has the wrong length or is not hex.
+    #[error("a platform is 32 hex digits, as `sealstore attest` prints them")]
+    BadPlatform,
+    /// The text is not the id of one of Intel's advisories.
+    #[error("{0:?} is no advisory; write it as Intel does, such as INTEL-SA-00615")]
+    BadAdvisory(String),
     /// No enclave could pass.
     #[error("the policy accepts no enclave; give at least one measurement")]
     NoMeasurement,

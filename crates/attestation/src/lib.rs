@@ -19,6 +19,7 @@
 mod collateral;
 mod error;
 mod measurement;
+mod platform;
 mod policy;
 mod proof;
 mod tcb;
@@ -28,7 +29,8 @@ mod verifier;
 
 pub use error::{AttestationError, PolicyError};
 pub use measurement::Measurement;
+pub use platform::PlatformId;
 pub use policy::EnclavePolicy;
 pub use proof::{EvidenceKind, Proof};
-pub use tcb::TcbStatus;
+pub use tcb::{Advisory, TcbStatus};
 pub use verifier::{Verifier, verify};

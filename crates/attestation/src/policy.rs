@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sealstore_proto::v1;
 
-use crate::{Measurement, PolicyError, TcbStatus};
+use crate::{Advisory, Measurement, PlatformId, PolicyError, TcbStatus};
 
 /// Intel's libraries keep collateral for a week, behind a service that refreshes it daily.
 const DEFAULT_COLLATERAL_AGE_DAYS: u32 = 14;
@@ -16,16 +16,25 @@ pub struct EnclavePolicy {
     min_security_version: u16,
     tcb_statuses: BTreeSet<TcbStatus>,
     max_collateral_age_days: u32,
+    platforms: BTreeSet<PlatformId>,
+    min_tcb_evaluation: u32,
+    advisories: BTreeSet<Advisory>,
 }
 
 impl EnclavePolicy {
     /// Accepts these enclaves on an up-to-date machine, with collateral at most 14 days old.
+    ///
+    /// It names no platform and no TCB evaluation. A store that is given such a policy keeps those
+    /// that it has, or else pins the ones that its owner sees then.
     pub fn new(measurements: impl IntoIterator<Item = Measurement>) -> Result<Self, PolicyError> {
         let defaults = Self {
             measurements: BTreeSet::new(),
             min_security_version: 0,
             tcb_statuses: [TcbStatus::UpToDate].into(),
             max_collateral_age_days: DEFAULT_COLLATERAL_AGE_DAYS,
+            platforms: BTreeSet::new(),
+            min_tcb_evaluation: 0,
+            advisories: BTreeSet::new(),
         };
         defaults.with_measurements(measurements)
     }
@@ -44,7 +53,8 @@ impl EnclavePolicy {
         Self { min_security_version, ..self }
     }
 
-    /// Replaces the accepted statuses. Add one only after reading the advisories behind it.
+    /// Replaces the accepted statuses. One that is added also covers every future advisory, so
+    /// prefer [`with_advisories`](Self::with_advisories).
     pub fn with_tcb_statuses(
         self,
         statuses: impl IntoIterator<Item = TcbStatus>,
@@ -59,6 +69,49 @@ impl EnclavePolicy {
             0 => Err(PolicyError::NoCollateralAge),
             _ => Ok(Self { max_collateral_age_days: days, ..self }),
         }
+    }
+
+    /// Replaces the accepted machines. Whoever has broken into one SGX machine can forge its quotes,
+    /// so a policy that accepts any is only as strong as the weakest machine in the world.
+    #[must_use]
+    pub fn with_platforms(self, platforms: impl IntoIterator<Item = PlatformId>) -> Self {
+        Self { platforms: platforms.into_iter().collect(), ..self }
+    }
+
+    /// Refuses collateral from an earlier one of Intel's TCB evaluations. The host picks the
+    /// collateral, and an old evaluation calls a machine up to date that lacks later fixes.
+    #[must_use]
+    pub fn with_min_tcb_evaluation(self, min_tcb_evaluation: u32) -> Self {
+        Self { min_tcb_evaluation, ..self }
+    }
+
+    /// Replaces the accepted advisories. A machine whose status is not accepted passes if all of its
+    /// advisories are, whether or not it has Intel's fixes for them.
+    #[must_use]
+    pub fn with_advisories(self, advisories: impl IntoIterator<Item = Advisory>) -> Self {
+        Self { advisories: advisories.into_iter().collect(), ..self }
+    }
+
+    /// Returns the accepted machines. If there is none, any is accepted.
+    pub fn platforms(&self) -> &BTreeSet<PlatformId> {
+        &self.platforms
+    }
+
+    /// Returns the number of the oldest accepted TCB evaluation.
+    pub fn min_tcb_evaluation(&self) -> u32 {
+        self.min_tcb_evaluation
+    }
+
+    /// Returns the accepted advisories.
+    pub fn advisories(&self) -> &BTreeSet<Advisory> {
+        &self.advisories
+    }
+
+    /// A status with no advisory has a reason that the owner cannot have read, so it must be listed.
+    pub(crate) fn accepts_tcb(&self, status: TcbStatus, advisories: &[String]) -> bool {
+        let is_accepted = |id: &String| id.parse().is_ok_and(|id| self.advisories.contains(&id));
+        self.tcb_statuses.contains(&status)
+            || (!advisories.is_empty() && advisories.iter().all(is_accepted))
     }
 
     /// Returns the accepted enclaves.
@@ -95,10 +148,15 @@ impl TryFrom<&v1::EnclavePolicy> for EnclavePolicy {
     fn try_from(message: &v1::EnclavePolicy) -> Result<Self, PolicyError> {
         let measurements = message.measurements.iter().map(|bytes| bytes[..].try_into());
         let statuses = message.tcb_statuses.iter().map(|name| name.parse());
+        let platforms = message.platforms.iter().map(|bytes| bytes[..].try_into());
+        let advisories = message.advisories.iter().map(|id| id.parse());
         let version = message.min_security_version;
         let version = version.try_into().map_err(|_| PolicyError::BadSecurityVersion(version))?;
         Self::new(measurements.collect::<Result<Vec<_>, _>>()?)?
             .with_min_security_version(version)
+            .with_platforms(platforms.collect::<Result<Vec<_>, _>>()?)
+            .with_min_tcb_evaluation(message.min_tcb_evaluation)
+            .with_advisories(advisories.collect::<Result<Vec<_>, _>>()?)
             .with_tcb_statuses(statuses.collect::<Result<Vec<_>, _>>()?)?
             .with_max_collateral_age_days(message.max_collateral_age_days)
     }
@@ -115,6 +173,9 @@ impl From<&EnclavePolicy> for v1::EnclavePolicy {
             min_security_version: policy.min_security_version.into(),
             tcb_statuses: policy.tcb_statuses.iter().map(TcbStatus::to_string).collect(),
             max_collateral_age_days: policy.max_collateral_age_days,
+            platforms: policy.platforms.iter().map(|it| it.as_bytes().to_vec().into()).collect(),
+            min_tcb_evaluation: policy.min_tcb_evaluation,
+            advisories: policy.advisories.iter().map(Advisory::to_string).collect(),
         }
     }
 }
@@ -128,6 +189,9 @@ mod tests {
             .and_then(|p| p.with_tcb_statuses([TcbStatus::UpToDate, TcbStatus::SwHardeningNeeded]))
             .and_then(|p| p.with_min_security_version(3).with_max_collateral_age_days(5))
             .unwrap()
+            .with_platforms([[4; 16].into()])
+            .with_min_tcb_evaluation(19)
+            .with_advisories(["intel-sa-00615".parse().unwrap()])
     }
 
     #[test]
@@ -152,6 +216,10 @@ mod tests {
         let revoked = refusal(|m| m.tcb_statuses.push("Revoked".into()));
         assert_eq!(revoked, UnknownTcbStatus("Revoked".into()));
         assert_eq!(refusal(|m| m.max_collateral_age_days = 0), NoCollateralAge);
+        assert_eq!(refusal(|m| m.platforms[0].truncate(15)), BadPlatform);
+        for bad in ["00615", "INTEL-SA-", "INTEL-SA-00615 ", "CVE-2022-21123", "OutOfDate"] {
+            assert_eq!(bad.parse::<Advisory>(), Err(BadAdvisory(bad.into())));
+        }
     }
 
     #[test]

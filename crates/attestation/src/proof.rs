@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use crate::collateral::show_date;
 use crate::error::list;
-use crate::{Measurement, TcbStatus};
+use crate::{Measurement, PlatformId, TcbStatus};
 
 /// Where evidence says that the core runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,10 @@ pub struct Proof {
     pub measurement: Option<Measurement>,
     /// The enclave's security version (ISVSVN).
     pub security_version: Option<u16>,
+    /// The machine, if shielded.
+    pub platform: Option<PlatformId>,
+    /// The number of Intel's TCB evaluation by which the machine was judged, if shielded.
+    pub tcb_evaluation: Option<u32>,
     /// Intel's verdict on the machine, if shielded.
     pub tcb_status: Option<TcbStatus>,
     /// The ids of Intel's advisories that apply to the machine, if shielded.
@@ -65,6 +69,8 @@ impl Proof {
             kind,
             measurement,
             security_version,
+            platform: None,
+            tcb_evaluation: None,
             tcb_status: None,
             advisories: Vec::new(),
             collateral_date: None,
@@ -83,6 +89,8 @@ impl fmt::Display for Proof {
             ("evidence", Some(self.kind.to_string())),
             ("measurement", self.measurement.map(|value| value.to_string())),
             ("security version", self.security_version.map(|value| value.to_string())),
+            ("platform", self.platform.map(|value| value.to_string())),
+            ("TCB evaluation", self.tcb_evaluation.map(|value| value.to_string())),
             ("TCB status", self.tcb_status.map(|value| value.to_string())),
             ("advisories", self.shielded.then(|| list(&self.advisories))),
             ("collateral date", self.collateral_date.map(show_date)),

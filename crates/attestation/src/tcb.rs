@@ -64,3 +64,28 @@ impl fmt::Display for TcbStatus {
         f.pad(self.as_str())
     }
 }
+
+/// The id of one of Intel's security advisories, such as `INTEL-SA-00615`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Advisory(String);
+
+impl FromStr for Advisory {
+    type Err = PolicyError;
+
+    fn from_str(text: &str) -> Result<Self, PolicyError> {
+        let id = text.to_ascii_uppercase();
+        let parts: Vec<_> = id.split('-').collect();
+        let is_of = |part: &str, class: fn(&u8) -> bool| {
+            (2..=8).contains(&part.len()) && part.as_bytes().iter().all(class)
+        };
+        let is_sound = matches!(parts[..], ["INTEL", series, number]
+            if is_of(series, u8::is_ascii_uppercase) && is_of(number, u8::is_ascii_digit));
+        is_sound.then_some(Self(id)).ok_or_else(|| PolicyError::BadAdvisory(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Advisory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}

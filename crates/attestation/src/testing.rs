@@ -3,6 +3,7 @@
 // Making keys and certificates from fixed values fails only if the system has no randomness.
 #![allow(clippy::expect_used)]
 
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rcgen::{
@@ -18,7 +19,7 @@ use x509_cert::der::oid::ObjectIdentifier;
 
 use crate::collateral::{DAY, show_date};
 use crate::verifier::{MEASUREMENT_AT, SECURITY_VERSION_AT};
-use crate::{Measurement, TcbStatus, Verifier};
+use crate::{Measurement, PlatformId, TcbStatus, Verifier};
 
 type Party = CertifiedIssuer<'static, KeyPair>;
 
@@ -33,14 +34,18 @@ pub struct MockEnclave {
     pub debug: bool,
 }
 
-/// A root of its own, and one machine certified under it.
+/// A root of its own, and one machine certified under it. Its clones share the root.
+#[derive(Clone)]
 pub struct MockAuthority {
-    root: Party,
-    platform_ca: Party,
-    machine: Party,
-    collateral_signer: Party,
+    root: Arc<Party>,
+    platform_ca: Arc<Party>,
+    machine: Arc<Party>,
+    collateral_signer: Arc<Party>,
     issued: SystemTime,
     status: TcbStatus,
+    advisories: Vec<String>,
+    evaluation: u32,
+    is_64_bit: bool,
 }
 
 impl MockAuthority {
@@ -48,16 +53,41 @@ impl MockAuthority {
     pub fn new(issued: SystemTime) -> Self {
         let root = CertifiedIssuer::self_signed(authority("root"), key()).expect("a certificate");
         let platform_ca = certify(authority("platform CA"), &root);
-        let mut machine = subject("machine");
-        machine.custom_extensions.push(platform_extension());
         Self {
-            machine: certify(machine, &platform_ca),
-            collateral_signer: certify(subject("collateral signer"), &root),
-            root,
-            platform_ca,
+            machine: certify(machine([0; 16].into()), &platform_ca).into(),
+            collateral_signer: certify(subject("collateral signer"), &root).into(),
+            root: root.into(),
+            platform_ca: platform_ca.into(),
             issued,
             status: TcbStatus::UpToDate,
+            advisories: Vec::new(),
+            evaluation: 1,
+            is_64_bit: true,
         }
+    }
+
+    /// Certifies another machine in the place of the first, whose id is all zeros.
+    #[must_use]
+    pub fn with_platform(self, platform: PlatformId) -> Self {
+        Self { machine: certify(machine(platform), &self.platform_ca).into(), ..self }
+    }
+
+    /// Gives the reasons for the machine's status.
+    #[must_use]
+    pub fn with_advisories(self, ids: &[&str]) -> Self {
+        Self { advisories: ids.iter().map(|&id| id.into()).collect(), ..self }
+    }
+
+    /// Gives the collateral another TCB evaluation number than 1.
+    #[must_use]
+    pub fn with_tcb_evaluation(self, evaluation: u32) -> Self {
+        Self { evaluation, ..self }
+    }
+
+    /// Has the machine start its enclaves in 32-bit mode.
+    #[must_use]
+    pub fn in_32_bit_mode(self) -> Self {
+        Self { is_64_bit: false, ..self }
     }
 
     /// Gives the machine another status.
@@ -87,15 +117,15 @@ impl MockAuthority {
     /// Lays out a version 3 ECDSA quote.
     fn quote(&self, enclave: &MockEnclave, report_data: &[u8; 64]) -> Vec<u8> {
         let header = [&[3, 0, 2, 0][..], &[0; 8], &dcap_qvl::INTEL_QE_VENDOR_ID, &[0; 20]].concat();
-        let signed = [header, report(enclave, report_data)].concat();
+        let signed = [header, self.report(enclave, report_data)].concat();
 
         let attestation_key = key();
         let point = &attestation_key.public_key_raw()[1..];
         let authentication = [0; 32];
         let binding = digest(&SHA256, &[point, &authentication].concat());
         let quoter = MockEnclave { measurement: [0; 32].into(), security_version: 1, debug: false };
-        let quoter_report = report(&quoter, binding.as_ref());
-        let chain = [&self.machine, &self.platform_ca, &self.root].map(Party::pem).concat();
+        let quoter_report = self.report(&quoter, binding.as_ref());
+        let chain = [&self.machine, &self.platform_ca, &self.root].map(|it| it.pem()).concat();
         let signature = [
             &sign(&attestation_key, &signed)[..],
             point,
@@ -115,15 +145,17 @@ impl MockAuthority {
         let zeros = |bytes| "00".repeat(bytes);
         let tcb_info = json!({
             "id": "SGX", "version": 3, "issueDate": issued, "nextUpdate": expires,
-            "fmspc": zeros(6), "pceId": zeros(2), "tcbType": 0, "tcbEvaluationDataNumber": 1,
+            "fmspc": zeros(6), "pceId": zeros(2), "tcbType": 0,
+            "tcbEvaluationDataNumber": self.evaluation,
             "tcbLevels": [{
                 "tcb": { "sgxtcbcomponents": vec![json!({ "svn": 0 }); 16], "pcesvn": 0 },
                 "tcbDate": issued, "tcbStatus": self.status.as_str(),
+                "advisoryIDs": self.advisories,
             }],
         });
         let qe_identity = json!({
             "id": "QE", "version": 2, "issueDate": issued, "nextUpdate": expires,
-            "tcbEvaluationDataNumber": 1, "mrsigner": zeros(32), "isvprodid": 0,
+            "tcbEvaluationDataNumber": self.evaluation, "mrsigner": zeros(32), "isvprodid": 0,
             "miscselect": zeros(4), "miscselectMask": zeros(4),
             "attributes": zeros(16), "attributesMask": zeros(16),
             "tcbLevels": [{ "tcb": { "isvsvn": 1 }, "tcbDate": issued, "tcbStatus": "UpToDate" }],
@@ -156,26 +188,32 @@ impl MockAuthority {
         };
         list.signed_by(issuer).expect("a revocation list").der().to_vec()
     }
-}
 
-/// Lays out an `sgx_report_body_t`.
-fn report(enclave: &MockEnclave, data: &[u8]) -> Vec<u8> {
-    let mut body = vec![0; 384];
-    // Initialised and 64-bit, and perhaps debug.
-    let attributes = if enclave.debug { 0b111 } else { 0b101 };
-    for (at, value) in [
-        (48, &[attributes][..]),
-        (MEASUREMENT_AT, enclave.measurement.as_bytes()),
-        (SECURITY_VERSION_AT, &enclave.security_version.to_le_bytes()),
-        (320, data),
-    ] {
-        body[at..][..value.len()].copy_from_slice(value);
+    /// Lays out an `sgx_report_body_t`.
+    fn report(&self, enclave: &MockEnclave, data: &[u8]) -> Vec<u8> {
+        let mut body = vec![0; 384];
+        // The lowest bit says that the enclave is initialised.
+        let attributes = 1 | u8::from(enclave.debug) << 1 | u8::from(self.is_64_bit) << 2;
+        for (at, value) in [
+            (48, &[attributes][..]),
+            (MEASUREMENT_AT, enclave.measurement.as_bytes()),
+            (SECURITY_VERSION_AT, &enclave.security_version.to_le_bytes()),
+            (320, data),
+        ] {
+            body[at..][..value.len()].copy_from_slice(value);
+        }
+        body
     }
-    body
 }
 
-/// The extension in which Intel's certificate describes a machine; here all of it is zero.
-fn platform_extension() -> CustomExtension {
+fn machine(platform: PlatformId) -> CertificateParams {
+    let mut params = subject("machine");
+    params.custom_extensions.push(platform_extension(platform));
+    params
+}
+
+/// The extension in which Intel's certificate describes a machine; here all but its id is zero.
+fn platform_extension(platform: PlatformId) -> CustomExtension {
     use dcap_qvl::oids::{CPUSVN, FMSPC, PCEID, PCESVN, PPID, SGX_EXTENSION, SGX_TYPE, TCB};
     // Every value here is shorter than 256 bytes.
     let der = |tag: u8, value: &[u8]| {
@@ -186,7 +224,7 @@ fn platform_extension() -> CustomExtension {
         der(0x30, &[der(6, id.as_bytes()), der(tag, value)].concat())
     };
     let fields = [
-        field(PPID, 4, &[0; 16]),
+        field(PPID, 4, platform.as_bytes()),
         field(TCB, 0x30, &[field(PCESVN, 2, &[0]), field(CPUSVN, 4, &[0; 16])].concat()),
         field(PCEID, 4, &[0; 2]),
         field(FMSPC, 4, &[0; 6]),

@@ -7,9 +7,10 @@ use dcap_qvl::verify::QuoteVerifier;
 use sealstore_proto::v1::{DcapEvidence, Evidence, evidence::Kind};
 
 use crate::AttestationError::{self, Malformed, NotSgx, Untrusted};
-use crate::{EnclavePolicy, EvidenceKind, Measurement, Proof, TcbStatus, collateral};
+use crate::{EnclavePolicy, EvidenceKind, Measurement, PlatformId, Proof, TcbStatus, collateral};
 
 const DEBUG_ATTRIBUTE: u8 = 2;
+const MODE_64_BIT_ATTRIBUTE: u8 = 4;
 /// Where an `sgx_report_t` has MRENCLAVE and ISVSVN.
 pub(crate) const MEASUREMENT_AT: usize = 64;
 pub(crate) const SECURITY_VERSION_AT: usize = 258;
@@ -78,6 +79,7 @@ impl Verifier {
         sgx_report(Quote::parse(&evidence.quote).map_err(|_| Malformed("quote"))?.report)?;
         let collateral = evidence.collateral.clone().ok_or(Malformed("collateral"))?;
         let date = collateral::check_age(&collateral, policy.max_collateral_age_days(), now)?;
+        let evaluation = collateral::evaluation(&collateral).ok_or(Malformed("TCB info"))?;
 
         let seconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let verified = (self.root.clone())
@@ -89,13 +91,23 @@ impl Verifier {
 
         let report = sgx_report(verified.report)?;
         check_enclave(&report, report_data, policy)?;
+        let platform = PlatformId::try_from(&verified.ppid[..]).map_err(|_| Malformed("quote"))?;
+        if !policy.platforms().is_empty() && !policy.platforms().contains(&platform) {
+            return Err(AttestationError::UnknownPlatform(platform));
+        }
+        let minimum = policy.min_tcb_evaluation();
+        if evaluation < minimum {
+            return Err(AttestationError::OldTcbEvaluation { found: evaluation, minimum });
+        }
         let status: TcbStatus =
             verified.status.parse().map_err(|_| Untrusted(escape(&verified.status)))?;
-        let advisories = verified.advisory_ids.iter().map(|id| escape(id)).collect();
-        if !policy.tcb_statuses().contains(&status) {
-            return Err(AttestationError::TcbStatus { status, advisories });
+        let advisories: Vec<_> = verified.advisory_ids.iter().map(|id| escape(id)).collect();
+        if !policy.accepts_tcb(status, &advisories) {
+            return Err(AttestationError::TcbStatus { status, advisories, evaluation });
         }
         Ok(Proof {
+            platform: Some(platform),
+            tcb_evaluation: Some(evaluation),
             tcb_status: Some(status),
             advisories,
             collateral_date: Some(date),
@@ -114,6 +126,9 @@ fn check_enclave(
         Err(AttestationError::WrongReportData)
     } else if report.attributes[0] & DEBUG_ATTRIBUTE != 0 {
         Err(AttestationError::Debug)
+    } else if report.attributes[0] & MODE_64_BIT_ATTRIBUTE == 0 {
+        // The measurement leaves the attributes out, and the same bytes are other code in 32 bits.
+        Err(AttestationError::Not64Bit)
     } else {
         check_identity(identity(report), policy)
     }

@@ -58,6 +58,36 @@ fn refuses_an_unpatched_machine() {
 }
 
 #[test]
+fn refuses_the_right_code_in_32_bit_mode() {
+    let authority = MockAuthority::new(now()).in_32_bit_mode();
+    let evidence = wrap(authority.evidence(&enclave(), &DATA));
+    let refused = authority.verifier().verify(&evidence, &DATA, Some(&policy()), now());
+    assert_eq!(refused, Err(AttestationError::Not64Bit));
+}
+
+#[test]
+fn one_old_document_makes_the_collateral_old() {
+    let old = MockAuthority::new(now()).with_tcb_evaluation(18);
+    let new = old.clone().with_tcb_evaluation(20);
+    let mut dcap = new.evidence(&enclave(), &DATA);
+    let from = old.evidence(&enclave(), &DATA).collateral.unwrap();
+    let to = dcap.collateral.as_mut().unwrap();
+    (to.qe_identity, to.qe_identity_signature) = (from.qe_identity, from.qe_identity_signature);
+    let policy = policy().with_min_tcb_evaluation(20);
+    let refused = new.verifier().verify(&wrap(dcap), &DATA, Some(&policy), now());
+    assert_eq!(refused, Err(AttestationError::OldTcbEvaluation { found: 18, minimum: 20 }));
+}
+
+#[test]
+fn named_advisories_do_not_excuse_a_status_that_gives_no_reason() {
+    let authority = MockAuthority::new(now()).with_tcb_status(TcbStatus::OutOfDate);
+    let evidence = wrap(authority.evidence(&enclave(), &DATA));
+    let policy = policy().with_advisories(["INTEL-SA-00615".parse().unwrap()]);
+    let refused = authority.verifier().verify(&evidence, &DATA, Some(&policy), now());
+    assert!(matches!(refused, Err(AttestationError::TcbStatus { .. })));
+}
+
+#[test]
 fn the_servers_text_is_escaped() {
     let authority = MockAuthority::new(now());
     let mut dcap = authority.evidence(&enclave(), &DATA);

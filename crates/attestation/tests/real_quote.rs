@@ -119,6 +119,33 @@ fn the_default_policy_refuses_its_tcb_status() {
 }
 
 #[test]
+fn passes_by_its_advisories_only_if_all_are_named() {
+    let naming = |ids: &[&str]| {
+        let mut case = Case::new("sgx");
+        let advisories = ids.iter().map(|id| id.parse().unwrap());
+        case.policy = EnclavePolicy::new([case.measurement]).unwrap().with_advisories(advisories);
+        case.verify()
+    };
+    assert!(naming(&["INTEL-SA-00289", "INTEL-SA-00615"]).unwrap().is_shielded());
+    assert!(matches!(naming(&["INTEL-SA-00615"]), Err(TcbStatus { status: STATUS, .. })));
+}
+
+#[test]
+fn is_held_to_its_platform_and_its_tcb_evaluation() {
+    let mut case = Case::new("sgx");
+    let proof = case.clone().verify().unwrap();
+    assert_eq!(proof.tcb_evaluation, Some(17));
+    let platform = proof.platform.unwrap();
+    case.policy = case.policy.with_platforms([platform]).with_min_tcb_evaluation(17);
+    assert!(case.verify().unwrap().to_string().contains(&platform.to_string()));
+
+    let elsewhere = refusal(|c| c.policy = c.policy.clone().with_platforms([[7; 16].into()]));
+    assert_eq!(elsewhere, UnknownPlatform(platform));
+    let old = refusal(|case| case.policy = case.policy.clone().with_min_tcb_evaluation(18));
+    assert_eq!(old, OldTcbEvaluation { found: 17, minimum: 18 });
+}
+
+#[test]
 fn refuses_old_expired_and_future_collateral() {
     let at = |days, max_age| {
         refusal(|case| {

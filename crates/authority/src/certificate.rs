@@ -1,7 +1,7 @@
 //! X.509 certificates for sealstore's keys.
 //!
-//! They never expire: the core has no clock, servers make a new key at each start, and a client's
-//! key is good for as long as the policy lists it.
+//! They never expire: the core has no clock, a daemon's key is good for as long as the key header
+//! names it, and a client's for as long as the policy lists it.
 
 use alloc::{string::String, vec, vec::Vec};
 

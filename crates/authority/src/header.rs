@@ -70,6 +70,12 @@ impl KeyHeader {
         self.body.enclave_policy.is_some()
     }
 
+    /// What a ready core signs with the header's core key. It ties the certificate that the core
+    /// presents in sessions to the store's keys, which evidence alone does not.
+    pub fn core_statement(&self, claims: &v1::Claims) -> alloc::vec::Vec<u8> {
+        [&claims.nonce[..], self.digest.as_bytes(), &claims.certificate].concat()
+    }
+
     /// How clients encrypt, if they do.
     pub fn client_encryption(&self) -> Option<&v1::ClientEncryption> {
         self.body.client_encryption.as_ref()

@@ -40,6 +40,8 @@ pub enum Context {
     Policy,
     /// A proof of ownership.
     Proof,
+    /// A ready core's claims.
+    Core,
 }
 
 impl Context {
@@ -49,8 +51,21 @@ impl Context {
             Self::KeyHeader => b"sealstore key header v1",
             Self::Policy => b"sealstore policy v1",
             Self::Proof => b"sealstore proof v1",
+            Self::Core => b"sealstore core v1",
         };
         [context, body].concat()
+    }
+
+    /// Signs `body`, for a reader that knows it and the signer.
+    pub fn signature(self, body: &[u8], key: &SigningKey) -> Result<Vec<u8>, Invalid> {
+        key.sign(&self.message(body))
+    }
+
+    /// Checks what [`Context::signature`] made.
+    pub fn verify(self, body: &[u8], signer: &[u8], signature: &[u8]) -> Result<(), Invalid> {
+        UnparsedPublicKey::new(&signature::ECDSA_P256_SHA256_ASN1, signer)
+            .verify(&self.message(body), signature)
+            .map_err(|_| Invalid("a signature is wrong"))
     }
 
     /// Signs `body` with each of `keys`.
@@ -68,11 +83,8 @@ impl Context {
 /// The keys that signed `signed`. One bad signature refuses the whole document.
 pub fn verified_signers(context: Context, signed: &v1::Signed) -> Result<Vec<PublicKey>, Invalid> {
     require(signed.signatures.len() <= MAX_SIGNATURES, "a document has too many signatures")?;
-    let message = context.message(&signed.body);
     let verify = |signature: &v1::Signature| {
-        UnparsedPublicKey::new(&signature::ECDSA_P256_SHA256_ASN1, &signature.signer)
-            .verify(&message, &signature.value)
-            .map_err(|_| Invalid("a signature is wrong"))?;
+        context.verify(&signed.body, &signature.signer, &signature.value)?;
         PublicKey::try_from(&signature.signer[..])
     };
     signed.signatures.iter().map(verify).collect()

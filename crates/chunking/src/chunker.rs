@@ -1,6 +1,6 @@
 //! Where to cut.
 
-use std::io::Read;
+use std::{fmt, io::Read, sync::Arc};
 
 use fastcdc::v2020 as cdc;
 
@@ -10,7 +10,23 @@ use crate::ChunkReader;
 ///
 /// The default is content-defined: 8 KiB at least, aiming at 16 KiB, 64 KiB at most.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Chunker(Rule);
+pub struct Chunker {
+    rule: Rule,
+    table: Option<Arc<Table>>,
+}
+
+/// What the rolling hash adds for each byte, and the same shifted, for two bytes a step.
+#[derive(PartialEq, Eq)]
+struct Table {
+    plain: [u64; 256],
+    shifted: [u64; 256],
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Table(..)")
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Rule {
@@ -44,7 +60,7 @@ pub enum SizeError {
 
 impl Default for Chunker {
     fn default() -> Self {
-        Self(Rule::Content { min: 8 << 10, average: 16 << 10, max: 64 << 10 })
+        Self::with(Rule::Content { min: 8 << 10, average: 16 << 10, max: 64 << 10 })
     }
 }
 
@@ -69,7 +85,7 @@ impl Chunker {
         if min > average || average > max {
             return Err(SizeError::OutOfOrder);
         }
-        Ok(Self(Rule::Content { min, average, max }))
+        Ok(Self::with(Rule::Content { min, average, max }))
     }
 
     /// Cuts every `size` bytes. Only a stream's last chunk may be shorter.
@@ -79,12 +95,26 @@ impl Chunker {
     /// `size` must be from 64 B to 16 MiB.
     pub fn fixed(size: usize) -> Result<Self, SizeError> {
         check_range("fixed", size, cdc::MINIMUM_MIN, cdc::MAXIMUM_MAX)?;
-        Ok(Self(Rule::Fixed(size)))
+        Ok(Self::with(Rule::Fixed(size)))
+    }
+
+    /// Has content-defined cuts depend on 256 secret random numbers, which take the place of the
+    /// rolling hash's public ones. Without them, nobody can work out where a given file is cut.
+    ///
+    /// That is no cipher: whoever sees many cuts in data that they know can learn about the numbers.
+    #[must_use]
+    pub fn keyed(self, plain: [u64; 256]) -> Self {
+        let shifted = plain.map(|number| number << 1);
+        Self { table: Some(Arc::new(Table { plain, shifted })), ..self }
+    }
+
+    fn with(rule: Rule) -> Self {
+        Self { rule, table: None }
     }
 
     /// The length that no chunk exceeds.
     pub fn max_len(&self) -> usize {
-        match self.0 {
+        match self.rule {
             Rule::Content { max, .. } => max,
             Rule::Fixed(size) => size,
         }
@@ -116,10 +146,17 @@ impl Chunker {
 
     /// The first chunk's length, were `data` the whole stream.
     fn first_len(&self, data: &[u8]) -> usize {
-        match self.0 {
+        match self.rule {
             Rule::Content { min, average, max } => {
                 let (strict, loose) = cdc::select_masks(average, cdc::Normalization::Level1);
-                cdc::cut(data, min, average, max, strict, loose, strict << 1, loose << 1).1
+                let (strict_2, loose_2) = (strict << 1, loose << 1);
+                let (_, len) = match self.table.as_deref() {
+                    None => cdc::cut(data, min, average, max, strict, loose, strict_2, loose_2),
+                    Some(Table { plain, shifted }) => cdc::cut_gear(
+                        data, min, average, max, strict, loose, strict_2, loose_2, plain, shifted,
+                    ),
+                };
+                len
             }
             Rule::Fixed(size) => size.min(data.len()),
         }

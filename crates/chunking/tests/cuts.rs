@@ -19,6 +19,26 @@ fn noise(seed: u64, len: usize) -> Vec<u8> {
     std::iter::repeat_with(next).take(len).collect()
 }
 
+#[test]
+fn keyed_cuts_depend_on_the_key_and_survive_an_insertion() {
+    let data = noise(1, 4 << 20);
+    let ends = |key: u64, data: &[u8]| {
+        let numbers = noise(key, 2048);
+        let table = std::array::from_fn(|byte| u64::from_le_bytes(numbers.as_chunks().0[byte]));
+        let (chunker, mut left) = (Chunker::default().keyed(table), data.len());
+        // Counted from the end, so that an insertion at the start moves none.
+        let distance = |length| {
+            left -= length;
+            left
+        };
+        chunker.cuts(data, true).map(distance).collect::<std::collections::BTreeSet<_>>()
+    };
+    let own = ends(2, &data);
+    assert!((170..240).contains(&own.len()), "{}", own.len());
+    assert!(own.intersection(&ends(3, &data)).count() <= 2);
+    assert!(own.difference(&ends(2, &[&noise(4, 1000), &data[..]].concat())).count() <= 2);
+}
+
 /// A chunker, and its least chunk length.
 fn chunkers() -> impl Strategy<Value = (Chunker, usize)> {
     let by_content = (32..600_usize, 128..1000_usize, 512..2000_usize).prop_filter_map(

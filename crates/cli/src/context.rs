@@ -303,6 +303,7 @@ impl Context {
             .remember_in(given.home.join("seen"))
             .allow_unshielded(given.allow_unshielded)
             .speculative_keys(given.speculative_keys)
+            .allow_stale(given.allow_stale)
             .accept_rollback(given.accept_rollback);
         if let Some(tenant) = tenant {
             options = options.tenant(tenant);

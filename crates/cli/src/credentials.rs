@@ -29,7 +29,7 @@ impl KeyFile {
         if path == options.home_key() && path.try_exists().is_ok_and(|exists| !exists) {
             let remedy = match options.store() {
                 Some(_) => {
-                    "if the store comes from another machine, run `sealstore recover --owner-key FILE`"
+                    "pass --owner-key FILE; if the store comes from another machine, run `sealstore recover --owner-key FILE`, with --keep-key to keep the key here"
                 }
                 None => {
                     "pass --identity FILE or --owner-key FILE, or make one with `sealstore key generate`"

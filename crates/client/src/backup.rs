@@ -3,7 +3,6 @@
 use std::{future::IntoFuture, sync::Arc};
 
 use futures_util::future::BoxFuture;
-use sealstore_chunking::Chunker;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{Client, Description, Error, Progress, Result, Snapshot, options::ProgressCallback};
@@ -33,7 +32,7 @@ impl<'a, R: AsyncRead + Unpin + Send + 'a> Backup<'a, R> {
     async fn run(mut self) -> Result<Snapshot> {
         self.description.check()?;
         let mut upload = self.client.upload().await?;
-        let chunker = Chunker::default();
+        let chunker = upload.chunker().clone();
         let mut buffer = Vec::with_capacity(READ_BYTES);
         let mut bytes = 0;
         loop {

@@ -66,12 +66,22 @@ pub enum Error {
         "nothing proves who this daemon is; pass the --daemon-key that `sealstore serve` printed when it last started"
     )]
     UnprovenDaemon,
+    /// The server shows the store's key header, and lacks the keys that the header names.
+    #[error(
+        "the server cannot prove that it holds this store's present keys, so it may be an impostor; send it nothing, check the address and that the daemon is as new as this client, and tell the owner"
+    )]
+    Impostor,
+    /// The store's policy names no platform, and its keys were about to be sent to this one.
+    #[error(
+        "the store names no platform yet, so its keys would go to any machine with a quote; this daemon is on the platform {0}: check that id on the machine itself, and then pass it with --platform"
+    )]
+    UnnamedPlatform(sealstore_attestation::PlatformId),
     /// The enclave's evidence fails the owner's policy.
     #[error("{0}")]
     Attestation(Arc<sealstore_attestation::AttestationError>),
     /// The store is in an older state than this client has seen.
     #[error(
-        "THE STORE HAS GONE BACK to an older state, so backups or revocations may be lost; if the owner restored it from a copy, pass --accept-rollback once"
+        "THE STORE HAS GONE BACK to an older state, so backups or revocations may be lost; if it was restored from a copy, have the owner run `sealstore accept-rollback`, or pass --accept-rollback once; to read a copy that lags, pass --allow-stale"
     )]
     RolledBack,
     /// The store has no keys yet.
@@ -177,6 +187,16 @@ pub enum Error {
         "the store at this address was client-encrypted, and this one would be sent plaintext; if you have replaced it, pass --accept-rollback once"
     )]
     ModeChanged,
+    /// The owner's client cannot record that the store is client-encrypted.
+    #[error(
+        "cannot note in {folder:?} that this store is client-encrypted ({error}), so a server could later be sent plaintext unnoticed; make that folder writable, or back up with an identity"
+    )]
+    ModeUnrecorded {
+        /// Where the client remembers its stores.
+        folder: PathBuf,
+        /// Why it cannot.
+        error: Arc<io::Error>,
+    },
     /// The key server's evidence fails the owner's policy for it.
     #[error("at the key server: {0}")]
     KeyServerAttestation(Arc<sealstore_attestation::AttestationError>),

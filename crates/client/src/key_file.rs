@@ -1,10 +1,13 @@
 //! The text form of identities and owner keys: `name = value` lines, then PEM blocks.
 
 use std::{
+    collections::BTreeSet,
     fs,
     io::{self, Read, Write},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     str::FromStr,
+    sync::Mutex,
 };
 
 use zeroize::Zeroizing;
@@ -23,10 +26,15 @@ impl KeyFile {
     /// `expected` names the kind of file, for errors.
     pub(crate) fn read(path: &Path, expected: &'static str) -> Result<Self> {
         let mut bytes = Zeroizing::new(Vec::new());
-        fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes))
+        let metadata = fs::File::open(path)
+            .and_then(|file| (&file).take(MAX_BYTES).read_to_end(&mut bytes).and(file.metadata()))
             .map_err(|error| problem(path, format!("cannot read {expected}: {error}")))?;
-        Ok(Self::parse(path, &String::from_utf8_lossy(&bytes), expected))
+        let file = Self::parse(path, &String::from_utf8_lossy(&bytes), expected);
+        // A pipe's mode says nothing, and for a file with no key there is a better error to come.
+        if metadata.is_file() && file.text.contains("-----BEGIN") {
+            check_mode(path, metadata.mode() & 0o777)?;
+        }
+        Ok(file)
     }
 
     pub(crate) fn parse(path: &Path, text: &str, expected: &'static str) -> Self {
@@ -60,6 +68,26 @@ impl KeyFile {
             format!("this is not {expected} ({flaw}); check the path, or copy the file again"),
         )
     }
+}
+
+/// Whoever can write such a file can put a key of their own in, and be sent the backups. One that
+/// they can read has leaked already, and stopping the backups would not undo that.
+fn check_mode(path: &Path, mode: u32) -> Result<()> {
+    static WARNED_OF: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    if mode & 0o002 != 0 {
+        return Err(problem(
+            path,
+            format!(
+                "its mode is {mode:04o}, so any user could have changed this key; if you trust it, run `chmod 600` on it or on a copy"
+            ),
+        ));
+    }
+    if mode & 0o024 != 0 && WARNED_OF.lock().is_ok_and(|mut all| all.insert(path.into())) {
+        tracing::warn!(
+            "{path:?} holds a key, and its mode {mode:04o} opens it to other users; run `chmod 600` on it, and replace the key if they are not to have it"
+        );
+    }
+    Ok(())
 }
 
 pub(crate) fn block(label: &str, contents: &[u8]) -> Zeroizing<String> {

@@ -75,12 +75,15 @@ pub use owner::{
 #[cfg(feature = "embedded")]
 pub use places::KnownPlaces;
 pub use restore::Restore;
-pub use sealstore_attestation::{EnclavePolicy, Measurement, Proof, Verifier};
+pub use sealstore_attestation::{
+    Advisory, EnclavePolicy, Measurement, PlatformId, Proof, Verifier,
+};
 pub use sealstore_authority::{
     Digest, KeyId, PublicKey, StoreId,
     privacy::{Access, Bound, Eviction, Method, Privacy, Scheme},
     retention::Rule,
 };
+pub use sealstore_chunking::Chunker;
 pub use snapshot::{Description, Selector, Snapshot, SnapshotId, SnapshotState};
 pub use stats::{Stats, StoreTotals};
 pub use status::{Status, TenantStatus, UpkeepRun, UpkeepTask};

@@ -15,6 +15,7 @@ pub struct ConnectOptions {
     pub(crate) tenant: String,
     pub(crate) memory_folder: Option<PathBuf>,
     pub(crate) accept_rollback: bool,
+    pub(crate) allow_stale: bool,
     pub(crate) upload_limit: Option<NonZeroU64>,
     pub(crate) compress_uploads: Option<bool>,
     pub(crate) daemon_key: Option<Digest>,
@@ -46,8 +47,16 @@ impl ConnectOptions {
     }
 
     /// Forgets the remembered state, for a store that its owner has put back from a copy.
+    /// [`Owner::accept_rollback`](crate::Owner::accept_rollback) does that for all clients.
     pub fn accept_rollback(mut self, accept: bool) -> Self {
         self.accept_rollback = accept;
+        self
+    }
+
+    /// Reads a copy of the store that lags behind the remembered state, with a warning. The state
+    /// stays remembered, and no backup is sent to such a copy.
+    pub fn allow_stale(mut self, allow: bool) -> Self {
+        self.allow_stale = allow;
         self
     }
 
@@ -59,7 +68,7 @@ impl ConnectOptions {
 
     /// Whether to compress uploads with LZ4 on the wire. By default that is done unless the
     /// daemon is on this machine and there is no upload limit, where it would only cost time.
-    /// A client-encrypted store ignores this.
+    /// It is never done for a client-encrypted store, or one whose policy pads its frames.
     pub fn compress_uploads(mut self, compress: bool) -> Self {
         self.compress_uploads = Some(compress);
         self

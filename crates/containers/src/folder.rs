@@ -1,9 +1,9 @@
 //! What makes a folder a store: its marker, and its lock.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File, Permissions, TryLockError},
     io::{self, Read},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
     path::Path,
     thread,
     time::Duration,
@@ -106,10 +106,18 @@ pub(crate) fn check_vacant(dir: &Path) -> Result<(), OpenError> {
     }
 }
 
-/// Makes `dir`, an absolute path, and any missing parents, durably.
+/// Makes `dir`, an absolute path, and any missing parents, durably. It is then closed to other users,
+/// who could otherwise watch the store's sizes, hold its lock, or copy it for a day when keys leak.
 pub(crate) fn create_durably(dir: &Path) -> io::Result<()> {
     let missing = dir.ancestors().take_while(|folder| !folder.exists()).count();
     fs::create_dir_all(dir).at(dir)?;
+    // Whoever made the folder beforehand may have given it to a group on purpose.
+    let closed_to = if missing == 0 { 0o007 } else { 0o077 };
+    let mode = dir.metadata().at(dir)?.mode() & !closed_to;
+    // Some file systems have no modes, and a shared folder may be somebody else's.
+    if let Err(error) = fs::set_permissions(dir, Permissions::from_mode(mode)) {
+        tracing::warn!("cannot close {dir:?} to other users ({error}), so they may copy the store");
+    }
     dir.ancestors().skip(1).take(missing).try_for_each(files::sync_folder)
 }
 

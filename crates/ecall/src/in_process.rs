@@ -104,7 +104,11 @@ impl Platform for Process {
         if request.is_some_and(|request| !request.is_empty()) {
             return Err(PlatformError);
         }
-        Ok(SealingKey { secret: Zeroizing::new(self.key.0.to_vec()), request: Vec::new() })
+        Ok(SealingKey {
+            secret: Zeroizing::new(self.key.0.to_vec()),
+            request: Vec::new(),
+            is_outdated: false,
+        })
     }
 
     fn report(&self, _target: &[u8], _data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {

@@ -74,10 +74,15 @@ impl Core {
     }
 
     pub(crate) fn attest(&self, nonce: Bytes, target: Bytes) -> Result<Attested> {
-        match self.call_reopening(Call::Attest(internal::Attest { nonce, target }))? {
-            Reply::Attested(attested) => Ok(attested),
-            _ => Err(ErrorCode::Internal),
+        let request = Call::Attest(internal::Attest { nonce, target });
+        let Reply::Attested(attested) = self.call_reopening(request)? else {
+            return Err(ErrorCode::Internal);
+        };
+        // A client that finds a new TLS key in the header dials again at once, and must be shown it.
+        if attested.gate_version.is_some_and(|version| version != self.gate.borrow().version) {
+            self.refresh_gate(Call::GetGate(internal::GetGate {}))?;
         }
+        Ok(attested)
     }
 
     pub(crate) fn begin(&self, rpc: Rpc) -> Result<u64> {

@@ -125,6 +125,7 @@ impl Daemon {
             host.store.pin_objects();
         }
         let backend = options.start_backend(host.clone())?;
+        let machine_key = options.added_key(backend.kind())?;
         let DaemonOptions {
             settings, mode, owner, store: location, indexes_later, verifier, ..
         } = options;
@@ -143,6 +144,7 @@ impl Daemon {
             settles_log: host.store.is_log_unsettled(),
             indexes_later,
             is_far: location.folder().is_none(),
+            machine_key,
         };
         let front = Front::Store { extra_hosts: settings.hosts.clone() };
         let core = Core::open(backend, Call::Open(open), front, audit.clone());

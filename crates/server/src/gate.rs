@@ -119,7 +119,10 @@ impl Front {
             Self::Store { extra_hosts } => extra_hosts,
             Self::KeyServer(key) => return tls::certified_key(certificate::key_server(key)?, key),
         };
-        let key = SigningKey::generate()?;
+        let key = match &gate.tls_key[..] {
+            [] => SigningKey::generate()?,
+            named => SigningKey::from_pkcs8(named)?,
+        };
         let certificate = if gate.state() == StoreState::Ready {
             let named = gate.hosts.iter().chain(extra_hosts).cloned();
             let hosts: Vec<_> = LOOPBACK.map(String::from).into_iter().chain(named).collect();

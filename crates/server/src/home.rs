@@ -2,14 +2,15 @@
 //! stolen disk is only ciphertext.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, Permissions},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::Path,
 };
 
+use bytes::Bytes;
 use ring::rand::{SecureRandom, SystemRandom};
-use sealstore_ecall::MachineKey;
+use sealstore_ecall::{BackendKind, MachineKey};
 use zeroize::Zeroizing;
 
 use crate::DaemonError;
@@ -34,11 +35,21 @@ pub fn create_home(home: &Path) -> Result<(), DaemonError> {
 }
 
 pub(crate) fn machine_key(home: &Path) -> Result<MachineKey, DaemonError> {
+    machine_secret(home).map(|key| MachineKey::from_bytes(*key))
+}
+
+/// What a core of this kind must add to its own sealing keys. Only the simulator's are public.
+pub(crate) fn added_key(kind: BackendKind, home: &Path) -> Result<Bytes, DaemonError> {
+    match kind {
+        BackendKind::Simulator => machine_secret(home).map(Bytes::from_owner),
+        _ => Ok(Bytes::new()),
+    }
+}
+
+fn machine_secret(home: &Path) -> Result<Zeroizing<[u8; 32]>, DaemonError> {
     create_home(home)?;
     let path = home.join(FILE_NAME);
-    secret_in(&path)
-        .map(|key| MachineKey::from_bytes(*key))
-        .map_err(|error| DaemonError::Home { path, error })
+    secret_in(&path).map_err(|error| DaemonError::Home { path, error })
 }
 
 /// The 32 random bytes in a file, which is made if it is missing.
@@ -60,7 +71,23 @@ pub(crate) fn read_or_create(
         read => read,
     };
     let bytes = hex::decode(Zeroizing::new(text?).trim_ascii());
+    close_to_others(path)?;
     bytes.map(Into::into).map_err(|_| io::Error::other("it is not hex digits"))
+}
+
+/// The file was private when it was made. A copy or a restore may have opened it since.
+fn close_to_others(path: &Path) -> io::Result<()> {
+    let mode = path.metadata()?.mode() & 0o777;
+    if mode & 0o007 != 0 {
+        let outcome = match fs::set_permissions(path, Permissions::from_mode(0o600)) {
+            Ok(()) => "it is now 0600",
+            Err(_) => "run `chmod 600` on it",
+        };
+        tracing::warn!(
+            "{path:?} holds a key, and its mode {mode:04o} has opened it to other users; {outcome}"
+        );
+    }
+    Ok(())
 }
 
 /// A key for a daemon that seals nothing.

@@ -102,17 +102,18 @@ impl KeyServer {
                 || Ok(SigningKey::generate().map_err(io::Error::other)?.pkcs8().to_vec().into());
             SigningKey::from_pkcs8(&home::read_or_create(path, generate)?).map_err(io::Error::other)
         })?;
+        let host = Arc::new(SealedFiles(folder.clone()));
+        let backend = match backend {
+            Some(make) => make(host),
+            None => start_backend(Role::Keys, &settings, &folder, host)?,
+        };
         let open = OpenKeyServer {
             expected_owner: owner
                 .map(|key| Bytes::copy_from_slice(key.as_bytes()))
                 .unwrap_or_default(),
             sub_secret: Bytes::from_owner(own_file(&folder, SUB_SECRET_FILE, home::secret_in)?),
             max_sessions: settings.for_core().max_sessions,
-        };
-        let host = Arc::new(SealedFiles(folder.clone()));
-        let backend = match backend {
-            Some(make) => make(host),
-            None => start_backend(Role::Keys, &settings, &folder, host)?,
+            machine_key: home::added_key(backend.kind(), &folder)?,
         };
         let (audit, host_key) =
             (Arc::new(AuditLog::open(None)?), Digest::of(&[key.public().as_bytes()]));

@@ -5,13 +5,14 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use sealstore_attestation::Verifier;
 use sealstore_authority::PublicKey;
 use sealstore_containers::{
     BucketAccess, Location, OpenError, Store, StoreOptions, Takeover,
     storage::disk::{Disk, RealDisk},
 };
-use sealstore_ecall::{Backend, Host, InProcess, Role};
+use sealstore_ecall::{Backend, BackendKind, Host, InProcess, Role};
 
 use crate::{DaemonError, Settings, home, waiting};
 
@@ -228,6 +229,15 @@ impl DaemonOptions {
                 }
                 started => started,
             },
+        }
+    }
+
+    /// What a core of this kind is to add to its sealing keys.
+    pub(crate) fn added_key(&self, kind: BackendKind) -> Result<Bytes, DaemonError> {
+        match home::added_key(kind, &self.home) {
+            // As above, the owner's key unlocks the store.
+            Err(_) if self.mode == Mode::ReadOnly && self.is_brief => Ok(Bytes::new()),
+            key => key,
         }
     }
 }

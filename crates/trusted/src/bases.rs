@@ -42,7 +42,7 @@ impl Sources<'_> {
         record.frame.lane.domain == self.lane.domain
             && record.frame.lane.tags == self.lane.tags
             && record.row.encoding != Encoding::Node
-            && self.keys.may_build_on(self.lane.origin, record.frame.lane.origin)
+            && self.keys.may_newly_build_on(self.lane.origin, record.frame.lane.origin)
             && (self.is_eligible)(record)
             && self.reader.is_sound(record.row.id) == Ok(true)
     }

@@ -13,9 +13,10 @@ use sealstore_proto::{
     v1::Claims,
 };
 use spin::{Mutex, MutexGuard};
+use zeroize::Zeroizing;
 
 use crate::{
-    ErrorCode, Platform, Result,
+    ErrorCode, Platform, Result, SealingKey,
     ids::{ObjectId, SegmentId},
     keys::Tag,
     require,
@@ -26,6 +27,7 @@ const SPINS_BEFORE_PAUSE: usize = 200;
 #[derive(Clone)]
 pub(crate) struct Host {
     platform: Arc<dyn Platform>,
+    machine_key: Arc<Zeroizing<Vec<u8>>>,
 }
 
 pub(crate) fn object_name(kind: ObjectKind, id: ObjectId) -> ObjectName {
@@ -34,7 +36,19 @@ pub(crate) fn object_name(kind: ObjectKind, id: ObjectId) -> ObjectName {
 
 impl Host {
     pub(crate) fn new(platform: Box<dyn Platform>) -> Self {
-        Self { platform: platform.into() }
+        Self { platform: platform.into(), machine_key: Arc::default() }
+    }
+
+    /// Has every sealing key depend on `key` too. The host knows it, so that adds nothing to an
+    /// enclave's, but it keeps the simulator's from being public.
+    pub(crate) fn with_machine_key(self, key: &[u8]) -> Self {
+        Self { machine_key: Arc::new(key.to_vec().into()), ..self }
+    }
+
+    /// As [`Platform::sealing_key`]. The secret goes through HKDF before any use.
+    pub(crate) fn sealing_key(&self, request: Option<&[u8]>) -> Result<SealingKey> {
+        let key = self.platform.sealing_key(request).map_err(|_| ErrorCode::Internal)?;
+        Ok(SealingKey { secret: [&key.secret[..], &self.machine_key].concat().into(), ..key })
     }
 
     pub(crate) fn platform(&self) -> &dyn Platform {
@@ -57,7 +71,7 @@ impl Host {
     pub(crate) fn report(&self, target: &[u8], claims: Vec<u8>) -> Result<Attested> {
         let report = self.platform.report(target, &report_data(&claims));
         let report = report.map_err(|_| ErrorCode::Internal)?;
-        Ok(Attested { claims: claims.into(), report: report.into() })
+        Ok(Attested { claims: claims.into(), report: report.into(), gate_version: None })
     }
 
     /// Takes a lock that may be held for long. An enclave cannot sleep, so the host does it.

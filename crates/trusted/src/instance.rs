@@ -32,6 +32,7 @@ pub(crate) struct Instance {
 
 impl Instance {
     pub(crate) fn open(host: Host, open: &Open) -> Result<Self> {
+        let host = host.with_machine_key(&open.machine_key);
         let settings = Settings::try_from(open.settings.unwrap_or_default())?;
         let (certificate, tls) = session::new_tls_identity()?;
         let expected_owner = PublicKey::try_from(open.expected_owner.as_ref()).ok();
@@ -47,14 +48,10 @@ impl Instance {
     }
 
     pub(crate) fn attest(&self, request: Attest) -> Result<Attested> {
-        let (state, key_header) = self.custody.describe();
-        let certificate = self.certificate.to_vec().into();
-        let emptied_generations =
-            self.custody.store().map_or(0, |store| store.log.emptied_generations(&store.keys()));
-        let state = state.into();
-        let claims =
-            Claims { certificate, key_header, state, emptied_generations, ..Default::default() };
-        self.host.attest(request, claims)
+        let (nonce, certificate) = (request.nonce.clone(), self.certificate.to_vec().into());
+        let claims = self.custody.describe(Claims { nonce, certificate, ..Default::default() })?;
+        let attested = self.host.attest(request, claims)?;
+        Ok(Attested { gate_version: Some(self.custody.gate_version()), ..attested })
     }
 
     pub(crate) fn begin(&self, rpc: Rpc) -> Result<u64> {

@@ -20,11 +20,52 @@ use crate::{
 
 /// A host that asks after each step would otherwise learn the lengths of single chunks and deltas.
 const SHIELDED_GRAIN: u64 = 1 << 20;
+/// Likewise for where each chunk ends, in counts of chunks.
+const SHIELDED_CHUNKS: u64 = 1 << 10;
+
+/// How exact the totals are that somebody is told.
+#[derive(Clone, Copy)]
+struct Precision {
+    is_rounded: bool,
+}
+
+impl Precision {
+    fn bytes(self, bytes: u64) -> u64 {
+        if self.is_rounded { bytes - bytes % SHIELDED_GRAIN } else { bytes }
+    }
+
+    fn totals(self, totals: v1::StoreTotals) -> v1::StoreTotals {
+        let count = |count| if self.is_rounded { count - count % SHIELDED_CHUNKS } else { count };
+        v1::StoreTotals {
+            received_bytes: self.bytes(totals.received_bytes),
+            unique_bytes: self.bytes(totals.unique_bytes),
+            after_delta_bytes: self.bytes(totals.after_delta_bytes),
+            after_compression_bytes: self.bytes(totals.after_compression_bytes),
+            metadata_bytes: self.bytes(totals.metadata_bytes),
+            deferred_bytes: self.bytes(totals.deferred_bytes),
+            chunks: count(totals.chunks),
+            delta_chunks: count(totals.delta_chunks),
+            containers: totals.containers,
+        }
+    }
+
+    fn tenant(self, status: v1::TenantStatus) -> v1::TenantStatus {
+        let (logical_bytes, kept_bytes) =
+            (self.bytes(status.logical_bytes), self.bytes(status.kept_bytes));
+        v1::TenantStatus { logical_bytes, kept_bytes, ..status }
+    }
+}
 
 impl Store {
+    /// An upkeep identity usually lives on the host, so it is told sizes no better than the host is.
+    fn precision_for(&self, access: &Access) -> Precision {
+        let is_upkeep = access.oversees() && !access.is_owner;
+        Precision { is_rounded: is_upkeep && self.keys().header.is_shielded() }
+    }
+
     pub(crate) fn stats(&self, access: &Access) -> Result<v1::Stats> {
         if access.oversees() {
-            return Ok(self.all_stats());
+            return Ok(self.all_stats(self.precision_for(access)));
         }
         let shelf = self.log.shelf(access.tenant.ok_or(ErrorCode::MissingRight)?.id);
         Ok(v1::Stats {
@@ -63,6 +104,7 @@ impl Store {
                 named.sort_by_key(|(_, job)| job.state() < JobState::Late);
                 named.truncate(MAX_LIST_ITEMS);
             }
+            let status = self.precision_for(access).tenant(status);
             tenants.push(v1::TenantStatus { health: Some(report.health(deadline)), ..status });
         }
         for (place, job) in named {
@@ -86,13 +128,13 @@ impl Store {
         upkeep: Vec<v1::UpkeepRun>,
     ) -> Result<internal::Counters> {
         let (policy, is_shielded) = (self.log.policy(), self.keys().header.is_shielded());
-        let blur = |bytes: u64| if is_shielded { bytes - bytes % SHIELDED_GRAIN } else { bytes };
+        let precision = Precision { is_rounded: is_shielded };
         let for_host = |(tenant, status): (_, v1::TenantStatus)| {
             Ok(v1::TenantStatus {
                 name: policy.label(tenant, is_shielded),
                 snapshots: status.snapshots,
-                logical_bytes: blur(status.logical_bytes),
-                kept_bytes: blur(status.kept_bytes),
+                logical_bytes: precision.bytes(status.logical_bytes),
+                kept_bytes: precision.bytes(status.kept_bytes),
                 last_backup: status.last_backup,
                 limits: status.limits,
                 health: Some(self.report_on(tenant)?.totals()),
@@ -104,17 +146,8 @@ impl Store {
             (tenants.collect::<Result<Vec<_>>>()?, self.with_earlier_failures(upkeep));
         // The policy's order is often that of the names.
         tenants.sort_by(|one, other| one.name.cmp(&other.name));
-        let totals = self.log.totals();
-        let totals = v1::StoreTotals {
-            received_bytes: blur(totals.received_bytes),
-            unique_bytes: blur(totals.unique_bytes),
-            after_delta_bytes: blur(totals.after_delta_bytes),
-            after_compression_bytes: blur(totals.after_compression_bytes),
-            metadata_bytes: blur(totals.metadata_bytes),
-            deferred_bytes: blur(totals.deferred_bytes),
-            containers: totals.containers,
-            ..Default::default()
-        };
+        let totals =
+            v1::StoreTotals { chunks: 0, delta_chunks: 0, ..precision.totals(self.log.totals()) };
         let stats = Some(v1::Stats { store: Some(totals), ..Default::default() });
         let (counters, read) = (&self.counters, |count: &AtomicU64| count.load(Ordering::Relaxed));
         let [tables, frames, decoded_chunks] = self.cache.lookups().map(Some);
@@ -122,11 +155,11 @@ impl Store {
             chunks: read(&counters.chunks),
             first_phase_duplicates: read(&counters.first_phase_duplicates),
             second_phase_duplicates: read(&counters.second_phase_duplicates),
-            cache_bytes: blur((self.cache.bytes() + self.directory.bytes()) as u64),
+            cache_bytes: precision.bytes((self.cache.bytes() + self.directory.bytes()) as u64),
             tables,
             frames,
             decoded_chunks,
-            backed_up_bytes: blur(read(&counters.backed_up_bytes)),
+            backed_up_bytes: precision.bytes(read(&counters.backed_up_bytes)),
             status: Some(v1::Status { stats, tenants, upkeep, ..Default::default() }),
         })
     }
@@ -144,9 +177,10 @@ impl Store {
         Ok(Report::new(self, TenantId::try_from(&tenant.id)?, quota))
     }
 
-    fn all_stats(&self) -> v1::Stats {
+    fn all_stats(&self, precision: Precision) -> v1::Stats {
         let (snapshots, logical_bytes) = self.log.all_shelves();
-        v1::Stats { snapshots, logical_bytes, store: Some(self.log.totals()) }
+        let store = Some(precision.totals(self.log.totals()));
+        v1::Stats { snapshots, logical_bytes: precision.bytes(logical_bytes), store }
     }
 
     /// Those that backups are expected of. Every store has the owner's own tenant, used or not.

@@ -14,6 +14,9 @@ pub struct SealingKey {
     pub secret: Zeroizing<Vec<u8>>,
     /// What [`Platform::sealing_key`] needs to return the same secret. It is stored in the clear.
     pub request: Vec<u8>,
+    /// The processor's security version has risen since the request was made, so microcode with
+    /// known flaws can obtain this secret too.
+    pub is_outdated: bool,
 }
 
 /// Randomness, sealing, evidence and the way out to the host.

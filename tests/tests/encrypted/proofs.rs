@@ -143,7 +143,7 @@ impl Prober {
         let Reply::AttestedProver(made) = call(&*enclave, Call::AttestProver(attest)) else {
             panic!()
         };
-        let internal::Attested { claims, report } = made.attested.unwrap();
+        let internal::Attested { claims, report, .. } = made.attested.unwrap();
         let attested =
             v1::AttestReply { claims, evidence: Some(enclave.evidence(report.into()).unwrap()) };
         Self { key: key_of(&identity), enclave, sealed_key: made.sealed_key, attested }

@@ -27,7 +27,7 @@ pub(crate) struct Packer {
     /// For the commit: hashes of the places in which a walk found data.
     pub source_hashes: Option<Vec<u64>>,
     outbox: Outbox,
-    chunker: Chunker,
+    pub(super) chunker: Chunker,
     buffer: Vec<u8>,
     lenders: Lenders,
     journal: Option<Journal>,

@@ -88,6 +88,7 @@ impl<'a> Session<'a> {
     ) -> Result<Saved> {
         let Self { backup, mut upload, cache, sources } = self;
         let (mut packer, mut batches) = packer(backup);
+        packer.chunker = upload.chunker().clone();
         let folder = cache.clone();
         let result = spawn(move || {
             if let Some(folder) = folder {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     context::Context,
     credentials,
-    output::{joined, json},
+    output::{joined, json, local_time, log},
 };
 
 pub(super) async fn run(context: &Context) -> Result<()> {
@@ -17,7 +17,23 @@ pub(super) async fn run(context: &Context) -> Result<()> {
         true => context.client().await?.attest().await?,
         false => context.owner().await?.attest().await?,
     };
+    advise(&attestation);
     context.print.result(attestation_json(&attestation), text(&attestation))
+}
+
+/// Says what the owner could do to make the store harder to pose as.
+fn advise(Attestation { proof, store, .. }: &Attestation) {
+    if !store.certifies_daemon {
+        log::warning(
+            "this store is from before daemons proved their keys and platforms were pinned; the owner should run `sealstore key rotate` once",
+        );
+    }
+    let least = store.enclave_policy.as_ref().map_or(0, |policy| policy.min_tcb_evaluation());
+    if let Some(seen) = proof.tcb_evaluation.filter(|&seen| least != 0 && seen > least) {
+        log::note(format!(
+            "The server meets TCB evaluation {seen}. The owner should raise min-tcb-evaluation to that in the policy."
+        ));
+    }
 }
 
 fn text(Attestation { proof, state, store, .. }: &Attestation) -> String {
@@ -35,8 +51,14 @@ fn text(Attestation { proof, state, store, .. }: &Attestation) -> String {
     row("state", state_name(*state).into());
     row("owner keys", joined(&store.owner_keys));
     row("host names", joined(["localhost"].into_iter().chain(store.hosts.iter().map(|it| &**it))));
-    for measurement in store.enclave_policy.iter().flat_map(|policy| policy.measurements()) {
-        row("accepted enclave", measurement.to_string());
+    if let Some(policy) = &store.enclave_policy {
+        policy.measurements().iter().for_each(|it| row("accepted enclave", it.to_string()));
+        policy.platforms().iter().for_each(|it| row("accepted platform", it.to_string()));
+        policy.advisories().iter().for_each(|it| row("accepted advisory", it.to_string()));
+        row("least evaluation", policy.min_tcb_evaluation().to_string());
+    }
+    if let Some(time) = store.rollback_accepted_at {
+        row("rollback accepted", local_time(time));
     }
     for generation in &store.generations {
         let is_current = Some(generation) == store.generations.last();
@@ -68,6 +90,9 @@ fn exposure(exposure: Exposure) -> (&'static str, &'static str) {
         Exposure::Unshielded => ("unshielded", "an unshielded daemon"),
         Exposure::DroppedMeasurement => ("dropped_measurement", "an enclave no longer accepted"),
         Exposure::ReplacedOwnerKey => ("replaced_owner_key", "a former owner key"),
+        Exposure::RaisedSecurityVersion => ("raised_security_version", "an older enclave"),
+        Exposure::StricterTcb => ("stricter_tcb", "a machine with flaws no longer accepted"),
+        Exposure::DroppedPlatform => ("dropped_platform", "a machine no longer accepted"),
         _ => ("other", "something that this version does not know"),
     }
 }
@@ -92,6 +117,8 @@ fn attestation_json(Attestation { proof, state, store, .. }: &Attestation) -> Va
         "evidence": evidence,
         "measurement": proof.measurement.map(|it| it.to_string()),
         "security_version": proof.security_version,
+        "platform": proof.platform.map(|it| it.to_string()),
+        "tcb_evaluation": proof.tcb_evaluation,
         "tcb_status": proof.tcb_status.map(|it| it.to_string()),
         "advisories": proof.advisories,
         "collateral_date": proof.collateral_date.map(json::time),
@@ -105,12 +132,16 @@ pub(super) fn store_json(store: &StoreDetails) -> Value {
         let exposures: Vec<_> = generation.exposures.iter().map(|&it| exposure(it).0).collect();
         json!({ "number": generation.number, "exposures": exposures, "emptied": generation.is_emptied })
     };
-    let measurements = store.enclave_policy.iter().flat_map(|policy| policy.measurements());
+    let policy = store.enclave_policy.as_ref();
+    let measurements = policy.iter().flat_map(|policy| policy.measurements());
     json!({
         "id": store.id.to_string(),
         "mode": mode(store),
         "shielded": store.enclave_policy.is_some(),
         "measurements": json::strings(measurements),
+        "platforms": json::strings(policy.iter().flat_map(|policy| policy.platforms())),
+        "min_tcb_evaluation": policy.map(|policy| policy.min_tcb_evaluation()),
+        "rollback_accepted_at": store.rollback_accepted_at.map(json::time),
         "owner_keys": json::strings(&store.owner_keys),
         "hosts": store.hosts,
         "generations": store.generations.iter().map(generation).collect::<Value>(),

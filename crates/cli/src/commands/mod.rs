@@ -24,6 +24,7 @@ mod recover;
 mod replicate;
 mod retain;
 mod retire;
+mod rollback;
 mod select;
 mod serve;
 mod shield;
@@ -110,6 +111,8 @@ pub(crate) enum Command {
     Attest,
     /// Make a store usable on a new machine or under a new enclave
     Recover(recover::Recover),
+    /// Tell all clients to go on with a store that has been put back from an older copy
+    AcceptRollback,
     /// Bring a second copy of --store up to date; it needs no key
     Replicate(replicate::Replicate),
     /// Measure what each privacy scheme would save of your data, and let the host learn
@@ -209,6 +212,7 @@ impl Command {
             Self::KeyServer(command) => command.run(context).await,
             Self::Attest => attest::run(context).await,
             Self::Recover(command) => command.run(context).await,
+            Self::AcceptRollback => rollback::accept(context).await,
             Self::Leakage(command) => command.run(context).await,
             Self::Serve(command) => command.run(context).await,
             Self::Enclave(command) => command.run(context),

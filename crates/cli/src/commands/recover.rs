@@ -8,13 +8,17 @@ use super::{attest, shield::Shield};
 use crate::{
     context::Context,
     exit::usage,
-    output::{log, shown},
+    output::{joined, log, shown},
 };
 
 #[derive(Debug, Args)]
 pub(crate) struct Recover {
     #[command(flatten)]
     shield: Shield,
+    /// Copy the owner's key to $SEALSTORE_HOME, where commands with --store look for it. Whoever
+    /// runs this machine can then read and delete all backups
+    #[arg(long)]
+    keep_key: bool,
 }
 
 impl Recover {
@@ -22,16 +26,31 @@ impl Recover {
         self.shield == Shield::default()
     }
 
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(mut self, context: &Context) -> Result<()> {
         if context.options.open_unshielded {
             return Err(usage("--open-unshielded needs no recovery; pass it to `restore` itself"));
         }
         let owner = context.owner().await?;
         let was_locked = owner.state().await? == StoreState::Locked;
-        let policy = self.shield.over(owner.verify_key().await?.enclave_policy)?;
-        let store = owner.recover(policy).await?;
-        if context.options.store().is_some() {
+        let old = owner.verify_key().await?.enclave_policy;
+        let mut others: Vec<_> = old.iter().flat_map(|old| old.platforms().clone()).collect();
+        others
+            .retain(|old| !self.shield.platform.is_empty() && !self.shield.platform.contains(old));
+        // This may be a standby, and dropping the platform that serves would stop all backups.
+        self.shield.platform.extend(&others);
+        let store = owner.recover(self.shield.over(old)?).await?;
+        if !others.is_empty() {
+            log::notice(format!(
+                "The policy still accepts the platform {}. Drop any that is gone with `sealstore policy apply`.",
+                joined(others)
+            ));
+        }
+        if self.keep_key {
             keep_key(context).await?;
+        } else if context.options.store().is_some() && !context.options.home_key().exists() {
+            log::note(
+                "The owner's key was not copied here, and `serve` does not need it. Other commands with --store need --owner-key FILE, or a `recover --keep-key`.",
+            );
         }
         let text = match was_locked {
             true => format!("recovered the store {}", store.id),

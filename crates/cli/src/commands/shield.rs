@@ -1,9 +1,11 @@
 //! The options that say which enclaves are trusted.
 
+use std::num::NonZeroU32;
+
 use anyhow::Result;
 use clap::Args;
 use sealstore_attestation::TcbStatus;
-use sealstore_client::{EnclavePolicy, Measurement};
+use sealstore_client::{Advisory, EnclavePolicy, Measurement, PlatformId};
 
 use crate::exit::usage;
 
@@ -15,7 +17,16 @@ pub(super) struct Shield {
     /// Refuse enclaves of a lower security version
     #[arg(long, value_name = "N")]
     pub min_security_version: Option<u16>,
-    /// Accept machines that Intel rates so; at first only UpToDate
+    /// Accept the machines with these ids, which `attest` shows; at first the one that is seen
+    #[arg(long, value_name = "HEX", value_delimiter = ',')]
+    pub platform: Vec<PlatformId>,
+    /// Refuse collateral from an earlier TCB evaluation of Intel's; at first the one that is seen
+    #[arg(long, value_name = "N")]
+    pub min_tcb_evaluation: Option<NonZeroU32>,
+    /// Accept a machine that has only these advisories, such as INTEL-SA-00615, whatever its status
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    pub advisory: Vec<Advisory>,
+    /// Accept machines that Intel rates so, for any reason; at first only UpToDate
     #[arg(long, value_name = "STATUS", value_delimiter = ',')]
     pub tcb_status: Vec<TcbStatus>,
     /// Refuse evidence with older collateral; at first 14
@@ -36,6 +47,15 @@ impl Shield {
         };
         if let Some(version) = self.min_security_version {
             policy = policy.map(|policy| policy.with_min_security_version(version));
+        }
+        if !self.platform.is_empty() {
+            policy = policy.map(|policy| policy.with_platforms(self.platform));
+        }
+        if let Some(number) = self.min_tcb_evaluation {
+            policy = policy.map(|policy| policy.with_min_tcb_evaluation(number.get()));
+        }
+        if !self.advisory.is_empty() {
+            policy = policy.map(|policy| policy.with_advisories(self.advisory));
         }
         if !self.tcb_status.is_empty() {
             policy = policy.and_then(|policy| policy.with_tcb_statuses(self.tcb_status));

@@ -77,9 +77,12 @@ pub(crate) struct Flags {
     /// The key that a blank or locked unshielded daemon printed when it started
     #[arg(long, global = true, value_name = "HEX", hide_short_help = true)]
     daemon_key: Option<Digest>,
-    /// Go on with a store that its owner has put back from an older copy
+    /// Have this client go on with a store that its owner has put back from an older copy
     #[arg(long, global = true, hide_short_help = true)]
     accept_rollback: bool,
+    /// Read a copy that lags behind what this client has seen of the store, and keep that in mind
+    #[arg(long, global = true, hide_short_help = true)]
+    allow_stale: bool,
     /// Read --store with only the owner's key and no enclave. This machine then sees its keys
     #[arg(long, global = true, hide_short_help = true)]
     open_unshielded: bool,
@@ -110,6 +113,7 @@ pub(crate) struct Options {
     pub tenant: Option<String>,
     pub allow_unshielded: bool,
     pub accept_rollback: bool,
+    pub allow_stale: bool,
     pub open_unshielded: bool,
     pub takes_over: bool,
     pub daemon_key: Option<Digest>,
@@ -176,7 +180,8 @@ impl Options {
             passphrase_file: all.passphrase_file,
             tenant: all.tenant.filter(|_| line.has("tenant") || line.takes_default_tenant()),
             allow_unshielded: all.allow_unshielded.unwrap_or(false),
-            accept_rollback: flags.accept_rollback,
+            accept_rollback: line.accepts_rollback(),
+            allow_stale: flags.allow_stale,
             open_unshielded: flags.open_unshielded,
             daemon_key: flags.daemon_key,
             limit_upload: all.limit_upload,

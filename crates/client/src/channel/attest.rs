@@ -1,13 +1,16 @@
 //! Finds out what is at the far end, and whether it may be trusted with data.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use rustls::pki_types::CertificateDer;
-use sealstore_attestation::{EnclavePolicy, Proof};
-use sealstore_authority::{Digest, KeyHeader, KeyId, StoreId, report_data};
+use sealstore_attestation::{AttestationError, EnclavePolicy, Proof};
+use sealstore_authority::{Context, Digest, KeyHeader, KeyId, StoreId, report_data};
 use sealstore_proto::{internal::Rpc, v1};
 
-use super::{Anchor, Connection};
+use super::{Anchor, Connection, link::FreshClaims};
 use crate::{Encryption, Error, OwnerKey, Result};
 
 /// Whether a daemon can serve its store.
@@ -52,6 +55,11 @@ pub struct StoreDetails {
     pub generations: Vec<KeyGeneration>,
     /// How clients encrypt; `None` if the daemon does.
     pub encryption: Option<Encryption>,
+    /// Whether the daemon has to prove that it holds the store's keys. In a store of the first
+    /// release that begins with the next change of the key header.
+    pub certifies_daemon: bool,
+    /// When the owner last accepted that the store had gone back.
+    pub rollback_accepted_at: Option<SystemTime>,
 }
 
 /// One independently random key of a store.
@@ -76,6 +84,12 @@ pub enum Exposure {
     DroppedMeasurement,
     /// It was escrowed to an owner key that has been removed.
     ReplacedOwnerKey,
+    /// An enclave of a security version that the policy no longer accepts may have held it.
+    RaisedSecurityVersion,
+    /// A machine with flaws that the policy no longer accepts may have held it.
+    StricterTcb,
+    /// A machine that the policy no longer lists may have held it.
+    DroppedPlatform,
     /// A reason that this version does not know.
     Other,
 }
@@ -100,6 +114,10 @@ impl Attested {
     pub(crate) fn certificate(&self) -> &CertificateDer<'static> {
         &self.certificate
     }
+
+    pub(crate) fn proof(&self) -> &Proof {
+        &self.proof
+    }
 }
 
 impl Connection {
@@ -118,22 +136,54 @@ impl Connection {
     }
 
     async fn ask_for_claims(&self) -> Result<Claimed> {
-        let (claims, reply) = self.link.fresh_claims().await?;
-        let state = match claims.state() {
+        match self.ask_once().await {
+            // The connection may be from before the daemon's keys were replaced.
+            Err(Error::Impostor) => {
+                self.link.dial_again();
+                self.ask_once().await
+            }
+            asked => asked,
+        }
+    }
+
+    async fn ask_once(&self) -> Result<Claimed> {
+        let fresh = self.link.fresh_claims().await?;
+        let state = match fresh.claims.state() {
             v1::StoreState::Blank => StoreState::Blank,
             v1::StoreState::Locked => StoreState::Locked,
             v1::StoreState::Ready => StoreState::Ready,
             v1::StoreState::Unspecified => return Err(Error::unexpected_reply()),
         };
-        let header = (state != StoreState::Blank).then(|| self.check_header(claims.key_header));
+        let encoded = (state != StoreState::Blank).then(|| fresh.claims.key_header.clone());
+        let header = encoded.map(|encoded| self.check_header(encoded)).transpose()?;
+        self.check_daemon_keys(header.as_ref(), &fresh)?;
+        let FreshClaims { claims, reply, .. } = fresh;
         Ok(Claimed {
             state,
-            header: header.transpose()?,
+            header,
             emptied_generations: claims.emptied_generations,
             certificate: claims.certificate.to_vec().into(),
             evidence: reply.evidence.unwrap_or_default(),
             report_data: report_data(&reply.claims),
         })
+    }
+
+    /// The header is public, and a quote can be forged or the gate's key be known from earlier. So
+    /// the daemon must have the keys that the header names, which no exposure has outlasted.
+    fn check_daemon_keys(&self, header: Option<&KeyHeader>, fresh: &FreshClaims) -> Result<()> {
+        let is_pinned = !self.link.is_embedded() && self.link.is_authenticated();
+        // A daemon with no header has no gate either, so it cannot be what the gate has vouched for.
+        let Some(header) = header else { return (!is_pinned).then_some(()).ok_or(Error::Impostor) };
+        let (v1::KeyHeader { tls_key, core_key, .. }, claims) = (header.body(), &fresh.claims);
+        let has_tls_key = !is_pinned
+            || tls_key.is_empty()
+            || fresh.server_key.is_some_and(|shown| shown.as_bytes()[..] == tls_key[..]);
+        let has_core_key = claims.state() != v1::StoreState::Ready
+            || core_key.is_empty()
+            || Context::Core
+                .verify(&header.core_statement(claims), core_key, &claims.core_signature)
+                .is_ok();
+        (has_tls_key && has_core_key).then_some(()).ok_or(Error::Impostor)
     }
 
     fn check_header(&self, encoded: bytes::Bytes) -> Result<KeyHeader> {
@@ -144,7 +194,8 @@ impl Connection {
             }
             Anchor::Owner(_)
                 if !self.link.is_embedded()
-                    && !self.memory.keeps_mode(header.client_encryption().is_some()) =>
+                    && header.client_encryption().is_none()
+                    && self.memory.was_client_encrypted() =>
             {
                 return Err(Error::ModeChanged);
             }
@@ -163,6 +214,8 @@ impl Connection {
             }
             _ => {}
         }
+        // A restore must work with a home folder that cannot be written. An upload insists.
+        self.remember_mode(&header).ok();
         Ok(header)
     }
 
@@ -187,12 +240,22 @@ impl Connection {
                 return Err(Error::UnprovenDaemon);
             }
         }
+        // Or a host whose machine fails a new evaluation could go back to the one before.
+        let policy = policy.cloned().map(|policy| {
+            let least = policy.min_tcb_evaluation().max(self.memory.tcb_evaluation());
+            policy.with_min_tcb_evaluation(least)
+        });
         let proof = self.options.verifier.verify(
             &claimed.evidence,
             &claimed.report_data,
-            policy,
+            policy.as_ref(),
             SystemTime::now(),
         );
+        if let Ok(Proof { tcb_evaluation: Some(evaluation), .. })
+        | Err(AttestationError::TcbStatus { evaluation, .. }) = &proof
+        {
+            self.memory.raise_tcb_evaluation(*evaluation);
+        }
         let proof = proof.map_err(|error| Error::Attestation(Arc::new(error)))?;
         Ok(Attested { certificate: claimed.certificate.clone(), proof })
     }
@@ -254,6 +317,9 @@ impl StoreDetails {
             Ok(v1::Exposure::Unshielded) => Exposure::Unshielded,
             Ok(v1::Exposure::DroppedMeasurement) => Exposure::DroppedMeasurement,
             Ok(v1::Exposure::ReplacedOwnerKey) => Exposure::ReplacedOwnerKey,
+            Ok(v1::Exposure::RaisedSecurityVersion) => Exposure::RaisedSecurityVersion,
+            Ok(v1::Exposure::StricterTcb) => Exposure::StricterTcb,
+            Ok(v1::Exposure::DroppedPlatform) => Exposure::DroppedPlatform,
             _ => Exposure::Other,
         };
         let generations =
@@ -270,6 +336,10 @@ impl StoreDetails {
             enclave_policy: enclave_policy(header)?,
             generations: generations.collect(),
             encryption: header.client_encryption().map(Encryption::from_wire).transpose()?,
+            certifies_daemon: !header.body().core_key.is_empty(),
+            rollback_accepted_at: (header.body().rollback_accepted_at.try_into().ok())
+                .filter(|&seconds| seconds > 0)
+                .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds))),
         })
     }
 }

@@ -9,10 +9,15 @@ use std::{
 
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
-use sealstore_proto::limits::{MAX_TUNNEL_BYTES, TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
+use sealstore_authority::{PublicKey, certificate};
+use sealstore_proto::{
+    limits::{MAX_TUNNEL_BYTES, TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS},
+    v1::sealstore_client::SealstoreClient,
+};
 use tokio::{
     io::AsyncBufReadExt,
     net::{TcpStream, lookup_host},
+    sync::watch,
     time::timeout,
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -28,6 +33,13 @@ const PING_TIMEOUT: Duration = Duration::from_secs(60);
 const STREAM_WINDOW: u32 = 8 << 20;
 /// Large enough that stalled streams do not block the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
+
+/// A gRPC client, and the key that the server proved when it was last dialled.
+#[derive(Clone)]
+pub(super) struct Line {
+    pub(super) grpc: SealstoreClient<Channel>,
+    pub(super) server_key: watch::Receiver<Option<PublicKey>>,
+}
 
 #[derive(Clone)]
 pub(super) struct Address {
@@ -62,12 +74,18 @@ impl Address {
     }
 
     /// A channel that dials when first used, and again whenever the connection is lost.
-    pub(super) fn channel(&self, config: ClientConfig) -> Channel {
-        let (address, connector) = (self.clone(), TlsConnector::from(Arc::new(config)));
+    pub(super) fn channel(&self, config: Arc<ClientConfig>) -> Line {
+        let (address, connector) = (self.clone(), TlsConnector::from(config));
+        let (shown, server_key) = watch::channel(None);
         let dial = move |_: Uri| {
-            let (address, connector) = (address.clone(), connector.clone());
+            let (address, connector, shown) = (address.clone(), connector.clone(), shown.clone());
+            let note_key = move |stream: TlsStream<TcpStream>| {
+                let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                shown.send_replace(leaf.and_then(|leaf| certificate::public_key(leaf).ok()));
+                TokioIo::new(stream)
+            };
             async move {
-                address.dial(&connector).await.map(TokioIo::new).map_err(|error| {
+                address.dial(&connector).await.map(note_key).map_err(|error| {
                     let tls = error.get_ref().and_then(|inner| inner.downcast_ref());
                     let reason = format!("{}: {error}", address.place());
                     tls.and_then(verify::explain).unwrap_or_else(|| match race::is_cut(&error) {
@@ -78,13 +96,14 @@ impl Address {
             }
         };
         // The connector does the dialling and the TLS, so this address is only a label.
-        Endpoint::from_static("http://sealstore")
+        let channel = Endpoint::from_static("http://sealstore")
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(MAX_TUNNEL_BYTES as u32)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
-            .connect_with_connector_lazy(tower::service_fn(dial))
+            .connect_with_connector_lazy(tower::service_fn(dial));
+        Line { grpc: SealstoreClient::new(channel), server_key }
     }
 
     async fn dial(&self, connector: &TlsConnector) -> io::Result<TlsStream<TcpStream>> {

@@ -1,11 +1,11 @@
 //! The gRPC calls, to a remote daemon or to one in this process.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
-use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
-use sealstore_authority::{Digest, SigningKey, tls};
+use rustls::{ClientConfig, pki_types::CertificateDer, sign::CertifiedKey};
+use sealstore_authority::{Digest, PublicKey, SigningKey, tls};
 use sealstore_proto::{
     internal::Rpc,
     limits::IDLE_HEADER,
@@ -17,23 +17,51 @@ use sealstore_proto::{
 use tokio::sync::mpsc;
 use tonic::{Status, transport::Channel};
 
-use super::{credit::Credit, dial::Address, verify};
+use super::{
+    credit::Credit,
+    dial::{Address, Line},
+    verify,
+};
 use crate::{Error, Result, owner::random_bytes};
 
 pub(crate) type Incoming = BoxStream<'static, std::result::Result<Tunnel, Status>>;
 
 #[derive(Clone)]
 pub(crate) enum Link {
-    Remote(Box<Remote>),
+    Remote(Arc<Remote>),
     #[cfg(feature = "embedded")]
     Embedded(sealstore_server::Daemon),
 }
 
-#[derive(Clone)]
 pub(crate) struct Remote {
-    grpc: SealstoreClient<Channel>,
+    line: Mutex<Line>,
     address: Address,
+    config: Arc<ClientConfig>,
     authenticated: bool,
+}
+
+impl Remote {
+    fn new(address: Address, config: ClientConfig, authenticated: bool) -> Arc<Self> {
+        let config = Arc::new(config);
+        let line = Mutex::new(address.channel(config.clone()));
+        Arc::new(Self { line, address, config, authenticated })
+    }
+
+    fn line(&self) -> MutexGuard<'_, Line> {
+        self.line.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn grpc(&self) -> SealstoreClient<Channel> {
+        self.line().grpc.clone()
+    }
+}
+
+/// What the far end says of itself now. Nothing in it is checked but that it is fresh.
+pub(crate) struct FreshClaims {
+    pub(crate) claims: Claims,
+    pub(crate) reply: AttestReply,
+    /// The key of the outer TLS that they came through, if there is one.
+    pub(crate) server_key: Option<PublicKey>,
 }
 
 /// What [`Link::place`] would give for the daemon at `url`.
@@ -51,8 +79,7 @@ impl Link {
     ) -> Result<Self> {
         let address = Address::parse(url)?;
         let config = verify::outer_config(gate, tls::client_credentials(key)?)?;
-        let grpc = SealstoreClient::new(address.channel(config));
-        Ok(Self::Remote(Box::new(Remote { grpc, address, authenticated: gate.is_some() })))
+        Ok(Self::Remote(Remote::new(address, config, gate.is_some())))
     }
 
     /// To the key server whose outer TLS has this key.
@@ -62,27 +89,34 @@ impl Link {
         credentials: Arc<CertifiedKey>,
     ) -> Result<Self> {
         let address = Address::parse(url)?;
-        let grpc = SealstoreClient::new(
-            address.channel(verify::key_server_config(host_key, credentials)?),
-        );
-        Ok(Self::Remote(Box::new(Remote { grpc, address, authenticated: true })))
+        let config = verify::key_server_config(host_key, credentials)?;
+        Ok(Self::Remote(Remote::new(address, config, true)))
     }
 
-    /// What the far end says of itself now. Its evidence is not checked.
-    pub(crate) async fn fresh_claims(&self) -> Result<(Claims, AttestReply)> {
+    /// Has later calls go over a new connection. Sessions that are under way keep theirs.
+    pub(crate) fn dial_again(&self) {
+        match self {
+            Self::Remote(remote) => *remote.line() = remote.address.channel(remote.config.clone()),
+            #[cfg(feature = "embedded")]
+            Self::Embedded(_) => {}
+        }
+    }
+
+    pub(crate) async fn fresh_claims(&self) -> Result<FreshClaims> {
         let nonce = random_bytes::<32>()?;
-        let reply = self.attest(AttestRequest { nonce: nonce.to_vec().into() }).await?;
+        let (reply, server_key) =
+            self.attest(AttestRequest { nonce: nonce.to_vec().into() }).await?;
         let claims = Claims::decode(reply.claims.clone()).map_err(Error::protocol)?;
         if claims.nonce != nonce[..] {
             return Err(Error::protocol("the attestation is not fresh"));
         }
-        Ok((claims, reply))
+        Ok(FreshClaims { claims, reply, server_key })
     }
 
     pub(crate) async fn masked_keys(&self, request: MaskedRequest) -> Result<KeysReply> {
         let reply = match self {
             Self::Remote(remote) => {
-                remote.grpc.clone().masked_keys(request).await.map(|reply| reply.into_inner())
+                remote.grpc().masked_keys(request).await.map(|reply| reply.into_inner())
             }
             #[cfg(feature = "embedded")]
             Self::Embedded(daemon) => daemon.masked_keys(request).await,
@@ -96,20 +130,21 @@ impl Link {
     ) -> std::result::Result<Warrant, Status> {
         match self {
             Self::Remote(remote) => {
-                remote.grpc.clone().vouch(attested).await.map(|reply| reply.into_inner())
+                remote.grpc().vouch(attested).await.map(|reply| reply.into_inner())
             }
             #[cfg(feature = "embedded")]
             Self::Embedded(daemon) => daemon.vouch(attested).await,
         }
     }
 
-    async fn attest(&self, request: AttestRequest) -> Result<AttestReply> {
+    async fn attest(&self, request: AttestRequest) -> Result<(AttestReply, Option<PublicKey>)> {
         let reply = match self {
             Self::Remote(remote) => {
-                remote.grpc.clone().attest(request).await.map(|reply| reply.into_inner())
+                let Line { mut grpc, server_key } = remote.line().clone();
+                grpc.attest(request).await.map(|reply| (reply.into_inner(), *server_key.borrow()))
             }
             #[cfg(feature = "embedded")]
-            Self::Embedded(daemon) => daemon.attest(request).await,
+            Self::Embedded(daemon) => daemon.attest(request).await.map(|reply| (reply, None)),
         };
         reply.map_err(|status| Error::from_status(&status))
     }
@@ -122,7 +157,7 @@ impl Link {
     ) -> Result<(Incoming, Option<Arc<Credit>>)> {
         match self {
             Self::Remote(remote) => {
-                let (mut grpc, credit) = (remote.grpc.clone(), Credit::new());
+                let (mut grpc, credit) = (remote.grpc(), Credit::new());
                 let outgoing = credit.clone().keep_alive(outgoing);
                 let opened = match rpc {
                     Rpc::Upload => grpc.upload(outgoing).await,

@@ -1,150 +1,210 @@
 //! The newest state of a store that this client has seen, which exposes a rollback.
 //!
+//! It is kept for each store, whatever the address, since the host chooses what answers where.
+//!
 //! Witnesses are opaque, so the newer of two cannot be told. Each is kept until a session that
-//! presented it has been given another, which then vouches for it. On disk each is a file, so
-//! processes that run side by side need no lock.
+//! presented it has been given another, which then vouches for it.
+
+mod files;
 
 use std::{
-    collections::BTreeSet,
-    fs,
-    io::{self, Write},
-    path::{Path, PathBuf},
+    io,
+    path::PathBuf,
     sync::{Mutex, MutexGuard, PoisonError},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
-use sealstore_authority::{Digest, KeyHeader, StoreId};
+use sealstore_authority::{KeyHeader, StoreId};
 use sealstore_proto::limits::MAX_WITNESSES;
 
-const HEADER_FILE: &str = "header";
-const PROVER_FILE: &str = "prover";
+#[cfg(feature = "embedded")]
+pub(crate) use self::files::has_place;
+use self::files::{Folder, SeenHeader, State};
 
-#[derive(Clone, Copy, PartialEq)]
-struct SeenHeader {
-    serial: u64,
-    digest: Digest,
-    owners: Digest,
-}
+const PROVER_FILE: &str = "prover";
+const TCB_EVALUATION_FILE: &str = "tcb-evaluation";
 
 #[derive(Default)]
 struct Seen {
     store: Option<StoreId>,
-    header: Option<SeenHeader>,
-    witnesses: BTreeSet<Bytes>,
+    state: State,
     prover: Option<String>,
+    tcb_evaluation: u32,
+    /// The store is behind what the files say, and is used all the same. They are left alone.
+    is_set_aside: bool,
+    /// The same for the files of daemons across the network, which an embedded one only reads.
+    ignores_served: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Memory {
-    folder: Option<PathBuf>,
-    /// Copies of a store at different places have histories of their own.
+    root: Option<PathBuf>,
     place: String,
+    /// A copy that is opened in a drill may be written to. What is seen there is kept apart, so that
+    /// it never makes the real daemon look rolled back.
+    is_embedded: bool,
     start_afresh: bool,
     seen: Mutex<Seen>,
 }
 
 impl Memory {
-    pub(crate) fn new(folder: Option<PathBuf>, place: String, start_afresh: bool) -> Self {
-        Self { folder, place, start_afresh, seen: Mutex::default() }
+    pub(crate) fn new(
+        root: Option<PathBuf>,
+        place: String,
+        is_embedded: bool,
+        start_afresh: bool,
+    ) -> Self {
+        Self { root, place, is_embedded, start_afresh, seen: Mutex::default() }
     }
 
     /// Records `header`, or returns false if it does not continue what was seen before.
     pub(crate) fn advance_to(&self, header: &KeyHeader) -> bool {
         let mut seen = self.lock();
-        if seen.store.is_none() {
-            seen.store = Some(header.store());
-            match self.folder(&seen) {
-                Some(folder) if self.start_afresh => drop(fs::remove_dir_all(folder)),
-                Some(folder) => seen.witnesses = read_witnesses(&folder),
-                None => {}
+        let is_first = seen.store.replace(header.store()).is_none();
+        let (own, served) = (self.own_folders(&seen), self.served_folder(&seen));
+        if is_first && self.start_afresh {
+            own.iter().chain(&served).for_each(Folder::clear);
+        }
+        let mut has_gone_back = seen.state.is_given_up_by(header);
+        if has_gone_back {
+            seen.state = State::default();
+        }
+        let loads_witnesses = is_first || has_gone_back;
+        let mut headers = Vec::from_iter(seen.state.header);
+        for folder in own.iter().chain(&served) {
+            let stored = folder.read();
+            if stored.is_given_up_by(header) {
+                has_gone_back = true;
+                folder.clear_state();
+                continue;
+            }
+            headers.extend(stored.header);
+            if loads_witnesses {
+                seen.state.add_witnesses(stored);
             }
         }
-        let stored = self.folder(&seen).and_then(|folder| read_header(&folder));
-        let new = SeenHeader {
-            serial: header.body().serial,
-            digest: header.digest(),
-            owners: header.owners().digest(),
-        };
-        let continues = |old: &SeenHeader| {
-            *old == new || (old.serial < new.serial && header.owners().continues(&old.owners))
-        };
-        if !seen.header.iter().chain(&stored).all(continues) {
+        if has_gone_back {
+            tracing::warn!(
+                "the owner has accepted that the store went back to an older state, so the last backups before that may be gone; `sealstore snapshots` lists what is left"
+            );
+        }
+        if !headers.iter().all(|old| old.is_continued_by(header)) {
             return false;
         }
-        seen.header = Some(new);
-        if stored != seen.header {
-            self.save(
-                &seen,
-                HEADER_FILE,
-                &format!("{} {} {}\n", new.serial, new.digest, new.owners),
-            );
+        let new = SeenHeader::of(header);
+        seen.state.header = Some(new);
+        if let Some(folder) = own.first().filter(|folder| folder.header() != Some(new)) {
+            warn_if_unwritten(folder, folder.set_header(new));
+        }
+        if is_first && let Some(root) = self.root.as_ref().filter(|_| !self.is_embedded) {
+            files::add_place(root, &self.place);
         }
         true
     }
 
     /// What the next session should present.
     pub(crate) fn witnesses(&self) -> Vec<Bytes> {
-        self.lock().witnesses.iter().take(MAX_WITNESSES).cloned().collect()
+        self.lock().state.witnesses.iter().take(MAX_WITNESSES).cloned().collect()
     }
 
     /// Keeps `witness` in the place of those that its session has vouched for.
     pub(crate) fn replace(&self, vouched_for: &[Bytes], witness: &Bytes) {
         let mut seen = self.lock();
-        seen.witnesses.insert(witness.clone());
-        let folder = self.save(&seen, &file_name(witness), &hex::encode(witness));
-        for old in vouched_for {
-            seen.witnesses.remove(old);
-            folder.iter().for_each(|folder| drop(fs::remove_file(folder.join(file_name(old)))));
+        seen.state.witnesses.retain(|old| !vouched_for.contains(old));
+        seen.state.witnesses.insert(witness.clone());
+        seen.state.last_seen = Some(SystemTime::now());
+        let own = self.own_folders(&seen);
+        if own.first().is_some_and(|folder| warn_if_unwritten(folder, folder.add(witness))) {
+            own.iter().for_each(|folder| folder.remove(vouched_for));
         }
     }
 
-    /// Records whether the store at this place is client-encrypted, or returns false if it was and
-    /// is not. An owner's key pins no store, so a host could put another of that owner's there.
-    pub(crate) fn keeps_mode(&self, is_client_encrypted: bool) -> bool {
-        let Some(folder) = &self.folder else { return true };
-        let name = format!("client-encrypted-{:.32}", Digest::of(&[self.place.as_bytes()]));
-        match (folder.join(&name).exists(), is_client_encrypted) {
-            (false, true) => drop(write(folder, &name, "")),
-            (true, false) if self.start_afresh => drop(fs::remove_file(folder.join(name))),
-            (true, false) => return false,
-            _ => {}
+    /// The latest of Intel's TCB evaluations that the store's host is known to have had.
+    pub(crate) fn tcb_evaluation(&self) -> u32 {
+        let seen = self.lock();
+        let stored = self.read(&seen, TCB_EVALUATION_FILE).and_then(|text| text.parse().ok());
+        seen.tcb_evaluation.max(stored.unwrap_or(0))
+    }
+
+    pub(crate) fn raise_tcb_evaluation(&self, number: u32) {
+        if number > self.tcb_evaluation() {
+            let mut seen = self.lock();
+            seen.tcb_evaluation = seen.tcb_evaluation.max(number);
+            self.write(&seen, TCB_EVALUATION_FILE, &seen.tcb_evaluation.to_string());
         }
-        true
+    }
+
+    /// Whether the store at this place has been seen to be client-encrypted. An owner's key pins no
+    /// store, so a host could put another of that owner's there.
+    pub(crate) fn was_client_encrypted(&self) -> bool {
+        let marker = self.root.as_ref().map(|root| files::mode_marker(root, &self.place));
+        marker.is_some_and(|marker| match self.start_afresh {
+            true => {
+                std::fs::remove_file(marker).is_err_and(|it| it.kind() != io::ErrorKind::NotFound)
+            }
+            false => marker.exists(),
+        })
+    }
+
+    /// Records that it is. The error names the folder.
+    pub(crate) fn set_client_encrypted(&self) -> Result<(), (PathBuf, io::Error)> {
+        let Some(root) = &self.root else { return Ok(()) };
+        files::mark(&files::mode_marker(root, &self.place)).map_err(|error| (root.clone(), error))
     }
 
     /// What a proof enclave was given when it was attested.
     pub(crate) fn prover(&self) -> Option<String> {
         let seen = self.lock();
-        seen.prover
-            .clone()
-            .or_else(|| fs::read_to_string(self.folder(&seen)?.join(PROVER_FILE)).ok())
+        seen.prover.clone().or_else(|| self.read(&seen, PROVER_FILE))
     }
 
     pub(crate) fn set_prover(&self, text: String) {
         let mut seen = self.lock();
-        self.save(&seen, PROVER_FILE, &text);
+        self.write(&seen, PROVER_FILE, &text);
         seen.prover = Some(text);
     }
 
+    /// Takes the store as it is from now on, in this run and in later ones.
     pub(crate) fn forget(&self) {
         let mut seen = self.lock();
-        self.folder(&seen).map(fs::remove_dir_all);
-        *seen = Seen { store: seen.store, ..Seen::default() };
+        self.own_folders(&seen).iter().for_each(Folder::clear);
+        *seen = Seen { store: seen.store, ignores_served: true, ..Seen::default() };
     }
 
-    /// Returns the folder if the file is now in it.
-    fn save(&self, seen: &Seen, name: &str, text: &str) -> Option<PathBuf> {
-        let folder = self.folder(seen)?;
-        let warn = |error: &_| {
-            tracing::warn!(
-                "cannot write to {folder:?} ({error}), so a rollback of the store would go unnoticed"
-            )
-        };
-        write(&folder, name, text).inspect_err(warn).ok()?;
-        Some(folder)
+    /// Takes the store as it is for this run only. Returns false if that was so already.
+    pub(crate) fn set_aside(&self) -> bool {
+        let mut seen = self.lock();
+        let was_set_aside = seen.is_set_aside;
+        *seen = Seen { store: seen.store, is_set_aside: true, ..Seen::default() };
+        !was_set_aside
     }
 
-    fn folder(&self, seen: &Seen) -> Option<PathBuf> {
-        Some(self.folder.as_ref()?.join(folder_name(seen.store?.as_bytes(), &self.place)))
+    pub(crate) fn is_set_aside(&self) -> bool {
+        self.lock().is_set_aside
+    }
+
+    fn read(&self, seen: &Seen, name: &str) -> Option<String> {
+        self.own_folders(seen).iter().find_map(|folder| folder.text(name))
+    }
+
+    fn write(&self, seen: &Seen, name: &str, text: &str) {
+        if let Some(folder) = self.own_folders(seen).first() {
+            warn_if_unwritten(folder, folder.write(name, text));
+        }
+    }
+
+    /// The folder that is written to, and then the one in which the first release kept this place.
+    fn own_folders(&self, seen: &Seen) -> Vec<Folder> {
+        let Some((root, store)) = self.root.as_ref().zip(seen.store) else { return Vec::new() };
+        let current = if self.is_embedded { Folder::opened } else { Folder::served };
+        let folders = [current(root, store), Folder::of_place(root, store.as_bytes(), &self.place)];
+        folders.into_iter().filter(|_| !seen.is_set_aside).collect()
+    }
+
+    fn served_folder(&self, seen: &Seen) -> Option<Folder> {
+        let is_read = self.is_embedded && !seen.is_set_aside && !seen.ignores_served;
+        Some(Folder::served(self.root.as_ref()?, seen.store?)).filter(|_| is_read)
     }
 
     fn lock(&self) -> MutexGuard<'_, Seen> {
@@ -152,48 +212,13 @@ impl Memory {
     }
 }
 
-/// Whether `folder` remembers a store at `place`. That takes the store's id, which is the digest
-/// of its first owners. So a store is found only while its owner keys have not changed.
-#[cfg(feature = "embedded")]
-pub(crate) fn has_place(folder: &Path, place: &str) -> bool {
-    fs::read_dir(folder).into_iter().flatten().flatten().any(|store| {
-        read_header(&store.path()).is_some_and(|header| {
-            store.file_name() == *folder_name(header.owners.as_bytes(), place)
-        })
-    })
-}
-
-fn folder_name(store: &[u8], place: &str) -> String {
-    format!("{:.32}", Digest::of(&[store, place.as_bytes()]))
-}
-
-fn file_name(witness: &[u8]) -> String {
-    format!("witness-{:.16}", Digest::of(&[witness]))
-}
-
-fn read_header(folder: &Path) -> Option<SeenHeader> {
-    let text = fs::read_to_string(folder.join(HEADER_FILE)).ok()?;
-    let mut words = text.split_whitespace();
-    Some(SeenHeader {
-        serial: words.next()?.parse().ok()?,
-        digest: words.next()?.parse().ok()?,
-        owners: words.next()?.parse().ok()?,
-    })
-}
-
-/// A file that a crash has spoiled does not match its name, and raises no false alarm.
-fn read_witnesses(folder: &Path) -> BTreeSet<Bytes> {
-    let read = |file: fs::DirEntry| {
-        let witness = hex::decode(fs::read(file.path()).ok()?).ok()?;
-        (file.file_name() == *file_name(&witness)).then(|| witness.into())
+/// Returns whether it was written. A restore must work with a home folder that cannot be.
+fn warn_if_unwritten(folder: &Folder, written: io::Result<()>) -> bool {
+    let warn = |error: &_| {
+        let path = folder.path();
+        tracing::warn!(
+            "cannot write to {path:?} ({error}), so a rollback of the store would go unnoticed"
+        );
     };
-    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(read).collect()
-}
-
-fn write(folder: &Path, name: &str, text: &str) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    new.write_all(text.as_bytes())?;
-    new.persist(folder.join(name))?;
-    Ok(())
+    written.inspect_err(warn).is_ok()
 }

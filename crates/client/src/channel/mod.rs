@@ -51,8 +51,8 @@ impl Connection {
         options: ConnectOptions,
     ) -> Result<Self> {
         let credentials = tls::client_credentials(key)?;
-        let memory =
-            Memory::new(options.memory_folder.clone(), link.place(), options.accept_rollback);
+        let (folder, afresh) = (options.memory_folder.clone(), options.accept_rollback);
+        let memory = Memory::new(folder, link.place(), link.is_embedded(), afresh);
         let (key, memory, idle_channels) = (key.public(), Arc::new(memory), Mutex::default());
         let clock_warning = Once::new();
         Ok(Self { link, options, anchor, key, credentials, memory, idle_channels, clock_warning })
@@ -93,6 +93,9 @@ impl Connection {
     }
 
     async fn greet(&self, core: &Attested, rpc: Rpc) -> Result<Session> {
+        if rpc == Rpc::Upload && self.options.allow_stale && self.memory.is_set_aside() {
+            return Err(Error::RolledBack);
+        }
         let named = &self.options.tenant;
         let tenant = match &self.anchor {
             // The policy must not have moved it to a tenant whose readers lack its key.
@@ -104,8 +107,9 @@ impl Connection {
         let (certificate, credentials) = (core.certificate().clone(), self.credentials.clone());
         let mut session =
             start_session(&self.link, rpc, certificate, credentials, self.memory.clone()).await?;
+        session.greet(tenant.clone()).await?;
         // A backup with a doubtful date is better than none, so this stops nothing.
-        if let Some(skew) = session.greet(tenant.clone()).await?.and_then(ClockSkew::of) {
+        if let Some(skew) = session.welcome().now.and_then(ClockSkew::of) {
             self.clock_warning.call_once(|| {
                 tracing::warn!("{skew}; the server dates the snapshots, so set the wrong one right")
             });
@@ -113,16 +117,40 @@ impl Connection {
         Ok(session)
     }
 
-    /// The user of an embedded daemon is its operator too, so there a warning is enough.
+    /// Fails, unless the caller may go on with a store that is behind what this client has seen.
     pub(crate) fn on_rollback(&self) -> Result<()> {
+        if self.options.allow_stale {
+            if self.memory.set_aside() {
+                tracing::warn!("this copy of the store lags, so newer backups may be missing");
+            }
+            return Ok(());
+        }
+        // The user of an embedded daemon is its operator too, so there a warning is enough.
         if !self.link.is_embedded() {
             return Err(Error::RolledBack);
         }
         tracing::warn!(
-            "THE STORE HAS GONE BACK to an older state than was last seen here, so newer backups are missing; if it has only lost files of its log, `sealstore repair` brings them back"
+            "THE STORE HAS GONE BACK to an older state than this client has seen, or is a copy that lags, so newer backups are missing; if it has only lost files of its log, `sealstore repair` brings them back; if you have put it back from a copy, run `sealstore accept-rollback`"
         );
-        self.memory.forget();
+        // Reading a copy does not make it the store.
+        if self.link.is_own_reader() || self.link.is_rescue() {
+            self.memory.set_aside();
+        } else {
+            self.memory.forget();
+        }
         Ok(())
+    }
+
+    /// Records that the store at this place is client-encrypted, if the anchor does not pin that.
+    pub(crate) fn remember_mode(&self, header: &KeyHeader) -> Result<()> {
+        if header.client_encryption().is_none()
+            || self.link.is_embedded()
+            || matches!(self.anchor, Anchor::Pin(_))
+        {
+            return Ok(());
+        }
+        let unrecorded = |(folder, error)| Error::ModeUnrecorded { folder, error: Arc::new(error) };
+        self.memory.set_client_encrypted().map_err(unrecorded)
     }
 }
 

@@ -43,6 +43,7 @@ pub(crate) struct Session {
     memory: Arc<Memory>,
     /// What the next witness on this session vouches for.
     witnesses: Vec<Bytes>,
+    welcome: v1::Welcome,
     bytes_sent: u64,
     failure: Option<Error>,
 }
@@ -69,20 +70,26 @@ impl Session {
             replies,
             witnesses: memory.witnesses(),
             memory,
+            welcome: v1::Welcome::default(),
             bytes_sent: 0,
             failure: None,
         })
     }
 
-    /// Returns what the server's clock says, if it has told.
-    pub(crate) async fn greet(&mut self, tenant: String) -> Result<Option<i64>> {
+    pub(crate) async fn greet(&mut self, tenant: String) -> Result<()> {
         match self
             .call(request::Kind::Hello(v1::Hello { tenant, witnesses: self.witnesses.clone() }))
             .await?
         {
-            reply::Kind::Welcome(welcome) => Ok(welcome.now),
-            _ => Err(Error::unexpected_reply()),
+            reply::Kind::Welcome(welcome) => self.welcome = welcome,
+            _ => return Err(Error::unexpected_reply()),
         }
+        Ok(())
+    }
+
+    /// What the core said to the greeting.
+    pub(crate) fn welcome(&self) -> &v1::Welcome {
+        &self.welcome
     }
 
     pub(crate) fn bytes_sent(&self) -> u64 {

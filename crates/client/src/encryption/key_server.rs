@@ -7,13 +7,20 @@ use sealstore_authority::{KeyHeader, StoreId, report_data};
 use sealstore_proto::{internal::Rpc, v1};
 
 use crate::{
-    ConnectOptions, Error, KeyServer, Result,
-    channel::{Connection, link::Link, memory::Memory, session::Session, start_session},
+    ConnectOptions, Error, KeyServer, Proof, Result,
+    channel::{
+        Connection,
+        link::{FreshClaims, Link},
+        memory::Memory,
+        session::Session,
+        start_session,
+    },
 };
 
 /// A key server whose evidence meets the owner's policy.
 pub(crate) struct Reached {
     pub(super) link: Link,
+    pub(crate) proof: Proof,
     claims: v1::Claims,
     credentials: Arc<CertifiedKey>,
 }
@@ -31,12 +38,13 @@ impl Reached {
         let KeyServer { url, host_key, enclave_policy } = KeyServer::from_wire(server)?;
         require_allowed(options, enclave_policy.is_some())?;
         let link = Link::key_server(&url, host_key, credentials.clone())?;
-        let (claims, reply) = link.fresh_claims().await.map_err(Error::at_key_server)?;
+        let FreshClaims { claims, reply, .. } =
+            link.fresh_claims().await.map_err(Error::at_key_server)?;
         let (evidence, data) = (reply.evidence.unwrap_or_default(), report_data(&reply.claims));
         let proof =
             options.verifier.verify(&evidence, &data, enclave_policy.as_ref(), SystemTime::now());
-        proof.map_err(|error| Error::KeyServerAttestation(Arc::new(error)))?;
-        Ok(Self { link, claims, credentials })
+        let proof = proof.map_err(|error| Error::KeyServerAttestation(Arc::new(error)))?;
+        Ok(Self { link, proof, claims, credentials })
     }
 
     /// The store whose secrets it has, if any.
@@ -60,7 +68,7 @@ impl Reached {
     pub(crate) async fn session(&self) -> Result<Session> {
         let (core, credentials) =
             (self.claims.certificate.to_vec().into(), self.credentials.clone());
-        let memory = Arc::new(Memory::new(None, String::new(), false));
+        let memory = Arc::new(Memory::default());
         let mut session = start_session(&self.link, Rpc::Keys, core, credentials, memory).await?;
         session.greet(String::new()).await?;
         Ok(session)

@@ -99,7 +99,7 @@ impl ProofEnclave {
             else {
                 return Err("it has failed".to_owned());
             };
-            let internal::Attested { claims, report } = made.attested.unwrap_or_default();
+            let internal::Attested { claims, report, .. } = made.attested.unwrap_or_default();
             let evidence = enclave.0.evidence(report.into()).map_err(|error| error.to_string())?;
             Ok((made.sealed_key, v1::AttestReply { claims, evidence: Some(evidence) }))
         });

@@ -5,9 +5,9 @@ use std::time::UNIX_EPOCH;
 use sealstore_authority::{KeyHeader, OwnerChain, tls};
 use sealstore_proto::v1::{self, request};
 
-use super::Owner;
+use super::{Owner, pins};
 use crate::{
-    Encryption, Error, OwnerKey, Result, StoreDetails, StoreId,
+    Encryption, Error, KeyServer, OwnerKey, Result, StoreDetails, StoreId,
     encryption::{
         key_server::{Reached, require_allowed},
         key_source::fetch_pass,
@@ -22,8 +22,17 @@ impl Owner {
     /// keys. What is stored stays readable, but new chunks are no duplicates of it.
     pub async fn set_encryption(&self, encryption: &Encryption) -> Result<StoreDetails> {
         let store = self.attest().await?.store;
-        if store.encryption.ok_or(Error::NotClientEncrypted)?.key_server != encryption.key_server {
-            self.probe_key_server(encryption, Some(store.id)).await?;
+        let old = store.encryption.ok_or(Error::NotClientEncrypted)?.key_server;
+        let mut encryption = encryption.clone();
+        if let Some(new) = &mut encryption.key_server {
+            let same = old.as_ref().filter(|old| old.host_key == new.host_key);
+            let pinned = same.and_then(|old| old.enclave_policy.as_ref());
+            let policy = new.enclave_policy.as_ref().map(|it| pins::carry_over(it, pinned));
+            new.enclave_policy = policy.transpose()?;
+            let is_unpinned = new.enclave_policy.iter().any(|it| it.platforms().is_empty());
+            if old.as_ref() != Some(new) || is_unpinned {
+                self.probe_key_server(new, Some(store.id)).await?;
+            }
         }
         self.renew_with(|present| encryption.to_wire(present.escrows.clone())).await
     }
@@ -61,7 +70,10 @@ impl Owner {
         encryption: &Encryption,
         proposal: &mut v1::ProposeHeader,
     ) -> Result<()> {
-        self.probe_key_server(encryption, None).await?;
+        let mut encryption = encryption.clone();
+        if let Some(server) = &mut encryption.key_server {
+            self.probe_key_server(server, None).await?;
+        }
         let root = RootSecret::generate()?;
         let mut wire = encryption.to_wire(root.escrows(&OwnerChain::verify(&proposal.owners)?)?);
         wire.renewal.get_or_insert_default().began =
@@ -90,19 +102,17 @@ impl Owner {
         }
     }
 
-    /// So that a mistyped address changes nothing.
-    async fn probe_key_server(
-        &self,
-        encryption: &Encryption,
-        store: Option<StoreId>,
-    ) -> Result<()> {
-        let Some(server) = &encryption.key_server else { return Ok(()) };
-        match Reached::attest(&self.connection, &server.to_wire()).await?.store() {
-            Some(served) if Some(served) != store => Err(Error::invalid(
+    /// Makes sure that a mistyped address changes nothing, and pins the platform that is found.
+    async fn probe_key_server(&self, server: &mut KeyServer, store: Option<StoreId>) -> Result<()> {
+        let reached = Reached::attest(&self.connection, &server.to_wire()).await?;
+        if reached.store().is_some_and(|served| Some(served) != store) {
+            return Err(Error::invalid(
                 "that key server serves another store; start one for this store, with a --dir of its own",
-            )),
-            _ => Ok(()),
+            ));
         }
+        server.enclave_policy =
+            server.enclave_policy.take().map(|policy| pins::complete(policy, &reached.proof));
+        Ok(())
     }
 
     /// Refuses a change that the key server could then not be told of.

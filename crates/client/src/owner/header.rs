@@ -1,5 +1,7 @@
 //! The owner's operations on the key header: the core drafts one, the owner checks and signs it.
 
+use std::time::UNIX_EPOCH;
+
 use prost::Message;
 use sealstore_attestation::EnclavePolicy;
 use sealstore_authority::{Context, KeyHeader, KeyId, OwnerChain, OwnerPublicKey};
@@ -8,7 +10,7 @@ use sealstore_proto::{
     v1::{self, reply, request},
 };
 
-use super::{ATTEMPTS, Owner, OwnerKey, StoreSetup, random_bytes};
+use super::{ATTEMPTS, Owner, OwnerKey, StoreSetup, pins, random_bytes};
 use crate::{
     Error, Privacy, Result, StoreDetails, StoreState,
     channel::attest::{Claimed, enclave_policy},
@@ -31,6 +33,7 @@ impl Owner {
             owners: vec![first],
             enclave_policy: setup.enclave_policy.as_ref().map(Into::into),
             hosts: setup.hosts,
+            has_public_cuts: setup.has_public_cuts,
             ..Default::default()
         };
         if let Some(encryption) = &setup.encryption {
@@ -42,8 +45,9 @@ impl Owner {
         if let Some((places, place)) = &self.place {
             places.add(place, Some(header.store()));
         }
-        if setup.encryption.is_some() && !self.connection.link.is_embedded() {
-            self.connection.memory.keeps_mode(true);
+        // The store exists now, so this is no failure of `init`.
+        if let Err(error) = self.connection.remember_mode(&header) {
+            tracing::warn!("{error}");
         }
         if setup.privacy != Privacy::default() {
             self.edit_policy(|policy| policy.set_privacy(setup.privacy)).await?;
@@ -55,14 +59,23 @@ impl Owner {
     /// Gives a locked daemon the store's keys, which it seals for its next starts.
     ///
     /// The daemon is judged by the store's own enclave policy, or by `new_policy`, which then
-    /// replaces it. That is how a store moves to an enclave that its policy did not foresee.
+    /// replaces it. That is how a store moves to an enclave or a platform that its policy did not
+    /// foresee. The keys of a shielded store go to no platform that the owner has not named.
     pub async fn recover(&self, new_policy: Option<EnclavePolicy>) -> Result<StoreDetails> {
         let claimed = self.connection.claims().await?;
         let header = claimed.header.as_ref().ok_or(Error::Blank)?;
-        let policy =
-            new_policy.clone().map_or_else(|| enclave_policy(header), |new| Ok(Some(new)))?;
-        let core = self.connection.judge(&claimed, policy.as_ref())?;
+        let old = enclave_policy(header)?;
+        let new_policy = new_policy.map(|new| pins::carry_over(&new, old.as_ref())).transpose()?;
+        let policy = new_policy.as_ref().or(old.as_ref());
+        let core = self.connection.judge(&claimed, policy)?;
         if claimed.state == StoreState::Locked {
+            let accepts_any = old.is_some() && policy.is_some_and(|it| it.platforms().is_empty());
+            if let Some(platform) = core.proof().platform
+                && accepts_any
+                && !self.connection.link.is_embedded()
+            {
+                return Err(Error::UnnamedPlatform(platform));
+            }
             self.connection.unlock(&core, header, &self.key).await?;
         }
         match new_policy {
@@ -89,10 +102,28 @@ impl Owner {
     }
 
     /// Sets the enclaves that may serve the store, which must include the one that runs.
-    /// Dropping one, or leaving unshielded mode, starts a new key generation.
+    /// Refusing an enclave or a machine that was accepted, or leaving unshielded mode, starts a new
+    /// key generation. If `policy` names no platform or no TCB evaluation, the store keeps its own.
     pub async fn set_enclave_policy(&self, policy: &EnclavePolicy) -> Result<StoreDetails> {
         self.change_header(&self.key, |_, proposal| {
-            proposal.enclave_policy = Some(policy.into());
+            let old = proposed_policy(proposal)?;
+            proposal.enclave_policy = Some((&pins::carry_over(policy, old.as_ref())?).into());
+            Ok(())
+        })
+        .await
+    }
+
+    /// Signs that the store has been put back from an older copy, as after a failover. Each client
+    /// then gives up the newer state that it saw before now, with a warning, and goes on.
+    ///
+    /// Connect with [`ConnectOptions::accept_rollback`](crate::ConnectOptions::accept_rollback),
+    /// since this client may have seen a newer state too. All that was revoked or refused after the
+    /// copy was made is accepted again, so check the policy.
+    pub async fn accept_rollback(&self) -> Result<StoreDetails> {
+        let now = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
+        self.change_header(&self.key, |_, proposal| {
+            proposal.rollback_accepted_at =
+                now.max(proposal.rollback_accepted_at.saturating_add(1));
             Ok(())
         })
         .await
@@ -170,6 +201,7 @@ impl Owner {
                 hosts,
                 client_encryption,
                 replaces: serial,
+                rollback_accepted_at: header.body().rollback_accepted_at,
                 ..Default::default()
             };
             edit(header.owners(), &mut proposal)?;
@@ -192,7 +224,7 @@ impl Owner {
     async fn propose(
         &self,
         claimed: &Claimed,
-        proposal: v1::ProposeHeader,
+        mut proposal: v1::ProposeHeader,
         signer: &OwnerKey,
     ) -> Result<KeyHeader> {
         KeyHeader::check_hosts(&proposal.hosts)?;
@@ -201,8 +233,9 @@ impl Owner {
             sealstore_authority::encryption::check(encryption, &owners)?;
         }
         // A new key is born in this core, so it is the new policy that the core must meet.
-        let policy = proposal.enclave_policy.as_ref().map(EnclavePolicy::try_from).transpose();
-        let core = self.connection.judge(claimed, policy.map_err(Error::invalid)?.as_ref())?;
+        let policy = proposed_policy(&proposal)?;
+        let core = self.connection.judge(claimed, policy.as_ref())?;
+        proposal.enclave_policy = policy.map(|it| (&pins::complete(it, core.proof())).into());
         let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
         let reply::Kind::Header(encoded) =
             session.call(request::Kind::ProposeHeader(proposal.clone())).await?
@@ -214,7 +247,10 @@ impl Owner {
             && draft.enclave_policy == proposal.enclave_policy
             && draft.hosts == proposal.hosts
             && draft.client_encryption == proposal.client_encryption
-            && draft.serial.checked_sub(1) == Some(proposal.replaces);
+            && draft.rollback_accepted_at == proposal.rollback_accepted_at
+            && draft.serial.checked_sub(1) == Some(proposal.replaces)
+            && !draft.tls_key.is_empty()
+            && !draft.core_key.is_empty();
         if !is_as_asked {
             return Err(Error::protocol("the drafted key header is not the one asked for"));
         }
@@ -225,6 +261,10 @@ impl Owner {
         self.connection.remember(&header);
         Ok(header)
     }
+}
+
+fn proposed_policy(proposal: &v1::ProposeHeader) -> Result<Option<EnclavePolicy>> {
+    proposal.enclave_policy.as_ref().map(TryInto::try_into).transpose().map_err(Error::invalid)
 }
 
 fn owners_link(

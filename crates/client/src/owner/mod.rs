@@ -3,6 +3,7 @@
 mod encryption;
 mod header;
 pub(crate) mod key;
+mod pins;
 pub(crate) mod policy;
 
 use std::{fmt, sync::Arc};
@@ -37,6 +38,7 @@ pub struct StoreSetup {
     enclave_policy: Option<EnclavePolicy>,
     privacy: Privacy,
     encryption: Option<Encryption>,
+    has_public_cuts: bool,
 }
 
 impl StoreSetup {
@@ -52,6 +54,14 @@ impl StoreSetup {
         self
     }
 
+    /// Has data cut as [`Chunker::default`](crate::Chunker) does, for good, instead of by a secret of
+    /// the store's. Sizes then repeat from store to store, which suits a measurement, and lets the
+    /// host recognise a file that it has a copy of.
+    pub fn public_cuts(mut self) -> Self {
+        self.has_public_cuts = true;
+        self
+    }
+
     /// Makes the store client-encrypted, for good: its daemon is never sent plaintext.
     pub fn client_encrypted(mut self, encryption: Encryption) -> Self {
         self.encryption = Some(encryption);
@@ -59,6 +69,7 @@ impl StoreSetup {
     }
 
     /// Makes the store shielded: only the enclaves that `policy` accepts ever hold its keys.
+    /// If it names no platform or no TCB evaluation, those of the daemon are pinned.
     pub fn shielded(mut self, policy: EnclavePolicy) -> Self {
         self.enclave_policy = Some(policy);
         self

@@ -7,6 +7,8 @@ mod wire;
 
 use std::ops::Range;
 
+use sealstore_authority::Secret;
+use sealstore_chunking::Chunker;
 use sealstore_proto::{
     internal::Rpc,
     limits::{MAX_CHUNK_BYTES, MAX_LIST_ITEMS},
@@ -23,6 +25,7 @@ use crate::{Client, Description, Error, Result, Snapshot, SnapshotId};
 pub struct Upload {
     wire: Wire,
     chunks: Chunks,
+    chunker: Chunker,
     /// It comes after all that `chunks` has.
     copy: Option<(SnapshotId, Vec<v1::Range>)>,
     appended: u64,
@@ -40,14 +43,25 @@ impl Upload {
         let wire =
             Wire::new(connection.session_with(&core, Rpc::Upload).await?, options.upload_limit);
         let is_slow = options.upload_limit.is_some() || !connection.link.is_on_this_machine();
+        let welcome = wire.session.welcome();
+        // The host would see on the wire the compressed lengths that padding hides in the store.
+        let compresses = !welcome.pads_frames && options.compress_uploads.unwrap_or(is_slow);
+        let seed = Secret::try_from(&welcome.chunking_seed[..]).ok();
         let chunks = match header.client_encryption() {
-            None => Chunks::Plain(Plain::new(options.compress_uploads.unwrap_or(is_slow))),
+            None => Chunks::Plain(Plain::new(compresses)),
             Some(encryption) => {
                 let key = connection.read_key(&header)?.ok_or(Error::NoReadKey)?.public;
                 Chunks::Sealed(Box::new(Sealer::new(client, key, encryption.compresses)?))
             }
         };
-        Ok(Self { wire, chunks, copy: None, appended: 0 })
+        let chunker = seed.as_ref().map_or_else(Chunker::default, keyed_chunker);
+        Ok(Self { wire, chunks, chunker, copy: None, appended: 0 })
+    }
+
+    /// Where to cut, so that chunks are duplicates of those that the store's other clients send.
+    /// The cuts depend on a secret of the store's, which keeps their lengths from betraying a file.
+    pub fn chunker(&self) -> &Chunker {
+        &self.chunker
     }
 
     /// Says, before anything is appended, that the chunks will be a volume's blocks.
@@ -55,7 +69,7 @@ impl Upload {
         self.wire.add(request::Kind::BeginVolume(v1::BeginVolume {})).await
     }
 
-    /// Appends one chunk of 1 to 65,536 bytes. Equal chunks are stored once, so cut by content.
+    /// Appends one chunk of 1 to 65,536 bytes. Equal chunks are stored once, so cut with [`Upload::chunker`].
     pub async fn chunk(&mut self, chunk: &[u8]) -> Result<()> {
         if !(1..=MAX_CHUNK_BYTES).contains(&chunk.len()) {
             return Err(Error::invalid("a chunk is 1 to 65,536 bytes"));
@@ -198,4 +212,11 @@ impl Upload {
             Chunks::Sealed(sealer) => sealer.add_request(request, &mut self.wire).await,
         }
     }
+}
+
+fn keyed_chunker(seed: &Secret) -> Chunker {
+    Chunker::default().keyed(std::array::from_fn(|byte| {
+        let derived = seed.derive(&[b"sealstore chunking table v1", &[byte as u8]]);
+        u64::from_le_bytes(derived.as_bytes().first_chunk().copied().unwrap_or_default())
+    }))
 }

@@ -33,7 +33,7 @@ impl Draft {
         require(owners.includes(caller), ErrorCode::BadRequest)?;
         let secrets = proposal.key_secrets.take();
         require(secrets.is_some() == proposal.client_encryption.is_some(), ErrorCode::BadRequest)?;
-        let keyring = Keyring::generate(host, secrets)?;
+        let keyring = Keyring::generate(host, secrets, proposal.has_public_cuts)?;
         let gate =
             SigningKey::from_pkcs8(keyring.gate_key()).and_then(|key| certificate::gate(&key));
         let header = v1::KeyHeader {
@@ -51,12 +51,18 @@ impl Draft {
         let stays_shielded = proposal.enclave_policy.is_some() || !keys.header.is_shielded();
         let keeps_mode =
             proposal.client_encryption.is_some() == current.client_encryption.is_some();
+        let policies = current.enclave_policy.as_ref().zip(proposal.enclave_policy.as_ref());
+        let keeps_pins = policies.is_none_or(|(old, new)| keeps_pins(old, new));
         require(
-            stays_shielded && keeps_mode && owners.continues(&keys.header.owners().digest()),
+            stays_shielded
+                && keeps_pins
+                && keeps_mode
+                && owners.continues(&keys.header.owners().digest()),
             ErrorCode::BadRequest,
         )?;
 
-        let (mut generations, mut keyring) = (current.generations.clone(), keys.keyring.clone());
+        let mut generations = current.generations.clone();
+        let mut keyring = keys.keyring.with_daemon_keys()?;
         let exposures = exposures(&keys.header, &proposal, &owners);
         for generation in &mut generations {
             generation.exposures.extend(exposures.iter().map(|&exposure| i32::from(exposure)));
@@ -71,6 +77,7 @@ impl Draft {
             serial: current.serial.checked_add(1).ok_or(ErrorCode::BadRequest)?,
             generations,
             gate_certificate: current.gate_certificate.clone(),
+            rollback_accepted_at: current.rollback_accepted_at.max(proposal.rollback_accepted_at),
             ..Default::default()
         };
         Self::complete(header, proposal, &owners, keyring)
@@ -95,7 +102,13 @@ impl Draft {
             .keys()
             .iter()
             .map(|key| escrow::seal(&key.escrow, &escrow::info(owners), keyring.encoded()));
+        let public = |key: Option<SigningKey>| {
+            key.map(|key| Bytes::copy_from_slice(key.public().as_bytes()))
+                .ok_or(ErrorCode::Internal)
+        };
         let header = v1::KeyHeader {
+            tls_key: public(SigningKey::from_pkcs8(keyring.tls_key()).ok())?,
+            core_key: public(keyring.core_key())?,
             owners: proposal.owners,
             enclave_policy: proposal.enclave_policy,
             hosts: proposal.hosts,
@@ -128,15 +141,41 @@ fn exposures(
     let mut exposures = Vec::new();
     match (&current.body().enclave_policy, &proposal.enclave_policy) {
         (None, Some(_)) => exposures.push(Exposure::Unshielded),
-        (Some(old), Some(new))
-            if old.measurements.iter().any(|old| !new.measurements.contains(old)) =>
-        {
-            exposures.push(Exposure::DroppedMeasurement);
-        }
+        (Some(old), Some(new)) => exposures.extend(newly_refused(old, new)),
         _ => {}
     }
-    if current.owners().keys().iter().any(|key| !owners.keys().contains(key)) {
+    if drops(current.owners().keys(), owners.keys()) {
         exposures.push(Exposure::ReplacedOwnerKey);
     }
     exposures
+}
+
+/// What `old` let hold the keys and `new` does not. It can still open all that it has sealed.
+fn newly_refused(
+    old: &v1::EnclavePolicy,
+    new: &v1::EnclavePolicy,
+) -> impl Iterator<Item = Exposure> {
+    // The first pin only writes down what the owner sees.
+    let raises_evaluation = (1..new.min_tcb_evaluation).contains(&old.min_tcb_evaluation);
+    let is_stricter = raises_evaluation
+        || drops(&old.tcb_statuses, &new.tcb_statuses)
+        || drops(&old.advisories, &new.advisories);
+    [
+        (drops(&old.measurements, &new.measurements), Exposure::DroppedMeasurement),
+        (old.min_security_version < new.min_security_version, Exposure::RaisedSecurityVersion),
+        (is_stricter, Exposure::StricterTcb),
+        (drops(&old.platforms, &new.platforms), Exposure::DroppedPlatform),
+    ]
+    .into_iter()
+    .filter_map(|(applies, exposure)| applies.then_some(exposure))
+}
+
+/// A client that does not know these fields would leave them out without meaning to.
+fn keeps_pins(old: &v1::EnclavePolicy, new: &v1::EnclavePolicy) -> bool {
+    old.min_tcb_evaluation <= new.min_tcb_evaluation
+        && (old.platforms.is_empty() || !new.platforms.is_empty())
+}
+
+fn drops<T: PartialEq>(old: &[T], new: &[T]) -> bool {
+    old.iter().any(|item| !new.contains(item))
 }

@@ -30,9 +30,9 @@ impl Custody {
             && let State::Locked(known, _) = self.state()
             && let Some((header, anchor)) = newest_header(&self.host)?
             && header.store() == known.store()
-            && let Some(keys) = sealing::unseal(&self.host, &header)?
+            && let Some(unsealed) = sealing::unseal(&self.host, &header)?
         {
-            self.serve(keys, &anchor)?;
+            self.serve(unsealed.keys, &anchor)?;
             self.changes.fetch_add(1, Ordering::SeqCst);
         }
         Ok(())

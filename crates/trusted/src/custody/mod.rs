@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use prost::Message;
-use sealstore_authority::{KeyHeader, PublicKey};
+use sealstore_authority::{Context, KeyHeader, PublicKey};
 use sealstore_proto::{
     internal::{Gate, KeyGroup, NewObject, ObjectKind, OpenMode, StoredHeader},
     v1::{self, StoreState},
@@ -20,7 +20,11 @@ use crate::{
     ErrorCode, Result,
     host::{Host, object_name},
     ids::ObjectId,
-    keys::{Keys, keyring::Keyring, sealing},
+    keys::{
+        Keys,
+        keyring::Keyring,
+        sealing::{self, Unsealed},
+    },
     log::{Change, Position},
     require,
     settings::Settings,
@@ -34,6 +38,16 @@ enum State {
     /// The header, and its anchor.
     Locked(Arc<KeyHeader>, Bytes),
     Ready(Arc<Store>),
+}
+
+impl State {
+    fn kind(&self) -> StoreState {
+        match self {
+            Self::Blank(_) => StoreState::Blank,
+            Self::Locked(..) => StoreState::Locked,
+            Self::Ready(_) => StoreState::Ready,
+        }
+    }
 }
 
 pub(crate) struct Custody {
@@ -92,13 +106,15 @@ impl Custody {
                     .transpose()?
                     .flatten()
                 {
-                    Some(keys) => State::Ready(Store::open(
-                        host.clone(),
-                        settings.clone(),
-                        keys,
-                        &anchor,
-                        opening,
-                    )?),
+                    Some(Unsealed { keys, is_outdated }) => {
+                        let store =
+                            Store::open(host.clone(), settings.clone(), keys, &anchor, opening)?;
+                        if is_outdated && mode == OpenMode::Normal {
+                            // A full disk must not keep the store shut. The next start tries again.
+                            sealing::seal_again(&host, &store.keys()).ok();
+                        }
+                        State::Ready(store)
+                    }
                     None => State::Locked(Arc::new(header), anchor),
                 }
             }
@@ -121,13 +137,25 @@ impl Custody {
         if let State::Ready(store) = self.state() { Ok(store) } else { Err(ErrorCode::Locked) }
     }
 
-    /// The state, and the encoded key header if there is one.
-    pub(crate) fn describe(&self) -> (StoreState, Bytes) {
-        match self.state() {
-            State::Blank(_) => (StoreState::Blank, Bytes::new()),
-            State::Locked(header, _) => (StoreState::Locked, header.encoded().clone()),
-            State::Ready(store) => (StoreState::Ready, store.keys().header.encoded().clone()),
+    /// Adds the state of the store to `claims`, and if it is ready, proof that this core has its keys.
+    pub(crate) fn describe(&self, mut claims: v1::Claims) -> Result<v1::Claims> {
+        let state = self.state();
+        claims.set_state(state.kind());
+        match state {
+            State::Blank(_) => {}
+            State::Locked(header, _) => claims.key_header = header.encoded().clone(),
+            State::Ready(store) => {
+                let keys = store.keys();
+                claims.key_header = keys.header.encoded().clone();
+                claims.emptied_generations = store.log.emptied_generations(&keys);
+                if let Some(key) = keys.keyring.core_key() {
+                    let signed =
+                        Context::Core.signature(&keys.header.core_statement(&claims), &key);
+                    claims.core_signature = signed.map_err(|_| ErrorCode::Internal)?.into();
+                }
+            }
         }
+        Ok(claims)
     }
 
     fn owner_keys(&self) -> Vec<PublicKey> {
@@ -147,16 +175,14 @@ impl Custody {
     /// Grows whenever the gate may have changed.
     pub(crate) fn gate_version(&self) -> u64 {
         let policy_version = self.store().map_or(0, |store| store.log.policy().body.version);
-        // A follower's keys change without its doing.
-        let followed = self.store().ok().filter(|store| store.is_follower);
-        let serial = followed.map_or(0, |store| store.keys().header.body().serial);
+        let serial = self.store().map_or(0, |store| store.keys().header.body().serial);
         policy_version.saturating_add(serial).saturating_add(self.changes.load(Ordering::SeqCst))
     }
 
     pub(crate) fn gate(&self) -> Gate {
         let mut gate = Gate {
             version: self.gate_version(),
-            state: self.describe().0.into(),
+            state: self.state().kind().into(),
             ..Default::default()
         };
         let alone = |key: PublicKey| KeyGroup {
@@ -169,6 +195,7 @@ impl Custody {
             gate.admitted.extend(store.log.policy().key_groups());
             gate.certificate = keys.header.body().gate_certificate.clone();
             gate.key = keys.keyring.gate_key().clone();
+            gate.tls_key = keys.keyring.tls_key().clone();
             gate.hosts = keys.header.body().hosts.clone();
             gate.shielded = keys.header.is_shielded();
             gate.provers = keys.provers().cloned();

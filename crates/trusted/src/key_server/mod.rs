@@ -97,8 +97,16 @@ impl Provisioned {
 impl Opened {
     fn new(host: Host, open: &OpenKeyServer) -> Result<Self> {
         let (certificate, tls) = session::new_tls_identity()?;
-        let unseal =
-            |sealed| KeyServerSecrets::decode(sealing::unseal_for(&host, PURPOSE, sealed)?).ok();
+        let host = host.with_machine_key(&open.machine_key);
+        let unseal = |sealed: Bytes| {
+            let secrets = sealing::unseal_for(&host, PURPOSE, sealed.clone())?;
+            if sealing::is_outdated(&host, sealed) {
+                // If this fails, the next start tries again.
+                let fresh = sealing::seal_for(&host, PURPOSE, &secrets);
+                fresh.and_then(|fresh| host.keep_sealed(SealedFile::Secrets, fresh)).ok();
+            }
+            KeyServerSecrets::decode(secrets).ok()
+        };
         let secrets = host.read_sealed(SealedFile::Secrets)?.and_then(unseal);
         Ok(Self {
             tls,

@@ -19,11 +19,19 @@ pub(crate) struct Keyring {
 }
 
 impl Keyring {
-    pub(crate) fn generate(host: &Host, key_secrets: Option<v1::KeySecrets>) -> Result<Self> {
-        let gate = SigningKey::generate().map_err(|_| ErrorCode::Internal)?;
+    pub(crate) fn generate(
+        host: &Host,
+        key_secrets: Option<v1::KeySecrets>,
+        has_public_cuts: bool,
+    ) -> Result<Self> {
+        // The clients of a client-encrypted store get theirs from the owner, and no server has it.
+        let has_seed = !has_public_cuts && key_secrets.is_none();
         let fields = internal::Keyring {
             generations: vec![random_key(host)?],
-            gate_key: wiped(gate.pkcs8().to_vec()),
+            gate_key: signing_key()?,
+            tls_key: signing_key()?,
+            core_key: signing_key()?,
+            chunking_seed: if has_seed { random_key(host)? } else { Bytes::new() },
             key_secrets,
         };
         Self::decode(fields.encode_to_vec())
@@ -39,7 +47,21 @@ impl Keyring {
     pub(crate) fn with_new_generation(&self, host: &Host) -> Result<Self> {
         let mut fields = self.fields.clone();
         fields.generations.push(random_key(host)?);
-        Self::decode(fields.encode_to_vec())
+        Self::with_new_daemon_keys(fields)
+    }
+
+    /// This keyring, with the daemon's keys added if it is from before they existed.
+    pub(crate) fn with_daemon_keys(&self) -> Result<Self> {
+        match self.fields.core_key.is_empty() {
+            true => Self::with_new_daemon_keys(self.fields.clone()),
+            false => Ok(self.clone()),
+        }
+    }
+
+    /// Whoever knew an earlier keyring cannot pose as the daemon of this one.
+    fn with_new_daemon_keys(fields: internal::Keyring) -> Result<Self> {
+        let (tls_key, core_key) = (signing_key()?, signing_key()?);
+        Self::decode(internal::Keyring { tls_key, core_key, ..fields }.encode_to_vec())
     }
 
     pub(crate) fn encoded(&self) -> &[u8] {
@@ -50,9 +72,21 @@ impl Keyring {
         Generation(self.fields.generations.len() as u32)
     }
 
-    /// The one secret that the host is given, for the TLS that only keeps strangers out.
+    /// The host is given this and the next, for the TLS that only keeps strangers out.
     pub(crate) fn gate_key(&self) -> &Bytes {
         &self.fields.gate_key
+    }
+
+    pub(crate) fn tls_key(&self) -> &Bytes {
+        &self.fields.tls_key
+    }
+
+    pub(crate) fn core_key(&self) -> Option<SigningKey> {
+        SigningKey::from_pkcs8(&self.fields.core_key).ok()
+    }
+
+    pub(crate) fn chunking_seed(&self) -> &Bytes {
+        &self.fields.chunking_seed
     }
 
     pub(super) fn key_secrets(&self) -> Option<&v1::KeySecrets> {
@@ -69,6 +103,10 @@ fn random_key(host: &Host) -> Result<Bytes> {
     let mut key = Zeroizing::new(vec![0; 32]);
     host.platform().fill_random(&mut key).map_err(|_| ErrorCode::Internal)?;
     Ok(Bytes::from_owner(key))
+}
+
+fn signing_key() -> Result<Bytes> {
+    Ok(wiped(SigningKey::generate().map_err(|_| ErrorCode::Internal)?.pkcs8().to_vec()))
 }
 
 fn wiped(secret: Vec<u8>) -> Bytes {

@@ -95,7 +95,7 @@ impl Keys {
         self.keyring.newest()
     }
 
-    /// Whether a delta of one origin may have a base of another.
+    /// Whether a stored delta of one origin may have a base of another.
     ///
     /// Whoever knows an exposed key can forge chunks under it. A forged delta could copy from a
     /// secret base, and a forged base would show in the size of a secret delta.
@@ -103,9 +103,19 @@ impl Keys {
         base <= delta && self.is_exposed(base) == self.is_exposed(delta)
     }
 
+    /// Whether a delta that is made now may have that base: nobody may know the base's key who
+    /// does not know the delta's. In an unshielded store both are exposed, but not to the same parties.
+    pub(crate) fn may_newly_build_on(&self, delta: Generation, base: Generation) -> bool {
+        base <= delta && self.exposures(base) == self.exposures(delta)
+    }
+
     pub(crate) fn is_exposed(&self, generation: Generation) -> bool {
+        !self.exposures(generation).is_empty()
+    }
+
+    fn exposures(&self, generation: Generation) -> &[i32] {
         let listed = self.header.body().generations.get((generation.0 as usize).wrapping_sub(1));
-        listed.is_some_and(|listed| !listed.exposures.is_empty())
+        listed.map_or(&[], |listed| &listed.exposures)
     }
 
     /// Whether a generation is exposed, and another has taken its place.

@@ -5,12 +5,12 @@ use alloc::{vec, vec::Vec};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::KeyHeader;
-use sealstore_proto::internal::{NewObject, ObjectKind, Part, Sealed, SealedKeys};
+use sealstore_proto::internal::{NewObject, ObjectKind, Sealed, SealedKeys};
 use zeroize::Zeroizing;
 
 use super::{Cipher, Keys, TAG_BYTES, keyring::Keyring};
 use crate::{
-    ErrorCode, Result, SealingKey,
+    Result, SealingKey,
     host::{Host, object_name},
     ids::ObjectId,
 };
@@ -19,7 +19,7 @@ use crate::{
 const MAX_SEALED: u32 = 256;
 
 pub(crate) fn seal(host: &Host, keys: &Keys) -> Result<()> {
-    let key = host.platform().sealing_key(None).map_err(|_| ErrorCode::Internal)?;
+    let key = host.sealing_key(None)?;
     let salt = host.random::<32>()?;
     let keyring = with_room(keys.keyring.encoded());
     let ciphertext = cipher(&key, &salt, &keys.header)?.seal(0, keyring)?;
@@ -35,22 +35,44 @@ pub(crate) fn seal(host: &Host, keys: &Keys) -> Result<()> {
     }])
 }
 
+/// A store's keys, as they were found sealed.
+pub(crate) struct Unsealed {
+    pub(crate) keys: Keys,
+    /// They were sealed under an older security version of the processor.
+    pub(crate) is_outdated: bool,
+}
+
 /// The keys of `header`, if this code on this machine has sealed them.
-pub(crate) fn unseal(host: &Host, header: &KeyHeader) -> Result<Option<Keys>> {
-    let open = |part: Part| {
-        let sealed = SealedKeys::decode(part.payload).ok()?;
-        let key = host.platform().sealing_key(Some(&sealed.key_request)).ok()?;
-        let keyring =
-            cipher(&key, &part.salt, header).ok()?.open_to_vec(0, &sealed.ciphertext).ok()?;
-        Keys::new(header.clone(), Keyring::decode(keyring).ok()?).ok()
-    };
+pub(crate) fn unseal(host: &Host, header: &KeyHeader) -> Result<Option<Unsealed>> {
     let mut ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
-    Ok(ids.find_map(|id| open(host.read_whole(ObjectKind::SealedKeys, id).ok()?)))
+    Ok(ids.find_map(|id| {
+        let (keyring, key) = open(host, header, id)?;
+        Some(Unsealed {
+            keys: Keys::new(header.clone(), keyring).ok()?,
+            is_outdated: key.is_outdated,
+        })
+    }))
+}
+
+/// Seals `keys` to the processor as it is now, and removes what its older microcode could open.
+pub(crate) fn seal_again(host: &Host, keys: &Keys) -> Result<()> {
+    let mut outdated = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?;
+    outdated.retain(|&id| open(host, &keys.header, id).is_some_and(|(_, key)| key.is_outdated));
+    seal(host, keys)?;
+    host.remove(outdated.into_iter().map(|id| object_name(ObjectKind::SealedKeys, id)).collect())
+}
+
+fn open(host: &Host, header: &KeyHeader, id: ObjectId) -> Option<(Keyring, SealingKey)> {
+    let part = host.read_whole(ObjectKind::SealedKeys, id).ok()?;
+    let sealed = SealedKeys::decode(part.payload).ok()?;
+    let key = host.sealing_key(Some(&sealed.key_request)).ok()?;
+    let keyring = cipher(&key, &part.salt, header).ok()?.open_to_vec(0, &sealed.ciphertext).ok()?;
+    Some((Keyring::decode(keyring).ok()?, key))
 }
 
 /// Seals anything but a store's keyring.
 pub(crate) fn seal_for(host: &Host, purpose: &[u8], secret: &[u8]) -> Result<Bytes> {
-    let key = host.platform().sealing_key(None).map_err(|_| ErrorCode::Internal)?;
+    let key = host.sealing_key(None)?;
     let salt = host.random::<32>()?;
     let ciphertext = Cipher::derive(&key.secret, &salt, &[purpose])?.seal(0, with_room(secret))?;
     let sealed = Some(SealedKeys { key_request: key.request.into(), ciphertext });
@@ -61,9 +83,16 @@ pub(crate) fn seal_for(host: &Host, purpose: &[u8], secret: &[u8]) -> Result<Byt
 pub(crate) fn unseal_for(host: &Host, purpose: &[u8], sealed: Bytes) -> Option<Bytes> {
     let Sealed { sealed, salt } = Sealed::decode(sealed).ok()?;
     let SealedKeys { key_request, ciphertext } = sealed?;
-    let key = host.platform().sealing_key(Some(&key_request)).ok()?;
+    let key = host.sealing_key(Some(&key_request)).ok()?;
     let secret = Cipher::derive(&key.secret, &salt, &[purpose]).ok()?.open_to_vec(0, &ciphertext);
     Some(Bytes::from_owner(Zeroizing::new(secret.ok()?)))
+}
+
+/// Whether [`seal_for`] made this under an older security version of the processor.
+pub(crate) fn is_outdated(host: &Host, sealed: Bytes) -> bool {
+    let sealed = Sealed::decode(sealed).ok().and_then(|outer| outer.sealed);
+    let key = sealed.and_then(|sealed| host.sealing_key(Some(&sealed.key_request)).ok());
+    key.is_some_and(|key| key.is_outdated)
 }
 
 /// With room for the tag, so that growing leaves no copy of the secret behind.

@@ -55,7 +55,7 @@ impl Writer<'_> {
         let (header, anchor) = newest_header(host)?.ok_or(ErrorCode::Damaged)?;
         require(header.store() == keys.header.store(), ErrorCode::Damaged)?;
         if header.body().serial > keys.header.body().serial {
-            keys = Arc::new(sealing::unseal(host, &header)?.ok_or(ErrorCode::Locked)?);
+            keys = Arc::new(sealing::unseal(host, &header)?.ok_or(ErrorCode::Locked)?.keys);
         }
         let state = Log::open(host, &keys, &anchor)?.state.into_inner();
         let sequence = state.head().sequence;

@@ -5,7 +5,10 @@ use core::cell::RefCell;
 
 use bytes::Bytes;
 use sealstore_authority::PublicKey;
-use sealstore_proto::internal::AuditEvent;
+use sealstore_proto::{
+    internal::AuditEvent,
+    v1::{Right, Welcome},
+};
 
 use crate::{
     ErrorCode, Result,
@@ -61,6 +64,18 @@ impl Caller<'_> {
         let repairs = self.repairs_log && self.instance.custody.require_owner(self.key()).is_ok();
         let check = |so_far, witness: &Bytes| Ok(store.check_witness(witness, repairs)? && so_far);
         self.peer.witnesses.iter().try_fold(true, check)
+    }
+
+    /// What it is told at the start of a session. A store that is not ready has only the time.
+    pub(super) fn welcome(&self) -> Welcome {
+        let mut welcome = Welcome { now: Some(self.now), ..Default::default() };
+        if let Ok((store, access)) = self.access()
+            && access.has(Right::Write)
+        {
+            welcome.chunking_seed = store.keys().keyring.chunking_seed().clone();
+            welcome.pads_frames = store.log.policy().privacy.frame_padding.is_some();
+        }
+        welcome
     }
 
     /// Every job asks afresh, so a revocation also ends the sessions that are under way.

@@ -14,7 +14,7 @@ mod pieces;
 mod replies;
 mod table;
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::{cell::RefCell, mem};
 
 use bytes::Bytes;
@@ -112,7 +112,7 @@ enum Job<W: Work> {
 }
 
 enum Done<W: Work> {
-    Admitted(Peer),
+    Admitted(Peer, Box<v1::Welcome>),
     Work(W::Done),
 }
 
@@ -128,7 +128,7 @@ impl<W: Work> Session for Mutex<State<W>> {
             drop(state);
             let done = job.run(instance, step.now, &events);
             state = instance.host.wait_for(self);
-            outcome = done.and_then(|done| state.finish(instance, done, step.now));
+            outcome = done.and_then(|done| state.finish(instance, done));
         }
         if let Err(code) = outcome.and_then(|()| state.accept_requests()) {
             state.fail(code);
@@ -175,7 +175,8 @@ impl<W: Work> Job<W> {
                 let caller = Caller { instance, now, peer: &peer, events, repairs_log };
                 let is_in_doubt = !caller.check_witnesses()?;
                 W::admit(&caller)?;
-                Ok(Done::Admitted(Peer { is_in_doubt, ..peer }))
+                let welcome = caller.welcome().into();
+                Ok(Done::Admitted(Peer { is_in_doubt, ..peer }, welcome))
             }
         }
     }
@@ -233,16 +234,16 @@ impl<W: Work> State<W> {
         }
     }
 
-    fn finish(&mut self, instance: &Instance, done: Done<W>, now: i64) -> Result<()> {
+    fn finish(&mut self, instance: &Instance, done: Done<W>) -> Result<()> {
         let replies = match done {
             Done::Work(done) => self.work.finish(done),
-            Done::Admitted(peer) => {
+            Done::Admitted(peer, welcome) => {
                 // A policy can be long.
                 if instance.custody.require_owner(&peer.key).is_ok() {
                     self.channel.limit_requests(MAX_MESSAGE_BYTES);
                 }
                 self.phase = Phase::Admitted(Arc::new(peer));
-                alloc::vec![reply::Kind::Welcome(v1::Welcome { now: Some(now) })]
+                alloc::vec![reply::Kind::Welcome(*welcome)]
             }
         };
         for kind in replies.into_iter().filter(|_| self.failure.is_none()) {

@@ -1,9 +1,11 @@
 //! The policy as a TOML file.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, num::NonZeroU32, str::FromStr};
 
 use sealstore_attestation::TcbStatus;
-use sealstore_client::{Grant, Measurement, Policy, PublicKey, Right, StoreDetails, StoreId};
+use sealstore_client::{
+    Advisory, Grant, Measurement, PlatformId, Policy, PublicKey, Right, StoreDetails, StoreId,
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
@@ -34,7 +36,10 @@ pub(super) struct PolicyFile {
 pub(super) struct Enclave {
     pub measurements: Vec<Text<Measurement>>,
     pub min_security_version: Option<u16>,
+    pub platforms: Option<Vec<Text<PlatformId>>>,
+    pub min_tcb_evaluation: Option<NonZeroU32>,
     pub tcb_statuses: Option<Vec<Text<TcbStatus>>>,
+    pub advisories: Option<Vec<Text<Advisory>>>,
     pub max_collateral_age_days: Option<u32>,
 }
 
@@ -119,7 +124,10 @@ impl PolicyFile {
             enclave: store.enclave_policy.as_ref().map(|policy| Enclave {
                 measurements: texts(policy.measurements()),
                 min_security_version: Some(policy.min_security_version()),
+                platforms: Some(texts(policy.platforms())).filter(|it| !it.is_empty()),
+                min_tcb_evaluation: NonZeroU32::new(policy.min_tcb_evaluation()),
                 tcb_statuses: Some(texts(policy.tcb_statuses())),
+                advisories: Some(texts(policy.advisories())),
                 max_collateral_age_days: Some(policy.max_collateral_age_days()),
             }),
             tenant: policy.tenants().into_iter().map(tenant).collect(),
@@ -142,7 +150,10 @@ impl PolicyFile {
             toml.table("[enclave]")
                 .set("measurements", &enclave.measurements)
                 .set("min-security-version", enclave.min_security_version)
+                .set("platforms", &enclave.platforms)
+                .set("min-tcb-evaluation", enclave.min_tcb_evaluation)
                 .set("tcb-statuses", &enclave.tcb_statuses)
+                .set("advisories", &enclave.advisories)
                 .set("max-collateral-age-days", enclave.max_collateral_age_days);
         }
         for tenant in &self.tenant {
@@ -164,8 +175,8 @@ impl PolicyFile {
     }
 }
 
-fn texts<'a, T: Copy + 'a>(items: impl IntoIterator<Item = &'a T>) -> Vec<Text<T>> {
-    items.into_iter().copied().map(Text).collect()
+fn texts<'a, T: Clone + 'a>(items: impl IntoIterator<Item = &'a T>) -> Vec<Text<T>> {
+    items.into_iter().cloned().map(Text).collect()
 }
 
 struct Toml(String);

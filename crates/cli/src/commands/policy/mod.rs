@@ -38,7 +38,7 @@ pub(crate) struct Apply {
     /// Where to write the identities that the file lists without a key
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
-    /// Remove the tenants, identities, host names and enclaves that the file leaves out
+    /// Remove the tenants, identities, host names, enclaves and platforms that the file leaves out
     #[arg(long)]
     allow_removals: bool,
     /// List what would change, and change nothing

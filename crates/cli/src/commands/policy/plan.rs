@@ -100,17 +100,32 @@ impl Plan {
     }
 
     fn set_enclave(&mut self, wanted: &Enclave, old: &Option<EnclavePolicy>) -> Result<()> {
-        if wanted.measurements.is_empty() || wanted.tcb_statuses.as_ref().is_some_and(Vec::is_empty)
+        if wanted.measurements.is_empty()
+            || wanted.platforms.as_ref().is_some_and(Vec::is_empty)
+            || wanted.tcb_statuses.as_ref().is_some_and(Vec::is_empty)
         {
-            bail!("[enclave] would accept nothing; list a measurement and a TCB status");
+            bail!(
+                "[enclave] would accept nothing; list a measurement, a platform and a TCB status"
+            );
         }
         let shield = Shield {
             measurement: wanted.measurements.iter().map(|it| it.0).collect(),
             min_security_version: wanted.min_security_version,
+            platform: wanted.platforms.iter().flatten().map(|it| it.0).collect(),
+            min_tcb_evaluation: wanted.min_tcb_evaluation,
+            advisory: Vec::new(),
             tcb_status: wanted.tcb_statuses.iter().flatten().map(|it| it.0).collect(),
             max_collateral_age_days: wanted.max_collateral_age_days,
         };
-        let Some(new) = shield.over(old.clone())? else { return Ok(()) };
+        let Some(mut new) = shield.over(old.clone())? else { return Ok(()) };
+        // Unlike the option, the file can say that there is none.
+        if let Some(advisories) = &wanted.advisories {
+            new = new.with_advisories(advisories.iter().map(|it| it.0.clone()));
+        }
+        let least = old.as_ref().map_or(0, EnclavePolicy::min_tcb_evaluation);
+        if new.min_tcb_evaluation() < least {
+            bail!("min-tcb-evaluation is {least} and can only rise; put that number back");
+        }
         let accepted = old.as_ref().map(|old| old.measurements().clone()).unwrap_or_default();
         if old.is_none() {
             self.change("shield the store, for good".into());
@@ -120,6 +135,13 @@ impl Plan {
         }
         for dropped in accepted.difference(new.measurements()) {
             self.omission(format!("drop the enclave {dropped}"));
+        }
+        let pinned = old.as_ref().map(|old| old.platforms().clone()).unwrap_or_default();
+        for added in new.platforms().difference(&pinned) {
+            self.change(format!("accept the platform {added}"));
+        }
+        for dropped in pinned.difference(new.platforms()) {
+            self.omission(format!("drop the platform {dropped}"));
         }
         if old.as_ref().map(rules) != Some(rules(&new)) {
             self.change(format!("require {}", rules(&new)));
@@ -299,9 +321,14 @@ impl Plan {
 }
 
 fn rules(policy: &EnclavePolicy) -> String {
+    let or_advisories = match policy.advisories() {
+        none if none.is_empty() => String::new(),
+        some => format!(" or only the advisories {}", joined(some)),
+    };
     format!(
-        "security version {} or above, TCB status {} and collateral at most {} days old",
+        "security version {} or above, TCB evaluation {} or above, TCB status {}{or_advisories}, and collateral at most {} days old",
         policy.min_security_version(),
+        policy.min_tcb_evaluation(),
         joined(policy.tcb_statuses()),
         policy.max_collateral_age_days()
     )

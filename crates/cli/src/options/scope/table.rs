@@ -109,7 +109,8 @@ pub(super) const COMMANDS: &[(&str, &[Does], &str)] = &[
     ("encryption provers", CHANGE, "allow-simulator none SHIELD"),
     ("encryption renew", CHANGE, ""),
     ("attest", READ, ""),
-    ("recover", CHANGE, "SHIELD"),
+    ("recover", CHANGE, "SHIELD keep-key"),
+    ("accept-rollback", CHANGE, ""),
     ("replicate", &[Replicate, Json], "delete-after verify jobs init list rewind discard-later"),
     ("leakage", &[Replay, Reduce, Json], "tenants plot PRIVACY"),
     ("serve", DAEMON, "listen metrics host owner init prepare read-only standby"),
@@ -119,7 +120,8 @@ pub(super) const COMMANDS: &[(&str, &[Does], &str)] = &[
     ("man", &[], "out-dir"),
 ];
 
-const SHIELD: &str = "measurement min-security-version tcb-status max-collateral-age-days";
+const SHIELD: &str = "measurement min-security-version platform min-tcb-evaluation advisory \
+    tcb-status max-collateral-age-days";
 
 /// What the words in capitals stand for.
 #[cfg(test)]
@@ -153,7 +155,7 @@ pub(super) const UNIVERSAL: &str = "config quiet";
 #[rustfmt::skip]
 pub(super) const OPTIONS: &[(&str, &[Does], At, &str)] = &[
     ("store", &[Connect, Serve, Replicate], At::Anywhere, "commands that open, serve or copy a store"),
-    ("server allow-unshielded retries accept-rollback", &[Connect], At::Anywhere,
+    ("server allow-unshielded retries accept-rollback allow-stale", &[Connect], At::Anywhere,
         "commands that talk to a daemon"),
     ("identity owner-key passphrase-file", &[Connect, KeyFile], At::Anywhere,
         "commands that need a key"),
@@ -234,6 +236,24 @@ pub(super) const CLASHES: &[Clash] = &[
         options: "open-unshielded",
         when: |line| line.does(Send),
         reason: "only reads; leave it out to change the store",
+    },
+    Clash {
+        command: "",
+        options: "allow-stale",
+        when: |line| line.does(Write),
+        reason: "is for reading a copy; to change one, make it the store with `sealstore accept-rollback`",
+    },
+    Clash {
+        command: "",
+        options: "allow-stale",
+        when: |line| line.has("accept-rollback"),
+        reason: "keeps what this client has seen, and --accept-rollback forgets it; give one, not both",
+    },
+    Clash {
+        command: "recover",
+        options: "keep-key",
+        when: |line| line.has("server"),
+        reason: "is for a store on this machine, which --store names",
     },
     Clash {
         command: "",

@@ -1,0 +1,35 @@
+//! The platforms and the TCB evaluation that an enclave policy is held to.
+
+use sealstore_attestation::{EnclavePolicy, Proof};
+
+use crate::{Error, Result};
+
+/// `new`, with those pins of `old` that it leaves unsaid.
+pub(super) fn carry_over(
+    new: &EnclavePolicy,
+    old: Option<&EnclavePolicy>,
+) -> Result<EnclavePolicy> {
+    let (mut new, Some(old)) = (new.clone(), old) else { return Ok(new.clone()) };
+    if new.platforms().is_empty() {
+        new = new.with_platforms(old.platforms().iter().copied());
+    }
+    let least = old.min_tcb_evaluation();
+    match new.min_tcb_evaluation() {
+        0 => Ok(new.with_min_tcb_evaluation(least)),
+        wanted if wanted < least => Err(Error::invalid(format!(
+            "the least TCB evaluation is {least} and can only rise, so it cannot become {wanted}; leave it out, and have the operator fetch newer collateral"
+        ))),
+        _ => Ok(new),
+    }
+}
+
+/// `policy`, held to what `proof` shows wherever it would accept anything.
+pub(super) fn complete(mut policy: EnclavePolicy, proof: &Proof) -> EnclavePolicy {
+    if policy.platforms().is_empty() {
+        policy = policy.with_platforms(proof.platform);
+    }
+    match policy.min_tcb_evaluation() {
+        0 => policy.with_min_tcb_evaluation(proof.tcb_evaluation.unwrap_or(0)),
+        _ => policy,
+    }
+}
