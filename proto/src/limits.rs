@@ -64,6 +64,14 @@ pub const SEALING_BYTES: usize = 17;
 pub const ENVELOPE_BYTES: usize = 80;
 /// The length of each key in `Locks`.
 pub const WRAPPED_KEY_BYTES: usize = 50;
+/// The longest page of a hash tree, and the longest statement.
+pub const MAX_PAGE_BYTES: usize = 12 << 10;
+/// The most pages in one request.
+pub const MAX_PAGES: usize = 64;
+/// The most offsets in one `GetPaths`.
+pub const MAX_PATHS: usize = 64;
+/// What is stored before each page. No node of a recipe can start like it.
+pub const PAGE_PREFIX: &[u8] = &[0xff, 0xff, 0x7f];
 
 /// Checks the name of a new volume, and returns the rule that it breaks.
 pub fn check_volume_name(name: &str) -> Result<(), &'static str> {

@@ -225,3 +225,21 @@ async fn key_files_are_checked_and_never_overwritten() {
     assert!(missing.unwrap_err().to_string().contains("is not a store"));
     assert!(!site.path("nothing").exists() && !site.path("home").exists());
 }
+
+#[tokio::test]
+async fn after_an_owner_key_is_replaced_new_data_is_no_delta_against_what_that_key_opens() {
+    use sealstore_tests::data::{edited, random};
+    let (site, data) = (Site::default(), random(1, 1 << 20));
+    let running = site.start().await;
+    let client = running.tenant("web").await;
+    let growth = async |data: Vec<u8>| {
+        let before = site.bytes_in("store/containers");
+        client.backup("data", &data[..]).await.unwrap();
+        site.bytes_in("store/containers") - before
+    };
+    growth(data.clone()).await;
+    running.owner().await.replace_key(&OwnerKey::generate().unwrap()).await.unwrap();
+    assert!(growth(edited(1, &data, 4000)).await > data.len() * 9 / 10);
+    assert!(growth(edited(2, &data, 4000)).await < data.len() / 4);
+    running.stop().await;
+}

@@ -19,17 +19,17 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-struct Shielded {
-    site: Site,
-    authority: Arc<MockAuthority>,
-    tap: Tap,
+pub(crate) struct Shielded {
+    pub(crate) site: Site,
+    pub(crate) authority: Arc<MockAuthority>,
+    pub(crate) tap: Tap,
 }
 
-fn policy(seeds: &[u8]) -> EnclavePolicy {
+pub(crate) fn policy(seeds: &[u8]) -> EnclavePolicy {
     EnclavePolicy::new(seeds.iter().map(|&seed| [seed; 32].into())).unwrap()
 }
 
-fn refusal<T>(outcome: Result<T, Error>) -> Arc<AttestationError> {
+pub(crate) fn refusal<T>(outcome: Result<T, Error>) -> Arc<AttestationError> {
     match outcome {
         Err(Error::Attestation(refusal)) => refusal,
         other => panic!("{:?}", other.err()),
@@ -37,7 +37,7 @@ fn refusal<T>(outcome: Result<T, Error>) -> Arc<AttestationError> {
 }
 
 impl Shielded {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             site: Site::default(),
             authority: Arc::new(MockAuthority::new(SystemTime::now())),
@@ -45,11 +45,11 @@ impl Shielded {
         }
     }
 
-    fn options(&self) -> ConnectOptions {
+    pub(crate) fn options(&self) -> ConnectOptions {
         ConnectOptions::default().verifier(self.authority.verifier())
     }
 
-    async fn run(&self, enclave: u8, mode: Mode) -> (Running, Owner) {
+    pub(crate) async fn run(&self, enclave: u8, mode: Mode) -> (Running, Owner) {
         let options = PretendEnclave::install(
             self.site.options().mode(mode),
             &self.authority,
@@ -62,12 +62,16 @@ impl Shielded {
         (running, owner)
     }
 
-    async fn connect(&self, running: &Running, identity: &Identity) -> Result<Client, Error> {
+    pub(crate) async fn connect(
+        &self,
+        running: &Running,
+        identity: &Identity,
+    ) -> Result<Client, Error> {
         Client::connect(&running.url, identity, self.options()).await
     }
 
     /// A store under enclave 1 with one snapshot.
-    async fn set_up(&self) -> (Running, Owner, Identity) {
+    pub(crate) async fn set_up(&self) -> (Running, Owner, Identity) {
         let (running, owner) = self.run(1, Mode::Normal).await;
         let wrong = owner.init(StoreSetup::default().shielded(policy(&[2]))).await;
         assert!(matches!(*refusal(wrong), AttestationError::UnknownMeasurement(_)));
@@ -251,4 +255,24 @@ async fn the_operator_sees_aliases_and_rounded_sizes_unless_the_owner_reveals_na
     policy.set_reveals_tenant_names(Some(true));
     owner.set_policy(&policy).await.unwrap();
     assert!(get("/metrics").await.contains("tenant_snapshots{tenant=\"web\"} 2\n"));
+}
+
+#[tokio::test]
+async fn an_upkeep_identity_sees_sizes_no_better_than_the_host() {
+    let shielded = Shielded::new();
+    let (running, owner, identity) = shielded.set_up().await;
+    let client = shielded.connect(&running, &identity).await.unwrap();
+    client.backup("more", &random(1, 1_500_000)[..]).await.unwrap();
+    let sizes = async |client: &Client| {
+        let (stats, web) = (client.stats().await.unwrap(), client.status().await.unwrap().tenants);
+        let totals = stats.store.unwrap();
+        [stats.logical_bytes, totals.unique_bytes, web[0].logical_bytes, web[0].quota_used_bytes]
+    };
+    assert_eq!(sizes(&owner.client().await.unwrap()).await, [1_500_004; 4]);
+    for right in [Right::Monitor, Right::Maintain] {
+        let upkeep = owner.new_identities(&[(None, &[right])]).await.unwrap().remove(0);
+        let grant = sealstore_client::Grant::new(upkeep.public_key(), None, &[right], "");
+        owner.edit_policy(|policy| policy.grant(&grant)).await.unwrap();
+        assert_eq!(sizes(&shielded.connect(&running, &upkeep).await.unwrap()).await, [1 << 20; 4]);
+    }
 }

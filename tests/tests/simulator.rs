@@ -71,7 +71,12 @@ async fn tenants_back_up_at_once_and_a_restart_unseals() {
     let owner = running.owner().await.client().await.unwrap();
     assert!(owner.optimize().await.unwrap().rewritten_chunks > 0);
     running.stop().await;
-    assert!(!site.path("home").exists(), "an enclave needs no key file");
+    // The simulator's own sealing key is public, so a stolen store must need this one too.
+    fs::rename(site.path("home"), site.path("kept")).unwrap();
+    let stolen = site.start().await;
+    assert_eq!(stolen.daemon.readiness(), Readiness::Locked);
+    stolen.stop().await;
+    site.copy("kept", &site.path("home"));
 
     let running = site.start().await;
     for (identity, [new, old]) in &tenants {

@@ -9,6 +9,8 @@ use sealstore_proto::v1::{DcapEvidence, Evidence, evidence::Kind};
 use crate::AttestationError::{self, Malformed, NotSgx, Untrusted};
 use crate::{EnclavePolicy, EvidenceKind, Measurement, PlatformId, Proof, TcbStatus, collateral};
 
+/// Intel's of February 2026. Raise it for each release, from Intel's `tcbevaluationdatanumbers`.
+const KNOWN_TCB_EVALUATION: u32 = 21;
 const DEBUG_ATTRIBUTE: u8 = 2;
 const MODE_64_BIT_ATTRIBUTE: u8 = 4;
 /// Where an `sgx_report_t` has MRENCLAVE and ISVSVN.
@@ -27,15 +29,34 @@ pub fn verify(
 }
 
 /// Judges evidence. The default trusts Intel's root certificate and nothing else.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Verifier {
     root: Option<Vec<u8>>,
+    known_tcb_evaluation: u32,
+}
+
+impl Default for Verifier {
+    fn default() -> Self {
+        Self { root: None, known_tcb_evaluation: KNOWN_TCB_EVALUATION }
+    }
 }
 
 impl Verifier {
     /// Trusts this DER certificate instead of Intel's. Whoever has its key can forge any proof.
     pub fn with_root(der: impl Into<Vec<u8>>) -> Self {
-        Self { root: Some(der.into()) }
+        Self { root: Some(der.into()), known_tcb_evaluation: 0 }
+    }
+
+    /// Says that the root's owner has published the TCB evaluation with this number.
+    #[must_use]
+    pub fn with_known_tcb_evaluation(self, known_tcb_evaluation: u32) -> Self {
+        Self { known_tcb_evaluation, ..self }
+    }
+
+    /// The latest TCB evaluation that is known to exist without asking any host. A new store requires
+    /// it, unless its owner names another.
+    pub fn known_tcb_evaluation(&self) -> u32 {
+        self.known_tcb_evaluation
     }
 
     /// With a policy, accepts only an SGX quote on `report_data` that passes every rule.

@@ -23,6 +23,7 @@ pub mod renewal;
 pub mod retention;
 mod secret;
 mod signing;
+pub mod snapshot_id;
 pub mod tls;
 
 pub use header::{KeyHeader, keyring_digest, report_data};

@@ -108,11 +108,21 @@ impl OwnerChain {
         self.keys.iter().any(|owner| owner.signing == *key)
     }
 
+    /// Whether a key that owns the store in `earlier` does not in this chain.
+    pub fn lacks_any_of(&self, earlier: &Self) -> bool {
+        earlier.keys.iter().any(|key| !self.keys.contains(key))
+    }
+
+    /// Whether `key` owns the store, or once did.
+    pub fn ever_included(&self, key: &PublicKey) -> bool {
+        self.includes(key) || self.former.contains(key)
+    }
+
     /// Checks that `signed` is a policy for this store by a present or former owner. A former
     /// owner's stays in force until another replaces it.
     pub fn check_stored_policy(&self, signed: &v1::Signed) -> Result<v1::Policy, Invalid> {
         let signers = verified_signers(Context::Policy, signed)?;
-        let by_owner = signers.iter().any(|key| self.includes(key) || self.former.contains(key));
+        let by_owner = signers.iter().any(|key| self.ever_included(key));
         let policy = v1::Policy::decode(signed.body.clone()).ok();
         let policy =
             policy.filter(|policy| by_owner && policy.store == self.store().as_bytes()[..]);

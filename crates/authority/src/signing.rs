@@ -42,6 +42,10 @@ pub enum Context {
     Proof,
     /// A ready core's claims.
     Core,
+    /// An identity's credential.
+    Credential,
+    /// What the writer of a snapshot vouches for.
+    Statement,
 }
 
 impl Context {
@@ -52,6 +56,8 @@ impl Context {
             Self::Policy => b"sealstore policy v1",
             Self::Proof => b"sealstore proof v1",
             Self::Core => b"sealstore core v1",
+            Self::Credential => b"sealstore credential v1",
+            Self::Statement => b"sealstore statement v1",
         };
         [context, body].concat()
     }

@@ -5,14 +5,14 @@ use std::{collections::VecDeque, ops::Range};
 use bytes::Bytes;
 use sealstore_proto::{
     internal::Rpc,
-    limits::{MAX_LIST_ITEMS, MAX_MESSAGE_BYTES},
+    limits::MAX_LIST_ITEMS,
     v1::{self, reply, request},
 };
 
 use crate::{
     Error, Result, Selector, Snapshot,
     channel::{Connection, session::Session},
-    encryption::chunks::Opener,
+    encryption::checker::Checker,
 };
 
 /// The daemon takes this many `Read` messages ahead of the content that the client has taken.
@@ -23,7 +23,7 @@ pub struct Download {
     session: Session,
     snapshot: Snapshot,
     /// Present if the store is client-encrypted.
-    opener: Option<Box<Opener>>,
+    checker: Option<Box<Checker>>,
     /// What has come and was not returned yet.
     arrived: VecDeque<Piece>,
     unsent: VecDeque<Range<u64>>,
@@ -46,18 +46,31 @@ pub enum Piece {
 }
 
 impl Download {
-    pub(crate) async fn start(connection: &Connection, snapshot: Selector) -> Result<Self> {
+    pub(crate) async fn start(connection: &Connection, selector: Selector) -> Result<Self> {
         let (core, header) = connection.attest_ready().await?;
         let mut session = connection.session_with(&core, Rpc::Download).await?;
-        let opener = connection.read_key(&header)?.as_ref().map(Opener::new).transpose()?;
-        let select = request::Kind::Select(v1::Select { skips_damage: true, ..snapshot.0 });
+        let notary = connection.notary(header, &session, Rpc::Download)?;
+        let known = &connection.known_snapshots;
+        let earlier = selector.0.snapshot.parse().ok().and_then(|id| known.version(id));
+        let select = request::Kind::Select(v1::Select { skips_damage: true, ..selector.0.clone() });
         let reply::Kind::Snapshot(found) = session.call(select).await? else {
             return Err(Error::unexpected_reply());
         };
+        let (checker, snapshot) = match notary {
+            None => (None, Snapshot::from_wire(found)?),
+            Some(notary) => {
+                let reply::Kind::Authentication(evidence) = session.receive().await? else {
+                    return Err(Error::unexpected_reply());
+                };
+                let (checker, snapshot) =
+                    Checker::new(notary, known.clone(), (&selector, earlier), found, evidence)?;
+                (Some(Box::new(checker)), snapshot)
+            }
+        };
         Ok(Self {
             session,
-            snapshot: Snapshot::from_wire(found)?,
-            opener: opener.map(Box::new),
+            snapshot,
+            checker,
             arrived: VecDeque::new(),
             unsent: VecDeque::new(),
             awaited: VecDeque::new(),
@@ -82,8 +95,8 @@ impl Download {
     }
 
     /// The next bytes that were requested, in pieces of any size, or `None` when all have come.
-    /// The daemon has checked each against its fingerprint. Damage is an error, after which
-    /// nothing more comes.
+    /// The daemon has checked each against its fingerprint, and in a client-encrypted store this
+    /// has checked it against what its writer signed. Damage is an error, after which nothing more comes.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         if !self.has_failed {
             match self.next_piece().await? {
@@ -103,17 +116,24 @@ impl Download {
                 .map(|range| v1::Range { offset: range.start, length: range.end - range.start })
                 .collect();
             self.awaited.push_back(ranges.iter().map(|range| u128::from(range.length)).sum());
+            self.checker.iter_mut().for_each(|checker| checker.expect(&ranges));
             self.session
                 .queue(request::Kind::Read(v1::Read { ranges, min_version: self.min_version }))?;
         }
         let Some(awaited) = self.awaited.front_mut() else { return Ok(None) };
         while self.arrived.is_empty() {
-            match (self.session.receive().await?, &mut self.opener) {
+            match (self.session.receive().await?, &mut self.checker) {
                 (reply::Kind::Content(it), None) => {
                     self.arrived.push_back(Piece::Content(it.content))
                 }
-                (reply::Kind::Sealed(it), Some(opener)) => self.arrived = open(opener, &it.parts)?,
-                (reply::Kind::Lost(length), _) => self.arrived.push_back(Piece::Lost(length)),
+                (reply::Kind::Authentication(it), Some(checker)) => checker.take_evidence(it)?,
+                (reply::Kind::Sealed(it), Some(checker)) => {
+                    self.arrived = checker.open(&it.parts)?
+                }
+                (reply::Kind::Lost(length), checker) => {
+                    checker.iter_mut().try_for_each(|checker| checker.skip(length))?;
+                    self.arrived.push_back(Piece::Lost(length))
+                }
                 _ => return Err(Error::unexpected_reply()),
             }
         }
@@ -128,24 +148,4 @@ impl Download {
         }
         Ok(Some(piece))
     }
-}
-
-/// A part that does not open is lost like any other.
-fn open(opener: &mut Opener, parts: &[v1::SealedPart]) -> Result<VecDeque<Piece>> {
-    let length: usize = parts.iter().map(|part| part.length as usize).sum();
-    if length > MAX_MESSAGE_BYTES {
-        return Err(Error::unexpected_reply());
-    }
-    let (mut pieces, mut content) = (VecDeque::new(), Vec::with_capacity(length));
-    let some = |content: Vec<u8>| (!content.is_empty()).then(|| Piece::Content(content.into()));
-    for part in parts {
-        if part.ciphertext.is_empty() {
-            content.resize(content.len() + part.length as usize, 0);
-        } else if opener.open(part, &mut content).is_none() {
-            pieces.extend(some(std::mem::take(&mut content)));
-            pieces.push_back(Piece::Lost(part.length.into()));
-        }
-    }
-    pieces.extend(some(content));
-    Ok(pieces)
 }

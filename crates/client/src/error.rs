@@ -53,7 +53,7 @@ pub enum Error {
     UnknownTenant,
     /// The daemon is unshielded, and the caller did not allow that.
     #[error(
-        "the server is unshielded, so its operator can read your data, or if clients encrypt it, alter it and test guesses at it; pass --allow-unshielded to accept that"
+        "the server is unshielded, so its operator can read your data, or if clients encrypt it, see its names and test guesses at it; pass --allow-unshielded to accept that"
     )]
     Unshielded,
     /// The store was shielded and now claims not to be.
@@ -174,6 +174,16 @@ pub enum Error {
         "this identity file lacks the key to do that in a client-encrypted store; ask the owner for a new identity with the rights that it needs"
     )]
     NoReadKey,
+    /// The policy has not brought this identity the read keys that the key header calls for.
+    #[error(
+        "the store has new keys, and its daemon has not given them to this identity; try again, and if that lasts, have the owner run `sealstore encryption renew`"
+    )]
+    KeysOutdated,
+    /// A snapshot of a client-encrypted store is not what any of its tenant's writers made.
+    #[error(
+        "the server shows a snapshot that may be forged: {0}; use another snapshot or a copy of the store, and tell the owner"
+    )]
+    Forged(&'static str),
     /// The store's key server cannot be reached, or went away.
     #[error("cannot reach the key server ({}); check that `sealstore key-server` runs; restores do not need it", .0.escape_debug())]
     KeyServerUnreachable(String),
@@ -258,6 +268,7 @@ impl Error {
                 | Self::Busy
                 | Self::Stalled
                 | Self::Conflict
+                | Self::KeysOutdated
         )
     }
 

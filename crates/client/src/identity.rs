@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 
 use crate::{
     Result,
-    encryption::secrets::ReadKey,
+    encryption::read_keys::ReadKey,
     key_file::{self, Existing, KeyFile},
 };
 

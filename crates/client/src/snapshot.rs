@@ -81,6 +81,9 @@ pub struct Snapshot {
     pub damaged: bool,
     /// Whether it lacks something that the backup was asked to save.
     pub incomplete: bool,
+    /// In a client-encrypted store: whether its writer has signed it. In a listing that is the
+    /// daemon's word. From a download or a restore it has been checked, and holds for every byte.
+    pub signed: bool,
 }
 
 /// How much of what was to be saved a snapshot can give back. It displays as one lowercase word.
@@ -135,6 +138,7 @@ impl Snapshot {
             undo_until: wire.undo_until.and_then(system_time),
             damaged: wire.damaged,
             incomplete: wire.incomplete,
+            signed: wire.is_signed,
         })
     }
 }

@@ -16,9 +16,9 @@ use crate::{
     ErrorCode, Result,
     access::Access,
     ids::TenantId,
-    log::{Change, Shelved},
+    log::{Change, Shelved, counted_bytes},
     read::Reader,
-    recipe::{Cursor, Link, parse_ranges},
+    recipe::{Cursor, Gathered, HashTree, Link, parse_ranges},
     require,
     session::Caller,
     store::Store,
@@ -47,19 +47,19 @@ impl Store {
         Shelved::new(self.log.volume(tenant, id).ok_or(ErrorCode::VolumeNotFound)?)
     }
 
-    /// Its root, for a reader that has `seen` this state.
+    /// Its root and its length, for a reader that has `seen` this state.
     pub(crate) fn volume_root(
         &self,
         tenant: TenantId,
         id: &[u8],
         seen: &VolumeState,
-    ) -> Result<Link> {
+    ) -> Result<(Link, u64)> {
         let volume = self.volume(tenant, id)?;
         let now = state(&volume.snapshot)?;
         // A host could hold this core back, while another takes the commits.
         require(now.version >= seen.version, ErrorCode::RolledBack)?;
         require(seen.writer.is_empty() || now.writer == seen.writer, ErrorCode::Fenced)?;
-        volume.root.ok_or(ErrorCode::Damaged)
+        Ok((volume.root.ok_or(ErrorCode::Damaged)?, volume.snapshot.length))
     }
 
     /// The change that makes `new` the next version of its volume, or with version 1 creates that.
@@ -72,7 +72,7 @@ impl Store {
         let (tenant, next) =
             (writing_tenant(access)?, new.snapshot.as_mut().ok_or(ErrorCode::Internal)?);
         let VolumeState { version, writer, .. } = state(next)?.clone();
-        let mut growth = next.length;
+        let mut growth = counted_bytes(next);
         if version == 1 {
             let all = self.log.shelf(tenant).volumes;
             let mut names = all.iter().flat_map(|it| &it.snapshot).map(|it| &it.name);
@@ -84,7 +84,7 @@ impl Store {
             let before = state(&old)?.clone();
             require(before.writer == writer, ErrorCode::Fenced)?;
             require(before.version.checked_add(1) == Some(version), ErrorCode::Conflict)?;
-            growth = growth.saturating_sub(old.length);
+            growth = growth.saturating_sub(counted_bytes(&old));
             // Refusing would cost a running machine its cached writes. Only upkeep takes the mark off.
             (next.id, next.name, next.damaged) = (old.id, old.name, old.damaged);
             next.volume = Some(VolumeState { version, ..before });
@@ -151,10 +151,15 @@ pub(crate) fn map(caller: &Caller<'_>, map: v1::MapVolume) -> Result<v1::VolumeM
     let tenant = access.tenant_with(&[Right::Read])?.id;
     let range = parse_ranges(map.range.as_slice())?.pop_front().unwrap_or_default();
     let seen = VolumeState { version: map.min_version, writer: map.writer, ..Default::default() };
-    let spans = store.steadily(|| {
-        let root = store.volume_root(tenant, &map.id, &seen)?;
-        require(range.end <= root.length, ErrorCode::OutOfRange)?;
-        Cursor::new(root).map(Reader::new(&store).healing(), range.clone())
-    })?;
-    Ok(v1::VolumeMap { spans })
+    store.steadily(|| {
+        let (root, length) = store.volume_root(tenant, &map.id, &seen)?;
+        require(range.end <= length, ErrorCode::OutOfRange)?;
+        let (reader, mut pages) = (Reader::new(&store).healing(), Gathered::default());
+        let tree = caller.signs().then(|| HashTree::open(reader, root, length));
+        let mut tree = tree.transpose()?.flatten();
+        // What the client cannot check counts as no hole.
+        tree.as_mut().map(|tree| tree.gather(reader, &range, &mut pages));
+        let spans = Cursor::new(root).map(reader, range.clone())?;
+        Ok(v1::VolumeMap { spans, authentication: tree.map(|tree| tree.evidence(pages)) })
+    })
 }

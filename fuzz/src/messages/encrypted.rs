@@ -1,5 +1,6 @@
 //! Sessions with a client-encrypted store, which include those with its key service.
 
+use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::{
     internal::Rpc,
@@ -34,6 +35,17 @@ fn sessions() -> Vec<Seed> {
         chunks(b"sent", &[4, 0]),
         commit(false),
     ];
-    [requests::sessions(), vec![session(Rpc::Keys, 0, keys), session(Rpc::Upload, 0, proofs)]]
-        .concat()
+    let child = v1::PageLink { length: 40, stored_bytes: 7, ..Default::default() };
+    let parent = v1::HashPage { children: vec![child], ..Default::default() }.encode_to_vec();
+    let tree = [
+        Kind::GetPaths(v1::GetPaths {
+            snapshot: requests::snapshot(1).into(),
+            offsets: vec![0, 900],
+        }),
+        Kind::Pages(v1::Pages { pages: vec!["leaf".into(), parent.into()] }),
+        chunks(b"sent", &[4]),
+        commit(false),
+    ];
+    let uploads = [session(Rpc::Upload, 0, proofs), session(Rpc::Upload, 0, tree)];
+    [requests::sessions(), vec![session(Rpc::Keys, 0, keys)], uploads.into()].concat()
 }

@@ -47,7 +47,7 @@ pub(super) fn sessions() -> Vec<Seed> {
     let content = b"\x1fa\x01\x00\x00\x50bcdef"[..].into();
     let packed =
         Kind::Chunks(v1::Chunks { content, lengths: vec![25], lz4: true, locks: locks(&[25]) });
-    let copy = Kind::Copy(v1::Copy { snapshot: snapshot(1).into(), ranges });
+    let copy = Kind::Copy(v1::Copy { snapshot: snapshot(1).into(), ranges, ..Default::default() });
     let commit = |partial| {
         let (name, tags) = ("new".into(), vec!["tag".into()]);
         Kind::Commit(v1::Commit { name, tags, partial, ..Default::default() })
@@ -86,7 +86,9 @@ pub(super) fn sessions() -> Vec<Seed> {
 fn volume_sessions() -> [Seed; 4] {
     let (id, version) = (Bytes::from(snapshot(3)), VOLUME_VERSION);
     let range = |offset, end: u64| v1::Range { offset, length: end - offset };
-    let copy = |range| Kind::Copy(v1::Copy { snapshot: id.clone(), ranges: vec![range] });
+    let copy = |range| {
+        Kind::Copy(v1::Copy { snapshot: id.clone(), ranges: vec![range], ..Default::default() })
+    };
     let content = text(20, 3);
     let commits = [
         Kind::BeginVolume(v1::BeginVolume {}),
@@ -133,6 +135,17 @@ pub(super) fn session(rpc: Rpc, flags: u8, requests: impl IntoIterator<Item = Ki
         (request, 0) => request.encode_to_vec(),
         (request, _) => framing::frame(&request),
     };
-    let requests = [Kind::Hello(v1::Hello::default())].into_iter().chain(requests).map(encode);
+    // The core does not look into a statement, but copies a signed snapshot only for one who signs.
+    let signed = |mut kind| {
+        if let Kind::Commit(v1::Commit { tree_end, .. })
+        | Kind::CommitVolume(v1::CommitVolume { tree_end, .. }) = &mut kind
+        {
+            let end = v1::TreeEnd { pages: vec!["page".into()], statement: "statement".into() };
+            *tree_end = crate::site::is_client_encrypted().then_some(end);
+        }
+        kind
+    };
+    let hello = Kind::Hello(v1::Hello { nonce: vec![1; 32].into(), ..Default::default() });
+    let requests = [hello].into_iter().chain(requests).map(signed).map(encode);
     [vec![rpc as u8, flags]].into_iter().chain(requests).collect()
 }

@@ -3,7 +3,9 @@
 mod keys;
 mod proofs;
 mod raw;
+mod read_keys;
 mod round_trip;
+mod signatures;
 
 use sealstore_client::Encryption;
 use sealstore_tests::Running;

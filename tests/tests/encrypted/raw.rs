@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{Read, Write},
+    path::Path,
 };
 
 use futures_util::{
@@ -11,7 +12,7 @@ use futures_util::{
 };
 use rustls::ClientConnection;
 use sealstore_authority::SigningKey;
-use sealstore_client::Identity;
+use sealstore_client::{Identity, OwnerKey};
 use sealstore_proto::{
     framing::Deframer,
     internal::Rpc,
@@ -30,15 +31,37 @@ pub(super) struct Raw {
     replies: Deframer,
 }
 
-pub(super) fn key_of(identity: &Identity) -> SigningKey {
+fn saved_blocks(save: impl FnOnce(&Path)) -> Vec<pem::Pem> {
     let folder = tempfile::tempdir().unwrap();
-    identity.save(folder.path().join("identity")).unwrap();
-    let block = pem::parse(fs::read(folder.path().join("identity")).unwrap()).unwrap();
-    SigningKey::from_pkcs8(block.contents()).unwrap()
+    save(&folder.path().join("key"));
+    pem::parse_many(fs::read(folder.path().join("key")).unwrap()).unwrap()
+}
+
+pub(super) fn blocks_of(identity: &Identity) -> Vec<pem::Pem> {
+    saved_blocks(|path| identity.save(path).unwrap())
+}
+
+pub(super) fn key_of(identity: &Identity) -> SigningKey {
+    SigningKey::from_pkcs8(blocks_of(identity)[0].contents()).unwrap()
+}
+
+pub(super) fn owner_signing_key(key: &OwnerKey) -> SigningKey {
+    let blocks = saved_blocks(|path| key.save(path, None).unwrap());
+    SigningKey::from_pkcs8(&blocks[0].contents()[32..]).unwrap()
 }
 
 impl Raw {
+    /// As an agent from before snapshots were signed would.
     pub(super) async fn start(daemon: &Daemon, key: &SigningKey, rpc: Rpc) -> Self {
+        Self::greeting(daemon, key, rpc, v1::Hello::default()).await
+    }
+
+    pub(super) async fn signing(daemon: &Daemon, key: &SigningKey, rpc: Rpc) -> Self {
+        let hello = v1::Hello { nonce: vec![0; 32].into(), ..Default::default() };
+        Self::greeting(daemon, key, rpc, hello).await
+    }
+
+    async fn greeting(daemon: &Daemon, key: &SigningKey, rpc: Rpc, hello: v1::Hello) -> Self {
         let (outgoing, mut receiver) = mpsc::unbounded_channel();
         let incoming =
             daemon.tunnel(rpc, stream::poll_fn(move |it| receiver.poll_recv(it)).boxed());
@@ -48,7 +71,7 @@ impl Raw {
             incoming,
             replies: Deframer::default(),
         };
-        raw.call(Kind::Hello(v1::Hello::default())).await.unwrap();
+        raw.call(Kind::Hello(hello)).await.unwrap();
         raw
     }
 

@@ -50,7 +50,11 @@ async fn each_request_passes_at_its_limit_and_is_refused_just_beyond() {
     for (over, expected) in [(0, Code::Ok), (1, Code::InvalidArgument)] {
         let (chunk, count) = (MAX_CHUNK_BYTES + over, MAX_CHUNKS_COUNT + over);
         let lengths = [&whole[..], &vec![1; over]].concat();
-        let copy = v1::Copy { snapshot: source.clone(), ranges: ranges(MAX_LIST_ITEMS + over) };
+        let copy = v1::Copy {
+            snapshot: source.clone(),
+            ranges: ranges(MAX_LIST_ITEMS + over),
+            ..Default::default()
+        };
         let read =
             request(Kind::Read(v1::Read { ranges: ranges(MAX_LIST_ITEMS + over), min_version: 0 }));
         let cases = [

@@ -4,4 +4,5 @@ mod apart;
 mod bounds;
 mod changes;
 mod frames;
+mod sizes;
 mod watched;

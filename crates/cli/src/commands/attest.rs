@@ -42,7 +42,7 @@ fn text(Attestation { proof, state, store, .. }: &Attestation) -> String {
     if !proof.is_shielded() {
         let danger = match store.encryption {
             None => "can read all that it stores",
-            Some(_) => "can see names and sizes, alter snapshots and test guesses at their content",
+            Some(_) => "can see names and sizes, hide snapshots and test guesses at their content",
         };
         row("beware", format!("whoever runs this daemon {danger}"));
     }

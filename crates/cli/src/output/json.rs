@@ -45,6 +45,7 @@ pub(crate) fn snapshot(snapshot: &Snapshot) -> Value {
     json!({
         "id": snapshot.id.to_string(),
         "name": snapshot.name,
+        "signed": snapshot.signed,
         "time": time(snapshot.time),
         "size": snapshot.size,
         "tags": snapshot.tags,

@@ -25,7 +25,7 @@ fn machine_at(address: SocketAddr) -> Machine {
 fn recovered(server: &S3Server, first: &Machine) -> Machine {
     let machine = machine_at(server.address());
     machine.write("owner.key", first.read("home/owner.key"));
-    machine.ok(&format!("recover --owner-key owner.key {STORE}"));
+    machine.ok(&format!("recover --owner-key owner.key --keep-key {STORE}"));
     machine
 }
 

@@ -70,3 +70,16 @@ fn a_tree_goes_through_a_key_server_and_comes_back_without_it() {
     machine.run("encryption provers --store s").failed(2, "--measurement");
     Machine::with_store().run("encryption show --store s").failed(1, "--mode client-encrypted");
 }
+
+#[test]
+fn an_owner_that_cannot_note_the_mode_restores_but_does_not_back_up() {
+    let machine = Machine::new();
+    machine.ok("init --store s --mode client-encrypted");
+    machine.feed("backup --store s --name n -", b"content");
+    std::fs::remove_dir_all(machine.path("home/seen")).unwrap();
+    machine.write("home/seen", "in the way");
+    let server = machine.serve("--store s");
+    assert_eq!(machine.ok(&format!("cat n {}", server.as_owner())).text(), "content");
+    let backup = machine.run(&format!("backup --name n home/seen {}", server.as_owner()));
+    backup.failed(1, "cannot note");
+}

@@ -67,7 +67,7 @@ fn a_store_of_each_format_is_recovered_restored_and_used() {
     for kept in kept_stores() {
         let machine = machine_with(&kept);
         markers.push(machine.read(MARKER));
-        machine.ok("recover --store s --owner-key public-test-owner.key");
+        machine.ok("recover --store s --owner-key public-test-owner.key --keep-key");
         assert_eq!(machine.column("snapshots --store s", "name"), ["v2", "v3", "v4"]);
         machine.ok("unforget --store s --tenant web forgotten");
         machine.ok("volume snapshot vm --store s --tenant web");
@@ -86,6 +86,36 @@ fn a_store_of_each_format_is_recovered_restored_and_used() {
 }
 
 #[test]
+fn an_earlier_builds_client_encrypted_store_goes_over_to_signed_snapshots() {
+    let kept = kept_stores().into_iter().find(|it| it.ends_with("1-client-encrypted"));
+    let machine = machine_with(&kept.unwrap());
+    machine.ok("recover --store s --owner-key public-test-owner.key --keep-key");
+    let server = machine.serve("--store s");
+    let (at, owner) = (server.as_identity("public-test-web.identity"), server.as_owner());
+    let old = machine.ok(&format!("cat v4 {owner}"));
+    assert!(old.stderr.contains("is unauthenticated"), "{}", old.stderr);
+    assert!(machine.ok(&format!("attest {at}")).stderr.contains("key rotate"));
+
+    // The owner has done nothing yet, so the identity has no credential.
+    machine.feed(&format!("backup --name first - {at}"), b"first");
+    machine.ok(&format!("key rotate {owner}"));
+    assert!(!machine.ok(&format!("attest {at}")).stderr.contains("key rotate"));
+    machine.feed(&format!("backup --name second - {at}"), b"second");
+    for name in ["first", "second"] {
+        for reader in [at.clone(), format!("{owner} --tenant web")] {
+            let read = machine.ok(&format!("cat {name} {reader}"));
+            assert!(
+                read.text() == name && !read.stderr.contains("authenticated"),
+                "{}",
+                read.stderr
+            );
+        }
+    }
+    machine.ok(&format!("volume snapshot vm --name disk {at}"));
+    assert!(machine.ok(&format!("cat disk {at}")).stderr.contains("partly unauthenticated"));
+}
+
+#[test]
 fn losing_the_first_entry_after_an_earlier_builds_checkpoint_looks_like_no_rollback() {
     const CHECKPOINT: u32 = 0x16;
     let kept = kept_stores().into_iter().find(|it| it.ends_with("1-enclave-encrypted"));
@@ -95,7 +125,7 @@ fn losing_the_first_entry_after_an_earlier_builds_checkpoint_looks_like_no_rollb
     while files(&machine, "s/log").len() > next {
         lose_entry(&machine, next);
     }
-    machine.ok("recover --store s --owner-key public-test-owner.key");
+    machine.ok("recover --store s --owner-key public-test-owner.key --keep-key");
     let server = machine.serve("--store s");
     let at = server.as_identity("public-test-web.identity");
     let visit = || {

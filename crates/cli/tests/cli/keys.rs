@@ -1,5 +1,10 @@
 //! The owner's keys, recovery and rescue.
 
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+};
+
 use serde_json::json;
 
 use crate::harness::{Machine, run};
@@ -30,9 +35,12 @@ fn a_copied_store_can_be_written_after_recovery_and_not_before() {
     new.run("recover --store s --owner-key wrong.key").failed(1, "does not own");
     assert!(!new.has("home/owner.key"));
 
-    assert!(new.ok("recover --store s --owner-key safe.key").stderr.contains("Copied"));
+    assert!(new.ok("recover --store s --owner-key safe.key").stderr.contains("--keep-key"));
+    assert!(!new.has("home/owner.key"));
+    new.ok("gc --store s --owner-key safe.key");
+    assert!(new.ok("recover --store s --owner-key safe.key --keep-key").stderr.contains("Copied"));
     assert_eq!(new.ok("cat --store s n").text(), "content");
-    std::fs::remove_file(new.path("home/owner.key")).unwrap();
+    fs::remove_file(new.path("home/owner.key")).unwrap();
     let server = new.serve("--store s");
     assert_eq!(new.ok(&format!("cat n {}", server.as_identity("web.id"))).text(), "content");
 }
@@ -123,4 +131,39 @@ fn a_key_that_the_store_refused_is_not_left_behind() {
     let machine = with_backup();
     machine.run("key add --out spare.key --store s --open-unshielded -q").failed(1, "reading only");
     assert!(!machine.has("spare.key"));
+}
+
+#[test]
+fn new_stores_and_copies_are_closed_to_other_users() {
+    let machine = with_backup();
+    fs::create_dir(machine.path("prepared")).unwrap();
+    fs::set_permissions(machine.path("prepared"), Permissions::from_mode(0o775)).unwrap();
+    machine.ok("init --store prepared");
+    machine.ok("replicate copy --store s");
+    let modes =
+        ["s", "copy", "prepared"].map(|it| machine.path(it).metadata().unwrap().mode() & 0o777);
+    assert_eq!(modes, [0o700, 0o700, 0o770]);
+}
+
+#[test]
+fn a_key_file_that_is_open_to_other_users_is_named_and_one_that_they_can_write_is_refused() {
+    let machine = with_backup();
+    machine.ok("identity add local --out web.id --store s");
+    let chmod =
+        |file, mode| fs::set_permissions(machine.path(file), Permissions::from_mode(mode)).unwrap();
+    chmod("home/machine.key", 0o666);
+    assert!(machine.ok("cat n --store s").stderr.contains("0666"));
+    assert_eq!(machine.path("home/machine.key").metadata().unwrap().mode() & 0o777, 0o600);
+
+    let server = machine.serve("--store s");
+    let (identity, owner) = (server.as_identity("web.id"), server.as_owner());
+    for (file, at) in [("web.id", identity), ("home/owner.key", owner)] {
+        let cat = |mode| {
+            chmod(file, mode);
+            machine.run(&format!("cat n {at}"))
+        };
+        cat(0o666).failed(1, "chmod 600");
+        assert_eq!(cat(0o644).exited(0).stderr.matches("chmod 600").count(), 1);
+        assert!(!cat(0o440).exited(0).stderr.contains("chmod"));
+    }
 }

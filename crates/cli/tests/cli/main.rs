@@ -21,6 +21,7 @@ mod policy;
 mod privacy;
 mod replication;
 mod retention;
+mod rollback;
 mod scope;
 mod selecting;
 mod serving;

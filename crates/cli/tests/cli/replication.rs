@@ -78,7 +78,7 @@ fn slips_are_refused_and_a_copy_can_go_back() {
     let other = Machine::new();
     machine.copy("home/owner.key", &other.path("key"));
     let copy = format!("--store {}", machine.path("copy").display());
-    other.ok(&format!("recover --owner-key key {copy}"));
+    other.ok(&format!("recover --owner-key key --keep-key {copy}"));
     for reader in [&machine, &other] {
         assert_eq!(reader.ok(&format!("cat kept {copy}")).text(), "data");
         reader.ok(&format!("check {copy}"));

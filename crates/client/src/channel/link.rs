@@ -93,6 +93,18 @@ impl Link {
         Ok(Self::Remote(Remote::new(address, config, true)))
     }
 
+    /// A link to the same daemon for another key.
+    pub(crate) fn as_key(&self, key: &SigningKey, gate: &CertificateDer<'_>) -> Result<Self> {
+        match self {
+            Self::Remote(remote) => {
+                let config = verify::outer_config(Some(gate), tls::client_credentials(key)?)?;
+                Ok(Self::Remote(Remote::new(remote.address.clone(), config, true)))
+            }
+            #[cfg(feature = "embedded")]
+            Self::Embedded(_) => Ok(self.clone()),
+        }
+    }
+
     /// Has later calls go over a new connection. Sessions that are under way keep theirs.
     pub(crate) fn dial_again(&self) {
         match self {

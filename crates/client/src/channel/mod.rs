@@ -12,15 +12,23 @@ mod verify;
 use std::sync::{Arc, Mutex, Once};
 
 use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
-use sealstore_authority::{KeyHeader, PublicKey, SigningKey, policy::LOCAL_TENANT, tls};
+use sealstore_authority::{
+    KeyHeader, PublicKey, SigningKey,
+    encryption::{needs_credentials, read_key_generation},
+    policy::LOCAL_TENANT,
+    tls,
+};
 use sealstore_proto::internal::Rpc;
 
 use self::{attest::Attested, link::Link, memory::Memory, session::Session};
 use crate::{
     ClockSkew, ConnectOptions, Error, OwnerKey, Result,
     encryption::{
+        credential::{Credential, Subject},
         masked::Position,
-        secrets::{ReadKey, RootSecret},
+        read_keys::TenantKeys,
+        secrets::RootSecret,
+        statement::{KnownSnapshots, Notary},
     },
     identity::Pin,
 };
@@ -36,10 +44,12 @@ pub(crate) struct Connection {
     pub(crate) options: ConnectOptions,
     anchor: Anchor,
     pub(crate) key: PublicKey,
+    pub(crate) signing_key: SigningKey,
     pub(crate) credentials: Arc<CertifiedKey>,
     pub(crate) memory: Arc<Memory>,
     /// Speculative channels that no upload uses now.
     pub(crate) idle_channels: Mutex<Vec<Position>>,
+    pub(crate) known_snapshots: Arc<KnownSnapshots>,
     clock_warning: Once,
 }
 
@@ -53,9 +63,18 @@ impl Connection {
         let credentials = tls::client_credentials(key)?;
         let (folder, afresh) = (options.memory_folder.clone(), options.accept_rollback);
         let memory = Memory::new(folder, link.place(), link.is_embedded(), afresh);
-        let (key, memory, idle_channels) = (key.public(), Arc::new(memory), Mutex::default());
-        let clock_warning = Once::new();
-        Ok(Self { link, options, anchor, key, credentials, memory, idle_channels, clock_warning })
+        Ok(Self {
+            link,
+            options,
+            anchor,
+            key: key.public(),
+            signing_key: key.clone(),
+            credentials,
+            memory: Arc::new(memory),
+            idle_channels: Mutex::default(),
+            known_snapshots: Arc::default(),
+            clock_warning: Once::new(),
+        })
     }
 
     pub(crate) fn tenant(&self) -> &str {
@@ -66,15 +85,42 @@ impl Connection {
         }
     }
 
-    /// The tenant's read key, if the store is client-encrypted.
-    pub(crate) fn read_key(&self, header: &KeyHeader) -> Result<Option<ReadKey>> {
-        match &self.anchor {
+    /// What `session` signs and checks snapshots with, if the store is client-encrypted.
+    pub(crate) fn notary(
+        &self,
+        header: KeyHeader,
+        session: &Session,
+        rpc: Rpc,
+    ) -> Result<Option<Notary>> {
+        let Some(encryption) = header.client_encryption() else { return Ok(None) };
+        session.id_seed()?;
+        let tenant = self.tenant().to_owned();
+        let pin = match &self.anchor {
+            Anchor::Pin(pin) => pin,
             Anchor::Owner(key) => {
-                Ok(RootSecret::open(key, header)?.map(|root| root.read_key(self.tenant())))
+                let root = RootSecret::open(key, &header)?.ok_or(Error::NotClientEncrypted)?;
+                let keys = root.tenant_keys(encryption, &tenant);
+                return Ok(Some(Notary { header, tenant, keys }));
             }
-            Anchor::Pin(_) if header.client_encryption().is_none() => Ok(None),
-            Anchor::Pin(pin) => pin.read_key.clone().map(Some).ok_or(Error::NoReadKey),
+        };
+        let first = pin.read_key.clone().ok_or(Error::NoReadKey)?;
+        let (signed, subject) =
+            (&session.welcome().credential, Subject::new(pin.store, &tenant, &self.key));
+        let credential = signed.as_ref().and_then(|it| Credential::verify(it, &header, &subject));
+        // Or the daemon could have it encrypt to a key that a revoked reader or a removed owner has.
+        let is_current = credential.as_ref().is_some_and(|it| {
+            it.is_by_present_owner && it.body.read_key_generation >= read_key_generation(encryption)
+        });
+        if rpc == Rpc::Upload && !is_current && needs_credentials(encryption) {
+            return Err(Error::KeysOutdated);
         }
+        let keys = match credential.filter(|_| is_current || rpc != Rpc::Upload) {
+            Some(it) => {
+                TenantKeys { credential: signed.clone(), ..it.open(&self.signing_key, first)? }
+            }
+            None => TenantKeys::first(first),
+        };
+        Ok(Some(Notary { header, tenant, keys }))
     }
 
     /// Attests a ready store and starts a session with it.

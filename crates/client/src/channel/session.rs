@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::StreamExt;
 use rustls::{ClientConfig, ClientConnection};
-use sealstore_authority::certificate::CORE_NAME;
+use sealstore_authority::{Digest, certificate::CORE_NAME, snapshot_id};
 use sealstore_proto::{
     framing::{self, Deframer},
     internal::Rpc,
@@ -25,7 +25,7 @@ use super::{
     memory::Memory,
     verify,
 };
-use crate::{Error, Result};
+use crate::{Error, Result, owner::random_bytes};
 
 const QUEUED_MESSAGES: usize = 16;
 const RECORD_BYTES: usize = 16 << 10;
@@ -43,6 +43,7 @@ pub(crate) struct Session {
     memory: Arc<Memory>,
     /// What the next witness on this session vouches for.
     witnesses: Vec<Bytes>,
+    nonce: [u8; 32],
     welcome: v1::Welcome,
     bytes_sent: u64,
     failure: Option<Error>,
@@ -70,6 +71,7 @@ impl Session {
             replies,
             witnesses: memory.witnesses(),
             memory,
+            nonce: random_bytes()?,
             welcome: v1::Welcome::default(),
             bytes_sent: 0,
             failure: None,
@@ -77,10 +79,8 @@ impl Session {
     }
 
     pub(crate) async fn greet(&mut self, tenant: String) -> Result<()> {
-        match self
-            .call(request::Kind::Hello(v1::Hello { tenant, witnesses: self.witnesses.clone() }))
-            .await?
-        {
+        let (witnesses, nonce) = (self.witnesses.clone(), self.nonce.to_vec().into());
+        match self.call(request::Kind::Hello(v1::Hello { tenant, witnesses, nonce })).await? {
             reply::Kind::Welcome(welcome) => self.welcome = welcome,
             _ => return Err(Error::unexpected_reply()),
         }
@@ -90,6 +90,14 @@ impl Session {
     /// What the core said to the greeting.
     pub(crate) fn welcome(&self) -> &v1::Welcome {
         &self.welcome
+    }
+
+    /// What the ids of its commits come from, in a client-encrypted store.
+    pub(crate) fn id_seed(&self) -> Result<Digest> {
+        let salt = self.welcome.id_salt[..].try_into();
+        let salt =
+            salt.map_err(|_| Error::protocol("the daemon does not know signed snapshots"))?;
+        Ok(snapshot_id::seed(&self.nonce, salt))
     }
 
     pub(crate) fn bytes_sent(&self) -> u64 {

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use ring::aead::{self, Aad, LessSafeKey, Nonce, UnboundKey};
 use sealstore_authority::{Digest, Secret, escrow};
 use sealstore_proto::{
-    limits::{MAX_CHUNK_BYTES, SEALING_BYTES, WRAPPED_KEY_BYTES},
+    limits::{ENVELOPE_BYTES, MAX_CHUNK_BYTES, SEALING_BYTES, WRAPPED_KEY_BYTES},
     v1,
 };
 use zeroize::Zeroizing;
 use zstd_safe::{CCtx, DCtx};
 
-use super::secrets::ReadKey;
+use super::read_keys::TenantKeys;
 use crate::{Error, Result, escrow_key::EscrowKey, owner::random_bytes};
 
 /// The longest plaintext that still makes one chunk.
@@ -22,6 +22,9 @@ const ENVELOPE_INFO: &[u8] = b"sealstore key recipe v1";
 const AS_IT_IS: u8 = 0;
 const ZSTD: u8 = 1;
 const ZSTD_LEVEL: i32 = 3;
+/// Set in the number of each chunk that is written for a signed snapshot. The number is the nonce of
+/// its wrapped key, so a server cannot clear it.
+const SIGNED: u16 = 1 << 15;
 const MAX_KEPT_ENVELOPES: usize = 1024;
 
 /// A chunk behind the byte that names its codec. This is what is hashed and encrypted, so one key
@@ -35,6 +38,19 @@ pub(crate) struct SealedChunk {
     pub(crate) ciphertext: Bytes,
     pub(crate) plain_length: u32,
     pub(crate) wrapped_key: [u8; WRAPPED_KEY_BYTES],
+    pub(crate) tag: Digest,
+}
+
+/// What opening a chunk has shown.
+pub(crate) struct Opened {
+    /// Absent if it is from before snapshots were signed.
+    pub(crate) tag: Option<Digest>,
+}
+
+/// Stands for a chunk in a hash tree. The digest binds it to the content, which the cipher's own tag
+/// does not against somebody who has the key. The two keys keep others from testing guesses against it.
+fn tag_of(key: &[u8], wrapped_key: &[u8], digest: &Digest) -> Digest {
+    Digest::of(&[b"sealstore chunk tag v1", key, wrapped_key, digest.as_bytes()])
 }
 
 impl Message {
@@ -78,7 +94,7 @@ pub(crate) fn seal_all(
     let envelope = escrow::seal(read_key.as_bytes(), ENVELOPE_INFO, wrapping.as_bytes())?;
     let (wrapping, mut sealed) = (cipher(wrapping.as_bytes())?, Vec::new());
     for (((mut message, digest), &answer), place) in
-        messages.zip(answers.as_chunks().0).zip(0..=u16::MAX)
+        messages.zip(answers.as_chunks().0).zip(SIGNED..=u16::MAX)
     {
         let key = Secret::from(answer).derive(&[b"sealstore chunk key v1", digest.as_bytes()]);
         let encrypted = cipher(key.as_bytes())?.seal_in_place_append_tag(
@@ -97,36 +113,45 @@ pub(crate) fn seal_all(
             &mut wrapped_key[2..34],
         );
         wrapped_key[34..].copy_from_slice(tag.map_err(Error::invalid)?.as_ref());
-        let Message { bytes, plain_length } = message;
-        sealed.push(SealedChunk { ciphertext: bytes.into(), plain_length, wrapped_key });
+        let (Message { bytes, plain_length }, tag) =
+            (message, tag_of(key.as_bytes(), &wrapped_key, &digest));
+        sealed.push(SealedChunk { ciphertext: bytes.into(), plain_length, wrapped_key, tag });
     }
     Ok(([envelope.encapsulated_key, envelope.ciphertext].concat().into(), sealed))
 }
 
 /// Opens what a download brings.
 pub(crate) struct Opener {
-    key: EscrowKey,
-    envelopes: HashMap<Vec<u8>, LessSafeKey>,
+    /// The read keys that have been tried, the last to open anything first, and the seeds of the rest.
+    keys: Vec<EscrowKey>,
+    untried: Box<dyn Iterator<Item = Secret> + Send + Sync>,
+    /// With none for an envelope that no key opens.
+    envelopes: HashMap<Vec<u8>, Option<LessSafeKey>>,
     zstd: Option<DCtx<'static>>,
 }
 
 impl Opener {
-    pub(crate) fn new(key: &ReadKey) -> Result<Self> {
-        let key = EscrowKey::from_seed(key.seed.as_ref().ok_or(Error::NoReadKey)?.as_bytes());
-        Ok(Self { key, envelopes: HashMap::new(), zstd: None })
+    pub(crate) fn new(keys: &TenantKeys) -> Result<Self> {
+        let untried = Box::new(keys.seeds()?);
+        Ok(Self { keys: Vec::new(), untried, envelopes: HashMap::new(), zstd: None })
+    }
+
+    /// Whether one of the tenant's agents wrapped this key before snapshots were signed.
+    pub(crate) fn is_unsigned(&mut self, part: &v1::SealedPart) -> bool {
+        self.unwrap_key(part).is_some_and(|(_, is_signed)| !is_signed)
     }
 
     /// Appends the plaintext of `part` to `out`, unless anything about it fails authentication.
-    pub(crate) fn open(&mut self, part: &v1::SealedPart, out: &mut Vec<u8>) -> Option<()> {
-        let (place, wrapped) = part.key.split_first_chunk()?;
-        let mut wrapped = Zeroizing::new(wrapped.to_vec());
-        let wrapping = self.wrapping_key(&part.envelope)?;
-        let key =
-            wrapping.open_in_place(nonce(u16::from_be_bytes(*place)), Aad::empty(), &mut wrapped);
+    pub(crate) fn open(&mut self, part: &v1::SealedPart, out: &mut Vec<u8>) -> Option<Opened> {
+        let (key, is_signed) = self.unwrap_key(part)?;
         let mut message = part.ciphertext.to_vec();
-        let message = cipher(key.ok()?).ok()?.open_in_place(nonce(0), Aad::empty(), &mut message);
+        let message = cipher(key.as_bytes())
+            .ok()?
+            .open_in_place(nonce(0), Aad::empty(), &mut message)
+            .ok()?;
+        let tag = is_signed.then(|| tag_of(key.as_bytes(), &part.key, &Digest::of(&[message])));
         let mut unpacked = Vec::new();
-        let plain = match message.ok()?.split_first()? {
+        let plain = match message.split_first()? {
             (&AS_IT_IS, plain) => plain,
             (&ZSTD, packed) => {
                 unpacked.resize(MAX_PLAIN_BYTES, 0);
@@ -138,20 +163,40 @@ impl Opener {
             _ => return None,
         };
         out.extend_from_slice(plain.get(part.offset as usize..)?.get(..part.length as usize)?);
-        Some(())
+        Some(Opened { tag })
     }
 
-    fn wrapping_key(&mut self, envelope: &Bytes) -> Option<&LessSafeKey> {
-        if !self.envelopes.contains_key(envelope.as_ref()) {
-            let mut ciphertext = Some(envelope.clone()).filter(|it| it.len() > 32)?;
-            let escrow = v1::Escrow { encapsulated_key: ciphertext.split_to(32), ciphertext };
-            let key = cipher(&self.key.open(&escrow, ENVELOPE_INFO)?).ok()?;
+    /// The chunk's key, and whether it was written for a signed snapshot.
+    fn unwrap_key(&mut self, part: &v1::SealedPart) -> Option<(Secret, bool)> {
+        let (place, wrapped) = part.key.split_first_chunk()?;
+        let (place, mut wrapped) = (u16::from_be_bytes(*place), Zeroizing::new(wrapped.to_vec()));
+        if !self.envelopes.contains_key(part.envelope.as_ref()) {
             if self.envelopes.len() == MAX_KEPT_ENVELOPES {
                 self.envelopes.clear();
             }
-            self.envelopes.insert(envelope.to_vec(), key);
+            let key = self.open_envelope(part.envelope.clone());
+            self.envelopes.insert(part.envelope.to_vec(), key);
         }
-        self.envelopes.get(envelope.as_ref())
+        let wrapping = self.envelopes.get(part.envelope.as_ref())?.as_ref()?;
+        let key = wrapping.open_in_place(nonce(place), Aad::empty(), &mut wrapped).ok()?;
+        Some((Secret::try_from(&*key).ok()?, place & SIGNED != 0))
+    }
+
+    /// An envelope does not say which generation it is for.
+    fn open_envelope(&mut self, envelope: Bytes) -> Option<LessSafeKey> {
+        let mut ciphertext = Some(envelope).filter(|it| it.len() == ENVELOPE_BYTES)?;
+        let escrow = v1::Escrow { encapsulated_key: ciphertext.split_to(32), ciphertext };
+        let mut place = 0;
+        loop {
+            if place == self.keys.len() {
+                self.keys.push(EscrowKey::from_seed(self.untried.next()?.as_bytes()));
+            }
+            if let Some(key) = self.keys[place].open(&escrow, ENVELOPE_INFO) {
+                self.keys[..=place].rotate_right(1);
+                return cipher(&key).ok();
+            }
+            place += 1;
+        }
     }
 }
 
@@ -168,6 +213,7 @@ fn nonce(number: u16) -> Nonce {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::encryption::read_keys::ReadKey;
 
     fn sealed(chunk: &[u8], compresses: bool, answer: u8, key: &ReadKey) -> v1::SealedPart {
         let mut messages = [Message::new(chunk)];
@@ -182,7 +228,7 @@ mod tests {
 
     fn opened(part: &v1::SealedPart, key: &ReadKey) -> Option<Vec<u8>> {
         let mut out = Vec::new();
-        Opener::new(key).unwrap().open(part, &mut out).map(|()| out)
+        Opener::new(&TenantKeys::first(key.clone())).unwrap().open(part, &mut out).map(|_| out)
     }
 
     #[test]

@@ -1,26 +1,32 @@
 //! The owner's root secret, and what is derived from it.
 
-use sealstore_authority::{Digest, KeyHeader, OwnerChain, Secret, escrow, renewal::RenewalSecret};
+use sealstore_authority::{
+    KeyHeader, OwnerChain, Secret, encryption::read_key_generation, escrow, renewal::RenewalSecret,
+};
 use sealstore_proto::v1;
+use zeroize::Zeroizing;
 
-use crate::{Error, OwnerKey, Result, escrow_key::EscrowKey, owner::random_bytes};
+use super::read_keys::{CHAIN_LENGTH, Chain, ReadKey, TenantKeys};
+use crate::{Error, OwnerKey, Result, owner::random_bytes};
 
 /// Only owners have it. The key header holds it for each of them.
-pub(crate) struct RootSecret(Secret);
-
-/// What a tenant's key recipes are encrypted to. An owner can derive it, so they are encrypted to
-/// the owner too.
-#[derive(Clone)]
-pub(crate) struct ReadKey {
-    /// X25519.
-    pub(crate) public: Digest,
-    /// Absent in an identity that may not read.
-    pub(crate) seed: Option<Secret>,
+pub(crate) struct RootSecret {
+    first: Secret,
+    /// One for each time that an owner key was removed. The last is the one that no such key knows.
+    later: Vec<Secret>,
 }
 
 impl RootSecret {
     pub(crate) fn generate() -> Result<Self> {
-        Ok(Self(random_bytes()?.into()))
+        Ok(Self { first: random_bytes()?.into(), later: Vec::new() })
+    }
+
+    /// Adds a secret, and has `encryption` name the first generation of read keys under it.
+    pub(crate) fn renew(&mut self, encryption: &mut v1::ClientEncryption) -> Result<()> {
+        self.later.push(random_bytes()?.into());
+        encryption.read_key_generations.resize(self.later.len(), 0);
+        encryption.read_key_generations.push(1);
+        Ok(())
     }
 
     /// Nothing if the store is not client-encrypted.
@@ -28,17 +34,49 @@ impl RootSecret {
         let Some(encryption) = header.client_encryption() else { return Ok(None) };
         let own = encryption.escrows.get(key.place_among(header.owners())?);
         let opened = own.and_then(|own| key.escrow_key().open(own, &info(header.owners())));
-        let root = opened.and_then(|bytes| bytes.as_slice().try_into().ok()).map(Self);
+        let root = opened.and_then(|bytes| {
+            let mut all = bytes.as_chunks().0.iter().map(|&secret| Secret::from(secret));
+            Some(Self { first: all.next()?, later: all.collect() })
+        });
         root.map(Some).ok_or_else(|| Error::protocol("the escrow does not hold the root secret"))
     }
 
     pub(crate) fn escrows(&self, owners: &OwnerChain) -> Result<Vec<v1::Escrow>> {
-        let seal = |to| Ok(escrow::seal(to, &info(owners), self.0.as_bytes())?);
+        let joined =
+            Zeroizing::new(self.all().flat_map(Secret::as_bytes).copied().collect::<Vec<_>>());
+        let seal = |to| Ok(escrow::seal(to, &info(owners), &joined)?);
         owners.keys().iter().map(|key| seal(&key.escrow)).collect()
     }
 
+    /// That of generation 0.
     pub(crate) fn read_key(&self, tenant: &str) -> ReadKey {
-        ReadKey::from_seed(self.0.derive(&[b"sealstore read key v1", tenant.as_bytes()]))
+        ReadKey::from_seed(self.first.derive(&[b"sealstore read key v1", tenant.as_bytes()]))
+    }
+
+    pub(crate) fn tenant_keys(
+        &self,
+        encryption: &v1::ClientEncryption,
+        tenant: &str,
+    ) -> TenantKeys {
+        let mut keys = TenantKeys::first(self.read_key(tenant));
+        for (secret, &count) in self.all().zip(&encryption.read_key_generations) {
+            keys.chains.extend((0..count).step_by(CHAIN_LENGTH as usize).map(|before| {
+                let purpose = b"sealstore read key chain v1";
+                let last = secret.derive(&[purpose, &before.to_be_bytes(), tenant.as_bytes()]);
+                Chain::ending_in(last, CHAIN_LENGTH.min(count - before))
+            }));
+        }
+        if let Some(seed) = keys.chains.last().and_then(|chain| chain.seeds().next()) {
+            keys.newest = ReadKey::from_seed(seed).public;
+        }
+        keys.generation = read_key_generation(encryption);
+        let seed = || self.first.derive(&[b"sealstore chunking seed v1"]);
+        keys.chunking_seed = encryption.has_chunking_seed.then(seed);
+        keys
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Secret> {
+        [&self.first].into_iter().chain(&self.later)
     }
 
     /// For a key server, or else for the daemon. A key server's are of no use against another service,
@@ -46,23 +84,16 @@ impl RootSecret {
     pub(crate) fn key_secrets(&self, server: Option<&v1::KeyServer>) -> v1::KeySecrets {
         let is_shielded = server.is_some_and(|server| server.enclave_policy.is_some());
         let host = server.map_or(&[][..], |server| &server.host_key);
-        let sub_secret = self.0.derive(&[b"sealstore sub-secret v1", &[is_shielded.into()], host]);
+        // Another would give every chunk another key, and store it again.
+        let sub_secret =
+            self.first.derive(&[b"sealstore sub-secret v1", &[is_shielded.into()], host]);
+        let newest = self.later.last().unwrap_or(&self.first);
         let renewal_secret =
-            RenewalSecret(self.0.derive(&[b"sealstore renewal secret v1"])).shared_with(server).0;
+            RenewalSecret(newest.derive(&[b"sealstore renewal secret v1"])).shared_with(server).0;
         v1::KeySecrets {
             sub_secret: (&sub_secret).into(),
             renewal_secret: (&renewal_secret).into(),
         }
-    }
-}
-
-impl ReadKey {
-    pub(crate) fn from_seed(seed: Secret) -> Self {
-        Self { public: EscrowKey::from_seed(seed.as_bytes()).public.into(), seed: Some(seed) }
-    }
-
-    pub(crate) fn public_half(self) -> Self {
-        Self { seed: None, ..self }
     }
 }
 

@@ -79,10 +79,10 @@ impl Encryption {
         })
     }
 
-    pub(crate) fn to_wire(&self, escrows: Vec<v1::Escrow>) -> v1::ClientEncryption {
+    /// `present`, with these settings.
+    pub(crate) fn to_wire(&self, present: &v1::ClientEncryption) -> v1::ClientEncryption {
         let period_seconds = self.renewal_period.as_secs();
         v1::ClientEncryption {
-            escrows,
             key_server: self.key_server.as_ref().map(KeyServer::to_wire),
             renewal: Some(v1::Renewal { period_seconds, ..Default::default() }),
             keys_per_second: self.keys_per_second.get(),
@@ -92,6 +92,7 @@ impl Encryption {
                 enclave_policy: Some((&provers.enclave_policy).into()),
                 allows_simulator: provers.allows_simulator,
             }),
+            ..present.clone()
         }
     }
 }

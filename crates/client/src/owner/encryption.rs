@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use sealstore_authority::{KeyHeader, OwnerChain, tls};
+use sealstore_authority::{KeyHeader, OwnerChain, encryption::read_key_generation, tls};
 use sealstore_proto::v1::{self, request};
 
 use super::{Owner, pins};
@@ -34,12 +34,14 @@ impl Owner {
                 self.probe_key_server(new, Some(store.id)).await?;
             }
         }
-        self.renew_with(|present| encryption.to_wire(present.escrows.clone())).await
+        self.renew_with(|present| encryption.to_wire(present)).await
     }
 
     /// Renews the blinded key now, which shuts revoked identities out of a key server, and gives
     /// that the store's secrets and settings. If only the key server fails, call this again.
+    /// It also gives identities the present read keys, if that was interrupted.
     pub async fn renew_keys(&self) -> Result<StoreDetails> {
+        self.renew_credentials().await?;
         self.renew_with(Clone::clone).await
     }
 
@@ -75,7 +77,12 @@ impl Owner {
             self.probe_key_server(server, None).await?;
         }
         let root = RootSecret::generate()?;
-        let mut wire = encryption.to_wire(root.escrows(&OwnerChain::verify(&proposal.owners)?)?);
+        let mut wire = encryption.to_wire(&v1::ClientEncryption {
+            escrows: root.escrows(&OwnerChain::verify(&proposal.owners)?)?,
+            is_signed_from_start: true,
+            has_chunking_seed: !proposal.has_public_cuts,
+            ..Default::default()
+        });
         wire.renewal.get_or_insert_default().began =
             UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
         (proposal.client_encryption, proposal.key_secrets) =
@@ -94,12 +101,31 @@ impl Owner {
                 "chunks now get other keys, so what is read anew is stored anew; all snapshots stay readable"
             );
         }
+        let generation = |it: &KeyHeader| it.client_encryption().map(read_key_generation);
+        // A revocation brings a policy of its own, and starts no generation of the store's keys.
+        if generation(old) != generation(new)
+            && old.body().generations.len() != new.body().generations.len()
+            && let Err(error) = async { self.as_key(signer, new)?.renew_credentials().await }.await
+        {
+            tracing::warn!(
+                "identities have not been given the new read keys ({error}), and cannot back up until you run `sealstore encryption renew`"
+            );
+        }
         // Until it is told, a removed key owns the key server.
-        if old.owners().keys().iter().any(|key| !new.owners().keys().contains(key))
+        if new.owners().lacks_any_of(old.owners())
             && let Err(error) = self.provision_key_server(new, signer).await
         {
             tracing::warn!("{error}");
         }
+    }
+
+    /// This connection, made anew with `key`, which may just have taken this one's place.
+    fn as_key(&self, key: &OwnerKey, header: &KeyHeader) -> Result<Self> {
+        let link = self
+            .connection
+            .link
+            .as_key(&key.signing, &header.body().gate_certificate[..].into())?;
+        Self::over(link, key.clone(), self.connection.options.clone())
     }
 
     /// Makes sure that a mistyped address changes nothing, and pins the platform that is found.

@@ -10,7 +10,7 @@ use sealstore_proto::{
     v1::{self, reply, request},
 };
 
-use super::{ATTEMPTS, Owner, OwnerKey, StoreSetup, pins, random_bytes};
+use super::{ATTEMPTS, Owner, OwnerKey, StoreSetup, credentials, pins, random_bytes};
 use crate::{
     Error, Privacy, Result, StoreDetails, StoreState,
     channel::attest::{Claimed, enclave_policy},
@@ -92,10 +92,12 @@ impl Owner {
         StoreDetails::of(&header)
     }
 
-    /// Starts an independently random key generation for new data. Old data stays readable.
+    /// Starts an independently random key generation for new data. Old data stays readable. In a
+    /// client-encrypted store it starts a generation of read keys too.
     pub async fn rotate_key(&self) -> Result<StoreDetails> {
         self.change_header(&self.key, |_, proposal| {
             proposal.rotate = true;
+            proposal.client_encryption.iter_mut().for_each(credentials::next_generation);
             Ok(())
         })
         .await
@@ -207,9 +209,14 @@ impl Owner {
             edit(header.owners(), &mut proposal)?;
             if let Some(encryption) = &mut proposal.client_encryption
                 && proposal.owners != header.body().owners
-                && let Some(root) = RootSecret::open(&self.key, header)?
+                && let Some(mut root) = RootSecret::open(&self.key, header)?
             {
-                encryption.escrows = root.escrows(&OwnerChain::verify(&proposal.owners)?)?;
+                let owners = OwnerChain::verify(&proposal.owners)?;
+                if owners.lacks_any_of(header.owners()) {
+                    root.renew(encryption)?;
+                    proposal.key_secrets = Some(root.key_secrets(None));
+                }
+                encryption.escrows = root.escrows(&owners)?;
             }
             let next = match self.propose(&claimed, proposal, signer).await {
                 Err(Error::Conflict) => continue,
@@ -234,7 +241,14 @@ impl Owner {
         }
         // A new key is born in this core, so it is the new policy that the core must meet.
         let policy = proposed_policy(&proposal)?;
-        let core = self.connection.judge(claimed, policy.as_ref())?;
+        // What is pinned now is the host's choice, which must not be one that is known to be old.
+        let is_first = claimed.header.as_ref().is_none_or(|header| !header.is_shielded());
+        let known = self.connection.options.verifier.known_tcb_evaluation();
+        let required = policy.clone().map(|policy| match policy.min_tcb_evaluation() {
+            0 if is_first => policy.with_min_tcb_evaluation(known),
+            _ => policy,
+        });
+        let core = self.connection.judge(claimed, required.as_ref())?;
         proposal.enclave_policy = policy.map(|it| (&pins::complete(it, core.proof())).into());
         let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
         let reply::Kind::Header(encoded) =

@@ -1,5 +1,6 @@
 //! The owner's view of a store: setting it up, its policy and its keys.
 
+mod credentials;
 mod encryption;
 mod header;
 pub(crate) mod key;
@@ -29,6 +30,8 @@ use crate::{
 
 /// How often a change is tried again when the store changes under it.
 const ATTEMPTS: usize = 20;
+/// Leaves room in its message for the signature.
+const MAX_POLICY_BYTES: usize = sealstore_proto::limits::MAX_MESSAGE_BYTES - 1024;
 
 /// What a new store starts with.
 #[derive(Clone, Debug, Default)]
@@ -149,14 +152,41 @@ impl Owner {
 
     /// Signs an edited policy and puts it in force. Gives [`Error::Conflict`] if the store's
     /// policy has changed since this one was read.
+    ///
+    /// In a client-encrypted store, taking the right to read from an identity starts a new generation
+    /// of read keys. The other identities get them from the daemon.
     pub async fn set_policy(&self, policy: &Policy) -> Result<()> {
         let next = v1::Policy { version: policy.version().saturating_add(1), ..policy.0.clone() };
         sealstore_authority::policy::check(&next)?;
-        let signed = Context::Policy.sign(next.encode_to_vec(), &[&self.key.signing])?;
+        let (_, header) = self.connection.attest_ready().await?;
+        if header.client_encryption().is_none() {
+            return self.sign_policy(next).await;
+        }
+        sealstore_authority::encryption::check_privacy(&policy.privacy()?)?;
+        let present = self.policy().await?;
+        if present.version() != policy.version() {
+            return Err(Error::Conflict);
+        }
+        let has_new_keys = self.shut_readers_out(&present.0, &next).await?;
+        let signed = self.sign_policy(next).await;
+        if has_new_keys && signed.is_err() {
+            // Writers wait for the new keys, whatever becomes of this change.
+            self.renew_credentials().await.ok();
+        }
+        signed
+    }
+
+    async fn sign_policy(&self, mut policy: v1::Policy) -> Result<()> {
         let (core, header) = self.connection.attest_ready().await?;
         if header.client_encryption().is_some() {
-            sealstore_authority::encryption::check_privacy(&policy.privacy()?)?;
+            self.issue_credentials(&header, &mut policy)?;
         }
+        if policy.encoded_len() > MAX_POLICY_BYTES {
+            return Err(Error::invalid(
+                "the policy would be over 2 MB; revoke the identities that are not in use, or shorten their labels",
+            ));
+        }
+        let signed = Context::Policy.sign(policy.encode_to_vec(), &[&self.key.signing])?;
         let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
         session.change(request::Kind::SetPolicy(signed)).await
     }

@@ -279,10 +279,14 @@ impl Policy {
             tenant: tenant.map(|tenant| tenant.id.clone()).unwrap_or_default(),
             rights: rights.map(|row| row.2.into()).collect(),
             label: grant.label.clone(),
+            credential: None,
         };
         let mut changed = self.0.clone();
         match changed.identities.iter_mut().find(|known| known.key == identity.key) {
-            Some(known) => *known = identity,
+            // Whether the credential still fits is settled when the policy is signed.
+            Some(known) => {
+                *known = v1::Identity { credential: known.credential.take(), ..identity }
+            }
             None => changed.identities.push(identity),
         }
         policy::check(&changed)?;

@@ -3,10 +3,12 @@
 mod baseline;
 mod plain;
 mod sealer;
+mod signer;
 mod wire;
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use sealstore_authority::Secret;
 use sealstore_chunking::Chunker;
 use sealstore_proto::{
@@ -17,8 +19,11 @@ use sealstore_proto::{
 
 pub use self::baseline::Baseline;
 pub(crate) use self::wire::Wire;
-use self::{plain::Plain, sealer::Sealer};
-use crate::{Client, Description, Error, Result, Snapshot, SnapshotId};
+use self::{plain::Plain, sealer::Sealer, signer::Signer};
+use crate::{
+    Client, Description, Error, Result, Snapshot, SnapshotId,
+    encryption::statement::description_digest,
+};
 
 /// A snapshot that is built from chunks and from ranges of earlier snapshots, in order.
 /// Dropping it before [`Upload::commit`] leaves no snapshot.
@@ -46,12 +51,17 @@ impl Upload {
         let welcome = wire.session.welcome();
         // The host would see on the wire the compressed lengths that padding hides in the store.
         let compresses = !welcome.pads_frames && options.compress_uploads.unwrap_or(is_slow);
-        let seed = Secret::try_from(&welcome.chunking_seed[..]).ok();
-        let chunks = match header.client_encryption() {
-            None => Chunks::Plain(Plain::new(compresses)),
-            Some(encryption) => {
-                let key = connection.read_key(&header)?.ok_or(Error::NoReadKey)?.public;
-                Chunks::Sealed(Box::new(Sealer::new(client, key, encryption.compresses)?))
+        connection.remember_mode(&header)?;
+        let (chunks, seed) = match connection.notary(header, &wire.session, Rpc::Upload)? {
+            None => (
+                Chunks::Plain(Plain::new(compresses)),
+                Secret::try_from(&welcome.chunking_seed[..]).ok(),
+            ),
+            Some(notary) => {
+                let (key, seed) = (notary.keys.newest, notary.keys.chunking_seed.clone());
+                let compresses = notary.header.client_encryption().is_some_and(|it| it.compresses);
+                let signer = Signer::new(connection.clone(), notary, wire.session.id_seed()?);
+                (Chunks::Sealed(Box::new(Sealer::new(client, signer, key, compresses)?)), seed)
             }
         };
         let chunker = seed.as_ref().map_or_else(Chunker::default, keyed_chunker);
@@ -107,26 +117,42 @@ impl Upload {
     pub async fn zeros(&mut self, length: u64) -> Result<()> {
         self.appended = self.appended.checked_add(length).ok_or(Error::OutOfRange)?;
         self.end_copy().await?;
-        self.add(request::Kind::Zeros(length)).await
+        match &mut self.chunks {
+            Chunks::Plain(plain) => {
+                plain.send(&mut self.wire).await?;
+                self.wire.add(request::Kind::Zeros(length)).await
+            }
+            Chunks::Sealed(sealer) => sealer.add_zeros(length, &mut self.wire).await,
+        }
     }
 
     /// Whether [`Upload::copy`] may name this snapshot. It needs no right to read.
     ///
     /// After a yes the upload keeps the snapshot, even if someone forgets it. A long upload should
     /// ask again now and then, since the answer turns to no once the snapshot is found damaged.
+    ///
+    /// In a client-encrypted store it is also no for a snapshot that is not signed. One that copies from
+    /// that all the same is partly unauthenticated.
     pub async fn can_copy_from(&mut self, source: SnapshotId) -> Result<bool> {
-        self.ask(request::Kind::Probe(source.to_wire())).await
+        self.ask(source, request::Kind::Probe).await
     }
 
     /// Like [`Upload::can_copy_from`], but the daemon first reads the snapshot's list of chunks. That
     /// is worth its time where the data could not be sent again if a copy failed, as with a pipe.
     pub async fn verify_source(&mut self, source: SnapshotId) -> Result<bool> {
-        self.ask(request::Kind::Verify(source.to_wire())).await
+        self.ask(source, request::Kind::Verify).await
     }
 
-    async fn ask(&mut self, question: request::Kind) -> Result<bool> {
-        match self.wire.call(question).await? {
-            reply::Kind::Exists(exists) => Ok(exists),
+    async fn ask(
+        &mut self,
+        source: SnapshotId,
+        question: fn(Bytes) -> request::Kind,
+    ) -> Result<bool> {
+        match (self.wire.call(question(source.to_wire())).await?, &mut self.chunks) {
+            (reply::Kind::Exists(true), Chunks::Sealed(sealer)) => {
+                sealer.signer.is_signed(source, &mut self.wire).await
+            }
+            (reply::Kind::Exists(exists), _) => Ok(exists),
             _ => Err(Error::unexpected_reply()),
         }
     }
@@ -169,20 +195,58 @@ impl Upload {
     }
 
     async fn finish(&mut self, commit: v1::Commit) -> Result<Snapshot> {
-        Snapshot::from_wire(self.conclude(request::Kind::Commit(commit)).await?)
+        let statement = v1::Statement {
+            description: description_digest(&commit.name, &commit.tags, commit.time),
+            manifest_length: commit.manifest_length,
+            incomplete: commit.incomplete,
+            ..Default::default()
+        };
+        let request = |tree_end| request::Kind::Commit(v1::Commit { tree_end, ..commit });
+        Snapshot::from_wire(self.conclude(statement, request).await?)
     }
 
-    /// Makes all that was appended a volume's content, and starts afresh.
-    pub(crate) async fn commit_volume(&mut self, commit: v1::CommitVolume) -> Result<v1::Snapshot> {
-        let made = self.conclude(request::Kind::CommitVolume(commit)).await?;
+    /// Makes all that was appended the content of the volume called `name`, and starts afresh.
+    pub(crate) async fn commit_volume(
+        &mut self,
+        name: &str,
+        commit: v1::CommitVolume,
+    ) -> Result<v1::Snapshot> {
+        let statement = v1::Statement {
+            id: commit.id.clone(),
+            description: description_digest(name, &[], None),
+            version: commit.version.saturating_add(1),
+            ..Default::default()
+        };
+        let request =
+            |tree_end| request::Kind::CommitVolume(v1::CommitVolume { tree_end, ..commit });
+        let made = self.conclude(statement, request).await?;
         self.appended = 0;
         Ok(made)
     }
 
-    async fn conclude(&mut self, commit: request::Kind) -> Result<v1::Snapshot> {
+    /// Commits. In a client-encrypted store it first completes `statement`, and signs it.
+    async fn conclude(
+        &mut self,
+        statement: v1::Statement,
+        request: impl FnOnce(Option<v1::TreeEnd>) -> request::Kind,
+    ) -> Result<v1::Snapshot> {
         self.flush().await?;
-        match self.wire.call(commit).await? {
-            reply::Kind::Snapshot(made) if made.length == self.appended => Ok(made),
+        let (length, version) = (self.appended, statement.version);
+        let mut signer = match &mut self.chunks {
+            Chunks::Sealed(sealer) => Some(&mut sealer.signer),
+            Chunks::Plain(_) => None,
+        };
+        let signed = signer.as_mut().map(|it| it.sign(v1::Statement { length, ..statement }));
+        let (tree_end, id) = signed.transpose()?.unzip();
+        match self.wire.call(request(tree_end)).await? {
+            reply::Kind::Snapshot(made)
+                if made.length == length && id.iter().all(|id| made.id == id) =>
+            {
+                if let Some(signer) = signer {
+                    signer.committed(Snapshot::from_wire(made.clone())?.id, version);
+                }
+                Ok(made)
+            }
             _ => Err(Error::unexpected_reply()),
         }
     }
@@ -199,17 +263,13 @@ impl Upload {
 
     async fn end_copy(&mut self) -> Result<()> {
         let Some((id, ranges)) = self.copy.take() else { return Ok(()) };
-        self.add(request::Kind::Copy(v1::Copy { snapshot: id.to_wire(), ranges })).await
-    }
-
-    /// Adds a request that has no answer, after all chunks so far.
-    async fn add(&mut self, request: request::Kind) -> Result<()> {
         match &mut self.chunks {
             Chunks::Plain(plain) => {
                 plain.send(&mut self.wire).await?;
-                self.wire.add(request).await
+                let copy = v1::Copy { snapshot: id.to_wire(), ranges, ..Default::default() };
+                self.wire.add(request::Kind::Copy(copy)).await
             }
-            Chunks::Sealed(sealer) => sealer.add_request(request, &mut self.wire).await,
+            Chunks::Sealed(sealer) => sealer.add_copy(id, ranges, &mut self.wire).await,
         }
     }
 }

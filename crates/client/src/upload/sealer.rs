@@ -10,9 +10,9 @@ use sealstore_proto::{
 };
 use tokio::{sync::Mutex, task};
 
-use super::Wire;
+use super::{Wire, signer::Signer};
 use crate::{
-    Client, Digest, Error, KeySource, ProofEnclave, Result,
+    Client, Digest, Error, KeySource, ProofEnclave, Result, SnapshotId,
     encryption::{
         chunks::{self, MAX_PLAIN_BYTES, Message, SealedChunk},
         prover::Prover,
@@ -21,6 +21,8 @@ use crate::{
 
 /// Each batch costs a round trip for its keys, and one for its proof.
 const BATCH_BYTES: usize = 4 << 20;
+/// What a copied range weighs in a batch: about the pages of the hash tree that it rewrites.
+const COPIED_RANGE_BYTES: usize = 4 << 10;
 const BATCHES_AHEAD: usize = 2;
 /// Zeros from this length on are sent as a hole. As chunks they would each cost a key.
 const MIN_HOLE_BYTES: usize = 4 << 10;
@@ -28,7 +30,7 @@ const MIN_HOLE_BYTES: usize = 4 << 10;
 enum Step {
     Chunk,
     Zeros(u64),
-    Request(Box<request::Kind>),
+    Copy(SnapshotId, Vec<v1::Range>),
 }
 
 #[derive(Default)]
@@ -57,6 +59,7 @@ struct Means {
 
 pub(super) struct Sealer {
     client: Client,
+    pub(super) signer: Signer,
     means: Arc<Means>,
     /// Until the first chunk, so that an upload which only copies does not start it.
     enclave: Option<ProofEnclave>,
@@ -68,9 +71,15 @@ pub(super) struct Sealer {
 }
 
 impl Sealer {
-    pub(super) fn new(client: &Client, read_key: Digest, compresses: bool) -> Result<Self> {
+    pub(super) fn new(
+        client: &Client,
+        signer: Signer,
+        read_key: Digest,
+        compresses: bool,
+    ) -> Result<Self> {
         Ok(Self {
             client: client.clone(),
+            signer,
             means: Arc::new(Means {
                 keys: Mutex::new(KeySource::new(client)?),
                 read_key,
@@ -86,7 +95,7 @@ impl Sealer {
 
     pub(super) async fn add_chunk(&mut self, chunk: &[u8], wire: &mut Wire) -> Result<()> {
         if chunk.len() >= MIN_HOLE_BYTES && chunk.iter().all(|&byte| byte == 0) {
-            return self.add_request(request::Kind::Zeros(chunk.len() as u64), wire).await;
+            return self.add_zeros(chunk.len() as u64, wire).await;
         }
         for part in chunk.chunks(chunk.len().div_ceil(chunk.len().div_ceil(MAX_PLAIN_BYTES))) {
             self.filling.messages.push(Message::new(part));
@@ -95,21 +104,22 @@ impl Sealer {
         Ok(())
     }
 
-    pub(super) async fn add_request(
+    pub(super) async fn add_zeros(&mut self, length: u64, wire: &mut Wire) -> Result<()> {
+        if let Some(Step::Zeros(zeros)) = self.filling.steps.last_mut() {
+            *zeros += length;
+            return Ok(());
+        }
+        self.add(Step::Zeros(length), size_of::<Step>(), wire).await
+    }
+
+    pub(super) async fn add_copy(
         &mut self,
-        request: request::Kind,
+        source: SnapshotId,
+        ranges: Vec<v1::Range>,
         wire: &mut Wire,
     ) -> Result<()> {
-        let bytes = size_of::<request::Kind>() + request.encoded_len();
-        let step = match (request, self.filling.steps.last_mut()) {
-            (request::Kind::Zeros(more), Some(Step::Zeros(zeros))) => {
-                *zeros += more;
-                return Ok(());
-            }
-            (request::Kind::Zeros(length), _) => Step::Zeros(length),
-            (other, _) => Step::Request(Box::new(other)),
-        };
-        self.add(step, bytes, wire).await
+        let bytes = ranges.len() * COPIED_RANGE_BYTES;
+        self.add(Step::Copy(source, ranges), bytes, wire).await
     }
 
     pub(super) async fn flush(&mut self, wire: &mut Wire) -> Result<()> {
@@ -139,7 +149,7 @@ impl Sealer {
                 && let Some(mut next) = self.pending.pop_front()
             {
                 let sealed = (&mut next.1).await.map_err(Error::protocol)??;
-                send(mem::take(&mut next.0), sealed, wire).await?;
+                send(mem::take(&mut next.0), sealed, &mut self.signer, wire).await?;
             }
             Ok(())
         };
@@ -195,7 +205,12 @@ async fn seal(
     sealed.await.map_err(Error::protocol)?
 }
 
-async fn send(steps: Vec<Step>, sealed: Sealed, wire: &mut Wire) -> Result<()> {
+async fn send(
+    steps: Vec<Step>,
+    sealed: Sealed,
+    signer: &mut Signer,
+    wire: &mut Wire,
+) -> Result<()> {
     let stored = match sealed.proof {
         None => vec![0; sealed.chunks.len()].into(),
         Some(proof) => match wire.call(request::Kind::Offer(proof)).await? {
@@ -205,20 +220,31 @@ async fn send(steps: Vec<Step>, sealed: Sealed, wire: &mut Wire) -> Result<()> {
     };
     let mut chunks = sealed.chunks.into_iter().zip(stored);
     let mut request = ChunksRequest { envelope: sealed.envelope, ..Default::default() };
+    signer.expect(steps.iter().filter_map(|step| match step {
+        Step::Copy(source, ranges) => Some((*source, &ranges[..])),
+        _ => None,
+    }));
     for step in steps {
         let other = match step {
             Step::Chunk => {
                 let (chunk, stored) = chunks.next().ok_or_else(Error::unexpected_reply)?;
+                signer.add_chunk(chunk.tag, chunk.plain_length);
                 request.add(&chunk, stored == 1, wire).await?;
                 continue;
             }
-            Step::Zeros(length) => request::Kind::Zeros(length),
-            Step::Request(other) => *other,
+            Step::Zeros(length) => {
+                signer.add_zeros(length);
+                request::Kind::Zeros(length)
+            }
+            Step::Copy(source, ranges) => {
+                request::Kind::Copy(signer.add_copy(source, ranges, wire).await?)
+            }
         };
         request.send(wire).await?;
         wire.add(other).await?;
     }
-    request.send(wire).await
+    request.send(wire).await?;
+    signer.send_pages(wire).await
 }
 
 #[derive(Default)]

@@ -1,18 +1,21 @@
 //! Turns a batch of writes into a volume's next version.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Volume, disk::BLOCK_BYTES, overlay::Overlay, patience::Patience};
 use crate::{Client, Result, Upload};
 
 /// How much is sent between two looks at the clock.
 const STEP_BYTES: usize = 64 * BLOCK_BYTES;
+/// An upload keeps the read key that it began with, and a reader may have been revoked since.
+const UPLOAD_LIFE: Duration = Duration::from_secs(60);
 
 pub(super) struct Committer {
     client: Client,
     patience: Duration,
     volume: Volume,
-    upload: Option<Upload>,
+    /// With when it was opened.
+    upload: Option<(Upload, Instant)>,
     /// A commit was begun and not answered, so it may yet land.
     is_in_doubt: bool,
 }
@@ -45,9 +48,9 @@ impl Committer {
             *volume = patience.step(client.claim(volume, writer, holder)).await?;
         }
         *is_in_doubt = true;
-        let mut open = match upload.take() {
+        let (mut open, opened) = match upload.take().filter(|it| it.1.elapsed() < UPLOAD_LIFE) {
             Some(open) => open,
-            None => patience.step(client.upload_blocks()).await?,
+            None => (patience.step(client.upload_blocks()).await?, Instant::now()),
         };
         for patch in batch.overlapping(&(0..volume.size)) {
             patience.step(open.copy(volume.id, open.appended()..patch.range.start)).await?;
@@ -61,8 +64,10 @@ impl Committer {
             }
         }
         patience.step(open.copy(volume.id, open.appended()..volume.size)).await?;
-        *volume = Volume::from_wire(patience.step(open.commit_volume(volume.commit())).await?)?;
-        (*upload, *is_in_doubt) = (Some(open), false);
+        *volume = Volume::from_wire(
+            patience.step(open.commit_volume(&volume.name, volume.commit())).await?,
+        )?;
+        (*upload, *is_in_doubt) = (Some((open, opened)), false);
         Ok(())
     }
 }

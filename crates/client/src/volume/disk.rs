@@ -9,11 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use sealstore_proto::{
-    internal::Rpc,
-    limits::MAX_LABEL_BYTES,
-    v1::{self, reply, request},
-};
+use sealstore_proto::{limits::MAX_LABEL_BYTES, v1};
 use tokio::{
     sync::{self, Notify, RwLock},
     task::JoinSet,
@@ -23,11 +19,12 @@ use tokio::{
 use super::{
     Volume,
     committer::Committer,
+    mapper::Mapper,
     overlay::{Overlay, Patch},
     patience::Patience,
     readers::Readers,
 };
-use crate::{Client, Error, Result, channel::session::Session, owner::random_bytes};
+use crate::{Client, Error, Result, owner::random_bytes};
 
 /// The unit of deduplication.
 pub(super) const BLOCK_BYTES: usize = 4096;
@@ -84,7 +81,7 @@ struct Shared {
     cache: Mutex<Cache>,
     committer: sync::Mutex<Committer>,
     readers: Readers,
-    mapper: sync::Mutex<Option<Session>>,
+    mapper: sync::Mutex<Option<Mapper>>,
     /// While it is read, no batch leaves the cache.
     settling: RwLock<()>,
     is_due: Notify,
@@ -332,15 +329,12 @@ impl Shared {
 
     async fn map(&self, map: v1::MapVolume) -> Result<Vec<Extent>> {
         let mut mapper = self.mapper.lock().await;
-        let mut session = match mapper.take() {
-            Some(session) => session,
-            None => self.client.connection.session(Rpc::Manage).await?,
+        let mut open = match mapper.take() {
+            Some(open) => open,
+            None => Mapper::open(&self.client.connection).await?,
         };
-        let reply::Kind::VolumeMap(map) = session.call(request::Kind::MapVolume(map)).await? else {
-            return Err(Error::unexpected_reply());
-        };
-        *mapper = Some(session);
-        let extent = |v1::Span { length, is_hole }| Extent { length, is_hole };
-        Ok(map.spans.into_iter().map(extent).collect())
+        let extents = open.map(self.volume.id, map).await?;
+        *mapper = Some(open);
+        Ok(extents)
     }
 }

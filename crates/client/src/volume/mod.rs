@@ -2,6 +2,7 @@
 
 mod committer;
 mod disk;
+mod mapper;
 mod overlay;
 mod patience;
 mod readers;
@@ -74,7 +75,7 @@ impl Volume {
     /// A commit that lands only on this very version.
     fn commit(&self) -> v1::CommitVolume {
         let (id, writer) = (self.id.to_wire(), self.writer.clone());
-        v1::CommitVolume { id, name: String::new(), version: self.version, writer }
+        v1::CommitVolume { id, version: self.version, writer, ..Default::default() }
     }
 }
 
@@ -104,7 +105,8 @@ impl Client {
         parts: impl IntoIterator<Item = Part>,
     ) -> Result<Volume> {
         check_volume_name(name).map_err(Error::invalid)?;
-        self.build_volume(parts, v1::CommitVolume { name: name.into(), ..Default::default() }).await
+        self.build_volume(name, parts, v1::CommitVolume { name: name.into(), ..Default::default() })
+            .await
     }
 
     /// Adds zeros to the end of a volume that is not in use, or cuts it off there for good.
@@ -112,7 +114,7 @@ impl Client {
         volume.require_unused()?;
         let kept = volume.size.min(size);
         let parts = [Part::Shared(volume.id, 0..kept), Part::Zeros(size - kept)];
-        self.build_volume(parts, volume.commit()).await
+        self.build_volume(&volume.name, parts, volume.commit()).await
     }
 
     /// Makes an ordinary snapshot of all that was flushed, in a time that does not grow with it.
@@ -154,6 +156,7 @@ impl Client {
 
     async fn build_volume(
         &self,
+        name: &str,
         parts: impl IntoIterator<Item = Part>,
         commit: v1::CommitVolume,
     ) -> Result<Volume> {
@@ -167,7 +170,7 @@ impl Client {
         if !(1..=1 << 60).contains(&upload.appended()) {
             return Err(Error::invalid("a volume's size must be from 1 byte to 1 EiB"));
         }
-        Volume::from_wire(upload.commit_volume(commit).await?)
+        Volume::from_wire(upload.commit_volume(name, commit).await?)
     }
 
     async fn upload_blocks(&self) -> Result<Upload> {

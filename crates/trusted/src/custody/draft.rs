@@ -5,7 +5,7 @@ use alloc::{vec, vec::Vec};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::{
-    KeyHeader, OwnerChain, PublicKey, SigningKey, certificate, escrow, keyring_digest,
+    KeyHeader, OwnerChain, PublicKey, SigningKey, certificate, encryption, escrow, keyring_digest,
 };
 use sealstore_proto::v1::{self, Exposure};
 
@@ -45,12 +45,14 @@ impl Draft {
         Self::complete(header, proposal, &owners, keyring)
     }
 
-    pub(super) fn next(host: &Host, keys: &Keys, proposal: v1::ProposeHeader) -> Result<Self> {
+    pub(super) fn next(host: &Host, keys: &Keys, mut proposal: v1::ProposeHeader) -> Result<Self> {
         let (current, owners) = (keys.header.body(), verify_owners(&proposal)?);
         require(proposal.replaces == current.serial, ErrorCode::Conflict)?;
         let stays_shielded = proposal.enclave_policy.is_some() || !keys.header.is_shielded();
-        let keeps_mode =
-            proposal.client_encryption.is_some() == current.client_encryption.is_some();
+        let keeps_mode = match (&current.client_encryption, &proposal.client_encryption) {
+            (Some(old), Some(new)) => encryption::continues(old, new),
+            (old, new) => old.is_none() && new.is_none() && proposal.key_secrets.is_none(),
+        };
         let policies = current.enclave_policy.as_ref().zip(proposal.enclave_policy.as_ref());
         let keeps_pins = policies.is_none_or(|(old, new)| keeps_pins(old, new));
         require(
@@ -63,6 +65,9 @@ impl Draft {
 
         let mut generations = current.generations.clone();
         let mut keyring = keys.keyring.with_daemon_keys()?;
+        if let Some(secrets) = proposal.key_secrets.take() {
+            keyring = keyring.with_key_secrets(secrets)?;
+        }
         let exposures = exposures(&keys.header, &proposal, &owners);
         for generation in &mut generations {
             generation.exposures.extend(exposures.iter().map(|&exposure| i32::from(exposure)));
@@ -144,7 +149,7 @@ fn exposures(
         (Some(old), Some(new)) => exposures.extend(newly_refused(old, new)),
         _ => {}
     }
-    if drops(current.owners().keys(), owners.keys()) {
+    if owners.lacks_any_of(current.owners()) {
         exposures.push(Exposure::ReplacedOwnerKey);
     }
     exposures

@@ -58,6 +58,11 @@ impl Keyring {
         }
     }
 
+    pub(crate) fn with_key_secrets(&self, secrets: v1::KeySecrets) -> Result<Self> {
+        let fields = internal::Keyring { key_secrets: Some(secrets), ..self.fields.clone() };
+        Self::decode(fields.encode_to_vec())
+    }
+
     /// Whoever knew an earlier keyring cannot pose as the daemon of this one.
     fn with_new_daemon_keys(fields: internal::Keyring) -> Result<Self> {
         let (tls_key, core_key) = (signing_key()?, signing_key()?);

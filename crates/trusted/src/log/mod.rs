@@ -32,7 +32,7 @@ pub(crate) use self::{
     entry::{Entry, Position},
     follow::Cursor,
     salvage::{Condition, Counts},
-    shelf::{ShelfScan, Shelved, again_if_restated},
+    shelf::{ShelfScan, Shelved, again_if_restated, counted_bytes},
     state::UNKNOWN_DIGEST,
     totals::add_totals,
     trail::{PAGE_PRINTS, Print, TRAIL_PAGE_BYTES, UNKNOWN_PRINT, print_of},

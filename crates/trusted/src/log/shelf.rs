@@ -37,6 +37,12 @@ pub(super) fn content_size(snapshot: &Snapshot) -> u64 {
     snapshot.length.saturating_sub(snapshot.manifest_length)
 }
 
+/// What it counts against its tenant's quota. That includes the manifest, since the client says how
+/// long that is.
+pub(crate) fn counted_bytes(snapshot: &Snapshot) -> u64 {
+    snapshot.length.saturating_add(snapshot.overhead)
+}
+
 /// A snapshot that has not been purged, or a volume.
 #[derive(Clone)]
 pub(crate) struct Shelved {
@@ -55,7 +61,9 @@ impl Shelved {
     pub(crate) fn new(stored: StoredSnapshot) -> Result<Self> {
         let snapshot = stored.snapshot.ok_or(ErrorCode::Damaged)?;
         let root = (!stored.root.is_empty()).then(|| Link::decode(&stored.root)).transpose()?;
-        require(root.map_or(0, |root| root.length) == snapshot.length, ErrorCode::Damaged)?;
+        // A hash tree follows the bytes of a signed snapshot.
+        let tree_bytes = root.map_or(0, |root| root.length).checked_sub(snapshot.length);
+        require(tree_bytes.is_some_and(|it| (it > 0) == snapshot.is_signed), ErrorCode::Damaged)?;
         Ok(Self {
             id: SnapshotId::try_from(&snapshot.id)?,
             snapshot,

@@ -304,8 +304,7 @@ impl State {
         {
             head.snapshots += 1;
             head.logical_bytes = head.logical_bytes.saturating_add(shelf::content_size(&snapshot));
-            // With the manifest, since the client says how long that is.
-            head.kept_bytes = head.kept_bytes.saturating_add(snapshot.length);
+            head.kept_bytes = head.kept_bytes.saturating_add(shelf::counted_bytes(&snapshot));
             if !snapshot.imported && !change.is_restated {
                 head.last_backup = Some(snapshot.clock_time.unwrap_or(snapshot.time));
                 head.refusal.take_if(|refusal| snapshot.length > refusal.room);

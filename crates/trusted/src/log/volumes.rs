@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use sealstore_proto::internal::{ShelfChange, ShelfHead, StoredSnapshot, VolumeChange};
 
-use super::Log;
+use super::{Log, counted_bytes};
 use crate::{ErrorCode, Result, ids::TenantId};
 
 fn id_of(volume: &StoredSnapshot) -> Option<&Bytes> {
@@ -11,7 +11,7 @@ fn id_of(volume: &StoredSnapshot) -> Option<&Bytes> {
 }
 
 pub(crate) fn volume_lengths(head: &ShelfHead) -> impl Iterator<Item = u64> {
-    head.volumes.iter().flat_map(|volume| &volume.snapshot).map(|snapshot| snapshot.length)
+    head.volumes.iter().flat_map(|volume| &volume.snapshot).map(counted_bytes)
 }
 
 /// What counts against the tenant's quota.

@@ -3,7 +3,11 @@
 use alloc::vec::Vec;
 use core::mem;
 
-use super::{HOLE, Link, Lock, MAX_CHILDREN, MAX_LEAF_CHUNKS, MAX_LENGTH, Node, leaf_digest};
+use sealstore_proto::limits::SEALING_BYTES;
+
+use super::{
+    HOLE, Link, Lock, MAX_CHILDREN, MAX_LEAF_CHUNKS, MAX_LENGTH, Node, leaf_digest, total_surplus,
+};
 use crate::{
     ErrorCode, Result,
     ids::{ChunkId, Fingerprint, Run},
@@ -31,6 +35,7 @@ pub(crate) struct RecipeBuilder {
     lengths: Vec<u64>,
     locks: Vec<Lock>,
     lock_bytes: usize,
+    leaf_surplus: u64,
     /// The links to finished nodes of each level that have no parent yet.
     levels: Vec<Vec<Link>>,
     length: u64,
@@ -39,6 +44,12 @@ pub(crate) struct RecipeBuilder {
 impl RecipeBuilder {
     pub(crate) fn length(&self) -> u64 {
         self.length
+    }
+
+    /// As in [`Link`], for all that was appended.
+    pub(crate) fn surplus(&self) -> u64 {
+        let closed = self.levels.iter().map(|links| total_surplus(links));
+        closed.fold(self.leaf_surplus, u64::saturating_add)
     }
 
     pub(crate) fn push_chunk(
@@ -70,14 +81,17 @@ impl RecipeBuilder {
         Ok(())
     }
 
+    /// `stored_length` is that of the whole encrypted chunk.
     pub(crate) fn push_locked(
         &mut self,
         id: ChunkId,
         fingerprint: Fingerprint,
+        stored_length: u32,
         lock: Lock,
         sink: &mut impl NodeSink,
     ) -> Result<()> {
         let length = lock.length;
+        self.leaf_surplus += u64::from(stored_length.saturating_sub(length + SEALING_BYTES as u32));
         self.lock_bytes += lock.encoded_bytes(self.locks.last());
         self.locks.push(lock);
         self.push_chunk(id, fingerprint, length, sink)
@@ -182,7 +196,11 @@ impl RecipeBuilder {
         let bytes = node.encode();
         let fingerprint = Fingerprint::of(&bytes);
         let id = sink.store_node(&bytes, fingerprint)?;
-        self.push_link(Link { id, fingerprint, length, level }, sink)
+        let surplus = match node {
+            Node::Leaf { .. } => mem::take(&mut self.leaf_surplus),
+            Node::Inner { children } => total_surplus(children),
+        };
+        self.push_link(Link { id, fingerprint, length, level, surplus }, sink)
     }
 
     fn push_link(&mut self, link: Link, sink: &mut impl NodeSink) -> Result<()> {
@@ -279,9 +297,13 @@ mod tests {
         };
         for n in 0..2000 {
             builder.push_zeros(1 << 48).unwrap();
-            builder.push_locked(id(n * 700), Fingerprint([1; 32]), lock(n), &mut nodes).unwrap();
+            builder
+                .push_locked(id(n * 700), Fingerprint([1; 32]), 1 << 16, lock(n), &mut nodes)
+                .unwrap();
         }
         let root = builder.finish(&mut nodes).unwrap().unwrap();
+        assert_eq!(root.surplus, 2000 * ((1 << 15) - SEALING_BYTES as u64));
+        assert_eq!(Link::decode(&root.encode()), Ok(root));
         let node = |link: &Link| Node::decode(link.level, &nodes.0[&link.fingerprint]).unwrap();
         let Node::Inner { children } = node(&root) else { unreachable!() };
         let locks = children.iter().flat_map(|leaf| match node(leaf) {

@@ -64,14 +64,16 @@ impl Cursor {
     /// The largest subtree of an accepted level that starts with `range` and lies inside it.
     ///
     /// The last node of a level is cut short, so it is never offered: sharing it would let a
-    /// snapshot that is appended to again and again grow a level each time.
+    /// snapshot that is appended to again and again grow a level each time. The snapshot's bytes, or
+    /// its pages, stop at `end`.
     pub(crate) fn subtree(
         &mut self,
         reader: Reader<'_>,
         range: &Range<u64>,
+        end: u64,
         accepts: impl Fn(u8) -> bool,
     ) -> Result<Option<Link>> {
-        let limit = range.end.min(self.root.length.saturating_sub(1));
+        let limit = range.end.min(end.saturating_sub(1));
         let fits = |start, link: &Link| {
             start == range.start && start + link.length <= limit && accepts(link.level)
         };

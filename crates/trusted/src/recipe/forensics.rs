@@ -2,7 +2,7 @@
 
 use alloc::{collections::BTreeMap, vec, vec::Vec};
 
-use super::{Link, MAX_LEVEL, Node, NodeSink};
+use super::{Link, MAX_LEVEL, Node, NodeSink, total_surplus};
 use crate::{
     ErrorCode, Result,
     container::Record,
@@ -33,9 +33,16 @@ pub(crate) fn link_to(reader: Reader<'_>, record: &Record) -> Result<Link> {
         }
     };
     let (id, fingerprint) = (record.row.id, record.row.fingerprint);
+    let surplus = if let Node::Inner { children } = &node { total_surplus(children) } else { 0 };
     for level in 0..=MAX_LEVEL {
         let Node::Inner { children } = node else {
-            return Ok(Link { id, fingerprint, length: length.ok_or(ErrorCode::Damaged)?, level });
+            return Ok(Link {
+                id,
+                fingerprint,
+                length: length.ok_or(ErrorCode::Damaged)?,
+                level,
+                surplus,
+            });
         };
         let first = children.first().ok_or(ErrorCode::Damaged)?;
         node = decode_either(&reader.verified(&*reader.record(first.id)?)?)?;

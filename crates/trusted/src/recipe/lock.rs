@@ -4,7 +4,11 @@
 use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
-use sealstore_proto::limits::{ENVELOPE_BYTES, MAX_CHUNK_BYTES, WRAPPED_KEY_BYTES};
+use bytes::Bytes;
+use sealstore_proto::{
+    limits::{ENVELOPE_BYTES, MAX_CHUNK_BYTES, WRAPPED_KEY_BYTES},
+    v1::SealedPart,
+};
 
 use crate::{
     ErrorCode, Result, require,
@@ -25,6 +29,16 @@ impl Lock {
     pub(crate) fn narrowed(&self, part: &Range<u64>) -> Self {
         let (offset, length) = (self.offset + part.start as u32, (part.end - part.start) as u32);
         Self { offset, length, ..self.clone() }
+    }
+
+    pub(crate) fn to_wire(&self, ciphertext: Bytes) -> SealedPart {
+        SealedPart {
+            ciphertext,
+            envelope: Bytes::copy_from_slice(&*self.envelope),
+            key: Bytes::copy_from_slice(&self.key),
+            offset: self.offset,
+            length: self.length,
+        }
     }
 
     /// The most that it takes in a leaf, after `previous`.

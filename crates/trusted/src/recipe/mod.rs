@@ -9,6 +9,7 @@ mod cursor;
 mod forensics;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
+mod hash_tree;
 mod lock;
 mod nodes;
 mod scout;
@@ -24,6 +25,7 @@ pub(crate) use self::{
     builder::{NodeSink, RecipeBuilder},
     cursor::{Cursor, parse_ranges},
     forensics::{Renumbering, children_of, link_to, raise},
+    hash_tree::{Gathered, HashTree, evidence_of_age},
     lock::Lock,
     nodes::{Stretch, read_node},
     scout::Scout,
@@ -50,6 +52,9 @@ pub(crate) struct Link {
     pub(crate) length: u64,
     /// 0 for a leaf.
     pub(crate) level: u8,
+    /// The bytes that encrypted chunks beneath it hold beyond the parts that the snapshot has of them.
+    /// It is written only where it is not 0.
+    pub(crate) surplus: u64,
 }
 
 impl Link {
@@ -57,12 +62,14 @@ impl Link {
         let mut out = Writer::default();
         out.number(self.level);
         self.write(&mut out);
+        write_surpluses(core::slice::from_ref(self), &mut out);
         out.finish()
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
         let mut parser = Parser::new(bytes);
-        let link = Self::parse(parser.number(MAX_LEVEL)?, &mut parser)?;
+        let mut link = Self::parse(parser.number(MAX_LEVEL)?, &mut parser)?;
+        parse_surpluses(core::slice::from_mut(&mut link), &mut parser)?;
         parser.finish().map(|()| link)
     }
 
@@ -74,8 +81,27 @@ impl Link {
 
     fn parse(level: u8, parser: &mut Parser<'_>) -> Result<Self> {
         let (id, length) = (parser.chunk_id()?, parser.number(MAX_LENGTH)?);
-        Ok(Self { id, length, fingerprint: Fingerprint(parser.bytes()?), level })
+        Ok(Self { id, length, fingerprint: Fingerprint(parser.bytes()?), level, surplus: 0 })
     }
+}
+
+fn write_surpluses(links: &[Link], out: &mut Writer) {
+    if links.iter().any(|link| link.surplus > 0) {
+        links.iter().for_each(|link| out.number(link.surplus));
+    }
+}
+
+fn parse_surpluses(links: &mut [Link], parser: &mut Parser<'_>) -> Result<()> {
+    if !parser.is_at_end() {
+        for link in links {
+            link.surplus = parser.number(u64::MAX)?;
+        }
+    }
+    Ok(())
+}
+
+fn total_surplus(links: &[Link]) -> u64 {
+    links.iter().map(|link| link.surplus).fold(0, u64::saturating_add)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,6 +135,7 @@ impl Node {
             Self::Inner { children } => {
                 out.count(children.len());
                 children.iter().for_each(|child| child.write(&mut out));
+                write_surpluses(children, &mut out);
             }
         }
         out.finish()
@@ -119,7 +146,9 @@ impl Node {
         let node = if let Some(below) = level.checked_sub(1) {
             let children =
                 (0..parser.number(MAX_CHILDREN)?).map(|_| Link::parse(below, &mut parser));
-            Self::Inner { children: children.collect::<Result<_>>()? }
+            let mut children = children.collect::<Result<Vec<_>>>()?;
+            parse_surpluses(&mut children, &mut parser)?;
+            Self::Inner { children }
         } else {
             let mut room = MAX_LEAF_CHUNKS;
             let runs = (0..parser.number(2 * room + 1)?).map(|_| {

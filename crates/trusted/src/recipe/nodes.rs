@@ -25,7 +25,7 @@ impl Stretch {
         Self { is_hole: true, ..Self::of(range, None) }
     }
 
-    pub(super) fn of(range: Range<u64>, chunk: Option<Arc<Record>>) -> Self {
+    pub(crate) fn of(range: Range<u64>, chunk: Option<Arc<Record>>) -> Self {
         Self { range, chunk, lock: None, is_hole: false }
     }
 

@@ -4,7 +4,7 @@ use alloc::{string::String, sync::Arc, vec::Vec};
 use core::cell::RefCell;
 
 use bytes::Bytes;
-use sealstore_authority::PublicKey;
+use sealstore_authority::{Digest, PublicKey, snapshot_id};
 use sealstore_proto::{
     internal::AuditEvent,
     v1::{Right, Welcome},
@@ -25,6 +25,8 @@ pub(super) struct Peer {
     pub(super) tenant_name: String,
     pub(super) tenant: Option<Tenant>,
     pub(super) witnesses: Vec<Bytes>,
+    /// The client's nonce and the core's salt, if the session signs and checks snapshots.
+    pub(super) signing: Option<([u8; 32], [u8; 32])>,
     /// A gap in the log hides whether this is the history that its witnesses stand for. So it may
     /// only check and repair, and gets no new witness: the old ones settle that after the repair.
     pub(super) is_in_doubt: bool,
@@ -66,14 +68,28 @@ impl Caller<'_> {
         self.peer.witnesses.iter().try_fold(true, check)
     }
 
+    /// What the ids of its commits come from, if the session signs.
+    pub(crate) fn id_seed(&self) -> Option<Digest> {
+        self.peer.signing.map(|(nonce, salt)| snapshot_id::seed(&nonce, &salt))
+    }
+
+    pub(crate) fn signs(&self) -> bool {
+        self.peer.signing.is_some()
+    }
+
     /// What it is told at the start of a session. A store that is not ready has only the time.
     pub(super) fn welcome(&self) -> Welcome {
         let mut welcome = Welcome { now: Some(self.now), ..Default::default() };
-        if let Ok((store, access)) = self.access()
-            && access.has(Right::Write)
-        {
+        let Ok((store, access)) = self.access() else { return welcome };
+        let policy = store.log.policy();
+        if access.has(Right::Write) {
             welcome.chunking_seed = store.keys().keyring.chunking_seed().clone();
-            welcome.pads_frames = store.log.policy().privacy.frame_padding.is_some();
+            welcome.pads_frames = policy.privacy.frame_padding.is_some();
+        }
+        if let Some((_, salt)) = &self.peer.signing {
+            let own = policy.body.identities.iter().find(|it| it.key == self.key().as_bytes()[..]);
+            welcome.credential = own.and_then(|own| own.credential.clone());
+            welcome.id_salt = Bytes::copy_from_slice(salt);
         }
         welcome
     }

@@ -13,7 +13,14 @@ use super::{
     Caller, Work,
     pieces::{Piece, Planner, Ranges},
 };
-use crate::{ErrorCode, Result, ids::SnapshotId, log::Shelved, recipe::parse_ranges, require};
+use crate::{
+    ErrorCode, Result,
+    ids::SnapshotId,
+    log::Shelved,
+    read::Reader,
+    recipe::{Gathered, HashTree, evidence_of_age, parse_ranges},
+    require,
+};
 
 const MAX_PIECES: usize = 6;
 /// The next pieces are planned once no more than this many wait.
@@ -60,7 +67,7 @@ pub(super) enum Job {
 }
 
 pub(super) enum Done {
-    Selected(Box<Shelved>, Source),
+    Selected(Box<Shelved>, Source, Option<Box<v1::Authentication>>),
     Planned { planner: Box<Planner>, rest: Ranges, pieces: Vec<Piece> },
     Rebuilt { number: u64, replies: Vec<reply::Kind> },
 }
@@ -157,11 +164,23 @@ impl Work for Download {
                 let volume =
                     found.is_volume().then(|| v1::VolumeState { writer, ..Default::default() });
                 let source = Source { id: found.id, volume };
-                return Ok(Done::Selected(found.into(), source));
+                let evidence = || {
+                    let reader = Reader::new(&store).healing();
+                    let tree =
+                        found.root.map(|it| HashTree::open(reader, it, found.snapshot.length));
+                    match tree.transpose()?.flatten() {
+                        Some(tree) => Ok(tree.evidence(Gathered::default())),
+                        None => evidence_of_age(reader, found.root),
+                    }
+                };
+                let evidence = caller.signs().then(|| store.steadily(evidence)).transpose()?;
+                return Ok(Done::Selected(found.into(), source, evidence.map(Box::new)));
             }
             Job::Plan { source, mut planner, ranges } => {
                 let plan = || {
-                    root_now(&source)?.into_iter().for_each(|root| planner.follow(root));
+                    root_now(&source)?
+                        .into_iter()
+                        .for_each(|(root, length)| planner.follow(root, length));
                     planner.plan(&store, ranges.clone())
                 };
                 let planned = store
@@ -174,7 +193,8 @@ impl Work for Download {
                 let replies = store.steadily_past_damage(|| piece.rebuild(&store), has_gaps);
                 let done = replies.and_then(|replies| {
                     // Nor is a block that was overwritten and collected.
-                    if has_gaps(&replies) && root_now(&source)?.is_some_and(|it| it != piece.root) {
+                    if has_gaps(&replies) && root_now(&source)?.is_some_and(|it| it.0 != piece.root)
+                    {
                         return Err(ErrorCode::Conflict);
                     }
                     let is_fit = !has_gaps(&replies) || (skips_damage && !is_gone(source.id));
@@ -202,11 +222,16 @@ impl Work for Download {
 
     fn finish(&mut self, done: Done) -> Vec<reply::Kind> {
         match done {
-            Done::Selected(shelved, source) => {
-                self.selection = Selection::Made { source, length: shelved.snapshot.length };
-                self.planner =
-                    shelved.root.map(|it| Box::new(Planner::new(it, shelved.is_volume())));
-                vec![reply::Kind::Snapshot(shelved.snapshot)]
+            Done::Selected(shelved, source, evidence) => {
+                let length = shelved.snapshot.length;
+                self.selection = Selection::Made { source, length };
+                let signed_length = evidence.is_some().then_some(length);
+                let planner =
+                    |root| Box::new(Planner::new(root, shelved.is_volume(), signed_length));
+                self.planner = shelved.root.map(planner);
+                let mut replies = vec![reply::Kind::Snapshot(shelved.snapshot)];
+                replies.extend(evidence.map(|it| reply::Kind::Authentication(*it)));
+                replies
             }
             Done::Planned { planner, rest, pieces } => {
                 self.planner = Some(planner);

@@ -140,7 +140,11 @@ fn set_policy(caller: &Caller<'_>, signed: v1::Signed) -> Result<()> {
         .map_err(|_| ErrorCode::MissingRight)?;
     require(policy.body.store == header.store().as_bytes().as_slice(), ErrorCode::BadRequest)?;
     let fits = !store.is_client_encrypted || encryption::check_privacy(&policy.privacy).is_ok();
-    require(fits, ErrorCode::BadRequest)?;
+    // A client that does not know credentials would drop them, and stop every backup.
+    let lacks_credential = |it: &v1::Identity| !it.tenant.is_empty() && it.credential.is_none();
+    let has_credentials = !header.client_encryption().is_some_and(encryption::needs_credentials)
+        || !policy.body.identities.iter().any(lacks_credential);
+    require(fits && has_credentials, ErrorCode::BadRequest)?;
     policy.check_follows(&store.log.policy())?;
     let events = events::policy_events(&store.log.policy(), &policy, header.is_shielded());
     writer.append(Change { policy: Some(policy.signed), ..Default::default() })?;

@@ -93,7 +93,7 @@ pub(crate) fn begin(instance: &Instance, rpc: Rpc) -> Result<Arc<dyn Session>> {
 
 enum Phase {
     Unknown,
-    Greeted(Peer),
+    Greeted(Box<Peer>),
     Admitting,
     Admitted(Arc<Peer>),
 }
@@ -107,12 +107,12 @@ struct State<W> {
 }
 
 enum Job<W: Work> {
-    Admit(Peer),
+    Admit(Box<Peer>),
     Work(Arc<Peer>, W::Job),
 }
 
 enum Done<W: Work> {
-    Admitted(Peer, Box<v1::Welcome>),
+    Admitted(Arc<Peer>, Box<v1::Welcome>),
     Work(W::Done),
 }
 
@@ -161,6 +161,11 @@ impl<W: Work> Job<W> {
                 W::run(job, &caller).map(Done::Work)
             }
             Self::Admit(mut peer) => {
+                let may_sign = instance.custody.store().is_ok_and(|it| it.is_client_encrypted);
+                peer.signing = match peer.signing {
+                    Some((nonce, _)) if may_sign => Some((nonce, instance.host.random()?)),
+                    _ => None,
+                };
                 if let Ok(store) = instance.custody.store() {
                     if store.log.is_broken() {
                         // The writer beside this core may have repaired it since.
@@ -176,7 +181,7 @@ impl<W: Work> Job<W> {
                 let is_in_doubt = !caller.check_witnesses()?;
                 W::admit(&caller)?;
                 let welcome = caller.welcome().into();
-                Ok(Done::Admitted(Peer { is_in_doubt, ..peer }, welcome))
+                Ok(Done::Admitted(Arc::new(Peer { is_in_doubt, ..*peer }), welcome))
             }
         }
     }
@@ -211,9 +216,10 @@ impl<W: Work> State<W> {
                         tenant_name: hello.tenant,
                         tenant: None,
                         witnesses: hello.witnesses,
+                        signing: hello.nonce.as_ref().try_into().ok().map(|it| (it, [0; 32])),
                         is_in_doubt: false,
                     };
-                    self.phase = Phase::Greeted(peer);
+                    self.phase = Phase::Greeted(peer.into());
                 }
                 (Phase::Admitted(_), request) => self.work.accept(request)?,
                 _ => return Err(ErrorCode::BadRequest),
@@ -242,7 +248,7 @@ impl<W: Work> State<W> {
                 if instance.custody.require_owner(&peer.key).is_ok() {
                     self.channel.limit_requests(MAX_MESSAGE_BYTES);
                 }
-                self.phase = Phase::Admitted(Arc::new(peer));
+                self.phase = Phase::Admitted(peer);
                 alloc::vec![reply::Kind::Welcome(*welcome)]
             }
         };

@@ -1,9 +1,9 @@
 //! Cuts ranges of a snapshot into pieces, and rebuilds their bytes.
 
-use alloc::{borrow::Cow, collections::VecDeque, sync::Arc, vec::Vec};
+use alloc::{borrow::Cow, boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
 use core::ops::Range;
 
-use sealstore_proto::v1::reply;
+use sealstore_proto::v1::{Authentication, reply};
 
 use super::replies::Replies;
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     container::Record,
     directory::Version,
     read::{ReadAhead, Reader, unless_damaged},
-    recipe::{Cursor, Link, Scout, Stretch},
+    recipe::{Cursor, Gathered, HashTree, Link, Scout, Stretch},
     require,
     store::Store,
 };
@@ -19,6 +19,7 @@ use crate::{
 const PIECE_BYTES: usize = 1 << 20;
 /// Tiny ranges still cost a chunk each.
 const PIECE_CHUNKS: usize = 512;
+const PIECE_PAGE_BYTES: usize = 256 << 10;
 const PIECES_AT_ONCE: usize = 4;
 
 pub(super) type Ranges = VecDeque<Range<u64>>;
@@ -32,6 +33,8 @@ pub(super) struct Piece {
     /// Without the gaps.
     length: usize,
     read_ahead: Option<Arc<ReadAhead>>,
+    /// All that the client needs to check it.
+    evidence: Option<Box<Authentication>>,
 }
 
 pub(super) struct Planner {
@@ -39,17 +42,26 @@ pub(super) struct Planner {
     scout: Scout,
     /// Its ranges are likely to be short and far apart.
     seeks: bool,
+    /// The snapshot's length, if the client wants the hash tree that may follow that.
+    signed_length: Option<u64>,
+    tree: Option<HashTree>,
 }
 
 impl Planner {
-    pub(super) fn new(root: Link, seeks: bool) -> Self {
-        Self { cursor: Cursor::new(root), scout: Scout::new(root), seeks }
+    pub(super) fn new(root: Link, seeks: bool, signed_length: Option<u64>) -> Self {
+        Self {
+            cursor: Cursor::new(root),
+            scout: Scout::new(root),
+            seeks,
+            signed_length,
+            tree: None,
+        }
     }
 
     /// Goes on in a later version of a volume.
-    pub(super) fn follow(&mut self, root: Link) {
+    pub(super) fn follow(&mut self, root: Link, length: u64) {
         if self.cursor.root() != root {
-            *self = Self::new(root, self.seeks);
+            *self = Self::new(root, self.seeks, self.signed_length.and(Some(length)));
         }
     }
 
@@ -61,6 +73,9 @@ impl Planner {
     ) -> Result<(Vec<Piece>, Ranges)> {
         let reader = Reader::new(store).healing();
         self.scout.look_ahead(reader, &ranges).ok();
+        if let Some(length) = self.signed_length.filter(|_| self.tree.is_none()) {
+            self.tree = HashTree::open(reader, self.cursor.root(), length)?;
+        }
         let (mut pieces, mut needed) = (Vec::new(), Vec::new());
         while pieces.len() < PIECES_AT_ONCE && !ranges.is_empty() {
             let piece = self.next_piece(reader, &mut ranges)?;
@@ -77,8 +92,10 @@ impl Planner {
 
     fn next_piece(&mut self, reader: Reader<'_>, ranges: &mut Ranges) -> Result<Piece> {
         let (version, root) = (reader.version(), self.cursor.root());
-        let mut piece = Piece { version, root, parts: Vec::new(), length: 0, read_ahead: None };
-        while !piece.is_full()
+        let mut piece =
+            Piece { version, root, parts: Vec::new(), length: 0, read_ahead: None, evidence: None };
+        let mut pages = Gathered::default();
+        while !piece.is_full(&pages)
             && let Some(range) = ranges.front_mut()
         {
             let (before, sought) = (range.start, range.end - range.start <= PIECE_BYTES as u64);
@@ -91,7 +108,17 @@ impl Planner {
                 if stretch.is_hole {
                     part.end = part.end.min(part.start + (PIECE_BYTES - piece.length) as u64);
                 }
-                range.start += part.end - part.start;
+                let place = range.start..range.start + (part.end - part.start);
+                range.start = place.end;
+                let gap = Stretch::of(stretch.range.clone(), None);
+                // Without its pages, the client would not take it.
+                let is_checkable = match self.tree.as_mut().filter(|_| !stretch.is_gap()) {
+                    Some(tree) => {
+                        unless_damaged(tree.gather(reader, &place, &mut pages))?.is_some()
+                    }
+                    None => true,
+                };
+                let stretch = if is_checkable { stretch } else { &gap };
                 piece.length += match (&stretch.chunk, &stretch.lock) {
                     _ if stretch.is_gap() => 0,
                     // An encrypted chunk is sent whole, however little of it is wanted.
@@ -101,13 +128,14 @@ impl Planner {
                     _ => part.end - part.start,
                 } as usize;
                 piece.parts.push((stretch.clone(), part));
-                if piece.is_full() {
+                if piece.is_full(&pages) {
                     break;
                 }
             }
             require(range.start > before, ErrorCode::Damaged)?;
             ranges.pop_front_if(|range| range.is_empty());
         }
+        piece.evidence = self.tree.as_ref().map(|tree| tree.evidence(pages).into());
         Ok(piece)
     }
 }
@@ -121,8 +149,10 @@ impl Piece {
         self.read_ahead = None;
     }
 
-    fn is_full(&self) -> bool {
-        self.length >= PIECE_BYTES || self.parts.len() >= PIECE_CHUNKS
+    fn is_full(&self, pages: &Gathered) -> bool {
+        self.length >= PIECE_BYTES
+            || pages.bytes >= PIECE_PAGE_BYTES
+            || self.parts.len() >= PIECE_CHUNKS
     }
 
     pub(super) fn has_gaps(&self) -> bool {
@@ -157,6 +187,7 @@ impl Piece {
                 _ => out.push_lost(part.end - part.start),
             }
         }
-        Ok(out.finish())
+        let evidence = self.evidence.as_deref().cloned().map(reply::Kind::Authentication);
+        Ok(evidence.into_iter().chain(out.finish()).collect())
     }
 }

@@ -37,14 +37,8 @@ impl Replies {
     }
 
     pub(super) fn push_sealed(&mut self, ciphertext: &Bytes, lock: &Lock) {
-        self.sealed.get_or_insert_default().push(v1::SealedPart {
-            // A slice would keep all of its frame alive.
-            ciphertext: Bytes::copy_from_slice(ciphertext),
-            envelope: Bytes::copy_from_slice(&*lock.envelope),
-            key: Bytes::copy_from_slice(&lock.key),
-            offset: lock.offset,
-            length: lock.length,
-        });
+        // A slice would keep all of its frame alive.
+        self.sealed.get_or_insert_default().push(lock.to_wire(Bytes::copy_from_slice(ciphertext)));
     }
 
     pub(super) fn push(&mut self, mut bytes: &[u8]) {

@@ -117,8 +117,11 @@ async fn tell(
     if !audit.lost.is_empty() && [Audience::Owner, Audience::Tenant(tenant)].contains(&audience) {
         let policy = store.log.policy();
         let listed = policy.body.tenants.iter().find(|listed| listed.id == tenant.0.as_slice());
-        let lost =
-            audit.lost.iter().map(|it| v1::Range { offset: it.start, length: it.end - it.start });
+        // Which bytes a lost page of the hash tree vouched for is not known here.
+        let whole = 0..shelved.snapshot.length;
+        let has_lost_pages = audit.lost.last().is_some_and(|it| it.end > shelved.snapshot.length);
+        let lost = if has_lost_pages { core::slice::from_ref(&whole) } else { &audit.lost };
+        let lost = lost.iter().map(|it| v1::Range { offset: it.start, length: it.end - it.start });
         let damaged = DamagedSnapshot {
             tenant: listed.map_or_else(String::new, |listed| listed.name.clone()),
             snapshot: Some(v1::Snapshot { damaged: true, ..shelved.snapshot }),

@@ -15,7 +15,7 @@ use crate::{
     ErrorCode, Result,
     access::Policy,
     ids::{SnapshotId, TenantId},
-    log::{Change, Moment, ShelfScan, Shelved},
+    log::{Change, Moment, ShelfScan, Shelved, counted_bytes},
     store::Store,
 };
 
@@ -162,7 +162,7 @@ impl<'a> Expiry<'a> {
             for it in page.filter(|it| self.has_expired(shelf.policy, it)) {
                 match spared.contains(&it.id) {
                     true => self.pace.report().last_good_snapshots += 1,
-                    false => expired.push((it.id, it.is_partial, it.snapshot.length)),
+                    false => expired.push((it.id, it.is_partial, counted_bytes(&it.snapshot))),
                 }
             }
             if expired.len() >= MAX_LIST_ITEMS || (scan.remaining() == 0 && !expired.is_empty()) {

@@ -3,8 +3,9 @@
 //! An upload stores its root last and then ends the segment. So a node that ends its segment, and
 //! that no node and no snapshot leads to, was a snapshot's root. Its name, tags and time are gone.
 
-use alloc::{format, string::String, sync::Arc, vec, vec::Vec};
+use alloc::{sync::Arc, vec, vec::Vec};
 
+use sealstore_authority::snapshot_id;
 use sealstore_proto::{internal::StoredSnapshot, limits::RECOVERED_TAG, v1};
 
 use super::{
@@ -18,7 +19,8 @@ use crate::{
     ids::{ChunkId, SnapshotId, TenantId},
     log::Shelved,
     read::unless_damaged,
-    recipe::{self, Link},
+    recipe::{self, HashTree, Link},
+    upload::quota,
 };
 
 /// What a check calls the entries that were the log's last.
@@ -95,26 +97,26 @@ impl Keeper {
     }
 
     fn describe(&self, root: Link) -> Result<Shelved> {
-        let id = SnapshotId(self.store.host.random()?);
+        let signed = match self.store.is_client_encrypted {
+            true => HashTree::statement_at_end(self.reader(), root)?,
+            false => None,
+        };
+        let (id, length) = match &signed {
+            Some(signed) => (SnapshotId(snapshot_id::recovered(&signed.id)), signed.length),
+            None => (SnapshotId(self.store.host.random()?), root.length),
+        };
         let snapshot = v1::Snapshot {
             id: id.into(),
-            // Each has a name of its own, so that no rule of retention forgets one for another.
-            name: format!(
-                "{RECOVERED_TAG}-{}",
-                id.0.iter().take(5).map(letters).collect::<String>()
-            ),
+            name: snapshot_id::recovered_name(&id.0),
             tags: vec![RECOVERED_TAG.into()],
             time: self.pace.now,
-            length: root.length,
+            length,
+            is_signed: signed.is_some(),
+            overhead: quota::overhead(length, root.surplus, root.length - length),
             imported: true,
             ..Default::default()
         };
         let root = root.encode().into();
         Shelved::new(StoredSnapshot { snapshot: Some(snapshot), root, ..Default::default() })
     }
-}
-
-/// Digits in a name could be taken for a date, or for the start of an id.
-fn letters(byte: &u8) -> String {
-    [byte >> 4, byte & 15].into_iter().map(|half| char::from(b'k' + half)).collect()
 }

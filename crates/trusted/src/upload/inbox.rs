@@ -147,6 +147,8 @@ fn ready(task: Task) -> (Item, usize) {
             let sent = batch.iter().flat_map(|chunk| &chunk.sent);
             sent.map(|chunk| chunk.content.len()).sum::<usize>() + size_of_val(batch.as_slice())
         }
+        Task::AppendPages(pages) => pages.encoded_len(),
+        Task::GetPaths(_, offsets) => size_of_val(offsets.as_slice()),
         Task::BeginProofs(warrant) => warrant.encoded_len(),
         Task::Offer(proof) => proof.encoded_len(),
         Task::GetBaseline(name) => name.len(),

@@ -20,6 +20,7 @@ use super::{
     reducer::Reducer,
     sealed::{self, SealedChunk},
     segment::SealedSegment,
+    sources::Origin,
 };
 use crate::{
     ErrorCode, Result,
@@ -38,7 +39,9 @@ pub(super) enum Task {
     AppendSealed(Vec<SealedChunk>),
     BeginProofs(v1::Warrant),
     Offer(v1::Signed),
-    Copy(SnapshotId, VecDeque<Range<u64>>),
+    AppendPages(v1::Pages),
+    GetPaths(SnapshotId, Vec<u64>),
+    Copy(Origin, VecDeque<Range<u64>>),
     Zeros(u64),
     Probe {
         id: Bytes,
@@ -121,10 +124,11 @@ impl JobKind {
                 let is_import = tasks.iter().any(is_import);
                 require(access.is_owner || !is_import, ErrorCode::MissingRight)?;
                 let check = if shared.is_volume() { quota::check_volume } else { quota::check };
-                let mut reducer =
-                    reducer.unwrap_or_else(|| Box::new(Reducer::new(&store, tenant, shared)));
+                let mut reducer = reducer.unwrap_or_else(|| {
+                    Box::new(Reducer::new(&store, tenant, shared, caller.id_seed()))
+                });
                 let outcome = run_tasks(tasks, &mut reducer, &store, &access, caller.now)?;
-                check(&store, &access, reducer.length())?;
+                check(&store, &access, reducer.counted_bytes())?;
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }
             Self::Compress(frames) => {
@@ -183,7 +187,14 @@ fn run_tasks(
 impl Task {
     /// Whether it has no answer.
     pub(super) fn appends(&self) -> bool {
-        matches!(self, Self::Append(_) | Self::AppendSealed(_) | Self::Copy(..) | Self::Zeros(_))
+        matches!(
+            self,
+            Self::Append(_)
+                | Self::AppendSealed(_)
+                | Self::AppendPages(_)
+                | Self::Copy(..)
+                | Self::Zeros(_)
+        )
     }
 
     fn run(
@@ -199,6 +210,12 @@ impl Task {
             Self::Append(batch) => reducer.append(store, batch).map(|()| Outcome::Nothing)?,
             Self::AppendSealed(batch) => {
                 reducer.append_sealed(store, batch).map(|()| Outcome::Nothing)?
+            }
+            Self::AppendPages(message) => {
+                reducer.append_pages(store, &message.pages).map(|()| Outcome::Nothing)?
+            }
+            Self::GetPaths(id, offsets) => {
+                answer(reply::Kind::Authentication(reducer.evidence(store, id, &offsets)?))
             }
             Self::BeginProofs(warrant) => {
                 answer(reply::Kind::Challenge(reducer.begin_proofs(store, &warrant)?))
@@ -240,25 +257,32 @@ impl Task {
                 )?))
             }
             Self::Park => {
-                reducer.seal();
+                reducer.seal(store)?;
                 Outcome::Flush(None)
             }
             Self::Commit(commit) => {
-                let v1::Commit { name, tags, manifest_length, time, partial, incomplete, sources } =
-                    commit;
+                let v1::Commit {
+                    name,
+                    tags,
+                    manifest_length,
+                    time,
+                    partial,
+                    incomplete,
+                    sources,
+                    tree_end,
+                } = commit;
                 require(manifest_length <= reducer.length(), ErrorCode::BadRequest)?;
-                let root =
-                    reducer.root(store)?.map(|root| root.encode()).unwrap_or_default().into();
+                let (root, sizes) = reducer.root(store, tree_end.as_ref())?;
+                let root = root.map(|root| root.encode()).unwrap_or_default().into();
                 let snapshot = v1::Snapshot {
-                    id: SnapshotId(store.host.random()?).into(),
+                    id: reducer.new_id(store)?.into(),
                     name,
                     tags,
                     time: time.unwrap_or(now).clamp(*SNAPSHOT_TIMES.start(), *SNAPSHOT_TIMES.end()),
-                    length: reducer.length(),
                     manifest_length,
                     imported: time.is_some(),
                     incomplete,
-                    ..Default::default()
+                    ..sizes
                 };
                 let stored = StoredSnapshot {
                     snapshot: Some(snapshot),
@@ -280,7 +304,7 @@ fn next_version(
     store: &Store,
     now: i64,
 ) -> Result<StoredSnapshot> {
-    let v1::CommitVolume { mut id, name, version, writer } = commit;
+    let v1::CommitVolume { mut id, name, version, writer, tree_end } = commit;
     let is_new = id.is_empty();
     let is_valid = match is_new {
         true => version == 0 && writer.is_empty() && check_volume_name(&name).is_ok(),
@@ -289,16 +313,17 @@ fn next_version(
     require(is_valid, ErrorCode::BadRequest)?;
     require(reducer.damaged_volume.is_none_or(|source| source.0 == *id), ErrorCode::Damaged)?;
     if is_new {
-        id = SnapshotId(store.host.random()?).into();
+        id = reducer.new_id(store)?.into();
     }
+    require(reducer.length() > 0, ErrorCode::BadRequest)?;
+    let (root, sizes) = reducer.root(store, tree_end.as_ref())?;
     let snapshot = v1::Snapshot {
         id,
         name,
         time: now.clamp(*SNAPSHOT_TIMES.start(), *SNAPSHOT_TIMES.end()),
-        length: reducer.length(),
         volume: Some(v1::VolumeState { version: version + 1, writer, ..Default::default() }),
-        ..Default::default()
+        ..sizes
     };
-    let root = reducer.root(store)?.ok_or(ErrorCode::BadRequest)?.encode().into();
+    let root = root.ok_or(ErrorCode::Internal)?.encode().into();
     Ok(StoredSnapshot { snapshot: Some(snapshot), root, ..Default::default() })
 }

@@ -11,6 +11,7 @@ mod jobs;
 mod locality;
 mod offers;
 mod packer;
+mod pages;
 mod prepare;
 mod publish;
 pub(crate) mod quota;
@@ -24,7 +25,7 @@ mod vet;
 use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
 use core::{
     mem,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
 use sealstore_proto::{
@@ -41,6 +42,7 @@ use self::{
     offers::Proving,
     reducer::Reducer,
     segment::SealedSegment,
+    sources::Origin,
     vet::Vetted,
 };
 use crate::{
@@ -76,6 +78,8 @@ struct Shared {
     vetted: Arc<Once<Mutex<Vetted>>>,
     is_volume: Arc<AtomicBool>,
     proving: Arc<Mutex<Option<Proving>>>,
+    /// How many a session that signs has given to new snapshots and volumes.
+    ids: Arc<AtomicU64>,
 }
 
 impl Shared {
@@ -247,9 +251,18 @@ impl Work for Upload {
         match request {
             request::Kind::Chunks(message) => self.inbox.push_chunks(message),
             request::Kind::Copy(copy) => {
-                let source =
-                    SnapshotId::try_from(&copy.snapshot).map_err(|_| ErrorCode::BadRequest)?;
-                self.inbox.push(Task::Copy(source, parse_ranges(&copy.ranges)?))
+                let id = SnapshotId::try_from(&copy.snapshot).map_err(|_| ErrorCode::BadRequest)?;
+                let origin = Origin { id, of_tree: copy.of_tree, version: copy.version };
+                self.inbox.push(Task::Copy(origin, parse_ranges(&copy.ranges)?))
+            }
+            request::Kind::Pages(message) => {
+                pages::check(&message.pages)?;
+                self.inbox.push(Task::AppendPages(message))
+            }
+            request::Kind::GetPaths(paths) if paths.offsets.len() <= limits::MAX_PATHS => {
+                let id =
+                    SnapshotId::try_from(&paths.snapshot).map_err(|_| ErrorCode::BadRequest)?;
+                self.inbox.push(Task::GetPaths(id, paths.offsets))
             }
             request::Kind::Zeros(length) => self.inbox.push(Task::Zeros(length)),
             request::Kind::BeginVolume(_) => {

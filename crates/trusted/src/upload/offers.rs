@@ -7,7 +7,7 @@ use sealstore_authority::{Context, verified_signers};
 use sealstore_proto::{limits::MAX_SEALED_BATCH, v1};
 
 use super::{prepare, reducer::Reducer};
-use crate::{ErrorCode, Result, ids::Fingerprint, require, store::Store};
+use crate::{ErrorCode, Result, ids::Fingerprint, read::Reader, require, store::Store};
 
 /// What an upload's proofs are checked against.
 #[derive(Clone)]
@@ -48,8 +48,12 @@ impl Reducer {
         let mut stored = Vec::new();
         for chunk in prepare::look_up(store, self.tenant, &fingerprints, now)? {
             let id = self.packer.hold_duplicate(store, chunk.stored_as, &chunk.label);
-            self.offered.extend(id.map(|id| (id, chunk.label.fingerprint)));
-            stored.push(id.is_some().into());
+            let reader = Reader::with(store, &self.packer.recent);
+            let row = id
+                .and_then(|id| store.steadily(|| reader.record(id)).ok())
+                .map(|it| it.row.clone());
+            stored.push(row.is_some().into());
+            self.offered.extend(row.map(|row| (row.id, chunk.label.fingerprint, row.length)));
         }
         Ok(stored.into())
     }

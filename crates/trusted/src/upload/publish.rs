@@ -15,7 +15,7 @@ use crate::{
     ErrorCode, Result,
     container::Written,
     ids::{ObjectId, TenantId},
-    log::{Change, Condition, add_totals},
+    log::{Change, Condition, add_totals, counted_bytes},
     read::Reader,
     require,
     session::Caller,
@@ -85,7 +85,7 @@ pub(super) fn publish(
             snapshot => (snapshot.map(|it| &*store.dated(it, caller.now)), None),
         };
         if let Some(snapshot) = snapshot.and_then(|stored| stored.snapshot.as_ref()) {
-            quota::check(&store, &access, snapshot.length)?;
+            quota::check(&store, &access, counted_bytes(snapshot))?;
         }
         if is_withheld && !has_news {
             return Ok(true);

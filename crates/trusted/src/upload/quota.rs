@@ -8,10 +8,19 @@ use crate::{
     ErrorCode, Result,
     access::Access,
     ids::TenantId,
-    log::{Change, ShelfScan, kept_bytes, volume_lengths},
+    log::{Change, ShelfScan, counted_bytes, kept_bytes, volume_lengths},
     require,
     store::Store,
 };
+
+/// A hash tree takes about a hundredth of a volume, and less of a backup. Up to this it is free.
+const FREE_TREE_SHARE: u64 = 32;
+const FREE_TREE_BYTES: u64 = 32 << 10;
+
+/// What a snapshot of `length` counts beyond that. It must count all that it keeps from being freed.
+pub(crate) fn overhead(length: u64, surplus: u64, tree_bytes: u64) -> u64 {
+    surplus.saturating_add(tree_bytes.saturating_sub(length / FREE_TREE_SHARE + FREE_TREE_BYTES))
+}
 
 /// Checks that a snapshot of this length would fit. Under the log's writer, that settles it.
 ///
@@ -37,7 +46,7 @@ pub(super) fn trim_partials(store: &Store, tenant: TenantId, quota: u64) -> Resu
     let (mut total, mut purged) = (0u64, Vec::new());
     ShelfScan::new(store, tenant).visit(store, |shelved| {
         if shelved.is_partial {
-            total = total.saturating_add(shelved.snapshot.length);
+            total = total.saturating_add(counted_bytes(&shelved.snapshot));
             purged.extend((total > quota).then(|| shelved.id.into()));
         }
         purged.len() < MAX_LIST_ITEMS

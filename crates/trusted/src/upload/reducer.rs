@@ -1,15 +1,21 @@
 //! The serial stage of an upload: takes chunks in order, makes deltas and builds the recipe.
 
 use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
-use core::{mem, ops::Range};
+use core::{mem, ops::Range, sync::atomic::Ordering};
+
+use bytes::Bytes;
+use sealstore_authority::{Digest, snapshot_id};
+use sealstore_proto::v1;
 
 use super::{
     Shared,
     drafts::{self, Draft},
     packer::{NewChunk, Packed, Packer},
+    pages::Pages,
     prepare::{Prepared, prepare},
+    quota,
     recent::Recent,
-    sources::{Source, Sources},
+    sources::{Origin, Source, Sources},
     vet::{NodeWalk, Vet},
 };
 use crate::{
@@ -41,6 +47,9 @@ pub(super) struct Reducer {
     /// Of the present job.
     copy_steps: usize,
     pub(super) recipe: RecipeBuilder,
+    pub(super) pages: Pages,
+    /// Present if the session signs.
+    id_seed: Option<Digest>,
     pub(super) packer: Packer,
     deltas: DeltaMaker,
     sources: Sources,
@@ -49,14 +58,19 @@ pub(super) struct Reducer {
     nodes: Option<Box<NodeWalk>>,
     /// A volume with lost blocks that it has copied from. Only that volume may get them.
     pub(super) damaged_volume: Option<SnapshotId>,
-    /// What the last offer found stored, and has yet to be appended.
-    pub(super) offered: VecDeque<(ChunkId, Fingerprint)>,
+    /// What the last offer found stored, and has yet to be appended. Each has its length.
+    pub(super) offered: VecDeque<(ChunkId, Fingerprint, u32)>,
 }
 
 impl Reducer {
-    pub(super) fn new(store: &Store, tenant: Tenant, shared: Shared) -> Self {
+    pub(super) fn new(
+        store: &Store,
+        tenant: Tenant,
+        shared: Shared,
+        id_seed: Option<Digest>,
+    ) -> Self {
         store.barrier.enter(&shared.holds);
-        let (recipe, deltas, sources) = Default::default();
+        let (recipe, pages, deltas, sources) = Default::default();
         let packer = Packer::new(
             tenant,
             if shared.is_volume() { Tier::Blocks } else { Tier::Fresh },
@@ -69,6 +83,8 @@ impl Reducer {
             received_bytes: 0,
             copy_steps: 0,
             recipe,
+            pages,
+            id_seed,
             packer,
             deltas,
             sources,
@@ -110,6 +126,51 @@ impl Reducer {
 
     pub(super) fn length(&self) -> u64 {
         self.recipe.length()
+    }
+
+    /// What all that was appended would count against the quota.
+    pub(super) fn counted_bytes(&self) -> u64 {
+        let overhead = quota::overhead(self.length(), self.recipe.surplus(), self.pages.length());
+        self.length().saturating_add(overhead)
+    }
+
+    /// The id of a new snapshot or volume. A writer that signs has worked the same one out.
+    pub(super) fn new_id(&self, store: &Store) -> Result<SnapshotId> {
+        Ok(SnapshotId(match &self.id_seed {
+            Some(seed) => snapshot_id::signed(seed, self.shared.ids.fetch_add(1, Ordering::SeqCst)),
+            None => store.host.random()?,
+        }))
+    }
+
+    pub(super) fn append_pages(&mut self, store: &Store, pages: &[Bytes]) -> Result<()> {
+        require(self.id_seed.is_some(), ErrorCode::BadRequest)?;
+        self.pages.push(pages, &mut self.packer.for_nodes(store))
+    }
+
+    /// Answers `GetPaths`. The source is then kept, as by a copy.
+    pub(super) fn evidence(
+        &mut self,
+        store: &Store,
+        id: SnapshotId,
+        offsets: &[u64],
+    ) -> Result<v1::Authentication> {
+        require(self.id_seed.is_some(), ErrorCode::BadRequest)?;
+        let source = self.take_source(store, id)?;
+        let evidence = store.steadily(|| source.evidence(store, offsets))?;
+        let volume_version = source.version;
+        self.sources.put(source);
+        Ok(v1::Authentication { volume_version, ..evidence })
+    }
+
+    fn take_source(&mut self, store: &Store, id: SnapshotId) -> Result<Source> {
+        if let Some(source) = self.sources.take(id) {
+            return Ok(source);
+        }
+        self.copy_steps += COPY_STEPS_A_JOB;
+        let source = Source::open(store, &self.shared, self.tenant.id, id)?;
+        // Readers refuse the chunks of a signed snapshot in one that is not signed.
+        require(self.id_seed.is_some() || !source.is_signed, ErrorCode::SnapshotNotFound)?;
+        Ok(source)
     }
 
     /// Takes what the last call produced. `unpublished` counts the segments sealed before it that
@@ -156,17 +217,12 @@ impl Reducer {
     pub(super) fn copy(
         &mut self,
         store: &Store,
-        source: SnapshotId,
+        origin: Origin,
         ranges: &mut VecDeque<Range<u64>>,
         now: i64,
     ) -> Result<()> {
-        let mut source = match self.sources.take(source) {
-            Some(source) => source,
-            None => {
-                self.copy_steps += COPY_STEPS_A_JOB;
-                Source::open(store, &self.shared, self.tenant.id, source)?
-            }
-        };
+        let mut source = self.take_source(store, origin.id)?;
+        require([0, source.version].contains(&origin.version), ErrorCode::Conflict)?;
         if source.is_damaged {
             let is_only = *self.damaged_volume.get_or_insert(source.id) == source.id;
             require(is_only && self.shared.is_volume(), ErrorCode::Damaged)?;
@@ -180,10 +236,18 @@ impl Reducer {
             let Some(range) = ranges.front_mut() else { break };
             self.copy_steps += 1;
             let cursor = source.cursor.as_mut().ok_or(ErrorCode::OutOfRange)?;
-            let reached = self.copy_step(store, cursor, range, now)?;
-            self.shared
-                .locality
-                .count_copied(store, reached - mem::replace(&mut range.start, reached));
+            let length = source.length;
+            if origin.of_tree {
+                require(range.end <= cursor.root().length - length, ErrorCode::OutOfRange)?;
+                let (place, sink) =
+                    (length + range.start..length + range.end, &mut self.packer.for_nodes(store));
+                range.start = self.pages.copy_step(store, cursor, &place, sink)? - length;
+            } else {
+                require(range.end <= length, ErrorCode::OutOfRange)?;
+                let reached = self.copy_step(store, cursor, range, length, now)?;
+                let copied = reached - mem::replace(&mut range.start, reached);
+                self.shared.locality.count_copied(store, copied);
+            }
             ranges.pop_front_if(|range| range.is_empty());
         }
         self.sources.put(source);
@@ -204,7 +268,7 @@ impl Reducer {
                 (self.vet.is_none() && self.nodes.is_none()).then(|| store.look_for_damage(true));
                 source
             }
-            None => match Source::open(store, &self.shared, self.tenant.id, id) {
+            None => match self.take_source(store, id) {
                 Err(ErrorCode::SnapshotNotFound) => return Ok(Some(false)),
                 source => source?,
             },
@@ -237,25 +301,42 @@ impl Reducer {
         Ok(verdict)
     }
 
-    /// Ends the open segment, and returns the root of all that was appended. More may follow.
-    pub(super) fn root(&mut self, store: &Store) -> Result<Option<Link>> {
-        let root = self.recipe.clone().finish(&mut self.packer.for_nodes(store))?;
+    /// Ends the open segment, and returns the root of all that was appended, with what its record
+    /// says of its size. More may follow.
+    pub(super) fn root(
+        &mut self,
+        store: &Store,
+        tree_end: Option<&v1::TreeEnd>,
+    ) -> Result<(Option<Link>, v1::Snapshot)> {
+        require(tree_end.is_some() == self.id_seed.is_some(), ErrorCode::BadRequest)?;
+        let (mut recipe, length) = (self.recipe.clone(), self.length());
+        if let Some(end) = tree_end {
+            let sink = &mut self.packer.for_nodes(store);
+            recipe.push_subtree(self.pages.root(end, sink)?, sink)?;
+        }
+        let overhead = quota::overhead(length, recipe.surplus(), recipe.length() - length);
+        let root = recipe.finish(&mut self.packer.for_nodes(store))?;
         self.packer.seal();
-        Ok(root)
+        let is_signed = tree_end.is_some();
+        Ok((root, v1::Snapshot { length, overhead, is_signed, ..Default::default() }))
     }
 
-    pub(super) fn seal(&mut self) {
+    pub(super) fn seal(&mut self, store: &Store) -> Result<()> {
+        self.pages.store(&mut self.packer.for_nodes(store))?;
         self.packer.seal();
+        Ok(())
     }
 
     /// Frees all but the recipe's open nodes, and holds only what they and the sources lead to.
     /// Every segment must be published.
     pub(super) fn shrink(&mut self) {
         (self.packer.recent, self.deltas) = (Recent::default(), DeltaMaker::default());
-        let (runs, links) = self.recipe.loose_ends();
-        let mut holds: Vec<_> = runs.iter().copied().map(Hold::Chunks).collect();
-        holds.extend(self.offered.iter().map(|&(id, _)| Hold::Chunks(id.into())));
-        holds.extend(links.map(|link| Hold::Tree(Box::new(*link))));
+        let mut holds = Vec::new();
+        for (runs, links) in [&self.recipe, &self.pages.recipe].map(RecipeBuilder::loose_ends) {
+            holds.extend(runs.iter().copied().map(Hold::Chunks));
+            holds.extend(links.map(|link| Hold::Tree(Box::new(*link))));
+        }
+        holds.extend(self.offered.iter().map(|&(id, ..)| Hold::Chunks(id.into())));
         holds.extend(self.sources.rewind().map(|root| Hold::Tree(Box::new(root))));
         self.shared.holds.replace(holds);
     }
@@ -327,6 +408,7 @@ impl Reducer {
         store: &Store,
         cursor: &mut Cursor,
         range: &Range<u64>,
+        source_length: u64,
         now: i64,
     ) -> Result<u64> {
         // Whether the result can be read is settled before it is committed.
@@ -335,7 +417,9 @@ impl Reducer {
             true => self.recipe.can_make_way(level),
             false => self.recipe.accepts(level),
         };
-        if let Some(link) = store.steadily(|| cursor.subtree(reader, range, accepts))? {
+        if let Some(link) =
+            store.steadily(|| cursor.subtree(reader, range, source_length, accepts))?
+        {
             self.recipe.push_subtree(link, &mut self.packer.for_nodes(store))?;
             return Ok(range.start + link.length);
         }
@@ -353,10 +437,11 @@ impl Reducer {
             }
             let (record, start, end) = (chunk.as_ref().ok_or(ErrorCode::Damaged)?, *start, *end);
             let row = &record.row;
+            require(lock.is_some() == store.is_client_encrypted, ErrorCode::OutOfRange)?;
             if let Some(lock) = lock {
                 let (lock, sink) =
                     (lock.narrowed(&stretch.overlap(range)), &mut self.packer.for_nodes(store));
-                self.recipe.push_locked(row.id, row.fingerprint, lock, sink)?;
+                self.recipe.push_locked(row.id, row.fingerprint, row.length, lock, sink)?;
             } else if range.start <= start && end <= range.end {
                 let sink = &mut self.packer.for_nodes(store);
                 self.recipe.push_chunk(row.id, row.fingerprint, row.length, sink)?;

@@ -62,11 +62,18 @@ fn locks(message: &v1::Locks) -> Result<Vec<Lock>> {
 impl Reducer {
     pub(super) fn append_sealed(&mut self, store: &Store, batch: Vec<SealedChunk>) -> Result<()> {
         for SealedChunk { lock, sent } in batch {
-            let (id, fingerprint) = match sent {
-                Some(chunk) => (self.find_or_add(store, &chunk)?, chunk.label.fingerprint),
+            let (id, fingerprint, length) = match sent {
+                Some(it) => {
+                    (self.find_or_add(store, &it)?, it.label.fingerprint, it.content.len() as u32)
+                }
                 None => self.offered.pop_front().ok_or(ErrorCode::BadProof)?,
             };
-            self.recipe.push_locked(id, fingerprint, lock, &mut self.packer.for_nodes(store))?;
+            let sink = &mut self.packer.for_nodes(store);
+            self.recipe.push_locked(id, fingerprint, length, lock, sink)?;
+            let has_ended_leaf = self.recipe.accepts(0);
+            if has_ended_leaf {
+                self.pages.store(sink)?;
+            }
         }
         Ok(())
     }

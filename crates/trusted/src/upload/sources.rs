@@ -5,13 +5,16 @@
 
 use alloc::{boxed::Box, collections::VecDeque};
 
+use sealstore_proto::v1;
+
 use super::Shared;
 use crate::{
     ErrorCode, Result,
     barrier::Hold,
     ids::{SnapshotId, TenantId},
     log::Shelved,
-    recipe::{Cursor, Link},
+    read::{Reader, unless_damaged},
+    recipe::{Cursor, Gathered, HashTree, Link, evidence_of_age},
     store::Store,
     suspects::Known,
 };
@@ -26,6 +29,19 @@ pub(super) struct Source {
     pub(super) clear_of: Option<Known>,
     /// Only a volume can be, so that one which is being served goes on taking writes.
     pub(super) is_damaged: bool,
+    /// Without the hash tree, which follows if it `is_signed`.
+    pub(super) length: u64,
+    pub(super) is_signed: bool,
+    /// 0 unless it is a volume.
+    pub(super) version: u64,
+}
+
+/// What a `Copy` says of its source.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub(super) id: SnapshotId,
+    pub(super) of_tree: bool,
+    pub(super) version: u64,
 }
 
 /// The latest used is first.
@@ -52,6 +68,22 @@ impl Sources {
 }
 
 impl Source {
+    /// What a writer needs to copy from around `offsets`, and to vouch for the result.
+    pub(super) fn evidence(&self, store: &Store, offsets: &[u64]) -> Result<v1::Authentication> {
+        let (reader, root) = (Reader::new(store).healing(), self.cursor.as_ref().map(Cursor::root));
+        let tree = root.map(|root| HashTree::open(reader, root, self.length)).transpose()?;
+        let Some(mut tree) = tree.flatten() else { return evidence_of_age(reader, root) };
+        let mut pages = Gathered::default();
+        for &offset in offsets.iter().filter(|&&offset| offset < self.length) {
+            let next = tree.gather(reader, &(offset..offset + 1), &mut pages)?;
+            // A short leaf is joined with the next, which would otherwise take another round trip.
+            if next < self.length {
+                unless_damaged(tree.gather(reader, &(next..next + 1), &mut pages))?;
+            }
+        }
+        Ok(tree.evidence(pages))
+    }
+
     /// Finds and holds a volume, or a snapshot that is neither forgotten nor marked as damaged.
     pub(super) fn open(
         store: &Store,
@@ -63,7 +95,9 @@ impl Source {
         let clear_of = Some(store.known_damage()).filter(|_| !store.suspicion().has_containers());
         let hold = |Shelved { root, snapshot, .. }| {
             root.into_iter().for_each(|root| shared.holds.add(Hold::Tree(Box::new(root))));
-            Self { id, cursor: root.map(Cursor::new), clear_of, is_damaged: snapshot.damaged }
+            let v1::Snapshot { length, is_signed, damaged: is_damaged, volume, .. } = snapshot;
+            let (cursor, version) = (root.map(Cursor::new), volume.map_or(0, |it| it.version));
+            Self { id, cursor, clear_of, is_damaged, length, is_signed, version }
         };
         // Its commits are no edits of the shelf, so it is looked up with the log held still.
         if store.log.volume(tenant, &id.0).is_some() {

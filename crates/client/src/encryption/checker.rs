@@ -1,0 +1,194 @@
+//! Opens what a download of a client-encrypted store brings, and holds it to what its writer signed.
+
+use std::{collections::VecDeque, mem, ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use sealstore_authority::snapshot_id;
+use sealstore_proto::{
+    limits::{CLOCK_TOLERANCE_SECONDS, MAX_MESSAGE_BYTES, RECOVERED_TAG},
+    v1,
+};
+
+use super::{
+    chunks::{Opened, Opener},
+    hash_tree::Pages,
+    statement::{KnownSnapshots, Notary, check_version, description_digest},
+};
+use crate::{Error, Piece, Result, Selector, Snapshot, SnapshotId};
+
+pub(crate) struct Checker {
+    notary: Notary,
+    opener: Opener,
+    known: Arc<KnownSnapshots>,
+    id: SnapshotId,
+    is_volume: bool,
+    /// As it came and as it was verified. Absent while the snapshot is unsigned.
+    statement: Option<(Bytes, v1::Statement)>,
+    /// Those for the content that comes next.
+    pages: Pages,
+    /// What has been asked for and has not come, each with the version that was known by then.
+    awaited: VecDeque<(Range<u64>, Option<u64>)>,
+}
+
+impl Checker {
+    /// Judges the answer to a `Select`. `earlier` is what was known before that was sent.
+    pub(crate) fn new(
+        notary: Notary,
+        known: Arc<KnownSnapshots>,
+        (selector, earlier): (&Selector, Option<u64>),
+        found: v1::Snapshot,
+        evidence: v1::Authentication,
+    ) -> Result<(Self, Snapshot)> {
+        let (is_volume, time) = (found.volume.is_some(), found.time);
+        let mut snapshot = Snapshot::from_wire(found.clone())?;
+        let id = selector.among(std::slice::from_ref(&snapshot)).map(|it| it.id);
+        let id = id.map_err(|_| Error::Forged("it is not the one that was asked for"))?;
+        let (opener, pages, awaited) =
+            (Opener::new(&notary.keys)?, Pages::default(), VecDeque::new());
+        let mut checker =
+            Self { notary, opener, known, id, is_volume, statement: None, pages, awaited };
+        let earlier = if is_volume { earlier } else { checker.known.version(id) };
+
+        if evidence.statement.is_empty() {
+            check_version(None, earlier)?;
+            checker.notary.accept_unsigned(evidence.sample.as_ref())?;
+            checker.known.warn(id, "is unauthenticated: it is from before snapshots were signed, so the server could have altered, renamed or redated it");
+            snapshot.signed = false;
+            return Ok((checker, snapshot));
+        }
+        let signed = checker.verify(evidence.statement)?;
+        check_version(Some(&signed), earlier)?;
+        let imported_time = found.imported.then_some(time);
+        let is_as_described = signed.id == found.id
+            && signed.description == description_digest(&found.name, &found.tags, imported_time)
+            && (signed.manifest_length, signed.incomplete)
+                == (found.manifest_length, found.incomplete);
+        // A repair has had to make a description up, which can be mistaken for no other snapshot's.
+        let is_recovered = found.id == snapshot_id::recovered(&signed.id)[..]
+            && found.name == snapshot_id::recovered_name(&id.to_bytes())
+            && found.tags == [RECOVERED_TAG];
+        if signed.length != found.length || !(is_as_described || is_recovered) {
+            return Err(Error::Forged("it is not described as its writer signed it"));
+        }
+        if is_recovered {
+            let v1::Statement { manifest_length, incomplete, .. } = signed;
+            snapshot = Snapshot::from_wire(v1::Snapshot { manifest_length, incomplete, ..found })?;
+        }
+        snapshot.signed = signed.root.as_ref().is_none_or(|root| root.unsigned_length == 0);
+        if !snapshot.signed {
+            checker.known.warn(id, "is partly unauthenticated: it builds on data from before snapshots were signed, which the server could have altered");
+        } else if imported_time.is_none() && time.abs_diff(signed.time) > CLOCK_TOLERANCE_SECONDS {
+            let (hours, side) = (
+                time.abs_diff(signed.time) as f64 / 3600.0,
+                if time > signed.time { "later" } else { "earlier" },
+            );
+            checker.known.warn(id, format_args!("is dated {hours:.1} hours {side} than its writer's clock said; either one clock was wrong, or the server has redated it"));
+        }
+        checker.known.add(id, signed.version);
+        Ok((checker, snapshot))
+    }
+
+    /// Notes the ranges of a `Read` that is being sent.
+    pub(crate) fn expect(&mut self, ranges: &[v1::Range]) {
+        let known = self.known.version(self.id);
+        self.awaited.extend(ranges.iter().map(|it| (it.offset..it.offset + it.length, known)));
+    }
+
+    /// Takes the pages for the content that follows. A volume may have moved on to a later version.
+    pub(crate) fn take_evidence(&mut self, evidence: v1::Authentication) -> Result<()> {
+        if self.statement.as_ref().is_none_or(|(encoded, _)| *encoded != evidence.statement) {
+            let before = self.statement.as_ref().map(|(_, statement)| statement.version);
+            let next = self.verify(evidence.statement)?;
+            if !self.is_volume || next.id != self.id.to_wire() {
+                return Err(Error::Forged("it has changed while it was being read"));
+            }
+            check_version(Some(&next), before)?;
+            self.known.add(self.id, next.version);
+        }
+        self.pages = Pages::default();
+        self.pages.add(evidence.pages);
+        Ok(())
+    }
+
+    /// Passes over bytes that the daemon cannot read.
+    pub(crate) fn skip(&mut self, mut length: u64) -> Result<()> {
+        while length > 0 {
+            let (next, _) = self.awaited.front().ok_or_else(Error::unexpected_reply)?;
+            let own = length.min(next.end - next.start);
+            length -= own;
+            self.advance(own)?;
+        }
+        Ok(())
+    }
+
+    /// A part that does not open, or is not what its writer put there, is lost like any other.
+    pub(crate) fn open(&mut self, parts: &[v1::SealedPart]) -> Result<VecDeque<Piece>> {
+        let length: usize = parts.iter().map(|part| part.length as usize).sum();
+        if length > MAX_MESSAGE_BYTES || parts.iter().any(|part| part.length == 0) {
+            return Err(Error::unexpected_reply());
+        }
+        let (mut pieces, mut content) = (VecDeque::new(), Vec::with_capacity(length));
+        let some = |content: Vec<u8>| (!content.is_empty()).then(|| Piece::Content(content.into()));
+        for part in parts {
+            let (place, start) = (self.advance(part.length.into())?, content.len());
+            let is_sound = if part.ciphertext.is_empty() {
+                content.resize(start + part.length as usize, 0);
+                self.is_as_signed(place, None)
+            } else {
+                let opened = self.opener.open(part, &mut content);
+                opened.is_some_and(|it| self.is_as_signed(place, Some((&it, part.offset.into()))))
+            };
+            if !is_sound {
+                content.truncate(start);
+                pieces.extend(some(mem::take(&mut content)));
+                pieces.push_back(Piece::Lost(part.length.into()));
+            }
+        }
+        pieces.extend(some(content));
+        Ok(pieces)
+    }
+
+    fn verify(&mut self, encoded: Bytes) -> Result<v1::Statement> {
+        let statement = self.notary.verify(encoded.clone())?;
+        if statement.read_key_generation > self.notary.keys.generation {
+            return Err(Error::KeysOutdated);
+        }
+        Ok(self.statement.insert((encoded, statement)).1.clone())
+    }
+
+    /// Where the next `length` bytes belong.
+    fn advance(&mut self, length: u64) -> Result<Range<u64>> {
+        let next = self.awaited.front_mut().filter(|(next, _)| length <= next.end - next.start);
+        let (next, known) = next.ok_or_else(Error::unexpected_reply)?;
+        check_version(self.statement.as_ref().map(|(_, statement)| statement), *known)?;
+        let place = next.start..next.start + length;
+        next.start = place.end;
+        self.awaited.pop_front_if(|(next, _)| next.is_empty());
+        Ok(place)
+    }
+
+    /// Whether the writer put this chunk at `place`, from that offset of it on; or with no chunk, zeros.
+    fn is_as_signed(&self, place: Range<u64>, chunk: Option<(&Opened, u64)>) -> bool {
+        // Each chunk says whether it was written to be signed, so a signature cannot be stripped.
+        let is_old = chunk.is_none_or(|(opened, _)| opened.tag.is_none());
+        let Some((_, statement)) = &self.statement else { return is_old };
+        let mut at = place.start;
+        while at < place.end {
+            let entry = statement.root.as_ref().and_then(|root| self.pages.entry_at(root, at));
+            let Some(entry) = entry else { return false };
+            let matches = match chunk {
+                _ if entry.is_unsigned => is_old,
+                None => entry.tag.is_empty(),
+                Some((Opened { tag }, offset)) => {
+                    tag.is_some_and(|tag| entry.tag == tag.as_bytes()[..])
+                        && entry.offset == offset + (at - place.start)
+                }
+            };
+            if !matches {
+                return false;
+            }
+            at = at.saturating_add(entry.length);
+        }
+        true
+    }
+}

@@ -1,0 +1,92 @@
+//! A tenant's keys in a client-encrypted store, in all their generations.
+//!
+//! Generation 0 is in identity files. The later ones lie on hash chains that run backwards, so one
+//! state gives a reader all earlier keys of its chain and no later one.
+
+use sealstore_authority::{Digest, Secret};
+use sealstore_proto::v1;
+
+use crate::{Error, Result, escrow_key::EscrowKey};
+
+/// The generations on one chain. The owner walks it from its end to find the present one.
+pub(super) const CHAIN_LENGTH: u32 = 1024;
+
+/// What the keys of a tenant's chunks are encrypted to. An owner can derive it.
+#[derive(Clone)]
+pub(crate) struct ReadKey {
+    /// X25519. No server is told it, so none can make a chunk that opens.
+    pub(crate) public: Digest,
+    /// Absent in an identity that may not read.
+    pub(crate) seed: Option<Secret>,
+}
+
+/// The newest state of a chain, and the number of generations that it gives.
+#[derive(Clone)]
+pub(crate) struct Chain {
+    state: Secret,
+    generations: u32,
+}
+
+/// All that one session has of its tenant's keys.
+#[derive(Clone)]
+pub(crate) struct TenantKeys {
+    pub(crate) first: ReadKey,
+    pub(crate) generation: u32,
+    /// The public key of that generation.
+    pub(crate) newest: Digest,
+    /// Oldest first. There is none for an identity that may not read.
+    pub(crate) chains: Vec<Chain>,
+    pub(crate) chunking_seed: Option<Secret>,
+    /// What shows readers that the owner lets this identity write.
+    pub(crate) credential: Option<v1::Signed>,
+}
+
+impl ReadKey {
+    pub(crate) fn from_seed(seed: Secret) -> Self {
+        Self { public: EscrowKey::from_seed(seed.as_bytes()).public.into(), seed: Some(seed) }
+    }
+
+    pub(crate) fn public_half(self) -> Self {
+        Self { seed: None, ..self }
+    }
+}
+
+impl Chain {
+    /// The chain that ends in `last`, once so many of its generations are in use.
+    pub(super) fn ending_in(last: Secret, generations: u32) -> Self {
+        Self { state: (generations..CHAIN_LENGTH).fold(last, |it, _| earlier(&it)), generations }
+    }
+
+    pub(super) fn from_wire(wire: &v1::ReadKeyChain) -> Result<Self> {
+        let state = Secret::try_from(&wire.state[..]).map_err(Error::protocol)?;
+        Ok(Self { state, generations: wire.generations.min(CHAIN_LENGTH) })
+    }
+
+    pub(super) fn to_wire(&self) -> v1::ReadKeyChain {
+        v1::ReadKeyChain { state: (&self.state).into(), generations: self.generations }
+    }
+
+    /// The seeds of its read keys, newest first.
+    pub(super) fn seeds(&self) -> impl Iterator<Item = Secret> + use<> {
+        let states = std::iter::successors(Some(self.state.clone()), |it| Some(earlier(it)));
+        states.take(self.generations as usize).map(|it| it.derive(&[b"sealstore read key v2"]))
+    }
+}
+
+impl TenantKeys {
+    /// Those of generation 0 alone.
+    pub(crate) fn first(first: ReadKey) -> Self {
+        let (newest, chains) = (first.public, Vec::new());
+        Self { first, generation: 0, newest, chains, chunking_seed: None, credential: None }
+    }
+
+    /// The seeds of all its read keys, newest first.
+    pub(super) fn seeds(&self) -> Result<impl Iterator<Item = Secret> + Send + Sync + use<>> {
+        let first = self.first.seed.clone().ok_or(Error::NoReadKey)?;
+        Ok(self.chains.clone().into_iter().rev().flat_map(|chain| chain.seeds()).chain([first]))
+    }
+}
+
+fn earlier(state: &Secret) -> Secret {
+    state.derive(&[b"sealstore earlier read key v1"])
+}

@@ -1,0 +1,146 @@
+//! What the writer of a snapshot signs, and how a reader judges that.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_authority::{Context, Digest, KeyHeader, Secret, SigningKey, verified_signers};
+use sealstore_proto::v1;
+
+use super::{
+    chunks::Opener,
+    credential::{Credential, Subject},
+    read_keys::TenantKeys,
+};
+use crate::{Error, Result, SnapshotId};
+
+const MAC_PURPOSE: &[u8] = b"sealstore statement mac v1";
+const MAX_KNOWN: usize = 1 << 16;
+
+/// What one session needs to sign statements for its tenant, and to judge those of others.
+pub(crate) struct Notary {
+    pub(crate) header: KeyHeader,
+    pub(crate) tenant: String,
+    pub(crate) keys: TenantKeys,
+}
+
+/// The snapshots that a client has found to be signed, so that none passes for unsigned later, nor a
+/// volume for an earlier version of itself.
+#[derive(Default)]
+pub(crate) struct KnownSnapshots {
+    versions: Mutex<HashMap<SnapshotId, u64>>,
+    warned_of: Mutex<HashSet<SnapshotId>>,
+}
+
+/// Stands for what describes a snapshot, beyond the fields of its statement. An identity that may
+/// only write is shown statements, and is not to learn names from them.
+pub(crate) fn description_digest(name: &str, tags: &[String], imported_time: Option<i64>) -> Bytes {
+    let (name, tags, time) = (name.into(), tags.into(), imported_time);
+    let encoded = v1::Commit { name, tags, time, ..Default::default() }.encode_to_vec();
+    Digest::of(&[b"sealstore description v1", &encoded]).as_bytes().to_vec().into()
+}
+
+impl Notary {
+    pub(crate) fn sign(&self, statement: v1::Statement, key: &SigningKey) -> Result<Bytes> {
+        let statement = v1::Statement {
+            store: self.header.store().as_bytes().to_vec().into(),
+            tenant: self.tenant.clone(),
+            read_key_generation: self.keys.generation,
+            credential: self.keys.credential.clone(),
+            ..statement
+        };
+        let signed = Context::Statement.sign(statement.encode_to_vec(), &[key])?;
+        let mac = (&self.mac_key().derive(&[MAC_PURPOSE, &signed.body])).into();
+        Ok(v1::SignedStatement { signed: Some(signed), mac }.encode_to_vec().into())
+    }
+
+    /// Checks that somebody whom the owner has let write for this tenant has signed `encoded`.
+    ///
+    /// That includes an identity that has been revoked since, or the snapshots of a machine could not
+    /// be restored once it is lost.
+    pub(crate) fn verify(&self, encoded: Bytes) -> Result<v1::Statement> {
+        let forged = || Error::Forged("nobody who may write for this tenant has signed it");
+        let v1::SignedStatement { signed, mac } = Message::decode(encoded).map_err(|_| forged())?;
+        let signed = signed.ok_or_else(forged)?;
+        let signers = verified_signers(Context::Statement, &signed).map_err(|_| forged())?;
+        let statement = v1::Statement::decode(signed.body.clone()).map_err(|_| forged())?;
+        let (header, signer) = (&self.header, signers.first().ok_or_else(forged)?);
+        let may_write = match &statement.credential {
+            _ if header.owners().ever_included(signer) => true,
+            Some(credential) => {
+                let subject = Subject::new(header.store(), &self.tenant, signer);
+                Credential::verify(credential, header, &subject).is_some_and(|it| it.body.may_write)
+            }
+            // The policy of an older store has no credentials until its owner next changes it.
+            None => {
+                !self.is_signed_from_start()
+                    && self.mac_key().verifies(&[MAC_PURPOSE, &signed.body], &mac)
+            }
+        };
+        let is_ours = statement.store == header.store().as_bytes()[..]
+            && statement.tenant == self.tenant
+            && statement.root.as_ref().map_or(0, |root| root.length) == statement.length;
+        (may_write && is_ours).then_some(statement).ok_or_else(forged)
+    }
+
+    /// Checks that a snapshot with no statement may be as old as it seems.
+    pub(crate) fn accept_unsigned(&self, sample: Option<&v1::SealedPart>) -> Result<()> {
+        let is_old = |sample| Opener::new(&self.keys).is_ok_and(|mut it| it.is_unsigned(sample));
+        (!self.is_signed_from_start() || sample.is_some_and(is_old)).then_some(()).ok_or(
+            Error::Forged("it is not signed, and has nothing that an older agent has written"),
+        )
+    }
+
+    fn is_signed_from_start(&self) -> bool {
+        self.header.client_encryption().is_some_and(|it| it.is_signed_from_start)
+    }
+
+    /// Every identity of the tenant has the first public key, and no server has.
+    fn mac_key(&self) -> Secret {
+        (*self.keys.first.public.as_bytes()).into()
+    }
+}
+
+impl KnownSnapshots {
+    /// The newest signed version of a snapshot or volume that this client has seen.
+    pub(crate) fn version(&self, id: SnapshotId) -> Option<u64> {
+        lock(&self.versions).get(&id).copied()
+    }
+
+    pub(crate) fn add(&self, id: SnapshotId, version: u64) {
+        let mut versions = lock(&self.versions);
+        if versions.len() >= MAX_KNOWN {
+            // Volumes have versions from 1, are few, and are what stays open for long.
+            versions.retain(|_, &mut version| version > 0);
+        }
+        let known = versions.entry(id).or_default();
+        *known = version.max(*known);
+    }
+
+    /// Warns once for each snapshot, however often it is opened.
+    pub(crate) fn warn(&self, id: SnapshotId, doubt: impl std::fmt::Display) {
+        let mut warned_of = lock(&self.warned_of);
+        if warned_of.len() >= MAX_KNOWN {
+            warned_of.clear();
+        }
+        if warned_of.insert(id) {
+            tracing::warn!("the snapshot {id} {doubt}");
+        }
+    }
+}
+
+/// Checks what a daemon now shows of a snapshot against the version that was `known` when it was asked.
+pub(crate) fn check_version(shown: Option<&v1::Statement>, known: Option<u64>) -> Result<()> {
+    match (shown, known) {
+        (None, Some(_)) => Err(Error::Forged("it was signed, and now is not")),
+        (Some(shown), Some(known)) if shown.version < known => Err(Error::RolledBack),
+        _ => Ok(()),
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,257 @@
+//! Builds and signs the hash tree of an upload to a client-encrypted store.
+//!
+//! What is copied from an earlier snapshot is taken from that one's signed tree. So the writer signs
+//! what it meant, whatever the daemon has done, and needs no right to read for that.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    ops::Range,
+    sync::Arc,
+    time::SystemTime,
+};
+
+use bytes::Bytes;
+use sealstore_authority::{Digest, snapshot_id};
+use sealstore_proto::{
+    limits::{MAX_PAGES, MAX_PATHS},
+    v1::{self, HashPage, PageEntry, reply, request},
+};
+
+use super::Wire;
+use crate::{
+    Error, Result, SnapshotId,
+    channel::Connection,
+    encryption::{
+        hash_tree::{
+            Pages, Placed,
+            builder::{Builder, Output},
+        },
+        statement::{Notary, check_version},
+    },
+    snapshot::unix_seconds,
+};
+
+/// About 20 MiB.
+const MAX_KEPT_PAGES: usize = 4096;
+
+/// An earlier snapshot, as the daemon showed it when it was first asked.
+struct Source {
+    encoded: Bytes,
+    /// Absent if it is unsigned.
+    statement: Option<v1::Statement>,
+    sample: Option<v1::SealedPart>,
+    volume_version: u64,
+}
+
+pub(super) struct Signer {
+    connection: Arc<Connection>,
+    notary: Notary,
+    id_seed: Digest,
+    commits: u64,
+    builder: Builder,
+    sources: HashMap<SnapshotId, Source>,
+    pages: Pages,
+    /// Where the next copies start and end. Their pages are asked for together.
+    cuts: VecDeque<(SnapshotId, u64)>,
+}
+
+impl Signer {
+    pub(super) fn new(connection: Arc<Connection>, notary: Notary, id_seed: Digest) -> Self {
+        let (builder, sources, pages, cuts) = Default::default();
+        Self { connection, notary, id_seed, commits: 0, builder, sources, pages, cuts }
+    }
+
+    pub(super) fn add_chunk(&mut self, tag: Digest, length: u32) {
+        let tag = tag.as_bytes().to_vec().into();
+        self.builder.push(PageEntry { tag, length: length.into(), ..Default::default() });
+    }
+
+    pub(super) fn add_zeros(&mut self, length: u64) {
+        self.builder.push(PageEntry { length, ..Default::default() });
+    }
+
+    /// Says which copies come next.
+    pub(super) fn expect<'a>(
+        &mut self,
+        copies: impl Iterator<Item = (SnapshotId, &'a [v1::Range])>,
+    ) {
+        self.cuts.clear();
+        for (id, ranges) in copies {
+            let ends = |it: &v1::Range| [(id, it.offset), (id, it.offset + it.length - 1)];
+            self.cuts.extend(ranges.iter().flat_map(ends));
+        }
+    }
+
+    /// Whether all of `source` is signed, so that a snapshot which copies from it will be.
+    pub(super) async fn is_signed(&mut self, source: SnapshotId, wire: &mut Wire) -> Result<bool> {
+        if !self.sources.contains_key(&source) {
+            self.fetch(source, None, wire).await?;
+        }
+        let statement = self.sources.get(&source).and_then(|source| source.statement.as_ref());
+        Ok(statement.is_some_and(|it| it.root.iter().all(|root| root.unsigned_length == 0)))
+    }
+
+    /// Adds `ranges` of `source` to the tree, and returns the request that copies their bytes.
+    pub(super) async fn add_copy(
+        &mut self,
+        id: SnapshotId,
+        ranges: Vec<v1::Range>,
+        wire: &mut Wire,
+    ) -> Result<v1::Copy> {
+        if !self.sources.contains_key(&id) {
+            self.fetch(id, None, wire).await?;
+        }
+        let source = self.sources.get(&id).ok_or_else(Error::unexpected_reply)?;
+        let root = source.statement.as_ref().map(|it| it.root.clone().unwrap_or_default());
+        if root.is_none() {
+            self.notary.accept_unsigned(source.sample.as_ref())?;
+        }
+        for &v1::Range { offset, length } in &ranges {
+            match &root {
+                Some(root) => self.splice(id, root, offset..offset + length, wire).await?,
+                None => {
+                    self.builder.push(PageEntry { length, is_unsigned: true, ..Default::default() })
+                }
+            }
+        }
+        Ok(self.copy_of(id, ranges))
+    }
+
+    /// Sends the pages that are finished.
+    pub(super) async fn send_pages(&mut self, wire: &mut Wire) -> Result<()> {
+        let mut outputs = self.builder.take_output().into_iter().peekable();
+        while let Some(output) = outputs.next() {
+            let request = match output {
+                Output::Shared(id, Range { start, end }) => {
+                    let ranges = vec![v1::Range { offset: start, length: end - start }];
+                    request::Kind::Copy(v1::Copy { of_tree: true, ..self.copy_of(id, ranges) })
+                }
+                Output::Page(first) => {
+                    let mut pages = vec![first];
+                    while let Some(Output::Page(next)) = outputs
+                        .next_if(|it| matches!(it, Output::Page(_)) && pages.len() < MAX_PAGES)
+                    {
+                        pages.push(next);
+                    }
+                    request::Kind::Pages(v1::Pages { pages })
+                }
+            };
+            wire.add(request).await?;
+        }
+        Ok(())
+    }
+
+    /// Signs all that was added, as the next commit. That gets the returned id, unless `statement` has one.
+    pub(super) fn sign(&mut self, mut statement: v1::Statement) -> Result<(v1::TreeEnd, Bytes)> {
+        if statement.id.is_empty() {
+            statement.id = snapshot_id::signed(&self.id_seed, self.commits).to_vec().into();
+            self.commits += 1;
+        }
+        let (id, (root, pages)) = (statement.id.clone(), self.builder.end());
+        let statement = v1::Statement { root, time: unix_seconds(SystemTime::now()), ..statement };
+        let statement = self.notary.sign(statement, &self.connection.signing_key)?;
+        Ok((v1::TreeEnd { pages, statement }, id))
+    }
+
+    /// Notes a commit that has landed. After a volume's, the upload starts afresh.
+    pub(super) fn committed(&mut self, id: SnapshotId, version: u64) {
+        self.connection.known_snapshots.add(id, version);
+        if version > 0 {
+            (self.builder, self.sources) = Default::default();
+        }
+    }
+
+    fn copy_of(&self, id: SnapshotId, ranges: Vec<v1::Range>) -> v1::Copy {
+        let version = self.sources.get(&id).map_or(0, |source| source.volume_version);
+        v1::Copy { snapshot: id.to_wire(), ranges, of_tree: false, version }
+    }
+
+    async fn splice(
+        &mut self,
+        id: SnapshotId,
+        root: &v1::PageLink,
+        mut range: Range<u64>,
+        wire: &mut Wire,
+    ) -> Result<()> {
+        if range.end > root.length {
+            return Err(Error::OutOfRange);
+        }
+        let mut at = Placed::root(root.clone());
+        while !range.is_empty() {
+            // The last page of each level may be short, so it is never shared.
+            let is_inside = at.start == range.start && at.end() <= range.end.min(root.length - 1);
+            if is_inside && at.link.length > 0 && self.builder.can_share(at.link.level) {
+                range.start = at.end();
+                self.builder.share(id, at);
+            } else {
+                let page = self.page(id, &at.link, range.start, wire).await?;
+                if at.link.level > 0 {
+                    at = at.child(&page, range.start).ok_or(Error::Damaged)?;
+                    continue;
+                }
+                let before = range.start;
+                for entry in at.entries(&page, before) {
+                    let length = entry.length.min(range.end - range.start);
+                    range.start += length;
+                    // A slice would keep all of its reply alive.
+                    let tag = Bytes::copy_from_slice(&entry.tag);
+                    self.builder.push(PageEntry { tag, length, ..entry });
+                }
+                if range.start == before {
+                    return Err(Error::Damaged);
+                }
+            }
+            at = Placed::root(root.clone());
+        }
+        Ok(())
+    }
+
+    async fn page(
+        &mut self,
+        id: SnapshotId,
+        link: &v1::PageLink,
+        offset: u64,
+        wire: &mut Wire,
+    ) -> Result<Arc<HashPage>> {
+        if self.pages.get(link).is_none() {
+            self.fetch(id, Some(offset), wire).await?;
+        }
+        self.pages.get(link).cloned().ok_or(Error::Damaged)
+    }
+
+    /// Asks for the statement of a source, and for the pages that lead to `offset` and to the next cuts.
+    async fn fetch(&mut self, id: SnapshotId, offset: Option<u64>, wire: &mut Wire) -> Result<()> {
+        let mut offsets = Vec::from_iter(offset);
+        self.cuts.retain(|&(source, cut)| {
+            let is_taken = source == id && offsets.len() < MAX_PATHS;
+            offsets.extend(is_taken.then_some(cut));
+            !is_taken
+        });
+        let known = self.connection.known_snapshots.version(id);
+        let request = request::Kind::GetPaths(v1::GetPaths { snapshot: id.to_wire(), offsets });
+        let reply::Kind::Authentication(evidence) = wire.call(request).await? else {
+            return Err(Error::unexpected_reply());
+        };
+        if self.pages.len() > MAX_KEPT_PAGES {
+            self.pages = Pages::default();
+        }
+        self.pages.add(evidence.pages);
+        if let Some(source) = self.sources.get(&id) {
+            // A volume has been written to meanwhile.
+            return (source.encoded == evidence.statement).then_some(()).ok_or(Error::Conflict);
+        }
+        let encoded = Bytes::copy_from_slice(&evidence.statement);
+        let statement =
+            (!encoded.is_empty()).then(|| self.notary.verify(encoded.clone())).transpose()?;
+        let is_its_own = |it: &v1::Statement| {
+            it.id == id.to_wire() || snapshot_id::recovered(&it.id) == id.to_bytes()
+        };
+        if !statement.iter().all(is_its_own) {
+            return Err(Error::Forged("it is not the one that was asked for"));
+        }
+        check_version(statement.as_ref(), known)?;
+        let v1::Authentication { sample, volume_version, .. } = evidence;
+        self.sources.insert(id, Source { encoded, statement, sample, volume_version });
+        Ok(())
+    }
+}
