@@ -15,6 +15,7 @@ from quote import check_quote
 OWNERS_CONTEXT = b"sealstore owners v1"
 HEADER_CONTEXT = b"sealstore key header v1"
 CLAIMS_CONTEXT = b"sealstore claims v1"
+CORE_CONTEXT = b"sealstore core v1"
 
 
 def judge(
@@ -54,6 +55,10 @@ def judge(
             "the store is unshielded, so its operator can read your data: "
             "pass --allow-unshielded to accept that",
         )
+    if header.core_key:  # 8
+        statement = authority.Signed(body=nonce + digest + claims.certificate)
+        statement.signatures.add(signer=header.core_key, value=claims.core_signature)
+        signers(statement, CORE_CONTEXT)
     pins = replace(pins, header=header.serial, header_digest=digest, owners=chain[-1])
     return claims.certificate, pins
 
@@ -83,5 +88,5 @@ def signers(signed: authority.Signed, context: bytes) -> set[bytes]:
             key = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), signature.signer)
             key.verify(signature.value, context + signed.body, ec.ECDSA(hashes.SHA256()))
         except (InvalidSignature, ValueError):
-            raise AgentError("a signature in the key header is false") from None
+            raise AgentError("a signature that the server showed is false") from None
     return {signature.signer for signature in signed.signatures}

@@ -9,6 +9,7 @@ from cryptography import x509
 from protocol import AgentError, authority, require, service
 
 DEBUG_ATTRIBUTE = 0x02
+MODE_64_BIT_ATTRIBUTE = 0x04
 DAY_SECONDS = 24 * 3600
 
 
@@ -30,11 +31,13 @@ def check_quote(
         age <= policy.max_collateral_age_days * DAY_SECONDS,
         "the server's collateral from Intel is too old: ask its operator to refresh it",
     )
-    report = json.loads(verified.to_json())["report"].get("SgxEnclave")
+    findings = json.loads(verified.to_json())
+    report = findings["report"].get("SgxEnclave")
     require(report is not None, "the quote is not of an SGX enclave")
     require(bytes.fromhex(report["report_data"]) == report_data, "the quote is for other claims")
     attributes = bytes.fromhex(report["attributes"])
     require(not attributes[0] & DEBUG_ATTRIBUTE, "the enclave is in debug mode")
+    require(bool(attributes[0] & MODE_64_BIT_ATTRIBUTE), "the enclave is not in 64-bit mode")
     require(
         bytes.fromhex(report["mr_enclave"]) in policy.measurements,
         f"the owner has not listed the measurement {report['mr_enclave']}",
@@ -44,8 +47,20 @@ def check_quote(
         "the enclave's security version is too low: ask its operator to upgrade",
     )
     require(
-        verified.status in policy.tcb_statuses,
-        f"the owner has not listed the TCB status {verified.status}",
+        not policy.platforms or bytes.fromhex(findings["ppid"]) in policy.platforms,
+        f"the owner has not listed the platform {findings['ppid']}",
+    )
+    documents = (collateral.tcb_info, collateral.qe_identity)
+    require(
+        min(json.loads(text)["tcbEvaluationDataNumber"] for text in documents)
+        >= policy.min_tcb_evaluation,
+        "the server's collateral is from an old TCB evaluation: ask its operator for the early one",
+    )
+    advisories = set(findings["advisory_ids"])
+    require(
+        verified.status in policy.tcb_statuses
+        or (bool(advisories) and advisories <= set(policy.advisories)),
+        f"the owner has listed neither the TCB status {verified.status} nor its advisories",
     )
 
 

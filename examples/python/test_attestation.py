@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from attestation import HEADER_CONTEXT, OWNERS_CONTEXT, judge
+from attestation import CORE_CONTEXT, HEADER_CONTEXT, OWNERS_CONTEXT, judge
 from identity import Pins
 from protocol import AgentError, authority, service
 from quote import check_quote
@@ -103,6 +103,15 @@ class ClaimsTest(unittest.TestCase):
             self.pins = pins
             self.refused(reason)
 
+    def test_the_core_must_have_the_key_that_the_header_names(self) -> None:
+        self.header.core_key = public(OLD)
+        self.refused("is false")
+        statement = NONCE + sha256(self.header.SerializeToString()).digest()
+        self.claims.core_signature = sign(CORE_CONTEXT, statement, OLD).signatures[0].value
+        self.judge()
+        self.claims.certificate = b"of another core"
+        self.refused("is false")
+
     def test_no_flag_excuses_a_shielded_store_from_a_quote(self) -> None:
         self.header.enclave_policy.measurements.append(bytes(32))
         self.refused("no enclave serves it")
@@ -150,6 +159,14 @@ class QuoteTest(unittest.TestCase):
         self.check()
         self.policy.tcb_statuses[0] = "UpToDate"
         self.refused("TCB status")
+        self.policy.advisories.append("INTEL-SA-00615")
+        self.refused("TCB status")
+        self.policy.advisories.append("INTEL-SA-00289")
+        self.check()
+        self.policy.min_tcb_evaluation = 18
+        self.refused("TCB evaluation")
+        self.policy.platforms.append(bytes(16))
+        self.refused("platform")
         self.policy.min_security_version = 1
         self.refused("security version")
         self.policy.measurements[0] = bytes(32)
