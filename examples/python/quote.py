@@ -57,9 +57,10 @@ def check_quote(
         "the server's collateral is from an old TCB evaluation: ask its operator for the early one",
     )
     advisories = set(findings["advisory_ids"])
+    is_patched = not verified.status.startswith("OutOfDate")
     require(
         verified.status in policy.tcb_statuses
-        or (bool(advisories) and advisories <= set(policy.advisories)),
+        or (is_patched and bool(advisories) and advisories <= set(policy.advisories)),
         f"the owner has listed neither the TCB status {verified.status} nor its advisories",
     )
 

@@ -25,7 +25,8 @@ impl Shielded {
 
     /// Leaves the store with no keys that any machine can unseal.
     fn lose_sealed_keys(&self) {
-        let sealed = self.site.files("store/sealed");
+        let mut sealed = self.site.files("store");
+        sealed.retain(|file| file.file_name().unwrap().to_string_lossy().starts_with("sealed-"));
         assert!(!sealed.is_empty());
         sealed.iter().try_for_each(std::fs::remove_file).unwrap();
     }

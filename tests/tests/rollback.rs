@@ -99,6 +99,9 @@ async fn the_owner_accepts_one_rollback_for_every_client() {
 
     let running = failover.serve("copy").await;
     assert!(is_refused(failover.read(&running).await));
+    // An owner that has seen the later keys does not give them up without saying so.
+    let options = Running::options().remember_in(failover.site.path("seen"));
+    assert!(is_refused(Owner::connect(&running.url, failover.site.key.clone(), options).await));
     failover.accept_for_all(&running).await;
     running.stop().await;
     failover.site.copy("store", &failover.site.path("accepted"));

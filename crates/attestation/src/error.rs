@@ -91,7 +91,7 @@ pub enum AttestationError {
     /// The policy does not accept the state of the machine.
     #[error(
         "the server's TCB status is {status} (advisories: {}); its operator should update the \
-         firmware, or the owner may read the advisories and accept them",
+         firmware, or if it is up to date, the owner may read the advisories and accept them",
         list(advisories)
     )]
     TcbStatus {

@@ -86,7 +86,7 @@ impl EnclavePolicy {
     }
 
     /// Replaces the accepted advisories. A machine whose status is not accepted passes if all of its
-    /// advisories are, whether or not it has Intel's fixes for them.
+    /// advisories are, unless it is out of date.
     #[must_use]
     pub fn with_advisories(self, advisories: impl IntoIterator<Item = Advisory>) -> Self {
         Self { advisories: advisories.into_iter().collect(), ..self }
@@ -110,8 +110,12 @@ impl EnclavePolicy {
     /// A status with no advisory has a reason that the owner cannot have read, so it must be listed.
     pub(crate) fn accepts_tcb(&self, status: TcbStatus, advisories: &[String]) -> bool {
         let is_accepted = |id: &String| id.parse().is_ok_and(|id| self.advisories.contains(&id));
+        // Intel names one advisory both for what its fix leaves open, and for a microcode or a quoting
+        // enclave that lacks the fix. The host can load an older quoting enclave at will.
+        let is_patched =
+            !matches!(status, TcbStatus::OutOfDate | TcbStatus::OutOfDateConfigurationNeeded);
         self.tcb_statuses.contains(&status)
-            || (!advisories.is_empty() && advisories.iter().all(is_accepted))
+            || (is_patched && !advisories.is_empty() && advisories.iter().all(is_accepted))
     }
 
     /// Returns the accepted enclaves.

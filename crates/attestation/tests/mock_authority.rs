@@ -79,12 +79,19 @@ fn one_old_document_makes_the_collateral_old() {
 }
 
 #[test]
-fn named_advisories_do_not_excuse_a_status_that_gives_no_reason() {
-    let authority = MockAuthority::new(now()).with_tcb_status(TcbStatus::OutOfDate);
-    let evidence = wrap(authority.evidence(&enclave(), &DATA));
+fn named_advisories_excuse_neither_a_missing_fix_nor_a_status_that_gives_no_reason() {
     let policy = policy().with_advisories(["INTEL-SA-00615".parse().unwrap()]);
-    let refused = authority.verifier().verify(&evidence, &DATA, Some(&policy), now());
-    assert!(matches!(refused, Err(AttestationError::TcbStatus { .. })));
+    for (status, advisories, passes) in [
+        (TcbStatus::SwHardeningNeeded, &["INTEL-SA-00615"][..], true),
+        (TcbStatus::SwHardeningNeeded, &[], false),
+        (TcbStatus::OutOfDate, &["INTEL-SA-00615"], false),
+    ] {
+        let authority =
+            MockAuthority::new(now()).with_tcb_status(status).with_advisories(advisories);
+        let evidence = wrap(authority.evidence(&enclave(), &DATA));
+        let proof = authority.verifier().verify(&evidence, &DATA, Some(&policy), now());
+        assert_eq!(proof.is_ok(), passes, "{status} {advisories:?}");
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ pub mod certificate;
 mod der;
 pub mod encryption;
 pub mod escrow;
+pub mod exposure;
 mod header;
 mod ids;
 pub mod masks;

@@ -26,6 +26,7 @@ use crate::{
 pub struct Client {
     pub(crate) connection: Arc<Connection>,
     pub(crate) store: StoreId,
+    pub(crate) is_client_encrypted: bool,
 }
 
 impl Client {
@@ -38,8 +39,9 @@ impl Client {
     }
 
     pub(crate) async fn attested(connection: Arc<Connection>) -> Result<Self> {
-        let store = connection.attest_ready().await?.1.store();
-        Ok(Self { connection, store })
+        let (_, header) = connection.attest_ready().await?;
+        let is_client_encrypted = header.client_encryption().is_some();
+        Ok(Self { connection, store: header.store(), is_client_encrypted })
     }
 
     /// Backs up all that `reader` yields. Await the result to run it. If the reader fails, or

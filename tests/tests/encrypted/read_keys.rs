@@ -93,7 +93,6 @@ async fn a_revoked_reader_opens_no_later_backup_and_no_other_file_is_reissued() 
     assert!(file_opens(&running, &staying, &revoked, "before").await);
     assert!(!file_opens(&running, &staying, &revoked, "after").await);
 
-    let later = careless.policy().await;
     careless.set(earlier).await.unwrap();
     // The daemon lets the reader back in, with the credential that it had.
     let let_in = running.connect(&revoked).await;
@@ -103,14 +102,19 @@ async fn a_revoked_reader_opens_no_later_backup_and_no_other_file_is_reissued() 
     assert!(matches!(writer.backup("more", &b"more"[..]).await, Err(Error::KeysOutdated)));
     // And it shows the owner the old policy, to have the reader given the new key.
     owner.renew_keys().await.unwrap();
-    assert!(matches!(restored(&let_in, "after").await, Err(Error::KeysOutdated | Error::Damaged)));
+    assert!(matches!(restored(&let_in, "after").await, Err(Error::UnknownIdentity)));
     back_up(&writer, "more").await;
 
-    careless.set(later).await.unwrap();
+    // The owner can change its mind.
+    let again = Grant::new(revoked.public_key(), Some("web"), &[Right::Read], "");
+    owner.edit_policy(|policy| policy.grant(&again)).await.unwrap();
+    owner.rotate_key().await.unwrap();
     let newcomer = add_identity(&owner, &[Right::Read]).await;
     let as_owner = Owner::connect(&running.url, site.key.clone(), Running::options().tenant("web"));
     let as_owner = as_owner.await.unwrap().client().await.unwrap();
-    for client in [running.connect(&staying).await, running.connect(&newcomer).await, as_owner] {
+    for client in
+        [running.connect(&staying).await, running.connect(&newcomer).await, let_in, as_owner]
+    {
         for name in ["before", "after", "more"] {
             assert_eq!(restored(&client, name).await.unwrap(), name.as_bytes());
         }

@@ -189,7 +189,7 @@ async fn each_mode_refuses_what_belongs_to_the_other_and_locks_must_fit() {
         );
         if is_encrypted {
             let junk = restored(&running.connect(&identity).await, "junk").await;
-            assert!(matches!(junk, Err(Error::Damaged)));
+            assert!(matches!(junk, Err(Error::Forged(_))));
         }
         running.stop().await;
     }

@@ -6,7 +6,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use sealstore_authority::SigningKey;
-use sealstore_client::{Client, Description, Error, Part, Right, Selector, SnapshotId, Volume};
+use sealstore_client::{
+    Client, Description, DiskOptions, Error, Part, Right, Selector, SnapshotId, Volume,
+};
 use sealstore_proto::{
     internal::Rpc,
     v1::{self, ErrorCode, reply, request::Kind},
@@ -117,11 +119,7 @@ async fn chunks_that_are_moved_swapped_or_zeroed_are_refused_also_in_a_short_rea
 
     // The daemon now calls that block a hole, and a program that copies the disk would skip it.
     let volume = operator.client.volume("disk").await.unwrap();
-    let disk = operator
-        .client
-        .open_volume(&volume, sealstore_client::DiskOptions::new("test"))
-        .await
-        .unwrap();
+    let disk = operator.client.open_volume(&volume, DiskOptions::new("test")).await.unwrap();
     assert!(disk.extents(at..at + BLOCK).await.unwrap().iter().all(|extent| !extent.is_hole));
     // A writer that builds on the forgery vouches for what it was before, and so passes nothing on.
     disk.write(0, vec![1; BLOCK as usize]).await.unwrap();
@@ -136,6 +134,15 @@ async fn a_snapshot_cannot_be_cut_short_renamed_or_shown_in_the_place_of_another
     let (volume, own) = operator.volume("disk", &data).await;
     operator.rewrite(&volume, [copy(own, 0..BLOCK, false)]).await;
     assert!(matches!(restored(&operator.client, volume.id).await, Err(Error::Forged(_))));
+    let (client, short) = (&operator.client, operator.client.volume("disk").await.unwrap());
+    assert!(matches!(client.snapshot_volume(&short, "image").await, Err(Error::Conflict)));
+    assert!(client.open_volume(&short, DiskOptions::new("test")).await.is_err());
+
+    // As if the daemon listed one volume under another's name.
+    let (mut listed, _) = operator.volume("other", &data).await;
+    listed.name = "payroll".into();
+    assert!(matches!(client.snapshot_volume(&listed, "image").await, Err(Error::Forged(_))));
+    assert!(matches!(client.resize_volume(&listed, BLOCK).await, Err(Error::Forged(_))));
 
     for name in ["disk", "payroll"] {
         let (mut raw, tree_end) = operator.with_tree_of(own).await;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sealstore_attestation::EvidenceKind;
-use sealstore_client::{Attestation, Exposure, KeyGeneration, StoreDetails, StoreState};
+use sealstore_client::{Attestation, Exposure, KeyGeneration, StoreDetails, StoreState, Verifier};
 use serde_json::{Value, json};
 
 use crate::{
@@ -29,6 +29,12 @@ fn advise(Attestation { proof, store, .. }: &Attestation) {
         );
     }
     let least = store.enclave_policy.as_ref().map_or(0, |policy| policy.min_tcb_evaluation());
+    let known = Verifier::default().known_tcb_evaluation();
+    if let Some(seen) = proof.tcb_evaluation.filter(|&seen| seen < known) {
+        log::warning(format!(
+            "the server is judged by TCB evaluation {seen}, and Intel has published {known}, so it may lack later fixes; its operator should fetch the early track"
+        ));
+    }
     if let Some(seen) = proof.tcb_evaluation.filter(|&seen| least != 0 && seen > least) {
         log::note(format!(
             "The server meets TCB evaluation {seen}. The owner should raise min-tcb-evaluation to that in the policy."

@@ -162,7 +162,11 @@ fn text(settings: &Settings) -> String {
         None => "in the daemon".into(),
         Some(KeyServer { url, enclave_policy: None, .. }) => format!("{}, unshielded", escape(url)),
         Some(KeyServer { url, enclave_policy: Some(policy), .. }) => {
-            format!("{}, shielded by {}", escape(url), joined(policy.measurements()))
+            let platforms = match policy.platforms() {
+                none if none.is_empty() => "any platform, until `encryption renew` pins one".into(),
+                some => joined(some),
+            };
+            format!("{}, shielded by {} on {platforms}", escape(url), joined(policy.measurements()))
         }
     };
     let provers = settings.provers.as_ref().map_or("none".into(), |provers| {
@@ -196,6 +200,7 @@ fn settings_json(settings: &Settings) -> Value {
             "url": server.url,
             "host_key": server.host_key.to_string(),
             "measurements": measurements(server.enclave_policy.as_ref()),
+            "platforms": json::strings(server.enclave_policy.iter().flat_map(|it| it.platforms())),
         })),
         "renew_seconds": settings.renewal_period.as_secs(),
         "key_rate": settings.keys_per_second,

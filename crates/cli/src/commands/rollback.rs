@@ -1,14 +1,22 @@
 //! `accept-rollback`.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use sealstore_client::Error;
 
 use super::attest;
 use crate::{context::Context, output::log};
 
 pub(super) async fn accept(context: &Context) -> Result<()> {
-    let store = context.owner().await?.accept_rollback().await?;
+    let accepted =
+        async { Ok::<_, anyhow::Error>(context.owner().await?.accept_rollback().await?) };
+    let store = accepted.await.map_err(|error| match error.downcast_ref() {
+        Some(Error::RolledBack) => anyhow!(
+            "this copy is from before a change of the store's keys or of its accepted enclaves, so exposed keys and refused machines would come back for every client; see what it has with `sealstore attest --allow-stale`, and if you mean it, add --accept-rollback and then repeat those changes"
+        ),
+        _ => error,
+    })?;
     log::notice(
-        "Every change to the policy or the keys since the copy was made is undone. Look at `sealstore policy show`, and revoke again what you had revoked. `sealstore status` shows how old each job's last backup now is.",
+        "Every change to the policy since the copy was made is undone. Look at `sealstore policy show`, and revoke again what you had revoked. `sealstore status` shows how old each job's last backup now is.",
     );
     let text = format!("clients now accept the store {} as it is", store.id);
     context.print.result(attest::store_json(&store), text)

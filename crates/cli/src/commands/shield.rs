@@ -23,7 +23,7 @@ pub(super) struct Shield {
     /// Refuse collateral from an earlier TCB evaluation of Intel's; at first the one that is seen
     #[arg(long, value_name = "N")]
     pub min_tcb_evaluation: Option<NonZeroU32>,
-    /// Accept a machine that has only these advisories, such as INTEL-SA-00615, whatever its status
+    /// Accept a patched machine that has only these advisories, such as INTEL-SA-00615
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     pub advisory: Vec<Advisory>,
     /// Accept machines that Intel rates so, for any reason; at first only UpToDate

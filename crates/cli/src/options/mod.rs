@@ -180,7 +180,7 @@ impl Options {
             passphrase_file: all.passphrase_file,
             tenant: all.tenant.filter(|_| line.has("tenant") || line.takes_default_tenant()),
             allow_unshielded: all.allow_unshielded.unwrap_or(false),
-            accept_rollback: line.accepts_rollback(),
+            accept_rollback: flags.accept_rollback,
             allow_stale: flags.allow_stale,
             open_unshielded: flags.open_unshielded,
             daemon_key: flags.daemon_key,

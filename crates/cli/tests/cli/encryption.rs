@@ -81,5 +81,5 @@ fn an_owner_that_cannot_note_the_mode_restores_but_does_not_back_up() {
     let server = machine.serve("--store s");
     assert_eq!(machine.ok(&format!("cat n {}", server.as_owner())).text(), "content");
     let backup = machine.run(&format!("backup --name n home/seen {}", server.as_owner()));
-    backup.failed(1, "cannot note");
+    assert!(backup.exited(1).stderr.contains("cannot note"));
 }

@@ -13,6 +13,9 @@ use sealstore_proto::{internal::Rpc, v1};
 use super::{Anchor, Connection, link::FreshClaims};
 use crate::{Encryption, Error, OwnerKey, Result};
 
+/// For one attestation, while the owner goes on replacing the daemon's keys.
+const MAX_DIALS: usize = 32;
+
 /// Whether a daemon can serve its store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -136,18 +139,21 @@ impl Connection {
     }
 
     async fn ask_for_claims(&self) -> Result<Claimed> {
-        match self.ask_once().await {
-            // The connection may be from before the daemon's keys were replaced.
-            Err(Error::Impostor) => {
-                self.link.dial_again();
-                self.ask_once().await
+        let mut refused = None;
+        for _ in 0..MAX_DIALS {
+            let fresh = self.link.fresh_claims().await?;
+            let header = Some(fresh.claims.key_header.clone());
+            match self.check_claims(fresh) {
+                // The connection may be from before this header replaced the daemon's keys.
+                Err(Error::Impostor) if refused != header => refused = header,
+                checked => return checked,
             }
-            asked => asked,
+            self.link.dial_again();
         }
+        Err(Error::Conflict)
     }
 
-    async fn ask_once(&self) -> Result<Claimed> {
-        let fresh = self.link.fresh_claims().await?;
+    fn check_claims(&self, fresh: FreshClaims) -> Result<Claimed> {
         let state = match fresh.claims.state() {
             v1::StoreState::Blank => StoreState::Blank,
             v1::StoreState::Locked => StoreState::Locked,

@@ -10,7 +10,7 @@ mod files;
 use std::{
     io,
     path::PathBuf,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, Once, PoisonError},
     time::SystemTime,
 };
 
@@ -97,7 +97,7 @@ impl Memory {
         if let Some(folder) = own.first().filter(|folder| folder.header() != Some(new)) {
             warn_if_unwritten(folder, folder.set_header(new));
         }
-        if is_first && let Some(root) = self.root.as_ref().filter(|_| !self.is_embedded) {
+        if is_first && let Some(root) = &self.root {
             files::add_place(root, &self.place);
         }
         true
@@ -168,7 +168,7 @@ impl Memory {
     /// Takes the store as it is from now on, in this run and in later ones.
     pub(crate) fn forget(&self) {
         let mut seen = self.lock();
-        self.own_folders(&seen).iter().for_each(Folder::clear);
+        self.own_folders(&seen).iter().for_each(Folder::clear_state);
         *seen = Seen { store: seen.store, ignores_served: true, ..Seen::default() };
     }
 
@@ -214,11 +214,15 @@ impl Memory {
 
 /// Returns whether it was written. A restore must work with a home folder that cannot be.
 fn warn_if_unwritten(folder: &Folder, written: io::Result<()>) -> bool {
+    // A command may make several connections.
+    static WARNING: Once = Once::new();
     let warn = |error: &_| {
         let path = folder.path();
-        tracing::warn!(
-            "cannot write to {path:?} ({error}), so a rollback of the store would go unnoticed"
-        );
+        WARNING.call_once(|| {
+            tracing::warn!(
+                "cannot write to {path:?} ({error}), so a rollback of the store would go unnoticed"
+            )
+        });
     };
     written.inspect_err(warn).is_ok()
 }

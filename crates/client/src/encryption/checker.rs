@@ -24,6 +24,8 @@ pub(crate) struct Checker {
     is_volume: bool,
     /// As it came and as it was verified. Absent while the snapshot is unsigned.
     statement: Option<(Bytes, v1::Statement)>,
+    /// Its statement cannot be read, so nothing of it is believed.
+    is_lost: bool,
     /// Those for the content that comes next.
     pages: Pages,
     /// What has been asked for and has not come, each with the version that was known by then.
@@ -45,10 +47,24 @@ impl Checker {
         let id = id.map_err(|_| Error::Forged("it is not the one that was asked for"))?;
         let (opener, pages, awaited) =
             (Opener::new(&notary.keys)?, Pages::default(), VecDeque::new());
-        let mut checker =
-            Self { notary, opener, known, id, is_volume, statement: None, pages, awaited };
+        let mut checker = Self {
+            notary,
+            opener,
+            known,
+            id,
+            is_volume,
+            statement: None,
+            is_lost: evidence.is_lost,
+            pages,
+            awaited,
+        };
         let earlier = if is_volume { earlier } else { checker.known.version(id) };
 
+        if evidence.is_lost {
+            (snapshot.signed, snapshot.damaged) = (false, true);
+            // With no bytes to fail on, it would pass for whole.
+            return (snapshot.size > 0).then_some((checker, snapshot)).ok_or(Error::Damaged);
+        }
         if evidence.statement.is_empty() {
             check_version(None, earlier)?;
             checker.notary.accept_unsigned(evidence.sample.as_ref())?;
@@ -56,7 +72,7 @@ impl Checker {
             snapshot.signed = false;
             return Ok((checker, snapshot));
         }
-        let signed = checker.verify(evidence.statement)?;
+        let signed = checker.verify(&evidence.statement)?;
         check_version(Some(&signed), earlier)?;
         let imported_time = found.imported.then_some(time);
         let is_as_described = signed.id == found.id
@@ -85,6 +101,7 @@ impl Checker {
             checker.known.warn(id, format_args!("is dated {hours:.1} hours {side} than its writer's clock said; either one clock was wrong, or the server has redated it"));
         }
         checker.known.add(id, signed.version);
+        checker.statement = Some((evidence.statement, signed));
         Ok((checker, snapshot))
     }
 
@@ -96,14 +113,19 @@ impl Checker {
 
     /// Takes the pages for the content that follows. A volume may have moved on to a later version.
     pub(crate) fn take_evidence(&mut self, evidence: v1::Authentication) -> Result<()> {
+        // A repair has healed it meanwhile, but its description has gone unchecked.
+        if self.is_lost {
+            return Err(Error::Conflict);
+        }
         if self.statement.as_ref().is_none_or(|(encoded, _)| *encoded != evidence.statement) {
             let before = self.statement.as_ref().map(|(_, statement)| statement.version);
-            let next = self.verify(evidence.statement)?;
+            let next = self.verify(&evidence.statement)?;
             if !self.is_volume || next.id != self.id.to_wire() {
                 return Err(Error::Forged("it has changed while it was being read"));
             }
             check_version(Some(&next), before)?;
             self.known.add(self.id, next.version);
+            self.statement = Some((evidence.statement, next));
         }
         self.pages = Pages::default();
         self.pages.add(evidence.pages);
@@ -130,7 +152,8 @@ impl Checker {
         let (mut pieces, mut content) = (VecDeque::new(), Vec::with_capacity(length));
         let some = |content: Vec<u8>| (!content.is_empty()).then(|| Piece::Content(content.into()));
         for part in parts {
-            let (place, start) = (self.advance(part.length.into())?, content.len());
+            let ((place, known), start) = (self.advance(part.length.into())?, content.len());
+            check_version(self.statement.as_ref().map(|(_, statement)| statement), known)?;
             let is_sound = if part.ciphertext.is_empty() {
                 content.resize(start + part.length as usize, 0);
                 self.is_as_signed(place, None)
@@ -148,30 +171,29 @@ impl Checker {
         Ok(pieces)
     }
 
-    fn verify(&mut self, encoded: Bytes) -> Result<v1::Statement> {
+    fn verify(&self, encoded: &Bytes) -> Result<v1::Statement> {
         let statement = self.notary.verify(encoded.clone())?;
         if statement.read_key_generation > self.notary.keys.generation {
             return Err(Error::KeysOutdated);
         }
-        Ok(self.statement.insert((encoded, statement)).1.clone())
+        Ok(statement)
     }
 
-    /// Where the next `length` bytes belong.
-    fn advance(&mut self, length: u64) -> Result<Range<u64>> {
+    /// Where the next `length` bytes belong, and the version that was known when they were asked for.
+    fn advance(&mut self, length: u64) -> Result<(Range<u64>, Option<u64>)> {
         let next = self.awaited.front_mut().filter(|(next, _)| length <= next.end - next.start);
         let (next, known) = next.ok_or_else(Error::unexpected_reply)?;
-        check_version(self.statement.as_ref().map(|(_, statement)| statement), *known)?;
-        let place = next.start..next.start + length;
+        let (place, known) = (next.start..next.start + length, *known);
         next.start = place.end;
         self.awaited.pop_front_if(|(next, _)| next.is_empty());
-        Ok(place)
+        Ok((place, known))
     }
 
     /// Whether the writer put this chunk at `place`, from that offset of it on; or with no chunk, zeros.
     fn is_as_signed(&self, place: Range<u64>, chunk: Option<(&Opened, u64)>) -> bool {
         // Each chunk says whether it was written to be signed, so a signature cannot be stripped.
         let is_old = chunk.is_none_or(|(opened, _)| opened.tag.is_none());
-        let Some((_, statement)) = &self.statement else { return is_old };
+        let Some((_, statement)) = &self.statement else { return is_old && !self.is_lost };
         let mut at = place.start;
         while at < place.end {
             let entry = statement.root.as_ref().and_then(|root| self.pages.entry_at(root, at));

@@ -56,7 +56,12 @@ impl Reached {
     pub(super) fn check_serves(&self, store: &KeyHeader) -> Result<()> {
         let secrets_for = |header: &KeyHeader| {
             let server = header.client_encryption()?.key_server.as_ref()?;
-            Some((header.store(), server.host_key.clone(), server.enclave_policy.is_some()))
+            Some((
+                header.store(),
+                server.host_key.clone(),
+                server.enclave_policy.is_some(),
+                server.exposures,
+            ))
         };
         let own = KeyHeader::verify(self.claims.key_header.clone()).ok();
         let own = own.filter(|own| store.owners().continues(&own.owners().digest()));

@@ -12,7 +12,7 @@ use crate::{Error, OwnerKey, Result, owner::random_bytes};
 /// Only owners have it. The key header holds it for each of them.
 pub(crate) struct RootSecret {
     first: Secret,
-    /// One for each time that an owner key was removed. The last is the one that no such key knows.
+    /// One for each time that an owner key was removed, or a rollback accepted. No removed key knows the last.
     later: Vec<Secret>,
 }
 
@@ -87,6 +87,14 @@ impl RootSecret {
         // Another would give every chunk another key, and store it again.
         let sub_secret =
             self.first.derive(&[b"sealstore sub-secret v1", &[is_shielded.into()], host]);
+        let sub_secret = match server.map_or(0, |server| server.exposures) {
+            0 => sub_secret,
+            count => self.first.derive(&[
+                b"sealstore later sub-secret v1",
+                &count.to_be_bytes(),
+                sub_secret.as_bytes(),
+            ]),
+        };
         let newest = self.later.last().unwrap_or(&self.first);
         let renewal_secret =
             RenewalSecret(newest.derive(&[b"sealstore renewal secret v1"])).shared_with(server).0;

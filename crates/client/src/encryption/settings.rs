@@ -2,7 +2,8 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use sealstore_proto::v1;
+use sealstore_authority::exposure::newly_refused;
+use sealstore_proto::v1::{self, Exposure};
 
 use crate::{Digest, EnclavePolicy, Error, Result};
 
@@ -83,7 +84,7 @@ impl Encryption {
     pub(crate) fn to_wire(&self, present: &v1::ClientEncryption) -> v1::ClientEncryption {
         let period_seconds = self.renewal_period.as_secs();
         v1::ClientEncryption {
-            key_server: self.key_server.as_ref().map(KeyServer::to_wire),
+            key_server: self.key_server.as_ref().map(|it| it.to_wire(present.key_server.as_ref())),
             renewal: Some(v1::Renewal { period_seconds, ..Default::default() }),
             keys_per_second: self.keys_per_second.get(),
             uses_per_key: self.uses_per_key.map_or(0, NonZeroU32::get),
@@ -112,11 +113,20 @@ impl KeyServer {
         })
     }
 
-    pub(crate) fn to_wire(&self) -> v1::KeyServer {
+    /// As the successor of `present`.
+    pub(crate) fn to_wire(&self, present: Option<&v1::KeyServer>) -> v1::KeyServer {
+        let enclave_policy = self.enclave_policy.as_ref().map(Into::into);
+        let old = present.and_then(|it| it.enclave_policy.as_ref());
+        // A mere upgrade or move keeps the keys, since other keys store every chunk again.
+        let is_flaw = |it| matches!(it, Exposure::RaisedSecurityVersion | Exposure::StricterTcb);
+        let is_exposed = old
+            .zip(enclave_policy.as_ref())
+            .is_some_and(|(old, new)| newly_refused(old, new).any(is_flaw));
         v1::KeyServer {
             url: self.url.clone(),
             host_key: self.host_key.as_bytes().to_vec().into(),
-            enclave_policy: self.enclave_policy.as_ref().map(Into::into),
+            exposures: present.map_or(0, |it| it.exposures).saturating_add(is_exposed.into()),
+            enclave_policy,
         }
     }
 }

@@ -36,12 +36,13 @@ impl Owner {
         let change = self.change_header(&self.key, |_, proposal| {
             let encryption =
                 proposal.client_encryption.as_mut().ok_or(Error::NotClientEncrypted)?;
-            if present.read_key_generation == read_key_generation(encryption) {
+            if present.read_key_generation >= encryption.revoked_until {
                 encryption.revoked_since = present.read_key_generation;
                 encryption.revoked_readers.clear();
             }
             encryption.revoked_readers.extend(gone.iter().cloned());
             next_generation(encryption);
+            encryption.revoked_until = read_key_generation(encryption);
             Ok(())
         });
         change.await.map(|_| true)
@@ -60,6 +61,14 @@ impl Owner {
         {
             return Err(Error::RolledBack);
         }
+        if policy.read_key_generation < encryption.revoked_until {
+            for identity in &mut policy.identities {
+                if encryption.revoked_readers.contains(&short_name(&identity.key)?) {
+                    identity.rights.retain(|&right| right != i32::from(Right::Read));
+                }
+            }
+            policy.identities.retain(|identity| !identity.rights.is_empty());
+        }
         let root = RootSecret::open(&self.key, header)?.ok_or(Error::NotClientEncrypted)?;
         let generation = read_key_generation(encryption);
         let names: HashMap<_, _> = policy.tenants.iter().map(|it| (&it.id, &it.name)).collect();
@@ -67,11 +76,8 @@ impl Owner {
         for identity in &mut policy.identities {
             let Some(&tenant) = names.get(&identity.tenant) else { continue };
             let key = PublicKey::try_from(&identity.key[..])?;
-            let is_revoked = encryption.revoked_readers.contains(&short_name(&identity.key)?);
-            let allowed = Allowed {
-                reads: has(identity, Right::Read) && !is_revoked,
-                writes: has(identity, Right::Write),
-            };
+            let allowed =
+                Allowed { reads: has(identity, Right::Read), writes: has(identity, Right::Write) };
             let subject = Subject::new(header.store(), tenant, &key);
             let old = identity
                 .credential

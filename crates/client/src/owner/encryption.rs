@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use sealstore_authority::{KeyHeader, OwnerChain, encryption::read_key_generation, tls};
+use sealstore_authority::{Digest, KeyHeader, OwnerChain, encryption::read_key_generation, tls};
 use sealstore_proto::v1::{self, request};
 
 use super::{Owner, pins};
@@ -34,7 +34,17 @@ impl Owner {
                 self.probe_key_server(new, Some(store.id)).await?;
             }
         }
-        self.renew_with(|present| encryption.to_wire(present)).await
+        let pass = fetch_pass(&self.connection, &self.connection.attest_ready().await?.0).await?;
+        let change = self.change_header(&self.key, |_, proposal| {
+            let present = proposal.client_encryption.as_ref().ok_or(Error::NotClientEncrypted)?;
+            let mut next = encryption.to_wire(present);
+            renew_after(&pass, &mut next);
+            proposal.client_encryption = Some(next);
+            self.require_key_server_allowed(proposal)
+        });
+        let store = change.await?;
+        self.provision_key_server(&self.connection.attest_ready().await?.1, &self.key).await?;
+        Ok(store)
     }
 
     /// Renews the blinded key now, which shuts revoked identities out of a key server, and gives
@@ -42,29 +52,37 @@ impl Owner {
     /// It also gives identities the present read keys, if that was interrupted.
     pub async fn renew_keys(&self) -> Result<StoreDetails> {
         self.renew_credentials().await?;
-        self.renew_with(Clone::clone).await
+        // That also pins a key server from before platforms were pinned.
+        let present = self.attest().await?.store.encryption;
+        self.set_encryption(&present.ok_or(Error::NotClientEncrypted)?).await
     }
 
-    async fn renew_with(
+    /// Gives the root secret to the owners of `proposal`. It gets a new part if a key that knows it is
+    /// removed, or if the store has gone back: the read keys that it would give next may be in use.
+    pub(super) async fn carry_root_secret(
         &self,
-        edit: impl Fn(&v1::ClientEncryption) -> v1::ClientEncryption,
-    ) -> Result<StoreDetails> {
-        let (core, header) = self.connection.attest_ready().await?;
-        header.client_encryption().ok_or(Error::NotClientEncrypted)?;
-        // The daemon's clock is the one that has given passes out.
-        let pass = fetch_pass(&self.connection, &core).await?;
-        let change = self.change_header(&self.key, |_, proposal| {
-            let mut next =
-                edit(proposal.client_encryption.as_ref().ok_or(Error::NotClientEncrypted)?);
-            let renewal = next.renewal.get_or_insert_default();
-            (renewal.first_version, renewal.began) = (pass.version.saturating_add(1), pass.now);
-            proposal.client_encryption = Some(next);
-            self.require_key_server_allowed(proposal)
-        });
-        let store = change.await?;
-        self.provision_key_server(&self.connection.attest_ready().await?.1, &self.key)
-            .await
-            .map(|()| store)
+        header: &KeyHeader,
+        proposal: &mut v1::ProposeHeader,
+    ) -> Result<()> {
+        let (Some(encryption), Some(mut root)) =
+            (&mut proposal.client_encryption, RootSecret::open(&self.key, header)?)
+        else {
+            return Ok(());
+        };
+        let owners = OwnerChain::verify(&proposal.owners)?;
+        let loses_owner = owners.lacks_any_of(header.owners());
+        if loses_owner {
+            let policy = Digest::of(&[&self.signed_policy().await?.0.body]);
+            encryption.inherited_policy = policy.as_bytes().to_vec().into();
+        }
+        if loses_owner || proposal.rollback_accepted_at != header.body().rollback_accepted_at {
+            root.renew(encryption)?;
+            proposal.key_secrets = Some(root.key_secrets(None));
+            let core = self.connection.attest_ready().await?.0;
+            renew_after(&fetch_pass(&self.connection, &core).await?, encryption);
+        }
+        encryption.escrows = root.escrows(&owners)?;
+        Ok(())
     }
 
     pub(super) async fn begin_encryption(
@@ -92,27 +110,32 @@ impl Owner {
 
     /// What else a new header means for a client-encrypted store. It is in force, so this only warns.
     pub(super) async fn follow_up(&self, old: &KeyHeader, new: &KeyHeader, signer: &OwnerKey) {
+        let Some((before, after)) = old.client_encryption().zip(new.client_encryption()) else {
+            return;
+        };
         let trusted =
             |it: &KeyHeader| it.body().generations.iter().position(|it| it.exposures.is_empty());
-        if new.client_encryption().is_some_and(|it| it.key_server.is_none())
-            && trusted(old) != trusted(new)
-        {
+        let has_other_keys = match (&before.key_server, &after.key_server) {
+            (_, None) => trusted(old) != trusted(new),
+            (before, Some(after)) => before.iter().any(|it| it.exposures != after.exposures),
+        };
+        if has_other_keys {
             tracing::warn!(
                 "chunks now get other keys, so what is read anew is stored anew; all snapshots stay readable"
             );
         }
-        let generation = |it: &KeyHeader| it.client_encryption().map(read_key_generation);
-        // A revocation brings a policy of its own, and starts no generation of the store's keys.
-        if generation(old) != generation(new)
-            && old.body().generations.len() != new.body().generations.len()
+        // A revocation brings a policy of its own.
+        if read_key_generation(before) != read_key_generation(after)
+            && before.revoked_until == after.revoked_until
             && let Err(error) = async { self.as_key(signer, new)?.renew_credentials().await }.await
         {
             tracing::warn!(
                 "identities have not been given the new read keys ({error}), and cannot back up until you run `sealstore encryption renew`"
             );
         }
-        // Until it is told, a removed key owns the key server.
-        if new.owners().lacks_any_of(old.owners())
+        // Until it is told, a removed key owns the key server, and the daemon's passes do not fit it.
+        if before.renewal != after.renewal
+            && before.read_key_generations != after.read_key_generations
             && let Err(error) = self.provision_key_server(new, signer).await
         {
             tracing::warn!("{error}");
@@ -130,7 +153,10 @@ impl Owner {
 
     /// Makes sure that a mistyped address changes nothing, and pins the platform that is found.
     async fn probe_key_server(&self, server: &mut KeyServer, store: Option<StoreId>) -> Result<()> {
-        let reached = Reached::attest(&self.connection, &server.to_wire()).await?;
+        let verifier = &self.connection.options.verifier;
+        let required = server.enclave_policy.clone().map(|it| pins::for_first_pin(it, verifier));
+        let required = KeyServer { enclave_policy: required, ..server.clone() };
+        let reached = Reached::attest(&self.connection, &required.to_wire(None)).await?;
         if reached.store().is_some_and(|served| Some(served) != store) {
             return Err(Error::invalid(
                 "that key server serves another store; start one for this store, with a --dir of its own",
@@ -178,4 +204,10 @@ impl Owner {
             })
         })
     }
+}
+
+/// Has the blinded key's next version begin now. The daemon's clock is the one that has given passes out.
+fn renew_after(pass: &v1::Pass, encryption: &mut v1::ClientEncryption) {
+    let renewal = encryption.renewal.get_or_insert_default();
+    (renewal.first_version, renewal.began) = (pass.version.saturating_add(1), pass.now);
 }

@@ -79,8 +79,8 @@ impl Owner {
             self.connection.unlock(&core, header, &self.key).await?;
         }
         match new_policy {
-            Some(policy) => self.set_enclave_policy(&policy).await,
-            None => StoreDetails::of(header),
+            Some(new) if old.as_ref() != Some(&new) => self.set_enclave_policy(&new).await,
+            _ => StoreDetails::of(header),
         }
     }
 
@@ -118,10 +118,12 @@ impl Owner {
     /// Signs that the store has been put back from an older copy, as after a failover. Each client
     /// then gives up the newer state that it saw before now, with a warning, and goes on.
     ///
-    /// Connect with [`ConnectOptions::accept_rollback`](crate::ConnectOptions::accept_rollback),
-    /// since this client may have seen a newer state too. All that was revoked or refused after the
-    /// copy was made is accepted again, so check the policy.
+    /// All that was revoked after the copy was made is accepted again, so check the policy. If this
+    /// client has seen a later key header, exposed keys and refused enclaves would come back too. It
+    /// then takes [`ConnectOptions::accept_rollback`](crate::ConnectOptions::accept_rollback).
     pub async fn accept_rollback(&self) -> Result<StoreDetails> {
+        self.connection.claims().await?;
+        self.connection.memory.forget();
         let now = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
         self.change_header(&self.key, |_, proposal| {
             proposal.rollback_accepted_at =
@@ -207,17 +209,7 @@ impl Owner {
                 ..Default::default()
             };
             edit(header.owners(), &mut proposal)?;
-            if let Some(encryption) = &mut proposal.client_encryption
-                && proposal.owners != header.body().owners
-                && let Some(mut root) = RootSecret::open(&self.key, header)?
-            {
-                let owners = OwnerChain::verify(&proposal.owners)?;
-                if owners.lacks_any_of(header.owners()) {
-                    root.renew(encryption)?;
-                    proposal.key_secrets = Some(root.key_secrets(None));
-                }
-                encryption.escrows = root.escrows(&owners)?;
-            }
+            self.carry_root_secret(header, &mut proposal).await?;
             let next = match self.propose(&claimed, proposal, signer).await {
                 Err(Error::Conflict) => continue,
                 proposed => proposed?,
@@ -241,13 +233,10 @@ impl Owner {
         }
         // A new key is born in this core, so it is the new policy that the core must meet.
         let policy = proposed_policy(&proposal)?;
-        // What is pinned now is the host's choice, which must not be one that is known to be old.
         let is_first = claimed.header.as_ref().is_none_or(|header| !header.is_shielded());
-        let known = self.connection.options.verifier.known_tcb_evaluation();
-        let required = policy.clone().map(|policy| match policy.min_tcb_evaluation() {
-            0 if is_first => policy.with_min_tcb_evaluation(known),
-            _ => policy,
-        });
+        let verifier = &self.connection.options.verifier;
+        let required =
+            policy.clone().map(|it| if is_first { pins::for_first_pin(it, verifier) } else { it });
         let core = self.connection.judge(claimed, required.as_ref())?;
         proposal.enclave_policy = policy.map(|it| (&pins::complete(it, core.proof())).into());
         let mut session = self.connection.session_with(&core, Rpc::Manage).await?;

@@ -12,7 +12,7 @@ use std::{fmt, sync::Arc};
 use prost::Message;
 use ring::rand::{SecureRandom, SystemRandom};
 use sealstore_attestation::EnclavePolicy;
-use sealstore_authority::Context;
+use sealstore_authority::{Context, Digest, KeyHeader};
 use sealstore_proto::{
     internal::Rpc,
     v1::{self, reply, request},
@@ -136,6 +136,15 @@ impl Owner {
 
     /// The policy in force.
     pub async fn policy(&self) -> Result<Policy> {
+        let (signed, header) = self.signed_policy().await?;
+        if signed.body.is_empty() {
+            let store = header.store().as_bytes().to_vec().into();
+            return Ok(Policy(v1::Policy { store, ..sealstore_authority::policy::initial() }));
+        }
+        header.owners().check_stored_policy(&signed).map(Policy).map_err(Error::protocol)
+    }
+
+    async fn signed_policy(&self) -> Result<(v1::Signed, KeyHeader)> {
         let (core, header) = self.connection.attest_ready().await?;
         let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
         let reply::Kind::Policy(signed) =
@@ -143,11 +152,13 @@ impl Owner {
         else {
             return Err(Error::unexpected_reply());
         };
-        if signed.body.is_empty() {
-            let store = header.store().as_bytes().to_vec().into();
-            return Ok(Policy(v1::Policy { store, ..sealstore_authority::policy::initial() }));
-        }
-        header.owners().check_stored_policy(&signed).map(Policy).map_err(Error::protocol)
+        // With a leaked key, an unshielded daemon could list a reader of its own, to be given new keys.
+        let inherited = header.client_encryption().map_or(&[][..], |it| &it.inherited_policy);
+        let is_believed = inherited.is_empty()
+            || inherited == Digest::of(&[&signed.body]).as_bytes()
+            || header.owners().check_signed(Context::Policy, &signed).is_ok()
+            || self.connection.options.accept_rollback;
+        if is_believed { Ok((signed, header)) } else { Err(Error::RolledBack) }
     }
 
     /// Signs an edited policy and puts it in force. Gives [`Error::Conflict`] if the store's

@@ -1,6 +1,6 @@
 //! The platforms and the TCB evaluation that an enclave policy is held to.
 
-use sealstore_attestation::{EnclavePolicy, Proof};
+use sealstore_attestation::{EnclavePolicy, Proof, Verifier};
 
 use crate::{Error, Result};
 
@@ -20,6 +20,15 @@ pub(super) fn carry_over(
             "the least TCB evaluation is {least} and can only rise, so it cannot become {wanted}; leave it out, and have the operator fetch newer collateral"
         ))),
         _ => Ok(new),
+    }
+}
+
+/// What a host must meet before its TCB evaluation is pinned. That is its own choice, and must not be
+/// one that is known to be old.
+pub(super) fn for_first_pin(policy: EnclavePolicy, verifier: &Verifier) -> EnclavePolicy {
+    match policy.min_tcb_evaluation() {
+        0 => policy.with_min_tcb_evaluation(verifier.known_tcb_evaluation()),
+        _ => policy,
     }
 }
 

@@ -21,7 +21,7 @@ pub use self::baseline::Baseline;
 pub(crate) use self::wire::Wire;
 use self::{plain::Plain, sealer::Sealer, signer::Signer};
 use crate::{
-    Client, Description, Error, Result, Snapshot, SnapshotId,
+    Client, Description, Error, Result, Snapshot, SnapshotId, Volume,
     encryption::statement::description_digest,
 };
 
@@ -150,10 +150,29 @@ impl Upload {
     ) -> Result<bool> {
         match (self.wire.call(question(source.to_wire())).await?, &mut self.chunks) {
             (reply::Kind::Exists(true), Chunks::Sealed(sealer)) => {
-                sealer.signer.is_signed(source, &mut self.wire).await
+                match sealer.signer.statement_of(source, &mut self.wire).await {
+                    Ok(Some(signed)) => {
+                        Ok(signed.root.iter().all(|root| root.unsigned_length == 0))
+                    }
+                    Ok(None) | Err(Error::Damaged) => Ok(false),
+                    Err(error) => Err(error),
+                }
             }
             (reply::Kind::Exists(exists), _) => Ok(exists),
             _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// In a client-encrypted store, holds what the daemon has listed of a volume to what its writer signed.
+    pub(crate) async fn check_volume(&mut self, volume: &Volume) -> Result<()> {
+        let Chunks::Sealed(sealer) = &mut self.chunks else { return Ok(()) };
+        match sealer.signer.statement_of(volume.id, &mut self.wire).await? {
+            Some(signed) if signed.description != description_digest(&volume.name, &[], None) => {
+                Err(Error::Forged("it is another volume than the one that was asked for"))
+            }
+            // That may also be a resize since it was listed.
+            Some(signed) if signed.length != volume.size => Err(Error::Conflict),
+            _ => Ok(()),
         }
     }
 
@@ -220,6 +239,9 @@ impl Upload {
         let request =
             |tree_end| request::Kind::CommitVolume(v1::CommitVolume { tree_end, ..commit });
         let made = self.conclude(statement, request).await?;
+        if made.name != name {
+            return Err(Error::unexpected_reply());
+        }
         self.appended = 0;
         Ok(made)
     }

@@ -82,13 +82,16 @@ impl Signer {
         }
     }
 
-    /// Whether all of `source` is signed, so that a snapshot which copies from it will be.
-    pub(super) async fn is_signed(&mut self, source: SnapshotId, wire: &mut Wire) -> Result<bool> {
+    /// What the writer of `source` has signed, if anything. [`Error::Damaged`] if that is lost.
+    pub(super) async fn statement_of(
+        &mut self,
+        source: SnapshotId,
+        wire: &mut Wire,
+    ) -> Result<Option<&v1::Statement>> {
         if !self.sources.contains_key(&source) {
             self.fetch(source, None, wire).await?;
         }
-        let statement = self.sources.get(&source).and_then(|source| source.statement.as_ref());
-        Ok(statement.is_some_and(|it| it.root.iter().all(|root| root.unsigned_length == 0)))
+        Ok(self.sources.get(&source).and_then(|source| source.statement.as_ref()))
     }
 
     /// Adds `ranges` of `source` to the tree, and returns the request that copies their bytes.
@@ -98,9 +101,7 @@ impl Signer {
         ranges: Vec<v1::Range>,
         wire: &mut Wire,
     ) -> Result<v1::Copy> {
-        if !self.sources.contains_key(&id) {
-            self.fetch(id, None, wire).await?;
-        }
+        self.statement_of(id, wire).await?;
         let source = self.sources.get(&id).ok_or_else(Error::unexpected_reply)?;
         let root = source.statement.as_ref().map(|it| it.root.clone().unwrap_or_default());
         if root.is_none() {
@@ -146,6 +147,13 @@ impl Signer {
         if statement.id.is_empty() {
             statement.id = snapshot_id::signed(&self.id_seed, self.commits).to_vec().into();
             self.commits += 1;
+        } else {
+            // The version is the daemon's word. If it could repeat one, an old statement would pass for the newest.
+            let id =
+                statement.id[..].try_into().map(SnapshotId::from_bytes).map_err(Error::protocol)?;
+            if self.connection.known_snapshots.version(id) >= Some(statement.version) {
+                return Err(Error::Conflict);
+            }
         }
         let (id, (root, pages)) = (statement.id.clone(), self.builder.end());
         let statement = v1::Statement { root, time: unix_seconds(SystemTime::now()), ..statement };
@@ -193,9 +201,7 @@ impl Signer {
                 for entry in at.entries(&page, before) {
                     let length = entry.length.min(range.end - range.start);
                     range.start += length;
-                    // A slice would keep all of its reply alive.
-                    let tag = Bytes::copy_from_slice(&entry.tag);
-                    self.builder.push(PageEntry { tag, length, ..entry });
+                    self.builder.push(PageEntry { length, ..entry });
                 }
                 if range.start == before {
                     return Err(Error::Damaged);
@@ -232,6 +238,9 @@ impl Signer {
         let reply::Kind::Authentication(evidence) = wire.call(request).await? else {
             return Err(Error::unexpected_reply());
         };
+        if evidence.is_lost {
+            return Err(Error::Damaged);
+        }
         if self.pages.len() > MAX_KEPT_PAGES {
             self.pages = Pages::default();
         }
@@ -250,6 +259,7 @@ impl Signer {
             return Err(Error::Forged("it is not the one that was asked for"));
         }
         check_version(statement.as_ref(), known)?;
+        statement.iter().for_each(|it| self.connection.known_snapshots.add(id, it.version));
         let v1::Authentication { sample, volume_version, .. } = evidence;
         self.sources.insert(id, Source { encoded, statement, sample, volume_version });
         Ok(())

@@ -45,7 +45,9 @@ impl Committer {
             // After this the doubtful commit cannot land. If it has, writing it again does no harm.
             let (writer, holder) =
                 (volume.writer.clone(), volume.holder.clone().unwrap_or_default());
-            *volume = patience.step(client.claim(volume, writer, holder)).await?;
+            let claimed = patience.step(client.claim(volume, writer, holder)).await?;
+            // The size has been checked, and only this writer could have changed it.
+            *volume = Volume { size: volume.size, ..claimed };
         }
         *is_in_doubt = true;
         let (mut open, opened) = match upload.take().filter(|it| it.1.elapsed() < UPLOAD_LIFE) {

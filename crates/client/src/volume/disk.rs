@@ -122,6 +122,12 @@ impl Client {
             volume.require_unused()?;
         }
         let volume = self.claim(volume, random_bytes::<16>()?.to_vec().into(), holder).await?;
+        if self.is_client_encrypted
+            && let Err(error) = async { self.upload().await?.check_volume(&volume).await }.await
+        {
+            self.evict_holder(&volume).await.ok();
+            return Err(error);
+        }
         let mut tasks = JoinSet::new();
         let shared = Arc::new(Shared {
             client: self.clone(),

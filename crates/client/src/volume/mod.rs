@@ -105,8 +105,13 @@ impl Client {
         parts: impl IntoIterator<Item = Part>,
     ) -> Result<Volume> {
         check_volume_name(name).map_err(Error::invalid)?;
-        self.build_volume(name, parts, v1::CommitVolume { name: name.into(), ..Default::default() })
-            .await
+        Self::build_volume(
+            self.upload_blocks().await?,
+            name,
+            parts,
+            v1::CommitVolume { name: name.into(), ..Default::default() },
+        )
+        .await
     }
 
     /// Adds zeros to the end of a volume that is not in use, or cuts it off there for good.
@@ -114,7 +119,9 @@ impl Client {
         volume.require_unused()?;
         let kept = volume.size.min(size);
         let parts = [Part::Shared(volume.id, 0..kept), Part::Zeros(size - kept)];
-        self.build_volume(&volume.name, parts, volume.commit()).await
+        let mut upload = self.upload_blocks().await?;
+        upload.check_volume(volume).await?;
+        Self::build_volume(upload, &volume.name, parts, volume.commit()).await
     }
 
     /// Makes an ordinary snapshot of all that was flushed, in a time that does not grow with it.
@@ -124,6 +131,7 @@ impl Client {
         description: impl Into<Description>,
     ) -> Result<Snapshot> {
         let mut upload = self.upload().await?;
+        upload.check_volume(volume).await?;
         upload.copy(volume.id, 0..volume.size).await?;
         upload.commit(description).await
     }
@@ -148,19 +156,20 @@ impl Client {
     async fn claim(&self, volume: &Volume, writer: Bytes, holder: String) -> Result<Volume> {
         let (id, replaces) = (volume.id.to_wire(), volume.writer.clone());
         let claim = request::Kind::ClaimVolume(v1::ClaimVolume { id, replaces, writer, holder });
-        match self.manage(claim).await? {
-            reply::Kind::Snapshot(claimed) => Volume::from_wire(claimed),
-            _ => Err(Error::unexpected_reply()),
-        }
+        let reply::Kind::Snapshot(claimed) = self.manage(claim).await? else {
+            return Err(Error::unexpected_reply());
+        };
+        let claimed = Volume::from_wire(claimed)?;
+        let is_same = claimed.id == volume.id && claimed.name == volume.name;
+        is_same.then_some(claimed).ok_or_else(Error::unexpected_reply)
     }
 
     async fn build_volume(
-        &self,
+        mut upload: Upload,
         name: &str,
         parts: impl IntoIterator<Item = Part>,
         commit: v1::CommitVolume,
     ) -> Result<Volume> {
-        let mut upload = self.upload_blocks().await?;
         for part in parts {
             match part {
                 Part::Zeros(length) => upload.zeros(length).await?,

@@ -21,7 +21,7 @@ const ABANDON_AFTER: Duration = Duration::from_secs(600);
 const MOST_FETCHES: usize = 16;
 /// Only callers start fetches. When none has come for this long, clients may find the copy too
 /// old although the service works, so the next callers wait for a new one.
-const IDLE_AFTER: Duration = Duration::from_secs(48 * 3600);
+const IDLE_AFTER: Duration = Duration::from_secs(6 * 3600);
 /// How long after the start of a fetch a caller may still wait for it.
 const PATIENCE: Duration = Duration::from_secs(20);
 

@@ -5,7 +5,8 @@ use alloc::{vec, vec::Vec};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::{
-    KeyHeader, OwnerChain, PublicKey, SigningKey, certificate, encryption, escrow, keyring_digest,
+    KeyHeader, OwnerChain, PublicKey, SigningKey, certificate, encryption, escrow,
+    exposure::newly_refused, keyring_digest,
 };
 use sealstore_proto::v1::{self, Exposure};
 
@@ -155,32 +156,8 @@ fn exposures(
     exposures
 }
 
-/// What `old` let hold the keys and `new` does not. It can still open all that it has sealed.
-fn newly_refused(
-    old: &v1::EnclavePolicy,
-    new: &v1::EnclavePolicy,
-) -> impl Iterator<Item = Exposure> {
-    // The first pin only writes down what the owner sees.
-    let raises_evaluation = (1..new.min_tcb_evaluation).contains(&old.min_tcb_evaluation);
-    let is_stricter = raises_evaluation
-        || drops(&old.tcb_statuses, &new.tcb_statuses)
-        || drops(&old.advisories, &new.advisories);
-    [
-        (drops(&old.measurements, &new.measurements), Exposure::DroppedMeasurement),
-        (old.min_security_version < new.min_security_version, Exposure::RaisedSecurityVersion),
-        (is_stricter, Exposure::StricterTcb),
-        (drops(&old.platforms, &new.platforms), Exposure::DroppedPlatform),
-    ]
-    .into_iter()
-    .filter_map(|(applies, exposure)| applies.then_some(exposure))
-}
-
 /// A client that does not know these fields would leave them out without meaning to.
 fn keeps_pins(old: &v1::EnclavePolicy, new: &v1::EnclavePolicy) -> bool {
     old.min_tcb_evaluation <= new.min_tcb_evaluation
         && (old.platforms.is_empty() || !new.platforms.is_empty())
-}
-
-fn drops<T: PartialEq>(old: &[T], new: &[T]) -> bool {
-    old.iter().any(|item| !new.contains(item))
 }

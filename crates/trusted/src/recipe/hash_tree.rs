@@ -15,6 +15,7 @@ use super::{Cursor, Link};
 use crate::{
     ErrorCode, Result,
     read::{Reader, unless_damaged},
+    store::Store,
 };
 
 /// For one range. A sound tree needs two paths, and no path is longer than 32 pages.
@@ -56,6 +57,24 @@ impl HashTree {
         let (place, statement) =
             page_before(reader, &mut cursor, root.length)?.ok_or(ErrorCode::Damaged)?;
         Ok(Some(Self { cursor, pages: length..place.start, statement, path: Vec::new() }))
+    }
+
+    /// What a client is first told of a snapshot: its statement, or why there is none.
+    pub(crate) fn introduce(
+        store: &Store,
+        root: Option<Link>,
+        length: u64,
+    ) -> Result<v1::Authentication> {
+        let read = || {
+            let reader = Reader::new(store).healing();
+            let tree = root.map(|root| unless_damaged(Self::open(reader, root, length)));
+            Ok(match tree.transpose()? {
+                Some(None) => v1::Authentication { is_lost: true, ..Default::default() },
+                Some(Some(Some(tree))) => tree.evidence(Gathered::default()),
+                Some(Some(None)) | None => evidence_of_age(reader, root)?,
+            })
+        };
+        store.steadily_past_damage(read, |evidence| evidence.is_lost)
     }
 
     /// What the end of `root` says of its snapshot, for when the log has lost that.
@@ -127,10 +146,7 @@ impl HashTree {
 
 /// What stands in for the statement of a snapshot that has none: the lock of one of its chunks. Only
 /// one of the tenant's older agents can have made that, so the snapshot is no server's invention.
-pub(crate) fn evidence_of_age(
-    reader: Reader<'_>,
-    root: Option<Link>,
-) -> Result<v1::Authentication> {
+fn evidence_of_age(reader: Reader<'_>, root: Option<Link>) -> Result<v1::Authentication> {
     let mut evidence = v1::Authentication::default();
     let Some(root) = root else { return Ok(evidence) };
     let (mut cursor, mut start) = (Cursor::new(root), 0);

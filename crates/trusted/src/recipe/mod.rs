@@ -25,7 +25,7 @@ pub(crate) use self::{
     builder::{NodeSink, RecipeBuilder},
     cursor::{Cursor, parse_ranges},
     forensics::{Renumbering, children_of, link_to, raise},
-    hash_tree::{Gathered, HashTree, evidence_of_age},
+    hash_tree::{Gathered, HashTree},
     lock::Lock,
     nodes::{Stretch, read_node},
     scout::Scout,

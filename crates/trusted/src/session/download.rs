@@ -17,8 +17,7 @@ use crate::{
     ErrorCode, Result,
     ids::SnapshotId,
     log::Shelved,
-    read::Reader,
-    recipe::{Gathered, HashTree, evidence_of_age, parse_ranges},
+    recipe::{HashTree, parse_ranges},
     require,
 };
 
@@ -164,16 +163,8 @@ impl Work for Download {
                 let volume =
                     found.is_volume().then(|| v1::VolumeState { writer, ..Default::default() });
                 let source = Source { id: found.id, volume };
-                let evidence = || {
-                    let reader = Reader::new(&store).healing();
-                    let tree =
-                        found.root.map(|it| HashTree::open(reader, it, found.snapshot.length));
-                    match tree.transpose()?.flatten() {
-                        Some(tree) => Ok(tree.evidence(Gathered::default())),
-                        None => evidence_of_age(reader, found.root),
-                    }
-                };
-                let evidence = caller.signs().then(|| store.steadily(evidence)).transpose()?;
+                let introduce = || HashTree::introduce(&store, found.root, found.snapshot.length);
+                let evidence = caller.signs().then(introduce).transpose()?;
                 return Ok(Done::Selected(found.into(), source, evidence.map(Box::new)));
             }
             Job::Plan { source, mut planner, ranges } => {

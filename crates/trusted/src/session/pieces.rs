@@ -45,6 +45,7 @@ pub(super) struct Planner {
     /// The snapshot's length, if the client wants the hash tree that may follow that.
     signed_length: Option<u64>,
     tree: Option<HashTree>,
+    lacks_statement: bool,
 }
 
 impl Planner {
@@ -55,6 +56,7 @@ impl Planner {
             seeks,
             signed_length,
             tree: None,
+            lacks_statement: false,
         }
     }
 
@@ -74,7 +76,8 @@ impl Planner {
         let reader = Reader::new(store).healing();
         self.scout.look_ahead(reader, &ranges).ok();
         if let Some(length) = self.signed_length.filter(|_| self.tree.is_none()) {
-            self.tree = HashTree::open(reader, self.cursor.root(), length)?;
+            let opened = unless_damaged(HashTree::open(reader, self.cursor.root(), length))?;
+            (self.lacks_statement, self.tree) = (opened.is_none(), opened.flatten());
         }
         let (mut pieces, mut needed) = (Vec::new(), Vec::new());
         while pieces.len() < PIECES_AT_ONCE && !ranges.is_empty() {
@@ -116,7 +119,7 @@ impl Planner {
                     Some(tree) => {
                         unless_damaged(tree.gather(reader, &place, &mut pages))?.is_some()
                     }
-                    None => true,
+                    None => !self.lacks_statement,
                 };
                 let stretch = if is_checkable { stretch } else { &gap };
                 piece.length += match (&stretch.chunk, &stretch.lock) {

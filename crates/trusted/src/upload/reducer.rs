@@ -156,7 +156,7 @@ impl Reducer {
     ) -> Result<v1::Authentication> {
         require(self.id_seed.is_some(), ErrorCode::BadRequest)?;
         let source = self.take_source(store, id)?;
-        let evidence = store.steadily(|| source.evidence(store, offsets))?;
+        let evidence = source.evidence(store, offsets)?;
         let volume_version = source.version;
         self.sources.put(source);
         Ok(v1::Authentication { volume_version, ..evidence })

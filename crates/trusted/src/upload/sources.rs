@@ -14,7 +14,7 @@ use crate::{
     ids::{SnapshotId, TenantId},
     log::Shelved,
     read::{Reader, unless_damaged},
-    recipe::{Cursor, Gathered, HashTree, Link, evidence_of_age},
+    recipe::{Cursor, Gathered, HashTree, Link},
     store::Store,
     suspects::Known,
 };
@@ -70,18 +70,28 @@ impl Sources {
 impl Source {
     /// What a writer needs to copy from around `offsets`, and to vouch for the result.
     pub(super) fn evidence(&self, store: &Store, offsets: &[u64]) -> Result<v1::Authentication> {
-        let (reader, root) = (Reader::new(store).healing(), self.cursor.as_ref().map(Cursor::root));
-        let tree = root.map(|root| HashTree::open(reader, root, self.length)).transpose()?;
-        let Some(mut tree) = tree.flatten() else { return evidence_of_age(reader, root) };
-        let mut pages = Gathered::default();
-        for &offset in offsets.iter().filter(|&&offset| offset < self.length) {
-            let next = tree.gather(reader, &(offset..offset + 1), &mut pages)?;
-            // A short leaf is joined with the next, which would otherwise take another round trip.
-            if next < self.length {
-                unless_damaged(tree.gather(reader, &(next..next + 1), &mut pages))?;
+        let root = self.cursor.as_ref().map(Cursor::root);
+        let introduction = HashTree::introduce(store, root, self.length)?;
+        let Some(root) = root.filter(|_| !offsets.is_empty() && !introduction.statement.is_empty())
+        else {
+            return Ok(introduction);
+        };
+        let gather = || {
+            let (reader, mut pages, mut is_whole) =
+                (Reader::new(store).healing(), Gathered::default(), true);
+            let mut tree = HashTree::open(reader, root, self.length)?.ok_or(ErrorCode::Internal)?;
+            for &offset in offsets.iter().filter(|&&offset| offset < self.length) {
+                let next = unless_damaged(tree.gather(reader, &(offset..offset + 1), &mut pages))?;
+                is_whole &= next.is_some();
+                // A short leaf is joined with the next, which would otherwise take another round trip.
+                if let Some(next) = next.filter(|&next| next < self.length) {
+                    unless_damaged(tree.gather(reader, &(next..next + 1), &mut pages))?;
+                }
             }
-        }
-        Ok(tree.evidence(pages))
+            Ok((tree.evidence(pages), is_whole))
+        };
+        // The client fails only if it comes to need a page that is missing.
+        Ok(store.steadily_past_damage(gather, |(_, is_whole)| !is_whole)?.0)
     }
 
     /// Finds and holds a volume, or a snapshot that is neither forgotten nor marked as damaged.

@@ -43,12 +43,6 @@ impl CommandLine {
         self.options.iter().any(|typed| typed == option)
     }
 
-    /// Whether this client is to forget what it has seen. The owner who accepts a rollback for all
-    /// clients is one of them.
-    pub(super) fn accepts_rollback(&self) -> bool {
-        self.has("accept-rollback") || self.command == "accept-rollback"
-    }
-
     /// Whether a tenant from the environment or the config file is one for this command to use.
     pub(super) fn takes_default_tenant(&self) -> bool {
         self.does(Does::ForTenant)

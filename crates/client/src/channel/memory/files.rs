@@ -175,8 +175,8 @@ pub(super) fn mark(marker: &Path) -> io::Result<()> {
     File::open(root)?.sync_all()
 }
 
-/// Notes that a daemon has answered at `place`. That only makes a restore wait for it, so a failure
-/// does no harm.
+/// Notes that a store has been at `place`, by which a restore knows that the address is no slip. A
+/// folder that cannot be written has been warned of.
 pub(super) fn add_place(root: &Path, place: &str) {
     mark(&place_marker(root, place)).ok();
 }

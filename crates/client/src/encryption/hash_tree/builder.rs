@@ -12,7 +12,7 @@ use sealstore_proto::{
     v1::{HashPage, PageEntry, PageLink},
 };
 
-use super::{Placed, digest_of};
+use super::{MAX_ITEMS, Placed, digest_of};
 use crate::SnapshotId;
 
 // A page ends after an item whose hash is a multiple of the step, once it has the minimum. Pages of
@@ -21,7 +21,6 @@ const MIN_ENTRIES: usize = 16;
 const ENTRY_STEP: u8 = 32;
 const MIN_CHILDREN: usize = 4;
 const CHILD_STEP: u8 = 16;
-const MAX_ITEMS: usize = 128;
 
 /// What the daemon is to append to the stored tree.
 #[derive(Clone)]

@@ -10,7 +10,13 @@ use std::{collections::HashMap, sync::Arc};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::Digest;
-use sealstore_proto::v1::{HashPage, PageEntry, PageLink};
+use sealstore_proto::{
+    limits::MAX_PAGE_BYTES,
+    v1::{HashPage, PageEntry, PageLink},
+};
+
+/// The most entries or children of a page.
+const MAX_ITEMS: usize = 128;
 
 fn digest_of(page: &[u8]) -> Digest {
     Digest::of(&[b"sealstore hash page v1", page])
@@ -68,7 +74,12 @@ impl Placed {
 
 impl Pages {
     pub(crate) fn add(&mut self, pages: Vec<Bytes>) {
-        let decode = |page: Bytes| Some((digest_of(&page), HashPage::decode(page).ok()?.into()));
+        let decode = |page: Bytes| {
+            // A slice would keep all of its reply alive.
+            let page = Bytes::copy_from_slice(Some(&page).filter(|it| it.len() <= MAX_PAGE_BYTES)?);
+            let (digest, page) = (digest_of(&page), HashPage::decode(page).ok()?);
+            (page.entries.len() + page.children.len() <= MAX_ITEMS).then(|| (digest, page.into()))
+        };
         self.0.extend(pages.into_iter().filter_map(decode));
     }
 
