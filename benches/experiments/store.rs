@@ -41,7 +41,8 @@ impl Store {
             .await
             .unwrap();
         if daemon.readiness() == Readiness::Blank {
-            owner.init(StoreSetup::default()).await.unwrap();
+            // Two stores that are compared must cut alike.
+            owner.init(StoreSetup::default().public_cuts()).await.unwrap();
         }
         Open { client: owner.client().await.unwrap(), owner, daemon, key }
     }

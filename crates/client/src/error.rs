@@ -46,7 +46,9 @@ pub enum Error {
     #[error("this identity lacks the right to do that; use one that has it, or the owner's key")]
     MissingRight,
     /// The owner key does not own the store.
-    #[error("this owner key does not own the store; use the key that created it, or a spare")]
+    #[error(
+        "this owner key does not own the store; use the key that created it, or a spare; a copy from before a `key replace` needs the old key"
+    )]
     WrongOwnerKey,
     /// There is no such tenant.
     #[error("there is no such tenant, or it was removed; `sealstore tenant list` shows them")]

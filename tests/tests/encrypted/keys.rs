@@ -101,6 +101,23 @@ async fn a_key_server_hears_of_new_owners_and_an_upload_outlasts_its_restart() {
 }
 
 #[tokio::test]
+async fn a_key_server_that_missed_a_new_owner_is_blamed_and_not_the_identity() {
+    let site = Site::client_encrypted();
+    let (running, keys) = with_key_server(&site).await;
+    let (client, named) = (running.tenant("web").await, keys.stop().await);
+    let successor = OwnerKey::generate().unwrap();
+    running.owner().await.replace_key(&successor).await.unwrap();
+    let keys = RunningKeys::start(site.key_server("keys"), Some(&named)).await;
+    assert!(matches!(client.backup("data", &b"data"[..]).await, Err(Error::KeyServerUnready)));
+
+    let owner = sealstore_client::Owner::connect(&running.url, successor, Running::options());
+    owner.await.unwrap().renew_keys().await.unwrap();
+    client.backup("data", &b"data"[..]).await.unwrap();
+    keys.stop().await;
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn restores_need_no_key_server_and_a_new_one_costs_only_space() {
     let (site, data) = (Site::client_encrypted(), random(1, 300_000));
     let (running, keys) = with_key_server(&site).await;
@@ -183,6 +200,16 @@ async fn secrets_go_only_to_the_key_server_that_the_owner_means() {
     trusting.backup("data", &b"data"[..]).await.unwrap();
     let doubting = running.connect(&identity).await.backup("data", &b"data"[..]).await;
     assert!(matches!(doubting, Err(Error::KeyServerAttestation(_))));
+
+    // A build that is refused from now on has the old secrets, so chunks must get other keys.
+    let first = key(&mut KeySource::new(&trusting).unwrap()).await.unwrap();
+    let mut encryption = owner.attest().await.unwrap().store.encryption.unwrap();
+    let policy = encryption.key_server.as_mut().and_then(|it| it.enclave_policy.as_mut()).unwrap();
+    assert_eq!(policy.platforms().len(), 1);
+    *policy = policy.clone().with_min_security_version(policy.min_security_version() + 1);
+    owner.set_encryption(&encryption).await.unwrap();
+    assert_ne!(key(&mut KeySource::new(&trusting).unwrap()).await.unwrap(), first);
+    assert_eq!(restored(&trusting, "data").await.unwrap(), b"data");
     keys.stop().await;
     running.stop().await;
 }

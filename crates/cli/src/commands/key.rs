@@ -203,7 +203,7 @@ async fn replace(context: &Context, next: NextKey) -> Result<(StoreDetails, Stri
             anyhow!("the key was replaced, but {home_key} was not ({error}); copy {new} there")
         })?;
         log::notice(format!(
-            "{home_key} is now the new key. The old one is {kept}, for any other store that it owns."
+            "{home_key} is now the new key. The old one is {kept}, for older copies of this store and any other store that it owns."
         ));
     }
     let text = format!("replaced {} with {}; {}", old.key.id(), new.key.id(), generation(&store));

@@ -1,8 +1,8 @@
 //! `recover`.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Args;
-use sealstore_client::{OwnerKey, StoreState};
+use sealstore_client::{Error, OwnerKey, StoreState};
 
 use super::{attest, shield::Shield};
 use crate::{
@@ -30,15 +30,23 @@ impl Recover {
         if context.options.open_unshielded {
             return Err(usage("--open-unshielded needs no recovery; pass it to `restore` itself"));
         }
-        let owner = context.owner().await?;
-        let was_locked = owner.state().await? == StoreState::Locked;
+        let reach = async {
+            let owner = context.owner().await?;
+            Ok((owner.state().await? == StoreState::Locked, owner))
+        };
+        let (was_locked, owner) = reach.await.map_err(|error| {
+            explain_rollback(error, "it is from before a change of its keys or of its accepted enclaves, which you would have to repeat")
+        })?;
         let old = owner.verify_key().await?.enclave_policy;
         let mut others: Vec<_> = old.iter().flat_map(|old| old.platforms().clone()).collect();
         others
             .retain(|old| !self.shield.platform.is_empty() && !self.shield.platform.contains(old));
         // This may be a standby, and dropping the platform that serves would stop all backups.
         self.shield.platform.extend(&others);
-        let store = owner.recover(self.shield.over(old)?).await?;
+        // The core can tell that its log lags only once it has the keys.
+        let store = owner.recover(self.shield.over(old)?).await.map_err(|error| {
+            explain_rollback(error.into(), "it is unlocked now, but lacks backups or revocations")
+        })?;
         if !others.is_empty() {
             log::notice(format!(
                 "The policy still accepts the platform {}. Drop any that is gone with `sealstore policy apply`.",
@@ -57,6 +65,16 @@ impl Recover {
             false => format!("the store {} was not locked", store.id),
         };
         context.print.result(attest::store_json(&store), text)
+    }
+}
+
+/// The usual advice is `accept-rollback`, which needs the recovery first.
+fn explain_rollback(error: anyhow::Error, finding: &str) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(Error::RolledBack) => anyhow!(
+            "THE STORE HAS GONE BACK to an older state: {finding}; if this is a copy that is to take over, run this again with --accept-rollback, and then `sealstore accept-rollback` for the agents"
+        ),
+        _ => error,
     }
 }
 

@@ -16,8 +16,8 @@ pub(super) async fn accept(context: &Context) -> Result<()> {
         _ => error,
     })?;
     log::notice(
-        "Every change to the policy since the copy was made is undone. Look at `sealstore policy show`, and revoke again what you had revoked. `sealstore status` shows how old each job's last backup now is.",
+        "Every change to the policy since the copy was made is undone. Look at `sealstore policy show`, and revoke again what you had revoked. `sealstore status` shows how old each job's last backup now is. If owner keys were changed since the copy, each client that saw that still needs --accept-rollback once.",
     );
-    let text = format!("clients now accept the store {} as it is", store.id);
+    let text = format!("signed that the store {} goes on as it is", store.id);
     context.print.result(attest::store_json(&store), text)
 }

@@ -43,6 +43,11 @@ impl Shield {
         let mut policy = match base {
             Some(base) if self.measurement.is_empty() => Ok(base),
             Some(base) => base.with_measurements(self.measurement),
+            None if self.measurement.is_empty() => {
+                return Err(usage(
+                    "--platform, --advisory and the other rules for enclaves need a shielded store; add --measurement to make this one, or leave them out",
+                ));
+            }
             None => EnclavePolicy::new(self.measurement),
         };
         if let Some(version) = self.min_security_version {

@@ -50,6 +50,7 @@ fn a_folder_that_is_not_a_store_is_left_alone() {
 fn a_slip_makes_no_store() {
     let machine = Machine::new();
     machine.write("file", "content");
+    machine.run("init --store other --min-tcb-evaluation 21").failed(2, "add --measurement");
     let measurement = format!("init --measurement {}", "ab".repeat(32));
     for (line, status, advice) in [
         ("backup mistyped", 1, "mistyped"),

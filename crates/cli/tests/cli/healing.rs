@@ -126,7 +126,17 @@ fn a_daemon_that_has_lost_a_log_entry_loses_nothing_when_it_is_killed() {
 
 #[test]
 fn a_closed_store_with_a_gap_gives_its_trees_back_and_says_what_is_missing() {
-    let machine = Machine::with_store();
+    lose_an_entry_and_repair(&Machine::with_store());
+}
+
+#[test]
+fn a_signed_snapshot_whose_description_is_lost_comes_back_too() {
+    let machine = Machine::new();
+    machine.ok("init --store s --mode client-encrypted");
+    lose_an_entry_and_repair(&machine);
+}
+
+fn lose_an_entry_and_repair(machine: &Machine) {
     for name in ["first", "second", "third"] {
         machine.write("tree/big", noise(1, 1 << 20));
         for number in 0..600 {
@@ -134,8 +144,8 @@ fn a_closed_store_with_a_gap_gives_its_trees_back_and_says_what_is_missing() {
         }
         machine.ok(&format!("--store s backup --name {name} tree"));
     }
-    let entries = files(&machine, "s/log").len();
-    lose_entry(&machine, entries - 2);
+    let entries = files(machine, "s/log").len();
+    lose_entry(machine, entries - 2);
     fs::remove_dir_all(machine.path("s/index")).unwrap();
     for command in ["snapshots", "backup tree", "gc", "restore first out"] {
         machine.run(&format!("--store s {command}")).failed(1, "run `sealstore repair`");
@@ -147,7 +157,7 @@ fn a_closed_store_with_a_gap_gives_its_trees_back_and_says_what_is_missing() {
     for told in ["log entry 0000000", "list of snapshots of tenant local: missing"] {
         assert!(repaired.text().contains(told), "{}", repaired.text());
     }
-    assert_all_restore(&machine, "--store s", 3);
+    assert_all_restore(machine, "--store s", 3);
     let recovered = &machine.column("--store s snapshots --tag recovered", "name")[0];
     machine.ok(&format!("--store s restore {recovered} out"));
     assert_eq!(machine.read("out/tree/second/599"), b"second");

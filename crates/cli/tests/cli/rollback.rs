@@ -58,3 +58,25 @@ fn opening_a_copy_warns_and_does_not_make_the_client_forget_the_store() {
     let server = machine.serve("--store copy");
     machine.run(&format!("cat n --tenant web {}", server.as_owner())).failed(1, "GONE BACK");
 }
+
+#[test]
+fn recovering_a_copy_that_lags_says_what_it_lacks_and_how_to_go_on() {
+    for (change, finding) in [
+        ("tenant add db --out db.id", "unlocked now"),
+        ("key rotate", "before a change of its keys"),
+    ] {
+        let (owner, spare) = (with_lagging_copy(), Machine::new());
+        let server = owner.serve("--store s");
+        owner.ok(&format!("{change} {}", server.as_owner()));
+        server.stop();
+        let server = spare.serve(&format!("--store {}", owner.path("copy").display()));
+        // While it is locked this must fail, and leave the owner's memory of the store as it is.
+        owner.run(&format!("accept-rollback {}", server.as_owner())).exited(1);
+        owner.run(&server.advice()).failed(1, finding);
+        owner.ok(&format!("{} --accept-rollback", server.advice()));
+        owner.ok(&format!("accept-rollback {}", server.as_owner()));
+        let mut agent = owner.command(&format!("cat n {}", server.as_identity("web.id")));
+        let old = run(agent.env("SEALSTORE_HOME", owner.path("agent")), b"").exited(0);
+        assert!(old.text() == "old" && old.stderr.contains("has accepted"));
+    }
+}

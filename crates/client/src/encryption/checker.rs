@@ -1,6 +1,6 @@
 //! Opens what a download of a client-encrypted store brings, and holds it to what its writer signed.
 
-use std::{collections::VecDeque, mem, ops::Range, sync::Arc};
+use std::{collections::VecDeque, fmt::Display, mem, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use sealstore_authority::snapshot_id;
@@ -68,7 +68,7 @@ impl Checker {
         if evidence.statement.is_empty() {
             check_version(None, earlier)?;
             checker.notary.accept_unsigned(evidence.sample.as_ref())?;
-            checker.known.warn(id, "is unauthenticated: it is from before snapshots were signed, so the server could have altered, renamed or redated it");
+            checker.warn("is unauthenticated: it is from before snapshots were signed, so the server could have altered, renamed or redated it");
             snapshot.signed = false;
             return Ok((checker, snapshot));
         }
@@ -92,13 +92,13 @@ impl Checker {
         }
         snapshot.signed = signed.root.as_ref().is_none_or(|root| root.unsigned_length == 0);
         if !snapshot.signed {
-            checker.known.warn(id, "is partly unauthenticated: it builds on data from before snapshots were signed, which the server could have altered");
+            checker.warn("is partly unauthenticated: it builds on data from before snapshots were signed, which the server could have altered");
         } else if imported_time.is_none() && time.abs_diff(signed.time) > CLOCK_TOLERANCE_SECONDS {
             let (hours, side) = (
                 time.abs_diff(signed.time) as f64 / 3600.0,
                 if time > signed.time { "later" } else { "earlier" },
             );
-            checker.known.warn(id, format_args!("is dated {hours:.1} hours {side} than its writer's clock said; either one clock was wrong, or the server has redated it"));
+            checker.warn(format_args!("is dated {hours:.1} hours {side} than its writer's clock said; either one clock was wrong, or the server has redated it"));
         }
         checker.known.add(id, signed.version);
         checker.statement = Some((evidence.statement, signed));
@@ -162,6 +162,8 @@ impl Checker {
                 opened.is_some_and(|it| self.is_as_signed(place, Some((&it, part.offset.into()))))
             };
             if !is_sound {
+                // The store's own checks see only ciphertext, so they will not explain this loss.
+                self.warn("has bytes that are not as its writer encrypted and signed them, so they count as lost; `sealstore check` cannot see that, so try a copy of the store, and tell the owner");
                 content.truncate(start);
                 pieces.extend(some(mem::take(&mut content)));
                 pieces.push_back(Piece::Lost(part.length.into()));
@@ -169,6 +171,13 @@ impl Checker {
         }
         pieces.extend(some(content));
         Ok(pieces)
+    }
+
+    fn warn(&self, doubt: impl Display) {
+        if self.known.is_first_warning(self.id) {
+            let kind = if self.is_volume { "volume" } else { "snapshot" };
+            tracing::warn!("the {kind} {} {doubt}", self.id);
+        }
     }
 
     fn verify(&self, encoded: &Bytes) -> Result<v1::Statement> {

@@ -55,9 +55,13 @@ impl Reached {
     /// Checks that its secrets come from the owner of `store`, and are those meant for it.
     pub(super) fn check_serves(&self, store: &KeyHeader) -> Result<()> {
         let secrets_for = |header: &KeyHeader| {
-            let server = header.client_encryption()?.key_server.as_ref()?;
+            let encryption = header.client_encryption()?;
+            let server = encryption.key_server.as_ref()?;
+            // Each new part of the root secret changes the secret that the daemon's passes are made with.
+            let root_parts = encryption.read_key_generations.len().max(1);
             Some((
                 header.store(),
+                root_parts,
                 server.host_key.clone(),
                 server.enclave_policy.is_some(),
                 server.exposures,

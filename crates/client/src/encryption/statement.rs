@@ -120,15 +120,13 @@ impl KnownSnapshots {
         *known = version.max(*known);
     }
 
-    /// Warns once for each snapshot, however often it is opened.
-    pub(crate) fn warn(&self, id: SnapshotId, doubt: impl std::fmt::Display) {
+    /// True once for each snapshot, however often it is opened.
+    pub(crate) fn is_first_warning(&self, id: SnapshotId) -> bool {
         let mut warned_of = lock(&self.warned_of);
         if warned_of.len() >= MAX_KNOWN {
             warned_of.clear();
         }
-        if warned_of.insert(id) {
-            tracing::warn!("the snapshot {id} {doubt}");
-        }
+        warned_of.insert(id)
     }
 }
 

@@ -122,7 +122,7 @@ impl Owner {
     /// client has seen a later key header, exposed keys and refused enclaves would come back too. It
     /// then takes [`ConnectOptions::accept_rollback`](crate::ConnectOptions::accept_rollback).
     pub async fn accept_rollback(&self) -> Result<StoreDetails> {
-        self.connection.claims().await?;
+        self.connection.claims().await?.ready_header()?;
         self.connection.memory.forget();
         let now = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
         self.change_header(&self.key, |_, proposal| {

@@ -45,7 +45,8 @@ pub(super) async fn replay(
 
     let saving = async {
         let owner = connect(ConnectOptions::default()).await?;
-        owner.init(StoreSetup::default().privacy(privacy)).await?;
+        // With secret cuts, the same data would give other figures in each run.
+        owner.init(StoreSetup::default().privacy(privacy).public_cuts()).await?;
         for (number, path) in paths.iter().enumerate() {
             let tenant = format!("tenant-{}", number % tenants);
             if number < tenants {
