@@ -120,6 +120,28 @@ async fn the_owner_accepts_one_rollback_for_every_client() {
 }
 
 #[tokio::test]
+async fn an_owner_forgets_its_witnesses_only_once_it_has_accepted_and_never_its_key_header() {
+    let failover = Failover::new(async |_| {}).await;
+    let connect = async |running: &Running, allows_unshielded| {
+        let options = Running::options().remember_in(failover.site.path("seen"));
+        let options = options.allow_unshielded(allows_unshielded);
+        Owner::connect(&running.url, failover.site.key.clone(), options).await.unwrap()
+    };
+    let running = failover.serve("copy").await;
+    let failed = connect(&running, false).await.accept_rollback().await;
+    assert!(matches!(failed, Err(Error::Unshielded)));
+    let owner = connect(&running, true).await;
+    assert!(is_refused(owner.policy().await));
+    owner.accept_rollback().await.unwrap();
+    owner.policy().await.unwrap();
+    connect(&running, true).await.policy().await.unwrap();
+    running.stop().await;
+
+    let _running = failover.serve("copy").await;
+    assert!(is_refused(owner.accept_rollback().await));
+}
+
+#[tokio::test]
 async fn an_acceptance_does_not_cover_what_a_client_saw_after_it() {
     let failover = Failover::new(async |_| {}).await;
     let running = failover.serve("copy").await;

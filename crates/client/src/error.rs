@@ -86,6 +86,11 @@ pub enum Error {
         "THE STORE HAS GONE BACK to an older state, so backups or revocations may be lost; if it was restored from a copy, have the owner run `sealstore accept-rollback`, or pass --accept-rollback once; to read a copy that lags, pass --allow-stale"
     )]
     RolledBack,
+    /// A removed owner key has signed the policy, and it is not the one that was in force at the removal.
+    #[error(
+        "the policy is signed by an owner key that has been removed, and is not the one that was in force then, so it may be forged; go through `sealstore policy show --accept-rollback`, and then pass that flag to `identity revoke` for any reader that you do not know, or if all is right, to `encryption renew`"
+    )]
+    FormerOwnersPolicy,
     /// The store has no keys yet.
     #[error("the store is not set up yet; the owner must run `sealstore init`")]
     Blank,

@@ -208,7 +208,14 @@ async fn secrets_go_only_to_the_key_server_that_the_owner_means() {
     assert_eq!(policy.platforms().len(), 1);
     *policy = policy.clone().with_min_security_version(policy.min_security_version() + 1);
     owner.set_encryption(&encryption).await.unwrap();
-    assert_ne!(key(&mut KeySource::new(&trusting).unwrap()).await.unwrap(), first);
+    let second = key(&mut KeySource::new(&trusting).unwrap()).await.unwrap();
+    assert_ne!(second, first);
+    // Nor do the old secrets come back with a key server that was out of use for a while.
+    owner.set_encryption(&sealstore_client::Encryption::default()).await.unwrap();
+    owner.set_encryption(&encryption).await.unwrap();
+    assert!(
+        ![first, second].contains(&key(&mut KeySource::new(&trusting).unwrap()).await.unwrap())
+    );
     assert_eq!(restored(&trusting, "data").await.unwrap(), b"data");
     keys.stop().await;
     running.stop().await;

@@ -156,6 +156,20 @@ async fn a_snapshot_cannot_be_cut_short_renamed_or_shown_in_the_place_of_another
 }
 
 #[tokio::test]
+async fn a_volume_whose_statement_is_withheld_is_not_opened() {
+    let site = Site::client_encrypted();
+    let operator = Operator::of(&site).await;
+    let mut raw = Raw::start(&operator.running.daemon, &operator.key, Rpc::Upload).await;
+    raw.send(Kind::BeginVolume(Default::default()));
+    raw.send(Kind::Zeros(BLOCK));
+    let commit = v1::CommitVolume { name: "disk".into(), ..Default::default() };
+    raw.call(Kind::CommitVolume(commit)).await.unwrap();
+    let listed = operator.client.volume("disk").await.unwrap();
+    let opened = operator.client.open_volume(&listed, DiskOptions::new("test")).await;
+    assert!(matches!(opened, Err(Error::Forged(_))));
+}
+
+#[tokio::test]
 async fn a_new_snapshot_cannot_be_passed_off_as_one_from_before_signatures() {
     let site = Site::client_encrypted();
     let operator = Operator::of(&site).await;

@@ -8,7 +8,7 @@
 mod files;
 
 use std::{
-    io,
+    io, mem,
     path::PathBuf,
     sync::{Mutex, MutexGuard, Once, PoisonError},
     time::SystemTime,
@@ -170,6 +170,22 @@ impl Memory {
         let mut seen = self.lock();
         self.own_folders(&seen).iter().for_each(Folder::clear_state);
         *seen = Seen { store: seen.store, ignores_served: true, ..Seen::default() };
+    }
+
+    /// Presents no witness of the past while `accept` runs, and forgets those once it has succeeded.
+    /// The key header that was seen still has to be continued.
+    pub(crate) async fn giving_up_witnesses<T, E>(
+        &self,
+        accept: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let old = Vec::from_iter(mem::take(&mut self.lock().state.witnesses));
+        let outcome = accept.await;
+        let mut seen = self.lock();
+        match outcome {
+            Ok(_) => self.own_folders(&seen).iter().for_each(|folder| folder.remove(&old)),
+            Err(_) => seen.state.witnesses.extend(old),
+        }
+        outcome
     }
 
     /// Takes the store as it is for this run only. Returns false if that was so already.

@@ -174,10 +174,8 @@ impl Checker {
     }
 
     fn warn(&self, doubt: impl Display) {
-        if self.known.is_first_warning(self.id) {
-            let kind = if self.is_volume { "volume" } else { "snapshot" };
-            tracing::warn!("the {kind} {} {doubt}", self.id);
-        }
+        let kind = if self.is_volume { "volume" } else { "snapshot" };
+        self.known.warn_once(&format!("the {kind} {} {doubt}", self.id));
     }
 
     fn verify(&self, encoded: &Bytes) -> Result<v1::Statement> {

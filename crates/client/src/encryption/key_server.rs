@@ -64,7 +64,7 @@ impl Reached {
                 root_parts,
                 server.host_key.clone(),
                 server.enclave_policy.is_some(),
-                server.exposures,
+                encryption.key_server_exposures,
             ))
         };
         let own = KeyHeader::verify(self.claims.key_header.clone()).ok();

@@ -79,15 +79,16 @@ impl RootSecret {
         [&self.first].into_iter().chain(&self.later)
     }
 
-    /// For a key server, or else for the daemon. A key server's are of no use against another service,
-    /// nor against itself once it is shielded.
-    pub(crate) fn key_secrets(&self, server: Option<&v1::KeyServer>) -> v1::KeySecrets {
+    /// For the key server that `settings` name, or else for the daemon. A key server's are of no use
+    /// against another service, nor against itself once it is shielded.
+    pub(crate) fn key_secrets(&self, settings: Option<&v1::ClientEncryption>) -> v1::KeySecrets {
+        let server = settings.and_then(|it| it.key_server.as_ref());
         let is_shielded = server.is_some_and(|server| server.enclave_policy.is_some());
         let host = server.map_or(&[][..], |server| &server.host_key);
         // Another would give every chunk another key, and store it again.
         let sub_secret =
             self.first.derive(&[b"sealstore sub-secret v1", &[is_shielded.into()], host]);
-        let sub_secret = match server.map_or(0, |server| server.exposures) {
+        let sub_secret = match server.and(settings).map_or(0, |it| it.key_server_exposures) {
             0 => sub_secret,
             count => self.first.derive(&[
                 b"sealstore later sub-secret v1",

@@ -83,8 +83,11 @@ impl Encryption {
     /// `present`, with these settings.
     pub(crate) fn to_wire(&self, present: &v1::ClientEncryption) -> v1::ClientEncryption {
         let period_seconds = self.renewal_period.as_secs();
+        let key_server = self.key_server.as_ref().map(KeyServer::to_wire);
+        let exposes = present.key_server.iter().any(|old| is_exposed(old, key_server.as_ref()));
         v1::ClientEncryption {
-            key_server: self.key_server.as_ref().map(|it| it.to_wire(present.key_server.as_ref())),
+            key_server,
+            key_server_exposures: present.key_server_exposures.saturating_add(exposes.into()),
             renewal: Some(v1::Renewal { period_seconds, ..Default::default() }),
             keys_per_second: self.keys_per_second.get(),
             uses_per_key: self.uses_per_key.map_or(0, NonZeroU32::get),
@@ -113,20 +116,11 @@ impl KeyServer {
         })
     }
 
-    /// As the successor of `present`.
-    pub(crate) fn to_wire(&self, present: Option<&v1::KeyServer>) -> v1::KeyServer {
-        let enclave_policy = self.enclave_policy.as_ref().map(Into::into);
-        let old = present.and_then(|it| it.enclave_policy.as_ref());
-        // A mere upgrade or move keeps the keys, since other keys store every chunk again.
-        let is_flaw = |it| matches!(it, Exposure::RaisedSecurityVersion | Exposure::StricterTcb);
-        let is_exposed = old
-            .zip(enclave_policy.as_ref())
-            .is_some_and(|(old, new)| newly_refused(old, new).any(is_flaw));
+    pub(crate) fn to_wire(&self) -> v1::KeyServer {
         v1::KeyServer {
             url: self.url.clone(),
             host_key: self.host_key.as_bytes().to_vec().into(),
-            exposures: present.map_or(0, |it| it.exposures).saturating_add(is_exposed.into()),
-            enclave_policy,
+            enclave_policy: self.enclave_policy.as_ref().map(Into::into),
         }
     }
 }
@@ -136,6 +130,17 @@ impl Provers {
     pub fn new(enclave_policy: EnclavePolicy) -> Self {
         Self { enclave_policy, allows_simulator: false }
     }
+}
+
+/// Whether the secrets of `old` must never be used again once `new` takes its place.
+fn is_exposed(old: &v1::KeyServer, new: Option<&v1::KeyServer>) -> bool {
+    let Some(accepted) = &old.enclave_policy else { return false };
+    // It could come back under a stricter policy, with none left to compare that to.
+    let same = new.filter(|new| new.host_key == old.host_key);
+    let Some(next) = same.and_then(|new| new.enclave_policy.as_ref()) else { return true };
+    // A mere upgrade or move keeps the keys, since other keys store every chunk again.
+    newly_refused(accepted, next)
+        .any(|it| matches!(it, Exposure::RaisedSecurityVersion | Exposure::StricterTcb))
 }
 
 fn policy(wire: Option<&v1::EnclavePolicy>) -> Result<Option<EnclavePolicy>> {

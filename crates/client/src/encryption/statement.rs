@@ -32,7 +32,7 @@ pub(crate) struct Notary {
 #[derive(Default)]
 pub(crate) struct KnownSnapshots {
     versions: Mutex<HashMap<SnapshotId, u64>>,
-    warned_of: Mutex<HashSet<SnapshotId>>,
+    warned_of: Mutex<HashSet<Digest>>,
 }
 
 /// Stands for what describes a snapshot, beyond the fields of its statement. An identity that may
@@ -120,13 +120,15 @@ impl KnownSnapshots {
         *known = version.max(*known);
     }
 
-    /// True once for each snapshot, however often it is opened.
-    pub(crate) fn is_first_warning(&self, id: SnapshotId) -> bool {
+    /// A snapshot may be opened many times.
+    pub(crate) fn warn_once(&self, warning: &str) {
         let mut warned_of = lock(&self.warned_of);
         if warned_of.len() >= MAX_KNOWN {
             warned_of.clear();
         }
-        warned_of.insert(id)
+        if warned_of.insert(Digest::of(&[warning.as_bytes()])) {
+            tracing::warn!("{warning}");
+        }
     }
 }
 

@@ -115,9 +115,9 @@ impl Owner {
         };
         let trusted =
             |it: &KeyHeader| it.body().generations.iter().position(|it| it.exposures.is_empty());
-        let has_other_keys = match (&before.key_server, &after.key_server) {
-            (_, None) => trusted(old) != trusted(new),
-            (before, Some(after)) => before.iter().any(|it| it.exposures != after.exposures),
+        let has_other_keys = match after.key_server {
+            None => trusted(old) != trusted(new),
+            Some(_) => before.key_server_exposures != after.key_server_exposures,
         };
         if has_other_keys {
             tracing::warn!(
@@ -156,7 +156,7 @@ impl Owner {
         let verifier = &self.connection.options.verifier;
         let required = server.enclave_policy.clone().map(|it| pins::for_first_pin(it, verifier));
         let required = KeyServer { enclave_policy: required, ..server.clone() };
-        let reached = Reached::attest(&self.connection, &required.to_wire(None)).await?;
+        let reached = Reached::attest(&self.connection, &required.to_wire()).await?;
         if reached.store().is_some_and(|served| Some(served) != store) {
             return Err(Error::invalid(
                 "that key server serves another store; start one for this store, with a --dir of its own",
@@ -187,7 +187,7 @@ impl Owner {
         };
         let provision = v1::Provision {
             header: header.encoded().clone(),
-            secrets: Some(root.key_secrets(Some(server))),
+            secrets: Some(root.key_secrets(header.client_encryption())),
         };
         let provisioned = async {
             let credentials = tls::client_credentials(&key.signing)?;

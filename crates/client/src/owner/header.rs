@@ -122,15 +122,15 @@ impl Owner {
     /// client has seen a later key header, exposed keys and refused enclaves would come back too. It
     /// then takes [`ConnectOptions::accept_rollback`](crate::ConnectOptions::accept_rollback).
     pub async fn accept_rollback(&self) -> Result<StoreDetails> {
-        self.connection.claims().await?.ready_header()?;
-        self.connection.memory.forget();
+        // This also loads what was seen in earlier runs.
+        self.connection.attest_ready().await?;
         let now = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
-        self.change_header(&self.key, |_, proposal| {
+        let accept = self.change_header(&self.key, |_, proposal| {
             proposal.rollback_accepted_at =
                 now.max(proposal.rollback_accepted_at.saturating_add(1));
-            Ok(())
-        })
-        .await
+            self.require_key_server_allowed(proposal)
+        });
+        self.connection.memory.giving_up_witnesses(accept).await
     }
 
     /// Sets the names that the daemon's certificate covers. Identities need not change.

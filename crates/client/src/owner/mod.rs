@@ -158,7 +158,7 @@ impl Owner {
             || inherited == Digest::of(&[&signed.body]).as_bytes()
             || header.owners().check_signed(Context::Policy, &signed).is_ok()
             || self.connection.options.accept_rollback;
-        if is_believed { Ok((signed, header)) } else { Err(Error::RolledBack) }
+        if is_believed { Ok((signed, header)) } else { Err(Error::FormerOwnersPolicy) }
     }
 
     /// Signs an edited policy and puts it in force. Gives [`Error::Conflict`] if the store's

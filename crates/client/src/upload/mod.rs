@@ -172,7 +172,8 @@ impl Upload {
             }
             // That may also be a resize since it was listed.
             Some(signed) if signed.length != volume.size => Err(Error::Conflict),
-            _ => Ok(()),
+            Some(_) => Ok(()),
+            None => sealer.signer.accept_unsigned(volume.id),
         }
     }
 

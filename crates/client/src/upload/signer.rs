@@ -94,6 +94,11 @@ impl Signer {
         Ok(self.sources.get(&source).and_then(|source| source.statement.as_ref()))
     }
 
+    /// Checks that a source with no statement may be as old as it seems.
+    pub(super) fn accept_unsigned(&self, source: SnapshotId) -> Result<()> {
+        self.notary.accept_unsigned(self.sources.get(&source).and_then(|it| it.sample.as_ref()))
+    }
+
     /// Adds `ranges` of `source` to the tree, and returns the request that copies their bytes.
     pub(super) async fn add_copy(
         &mut self,
@@ -105,7 +110,7 @@ impl Signer {
         let source = self.sources.get(&id).ok_or_else(Error::unexpected_reply)?;
         let root = source.statement.as_ref().map(|it| it.root.clone().unwrap_or_default());
         if root.is_none() {
-            self.notary.accept_unsigned(source.sample.as_ref())?;
+            self.accept_unsigned(id)?;
         }
         for &v1::Range { offset, length } in &ranges {
             match &root {

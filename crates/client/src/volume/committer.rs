@@ -52,7 +52,12 @@ impl Committer {
         *is_in_doubt = true;
         let (mut open, opened) = match upload.take().filter(|it| it.1.elapsed() < UPLOAD_LIFE) {
             Some(open) => open,
-            None => (patience.step(client.upload_blocks()).await?, Instant::now()),
+            None => {
+                let mut open = patience.step(client.upload_blocks()).await?;
+                // The daemon may show this upload another statement than it has shown any other.
+                patience.step(open.check_volume(volume)).await?;
+                (open, Instant::now())
+            }
         };
         for patch in batch.overlapping(&(0..volume.size)) {
             patience.step(open.copy(volume.id, open.appended()..patch.range.start)).await?;

@@ -122,8 +122,10 @@ impl Client {
             volume.require_unused()?;
         }
         let volume = self.claim(volume, random_bytes::<16>()?.to_vec().into(), holder).await?;
+        // Reads and commits check this too, so any other failure can wait for them.
         if self.is_client_encrypted
-            && let Err(error) = async { self.upload().await?.check_volume(&volume).await }.await
+            && let Err(error @ (Error::Forged(_) | Error::Conflict)) =
+                async { self.upload().await?.check_volume(&volume).await }.await
         {
             self.evict_holder(&volume).await.ok();
             return Err(error);

@@ -37,7 +37,7 @@ pub(super) struct Readers(mpsc::UnboundedSender<Read>);
 
 struct Reader {
     client: Client,
-    selector: Selector,
+    volume: Volume,
     download: Option<Download>,
     queue: Queue,
 }
@@ -50,11 +50,10 @@ impl Readers {
         tasks: &mut JoinSet<()>,
     ) -> Self {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let (queue, mut selector) = (Arc::new(Mutex::new(receiver)), Selector::from(volume.id));
-        selector.0.writer = volume.writer.clone();
+        let queue = Arc::new(Mutex::new(receiver));
         for _ in 0..READERS {
-            let (client, selector, queue) = (client.clone(), selector.clone(), queue.clone());
-            tasks.spawn(Reader { client, selector, download: None, queue }.run(patience));
+            let (client, volume, queue) = (client.clone(), volume.clone(), queue.clone());
+            tasks.spawn(Reader { client, volume, download: None, queue }.run(patience));
         }
         Self(sender)
     }
@@ -88,7 +87,7 @@ impl Reader {
     async fn attempt(&mut self, batch: &mut VecDeque<Read>, patience: &mut Patience) -> Result<()> {
         let mut download = match self.download.take() {
             Some(download) => download,
-            None => patience.step(self.client.download(self.selector.clone())).await?,
+            None => patience.step(open(&self.client, &self.volume)).await?,
         };
         batch.iter().for_each(|read| read.request_from(&mut download));
         let mut piece = Piece::Lost(0);
@@ -128,6 +127,16 @@ impl Reader {
         self.download = Some(download);
         Ok(())
     }
+}
+
+/// In a client-encrypted store the download's description is signed, and the listing was not.
+async fn open(client: &Client, volume: &Volume) -> Result<Download> {
+    let mut selector = Selector::from(volume.id);
+    selector.0.writer = volume.writer.clone();
+    let download = client.download(selector).await?;
+    let is_same =
+        download.snapshot().name == volume.name && download.snapshot().size == volume.size;
+    is_same.then_some(download).ok_or(Error::Forged("it is not the volume that was listed"))
 }
 
 async fn next_batch(queue: &mut mpsc::UnboundedReceiver<Read>) -> Option<VecDeque<Read>> {
