@@ -107,6 +107,8 @@ pub(crate) fn sample_policy() -> v1::Policy {
         key: vec![key; 65].into(),
         tenant: tenant.to_vec().into(),
         rights: vec![right.into()],
+        // A client-encrypted store's core wants one, and does not look into it.
+        credential: Some(v1::Signed::default()),
         ..Default::default()
     };
     let identities =
