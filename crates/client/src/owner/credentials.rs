@@ -111,7 +111,7 @@ impl Owner {
                 return Ok(());
             }
             renewed.version = renewed.version.saturating_add(1);
-            match self.sign_policy(renewed).await {
+            match self.send_with_credentials(renewed).await {
                 Err(Error::Conflict) => {}
                 done => return done,
             }

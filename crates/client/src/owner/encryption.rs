@@ -1,6 +1,6 @@
 //! The owner's operations on a client-encrypted store.
 
-use std::time::UNIX_EPOCH;
+use std::time::SystemTime;
 
 use sealstore_authority::{Digest, KeyHeader, OwnerChain, encryption::read_key_generation, tls};
 use sealstore_proto::v1::{self, request};
@@ -13,6 +13,7 @@ use crate::{
         key_source::fetch_pass,
         secrets::RootSecret,
     },
+    snapshot::unix_seconds,
 };
 
 impl Owner {
@@ -101,8 +102,7 @@ impl Owner {
             has_chunking_seed: !proposal.has_public_cuts,
             ..Default::default()
         });
-        wire.renewal.get_or_insert_default().began =
-            UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
+        wire.renewal.get_or_insert_default().began = unix_seconds(SystemTime::now());
         (proposal.client_encryption, proposal.key_secrets) =
             (Some(wire), Some(root.key_secrets(None)));
         Ok(())

@@ -1,6 +1,6 @@
 //! The owner's operations on the key header: the core drafts one, the owner checks and signs it.
 
-use std::time::UNIX_EPOCH;
+use std::time::SystemTime;
 
 use prost::Message;
 use sealstore_attestation::EnclavePolicy;
@@ -15,6 +15,7 @@ use crate::{
     Error, Privacy, Result, StoreDetails, StoreState,
     channel::attest::{Claimed, enclave_policy},
     encryption::secrets::RootSecret,
+    snapshot::unix_seconds,
 };
 
 impl Owner {
@@ -124,7 +125,7 @@ impl Owner {
     pub async fn accept_rollback(&self) -> Result<StoreDetails> {
         // This also loads what was seen in earlier runs.
         self.connection.attest_ready().await?;
-        let now = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i64);
+        let now = unix_seconds(SystemTime::now());
         let accept = self.change_header(&self.key, |_, proposal| {
             proposal.rollback_accepted_at =
                 now.max(proposal.rollback_accepted_at.saturating_add(1));

@@ -24,7 +24,7 @@ use self::{
 };
 use crate::{
     Attestation, Client, ConnectOptions, Encryption, Error, Identity, Privacy, Result, StoreState,
-    channel::{Anchor, Connection, link::Link},
+    channel::{Anchor, Connection, attest::Attested, link::Link},
     encryption::secrets::RootSecret,
 };
 
@@ -169,9 +169,9 @@ impl Owner {
     pub async fn set_policy(&self, policy: &Policy) -> Result<()> {
         let next = v1::Policy { version: policy.version().saturating_add(1), ..policy.0.clone() };
         sealstore_authority::policy::check(&next)?;
-        let (_, header) = self.connection.attest_ready().await?;
+        let (core, header) = self.connection.attest_ready().await?;
         if header.client_encryption().is_none() {
-            return self.sign_policy(next).await;
+            return self.send_policy(&core, &next).await;
         }
         sealstore_authority::encryption::check_privacy(&policy.privacy()?)?;
         let present = self.policy().await?;
@@ -179,7 +179,7 @@ impl Owner {
             return Err(Error::Conflict);
         }
         let has_new_keys = self.shut_readers_out(&present.0, &next).await?;
-        let signed = self.sign_policy(next).await;
+        let signed = self.send_with_credentials(next).await;
         if has_new_keys && signed.is_err() {
             // Writers wait for the new keys, whatever becomes of this change.
             self.renew_credentials().await.ok();
@@ -187,18 +187,21 @@ impl Owner {
         signed
     }
 
-    async fn sign_policy(&self, mut policy: v1::Policy) -> Result<()> {
+    /// For a client-encrypted store, whose key header may just have changed.
+    async fn send_with_credentials(&self, mut policy: v1::Policy) -> Result<()> {
         let (core, header) = self.connection.attest_ready().await?;
-        if header.client_encryption().is_some() {
-            self.issue_credentials(&header, &mut policy)?;
-        }
+        self.issue_credentials(&header, &mut policy)?;
+        self.send_policy(&core, &policy).await
+    }
+
+    async fn send_policy(&self, core: &Attested, policy: &v1::Policy) -> Result<()> {
         if policy.encoded_len() > MAX_POLICY_BYTES {
             return Err(Error::invalid(
                 "the policy would be over 2 MB; revoke the identities that are not in use, or shorten their labels",
             ));
         }
         let signed = Context::Policy.sign(policy.encode_to_vec(), &[&self.key.signing])?;
-        let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
+        let mut session = self.connection.session_with(core, Rpc::Manage).await?;
         session.change(request::Kind::SetPolicy(signed)).await
     }
 

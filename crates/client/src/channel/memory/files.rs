@@ -9,11 +9,13 @@ use std::{
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    time::{SystemTime, UNIX_EPOCH},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
 use sealstore_authority::{Digest, KeyHeader, StoreId};
+
+use crate::snapshot::unix_seconds;
 
 const HEADER_FILE: &str = "header";
 /// By so much a client's clock may be ahead of the owner's when that accepts a rollback.
@@ -68,8 +70,7 @@ impl State {
     /// from a host that kept the old store going for this client.
     pub(super) fn is_given_up_by(&self, header: &KeyHeader) -> bool {
         let accepted_at = header.body().rollback_accepted_at;
-        let since_1970 = self.last_seen.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let last_seen = since_1970.map_or(0, |since| since.as_secs() as i64);
+        let last_seen = self.last_seen.map_or(0, unix_seconds);
         self.header.is_some_and(|seen| {
             seen.rollback_accepted_at < accepted_at
                 && header.owners().continues(&seen.owners)
