@@ -1,11 +1,10 @@
 //! Each tenant's records and the segment directory, cached in sled.
 
+mod checksum;
 mod copy;
 mod database;
-mod seal;
+mod sum;
 mod table;
-mod tally;
-mod watchdog;
 
 use std::{
     mem,
@@ -16,11 +15,10 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 
 use self::{
-    database::Database,
+    database::Databases,
     table::{Entry, Table, key_after},
-    tally::Changes,
 };
-use crate::{Error, SegmentId, ShelfId, StoreOptions, files};
+use crate::{Error, SegmentId, ShelfId, StoreOptions, environment::Changes};
 
 // All keys share one tree, so that one batch can change them together.
 const CURSOR_KEY: &[u8] = b"c";
@@ -77,7 +75,7 @@ pub struct CatalogUpdate {
 pub struct Catalog {
     /// Absent if the folder is another process's to write.
     dir: Option<PathBuf>,
-    memory: usize,
+    databases: Databases,
     table: RwLock<Table>,
 }
 
@@ -85,32 +83,35 @@ impl Catalog {
     /// Opens the catalog that owns the folder `dir`. A missing or damaged one starts empty, and
     /// all else in the folder is then deleted.
     pub fn open(dir: &Path, options: &StoreOptions) -> Result<Self, Error> {
-        let memory = options.catalog_memory;
+        let databases =
+            Databases { environment: options.environment.clone(), memory: options.catalog_memory };
         let open = |_| {
-            Database::open(dir, memory).or_else(|error| {
-                if dir.exists() {
+            databases.open(dir).or_else(|error| {
+                if options.environment.files().exists(dir) {
                     tracing::info!(?dir, %error, "the catalog will be rebuilt");
                 }
-                Database::create(dir, memory)
+                databases.create(dir)
             })
         };
-        let opened = database::check_room(dir, 0).map_err(Error::from).and_then(open);
+        let opened = databases.check_room(dir).map_err(Error::from).and_then(open);
         let opened = opened.or_else(|cause| {
             note_stand_in(&cause);
-            Database::open_copy(dir, memory)
+            databases.open_copy(dir)
         });
-        let table = opened.map_or_else(|_| Table::in_memory(), Table::Sled);
-        Ok(Self { dir: Some(dir.to_owned()), memory, table: RwLock::new(table) })
+        let table = opened.map_or_else(|_| Table::in_memory(), Table::OnDisk);
+        Ok(Self { dir: Some(dir.to_owned()), databases, table: RwLock::new(table) })
     }
 
     /// Opens a private copy of the catalog in `dir`, which another process may have open. Where
     /// there is none to use, it starts empty. Nothing in `dir` is changed.
     pub(crate) fn open_copy(dir: &Path, options: &StoreOptions) -> Self {
-        let memory = options.catalog_memory;
-        let copy = Database::open_copy(dir, memory)
+        let databases =
+            Databases { environment: options.environment.clone(), memory: options.catalog_memory };
+        let copy = databases
+            .open_copy(dir)
             .inspect_err(|error| tracing::debug!(%error, "cannot use the store's catalog"));
-        let table = copy.map_or_else(|_| Table::in_memory(), Table::Sled);
-        Self { dir: None, memory, table: RwLock::new(table) }
+        let table = copy.map_or_else(|_| Table::in_memory(), Table::OnDisk);
+        Self { dir: None, databases, table: RwLock::new(table) }
     }
 
     /// The cursor of the last update, or nothing if the catalog has to be built.
@@ -170,7 +171,7 @@ impl Catalog {
     /// Reads every record, and says whether all is well. If not, the catalog has failed.
     pub(crate) fn verify(&self) -> bool {
         loop {
-            match self.table.read().audit() {
+            match self.table.read().verify_some() {
                 Ok(false) => {}
                 audited => return audited.is_ok(),
             }
@@ -180,21 +181,23 @@ impl Catalog {
     /// Writes the catalog anew if its files are mostly waste, since sled seldom gives space back,
     /// or if it had left its folder and that has room again. Other calls wait meanwhile.
     pub fn shrink(&self) -> Result<(), Error> {
-        let Some(dir) = self.dir.as_ref().filter(|_| !watchdog::has_overdue_call()) else {
+        let Some(dir) =
+            self.dir.as_ref().filter(|_| !self.databases.environment.has_stuck_key_value())
+        else {
             return Ok(());
         };
         let mut table = self.table.write();
         match &*table {
             Table::Closed => return Err(Error::closed()),
-            Table::Sled(database) if !database.is_temporary() => {}
-            Table::Sled(_) | Table::Memory(_) => {
-                if database::check_room(dir, 0).is_ok() {
-                    move_into(&mut table, Table::Sled(Database::create(dir, self.memory)?))?;
+            Table::OnDisk(database) if !database.is_temporary() => {}
+            Table::OnDisk(_) | Table::Memory(_) => {
+                if self.databases.check_room(dir).is_ok() {
+                    move_into(&mut table, Table::OnDisk(self.databases.create(dir)?))?;
                 }
                 return Ok(());
             }
         }
-        let on_disk = files::total_length(dir)?;
+        let on_disk = self.databases.environment.files().total_length(dir)?;
         let mut room = (on_disk.saturating_sub(MIN_SHRUNK_BYTES) / 4).min(MAX_COPIED_BYTES);
         let (mut entries, cursor) = (Vec::new(), table.cursor()?);
         for entry in content(&table) {
@@ -216,7 +219,7 @@ impl Catalog {
     pub fn close(&self) -> Result<(), Error> {
         let mut table = self.table.write();
         match mem::replace(&mut *table, Table::Closed) {
-            Table::Sled(database) => database.close(),
+            Table::OnDisk(database) => database.close(),
             Table::Memory(_) | Table::Closed => Ok(()),
         }
     }
@@ -224,13 +227,13 @@ impl Catalog {
     fn empty(&self, table: &mut Table) {
         let would_fail_again = match table {
             Table::Closed => return,
-            Table::Sled(database) => database.has_io_failure(),
-            Table::Memory(_) => watchdog::has_overdue_call(),
+            Table::OnDisk(database) => database.has_io_failure(),
+            Table::Memory(_) => self.databases.environment.has_stuck_key_value(),
         };
         *table = Table::in_memory();
         if let Some(dir) = self.dir.as_ref().filter(|_| !would_fail_again) {
-            match Database::create(dir, self.memory) {
-                Ok(database) => *table = Table::Sled(database),
+            match self.databases.create(dir) {
+                Ok(database) => *table = Table::OnDisk(database),
                 Err(cause) => tracing::debug!(%cause, "the catalog stays out of its folder"),
             }
         }
@@ -238,7 +241,7 @@ impl Catalog {
 
     fn apply(&self, table: &mut Table, changes: Changes) -> Result<(), Error> {
         // It leaves a disk that is filling up while sled can still be read.
-        if let Table::Sled(database) = &*table
+        if let Table::OnDisk(database) = &*table
             && let Err(cause) = database.check_room()
         {
             note_stand_in(&cause.into());
@@ -247,7 +250,7 @@ impl Catalog {
         }
         table.apply(changes)?;
         if let Table::Memory(memory) = table
-            && memory.bytes > self.memory.max(2 * memory.bytes_at_failed_move)
+            && memory.bytes > self.databases.memory.max(2 * memory.bytes_at_failed_move)
         {
             memory.bytes_at_failed_move = memory.bytes;
             let moved = self.temporary_table(memory.bytes as u64).map(|to| move_into(table, to));
@@ -259,15 +262,19 @@ impl Catalog {
     }
 
     fn size_on_disk(&self) -> u64 {
-        self.dir.as_ref().and_then(|dir| files::total_length(dir).ok()).unwrap_or(0)
+        self.dir
+            .as_ref()
+            .and_then(|dir| self.databases.environment.files().total_length(dir).ok())
+            .unwrap_or(0)
     }
 
     /// An empty table for `bytes`, unless they fit in memory or no temporary folder can take them.
     fn temporary_table(&self, bytes: u64) -> Option<Table> {
-        if bytes <= self.memory as u64 || watchdog::has_overdue_call() {
+        if bytes <= self.databases.memory as u64 || self.databases.environment.has_stuck_key_value()
+        {
             return None;
         }
-        Database::create_temporary(bytes, self.memory).ok().map(Table::Sled)
+        self.databases.create_temporary(bytes).ok().map(Table::OnDisk)
     }
 }
 

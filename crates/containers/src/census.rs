@@ -16,6 +16,7 @@ use std::{
 use self::roster::{Member, Presence, Roster, RosterWriter};
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName, Objects, Span,
+    environment::Environment,
     outline::{self, Link},
     suspects::{Suspect, Suspects},
 };
@@ -62,6 +63,7 @@ struct Taken {
 
 /// What a census looks at.
 pub(crate) struct Site<'a> {
+    pub(crate) environment: &'a dyn Environment,
     pub(crate) objects: &'a Objects,
     pub(crate) suspects: &'a Suspects,
     /// Where the roster lies.
@@ -92,15 +94,19 @@ impl Census {
                 }
             }
         };
-        if self.last.as_ref().is_some_and(|last| last.ended.elapsed() < rest(last)) {
+        if self.last.as_ref().is_some_and(|last| site.environment.since(last.ended) < rest(last)) {
             return false;
         }
-        let start = Instant::now();
+        let start = site.environment.now();
         let objects = site.count().inspect_err(|error| {
             tracing::warn!(%error, "cannot compare the store's files with its log");
         });
         let objects = objects.ok();
-        self.last = Some(Taken { ended: Instant::now(), took: start.elapsed(), objects });
+        self.last = Some(Taken {
+            ended: site.environment.now(),
+            took: site.environment.since(start),
+            objects,
+        });
         true
     }
 
@@ -174,7 +180,8 @@ impl Site<'_> {
             (base.max(1)..=last.number).contains(&roster.entry)
                 && self.link(roster.entry).is_ok_and(|link| link.digest == roster.digest)
         };
-        let mut roster = Roster::open(self.index).filter(is_of_this_log);
+        let mut roster =
+            Roster::open(&*self.environment.files(), self.index).filter(is_of_this_log);
         let (first, restated_base) = match &roster {
             Some(roster) => (roster.entry + 1, None),
             None => (base.max(1), Some(base)),
@@ -185,9 +192,13 @@ impl Site<'_> {
             expected: roster.as_ref().map_or(0, |roster| roster.members),
             followed: last.number,
             retired_since: Vec::new(),
-            out: self.is_writer.then(|| RosterWriter::new(self.index, last).ok()).flatten(),
+            out: self
+                .is_writer
+                .then(|| RosterWriter::new(self.environment.files(), self.index, last).ok())
+                .flatten(),
             has_changed: first <= last.number,
             members: 0,
+            random: self.environment.generator(),
         };
         let mut ceiling = Some(u128::MAX);
         while let Some(top) = ceiling {
@@ -255,14 +266,15 @@ struct Tally<'a> {
     out: Option<RosterWriter>,
     has_changed: bool,
     members: u64,
+    random: fastrand::Rng,
 }
 
 impl Tally<'_> {
     fn look_for(&mut self, Member { id, presence: known }: Member) -> Result<(), Error> {
         let (name, Site { objects, suspects, is_bucket, .. }) =
             (ObjectName { kind: ObjectKind::Container, id }, self.site);
-        let is_measured =
-            known != Presence::Whole || (!is_bucket && fastrand::u64(..=self.expected) <= MEASURED);
+        let is_measured = known != Presence::Whole
+            || (!is_bucket && self.random.u64(..=self.expected) <= MEASURED);
         let found = match self.listing.has(id)? {
             false => Presence::Gone,
             true if is_measured && objects.is_short(name) => Presence::Short,

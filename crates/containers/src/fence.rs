@@ -4,27 +4,28 @@ mod claim;
 mod take;
 
 use std::{
-    hash::{BuildHasher, RandomState},
     io,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
-        mpsc::{self, RecvTimeoutError},
     },
-    thread,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
 use self::claim::Claim;
-use crate::{Error, ObjectId, ObjectKind, ObjectName, Storage, parallel};
+use crate::{
+    Error, ObjectId, ObjectKind, ObjectName, Storage,
+    environment::{Environment, Task},
+};
 
 const RENEWALS_PER_LEASE: u32 = 3;
 const CLAIMS_REMOVED_AT_ONCE: usize = 100;
 
 /// The storage as its writer sees it.
 pub(crate) struct Fence {
+    environment: Arc<dyn Environment>,
     storage: Arc<dyn Storage>,
     opening: u128,
     /// What the next claim will say. It is held while one is created.
@@ -38,23 +39,24 @@ pub(crate) struct Fence {
     is_settled: AtomicBool,
     /// Nothing more is written.
     is_fenced: AtomicBool,
-    /// Dropping it ends the thread that renews the claim.
-    renewing: Mutex<Option<mpsc::Sender<()>>>,
-}
-
-/// From the system's randomness, by way of the standard library's hash keys.
-pub(crate) fn random_id() -> u128 {
-    let keys = RandomState::new();
-    u128::from(keys.hash_one(0)) << 64 | u128::from(keys.hash_one(1))
+    /// The background task that renews the claim.
+    renewing: Mutex<Option<Box<dyn Task>>>,
 }
 
 impl Fence {
-    fn new(storage: Arc<dyn Storage>, number: u128, claim: Claim, is_settled: bool) -> Self {
+    fn new(
+        environment: Arc<dyn Environment>,
+        storage: Arc<dyn Storage>,
+        number: u128,
+        claim: Claim,
+        is_settled: bool,
+    ) -> Self {
         Self {
             storage,
             opening: claim.opening,
             lease: claim.lease,
-            renewed: Mutex::new(Instant::now()),
+            renewed: Mutex::new(environment.now()),
+            environment,
             claim: Mutex::new(claim),
             number: Mutex::new(number),
             is_settled: AtomicBool::new(is_settled),
@@ -63,26 +65,29 @@ impl Fence {
         }
     }
 
-    fn start_renewing(mut self) -> io::Result<Arc<Self>> {
-        let (sender, stop) = mpsc::channel();
-        let rest = self.lease / RENEWALS_PER_LEASE;
-        *self.renewing.get_mut() = Some(sender);
-        let fence = Arc::new(self);
+    fn start_renewing(self) -> io::Result<Arc<Self>> {
+        let (pause, fence) = (self.lease / RENEWALS_PER_LEASE, Arc::new(self));
         let weak = Arc::downgrade(&fence);
-        thread::Builder::new().name("sealstore-claim".into()).spawn(move || {
-            while stop.recv_timeout(rest) == Err(RecvTimeoutError::Timeout)
-                && let Some(fence) = weak.upgrade()
-            {
-                let (begun, renewed) = (Instant::now(), fence.renew(&fence.claim.lock()));
-                let renewed = renewed.inspect(|()| *fence.renewed.lock() = begun);
-                match renewed.and_then(|()| fence.remove_old_claims()) {
-                    Ok(()) => {}
-                    Err(Error::Fenced) => return,
-                    Err(error) => tracing::warn!("cannot renew the claim to write: {error}"),
-                }
+        let step = move || {
+            let fence = weak.upgrade()?;
+            let (begun, renewed) = (fence.environment.now(), fence.renew(&fence.claim.lock()));
+            let renewed = renewed.inspect(|()| *fence.renewed.lock() = begun);
+            match renewed.and_then(|()| fence.remove_old_claims()) {
+                Ok(()) => {}
+                Err(Error::Fenced) => return None,
+                Err(error) => tracing::warn!("cannot renew the claim to write: {error}"),
             }
-        })?;
+            Some(pause)
+        };
+        *fence.renewing.lock() =
+            Some(fence.environment.spawn("sealstore-lease", pause, Box::new(step))?);
         Ok(fence)
+    }
+
+    fn stop_renewing(&self) {
+        if let Some(task) = self.renewing.lock().take() {
+            task.cancel();
+        }
     }
 
     pub(crate) fn is_fenced(&self) -> bool {
@@ -91,7 +96,7 @@ impl Fence {
 
     /// Whether a successor may have come without this writer being able to tell.
     pub(crate) fn is_cut_off(&self) -> bool {
-        self.renewed.lock().elapsed() > self.lease
+        self.environment.since(*self.renewed.lock()) > self.lease
     }
 
     /// Stops writing and renewing, so that the store goes to a writer that can use it.
@@ -117,7 +122,7 @@ impl Fence {
 
     /// Lets the next writer start at once.
     pub(crate) fn release(&self) -> Result<(), Error> {
-        self.renewing.lock().take();
+        self.stop_renewing();
         let mut claim = self.claim.lock();
         // In this order, so that no entry sets out after the claim has said that none will land.
         if self.is_fenced.swap(true, SeqCst) {
@@ -125,7 +130,7 @@ impl Fence {
         }
         (claim.is_released, claim.is_settled) = (true, self.is_settled());
         let create = || self.storage.create(self.next_claim(), &[&claim.encode()]);
-        match parallel::both(self.width(), create, || self.remove_old_claims()).0 {
+        match self.environment.both(self.width(), create, || self.remove_old_claims()).0 {
             Err(Error::AlreadyExists) => Ok(()),
             created => created,
         }
@@ -201,6 +206,12 @@ impl Fence {
             Err(_) => self.give_up(),
         }
         created
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        self.stop_renewing();
     }
 }
 

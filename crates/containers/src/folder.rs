@@ -1,18 +1,12 @@
 //! What makes a folder a store: its marker, and its lock.
 
-use std::{
-    fs::{self, File, Permissions, TryLockError},
-    io::{self, Read},
-    os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
-    path::Path,
-    thread,
-    time::Duration,
-};
+use std::{io, path::Path, time::Duration};
 
 use crate::{
     Error, ObjectKind, ObjectName, OpenError, Storage,
     envelope::{HEADER_BYTES, Header},
-    files::{self, AtPath, if_present},
+    environment::{Environment, FileSystem, LockKind, OpenFile, OpenMode},
+    files::if_present,
     storage::{KIND_FOLDERS, LocalStorage},
 };
 
@@ -28,25 +22,30 @@ fn marker_text(format: u32) -> String {
 }
 
 /// The format that a marker states, unless it is damaged.
-fn read_marker(marker: &File) -> Option<u32> {
-    let mut text = String::new();
-    marker.take(64).read_to_string(&mut text).ok()?;
+fn read_marker(marker: &dyn OpenFile) -> Option<u32> {
+    let mut bytes = [0; 64];
+    let length = marker.read_at(&mut bytes, 0).ok()?;
+    let text = str::from_utf8(&bytes[..length]).ok()?;
     let format = text.split(' ').nth(2)?.parse().ok()?;
     (text == marker_text(format)).then_some(format)
 }
 
-pub(crate) fn has_sound_marker(dir: &Path) -> bool {
-    File::open(dir.join(MARKER)).is_ok_and(|marker| read_marker(&marker).is_some())
+pub(crate) fn has_sound_marker(files: &dyn FileSystem, dir: &Path) -> bool {
+    files
+        .open(&dir.join(MARKER), OpenMode::Read)
+        .is_ok_and(|marker| read_marker(&*marker).is_some())
 }
 
 /// Checks, without writing, that `dir` is a store that this version can open.
-pub(crate) fn recognise(dir: &Path) -> Result<(), OpenError> {
-    if !if_present(dir.metadata()).at(dir)?.is_some_and(|dir| dir.is_dir()) {
+pub(crate) fn recognise(environment: &dyn Environment, dir: &Path) -> Result<(), OpenError> {
+    let files = environment.files();
+    if !if_present(files.metadata(dir))?.is_some_and(|dir| dir.is_folder) {
         return Err(OpenError::NotAStore(dir.to_owned()));
     }
     let path = dir.join(MARKER);
-    let marker = if_present(File::open(&path)).at(&path)?;
-    let format = marker.as_ref().and_then(read_marker).or_else(|| format_of_objects(dir));
+    let marker = if_present(files.open(&path, OpenMode::Read))?;
+    let format =
+        marker.as_deref().and_then(read_marker).or_else(|| format_of_objects(environment, dir));
     match format {
         Some(format) if format > FORMAT => Err(OpenError::NewerFormat(dir.to_owned())),
         None if marker.is_none() => Err(OpenError::NotAStore(dir.to_owned())),
@@ -55,8 +54,8 @@ pub(crate) fn recognise(dir: &Path) -> Result<(), OpenError> {
 }
 
 /// Stands in for a lost marker: the newest sound envelope tells the format.
-fn format_of_objects(dir: &Path) -> Option<u32> {
-    let storage = LocalStorage::read_only(dir);
+fn format_of_objects(environment: &dyn Environment, dir: &Path) -> Option<u32> {
+    let storage = LocalStorage::read_only(dir).on(environment.files());
     let newest = |kind| {
         let ids = storage.list(kind, None, 4).unwrap_or_default();
         ids.into_iter().map(move |id| ObjectName { kind, id })
@@ -79,17 +78,17 @@ fn format_of_objects(dir: &Path) -> Option<u32> {
 
 /// Checks that a new store in `dir` would displace nothing. A store that never got its first
 /// object is what an interrupted creation leaves, and counts as nothing.
-pub(crate) fn check_vacant(dir: &Path) -> Result<(), OpenError> {
+pub(crate) fn check_vacant(environment: &dyn Environment, dir: &Path) -> Result<(), OpenError> {
     // First, since another process may be making a store here, and makes its marker before all else.
-    let names = files::entries(dir)?.map(|entry| Ok(entry?.file_name()));
+    let names = environment.files().list(dir)?.map(|entry| Ok(entry?.name));
     let names = names.take(16).collect::<io::Result<Vec<_>>>()?;
-    let begun = match recognise(dir) {
+    let begun = match recognise(environment, dir) {
         Ok(()) => true,
         Err(OpenError::NotAStore(_)) => false,
         Err(error) => return Err(error),
     };
     if begun {
-        let storage = LocalStorage::read_only(dir);
+        let storage = LocalStorage::read_only(dir).on(environment.files());
         // The setting of the stripes is written before the first object.
         for &kind in ObjectKind::ALL.iter().filter(|kind| **kind != ObjectKind::Stripe) {
             if !storage.list(kind, None, 1).map_err(io::Error::from)?.is_empty() {
@@ -99,7 +98,7 @@ pub(crate) fn check_vacant(dir: &Path) -> Result<(), OpenError> {
     }
     let ours = |name| name == MARKER || name == INDEX_FOLDER || KIND_FOLDERS.contains(&name);
     let tolerated = |name| HARMLESS.contains(&name) || (begun && ours(name));
-    if names.iter().all(|name| name.to_str().is_some_and(tolerated)) {
+    if names.iter().all(|name| tolerated(name.as_str())) {
         Ok(())
     } else {
         Err(OpenError::NotEmpty(dir.to_owned()))
@@ -108,92 +107,87 @@ pub(crate) fn check_vacant(dir: &Path) -> Result<(), OpenError> {
 
 /// Makes `dir`, an absolute path, and any missing parents, durably. It is then closed to other users,
 /// who could otherwise watch the store's sizes, hold its lock, or copy it for a day when keys leak.
-pub(crate) fn create_durably(dir: &Path) -> io::Result<()> {
-    let missing = dir.ancestors().take_while(|folder| !folder.exists()).count();
-    fs::create_dir_all(dir).at(dir)?;
+pub(crate) fn create_durably(files: &dyn FileSystem, dir: &Path) -> io::Result<()> {
+    let missing = dir.ancestors().take_while(|folder| !files.exists(folder)).count();
+    files.create_folders(dir)?;
     // Whoever made the folder beforehand may have given it to a group on purpose.
     let closed_to = if missing == 0 { 0o007 } else { 0o077 };
-    let mode = dir.metadata().at(dir)?.mode() & !closed_to;
     // Some file systems have no modes, and a shared folder may be somebody else's.
-    if let Err(error) = fs::set_permissions(dir, Permissions::from_mode(mode)) {
+    if let Err(error) = files.remove_permissions(dir, closed_to) {
         tracing::warn!("cannot close {dir:?} to other users ({error}), so they may copy the store");
     }
-    dir.ancestors().skip(1).take(missing).try_for_each(files::sync_folder)
+    dir.ancestors().skip(1).take(missing).try_for_each(|parent| files.sync_folder(parent))
 }
 
-/// The right to write a store's caches. The kernel takes it back if the process dies.
+/// The right to write to a store's folder. The kernel takes it back if the process dies.
 pub(crate) struct Lock {
-    /// Holds even if someone deletes the marker. A brief holder turns it into a shared lock, which
-    /// keeps other writers out just as well, and tells them that waiting is worth it.
-    folder: File,
-    /// Holds between the clients of a network file system, where a folder's lock does not.
-    marker: File,
+    /// This lock works between the clients of a network file system, where a folder's does not.
+    /// It comes first so that it is released first.
+    marker: Box<dyn OpenFile>,
+    /// This lock stays even if someone deletes the marker. A brief writer makes it a shared lock,
+    /// which keeps other writers out just as well, and tells them that it is worth waiting.
+    folder: Box<dyn OpenFile>,
 }
 
 impl Lock {
-    /// Locks `dir`, and writes its marker if that is missing or damaged.
-    pub(crate) fn take(dir: &Path) -> Result<Self, OpenError> {
-        Self::take_as(dir, false)
-    }
-
-    /// Likewise. Those who come while a holder `is_brief` get [`OpenError::Busy`].
-    pub(crate) fn take_as(dir: &Path, is_brief: bool) -> Result<Self, OpenError> {
-        let in_use = || OpenError::InUse(dir.to_owned());
-        let folder = File::open(dir).at(dir)?;
-        lock_folder(&folder, dir, is_brief)?;
-        let path = dir.join(MARKER);
-        let lock = Self { folder, marker: open_marker(&path)? };
-        match lock_soon(|| lock.marker.try_lock()) {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(in_use()),
-            Err(TryLockError::Error(error)) => Err(error).at(&path)?,
+    /// Locks `dir`, and writes its marker if that is missing or damaged. While a writer that
+    /// `is_brief` has the lock, others get [`OpenError::Busy`].
+    pub(crate) fn take(
+        environment: &dyn Environment,
+        dir: &Path,
+        is_brief: bool,
+    ) -> Result<Self, OpenError> {
+        let files = environment.files();
+        let folder = files.open(dir, OpenMode::Read)?;
+        lock_folder(environment, &*folder, dir, is_brief)?;
+        let lock = Self { marker: files.open(&dir.join(MARKER), OpenMode::Create)?, folder };
+        if !lock_soon(environment, &*lock.marker, LockKind::Exclusive)? {
+            return Err(OpenError::InUse(dir.to_owned()));
         }
-        match read_marker(&lock.marker) {
+        match read_marker(&*lock.marker) {
             Some(format) if format > FORMAT => return Err(OpenError::NewerFormat(dir.to_owned())),
             Some(_) => {}
-            None => lock.write_marker().at(&path)?,
+            None => lock.write_marker()?,
         }
         Ok(lock)
     }
 
     /// Writes the marker again. If its file was deleted or replaced, the lock moves to the new one.
-    pub(crate) fn mend_marker(&mut self, dir: &Path) -> io::Result<()> {
-        let path = dir.join(MARKER);
-        let marker = open_marker(&path)?;
-        if marker.try_lock().is_ok() {
+    pub(crate) fn mend_marker(&mut self, files: &dyn FileSystem, dir: &Path) -> io::Result<()> {
+        let marker = files.open(&dir.join(MARKER), OpenMode::Create)?;
+        if marker.try_lock(LockKind::Exclusive).unwrap_or(false) {
             self.marker = marker;
         }
-        self.write_marker().at(&path)
+        self.write_marker()
     }
 
-    /// In place, since the lock is on this file. A torn marker is only a damaged one.
+    /// Writes the marker in place, since the lock is on this file. A torn write only damages it.
     fn write_marker(&self) -> io::Result<()> {
-        let text = marker_text(FORMAT);
-        // Or the file system would first read the old block, which may be the bad one.
-        self.marker.set_len(0)?;
-        self.marker.write_all_at(text.as_bytes(), 0)?;
-        self.marker.sync_all()?;
-        self.folder.sync_all()
+        // Otherwise the file system would first read the old block, which may be the bad one.
+        self.marker.truncate()?;
+        self.marker.write_all_at(marker_text(FORMAT).as_bytes(), 0)?;
+        self.marker.sync()?;
+        self.folder.sync()
     }
-}
-
-fn open_marker(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).open(path).at(path)
 }
 
 /// Some file systems cannot lock a folder. That is no error, since the marker is locked too.
-fn lock_folder(folder: &File, dir: &Path, is_brief: bool) -> Result<(), OpenError> {
-    let is_taken = |outcome| matches!(outcome, Err(TryLockError::WouldBlock));
-    // A brief holder has the exclusive lock too for a moment, so one look proves nothing.
+fn lock_folder(
+    environment: &dyn Environment,
+    folder: &dyn OpenFile,
+    dir: &Path,
+    is_brief: bool,
+) -> Result<(), OpenError> {
+    let is_taken = |outcome| matches!(outcome, Ok(false));
+    // A brief writer has the exclusive lock too for a moment, so one look proves nothing.
     for _ in 0..3 {
-        if !is_taken(lock_soon(|| folder.try_lock())) {
-            return match is_brief && is_taken(folder.try_lock_shared()) {
+        if !is_taken(lock_soon(environment, folder, LockKind::Exclusive)) {
+            return match is_brief && is_taken(folder.try_lock(LockKind::Shared)) {
                 true => Err(OpenError::Busy(dir.to_owned())),
                 false => Ok(()),
             };
         }
-        if folder.try_lock_shared().is_ok() {
-            folder.unlock().at(dir)?;
+        if folder.try_lock(LockKind::Shared).unwrap_or(false) {
             return Err(OpenError::Busy(dir.to_owned()));
         }
     }
@@ -202,21 +196,15 @@ fn lock_folder(folder: &File, dir: &Path, is_brief: bool) -> Result<(), OpenErro
 
 /// Tries for half a second, since a killed process keeps its locks until its last write ends.
 pub(crate) fn lock_soon(
-    try_lock: impl Fn() -> Result<(), TryLockError>,
-) -> Result<(), TryLockError> {
+    environment: &dyn Environment,
+    file: &dyn OpenFile,
+    kind: LockKind,
+) -> io::Result<bool> {
     for _ in 0..50 {
-        match try_lock() {
-            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(10)),
-            outcome => return outcome,
+        if file.try_lock(kind)? {
+            return Ok(true);
         }
+        environment.sleep(Duration::from_millis(10));
     }
-    try_lock()
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing is not enough while a child between fork and exec shares the descriptors.
-        let _ = self.marker.unlock();
-        let _ = self.folder.unlock();
-    }
+    file.try_lock(kind)
 }

@@ -7,7 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use crate::{OpenError, Storage, files::AtPath, folder, replica, spelling, storage::LocalStorage};
+use crate::{
+    OpenError, Storage,
+    environment::{Environment, RealEnvironment},
+    files::AtPath,
+    folder, replica, spelling,
+    storage::LocalStorage,
+};
 
 const SCHEME: &str = "s3://";
 
@@ -83,7 +89,9 @@ impl Location {
     pub fn has_store(&self) -> Result<bool, OpenError> {
         match self {
             Self::Folder(folder) => Ok(crate::Store::exists(folder)),
-            Self::Bucket(bucket) => crate::storage::holds_a_store(&*bucket.connect()?),
+            Self::Bucket(bucket) => {
+                crate::storage::holds_a_store(&RealEnvironment, &*bucket.connect()?)
+            }
         }
     }
 
@@ -115,15 +123,23 @@ impl Location {
 
     /// The objects of the store that is here, with no key, no lock and no fence.
     pub fn open_storage(&self) -> Result<Arc<dyn Storage>, OpenError> {
+        self.open_storage_in(&RealEnvironment)
+    }
+
+    /// Like [`open_storage`](Self::open_storage), with the files of `environment`.
+    pub fn open_storage_in(
+        &self,
+        environment: &dyn Environment,
+    ) -> Result<Arc<dyn Storage>, OpenError> {
         match self {
             Self::Folder(dir) => {
                 let dir = std::path::absolute(dir).at(dir)?;
-                folder::recognise(&dir)?;
-                Ok(Arc::new(LocalStorage::new(&dir)))
+                folder::recognise(environment, &dir)?;
+                Ok(Arc::new(LocalStorage::new(&dir).on(environment.files())))
             }
             Self::Bucket(bucket) => {
                 let storage = bucket.connect()?;
-                match crate::storage::holds_a_store(&*storage)? {
+                match crate::storage::holds_a_store(environment, &*storage)? {
                     true => Ok(storage),
                     false => Err(OpenError::NotAStore(bucket.to_string().into())),
                 }
@@ -133,15 +149,22 @@ impl Location {
 
     /// Likewise, but a place that is missing or empty is first made a store with no objects.
     pub fn open_or_create_storage(&self) -> Result<Arc<dyn Storage>, OpenError> {
+        self.open_or_create_storage_in(&RealEnvironment)
+    }
+
+    pub(crate) fn open_or_create_storage_in(
+        &self,
+        environment: &dyn Environment,
+    ) -> Result<Arc<dyn Storage>, OpenError> {
         self.check()?;
         match self {
-            Self::Folder(dir) => match self.open_storage() {
+            Self::Folder(dir) => match self.open_storage_in(environment) {
                 Err(OpenError::NotAStore(_)) => {
                     let dir = std::path::absolute(dir).at(dir)?;
-                    folder::check_vacant(&dir)?;
-                    folder::create_durably(&dir)?;
-                    drop(folder::Lock::take(&dir)?);
-                    self.open_storage()
+                    folder::check_vacant(environment, &dir)?;
+                    folder::create_durably(&*environment.files(), &dir)?;
+                    drop(folder::Lock::take(environment, &dir, false)?);
+                    self.open_storage_in(environment)
                 }
                 opened => opened,
             },
@@ -205,7 +228,9 @@ impl Bucket {
         #[cfg(feature = "s3")]
         if self.stand_in.is_none() {
             let storage = crate::storage::S3Storage::new(self)?;
-            if !crate::storage::holds_a_store(&storage)? && storage.holds_strangers()? {
+            if !crate::storage::holds_a_store(&RealEnvironment, &storage)?
+                && storage.holds_strangers()?
+            {
                 return Err(OpenError::NotEmpty(self.to_string().into()));
             }
             return Ok(Arc::new(storage));

@@ -20,7 +20,7 @@ use self::{far::Far, fetcher::Fetcher, locks::NameLocks};
 use crate::{
     Error, NewObject, ObjectId, ObjectKind, ObjectName, Storage, StoreOptions,
     envelope::{self, Header, Restored},
-    parallel,
+    environment::Environment,
     stripes::Stripes,
 };
 
@@ -32,6 +32,7 @@ const REMOVED_AT_ONCE: usize = 1000;
 /// Write-once objects. Every byte that a read returns has passed a checksum, and what parity, a
 /// spare or a stripe can make up for does not fail it.
 pub struct Objects {
+    pub(crate) environment: Arc<dyn Environment>,
     storage: Arc<dyn Storage>,
     parity_percent: u8,
     headers: Mutex<LruCache<ObjectName, Header>>,
@@ -54,6 +55,7 @@ impl Objects {
         let mut headers = LruCache::unbounded();
         headers.resize(capacity.unwrap_or(NonZeroUsize::MIN));
         Self {
+            environment: options.environment.clone(),
             storage: Arc::new(storage),
             parity_percent: options.parity_percent,
             headers: Mutex::new(headers),
@@ -68,7 +70,14 @@ impl Objects {
 
     /// Reads ahead and keeps what it reads, for a storage that is across a network.
     pub(crate) fn far_away(self, frames: FrameCache) -> Self {
-        Self { far: Some(Far::new(Fetcher::new(self.storage.clone(), frames))), ..self }
+        Self {
+            far: Some(Far::new(Fetcher::new(
+                self.environment.clone(),
+                self.storage.clone(),
+                frames,
+            ))),
+            ..self
+        }
     }
 
     /// How many calls are worth making at once.
@@ -126,13 +135,14 @@ impl Objects {
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
         let from_the_top = self.far.as_ref().filter(|_| below.is_none());
-        if let Some(ids) = from_the_top.and_then(|far| far.opening.lock().take_listing(kind, limit))
+        if let Some(ids) = from_the_top
+            .and_then(|far| far.opening.lock().take_listing(self.environment.now(), kind, limit))
         {
             return Ok(ids);
         }
         let kinds: Vec<_> = [kind].into_iter().chain(kind.spare()).collect();
         let list = |&kind: &ObjectKind| self.storage.list(kind, below, limit);
-        let mut ids = parallel::try_map(self.width(), &kinds, list)?.concat();
+        let mut ids = self.environment.try_map(self.width(), &kinds, list)?.concat();
         if kind.spare().is_some() {
             ids.sort_by(|a, b| b.cmp(a));
             ids.dedup();

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
     Striping, envelope,
-    storage::disk::{Disk, RealDisk},
+    environment::{Environment, RealEnvironment, disk::Disk},
 };
 
 /// How much memory a store may use, and how much redundancy it writes.
@@ -20,9 +20,12 @@ pub struct StoreOptions {
     /// Bytes for the headers of objects read lately; 4 MiB by default. Each takes about 200, and
     /// saves a read for each later range.
     pub envelope_memory: usize,
-    /// Lets sealstore's own tests choose the disk under the objects.
+    /// Where the store gets its clocks, random numbers, threads and files. Only a simulator needs to
+    /// change it.
+    pub environment: Arc<dyn Environment>,
+    /// Lets sealstore's own tests put a writer's objects on another disk than its caches and locks.
     #[doc(hidden)]
-    pub disk: Arc<dyn Disk>,
+    pub object_disk: Option<Arc<dyn Disk>>,
     /// The parity inside new objects, as a share of their size; 2 by default. An object survives
     /// the loss of that share of its sectors, and of at least one. 0 writes none.
     pub parity_percent: u8,
@@ -88,7 +91,8 @@ impl Default for StoreOptions {
             index_memory: 128 << 20,
             catalog_memory: 16 << 20,
             envelope_memory: 4 << 20,
-            disk: Arc::new(RealDisk),
+            environment: Arc::new(RealEnvironment),
+            object_disk: None,
             parity_percent: 2,
             striping: None,
             striped_above: 1 << 30,

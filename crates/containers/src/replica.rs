@@ -21,7 +21,10 @@ pub(crate) use self::{
 };
 pub use self::{error::ReplicaError, point::RestorePoint, run::Copied};
 use self::{run::Run, side::Side};
-use crate::{ObjectKind, Storage};
+use crate::{
+    ObjectKind, Storage,
+    environment::{Environment, RealEnvironment},
+};
 
 type Result<T, E = ReplicaError> = std::result::Result<T, E>;
 
@@ -41,7 +44,16 @@ impl Replica {
     /// Keeps the copy on `storage`, which is empty or holds an earlier state of the store.
     /// Unlike [`open`](Self::open), this keeps no other writer out.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { target: Side::target(storage), jobs: Self::DEFAULT_JOBS, _hold: None }
+        Self {
+            target: Side::target(Arc::new(RealEnvironment), storage),
+            jobs: Self::DEFAULT_JOBS,
+            _hold: None,
+        }
+    }
+
+    /// Takes the time and the threads from `environment`. Only a simulator needs this.
+    pub fn environment(self, environment: Arc<dyn Environment>) -> Self {
+        Self { target: Side::target(environment, self.target.storage.clone()), ..self }
     }
 
     /// How many objects to have in flight. Each takes about three times its size in memory. Raise
@@ -57,7 +69,8 @@ impl Replica {
         source: Arc<dyn Storage>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Copied> {
-        Run::new(self, Side::source(source)?, false, progress).finish()
+        Run::new(self, Side::source(self.target.environment.clone(), source)?, false, progress)
+            .finish()
     }
 
     /// Like [`update`](Self::update), but also reads all that the new point needs from the copy,
@@ -67,7 +80,8 @@ impl Replica {
         source: Arc<dyn Storage>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Copied> {
-        Run::new(self, Side::source(source)?, true, progress).finish()
+        Run::new(self, Side::source(self.target.environment.clone(), source)?, true, progress)
+            .finish()
     }
 
     /// The point that the copy shows. It has none before its first update has ended, or once a

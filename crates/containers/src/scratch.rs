@@ -1,12 +1,15 @@
 //! Pages that the trusted core has no memory for, in a file with no name.
 
-use std::{collections::HashMap, fs::File, io, os::unix::fs::FileExt, path::Path};
+use std::{collections::HashMap, io, path::Path};
 
-use crate::Error;
+use crate::{
+    Error,
+    environment::{FileSystem, OpenFile},
+};
 
 #[derive(Default)]
 pub(crate) struct Scratch {
-    file: Option<File>,
+    file: Option<Box<dyn OpenFile>>,
     slots: HashMap<u32, Extent>,
     end: u64,
 }
@@ -20,10 +23,20 @@ struct Extent {
 
 impl Scratch {
     /// The file is made in `folder` when it is first needed.
-    pub(crate) fn write(&mut self, folder: &Path, slot: u32, page: &[u8]) -> io::Result<()> {
+    pub(crate) fn write(
+        &mut self,
+        files: &dyn FileSystem,
+        folder: &Path,
+        slot: u32,
+        page: &[u8],
+    ) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())?),
+            none => none.insert(
+                files
+                    .create_unnamed(folder)
+                    .or_else(|_| files.create_unnamed(&files.temporary_root()))?,
+            ),
         };
         let fitting = self.slots.remove(&slot).filter(|extent| extent.room >= page.len());
         let extent = fitting.unwrap_or_else(|| {

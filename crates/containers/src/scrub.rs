@@ -4,8 +4,6 @@
 //! recently. A new object has its turn within one round.
 
 use std::{
-    fs::{self, File},
-    io::Read,
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -13,6 +11,7 @@ use std::{
 use crate::{
     Error, Health, ObjectId, ObjectKind, ObjectName, Store,
     encoding::{Fields, append_checksum, strip_checksum},
+    environment::FileSystem,
 };
 
 const PLACE_FILE: &str = "scrub";
@@ -79,9 +78,8 @@ struct Place {
 }
 
 impl Place {
-    fn read(dir: &Path) -> Option<Self> {
-        let mut bytes = Vec::new();
-        File::open(dir.join(PLACE_FILE)).ok()?.take(64).read_to_end(&mut bytes).ok()?;
+    fn read(files: &dyn FileSystem, dir: &Path) -> Option<Self> {
+        let bytes = files.read(&dir.join(PLACE_FILE), 0, 64).ok()?;
         let mut fields = Fields(strip_checksum(0, &bytes)?);
         let (began, [kinds_done]) = (fields.u64()?, fields.array()?);
         Some(Self {
@@ -92,20 +90,20 @@ impl Place {
     }
 
     /// Nothing is synced: a lost place only starts the round again.
-    fn write(self, dir: &Path) {
+    fn write(self, files: &dyn FileSystem, dir: &Path) {
         let mut bytes = [&self.began.to_le_bytes()[..], &[self.kinds_done]].concat();
         bytes.extend(self.last.iter().flat_map(|id| id.0.to_be_bytes()));
         append_checksum(0, &mut bytes);
-        if let Err(error) = fs::write(dir.join(PLACE_FILE), bytes) {
+        if let Err(error) = files.write(&dir.join(PLACE_FILE), &bytes) {
             tracing::debug!(%error, "cannot save the scrubber's place");
         }
     }
 }
 
 impl Scrubber {
-    pub(crate) fn save(&mut self, dir: &Path) {
+    pub(crate) fn save(&mut self, files: &dyn FileSystem, dir: &Path) {
         if let Some(place) = self.place.take() {
-            place.write(dir);
+            place.write(files, dir);
         }
     }
 }
@@ -120,7 +118,7 @@ impl Store {
         let (Scrubber { place, page }, dir) = (&mut *scrubber, self.index_folder());
         let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
         let first = Place { began: now, ..Place::default() };
-        let place = place.get_or_insert_with(|| Place::read(&dir).unwrap_or(first));
+        let place = place.get_or_insert_with(|| Place::read(&*self.files(), &dir).unwrap_or(first));
         // A clock that was set back must not put the next round off.
         place.began = place.began.min(now);
         let rest = SHORTEST_ROUND.saturating_sub(Duration::from_secs(now - place.began));
@@ -136,13 +134,13 @@ impl Store {
             if let Some(id) = place.last {
                 let bytes_read = self.scrub_object(ObjectName { kind, id });
                 if self.scrub_counts().objects.is_multiple_of(SAVED_EVERY) {
-                    place.write(&dir);
+                    place.write(&*self.files(), &dir);
                 }
                 return Ok(ScrubStep::Verified { bytes_read });
             }
             place.kinds_done += 1;
             if usize::from(place.kinds_done) == KINDS.len() {
-                place.write(&dir);
+                place.write(&*self.files(), &dir);
                 // A lost container is in no listing. A survey rebuilds it from its stripe.
                 self.objects().stripes.want_survey();
             }

@@ -6,7 +6,6 @@ use std::{
     collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::atomic::{AtomicUsize, Ordering},
-    thread,
     time::Duration,
 };
 
@@ -17,7 +16,7 @@ use sealstore_proto::internal::{self as wire, HostFailure, host_reply::Reply, ho
 use crate::{
     CatalogRecord, CatalogUpdate, ContainerTags, Error, Health, NewObject, ObjectId, ObjectKind,
     ObjectName, Part, SegmentId, SegmentRecord, ShelfId, Span, Store, Striping, Tag,
-    envelope::MAX_PAYLOAD_BYTES, parallel,
+    envelope::MAX_PAYLOAD_BYTES,
 };
 
 const PAUSE: Duration = Duration::from_micros(200);
@@ -48,7 +47,8 @@ impl Store {
             Call::CheckRoom(_) => self.check_room().map(done),
             Call::Create(call) => {
                 self.check_folder()?;
-                parallel::try_map(self.objects().width(), &call.objects, |new| self.put(new))?;
+                self.environment
+                    .try_map(self.objects().width(), &call.objects, |new| self.put(new))?;
                 Ok(done(()))
             }
             Call::Read(call) => self.read(&call).map(Reply::Parts),
@@ -88,9 +88,12 @@ impl Store {
             })),
             Call::UpdateCatalog(call) => self.update_catalog(call).map(done),
             Call::UpdateIndex(call) => self.update_index(&call).map(done),
-            Call::WriteScratch(call) => {
-                Ok(done(self.scratch.lock().write(&self.index_folder(), call.slot, &call.page)?))
-            }
+            Call::WriteScratch(call) => Ok(done(self.scratch.lock().write(
+                &*self.files(),
+                &self.index_folder(),
+                call.slot,
+                &call.page,
+            )?)),
             Call::ReadScratch(call) => {
                 let records = vec![self.scratch.lock().read(call.slot)?.into()];
                 Ok(Reply::Records(wire::CatalogRecords { records }))
@@ -143,7 +146,7 @@ impl Store {
                 Ok(done(()))
             }
             Call::Pause(_) => {
-                thread::sleep(PAUSE);
+                self.environment.sleep(PAUSE);
                 Ok(done(()))
             }
         }
@@ -176,7 +179,7 @@ impl Store {
         for read in call.reads.iter().skip(1).filter(is_short) {
             self.objects().will_read(name(read.name.as_ref())?, span(read));
         }
-        let parts = parallel::try_map(self.objects().width(), &call.reads, |read| {
+        let parts = self.environment.try_map(self.objects().width(), &call.reads, |read| {
             self.part(name(read.name.as_ref())?, span(read), &room)
         })?;
         Ok(wire::Parts { parts })
@@ -184,13 +187,14 @@ impl Store {
 
     fn read_tables(&self, call: &wire::ReadTables) -> Result<wire::Parts, Error> {
         let room = AtomicUsize::new(MAX_PAYLOAD_BYTES);
-        let parts = parallel::try_map(self.objects().width(), &call.containers, |container| {
-            let name = ObjectName { kind: ObjectKind::Container, id: id(container)? };
-            match self.part(name, Span::Tail, &room) {
-                Err(Error::NotFound | Error::Damaged(_)) => Ok(wire::Part::default()),
-                part => part,
-            }
-        })?;
+        let parts =
+            self.environment.try_map(self.objects().width(), &call.containers, |container| {
+                let name = ObjectName { kind: ObjectKind::Container, id: id(container)? };
+                match self.part(name, Span::Tail, &room) {
+                    Err(Error::NotFound | Error::Damaged(_)) => Ok(wire::Part::default()),
+                    part => part,
+                }
+            })?;
         Ok(wire::Parts { parts })
     }
 

@@ -1,8 +1,6 @@
 //! Where the bytes of objects live.
 
 pub mod conformance;
-#[doc(hidden)]
-pub mod disk;
 mod layout;
 mod local;
 mod read_only;
@@ -19,7 +17,9 @@ pub(crate) use reserve::Reserve;
 #[cfg(feature = "s3")]
 pub(crate) use s3::S3Storage;
 
-use crate::{Error, ObjectId, ObjectKind, ObjectName, OpenError, parallel};
+#[doc(hidden)]
+pub use crate::environment::disk;
+use crate::{Error, ObjectId, ObjectKind, ObjectName, OpenError, environment::Environment};
 
 /// Write-once byte strings, by name. A back end knows nothing of what is in them.
 ///
@@ -148,9 +148,12 @@ impl<S: Storage + ?Sized> Storage for Arc<S> {
 }
 
 /// Whether a bucket has keys or a log.
-pub(crate) fn holds_a_store(storage: &dyn Storage) -> Result<bool, OpenError> {
+pub(crate) fn holds_a_store(
+    environment: &dyn Environment,
+    storage: &dyn Storage,
+) -> Result<bool, OpenError> {
     use ObjectKind::{KeyHeader, LogEntry, SpareKeyHeader, SpareLogEntry};
     let kinds = [KeyHeader, LogEntry, SpareKeyHeader, SpareLogEntry];
-    let listed = parallel::try_map(storage.width(), &kinds, |&kind| storage.list(kind, None, 1));
+    let listed = environment.try_map(storage.width(), &kinds, |&kind| storage.list(kind, None, 1));
     Ok(listed.map_err(OpenError::from_bucket)?.iter().any(|ids| !ids.is_empty()))
 }

@@ -7,8 +7,7 @@ mod seat;
 mod watch;
 
 use std::{
-    fmt, fs, io,
-    os::unix::fs::MetadataExt,
+    fmt, io,
     path::{self, Path, PathBuf},
     sync::{
         Arc, Weak,
@@ -17,15 +16,15 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tempfile::TempDir;
 
 pub use self::bucket::BucketAccess;
 use self::{bucket::InBucket, pin::Pins, seat::Seat, watch::Watch};
 use crate::{
     Catalog, Error, Health, ObjectKind, Objects, OpenError, StoreOptions, TagIndex,
-    files::{self, AtPath, if_present},
+    environment::{Environment, FileSystem, RealEnvironment, TemporaryFolder},
+    files::{AtPath, if_present},
     folder::{self, INDEX_FOLDER, Lock},
-    parallel, replica,
+    replica,
     scratch::Scratch,
     scrub::{ScrubCounts, Scrubber},
     storage::{KIND_FOLDERS, LocalStorage, Reserve},
@@ -45,6 +44,7 @@ pub struct Usage {
 
 /// The objects and caches in one folder, or the objects in a bucket and their local caches.
 pub struct Store {
+    pub(crate) environment: Arc<dyn Environment>,
     dir: PathBuf,
     /// The device and inode that `dir` had at the opening.
     inode: Option<(u64, u64)>,
@@ -71,7 +71,7 @@ pub struct Store {
 enum Claim {
     Locked { _lock: Lock },
     Seated { _seat: Seat },
-    Private { _folder: TempDir },
+    Private { _folder: TemporaryFolder },
 }
 
 impl Store {
@@ -80,41 +80,45 @@ impl Store {
     /// A store that holds no object yet counts as empty, so an interrupted creation can be redone.
     pub fn create(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
         let dir = path::absolute(dir).at(dir)?;
-        folder::check_vacant(&dir)?;
-        folder::create_durably(&dir)?;
-        let lock = Lock::take_as(&dir, options.is_brief)?;
+        let (environment, files) = (&*options.environment, options.environment.files());
+        folder::check_vacant(environment, &dir)?;
+        folder::create_durably(&*files, &dir)?;
+        let lock = Lock::take(&*options.environment, &dir, options.is_brief)?;
         // Another process may have made a store here before the lock was ours.
-        folder::check_vacant(&dir)?;
+        folder::check_vacant(environment, &dir)?;
         let index = dir.join(INDEX_FOLDER);
-        if_present(fs::remove_dir_all(&index)).at(&index)?;
+        if_present(files.remove_tree(&index))?;
         Self::open_locked(dir, lock, options)
     }
 
     /// Opens a store for reading and writing, and locks it against a second such opening.
     pub fn open(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
-        let dir = recognised(dir)?;
-        let lock = Lock::take_as(&dir, options.is_brief)?;
+        let dir = recognised(&*options.environment, dir)?;
+        let lock = Lock::take(&*options.environment, &dir, options.is_brief)?;
         Self::open_locked(dir, lock, options)
     }
 
     /// Whether `dir` is a store, of any version.
     pub fn exists(dir: &Path) -> bool {
-        matches!(recognised(dir), Ok(_) | Err(OpenError::NewerFormat(_)))
+        matches!(recognised(&RealEnvironment, dir), Ok(_) | Err(OpenError::NewerFormat(_)))
     }
 
     /// Opens only the objects, with no lock and no clean-up, so it works beside a running daemon.
     pub fn open_objects(dir: &Path) -> Result<Self, OpenError> {
-        let dir = recognised(dir)?;
+        let options = &StoreOptions::default();
+        let dir = recognised(&*options.environment, dir)?;
         let storage = replica::below_ceiling(Arc::new(LocalStorage::new(&dir)));
-        let objects = Objects::new(storage.map_err(OpenError::Copy)?, &StoreOptions::default());
+        let objects = Objects::new(storage.map_err(OpenError::Copy)?, options);
         Ok(Self::new(dir, objects, None, None))
     }
 
     /// Opens a store without locking it or writing under `dir`, so it works beside a writer. The
     /// catalog is a private copy of the store's, or else empty. The tag index is empty.
     pub fn open_read_only(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
-        let dir = recognised(dir)?;
-        let storage = replica::below_ceiling(Arc::new(LocalStorage::read_only(&dir)));
+        let dir = recognised(&*options.environment, dir)?;
+        let storage = replica::below_ceiling(Arc::new(
+            LocalStorage::read_only(&dir).on(options.environment.files()),
+        ));
         let objects = Objects::new(storage.map_err(OpenError::Copy)?, options);
         check_listings(&objects)?;
         let catalog = Catalog::open_copy(&dir.join(INDEX_FOLDER).join(CATALOG_FOLDER), options);
@@ -124,18 +128,23 @@ impl Store {
     }
 
     fn open_locked(dir: PathBuf, lock: Lock, options: &StoreOptions) -> Result<Self, OpenError> {
-        check_listings(&Objects::new(LocalStorage::read_only(&dir), options))?;
-        let storage = LocalStorage::new(&dir).on(options.disk.clone());
+        check_listings(&Objects::new(
+            LocalStorage::read_only(&dir).on(options.environment.files()),
+            options,
+        ))?;
+        let files = options.environment.files();
+        let storage =
+            LocalStorage::new(&dir).on(options.object_disk.clone().unwrap_or(files.clone()));
         if let Err(error) = storage.take_over() {
             tracing::warn!(%error, "cannot settle what an interrupted write may have left");
         }
         replica::lift_ceiling(&storage).map_err(OpenError::Copy)?;
         let index = dir.join(INDEX_FOLDER);
-        if index.is_file() {
-            files::remove_file(&index)?;
+        if files.is_file(&index) {
+            files.remove_if_present(&index)?;
         }
         let caches = open_caches(&index, options)?;
-        let reserve = storage.reserve();
+        let reserve = storage.reserve(options.environment.clone());
         let objects = Objects::new(storage, options);
         redundancy::resume(&objects, &index, options.striping)?;
         let mut store = Self::new(dir, objects, Some(caches), Some(Claim::Locked { _lock: lock }));
@@ -152,13 +161,15 @@ impl Store {
         claim: Option<Claim>,
     ) -> Self {
         let (closed, scratch, container_bytes_read) = Default::default();
+        let files = objects.environment.files();
         Self {
+            environment: objects.environment.clone(),
             counting: Mutex::default(),
             scrubber: Mutex::default(),
             scrub_counts: Mutex::default(),
-            watch: Watch::new(Arc::new(LocalStorage::new(&dir))),
+            watch: Watch::new(Arc::new(LocalStorage::new(&dir).on(files.clone()))),
             striped_above: u64::MAX,
-            inode: inode_of(&dir),
+            inode: inode_of(&*files, &dir),
             dir,
             objects,
             bucket: None,
@@ -194,13 +205,12 @@ impl Store {
 
     /// Measures the store. This visits every file.
     pub fn usage(&self) -> io::Result<Usage> {
-        let length = |folder| files::total_length(&self.dir.join(folder));
+        let length = |folder| self.files().total_length(&self.dir.join(folder));
         let mut usage = Usage { object_bytes: 0, index_bytes: length(INDEX_FOLDER)? };
         let sizes: Vec<_> = match &self.bucket {
             Some(InBucket { storage, .. }) => {
-                parallel::try_map(storage.width(), ObjectKind::ALL, |&kind| {
-                    storage.total_size(kind)
-                })?
+                self.environment
+                    .try_map(storage.width(), ObjectKind::ALL, |&kind| storage.total_size(kind))?
             }
             None => KIND_FOLDERS.into_iter().map(length).collect::<io::Result<_>>()?,
         };
@@ -214,8 +224,11 @@ impl Store {
         self.catalog().map(Catalog::cursor).ok();
         self.check_folder()?;
         if self.bucket.is_none() {
-            let empty = || Err(io::Error::other("it is empty; check that its disk is mounted"));
-            fs::read_dir(&self.dir).at(&self.dir)?.next().unwrap_or_else(empty).at(&self.dir)?;
+            let empty = || {
+                Err(io::Error::other("it is empty; check that its disk is mounted")).at(&self.dir)
+            };
+            self.files().metadata(&self.dir)?;
+            self.files().list(&self.dir)?.next().unwrap_or_else(empty)?;
         }
         Ok(())
     }
@@ -223,7 +236,7 @@ impl Store {
     /// Fails if the store's folder is another by now. After its disk is unmounted, all would seem
     /// lost, and a repair or a backup would write into the bare mount point.
     pub(crate) fn check_folder(&self) -> Result<(), Error> {
-        if self.bucket.is_none() && inode_of(&self.dir) != self.inode {
+        if self.bucket.is_none() && inode_of(&*self.files(), &self.dir) != self.inode {
             let cause = "it is not the folder that was opened; check that its disk is mounted";
             Err(io::Error::other(cause)).at(&self.dir)?;
         }
@@ -234,7 +247,10 @@ impl Store {
     pub(crate) fn check_room(&self) -> Result<(), Error> {
         match (&self.reserve, &self.bucket) {
             (Some(reserve), _) => Ok(reserve.check()?),
-            (None, None) => Ok(LocalStorage::read_only(&self.dir).reserve().check()?),
+            (None, None) => Ok(LocalStorage::read_only(&self.dir)
+                .on(self.files())
+                .reserve(self.environment.clone())
+                .check()?),
             (None, Some(_)) => Ok(()),
         }
     }
@@ -254,10 +270,13 @@ impl Store {
         }
         let are_sound = self.catalog()?.verify() & self.tags()?.verify(mends);
         let mut is_mended = mends;
-        let has_marker = self.bucket.is_some() || folder::has_sound_marker(&self.dir);
+        let has_marker =
+            self.bucket.is_some() || folder::has_sound_marker(&*self.files(), &self.dir);
         if mends && !has_marker {
             is_mended = match &mut *self.claim.lock() {
-                Some(Claim::Locked { _lock: lock }) => lock.mend_marker(&self.dir).is_ok(),
+                Some(Claim::Locked { _lock: lock }) => {
+                    lock.mend_marker(&*self.files(), &self.dir).is_ok()
+                }
                 _ => false,
             };
         }
@@ -290,6 +309,10 @@ impl Store {
         Ok(closed?)
     }
 
+    pub(crate) fn files(&self) -> Arc<dyn FileSystem> {
+        self.environment.files()
+    }
+
     pub(crate) fn index_folder(&self) -> PathBuf {
         self.dir.join(INDEX_FOLDER)
     }
@@ -305,9 +328,9 @@ impl Store {
 
 const NO_CACHES: Error = Error::BadRequest("the store was opened without its caches");
 
-fn recognised(dir: &Path) -> Result<PathBuf, OpenError> {
+fn recognised(environment: &dyn Environment, dir: &Path) -> Result<PathBuf, OpenError> {
     let dir = path::absolute(dir).at(dir)?;
-    folder::recognise(&dir)?;
+    folder::recognise(environment, &dir)?;
     Ok(dir)
 }
 
@@ -338,6 +361,6 @@ impl fmt::Debug for Store {
     }
 }
 
-fn inode_of(dir: &Path) -> Option<(u64, u64)> {
-    fs::metadata(dir).ok().map(|found| (found.dev(), found.ino()))
+fn inode_of(files: &dyn FileSystem, dir: &Path) -> Option<(u64, u64)> {
+    files.metadata(dir).ok().map(|found| found.identity)
 }

@@ -94,7 +94,7 @@ impl Objects {
     /// Does what is due: full stripes while the store is busy, and the rest once it is quiet.
     pub(crate) fn tend_stripes(&self, room: CheckRoom) -> Result<(), Error> {
         let mut next_survey = self.stripes.renewing.lock();
-        let start = Instant::now();
+        let start = self.environment.now();
         if self.stripes.is_hurried.load(SeqCst) {
             Ok(())
         } else if self.stripes.is_busy.swap(false, SeqCst) {
@@ -104,7 +104,8 @@ impl Objects {
             self.renew_stripes(Scope::Queue, room)
         } else {
             let renewed = self.renew_stripes(Scope::Survey, room);
-            *next_survey = Some(Instant::now() + start.elapsed() * SURVEY_REST);
+            *next_survey =
+                Some(self.environment.now() + self.environment.since(start) * SURVEY_REST);
             renewed
         }
     }

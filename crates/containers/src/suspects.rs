@@ -3,13 +3,14 @@
 //! Whoever meets damage may be a reader in another process, which cannot append to the log. So each
 //! suspect is an empty file, which anyone can make beside the writer.
 
-use std::{collections::BTreeSet, fs, path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use sealstore_proto::{internal as wire, limits::MAX_SUSPECTS};
 
 use crate::{
-    Error, ObjectId, ObjectKind, ObjectName, Storage, outline, replica, storage::LocalStorage,
+    Error, ObjectId, ObjectKind, ObjectName, Storage, environment::FileSystem, outline, replica,
+    storage::LocalStorage,
 };
 
 /// Something that a repair has to look at.
@@ -76,7 +77,7 @@ pub(crate) struct Suspects {
     /// It can be written even where the store was opened for reading.
     storage: Arc<dyn Storage>,
     /// A folder outside the store, for when that is full or cannot be written.
-    spare: Option<PathBuf>,
+    spare: Option<(Arc<dyn FileSystem>, PathBuf)>,
     /// Held while notes are written or listed, which may wait for a network.
     state: Mutex<State>,
     /// What `state` amounts to, for those who must not wait.
@@ -99,14 +100,23 @@ impl Suspects {
     }
 
     /// Only a writer takes the spare notes in, since a reader could never dismiss them.
-    pub(crate) fn use_spare(&mut self, folder: PathBuf, is_writer: bool) {
+    pub(crate) fn use_spare(
+        &mut self,
+        files: Arc<dyn FileSystem>,
+        folder: PathBuf,
+        is_writer: bool,
+    ) {
         if is_writer {
-            let ids = LocalStorage::read_only(&folder).list(ObjectKind::Suspect, None, usize::MAX);
+            let ids = LocalStorage::read_only(&folder).on(files.clone()).list(
+                ObjectKind::Suspect,
+                None,
+                usize::MAX,
+            );
             for id in ids.into_iter().flatten() {
                 self.note(Suspect::from_id(id));
             }
         }
-        self.spare = Some(folder);
+        self.spare = Some((files, folder));
     }
 
     /// Returns whether the note is in the store.
@@ -122,9 +132,9 @@ impl Suspects {
         }
         self.sum_up(&state);
         let saved = self.save(suspect).inspect_err(|error| {
-            let spare = self.spare.as_ref().map(|folder| {
-                fs::create_dir_all(folder)?;
-                create(&LocalStorage::new(folder), suspect)
+            let spare = self.spare.as_ref().map(|(files, folder)| {
+                files.create_folders(folder)?;
+                create(&LocalStorage::new(folder).on(files.clone()), suspect)
             });
             if !matches!(spare, Some(Ok(()))) {
                 tracing::warn!(%error, "cannot leave a note of damage in the store");
@@ -147,9 +157,9 @@ impl Suspects {
         state.noted.remove(&suspect);
         state.unsaved.remove(&suspect);
         self.sum_up(&state);
-        if let Some(folder) = &self.spare {
+        if let Some((files, folder)) = &self.spare {
             // If it stays, the next opening only looks at that container once more.
-            LocalStorage::new(folder).remove(suspect.name()).ok();
+            LocalStorage::new(folder).on(files.clone()).remove(suspect.name()).ok();
         }
         if let Err(error) = self.storage.remove(suspect.name()) {
             tracing::warn!(%error, "cannot remove a note of damage that has been dealt with");

@@ -12,11 +12,7 @@ mod runs;
 mod search;
 mod writer;
 
-use std::{
-    mem,
-    path::Path,
-    sync::{Arc, mpsc},
-};
+use std::{mem, path::Path, sync::Arc};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -63,13 +59,13 @@ impl TagIndex {
     /// Opens the index in `dir`, whose files are those named `tags.*`. A missing or damaged one
     /// starts empty. The caller keeps other processes out.
     pub fn open(dir: &Path, options: &StoreOptions) -> Self {
-        let (runs, cursor) = Runs::open(dir);
+        let (runs, cursor) = Runs::open(options.environment.clone(), dir);
         Self::over(runs, cursor, options)
     }
 
     /// An empty index with no files, for an opening that finds no duplicates anyway.
     pub(crate) fn unsaved(options: &StoreOptions) -> Self {
-        Self::over(Runs::without_folder(), Bytes::new(), options)
+        Self::over(Runs::without_folder(options.environment.clone()), Bytes::new(), options)
     }
 
     fn over(runs: Runs, cursor: Bytes, options: &StoreOptions) -> Self {
@@ -139,18 +135,20 @@ impl TagIndex {
         &self,
         existing: impl FnOnce() -> Result<Vec<ObjectId>, Error>,
     ) -> Result<(), Error> {
-        let (sender, receiver) = mpsc::channel();
         let mut progress = self.progress.lock();
         if progress.closed || !self.runs.has_folder() {
             return Err(Error::closed());
         }
         self.save(&mut progress)?;
-        let outcome = progress.merger.prune(&self.runs, receiver)?;
+        let pruning = progress.merger.begin_pruning(&self.runs);
         drop(progress);
-        let mut existing = existing()?;
-        existing.sort_unstable();
-        sender.send(existing).ok();
-        Ok(outcome.recv().unwrap_or(Ok(()))?)
+        // The runs are fixed before the containers are listed, so the list lacks none that they name.
+        let pruned = pruning.run(&self.runs, existing()?);
+        let mut progress = self.progress.lock();
+        if !progress.closed {
+            progress.merger.wake(&self.runs);
+        }
+        Ok(pruned?)
     }
 
     /// Reads every file, and says whether all is well. If not, and if it `gives_up`, the cursor is

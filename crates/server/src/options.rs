@@ -180,7 +180,7 @@ impl DaemonOptions {
         let mut options = StoreOptions::default();
         options.is_brief = self.is_brief;
         options.index_memory = self.settings.index_memory.as_u64() as usize;
-        options.disk = self.disk.clone();
+        options.object_disk = Some(self.disk.clone());
         options.spare_notes = Some(self.home.join("damage"));
         options.parity_percent = self.settings.parity_percent;
         options.striping = self.settings.striping;

@@ -30,7 +30,7 @@ fn payload(id: u128) -> Vec<u8> {
 fn boot(site: &Site, image: Image) -> (Store, SimulatedDisk) {
     let (dir, mut options) = (site.path("store"), StoreOptions::default());
     let disk = SimulatedDisk::new(&dir, image);
-    options.disk = Arc::new(disk.clone());
+    options.object_disk = Some(Arc::new(disk.clone()));
     options.striping = Some(Striping::On { containers: 3, parity: 2 });
     fs::remove_dir_all(dir.join("index")).ok();
     let open = if Store::exists(&dir) { Store::open } else { Store::create };

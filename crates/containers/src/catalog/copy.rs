@@ -3,18 +3,17 @@
 //! Its records are sealed, and the trusted core checks its cursor as it does any catalog's.
 
 use std::{
-    io::{BufWriter, Read, Seek, Write},
+    io::{BufWriter, Read, Write},
     path::Path,
 };
 
 use bytes::Bytes;
 
-use super::{
-    CURSOR_KEY, Catalog, RECORD_PREFIX, SEGMENT_PREFIX, content, table::PAGE_ENTRIES,
-    tally::Changes,
-};
+use super::{CURSOR_KEY, Catalog, RECORD_PREFIX, SEGMENT_PREFIX, content, table::PAGE_ENTRIES};
 use crate::{
-    Error, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Span, encoding::Fields, parallel,
+    Error, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Span,
+    encoding::Fields,
+    environment::{Changes, Sequential},
 };
 
 const PART_BYTES: usize = 2 << 20;
@@ -34,7 +33,10 @@ impl Catalog {
     pub(crate) fn save_copy(&self, objects: &Objects, sequence: u64) -> Result<(), Error> {
         // Through a file, so that updates do not wait for the network.
         let folder = self.dir.as_deref().and_then(Path::parent);
-        let mut file = folder.map_or_else(tempfile::tempfile, tempfile::tempfile_in)?;
+        let (environment, files) =
+            (&self.databases.environment, self.databases.environment.files());
+        let mut file =
+            Sequential::new(files.create_unnamed(folder.unwrap_or(&files.temporary_root()))?);
         let (mut writer, table) = (BufWriter::new(&mut file), self.table.read());
         for entry in content(&table) {
             let (key, value) = entry?;
@@ -45,20 +47,23 @@ impl Catalog {
         drop(table);
         writer.flush()?;
         drop(writer);
-        file.rewind()?;
+        let mut file = file.rewound();
         if cursor.is_empty() {
             return Ok(());
         }
 
-        let (copy, mut count) = (u128::from(sequence) << 32 | u128::from(fastrand::u32(..)), 0u32);
+        let (copy, mut count) =
+            (u128::from(sequence) << 32 | u128::from(environment.random() as u32), 0u32);
         let put = |part, payload: &[&[u8]]| {
             let name = name(copy, part);
             objects.create(&NewObject { name, key_generation: 0, salt: [0; 32], payload, tail: 0 })
         };
         let mut bytes = Vec::new();
-        while (&file).take((PART_BYTES * PARTS_AT_ONCE) as u64).read_to_end(&mut bytes)? > 0 {
+        while (&mut file).take((PART_BYTES * PARTS_AT_ONCE) as u64).read_to_end(&mut bytes)? > 0 {
             let parts: Vec<_> = (count..).zip(bytes.chunks(PART_BYTES)).collect();
-            parallel::try_map(objects.width(), &parts, |&(part, bytes)| put(part, &[bytes]))?;
+            self.databases
+                .environment
+                .try_map(objects.width(), &parts, |&(part, bytes)| put(part, &[bytes]))?;
             count += parts.len() as u32;
             bytes.clear();
         }
@@ -84,7 +89,7 @@ impl Catalog {
         let mut unread = Vec::new();
         for first in (0..count).step_by(PARTS_AT_ONCE) {
             let parts: Vec<_> = (first..count).take(PARTS_AT_ONCE).collect();
-            for part in parallel::try_map(objects.width(), &parts, read)? {
+            for part in self.databases.environment.try_map(objects.width(), &parts, read)? {
                 unread.extend_from_slice(&part);
             }
             let mut rest = Bytes::from(unread);

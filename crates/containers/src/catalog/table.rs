@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, iter, ops::Range};
 
 use bytes::Bytes;
 
-use super::{CURSOR_KEY, database::Database, tally::Changes};
-use crate::Error;
+use super::{CURSOR_KEY, database::Database};
+use crate::{Error, environment::Changes};
 
 /// One call to sled reads or writes no more entries than this, unless they must change together.
 pub(super) const PAGE_ENTRIES: usize = 1024;
@@ -15,7 +15,7 @@ const ENTRY_OVERHEAD: usize = 96;
 pub(super) type Entry = (Vec<u8>, Bytes);
 
 pub(super) enum Table {
-    Sled(Database),
+    OnDisk(Database),
     Memory(InMemory),
     Closed,
 }
@@ -37,10 +37,9 @@ impl Table {
     /// The values of `keys`; empty for one that is missing.
     pub(super) fn get(&self, keys: Vec<Vec<u8>>) -> Result<Vec<Bytes>, Error> {
         match self {
-            Self::Sled(database) => database.with(move |tree| {
-                let get = |key| Ok(tree.get(key)?.map(Bytes::from_owner).unwrap_or_default());
-                keys.iter().map(get).collect()
-            }),
+            Self::OnDisk(database) => {
+                Ok(database.get(keys)?.into_iter().map(Option::unwrap_or_default).collect())
+            }
             Self::Memory(memory) => Ok(keys
                 .iter()
                 .map(|key| memory.entries.get(key).cloned().unwrap_or_default())
@@ -73,16 +72,7 @@ impl Table {
 
     fn page(&self, keys: Range<Vec<u8>>, limit: usize) -> Result<Vec<Entry>, Error> {
         match self {
-            Self::Sled(database) => database.with(move |tree| {
-                let entries = tree.range(keys.clone()).take(limit).map(|entry| match entry? {
-                    (key, value) if *key >= *keys.start => {
-                        Ok((key.to_vec(), Bytes::from_owner(value)))
-                    }
-                    // Or a damaged tree could lead the scan in circles.
-                    _ => Err(sled::Error::Unsupported("the keys are out of order".into())),
-                });
-                entries.collect()
-            }),
+            Self::OnDisk(database) => database.range(keys, limit),
             Self::Memory(memory) => {
                 let entries = memory.entries.range(keys).take(limit);
                 Ok(entries.map(|(key, value)| (key.clone(), value.clone())).collect())
@@ -94,7 +84,7 @@ impl Table {
     /// Makes `changes` together or not at all.
     pub(super) fn apply(&mut self, changes: Changes) -> Result<(), Error> {
         let memory = match self {
-            Self::Sled(database) => return database.apply(changes),
+            Self::OnDisk(database) => return database.apply(changes),
             Self::Memory(memory) => memory,
             Self::Closed => return Err(Error::closed()),
         };
@@ -129,9 +119,9 @@ impl Table {
     }
 
     /// Verifies some more entries, and says whether those were the last.
-    pub(super) fn audit(&self) -> Result<bool, Error> {
+    pub(super) fn verify_some(&self) -> Result<bool, Error> {
         match self {
-            Self::Sled(database) => database.audit(),
+            Self::OnDisk(database) => database.verify_some(),
             Self::Memory(_) => Ok(true),
             Self::Closed => Err(Error::closed()),
         }

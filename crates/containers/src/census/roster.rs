@@ -5,15 +5,19 @@
 //! container's id (16) and its [`Presence`] (1), and then a checksum.
 
 use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
+    io::{self, BufRead, BufReader, BufWriter, Read, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use sealstore_authority::Digest;
-use tempfile::NamedTempFile;
 
-use crate::{ObjectId, encoding::CHECKSUM_BYTES, outline::Link};
+use crate::{
+    ObjectId,
+    encoding::CHECKSUM_BYTES,
+    environment::{FileSystem, OpenMode, Sequential},
+    outline::Link,
+};
 
 const FILE: &str = "roster";
 /// It has one name, so that a crash leaves no more than one.
@@ -42,15 +46,15 @@ pub(super) struct Roster {
     pub(super) members: u64,
     /// What [`Roster::take`] will give.
     pub(super) next: Option<Member>,
-    rest: io::Take<BufReader<File>>,
+    rest: io::Take<BufReader<Sequential>>,
 }
 
 impl Roster {
     /// Nothing, unless the file is there and sound.
-    pub(super) fn open(index: &Path) -> Option<Self> {
-        let file = File::open(index.join(FILE)).ok()?;
-        let length = file.metadata().ok()?.len().checked_sub(CHECKSUM_BYTES as u64)?;
-        let mut file = BufReader::new(file);
+    pub(super) fn open(files: &dyn FileSystem, index: &Path) -> Option<Self> {
+        let file = files.open(&index.join(FILE), OpenMode::Read).ok()?;
+        let length = file.metadata().ok()?.length.checked_sub(CHECKSUM_BYTES as u64)?;
+        let mut file = BufReader::new(Sequential::new(file));
         let mut hasher = crc32fast::Hasher::new();
         let mut content = file.by_ref().take(length);
         while let bytes @ [_, ..] = content.fill_buf().ok()? {
@@ -59,8 +63,7 @@ impl Roster {
             content.consume(count);
         }
         (read(&mut file).ok()? == hasher.finalize().to_le_bytes()).then_some(())?;
-        file.rewind().ok()?;
-        let mut rest = file.take(length);
+        let mut rest = BufReader::new(file.into_inner().rewound()).take(length);
         let mut roster = Self {
             entry: u64::from_le_bytes(read(&mut rest).ok()?),
             digest: read::<32>(&mut rest).ok()?.into(),
@@ -94,19 +97,18 @@ fn read<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {
 
 /// Dropping it leaves the roster as it was.
 pub(super) struct RosterWriter {
-    file: BufWriter<NamedTempFile>,
+    files: Arc<dyn FileSystem>,
+    file: BufWriter<Sequential>,
     hasher: crc32fast::Hasher,
-    path: PathBuf,
+    index: PathBuf,
+    is_finished: bool,
 }
 
 impl RosterWriter {
-    pub(super) fn new(index: &Path, last: &Link) -> io::Result<Self> {
-        let file = tempfile::Builder::new()
-            .prefix(UNFINISHED_FILE)
-            .rand_bytes(0)
-            .make_in(index, |path| File::create(path))?;
+    pub(super) fn new(files: Arc<dyn FileSystem>, index: &Path, last: &Link) -> io::Result<Self> {
+        let file = Sequential::new(files.open(&index.join(UNFINISHED_FILE), OpenMode::Truncate)?);
         let (file, hasher) = (BufWriter::new(file), crc32fast::Hasher::new());
-        let mut writer = Self { file, hasher, path: index.join(FILE) };
+        let mut writer = Self { files, file, hasher, index: index.into(), is_finished: false };
         writer.write(&last.number.to_le_bytes())?;
         writer.write(last.digest.as_bytes()).map(|()| writer)
     }
@@ -118,13 +120,23 @@ impl RosterWriter {
 
     /// Nothing is synced: a roster that fails its checksum is made anew from the log.
     pub(super) fn finish(mut self) -> io::Result<()> {
-        self.file.write_all(&self.hasher.finalize().to_le_bytes())?;
-        self.file.into_inner()?.persist(self.path)?;
+        self.file.write_all(&self.hasher.clone().finalize().to_le_bytes())?;
+        self.file.flush()?;
+        self.files.rename(&self.index.join(UNFINISHED_FILE), &self.index.join(FILE))?;
+        self.is_finished = true;
         Ok(())
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.hasher.update(bytes);
         self.file.write_all(bytes)
+    }
+}
+
+impl Drop for RosterWriter {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            self.files.remove_file(&self.index.join(UNFINISHED_FILE)).ok();
+        }
     }
 }

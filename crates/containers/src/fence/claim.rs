@@ -1,11 +1,12 @@
 //! A claim says who may write to a bucket. Claims are numbered, and only the newest counts.
 
-use std::{fs, process, time::Duration};
+use std::time::Duration;
 
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName, Storage,
     encoding::{Fields, append_checksum, strip_checksum},
     envelope::MAX_FILE_BYTES,
+    environment::Environment,
 };
 
 const MAGIC: [u8; 8] = *b"SEALCLM\n";
@@ -39,16 +40,15 @@ pub(super) fn name(number: u128) -> ObjectName {
 }
 
 impl Claim {
-    pub(super) fn new(seat: u128, lease: Duration) -> Self {
-        let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    pub(super) fn new(environment: &dyn Environment, seat: u128, lease: Duration) -> Self {
         Self {
-            opening: super::random_id(),
+            opening: environment.random(),
             seat,
             lease,
             is_released: false,
             is_settled: false,
             is_brief: false,
-            holder: format!("process {} on {}", process::id(), host.trim()),
+            holder: environment.process_name(),
             header: None,
         }
     }

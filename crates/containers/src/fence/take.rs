@@ -2,7 +2,6 @@
 
 use std::{
     sync::Arc,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -10,13 +9,17 @@ use super::{
     Fence, RENEWALS_PER_LEASE,
     claim::{self, Claim},
 };
-use crate::{BucketOptions, Error, ObjectKind, ObjectName, OpenError, Storage, Takeover, parallel};
+use crate::{
+    BucketOptions, Error, ObjectKind, ObjectName, OpenError, Storage, Takeover,
+    environment::Environment,
+};
 
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 impl Fence {
     /// Creates the next claim, once `options` allow it.
     pub(crate) fn take(
+        environment: &Arc<dyn Environment>,
         storage: &Arc<dyn Storage>,
         shown: &str,
         seat: u128,
@@ -29,22 +32,22 @@ impl Fence {
         };
         let mut watched = None::<(u128, Instant)>;
         loop {
-            let asked = Instant::now();
-            let found = newest_claim(&**storage, options.lease);
+            let asked = environment.now();
+            let found = newest_claim(&**environment, &**storage, options.lease);
             // An outage silences the writer too, so it gets a whole lease after one.
             let was_out = match &found {
-                Ok((_, newest)) => asked.elapsed() > newest.lease / RENEWALS_PER_LEASE,
+                Ok((_, newest)) => environment.since(asked) > newest.lease / RENEWALS_PER_LEASE,
                 Err(_) => true,
             };
             if let Some((_, since)) = watched.as_mut().filter(|_| was_out) {
-                *since = Instant::now();
+                *since = environment.now();
             }
             let (number, newest) = match found {
                 Err(error @ Error::Io(_))
                     if watched.is_some() && options.takeover == Takeover::Standby =>
                 {
                     tracing::warn!("the standby cannot see the writer: {error}");
-                    thread::sleep(LONGEST_REST);
+                    environment.sleep(LONGEST_REST);
                     continue;
                 }
                 found => found.map_err(failed)?,
@@ -58,21 +61,21 @@ impl Fence {
                     Some(_) if options.takeover == Takeover::IfAbandoned && !newest.is_brief => {
                         return refusal();
                     }
-                    Some(_) => watched = Some((number, Instant::now())),
+                    Some(_) => watched = Some((number, environment.now())),
                     None => {
                         tracing::warn!(
                             "{holder} has claimed {shown}; waiting until it ends or is silent for {lease:?}"
                         );
-                        watched = Some((number, Instant::now()));
+                        watched = Some((number, environment.now()));
                     }
                 }
-                if watched.is_some_and(|(_, since)| since.elapsed() < *lease) {
-                    thread::sleep(LONGEST_REST.min(*lease / 8));
+                if watched.is_some_and(|(_, since)| environment.since(since) < *lease) {
+                    environment.sleep(LONGEST_REST.min(*lease / 8));
                     continue;
                 }
             }
-            let own = Claim { is_brief, ..Claim::new(seat, options.lease) };
-            match Self::succeed(storage, number, &newest, own) {
+            let own = Claim { is_brief, ..Claim::new(&**environment, seat, options.lease) };
+            match Self::succeed(environment, storage, number, &newest, own) {
                 Err(Error::AlreadyExists | Error::Fenced) => {}
                 Ok(Some(fence)) => return Ok(fence.start_renewing()?),
                 Ok(None) => return Err(OpenError::IgnoresConditions(shown.into())),
@@ -82,8 +85,12 @@ impl Fence {
     }
 
     /// What to tell a writer whose cache folder another process on this machine has.
-    pub(crate) fn refusal(storage: &dyn Storage, shown: &str) -> OpenError {
-        match newest_claim(storage, Duration::ZERO) {
+    pub(crate) fn refusal(
+        environment: &dyn Environment,
+        storage: &dyn Storage,
+        shown: &str,
+    ) -> OpenError {
+        match newest_claim(environment, storage, Duration::ZERO) {
             // If it is released, that process is about to claim the store, or has just left it.
             Ok((_, claim)) if claim.is_brief || claim.is_released => OpenError::Busy(shown.into()),
             Ok(_) => OpenError::InUse(shown.into()),
@@ -93,6 +100,7 @@ impl Fence {
 
     /// Nothing, if the server lets a taken name be created again.
     fn succeed(
+        environment: &Arc<dyn Environment>,
         storage: &Arc<dyn Storage>,
         number: u128,
         newest: &Claim,
@@ -110,9 +118,9 @@ impl Fence {
         create(&own)?;
         // Other bytes, or a repeated put would take the first claim for its own.
         let probe = Claim { lease: own.lease + Duration::from_millis(1), ..own.clone() };
-        let fence = Self::new(storage.clone(), number, own, newest.is_settled);
+        let fence = Self::new(environment.clone(), storage.clone(), number, own, newest.is_settled);
         let (again, confirmed) =
-            parallel::both(storage.width(), || create(&probe), || fence.confirm());
+            environment.both(storage.width(), || create(&probe), || fence.confirm());
         confirmed?;
         match again {
             Err(Error::AlreadyExists) => Ok(Some(fence)),
@@ -124,8 +132,13 @@ impl Fence {
 }
 
 /// A bucket with no claim counts as released, and a damaged claim as a stranger's.
-fn newest_claim(storage: &dyn Storage, lease: Duration) -> Result<(u128, Claim), Error> {
-    let unknown = || Claim { holder: "an unknown process".into(), ..Claim::new(0, lease) };
+fn newest_claim(
+    environment: &dyn Environment,
+    storage: &dyn Storage,
+    lease: Duration,
+) -> Result<(u128, Claim), Error> {
+    let unknown =
+        || Claim { holder: "an unknown process".into(), ..Claim::new(environment, 0, lease) };
     let mut gone = None;
     loop {
         let Some(newest) = storage.list(ObjectKind::Claim, None, 1)?.pop() else {

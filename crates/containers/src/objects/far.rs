@@ -9,7 +9,6 @@ use super::{Objects, Part, Span, fetcher::Fetcher, opening::Opening};
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName,
     envelope::{self, Header},
-    parallel,
 };
 
 /// Most log entries, checkpoints and keys fit in one read of this length.
@@ -101,7 +100,7 @@ impl Objects {
         let ids = id..=id + if goes_on { left.min(ENTRIES_AHEAD - 1) } else { 0 };
         let ids: Vec<_> = ids.map(ObjectId).filter(|id| !entries.parts.contains(id)).collect();
         drop(entries);
-        let parts = parallel::try_map(self.storage.width(), &ids, |&id| {
+        let parts = self.environment.try_map(self.storage.width(), &ids, |&id| {
             let other = ObjectName { id, ..name };
             let read_ahead = || whole(other, self.storage.read(other, 0, RECORD_BYTES)?);
             // What is wrong with the others, or too long, is for their own reads to find.

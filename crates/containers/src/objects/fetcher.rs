@@ -3,7 +3,6 @@
 use std::{
     ops::Range,
     sync::Arc,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -13,6 +12,7 @@ use super::{FrameCache, Part, Span, locks::NameLocks, read::locate};
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName, Storage,
     envelope::{self, HEADER_BYTES, Header, MAX_FILE_BYTES},
+    environment::Environment,
 };
 
 /// This much comes with a container's header, which is all of a small one.
@@ -28,6 +28,7 @@ const MAX_PREFETCHES: usize = 32;
 const MIN_PREFETCH_BUDGET: u64 = 256 << 20;
 
 pub(super) struct Fetcher {
+    environment: Arc<dyn Environment>,
     storage: Arc<dyn Storage>,
     pub(super) frames: FrameCache,
     /// Keeps two readers from fetching the same container.
@@ -38,13 +39,17 @@ pub(super) struct Fetcher {
 }
 
 impl Fetcher {
-    pub(super) fn new(storage: Arc<dyn Storage>, frames: FrameCache) -> Self {
+    pub(super) fn new(
+        environment: Arc<dyn Environment>,
+        storage: Arc<dyn Storage>,
+        frames: FrameCache,
+    ) -> Self {
         let (fetching, prefetching, last_whole) = Default::default();
-        Self { storage, frames, fetching, prefetching, last_whole }
+        Self { environment, storage, frames, fetching, prefetching, last_whole }
     }
 
     fn is_streaming(&self) -> bool {
-        self.last_whole.lock().is_some_and(|at| at.elapsed() < STREAMING_TIME)
+        self.last_whole.lock().is_some_and(|at| self.environment.since(at) < STREAMING_TIME)
     }
 
     pub(super) fn read(&self, id: ObjectId, span: Span) -> Result<Part, Error> {
@@ -69,7 +74,7 @@ impl Fetcher {
             let is_back = frames.note_miss(id);
             let is_long = sectors.len() >= MIN_STREAMING_READ_BYTES;
             if is_back && is_long {
-                *self.last_whole.lock() = Some(Instant::now());
+                *self.last_whole.lock() = Some(self.environment.now());
             }
             if is_back || (is_long && self.is_streaming()) {
                 return part(self.fetch_whole(name)?.get(sectors).unwrap_or_default().to_vec());
@@ -90,16 +95,18 @@ impl Fetcher {
             return;
         }
         if span == Span::Whole {
-            *self.last_whole.lock() = Some(Instant::now());
+            *self.last_whole.lock() = Some(self.environment.now());
         }
         let fetcher = self.clone();
-        let started = thread::Builder::new().name("sealstore-prefetch".into()).spawn(move || {
+        let step = move || {
             match span {
                 Span::Whole => fetcher.complete(ObjectName { kind: ObjectKind::Container, id }),
                 _ => drop(fetcher.read(id, span)),
             }
             fetcher.prefetching.lock().retain(|other| *other != (id, span));
-        });
+            None
+        };
+        let started = self.environment.spawn("sealstore-prefetch", Duration::ZERO, Box::new(step));
         prefetching.extend(started.map(|_| (id, span)));
     }
 

@@ -4,22 +4,25 @@
 //! is synced, and no failure of the disk fails a read.
 
 use std::{
-    fs::{self, File},
     io,
     ops::Range,
-    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use crate::{ObjectId, files};
+use crate::{
+    ObjectId,
+    environment::{FileSystem, Metadata, OpenMode},
+};
 
 /// What a file costs besides its blocks, which also bounds the number of files.
 const FILE_BYTES: u64 = 4096;
 
 pub(crate) struct FrameCache {
+    files: Arc<dyn FileSystem>,
     folder: PathBuf,
     pub(super) budget: u64,
     state: Mutex<State>,
@@ -39,16 +42,16 @@ struct Kept {
 
 impl FrameCache {
     /// Takes over what an earlier opening left in `folder`.
-    pub(crate) fn open(folder: &Path, budget: u64) -> io::Result<Self> {
-        fs::create_dir_all(folder)?;
+    pub(crate) fn open(files: Arc<dyn FileSystem>, folder: &Path, budget: u64) -> io::Result<Self> {
+        files.create_folders(folder)?;
         let mut found = Vec::new();
-        for entry in files::entries(folder)?.flatten() {
-            let id = entry.file_name().to_str().and_then(|it| u128::from_str_radix(it, 16).ok());
-            found.extend(id.zip(entry.metadata().ok()));
+        for entry in files.list(folder)?.flatten() {
+            let id = u128::from_str_radix(&entry.name, 16).ok();
+            found.extend(id.zip(files.link_metadata(&folder.join(entry.name)).ok()));
         }
-        found.sort_by_key(|(_, file)| file.mtime());
+        found.sort_by_key(|(_, file)| file.modified);
         let state = Mutex::new(State { files: LruCache::unbounded(), bytes: 0 });
-        let cache = Self { folder: folder.into(), budget, state };
+        let cache = Self { files, folder: folder.into(), budget, state };
         for (id, file) in found {
             cache.count(&mut cache.state.lock(), ObjectId(id), &file);
         }
@@ -59,7 +62,11 @@ impl FrameCache {
     pub(super) fn read(&self, id: ObjectId, range: &Range<usize>) -> Option<Vec<u8>> {
         self.state.lock().files.get(&id)?;
         let mut bytes = vec![0; range.len()];
-        File::open(self.path(id)).ok()?.read_exact_at(&mut bytes, range.start as u64).ok()?;
+        self.files
+            .open(&self.path(id), OpenMode::Read)
+            .ok()?
+            .read_exact_at(&mut bytes, range.start as u64)
+            .ok()?;
         Some(bytes)
     }
 
@@ -69,7 +76,7 @@ impl FrameCache {
         }
         // Held throughout, so that no file is left out of the count.
         let mut state = self.state.lock();
-        let file = File::options().write(true).create(true).truncate(false).open(self.path(id));
+        let file = self.files.open(&self.path(id), OpenMode::Create);
         match file.and_then(|file| file.write_all_at(bytes, offset as u64).and(file.metadata())) {
             Ok(file) => self.count(&mut state, id, &file),
             Err(_) => self.evict(&mut state, id),
@@ -103,8 +110,8 @@ impl FrameCache {
         self.folder.join(format!("{:032x}", id.0))
     }
 
-    fn count(&self, state: &mut State, id: ObjectId, file: &fs::Metadata) {
-        let bytes = file.blocks() * 512 + FILE_BYTES;
+    fn count(&self, state: &mut State, id: ObjectId, file: &Metadata) {
+        let bytes = file.allocated + FILE_BYTES;
         let kept = state.files.get_or_insert_mut(id, Kept::default);
         state.bytes = state.bytes + bytes - std::mem::replace(&mut kept.bytes, bytes);
         self.shrink(state, self.budget);
@@ -120,6 +127,6 @@ impl FrameCache {
 
     fn evict(&self, state: &mut State, id: ObjectId) {
         state.bytes -= state.files.pop(&id).map_or(0, |kept| kept.bytes);
-        fs::remove_file(self.path(id)).ok();
+        self.files.remove_file(&self.path(id)).ok();
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Objects, Part};
-use crate::{ObjectId, ObjectKind, ObjectName, parallel};
+use crate::{ObjectId, ObjectKind, ObjectName};
 
 /// Each kind, with how many of its newest are listed and how many are read.
 const KINDS: [(ObjectKind, usize, usize); 4] = [
@@ -28,14 +28,19 @@ pub(super) struct Opening {
 }
 
 impl Opening {
-    pub(super) fn take_listing(&mut self, kind: ObjectKind, limit: usize) -> Option<Vec<ObjectId>> {
-        let (listed, mut ids) = self.if_fresh().listings.remove(&kind)?;
+    pub(super) fn take_listing(
+        &mut self,
+        now: Instant,
+        kind: ObjectKind,
+        limit: usize,
+    ) -> Option<Vec<ObjectId>> {
+        let (listed, mut ids) = self.if_fresh(now).listings.remove(&kind)?;
         ids.truncate(limit);
         (limit <= listed).then_some(ids)
     }
 
-    pub(super) fn take_part(&mut self, name: ObjectName) -> Option<Part> {
-        self.if_fresh().parts.remove(&name)
+    pub(super) fn take_part(&mut self, now: Instant, name: ObjectName) -> Option<Part> {
+        self.if_fresh(now).parts.remove(&name)
     }
 
     pub(super) fn forget(&mut self, name: ObjectName) {
@@ -43,8 +48,8 @@ impl Opening {
         self.parts.remove(&name);
     }
 
-    fn if_fresh(&mut self) -> &mut Self {
-        if self.made.is_some_and(|made| made.elapsed() > LIFETIME) {
+    fn if_fresh(&mut self, now: Instant) -> &mut Self {
+        if self.made.is_some_and(|made| now.saturating_duration_since(made) > LIFETIME) {
             *self = Self::default();
         }
         self
@@ -59,10 +64,13 @@ impl Objects {
             let ids = self.list(kind, None, listed)?;
             let names: Vec<_> = ids.iter().take(read).map(|&id| ObjectName { kind, id }).collect();
             let read = |&name: &_| Ok(self.read_whole(name).ok().map(|part| (name, part)));
-            parallel::try_map(self.width(), &names, read).map(|parts| (kind, listed, ids, parts))
+            self.environment
+                .try_map(self.width(), &names, read)
+                .map(|parts| (kind, listed, ids, parts))
         };
         let mut opening = Opening::default();
-        let fetched: Result<_, crate::Error> = parallel::try_map(self.width(), &KINDS, fetch);
+        let fetched: Result<_, crate::Error> =
+            self.environment.try_map(self.width(), &KINDS, fetch);
         for (kind, listed, ids, parts) in fetched.unwrap_or_default() {
             opening.listings.insert(kind, (listed, ids));
             for (name, part) in parts.into_iter().flatten() {
@@ -72,6 +80,6 @@ impl Objects {
                 }
             }
         }
-        *far.opening.lock() = Opening { made: Some(Instant::now()), ..opening };
+        *far.opening.lock() = Opening { made: Some(self.environment.now()), ..opening };
     }
 }

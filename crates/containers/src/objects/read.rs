@@ -56,7 +56,9 @@ impl Objects {
         let read = match (span, name.kind, &self.far) {
             (Span::Whole, ObjectKind::LogEntry, Some(far)) => self.read_entry(far, name),
             (Span::Whole, _, far) => {
-                let ahead = far.as_ref().and_then(|far| far.opening.lock().take_part(name));
+                let ahead = far
+                    .as_ref()
+                    .and_then(|far| far.opening.lock().take_part(self.environment.now(), name));
                 ahead.map_or_else(|| self.read_whole(name), Ok)
             }
             (_, ObjectKind::Container, Some(far)) => far.containers.read(name.id, span),

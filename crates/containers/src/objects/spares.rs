@@ -5,7 +5,7 @@
 //! the bytes of that file.
 
 use super::Objects;
-use crate::{Error, ObjectId, ObjectKind, ObjectName, envelope, parallel};
+use crate::{Error, ObjectId, ObjectKind, ObjectName, envelope};
 
 /// More than a store has for its newest key header.
 const SEALED_KEYS_COMPLETED: usize = 64;
@@ -29,7 +29,7 @@ impl Objects {
             _ => Ok(()),
         };
         let (completed, (creating, spare_size)) =
-            parallel::both(self.width(), complete_previous, || {
+            self.environment.both(self.width(), complete_previous, || {
                 (self.locks.lock(name), self.file_size(spare))
             });
         if completed.and(spare_size)?.is_some() {

@@ -5,7 +5,8 @@ use std::{path, sync::Arc};
 use super::{Replica, has_ceiling, lift_ceiling};
 use crate::{
     BucketOptions, Location, OpenError, Storage, Takeover,
-    fence::{Fence, random_id},
+    environment::{Environment, RealEnvironment},
+    fence::Fence,
     files::AtPath,
     folder::Lock,
     storage::{LocalStorage, holds_a_store},
@@ -21,28 +22,45 @@ impl Replica {
     /// Opens the copy at `location`, which may be missing or empty, and keeps other writers out.
     /// It never displaces one that is running, but waits for the lease of one that was killed.
     pub fn open(location: &Location) -> Result<Self, OpenError> {
-        let storage = location.open_or_create_storage()?;
+        Self::open_in(location, Arc::new(RealEnvironment))
+    }
+
+    /// Like [`open`](Self::open), with the time, the threads and the files of `environment`.
+    pub fn open_in(
+        location: &Location,
+        environment: Arc<dyn Environment>,
+    ) -> Result<Self, OpenError> {
+        let storage = location.open_or_create_storage_in(&*environment)?;
         let (storage, hold): (Arc<dyn Storage>, _) = match location {
             Location::Folder(dir) => {
                 let dir = path::absolute(dir).at(dir)?;
-                let (lock, storage) = (Lock::take(&dir)?, LocalStorage::new(&dir));
+                let (lock, storage) = (
+                    Lock::take(&*environment, &dir, false)?,
+                    LocalStorage::new(&dir).on(environment.files()),
+                );
                 storage.take_over()?;
                 (Arc::new(storage), Hold::Locked { _lock: lock })
             }
             Location::Bucket(bucket) => {
                 let options = BucketOptions::default();
-                let fence =
-                    Fence::take(&storage, &bucket.to_string(), random_id(), false, &options)?;
+                let fence = Fence::take(
+                    &environment,
+                    &storage,
+                    &bucket.to_string(),
+                    environment.random(),
+                    false,
+                    &options,
+                )?;
                 let is_copy = has_ceiling(&*storage).map_err(OpenError::Copy)?;
                 // No daemon's entry can be on its way, so the next need not append one to find out.
                 // That would make merely opening it a promotion.
-                if is_copy || !holds_a_store(&*storage)? {
+                if is_copy || !holds_a_store(&*environment, &*storage)? {
                     fence.append(|| Ok(())).map_err(OpenError::Copy)?;
                 }
                 (fence.clone(), Hold::Claimed(fence))
             }
         };
-        Ok(Self { _hold: Some(hold), ..Self::new(storage) })
+        Ok(Self { _hold: Some(hold), ..Self::new(storage).environment(environment) })
     }
 }
 
@@ -58,6 +76,7 @@ impl Drop for Hold {
 
 /// Makes a daemon the writer of a bucket, which may be a copy.
 pub(crate) fn take_bucket(
+    environment: &Arc<dyn Environment>,
     storage: &Arc<dyn Storage>,
     shown: &str,
     seat: u128,
@@ -68,7 +87,7 @@ pub(crate) fn take_bucket(
     if options.takeover == Takeover::Now && has_ceiling(&**storage).map_err(OpenError::Copy)? {
         options.takeover = Takeover::IfAbandoned;
     }
-    let fence = Fence::take(storage, shown, seat, is_brief, &options)?;
+    let fence = Fence::take(environment, storage, shown, seat, is_brief, &options)?;
     lift_ceiling(&*fence).inspect_err(|_| _ = fence.release()).map_err(OpenError::Copy)?;
     Ok(fence)
 }

@@ -52,8 +52,8 @@ impl RestorePoint {
         Self { number, nanoseconds, store, header, header_digest, base, head, head_digest }
     }
 
-    pub(super) fn numbered_now(self, number: u64) -> Self {
-        let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    pub(super) fn numbered_at(self, now: SystemTime, number: u64) -> Self {
+        let since = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self { number, nanoseconds: since.as_nanos().try_into().unwrap_or(u64::MAX), ..self }
     }
 

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::{Replica, RestorePoint, Result};
 use crate::outline::ids;
-use crate::{ObjectId, ObjectKind, ObjectName, parallel};
+use crate::{ObjectId, ObjectKind, ObjectName};
 
 /// Each page of the containers' listing takes 17 bytes an id, and a pass over the log.
 const JUDGED_AT_ONCE: usize = 1 << 22;
@@ -86,7 +86,7 @@ impl Replica {
     fn remove(&self, kind: ObjectKind, ids: &[ObjectId]) -> Result<u64> {
         let remove = |&id: &_| self.target.objects().remove_files(ObjectName { kind, id });
         for batch in ids.chunks(REMOVED_AT_ONCE) {
-            self.target.own(parallel::try_map(self.jobs.get(), batch, remove))?;
+            self.target.own(self.target.environment.try_map(self.jobs.get(), batch, remove))?;
         }
         Ok(ids.len() as u64)
     }

@@ -16,7 +16,6 @@ use crate::{
     Error, Health, ObjectId, ObjectKind, ObjectName,
     envelope::{self, MAX_FILE_BYTES, Restored},
     outline::{Link, ids},
-    parallel,
 };
 
 /// Each round has only what changed during the one before to copy.
@@ -156,7 +155,7 @@ impl<'a> Run<'a> {
         for batch in batches(walk.done + 1..=state.head) {
             let is_old = |number| earlier.number > 0 && earlier.entries().contains(&number);
             let copy = |&number: &u64| self.copy_entry(number, is_old(number));
-            let links = parallel::try_map(self.replica.jobs.get(), &batch, copy)?;
+            let links = self.source.environment.try_map(self.replica.jobs.get(), &batch, copy)?;
             for link in &links {
                 if walk.digest.is_some_and(|digest| link.outline.previous != digest.as_bytes()[..])
                 {
@@ -204,8 +203,10 @@ impl<'a> Run<'a> {
             walk.damaged.remove(&id);
         }
         let named = Vec::from_iter(named);
-        let copied =
-            parallel::try_map(self.replica.jobs.get(), &named, |&id| self.copy(container(id)))?;
+        let copied = self
+            .source
+            .environment
+            .try_map(self.replica.jobs.get(), &named, |&id| self.copy(container(id)))?;
         let missed = named.into_iter().zip(copied).filter(|(_, is_copied)| !is_copied);
         walk.owed.extend(missed.map(|(id, _)| (id, round)));
         for id in links.iter().flat_map(|link| ids(&link.outline.damaged)) {
@@ -243,7 +244,10 @@ impl<'a> Run<'a> {
             for kind in [ObjectKind::KeyHeader, ObjectKind::LogEntry] {
                 self.source.storage().settle(kind).ok();
             }
-            point = state.numbered_now(earlier.number.saturating_add(1));
+            point = state.numbered_at(
+                self.source.environment.wall_clock(),
+                earlier.number.saturating_add(1),
+            );
             self.target().commit(&point)?;
         }
         Ok(Copied {

@@ -9,7 +9,7 @@ use sealstore_proto::internal::StoredHeader;
 use super::{ReplicaError, RestorePoint, Result, below_ceiling, point::numbered};
 use crate::{
     Error, Health, ObjectId, ObjectKind, ObjectName, Objects, Part, Storage, StoreOptions,
-    envelope::Restored, outline::Link, parallel,
+    envelope::Restored, environment::Environment, outline::Link,
 };
 
 const ENTRIES_AT_ONCE: usize = 256;
@@ -17,21 +17,26 @@ const ENTRIES_AT_ONCE: usize = 256;
 const STATE_ATTEMPTS: usize = 16;
 
 pub(super) struct Side {
-    storage: Arc<dyn Storage>,
+    pub(super) environment: Arc<dyn Environment>,
+    pub(super) storage: Arc<dyn Storage>,
     objects: Objects,
     is_source: bool,
 }
 
 impl Side {
     /// A source that is itself a copy shows its restore point.
-    pub(super) fn source(storage: Arc<dyn Storage>) -> Result<Self> {
+    pub(super) fn source(
+        environment: Arc<dyn Environment>,
+        storage: Arc<dyn Storage>,
+    ) -> Result<Self> {
         let storage = below_ceiling(storage).map_err(ReplicaError::Source)?;
-        Ok(Self { is_source: true, ..Self::target(storage) })
+        Ok(Self { is_source: true, ..Self::target(environment, storage) })
     }
 
-    pub(super) fn target(storage: Arc<dyn Storage>) -> Self {
-        let objects = Objects::new(storage.clone(), &StoreOptions::default());
-        Self { storage, objects, is_source: false }
+    pub(super) fn target(environment: Arc<dyn Environment>, storage: Arc<dyn Storage>) -> Self {
+        let options = StoreOptions { environment: environment.clone(), ..StoreOptions::default() };
+        let objects = Objects::new(storage.clone(), &options);
+        Self { environment, storage, objects, is_source: false }
     }
 
     pub(super) fn storage(&self) -> &dyn Storage {
@@ -109,8 +114,9 @@ impl Side {
         mut visit: impl FnMut(&Link) -> Result<()>,
     ) -> Result<()> {
         batches(numbers).try_for_each(|batch| {
-            let links =
-                parallel::try_map(jobs.get(), &batch, |&number| self.entry(number).map(|it| it.0))?;
+            let links = self
+                .environment
+                .try_map(jobs.get(), &batch, |&number| self.entry(number).map(|it| it.0))?;
             links.iter().try_for_each(&mut visit)
         })
     }

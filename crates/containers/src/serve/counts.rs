@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use sealstore_proto::internal::{self as wire, CountTable};
 
-use crate::{Error, Store, counts::CountFile, envelope::MAX_PAYLOAD_BYTES, files};
+use crate::{Error, Store, counts::CountFile, envelope::MAX_PAYLOAD_BYTES};
 
 impl Store {
     pub(super) fn read_counts(&self, call: &wire::ReadCounts) -> Result<Vec<Bytes>, Error> {
         let _alone = self.counting.lock();
         let (file, mut room) =
-            (CountFile::open(&self.count_path(call.table())?)?, MAX_PAYLOAD_BYTES);
+            (CountFile::open(self.files(), &self.count_path(call.table())?)?, MAX_PAYLOAD_BYTES);
         let read = |&slot: &u64| {
             let value = file.as_ref().map(|file| file.read(slot)).transpose()?.unwrap_or_default();
             let left = room.checked_sub(value.len());
@@ -27,11 +27,11 @@ impl Store {
             return Err(Error::BadRequest("each slot needs one value"));
         }
         if call.clear {
-            files::remove_file(&path)?;
+            self.files().remove_if_present(&path)?;
         }
-        let mut file = match (CountFile::open(&path)?, call.values.first()) {
+        let mut file = match (CountFile::open(self.files(), &path)?, call.values.first()) {
             (Some(file), _) => file,
-            (None, Some(first)) => CountFile::create(&path, first.len())?,
+            (None, Some(first)) => CountFile::create(self.files(), &path, first.len())?,
             (None, None) => return Ok(()),
         };
         if !call.values.is_empty() {

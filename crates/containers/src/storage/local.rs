@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName,
+    environment::Environment,
     files::{AtPath, if_present},
 };
 
@@ -68,8 +69,8 @@ impl LocalStorage {
     }
 
     /// The room that is kept on its disk.
-    pub(crate) fn reserve(&self) -> Reserve {
-        Reserve::new(self.disk.clone(), &self.root, Arc::downgrade(&self.last_room))
+    pub(crate) fn reserve(&self, environment: Arc<dyn Environment>) -> Reserve {
+        Reserve::new(environment, self.disk.clone(), &self.root, Arc::downgrade(&self.last_room))
     }
 
     /// Takes over from a writer that may have been killed. A write under way elsewhere would fail.

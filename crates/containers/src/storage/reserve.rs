@@ -5,7 +5,6 @@
 //! out of inodes.
 
 use std::{
-    hash::{BuildHasher, RandomState},
     io::{self, ErrorKind},
     path::{Path, PathBuf},
     sync::{
@@ -20,6 +19,7 @@ use super::{
 };
 use crate::{
     ObjectKind,
+    environment::Environment,
     files::{AtPath, if_present},
     folder::INDEX_FOLDER,
 };
@@ -44,6 +44,7 @@ const TINY_PIECES: (&str, usize) = ("tiny-", 8);
 
 #[derive(Debug)]
 pub(crate) struct Reserve {
+    environment: Arc<dyn Environment>,
     disk: Arc<dyn Disk>,
     root: PathBuf,
     /// Since the opening, or the last refusal.
@@ -52,8 +53,13 @@ pub(crate) struct Reserve {
 }
 
 impl Reserve {
-    pub(super) fn new(disk: Arc<dyn Disk>, root: &Path, last_room: Weak<()>) -> Self {
-        Self { disk, root: root.to_owned(), admitted: AtomicU64::new(0), last_room }
+    pub(super) fn new(
+        environment: Arc<dyn Environment>,
+        disk: Arc<dyn Disk>,
+        root: &Path,
+        last_room: Weak<()>,
+    ) -> Self {
+        Self { environment, disk, root: root.to_owned(), admitted: AtomicU64::new(0), last_room }
     }
 
     pub(crate) fn last_room(&self) -> Weak<()> {
@@ -123,11 +129,11 @@ impl Reserve {
         }
         (0..missing).try_for_each(|_| {
             // Noise, which no file system can compress or share.
-            let noise = RandomState::new();
-            let words = (0..PIECE_BYTES / 8).flat_map(|at| noise.hash_one(at).to_le_bytes());
+            let mut noise = vec![0; PIECE_BYTES as usize];
+            self.environment.generator().fill(&mut noise);
             let mut piece = disk.create_temporary(&folder)?;
-            piece.write_all(&words.collect::<Vec<_>>())?;
-            piece.rename_over(&folder.join(format!("{:016x}", noise.hash_one(u64::MAX))))
+            piece.write_all(&noise)?;
+            piece.rename_over(&folder.join(format!("{:016x}", self.environment.random() as u64)))
         })
     }
 

@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 use super::{Claim, Store, open_caches, redundancy, seat::Seat, watch::Watch};
 use crate::{
     Bucket, Error, NewObject, ObjectKind, Objects, OpenError, Storage, StoreOptions, Takeover,
+    environment::TemporaryFolder,
     fence::Fence,
-    files,
     folder::INDEX_FOLDER,
     objects::FrameCache,
-    parallel, replica,
+    replica,
     storage::{self, ReadOnly},
 };
 
@@ -59,6 +59,7 @@ impl Store {
         cache: &Path,
         options: &StoreOptions,
     ) -> Result<Self, OpenError> {
+        let environment = &options.environment;
         let (shown, cache) = (bucket.to_string(), cache.join(bucket.cache_name()));
         let storage = match access {
             BucketAccess::WriteOrCreate => bucket.connect_to_create()?,
@@ -66,14 +67,15 @@ impl Store {
         };
         let holds_a_store = || {
             Ok::<_, OpenError>(
-                access == BucketAccess::WriteOrCreate || storage::holds_a_store(&*storage)?,
+                access == BucketAccess::WriteOrCreate
+                    || storage::holds_a_store(&**environment, &*storage)?,
             )
         };
         let visible = || match access {
             BucketAccess::Read | BucketAccess::Objects => replica::below_ceiling(storage.clone()),
             BucketAccess::Write | BucketAccess::WriteOrCreate => Ok(storage.clone()),
         };
-        let (visible, holds_a_store) = parallel::both(storage.width(), visible, holds_a_store);
+        let (visible, holds_a_store) = environment.both(storage.width(), visible, holds_a_store);
         if !holds_a_store? {
             return Err(OpenError::NotAStore(shown.into()));
         }
@@ -83,19 +85,31 @@ impl Store {
                 let objects = Objects::new(visible, options);
                 return Ok(Self::new(PathBuf::new(), objects, None, None).in_bucket(storage, None));
             }
-            BucketAccess::Read => match Seat::take(&cache, "reader", SEATS) {
+            BucketAccess::Read => match Seat::take(&**environment, &cache, "reader", SEATS) {
                 Ok(Some(seat)) => (seat.folder.clone(), Claim::Seated { _seat: seat }, None),
                 Ok(None) | Err(_) => {
-                    let folder = files::private_folder()?;
-                    (folder.path().into(), Claim::Private { _folder: folder }, None)
+                    let folder = TemporaryFolder::create(environment.files())?;
+                    (folder.path.clone(), Claim::Private { _folder: folder }, None)
                 }
             },
             BucketAccess::Write | BucketAccess::WriteOrCreate => {
                 let (is_brief, options) = (options.is_brief, &options.bucket);
                 let displaces = matches!(options.takeover, Takeover::Standby | Takeover::Now);
-                let seat = Seat::take(&cache, "writer", if displaces { SEATS } else { 1 })?;
-                let seat = seat.ok_or_else(|| Fence::refusal(&*storage, &shown))?;
-                let fence = replica::take_bucket(&storage, &shown, seat.id(), is_brief, *options)?;
+                let seat = Seat::take(
+                    &**environment,
+                    &cache,
+                    "writer",
+                    if displaces { SEATS } else { 1 },
+                )?;
+                let seat = seat.ok_or_else(|| Fence::refusal(&**environment, &*storage, &shown))?;
+                let fence = replica::take_bucket(
+                    environment,
+                    &storage,
+                    &shown,
+                    seat.id(&**environment),
+                    is_brief,
+                    *options,
+                )?;
                 (seat.folder.clone(), Claim::Seated { _seat: seat }, Some(fence))
             }
         };
@@ -103,14 +117,16 @@ impl Store {
             Some(fence) => fence.clone(),
             None => Arc::new(ReadOnly(visible)),
         };
-        let frames = FrameCache::open(&dir.join("frames"), options.bucket.cache_size)?;
+        let frames =
+            FrameCache::open(environment.files(), &dir.join("frames"), options.bucket.cache_size)?;
         let objects = Objects::new(guarded, options).far_away(frames);
         let caches = open_caches(&dir.join(INDEX_FOLDER), options)?;
         let store = Self::new(dir, objects, Some(caches), Some(claim)).in_bucket(storage, fence);
         let width = store.objects.width();
-        let read_ahead =
-            || parallel::both(width, || store.objects.read_for_opening(), || store.fill_catalog());
-        let (resumed, _) = parallel::both(width, || store.resume(options), read_ahead);
+        let read_ahead = || {
+            environment.both(width, || store.objects.read_for_opening(), || store.fill_catalog())
+        };
+        let (resumed, _) = environment.both(width, || store.resume(options), read_ahead);
         resumed?;
         Ok(store)
     }
@@ -190,13 +206,13 @@ impl Store {
 
     fn copy_catalog(&self, is_last_chance: bool) -> Result<(), Error> {
         let Some(bucket) = &self.bucket else { return Ok(()) };
-        let (mut next, start) = (bucket.copying.lock(), Instant::now());
+        let (mut next, start) = (bucket.copying.lock(), self.environment.now());
         if next.is_some_and(|at| at > start) && !is_last_chance {
             return Ok(());
         }
         let Some(sequence) = bucket.uncopied.lock().take() else { return Ok(()) };
         let saved = self.catalog()?.save_copy(&self.objects, sequence);
-        *next = Some(Instant::now() + start.elapsed() * COPY_REST);
+        *next = Some(self.environment.now() + self.environment.since(start) * COPY_REST);
         saved.inspect_err(|_| _ = bucket.uncopied.lock().get_or_insert(sequence))
     }
 

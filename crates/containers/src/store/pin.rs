@@ -4,16 +4,16 @@
 //! writer deletes an object only after the log has let go of it. So if it finds the folder
 //! unlocked then, any check that comes later reads a log that no longer needs the object.
 
-use std::{
-    collections::HashSet,
-    fs::{File, TryLockError},
-    mem,
-};
+use std::{collections::BTreeSet, mem};
 
 use parking_lot::Mutex;
 
 use super::Store;
-use crate::{Error, ObjectKind, ObjectName, folder::lock_soon};
+use crate::{
+    Error, ObjectKind, ObjectName,
+    environment::{LockKind, OpenFile, OpenMode},
+    folder::lock_soon,
+};
 
 const LOCKED_FOLDER: &str = "log";
 /// Beyond so many, objects are left for the next garbage collection to find.
@@ -22,18 +22,21 @@ const MAX_POSTPONED: usize = 1 << 18;
 #[derive(Default)]
 pub(super) struct Pins {
     /// In a reader, the folder that it has locked.
-    held: Mutex<Option<File>>,
+    held: Mutex<Option<Box<dyn OpenFile>>>,
     /// In the writer, what it has yet to delete.
-    postponed: Mutex<HashSet<ObjectName>>,
+    postponed: Mutex<BTreeSet<ObjectName>>,
 }
 
 impl Store {
     /// Keeps a writer on this machine from deleting containers and log entries, until this opening
     /// is closed. The writer does not wait; it deletes them later. In a bucket this does nothing.
     pub fn pin_objects(&self) {
-        let folder = self.bucket.is_none().then(|| File::open(self.dir.join(LOCKED_FOLDER)));
+        let folder = self
+            .bucket
+            .is_none()
+            .then(|| self.files().open(&self.dir.join(LOCKED_FOLDER), OpenMode::Read));
         if let Some(Ok(folder)) = folder
-            && lock_soon(|| folder.try_lock_shared()).is_ok()
+            && lock_soon(&*self.environment, &*folder, LockKind::Shared).unwrap_or(false)
         {
             *self.pins.held.lock() = Some(folder);
         }
@@ -63,25 +66,22 @@ impl Store {
         if postponed.is_empty() || self.is_pinned() {
             return Ok(());
         }
-        let mut names = Vec::from_iter(mem::take(&mut *postponed));
+        let names = Vec::from_iter(mem::take(&mut *postponed));
         drop(postponed);
-        names.sort_unstable();
         self.objects.remove_all(&names)
     }
 
     pub(super) fn release_pins(&self) {
-        // Closing is not enough while a child between fork and exec shares the descriptor.
-        self.pins.held.lock().take().map(|folder| folder.unlock());
+        self.pins.held.lock().take();
         if !self.pins.postponed.lock().is_empty() {
             tracing::warn!("the check is still running, so the next `gc` frees that space");
         }
     }
 
     fn is_pinned(&self) -> bool {
-        let is_locked = |folder: File| match folder.try_lock() {
-            Ok(()) => folder.unlock().is_err(),
-            Err(error) => matches!(error, TryLockError::WouldBlock),
-        };
-        self.bucket.is_none() && File::open(self.dir.join(LOCKED_FOLDER)).is_ok_and(is_locked)
+        let is_locked =
+            |folder: Box<dyn OpenFile>| matches!(folder.try_lock(LockKind::Exclusive), Ok(false));
+        self.bucket.is_none()
+            && self.files().open(&self.dir.join(LOCKED_FOLDER), OpenMode::Read).is_ok_and(is_locked)
     }
 }

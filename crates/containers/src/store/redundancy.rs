@@ -1,9 +1,9 @@
 //! When the writer of a store attends to its spares and stripes.
 
-use std::{fs, io, path::Path};
+use std::{io, path::Path};
 
 use super::Store;
-use crate::{Error, Objects, Striping, files, storage::Reserve};
+use crate::{Error, Objects, Striping, storage::Reserve};
 
 /// Under `index/` while a closed store's stripes lack nothing, which spares the next writer a survey.
 const STRIPED_FILE: &str = "striped";
@@ -15,7 +15,7 @@ pub(super) fn resume(
     striping: Option<Striping>,
 ) -> io::Result<()> {
     complete_spares(objects);
-    if files::remove_file(&index.join(STRIPED_FILE)).unwrap_or(false) {
+    if objects.environment.files().remove_if_present(&index.join(STRIPED_FILE)).unwrap_or(false) {
         objects.stripes.assume_complete();
     }
     apply_striping(objects, striping)
@@ -73,9 +73,9 @@ impl Store {
     /// Waits for what runs in the background, which must not outlast the lock.
     pub(super) fn finish_redundancy(&self) {
         let index = self.index_folder();
-        self.scrubber.lock().save(&index);
+        self.scrubber.lock().save(&*self.files(), &index);
         match self.objects.finish_stripes(&|| self.check_reserve()) {
-            Ok(true) => drop(fs::write(index.join(STRIPED_FILE), [])),
+            Ok(true) => drop(self.files().write(&index.join(STRIPED_FILE), &[])),
             Ok(false) => {}
             Err(error) => tracing::warn!(%error, "cannot bring the stripes up to date"),
         }

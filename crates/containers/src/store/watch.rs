@@ -1,7 +1,6 @@
 //! How a store comes to know of damage, and keeps that knowledge.
 
 use std::{
-    fs,
     os::unix::ffi::OsStrExt,
     path::Path,
     sync::{
@@ -45,10 +44,10 @@ impl Store {
     /// Has notes that cannot be left in the store go under `folder`, where a writer finds them.
     pub(super) fn keep_spare_notes(&mut self, folder: Option<&Path>) {
         let Some(folder) = folder else { return };
-        let path = fs::canonicalize(&self.dir).unwrap_or_else(|_| self.dir.clone());
+        let path = self.files().canonical(&self.dir).unwrap_or_else(|_| self.dir.clone());
         let own = folder.join(format!("{:08x}", crc32fast::hash(path.as_os_str().as_bytes())));
         let is_writer = self.is_writer();
-        self.watch.suspects.use_spare(own, is_writer);
+        self.watch.suspects.use_spare(self.environment.files(), own, is_writer);
     }
 
     /// Mends what reads had to heal in memory, takes a census when one is due, and says what is
@@ -108,9 +107,9 @@ impl Store {
     /// Each look at a bucket is a request that a backup waits for.
     fn are_notes_due(&self) -> bool {
         let mut last = self.watch.notes_read.lock();
-        let is_due =
-            self.bucket.is_none() || last.is_none_or(|it| it.elapsed() >= BUCKET_NOTES_REST);
-        *last = if is_due { Some(Instant::now()) } else { *last };
+        let is_due = self.bucket.is_none()
+            || last.is_none_or(|it| self.environment.since(it) >= BUCKET_NOTES_REST);
+        *last = if is_due { Some(self.environment.now()) } else { *last };
         is_due
     }
 
@@ -157,6 +156,7 @@ impl Store {
             return false;
         };
         let site = Site {
+            environment: &*self.environment,
             objects: &self.objects,
             suspects: &self.watch.suspects,
             index: &self.index_folder(),
@@ -167,7 +167,7 @@ impl Store {
         let is_taken = census.take_if_due(&site, occasion);
         if is_taken && site.is_writer && !site.is_bucket {
             // If root's `check` were the first to need it, the writer could not remove notes there.
-            fs::create_dir(self.dir.join(SUSPECTS_FOLDER)).ok();
+            self.files().create_folder(&self.dir.join(SUSPECTS_FOLDER)).ok();
         }
         is_taken
     }

@@ -150,7 +150,8 @@ impl Objects {
         let description = Description { striping, members: ids };
         let is_short = members.len() < striping.encode()[0].into();
         let first =
-            fastrand::u128(if is_short { SHORT_STRIPES } else { FULL_STRIPES }) & !PLACE_MASK;
+            self.environment.generator().u128(if is_short { SHORT_STRIPES } else { FULL_STRIPES })
+                & !PLACE_MASK;
         let longest = members.iter().map(|member| member.payload.len()).max().unwrap_or(0);
         let length = (HEADER_BYTES + longest).next_multiple_of(64);
         let shards: Vec<_> = members.into_iter().map(|member| shard(&member, length)).collect();

@@ -46,7 +46,8 @@ impl Objects {
         let _under_way = self.stripes.removals.under_way.read();
         self.stripes.want_survey();
         let ids: Vec<u8> = containers.iter().flat_map(|id| id.0.to_be_bytes()).collect();
-        let note = || self.create(&format::object(fastrand::u128(NOTES), &[&ids], 0));
+        let note =
+            || self.create(&format::object(self.environment.generator().u128(NOTES), &[&ids], 0));
         match note() {
             Ok(()) => {
                 let mut others = names.iter().filter(|name| name.kind != ObjectKind::Container);

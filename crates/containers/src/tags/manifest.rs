@@ -1,8 +1,7 @@
 //! The file that says which runs make up the index, and how far they reach.
 
 use std::{
-    fs::{self, File},
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind},
     path::Path,
 };
 
@@ -11,14 +10,15 @@ use bytes::Bytes;
 use super::format::Shape;
 use crate::{
     encoding::{Fields, append_checksum, strip_checksum},
-    files::{self, AtPath, if_present},
+    environment::{FileSystem, OpenMode},
+    files::{AtPath, if_present},
 };
 
 pub(super) const FILE_NAME: &str = "tags.manifest";
 const NEXT_FILE_NAME: &str = "tags.manifest.next";
 /// Another version's index is simply rebuilt.
 const MAGIC: [u8; 8] = *b"SEALTAG1";
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Manifest {
@@ -29,13 +29,11 @@ pub(super) struct Manifest {
 
 impl Manifest {
     /// A missing manifest is that of an empty index.
-    pub(super) fn read(dir: &Path) -> io::Result<Self> {
+    pub(super) fn read(files: &dyn FileSystem, dir: &Path) -> io::Result<Self> {
         let path = dir.join(FILE_NAME);
-        let Some(file) = if_present(File::open(&path)).at(&path)? else {
+        let Some(bytes) = if_present(files.read(&path, 0, MAX_BYTES))? else {
             return Ok(Self::default());
         };
-        let mut bytes = Vec::new();
-        file.take(MAX_BYTES).read_to_end(&mut bytes).at(&path)?;
         Self::decode(&bytes).ok_or(ErrorKind::InvalidData.into()).at(&path)
     }
 
@@ -54,7 +52,7 @@ impl Manifest {
     }
 
     /// Replaces the manifest atomically and durably.
-    pub(super) fn write(&self, dir: &Path) -> io::Result<()> {
+    pub(super) fn write(&self, files: &dyn FileSystem, dir: &Path) -> io::Result<()> {
         let mut bytes = MAGIC.to_vec();
         bytes.extend((self.runs.len() as u32).to_le_bytes());
         for run in &self.runs {
@@ -65,16 +63,17 @@ impl Manifest {
         bytes.extend(&self.cursor);
         append_checksum(0, &mut bytes);
 
-        fs::create_dir_all(dir).at(dir)?;
+        files.create_folders(dir)?;
         let next = dir.join(NEXT_FILE_NAME);
-        let mut file = File::create(&next).at(&next)?;
-        file.write_all(&bytes).and_then(|()| file.sync_all()).at(&next)?;
-        fs::rename(&next, dir.join(FILE_NAME)).at(&next)?;
-        files::sync_folder(dir)
+        let file = files.open(&next, OpenMode::Truncate)?;
+        file.write_all_at(&bytes, 0)?;
+        file.sync()?;
+        files.rename(&next, &dir.join(FILE_NAME))?;
+        files.sync_folder(dir)
     }
 
     /// Makes the index empty for whoever opens it next.
-    pub(super) fn remove(dir: &Path) -> io::Result<()> {
-        if files::remove_file(&dir.join(FILE_NAME))? { files::sync_folder(dir) } else { Ok(()) }
+    pub(super) fn remove(files: &dyn FileSystem, dir: &Path) -> io::Result<()> {
+        if files.remove_if_present(&dir.join(FILE_NAME))? { files.sync_folder(dir) } else { Ok(()) }
     }
 }

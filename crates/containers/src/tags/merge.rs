@@ -8,7 +8,7 @@ use std::{
         atomic::{AtomicU32, Ordering},
         mpsc,
     },
-    thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
     run::Run,
     runs::Runs,
 };
-use crate::ObjectId;
+use crate::{ObjectId, environment::Task};
 
 /// A run is merged with all newer ones once it is at most this many times their size.
 const SIZE_RATIO: u64 = 3;
@@ -30,65 +30,86 @@ const PRUNE_SHARE: usize = 32;
 /// How many pages of a run are read at once.
 const READ_AHEAD: usize = 256;
 
-/// The merging thread, which lives only while it has work.
+/// Starts and stops merges, of which only one may run at a time.
 pub(super) struct Merger {
-    thread: Option<JoinHandle<()>>,
+    work: Option<Work>,
     /// A merge of more entries than this stops.
     limit: Arc<AtomicU32>,
 }
 
+enum Work {
+    /// A background task that ends once no merge is due.
+    Merging(Box<dyn Task>),
+    /// Pruning runs on its caller's thread, and disconnects this channel when it ends.
+    Pruning(mpsc::Receiver<()>),
+}
+
+impl Work {
+    fn is_finished(&self) -> bool {
+        match self {
+            Self::Merging(task) => task.is_finished(),
+            Self::Pruning(end) => end.try_recv() == Err(mpsc::TryRecvError::Disconnected),
+        }
+    }
+}
+
+/// The right to merge all runs into one. No other merge starts until it is dropped.
+pub(super) struct Pruning {
+    inputs: Vec<Arc<Run>>,
+    limit: Arc<AtomicU32>,
+    _end: mpsc::Sender<()>,
+}
+
+impl Pruning {
+    /// Merges the runs without the containers that `existing` leaves out, if those are many.
+    pub(super) fn run(self, runs: &Runs, mut existing: Vec<ObjectId>) -> io::Result<()> {
+        existing.sort_unstable();
+        prune(runs, &self.inputs, &existing, &self.limit)
+    }
+}
+
 impl Default for Merger {
     fn default() -> Self {
-        Self { thread: None, limit: Arc::new(AtomicU32::new(u32::MAX)) }
+        Self { work: None, limit: Arc::new(AtomicU32::new(u32::MAX)) }
     }
 }
 
 impl Merger {
     /// Starts whatever merge is due.
     pub(super) fn wake(&mut self, runs: &Arc<Runs>) {
-        let busy = self.thread.as_ref().is_some_and(|thread| !thread.is_finished());
+        let busy = self.work.as_ref().is_some_and(|work| !work.is_finished());
         if busy && runs.current().len() < MAX_RUNS {
             return;
         }
         self.join();
         if plan(&runs.current(), u32::MAX).is_some() {
-            let (runs, limit) = (runs.clone(), self.limit.clone());
-            self.thread = thread::Builder::new()
-                .name("tag-merge".into())
-                .spawn(move || merge_all_due(&runs, &limit))
+            let (shared, limit) = (runs.clone(), self.limit.clone());
+            let step = move || merge_next(&shared, &limit).then_some(Duration::ZERO);
+            self.work = runs
+                .environment
+                .spawn("tag-merge", Duration::ZERO, Box::new(step))
+                .map(Work::Merging)
                 .inspect_err(|error| tracing::warn!(%error, "cannot start merging the tag index"))
                 .ok();
         }
     }
 
-    /// Starts merging all runs without the containers that `existing` leaves out. That list is
-    /// sorted, and is made only once the runs are fixed, so it lacks no new container.
-    pub(super) fn prune(
-        &mut self,
-        runs: &Arc<Runs>,
-        existing: mpsc::Receiver<Vec<ObjectId>>,
-    ) -> io::Result<mpsc::Receiver<io::Result<()>>> {
+    /// Stops any merge, and fixes the runs that pruning will replace.
+    pub(super) fn begin_pruning(&mut self, runs: &Runs) -> Pruning {
         self.cancel();
-        *self = Self::default();
-        let (runs, inputs, limit) = (runs.clone(), runs.current(), self.limit.clone());
-        let (sender, outcome) = mpsc::channel();
-        let work = move || {
-            let Ok(existing) = existing.recv() else { return };
-            sender.send(prune(&runs, &inputs, &existing, &limit)).ok();
-            merge_all_due(&runs, &limit);
-        };
-        self.thread = Some(thread::Builder::new().name("tag-merge".into()).spawn(work)?);
-        Ok(outcome)
+        let (sender, end) = mpsc::channel();
+        *self = Self { work: Some(Work::Pruning(end)), ..Self::default() };
+        Pruning { inputs: runs.current(), limit: self.limit.clone(), _end: sender }
     }
 
     /// Waits for quick merges, and leaves a long one to a later opening.
     pub(super) fn finish(&mut self, runs: &Runs) {
-        if self.thread.is_some() {
+        if self.work.is_some() {
             if runs.current().len() <= MAX_RUNS_AT_REST {
                 self.limit.store(QUICK_MERGE_ENTRIES, Ordering::Relaxed);
             }
             self.join();
-            merge_all_due(runs, &self.limit);
+            while merge_next(runs, &self.limit) {}
         }
     }
 
@@ -98,24 +119,26 @@ impl Merger {
     }
 
     fn join(&mut self) {
-        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
-            tracing::error!("the tag index's merger panicked");
+        match self.work.take() {
+            Some(Work::Merging(task)) => task.join(),
+            Some(Work::Pruning(end)) => _ = end.recv(),
+            None => {}
         }
     }
 }
 
-fn merge_all_due(runs: &Runs, limit: &AtomicU32) {
-    loop {
-        let current = runs.current();
-        let Some(places) = plan(&current, limit.load(Ordering::Relaxed)) else { return };
-        // Meanwhile runs are only added at the end, so the places stay right.
-        let merged = merge(runs, &current[places.clone()], |_| true, limit)
-            .and_then(|merged| merged.map_or(Ok(()), |run| runs.replace(places, run)));
-        if let Err(error) = merged {
-            tracing::warn!(%error, "cannot merge the tag index");
-            return runs.record_damage();
-        }
+/// Makes one merge if any is due, and says whether another may follow.
+fn merge_next(runs: &Runs, limit: &AtomicU32) -> bool {
+    let current = runs.current();
+    let Some(places) = plan(&current, limit.load(Ordering::Relaxed)) else { return false };
+    // Meanwhile runs are only added at the end, so the places stay right.
+    let merged = merge(runs, &current[places.clone()], |_| true, limit)
+        .and_then(|merged| merged.map_or(Ok(()), |run| runs.replace(places, run)));
+    if let Err(error) = &merged {
+        tracing::warn!(%error, "cannot merge the tag index");
+        runs.record_damage();
     }
+    merged.is_ok()
 }
 
 fn prune(

@@ -1,11 +1,8 @@
 //! Reads a run, checking each block that it touches.
 
 use std::{
-    fs::File,
-    io::{self, ErrorKind, IoSliceMut},
-    num::NonZeroU64,
+    io::{self, ErrorKind},
     ops::Range,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -14,10 +11,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rustix::{
-    fs::{Advice, fadvise},
-    io::{Errno, ReadWriteFlags, preadv2},
-};
 
 use super::{
     format::{CONTAINER_BYTES, MAX_DIRECTORY_BITS, PAGE_BYTES, Shape},
@@ -26,6 +19,7 @@ use super::{
 use crate::{
     ObjectId, Tag,
     encoding::{Fields, strip_checksum},
+    environment::{FileSystem, OpenFile, OpenMode},
     files::AtPath,
 };
 
@@ -33,7 +27,7 @@ use crate::{
 pub(super) struct Run {
     pub(super) shape: Shape,
     pub(super) path: PathBuf,
-    file: File,
+    file: Box<dyn OpenFile>,
     /// Where each bucket's entries start, and lastly where they all end.
     bucket_starts: Vec<u32>,
     residence: Mutex<Residence>,
@@ -48,12 +42,12 @@ struct Residence {
 }
 
 impl Run {
-    pub(super) fn open(dir: &Path, shape: Shape) -> io::Result<Self> {
+    pub(super) fn open(files: &dyn FileSystem, dir: &Path, shape: Shape) -> io::Result<Self> {
         let path = shape.path(dir);
-        let file = File::open(&path).at(&path)?;
-        let length = file.metadata().at(&path)?.len();
+        let file = files.open(&path, OpenMode::Read)?;
+        let length = file.metadata()?.length;
         // Sorted look-ups would pass for a scan, and reading ahead of them only fills the cache.
-        fadvise(&file, 0, None, Advice::Random).ok();
+        file.expect_random_reads();
         let (residence, damaged) = Default::default();
         let mut run = Self { shape, path, file, bucket_starts: Vec::new(), residence, damaged };
         if shape.directory_bits > MAX_DIRECTORY_BITS || length != shape.directory().end {
@@ -80,8 +74,8 @@ impl Run {
         }
     }
 
-    pub(super) fn is_in_place(&self) -> bool {
-        self.path.metadata().is_ok_and(|file| file.len() == self.shape.directory().end)
+    pub(super) fn is_in_place(&self, files: &dyn FileSystem) -> bool {
+        files.metadata(&self.path).is_ok_and(|file| file.length == self.shape.directory().end)
     }
 
     /// Checks every block, a few at a time.
@@ -139,20 +133,10 @@ impl Run {
     ) -> io::Result<bool> {
         let range = self.shape.page_offset(pages.start)..self.shape.page_offset(pages.end);
         into.resize((range.end - range.start) as usize, 0);
-        let buffers = &mut [IoSliceMut::new(into)];
-        match preadv2(&self.file, buffers, range.start, ReadWriteFlags::NOWAIT) {
-            Ok(length) if length == into.len() => {
-                self.check_blocks(range.start, PAGE_BYTES, into)?
-            }
-            Ok(_) | Err(Errno::AGAIN) => {
-                let length = NonZeroU64::new(range.end - range.start);
-                fadvise(&self.file, range.start, length, Advice::WillNeed).ok();
-                return Ok(false);
-            }
-            // Not every file system can tell.
-            Err(_) => self.read_blocks(range, PAGE_BYTES, into)?,
+        if !self.file.read_if_cached(into, range.start)? {
+            return Ok(false);
         }
-        Ok(true)
+        self.check_blocks(range.start, PAGE_BYTES, into).map(|()| true)
     }
 
     pub(super) fn read_containers(&self, places: Range<u32>) -> io::Result<Vec<ObjectId>> {
@@ -170,7 +154,7 @@ impl Run {
 
     fn read_blocks(&self, range: Range<u64>, size: usize, into: &mut Vec<u8>) -> io::Result<()> {
         into.resize((range.end - range.start) as usize, 0);
-        self.file.read_exact_at(into, range.start).at(&self.path)?;
+        self.file.read_exact_at(into, range.start)?;
         self.check_blocks(range.start, size, into)
     }
 

@@ -19,9 +19,11 @@ use super::{
     run::Run,
     writer::RunWriter,
 };
-use crate::files;
+use crate::environment::{Environment, FileSystem};
 
 pub(super) struct Runs {
+    pub(super) environment: Arc<dyn Environment>,
+    files: Arc<dyn FileSystem>,
     dir: PathBuf,
     /// Oldest first. Locked only to copy or swap it, so look-ups never wait for the disk here.
     current: Mutex<Vec<Arc<Run>>>,
@@ -32,9 +34,11 @@ pub(super) struct Runs {
 
 impl Runs {
     /// Opens the runs that the manifest names, or none if any is unsound, and deletes all others.
-    pub(super) fn open(dir: &Path) -> (Self, Bytes) {
-        let opened = Manifest::read(dir).and_then(|manifest| {
-            let runs = manifest.runs.iter().map(|shape| Run::open(dir, *shape).map(Arc::new));
+    pub(super) fn open(environment: Arc<dyn Environment>, dir: &Path) -> (Self, Bytes) {
+        let files = environment.files();
+        let opened = Manifest::read(&*files, dir).and_then(|manifest| {
+            let runs =
+                manifest.runs.iter().map(|shape| Run::open(&*files, dir, *shape).map(Arc::new));
             Ok((runs.collect::<io::Result<Vec<_>>>()?, manifest.cursor))
         });
         let sound = opened.is_ok();
@@ -47,11 +51,13 @@ impl Runs {
                 || runs.iter().any(|run| run.shape.file_name() == name)
         };
         let unwanted = |name: &str| name.starts_with(FILE_PREFIX) && !wanted(name);
-        if let Err(error) = files::remove_matching(dir, unwanted) {
+        if let Err(error) = files.remove_matching(dir, unwanted) {
             tracing::warn!(%error, "cannot remove the tag index's stale files");
         }
         let last = runs.iter().map(|run| run.shape.number).max().unwrap_or(0);
         let runs = Self {
+            environment,
+            files,
             dir: dir.to_owned(),
             current: Mutex::new(runs),
             saved_cursor: Mutex::new(cursor.clone()),
@@ -61,9 +67,9 @@ impl Runs {
     }
 
     /// An empty list that must never be changed.
-    pub(super) fn without_folder() -> Self {
+    pub(super) fn without_folder(environment: Arc<dyn Environment>) -> Self {
         let (dir, current, saved_cursor, next_number) = Default::default();
-        Self { dir, current, saved_cursor, next_number }
+        Self { files: environment.files(), environment, dir, current, saved_cursor, next_number }
     }
 
     pub(super) fn has_folder(&self) -> bool {
@@ -84,7 +90,12 @@ impl Runs {
 
     /// Starts a run of at most `entries` entries.
     pub(super) fn writer(&self, entries: u32) -> io::Result<RunWriter> {
-        RunWriter::create(&self.dir, self.next_number.fetch_add(1, Ordering::Relaxed), entries)
+        RunWriter::create(
+            self.files.clone(),
+            &self.dir,
+            self.next_number.fetch_add(1, Ordering::Relaxed),
+            entries,
+        )
     }
 
     /// Adds the newest run, if any, and moves the saved cursor.
@@ -103,7 +114,7 @@ impl Runs {
         let mut runs = self.current();
         let replaced: Vec<_> = runs.splice(places, [Arc::new(merged)]).collect();
         self.publish(runs, &saved_cursor)?;
-        replaced.iter().try_for_each(|run| files::remove_file(&run.path).map(drop))
+        replaced.iter().try_for_each(|run| self.files.remove_if_present(&run.path).map(drop))
     }
 
     /// No merge may be under way.
@@ -111,15 +122,15 @@ impl Runs {
         let mut saved_cursor = self.saved_cursor.lock();
         *saved_cursor = Bytes::new();
         self.current.lock().clear();
-        Manifest::remove(&self.dir)?;
-        files::remove_matching(&self.dir, |name| name.starts_with(FILE_PREFIX))
+        Manifest::remove(&*self.files, &self.dir)?;
+        self.files.remove_matching(&self.dir, |name| name.starts_with(FILE_PREFIX))
     }
 
     /// Sees to it that a damaged index is not taken for complete after a restart.
     pub(super) fn record_damage(&self) {
         let _replacing = self.saved_cursor.lock();
         if self.is_damaged()
-            && let Err(error) = Manifest::remove(&self.dir)
+            && let Err(error) = Manifest::remove(&*self.files, &self.dir)
         {
             tracing::warn!(%error, "cannot discard the damaged tag index");
         }
@@ -130,8 +141,9 @@ impl Runs {
     pub(super) fn verify_manifest(&self, mends: bool) -> bool {
         let saved_cursor = self.saved_cursor.lock();
         let runs = self.current();
-        let is_sound = Manifest::read(&self.dir).is_ok_and(|it| it.cursor == *saved_cursor);
-        let lost = runs.iter().find(|run| !run.is_in_place()).cloned();
+        let is_sound =
+            Manifest::read(&*self.files, &self.dir).is_ok_and(|it| it.cursor == *saved_cursor);
+        let lost = runs.iter().find(|run| !run.is_in_place(&*self.files)).cloned();
         if mends && (!is_sound || lost.is_some()) {
             lost.iter().for_each(|run| run.mark_damaged(&io::ErrorKind::NotFound.into()));
             if let Err(error) = self.publish(runs, &saved_cursor) {
@@ -143,10 +155,10 @@ impl Runs {
 
     fn publish(&self, runs: Vec<Arc<Run>>, cursor: &Bytes) -> io::Result<()> {
         if runs.iter().any(|run| run.is_damaged()) {
-            Manifest::remove(&self.dir)?;
+            Manifest::remove(&*self.files, &self.dir)?;
         } else {
             let shapes = runs.iter().map(|run| run.shape).collect();
-            Manifest { runs: shapes, cursor: cursor.clone() }.write(&self.dir)?;
+            Manifest { runs: shapes, cursor: cursor.clone() }.write(&*self.files, &self.dir)?;
         }
         *self.current.lock() = runs;
         Ok(())

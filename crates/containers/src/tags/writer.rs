@@ -1,20 +1,25 @@
 //! Writes a run, in one pass.
 
 use std::{
-    fs::{self, File},
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use super::{
     format::{ENTRY_BYTES, Entry, MAX_DIRECTORY_BITS, PAGE_ENTRIES, Shape},
     run::Run,
 };
-use crate::{ObjectId, encoding::append_checksum, files::AtPath};
+use crate::{
+    ObjectId,
+    encoding::append_checksum,
+    environment::{FileSystem, OpenMode, Sequential},
+};
 
 /// Takes all the entries, in order of their tags, and then all the containers.
 pub(super) struct RunWriter {
-    file: BufWriter<File>,
+    files: Arc<dyn FileSystem>,
+    file: BufWriter<Sequential>,
     path: PathBuf,
     /// Dropping the writer deletes the file until this is set.
     complete: bool,
@@ -26,14 +31,31 @@ pub(super) struct RunWriter {
 
 impl RunWriter {
     /// Starts run `number`, for at most `entries` entries.
-    pub(super) fn create(dir: &Path, number: u64, entries: u32) -> io::Result<Self> {
+    pub(super) fn create(
+        files: Arc<dyn FileSystem>,
+        dir: &Path,
+        number: u64,
+        entries: u32,
+    ) -> io::Result<Self> {
         let directory_bits = (entries / 128).max(1).ilog2().min(MAX_DIRECTORY_BITS);
         let shape = Shape { number, entries: 0, containers: 0, directory_bits };
         let path = shape.path(dir);
-        fs::create_dir_all(dir).at(dir)?;
-        let file = BufWriter::with_capacity(256 << 10, File::create(&path).at(&path)?);
+        files.create_folders(dir)?;
+        let file = BufWriter::with_capacity(
+            256 << 10,
+            Sequential::new(files.open(&path, OpenMode::Truncate)?),
+        );
         let bucket_sizes = vec![0; 1 << directory_bits];
-        Ok(Self { file, path, complete: false, shape, offset: 0, block: Vec::new(), bucket_sizes })
+        Ok(Self {
+            files,
+            file,
+            path,
+            complete: false,
+            shape,
+            offset: 0,
+            block: Vec::new(),
+            bucket_sizes,
+        })
     }
 
     pub(super) fn push_entry(&mut self, entry: Entry) -> io::Result<()> {
@@ -62,8 +84,8 @@ impl RunWriter {
             below += size;
         }
         self.end_block()?;
-        self.file.flush().and_then(|()| self.file.get_ref().sync_all()).at(&self.path)?;
-        let run = Run::open(dir, self.shape)?;
+        self.file.flush().and_then(|()| self.file.get_ref().file.sync())?;
+        let run = Run::open(&*self.files, dir, self.shape)?;
         self.complete = true;
         Ok(run)
     }
@@ -71,7 +93,7 @@ impl RunWriter {
     fn end_block(&mut self) -> io::Result<()> {
         if !self.block.is_empty() {
             append_checksum(self.shape.seed(self.offset), &mut self.block);
-            self.file.write_all(&self.block).at(&self.path)?;
+            self.file.write_all(&self.block)?;
             self.offset += self.block.len() as u64;
             self.block.clear();
         }
@@ -83,7 +105,7 @@ impl Drop for RunWriter {
     fn drop(&mut self) {
         if !self.complete {
             // What stays behind is removed at the next opening.
-            let _ = fs::remove_file(&self.path);
+            let _ = self.files.remove_file(&self.path);
         }
     }
 }

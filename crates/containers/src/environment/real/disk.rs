@@ -9,8 +9,10 @@ use std::{
 
 use tempfile::TempPath;
 
-use super::{Disk, Entry, Listing, OpenFolder, Space, TEMPORARY_PREFIX, Temporary};
-use crate::files::{self, AtPath, if_present};
+use crate::{
+    environment::disk::{Disk, Entry, Listing, OpenFolder, Space, TEMPORARY_PREFIX, Temporary},
+    files::{AtPath, if_present},
+};
 
 /// The operating system's files.
 #[derive(Debug)]
@@ -34,8 +36,9 @@ impl Disk for RealDisk {
     }
 
     fn list<'a>(&self, folder: &'a Path) -> io::Result<Listing<'a>> {
-        Ok(Box::new(files::entries(folder)?.map(|entry| {
-            let entry = entry?;
+        let listing = if_present(fs::read_dir(folder)).at(folder)?;
+        Ok(Box::new(listing.into_iter().flatten().map(|entry| {
+            let entry = entry.at(folder)?;
             let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
             Ok(Entry { name: entry.file_name().to_string_lossy().into_owned(), is_file })
         })))

@@ -1,15 +1,13 @@
 //! The file system calls that objects rest on, so that tests can put a disk that loses power
 //! under the real write order.
 
-mod real;
-
 use std::{
     fmt::Debug,
     io::{self, Write},
     path::Path,
 };
 
-pub use real::RealDisk;
+pub use super::real::disk::RealDisk;
 
 /// How the name of every temporary file starts.
 pub const TEMPORARY_PREFIX: &str = ".unfinished-";
