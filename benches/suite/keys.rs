@@ -11,7 +11,7 @@ use std::{
 
 use criterion::{Criterion, SamplingMode, Throughput};
 use rand_core::OsRng;
-use sealstore_client::{ConnectOptions, Digest, Encryption, KeySource, StoreSetup};
+use sealstore_client::{ConnectOptions, Digest, Encryption, StoreSetup};
 use sealstore_server::Settings;
 use tokio::runtime::Runtime;
 use voprf::{OprfClient, OprfServer, Ristretto255};
@@ -42,7 +42,7 @@ pub(crate) fn run(criterion: &mut Criterion) {
                         Site::create(StoreSetup::default().client_encrypted(encryption)).await;
                     let options = ConnectOptions::default().speculative_keys(speculative);
                     let running = site.start_with(Route::Loopback, settings, options).await;
-                    let mut source = KeySource::new(&running.client).unwrap();
+                    let mut source = running.client.key_source().unwrap();
                     let first = source.derive(&requests).await.unwrap();
                     (source, first, running, site)
                 })

@@ -5,22 +5,25 @@ use std::{future::IntoFuture, sync::Arc};
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{Client, Description, Error, Progress, Result, Snapshot, options::ProgressCallback};
+use crate::{
+    Description, Error, Progress, Result, Snapshot, Upload, connection::Connection,
+    options::ProgressCallback,
+};
 
 const READ_BYTES: usize = 1 << 20;
 
-/// A backup that runs when awaited; see [`Client::backup`].
+/// A backup that runs when awaited; see [`Client::backup`](crate::Client::backup).
 #[must_use = "a backup does nothing until it is awaited"]
-pub struct Backup<'a, R> {
-    client: Client,
+pub struct StreamBackup<'a, R> {
+    connection: Arc<Connection>,
     description: Description,
     reader: R,
     on_progress: ProgressCallback<'a>,
 }
 
-impl<'a, R: AsyncRead + Unpin + Send + 'a> Backup<'a, R> {
-    pub(crate) fn new(client: Client, description: Description, reader: R) -> Self {
-        Self { client, description, reader, on_progress: Box::new(drop) }
+impl<'a, R: AsyncRead + Unpin + Send + 'a> StreamBackup<'a, R> {
+    pub(crate) fn new(connection: Arc<Connection>, description: Description, reader: R) -> Self {
+        Self { connection, description, reader, on_progress: Box::new(drop) }
     }
 
     /// Calls `callback` after each read.
@@ -31,7 +34,7 @@ impl<'a, R: AsyncRead + Unpin + Send + 'a> Backup<'a, R> {
 
     async fn run(mut self) -> Result<Snapshot> {
         self.description.check()?;
-        let mut upload = self.client.upload().await?;
+        let mut upload = Upload::start(&self.connection).await?;
         let chunker = upload.chunker().clone();
         let mut buffer = Vec::with_capacity(READ_BYTES);
         let mut bytes = 0;
@@ -59,7 +62,7 @@ impl<'a, R: AsyncRead + Unpin + Send + 'a> Backup<'a, R> {
     }
 }
 
-impl<'a, R: AsyncRead + Unpin + Send + 'a> IntoFuture for Backup<'a, R> {
+impl<'a, R: AsyncRead + Unpin + Send + 'a> IntoFuture for StreamBackup<'a, R> {
     type Output = Result<Snapshot>;
     type IntoFuture = BoxFuture<'a, Result<Snapshot>>;
 

@@ -1,11 +1,13 @@
 //! Checking and repairing, which run in the daemon.
 
-use std::{fmt, future::IntoFuture, ops::Range};
+use std::{fmt, future::IntoFuture, ops::Range, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use sealstore_proto::v1::{self, reply, upkeep::Task};
 
-use crate::{Client, Error, Result, Snapshot, UpkeepProgress, upkeep::Run};
+use crate::{
+    Error, Result, Snapshot, UpkeepProgress, connection::Connection, upkeep::UpkeepRequest,
+};
 
 /// What a check found, or what is left after a repair. A tenant's check of its own snapshots
 /// counts only those.
@@ -104,18 +106,18 @@ pub struct DamagedSnapshot {
     pub has_more: bool,
 }
 
-struct Checker<'a> {
-    run: Run<'a>,
+struct CheckRun<'a> {
+    run: UpkeepRequest<'a>,
     on_damage: Box<dyn FnMut(Damage) + Send + 'a>,
 }
 
-/// A check that runs when awaited; see [`Client::check`].
+/// A check that runs when awaited; see [`Client::check`](crate::Client::check).
 #[must_use = "it does nothing until it is awaited"]
-pub struct Check<'a>(Checker<'a>, v1::Check);
+pub struct Check<'a>(CheckRun<'a>, v1::Check);
 
-/// A repair that runs when awaited; see [`Client::repair`].
+/// A repair that runs when awaited; see [`Client::repair`](crate::Client::repair).
 #[must_use = "it does nothing until it is awaited"]
-pub struct Repair<'a>(Checker<'a>, v1::Repair);
+pub struct Repair<'a>(CheckRun<'a>, v1::Repair);
 
 impl Check<'_> {
     /// Reads only this share of the data, from 0 to 1 (the default), picked at random. All
@@ -136,9 +138,9 @@ impl Check<'_> {
 macro_rules! checks_as {
     ($name:ident, $task:path) => {
         impl<'a> $name<'a> {
-            pub(crate) fn new(client: Client) -> Self {
+            pub(crate) fn new(connection: Arc<Connection>) -> Self {
                 Self(
-                    Checker { run: Run::new(client), on_damage: Box::new(drop) },
+                    CheckRun { run: UpkeepRequest::new(connection), on_damage: Box::new(drop) },
                     Default::default(),
                 )
             }
@@ -175,7 +177,7 @@ macro_rules! checks_as {
 checks_as!(Check, Task::Check);
 checks_as!(Repair, Task::Repair);
 
-impl Checker<'_> {
+impl CheckRun<'_> {
     async fn run(mut self, task: Task) -> Result<CheckReport> {
         let on_other = |reply| Damage::from_wire(reply).map(&mut self.on_damage);
         let found = self.run.run(task, on_other).await?.findings.unwrap_or_default();

@@ -15,10 +15,12 @@ use sealstore_proto::{
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{
-    Attestation, Backup, Check, ConnectOptions, Description, Download, Error, Gc, Identity,
-    Optimize, Repair, Restore, Result, Selector, Snapshot, SnapshotId, Stats, Status, Upload,
-    channel::{Anchor, Connection, link::Link},
-    snapshot::unix_seconds,
+    Attestation, Check, ConnectOptions, Description, Download, Error, Gc, Identity, KeySource,
+    Optimize, Repair, Result, Selector, Snapshot, SnapshotId, Stats, Status, StreamBackup,
+    StreamRestore, Upload,
+    clock::unix_seconds,
+    connection::{Connection, TrustAnchor},
+    transport::link::Link,
 };
 
 /// A connection to a store, acting for one tenant. Clones share it, and may work in parallel.
@@ -33,8 +35,8 @@ impl Client {
     /// Connects to the daemon at `url` (`https://HOST:PORT`) and attests it. Every later
     /// operation attests again, and reconnects if need be.
     pub async fn connect(url: &str, identity: &Identity, options: ConnectOptions) -> Result<Self> {
-        let link = Link::remote(url, &identity.key, Some(&identity.gate))?;
-        let anchor = Anchor::Pin(identity.pin.clone());
+        let link = Link::remote(url, &identity.key, Some(&identity.outer_ca))?;
+        let anchor = TrustAnchor::Identity(identity.pin.clone());
         Self::attested(Arc::new(Connection::new(link, &identity.key, anchor, options)?)).await
     }
 
@@ -46,24 +48,28 @@ impl Client {
 
     /// Backs up all that `reader` yields. Await the result to run it. If the reader fails, or
     /// the future is dropped, there is no snapshot.
-    pub fn backup<'a, R>(&self, description: impl Into<Description>, reader: R) -> Backup<'a, R>
+    pub fn backup<'a, R>(
+        &self,
+        description: impl Into<Description>,
+        reader: R,
+    ) -> StreamBackup<'a, R>
     where
         R: AsyncRead + Unpin + Send + 'a,
     {
-        Backup::new(self.clone(), description.into(), reader)
+        StreamBackup::new(self.connection.clone(), description.into(), reader)
     }
 
     /// Writes a snapshot's content to `writer`. Await the result to run it.
-    pub fn restore<'a, W>(&self, snapshot: impl Into<Selector>, writer: W) -> Restore<'a, W>
+    pub fn restore<'a, W>(&self, snapshot: impl Into<Selector>, writer: W) -> StreamRestore<'a, W>
     where
         W: AsyncWrite + Unpin + Send + 'a,
     {
-        Restore::new(self.clone(), snapshot.into(), writer)
+        StreamRestore::new(self.connection.clone(), snapshot.into(), writer)
     }
 
     /// Starts a snapshot that the caller builds chunk by chunk.
     pub async fn upload(&self) -> Result<Upload> {
-        Upload::start(self).await
+        Upload::start(&self.connection).await
     }
 
     /// Opens a snapshot for reading ranges of it.
@@ -158,25 +164,25 @@ impl Client {
     /// Applies the policy's retention rules, and frees what no snapshot of any tenant needs. It
     /// takes the right to maintain. Await the result to run it; dropping it stops it safely.
     pub fn gc<'a>(&self) -> Gc<'a> {
-        Gc::new(self.clone())
+        Gc::new(self.connection.clone())
     }
 
     /// Makes the store smaller, and its newest snapshots quicker to restore. It takes the right
     /// to maintain. Await the result to run it; dropping it stops it safely.
     pub fn optimize<'a>(&self) -> Optimize<'a> {
-        Optimize::new(self.clone())
+        Optimize::new(self.connection.clone())
     }
 
     /// Reads and verifies the store, or without the right to maintain, the tenant's snapshots.
     /// Await the result to run it. Damage is no error, but is in the report.
     pub fn check<'a>(&self) -> Check<'a> {
-        Check::new(self.clone())
+        Check::new(self.connection.clone())
     }
 
     /// Checks the store, mends what parity and later backups can, and records what is lost. It
     /// takes the right to maintain. Await the result to run it; dropping it stops it safely.
     pub fn repair<'a>(&self) -> Repair<'a> {
-        Repair::new(self.clone())
+        Repair::new(self.connection.clone())
     }
 
     /// The totals that this identity may see.
@@ -207,6 +213,12 @@ impl Client {
     /// Attests the daemon, and returns what was proved.
     pub async fn attest(&self) -> Result<Attestation> {
         self.connection.attestation().await
+    }
+
+    /// Gives direct access to the key service, for sealstore's own tests and benchmarks.
+    #[doc(hidden)]
+    pub fn key_source(&self) -> Result<KeySource> {
+        KeySource::new(self.connection.clone())
     }
 
     /// The store's id.

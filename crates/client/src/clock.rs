@@ -2,12 +2,10 @@
 
 use std::{
     fmt,
-    time::{Duration, SystemTime},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use sealstore_proto::limits::CLOCK_TOLERANCE_SECONDS;
-
-use crate::snapshot::unix_seconds;
+use sealstore_proto::limits::{CLOCK_TOLERANCE_SECONDS, SNAPSHOT_TIMES};
 
 /// The server's clock is over 15 minutes from this machine's. It displays as a sentence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,4 +38,15 @@ impl fmt::Display for ClockSkew {
         let side = if self.is_ahead { "ahead of" } else { "behind" };
         write!(f, "the server's clock is {count} {unit} {side} this machine's")
     }
+}
+
+pub(crate) fn unix_seconds(time: SystemTime) -> i64 {
+    let seconds = |distance: Duration| i64::try_from(distance.as_secs()).unwrap_or(i64::MAX);
+    time.duration_since(UNIX_EPOCH).map_or_else(|earlier| -seconds(earlier.duration()), seconds)
+}
+
+/// The host's clock may say anything.
+pub(crate) fn server_time(seconds: i64) -> SystemTime {
+    let seconds = seconds.clamp(0, *SNAPSHOT_TIMES.end()).unsigned_abs();
+    UNIX_EPOCH + Duration::from_secs(seconds)
 }

@@ -10,9 +10,8 @@ use sealstore_proto::{
 };
 
 use crate::{
-    Error, Result, Selector, Snapshot,
-    channel::{Connection, session::Session},
-    encryption::checker::Checker,
+    Error, Piece, Result, Selector, Snapshot, connection::Connection,
+    encryption::verifier::DownloadVerifier, transport::session::Session,
 };
 
 /// The daemon takes this many `Read` messages ahead of the content that the client has taken.
@@ -23,7 +22,7 @@ pub struct Download {
     session: Session,
     snapshot: Snapshot,
     /// Present if the store is client-encrypted.
-    checker: Option<Box<Checker>>,
+    verifier: Option<Box<DownloadVerifier>>,
     /// What has come and was not returned yet.
     arrived: VecDeque<Piece>,
     unsent: VecDeque<Range<u64>>,
@@ -35,42 +34,37 @@ pub struct Download {
     pub(crate) min_version: u64,
 }
 
-/// The next of the requested bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Piece {
-    /// They, checked against their fingerprints.
-    Content(Bytes),
-    /// So many cannot be read.
-    Lost(u64),
-}
-
 impl Download {
     pub(crate) async fn start(connection: &Connection, selector: Selector) -> Result<Self> {
         let (core, header) = connection.attest_ready().await?;
         let mut session = connection.session_with(&core, Rpc::Download).await?;
-        let notary = connection.notary(header, &session, Rpc::Download)?;
+        let authenticator = connection.authenticator(header, &session, Rpc::Download)?;
         let known = &connection.known_snapshots;
         let earlier = selector.0.snapshot.parse().ok().and_then(|id| known.version(id));
         let select = request::Kind::Select(v1::Select { skips_damage: true, ..selector.0.clone() });
         let reply::Kind::Snapshot(found) = session.call(select).await? else {
             return Err(Error::unexpected_reply());
         };
-        let (checker, snapshot) = match notary {
+        let (verifier, snapshot) = match authenticator {
             None => (None, Snapshot::from_wire(found)?),
-            Some(notary) => {
+            Some(authenticator) => {
                 let reply::Kind::Authentication(evidence) = session.receive().await? else {
                     return Err(Error::unexpected_reply());
                 };
-                let (checker, snapshot) =
-                    Checker::new(notary, known.clone(), (&selector, earlier), found, evidence)?;
-                (Some(Box::new(checker)), snapshot)
+                let (verifier, snapshot) = DownloadVerifier::new(
+                    authenticator,
+                    known.clone(),
+                    (&selector, earlier),
+                    found,
+                    evidence,
+                )?;
+                (Some(Box::new(verifier)), snapshot)
             }
         };
         Ok(Self {
             session,
             snapshot,
-            checker,
+            verifier,
             arrived: VecDeque::new(),
             unsent: VecDeque::new(),
             awaited: VecDeque::new(),
@@ -116,22 +110,22 @@ impl Download {
                 .map(|range| v1::Range { offset: range.start, length: range.end - range.start })
                 .collect();
             self.awaited.push_back(ranges.iter().map(|range| u128::from(range.length)).sum());
-            self.checker.iter_mut().for_each(|checker| checker.expect(&ranges));
+            self.verifier.iter_mut().for_each(|verifier| verifier.expect(&ranges));
             self.session
                 .queue(request::Kind::Read(v1::Read { ranges, min_version: self.min_version }))?;
         }
         let Some(awaited) = self.awaited.front_mut() else { return Ok(None) };
         while self.arrived.is_empty() {
-            match (self.session.receive().await?, &mut self.checker) {
+            match (self.session.receive().await?, &mut self.verifier) {
                 (reply::Kind::Content(it), None) => {
                     self.arrived.push_back(Piece::Content(it.content))
                 }
-                (reply::Kind::Authentication(it), Some(checker)) => checker.take_evidence(it)?,
-                (reply::Kind::Sealed(it), Some(checker)) => {
-                    self.arrived = checker.open(&it.parts)?
+                (reply::Kind::Authentication(it), Some(verifier)) => verifier.take_evidence(it)?,
+                (reply::Kind::Sealed(it), Some(verifier)) => {
+                    self.arrived = verifier.decrypt(&it.parts)?
                 }
-                (reply::Kind::Lost(length), checker) => {
-                    checker.iter_mut().try_for_each(|checker| checker.skip(length))?;
+                (reply::Kind::Lost(length), verifier) => {
+                    verifier.iter_mut().try_for_each(|verifier| verifier.skip(length))?;
                     self.arrived.push_back(Piece::Lost(length))
                 }
                 _ => return Err(Error::unexpected_reply()),

@@ -9,7 +9,7 @@ use sealstore_server::{Daemon, DaemonError, DaemonOptions, Location, Mode, Readi
 
 use crate::{
     Client, ConnectOptions, Error, KnownPlaces, Owner, OwnerKey, Result, StoreSetup, StoreState,
-    channel::link::Link,
+    transport::link::Link,
 };
 
 /// Where and how to run an embedded daemon. Its user is the store's owner.

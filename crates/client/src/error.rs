@@ -47,7 +47,7 @@ pub enum Error {
     MissingRight,
     /// The owner key does not own the store.
     #[error(
-        "this owner key does not own the store; use the key that created it, or a spare; a copy from before a `key replace` needs the old key"
+        "this owner key does not own the store; use the key that created it, or a recovery key; a copy from before a `key replace` needs the old key"
     )]
     WrongOwnerKey,
     /// There is no such tenant.

@@ -3,7 +3,7 @@
 use sealstore_authority::SigningKey;
 use sealstore_proto::v1;
 
-use crate::{Identity, OwnerKey, Policy, identity::Pin};
+use crate::{Identity, OwnerKey, Policy, keys::identity::PinnedStore};
 
 /// The key with which the owner signs, and opens sessions.
 pub fn signing_key(owner: &OwnerKey) -> &SigningKey {
@@ -24,9 +24,9 @@ pub fn tenants(policy: Policy) -> Vec<v1::Tenant> {
 pub fn pins(identity: &Identity) -> impl PartialEq {
     let Identity {
         key,
-        pin: Pin { store, owners, header_serial, shielded, tenant, read_key },
-        gate,
+        pin: PinnedStore { store, owners, header_serial, shielded, tenant, read_key },
+        outer_ca,
     } = identity;
     let read_key = read_key.as_ref().map(|it| (it.public, it.seed.is_some()));
-    (key.pkcs8(), store, owners, header_serial, shielded, tenant, read_key, gate)
+    (key.pkcs8(), store, owners, header_serial, shielded, tenant, read_key, outer_ca)
 }

@@ -4,7 +4,7 @@ use std::{fmt, time::SystemTime};
 
 use sealstore_proto::v1;
 
-use crate::status::time;
+use crate::clock::server_time;
 
 /// A tenant's snapshots of one name, or of names that differ only in a date.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,7 +102,7 @@ impl Job {
         Self {
             name: wire.name,
             state: JobState::from_wire(wire.state),
-            last_complete: wire.last_complete.map(time),
+            last_complete: wire.last_complete.map(server_time),
             snapshots: wire.snapshots,
         }
     }
@@ -120,7 +120,7 @@ impl Health {
             failing_jobs: wire.failing_jobs,
             incomplete_snapshots: wire.incomplete_snapshots,
             damaged_snapshots: wire.damaged_snapshots,
-            refused_at: wire.refused_at.map(time),
+            refused_at: wire.refused_at.map(server_time),
             is_partly_unknown: wire.is_partly_unknown,
         }
     }

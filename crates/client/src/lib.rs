@@ -20,61 +20,59 @@
 //! never reads the environment or prompts.
 
 mod backup;
-mod channel;
 mod check;
 mod client;
 mod clock;
+mod connection;
 mod download;
 #[cfg(feature = "embedded")]
 mod embedded;
 mod encryption;
 mod error;
-mod escrow_key;
 #[cfg(any(fuzzing, clippy))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod identity;
 mod jobs;
-mod key_file;
+mod key_service;
+mod keys;
 mod options;
 mod owner;
 #[cfg(feature = "embedded")]
 mod places;
+mod policy;
+mod proof_enclave;
+mod random;
 mod restore;
+mod seen;
 mod snapshot;
 mod stats;
 mod status;
-mod throttle;
+mod transport;
 mod upkeep;
 mod upload;
 mod volume;
 
-pub use backup::Backup;
-pub use channel::attest::{Attestation, Exposure, KeyGeneration, StoreDetails, StoreState};
+pub use backup::StreamBackup;
 pub use check::{Check, CheckReport, Damage, DamagedObject, DamagedSnapshot, ObjectState, Repair};
 pub use client::Client;
 pub use clock::ClockSkew;
-pub use download::{Download, Piece};
+pub use connection::details::{Attestation, Exposure, KeyGeneration, StoreDetails, StoreState};
+pub use download::Download;
 #[cfg(feature = "embedded")]
 pub use embedded::EmbeddedOptions;
-#[doc(hidden)]
-pub use encryption::key_source::KeySource;
-pub use encryption::{
-    prover::ProofEnclave,
-    settings::{Encryption, KeyServer, Provers},
-};
+pub use encryption::settings::{Encryption, KeyServer, Provers};
 pub use error::{Error, Result};
-pub use identity::Identity;
 pub use jobs::{Health, Job, JobState};
+#[doc(hidden)]
+pub use key_service::source::KeySource;
+pub use keys::{identity::Identity, owner_key::OwnerKey};
 pub use options::{ConnectOptions, Progress};
-pub use owner::{
-    Owner, StoreSetup,
-    key::OwnerKey,
-    policy::{Grant, Limits, Policy, Right, Tenant},
-};
+pub use owner::{Owner, StoreSetup};
 #[cfg(feature = "embedded")]
 pub use places::KnownPlaces;
-pub use restore::Restore;
+pub use policy::{Grant, Limits, Policy, Right, Tenant};
+pub use proof_enclave::ProofEnclave;
+pub use restore::StreamRestore;
 pub use sealstore_attestation::{
     Advisory, EnclavePolicy, Measurement, PlatformId, Proof, Verifier,
 };
@@ -84,7 +82,7 @@ pub use sealstore_authority::{
     retention::Rule,
 };
 pub use sealstore_chunking::Chunker;
-pub use snapshot::{Description, Selector, Snapshot, SnapshotId, SnapshotState};
+pub use snapshot::{Description, Piece, Selector, Snapshot, SnapshotId, SnapshotState};
 pub use stats::{Stats, StoreTotals};
 pub use status::{Status, TenantStatus, UpkeepRun, UpkeepTask};
 pub use upkeep::{Gc, Optimize, UpkeepProgress, UpkeepReport, UpkeepStage};

@@ -13,7 +13,7 @@ use crate::ProofEnclave;
 pub struct ConnectOptions {
     pub(crate) allow_unshielded: bool,
     pub(crate) tenant: String,
-    pub(crate) memory_folder: Option<PathBuf>,
+    pub(crate) state_folder: Option<PathBuf>,
     pub(crate) accept_rollback: bool,
     pub(crate) allow_stale: bool,
     pub(crate) upload_limit: Option<NonZeroU64>,
@@ -42,7 +42,7 @@ impl ConnectOptions {
     /// Remembers the newest state of the store in this folder, so that a rollback shows across
     /// runs. Without it, the state is remembered only while the client lives.
     pub fn remember_in(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.memory_folder = Some(folder.into());
+        self.state_folder = Some(folder.into());
         self
     }
 

@@ -10,7 +10,7 @@ use std::{
 use sealstore_authority::{Digest, StoreId};
 use sealstore_server::Location;
 
-use crate::channel::{link, memory};
+use crate::{seen, transport::link};
 
 /// The folders and buckets in which a client has used a store. An unmounted disk looks like an
 /// empty folder, and only this memory keeps a backup from making a new store in it.
@@ -36,13 +36,13 @@ impl KnownPlaces {
     pub fn has(&self, place: &Location) -> bool {
         place.names().iter().any(|name| {
             self.record(name).exists()
-                || memory::has_place(&self.home.join("seen"), &name.to_string_lossy())
+                || seen::has_place(&self.home.join("seen"), &name.to_string_lossy())
         })
     }
 
     /// Whether the client is known to have reached a daemon at `url`, which is then no slip.
     pub fn has_server(&self, url: &str) -> bool {
-        link::place_of(url).is_some_and(|place| memory::has_place(&self.home.join("seen"), &place))
+        link::place_of(url).is_some_and(|place| seen::has_place(&self.home.join("seen"), &place))
     }
 
     /// Whether the client knows which stores have been at this place, and `store` is none of them.

@@ -5,21 +5,24 @@ use std::{future::IntoFuture, ops::Range, sync::Arc};
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use crate::{Client, Error, Progress, Result, Selector, Snapshot, options::ProgressCallback};
+use crate::{
+    Download, Error, Progress, Result, Selector, Snapshot, connection::Connection,
+    options::ProgressCallback,
+};
 
-/// A restore that runs when awaited; see [`Client::restore`].
+/// A restore that runs when awaited; see [`Client::restore`](crate::Client::restore).
 #[must_use = "a restore does nothing until it is awaited"]
-pub struct Restore<'a, W> {
-    client: Client,
+pub struct StreamRestore<'a, W> {
+    connection: Arc<Connection>,
     selector: Selector,
     writer: W,
     range: Option<Range<u64>>,
     on_progress: ProgressCallback<'a>,
 }
 
-impl<'a, W: AsyncWrite + Unpin + Send + 'a> Restore<'a, W> {
-    pub(crate) fn new(client: Client, selector: Selector, writer: W) -> Self {
-        Self { client, selector, writer, range: None, on_progress: Box::new(drop) }
+impl<'a, W: AsyncWrite + Unpin + Send + 'a> StreamRestore<'a, W> {
+    pub(crate) fn new(connection: Arc<Connection>, selector: Selector, writer: W) -> Self {
+        Self { connection, selector, writer, range: None, on_progress: Box::new(drop) }
     }
 
     /// Restores only these bytes.
@@ -36,7 +39,7 @@ impl<'a, W: AsyncWrite + Unpin + Send + 'a> Restore<'a, W> {
 
     async fn run(mut self) -> Result<Snapshot> {
         let failed = |error| Error::Write(Arc::new(error));
-        let mut download = self.client.download(self.selector).await?;
+        let mut download = Download::start(&self.connection, self.selector).await?;
         let range = self.range.unwrap_or(0..download.snapshot().size);
         if range.start > range.end || range.end > download.snapshot().size {
             return Err(Error::OutOfRange);
@@ -50,7 +53,8 @@ impl<'a, W: AsyncWrite + Unpin + Send + 'a> Restore<'a, W> {
                 Ok(None) => break,
                 // The writer may pause for longer than the daemon waits.
                 Err(Error::Stalled) if progress.bytes > requested_at => {
-                    download = self.client.download(download.snapshot().id).await?;
+                    download =
+                        Download::start(&self.connection, download.snapshot().id.into()).await?;
                     requested_at = progress.bytes;
                     download.request(Some(range.start + requested_at..range.end));
                     continue;
@@ -66,7 +70,7 @@ impl<'a, W: AsyncWrite + Unpin + Send + 'a> Restore<'a, W> {
     }
 }
 
-impl<'a, W: AsyncWrite + Unpin + Send + 'a> IntoFuture for Restore<'a, W> {
+impl<'a, W: AsyncWrite + Unpin + Send + 'a> IntoFuture for StreamRestore<'a, W> {
     type Output = Result<Snapshot>;
     type IntoFuture = BoxFuture<'a, Result<Snapshot>>;
 

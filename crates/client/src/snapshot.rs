@@ -6,10 +6,11 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use bytes::Bytes;
 use sealstore_authority::retention::Arrival;
 use sealstore_proto::{limits, v1};
 
-use crate::{Error, Result};
+use crate::{Error, Result, clock::unix_seconds};
 
 /// The random id of a snapshot, written as 32 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -26,7 +27,7 @@ impl SnapshotId {
         self.0
     }
 
-    pub(crate) fn to_wire(self) -> bytes::Bytes {
+    pub(crate) fn to_wire(self) -> Bytes {
         self.0.to_vec().into()
     }
 }
@@ -256,12 +257,17 @@ impl From<SnapshotId> for Selector {
     }
 }
 
+/// The next of the requested bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Piece {
+    /// They, checked against their fingerprints.
+    Content(Bytes),
+    /// So many cannot be read.
+    Lost(u64),
+}
+
 fn system_time(seconds: i64) -> Option<SystemTime> {
     let distance = Duration::from_secs(seconds.unsigned_abs());
     if seconds < 0 { UNIX_EPOCH.checked_sub(distance) } else { UNIX_EPOCH.checked_add(distance) }
-}
-
-pub(crate) fn unix_seconds(time: SystemTime) -> i64 {
-    let seconds = |distance: Duration| i64::try_from(distance.as_secs()).unwrap_or(i64::MAX);
-    time.duration_since(UNIX_EPOCH).map_or_else(|earlier| -seconds(earlier.duration()), seconds)
 }

@@ -1,13 +1,13 @@
 //! Whether backups and upkeep are happening.
 
-use std::{
-    fmt,
-    time::{Duration, SystemTime},
+use std::{fmt, time::SystemTime};
+
+use sealstore_proto::v1;
+
+use crate::{
+    Error, Health, Job, Limits, Stats,
+    clock::{ClockSkew, server_time},
 };
-
-use sealstore_proto::{limits::SNAPSHOT_TIMES, v1};
-
-use crate::{Error, Health, Job, Limits, Stats, clock::ClockSkew};
 
 /// The state of all tenants and of upkeep, or for a tenant's identity, of that tenant.
 #[derive(Clone, Debug)]
@@ -113,7 +113,7 @@ impl Status {
             snapshots: wire.snapshots,
             logical_bytes: wire.logical_bytes,
             quota_used_bytes: wire.kept_bytes,
-            last_backup: wire.last_backup.map(time),
+            last_backup: wire.last_backup.map(server_time),
             limits: Limits::from_wire(wire.limits),
             frozen: wire.frozen,
             health: Health::from_wire(wire.health),
@@ -126,7 +126,7 @@ impl Status {
                 v1::UpkeepTask::Check => UpkeepTask::Check,
                 v1::UpkeepTask::Repair => UpkeepTask::Repair,
             },
-            began: time(wire.began),
+            began: server_time(wire.began),
             error: wire.failure.map(|failure| Error::from_code(failure.code())),
             written_bytes: wire.written_bytes,
             removed_bytes: wire.removed_bytes,
@@ -139,17 +139,11 @@ impl Status {
             stats: Stats::from_wire(wire.stats.unwrap_or_default()),
             tenants,
             upkeep: wire.upkeep.into_iter().map(run).collect(),
-            now: time(wire.now),
+            now: server_time(wire.now),
             clock_skew: ClockSkew::of(wire.now),
             has_unrepaired_damage: wire.has_unrepaired_damage,
             is_policy_outdated: wire.is_policy_outdated,
             is_disk_full: wire.is_disk_full,
         }
     }
-}
-
-/// The host's clock may say anything.
-pub(crate) fn time(seconds: i64) -> SystemTime {
-    let seconds = seconds.clamp(0, *SNAPSHOT_TIMES.end()).unsigned_abs();
-    SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
 }

@@ -1,6 +1,6 @@
 //! Garbage collection and optimizing, which run in the daemon.
 
-use std::{fmt, future::IntoFuture};
+use std::{fmt, future::IntoFuture, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use sealstore_proto::{
@@ -8,7 +8,7 @@ use sealstore_proto::{
     v1::{self, reply, request, upkeep::Task},
 };
 
-use crate::{Client, Error, Result};
+use crate::{Error, Result, connection::Connection};
 
 /// What upkeep is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +79,7 @@ pub struct UpkeepReport {
     /// The longest chain of deltas in the store when the run began.
     pub deepest_chain: u32,
     /// Some space was not freed, since it may belong to files that the store has lost. A
-    /// [repair](Client::repair) names them and brings back what it can. The wait for the rest ends
+    /// [repair](crate::Client::repair) names them and brings back what it can. The wait for the rest ends
     /// with the undo period, or with [`Gc::give_up_lost`].
     pub waits_for_losses: bool,
     /// The tenants whose retention rules or purge wait for the next run, because damage waits for a
@@ -87,20 +87,20 @@ pub struct UpkeepReport {
     pub put_off_tenants: u64,
 }
 
-pub(crate) struct Run<'a> {
-    client: Client,
+pub(crate) struct UpkeepRequest<'a> {
+    connection: Arc<Connection>,
     dry_run: bool,
     pub(crate) is_for_tenant: bool,
     pub(crate) on_progress: Box<dyn FnMut(UpkeepProgress) + Send + 'a>,
 }
 
-/// Garbage collection that runs when awaited; see [`Client::gc`].
+/// Garbage collection that runs when awaited; see [`Client::gc`](crate::Client::gc).
 #[must_use = "it does nothing until it is awaited"]
-pub struct Gc<'a>(Run<'a>, v1::Collect);
+pub struct Gc<'a>(UpkeepRequest<'a>, v1::Collect);
 
-/// Optimizing that runs when awaited; see [`Client::optimize`].
+/// Optimizing that runs when awaited; see [`Client::optimize`](crate::Client::optimize).
 #[must_use = "it does nothing until it is awaited"]
-pub struct Optimize<'a>(Run<'a>, v1::Optimize);
+pub struct Optimize<'a>(UpkeepRequest<'a>, v1::Optimize);
 
 impl Gc<'_> {
     /// Skips the undo period, for all tenants that are not frozen. Only the owner may. A name's last
@@ -143,8 +143,8 @@ impl Optimize<'_> {
 macro_rules! runs_as {
     ($name:ident, $task:path) => {
         impl<'a> $name<'a> {
-            pub(crate) fn new(client: Client) -> Self {
-                Self(Run::new(client), Default::default())
+            pub(crate) fn new(connection: Arc<Connection>) -> Self {
+                Self(UpkeepRequest::new(connection), Default::default())
             }
 
             /// Changes nothing, and reports what it would do.
@@ -183,9 +183,9 @@ macro_rules! runs_as {
 runs_as!(Gc, Task::Collect);
 runs_as!(Optimize, Task::Optimize);
 
-impl Run<'_> {
-    pub(crate) fn new(client: Client) -> Self {
-        Self { client, dry_run: false, is_for_tenant: false, on_progress: Box::new(drop) }
+impl UpkeepRequest<'_> {
+    pub(crate) fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, dry_run: false, is_for_tenant: false, on_progress: Box::new(drop) }
     }
 
     /// Returns the last report. Replies that are no reports go to `on_other`.
@@ -209,7 +209,7 @@ impl Run<'_> {
             }
             _ => {}
         }
-        let mut session = self.client.connection.session(Rpc::Maintain).await?;
+        let mut session = self.connection.session(Rpc::Maintain).await?;
         let kind =
             if self.is_for_tenant { request::Kind::TenantUpkeep } else { request::Kind::Upkeep };
         session.queue(kind(v1::Upkeep { task: Some(task), dry_run: self.dry_run }))?;

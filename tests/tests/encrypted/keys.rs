@@ -54,7 +54,7 @@ async fn a_revoked_client_gets_no_keys_after_a_renewal() {
         let options = Running::options().speculative_keys(speculative);
         let client =
             Client::connect(&running.url, &running.enrol(tenant).await, options).await.unwrap();
-        sources.push(KeySource::new(&client).unwrap());
+        sources.push(client.key_source().unwrap());
     }
     let first = key(&mut sources[0]).await.unwrap();
     for source in &mut sources {
@@ -83,7 +83,7 @@ async fn a_revoked_client_gets_no_keys_after_a_renewal() {
 async fn a_key_server_hears_of_new_owners_and_an_upload_outlasts_its_restart() {
     let site = Site::client_encrypted();
     let (running, keys) = with_key_server(&site).await;
-    let mut source = KeySource::new(&running.tenant("web").await).unwrap();
+    let mut source = running.tenant("web").await.key_source().unwrap();
     let (first, before) =
         (key(&mut source).await.unwrap(), fs::read(site.path("keys/secrets.sealed")).unwrap());
     running.owner().await.replace_key(&OwnerKey::generate().unwrap()).await.unwrap();
@@ -202,20 +202,18 @@ async fn secrets_go_only_to_the_key_server_that_the_owner_means() {
     assert!(matches!(doubting, Err(Error::KeyServerAttestation(_))));
 
     // A build that is refused from now on has the old secrets, so chunks must get other keys.
-    let first = key(&mut KeySource::new(&trusting).unwrap()).await.unwrap();
+    let first = key(&mut trusting.key_source().unwrap()).await.unwrap();
     let mut encryption = owner.attest().await.unwrap().store.encryption.unwrap();
     let policy = encryption.key_server.as_mut().and_then(|it| it.enclave_policy.as_mut()).unwrap();
     assert_eq!(policy.platforms().len(), 1);
     *policy = policy.clone().with_min_security_version(policy.min_security_version() + 1);
     owner.set_encryption(&encryption).await.unwrap();
-    let second = key(&mut KeySource::new(&trusting).unwrap()).await.unwrap();
+    let second = key(&mut trusting.key_source().unwrap()).await.unwrap();
     assert_ne!(second, first);
     // Nor do the old secrets come back with a key server that was out of use for a while.
     owner.set_encryption(&sealstore_client::Encryption::default()).await.unwrap();
     owner.set_encryption(&encryption).await.unwrap();
-    assert!(
-        ![first, second].contains(&key(&mut KeySource::new(&trusting).unwrap()).await.unwrap())
-    );
+    assert!(![first, second].contains(&key(&mut trusting.key_source().unwrap()).await.unwrap()));
     assert_eq!(restored(&trusting, "data").await.unwrap(), b"data");
     keys.stop().await;
     running.stop().await;
@@ -233,7 +231,7 @@ async fn a_chunk_gets_another_key_every_t_uses_also_across_a_clean_stop() {
         .await;
         let (identity, mut given) = (running.enrol("web").await, Vec::new());
         for _ in 0..2 {
-            let mut source = KeySource::new(&running.connect(&identity).await).unwrap();
+            let mut source = running.connect(&identity).await.key_source().unwrap();
             let four = source.derive(&[Digest::from([1; 32]); 4]).await.unwrap();
             given.extend(four.chunks(32).map(<[u8]>::to_vec));
             drop(source);
@@ -248,7 +246,7 @@ async fn a_chunk_gets_another_key_every_t_uses_also_across_a_clean_stop() {
         assert!([&[3, 3, 2][..], &[2, 3, 3], &[1, 3, 3, 1]].contains(&&runs[..]), "{runs:?}");
         assert_eq!(HashSet::<_>::from_iter(given).len(), runs.len());
         // When a key first changes must not tell whether others have used it.
-        let mut source = KeySource::new(&running.connect(&identity).await).unwrap();
+        let mut source = running.connect(&identity).await.key_source().unwrap();
         let pairs: Vec<_> = (2..100).flat_map(|chunk| [Digest::from([chunk; 32]); 2]).collect();
         let pairs = source.derive(&pairs).await.unwrap();
         let changed = pairs.chunks(64).filter(|pair| pair[..32] != pair[32..]).count();

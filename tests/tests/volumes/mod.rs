@@ -21,7 +21,7 @@ fn site() -> Site {
 }
 
 async fn open(client: &Client, name: &str) -> Disk {
-    let options = DiskOptions::new("test").patience(Duration::from_secs(120));
+    let options = DiskOptions::new("test").timeout(Duration::from_secs(120));
     client.open_volume(&client.volume(name).await.unwrap(), options).await.unwrap()
 }
 

@@ -12,14 +12,17 @@ use sealstore_proto::{
 use zeroize::Zeroizing;
 use zstd_safe::{CCtx, DCtx};
 
-use super::read_keys::TenantKeys;
-use crate::{Error, Result, escrow_key::EscrowKey, owner::random_bytes};
+use crate::{
+    Error, Result,
+    keys::{escrow_key::EscrowKey, read_keys::TenantKeys},
+    random::random_bytes,
+};
 
 /// The longest plaintext that still makes one chunk.
 pub(crate) const MAX_PLAIN_BYTES: usize = MAX_CHUNK_BYTES - SEALING_BYTES;
 const ENVELOPE_INFO: &[u8] = b"sealstore key recipe v1";
 // The first byte of a message.
-const AS_IT_IS: u8 = 0;
+const UNCOMPRESSED: u8 = 0;
 const ZSTD: u8 = 1;
 const ZSTD_LEVEL: i32 = 3;
 /// Set in the number of each chunk that is written for a signed snapshot. The number is the nonce of
@@ -29,12 +32,12 @@ const MAX_KEPT_ENVELOPES: usize = 1024;
 
 /// A chunk behind the byte that names its codec. This is what is hashed and encrypted, so one key
 /// never encrypts two things, whatever version of zstd a client has.
-pub(crate) struct Message {
+pub(crate) struct ChunkMessage {
     bytes: Vec<u8>,
     plain_length: u32,
 }
 
-pub(crate) struct SealedChunk {
+pub(crate) struct EncryptedChunk {
     pub(crate) ciphertext: Bytes,
     pub(crate) plain_length: u32,
     pub(crate) wrapped_key: [u8; WRAPPED_KEY_BYTES],
@@ -42,7 +45,7 @@ pub(crate) struct SealedChunk {
 }
 
 /// What opening a chunk has shown.
-pub(crate) struct Opened {
+pub(crate) struct Decrypted {
     /// Absent if it is from before snapshots were signed.
     pub(crate) tag: Option<Digest>,
 }
@@ -53,10 +56,10 @@ fn tag_of(key: &[u8], wrapped_key: &[u8], digest: &Digest) -> Digest {
     Digest::of(&[b"sealstore chunk tag v1", key, wrapped_key, digest.as_bytes()])
 }
 
-impl Message {
+impl ChunkMessage {
     pub(crate) fn new(chunk: &[u8]) -> Self {
         let mut bytes = Vec::with_capacity(chunk.len() + SEALING_BYTES);
-        bytes.push(AS_IT_IS);
+        bytes.push(UNCOMPRESSED);
         bytes.extend_from_slice(chunk);
         Self { bytes, plain_length: chunk.len() as u32 }
     }
@@ -85,24 +88,24 @@ pub(crate) fn key_request(digest: &Digest) -> Digest {
 }
 
 /// Encrypts messages, each with its digest, under the key service's answers. Returns the envelope too.
-pub(crate) fn seal_all(
-    messages: impl Iterator<Item = (Message, Digest)>,
+pub(crate) fn encrypt_all(
+    messages: impl Iterator<Item = (ChunkMessage, Digest)>,
     answers: &[u8],
     read_key: &Digest,
-) -> Result<(Bytes, Vec<SealedChunk>)> {
+) -> Result<(Bytes, Vec<EncryptedChunk>)> {
     let wrapping = Secret::from(random_bytes()?);
     let envelope = escrow::seal(read_key.as_bytes(), ENVELOPE_INFO, wrapping.as_bytes())?;
-    let (wrapping, mut sealed) = (cipher(wrapping.as_bytes())?, Vec::new());
+    let (wrapping, mut encrypted) = (cipher(wrapping.as_bytes())?, Vec::new());
     for (((mut message, digest), &answer), place) in
         messages.zip(answers.as_chunks().0).zip(SIGNED..=u16::MAX)
     {
         let key = Secret::from(answer).derive(&[b"sealstore chunk key v1", digest.as_bytes()]);
-        let encrypted = cipher(key.as_bytes())?.seal_in_place_append_tag(
+        let outcome = cipher(key.as_bytes())?.seal_in_place_append_tag(
             nonce(0),
             Aad::empty(),
             &mut message.bytes,
         );
-        encrypted.map_err(Error::invalid)?;
+        outcome.map_err(Error::invalid)?;
 
         let mut wrapped_key = [0; WRAPPED_KEY_BYTES];
         wrapped_key[..2].copy_from_slice(&place.to_be_bytes());
@@ -113,15 +116,15 @@ pub(crate) fn seal_all(
             &mut wrapped_key[2..34],
         );
         wrapped_key[34..].copy_from_slice(tag.map_err(Error::invalid)?.as_ref());
-        let (Message { bytes, plain_length }, tag) =
+        let (ChunkMessage { bytes, plain_length }, tag) =
             (message, tag_of(key.as_bytes(), &wrapped_key, &digest));
-        sealed.push(SealedChunk { ciphertext: bytes.into(), plain_length, wrapped_key, tag });
+        encrypted.push(EncryptedChunk { ciphertext: bytes.into(), plain_length, wrapped_key, tag });
     }
-    Ok(([envelope.encapsulated_key, envelope.ciphertext].concat().into(), sealed))
+    Ok(([envelope.encapsulated_key, envelope.ciphertext].concat().into(), encrypted))
 }
 
 /// Opens what a download brings.
-pub(crate) struct Opener {
+pub(crate) struct Decryptor {
     /// The read keys that have been tried, the last to open anything first, and the seeds of the rest.
     keys: Vec<EscrowKey>,
     untried: Box<dyn Iterator<Item = Secret> + Send + Sync>,
@@ -130,7 +133,7 @@ pub(crate) struct Opener {
     zstd: Option<DCtx<'static>>,
 }
 
-impl Opener {
+impl Decryptor {
     pub(crate) fn new(keys: &TenantKeys) -> Result<Self> {
         let untried = Box::new(keys.seeds()?);
         Ok(Self { keys: Vec::new(), untried, envelopes: HashMap::new(), zstd: None })
@@ -142,7 +145,11 @@ impl Opener {
     }
 
     /// Appends the plaintext of `part` to `out`, unless anything about it fails authentication.
-    pub(crate) fn open(&mut self, part: &v1::SealedPart, out: &mut Vec<u8>) -> Option<Opened> {
+    pub(crate) fn decrypt(
+        &mut self,
+        part: &v1::SealedPart,
+        out: &mut Vec<u8>,
+    ) -> Option<Decrypted> {
         let (key, is_signed) = self.unwrap_key(part)?;
         let mut message = part.ciphertext.to_vec();
         let message = cipher(key.as_bytes())
@@ -152,7 +159,7 @@ impl Opener {
         let tag = is_signed.then(|| tag_of(key.as_bytes(), &part.key, &Digest::of(&[message])));
         let mut unpacked = Vec::new();
         let plain = match message.split_first()? {
-            (&AS_IT_IS, plain) => plain,
+            (&UNCOMPRESSED, plain) => plain,
             (&ZSTD, packed) => {
                 unpacked.resize(MAX_PLAIN_BYTES, 0);
                 self.zstd = self.zstd.take().or_else(DCtx::try_create);
@@ -163,7 +170,7 @@ impl Opener {
             _ => return None,
         };
         out.extend_from_slice(plain.get(part.offset as usize..)?.get(..part.length as usize)?);
-        Some(Opened { tag })
+        Some(Decrypted { tag })
     }
 
     /// The chunk's key, and whether it was written for a signed snapshot.
@@ -213,22 +220,25 @@ fn nonce(number: u16) -> Nonce {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::encryption::read_keys::ReadKey;
+    use crate::keys::read_keys::ReadKey;
 
-    fn sealed(chunk: &[u8], compresses: bool, answer: u8, key: &ReadKey) -> v1::SealedPart {
-        let mut messages = [Message::new(chunk)];
-        Message::compress_all(&mut messages[..compresses.into()]);
+    fn encrypted(chunk: &[u8], compresses: bool, answer: u8, key: &ReadKey) -> v1::SealedPart {
+        let mut messages = [ChunkMessage::new(chunk)];
+        ChunkMessage::compress_all(&mut messages[..compresses.into()]);
         let digests = [messages[0].digest()];
-        let (envelope, sealed) =
-            seal_all(messages.into_iter().zip(digests), &[answer; 32], &key.public).unwrap();
+        let (envelope, encrypted) =
+            encrypt_all(messages.into_iter().zip(digests), &[answer; 32], &key.public).unwrap();
         let (ciphertext, key) =
-            (sealed[0].ciphertext.clone(), sealed[0].wrapped_key.to_vec().into());
+            (encrypted[0].ciphertext.clone(), encrypted[0].wrapped_key.to_vec().into());
         v1::SealedPart { ciphertext, envelope, key, offset: 0, length: chunk.len() as u32 }
     }
 
-    fn opened(part: &v1::SealedPart, key: &ReadKey) -> Option<Vec<u8>> {
+    fn decrypted(part: &v1::SealedPart, key: &ReadKey) -> Option<Vec<u8>> {
         let mut out = Vec::new();
-        Opener::new(&TenantKeys::first(key.clone())).unwrap().open(part, &mut out).map(|_| out)
+        Decryptor::new(&TenantKeys::first(key.clone()))
+            .unwrap()
+            .decrypt(part, &mut out)
+            .map(|_| out)
     }
 
     #[test]
@@ -236,12 +246,13 @@ mod tests {
         let [ours, theirs] = [1, 2].map(|seed| ReadKey::from_seed([seed; 32].into()));
         let chunk = b"again and ".repeat(MAX_PLAIN_BYTES / 10);
         for compresses in [false, true] {
-            let part = sealed(&chunk, compresses, 1, &ours);
+            let part = encrypted(&chunk, compresses, 1, &ours);
             assert_eq!(part.ciphertext.len() < 100, compresses);
-            assert_eq!(part.ciphertext, sealed(&chunk, compresses, 1, &theirs).ciphertext);
-            assert_ne!(part.ciphertext, sealed(&chunk, compresses, 2, &ours).ciphertext);
+            assert_eq!(part.ciphertext, encrypted(&chunk, compresses, 1, &theirs).ciphertext);
+            assert_ne!(part.ciphertext, encrypted(&chunk, compresses, 2, &ours).ciphertext);
             assert!(
-                opened(&part, &ours) == Some(chunk.clone()) && opened(&part, &theirs).is_none()
+                decrypted(&part, &ours) == Some(chunk.clone())
+                    && decrypted(&part, &theirs).is_none()
             );
         }
     }
@@ -249,7 +260,7 @@ mod tests {
     #[test]
     fn nothing_that_was_altered_opens() {
         let key = ReadKey::from_seed([1; 32].into());
-        let part = sealed(b"a chunk", false, 1, &key);
+        let part = encrypted(b"a chunk", false, 1, &key);
         let fields: [fn(&mut v1::SealedPart) -> &mut Bytes; 3] =
             [|it| &mut it.ciphertext, |it| &mut it.envelope, |it| &mut it.key];
         for field in fields {
@@ -260,10 +271,10 @@ mod tests {
                 for altered in [flipped, original[..place].to_vec()] {
                     let mut part = part.clone();
                     *field(&mut part) = altered.into();
-                    assert_eq!(opened(&part, &key), None);
+                    assert_eq!(decrypted(&part, &key), None);
                 }
             }
         }
-        assert_eq!(opened(&v1::SealedPart { offset: 1, ..part }, &key), None);
+        assert_eq!(decrypted(&v1::SealedPart { offset: 1, ..part }, &key), None);
     }
 }

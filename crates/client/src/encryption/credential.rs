@@ -15,8 +15,10 @@ use sealstore_authority::{
 use sealstore_proto::v1;
 use zeroize::Zeroizing;
 
-use super::read_keys::{Chain, ReadKey, TenantKeys};
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    keys::read_keys::{ReadKey, ReadKeyChain, TenantKeys},
+};
 
 /// Whom a credential is for.
 pub(crate) struct Subject(Digest);
@@ -37,7 +39,7 @@ impl Subject {
 
 /// What the policy lets one identity do with its tenant's snapshots.
 #[derive(Clone, Copy)]
-pub(crate) struct Allowed {
+pub(crate) struct CredentialRights {
     pub(crate) reads: bool,
     pub(crate) writes: bool,
 }
@@ -46,13 +48,13 @@ pub(crate) struct Allowed {
 pub(crate) fn issue(
     owner: &SigningKey,
     (subject, key): (&Subject, &PublicKey),
-    allowed: Allowed,
+    allowed: CredentialRights,
     keys: &TenantKeys,
 ) -> Result<v1::Signed> {
     let secrets = v1::CredentialKeys {
         newest: keys.newest.as_bytes().to_vec().into(),
         chunking_seed: keys.chunking_seed.as_ref().map(Into::into).unwrap_or_default(),
-        chains: keys.chains.iter().filter(|_| allowed.reads).map(Chain::to_wire).collect(),
+        chains: keys.chains.iter().filter(|_| allowed.reads).map(ReadKeyChain::to_wire).collect(),
     };
     let unusable = |_| Error::invalid(format!("the key of the identity {} is unusable", key.id()));
     let (encapsulated, ciphertext) =
@@ -111,7 +113,7 @@ impl Credential {
         Ok(TenantKeys {
             generation: self.body.read_key_generation,
             newest: keys.newest[..].try_into().map_err(Error::protocol)?,
-            chains: keys.chains.iter().map(Chain::from_wire).collect::<Result<_>>()?,
+            chains: keys.chains.iter().map(ReadKeyChain::from_wire).collect::<Result<_>>()?,
             chunking_seed: Secret::try_from(&keys.chunking_seed[..]).ok(),
             ..TenantKeys::first(first)
         })

@@ -1,15 +1,12 @@
-//! All that a client does because its store is client-encrypted. docs/client-encryption.md has the
-//! design.
+//! The cryptography of a client-encrypted store: encrypting chunks, and signing and verifying
+//! snapshots.
+//!
+//! Nothing here talks to a server. `docs/client-encryption.md` explains the design.
 
-pub(crate) mod checker;
 pub(crate) mod chunks;
 pub(crate) mod credential;
 pub(crate) mod hash_tree;
-pub(crate) mod key_server;
-pub(crate) mod key_source;
-pub(crate) mod masked;
-pub(crate) mod prover;
-pub(crate) mod read_keys;
 pub(crate) mod secrets;
 pub(crate) mod settings;
 pub(crate) mod statement;
+pub(crate) mod verifier;

@@ -6,8 +6,11 @@ use sealstore_authority::{
 use sealstore_proto::v1;
 use zeroize::Zeroizing;
 
-use super::read_keys::{CHAIN_LENGTH, Chain, ReadKey, TenantKeys};
-use crate::{Error, OwnerKey, Result, owner::random_bytes};
+use crate::{
+    Error, OwnerKey, Result,
+    keys::read_keys::{CHAIN_LENGTH, ReadKey, ReadKeyChain, TenantKeys},
+    random::random_bytes,
+};
 
 /// Only owners have it. The key header holds it for each of them.
 pub(crate) struct RootSecret {
@@ -32,7 +35,7 @@ impl RootSecret {
     /// Nothing if the store is not client-encrypted.
     pub(crate) fn open(key: &OwnerKey, header: &KeyHeader) -> Result<Option<Self>> {
         let Some(encryption) = header.client_encryption() else { return Ok(None) };
-        let own = encryption.escrows.get(key.place_among(header.owners())?);
+        let own = encryption.escrows.get(key.index_among(header.owners())?);
         let opened = own.and_then(|own| key.escrow_key().open(own, &info(header.owners())));
         let root = opened.and_then(|bytes| {
             let mut all = bytes.as_chunks().0.iter().map(|&secret| Secret::from(secret));
@@ -44,8 +47,8 @@ impl RootSecret {
     pub(crate) fn escrows(&self, owners: &OwnerChain) -> Result<Vec<v1::Escrow>> {
         let joined =
             Zeroizing::new(self.all().flat_map(Secret::as_bytes).copied().collect::<Vec<_>>());
-        let seal = |to| Ok(escrow::seal(to, &info(owners), &joined)?);
-        owners.keys().iter().map(|key| seal(&key.escrow)).collect()
+        let encrypt_to = |to| Ok(escrow::seal(to, &info(owners), &joined)?);
+        owners.keys().iter().map(|key| encrypt_to(&key.escrow)).collect()
     }
 
     /// That of generation 0.
@@ -63,7 +66,7 @@ impl RootSecret {
             keys.chains.extend((0..count).step_by(CHAIN_LENGTH as usize).map(|before| {
                 let purpose = b"sealstore read key chain v1";
                 let last = secret.derive(&[purpose, &before.to_be_bytes(), tenant.as_bytes()]);
-                Chain::ending_in(last, CHAIN_LENGTH.min(count - before))
+                ReadKeyChain::ending_in(last, CHAIN_LENGTH.min(count - before))
             }));
         }
         if let Some(seed) = keys.chains.last().and_then(|chain| chain.seeds().next()) {

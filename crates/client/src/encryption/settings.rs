@@ -107,7 +107,7 @@ impl KeyServer {
         Self { url: url.into(), host_key, enclave_policy: None }
     }
 
-    pub(super) fn from_wire(wire: &v1::KeyServer) -> Result<Self> {
+    pub(crate) fn from_wire(wire: &v1::KeyServer) -> Result<Self> {
         let host_key = wire.host_key.as_ref().try_into().map_err(Error::protocol)?;
         Ok(Self {
             url: wire.url.clone(),

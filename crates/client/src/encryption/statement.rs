@@ -11,17 +11,16 @@ use sealstore_authority::{Context, Digest, KeyHeader, Secret, SigningKey, verifi
 use sealstore_proto::v1;
 
 use super::{
-    chunks::Opener,
+    chunks::Decryptor,
     credential::{Credential, Subject},
-    read_keys::TenantKeys,
 };
-use crate::{Error, Result, SnapshotId};
+use crate::{Error, Result, SnapshotId, keys::read_keys::TenantKeys};
 
 const MAC_PURPOSE: &[u8] = b"sealstore statement mac v1";
 const MAX_KNOWN: usize = 1 << 16;
 
 /// What one session needs to sign statements for its tenant, and to judge those of others.
-pub(crate) struct Notary {
+pub(crate) struct Authenticator {
     pub(crate) header: KeyHeader,
     pub(crate) tenant: String,
     pub(crate) keys: TenantKeys,
@@ -43,7 +42,7 @@ pub(crate) fn description_digest(name: &str, tags: &[String], imported_time: Opt
     Digest::of(&[b"sealstore description v1", &encoded]).as_bytes().to_vec().into()
 }
 
-impl Notary {
+impl Authenticator {
     pub(crate) fn sign(&self, statement: v1::Statement, key: &SigningKey) -> Result<Bytes> {
         let statement = v1::Statement {
             store: self.header.store().as_bytes().to_vec().into(),
@@ -88,7 +87,7 @@ impl Notary {
 
     /// Checks that a snapshot with no statement may be as old as it seems.
     pub(crate) fn accept_unsigned(&self, sample: Option<&v1::SealedPart>) -> Result<()> {
-        let is_old = |sample| Opener::new(&self.keys).is_ok_and(|mut it| it.is_unsigned(sample));
+        let is_old = |sample| Decryptor::new(&self.keys).is_ok_and(|mut it| it.is_unsigned(sample));
         (!self.is_signed_from_start() || sample.is_some_and(is_old)).then_some(()).ok_or(
             Error::Forged("it is not signed, and has nothing that an older agent has written"),
         )

@@ -10,74 +10,80 @@ use bytes::Bytes;
 use sealstore_authority::{KeyHeader, PublicKey, encryption::read_key_generation};
 use sealstore_proto::v1::{self, Right};
 
-use super::{ATTEMPTS, Owner};
 use crate::{
-    Error, Result,
+    Error, OwnerKey, Result,
     encryption::{
-        credential::{self, Allowed, Credential, Subject},
+        credential::{self, Credential, CredentialRights, Subject},
         secrets::RootSecret,
     },
 };
 
-impl Owner {
-    /// Starts a generation of read keys if `next` takes the right to read from anyone who has it in
-    /// `present`. Returns whether it did.
-    pub(super) async fn shut_readers_out(
-        &self,
-        present: &v1::Policy,
-        next: &v1::Policy,
-    ) -> Result<bool> {
+/// The identities that a change of the policy takes the right to read from.
+pub(super) struct RevokedReaders {
+    key_ids: Vec<Bytes>,
+    /// The generation of read keys that they have.
+    generation: u32,
+}
+
+impl RevokedReaders {
+    /// Returns `None` if everyone who may read under `present` still may under `next`.
+    pub(super) fn between(present: &v1::Policy, next: &v1::Policy) -> Result<Option<Self>> {
         let staying: HashSet<_> = readers(next).collect();
         let gone = readers(present).filter(|reader| !staying.contains(reader));
-        let gone = gone.map(|(key, _)| short_name(key)).collect::<Result<Vec<_>>>()?;
-        if gone.is_empty() {
-            return Ok(false);
-        }
-        let change = self.change_header(&self.key, |_, proposal| {
-            let encryption =
-                proposal.client_encryption.as_mut().ok_or(Error::NotClientEncrypted)?;
-            if present.read_key_generation >= encryption.revoked_until {
-                encryption.revoked_since = present.read_key_generation;
-                encryption.revoked_readers.clear();
-            }
-            encryption.revoked_readers.extend(gone.iter().cloned());
-            next_generation(encryption);
-            encryption.revoked_until = read_key_generation(encryption);
-            Ok(())
-        });
-        change.await.map(|_| true)
+        let key_ids = gone.map(|(key, _)| key_id(key)).collect::<Result<Vec<_>>>()?;
+        Ok((!key_ids.is_empty())
+            .then_some(Self { key_ids, generation: present.read_key_generation }))
     }
 
+    /// Lists them in a proposed key header, and starts a generation of read keys that they lack.
+    pub(super) fn record_in(&self, proposal: &mut v1::ProposeHeader) -> Result<()> {
+        let encryption = proposal.client_encryption.as_mut().ok_or(Error::NotClientEncrypted)?;
+        if self.generation >= encryption.revoked_until {
+            encryption.revoked_since = self.generation;
+            encryption.revoked_readers.clear();
+        }
+        encryption.revoked_readers.extend(self.key_ids.iter().cloned());
+        next_generation(encryption);
+        encryption.revoked_until = read_key_generation(encryption);
+        Ok(())
+    }
+}
+
+/// Issues credentials for the read keys that one key header names.
+pub(super) struct CredentialIssuer<'a> {
+    pub(super) key: &'a OwnerKey,
+    pub(super) header: &'a KeyHeader,
+    pub(super) accepts_rollback: bool,
+}
+
+impl CredentialIssuer<'_> {
     /// Gives each identity of a tenant a credential for its rights and for the present read keys.
-    pub(super) fn issue_credentials(
-        &self,
-        header: &KeyHeader,
-        policy: &mut v1::Policy,
-    ) -> Result<()> {
+    pub(super) fn update(&self, policy: &mut v1::Policy) -> Result<()> {
+        let header = self.header;
         let encryption = header.client_encryption().ok_or(Error::NotClientEncrypted)?;
         // An unshielded daemon could show an older policy, to have a revoked reader given the new keys.
-        if policy.read_key_generation < encryption.revoked_since
-            && !self.connection.options.accept_rollback
-        {
+        if policy.read_key_generation < encryption.revoked_since && !self.accepts_rollback {
             return Err(Error::RolledBack);
         }
         if policy.read_key_generation < encryption.revoked_until {
             for identity in &mut policy.identities {
-                if encryption.revoked_readers.contains(&short_name(&identity.key)?) {
+                if encryption.revoked_readers.contains(&key_id(&identity.key)?) {
                     identity.rights.retain(|&right| right != i32::from(Right::Read));
                 }
             }
             policy.identities.retain(|identity| !identity.rights.is_empty());
         }
-        let root = RootSecret::open(&self.key, header)?.ok_or(Error::NotClientEncrypted)?;
+        let root = RootSecret::open(self.key, header)?.ok_or(Error::NotClientEncrypted)?;
         let generation = read_key_generation(encryption);
         let names: HashMap<_, _> = policy.tenants.iter().map(|it| (&it.id, &it.name)).collect();
         let mut keys = HashMap::new();
         for identity in &mut policy.identities {
             let Some(&tenant) = names.get(&identity.tenant) else { continue };
             let key = PublicKey::try_from(&identity.key[..])?;
-            let allowed =
-                Allowed { reads: has(identity, Right::Read), writes: has(identity, Right::Write) };
+            let allowed = CredentialRights {
+                reads: has(identity, Right::Read),
+                writes: has(identity, Right::Write),
+            };
             let subject = Subject::new(header.store(), tenant, &key);
             let old = identity
                 .credential
@@ -98,26 +104,6 @@ impl Owner {
         policy.read_key_generation = generation;
         Ok(())
     }
-
-    /// Brings the credentials up to the key header, if they lag.
-    pub(super) async fn renew_credentials(&self) -> Result<()> {
-        for _ in 0..ATTEMPTS {
-            let (header, policy) =
-                (self.connection.attest_ready().await?.1, self.policy().await?.0);
-            let mut renewed = policy.clone();
-            self.issue_credentials(&header, &mut renewed)?;
-            // Signing a policy that has lost a change would bring back whatever that change revoked.
-            if renewed == policy || self.client().await?.status().await?.is_policy_outdated {
-                return Ok(());
-            }
-            renewed.version = renewed.version.saturating_add(1);
-            match self.send_with_credentials(renewed).await {
-                Err(Error::Conflict) => {}
-                done => return done,
-            }
-        }
-        Err(Error::Conflict)
-    }
 }
 
 /// Has `encryption` name the next generation of read keys, under its newest secret.
@@ -137,6 +123,6 @@ fn has(identity: &v1::Identity, right: Right) -> bool {
     identity.rights().any(|own| own == right)
 }
 
-fn short_name(key: &Bytes) -> Result<Bytes> {
+fn key_id(key: &Bytes) -> Result<Bytes> {
     Ok(PublicKey::try_from(&key[..])?.id().as_bytes().to_vec().into())
 }

@@ -1,83 +1,36 @@
 //! The owner's view of a store: setting it up, its policy and its keys.
+//!
+//! [`Owner`] has the public calls. `header` and `proposal` change the key header, `policy_store`
+//! and `credentials` change the policy, and `key_server` provisions a key server.
 
 mod credentials;
-mod encryption;
 mod header;
-pub(crate) mod key;
-mod pins;
-pub(crate) mod policy;
+mod key_server;
+mod platform_pins;
+mod policy_store;
+mod proposal;
+mod setup;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::SystemTime};
 
-use prost::Message;
-use ring::rand::{SecureRandom, SystemRandom};
-use sealstore_attestation::EnclavePolicy;
-use sealstore_authority::{Context, Digest, KeyHeader};
-use sealstore_proto::{
-    internal::Rpc,
-    v1::{self, reply, request},
-};
+use sealstore_proto::v1;
 
+pub use self::setup::StoreSetup;
 use self::{
-    key::OwnerKey,
-    policy::{Grant, Policy, Right},
+    credentials::RevokedReaders,
+    header::HeaderEditor,
+    key_server::KeyServerAdmin,
+    policy_store::{ATTEMPTS, PolicyStore},
+    proposal::proposed_policy,
 };
 use crate::{
-    Attestation, Client, ConnectOptions, Encryption, Error, Identity, Privacy, Result, StoreState,
-    channel::{Anchor, Connection, attest::Attested, link::Link},
+    Attestation, Client, ConnectOptions, EnclavePolicy, Encryption, Error, Grant, Identity, KeyId,
+    OwnerKey, Policy, Privacy, Result, Right, StoreDetails, StoreState,
+    clock::unix_seconds,
+    connection::{Connection, details::enclave_policy},
     encryption::secrets::RootSecret,
+    transport::link::Link,
 };
-
-/// How often a change is tried again when the store changes under it.
-const ATTEMPTS: usize = 20;
-/// Leaves room in its message for the signature.
-const MAX_POLICY_BYTES: usize = sealstore_proto::limits::MAX_MESSAGE_BYTES - 1024;
-
-/// What a new store starts with.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct StoreSetup {
-    hosts: Vec<String>,
-    enclave_policy: Option<EnclavePolicy>,
-    privacy: Privacy,
-    encryption: Option<Encryption>,
-    has_public_cuts: bool,
-}
-
-impl StoreSetup {
-    /// The names and addresses under which clients reach the daemon, besides loopback.
-    pub fn hosts(mut self, hosts: Vec<String>) -> Self {
-        self.hosts = hosts;
-        self
-    }
-
-    /// How much the host may learn from deduplication.
-    pub fn privacy(mut self, privacy: impl Into<Privacy>) -> Self {
-        self.privacy = privacy.into();
-        self
-    }
-
-    /// Has data cut as [`Chunker::default`](crate::Chunker) does, for good, instead of by a secret of
-    /// the store's. Sizes then repeat from store to store, which suits a measurement, and lets the
-    /// host recognise a file that it has a copy of.
-    pub fn public_cuts(mut self) -> Self {
-        self.has_public_cuts = true;
-        self
-    }
-
-    /// Makes the store client-encrypted, for good: its daemon is never sent plaintext.
-    pub fn client_encrypted(mut self, encryption: Encryption) -> Self {
-        self.encryption = Some(encryption);
-        self
-    }
-
-    /// Makes the store shielded: only the enclaves that `policy` accepts ever hold its keys.
-    /// If it names no platform or no TCB evaluation, those of the daemon are pinned.
-    pub fn shielded(mut self, policy: EnclavePolicy) -> Self {
-        self.enclave_policy = Some(policy);
-        self
-    }
-}
 
 /// A connection to a store as its owner. The key stays in this process.
 #[derive(Clone)]
@@ -100,14 +53,13 @@ impl Owner {
             other => other,
         })?;
         let Ok(header) = claimed.ready_header() else { return Ok(first) };
-        let gate = header.body().gate_certificate[..].into();
-        Self::over(Link::remote(url, &key.signing, Some(&gate))?, key, options)
+        let outer_ca = header.body().gate_certificate[..].into();
+        Self::over(Link::remote(url, &key.signing, Some(&outer_ca))?, key, options)
     }
 
     pub(crate) fn over(link: Link, key: OwnerKey, options: ConnectOptions) -> Result<Self> {
-        let connection = Connection::new(link, &key.signing, Anchor::Owner(key.clone()), options)?;
         Ok(Self {
-            connection: Arc::new(connection),
+            connection: Connection::for_owner(link, &key, options)?,
             key,
             #[cfg(feature = "embedded")]
             place: None,
@@ -134,31 +86,162 @@ impl Owner {
         self.connection.link.close().await
     }
 
-    /// The policy in force.
-    pub async fn policy(&self) -> Result<Policy> {
-        let (signed, header) = self.signed_policy().await?;
-        if signed.body.is_empty() {
-            let store = header.store().as_bytes().to_vec().into();
-            return Ok(Policy(v1::Policy { store, ..sealstore_authority::policy::initial() }));
+    /// Sets up a blank store. Its keys are born in the attested core and escrowed to this key.
+    ///
+    /// The privacy settings and a key server's secrets are later steps. If only those fail, the
+    /// store exists without them.
+    pub async fn init(&self, setup: StoreSetup) -> Result<StoreDetails> {
+        setup.privacy.check()?;
+        let header = self.header().create(&setup).await?;
+        #[cfg(feature = "embedded")]
+        if let Some((places, place)) = &self.place {
+            places.add(place, Some(header.store()));
         }
-        header.owners().check_stored_policy(&signed).map(Policy).map_err(Error::protocol)
+        // The store exists by now, so a failure here must not make `init` fail.
+        if let Err(error) = self.connection.remember_mode(&header) {
+            tracing::warn!("{error}");
+        }
+        if setup.privacy != Privacy::default() {
+            self.edit_policy(|policy| policy.set_privacy(setup.privacy)).await?;
+        }
+        self.key_server().provision(&header).await?;
+        StoreDetails::of(&header)
     }
 
-    async fn signed_policy(&self) -> Result<(v1::Signed, KeyHeader)> {
-        let (core, header) = self.connection.attest_ready().await?;
-        let mut session = self.connection.session_with(&core, Rpc::Manage).await?;
-        let reply::Kind::Policy(signed) =
-            session.call(request::Kind::GetPolicy(v1::GetPolicy {})).await?
-        else {
-            return Err(Error::unexpected_reply());
-        };
-        // With a leaked key, an unshielded daemon could list a reader of its own, to be given new keys.
-        let inherited = header.client_encryption().map_or(&[][..], |it| &it.inherited_policy);
-        let is_believed = inherited.is_empty()
-            || inherited == Digest::of(&[&signed.body]).as_bytes()
-            || header.owners().check_signed(Context::Policy, &signed).is_ok()
-            || self.connection.options.accept_rollback;
-        if is_believed { Ok((signed, header)) } else { Err(Error::FormerOwnersPolicy) }
+    /// Gives a locked daemon the store's keys, which it seals for its next starts.
+    ///
+    /// The daemon is judged by the store's own enclave policy, or by `new_policy`, which then
+    /// replaces it. That is how a store moves to an enclave or a platform that its policy did not
+    /// foresee. The keys of a shielded store go to no platform that the owner has not named.
+    pub async fn recover(&self, new_policy: Option<EnclavePolicy>) -> Result<StoreDetails> {
+        let claimed = self.connection.claims().await?;
+        let header = claimed.header.as_ref().ok_or(Error::Blank)?;
+        let old = enclave_policy(header)?;
+        let new_policy =
+            new_policy.map(|new| platform_pins::carry_over(&new, old.as_ref())).transpose()?;
+        let policy = new_policy.as_ref().or(old.as_ref());
+        let core = self.connection.verify_evidence(&claimed, policy)?;
+        if claimed.state == StoreState::Locked {
+            let accepts_any = old.is_some() && policy.is_some_and(|it| it.platforms().is_empty());
+            if let Some(platform) = core.proof().platform
+                && accepts_any
+                && !self.connection.link.is_embedded()
+            {
+                return Err(Error::UnnamedPlatform(platform));
+            }
+            self.connection.unlock(&core, header, &self.key).await?;
+        }
+        match new_policy {
+            Some(new) if old.as_ref() != Some(&new) => self.set_enclave_policy(&new).await,
+            _ => StoreDetails::of(header),
+        }
+    }
+
+    /// Proves that this key could recover the store, by opening its escrow. No secret is sent.
+    pub async fn verify_key(&self) -> Result<StoreDetails> {
+        let header = self.connection.claims().await?.header.ok_or(Error::Blank)?;
+        self.key.open_escrow(header.owners(), header.body())?;
+        RootSecret::open(&self.key, &header)?;
+        StoreDetails::of(&header)
+    }
+
+    /// Starts an independently random key generation for new data. Old data stays readable. In a
+    /// client-encrypted store it starts a generation of read keys too.
+    pub async fn rotate_key(&self) -> Result<StoreDetails> {
+        self.header()
+            .change(|_, proposal| {
+                proposal.rotate = true;
+                proposal.client_encryption.iter_mut().for_each(credentials::next_generation);
+                Ok(())
+            })
+            .await
+    }
+
+    /// Sets the enclaves that may serve the store, which must include the one that runs.
+    /// Refusing an enclave or a machine that was accepted, or leaving unshielded mode, starts a new
+    /// key generation. If `policy` names no platform or no TCB evaluation, the store keeps its own.
+    pub async fn set_enclave_policy(&self, policy: &EnclavePolicy) -> Result<StoreDetails> {
+        self.header()
+            .change(|_, proposal| {
+                let old = proposed_policy(proposal)?;
+                proposal.enclave_policy =
+                    Some((&platform_pins::carry_over(policy, old.as_ref())?).into());
+                Ok(())
+            })
+            .await
+    }
+
+    /// Signs that the store has been put back from an older copy, as after a failover. Each client
+    /// then gives up the newer state that it saw before now, with a warning, and goes on.
+    ///
+    /// All that was revoked after the copy was made is accepted again, so check the policy. If this
+    /// client has seen a later key header, exposed keys and refused enclaves would come back too. It
+    /// then takes [`ConnectOptions::accept_rollback`](crate::ConnectOptions::accept_rollback).
+    pub async fn accept_rollback(&self) -> Result<StoreDetails> {
+        // This also loads what was seen in earlier runs.
+        self.connection.attest_ready().await?;
+        let now = unix_seconds(SystemTime::now());
+        let header = self.header();
+        let accept = header.change(|_, proposal| {
+            proposal.rollback_accepted_at =
+                now.max(proposal.rollback_accepted_at.saturating_add(1));
+            self.key_server().require_allowed_in(proposal)
+        });
+        self.connection.seen_state.giving_up_witnesses(accept).await
+    }
+
+    /// Sets the names that the daemon's certificate covers. Identities need not change.
+    pub async fn set_hosts(&self, hosts: &[String]) -> Result<StoreDetails> {
+        self.header()
+            .change(|_, proposal| {
+                proposal.hosts = hosts.into();
+                Ok(())
+            })
+            .await
+    }
+
+    /// Adds a spare key, which alone can do all that this one can.
+    pub async fn add_key(&self, recovery_key: &OwnerKey) -> Result<StoreDetails> {
+        self.header().change_owners(Some(recovery_key), None).await
+    }
+
+    /// Removes another owner key and starts a new key generation.
+    pub async fn remove_key(&self, id: KeyId) -> Result<StoreDetails> {
+        if id == self.key.id() {
+            return Err(Error::invalid(
+                "a key cannot remove itself; replace it, or use another owner key",
+            ));
+        }
+        self.header().change_owners(None, Some(id)).await
+    }
+
+    /// Puts `new` in the place of this key and starts a new key generation. This connection is
+    /// of no use afterwards.
+    pub async fn replace_key(&self, new: &OwnerKey) -> Result<StoreDetails> {
+        self.header().change_owners(Some(new), Some(self.key.id())).await
+    }
+
+    /// Changes the settings of a client-encrypted store, and [renews](Self::renew_keys).
+    ///
+    /// Another key service, or any change to `uses_per_key` or `compresses`, gives chunks other
+    /// keys. What is stored stays readable, but new chunks are no duplicates of it.
+    pub async fn set_encryption(&self, encryption: &Encryption) -> Result<StoreDetails> {
+        self.header().set_encryption(encryption).await
+    }
+
+    /// Renews the blinded key now, which shuts revoked identities out of a key server, and gives
+    /// that the store's secrets and settings. If only the key server fails, call this again.
+    /// It also gives identities the present read keys, if that was interrupted.
+    pub async fn renew_keys(&self) -> Result<StoreDetails> {
+        self.policy_store().renew_credentials().await?;
+        // That also pins a key server from before platforms were pinned.
+        let present = self.attest().await?.store.encryption;
+        self.set_encryption(&present.ok_or(Error::NotClientEncrypted)?).await
+    }
+
+    /// The policy in force.
+    pub async fn policy(&self) -> Result<Policy> {
+        self.policy_store().read().await
     }
 
     /// Signs an edited policy and puts it in force. Gives [`Error::Conflict`] if the store's
@@ -171,38 +254,23 @@ impl Owner {
         sealstore_authority::policy::check(&next)?;
         let (core, header) = self.connection.attest_ready().await?;
         if header.client_encryption().is_none() {
-            return self.send_policy(&core, &next).await;
+            return self.policy_store().write(&core, &next).await;
         }
         sealstore_authority::encryption::check_privacy(&policy.privacy()?)?;
         let present = self.policy().await?;
         if present.version() != policy.version() {
             return Err(Error::Conflict);
         }
-        let has_new_keys = self.shut_readers_out(&present.0, &next).await?;
-        let signed = self.send_with_credentials(next).await;
-        if has_new_keys && signed.is_err() {
+        let revoked = RevokedReaders::between(&present.0, &next)?;
+        if let Some(revoked) = &revoked {
+            self.header().change(|_, proposal| revoked.record_in(proposal)).await?;
+        }
+        let signed = self.policy_store().write_with_credentials(next).await;
+        if revoked.is_some() && signed.is_err() {
             // Writers wait for the new keys, whatever becomes of this change.
-            self.renew_credentials().await.ok();
+            self.policy_store().renew_credentials().await.ok();
         }
         signed
-    }
-
-    /// For a client-encrypted store, whose key header may just have changed.
-    async fn send_with_credentials(&self, mut policy: v1::Policy) -> Result<()> {
-        let (core, header) = self.connection.attest_ready().await?;
-        self.issue_credentials(&header, &mut policy)?;
-        self.send_policy(&core, &policy).await
-    }
-
-    async fn send_policy(&self, core: &Attested, policy: &v1::Policy) -> Result<()> {
-        if policy.encoded_len() > MAX_POLICY_BYTES {
-            return Err(Error::invalid(
-                "the policy would be over 2 MB; revoke the identities that are not in use, or shorten their labels",
-            ));
-        }
-        let signed = Context::Policy.sign(policy.encode_to_vec(), &[&self.key.signing])?;
-        let mut session = self.connection.session_with(core, Rpc::Manage).await?;
-        session.change(request::Kind::SetPolicy(signed)).await
     }
 
     /// Reads the policy, edits it and puts it in force, starting over if it changes meanwhile.
@@ -249,18 +317,22 @@ impl Owner {
             .await?;
         Ok(identity)
     }
+
+    fn header(&self) -> HeaderEditor<'_> {
+        HeaderEditor::new(&self.connection, &self.key)
+    }
+
+    fn policy_store(&self) -> PolicyStore<'_> {
+        PolicyStore::new(&self.connection, &self.key)
+    }
+
+    fn key_server(&self) -> KeyServerAdmin<'_> {
+        KeyServerAdmin::new(&self.connection.options, &self.key)
+    }
 }
 
 impl fmt::Debug for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Owner").field("key", &self.key).finish_non_exhaustive()
     }
-}
-
-pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    SystemRandom::new()
-        .fill(&mut bytes)
-        .map_err(|_| Error::invalid("the system gave no randomness"))?;
-    Ok(bytes)
 }

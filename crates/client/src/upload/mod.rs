@@ -1,12 +1,14 @@
 //! A snapshot under construction.
 
 mod baseline;
+mod encryptor;
 mod plain;
-mod sealer;
+mod proofs;
+mod sender;
 mod signer;
-mod wire;
+mod throttle;
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use sealstore_authority::Secret;
@@ -18,54 +20,74 @@ use sealstore_proto::{
 };
 
 pub use self::baseline::Baseline;
-pub(crate) use self::wire::Wire;
-use self::{plain::Plain, sealer::Sealer, signer::Signer};
+
+use self::{
+    encryptor::Encryptor, plain::PlainChunks, proofs::ProofSetup, sender::RequestSender,
+    signer::TreeSigner,
+};
 use crate::{
-    Client, Description, Error, Result, Snapshot, SnapshotId, Volume,
+    Description, Error, KeySource, Result, Snapshot, SnapshotId, connection::Connection,
     encryption::statement::description_digest,
 };
 
 /// A snapshot that is built from chunks and from ranges of earlier snapshots, in order.
 /// Dropping it before [`Upload::commit`] leaves no snapshot.
 pub struct Upload {
-    wire: Wire,
-    chunks: Chunks,
+    sender: RequestSender,
+    chunks: ChunkPath,
     chunker: Chunker,
     /// It comes after all that `chunks` has.
     copy: Option<(SnapshotId, Vec<v1::Range>)>,
     appended: u64,
 }
 
-enum Chunks {
-    Plain(Plain),
-    Sealed(Box<Sealer>),
+enum ChunkPath {
+    Plain(PlainChunks),
+    Encrypted(Box<Encryptor>),
 }
 
 impl Upload {
-    pub(crate) async fn start(client: &Client) -> Result<Self> {
-        let (connection, options) = (&client.connection, &client.connection.options);
+    pub(crate) async fn start(connection: &Arc<Connection>) -> Result<Self> {
+        let options = &connection.options;
         let (core, header) = connection.attest_ready().await?;
-        let wire =
-            Wire::new(connection.session_with(&core, Rpc::Upload).await?, options.upload_limit);
+        let sender = RequestSender::new(
+            connection.session_with(&core, Rpc::Upload).await?,
+            options.upload_limit,
+        );
         let is_slow = options.upload_limit.is_some() || !connection.link.is_on_this_machine();
-        let welcome = wire.session.welcome();
+        let welcome = sender.session.welcome();
         // The host would see on the wire the compressed lengths that padding hides in the store.
         let compresses = !welcome.pads_frames && options.compress_uploads.unwrap_or(is_slow);
         connection.remember_mode(&header)?;
-        let (chunks, seed) = match connection.notary(header, &wire.session, Rpc::Upload)? {
+        let (chunks, seed) = match connection.authenticator(header, &sender.session, Rpc::Upload)? {
             None => (
-                Chunks::Plain(Plain::new(compresses)),
+                ChunkPath::Plain(PlainChunks::new(compresses)),
                 Secret::try_from(&welcome.chunking_seed[..]).ok(),
             ),
-            Some(notary) => {
-                let (key, seed) = (notary.keys.newest, notary.keys.chunking_seed.clone());
-                let compresses = notary.header.client_encryption().is_some_and(|it| it.compresses);
-                let signer = Signer::new(connection.clone(), notary, wire.session.id_seed()?);
-                (Chunks::Sealed(Box::new(Sealer::new(client, signer, key, compresses)?)), seed)
+            Some(authenticator) => {
+                let (key, seed) =
+                    (authenticator.keys.newest, authenticator.keys.chunking_seed.clone());
+                let compresses =
+                    authenticator.header.client_encryption().is_some_and(|it| it.compresses);
+                let proof_setup = options.proof_enclave.clone().map(|enclave| ProofSetup {
+                    enclave,
+                    store: authenticator.header.store(),
+                    link: connection.link.clone(),
+                    seen_state: connection.seen_state.clone(),
+                });
+                let signer = TreeSigner::new(
+                    connection.signing_key.clone(),
+                    connection.known_snapshots.clone(),
+                    authenticator,
+                    sender.session.id_seed()?,
+                );
+                let keys = KeySource::new(connection.clone())?;
+                let encryptor = Encryptor::new(signer, keys, key, compresses, proof_setup);
+                (ChunkPath::Encrypted(Box::new(encryptor)), seed)
             }
         };
         let chunker = seed.as_ref().map_or_else(Chunker::default, keyed_chunker);
-        Ok(Self { wire, chunks, chunker, copy: None, appended: 0 })
+        Ok(Self { sender, chunks, chunker, copy: None, appended: 0 })
     }
 
     /// Where to cut, so that chunks are duplicates of those that the store's other clients send.
@@ -74,9 +96,14 @@ impl Upload {
         &self.chunker
     }
 
+    /// Whether this client encrypts the chunks, under the read key that was current at the start.
+    pub(crate) fn is_client_encrypted(&self) -> bool {
+        matches!(self.chunks, ChunkPath::Encrypted(_))
+    }
+
     /// Says, before anything is appended, that the chunks will be a volume's blocks.
     pub(crate) async fn begin_volume(&mut self) -> Result<()> {
-        self.wire.add(request::Kind::BeginVolume(v1::BeginVolume {})).await
+        self.sender.add(request::Kind::BeginVolume(v1::BeginVolume {})).await
     }
 
     /// Appends one chunk of 1 to 65,536 bytes. Equal chunks are stored once, so cut with [`Upload::chunker`].
@@ -86,8 +113,8 @@ impl Upload {
         }
         self.end_copy().await?;
         match &mut self.chunks {
-            Chunks::Plain(plain) => plain.add(chunk, &mut self.wire).await?,
-            Chunks::Sealed(sealer) => sealer.add_chunk(chunk, &mut self.wire).await?,
+            ChunkPath::Plain(plain) => plain.add(chunk, &mut self.sender).await?,
+            ChunkPath::Encrypted(encryptor) => encryptor.add_chunk(chunk, &mut self.sender).await?,
         }
         self.appended += chunk.len() as u64;
         Ok(())
@@ -118,11 +145,11 @@ impl Upload {
         self.appended = self.appended.checked_add(length).ok_or(Error::OutOfRange)?;
         self.end_copy().await?;
         match &mut self.chunks {
-            Chunks::Plain(plain) => {
-                plain.send(&mut self.wire).await?;
-                self.wire.add(request::Kind::Zeros(length)).await
+            ChunkPath::Plain(plain) => {
+                plain.send(&mut self.sender).await?;
+                self.sender.add(request::Kind::Zeros(length)).await
             }
-            Chunks::Sealed(sealer) => sealer.add_zeros(length, &mut self.wire).await,
+            ChunkPath::Encrypted(encryptor) => encryptor.add_zeros(length, &mut self.sender).await,
         }
     }
 
@@ -148,9 +175,9 @@ impl Upload {
         source: SnapshotId,
         question: fn(Bytes) -> request::Kind,
     ) -> Result<bool> {
-        match (self.wire.call(question(source.to_wire())).await?, &mut self.chunks) {
-            (reply::Kind::Exists(true), Chunks::Sealed(sealer)) => {
-                match sealer.signer.statement_of(source, &mut self.wire).await {
+        match (self.sender.call(question(source.to_wire())).await?, &mut self.chunks) {
+            (reply::Kind::Exists(true), ChunkPath::Encrypted(encryptor)) => {
+                match encryptor.signer.statement_of(source, &mut self.sender).await {
                     Ok(Some(signed)) => {
                         Ok(signed.root.iter().all(|root| root.unsigned_length == 0))
                     }
@@ -164,22 +191,27 @@ impl Upload {
     }
 
     /// In a client-encrypted store, holds what the daemon has listed of a volume to what its writer signed.
-    pub(crate) async fn check_volume(&mut self, volume: &Volume) -> Result<()> {
-        let Chunks::Sealed(sealer) = &mut self.chunks else { return Ok(()) };
-        match sealer.signer.statement_of(volume.id, &mut self.wire).await? {
-            Some(signed) if signed.description != description_digest(&volume.name, &[], None) => {
+    pub(crate) async fn check_volume(
+        &mut self,
+        id: SnapshotId,
+        name: &str,
+        size: u64,
+    ) -> Result<()> {
+        let ChunkPath::Encrypted(encryptor) = &mut self.chunks else { return Ok(()) };
+        match encryptor.signer.statement_of(id, &mut self.sender).await? {
+            Some(signed) if signed.description != description_digest(name, &[], None) => {
                 Err(Error::Forged("it is another volume than the one that was asked for"))
             }
             // That may also be a resize since it was listed.
-            Some(signed) if signed.length != volume.size => Err(Error::Conflict),
+            Some(signed) if signed.length != size => Err(Error::Conflict),
             Some(_) => Ok(()),
-            None => sealer.signer.accept_unsigned(volume.id),
+            None => encryptor.signer.accept_unsigned(id),
         }
     }
 
     /// Where the job called `name` found data before. It needs no right to read.
     pub async fn baseline(&mut self, name: &str) -> Result<Baseline> {
-        match self.wire.call(request::Kind::GetBaseline(name.into())).await? {
+        match self.sender.call(request::Kind::GetBaseline(name.into())).await? {
             reply::Kind::Baseline(baseline) => Ok(Baseline::from_wire(baseline)),
             _ => Err(Error::unexpected_reply()),
         }
@@ -205,13 +237,13 @@ impl Upload {
 
     /// The bytes of the inner session that were sent so far.
     pub fn bytes_sent(&self) -> u64 {
-        self.wire.session.bytes_sent()
+        self.sender.session.bytes_sent()
     }
 
     /// Resolves when the upload has failed, to be raced against a source that may stall.
     /// It is safe to cancel.
     pub async fn failed(&mut self) -> Error {
-        self.wire.session.receive().await.err().unwrap_or_else(Error::unexpected_reply)
+        self.sender.session.receive().await.err().unwrap_or_else(Error::unexpected_reply)
     }
 
     async fn finish(&mut self, commit: v1::Commit) -> Result<Snapshot> {
@@ -222,7 +254,7 @@ impl Upload {
             ..Default::default()
         };
         let request = |tree_end| request::Kind::Commit(v1::Commit { tree_end, ..commit });
-        Snapshot::from_wire(self.conclude(statement, request).await?)
+        Snapshot::from_wire(self.send_commit(statement, request).await?)
     }
 
     /// Makes all that was appended the content of the volume called `name`, and starts afresh.
@@ -239,7 +271,7 @@ impl Upload {
         };
         let request =
             |tree_end| request::Kind::CommitVolume(v1::CommitVolume { tree_end, ..commit });
-        let made = self.conclude(statement, request).await?;
+        let made = self.send_commit(statement, request).await?;
         if made.name != name {
             return Err(Error::unexpected_reply());
         }
@@ -248,7 +280,7 @@ impl Upload {
     }
 
     /// Commits. In a client-encrypted store it first completes `statement`, and signs it.
-    async fn conclude(
+    async fn send_commit(
         &mut self,
         statement: v1::Statement,
         request: impl FnOnce(Option<v1::TreeEnd>) -> request::Kind,
@@ -256,12 +288,12 @@ impl Upload {
         self.flush().await?;
         let (length, version) = (self.appended, statement.version);
         let mut signer = match &mut self.chunks {
-            Chunks::Sealed(sealer) => Some(&mut sealer.signer),
-            Chunks::Plain(_) => None,
+            ChunkPath::Encrypted(encryptor) => Some(&mut encryptor.signer),
+            ChunkPath::Plain(_) => None,
         };
         let signed = signer.as_mut().map(|it| it.sign(v1::Statement { length, ..statement }));
         let (tree_end, id) = signed.transpose()?.unzip();
-        match self.wire.call(request(tree_end)).await? {
+        match self.sender.call(request(tree_end)).await? {
             reply::Kind::Snapshot(made)
                 if made.length == length && id.iter().all(|id| made.id == id) =>
             {
@@ -278,21 +310,23 @@ impl Upload {
     pub async fn flush(&mut self) -> Result<()> {
         self.end_copy().await?;
         match &mut self.chunks {
-            Chunks::Plain(plain) => plain.send(&mut self.wire).await?,
-            Chunks::Sealed(sealer) => sealer.flush(&mut self.wire).await?,
+            ChunkPath::Plain(plain) => plain.send(&mut self.sender).await?,
+            ChunkPath::Encrypted(encryptor) => encryptor.flush(&mut self.sender).await?,
         }
-        self.wire.flush().await
+        self.sender.flush().await
     }
 
     async fn end_copy(&mut self) -> Result<()> {
         let Some((id, ranges)) = self.copy.take() else { return Ok(()) };
         match &mut self.chunks {
-            Chunks::Plain(plain) => {
-                plain.send(&mut self.wire).await?;
+            ChunkPath::Plain(plain) => {
+                plain.send(&mut self.sender).await?;
                 let copy = v1::Copy { snapshot: id.to_wire(), ranges, ..Default::default() };
-                self.wire.add(request::Kind::Copy(copy)).await
+                self.sender.add(request::Kind::Copy(copy)).await
             }
-            Chunks::Sealed(sealer) => sealer.add_copy(id, ranges, &mut self.wire).await,
+            ChunkPath::Encrypted(encryptor) => {
+                encryptor.add_copy(id, ranges, &mut self.sender).await
+            }
         }
     }
 }

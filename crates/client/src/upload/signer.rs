@@ -11,31 +11,30 @@ use std::{
 };
 
 use bytes::Bytes;
-use sealstore_authority::{Digest, snapshot_id};
+use sealstore_authority::{Digest, SigningKey, snapshot_id};
 use sealstore_proto::{
     limits::{MAX_PAGES, MAX_PATHS},
     v1::{self, HashPage, PageEntry, reply, request},
 };
 
-use super::Wire;
+use super::sender::RequestSender;
 use crate::{
     Error, Result, SnapshotId,
-    channel::Connection,
+    clock::unix_seconds,
     encryption::{
         hash_tree::{
-            Pages, Placed,
-            builder::{Builder, Output},
+            Pages, Subtree,
+            builder::{TreeBuilder, TreeOutput},
         },
-        statement::{Notary, check_version},
+        statement::{Authenticator, KnownSnapshots, check_version},
     },
-    snapshot::unix_seconds,
 };
 
 /// About 20 MiB.
 const MAX_KEPT_PAGES: usize = 4096;
 
 /// An earlier snapshot, as the daemon showed it when it was first asked.
-struct Source {
+struct CopySource {
     encoded: Bytes,
     /// Absent if it is unsigned.
     statement: Option<v1::Statement>,
@@ -43,22 +42,38 @@ struct Source {
     volume_version: u64,
 }
 
-pub(super) struct Signer {
-    connection: Arc<Connection>,
-    notary: Notary,
+pub(super) struct TreeSigner {
+    signing_key: SigningKey,
+    known_snapshots: Arc<KnownSnapshots>,
+    authenticator: Authenticator,
     id_seed: Digest,
     commits: u64,
-    builder: Builder,
-    sources: HashMap<SnapshotId, Source>,
+    builder: TreeBuilder,
+    sources: HashMap<SnapshotId, CopySource>,
     pages: Pages,
     /// Where the next copies start and end. Their pages are asked for together.
     cuts: VecDeque<(SnapshotId, u64)>,
 }
 
-impl Signer {
-    pub(super) fn new(connection: Arc<Connection>, notary: Notary, id_seed: Digest) -> Self {
+impl TreeSigner {
+    pub(super) fn new(
+        signing_key: SigningKey,
+        known_snapshots: Arc<KnownSnapshots>,
+        authenticator: Authenticator,
+        id_seed: Digest,
+    ) -> Self {
         let (builder, sources, pages, cuts) = Default::default();
-        Self { connection, notary, id_seed, commits: 0, builder, sources, pages, cuts }
+        Self {
+            signing_key,
+            known_snapshots,
+            authenticator,
+            id_seed,
+            commits: 0,
+            builder,
+            sources,
+            pages,
+            cuts,
+        }
     }
 
     pub(super) fn add_chunk(&mut self, tag: Digest, length: u32) {
@@ -86,17 +101,18 @@ impl Signer {
     pub(super) async fn statement_of(
         &mut self,
         source: SnapshotId,
-        wire: &mut Wire,
+        sender: &mut RequestSender,
     ) -> Result<Option<&v1::Statement>> {
         if !self.sources.contains_key(&source) {
-            self.fetch(source, None, wire).await?;
+            self.fetch(source, None, sender).await?;
         }
         Ok(self.sources.get(&source).and_then(|source| source.statement.as_ref()))
     }
 
     /// Checks that a source with no statement may be as old as it seems.
     pub(super) fn accept_unsigned(&self, source: SnapshotId) -> Result<()> {
-        self.notary.accept_unsigned(self.sources.get(&source).and_then(|it| it.sample.as_ref()))
+        self.authenticator
+            .accept_unsigned(self.sources.get(&source).and_then(|it| it.sample.as_ref()))
     }
 
     /// Adds `ranges` of `source` to the tree, and returns the request that copies their bytes.
@@ -104,9 +120,9 @@ impl Signer {
         &mut self,
         id: SnapshotId,
         ranges: Vec<v1::Range>,
-        wire: &mut Wire,
+        sender: &mut RequestSender,
     ) -> Result<v1::Copy> {
-        self.statement_of(id, wire).await?;
+        self.statement_of(id, sender).await?;
         let source = self.sources.get(&id).ok_or_else(Error::unexpected_reply)?;
         let root = source.statement.as_ref().map(|it| it.root.clone().unwrap_or_default());
         if root.is_none() {
@@ -114,7 +130,7 @@ impl Signer {
         }
         for &v1::Range { offset, length } in &ranges {
             match &root {
-                Some(root) => self.splice(id, root, offset..offset + length, wire).await?,
+                Some(root) => self.splice(id, root, offset..offset + length, sender).await?,
                 None => {
                     self.builder.push(PageEntry { length, is_unsigned: true, ..Default::default() })
                 }
@@ -124,25 +140,25 @@ impl Signer {
     }
 
     /// Sends the pages that are finished.
-    pub(super) async fn send_pages(&mut self, wire: &mut Wire) -> Result<()> {
+    pub(super) async fn send_pages(&mut self, sender: &mut RequestSender) -> Result<()> {
         let mut outputs = self.builder.take_output().into_iter().peekable();
         while let Some(output) = outputs.next() {
             let request = match output {
-                Output::Shared(id, Range { start, end }) => {
+                TreeOutput::Shared(id, Range { start, end }) => {
                     let ranges = vec![v1::Range { offset: start, length: end - start }];
                     request::Kind::Copy(v1::Copy { of_tree: true, ..self.copy_of(id, ranges) })
                 }
-                Output::Page(first) => {
+                TreeOutput::Page(first) => {
                     let mut pages = vec![first];
-                    while let Some(Output::Page(next)) = outputs
-                        .next_if(|it| matches!(it, Output::Page(_)) && pages.len() < MAX_PAGES)
+                    while let Some(TreeOutput::Page(next)) = outputs
+                        .next_if(|it| matches!(it, TreeOutput::Page(_)) && pages.len() < MAX_PAGES)
                     {
                         pages.push(next);
                     }
                     request::Kind::Pages(v1::Pages { pages })
                 }
             };
-            wire.add(request).await?;
+            sender.add(request).await?;
         }
         Ok(())
     }
@@ -156,19 +172,19 @@ impl Signer {
             // The version is the daemon's word. If it could repeat one, an old statement would pass for the newest.
             let id =
                 statement.id[..].try_into().map(SnapshotId::from_bytes).map_err(Error::protocol)?;
-            if self.connection.known_snapshots.version(id) >= Some(statement.version) {
+            if self.known_snapshots.version(id) >= Some(statement.version) {
                 return Err(Error::Conflict);
             }
         }
         let (id, (root, pages)) = (statement.id.clone(), self.builder.end());
         let statement = v1::Statement { root, time: unix_seconds(SystemTime::now()), ..statement };
-        let statement = self.notary.sign(statement, &self.connection.signing_key)?;
+        let statement = self.authenticator.sign(statement, &self.signing_key)?;
         Ok((v1::TreeEnd { pages, statement }, id))
     }
 
     /// Notes a commit that has landed. After a volume's, the upload starts afresh.
     pub(super) fn committed(&mut self, id: SnapshotId, version: u64) {
-        self.connection.known_snapshots.add(id, version);
+        self.known_snapshots.add(id, version);
         if version > 0 {
             (self.builder, self.sources) = Default::default();
         }
@@ -184,12 +200,12 @@ impl Signer {
         id: SnapshotId,
         root: &v1::PageLink,
         mut range: Range<u64>,
-        wire: &mut Wire,
+        sender: &mut RequestSender,
     ) -> Result<()> {
         if range.end > root.length {
             return Err(Error::OutOfRange);
         }
-        let mut at = Placed::root(root.clone());
+        let mut at = Subtree::root(root.clone());
         while !range.is_empty() {
             // The last page of each level may be short, so it is never shared.
             let is_inside = at.start == range.start && at.end() <= range.end.min(root.length - 1);
@@ -197,7 +213,7 @@ impl Signer {
                 range.start = at.end();
                 self.builder.share(id, at);
             } else {
-                let page = self.page(id, &at.link, range.start, wire).await?;
+                let page = self.page(id, &at.link, range.start, sender).await?;
                 if at.link.level > 0 {
                     at = at.child(&page, range.start).ok_or(Error::Damaged)?;
                     continue;
@@ -212,7 +228,7 @@ impl Signer {
                     return Err(Error::Damaged);
                 }
             }
-            at = Placed::root(root.clone());
+            at = Subtree::root(root.clone());
         }
         Ok(())
     }
@@ -222,25 +238,30 @@ impl Signer {
         id: SnapshotId,
         link: &v1::PageLink,
         offset: u64,
-        wire: &mut Wire,
+        sender: &mut RequestSender,
     ) -> Result<Arc<HashPage>> {
         if self.pages.get(link).is_none() {
-            self.fetch(id, Some(offset), wire).await?;
+            self.fetch(id, Some(offset), sender).await?;
         }
         self.pages.get(link).cloned().ok_or(Error::Damaged)
     }
 
     /// Asks for the statement of a source, and for the pages that lead to `offset` and to the next cuts.
-    async fn fetch(&mut self, id: SnapshotId, offset: Option<u64>, wire: &mut Wire) -> Result<()> {
+    async fn fetch(
+        &mut self,
+        id: SnapshotId,
+        offset: Option<u64>,
+        sender: &mut RequestSender,
+    ) -> Result<()> {
         let mut offsets = Vec::from_iter(offset);
         self.cuts.retain(|&(source, cut)| {
             let is_taken = source == id && offsets.len() < MAX_PATHS;
             offsets.extend(is_taken.then_some(cut));
             !is_taken
         });
-        let known = self.connection.known_snapshots.version(id);
+        let known = self.known_snapshots.version(id);
         let request = request::Kind::GetPaths(v1::GetPaths { snapshot: id.to_wire(), offsets });
-        let reply::Kind::Authentication(evidence) = wire.call(request).await? else {
+        let reply::Kind::Authentication(evidence) = sender.call(request).await? else {
             return Err(Error::unexpected_reply());
         };
         if evidence.is_lost {
@@ -255,8 +276,9 @@ impl Signer {
             return (source.encoded == evidence.statement).then_some(()).ok_or(Error::Conflict);
         }
         let encoded = Bytes::copy_from_slice(&evidence.statement);
-        let statement =
-            (!encoded.is_empty()).then(|| self.notary.verify(encoded.clone())).transpose()?;
+        let statement = (!encoded.is_empty())
+            .then(|| self.authenticator.verify(encoded.clone()))
+            .transpose()?;
         let is_its_own = |it: &v1::Statement| {
             it.id == id.to_wire() || snapshot_id::recovered(&it.id) == id.to_bytes()
         };
@@ -264,9 +286,9 @@ impl Signer {
             return Err(Error::Forged("it is not the one that was asked for"));
         }
         check_version(statement.as_ref(), known)?;
-        statement.iter().for_each(|it| self.connection.known_snapshots.add(id, it.version));
+        statement.iter().for_each(|it| self.known_snapshots.add(id, it.version));
         let v1::Authentication { sample, volume_version, .. } = evidence;
-        self.sources.insert(id, Source { encoded, statement, sample, volume_version });
+        self.sources.insert(id, CopySource { encoded, statement, sample, volume_version });
         Ok(())
     }
 }

@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Volume, disk::BLOCK_BYTES, overlay::Overlay, patience::Patience};
+use super::{Volume, disk::BLOCK_BYTES, overlay::Overlay, timeout::Timeout};
 use crate::{Client, Result, Upload};
 
 /// How much is sent between two looks at the clock.
 const STEP_BYTES: usize = 64 * BLOCK_BYTES;
 /// An upload keeps the read key that it began with, and a reader may have been revoked since.
-const UPLOAD_LIFE: Duration = Duration::from_secs(60);
+const MAX_ENCRYPTED_UPLOAD_AGE: Duration = Duration::from_secs(60);
 
 pub(super) struct Committer {
     client: Client,
-    patience: Duration,
+    timeout: Duration,
     volume: Volume,
     /// With when it was opened.
     upload: Option<(Upload, Instant)>,
@@ -21,58 +21,61 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub(super) fn new(client: Client, volume: Volume, patience: Duration) -> Self {
-        Self { client, patience, volume, upload: None, is_in_doubt: false }
+    pub(super) fn new(client: Client, volume: Volume, timeout: Duration) -> Self {
+        Self { client, timeout, volume, upload: None, is_in_doubt: false }
     }
 
     /// Returns the new version. It is safe to cancel, if the same batch is the next to be committed.
     pub(super) async fn commit(&mut self, batch: &Overlay) -> Result<u64> {
-        let mut patience = Patience::new(self.patience);
-        while let Err(error) = self.attempt(batch, &mut patience).await {
-            patience.bear(error).await?;
+        let mut timeout = Timeout::new(self.timeout);
+        while let Err(error) = self.attempt(batch, &mut timeout).await {
+            timeout.back_off(error).await?;
         }
         Ok(self.volume.version)
     }
 
     pub(super) async fn release(&mut self) -> Result<()> {
         self.upload = None;
-        Patience::new(self.patience).step(self.client.evict_holder(&self.volume)).await.map(drop)
+        Timeout::new(self.timeout).step(self.client.evict_holder(&self.volume)).await.map(drop)
     }
 
-    async fn attempt(&mut self, batch: &Overlay, patience: &mut Patience) -> Result<()> {
+    async fn attempt(&mut self, batch: &Overlay, timeout: &mut Timeout) -> Result<()> {
         let Self { client, volume, upload, is_in_doubt, .. } = self;
         if *is_in_doubt {
             // After this the doubtful commit cannot land. If it has, writing it again does no harm.
             let (writer, holder) =
                 (volume.writer.clone(), volume.holder.clone().unwrap_or_default());
-            let claimed = patience.step(client.claim(volume, writer, holder)).await?;
+            let leased = timeout.step(client.replace_lease(volume, writer, holder)).await?;
             // The size has been checked, and only this writer could have changed it.
-            *volume = Volume { size: volume.size, ..claimed };
+            *volume = Volume { size: volume.size, ..leased };
         }
         *is_in_doubt = true;
-        let (mut open, opened) = match upload.take().filter(|it| it.1.elapsed() < UPLOAD_LIFE) {
+        let is_usable = |(open, opened): &(Upload, Instant)| {
+            !open.is_client_encrypted() || opened.elapsed() < MAX_ENCRYPTED_UPLOAD_AGE
+        };
+        let (mut open, opened) = match upload.take().filter(is_usable) {
             Some(open) => open,
             None => {
-                let mut open = patience.step(client.upload_blocks()).await?;
+                let mut open = timeout.step(client.upload_blocks()).await?;
                 // The daemon may show this upload another statement than it has shown any other.
-                patience.step(open.check_volume(volume)).await?;
+                timeout.step(open.check_volume(volume.id, &volume.name, volume.size)).await?;
                 (open, Instant::now())
             }
         };
         for patch in batch.overlapping(&(0..volume.size)) {
-            patience.step(open.copy(volume.id, open.appended()..patch.range.start)).await?;
+            timeout.step(open.copy(volume.id, open.appended()..patch.range.start)).await?;
             match &patch.content {
-                None => patience.step(open.zeros(patch.range.end - patch.range.start)).await?,
+                None => timeout.step(open.zeros(patch.range.end - patch.range.start)).await?,
                 Some(content) => {
                     for blocks in content.chunks(STEP_BYTES) {
-                        patience.step(append(&mut open, blocks)).await?;
+                        timeout.step(append(&mut open, blocks)).await?;
                     }
                 }
             }
         }
-        patience.step(open.copy(volume.id, open.appended()..volume.size)).await?;
+        timeout.step(open.copy(volume.id, open.appended()..volume.size)).await?;
         *volume = Volume::from_wire(
-            patience.step(open.commit_volume(&volume.name, volume.commit())).await?,
+            timeout.step(open.commit_volume(&volume.name, volume.commit())).await?,
         )?;
         (*upload, *is_in_doubt) = (Some((open, opened)), false);
         Ok(())

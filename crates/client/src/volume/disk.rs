@@ -13,24 +13,24 @@ use sealstore_proto::{limits::MAX_LABEL_BYTES, v1};
 use tokio::{
     sync::{self, Notify, RwLock},
     task::JoinSet,
-    time::timeout,
+    time,
 };
 
 use super::{
     Volume,
     committer::Committer,
-    mapper::Mapper,
+    mapper::ExtentMapper,
     overlay::{Overlay, Patch},
-    patience::Patience,
     readers::Readers,
+    timeout::Timeout,
 };
-use crate::{Client, Error, Result, owner::random_bytes};
+use crate::{Client, Error, Result, random::random_bytes};
 
 /// The unit of deduplication.
 pub(super) const BLOCK_BYTES: usize = 4096;
 /// Writes go to the store unasked once they come to this much, or are about this old.
-const DUE_BYTES: usize = 16 << 20;
-const DUE_AFTER: Duration = Duration::from_secs(5);
+const WRITE_BACK_BYTES: usize = 16 << 20;
+const WRITE_BACK_AFTER: Duration = Duration::from_secs(5);
 /// Beyond this, writes wait.
 const MAX_DIRTY_BYTES: usize = 64 << 20;
 
@@ -39,19 +39,19 @@ const MAX_DIRTY_BYTES: usize = 64 << 20;
 #[must_use]
 pub struct DiskOptions {
     holder: String,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl DiskOptions {
     /// `holder` tells others who has the volume. One that has the same text is taken to be this
     /// one's crashed predecessor, so no two that run may share it.
     pub fn new(holder: impl Into<String>) -> Self {
-        Self { holder: holder.into(), patience: Duration::from_secs(60) }
+        Self { holder: holder.into(), timeout: Duration::from_secs(60) }
     }
 
     /// How long an operation waits for a daemon that is away before it fails; a minute by default.
-    pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 }
 
@@ -70,27 +70,27 @@ pub struct Extent {
 /// Only what [`Disk::flush`] has covered is durable. Dropping the last clone is like a power cut.
 #[derive(Clone)]
 pub struct Disk {
-    shared: Arc<Shared>,
+    state: Arc<DiskState>,
     _tasks: Arc<JoinSet<()>>,
 }
 
-struct Shared {
+struct DiskState {
     client: Client,
     volume: Volume,
-    patience: Duration,
-    cache: Mutex<Cache>,
+    timeout: Duration,
+    cache: Mutex<WriteCache>,
     committer: sync::Mutex<Committer>,
     readers: Readers,
-    mapper: sync::Mutex<Option<Mapper>>,
+    mapper: sync::Mutex<Option<ExtentMapper>>,
     /// While it is read, no batch leaves the cache.
-    settling: RwLock<()>,
+    keeps_batches: RwLock<()>,
     is_due: Notify,
     /// The cache has room again, or a commit has failed.
     has_changed: Notify,
 }
 
 #[derive(Default)]
-struct Cache {
+struct WriteCache {
     dirty: Overlay,
     /// The batch before that, until the store has it.
     sending: Option<Arc<Overlay>>,
@@ -102,7 +102,7 @@ struct Cache {
     failure: Option<Error>,
 }
 
-impl Cache {
+impl WriteCache {
     /// What it has of `range`.
     fn view(&self, range: &Range<u64>) -> Overlay {
         let mut view = Overlay::default();
@@ -116,42 +116,45 @@ impl Cache {
 impl Client {
     /// Becomes a volume's one writer. It takes the rights to read and write.
     pub async fn open_volume(&self, volume: &Volume, options: DiskOptions) -> Result<Disk> {
-        let DiskOptions { mut holder, patience } = options;
+        let DiskOptions { mut holder, timeout } = options;
         holder.truncate(holder.floor_char_boundary(MAX_LABEL_BYTES));
         if volume.holder.as_ref() != Some(&holder) {
             volume.require_unused()?;
         }
-        let volume = self.claim(volume, random_bytes::<16>()?.to_vec().into(), holder).await?;
+        let volume =
+            self.replace_lease(volume, random_bytes::<16>()?.to_vec().into(), holder).await?;
         // Reads and commits check this too, so any other failure can wait for them.
         if self.is_client_encrypted
-            && let Err(error @ (Error::Forged(_) | Error::Conflict)) =
-                async { self.upload().await?.check_volume(&volume).await }.await
+            && let Err(error @ (Error::Forged(_) | Error::Conflict)) = async {
+                self.upload().await?.check_volume(volume.id, &volume.name, volume.size).await
+            }
+            .await
         {
             self.evict_holder(&volume).await.ok();
             return Err(error);
         }
         let mut tasks = JoinSet::new();
-        let shared = Arc::new(Shared {
+        let state = Arc::new(DiskState {
             client: self.clone(),
-            patience,
-            cache: Mutex::new(Cache { version: volume.version, ..Cache::default() }),
-            committer: Committer::new(self.clone(), volume.clone(), patience).into(),
-            readers: Readers::start(self, &volume, patience, &mut tasks),
+            timeout,
+            cache: Mutex::new(WriteCache { version: volume.version, ..WriteCache::default() }),
+            committer: Committer::new(self.clone(), volume.clone(), timeout).into(),
+            readers: Readers::start(self, &volume, timeout, &mut tasks),
             mapper: sync::Mutex::default(),
-            settling: RwLock::default(),
+            keeps_batches: RwLock::default(),
             is_due: Notify::new(),
             has_changed: Notify::new(),
             volume,
         });
-        tasks.spawn(shared.clone().write_back());
-        Ok(Disk { shared, _tasks: Arc::new(tasks) })
+        tasks.spawn(state.clone().write_back());
+        Ok(Disk { state, _tasks: Arc::new(tasks) })
     }
 }
 
 impl Disk {
     /// The volume, as it was when it was opened.
     pub fn volume(&self) -> &Volume {
-        &self.shared.volume
+        &self.state.volume
     }
 
     /// The bytes of `range`, with every write that has returned.
@@ -161,18 +164,18 @@ impl Disk {
 
     /// Likewise, in the parts that they arrived in, which saves a copy.
     pub async fn read_parts(&self, range: Range<u64>) -> Result<Vec<Bytes>> {
-        self.shared.check(&range)?;
+        self.state.check(&range)?;
         let (view, version) = {
-            let cache = self.shared.cache();
+            let cache = self.state.cache();
             (cache.view(&range), cache.version)
         };
         let cached: u64 = view.overlapping(&range).map(|it| it.range.end - it.range.start).sum();
         let mut bytes = match cached == range.end - range.start {
             true => vec![0; cached as usize],
-            false if cached == 0 => return self.shared.readers.read(range, version).await,
-            false => self.shared.readers.read(range.clone(), version).await?.concat(),
+            false if cached == 0 => return self.state.readers.read(range, version).await,
+            false => self.state.readers.read(range.clone(), version).await?.concat(),
         };
-        view.overlapping(&range).for_each(|patch| patch.paint(range.start, &mut bytes));
+        view.overlapping(&range).for_each(|patch| patch.apply_to(range.start, &mut bytes));
         Ok(vec![bytes.into()])
     }
 
@@ -190,20 +193,20 @@ impl Disk {
 
     /// Makes all writes that have returned durable. If it fails they stay cached, and are tried again.
     pub async fn flush(&self) -> Result<()> {
-        self.shared.flush().await
+        self.state.flush().await
     }
 
     /// Flushes, and says where the holes are from the start of `range`, though maybe not to its end.
     pub async fn extents(&self, range: Range<u64>) -> Result<Vec<Extent>> {
-        self.shared.check(&range)?;
+        self.state.check(&range)?;
         self.flush().await?;
         let range = Some(v1::Range { offset: range.start, length: range.end - range.start });
         let (id, writer) = (self.volume().id.to_wire(), self.volume().writer.clone());
-        let map = v1::MapVolume { id, range, writer, min_version: self.shared.cache().version };
-        let mut patience = Patience::new(self.shared.patience);
+        let map = v1::MapVolume { id, range, writer, min_version: self.state.cache().version };
+        let mut timeout = Timeout::new(self.state.timeout);
         loop {
-            match patience.step(self.shared.map(map.clone())).await {
-                Err(error) => patience.bear(error).await?,
+            match timeout.step(self.state.map(map.clone())).await {
+                Err(error) => timeout.back_off(error).await?,
                 mapped => return mapped,
             }
         }
@@ -212,16 +215,16 @@ impl Disk {
     /// Flushes, and lets the next writer have the volume. No clone can use it afterwards.
     pub async fn close(self) -> Result<()> {
         self.flush().await?;
-        self.shared.committer.lock().await.release().await
+        self.state.committer.lock().await.release().await
     }
 
     async fn put(&self, patch: Patch) -> Result<()> {
-        let (shared, Range { start, end }) = (&self.shared, patch.range.clone());
-        shared.check(&patch.range)?;
-        shared.wait_for_room().await?;
+        let (state, Range { start, end }) = (&self.state, patch.range.clone());
+        state.check(&patch.range)?;
+        state.wait_for_room().await?;
         let block_of = |offset: u64| {
             let first = offset - offset % BLOCK_BYTES as u64;
-            first..(first + BLOCK_BYTES as u64).min(shared.volume.size)
+            first..(first + BLOCK_BYTES as u64).min(state.volume.size)
         };
         let mut edges = Vec::new();
         edges.extend([start, end].map(block_of).into_iter().filter(|block| {
@@ -229,27 +232,27 @@ impl Disk {
         }));
         edges.dedup();
         // Another write to the same block must still be cached when this one is added.
-        let _held = if edges.is_empty() { None } else { Some(shared.settling.read().await) };
+        let _guard = if edges.is_empty() { None } else { Some(state.keeps_batches.read().await) };
         let mut blocks = Vec::new();
         for range in edges {
             blocks.push((self.read(range.clone()).await?, range));
         }
-        let mut cache = shared.cache();
+        let mut cache = state.cache();
         cache.dirty.insert(patch);
         for (mut bytes, range) in blocks {
             let view = cache.view(&range);
-            view.overlapping(&range).for_each(|patch| patch.paint(range.start, &mut bytes));
+            view.overlapping(&range).for_each(|patch| patch.apply_to(range.start, &mut bytes));
             cache.dirty.insert(Patch { range, content: Some(bytes.into()) });
         }
-        if cache.dirty.weight() >= DUE_BYTES {
-            shared.is_due.notify_one();
+        if cache.dirty.memory_bytes() >= WRITE_BACK_BYTES {
+            state.is_due.notify_one();
         }
         Ok(())
     }
 }
 
-impl Shared {
-    fn cache(&self) -> MutexGuard<'_, Cache> {
+impl DiskState {
+    fn cache(&self) -> MutexGuard<'_, WriteCache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -263,7 +266,7 @@ impl Shared {
             let changed = pin!(self.has_changed.notified());
             {
                 let cache = self.cache();
-                let has_room = cache.dirty.weight() < MAX_DIRTY_BYTES;
+                let has_room = cache.dirty.memory_bytes() < MAX_DIRTY_BYTES;
                 match &cache.failure {
                     _ if self.volume.damaged => return Err(Error::Damaged),
                     Some(error) if !has_room || !error.is_transient() => return Err(error.clone()),
@@ -300,7 +303,7 @@ impl Shared {
             };
             self.has_changed.notify_waiters();
             let outcome = committer.commit(&batch).await;
-            let _held = self.settling.write().await;
+            let _guard = self.keeps_batches.write().await;
             let mut cache = self.cache();
             match &outcome {
                 Ok(version) => {
@@ -318,13 +321,13 @@ impl Shared {
     async fn write_back(self: Arc<Self>) {
         let mut has_failed = false;
         loop {
-            timeout(DUE_AFTER, self.is_due.notified()).await.ok();
+            time::timeout(WRITE_BACK_AFTER, self.is_due.notified()).await.ok();
             match (self.flush().await, has_failed) {
                 (Err(error), _) => {
                     if !mem::replace(&mut has_failed, true) {
                         tracing::warn!("cannot write the volume: {error}");
                     }
-                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    time::sleep(Duration::from_secs(1)).await;
                 }
                 (Ok(()), true) => {
                     tracing::warn!("the volume's cached writes have reached the store");
@@ -339,7 +342,7 @@ impl Shared {
         let mut mapper = self.mapper.lock().await;
         let mut open = match mapper.take() {
             Some(open) => open,
-            None => Mapper::open(&self.client.connection).await?,
+            None => ExtentMapper::open(&self.client.connection).await?,
         };
         let extents = open.map(self.volume.id, map).await?;
         *mapper = Some(open);

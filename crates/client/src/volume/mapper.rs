@@ -10,26 +10,27 @@ use sealstore_proto::{
 use super::Extent;
 use crate::{
     Error, Result, SnapshotId,
-    channel::{Connection, session::Session},
+    connection::Connection,
     encryption::{
         hash_tree::{Pages, is_hole},
-        statement::{KnownSnapshots, Notary, check_version},
+        statement::{Authenticator, KnownSnapshots, check_version},
     },
+    transport::session::Session,
 };
 
-pub(super) struct Mapper {
+pub(super) struct ExtentMapper {
     session: Session,
     /// Present if the store is client-encrypted.
-    notary: Option<Notary>,
+    authenticator: Option<Authenticator>,
     known: Arc<KnownSnapshots>,
 }
 
-impl Mapper {
+impl ExtentMapper {
     pub(super) async fn open(connection: &Connection) -> Result<Self> {
         let (core, header) = connection.attest_ready().await?;
         let session = connection.session_with(&core, Rpc::Manage).await?;
-        let notary = connection.notary(header, &session, Rpc::Manage)?;
-        Ok(Self { session, notary, known: connection.known_snapshots.clone() })
+        let authenticator = connection.authenticator(header, &session, Rpc::Manage)?;
+        Ok(Self { session, authenticator, known: connection.known_snapshots.clone() })
     }
 
     pub(super) async fn map(&mut self, id: SnapshotId, map: v1::MapVolume) -> Result<Vec<Extent>> {
@@ -39,14 +40,14 @@ impl Mapper {
         else {
             return Err(Error::unexpected_reply());
         };
-        let Some(notary) = &self.notary else {
+        let Some(authenticator) = &self.authenticator else {
             let extent = |v1::Span { length, is_hole }| Extent { length, is_hole };
             return Ok(map.spans.into_iter().map(extent).collect());
         };
         // A program that copies the disk does not read a hole, so the daemon's word is not enough.
         let (mut pages, mut root) = (Pages::default(), None);
         if let Some(evidence) = map.authentication {
-            let statement = notary.verify(evidence.statement)?;
+            let statement = authenticator.verify(evidence.statement)?;
             check_version(Some(&statement), known)?;
             root = statement.root.filter(|_| statement.id == id.to_wire());
             pages.add(evidence.pages);

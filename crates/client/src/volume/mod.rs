@@ -4,8 +4,8 @@ mod committer;
 mod disk;
 mod mapper;
 mod overlay;
-mod patience;
 mod readers;
+mod timeout;
 
 use std::{ops::Range, time::SystemTime};
 
@@ -120,7 +120,7 @@ impl Client {
         let kept = volume.size.min(size);
         let parts = [Part::Shared(volume.id, 0..kept), Part::Zeros(size - kept)];
         let mut upload = self.upload_blocks().await?;
-        upload.check_volume(volume).await?;
+        upload.check_volume(volume.id, &volume.name, volume.size).await?;
         Self::build_volume(upload, &volume.name, parts, volume.commit()).await
     }
 
@@ -131,7 +131,7 @@ impl Client {
         description: impl Into<Description>,
     ) -> Result<Snapshot> {
         let mut upload = self.upload().await?;
-        upload.check_volume(volume).await?;
+        upload.check_volume(volume.id, &volume.name, volume.size).await?;
         upload.copy(volume.id, 0..volume.size).await?;
         upload.commit(description).await
     }
@@ -150,18 +150,23 @@ impl Client {
 
     /// Takes a volume from its holder, who can then neither read nor write it.
     pub async fn evict_holder(&self, volume: &Volume) -> Result<Volume> {
-        self.claim(volume, Bytes::new(), String::new()).await
+        self.replace_lease(volume, Bytes::new(), String::new()).await
     }
 
-    async fn claim(&self, volume: &Volume, writer: Bytes, holder: String) -> Result<Volume> {
+    async fn replace_lease(
+        &self,
+        volume: &Volume,
+        writer: Bytes,
+        holder: String,
+    ) -> Result<Volume> {
         let (id, replaces) = (volume.id.to_wire(), volume.writer.clone());
-        let claim = request::Kind::ClaimVolume(v1::ClaimVolume { id, replaces, writer, holder });
-        let reply::Kind::Snapshot(claimed) = self.manage(claim).await? else {
+        let request = request::Kind::ClaimVolume(v1::ClaimVolume { id, replaces, writer, holder });
+        let reply::Kind::Snapshot(leased) = self.manage(request).await? else {
             return Err(Error::unexpected_reply());
         };
-        let claimed = Volume::from_wire(claimed)?;
-        let is_same = claimed.id == volume.id && claimed.name == volume.name;
-        is_same.then_some(claimed).ok_or_else(Error::unexpected_reply)
+        let leased = Volume::from_wire(leased)?;
+        let is_same = leased.id == volume.id && leased.name == volume.name;
+        is_same.then_some(leased).ok_or_else(Error::unexpected_reply)
     }
 
     async fn build_volume(

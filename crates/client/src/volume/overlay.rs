@@ -24,7 +24,7 @@ impl Patch {
     }
 
     /// Writes itself over `bytes`, which begin at `offset`.
-    pub(super) fn paint(&self, offset: u64, bytes: &mut [u8]) {
+    pub(super) fn apply_to(&self, offset: u64, bytes: &mut [u8]) {
         let Self { range, content } = self.within(&(offset..offset + bytes.len() as u64));
         if !range.is_empty() {
             let target = &mut bytes[(range.start - offset) as usize..(range.end - offset) as usize];
@@ -41,12 +41,12 @@ impl Patch {
 pub(super) struct Overlay {
     patches: BTreeMap<u64, Patch>,
     /// Of all that was ever inserted, since a slice keeps its whole buffer.
-    weight: usize,
+    memory_bytes: usize,
 }
 
 impl Overlay {
-    pub(super) fn weight(&self) -> usize {
-        self.weight
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.memory_bytes
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -64,7 +64,7 @@ impl Overlay {
             let rests = rests.into_iter().filter(|rest| !rest.range.is_empty());
             self.patches.extend(rests.map(|rest| (rest.range.start, rest)));
         }
-        self.weight += PATCH_BYTES + patch.content.as_ref().map_or(0, Bytes::len);
+        self.memory_bytes += PATCH_BYTES + patch.content.as_ref().map_or(0, Bytes::len);
         self.patches.insert(patch.range.start, patch);
     }
 

@@ -8,7 +8,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{Volume, patience::Patience};
+use super::{Volume, timeout::Timeout};
 use crate::{Client, Download, Error, Piece, Result, Selector};
 
 /// Each has a session, so that one reads the disk while another's answer is on its way.
@@ -18,22 +18,22 @@ const BATCH_BYTES: u64 = 2 << 20;
 /// Shorter ones are better asked for in whole batches.
 const LONG_READ_BYTES: u64 = 256 << 10;
 
-struct Read {
+struct QueuedRead {
     range: Range<u64>,
     min_version: u64,
     answer: oneshot::Sender<Result<Vec<Bytes>>>,
 }
 
-impl Read {
+impl QueuedRead {
     fn request_from(&self, download: &mut Download) {
         download.min_version = download.min_version.max(self.min_version);
         download.request([self.range.clone()]);
     }
 }
 
-type Queue = Arc<Mutex<mpsc::UnboundedReceiver<Read>>>;
+type Queue = Arc<Mutex<mpsc::UnboundedReceiver<QueuedRead>>>;
 
-pub(super) struct Readers(mpsc::UnboundedSender<Read>);
+pub(super) struct Readers(mpsc::UnboundedSender<QueuedRead>);
 
 struct Reader {
     client: Client,
@@ -46,21 +46,21 @@ impl Readers {
     pub(super) fn start(
         client: &Client,
         volume: &Volume,
-        patience: Duration,
+        timeout: Duration,
         tasks: &mut JoinSet<()>,
     ) -> Self {
         let (sender, receiver) = mpsc::unbounded_channel();
         let queue = Arc::new(Mutex::new(receiver));
         for _ in 0..READERS {
             let (client, volume, queue) = (client.clone(), volume.clone(), queue.clone());
-            tasks.spawn(Reader { client, volume, download: None, queue }.run(patience));
+            tasks.spawn(Reader { client, volume, download: None, queue }.run(timeout));
         }
         Self(sender)
     }
 
     pub(super) async fn read(&self, range: Range<u64>, min_version: u64) -> Result<Vec<Bytes>> {
         let (answer, answered) = oneshot::channel();
-        self.0.send(Read { range, min_version, answer }).ok();
+        self.0.send(QueuedRead { range, min_version, answer }).ok();
         answered.await.unwrap_or_else(|_| Err(Error::invalid("the disk's runtime has stopped")))
     }
 }
@@ -69,9 +69,9 @@ impl Reader {
     async fn run(mut self, limit: Duration) {
         loop {
             let Some(mut batch) = next_batch(&mut *self.queue.lock().await).await else { return };
-            let mut patience = Patience::new(limit);
-            while let Err(error) = self.attempt(&mut batch, &mut patience).await {
-                if let Err(error) = patience.bear(error).await {
+            let mut timeout = Timeout::new(limit);
+            while let Err(error) = self.attempt(&mut batch, &mut timeout).await {
+                if let Err(error) = timeout.back_off(error).await {
                     // Those behind have waited as long.
                     if let Ok(mut queue) = self.queue.try_lock() {
                         batch.extend(std::iter::from_fn(|| queue.try_recv().ok()));
@@ -84,14 +84,18 @@ impl Reader {
     }
 
     /// Takes the reads that it has answered off `batch`, and may add more from the queue.
-    async fn attempt(&mut self, batch: &mut VecDeque<Read>, patience: &mut Patience) -> Result<()> {
+    async fn attempt(
+        &mut self,
+        batch: &mut VecDeque<QueuedRead>,
+        timeout: &mut Timeout,
+    ) -> Result<()> {
         let mut download = match self.download.take() {
             Some(download) => download,
-            None => patience.step(open(&self.client, &self.volume)).await?,
+            None => timeout.step(open(&self.client, &self.volume)).await?,
         };
         batch.iter().for_each(|read| read.request_from(&mut download));
         let mut piece = Piece::Lost(0);
-        while let Some(Read { range, .. }) = batch.front() {
+        while let Some(QueuedRead { range, .. }) = batch.front() {
             let mut left = (range.end - range.start) as usize;
             let mut bytes = Some(Vec::new());
             while left > 0 {
@@ -106,14 +110,14 @@ impl Reader {
                         (bytes, left, *length) = (None, left - own as usize, *length - own);
                     }
                     _ => {
-                        let next = patience.step(download.next_piece()).await?;
+                        let next = timeout.step(download.next_piece()).await?;
                         piece = next.ok_or_else(Error::unexpected_reply)?;
                     }
                 }
             }
             if let Some(read) = batch.pop_front() {
                 read.answer.send(bytes.ok_or(Error::Damaged)).ok();
-                patience.renew();
+                timeout.reset();
                 // The daemon can start on the next reads while these are still on their way.
                 if read.range.end - read.range.start >= LONG_READ_BYTES
                     && let Ok(mut queue) = self.queue.try_lock()
@@ -139,7 +143,9 @@ async fn open(client: &Client, volume: &Volume) -> Result<Download> {
     is_same.then_some(download).ok_or(Error::Forged("it is not the volume that was listed"))
 }
 
-async fn next_batch(queue: &mut mpsc::UnboundedReceiver<Read>) -> Option<VecDeque<Read>> {
+async fn next_batch(
+    queue: &mut mpsc::UnboundedReceiver<QueuedRead>,
+) -> Option<VecDeque<QueuedRead>> {
     let mut batch = VecDeque::from([queue.recv().await?]);
     // Reads that arrived with this one are still on their way here, each in a task of its own.
     tokio::task::yield_now().await;
@@ -147,7 +153,7 @@ async fn next_batch(queue: &mut mpsc::UnboundedReceiver<Read>) -> Option<VecDequ
     Some(batch)
 }
 
-fn fill(batch: &mut VecDeque<Read>, queue: &mut mpsc::UnboundedReceiver<Read>) {
+fn fill(batch: &mut VecDeque<QueuedRead>, queue: &mut mpsc::UnboundedReceiver<QueuedRead>) {
     while batch.len() < BATCH_READS
         && batch.iter().map(|read| read.range.end - read.range.start).sum::<u64>() < BATCH_BYTES
         && let Ok(read) = queue.try_recv()

@@ -90,7 +90,7 @@ impl Serve {
         let client = context.client().await?;
         let volume = client.volume(&self.which.volume).await?;
         let options = DiskOptions::new(format!("{url} on {}", host_name()));
-        let options = options.patience(Duration::from_secs(self.patience.into()));
+        let options = options.timeout(Duration::from_secs(self.patience.into()));
         let disk = client.open_volume(&volume, options).await?;
         if volume.damaged {
             log::warning(

@@ -12,7 +12,7 @@ use sealstore_proto::{
     v1::{HashPage, PageEntry, PageLink},
 };
 
-use super::{MAX_ITEMS, Placed, digest_of};
+use super::{MAX_ITEMS, Subtree, digest_of};
 use crate::SnapshotId;
 
 // A page ends after an item whose hash is a multiple of the step, once it has the minimum. Pages of
@@ -24,21 +24,21 @@ const CHILD_STEP: u8 = 16;
 
 /// What the daemon is to append to the stored tree.
 #[derive(Clone)]
-pub(crate) enum Output {
+pub(crate) enum TreeOutput {
     Page(Bytes),
     /// A range of an earlier snapshot's stored tree.
     Shared(SnapshotId, Range<u64>),
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Builder {
+pub(crate) struct TreeBuilder {
     entries: Vec<PageEntry>,
     /// The links to finished pages of each level that have no parent yet.
     levels: Vec<Vec<PageLink>>,
-    output: Vec<Output>,
+    output: Vec<TreeOutput>,
 }
 
-impl Builder {
+impl TreeBuilder {
     pub(crate) fn push(&mut self, entry: PageEntry) {
         let is_boundary = is_boundary(&entry.tag, ENTRY_STEP);
         match self.entries.last_mut() {
@@ -72,20 +72,22 @@ impl Builder {
     }
 
     /// Appends a subtree of the snapshot `source`.
-    pub(crate) fn share(&mut self, source: SnapshotId, subtree: Placed) {
+    pub(crate) fn share(&mut self, source: SnapshotId, subtree: Subtree) {
         self.close_leaf();
         (0..subtree.link.level).for_each(|level| self.close_level(level));
         let end = subtree.stored_start.saturating_add(subtree.link.stored_bytes);
         match self.output.last_mut() {
-            Some(Output::Shared(id, last)) if *id == source && last.end == subtree.stored_start => {
+            Some(TreeOutput::Shared(id, last))
+                if *id == source && last.end == subtree.stored_start =>
+            {
                 last.end = end
             }
-            _ => self.output.push(Output::Shared(source, subtree.stored_start..end)),
+            _ => self.output.push(TreeOutput::Shared(source, subtree.stored_start..end)),
         }
         self.push_link(subtree.link);
     }
 
-    pub(crate) fn take_output(&mut self) -> Vec<Output> {
+    pub(crate) fn take_output(&mut self) -> Vec<TreeOutput> {
         mem::take(&mut self.output)
     }
 
@@ -100,7 +102,7 @@ impl Builder {
             ended.close_level(level as u32);
             level += 1;
         }
-        let page = |output| if let Output::Page(page) = output { Some(page) } else { None };
+        let page = |output| if let TreeOutput::Page(page) = output { Some(page) } else { None };
         let root = ended.levels.pop().and_then(|mut top| top.pop());
         (root, ended.output.into_iter().filter_map(page).collect())
     }
@@ -112,7 +114,7 @@ impl Builder {
             link.unsigned_length += if entry.is_unsigned { entry.length } else { 0 };
         }
         let entries = mem::take(&mut self.entries);
-        self.put_out(link, HashPage { entries, children: Vec::new() });
+        self.emit(link, HashPage { entries, children: Vec::new() });
     }
 
     fn close_level(&mut self, level: u32) {
@@ -126,11 +128,11 @@ impl Builder {
             level: level + 1,
             digest: Bytes::new(),
         };
-        self.put_out(link, HashPage { entries: Vec::new(), children });
+        self.emit(link, HashPage { entries: Vec::new(), children });
     }
 
     /// `link` has the sums of what is beneath `page`. An empty page is dropped.
-    fn put_out(&mut self, mut link: PageLink, page: HashPage) {
+    fn emit(&mut self, mut link: PageLink, page: HashPage) {
         if link.length == 0 {
             return;
         }
@@ -138,7 +140,7 @@ impl Builder {
         link.digest = digest_of(&page).as_bytes().to_vec().into();
         link.stored_bytes =
             link.stored_bytes.saturating_add((PAGE_PREFIX.len() + page.len()) as u64);
-        self.output.push(Output::Page(page.into()));
+        self.output.push(TreeOutput::Page(page.into()));
         self.push_link(link);
     }
 

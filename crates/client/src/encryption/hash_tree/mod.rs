@@ -28,13 +28,13 @@ pub(crate) struct Pages(HashMap<Digest, Arc<HashPage>>);
 
 /// A link, with where its bytes start in the snapshot and where its pages start in the stored tree.
 #[derive(Clone)]
-pub(crate) struct Placed {
+pub(crate) struct Subtree {
     pub(crate) link: PageLink,
     pub(crate) start: u64,
     pub(crate) stored_start: u64,
 }
 
-impl Placed {
+impl Subtree {
     pub(crate) fn root(link: PageLink) -> Self {
         Self { link, start: 0, stored_start: 0 }
     }
@@ -93,7 +93,7 @@ impl Pages {
 
     /// What the writer put at `offset` beneath `root`, cut to start there. Nothing if a page is missing.
     pub(crate) fn entry_at(&self, root: &PageLink, offset: u64) -> Option<PageEntry> {
-        let mut at = Placed::root(root.clone());
+        let mut at = Subtree::root(root.clone());
         while at.link.level > 0 {
             at = at.child(self.get(&at.link)?, offset)?;
         }

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use rustls::{ClientConfig, ClientConnection};
+use rustls::{ClientConnection, pki_types::CertificateDer, sign::CertifiedKey};
 use sealstore_authority::{Digest, certificate::CORE_NAME, snapshot_id};
 use sealstore_proto::{
     framing::{self, Deframer},
@@ -22,10 +22,9 @@ use tokio::sync::mpsc;
 use super::{
     credit::Credit,
     link::{Incoming, Link},
-    memory::Memory,
-    verify,
+    tls_config,
 };
-use crate::{Error, Result, owner::random_bytes};
+use crate::{Error, Result, random::random_bytes, seen::SeenState};
 
 const QUEUED_MESSAGES: usize = 16;
 const RECORD_BYTES: usize = 16 << 10;
@@ -40,7 +39,7 @@ pub(crate) struct Session {
     outgoing: mpsc::Sender<Tunnel>,
     incoming: Incoming,
     replies: Deframer,
-    memory: Arc<Memory>,
+    seen_state: Arc<SeenState>,
     /// What the next witness on this session vouches for.
     witnesses: Vec<Bytes>,
     nonce: [u8; 32],
@@ -50,12 +49,15 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(super) async fn start(
+    /// Starts a session with the core that has the attested certificate `core`.
+    pub(crate) async fn start(
         link: &Link,
         rpc: Rpc,
-        config: ClientConfig,
-        memory: Arc<Memory>,
+        core: CertificateDer<'static>,
+        credentials: Arc<CertifiedKey>,
+        seen_state: Arc<SeenState>,
     ) -> Result<Self> {
+        let config = tls_config::inner_config(core, credentials)?;
         let name = CORE_NAME.try_into().map_err(Error::protocol)?;
         let mut tls = ClientConnection::new(Arc::new(config), name).map_err(Error::protocol)?;
         tls.set_buffer_limit(None);
@@ -69,8 +71,8 @@ impl Session {
             outgoing,
             incoming,
             replies,
-            witnesses: memory.witnesses(),
-            memory,
+            witnesses: seen_state.witnesses(),
+            seen_state,
             nonce: random_bytes()?,
             welcome: v1::Welcome::default(),
             bytes_sent: 0,
@@ -139,7 +141,7 @@ impl Session {
             if let Some(reply) = self.replies.pop::<v1::Reply>().map_err(Error::protocol)? {
                 if !reply.witness.is_empty() {
                     let witness = Bytes::copy_from_slice(&reply.witness);
-                    self.memory.replace(&self.witnesses, &witness);
+                    self.seen_state.replace(&self.witnesses, &witness);
                     self.witnesses = vec![witness];
                 }
                 return match reply.kind {
@@ -188,25 +190,25 @@ impl Session {
             }
             received = self.incoming.next() => received,
         };
-        let absorbed = match received {
+        let decrypted = match received {
             Some(Ok(message)) => {
                 self.credit.iter().for_each(|credit| credit.add(message.credit));
-                self.absorb(&message.tls)
+                self.decrypt(&message.tls)
             }
             Some(Err(status)) => Err(Error::from_status(&status)),
             None => Err(Error::Unreachable("it ended the session".into())),
         };
-        absorbed.map_err(|error| self.fail(error))
+        decrypted.map_err(|error| self.fail(error))
     }
 
-    fn absorb(&mut self, mut records: &[u8]) -> Result<()> {
+    fn decrypt(&mut self, mut records: &[u8]) -> Result<()> {
         while !records.is_empty() {
             if self.tls.read_tls(&mut records).map_err(Error::protocol)? == 0 {
                 break;
             }
             let processed = self.tls.process_new_packets();
             processed.map_err(|error| {
-                verify::explain(&error).unwrap_or_else(|| Error::protocol(error))
+                tls_config::explain(&error).unwrap_or_else(|| Error::protocol(error))
             })?;
             let mut reader = self.tls.reader();
             loop {

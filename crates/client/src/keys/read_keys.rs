@@ -6,10 +6,11 @@
 use sealstore_authority::{Digest, Secret};
 use sealstore_proto::v1;
 
-use crate::{Error, Result, escrow_key::EscrowKey};
+use super::escrow_key::EscrowKey;
+use crate::{Error, Result};
 
 /// The generations on one chain. The owner walks it from its end to find the present one.
-pub(super) const CHAIN_LENGTH: u32 = 1024;
+pub(crate) const CHAIN_LENGTH: u32 = 1024;
 
 /// What the keys of a tenant's chunks are encrypted to. An owner can derive it.
 #[derive(Clone)]
@@ -22,7 +23,7 @@ pub(crate) struct ReadKey {
 
 /// The newest state of a chain, and the number of generations that it gives.
 #[derive(Clone)]
-pub(crate) struct Chain {
+pub(crate) struct ReadKeyChain {
     state: Secret,
     generations: u32,
 }
@@ -35,7 +36,7 @@ pub(crate) struct TenantKeys {
     /// The public key of that generation.
     pub(crate) newest: Digest,
     /// Oldest first. There is none for an identity that may not read.
-    pub(crate) chains: Vec<Chain>,
+    pub(crate) chains: Vec<ReadKeyChain>,
     pub(crate) chunking_seed: Option<Secret>,
     /// What shows readers that the owner lets this identity write.
     pub(crate) credential: Option<v1::Signed>,
@@ -51,23 +52,23 @@ impl ReadKey {
     }
 }
 
-impl Chain {
+impl ReadKeyChain {
     /// The chain that ends in `last`, once so many of its generations are in use.
-    pub(super) fn ending_in(last: Secret, generations: u32) -> Self {
+    pub(crate) fn ending_in(last: Secret, generations: u32) -> Self {
         Self { state: (generations..CHAIN_LENGTH).fold(last, |it, _| earlier(&it)), generations }
     }
 
-    pub(super) fn from_wire(wire: &v1::ReadKeyChain) -> Result<Self> {
+    pub(crate) fn from_wire(wire: &v1::ReadKeyChain) -> Result<Self> {
         let state = Secret::try_from(&wire.state[..]).map_err(Error::protocol)?;
         Ok(Self { state, generations: wire.generations.min(CHAIN_LENGTH) })
     }
 
-    pub(super) fn to_wire(&self) -> v1::ReadKeyChain {
+    pub(crate) fn to_wire(&self) -> v1::ReadKeyChain {
         v1::ReadKeyChain { state: (&self.state).into(), generations: self.generations }
     }
 
     /// The seeds of its read keys, newest first.
-    pub(super) fn seeds(&self) -> impl Iterator<Item = Secret> + use<> {
+    pub(crate) fn seeds(&self) -> impl Iterator<Item = Secret> + use<> {
         let states = std::iter::successors(Some(self.state.clone()), |it| Some(earlier(it)));
         states.take(self.generations as usize).map(|it| it.derive(&[b"sealstore read key v2"]))
     }
@@ -81,7 +82,7 @@ impl TenantKeys {
     }
 
     /// The seeds of all its read keys, newest first.
-    pub(super) fn seeds(&self) -> Result<impl Iterator<Item = Secret> + Send + Sync + use<>> {
+    pub(crate) fn seeds(&self) -> Result<impl Iterator<Item = Secret> + Send + Sync + use<>> {
         let first = self.first.seed.clone().ok_or(Error::NoReadKey)?;
         Ok(self.chains.clone().into_iter().rev().flat_map(|chain| chain.seeds()).chain([first]))
     }

@@ -8,29 +8,23 @@ use sealstore_proto::{internal::Rpc, v1};
 
 use crate::{
     ConnectOptions, Error, KeyServer, Proof, Result,
-    channel::{
-        Connection,
+    seen::SeenState,
+    transport::{
         link::{FreshClaims, Link},
-        memory::Memory,
         session::Session,
-        start_session,
     },
 };
 
 /// A key server whose evidence meets the owner's policy.
-pub(crate) struct Reached {
+pub(crate) struct AttestedKeyServer {
     pub(super) link: Link,
     pub(crate) proof: Proof,
     claims: v1::Claims,
     credentials: Arc<CertifiedKey>,
 }
 
-impl Reached {
-    pub(crate) async fn attest(connection: &Connection, server: &v1::KeyServer) -> Result<Self> {
-        Self::attest_as(connection.credentials.clone(), &connection.options, server).await
-    }
-
-    pub(crate) async fn attest_as(
+impl AttestedKeyServer {
+    pub(crate) async fn attest(
         credentials: Arc<CertifiedKey>,
         options: &ConnectOptions,
         server: &v1::KeyServer,
@@ -77,8 +71,9 @@ impl Reached {
     pub(crate) async fn session(&self) -> Result<Session> {
         let (core, credentials) =
             (self.claims.certificate.to_vec().into(), self.credentials.clone());
-        let memory = Arc::new(Memory::default());
-        let mut session = start_session(&self.link, Rpc::Keys, core, credentials, memory).await?;
+        let seen_state = Arc::new(SeenState::default());
+        let mut session =
+            Session::start(&self.link, Rpc::Keys, core, credentials, seen_state).await?;
         session.greet(String::new()).await?;
         Ok(session)
     }

@@ -19,13 +19,13 @@ use sealstore_authority::{Digest, certificate, tls};
 use crate::{Error, Result};
 
 #[derive(Debug)]
-enum Server {
+enum ExpectedServer {
     /// The inner session's peer is the certificate that the evidence named.
     Exactly(CertificateDer<'static>),
     /// The host's certificate chains to the store's gate.
-    Under(RootCertStore),
+    IssuedBy(RootCertStore),
     /// A key server's host has the key that the owner has pinned.
-    Keyed(Digest),
+    WithKey(Digest),
     /// An owner's first contact, which has no pin yet and proves the far end by other means.
     Unknown,
 }
@@ -34,21 +34,22 @@ pub(super) fn inner_config(
     core: CertificateDer<'static>,
     credentials: Arc<CertifiedKey>,
 ) -> Result<ClientConfig> {
-    config(Server::Exactly(core), credentials)
+    config(ExpectedServer::Exactly(core), credentials)
 }
 
 pub(super) fn outer_config(
-    gate: Option<&CertificateDer<'_>>,
+    outer_ca: Option<&CertificateDer<'_>>,
     credentials: Arc<CertifiedKey>,
 ) -> Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
-    if let Some(gate) = gate {
+    if let Some(outer_ca) = outer_ca {
         let malformed = |_| {
             Error::invalid("the identity's second certificate is malformed; copy the file again")
         };
-        roots.add(gate.clone()).map_err(malformed)?;
+        roots.add(outer_ca.clone()).map_err(malformed)?;
     }
-    let server = if roots.is_empty() { Server::Unknown } else { Server::Under(roots) };
+    let server =
+        if roots.is_empty() { ExpectedServer::Unknown } else { ExpectedServer::IssuedBy(roots) };
     grpc_config(server, credentials)
 }
 
@@ -56,16 +57,16 @@ pub(super) fn key_server_config(
     host_key: Digest,
     credentials: Arc<CertifiedKey>,
 ) -> Result<ClientConfig> {
-    grpc_config(Server::Keyed(host_key), credentials)
+    grpc_config(ExpectedServer::WithKey(host_key), credentials)
 }
 
-fn grpc_config(server: Server, credentials: Arc<CertifiedKey>) -> Result<ClientConfig> {
+fn grpc_config(server: ExpectedServer, credentials: Arc<CertifiedKey>) -> Result<ClientConfig> {
     let mut config = config(server, credentials)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(config)
 }
 
-fn config(server: Server, credentials: Arc<CertifiedKey>) -> Result<ClientConfig> {
+fn config(server: ExpectedServer, credentials: Arc<CertifiedKey>) -> Result<ClientConfig> {
     let mut config = ClientConfig::builder_with_provider(tls::provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(Error::protocol)?
@@ -89,8 +90,8 @@ pub(super) fn explain(error: &rustls::Error) -> Option<Error> {
     }
 }
 
-impl Server {
-    fn judge(
+impl ExpectedServer {
+    fn check(
         &self,
         presented: &CertificateDer<'_>,
         name: &ServerName<'_>,
@@ -98,7 +99,7 @@ impl Server {
     ) -> Result<()> {
         match self {
             Self::Unknown => Ok(()),
-            Self::Keyed(pinned) => match certificate::public_key(presented) {
+            Self::WithKey(pinned) => match certificate::public_key(presented) {
                 Ok(key) if Digest::of(&[key.as_bytes()]) == *pinned => Ok(()),
                 _ => Err(Error::invalid(
                     "the key server has another host key than the owner gave; check its address, and the key that it prints when it starts",
@@ -109,8 +110,8 @@ impl Server {
             Self::Exactly(_) => {
                 Err(Error::Unreachable("the core is not the one that was attested".into()))
             }
-            Self::Under(_) if certificate::claims_to_wait(presented) => Err(Error::Locked),
-            Self::Under(roots) => {
+            Self::IssuedBy(_) if certificate::claims_to_wait(presented) => Err(Error::Locked),
+            Self::IssuedBy(roots) => {
                 let parsed =
                     ParsedCertificate::try_from(presented).map_err(|_| Error::WrongStore)?;
                 let algorithms = tls::provider().signature_verification_algorithms.all;
@@ -123,7 +124,7 @@ impl Server {
     }
 }
 
-impl ServerCertVerifier for Server {
+impl ServerCertVerifier for ExpectedServer {
     fn verify_server_cert(
         &self,
         presented: &CertificateDer<'_>,
@@ -132,7 +133,7 @@ impl ServerCertVerifier for Server {
         _: &[u8],
         now: UnixTime,
     ) -> std::result::Result<ServerCertVerified, rustls::Error> {
-        match self.judge(presented, name, now) {
+        match self.check(presented, name, now) {
             Ok(()) => Ok(ServerCertVerified::assertion()),
             Err(error) => Err(CertificateError::Other(OtherError(Arc::new(error))).into()),
         }

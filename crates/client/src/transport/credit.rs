@@ -15,23 +15,23 @@ use sealstore_proto::{
 };
 use tokio::{sync::mpsc, time::timeout};
 
-const SHORTEST_REST_MS: u64 = 100;
-const LONGEST_REST_MS: u64 = 5000;
+const MIN_KEEP_ALIVE_MS: u64 = 100;
+const MAX_KEEP_ALIVE_MS: u64 = 5000;
 
 pub(super) struct Credit {
     bytes: AtomicUsize,
     /// How long the session may be silent.
-    rest_ms: AtomicU64,
+    keep_alive_ms: AtomicU64,
 }
 
 impl Credit {
     pub(super) fn new() -> Arc<Self> {
-        Arc::new(Self { bytes: FIRST_CREDIT.into(), rest_ms: SHORTEST_REST_MS.into() })
+        Arc::new(Self { bytes: FIRST_CREDIT.into(), keep_alive_ms: MIN_KEEP_ALIVE_MS.into() })
     }
 
     pub(super) fn set_idle_timeout(&self, milliseconds: Option<u64>) {
-        let rest = milliseconds.map_or(LONGEST_REST_MS, |timeout| timeout / 4);
-        self.rest_ms.store(rest.clamp(SHORTEST_REST_MS, LONGEST_REST_MS), SeqCst);
+        let interval = milliseconds.map_or(MAX_KEEP_ALIVE_MS, |timeout| timeout / 4);
+        self.keep_alive_ms.store(interval.clamp(MIN_KEEP_ALIVE_MS, MAX_KEEP_ALIVE_MS), SeqCst);
     }
 
     pub(super) fn is_spent(&self) -> bool {
@@ -55,11 +55,11 @@ impl Credit {
         outgoing: mpsc::Receiver<Tunnel>,
     ) -> impl Stream<Item = Tunnel> + Send + 'static {
         stream::unfold((self, outgoing), |(credit, mut outgoing)| async move {
-            let rest = Duration::from_millis(credit.rest_ms.load(SeqCst));
-            let message = timeout(rest, outgoing.recv()).await.unwrap_or_else(|_| {
-                let spare =
+            let interval = Duration::from_millis(credit.keep_alive_ms.load(SeqCst));
+            let message = timeout(interval, outgoing.recv()).await.unwrap_or_else(|_| {
+                let unused =
                     credit.bytes.fetch_min(FIRST_CREDIT, SeqCst).saturating_sub(FIRST_CREDIT);
-                Some(Tunnel { credit: spare as u32, ..Default::default() })
+                Some(Tunnel { credit: unused as u32, ..Default::default() })
             });
             Some((message?, (credit, outgoing)))
         })

@@ -5,8 +5,7 @@ use std::{fmt, num::NonZeroU64, str::FromStr, time::Duration};
 use sealstore_authority::{KeyId, PublicKey, policy, privacy, retention};
 use sealstore_proto::v1;
 
-use super::random_bytes;
-use crate::{Error, Privacy, Result, Rule};
+use crate::{Error, Privacy, Result, Rule, random::random_bytes};
 
 /// Something that an identity may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,12 +9,11 @@ use sealstore_authority::{
 use sealstore_proto::v1;
 use zeroize::Zeroizing;
 
-use super::random_bytes;
-use crate::{
-    Error, Result,
+use super::{
     escrow_key::EscrowKey,
     key_file::{self, Existing, KeyFile},
 };
+use crate::{Error, Result, random::random_bytes};
 
 const EXPECTED: &str = "a sealstore owner key";
 const PLAIN: &str = "SEALSTORE OWNER KEY";
@@ -88,7 +87,7 @@ impl OwnerKey {
     }
 
     /// Which of the escrows of a header with these owners is for this key.
-    pub(crate) fn place_among(&self, owners: &OwnerChain) -> Result<usize> {
+    pub(crate) fn index_among(&self, owners: &OwnerChain) -> Result<usize> {
         let own = self.public();
         owners.keys().iter().position(|owner| *owner == own).ok_or(Error::WrongOwnerKey)
     }
@@ -99,7 +98,7 @@ impl OwnerKey {
         owners: &OwnerChain,
         header: &v1::KeyHeader,
     ) -> Result<Zeroizing<Vec<u8>>> {
-        let own = header.escrows.get(self.place_among(owners)?);
+        let own = header.escrows.get(self.index_among(owners)?);
         let keyring = own.and_then(|own| self.escrow_key().open(own, &escrow::info(owners)));
         let keyring = keyring
             .filter(|keyring| header.keyring_digest == keyring_digest(keyring).as_bytes()[..]);
@@ -141,16 +140,17 @@ impl fmt::Debug for OwnerKey {
 fn encrypt(secret: &[u8], passphrase: &str) -> Result<Vec<u8>> {
     let salt = random_bytes::<16>()?;
     let (key, nonce) = passphrase_key(passphrase, &salt)?;
-    let mut sealed = Vec::with_capacity(secret.len() + aead::MAX_TAG_LEN);
-    sealed.extend_from_slice(secret);
-    key.seal_in_place_append_tag(nonce, aead::Aad::empty(), &mut sealed).map_err(Error::invalid)?;
-    Ok([&salt[..], &sealed].concat())
+    let mut ciphertext = Vec::with_capacity(secret.len() + aead::MAX_TAG_LEN);
+    ciphertext.extend_from_slice(secret);
+    key.seal_in_place_append_tag(nonce, aead::Aad::empty(), &mut ciphertext)
+        .map_err(Error::invalid)?;
+    Ok([&salt[..], &ciphertext].concat())
 }
 
 fn decrypt(encrypted: &[u8], passphrase: &str) -> Result<Zeroizing<Vec<u8>>> {
-    let (salt, sealed) = encrypted.split_first_chunk().ok_or(Error::Passphrase)?;
+    let (salt, ciphertext) = encrypted.split_first_chunk().ok_or(Error::Passphrase)?;
     let (key, nonce) = passphrase_key(passphrase, salt)?;
-    let mut secret = Zeroizing::new(sealed.to_vec());
+    let mut secret = Zeroizing::new(ciphertext.to_vec());
     let length = key
         .open_in_place(nonce, aead::Aad::empty(), &mut secret)
         .map_err(|_| Error::Passphrase)?

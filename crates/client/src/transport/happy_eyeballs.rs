@@ -34,7 +34,7 @@ pub(super) async fn first_to_connect<T, F: Future<Output = io::Result<T>>>(
         if is_answer(&error) {
             deadline = deadline.min(Instant::now() + TIMEOUT_AFTER_ANSWER);
         }
-        let progress = |error: &io::Error| (is_answer(error), is_cut(error));
+        let progress = |error: &io::Error| (is_answer(error), is_dropped(error));
         if failure.as_ref().is_none_or(|earlier| progress(&error) > progress(earlier)) {
             failure = Some(error);
         }
@@ -43,7 +43,7 @@ pub(super) async fn first_to_connect<T, F: Future<Output = io::Result<T>>>(
 }
 
 /// Whether a server took the connection, and then went away without a word.
-pub(super) fn is_cut(error: &io::Error) -> bool {
+pub(super) fn is_dropped(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
 }

@@ -19,10 +19,10 @@ use tonic::{Status, transport::Channel};
 
 use super::{
     credit::Credit,
-    dial::{Address, Line},
-    verify,
+    dial::{Address, GrpcChannel},
+    tls_config,
 };
-use crate::{Error, Result, owner::random_bytes};
+use crate::{Error, Result, random::random_bytes};
 
 pub(crate) type Incoming = BoxStream<'static, std::result::Result<Tunnel, Status>>;
 
@@ -34,7 +34,7 @@ pub(crate) enum Link {
 }
 
 pub(crate) struct Remote {
-    line: Mutex<Line>,
+    channel: Mutex<GrpcChannel>,
     address: Address,
     config: Arc<ClientConfig>,
     authenticated: bool,
@@ -43,16 +43,16 @@ pub(crate) struct Remote {
 impl Remote {
     fn new(address: Address, config: ClientConfig, authenticated: bool) -> Arc<Self> {
         let config = Arc::new(config);
-        let line = Mutex::new(address.channel(config.clone()));
-        Arc::new(Self { line, address, config, authenticated })
+        let channel = Mutex::new(address.channel(config.clone()));
+        Arc::new(Self { channel, address, config, authenticated })
     }
 
-    fn line(&self) -> MutexGuard<'_, Line> {
-        self.line.lock().unwrap_or_else(PoisonError::into_inner)
+    fn channel(&self) -> MutexGuard<'_, GrpcChannel> {
+        self.channel.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn grpc(&self) -> SealstoreClient<Channel> {
-        self.line().grpc.clone()
+        self.channel().grpc.clone()
     }
 }
 
@@ -71,15 +71,15 @@ pub(crate) fn place_of(url: &str) -> Option<String> {
 }
 
 impl Link {
-    /// With no `gate`, the outer TLS does not authenticate the server.
+    /// With no `outer_ca`, the outer TLS does not authenticate the server.
     pub(crate) fn remote(
         url: &str,
         key: &SigningKey,
-        gate: Option<&CertificateDer<'_>>,
+        outer_ca: Option<&CertificateDer<'_>>,
     ) -> Result<Self> {
         let address = Address::parse(url)?;
-        let config = verify::outer_config(gate, tls::client_credentials(key)?)?;
-        Ok(Self::Remote(Remote::new(address, config, gate.is_some())))
+        let config = tls_config::outer_config(outer_ca, tls::client_credentials(key)?)?;
+        Ok(Self::Remote(Remote::new(address, config, outer_ca.is_some())))
     }
 
     /// To the key server whose outer TLS has this key.
@@ -89,15 +89,16 @@ impl Link {
         credentials: Arc<CertifiedKey>,
     ) -> Result<Self> {
         let address = Address::parse(url)?;
-        let config = verify::key_server_config(host_key, credentials)?;
+        let config = tls_config::key_server_config(host_key, credentials)?;
         Ok(Self::Remote(Remote::new(address, config, true)))
     }
 
     /// A link to the same daemon for another key.
-    pub(crate) fn as_key(&self, key: &SigningKey, gate: &CertificateDer<'_>) -> Result<Self> {
+    pub(crate) fn as_key(&self, key: &SigningKey, outer_ca: &CertificateDer<'_>) -> Result<Self> {
         match self {
             Self::Remote(remote) => {
-                let config = verify::outer_config(Some(gate), tls::client_credentials(key)?)?;
+                let config =
+                    tls_config::outer_config(Some(outer_ca), tls::client_credentials(key)?)?;
                 Ok(Self::Remote(Remote::new(remote.address.clone(), config, true)))
             }
             #[cfg(feature = "embedded")]
@@ -108,7 +109,9 @@ impl Link {
     /// Has later calls go over a new connection. Sessions that are under way keep theirs.
     pub(crate) fn dial_again(&self) {
         match self {
-            Self::Remote(remote) => *remote.line() = remote.address.channel(remote.config.clone()),
+            Self::Remote(remote) => {
+                *remote.channel() = remote.address.channel(remote.config.clone())
+            }
             #[cfg(feature = "embedded")]
             Self::Embedded(_) => {}
         }
@@ -152,7 +155,7 @@ impl Link {
     async fn attest(&self, request: AttestRequest) -> Result<(AttestReply, Option<PublicKey>)> {
         let reply = match self {
             Self::Remote(remote) => {
-                let Line { mut grpc, server_key } = remote.line().clone();
+                let GrpcChannel { mut grpc, server_key } = remote.channel().clone();
                 grpc.attest(request).await.map(|reply| (reply.into_inner(), *server_key.borrow()))
             }
             #[cfg(feature = "embedded")]
@@ -224,7 +227,7 @@ impl Link {
     }
 
     /// Whether the daemon is in this process and only reads, so that unlocking it changes nothing.
-    pub(crate) fn is_own_reader(&self) -> bool {
+    pub(crate) fn is_embedded_read_only(&self) -> bool {
         match self {
             Self::Remote(_) => false,
             #[cfg(feature = "embedded")]

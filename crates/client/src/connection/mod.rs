@@ -1,17 +1,15 @@
-//! The way to the trusted core: a link to the host, attestation over it, and inner sessions.
+//! A client's connection to one store. It attests the daemon, notices a rollback, and starts
+//! sessions with the trusted core.
+//!
+//! It never starts a session with a core whose evidence it has not verified. `attest` has the
+//! checks.
 
 pub(crate) mod attest;
-mod credit;
-mod dial;
-pub(crate) mod link;
-pub(crate) mod memory;
-mod race;
-pub(crate) mod session;
-mod verify;
+pub(crate) mod details;
 
 use std::sync::{Arc, Mutex, Once};
 
-use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
+use rustls::sign::CertifiedKey;
 use sealstore_authority::{
     KeyHeader, PublicKey, SigningKey,
     encryption::{needs_credentials, read_key_generation},
@@ -20,35 +18,35 @@ use sealstore_authority::{
 };
 use sealstore_proto::internal::Rpc;
 
-use self::{attest::Attested, link::Link, memory::Memory, session::Session};
+use self::attest::AttestedCore;
 use crate::{
     ClockSkew, ConnectOptions, Error, OwnerKey, Result,
     encryption::{
         credential::{Credential, Subject},
-        masked::Position,
-        read_keys::TenantKeys,
         secrets::RootSecret,
-        statement::{KnownSnapshots, Notary},
+        statement::{Authenticator, KnownSnapshots},
     },
-    identity::Pin,
+    keys::{identity::PinnedStore, read_keys::TenantKeys},
+    seen::SeenState,
+    transport::{link::Link, session::Session, speculative::ChannelPosition},
 };
 
 /// What a key header is judged against.
-pub(crate) enum Anchor {
-    Pin(Pin),
+pub(crate) enum TrustAnchor {
+    Identity(PinnedStore),
     Owner(OwnerKey),
 }
 
 pub(crate) struct Connection {
     pub(crate) link: Link,
     pub(crate) options: ConnectOptions,
-    anchor: Anchor,
+    anchor: TrustAnchor,
     pub(crate) key: PublicKey,
     pub(crate) signing_key: SigningKey,
     pub(crate) credentials: Arc<CertifiedKey>,
-    pub(crate) memory: Arc<Memory>,
+    pub(crate) seen_state: Arc<SeenState>,
     /// Speculative channels that no upload uses now.
-    pub(crate) idle_channels: Mutex<Vec<Position>>,
+    pub(crate) idle_channels: Mutex<Vec<ChannelPosition>>,
     pub(crate) known_snapshots: Arc<KnownSnapshots>,
     clock_warning: Once,
 }
@@ -57,12 +55,12 @@ impl Connection {
     pub(crate) fn new(
         link: Link,
         key: &SigningKey,
-        anchor: Anchor,
+        anchor: TrustAnchor,
         options: ConnectOptions,
     ) -> Result<Self> {
         let credentials = tls::client_credentials(key)?;
-        let (folder, afresh) = (options.memory_folder.clone(), options.accept_rollback);
-        let memory = Memory::new(folder, link.place(), link.is_embedded(), afresh);
+        let (folder, afresh) = (options.state_folder.clone(), options.accept_rollback);
+        let seen_state = SeenState::new(folder, link.place(), link.is_embedded(), afresh);
         Ok(Self {
             link,
             options,
@@ -70,37 +68,45 @@ impl Connection {
             key: key.public(),
             signing_key: key.clone(),
             credentials,
-            memory: Arc::new(memory),
+            seen_state: Arc::new(seen_state),
             idle_channels: Mutex::default(),
             known_snapshots: Arc::default(),
             clock_warning: Once::new(),
         })
     }
 
+    pub(crate) fn for_owner(
+        link: Link,
+        key: &OwnerKey,
+        options: ConnectOptions,
+    ) -> Result<Arc<Self>> {
+        Self::new(link, &key.signing, TrustAnchor::Owner(key.clone()), options).map(Arc::new)
+    }
+
     pub(crate) fn tenant(&self) -> &str {
         match &self.anchor {
-            Anchor::Pin(pin) => &pin.tenant,
-            Anchor::Owner(_) if self.options.tenant.is_empty() => LOCAL_TENANT,
-            Anchor::Owner(_) => &self.options.tenant,
+            TrustAnchor::Identity(pin) => &pin.tenant,
+            TrustAnchor::Owner(_) if self.options.tenant.is_empty() => LOCAL_TENANT,
+            TrustAnchor::Owner(_) => &self.options.tenant,
         }
     }
 
     /// What `session` signs and checks snapshots with, if the store is client-encrypted.
-    pub(crate) fn notary(
+    pub(crate) fn authenticator(
         &self,
         header: KeyHeader,
         session: &Session,
         rpc: Rpc,
-    ) -> Result<Option<Notary>> {
+    ) -> Result<Option<Authenticator>> {
         let Some(encryption) = header.client_encryption() else { return Ok(None) };
         session.id_seed()?;
         let tenant = self.tenant().to_owned();
         let pin = match &self.anchor {
-            Anchor::Pin(pin) => pin,
-            Anchor::Owner(key) => {
+            TrustAnchor::Identity(pin) => pin,
+            TrustAnchor::Owner(key) => {
                 let root = RootSecret::open(key, &header)?.ok_or(Error::NotClientEncrypted)?;
                 let keys = root.tenant_keys(encryption, &tenant);
-                return Ok(Some(Notary { header, tenant, keys }));
+                return Ok(Some(Authenticator { header, tenant, keys }));
             }
         };
         let first = pin.read_key.clone().ok_or(Error::NoReadKey)?;
@@ -120,7 +126,7 @@ impl Connection {
             }
             None => TenantKeys::first(first),
         };
-        Ok(Some(Notary { header, tenant, keys }))
+        Ok(Some(Authenticator { header, tenant, keys }))
     }
 
     /// Attests a ready store and starts a session with it.
@@ -128,7 +134,7 @@ impl Connection {
         self.session_with(&self.attest_ready().await?.0, rpc).await
     }
 
-    pub(crate) async fn session_with(&self, core: &Attested, rpc: Rpc) -> Result<Session> {
+    pub(crate) async fn session_with(&self, core: &AttestedCore, rpc: Rpc) -> Result<Session> {
         match self.greet(core, rpc).await {
             Err(Error::RolledBack) => {
                 self.on_rollback()?;
@@ -138,21 +144,22 @@ impl Connection {
         }
     }
 
-    async fn greet(&self, core: &Attested, rpc: Rpc) -> Result<Session> {
-        if rpc == Rpc::Upload && self.options.allow_stale && self.memory.is_set_aside() {
+    async fn greet(&self, core: &AttestedCore, rpc: Rpc) -> Result<Session> {
+        if rpc == Rpc::Upload && self.options.allow_stale && self.seen_state.ignores_saved() {
             return Err(Error::RolledBack);
         }
         let named = &self.options.tenant;
         let tenant = match &self.anchor {
             // The policy must not have moved it to a tenant whose readers lack its key.
-            Anchor::Pin(pin) if pin.read_key.is_some() => Some(&pin.tenant)
+            TrustAnchor::Identity(pin) if pin.read_key.is_some() => Some(&pin.tenant)
                 .filter(|&own| named.is_empty() || own == named)
                 .ok_or(Error::MissingRight)?,
             _ => named,
         };
         let (certificate, credentials) = (core.certificate().clone(), self.credentials.clone());
         let mut session =
-            start_session(&self.link, rpc, certificate, credentials, self.memory.clone()).await?;
+            Session::start(&self.link, rpc, certificate, credentials, self.seen_state.clone())
+                .await?;
         session.greet(tenant.clone()).await?;
         // A backup with a doubtful date is better than none, so this stops nothing.
         if let Some(skew) = session.welcome().now.and_then(ClockSkew::of) {
@@ -166,7 +173,7 @@ impl Connection {
     /// Fails, unless the caller may go on with a store that is behind what this client has seen.
     pub(crate) fn on_rollback(&self) -> Result<()> {
         if self.options.allow_stale {
-            if self.memory.set_aside() {
+            if self.seen_state.ignore_saved() {
                 tracing::warn!("this copy of the store lags, so newer backups may be missing");
             }
             return Ok(());
@@ -179,10 +186,10 @@ impl Connection {
             "THE STORE HAS GONE BACK to an older state than this client has seen, or is a copy that lags, so newer backups are missing; if you only mean to read a copy, pass --allow-stale; if the store has only lost files of its log, `sealstore repair` brings them back; if you have put it back from a copy, run `sealstore accept-rollback`"
         );
         // Reading a copy does not make it the store.
-        if self.link.is_own_reader() || self.link.is_rescue() {
-            self.memory.set_aside();
+        if self.link.is_embedded_read_only() || self.link.is_rescue() {
+            self.seen_state.ignore_saved();
         } else {
-            self.memory.forget();
+            self.seen_state.forget();
         }
         Ok(())
     }
@@ -191,22 +198,11 @@ impl Connection {
     pub(crate) fn remember_mode(&self, header: &KeyHeader) -> Result<()> {
         if header.client_encryption().is_none()
             || self.link.is_embedded()
-            || matches!(self.anchor, Anchor::Pin(_))
+            || matches!(self.anchor, TrustAnchor::Identity(_))
         {
             return Ok(());
         }
         let unrecorded = |(folder, error)| Error::ModeUnrecorded { folder, error: Arc::new(error) };
-        self.memory.set_client_encrypted().map_err(unrecorded)
+        self.seen_state.set_client_encrypted().map_err(unrecorded)
     }
-}
-
-/// Starts a session with the core that has this attested certificate.
-pub(crate) async fn start_session(
-    link: &Link,
-    rpc: Rpc,
-    core: CertificateDer<'static>,
-    credentials: Arc<CertifiedKey>,
-    memory: Arc<Memory>,
-) -> Result<Session> {
-    Session::start(link, rpc, verify::inner_config(core, credentials)?, memory).await
 }

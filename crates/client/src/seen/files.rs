@@ -15,7 +15,7 @@ use std::{
 use bytes::Bytes;
 use sealstore_authority::{Digest, KeyHeader, StoreId};
 
-use crate::snapshot::unix_seconds;
+use crate::clock::unix_seconds;
 
 const HEADER_FILE: &str = "header";
 /// By so much a client's clock may be ahead of the owner's when that accepts a rollback.
@@ -50,14 +50,14 @@ impl SeenHeader {
 
 /// The newest state of a store that is known.
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct LatestState {
     pub(super) header: Option<SeenHeader>,
     pub(super) witnesses: BTreeSet<Bytes>,
     /// When the newest witness came, by this machine's clock.
     pub(super) last_seen: Option<SystemTime>,
 }
 
-impl State {
+impl LatestState {
     pub(super) fn add_witnesses(&mut self, other: Self) {
         self.witnesses.extend(other.witnesses);
         self.last_seen = self.last_seen.max(other.last_seen);
@@ -79,10 +79,10 @@ impl State {
     }
 }
 
-/// Holds one store's [`State`], and a few other small files.
-pub(super) struct Folder(PathBuf);
+/// Holds one store's [`LatestState`], and a few other small files.
+pub(super) struct StateFolder(PathBuf);
 
-impl Folder {
+impl StateFolder {
     /// For what daemons across the network have shown of the store.
     pub(super) fn served(root: &Path, store: StoreId) -> Self {
         Self(root.join(format!("served-{store:.32}")))
@@ -102,7 +102,7 @@ impl Folder {
         &self.0
     }
 
-    pub(super) fn read(&self) -> State {
+    pub(super) fn read(&self) -> LatestState {
         // A file that a crash has spoiled does not match its name, and raises no false alarm.
         let read = |file: fs::DirEntry| {
             let witness = hex::decode(fs::read(file.path()).ok()?).ok()?;
@@ -111,7 +111,11 @@ impl Folder {
         };
         let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let (witnesses, times): (_, Vec<_>) = files.filter_map(read).unzip();
-        State { header: self.header(), witnesses, last_seen: times.into_iter().flatten().max() }
+        LatestState {
+            header: self.header(),
+            witnesses,
+            last_seen: times.into_iter().flatten().max(),
+        }
     }
 
     pub(super) fn header(&self) -> Option<SeenHeader> {
@@ -186,12 +190,15 @@ pub(super) fn add_place(root: &Path, place: &str) {
 /// id, which is the digest of the first owners, so those are found only while the owners are the same.
 #[cfg(feature = "embedded")]
 pub(crate) fn has_place(root: &Path, place: &str) -> bool {
-    let is_of_place = |folder: Folder| {
+    let is_of_place = |folder: StateFolder| {
         let header = folder.header();
-        header.is_some_and(|it| Folder::of_place(root, it.owners.as_bytes(), place).0 == folder.0)
+        header.is_some_and(|it| {
+            StateFolder::of_place(root, it.owners.as_bytes(), place).0 == folder.0
+        })
     };
     let mut entries = fs::read_dir(root).into_iter().flatten().flatten();
-    place_marker(root, place).exists() || entries.any(|entry| is_of_place(Folder(entry.path())))
+    place_marker(root, place).exists()
+        || entries.any(|entry| is_of_place(StateFolder(entry.path())))
 }
 
 fn place_marker(root: &Path, place: &str) -> PathBuf {

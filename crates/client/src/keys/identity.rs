@@ -6,18 +6,18 @@ use rustls::pki_types::CertificateDer;
 use sealstore_authority::{Digest, KeyHeader, PublicKey, SigningKey, StoreId, certificate};
 use zeroize::Zeroizing;
 
-use crate::{
-    Result,
-    encryption::read_keys::ReadKey,
+use super::{
     key_file::{self, Existing, KeyFile},
+    read_keys::ReadKey,
 };
+use crate::Result;
 
 const EXPECTED: &str = "a sealstore identity";
 const READ_KEY: &str = "SEALSTORE READ KEY";
 
 /// What an identity knows of its store without asking the server.
 #[derive(Clone)]
-pub(crate) struct Pin {
+pub(crate) struct PinnedStore {
     pub(crate) store: StoreId,
     pub(crate) owners: Digest,
     pub(crate) header_serial: u64,
@@ -31,8 +31,8 @@ pub(crate) struct Pin {
 #[derive(Clone)]
 pub struct Identity {
     pub(crate) key: SigningKey,
-    pub(crate) pin: Pin,
-    pub(crate) gate: CertificateDer<'static>,
+    pub(crate) pin: PinnedStore,
+    pub(crate) outer_ca: CertificateDer<'static>,
 }
 
 impl Identity {
@@ -41,7 +41,7 @@ impl Identity {
         tenant: &str,
         read_key: Option<ReadKey>,
     ) -> Result<Self> {
-        let pin = Pin {
+        let pin = PinnedStore {
             store: header.store(),
             owners: header.owners().digest(),
             header_serial: header.body().serial,
@@ -49,8 +49,8 @@ impl Identity {
             tenant: tenant.into(),
             read_key,
         };
-        let gate = header.body().gate_certificate.to_vec().into();
-        Ok(Self { key: SigningKey::generate()?, pin, gate })
+        let outer_ca = header.body().gate_certificate.to_vec().into();
+        Ok(Self { key: SigningKey::generate()?, pin, outer_ca })
     }
 
     /// Reads an identity file.
@@ -65,7 +65,7 @@ impl Identity {
 
     /// Writes an identity file that only its user can read. It never replaces a file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let Pin { store, owners, header_serial, shielded, tenant, read_key } = &self.pin;
+        let PinnedStore { store, owners, header_serial, shielded, tenant, read_key } = &self.pin;
         let mut text = Zeroizing::new(format!(
             "# A sealstore identity. Keep it secret.\n\
              id = {}\ntenant = {tenant}\nstore = {store}\nowners = {owners}\n\
@@ -81,7 +81,7 @@ impl Identity {
         text.push_str(&key_file::block("PRIVATE KEY", self.key.pkcs8()));
         // In this order the file serves other TLS clients as key, certificate and authority.
         text.push_str(&key_file::block("CERTIFICATE", &certificate::client(&self.key)?));
-        text.push_str(&key_file::block("CERTIFICATE", &self.gate));
+        text.push_str(&key_file::block("CERTIFICATE", &self.outer_ca));
         if let Some(seed) = read_key.as_ref().and_then(|key| key.seed.as_ref()) {
             text.push_str(&key_file::block(READ_KEY, seed.as_bytes()));
         }
@@ -99,7 +99,7 @@ impl Identity {
     }
 
     fn from_file(file: &KeyFile) -> Result<Self> {
-        let pin = Pin {
+        let pin = PinnedStore {
             store: file.field("store")?,
             owners: file.field("owners")?,
             header_serial: file.field("header")?,
@@ -110,7 +110,7 @@ impl Identity {
         let key = SigningKey::from_pkcs8(&file.block("PRIVATE KEY")?)
             .map_err(|flaw| file.malformed(flaw.0))?;
         match &file.blocks("CERTIFICATE")[..] {
-            [_own, gate] => Ok(Self { key, pin, gate: gate.to_vec().into() }),
+            [_own, outer_ca] => Ok(Self { key, pin, outer_ca: outer_ca.to_vec().into() }),
             _ => Err(file.malformed("it should hold two certificates")),
         }
     }

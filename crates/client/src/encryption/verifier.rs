@@ -10,15 +10,15 @@ use sealstore_proto::{
 };
 
 use super::{
-    chunks::{Opened, Opener},
+    chunks::{Decrypted, Decryptor},
     hash_tree::Pages,
-    statement::{KnownSnapshots, Notary, check_version, description_digest},
+    statement::{Authenticator, KnownSnapshots, check_version, description_digest},
 };
 use crate::{Error, Piece, Result, Selector, Snapshot, SnapshotId};
 
-pub(crate) struct Checker {
-    notary: Notary,
-    opener: Opener,
+pub(crate) struct DownloadVerifier {
+    authenticator: Authenticator,
+    decryptor: Decryptor,
     known: Arc<KnownSnapshots>,
     id: SnapshotId,
     is_volume: bool,
@@ -32,10 +32,10 @@ pub(crate) struct Checker {
     awaited: VecDeque<(Range<u64>, Option<u64>)>,
 }
 
-impl Checker {
+impl DownloadVerifier {
     /// Judges the answer to a `Select`. `earlier` is what was known before that was sent.
     pub(crate) fn new(
-        notary: Notary,
+        authenticator: Authenticator,
         known: Arc<KnownSnapshots>,
         (selector, earlier): (&Selector, Option<u64>),
         found: v1::Snapshot,
@@ -45,11 +45,11 @@ impl Checker {
         let mut snapshot = Snapshot::from_wire(found.clone())?;
         let id = selector.among(std::slice::from_ref(&snapshot)).map(|it| it.id);
         let id = id.map_err(|_| Error::Forged("it is not the one that was asked for"))?;
-        let (opener, pages, awaited) =
-            (Opener::new(&notary.keys)?, Pages::default(), VecDeque::new());
-        let mut checker = Self {
-            notary,
-            opener,
+        let (decryptor, pages, awaited) =
+            (Decryptor::new(&authenticator.keys)?, Pages::default(), VecDeque::new());
+        let mut verifier = Self {
+            authenticator,
+            decryptor,
             known,
             id,
             is_volume,
@@ -58,21 +58,21 @@ impl Checker {
             pages,
             awaited,
         };
-        let earlier = if is_volume { earlier } else { checker.known.version(id) };
+        let earlier = if is_volume { earlier } else { verifier.known.version(id) };
 
         if evidence.is_lost {
             (snapshot.signed, snapshot.damaged) = (false, true);
             // With no bytes to fail on, it would pass for whole.
-            return (snapshot.size > 0).then_some((checker, snapshot)).ok_or(Error::Damaged);
+            return (snapshot.size > 0).then_some((verifier, snapshot)).ok_or(Error::Damaged);
         }
         if evidence.statement.is_empty() {
             check_version(None, earlier)?;
-            checker.notary.accept_unsigned(evidence.sample.as_ref())?;
-            checker.warn("is unauthenticated: it is from before snapshots were signed, so the server could have altered, renamed or redated it");
+            verifier.authenticator.accept_unsigned(evidence.sample.as_ref())?;
+            verifier.warn("is unauthenticated: it is from before snapshots were signed, so the server could have altered, renamed or redated it");
             snapshot.signed = false;
-            return Ok((checker, snapshot));
+            return Ok((verifier, snapshot));
         }
-        let signed = checker.verify(&evidence.statement)?;
+        let signed = verifier.verify(&evidence.statement)?;
         check_version(Some(&signed), earlier)?;
         let imported_time = found.imported.then_some(time);
         let is_as_described = signed.id == found.id
@@ -92,17 +92,17 @@ impl Checker {
         }
         snapshot.signed = signed.root.as_ref().is_none_or(|root| root.unsigned_length == 0);
         if !snapshot.signed {
-            checker.warn("is partly unauthenticated: it builds on data from before snapshots were signed, which the server could have altered");
+            verifier.warn("is partly unauthenticated: it builds on data from before snapshots were signed, which the server could have altered");
         } else if imported_time.is_none() && time.abs_diff(signed.time) > CLOCK_TOLERANCE_SECONDS {
             let (hours, side) = (
                 time.abs_diff(signed.time) as f64 / 3600.0,
                 if time > signed.time { "later" } else { "earlier" },
             );
-            checker.warn(format_args!("is dated {hours:.1} hours {side} than its writer's clock said; either one clock was wrong, or the server has redated it"));
+            verifier.warn(format_args!("is dated {hours:.1} hours {side} than its writer's clock said; either one clock was wrong, or the server has redated it"));
         }
-        checker.known.add(id, signed.version);
-        checker.statement = Some((evidence.statement, signed));
-        Ok((checker, snapshot))
+        verifier.known.add(id, signed.version);
+        verifier.statement = Some((evidence.statement, signed));
+        Ok((verifier, snapshot))
     }
 
     /// Notes the ranges of a `Read` that is being sent.
@@ -144,7 +144,7 @@ impl Checker {
     }
 
     /// A part that does not open, or is not what its writer put there, is lost like any other.
-    pub(crate) fn open(&mut self, parts: &[v1::SealedPart]) -> Result<VecDeque<Piece>> {
+    pub(crate) fn decrypt(&mut self, parts: &[v1::SealedPart]) -> Result<VecDeque<Piece>> {
         let length: usize = parts.iter().map(|part| part.length as usize).sum();
         if length > MAX_MESSAGE_BYTES || parts.iter().any(|part| part.length == 0) {
             return Err(Error::unexpected_reply());
@@ -158,8 +158,9 @@ impl Checker {
                 content.resize(start + part.length as usize, 0);
                 self.is_as_signed(place, None)
             } else {
-                let opened = self.opener.open(part, &mut content);
-                opened.is_some_and(|it| self.is_as_signed(place, Some((&it, part.offset.into()))))
+                let decrypted = self.decryptor.decrypt(part, &mut content);
+                decrypted
+                    .is_some_and(|it| self.is_as_signed(place, Some((&it, part.offset.into()))))
             };
             if !is_sound {
                 // The store's own checks see only ciphertext, so they will not explain this loss.
@@ -179,8 +180,8 @@ impl Checker {
     }
 
     fn verify(&self, encoded: &Bytes) -> Result<v1::Statement> {
-        let statement = self.notary.verify(encoded.clone())?;
-        if statement.read_key_generation > self.notary.keys.generation {
+        let statement = self.authenticator.verify(encoded.clone())?;
+        if statement.read_key_generation > self.authenticator.keys.generation {
             return Err(Error::KeysOutdated);
         }
         Ok(statement)
@@ -197,9 +198,9 @@ impl Checker {
     }
 
     /// Whether the writer put this chunk at `place`, from that offset of it on; or with no chunk, zeros.
-    fn is_as_signed(&self, place: Range<u64>, chunk: Option<(&Opened, u64)>) -> bool {
+    fn is_as_signed(&self, place: Range<u64>, chunk: Option<(&Decrypted, u64)>) -> bool {
         // Each chunk says whether it was written to be signed, so a signature cannot be stripped.
-        let is_old = chunk.is_none_or(|(opened, _)| opened.tag.is_none());
+        let is_old = chunk.is_none_or(|(decrypted, _)| decrypted.tag.is_none());
         let Some((_, statement)) = &self.statement else { return is_old && !self.is_lost };
         let mut at = place.start;
         while at < place.end {
@@ -208,7 +209,7 @@ impl Checker {
             let matches = match chunk {
                 _ if entry.is_unsigned => is_old,
                 None => entry.tag.is_empty(),
-                Some((Opened { tag }, offset)) => {
+                Some((Decrypted { tag }, offset)) => {
                     tag.is_some_and(|tag| entry.tag == tag.as_bytes()[..])
                         && entry.offset == offset + (at - place.start)
                 }

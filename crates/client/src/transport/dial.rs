@@ -23,7 +23,7 @@ use tokio::{
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint, Uri};
 
-use super::{race, verify};
+use super::{happy_eyeballs, tls_config};
 use crate::{Error, Result};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -36,7 +36,7 @@ const CONNECTION_WINDOW: u32 = 1 << 30;
 
 /// A gRPC client, and the key that the server proved when it was last dialled.
 #[derive(Clone)]
-pub(super) struct Line {
+pub(super) struct GrpcChannel {
     pub(super) grpc: SealstoreClient<Channel>,
     pub(super) server_key: watch::Receiver<Option<PublicKey>>,
 }
@@ -74,7 +74,7 @@ impl Address {
     }
 
     /// A channel that dials when first used, and again whenever the connection is lost.
-    pub(super) fn channel(&self, config: Arc<ClientConfig>) -> Line {
+    pub(super) fn channel(&self, config: Arc<ClientConfig>) -> GrpcChannel {
         let (address, connector) = (self.clone(), TlsConnector::from(config));
         let (shown, server_key) = watch::channel(None);
         let dial = move |_: Uri| {
@@ -88,9 +88,11 @@ impl Address {
                 address.dial(&connector).await.map(note_key).map_err(|error| {
                     let tls = error.get_ref().and_then(|inner| inner.downcast_ref());
                     let reason = format!("{}: {error}", address.place());
-                    tls.and_then(verify::explain).unwrap_or_else(|| match race::is_cut(&error) {
-                        true => Error::Unreachable(reason),
-                        false => Error::unconnected(&reason),
+                    tls.and_then(tls_config::explain).unwrap_or_else(|| {
+                        match happy_eyeballs::is_dropped(&error) {
+                            true => Error::Unreachable(reason),
+                            false => Error::unconnected(&reason),
+                        }
                     })
                 })
             }
@@ -103,13 +105,14 @@ impl Address {
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .connect_with_connector_lazy(tower::service_fn(dial));
-        Line { grpc: SealstoreClient::new(channel), server_key }
+        GrpcChannel { grpc: SealstoreClient::new(channel), server_key }
     }
 
     async fn dial(&self, connector: &TlsConnector) -> io::Result<TlsStream<TcpStream>> {
         let host = (self.name.to_str().into_owned(), self.port);
         let addresses: Vec<_> = timeout(LOOKUP_TIMEOUT, lookup_host(host)).await??.collect();
-        race::first_to_connect(addresses, |address| self.dial_at(address, connector)).await
+        happy_eyeballs::first_to_connect(addresses, |address| self.dial_at(address, connector))
+            .await
     }
 
     /// Includes the handshake, since a dead server's port may still take connections.

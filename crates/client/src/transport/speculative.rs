@@ -4,43 +4,44 @@ use bytes::Bytes;
 use sealstore_authority::masks::{Masks, Nonce};
 use sealstore_proto::v1::{self, keys_reply::Kind};
 
-use crate::{Error, Result, channel::link::Link, owner::random_bytes};
+use super::link::Link;
+use crate::{Error, Result, random::random_bytes};
 
 /// All that a client keeps of a channel between uploads. It is never written down, since an older
 /// copy would use masks again.
 #[derive(Clone, Copy)]
-pub(crate) struct Position {
+pub(crate) struct ChannelPosition {
     nonce: Nonce,
     /// No page from here on has been used, by either end.
     counter: u64,
 }
 
-pub(super) struct Channel {
-    pub(super) position: Position,
+pub(crate) struct SpeculativeChannel {
+    pub(crate) position: ChannelPosition,
     /// Present while it is open.
-    pub(super) masks: Option<Masks>,
+    pub(crate) masks: Option<Masks>,
 }
 
-impl Channel {
-    pub(super) fn new(position: Option<Position>) -> Result<Self> {
-        let fresh = || random_bytes().map(|nonce| Position { nonce, counter: 0 });
+impl SpeculativeChannel {
+    pub(crate) fn new(position: Option<ChannelPosition>) -> Result<Self> {
+        let fresh = || random_bytes().map(|nonce| ChannelPosition { nonce, counter: 0 });
         Ok(Self { position: position.map_or_else(fresh, Ok)?, masks: None })
     }
 
-    pub(super) fn opening(&self, admission: v1::Admission) -> v1::OpenChannel {
-        let Position { nonce, counter } = self.position;
+    pub(crate) fn opening(&self, admission: v1::Admission) -> v1::OpenChannel {
+        let ChannelPosition { nonce, counter } = self.position;
         v1::OpenChannel { admission: Some(admission), nonce: nonce.to_vec().into(), counter }
     }
 
-    pub(super) fn open(&mut self, key: &[u8]) -> Result<()> {
+    pub(crate) fn open(&mut self, key: &[u8]) -> Result<()> {
         let key = key.try_into().map_err(Error::protocol)?;
         self.masks = Some(Masks::new(&key, self.position.nonce, self.position.counter)?);
         Ok(())
     }
 
-    pub(super) async fn exchange(&mut self, link: &Link, requests: &[u8]) -> Result<Option<Kind>> {
+    pub(crate) async fn exchange(&mut self, link: &Link, requests: &[u8]) -> Result<Option<Kind>> {
         let Some(masks) = &mut self.masks else { return Ok(Some(Kind::IsClosed(true))) };
-        let Position { nonce, counter } = self.position;
+        let ChannelPosition { nonce, counter } = self.position;
         let answer_at = Masks::after(counter, requests.len());
         // The answer's pages count as used even if it never comes.
         self.position.counter = Masks::after(answer_at, requests.len());

@@ -8,12 +8,13 @@ use sealstore_proto::{
     v1::{self, reply, request},
 };
 
-use crate::{Result, channel::session::Session, throttle::Throttle};
+use super::throttle::Throttle;
+use crate::{Result, transport::session::Session};
 
 /// Requests that are shorter than this travel together, up to as many bytes.
 const GATHERED_BYTES: usize = 48 << 10;
 
-pub(crate) struct Wire {
+pub(super) struct RequestSender {
     pub(super) session: Session,
     throttle: Option<Throttle>,
     /// The most content that one request should have.
@@ -22,7 +23,7 @@ pub(crate) struct Wire {
     gathered: (Vec<u8>, usize),
 }
 
-impl Wire {
+impl RequestSender {
     pub(super) fn new(session: Session, limit: Option<NonZeroU64>) -> Self {
         let throttle = limit.map(Throttle::new);
         let message_bytes = throttle.as_ref().map_or(usize::MAX, Throttle::burst_bytes);
@@ -31,7 +32,7 @@ impl Wire {
     }
 
     /// Makes a request that has an answer, after all that were added.
-    pub(crate) async fn call(&mut self, request: request::Kind) -> Result<reply::Kind> {
+    pub(super) async fn call(&mut self, request: request::Kind) -> Result<reply::Kind> {
         self.queue_gathered()?;
         self.session.call(request).await
     }

@@ -20,35 +20,35 @@ use sealstore_proto::limits::MAX_WITNESSES;
 
 #[cfg(feature = "embedded")]
 pub(crate) use self::files::has_place;
-use self::files::{Folder, SeenHeader, State};
+use self::files::{LatestState, SeenHeader, StateFolder};
 
 const PROVER_FILE: &str = "prover";
 const TCB_EVALUATION_FILE: &str = "tcb-evaluation";
 
 #[derive(Default)]
-struct Seen {
+struct Known {
     store: Option<StoreId>,
-    state: State,
+    state: LatestState,
     prover: Option<String>,
     tcb_evaluation: u32,
     /// The store is behind what the files say, and is used all the same. They are left alone.
-    is_set_aside: bool,
+    ignores_saved: bool,
     /// The same for the files of daemons across the network, which an embedded one only reads.
     ignores_served: bool,
 }
 
 #[derive(Default)]
-pub(crate) struct Memory {
+pub(crate) struct SeenState {
     root: Option<PathBuf>,
     place: String,
     /// A copy that is opened in a drill may be written to. What is seen there is kept apart, so that
     /// it never makes the real daemon look rolled back.
     is_embedded: bool,
     start_afresh: bool,
-    seen: Mutex<Seen>,
+    seen: Mutex<Known>,
 }
 
-impl Memory {
+impl SeenState {
     pub(crate) fn new(
         root: Option<PathBuf>,
         place: String,
@@ -64,11 +64,11 @@ impl Memory {
         let is_first = seen.store.replace(header.store()).is_none();
         let (own, served) = (self.own_folders(&seen), self.served_folder(&seen));
         if is_first && self.start_afresh {
-            own.iter().chain(&served).for_each(Folder::clear);
+            own.iter().chain(&served).for_each(StateFolder::clear);
         }
         let mut has_gone_back = seen.state.is_given_up_by(header);
         if has_gone_back {
-            seen.state = State::default();
+            seen.state = LatestState::default();
         }
         let loads_witnesses = is_first || has_gone_back;
         let mut headers = Vec::from_iter(seen.state.header);
@@ -168,8 +168,8 @@ impl Memory {
     /// Takes the store as it is from now on, in this run and in later ones.
     pub(crate) fn forget(&self) {
         let mut seen = self.lock();
-        self.own_folders(&seen).iter().for_each(Folder::clear_state);
-        *seen = Seen { store: seen.store, ignores_served: true, ..Seen::default() };
+        self.own_folders(&seen).iter().for_each(StateFolder::clear_state);
+        *seen = Known { store: seen.store, ignores_served: true, ..Known::default() };
     }
 
     /// Presents no witness of the past while `accept` runs, and forgets those once it has succeeded.
@@ -189,47 +189,48 @@ impl Memory {
     }
 
     /// Takes the store as it is for this run only. Returns false if that was so already.
-    pub(crate) fn set_aside(&self) -> bool {
+    pub(crate) fn ignore_saved(&self) -> bool {
         let mut seen = self.lock();
-        let was_set_aside = seen.is_set_aside;
-        *seen = Seen { store: seen.store, is_set_aside: true, ..Seen::default() };
-        !was_set_aside
+        let ignored_saved = seen.ignores_saved;
+        *seen = Known { store: seen.store, ignores_saved: true, ..Known::default() };
+        !ignored_saved
     }
 
-    pub(crate) fn is_set_aside(&self) -> bool {
-        self.lock().is_set_aside
+    pub(crate) fn ignores_saved(&self) -> bool {
+        self.lock().ignores_saved
     }
 
-    fn read(&self, seen: &Seen, name: &str) -> Option<String> {
+    fn read(&self, seen: &Known, name: &str) -> Option<String> {
         self.own_folders(seen).iter().find_map(|folder| folder.text(name))
     }
 
-    fn write(&self, seen: &Seen, name: &str, text: &str) {
+    fn write(&self, seen: &Known, name: &str, text: &str) {
         if let Some(folder) = self.own_folders(seen).first() {
             warn_if_unwritten(folder, folder.write(name, text));
         }
     }
 
     /// The folder that is written to, and then the one in which the first release kept this place.
-    fn own_folders(&self, seen: &Seen) -> Vec<Folder> {
+    fn own_folders(&self, seen: &Known) -> Vec<StateFolder> {
         let Some((root, store)) = self.root.as_ref().zip(seen.store) else { return Vec::new() };
-        let current = if self.is_embedded { Folder::opened } else { Folder::served };
-        let folders = [current(root, store), Folder::of_place(root, store.as_bytes(), &self.place)];
-        folders.into_iter().filter(|_| !seen.is_set_aside).collect()
+        let current = if self.is_embedded { StateFolder::opened } else { StateFolder::served };
+        let folders =
+            [current(root, store), StateFolder::of_place(root, store.as_bytes(), &self.place)];
+        folders.into_iter().filter(|_| !seen.ignores_saved).collect()
     }
 
-    fn served_folder(&self, seen: &Seen) -> Option<Folder> {
-        let is_read = self.is_embedded && !seen.is_set_aside && !seen.ignores_served;
-        Some(Folder::served(self.root.as_ref()?, seen.store?)).filter(|_| is_read)
+    fn served_folder(&self, seen: &Known) -> Option<StateFolder> {
+        let is_read = self.is_embedded && !seen.ignores_saved && !seen.ignores_served;
+        Some(StateFolder::served(self.root.as_ref()?, seen.store?)).filter(|_| is_read)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Seen> {
+    fn lock(&self) -> MutexGuard<'_, Known> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// Returns whether it was written. A restore must work with a home folder that cannot be.
-fn warn_if_unwritten(folder: &Folder, written: io::Result<()>) -> bool {
+fn warn_if_unwritten(folder: &StateFolder, written: io::Result<()>) -> bool {
     // A command may make several connections.
     static WARNING: Once = Once::new();
     let warn = |error: &_| {

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use sealstore_authority::renewal::BlindedKey;
 use sealstore_proto::{
@@ -12,30 +13,34 @@ use sealstore_proto::{
     v1::{self, keys_reply::Kind, reply, request},
 };
 
-use super::{key_server::Reached, masked::Channel};
+use super::server::AttestedKeyServer;
 use crate::{
-    Client, Digest, Error, Result,
-    channel::{Connection, attest::Attested, link::Link, session::Session},
+    Digest, Error, Result,
+    connection::{Connection, attest::AttestedCore},
+    transport::{link::Link, session::Session, speculative::SpeculativeChannel},
 };
 
 /// A renewal, a closed channel and a taken nonce can each cost one.
-const MAX_SETBACKS: usize = 8;
+const MAX_EXTRA_ROUNDS: usize = 8;
 const LONGEST_WAIT_SECONDS: u32 = 60;
 /// For how long a service that has answered before may be away. A stream cannot be read again.
-const PATIENCE: Duration = Duration::from_secs(60);
-const LONGEST_REST: Duration = Duration::from_secs(4);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(125))
+    .with_max_delay(Duration::from_secs(4))
+    .without_max_times();
 
 /// A client's line to the key service. It is public for sealstore's own tests and benchmarks.
 pub struct KeySource {
     connection: Arc<Connection>,
-    line: Option<Line>,
+    service: Option<ServiceSession>,
     /// Absent if keys are asked for in the TLS session.
-    channel: Option<Channel>,
+    channel: Option<SpeculativeChannel>,
     has_answered: bool,
     has_waited: bool,
 }
 
-struct Line {
+struct ServiceSession {
     link: Link,
     server: Option<v1::KeyServer>,
     session: Session,
@@ -43,7 +48,7 @@ struct Line {
     admission: v1::Admission,
 }
 
-pub(crate) async fn fetch_pass(connection: &Connection, core: &Attested) -> Result<v1::Pass> {
+pub(crate) async fn fetch_pass(connection: &Connection, core: &AttestedCore) -> Result<v1::Pass> {
     let mut session = connection.session_with(core, Rpc::Manage).await?;
     match session.call(request::Kind::GetPass(v1::GetPass {})).await? {
         reply::Kind::Pass(pass) => Ok(pass),
@@ -53,48 +58,54 @@ pub(crate) async fn fetch_pass(connection: &Connection, core: &Attested) -> Resu
 
 impl KeySource {
     /// It connects when it is first asked.
-    pub fn new(client: &Client) -> Result<Self> {
-        let connection = client.connection.clone();
+    pub(crate) fn new(connection: Arc<Connection>) -> Result<Self> {
         let idle = || connection.idle_channels.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        let channel =
-            connection.options.speculative_keys.then(|| Channel::new(idle())).transpose()?;
-        Ok(Self { connection, line: None, channel, has_answered: false, has_waited: false })
+        let channel = connection
+            .options
+            .speculative_keys
+            .then(|| SpeculativeChannel::new(idle()))
+            .transpose()?;
+        Ok(Self { connection, service: None, channel, has_answered: false, has_waited: false })
     }
 
     /// Returns 32 bytes for each of 1 to 1,024 requests, after any wait that the tenant's rate takes.
     pub async fn derive(&mut self, requests: &[Digest]) -> Result<Bytes> {
         let requests: Bytes =
             requests.iter().map(|it| *it.as_bytes()).collect::<Vec<_>>().into_flattened().into();
-        let (mut rest, mut failed_at) = (Duration::ZERO, None);
+        let (mut delays, mut is_first_attempt, mut failed_at) = (BACKOFF.build(), true, None);
         loop {
             match self.derive_once(&requests).await {
                 Err(Error::KeyServerUnreachable(_))
                     if self.has_answered
-                        && failed_at.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {}
+                        && failed_at.get_or_insert_with(Instant::now).elapsed()
+                            < OUTAGE_TIMEOUT => {}
                 // A line that has rested may have been dropped. If the daemon is gone, so is the upload.
-                Err(error) if self.has_answered && error.is_transient() && rest.is_zero() => {}
+                Err(error) if self.has_answered && error.is_transient() && is_first_attempt => {}
                 derived => return derived.inspect(|_| self.has_answered = true),
             }
-            tokio::time::sleep(rest).await;
-            rest = (2 * rest).clamp(LONGEST_REST / 32, LONGEST_REST);
+            if !std::mem::take(&mut is_first_attempt)
+                && let Some(delay) = delays.next()
+            {
+                tokio::time::sleep(delay).await;
+            }
         }
     }
 
     async fn derive_once(&mut self, requests: &Bytes) -> Result<Bytes> {
-        let mut line = match self.line.take() {
-            Some(line) => line,
+        let mut service = match self.service.take() {
+            Some(service) => service,
             None => {
                 self.channel.iter_mut().for_each(|channel| channel.masks = None);
-                Line::connect(&self.connection).await?
+                ServiceSession::connect(&self.connection).await?
             }
         };
-        let mut setbacks = 0;
-        while setbacks < MAX_SETBACKS {
-            let answer = line.ask(self.channel.as_mut(), requests).await;
-            let answer = answer.map_err(|error| line.explain(error))?;
+        let mut extra_rounds = 0;
+        while extra_rounds < MAX_EXTRA_ROUNDS {
+            let answer = service.ask(self.channel.as_mut(), requests).await;
+            let answer = answer.map_err(|error| service.explain(error))?;
             match (answer, &mut self.channel) {
                 (Some(Kind::Keys(keys)), _) if keys.len() == requests.len() => {
-                    self.line = Some(line);
+                    self.service = Some(service);
                     return Ok(keys);
                 }
                 (Some(Kind::RetrySeconds(seconds)), _) => {
@@ -105,17 +116,21 @@ impl KeySource {
                     }
                     let seconds = seconds.clamp(1, LONGEST_WAIT_SECONDS);
                     tokio::time::sleep(Duration::from_secs(seconds.into())).await;
-                    setbacks = 0;
+                    extra_rounds = 0;
                 }
-                (Some(Kind::Version(version)), _) => line.follow(&self.connection, version).await?,
+                (Some(Kind::Version(version)), _) => {
+                    service.switch_version(&self.connection, version).await?
+                }
                 (Some(Kind::ChannelKey(key)), Some(channel)) => channel.open(&key)?,
-                (Some(Kind::IsNonceTaken(_)), Some(channel)) => *channel = Channel::new(None)?,
+                (Some(Kind::IsNonceTaken(_)), Some(channel)) => {
+                    *channel = SpeculativeChannel::new(None)?
+                }
                 (Some(Kind::IsClosed(_)), Some(channel)) => channel.masks = None,
                 _ => return Err(Error::unexpected_reply()),
             }
-            setbacks += 1;
+            extra_rounds += 1;
         }
-        Err(line.explain(Error::Busy))
+        Err(service.explain(Error::Busy))
     }
 }
 
@@ -126,7 +141,7 @@ impl Drop for KeySource {
     }
 }
 
-impl Line {
+impl ServiceSession {
     async fn connect(connection: &Connection) -> Result<Self> {
         let (core, header) = connection.attest_ready().await?;
         let server = &header.client_encryption().ok_or(Error::NotClientEncrypted)?.key_server;
@@ -137,10 +152,15 @@ impl Line {
                     connection.session_with(&core, Rpc::Keys).await?,
                 ));
             };
-            let reached = Reached::attest(connection, server).await?;
-            reached.check_serves(&header)?;
-            let session = reached.session().await.map_err(Error::at_key_server)?;
-            Ok((reached.link, session))
+            let attested = AttestedKeyServer::attest(
+                connection.credentials.clone(),
+                &connection.options,
+                server,
+            )
+            .await?;
+            attested.check_serves(&header)?;
+            let session = attested.session().await.map_err(Error::at_key_server)?;
+            Ok((attested.link, session))
         };
         let (pass, (link, session)) = tokio::try_join!(fetch_pass(connection, &core), reach)?;
         let admission =
@@ -150,7 +170,7 @@ impl Line {
 
     async fn ask(
         &mut self,
-        channel: Option<&mut Channel>,
+        channel: Option<&mut SpeculativeChannel>,
         requests: &Bytes,
     ) -> Result<Option<Kind>> {
         let admission = self.admission.clone();
@@ -176,7 +196,7 @@ impl Line {
 
     /// An earlier version comes from the pass at hand. A later one takes a new pass, which the
     /// daemon refuses a revoked identity.
-    async fn follow(&mut self, connection: &Connection, version: u64) -> Result<()> {
+    async fn switch_version(&mut self, connection: &Connection, version: u64) -> Result<()> {
         if version > self.pass.version {
             let (core, header) = connection.attest_ready().await?;
             // The owner has moved the service, so the next attempt starts afresh.

@@ -1,0 +1,13 @@
+//! Carries bytes to a daemon or a key server: gRPC over the outer TLS, which ends at the host, and
+//! inside it the inner TLS, which ends in the trusted core.
+//!
+//! It never decides whether a core can be trusted. `connection` does that, and passes in the
+//! certificate to expect. Read `link` first, and then `session`.
+
+mod credit;
+mod dial;
+mod happy_eyeballs;
+pub(crate) mod link;
+pub(crate) mod session;
+pub(crate) mod speculative;
+mod tls_config;
