@@ -8,7 +8,7 @@ use crate::TreePath;
 pub(crate) const NANOS_PER_SECOND: u32 = 1_000_000_000;
 
 /// Tells whether two files have the same content, without reading either.
-pub(crate) type Digest = [u8; 16];
+pub(crate) type ContentDigest = [u8; 16];
 
 /// A file, directory, link or device in a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,10 +30,10 @@ pub struct Entry {
     pub size: u64,
     /// Extended attributes, ACLs among them, sorted by name.
     pub xattrs: Vec<Xattr>,
-    pub(crate) link: Option<Link>,
+    pub(crate) link: Option<HardLink>,
     /// A directory that is recorded only because it leads to a source.
     pub(crate) implied: bool,
-    pub(crate) content: Content,
+    pub(crate) content: ContentLocation,
 }
 
 /// The type of an entry.
@@ -83,7 +83,7 @@ pub struct Timestamp {
 
 /// Marks one of the names of an inode that has several.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Link {
+pub(crate) struct HardLink {
     /// The inode's first name in the snapshot.
     pub first: TreePath,
     pub names: u32,
@@ -91,12 +91,12 @@ pub(crate) struct Link {
 
 /// Where a regular file's bytes are.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Content {
+pub(crate) struct ContentLocation {
     /// Where they start in the snapshot. Holes take no room there.
     pub offset: u64,
     /// Ascending, and within the file's size.
     pub holes: Vec<Range<u64>>,
-    pub digest: Digest,
+    pub digest: ContentDigest,
 }
 
 impl Entry {
@@ -112,7 +112,7 @@ impl Entry {
             xattrs: Vec::new(),
             link: None,
             implied: false,
-            content: Content::default(),
+            content: ContentLocation::default(),
         }
     }
 
@@ -126,7 +126,7 @@ impl Entry {
     }
 
     /// Roughly the memory that the entry takes.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn memory_bytes(&self) -> usize {
         let xattrs = self.xattrs.iter().map(|xattr| 64 + xattr.name.len() + xattr.value.len());
         let target = if let Kind::Symlink(target) = &self.kind { target.len() } else { 0 };
         let first = self.link.as_ref().map_or(0, |link| link.first.as_bytes().len());

@@ -1,10 +1,10 @@
 //! Why an operation failed as a whole.
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+use crate::escape::shown;
 use crate::{Gap, Problem, TreePath, escape};
 
 /// The result of this crate's operations.
@@ -118,8 +118,4 @@ impl Error {
     pub(crate) fn local(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {
         Self::Local { action, path: path.to_owned(), cause: cause.into() }
     }
-}
-
-pub(crate) fn shown(path: &Path) -> impl std::fmt::Display + '_ {
-    escape(path.as_os_str().as_bytes())
 }

@@ -1,6 +1,8 @@
 //! Prints names so that they cannot drive a terminal or pass for another name.
 
 use std::fmt::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 /// Shows any bytes on one line. Different bytes never give the same text.
 ///
@@ -9,6 +11,10 @@ use std::fmt::{self, Write};
 /// ```
 pub fn escape(bytes: &(impl AsRef<[u8]> + ?Sized)) -> impl fmt::Display + '_ {
     Escaped(bytes.as_ref())
+}
+
+pub(crate) fn shown(path: &Path) -> impl fmt::Display + '_ {
+    escape(path.as_os_str().as_bytes())
 }
 
 struct Escaped<'a>(&'a [u8]);

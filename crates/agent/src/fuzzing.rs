@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use crate::entry::Link;
+use crate::entry::HardLink;
 use crate::{Device, Entry, Kind, Patterns, Timestamp, TreePath, Xattr};
 pub use crate::{
     cache::fuzzing::{cache_file, sample_cache_file},
@@ -40,7 +40,7 @@ pub fn patterns(file: &[u8], path: &[u8]) -> bool {
 pub(crate) fn sample_entries() -> Vec<Entry> {
     let entry = |path: &str, kind| Entry::new(TreePath::new(path), kind, 0o750);
     let file = |path, size| Entry { size, ..entry(path, Kind::File) };
-    let link = Some(Link { first: TreePath::new("a/file"), names: 2 });
+    let link = Some(HardLink { first: TreePath::new("a/file"), names: 2 });
     let xattrs = vec![Xattr { name: b"user.a=%".into(), value: b"\n\0".into() }];
     let mtime = Timestamp { seconds: -5, nanos: 7 };
     let mut sparse = file("sparse", 5000);

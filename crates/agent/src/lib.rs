@@ -27,30 +27,39 @@ mod entry;
 mod error;
 mod escape;
 mod event;
+mod extract;
 #[cfg(any(fuzzing, clippy))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod gap;
 mod manifest;
 #[cfg(feature = "mount")]
 mod mount;
 mod path;
 mod patterns;
+mod problem;
+mod reader;
 mod restore;
 mod retention;
 mod retry;
 mod tarball;
-mod unsaved;
 mod worker;
 
-pub use archive::{Archive, Change, Diff, Entries, Extract, Gap, Loss, Losses};
+pub use archive::Archive;
 pub use backup::{Backup, Saved, Source};
 pub use entry::{Device, Entry, Kind, Timestamp, Xattr};
 pub use error::{Error, Result};
 pub use escape::escape;
-pub use event::{Event, Problem, ProblemKind, Report, Totals};
+pub use event::{Event, Report, Totals};
+pub use extract::Extract;
+pub use gap::Gap;
 #[cfg(feature = "mount")]
 pub use mount::Mount;
 pub use path::TreePath;
 pub use patterns::Patterns;
+pub use problem::{Problem, ProblemKind};
+pub use reader::diff::{Change, Diff};
+pub use reader::entries::Entries;
+pub use reader::losses::{Loss, Losses};
 pub use retention::{Decision, Retention, Rule};
 pub use retry::Retry;

@@ -1,7 +1,8 @@
 //! Back-off after transient failures.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 use crate::event::Observer;
 use crate::{Error, Event, Result};
@@ -27,6 +28,18 @@ impl Retry {
     pub fn first_delay(self, first_delay: Duration) -> Self {
         Self { first_delay, ..self }
     }
+
+    /// The delays are jittered, so that agents which lost the same daemon do not all return at once.
+    fn delays(self) -> ExponentialBackoff {
+        // `backon` adds 0 to 100% as jitter, so two thirds of a delay averages out to all of it.
+        let before_jitter = |delay: Duration| delay / 3 * 2;
+        ExponentialBuilder::new()
+            .with_min_delay(before_jitter(self.first_delay))
+            .with_max_delay(before_jitter(LONGEST_DELAY))
+            .with_max_times(self.times as usize)
+            .with_jitter()
+            .build()
+    }
 }
 
 impl Default for Retry {
@@ -36,33 +49,46 @@ impl Default for Retry {
     }
 }
 
+/// Counts the retries of one operation, and tells its observer of each.
 pub(crate) struct Backoff {
     retry: Retry,
-    failures: u32,
+    delays: ExponentialBackoff,
     pub observer: Observer,
 }
 
 impl Backoff {
     pub(crate) fn new(retry: Retry, observer: Observer) -> Self {
-        Self { retry, failures: 0, observer }
+        Self { retry, delays: retry.delays(), observer }
     }
 
     pub(crate) fn reset(&mut self) {
-        self.failures = 0;
+        self.delays = self.retry.delays();
     }
 
     /// Waits if `error` deserves another attempt, and otherwise returns it.
     pub(crate) async fn wait(&mut self, error: Error) -> Result<()> {
-        if !error.is_transient() || self.failures >= self.retry.times {
+        let Some(delay) = error.is_transient().then(|| self.delays.next()).flatten() else {
             return Err(error);
-        }
-        let doubled = self.retry.first_delay.saturating_mul(2u32.saturating_pow(self.failures));
-        // Agents that lost the same daemon should not all come back at once.
-        let percent = 75 + (RandomState::new().hash_one(()) % 51) as u32;
-        let delay = doubled.min(LONGEST_DELAY) * percent / 100;
-        self.failures += 1;
+        };
         self.observer.tell(Event::Retry { error: &error, delay });
         tokio::time::sleep(delay).await;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_up_to_a_minute_and_are_jittered_around_that() {
+        let expected = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 60.0, 60.0];
+        let delays: Vec<_> = Retry::times(9).delays().collect();
+        assert_eq!(delays.len(), expected.len());
+        for (delay, expected) in delays.iter().zip(expected) {
+            assert!((0.66..1.34).contains(&(delay.as_secs_f64() / expected)), "{delays:?}");
+        }
+        assert_ne!(delays, Retry::times(9).delays().collect::<Vec<_>>());
+        assert_eq!(Retry::times(0).delays().next(), None);
     }
 }

@@ -64,13 +64,6 @@ fn revocation_list(der: &[u8]) -> Option<Validity> {
     })
 }
 
-/// Writes a time as RFC 3339 does.
-pub(crate) fn show_date(time: SystemTime) -> String {
-    let since = time.duration_since(UNIX_EPOCH).ok();
-    let date = since.and_then(|since| DateTime::from_unix_duration(since).ok());
-    date.map_or_else(|| "an impossible date".to_owned(), |date| date.to_string())
-}
-
 pub(crate) fn for_qvl(collateral: Collateral) -> QuoteCollateralV3 {
     QuoteCollateralV3 {
         pck_crl_issuer_chain: collateral.pck_crl_issuer_chain,

@@ -1,8 +1,8 @@
-//! Why evidence or a policy was refused.
+//! Why evidence was refused.
 
 use std::time::SystemTime;
 
-use crate::collateral::show_date;
+use crate::display::{list, show_date};
 use crate::{EvidenceKind, Measurement, PlatformId, TcbStatus};
 
 /// The rule that evidence broke. Text from the server is escaped before it gets here.
@@ -102,38 +102,4 @@ pub enum AttestationError {
         /// The number of the TCB evaluation that gave this verdict.
         evaluation: u32,
     },
-}
-
-pub(crate) fn list(advisories: &[String]) -> String {
-    if advisories.is_empty() { "none".to_owned() } else { advisories.join(", ") }
-}
-
-/// What is wrong with a policy or one of its values.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum PolicyError {
-    /// A measurement has the wrong length or is not hex.
-    #[error("a measurement is 64 hex digits, as `sealstore enclave measure` prints them")]
-    BadMeasurement,
-    /// A platform's id has the wrong length or is not hex.
-    #[error("a platform is 32 hex digits, as `sealstore attest` prints them")]
-    BadPlatform,
-    /// The text is not the id of one of Intel's advisories.
-    #[error("{0:?} is no advisory; write it as Intel does, such as INTEL-SA-00615")]
-    BadAdvisory(String),
-    /// No enclave could pass.
-    #[error("the policy accepts no enclave; give at least one measurement")]
-    NoMeasurement,
-    /// No machine could pass.
-    #[error("the policy accepts no TCB status; give at least UpToDate")]
-    NoTcbStatus,
-    /// The status is not one that a policy can accept.
-    #[error("{0:?} is no TCB status that can be accepted; choose from {names}", names = TcbStatus::names())]
-    UnknownTcbStatus(String),
-    /// The security version does not fit SGX's 16 bits.
-    #[error("a security version is at most 65535, not {0}")]
-    BadSecurityVersion(u32),
-    /// No collateral could pass.
-    #[error("the greatest age of collateral must be at least one day")]
-    NoCollateralAge,
 }

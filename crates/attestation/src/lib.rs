@@ -17,20 +17,23 @@
 //! ```
 
 mod collateral;
+mod display;
 mod error;
 mod measurement;
 mod platform;
 mod policy;
+mod policy_error;
 mod proof;
 mod tcb;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod verifier;
 
-pub use error::{AttestationError, PolicyError};
+pub use error::AttestationError;
 pub use measurement::Measurement;
 pub use platform::PlatformId;
 pub use policy::EnclavePolicy;
+pub use policy_error::PolicyError;
 pub use proof::{EvidenceKind, Proof};
 pub use tcb::{Advisory, TcbStatus};
 pub use verifier::{Verifier, verify};

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::collateral::show_date;
-use crate::error::list;
+use crate::display::{list, show_date};
 use crate::{Measurement, PlatformId, TcbStatus};
 
 /// Where evidence says that the core runs.

@@ -17,7 +17,8 @@ use sealstore_proto::v1::{Collateral, DcapEvidence};
 use serde_json::json;
 use x509_cert::der::oid::ObjectIdentifier;
 
-use crate::collateral::{DAY, show_date};
+use crate::collateral::DAY;
+use crate::display::show_date;
 use crate::verifier::{MEASUREMENT_AT, SECURITY_VERSION_AT};
 use crate::{Measurement, PlatformId, TcbStatus, Verifier};
 

@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 use sealstore_client::{Disk, Error, Extent};
 
-use crate::{Agreed, MAX_PAYLOAD_BYTES};
+use crate::{MAX_PAYLOAD_BYTES, Negotiated};
 
 pub(crate) const REQUEST_BYTES: usize = 28;
 const REQUEST_MAGIC: u32 = 0x2560_9513;
@@ -72,12 +72,12 @@ impl Request {
         if matches!(self.command, READ | WRITE) { self.length } else { 0 }
     }
 
-    pub(crate) fn check(self, disk: &Disk, agreed: Agreed) -> Result<(), Errno> {
+    pub(crate) fn check(self, disk: &Disk, negotiated: Negotiated) -> Result<(), Errno> {
         let allowed = match self.command {
-            READ if agreed.is_structured => DONT_FRAGMENT,
+            READ if negotiated.is_structured => DONT_FRAGMENT,
             READ | WRITE | FLUSH | TRIM => 0,
             WRITE_ZEROES => NO_HOLE | FAST_ZERO,
-            BLOCK_STATUS if agreed.has_context && self.length > 0 => ONE_EXTENT,
+            BLOCK_STATUS if negotiated.has_context && self.length > 0 => ONE_EXTENT,
             _ => return Err(Errno::Invalid),
         };
         let end = self.offset.checked_add(self.length.into());

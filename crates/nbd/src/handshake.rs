@@ -6,7 +6,7 @@ use bytes::Buf;
 use sealstore_client::Volume;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::{Agreed, CONTEXT_ID, MAX_PAYLOAD_BYTES, malformed, skip};
+use crate::{CONTEXT_ID, MAX_PAYLOAD_BYTES, Negotiated, malformed, skip};
 
 const OPTION_MAGIC: [u8; 8] = *b"IHAVEOPT";
 const REPLY_MAGIC: u64 = 0x0003_e889_0455_65a9;
@@ -28,7 +28,7 @@ mod option {
 
 #[derive(Clone, Copy)]
 #[repr(u32)]
-enum Answer {
+enum OptionReply {
     Ack = 1,
     Server = 2,
     Info = 3,
@@ -40,14 +40,14 @@ enum Answer {
 }
 
 /// What precedes the acknowledgement of an option, or why it is refused.
-type Answers = Result<Vec<(Answer, Vec<u8>)>, Answer>;
+type OptionReplies = Result<Vec<(OptionReply, Vec<u8>)>, OptionReply>;
 
 /// Returns nothing if the client leaves before transmission.
 pub(crate) async fn run(
     volume: &Volume,
     reading: &mut (impl AsyncRead + Unpin),
     writing: &mut (impl AsyncWrite + Unpin),
-) -> io::Result<Option<Agreed>> {
+) -> io::Result<Option<Negotiated>> {
     let offered = FIXED_NEWSTYLE | NO_ZEROES;
     writing.write_all(&[&b"NBDMAGIC"[..], &OPTION_MAGIC, &offered.to_be_bytes()].concat()).await?;
     writing.flush().await?;
@@ -55,7 +55,7 @@ pub(crate) async fn run(
     if flags & !u32::from(offered) != 0 {
         return Err(malformed("the client has flags that were not offered"));
     }
-    let mut agreed = Agreed::default();
+    let mut negotiated = Negotiated::default();
     loop {
         if reading.read_u64().await?.to_be_bytes() != OPTION_MAGIC {
             return Err(malformed("the client does not speak NBD's newstyle handshake"));
@@ -74,14 +74,15 @@ pub(crate) async fn run(
                 return Err(malformed("the client asked for another export"));
             }
             let padding = if flags & u32::from(NO_ZEROES) == 0 { &[0; 124][..] } else { &[] };
-            writing.write_all(&[&export(volume, agreed), padding].concat()).await?;
-            return writing.flush().await.map(|()| Some(agreed));
+            writing.write_all(&[&export(volume, negotiated), padding].concat()).await?;
+            return writing.flush().await.map(|()| Some(negotiated));
         }
-        let answers =
-            data.ok_or(Answer::TooBig).and_then(|it| answer(volume, &mut agreed, option, &it));
+        let answers = data
+            .ok_or(OptionReply::TooBig)
+            .and_then(|it| answer(volume, &mut negotiated, option, &it));
         let (is_accepted, last) = (answers.is_ok(), answers.as_ref().err().copied());
         for (kind, data) in
-            answers.into_iter().flatten().chain([(last.unwrap_or(Answer::Ack), Vec::new())])
+            answers.into_iter().flatten().chain([(last.unwrap_or(OptionReply::Ack), Vec::new())])
         {
             let head = [option, kind as u32, data.len() as u32].map(u32::to_be_bytes);
             writing
@@ -92,73 +93,80 @@ pub(crate) async fn run(
         match option {
             // The client need not wait for its answer.
             option::ABORT => return Ok(None),
-            option::GO if is_accepted => return flushed.map(|()| Some(agreed)),
+            option::GO if is_accepted => return flushed.map(|()| Some(negotiated)),
             _ => flushed?,
         }
     }
 }
 
-fn answer(volume: &Volume, agreed: &mut Agreed, option: u32, mut data: &[u8]) -> Answers {
+fn answer(
+    volume: &Volume,
+    negotiated: &mut Negotiated,
+    option: u32,
+    mut data: &[u8],
+) -> OptionReplies {
     let mut answers = Vec::new();
     match option {
         option::ABORT => data = &[],
         option::LIST => {
             let name = volume.name.as_bytes();
-            answers.push((Answer::Server, [&(name.len() as u32).to_be_bytes(), name].concat()));
+            answers
+                .push((OptionReply::Server, [&(name.len() as u32).to_be_bytes(), name].concat()));
         }
-        option::STRUCTURED_REPLY => agreed.is_structured |= data.is_empty(),
+        option::STRUCTURED_REPLY => negotiated.is_structured |= data.is_empty(),
         option::INFO | option::GO => {
             take_export(volume, &mut data)?;
-            let requests = data.try_get_u16().map_err(|_| Answer::Invalid)?;
-            data = data.get(2 * usize::from(requests)..).ok_or(Answer::Invalid)?;
+            let requests = data.try_get_u16().map_err(|_| OptionReply::Invalid)?;
+            data = data.get(2 * usize::from(requests)..).ok_or(OptionReply::Invalid)?;
             // Its name, its size and flags, and the least, the best and the most bytes of a request.
             let sizes = [1, 4096, MAX_PAYLOAD_BYTES].map(u32::to_be_bytes);
-            let export = export(volume, *agreed);
+            let export = export(volume, *negotiated);
             for (kind, info) in
                 [(1u16, volume.name.as_bytes()), (0, &export), (3, sizes.as_flattened())]
             {
-                answers.push((Answer::Info, [&kind.to_be_bytes(), info].concat()));
+                answers.push((OptionReply::Info, [&kind.to_be_bytes(), info].concat()));
             }
         }
         option::LIST_META_CONTEXT | option::SET_META_CONTEXT => {
             let is_listing = option == option::LIST_META_CONTEXT;
-            agreed.has_context &= is_listing;
-            if !is_listing && !agreed.is_structured {
-                return Err(Answer::Invalid);
+            negotiated.has_context &= is_listing;
+            if !is_listing && !negotiated.is_structured {
+                return Err(OptionReply::Invalid);
             }
             take_export(volume, &mut data)?;
-            let queries = data.try_get_u32().map_err(|_| Answer::Invalid)?;
+            let queries = data.try_get_u32().map_err(|_| OptionReply::Invalid)?;
             let mut is_wanted = is_listing && queries == 0;
             for _ in 0..queries {
                 let query = take_text(&mut data)?;
                 is_wanted |= query == CONTEXT || (is_listing && query == b"base:");
             }
-            agreed.has_context |= is_wanted && !is_listing && data.is_empty();
+            negotiated.has_context |= is_wanted && !is_listing && data.is_empty();
             let id = if is_listing { 0 } else { CONTEXT_ID };
             answers.extend(
-                is_wanted.then(|| (Answer::MetaContext, [&id.to_be_bytes(), CONTEXT].concat())),
+                is_wanted
+                    .then(|| (OptionReply::MetaContext, [&id.to_be_bytes(), CONTEXT].concat())),
             );
         }
-        _ => return Err(Answer::Unsupported),
+        _ => return Err(OptionReply::Unsupported),
     }
-    if data.is_empty() { Ok(answers) } else { Err(Answer::Invalid) }
+    if data.is_empty() { Ok(answers) } else { Err(OptionReply::Invalid) }
 }
 
 fn is_export(volume: &Volume, name: &[u8]) -> bool {
     name.is_empty() || name == volume.name.as_bytes()
 }
 
-fn take_export(volume: &Volume, data: &mut &[u8]) -> Result<(), Answer> {
-    if is_export(volume, take_text(data)?) { Ok(()) } else { Err(Answer::UnknownExport) }
+fn take_export(volume: &Volume, data: &mut &[u8]) -> Result<(), OptionReply> {
+    if is_export(volume, take_text(data)?) { Ok(()) } else { Err(OptionReply::UnknownExport) }
 }
 
-fn take_text<'a>(data: &mut &'a [u8]) -> Result<&'a [u8], Answer> {
-    let length = data.try_get_u32().map_err(|_| Answer::Invalid)?;
-    data.split_off(..length as usize).ok_or(Answer::Invalid)
+fn take_text<'a>(data: &mut &'a [u8]) -> Result<&'a [u8], OptionReply> {
+    let length = data.try_get_u32().map_err(|_| OptionReply::Invalid)?;
+    data.split_off(..length as usize).ok_or(OptionReply::Invalid)
 }
 
 /// The size and the transmission flags.
-fn export(volume: &Volume, agreed: Agreed) -> Vec<u8> {
+fn export(volume: &Volume, negotiated: Negotiated) -> Vec<u8> {
     const HAS_FLAGS: u16 = 1;
     const READ_ONLY: u16 = 1 << 1;
     const FLUSH_FUA_TRIM_ZEROES: u16 = 1 << 2 | 1 << 3 | 1 << 5 | 1 << 6;
@@ -167,6 +175,6 @@ fn export(volume: &Volume, agreed: Agreed) -> Vec<u8> {
     const FAST_ZERO: u16 = 1 << 11;
     let writes = if volume.damaged { READ_ONLY } else { FLUSH_FUA_TRIM_ZEROES | FAST_ZERO };
     let flags =
-        HAS_FLAGS | MULTI_CONN | writes | if agreed.is_structured { DONT_FRAGMENT } else { 0 };
+        HAS_FLAGS | MULTI_CONN | writes | if negotiated.is_structured { DONT_FRAGMENT } else { 0 };
     [&volume.size.to_be_bytes()[..], &flags.to_be_bytes()].concat()
 }

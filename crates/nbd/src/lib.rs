@@ -22,7 +22,7 @@ use std::{io, time::Duration};
 use sealstore_client::Disk;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader, BufWriter};
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(60);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Holds a queue of small requests or replies. Large ones pass it by.
 const BUFFER_BYTES: usize = 128 << 10;
 /// The most bytes in one read or write.
@@ -32,7 +32,7 @@ const CONTEXT_ID: u32 = 1;
 
 /// What a client has asked for in its handshake.
 #[derive(Clone, Copy, Default)]
-struct Agreed {
+struct Negotiated {
     is_structured: bool,
     has_context: bool,
 }
@@ -49,10 +49,10 @@ pub async fn serve(
     let mut reading = BufReader::with_capacity(BUFFER_BYTES, reading);
     let mut writing = BufWriter::with_capacity(BUFFER_BYTES, writing);
     let handshake = handshake::run(disk.volume(), &mut reading, &mut writing);
-    let Some(agreed) = tokio::time::timeout(HANDSHAKE_TIME, handshake).await?? else {
+    let Some(negotiated) = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await?? else {
         return Ok(());
     };
-    let served = transmission::run(disk, agreed, reading, writing).await;
+    let served = transmission::run(disk, negotiated, reading, writing).await;
     disk.flush().await.map_err(io::Error::other).and(served)
 }
 

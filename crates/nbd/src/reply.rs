@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 
 use crate::{
-    Agreed, CONTEXT_ID,
+    CONTEXT_ID, Negotiated,
     command::{Errno, Outcome, Request},
 };
 
@@ -21,7 +21,7 @@ const ERROR: u16 = 1 << 15 | 1;
 pub(crate) fn encode(
     request: Request,
     outcome: Result<Outcome, Errno>,
-    agreed: Agreed,
+    negotiated: Negotiated,
 ) -> Vec<Bytes> {
     let (mut head, mut fields, mut content) = (Vec::with_capacity(32), Vec::new(), Vec::new());
     let error = outcome.as_ref().err().map_or(0, |&errno| errno as u32);
@@ -47,7 +47,7 @@ pub(crate) fn encode(
             ERROR
         }
     };
-    if agreed.is_structured {
+    if negotiated.is_structured {
         head.put_u32(STRUCTURED_MAGIC);
         head.put_u16(LAST_CHUNK);
         head.put_u16(kind);

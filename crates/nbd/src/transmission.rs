@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use crate::{
-    Agreed, MAX_PAYLOAD_BYTES,
+    MAX_PAYLOAD_BYTES, Negotiated,
     command::{Errno, REQUEST_BYTES, Request},
     malformed, reply, skip,
 };
@@ -22,27 +22,27 @@ use crate::{
 /// What the requests of one connection may hold. Beyond it no more are read.
 const BUDGET_BYTES: u32 = 2 * MAX_PAYLOAD_BYTES;
 /// What any request counts for, which allows 1,024.
-const LEAST_BYTES: u32 = BUDGET_BYTES / 1024;
+const MIN_REQUEST_COST: u32 = BUDGET_BYTES / 1024;
 
-type Answer = (Vec<Bytes>, OwnedSemaphorePermit);
+type QueuedReply = (Vec<Bytes>, OwnedSemaphorePermit);
 
 pub(crate) async fn run(
     disk: &Disk,
-    agreed: Agreed,
+    negotiated: Negotiated,
     reading: impl AsyncRead + Unpin,
     writing: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
     let (sender, answers) = mpsc::unbounded_channel();
     let (received, sent) =
-        tokio::join!(receive(disk, agreed, reading, sender), send(answers, writing));
+        tokio::join!(receive(disk, negotiated, reading, sender), send(answers, writing));
     received.and(sent)
 }
 
 async fn receive(
     disk: &Disk,
-    agreed: Agreed,
+    negotiated: Negotiated,
     mut reading: impl AsyncRead + Unpin,
-    answers: mpsc::UnboundedSender<Answer>,
+    answers: mpsc::UnboundedSender<QueuedReply>,
 ) -> io::Result<()> {
     let (budget, last_failure) = (Arc::new(Semaphore::new(BUDGET_BYTES as usize)), Arc::default());
     // Dropped with a broken connection, or a write might land after its client has come back.
@@ -60,12 +60,12 @@ async fn receive(
             running.detach_all();
             return Ok(());
         }
-        let checked = request.check(disk, agreed);
-        let bytes = checked.map_or(0, |()| request.memory_bytes()).max(LEAST_BYTES);
+        let checked = request.check(disk, negotiated);
+        let bytes = checked.map_or(0, |()| request.memory_bytes()).max(MIN_REQUEST_COST);
         let permit = budget.clone().acquire_many_owned(bytes).await.map_err(io::Error::other)?;
         if let Err(errno) = checked {
             skip(&mut reading, request.payload_bytes()).await?;
-            answers.send((reply::encode(request, Err(errno), agreed), permit)).ok();
+            answers.send((reply::encode(request, Err(errno), negotiated), permit)).ok();
             continue;
         }
         let payload = read_payload(&mut reading, request.payload_bytes() as usize).await?;
@@ -74,7 +74,7 @@ async fn receive(
         running.spawn(async move {
             let outcome = request.run(&disk, payload).await;
             let outcome = outcome.map_err(|error| report(&error, &last_failure));
-            answers.send((reply::encode(request, outcome, agreed), permit)).ok();
+            answers.send((reply::encode(request, outcome, negotiated), permit)).ok();
         });
     }
 }
@@ -102,7 +102,7 @@ fn report(error: &Error, last: &Mutex<String>) -> Errno {
 }
 
 async fn send(
-    mut answers: mpsc::UnboundedReceiver<Answer>,
+    mut answers: mpsc::UnboundedReceiver<QueuedReply>,
     mut writing: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
     while let Some((parts, _permit)) = answers.recv().await {

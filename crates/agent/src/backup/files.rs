@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::packer::Packer;
-use super::reading::{ExtentReader, Identity, Opened, Waiting};
-use super::tiny;
-use super::tree::Tree;
-use crate::disk::xattrs::Holder;
-use crate::disk::{Inode, Place, Status, find_holes};
-use crate::entry::{Link, extents};
+use super::reading::{ExtentReader, FileIdentity, OpenFile, WaitBudget};
+use super::small_files;
+use super::tree::TreeWriter;
+use crate::disk::xattrs::XattrTarget;
+use crate::disk::{FileStatus, Inode, NameAt, find_holes};
+use crate::entry::{HardLink, extents};
 use crate::{Entry, Kind, Problem, ProblemKind, Result, TreePath, Xattr};
 
 /// How often a file is read before it counts as one that keeps changing.
@@ -22,54 +22,54 @@ const MAX_READS: u32 = 3;
 const CHANGED: &str = "it kept changing while it was read, so the saved copy may be inconsistent";
 
 /// Something that the walk came upon.
-pub(super) struct Found {
+pub(super) struct WalkEntry {
     pub path: TreePath,
     pub on_disk: PathBuf,
-    pub status: Status,
+    pub status: FileStatus,
     /// The user named it.
     pub is_source: bool,
 }
 
-pub(super) struct Files<'a> {
-    pub tree: Tree<'a>,
+pub(super) struct FileSaver<'a> {
+    pub tree: TreeWriter<'a>,
     /// Tiny files of the current directory that wait to share a chunk.
-    pub group: Vec<Found>,
+    pub group: Vec<WalkEntry>,
     /// Saved inodes that have names still to come.
-    linked: HashMap<Inode, Box<Linked>>,
-    waiting: Waiting,
+    linked: HashMap<Inode, Box<SavedInode>>,
+    wait_budget: WaitBudget,
 }
 
 /// How one read of a file went.
-enum Content {
+enum ReadOutcome {
     Whole(Entry),
     Changed(Entry),
     Unreadable(io::Error),
 }
 
-struct Linked {
+struct SavedInode {
     entry: Entry,
     /// Tells the inode from a later one that reuses its number.
-    status: Status,
+    status: FileStatus,
     names_left: u32,
 }
 
-impl<'a> Files<'a> {
+impl<'a> FileSaver<'a> {
     pub(super) fn new(packer: &'a mut Packer) -> Self {
         Self {
-            tree: Tree::new(packer),
+            tree: TreeWriter::new(packer),
             group: Vec::new(),
             linked: HashMap::new(),
-            waiting: Waiting::default(),
+            wait_budget: WaitBudget::default(),
         }
     }
 
-    pub(super) fn add(&mut self, place: Place<'_>, found: Found) -> Result<()> {
+    pub(super) fn add(&mut self, place: NameAt<'_>, found: WalkEntry) -> Result<()> {
         let status = found.status;
         let is_regular = status.file_type == FileType::RegularFile;
         let is_alone = found.is_source || status.names > 1 || self.tree.packer.dry_run;
-        if is_regular && tiny::is_tiny(status.size) && !is_alone {
+        if is_regular && small_files::is_small(status.size) && !is_alone {
             self.group.push(found);
-            let ends = tiny::ends_group(place.name, self.group.len());
+            let ends = small_files::ends_group(place.name, self.group.len());
             return if ends { self.flush_group(Ok(place.dir)) } else { Ok(()) };
         }
         self.flush_group(Ok(place.dir))?;
@@ -91,14 +91,14 @@ impl<'a> Files<'a> {
             }
         };
         if status.names > 1 && !is_volume {
-            entry.link = Some(Link { first: entry.path.clone(), names: status.names });
-            let linked = Linked { entry: entry.clone(), status, names_left: status.names - 1 };
+            entry.link = Some(HardLink { first: entry.path.clone(), names: status.names });
+            let linked = SavedInode { entry: entry.clone(), status, names_left: status.names - 1 };
             self.linked.insert(status.inode, Box::new(linked));
         }
         self.tree.add(&entry)
     }
 
-    fn another_name(&mut self, found: &Found) -> Option<Entry> {
+    fn another_name(&mut self, found: &WalkEntry) -> Option<Entry> {
         let inode = found.status.inode;
         let linked = self.linked.get_mut(&inode)?;
         if !linked.status.is_same_version(&found.status) {
@@ -112,7 +112,7 @@ impl<'a> Files<'a> {
         Some(entry)
     }
 
-    fn special(&mut self, place: Place<'_>, found: &Found) -> Attempt {
+    fn special(&mut self, place: NameAt<'_>, found: &WalkEntry) -> SaveOutcome {
         let kind = match found.status.file_type {
             FileType::Symlink => {
                 Kind::Symlink(rustix::fs::readlinkat(place.dir, place.name, [])?.into_bytes())
@@ -129,11 +129,11 @@ impl<'a> Files<'a> {
             self.problem(&found.on_disk, ProblemKind::Notice, advice);
         }
         let mut entry = found.status.entry(found.path.clone(), kind);
-        entry.xattrs = self.xattrs(&Holder::Path(place.short_path()), &found.on_disk);
+        entry.xattrs = self.xattrs(&XattrTarget::Path(place.short_path()), &found.on_disk);
         Ok(Some((entry, found.status)))
     }
 
-    pub(super) fn regular(&mut self, place: Place<'_>, found: &Found) -> Result<Attempt> {
+    pub(super) fn regular(&mut self, place: NameAt<'_>, found: &WalkEntry) -> Result<SaveOutcome> {
         let is_plain = found.status.file_type == FileType::RegularFile;
         if is_plain
             && !found.status.may_have_holes
@@ -144,27 +144,27 @@ impl<'a> Files<'a> {
         let (mut reads, bytes_before) = (0, self.tree.packer.reporter.report.totals.bytes);
         loop {
             reads += 1;
-            let mut opened = match Opened::new(place, found.status.file_type) {
+            let mut opened = match OpenFile::new(place, found.status.file_type) {
                 Ok(opened) => opened,
                 Err(cause) => return Ok(Err(cause)),
             };
             let can_start_over = reads < MAX_READS;
             let mut entry = match self.content(&mut opened, found, can_start_over)? {
-                Content::Whole(entry) => entry,
-                Content::Unreadable(cause) => return Ok(Err(cause)),
-                Content::Changed(_) if can_start_over => {
+                ReadOutcome::Whole(entry) => entry,
+                ReadOutcome::Unreadable(cause) => return Ok(Err(cause)),
+                ReadOutcome::Changed(_) if can_start_over => {
                     // What was appended stays in the snapshot, unused.
                     self.tree.packer.reporter.report.totals.bytes = bytes_before;
-                    self.waiting.until_quiet(&opened.file);
+                    self.wait_budget.until_quiet(&opened.file);
                     self.tree.packer.tick()?;
                     continue;
                 }
-                Content::Changed(entry) => {
+                ReadOutcome::Changed(entry) => {
                     self.problem(&found.on_disk, ProblemKind::Changed, CHANGED);
                     entry
                 }
             };
-            entry.xattrs = self.xattrs(&Holder::Open(opened.file.as_fd()), &found.on_disk);
+            entry.xattrs = self.xattrs(&XattrTarget::Open(opened.file.as_fd()), &found.on_disk);
             return Ok(Ok(Some((entry, opened.status))));
         }
     }
@@ -172,10 +172,10 @@ impl<'a> Files<'a> {
     /// Appends the file's content once. Only a whole read is noted in the cache as that file's.
     fn content(
         &mut self,
-        opened: &mut Opened,
-        found: &Found,
+        opened: &mut OpenFile,
+        found: &WalkEntry,
         can_start_over: bool,
-    ) -> Result<Content> {
+    ) -> Result<ReadOutcome> {
         let (packer, status) = (&mut *self.tree.packer, opened.status);
         if !packer.dry_run {
             opened.settle();
@@ -186,14 +186,14 @@ impl<'a> Files<'a> {
         }
         if packer.dry_run {
             packer.reporter.report.totals.bytes += entry.stored_len();
-            return Ok(Content::Whole(entry));
+            return Ok(ReadOutcome::Whole(entry));
         }
-        let mut identity = Identity::default();
+        let mut identity = FileIdentity::default();
         identity.add(&entry.path, &status, &entry.content.holes);
         let is_plain = status.file_type == FileType::RegularFile;
         let reused = if is_plain { packer.reuse(identity.key())? } else { None };
         if let Some([appended]) = reused.as_deref() {
-            return Ok(Content::Whole(appended.place(entry)));
+            return Ok(ReadOutcome::Whole(appended.place(entry)));
         }
         let mark = packer.mark();
         let extents = extents(&entry.content.holes, status.size);
@@ -202,34 +202,34 @@ impl<'a> Files<'a> {
         let early_end = reader.early_end();
         drop(reader);
         if let Some(cause) = appended.failure {
-            return Ok(Content::Unreadable(cause));
+            return Ok(ReadOutcome::Unreadable(cause));
         }
         if let Some(end) = early_end {
             entry.size = end;
             entry.content.holes.retain(|hole| hole.end <= end);
         }
         if opened.has_changed() {
-            return Ok(Content::Changed(appended.place(entry)));
+            return Ok(ReadOutcome::Changed(appended.place(entry)));
         }
         if opened.is_settled && early_end.is_none() {
             packer.remember(identity.key(), mark);
         }
-        Ok(Content::Whole(appended.place(entry)))
+        Ok(ReadOutcome::Whole(appended.place(entry)))
     }
 
     /// The entries of files without holes, if they need not be opened; otherwise none.
     pub(super) fn reuse(
         &mut self,
         dir: BorrowedFd<'_>,
-        files: &[(&[u8], &Found)],
+        files: &[(&[u8], &WalkEntry)],
     ) -> Result<Vec<Entry>> {
-        let mut identity = Identity::default();
+        let mut identity = FileIdentity::default();
         files.iter().for_each(|(_, found)| identity.add(&found.path, &found.status, &[]));
         if !self.tree.packer.knows(identity.key()) {
             return Ok(Vec::new());
         }
-        let entry = |&(name, found): &(&[u8], &Found)| {
-            let xattrs = Holder::Path(Place { dir, name }.short_path()).read().ok()?;
+        let entry = |&(name, found): &(&[u8], &WalkEntry)| {
+            let xattrs = XattrTarget::Path(NameAt { dir, name }.short_path()).read().ok()?;
             let entry = found.status.entry(found.path.clone(), Kind::File);
             Some(Entry { xattrs, size: found.status.size, ..entry })
         };
@@ -240,8 +240,8 @@ impl<'a> Files<'a> {
         Ok(entries.into_iter().zip(&contents).map(|(entry, at)| at.place(entry)).collect())
     }
 
-    pub(super) fn xattrs(&mut self, holder: &Holder<'_>, on_disk: &Path) -> Vec<Xattr> {
-        holder.read().unwrap_or_else(|cause| {
+    pub(super) fn xattrs(&mut self, xattr_target: &XattrTarget<'_>, on_disk: &Path) -> Vec<Xattr> {
+        xattr_target.read().unwrap_or_else(|cause| {
             // The file is gone, or there is no /proc through which to reach a link or a device.
             if cause.kind() != io::ErrorKind::NotFound {
                 let reason = format!("saved without its extended attributes: {cause}");
@@ -257,7 +257,7 @@ impl<'a> Files<'a> {
     }
 
     /// Reports something that was found, and then could not be read.
-    pub(super) fn not_read(&mut self, found: &Found, cause: &io::Error) {
+    pub(super) fn not_read(&mut self, found: &WalkEntry, cause: &io::Error) {
         let is_leaf = found.status.file_type != FileType::Directory;
         let problem = Problem { is_leaf, ..failed_read(&found.on_disk, found.is_source, cause) };
         self.tree.packer.reporter.add(problem);
@@ -277,4 +277,4 @@ fn failed_read(on_disk: &Path, is_source: bool, cause: &io::Error) -> Problem {
 }
 
 /// The entry and the status that it was made from; none if it is not to be saved.
-type Attempt = io::Result<Option<(Entry, Status)>>;
+type SaveOutcome = io::Result<Option<(Entry, FileStatus)>>;

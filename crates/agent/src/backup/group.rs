@@ -5,14 +5,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::fs::FileType;
 
-use super::files::{Files, Found};
-use super::reading::{Identity, Opened};
-use super::tiny;
-use crate::disk::Place;
-use crate::disk::xattrs::Holder;
+use super::files::{FileSaver, WalkEntry};
+use super::reading::{FileIdentity, OpenFile};
+use super::small_files;
+use crate::disk::NameAt;
+use crate::disk::xattrs::XattrTarget;
 use crate::{Entry, Kind, Result};
 
-impl Files<'_> {
+impl FileSaver<'_> {
     pub(super) fn has_group(&self) -> bool {
         !self.group.is_empty()
     }
@@ -35,22 +35,22 @@ impl Files<'_> {
         entries.iter().try_for_each(|entry| self.tree.add(entry))
     }
 
-    fn read_group(&mut self, dir: BorrowedFd<'_>, group: &[Found]) -> Result<Vec<Entry>> {
-        let (mut identity, mut is_reusable) = (Identity::default(), true);
+    fn read_group(&mut self, dir: BorrowedFd<'_>, group: &[WalkEntry]) -> Result<Vec<Entry>> {
+        let (mut identity, mut is_reusable) = (FileIdentity::default(), true);
         let mut files = Vec::with_capacity(group.len());
         for found in group {
-            let place = Place { dir, name: found.path.name() };
-            let read = Opened::new(place, FileType::RegularFile).and_then(|mut opened| {
+            let place = NameAt { dir, name: found.path.name() };
+            let read = OpenFile::new(place, FileType::RegularFile).and_then(|mut opened| {
                 opened.settle();
-                let mut bytes = Vec::with_capacity(tiny::MAX_BYTES as usize + 1);
+                let mut bytes = Vec::with_capacity(small_files::MAX_BYTES as usize + 1);
                 (&opened.file)
-                    .take(opened.status.size.min(tiny::MAX_BYTES))
+                    .take(opened.status.size.min(small_files::MAX_BYTES))
                     .read_to_end(&mut bytes)?;
                 Ok((opened, bytes))
             });
             match read {
                 Ok((opened, bytes))
-                    if tiny::is_tiny(opened.status.size)
+                    if small_files::is_small(opened.status.size)
                         && !bytes.is_empty()
                         && !opened.has_changed() =>
                 {
@@ -59,7 +59,8 @@ impl Files<'_> {
                     identity.add(&found.path, &opened.status, &[]);
                     let mut entry = opened.status.entry(found.path.clone(), Kind::File);
                     entry.size = bytes.len() as u64;
-                    entry.xattrs = self.xattrs(&Holder::Open(opened.file.as_fd()), &found.on_disk);
+                    entry.xattrs =
+                        self.xattrs(&XattrTarget::Open(opened.file.as_fd()), &found.on_disk);
                     files.push((entry, bytes));
                 }
                 // One is unreadable, has changed, or is no longer tiny.
@@ -76,10 +77,10 @@ impl Files<'_> {
         Ok(files.into_iter().zip(&contents).map(|((entry, _), at)| at.place(entry)).collect())
     }
 
-    fn read_singly(&mut self, dir: BorrowedFd<'_>, group: &[Found]) -> Result<Vec<Entry>> {
+    fn read_singly(&mut self, dir: BorrowedFd<'_>, group: &[WalkEntry]) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for found in group {
-            match self.regular(Place { dir, name: found.path.name() }, found)? {
+            match self.regular(NameAt { dir, name: found.path.name() }, found)? {
                 Ok(saved) => entries.extend(saved.map(|(entry, _)| entry)),
                 Err(cause) => self.not_read(found, &cause),
             }

@@ -1,42 +1,44 @@
 //! Makes snapshots.
 //!
 //! A thread reads the source, cuts it and looks it up in the cache ([`packer`]), while the caller's
-//! task sends what that thread produces ([`session`]).
+//! task sends what that thread produces ([`attempt`]).
 
+mod attempt;
+mod emptied;
+mod empty_input;
 mod files;
 mod group;
-mod lenders;
 mod mounts;
-mod nothing;
-mod outbox;
-pub(crate) mod packer;
+mod packer;
+mod parents;
 mod reading;
 mod roots;
-mod session;
+mod small_files;
 mod source;
+mod steps;
 mod stream;
-pub(crate) mod tiny;
-pub(crate) mod tree;
+mod tar_import;
+mod tree;
 mod walker;
-mod watch;
 
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use sealstore_client::{Client, Description, Snapshot};
 
-use crate::cache::Folder;
+use crate::cache::CacheFolder;
 use crate::event::Observer;
 use crate::retry::Backoff;
-use crate::{Error, Event, Patterns, Report, Result, Retry, tarball};
-use packer::{Packed, Packer};
+use crate::{Error, Event, Patterns, Report, Result, Retry};
 #[cfg(any(fuzzing, clippy))]
-pub(crate) use session::pack_in_memory;
-use session::{Reading, Session};
+pub(crate) use attempt::pack_in_memory;
+use attempt::{Attempt, SourceReads};
+use emptied::PreviousBackup;
+use packer::{Packed, Packer};
 use source::Input;
 pub use source::Source;
+pub(crate) use tar_import::import;
 use walker::WalkOptions;
-use watch::Before;
 
 /// These do not count as retries, since nothing is wrong with the daemon.
 const ATTEMPTS_AFTER_DAMAGE: u32 = 4;
@@ -168,27 +170,26 @@ impl Backup {
         match source.0 {
             Input::Paths(paths) => self.run_paths(client, &paths, backoff).await,
             Input::Stream(reader) => {
-                let session = self.open(client, Reading::Once, backoff).await?;
+                let attempt = self.open(client, SourceReads::Once, backoff).await?;
                 let produce =
                     move |packer: &mut Packer| stream::append(reader, allow_empty, packer);
-                session.save(produce, async { Ok(()) }, backoff).await
+                attempt.save(produce, async { Ok(()) }, backoff).await
             }
             Input::Tar(reader) => {
                 let excluder = self.walk.excludes.excluder(&[])?;
-                let produce = move |packer: &mut Packer| {
-                    tarball::import(reader, &excluder, allow_empty, packer)
-                };
-                self.open(client, Reading::Once, backoff)
+                let produce =
+                    move |packer: &mut Packer| import(reader, &excluder, allow_empty, packer);
+                self.open(client, SourceReads::Once, backoff)
                     .await?
                     .save(produce, async { Ok(()) }, backoff)
                     .await
             }
             Input::Command(command) => {
-                let session = self.open(client, Reading::Once, backoff).await?;
+                let attempt = self.open(client, SourceReads::Once, backoff).await?;
                 let (mut child, output) = source::spawn(*command)?;
                 let produce =
                     move |packer: &mut Packer| stream::append(output, allow_empty, packer);
-                session.save(produce, child.succeeded(), backoff).await
+                attempt.save(produce, child.succeeded(), backoff).await
             }
         }
     }
@@ -201,8 +202,8 @@ impl Backup {
     ) -> Result<Report> {
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
         let options = self.walk.clone();
-        session::rehearse(self, move |packer| {
-            walker::walk(&paths, &options, Before::default(), packer)
+        attempt::dry_run(self, move |packer| {
+            walker::walk(&paths, &options, PreviousBackup::default(), packer)
         })
         .await
     }
@@ -218,22 +219,26 @@ impl Backup {
         loop {
             let (paths, mut options) = (paths.to_vec(), self.walk.clone());
             options.cache = self.cache(client).map(|folder| folder.path().to_owned());
-            let mut session = if losses < 2 { self } else { &forced }
-                .open(client, Reading::Repeatable, backoff)
+            let mut attempt = if losses < 2 { self } else { &forced }
+                .open(client, SourceReads::Repeatable, backoff)
                 .await?;
-            let attempt = async {
+            let outcome = async {
                 let before = match options.allow_empty {
-                    true => Before::default(),
+                    true => PreviousBackup::default(),
                     false => {
-                        Before::new(session.upload.baseline(&self.name).await?, client, &paths)
-                            .await?
+                        PreviousBackup::new(
+                            attempt.upload.baseline(&self.name).await?,
+                            client,
+                            &paths,
+                        )
+                        .await?
                     }
                 };
                 let produce =
                     move |packer: &mut Packer| walker::walk(&paths, &options, before, packer);
-                session.save(produce, async { Ok(()) }, backoff).await
+                attempt.save(produce, async { Ok(()) }, backoff).await
             };
-            match attempt.await {
+            match outcome.await {
                 Err(Error::SourceLost) => losses += 1,
                 // The store has found damage meanwhile, which the next attempt will avoid.
                 Err(Error::Client(sealstore_client::Error::Conflict))
@@ -250,19 +255,19 @@ impl Backup {
     async fn open(
         &self,
         client: &Client,
-        reading: Reading,
+        reading: SourceReads,
         backoff: &mut Backoff,
-    ) -> Result<Session<'_>> {
+    ) -> Result<Attempt<'_>> {
         loop {
-            match Session::open(self, client, reading).await {
+            match Attempt::open(self, client, reading).await {
                 Err(error) => backoff.wait(error).await?,
-                session => return session,
+                attempt => return attempt,
             }
         }
     }
 
-    fn cache(&self, client: &Client) -> Option<Folder> {
-        self.cache_dir.as_ref().map(|dir| Folder::new(dir, &client.cache_key(), &self.name))
+    fn cache(&self, client: &Client) -> Option<CacheFolder> {
+        self.cache_dir.as_ref().map(|dir| CacheFolder::new(dir, &client.cache_key(), &self.name))
     }
 
     fn description(&self, packed: &Packed) -> Description {

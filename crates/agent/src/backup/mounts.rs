@@ -26,20 +26,20 @@ pub(super) fn point(place: u64) -> u64 {
 }
 
 /// Say that `name` in the directory with this hash is a mount point, or has one below it.
-pub(super) fn way(directory: u64, name: &[u8]) -> [u64; 2] {
+pub(super) fn route(directory: u64, name: &[u8]) -> [u64; 2] {
     let mark = mark(directory);
     [mark, mark & !NAME_BITS | derive(directory, name) & NAME_BITS]
 }
 
-/// Whether the directory had a [`way`] to a mount `before` that is not among its `names` now.
-pub(super) fn lacks_way(before: &BTreeSet<u64>, directory: u64, names: &[Box<[u8]>]) -> bool {
+/// Whether the directory had a [`route`] to a mount `before` that is not among its `names` now.
+pub(super) fn lacks_route(before: &BTreeSet<u64>, directory: u64, names: &[Box<[u8]>]) -> bool {
     let mark = mark(directory);
     if !before.contains(&mark) {
         return false;
     }
-    let present: BTreeSet<_> = names.iter().flat_map(|name| way(directory, name)).collect();
-    let mut ways = before.range(mark & !NAME_BITS..=mark | NAME_BITS);
-    ways.any(|way| *way != mark && !present.contains(way))
+    let present: BTreeSet<_> = names.iter().flat_map(|name| route(directory, name)).collect();
+    let mut routes = before.range(mark & !NAME_BITS..=mark | NAME_BITS);
+    routes.any(|route| *route != mark && !present.contains(route))
 }
 
 fn mark(directory: u64) -> u64 {

@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 
 use sealstore_chunking::Chunker;
 
-use super::lenders::Lenders;
-use super::outbox::Outbox;
-use crate::cache::{Candidate, Folder, Journal, Key, Record, Role, Seal, key_of};
-use crate::entry::Digest;
+use super::parents::ParentSnapshots;
+use super::steps::StepSender;
+use crate::cache::{
+    CacheCandidate, CacheFolder, CacheKey, CacheWriter, PendingHeader, Record, RecordKind, key_of,
+};
+use crate::entry::ContentDigest;
 use crate::event::Reporter;
 use crate::{Entry, ProblemKind, Report, Result};
 
@@ -26,11 +28,11 @@ pub(crate) struct Packer {
     pub dry_run: bool,
     /// For the commit: hashes of the places in which a walk found data.
     pub source_hashes: Option<Vec<u64>>,
-    outbox: Outbox,
+    steps: StepSender,
     pub(super) chunker: Chunker,
     buffer: Vec<u8>,
-    lenders: Lenders,
-    journal: Option<Journal>,
+    parents: ParentSnapshots,
+    cache_writer: Option<CacheWriter>,
     /// The snapshot's length so far.
     position: u64,
     records: u64,
@@ -45,21 +47,21 @@ pub(super) struct Packed {
     pub report: Report,
     pub manifest_size: u64,
     pub source_hashes: Option<Vec<u64>>,
-    pub seal: Option<Seal>,
+    pub pending_header: Option<PendingHeader>,
 }
 
 /// One file's content in the snapshot.
-pub(crate) struct Appended {
+pub(super) struct Appended {
     offset: u64,
     pub len: u64,
-    digest: Digest,
+    digest: ContentDigest,
     /// Why the reader stopped early. What came before is in the snapshot all the same.
     pub failure: Option<io::Error>,
 }
 
 impl Appended {
     /// Points `entry` at this content.
-    pub(crate) fn place(&self, mut entry: Entry) -> Entry {
+    pub(super) fn place(&self, mut entry: Entry) -> Entry {
         if entry.size > 0 {
             (entry.content.offset, entry.content.digest) = (self.offset, self.digest);
         }
@@ -69,20 +71,20 @@ impl Appended {
 
 /// Marks where the content of a file, or of the tiny files that share a chunk, begins.
 #[derive(Clone, Copy)]
-pub(crate) struct Mark(u64);
+pub(super) struct RecordMark(u64);
 
 impl Packer {
-    pub(super) fn new(outbox: Outbox, reporter: Reporter, checkpoint_bytes: u64) -> Self {
+    pub(super) fn new(steps: StepSender, reporter: Reporter, checkpoint_bytes: u64) -> Self {
         let now = Instant::now();
         Self {
             reporter,
             dry_run: false,
             source_hashes: None,
-            outbox,
+            steps,
             chunker: Chunker::default(),
             buffer: vec![0; READ_BYTES],
-            lenders: Lenders::new([]),
-            journal: None,
+            parents: ParentSnapshots::new([]),
+            cache_writer: None,
             position: 0,
             records: 0,
             started: now,
@@ -92,10 +94,10 @@ impl Packer {
         }
     }
 
-    pub(super) fn use_cache(&mut self, folder: &Folder, sources: Vec<Candidate>) {
-        self.lenders = Lenders::new(sources.into_iter().filter_map(Candidate::load));
-        match folder.start_journal() {
-            Ok(journal) => self.journal = Some(journal),
+    pub(super) fn use_cache(&mut self, folder: &CacheFolder, parents: Vec<CacheCandidate>) {
+        self.parents = ParentSnapshots::new(parents.into_iter().filter_map(CacheCandidate::load));
+        match folder.start_writer() {
+            Ok(cache_writer) => self.cache_writer = Some(cache_writer),
             Err(cause) => {
                 self.reporter.problem(folder.path(), ProblemKind::Notice, uncached(&cause))
             }
@@ -104,20 +106,20 @@ impl Packer {
 
     pub(super) fn run(mut self, produce: impl FnOnce(&mut Self) -> Result<u64>) -> Result<Packed> {
         let manifest_size = produce(&mut self)?;
-        self.outbox.flush()?;
-        let seal = self.seal();
+        self.steps.flush()?;
+        let pending_header = self.pending_header();
         let (report, source_hashes) = (self.reporter.finish(), self.source_hashes);
-        Ok(Packed { report, manifest_size, source_hashes, seal })
+        Ok(Packed { report, manifest_size, source_hashes, pending_header })
     }
 
     /// Appends all that `reader` gives, cut by content.
-    pub(crate) fn append(&mut self, mut reader: impl Read) -> Result<Appended> {
+    pub(super) fn append(&mut self, mut reader: impl Read) -> Result<Appended> {
         let mut buffer = std::mem::take(&mut self.buffer);
         let (offset, mut keys, mut filled) = (self.position, blake3::Hasher::new(), 0);
         let failure = loop {
             let start = Instant::now();
             let read = reader.read(&mut buffer[filled..]);
-            self.lenders.note_wait(start);
+            self.parents.note_wait(start);
             let at_end = match read {
                 Ok(len) => {
                     filled += len;
@@ -142,12 +144,12 @@ impl Packer {
     }
 
     /// Appends tiny files as one chunk. None may be empty.
-    pub(crate) fn append_together(&mut self, files: &[&[u8]]) -> Result<Vec<Appended>> {
+    pub(super) fn append_together(&mut self, files: &[&[u8]]) -> Result<Vec<Appended>> {
         let mut offset = self.position;
         let mut appended = Vec::with_capacity(files.len());
         for file in files {
             let key = key_of(blake3::hash(file));
-            let record = Record { key, role: Role::Member, offset, len: file.len() as u32 };
+            let record = Record { key, kind: RecordKind::Member, offset, len: file.len() as u32 };
             self.record(&record);
             appended.push(member(&record));
             offset += file.len() as u64;
@@ -161,42 +163,42 @@ impl Packer {
     }
 
     /// Appends a node of the manifest, which starts a chunk.
-    pub(crate) fn append_node(&mut self, node: &[u8]) -> Result<()> {
+    pub(super) fn append_node(&mut self, node: &[u8]) -> Result<()> {
         self.cut(node, true, &mut blake3::Hasher::new())?;
         self.tick()
     }
 
-    pub(crate) fn mark(&self) -> Mark {
-        Mark(self.records)
+    pub(super) fn mark(&self) -> RecordMark {
+        RecordMark(self.records)
     }
 
     /// Notes that what was appended since `mark` is the content of the files with this identity.
-    pub(crate) fn remember(&mut self, identity: Key, mark: Mark) {
+    pub(super) fn remember(&mut self, identity: CacheKey, mark: RecordMark) {
         let offset = self.records - mark.0;
-        self.record(&Record { key: identity, role: Role::Files, offset, len: 0 });
+        self.record(&Record { key: identity, kind: RecordKind::Files, offset, len: 0 });
     }
 
-    pub(crate) fn knows(&mut self, identity: Key) -> bool {
-        self.lenders.find(&identity, Role::Files).is_some()
+    pub(super) fn knows(&mut self, identity: CacheKey) -> bool {
+        self.parents.find(&identity, RecordKind::Files).is_some()
     }
 
     /// Appends the content of the files with this identity from an earlier snapshot, if one has it.
-    pub(crate) fn reuse(&mut self, identity: Key) -> Result<Option<Vec<Appended>>> {
-        let found = self.lenders.borrow(&identity, Role::Files, &mut self.outbox)?;
-        let Some((source, end, files)) = found else { return Ok(None) };
+    pub(super) fn reuse(&mut self, identity: CacheKey) -> Result<Option<Vec<Appended>>> {
+        let found = self.parents.find_to_copy(&identity, RecordKind::Files, &mut self.steps)?;
+        let Some((parent, end, files)) = found else { return Ok(None) };
         let (mark, offset, mut keys) = (self.mark(), self.position, blake3::Hasher::new());
         let (mut members, mut member_offset) = (Vec::new(), offset);
         for number in end.saturating_sub(files.offset)..end {
             // What was copied before a failure stays in the snapshot, unused.
-            let Ok(record) = self.lenders.get(source).record(number) else { return Ok(None) };
-            if record.role == Role::Member {
+            let Ok(record) = self.parents.get(parent).record(number) else { return Ok(None) };
+            if record.kind == RecordKind::Member {
                 let record = Record { offset: member_offset, ..record };
                 self.record(&record);
                 members.push(member(&record));
                 member_offset += u64::from(record.len);
             } else {
                 keys.update(&record.key);
-                self.copy(source, &record)?;
+                self.copy(parent, &record)?;
                 self.reporter.report.totals.bytes += u64::from(record.len);
             }
             if number % 4096 == 0 {
@@ -212,7 +214,7 @@ impl Packer {
     }
 
     /// Reports progress, notices that the backup was given up, and makes checkpoints. Call it often.
-    pub(crate) fn tick(&mut self) -> Result<()> {
+    pub(super) fn tick(&mut self) -> Result<()> {
         let now = Instant::now();
         let new_bytes = self.reporter.report.totals.bytes_new;
         let (then, unsaved) = (self.last_checkpoint.0, new_bytes - self.last_checkpoint.1);
@@ -220,15 +222,15 @@ impl Packer {
             ((then - self.started) / 4).clamp(SHORTEST_CHECKPOINT_GAP, LONGEST_CHECKPOINT_GAP);
         let is_time = now - then >= gap && unsaved >= WORTH_A_CHECKPOINT;
         if is_time || unsaved >= self.checkpoint_bytes.max(1) {
-            if let Some(seal) = self.seal() {
-                self.outbox.checkpoint(seal)?;
+            if let Some(pending_header) = self.pending_header() {
+                self.steps.checkpoint(pending_header)?;
             }
             self.last_checkpoint = (Instant::now(), new_bytes);
         }
         if now - self.last_tick >= TICK {
             self.last_tick = now;
             self.reporter.progress();
-            self.outbox.flush()?;
+            self.steps.flush()?;
         }
         Ok(())
     }
@@ -250,11 +252,11 @@ impl Packer {
         Ok(used)
     }
 
-    fn chunk(&mut self, chunk: &[u8], key: Key) -> Result<()> {
-        match self.lenders.borrow(&key, Role::Chunk, &mut self.outbox)? {
-            Some((source, _, record)) => self.copy(source, &record)?,
+    fn chunk(&mut self, chunk: &[u8], key: CacheKey) -> Result<()> {
+        match self.parents.find_to_copy(&key, RecordKind::Chunk, &mut self.steps)? {
+            Some((parent, _, record)) => self.copy(parent, &record)?,
             None => {
-                self.outbox.chunk(chunk)?;
+                self.steps.chunk(chunk)?;
                 self.reporter.report.totals.bytes_new += chunk.len() as u64;
                 self.advance(key, chunk.len() as u32);
             }
@@ -262,21 +264,21 @@ impl Packer {
         Ok(())
     }
 
-    fn copy(&mut self, source: usize, chunk: &Record) -> Result<()> {
+    fn copy(&mut self, parent: usize, chunk: &Record) -> Result<()> {
         self.advance(chunk.key, chunk.len);
         let range = chunk.offset..chunk.offset.saturating_add(chunk.len.into());
-        self.outbox.copy(self.lenders.get(source).snapshot, range)
+        self.steps.copy(self.parents.get(parent).snapshot, range)
     }
 
-    fn advance(&mut self, key: Key, len: u32) {
-        self.record(&Record { key, role: Role::Chunk, offset: self.position, len });
+    fn advance(&mut self, key: CacheKey, len: u32) {
+        self.record(&Record { key, kind: RecordKind::Chunk, offset: self.position, len });
         self.position += u64::from(len);
     }
 
     fn record(&mut self, record: &Record) {
         self.records += 1;
-        if let Some(journal) = &mut self.journal {
-            journal.push(record);
+        if let Some(cache_writer) = &mut self.cache_writer {
+            cache_writer.push(record);
         }
     }
 
@@ -285,14 +287,14 @@ impl Packer {
         self.reporter.report.totals.bytes_read += bytes;
     }
 
-    fn seal(&mut self) -> Option<Seal> {
-        let journal = self.journal.as_mut()?;
-        let reason = match journal.seal() {
-            Ok(seal) => return Some(seal),
+    fn pending_header(&mut self) -> Option<PendingHeader> {
+        let cache_writer = self.cache_writer.as_mut()?;
+        let reason = match cache_writer.pending_header() {
+            Ok(pending_header) => return Some(pending_header),
             Err(cause) => uncached(cause),
         };
-        self.reporter.problem(journal.path(), ProblemKind::Notice, reason);
-        self.journal = None;
+        self.reporter.problem(cache_writer.path(), ProblemKind::Notice, reason);
+        self.cache_writer = None;
         None
     }
 }
@@ -306,7 +308,7 @@ fn member(record: &Record) -> Appended {
     Appended { offset: record.offset, len: record.len.into(), digest, failure: None }
 }
 
-fn digest(keys: &blake3::Hasher) -> Digest {
+fn digest(keys: &blake3::Hasher) -> ContentDigest {
     let hash = keys.finalize();
     std::array::from_fn(|index| hash.as_bytes()[index])
 }

@@ -10,21 +10,21 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::cache::{Key, key_of};
-use crate::disk::{Place, Status};
+use crate::cache::{CacheKey, key_of};
+use crate::disk::{FileStatus, NameAt};
 use crate::{Timestamp, TreePath};
 
 /// A file that has not changed for this long is worth reading again.
-const QUIET: Duration = Duration::from_millis(100);
+const QUIET_PERIOD: Duration = Duration::from_millis(100);
 /// How many such spans one wait may take.
-const SPANS_PER_WAIT: u32 = 10;
+const PERIODS_PER_WAIT: u32 = 10;
 /// How many all the waits of a backup may take, so that many busy files do not hold it up.
-const SPANS_PER_BACKUP: u32 = 600;
+const PERIODS_PER_BACKUP: u32 = 600;
 /// How often a long read looks whether it has become useless.
-const BYTES_BETWEEN_LOOKS: usize = 8 << 20;
+const BYTES_BETWEEN_CHECKS: usize = 8 << 20;
 
 /// Opens for reading without following a link, blocking on a FIFO or touching the access time.
-pub(super) fn open_file(place: Place<'_>) -> io::Result<File> {
+pub(super) fn open_file(place: NameAt<'_>) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
     let open = |more| rustix::fs::openat(place.dir, place.name, flags | more, Mode::empty());
     let fd = match open(OFlags::NONBLOCK | OFlags::NOATIME) {
@@ -37,18 +37,18 @@ pub(super) fn open_file(place: Place<'_>) -> io::Result<File> {
 }
 
 /// An open file, and what was true of it before it was read.
-pub(super) struct Opened {
+pub(super) struct OpenFile {
     pub file: File,
-    pub status: Status,
+    pub status: FileStatus,
     /// A later change is sure to show in the file's times.
     pub is_settled: bool,
 }
 
-impl Opened {
+impl OpenFile {
     /// Fails if the name now stands for a file of another type than `expected`.
-    pub(super) fn new(place: Place<'_>, expected: FileType) -> io::Result<Self> {
+    pub(super) fn new(place: NameAt<'_>, expected: FileType) -> io::Result<Self> {
         let mut file = open_file(place)?;
-        let mut status = Status::of(&file)?;
+        let mut status = FileStatus::of(&file)?;
         if status.file_type != expected {
             return Err(io::Error::other("it was replaced by something else during the backup"));
         }
@@ -75,9 +75,9 @@ impl Opened {
         let then = &self.status;
         // Deleting a file, or renaming another over it, moves its ctime and leaves its content.
         let is_only_unlinked =
-            |now: &Status| now.names == 0 && (now.size, now.mtime) == (then.size, then.mtime);
+            |now: &FileStatus| now.names == 0 && (now.size, now.mtime) == (then.size, then.mtime);
         then.file_type == FileType::RegularFile
-            && !Status::of(&self.file)
+            && !FileStatus::of(&self.file)
                 .is_ok_and(|now| now.is_same_version(then) || is_only_unlinked(&now))
     }
 }
@@ -93,18 +93,18 @@ fn tick_nanos(ctime: Timestamp) -> i128 {
 
 /// The time that a backup has spent waiting for files to stop changing.
 #[derive(Default)]
-pub(super) struct Waiting {
-    spans: u32,
+pub(super) struct WaitBudget {
+    periods: u32,
 }
 
-impl Waiting {
+impl WaitBudget {
     /// Gives whoever writes `file` a moment to finish.
     pub(super) fn until_quiet(&mut self, file: &File) {
-        for _ in 0..SPANS_PER_WAIT.min(SPANS_PER_BACKUP - self.spans) {
-            let Ok(before) = Status::of(file) else { return };
-            sleep(QUIET);
-            self.spans += 1;
-            if Status::of(file).is_ok_and(|now| now.is_same_version(&before)) {
+        for _ in 0..PERIODS_PER_WAIT.min(PERIODS_PER_BACKUP - self.periods) {
+            let Ok(before) = FileStatus::of(file) else { return };
+            sleep(QUIET_PERIOD);
+            self.periods += 1;
+            if FileStatus::of(file).is_ok_and(|now| now.is_same_version(&before)) {
                 return;
             }
         }
@@ -114,10 +114,10 @@ impl Waiting {
 /// A hash of all that shows whether files are the same as at an earlier backup. The device number
 /// is not in it, because it changes with reboots and volume snapshots.
 #[derive(Default)]
-pub(super) struct Identity(blake3::Hasher);
+pub(super) struct FileIdentity(blake3::Hasher);
 
-impl Identity {
-    pub(super) fn add(&mut self, path: &TreePath, status: &Status, holes: &[Range<u64>]) {
+impl FileIdentity {
+    pub(super) fn add(&mut self, path: &TreePath, status: &FileStatus, holes: &[Range<u64>]) {
         let (mtime, ctime) = (status.mtime, status.ctime);
         let numbers = [
             path.as_bytes().len() as u64,
@@ -134,7 +134,7 @@ impl Identity {
         }
     }
 
-    pub(super) fn key(&self) -> Key {
+    pub(super) fn key(&self) -> CacheKey {
         key_of(self.0.finalize())
     }
 }
@@ -145,15 +145,15 @@ pub(super) struct ExtentReader<'a, I> {
     extents: I,
     current: Range<u64>,
     /// If set, the read ends early once this file has changed.
-    watched: Option<&'a Opened>,
-    bytes_since_look: usize,
+    watched: Option<&'a OpenFile>,
+    bytes_since_check: usize,
 }
 
 impl<'a, I: Iterator<Item = Range<u64>>> ExtentReader<'a, I> {
     /// If `can_start_over`, it also ends early soon after the file has changed.
-    pub(super) fn new(opened: &'a Opened, extents: I, can_start_over: bool) -> Self {
+    pub(super) fn new(opened: &'a OpenFile, extents: I, can_start_over: bool) -> Self {
         let watched = can_start_over.then_some(opened);
-        Self { file: &opened.file, extents, current: 0..0, watched, bytes_since_look: 0 }
+        Self { file: &opened.file, extents, current: 0..0, watched, bytes_since_check: 0 }
     }
 
     /// Where the file ended, if it did so before the last extent.
@@ -168,16 +168,16 @@ impl<I: Iterator<Item = Range<u64>>> Read for ExtentReader<'_, I> {
             let Some(next) = self.extents.next() else { return Ok(0) };
             self.current = next;
         }
-        if self.bytes_since_look >= BYTES_BETWEEN_LOOKS {
-            if self.watched.is_some_and(Opened::has_changed) {
+        if self.bytes_since_check >= BYTES_BETWEEN_CHECKS {
+            if self.watched.is_some_and(OpenFile::has_changed) {
                 return Ok(0);
             }
-            self.bytes_since_look = 0;
+            self.bytes_since_check = 0;
         }
         let wanted = (self.current.end - self.current.start).min(buffer.len() as u64) as usize;
         let len = self.file.read_at(&mut buffer[..wanted], self.current.start)?;
         self.current.start += len as u64;
-        self.bytes_since_look += len;
+        self.bytes_since_check += len;
         Ok(len)
     }
 }

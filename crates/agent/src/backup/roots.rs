@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType};
 
-use super::nothing::is_file_with_data;
-use crate::disk::{Inode, Place, Status};
+use super::empty_input::is_file_with_data;
+use crate::disk::{FileStatus, Inode, NameAt};
 use crate::event::Reporter;
 use crate::{Error, ProblemKind, Result, TreePath};
 
@@ -16,12 +16,12 @@ pub(super) struct Root {
     pub implied: bool,
     pub inode: Option<Inode>,
     /// Its type, if it is an empty file, a link, a pipe or the like, of which no data is saved.
-    pub void: Option<FileType>,
+    pub dataless_type: Option<FileType>,
 }
 
 impl Root {
-    pub(super) fn place(&self) -> Place<'_> {
-        Place { dir: CWD, name: self.on_disk.as_os_str().as_encoded_bytes() }
+    pub(super) fn place(&self) -> NameAt<'_> {
+        NameAt { dir: CWD, name: self.on_disk.as_os_str().as_encoded_bytes() }
     }
 }
 
@@ -46,7 +46,7 @@ pub(super) fn plan(paths: &[PathBuf], reporter: &mut Reporter) -> Result<BTreeMa
                     on_disk,
                     implied: true,
                     inode: None,
-                    void: None,
+                    dataless_type: None,
                 });
             }
         }
@@ -62,7 +62,7 @@ pub(super) fn plan(paths: &[PathBuf], reporter: &mut Reporter) -> Result<BTreeMa
 /// Fails if there are sources, and no data would be saved of any.
 pub(super) fn require_data(roots: &BTreeMap<TreePath, Root>) -> Result<()> {
     let sources = roots.values().filter(|root| !root.implied);
-    match sources.map(|root| root.void).collect::<Option<Vec<_>>>() {
+    match sources.map(|root| root.dataless_type).collect::<Option<Vec<_>>>() {
         Some(types) if types.contains(&FileType::Symlink) => Err(Error::NoData(
             "a symbolic link holds no data (to save its target, name that, or add a / if it is a folder)",
         )),
@@ -74,10 +74,11 @@ pub(super) fn require_data(roots: &BTreeMap<TreePath, Root>) -> Result<()> {
 }
 
 fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
-    let mut root = Root { on_disk: path.to_owned(), implied: false, inode: None, void: None };
-    let mut status = Status::at(root.place())?;
+    let mut root =
+        Root { on_disk: path.to_owned(), implied: false, inode: None, dataless_type: None };
+    let mut status = FileStatus::at(root.place())?;
     if status.file_type == FileType::Symlink {
-        match Status::following(path) {
+        match FileStatus::following(path) {
             // Volumes are usually named by links, such as /dev/vg/volume.
             Ok(target) if target.file_type == FileType::BlockDevice => {
                 (root.on_disk, status) = (path.canonicalize()?, target);
@@ -96,11 +97,15 @@ fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
             _ => reporter.problem(path, ProblemKind::Notice, "only the symbolic link is saved"),
         }
     }
-    let is_void = match status.file_type {
+    let is_dataless = match status.file_type {
         FileType::RegularFile => !is_file_with_data(root.place(), &status),
         other => matches!(other, FileType::Fifo | FileType::CharacterDevice | FileType::Symlink),
     };
-    Ok(Root { inode: Some(status.inode), void: is_void.then_some(status.file_type), ..root })
+    Ok(Root {
+        inode: Some(status.inode),
+        dataless_type: is_dataless.then_some(status.file_type),
+        ..root
+    })
 }
 
 /// Each source directory's path in the snapshot, and on disk from `/`.

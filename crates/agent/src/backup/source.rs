@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::{Error, Result};
 
 /// How long a read of a silent command goes without checking that it is still wanted.
-const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 /// What to back up.
 pub struct Source(pub(super) Input);
@@ -66,19 +66,19 @@ impl fmt::Debug for Source {
 }
 
 /// A running command. Dropping it kills the command and lets go of its output.
-pub(super) struct Child {
+pub(super) struct RunningCommand {
     process: tokio::process::Child,
     _wanted: Arc<()>,
 }
 
-impl Child {
+impl RunningCommand {
     pub(super) async fn succeeded(&mut self) -> Result<()> {
         let status = self.process.wait().await.map_err(Error::Input)?;
         if status.success() { Ok(()) } else { Err(Error::CommandFailed(status)) }
     }
 }
 
-pub(super) fn spawn(command: Command) -> Result<(Child, ChildOutput)> {
+pub(super) fn spawn(command: Command) -> Result<(RunningCommand, CommandOutput)> {
     let program = PathBuf::from(command.get_program());
     let failed = |cause| Error::local("run", &program, cause);
     let mut command = tokio::process::Command::from(command);
@@ -86,20 +86,20 @@ pub(super) fn spawn(command: Command) -> Result<(Child, ChildOutput)> {
     let pipe = child.stdout.take().ok_or(Error::WorkerLost)?.into_owned_fd().map_err(failed)?;
     widen_pipe(&pipe);
     let wanted = Arc::new(());
-    let output = ChildOutput { pipe: pipe.into(), wanted: Arc::downgrade(&wanted) };
-    Ok((Child { process: child, _wanted: wanted }, output))
+    let output = CommandOutput { pipe: pipe.into(), wanted: Arc::downgrade(&wanted) };
+    Ok((RunningCommand { process: child, _wanted: wanted }, output))
 }
 
 /// A pipe whose reader gives up when the backup has, even if a grandchild keeps it open.
-pub(super) struct ChildOutput {
+pub(super) struct CommandOutput {
     pipe: File,
     wanted: Weak<()>,
 }
 
-impl Read for ChildOutput {
+impl Read for CommandOutput {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.wanted.strong_count() > 0 {
-            if poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], Some(&PATIENCE))? > 0 {
+            if poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], Some(&POLL_TIMEOUT))? > 0 {
                 return self.pipe.read(buffer);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::nothing::{EMPTY_TAR_BYTES, emptiness};
+use super::empty_input::{EMPTY_TAR_BYTES, why_empty};
 use super::packer::Packer;
 use crate::{Error, Result};
 
@@ -12,7 +12,7 @@ pub(super) fn append(mut reader: impl Read, allow_empty: bool, packer: &mut Pack
     (&mut reader).take(EMPTY_TAR_BYTES as u64 + 1).read_to_end(&mut start).map_err(Error::Input)?;
     let appended = if start.len() > EMPTY_TAR_BYTES {
         packer.append(start.chain(reader))?
-    } else if let Some(reason) = emptiness(&start).filter(|_| !allow_empty) {
+    } else if let Some(reason) = why_empty(&start).filter(|_| !allow_empty) {
         return Err(Error::NoData(reason));
     } else {
         packer.append(&start[..])?

@@ -3,36 +3,36 @@
 use std::io;
 
 use super::packer::Packer;
-use crate::manifest::{ManifestWriter, Shortfalls};
+use crate::manifest::{ManifestWriter, UnsavedList};
 use crate::{Entry, Error, Result};
 
-pub(crate) struct Tree<'a> {
+pub(super) struct TreeWriter<'a> {
     pub packer: &'a mut Packer,
     manifest: ManifestWriter,
     /// Some entry is more than the way to a source, or a directory that could not be listed.
-    has_substance: bool,
+    has_content: bool,
 }
 
-impl<'a> Tree<'a> {
-    pub(crate) fn new(packer: &'a mut Packer) -> Self {
-        Self { packer, manifest: ManifestWriter::new(), has_substance: false }
+impl<'a> TreeWriter<'a> {
+    pub(super) fn new(packer: &'a mut Packer) -> Self {
+        Self { packer, manifest: ManifestWriter::new(), has_content: false }
     }
 
     /// Adds the next entry in the order of paths.
-    pub(crate) fn add(&mut self, entry: &Entry) -> Result<()> {
-        self.has_substance |= !entry.implied;
-        self.add_shell(entry)
+    pub(super) fn add(&mut self, entry: &Entry) -> Result<()> {
+        self.has_content |= !entry.implied;
+        self.add_without_content(entry)
     }
 
     /// The same, for an entry that alone would not be worth a snapshot.
-    pub(crate) fn add_shell(&mut self, entry: &Entry) -> Result<()> {
+    pub(super) fn add_without_content(&mut self, entry: &Entry) -> Result<()> {
         self.packer.reporter.entry(entry);
         if self.packer.dry_run { Ok(()) } else { self.manifest.push(entry).map_err(spool_failed) }
     }
 
     /// Returns the manifest's length.
-    pub(crate) fn finish(self) -> Result<u64> {
-        if !self.has_substance {
+    pub(super) fn finish(self) -> Result<u64> {
+        if !self.has_content {
             let problems = &self.packer.reporter.report.problems;
             let failure = problems.iter().find(|problem| problem.kind.is_failure());
             return Err(Error::NothingSaved(failure.or(problems.last()).cloned()));
@@ -41,7 +41,7 @@ impl<'a> Tree<'a> {
         if !self.packer.dry_run {
             let report = &self.packer.reporter.report;
             if !report.is_complete() {
-                self.packer.append_node(&Shortfalls::of(report).encode())?;
+                self.packer.append_node(&UnsavedList::of(report).encode())?;
             }
             for node in self.manifest.finish().map_err(spool_failed)? {
                 let node = node.map_err(spool_failed)?;

@@ -9,14 +9,16 @@ use std::path::PathBuf;
 
 use rustix::fs::{Dir, FileType};
 
-use super::files::{Files, Found};
-use super::nothing::is_file_with_data;
+use super::emptied::{
+    Contents, DirectoryRole, EmptiedCheck, LOST_AND_FOUND, PreviousBackup, WalkedDirectory,
+};
+use super::empty_input::is_file_with_data;
+use super::files::{FileSaver, WalkEntry};
 use super::packer::Packer;
 use super::reading::open_file;
 use super::roots::{self, Root};
-use super::watch::{Before, Directory, Holds, LOST_AND_FOUND, Role, Watch};
-use crate::disk::xattrs::Holder;
-use crate::disk::{DirStack, FileSystem, Inode, Place, Status, open_directory};
+use crate::disk::xattrs::XattrTarget;
+use crate::disk::{DirStack, FileStatus, FileSystem, Inode, NameAt, open_directory};
 use crate::patterns::Matcher;
 use crate::{Error, Kind, Patterns, ProblemKind, Result, TreePath};
 
@@ -41,25 +43,25 @@ pub(super) struct WalkOptions {
 pub(super) fn walk(
     paths: &[PathBuf],
     options: &WalkOptions,
-    before: Before,
+    before: PreviousBackup,
     packer: &mut Packer,
 ) -> Result<u64> {
     let roots = roots::plan(paths, &mut packer.reporter)?;
     if !options.allow_empty {
         roots::require_data(&roots)?;
     }
-    let inode = |path: &PathBuf| Status::following(path).ok().map(|status| status.inode);
+    let inode = |path: &PathBuf| FileStatus::following(path).ok().map(|status| status.inode);
     let walker = Walker {
         options,
         excluder: options.excludes.excluder(&roots::directories(&roots))?,
         stores: options.stores.iter().filter_map(inode).collect(),
         cache: options.cache.as_ref().and_then(inode),
         system_mounts: SYSTEM_MOUNTS.map(PathBuf::from).iter().filter_map(inode).collect(),
-        watch: Watch::new(before, options),
+        emptied_check: EmptiedCheck::new(before, options),
         roots,
-        levels: vec![Level::default()],
+        levels: vec![WalkLevel::default()],
         dirs: DirStack::default(),
-        files: Files::new(packer),
+        files: FileSaver::new(packer),
     };
     walker.run()
 }
@@ -70,29 +72,32 @@ struct Walker<'a> {
     stores: Vec<Inode>,
     cache: Option<Inode>,
     system_mounts: Vec<Inode>,
-    watch: Watch,
+    emptied_check: EmptiedCheck,
     /// The roots that are still to come.
     roots: BTreeMap<TreePath, Root>,
-    levels: Vec<Level>,
+    levels: Vec<WalkLevel>,
     /// The levels that were opened.
     dirs: DirStack,
-    files: Files<'a>,
+    files: FileSaver<'a>,
 }
 
 /// A directory that has been recorded, and whose children are being visited.
 #[derive(Default)]
-struct Level {
-    directory: Directory,
+struct WalkLevel {
+    directory: WalkedDirectory,
     /// The names still to visit, last first.
     names: Vec<Box<[u8]>>,
     /// Set if the directory was opened.
     file_system: Option<(u32, u32)>,
 }
 
-impl Level {
+impl WalkLevel {
     /// A directory that is not opened.
-    fn unlisted(path: TreePath, holds: Holds) -> Self {
-        Self { directory: Directory { path, holds, ..Directory::default() }, ..Self::default() }
+    fn unlisted(path: TreePath, contents: Contents) -> Self {
+        Self {
+            directory: WalkedDirectory { path, contents, ..WalkedDirectory::default() },
+            ..Self::default()
+        }
     }
 }
 
@@ -120,7 +125,7 @@ impl Walker<'_> {
             }
         }
         let packer = &mut *self.files.tree.packer;
-        packer.source_hashes = Some(self.watch.finish(&mut packer.reporter));
+        packer.source_hashes = Some(self.emptied_check.finish(&mut packer.reporter));
         self.files.tree.finish()
     }
 
@@ -131,24 +136,24 @@ impl Walker<'_> {
             self.dirs.pop();
         }
         let reporter = &mut self.files.tree.packer.reporter;
-        let Level { directory, .. } = level;
+        let WalkLevel { directory, .. } = level;
         let parent = self.levels.last_mut().map(|parent| &mut parent.directory);
-        self.watch.directory(&directory, parent, reporter);
+        self.emptied_check.directory(&directory, parent, reporter);
         if directory.path.name() != LOST_AND_FOUND {
-            self.note(directory.holds);
+            self.note(directory.contents);
         }
         Ok(())
     }
 
-    fn note(&mut self, found: Holds) {
-        if let Some(Level { directory, .. }) = self.levels.last_mut() {
-            directory.holds = directory.holds.max(found);
+    fn note(&mut self, found: Contents) {
+        if let Some(WalkLevel { directory, .. }) = self.levels.last_mut() {
+            directory.contents = directory.contents.max(found);
         }
     }
 
     /// What is known to be in the directory being walked.
-    fn holds(&self) -> Holds {
-        self.levels.last().map_or(Holds::Nothing, |level| level.directory.holds)
+    fn contents(&self) -> Contents {
+        self.levels.last().map_or(Contents::Nothing, |level| level.directory.contents)
     }
 
     /// Visits a root. `is_listed` says that the directory being walked has that name too.
@@ -168,49 +173,51 @@ impl Walker<'_> {
         }
         if is_listed && !root.implied {
             let listed =
-                self.dirs.top().and_then(|dir| Status::at(Place { dir, name: path.name() }));
+                self.dirs.top().and_then(|dir| FileStatus::at(NameAt { dir, name: path.name() }));
             if listed.is_ok_and(|listed| Some(listed.inode) != root.inode) {
                 let on_disk = self.on_disk(&path);
                 self.files.problem(&on_disk, ProblemKind::Skipped, "another source has its path");
             }
         }
         let on_disk = root.on_disk.clone();
-        let found = match Status::at(root.place()) {
-            Ok(status) => Found { path, on_disk, status, is_source: true },
+        let found = match FileStatus::at(root.place()) {
+            Ok(status) => WalkEntry { path, on_disk, status, is_source: true },
             Err(cause) => {
                 self.files.unreadable(&on_disk, true, &cause);
                 return Ok(());
             }
         };
         if found.status.file_type != FileType::Directory {
-            let has_data = root.void.is_none() && found.status.file_type != FileType::Socket;
-            self.note(if has_data { Holds::Data } else { Holds::Names });
-            self.watch.file(&found, has_data);
+            let has_data =
+                root.dataless_type.is_none() && found.status.file_type != FileType::Socket;
+            self.note(if has_data { Contents::Data } else { Contents::Names });
+            self.emptied_check.file(&found, has_data);
             self.files.add(root.place(), found)
         } else if root.implied {
-            self.enter_unopened(found, Holder::Path(root.on_disk.clone()), true)
+            self.enter_unopened(found, XattrTarget::Path(root.on_disk.clone()), true)
         } else if self.is_unwanted(&found) {
             Ok(())
         } else {
-            self.enter(open_directory(root.place()), found, Role::Source)
+            self.enter(open_directory(root.place()), found, DirectoryRole::Source)
         }
     }
 
     /// Visits a name of the directory being walked. Returns false if a rule leaves it out.
     fn visit_listed(&mut self, path: TreePath) -> Result<bool> {
         let on_disk = self.on_disk(&path);
-        let status = self.dirs.top().and_then(|dir| Status::at(Place { dir, name: path.name() }));
+        let status =
+            self.dirs.top().and_then(|dir| FileStatus::at(NameAt { dir, name: path.name() }));
         let is_directory = status.as_ref().is_ok_and(|s| s.file_type == FileType::Directory);
         if self.excluder.verdict(&path, is_directory) == Some(true) {
             return Ok(false);
         }
         let status = path.check_size().map_err(io::Error::other).and(status);
         let found = match status {
-            Ok(status) => Found { path, on_disk, status, is_source: false },
+            Ok(status) => WalkEntry { path, on_disk, status, is_source: false },
             Err(cause) => {
                 self.files.unreadable(&on_disk, false, &cause);
                 if cause.kind() != io::ErrorKind::NotFound {
-                    self.note(Holds::Data);
+                    self.note(Contents::Data);
                 }
                 return Ok(true);
             }
@@ -218,47 +225,58 @@ impl Walker<'_> {
         if is_directory && self.is_unwanted(&found) {
             return Ok(false);
         }
-        let seeks_data = self.holds() < Holds::Data;
+        let seeks_data = self.contents() < Contents::Data;
         let name = found.path.name().to_vec();
         let dir = self.dirs.top().map_err(|cause| Error::local("open", &found.on_disk, cause))?;
-        let place = Place { dir, name: &name };
+        let place = NameAt { dir, name: &name };
         if !is_directory {
-            let holds = match found.status.file_type {
-                FileType::Socket => Holds::Nothing,
-                _ if seeks_data && is_file_with_data(place, &found.status) => Holds::Data,
-                _ => Holds::Names,
+            let contents = match found.status.file_type {
+                FileType::Socket => Contents::Nothing,
+                _ if seeks_data && is_file_with_data(place, &found.status) => Contents::Data,
+                _ => Contents::Names,
             };
             self.files.add(place, found)?;
-            self.note(holds);
+            self.note(contents);
             return Ok(true);
         }
         self.files.flush_group(Ok(dir))?;
         let here = self.levels.last().and_then(|level| level.file_system);
         let is_foreign = Some(found.status.inode.file_system) != here;
         if is_foreign && self.options.one_file_system {
-            let (holder, reason) = (Holder::Path(place.short_path()), "it is another file system");
-            return self.leave_out_mount(found, holder, reason).map(|()| true);
+            let (xattr_target, reason) =
+                (XattrTarget::Path(place.short_path()), "it is another file system");
+            return self.leave_out_mount(found, xattr_target, reason).map(|()| true);
         }
         let opened = open_directory(place);
         let mounted = opened.as_ref().ok().filter(|_| is_foreign || found.status.is_mount_point);
-        let role = mounted.map_or(Role::Plain, |fd| Role::Mount(FileSystem::of(fd)));
-        let is_system = role == Role::Mount(FileSystem::Kernel)
+        let role =
+            mounted.map_or(DirectoryRole::Plain, |fd| DirectoryRole::Mount(FileSystem::of(fd)));
+        let is_system = role == DirectoryRole::Mount(FileSystem::Kernel)
             || (is_foreign && self.system_mounts.contains(&found.status.inode));
         if is_system && self.options.exclude_system {
-            let holder = Holder::Path(place.short_path());
-            self.leave_out_mount(found, holder, "it is a mount of the running system's state")?;
+            let xattr_target = XattrTarget::Path(place.short_path());
+            self.leave_out_mount(
+                found,
+                xattr_target,
+                "it is a mount of the running system's state",
+            )?;
         } else {
             self.enter(opened, found, role)?;
         }
         Ok(true)
     }
 
-    fn leave_out_mount(&mut self, found: Found, holder: Holder<'_>, reason: &str) -> Result<()> {
+    fn leave_out_mount(
+        &mut self,
+        found: WalkEntry,
+        xattr_target: XattrTarget<'_>,
+        reason: &str,
+    ) -> Result<()> {
         self.files.problem(&found.on_disk, ProblemKind::MountLeftOut, reason);
-        self.enter_unopened(found, holder, false)
+        self.enter_unopened(found, xattr_target, false)
     }
 
-    fn is_unwanted(&mut self, directory: &Found) -> bool {
+    fn is_unwanted(&mut self, directory: &WalkEntry) -> bool {
         let is_store = self.stores.contains(&directory.status.inode);
         if is_store {
             let reason = "left out, because it is the store that is being written";
@@ -270,12 +288,12 @@ impl Walker<'_> {
     fn enter(
         &mut self,
         opened: rustix::io::Result<OwnedFd>,
-        found: Found,
-        role: Role,
+        found: WalkEntry,
+        role: DirectoryRole,
     ) -> Result<()> {
         let listed = opened.map_err(io::Error::from).and_then(|fd| {
             let names = list(&fd, self.options.exclude_caches)?;
-            Ok((Status::of(&fd)?, names, fd))
+            Ok((FileStatus::of(&fd)?, names, fd))
         });
         let (status, names, fd) = match listed {
             Ok(listed) => listed,
@@ -283,42 +301,47 @@ impl Walker<'_> {
                 self.files.not_read(&found, &cause);
                 if cause.kind() != io::ErrorKind::NotFound {
                     let entry = found.status.entry(found.path.clone(), Kind::Directory);
-                    self.files.tree.add_shell(&entry)?;
+                    self.files.tree.add_without_content(&entry)?;
                     // It may well have files, so the directories above it do not count as empty.
-                    self.levels.push(Level::unlisted(found.path, Holds::Data));
+                    self.levels.push(WalkLevel::unlisted(found.path, Contents::Data));
                 }
                 return Ok(());
             }
         };
         let mut entry = status.entry(found.path, Kind::Directory);
-        entry.xattrs = self.files.xattrs(&Holder::Open(fd.as_fd()), &found.on_disk);
+        entry.xattrs = self.files.xattrs(&XattrTarget::Open(fd.as_fd()), &found.on_disk);
         self.files.tree.add(&entry)?;
         self.dirs.push(fd, (!found.is_source).then(|| entry.path.name()), status.inode);
         let file_system = Some(status.inode.file_system);
         let (path, on_disk) = (entry.path, found.on_disk);
         let is_mount_point = status.is_mount_point;
         let mut directory =
-            Directory { path, on_disk, role, is_mount_point, ..Directory::default() };
-        if !self.watch.follows(&directory) {
+            WalkedDirectory { path, on_disk, role, is_mount_point, ..WalkedDirectory::default() };
+        if !self.emptied_check.tracks(&directory) {
             // This spares a look into small files once data has been found.
-            directory.holds = self.holds();
+            directory.contents = self.contents();
         }
         let is_left_out = self.options.exclude_caches && names == [CACHE_TAG.into()];
         if !is_left_out {
-            self.watch.listing(&directory, &names, &mut self.files.tree.packer.reporter);
+            self.emptied_check.listing(&directory, &names, &mut self.files.tree.packer.reporter);
         }
-        self.levels.push(Level { directory, names, file_system });
+        self.levels.push(WalkLevel { directory, names, file_system });
         Ok(())
     }
 
     /// Records a directory under which only roots will be visited.
-    fn enter_unopened(&mut self, found: Found, holder: Holder<'_>, implied: bool) -> Result<()> {
+    fn enter_unopened(
+        &mut self,
+        found: WalkEntry,
+        xattr_target: XattrTarget<'_>,
+        implied: bool,
+    ) -> Result<()> {
         let mut entry = found.status.entry(found.path, Kind::Directory);
         entry.implied = implied;
         // Nobody asked for this directory, so what cannot be read of it is no failure.
-        entry.xattrs = holder.read().unwrap_or_default();
+        entry.xattrs = xattr_target.read().unwrap_or_default();
         self.files.tree.add(&entry)?;
-        self.levels.push(Level::unlisted(entry.path, Holds::Nothing));
+        self.levels.push(WalkLevel::unlisted(entry.path, Contents::Nothing));
         Ok(())
     }
 
@@ -354,9 +377,9 @@ fn list(fd: &OwnedFd, exclude_caches: bool) -> io::Result<Vec<Box<[u8]>>> {
 }
 
 fn is_cache(dir: &OwnedFd) -> bool {
-    let place = Place { dir: dir.as_fd(), name: CACHE_TAG };
+    let place = NameAt { dir: dir.as_fd(), name: CACHE_TAG };
     let mut start = [0; CACHE_SIGNATURE.len()];
-    Status::at(place).is_ok_and(|tag| tag.file_type == FileType::RegularFile)
+    FileStatus::at(place).is_ok_and(|tag| tag.file_type == FileType::RegularFile)
         && open_file(place).and_then(|mut tag| tag.read_exact(&mut start)).is_ok()
         && start == CACHE_SIGNATURE
 }

@@ -9,46 +9,46 @@ use std::time::{Duration, SystemTime};
 
 use sealstore_client::SnapshotId;
 
-use super::record::{HEADER_BYTES, Header};
-use super::{Earlier, Journal};
+use super::record::{CacheHeader, HEADER_BYTES};
+use super::{CacheReader, CacheWriter};
 
 const SUFFIX: &str = ".ranges";
 /// How many checkpoints, and how many committed snapshots, one backup draws on.
-const MAX_SOURCES: usize = 2;
+const MAX_PARENTS: usize = 2;
 const MAX_FILES: usize = 256;
 /// Longer than a month, so that monthly backups stay incremental.
 const MAX_AGE: Duration = Duration::from_secs(45 * 86_400);
 
 /// The cache as the backups of one name see it.
 #[derive(Clone)]
-pub(crate) struct Folder {
+pub(crate) struct CacheFolder {
     path: PathBuf,
     /// Starts the names of this backup's files.
     prefix: String,
 }
 
 /// A cache file whose records are not verified yet.
-pub(crate) struct Candidate {
+pub(crate) struct CacheCandidate {
     file: File,
-    header: Header,
+    header: CacheHeader,
 }
 
-struct Listed {
+struct ListedFile {
     path: PathBuf,
     modified: SystemTime,
     is_own: bool,
 }
 
-impl Candidate {
+impl CacheCandidate {
     pub(crate) fn snapshot(&self) -> SnapshotId {
         self.header.snapshot
     }
 
-    pub(crate) fn load(self) -> Option<Earlier> {
-        Earlier::load(self.file, self.header, Earlier::MAX_HOOKS)
+    pub(crate) fn load(self) -> Option<CacheReader> {
+        CacheReader::load(self.file, self.header, CacheReader::MAX_SAMPLES)
     }
 
-    fn open(listed: &Listed) -> Option<Self> {
+    fn open(listed: &ListedFile) -> Option<Self> {
         let mut file = File::open(&listed.path).ok()?;
         // Whoever can write a cache file can choose what the next snapshot holds.
         let metadata = file.metadata().ok()?;
@@ -57,11 +57,11 @@ impl Candidate {
         }
         let mut header = [0; HEADER_BYTES];
         file.read_exact(&mut header).ok()?;
-        Some(Self { file, header: Header::decode(&header)? })
+        Some(Self { file, header: CacheHeader::decode(&header)? })
     }
 }
 
-impl Folder {
+impl CacheFolder {
     pub(crate) fn new(root: &Path, tenant_key: &str, name: &str) -> Self {
         let short = |text: &str| blake3::hash(text.as_bytes()).to_hex()[..32].to_owned();
         Self { path: root.join(short(tenant_key)), prefix: short(name) + "-" }
@@ -71,24 +71,25 @@ impl Folder {
         &self.path
     }
 
-    pub(crate) fn start_journal(&self) -> io::Result<Journal> {
+    pub(crate) fn start_writer(&self) -> io::Result<CacheWriter> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
         let mut builder = tempfile::Builder::new();
         let (file, path) =
             builder.prefix(&self.prefix).suffix(SUFFIX).tempfile_in(&self.path)?.keep()?;
-        Ok(Journal::new(file, path))
+        Ok(CacheWriter::new(file, path))
     }
 
     /// The files to draw on: this name's checkpoints and last snapshot, or for a new name (one
     /// with a date in it, say) the tenant's latest.
-    pub(crate) fn candidates(&self) -> Vec<Candidate> {
+    pub(crate) fn candidates(&self) -> Vec<CacheCandidate> {
         let listed = self.list();
         let pick = |own: bool, complete: bool| {
-            let files = listed.iter().filter(|file| file.is_own == own).filter_map(Candidate::open);
-            files.filter(|file| file.header.complete == complete).take(MAX_SOURCES).collect()
+            let files =
+                listed.iter().filter(|file| file.is_own == own).filter_map(CacheCandidate::open);
+            files.filter(|file| file.header.complete == complete).take(MAX_PARENTS).collect()
         };
         let own_or_other = |complete| {
-            let own: Vec<Candidate> = pick(true, complete);
+            let own: Vec<CacheCandidate> = pick(true, complete);
             if own.is_empty() { pick(false, complete) } else { own }
         };
         let mut candidates = own_or_other(true);
@@ -110,22 +111,27 @@ impl Folder {
     /// Deletes the files of snapshots that cannot be copied from.
     pub(crate) fn discard(&self, snapshots: &[SnapshotId]) {
         for file in self.list() {
-            if Candidate::open(&file).is_some_and(|file| snapshots.contains(&file.snapshot())) {
+            if CacheCandidate::open(&file).is_some_and(|file| snapshots.contains(&file.snapshot()))
+            {
                 let _ = fs::remove_file(&file.path);
             }
         }
     }
 
     /// Newest first.
-    fn list(&self) -> Vec<Listed> {
+    fn list(&self) -> Vec<ListedFile> {
         let describe = |entry: fs::DirEntry| {
             let name =
                 entry.file_name().into_string().ok().filter(|name| name.ends_with(SUFFIX))?;
             let modified = entry.metadata().ok().filter(fs::Metadata::is_file)?.modified().ok()?;
-            Some(Listed { path: entry.path(), modified, is_own: name.starts_with(&self.prefix) })
+            Some(ListedFile {
+                path: entry.path(),
+                modified,
+                is_own: name.starts_with(&self.prefix),
+            })
         };
         let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let mut files: Vec<Listed> = entries.filter_map(describe).collect();
+        let mut files: Vec<ListedFile> = entries.filter_map(describe).collect();
         files.sort_by_key(|file| Reverse(file.modified));
         files
     }

@@ -5,13 +5,13 @@ use std::io::Write;
 
 use sealstore_client::SnapshotId;
 
-use super::record::{Header, RECORD_BYTES};
-use super::{Earlier, Record, Role, key_of};
+use super::record::{CacheHeader, RECORD_BYTES};
+use super::{CacheReader, Record, RecordKind, key_of};
 
 /// A cache file, whose checksum is put right first.
 pub fn cache_file(bytes: &[u8]) -> bool {
     let Some((header, body)) = bytes.split_first_chunk() else { return false };
-    let Some(mut header) = Header::decode(header) else { return false };
+    let Some(mut header) = CacheHeader::decode(header) else { return false };
     let records = body.as_chunks::<RECORD_BYTES>().0;
     let records = &records[..header.records.min(records.len() as u64) as usize];
     let mut hasher = blake3::Hasher::new();
@@ -20,25 +20,26 @@ pub fn cache_file(bytes: &[u8]) -> bool {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(&[&header.encode(), body].concat()).unwrap();
     // So few that a small file is sampled too.
-    let Some(mut earlier) = Earlier::load(file, header, 8) else { return false };
+    let Some(mut reader) = CacheReader::load(file, header, 8) else { return false };
     for wanted in records.iter().rev().map(Record::decode) {
         assert_eq!(Record::decode(&wanted.encode()), wanted);
-        if let Some((number, found)) = earlier.find(&wanted.key, wanted.role) {
-            assert_eq!((found.key, found.role), (wanted.key, wanted.role));
+        if let Some((number, found)) = reader.find(&wanted.key, wanted.kind) {
+            assert_eq!((found.key, found.kind), (wanted.key, wanted.kind));
             assert_eq!(found, Record::decode(&records[number as usize]));
         }
     }
-    assert!(earlier.record(header.records).is_err());
+    assert!(reader.record(header.records).is_err());
     true
 }
 
 /// A valid cache file.
 pub fn sample_cache_file() -> Vec<u8> {
     let snapshot = SnapshotId::from_bytes([1; 16]);
-    let header = Header { snapshot, records: 12, complete: true, checksum: [0; 32] };
+    let header = CacheHeader { snapshot, records: 12, complete: true, checksum: [0; 32] };
     let record = |number: u8| {
-        let role = [Role::Member, Role::Chunk, Role::Files][usize::from(number % 3)];
-        Record { key: key_of(blake3::hash(&[number])), role, offset: 2, len: 100 }.encode()
+        let kind =
+            [RecordKind::Member, RecordKind::Chunk, RecordKind::Files][usize::from(number % 3)];
+        Record { key: key_of(blake3::hash(&[number])), kind, offset: 2, len: 100 }.encode()
     };
     header.encode().into_iter().chain((0..12).flat_map(record)).collect()
 }

@@ -4,16 +4,16 @@
 //! change and ids are never reused, so a file whose checksum holds is true for ever; only its
 //! snapshot may be gone. Every failure here costs time and nothing else.
 
-mod earlier;
 mod folder;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
-mod journal;
+mod reader;
 mod record;
 #[cfg(test)]
 mod tests;
+mod writer;
 
-pub(crate) use earlier::Earlier;
-pub(crate) use folder::{Candidate, Folder};
-pub(crate) use journal::{Journal, Seal};
-pub(crate) use record::{Key, Record, Role, key_of};
+pub(crate) use folder::{CacheCandidate, CacheFolder};
+pub(crate) use reader::CacheReader;
+pub(crate) use record::{CacheKey, Record, RecordKind, key_of};
+pub(crate) use writer::{CacheWriter, PendingHeader};

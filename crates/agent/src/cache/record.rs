@@ -7,17 +7,17 @@ pub(super) const RECORD_BYTES: usize = 32;
 const MAGIC: [u8; 8] = *b"sealrng1";
 
 /// The first 160 bits of a BLAKE3 hash.
-pub(crate) type Key = [u8; 20];
+pub(crate) type CacheKey = [u8; 20];
 
-pub(crate) fn key_of(hash: blake3::Hash) -> Key {
+pub(crate) fn key_of(hash: blake3::Hash) -> CacheKey {
     std::array::from_fn(|index| hash.as_bytes()[index])
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum RecordKind {
     /// A chunk: `key` hashes its bytes, and `offset` and `len` place it.
     Chunk,
-    /// The same for a tiny file within the chunk of the next [`Role::Chunk`] record.
+    /// The same for a tiny file within the chunk of the next [`RecordKind::Chunk`] record.
     Member,
     /// `key` hashes the identity of one file, or of the tiny files that share a chunk.
     /// Their content is in the `offset` records that precede this one.
@@ -26,8 +26,8 @@ pub(crate) enum Role {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Record {
-    pub key: Key,
-    pub role: Role,
+    pub key: CacheKey,
+    pub kind: RecordKind,
     pub offset: u64,
     /// Under 2^24.
     pub len: u32,
@@ -39,7 +39,7 @@ impl Record {
         bytes[..20].copy_from_slice(&self.key);
         bytes[20..28].copy_from_slice(&self.offset.to_le_bytes());
         bytes[28..].copy_from_slice(&self.len.to_le_bytes());
-        bytes[31] = self.role as u8;
+        bytes[31] = self.kind as u8;
         bytes
     }
 
@@ -48,17 +48,17 @@ impl Record {
             key: std::array::from_fn(|index| bytes[index]),
             offset: u64::from_le_bytes(std::array::from_fn(|index| bytes[20 + index])),
             len: u32::from_le_bytes([bytes[28], bytes[29], bytes[30], 0]),
-            role: match bytes[31] {
-                0 => Role::Chunk,
-                1 => Role::Member,
-                _ => Role::Files,
+            kind: match bytes[31] {
+                0 => RecordKind::Chunk,
+                1 => RecordKind::Member,
+                _ => RecordKind::Files,
             },
         }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Header {
+pub(super) struct CacheHeader {
     pub snapshot: SnapshotId,
     pub records: u64,
     /// The snapshot was committed, and is no mere checkpoint.
@@ -66,7 +66,7 @@ pub(super) struct Header {
     pub checksum: [u8; 32],
 }
 
-impl Header {
+impl CacheHeader {
     /// The checksum of this header's other fields and of the records that `hasher` has seen.
     pub(super) fn expected_checksum(&self, mut hasher: blake3::Hasher) -> [u8; 32] {
         hasher.update(&self.encode()[..HEADER_BYTES - 32]).finalize().into()

@@ -5,15 +5,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Inode, Place, Status};
+use super::{FileStatus, Inode, NameAt};
 
 /// A tree can be deeper than the process may have descriptors.
 const MAX_OPEN: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct DirStack(Vec<Level>);
+pub(crate) struct DirStack(Vec<StackedDir>);
 
-struct Level {
+struct StackedDir {
     fd: Option<OwnedFd>,
     /// Its name in the level above, by which it is opened again. Without one it stays open.
     name: Option<Vec<u8>>,
@@ -21,14 +21,14 @@ struct Level {
 }
 
 /// Opens a directory for reading, and fails on a symbolic link.
-pub(crate) fn open_directory(place: Place<'_>) -> rustix::io::Result<OwnedFd> {
+pub(crate) fn open_directory(place: NameAt<'_>) -> rustix::io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     rustix::fs::openat(place.dir, place.name, flags, Mode::empty())
 }
 
 impl DirStack {
     pub(crate) fn push(&mut self, fd: OwnedFd, name: Option<&[u8]>, inode: Inode) {
-        self.0.push(Level { fd: Some(fd), name: name.map(<[u8]>::to_vec), inode });
+        self.0.push(StackedDir { fd: Some(fd), name: name.map(<[u8]>::to_vec), inode });
         self.close_distant(self.0.len() - 1);
     }
 
@@ -41,8 +41,8 @@ impl DirStack {
         let open = self.0.iter().rposition(|level| level.fd.is_some()).unwrap_or_default();
         for depth in open + 1..self.0.len() {
             let name = self.0[depth].name.as_deref().unwrap_or_default();
-            let fd = open_directory(Place { dir: self.fd(depth - 1)?, name })?;
-            if Status::of(&fd)?.inode != self.0[depth].inode {
+            let fd = open_directory(NameAt { dir: self.fd(depth - 1)?, name })?;
+            if FileStatus::of(&fd)?.inode != self.0[depth].inode {
                 return Err(io::Error::other("a directory above it was replaced meanwhile"));
             }
             self.0[depth].fd = Some(fd);

@@ -11,7 +11,7 @@ pub(crate) enum FileSystem {
     /// The root of a container or a packaged program, which is mounted only while that is in use.
     Image,
     /// Another program or machine holds its files, and `syncfs` does not make that sync them.
-    Served,
+    External,
     Other,
 }
 
@@ -42,7 +42,7 @@ impl FileSystem {
             0x0102_1994 | 0x8584_58f6 => Self::Memory, // tmpfs and ramfs
             0x794c_7630 | 0x7371_7368 => Self::Image,  // overlay and squashfs
             // FUSE, 9P, and two versions of SMB.
-            0x6573_5546 | 0x0102_1997 | 0xff53_4d42 | 0xfe53_4d42 => Self::Served,
+            0x6573_5546 | 0x0102_1997 | 0xff53_4d42 | 0xfe53_4d42 => Self::External,
             _ => Self::Other,
         }
     }

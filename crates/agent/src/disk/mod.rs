@@ -15,16 +15,16 @@ use std::path::PathBuf;
 pub(crate) use dir_stack::{DirStack, open_directory};
 pub(crate) use file_system::FileSystem;
 pub(crate) use holes::find_holes;
-pub(crate) use status::{Inode, Status};
+pub(crate) use status::{FileStatus, Inode};
 
 /// A name in a directory.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub(crate) struct NameAt<'a> {
     pub dir: BorrowedFd<'a>,
     pub name: &'a [u8],
 }
 
-impl Place<'_> {
+impl NameAt<'_> {
     /// A short path to the place, for the calls that take no directory. It needs `/proc`.
     pub(crate) fn short_path(self) -> PathBuf {
         let name = OsStr::from_bytes(self.name);

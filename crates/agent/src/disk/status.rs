@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 
 use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, StatxTimestamp};
 
-use super::Place;
+use super::NameAt;
 use crate::entry::NANOS_PER_SECOND;
 use crate::{Device, Entry, Kind, Timestamp, TreePath};
 
@@ -16,7 +16,7 @@ pub(crate) struct Inode {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Status {
+pub(crate) struct FileStatus {
     pub inode: Inode,
     pub file_type: FileType,
     pub mode: u32,
@@ -33,22 +33,22 @@ pub(crate) struct Status {
     pub device: Device,
 }
 
-impl Status {
+impl FileStatus {
     /// Does not follow a link, or set off an automount.
-    pub(crate) fn at(place: Place<'_>) -> io::Result<Self> {
+    pub(crate) fn at(place: NameAt<'_>) -> io::Result<Self> {
         Self::query(place, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT)
     }
 
     pub(crate) fn following(path: &std::path::Path) -> io::Result<Self> {
         let name = path.as_os_str().as_encoded_bytes();
-        Self::query(Place { dir: rustix::fs::CWD, name }, AtFlags::empty())
+        Self::query(NameAt { dir: rustix::fs::CWD, name }, AtFlags::empty())
     }
 
     pub(crate) fn of(file: impl AsFd) -> io::Result<Self> {
-        Self::query(Place { dir: file.as_fd(), name: b"" }, AtFlags::EMPTY_PATH)
+        Self::query(NameAt { dir: file.as_fd(), name: b"" }, AtFlags::EMPTY_PATH)
     }
 
-    fn query(place: Place<'_>, flags: AtFlags) -> io::Result<Self> {
+    fn query(place: NameAt<'_>, flags: AtFlags) -> io::Result<Self> {
         let found = rustix::fs::statx(place.dir, place.name, flags, StatxFlags::BASIC_STATS)?;
         let time = |time: StatxTimestamp| Timestamp {
             seconds: time.tv_sec,

@@ -17,12 +17,12 @@ pub(crate) const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 const LARGEST: usize = 64 << 10;
 
 /// An open file, or the path of one that must not be opened. A link is not followed.
-pub(crate) enum Holder<'a> {
+pub(crate) enum XattrTarget<'a> {
     Open(BorrowedFd<'a>),
     Path(PathBuf),
 }
 
-impl Holder<'_> {
+impl XattrTarget<'_> {
     /// All attributes, sorted by name.
     pub(crate) fn read(&self) -> io::Result<Vec<Xattr>> {
         let mut xattrs = Vec::new();

@@ -1,8 +1,8 @@
 //! See [`crate::fuzzing`].
 #![allow(clippy::unwrap_used, reason = "a panic is a finding")]
 
+use super::encoding::Decoder;
 use super::leaf::{self, LeafWriter};
-use super::wire::Take;
 use super::{ManifestWriter, read_all};
 use crate::Entry;
 use crate::fuzzing::sample_entries;
@@ -16,7 +16,7 @@ pub fn manifest(bytes: &[u8]) -> bool {
 
 /// A leaf, without its first byte.
 pub fn leaf(bytes: &[u8]) -> bool {
-    leaf::decode(Take::new(bytes), 0, CONTENT_LEN).map(check).is_ok()
+    leaf::decode(Decoder::new(bytes), 0, CONTENT_LEN).map(check).is_ok()
 }
 
 fn check(mut entries: Vec<Entry>) {

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::wire::{Put, Take, require};
+use super::encoding::{Decoder, Encode, require};
 use super::{MAX_NODE_BYTES, MAX_NODE_ITEMS, leaf};
-use crate::{Entry, Error, Result, TreePath};
+use crate::{Entry, Error, Gap, Result, TreePath};
 
 pub(crate) const FOOTER_BYTES: u64 = 24;
 const MAGIC: [u8; 7] = *b"sealdir";
@@ -64,7 +64,7 @@ pub(crate) enum Node {
 impl NodeRef {
     /// The root of the manifest that fills `manifest` and ends in `footer`.
     pub(crate) fn root(footer: &[u8], manifest: Range<u64>) -> Result<Self> {
-        let mut footer = Take::new(footer);
+        let mut footer = Decoder::new(footer);
         let entries = u64::from_le_bytes(footer.array()?);
         let node_bytes = u64::from(u32::from_le_bytes(footer.array()?));
         let level = u8::try_from(u32::from_le_bytes(footer.array()?));
@@ -88,7 +88,7 @@ impl NodeRef {
 
     /// Where the manifest starts whose root this is, going by the root's `bytes` alone.
     pub(crate) fn manifest_start(&self, bytes: &[u8]) -> Result<u64> {
-        let mut node = Take::new(bytes);
+        let mut node = Decoder::new(bytes);
         require(node.array()? == [self.level])?;
         let (mut start, mut first) = (self.range.start, TreePath::default());
         while self.level > 0 && !node.is_empty() {
@@ -104,7 +104,7 @@ impl NodeRef {
     /// Decodes the node's bytes. Whatever they are, the entries of all the nodes that decode are
     /// in strictly ascending order and point within the content.
     pub(crate) fn decode(&self, bytes: &[u8], content_len: u64) -> Result<Node> {
-        let mut node = Take::new(bytes);
+        let mut node = Decoder::new(bytes);
         require(node.array()? == [self.level])?;
         if self.level > 0 {
             return self.children(node).map(Node::Index);
@@ -115,11 +115,16 @@ impl NodeRef {
         Ok(Node::Leaf(entries))
     }
 
+    /// The gap that this node leaves if it is lost.
+    pub(crate) fn gap(&self) -> Gap {
+        Gap::new(self.first.clone(), self.limit.clone(), self.ordinals.clone())
+    }
+
     fn covers(&self, path: &TreePath) -> bool {
         *path >= self.first && self.limit.as_ref().is_none_or(|limit| path < limit)
     }
 
-    fn children(&self, mut node: Take<'_>) -> Result<Vec<Self>> {
+    fn children(&self, mut node: Decoder<'_>) -> Result<Vec<Self>> {
         let mut children: Vec<Self> = Vec::new();
         let (mut offset, mut ordinal) = (self.subtree_start, self.ordinals.start);
         let mut cursor = self.cursor;
@@ -153,10 +158,10 @@ impl NodeRef {
 
 impl Node {
     /// Roughly the memory that the node takes.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn memory_bytes(&self) -> usize {
         let child = |child: &NodeRef| size_of::<NodeRef>() + 2 * child.first.as_bytes().len();
         match self {
-            Self::Leaf(entries) => entries.iter().map(Entry::weight).sum(),
+            Self::Leaf(entries) => entries.iter().map(Entry::memory_bytes).sum(),
             Self::Index(children) => children.iter().map(child).sum(),
         }
     }

@@ -1,8 +1,8 @@
 //! Leaves: entries in three columns, so that new times leave the other two unchanged.
 
-use super::wire::{Put, Take, require};
+use super::encoding::{Decoder, Encode, require};
 use super::{MAX_HOLES, MAX_NODE_ITEMS, MAX_XATTR_BYTES};
-use crate::entry::{Link, NANOS_PER_SECOND};
+use crate::entry::{HardLink, NANOS_PER_SECOND};
 use crate::{Device, Entry, Error, Kind, Result, Timestamp, TreePath, Xattr};
 
 const KIND_BITS: u64 = 0b111;
@@ -141,8 +141,8 @@ fn put_attributes(out: &mut Vec<u8>, previous: &Previous, entry: &Entry) {
 }
 
 /// Decodes a leaf whose content starts at `cursor`, in a snapshot with `content_len` bytes of it.
-pub(super) fn decode(mut node: Take<'_>, cursor: u64, content_len: u64) -> Result<Vec<Entry>> {
-    let mut column = || node.bytes().map(Take::new);
+pub(super) fn decode(mut node: Decoder<'_>, cursor: u64, content_len: u64) -> Result<Vec<Entry>> {
+    let mut column = || node.bytes().map(Decoder::new);
     let (mut paths, mut attributes, mut times) = (column()?, column()?, column()?);
     let mut previous = Previous { cursor, ..Previous::default() };
     let mut entries = Vec::new();
@@ -161,7 +161,7 @@ pub(super) fn decode(mut node: Take<'_>, cursor: u64, content_len: u64) -> Resul
     Ok(entries)
 }
 
-fn take_attributes(from: &mut Take<'_>, previous: &Previous, path: TreePath) -> Result<Entry> {
+fn take_attributes(from: &mut Decoder<'_>, previous: &Previous, path: TreePath) -> Result<Entry> {
     let flags: u64 = from.number()?;
     require(flags & !KNOWN_BITS == 0)?;
     let mode = if flags & NEW_MODE != 0 { from.number()? } else { previous.mode };
@@ -177,7 +177,7 @@ fn take_attributes(from: &mut Take<'_>, previous: &Previous, path: TreePath) -> 
         }
     }
     if flags & LINKED != 0 {
-        entry.link = Some(Link { names: from.number()?, first: from.path(&entry.path)? });
+        entry.link = Some(HardLink { names: from.number()?, first: from.path(&entry.path)? });
     }
     match flags & KIND_BITS {
         0 => entry.size = from.number::<i64>()? as u64,
@@ -210,6 +210,6 @@ fn take_attributes(from: &mut Take<'_>, previous: &Previous, path: TreePath) -> 
     Ok(entry)
 }
 
-fn take_device(from: &mut Take<'_>) -> Result<Device> {
+fn take_device(from: &mut Decoder<'_>) -> Result<Device> {
     Ok(Device { major: from.number()?, minor: from.number()? })
 }

@@ -3,18 +3,18 @@
 //! Nodes end where names say so, and hold only relative positions. So a change to a few files
 //! changes a few nodes, and the rest deduplicate. `docs/trees.md` gives the layout.
 
+mod encoding;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
 mod index;
 mod leaf;
-mod shortfalls;
 #[cfg(test)]
 mod tests;
-mod wire;
+mod unsaved;
 mod writer;
 
 pub(crate) use index::{FOOTER_BYTES, Node, NodeRef};
-pub(crate) use shortfalls::{Reach, Shortfall, Shortfalls};
+pub(crate) use unsaved::{UnsavedList, UnsavedPath, UnsavedScope};
 pub(crate) use writer::ManifestWriter;
 
 /// A reader refuses a longer node.

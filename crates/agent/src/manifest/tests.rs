@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use rand::prelude::*;
 
 use super::*;
-use crate::entry::Link;
+use crate::entry::HardLink;
 use crate::{Device, Entry, Kind, Result, Timestamp, TreePath, Xattr};
 
 const CONTENT_LEN: u64 = 1 << 50;
@@ -35,7 +35,8 @@ fn varied(count: usize, rng: &mut StdRng) -> Vec<Entry> {
             entry.content.offset = rng.random_range(0..1 << 40);
             entry.content.digest = rng.random();
             entry.content.holes = [0..7, 50..entry.size][..rng.random_range(0..3)].to_vec();
-            entry.link = rng.random_bool(0.1).then(|| Link { first: TreePath::new("a"), names: 2 });
+            entry.link =
+                rng.random_bool(0.1).then(|| HardLink { first: TreePath::new("a"), names: 2 });
         }
         entry
     };
@@ -65,7 +66,7 @@ fn the_longest_paths_fit() {
     let stem = format!("{}/", "n".repeat(63)).repeat(crate::path::MAX_DEPTH - 1) + &"n".repeat(60);
     let path = |index| TreePath::parse(format!("{stem}{index:04}").into()).unwrap();
     let entry = |index| {
-        let link = Some(Link { first: path(0), names: 20 });
+        let link = Some(HardLink { first: path(0), names: 20 });
         Entry { link, ..Entry::new(path(index), Kind::Fifo, 0) }
     };
     let entries: Vec<Entry> = (0..20).map(entry).collect();

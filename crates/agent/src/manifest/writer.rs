@@ -20,7 +20,7 @@ pub(crate) struct ManifestWriter {
     /// The open node of each level, from the leaves up.
     levels: Vec<OpenNode>,
     /// So far there are only directories on the way to the first source.
-    is_leading_in: bool,
+    is_before_first_source: bool,
 }
 
 #[derive(Default)]
@@ -67,14 +67,17 @@ impl ManifestWriter {
             spool: BufWriter::new(SpooledTempFile::new(SPOOL_BYTES)),
             leaf: LeafWriter::default(),
             levels: vec![OpenNode::default()],
-            is_leading_in: true,
+            is_before_first_source: true,
         }
     }
 
     /// Adds an entry, whose path must be greater than the last one's.
     pub(crate) fn push(&mut self, entry: &Entry) -> io::Result<()> {
         // Directories such as /tmp change when the source does not, so they get their own leaf.
-        if !entry.implied && std::mem::take(&mut self.is_leading_in) && self.levels[0].items > 0 {
+        if !entry.implied
+            && std::mem::take(&mut self.is_before_first_source)
+            && self.levels[0].items > 0
+        {
             self.close(0)?;
         }
         let cursor = self.leaf.cursor();

@@ -1,6 +1,6 @@
 //! Snapshots as a read-only FUSE file system.
 
-mod requests;
+mod handler;
 mod view;
 
 use std::path::{Path, PathBuf};
@@ -10,8 +10,8 @@ use fuser::{Config, MountOption, Session, SessionUnmounter};
 use sealstore_client::{Client, Snapshot};
 
 use crate::{Archive, Error, Result, worker};
-use requests::Requests;
-use view::View;
+use handler::FuseHandler;
+use view::InodeView;
 
 /// A mounted file system, which only the user who mounted it can enter. Dropping it unmounts it.
 ///
@@ -26,7 +26,7 @@ pub struct Mount {
 impl Archive {
     /// Mounts this snapshot's tree on the directory `dir`.
     pub async fn mount(self, dir: impl AsRef<Path>) -> Result<Mount> {
-        Mount::start(View::of_one(self), dir.as_ref().to_owned()).await
+        Mount::start(InodeView::of_one(self), dir.as_ref().to_owned()).await
     }
 }
 
@@ -38,17 +38,17 @@ impl Mount {
         snapshots: Vec<Snapshot>,
         dir: impl AsRef<Path>,
     ) -> Result<Self> {
-        Self::start(View::of_many(client.clone(), snapshots), dir.as_ref().to_owned()).await
+        Self::start(InodeView::of_many(client.clone(), snapshots), dir.as_ref().to_owned()).await
     }
 
-    async fn start(view: View, dir: PathBuf) -> Result<Self> {
+    async fn start(view: InodeView, dir: PathBuf) -> Result<Self> {
         let mut config = Config::default();
         let name = MountOption::FSName("sealstore".to_owned());
         config.mount_options = vec![MountOption::RO, MountOption::NoSuid, MountOption::NoDev, name];
-        let requests = Requests::new(view, tokio::runtime::Handle::current());
+        let handler = FuseHandler::new(view, tokio::runtime::Handle::current());
         let path = dir.clone();
         let mut session = worker::spawn(move || {
-            Session::new(requests, &path, &config)
+            Session::new(handler, &path, &config)
                 .map_err(|cause| Error::local("mount with FUSE on", &path, cause))
         })
         .await?;

@@ -6,46 +6,47 @@ use std::ops::Range;
 
 use sealstore_client::{Client, Snapshot};
 
-use crate::archive::{Found, file_name};
+use crate::reader::manifest::Child;
+use crate::reader::stream::file_name;
 use crate::{Archive, Entry, Error, Kind, Result, TreePath};
 
 const TOP: u64 = 1;
-const FIRST_STAND_IN: u64 = 2;
+const FIRST_PLACEHOLDER: u64 = 2;
 /// An inode's number holds its snapshot's index plus one above these bits. They hold 0 for the
 /// snapshot's root, and otherwise the entry's position plus one.
 const ENTRY_BITS: u32 = 40;
 const MAX_OPEN_ARCHIVES: usize = 4;
 const MAX_READ_AHEAD: u64 = 8 << 20;
 
-pub(super) struct View {
+pub(super) struct InodeView {
     /// Set if the top directory lists snapshots, and is not the root of the only one.
-    shelf: Option<Shelf>,
+    list: Option<SnapshotList>,
     /// By index, the most recently used first.
     open: VecDeque<(usize, Archive)>,
     /// The snapshot's index and the path of each directory that has no entry.
-    stand_ins: Vec<(usize, TreePath)>,
+    placeholders: Vec<(usize, TreePath)>,
     /// The last bytes read, with their inode and offset.
     window: (u64, u64, Vec<u8>),
 }
 
-struct Shelf {
+struct SnapshotList {
     client: Client,
     snapshots: Vec<Snapshot>,
     by_name: HashMap<Vec<u8>, usize>,
 }
 
 /// An entry of a directory.
-pub(super) struct Child {
+pub(super) struct DirEntry {
     pub inode: u64,
     pub entry: Entry,
 }
 
-impl View {
+impl InodeView {
     pub(super) fn of_one(archive: Archive) -> Self {
         Self {
-            shelf: None,
+            list: None,
             open: [(0, archive)].into(),
-            stand_ins: Vec::new(),
+            placeholders: Vec::new(),
             window: Default::default(),
         }
     }
@@ -53,32 +54,34 @@ impl View {
     pub(super) fn of_many(client: Client, snapshots: Vec<Snapshot>) -> Self {
         let by_name =
             snapshots.iter().map(|snapshot| label(snapshot).into_bytes()).zip(0..).collect();
-        let shelf = Some(Shelf { client, snapshots, by_name });
-        Self { shelf, open: VecDeque::new(), stand_ins: Vec::new(), window: Default::default() }
+        let list = Some(SnapshotList { client, snapshots, by_name });
+        Self { list, open: VecDeque::new(), placeholders: Vec::new(), window: Default::default() }
     }
 
     pub(super) async fn entry(&mut self, inode: u64) -> Result<Entry> {
-        if let Some((index, path)) = self.stand_in(inode).cloned() {
+        if let Some((index, path)) = self.placeholder(inode).cloned() {
             return Ok(Entry { path, ..folder(Some(self.archive(index).await?.snapshot())) });
         }
-        match (self.locate(inode), &self.shelf) {
-            (Some((index, Some(ordinal))), _) => self.archive(index).await?.at(ordinal).await,
-            (Some((index, None)), Some(shelf)) => Ok(folder(shelf.snapshots.get(index))),
+        match (self.locate(inode), &self.list) {
+            (Some((index, Some(ordinal))), _) => {
+                self.archive(index).await?.manifest().at(ordinal).await
+            }
+            (Some((index, None)), Some(list)) => Ok(folder(list.snapshots.get(index))),
             _ => Ok(folder(self.open.front().map(|(_, archive)| archive.snapshot()))),
         }
     }
 
     pub(super) async fn lookup(&mut self, parent: u64, name: &[u8]) -> Result<Option<u64>> {
         let Some((index, _)) = self.locate(parent) else {
-            let index = self.shelf.as_ref().and_then(|shelf| shelf.by_name.get(name));
+            let index = self.list.as_ref().and_then(|list| list.by_name.get(name));
             return Ok(index.map(|&index| root_inode(index)));
         };
         let path = self.entry(parent).await?.path.join(name);
-        let archive = self.archive(index).await?;
-        match archive.lookup(&path).await {
+        let mut manifest = self.archive(index).await?.manifest();
+        match manifest.lookup(&path).await {
             Ok(Some((ordinal, entry))) => self.inode(index, ordinal, &entry).await.map(Some),
-            Err(Error::ListingLost(_)) if archive.has_any_of(&path).await? => {
-                Ok(Some(self.stand_in_inode(index, path)))
+            Err(Error::ListingLost(_)) if manifest.has_any_of(&path).await? => {
+                Ok(Some(self.placeholder_inode(index, path)))
             }
             other => other.map(|_| None),
         }
@@ -87,10 +90,10 @@ impl View {
     /// The positions over which a directory's listing runs.
     pub(super) async fn listing(&mut self, directory: u64) -> Result<Range<u64>> {
         let Some((index, _)) = self.locate(directory) else {
-            return Ok(0..self.shelf.as_ref().map_or(0, |shelf| shelf.snapshots.len() as u64));
+            return Ok(0..self.list.as_ref().map_or(0, |list| list.snapshots.len() as u64));
         };
         let path = self.entry(directory).await?.path;
-        self.archive(index).await?.subtree(&path).await
+        self.archive(index).await?.manifest().subtree(&path).await
     }
 
     /// Takes the next child off `positions`. Where that fails with a gap, the next call goes on.
@@ -98,23 +101,23 @@ impl View {
         &mut self,
         directory: u64,
         positions: &mut Range<u64>,
-    ) -> Result<Option<Child>> {
+    ) -> Result<Option<DirEntry>> {
         let Some((index, _)) = self.locate(directory) else {
             return Ok(positions.next().map(|position| {
-                let snapshot = self.shelf.as_ref().and_then(|s| s.snapshots.get(position as usize));
+                let snapshot = self.list.as_ref().and_then(|s| s.snapshots.get(position as usize));
                 let path = TreePath::new(snapshot.map(label).unwrap_or_default());
                 let entry = Entry { path, ..folder(snapshot) };
-                Child { inode: root_inode(position as usize), entry }
+                DirEntry { inode: root_inode(position as usize), entry }
             }));
         };
         let path = self.entry(directory).await?.path;
-        Ok(match self.archive(index).await?.take_child(&path, positions).await? {
-            Some(Found::Entry(ordinal, entry)) => {
-                Some(Child { inode: self.inode(index, ordinal, &entry).await?, entry: *entry })
+        Ok(match self.archive(index).await?.manifest().take_child(&path, positions).await? {
+            Some(Child::Entry(ordinal, entry)) => {
+                Some(DirEntry { inode: self.inode(index, ordinal, &entry).await?, entry: *entry })
             }
-            Some(Found::StandIn(path)) => {
-                let inode = self.stand_in_inode(index, path);
-                Some(Child { inode, entry: self.entry(inode).await? })
+            Some(Child::Placeholder(path)) => {
+                let inode = self.placeholder_inode(index, path);
+                Some(DirEntry { inode, entry: self.entry(inode).await? })
             }
             None => None,
         })
@@ -145,7 +148,7 @@ impl View {
     /// Hard links share the inode of their first name.
     async fn inode(&mut self, index: usize, mut ordinal: u64, entry: &Entry) -> Result<u64> {
         if let Some(first) = entry.hard_link_to() {
-            match self.archive(index).await?.lookup(first).await {
+            match self.archive(index).await?.manifest().lookup(first).await {
                 Ok(Some((at, first)))
                     if (&first.kind, &first.content) == (&entry.kind, &entry.content) =>
                 {
@@ -159,23 +162,23 @@ impl View {
         if inode < root_inode(index + 1) { Ok(inode) } else { Err(Error::Malformed) }
     }
 
-    fn stand_in_inode(&mut self, index: usize, path: TreePath) -> u64 {
-        let (wanted, count) = ((index, path), self.stand_ins.len());
-        let place = self.stand_ins.iter().position(|known| *known == wanted).unwrap_or(count);
-        self.stand_ins.extend((place == count).then_some(wanted));
-        FIRST_STAND_IN + place as u64
+    fn placeholder_inode(&mut self, index: usize, path: TreePath) -> u64 {
+        let (wanted, count) = ((index, path), self.placeholders.len());
+        let place = self.placeholders.iter().position(|known| *known == wanted).unwrap_or(count);
+        self.placeholders.extend((place == count).then_some(wanted));
+        FIRST_PLACEHOLDER + place as u64
     }
 
-    fn stand_in(&self, inode: u64) -> Option<&(usize, TreePath)> {
-        self.stand_ins.get(usize::try_from(inode.checked_sub(FIRST_STAND_IN)?).ok()?)
+    fn placeholder(&self, inode: u64) -> Option<&(usize, TreePath)> {
+        self.placeholders.get(usize::try_from(inode.checked_sub(FIRST_PLACEHOLDER)?).ok()?)
     }
 
     /// The snapshot's index and the entry's position; none for the list of snapshots.
     fn locate(&self, inode: u64) -> Option<(usize, Option<u64>)> {
-        if inode == TOP && self.shelf.is_none() {
+        if inode == TOP && self.list.is_none() {
             return Some((0, None));
         }
-        if let Some((index, _)) = self.stand_in(inode) {
+        if let Some((index, _)) = self.placeholder(inode) {
             return Some((*index, None));
         }
         let index = (inode >> ENTRY_BITS).checked_sub(1)? as usize;
@@ -186,9 +189,9 @@ impl View {
         if let Some(position) = self.open.iter().position(|(open, _)| *open == index) {
             self.open.make_contiguous()[..=position].rotate_right(1);
         } else {
-            let shelf = self.shelf.as_ref().ok_or(Error::Malformed)?;
-            let snapshot = shelf.snapshots.get(index).ok_or(Error::Malformed)?;
-            let archive = Archive::open(&shelf.client, snapshot.id).await?;
+            let list = self.list.as_ref().ok_or(Error::Malformed)?;
+            let snapshot = list.snapshots.get(index).ok_or(Error::Malformed)?;
+            let archive = Archive::open(&list.client, snapshot.id).await?;
             self.open.truncate(MAX_OPEN_ARCHIVES - 1);
             self.open.push_front((index, archive));
         }

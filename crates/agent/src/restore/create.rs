@@ -8,24 +8,24 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::disk::{Place, Status, descriptor_path, open_directory};
+use crate::disk::{FileStatus, NameAt, descriptor_path, open_directory};
 use crate::{Entry, Kind};
 
 /// A new inode that is deleted again unless it is kept.
-pub(super) struct Fresh<'a> {
-    destination: Place<'a>,
+pub(super) struct NewInode<'a> {
+    destination: NameAt<'a>,
     /// Its name until it is kept, if it was not made in place.
     temporary: Option<Vec<u8>>,
     is_kept: bool,
 }
 
-impl<'a> Fresh<'a> {
+impl<'a> NewInode<'a> {
     /// Calls `make`, which must fail if its place is taken. It gets a temporary name if that
     /// happens or if `aside` is set, so that what is there stays until its successor is whole.
     pub(super) fn make<T>(
-        destination: Place<'a>,
+        destination: NameAt<'a>,
         aside: bool,
-        make: impl Fn(Place<'_>) -> rustix::io::Result<T>,
+        make: impl Fn(NameAt<'_>) -> rustix::io::Result<T>,
     ) -> io::Result<(Self, T)> {
         if !aside {
             match make(destination) {
@@ -37,19 +37,19 @@ impl<'a> Fresh<'a> {
             }
         }
         let name = temporary_name();
-        let made = make(Place { dir: destination.dir, name: &name })?;
+        let made = make(NameAt { dir: destination.dir, name: &name })?;
         Ok((Self { destination, temporary: Some(name), is_kept: false }, made))
     }
 
-    pub(super) fn place(&self) -> Place<'_> {
+    pub(super) fn place(&self) -> NameAt<'_> {
         let name = self.temporary.as_deref().unwrap_or(self.destination.name);
-        Place { dir: self.destination.dir, name }
+        NameAt { dir: self.destination.dir, name }
     }
 
     /// Frees its real name, if it was made in place.
     pub(super) fn move_aside(&mut self) -> io::Result<()> {
         if self.temporary.is_none() {
-            let (Place { dir, name }, temporary) = (self.destination, temporary_name());
+            let (NameAt { dir, name }, temporary) = (self.destination, temporary_name());
             fs::renameat(dir, name, dir, &temporary[..])?;
             self.temporary = Some(temporary);
         }
@@ -65,7 +65,7 @@ impl<'a> Fresh<'a> {
 
     /// Gives it its real name. A directory in the way goes only if it is empty.
     pub(super) fn keep(mut self) -> io::Result<()> {
-        let Place { dir, name } = self.destination;
+        let NameAt { dir, name } = self.destination;
         let Some(temporary) = &self.temporary else {
             self.is_kept = true;
             return Ok(());
@@ -85,7 +85,7 @@ impl<'a> Fresh<'a> {
     }
 }
 
-impl Drop for Fresh<'_> {
+impl Drop for NewInode<'_> {
     fn drop(&mut self) {
         if !self.is_kept {
             let _ = fs::unlinkat(self.place().dir, self.place().name, AtFlags::empty());
@@ -98,13 +98,13 @@ fn temporary_name() -> Vec<u8> {
 }
 
 /// A file that only its owner can reach until it has its metadata.
-pub(super) fn file(place: Place<'_>) -> rustix::io::Result<File> {
+pub(super) fn file(place: NameAt<'_>) -> rustix::io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     fs::openat(place.dir, place.name, flags, Mode::RUSR | Mode::WUSR).map(File::from)
 }
 
 /// A symbolic link, FIFO or device.
-pub(super) fn special(place: Place<'_>, entry: &Entry) -> rustix::io::Result<()> {
+pub(super) fn special(place: NameAt<'_>, entry: &Entry) -> rustix::io::Result<()> {
     let (file_type, device) = match &entry.kind {
         Kind::Symlink(target) => return fs::symlinkat(&target[..], place.dir, place.name),
         Kind::CharDevice(device) => (FileType::CharacterDevice, Some(device)),
@@ -116,10 +116,10 @@ pub(super) fn special(place: Place<'_>, entry: &Entry) -> rustix::io::Result<()>
 }
 
 /// Makes or opens a directory, in which its owner can then write. Also says whether it is new.
-pub(super) fn directory(place: Place<'_>, entry: &Entry) -> io::Result<(OwnedFd, bool)> {
+pub(super) fn directory(place: NameAt<'_>, entry: &Entry) -> io::Result<(OwnedFd, bool)> {
     let make = || fs::mkdirat(place.dir, place.name, Mode::RWXU);
     let is_new = match make() {
-        Err(Errno::EXIST) if Status::at(place)?.file_type == FileType::Directory => false,
+        Err(Errno::EXIST) if FileStatus::at(place)?.file_type == FileType::Directory => false,
         // A backup of /lib/modules records /lib as a directory even where it is a link to
         // usr/lib. Replacing that link would wreck the system.
         Err(Errno::EXIST) if entry.implied => {
@@ -138,19 +138,19 @@ pub(super) fn directory(place: Place<'_>, entry: &Entry) -> io::Result<(OwnedFd,
         }
         opened => opened?,
     };
-    make_writable(fd.as_fd(), &Status::of(&fd)?);
+    make_writable(fd.as_fd(), &FileStatus::of(&fd)?);
     Ok((fd, is_new))
 }
 
 /// Failure is left to show in whatever cannot then be made.
-pub(super) fn make_writable(dir: BorrowedFd<'_>, status: &Status) {
+pub(super) fn make_writable(dir: BorrowedFd<'_>, status: &FileStatus) {
     if status.mode & 0o700 != 0o700 {
         let _ = fs::fchmod(dir, Mode::from_raw_mode(status.mode | 0o700));
     }
 }
 
 /// Changes the mode of something that cannot be opened, and never that of a link's target.
-pub(super) fn change_mode(place: Place<'_>, mode: u32) -> rustix::io::Result<()> {
+pub(super) fn change_mode(place: NameAt<'_>, mode: u32) -> rustix::io::Result<()> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let fd = fs::openat(place.dir, place.name, flags, Mode::empty())?;
     if FileType::from_raw_mode(fs::fstat(&fd)?.st_mode) == FileType::Symlink {
@@ -165,6 +165,6 @@ pub(super) fn descend<'a>(
     mut names: impl Iterator<Item = &'a [u8]>,
 ) -> io::Result<OwnedFd> {
     names.try_fold(root.try_clone_to_owned()?, |dir, name| {
-        Ok(open_directory(Place { dir: dir.as_fd(), name })?)
+        Ok(open_directory(NameAt { dir: dir.as_fd(), name })?)
     })
 }

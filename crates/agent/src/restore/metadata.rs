@@ -7,8 +7,8 @@ use rustix::fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 
 use super::create::change_mode;
-use crate::disk::xattrs::{ACCESS_ACL, DEFAULT_ACL, Holder};
-use crate::disk::{Place, Status};
+use crate::disk::xattrs::{ACCESS_ACL, DEFAULT_ACL, XattrTarget};
+use crate::disk::{FileStatus, NameAt};
 use crate::event::Reporter;
 use crate::{Entry, Kind, ProblemKind, escape};
 
@@ -16,16 +16,21 @@ const SETUID: u32 = 0o4000;
 const SETGID: u32 = 0o2000;
 
 #[derive(Clone, Copy)]
-pub(super) enum Inode<'a> {
+pub(super) enum InodeHandle<'a> {
     Open(BorrowedFd<'a>),
-    Unopened(Place<'a>),
+    Unopened(NameAt<'a>),
 }
 
-/// `may_have_strays` says that the inode existed before, or may have inherited an ACL.
+/// `may_have_stale_xattrs` says that the inode existed before, or may have inherited an ACL.
 ///
 /// The order matters: a new owner clears capabilities and setuid, and attributes can be set only
 /// while the mode allows writing.
-pub(super) fn apply(inode: Inode<'_>, entry: &Entry, may_have_strays: bool, to: &mut Reporter) {
+pub(super) fn apply(
+    inode: InodeHandle<'_>,
+    entry: &Entry,
+    may_have_stale_xattrs: bool,
+    to: &mut Reporter,
+) {
     let is_root = || rustix::process::geteuid().is_root();
     let mut complain = |what: &str, error: Errno| {
         let reason = format!("restored without its {what}: {}", io::Error::from(error));
@@ -44,15 +49,15 @@ pub(super) fn apply(inode: Inode<'_>, entry: &Entry, may_have_strays: bool, to: 
             mode &= !(if has_owner { 0 } else { SETUID } | if has_group { 0 } else { SETGID });
         }
     }
-    if may_have_strays || !entry.xattrs.is_empty() {
-        let holder = inode.holder();
-        if may_have_strays {
-            remove_strays(&holder, entry);
+    if may_have_stale_xattrs || !entry.xattrs.is_empty() {
+        let xattr_target = inode.xattr_target();
+        if may_have_stale_xattrs {
+            remove_stale_xattrs(&xattr_target, entry);
         }
         // Backwards, because an ACL sets the mode, and `user.` sorts after `system.`.
         for xattr in entry.xattrs.iter().rev() {
             let is_privileged = [&b"trusted."[..], b"security."].map(|p| xattr.name.starts_with(p));
-            match holder.set(xattr) {
+            match xattr_target.set(xattr) {
                 Err(Errno::PERM | Errno::ACCESS) if is_privileged.contains(&true) && !is_root() => {
                 }
                 Err(error) => complain(&format!("attribute {}", escape(&xattr.name)), error),
@@ -76,27 +81,27 @@ pub(super) fn apply(inode: Inode<'_>, entry: &Entry, may_have_strays: bool, to: 
 }
 
 /// Removes ACLs and user attributes that the entry lacks. Labels that the system gave stay.
-fn remove_strays(holder: &Holder<'_>, entry: &Entry) {
-    for name in holder.names().unwrap_or_default() {
+fn remove_stale_xattrs(xattr_target: &XattrTarget<'_>, entry: &Entry) {
+    for name in xattr_target.names().unwrap_or_default() {
         let is_ours = name.starts_with(b"user.") || name == ACCESS_ACL || name == DEFAULT_ACL;
         if is_ours && entry.xattrs.iter().all(|xattr| xattr.name != name) {
-            let _ = holder.remove(&name);
+            let _ = xattr_target.remove(&name);
         }
     }
 }
 
-impl<'a> Inode<'a> {
-    fn holder(self) -> Holder<'a> {
+impl<'a> InodeHandle<'a> {
+    fn xattr_target(self) -> XattrTarget<'a> {
         match self {
-            Self::Open(fd) => Holder::Open(fd),
-            Self::Unopened(place) => Holder::Path(place.short_path()),
+            Self::Open(fd) => XattrTarget::Open(fd),
+            Self::Unopened(place) => XattrTarget::Path(place.short_path()),
         }
     }
 
-    fn status(self) -> io::Result<Status> {
+    fn status(self) -> io::Result<FileStatus> {
         match self {
-            Self::Open(fd) => Status::of(fd),
-            Self::Unopened(place) => Status::at(place),
+            Self::Open(fd) => FileStatus::of(fd),
+            Self::Unopened(place) => FileStatus::at(place),
         }
     }
 

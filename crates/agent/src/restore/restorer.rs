@@ -10,23 +10,24 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use sealstore_client::SnapshotId;
 
 use super::content::ExtentWriter;
-use super::create::{self, Fresh};
-use super::metadata::{self, Inode};
+use super::create::{self, NewInode};
+use super::metadata::{self, InodeHandle};
 use super::salvage;
-use super::sync::{self, Syncing};
-use crate::archive::{Item, Items, ORPHAN, Piece, STAND_IN};
-use crate::disk::xattrs::{DEFAULT_ACL, Holder};
-use crate::disk::{DirStack, Place, Status};
+use super::sync::{self, SyncMode};
+use crate::disk::xattrs::{DEFAULT_ACL, XattrTarget};
+use crate::disk::{DirStack, FileStatus, NameAt};
 use crate::event::Reporter;
+use crate::extract::{Item, ItemReceiver, ORPHAN, PLACEHOLDER};
+use crate::reader::fetcher::Fetched;
 use crate::{Entry, Error, Gap, Kind, Problem, ProblemKind, Report, Result, TreePath};
 
 /// A larger file gets its name only once it is whole, even if the process is killed.
 const IN_PLACE_BYTES: u64 = 256 << 10;
 
-pub(super) fn restore(
+pub(crate) fn restore(
     target: &Path,
     snapshot: SnapshotId,
-    mut items: Items,
+    mut items: ItemReceiver,
     mut reporter: Reporter,
 ) -> Result<Report> {
     // The target is not made until there is something to put in it.
@@ -52,7 +53,7 @@ pub(super) fn restore(
                 report_gap(&gap, &mut restorer.reporter);
                 met_damage = true;
             }
-            Item::StandIn(path) => restorer.stand_in(path),
+            Item::Placeholder(path) => restorer.placeholder(path),
             // The content of a file that could not be made.
             Item::Piece(_) => {}
             Item::End => break,
@@ -80,25 +81,25 @@ struct Restorer {
     was_empty: bool,
     dirs: DirStack,
     /// One for each of `dirs`.
-    levels: Vec<Level>,
+    levels: Vec<RestoreLevel>,
     /// Directories whose modes would keep a later hard link from reaching into them.
     postponed: Vec<Entry>,
     /// What this restore made and may link to, and what each lacks.
     linkable: HashMap<TreePath, Missing>,
     /// How the target itself is synced.
-    syncing: Syncing,
+    sync_mode: SyncMode,
     /// The first failure to sync a directory or a file system.
     sync_failure: Option<io::Error>,
     reporter: Reporter,
 }
 
-struct Level {
+struct RestoreLevel {
     path: TreePath,
     /// None for a directory that keeps the metadata that it has.
     entry: Option<Entry>,
-    may_have_strays: bool,
+    may_have_stale_xattrs: bool,
     has_default_acl: bool,
-    syncing: Syncing,
+    sync_mode: SyncMode,
 }
 
 impl Restorer {
@@ -107,9 +108,9 @@ impl Restorer {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = rustix::fs::open(target, flags, Mode::empty())?;
         let mut dirs = DirStack::default();
-        let status = Status::of(&root)?;
+        let status = FileStatus::of(&root)?;
         dirs.push(root.try_clone()?, None, status.inode);
-        let syncing = Syncing::new(root.as_fd(), &status, None);
+        let sync_mode = SyncMode::new(root.as_fd(), &status, None);
         let has_default_acl = has_default_acl(&root);
         let (path, entry) = (TreePath::default(), None);
         Ok(Self {
@@ -117,10 +118,16 @@ impl Restorer {
             snapshot,
             was_empty: std::fs::read_dir(target)?.next().is_none(),
             dirs,
-            levels: vec![Level { path, entry, may_have_strays: true, has_default_acl, syncing }],
+            levels: vec![RestoreLevel {
+                path,
+                entry,
+                may_have_stale_xattrs: true,
+                has_default_acl,
+                sync_mode,
+            }],
             postponed: Vec::new(),
             linkable: HashMap::new(),
-            syncing,
+            sync_mode,
             sync_failure: None,
             reporter,
         })
@@ -131,7 +138,7 @@ impl Restorer {
         &mut self,
         entry: Entry,
         link: Option<&TreePath>,
-        items: &mut Items,
+        items: &mut ItemReceiver,
     ) -> Result<bool> {
         if entry.path.is_root() {
             self.adopt_root(entry);
@@ -180,7 +187,7 @@ impl Restorer {
     /// the root's is a second restore into the same place.
     fn adopt_root(&mut self, entry: Entry) {
         self.reporter.entry(&entry);
-        let Ok(status) = Status::of(&self.root) else { return };
+        let Ok(status) = FileStatus::of(&self.root) else { return };
         let is_alike = (status.mode, status.uid) == (entry.mode, entry.uid)
             || (status.mode == entry.mode && !rustix::process::geteuid().is_root());
         let is_shared = status.mode & 0o1000 != 0;
@@ -194,52 +201,60 @@ impl Restorer {
         self.levels.last().is_some_and(|level| level.has_default_acl)
     }
 
-    fn syncing_here(&self) -> Syncing {
-        self.levels.last().map_or(self.syncing, |level| level.syncing)
+    fn sync_mode_here(&self) -> SyncMode {
+        self.levels.last().map_or(self.sync_mode, |level| level.sync_mode)
     }
 
     /// Makes a directory whose entry is lost: private if it is new, and else as it is.
-    fn stand_in(&mut self, path: TreePath) {
+    fn placeholder(&mut self, path: TreePath) {
         let entry = Entry { implied: true, ..Entry::new(path, Kind::Directory, 0o700) };
         match self.go_to_parent(&entry.path).and_then(|()| self.enter(&entry, None)) {
-            Ok(()) => self.reporter.problem(&entry.path, ProblemKind::Metadata, STAND_IN),
+            Ok(()) => self.reporter.problem(&entry.path, ProblemKind::Metadata, PLACEHOLDER),
             Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Skipped, cause),
         }
     }
 
     fn enter(&mut self, entry: &Entry, metadata: Option<Entry>) -> io::Result<()> {
         let name = entry.path.name();
-        let (fd, is_new) = create::directory(Place { dir: self.dirs.top()?, name }, entry)?;
-        let status = Status::of(&fd)?;
-        let syncing = Syncing::new(fd.as_fd(), &status, Some(self.syncing_here()));
-        let may_have_strays = !is_new || self.inherits_acl();
-        let has_default_acl = may_have_strays && has_default_acl(&fd);
+        let (fd, is_new) = create::directory(NameAt { dir: self.dirs.top()?, name }, entry)?;
+        let status = FileStatus::of(&fd)?;
+        let sync_mode = SyncMode::new(fd.as_fd(), &status, Some(self.sync_mode_here()));
+        let may_have_stale_xattrs = !is_new || self.inherits_acl();
+        let has_default_acl = may_have_stale_xattrs && has_default_acl(&fd);
         self.dirs.push(fd, Some(name), status.inode);
         let path = entry.path.clone();
-        self.levels.push(Level {
+        self.levels.push(RestoreLevel {
             path,
             entry: metadata,
-            may_have_strays,
+            may_have_stale_xattrs,
             has_default_acl,
-            syncing,
+            sync_mode,
         });
         Ok(())
     }
 
     /// A directory gets its metadata last, since its children change its time and need its mode.
     fn leave(&mut self) {
-        let Some(Level { entry, may_have_strays, syncing, .. }) = self.levels.pop() else { return };
+        let Some(RestoreLevel { entry, may_have_stale_xattrs, sync_mode, .. }) = self.levels.pop()
+        else {
+            return;
+        };
         if let Some(entry) = entry {
             match self.dirs.top() {
                 _ if entry.mode & 0o500 != 0o500 => self.postponed.push(entry),
                 Ok(dir) => {
-                    metadata::apply(Inode::Open(dir), &entry, may_have_strays, &mut self.reporter);
+                    metadata::apply(
+                        InodeHandle::Open(dir),
+                        &entry,
+                        may_have_stale_xattrs,
+                        &mut self.reporter,
+                    );
                 }
                 Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Metadata, cause),
             }
         }
-        if syncing.is_due() {
-            let synced = self.dirs.top().and_then(|dir| syncing.directory_done(dir));
+        if sync_mode.is_due() {
+            let synced = self.dirs.top().and_then(|dir| sync_mode.directory_done(dir));
             self.sync_failure = self.sync_failure.take().or(synced.err());
         }
         self.dirs.pop();
@@ -253,24 +268,29 @@ impl Restorer {
         for entry in &self.postponed {
             match create::descend(self.root.as_fd(), entry.path.names()) {
                 Ok(dir) => {
-                    metadata::apply(Inode::Open(dir.as_fd()), entry, true, &mut self.reporter);
+                    metadata::apply(
+                        InodeHandle::Open(dir.as_fd()),
+                        entry,
+                        true,
+                        &mut self.reporter,
+                    );
                     sync::one(dir.as_fd())?;
                 }
                 Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Metadata, cause),
             }
         }
-        self.syncing.parents_done(target)?;
+        self.sync_mode.parents_done(target)?;
         self.sync_failure.map_or_else(|| Ok(self.reporter.finish()), Err)
     }
 
     /// The outer error ends the restore; the inner one skips the file.
-    fn file(&mut self, entry: &Entry, items: &mut Items) -> Result<io::Result<Missing>> {
-        let (inherits_acl, syncing) = (self.inherits_acl(), self.syncing_here());
+    fn file(&mut self, entry: &Entry, items: &mut ItemReceiver) -> Result<io::Result<Missing>> {
+        let (inherits_acl, sync_mode) = (self.inherits_acl(), self.sync_mode_here());
         let made = self.dirs.top().and_then(|dir| {
-            let place = Place { dir, name: entry.path.name() };
-            Fresh::make(place, entry.size > IN_PLACE_BYTES, create::file)
+            let place = NameAt { dir, name: entry.path.name() };
+            NewInode::make(place, entry.size > IN_PLACE_BYTES, create::file)
         });
-        let (mut fresh, file) = match made {
+        let (mut new_inode, file) = match made {
             Ok(made) => made,
             Err(cause) => return fatal_if_full(entry, cause),
         };
@@ -278,15 +298,15 @@ impl Restorer {
         items.content(entry, |piece| {
             if written.is_ok() {
                 written = match &piece {
-                    Piece::Content(bytes) => writer.write(bytes),
+                    Fetched::Content(bytes) => writer.write(bytes),
                     // Not even for a moment may it have its own name and wrong bytes.
-                    Piece::Lost(len) => fresh.move_aside().and_then(|()| writer.skip(*len)),
+                    Fetched::Lost(len) => new_inode.move_aside().and_then(|()| writer.skip(*len)),
                 };
             }
             if let Some(cause) = written.as_ref().err().filter(|cause| is_full(cause)) {
                 return Err(Error::local("restore", entry.path.as_path(), cause.kind()));
             }
-            if let Piece::Content(bytes) = piece {
+            if let Fetched::Content(bytes) = piece {
                 self.reporter.report.totals.bytes += bytes.len() as u64;
                 self.reporter.progress();
             }
@@ -299,12 +319,12 @@ impl Restorer {
         if let Err(cause) = written {
             return Ok(Err(cause));
         }
-        let inode = Inode::Open(file.as_fd());
+        let inode = InodeHandle::Open(file.as_fd());
         if missing.is_empty() {
             metadata::apply(inode, entry, inherits_acl, &mut self.reporter);
-            return Ok(syncing
+            return Ok(sync_mode
                 .file_done(file.as_fd())
-                .and_then(|()| fresh.keep())
+                .and_then(|()| new_inode.keep())
                 .map(|()| missing));
         }
         let kept_as = match salvage::kept_path(entry, &entry.path, &missing, self.snapshot) {
@@ -312,16 +332,21 @@ impl Restorer {
             None => return Ok(Ok(missing)),
         };
         metadata::apply(inode, &kept_as, inherits_acl, &mut self.reporter);
-        let synced = syncing.file_done(file.as_fd());
-        Ok(synced.and_then(|()| fresh.keep_as(kept_as.path.name())).map(|()| missing))
+        let synced = sync_mode.file_done(file.as_fd());
+        Ok(synced.and_then(|()| new_inode.keep_as(kept_as.path.name())).map(|()| missing))
     }
 
     fn special(&mut self, entry: &Entry) -> io::Result<()> {
         let inherits_acl = self.inherits_acl();
-        let place = Place { dir: self.dirs.top()?, name: entry.path.name() };
-        let (fresh, ()) = Fresh::make(place, false, |place| create::special(place, entry))?;
-        metadata::apply(Inode::Unopened(fresh.place()), entry, inherits_acl, &mut self.reporter);
-        fresh.keep()
+        let place = NameAt { dir: self.dirs.top()?, name: entry.path.name() };
+        let (new_inode, ()) = NewInode::make(place, false, |place| create::special(place, entry))?;
+        metadata::apply(
+            InodeHandle::Unopened(new_inode.place()),
+            entry,
+            inherits_acl,
+            &mut self.reporter,
+        );
+        new_inode.keep()
     }
 
     fn link(&mut self, entry: &Entry, to: &TreePath) -> io::Result<Missing> {
@@ -331,10 +356,10 @@ impl Restorer {
         let kept = |name| salvage::kept_path(entry, name, &missing, self.snapshot);
         if let (Some(to), Some(path)) = (kept(to), kept(&entry.path)) {
             let from = create::descend(self.root.as_fd(), to.parent().unwrap_or_default().names())?;
-            let link = |at: Place<'_>| {
+            let link = |at: NameAt<'_>| {
                 rustix::fs::linkat(&from, to.name(), at.dir, at.name, AtFlags::empty())
             };
-            Fresh::make(Place { dir: self.dirs.top()?, name: path.name() }, false, link)?
+            NewInode::make(NameAt { dir: self.dirs.top()?, name: path.name() }, false, link)?
                 .0
                 .keep()?;
         }
@@ -343,7 +368,7 @@ impl Restorer {
 }
 
 fn has_default_acl(dir: &OwnedFd) -> bool {
-    Holder::Open(dir.as_fd()).names().is_ok_and(|names| names.iter().any(|n| n == DEFAULT_ACL))
+    XattrTarget::Open(dir.as_fd()).names().is_ok_and(|names| names.iter().any(|n| n == DEFAULT_ACL))
 }
 
 /// Fetching the rest of a snapshot for a disk that can take none of it helps nobody.

@@ -10,24 +10,24 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
-use crate::disk::{FileSystem, Status};
+use crate::disk::{FileStatus, FileSystem};
 
 /// How one directory of the target, and the files in it, get synced.
 #[derive(Clone, Copy)]
-pub(super) struct Syncing {
+pub(super) struct SyncMode {
     file_system: (u32, u32),
     /// The restore entered the file system here, and has written all to it when it leaves.
     is_top: bool,
     is_one_by_one: bool,
 }
 
-impl Syncing {
-    pub(super) fn new(dir: BorrowedFd<'_>, status: &Status, parent: Option<Self>) -> Self {
+impl SyncMode {
+    pub(super) fn new(dir: BorrowedFd<'_>, status: &FileStatus, parent: Option<Self>) -> Self {
         let file_system = status.inode.file_system;
         match parent.filter(|parent| parent.file_system == file_system) {
             Some(parent) => Self { is_top: false, ..parent },
             None => {
-                let is_one_by_one = FileSystem::of(dir) == FileSystem::Served;
+                let is_one_by_one = FileSystem::of(dir) == FileSystem::External;
                 Self { file_system, is_top: true, is_one_by_one }
             }
         }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use sealstore_client::{Client, Description, EmbeddedOptions};
 
-use crate::entry::Link;
+use crate::entry::HardLink;
 use crate::manifest::ManifestWriter;
 use crate::{Archive, Entry, Error, Extract, Kind, Report, Result, TreePath};
 
@@ -64,7 +64,7 @@ fn entry(path: &str, kind: Kind) -> Entry {
 }
 
 fn linked(path: &str, kind: Kind, first: &str) -> Entry {
-    let link = Some(Link { first: TreePath::unchecked(first.as_bytes()), names: 2 });
+    let link = Some(HardLink { first: TreePath::unchecked(first.as_bytes()), names: 2 });
     Entry { link, ..entry(path, kind) }
 }
 

@@ -1,36 +1,25 @@
 //! Writes a snapshot as a POSIX (pax) tar archive.
 
-use std::io::{BufWriter, Write};
+use std::io::Write;
 
 use tar::{EntryType, Header};
 
 use super::pax::{self, Records};
 use super::{BLOCK_BYTES, padding};
-use crate::archive::{Item, Items, ORPHAN, Piece, STAND_IN};
 use crate::event::Reporter;
-use crate::{Archive, Entry, Error, Extract, Kind, ProblemKind, Report, Result, TreePath};
+use crate::extract::{Item, ItemReceiver, ORPHAN, PLACEHOLDER};
+use crate::reader::fetcher::Fetched;
+use crate::{Entry, Error, Kind, ProblemKind, Report, Result, TreePath};
 
 /// The largest numbers that the header's short and long octal fields hold.
 const SHORT_FIELD: u64 = 0o7_777_777;
 const LONG_FIELD: u64 = 0o77_777_777_777;
 
-impl Archive {
-    /// Writes a tar archive to `out`, on a thread of its own.
-    ///
-    /// It stops with an error at damage, and the archive then lacks its end marker. What the
-    /// backup failed to save of the selected part is named in the report.
-    pub async fn export_tar(
-        &mut self,
-        out: impl Write + Send + 'static,
-        extract: &Extract,
-    ) -> Result<Report> {
-        let reporter = self.reporter_for(&extract.include).await?;
-        let out = BufWriter::with_capacity(256 << 10, out);
-        self.extract(extract, |items| export(out, items, reporter)).await
-    }
-}
-
-fn export(mut out: impl Write, mut items: Items, mut reporter: Reporter) -> Result<Report> {
+pub(crate) fn export(
+    mut out: impl Write,
+    mut items: ItemReceiver,
+    mut reporter: Reporter,
+) -> Result<Report> {
     let mut write = |bytes: &[u8]| out.write_all(bytes).map_err(Error::Output);
     loop {
         match items.next()? {
@@ -38,7 +27,7 @@ fn export(mut out: impl Write, mut items: Items, mut reporter: Reporter) -> Resu
                 write(&headers(&entry, None))?;
                 let mut stored = entry.stored();
                 items.content(&entry, |piece| {
-                    let Piece::Content(bytes) = piece else {
+                    let Fetched::Content(bytes) = piece else {
                         let rest = entry.ranges_stored_in(std::slice::from_ref(&stored));
                         let offset = rest.first().map_or(0, |range| range.start);
                         return Err(Error::ContentLost { path: entry.path.clone(), offset });
@@ -58,7 +47,7 @@ fn export(mut out: impl Write, mut items: Items, mut reporter: Reporter) -> Resu
             Item::Orphan(path) => reporter.problem(&path, ProblemKind::Skipped, ORPHAN),
             Item::Gap(gap) => return Err(Error::ListingLost(gap)),
             // A directory above all that is selected. Tar makes it by itself.
-            Item::StandIn(path) => reporter.problem(&path, ProblemKind::Metadata, STAND_IN),
+            Item::Placeholder(path) => reporter.problem(&path, ProblemKind::Metadata, PLACEHOLDER),
             Item::Piece(_) => return Err(Error::WorkerLost),
             Item::End => break,
         }

@@ -5,8 +5,8 @@ use tar::{EntryType, Header};
 
 use super::export::headers;
 use super::members::Members;
-use super::{BLOCK_BYTES, import, padding};
-use crate::backup::pack_in_memory;
+use super::{BLOCK_BYTES, padding};
+use crate::backup::{import, pack_in_memory};
 use crate::fuzzing::sample_entries;
 use crate::manifest::read_all;
 use crate::{Entry, Patterns};

@@ -13,13 +13,13 @@ use crate::{Device, Entry, Error, Kind, Result, Timestamp, TreePath, Xattr};
 const MAX_EXTENSION_BYTES: u64 = 8 << 20;
 const MAX_TARGET_BYTES: usize = 64 << 10;
 
-pub(super) const TRUNCATED: Error = Error::BadTar("it ends too soon");
+pub(crate) const TRUNCATED: Error = Error::BadTar("it ends too soon");
 const NOT_TAR: Error =
     Error::BadTar("it is damaged or no tar; if it is compressed, unpack it first");
 const BAD_HEADER: Error = Error::BadTar("a header is malformed");
 const BAD_MAP: Error = Error::BadTar("a sparse file's map is malformed or too long");
 
-pub(super) struct Member {
+pub(crate) struct Member {
     pub name: Vec<u8>,
     /// Its path is not set.
     pub entry: Entry,
@@ -28,7 +28,7 @@ pub(super) struct Member {
     pub has_text_acl: bool,
 }
 
-pub(super) struct Members<R> {
+pub(crate) struct Members<R> {
     /// Limited to the current member's content.
     pub content: Take<BufReader<R>>,
     padding: usize,
@@ -36,12 +36,12 @@ pub(super) struct Members<R> {
 }
 
 impl<R: Read> Members<R> {
-    pub(super) fn new(reader: R) -> Self {
+    pub(crate) fn new(reader: R) -> Self {
         let content = BufReader::with_capacity(128 << 10, reader).take(0);
         Self { content, padding: 0, global: Records::default() }
     }
 
-    pub(super) fn next(&mut self) -> Result<Option<Member>> {
+    pub(crate) fn next(&mut self) -> Result<Option<Member>> {
         let mut records = self.global.clone();
         let mut extension_bytes = 0u64;
         while let Some(header) = self.header()? {
@@ -222,6 +222,6 @@ fn holes(map: &[u64], size: u64) -> Option<Vec<Range<u64>>> {
     (holes.len() <= MAX_HOLES && i64::try_from(size).is_ok()).then_some(holes)
 }
 
-pub(super) fn read_failed(cause: io::Error) -> Error {
+pub(crate) fn read_failed(cause: io::Error) -> Error {
     if cause.kind() == io::ErrorKind::UnexpectedEof { TRUNCATED } else { Error::Input(cause) }
 }

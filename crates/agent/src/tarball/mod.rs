@@ -6,11 +6,11 @@
 mod export;
 #[cfg(any(fuzzing, clippy))]
 pub(crate) mod fuzzing;
-mod import;
 mod members;
 mod pax;
 
-pub(crate) use import::import;
+pub(crate) use export::export;
+pub(crate) use members::{Member, Members, TRUNCATED, read_failed};
 
 const BLOCK_BYTES: u64 = 512;
 

@@ -2,22 +2,43 @@
 
 use std::ops::Range;
 
-use super::Archive;
-use crate::{Entry, Error, Result, TreePath};
+use super::fetcher::Fetcher;
+use super::nodes::NodeCache;
+use crate::{Entry, Error, Kind, Result, TreePath};
 
 /// What is directly in a directory.
 #[cfg_attr(not(feature = "mount"), expect(dead_code))]
-pub(crate) enum Found {
+pub(crate) enum Child {
     /// An entry, with its position.
     Entry(u64, Box<Entry>),
     /// A directory whose own entry is lost, though not all under it.
-    StandIn(TreePath),
+    Placeholder(TreePath),
 }
 
-impl Archive {
+/// Finds entries by path or by ordinal, which is an entry's position in the order of paths.
+pub(crate) struct ManifestReader<'a> {
+    nodes: &'a mut NodeCache,
+    fetcher: &'a mut Fetcher,
+}
+
+impl<'a> ManifestReader<'a> {
+    pub(crate) fn new(nodes: &'a mut NodeCache, fetcher: &'a mut Fetcher) -> Self {
+        Self { nodes, fetcher }
+    }
+
+    /// Lends out the fetcher, for reading content between two lookups.
+    pub(crate) fn fetcher(&mut self) -> &mut Fetcher {
+        self.fetcher
+    }
+
+    /// The ordinals of all entries.
+    pub(crate) fn all(&self) -> Range<u64> {
+        0..self.nodes.len()
+    }
+
     /// The entry at this position in the order of paths.
     pub(crate) async fn at(&mut self, ordinal: u64) -> Result<Entry> {
-        self.nodes.at(&mut self.fetcher, ordinal).await
+        self.nodes.at(self.fetcher, ordinal).await
     }
 
     /// Takes the first entry off `ordinals`. If that is lost, it takes all that are lost with it,
@@ -46,7 +67,7 @@ impl Archive {
         &mut self,
         directory: &TreePath,
         ordinals: &mut Range<u64>,
-    ) -> Result<Option<Found>> {
+    ) -> Result<Option<Child>> {
         while let Some(entry) = self.take(ordinals).await? {
             let ordinal = ordinals.start - 1;
             let Some(name) = entry.path.names().nth(directory.names().count()) else { continue };
@@ -56,16 +77,16 @@ impl Archive {
             }
             let is_own = child == entry.path;
             return Ok(Some(if is_own {
-                Found::Entry(ordinal, entry.into())
+                Child::Entry(ordinal, entry.into())
             } else {
-                Found::StandIn(child)
+                Child::Placeholder(child)
             }));
         }
         Ok(None)
     }
 
     pub(crate) async fn lookup(&mut self, path: &TreePath) -> Result<Option<(u64, Entry)>> {
-        let found = match self.nodes.seek(&mut self.fetcher, path).await {
+        let found = match self.nodes.seek(self.fetcher, path).await {
             Ok(ordinal) if ordinal == self.nodes.len() => return Ok(None),
             Ok(ordinal) => self.at(ordinal).await.map(|entry| (ordinal, entry)),
             Err(error) => Err(error),
@@ -92,14 +113,31 @@ impl Archive {
     /// The positions of `path` and of all under it, with any gap that may hold some of that.
     pub(crate) async fn subtree(&mut self, path: &TreePath) -> Result<Range<u64>> {
         if path.is_root() {
-            return Ok(0..self.nodes.len());
+            return Ok(self.all());
         }
         Ok(self.seek(path).await?.start..self.seek(&path.after_subtree()).await?.end)
     }
 
+    /// Like [`Self::subtree`], but fails if nothing is at `path`.
+    pub(crate) async fn existing_subtree(&mut self, path: TreePath) -> Result<Range<u64>> {
+        let ordinals = self.subtree(&path).await?;
+        if ordinals.is_empty() { Err(Error::NotFound(path)) } else { Ok(ordinals) }
+    }
+
+    /// The snapshot's one regular file. It fails if there is none, or more than one.
+    pub(crate) async fn only_file(&mut self) -> Result<Entry> {
+        let (mut only, mut ordinals) = (None, self.all());
+        while let Some(entry) = self.take(&mut ordinals).await? {
+            if entry.kind == Kind::File && only.replace(entry).is_some() {
+                return Err(Error::PathNeeded);
+            }
+        }
+        only.ok_or(Error::PathNeeded)
+    }
+
     /// The least and the greatest position that the first entry from `path` on may have.
     async fn seek(&mut self, path: &TreePath) -> Result<Range<u64>> {
-        match self.nodes.seek(&mut self.fetcher, path).await {
+        match self.nodes.seek(self.fetcher, path).await {
             Err(Error::ListingLost(gap)) if gap.first() < path => Ok(gap.ordinals),
             Err(Error::ListingLost(gap)) => Ok(gap.ordinals.start..gap.ordinals.start),
             found => found.map(|ordinal| ordinal..ordinal),

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::manifest::{FOOTER_BYTES, NodeRef};
 
 /// If such a `snapshot` ends in a manifest, this gives it the sizes that it had.
-pub(super) async fn find_manifest(snapshot: &mut Snapshot, fetcher: &mut Fetcher) -> Result<()> {
+pub(crate) async fn find_manifest(snapshot: &mut Snapshot, fetcher: &mut Fetcher) -> Result<()> {
     let end = snapshot.size;
     if snapshot.is_recovered()
         && snapshot.manifest_size == 0

@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::Range;
 
 use crate::TreePath;
-use crate::manifest::NodeRef;
 
 /// Entries that cannot be listed, since their part of the snapshot's manifest is lost.
 ///
@@ -13,23 +12,22 @@ use crate::manifest::NodeRef;
 pub struct Gap {
     first: TreePath,
     before: Option<TreePath>,
-    pub(super) ordinals: Range<u64>,
+    pub(crate) ordinals: Range<u64>,
     is_counted: bool,
 }
 
 impl Gap {
-    pub(super) fn of(node: &NodeRef) -> Self {
-        let (first, before) = (node.first.clone(), node.limit.clone());
-        Self { first, before, ordinals: node.ordinals.clone(), is_counted: true }
+    pub(crate) fn new(first: TreePath, before: Option<TreePath>, ordinals: Range<u64>) -> Self {
+        Self { first, before, ordinals, is_counted: true }
     }
 
     /// All of a manifest whose footer is lost. It takes one position.
-    pub(super) fn uncounted() -> Self {
+    pub(crate) fn uncounted() -> Self {
         Self { first: TreePath::default(), before: None, ordinals: 0..1, is_counted: false }
     }
 
     /// Takes in the gap that directly follows.
-    pub(super) fn extend(&mut self, next: Self) {
+    pub(crate) fn extend(&mut self, next: Self) {
         (self.before, self.ordinals.end) = (next.before, next.ordinals.end);
     }
 

@@ -11,14 +11,14 @@ use std::time::SystemTime;
 
 use rustix::process::{getgid, getuid};
 
-use super::members::{Member, Members, TRUNCATED, read_failed};
-use crate::archive::ORPHAN;
-use crate::backup::packer::Packer;
-use crate::backup::tiny;
-use crate::backup::tree::Tree;
+use super::packer::Packer;
+use super::small_files;
+use super::tree::TreeWriter;
 use crate::disk::xattrs;
-use crate::entry::Link;
+use crate::entry::HardLink;
+use crate::extract::ORPHAN;
 use crate::patterns::Matcher;
+use crate::tarball::{Member, Members, TRUNCATED, read_failed};
 use crate::{Entry, Error, Kind, ProblemKind, Result, TreePath};
 
 /// Appends the content and then the manifest, and returns the manifest's length.
@@ -91,12 +91,12 @@ impl Import<'_> {
             reporter.problem(shown, ProblemKind::Metadata, reason);
         }
         let inode = self.inodes.len();
-        if tiny::is_tiny(entry.size) && entry.content.holes.is_empty() {
+        if small_files::is_small(entry.size) && entry.content.holes.is_empty() {
             let mut bytes = vec![0; entry.size as usize];
             content.read_exact(&mut bytes).map_err(read_failed)?;
             self.inodes.push(entry);
             self.group.push((inode, bytes));
-            if tiny::ends_group(path.name(), self.group.len()) {
+            if small_files::ends_group(path.name(), self.group.len()) {
                 self.flush_group()?;
             }
         } else {
@@ -137,7 +137,7 @@ impl Import<'_> {
             .values()
             .for_each(|&inode| name_counts[inode] = name_counts[inode].saturating_add(1));
         let mut first_names = HashMap::new();
-        let mut tree = Tree::new(self.packer);
+        let mut tree = TreeWriter::new(self.packer);
         let mut previous = Entry::new(TreePath::default(), Kind::Directory, 0);
         for (path, inode) in self.names {
             tree.packer.tick()?;
@@ -156,7 +156,7 @@ impl Import<'_> {
             }
             if name_counts[inode] > 1 {
                 let first = first_names.entry(inode).or_insert_with(|| entry.path.clone()).clone();
-                entry.link = Some(Link { first, names: name_counts[inode] });
+                entry.link = Some(HardLink { first, names: name_counts[inode] });
             }
             tree.add(&entry)?;
             previous = entry;

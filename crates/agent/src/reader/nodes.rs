@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use sealstore_client::Snapshot;
 
-use super::Gap;
 use super::fetcher::Fetcher;
-use crate::manifest::{Node, NodeRef};
-use crate::{Entry, Error, Result, TreePath};
+use super::stream;
+use crate::manifest::{FOOTER_BYTES, Node, NodeRef};
+use crate::{Entry, Error, Gap, Result, TreePath};
 
 const MAX_CACHED_BYTES: usize = 16 << 20;
 const MIN_READ_AHEAD: u64 = 64 << 10;
 const MAX_READ_AHEAD: u64 = 2 << 20;
 
-pub(super) struct Nodes {
+pub(crate) struct NodeCache {
     /// None for a stream, whose one entry is in `current`, and if the footer is lost.
     root: Option<NodeRef>,
     content_len: u64,
@@ -29,17 +30,16 @@ pub(super) struct Nodes {
     read_ahead: u64,
 }
 
-impl Nodes {
-    pub(super) fn new(root: NodeRef, content_len: u64) -> Self {
-        Self { root: Some(root), content_len, ..Self::with_leaf(Vec::new()) }
-    }
-
-    pub(super) fn single(entry: Entry) -> Self {
-        Self::with_leaf(vec![entry])
-    }
-
-    pub(super) fn without_footer() -> Self {
-        Self::with_leaf(Vec::new())
+impl NodeCache {
+    /// Fetches the manifest's footer. If that is lost, all later lookups fail with a gap.
+    pub(crate) async fn open(snapshot: &Snapshot, fetcher: &mut Fetcher) -> Result<Self> {
+        if snapshot.manifest_size == 0 {
+            return Ok(Self::with_leaf(vec![stream::entry(snapshot)]));
+        }
+        let end = snapshot.size.saturating_add(snapshot.manifest_size);
+        let footer = fetcher.fetch(end.saturating_sub(FOOTER_BYTES)..end).await?;
+        let root = footer.map(|footer| NodeRef::root(&footer, snapshot.size..end)).transpose()?;
+        Ok(Self { root, content_len: snapshot.size, ..Self::with_leaf(Vec::new()) })
     }
 
     fn with_leaf(entries: Vec<Entry>) -> Self {
@@ -112,13 +112,13 @@ impl Nodes {
             None if place.level > 0 => fetcher.fetch(place.range.clone()).await?,
             None => self.fetch_leaf(fetcher, place).await?,
         };
-        let bytes = bytes.ok_or_else(|| Error::ListingLost(Gap::of(place).into()))?;
+        let bytes = bytes.ok_or_else(|| Error::ListingLost(place.gap().into()))?;
         let node = Arc::new(place.decode(&bytes, self.content_len)?);
         if self.cached_bytes > MAX_CACHED_BYTES {
             self.cache.clear();
             self.cached_bytes = 0;
         }
-        self.cached_bytes += node.weight();
+        self.cached_bytes += node.memory_bytes();
         self.cache.insert(place.range.start, node.clone());
         Ok(node)
     }

@@ -12,7 +12,7 @@ use fuser::{
 use sealstore_client::Error::Damaged;
 use tokio::runtime::Handle;
 
-use super::view::View;
+use super::view::InodeView;
 use crate::{Entry, Error, Kind, Result};
 
 /// Snapshots never change.
@@ -22,17 +22,17 @@ const DOTS: u64 = 2;
 /// Marks the offsets behind a lost part of a listing, which then ends in an error.
 const PAST_GAP: u64 = 1 << 62;
 
-pub(super) struct Requests {
-    view: Mutex<View>,
+pub(super) struct FuseHandler {
+    view: Mutex<InodeView>,
     runtime: Handle,
 }
 
-impl Requests {
-    pub(super) fn new(view: View, runtime: Handle) -> Self {
+impl FuseHandler {
+    pub(super) fn new(view: InodeView, runtime: Handle) -> Self {
         Self { view: Mutex::new(view), runtime }
     }
 
-    fn ask<T>(&self, question: impl AsyncFnOnce(&mut View) -> Result<T>) -> Result<T, Errno> {
+    fn ask<T>(&self, question: impl AsyncFnOnce(&mut InodeView) -> Result<T>) -> Result<T, Errno> {
         let mut view = self.view.lock().map_err(|_| Errno::EIO)?;
         self.runtime.block_on(question(&mut view)).map_err(|_| Errno::EIO)
     }
@@ -42,7 +42,7 @@ impl Requests {
     }
 }
 
-impl Filesystem for Requests {
+impl Filesystem for FuseHandler {
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let found = self.ask(async |view| view.lookup(parent.0, name.as_bytes()).await);
         let inode = found.and_then(|inode| inode.map(INodeNo).ok_or(Errno::ENOENT));

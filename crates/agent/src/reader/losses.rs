@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Archive, Gap};
-use crate::{Entry, Error, Result};
+use super::manifest::ManifestReader;
+use crate::{Entry, Error, Gap, Result};
 
 /// One thing that a snapshot has lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,26 +22,20 @@ pub enum Loss {
 
 /// What a snapshot has lost, in the order of paths.
 pub struct Losses<'a> {
-    archive: &'a mut Archive,
+    manifest: ManifestReader<'a>,
     lost: &'a [Range<u64>],
     ordinals: Range<u64>,
 }
 
-impl Archive {
-    /// The files that `lost` touches, and the parts of the manifest that cannot be read.
-    ///
-    /// `lost` holds ranges of the snapshot, in order and without overlaps. This reads the whole
-    /// manifest, a part at a time, and no content.
-    pub fn damaged_files<'a>(&'a mut self, lost: &'a [Range<u64>]) -> Losses<'a> {
-        Losses { ordinals: 0..self.nodes.len(), archive: self, lost }
+impl<'a> Losses<'a> {
+    pub(crate) fn new(manifest: ManifestReader<'a>, lost: &'a [Range<u64>]) -> Self {
+        Self { ordinals: manifest.all(), manifest, lost }
     }
-}
 
-impl Losses<'_> {
     /// The next loss, or none at the end.
     pub async fn next(&mut self) -> Result<Option<Loss>> {
         loop {
-            let entry = match self.archive.take(&mut self.ordinals).await {
+            let entry = match self.manifest.take(&mut self.ordinals).await {
                 Ok(Some(entry)) => Box::new(entry),
                 Ok(None) => return Ok(None),
                 Err(Error::ListingLost(gap)) => return Ok(Some(Loss::Listing(*gap))),

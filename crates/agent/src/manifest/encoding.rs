@@ -3,7 +3,7 @@
 use super::MAX_NODE_PATH_BYTES;
 use crate::{Error, Result, TreePath};
 
-pub(super) trait Put {
+pub(super) trait Encode {
     /// LEB128.
     fn number(&mut self, value: u64);
 
@@ -23,7 +23,7 @@ pub(super) trait Put {
     }
 }
 
-impl Put for Vec<u8> {
+impl Encode for Vec<u8> {
     fn number(&mut self, mut value: u64) {
         while value >= 0x80 {
             self.push(value as u8 | 0x80);
@@ -38,13 +38,13 @@ impl Put for Vec<u8> {
     }
 }
 
-/// Reads what [`Put`] wrote, from bytes that may be anything.
-pub(super) struct Take<'a> {
+/// Reads what [`Encode`] wrote, from bytes that may be anything.
+pub(super) struct Decoder<'a> {
     rest: &'a [u8],
     path_bytes: usize,
 }
 
-impl<'a> Take<'a> {
+impl<'a> Decoder<'a> {
     pub(super) fn new(rest: &'a [u8]) -> Self {
         Self { rest, path_bytes: 0 }
     }

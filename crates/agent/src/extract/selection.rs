@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{Gap, Item};
+use super::Item;
 use crate::patterns::Matcher;
-use crate::{Entry, Patterns, Result, TreePath};
+use crate::{Entry, Gap, Patterns, Result, TreePath};
 
-pub(super) struct Chooser {
+pub(super) struct Selection {
     matcher: Option<Matcher>,
     /// The directories above the last entry, from the top.
     parents: Vec<Parent>,
@@ -14,9 +14,9 @@ pub(super) struct Chooser {
     linked: HashMap<TreePath, TreePath>,
     /// A gap that no entry has followed yet.
     gap: Option<Box<Gap>>,
-    pub chosen: Vec<Item>,
-    pub weight: usize,
-    pub has_chosen: bool,
+    pub selected: Vec<Item>,
+    pub memory_bytes: usize,
+    pub has_selected: bool,
 }
 
 struct Parent {
@@ -29,19 +29,19 @@ struct Parent {
 #[derive(Clone)]
 enum Offer {
     Entry(Box<Entry>),
-    StandIn(TreePath),
+    Placeholder(TreePath),
 }
 
-impl Chooser {
+impl Selection {
     pub(super) fn new(include: &Patterns) -> Result<Self> {
         Ok(Self {
             matcher: (!include.is_empty()).then(|| include.selector()).transpose()?,
             parents: Vec::new(),
             linked: HashMap::new(),
             gap: None,
-            chosen: Vec::new(),
-            weight: 0,
-            has_chosen: false,
+            selected: Vec::new(),
+            memory_bytes: 0,
+            has_selected: false,
         })
     }
 
@@ -52,15 +52,18 @@ impl Chooser {
             let known = self.parents.last().map(|parent| parent.path.clone()).unwrap_or_default();
             let parents = std::iter::successors(entry.path.parent(), TreePath::parent);
             let lost = parents.take_while(|path| gap.covers(path) && !known.starts_with(path));
-            lost.collect::<Vec<_>>().into_iter().rev().for_each(|path| self.offer_stand_in(path));
+            lost.collect::<Vec<_>>()
+                .into_iter()
+                .rev()
+                .for_each(|path| self.offer_placeholder(path));
         }
         self.consider(Offer::Entry(Box::new(entry)));
     }
 
     /// Takes a directory whose entry is lost.
-    pub(super) fn offer_stand_in(&mut self, path: TreePath) {
+    pub(super) fn offer_placeholder(&mut self, path: TreePath) {
         if !path.is_root() {
-            self.consider(Offer::StandIn(path));
+            self.consider(Offer::Placeholder(path));
         }
     }
 
@@ -73,7 +76,7 @@ impl Chooser {
     fn consider(&mut self, offer: Offer) {
         let (path, is_directory) = match &offer {
             Offer::Entry(entry) => (&entry.path, entry.is_directory()),
-            Offer::StandIn(path) => (path, true),
+            Offer::Placeholder(path) => (path, true),
         };
         while self.parents.pop_if(|parent| !path.starts_with(&parent.path)).is_some() {}
         let top = TreePath::default();
@@ -91,7 +94,7 @@ impl Chooser {
         if is_included {
             let waiting = self.parents.iter_mut().rev().map_while(|parent| parent.waiting.take());
             for parent in waiting.collect::<Vec<_>>().into_iter().rev() {
-                self.choose(parent);
+                self.select(parent);
             }
         }
         if is_directory {
@@ -99,21 +102,23 @@ impl Chooser {
             self.parents.push(Parent { path: path.clone(), is_included, waiting });
         }
         if is_included {
-            self.choose(offer);
+            self.select(offer);
         }
     }
 
     pub(super) fn take(&mut self) -> Vec<Item> {
-        self.weight = 0;
-        std::mem::take(&mut self.chosen)
+        self.memory_bytes = 0;
+        std::mem::take(&mut self.selected)
     }
 
-    fn choose(&mut self, offer: Offer) {
+    fn select(&mut self, offer: Offer) {
         let entry = match offer {
             Offer::Entry(entry) => entry,
-            Offer::StandIn(path) => return self.push(path.as_bytes().len(), Item::StandIn(path)),
+            Offer::Placeholder(path) => {
+                return self.push(path.as_bytes().len(), Item::Placeholder(path));
+            }
         };
-        let weight = entry.weight();
+        let memory_bytes = entry.memory_bytes();
         let earlier = entry.link.as_ref().and_then(|link| {
             let first = self.linked.entry(link.first.clone()).or_insert_with(|| entry.path.clone());
             (*first != entry.path).then(|| first.clone())
@@ -122,12 +127,12 @@ impl Chooser {
             Some(earlier) => Item::Link(entry, earlier),
             None => Item::Entry(entry),
         };
-        self.push(weight, item);
+        self.push(memory_bytes, item);
     }
 
-    fn push(&mut self, weight: usize, item: Item) {
-        self.has_chosen = true;
-        self.weight += weight;
-        self.chosen.push(item);
+    fn push(&mut self, memory_bytes: usize, item: Item) {
+        self.has_selected = true;
+        self.memory_bytes += memory_bytes;
+        self.selected.push(item);
     }
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use sealstore_client::{Baseline, Client, SnapshotId};
 
-use super::files::Found;
+use super::files::WalkEntry;
 use super::mounts::{self, derive};
 use super::walker::WalkOptions;
 use crate::disk::FileSystem;
@@ -33,7 +33,7 @@ const TOO_MANY: &str = "there are too many sources and mounts to notice each tha
 
 /// What a directory is to the walk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum DirectoryRole {
     /// It was not listed, so nothing is known of what it holds.
     #[default]
     Unlisted,
@@ -44,7 +44,7 @@ pub(super) enum Role {
 
 /// The most that was found in a place, at any depth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Holds {
+pub(super) enum Contents {
     /// Directories at most.
     #[default]
     Nothing,
@@ -53,7 +53,7 @@ pub(super) enum Holds {
     Data,
 }
 
-impl Holds {
+impl Contents {
     /// The hash that says this of the place with the hash `place`.
     fn at(self, place: u64) -> Option<u64> {
         match self {
@@ -66,25 +66,25 @@ impl Holds {
 
 /// A directory that the walk has come to.
 #[derive(Default)]
-pub(super) struct Directory {
+pub(super) struct WalkedDirectory {
     pub path: TreePath,
     pub on_disk: PathBuf,
-    pub role: Role,
+    pub role: DirectoryRole,
     pub is_mount_point: bool,
-    pub holds: Holds,
+    pub contents: Contents,
     /// A mount that should stay has been found below it.
     pub leads_to_mount: bool,
 }
 
 /// Where the job's earlier backup found data.
 #[derive(Debug, Default)]
-pub(super) struct Before {
+pub(super) struct PreviousBackup {
     hashes: BTreeSet<u64>,
     /// It found some, but there is no telling in which of its sources.
-    is_vague: bool,
+    lacks_paths: bool,
 }
 
-impl Before {
+impl PreviousBackup {
     /// Reads the earlier snapshot's list of files if that has no hashes and `client` may.
     pub(super) async fn new(
         baseline: Baseline,
@@ -101,7 +101,7 @@ impl Before {
                 }
             }
         };
-        Ok(Self { is_vague: hashes.is_none(), hashes: hashes.into_iter().flatten().collect() })
+        Ok(Self { lacks_paths: hashes.is_none(), hashes: hashes.into_iter().flatten().collect() })
     }
 }
 
@@ -118,27 +118,27 @@ async fn hashes_from_manifest(
             Err(Error::NotFound(_)) => continue,
             entries => entries?,
         };
-        let mut holds = Holds::Nothing;
-        while holds < Holds::Data
+        let mut contents = Contents::Nothing;
+        while contents < Contents::Data
             && let Some(entry) = entries.next().await?
         {
             let mut below = entry.path.names().skip(source.names().count());
             if entry.kind == Kind::Directory || below.any(|it| it == LOST_AND_FOUND) {
                 continue;
             } else if entry.size > 0 && !matches!(entry.kind, Kind::Symlink(_)) {
-                holds = Holds::Data;
+                contents = Contents::Data;
             } else if entry.path != source {
-                holds = Holds::Names;
+                contents = Contents::Names;
             }
         }
-        hashes.extend(holds.at(kept_hash(&source)));
+        hashes.extend(contents.at(kept_hash(&source)));
     }
     Ok(hashes)
 }
 
-/// Compares what a walk finds with what was found [`Before`].
-pub(super) struct Watch {
-    before: Before,
+/// Compares what a walk finds with what was found [`PreviousBackup`].
+pub(super) struct EmptiedCheck {
+    before: PreviousBackup,
     working_directory: PathBuf,
     /// The hash of the options that leave things out.
     exclusions: u64,
@@ -151,7 +151,7 @@ pub(super) struct Watch {
     /// Those that say where disks are mounted.
     mounts: BTreeSet<u64>,
     /// The most that any source holds.
-    holds: Holds,
+    contents: Contents,
     empty_sources: Vec<EmptySource>,
 }
 
@@ -159,12 +159,12 @@ pub(super) struct Watch {
 struct EmptySource {
     on_disk: PathBuf,
     is_directory: bool,
-    holds: Holds,
+    contents: Contents,
     held_more: bool,
 }
 
-impl Watch {
-    pub(super) fn new(before: Before, options: &WalkOptions) -> Self {
+impl EmptiedCheck {
+    pub(super) fn new(before: PreviousBackup, options: &WalkOptions) -> Self {
         let WalkOptions { excludes, exclude_caches, one_file_system, exclude_system, .. } = options;
         let exclusions =
             format!("{excludes:?} {exclude_caches} {one_file_system} {exclude_system}");
@@ -177,36 +177,39 @@ impl Watch {
             directories: Vec::new(),
             files: Vec::new(),
             mounts: BTreeSet::new(),
-            holds: Holds::Nothing,
+            contents: Contents::Nothing,
             empty_sources: Vec::new(),
         }
     }
 
     /// Takes note of a source that is not a directory.
-    pub(super) fn file(&mut self, Found { path, on_disk, .. }: &Found, has_data: bool) {
+    pub(super) fn file(&mut self, WalkEntry { path, on_disk, .. }: &WalkEntry, has_data: bool) {
         if has_data {
             self.files.extend(self.hashes(path, on_disk));
-            self.holds = Holds::Data;
+            self.contents = Contents::Data;
         } else {
-            self.empty_source(path, on_disk, false, Holds::Nothing);
+            self.empty_source(path, on_disk, false, Contents::Nothing);
         }
     }
 
     /// Whether it matters what this directory holds, apart from what it adds to those above it.
-    pub(super) fn follows(&self, Directory { path, on_disk, role, .. }: &Directory) -> bool {
-        *role != Role::Plain || self.held_more(path, on_disk, Holds::Nothing)
+    pub(super) fn tracks(
+        &self,
+        WalkedDirectory { path, on_disk, role, .. }: &WalkedDirectory,
+    ) -> bool {
+        *role != DirectoryRole::Plain || self.held_more(path, on_disk, Contents::Nothing)
     }
 
     /// Reports a mount point that is no longer among the `names` of a directory, or below them.
     pub(super) fn listing(
         &self,
-        directory: &Directory,
+        directory: &WalkedDirectory,
         names: &[Box<[u8]>],
         reporter: &mut Reporter,
     ) {
-        let Directory { path, on_disk, .. } = directory;
+        let WalkedDirectory { path, on_disk, .. } = directory;
         let before = &self.before.hashes;
-        if !self.hashes(path, on_disk).any(|place| mounts::lacks_way(before, place, names)) {
+        if !self.hashes(path, on_disk).any(|place| mounts::lacks_route(before, place, names)) {
             return;
         }
         // Its name is not known, so there is no telling whether a new pattern is meant for it.
@@ -219,70 +222,72 @@ impl Watch {
     /// Takes note of a directory that has been walked, and of what that says of its `parent`.
     pub(super) fn directory(
         &mut self,
-        directory: &Directory,
-        parent: Option<&mut Directory>,
+        directory: &WalkedDirectory,
+        parent: Option<&mut WalkedDirectory>,
         reporter: &mut Reporter,
     ) {
-        let &Directory { ref path, ref on_disk, role, holds, .. } = directory;
+        let &WalkedDirectory { ref path, ref on_disk, role, contents, .. } = directory;
         // These come and go in the normal run of a machine.
-        let is_passing = matches!(role, Role::Mount(FileSystem::Kernel | FileSystem::Image));
+        let is_transient =
+            matches!(role, DirectoryRole::Mount(FileSystem::Kernel | FileSystem::Image));
         let is_lasting_mount = directory.is_mount_point
-            && !is_passing
-            && holds > Holds::Nothing
+            && !is_transient
+            && contents > Contents::Nothing
             && mounts::is_lasting(&self.working_directory.join(on_disk));
         if is_lasting_mount {
             self.mounts.extend(self.mount_points(directory));
         }
-        if let Some(parent) = parent.filter(|parent| parent.role != Role::Unlisted)
+        if let Some(parent) = parent.filter(|parent| parent.role != DirectoryRole::Unlisted)
             && (is_lasting_mount || directory.leads_to_mount)
         {
             parent.leads_to_mount = true;
             let places = self.hashes(&parent.path, &parent.on_disk);
-            self.mounts.extend(places.flat_map(|place| mounts::way(place, path.name())));
+            self.mounts.extend(places.flat_map(|place| mounts::route(place, path.name())));
         }
-        if is_passing || role == Role::Unlisted {
+        if is_transient || role == DirectoryRole::Unlisted {
             return;
         }
-        if role != Role::Plain {
-            self.directories.extend(self.hashes(path, on_disk).filter_map(|it| holds.at(it)));
-            self.holds = self.holds.max(holds);
+        if role != DirectoryRole::Plain {
+            self.directories.extend(self.hashes(path, on_disk).filter_map(|it| contents.at(it)));
+            self.contents = self.contents.max(contents);
         }
-        let has_less = self.held_more(path, on_disk, holds);
+        let has_less = self.held_more(path, on_disk, contents);
         // A program may have written to the bare mount point, so that it does not look empty.
         let is_unmounted = !directory.is_mount_point
-            && !matches!(role, Role::Mount(_))
+            && !matches!(role, DirectoryRole::Mount(_))
             && self.mount_points(directory).any(|it| self.before.hashes.contains(&it));
-        if is_unmounted && role == Role::Plain && self.leaves_mounts_out {
+        if is_unmounted && role == DirectoryRole::Plain && self.leaves_mounts_out {
             return;
         }
         if is_unmounted && !has_less {
             reporter.problem(on_disk, ProblemKind::Emptied, UNMOUNTED);
-        } else if role == Role::Source && holds < Holds::Data {
-            self.empty_source(path, on_disk, true, holds);
-        } else if has_less && role != Role::Mount(FileSystem::Memory) {
+        } else if role == DirectoryRole::Source && contents < Contents::Data {
+            self.empty_source(path, on_disk, true, contents);
+        } else if has_less && role != DirectoryRole::Mount(FileSystem::Memory) {
             reporter.problem(on_disk, ProblemKind::Emptied, EMPTIED);
         }
     }
 
     /// Reports the sources that have become empty, and returns the hashes for the commit.
     pub(super) fn finish(self, reporter: &mut Reporter) -> Vec<u64> {
-        let Self { before, exclusions, directories, files, mounts, holds, empty_sources, .. } =
-            self;
+        let Self {
+            before, exclusions, directories, files, mounts, contents, empty_sources, ..
+        } = self;
         // This holds even for a job whose paths differ from run to run.
-        let lost_all = match holds {
-            Holds::Nothing => !before.hashes.is_empty(),
-            Holds::Names => before.hashes.contains(&any_data()),
-            Holds::Data => false,
+        let lost_all = match contents {
+            Contents::Nothing => !before.hashes.is_empty(),
+            Contents::Names => before.hashes.contains(&any_data()),
+            Contents::Data => false,
         };
         for source in empty_sources {
-            let is_suspect = source.holds == Holds::Nothing || holds < Holds::Data;
+            let is_suspect = source.contents == Contents::Nothing || contents < Contents::Data;
             if source.held_more || lost_all {
                 reporter.problem(source.on_disk, ProblemKind::Emptied, EMPTIED);
-            } else if before.is_vague && source.is_directory && is_suspect {
+            } else if before.lacks_paths && source.is_directory && is_suspect {
                 reporter.problem(source.on_disk, ProblemKind::Emptied, MAYBE_EMPTIED);
             }
         }
-        let mut hashes = Vec::from_iter((holds == Holds::Data).then(any_data));
+        let mut hashes = Vec::from_iter((contents == Contents::Data).then(any_data));
         hashes.extend((!mounts.is_empty()).then_some(exclusions));
         hashes.extend(directories.into_iter().chain(mounts));
         if hashes.len() > Baseline::MAX_SOURCES {
@@ -298,24 +303,30 @@ impl Watch {
         hashes.into_iter().filter(|&hash| seen.insert(hash)).take(Baseline::MAX_SOURCES).collect()
     }
 
-    fn empty_source(&mut self, path: &TreePath, on_disk: &Path, is_directory: bool, holds: Holds) {
-        let (held_more, on_disk) = (self.held_more(path, on_disk, holds), on_disk.into());
-        self.empty_sources.push(EmptySource { on_disk, is_directory, holds, held_more });
+    fn empty_source(
+        &mut self,
+        path: &TreePath,
+        on_disk: &Path,
+        is_directory: bool,
+        contents: Contents,
+    ) {
+        let (held_more, on_disk) = (self.held_more(path, on_disk, contents), on_disk.into());
+        self.empty_sources.push(EmptySource { on_disk, is_directory, contents, held_more });
     }
 
-    fn held_more(&self, path: &TreePath, on_disk: &Path, now: Holds) -> bool {
-        let held = |then: Holds| {
+    fn held_more(&self, path: &TreePath, on_disk: &Path, now: Contents) -> bool {
+        let held = |then: Contents| {
             let mut hashes = self.hashes(path, on_disk).filter_map(|place| then.at(place));
             hashes.any(|hash| self.before.hashes.contains(&hash))
         };
-        [Holds::Names, Holds::Data].into_iter().any(|then| then > now && held(then))
+        [Contents::Names, Contents::Data].into_iter().any(|then| then > now && held(then))
     }
 
     /// The hashes that say that a disk is mounted there. A source goes only by its absolute path,
     /// since `.` is a mount point or not depending on where the backup runs.
-    fn mount_points(&self, directory: &Directory) -> impl Iterator<Item = u64> + use<> {
-        let Directory { path, on_disk, role, .. } = directory;
-        let kept = (*role != Role::Source).then(|| kept_hash(path));
+    fn mount_points(&self, directory: &WalkedDirectory) -> impl Iterator<Item = u64> + use<> {
+        let WalkedDirectory { path, on_disk, role, .. } = directory;
+        let kept = (*role != DirectoryRole::Source).then(|| kept_hash(path));
         kept.into_iter().chain([hash(&self.working_directory.join(on_disk))]).map(mounts::point)
     }
 

@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 
 use sealstore_client::SnapshotId;
 
-use super::record::{HEADER_BYTES, Header, Key, RECORD_BYTES, Record, Role};
+use super::record::{CacheHeader, CacheKey, HEADER_BYTES, RECORD_BYTES, Record, RecordKind};
 
 const PAGE_RECORDS: u64 = 256;
 /// The pages in memory are dropped when there are this many.
@@ -22,7 +22,7 @@ const LARGE_FILE_RECORDS: u64 = 64;
 /// A slot holds a record's number plus one in these bits, and part of its key in the rest.
 const NUMBER_BITS: u64 = (1 << 40) - 1;
 
-pub(crate) struct Earlier {
+pub(crate) struct CacheReader {
     pub snapshot: SnapshotId,
     file: File,
     records: u64,
@@ -31,52 +31,52 @@ pub(crate) struct Earlier {
     sample_mask: u32,
     pages: HashMap<u64, Vec<Record>>,
     /// The keys of `pages`, when the table is only a sample.
-    nearby: HashMap<Key, u64>,
+    nearby: HashMap<CacheKey, u64>,
     /// The record after the last hit.
     expected: u64,
 }
 
-impl Earlier {
+impl CacheReader {
     /// Enough for every chunk of 32 GiB, in a table of at most 32 MiB.
-    pub(super) const MAX_HOOKS: u64 = 1 << 21;
+    pub(super) const MAX_SAMPLES: u64 = 1 << 21;
 
     /// Reads the file once, to verify and to index it.
-    pub(super) fn load(file: File, header: Header, max_hooks: u64) -> Option<Self> {
+    pub(super) fn load(file: File, header: CacheHeader, max_samples: u64) -> Option<Self> {
         let records = header.records;
         if records >= NUMBER_BITS || file.metadata().ok()?.len() < position(records) {
             return None;
         }
-        let mut earlier = Self {
+        let mut reader = Self {
             snapshot: header.snapshot,
             file,
             records,
-            table: vec![0; (2 * records.clamp(1, max_hooks)).next_power_of_two() as usize],
-            sample_mask: (records.div_ceil(max_hooks).next_power_of_two() - 1) as u32,
+            table: vec![0; (2 * records.clamp(1, max_samples)).next_power_of_two() as usize],
+            sample_mask: (records.div_ceil(max_samples).next_power_of_two() - 1) as u32,
             pages: HashMap::new(),
             nearby: HashMap::new(),
             expected: 0,
         };
         let mut hasher = blake3::Hasher::new();
         for first in (0..records).step_by(1 << 13) {
-            let bytes = earlier.read(first, 1 << 13).ok()?;
+            let bytes = reader.read(first, 1 << 13).ok()?;
             hasher.update(&bytes);
             for (number, bytes) in (first..).zip(bytes.as_chunks().0) {
-                earlier.index(number, &Record::decode(bytes));
+                reader.index(number, &Record::decode(bytes));
             }
         }
-        (header.expected_checksum(hasher) == header.checksum).then_some(earlier)
+        (header.expected_checksum(hasher) == header.checksum).then_some(reader)
     }
 
     /// The record with this key and role, and its number.
-    pub(crate) fn find(&mut self, key: &Key, role: Role) -> Option<(u64, Record)> {
+    pub(crate) fn find(&mut self, key: &CacheKey, kind: RecordKind) -> Option<(u64, Record)> {
         let check = |this: &mut Self, number: u64| {
             let record = this.record(number).ok()?;
-            (record.key == *key && record.role == role).then_some((number, record))
+            (record.key == *key && record.kind == kind).then_some((number, record))
         };
         // Trying the expected record first keeps a run of equal chunks one range.
         let found = check(self, self.expected)
             .or_else(|| self.nearby.get(key).copied().and_then(|number| check(self, number)))
-            .or_else(|| self.hook(key).and_then(|number| check(self, number)))?;
+            .or_else(|| self.look_up(key).and_then(|number| check(self, number)))?;
         self.expected = found.0 + 1;
         if self.sample_mask != 0 {
             let _ = self.record(self.expected + PAGE_RECORDS);
@@ -104,7 +104,7 @@ impl Earlier {
         let records: Vec<Record> = bytes.as_chunks().0.iter().map(Record::decode).collect();
         if self.sample_mask != 0 {
             let numbered = records.iter().zip(first..);
-            let findable = numbered.filter(|(record, _)| record.role != Role::Member);
+            let findable = numbered.filter(|(record, _)| record.kind != RecordKind::Member);
             self.nearby.extend(findable.map(|(record, number)| (record.key, number)));
         }
         self.pages.insert(page, records);
@@ -119,10 +119,10 @@ impl Earlier {
 
     fn index(&mut self, number: u64, record: &Record) {
         let sample = u32::from_le_bytes(std::array::from_fn(|index| record.key[16 + index]));
-        let wanted = match record.role {
-            Role::Member => false,
-            Role::Files if record.offset >= LARGE_FILE_RECORDS => true,
-            Role::Files | Role::Chunk => sample & self.sample_mask == 0,
+        let wanted = match record.kind {
+            RecordKind::Member => false,
+            RecordKind::Files if record.offset >= LARGE_FILE_RECORDS => true,
+            RecordKind::Files | RecordKind::Chunk => sample & self.sample_mask == 0,
         };
         if let Some((slot, tag)) = wanted.then(|| self.slot(&record.key)).flatten()
             && self.table[slot] == 0
@@ -131,12 +131,12 @@ impl Earlier {
         }
     }
 
-    fn hook(&self, key: &Key) -> Option<u64> {
+    fn look_up(&self, key: &CacheKey) -> Option<u64> {
         (self.table[self.slot(key)?.0] & NUMBER_BITS).checked_sub(1)
     }
 
     /// The slot that has the key or is free for it, and the key's tag.
-    fn slot(&self, key: &Key) -> Option<(usize, u64)> {
+    fn slot(&self, key: &CacheKey) -> Option<(usize, u64)> {
         let hash = u64::from_le_bytes(std::array::from_fn(|index| key[index]));
         let tag = hash & !NUMBER_BITS;
         let slots = (0..MAX_PROBES).map(|probe| (hash as usize).wrapping_add(probe));

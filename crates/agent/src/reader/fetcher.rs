@@ -4,20 +4,20 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use sealstore_client::{Client, Download, SnapshotId};
+use sealstore_client::{Client, Download, Selector, Snapshot, SnapshotId};
 
 use crate::retry::Backoff;
 use crate::{Error, Result};
 
 /// The next bytes of a range.
-pub(crate) enum Piece {
+pub(crate) enum Fetched {
     Content(Bytes),
     /// So many cannot be read.
     Lost(u64),
 }
 
-impl Piece {
-    pub(super) fn len(&self) -> u64 {
+impl Fetched {
+    pub(crate) fn len(&self) -> u64 {
         match self {
             Self::Content(bytes) => bytes.len() as u64,
             Self::Lost(len) => *len,
@@ -37,7 +37,7 @@ impl Piece {
     }
 }
 
-pub(super) struct Fetcher {
+pub(crate) struct Fetcher {
     client: Client,
     snapshot: SnapshotId,
     download: Option<Download>,
@@ -46,25 +46,39 @@ pub(super) struct Fetcher {
     /// The download has been asked for those.
     is_requested: bool,
     /// Received, and not handed out yet.
-    surplus: Piece,
+    surplus: Fetched,
     pub backoff: Backoff,
 }
 
 impl Fetcher {
-    pub(super) fn new(client: Client, download: Download, backoff: Backoff) -> Self {
-        Self {
-            client,
-            snapshot: download.snapshot().id,
+    /// Selects a snapshot, and returns its description too.
+    pub(crate) async fn open(
+        client: &Client,
+        selector: Selector,
+        mut backoff: Backoff,
+    ) -> Result<(Self, Snapshot)> {
+        let download = loop {
+            match client.download(selector.clone()).await {
+                Ok(download) => break download,
+                Err(error) => backoff.wait(error.into()).await?,
+            }
+        };
+        backoff.reset();
+        let snapshot = download.snapshot().clone();
+        let fetcher = Self {
+            client: client.clone(),
+            snapshot: snapshot.id,
             download: Some(download),
             pending: VecDeque::new(),
             is_requested: false,
-            surplus: Piece::Lost(0),
+            surplus: Fetched::Lost(0),
             backoff,
-        }
+        };
+        Ok((fetcher, snapshot))
     }
 
     /// Sets what to fetch, in place of whatever an abandoned call left.
-    pub(super) fn start(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) {
+    pub(crate) fn start(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) {
         if self.is_requested {
             self.disconnect();
         }
@@ -72,12 +86,12 @@ impl Fetcher {
     }
 
     /// The bytes of `range` up to the first that is lost.
-    pub(super) async fn fetch_readable(&mut self, range: Range<u64>) -> Result<Bytes> {
+    pub(crate) async fn fetch_readable(&mut self, range: Range<u64>) -> Result<Bytes> {
         self.start([range]);
         let (mut bytes, mut is_cut) = (Vec::new(), false);
         while !self.pending.is_empty() {
             match self.next_piece().await? {
-                Piece::Content(content) if !is_cut => bytes.extend_from_slice(&content),
+                Fetched::Content(content) if !is_cut => bytes.extend_from_slice(&content),
                 _ => is_cut = true,
             }
         }
@@ -85,13 +99,13 @@ impl Fetcher {
     }
 
     /// All of `range`, unless some of it is lost.
-    pub(super) async fn fetch(&mut self, range: Range<u64>) -> Result<Option<Bytes>> {
+    pub(crate) async fn fetch(&mut self, range: Range<u64>) -> Result<Option<Bytes>> {
         let len = range.end - range.start;
         Ok(Some(self.fetch_readable(range).await?).filter(|bytes| bytes.len() as u64 == len))
     }
 
     /// The next piece of the first unfinished range.
-    pub(super) async fn next_piece(&mut self) -> Result<Piece> {
+    pub(crate) async fn next_piece(&mut self) -> Result<Fetched> {
         while self.surplus.len() == 0 {
             match self.receive().await {
                 Ok(piece) => {
@@ -114,7 +128,7 @@ impl Fetcher {
         Ok(piece)
     }
 
-    async fn receive(&mut self) -> Result<Piece> {
+    async fn receive(&mut self) -> Result<Fetched> {
         let download = match &mut self.download {
             Some(download) => download,
             none => none.insert(self.client.download(self.snapshot).await?),
@@ -123,13 +137,13 @@ impl Fetcher {
             download.request(self.pending.iter().cloned());
         }
         match download.next_piece().await? {
-            Some(sealstore_client::Piece::Content(bytes)) => Ok(Piece::Content(bytes)),
-            Some(sealstore_client::Piece::Lost(len)) => Ok(Piece::Lost(len)),
+            Some(sealstore_client::Piece::Content(bytes)) => Ok(Fetched::Content(bytes)),
+            Some(sealstore_client::Piece::Lost(len)) => Ok(Fetched::Lost(len)),
             _ => Err(Error::Malformed),
         }
     }
 
     fn disconnect(&mut self) {
-        (self.download, self.is_requested, self.surplus) = (None, false, Piece::Lost(0));
+        (self.download, self.is_requested, self.surplus) = (None, false, Fetched::Lost(0));
     }
 }

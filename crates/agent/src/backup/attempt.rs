@@ -5,10 +5,10 @@ use std::pin::pin;
 use sealstore_client::{Client, Upload};
 use tokio::sync::mpsc;
 
-use super::outbox::{Batch, Outbox, Step};
 use super::packer::{Packed, Packer};
+use super::steps::{StepBatch, StepSender, UploadStep};
 use super::{Backup, Saved};
-use crate::cache::{Candidate, Folder};
+use crate::cache::{CacheCandidate, CacheFolder};
 use crate::event::Reporter;
 use crate::retry::Backoff;
 use crate::worker::spawn;
@@ -23,58 +23,58 @@ impl<F: FnOnce(&mut Packer) -> Result<u64> + Send + 'static> Produce for F {}
 
 /// Whether a source could be read again, if what was copied in its place turned out to be damaged.
 #[derive(Clone, Copy)]
-pub(super) enum Reading {
+pub(super) enum SourceReads {
     Once,
     Repeatable,
 }
 
-pub(super) struct Session<'a> {
+pub(super) struct Attempt<'a> {
     backup: &'a Backup,
     pub upload: Upload,
-    cache: Option<Folder>,
+    cache: Option<CacheFolder>,
     /// Cache files whose snapshots the daemon still has, and has not marked as damaged.
-    sources: Vec<Candidate>,
+    parents: Vec<CacheCandidate>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> Attempt<'a> {
     pub(super) async fn open(
         backup: &'a Backup,
         client: &Client,
-        reading: Reading,
+        reading: SourceReads,
     ) -> Result<Self> {
         let mut upload = client.upload().await?;
         let cache = backup.cache(client);
-        let mut sources = Vec::new();
+        let mut parents = Vec::new();
         if let Some(cache) = cache.as_ref().filter(|_| !backup.force) {
             for candidate in cache.candidates() {
                 let may_copy = match reading {
-                    Reading::Once => upload.verify_source(candidate.snapshot()).await?,
-                    Reading::Repeatable => upload.can_copy_from(candidate.snapshot()).await?,
+                    SourceReads::Once => upload.verify_source(candidate.snapshot()).await?,
+                    SourceReads::Repeatable => upload.can_copy_from(candidate.snapshot()).await?,
                 };
                 match may_copy {
-                    true => sources.push(candidate),
+                    true => parents.push(candidate),
                     false => cache.discard(&[candidate.snapshot()]),
                 }
             }
         }
-        Ok(Self { backup, upload, cache, sources })
+        Ok(Self { backup, upload, cache, parents })
     }
 
-    /// Commits what `produce` makes, provided that `consent` ends well too.
+    /// Commits what `produce` makes, provided that `source_outcome` ends well too.
     pub(super) async fn save(
         self,
         produce: impl Produce,
-        consent: impl Future<Output = Result<()>>,
+        source_outcome: impl Future<Output = Result<()>>,
         backoff: &mut Backoff,
     ) -> Result<Saved> {
         let cache = self.cache.clone();
-        let sources: Vec<_> = self.sources.iter().map(Candidate::snapshot).collect();
-        let saved = self.send_and_commit(produce, consent, backoff).await;
+        let parents: Vec<_> = self.parents.iter().map(CacheCandidate::snapshot).collect();
+        let saved = self.send_and_commit(produce, source_outcome, backoff).await;
         if let (Err(error), Some(cache)) = (&saved, cache)
             && error.is_lost_source()
-            && !sources.is_empty()
+            && !parents.is_empty()
         {
-            cache.discard(&sources);
+            cache.discard(&parents);
             return Err(Error::SourceLost);
         }
         saved
@@ -83,22 +83,22 @@ impl<'a> Session<'a> {
     async fn send_and_commit(
         self,
         produce: impl Produce,
-        consent: impl Future<Output = Result<()>>,
+        source_outcome: impl Future<Output = Result<()>>,
         backoff: &mut Backoff,
     ) -> Result<Saved> {
-        let Self { backup, mut upload, cache, sources } = self;
+        let Self { backup, mut upload, cache, parents } = self;
         let (mut packer, mut batches) = packer(backup);
         packer.chunker = upload.chunker().clone();
         let folder = cache.clone();
         let result = spawn(move || {
             if let Some(folder) = folder {
-                packer.use_cache(&folder, sources);
+                packer.use_cache(&folder, parents);
             }
             packer.run(produce)
         });
-        let (mut result, mut consent) = (pin!(result), pin!(consent));
-        let (mut packed, mut consented) = (None, false);
-        while packed.is_none() || !consented {
+        let (mut result, mut source_outcome) = (pin!(result), pin!(source_outcome));
+        let (mut packed, mut source_succeeded) = (None, false);
+        while packed.is_none() || !source_succeeded {
             tokio::select! {
                 batch = batches.recv(), if packed.is_none() => match batch {
                     Some(batch) => send(&mut upload, batch, backoff).await?,
@@ -108,27 +108,27 @@ impl<'a> Session<'a> {
                         packed => Ok(packed?),
                     }),
                 },
-                outcome = &mut consent, if !consented => consented = outcome.map(|()| true)?,
+                outcome = &mut source_outcome, if !source_succeeded => source_succeeded = outcome.map(|()| true)?,
                 error = upload.failed() => return Err(error.into()),
             }
         }
         let packed = packed.ok_or(Error::WorkerLost)??;
         let description = backup.description(&packed);
-        let Packed { report, seal, .. } = packed;
+        let Packed { report, pending_header, .. } = packed;
         upload.flush().await?;
         let bytes_sent = upload.bytes_sent();
         let snapshot = upload.commit(description).await?;
-        if let (Some(seal), Some(cache)) = (seal, cache)
-            && seal.apply(snapshot.id, true).is_ok()
+        if let (Some(pending_header), Some(cache)) = (pending_header, cache)
+            && pending_header.write(snapshot.id, true).is_ok()
         {
-            cache.prune(seal.path());
+            cache.prune(pending_header.path());
         }
         Ok(Saved { snapshot, report, bytes_sent })
     }
 }
 
 /// Runs `produce` with a packer that reads no content, and sends nothing.
-pub(super) async fn rehearse(backup: &Backup, produce: impl Produce) -> Result<Report> {
+pub(super) async fn dry_run(backup: &Backup, produce: impl Produce) -> Result<Report> {
     let (mut packer, mut batches) = packer(backup);
     packer.dry_run = true;
     let result = spawn(move || packer.run(produce));
@@ -142,7 +142,7 @@ pub(crate) fn pack_in_memory(
     produce: impl FnOnce(&mut Packer) -> Result<u64>,
 ) -> Result<(Vec<u8>, Vec<u8>)> {
     let (sender, mut batches) = mpsc::channel(1 << 20);
-    let packer = Packer::new(Outbox::new(sender), Reporter::new(Default::default()), u64::MAX);
+    let packer = Packer::new(StepSender::new(sender), Reporter::new(Default::default()), u64::MAX);
     let (manifest_size, mut content) = (packer.run(produce)?.manifest_size, Vec::new());
     while let Ok(batch) = batches.try_recv() {
         content.extend(batch.bytes);
@@ -151,24 +151,24 @@ pub(crate) fn pack_in_memory(
     Ok((content, manifest))
 }
 
-fn packer(backup: &Backup) -> (Packer, mpsc::Receiver<Batch>) {
+fn packer(backup: &Backup) -> (Packer, mpsc::Receiver<StepBatch>) {
     let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
     let reporter = Reporter::new(backup.observer.clone());
-    (Packer::new(Outbox::new(sender), reporter, backup.checkpoint_bytes), batches)
+    (Packer::new(StepSender::new(sender), reporter, backup.checkpoint_bytes), batches)
 }
 
-async fn send(upload: &mut Upload, batch: Batch, backoff: &mut Backoff) -> Result<()> {
+async fn send(upload: &mut Upload, batch: StepBatch, backoff: &mut Backoff) -> Result<()> {
     for step in batch.steps {
         match step {
-            Step::Chunk(range) => upload.chunk(&batch.bytes[range]).await?,
-            Step::Copy(snapshot, range) => upload.copy(snapshot, range).await?,
-            Step::Probe(snapshot, answer) => {
+            UploadStep::Chunk(range) => upload.chunk(&batch.bytes[range]).await?,
+            UploadStep::Copy(snapshot, range) => upload.copy(snapshot, range).await?,
+            UploadStep::Probe(snapshot, answer) => {
                 upload.flush().await?;
                 // The thread is gone only if the backup has failed, which shows elsewhere.
                 answer.send(upload.can_copy_from(snapshot).await?).ok();
             }
-            Step::Checkpoint(seal) => {
-                if seal.apply(upload.checkpoint().await?, false).is_ok() {
+            UploadStep::Checkpoint(pending_header) => {
+                if pending_header.write(upload.checkpoint().await?, false).is_ok() {
                     backoff.reset();
                 }
             }

@@ -3,8 +3,9 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::{Archive, Gap};
-use crate::{Entry, Error, Kind, Result, TreePath};
+use super::content::ContentReader;
+use super::manifest::ManifestReader;
+use crate::{Entry, Error, Gap, Kind, Result, TreePath};
 
 /// How many bytes of two streams are compared at a time.
 const COMPARED_BYTES: u64 = 4 << 20;
@@ -45,12 +46,14 @@ impl Change {
 
 /// The differences between two snapshots, in the order of their paths.
 pub struct Diff<'a> {
-    old: Side<'a>,
-    new: Side<'a>,
+    old: DiffSide<'a>,
+    new: DiffSide<'a>,
 }
 
-struct Side<'a> {
-    archive: &'a mut Archive,
+/// One of the two snapshots that are compared.
+pub(crate) struct DiffSide<'a> {
+    is_stream: bool,
+    manifest: ManifestReader<'a>,
     ordinals: Range<u64>,
     /// Taken, and not compared yet.
     next: Option<Entry>,
@@ -58,14 +61,14 @@ struct Side<'a> {
     gap: Option<Box<Gap>>,
 }
 
-impl<'a> Side<'a> {
-    fn new(archive: &'a mut Archive) -> Self {
-        Self { ordinals: 0..archive.nodes.len(), archive, next: None, gap: None }
+impl<'a> DiffSide<'a> {
+    pub(crate) fn new(manifest: ManifestReader<'a>, is_stream: bool) -> Self {
+        Self { is_stream, ordinals: manifest.all(), manifest, next: None, gap: None }
     }
 
     async fn fill(&mut self) -> Result<()> {
         if self.next.is_none() {
-            let taken = self.archive.take(&mut self.ordinals).await;
+            let taken = self.manifest.take(&mut self.ordinals).await;
             if let Err(Error::ListingLost(gap)) = &taken {
                 self.gap = Some(gap.clone());
             }
@@ -74,24 +77,20 @@ impl<'a> Side<'a> {
         Ok(())
     }
 
+    async fn read(&mut self, entry: &Entry, range: Range<u64>) -> Result<Vec<u8>> {
+        ContentReader::new(self.manifest.fetcher()).read(entry, range).await
+    }
+
     fn may_have_had(&self, entry: &Entry) -> bool {
         self.gap.as_ref().is_some_and(|gap| gap.covers(&entry.path))
     }
-
-    fn is_stream(&self) -> bool {
-        self.archive.snapshot.manifest_size == 0
-    }
 }
 
-impl Archive {
-    /// What changed from this snapshot to `newer`. No content is fetched, except to compare a
-    /// stream with something of the same length.
-    pub fn diff<'a>(&'a mut self, newer: &'a mut Archive) -> Diff<'a> {
-        Diff { old: Side::new(self), new: Side::new(newer) }
+impl<'a> Diff<'a> {
+    pub(crate) fn new(old: DiffSide<'a>, new: DiffSide<'a>) -> Self {
+        Self { old, new }
     }
-}
 
-impl Diff<'_> {
     /// The next change, or none at the end.
     ///
     /// After [`Error::ListingLost`], the next call goes on, and leaves out the paths in that gap.
@@ -113,7 +112,7 @@ impl Diff<'_> {
             if !self.same_content(&old, &new).await? {
                 return Ok(Some(Change::Modified { old, new }));
             }
-            let are_streams = self.old.is_stream() && self.new.is_stream();
+            let are_streams = self.old.is_stream && self.new.is_stream;
             if !are_streams && !same_metadata(&old, &new) {
                 return Ok(Some(Change::Metadata { old, new }));
             }
@@ -124,14 +123,13 @@ impl Diff<'_> {
         if (&old.kind, old.size) != (&new.kind, new.size) {
             return Ok(false);
         }
-        if old.kind != Kind::File || !(self.old.is_stream() || self.new.is_stream()) {
+        if old.kind != Kind::File || !(self.old.is_stream || self.new.is_stream) {
             let (old, new) = (&old.content, &new.content);
             return Ok(old.digest == new.digest && old.holes == new.holes);
         }
         for start in (0..old.size).step_by(COMPARED_BYTES as usize) {
             let range = start..start.saturating_add(COMPARED_BYTES);
-            let (old, new) =
-                (self.old.archive.read(old, range.clone()), self.new.archive.read(new, range));
+            let (old, new) = (self.old.read(old, range.clone()), self.new.read(new, range));
             let (old, new) = tokio::try_join!(old, new)?;
             if old != new {
                 return Ok(false);

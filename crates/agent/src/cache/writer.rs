@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sealstore_client::SnapshotId;
 
-use super::record::{HEADER_BYTES, Header, Record};
+use super::record::{CacheHeader, HEADER_BYTES, Record};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub(crate) struct Journal {
-    file: Arc<JournalFile>,
+pub(crate) struct CacheWriter {
+    file: Arc<UnfinishedFile>,
     buffer: Vec<u8>,
     hasher: blake3::Hasher,
     records: u64,
@@ -22,32 +22,32 @@ pub(crate) struct Journal {
     failure: Option<io::Error>,
 }
 
-struct JournalFile {
+struct UnfinishedFile {
     file: File,
     path: PathBuf,
-    sealed: AtomicBool,
+    has_header: AtomicBool,
 }
 
-impl Drop for JournalFile {
+impl Drop for UnfinishedFile {
     fn drop(&mut self) {
-        if !*self.sealed.get_mut() {
+        if !*self.has_header.get_mut() {
             let _ = std::fs::remove_file(&self.path);
         }
     }
 }
 
 /// The records written up to some point, which become usable once a snapshot holds their bytes.
-pub(crate) struct Seal {
-    file: Arc<JournalFile>,
+pub(crate) struct PendingHeader {
+    file: Arc<UnfinishedFile>,
     hasher: blake3::Hasher,
     records: u64,
 }
 
-impl Journal {
+impl CacheWriter {
     pub(super) fn new(mut file: File, path: PathBuf) -> Self {
         let failure = file.write_all(&[0; HEADER_BYTES]).err();
         Self {
-            file: Arc::new(JournalFile { file, path, sealed: AtomicBool::new(false) }),
+            file: Arc::new(UnfinishedFile { file, path, has_header: AtomicBool::new(false) }),
             buffer: Vec::new(),
             hasher: blake3::Hasher::new(),
             records: 0,
@@ -67,10 +67,10 @@ impl Journal {
         }
     }
 
-    pub(crate) fn seal(&mut self) -> Result<Seal, &io::Error> {
+    pub(crate) fn pending_header(&mut self) -> Result<PendingHeader, &io::Error> {
         self.flush();
         let (file, hasher) = (self.file.clone(), self.hasher.clone());
-        self.failure.as_ref().map_or(Ok(Seal { file, hasher, records: self.records }), Err)
+        self.failure.as_ref().map_or(Ok(PendingHeader { file, hasher, records: self.records }), Err)
     }
 
     fn flush(&mut self) {
@@ -82,17 +82,18 @@ impl Journal {
     }
 }
 
-impl Seal {
+impl PendingHeader {
     pub(crate) fn path(&self) -> &Path {
         &self.file.path
     }
 
     /// Names the snapshot. There is no sync: a torn file fails its checksum.
-    pub(crate) fn apply(&self, snapshot: SnapshotId, complete: bool) -> io::Result<()> {
-        let mut header = Header { snapshot, records: self.records, complete, checksum: [0; 32] };
+    pub(crate) fn write(&self, snapshot: SnapshotId, complete: bool) -> io::Result<()> {
+        let mut header =
+            CacheHeader { snapshot, records: self.records, complete, checksum: [0; 32] };
         header.checksum = header.expected_checksum(self.hasher.clone());
         self.file.file.write_all_at(&header.encode(), 0)?;
-        self.file.sealed.store(true, Ordering::Relaxed);
+        self.file.has_header.store(true, Ordering::Relaxed);
         Ok(())
     }
 }

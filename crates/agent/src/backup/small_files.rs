@@ -4,15 +4,15 @@
 //! So tiny files that are neighbours in one directory are joined. Names decide where a group
 //! ends, so that adding or editing a file changes one group and no other.
 
-pub(crate) const MAX_BYTES: u64 = 1024;
+pub(super) const MAX_BYTES: u64 = 1024;
 const MAX_GROUP_FILES: usize = 64;
 
-pub(crate) fn is_tiny(size: u64) -> bool {
+pub(super) fn is_small(size: u64) -> bool {
     (1..=MAX_BYTES).contains(&size)
 }
 
 /// Whether a group ends with its `count`th file, which is called `name`.
-pub(crate) fn ends_group(name: &[u8], count: usize) -> bool {
+pub(super) fn ends_group(name: &[u8], count: usize) -> bool {
     count == MAX_GROUP_FILES || blake3::hash(name).as_bytes()[0] < 8
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::wire::{Put, Take, require};
+use super::encoding::{Decoder, Encode, require};
 use crate::{Error, ProblemKind, Report, Result, TreePath};
 
 const MAGIC: [u8; 8] = *b"seallack";
@@ -13,23 +13,23 @@ const MAX_BYTES: usize = 1 << 20;
 const NUMBERS_BYTES: usize = 32;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Shortfalls {
-    pub listed: Vec<Shortfall>,
+pub(crate) struct UnsavedList {
+    pub listed: Vec<UnsavedPath>,
     /// How many more there were.
     pub unlisted: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Shortfall {
+pub(crate) struct UnsavedPath {
     pub path: TreePath,
-    pub reach: Reach,
+    pub scope: UnsavedScope,
     /// Not escaped, since it comes from the snapshot.
     pub reason: Vec<u8>,
 }
 
 /// What may be missing at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum UnsavedScope {
     /// It and all under it.
     Subtree = 0,
     /// It alone, or its true content.
@@ -38,24 +38,24 @@ pub(crate) enum Reach {
     Metadata = 2,
 }
 
-impl Shortfalls {
+impl UnsavedList {
     /// The list's length and the magic number, which follow the list.
     pub(crate) const TRAILER_BYTES: u64 = 12;
 
     pub(crate) fn of(report: &Report) -> Self {
         let failures = report.problems.iter().filter(|problem| problem.kind.is_failure());
         let all = failures.map(|problem| {
-            let reach = match problem.kind {
-                ProblemKind::Metadata => Reach::Metadata,
-                ProblemKind::Changed => Reach::File,
-                _ if problem.is_leaf => Reach::File,
-                _ => Reach::Subtree,
+            let scope = match problem.kind {
+                ProblemKind::Metadata => UnsavedScope::Metadata,
+                ProblemKind::Changed => UnsavedScope::File,
+                _ if problem.is_leaf => UnsavedScope::File,
+                _ => UnsavedScope::Subtree,
             };
             let (path, reason) = (TreePath::new(&problem.path), problem.reason.clone().into());
-            Shortfall { path, reach, reason }
+            UnsavedPath { path, scope, reason }
         });
         let mut bytes = NUMBERS_BYTES;
-        let fits = |item: &Shortfall| {
+        let fits = |item: &UnsavedPath| {
             bytes += item.path.as_bytes().len() + item.reason.len() + NUMBERS_BYTES;
             bytes <= MAX_BYTES
         };
@@ -67,8 +67,8 @@ impl Shortfalls {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.number(self.unlisted);
-        for Shortfall { path, reach, reason } in &self.listed {
-            out.number(*reach as u64);
+        for UnsavedPath { path, scope, reason } in &self.listed {
+            out.number(*scope as u64);
             out.bytes(path.as_bytes());
             out.bytes(reason);
         }
@@ -79,7 +79,7 @@ impl Shortfalls {
 
     /// The length of the list that precedes `trailer`.
     pub(crate) fn len_before(trailer: &[u8]) -> Result<u64> {
-        let mut trailer = Take::new(trailer);
+        let mut trailer = Decoder::new(trailer);
         let len = u32::from_le_bytes(trailer.array()?);
         require(trailer.array()? == MAGIC && len as usize <= MAX_BYTES)?;
         Ok(len.into())
@@ -87,17 +87,17 @@ impl Shortfalls {
 
     /// Decodes a list, which may be any bytes.
     pub(crate) fn decode(list: &[u8]) -> Result<Self> {
-        let (mut list, mut listed) = (Take::new(list), Vec::new());
+        let (mut list, mut listed) = (Decoder::new(list), Vec::new());
         let unlisted = list.number()?;
         while !list.is_empty() {
-            let reach = match list.number::<u8>()? {
-                0 => Reach::Subtree,
-                1 => Reach::File,
-                2 => Reach::Metadata,
+            let scope = match list.number::<u8>()? {
+                0 => UnsavedScope::Subtree,
+                1 => UnsavedScope::File,
+                2 => UnsavedScope::Metadata,
                 _ => return Err(Error::Malformed),
             };
             let path = TreePath::new(OsStr::from_bytes(list.bytes()?));
-            listed.push(Shortfall { path, reach, reason: list.bytes()?.to_vec() });
+            listed.push(UnsavedPath { path, scope, reason: list.bytes()?.to_vec() });
         }
         require(unlisted > 0 || !listed.is_empty())?;
         Ok(Self { listed, unlisted })
@@ -116,12 +116,12 @@ mod tests {
         for _ in 0..5 {
             reporter.problem("n".repeat(MAX_BYTES / 3), ProblemKind::Skipped, "why");
         }
-        let written = Shortfalls::of(&reporter.finish());
+        let written = UnsavedList::of(&reporter.finish());
         assert_eq!((written.listed.len(), written.unlisted), (2, 3));
         let bytes = written.encode();
-        let (list, trailer) = bytes.split_at(bytes.len() - Shortfalls::TRAILER_BYTES as usize);
-        assert_eq!(Shortfalls::len_before(trailer).unwrap(), list.len() as u64);
-        assert_eq!(Shortfalls::decode(list).unwrap(), written);
-        assert!(Shortfalls::decode(&list[..list.len() - 1]).is_err());
+        let (list, trailer) = bytes.split_at(bytes.len() - UnsavedList::TRAILER_BYTES as usize);
+        assert_eq!(UnsavedList::len_before(trailer).unwrap(), list.len() as u64);
+        assert_eq!(UnsavedList::decode(list).unwrap(), written);
+        assert!(UnsavedList::decode(&list[..list.len() - 1]).is_err());
     }
 }

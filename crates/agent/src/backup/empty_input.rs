@@ -5,7 +5,7 @@ use std::io::Read;
 use rustix::fs::FileType;
 
 use super::reading::open_file;
-use crate::disk::{Place, Status};
+use crate::disk::{FileStatus, NameAt};
 
 /// What GNU tar writes when it has no member to write: so many zeros. No form of nothing is longer.
 pub(super) const EMPTY_TAR_BYTES: usize = 10_240;
@@ -20,7 +20,7 @@ const LZ4: &[u8] = b"\x04\x22\x4d\x18";
 
 /// What compressors make of no input, as the length, the start and the end. They hide a failed
 /// `dump | gzip` from a check for 0 bytes. The length of gzip's varies, since it may hold a name.
-const COMPRESSED_NOTHING: [(Option<usize>, &[u8], &[u8]); 5] = [
+const COMPRESSED_EMPTY_INPUT: [(Option<usize>, &[u8], &[u8]); 5] = [
     (None, GZIP, &[0; 8]),
     (Some(13), ZSTD, b"\x01\0\0\x99\xe9\xd8\x51"),
     (Some(32), XZ, b"YZ"),
@@ -42,13 +42,13 @@ const COMPRESSED_EMPTY_TAR: [(&[u8], [&[u8]; 2]); 5] = [
 ];
 
 /// Why a stream or file that consists of `all` holds no data, if it holds none.
-pub(super) fn emptiness(all: &[u8]) -> Option<&'static str> {
+pub(super) fn why_empty(all: &[u8]) -> Option<&'static str> {
     let count = |part: &[u8]| all.windows(part.len()).filter(|it| *it == part).count();
     // Compressed streams can be joined, and then one that is empty says nothing of the others.
     let is_one = |start: &[u8]| {
         all.len() <= MAX_COMPRESSED_BYTES && all.starts_with(start) && count(start) == 1
     };
-    let is_nothing = |&(len, start, end): &(Option<usize>, &[u8], &[u8])| {
+    let is_empty = |&(len, start, end): &(Option<usize>, &[u8], &[u8])| {
         len.is_none_or(|len| all.len() == len) && is_one(start) && all.ends_with(end)
     };
     let is_empty_tar = |(start, sums): &(&[u8], [&[u8]; 2])| {
@@ -59,23 +59,21 @@ pub(super) fn emptiness(all: &[u8]) -> Option<&'static str> {
     } else if all == [0; EMPTY_TAR_BYTES] || COMPRESSED_EMPTY_TAR.iter().any(is_empty_tar) {
         Some("the input is an empty tar archive")
     } else {
-        COMPRESSED_NOTHING
+        COMPRESSED_EMPTY_INPUT
             .iter()
-            .any(is_nothing)
+            .any(is_empty)
             .then_some("the input is empty once it is unpacked")
     }
 }
 
 /// Whether this is a regular file with data. One that cannot be read is taken to have some.
-pub(super) fn is_file_with_data(place: Place<'_>, status: &Status) -> bool {
-    let is_nothing = || {
+pub(super) fn is_file_with_data(place: NameAt<'_>, status: &FileStatus) -> bool {
+    let is_empty = || {
         let mut all = Vec::new();
         let read = |file: std::fs::File| file.take(status.size + 1).read_to_end(&mut all);
-        open_file(place).and_then(read).is_ok() && emptiness(&all).is_some()
+        open_file(place).and_then(read).is_ok() && why_empty(&all).is_some()
     };
-    let may_be_nothing =
+    let may_be_empty =
         status.size <= MAX_COMPRESSED_BYTES as u64 || status.size == EMPTY_TAR_BYTES as u64;
-    status.file_type == FileType::RegularFile
-        && status.size > 0
-        && !(may_be_nothing && is_nothing())
+    status.file_type == FileType::RegularFile && status.size > 0 && !(may_be_empty && is_empty())
 }

@@ -1,0 +1,233 @@
+//! [`Archive`], through which a snapshot is listed, read, compared and restored.
+//!
+//! The work is done in `reader`, `extract`, `restore` and `tarball`.
+
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::path::Path;
+
+use sealstore_client::{Client, Part, Selector, Snapshot};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use crate::event::{Observer, Reporter};
+use crate::reader::content::ContentReader;
+use crate::reader::diff::DiffSide;
+use crate::reader::entries::Filter;
+use crate::reader::fetcher::Fetcher;
+use crate::reader::manifest::ManifestReader;
+use crate::reader::nodes::NodeCache;
+use crate::reader::recovered;
+use crate::reader::unsaved::Unsaved;
+use crate::retry::Backoff;
+use crate::{
+    Diff, Entries, Entry, Error, Event, Extract, Kind, Losses, Patterns, Problem, Report, Result,
+    Retry, TreePath, extract, restore, tarball,
+};
+
+/// An open snapshot. Each method fetches only the parts that it needs.
+///
+/// A stream looks like a tree of one file, which is named after the snapshot. A snapshot opens
+/// even if its manifest is damaged; what needs a lost part fails with [`Error::ListingLost`].
+pub struct Archive {
+    snapshot: Snapshot,
+    fetcher: Fetcher,
+    nodes: NodeCache,
+}
+
+impl Archive {
+    /// Opens a snapshot by its name, its id or a prefix of that. A lost connection is retried as
+    /// [`Retry::default`] says.
+    pub async fn open(client: &Client, selector: impl Into<Selector>) -> Result<Self> {
+        Self::open_with(client, selector, Retry::default(), |_| {}).await
+    }
+
+    /// Likewise, with [`retry`](Self::retry) and [`on_event`](Self::on_event) in force from the
+    /// first request on.
+    pub async fn open_with(
+        client: &Client,
+        selector: impl Into<Selector>,
+        retry: Retry,
+        callback: impl Fn(Event<'_>) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let backoff = Backoff::new(retry, Observer::new(callback));
+        let (mut fetcher, mut snapshot) = Fetcher::open(client, selector.into(), backoff).await?;
+        recovered::find_manifest(&mut snapshot, &mut fetcher).await?;
+        let nodes = NodeCache::open(&snapshot, &mut fetcher).await?;
+        Ok(Self { snapshot, fetcher, nodes })
+    }
+
+    /// Sets how a lost connection is retried. Reading goes on from where it stopped.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.fetcher.backoff = Backoff::new(retry, self.fetcher.backoff.observer);
+        self
+    }
+
+    /// Calls `callback` with the progress, entries and problems of what is read from here on.
+    pub fn on_event(mut self, callback: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        self.fetcher.backoff.observer = Observer::new(callback);
+        self
+    }
+
+    /// The snapshot.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// The entry at `path`, which is taken as [`TreePath::new`] takes it.
+    pub async fn entry(&mut self, path: impl AsRef<Path>) -> Result<Entry> {
+        let path = TreePath::new(path);
+        self.manifest().lookup(&path).await?.map(|(_, entry)| entry).ok_or(Error::NotFound(path))
+    }
+
+    /// `path` and all under it, in order. The empty path lists the whole snapshot.
+    pub async fn list(&mut self, path: impl AsRef<Path>) -> Result<Entries<'_>> {
+        let ordinals = self.manifest().existing_subtree(TreePath::new(path)).await?;
+        Ok(Entries::new(self.manifest(), ordinals, Filter::All))
+    }
+
+    /// What is directly in the directory `path`; for anything else, just its own entry.
+    pub async fn children(&mut self, path: impl AsRef<Path>) -> Result<Entries<'_>> {
+        let path = TreePath::new(path);
+        let ordinals = self.manifest().existing_subtree(path.clone()).await?;
+        let filter = match self.manifest().lookup(&path).await {
+            Ok(Some((_, own))) if !own.is_directory() => Filter::All,
+            Ok(_) | Err(Error::ListingLost(_)) => Filter::ChildrenOf(path),
+            Err(error) => return Err(error),
+        };
+        Ok(Entries::new(self.manifest(), ordinals, filter))
+    }
+
+    /// The entries that `patterns` match. A pattern with no leading `/` matches at any depth.
+    pub async fn find(&mut self, patterns: &Patterns) -> Result<Entries<'_>> {
+        let ordinals = self.manifest().subtree(&patterns.scope()).await?;
+        Ok(Entries::new(self.manifest(), ordinals, Filter::Matching(patterns.selector()?)))
+    }
+
+    /// Writes the file at `path` to `out`. A stream or a snapshot of one file needs no path.
+    ///
+    /// It stops with an error at damage, and all that it wrote before is right.
+    pub async fn cat(
+        &mut self,
+        path: Option<&Path>,
+        mut out: impl AsyncWrite + Unpin,
+    ) -> Result<Report> {
+        let entry = self.file(path).await?;
+        let mut reporter = self.reporter();
+        let content = ContentReader::new(&mut self.fetcher);
+        let copied = content.copy_out(&entry, 0..entry.size, &mut out, &mut reporter).await;
+        copied.and(out.flush().await.map_err(Error::Output))?;
+        reporter.entry(&entry);
+        Ok(reporter.finish())
+    }
+
+    /// The part of a regular file's content that lies in `range`.
+    pub async fn read(&mut self, entry: &Entry, range: Range<u64>) -> Result<Vec<u8>> {
+        ContentReader::new(&mut self.fetcher).read(entry, range).await
+    }
+
+    /// What makes a volume a clone of the file at `path`. A stream or a snapshot of one file needs
+    /// no path.
+    pub async fn parts(&mut self, path: Option<&Path>) -> Result<Vec<Part>> {
+        let entry = self.file(path).await?;
+        let (mut parts, mut position, mut offset) = (Vec::new(), 0, entry.content.offset);
+        for extent in entry.extents() {
+            let end = offset.saturating_add(extent.end - extent.start);
+            parts.push(Part::Zeros(extent.start - position));
+            parts.push(Part::Shared(self.snapshot.id, offset..end));
+            (position, offset) = (extent.end, end);
+        }
+        parts.push(Part::Zeros(entry.size - position));
+        Ok(parts)
+    }
+
+    /// The files that `lost` touches, and the parts of the manifest that cannot be read.
+    ///
+    /// `lost` holds ranges of the snapshot, in order and without overlaps. This reads the whole
+    /// manifest, a part at a time, and no content.
+    pub fn damaged_files<'a>(&'a mut self, lost: &'a [Range<u64>]) -> Losses<'a> {
+        Losses::new(self.manifest(), lost)
+    }
+
+    /// What changed from this snapshot to `newer`. No content is fetched, except to compare a
+    /// stream with something of the same length.
+    pub fn diff<'a>(&'a mut self, newer: &'a mut Archive) -> Diff<'a> {
+        Diff::new(self.diff_side(), newer.diff_side())
+    }
+
+    /// What the backup failed to save of `path` and all under it. The empty path means the whole
+    /// snapshot. If nothing is returned, that part is complete even if the snapshot is not.
+    pub async fn unsaved_at(&mut self, path: impl AsRef<Path>) -> Result<Vec<Problem>> {
+        let path = TreePath::new(path);
+        Ok(Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?.at(&path))
+    }
+
+    /// The same for all that `patterns` may match, and all under that. No patterns match
+    /// everything. One with no leading `/` may match in any directory that was not saved.
+    pub async fn unsaved_matching(&mut self, patterns: &Patterns) -> Result<Vec<Problem>> {
+        Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?.matching(patterns)
+    }
+
+    /// Restores under `target`, which is made if it is missing.
+    ///
+    /// What is already there is replaced if the snapshot has its path, and otherwise left alone.
+    /// An entry that cannot be restored is named in the report, and the rest go on. So is what
+    /// the backup failed to save of the selected part. All is on disk when this returns `Ok`.
+    ///
+    /// A file that the store has partly lost never gets its own name. What can be read of it is
+    /// kept as `NAME.damaged-ID`, where ID starts the snapshot's id.
+    pub async fn restore(&mut self, target: impl AsRef<Path>, extract: &Extract) -> Result<Report> {
+        let (target, reporter) =
+            (target.as_ref().to_owned(), self.reporter_for(&extract.include).await?);
+        let snapshot = self.snapshot().id;
+        let consume = move |items| restore::restore(&target, snapshot, items, reporter);
+        extract::run(self.manifest(), extract, consume).await
+    }
+
+    /// Writes a tar archive to `out`, on a thread of its own.
+    ///
+    /// It stops with an error at damage, and the archive then lacks its end marker. What the
+    /// backup failed to save of the selected part is named in the report.
+    pub async fn export_tar(
+        &mut self,
+        out: impl Write + Send + 'static,
+        extract: &Extract,
+    ) -> Result<Report> {
+        let reporter = self.reporter_for(&extract.include).await?;
+        let out = BufWriter::with_capacity(256 << 10, out);
+        extract::run(self.manifest(), extract, |items| tarball::export(out, items, reporter)).await
+    }
+
+    pub(crate) fn manifest(&mut self) -> ManifestReader<'_> {
+        ManifestReader::new(&mut self.nodes, &mut self.fetcher)
+    }
+
+    fn diff_side(&mut self) -> DiffSide<'_> {
+        let is_stream = self.snapshot.manifest_size == 0;
+        DiffSide::new(self.manifest(), is_stream)
+    }
+
+    async fn file(&mut self, path: Option<&Path>) -> Result<Entry> {
+        let entry = match path {
+            Some(path) => self.entry(path).await?,
+            None => self.manifest().only_file().await?,
+        };
+        if entry.kind == Kind::File { Ok(entry) } else { Err(Error::NotAFile(entry.path)) }
+    }
+
+    /// A reporter that has been told what the snapshot lacks of what `include` selects.
+    async fn reporter_for(&mut self, include: &Patterns) -> Result<Reporter> {
+        let mut reporter = self.reporter();
+        self.unsaved_matching(include).await?.into_iter().for_each(|it| reporter.add(it));
+        Ok(reporter)
+    }
+
+    fn reporter(&self) -> Reporter {
+        Reporter::new(self.fetcher.backoff.observer.clone())
+    }
+}
+
+impl std::fmt::Debug for Archive {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Archive").field("snapshot", &self.snapshot).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,72 @@
+//! The earlier snapshots that a backup copies from, for as long as the daemon vouches for them.
+//!
+//! A copy sends no bytes, and a stream cannot be read again. So a backup has to learn that a snapshot
+//! has been found damaged before it copies more from it, and from then on send the bytes instead.
+
+use std::time::{Duration, Instant};
+
+use super::steps::StepSender;
+use crate::Result;
+use crate::cache::{CacheKey, CacheReader, Record, RecordKind};
+
+/// Asking waits for all that is on its way, so it is followed by this many times as long a rest.
+const RECHECK_FACTOR: u32 = 50;
+const MIN_RECHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// After the input has paused for this long, little is on its way and much may have happened.
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub(super) struct ParentSnapshots {
+    /// Each with whether it may still be copied from.
+    all: Vec<(CacheReader, bool)>,
+    next_recheck: Instant,
+}
+
+impl ParentSnapshots {
+    pub(super) fn new(all: impl IntoIterator<Item = CacheReader>) -> Self {
+        let all = all.into_iter().map(|parent| (parent, true)).collect();
+        Self { all, next_recheck: Instant::now() + MIN_RECHECK_INTERVAL }
+    }
+
+    pub(super) fn get(&mut self, index: usize) -> &mut CacheReader {
+        &mut self.all[index].0
+    }
+
+    /// The place of the first that has the key, and the number and content of its record.
+    pub(super) fn find(
+        &mut self,
+        key: &CacheKey,
+        kind: RecordKind,
+    ) -> Option<(usize, u64, Record)> {
+        let mut usable = self.all.iter_mut().enumerate().filter(|(_, (_, is_usable))| *is_usable);
+        usable.find_map(|(index, (parent, _))| {
+            parent.find(key, kind).map(|(number, record)| (index, number, record))
+        })
+    }
+
+    /// Like [`ParentSnapshots::find`], for something that is to be copied.
+    pub(super) fn find_to_copy(
+        &mut self,
+        key: &CacheKey,
+        kind: RecordKind,
+        steps: &mut StepSender,
+    ) -> Result<Option<(usize, u64, Record)>> {
+        let found = self.find(key, kind);
+        if found.is_none() || Instant::now() < self.next_recheck {
+            return Ok(found);
+        }
+        let start = Instant::now();
+        for (parent, is_usable) in self.all.iter_mut().filter(|(_, is_usable)| *is_usable) {
+            *is_usable = steps.can_copy_from(parent.snapshot)?;
+        }
+        self.next_recheck =
+            Instant::now() + (start.elapsed() * RECHECK_FACTOR).max(MIN_RECHECK_INTERVAL);
+        Ok(found.filter(|&(index, ..)| self.all[index].1).or_else(|| self.find(key, kind)))
+    }
+
+    /// The input has just kept the backup waiting since `start`.
+    pub(super) fn note_wait(&mut self, start: Instant) {
+        if start.elapsed() >= PAUSE {
+            self.next_recheck = start;
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Tells a reader of an incomplete snapshot whether it lacks something that the reader wants.
+
+use std::path::Path;
+
+use sealstore_client::Snapshot;
+
+use super::fetcher::Fetcher;
+use crate::manifest::{UnsavedList, UnsavedPath, UnsavedScope};
+use crate::{Error, Patterns, Problem, ProblemKind, Result, TreePath, escape};
+
+/// What a snapshot says that its backup failed to save.
+pub(crate) enum Unsaved {
+    /// The snapshot is complete.
+    Nothing,
+    Listed(UnsavedList),
+    /// It is incomplete and has no list, because another program made it or the list is lost.
+    Unknown,
+}
+
+impl Unsaved {
+    pub(crate) async fn fetch(snapshot: &Snapshot, fetcher: &mut Fetcher) -> Result<Self> {
+        if !snapshot.incomplete {
+            return Ok(Self::Nothing);
+        }
+        match fetch_list(snapshot, fetcher).await {
+            Err(Error::Malformed) => Ok(Self::Unknown),
+            list => list.map(Self::Listed),
+        }
+    }
+
+    /// The problems that affect `path` or anything under it.
+    pub(crate) fn at(&self, path: &TreePath) -> Vec<Problem> {
+        self.problems(|it| it.path.starts_with(path) || hides(it, path))
+    }
+
+    /// The problems that may affect what `patterns` select.
+    pub(crate) fn matching(&self, patterns: &Patterns) -> Result<Vec<Problem>> {
+        if patterns.is_empty() || matches!(self, Self::Nothing) {
+            return Ok(self.at(&TreePath::default()));
+        }
+        let (matcher, scopes) = (patterns.selector()?, patterns.scopes().collect::<Vec<_>>());
+        Ok(self.problems(|it| {
+            let parents = std::iter::successors(it.path.parent(), TreePath::parent);
+            let above = || parents.into_iter().find_map(|parent| matcher.verdict(&parent, true));
+            let overlaps = |scope| it.path.starts_with(scope) || hides(it, scope);
+            matcher.verdict(&it.path, it.scope != UnsavedScope::File).or_else(above) == Some(true)
+                || (it.scope == UnsavedScope::Subtree && scopes.iter().any(overlaps))
+        }))
+    }
+
+    fn problems(&self, is_wanted: impl Fn(&UnsavedPath) -> bool) -> Vec<Problem> {
+        let anywhere = |reason: &str| Problem::new(".", ProblemKind::Unsaved, reason);
+        let UnsavedList { listed, unlisted } = match self {
+            Self::Nothing => return Vec::new(),
+            Self::Unknown => return vec![anywhere("the snapshot does not say what it lacks")],
+            Self::Listed(list) => list,
+        };
+        let more = || anywhere(&format!("the backup had more problems than it lists: {unlisted}"));
+        let wanted = listed.iter().filter(|it| is_wanted(it)).map(problem);
+        wanted.chain((*unlisted > 0).then(more)).collect()
+    }
+}
+
+/// Fails with [`Error::Malformed`] if the list is absent, lost or invalid.
+async fn fetch_list(snapshot: &Snapshot, fetcher: &mut Fetcher) -> Result<UnsavedList> {
+    // A stream has no list, even if the user's bytes happen to end like one.
+    let size = Some(snapshot.size).filter(|_| snapshot.manifest_size > 0);
+    let end = size.and_then(|size| size.checked_sub(UnsavedList::TRAILER_BYTES));
+    let end = end.ok_or(Error::Malformed)?;
+    let trailer = fetcher.fetch(end..snapshot.size).await?.ok_or(Error::Malformed)?;
+    let start = end.checked_sub(UnsavedList::len_before(&trailer)?).ok_or(Error::Malformed)?;
+    UnsavedList::decode(&fetcher.fetch(start..end).await?.ok_or(Error::Malformed)?)
+}
+
+/// Whether `path` lies in a directory that was not saved.
+fn hides(unsaved: &UnsavedPath, path: &TreePath) -> bool {
+    unsaved.scope == UnsavedScope::Subtree && path.starts_with(&unsaved.path)
+}
+
+fn problem(UnsavedPath { path, scope, reason }: &UnsavedPath) -> Problem {
+    let path = if path.is_root() { Path::new(".") } else { path.as_path() };
+    let kind =
+        if *scope == UnsavedScope::Metadata { ProblemKind::Metadata } else { ProblemKind::Unsaved };
+    Problem::new(path, kind, format!("the backup reported: {}", escape(reason)))
+}
