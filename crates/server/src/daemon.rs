@@ -1,54 +1,41 @@
-//! A running daemon.
+//! A running daemon. This file puts the crate's parts together, and is their public face.
 
 use std::{
     fmt,
     path::Path,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
+    sync::{Arc, Mutex},
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt};
+use bytesize::ByteSize;
+use futures_util::{FutureExt, StreamExt, future::OptionFuture};
 use prost::Message;
 use sealstore_authority::Digest;
-use sealstore_containers::Store;
-use sealstore_ecall::{BackendKind, Host};
+use sealstore_containers::{Location, ScrubCounts, Store};
+use sealstore_ecall::BackendKind;
 use sealstore_proto::{
     internal::{Open, OpenMode, Rpc, core_request::Call},
-    v1::{
-        AttestReply, AttestRequest, Claims, ErrorCode, KeysReply, MaskedRequest, StoreState,
-        Warrant,
-    },
+    v1::{AttestReply, AttestRequest, Claims, ErrorCode, KeysReply, MaskedRequest, Warrant},
 };
+use tokio::net::TcpListener;
 use tonic::Status;
 
 use crate::{
-    ByteSize, DaemonError, DaemonOptions, Location, Mode, ScrubCounts,
-    audit::AuditLog,
-    core::Core,
-    gate::{Front, Party},
-    mending::Mending,
-    shared::Shared,
-    tunnel::Messages,
-    waiting::Turn,
+    audit_log::AuditLog,
+    background::{self, AutoRepair, StallProbe},
+    ecalls::Ecalls,
+    error::DaemonError,
+    fairness::Party,
+    host_view::{Readiness, TlsRole},
+    network::{GrpcServer, GrpcService},
+    options::{DaemonOptions, Mode},
+    runner::CoreRunner,
+    schedule::Schedule,
+    store_host::StoreHost,
+    tunnel::{Messages, Tunnels},
+    unary::UnaryRpcs,
+    writer_wait::OwnWriter,
 };
-
-/// Whether a daemon can serve its store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Readiness {
-    /// The owner has yet to set the store up.
-    Blank,
-    /// The keys are sealed to another machine or enclave, until the owner recovers the store.
-    Locked,
-    /// It can.
-    Ready {
-        /// Whether the owner's policy accepts only attested enclaves.
-        shielded: bool,
-    },
-}
 
 /// What the core has done since it started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +53,7 @@ pub struct Counters {
     pub ecalls: u64,
     /// The core's calls to the host.
     pub ocalls: u64,
-    /// What those read from containers.
+    /// The bytes that the core has read from containers.
     pub container_reads: ByteSize,
     /// What the scrubber has verified, mended and found beyond mending.
     pub scrub: ScrubCounts,
@@ -85,26 +72,21 @@ pub struct DiskUsage {
 /// A store with its trusted core. Clones share them.
 #[derive(Clone)]
 pub struct Daemon {
-    pub(crate) shared: Arc<Shared>,
-    host: Arc<StoreHost>,
     location: Arc<Location>,
     mode: Mode,
-    pub(crate) is_stalled: Arc<AtomicBool>,
-    pub(crate) mending: Arc<Mending>,
-}
-
-struct StoreHost {
-    store: Store,
-    calls: AtomicU64,
-    /// Present while this is the store's writer.
-    turn: Mutex<Option<Turn>>,
-}
-
-impl Host for StoreHost {
-    fn call(&self, request: Vec<u8>) -> Vec<u8> {
-        self.calls.fetch_add(1, Ordering::Relaxed);
-        self.store.serve(request)
-    }
+    server: Arc<GrpcServer>,
+    unary: Arc<UnaryRpcs>,
+    upkeep_schedule: Option<Schedule>,
+    scrub_budget: Option<ByteSize>,
+    /// This is set for as long as the daemon is the store's writer.
+    writer: Arc<Mutex<Option<OwnWriter>>>,
+    // The monitor reads its figures from these.
+    pub(crate) tunnels: Arc<Tunnels>,
+    pub(crate) repair: Arc<AutoRepair>,
+    pub(crate) probe: Arc<StallProbe>,
+    pub(crate) core: CoreRunner,
+    pub(crate) host: Arc<StoreHost>,
+    pub(crate) store: Arc<Store>,
 }
 
 impl Daemon {
@@ -117,15 +99,15 @@ impl Daemon {
     /// or it waits for another writer.
     pub fn open(mut options: DaemonOptions) -> Result<Self, DaemonError> {
         options.check(options.owner.is_some())?;
-        let audit = Arc::new(AuditLog::open(options.settings.audit_log.as_deref())?);
-        let store = options.open_store()?;
-        let turn = Mutex::new((options.mode == Mode::Normal).then(|| Turn::begin(&options.store)));
-        let host = Arc::new(StoreHost { store, calls: AtomicU64::new(0), turn });
+        let audit = AuditLog::open(options.settings.audit_log.as_deref())?;
+        let store = Arc::new(options.open_store()?);
+        let writer = (options.mode == Mode::Normal).then(|| OwnWriter::begin(&options.store));
+        let host = Arc::new(StoreHost::new(store.clone()));
         if options.pins_objects && options.mode == Mode::ReadOnly {
-            host.store.pin_objects();
+            store.pin_objects();
         }
         let backend = options.start_backend(host.clone())?;
-        let machine_key = options.added_key(backend.kind())?;
+        let machine_key = options.extra_sealing_key(backend.kind())?;
         let DaemonOptions {
             settings, mode, owner, store: location, indexes_later, verifier, ..
         } = options;
@@ -141,34 +123,105 @@ impl Daemon {
             expected_owner: owner
                 .map(|key| Bytes::copy_from_slice(key.as_bytes()))
                 .unwrap_or_default(),
-            settles_log: host.store.is_log_unsettled(),
+            settles_log: store.is_log_unsettled(),
             indexes_later,
             is_far: location.folder().is_none(),
             machine_key,
         };
-        let front = Front::Store { extra_hosts: settings.hosts.clone() };
-        let core = Core::open(backend, Call::Open(open), front, audit.clone());
-        let mut core = core.map_err(DaemonError::from_code)?;
-        core.last_room = host.store.last_room();
-        let shared = Shared::new(core, &settings, audit, verifier)?;
-        let location = Arc::new(location.resolved());
+        let role = TlsRole::Store { extra_hosts: settings.hosts.clone() };
+        let ecalls = Ecalls::open(backend, Call::Open(open), role, audit);
+        let ecalls = ecalls.map_err(DaemonError::from_code)?.with_disk_reserve(store.last_room());
+        let core = CoreRunner::start(ecalls, settings.threads)?;
+        let (view, shutdown) = (core.ecalls().watch_view(), core.shutdown().clone());
+
+        let tunnels = Arc::new(Tunnels::new(core.clone(), &settings));
+        let unary = Arc::new(UnaryRpcs::new(core.clone(), verifier, settings.precomputes_masks));
+        let repair = Arc::new(AutoRepair::new(
+            store.clone(),
+            tunnels.throttle().clone(),
+            view.clone(),
+            shutdown.clone(),
+            settings.repairs_itself && mode == Mode::Normal,
+        ));
+        let service = GrpcService {
+            tunnels: tunnels.clone(),
+            unary: unary.clone(),
+            repair: Some(repair.clone()),
+            idle_timeout: settings.idle_timeout,
+        };
         Ok(Self {
-            shared,
-            host,
-            location,
+            location: Arc::new(location.resolved()),
             mode,
-            is_stalled: Arc::default(),
-            mending: Arc::default(),
+            server: Arc::new(GrpcServer::new(service, view, shutdown, &settings)),
+            unary,
+            upkeep_schedule: settings.upkeep_schedule,
+            scrub_budget: settings.scrub_budget,
+            writer: Arc::new(Mutex::new(writer)),
+            tunnels,
+            repair,
+            probe: Arc::default(),
+            core,
+            host,
+            store,
         })
+    }
+
+    /// Serves, with upkeep on its schedule and scrubbing, until `stop` resolves. Then it ends
+    /// those two, takes no more clients, gives running sessions the
+    /// [grace period](crate::Settings::shutdown_grace), and closes the store.
+    pub async fn serve(
+        &self,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), DaemonError> {
+        let work_until_stopped = async {
+            tokio::select! {
+                biased;
+                () = stop => {}
+                () = self.run_background_tasks() => {}
+            }
+            self.begin_stopping();
+        };
+        let served = tokio::select! {
+            biased;
+            () = background::wait_until_fenced(&self.store), if self.writes_to_bucket() => Ok(()),
+            served = self.server.serve(listener, work_until_stopped) => served,
+        };
+        let is_fenced = self.store.is_fenced();
+        self.begin_stopping();
+        self.store.hurry();
+        self.close().await?;
+        if is_fenced { Err(DaemonError::Fenced) } else { Ok(served?) }
+    }
+
+    /// Runs the tasks that this daemon's mode calls for. It never resolves.
+    async fn run_background_tasks(&self) {
+        let Self { core, store, .. } = self;
+        let (writes, writes_to_bucket) = (self.mode == Mode::Normal, self.writes_to_bucket());
+        let follows = self.mode == Mode::ReadOnly || writes_to_bucket;
+        let upkeep = self.upkeep_schedule.filter(|_| writes).map(|schedule| {
+            let view = core.ecalls().watch_view();
+            background::run_scheduled_upkeep(schedule, self.tunnels.throttle(), view)
+        });
+        let scrub_budget = self.scrub_budget.filter(|_| writes);
+        tokio::join!(
+            OptionFuture::from(upkeep),
+            OptionFuture::from(scrub_budget.map(|budget| background::scrub(store, budget))),
+            OptionFuture::from(writes.then(|| background::keep_stripes(store))),
+            OptionFuture::from(writes.then(|| self.repair.run())),
+            OptionFuture::from(follows.then(|| background::follow_log(core))),
+            OptionFuture::from(writes_to_bucket.then(|| background::keep_catalog_copy(store))),
+            self.probe.run(core.workers(), store),
+        );
+    }
+
+    fn writes_to_bucket(&self) -> bool {
+        self.mode == Mode::Normal && self.location.folder().is_none()
     }
 
     /// Where the store is. A folder's path is absolute.
     pub fn location(&self) -> &Location {
         &self.location
-    }
-
-    pub(crate) fn store(&self) -> &Store {
-        &self.host.store
     }
 
     /// What the store was opened for.
@@ -178,30 +231,26 @@ impl Daemon {
 
     /// Where the core runs.
     pub fn backend(&self) -> BackendKind {
-        self.shared.core.kind()
+        self.core.ecalls().backend().kind()
     }
 
     /// Whether the daemon can serve its store.
     pub fn readiness(&self) -> Readiness {
-        self.shared.readiness()
+        self.core.ecalls().view().readiness()
     }
 
     /// Resolves once the owner has given the core its keys, which in [`Mode::Prepare`] is all
     /// that there is to wait for.
     pub async fn unlocked(&self) {
-        self.shared
-            .core
-            .gate()
-            .wait_for(|gate| gate.state == StoreState::Ready || gate.version > 0)
-            .await
-            .ok();
+        let mut view = self.core.ecalls().watch_view();
+        view.wait_for(|view| view.is_ready() || view.version > 0).await.ok();
     }
 
-    /// The digest of the core's certificate, by which an owner far away can know an unshielded
+    /// The digest of the core's certificate, by which a remote owner can recognise an unshielded
     /// daemon that is blank or locked. It is new at each start.
     pub async fn daemon_key(&self) -> Result<Digest, DaemonError> {
         let attested =
-            self.shared.on_worker(|core| core.attest(vec![0; 32].into(), Bytes::new())).await;
+            self.core.run(Party::Host, |core| core.attest(vec![0; 32].into(), Bytes::new())).await;
         let claims = attested
             .and_then(|attested| Claims::decode(attested.claims).map_err(|_| ErrorCode::Internal));
         Ok(Digest::of(&[&claims.map_err(DaemonError::from_code)?.certificate]))
@@ -210,41 +259,33 @@ impl Daemon {
     /// What the core has done since it started.
     pub async fn counters(&self) -> Result<Counters, DaemonError> {
         let counters =
-            self.shared.on_worker(Core::counters).await.map_err(DaemonError::from_code)?;
+            self.core.run(Party::Host, Ecalls::counters).await.map_err(DaemonError::from_code)?;
         Ok(Counters {
             chunks: counters.chunks,
             first_phase_duplicates: counters.first_phase_duplicates,
             second_phase_duplicates: counters.second_phase_duplicates,
             cache_size: ByteSize(counters.cache_bytes),
-            ecalls: self.shared.core.calls.load(Ordering::Relaxed),
-            ocalls: self.ocalls(),
-            container_reads: ByteSize(self.host.store.container_bytes_read()),
-            scrub: self.store().scrub_counts(),
+            ecalls: self.core.ecalls().count(),
+            ocalls: self.host.count(),
+            container_reads: ByteSize(self.store.container_bytes_read()),
+            scrub: self.store.scrub_counts(),
         })
-    }
-
-    pub(crate) fn ocalls(&self) -> u64 {
-        self.host.calls.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn is_leaving(&self) -> bool {
-        *self.shared.is_leaving.borrow()
     }
 
     /// Ends all sessions now, and with that [`Daemon::serve`], without its grace period.
     pub fn stop_now(&self) {
-        self.shared.stop_now();
+        self.core.shutdown().stop_now();
     }
 
     /// Says that the process is stopping, so that a bucket which hangs cannot hold that up. If its
     /// server answers nothing for three seconds from now on, all work on the store fails.
     pub fn begin_stopping(&self) {
-        self.store().begin_stopping();
+        self.store.begin_stopping();
     }
 
     /// Measures the store. This blocks, and visits every file.
     pub fn disk_usage(&self) -> Result<DiskUsage, DaemonError> {
-        let usage = self.host.store.usage()?;
+        let usage = self.store.usage()?;
         Ok(DiskUsage {
             objects: ByteSize(usage.object_bytes),
             indexes: ByteSize(usage.index_bytes),
@@ -253,49 +294,48 @@ impl Daemon {
 
     /// Ends all sessions, writes the counts and the indexes out and releases the store.
     pub async fn close(&self) -> Result<(), DaemonError> {
-        self.mend_after_backups().await;
-        self.shared.close().await;
-        let host = self.host.clone();
-        if let Ok(Err(error)) =
-            self.shared.workers.run(Party::Host, move || host.store.close()).await
-        {
+        self.repair.heal_after_embedded_backups().await;
+        self.core.close().await;
+        let store = self.store.clone();
+        if let Ok(Err(error)) = self.core.workers().run(Party::Host, move || store.close()).await {
             tracing::warn!(
                 "cannot write the indexes out ({error}); the next start rebuilds what is missing"
             );
         }
-        self.host.turn.lock().map(|mut turn| turn.take()).ok();
+        self.writer.lock().map(|mut writer| writer.take()).ok();
         Ok(())
     }
 
     /// The `Attest` RPC, for sealstore's own client.
     #[doc(hidden)]
     pub async fn attest(&self, request: AttestRequest) -> Result<AttestReply, Status> {
-        // Nothing else follows the writer here, and the client may have seen its newer keys.
+        // An embedded reader has no background task to follow the log, and its client may already
+        // have seen the writer's newer keys.
         if self.mode == Mode::ReadOnly && self.location.folder().is_some() {
-            self.shared.on_worker(Core::follow).await.ok();
+            self.core.run(Party::Host, Ecalls::follow_log).await.ok();
         }
-        self.shared.attest_for(Party::Host, request).await
+        self.unary.attest(Party::Host, request).await
     }
 
-    /// The `MaskedKeys` RPC, likewise.
+    /// The `MaskedKeys` RPC, for sealstore's own client.
     #[doc(hidden)]
     pub async fn masked_keys(&self, request: MaskedRequest) -> Result<KeysReply, Status> {
-        self.shared.masked_keys_for(Party::Host, request).await
+        self.unary.masked_keys(Party::Host, request).await
     }
 
-    /// The `Vouch` RPC, likewise.
+    /// The `Vouch` RPC, for sealstore's own client.
     #[doc(hidden)]
     pub async fn vouch(&self, attested: AttestReply) -> Result<Warrant, Status> {
-        self.shared.vouch_for(Party::Host, attested).await
+        self.unary.vouch(Party::Host, attested).await
     }
 
     /// Any of the streaming RPCs, for sealstore's own client.
     #[doc(hidden)]
     pub fn tunnel(&self, rpc: Rpc, input: Messages) -> Messages {
-        let daemon = self.clone();
+        let (repair, tunnels) = (self.repair.clone(), self.tunnels.clone());
         let replies = async move {
-            daemon.mend_before(rpc).await;
-            daemon.shared.tunnel_for(None, rpc, input)
+            repair.repair_before_embedded_session(rpc).await;
+            tunnels.open(None, rpc, input)
         };
         replies.flatten_stream().boxed()
     }

@@ -13,7 +13,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use sealstore_ecall::{BackendKind, MachineKey};
 use zeroize::Zeroizing;
 
-use crate::DaemonError;
+use crate::error::DaemonError;
 
 const FILE_NAME: &str = "machine.key";
 
@@ -23,7 +23,8 @@ pub fn create_home(home: &Path) -> Result<(), DaemonError> {
         return Ok(());
     }
     let created = DirBuilder::new().recursive(true).mode(0o700).create(home).and_then(|()| {
-        // The keys in it must outlast a power cut, so it must too. Folders above may be closed to us.
+        // The keys in the folder must survive a power cut, so its own entry is synced too. A parent
+        // folder that this user cannot open is skipped.
         let folders = home.canonicalize()?;
         folders
             .ancestors()
@@ -38,8 +39,9 @@ pub(crate) fn machine_key(home: &Path) -> Result<MachineKey, DaemonError> {
     machine_secret(home).map(|key| MachineKey::from_bytes(*key))
 }
 
-/// What a core of this kind must add to its own sealing keys. Only the simulator's are public.
-pub(crate) fn added_key(kind: BackendKind, home: &Path) -> Result<Bytes, DaemonError> {
+/// The secret that a core of this kind mixes into its sealing keys. Only the SGX simulator needs
+/// one, because anyone can compute its sealing keys.
+pub(crate) fn extra_sealing_key(kind: BackendKind, home: &Path) -> Result<Bytes, DaemonError> {
     match kind {
         BackendKind::Simulator => machine_secret(home).map(Bytes::from_owner),
         _ => Ok(Bytes::new()),
@@ -59,7 +61,7 @@ pub(crate) fn secret_in(path: &Path) -> io::Result<Zeroizing<[u8; 32]>> {
     secret.map(Into::into).map_err(|_| io::Error::other("it is not 64 hex digits"))
 }
 
-/// The bytes that a file holds in hex.
+/// Reads a file of hex digits. If it is missing, it is first created with the bytes from `make`.
 pub(crate) fn read_or_create(
     path: &Path,
     make: impl FnOnce() -> io::Result<Zeroizing<Vec<u8>>>,
@@ -75,7 +77,7 @@ pub(crate) fn read_or_create(
     bytes.map(Into::into).map_err(|_| io::Error::other("it is not hex digits"))
 }
 
-/// The file was private when it was made. A copy or a restore may have opened it since.
+/// Makes a key file private again, in case a copy or a restore has opened it to other users.
 fn close_to_others(path: &Path) -> io::Result<()> {
     let mode = path.metadata()?.mode() & 0o777;
     if mode & 0o007 != 0 {
@@ -90,8 +92,8 @@ fn close_to_others(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A key for a daemon that seals nothing.
-pub(crate) fn passing_key() -> io::Result<MachineKey> {
+/// A random key that is never saved, for a daemon that seals nothing.
+pub(crate) fn ephemeral_key() -> io::Result<MachineKey> {
     Ok(MachineKey::from_bytes(*random()?))
 }
 

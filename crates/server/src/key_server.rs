@@ -2,31 +2,32 @@
 
 use std::{
     fmt,
-    fs::{self, File, TryLockError},
-    io::{self, Write},
+    fs::{File, TryLockError},
+    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use bytes::Bytes;
-use prost::Message;
 use sealstore_attestation::Verifier;
 use sealstore_authority::{Digest, PublicKey, SigningKey};
 use sealstore_ecall::{Backend, BackendKind, Host, Role};
-use sealstore_proto::internal::{
-    self, HostFailure, HostReply, HostRequest, OpenKeyServer, SealedFile, core_request,
-    host_reply::Reply, host_request::Call,
-};
+use sealstore_proto::internal::{OpenKeyServer, core_request::Call};
 use tokio::net::TcpListener;
 
 use crate::{
-    DaemonError, Readiness, Settings,
-    audit::AuditLog,
-    core::Core,
-    gate::Front,
+    audit_log::AuditLog,
+    backend::{MakeBackend, start_backend},
+    ecalls::Ecalls,
+    error::DaemonError,
     home,
-    options::{MakeBackend, start_backend},
-    shared::Shared,
+    host_view::{Readiness, TlsRole},
+    key_server_host::KeyServerHost,
+    network::{GrpcServer, GrpcService},
+    runner::CoreRunner,
+    settings::Settings,
+    tunnel::Tunnels,
+    unary::UnaryRpcs,
 };
 
 const HOST_KEY_FILE: &str = "host.key";
@@ -59,7 +60,7 @@ impl KeyServerOptions {
         self
     }
 
-    /// Lets sealstore's own tests stand on both sides of the boundary.
+    /// Lets sealstore's own tests wrap the core, to watch or alter its ECalls and OCalls.
     #[doc(hidden)]
     pub fn backend(
         mut self,
@@ -73,9 +74,10 @@ impl KeyServerOptions {
 /// Derives the keys of chunks for the clients of a client-encrypted store. Clones share it.
 #[derive(Clone)]
 pub struct KeyServer {
-    shared: Arc<Shared>,
+    core: CoreRunner,
+    server: Arc<GrpcServer>,
     host_key: Digest,
-    /// The folder, locked.
+    /// The open folder, whose lock keeps a second key server out of it.
     lock: Arc<File>,
 }
 
@@ -102,10 +104,10 @@ impl KeyServer {
                 || Ok(SigningKey::generate().map_err(io::Error::other)?.pkcs8().to_vec().into());
             SigningKey::from_pkcs8(&home::read_or_create(path, generate)?).map_err(io::Error::other)
         })?;
-        let host = Arc::new(SealedFiles(folder.clone()));
+        let host = Arc::new(KeyServerHost(folder.clone()));
         let backend = match backend {
             Some(make) => make(host),
-            None => start_backend(Role::Keys, &settings, &folder, host)?,
+            None => start_backend(Role::Keys, settings.enclave.as_deref(), &folder, host)?,
         };
         let open = OpenKeyServer {
             expected_owner: owner
@@ -113,22 +115,22 @@ impl KeyServer {
                 .unwrap_or_default(),
             sub_secret: Bytes::from_owner(own_file(&folder, SUB_SECRET_FILE, home::secret_in)?),
             max_sessions: settings.for_core().max_sessions,
-            machine_key: home::added_key(backend.kind(), &folder)?,
+            machine_key: home::extra_sealing_key(backend.kind(), &folder)?,
         };
-        let (audit, host_key) =
-            (Arc::new(AuditLog::open(None)?), Digest::of(&[key.public().as_bytes()]));
-        let core = Core::open(
-            backend,
-            core_request::Call::OpenKeyServer(open),
-            Front::KeyServer(key),
-            audit.clone(),
-        );
-        let core = core.map_err(DaemonError::from_code)?;
-        Ok(Self {
-            shared: Shared::new(core, &settings, audit, Verifier::default())?,
-            host_key,
-            lock,
-        })
+        let host_key = Digest::of(&[key.public().as_bytes()]);
+        let (open, role) = (Call::OpenKeyServer(open), TlsRole::KeyServer(key));
+        let ecalls = Ecalls::open(backend, open, role, AuditLog::open(None)?);
+        let core = CoreRunner::start(ecalls.map_err(DaemonError::from_code)?, settings.threads)?;
+        let unary = UnaryRpcs::new(core.clone(), Verifier::default(), settings.precomputes_masks);
+        let service = GrpcService {
+            tunnels: Arc::new(Tunnels::new(core.clone(), &settings)),
+            unary: Arc::new(unary),
+            repair: None,
+            idle_timeout: settings.idle_timeout,
+        };
+        let (view, shutdown) = (core.ecalls().watch_view(), core.shutdown().clone());
+        let server = Arc::new(GrpcServer::new(service, view, shutdown, &settings));
+        Ok(Self { core, server, host_key, lock })
     }
 
     /// What the owner names this key server by. It stays the same from start to start.
@@ -138,12 +140,12 @@ impl KeyServer {
 
     /// Where the core runs.
     pub fn backend(&self) -> BackendKind {
-        self.shared.core.kind()
+        self.core.ecalls().backend().kind()
     }
 
     /// Whether it has a store's secrets. It is never [`Readiness::Locked`].
     pub fn readiness(&self) -> Readiness {
-        self.shared.readiness()
+        self.core.ecalls().view().readiness()
     }
 
     /// Serves until `stop` resolves, and then ends all sessions. Clients connect again by themselves.
@@ -154,10 +156,10 @@ impl KeyServer {
     ) -> Result<(), DaemonError> {
         let stop = async {
             stop.await;
-            self.shared.stop_now();
+            self.core.shutdown().stop_now();
         };
-        let served = self.shared.listen(listener, None, stop).await;
-        self.shared.close().await;
+        let served = self.server.serve(listener, stop).await;
+        self.core.close().await;
         self.lock.unlock()?;
         Ok(served?)
     }
@@ -176,56 +178,4 @@ fn own_file<T>(
 ) -> Result<T, DaemonError> {
     let path = folder.join(name);
     read(&path).map_err(|error| DaemonError::KeyServerFile { path, error })
-}
-
-/// Answers the key enclave's OCalls from a folder.
-struct SealedFiles(PathBuf);
-
-impl Host for SealedFiles {
-    fn call(&self, request: Vec<u8>) -> Vec<u8> {
-        let done = |()| Reply::Done(internal::Done {});
-        let reply = match HostRequest::decode(Bytes::from(request)).ok().and_then(|it| it.call) {
-            Some(Call::KeepSealed(keep)) => self.keep(keep.file(), &keep.sealed).map(done),
-            Some(Call::ReadSealed(file)) => self.read(file.try_into().unwrap_or_default()),
-            Some(Call::Pause(_)) => {
-                std::thread::sleep(std::time::Duration::from_micros(50));
-                Ok(done(()))
-            }
-            _ => Ok(Reply::Failure(HostFailure::BadRequest.into())),
-        };
-        let reply = reply.unwrap_or_else(|error| {
-            tracing::error!("cannot use the files in {:?}: {error}", self.0);
-            Reply::Failure(HostFailure::Io.into())
-        });
-        HostReply { reply: Some(reply) }.encode_to_vec()
-    }
-}
-
-impl SealedFiles {
-    fn path(&self, file: SealedFile) -> PathBuf {
-        self.0.join(match file {
-            SealedFile::Secrets => "secrets.sealed",
-            SealedFile::Counts => "counts.sealed",
-        })
-    }
-
-    fn keep(&self, file: SealedFile, sealed: &[u8]) -> io::Result<()> {
-        let mut new = tempfile::NamedTempFile::new_in(&self.0)?;
-        new.write_all(sealed)?;
-        new.as_file().sync_all()?;
-        new.persist(self.path(file))?;
-        File::open(&self.0)?.sync_all()
-    }
-
-    fn read(&self, file: SealedFile) -> io::Result<Reply> {
-        let records = match fs::read(self.path(file)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            read => vec![read?.into()],
-        };
-        if file == SealedFile::Counts && !records.is_empty() {
-            fs::remove_file(self.path(file))?;
-            File::open(&self.0)?.sync_all()?;
-        }
-        Ok(Reply::Records(internal::CatalogRecords { records }))
-    }
 }

@@ -1,4 +1,6 @@
-//! The sealstore daemon: the host around the trusted core.
+//! The sealstore daemon, which is the untrusted host around the trusted core. It accepts gRPC
+//! connections, passes each session's encrypted bytes to the core, gives the core threads to run
+//! on, and answers the core's requests for storage. [`KeyServer`] hosts the key service likewise.
 //!
 //! ```no_run
 //! use sealstore_server::{Daemon, DaemonOptions};
@@ -11,46 +13,58 @@
 //!
 //! This crate never sees plaintext or a store's keys, never runs the core on the async runtime's
 //! threads, and never runs it unshielded when asked for an enclave.
+//!
+//! Read `daemon.rs` first, which puts the parts together. Each row uses only the rows below it:
+//!
+//! | modules | do |
+//! |---|---|
+//! | `monitor` | metrics and health checks over plain HTTP |
+//! | `daemon`, `key_server`, `options` | the public types |
+//! | `network` | the outer TLS, the limits on connections and streams, and the gRPC service |
+//! | `background` | repair, scrubbing, scheduled upkeep, and following another writer's log |
+//! | `tunnel`, `unary` | the streaming RPCs, which are sessions, and the other RPCs |
+//! | `runner`, `throttle` | running calls into the core on worker threads |
+//! | `ecalls`, `store_host`, `key_server_host` | the calls into the core, and the core's calls to the host |
+//! | `fairness` | sharing threads and memory among tenants |
+//!
+//! Then read `sealstore-ecall`, which carries the calls across the enclave's boundary.
 
-mod accept;
-mod admit;
-mod audit;
-mod budget;
-mod core;
+mod audit_log;
+mod backend;
+mod background;
+mod clock;
 mod daemon;
+mod ecalls;
 mod error;
-mod following;
-mod gate;
-mod grpc;
-mod healing;
+mod fairness;
 mod home;
+mod host_view;
 mod key_server;
-mod limits;
-mod listen;
-mod mending;
+mod key_server_host;
+mod labels;
 mod monitor;
+mod network;
 mod options;
-mod pool;
-mod probe;
-mod rates;
+mod runner;
+mod schedule;
 mod settings;
-mod shared;
+mod shutdown;
+mod store_host;
+mod throttle;
 mod traffic;
 mod tunnel;
-mod turns;
-mod upkeep;
-mod vouch;
-mod waiting;
-mod workers;
+mod unary;
+mod writer_wait;
 
 pub use bytesize::ByteSize;
-pub use daemon::{Counters, Daemon, DiskUsage, Readiness};
+pub use daemon::{Counters, Daemon, DiskUsage};
 pub use error::DaemonError;
 pub use home::create_home;
+pub use host_view::Readiness;
 pub use key_server::{KeyServer, KeyServerOptions};
 pub use monitor::Monitor;
 pub use options::{DaemonOptions, Mode};
+pub use schedule::Schedule;
 pub use sealstore_containers::{Bucket, Location, LocationError, ScrubCounts, Striping, Takeover};
 pub use sealstore_ecall::BackendKind;
 pub use settings::{Compression, Deltas, Settings, Similarity};
-pub use upkeep::Schedule;

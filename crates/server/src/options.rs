@@ -1,9 +1,6 @@
 //! Which store a daemon opens, and how.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use sealstore_attestation::Verifier;
@@ -14,9 +11,13 @@ use sealstore_containers::{
 };
 use sealstore_ecall::{Backend, BackendKind, Host, InProcess, Role};
 
-use crate::{DaemonError, Settings, home, waiting};
-
-pub(crate) type MakeBackend = Box<dyn FnOnce(Arc<dyn Host>) -> Arc<dyn Backend> + Send>;
+use crate::{
+    backend::{MakeBackend, start_backend},
+    error::DaemonError,
+    home,
+    settings::Settings,
+    writer_wait,
+};
 
 /// What a daemon opens its store for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +42,7 @@ pub struct DaemonOptions {
     cache: Option<PathBuf>,
     takeover: Takeover,
     is_brief: bool,
-    goes_on_waiting: Option<Box<dyn Fn() -> bool + Send>>,
+    keep_waiting: Option<Box<dyn Fn() -> bool + Send>>,
     pub(crate) pins_objects: bool,
     pub(crate) indexes_later: bool,
     pub(crate) settings: Settings,
@@ -63,7 +64,7 @@ impl DaemonOptions {
             cache: None,
             takeover: Takeover::default(),
             is_brief: false,
-            goes_on_waiting: None,
+            keep_waiting: None,
             pins_objects: false,
             indexes_later: false,
             settings: if is_bucket { Settings::for_bucket() } else { Settings::default() },
@@ -75,7 +76,7 @@ impl DaemonOptions {
         }
     }
 
-    /// Sets the settings.
+    /// Replaces the default settings.
     pub fn settings(mut self, settings: Settings) -> Self {
         self.settings = settings;
         self
@@ -107,10 +108,10 @@ impl DaemonOptions {
     }
 
     /// Waits for a [brief](Self::brief) writer that has the store, and logs a warning that says so.
-    /// It asks `goes_on` about twice a second, and fails once that returns false. It also fails
+    /// It asks `keep_waiting` about twice a second, and fails once that returns false. It also fails
     /// once a writer in this same process has had the store for ten seconds.
-    pub fn wait_while(mut self, goes_on: impl Fn() -> bool + Send + 'static) -> Self {
-        self.goes_on_waiting = Some(Box::new(goes_on));
+    pub fn wait_while(mut self, keep_waiting: impl Fn() -> bool + Send + 'static) -> Self {
+        self.keep_waiting = Some(Box::new(keep_waiting));
         self
     }
 
@@ -134,13 +135,13 @@ impl DaemonOptions {
         self
     }
 
-    /// Judges the evidence of proof enclaves against another root than Intel's.
+    /// Verifies the evidence of proof enclaves against another root certificate than Intel's.
     pub fn verifier(mut self, verifier: Verifier) -> Self {
         self.verifier = verifier;
         self
     }
 
-    /// Lets sealstore's own tests stand on both sides of the boundary.
+    /// Lets sealstore's own tests wrap the core, to watch or alter its ECalls and OCalls.
     #[doc(hidden)]
     pub fn backend(
         mut self,
@@ -172,8 +173,8 @@ impl DaemonOptions {
     }
 
     pub(crate) fn open_store(&self) -> Result<Store, OpenError> {
-        let goes_on = || self.goes_on_waiting.as_ref().is_some_and(|goes_on| goes_on());
-        waiting::open_in_turn(&self.store, || self.try_open_store(), goes_on)
+        let keep_waiting = || self.keep_waiting.as_ref().is_some_and(|keep_waiting| keep_waiting());
+        writer_wait::open_when_free(&self.store, || self.try_open_store(), keep_waiting)
     }
 
     fn try_open_store(&self) -> Result<Store, OpenError> {
@@ -200,7 +201,7 @@ impl DaemonOptions {
             }
             (Location::Folder(folder), Mode::Normal) => match self.owner {
                 Some(_) if !Store::exists(folder) => match Store::create(folder, &options) {
-                    // Another process was quicker.
+                    // Another process has created it in the meantime.
                     Err(OpenError::AlreadyAStore(_)) => Store::open(folder, &options),
                     created => created,
                 },
@@ -220,40 +221,30 @@ impl DaemonOptions {
         match self.backend.take() {
             Some(make) => Ok(make(host)),
             None if self.mode == Mode::Rescue => {
-                Ok(Arc::new(InProcess::new(host, home::passing_key()?)))
+                Ok(Arc::new(InProcess::new(host, home::ephemeral_key()?)))
             }
-            None => match start_backend(Role::Store, &self.settings, &self.home, host.clone()) {
-                // The home folder may be read-only too. The owner's key then unlocks the store.
+            None => match start_backend(
+                Role::Store,
+                self.settings.enclave.as_deref(),
+                &self.home,
+                host.clone(),
+            ) {
+                // A reader must work with a read-only home folder. It then has no sealing key, and
+                // the owner's key unlocks the store.
                 Err(DaemonError::Home { .. }) if self.mode == Mode::ReadOnly && self.is_brief => {
-                    Ok(Arc::new(InProcess::new(host, home::passing_key()?)))
+                    Ok(Arc::new(InProcess::new(host, home::ephemeral_key()?)))
                 }
                 started => started,
             },
         }
     }
 
-    /// What a core of this kind is to add to its sealing keys.
-    pub(crate) fn added_key(&self, kind: BackendKind) -> Result<Bytes, DaemonError> {
-        match home::added_key(kind, &self.home) {
-            // As above, the owner's key unlocks the store.
+    /// The secret that a core of this kind mixes into its sealing keys, if it needs one.
+    pub(crate) fn extra_sealing_key(&self, kind: BackendKind) -> Result<Bytes, DaemonError> {
+        match home::extra_sealing_key(kind, &self.home) {
+            // A reader can do without, since the owner's key unlocks the store.
             Err(_) if self.mode == Mode::ReadOnly && self.is_brief => Ok(Bytes::new()),
             key => key,
         }
     }
-}
-
-/// In the enclave that `settings` name, or else in this process, with its sealing key in `home`.
-pub(crate) fn start_backend(
-    role: Role,
-    settings: &Settings,
-    home: &Path,
-    host: Arc<dyn Host>,
-) -> Result<Arc<dyn Backend>, DaemonError> {
-    Ok(match &settings.enclave {
-        #[cfg(feature = "sgx")]
-        Some(enclave) => Arc::new(sealstore_ecall::Sgx::load(role, enclave, host)?),
-        #[cfg(not(feature = "sgx"))]
-        Some(_) => return Err(DaemonError::NoSgx),
-        None => Arc::new(InProcess::in_role(role, host, home::machine_key(home)?)),
-    })
 }

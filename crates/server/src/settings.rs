@@ -9,11 +9,11 @@ use sealstore_authority::KeyHeader;
 use sealstore_containers::{BucketOptions, StoreOptions, Striping};
 use sealstore_proto::internal;
 
-use crate::{DaemonError, Schedule};
+use crate::{error::DaemonError, schedule::Schedule};
 
-/// What one upload or download may hold at most.
+/// The most memory that one upload or download may use.
 const TRANSFER_BYTES: u64 = 32 << 20;
-/// The threads that an enclave is built for.
+/// An enclave is built with room for this many threads.
 const MAX_THREADS: usize = 32;
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -96,7 +96,7 @@ pub struct Settings {
     pub cache_size: ByteSize,
     /// The memory of the tag index. It pays to raise it once the store has some millions of chunks.
     pub index_memory: ByteSize,
-    /// What all transfers share. Each takes 32 MiB while it runs, and the others queue.
+    /// The memory that all transfers share. Each takes 32 MiB while it runs, and the others queue.
     pub transfer_memory: ByteSize,
     /// How many of the most frequent chunks are deduplicated inside the core, at about 200 bytes each.
     pub frequent_chunks: u32,
@@ -121,7 +121,7 @@ pub struct Settings {
     /// How long running sessions may go on once a serving daemon is told to stop. Whatever stops
     /// it must wait some seconds longer than this before it kills.
     pub shutdown_grace: Duration,
-    /// Lets a benchmark show what making a speculative channel's masks ahead is worth.
+    /// Lets a benchmark measure the speculative channel without its precomputed masks.
     #[doc(hidden)]
     pub precomputes_masks: bool,
     /// Lets a test look at damage that the daemon would otherwise repair at once.

@@ -1,4 +1,4 @@
-//! Counts sessions and what they move, and logs how each ends.
+//! RpcCounts sessions and what they move, and logs how each ends.
 
 use std::sync::{
     Arc,
@@ -10,17 +10,14 @@ use tokio::time::Instant;
 use tonic::Status;
 use tracing::Level;
 
-use crate::{
-    audit::word,
-    gate::{Party, Peer},
-    shared::Shared,
-};
+use crate::{fairness::RemotePeer, labels::enum_label};
 
 pub(crate) const RPCS: [Rpc; 6] =
     [Rpc::Upload, Rpc::Download, Rpc::List, Rpc::Manage, Rpc::Maintain, Rpc::Keys];
 
+/// How a session ended, as the `result` of logs and metrics names it.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Ending {
+pub(crate) enum SessionResult {
     Ok,
     Interrupted,
     Refused,
@@ -30,7 +27,7 @@ pub(crate) enum Ending {
     Failed,
 }
 
-impl Ending {
+impl SessionResult {
     pub(crate) const NAMES: [&str; 7] =
         ["ok", "interrupted", "refused", "over_quota", "disk_full", "damaged", "failed"];
 
@@ -51,78 +48,76 @@ impl Ending {
 
 #[derive(Default)]
 pub(crate) struct Traffic {
-    by_rpc: [Counts; RPCS.len()],
+    by_rpc: [RpcCounts; RPCS.len()],
     pub(crate) refused_connections: AtomicU64,
 }
 
 #[derive(Default)]
-pub(crate) struct Counts {
+pub(crate) struct RpcCounts {
     pub(crate) open: AtomicU64,
-    /// In the order of [`Ending::NAMES`].
-    pub(crate) ended: [AtomicU64; Ending::NAMES.len()],
+    /// The sessions that ended with each result, in the order of [`SessionResult::NAMES`].
+    pub(crate) ended: [AtomicU64; SessionResult::NAMES.len()],
     pub(crate) received: AtomicU64,
     pub(crate) sent: AtomicU64,
 }
 
 impl Traffic {
-    pub(crate) fn of(&self, rpc: Rpc) -> &Counts {
+    pub(crate) fn of(&self, rpc: Rpc) -> &RpcCounts {
         &self.by_rpc[RPCS.iter().position(|&known| known == rpc).unwrap_or_default()]
+    }
+
+    pub(crate) fn open_sessions(&self) -> u64 {
+        self.by_rpc.iter().map(|counts| counts.open.load(Relaxed)).sum()
     }
 }
 
 /// One session's traffic.
-pub(crate) struct Meter {
-    shared: Arc<Shared>,
-    /// Absent for a client in this process.
-    peer: Option<Peer>,
+pub(crate) struct SessionMeter {
+    traffic: Arc<Traffic>,
+    /// This is `None` for a client in this process.
+    peer: Option<RemotePeer>,
     rpc: Rpc,
     start: Instant,
     received: AtomicU64,
     sent: AtomicU64,
 }
 
-impl Meter {
-    pub(crate) fn start(shared: Arc<Shared>, peer: Option<Peer>, rpc: Rpc) -> Arc<Self> {
-        shared.traffic.of(rpc).open.fetch_add(1, Relaxed);
+impl SessionMeter {
+    pub(crate) fn start(traffic: Arc<Traffic>, peer: Option<RemotePeer>, rpc: Rpc) -> Arc<Self> {
+        traffic.of(rpc).open.fetch_add(1, Relaxed);
         let (received, sent) = Default::default();
-        Arc::new(Self { shared, peer, rpc, start: Instant::now(), received, sent })
-    }
-
-    pub(crate) fn party(&self) -> Party {
-        self.peer.map_or(Party::Host, |peer| peer.party)
+        Arc::new(Self { traffic, peer, rpc, start: Instant::now(), received, sent })
     }
 
     pub(crate) fn received(&self, bytes: usize) {
-        self.moved([&self.received, &self.shared.traffic.of(self.rpc).received], bytes);
+        add([&self.received, &self.traffic.of(self.rpc).received], bytes);
     }
 
     pub(crate) fn sent(&self, bytes: usize) {
-        self.moved([&self.sent, &self.shared.traffic.of(self.rpc).sent], bytes);
-    }
-
-    fn moved(&self, counts: [&AtomicU64; 2], bytes: usize) {
-        counts.into_iter().for_each(|count| _ = count.fetch_add(bytes as u64, Relaxed));
-        self.shared.charge(self.party(), self.rpc, bytes);
+        add([&self.sent, &self.traffic.of(self.rpc).sent], bytes);
     }
 
     pub(crate) fn end(&self, outcome: &Result<(), Status>) {
-        // With a source it is the connection that has ended, which is how many a client leaves.
+        // A status with a source means that the connection closed. Many clients leave that way, so
+        // it does not count as a failure.
         let failure = outcome.as_ref().err().filter(|it| std::error::Error::source(it).is_none());
         let code = failure.and_then(|status| ErrorCode::from_str_name(status.message()));
-        let ending = failure.map_or(Ending::Ok, |_| code.map_or(Ending::Interrupted, Ending::of));
-        let counts = self.shared.traffic.of(self.rpc);
-        counts.ended[ending as usize].fetch_add(1, Relaxed);
+        let result = failure.map_or(SessionResult::Ok, |_| {
+            code.map_or(SessionResult::Interrupted, SessionResult::of)
+        });
+        let counts = self.traffic.of(self.rpc);
+        counts.ended[result as usize].fetch_add(1, Relaxed);
         counts.open.fetch_sub(1, Relaxed);
 
-        // A client in this process tells of its own failures.
+        // A client in this process reports its own failures, so logging them would repeat them.
         let Some(peer) = self.peer else { return };
-        let error = code.map(|code| word(code.as_str_name(), "ERROR_CODE_"));
+        let error = code.map(|code| enum_label(code.as_str_name(), "ERROR_CODE_"));
         macro_rules! log {
             ($level:expr) => {
                 tracing::event!(
                     $level,
-                    rpc = word(self.rpc.as_str_name(), "RPC_"),
-                    result = Ending::NAMES[ending as usize],
+                    rpc = enum_label(self.rpc.as_str_name(), "RPC_"),
+                    result = SessionResult::NAMES[result as usize],
                     error = error.as_deref().or(failure.map(Status::message)),
                     actor = %peer.key,
                     address = %peer.address,
@@ -133,10 +128,18 @@ impl Meter {
                 )
             };
         }
-        match ending {
-            Ending::Ok if !matches!(self.rpc, Rpc::Upload | Rpc::Download) => log!(Level::DEBUG),
-            Ending::Ok | Ending::Interrupted | Ending::Refused => log!(Level::INFO),
+        match result {
+            SessionResult::Ok if !matches!(self.rpc, Rpc::Upload | Rpc::Download) => {
+                log!(Level::DEBUG)
+            }
+            SessionResult::Ok | SessionResult::Interrupted | SessionResult::Refused => {
+                log!(Level::INFO)
+            }
             _ => log!(Level::WARN),
         }
     }
+}
+
+fn add(counts: [&AtomicU64; 2], bytes: usize) {
+    counts.into_iter().for_each(|count| _ = count.fetch_add(bytes as u64, Relaxed));
 }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use sealstore_containers::Wanted;
+use sealstore_containers::{Store, Wanted};
 use sealstore_proto::{
     internal::{Counters, Lookups},
     v1::{StoreTotals, TenantHealth, TenantStatus, UpkeepRun, UpkeepTask},
@@ -17,28 +17,32 @@ use tokio::{sync::Mutex, time::timeout};
 
 use super::exposition::Exposition;
 use crate::{
-    Daemon, Readiness,
-    audit::word,
-    traffic::{Counts, Ending, RPCS, Traffic},
+    ecalls::Ecalls,
+    fairness::Party,
+    host_view::Readiness,
+    labels::enum_label,
+    runner::CoreRunner,
+    store_host::StoreHost,
+    traffic::{RPCS, RpcCounts, SessionResult, Traffic},
 };
 
-/// Within Prometheus's usual timeout. If every thread hangs, the host's figures are most wanted.
-const CORE_PATIENCE: Duration = Duration::from_secs(8);
+/// This is shorter than Prometheus's usual timeout, so that a scrape still gets the host's figures
+/// when every worker hangs.
+const CORE_TIMEOUT: Duration = Duration::from_secs(8);
 
-pub(super) async fn write(out: &mut Exposition, daemon: &Daemon, asking: Arc<Mutex<()>>) {
-    host(out, daemon);
-    sessions(out, &daemon.shared.traffic);
-    let Readiness::Ready { shielded } = daemon.readiness() else { return };
+/// Writes the figures that only the core has, if it is unlocked and answers in time.
+pub(super) async fn write_core(out: &mut Exposition, runner: &CoreRunner, asking: Arc<Mutex<()>>) {
+    let Readiness::Ready { shielded } = runner.ecalls().view().readiness() else { return };
     out.family("shielded", "Whether only an attested enclave may serve the store.").only(shielded);
     let ask = async {
         let turn = asking.lock_owned().await;
-        let counters = daemon.shared.on_worker(move |core| {
+        let counters = runner.run(Party::Host, move |core| {
             let _turn = turn;
             core.counters()
         });
         counters.await
     };
-    let Ok(Ok(mut counters)) = timeout(CORE_PATIENCE, ask).await else { return };
+    let Ok(Ok(mut counters)) = timeout(CORE_TIMEOUT, ask).await else { return };
     let status = counters.status.take().unwrap_or_default();
     core(out, &counters);
     totals(out, &status.stats.and_then(|stats| stats.store).unwrap_or_default());
@@ -52,10 +56,9 @@ fn read(count: &AtomicU64) -> u64 {
     count.load(Ordering::Relaxed)
 }
 
-fn host(out: &mut Exposition, daemon: &Daemon) {
-    let (shared, store) = (&daemon.shared, daemon.store());
-    out.family("ecalls_total", "Calls into the trusted core.").only(read(&shared.core.calls));
-    out.family("ocalls_total", "The trusted core's calls to the host.").only(daemon.ocalls());
+pub(super) fn write_host(out: &mut Exposition, ecalls: &Ecalls, ocalls: &StoreHost, store: &Store) {
+    out.family("ecalls_total", "Calls into the trusted core.").only(ecalls.count());
+    out.family("ocalls_total", "The trusted core's calls to the host.").only(ocalls.count());
     out.family("container_read_bytes_total", "What the core has read from containers.")
         .only(store.container_bytes_read());
     let scrub = store.scrub_counts();
@@ -66,12 +69,12 @@ fn host(out: &mut Exposition, daemon: &Daemon) {
     out.family("unrepaired_damage", "Whether damage has been found and not yet repaired.")
         .only(store.wanted() >= Wanted::Repair);
     out.family("audit_failures_total", "Records missing from the audit log's file.")
-        .only(read(&shared.audit.failures));
+        .only(ecalls.audit_log().failures());
 }
 
-fn sessions(out: &mut Exposition, traffic: &Traffic) {
-    let all = RPCS.map(|rpc| (word(rpc.as_str_name(), "RPC_"), traffic.of(rpc)));
-    let mut family = |name, help, count: fn(&Counts) -> &AtomicU64| {
+pub(super) fn write_sessions(out: &mut Exposition, traffic: &Traffic) {
+    let all = RPCS.map(|rpc| (enum_label(rpc.as_str_name(), "RPC_"), traffic.of(rpc)));
+    let mut family = |name, help, count: fn(&RpcCounts) -> &AtomicU64| {
         out.family(name, help).each("rpc", all.iter().map(|(rpc, it)| (rpc, read(count(it)))));
     };
     family("sessions", "Open sessions, running or queued.", |it| &it.open);
@@ -79,7 +82,7 @@ fn sessions(out: &mut Exposition, traffic: &Traffic) {
     family("sent_bytes_total", "What clients were sent.", |it| &it.sent);
     out.family("sessions_ended_total", "Sessions that have ended.");
     for (rpc, counts) in &all {
-        for (result, count) in Ending::NAMES.into_iter().zip(&counts.ended) {
+        for (result, count) in SessionResult::NAMES.into_iter().zip(&counts.ended) {
             out.with(&[("rpc", rpc), ("result", result)], read(count));
         }
     }
@@ -169,7 +172,8 @@ fn jobs(out: &mut Exposition, tenants: &[TenantStatus]) {
 
 fn upkeep(out: &mut Exposition, runs: &[UpkeepRun]) {
     let mut family = |name, help, value: fn(&UpkeepRun) -> i128| {
-        let sample = |run: &UpkeepRun| (word(run.task().as_str_name(), "UPKEEP_TASK_"), value(run));
+        let sample =
+            |run: &UpkeepRun| (enum_label(run.task().as_str_name(), "UPKEEP_TASK_"), value(run));
         out.family(name, help).each("task", runs.iter().map(sample));
     };
     family("upkeep_last_run_timestamp_seconds", "When the last run began.", |it| it.began.into());

@@ -24,11 +24,12 @@ use tokio::{
 };
 
 use self::exposition::Exposition;
-use crate::{Daemon, Readiness, core};
+use crate::{clock::unix_time, daemon::Daemon, host_view::Readiness};
 
-/// The oldest makes way beyond this, so silent peers cannot make a probe fail.
+/// Beyond this many connections the oldest is closed, so that silent peers cannot make a probe
+/// fail.
 const MAX_CONNECTIONS: usize = 64;
-const CONNECTION_LIFE: Duration = Duration::from_secs(30);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 /// Serves `/metrics`, `/healthz` and `/readyz`. It is apart from the daemon, so that it can answer
@@ -43,7 +44,7 @@ pub struct Monitor {
 
 impl Default for Monitor {
     fn default() -> Self {
-        Self { daemon: Arc::default(), started: core::now(), asking: Arc::default() }
+        Self { daemon: Arc::default(), started: unix_time(), asking: Arc::default() }
     }
 }
 
@@ -58,18 +59,19 @@ impl Monitor {
         let (mut tasks, mut open) = (JoinSet::new(), VecDeque::new());
         loop {
             let Ok((stream, _)) = listener.accept().await else {
-                // Out of descriptors, most likely, which the daemon's own port reports.
+                // The process has most likely run out of file descriptors. The daemon's own port
+                // logs that.
                 sleep(Duration::from_millis(200)).await;
                 continue;
             };
             while tasks.try_join_next().is_some() {}
-            open.push_back(tasks.spawn(self.clone().converse(stream)));
+            open.push_back(tasks.spawn(self.clone().serve_one(stream)));
             open.retain(|task| !task.is_finished());
             open.drain(..open.len().saturating_sub(MAX_CONNECTIONS)).for_each(|task| task.abort());
         }
     }
 
-    async fn converse(self, stream: TcpStream) {
+    async fn serve_one(self, stream: TcpStream) {
         let service = service_fn(|request| {
             let monitor = self.clone();
             async move { Ok::<_, Infallible>(monitor.answer(request).await) }
@@ -79,7 +81,7 @@ impl Monitor {
             .half_close(true)
             .max_buf_size(MAX_REQUEST_BYTES)
             .serve_connection(TokioIo::new(stream), service);
-        timeout(CONNECTION_LIFE, connection).await.ok();
+        timeout(CONNECTION_TIMEOUT, connection).await.ok();
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Response<String> {
@@ -93,7 +95,7 @@ impl Monitor {
                 (StatusCode::OK, self.metrics().await)
             }
             "/healthz" => (StatusCode::OK, "alive\n".into()),
-            "/readyz" => match self.hindrance() {
+            "/readyz" => match self.why_not_ready() {
                 None => (StatusCode::OK, "ready\n".into()),
                 Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
             },
@@ -105,14 +107,14 @@ impl Monitor {
         response
     }
 
-    /// Why clients should not be sent here.
-    fn hindrance(&self) -> Option<&'static str> {
+    /// Why clients should not be sent here, or `None` if the daemon is ready.
+    fn why_not_ready(&self) -> Option<&'static str> {
         let Some(daemon) = self.daemon.get() else { return Some("starting") };
         match daemon.readiness() {
-            _ if daemon.is_leaving() => Some("stopping"),
-            _ if daemon.store().is_cut_off() => Some("cut off"),
-            _ if daemon.is_stalled() => Some("stalled"),
-            _ if daemon.needs_owner() => Some("log damaged"),
+            _ if daemon.core.shutdown().is_draining() => Some("stopping"),
+            _ if daemon.store.is_cut_off() => Some("cut off"),
+            _ if daemon.probe.is_stalled() => Some("stalled"),
+            _ if daemon.repair.needs_owner() => Some("log damaged"),
             Readiness::Blank => Some("blank"),
             Readiness::Locked => Some("locked"),
             Readiness::Ready { .. } => None,
@@ -124,9 +126,11 @@ impl Monitor {
         let version = env!("CARGO_PKG_VERSION");
         out.family("build_info", "The daemon's version.").with(&[("version", version)], 1);
         out.family("start_time_seconds", "When the daemon started.").only(self.started);
-        out.family("ready", "Whether it takes clients.").only(self.hindrance().is_none());
+        out.family("ready", "Whether it takes clients.").only(self.why_not_ready().is_none());
         if let Some(daemon) = self.daemon.get() {
-            metrics::write(&mut out, daemon, self.asking.clone()).await;
+            metrics::write_host(&mut out, daemon.core.ecalls(), &daemon.host, &daemon.store);
+            metrics::write_sessions(&mut out, daemon.tunnels.traffic());
+            metrics::write_core(&mut out, &daemon.core, self.asking.clone()).await;
         }
         out.into()
     }

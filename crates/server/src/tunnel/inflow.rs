@@ -14,8 +14,8 @@ use sealstore_proto::{
 use tokio::time::Instant;
 use tonic::Status;
 
-use super::gauge::Gauge;
-use crate::pool::Share;
+use super::link_estimate::LinkEstimate;
+use crate::fairness::Share;
 
 /// What a busy client is lent beyond its first credit, to keep the core fed.
 const LOAN_BYTES: usize = 3 << 20;
@@ -26,27 +26,28 @@ const BLOCK_MESSAGES: usize = MAX_WAITING_MESSAGES / MAX_REQUESTS_IN_TUNNEL;
 
 #[derive(Default)]
 pub(super) struct Inflow {
-    /// Each with the number of messages in it.
+    /// The bytes that wait, in blocks, each with the number of messages that it was joined from.
     blocks: VecDeque<(Vec<u8>, usize)>,
     waiting: usize,
-    /// Absent for a client in this process, which is simply not read ahead of the core.
-    account: Option<Account>,
+    /// A client in this process needs no credit, since it is only read when there is room.
+    account: Option<CreditAccount>,
 }
 
-struct Account {
+struct CreditAccount {
     credit: usize,
     loan: Share,
-    /// Covers a long link. It has a pool of its own, so that it never costs another client its loan.
+    /// Extra credit for a link with a long round trip. It comes from a separate pool, so that it
+    /// never costs another client its loan.
     long_loan: Share,
-    gauge: Gauge,
+    link: LinkEstimate,
     /// What the client has sent since it last gave credit back.
     sent: usize,
 }
 
 impl Inflow {
     pub(super) fn metered(loan: Share, long_loan: Share) -> Self {
-        let gauge = Gauge::new(Instant::now());
-        let account = Account { credit: FIRST_CREDIT, loan, long_loan, gauge, sent: 0 };
+        let link = LinkEstimate::new(Instant::now());
+        let account = CreditAccount { credit: FIRST_CREDIT, loan, long_loan, link, sent: 0 };
         Self { account: Some(account), ..Self::default() }
     }
 
@@ -69,7 +70,7 @@ impl Inflow {
             account.credit =
                 left.ok_or_else(|| Status::invalid_argument("the client sent beyond its credit"))?;
             account.sent = if returned > 0 { 0 } else { account.sent.saturating_add(tls.len()) };
-            account.gauge.received(Instant::now(), tls.len());
+            account.link.received(Instant::now(), tls.len());
         }
         self.waiting += tls.len();
         match self.blocks.back_mut() {
@@ -84,7 +85,8 @@ impl Inflow {
                 *messages += 1;
             }
             full => {
-                // Tiny messages fill a block long before its bytes do.
+                // Tiny messages reach the limit on messages while the block is nearly empty, so its
+                // spare capacity is given back.
                 full.into_iter().for_each(|(block, _)| block.shrink_to_fit());
                 self.blocks.push_back((tls.into(), 1));
             }
@@ -104,14 +106,14 @@ impl Inflow {
     /// The credit to give the client now. A loan is paid back as the client uses it up.
     pub(super) fn grant(&mut self, may_borrow: bool) -> usize {
         let Some(account) = &mut self.account else { return 0 };
-        let Account { credit, loan, long_loan, gauge, sent } = account;
+        let CreditAccount { credit, loan, long_loan, link, sent } = account;
         let used = self.waiting + *credit;
         let has_borrowed = may_borrow && *sent >= FIRST_CREDIT / 2 && loan.resize(LOAN_BYTES);
         if !has_borrowed {
             loan.resize(used.saturating_sub(FIRST_CREDIT).min(loan.amount()));
         }
-        // Twice what the link holds, so that the rate can double with each round trip.
-        let wanted = if has_borrowed { gauge.in_flight().saturating_mul(2) } else { 0 };
+        // Asking for twice what is in flight lets the rate double with each round trip.
+        let wanted = if has_borrowed { link.in_flight().saturating_mul(2) } else { 0 };
         let owed = used.saturating_sub(FIRST_CREDIT + loan.amount());
         if !long_loan.resize(wanted.max(owed)) {
             long_loan.resize(long_loan.most());
@@ -120,7 +122,7 @@ impl Inflow {
         if due < MIN_GRANT_BYTES {
             return 0;
         }
-        gauge.granted(Instant::now(), *credit);
+        link.granted(Instant::now(), *credit);
         *credit += due;
         due
     }
@@ -129,7 +131,7 @@ impl Inflow {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{gate::Party, pool::Pool};
+    use crate::fairness::{Party, Pool};
 
     fn sent(bytes: usize) -> Tunnel {
         Tunnel { tls: vec![7; bytes].into(), credit: 0 }

@@ -8,10 +8,11 @@ use sealstore_proto::{limits::MAX_TUNNEL_BYTES, v1::Tunnel};
 #[derive(Default)]
 pub(super) struct Outflow {
     unsent: VecDeque<Bytes>,
-    /// All that was queued since it was last empty, since the pieces share their memory.
+    /// All bytes queued since the queue was last empty. Those that have been sent still count,
+    /// because they share their allocation with those that wait.
     bytes: usize,
     credit: usize,
-    /// Cuts small messages, so that the network's buffers hold little for a client that stalls.
+    /// A remote client gets small messages, so that network buffers hold little if it stalls.
     is_remote: bool,
 }
 
@@ -50,7 +51,8 @@ impl Outflow {
         };
         self.unsent.pop_front_if(|records| records.is_empty());
         if self.unsent.is_empty() {
-            // The last may wait long for a client, and must not keep the others' memory meanwhile.
+            // The last message may wait long for a slow client. Copying it frees the allocation
+            // that it shares with the earlier ones.
             (tls, self.bytes) = (Bytes::copy_from_slice(&tls), 0);
         }
         Tunnel { tls, credit: mem::take(&mut self.credit).try_into().unwrap_or(u32::MAX) }

@@ -1,0 +1,251 @@
+//! The calls into the trusted core, as typed methods. They block, so run them on a worker thread.
+
+use std::sync::{
+    Arc, Mutex, PoisonError, Weak,
+    atomic::{AtomicU64, Ordering},
+};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_ecall::{Backend, CallError};
+use sealstore_proto::{
+    internal::{
+        self, Attested, Counters, Progress, Rpc, Step, Tend, Tended, core_reply::Reply,
+        core_request::Call,
+    },
+    v1::{ErrorCode, KeysReply, MaskedRequest, Upkeep, Warrant},
+};
+use tokio::sync::watch;
+
+use crate::{
+    audit_log::AuditLog,
+    clock::unix_time,
+    host_view::{HostView, TlsRole},
+};
+
+pub(crate) type Result<T> = std::result::Result<T, ErrorCode>;
+
+pub(crate) struct Ecalls {
+    backend: Arc<dyn Backend>,
+    /// The call that opened the core, which is repeated if the enclave is lost.
+    open: Call,
+    role: TlsRole,
+    audit: AuditLog,
+    view: watch::Sender<HostView>,
+    /// Held during a refresh, so that an older view cannot overwrite a newer one.
+    refreshing: Mutex<()>,
+    calls: AtomicU64,
+    /// Upkeep may use the store's reserved space, since it has to write before it can free
+    /// anything.
+    disk_reserve: Weak<()>,
+}
+
+impl Ecalls {
+    pub(crate) fn open(
+        backend: Arc<dyn Backend>,
+        open: Call,
+        role: TlsRole,
+        audit: AuditLog,
+    ) -> Result<Self> {
+        let view = watch::Sender::new(read_view(&*backend, open.clone(), &role, None)?);
+        Ok(Self {
+            backend,
+            open,
+            role,
+            audit,
+            view,
+            refreshing: Mutex::new(()),
+            calls: AtomicU64::new(0),
+            disk_reserve: Weak::new(),
+        })
+    }
+
+    /// Lets upkeep write into the space that the store holds back for a full disk.
+    pub(crate) fn with_disk_reserve(self, disk_reserve: Weak<()>) -> Self {
+        Self { disk_reserve, ..self }
+    }
+
+    /// The store may use its reserved space for as long as the result is kept.
+    pub(crate) fn unlock_disk_reserve(&self) -> Option<Arc<()>> {
+        self.disk_reserve.upgrade()
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    pub(crate) fn audit_log(&self) -> &AuditLog {
+        &self.audit
+    }
+
+    /// How many ECalls have been made.
+    pub(crate) fn count(&self) -> u64 {
+        self.calls.load(Ordering::Relaxed)
+    }
+
+    /// The latest view. An ECall may have to replace it, so do not keep this for long.
+    pub(crate) fn view(&self) -> watch::Ref<'_, HostView> {
+        self.view.borrow()
+    }
+
+    pub(crate) fn watch_view(&self) -> watch::Receiver<HostView> {
+        self.view.subscribe()
+    }
+
+    pub(crate) fn attest(&self, nonce: Bytes, target: Bytes) -> Result<Attested> {
+        let request = Call::Attest(internal::Attest { nonce, target });
+        let Reply::Attested(attested) = self.call_reopening(request)? else {
+            return Err(ErrorCode::Internal);
+        };
+        // A client that finds a new TLS key in the key header reconnects at once, so the outer TLS
+        // must have that key before this reply leaves.
+        if attested.gate_version.is_some_and(|version| version != self.view.borrow().version) {
+            self.refresh_view(Call::GetGate(internal::GetGate {}))?;
+        }
+        Ok(attested)
+    }
+
+    pub(crate) fn begin(&self, rpc: Rpc) -> Result<u64> {
+        match self.call_reopening(Call::Begin(internal::Begin { rpc: rpc.into() }))? {
+            Reply::Session(session) => Ok(session),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    pub(crate) fn step(&self, step: Step) -> Result<Progress> {
+        let Reply::Progress(progress) = self.call(Call::Step(step))? else {
+            return Err(ErrorCode::Internal);
+        };
+        self.audit.write(&progress.events);
+        // The view is refreshed before the owner hears of success, so that a new identity works at
+        // once.
+        if progress.gate_version != self.view.borrow().version {
+            self.refresh_view(Call::GetGate(internal::GetGate {}))?;
+        }
+        Ok(progress)
+    }
+
+    pub(crate) fn end(&self, session: u64) -> Result<()> {
+        self.call(Call::End(internal::End { session })).map(drop)
+    }
+
+    pub(crate) fn close(&self) -> Result<()> {
+        self.call(Call::Close(internal::Close {})).map(drop)
+    }
+
+    pub(crate) fn derive_masked(&self, request: MaskedRequest) -> Result<KeysReply> {
+        let call = internal::DeriveMasked { request: Some(request), now: unix_time() };
+        match self.call_reopening(Call::DeriveMasked(call))? {
+            Reply::Keys(reply) => Ok(reply),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    pub(crate) fn precompute(&self) -> Result<()> {
+        self.call(Call::Precompute(internal::Precompute {})).map(drop)
+    }
+
+    pub(crate) fn vouch(&self, vouch: internal::Vouch) -> Result<Warrant> {
+        match self.call_reopening(Call::Vouch(vouch))? {
+            Reply::Warrant(warrant) => Ok(warrant),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    pub(crate) fn counters(&self) -> Result<Counters> {
+        match self.call_reopening(Call::GetCounters(internal::GetCounters {}))? {
+            Reply::Counters(counters) => Ok(counters),
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    /// Reads what the store's writer has added to the log, or adds a little to an index that lags.
+    /// Returns whether the index still lags.
+    pub(crate) fn follow_log(&self) -> Result<bool> {
+        let Reply::Followed(followed) = self.call_reopening(Call::Follow(internal::Follow {}))?
+        else {
+            return Err(ErrorCode::Internal);
+        };
+        if followed.gate_version != self.view.borrow().version {
+            self.refresh_view(Call::GetGate(internal::GetGate {}))?;
+        }
+        Ok(followed.is_behind)
+    }
+
+    /// Takes one step of scheduled upkeep. The first step of a run passes its task as `start`.
+    pub(crate) fn step_scheduled_upkeep(&self, start: Option<Upkeep>) -> Result<Tended> {
+        self.step_upkeep(Call::Tend(Tend { start, now: unix_time() }))
+    }
+
+    /// Takes one step of repairing the objects that are suspected of damage.
+    pub(crate) fn step_repair(&self) -> Result<Tended> {
+        self.step_upkeep(Call::Mend(internal::Mend { now: unix_time() }))
+    }
+
+    fn step_upkeep(&self, call: Call) -> Result<Tended> {
+        let _reserve = self.unlock_disk_reserve();
+        match self.call_reopening(call)? {
+            Reply::Tended(tended) => {
+                self.audit.write(&tended.events);
+                Ok(tended)
+            }
+            _ => Err(ErrorCode::Internal),
+        }
+    }
+
+    fn call(&self, request: Call) -> Result<Reply> {
+        self.calls.fetch_add(1, Ordering::Relaxed);
+        call(&*self.backend, request)
+    }
+
+    /// Opens the core again and retries if the enclave was lost. A session dies with its enclave,
+    /// so this is only for calls that belong to none.
+    fn call_reopening(&self, request: Call) -> Result<Reply> {
+        match self.call(request.clone()) {
+            Err(ErrorCode::Restarted) => {
+                tracing::warn!("the trusted core was restarted; opening the store again");
+                self.refresh_view(self.open.clone())?;
+                self.call(request)
+            }
+            reply => reply,
+        }
+    }
+
+    fn refresh_view(&self, request: Call) -> Result<()> {
+        let _refreshing = self.refreshing.lock().unwrap_or_else(PoisonError::into_inner);
+        let view = read_view(&*self.backend, request, &self.role, Some(&self.view.borrow()))?;
+        self.view.send_replace(view);
+        Ok(())
+    }
+}
+
+fn read_view(
+    backend: &dyn Backend,
+    request: Call,
+    role: &TlsRole,
+    earlier: Option<&HostView>,
+) -> Result<HostView> {
+    match call(backend, request)? {
+        Reply::Gate(message) => {
+            HostView::new(&message, role, earlier).map_err(|_| ErrorCode::Internal)
+        }
+        _ => Err(ErrorCode::Internal),
+    }
+}
+
+fn call(backend: &dyn Backend, call: Call) -> Result<Reply> {
+    let reply = backend.call(internal::CoreRequest { call: Some(call) }.encode_to_vec()).map_err(
+        |error| {
+            tracing::error!("{error}");
+            if matches!(error, CallError::Lost | CallError::Restart(_)) {
+                ErrorCode::Restarted
+            } else {
+                ErrorCode::Internal
+            }
+        },
+    )?;
+    match internal::CoreReply::decode(Bytes::from(reply)).ok().and_then(|reply| reply.reply) {
+        Some(Reply::Failure(failure)) => Err(failure.code()),
+        reply => reply.ok_or(ErrorCode::Internal),
+    }
+}
