@@ -41,8 +41,8 @@ impl Archive {
         Self::open_with(client, selector, Retry::default(), |_| {}).await
     }
 
-    /// Likewise, with [`retry`](Self::retry) and [`on_event`](Self::on_event) in force from the
-    /// first request on.
+    /// Like [`Archive::open`], but with [`retry`](Self::retry) and [`on_event`](Self::on_event) in
+    /// force from the first request on.
     pub async fn open_with(
         client: &Client,
         selector: impl Into<Selector>,
@@ -125,8 +125,8 @@ impl Archive {
         ContentReader::new(&mut self.fetcher).read(entry, range).await
     }
 
-    /// What makes a volume a clone of the file at `path`. A stream or a snapshot of one file needs
-    /// no path.
+    /// The parts from which to create a volume that is a clone of the file at `path`. A stream or a
+    /// snapshot of one file needs no path.
     pub async fn parts(&mut self, path: Option<&Path>) -> Result<Vec<Part>> {
         let entry = self.file(path).await?;
         let (mut parts, mut position, mut offset) = (Vec::new(), 0, entry.content.offset);
@@ -161,8 +161,9 @@ impl Archive {
         Ok(Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?.at(&path))
     }
 
-    /// The same for all that `patterns` may match, and all under that. No patterns match
-    /// everything. One with no leading `/` may match in any directory that was not saved.
+    /// Like [`Archive::unsaved_at`], for all that `patterns` may match and all under that. An empty
+    /// list matches everything. A pattern with no leading `/` may match in any directory that was
+    /// not saved.
     pub async fn unsaved_matching(&mut self, patterns: &Patterns) -> Result<Vec<Problem>> {
         Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?.matching(patterns)
     }
@@ -214,7 +215,7 @@ impl Archive {
         if entry.kind == Kind::File { Ok(entry) } else { Err(Error::NotAFile(entry.path)) }
     }
 
-    /// A reporter that has been told what the snapshot lacks of what `include` selects.
+    /// Makes a reporter, and reports to it what the backup failed to save of the selected part.
     async fn reporter_for(&mut self, include: &Patterns) -> Result<Reporter> {
         let mut reporter = self.reporter();
         self.unsaved_matching(include).await?.into_iter().for_each(|it| reporter.add(it));

@@ -7,7 +7,7 @@ use crate::TreePath;
 
 pub(crate) const NANOS_PER_SECOND: u32 = 1_000_000_000;
 
-/// Tells whether two files have the same content, without reading either.
+/// A digest of a file's content, by which two files can be compared without reading either.
 pub(crate) type ContentDigest = [u8; 16];
 
 /// A file, directory, link or device in a snapshot.
@@ -94,7 +94,7 @@ pub(crate) struct HardLink {
 pub(crate) struct ContentLocation {
     /// Where they start in the snapshot. Holes take no room there.
     pub offset: u64,
-    /// Ascending, and within the file's size.
+    /// The holes, in ascending order and within the file's size.
     pub holes: Vec<Range<u64>>,
     pub digest: ContentDigest,
 }
@@ -168,7 +168,7 @@ impl Entry {
     }
 }
 
-/// What `holes` leave of the first `size` bytes.
+/// The parts of the first `size` bytes that are not in `holes`.
 pub(crate) fn extents(holes: &[Range<u64>], size: u64) -> impl Iterator<Item = Range<u64>> + '_ {
     let starts = std::iter::once(0).chain(holes.iter().map(|hole| hole.end));
     let ends = holes.iter().map(|hole| hole.start).chain(std::iter::once(size));

@@ -1,4 +1,5 @@
-//! The ways in for the fuzz targets, with valid inputs for each. It is in no other build.
+//! The entry points for the fuzz targets, with valid inputs for each. No other build contains this
+//! module.
 //!
 //! Each function that takes bytes panics if a rule is broken, and returns whether they were valid.
 #![allow(clippy::unwrap_used, reason = "a panic is a finding")]
@@ -28,7 +29,7 @@ pub fn patterns(file: &[u8], path: &[u8]) -> bool {
     };
     for is_directory in [false, true] {
         excluder.verdict(&path, is_directory);
-        // A partial restore looks nowhere else.
+        // A partial restore reads only the scope, so every match must lie within it.
         if selector.verdict(&path, is_directory) == Some(true) {
             assert!(path.starts_with(&patterns.scope()), "{patterns:?} {path}");
         }

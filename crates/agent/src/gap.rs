@@ -21,12 +21,13 @@ impl Gap {
         Self { first, before, ordinals, is_counted: true }
     }
 
-    /// All of a manifest whose footer is lost. It takes one position.
+    /// The gap of a manifest whose footer is lost. The number of entries is unknown, so it takes up
+    /// one ordinal.
     pub(crate) fn uncounted() -> Self {
         Self { first: TreePath::default(), before: None, ordinals: 0..1, is_counted: false }
     }
 
-    /// Takes in the gap that directly follows.
+    /// Merges the gap that directly follows into this one.
     pub(crate) fn extend(&mut self, next: Self) {
         (self.before, self.ordinals.end) = (next.before, next.ordinals.end);
     }

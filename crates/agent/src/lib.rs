@@ -17,6 +17,10 @@
 //!
 //! This crate never writes outside a restore's target, whatever the snapshot or the target holds.
 //! It never needs its local cache to read a snapshot, and never prints. It runs on Linux.
+//!
+//! `docs/trees.md` describes the behaviour and the format. In the source, `manifest` is the format
+//! of a snapshot's list of files. To follow a backup, start at `backup`. To follow a restore, start
+//! at `archive`, and go on to `reader`, `extract` and `restore`.
 #![forbid(unsafe_code)]
 
 mod archive;

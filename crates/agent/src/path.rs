@@ -38,7 +38,7 @@ impl TreePath {
         path.filter(|path| path.check_size().is_ok())
     }
 
-    /// Returns the limit that this path is beyond.
+    /// Fails, with the reason, if the path is too long or too deep for a snapshot.
     pub(crate) fn check_size(&self) -> Result<(), &'static str> {
         if self.0.len() > MAX_PATH_BYTES {
             Err("its path exceeds 512 KiB")

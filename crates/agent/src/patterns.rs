@@ -93,7 +93,7 @@ impl Patterns {
         self.scopes().reduce(|a, b| a.common_part(&b)).unwrap_or_default()
     }
 
-    /// The same for each pattern on its own.
+    /// Like [`Patterns::scope`], for each pattern on its own.
     pub(crate) fn scopes(&self) -> impl Iterator<Item = TreePath> {
         self.0.iter().filter(|pattern| !pattern.negated).map(|pattern| {
             let names = pattern.glob.strip_prefix('/').unwrap_or_default().split('/');

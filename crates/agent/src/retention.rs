@@ -88,7 +88,7 @@ impl Retention {
             && self.tags.iter().all(|tag| snapshot.tags.contains(tag))
     }
 
-    /// The rules that keep each of `arrivals`, which begin with the latest.
+    /// The rules that keep each of `arrivals`, which are ordered latest first.
     fn judge(&self, arrivals: &[Arrival], now: SystemTime) -> Vec<Vec<Rule>> {
         let offset = |time| {
             let instant = jiff::Timestamp::from_second(time);

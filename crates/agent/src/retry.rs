@@ -11,7 +11,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 /// How often to try again after a transient failure, such as a lost connection.
 ///
-/// The delay doubles each time, up to a minute. Any progress starts the count again.
+/// The delay doubles each time, up to a minute, and varies at random by up to a third. Any progress
+/// starts the count again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {
     times: u32,

@@ -4,8 +4,8 @@ use tokio::sync::oneshot;
 
 use crate::{Error, Result};
 
-/// Starts a thread of its own: a runtime waits for its blocking pool when it shuts down, and a
-/// read of standard input may never return.
+/// Runs `work` on a new thread. Tokio's blocking pool would not do, because a runtime waits for
+/// that when it shuts down, and a read of standard input may never return.
 pub(crate) fn spawn<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static>(
     work: F,
 ) -> impl Future<Output = Result<T>> + use<T, F> {

@@ -38,7 +38,7 @@ pub(crate) fn check_age(
 }
 
 /// The number of the TCB evaluation that the collateral is from. Its two documents are signed
-/// apart, so a host can mix them, and the older counts.
+/// separately, so a host can mix evaluations. The older one therefore counts.
 pub(crate) fn evaluation(collateral: &Collateral) -> Option<u32> {
     let number = |json| {
         let fields: serde_json::Value = serde_json::from_str(json).ok()?;

@@ -66,9 +66,10 @@ pub enum AttestationError {
          its operator must set tcb_update_type to \"early\" and refresh the certificate caching service"
     )]
     OldTcbEvaluation {
-        /// The collateral's.
+        /// The number of the collateral's TCB evaluation.
         found: u32,
-        /// The policy's, or the highest that this client has seen for the store.
+        /// The number that the policy requires, or the highest that this client has seen for the
+        /// store.
         minimum: u32,
     },
     /// The policy does not list the enclave.
@@ -83,9 +84,9 @@ pub enum AttestationError {
          its operator must upgrade it"
     )]
     OldSecurityVersion {
-        /// The enclave's.
+        /// The enclave's security version.
         found: u16,
-        /// The policy's.
+        /// The lowest security version that the policy accepts.
         minimum: u16,
     },
     /// The policy does not accept the state of the machine.

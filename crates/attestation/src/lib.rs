@@ -1,7 +1,8 @@
 //! Judges the evidence of a daemon against its owner's policy.
 //!
 //! This crate never uses the network or reads a clock, and never calls evidence shielded unless it
-//! passed every rule of a policy.
+//! passed every rule of a policy. In the source, `policy` has the owner's rules and `verifier`
+//! applies them. `dcap-qvl` checks the signatures.
 //!
 //! ```
 //! use std::time::SystemTime;

@@ -6,7 +6,8 @@ use sealstore_proto::v1;
 
 use crate::{Advisory, Measurement, PlatformId, PolicyError, TcbStatus};
 
-/// Intel's libraries keep collateral for a week, behind a service that refreshes it daily.
+/// This leaves room for Intel's libraries, which cache collateral for a week, behind a service that
+/// refreshes it daily.
 const DEFAULT_COLLATERAL_AGE_DAYS: u32 = 14;
 
 /// Which enclaves may hold the keys of a shielded store. A debug enclave never may.
@@ -62,8 +63,9 @@ impl EnclavePolicy {
         Ok(Self { tcb_statuses: some(statuses, PolicyError::NoTcbStatus)?, ..self })
     }
 
-    /// Sets how long a host can hide news from Intel, which is also how long backups go on while
-    /// it cannot reach Intel. Collateral expires after about 30 days whatever this says.
+    /// Sets the greatest age of collateral. That is how long a host can hide a new verdict of
+    /// Intel's, and also how long backups go on while it cannot reach Intel. Collateral expires
+    /// after about 30 days whatever this says.
     pub fn with_max_collateral_age_days(self, days: u32) -> Result<Self, PolicyError> {
         match days {
             0 => Err(PolicyError::NoCollateralAge),
@@ -107,11 +109,14 @@ impl EnclavePolicy {
         &self.advisories
     }
 
-    /// A status with no advisory has a reason that the owner cannot have read, so it must be listed.
+    /// Whether the policy accepts a machine with this status and these advisories. A status that
+    /// comes with no advisory must be accepted by name, since the owner cannot have reviewed its
+    /// reason.
     pub(crate) fn accepts_tcb(&self, status: TcbStatus, advisories: &[String]) -> bool {
         let is_accepted = |id: &String| id.parse().is_ok_and(|id| self.advisories.contains(&id));
-        // Intel names one advisory both for what its fix leaves open, and for a microcode or a quoting
-        // enclave that lacks the fix. The host can load an older quoting enclave at will.
+        // Accepted advisories never excuse an out-of-date machine. Intel uses the same advisory for
+        // the risk that remains after a fix, and for microcode or a quoting enclave that lacks the
+        // fix. The host can load an older quoting enclave at will.
         let is_patched =
             !matches!(status, TcbStatus::OutOfDate | TcbStatus::OutOfDateConfigurationNeeded);
         self.tcb_statuses.contains(&status)

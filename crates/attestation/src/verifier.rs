@@ -1,4 +1,4 @@
-//! Applies the rules.
+//! Checks evidence against each rule of a policy.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -9,7 +9,8 @@ use sealstore_proto::v1::{DcapEvidence, Evidence, evidence::Kind};
 use crate::AttestationError::{self, Malformed, NotSgx, Untrusted};
 use crate::{EnclavePolicy, EvidenceKind, Measurement, PlatformId, Proof, TcbStatus, collateral};
 
-/// Intel's of February 2026. Raise it for each release, from Intel's `tcbevaluationdatanumbers`.
+/// The number of Intel's TCB evaluation of February 2026. Raise it for each release, from Intel's
+/// `tcbevaluationdatanumbers`.
 const KNOWN_TCB_EVALUATION: u32 = 21;
 const DEBUG_ATTRIBUTE: u8 = 2;
 const MODE_64_BIT_ATTRIBUTE: u8 = 4;
@@ -105,7 +106,7 @@ impl Verifier {
         let seconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let verified = (self.root.clone())
             .map_or_else(QuoteVerifier::new_prod, QuoteVerifier::new)
-            // Refused below, with an error of its own.
+            // A debug enclave is let through here and refused below, with a clearer error.
             .allow_debug(true)
             .verify(&evidence.quote, &collateral::for_qvl(collateral), seconds)
             .map_err(|error| Untrusted(escape(&format!("{error:#}"))))?;
@@ -148,7 +149,8 @@ fn check_enclave(
     } else if report.attributes[0] & DEBUG_ATTRIBUTE != 0 {
         Err(AttestationError::Debug)
     } else if report.attributes[0] & MODE_64_BIT_ATTRIBUTE == 0 {
-        // The measurement leaves the attributes out, and the same bytes are other code in 32 bits.
+        // The measurement does not cover the enclave's attributes, and the same bytes would run as
+        // different code in 32-bit mode.
         Err(AttestationError::Not64Bit)
     } else {
         check_identity(identity(report), policy)

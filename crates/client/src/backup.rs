@@ -12,7 +12,7 @@ use crate::{
 
 const READ_BYTES: usize = 1 << 20;
 
-/// A backup that runs when awaited; see [`Client::backup`](crate::Client::backup).
+/// A backup of one stream, which runs when awaited; see [`Client::backup`](crate::Client::backup).
 #[must_use = "a backup does nothing until it is awaited"]
 pub struct StreamBackup<'a, R> {
     connection: Arc<Connection>,

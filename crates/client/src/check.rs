@@ -18,7 +18,7 @@ pub struct CheckReport {
     pub checked_snapshots: u64,
     /// Those of them that cannot be restored whole.
     pub damaged_snapshots: u64,
-    /// The objects that were read whole.
+    /// The objects that were read in full.
     pub checked_objects: u64,
     /// The bytes of their files.
     pub checked_bytes: u64,
@@ -28,7 +28,7 @@ pub struct CheckReport {
     pub mended_objects: u64,
     /// The objects that were found missing, or beyond mending.
     pub damaged_objects: u64,
-    /// The chunks that cannot be read where they lie.
+    /// The chunks whose stored copy cannot be read.
     pub lost_chunks: u64,
     /// The lost chunks that were stored again.
     pub healed_chunks: u64,
@@ -36,8 +36,9 @@ pub struct CheckReport {
     pub index_was_damaged: bool,
     /// Whether the log had lost entries, and a repair has written it anew.
     pub log_was_rebuilt: bool,
-    /// The lost entries that nothing else vouched for, at least. What they did besides adding snapshots, such
-    /// as forgetting one or writing to a volume, may be undone.
+    /// A lower bound on the lost log entries whose content could not be confirmed from other
+    /// records. What they did besides adding snapshots, such as forgetting one or writing to a
+    /// volume, may be undone.
     pub unproven_entries: u64,
     /// The tenants whose lists of snapshots could not be put together whole.
     pub incomplete_lists: u64,
@@ -60,9 +61,9 @@ impl CheckReport {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Damage {
-    /// To a file of the store.
+    /// Damage to a file of the store.
     Object(DamagedObject),
-    /// To a snapshot. Only the owner and its tenant are told.
+    /// Damage to a snapshot. Only the owner and the snapshot's tenant are told of it.
     Snapshot(DamagedSnapshot),
 }
 
@@ -72,17 +73,17 @@ pub enum Damage {
 pub struct DamagedObject {
     /// Its kind, and the id that its file is named by.
     pub name: String,
-    /// How it is.
+    /// Its condition.
     pub state: ObjectState,
 }
 
-/// How a damaged object is.
+/// The condition of a damaged object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ObjectState {
     /// It can still be read, and a repair mends it.
     Mendable,
-    /// It is as it was written again.
+    /// A repair has restored its original bytes.
     Mended,
     /// Part of it is beyond mending.
     Damaged,
@@ -94,7 +95,7 @@ pub enum ObjectState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DamagedSnapshot {
-    /// Whether it is a volume, which is described as a snapshot of it would be.
+    /// Whether it is a volume. `snapshot` then has the volume's id, name and size.
     pub is_volume: bool,
     /// The name of its tenant.
     pub tenant: String,
@@ -102,10 +103,11 @@ pub struct DamagedSnapshot {
     pub snapshot: Snapshot,
     /// What is lost of its content and manifest, in order.
     pub lost: Vec<Range<u64>>,
-    /// Whether there was too much damage to go on after the last of those.
+    /// Whether the list was cut short, so that more may be lost after its last range.
     pub has_more: bool,
 }
 
+/// What a check and a repair have in common.
 struct CheckRun<'a> {
     run: UpkeepRequest<'a>,
     on_damage: Box<dyn FnMut(Damage) + Send + 'a>,

@@ -83,7 +83,8 @@ impl Client {
         self.list(false).await.map(oldest_first)
     }
 
-    /// The same snapshots in order of arrival, imports too. Retention rules need this order.
+    /// The same snapshots in the order in which they arrived, imports included. Retention rules
+    /// need this order.
     pub async fn arrivals(&self) -> Result<Vec<Snapshot>> {
         Ok(self.list(false).await?.into_iter().rev().collect())
     }
@@ -93,10 +94,11 @@ impl Client {
         self.list(true).await.map(oldest_first)
     }
 
-    /// The latest to arrive comes first.
+    /// Lists the snapshots, starting with the latest to arrive.
     async fn list(&self, forgotten: bool) -> Result<Vec<Snapshot>> {
         match self.list_once(forgotten).await {
-            // Garbage collection has restated the shelf, which it does once a run at most.
+            // Garbage collection rewrote the snapshot list during the listing. It does that at most
+            // once in a run, so one retry is enough.
             Err(Error::Conflict) => self.list_once(forgotten).await,
             listed => listed,
         }
@@ -120,7 +122,7 @@ impl Client {
     }
 
     /// Removes snapshots from the tenant's history. They can be brought back until garbage
-    /// collection runs after the undo period. Each 4,096 go together or not at all.
+    /// collection runs after the undo period. Each batch of 4,096 is removed atomically.
     pub async fn forget(&self, snapshots: &[SnapshotId]) -> Result<()> {
         self.change_snapshots(snapshots, request::Kind::Forget).await
     }
@@ -132,7 +134,7 @@ impl Client {
         self.change_snapshots(snapshots, by_rule).await
     }
 
-    /// Brings forgotten snapshots back. Each 4,096 come together or not at all.
+    /// Brings forgotten snapshots back. Each batch of 4,096 is brought back atomically.
     pub async fn unforget(&self, snapshots: &[SnapshotId]) -> Result<()> {
         self.change_snapshots(snapshots, request::Kind::Unforget).await
     }
@@ -151,8 +153,8 @@ impl Client {
         Ok(())
     }
 
-    /// Says that no more backups are expected of a job, until one arrives. `name` is the job's, or
-    /// that of one of its snapshots. They stay. It takes the right to delete.
+    /// Says that no more backups are expected of a job, until another arrives. `name` is the job's,
+    /// or that of one of its snapshots. The snapshots are kept. It takes the right to delete.
     pub async fn retire(&self, name: &str) -> Result<()> {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
             return Err(Error::invalid("a job's name is 1 to 4,096 bytes long"));
@@ -200,7 +202,7 @@ impl Client {
         self.status_with(Duration::from_secs(DEFAULT_MAX_AGE_SECONDS)).await
     }
 
-    /// The same, with jobs that are late at `max_age`.
+    /// Like [`Client::status`], but a job is late once its last complete snapshot is `max_age` old.
     pub async fn status_with(&self, max_age: Duration) -> Result<Status> {
         let mut session = self.connection.session(Rpc::Manage).await?;
         let request = v1::GetStatus { max_age_seconds: Some(max_age.as_secs()) };

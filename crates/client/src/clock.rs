@@ -1,4 +1,4 @@
-//! Compares the server's clock with this machine's.
+//! Converts times to and from the wire, and compares the server's clock with this machine's.
 
 use std::{
     fmt,
@@ -18,7 +18,8 @@ pub struct ClockSkew {
 }
 
 impl ClockSkew {
-    /// `server` is what the server's clock has just said, in seconds since 1970.
+    /// Compares `server`, a fresh reading of the server's clock in seconds since 1970, with this
+    /// machine's clock. Returns `None` if they are close enough.
     pub(crate) fn of(server: i64) -> Option<Self> {
         let own = unix_seconds(SystemTime::now());
         let distance = Duration::from_secs(server.abs_diff(own));
@@ -45,7 +46,8 @@ pub(crate) fn unix_seconds(time: SystemTime) -> i64 {
     time.duration_since(UNIX_EPOCH).map_or_else(|earlier| -seconds(earlier.duration()), seconds)
 }
 
-/// The host's clock may say anything.
+/// Converts a time that the server sent. The host is not trusted, so the value is clamped to a
+/// range that cannot overflow.
 pub(crate) fn server_time(seconds: i64) -> SystemTime {
     let seconds = seconds.clamp(0, *SNAPSHOT_TIMES.end()).unsigned_abs();
     UNIX_EPOCH + Duration::from_secs(seconds)

@@ -14,7 +14,7 @@ use crate::{
     encryption::verifier::DownloadVerifier, transport::session::Session,
 };
 
-/// The daemon takes this many `Read` messages ahead of the content that the client has taken.
+/// The daemon accepts this many `Read` requests whose content the client has not yet received.
 const READS_IN_FLIGHT: usize = 2;
 
 /// An open snapshot. Offsets count through its content and on into its manifest.
@@ -23,14 +23,16 @@ pub struct Download {
     snapshot: Snapshot,
     /// Present if the store is client-encrypted.
     verifier: Option<Box<DownloadVerifier>>,
-    /// What has come and was not returned yet.
+    /// Pieces that have arrived and have not been returned yet.
     arrived: VecDeque<Piece>,
     unsent: VecDeque<Range<u64>>,
     /// The bytes still to come for each `Read` that was sent.
     awaited: VecDeque<u128>,
-    /// What follows a gap would pass for the bytes that are lost.
+    /// Set once [`Download::next`] has met damage. It then returns nothing more, because the caller
+    /// would mistake the following bytes for the lost ones.
     has_failed: bool,
-    /// Of a volume: the last that this client has committed.
+    /// For a volume, the last version that this client has committed. The daemon must not answer
+    /// from an older one.
     pub(crate) min_version: u64,
 }
 
@@ -88,9 +90,10 @@ impl Download {
         }
     }
 
-    /// The next bytes that were requested, in pieces of any size, or `None` when all have come.
-    /// The daemon has checked each against its fingerprint, and in a client-encrypted store this
-    /// has checked it against what its writer signed. Damage is an error, after which nothing more comes.
+    /// The next bytes that were requested, in pieces of any size, or `None` when all have come. The
+    /// daemon has checked each chunk against its fingerprint. In a client-encrypted store, this
+    /// client has also checked it against what its writer signed. Damage is an error, after which
+    /// nothing more comes.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         if !self.has_failed {
             match self.next_piece().await? {

@@ -86,7 +86,7 @@ impl EmbeddedOptions {
         self
     }
 
-    /// Says that this program keeps the store open for good, so that other writers fail instead
+    /// Says that this program keeps the store open indefinitely, so that other writers fail instead
     /// of waiting for it.
     pub fn long_running(mut self, long_running: bool) -> Self {
         self.long_running = long_running;
@@ -127,7 +127,8 @@ impl EmbeddedOptions {
             .mode(mode)
             .brief(!self.long_running)
             .wait_while(move || caller.strong_count() > 0);
-        // A bad folder is reported before a missing key, and before a key is made for it.
+        // Check the folder first, so that a bad one is reported instead of a missing key, and no
+        // key is made for it.
         options.check(is_new).map_err(Error::from)?;
         let key = match self.owner_key {
             Some(key) => key,
@@ -159,7 +160,8 @@ impl Owner {
     pub async fn embedded(options: EmbeddedOptions) -> Result<Self> {
         let (places, place) = (KnownPlaces::in_home(&options.home), options.store.clone());
         let expects_a_store = options.create && !options.creates_anew && places.has(&place);
-        // It goes with this future, which ends the wait for another writer.
+        // Dropping this future drops `waiting`, which tells the blocking thread to stop waiting for
+        // another writer.
         let waiting = Arc::new(());
         let caller = Arc::downgrade(&waiting);
         let opened =

@@ -122,10 +122,10 @@ pub enum Error {
     /// The tenant or the store has all the volumes that it may have.
     #[error("a tenant can have 256 volumes and a store 16,384; delete one first")]
     TooManyVolumes,
-    /// The volume has a writer, which goes by this text.
+    /// Another writer has the volume's lease. The text is the name that it gave.
     #[error("the volume is in use by {}; stop that, or run `sealstore volume evict`", .0.escape_debug())]
     VolumeInUse(String),
-    /// The volume has been taken from this writer.
+    /// This writer has lost the volume's lease.
     #[error(
         "the volume has been taken from this writer, so what was not flushed here is lost; use it where it is now served"
     )]
@@ -222,7 +222,7 @@ pub enum Error {
         "the key server does not have this store's present secrets, or its clock is ahead; check that, and have the owner run `sealstore encryption renew`"
     )]
     KeyServerUnready,
-    /// The store has its new settings, and the key server has not, for this reason.
+    /// The store has its new settings, but sending them to the key server failed for this reason.
     #[error(
         "the store is changed, but its key server was not told: {0}; then run `sealstore encryption renew`"
     )]
@@ -233,7 +233,7 @@ pub enum Error {
     /// The caller passed something that cannot be used.
     #[error("{0}")]
     InvalidInput(String),
-    /// The far end broke the protocol, or claims that this client did.
+    /// The other end broke the protocol, or says that this client did.
     #[error("the daemon and this client do not understand each other ({}); check that both are current", .0.escape_debug())]
     Protocol(String),
     /// An identity file or an owner key file cannot be read or written.
@@ -253,7 +253,7 @@ pub enum Error {
     /// The caller's writer failed.
     #[error("cannot write the restored data: {0}")]
     Write(Arc<io::Error>),
-    /// No store is where this client has used one, and none was made.
+    /// This client has used a store at this place, which is now gone. No new one was made.
     #[cfg(feature = "embedded")]
     #[error(
         "{0:?} is not a store, though this client has used one there: its disk may be unmounted, so mount that and try again; to start anew there, run `sealstore init` or use `EmbeddedOptions::create_anew`"
@@ -289,7 +289,7 @@ impl Error {
         Self::Unreachable(format!("{UNCONNECTED}{reason}"))
     }
 
-    /// The same failure, where the far end is a key server.
+    /// Rewords an error for the case that the other end is a key server and not the daemon.
     pub(crate) fn at_key_server(self) -> Self {
         match self {
             Self::Unreachable(reason) => Self::KeyServerUnreachable(reason),
@@ -345,7 +345,8 @@ impl Error {
         }
     }
 
-    /// A gRPC status is the host's word, so it is believed only as far as "try again".
+    /// Converts a gRPC status. That comes from the untrusted host and not from the core, so it
+    /// never becomes an error that says anything about the store.
     pub(crate) fn from_status(status: &tonic::Status) -> Self {
         let mut cause: &dyn std::error::Error = status;
         while let Some(deeper) = cause.source() {

@@ -1,4 +1,4 @@
-//! What the fuzz targets need to see of keys. It is in no other build.
+//! Gives the fuzz targets access to keys. No other build contains this module.
 
 use sealstore_authority::SigningKey;
 use sealstore_proto::v1;

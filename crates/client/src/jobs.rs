@@ -40,7 +40,7 @@ pub enum JobState {
     Damaged,
 }
 
-/// What a tenant's jobs and snapshots amount to. It holds no name.
+/// A summary of a tenant's jobs and snapshots. It contains no names, so monitoring may see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
@@ -57,9 +57,10 @@ pub struct Health {
     pub incomplete_snapshots: u64,
     /// Its listed snapshots and its volumes that are damaged.
     pub damaged_snapshots: u64,
-    /// When its quota last refused a backup, unless that has been made good.
+    /// When its quota last refused a backup, unless that has since been resolved.
     pub refused_at: Option<SystemTime>,
-    /// Whether the daemon could not judge all its jobs, so that the rest may leave some out.
+    /// Whether the daemon could not judge all its jobs, so that the other fields may leave some
+    /// out.
     pub is_partly_unknown: bool,
 }
 
@@ -110,7 +111,7 @@ impl Job {
 
 impl Health {
     pub(crate) fn from_wire(wire: Option<v1::TenantHealth>) -> Self {
-        // Silence is not health.
+        // A daemon that says nothing about a tenant's health must not make it look healthy.
         let wire =
             wire.unwrap_or(v1::TenantHealth { is_partly_unknown: true, ..Default::default() });
         Self {

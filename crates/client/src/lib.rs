@@ -16,8 +16,14 @@
 //! With the `embedded` feature, `Client::embedded` runs the daemon in the calling process behind
 //! the same API. [`Owner`] sets a store up and manages its tenants and keys.
 //!
-//! This crate never sends a byte of a backup before it has checked who is at the far end, and
-//! never reads the environment or prompts.
+//! This crate never sends a byte of a backup before it has checked who is at the other end. It
+//! never reads the environment or prompts, and knows nothing of files: `sealstore-agent` backs up
+//! trees.
+//!
+//! To read the source, start with `client`, and then `upload` and `download`. They get their
+//! sessions from `connection`, which attests the daemon and runs on `transport`. `seen` is how a
+//! rollback is noticed. `encryption` and `key_service` matter only in a client-encrypted store.
+//! `owner` and `volume` build on all of these.
 
 mod backup;
 mod check;

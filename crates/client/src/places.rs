@@ -13,7 +13,7 @@ use sealstore_server::Location;
 use crate::{seen, transport::link};
 
 /// The folders and buckets in which a client has used a store. An unmounted disk looks like an
-/// empty folder, and only this memory keeps a backup from making a new store in it.
+/// empty folder, and only this record keeps a backup from making a new store in it.
 ///
 /// Ask [`has`](Self::has) before looking for the store, and [`add`](Self::add) a place only once
 /// its store is set up. In that order, a store that another process is just making is never taken
@@ -27,7 +27,7 @@ pub struct KnownPlaces {
 }
 
 impl KnownPlaces {
-    /// Those of the client whose home folder this is.
+    /// The known places of the client that has this home folder.
     pub fn in_home(home: impl Into<PathBuf>) -> Self {
         Self { home: home.into() }
     }
@@ -40,7 +40,8 @@ impl KnownPlaces {
         })
     }
 
-    /// Whether the client is known to have reached a daemon at `url`, which is then no slip.
+    /// Whether the client has reached a daemon at `url` before, which shows that it is not
+    /// mistyped.
     pub fn has_server(&self, url: &str) -> bool {
         link::place_of(url).is_some_and(|place| seen::has_place(&self.home.join("seen"), &place))
     }
@@ -72,7 +73,8 @@ impl KnownPlaces {
         sealstore_server::create_home(&self.home).map_err(io::Error::other)?;
         fs::create_dir_all(&record)?;
         file.map(File::create).transpose()?;
-        // It has to outlast a power cut, after which a disk may well not be mounted.
+        // The record has to survive a power cut, because that is just when a disk may fail to be
+        // mounted.
         record.ancestors().take(3).try_for_each(|folder| File::open(folder)?.sync_all())
     }
 

@@ -67,7 +67,7 @@ pub struct Tenant {
     pub removed: bool,
     /// The daemon forgets the snapshots that none of these keeps. With none, it keeps all.
     pub retention: Vec<Rule>,
-    /// Its retention is suspended, and its forgotten snapshots can be brought back for as long.
+    /// While it is frozen, retention rules do not apply and its forgotten snapshots are not purged.
     pub frozen: bool,
     /// Its quota and rates.
     pub limits: Limits,
@@ -81,7 +81,7 @@ pub struct Limits {
     pub quota_bytes: Option<u64>,
     /// The bytes a second that its identities together may send, on average.
     pub upload_rate: Option<NonZeroU64>,
-    /// Likewise, what they may be sent.
+    /// The bytes a second that its identities together may receive, on average.
     pub download_rate: Option<NonZeroU64>,
 }
 
@@ -204,8 +204,8 @@ impl Policy {
         Ok(())
     }
 
-    /// Has garbage collection forget the tenant's snapshots that none of `rules` keeps, each name
-    /// on its own and by periods in UTC. No rules keep all.
+    /// Has garbage collection forget the tenant's snapshots that none of `rules` keeps. Each name
+    /// is judged on its own, with periods in UTC. An empty list keeps every snapshot.
     pub fn set_retention(&mut self, tenant: &str, rules: &[Rule]) -> Result<()> {
         if !rules.is_empty() && rules.iter().all(|rule| rule.keeps_nothing()) {
             return Err(Error::invalid("these rules would keep nothing; give one a count above 0"));
@@ -237,8 +237,8 @@ impl Policy {
         Ok(privacy::from_wire(self.0.privacy)?)
     }
 
-    /// Sets that for what is backed up from now on. What is stored stays as it is, and a new scheme
-    /// shares nothing with it.
+    /// Sets the privacy scheme for what is backed up from now on. What is stored stays as it is,
+    /// and a new scheme shares nothing with it.
     pub fn set_privacy(&mut self, privacy: Privacy) -> Result<()> {
         privacy.check()?;
         self.0.privacy = privacy::to_wire(&privacy);
@@ -282,7 +282,8 @@ impl Policy {
         };
         let mut changed = self.0.clone();
         match changed.identities.iter_mut().find(|known| known.key == identity.key) {
-            // Whether the credential still fits is settled when the policy is signed.
+            // Keep the credential. It is checked, and reissued if need be, when the policy is
+            // signed.
             Some(known) => {
                 *known = v1::Identity { credential: known.credential.take(), ..identity }
             }

@@ -18,7 +18,7 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub struct ProofEnclave(Arc<dyn Backend>);
 
-/// An enclave at work for one upload.
+/// Makes the proofs of one upload, each of which answers that upload's challenge.
 #[derive(Clone)]
 pub(crate) struct Prover {
     enclave: ProofEnclave,
@@ -84,7 +84,8 @@ impl Prover {
         Self { enclave, sealed_key, challenge }
     }
 
-    /// It blocks. Without a proof the chunks are only sent, so a failure needs no more than that.
+    /// Proves that this machine has `chunks`. This blocks. A failure needs no reason, because
+    /// without a proof the chunks are simply sent.
     pub(crate) fn prove(&self, chunks: Vec<Bytes>) -> Option<v1::Signed> {
         let (sealed_key, challenge) = (self.sealed_key.clone(), self.challenge.clone());
         match self.enclave.call(Call::Prove(internal::Prove { sealed_key, challenge, chunks }))? {

@@ -51,7 +51,8 @@ impl<'a, W: AsyncWrite + Unpin + Send + 'a> StreamRestore<'a, W> {
             let content = match download.next().await {
                 Ok(Some(content)) => content,
                 Ok(None) => break,
-                // The writer may pause for longer than the daemon waits.
+                // The daemon ends a session whose client pauses for too long. A slow writer can
+                // cause that, so reconnect, provided that this session made progress.
                 Err(Error::Stalled) if progress.bytes > requested_at => {
                     download =
                         Download::start(&self.connection, download.snapshot().id.into()).await?;

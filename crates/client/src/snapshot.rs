@@ -74,7 +74,7 @@ pub struct Snapshot {
     pub size: u64,
     /// The bytes of the manifest of a file tree; 0 for a plain stream.
     pub manifest_size: u64,
-    /// Whether the owner chose `time`.
+    /// Whether the owner imported it, and so chose `time`.
     pub imported: bool,
     /// For a forgotten snapshot: from when on garbage collection may remove it for good.
     pub undo_until: Option<SystemTime>,
@@ -82,8 +82,9 @@ pub struct Snapshot {
     pub damaged: bool,
     /// Whether it lacks something that the backup was asked to save.
     pub incomplete: bool,
-    /// In a client-encrypted store: whether its writer has signed it. In a listing that is the
-    /// daemon's word. From a download or a restore it has been checked, and holds for every byte.
+    /// In a client-encrypted store, whether its writer has signed it. In a listing, this is only
+    /// what the daemon says. In a download or a restore it has been verified, and covers every
+    /// byte.
     pub signed: bool,
 }
 
@@ -257,13 +258,13 @@ impl From<SnapshotId> for Selector {
     }
 }
 
-/// The next of the requested bytes.
+/// The next part of what a download has requested.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Piece {
-    /// They, checked against their fingerprints.
+    /// Bytes that have been checked against their fingerprints.
     Content(Bytes),
-    /// So many cannot be read.
+    /// This many bytes cannot be read.
     Lost(u64),
 }
 

@@ -20,13 +20,13 @@ pub struct Stats {
 pub struct StoreTotals {
     /// What uploads appended, less what garbage collection has found to be in no snapshot.
     pub received_bytes: u64,
-    /// What deduplication left.
+    /// The bytes left after deduplication.
     pub unique_bytes: u64,
-    /// What delta compression then left.
+    /// The bytes left after delta compression too.
     pub after_delta_bytes: u64,
-    /// What frame compression then left.
+    /// The bytes left after frame compression too.
     pub after_compression_bytes: u64,
-    /// Recipes and chunk tables, which come on top.
+    /// The bytes of recipes and chunk tables, which the other totals do not include.
     pub metadata_bytes: u64,
     /// The stored chunks of content.
     pub chunks: u64,
@@ -34,7 +34,8 @@ pub struct StoreTotals {
     pub delta_chunks: u64,
     /// The containers.
     pub containers: u64,
-    /// What uploads stored whole for lack of locality, and waits to be optimized.
+    /// The bytes that uploads stored without deltas, for lack of locality, and that wait for
+    /// `optimize`.
     pub deferred_bytes: u64,
 }
 

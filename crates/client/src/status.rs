@@ -22,7 +22,8 @@ pub struct Status {
     pub upkeep: Vec<UpkeepRun>,
     /// The daemon's clock, which the other times go by.
     pub now: SystemTime,
-    /// How far that is from this machine's, if they cannot both be right.
+    /// How far the daemon's clock is from this machine's, if they are too far apart to both be
+    /// right.
     pub clock_skew: Option<ClockSkew>,
     /// Whether damage has been found that no repair has dealt with yet. More snapshots may then be
     /// damaged than are marked.
@@ -53,7 +54,7 @@ pub struct TenantStatus {
     pub limits: Limits,
     /// Whether the owner has frozen it.
     pub frozen: bool,
-    /// What its jobs amount to.
+    /// A summary of its jobs.
     pub health: Health,
     /// Its jobs, the worst first, if this identity may list its snapshots. One status names at most
     /// 4,096.

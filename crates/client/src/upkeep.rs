@@ -24,11 +24,11 @@ pub enum UpkeepStage {
     Surveying,
     /// Writing chunks anew.
     Encoding,
-    /// Declaring chunks gone.
+    /// Recording in the log that chunks are no longer needed.
     Dropping,
     /// Emptying and deleting wasteful containers.
     Sweeping,
-    /// Restating what is still true of the log, and deleting the rest.
+    /// Rewriting the log entries that still matter, and deleting the rest.
     ShorteningLog,
     /// Verifying the indexes, or building them anew.
     Indexing,
@@ -87,6 +87,7 @@ pub struct UpkeepReport {
     pub put_off_tenants: u64,
 }
 
+/// The options and the session loop that all four kinds of upkeep share.
 pub(crate) struct UpkeepRequest<'a> {
     connection: Arc<Connection>,
     dry_run: bool,
@@ -188,7 +189,7 @@ impl UpkeepRequest<'_> {
         Self { connection, dry_run: false, is_for_tenant: false, on_progress: Box::new(drop) }
     }
 
-    /// Returns the last report. Replies that are no reports go to `on_other`.
+    /// Runs `task` and returns its final report. Replies other than reports go to `on_other`.
     pub(crate) async fn run(
         mut self,
         task: Task,

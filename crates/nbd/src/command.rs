@@ -17,7 +17,7 @@ const WRITE_ZEROES: u16 = 6;
 const BLOCK_STATUS: u16 = 7;
 
 const FUA: u16 = 1;
-/// It cannot be kept: a deduplicating store sets no room aside for any block.
+/// This flag is accepted and ignored, because a deduplicating store reserves no room for any block.
 const NO_HOLE: u16 = 1 << 1;
 const DONT_FRAGMENT: u16 = 1 << 2;
 const ONE_EXTENT: u16 = 1 << 3;
@@ -62,7 +62,7 @@ impl Request {
         self.command == DISCONNECT
     }
 
-    /// How many bytes follow it.
+    /// The number of bytes that follow the request's header.
     pub(crate) fn payload_bytes(self) -> u32 {
         if self.command == WRITE { self.length } else { 0 }
     }
@@ -92,7 +92,7 @@ impl Request {
         }
     }
 
-    /// It must have passed its check.
+    /// Carries out the request, which must have passed its check.
     pub(crate) async fn run(self, disk: &Disk, payload: Bytes) -> Result<Outcome, Error> {
         let range = self.offset..self.offset.saturating_add(self.length.into());
         match self.command {

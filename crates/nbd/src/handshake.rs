@@ -39,10 +39,11 @@ enum OptionReply {
     TooBig = 1 << 31 | 9,
 }
 
-/// What precedes the acknowledgement of an option, or why it is refused.
+/// The replies that precede the acknowledgement of an option, or the error with which it is
+/// refused.
 type OptionReplies = Result<Vec<(OptionReply, Vec<u8>)>, OptionReply>;
 
-/// Returns nothing if the client leaves before transmission.
+/// Runs the handshake. Returns `None` if the client leaves before transmission.
 pub(crate) async fn run(
     volume: &Volume,
     reading: &mut (impl AsyncRead + Unpin),
@@ -69,7 +70,8 @@ pub(crate) async fn run(
             _ => skip(reading, length).await?,
         }
         if option == option::EXPORT_NAME {
-            // This option has no way to refuse.
+            // The protocol has no error reply for this option, so a refusal has to close the
+            // connection.
             if !data.is_some_and(|name| is_export(volume, &name)) {
                 return Err(malformed("the client asked for another export"));
             }
@@ -91,7 +93,8 @@ pub(crate) async fn run(
         }
         let flushed = writing.flush().await;
         match option {
-            // The client need not wait for its answer.
+            // A client may close the connection without waiting for this reply, so a failed flush
+            // is no error.
             option::ABORT => return Ok(None),
             option::GO if is_accepted => return flushed.map(|()| Some(negotiated)),
             _ => flushed?,
@@ -118,7 +121,8 @@ fn answer(
             take_export(volume, &mut data)?;
             let requests = data.try_get_u16().map_err(|_| OptionReply::Invalid)?;
             data = data.get(2 * usize::from(requests)..).ok_or(OptionReply::Invalid)?;
-            // Its name, its size and flags, and the least, the best and the most bytes of a request.
+            // Send the export's name, its size and flags, and the minimum, preferred and maximum
+            // size of a request.
             let sizes = [1, 4096, MAX_PAYLOAD_BYTES].map(u32::to_be_bytes);
             let export = export(volume, *negotiated);
             for (kind, info) in

@@ -8,7 +8,11 @@
 //! # }
 //! ```
 //!
-//! It has no TLS and no authentication: whoever can connect can read and write the volume.
+//! It never listens by itself, and has no TLS and no authentication: whoever can connect can read
+//! and write the volume.
+//!
+//! `docs/volumes.md` lists the features. In the source, read `handshake` and then `transmission`,
+//! which uses `command` and `reply`.
 
 #![forbid(unsafe_code)]
 
@@ -23,7 +27,7 @@ use sealstore_client::Disk;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader, BufWriter};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
-/// Holds a queue of small requests or replies. Large ones pass it by.
+/// Each direction has a buffer of this size for small requests or replies. Large ones bypass it.
 const BUFFER_BYTES: usize = 128 << 10;
 /// The most bytes in one read or write.
 const MAX_PAYLOAD_BYTES: u32 = 32 << 20;

@@ -17,7 +17,8 @@ const OFFSET_DATA: u16 = 1;
 const BLOCK_STATUS: u16 = 5;
 const ERROR: u16 = 1 << 15 | 1;
 
-/// The head of a reply, and the content that follows it. A structured one is a single chunk.
+/// Encodes a reply as its header, followed by its content. A structured reply is always a single
+/// chunk.
 pub(crate) fn encode(
     request: Request,
     outcome: Result<Outcome, Errno>,
@@ -42,7 +43,7 @@ pub(crate) fn encode(
         }
         Err(_) => {
             fields.put_u32(error);
-            // The length of a message.
+            // The error's message is empty, so its length is 0.
             fields.put_u16(0);
             ERROR
         }

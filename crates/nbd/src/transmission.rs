@@ -19,9 +19,9 @@ use crate::{
     malformed, reply, skip,
 };
 
-/// What the requests of one connection may hold. Beyond it no more are read.
+/// The memory that the requests of one connection may take. Beyond it, no more are read.
 const BUDGET_BYTES: u32 = 2 * MAX_PAYLOAD_BYTES;
-/// What any request counts for, which allows 1,024.
+/// Every request counts for at least this much, which limits a connection to 1,024 at once.
 const MIN_REQUEST_COST: u32 = BUDGET_BYTES / 1024;
 
 type QueuedReply = (Vec<Bytes>, OwnedSemaphorePermit);
@@ -45,7 +45,8 @@ async fn receive(
     answers: mpsc::UnboundedSender<QueuedReply>,
 ) -> io::Result<()> {
     let (budget, last_failure) = (Arc::new(Semaphore::new(BUDGET_BYTES as usize)), Arc::default());
-    // Dropped with a broken connection, or a write might land after its client has come back.
+    // Dropping this set cancels the requests of a broken connection. Otherwise an old write might
+    // take effect after its client has reconnected.
     let mut running = JoinSet::new();
     loop {
         while running.try_join_next().is_some() {}

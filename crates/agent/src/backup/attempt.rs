@@ -14,7 +14,7 @@ use crate::retry::Backoff;
 use crate::worker::spawn;
 use crate::{Error, Report, Result};
 
-/// Batches between the thread and the sender, of about 256 KiB each.
+/// The number of batches, of about 256 KiB each, that may wait between the thread and the sender.
 const QUEUED_BATCHES: usize = 8;
 
 /// Appends a snapshot's bytes to the packer, and returns how many of the last are its manifest.
@@ -28,6 +28,7 @@ pub(super) enum SourceReads {
     Repeatable,
 }
 
+/// An open upload, and the cache files that it may copy from.
 pub(super) struct Attempt<'a> {
     backup: &'a Backup,
     pub upload: Upload,
@@ -60,7 +61,8 @@ impl<'a> Attempt<'a> {
         Ok(Self { backup, upload, cache, parents })
     }
 
-    /// Commits what `produce` makes, provided that `source_outcome` ends well too.
+    /// Commits what `produce` makes, provided that `source_outcome` succeeds too. For a command,
+    /// that is its exit status.
     pub(super) async fn save(
         self,
         produce: impl Produce,
@@ -103,7 +105,8 @@ impl<'a> Attempt<'a> {
                 batch = batches.recv(), if packed.is_none() => match batch {
                     Some(batch) => send(&mut upload, batch, backoff).await?,
                     None => packed = Some(match (&mut result).await {
-                        // A command that printed nothing has usually failed, which is the better reason.
+                        // Wait before reporting this. A command that printed nothing has usually
+                        // failed, and its exit status is the better error.
                         Err(error @ Error::NoData(_)) => Err(error),
                         packed => Ok(packed?),
                     }),
@@ -164,7 +167,8 @@ async fn send(upload: &mut Upload, batch: StepBatch, backoff: &mut Backoff) -> R
             UploadStep::Copy(snapshot, range) => upload.copy(snapshot, range).await?,
             UploadStep::Probe(snapshot, answer) => {
                 upload.flush().await?;
-                // The thread is gone only if the backup has failed, which shows elsewhere.
+                // The thread is gone only if the backup has failed, and that error is reported
+                // elsewhere.
                 answer.send(upload.can_copy_from(snapshot).await?).ok();
             }
             UploadStep::Checkpoint(pending_header) => {

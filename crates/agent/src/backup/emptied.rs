@@ -16,7 +16,7 @@ use crate::disk::FileSystem;
 use crate::event::Reporter;
 use crate::{Archive, Error, Kind, ProblemKind, Result, TreePath};
 
-/// A file system has this directory from the start, so it shows nothing about the user's data.
+/// A new file system already has this directory, so it does not count as the user's data.
 pub(super) const LOST_AND_FOUND: &[u8] = b"lost+found";
 
 const EMPTIED: &str = "it is empty or has only empty files, but held more at an earlier backup: \
@@ -31,7 +31,7 @@ const MAYBE_EXCLUDED: &str = "a disk was mounted below it at an earlier backup, 
     the exclusions have changed too, so this is taken to be meant";
 const TOO_MANY: &str = "there are too many sources and mounts to notice each that becomes empty";
 
-/// What a directory is to the walk.
+/// The reason that the walk is in a directory, which decides whether it is checked for emptiness.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum DirectoryRole {
     /// It was not listed, so nothing is known of what it holds.
@@ -42,19 +42,19 @@ pub(super) enum DirectoryRole {
     Mount(FileSystem),
 }
 
-/// The most that was found in a place, at any depth.
+/// What was found in a place, at any depth. The variants are ordered from least to most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Contents {
-    /// Directories at most.
+    /// Nothing, or only directories.
     #[default]
     Nothing,
-    /// Empty files, links and the like.
+    /// Only entries without data, such as empty files and links.
     Names,
     Data,
 }
 
 impl Contents {
-    /// The hash that says this of the place with the hash `place`.
+    /// The hash which records that the place with the hash `place` has these contents.
     fn at(self, place: u64) -> Option<u64> {
         match self {
             Self::Nothing => None,
@@ -72,7 +72,7 @@ pub(super) struct WalkedDirectory {
     pub role: DirectoryRole,
     pub is_mount_point: bool,
     pub contents: Contents,
-    /// A mount that should stay has been found below it.
+    /// A mount that is expected to stay has been found below it.
     pub leads_to_mount: bool,
 }
 
@@ -80,12 +80,13 @@ pub(super) struct WalkedDirectory {
 #[derive(Debug, Default)]
 pub(super) struct PreviousBackup {
     hashes: BTreeSet<u64>,
-    /// It found some, but there is no telling in which of its sources.
+    /// It found data, but did not record in which of its sources.
     lacks_paths: bool,
 }
 
 impl PreviousBackup {
-    /// Reads the earlier snapshot's list of files if that has no hashes and `client` may.
+    /// Takes the hashes in `baseline`. If the earlier snapshot has none and `client` may read it,
+    /// they are computed from its manifest.
     pub(super) async fn new(
         baseline: Baseline,
         client: &Client,
@@ -136,21 +137,22 @@ async fn hashes_from_manifest(
     Ok(hashes)
 }
 
-/// Compares what a walk finds with what was found [`PreviousBackup`].
+/// Compares what a walk finds with what the [`PreviousBackup`] found.
 pub(super) struct EmptiedCheck {
     before: PreviousBackup,
     working_directory: PathBuf,
     /// The hash of the options that leave things out.
     exclusions: u64,
-    /// The earlier backup entered mounts, and this one would not.
+    /// This backup stays on one file system and the previous one had other options, so a mount that
+    /// it lacks may be meant.
     leaves_mounts_out: bool,
     /// The hashes of the source directories and mounts that hold files.
     directories: Vec<u64>,
-    /// Those of the sources that are files with content.
+    /// The hashes of the sources that are files with content.
     files: Vec<u64>,
-    /// Those that say where disks are mounted.
+    /// The hashes that record where disks are mounted.
     mounts: BTreeSet<u64>,
-    /// The most that any source holds.
+    /// The fullest contents of any source.
     contents: Contents,
     empty_sources: Vec<EmptySource>,
 }
@@ -166,6 +168,7 @@ struct EmptySource {
 impl EmptiedCheck {
     pub(super) fn new(before: PreviousBackup, options: &WalkOptions) -> Self {
         let WalkOptions { excludes, exclude_caches, one_file_system, exclude_system, .. } = options;
+        // Snapshots store this hash, so the text must not change. It includes `Patterns`' `Debug` form.
         let exclusions =
             format!("{excludes:?} {exclude_caches} {one_file_system} {exclude_system}");
         let exclusions = derive(any_data(), exclusions.as_bytes());
@@ -192,7 +195,8 @@ impl EmptiedCheck {
         }
     }
 
-    /// Whether it matters what this directory holds, apart from what it adds to those above it.
+    /// Whether this directory's own contents are checked, and not merely added to those of its
+    /// parent.
     pub(super) fn tracks(
         &self,
         WalkedDirectory { path, on_disk, role, .. }: &WalkedDirectory,
@@ -212,7 +216,8 @@ impl EmptiedCheck {
         if !self.hashes(path, on_disk).any(|place| mounts::lacks_route(before, place, names)) {
             return;
         }
-        // Its name is not known, so there is no telling whether a new pattern is meant for it.
+        // Only a hash of the mount point's name is known, so there is no telling whether a new
+        // pattern is meant to exclude it.
         match before.contains(&self.exclusions) {
             true => reporter.problem(on_disk, ProblemKind::Emptied, MOUNT_GONE),
             false => reporter.problem(on_disk, ProblemKind::Notice, MAYBE_EXCLUDED),
@@ -227,7 +232,7 @@ impl EmptiedCheck {
         reporter: &mut Reporter,
     ) {
         let &WalkedDirectory { ref path, ref on_disk, role, contents, .. } = directory;
-        // These come and go in the normal run of a machine.
+        // These mounts come and go while a machine runs normally, so their absence is no problem.
         let is_transient =
             matches!(role, DirectoryRole::Mount(FileSystem::Kernel | FileSystem::Image));
         let is_lasting_mount = directory.is_mount_point
@@ -273,7 +278,7 @@ impl EmptiedCheck {
         let Self {
             before, exclusions, directories, files, mounts, contents, empty_sources, ..
         } = self;
-        // This holds even for a job whose paths differ from run to run.
+        // This test needs no paths, so it works even for a job whose paths differ from run to run.
         let lost_all = match contents {
             Contents::Nothing => !before.hashes.is_empty(),
             Contents::Names => before.hashes.contains(&any_data()),
@@ -322,23 +327,23 @@ impl EmptiedCheck {
         [Contents::Names, Contents::Data].into_iter().any(|then| then > now && held(then))
     }
 
-    /// The hashes that say that a disk is mounted there. A source goes only by its absolute path,
-    /// since `.` is a mount point or not depending on where the backup runs.
+    /// The hashes which record that a disk is mounted at `directory`. A source is hashed only by
+    /// its absolute path, since whether `.` is a mount point depends on where the backup runs.
     fn mount_points(&self, directory: &WalkedDirectory) -> impl Iterator<Item = u64> + use<> {
         let WalkedDirectory { path, on_disk, role, .. } = directory;
         let kept = (*role != DirectoryRole::Source).then(|| kept_hash(path));
         kept.into_iter().chain([hash(&self.working_directory.join(on_disk))]).map(mounts::point)
     }
 
-    /// A place goes by its path in the snapshot and by its absolute one, since a job may keep
-    /// either and change the other.
+    /// A place is hashed both by its path in the snapshot and by its absolute path, since a job may
+    /// keep either one and change the other.
     fn hashes(&self, path: &TreePath, on_disk: &Path) -> impl Iterator<Item = u64> + use<> {
         let (kept, absolute) = (kept_hash(path), hash(&self.working_directory.join(on_disk)));
         std::iter::once(kept).chain((absolute != kept).then_some(absolute))
     }
 }
 
-/// Matches no path. It says that there was data, under whatever paths.
+/// The hash which records that there was data under some path. It is the hash of no real path.
 fn any_data() -> u64 {
     hash(Path::new(""))
 }

@@ -1,4 +1,4 @@
-//! Knows what a dump that failed leaves behind: no bytes, or an archive of none.
+//! Recognises the output of a dump that has failed: no bytes at all, or an archive of nothing.
 
 use std::io::Read;
 
@@ -7,9 +7,9 @@ use rustix::fs::FileType;
 use super::reading::open_file;
 use crate::disk::{FileStatus, NameAt};
 
-/// What GNU tar writes when it has no member to write: so many zeros. No form of nothing is longer.
+/// GNU tar writes this many zeros when it has no members. No other kind of empty input is longer.
 pub(super) const EMPTY_TAR_BYTES: usize = 10_240;
-/// No compressed form of nothing is longer, even with a file's name in its header.
+/// Compressed empty input is never longer than this, even with a file name in its header.
 const MAX_COMPRESSED_BYTES: usize = 400;
 
 const GZIP: &[u8] = b"\x1f\x8b\x08";
@@ -18,8 +18,9 @@ const XZ: &[u8] = b"\xfd7zXZ\0";
 const BZIP2: &[u8] = b"BZh";
 const LZ4: &[u8] = b"\x04\x22\x4d\x18";
 
-/// What compressors make of no input, as the length, the start and the end. They hide a failed
-/// `dump | gzip` from a check for 0 bytes. The length of gzip's varies, since it may hold a name.
+/// The length, the start and the end of what each compressor makes of empty input. A check for 0
+/// bytes would miss a failed `dump | gzip`. The length of gzip's output varies, since it may hold a
+/// name.
 const COMPRESSED_EMPTY_INPUT: [(Option<usize>, &[u8], &[u8]); 5] = [
     (None, GZIP, &[0; 8]),
     (Some(13), ZSTD, b"\x01\0\0\x99\xe9\xd8\x51"),
@@ -28,8 +29,9 @@ const COMPRESSED_EMPTY_INPUT: [(Option<usize>, &[u8], &[u8]); 5] = [
     (Some(15), LZ4, b"\x05\x5d\xcc\x02"),
 ];
 
-/// Each compressor's start, and the checksums that it gives an empty tar archive at any level. The
-/// first is of GNU tar's 10,240 zeros, and the second of the 1,024 that other programs write.
+/// Each compressor's magic number, and the checksums that it gives an empty tar archive at any
+/// level. The first is for GNU tar's 10,240 zeros, and the second for the 1,024 that other programs
+/// write.
 const COMPRESSED_EMPTY_TAR: [(&[u8], [&[u8]; 2]); 5] = [
     (GZIP, [b"\x9a\xde\x1d\x27\x00\x28\x00\x00", b"\x2e\xaf\xb5\xef\x00\x04\x00\x00"]),
     (ZSTD, [b"\xbc\xbd\x7e\xd6", b"\xcd\xac\x85\xf0"]),
@@ -41,10 +43,10 @@ const COMPRESSED_EMPTY_TAR: [(&[u8], [&[u8]; 2]); 5] = [
     (LZ4, [b"\xb8\x9b\xe9\xf5", b"\xe8\xcc\xa6\xd2"]),
 ];
 
-/// Why a stream or file that consists of `all` holds no data, if it holds none.
+/// If a stream or file that consists of `all` holds no data, returns the reason to show.
 pub(super) fn why_empty(all: &[u8]) -> Option<&'static str> {
     let count = |part: &[u8]| all.windows(part.len()).filter(|it| *it == part).count();
-    // Compressed streams can be joined, and then one that is empty says nothing of the others.
+    // Compressed streams can be concatenated, and one empty stream says nothing about the others.
     let is_one = |start: &[u8]| {
         all.len() <= MAX_COMPRESSED_BYTES && all.starts_with(start) && count(start) == 1
     };

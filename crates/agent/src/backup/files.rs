@@ -21,20 +21,21 @@ use crate::{Entry, Kind, Problem, ProblemKind, Result, TreePath, Xattr};
 const MAX_READS: u32 = 3;
 const CHANGED: &str = "it kept changing while it was read, so the saved copy may be inconsistent";
 
-/// Something that the walk came upon.
+/// A file or directory that the walk has found.
 pub(super) struct WalkEntry {
     pub path: TreePath,
     pub on_disk: PathBuf,
     pub status: FileStatus,
-    /// The user named it.
+    /// Whether the user named it as a source.
     pub is_source: bool,
 }
 
+/// Reads the files that a walk finds, and adds their content and entries to the snapshot.
 pub(super) struct FileSaver<'a> {
     pub tree: TreeWriter<'a>,
-    /// Tiny files of the current directory that wait to share a chunk.
+    /// Small files of the current directory that wait to share a chunk.
     pub group: Vec<WalkEntry>,
-    /// Saved inodes that have names still to come.
+    /// Hard-linked inodes that have been saved, and have more names that the walk has not reached.
     linked: HashMap<Inode, Box<SavedInode>>,
     wait_budget: WaitBudget,
 }
@@ -48,7 +49,7 @@ enum ReadOutcome {
 
 struct SavedInode {
     entry: Entry,
-    /// Tells the inode from a later one that reuses its number.
+    /// This distinguishes the inode from a later one that reuses its number.
     status: FileStatus,
     names_left: u32,
 }
@@ -217,7 +218,8 @@ impl<'a> FileSaver<'a> {
         Ok(ReadOutcome::Whole(appended.place(entry)))
     }
 
-    /// The entries of files without holes, if they need not be opened; otherwise none.
+    /// Copies files without holes from an earlier snapshot, without opening them, and returns their
+    /// entries. It returns none if the cache does not know them unchanged.
     pub(super) fn reuse(
         &mut self,
         dir: BorrowedFd<'_>,
@@ -251,7 +253,7 @@ impl<'a> FileSaver<'a> {
         })
     }
 
-    /// Reports a path of which nothing is known.
+    /// Reports a path whose status could not be read.
     pub(super) fn unreadable(&mut self, on_disk: &Path, is_source: bool, cause: &io::Error) {
         self.tree.packer.reporter.add(failed_read(on_disk, is_source, cause));
     }
@@ -276,5 +278,5 @@ fn failed_read(on_disk: &Path, is_source: bool, cause: &io::Error) -> Problem {
     }
 }
 
-/// The entry and the status that it was made from; none if it is not to be saved.
+/// The entry and the status that it was made from, or `None` for something that is not to be saved.
 type SaveOutcome = io::Result<Option<(Entry, FileStatus)>>;

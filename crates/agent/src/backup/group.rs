@@ -1,4 +1,4 @@
-//! Saves neighbouring tiny files as one chunk.
+//! Saves neighbouring small files as one chunk.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,7 +17,7 @@ impl FileSaver<'_> {
         !self.group.is_empty()
     }
 
-    /// Saves the waiting tiny files, which are in `dir`.
+    /// Saves the small files that are waiting, which are in `dir`.
     pub(super) fn flush_group(&mut self, dir: io::Result<BorrowedFd<'_>>) -> Result<()> {
         let group = std::mem::take(&mut self.group);
         let entries = match dir {
@@ -63,7 +63,8 @@ impl FileSaver<'_> {
                         self.xattrs(&XattrTarget::Open(opened.file.as_fd()), &found.on_disk);
                     files.push((entry, bytes));
                 }
-                // One is unreadable, has changed, or is no longer tiny.
+                // One file is unreadable, has changed or is no longer small, so save each on its
+                // own.
                 _ => return self.read_singly(dir, group),
             }
         }

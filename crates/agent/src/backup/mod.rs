@@ -1,7 +1,8 @@
 //! Makes snapshots.
 //!
-//! A thread reads the source, cuts it and looks it up in the cache ([`packer`]), while the caller's
-//! task sends what that thread produces ([`attempt`]).
+//! A thread reads the source ([`walker`], [`stream`] or [`tar_import`]), cuts it into chunks and
+//! looks them up in the cache ([`packer`]). Meanwhile the caller's task sends what that thread
+//! produces ([`attempt`]).
 
 mod attempt;
 mod emptied;
@@ -40,7 +41,8 @@ pub use source::Source;
 pub(crate) use tar_import::import;
 use walker::WalkOptions;
 
-/// These do not count as retries, since nothing is wrong with the daemon.
+/// How often a backup starts again because the store has found damage meanwhile. These attempts do
+/// not count as retries, since the daemon is working.
 const ATTEMPTS_AFTER_DAMAGE: u32 = 4;
 
 /// The settings of a backup.
@@ -113,8 +115,8 @@ impl Backup {
         self
     }
 
-    /// Does the same for only the mounts that hold nothing to restore: `/dev`, `/run`, and the
-    /// kernel's own file systems, such as `/proc` and `/sys`.
+    /// Like [`one_file_system`](Self::one_file_system), but only for the mounts that hold nothing
+    /// to restore: `/dev`, `/run`, and the kernel's own file systems, such as `/proc` and `/sys`.
     pub fn exclude_system(mut self, exclude: bool) -> Self {
         self.walk.exclude_system = exclude;
         self
@@ -214,7 +216,8 @@ impl Backup {
         paths: &[PathBuf],
         backoff: &mut Backoff,
     ) -> Result<Saved> {
-        // Damage comes to light bit by bit, so the next snapshot that is drawn on may have some too.
+        // Damage is found bit by bit, so the next snapshot that is copied from may have some too.
+        // After two such failures, copy from none and send everything.
         let (forced, mut losses, mut conflicts) = (self.clone().force(true), 0, 0);
         loop {
             let (paths, mut options) = (paths.to_vec(), self.walk.clone());

@@ -15,18 +15,19 @@ use crate::entry::ContentDigest;
 use crate::event::Reporter;
 use crate::{Entry, ProblemKind, Report, Result};
 
-/// Small enough to stay in the CPU's cache from the read to the hash.
+/// A read is small enough to stay in the CPU's cache until it is hashed.
 const READ_BYTES: usize = 512 << 10;
 const TICK: Duration = Duration::from_millis(100);
 const SHORTEST_CHECKPOINT_GAP: Duration = Duration::from_secs(3);
 const LONGEST_CHECKPOINT_GAP: Duration = Duration::from_secs(300);
-/// Less than this is cheaper to send again than to checkpoint.
+/// Fewer new bytes than this are cheaper to send again than to checkpoint.
 const WORTH_A_CHECKPOINT: u64 = 256 << 10;
 
+/// Appends bytes to the snapshot, and writes the cache file that describes them.
 pub(crate) struct Packer {
     pub reporter: Reporter,
     pub dry_run: bool,
-    /// For the commit: hashes of the places in which a walk found data.
+    /// The hashes of the places in which a walk found data, which go into the commit.
     pub source_hashes: Option<Vec<u64>>,
     steps: StepSender,
     pub(super) chunker: Chunker,
@@ -69,7 +70,7 @@ impl Appended {
     }
 }
 
-/// Marks where the content of a file, or of the tiny files that share a chunk, begins.
+/// Marks the first cache record of a file, or of the small files that share a chunk.
 #[derive(Clone, Copy)]
 pub(super) struct RecordMark(u64);
 
@@ -143,7 +144,7 @@ impl Packer {
         Ok(Appended { offset, len: self.position - offset, digest: digest(&keys), failure })
     }
 
-    /// Appends tiny files as one chunk. None may be empty.
+    /// Appends small files as one chunk. None may be empty.
     pub(super) fn append_together(&mut self, files: &[&[u8]]) -> Result<Vec<Appended>> {
         let mut offset = self.position;
         let mut appended = Vec::with_capacity(files.len());

@@ -1,4 +1,4 @@
-//! The earlier snapshots that a backup copies from, for as long as the daemon vouches for them.
+//! The parent snapshots, which are the earlier ones that a backup copies unchanged data from.
 //!
 //! A copy sends no bytes, and a stream cannot be read again. So a backup has to learn that a snapshot
 //! has been found damaged before it copies more from it, and from then on send the bytes instead.
@@ -9,14 +9,16 @@ use super::steps::StepSender;
 use crate::Result;
 use crate::cache::{CacheKey, CacheReader, Record, RecordKind};
 
-/// Asking waits for all that is on its way, so it is followed by this many times as long a rest.
+/// Asking the daemon waits for all data in flight. So the next check comes this many times as long
+/// later, which keeps the cost near 2%.
 const RECHECK_FACTOR: u32 = 50;
 const MIN_RECHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// After the input has paused for this long, little is on its way and much may have happened.
+/// After the input has paused for this long, the parents are checked again at once. Little data is
+/// in flight then, and damage may have been found meanwhile.
 const PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct ParentSnapshots {
-    /// Each with whether it may still be copied from.
+    /// Each parent's cache file, and whether the parent may still be copied from.
     all: Vec<(CacheReader, bool)>,
     next_recheck: Instant,
 }
@@ -31,7 +33,8 @@ impl ParentSnapshots {
         &mut self.all[index].0
     }
 
-    /// The place of the first that has the key, and the number and content of its record.
+    /// Returns the index of the first parent that has `key`, and the number and content of its
+    /// record.
     pub(super) fn find(
         &mut self,
         key: &CacheKey,
@@ -43,7 +46,8 @@ impl ParentSnapshots {
         })
     }
 
-    /// Like [`ParentSnapshots::find`], for something that is to be copied.
+    /// Like [`ParentSnapshots::find`], but now and then it first asks the daemon which parents are
+    /// still intact.
     pub(super) fn find_to_copy(
         &mut self,
         key: &CacheKey,
@@ -63,7 +67,7 @@ impl ParentSnapshots {
         Ok(found.filter(|&(index, ..)| self.all[index].1).or_else(|| self.find(key, kind)))
     }
 
-    /// The input has just kept the backup waiting since `start`.
+    /// Notes that a read of the input, which began at `start`, has just returned.
     pub(super) fn note_wait(&mut self, start: Instant) {
         if start.elapsed() >= PAUSE {
             self.next_recheck = start;

@@ -14,13 +14,13 @@ use crate::cache::{CacheKey, key_of};
 use crate::disk::{FileStatus, NameAt};
 use crate::{Timestamp, TreePath};
 
-/// A file that has not changed for this long is worth reading again.
+/// A file that changed during a read is read again once it has been unchanged for this long.
 const QUIET_PERIOD: Duration = Duration::from_millis(100);
-/// How many such spans one wait may take.
+/// The most quiet periods that one wait may take.
 const PERIODS_PER_WAIT: u32 = 10;
-/// How many all the waits of a backup may take, so that many busy files do not hold it up.
+/// The most that all the waits of a backup may take, so that many busy files do not hold it up.
 const PERIODS_PER_BACKUP: u32 = 600;
-/// How often a long read looks whether it has become useless.
+/// A long read checks this often whether the file has changed, so that it can start over early.
 const BYTES_BETWEEN_CHECKS: usize = 8 << 20;
 
 /// Opens for reading without following a link, blocking on a FIFO or touching the access time.
@@ -29,7 +29,8 @@ pub(super) fn open_file(place: NameAt<'_>) -> io::Result<File> {
     let open = |more| rustix::fs::openat(place.dir, place.name, flags | more, Mode::empty());
     let fd = match open(OFlags::NONBLOCK | OFlags::NOATIME) {
         Err(Errno::PERM) => open(OFlags::NONBLOCK),
-        // Someone, such as Samba, holds a lease, and the kernel limits the wait for it.
+        // Another program, such as Samba, holds a file lease. It is safe to block, because the
+        // kernel limits the wait.
         Err(Errno::WOULDBLOCK) => open(OFlags::empty()),
         other => other,
     };
@@ -40,7 +41,8 @@ pub(super) fn open_file(place: NameAt<'_>) -> io::Result<File> {
 pub(super) struct OpenFile {
     pub file: File,
     pub status: FileStatus,
-    /// A later change is sure to show in the file's times.
+    /// Whether the clock has ticked since the file's last change, so that any later change is sure
+    /// to show in its times.
     pub is_settled: bool,
 }
 
@@ -60,7 +62,8 @@ impl OpenFile {
         Ok(Self { file, status, is_settled })
     }
 
-    /// Waits out the tick of the file's last change, so that a change during the read will show.
+    /// Waits until the clock has ticked since the file's last change, so that a change during the
+    /// read will show.
     pub(super) fn settle(&mut self) {
         let (ctime, now) = (self.status.ctime, Timestamp::from(SystemTime::now()));
         // A time in the future comes from another machine's clock, and is not worth waiting for.
@@ -82,7 +85,8 @@ impl OpenFile {
     }
 }
 
-/// File times move in ticks, so a write in the same tick as the last leaves them as they are.
+/// Whether a change now would give the file a new ctime. File times advance in ticks, so a second
+/// write in the same tick leaves them unchanged.
 fn is_settled(ctime: Timestamp, now: Timestamp) -> bool {
     now.as_nanos() - ctime.as_nanos() > tick_nanos(ctime)
 }

@@ -15,7 +15,7 @@ pub(super) struct Root {
     pub on_disk: PathBuf,
     pub implied: bool,
     pub inode: Option<Inode>,
-    /// Its type, if it is an empty file, a link, a pipe or the like, of which no data is saved.
+    /// Its type, if no data is saved of it, as for an empty file, a link or a pipe.
     pub dataless_type: Option<FileType>,
 }
 
@@ -108,7 +108,7 @@ fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
     })
 }
 
-/// Each source directory's path in the snapshot, and on disk from `/`.
+/// For each source directory, its path in the snapshot and its absolute path on disk.
 pub(super) fn directories(roots: &BTreeMap<TreePath, Root>) -> Vec<(TreePath, TreePath)> {
     let sources = roots.iter().filter(|(_, root)| !root.implied && root.on_disk.is_dir());
     let absolute = |root: &Root| match root.on_disk.is_absolute() {

@@ -1,7 +1,7 @@
-//! Which files share a chunk.
+//! Decides which files share a chunk.
 //!
-//! A chunk costs the store about a hundred bytes, which is too much for a file of a few hundred.
-//! So tiny files that are neighbours in one directory are joined. Names decide where a group
+//! A chunk costs the store about a hundred bytes, which is too much for a file of a few hundred. So
+//! small files that are neighbours in one directory are joined. Their names decide where a group
 //! ends, so that adding or editing a file changes one group and no other.
 
 pub(super) const MAX_BYTES: u64 = 1024;

@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{Error, Result};
 
-/// How long a read of a silent command goes without checking that it is still wanted.
+/// While a command prints nothing, its reader checks this often whether the backup was cancelled.
 const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 /// What to back up.
@@ -107,7 +107,8 @@ impl Read for CommandOutput {
     }
 }
 
-/// A wider pipe means fewer switches between its two ends. Failure only costs that.
+/// Enlarges a pipe's buffer, which saves context switches. A failure is ignored, since it only
+/// costs speed.
 fn widen_pipe(pipe: impl AsFd) {
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
 }

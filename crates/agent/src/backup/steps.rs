@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::cache::PendingHeader;
 use crate::{Error, Result};
 
-/// Small enough to be still in the CPU's cache when it is sent.
+/// A batch is small enough to be still in the CPU's cache when it is sent.
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_STEPS: usize = 4096;
 
@@ -27,6 +27,7 @@ pub(super) enum UploadStep {
     Probe(SnapshotId, oneshot::Sender<bool>),
 }
 
+/// The reading thread's end of the queue to the sending task.
 pub(super) struct StepSender {
     sender: mpsc::Sender<StepBatch>,
     batch: StepBatch,
@@ -70,7 +71,8 @@ impl StepSender {
         answer.blocking_recv().map_err(|_| Error::WorkerLost)
     }
 
-    /// Waits for room. It fails once the backup has been given up, which ends the thread.
+    /// Sends the batch, and waits if the queue is full. It fails once the backup has been
+    /// cancelled, which ends the thread.
     pub(super) fn flush(&mut self) -> Result<()> {
         self.sender.blocking_send(std::mem::take(&mut self.batch)).map_err(|_| Error::WorkerLost)
     }

@@ -36,7 +36,7 @@ pub(crate) fn import(
         import.add(member, &mut members.content)?;
     }
     let has_files = import.inodes.iter().any(|entry| !entry.is_directory());
-    // If all that it has was skipped, the reasons for that say more.
+    // If every member was skipped, the reasons for that make a better error than "no data".
     let is_all_skipped = import.names.is_empty() && !import.packer.reporter.report.is_complete();
     if !has_files && !is_all_skipped {
         if !allow_empty {
@@ -50,10 +50,10 @@ pub(crate) fn import(
 struct Import<'a> {
     packer: &'a mut Packer,
     excluder: &'a Matcher,
-    /// Each path's place in `inodes`. A later member replaces an earlier one.
+    /// Each path's index in `inodes`. A later member replaces an earlier one.
     names: BTreeMap<TreePath, usize>,
     inodes: Vec<Entry>,
-    /// Tiny files that wait to share a chunk.
+    /// Small files that wait to share a chunk, each with its index in `inodes`.
     group: Vec<(usize, Vec<u8>)>,
 }
 
@@ -111,7 +111,7 @@ impl Import<'_> {
         Ok(())
     }
 
-    /// A manifest needs at least one entry.
+    /// Adds a root directory if there is no other entry, because a manifest needs at least one.
     fn add_root_if_alone(&mut self) {
         if self.names.is_empty() {
             self.names.insert(TreePath::default(), self.inodes.len());
@@ -165,7 +165,7 @@ impl Import<'_> {
     }
 }
 
-/// A member's name less any leading `/` and `..`; none if a `..` comes after a real name.
+/// A member's name without any leading `/` and `..`, or `None` if a `..` comes after a real name.
 fn kept_path(name: &[u8]) -> Option<TreePath> {
     let names = name.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
     TreePath::parse(names.skip_while(|name| *name == b"..").collect::<Vec<_>>().join(&b'/'))

@@ -9,7 +9,8 @@ use crate::{Entry, Error, Result};
 pub(super) struct TreeWriter<'a> {
     pub packer: &'a mut Packer,
     manifest: ManifestWriter,
-    /// Some entry is more than the way to a source, or a directory that could not be listed.
+    /// Whether any entry makes the snapshot worth saving. A directory that only leads to a source,
+    /// or that could not be listed, does not.
     has_content: bool,
 }
 
@@ -24,13 +25,14 @@ impl<'a> TreeWriter<'a> {
         self.add_without_content(entry)
     }
 
-    /// The same, for an entry that alone would not be worth a snapshot.
+    /// Like [`Self::add`], for an entry that alone would not be worth a snapshot.
     pub(super) fn add_without_content(&mut self, entry: &Entry) -> Result<()> {
         self.packer.reporter.entry(entry);
         if self.packer.dry_run { Ok(()) } else { self.manifest.push(entry).map_err(spool_failed) }
     }
 
-    /// Returns the manifest's length.
+    /// Appends the list of unsaved paths, if there are any, and the manifest. Returns the
+    /// manifest's length.
     pub(super) fn finish(self) -> Result<u64> {
         if !self.has_content {
             let problems = &self.packer.reporter.report.problems;

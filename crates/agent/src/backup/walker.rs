@@ -24,7 +24,8 @@ use crate::{Error, Kind, Patterns, ProblemKind, Result, TreePath};
 
 const CACHE_TAG: &[u8] = b"CACHEDIR.TAG";
 const CACHE_SIGNATURE: [u8; 43] = *b"Signature: 8a477f597d28d172789f06886806bc55";
-/// These are in memory like `/tmp`, but hold only what the running system puts there.
+/// These mounts are tmpfs like `/tmp`, so their type does not give them away, but they hold only
+/// the running system's state.
 const SYSTEM_MOUNTS: [&str; 2] = ["/dev", "/run"];
 
 #[derive(Clone, Debug, Default)]
@@ -76,7 +77,7 @@ struct Walker<'a> {
     /// The roots that are still to come.
     roots: BTreeMap<TreePath, Root>,
     levels: Vec<WalkLevel>,
-    /// The levels that were opened.
+    /// The descriptors of those levels that were opened.
     dirs: DirStack,
     files: FileSaver<'a>,
 }
@@ -87,7 +88,7 @@ struct WalkLevel {
     directory: WalkedDirectory,
     /// The names still to visit, last first.
     names: Vec<Box<[u8]>>,
-    /// Set if the directory was opened.
+    /// The device number of its file system, if the directory was opened.
     file_system: Option<(u32, u32)>,
 }
 
@@ -318,7 +319,8 @@ impl Walker<'_> {
         let mut directory =
             WalkedDirectory { path, on_disk, role, is_mount_point, ..WalkedDirectory::default() };
         if !self.emptied_check.tracks(&directory) {
-            // This spares a look into small files once data has been found.
+            // Inherit what the parent has found. Once that is data, small files need not be opened
+            // to see whether they are empty archives.
             directory.contents = self.contents();
         }
         let is_left_out = self.options.exclude_caches && names == [CACHE_TAG.into()];

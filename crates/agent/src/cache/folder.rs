@@ -13,17 +13,17 @@ use super::record::{CacheHeader, HEADER_BYTES};
 use super::{CacheReader, CacheWriter};
 
 const SUFFIX: &str = ".ranges";
-/// How many checkpoints, and how many committed snapshots, one backup draws on.
+/// The most checkpoints, and the most committed snapshots, that one backup copies from.
 const MAX_PARENTS: usize = 2;
 const MAX_FILES: usize = 256;
-/// Longer than a month, so that monthly backups stay incremental.
+/// Unused files are kept for longer than a month, so that monthly backups stay incremental.
 const MAX_AGE: Duration = Duration::from_secs(45 * 86_400);
 
 /// The cache as the backups of one name see it.
 #[derive(Clone)]
 pub(crate) struct CacheFolder {
     path: PathBuf,
-    /// Starts the names of this backup's files.
+    /// The prefix of the files that belong to this backup's name.
     prefix: String,
 }
 
@@ -50,7 +50,8 @@ impl CacheCandidate {
 
     fn open(listed: &ListedFile) -> Option<Self> {
         let mut file = File::open(&listed.path).ok()?;
-        // Whoever can write a cache file can choose what the next snapshot holds.
+        // Whoever can write a cache file can choose what the next snapshot holds, so ignore a file
+        // that another user could have written.
         let metadata = file.metadata().ok()?;
         if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o022 != 0 {
             return None;
@@ -79,8 +80,8 @@ impl CacheFolder {
         Ok(CacheWriter::new(file, path))
     }
 
-    /// The files to draw on: this name's checkpoints and last snapshot, or for a new name (one
-    /// with a date in it, say) the tenant's latest.
+    /// The files to use, which are those of this name's checkpoints and last snapshot. A new name,
+    /// such as one with a date in it, uses the tenant's latest instead.
     pub(crate) fn candidates(&self) -> Vec<CacheCandidate> {
         let listed = self.list();
         let pick = |own: bool, complete: bool| {
@@ -118,7 +119,7 @@ impl CacheFolder {
         }
     }
 
-    /// Newest first.
+    /// Lists the cache files, newest first.
     fn list(&self) -> Vec<ListedFile> {
         let describe = |entry: fs::DirEntry| {
             let name =

@@ -8,7 +8,7 @@ use sealstore_client::SnapshotId;
 use super::record::{CacheHeader, RECORD_BYTES};
 use super::{CacheReader, Record, RecordKind, key_of};
 
-/// A cache file, whose checksum is put right first.
+/// Reads a cache file, after correcting its checksum so that the fuzzer gets past that.
 pub fn cache_file(bytes: &[u8]) -> bool {
     let Some((header, body)) = bytes.split_first_chunk() else { return false };
     let Some(mut header) = CacheHeader::decode(header) else { return false };
@@ -19,7 +19,7 @@ pub fn cache_file(bytes: &[u8]) -> bool {
     header.checksum = header.expected_checksum(hasher);
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(&[&header.encode(), body].concat()).unwrap();
-    // So few that a small file is sampled too.
+    // Allow so few samples that even a small file is sampled.
     let Some(mut reader) = CacheReader::load(file, header, 8) else { return false };
     for wanted in records.iter().rev().map(Record::decode) {
         assert_eq!(Record::decode(&wanted.encode()), wanted);

@@ -1,8 +1,8 @@
 //! Remembers what lies where in earlier snapshots, so that a backup can say "copy that range".
 //!
 //! Each backup writes one file of records in the order of its snapshot's bytes. Snapshots never
-//! change and ids are never reused, so a file whose checksum holds is true for ever; only its
-//! snapshot may be gone. Every failure here costs time and nothing else.
+//! change and ids are never reused, so a file with a valid checksum stays correct, although its
+//! snapshot may be gone. A failure here only costs time.
 
 mod folder;
 #[cfg(any(fuzzing, clippy))]

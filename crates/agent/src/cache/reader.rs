@@ -1,8 +1,8 @@
 //! Looks keys up in one cache file, in bounded memory.
 //!
-//! A table holds every key of a small file and a sample of a large one's. A hit brings in the
-//! records around it, and data that follows what matched mostly matches what followed. The idea is
-//! from "Sparse Indexing: Large Scale, Inline Deduplication Using Sampling and Locality".
+//! A hash table holds every key of a small file, and a sample of a large one's. A hit loads the
+//! records around it, because the data after a match usually matches the records after it. The idea
+//! is from "Sparse Indexing: Large Scale, Inline Deduplication Using Sampling and Locality".
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -22,6 +22,7 @@ const LARGE_FILE_RECORDS: u64 = 64;
 /// A slot holds a record's number plus one in these bits, and part of its key in the rest.
 const NUMBER_BITS: u64 = (1 << 40) - 1;
 
+/// The verified cache file of one earlier snapshot.
 pub(crate) struct CacheReader {
     pub snapshot: SnapshotId,
     file: File,
@@ -37,7 +38,7 @@ pub(crate) struct CacheReader {
 }
 
 impl CacheReader {
-    /// Enough for every chunk of 32 GiB, in a table of at most 32 MiB.
+    /// This is enough for every chunk of 32 GiB, in a table of at most 32 MiB.
     pub(super) const MAX_SAMPLES: u64 = 1 << 21;
 
     /// Reads the file once, to verify and to index it.

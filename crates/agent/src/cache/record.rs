@@ -17,10 +17,10 @@ pub(crate) fn key_of(hash: blake3::Hash) -> CacheKey {
 pub(crate) enum RecordKind {
     /// A chunk: `key` hashes its bytes, and `offset` and `len` place it.
     Chunk,
-    /// The same for a tiny file within the chunk of the next [`RecordKind::Chunk`] record.
+    /// Likewise for a small file within the chunk of the next [`RecordKind::Chunk`] record.
     Member,
-    /// `key` hashes the identity of one file, or of the tiny files that share a chunk.
-    /// Their content is in the `offset` records that precede this one.
+    /// `key` hashes the identity of one file, or of the small files that share a chunk. Their
+    /// content is in the `offset` records that precede this one.
     Files,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct Record {
     pub key: CacheKey,
     pub kind: RecordKind,
     pub offset: u64,
-    /// Under 2^24.
+    /// The length, which must be under 2^24 because its top byte stores the kind.
     pub len: u32,
 }
 
@@ -61,7 +61,7 @@ impl Record {
 pub(super) struct CacheHeader {
     pub snapshot: SnapshotId,
     pub records: u64,
-    /// The snapshot was committed, and is no mere checkpoint.
+    /// Whether the snapshot was committed, and is not just a checkpoint.
     pub complete: bool,
     pub checksum: [u8; 32],
 }

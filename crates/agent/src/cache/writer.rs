@@ -18,10 +18,11 @@ pub(crate) struct CacheWriter {
     buffer: Vec<u8>,
     hasher: blake3::Hasher,
     records: u64,
-    /// The first failure. Nothing is written or sealed after it.
+    /// The first failure. After it nothing more is written, and no header is handed out.
     failure: Option<io::Error>,
 }
 
+/// A cache file that is deleted when it is dropped, unless it has been given a header.
 struct UnfinishedFile {
     file: File,
     path: PathBuf,
@@ -36,7 +37,8 @@ impl Drop for UnfinishedFile {
     }
 }
 
-/// The records written up to some point, which become usable once a snapshot holds their bytes.
+/// The header for the records so far. It can be written only once the daemon has stored their bytes
+/// and returned the snapshot's id.
 pub(crate) struct PendingHeader {
     file: Arc<UnfinishedFile>,
     hasher: blake3::Hasher,
@@ -87,7 +89,8 @@ impl PendingHeader {
         &self.file.path
     }
 
-    /// Names the snapshot. There is no sync: a torn file fails its checksum.
+    /// Writes the header, which makes the file usable. There is no need to sync, because a torn
+    /// file fails its checksum.
     pub(crate) fn write(&self, snapshot: SnapshotId, complete: bool) -> io::Result<()> {
         let mut header =
             CacheHeader { snapshot, records: self.records, complete, checksum: [0; 32] };

@@ -7,7 +7,8 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{FileStatus, Inode, NameAt};
 
-/// A tree can be deeper than the process may have descriptors.
+/// Only this many directories stay open, because a tree can be deeper than the limit on
+/// descriptors.
 const MAX_OPEN: usize = 64;
 
 #[derive(Default)]

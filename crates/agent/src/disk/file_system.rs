@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 pub(crate) enum FileSystem {
     /// A view of the running kernel, such as `/proc`.
     Kernel,
-    /// It is empty after each boot.
+    /// A file system in memory, which is empty after each boot.
     Memory,
     /// The root of a container or a packaged program, which is mounted only while that is in use.
     Image,

@@ -1,5 +1,5 @@
-//! The local file system, always through a directory's descriptor and one name, so that no path
-//! is too long and no symbolic link is followed by accident.
+//! Access to the local file system. It always goes through a directory's descriptor and one name,
+//! so that no path is too long and no symbolic link is followed by accident.
 
 mod dir_stack;
 mod file_system;
@@ -17,7 +17,7 @@ pub(crate) use file_system::FileSystem;
 pub(crate) use holes::find_holes;
 pub(crate) use status::{FileStatus, Inode};
 
-/// A name in a directory.
+/// A name in an open directory, as `openat` and its relatives take it.
 #[derive(Clone, Copy)]
 pub(crate) struct NameAt<'a> {
     pub dir: BorrowedFd<'a>,

@@ -34,7 +34,7 @@ pub(crate) struct FileStatus {
 }
 
 impl FileStatus {
-    /// Does not follow a link, or set off an automount.
+    /// The status of `place`. This neither follows a link nor triggers an automount.
     pub(crate) fn at(place: NameAt<'_>) -> io::Result<Self> {
         Self::query(place, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT)
     }
@@ -81,7 +81,7 @@ impl FileStatus {
         }
     }
 
-    /// Whether nothing happened to the file between the two looks.
+    /// Whether two readings of the status show the same file, unchanged.
     pub(crate) fn is_same_version(&self, other: &Self) -> bool {
         (self.inode, self.size, self.mtime, self.ctime)
             == (other.inode, other.size, other.mtime, other.ctime)

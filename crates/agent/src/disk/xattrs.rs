@@ -68,7 +68,7 @@ impl XattrTarget<'_> {
     }
 }
 
-/// Whether a manifest can hold these.
+/// Whether these attributes are small enough for a manifest.
 pub(crate) fn fit(xattrs: &[Xattr]) -> bool {
     let sizes = xattrs.iter().map(|xattr| 64 + xattr.name.len() + xattr.value.len());
     sizes.sum::<usize>() <= MAX_XATTR_BYTES

@@ -44,7 +44,8 @@ pub(crate) async fn run<T: Send + 'static>(
     let (sender, items) = queue::channel();
     let consumed = worker::spawn(|| consume(items));
     let fed = Feeder { manifest, sender }.feed(&extract.include).await;
-    // When one side fails, the other merely finds it gone.
+    // When one side fails, the other only sees a closed queue. Return the error of the side that
+    // failed first.
     match (fed, consumed.await) {
         (Ok(()) | Err(Error::WorkerLost), consumed) => consumed,
         (Err(error), _) => Err(error),

@@ -17,7 +17,7 @@ pub(super) fn channel() -> (ItemSender, ItemReceiver) {
     )
 }
 
-/// Entries come in the order of their paths, each after its directory.
+/// One item in the queue. Entries come in the order of their paths, each after its directory.
 pub(crate) enum Item {
     /// An entry, whose content follows.
     Entry(Box<Entry>),
@@ -33,14 +33,14 @@ pub(crate) enum Item {
     End,
 }
 
-/// The consuming thread's end.
+/// The end of the queue that the consuming thread holds.
 pub(crate) struct ItemReceiver {
     receiver: mpsc::Receiver<Vec<Item>>,
     batch: std::vec::IntoIter<Item>,
 }
 
 impl ItemReceiver {
-    /// Fails if the feeding task failed or was dropped.
+    /// Waits for the next item. It fails if the fetching task has failed or was dropped.
     pub(crate) fn next(&mut self) -> Result<Item> {
         loop {
             if let Some(item) = self.batch.next() {

@@ -6,11 +6,13 @@ use super::Item;
 use crate::patterns::Matcher;
 use crate::{Entry, Gap, Patterns, Result, TreePath};
 
+/// Takes all entries in order, and keeps those that the patterns select, with their parents.
 pub(super) struct Selection {
     matcher: Option<Matcher>,
     /// The directories above the last entry, from the top.
     parents: Vec<Parent>,
-    /// The path under which each inode with several names was first chosen, by its first name.
+    /// Maps the first name of each hard-linked inode to the first of its names that was selected.
+    /// Later names become links to that one.
     linked: HashMap<TreePath, TreePath>,
     /// A gap that no entry has followed yet.
     gap: Option<Box<Gap>>,
@@ -22,7 +24,7 @@ pub(super) struct Selection {
 struct Parent {
     path: TreePath,
     is_included: bool,
-    /// Held back until something under it is chosen.
+    /// The directory's entry, which is held back until something under it is selected.
     waiting: Option<Offer>,
 }
 
@@ -47,7 +49,8 @@ impl Selection {
 
     /// Takes entries in the order of their paths.
     pub(super) fn offer(&mut self, entry: Entry) {
-        // Only the first entry after a gap can have directories in it that no other has needed.
+        // The directories above the first entry after a gap may have been lost in it, so they get
+        // placeholders. Later entries need no others.
         if let Some(gap) = self.gap.take() {
             let known = self.parents.last().map(|parent| parent.path.clone()).unwrap_or_default();
             let parents = std::iter::successors(entry.path.parent(), TreePath::parent);
@@ -67,7 +70,7 @@ impl Selection {
         }
     }
 
-    /// A gap may hold anything, so it is chosen whatever the patterns say.
+    /// Takes a gap. It may hold anything, so it is selected whatever the patterns say.
     pub(super) fn offer_gap(&mut self, gap: Box<Gap>) {
         self.gap = Some(gap.clone());
         self.push(2 * gap.first().as_bytes().len(), Item::Gap(gap));

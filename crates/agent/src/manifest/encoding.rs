@@ -3,8 +3,9 @@
 use super::MAX_NODE_PATH_BYTES;
 use crate::{Error, Result, TreePath};
 
+/// Appends the values that a node is made of to a buffer.
 pub(super) trait Encode {
-    /// LEB128.
+    /// An unsigned integer, as LEB128.
     fn number(&mut self, value: u64);
 
     fn bytes(&mut self, bytes: &[u8]);

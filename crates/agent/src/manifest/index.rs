@@ -10,7 +10,8 @@ pub(crate) const FOOTER_BYTES: u64 = 24;
 const MAGIC: [u8; 7] = *b"sealdir";
 const VERSION: u8 = 1;
 
-/// What a parent records about a child. It holds no absolute position.
+/// What a parent records about a child. It holds no absolute position, so that a change elsewhere
+/// in the tree leaves it the same.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Summary {
     pub first: TreePath,
@@ -18,7 +19,7 @@ pub(super) struct Summary {
     pub node_bytes: u64,
     /// The bytes of the node's descendants, which directly precede it.
     pub bytes_below: u64,
-    /// How far its entries move the content cursor, wrapping.
+    /// How far its entries move the content cursor, as a wrapping difference.
     pub advance: u64,
 }
 
@@ -46,9 +47,9 @@ pub(crate) struct NodeRef {
     pub range: Range<u64>,
     /// The positions of its entries among all entries.
     pub ordinals: Range<u64>,
-    /// No path in it is less.
+    /// No path in the node sorts before this one.
     pub first: TreePath,
-    /// Every path in it is less.
+    /// Every path in the node sorts before this one.
     pub limit: Option<TreePath>,
     pub level: u8,
     subtree_start: u64,
@@ -86,7 +87,8 @@ impl NodeRef {
         })
     }
 
-    /// Where the manifest starts whose root this is, going by the root's `bytes` alone.
+    /// Finds where the manifest starts, given only the `bytes` of its root node. This is for a
+    /// snapshot whose manifest size is lost.
     pub(crate) fn manifest_start(&self, bytes: &[u8]) -> Result<u64> {
         let mut node = Decoder::new(bytes);
         require(node.array()? == [self.level])?;

@@ -9,7 +9,7 @@ use crate::{Error, ProblemKind, Report, Result, TreePath};
 const MAGIC: [u8; 8] = *b"seallack";
 /// A longer list is cut short when it is written, and refused when it is read.
 const MAX_BYTES: usize = 1 << 20;
-/// More than the numbers in an item, or the count before the items, can take.
+/// An upper bound on the bytes that the numbers in one item, or the count before the items, take.
 const NUMBERS_BYTES: usize = 32;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -23,16 +23,17 @@ pub(crate) struct UnsavedList {
 pub(crate) struct UnsavedPath {
     pub path: TreePath,
     pub scope: UnsavedScope,
-    /// Not escaped, since it comes from the snapshot.
+    /// The reason as it is stored. It comes from the snapshot, so it must be escaped before it is
+    /// shown.
     pub reason: Vec<u8>,
 }
 
 /// What may be missing at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum UnsavedScope {
-    /// It and all under it.
+    /// The path and all under it.
     Subtree = 0,
-    /// It alone, or its true content.
+    /// Only the file itself, or a consistent copy of its content.
     File = 1,
     /// Some of its attributes.
     Metadata = 2,

@@ -19,7 +19,7 @@ pub(crate) struct ManifestWriter {
     leaf: LeafWriter,
     /// The open node of each level, from the leaves up.
     levels: Vec<OpenNode>,
-    /// So far there are only directories on the way to the first source.
+    /// Whether all entries so far are directories that only lead to the first source.
     is_before_first_source: bool,
 }
 
@@ -52,7 +52,7 @@ impl OpenNode {
             }
             hasher.finalize().as_bytes()[level % 32] == 0
         };
-        // Two items at least, or levels would never end in one root.
+        // A node needs at least two items, or the levels would never narrow to one root.
         self.items >= 2
             && (self.items == MAX_NODE_ITEMS
                 || bytes >= FULL_NODE_BYTES

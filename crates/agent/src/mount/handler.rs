@@ -15,11 +15,12 @@ use tokio::runtime::Handle;
 use super::view::InodeView;
 use crate::{Entry, Error, Kind, Result};
 
-/// Snapshots never change.
+/// The kernel may cache answers for long, because snapshots never change.
 const TTL: Duration = Duration::from_secs(86_400);
 /// `.` and `..` take the first offsets of a listing.
 const DOTS: u64 = 2;
-/// Marks the offsets behind a lost part of a listing, which then ends in an error.
+/// This bit is set in the offsets after a lost part of a listing, so that the listing can end with
+/// an error once all else has been returned.
 const PAST_GAP: u64 = 1 << 62;
 
 pub(super) struct FuseHandler {

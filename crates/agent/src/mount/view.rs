@@ -1,5 +1,5 @@
-//! Snapshots as inodes. An inode's number says which snapshot and which entry, so there is no
-//! table that grows with use, but for the few directories whose entries are lost.
+//! Presents snapshots as inodes. An inode's number encodes its snapshot and its entry, so no table
+//! grows with use, except for the few directories whose entries are lost.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -19,9 +19,10 @@ const MAX_OPEN_ARCHIVES: usize = 4;
 const MAX_READ_AHEAD: u64 = 8 << 20;
 
 pub(super) struct InodeView {
-    /// Set if the top directory lists snapshots, and is not the root of the only one.
+    /// The snapshots that the top directory lists, or `None` if it is the root of a single
+    /// snapshot.
     list: Option<SnapshotList>,
-    /// By index, the most recently used first.
+    /// The open snapshots with their indexes, the most recently used first.
     open: VecDeque<(usize, Archive)>,
     /// The snapshot's index and the path of each directory that has no entry.
     placeholders: Vec<(usize, TreePath)>,
@@ -123,7 +124,8 @@ impl InodeView {
         })
     }
 
-    /// The kernel asks for little at a time, so reads that follow each other fetch ever more.
+    /// Reads part of a file. The kernel asks for little at a time, so sequential reads fetch
+    /// further and further ahead.
     pub(super) async fn read(&mut self, inode: u64, offset: u64, len: u64) -> Result<&[u8]> {
         let entry = self.entry(inode).await?;
         let wanted = offset.min(entry.size)..offset.saturating_add(len).min(entry.size);
@@ -145,7 +147,7 @@ impl InodeView {
         bytes.get(part).ok_or(Error::Malformed)
     }
 
-    /// Hard links share the inode of their first name.
+    /// The inode number of an entry. Hard links share the inode of their first name.
     async fn inode(&mut self, index: usize, mut ordinal: u64, entry: &Entry) -> Result<u64> {
         if let Some(first) = entry.hard_link_to() {
             match self.archive(index).await?.manifest().lookup(first).await {
@@ -173,7 +175,8 @@ impl InodeView {
         self.placeholders.get(usize::try_from(inode.checked_sub(FIRST_PLACEHOLDER)?).ok()?)
     }
 
-    /// The snapshot's index and the entry's position; none for the list of snapshots.
+    /// Decodes an inode number into the snapshot's index and the entry's ordinal. Returns `None`
+    /// for the directory that lists the snapshots.
     fn locate(&self, inode: u64) -> Option<(usize, Option<u64>)> {
         if inode == TOP && self.list.is_none() {
             return Some((0, None));

@@ -40,7 +40,8 @@ impl<'a> ContentReader<'a> {
         }
         let end = range.end.min(entry.size);
         let mut position = range.start.min(end);
-        // Each wanted extent, and where it is stored.
+        // Collect where each wanted extent starts in the file, and where it is stored in the
+        // snapshot.
         let mut parts = Vec::new();
         let mut offset = entry.content.offset;
         for extent in entry.extents() {

@@ -55,9 +55,10 @@ pub(crate) struct DiffSide<'a> {
     is_stream: bool,
     manifest: ManifestReader<'a>,
     ordinals: Range<u64>,
-    /// Taken, and not compared yet.
+    /// The entry that has been read and not compared yet.
     next: Option<Entry>,
-    /// The last gap. What only the other side has there may not have changed at all.
+    /// The last gap in the manifest. A path in it that only the other side has is not reported,
+    /// since it may not have changed at all.
     gap: Option<Box<Gap>>,
 }
 

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 /// The next bytes of a range.
 pub(crate) enum Fetched {
     Content(Bytes),
-    /// So many cannot be read.
+    /// This many bytes cannot be read.
     Lost(u64),
 }
 
@@ -37,15 +37,17 @@ impl Fetched {
     }
 }
 
+/// Hands out the requested ranges in order. After a lost connection it reconnects, and asks for
+/// what is still pending.
 pub(crate) struct Fetcher {
     client: Client,
     snapshot: SnapshotId,
     download: Option<Download>,
-    /// What has not been handed out yet. None is empty.
+    /// The ranges that have not been handed out yet. None of them is empty.
     pending: VecDeque<Range<u64>>,
-    /// The download has been asked for those.
+    /// Whether `pending` has been requested from the present download.
     is_requested: bool,
-    /// Received, and not handed out yet.
+    /// Bytes that have been received and not handed out yet.
     surplus: Fetched,
     pub backoff: Backoff,
 }
@@ -77,7 +79,7 @@ impl Fetcher {
         Ok((fetcher, snapshot))
     }
 
-    /// Sets what to fetch, in place of whatever an abandoned call left.
+    /// Sets the ranges to fetch. Whatever a cancelled call has left pending is discarded.
     pub(crate) fn start(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) {
         if self.is_requested {
             self.disconnect();

@@ -1,4 +1,4 @@
-//! Moves through a manifest by the entries' positions, and around its gaps.
+//! Looks up and lists a manifest's entries, and works around the parts that are lost.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::{Entry, Error, Kind, Result, TreePath};
 pub(crate) enum Child {
     /// An entry, with its position.
     Entry(u64, Box<Entry>),
-    /// A directory whose own entry is lost, though not all under it.
+    /// A directory whose own entry is lost, although some entries under it are not.
     Placeholder(TreePath),
 }
 
@@ -41,8 +41,8 @@ impl<'a> ManifestReader<'a> {
         self.nodes.at(self.fetcher, ordinal).await
     }
 
-    /// Takes the first entry off `ordinals`. If that is lost, it takes all that are lost with it,
-    /// and fails with their gap.
+    /// Returns the first entry in `ordinals`, and advances past it. If it is lost, this advances
+    /// past the whole gap and fails with that.
     pub(crate) async fn take(&mut self, ordinals: &mut Range<u64>) -> Result<Option<Entry>> {
         if ordinals.is_empty() {
             return Ok(None);
@@ -62,7 +62,7 @@ impl<'a> ManifestReader<'a> {
         Err(Error::ListingLost(gap))
     }
 
-    /// Takes the next child of `directory` off `ordinals`, and all under it.
+    /// Returns the next child of `directory` in `ordinals`, and advances past all under that child.
     pub(crate) async fn take_child(
         &mut self,
         directory: &TreePath,
@@ -135,7 +135,8 @@ impl<'a> ManifestReader<'a> {
         only.ok_or(Error::PathNeeded)
     }
 
-    /// The least and the greatest position that the first entry from `path` on may have.
+    /// Finds the ordinal of the first entry from `path` on. A gap may hide the exact one, so this
+    /// returns the least and the greatest that are possible.
     async fn seek(&mut self, path: &TreePath) -> Result<Range<u64>> {
         match self.nodes.seek(self.fetcher, path).await {
             Err(Error::ListingLost(gap)) if gap.first() < path => Ok(gap.ordinals),

@@ -15,8 +15,10 @@ const MAX_CACHED_BYTES: usize = 16 << 20;
 const MIN_READ_AHEAD: u64 = 64 << 10;
 const MAX_READ_AHEAD: u64 = 2 << 20;
 
+/// The nodes of a manifest that have been fetched, within a limit on their memory.
 pub(crate) struct NodeCache {
-    /// None for a stream, whose one entry is in `current`, and if the footer is lost.
+    /// The root node. It is `None` for a stream, whose one entry is in `current`, and if the footer
+    /// is lost.
     root: Option<NodeRef>,
     content_len: u64,
     /// Decoded nodes by their offset.
@@ -26,7 +28,7 @@ pub(crate) struct NodeCache {
     current: (u64, Arc<Node>),
     /// The last bytes fetched for a leaf, and their offset.
     window: (u64, Bytes),
-    /// Grows while leaves are read in order.
+    /// How far to fetch beyond the wanted leaf. It grows while leaves are read in order.
     read_ahead: u64,
 }
 
@@ -82,7 +84,8 @@ impl NodeCache {
         self.entries().get(usize::try_from(ordinal.checked_sub(self.current.0)?).ok()?)
     }
 
-    /// Makes the last leaf that `is_not_past` accepts the current one, or else the first.
+    /// Descends to the last leaf that `is_not_past` accepts, or else to the first, and makes it the
+    /// current one.
     async fn descend(
         &mut self,
         fetcher: &mut Fetcher,

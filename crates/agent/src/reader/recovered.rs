@@ -6,7 +6,7 @@ use super::fetcher::Fetcher;
 use crate::Result;
 use crate::manifest::{FOOTER_BYTES, NodeRef};
 
-/// If such a `snapshot` ends in a manifest, this gives it the sizes that it had.
+/// If a recovered `snapshot` ends in a manifest, this restores its content and manifest sizes.
 pub(crate) async fn find_manifest(snapshot: &mut Snapshot, fetcher: &mut Fetcher) -> Result<()> {
     let end = snapshot.size;
     if snapshot.is_recovered()

@@ -4,7 +4,8 @@ use sealstore_client::Snapshot;
 
 use crate::{Entry, Kind, TreePath};
 
-/// The file that a stream stands for: private to whoever reads it, since it may be a database.
+/// The entry of the one file that stands for a stream. Only the reading user may access it, since
+/// it may be a database dump.
 pub(super) fn entry(snapshot: &Snapshot) -> Entry {
     let path = TreePath::default().join(file_name(&snapshot.name).as_bytes());
     Entry {

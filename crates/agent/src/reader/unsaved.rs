@@ -1,4 +1,4 @@
-//! Tells a reader of an incomplete snapshot whether it lacks something that the reader wants.
+//! Tells which of the paths that an incomplete snapshot lacks matter to a reader.
 
 use std::path::Path;
 

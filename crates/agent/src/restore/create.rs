@@ -20,8 +20,9 @@ pub(super) struct NewInode<'a> {
 }
 
 impl<'a> NewInode<'a> {
-    /// Calls `make`, which must fail if its place is taken. It gets a temporary name if that
-    /// happens or if `aside` is set, so that what is there stays until its successor is whole.
+    /// Creates an inode with `make`, which must fail if the name is taken. In that case, or if
+    /// `aside` is set, the inode gets a temporary name, so that the old file stays until the new
+    /// one is complete.
     pub(super) fn make<T>(
         destination: NameAt<'a>,
         aside: bool,
@@ -46,7 +47,7 @@ impl<'a> NewInode<'a> {
         NameAt { dir: self.destination.dir, name }
     }
 
-    /// Frees its real name, if it was made in place.
+    /// Moves it to a temporary name, if it was made under its real one.
     pub(super) fn move_aside(&mut self) -> io::Result<()> {
         if self.temporary.is_none() {
             let (NameAt { dir, name }, temporary) = (self.destination, temporary_name());
@@ -70,8 +71,8 @@ impl<'a> NewInode<'a> {
             self.is_kept = true;
             return Ok(());
         };
-        // The temporary name is still unlinked afterwards: a rename between two names of one
-        // inode leaves both.
+        // `is_kept` stays false, so that dropping unlinks the temporary name. If both names are
+        // links to one inode, a rename leaves both in place.
         match fs::renameat(dir, &temporary[..], dir, name) {
             Err(Errno::ISDIR) => {
                 fs::unlinkat(dir, name, AtFlags::REMOVEDIR).map_err(|error| match error {
@@ -142,7 +143,8 @@ pub(super) fn directory(place: NameAt<'_>, entry: &Entry) -> io::Result<(OwnedFd
     Ok((fd, is_new))
 }
 
-/// Failure is left to show in whatever cannot then be made.
+/// Lets the owner write in a directory. A failure is ignored here, and is reported for each entry
+/// that then cannot be made.
 pub(super) fn make_writable(dir: BorrowedFd<'_>, status: &FileStatus) {
     if status.mode & 0o700 != 0o700 {
         let _ = fs::fchmod(dir, Mode::from_raw_mode(status.mode | 0o700));

@@ -21,7 +21,8 @@ pub(super) enum InodeHandle<'a> {
     Unopened(NameAt<'a>),
 }
 
-/// `may_have_stale_xattrs` says that the inode existed before, or may have inherited an ACL.
+/// Applies `entry`'s metadata to `inode`. `may_have_stale_xattrs` says that the inode existed
+/// before, or may have inherited an ACL.
 ///
 /// The order matters: a new owner clears capabilities and setuid, and attributes can be set only
 /// while the mode allows writing.
@@ -44,7 +45,7 @@ pub(super) fn apply(
         }
         let has_group = inode.set_owner(None, entry.gid).is_ok();
         let has_owner = inode.status().is_ok_and(|status| status.uid == entry.uid);
-        // A program must not come to run as whoever restored it.
+        // Drop setuid and setgid, or the program would run as whoever restored it.
         if !entry.is_directory() {
             mode &= !(if has_owner { 0 } else { SETUID } | if has_group { 0 } else { SETGID });
         }
@@ -54,7 +55,8 @@ pub(super) fn apply(
         if may_have_stale_xattrs {
             remove_stale_xattrs(&xattr_target, entry);
         }
-        // Backwards, because an ACL sets the mode, and `user.` sorts after `system.`.
+        // Set them in reverse order, so that `user.` attributes come before the ACL. The ACL
+        // changes the mode, which may then forbid setting them.
         for xattr in entry.xattrs.iter().rev() {
             let is_privileged = [&b"trusted."[..], b"security."].map(|p| xattr.name.starts_with(p));
             match xattr_target.set(xattr) {

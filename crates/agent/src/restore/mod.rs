@@ -1,7 +1,7 @@
 //! Writes a snapshot into a directory, and nowhere else.
 //!
-//! Every call names one component inside a directory that this restore opened without following
-//! links. Nothing that exists is ever written to: it is replaced by a new inode.
+//! Every system call names one component inside a directory that this restore opened without
+//! following links. No existing file is ever written to: it is replaced by a new inode.
 
 mod content;
 mod create;

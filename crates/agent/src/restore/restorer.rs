@@ -21,7 +21,8 @@ use crate::extract::{Item, ItemReceiver, ORPHAN, PLACEHOLDER};
 use crate::reader::fetcher::Fetched;
 use crate::{Entry, Error, Gap, Kind, Problem, ProblemKind, Report, Result, TreePath};
 
-/// A larger file gets its name only once it is whole, even if the process is killed.
+/// A file larger than this is written under a temporary name, so that a killed restore does not
+/// leave part of it under its real name.
 const IN_PLACE_BYTES: u64 = 256 << 10;
 
 pub(crate) fn restore(
@@ -54,7 +55,7 @@ pub(crate) fn restore(
                 met_damage = true;
             }
             Item::Placeholder(path) => restorer.placeholder(path),
-            // The content of a file that could not be made.
+            // This is the content of a file that could not be made, so skip it.
             Item::Piece(_) => {}
             Item::End => break,
         }
@@ -80,11 +81,13 @@ struct Restorer {
     /// The target held nothing, so it may take the metadata of the snapshot's root.
     was_empty: bool,
     dirs: DirStack,
-    /// One for each of `dirs`.
+    /// The state of each directory in `dirs`.
     levels: Vec<RestoreLevel>,
-    /// Directories whose modes would keep a later hard link from reaching into them.
+    /// Directories that get their metadata at the very end, because their modes would keep a later
+    /// hard link from reaching into them.
     postponed: Vec<Entry>,
-    /// What this restore made and may link to, and what each lacks.
+    /// The hard-linked files that this restore has made, with the lost ranges of each. Links are
+    /// made only to these.
     linkable: HashMap<TreePath, Missing>,
     /// How the target itself is synced.
     sync_mode: SyncMode,
@@ -95,7 +98,7 @@ struct Restorer {
 
 struct RestoreLevel {
     path: TreePath,
-    /// None for a directory that keeps the metadata that it has.
+    /// The metadata to apply on leaving, or `None` if the directory keeps what it has.
     entry: Option<Entry>,
     may_have_stale_xattrs: bool,
     has_default_acl: bool,
@@ -183,8 +186,9 @@ impl Restorer {
         }
     }
 
-    /// A target that was in use, such as /tmp, keeps its own mode and owner. One that already has
-    /// the root's is a second restore into the same place.
+    /// Gives the target the metadata of the snapshot's root, where that is safe. A target that was
+    /// in use, such as `/tmp`, keeps its own mode and owner. One that already has the root's is
+    /// assumed to come from an earlier restore.
     fn adopt_root(&mut self, entry: Entry) {
         self.reporter.entry(&entry);
         let Ok(status) = FileStatus::of(&self.root) else { return };
@@ -205,7 +209,8 @@ impl Restorer {
         self.levels.last().map_or(self.sync_mode, |level| level.sync_mode)
     }
 
-    /// Makes a directory whose entry is lost: private if it is new, and else as it is.
+    /// Makes a directory whose entry is lost. A new one is private, and an existing one keeps its
+    /// metadata.
     fn placeholder(&mut self, path: TreePath) {
         let entry = Entry { implied: true, ..Entry::new(path, Kind::Directory, 0o700) };
         match self.go_to_parent(&entry.path).and_then(|()| self.enter(&entry, None)) {
@@ -299,7 +304,7 @@ impl Restorer {
             if written.is_ok() {
                 written = match &piece {
                     Fetched::Content(bytes) => writer.write(bytes),
-                    // Not even for a moment may it have its own name and wrong bytes.
+                    // A damaged file must never be visible under its real name, even briefly.
                     Fetched::Lost(len) => new_inode.move_aside().and_then(|()| writer.skip(*len)),
                 };
             }
@@ -371,7 +376,8 @@ fn has_default_acl(dir: &OwnedFd) -> bool {
     XattrTarget::Open(dir.as_fd()).names().is_ok_and(|names| names.iter().any(|n| n == DEFAULT_ACL))
 }
 
-/// Fetching the rest of a snapshot for a disk that can take none of it helps nobody.
+/// Whether the disk can take no more. That ends the restore, since fetching the rest would be
+/// pointless.
 fn is_full(cause: &io::Error) -> bool {
     use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     matches!(cause.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)

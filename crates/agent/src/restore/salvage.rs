@@ -11,7 +11,8 @@ const MAX_NAME_BYTES: usize = 255;
 /// A problem's text names this many ranges; its `missing` holds them all.
 const MAX_NAMED_RANGES: usize = 100;
 
-/// Where `path`, a name of `entry`, is put if it lacks `missing`; nowhere if it lacks everything.
+/// Where to restore `path`, which is a name of `entry`, given the ranges that are `missing`.
+/// Returns `None` if all its content is lost.
 pub(super) fn kept_path(
     entry: &Entry,
     path: &TreePath,
@@ -29,7 +30,8 @@ fn total(ranges: &[Range<u64>]) -> u64 {
     ranges.iter().map(|range| range.end - range.start).sum()
 }
 
-/// The mark holds the snapshot's id, so the snapshot has no file of that name.
+/// Adds the suffix for damaged files. It contains the snapshot's id, so no file in the snapshot can
+/// have the same name.
 fn marked(path: &TreePath, snapshot: SnapshotId) -> TreePath {
     let (mut name, mut suffix) = (path.name(), format!(".damaged-{:.8}", snapshot.to_string()));
     if name.len() + suffix.len() > MAX_NAME_BYTES {

@@ -16,7 +16,8 @@ use crate::disk::{FileStatus, FileSystem};
 #[derive(Clone, Copy)]
 pub(super) struct SyncMode {
     file_system: (u32, u32),
-    /// The restore entered the file system here, and has written all to it when it leaves.
+    /// Whether the restore entered the file system at this directory. On leaving it, all has been
+    /// written to that file system.
     is_top: bool,
     is_one_by_one: bool,
 }

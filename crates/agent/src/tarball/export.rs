@@ -46,7 +46,8 @@ pub(crate) fn export(
             }
             Item::Orphan(path) => reporter.problem(&path, ProblemKind::Skipped, ORPHAN),
             Item::Gap(gap) => return Err(Error::ListingLost(gap)),
-            // A directory above all that is selected. Tar makes it by itself.
+            // This directory lies above all that is selected, and tar makes it by itself when
+            // unpacking.
             Item::Placeholder(path) => reporter.problem(&path, ProblemKind::Metadata, PLACEHOLDER),
             Item::Piece(_) => return Err(Error::WorkerLost),
             Item::End => break,
@@ -116,7 +117,7 @@ fn put_text(field: &mut [u8; 100], key: &str, text: &[u8], records: &mut Records
     }
 }
 
-/// GNU's sparse format 1.0. Returns the map that starts the content.
+/// Describes the holes in GNU's sparse format 1.0. Returns the map that precedes the content.
 fn describe_holes(entry: &Entry, records: &mut Records) -> Vec<u8> {
     records.add("GNU.sparse.major", "1");
     records.add("GNU.sparse.minor", "0");

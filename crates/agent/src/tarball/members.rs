@@ -21,7 +21,7 @@ const BAD_MAP: Error = Error::BadTar("a sparse file's map is malformed or too lo
 
 pub(crate) struct Member {
     pub name: Vec<u8>,
-    /// Its path is not set.
+    /// Its metadata, without the path. The importer sets that once it has checked `name`.
     pub entry: Entry,
     pub hard_link_to: Option<Vec<u8>>,
     /// It has an ACL as text, whose names mean nothing away from the machine that made it.
@@ -29,7 +29,7 @@ pub(crate) struct Member {
 }
 
 pub(crate) struct Members<R> {
-    /// Limited to the current member's content.
+    /// The input, limited to the current member's content.
     pub content: Take<BufReader<R>>,
     padding: usize,
     global: Records,
@@ -71,7 +71,7 @@ impl<R: Read> Members<R> {
                 _ => {}
             }
         }
-        // Whatever writes the archive into a pipe must be able to finish.
+        // Read to the end, so that a program which writes the archive into a pipe can finish.
         io::copy(self.content.get_mut(), &mut io::sink()).map_err(read_failed)?;
         Ok(None)
     }
@@ -81,7 +81,8 @@ impl<R: Read> Members<R> {
         self.padding = padding(size);
     }
 
-    /// Skips what is left of the last member. None is the end marker.
+    /// Skips what is left of the last member, and reads the next header. Returns `None` at the end
+    /// marker.
     fn header(&mut self) -> Result<Option<Header>> {
         io::copy(&mut self.content, &mut io::sink()).map_err(read_failed)?;
         let mut header = Header::new_old();
@@ -208,7 +209,7 @@ impl<R: Read> Members<R> {
     }
 }
 
-/// What the extents in `map` leave of `size` bytes.
+/// The holes that the extents in `map` leave in a file of `size` bytes.
 fn holes(map: &[u64], size: u64) -> Option<Vec<Range<u64>>> {
     let (mut holes, mut position) = (Vec::new(), 0);
     let extents = map.as_chunks().0.iter().filter(|[_, len]| *len > 0);

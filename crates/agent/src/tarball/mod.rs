@@ -1,4 +1,4 @@
-//! Tar archives, in and out.
+//! The tar format: reading members, and writing a snapshot as an archive.
 //!
 //! The `tar` crate codes the fixed headers. Extended headers are handled here, because that crate
 //! cannot parse a value with a newline in it, as names and binary attributes may have.

@@ -278,7 +278,7 @@ async fn overwritten_sectors_cost_only_the_files_in_them() {
     (0..40).for_each(|index| drop(bench.write(format!("{index:02}"), random(index, 300_000))));
     let saved = bench.save().await;
     let largest = bench.containers().into_iter().max_by_key(|path| path.metadata().unwrap().len());
-    // More than parity can mend.
+    // Damage more than parity can mend.
     let container = File::options().write(true).open(largest.unwrap()).unwrap();
     container.write_all_at(&vec![0; 600_000], 1 << 20).unwrap();
     bench.restart().await;
@@ -312,7 +312,8 @@ async fn the_backup_after_a_repair_sends_everything_and_heals() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_repair_in_mid_backup_makes_it_start_again() {
-    // Before anything is copied; and after all is, and a checkpoint holds it.
+    // The damage is found once before anything is copied, and once after all has been copied and
+    // checkpointed.
     for pause_at in ["gone", "z-last"] {
         let (bench, _) = with_lost_content().await;
         bench.write("y-new", random(3, 2 << 20));

@@ -23,7 +23,7 @@ async fn an_unchanged_tree_is_neither_read_nor_sent() {
         bench.write(format!("{}/{index}", index % 7), random(index, index as usize * 6));
     }
     bench.save().await;
-    // The third shows that the second passed on all it knew.
+    // The third backup shows that the second wrote a complete cache file, although it read nothing.
     for round in 0..2 {
         fs::write(bench.path(&format!("beside-the-source-{round}")), "").unwrap();
         let again = bench.save().await;

@@ -1,4 +1,4 @@
-//! A store to back up to, trees to back up, and a view of a tree that owes nothing to the agent.
+//! A store to back up to, trees to back up, and a way to compare trees that does not use the agent.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
@@ -159,7 +159,7 @@ pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Makes permissions bind this thread and those that it starts, even if it is root's.
+/// Makes file permissions apply to this thread and those that it starts, even when run as root.
 pub(crate) fn obey_permissions() {
     let mut sets = rustix::thread::capabilities(None).unwrap();
     sets.effective -= CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH;

@@ -1,4 +1,4 @@
-//! Finds out what is at the far end, and whether it may be trusted with data.
+//! Finds out what is at the other end of a connection, and whether it may be trusted with data.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -13,10 +13,11 @@ use super::{
 };
 use crate::{Error, OwnerKey, Result, transport::link::FreshClaims};
 
-/// For one attestation, while the owner goes on replacing the daemon's keys.
+/// The most connections that one attestation makes. Each change of the key header replaces the
+/// daemon's keys, so a run of changes can outdate one connection after another.
 const MAX_DIALS: usize = 32;
 
-/// What a daemon says of itself. Its header is checked; its evidence is not.
+/// What a daemon says about itself. Its key header has been verified, but its evidence has not.
 pub(crate) struct DaemonClaims {
     pub(crate) state: StoreState,
     pub(crate) header: Option<KeyHeader>,
@@ -26,7 +27,8 @@ pub(crate) struct DaemonClaims {
     report_data: [u8; 64],
 }
 
-/// A core that may be trusted with data. Only [`Connection::verify_evidence`] makes one.
+/// A core that may be trusted with data. Only [`Connection::verify_evidence`] makes one, so a
+/// session cannot be started without that check.
 pub(crate) struct AttestedCore {
     certificate: CertificateDer<'static>,
     proof: Proof,
@@ -43,6 +45,7 @@ impl AttestedCore {
 }
 
 impl Connection {
+    /// Asks the daemon for its claims, and checks its key header against all that has been seen.
     pub(crate) async fn claims(&self) -> Result<DaemonClaims> {
         let is_current = |claimed: &DaemonClaims| {
             claimed.header.as_ref().is_none_or(|header| self.remember(header))
@@ -64,7 +67,8 @@ impl Connection {
             let fresh = self.link.fresh_claims().await?;
             let header = Some(fresh.claims.key_header.clone());
             match self.check_claims(fresh) {
-                // The connection may be from before this header replaced the daemon's keys.
+                // This header may have replaced the daemon's keys after the connection was made, so
+                // reconnect once for each header before giving up.
                 Err(Error::Impostor) if refused != header => refused = header,
                 checked => return checked,
             }
@@ -94,11 +98,15 @@ impl Connection {
         })
     }
 
-    /// The header is public, and a quote can be forged or the gate's key be known from earlier. So
-    /// the daemon must have the keys that the header names, which no exposure has outlasted.
+    /// Checks that the daemon has the private keys that the header names.
+    ///
+    /// Showing the header proves nothing, since it is public. An attacker may also have forged a
+    /// quote, or have learned the key of the outer TLS's CA in the past. The keys in the header are
+    /// replaced with each header, so an earlier leak does not reveal them.
     fn check_daemon_keys(&self, header: Option<&KeyHeader>, fresh: &FreshClaims) -> Result<()> {
         let is_pinned = !self.link.is_embedded() && self.link.is_authenticated();
-        // A daemon with no header has no gate either, so it cannot be what the gate has vouched for.
+        // A daemon with no header has no CA for the outer TLS either. If the connection was
+        // verified against one, the daemon is lying.
         let Some(header) = header else { return (!is_pinned).then_some(()).ok_or(Error::Impostor) };
         let (v1::KeyHeader { tls_key, core_key, .. }, claims) = (header.body(), &fresh.claims);
         let has_tls_key = !is_pinned
@@ -144,17 +152,19 @@ impl Connection {
             }
             _ => {}
         }
-        // A restore must work with a home folder that cannot be written. An upload insists.
+        // A failure is ignored, because a restore must work with a read-only home folder. An upload
+        // repeats this call and does fail.
         self.remember_mode(&header).ok();
         Ok(header)
     }
 
-    /// Returns false if a later header has been seen.
+    /// Records `header` as seen. Returns false if a later header has been seen already.
     pub(crate) fn remember(&self, header: &KeyHeader) -> bool {
         self.seen_state.advance_to(header)
     }
 
-    /// Judges the evidence by `policy`, or with none, by the rules for an unshielded daemon.
+    /// Verifies the daemon's evidence against `policy`. With no policy, it applies the rules for an
+    /// unshielded daemon.
     pub(crate) fn verify_evidence(
         &self,
         claimed: &DaemonClaims,
@@ -170,7 +180,8 @@ impl Connection {
                 return Err(Error::UnprovenDaemon);
             }
         }
-        // Or a host whose machine fails a new evaluation could go back to the one before.
+        // Require the newest TCB evaluation seen so far. Otherwise a host whose machine fails a new
+        // evaluation could go back to the one before.
         let policy = policy.cloned().map(|policy| {
             let least = policy.min_tcb_evaluation().max(self.seen_state.tcb_evaluation());
             policy.with_min_tcb_evaluation(least)
@@ -190,16 +201,18 @@ impl Connection {
         Ok(AttestedCore { certificate: claimed.certificate.clone(), proof })
     }
 
+    /// Attests a daemon that can serve its store, and returns its key header too.
     pub(crate) async fn attest_ready(&self) -> Result<(AttestedCore, KeyHeader)> {
         let mut claimed = self.claims().await?;
-        // Reading needs no recovery, which a store that cannot be written would not allow.
+        // An embedded read-only daemon is unlocked in memory. A real recovery writes to the store,
+        // which may be on a read-only mount.
         if let (TrustAnchor::Owner(key), Some(header)) = (&self.anchor, &claimed.header)
             && claimed.state == StoreState::Locked
             && self.link.is_embedded_read_only()
         {
             let core = self.verify_evidence(&claimed, enclave_policy(header)?.as_ref())?;
             match self.unlock(&core, header, key).await {
-                // Another task was quicker.
+                // A conflict means that another task has unlocked it first.
                 Ok(()) | Err(Error::Conflict) => claimed = self.claims().await?,
                 Err(error) => return Err(error),
             }

@@ -50,8 +50,8 @@ pub struct StoreDetails {
     pub generations: Vec<KeyGeneration>,
     /// How clients encrypt; `None` if the daemon does.
     pub encryption: Option<Encryption>,
-    /// Whether the daemon has to prove that it holds the store's keys. In a store of the first
-    /// release that begins with the next change of the key header.
+    /// Whether the daemon has to prove that it holds the store's keys. A store that the first
+    /// release made requires that only after its next change of the key header.
     pub certifies_daemon: bool,
     /// When the owner last accepted that the store had gone back.
     pub rollback_accepted_at: Option<SystemTime>,

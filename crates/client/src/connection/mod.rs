@@ -31,12 +31,13 @@ use crate::{
     transport::{link::Link, session::Session, speculative::ChannelPosition},
 };
 
-/// What a key header is judged against.
+/// What the client trusts before it connects. Each key header is checked against this.
 pub(crate) enum TrustAnchor {
     Identity(PinnedStore),
     Owner(OwnerKey),
 }
 
+/// The state that all operations of one client or owner share.
 pub(crate) struct Connection {
     pub(crate) link: Link,
     pub(crate) options: ConnectOptions,
@@ -45,7 +46,7 @@ pub(crate) struct Connection {
     pub(crate) signing_key: SigningKey,
     pub(crate) credentials: Arc<CertifiedKey>,
     pub(crate) seen_state: Arc<SeenState>,
-    /// Speculative channels that no upload uses now.
+    /// Speculative channels that no upload is using, kept so that the next upload can resume one.
     pub(crate) idle_channels: Mutex<Vec<ChannelPosition>>,
     pub(crate) known_snapshots: Arc<KnownSnapshots>,
     clock_warning: Once,
@@ -91,7 +92,8 @@ impl Connection {
         }
     }
 
-    /// What `session` signs and checks snapshots with, if the store is client-encrypted.
+    /// Gathers the keys with which `session` signs and verifies snapshots. Returns `None` unless
+    /// the store is client-encrypted.
     pub(crate) fn authenticator(
         &self,
         header: KeyHeader,
@@ -113,7 +115,8 @@ impl Connection {
         let (signed, subject) =
             (&session.welcome().credential, Subject::new(pin.store, &tenant, &self.key));
         let credential = signed.as_ref().and_then(|it| Credential::verify(it, &header, &subject));
-        // Or the daemon could have it encrypt to a key that a revoked reader or a removed owner has.
+        // An upload needs the current credential. With an older one, the daemon could make it
+        // encrypt to a key that a revoked reader or a removed owner has.
         let is_current = credential.as_ref().is_some_and(|it| {
             it.is_by_present_owner && it.body.read_key_generation >= read_key_generation(encryption)
         });
@@ -150,7 +153,8 @@ impl Connection {
         }
         let named = &self.options.tenant;
         let tenant = match &self.anchor {
-            // The policy must not have moved it to a tenant whose readers lack its key.
+            // Name the identity's own tenant, so that the daemon refuses if the policy has moved it
+            // to another. That tenant's readers would lack its read key.
             TrustAnchor::Identity(pin) if pin.read_key.is_some() => Some(&pin.tenant)
                 .filter(|&own| named.is_empty() || own == named)
                 .ok_or(Error::MissingRight)?,
@@ -161,7 +165,7 @@ impl Connection {
             Session::start(&self.link, rpc, certificate, credentials, self.seen_state.clone())
                 .await?;
         session.greet(tenant.clone()).await?;
-        // A backup with a doubtful date is better than none, so this stops nothing.
+        // A backup with a doubtful date is better than none, so this is only a warning.
         if let Some(skew) = session.welcome().now.and_then(ClockSkew::of) {
             self.clock_warning.call_once(|| {
                 tracing::warn!("{skew}; the server dates the snapshots, so set the wrong one right")
@@ -185,7 +189,7 @@ impl Connection {
         tracing::warn!(
             "THE STORE HAS GONE BACK to an older state than this client has seen, or is a copy that lags, so newer backups are missing; if you only mean to read a copy, pass --allow-stale; if the store has only lost files of its log, `sealstore repair` brings them back; if you have put it back from a copy, run `sealstore accept-rollback`"
         );
-        // Reading a copy does not make it the store.
+        // Reading an old copy must not erase what is known about the real store.
         if self.link.is_embedded_read_only() || self.link.is_rescue() {
             self.seen_state.ignore_saved();
         } else {
@@ -194,7 +198,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Records that the store at this place is client-encrypted, if the anchor does not pin that.
+    /// Records that the store at this address is client-encrypted. An identity needs no such
+    /// record, because its file says so.
     pub(crate) fn remember_mode(&self, header: &KeyHeader) -> Result<()> {
         if header.client_encryption().is_none()
             || self.link.is_embedded()

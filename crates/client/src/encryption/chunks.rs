@@ -1,4 +1,4 @@
-//! Encrypts chunks under keys that come from their content, and opens them again.
+//! Encrypts chunks under keys that are derived from their content, and decrypts them.
 
 use std::collections::HashMap;
 
@@ -21,17 +21,18 @@ use crate::{
 /// The longest plaintext that still makes one chunk.
 pub(crate) const MAX_PLAIN_BYTES: usize = MAX_CHUNK_BYTES - SEALING_BYTES;
 const ENVELOPE_INFO: &[u8] = b"sealstore key recipe v1";
-// The first byte of a message.
+// A message starts with one of these bytes, which names its codec.
 const UNCOMPRESSED: u8 = 0;
 const ZSTD: u8 = 1;
 const ZSTD_LEVEL: i32 = 3;
-/// Set in the number of each chunk that is written for a signed snapshot. The number is the nonce of
-/// its wrapped key, so a server cannot clear it.
+/// This bit is set in the number of each chunk that is written for a signed snapshot. The number is
+/// the nonce of the chunk's wrapped key, so a server cannot clear the bit unnoticed.
 const SIGNED: u16 = 1 << 15;
 const MAX_KEPT_ENVELOPES: usize = 1024;
 
-/// A chunk behind the byte that names its codec. This is what is hashed and encrypted, so one key
-/// never encrypts two things, whatever version of zstd a client has.
+/// A codec byte followed by a chunk, which may be compressed. The key is derived from these bytes
+/// and not from the plain chunk, so one key never encrypts two different messages, even if clients
+/// have different versions of zstd.
 pub(crate) struct ChunkMessage {
     bytes: Vec<u8>,
     plain_length: u32,
@@ -44,14 +45,17 @@ pub(crate) struct EncryptedChunk {
     pub(crate) tag: Digest,
 }
 
-/// What opening a chunk has shown.
+/// What decrypting a chunk has shown, besides its content.
 pub(crate) struct Decrypted {
-    /// Absent if it is from before snapshots were signed.
+    /// The chunk's tag in the hash tree, or `None` if an agent that did not sign snapshots wrote
+    /// it.
     pub(crate) tag: Option<Digest>,
 }
 
-/// Stands for a chunk in a hash tree. The digest binds it to the content, which the cipher's own tag
-/// does not against somebody who has the key. The two keys keep others from testing guesses against it.
+/// Computes the tag that stands for a chunk in a hash tree.
+///
+/// It covers the digest, because AES-GCM's own tag does not fix the content against someone who has
+/// the key. It covers the two keys, so that others cannot use it to test guesses at the content.
 fn tag_of(key: &[u8], wrapped_key: &[u8], digest: &Digest) -> Digest {
     Digest::of(&[b"sealstore chunk tag v1", key, wrapped_key, digest.as_bytes()])
 }
@@ -64,7 +68,7 @@ impl ChunkMessage {
         Self { bytes, plain_length: chunk.len() as u32 }
     }
 
-    /// Compresses each that gets shorter by it.
+    /// Compresses the messages, except those that would not get shorter.
     pub(crate) fn compress_all(messages: &mut [Self]) {
         let Some(mut context) = CCtx::try_create() else { return };
         let mut packed = vec![0; zstd_safe::compress_bound(MAX_PLAIN_BYTES)];
@@ -81,13 +85,15 @@ impl ChunkMessage {
     }
 }
 
-/// What the key service is told of the message with this digest. The key takes the digest itself as
-/// well, so even an unshielded service must guess a chunk to read it.
+/// The request for the key of the message with this digest. The key also depends on the digest
+/// itself, which the service never sees. So even an unshielded service has to guess a chunk to read
+/// it.
 pub(crate) fn key_request(digest: &Digest) -> Digest {
     Digest::of(&[b"sealstore key request v1", digest.as_bytes()])
 }
 
-/// Encrypts messages, each with its digest, under the key service's answers. Returns the envelope too.
+/// Encrypts each message under a key that is derived from its digest and the key service's answer.
+/// Also returns the envelope, which holds the key that wraps those keys, encrypted to `read_key`.
 pub(crate) fn encrypt_all(
     messages: impl Iterator<Item = (ChunkMessage, Digest)>,
     answers: &[u8],
@@ -123,12 +129,13 @@ pub(crate) fn encrypt_all(
     Ok(([envelope.encapsulated_key, envelope.ciphertext].concat().into(), encrypted))
 }
 
-/// Opens what a download brings.
+/// Decrypts the chunks of a download.
 pub(crate) struct Decryptor {
-    /// The read keys that have been tried, the last to open anything first, and the seeds of the rest.
+    /// The read keys that have been derived so far, with the most recently successful one first.
     keys: Vec<EscrowKey>,
+    /// The seeds of the other read keys. Deriving a key is slow, so it is done only when needed.
     untried: Box<dyn Iterator<Item = Secret> + Send + Sync>,
-    /// With none for an envelope that no key opens.
+    /// The wrapping key in each envelope, or `None` if no read key decrypts that envelope.
     envelopes: HashMap<Vec<u8>, Option<LessSafeKey>>,
     zstd: Option<DCtx<'static>>,
 }
@@ -189,7 +196,7 @@ impl Decryptor {
         Some((Secret::try_from(&*key).ok()?, place & SIGNED != 0))
     }
 
-    /// An envelope does not say which generation it is for.
+    /// Tries each read key in turn, because an envelope does not say which generation it is for.
     fn open_envelope(&mut self, envelope: Bytes) -> Option<LessSafeKey> {
         let mut ciphertext = Some(envelope).filter(|it| it.len() == ENVELOPE_BYTES)?;
         let escrow = v1::Escrow { encapsulated_key: ciphertext.split_to(32), ciphertext };

@@ -1,4 +1,5 @@
-//! An identity's own part of the policy, which the owner signs apart so that no tenant is shown another's.
+//! A credential is one identity's part of the policy. The owner signs each separately, so that no
+//! tenant has to be shown another's.
 //!
 //! It brings the identity its tenant's later keys, and shows readers that it may write. Both go through
 //! the daemon, so no identity file is ever reissued.
@@ -26,7 +27,8 @@ pub(crate) struct Subject(Digest);
 /// A credential that an owner has signed for its subject.
 pub(crate) struct Credential {
     pub(crate) body: v1::Credential,
-    /// A removed owner key may have leaked, so its word counts only for what is past.
+    /// Whether a current owner key has signed it. A removed key may have leaked, so its credentials
+    /// are accepted for reading old snapshots, but not for writing new ones.
     pub(crate) is_by_present_owner: bool,
 }
 
@@ -44,7 +46,7 @@ pub(crate) struct CredentialRights {
     pub(crate) writes: bool,
 }
 
-/// Signs `keys` over to the identity that has `key`.
+/// Makes a credential that holds `keys`, encrypted to the identity's public `key`.
 pub(crate) fn issue(
     owner: &SigningKey,
     (subject, key): (&Subject, &PublicKey),
@@ -80,7 +82,7 @@ pub(crate) fn issue(
 }
 
 impl Credential {
-    /// Nothing if no owner of the store, present or former, has signed it for `subject`.
+    /// Returns `None` unless a present or former owner of the store has signed it for `subject`.
     pub(crate) fn verify(
         signed: &v1::Signed,
         header: &KeyHeader,
@@ -94,7 +96,8 @@ impl Credential {
         .then_some(Self { body, is_by_present_owner })
     }
 
-    /// Opens it with its identity's `key`. `first` is from the identity's file.
+    /// Decrypts the tenant's keys with the identity's `key`. `first` is the read key in the
+    /// identity's file.
     pub(crate) fn open(&self, key: &SigningKey, first: ReadKey) -> Result<TenantKeys> {
         let decrypt = || {
             let private = p256::SecretKey::from_pkcs8_der(key.pkcs8()).ok()?;

@@ -12,10 +12,12 @@ use crate::{
     random::random_bytes,
 };
 
-/// Only owners have it. The key header holds it for each of them.
+/// The secret from which read keys and the key service's secrets are derived. Only owners have it.
+/// The key header holds a copy that is encrypted to each owner key.
 pub(crate) struct RootSecret {
     first: Secret,
-    /// One for each time that an owner key was removed, or a rollback accepted. No removed key knows the last.
+    /// A secret is added each time that an owner key is removed or a rollback is accepted, so no
+    /// removed key knows the last one.
     later: Vec<Secret>,
 }
 
@@ -32,7 +34,7 @@ impl RootSecret {
         Ok(())
     }
 
-    /// Nothing if the store is not client-encrypted.
+    /// Decrypts it from `header`. Returns `None` if the store is not client-encrypted.
     pub(crate) fn open(key: &OwnerKey, header: &KeyHeader) -> Result<Option<Self>> {
         let Some(encryption) = header.client_encryption() else { return Ok(None) };
         let own = encryption.escrows.get(key.index_among(header.owners())?);
@@ -51,7 +53,7 @@ impl RootSecret {
         owners.keys().iter().map(|key| encrypt_to(&key.escrow)).collect()
     }
 
-    /// That of generation 0.
+    /// The tenant's read key of generation 0.
     pub(crate) fn read_key(&self, tenant: &str) -> ReadKey {
         ReadKey::from_seed(self.first.derive(&[b"sealstore read key v1", tenant.as_bytes()]))
     }
@@ -82,13 +84,16 @@ impl RootSecret {
         [&self.first].into_iter().chain(&self.later)
     }
 
-    /// For the key server that `settings` name, or else for the daemon. A key server's are of no use
-    /// against another service, nor against itself once it is shielded.
+    /// The secrets for the key server that `settings` name, or else for the daemon.
+    ///
+    /// They depend on the server's host key and on whether it is shielded. So secrets that leak
+    /// from one server are useless against another, and against the same one once it is shielded.
     pub(crate) fn key_secrets(&self, settings: Option<&v1::ClientEncryption>) -> v1::KeySecrets {
         let server = settings.and_then(|it| it.key_server.as_ref());
         let is_shielded = server.is_some_and(|server| server.enclave_policy.is_some());
         let host = server.map_or(&[][..], |server| &server.host_key);
-        // Another would give every chunk another key, and store it again.
+        // This uses the first root secret, which never changes. A different sub-secret would give
+        // every chunk a new key, so that it would be stored again.
         let sub_secret =
             self.first.derive(&[b"sealstore sub-secret v1", &[is_shielded.into()], host]);
         let sub_secret = match server.and(settings).map_or(0, |it| it.key_server_exposures) {

@@ -33,19 +33,20 @@ pub struct Encryption {
 pub struct KeyServer {
     /// `https://HOST:PORT`, as clients reach it.
     pub url: String,
-    /// What it prints when it starts.
+    /// The digest of its TLS key, which it prints when it starts.
     pub host_key: Digest,
     /// The enclaves that may hold its secrets. With none it is unshielded.
     pub enclave_policy: Option<EnclavePolicy>,
 }
 
-/// The proof enclaves that a daemon believes.
+/// The proof enclaves whose proofs a daemon accepts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Provers {
-    /// Which they are.
+    /// The policy that they must meet.
     pub enclave_policy: EnclavePolicy,
-    /// For tests. Any tenant can then forge proofs, and so learn which chunks are stored.
+    /// Accepts simulated enclaves, for tests. Any tenant can then forge proofs, and so learn which
+    /// chunks are stored.
     pub allows_simulator: bool,
 }
 
@@ -80,7 +81,7 @@ impl Encryption {
         })
     }
 
-    /// `present`, with these settings.
+    /// Returns `present` with these settings applied. Its other fields stay as they are.
     pub(crate) fn to_wire(&self, present: &v1::ClientEncryption) -> v1::ClientEncryption {
         let period_seconds = self.renewal_period.as_secs();
         let key_server = self.key_server.as_ref().map(KeyServer::to_wire);
@@ -102,7 +103,7 @@ impl Encryption {
 }
 
 impl KeyServer {
-    /// An unshielded one.
+    /// An unshielded key server. Set `enclave_policy` to make it shielded.
     pub fn new(url: impl Into<String>, host_key: Digest) -> Self {
         Self { url: url.into(), host_key, enclave_policy: None }
     }
@@ -126,7 +127,7 @@ impl KeyServer {
 }
 
 impl Provers {
-    /// Those that `enclave_policy` accepts, on hardware.
+    /// The proof enclaves that `enclave_policy` accepts, on real hardware only.
     pub fn new(enclave_policy: EnclavePolicy) -> Self {
         Self { enclave_policy, allows_simulator: false }
     }
@@ -135,10 +136,12 @@ impl Provers {
 /// Whether the secrets of `old` must never be used again once `new` takes its place.
 fn is_exposed(old: &v1::KeyServer, new: Option<&v1::KeyServer>) -> bool {
     let Some(accepted) = &old.enclave_policy else { return false };
-    // It could come back under a stricter policy, with none left to compare that to.
+    // A shielded server that is replaced counts as exposed. It could come back later under a
+    // stricter policy, and by then the old policy would be gone and could not be compared.
     let same = new.filter(|new| new.host_key == old.host_key);
     let Some(next) = same.and_then(|new| new.enclave_policy.as_ref()) else { return true };
-    // A mere upgrade or move keeps the keys, since other keys store every chunk again.
+    // An upgrade or a move to another machine keeps the secrets, because new ones would cause every
+    // chunk to be stored again.
     newly_refused(accepted, next)
         .any(|it| matches!(it, Exposure::RaisedSecurityVersion | Exposure::StricterTcb))
 }

@@ -1,4 +1,4 @@
-//! What the writer of a snapshot signs, and how a reader judges that.
+//! The statement that the writer of a snapshot signs, and how a reader verifies it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,23 +19,23 @@ use crate::{Error, Result, SnapshotId, keys::read_keys::TenantKeys};
 const MAC_PURPOSE: &[u8] = b"sealstore statement mac v1";
 const MAX_KNOWN: usize = 1 << 16;
 
-/// What one session needs to sign statements for its tenant, and to judge those of others.
+/// Signs statements for one tenant, and verifies the statements of that tenant's other writers.
 pub(crate) struct Authenticator {
     pub(crate) header: KeyHeader,
     pub(crate) tenant: String,
     pub(crate) keys: TenantKeys,
 }
 
-/// The snapshots that a client has found to be signed, so that none passes for unsigned later, nor a
-/// volume for an earlier version of itself.
+/// The snapshots that this client has seen to be signed. With it, the daemon cannot later show one
+/// of them as unsigned, or show an earlier version of a volume.
 #[derive(Default)]
 pub(crate) struct KnownSnapshots {
     versions: Mutex<HashMap<SnapshotId, u64>>,
     warned_of: Mutex<HashSet<Digest>>,
 }
 
-/// Stands for what describes a snapshot, beyond the fields of its statement. An identity that may
-/// only write is shown statements, and is not to learn names from them.
+/// A digest of a snapshot's name, tags and import time. A statement holds only this digest, because
+/// identities that may only write are shown statements and must not learn names.
 pub(crate) fn description_digest(name: &str, tags: &[String], imported_time: Option<i64>) -> Bytes {
     let (name, tags, time) = (name.into(), tags.into(), imported_time);
     let encoded = v1::Commit { name, tags, time, ..Default::default() }.encode_to_vec();
@@ -58,8 +58,8 @@ impl Authenticator {
 
     /// Checks that somebody whom the owner has let write for this tenant has signed `encoded`.
     ///
-    /// That includes an identity that has been revoked since, or the snapshots of a machine could not
-    /// be restored once it is lost.
+    /// That includes an identity that has since been revoked. Otherwise a lost machine's snapshots
+    /// could not be restored.
     pub(crate) fn verify(&self, encoded: Bytes) -> Result<v1::Statement> {
         let forged = || Error::Forged("nobody who may write for this tenant has signed it");
         let v1::SignedStatement { signed, mac } = Message::decode(encoded).map_err(|_| forged())?;
@@ -73,7 +73,8 @@ impl Authenticator {
                 let subject = Subject::new(header.store(), &self.tenant, signer);
                 Credential::verify(credential, header, &subject).is_some_and(|it| it.body.may_write)
             }
-            // The policy of an older store has no credentials until its owner next changes it.
+            // An older store's policy has no credentials until its owner next changes it. Until
+            // then, the MAC shows that the signer belongs to the tenant.
             None => {
                 !self.is_signed_from_start()
                     && self.mac_key().verifies(&[MAC_PURPOSE, &signed.body], &mac)
@@ -85,7 +86,7 @@ impl Authenticator {
         (may_write && is_ours).then_some(statement).ok_or_else(forged)
     }
 
-    /// Checks that a snapshot with no statement may be as old as it seems.
+    /// Checks that a snapshot with no statement can really come from an agent that did not sign.
     pub(crate) fn accept_unsigned(&self, sample: Option<&v1::SealedPart>) -> Result<()> {
         let is_old = |sample| Decryptor::new(&self.keys).is_ok_and(|mut it| it.is_unsigned(sample));
         (!self.is_signed_from_start() || sample.is_some_and(is_old)).then_some(()).ok_or(
@@ -97,7 +98,8 @@ impl Authenticator {
         self.header.client_encryption().is_some_and(|it| it.is_signed_from_start)
     }
 
-    /// Every identity of the tenant has the first public key, and no server has.
+    /// The first public read key serves as the MAC key, because every identity of the tenant has it
+    /// and no server does.
     fn mac_key(&self) -> Secret {
         (*self.keys.first.public.as_bytes()).into()
     }
@@ -112,14 +114,15 @@ impl KnownSnapshots {
     pub(crate) fn add(&self, id: SnapshotId, version: u64) {
         let mut versions = lock(&self.versions);
         if versions.len() >= MAX_KNOWN {
-            // Volumes have versions from 1, are few, and are what stays open for long.
+            // Keep only the volumes, whose versions start at 1. There are few of them, and they
+            // stay open for a long time.
             versions.retain(|_, &mut version| version > 0);
         }
         let known = versions.entry(id).or_default();
         *known = version.max(*known);
     }
 
-    /// A snapshot may be opened many times.
+    /// Logs a warning unless it has been logged before, since a snapshot may be opened many times.
     pub(crate) fn warn_once(&self, warning: &str) {
         let mut warned_of = lock(&self.warned_of);
         if warned_of.len() >= MAX_KNOWN {
@@ -131,7 +134,8 @@ impl KnownSnapshots {
     }
 }
 
-/// Checks what a daemon now shows of a snapshot against the version that was `known` when it was asked.
+/// Checks that the statement which the daemon shows is no older than the version that was `known`
+/// when the request was sent.
 pub(crate) fn check_version(shown: Option<&v1::Statement>, known: Option<u64>) -> Result<()> {
     match (shown, known) {
         (None, Some(_)) => Err(Error::Forged("it was signed, and now is not")),

@@ -1,4 +1,5 @@
-//! Opens what a download of a client-encrypted store brings, and holds it to what its writer signed.
+//! Decrypts a download from a client-encrypted store, and verifies it against what its writer
+//! signed.
 
 use std::{collections::VecDeque, fmt::Display, mem, ops::Range, sync::Arc};
 
@@ -16,24 +17,27 @@ use super::{
 };
 use crate::{Error, Piece, Result, Selector, Snapshot, SnapshotId};
 
+/// Follows one download, and checks each part that arrives against the signed hash tree.
 pub(crate) struct DownloadVerifier {
     authenticator: Authenticator,
     decryptor: Decryptor,
     known: Arc<KnownSnapshots>,
     id: SnapshotId,
     is_volume: bool,
-    /// As it came and as it was verified. Absent while the snapshot is unsigned.
+    /// The statement as it was received, and decoded. It is `None` while the snapshot is unsigned.
     statement: Option<(Bytes, v1::Statement)>,
-    /// Its statement cannot be read, so nothing of it is believed.
+    /// The store has lost the statement, so none of the content can be verified.
     is_lost: bool,
-    /// Those for the content that comes next.
+    /// The pages of the hash tree for the content that comes next.
     pages: Pages,
-    /// What has been asked for and has not come, each with the version that was known by then.
+    /// The ranges that were requested and have not arrived, each with the newest version that was
+    /// known at the time of its request.
     awaited: VecDeque<(Range<u64>, Option<u64>)>,
 }
 
 impl DownloadVerifier {
-    /// Judges the answer to a `Select`. `earlier` is what was known before that was sent.
+    /// Verifies the answer to a `Select`. `earlier` is the version that was known before it was
+    /// sent.
     pub(crate) fn new(
         authenticator: Authenticator,
         known: Arc<KnownSnapshots>,
@@ -62,7 +66,8 @@ impl DownloadVerifier {
 
         if evidence.is_lost {
             (snapshot.signed, snapshot.damaged) = (false, true);
-            // With no bytes to fail on, it would pass for whole.
+            // An empty snapshot has no read that could fail, so it has to fail here or it would
+            // look intact.
             return (snapshot.size > 0).then_some((verifier, snapshot)).ok_or(Error::Damaged);
         }
         if evidence.statement.is_empty() {
@@ -79,7 +84,8 @@ impl DownloadVerifier {
             && signed.description == description_digest(&found.name, &found.tags, imported_time)
             && (signed.manifest_length, signed.incomplete)
                 == (found.manifest_length, found.incomplete);
-        // A repair has had to make a description up, which can be mistaken for no other snapshot's.
+        // A repair makes up the id, name and tag of a snapshot whose description is lost. They are
+        // derived from the signed id, so the snapshot cannot pass for another.
         let is_recovered = found.id == snapshot_id::recovered(&signed.id)[..]
             && found.name == snapshot_id::recovered_name(&id.to_bytes())
             && found.tags == [RECOVERED_TAG];
@@ -113,7 +119,8 @@ impl DownloadVerifier {
 
     /// Takes the pages for the content that follows. A volume may have moved on to a later version.
     pub(crate) fn take_evidence(&mut self, evidence: v1::Authentication) -> Result<()> {
-        // A repair has healed it meanwhile, but its description has gone unchecked.
+        // A repair has brought the statement back meanwhile. The description was never checked
+        // against it, so the download has to start again.
         if self.is_lost {
             return Err(Error::Conflict);
         }
@@ -143,7 +150,8 @@ impl DownloadVerifier {
         Ok(())
     }
 
-    /// A part that does not open, or is not what its writer put there, is lost like any other.
+    /// Decrypts `parts`. A part that fails to decrypt, or is not what the writer put there, is
+    /// returned as lost.
     pub(crate) fn decrypt(&mut self, parts: &[v1::SealedPart]) -> Result<VecDeque<Piece>> {
         let length: usize = parts.iter().map(|part| part.length as usize).sum();
         if length > MAX_MESSAGE_BYTES || parts.iter().any(|part| part.length == 0) {
@@ -187,7 +195,8 @@ impl DownloadVerifier {
         Ok(statement)
     }
 
-    /// Where the next `length` bytes belong, and the version that was known when they were asked for.
+    /// Returns the range that the next `length` bytes fill, and the version that was known when
+    /// they were requested.
     fn advance(&mut self, length: u64) -> Result<(Range<u64>, Option<u64>)> {
         let next = self.awaited.front_mut().filter(|(next, _)| length <= next.end - next.start);
         let (next, known) = next.ok_or_else(Error::unexpected_reply)?;
@@ -197,7 +206,8 @@ impl DownloadVerifier {
         Ok((place, known))
     }
 
-    /// Whether the writer put this chunk at `place`, from that offset of it on; or with no chunk, zeros.
+    /// Whether the signed tree has this chunk at `place`, starting from the given offset in the
+    /// chunk. With no chunk, whether it has a hole there.
     fn is_as_signed(&self, place: Range<u64>, chunk: Option<(&Decrypted, u64)>) -> bool {
         // Each chunk says whether it was written to be signed, so a signature cannot be stripped.
         let is_old = chunk.is_none_or(|(decrypted, _)| decrypted.tag.is_none());

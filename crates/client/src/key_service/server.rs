@@ -1,4 +1,4 @@
-//! The way to a key server's core.
+//! Connects to a key server, and attests it.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -46,12 +46,14 @@ impl AttestedKeyServer {
         KeyHeader::verify(self.claims.key_header.clone()).ok().map(|header| header.store())
     }
 
-    /// Checks that its secrets come from the owner of `store`, and are those meant for it.
+    /// Checks that the owner of `store` has provisioned it, with the secrets for the present
+    /// settings.
     pub(super) fn check_serves(&self, store: &KeyHeader) -> Result<()> {
         let secrets_for = |header: &KeyHeader| {
             let encryption = header.client_encryption()?;
             let server = encryption.key_server.as_ref()?;
-            // Each new part of the root secret changes the secret that the daemon's passes are made with.
+            // Each new part of the root secret changes the secret from which passes are made, so
+            // both headers must have the same number of parts.
             let root_parts = encryption.read_key_generations.len().max(1);
             Some((
                 header.store(),

@@ -20,26 +20,30 @@ use crate::{
     transport::{link::Link, session::Session, speculative::SpeculativeChannel},
 };
 
-/// A renewal, a closed channel and a taken nonce can each cost one.
+/// The most rounds that one request may take. A renewal, a closed channel and a nonce that is
+/// already in use each cost an extra one.
 const MAX_EXTRA_ROUNDS: usize = 8;
 const LONGEST_WAIT_SECONDS: u32 = 60;
-/// For how long a service that has answered before may be away. A stream cannot be read again.
+/// How long to keep retrying a key server that has answered before. Failing at once would lose the
+/// backup of a stream, which cannot be read again.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(125))
     .with_max_delay(Duration::from_secs(4))
     .without_max_times();
 
-/// A client's line to the key service. It is public for sealstore's own tests and benchmarks.
+/// Gets the keys of chunks from the key service. It is public only for sealstore's own tests and
+/// benchmarks.
 pub struct KeySource {
     connection: Arc<Connection>,
     service: Option<ServiceSession>,
-    /// Absent if keys are asked for in the TLS session.
+    /// The speculative channel, or `None` if keys are requested in the TLS session.
     channel: Option<SpeculativeChannel>,
     has_answered: bool,
     has_waited: bool,
 }
 
+/// A session with the key service, and the pass from the daemon that admits this client to it.
 struct ServiceSession {
     link: Link,
     server: Option<v1::KeyServer>,
@@ -57,7 +61,7 @@ pub(crate) async fn fetch_pass(connection: &Connection, core: &AttestedCore) -> 
 }
 
 impl KeySource {
-    /// It connects when it is first asked.
+    /// Makes a source that connects on its first request.
     pub(crate) fn new(connection: Arc<Connection>) -> Result<Self> {
         let idle = || connection.idle_channels.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let channel = connection
@@ -68,7 +72,7 @@ impl KeySource {
         Ok(Self { connection, service: None, channel, has_answered: false, has_waited: false })
     }
 
-    /// Returns 32 bytes for each of 1 to 1,024 requests, after any wait that the tenant's rate takes.
+    /// Returns 32 bytes for each of 1 to 1,024 requests. It waits if the tenant is over its rate.
     pub async fn derive(&mut self, requests: &[Digest]) -> Result<Bytes> {
         let requests: Bytes =
             requests.iter().map(|it| *it.as_bytes()).collect::<Vec<_>>().into_flattened().into();
@@ -79,7 +83,8 @@ impl KeySource {
                     if self.has_answered
                         && failed_at.get_or_insert_with(Instant::now).elapsed()
                             < OUTAGE_TIMEOUT => {}
-                // A line that has rested may have been dropped. If the daemon is gone, so is the upload.
+                // The service may have closed an idle session, so any transient error gets one
+                // retry. More would not help: if the daemon is gone, the upload has failed anyway.
                 Err(error) if self.has_answered && error.is_transient() && is_first_attempt => {}
                 derived => return derived.inspect(|_| self.has_answered = true),
             }
@@ -194,8 +199,9 @@ impl ServiceSession {
         if self.server.is_some() { error.at_key_server() } else { error }
     }
 
-    /// An earlier version comes from the pass at hand. A later one takes a new pass, which the
-    /// daemon refuses a revoked identity.
+    /// Switches to the version of the blinded key that the service asks for. An earlier version can
+    /// be derived from the present pass. A later one needs a new pass, which the daemon does not
+    /// give to a revoked identity.
     async fn switch_version(&mut self, connection: &Connection, version: u64) -> Result<()> {
         if version > self.pass.version {
             let (core, header) = connection.attest_ready().await?;

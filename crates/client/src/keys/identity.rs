@@ -23,7 +23,7 @@ pub(crate) struct PinnedStore {
     pub(crate) header_serial: u64,
     pub(crate) shielded: bool,
     pub(crate) tenant: String,
-    /// That of its tenant, in a client-encrypted store.
+    /// The tenant's first read key, in a client-encrypted store.
     pub(crate) read_key: Option<ReadKey>,
 }
 
@@ -32,6 +32,7 @@ pub(crate) struct PinnedStore {
 pub struct Identity {
     pub(crate) key: SigningKey,
     pub(crate) pin: PinnedStore,
+    /// The CA certificate that the daemon's outer TLS must chain to.
     pub(crate) outer_ca: CertificateDer<'static>,
 }
 
@@ -79,7 +80,7 @@ impl Identity {
             ));
         }
         text.push_str(&key_file::block("PRIVATE KEY", self.key.pkcs8()));
-        // In this order the file serves other TLS clients as key, certificate and authority.
+        // This order lets other TLS clients use the same file as their key, certificate and CA.
         text.push_str(&key_file::block("CERTIFICATE", &certificate::client(&self.key)?));
         text.push_str(&key_file::block("CERTIFICATE", &self.outer_ca));
         if let Some(seed) = read_key.as_ref().and_then(|key| key.seed.as_ref()) {
@@ -116,7 +117,8 @@ impl Identity {
     }
 }
 
-/// Backups under a mistyped key could never be read, so a damaged file must not pass.
+/// Reads the file's read key, if it has one. Backups that were encrypted to a corrupt key could
+/// never be read, so the key must match its check value.
 fn read_key(file: &KeyFile) -> Result<Option<ReadKey>> {
     let seed = file.blocks(READ_KEY).pop();
     if seed.is_none() && file.field::<String>("encrypt-to").is_err() {

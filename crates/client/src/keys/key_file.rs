@@ -23,14 +23,15 @@ pub(crate) struct KeyFile {
 }
 
 impl KeyFile {
-    /// `expected` names the kind of file, for errors.
+    /// Reads a key file. `expected` names the kind of file in error messages.
     pub(crate) fn read(path: &Path, expected: &'static str) -> Result<Self> {
         let mut bytes = Zeroizing::new(Vec::new());
         let metadata = fs::File::open(path)
             .and_then(|file| (&file).take(MAX_BYTES).read_to_end(&mut bytes).and(file.metadata()))
             .map_err(|error| problem(path, format!("cannot read {expected}: {error}")))?;
         let file = Self::parse(path, &String::from_utf8_lossy(&bytes), expected);
-        // A pipe's mode says nothing, and for a file with no key there is a better error to come.
+        // The mode of a pipe means nothing. A file with no key in it gets a more helpful error
+        // later.
         if metadata.is_file() && file.text.contains("-----BEGIN") {
             check_mode(path, metadata.mode() & 0o777)?;
         }
@@ -70,8 +71,9 @@ impl KeyFile {
     }
 }
 
-/// Whoever can write such a file can put a key of their own in, and be sent the backups. One that
-/// they can read has leaked already, and stopping the backups would not undo that.
+/// Refuses a file that anyone can write, because they could swap in their own key and receive the
+/// backups. A file that others can only read gets a warning: the key may have leaked already, and
+/// stopping the backups would not undo that.
 fn check_mode(path: &Path, mode: u32) -> Result<()> {
     static WARNED_OF: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
     if mode & 0o002 != 0 {
@@ -101,7 +103,7 @@ pub(crate) enum Existing {
     Replace,
 }
 
-/// Writes a file that only its user can read, durably and all at once.
+/// Atomically and durably writes a file that only its user can read.
 pub(crate) fn write(path: &Path, text: &str, existing: Existing) -> Result<()> {
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());

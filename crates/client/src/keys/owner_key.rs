@@ -63,7 +63,8 @@ impl OwnerKey {
         new: Option<&str>,
     ) -> Result<()> {
         let text = Self::load(&path, old)?.to_text(new)?;
-        // Through a link, it is the file itself that must no longer hold the old form.
+        // Follow symbolic links. Otherwise the link would be replaced, and its target would still
+        // hold the key under the old passphrase.
         let path = path.as_ref().canonicalize().unwrap_or_else(|_| path.as_ref().into());
         key_file::write(&path, &text, Existing::Replace)
     }
@@ -86,7 +87,7 @@ impl OwnerKey {
         EscrowKey::from_seed(&self.escrow_seed)
     }
 
-    /// Which of the escrows of a header with these owners is for this key.
+    /// This key's index among `owners`, which is also the index of its escrow in the key header.
     pub(crate) fn index_among(&self, owners: &OwnerChain) -> Result<usize> {
         let own = self.public();
         owners.keys().iter().position(|owner| *owner == own).ok_or(Error::WrongOwnerKey)
@@ -159,8 +160,8 @@ fn decrypt(encrypted: &[u8], passphrase: &str) -> Result<Zeroizing<Vec<u8>>> {
     Ok(secret)
 }
 
-/// Argon2id with the second setting that RFC 9106 recommends. The salt is new for each file, so
-/// the key encrypts once and its nonce can be fixed.
+/// Derives a key with Argon2id, at the second setting that RFC 9106 recommends. The salt is new for
+/// each file, so the key encrypts only once and its nonce can be fixed.
 fn passphrase_key(passphrase: &str, salt: &[u8; 16]) -> Result<(aead::LessSafeKey, aead::Nonce)> {
     let params = argon2::Params::new(64 << 10, 3, 4, None).map_err(Error::invalid)?;
     let mut key = Zeroizing::new([0; 32]);

@@ -9,15 +9,16 @@ use sealstore_proto::v1;
 use super::escrow_key::EscrowKey;
 use crate::{Error, Result};
 
-/// The generations on one chain. The owner walks it from its end to find the present one.
+/// The number of generations on one chain. The owner hashes back from the chain's end to reach the
+/// present one.
 pub(crate) const CHAIN_LENGTH: u32 = 1024;
 
-/// What the keys of a tenant's chunks are encrypted to. An owner can derive it.
+/// The key pair to which the keys of a tenant's chunks are encrypted. An owner can derive it.
 #[derive(Clone)]
 pub(crate) struct ReadKey {
-    /// X25519. No server is told it, so none can make a chunk that opens.
+    /// The X25519 public key. No server is told it, so no server can make a chunk that decrypts.
     pub(crate) public: Digest,
-    /// Absent in an identity that may not read.
+    /// The seed of the private key. An identity that may not read does not have it.
     pub(crate) seed: Option<Secret>,
 }
 
@@ -35,10 +36,10 @@ pub(crate) struct TenantKeys {
     pub(crate) generation: u32,
     /// The public key of that generation.
     pub(crate) newest: Digest,
-    /// Oldest first. There is none for an identity that may not read.
+    /// The chains, oldest first. An identity that may not read has none.
     pub(crate) chains: Vec<ReadKeyChain>,
     pub(crate) chunking_seed: Option<Secret>,
-    /// What shows readers that the owner lets this identity write.
+    /// The credential that proves to readers that the owner lets this identity write.
     pub(crate) credential: Option<v1::Signed>,
 }
 
@@ -53,7 +54,8 @@ impl ReadKey {
 }
 
 impl ReadKeyChain {
-    /// The chain that ends in `last`, once so many of its generations are in use.
+    /// The chain that ends in `last`, at the state in which its first `generations` keys are in
+    /// use.
     pub(crate) fn ending_in(last: Secret, generations: u32) -> Self {
         Self { state: (generations..CHAIN_LENGTH).fold(last, |it, _| earlier(&it)), generations }
     }
@@ -75,7 +77,7 @@ impl ReadKeyChain {
 }
 
 impl TenantKeys {
-    /// Those of generation 0 alone.
+    /// The keys of a session that has only generation 0.
     pub(crate) fn first(first: ReadKey) -> Self {
         let (newest, chains) = (first.public, Vec::new());
         Self { first, generation: 0, newest, chains, chunking_seed: None, credential: None }

@@ -1,8 +1,8 @@
 //! Keeps the credentials in a client-encrypted store's policy in step with its rights and read keys.
 //!
-//! The key header says which generation of read keys is in force, since clients notice if that goes
-//! back. It changes first. Until the policy follows, writers wait rather than use a key that a
-//! revoked reader has.
+//! The key header says which generation of read keys is in force, because clients notice if a
+//! header is rolled back. The header changes first. Until the policy follows, writers wait, so that
+//! they never use a key that a revoked reader has.
 
 use std::collections::{HashMap, HashSet};
 
@@ -61,7 +61,8 @@ impl CredentialIssuer<'_> {
     pub(super) fn update(&self, policy: &mut v1::Policy) -> Result<()> {
         let header = self.header;
         let encryption = header.client_encryption().ok_or(Error::NotClientEncrypted)?;
-        // An unshielded daemon could show an older policy, to have a revoked reader given the new keys.
+        // An unshielded daemon could show an older policy, so that a revoked reader would be given
+        // the new keys.
         if policy.read_key_generation < encryption.revoked_since && !self.accepts_rollback {
             return Err(Error::RolledBack);
         }

@@ -150,8 +150,11 @@ impl<'a> HeaderEditor<'a> {
         Ok(())
     }
 
-    /// Gives the root secret to the owners of `proposal`. It gets a new part if a key that knows it is
-    /// removed, or if the store has gone back: the read keys that it would give next may be in use.
+    /// Encrypts the root secret to the owners in `proposal`.
+    ///
+    /// The secret first gets a new part if a key that knows it is being removed. It also does after
+    /// a rollback, because the read keys that the old copy would issue next may have been given out
+    /// already.
     async fn carry_root_secret(
         &self,
         header: &KeyHeader,
@@ -179,7 +182,8 @@ impl<'a> HeaderEditor<'a> {
         Ok(())
     }
 
-    /// What else a new header means for a client-encrypted store. It is in force, so this only warns.
+    /// Updates the credentials and the key server of a client-encrypted store after a change of its
+    /// header. The header is already in force, so failures are only warnings.
     async fn follow_up(&self, old: &KeyHeader, new: &KeyHeader, signer: &OwnerKey) {
         let Some((before, after)) = old.client_encryption().zip(new.client_encryption()) else {
             return;
@@ -195,7 +199,7 @@ impl<'a> HeaderEditor<'a> {
                 "chunks now get other keys, so what is read anew is stored anew; all snapshots stay readable"
             );
         }
-        // A revocation brings a policy of its own.
+        // After a revocation the caller sends a new policy itself, which carries the credentials.
         if read_key_generation(before) != read_key_generation(after)
             && before.revoked_until == after.revoked_until
             && let Err(error) = self.renew_credentials_as(signer, new).await
@@ -204,7 +208,8 @@ impl<'a> HeaderEditor<'a> {
                 "identities have not been given the new read keys ({error}), and cannot back up until you run `sealstore encryption renew`"
             );
         }
-        // Until it is told, a removed key owns the key server, and the daemon's passes do not fit it.
+        // Until the key server gets the new header, a removed key still owns it, and it rejects the
+        // daemon's new passes.
         if before.renewal != after.renewal
             && before.read_key_generations != after.read_key_generations
             && let Err(error) = self.key_server(signer).provision(new).await
@@ -226,7 +231,8 @@ impl<'a> HeaderEditor<'a> {
     }
 }
 
-/// Has the blinded key's next version begin now. The daemon's clock is the one that has given passes out.
+/// Starts the next version of the blinded key now. The time comes from `pass`, because passes are
+/// issued by the daemon's clock and not by this machine's.
 fn renew_after(pass: &v1::Pass, encryption: &mut v1::ClientEncryption) {
     let renewal = encryption.renewal.get_or_insert_default();
     (renewal.first_version, renewal.began) = (pass.version.saturating_add(1), pass.now);

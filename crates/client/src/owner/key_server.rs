@@ -21,7 +21,8 @@ impl<'a> KeyServerAdmin<'a> {
         Self { options, key }
     }
 
-    /// Makes sure that a mistyped address changes nothing, and pins the platform that is found.
+    /// Attests `server` before the header names it, so that a mistyped address changes nothing. It
+    /// pins the platform that it finds.
     pub(super) async fn probe(&self, server: &mut KeyServer, store: Option<StoreId>) -> Result<()> {
         let verifier = &self.options.verifier;
         let required =
@@ -40,7 +41,8 @@ impl<'a> KeyServerAdmin<'a> {
         Ok(())
     }
 
-    /// Refuses a change that the key server could then not be told of.
+    /// Refuses a proposal that names an unshielded key server, unless the options allow one. The
+    /// header would change, and then the key server could not be told.
     pub(super) fn require_allowed_in(&self, proposal: &v1::ProposeHeader) -> Result<()> {
         let server = proposal.client_encryption.as_ref().and_then(|it| it.key_server.as_ref());
         require_allowed(self.options, server.is_none_or(|it| it.enclave_policy.is_some()))

@@ -45,7 +45,8 @@ pub struct Owner {
 impl Owner {
     /// Connects to the daemon at `url`, whose store may be blank, locked or ready.
     pub async fn connect(url: &str, key: OwnerKey, options: ConnectOptions) -> Result<Self> {
-        // The key pins no certificate, so it first learns the store's from the header it signed.
+        // An owner key pins no certificate. So connect once without verifying the outer TLS, take
+        // the CA from the signed key header, and connect again.
         let first =
             Self::over(Link::remote(url, &key.signing, None)?, key.clone(), options.clone())?;
         let claimed = first.connection.claims().await.map_err(|error| match error {
@@ -86,7 +87,8 @@ impl Owner {
         self.connection.link.close().await
     }
 
-    /// Sets up a blank store. Its keys are born in the attested core and escrowed to this key.
+    /// Sets up a blank store. The attested core generates the store's keys, and escrows them to
+    /// this key.
     ///
     /// The privacy settings and a key server's secrets are later steps. If only those fail, the
     /// store exists without them.
@@ -200,7 +202,7 @@ impl Owner {
             .await
     }
 
-    /// Adds a spare key, which alone can do all that this one can.
+    /// Adds a recovery key, which by itself can do all that this key can.
     pub async fn add_key(&self, recovery_key: &OwnerKey) -> Result<StoreDetails> {
         self.header().change_owners(Some(recovery_key), None).await
     }
@@ -234,7 +236,8 @@ impl Owner {
     /// It also gives identities the present read keys, if that was interrupted.
     pub async fn renew_keys(&self) -> Result<StoreDetails> {
         self.policy_store().renew_credentials().await?;
-        // That also pins a key server from before platforms were pinned.
+        // Setting the same settings again also pins the platform of a key server that has none
+        // pinned yet.
         let present = self.attest().await?.store.encryption;
         self.set_encryption(&present.ok_or(Error::NotClientEncrypted)?).await
     }
@@ -267,7 +270,8 @@ impl Owner {
         }
         let signed = self.policy_store().write_with_credentials(next).await;
         if revoked.is_some() && signed.is_err() {
-            // Writers wait for the new keys, whatever becomes of this change.
+            // The header already calls for new read keys, and writers wait until they get them. So
+            // issue those even though the policy change failed.
             self.policy_store().renew_credentials().await.ok();
         }
         signed

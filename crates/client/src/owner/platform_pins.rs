@@ -1,10 +1,10 @@
-//! The platforms and the TCB evaluation that an enclave policy is held to.
+//! Pins an enclave policy to the platforms and the TCB evaluation that the owner has seen.
 
 use sealstore_attestation::{EnclavePolicy, Proof, Verifier};
 
 use crate::{Error, Result};
 
-/// `new`, with those pins of `old` that it leaves unsaid.
+/// Returns `new`, with the platforms and the TCB evaluation of `old` where `new` names none.
 pub(super) fn carry_over(
     new: &EnclavePolicy,
     old: Option<&EnclavePolicy>,
@@ -23,8 +23,8 @@ pub(super) fn carry_over(
     }
 }
 
-/// What a host must meet before its TCB evaluation is pinned. That is its own choice, and must not be
-/// one that is known to be old.
+/// The policy that a host must meet before its TCB evaluation is first pinned. The host chooses
+/// which evaluation to show, so it must not be one that is known to be outdated.
 pub(super) fn for_first_pin(policy: EnclavePolicy, verifier: &Verifier) -> EnclavePolicy {
     match policy.min_tcb_evaluation() {
         0 => policy.with_min_tcb_evaluation(verifier.known_tcb_evaluation()),
@@ -32,7 +32,7 @@ pub(super) fn for_first_pin(policy: EnclavePolicy, verifier: &Verifier) -> Encla
     }
 }
 
-/// `policy`, held to what `proof` shows wherever it would accept anything.
+/// Returns `policy`, pinned to the platform and the TCB evaluation in `proof` where it names none.
 pub(super) fn complete(mut policy: EnclavePolicy, proof: &Proof) -> EnclavePolicy {
     if policy.platforms().is_empty() {
         policy = policy.with_platforms(proof.platform);

@@ -49,7 +49,9 @@ impl<'a> PolicyStore<'a> {
         else {
             return Err(Error::unexpected_reply());
         };
-        // With a leaked key, an unshielded daemon could list a reader of its own, to be given new keys.
+        // An unshielded daemon that has a removed owner key could sign a policy with a reader of
+        // its own, who would then be given the new keys. So accept only a policy that a present
+        // owner has signed, or the one that was in force at the removal.
         let inherited = header.client_encryption().map_or(&[][..], |it| &it.inherited_policy);
         let is_believed = inherited.is_empty()
             || inherited == Digest::of(&[&signed.body]).as_bytes()
@@ -69,14 +71,15 @@ impl<'a> PolicyStore<'a> {
         session.change(request::Kind::SetPolicy(signed)).await
     }
 
-    /// For a client-encrypted store, whose key header may just have changed.
+    /// Writes the policy of a client-encrypted store. It attests again, because the key header may
+    /// just have changed.
     pub(super) async fn write_with_credentials(&self, mut policy: v1::Policy) -> Result<()> {
         let (core, header) = self.connection.attest_ready().await?;
         self.issuer(&header).update(&mut policy)?;
         self.write(&core, &policy).await
     }
 
-    /// Brings the credentials up to the key header, if they lag.
+    /// Reissues the credentials if they are older than the key header.
     pub(super) async fn renew_credentials(&self) -> Result<()> {
         for _ in 0..ATTEMPTS {
             let (header, policy) = (self.connection.attest_ready().await?.1, self.read().await?.0);

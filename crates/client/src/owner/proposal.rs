@@ -66,7 +66,7 @@ impl<'a> HeaderProposal<'a> {
         if let Some(encryption) = &proposal.client_encryption {
             sealstore_authority::encryption::check(encryption, &owners)?;
         }
-        // A new key is born in this core, so it is the new policy that the core must meet.
+        // This core may generate a new key, so it has to meet the new policy and not the old one.
         let policy = proposed_policy(&proposal)?;
         let is_first = claimed.header.as_ref().is_none_or(|header| !header.is_shielded());
         let verifier = &connection.options.verifier;

@@ -26,15 +26,16 @@ impl StoreSetup {
         self
     }
 
-    /// Has data cut as [`Chunker::default`](crate::Chunker) does, for good, instead of by a secret of
-    /// the store's. Sizes then repeat from store to store, which suits a measurement, and lets the
-    /// host recognise a file that it has a copy of.
+    /// Permanently cuts data as [`Chunker::default`](crate::Chunker) does, instead of by a secret
+    /// of the store's. Chunk sizes are then the same in every store, which suits a measurement, but
+    /// lets the host recognise a file that it has a copy of.
     pub fn public_cuts(mut self) -> Self {
         self.has_public_cuts = true;
         self
     }
 
-    /// Makes the store client-encrypted, for good: its daemon is never sent plaintext.
+    /// Makes the store client-encrypted, so that its daemon is never sent plaintext. This cannot be
+    /// changed later.
     pub fn client_encrypted(mut self, encryption: Encryption) -> Self {
         self.encryption = Some(encryption);
         self

@@ -18,7 +18,7 @@ use sealstore_authority::{Digest, KeyHeader, StoreId};
 use crate::clock::unix_seconds;
 
 const HEADER_FILE: &str = "header";
-/// By so much a client's clock may be ahead of the owner's when that accepts a rollback.
+/// How far a client's clock may be ahead of the owner's when the owner accepts a rollback.
 const CLOCK_SLACK_SECONDS: i64 = 60;
 
 /// What is kept of a key header.
@@ -65,9 +65,10 @@ impl LatestState {
 
     /// Whether the owner has said in `header` that this state may be lost.
     ///
-    /// A key that has been removed could sign a header of its own, so the owners must be those that
-    /// were seen or their successors. And the owner cannot have meant a state that came later, as
-    /// from a host that kept the old store going for this client.
+    /// The header's owners must be those that were seen, or their successors, because a removed key
+    /// could sign a header of its own. The state must also be older than the acceptance. A newer
+    /// one means that the host kept the original store running for this client, and the owner
+    /// cannot have meant to give that up.
     pub(super) fn is_given_up_by(&self, header: &KeyHeader) -> bool {
         let accepted_at = header.body().rollback_accepted_at;
         let last_seen = self.last_seen.map_or(0, unix_seconds);
@@ -83,17 +84,18 @@ impl LatestState {
 pub(super) struct StateFolder(PathBuf);
 
 impl StateFolder {
-    /// For what daemons across the network have shown of the store.
+    /// The folder for what remote daemons have shown of the store.
     pub(super) fn served(root: &Path, store: StoreId) -> Self {
         Self(root.join(format!("served-{store:.32}")))
     }
 
-    /// For what this machine has found by opening the store, or a copy of it, itself.
+    /// The folder for what an embedded daemon has shown of the store, or of a copy of it.
     pub(super) fn opened(root: &Path, store: StoreId) -> Self {
         Self(root.join(format!("opened-{store:.32}")))
     }
 
-    /// Where the first release kept what it saw at one place. That still has to hold.
+    /// The folder in which the first release kept what it saw at one place. It is still read, so
+    /// that an upgrade does not hide a rollback.
     pub(super) fn of_place(root: &Path, store: &[u8], place: &str) -> Self {
         Self(root.join(format!("{:.32}", Digest::of(&[store, place.as_bytes()]))))
     }
@@ -103,7 +105,8 @@ impl StateFolder {
     }
 
     pub(super) fn read(&self) -> LatestState {
-        // A file that a crash has spoiled does not match its name, and raises no false alarm.
+        // A file that a crash has corrupted does not match its name. It is skipped, so that it is
+        // not mistaken for a rollback.
         let read = |file: fs::DirEntry| {
             let witness = hex::decode(fs::read(file.path()).ok()?).ok()?;
             let time = file.metadata().and_then(|found| found.modified()).ok();
@@ -144,7 +147,8 @@ impl StateFolder {
         }
     }
 
-    /// The header goes last, so that after a crash it still says that the rest may go.
+    /// Deletes the header last. After a crash halfway, it still shows that the remaining witnesses
+    /// have been given up.
     pub(super) fn clear_state(&self) {
         self.remove(&self.read().witnesses);
         fs::remove_file(self.0.join(HEADER_FILE)).ok();
@@ -167,7 +171,7 @@ impl StateFolder {
     }
 }
 
-/// Exists if the store at `place` was client-encrypted.
+/// The path of a file that exists if the store at `place` has been seen to be client-encrypted.
 pub(super) fn mode_marker(root: &Path, place: &str) -> PathBuf {
     root.join(format!("client-encrypted-{:.32}", Digest::of(&[place.as_bytes()])))
 }
@@ -180,8 +184,9 @@ pub(super) fn mark(marker: &Path) -> io::Result<()> {
     File::open(root)?.sync_all()
 }
 
-/// Notes that a store has been at `place`, by which a restore knows that the address is no slip. A
-/// folder that cannot be written has been warned of.
+/// Notes that a store has been reached at `place`, so that a later restore knows that the address
+/// is not mistyped. A failure is ignored, because the caller has already warned if the folder
+/// cannot be written.
 pub(super) fn add_place(root: &Path, place: &str) {
     mark(&place_marker(root, place)).ok();
 }

@@ -2,8 +2,10 @@
 //!
 //! It is kept for each store, whatever the address, since the host chooses what answers where.
 //!
-//! Witnesses are opaque, so the newer of two cannot be told. Each is kept until a session that
-//! presented it has been given another, which then vouches for it.
+//! A witness is a token from the core that stands for a point in the store's log. A client presents
+//! its witnesses in each session, and the core refuses if its log lacks one. Witnesses are opaque,
+//! so the client cannot tell which of two is newer. It keeps each until a session that presented it
+//! has been given another, which then covers it.
 
 mod files;
 
@@ -25,24 +27,27 @@ use self::files::{LatestState, SeenHeader, StateFolder};
 const PROVER_FILE: &str = "prover";
 const TCB_EVALUATION_FILE: &str = "tcb-evaluation";
 
+/// What is known in this process, which may be more than the files have.
 #[derive(Default)]
 struct Known {
     store: Option<StoreId>,
     state: LatestState,
     prover: Option<String>,
     tcb_evaluation: u32,
-    /// The store is behind what the files say, and is used all the same. They are left alone.
+    /// The store is older than the saved state, and is being used anyway. The files are then
+    /// neither read nor changed.
     ignores_saved: bool,
-    /// The same for the files of daemons across the network, which an embedded one only reads.
+    /// Likewise for the state that was saved from remote daemons, which an embedded one only reads.
     ignores_served: bool,
 }
 
+/// What one connection has seen of its store, in memory and in the files under `root`.
 #[derive(Default)]
 pub(crate) struct SeenState {
     root: Option<PathBuf>,
     place: String,
-    /// A copy that is opened in a drill may be written to. What is seen there is kept apart, so that
-    /// it never makes the real daemon look rolled back.
+    /// An embedded daemon may write to a copy of the store, as in a restore drill. What is seen
+    /// there is saved separately, so that it never makes the real daemon look rolled back.
     is_embedded: bool,
     start_afresh: bool,
     seen: Mutex<Known>,
@@ -103,12 +108,12 @@ impl SeenState {
         true
     }
 
-    /// What the next session should present.
+    /// The witnesses that the next session should present.
     pub(crate) fn witnesses(&self) -> Vec<Bytes> {
         self.lock().state.witnesses.iter().take(MAX_WITNESSES).cloned().collect()
     }
 
-    /// Keeps `witness` in the place of those that its session has vouched for.
+    /// Keeps `witness` in place of `vouched_for`, the witnesses that its session had presented.
     pub(crate) fn replace(&self, vouched_for: &[Bytes], witness: &Bytes) {
         let mut seen = self.lock();
         seen.state.witnesses.retain(|old| !vouched_for.contains(old));
@@ -135,8 +140,9 @@ impl SeenState {
         }
     }
 
-    /// Whether the store at this place has been seen to be client-encrypted. An owner's key pins no
-    /// store, so a host could put another of that owner's there.
+    /// Whether the store at this address has been seen to be client-encrypted. An owner key pins no
+    /// store, so the host could otherwise swap in another store of that owner's, and be sent
+    /// plaintext.
     pub(crate) fn was_client_encrypted(&self) -> bool {
         let marker = self.root.as_ref().map(|root| files::mode_marker(root, &self.place));
         marker.is_some_and(|marker| match self.start_afresh {
@@ -147,13 +153,14 @@ impl SeenState {
         })
     }
 
-    /// Records that it is. The error names the folder.
+    /// Records that the store at this address is client-encrypted. An error comes with the folder's
+    /// path.
     pub(crate) fn set_client_encrypted(&self) -> Result<(), (PathBuf, io::Error)> {
         let Some(root) = &self.root else { return Ok(()) };
         files::mark(&files::mode_marker(root, &self.place)).map_err(|error| (root.clone(), error))
     }
 
-    /// What a proof enclave was given when it was attested.
+    /// The saved result of attesting this machine's proof enclave.
     pub(crate) fn prover(&self) -> Option<String> {
         let seen = self.lock();
         seen.prover.clone().or_else(|| self.read(&seen, PROVER_FILE))
@@ -165,15 +172,16 @@ impl SeenState {
         seen.prover = Some(text);
     }
 
-    /// Takes the store as it is from now on, in this run and in later ones.
+    /// Forgets what was seen, so that the store's present state is accepted in this run and later
+    /// ones.
     pub(crate) fn forget(&self) {
         let mut seen = self.lock();
         self.own_folders(&seen).iter().for_each(StateFolder::clear_state);
         *seen = Known { store: seen.store, ignores_served: true, ..Known::default() };
     }
 
-    /// Presents no witness of the past while `accept` runs, and forgets those once it has succeeded.
-    /// The key header that was seen still has to be continued.
+    /// Runs `accept` without presenting the old witnesses, and deletes them if it succeeds. The
+    /// store's key header still has to follow from the one that was seen.
     pub(crate) async fn giving_up_witnesses<T, E>(
         &self,
         accept: impl Future<Output = Result<T, E>>,
@@ -188,7 +196,7 @@ impl SeenState {
         outcome
     }
 
-    /// Takes the store as it is for this run only. Returns false if that was so already.
+    /// Accepts the store's present state for this run only. Returns false if that was so already.
     pub(crate) fn ignore_saved(&self) -> bool {
         let mut seen = self.lock();
         let ignored_saved = seen.ignores_saved;
@@ -210,7 +218,8 @@ impl SeenState {
         }
     }
 
-    /// The folder that is written to, and then the one in which the first release kept this place.
+    /// The folder that is written to, followed by the one that the first release used for this
+    /// place.
     fn own_folders(&self, seen: &Known) -> Vec<StateFolder> {
         let Some((root, store)) = self.root.as_ref().zip(seen.store) else { return Vec::new() };
         let current = if self.is_embedded { StateFolder::opened } else { StateFolder::served };
@@ -229,9 +238,10 @@ impl SeenState {
     }
 }
 
-/// Returns whether it was written. A restore must work with a home folder that cannot be.
+/// Returns whether the write succeeded. A failure is only a warning, because a restore must work
+/// with a read-only home folder.
 fn warn_if_unwritten(folder: &StateFolder, written: io::Result<()>) -> bool {
-    // A command may make several connections.
+    // Warn once in each process, since a command may make several connections.
     static WARNING: Once = Once::new();
     let warn = |error: &_| {
         let path = folder.path();

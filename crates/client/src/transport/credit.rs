@@ -1,4 +1,4 @@
-//! How much a session may send to a remote daemon, and what it sends while it has nothing to say.
+//! Flow control and keep-alive messages for a session with a remote daemon.
 
 use std::{
     sync::{
@@ -18,9 +18,10 @@ use tokio::{sync::mpsc, time::timeout};
 const MIN_KEEP_ALIVE_MS: u64 = 100;
 const MAX_KEEP_ALIVE_MS: u64 = 5000;
 
+/// The number of bytes that the daemon has allowed a session to send.
 pub(super) struct Credit {
     bytes: AtomicUsize,
-    /// How long the session may be silent.
+    /// How long the session may be silent before it sends a keep-alive message.
     keep_alive_ms: AtomicU64,
 }
 
@@ -42,14 +43,15 @@ impl Credit {
         self.bytes.update(SeqCst, SeqCst, |own| own.saturating_add(bytes as usize));
     }
 
-    /// How many of `wanted` bytes the next message may have.
+    /// Takes credit for up to `wanted` bytes, and returns how many the next message may have.
     pub(super) fn spend(&self, wanted: usize) -> usize {
         let wanted = wanted.min(MAX_TUNNEL_BYTES);
         self.bytes.update(SeqCst, SeqCst, |own| own.saturating_sub(wanted)).min(wanted)
     }
 
-    /// Fills each pause in `outgoing` with a message that keeps the session alive, and gives spare
-    /// credit back for others to use. The connection polls this, whatever the session's owner does.
+    /// Sends a keep-alive message in each pause of `outgoing`, which also returns unused credit so
+    /// that other sessions can have it. The HTTP/2 connection polls this stream, so it works even
+    /// while the session's caller is busy.
     pub(super) fn keep_alive(
         self: Arc<Self>,
         outgoing: mpsc::Receiver<Tunnel>,

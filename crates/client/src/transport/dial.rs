@@ -29,9 +29,9 @@ use crate::{Error, Result};
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
-/// Fills a gigabit link at 60 ms.
+/// This window is enough to fill a gigabit link with a round trip of 60 ms.
 const STREAM_WINDOW: u32 = 8 << 20;
-/// Large enough that stalled streams do not block the others.
+/// This window is so large that stalled streams do not block the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 
 /// A gRPC client, and the key that the server proved when it was last dialled.
@@ -115,7 +115,8 @@ impl Address {
             .await
     }
 
-    /// Includes the handshake, since a dead server's port may still take connections.
+    /// Connects and completes the TLS handshake, since a dead server's port may still accept
+    /// connections.
     async fn dial_at(
         &self,
         address: SocketAddr,
@@ -125,7 +126,8 @@ impl Address {
         tcp.set_nodelay(true)?;
         let mut stream = connector.connect(self.name.clone(), tcp).await?;
         stream.get_mut().1.set_buffer_limit(Some(TLS_BUFFER_BYTES));
-        // In TLS 1.3 a refused client learns of it only by reading. An HTTP/2 server speaks first.
+        // In TLS 1.3 a client learns that its certificate was refused only when it reads. An HTTP/2
+        // server sends first, so wait for that here.
         if stream.fill_buf().await? == TOO_MANY_CONNECTIONS {
             return Err(io::Error::other("it has too many connections, of this tenant or in all"));
         }

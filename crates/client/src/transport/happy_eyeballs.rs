@@ -1,4 +1,5 @@
-//! Reaches a host that has several addresses, of which some may be dead.
+//! Connects to a host that has several addresses, some of which may be dead, by trying them side by
+//! side as "Happy Eyeballs" does.
 
 use std::{io, net::SocketAddr, time::Duration};
 
@@ -8,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 /// How long an attempt has before the next address is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(300);
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// How long the others still have once a server has answered with a refusal.
+/// How long the other attempts may go on once one server has answered with a refusal.
 const TIMEOUT_AFTER_ANSWER: Duration = Duration::from_secs(3);
 
 /// Returns the first connection that `connect` makes. If it makes none, the error is that of the
@@ -42,13 +43,14 @@ pub(super) async fn first_to_connect<T, F: Future<Output = io::Result<T>>>(
     Err(failure.unwrap_or_else(|| io::ErrorKind::TimedOut.into()))
 }
 
-/// Whether a server took the connection, and then went away without a word.
+/// Whether a server accepted the connection, and then closed it without sending anything.
 pub(super) fn is_dropped(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
 }
 
-/// Whether a server has spoken. TLS reports all that it dislikes as invalid data.
+/// Whether the error comes from something that a server sent. Every TLS error arrives as
+/// `InvalidData`.
 fn is_answer(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::Other)
 }
@@ -62,7 +64,7 @@ mod tests {
 
     use super::*;
 
-    /// Connects, and wants to hear the byte 1.
+    /// Connects, and succeeds only if the server sends the byte 1.
     async fn greeted(address: SocketAddr) -> io::Result<SocketAddr> {
         match TcpStream::connect(address).await?.read_u8().await? {
             1 => Ok(address),

@@ -26,6 +26,7 @@ use crate::{Error, Result, random::random_bytes};
 
 pub(crate) type Incoming = BoxStream<'static, std::result::Result<Tunnel, Status>>;
 
+/// The way by which gRPC calls reach a daemon or a key server.
 #[derive(Clone)]
 pub(crate) enum Link {
     Remote(Arc<Remote>),
@@ -56,11 +57,11 @@ impl Remote {
     }
 }
 
-/// What the far end says of itself now. Nothing in it is checked but that it is fresh.
+/// What the other end says about itself. Only the nonce has been checked.
 pub(crate) struct FreshClaims {
     pub(crate) claims: Claims,
     pub(crate) reply: AttestReply,
-    /// The key of the outer TLS that they came through, if there is one.
+    /// The server's key in the outer TLS connection that carried the claims, if there was one.
     pub(crate) server_key: Option<PublicKey>,
 }
 
@@ -71,7 +72,8 @@ pub(crate) fn place_of(url: &str) -> Option<String> {
 }
 
 impl Link {
-    /// With no `outer_ca`, the outer TLS does not authenticate the server.
+    /// A link to the daemon at `url`. With no `outer_ca`, the outer TLS does not authenticate the
+    /// server.
     pub(crate) fn remote(
         url: &str,
         key: &SigningKey,
@@ -82,7 +84,7 @@ impl Link {
         Ok(Self::Remote(Remote::new(address, config, outer_ca.is_some())))
     }
 
-    /// To the key server whose outer TLS has this key.
+    /// A link to a key server, whose outer TLS must have the key `host_key`.
     pub(crate) fn key_server(
         url: &str,
         host_key: Digest,
@@ -93,7 +95,7 @@ impl Link {
         Ok(Self::Remote(Remote::new(address, config, true)))
     }
 
-    /// A link to the same daemon for another key.
+    /// A link to the same daemon, on which the client authenticates with another key.
     pub(crate) fn as_key(&self, key: &SigningKey, outer_ca: &CertificateDer<'_>) -> Result<Self> {
         match self {
             Self::Remote(remote) => {
@@ -164,7 +166,8 @@ impl Link {
         reply.map_err(|status| Error::from_status(&status))
     }
 
-    /// A daemon in this process needs no credit.
+    /// Opens the stream of one session. There is no credit for a daemon in this process, because
+    /// the bounded queue already holds the client back.
     pub(super) async fn open(
         &self,
         rpc: Rpc,
@@ -235,7 +238,8 @@ impl Link {
         }
     }
 
-    /// Whether the caller itself opened the store without an enclave, for reading.
+    /// Whether the daemon is in this process and has opened the store without its enclave, to read
+    /// it.
     pub(crate) fn is_rescue(&self) -> bool {
         match self {
             Self::Remote(_) => false,

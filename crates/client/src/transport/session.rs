@@ -31,7 +31,8 @@ const RECORD_BYTES: usize = 16 << 10;
 const RECORD_OVERHEAD: usize = 22;
 const RECORDS_A_MESSAGE: usize = MAX_TUNNEL_BYTES / (RECORD_BYTES + RECORD_OVERHEAD);
 
-/// Every method is safe to cancel: all that is under way is held here.
+/// A session of requests and replies. Every method is safe to cancel, because all data in flight is
+/// kept in this struct.
 pub(crate) struct Session {
     tls: ClientConnection,
     unsent: VecDeque<Bytes>,
@@ -40,7 +41,7 @@ pub(crate) struct Session {
     incoming: Incoming,
     replies: Deframer,
     seen_state: Arc<SeenState>,
-    /// What the next witness on this session vouches for.
+    /// The witnesses that this session has presented or received. Its next witness replaces them.
     witnesses: Vec<Bytes>,
     nonce: [u8; 32],
     welcome: v1::Welcome,
@@ -94,7 +95,8 @@ impl Session {
         &self.welcome
     }
 
-    /// What the ids of its commits come from, in a client-encrypted store.
+    /// The seed from which the ids of this session's commits are derived, in a client-encrypted
+    /// store.
     pub(crate) fn id_seed(&self) -> Result<Digest> {
         let salt = self.welcome.id_salt[..].try_into();
         let salt =
@@ -106,7 +108,7 @@ impl Session {
         self.bytes_sent
     }
 
-    /// Encrypts a request, which goes out while the session next waits.
+    /// Encrypts and queues a request. It is sent during the next flush or receive.
     pub(crate) fn queue(&mut self, request: request::Kind) -> Result<()> {
         self.queue_plaintext(&framing::frame(&v1::Request { kind: Some(request) }))
     }
@@ -115,7 +117,8 @@ impl Session {
     pub(crate) fn queue_plaintext(&mut self, plaintext: &[u8]) -> Result<()> {
         for part in plaintext.chunks(RECORDS_A_MESSAGE * RECORD_BYTES) {
             let mut records = Vec::with_capacity(part.len() + RECORDS_A_MESSAGE * RECORD_OVERHEAD);
-            // Record by record, so that each is still in the CPU's cache when it is copied out.
+            // Encrypt one record at a time, so that each is still in the CPU's cache when it is
+            // copied out.
             for plaintext in part.chunks(RECORD_BYTES) {
                 self.tls.writer().write_all(plaintext).map_err(Error::protocol)?;
                 self.take_records(&mut records)?;
@@ -125,7 +128,8 @@ impl Session {
         Ok(())
     }
 
-    /// Sends what is queued, none of which may have an answer.
+    /// Sends what is queued. None of it may be a request that has a reply, because any reply is
+    /// treated as an error.
     pub(crate) async fn flush(&mut self) -> Result<()> {
         while !self.unsent.is_empty() {
             self.exchange().await?;
@@ -168,12 +172,12 @@ impl Session {
         }
     }
 
-    /// Moves one gRPC message, in either direction.
+    /// Sends or receives one gRPC message, whichever is possible first.
     async fn exchange(&mut self) -> Result<()> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        // If the daemon has stopped listening, its reason is still to come.
+        // If the daemon has closed its side, keep receiving, because its reason is still to come.
         let may_send = !self.unsent.is_empty()
             && !self.outgoing.is_closed()
             && !self.credit.as_ref().is_some_and(|credit| credit.is_spent());

@@ -1,4 +1,5 @@
-//! The client's end of a speculative channel.
+//! The client's end of a speculative channel, which carries key requests outside the inner TLS
+//! under masks that the key service can compute in advance.
 
 use bytes::Bytes;
 use sealstore_authority::masks::{Masks, Nonce};
@@ -7,18 +8,18 @@ use sealstore_proto::v1::{self, keys_reply::Kind};
 use super::link::Link;
 use crate::{Error, Result, random::random_bytes};
 
-/// All that a client keeps of a channel between uploads. It is never written down, since an older
-/// copy would use masks again.
+/// All that a client keeps of a channel between uploads. It is never saved to disk, because an
+/// older copy of it would reuse masks.
 #[derive(Clone, Copy)]
 pub(crate) struct ChannelPosition {
     nonce: Nonce,
-    /// No page from here on has been used, by either end.
+    /// Neither end has used any page of masks from this one on.
     counter: u64,
 }
 
 pub(crate) struct SpeculativeChannel {
     pub(crate) position: ChannelPosition,
-    /// Present while it is open.
+    /// The masks, while the channel is open.
     pub(crate) masks: Option<Masks>,
 }
 
@@ -51,7 +52,8 @@ impl SpeculativeChannel {
             Some(Kind::Keys(masked)) => Some(Kind::Keys(Bytes::from_owner(
                 masks.open(answer_at, &masked).map_err(Error::protocol)?,
             ))),
-            // The host could have made any other answer up, so it is believed only as far as "again".
+            // Any other answer is not authenticated, so the host could have made it up. It can only
+            // cause a wait or a reopening.
             wait @ Some(Kind::RetrySeconds(_)) => wait,
             _ => Some(Kind::IsClosed(true)),
         })

@@ -1,4 +1,4 @@
-//! The two TLS configurations of a client, and how each judges its server.
+//! The configurations of the outer and the inner TLS, and how each verifies its server.
 
 use std::sync::Arc;
 
@@ -18,15 +18,17 @@ use sealstore_authority::{Digest, certificate, tls};
 
 use crate::{Error, Result};
 
+/// What a server's certificate must be for the handshake to succeed.
 #[derive(Debug)]
 enum ExpectedServer {
     /// The inner session's peer is the certificate that the evidence named.
     Exactly(CertificateDer<'static>),
-    /// The host's certificate chains to the store's gate.
+    /// The host's certificate must chain to the store's CA for the outer TLS.
     IssuedBy(RootCertStore),
     /// A key server's host has the key that the owner has pinned.
     WithKey(Digest),
-    /// An owner's first contact, which has no pin yet and proves the far end by other means.
+    /// Any certificate will do. This is for an owner's first contact, which has nothing pinned yet
+    /// and verifies the daemon by attestation.
     Unknown,
 }
 

@@ -1,4 +1,5 @@
-//! What a backup may know of its job's past.
+//! What a backup is told about its job's previous snapshot, so that it can notice a source that has
+//! become empty.
 
 use sealstore_proto::v1;
 
@@ -9,7 +10,7 @@ use crate::{Description, SnapshotId};
 pub enum Baseline {
     /// The hashes given to [`Description::sources`]. There are none if the job is new.
     Sources(Vec<u64>),
-    /// It is a tree with content, and was given no hashes. Only an identity that may read it is
+    /// The snapshot is a tree with content, but has no hashes. Only an identity that may read it is
     /// told its id.
     Undescribed(Option<SnapshotId>),
 }

@@ -17,12 +17,13 @@ use crate::{
     proof_enclave::Prover,
 };
 
-/// Each batch costs a round trip for its keys, and one for its proof.
+/// Batches are large, because each costs one round trip for its keys and one for its proof.
 const BATCH_BYTES: usize = 4 << 20;
-/// What a copied range weighs in a batch: about the pages of the hash tree that it rewrites.
+/// What a copied range counts for in a batch's size. It is about the size of the hash tree's pages
+/// that the copy rewrites.
 const COPIED_RANGE_BYTES: usize = 4 << 10;
 const BATCHES_AHEAD: usize = 2;
-/// Zeros from this length on are sent as a hole. As chunks they would each cost a key.
+/// Chunks of zeros from this length on are sent as holes, because each chunk would cost a key.
 const MIN_HOLE_BYTES: usize = 4 << 10;
 
 enum BatchItem {
@@ -58,15 +59,16 @@ struct BatchKeys {
     compresses: bool,
 }
 
+/// Gathers an upload's chunks, holes and copies into batches, and encrypts each in a task.
 pub(super) struct Encryptor {
     pub(super) signer: TreeSigner,
     batch_keys: Arc<BatchKeys>,
-    /// Until the first chunk, so that an upload which only copies does not start it.
+    /// This waits for the first chunk, so that an upload which only copies never calls the enclave.
     proof_setup: Option<ProofSetup>,
     prover: Option<Prover>,
     filling: PlainBatch,
     pending: VecDeque<PendingBatch>,
-    /// A batch is missing, so nothing after it may be sent.
+    /// Set once a batch has failed. Nothing after it may be sent, or the snapshot would have a gap.
     failure: Option<Error>,
 }
 
@@ -144,9 +146,11 @@ impl Encryptor {
         Ok(())
     }
 
-    /// Starts on the batch that is filling, and sends all but the last `ahead`.
+    /// Starts to encrypt the batch that is filling, and sends all pending batches but the last
+    /// `ahead`.
     async fn advance(&mut self, ahead: usize, sender: &mut RequestSender) -> Result<()> {
-        // It stays failed if this is cancelled, since a batch may then be half sent.
+        // Mark the upload as failed until this call finishes. If it is cancelled, a batch may be
+        // half sent.
         if let Some(failure) =
             self.failure.replace(Error::invalid("the upload was interrupted; start another"))
         {
@@ -256,6 +260,7 @@ async fn send(
     signer.send_pages(sender).await
 }
 
+/// Consecutive encrypted chunks that are sent in one request.
 #[derive(Default)]
 struct ChunksRequest {
     envelope: Bytes,

@@ -36,11 +36,12 @@ pub struct Upload {
     sender: RequestSender,
     chunks: ChunkPath,
     chunker: Chunker,
-    /// It comes after all that `chunks` has.
+    /// Copied ranges that have not been sent yet. They come after all that `chunks` has buffered.
     copy: Option<(SnapshotId, Vec<v1::Range>)>,
     appended: u64,
 }
 
+/// How chunks travel, which depends on who encrypts them.
 enum ChunkPath {
     Plain(PlainChunks),
     Encrypted(Box<Encryptor>),
@@ -56,7 +57,8 @@ impl Upload {
         );
         let is_slow = options.upload_limit.is_some() || !connection.link.is_on_this_machine();
         let welcome = sender.session.welcome();
-        // The host would see on the wire the compressed lengths that padding hides in the store.
+        // Never compress if the store pads its frames. The host would see on the wire the
+        // compressed lengths that the padding hides.
         let compresses = !welcome.pads_frames && options.compress_uploads.unwrap_or(is_slow);
         connection.remember_mode(&header)?;
         let (chunks, seed) = match connection.authenticator(header, &sender.session, Rpc::Upload)? {
@@ -90,8 +92,9 @@ impl Upload {
         Ok(Self { sender, chunks, chunker, copy: None, appended: 0 })
     }
 
-    /// Where to cut, so that chunks are duplicates of those that the store's other clients send.
-    /// The cuts depend on a secret of the store's, which keeps their lengths from betraying a file.
+    /// The chunker to cut with, so that chunks are duplicates of those that the store's other
+    /// clients send. The cuts depend on a secret of the store's, so that chunk lengths do not
+    /// identify a known file.
     pub fn chunker(&self) -> &Chunker {
         &self.chunker
     }
@@ -190,7 +193,8 @@ impl Upload {
         }
     }
 
-    /// In a client-encrypted store, holds what the daemon has listed of a volume to what its writer signed.
+    /// In a client-encrypted store, checks the name and size that the daemon has listed for a
+    /// volume against what its writer signed.
     pub(crate) async fn check_volume(
         &mut self,
         id: SnapshotId,
@@ -202,7 +206,8 @@ impl Upload {
             Some(signed) if signed.description != description_digest(name, &[], None) => {
                 Err(Error::Forged("it is another volume than the one that was asked for"))
             }
-            // That may also be a resize since it was listed.
+            // The volume may simply have been resized since it was listed, so this is a conflict
+            // and not a forgery.
             Some(signed) if signed.length != size => Err(Error::Conflict),
             Some(_) => Ok(()),
             None => encryptor.signer.accept_unsigned(id),
@@ -279,7 +284,8 @@ impl Upload {
         Ok(made)
     }
 
-    /// Commits. In a client-encrypted store it first completes `statement`, and signs it.
+    /// Sends the commit that `request` builds. In a client-encrypted store it first completes and
+    /// signs `statement`.
     async fn send_commit(
         &mut self,
         statement: v1::Statement,

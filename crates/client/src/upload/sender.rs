@@ -11,7 +11,7 @@ use sealstore_proto::{
 use super::throttle::Throttle;
 use crate::{Result, transport::session::Session};
 
-/// Requests that are shorter than this travel together, up to as many bytes.
+/// Requests that are shorter than this are gathered, up to this many bytes, and sent together.
 const GATHERED_BYTES: usize = 48 << 10;
 
 pub(super) struct RequestSender {

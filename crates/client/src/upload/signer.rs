@@ -1,7 +1,7 @@
 //! Builds and signs the hash tree of an upload to a client-encrypted store.
 //!
-//! What is copied from an earlier snapshot is taken from that one's signed tree. So the writer signs
-//! what it meant, whatever the daemon has done, and needs no right to read for that.
+//! The entries for a copied range come from the earlier snapshot's signed tree. So the writer signs
+//! the content that it meant to copy, whatever the daemon does, and it needs no right to read.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -30,13 +30,13 @@ use crate::{
     },
 };
 
-/// About 20 MiB.
+/// This many cached pages take about 20 MiB.
 const MAX_KEPT_PAGES: usize = 4096;
 
 /// An earlier snapshot, as the daemon showed it when it was first asked.
 struct CopySource {
     encoded: Bytes,
-    /// Absent if it is unsigned.
+    /// Its verified statement, or `None` if it is unsigned.
     statement: Option<v1::Statement>,
     sample: Option<v1::SealedPart>,
     volume_version: u64,
@@ -85,7 +85,7 @@ impl TreeSigner {
         self.builder.push(PageEntry { length, ..Default::default() });
     }
 
-    /// Says which copies come next.
+    /// Announces the copies that come next, so that their pages can be fetched in one request.
     pub(super) fn expect<'a>(
         &mut self,
         copies: impl Iterator<Item = (SnapshotId, &'a [v1::Range])>,
@@ -97,7 +97,8 @@ impl TreeSigner {
         }
     }
 
-    /// What the writer of `source` has signed, if anything. [`Error::Damaged`] if that is lost.
+    /// The statement that the writer of `source` has signed, if any. It fails with
+    /// [`Error::Damaged`] if the store has lost that.
     pub(super) async fn statement_of(
         &mut self,
         source: SnapshotId,
@@ -109,7 +110,7 @@ impl TreeSigner {
         Ok(self.sources.get(&source).and_then(|source| source.statement.as_ref()))
     }
 
-    /// Checks that a source with no statement may be as old as it seems.
+    /// Checks that a source with no statement can really come from an agent that did not sign.
     pub(super) fn accept_unsigned(&self, source: SnapshotId) -> Result<()> {
         self.authenticator
             .accept_unsigned(self.sources.get(&source).and_then(|it| it.sample.as_ref()))
@@ -163,13 +164,15 @@ impl TreeSigner {
         Ok(())
     }
 
-    /// Signs all that was added, as the next commit. That gets the returned id, unless `statement` has one.
+    /// Signs all that was added, as the next commit, and returns the commit's id too. A volume's
+    /// statement already has an id; a snapshot gets a new one.
     pub(super) fn sign(&mut self, mut statement: v1::Statement) -> Result<(v1::TreeEnd, Bytes)> {
         if statement.id.is_empty() {
             statement.id = snapshot_id::signed(&self.id_seed, self.commits).to_vec().into();
             self.commits += 1;
         } else {
-            // The version is the daemon's word. If it could repeat one, an old statement would pass for the newest.
+            // The version comes from the daemon. If it could have the same one signed twice, it
+            // could later pass the older statement off as the newest.
             let id =
                 statement.id[..].try_into().map(SnapshotId::from_bytes).map_err(Error::protocol)?;
             if self.known_snapshots.version(id) >= Some(statement.version) {
@@ -182,7 +185,7 @@ impl TreeSigner {
         Ok((v1::TreeEnd { pages, statement }, id))
     }
 
-    /// Notes a commit that has landed. After a volume's, the upload starts afresh.
+    /// Notes a commit that has succeeded. After a volume's commit, the next tree starts empty.
     pub(super) fn committed(&mut self, id: SnapshotId, version: u64) {
         self.known_snapshots.add(id, version);
         if version > 0 {

@@ -4,7 +4,7 @@ use std::{num::NonZeroU64, time::Duration};
 
 use tokio::time::Instant;
 
-/// Time spent reading rather than sending earns at most this much of a burst.
+/// After a pause, the upload may catch up by at most this much time's worth of bytes.
 const BURST: Duration = Duration::from_millis(250);
 
 pub(super) struct Throttle {

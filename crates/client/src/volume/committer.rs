@@ -5,18 +5,20 @@ use std::time::{Duration, Instant};
 use super::{Volume, disk::BLOCK_BYTES, overlay::Overlay, timeout::Timeout};
 use crate::{Client, Result, Upload};
 
-/// How much is sent between two looks at the clock.
+/// The timeout applies to each step of this size, so that a large batch on a slow link does not run
+/// into it.
 const STEP_BYTES: usize = 64 * BLOCK_BYTES;
-/// An upload keeps the read key that it began with, and a reader may have been revoked since.
+/// A client-encrypted upload keeps the read key that it began with. It is reopened at this age, so
+/// that it stops using a key that a revoked reader has.
 const MAX_ENCRYPTED_UPLOAD_AGE: Duration = Duration::from_secs(60);
 
 pub(super) struct Committer {
     client: Client,
     timeout: Duration,
     volume: Volume,
-    /// With when it was opened.
+    /// The upload that is reused from commit to commit, and when it was opened.
     upload: Option<(Upload, Instant)>,
-    /// A commit was begun and not answered, so it may yet land.
+    /// A commit was begun and not answered, so it may still take effect.
     is_in_doubt: bool,
 }
 
@@ -25,7 +27,8 @@ impl Committer {
         Self { client, timeout, volume, upload: None, is_in_doubt: false }
     }
 
-    /// Returns the new version. It is safe to cancel, if the same batch is the next to be committed.
+    /// Commits `batch` and returns the new version. It is safe to cancel, provided that the same
+    /// batch is committed next.
     pub(super) async fn commit(&mut self, batch: &Overlay) -> Result<u64> {
         let mut timeout = Timeout::new(self.timeout);
         while let Err(error) = self.attempt(batch, &mut timeout).await {
@@ -42,11 +45,13 @@ impl Committer {
     async fn attempt(&mut self, batch: &Overlay, timeout: &mut Timeout) -> Result<()> {
         let Self { client, volume, upload, is_in_doubt, .. } = self;
         if *is_in_doubt {
-            // After this the doubtful commit cannot land. If it has, writing it again does no harm.
+            // Once the lease has been taken anew, the unanswered commit can no longer take effect.
+            // If it already has, writing the batch again does no harm.
             let (writer, holder) =
                 (volume.writer.clone(), volume.holder.clone().unwrap_or_default());
             let leased = timeout.step(client.replace_lease(volume, writer, holder)).await?;
-            // The size has been checked, and only this writer could have changed it.
+            // Keep the size that was verified, and not the daemon's. Only this writer could have
+            // changed it.
             *volume = Volume { size: volume.size, ..leased };
         }
         *is_in_doubt = true;
@@ -57,7 +62,8 @@ impl Committer {
             Some(open) => open,
             None => {
                 let mut open = timeout.step(client.upload_blocks()).await?;
-                // The daemon may show this upload another statement than it has shown any other.
+                // Verify the volume in each upload, because the daemon could show each one a
+                // different statement.
                 timeout.step(open.check_volume(volume.id, &volume.name, volume.size)).await?;
                 (open, Instant::now())
             }

@@ -28,10 +28,10 @@ use crate::{Client, Error, Result, random::random_bytes};
 
 /// The unit of deduplication.
 pub(super) const BLOCK_BYTES: usize = 4096;
-/// Writes go to the store unasked once they come to this much, or are about this old.
+/// Cached writes are committed without a flush once they reach this size, or after this time.
 const WRITE_BACK_BYTES: usize = 16 << 20;
 const WRITE_BACK_AFTER: Duration = Duration::from_secs(5);
-/// Beyond this, writes wait.
+/// Writes wait while the cache has this many bytes that are not being committed yet.
 const MAX_DIRTY_BYTES: usize = 64 << 20;
 
 /// How a volume is opened.
@@ -43,13 +43,14 @@ pub struct DiskOptions {
 }
 
 impl DiskOptions {
-    /// `holder` tells others who has the volume. One that has the same text is taken to be this
-    /// one's crashed predecessor, so no two that run may share it.
+    /// `holder` names this writer in the volume's lease. A lease with the same name is assumed to
+    /// be left from a crash and is taken over, so two running writers must not share a name.
     pub fn new(holder: impl Into<String>) -> Self {
         Self { holder: holder.into(), timeout: Duration::from_secs(60) }
     }
 
-    /// How long an operation waits for a daemon that is away before it fails; a minute by default.
+    /// How long an operation waits for an unreachable daemon before it fails. The default is a
+    /// minute.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -59,7 +60,7 @@ impl DiskOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Extent {
-    /// Its bytes.
+    /// Its length in bytes.
     pub length: u64,
     /// Whether it is known to hold only zeros, which take no room.
     pub is_hole: bool,
@@ -74,6 +75,7 @@ pub struct Disk {
     _tasks: Arc<JoinSet<()>>,
 }
 
+/// What the clones of a [`Disk`] and its background tasks share.
 struct DiskState {
     client: Client,
     volume: Volume,
@@ -82,20 +84,20 @@ struct DiskState {
     committer: sync::Mutex<Committer>,
     readers: Readers,
     mapper: sync::Mutex<Option<ExtentMapper>>,
-    /// While it is read, no batch leaves the cache.
+    /// While this lock is held for reading, no committed batch is dropped from the cache.
     keeps_batches: RwLock<()>,
     is_due: Notify,
-    /// The cache has room again, or a commit has failed.
+    /// Notified when the cache has room again, or a commit has failed.
     has_changed: Notify,
 }
 
 #[derive(Default)]
 struct WriteCache {
     dirty: Overlay,
-    /// The batch before that, until the store has it.
+    /// The batch that is being committed. It stays readable here until the store has it.
     sending: Option<Arc<Overlay>>,
     committed_batches: u64,
-    /// The first that has all of those.
+    /// The first version of the volume that contains all committed batches.
     version: u64,
     failures: u64,
     /// Why the last commit failed, if it did.
@@ -103,7 +105,7 @@ struct WriteCache {
 }
 
 impl WriteCache {
-    /// What it has of `range`.
+    /// The cached writes within `range`, with later ones covering earlier ones.
     fn view(&self, range: &Range<u64>) -> Overlay {
         let mut view = Overlay::default();
         for layer in self.sending.as_deref().into_iter().chain([&self.dirty]) {
@@ -114,7 +116,8 @@ impl WriteCache {
 }
 
 impl Client {
-    /// Becomes a volume's one writer. It takes the rights to read and write.
+    /// Takes a volume's lease, and so becomes its one writer. It takes the rights to read and
+    /// write.
     pub async fn open_volume(&self, volume: &Volume, options: DiskOptions) -> Result<Disk> {
         let DiskOptions { mut holder, timeout } = options;
         holder.truncate(holder.floor_char_boundary(MAX_LABEL_BYTES));
@@ -123,7 +126,8 @@ impl Client {
         }
         let volume =
             self.replace_lease(volume, random_bytes::<16>()?.to_vec().into(), holder).await?;
-        // Reads and commits check this too, so any other failure can wait for them.
+        // Refuse a forged or changed volume at once. Other failures can wait, because each read and
+        // commit repeats this check.
         if self.is_client_encrypted
             && let Err(error @ (Error::Forged(_) | Error::Conflict)) = async {
                 self.upload().await?.check_volume(volume.id, &volume.name, volume.size).await
@@ -162,7 +166,8 @@ impl Disk {
         Ok(self.read_parts(range).await?.concat())
     }
 
-    /// Likewise, in the parts that they arrived in, which saves a copy.
+    /// Like [`Disk::read`], but returns the bytes in the parts in which they arrived, which saves a
+    /// copy.
     pub async fn read_parts(&self, range: Range<u64>) -> Result<Vec<Bytes>> {
         self.state.check(&range)?;
         let (view, version) = {
@@ -196,7 +201,8 @@ impl Disk {
         self.state.flush().await
     }
 
-    /// Flushes, and says where the holes are from the start of `range`, though maybe not to its end.
+    /// Flushes, and returns the holes and the data from the start of `range` on. The list may stop
+    /// before the end of the range.
     pub async fn extents(&self, range: Range<u64>) -> Result<Vec<Extent>> {
         self.state.check(&range)?;
         self.flush().await?;
@@ -212,7 +218,8 @@ impl Disk {
         }
     }
 
-    /// Flushes, and lets the next writer have the volume. No clone can use it afterwards.
+    /// Flushes, and releases the lease so that another writer can have the volume. No clone can use
+    /// it afterwards.
     pub async fn close(self) -> Result<()> {
         self.flush().await?;
         self.state.committer.lock().await.release().await
@@ -231,7 +238,8 @@ impl Disk {
             block.start < end && start < block.end && (block.start < start || end < block.end)
         }));
         edges.dedup();
-        // Another write to the same block must still be cached when this one is added.
+        // A partly written block is read, merged and cached whole. A concurrent write to the same
+        // block must stay in the cache until then, or the merge would undo it.
         let _guard = if edges.is_empty() { None } else { Some(state.keeps_batches.read().await) };
         let mut blocks = Vec::new();
         for range in edges {
@@ -293,7 +301,8 @@ impl DiskState {
                 let cache = &mut *self.cache();
                 match &cache.failure {
                     _ if cache.committed_batches >= wanted => return Ok(()),
-                    // All that have waited for one commit share its failure.
+                    // Every flush that was waiting for a failed commit gets its error, instead of
+                    // each waiting out the timeout again.
                     Some(error) if cache.failures > failures => return Err(error.clone()),
                     _ => cache
                         .sending

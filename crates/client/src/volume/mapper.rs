@@ -44,7 +44,8 @@ impl ExtentMapper {
             let extent = |v1::Span { length, is_hole }| Extent { length, is_hole };
             return Ok(map.spans.into_iter().map(extent).collect());
         };
-        // A program that copies the disk does not read a hole, so the daemon's word is not enough.
+        // A program that copies the disk skips holes without reading them, so a false hole would
+        // lose data unnoticed. Take the holes from the signed tree.
         let (mut pages, mut root) = (Pages::default(), None);
         if let Some(evidence) = map.authentication {
             let statement = authenticator.verify(evidence.statement)?;
@@ -56,7 +57,8 @@ impl ExtentMapper {
     }
 }
 
-/// As far as `pages` tell. If they tell nothing, all of `range` counts as data.
+/// The extents of `range`, as far as `pages` cover it. If they cover none of it, all counts as
+/// data.
 fn signed_extents(
     pages: &Pages,
     root: Option<&v1::PageLink>,

@@ -1,4 +1,7 @@
-//! Volumes: disks whose blocks are stored as backups are.
+//! Volumes are disks whose blocks are stored in the same way as backups.
+//!
+//! This file manages volumes. `disk` has an open one, with its cache, and uses `committer` to write
+//! and `readers` to read.
 
 mod committer;
 mod disk;
@@ -31,7 +34,7 @@ pub struct Volume {
     pub size: u64,
     /// When its content last changed, by the server's clock.
     pub time: SystemTime,
-    /// Who has it open, or had when they crashed.
+    /// Who holds its lease. That writer has the volume open, or had it open when it crashed.
     pub holder: Option<String>,
     /// Whether a repair has found that part of it is lost. It can then only be read.
     pub damaged: bool,
@@ -43,7 +46,7 @@ pub struct Volume {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Part {
-    /// So many zeros.
+    /// This many zeros.
     Zeros(u64),
     /// A range of one of the tenant's snapshots or volumes, which is shared and not copied.
     Shared(SnapshotId, Range<u64>),
@@ -72,7 +75,7 @@ impl Volume {
         self.holder.clone().map_or(Ok(()), |holder| Err(Error::VolumeInUse(holder)))
     }
 
-    /// A commit that lands only on this very version.
+    /// A commit that succeeds only if the volume still has this version and this writer.
     fn commit(&self) -> v1::CommitVolume {
         let (id, writer) = (self.id.to_wire(), self.writer.clone());
         v1::CommitVolume { id, version: self.version, writer, ..Default::default() }
@@ -114,7 +117,7 @@ impl Client {
         .await
     }
 
-    /// Adds zeros to the end of a volume that is not in use, or cuts it off there for good.
+    /// Adds zeros to the end of a volume that is not in use, or permanently cuts it off at `size`.
     pub async fn resize_volume(&self, volume: &Volume, size: u64) -> Result<Volume> {
         volume.require_unused()?;
         let kept = volume.size.min(size);
@@ -148,11 +151,13 @@ impl Client {
             .await
     }
 
-    /// Takes a volume from its holder, who can then neither read nor write it.
+    /// Ends the lease of a volume's holder, who can then neither read nor write it.
     pub async fn evict_holder(&self, volume: &Volume) -> Result<Volume> {
         self.replace_lease(volume, Bytes::new(), String::new()).await
     }
 
+    /// Gives the lease to `writer`, in place of the writer that `volume` lists. An empty `writer`
+    /// releases it.
     async fn replace_lease(
         &self,
         volume: &Volume,

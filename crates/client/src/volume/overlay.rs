@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, ops::Range};
 
 use bytes::Bytes;
 
-/// What a patch takes besides its content, about.
+/// Roughly the memory that a patch takes besides its content.
 const PATCH_BYTES: usize = 128;
 
+/// One write to a range of the volume.
 #[derive(Clone)]
 pub(super) struct Patch {
     pub(super) range: Range<u64>,
-    /// None for zeros.
+    /// The bytes that were written, or `None` for zeros.
     pub(super) content: Option<Bytes>,
 }
 
@@ -36,11 +37,12 @@ impl Patch {
     }
 }
 
-/// Patches that do not overlap, by their starts.
+/// Patches that do not overlap, keyed by their start offsets.
 #[derive(Default)]
 pub(super) struct Overlay {
     patches: BTreeMap<u64, Patch>,
-    /// Of all that was ever inserted, since a slice keeps its whole buffer.
+    /// The memory of all patches that were ever inserted. Overwritten ones still count, because any
+    /// remaining slice keeps its whole buffer alive.
     memory_bytes: usize,
 }
 
@@ -68,7 +70,7 @@ impl Overlay {
         self.patches.insert(patch.range.start, patch);
     }
 
-    /// In order.
+    /// The patches that overlap `range`, in order.
     pub(super) fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &Patch> + use<'_> {
         let before = self.patches.range(..range.start).next_back();
         let before = before.filter(|(_, patch)| patch.range.end > range.start);

@@ -11,11 +11,13 @@ use tokio::{
 use super::{Volume, timeout::Timeout};
 use crate::{Client, Download, Error, Piece, Result, Selector};
 
-/// Each has a session, so that one reads the disk while another's answer is on its way.
+/// There are several readers with a session each, so that the daemon can read its disk for one
+/// while another's answer is on the network.
 const READERS: usize = 3;
 const BATCH_READS: usize = 32;
 const BATCH_BYTES: u64 = 2 << 20;
-/// Shorter ones are better asked for in whole batches.
+/// After a read of this length, the next ones are requested at once. Shorter reads are faster in
+/// whole batches.
 const LONG_READ_BYTES: u64 = 256 << 10;
 
 struct QueuedRead {
@@ -72,7 +74,7 @@ impl Reader {
             let mut timeout = Timeout::new(limit);
             while let Err(error) = self.attempt(&mut batch, &mut timeout).await {
                 if let Err(error) = timeout.back_off(error).await {
-                    // Those behind have waited as long.
+                    // The reads in the queue have waited just as long, so they fail too.
                     if let Ok(mut queue) = self.queue.try_lock() {
                         batch.extend(std::iter::from_fn(|| queue.try_recv().ok()));
                     }
@@ -133,7 +135,8 @@ impl Reader {
     }
 }
 
-/// In a client-encrypted store the download's description is signed, and the listing was not.
+/// Opens the volume for reading, and compares it with the listing. In a client-encrypted store the
+/// download's description is signed, whereas the listing was not.
 async fn open(client: &Client, volume: &Volume) -> Result<Download> {
     let mut selector = Selector::from(volume.id);
     selector.0.writer = volume.writer.clone();
@@ -147,7 +150,8 @@ async fn next_batch(
     queue: &mut mpsc::UnboundedReceiver<QueuedRead>,
 ) -> Option<VecDeque<QueuedRead>> {
     let mut batch = VecDeque::from([queue.recv().await?]);
-    // Reads that arrived with this one are still on their way here, each in a task of its own.
+    // Other reads that arrived together with this one run in tasks of their own. Yield, so that
+    // they can join the batch.
     tokio::task::yield_now().await;
     fill(&mut batch, queue);
     Some(batch)

@@ -1,7 +1,7 @@
-//! Builds a hash tree from left to right, holding one open page a level.
+//! Builds a hash tree from left to right, with one unfinished page for each level.
 //!
-//! A page is put out after all that lie beneath it. So the pages of any subtree lie together, and a
-//! later snapshot shares them with one copy.
+//! A page is emitted after all its descendants. So the pages of any subtree are contiguous, and a
+//! later snapshot can share them with one copy request.
 
 use std::{mem, ops::Range};
 
@@ -15,8 +15,9 @@ use sealstore_proto::{
 use super::{MAX_ITEMS, Subtree, digest_of};
 use crate::SnapshotId;
 
-// A page ends after an item whose hash is a multiple of the step, once it has the minimum. Pages of
-// a fixed size would be full, and each insertion would split one on every level.
+// Once a page has the minimum number of items, it ends after an item whose hash is a multiple of
+// the step. Pages of a fixed size would always be full, so each insertion would split one on every
+// level.
 const MIN_ENTRIES: usize = 16;
 const ENTRY_STEP: u8 = 32;
 const MIN_CHILDREN: usize = 4;
@@ -91,7 +92,8 @@ impl TreeBuilder {
         mem::take(&mut self.output)
     }
 
-    /// The root of all so far, and the pages that would end the tree here. More may follow.
+    /// Returns the root of all that was added so far, and the pages that would complete the tree.
+    /// The builder is unchanged, so an upload can go on after a checkpoint.
     pub(crate) fn end(&self) -> (Option<PageLink>, Vec<Bytes>) {
         let mut ended = Self { output: Vec::new(), ..self.clone() };
         ended.close_leaf();
@@ -131,7 +133,8 @@ impl TreeBuilder {
         self.emit(link, HashPage { entries: Vec::new(), children });
     }
 
-    /// `link` has the sums of what is beneath `page`. An empty page is dropped.
+    /// Outputs `page` and links to it from the level above, unless it is empty. `link` must already
+    /// have the totals of all beneath the page.
     fn emit(&mut self, mut link: PageLink, page: HashPage) {
         if link.length == 0 {
             return;

@@ -1,7 +1,8 @@
-//! The hash tree by which a writer vouches for every byte of a snapshot, and for its place.
+//! The hash tree that lets a writer sign every byte of a snapshot, and its position.
 //!
-//! Its leaves list the snapshot's chunks and holes in order, and the writer signs the link to its root.
-//! The daemon stores the pages and hands them out, and each is believed only by its parent's digest.
+//! Its leaves list the snapshot's chunks and holes in order, and the writer signs the link to its
+//! root. The daemon stores the pages and hands them out. A page is trusted only if its parent has
+//! its digest.
 
 pub(crate) mod builder;
 
@@ -26,7 +27,8 @@ fn digest_of(page: &[u8]) -> Digest {
 #[derive(Default)]
 pub(crate) struct Pages(HashMap<Digest, Arc<HashPage>>);
 
-/// A link, with where its bytes start in the snapshot and where its pages start in the stored tree.
+/// A link to a page, with the offsets at which its bytes start in the snapshot and its pages start
+/// in the stored tree.
 #[derive(Clone)]
 pub(crate) struct Subtree {
     pub(crate) link: PageLink,
@@ -43,7 +45,7 @@ impl Subtree {
         self.start.saturating_add(self.link.length)
     }
 
-    /// The child that covers `offset`, if this links to `page`.
+    /// The child that covers `offset`. `page` must be the page that this links to.
     pub(crate) fn child(&self, page: &HashPage, offset: u64) -> Option<Self> {
         let (mut start, mut stored_start) = (self.start, self.stored_start);
         for link in page.children.iter().filter(|link| link.level < self.link.level) {
@@ -56,7 +58,8 @@ impl Subtree {
         None
     }
 
-    /// The entries of `page` from `offset` on, if this links to it. The first is cut to start there.
+    /// The entries from `offset` on, with the first cut to start there. `page` must be the page
+    /// that this links to.
     pub(crate) fn entries(&self, page: &HashPage, offset: u64) -> impl Iterator<Item = PageEntry> {
         let mut skipped = offset.saturating_sub(self.start);
         page.entries.iter().filter_map(move |entry| {
@@ -75,7 +78,7 @@ impl Subtree {
 impl Pages {
     pub(crate) fn add(&mut self, pages: Vec<Bytes>) {
         let decode = |page: Bytes| {
-            // A slice would keep all of its reply alive.
+            // The page is copied, because a slice would keep the whole reply in memory.
             let page = Bytes::copy_from_slice(Some(&page).filter(|it| it.len() <= MAX_PAGE_BYTES)?);
             let (digest, page) = (digest_of(&page), HashPage::decode(page).ok()?);
             (page.entries.len() + page.children.len() <= MAX_ITEMS).then(|| (digest, page.into()))
@@ -91,7 +94,7 @@ impl Pages {
         self.0.get(&Digest::try_from(&link.digest[..]).ok()?)
     }
 
-    /// What the writer put at `offset` beneath `root`, cut to start there. Nothing if a page is missing.
+    /// The entry at `offset` beneath `root`, cut to start there, or `None` if a page is missing.
     pub(crate) fn entry_at(&self, root: &PageLink, offset: u64) -> Option<PageEntry> {
         let mut at = Subtree::root(root.clone());
         while at.link.level > 0 {
