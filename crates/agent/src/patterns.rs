@@ -46,9 +46,12 @@ impl Patterns {
     pub fn add_file(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let failed = |cause| Error::local("read the patterns in", path.as_ref(), cause);
         let bytes = std::fs::read(&path).map_err(failed)?;
-        let text = decode(bytes).ok_or_else(|| failed(io::Error::other("save it as UTF-8")))?;
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        lines
+        // A byte order mark overrides UTF-8, and is left out of the text.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            return Err(failed(io::Error::other("save it as UTF-8")));
+        }
+        text.lines()
             .filter(|line| !line.trim().is_empty() && !line.starts_with('#'))
             .try_for_each(|line| self.add(line))
     }
@@ -152,16 +155,6 @@ fn literal(text: &str) -> String {
     text.chars().flat_map(|c| SPECIAL.contains(&c).then_some('\\').into_iter().chain([c])).collect()
 }
 
-/// UTF-8, or UTF-16 with a byte order mark.
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let unit = match bytes.first_chunk() {
-        Some([0xff, 0xfe]) => u16::from_le_bytes,
-        Some([0xfe, 0xff]) => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok(),
-    };
-    char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit)).map(Result::ok).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -190,7 +183,8 @@ mod tests {
     fn reads_files_with_crlf_and_any_bom() {
         let text = "\u{feff}*.log\r\n# note\r\n\r\ncore\r\n";
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [text.as_bytes(), &utf16] {
+        let big_endian: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16, &big_endian] {
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&file, bytes).unwrap();
             let mut patterns = Patterns::default();

@@ -1,6 +1,7 @@
 //! The way from a command to its store, embedded or remote.
 
 use std::{
+    mem,
     path::Path,
     sync::{
         Arc,
@@ -10,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use backon::{ExponentialBuilder, Retryable};
 use sealstore_agent::Retry;
 use sealstore_client::{Client, ConnectOptions, Error, Owner, ProofEnclave};
 use sealstore_server::{
@@ -35,6 +37,9 @@ const OPENING_GRACE: Duration = Duration::from_secs(2);
 
 /// As many as [`Retry::default`] makes.
 const DEFAULT_RETRIES: u32 = 6;
+const CONNECT_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(Duration::from_secs(64));
 
 /// What a command needs of a store that it may share with other processes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,14 +92,14 @@ impl Context {
         let client = match (self.options.place()?, credentials::identity(&self.options)?) {
             (Place::Server(url), Some(identity)) => {
                 let options = self.connect_options(self.options.tenant.as_deref())?;
-                self.patiently(async || Client::connect(url, &identity, options.clone()).await)
+                self.with_retries(async || Client::connect(url, &identity, options.clone()).await)
                     .await?
             }
             (Place::Server(url), None) => {
                 let options = self.connect_options(self.options.tenant.as_deref())?;
                 let key = &self.owner_key().await?.key;
                 let owner = async || Owner::connect(url, key.clone(), options.clone()).await;
-                self.patiently(async || owner().await?.client().await).await?
+                self.with_retries(async || owner().await?.client().await).await?
             }
             _ => self.connect(self.options.tenant.as_deref()).await?.client().await?,
         };
@@ -108,7 +113,7 @@ impl Context {
 
     /// Likewise, but waits for a daemon that is known to belong at the address and is not there,
     /// so that a restore outlasts one that has died just before it began.
-    pub(crate) async fn patient_client(&self) -> Result<Client> {
+    pub(crate) async fn client_for_restore(&self) -> Result<Client> {
         if let Place::Server(url) = self.options.place()? {
             let is_known = places::known(&self.options).has_server(url);
             self.is_address_known.store(is_known, Ordering::Relaxed);
@@ -273,7 +278,7 @@ impl Context {
         match self.options.place()? {
             Place::Server(url) => {
                 let key = &self.owner_key().await?.key;
-                self.patiently(async || Owner::connect(url, key.clone(), options.clone()).await)
+                self.with_retries(async || Owner::connect(url, key.clone(), options.clone()).await)
                     .await
             }
             Place::Store(store) => {
@@ -324,22 +329,21 @@ impl Context {
 
     /// An address where no daemon takes the connection is retried only on request, so that a
     /// mistyped one fails at once. Once a daemon has been there, it is waited for as at any time.
-    async fn patiently<T>(&self, connect: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
+    async fn with_retries<T>(&self, connect: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
         // Keys may come to live there, so it is made private before the client makes it at all.
         sealstore_server::create_home(&self.options.home).ok();
-        for failures in 0..self.options.retries.unwrap_or(DEFAULT_RETRIES) {
-            let delay = Duration::from_millis(500 << failures.min(7));
-            let may_be_mistyped = failures == 0
-                && self.options.retries.is_none()
-                && !self.is_address_known.load(Ordering::Relaxed);
-            match connect().await {
-                Err(error) if may_be_mistyped && error.is_unconnected() => return Err(error.into()),
-                Err(error) if error.is_transient() => progress::retrying(&error, delay),
-                connected => return Ok(connected?),
-            }
-            tokio::time::sleep(delay).await;
-        }
-        Ok(connect().await?)
+        let mut may_be_mistyped =
+            self.options.retries.is_none() && !self.is_address_known.load(Ordering::Relaxed);
+        let deserves_retry = |error: &Error| {
+            let looks_mistyped = mem::take(&mut may_be_mistyped) && error.is_unconnected();
+            error.is_transient() && !looks_mistyped
+        };
+        let retries = self.options.retries.unwrap_or(DEFAULT_RETRIES);
+        let attempts = (|| connect()).retry(CONNECT_BACKOFF.with_max_times(retries as usize));
+        Ok(attempts
+            .when(deserves_retry)
+            .notify(|error, delay| progress::retrying(error, delay))
+            .await?)
     }
 }
 

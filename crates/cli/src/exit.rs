@@ -1,9 +1,14 @@
 //! How a run ends: its exit status, and its one line of error.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use sealstore_agent::Report;
 
 use crate::{interrupt, output};
+
+/// How long a process has to tidy up once it has been told to end.
+const TIME_TO_END: Duration = Duration::from_secs(5);
 
 /// How a command that did not fail went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,4 +55,18 @@ pub(crate) fn report(result: Result<Outcome>) -> i32 {
         output::log::error(&error);
     }
     if error.is::<Usage>() { 2 } else { 1 }
+}
+
+/// Ends the process if it is still there a few seconds after a signal, which is as safe as a crash.
+/// One that `is_server` may have work to finish after the first, so only a second counts for it.
+pub(crate) fn exit_if_stuck(is_server: bool) {
+    tokio::spawn(async move {
+        if is_server {
+            interrupt::wait_for_second().await
+        } else {
+            interrupt::wait().await
+        }
+        tokio::time::sleep(TIME_TO_END).await;
+        std::process::exit(report(Err(interrupt::Interrupted.into())));
+    });
 }

@@ -7,7 +7,6 @@ use std::{
         Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
 };
 
 use anyhow::Result;
@@ -16,11 +15,6 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     sync::SetOnce,
 };
-
-use crate::exit;
-
-/// How long a process has to tidy up once it has been told to end.
-const TIME_TO_END: Duration = Duration::from_secs(5);
 
 /// Set by the handler itself. Ctrl-C also ends whatever feeds a backup's pipe, and that early end
 /// of input must not be committed while the runtime has yet to hear of the signal.
@@ -44,20 +38,6 @@ pub(crate) fn listen() -> Result<()> {
         });
     }
     Ok(())
-}
-
-/// Ends the process if it is still there a few seconds after a signal, which is as safe as a crash.
-/// One that `is_server` may have work to finish after the first, so only a second counts for it.
-pub(crate) fn exit_if_stuck(is_server: bool) {
-    tokio::spawn(async move {
-        if is_server {
-            wait_for_second().await
-        } else {
-            wait().await
-        }
-        tokio::time::sleep(TIME_TO_END).await;
-        std::process::exit(exit::report(Err(Interrupted.into())));
-    });
 }
 
 pub(crate) fn has_come() -> bool {

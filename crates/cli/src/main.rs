@@ -14,10 +14,13 @@ mod options;
 mod output;
 mod passphrase;
 mod places;
+mod systemd;
+mod toml_file;
 
 use std::thread;
 
 use anyhow::{Result, anyhow};
+use clap::CommandFactory;
 use tokio::runtime;
 
 use crate::{
@@ -53,9 +56,9 @@ async fn run(cli: Cli) -> Result<Outcome> {
     let need = if cli.flags.line.has("dry-run") { Need::Reading } else { cli.command.need() };
     let (is_quiet, options) = (cli.flags.quiet, Options::resolve(cli.flags)?);
     output::log::install(is_quiet, cli.command.is_daemon().then_some(options.log));
-    interrupt::exit_if_stuck(cli.command.ends_on_signal());
+    exit::exit_if_stuck(cli.command.ends_on_signal());
     let context = Context::new(options, need);
-    let outcome = cli.command.run(&context).await;
+    let outcome = cli.command.run(&context, Cli::command).await;
     let outcome = outcome.map_err(|error| places::explain(&context.options, error));
     let closed = context.close().await;
     outcome.and_then(|outcome| closed.map(|()| outcome))

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
+use backon::Retryable;
 use clap::{Args, builder::NonEmptyStringValueParser};
 use sealstore_agent::{Retention, Rule, escape};
 use sealstore_client::{Client, Error, Snapshot};
@@ -20,7 +21,7 @@ use crate::{
 };
 
 /// The seconds to wait before each new attempt, in which a daemon can repair what it has just found.
-const RESTS: [u64; 4] = [1, 1, 2, 4];
+const RETRY_SECONDS: [u64; 4] = [1, 1, 2, 4];
 
 #[derive(Debug, Args)]
 pub(crate) struct Forget {
@@ -46,22 +47,17 @@ impl Forget {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let retention = self.retention()?;
         let client = context.client().await?;
-        let mut rests = RESTS.into_iter();
-        loop {
-            let outcome = self.attempt(context, &client, retention.as_ref()).await;
-            let is_conflict =
-                |error: &anyhow::Error| matches!(error.downcast_ref(), Some(Error::Conflict));
-            if !outcome.as_ref().is_err_and(is_conflict) {
-                return outcome;
-            }
-            match rests.next() {
-                Some(seconds) => tokio::time::sleep(Duration::from_secs(seconds)).await,
-                None if has_unrepaired_damage(&client).await => bail!(
-                    "no rule forgets anything while damage waits for a repair; try again later, or run `sealstore repair`"
-                ),
-                None => return outcome,
-            }
+        let is_conflict =
+            |error: &anyhow::Error| matches!(error.downcast_ref(), Some(Error::Conflict));
+        let attempt = || self.attempt(context, &client, retention.as_ref());
+        let delays = RETRY_SECONDS.into_iter().map(Duration::from_secs);
+        let outcome = attempt.retry(delays).when(is_conflict).await;
+        if outcome.as_ref().is_err_and(is_conflict) && has_unrepaired_damage(&client).await {
+            bail!(
+                "no rule forgets anything while damage waits for a repair; try again later, or run `sealstore repair`"
+            );
         }
+        outcome
     }
 
     /// Lists the snapshots, and forgets those that are named or that no rule keeps.

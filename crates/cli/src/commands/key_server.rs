@@ -4,15 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use sd_notify::NotifyState;
 use sealstore_client::PublicKey;
 use sealstore_server::{BackendKind, KeyServerOptions, Readiness};
 use serde_json::json;
 
-use super::{
-    notify::notify,
-    serve::{allow_many_connections, bind},
-};
-use crate::{context::Context, exit::usage, interrupt, output::log};
+use super::serve::{allow_many_connections, bind};
+use crate::{context::Context, exit::usage, interrupt, output::log, systemd::notify};
 
 #[derive(Debug, Args)]
 pub(crate) struct KeyServer {
@@ -77,7 +75,7 @@ impl KeyServer {
             "host_key": host_key.to_string(),
         });
         context.print.result(object, format!("listening on https://{bound}")).ok();
-        notify("READY=1");
+        notify(NotifyState::Ready);
         server.serve(listener, interrupt::wait()).await?;
         log::note("stopped");
         Ok(())

@@ -16,7 +16,6 @@ mod leakage;
 mod limits;
 #[cfg(feature = "mount")]
 mod mount;
-mod notify;
 mod policy;
 mod privacy;
 mod recheck;
@@ -174,13 +173,22 @@ impl Command {
         }
     }
 
-    pub(crate) async fn run(self, context: &Context) -> Result<Outcome> {
+    /// `definition` builds the whole command line, which `completions` and `man` describe.
+    pub(crate) async fn run(
+        self,
+        context: &Context,
+        definition: fn() -> clap::Command,
+    ) -> Result<Outcome> {
         let ends_on_signal = self.ends_on_signal();
-        let work = self.dispatch(context);
+        let work = self.dispatch(context, definition);
         if ends_on_signal { work.await } else { interrupt::cancels(work).await }
     }
 
-    async fn dispatch(self, context: &Context) -> Result<Outcome> {
+    async fn dispatch(
+        self,
+        context: &Context,
+        definition: fn() -> clap::Command,
+    ) -> Result<Outcome> {
         match self {
             Self::Backup(command) => return command.run(context).await,
             Self::Restore(command) => return command.run(context).await,
@@ -216,8 +224,8 @@ impl Command {
             Self::Leakage(command) => command.run(context).await,
             Self::Serve(command) => command.run(context).await,
             Self::Enclave(command) => command.run(context),
-            Self::Completions(command) => command.run(),
-            Self::Man(command) => command.run(),
+            Self::Completions(command) => command.run(definition()),
+            Self::Man(command) => command.run(definition()),
         }
         .map(|()| Outcome::Done)
     }

@@ -5,18 +5,20 @@ use std::net::SocketAddr;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use sealstore_client::PublicKey;
 use sealstore_server::{BackendKind, Daemon, Mode, Monitor, Readiness, Takeover};
 use serde_json::json;
 use tokio::{net::TcpListener, task::JoinSet};
 
-use super::{notify::notify, source::host_name};
+use super::source::host_name;
 use crate::{
     context::{self, Context},
     exit::usage,
     interrupt::{self, Interrupted},
     output::{log, shown_store},
     places,
+    systemd::notify,
 };
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7457";
@@ -64,13 +66,13 @@ impl Serve {
         }
         self.announce(context, &daemon, listener.local_addr()?, metrics).await?;
         // Also when it waits for its owner, since that needs it to run.
-        notify("READY=1");
-        let impatient = daemon.clone();
+        notify(NotifyState::Ready);
+        let to_stop = daemon.clone();
         tasks.spawn(async move {
             interrupt::wait().await;
-            notify("STOPPING=1");
+            notify(NotifyState::Stopping);
             interrupt::wait_for_second().await;
-            impatient.stop_now();
+            to_stop.stop_now();
         });
         let stop = async {
             tokio::select! {
@@ -138,7 +140,7 @@ impl Serve {
         // While a standby waits, clients and load balancers must find its port closed.
         let listener = (!self.standby).then_some(listener);
         if self.standby {
-            notify("READY=1");
+            notify(NotifyState::Ready);
         }
         let daemon = context.open(options).await?;
         let listener = match listener {

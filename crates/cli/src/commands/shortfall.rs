@@ -15,7 +15,7 @@ use crate::{
 
 /// Opens the snapshot, and warns if it falls short.
 pub(super) async fn open(which: &One, context: &Context) -> Result<Archive> {
-    open_with(which, context, &context.patient_client().await?).await
+    open_with(which, context, &context.client_for_restore().await?).await
 }
 
 pub(super) async fn open_with(which: &One, context: &Context, client: &Client) -> Result<Archive> {

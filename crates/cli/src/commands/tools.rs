@@ -3,13 +3,12 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Result, anyhow};
-use clap::{Args, CommandFactory, Subcommand};
+use clap::{Args, Subcommand};
 use clap_complete::Shell;
 use sealstore_server::BackendKind;
 use serde_json::json;
 
 use crate::{
-    args::Cli,
     context::Context,
     output::{log, print, shown},
 };
@@ -60,22 +59,22 @@ impl Enclave {
 }
 
 impl Completions {
-    pub(super) fn run(self) -> Result<()> {
+    pub(super) fn run(self, mut definition: clap::Command) -> Result<()> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "sealstore", &mut script);
+        clap_complete::generate(self.shell, &mut definition, "sealstore", &mut script);
         print(&script)
     }
 }
 
 impl Man {
-    pub(super) fn run(self) -> Result<()> {
+    pub(super) fn run(self, definition: clap::Command) -> Result<()> {
         let Some(folder) = self.out_dir else {
             let mut page = Vec::new();
-            clap_mangen::Man::new(Cli::command()).render(&mut page)?;
+            clap_mangen::Man::new(definition).render(&mut page)?;
             return print(&page);
         };
         fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .and_then(|()| clap_mangen::generate_to(definition, &folder))
             .map_err(|error| anyhow!("cannot write the pages into {}: {error}", shown(&folder)))
     }
 }

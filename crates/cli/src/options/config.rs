@@ -3,23 +3,20 @@
 use std::{
     env,
     fmt::Display,
-    fs::File,
-    io::Read,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::Args;
+use merge::Merge;
 use sealstore_server::Location;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 
 use super::{DaemonFlags, path_variable, values::Rate};
-use crate::{exit::usage, output::shown};
+use crate::{exit::usage, output::shown, toml_file::read_toml};
 
-/// Several times the largest policy.
-const MAX_TOML_BYTES: u64 = 16 << 20;
-
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, Merge)]
+#[merge(strategy = merge::option::overwrite_none)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct Config {
     pub store: Option<PathBuf>,
@@ -34,7 +31,10 @@ pub(super) struct Config {
     pub cache_dir: Option<PathBuf>,
     pub proof_enclave: Option<PathBuf>,
     pub speculative_keys: Option<bool>,
+    #[merge(strategy = Merge::merge)]
     pub daemon: DaemonFlags,
+    /// Only the config file sets this, and `backup` adds its own flags to it.
+    #[merge(strategy = take_lower)]
     pub backup: Filters,
 }
 
@@ -133,7 +133,7 @@ impl Config {
 
     /// Fills this layer's gaps from `lower`. Where the store is and who the user is are each one
     /// choice, so `--store` beats a configured server, and `--identity` a configured owner key.
-    pub(super) fn over(self, mut lower: Self) -> Self {
+    pub(super) fn over(mut self, mut lower: Self) -> Self {
         if self.store.is_some() || self.server.is_some() {
             (lower.store, lower.server) = (None, None);
         }
@@ -143,23 +143,13 @@ impl Config {
         if self.identity.is_some() || self.owner_key.is_some() {
             (lower.identity, lower.owner_key) = (None, None);
         }
-        Self {
-            store: self.store.or(lower.store),
-            server: self.server.or(lower.server),
-            identity: self.identity.or(lower.identity),
-            owner_key: self.owner_key.or(lower.owner_key),
-            passphrase_file: self.passphrase_file.or(lower.passphrase_file),
-            tenant: self.tenant.or(lower.tenant),
-            allow_unshielded: self.allow_unshielded.or(lower.allow_unshielded),
-            limit_upload: self.limit_upload.or(lower.limit_upload),
-            retries: self.retries.or(lower.retries),
-            cache_dir: self.cache_dir.or(lower.cache_dir),
-            proof_enclave: self.proof_enclave.or(lower.proof_enclave),
-            speculative_keys: self.speculative_keys.or(lower.speculative_keys),
-            daemon: self.daemon.over(lower.daemon),
-            backup: lower.backup,
-        }
+        self.merge(lower);
+        self
     }
+}
+
+fn take_lower<T>(upper: &mut T, lower: T) {
+    *upper = lower;
 }
 
 fn variable<T, E: Display>(name: &str, parse: fn(&str) -> Result<T, E>) -> Result<Option<T>> {
@@ -173,33 +163,6 @@ fn yes_or_no(text: &str) -> Result<bool, &'static str> {
         "0" | "false" | "no" => Ok(false),
         _ => Err("set it to 1 or 0"),
     }
-}
-
-/// Reads a TOML file. An error names the file and the line.
-pub(crate) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let (name, mut bytes) = (shown(path), Vec::new());
-    File::open(path)
-        .and_then(|file| file.take(MAX_TOML_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| anyhow!("cannot read {name}: {error}; check the path"))?;
-    if bytes.len() as u64 > MAX_TOML_BYTES {
-        bail!("{name} is too large to be sealstore's; check the path");
-    }
-    let line_at = |end| 1 + bytes.iter().take(end).filter(|&&byte| byte == b'\n').count();
-    let text = str::from_utf8(&bytes).map_err(|error| {
-        anyhow!("{name}, line {}: this is not UTF-8; save it as that", line_at(error.valid_up_to()))
-    })?;
-    toml::from_str(text).map_err(|error| {
-        let line = line_at(error.span().map_or(0, |span| span.start));
-        let problem = match error.message().rsplit_once(", expected ") {
-            Some((found, "u8" | "u16" | "u32" | "u64" | "usize" | "f64")) => {
-                format!(
-                    "{found}; write a plain number in this setting's range, with no quotes or unit"
-                )
-            }
-            _ => error.message().into(),
-        };
-        anyhow!("{name}, line {line}: {problem}")
-    })
 }
 
 #[cfg(test)]

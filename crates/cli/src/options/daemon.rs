@@ -3,13 +3,15 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
+use merge::Merge;
 use sealstore_server::{Deltas, Settings, Similarity};
 use serde::Deserialize;
 
 use super::values::{Budget, Codec, Size, Stripe, Timetable};
 use crate::output::log::{LogFormat, LogLevel};
 
-#[derive(Debug, Default, Args, Deserialize)]
+#[derive(Debug, Default, Args, Deserialize, Merge)]
+#[merge(strategy = merge::option::overwrite_none)]
 #[command(next_help_heading = "Daemon settings, for serve and --store", next_display_order = 200)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct DaemonFlags {
@@ -103,6 +105,7 @@ pub(super) struct DaemonFlags {
     #[arg(skip)]
     pub metrics: Option<String>,
     #[arg(skip)]
+    #[merge(strategy = merge::vec::overwrite_empty)]
     hosts: Vec<String>,
 }
 
@@ -123,42 +126,6 @@ enum DeltaMode {
 }
 
 impl DaemonFlags {
-    pub(super) fn over(self, lower: Self) -> Self {
-        Self {
-            enclave: self.enclave.or(lower.enclave),
-            compression: self.compression.or(lower.compression),
-            similarity: self.similarity.or(lower.similarity),
-            frame_size: self.frame_size.or(lower.frame_size),
-            delta_depth: self.delta_depth.or(lower.delta_depth),
-            deltas: self.deltas.or(lower.deltas),
-            locality_threshold: self.locality_threshold.or(lower.locality_threshold),
-            backlog: self.backlog.or(lower.backlog),
-            upkeep: self.upkeep.or(lower.upkeep),
-            upkeep_share: self.upkeep_share.or(lower.upkeep_share),
-            upkeep_level: self.upkeep_level.or(lower.upkeep_level),
-            upkeep_memory: self.upkeep_memory.or(lower.upkeep_memory),
-            parity: self.parity.or(lower.parity),
-            stripe: self.stripe.or(lower.stripe),
-            scrub: self.scrub.or(lower.scrub),
-            cache_size: self.cache_size.or(lower.cache_size),
-            index_memory: self.index_memory.or(lower.index_memory),
-            transfer_memory: self.transfer_memory.or(lower.transfer_memory),
-            frequent_chunks: self.frequent_chunks.or(lower.frequent_chunks),
-            max_sessions: self.max_sessions.or(lower.max_sessions),
-            idle_timeout: self.idle_timeout.or(lower.idle_timeout),
-            threads: self.threads.or(lower.threads),
-            bucket_cache: self.bucket_cache.or(lower.bucket_cache),
-            lease: self.lease.or(lower.lease),
-            shutdown_grace: self.shutdown_grace.or(lower.shutdown_grace),
-            audit_log: self.audit_log.or(lower.audit_log),
-            log_format: self.log_format.or(lower.log_format),
-            log_level: self.log_level.or(lower.log_level),
-            listen: lower.listen,
-            metrics: lower.metrics,
-            hosts: lower.hosts,
-        }
-    }
-
     pub(super) fn into_settings(self, mut settings: Settings) -> Settings {
         fn set<T>(setting: &mut T, given: Option<impl Into<T>>) {
             if let Some(given) = given {

@@ -18,7 +18,7 @@ use sealstore_server::{Location, Settings};
 
 use self::{config::Config, daemon::DaemonFlags, values::Rate};
 pub(crate) use self::{
-    config::{Filters, read_toml},
+    config::Filters,
     scope::{CommandLine, with_fitting_help},
 };
 use crate::{exit::usage, output::log::DaemonLog};

@@ -2,7 +2,9 @@
 
 pub(crate) mod json;
 pub(crate) mod log;
+mod log_format;
 pub(crate) mod progress;
+mod stderr;
 pub(crate) mod stdout;
 
 use std::{

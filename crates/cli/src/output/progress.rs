@@ -4,7 +4,7 @@ use std::{
     fmt::Write,
     io::{self, IsTerminal},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -14,14 +14,12 @@ use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use sealstore_agent::Event;
 use sealstore_client::UpkeepProgress;
 
-use super::{count, log};
+use super::{count, log, stderr};
 
 const WITH_TOTAL: &str =
     "{prefix} [{wide_bar}] {bytes} of {total_bytes}, {binary_bytes_per_sec}, {eta} left{files}";
 const WITHOUT_TOTAL: &str = "{spinner} {prefix} {bytes}, {binary_bytes_per_sec}, {elapsed}{files}";
 const OF_UPKEEP: &str = "{prefix:18} [{wide_bar}] {percent:>3}%, {elapsed}";
-
-static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// Dropping it clears the bar.
 #[derive(Default)]
@@ -65,7 +63,7 @@ impl Progress {
         let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
         let bar = bar.with_style(style).with_prefix(doing);
         bar.enable_steady_tick(Duration::from_millis(100));
-        *shown() = Some(bar.clone());
+        stderr::set_progress_bar(Some(bar.clone()));
         Self { bar: Some(bar), files }
     }
 
@@ -98,7 +96,7 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if let Some(bar) = &self.bar {
-            *shown() = None;
+            stderr::set_progress_bar(None);
             bar.finish_and_clear();
         }
     }
@@ -106,17 +104,4 @@ impl Drop for Progress {
 
 pub(crate) fn retrying(error: &dyn std::error::Error, delay: Duration) {
     log::warning(format!("trying again in {:.1} s: {error}", delay.as_secs_f64()));
-}
-
-/// Runs `print` with the bar out of the way.
-pub(super) fn aside(print: impl FnOnce()) {
-    let bar = shown().clone();
-    match bar {
-        Some(bar) => bar.suspend(print),
-        None => print(),
-    }
-}
-
-fn shown() -> MutexGuard<'static, Option<ProgressBar>> {
-    SHOWN.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -27,11 +27,11 @@ fn a_running_backup_ends_within_the_grace_period_while_nobody_new_gets_in() {
     };
     let options = "--store s --metrics 127.0.0.1:0 --shutdown-grace 3600";
     let mut server = machine.serve_with(options, &[("NOTIFY_SOCKET", machine.path("notify"))]);
-    assert_eq!(told(), "READY=1");
+    assert_eq!(told(), "READY=1\n");
     let mut backup = backing_up(&machine, &server);
 
     server.process.signal(Signal::TERM);
-    assert_eq!(told(), "STOPPING=1");
+    assert_eq!(told(), "STOPPING=1\n");
     until(|| server.get("/readyz") == (503, "stopping\n".into()));
     until(|| TcpStream::connect(server.address()).is_err());
     assert_eq!((server.get("/healthz").0, server.metric("ready")), (200, Some(0)));

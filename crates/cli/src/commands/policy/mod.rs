@@ -19,8 +19,8 @@ use crate::{
     context::Context,
     credentials::NewFiles,
     exit::usage,
-    options::read_toml,
     output::{count, log, shown},
+    toml_file::read_toml,
 };
 
 #[derive(Debug, Subcommand)]

@@ -14,6 +14,7 @@ use rustix::{
     fs::{Mode, fchmod},
     net::sockopt::set_socket_send_buffer_size,
 };
+use sd_notify::NotifyState;
 use sealstore_agent::escape;
 use sealstore_client::{Disk, DiskOptions};
 use serde_json::json;
@@ -25,11 +26,12 @@ use tokio::{
 
 use super::Which;
 use crate::{
-    commands::{notify::notify, source::host_name},
+    commands::source::host_name,
     context::Context,
     exit::usage,
     interrupt,
     output::{log, shown},
+    systemd::notify,
 };
 
 /// So that a long read leaves in one piece. The kernel grants no more than net.core.wmem_max.
@@ -60,7 +62,7 @@ enum Listener {
 impl Serve {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let (listener, disk) = interrupt::cancels(self.start(context)).await?;
-        notify("READY=1");
+        notify(NotifyState::Ready);
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
@@ -73,7 +75,7 @@ impl Serve {
                 }
             }
         }
-        notify("STOPPING=1");
+        notify(NotifyState::Stopping);
         // No reply goes out from here on, so the flush covers all that was acknowledged.
         connections.shutdown().await;
         tokio::select! {
