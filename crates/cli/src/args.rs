@@ -8,7 +8,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 use crate::{
     commands::Command,
     exit::usage,
-    options::{CommandLine, Flags, with_fitting_help},
+    options::{CommandLine, Flags, hide_refused_options},
 };
 
 const AFTER_HELP: &str = "\
@@ -44,9 +44,10 @@ pub(crate) fn parse() -> Result<Cli> {
         Ok(cli)
     });
     parsed.map_err(|error| match error.kind() {
-        // Fitting the help takes building every command, so it is done only when help is wanted.
+        // Hiding the options that a command refuses means building every subcommand, so that is
+        // only done when help is asked for.
         ErrorKind::DisplayHelp => {
-            with_fitting_help(command).try_get_matches_from(words).err().unwrap_or(error).exit()
+            hide_refused_options(command).try_get_matches_from(words).err().unwrap_or(error).exit()
         }
         ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             error.exit()

@@ -1,4 +1,4 @@
-//! The way from a command to its store, embedded or remote.
+//! Connects a command to its store, through an embedded daemon or a remote one.
 
 use std::{
     mem,
@@ -24,18 +24,19 @@ use tokio::{
 };
 
 use crate::{
-    credentials::{self, KeyFile},
     exit::usage,
     interrupt,
-    options::{Options, Place},
-    output::{Printer, log, progress},
-    places,
+    key_files::{self, OwnerKeyFile},
+    missing_store,
+    options::{Options, StoreOrServer},
+    output::{Printer, logging, progress},
 };
 
-/// An interrupted opening that takes longer is abandoned, which is as safe as a crash.
+/// After a signal, a store that is still opening gets this long to finish. Abandoning it is as safe
+/// as a crash.
 const OPENING_GRACE: Duration = Duration::from_secs(2);
 
-/// As many as [`Retry::default`] makes.
+/// This matches [`Retry::default`], so connecting is retried as often as a transfer.
 const DEFAULT_RETRIES: u32 = 6;
 const CONNECT_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(500))
@@ -43,35 +44,38 @@ const CONNECT_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 
 /// What a command needs of a store that it may share with other processes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Need {
-    /// It takes no lock and changes nothing, so it neither waits nor holds anyone up.
+pub(crate) enum StoreNeed {
+    /// It only reads. It takes no lock, so it neither waits for a writer nor delays one.
     Reading,
-    /// Only to add this machine's sealed keys.
+    /// It only adds the keys that are sealed to this machine.
     Sealing,
-    /// To be the writer if that is to be had at once, and otherwise only to read.
+    /// It is the writer if the store is free, and otherwise only reads.
     Checking,
     Writing,
-    /// Writing, with the whole deduplication index.
+    /// It writes, and needs the whole deduplication index.
     Reducing,
-    /// Likewise, and it sends data.
+    /// It needs what `Reducing` does, and also uploads data.
     Storing,
-    /// Likewise, and it does not end by itself, so no other writer should wait for it.
+    /// It needs what `Storing` does, and runs until it is stopped, so no other writer should wait
+    /// for it.
     Serving,
 }
 
-pub(crate) struct Context {
-    need: Need,
+pub(crate) struct CommandContext {
+    need: StoreNeed,
     pub options: Options,
     pub print: Printer,
-    key: OnceCell<KeyFile>,
-    /// A daemon is to be waited for even if nothing takes the first connection.
+    key: OnceCell<OwnerKeyFile>,
+    /// A daemon has been reached at this address before, so even a refused first connection is
+    /// retried.
     is_address_known: AtomicBool,
-    /// Held here, so that it is closed however the command ends. It is locked while it opens.
+    /// The embedded daemon is kept here so that it is closed however the command ends. The mutex is
+    /// locked while it opens.
     daemon: Arc<Mutex<Option<Daemon>>>,
 }
 
-impl Context {
-    pub(crate) fn new(options: Options, need: Need) -> Self {
+impl CommandContext {
+    pub(crate) fn new(options: Options, need: StoreNeed) -> Self {
         let print = Printer { is_json: options.json };
         Self {
             need,
@@ -83,19 +87,19 @@ impl Context {
         }
     }
 
-    pub(crate) async fn owner_key(&self) -> Result<&KeyFile> {
-        self.key.get_or_try_init(|| KeyFile::of_owner(&self.options)).await
+    pub(crate) async fn owner_key(&self) -> Result<&OwnerKeyFile> {
+        self.key.get_or_try_init(|| OwnerKeyFile::of_owner(&self.options)).await
     }
 
     /// Acts for a tenant, with its identity or with the owner's key.
     pub(crate) async fn client(&self) -> Result<Client> {
-        let client = match (self.options.place()?, credentials::identity(&self.options)?) {
-            (Place::Server(url), Some(identity)) => {
+        let client = match (self.options.place()?, key_files::identity(&self.options)?) {
+            (StoreOrServer::Server(url), Some(identity)) => {
                 let options = self.connect_options(self.options.tenant.as_deref())?;
                 self.with_retries(async || Client::connect(url, &identity, options.clone()).await)
                     .await?
             }
-            (Place::Server(url), None) => {
+            (StoreOrServer::Server(url), None) => {
                 let options = self.connect_options(self.options.tenant.as_deref())?;
                 let key = &self.owner_key().await?.key;
                 let owner = async || Owner::connect(url, key.clone(), options.clone()).await;
@@ -111,19 +115,20 @@ impl Context {
         Ok(client)
     }
 
-    /// Likewise, but waits for a daemon that is known to belong at the address and is not there,
-    /// so that a restore outlasts one that has died just before it began.
+    /// Like [`Self::client`], but it waits for a daemon that has been reached at this address
+    /// before. That way a restore survives a daemon that died just before it began.
     pub(crate) async fn client_for_restore(&self) -> Result<Client> {
-        if let Place::Server(url) = self.options.place()? {
-            let is_known = places::known(&self.options).has_server(url);
+        if let StoreOrServer::Server(url) = self.options.place()? {
+            let is_known = missing_store::known(&self.options).has_server(url);
             self.is_address_known.store(is_known, Ordering::Relaxed);
         }
         self.client().await
     }
 
-    /// Acts for a tenant that the daemon has named, which to an identity can only be its own.
+    /// Acts for a tenant whose name came from the daemon. An identity is only ever told its own
+    /// tenant, so it connects as usual.
     pub(crate) async fn client_of(&self, tenant: &str) -> Result<Client> {
-        match credentials::identity(&self.options)? {
+        match key_files::identity(&self.options)? {
             Some(_) => self.client().await,
             None => Ok(self.connect(Some(tenant)).await?.client().await?),
         }
@@ -151,13 +156,13 @@ impl Context {
         let options = self.daemon_options(store);
         check(&options, true)?;
         self.check_enclave()?;
-        credentials::identity(&self.options)?;
-        // A bucket is asked only if the answer matters.
+        key_files::identity(&self.options)?;
+        // Asking a bucket costs a request, so that is skipped if the owner's key exists anyway.
         let has_key = self.options.owner_key.is_some() || self.options.home_key().exists();
         let asked = store.clone();
         let has_store = async || spawn_blocking(move || asked.has_store()).await;
         if !(has_key && store.folder().is_none() || has_store().await??) {
-            credentials::ensure_owner_key(&self.options)?;
+            key_files::ensure_owner_key(&self.options)?;
         }
         self.open(options.create(self.owner_key().await?.key.public_key())).await
     }
@@ -166,17 +171,20 @@ impl Context {
         let given = &self.options;
         let mode = match self.need {
             _ if given.open_unshielded => Mode::Rescue,
-            Need::Reading => Mode::ReadOnly,
-            Need::Sealing if store.folder().is_none() || may_be_copy(store) => Mode::Prepare,
+            StoreNeed::Reading => Mode::ReadOnly,
+            StoreNeed::Sealing if store.folder().is_none() || may_be_copy(store) => Mode::Prepare,
             _ => Mode::Normal,
         };
         let options = DaemonOptions::new(store.clone(), &given.home)
             .settings(given.settings.clone())
             .mode(mode)
-            .brief(self.need != Need::Serving)
-            .wait_while(|| !interrupt::has_come())
+            .brief(self.need != StoreNeed::Serving)
+            .wait_while(|| !interrupt::was_received())
             .takeover(if given.takes_over { Takeover::Now } else { Takeover::IfAbandoned })
-            .index_later(!matches!(self.need, Need::Reducing | Need::Storing | Need::Serving));
+            .index_later(!matches!(
+                self.need,
+                StoreNeed::Reducing | StoreNeed::Storing | StoreNeed::Serving
+            ));
         given.cache_dir.iter().fold(options, DaemonOptions::cache_in)
     }
 
@@ -230,11 +238,12 @@ impl Context {
     /// Notes that a store is at `--store`, so that no new one is made there by mistake.
     pub(crate) fn remember_place(&self) {
         if let Some(store) = self.options.store() {
-            places::known(&self.options).add(store, None);
+            missing_store::known(&self.options).add(store, None);
         }
     }
 
-    /// Comes first, so that a mistyped enclave leaves no new store or key behind.
+    /// Call this before creating anything, so that a mistyped enclave leaves no new store or key
+    /// behind.
     fn check_enclave(&self) -> Result<()> {
         if let Some(file) = &self.options.settings.enclave
             && !self.options.open_unshielded
@@ -276,24 +285,24 @@ impl Context {
     async fn connect_unchecked(&self, tenant: Option<&str>) -> Result<Owner> {
         let options = self.connect_options(tenant)?;
         match self.options.place()? {
-            Place::Server(url) => {
+            StoreOrServer::Server(url) => {
                 let key = &self.owner_key().await?.key;
                 self.with_retries(async || Owner::connect(url, key.clone(), options.clone()).await)
                     .await
             }
-            Place::Store(store) => {
+            StoreOrServer::Store(store) => {
                 // A wrong folder is the likelier slip, so it is reported before a missing key.
                 let daemon_options = self.daemon_options(store);
                 check(&daemon_options, false)?;
                 let key = self.owner_key().await?.key.clone();
                 let is_told_how = self.options.open_unshielded || self.options.takes_over;
                 let daemon = match self.need {
-                    Need::Checking if !is_told_how => self.open_to_check(store).await?,
+                    StoreNeed::Checking if !is_told_how => self.open_to_check(store).await?,
                     _ => self.open(daemon_options).await?,
                 };
                 let owner = Owner::in_process(daemon, key, options).await?;
                 if self.options.open_unshielded {
-                    log::note(
+                    logging::note(
                         "The store is open unshielded, for reading: this machine sees its keys.",
                     );
                 }
@@ -319,18 +328,20 @@ impl Context {
         if let Some(key) = given.daemon_key {
             options = options.daemon_key(key);
         }
-        // A restore must not depend on it.
-        let sends_data = matches!(self.need, Need::Storing | Need::Serving);
+        // The proof enclave is only loaded for uploads, so that a restore works without it.
+        let sends_data = matches!(self.need, StoreNeed::Storing | StoreNeed::Serving);
         if let Some(file) = given.proof_enclave.as_ref().filter(|_| sends_data) {
             options = options.proof_enclave(load_proof_enclave(file)?);
         }
         Ok(options)
     }
 
-    /// An address where no daemon takes the connection is retried only on request, so that a
-    /// mistyped one fails at once. Once a daemon has been there, it is waited for as at any time.
+    /// Retries `connect` after transient failures. If nothing accepts the very first connection,
+    /// the address may be mistyped, so that fails at once unless `--retries` is given or the
+    /// address is known.
     async fn with_retries<T>(&self, connect: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
-        // Keys may come to live there, so it is made private before the client makes it at all.
+        // Keys may be stored in the home folder later, so it is created as private before the
+        // client can create it with the default mode.
         sealstore_server::create_home(&self.options.home).ok();
         let mut may_be_mistyped =
             self.options.retries.is_none() && !self.is_address_known.load(Ordering::Relaxed);
@@ -347,7 +358,7 @@ impl Context {
     }
 }
 
-/// Opening a copy for writing may promote it, so in doubt it is only read.
+/// Opening a replica for writing may turn it into a store of its own, so in doubt it is only read.
 fn may_be_copy(store: &Location) -> bool {
     store.is_copy().unwrap_or(true)
 }

@@ -7,25 +7,25 @@ use sealstore_agent::Report;
 
 use crate::{interrupt, output};
 
-/// How long a process has to tidy up once it has been told to end.
-const TIME_TO_END: Duration = Duration::from_secs(5);
+/// How long the process has to clean up after a signal.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How a command that did not fail went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum CommandOutcome {
     Done,
-    /// Something was skipped, and has been named.
+    /// Something was skipped, and a warning has named it.
     Partial,
 }
 
-impl Outcome {
+impl CommandOutcome {
     /// The outcome of two steps together.
     pub(crate) fn and(self, other: Self) -> Self {
         if self == Self::Done { other } else { self }
     }
 }
 
-impl From<&Report> for Outcome {
+impl From<&Report> for CommandOutcome {
     fn from(report: &Report) -> Self {
         if report.is_complete() { Self::Done } else { Self::Partial }
     }
@@ -34,31 +34,31 @@ impl From<&Report> for Outcome {
 /// The command line is wrong, whatever the store holds.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Usage(String);
+struct UsageError(String);
 
 pub(crate) fn usage(problem: impl ToString) -> anyhow::Error {
-    Usage(problem.to_string()).into()
+    UsageError(problem.to_string()).into()
 }
 
 /// Prints the error, if there is one, and returns the exit status.
-pub(crate) fn report(result: Result<Outcome>) -> i32 {
+pub(crate) fn report(result: Result<CommandOutcome>) -> i32 {
     let error = match result {
-        Ok(Outcome::Done) => return 0,
-        Ok(Outcome::Partial) => return 3,
+        Ok(CommandOutcome::Done) => return 0,
+        Ok(CommandOutcome::Partial) => return 3,
         Err(error) => error,
     };
-    // A signal also breaks pipes and kills children, which is not worth telling. Nor is a reader
-    // that has seen enough, as `head` soon has.
-    if interrupt::has_come() {
-        output::log::error(interrupt::Interrupted);
+    // A signal also breaks pipes and kills child processes, so only the signal itself is reported.
+    // Nothing is reported if the reader of the output has closed it, as `head` does.
+    if interrupt::was_received() {
+        output::logging::error(interrupt::Interrupted);
     } else if !output::stdout::reader_has_left() {
-        output::log::error(&error);
+        output::logging::error(&error);
     }
-    if error.is::<Usage>() { 2 } else { 1 }
+    if error.is::<UsageError>() { 2 } else { 1 }
 }
 
-/// Ends the process if it is still there a few seconds after a signal, which is as safe as a crash.
-/// One that `is_server` may have work to finish after the first, so only a second counts for it.
+/// Ends the process if it is still running a few seconds after a signal, which is as safe as a
+/// crash. A server has a grace period after the first signal, so only a second one counts for it.
 pub(crate) fn exit_if_stuck(is_server: bool) {
     tokio::spawn(async move {
         if is_server {
@@ -66,7 +66,7 @@ pub(crate) fn exit_if_stuck(is_server: bool) {
         } else {
             interrupt::wait().await
         }
-        tokio::time::sleep(TIME_TO_END).await;
+        tokio::time::sleep(EXIT_TIMEOUT).await;
         std::process::exit(report(Err(interrupt::Interrupted.into())));
     });
 }

@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM.
+//! Lets the rest of the program wait for SIGINT and SIGTERM.
 
 use std::{
     future::poll_fn,
@@ -16,11 +16,12 @@ use tokio::{
     sync::SetOnce,
 };
 
-/// Set by the handler itself. Ctrl-C also ends whatever feeds a backup's pipe, and that early end
-/// of input must not be committed while the runtime has yet to hear of the signal.
-static HAS_COME: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-static HEARD: SetOnce<()> = SetOnce::const_new();
-static HEARD_AGAIN: SetOnce<()> = SetOnce::const_new();
+/// The signal handler sets this itself, without waiting for the runtime. Ctrl-C also ends the
+/// program that feeds a backup's pipe, and the backup must not take that for the end of its input
+/// and commit.
+static WAS_RECEIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static FIRST_SIGNAL: SetOnce<()> = SetOnce::const_new();
+static SECOND_SIGNAL: SetOnce<()> = SetOnce::const_new();
 
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted; run the command again to finish it")]
@@ -29,30 +30,31 @@ pub(crate) struct Interrupted;
 pub(crate) fn listen() -> Result<()> {
     for number in [SIGINT, SIGTERM] {
         let mut signals = signal(SignalKind::from_raw(number))?;
-        signal_hook::flag::register(number, HAS_COME.clone())?;
+        signal_hook::flag::register(number, WAS_RECEIVED.clone())?;
         tokio::spawn(async move {
             while signals.recv().await.is_some() {
-                HAS_COME.store(true, Ordering::SeqCst);
-                HEARD.set(()).or_else(|_| HEARD_AGAIN.set(())).ok();
+                WAS_RECEIVED.store(true, Ordering::SeqCst);
+                FIRST_SIGNAL.set(()).or_else(|_| SECOND_SIGNAL.set(())).ok();
             }
         });
     }
     Ok(())
 }
 
-pub(crate) fn has_come() -> bool {
-    HAS_COME.load(Ordering::SeqCst)
+pub(crate) fn was_received() -> bool {
+    WAS_RECEIVED.load(Ordering::SeqCst)
 }
 
 /// Resolves once a signal has come.
 pub(crate) async fn wait() {
-    let mut heard = pin!(HEARD.wait());
-    poll_fn(|task| if has_come() { ().into() } else { heard.as_mut().poll(task).map(drop) }).await;
+    let mut heard = pin!(FIRST_SIGNAL.wait());
+    poll_fn(|task| if was_received() { ().into() } else { heard.as_mut().poll(task).map(drop) })
+        .await;
 }
 
 /// Resolves once a second signal has come.
 pub(crate) async fn wait_for_second() {
-    HEARD_AGAIN.wait().await;
+    SECOND_SIGNAL.wait().await;
 }
 
 /// Runs `work`, and drops it when a signal comes.

@@ -1,19 +1,24 @@
-//! The `sealstore` command.
+//! The `sealstore` command. It turns a command line into calls to `sealstore-client`,
+//! `sealstore-agent` and `sealstore-server`, and prints their results.
 //!
 //! It never prompts without a terminal, never prints a user's text unescaped, and never writes
 //! anything but results to standard output.
+//!
+//! `run` below shows the order of things: `args` parses the command line, `options` adds the
+//! environment and the config file, `context` reaches the store, a file under `commands` does the
+//! work, and `exit` reports how it went. Read `commands/mod.rs` next, which lists every command.
 #![forbid(unsafe_code)]
 
 mod args;
 mod commands;
 mod context;
-mod credentials;
 mod exit;
 mod interrupt;
+mod key_files;
+mod missing_store;
 mod options;
 mod output;
 mod passphrase;
-mod places;
 mod systemd;
 mod toml_file;
 
@@ -25,8 +30,8 @@ use tokio::runtime;
 
 use crate::{
     args::Cli,
-    context::{Context, Need},
-    exit::Outcome,
+    context::{CommandContext, StoreNeed},
+    exit::CommandOutcome,
     options::Options,
 };
 
@@ -36,7 +41,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
     let result = args::parse().and_then(|cli| {
-        // The heavy work has threads of its own, and each idle worker here costs wake-ups.
+        // The heavy work runs on other threads, and each idle worker of the runtime costs wake-ups.
         let workers = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
         let runtime = runtime::Builder::new_multi_thread()
             .worker_threads(workers)
@@ -51,15 +56,15 @@ fn main() {
     std::process::exit(exit::report(result));
 }
 
-async fn run(cli: Cli) -> Result<Outcome> {
+async fn run(cli: Cli) -> Result<CommandOutcome> {
     interrupt::listen()?;
-    let need = if cli.flags.line.has("dry-run") { Need::Reading } else { cli.command.need() };
+    let need = if cli.flags.line.has("dry-run") { StoreNeed::Reading } else { cli.command.need() };
     let (is_quiet, options) = (cli.flags.quiet, Options::resolve(cli.flags)?);
-    output::log::install(is_quiet, cli.command.is_daemon().then_some(options.log));
+    output::logging::install(is_quiet, cli.command.is_daemon().then_some(options.log));
     exit::exit_if_stuck(cli.command.ends_on_signal());
-    let context = Context::new(options, need);
+    let context = CommandContext::new(options, need);
     let outcome = cli.command.run(&context, Cli::command).await;
-    let outcome = outcome.map_err(|error| places::explain(&context.options, error));
+    let outcome = outcome.map_err(|error| missing_store::explain(&context.options, error));
     let closed = context.close().await;
     outcome.and_then(|outcome| closed.map(|()| outcome))
 }

@@ -67,7 +67,7 @@ fn first_line(file: File) -> io::Result<Passphrase> {
     Ok(line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned().into())
 }
 
-/// The terminal, with no echo until this is dropped, which Ctrl-C does too.
+/// The terminal with its echo turned off. Dropping this turns it on again, and Ctrl-C drops it too.
 struct SilentTerminal {
     device: File,
     usual: Termios,

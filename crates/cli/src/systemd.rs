@@ -10,7 +10,7 @@ use std::{
 
 use sd_notify::NotifyState;
 
-use crate::output::log;
+use crate::output::logging;
 
 /// Does nothing unless a service manager has asked for it.
 pub(crate) fn notify(state: NotifyState) {
@@ -22,7 +22,7 @@ pub(crate) fn notify(state: NotifyState) {
         _ => sd_notify::notify(&[state]),
     };
     if let Err(error) = sent {
-        log::warning(format!("cannot reach the service manager at $NOTIFY_SOCKET: {error}"));
+        logging::warning(format!("cannot reach the service manager at $NOTIFY_SOCKET: {error}"));
     }
 }
 

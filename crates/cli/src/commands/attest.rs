@@ -1,4 +1,4 @@
-//! `attest`.
+//! The `attest` command.
 
 use anyhow::Result;
 use sealstore_attestation::EvidenceKind;
@@ -6,14 +6,14 @@ use sealstore_client::{Attestation, Exposure, KeyGeneration, StoreDetails, Store
 use serde_json::{Value, json};
 
 use crate::{
-    context::Context,
-    credentials,
-    output::{joined, json, local_time, log},
+    context::CommandContext,
+    key_files,
+    output::{joined, json, local_time, logging},
 };
 
-pub(super) async fn run(context: &Context) -> Result<()> {
+pub(super) async fn run(context: &CommandContext) -> Result<()> {
     // Only the owner gets through to a locked daemon.
-    let attestation = match credentials::identity(&context.options)?.is_some() {
+    let attestation = match key_files::identity(&context.options)?.is_some() {
         true => context.client().await?.attest().await?,
         false => context.owner().await?.attest().await?,
     };
@@ -24,19 +24,19 @@ pub(super) async fn run(context: &Context) -> Result<()> {
 /// Says what the owner could do to make the store harder to pose as.
 fn advise(Attestation { proof, store, .. }: &Attestation) {
     if !store.certifies_daemon {
-        log::warning(
+        logging::warning(
             "this store is from before daemons proved their keys and platforms were pinned; the owner should run `sealstore key rotate` once",
         );
     }
     let least = store.enclave_policy.as_ref().map_or(0, |policy| policy.min_tcb_evaluation());
     let known = Verifier::default().known_tcb_evaluation();
     if let Some(seen) = proof.tcb_evaluation.filter(|&seen| seen < known) {
-        log::warning(format!(
+        logging::warning(format!(
             "the server is judged by TCB evaluation {seen}, and Intel has published {known}, so it may lack later fixes; its operator should fetch the early track"
         ));
     }
     if let Some(seen) = proof.tcb_evaluation.filter(|&seen| least != 0 && seen > least) {
-        log::note(format!(
+        logging::note(format!(
             "The server meets TCB evaluation {seen}. The owner should raise min-tcb-evaluation to that in the policy."
         ));
     }
@@ -90,7 +90,7 @@ fn exposures(generation: &KeyGeneration) -> String {
     }
 }
 
-/// Its name in JSON, and its words.
+/// Returns the exposure's name in JSON, and its description for people.
 fn exposure(exposure: Exposure) -> (&'static str, &'static str) {
     match exposure {
         Exposure::Unshielded => ("unshielded", "an unshielded daemon"),

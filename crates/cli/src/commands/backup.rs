@@ -1,4 +1,4 @@
-//! `backup`.
+//! The `backup` command.
 
 use std::{
     path::{Path, PathBuf},
@@ -15,17 +15,17 @@ use sealstore_agent::{Event, Patterns, ProblemKind, Report, Saved, Totals, escap
 use sealstore_client::Description;
 use sealstore_server::Location;
 
-use super::{browse, init, source::Input};
+use super::{backup_input::BackupInput, browse, init};
 use crate::{
-    context::Context,
-    credentials,
-    exit::{Outcome, usage},
+    context::CommandContext,
+    exit::{CommandOutcome, usage},
+    key_files,
     options::{Filters, Options, values},
-    output::{count, json, log, progress::Progress, shown, size},
+    output::{count, json, logging, progress::ProgressDisplay, shown, size},
 };
 
 #[derive(Debug, Args)]
-pub(crate) struct Backup {
+pub(crate) struct BackupArgs {
     /// Files and folders; `-` for standard input; with --command, the command and its arguments
     #[arg(value_name = "PATH", required_unless_present = "from_tar")]
     paths: Vec<PathBuf>,
@@ -60,16 +60,16 @@ pub(crate) struct Backup {
     no_cache: bool,
 }
 
-impl Backup {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl BackupArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let options = &context.options;
-        let input = Input::new(self.paths, self.command, self.from_tar)?;
+        let input = BackupInput::new(self.paths, self.command, self.from_tar)?;
         let name = self.name.map_or_else(|| input.default_name(), Ok)?;
         Description::new(&name).tags(self.tag.clone()).check().map_err(usage)?;
         let backup = sealstore_agent::Backup::new(name).tags(self.tag);
         let mut backup =
             backup.force(self.force).allow_empty(self.allow_empty).retry(context.retry());
-        if matches!(input, Input::Paths(_) | Input::Tar(_)) {
+        if matches!(input, BackupInput::Paths(_) | BackupInput::Tar(_)) {
             backup = filtered(backup, [&options.filters, &self.filters])?;
         } else if self.filters != Filters::default() {
             return Err(usage("a stream has no files to leave out; drop the options that exclude"));
@@ -84,8 +84,8 @@ impl Backup {
             return rehearse(context, backup, input).await;
         }
         options.place()?;
-        // Now, and not when the daemon refuses the commit of a long upload.
-        if self.time.is_some() && credentials::identity(options)?.is_some() {
+        // The daemon would refuse this too, but only at the commit, after the whole upload.
+        if self.time.is_some() && key_files::identity(options)?.is_some() {
             bail!("only the owner may pass --time; use --owner-key FILE and --tenant NAME");
         }
         if let Some(cache) = cache_dir(options).filter(|_| !self.no_cache) {
@@ -97,17 +97,18 @@ impl Backup {
             init::prepare_for_backup(context, store).await?;
         }
         let client = context.client().await?;
-        let progress = Progress::start("backing up", total);
+        let progress = ProgressDisplay::start("backing up", total);
         let saved = backup.on_event(progress.observer()).run(&client, source).await?;
         drop(progress);
         print(context, &saved)?;
-        // A job's first backup has no earlier one that would show an unmounted disk.
+        // An empty source may be an unmounted disk, and a job's first backup has no earlier one to
+        // be compared with.
         let Totals { files, others, failures, .. } = saved.report.totals;
         if saved.snapshot.manifest_size > 0
             && [files, others, failures] == [0; 3]
             && !self.allow_empty
         {
-            log::warning(
+            logging::warning(
                 "the snapshot holds no file; is the disk mounted, or is all of it excluded?",
             );
         }
@@ -136,22 +137,22 @@ fn filtered(
 fn cache_dir(options: &Options) -> Option<&Path> {
     let cache = options.cache_dir.as_deref()?;
     if options.store().is_some_and(|store| store.contains(&Location::Folder(cache.into()))) {
-        log::warning(format!("not using {}: choose a cache outside the store", shown(cache)));
+        logging::warning(format!("not using {}: choose a cache outside the store", shown(cache)));
         return None;
     }
     Some(cache)
 }
 
 async fn rehearse(
-    context: &Context,
+    context: &CommandContext,
     backup: sealstore_agent::Backup,
-    input: Input,
-) -> Result<Outcome> {
-    let Input::Paths(paths) = input else {
+    input: BackupInput,
+) -> Result<CommandOutcome> {
+    let BackupInput::Paths(paths) = input else {
         return Err(usage("--dry-run is for paths, since a stream cannot be read twice"));
     };
     let listing = Arc::new(Mutex::new(Some(Ok(context.print.listing()))));
-    let (shared, name_problems) = (listing.clone(), Progress::default().observer());
+    let (shared, name_problems) = (listing.clone(), ProgressDisplay::default().observer());
     // The event that names a mount comes just before the entry of its mount point.
     let is_at_mount = AtomicBool::new(false);
     let list = move |event: Event<'_>| {
@@ -178,11 +179,14 @@ async fn rehearse(
     if let Some(listing) = listing.lock().ok().and_then(|mut slot| slot.take()) {
         listing?.finish()?;
     }
-    log::note(format!("Would save {}.", summary(&report)));
+    logging::note(format!("Would save {}.", summary(&report)));
     Ok((&report).into())
 }
 
-fn print(context: &Context, Saved { snapshot, report, bytes_sent, .. }: &Saved) -> Result<()> {
+fn print(
+    context: &CommandContext,
+    Saved { snapshot, report, bytes_sent, .. }: &Saved,
+) -> Result<()> {
     let mut object = json::with_report(json::snapshot(snapshot), report);
     object["bytes_read"] = report.totals.bytes_read.into();
     object["bytes_sent"] = (*bytes_sent).into();

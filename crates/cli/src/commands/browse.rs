@@ -1,4 +1,4 @@
-//! `ls`, `diff` and `find`.
+//! The `ls`, `diff` and `find` commands.
 
 use std::path::PathBuf;
 
@@ -9,20 +9,20 @@ use sealstore_client::{Client, Snapshot};
 use serde_json::{Value, json};
 
 use super::{
-    select::{Many, One},
+    select::{SnapshotChoice, SnapshotFilter},
     shortfall,
     snapshots::short_id,
 };
 use crate::{
-    context::Context,
-    exit::{Outcome, usage},
-    output::{Listing, json, local_time, log},
+    context::CommandContext,
+    exit::{CommandOutcome, usage},
+    output::{ListPrinter, json, local_time, logging},
 };
 
 #[derive(Debug, Args)]
-pub(crate) struct Ls {
+pub(crate) struct LsArgs {
     #[command(flatten)]
-    which: One,
+    which: SnapshotChoice,
     /// List only this path and what is under it
     path: Option<PathBuf>,
     /// Also show mode, owner, size, time and link targets
@@ -34,15 +34,15 @@ pub(crate) struct Ls {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Diff {
+pub(crate) struct DiffArgs {
     #[command(flatten)]
-    older: One,
+    older: SnapshotChoice,
     /// The snapshot to compare it with, to which --before does not apply
     newer: String,
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Find {
+pub(crate) struct FindArgs {
     /// Patterns in gitignore syntax; one with no leading `/` matches at any depth
     #[arg(value_name = "GLOB", required = true)]
     patterns: Vec<String>,
@@ -50,14 +50,14 @@ pub(crate) struct Find {
     #[arg(long)]
     snapshot: Option<String>,
     #[command(flatten)]
-    which: Many,
+    which: SnapshotFilter,
     /// Also show mode, owner, size, time and link targets
     #[arg(long, short)]
     long: bool,
 }
 
-impl Ls {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl LsArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let mut archive = shortfall::open(&self.which, context).await?;
         let path = self.path.unwrap_or_default();
         let lacking = shortfall::name_all("", &archive.unsaved_at(&path).await?);
@@ -71,20 +71,20 @@ impl Ls {
             listing.item(|| entry_json(&entry), || line(&entry, self.long))?;
             is_empty = false;
         }
-        if is_empty && gaps.outcome() == Outcome::Partial {
+        if is_empty && gaps.outcome() == CommandOutcome::Partial {
             bail!("nothing could be listed; try another snapshot");
         }
         listing.finish().map(|()| gaps.outcome().and(lacking))
     }
 }
 
-impl Diff {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl DiffArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let client = context.client().await?;
         let mut older = shortfall::open_with(&self.older, context, &client).await?;
-        let newer = One { snapshot: self.newer, before: None };
+        let newer = SnapshotChoice { snapshot: self.newer, before: None };
         let mut newer = shortfall::open_with(&newer, context, &client).await?;
-        let mut lacking = Outcome::Done;
+        let mut lacking = CommandOutcome::Done;
         for archive in [&mut older, &mut newer] {
             let place = place(archive.snapshot());
             lacking = lacking.and(shortfall::name_all(&place, &archive.unsaved_at("").await?));
@@ -111,8 +111,8 @@ impl Diff {
     }
 }
 
-impl Find {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl FindArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let patterns = Patterns::new(&self.patterns).map_err(usage)?;
         let client = context.client().await?;
         let mut snapshots = self.which.list(&client).await?;
@@ -123,14 +123,14 @@ impl Find {
         } else {
             shortfall::warn(&snapshots, &snapshots);
         }
-        let (mut listing, mut outcome) = (context.print.listing(), Outcome::Done);
+        let (mut listing, mut outcome) = (context.print.listing(), CommandOutcome::Done);
         for snapshot in &snapshots {
             match self.search(context, &client, snapshot, &patterns, &mut listing).await {
                 Err(error) if error.downcast_ref().is_some_and(concerns_one_snapshot) => {
-                    log::warning(format!("skipped the snapshot {}: {error}", snapshot.id));
-                    outcome = Outcome::Partial;
+                    logging::warning(format!("skipped the snapshot {}: {error}", snapshot.id));
+                    outcome = CommandOutcome::Partial;
                 }
-                Ok(Outcome::Done) => {}
+                Ok(CommandOutcome::Done) => {}
                 searched => outcome = searched?,
             }
         }
@@ -139,16 +139,17 @@ impl Find {
 
     async fn search(
         &self,
-        context: &Context,
+        context: &CommandContext,
         client: &Client,
         snapshot: &Snapshot,
         patterns: &Patterns,
-        listing: &mut Listing,
-    ) -> Result<Outcome> {
+        listing: &mut ListPrinter,
+    ) -> Result<CommandOutcome> {
         let mut archive = Archive::open_with(client, snapshot.id, context.retry(), |_| {}).await?;
         let (mut gaps, place) = (Gaps::default(), place(snapshot));
         let mut unsaved = archive.unsaved_matching(patterns).await?;
-        // A job that always falls short would otherwise bury the matches under its problems.
+        // A job whose snapshots are always incomplete would otherwise bury the matches under
+        // warnings.
         if self.snapshot.is_none() {
             unsaved.truncate(1);
         }
@@ -167,17 +168,18 @@ impl Find {
     }
 }
 
-/// How a warning starts where several snapshots are read.
+/// The prefix that says which snapshot a warning is about, when several are read.
 fn place(snapshot: &Snapshot) -> String {
     format!("in the snapshot {}, ", snapshot.id)
 }
 
-/// The lost parts of a list of files that a command has gone past.
+/// Counts the damaged parts of a file list that a command has skipped.
 #[derive(Default)]
 struct Gaps(u64);
 
 impl Gaps {
-    /// The next item that is not lost. Each gap on the way is named, after `lead`.
+    /// Returns the next readable item, and warns of each gap before it. Every warning starts with
+    /// `lead`.
     async fn pass<T>(
         &mut self,
         lead: &str,
@@ -185,15 +187,15 @@ impl Gaps {
     ) -> Result<T, Error> {
         loop {
             match next().await {
-                Err(Error::ListingLost(gap)) => log::warning(format!("{lead}{gap}")),
+                Err(Error::ListingLost(gap)) => logging::warning(format!("{lead}{gap}")),
                 other => return other,
             }
             self.0 += 1;
         }
     }
 
-    fn outcome(&self) -> Outcome {
-        if self.0 == 0 { Outcome::Done } else { Outcome::Partial }
+    fn outcome(&self) -> CommandOutcome {
+        if self.0 == 0 { CommandOutcome::Done } else { CommandOutcome::Partial }
     }
 }
 

@@ -1,4 +1,4 @@
-//! `check` and `repair`.
+//! The `check` and `repair` commands.
 
 use std::ops::Range;
 
@@ -10,15 +10,15 @@ use serde_json::{Value, json};
 
 use super::{recheck, snapshots::short_id};
 use crate::{
-    context::Context,
-    exit::Outcome,
-    output::{count, json, local_time, log, progress::Progress, size},
+    context::CommandContext,
+    exit::CommandOutcome,
+    output::{count, json, local_time, logging, progress::ProgressDisplay, size},
 };
 
 pub(super) const OUTDATED_POLICY: &str = "the log has lost a change of the policy, which may have revoked someone, so only the owner is served; look over `sealstore policy show`, and sign it anew with `policy apply`";
 
 #[derive(Debug, Args)]
-pub(crate) struct Check {
+pub(crate) struct CheckArgs {
     /// Read only this share of the data, picked at random, and all metadata
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     share: Option<f64>,
@@ -33,8 +33,8 @@ fn percent(text: &str) -> Result<f64, &'static str> {
     percent.map(|percent| percent / 100.0).ok_or("write a percentage above 0 and up to 100")
 }
 
-impl Check {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl CheckArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let share = self.share.unwrap_or(f64::from(!self.metadata_only));
         let (report, found) = recheck::check(context, share).await?;
         let report = print(context, report, found).await?;
@@ -55,51 +55,51 @@ impl Check {
     }
 }
 
-pub(super) async fn repair(context: &Context) -> Result<Outcome> {
+pub(super) async fn repair(context: &CommandContext) -> Result<CommandOutcome> {
     let mut found = Vec::new();
-    let repair = context.client().await?.repair().on_progress(Progress::of_upkeep());
+    let repair = context.client().await?.repair().on_progress(ProgressDisplay::of_upkeep());
     let report = repair.on_damage(|damage| found.push(damage)).await;
     let report = print(context, report, found).await?;
     if report.damaged_snapshots > 0 {
-        log::note(
+        logging::note(
             "A new backup of the same data heals what it can, and so do lost files that are put back within the undo period.",
         );
-        log::note(
+        logging::note(
             "Forget the snapshots that stay damaged, or keep them for what is left. `sealstore snapshots --forgotten` may list a good one, which `unforget` brings back.",
         );
     } else if report.lost_chunks > 0 {
-        log::note(
+        logging::note(
             "No listed snapshot needs the lost chunks. `sealstore gc` drops them once no forgotten one does.",
         );
     }
     if report.mendable_objects > 0 {
-        log::note(
+        logging::note(
             "Some objects could not be rewritten. See the daemon's log, make room, and repair again.",
         );
     }
     if report.recovered_snapshots > 0 {
-        log::note(
+        logging::note(
             "Some snapshots have lost their names and times. `sealstore snapshots --tag recovered` lists them.",
         );
     }
     if report.unproven_entries > 0 {
-        log::note(
+        logging::note(
             "What else the lost entries did may be undone. Look over the snapshots and the volumes.",
         );
     }
     if report.is_policy_outdated {
-        log::warning(OUTDATED_POLICY);
+        logging::warning(OUTDATED_POLICY);
     }
     let data = [report.damaged_snapshots, report.lost_chunks, report.mendable_objects];
     let is_whole = data == [0; 3]
         && [report.unproven_entries, report.incomplete_lists] == [0; 2]
         && !report.is_policy_outdated;
-    Ok(if is_whole { Outcome::Done } else { Outcome::Partial })
+    Ok(if is_whole { CommandOutcome::Done } else { CommandOutcome::Partial })
 }
 
 /// What was `found` before a run failed is printed too, since it may be the reason.
 async fn print(
-    context: &Context,
+    context: &CommandContext,
     report: sealstore_client::Result<CheckReport>,
     found: Vec<Damage>,
 ) -> Result<CheckReport> {
@@ -115,7 +115,7 @@ async fn print(
                 if report.is_ok() {
                     line(text)?
                 } else {
-                    log::warning(text)
+                    logging::warning(text)
                 }
                 objects.push(json!({ "name": object.name, "state": object.state.to_string() }));
             }
@@ -149,7 +149,7 @@ async fn print(
 
 /// Prints a damaged snapshot and its damaged files as lines, and returns them as JSON.
 async fn describe(
-    context: &Context,
+    context: &CommandContext,
     damaged: &DamagedSnapshot,
     line: &impl Fn(String) -> Result<()>,
 ) -> Result<Value> {
@@ -172,7 +172,7 @@ async fn describe(
     object["has_more"] = (*has_more).into();
     let (mut files, mut gaps) = (Vec::new(), Vec::new());
     let named = async {
-        // A stream is its own one file.
+        // A stream has no list of files, so there are none to name.
         if snapshot.manifest_size == 0 {
             return Ok(());
         }
@@ -196,7 +196,7 @@ async fn describe(
         anyhow::Ok(())
     };
     if let Err(error) = named.await {
-        log::warning(format!("cannot name the files of {}: {error}", short_id(snapshot)));
+        logging::warning(format!("cannot name the files of {}: {error}", short_id(snapshot)));
     }
     (object["files"], object["gaps"]) = (files.into(), gaps.into());
     Ok(object)

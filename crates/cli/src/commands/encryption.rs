@@ -1,4 +1,4 @@
-//! `encryption`.
+//! The `encryption` command.
 
 use std::{num::NonZeroU32, time::Duration};
 
@@ -6,35 +6,35 @@ use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use sealstore_agent::escape;
 use sealstore_client::{
-    Digest, EnclavePolicy, Encryption as Settings, Error, KeyServer, Provers, StoreDetails,
+    Digest, EnclavePolicy, Encryption, Error, KeyServer, Provers, StoreDetails,
 };
 use serde_json::{Value, json};
 
-use super::shield::Shield;
+use super::enclave_flags::EnclaveFlags;
 use crate::{
-    context::Context,
-    credentials,
+    context::CommandContext,
     exit::usage,
-    output::{joined, json, log, table},
+    key_files,
+    output::{joined, json, logging, table},
 };
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Encryption {
+pub(crate) enum EncryptionCommand {
     /// Show the settings
     Show,
     /// Change how keys are given out, and how chunks are prepared
-    Set(Set),
+    Set(EncryptionSetArgs),
     /// Move the key service to a key server, or back into the daemon
-    KeyServer(UseKeyServer),
+    KeyServer(UseKeyServerArgs),
     /// Say which proof enclaves may skip what other tenants have stored
-    Provers(AcceptProvers),
+    Provers(AcceptProversArgs),
     /// Shut revoked identities out of the key server now, and give it the secrets and settings
     Renew,
 }
 
 #[derive(Debug, Args)]
 #[group(required = true, multiple = true)]
-pub(crate) struct Set {
+pub(crate) struct EncryptionSetArgs {
     /// For how long a key server may go on serving a revoked identity; at first 3600
     #[arg(long, value_name = "N")]
     renew_seconds: Option<NonZeroU32>,
@@ -57,7 +57,7 @@ enum Switch {
 
 #[derive(Debug, Args)]
 #[command(group(ArgGroup::new("place").required(true).args(["url", "in_daemon"])))]
-pub(crate) struct UseKeyServer {
+pub(crate) struct UseKeyServerArgs {
     /// https://HOST:PORT, as all clients reach it
     #[arg(requires = "host_key")]
     url: Option<String>,
@@ -65,27 +65,27 @@ pub(crate) struct UseKeyServer {
     #[arg(long, value_name = "HEX")]
     host_key: Option<Digest>,
     /// Have the daemon derive the keys again
-    #[arg(long, conflicts_with_all = ["host_key", "Shield"])]
+    #[arg(long, conflicts_with_all = ["host_key", "EnclaveFlags"])]
     in_daemon: bool,
     #[command(flatten)]
-    shield: Shield,
+    shield: EnclaveFlags,
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct AcceptProvers {
+pub(crate) struct AcceptProversArgs {
     #[command(flatten)]
-    shield: Shield,
+    shield: EnclaveFlags,
     /// For tests: accept the simulator too, whose proofs any tenant can forge
     #[arg(long)]
     allow_simulator: bool,
     /// Accept none
-    #[arg(long, conflicts_with_all = ["allow_simulator", "Shield"])]
+    #[arg(long, conflicts_with_all = ["allow_simulator", "EnclaveFlags"])]
     none: bool,
 }
 
-impl Encryption {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        if matches!(self, Self::Show) && credentials::identity(&context.options)?.is_some() {
+impl EncryptionCommand {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
+        if matches!(self, Self::Show) && key_files::identity(&context.options)?.is_some() {
             return show(context, context.client().await?.attest().await?.store);
         }
         let owner = context.owner().await?;
@@ -100,13 +100,13 @@ impl Encryption {
             Self::Provers(given) => after.provers = given.over(after.provers)?,
         }
         let store = owner.set_encryption(&after).await?;
-        let keys = |it: &Settings| {
+        let keys = |it: &Encryption| {
             let server =
                 it.key_server.as_ref().map(|it| (it.host_key, it.enclave_policy.is_some()));
             (server, it.uses_per_key, it.compresses)
         };
         if keys(&before) != keys(&after) {
-            log::note(
+            logging::note(
                 "Chunks now get other keys, so what is read anew is stored anew. All snapshots stay readable.",
             );
         }
@@ -114,8 +114,8 @@ impl Encryption {
     }
 }
 
-impl Set {
-    fn apply(self, settings: &mut Settings) {
+impl EncryptionSetArgs {
+    fn apply(self, settings: &mut Encryption) {
         settings.renewal_period = self
             .renew_seconds
             .map_or(settings.renewal_period, |it| Duration::from_secs(it.get().into()));
@@ -125,10 +125,11 @@ impl Set {
     }
 }
 
-impl UseKeyServer {
+impl UseKeyServerArgs {
     fn over(self, before: Option<KeyServer>) -> Result<Option<KeyServer>> {
         let Some((url, host_key)) = self.url.zip(self.host_key) else { return Ok(None) };
-        // A new address must not leave a key server unshielded by omission.
+        // The same key server keeps its enclave policy, so that changing only its address cannot
+        // leave it unshielded.
         let known = before.filter(|it| it.host_key == host_key).and_then(|it| it.enclave_policy);
         let mut server = KeyServer::new(url, host_key);
         server.enclave_policy = self.shield.over(known.clone())?.or(known);
@@ -136,7 +137,7 @@ impl UseKeyServer {
     }
 }
 
-impl AcceptProvers {
+impl AcceptProversArgs {
     fn over(self, before: Option<Provers>) -> Result<Option<Provers>> {
         if self.none {
             return Ok(None);
@@ -152,12 +153,12 @@ impl AcceptProvers {
     }
 }
 
-fn show(context: &Context, store: StoreDetails) -> Result<()> {
+fn show(context: &CommandContext, store: StoreDetails) -> Result<()> {
     let settings = store.encryption.ok_or(Error::NotClientEncrypted)?;
     context.print.result(settings_json(&settings), text(&settings))
 }
 
-fn text(settings: &Settings) -> String {
+fn text(settings: &Encryption) -> String {
     let service = match &settings.key_server {
         None => "in the daemon".into(),
         Some(KeyServer { url, enclave_policy: None, .. }) => format!("{}, unshielded", escape(url)),
@@ -191,7 +192,7 @@ fn text(settings: &Settings) -> String {
     table(rows.map(|(name, value)| [name.into(), value]))
 }
 
-fn settings_json(settings: &Settings) -> Value {
+fn settings_json(settings: &Encryption) -> Value {
     let measurements = |policy: Option<&EnclavePolicy>| {
         json::strings(policy.into_iter().flat_map(|it| it.measurements()))
     };

@@ -1,4 +1,4 @@
-//! `cat`, `restore` and `export`.
+//! The `cat`, `restore` and `export` commands.
 
 use std::{
     fs::File,
@@ -16,21 +16,21 @@ use rustix::{fs::FileType, io::Errno};
 use sealstore_agent::{Archive, Entry, Error, Extract, Kind, Patterns, ProblemKind, Report};
 use tempfile::NamedTempFile;
 
-use super::{backup::summary, select::One, shortfall};
+use super::{backup::summary, select::SnapshotChoice, shortfall};
 use crate::{
-    context::Context,
-    exit::{Outcome, usage},
+    context::CommandContext,
+    exit::{CommandOutcome, usage},
     options::values::{self, Size},
-    output::{self, json, progress::Progress, shown, stdout::Stdout},
+    output::{self, json, progress::ProgressDisplay, shown, stdout::Stdout},
 };
 
 /// How much of a range is held in memory at a time.
 const RANGE_STEP: u64 = 16 << 20;
 
 #[derive(Debug, Args)]
-pub(crate) struct Cat {
+pub(crate) struct CatArgs {
     #[command(flatten)]
-    which: One,
+    which: SnapshotChoice,
     /// The file, if the snapshot holds several
     path: Option<PathBuf>,
     /// Start at this byte
@@ -42,36 +42,36 @@ pub(crate) struct Cat {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Restore {
+pub(crate) struct RestoreArgs {
     #[command(flatten)]
-    which: One,
+    which: SnapshotChoice,
     /// The folder to restore under, which is made if it is missing
     #[arg(value_parser = PathBufValueParser::new().try_map(values::local_target))]
     target: PathBuf,
     #[command(flatten)]
-    part: Part,
+    part: IncludeFlags,
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Export {
+pub(crate) struct ExportArgs {
     #[command(flatten)]
-    which: One,
+    which: SnapshotChoice,
     /// Write this new file instead of standard output
     #[arg(long, value_name = "FILE")]
     #[arg(value_parser = PathBufValueParser::new().try_map(values::local_target))]
     out: Option<PathBuf>,
     #[command(flatten)]
-    part: Part,
+    part: IncludeFlags,
 }
 
 #[derive(Debug, Args)]
-struct Part {
+struct IncludeFlags {
     /// Take only what matches this pattern, and all under it
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
 }
 
-impl Part {
+impl IncludeFlags {
     fn extract(&self) -> Result<Extract> {
         Ok(Extract::new().include(Patterns::new(&self.include).map_err(usage)?))
     }
@@ -81,8 +81,8 @@ impl Part {
     }
 }
 
-impl Cat {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl CatArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let mut archive = shortfall::open(&self.which, context).await?;
         // With no path, the one file that the snapshot has may not be the one that was meant.
         let mut unsaved = archive.unsaved_at(self.path.clone().unwrap_or_default()).await?;
@@ -99,7 +99,7 @@ impl Cat {
         };
         let out = Stdout::widened();
         if self.offset.is_none() && self.length.is_none() {
-            let progress = Progress::beside_output("reading", Some(file.size));
+            let progress = ProgressDisplay::beside_output("reading", Some(file.size));
             archive.on_event(progress.observer()).cat(Some(file.path.as_path()), out).await?;
             return Ok(());
         }
@@ -130,11 +130,11 @@ async fn only_file(archive: &mut Archive) -> Result<Entry, Error> {
     only.ok_or(Error::PathNeeded)
 }
 
-impl Restore {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl RestoreArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let extract = self.part.extract()?;
         let archive = shortfall::open(&self.which, context).await?;
-        let progress = Progress::start("restoring", self.part.size(&archive));
+        let progress = ProgressDisplay::start("restoring", self.part.size(&archive));
         let mut archive = archive.on_event(progress.observer());
         let report = archive.restore(&self.target, &extract).await?;
         drop(progress);
@@ -142,8 +142,8 @@ impl Restore {
     }
 }
 
-impl Export {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl ExportArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let extract = self.part.extract()?;
         let Some(path) = self.out.as_deref().filter(|path| path.as_os_str() != "-") else {
             if io::stdout().is_terminal() {
@@ -152,7 +152,7 @@ impl Export {
                 ));
             }
             let archive = shortfall::open(&self.which, context).await?;
-            let progress = Progress::start("exporting", self.part.size(&archive));
+            let progress = ProgressDisplay::start("exporting", self.part.size(&archive));
             let mut archive = archive.on_event(progress.observer());
             let report = archive.export_tar(Stdout::widened(), &extract).await?;
             return sync_stdout().map(|()| (&report).into());
@@ -167,13 +167,14 @@ impl Export {
         let folder = folder.unwrap_or(".".as_ref());
         let file = NamedTempFile::new_in(folder).map_err(unwritable)?;
         let archive = shortfall::open(&self.which, context).await?;
-        let progress = Progress::start("exporting", self.part.size(&archive));
+        let progress = ProgressDisplay::start("exporting", self.part.size(&archive));
         let mut archive = archive.on_event(progress.observer());
         let report = archive.export_tar(file.as_file().try_clone()?, &extract).await?;
         let unsynced = |error: Errno| anyhow!("cannot sync {}: {error}", shown(path));
         sync(&file).map_err(unsynced)?;
         let file = file.persist_noclobber(path).map_err(|failed| unwritable(failed.error))?;
-        // A drop box can be written to and not opened.
+        // A folder that is writable but not readable cannot be opened, so its whole file system is
+        // synced.
         File::open(folder).map_or_else(|_| rustix::fs::syncfs(file), sync).map_err(unsynced)?;
         drop(progress);
         print(context, "exported", &archive, path, &report)
@@ -189,18 +190,18 @@ fn sync_stdout() -> Result<()> {
     Ok(())
 }
 
-/// It is no failure that a file system has no way to sync something.
+/// Syncs `file`, and succeeds if its file system does not support that.
 fn sync(file: impl AsFd) -> rustix::io::Result<()> {
     rustix::fs::fsync(file).or_else(|error| if error == Errno::INVAL { Ok(()) } else { Err(error) })
 }
 
 fn print(
-    context: &Context,
+    context: &CommandContext,
     done: &str,
     archive: &Archive,
     target: &Path,
     report: &Report,
-) -> Result<Outcome> {
+) -> Result<CommandOutcome> {
     let snapshot = archive.snapshot();
     let text = format!("{done} {} to {}: {}", snapshot.id, shown(target), summary(report));
     context.print.result(json::with_report(json::snapshot(snapshot), report), text)?;

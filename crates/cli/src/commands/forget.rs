@@ -1,4 +1,4 @@
-//! `forget`.
+//! The `forget` command.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,28 +10,29 @@ use sealstore_client::{Client, Error, Snapshot};
 use serde_json::{Value, json};
 
 use super::{
-    keep::Keep,
-    select::Many,
+    keep_flags::KeepFlags,
+    select::SnapshotFilter,
     snapshots::{short_id, shortfall},
 };
 use crate::{
-    context::Context,
+    context::CommandContext,
     exit::usage,
-    output::{count, joined, json, local_time, log, table},
+    output::{count, joined, json, local_time, logging, table},
 };
 
-/// The seconds to wait before each new attempt, in which a daemon can repair what it has just found.
+/// The seconds to wait before each retry, which give a daemon time to repair damage that it has
+/// just found.
 const RETRY_SECONDS: [u64; 4] = [1, 1, 2, 4];
 
 #[derive(Debug, Args)]
-pub(crate) struct Forget {
+pub(crate) struct ForgetArgs {
     /// Names, each meaning the newest of that name; or ids, of 8 or more digits
     #[arg(value_name = "SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
     snapshots: Vec<String>,
     #[command(flatten)]
-    which: Many,
+    which: SnapshotFilter,
     #[command(flatten)]
-    keep: Keep,
+    keep: KeepFlags,
     /// Count hours, days and so on in UTC, not in local time
     #[arg(long)]
     utc: bool,
@@ -41,10 +42,10 @@ pub(crate) struct Forget {
 }
 
 /// A snapshot and the rules that keep it. With none, it is forgotten.
-type Verdict<'a> = (&'a Snapshot, Vec<Rule>);
+type ForgetDecision<'a> = (&'a Snapshot, Vec<Rule>);
 
-impl Forget {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl ForgetArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let retention = self.retention()?;
         let client = context.client().await?;
         let is_conflict =
@@ -63,7 +64,7 @@ impl Forget {
     /// Lists the snapshots, and forgets those that are named or that no rule keeps.
     async fn attempt(
         &self,
-        context: &Context,
+        context: &CommandContext,
         client: &Client,
         retention: Option<&Retention>,
     ) -> Result<()> {
@@ -75,9 +76,9 @@ impl Forget {
             None => self.which.list(client).await?,
         };
         if all.is_empty() && retention.is_some() {
-            log::warning("no snapshot matches, so the rules have nothing to judge");
+            logging::warning("no snapshot matches, so the rules have nothing to judge");
         }
-        let mut verdicts: Vec<Verdict> = Vec::new();
+        let mut verdicts: Vec<ForgetDecision> = Vec::new();
         if let Some(retention) = retention {
             let decisions = retention.apply(&all, SystemTime::now());
             verdicts.extend(decisions.into_iter().map(|it| (it.snapshot, it.kept_by)));
@@ -98,9 +99,11 @@ impl Forget {
         }
         self.print(context, &verdicts)?;
         let done = if self.dry_run { "Would forget" } else { "Forgot" };
-        log::note(format!("{done} {}.", count(ids.len() as u64, "snapshot")));
+        logging::note(format!("{done} {}.", count(ids.len() as u64, "snapshot")));
         if !self.dry_run && !ids.is_empty() {
-            log::note("`unforget` undoes that, until `gc` frees the space after the undo period.");
+            logging::note(
+                "`unforget` undoes that, until `gc` frees the space after the undo period.",
+            );
         }
         Ok(())
     }
@@ -120,17 +123,17 @@ impl Forget {
         }
     }
 
-    fn print(&self, context: &Context, verdicts: &[Verdict]) -> Result<()> {
+    fn print(&self, context: &CommandContext, verdicts: &[ForgetDecision]) -> Result<()> {
         let objects = |are_kept: bool| -> Value {
             let chosen = verdicts.iter().filter(|(_, rules)| rules.is_empty() != are_kept);
-            let object = |(snapshot, rules): &Verdict| {
+            let object = |(snapshot, rules): &ForgetDecision| {
                 let mut object = json::snapshot(snapshot);
                 object["kept_by"] = json::strings(rules).into();
                 object
             };
             chosen.map(object).collect()
         };
-        let row = |(snapshot, rules): &Verdict| {
+        let row = |(snapshot, rules): &ForgetDecision| {
             [
                 if rules.is_empty() { "forget" } else { "keep" }.into(),
                 short_id(snapshot),
@@ -146,16 +149,17 @@ impl Forget {
     }
 }
 
-/// For a command that shows what rules would forget.
+/// Warns a command that previews retention rules that nothing is forgotten until damage is
+/// repaired.
 pub(super) async fn warn_if_damage_waits(client: &Client) {
     if has_unrepaired_damage(client).await {
-        log::warning(
+        logging::warning(
             "damage waits for a repair, which may mark snapshots as damaged; the rules will then keep others than these",
         );
     }
 }
 
-/// This only adds to a message, so a failure to ask counts as no.
+/// The answer only improves a message, so a failure to ask counts as no.
 async fn has_unrepaired_damage(client: &Client) -> bool {
     client.status().await.is_ok_and(|status| status.has_unrepaired_damage)
 }

@@ -1,4 +1,4 @@
-//! `identity`.
+//! The `identity` command.
 
 use std::path::PathBuf;
 
@@ -9,14 +9,14 @@ use sealstore_client::{Error, Grant, KeyId, Policy, Right};
 use serde_json::json;
 
 use crate::{
-    context::Context,
-    credentials::NewFiles,
+    context::CommandContext,
     exit::usage,
+    key_files::NewFiles,
     output::{headed_table, joined, json, shown},
 };
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Identity {
+pub(crate) enum IdentityCommand {
     /// Add an identity for a tenant, or for upkeep
     Add {
         /// The tenant; none for an identity with the rights maintain or monitor
@@ -52,8 +52,8 @@ pub(super) struct Enrolment {
     pub out: PathBuf,
 }
 
-impl Identity {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl IdentityCommand {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         match self {
             Self::Add { name, out, rights, label } => {
                 let needs_tenant = rights.iter().any(|right| Right::TENANT.contains(right));
@@ -74,7 +74,7 @@ impl Identity {
     }
 }
 
-pub(super) async fn enrol(context: &Context, enrolment: Enrolment) -> Result<()> {
+pub(super) async fn enrol(context: &CommandContext, enrolment: Enrolment) -> Result<()> {
     let Enrolment { tenant, is_new, mut rights, label, out } = enrolment;
     rights.sort();
     rights.dedup();
@@ -86,7 +86,8 @@ pub(super) async fn enrol(context: &Context, enrolment: Enrolment) -> Result<()>
         tenant.filter(|_| is_new).map(|name| policy.add_tenant(name)).transpose()?;
         policy.grant(&grant)
     };
-    // A trial on a copy, so that a plain mistake is told before any file is written.
+    // The edit is tried on a copy of the policy first, so that a mistake is reported before any
+    // file is written.
     edit(&mut owner.policy().await?)?;
     NewFiles::of_identities([(&identity, &*out)])?.settle(owner.edit_policy(edit).await)?;
 
@@ -102,7 +103,7 @@ pub(super) async fn enrol(context: &Context, enrolment: Enrolment) -> Result<()>
     context.print.result(object, text)
 }
 
-async fn list(context: &Context) -> Result<()> {
+async fn list(context: &CommandContext) -> Result<()> {
     let (policy, only) = (context.owner().await?.policy().await?, &context.options.tenant);
     if only.as_ref().is_some_and(|name| policy.tenants().iter().all(|it| it.name != *name)) {
         return Err(Error::UnknownTenant.into());

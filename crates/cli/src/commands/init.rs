@@ -1,4 +1,4 @@
-//! `init`, and the same for a first local backup.
+//! The `init` command, and the same setup for a first local backup.
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -6,31 +6,31 @@ use sealstore_authority::{KeyHeader, encryption, policy};
 use sealstore_client::{Encryption, StoreDetails, StoreSetup, StoreState};
 use sealstore_server::{BackendKind, Location, Readiness};
 
-use super::{attest, privacy::PrivacyFlags, shield::Shield};
+use super::{attest, enclave_flags::EnclaveFlags, privacy_flags::PrivacyFlags};
 use crate::{
-    context::Context,
+    context::CommandContext,
     exit::usage,
-    options::Place,
-    output::{log, shown_store},
-    places,
+    missing_store,
+    options::StoreOrServer,
+    output::{logging, shown_store},
 };
 
 #[derive(Debug, Args)]
-pub(crate) struct Init {
+pub(crate) struct InitArgs {
     /// Who encrypts; it cannot be changed later
     #[arg(long, value_enum, default_value_t)]
-    mode: Mode,
+    mode: EncryptionModeName,
     /// A name or address under which clients will reach the daemon, besides loopback
     #[arg(long, value_name = "NAME")]
     host: Vec<String>,
     #[command(flatten)]
-    shield: Shield,
+    shield: EnclaveFlags,
     #[command(flatten)]
     privacy: PrivacyFlags,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
-enum Mode {
+enum EncryptionModeName {
     /// The daemon's enclave, after it has reduced the data. This stores the least
     #[default]
     EnclaveEncrypted,
@@ -38,27 +38,28 @@ enum Mode {
     ClientEncrypted,
 }
 
-impl Init {
-    pub(super) async fn run(mut self, context: &Context) -> Result<()> {
+impl InitArgs {
+    pub(super) async fn run(mut self, context: &CommandContext) -> Result<()> {
         let place = context.options.place()?;
-        if let Place::Server(url) = place {
-            // Or the owner's very next command would be refused for the name that it dials.
+        if let StoreOrServer::Server(url) = place {
+            // The certificate must cover the name that the owner connected to, or their next
+            // command would be refused.
             self.host.extend(host_of(url).filter(|host| !self.host.contains(host)));
         }
         let privacy = self.privacy.resolve().map_err(usage)?;
         let mut setup = setup(context, self.host, self.shield)?.privacy(privacy);
-        if self.mode == Mode::ClientEncrypted {
+        if self.mode == EncryptionModeName::ClientEncrypted {
             encryption::check_privacy(&privacy).map_err(usage)?;
             setup = setup.client_encrypted(Encryption::default());
         }
-        if let Place::Store(store) = place {
+        if let StoreOrServer::Store(store) = place {
             context.open_or_create(store).await?;
         }
         let store = context.owner_of_any_store().await?.init(setup).await?;
-        if let Place::Store(location) = place {
-            places::known(&context.options).add(location, Some(store.id));
+        if let StoreOrServer::Store(location) = place {
+            missing_store::known(&context.options).add(location, Some(store.id));
         }
-        context.owner_key().await?.urge_a_copy();
+        context.owner_key().await?.advise_making_a_copy();
         let text = format!("created the {} store {}", protection(&store), store.id);
         context.print.result(attest::store_json(&store), text)
     }
@@ -66,32 +67,35 @@ impl Init {
 
 /// Makes whatever a backup into `location` lacks: the owner's key, the store and the tenant. Where
 /// this machine has used a store, only `init` makes another.
-pub(super) async fn prepare_for_backup(context: &Context, location: &Location) -> Result<()> {
+pub(super) async fn prepare_for_backup(
+    context: &CommandContext,
+    location: &Location,
+) -> Result<()> {
     let tenant = context.options.tenant.as_deref().filter(|name| *name != policy::LOCAL_TENANT);
     tenant
         .map(policy::check_name)
         .transpose()
         .map_err(|rule| usage(format!("--tenant: {rule}")))?;
-    let known = places::known(&context.options);
+    let known = missing_store::known(&context.options);
     if known.has(location) {
         if context.owner().await?.state().await? == StoreState::Blank {
-            return Err(places::vanished(location, places::INIT));
+            return Err(missing_store::vanished(location, missing_store::INIT));
         }
     } else if context.open_or_create(location).await?.readiness() == Readiness::Blank {
-        let setup = setup(context, Vec::new(), Shield::default())?;
+        let setup = setup(context, Vec::new(), EnclaveFlags::default())?;
         let store = context.owner().await?.init(setup).await?;
-        log::notice(format!(
+        logging::notice(format!(
             "Created a new {} store in {}.",
             protection(&store),
             shown_store(location)
         ));
-        context.owner_key().await?.urge_a_copy();
+        context.owner_key().await?.advise_making_a_copy();
     }
     let owner = context.owner().await?;
     let store = owner.attest().await?.store.id;
-    // Disks that take turns at one mount point are usual, so this is no error.
+    // It is common to rotate several disks through one mount point, so this is only a warning.
     if known.knows_only_others(location, store) {
-        log::warning(format!(
+        logging::warning(format!(
             "{} holds another store than this machine has used there; check that the right disk is mounted",
             shown_store(location)
         ));
@@ -101,12 +105,16 @@ pub(super) async fn prepare_for_backup(context: &Context, location: &Location) -
         && owner.policy().await?.tenants().iter().all(|tenant| tenant.name != name)
     {
         owner.edit_policy(|policy| policy.add_tenant(name)).await?;
-        log::notice(format!("Added the new tenant {name}."));
+        logging::notice(format!("Added the new tenant {name}."));
     }
     Ok(())
 }
 
-fn setup(context: &Context, hosts: Vec<String>, mut shield: Shield) -> Result<StoreSetup> {
+fn setup(
+    context: &CommandContext,
+    hosts: Vec<String>,
+    mut shield: EnclaveFlags,
+) -> Result<StoreSetup> {
     KeyHeader::check_hosts(&hosts).map_err(|rule| usage(format!("--host: {rule}")))?;
     let enclave = context.options.settings.enclave.as_deref().map(sealstore_ecall::measure);
     let hardware = enclave.transpose()?.filter(|enclave| enclave.kind == BackendKind::Hardware);

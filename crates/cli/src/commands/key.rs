@@ -1,4 +1,4 @@
-//! `key`.
+//! The `key` command.
 
 use std::{fs, path::PathBuf};
 
@@ -9,14 +9,14 @@ use serde_json::json;
 
 use super::attest::store_json;
 use crate::{
-    context::Context,
-    credentials::{KeyFile, NewFiles, given_passphrase},
-    output::{json, log, shown, table},
+    context::CommandContext,
+    key_files::{NewFiles, OwnerKeyFile, given_passphrase},
+    output::{json, logging, shown, table},
     passphrase::{self, Passphrase},
 };
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Key {
+pub(crate) enum KeyCommand {
     /// Make an owner key, without a store
     Generate {
         /// The file to write; by default where commands look for the owner's key
@@ -39,7 +39,7 @@ pub(crate) enum Key {
         #[command(flatten)]
         passphrase: NewPassphrase,
     },
-    /// Add a spare key, which alone can do all that the owner can
+    /// Add a recovery key, which alone can do all that the owner can
     Add(NextKey),
     /// Remove another owner key, and start a new key generation
     Remove {
@@ -86,19 +86,19 @@ impl NewPassphrase {
 
 impl NextKey {
     /// A new key has the present one's passphrase unless it is given another.
-    async fn get(self, context: &Context) -> Result<(KeyFile, NewFiles)> {
+    async fn get(self, context: &CommandContext) -> Result<(OwnerKeyFile, NewFiles)> {
         let passphrase = self.passphrase.get().await?;
         let Some(path) = self.out else {
-            let file = KeyFile::load(self.key.unwrap_or_default(), passphrase).await?;
+            let file = OwnerKeyFile::load(self.key.unwrap_or_default(), passphrase).await?;
             return Ok((file, NewFiles::default()));
         };
         let passphrase = passphrase.or(context.owner_key().await?.passphrase.clone());
-        Ok((KeyFile::generate(path.clone(), passphrase)?, NewFiles(vec![path])))
+        Ok((OwnerKeyFile::generate(path.clone(), passphrase)?, NewFiles(vec![path])))
     }
 }
 
-impl Key {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl KeyCommand {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let (store, text) = match self {
             Self::Generate { out, passphrase } => return generate(context, out, passphrase).await,
             Self::Show => return show(context, context.owner_key().await?),
@@ -114,10 +114,10 @@ impl Key {
             }
             Self::Add(next) => {
                 let owner = context.owner().await?;
-                let (spare, files) = next.get(context).await?;
-                let store = files.settle(owner.add_key(&spare.key).await)?;
-                log::note(format!("Keep {} apart from the other keys.", shown(&spare.path)));
-                (store, format!("added the spare key {}", spare.key.id()))
+                let (recovery, files) = next.get(context).await?;
+                let store = files.settle(owner.add_key(&recovery.key).await)?;
+                logging::note(format!("Keep {} apart from the other keys.", shown(&recovery.path)));
+                (store, format!("added the recovery key {}", recovery.key.id()))
             }
             Self::Remove { id } => {
                 let store = context.owner().await?.remove_key(id).await?;
@@ -139,7 +139,11 @@ fn generation(store: &StoreDetails) -> String {
     format!("new data now goes under key generation {}", store.generations.len())
 }
 
-async fn generate(context: &Context, out: Option<PathBuf>, new: NewPassphrase) -> Result<()> {
+async fn generate(
+    context: &CommandContext,
+    out: Option<PathBuf>,
+    new: NewPassphrase,
+) -> Result<()> {
     let options = &context.options;
     let passphrase = match new.get().await? {
         None => given_passphrase(options)?,
@@ -149,12 +153,12 @@ async fn generate(context: &Context, out: Option<PathBuf>, new: NewPassphrase) -
     if path == options.home_key() {
         sealstore_server::create_home(&options.home)?;
     }
-    let file = KeyFile::generate(path, passphrase)?;
-    file.urge_a_copy();
+    let file = OwnerKeyFile::generate(path, passphrase)?;
+    file.advise_making_a_copy();
     show(context, &file)
 }
 
-fn show(context: &Context, file: &KeyFile) -> Result<()> {
+fn show(context: &CommandContext, file: &OwnerKeyFile) -> Result<()> {
     let (id, public_key) = (file.key.id().to_string(), file.key.public_key().to_string());
     let mut object = json!({ "id": id, "public_key": public_key });
     json::set_bytes(&mut object, "file", file.path.as_os_str().as_encoded_bytes());
@@ -162,7 +166,7 @@ fn show(context: &Context, file: &KeyFile) -> Result<()> {
     context.print.result(object, table(rows.map(|(name, value)| [name.into(), value])))
 }
 
-async fn list(context: &Context) -> Result<()> {
+async fn list(context: &CommandContext) -> Result<()> {
     let keys = context.owner_of_any_store().await?.verify_key().await?.owner_keys;
     let own = context.owner_key().await?.key.id();
     let objects = keys.iter().map(|id| json!({ "id": id.to_string(), "in_use": *id == own }));
@@ -171,7 +175,7 @@ async fn list(context: &Context) -> Result<()> {
     context.print.result(objects.collect(), table(rows))
 }
 
-async fn set_passphrase(context: &Context, new: Option<NewPassphrase>) -> Result<()> {
+async fn set_passphrase(context: &CommandContext, new: Option<NewPassphrase>) -> Result<()> {
     let file = context.owner_key().await?;
     let new = match new {
         Some(new) => match new.get().await? {
@@ -182,17 +186,17 @@ async fn set_passphrase(context: &Context, new: Option<NewPassphrase>) -> Result
     };
     let (old, new) = (file.passphrase.as_deref(), new.as_deref());
     OwnerKey::change_passphrase(&file.path, old.map(|it| &**it), new.map(|it| &**it))?;
-    log::note("Copies of the key are as they were.");
+    logging::note("Copies of the key are as they were.");
     let done = if new.is_some() { "set" } else { "removed" };
     let object = json!({ "id": file.key.id().to_string(), "has_passphrase": new.is_some() });
     context.print.result(object, format!("{done} the passphrase of {}", shown(&file.path)))
 }
 
-async fn replace(context: &Context, next: NextKey) -> Result<(StoreDetails, String)> {
+async fn replace(context: &CommandContext, next: NextKey) -> Result<(StoreDetails, String)> {
     let (owner, old) = (context.owner().await?, context.owner_key().await?);
     let (new, files) = next.get(context).await?;
     let store = files.settle(owner.replace_key(&new.key).await)?;
-    new.urge_a_copy();
+    new.advise_making_a_copy();
     if old.path == context.options.home_key() {
         // Other stores, and older copies of this one, may still need the old key.
         let retired = old.path.with_extension(format!("key.{}.old", old.key.id()));
@@ -202,7 +206,7 @@ async fn replace(context: &Context, next: NextKey) -> Result<(StoreDetails, Stri
             let new = shown(&new.path);
             anyhow!("the key was replaced, but {home_key} was not ({error}); copy {new} there")
         })?;
-        log::notice(format!(
+        logging::notice(format!(
             "{home_key} is now the new key. The old one is {kept}, for older copies of this store and any other store that it owns."
         ));
     }

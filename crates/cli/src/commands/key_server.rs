@@ -1,4 +1,4 @@
-//! `key-server`.
+//! The `key-server` command.
 
 use std::path::PathBuf;
 
@@ -10,10 +10,10 @@ use sealstore_server::{BackendKind, KeyServerOptions, Readiness};
 use serde_json::json;
 
 use super::serve::{allow_many_connections, bind};
-use crate::{context::Context, exit::usage, interrupt, output::log, systemd::notify};
+use crate::{context::CommandContext, exit::usage, interrupt, output::logging, systemd::notify};
 
 #[derive(Debug, Args)]
-pub(crate) struct KeyServer {
+pub(crate) struct KeyServerArgs {
     /// Where it keeps its keys; by default $SEALSTORE_HOME/key-server
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
@@ -25,8 +25,8 @@ pub(crate) struct KeyServer {
     owner: Option<PublicKey>,
 }
 
-impl KeyServer {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl KeyServerArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let given = &context.options;
         let folder = self.dir.unwrap_or_else(|| given.home.join("key-server"));
         let options = KeyServerOptions::new(folder).settings(given.settings.clone());
@@ -44,7 +44,7 @@ impl KeyServer {
                 "this key server has no secrets that it can unseal; pass --owner with the `public` line of the owner's key file",
             ));
         }
-        log::notice(format!("The key server's host key is {host_key}. Back end: {backend}."));
+        logging::notice(format!("The key server's host key is {host_key}. Back end: {backend}."));
         if !is_ready {
             let proof = match given
                 .settings
@@ -63,8 +63,10 @@ impl KeyServer {
             } else {
                 bound.to_string()
             };
-            log::notice("It waits for its secrets. The owner must run, with --store or --server:");
-            log::notice(format!(
+            logging::notice(
+                "It waits for its secrets. The owner must run, with --store or --server:",
+            );
+            logging::notice(format!(
                 "  sealstore encryption key-server https://{address} --host-key {host_key} {proof}"
             ));
         }
@@ -77,7 +79,7 @@ impl KeyServer {
         context.print.result(object, format!("listening on https://{bound}")).ok();
         notify(NotifyState::Ready);
         server.serve(listener, interrupt::wait()).await?;
-        log::note("stopped");
+        logging::note("stopped");
         Ok(())
     }
 }

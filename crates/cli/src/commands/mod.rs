@@ -2,22 +2,24 @@
 
 mod attest;
 mod backup;
+mod backup_input;
 mod browse;
 mod check;
+mod enclave_flags;
 mod encryption;
 mod extract;
 mod forget;
 mod identity;
 mod init;
-mod keep;
+mod keep_flags;
 mod key;
 mod key_server;
 mod leakage;
-mod limits;
+mod limit_flags;
 #[cfg(feature = "mount")]
 mod mount;
 mod policy;
-mod privacy;
+mod privacy_flags;
 mod recheck;
 mod recover;
 mod replicate;
@@ -26,10 +28,8 @@ mod retire;
 mod rollback;
 mod select;
 mod serve;
-mod shield;
 mod shortfall;
 mod snapshots;
-mod source;
 mod stats;
 mod status;
 mod tenant;
@@ -42,91 +42,91 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::{
-    context::{Context, Need},
-    exit::Outcome,
+    context::{CommandContext, StoreNeed},
+    exit::CommandOutcome,
     interrupt,
 };
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Create a store
-    Init(init::Init),
+    Init(init::InitArgs),
     /// Back up files, standard input or a command's output
-    Backup(backup::Backup),
+    Backup(backup::BackupArgs),
     /// List snapshots, oldest first
-    Snapshots(snapshots::Snapshots),
+    Snapshots(snapshots::SnapshotsArgs),
     /// Write a stream, or one file, to standard output
-    Cat(extract::Cat),
+    Cat(extract::CatArgs),
     /// Restore a snapshot under a folder
-    Restore(extract::Restore),
+    Restore(extract::RestoreArgs),
     /// Write a snapshot as a tar archive
-    Export(extract::Export),
+    Export(extract::ExportArgs),
     /// List the files in a snapshot
-    Ls(browse::Ls),
+    Ls(browse::LsArgs),
     /// Show what changed between two snapshots
-    Diff(browse::Diff),
+    Diff(browse::DiffArgs),
     /// Find files by name in all snapshots
-    Find(browse::Find),
+    Find(browse::FindArgs),
     /// Mount snapshots read-only, until interrupted
     #[cfg(feature = "mount")]
-    Mount(mount::Mount),
+    Mount(mount::MountArgs),
     /// Create, snapshot and serve block volumes
     #[command(subcommand)]
-    Volume(volume::Volume),
+    Volume(volume::VolumeCommand),
     /// Forget snapshots, by name or by retention rules
-    Forget(forget::Forget),
+    Forget(forget::ForgetArgs),
     /// Bring forgotten snapshots back
-    Unforget(unforget::Unforget),
+    Unforget(unforget::UnforgetArgs),
     /// Apply the policy's retention rules, and free what no snapshot needs
-    Gc(upkeep::Gc),
+    Gc(upkeep::GcArgs),
     /// Shrink the store, and lay the newest snapshots out for quick restores
-    Optimize(upkeep::Optimize),
+    Optimize(upkeep::OptimizeArgs),
     /// Read and verify the store, and name what is damaged
-    Check(check::Check),
+    Check(check::CheckArgs),
     /// Mend what parity and later backups can, and record what is lost
     Repair,
     /// Show how much is stored, and what reduction saved
     Stats,
     /// Show whether each job has a recent, complete snapshot, and how upkeep went
-    Status(status::Status),
+    Status(status::StatusArgs),
     /// Tell `status` to expect no more backups of a job
-    Retire(retire::Retire),
+    Retire(retire::RetireArgs),
     /// Add, list, freeze and remove tenants, and set their retention and limits
     #[command(subcommand)]
-    Tenant(tenant::Tenant),
+    Tenant(tenant::TenantCommand),
     /// Add, list and revoke identities
     #[command(subcommand)]
-    Identity(identity::Identity),
+    Identity(identity::IdentityCommand),
     /// Show or apply the whole policy as one file
     #[command(subcommand)]
-    Policy(policy::Policy),
+    Policy(policy::PolicyCommand),
     /// Manage the owner's keys, and rotate the store's
     #[command(subcommand)]
-    Key(key::Key),
+    Key(key::KeyCommand),
     /// Show and set how the clients of a client-encrypted store get their keys
     #[command(subcommand)]
-    Encryption(encryption::Encryption),
+    Encryption(encryption::EncryptionCommand),
     /// Show what the daemon can prove about itself
     Attest,
     /// Make a store usable on a new machine or under a new enclave
-    Recover(recover::Recover),
+    Recover(recover::RecoverArgs),
     /// Tell all clients to go on with a store that has been put back from an older copy
     AcceptRollback,
     /// Bring a second copy of --store up to date; it needs no key
-    Replicate(replicate::Replicate),
+    Replicate(replicate::ReplicateArgs),
     /// Measure what each privacy scheme would save of your data, and let the host learn
-    Leakage(leakage::Leakage),
+    Leakage(leakage::LeakageArgs),
     /// Run the daemon
-    Serve(serve::Serve),
+    Serve(serve::ServeArgs),
     /// Run the key service of a client-encrypted store, apart from its daemon
-    KeyServer(key_server::KeyServer),
+    KeyServer(key_server::KeyServerArgs),
     /// Examine a signed enclave
     #[command(subcommand)]
-    Enclave(tools::Enclave),
+    Enclave(tools::EnclaveCommand),
     /// Print a shell's completion script
-    Completions(tools::Completions),
+    Completions(tools::CompletionsArgs),
     /// Print the manual page
-    Man(tools::Man),
+    Man(tools::ManArgs),
 }
 
 impl Command {
@@ -134,7 +134,7 @@ impl Command {
         matches!(self, Self::Serve(_) | Self::KeyServer(_))
     }
 
-    pub(crate) fn need(&self) -> Need {
+    pub(crate) fn need(&self) -> StoreNeed {
         match self {
             Self::Snapshots(_)
             | Self::Cat(_)
@@ -145,28 +145,31 @@ impl Command {
             | Self::Find(_)
             | Self::Stats
             | Self::Status(_)
-            | Self::Attest => Need::Reading,
+            | Self::Attest => StoreNeed::Reading,
             #[cfg(feature = "mount")]
-            Self::Mount(_) => Need::Reading,
-            Self::Tenant(tenant::Tenant::List)
-            | Self::Volume(volume::Volume::List)
-            | Self::Identity(identity::Identity::List)
-            | Self::Policy(policy::Policy::Show)
-            | Self::Encryption(encryption::Encryption::Show)
-            | Self::Key(key::Key::List | key::Key::Verify) => Need::Reading,
-            Self::Recover(command) if command.only_seals() => Need::Sealing,
-            Self::Check(_) => Need::Checking,
-            Self::Backup(_) => Need::Storing,
-            Self::Volume(volume::Volume::Serve(_)) => Need::Serving,
-            Self::Gc(_) | Self::Optimize(_) | Self::Repair => Need::Reducing,
-            _ => Need::Writing,
+            Self::Mount(_) => StoreNeed::Reading,
+            Self::Tenant(tenant::TenantCommand::List)
+            | Self::Volume(volume::VolumeCommand::List)
+            | Self::Identity(identity::IdentityCommand::List)
+            | Self::Policy(policy::PolicyCommand::Show)
+            | Self::Encryption(encryption::EncryptionCommand::Show)
+            | Self::Key(key::KeyCommand::List | key::KeyCommand::Verify) => StoreNeed::Reading,
+            Self::Recover(command) if command.only_seals() => StoreNeed::Sealing,
+            Self::Check(_) => StoreNeed::Checking,
+            Self::Backup(_) => StoreNeed::Storing,
+            Self::Volume(volume::VolumeCommand::Serve(_)) => StoreNeed::Serving,
+            Self::Gc(_) | Self::Optimize(_) | Self::Repair => StoreNeed::Reducing,
+            _ => StoreNeed::Writing,
         }
     }
 
-    /// A signal is how these are meant to end, so they see to it themselves.
+    /// These commands run until a signal comes, so they handle it themselves instead of being
+    /// cancelled.
     pub(crate) fn ends_on_signal(&self) -> bool {
         match self {
-            Self::Serve(_) | Self::KeyServer(_) | Self::Volume(volume::Volume::Serve(_)) => true,
+            Self::Serve(_) | Self::KeyServer(_) | Self::Volume(volume::VolumeCommand::Serve(_)) => {
+                true
+            }
             #[cfg(feature = "mount")]
             Self::Mount(_) => true,
             _ => false,
@@ -176,9 +179,9 @@ impl Command {
     /// `definition` builds the whole command line, which `completions` and `man` describe.
     pub(crate) async fn run(
         self,
-        context: &Context,
+        context: &CommandContext,
         definition: fn() -> clap::Command,
-    ) -> Result<Outcome> {
+    ) -> Result<CommandOutcome> {
         let ends_on_signal = self.ends_on_signal();
         let work = self.dispatch(context, definition);
         if ends_on_signal { work.await } else { interrupt::cancels(work).await }
@@ -186,9 +189,9 @@ impl Command {
 
     async fn dispatch(
         self,
-        context: &Context,
+        context: &CommandContext,
         definition: fn() -> clap::Command,
-    ) -> Result<Outcome> {
+    ) -> Result<CommandOutcome> {
         match self {
             Self::Backup(command) => return command.run(context).await,
             Self::Restore(command) => return command.run(context).await,
@@ -227,6 +230,6 @@ impl Command {
             Self::Completions(command) => command.run(definition()),
             Self::Man(command) => command.run(definition()),
         }
-        .map(|()| Outcome::Done)
+        .map(|()| CommandOutcome::Done)
     }
 }

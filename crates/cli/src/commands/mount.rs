@@ -1,34 +1,34 @@
-//! `mount`.
+//! The `mount` command.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{select::Many, shortfall};
+use super::{select::SnapshotFilter, shortfall};
 use crate::{
-    context::Context,
-    exit::Outcome,
+    context::CommandContext,
+    exit::CommandOutcome,
     interrupt,
-    output::{log, shown},
+    output::{logging, shown},
 };
 
 #[derive(Debug, Args)]
 #[command(allow_missing_positional = true)]
-pub(crate) struct Mount {
+pub(crate) struct MountArgs {
     /// Mount only this snapshot; otherwise each is a folder called TIME_ID_NAME
     #[arg(conflicts_with_all = ["name", "tag"])]
     snapshot: Option<String>,
     /// The folder to mount on
     dir: PathBuf,
     #[command(flatten)]
-    which: Many,
+    which: SnapshotFilter,
 }
 
-impl Mount {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl MountArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let (mut mount, outcome) = interrupt::cancels(self.mount(context)).await?;
-        log::note(format!("Mounted on {}. Press Ctrl-C to unmount.", shown(&self.dir)));
+        logging::note(format!("Mounted on {}. Press Ctrl-C to unmount.", shown(&self.dir)));
         tokio::select! {
             unmounted = mount.unmounted() => unmounted?,
             () = interrupt::wait() => mount.unmount()?,
@@ -36,7 +36,10 @@ impl Mount {
         Ok(outcome)
     }
 
-    async fn mount(&self, context: &Context) -> Result<(sealstore_agent::Mount, Outcome)> {
+    async fn mount(
+        &self,
+        context: &CommandContext,
+    ) -> Result<(sealstore_agent::Mount, CommandOutcome)> {
         if let Some(text) = &self.snapshot {
             let mut archive = shortfall::open(&self.which.one(text), context).await?;
             shortfall::name_all("", &archive.unsaved_at("").await?);

@@ -1,32 +1,32 @@
-//! `recover`.
+//! The `recover` command.
 
 use anyhow::{Result, anyhow};
 use clap::Args;
 use sealstore_client::{Error, OwnerKey, StoreState};
 
-use super::{attest, shield::Shield};
+use super::{attest, enclave_flags::EnclaveFlags};
 use crate::{
-    context::Context,
+    context::CommandContext,
     exit::usage,
-    output::{joined, log, shown},
+    output::{joined, logging, shown},
 };
 
 #[derive(Debug, Args)]
-pub(crate) struct Recover {
+pub(crate) struct RecoverArgs {
     #[command(flatten)]
-    shield: Shield,
+    shield: EnclaveFlags,
     /// Copy the owner's key to $SEALSTORE_HOME, where commands with --store look for it. Whoever
     /// runs this machine can then read and delete all backups
     #[arg(long)]
     keep_key: bool,
 }
 
-impl Recover {
+impl RecoverArgs {
     pub(super) fn only_seals(&self) -> bool {
-        self.shield == Shield::default()
+        self.shield == EnclaveFlags::default()
     }
 
-    pub(super) async fn run(mut self, context: &Context) -> Result<()> {
+    pub(super) async fn run(mut self, context: &CommandContext) -> Result<()> {
         if context.options.open_unshielded {
             return Err(usage("--open-unshielded needs no recovery; pass it to `restore` itself"));
         }
@@ -41,14 +41,15 @@ impl Recover {
         let mut others: Vec<_> = old.iter().flat_map(|old| old.platforms().clone()).collect();
         others
             .retain(|old| !self.shield.platform.is_empty() && !self.shield.platform.contains(old));
-        // This may be a standby, and dropping the platform that serves would stop all backups.
+        // The other platforms stay accepted. This machine may be a standby, and dropping the one
+        // that serves would stop all backups.
         self.shield.platform.extend(&others);
         // The core can tell that its log lags only once it has the keys.
         let store = owner.recover(self.shield.over(old)?).await.map_err(|error| {
             explain_rollback(error.into(), "it is unlocked now, but lacks backups or revocations")
         })?;
         if !others.is_empty() {
-            log::notice(format!(
+            logging::notice(format!(
                 "The policy still accepts the platform {}. Drop any that is gone with `sealstore policy apply`.",
                 joined(others)
             ));
@@ -56,7 +57,7 @@ impl Recover {
         if self.keep_key {
             keep_key(context).await?;
         } else if context.options.store().is_some() && !context.options.home_key().exists() {
-            log::note(
+            logging::note(
                 "The owner's key was not copied here, and `serve` does not need it. Other commands with --store need --owner-key FILE, or a `recover --keep-key`.",
             );
         }
@@ -68,7 +69,8 @@ impl Recover {
     }
 }
 
-/// The usual advice is `accept-rollback`, which needs the recovery first.
+/// Replaces the usual advice to run `accept-rollback`, which cannot work until the store is
+/// recovered.
 fn explain_rollback(error: anyhow::Error, finding: &str) -> anyhow::Error {
     match error.downcast_ref() {
         Some(Error::RolledBack) => anyhow!(
@@ -79,17 +81,17 @@ fn explain_rollback(error: anyhow::Error, finding: &str) -> anyhow::Error {
 }
 
 /// Commands with `--store` act as the owner, so they need the key where they look for it.
-async fn keep_key(context: &Context) -> Result<()> {
+async fn keep_key(context: &CommandContext) -> Result<()> {
     let (file, home_key) = (context.owner_key().await?, context.options.home_key());
     if home_key.symlink_metadata().is_err() {
         sealstore_server::create_home(&context.options.home)?;
         file.save_as(&home_key)?;
-        log::notice(format!(
+        logging::notice(format!(
             "Copied the owner's key to {}, for commands with --store. `serve` does not need it.",
             shown(&home_key)
         ));
     } else if OwnerKey::load(&home_key, None).is_ok_and(|other| other.id() != file.key.id()) {
-        log::notice(format!(
+        logging::notice(format!(
             "{} is another key and was left alone, so go on passing --owner-key with this store.",
             shown(&home_key)
         ));

@@ -1,4 +1,4 @@
-//! `replicate`.
+//! The `replicate` command.
 
 use std::{
     env,
@@ -16,21 +16,23 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use crate::{
-    context::Context,
-    exit::{Outcome, usage},
-    options::values::{self, Rate, Span},
-    output::{count, headed_table, json::time, local_time, log, progress::Progress, size},
-    places::{self, KeylessPlaces},
+    context::CommandContext,
+    exit::{CommandOutcome, usage},
+    missing_store::{self, KeylessPlaces},
+    options::values::{self, Rate, TimeSpan},
+    output::{
+        count, headed_table, json::time, local_time, logging, progress::ProgressDisplay, size,
+    },
 };
 
 #[derive(Debug, Args)]
-pub(crate) struct Replicate {
+pub(crate) struct ReplicateArgs {
     /// Where the copy is: a folder, or s3://BUCKET/PREFIX [env: if any TARGET_AWS_* is set, those
     /// replace the AWS_* variables for it]
     target: PathBuf,
     /// Delete what the copy has not needed for this long, such as 30d; by default nothing is
     #[arg(long, value_name = "SPAN")]
-    delete_after: Option<Span>,
+    delete_after: Option<TimeSpan>,
     /// Also read all of the copy, and write again what is missing or damaged there
     #[arg(long)]
     verify: bool,
@@ -56,24 +58,25 @@ fn jobs() -> impl TypedValueParser<Value = NonZeroUsize> {
     value_parser!(u8).range(1..=64).try_map(|jobs| NonZeroUsize::try_from(usize::from(jobs)))
 }
 
-impl Replicate {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl ReplicateArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let target = with_own_variables(Location::from_path(&self.target).map_err(usage)?);
         let known = KeylessPlaces::of(&context.options);
         if self.list {
-            return list(context, known, target).await.map(|()| Outcome::Done);
+            return list(context, known, target).await.map(|()| CommandOutcome::Done);
         }
         if let Some(time) = self.rewind {
-            return self.rewind(context, known, target, time).await.map(|()| Outcome::Done);
+            return self.rewind(context, known, target, time).await.map(|()| CommandOutcome::Done);
         }
         let source = context.options.store().cloned();
         let source = source.ok_or_else(|| usage("say what to copy, with --store DIR"))?;
-        let progress = Progress::start("copying", None);
-        let (count, pace) = (progress.counter(), context.options.limit_upload.map(Pace::new));
+        let progress = ProgressDisplay::start("copying", None);
+        let (count, pace) =
+            (progress.counter(), context.options.limit_upload.map(UploadLimiter::new));
         let advance = move |bytes| {
             count(bytes);
             if let Some(pace) = &pace {
-                pace.rest_after(bytes);
+                pace.sleep_after(bytes);
             }
         };
         let (copied, deleted) =
@@ -92,10 +95,10 @@ impl Replicate {
         if source.contains(target) || target.contains(source) {
             return Err(usage("the copy must be apart from the store; choose another target"));
         }
-        // First, so that a mistyped source leaves no target behind.
+        // The source is opened first, so that a mistyped one leaves no new target behind.
         let source = known.open(source)?;
         if !self.init && known.has(target) && !target.has_store()? {
-            return Err(places::vanished(target, "add --init"));
+            return Err(missing_store::vanished(target, "add --init"));
         }
         let replica = Replica::open(target)?.jobs(self.jobs);
         let update = || match self.verify {
@@ -105,7 +108,7 @@ impl Replicate {
         let horizon = || self.delete_after.and_then(|span| SystemTime::now().checked_sub(span.0));
         let delete = || horizon().map_or(Ok(0), |time| replica.delete_replaced(time));
         let (copied, deleted) = match update() {
-            // Deleting is what makes room.
+            // The deletions that are due may free enough room on a full target, so they still run.
             Err(full @ ReplicaError::Target(Error::DiskFull(_))) => match delete()? {
                 0 => return Err(full.into()),
                 deleted => (update()?, deleted),
@@ -118,13 +121,13 @@ impl Replicate {
 
     async fn rewind(
         self,
-        context: &Context,
+        context: &CommandContext,
         known: KeylessPlaces,
         target: Location,
         time: SystemTime,
     ) -> Result<()> {
         let rewind = move || {
-            // Opening a copy would make one where there is none.
+            // This checks that the copy exists, because opening it as a replica would create it.
             known.open(&target)?;
             let replica = Replica::open(&target)?.jobs(self.jobs);
             let point = replica.rewind(time)?;
@@ -135,7 +138,7 @@ impl Replicate {
         let text = format!("the copy shows its restore point of {}", local_time(point.time()));
         context.print.result(point_json(&point, true), text)?;
         if has_later {
-            log::note(
+            logging::note(
                 "It can only be read until it goes forward again, or you add --discard-later.",
             );
         }
@@ -144,19 +147,19 @@ impl Replicate {
 }
 
 /// Keeps a run to `--limit-upload` on average. Each object still goes at full speed.
-struct Pace {
+struct UploadLimiter {
     rate: Rate,
-    /// When all that has been sent would have been sent at that rate.
+    /// The time at which the bytes so far would have been sent, at exactly that rate.
     due: Mutex<Instant>,
 }
 
-impl Pace {
+impl UploadLimiter {
     fn new(rate: Rate) -> Self {
         Self { rate, due: Mutex::new(Instant::now()) }
     }
 
-    fn rest_after(&self, bytes: u64) {
-        // The lock is held while resting, so that the other jobs wait their turn.
+    fn sleep_after(&self, bytes: u64) {
+        // The lock is held during the sleep, so that the other jobs wait too.
         let mut due = self.due.lock().unwrap_or_else(PoisonError::into_inner);
         let cost = Duration::from_secs_f64(bytes as f64 / self.rate.0.get() as f64);
         let now = Instant::now();
@@ -165,7 +168,8 @@ impl Pace {
     }
 }
 
-/// A copy is safest on another server, or under other credentials.
+/// Applies the `TARGET_AWS_*` variables, which let the copy be on another server or under other
+/// credentials than the store.
 fn with_own_variables(target: Location) -> Location {
     let own = env::vars_os().filter_map(|(name, value)| {
         let name = name.to_str()?.strip_prefix("TARGET_").filter(|it| it.starts_with("AWS_"))?;
@@ -179,11 +183,13 @@ fn with_own_variables(target: Location) -> Location {
     }
 }
 
-fn report(context: &Context, copied: &Copied, deleted: u64) -> Result<Outcome> {
+fn report(context: &CommandContext, copied: &Copied, deleted: u64) -> Result<CommandOutcome> {
     let damaged: Vec<_> =
         copied.damaged_containers.iter().map(|id| format!("{:032x}", id.0)).collect();
     for id in &damaged {
-        log::warning(format!("the source has lost data in container {id}, and so has the copy"));
+        logging::warning(format!(
+            "the source has lost data in container {id}, and so has the copy"
+        ));
     }
     let mut text = format!("copied {} ({})", count(copied.objects, "object"), size(copied.bytes));
     for (number, done) in [(copied.mended_objects, "mended"), (deleted, "deleted")] {
@@ -199,17 +205,17 @@ fn report(context: &Context, copied: &Copied, deleted: u64) -> Result<Outcome> {
     });
     let entry = copied.point.log_entry();
     context.print.result(object, format!("{text}; the copy is at log entry {entry}"))?;
-    Ok(if damaged.is_empty() { Outcome::Done } else { Outcome::Partial })
+    Ok(if damaged.is_empty() { CommandOutcome::Done } else { CommandOutcome::Partial })
 }
 
-async fn list(context: &Context, known: KeylessPlaces, target: Location) -> Result<()> {
+async fn list(context: &CommandContext, known: KeylessPlaces, target: Location) -> Result<()> {
     let read = move || {
         let replica = Replica::new(known.open(&target)?);
         anyhow::Ok((replica.point()?, replica.points()?))
     };
     let (shown, points) = spawn_blocking(read).await??;
     if points.is_empty() {
-        log::note("It has no restore points: no run has ended, or it is in use as a store.");
+        logging::note("It has no restore points: no run has ended, or it is in use as a store.");
     }
     let is_shown = |point: &RestorePoint| Some(*point) == shown;
     let row = |point: &RestorePoint| {

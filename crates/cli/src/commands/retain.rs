@@ -1,4 +1,4 @@
-//! `tenant retain`.
+//! The `tenant retain` command.
 
 use std::time::SystemTime;
 
@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use super::{
     forget::warn_if_damage_waits,
-    keep::{Keep, describe},
+    keep_flags::{KeepFlags, describe},
     snapshots::brief_row,
 };
 use crate::{
-    context::Context,
+    context::CommandContext,
     exit::usage,
     output::{count, json, table},
 };
@@ -22,21 +22,21 @@ use crate::{
 const KEEPS_NOTHING: &str = "that would keep nothing; give a --keep-* rule above 0, or --all";
 
 #[derive(Debug, Args)]
-pub(crate) struct Retain {
+pub(crate) struct RetainArgs {
     /// The tenant
     name: String,
     #[command(flatten)]
-    keep: Keep,
+    keep: KeepFlags,
     /// Drop the tenant's rules, and keep every snapshot
-    #[arg(long, conflicts_with = "Keep")]
+    #[arg(long, conflicts_with = "KeepFlags")]
     all: bool,
     /// Show what would change, and change nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
 }
 
-impl Retain {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl RetainArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         if self.keep.rules().is_empty() && !self.all {
             return Err(usage(KEEPS_NOTHING));
         }
@@ -77,7 +77,7 @@ impl Retain {
 
     fn print(
         &self,
-        context: &Context,
+        context: &CommandContext,
         before: &Tenant,
         rules: &[Rule],
         unkept: &[&Snapshot],
@@ -85,8 +85,8 @@ impl Retain {
         let object = json!({
             "name": self.name,
             "dry_run": self.dry_run,
-            "previous_retention": Keep::of(&before.retention).given(),
-            "retention": Keep::of(rules).given(),
+            "previous_retention": KeepFlags::of(&before.retention).given(),
+            "retention": KeepFlags::of(rules).given(),
             "would_forget": unkept.iter().copied().map(json::snapshot).collect::<Value>(),
         });
         let effect = match unkept.len() as u64 {

@@ -1,4 +1,4 @@
-//! `retire`.
+//! The `retire` command.
 
 use anyhow::{Result, bail};
 use clap::{Args, builder::NonEmptyStringValueParser};
@@ -6,17 +6,17 @@ use sealstore_agent::escape;
 use sealstore_client::Error;
 use serde_json::json;
 
-use crate::{context::Context, output::log};
+use crate::{context::CommandContext, output::logging};
 
 #[derive(Debug, Args)]
-pub(crate) struct Retire {
+pub(crate) struct RetireArgs {
     /// The job as `status --all-jobs` shows it, or the name of one of its snapshots
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     job: String,
 }
 
-impl Retire {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl RetireArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let name = escape(&self.job);
         match context.client().await?.retire(&self.job).await {
             Err(Error::SnapshotNotFound) => bail!(
@@ -26,7 +26,7 @@ impl Retire {
         }
         let object = json!({ "name": self.job, "retired": true });
         context.print.result(object, format!("retired the job {name}"))?;
-        log::note("Its snapshots stay. `status` watches it again once it makes another.");
+        logging::note("Its snapshots stay. `status` watches it again once it makes another.");
         Ok(())
     }
 }

@@ -1,12 +1,12 @@
-//! `accept-rollback`.
+//! The `accept-rollback` command.
 
 use anyhow::{Result, anyhow};
 use sealstore_client::Error;
 
 use super::attest;
-use crate::{context::Context, output::log};
+use crate::{context::CommandContext, output::logging};
 
-pub(super) async fn accept(context: &Context) -> Result<()> {
+pub(super) async fn accept(context: &CommandContext) -> Result<()> {
     let accepted =
         async { Ok::<_, anyhow::Error>(context.owner().await?.accept_rollback().await?) };
     let store = accepted.await.map_err(|error| match error.downcast_ref() {
@@ -15,7 +15,7 @@ pub(super) async fn accept(context: &Context) -> Result<()> {
         ),
         _ => error,
     })?;
-    log::notice(
+    logging::notice(
         "Every change to the policy since the copy was made is undone. Look at `sealstore policy show`, and revoke again what you had revoked. `sealstore status` shows how old each job's last backup now is. If owner keys were changed since the copy, each client that saw that still needs --accept-rollback once.",
     );
     let text = format!("signed that the store {} goes on as it is", store.id);

@@ -8,13 +8,13 @@ use sealstore_agent::{Archive, escape};
 use sealstore_client::{Client, Error, Selector, Snapshot};
 
 use crate::{
-    context::Context,
+    context::CommandContext,
     options::values,
-    output::{local_time, progress::Progress},
+    output::{local_time, progress::ProgressDisplay},
 };
 
 #[derive(Debug, Args)]
-pub(super) struct One {
+pub(super) struct SnapshotChoice {
     /// A name, which means the newest of that name; or the first 8 or more digits of an id
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub snapshot: String,
@@ -23,9 +23,13 @@ pub(super) struct One {
     pub before: Option<SystemTime>,
 }
 
-impl One {
-    pub(super) async fn open_with(&self, context: &Context, client: &Client) -> Result<Archive> {
-        let observer = Progress::default().observer();
+impl SnapshotChoice {
+    pub(super) async fn open_with(
+        &self,
+        context: &CommandContext,
+        client: &Client,
+    ) -> Result<Archive> {
+        let observer = ProgressDisplay::default().observer();
         match Archive::open_with(client, self.selector(), context.retry(), observer).await {
             Err(sealstore_agent::Error::Client(Error::SnapshotNotFound)) => Err(self.not_found()),
             opened => Ok(opened?),
@@ -66,7 +70,7 @@ impl One {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Many {
+pub(super) struct SnapshotFilter {
     /// Only snapshots with one of these names
     #[arg(long)]
     pub name: Vec<String>,
@@ -78,8 +82,8 @@ pub(super) struct Many {
     pub before: Option<SystemTime>,
 }
 
-impl Many {
-    /// Oldest first.
+impl SnapshotFilter {
+    /// Lists the matching snapshots, oldest first.
     pub(super) async fn list(&self, client: &Client) -> Result<Vec<Snapshot>> {
         Ok(self.among(client.snapshots().await?))
     }
@@ -93,9 +97,9 @@ impl Many {
         snapshots
     }
 
-    /// The snapshot that `text` means, as of the same time.
-    pub(super) fn one(&self, text: &str) -> One {
-        One { snapshot: text.into(), before: self.before }
+    /// Selects the snapshot that `text` names, with the same `--before`.
+    pub(super) fn one(&self, text: &str) -> SnapshotChoice {
+        SnapshotChoice { snapshot: text.into(), before: self.before }
     }
 }
 

@@ -1,4 +1,4 @@
-//! `serve`.
+//! The `serve` command.
 
 use std::net::SocketAddr;
 
@@ -11,20 +11,20 @@ use sealstore_server::{BackendKind, Daemon, Mode, Monitor, Readiness, Takeover};
 use serde_json::json;
 use tokio::{net::TcpListener, task::JoinSet};
 
-use super::source::host_name;
+use super::backup_input::host_name;
 use crate::{
-    context::{self, Context},
+    context::{self, CommandContext},
     exit::usage,
     interrupt::{self, Interrupted},
-    output::{log, shown_store},
-    places,
+    missing_store,
+    output::{logging, shown_store},
     systemd::notify,
 };
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7457";
 
 #[derive(Debug, Args)]
-pub(crate) struct Serve {
+pub(crate) struct ServeArgs {
     /// The address to listen on, by default 127.0.0.1:7457; port 0 takes any free one
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -34,7 +34,7 @@ pub(crate) struct Serve {
     /// A name for the certificate, besides loopback and those that the store was given
     #[arg(long, value_name = "NAME")]
     host: Vec<String>,
-    /// If there is no store, make a blank one for the holder of this key to `init` from afar
+    /// If there is no store, make a blank one for the holder of this key to `init` remotely
     #[arg(long, value_name = "PUBLIC_KEY")]
     owner: Option<PublicKey>,
     /// With --owner: make it even where this machine has used a store that is gone
@@ -51,8 +51,8 @@ pub(crate) struct Serve {
     standby: bool,
 }
 
-impl Serve {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl ServeArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let mut tasks = JoinSet::new();
         let started = interrupt::cancels(self.start(context, &mut tasks)).await;
         let (daemon, listener, metrics) = match started {
@@ -61,11 +61,12 @@ impl Serve {
         };
         let is_waiting = !matches!(daemon.readiness(), Readiness::Ready { .. });
         if self.prepare && !is_waiting {
-            log::note("This enclave can already unseal the store's keys.");
+            logging::note("This enclave can already unseal the store's keys.");
             return Ok(());
         }
         self.announce(context, &daemon, listener.local_addr()?, metrics).await?;
-        // Also when it waits for its owner, since that needs it to run.
+        // A blank or locked daemon reports that it is ready too, since it must keep running for its
+        // owner to reach it.
         notify(NotifyState::Ready);
         let to_stop = daemon.clone();
         tasks.spawn(async move {
@@ -81,21 +82,21 @@ impl Serve {
             }
             context.remember_place();
             if self.prepare {
-                log::note("The keys are sealed to this enclave; restart the daemon with it.");
+                logging::note("The keys are sealed to this enclave; restart the daemon with it.");
             } else {
-                log::note(protection(&daemon));
+                logging::note(protection(&daemon));
                 interrupt::wait().await;
             }
         };
         daemon.serve(listener, stop).await?;
-        log::note("stopped");
+        logging::note("stopped");
         Ok(())
     }
 
     /// Returns the daemon, its port, and the address of the metrics.
     async fn start(
         &self,
-        context: &Context,
+        context: &CommandContext,
         tasks: &mut JoinSet<()>,
     ) -> Result<(Daemon, TcpListener, Option<SocketAddr>)> {
         let given = &context.options;
@@ -119,7 +120,7 @@ impl Serve {
             }
             options = options.takeover(Takeover::Standby);
         }
-        let owner = self.owner.filter(|_| self.init || !places::known(given).has(store));
+        let owner = self.owner.filter(|_| self.init || !missing_store::known(given).has(store));
         context::check(&options, owner.is_some())?;
         if let Some(owner) = owner {
             options = options.create(owner);
@@ -128,13 +129,13 @@ impl Serve {
 
         let address = self.listen.as_deref().or(given.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
         let (listener, monitor) = (bind(address, "--listen").await?, Monitor::default());
-        // The configured address is that of the daemon which a preparing one runs beside.
+        // `--prepare` runs beside another daemon, which already listens on the configured address.
         let configured = given.metrics.as_ref().filter(|_| !self.prepare);
         let mut metrics = None;
         if let Some(address) = self.metrics.as_ref().or(configured) {
             let listener = bind(address, "--metrics").await?;
             let bound = metrics.insert(listener.local_addr()?);
-            log::note(format!("Metrics are at http://{bound}/metrics"));
+            logging::note(format!("Metrics are at http://{bound}/metrics"));
             tasks.spawn(monitor.clone().serve(listener));
         }
         // While a standby waits, clients and load balancers must find its port closed.
@@ -153,7 +154,7 @@ impl Serve {
 
     async fn announce(
         &self,
-        context: &Context,
+        context: &CommandContext,
         daemon: &Daemon,
         bound: SocketAddr,
         metrics: Option<SocketAddr>,
@@ -178,17 +179,17 @@ impl Serve {
             };
             let (folder, url) = (shown_store(daemon.location()), self.url(context, bound));
             let backend = daemon.backend();
-            log::notice(format!("The store in {folder} is {state}. Back end: {backend}."));
-            log::notice("Its owner must run, with the owner's key at hand:");
-            log::notice(format!("  sealstore {command} --server {url}{proof}"));
-            log::notice(match (command, is_hardware) {
+            logging::notice(format!("The store in {folder} is {state}. Back end: {backend}."));
+            logging::notice("Its owner must run, with the owner's key at hand:");
+            logging::notice(format!("  sealstore {command} --server {url}{proof}"));
+            logging::notice(match (command, is_hardware) {
                 ("init", true) => "The owner should first rebuild the enclave and compare.".into(),
                 ("init", false) => "That makes an unshielded store.".into(),
                 (_, true) => format!("For an unshielded store, add: {unshielded}"),
                 (_, false) => "A shielded store needs a hardware --enclave instead.".into(),
             });
         } else {
-            log::notice(protection(daemon));
+            logging::notice(protection(daemon));
         }
         let object = json!({
             "address": bound.to_string(),
@@ -204,7 +205,7 @@ impl Serve {
     }
 
     /// A good guess at how another machine reaches this daemon.
-    fn url(&self, context: &Context, bound: SocketAddr) -> String {
+    fn url(&self, context: &CommandContext, bound: SocketAddr) -> String {
         if !bound.ip().is_unspecified() {
             return format!("https://{bound}");
         }

@@ -6,22 +6,27 @@ use anyhow::Result;
 use sealstore_agent::{Archive, Problem, escape};
 use sealstore_client::{Client, Snapshot};
 
-use super::select::{One, is_before};
+use super::select::{SnapshotChoice, is_before};
 use crate::{
-    context::Context,
-    exit::Outcome,
-    output::{local_time, log},
+    context::CommandContext,
+    exit::CommandOutcome,
+    output::{local_time, logging},
 };
 
-/// Opens the snapshot, and warns if it falls short.
-pub(super) async fn open(which: &One, context: &Context) -> Result<Archive> {
+/// Opens the snapshot, and warns if it is incomplete or damaged.
+pub(super) async fn open(which: &SnapshotChoice, context: &CommandContext) -> Result<Archive> {
     open_with(which, context, &context.client_for_restore().await?).await
 }
 
-pub(super) async fn open_with(which: &One, context: &Context, client: &Client) -> Result<Archive> {
+pub(super) async fn open_with(
+    which: &SnapshotChoice,
+    context: &CommandContext,
+    client: &Client,
+) -> Result<Archive> {
     let archive = which.open_with(context, client).await?;
     if flaw(archive.snapshot()).is_some() {
-        // The list only serves the advice, and must not stand in the way of a restore.
+        // The list is only needed for the warning's advice, so a failure to get it must not stop a
+        // restore.
         let mut all = client.snapshots().await.unwrap_or_default();
         all.retain(|it| is_before(it, which.before));
         warn([archive.snapshot()], &all);
@@ -29,7 +34,8 @@ pub(super) async fn open_with(which: &One, context: &Context, client: &Client) -
     Ok(archive)
 }
 
-/// Names each of `shown` that falls short, and the newest of its name in `all` that does not.
+/// Warns of each incomplete or damaged snapshot in `shown`, and suggests the newest whole one of
+/// that name in `all`.
 pub(super) fn warn<'a>(shown: impl IntoIterator<Item = &'a Snapshot>, all: &[Snapshot]) {
     let newest_whole: HashMap<_, _> =
         all.iter().filter(|it| flaw(it).is_none()).map(|it| (&it.name, it)).collect();
@@ -39,16 +45,16 @@ pub(super) fn warn<'a>(shown: impl IntoIterator<Item = &'a Snapshot>, all: &[Sna
             format!("; the newest complete one is {}, of {}", it.id, local_time(it.time))
         });
         let (id, name) = (snapshot.id, escape(&snapshot.name));
-        log::warning(format!("the snapshot {id} of {name} is {state}{advice}"));
+        logging::warning(format!("the snapshot {id} of {name} is {state}{advice}"));
     }
 }
 
 /// The outcome of offering all of `snapshots` to a reader.
-pub(super) fn outcome<'a>(snapshots: impl IntoIterator<Item = &'a Snapshot>) -> Outcome {
+pub(super) fn outcome<'a>(snapshots: impl IntoIterator<Item = &'a Snapshot>) -> CommandOutcome {
     if snapshots.into_iter().any(|it| flaw(it).is_some()) {
-        Outcome::Partial
+        CommandOutcome::Partial
     } else {
-        Outcome::Done
+        CommandOutcome::Done
     }
 }
 
@@ -61,8 +67,8 @@ fn flaw(snapshot: &Snapshot) -> Option<&'static str> {
     }
 }
 
-/// Names what a snapshot lacks of the part that was asked for, each after `lead`.
-pub(super) fn name_all(lead: &str, unsaved: &[Problem]) -> Outcome {
-    unsaved.iter().for_each(|problem| log::warning(format!("{lead}{problem}")));
-    if unsaved.is_empty() { Outcome::Done } else { Outcome::Partial }
+/// Warns of each entry that the backup did not save. Every warning starts with `lead`.
+pub(super) fn name_all(lead: &str, unsaved: &[Problem]) -> CommandOutcome {
+    unsaved.iter().for_each(|problem| logging::warning(format!("{lead}{problem}")));
+    if unsaved.is_empty() { CommandOutcome::Done } else { CommandOutcome::Partial }
 }

@@ -1,34 +1,34 @@
-//! `snapshots`.
+//! The `snapshots` command.
 
 use anyhow::Result;
 use clap::Args;
 use sealstore_agent::escape;
 use sealstore_client::{Snapshot, SnapshotState};
 
-use super::select::Many;
+use super::select::SnapshotFilter;
 use crate::{
-    context::Context,
-    output::{headed_table, joined, json, local_time, log, size},
+    context::CommandContext,
+    output::{headed_table, joined, json, local_time, logging, size},
 };
 
 #[derive(Debug, Args)]
-pub(crate) struct Snapshots {
+pub(crate) struct SnapshotsArgs {
     #[command(flatten)]
-    which: Many,
+    which: SnapshotFilter,
     /// List instead the forgotten snapshots that `unforget` can bring back
     #[arg(long)]
     forgotten: bool,
 }
 
-impl Snapshots {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl SnapshotsArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let client = context.client().await?;
         let snapshots = match self.forgotten {
             true => self.which.among(client.forgotten_snapshots().await?),
             false => self.which.list(&client).await?,
         };
         if snapshots.is_empty() && !context.print.is_json {
-            log::note("No snapshots.");
+            logging::note("No snapshots.");
         }
         let row = |snapshot: &Snapshot| {
             [
@@ -55,7 +55,7 @@ impl Snapshots {
     }
 }
 
-/// Enough digits to be unique among a million snapshots, all but surely.
+/// Shortens the id to enough digits to be almost certainly unique among a million snapshots.
 pub(super) fn short_id(snapshot: &Snapshot) -> String {
     format!("{:.12}", snapshot.id)
 }
@@ -66,7 +66,7 @@ pub(super) fn brief_row(snapshot: &Snapshot) -> [String; 4] {
     [short_id(snapshot), local_time(snapshot.time), name, shortfall(snapshot)]
 }
 
-/// Its state, unless it is complete. That way the others stand out in a listing.
+/// The snapshot's state, or nothing if it is complete, so that the others stand out in a listing.
 pub(super) fn shortfall(snapshot: &Snapshot) -> String {
     match snapshot.state() {
         SnapshotState::Complete => String::new(),

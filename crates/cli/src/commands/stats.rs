@@ -1,14 +1,14 @@
-//! `stats`.
+//! The `stats` command.
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::{
-    context::Context,
+    context::CommandContext,
     output::{size, table},
 };
 
-/// The same figures in both forms.
+/// Collects each figure both as JSON and as text.
 struct Figures {
     object: Value,
     rows: Vec<[String; 3]>,
@@ -25,7 +25,7 @@ impl Figures {
         self.rows.push([name.into(), format!("{:>10}", size(bytes)), remark]);
     }
 
-    /// Records what a stage of reduction saved, and returns that for a person.
+    /// Records what a stage of reduction saved, and returns it as text.
     fn saving(&mut self, stage: &str, before: u64, after: u64) -> String {
         let saved = before.saturating_sub(after);
         self.object[format!("saved_by_{stage}")] = saved.into();
@@ -34,7 +34,7 @@ impl Figures {
     }
 }
 
-pub(super) async fn run(context: &Context) -> Result<()> {
+pub(super) async fn run(context: &CommandContext) -> Result<()> {
     let client = context.client().await?;
     let mut stats = client.stats().await?;
     let is_for_tenant = context.options.tenant.is_some();

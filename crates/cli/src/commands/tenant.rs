@@ -1,4 +1,4 @@
-//! `tenant`.
+//! The `tenant` command.
 
 use std::path::PathBuf;
 
@@ -9,17 +9,17 @@ use serde_json::json;
 
 use super::{
     identity::{self, Enrolment},
-    keep::{self, Keep},
-    limits::{self, LimitFlags, with_limits},
-    retain::Retain,
+    keep_flags::{self, KeepFlags},
+    limit_flags::{self, LimitFlags, with_limits},
+    retain::RetainArgs,
 };
 use crate::{
-    context::Context,
-    output::{headed_table, log, size},
+    context::CommandContext,
+    output::{headed_table, logging, size},
 };
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Tenant {
+pub(crate) enum TenantCommand {
     /// Add a tenant and its first identity
     Add {
         /// Letters, digits and . _ - @
@@ -39,7 +39,7 @@ pub(crate) enum Tenant {
     /// Set the rules by which gc forgets a tenant's snapshots; what is not given stays as it is
     ///
     /// A count of 0 drops that rule. Periods are in UTC.
-    Retain(Retain),
+    Retain(RetainArgs),
     /// Set a tenant's quota and rates; what is not given stays as it is
     Limit {
         /// The tenant
@@ -64,8 +64,8 @@ pub(crate) enum Tenant {
     },
 }
 
-impl Tenant {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl TenantCommand {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         match self {
             Self::Add { name, out, rights, label } => {
                 let enrolment = Enrolment { tenant: Some(name), is_new: true, rights, label, out };
@@ -80,7 +80,7 @@ impl Tenant {
                 context.owner().await?.edit_policy(|policy| policy.remove_tenant(&name)).await?;
                 let text = format!("removed the tenant {name}");
                 context.print.result(json!({ "name": name, "removed": true }), text)?;
-                log::note(format!(
+                logging::note(format!(
                     "Its snapshots stay; the owner reaches them with --tenant {name}."
                 ));
                 Ok(())
@@ -89,7 +89,7 @@ impl Tenant {
     }
 }
 
-async fn limit(context: &Context, name: &str, flags: &LimitFlags) -> Result<()> {
+async fn limit(context: &CommandContext, name: &str, flags: &LimitFlags) -> Result<()> {
     let (owner, mut set) = (context.owner().await?, Limits::default());
     let edit = |policy: &mut sealstore_client::Policy| {
         let tenant = policy.tenants().into_iter().find(|tenant| tenant.name == name);
@@ -97,17 +97,17 @@ async fn limit(context: &Context, name: &str, flags: &LimitFlags) -> Result<()> 
         policy.set_limits(name, set)
     };
     owner.edit_policy(edit).await?;
-    let text = format!("the limits of the tenant {name}: {}", limits::describe(set));
+    let text = format!("the limits of the tenant {name}: {}", limit_flags::describe(set));
     context.print.result(with_limits(json!({ "name": name }), set), text)?;
     let tenants = owner.client().await?.status().await?.tenants;
     let used = tenants.iter().find(|tenant| tenant.name == name).map(|it| it.quota_used_bytes);
     if let Some((used, _)) = used.zip(set.quota_bytes).filter(|(used, quota)| used >= quota) {
-        log::warning(format!("it holds {} already, so its next backup will fail", size(used)));
+        logging::warning(format!("it holds {} already, so its next backup will fail", size(used)));
     }
     Ok(())
 }
 
-async fn set_frozen(context: &Context, name: &str, frozen: bool) -> Result<()> {
+async fn set_frozen(context: &CommandContext, name: &str, frozen: bool) -> Result<()> {
     let edit = |policy: &mut sealstore_client::Policy| {
         policy.set_frozen(name, frozen)?;
         if frozen { policy.revoke_all(name) } else { Ok(()) }
@@ -115,7 +115,7 @@ async fn set_frozen(context: &Context, name: &str, frozen: bool) -> Result<()> {
     context.owner().await?.edit_policy(edit).await?;
     let text = format!("{} the tenant {name}", if frozen { "froze" } else { "thawed" });
     context.print.result(json!({ "name": name, "frozen": frozen }), text)?;
-    log::note(match frozen {
+    logging::note(match frozen {
         true => format!(
             "Its identities are revoked. `snapshots --forgotten --tenant {name}` shows what was lost."
         ),
@@ -124,7 +124,7 @@ async fn set_frozen(context: &Context, name: &str, frozen: bool) -> Result<()> {
     Ok(())
 }
 
-async fn list(context: &Context) -> Result<()> {
+async fn list(context: &CommandContext) -> Result<()> {
     let policy = context.owner().await?.policy().await?;
     let grants = policy.grants();
     let (mut objects, mut rows) = (Vec::new(), Vec::new());
@@ -145,7 +145,7 @@ async fn list(context: &Context) -> Result<()> {
             "sharing_group": sharing_group,
             "removed": removed,
             "frozen": frozen,
-            "retention": Keep::of(&retention).given(),
+            "retention": KeepFlags::of(&retention).given(),
         });
         objects.push(with_limits(object, limits));
         let state = match (removed, frozen) {
@@ -154,13 +154,13 @@ async fn list(context: &Context) -> Result<()> {
             (true, false) => "removed",
             (true, true) => "removed, frozen",
         };
-        let (keeps, group) = (keep::describe(&retention), sharing_group.unwrap_or_default());
+        let (keeps, group) = (keep_flags::describe(&retention), sharing_group.unwrap_or_default());
         rows.push([
             name,
             state.into(),
             identities.to_string(),
             keeps,
-            limits::describe(limits),
+            limit_flags::describe(limits),
             group,
         ]);
     }

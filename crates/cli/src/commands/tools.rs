@@ -9,12 +9,12 @@ use sealstore_server::BackendKind;
 use serde_json::json;
 
 use crate::{
-    context::Context,
-    output::{log, print, shown},
+    context::CommandContext,
+    output::{logging, print, shown},
 };
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Enclave {
+pub(crate) enum EnclaveCommand {
     /// Print the measurement that a signed enclave states
     Measure {
         /// The signed enclave
@@ -23,20 +23,20 @@ pub(crate) enum Enclave {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Completions {
+pub(crate) struct CompletionsArgs {
     /// The shell
     shell: Shell,
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Man {
+pub(crate) struct ManArgs {
     /// Write a page for each command into this folder instead
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
 }
 
-impl Enclave {
-    pub(super) fn run(self, context: &Context) -> Result<()> {
+impl EnclaveCommand {
+    pub(super) fn run(self, context: &CommandContext) -> Result<()> {
         let Self::Measure { file } = self;
         let enclave = sealstore_ecall::measure(&file)?;
         let (measurement, version) = (hex::encode(enclave.measurement), enclave.security_version);
@@ -47,18 +47,18 @@ impl Enclave {
             "hardware": enclave.kind == BackendKind::Hardware,
             "debug": enclave.debug,
         });
-        log::note(format!(
+        logging::note(format!(
             "Role: {}. Built for: {}. Security version: {version}.",
             enclave.role, enclave.kind
         ));
         if enclave.debug {
-            log::warning("this enclave allows debug mode, in which no client accepts it");
+            logging::warning("this enclave allows debug mode, in which no client accepts it");
         }
         context.print.result(object, measurement)
     }
 }
 
-impl Completions {
+impl CompletionsArgs {
     pub(super) fn run(self, mut definition: clap::Command) -> Result<()> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut definition, "sealstore", &mut script);
@@ -66,7 +66,7 @@ impl Completions {
     }
 }
 
-impl Man {
+impl ManArgs {
     pub(super) fn run(self, definition: clap::Command) -> Result<()> {
         let Some(folder) = self.out_dir else {
             let mut page = Vec::new();

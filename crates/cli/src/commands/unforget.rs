@@ -1,17 +1,17 @@
-//! `unforget`.
+//! The `unforget` command.
 
 use anyhow::Result;
 use clap::{Args, builder::NonEmptyStringValueParser};
 use sealstore_client::Snapshot;
 
-use super::{select::Many, snapshots::brief_row};
+use super::{select::SnapshotFilter, snapshots::brief_row};
 use crate::{
-    context::Context,
-    output::{count, json, log, table},
+    context::CommandContext,
+    output::{count, json, logging, table},
 };
 
 #[derive(Debug, Args)]
-pub(crate) struct Unforget {
+pub(crate) struct UnforgetArgs {
     /// Names, each meaning the newest forgotten of that name; or ids, of 8 or more digits
     #[arg(value_name = "SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
     #[arg(required_unless_present = "all")]
@@ -20,11 +20,11 @@ pub(crate) struct Unforget {
     #[arg(long, conflicts_with = "snapshots")]
     all: bool,
     #[command(flatten)]
-    which: Many,
+    which: SnapshotFilter,
 }
 
-impl Unforget {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl UnforgetArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let client = context.client().await?;
         let forgotten = self.which.among(client.forgotten_snapshots().await?);
         let mut chosen: Vec<&Snapshot> = forgotten.iter().filter(|_| self.all).collect();
@@ -45,7 +45,7 @@ impl Unforget {
             chosen.iter().map(object).collect(),
             table(chosen.iter().copied().map(brief_row)),
         )?;
-        log::note(format!("Brought back {}.", count(chosen.len() as u64, "snapshot")));
+        logging::note(format!("Brought back {}.", count(chosen.len() as u64, "snapshot")));
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! `gc` and `optimize`.
+//! The `gc` and `optimize` commands.
 
 use anyhow::Result;
 use clap::Args;
@@ -7,13 +7,13 @@ use sealstore_client::UpkeepReport;
 use serde_json::json;
 
 use crate::{
-    context::Context,
-    exit::{Outcome, usage},
-    output::{count, log, progress::Progress, size},
+    context::CommandContext,
+    exit::{CommandOutcome, usage},
+    output::{count, logging, progress::ProgressDisplay, size},
 };
 
 #[derive(Debug, Args)]
-pub(crate) struct Gc {
+pub(crate) struct GcArgs {
     /// Skip the undo period, so that what is forgotten is gone for good; only the owner may.
     /// It covers all tenants, or the one that --tenant names. A job's last good snapshot stays if a rule forgot it
     #[arg(long)]
@@ -30,7 +30,7 @@ pub(crate) struct Gc {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Optimize {
+pub(crate) struct OptimizeArgs {
     /// Stop once the store has shrunk to this share of its size, from 0 to 1
     #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = share)]
     alpha: f64,
@@ -46,8 +46,8 @@ fn share(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a number from 0 to 1")
 }
 
-impl Gc {
-    pub(super) async fn run(self, context: &Context) -> Result<Outcome> {
+impl GcArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let tenant = context.options.tenant.as_deref();
         if self.give_up_lost && tenant.is_some() {
             return Err(usage(
@@ -59,7 +59,7 @@ impl Gc {
         if let Some(percent) = self.max_waste {
             gc = gc.max_waste_percent(percent);
         }
-        let report = gc.on_progress(Progress::of_upkeep()).await?;
+        let report = gc.on_progress(ProgressDisplay::of_upkeep()).await?;
         let (forgotten, purged) = (report.forgotten_snapshots, report.purged_snapshots);
         let held = report.held_snapshots.saturating_sub(report.last_good_snapshots);
         let (purged, dropped) = (count(purged, "snapshot"), count(report.dropped_chunks, "chunk"));
@@ -74,7 +74,7 @@ impl Gc {
         print(context, &report, self.dry_run, text)?;
         if forgotten > 0 {
             let done = if self.dry_run { "would forget" } else { "forgot" };
-            log::note(format!("Retention rules {done} {}.", count(forgotten, "snapshot")));
+            logging::note(format!("Retention rules {done} {}.", count(forgotten, "snapshot")));
         }
         if held > 0 {
             let reason = match (self.now, tenant) {
@@ -85,10 +85,10 @@ impl Gc {
             };
             let other =
                 if report.put_off_tenants > 0 { ", or whose purge was put off" } else { "" };
-            log::note(format!("Kept {} {reason}{other}.", count(held, "forgotten snapshot")));
+            logging::note(format!("Kept {} {reason}{other}.", count(held, "forgotten snapshot")));
         }
         if report.last_good_snapshots > 0 {
-            log::note(format!(
+            logging::note(format!(
                 "Kept {} past the undo period, as the last complete backup of a job. `snapshots --forgotten` lists it, and `unforget` brings it back. If you then `forget` it by its id, `gc --now` purges it.",
                 count(report.last_good_snapshots, "forgotten snapshot")
             ));
@@ -97,29 +97,29 @@ impl Gc {
     }
 }
 
-/// Says what a run of `gc` has left undone, which makes it a run that is done in part.
-fn warn_of_undone_work(report: &UpkeepReport) -> Outcome {
-    let mut outcome = Outcome::Done;
+/// Warns of what `gc` has left undone. If there is anything, the run counts as done in part.
+fn warn_of_undone_work(report: &UpkeepReport) -> CommandOutcome {
+    let mut outcome = CommandOutcome::Done;
     if report.put_off_tenants > 0 {
-        log::warning(format!(
+        logging::warning(format!(
             "the retention rules or the purge of {} were put off, since damage waits for a repair or the store changed meanwhile; run `gc` again",
             count(report.put_off_tenants, "tenant")
         ));
-        outcome = Outcome::Partial;
+        outcome = CommandOutcome::Partial;
     }
     if report.waits_for_losses {
-        log::warning(
+        logging::warning(
             "some space is not freed for now, since it may belong to files that the store has lost; run `sealstore repair`, and put back the files that it names, or give them up with `sealstore gc --give-up-lost`",
         );
-        outcome = Outcome::Partial;
+        outcome = CommandOutcome::Partial;
     }
     outcome
 }
 
-impl Optimize {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl OptimizeArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let optimize = context.client().await?.optimize().target(self.alpha).dry_run(self.dry_run);
-        let report = optimize.on_progress(Progress::of_upkeep()).await?;
+        let report = optimize.on_progress(ProgressDisplay::of_upkeep()).await?;
         let chunks = count(report.rewritten_chunks, "chunk");
         let text = match self.dry_run {
             true => format!("would rewrite up to {chunks}"),
@@ -136,7 +136,12 @@ fn saving(report: &UpkeepReport, about: &str) -> String {
     }
 }
 
-fn print(context: &Context, report: &UpkeepReport, dry_run: bool, text: String) -> Result<()> {
+fn print(
+    context: &CommandContext,
+    report: &UpkeepReport,
+    dry_run: bool,
+    text: String,
+) -> Result<()> {
     let object = json!({
         "dry_run": dry_run,
         "forgotten_snapshots": report.forgotten_snapshots,
@@ -167,6 +172,9 @@ mod tests {
         put_off.put_off_tenants = 1;
         waiting.waits_for_losses = true;
         let outcomes = [whole, put_off, waiting].map(|report| warn_of_undone_work(&report));
-        assert_eq!(outcomes, [Outcome::Done, Outcome::Partial, Outcome::Partial]);
+        assert_eq!(
+            outcomes,
+            [CommandOutcome::Done, CommandOutcome::Partial, CommandOutcome::Partial]
+        );
     }
 }

@@ -78,14 +78,15 @@ impl Config {
             ..
         } = &mut config;
         let DaemonFlags { enclave, audit_log, .. } = daemon;
-        // Whatever is not a folder is for the caller to use or refuse.
+        // Only a folder is resolved against the file's path. A URL is left for the caller to use or
+        // refuse.
         let is_folder = |path: &Path| {
             path.as_os_str().is_empty()
                 || path.starts_with("~")
                 || matches!(Location::from_path(path), Ok(Location::Folder(_)))
         };
         let store = if store.as_deref().is_some_and(is_folder) { store } else { &mut None };
-        // It is absolute, so that a colon in its name does not make a store look remote.
+        // The base is made absolute, so that a colon in its name does not make a store look remote.
         let base = std::path::absolute(path)?;
         let paths = [
             store,
@@ -106,7 +107,7 @@ impl Config {
                 _ => base.with_file_name(&named),
             };
         }
-        // It would stand for the owner's own tenant, which is hardly what was meant.
+        // An empty name would select the owner's own tenant, which is unlikely to be meant.
         if config.tenant.as_deref() == Some("") {
             bail!("{}: `tenant` is empty; fill it in, or remove its line", shown(path));
         }

@@ -1,7 +1,7 @@
 //! The options that all commands share. A flag beats the environment, which beats the config file.
 
 mod config;
-mod daemon;
+mod daemon_flags;
 mod scope;
 mod span;
 pub(crate) mod values;
@@ -16,12 +16,12 @@ use clap::Args;
 use sealstore_client::{Digest, OwnerKey};
 use sealstore_server::{Location, Settings};
 
-use self::{config::Config, daemon::DaemonFlags, values::Rate};
+use self::{config::Config, daemon_flags::DaemonFlags, values::Rate};
 pub(crate) use self::{
     config::Filters,
-    scope::{CommandLine, with_fitting_help},
+    scope::{CommandLine, hide_refused_options},
 };
-use crate::{exit::usage, output::log::DaemonLog};
+use crate::{exit::usage, output::logging::DaemonLog};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Common options", next_display_order = 100)]
@@ -97,14 +97,14 @@ pub(crate) struct Flags {
 
 /// Where the store is.
 #[derive(Debug)]
-pub(crate) enum Place {
+pub(crate) enum StoreOrServer {
     Store(Location),
     Server(String),
 }
 
 #[derive(Debug)]
 pub(crate) struct Options {
-    place: Option<Place>,
+    place: Option<StoreOrServer>,
     pub home: PathBuf,
     pub identity: Option<PathBuf>,
     pub owner_key: Option<PathBuf>,
@@ -164,12 +164,14 @@ impl Options {
         let all = given.over(Config::from_environment()?).over(file);
         let place = match (all.store, all.server) {
             (Some(_), Some(_)) => return Err(usage("give either --store or --server, not both")),
-            (Some(store), None) => Some(Place::Store(Location::from_path(&store).map_err(usage)?)),
-            (None, server) => server.map(Place::Server),
+            (Some(store), None) => {
+                Some(StoreOrServer::Store(Location::from_path(&store).map_err(usage)?))
+            }
+            (None, server) => server.map(StoreOrServer::Server),
         };
         let line = flags.line;
         line.check(place.as_ref())?;
-        let is_bucket = matches!(place, Some(Place::Store(Location::Bucket(_))));
+        let is_bucket = matches!(place, Some(StoreOrServer::Store(Location::Bucket(_))));
         let defaults = if is_bucket { Settings::for_bucket() } else { Settings::default() };
         Ok(Self {
             place,
@@ -204,7 +206,7 @@ impl Options {
         })
     }
 
-    pub(crate) fn place(&self) -> Result<&Place> {
+    pub(crate) fn place(&self) -> Result<&StoreOrServer> {
         let unsaid = || usage("say where the store is, with --store DIR or --server URL");
         self.place.as_ref().ok_or_else(unsaid)
     }
@@ -212,7 +214,7 @@ impl Options {
     /// The store, if this process opens it itself.
     pub(crate) fn store(&self) -> Option<&Location> {
         match &self.place {
-            Some(Place::Store(store)) => Some(store),
+            Some(StoreOrServer::Store(store)) => Some(store),
             _ => None,
         }
     }

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 const MINUTE: u64 = 60;
 const HOUR: u64 = 60 * MINUTE;
 const DAY: u64 = 24 * HOUR;
-// Months and years are as long as they can be, which errs on keeping more.
+// Months and years have their greatest length, so that retention keeps too much and not too little.
 const MONTH: u64 = 31 * DAY;
 const YEAR: u64 = 366 * DAY;
 /// Any date plus this many seconds still fits in the 63 bits that times have.
@@ -22,15 +22,16 @@ const MALFORMED: &str = "write a span like 90min, 30d or 1y6mo, of s (seconds), 
     h (hours), d (days), w (weeks), mo (months) and y (years)";
 const TOO_LONG: &str = "that span is too long; write a shorter one";
 
-/// A length of time. A bare `m` is refused, since either guess at it is wrong 44,640-fold.
+/// A length of time. A bare `m` is refused, since taking minutes for months or the reverse would be
+/// wrong by a factor of 44,640.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Span(pub Duration);
+pub(crate) struct TimeSpan(pub Duration);
 
 /// How long snapshots are kept. Here a bare `m` is months, as in other backup programs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct RetentionSpan(pub Duration);
 
-impl FromStr for Span {
+impl FromStr for TimeSpan {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -84,7 +85,7 @@ fn term_seconds(term: &[u8]) -> Result<u64, &'static str> {
     Ok(units.map(|(count, unit)| u64::from(count.unsigned_abs()) * unit).sum())
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for TimeSpan {
     /// Uses the greatest unit up to days that loses nothing, so that it reads back as it is.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = self.0.as_secs();
@@ -96,7 +97,7 @@ impl fmt::Display for Span {
     }
 }
 
-impl Serialize for Span {
+impl Serialize for TimeSpan {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
@@ -104,7 +105,7 @@ impl Serialize for Span {
 
 impl Serialize for RetentionSpan {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Span(self.0).serialize(serializer)
+        TimeSpan(self.0).serialize(serializer)
     }
 }
 
@@ -113,7 +114,7 @@ mod tests {
     use super::*;
 
     fn seconds(text: &str) -> Result<u64, &'static str> {
-        text.parse().map(|Span(span)| span.as_secs())
+        text.parse().map(|TimeSpan(span)| span.as_secs())
     }
 
     #[test]
@@ -142,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_span_reads_back() {
-        let shown = |seconds| Span(Duration::from_secs(seconds)).to_string();
+        let shown = |seconds| TimeSpan(Duration::from_secs(seconds)).to_string();
         assert_eq!(
             [0, 90, 5400, 26 * HOUR, MONTH].map(shown),
             ["0d", "90s", "90min", "26h", "31d"]

@@ -17,9 +17,9 @@ use sealstore_server::{Compression, Schedule, Striping};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::span::AMBIGUOUS_M;
-pub(crate) use super::span::{RetentionSpan, Span};
+pub(crate) use super::span::{RetentionSpan, TimeSpan};
 
-/// Other tools take a bare rate as KiB, so a small one is surely not meant as bytes.
+/// Other tools read a rate without a unit as KiB, so a small one is unlikely to mean bytes.
 const SMALLEST_BARE_RATE: u64 = 100_000;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -32,7 +32,7 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
         let size: ByteSize = text.parse().map_err(|_| "write a size like 4096, 500kB or 2GiB")?;
-        // The parser gives the greatest number for whatever exceeds it.
+        // `ByteSize` saturates instead of failing when a size overflows.
         if size.as_u64() == u64::MAX && text.trim_end_matches('B').parse() != Ok(u64::MAX) {
             return Err("that is too large; write a size below 16EiB");
         }
@@ -61,9 +61,9 @@ impl FromStr for Rate {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Codec(pub Compression);
+pub(crate) struct CompressionArg(pub Compression);
 
-impl FromStr for Codec {
+impl FromStr for CompressionArg {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -79,9 +79,9 @@ impl FromStr for Codec {
 
 /// A size, or `off`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget(pub Option<ByteSize>);
+pub(crate) struct SizeLimit(pub Option<ByteSize>);
 
-impl FromStr for Budget {
+impl FromStr for SizeLimit {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -90,7 +90,7 @@ impl FromStr for Budget {
     }
 }
 
-impl Serialize for Budget {
+impl Serialize for SizeLimit {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.0.map_or("off".into(), |size| exact(size.as_u64())))
     }
@@ -112,7 +112,7 @@ impl FromStr for RateLimit {
 
 impl Serialize for RateLimit {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Budget(self.0.map(|rate| ByteSize(rate.get()))).serialize(serializer)
+        SizeLimit(self.0.map(|rate| ByteSize(rate.get()))).serialize(serializer)
     }
 }
 
@@ -129,9 +129,9 @@ pub(crate) fn exact(bytes: u64) -> String {
 
 /// `K+M`, or `off`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stripe(pub Striping);
+pub(crate) struct StripeArg(pub Striping);
 
-impl FromStr for Stripe {
+impl FromStr for StripeArg {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -161,31 +161,32 @@ macro_rules! deserialize_from_text {
 deserialize_from_text!(
     Size,
     Rate,
-    Codec,
-    Span,
+    CompressionArg,
+    TimeSpan,
     RetentionSpan,
-    Timetable,
-    Budget,
+    ScheduleArg,
+    SizeLimit,
     RateLimit,
-    Stripe
+    StripeArg
 );
 
 /// `off`, a time of day in UTC, or the span between runs.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Timetable(pub Option<Schedule>);
+pub(crate) struct ScheduleArg(pub Option<Schedule>);
 
-impl FromStr for Timetable {
+impl FromStr for ScheduleArg {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text == "off" {
             return Ok(Self(None));
         }
-        // A general parser of times would take an offset from UTC, and drop it.
+        // jiff's general parser would accept an offset from UTC and ignore it, so the format is
+        // fixed.
         let daily = Time::strptime("%H:%M", text).or_else(|_| Time::strptime("%H:%M:%S", text));
         let (every, offset) = match (daily, text.parse()) {
             (Ok(time), _) => (DAY, time.duration_since(Time::midnight()).unsigned_abs()),
-            (_, Ok(Span(every))) if !every.is_zero() => (every, Duration::ZERO),
+            (_, Ok(TimeSpan(every))) if !every.is_zero() => (every, Duration::ZERO),
             (_, Err(AMBIGUOUS_M)) => return Err(AMBIGUOUS_M),
             _ => return Err("write a time of day in UTC like 03:30, a span like 6h, or off"),
         };
@@ -206,8 +207,8 @@ pub(crate) fn time(text: &str) -> Result<SystemTime, &'static str> {
         .ok_or("write a time like 2025-03-31, '2025-03-31 14:00', 2025-03-31T14:00:00Z or @SECONDS")
 }
 
-/// Where a command is to write. What scp or rsync would take for another machine is refused,
-/// unless its colons are those of a time of day.
+/// Checks a path that a command will write to. It refuses one that scp or rsync would take for
+/// another machine, unless its colons belong to a time of day.
 pub(crate) fn local_target(path: PathBuf) -> Result<PathBuf, &'static str> {
     let bytes = path.as_os_str().as_encoded_bytes();
     let first = bytes.split(|&byte| byte == b'/').next().unwrap_or_default();
@@ -233,7 +234,7 @@ mod tests {
     #[test]
     fn a_timetable_is_a_time_of_day_or_a_span() {
         let hours = |text: &str| {
-            let schedule = text.parse::<Timetable>().ok()?.0;
+            let schedule = text.parse::<ScheduleArg>().ok()?.0;
             Some(schedule.map(|it| [it.every, it.offset].map(|span| span.as_secs_f64() / 3600.0)))
         };
         assert_eq!(hours("03:30"), Some(Some([24.0, 3.5])));
@@ -246,13 +247,13 @@ mod tests {
 
     #[test]
     fn stripes_and_budgets_can_be_off() {
-        let stripe = |text: &str| text.parse::<Stripe>().ok().map(|stripe| stripe.0);
+        let stripe = |text: &str| text.parse::<StripeArg>().ok().map(|stripe| stripe.0);
         assert_eq!(stripe("10+2"), Some(Striping::On { containers: 10, parity: 2 }));
         assert_eq!(
             ["off", "10", "10+", "300+1"].map(stripe),
             [Some(Striping::Off), None, None, None]
         );
-        let budget = |text: &str| text.parse::<Budget>().ok().map(|budget| budget.0);
+        let budget = |text: &str| text.parse::<SizeLimit>().ok().map(|budget| budget.0);
         assert_eq!(
             ["2GiB", "off", "daily"].map(budget),
             [Some(Some(ByteSize::gib(2))), Some(None), None]

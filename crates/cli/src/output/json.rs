@@ -66,7 +66,7 @@ pub(crate) fn grant(grant: &Grant) -> Value {
     })
 }
 
-/// `object`, with what a backup or a restore did.
+/// Adds the totals and problems of a backup or a restore to `object`.
 pub(crate) fn with_report(mut object: Value, report: &Report) -> Value {
     object["files"] = report.totals.files.into();
     object["directories"] = report.totals.directories.into();

@@ -1,8 +1,8 @@
 //! Results go to standard output; progress, notes, warnings and errors to standard error.
 
 pub(crate) mod json;
-pub(crate) mod log;
 mod log_format;
+pub(crate) mod logging;
 pub(crate) mod progress;
 mod stderr;
 pub(crate) mod stdout;
@@ -34,19 +34,19 @@ impl Printer {
         if text.is_empty() { Ok(()) } else { print(format!("{text}\n").as_bytes()) }
     }
 
-    pub(crate) fn listing(self) -> Listing {
-        Listing { is_json: self.is_json, is_empty: true, out: BufWriter::new(Stdout) }
+    pub(crate) fn listing(self) -> ListPrinter {
+        ListPrinter { is_json: self.is_json, is_empty: true, out: BufWriter::new(Stdout) }
     }
 }
 
 /// A result of any length: lines, or one JSON array.
-pub(crate) struct Listing {
+pub(crate) struct ListPrinter {
     is_json: bool,
     is_empty: bool,
     out: BufWriter<Stdout>,
 }
 
-impl Listing {
+impl ListPrinter {
     pub(crate) fn item(
         &mut self,
         json: impl FnOnce() -> Value,

@@ -14,21 +14,21 @@ use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use sealstore_agent::Event;
 use sealstore_client::UpkeepProgress;
 
-use super::{count, log, stderr};
+use super::{count, logging, stderr};
 
 const WITH_TOTAL: &str =
     "{prefix} [{wide_bar}] {bytes} of {total_bytes}, {binary_bytes_per_sec}, {eta} left{files}";
 const WITHOUT_TOTAL: &str = "{spinner} {prefix} {bytes}, {binary_bytes_per_sec}, {elapsed}{files}";
 const OF_UPKEEP: &str = "{prefix:18} [{wide_bar}] {percent:>3}%, {elapsed}";
 
-/// Dropping it clears the bar.
+/// A progress bar, which is cleared when this is dropped.
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct ProgressDisplay {
     bar: Option<ProgressBar>,
     files: Arc<AtomicU64>,
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub(crate) fn start(doing: &'static str, total: Option<u64>) -> Self {
         Self::styled(total.map_or(WITHOUT_TOTAL, |_| WITH_TOTAL), doing, total)
     }
@@ -46,7 +46,7 @@ impl Progress {
     }
 
     fn styled(template: &str, doing: &'static str, total: Option<u64>) -> Self {
-        if log::is_quiet() || !io::stderr().is_terminal() {
+        if logging::is_quiet() || !io::stderr().is_terminal() {
             return Self::default();
         }
         let files = Arc::new(AtomicU64::new(0));
@@ -86,14 +86,14 @@ impl Progress {
                 files.store(totals.files, Ordering::Relaxed);
                 bar.set_position(totals.bytes);
             }
-            (Event::Problem(problem), _) => log::warning(problem),
+            (Event::Problem(problem), _) => logging::warning(problem),
             (Event::Retry { error, delay }, _) => retrying(error, delay),
             _ => {}
         }
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         if let Some(bar) = &self.bar {
             stderr::set_progress_bar(None);
@@ -103,5 +103,5 @@ impl Drop for Progress {
 }
 
 pub(crate) fn retrying(error: &dyn std::error::Error, delay: Duration) {
-    log::warning(format!("trying again in {:.1} s: {error}", delay.as_secs_f64()));
+    logging::warning(format!("trying again in {:.1} s: {error}", delay.as_secs_f64()));
 }

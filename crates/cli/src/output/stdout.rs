@@ -15,7 +15,7 @@ use tokio::io::AsyncWrite;
 
 use crate::interrupt::{self, Interrupted};
 
-const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
@@ -24,7 +24,7 @@ static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 pub(crate) struct Stdout;
 
 impl Stdout {
-    /// For much data. A wider pipe means fewer switches between its two ends.
+    /// Enlarges the pipe, if it is one, so that large output takes fewer context switches.
     pub(crate) fn widened() -> Self {
         rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20).ok();
         Self
@@ -39,9 +39,10 @@ impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let out = io::stdout();
         loop {
-            // Waiting here and not in `write` lets a signal end the wait for a stalled reader.
-            let written = match poll(&mut [PollFd::new(&out, PollFlags::OUT)], Some(&PATIENCE)) {
-                _ if interrupt::has_come() => return Err(io::Error::other(Interrupted)),
+            // Waiting in `poll` instead of `write` lets a signal end the wait for a stalled reader.
+            let written = match poll(&mut [PollFd::new(&out, PollFlags::OUT)], Some(&POLL_TIMEOUT))
+            {
+                _ if interrupt::was_received() => return Err(io::Error::other(Interrupted)),
                 Ok(0) | Err(Errno::INTR) => continue,
                 _ => rustix::io::write(&out, bytes),
             };

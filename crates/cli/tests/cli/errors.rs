@@ -18,8 +18,8 @@ fn a_daemon_refuses_strangers_and_a_client_an_unshielded_daemon() {
     let at = server.as_identity("web.id");
     server.stop();
     list(&at).failed(1, "cannot reach the daemon");
-    let patient = list(&format!("{at} --retries 1")).exited(1);
-    assert!(patient.stderr.starts_with("warning: trying again"), "{}", patient.stderr);
+    let retried = list(&format!("{at} --retries 1")).exited(1);
+    assert!(retried.stderr.starts_with("warning: trying again"), "{}", retried.stderr);
 }
 
 #[test]

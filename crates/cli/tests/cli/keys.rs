@@ -79,8 +79,8 @@ fn a_passphrase_is_needed_until_it_is_removed() {
 
     let mut backup = machine.command("backup --store s --name env --command -- env");
     run(backup.env("SEALSTORE_PASSPHRASE", "open sesame"), b"").exited(0);
-    machine.ok("key add --out spare.key --store s --passphrase-file secret");
-    machine.run("key show --owner-key spare.key").failed(1, "needs its passphrase");
+    machine.ok("key add --out recovery.key --store s --passphrase-file secret");
+    machine.run("key show --owner-key recovery.key").failed(1, "needs its passphrase");
     machine.ok("key passphrase --remove --passphrase-file secret");
     let environment = machine.ok("cat --store s env");
     assert!(environment.text().contains("PATH=") && !environment.text().contains("sesame"));
@@ -89,13 +89,14 @@ fn a_passphrase_is_needed_until_it_is_removed() {
 #[test]
 fn a_spare_key_works_until_it_is_removed() {
     let machine = with_backup();
-    let spare = machine.json("key generate --out spare.key")["id"].as_str().unwrap().to_owned();
-    let verify = || machine.run("key verify --store s --owner-key spare.key");
+    let recovery =
+        machine.json("key generate --out recovery.key")["id"].as_str().unwrap().to_owned();
+    let verify = || machine.run("key verify --store s --owner-key recovery.key");
     verify().failed(1, "does not own");
-    machine.ok("key add --key spare.key --store s");
+    machine.ok("key add --key recovery.key --store s");
     verify().exited(0);
-    assert_eq!(machine.column("key list --store s", "id")[1], spare);
-    machine.ok(&format!("key remove {spare} --store s"));
+    assert_eq!(machine.column("key list --store s", "id")[1], recovery);
+    machine.ok(&format!("key remove {recovery} --store s"));
     verify().failed(1, "does not own");
     machine.run("key generate").failed(1, "exists");
 }
@@ -129,8 +130,10 @@ fn a_leaked_key_is_replaced_and_the_data_stays() {
 #[test]
 fn a_key_that_the_store_refused_is_not_left_behind() {
     let machine = with_backup();
-    machine.run("key add --out spare.key --store s --open-unshielded -q").failed(1, "reading only");
-    assert!(!machine.has("spare.key"));
+    machine
+        .run("key add --out recovery.key --store s --open-unshielded -q")
+        .failed(1, "reading only");
+    assert!(!machine.has("recovery.key"));
 }
 
 #[test]

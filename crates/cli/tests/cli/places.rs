@@ -77,7 +77,7 @@ fn what_a_client_has_seen_of_a_store_is_memory_enough() {
 }
 
 #[test]
-fn a_daemon_that_was_set_up_from_afar_knows_its_place() {
+fn a_daemon_that_was_set_up_remotely_knows_its_place() {
     let (host, owner) = (Machine::new(), Machine::new());
     let key = owner.json("key generate")["public_key"].as_str().unwrap().to_owned();
     let options = format!("--store usb/s --owner {key}");

@@ -17,17 +17,17 @@ fn drill() -> Vec<String> {
 
 #[test]
 fn the_drill_works_as_it_is_written() {
-    let (old, spare) = (Machine::with_store(), Machine::new());
+    let (old, standby) = (Machine::with_store(), Machine::new());
     old.ok("tenant add web1 --out web1.identity --store s");
     old.write("etc/data", noise(1, 300_000));
     let server = old.serve("--store s");
     old.ok(&format!("backup --name system etc {}", server.as_identity("web1.identity")));
     // Beside the daemon, and with no key.
-    spare.ok(&format!("replicate --store {} copy", old.path("s").display()));
-    assert!(!spare.has("home"));
+    standby.ok(&format!("replicate --store {} copy", old.path("s").display()));
+    assert!(!standby.has("home"));
     server.stop();
-    old.copy("home/owner.key", &spare.path("the key"));
-    old.copy("web1.identity", &spare.path("the identity"));
+    old.copy("home/owner.key", &standby.path("the key"));
+    old.copy("web1.identity", &standby.path("the identity"));
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     drop(old);
 
@@ -37,19 +37,19 @@ fn the_drill_works_as_it_is_written() {
     );
     let script = format!("{}{own}\n{}", blocks[0], blocks[1..].concat());
     let programs = Path::new(env!("CARGO_BIN_EXE_sealstore")).parent().unwrap().display();
-    let log = fs::File::create(spare.path("log")).unwrap();
+    let log = fs::File::create(standby.path("log")).unwrap();
     let mut shell = Command::new("bash");
-    shell.args(["-eux", "-c", &script]).current_dir(spare.path("")).env_clear().process_group(0);
+    shell.args(["-eux", "-c", &script]).current_dir(standby.path("")).env_clear().process_group(0);
     shell.env("PATH", format!("{programs}:{}", env::var("PATH").unwrap()));
     let mut shell = Running::start(shell.stdout(log.try_clone().unwrap()).stderr(log));
     let status = shell.wait();
     if status != Some(0) {
         // The script's daemon is still there.
         kill_process_group(Pid::from_child(&shell.0), Signal::KILL).ok();
-        panic!("{}", String::from_utf8_lossy(&spare.read("log")));
+        panic!("{}", String::from_utf8_lossy(&standby.read("log")));
     }
-    assert!(spare.read("a drill/served/etc/data") == noise(1, 300_000));
-    assert!(!spare.has("copy/index"), "the copy was only read");
+    assert!(standby.read("a drill/served/etc/data") == noise(1, 300_000));
+    assert!(!standby.has("copy/index"), "the copy was only read");
 }
 
 #[test]

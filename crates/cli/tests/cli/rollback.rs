@@ -65,11 +65,11 @@ fn recovering_a_copy_that_lags_says_what_it_lacks_and_how_to_go_on() {
         ("tenant add db --out db.id", "unlocked now"),
         ("key rotate", "before a change of its keys"),
     ] {
-        let (owner, spare) = (with_lagging_copy(), Machine::new());
+        let (owner, standby) = (with_lagging_copy(), Machine::new());
         let server = owner.serve("--store s");
         owner.ok(&format!("{change} {}", server.as_owner()));
         server.stop();
-        let server = spare.serve(&format!("--store {}", owner.path("copy").display()));
+        let server = standby.serve(&format!("--store {}", owner.path("copy").display()));
         // While it is locked this must fail, and leave the owner's memory of the store as it is.
         owner.run(&format!("accept-rollback {}", server.as_owner())).exited(1);
         owner.run(&server.advice()).failed(1, finding);

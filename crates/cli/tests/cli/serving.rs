@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use crate::harness::Machine;
 
 #[test]
-fn a_blank_daemon_is_set_up_from_afar_with_the_command_that_it_prints() {
+fn a_blank_daemon_is_set_up_remotely_with_the_command_that_it_prints() {
     let (owner, host) = (Machine::new(), Machine::new());
     let key = owner.json("key generate")["public_key"].as_str().unwrap().to_owned();
     let mut server = host.serve(&format!("--store s --owner {key}"));

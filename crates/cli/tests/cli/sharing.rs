@@ -71,10 +71,10 @@ fn readers_work_beside_a_backup_while_a_second_writer_waits_its_turn() {
     let machine = with_backups();
     let mut first = holding(&machine);
     let mut second = waiting(&machine, "backup --store s --name second tree", "second.log");
-    let mut impatient = waiting(&machine, "forget stream --store s", "impatient.log");
+    let mut interrupted = waiting(&machine, "forget stream --store s", "interrupted.log");
     reads_everything(&machine, "--store s");
-    impatient.signal(Signal::INT);
-    assert_eq!(impatient.wait(), Some(1));
+    interrupted.signal(Signal::INT);
+    assert_eq!(interrupted.wait(), Some(1));
     drop(first.0.stdin.take());
     assert_eq!((first.wait(), second.wait()), (Some(0), Some(0)));
     assert_eq!(machine.column("snapshots --store s", "name"), ["tree", "stream", "held", "second"]);

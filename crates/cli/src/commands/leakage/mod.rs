@@ -1,4 +1,4 @@
-//! `leakage`.
+//! The `leakage` command.
 
 mod plot;
 mod replay;
@@ -12,11 +12,11 @@ use sealstore_leakage::View;
 use serde_json::{Value, json};
 
 use self::replay::{Replayed, replay};
-use super::privacy::{PrivacyFlags, SchemeName};
+use super::privacy_flags::{PrivacyFlags, SchemeName};
 use crate::{
-    context::Context,
+    context::CommandContext,
     exit::usage,
-    output::{headed_table, log, shown},
+    output::{headed_table, logging, shown},
 };
 
 /// The δ for which (α, δ)-privacy is shown.
@@ -25,7 +25,7 @@ const DELTAS: [u64; 3] = [0, 10, 100];
 const EPOCHS: u64 = 4;
 
 #[derive(Debug, Args)]
-pub(crate) struct Leakage {
+pub(crate) struct LeakageArgs {
     /// Files or folders. Each is replayed as one backup, into scratch stores under $TMPDIR
     #[arg(value_name = "FILE", required = true)]
     paths: Vec<PathBuf>,
@@ -39,8 +39,8 @@ pub(crate) struct Leakage {
     privacy: PrivacyFlags,
 }
 
-/// One thing that a host can watch under one scheme.
-struct Row {
+/// The results for one thing that the host can observe, under one privacy scheme.
+struct Observation {
     name: String,
     settings: Option<PrivacyFlags>,
     /// The share of the data's bytes that need not be stored.
@@ -48,8 +48,8 @@ struct Row {
     view: View,
 }
 
-impl Leakage {
-    pub(super) async fn run(mut self, context: &Context) -> Result<()> {
+impl LeakageArgs {
+    pub(super) async fn run(mut self, context: &CommandContext) -> Result<()> {
         let names = self.check()?;
         let (tenants, mut rows) = (self.tenants.map_or(usize::MAX, usize::from), Vec::new());
         for name in names {
@@ -59,32 +59,36 @@ impl Leakage {
             let view = recording.tags();
             if rows.is_empty() {
                 let (name, view) = ("(the data)".into(), view.unprotected());
-                rows.push(Row { name, settings: None, saving: None, view });
+                rows.push(Observation { name, settings: None, saving: None, view });
                 self.privacy.epoch_chunks.get_or_insert(recording.references().div_ceil(EPOCHS));
             }
             let settings = Some(PrivacyFlags::of(privacy));
-            rows.push(Row { name: name.text(), settings, saving: Some(saving), view });
+            rows.push(Observation { name: name.text(), settings, saving: Some(saving), view });
             if let Scheme::Counted { method: Method::FrequencyHiding { access, .. }, .. } =
                 privacy.scheme
             {
-                let row =
-                    |view| Row { name: "(its table)".into(), settings: None, saving: None, view };
+                let row = |view| Observation {
+                    name: "(its table)".into(),
+                    settings: None,
+                    saving: None,
+                    view,
+                };
                 rows.extend(recording.table(access).map(row));
             }
         }
         let headings =
             ["SCHEME", "SAVING", "MOST", "KL", "1/α, δ=0", "δ=10", "δ=100", "IDENTIFIED"];
-        let text = headed_table(headings, rows.iter().map(Row::cells));
-        context.print.result(rows.iter().map(Row::json).collect(), text)?;
+        let text = headed_table(headings, rows.iter().map(Observation::cells));
+        context.print.result(rows.iter().map(Observation::json).collect(), text)?;
         fs::write(&self.plot, plot::draw(&rows)).map_err(|error| {
             anyhow!("cannot write {}: {error}; choose another --plot", shown(&self.plot))
         })?;
         for settings in rows.iter().filter_map(|row| row.settings.as_ref()) {
             if settings.given().len() > 1 {
-                log::note(format!("Replayed {}.", settings.describe()));
+                logging::note(format!("Replayed {}.", settings.describe()));
             }
         }
-        log::note(format!("Drew {}.", shown(&self.plot)));
+        logging::note(format!("Drew {}.", shown(&self.plot)));
         Ok(())
     }
 
@@ -120,7 +124,7 @@ impl Leakage {
     }
 }
 
-impl Row {
+impl Observation {
     fn most_seen(&self) -> u64 {
         self.view.frequencies().next().unwrap_or(0)
     }

@@ -1,6 +1,6 @@
 //! Draws the results as SVG. All its text is this program's own, so none needs escaping.
 
-use super::Row;
+use super::Observation;
 
 /// How every plot begins.
 pub(super) const START: &str = "<!-- sealstore leakage -->";
@@ -11,13 +11,13 @@ const LEFT: f64 = 140.0;
 const PANEL: f64 = (WIDTH - LEFT) / 4.0;
 const LINE: f64 = 22.0;
 const CURVES_HEIGHT: f64 = 260.0;
-/// Okabe and Ito's, which people with any colour vision can tell apart.
+/// The Okabe-Ito palette, whose colours people with colour blindness can tell apart.
 const COLOURS: [&str; 8] =
     ["#999999", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#cc79a7", "#d55e00", "#000000"];
 
 struct Svg(String);
 
-pub(super) fn draw(rows: &[Row]) -> String {
+pub(super) fn draw(rows: &[Observation]) -> String {
     let curves_top = LINE * (rows.len() + 4) as f64;
     let height = curves_top + CURVES_HEIGHT + 2.5 * LINE;
     let mut svg = Svg(format!(
@@ -71,10 +71,10 @@ impl Svg {
     }
 
     /// Frequency by rank, both on logarithmic scales.
-    fn curves(&mut self, top: f64, rows: &[Row]) {
+    fn curves(&mut self, top: f64, rows: &[Observation]) {
         let decades = |most: Option<u64>| most.unwrap_or(1).max(10).saturating_sub(1).ilog10() + 1;
         let across = decades(rows.iter().map(|row| row.view.frequencies().len() as u64).max());
-        let up = decades(rows.iter().map(Row::most_seen).max());
+        let up = decades(rows.iter().map(Observation::most_seen).max());
         let (right, bottom) = (WIDTH - 40.0, top + CURVES_HEIGHT);
         let x = |rank: f64| LEFT + (right - LEFT) * rank.log10() / f64::from(across);
         let y = |times: f64| bottom - CURVES_HEIGHT * times.log10() / f64::from(up);

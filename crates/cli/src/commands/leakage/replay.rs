@@ -10,11 +10,11 @@ use sealstore_leakage::{Recorder, Recording};
 use sealstore_server::{Daemon, DaemonOptions};
 
 use crate::{
-    context::Context,
-    output::{progress::Progress, shown},
+    context::CommandContext,
+    output::{progress::ProgressDisplay, shown},
 };
 
-/// The fewest that a host may choose, so that it is asked the most.
+/// This is the smallest setting. It makes the core ask the host most often, which leaks the most.
 const FREQUENT_CHUNKS: u32 = 1024;
 
 pub(super) struct Replayed {
@@ -23,7 +23,7 @@ pub(super) struct Replayed {
 }
 
 pub(super) async fn replay(
-    context: &Context,
+    context: &CommandContext,
     paths: &[PathBuf],
     tenants: usize,
     privacy: Privacy,
@@ -45,7 +45,7 @@ pub(super) async fn replay(
 
     let saving = async {
         let owner = connect(ConnectOptions::default()).await?;
-        // With secret cuts, the same data would give other figures in each run.
+        // Secret chunk boundaries would give other figures for the same data in each run.
         owner.init(StoreSetup::default().privacy(privacy).public_cuts()).await?;
         for (number, path) in paths.iter().enumerate() {
             let tenant = format!("tenant-{}", number % tenants);
@@ -59,7 +59,7 @@ pub(super) async fn replay(
                     anyhow!("cannot read {}: {error}; check its permissions", shown(path))
                 })?),
             };
-            let progress = Progress::start("replaying", None);
+            let progress = ProgressDisplay::start("replaying", None);
             let backup = Backup::new("replay").allow_empty(true).skip_store(folder.path());
             backup.on_event(progress.observer()).run(&client, source).await?;
         }

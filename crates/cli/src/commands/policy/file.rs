@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 use crate::{
-    commands::{keep::Keep, limits::LimitFlags, privacy::PrivacyFlags},
-    options::values::{Budget, RateLimit, Span},
+    commands::{keep_flags::KeepFlags, limit_flags::LimitFlags, privacy_flags::PrivacyFlags},
+    options::values::{RateLimit, SizeLimit, TimeSpan},
     output::json,
 };
 
@@ -23,17 +23,17 @@ pub(super) struct PolicyFile {
     /// Keeps an old file from undoing later changes, such as a revocation.
     pub revision: Option<String>,
     pub hosts: Option<Vec<String>>,
-    pub undo_period: Option<Span>,
+    pub undo_period: Option<TimeSpan>,
     pub reveal_tenant_names: Option<bool>,
     pub privacy: Option<PrivacyFlags>,
-    pub enclave: Option<Enclave>,
-    pub tenant: Vec<Tenant>,
-    pub upkeep: Vec<Identity>,
+    pub enclave: Option<EnclaveSection>,
+    pub tenant: Vec<TenantSection>,
+    pub upkeep: Vec<IdentitySection>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub(super) struct Enclave {
+pub(super) struct EnclaveSection {
     pub measurements: Vec<Text<Measurement>>,
     pub min_security_version: Option<u16>,
     pub platforms: Option<Vec<Text<PlatformId>>>,
@@ -45,25 +45,25 @@ pub(super) struct Enclave {
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub(super) struct Tenant {
+pub(super) struct TenantSection {
     pub name: String,
     pub sharing_group: Option<String>,
     #[serde(default)]
     pub removed: bool,
     #[serde(default)]
     pub frozen: bool,
-    pub quota: Option<Budget>,
+    pub quota: Option<SizeLimit>,
     pub upload_rate: Option<RateLimit>,
     pub download_rate: Option<RateLimit>,
     #[serde(default)]
-    pub retention: Keep,
+    pub retention: KeepFlags,
     #[serde(default)]
-    pub identity: Vec<Identity>,
+    pub identity: Vec<IdentitySection>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Identity {
+pub(super) struct IdentitySection {
     pub key: Option<Text<PublicKey>>,
     pub rights: Option<Vec<Text<Right>>>,
     pub label: String,
@@ -93,7 +93,7 @@ impl PolicyFile {
     pub(super) fn of(store: &StoreDetails, policy: &Policy) -> Self {
         let grants = policy.grants();
         let identities = |tenant: Option<&String>| {
-            let identity = |grant: &Grant| Identity {
+            let identity = |grant: &Grant| IdentitySection {
                 key: Some(Text(grant.key)),
                 rights: Some(texts(&grant.rights)),
                 label: grant.label.clone(),
@@ -102,7 +102,7 @@ impl PolicyFile {
         };
         let tenant = |tenant: sealstore_client::Tenant| {
             let LimitFlags { quota, upload_rate, download_rate } = LimitFlags::of(tenant.limits);
-            Tenant {
+            TenantSection {
                 identity: identities(Some(&tenant.name)),
                 name: tenant.name,
                 sharing_group: tenant.sharing_group,
@@ -111,17 +111,17 @@ impl PolicyFile {
                 quota,
                 upload_rate,
                 download_rate,
-                retention: Keep::of(&tenant.retention),
+                retention: KeepFlags::of(&tenant.retention),
             }
         };
         Self {
             store: Some(Text(store.id)),
             revision: Some(revision(store, policy)),
             hosts: Some(store.hosts.clone()),
-            undo_period: Some(Span(policy.undo_period())),
+            undo_period: Some(TimeSpan(policy.undo_period())),
             reveal_tenant_names: policy.reveals_tenant_names(),
             privacy: policy.privacy().ok().map(PrivacyFlags::of),
-            enclave: store.enclave_policy.as_ref().map(|policy| Enclave {
+            enclave: store.enclave_policy.as_ref().map(|policy| EnclaveSection {
                 measurements: texts(policy.measurements()),
                 min_security_version: Some(policy.min_security_version()),
                 platforms: Some(texts(policy.platforms())).filter(|it| !it.is_empty()),
@@ -135,7 +135,8 @@ impl PolicyFile {
         }
     }
 
-    /// Written out here for the comments, and so that a label is always one escaped line.
+    /// The TOML is written by hand, so that it can have comments and a label is always one escaped
+    /// line.
     pub(super) fn to_toml(&self) -> String {
         let mut toml =
             Toml("# A sealstore policy. Edit it, then run `sealstore policy apply`.".into());
@@ -196,8 +197,8 @@ impl Toml {
         self
     }
 
-    fn identities(&mut self, table: &str, identities: &[Identity]) {
-        for Identity { key, rights, label } in identities {
+    fn identities(&mut self, table: &str, identities: &[IdentitySection]) {
+        for IdentitySection { key, rights, label } in identities {
             let id = key.map(|key| format!(" # {}", key.0.id())).unwrap_or_default();
             self.table(&format!("[[{table}]]{id}"))
                 .set("label", Some(label).filter(|label| !label.is_empty()))

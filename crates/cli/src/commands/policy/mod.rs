@@ -1,4 +1,4 @@
-//! `policy`.
+//! The `policy` command.
 
 mod file;
 mod plan;
@@ -14,25 +14,25 @@ use clap::{Args, Subcommand};
 use sealstore_client::Owner;
 use serde_json::json;
 
-use self::{file::PolicyFile, plan::Plan};
+use self::{file::PolicyFile, plan::PolicyPlan};
 use crate::{
-    context::Context,
-    credentials::NewFiles,
+    context::CommandContext,
     exit::usage,
-    output::{count, log, shown},
+    key_files::NewFiles,
+    output::{count, logging, shown},
     toml_file::read_toml,
 };
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Policy {
+pub(crate) enum PolicyCommand {
     /// Print the tenants, identities, host names, privacy scheme and accepted enclaves as TOML
     Show,
     /// Make the store's policy what a file says, and list what changes
-    Apply(Apply),
+    Apply(ApplyArgs),
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Apply {
+pub(crate) struct ApplyArgs {
     /// A file like the one that `policy show` prints
     file: PathBuf,
     /// Where to write the identities that the file lists without a key
@@ -46,8 +46,8 @@ pub(crate) struct Apply {
     dry_run: bool,
 }
 
-impl Policy {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl PolicyCommand {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let Self::Apply(apply) = self else {
             let owner = context.owner().await?;
             let file = PolicyFile::of(&owner.attest().await?.store, &owner.policy().await?);
@@ -57,28 +57,29 @@ impl Policy {
     }
 }
 
-impl Apply {
-    async fn run(self, context: &Context) -> Result<()> {
+impl ApplyArgs {
+    async fn run(self, context: &CommandContext) -> Result<()> {
         let (file, name): (PolicyFile, _) = (read_toml(&self.file)?, shown(&self.file));
         let owner = context.owner().await?;
         let (store, policy) = (owner.attest().await?.store, owner.policy().await?);
-        let plan = Plan::new(&file, &store, &policy).map_err(|error| anyhow!("{name}: {error}"))?;
+        let plan =
+            PolicyPlan::new(&file, &store, &policy).map_err(|error| anyhow!("{name}: {error}"))?;
         let changes: Vec<_> = plan.changes.iter().map(|change| change.text.clone()).collect();
         let is_stale = file.revision.is_some_and(|it| it != file::revision(&store, &policy));
         match self.objection(&plan, is_stale) {
             Ok(()) if self.dry_run => {}
             Ok(()) => self.carry_out(&owner, plan, &policy).await?,
-            Err(objection) if self.dry_run => log::warning(objection),
+            Err(objection) if self.dry_run => logging::warning(objection),
             Err(objection) => return Err(objection),
         }
         let object = json!({ "dry_run": self.dry_run, "changes": changes });
         context.print.result(object, changes.join("\n"))?;
         let done = if self.dry_run { "Would make" } else { "Made" };
-        log::note(format!("{done} {}.", count(changes.len() as u64, "change")));
+        logging::note(format!("{done} {}.", count(changes.len() as u64, "change")));
         Ok(())
     }
 
-    fn objection(&self, plan: &Plan, is_stale: bool) -> Result<()> {
+    fn objection(&self, plan: &PolicyPlan, is_stale: bool) -> Result<()> {
         let name = shown(&self.file);
         if is_stale && !plan.changes.is_empty() {
             bail!(
@@ -113,7 +114,7 @@ impl Apply {
     async fn carry_out(
         &self,
         owner: &Owner,
-        mut plan: Plan,
+        mut plan: PolicyPlan,
         before: &sealstore_client::Policy,
     ) -> Result<()> {
         let mut paths = Vec::new();
@@ -124,14 +125,14 @@ impl Apply {
             })?;
             paths.extend(plan.new_identities.iter().map(|new| folder.join(&new.file_name)));
         }
-        // These come first, so that new identities pin a store that has become shielded.
+        // The enclave policy is applied first, so that new identities pin the store as shielded.
         if let Some(enclave) = &plan.enclave {
             owner.set_enclave_policy(enclave).await?;
-            log::note("The accepted enclaves are set.");
+            logging::note("The accepted enclaves are set.");
         }
         if let Some(hosts) = &plan.hosts {
             owner.set_hosts(hosts).await?;
-            log::note("The host names are set.");
+            logging::note("The host names are set.");
         }
         let grants = plan.new_identities.iter().map(|new| &new.grant);
         let wanted: Vec<_> = grants.map(|it| (it.tenant.as_deref(), &it.rights[..])).collect();

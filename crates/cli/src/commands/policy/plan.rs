@@ -9,29 +9,29 @@ use sealstore_client::{
     EnclavePolicy, Grant, Limits, OwnerKey, Policy, PublicKey, Right, StoreDetails,
 };
 
-use super::file::{Enclave, Identity, PolicyFile, Tenant};
+use super::file::{EnclaveSection, IdentitySection, PolicyFile, TenantSection};
 use crate::{
     commands::{
-        keep,
-        limits::{self, LimitFlags},
-        privacy::PrivacyFlags,
-        shield::Shield,
+        enclave_flags::EnclaveFlags,
+        keep_flags,
+        limit_flags::{self, LimitFlags},
+        privacy_flags::PrivacyFlags,
     },
-    options::values::Span,
+    options::values::TimeSpan,
     output::joined,
 };
 
-pub(super) struct Plan {
+pub(super) struct PolicyPlan {
     /// The edited policy, still without the new identities.
     pub policy: Policy,
     pub hosts: Option<Vec<String>>,
     pub enclave: Option<EnclavePolicy>,
     pub new_identities: Vec<NewIdentity>,
     is_client_encrypted: bool,
-    pub changes: Vec<Change>,
+    pub changes: Vec<PlannedChange>,
 }
 
-pub(super) struct Change {
+pub(super) struct PlannedChange {
     pub text: String,
     /// It takes something away only because the file does not mention it, which may be a slip.
     pub is_by_omission: bool,
@@ -43,7 +43,7 @@ pub(super) struct NewIdentity {
     pub file_name: String,
 }
 
-impl Plan {
+impl PolicyPlan {
     pub(super) fn new(file: &PolicyFile, store: &StoreDetails, policy: &Policy) -> Result<Self> {
         if file.store.is_some_and(|id| id.0 != store.id) {
             bail!(
@@ -61,7 +61,7 @@ impl Plan {
         };
         file.hosts.as_ref().map(|hosts| plan.set_hosts(hosts, &store.hosts)).transpose()?;
         file.enclave.as_ref().map(|it| plan.set_enclave(it, &store.enclave_policy)).transpose()?;
-        if let Some(period) = file.undo_period.filter(|&it| it != Span(policy.undo_period())) {
+        if let Some(period) = file.undo_period.filter(|&it| it != TimeSpan(policy.undo_period())) {
             plan.policy.set_undo_period(period.0);
             plan.change(format!("let forgotten snapshots be brought back for {period}"));
         }
@@ -79,11 +79,11 @@ impl Plan {
     }
 
     fn change(&mut self, text: String) {
-        self.changes.push(Change { text, is_by_omission: false });
+        self.changes.push(PlannedChange { text, is_by_omission: false });
     }
 
     fn omission(&mut self, text: String) {
-        self.changes.push(Change { text, is_by_omission: true });
+        self.changes.push(PlannedChange { text, is_by_omission: true });
     }
 
     fn set_hosts(&mut self, new: &[String], old: &[String]) -> Result<()> {
@@ -99,7 +99,7 @@ impl Plan {
         Ok(())
     }
 
-    fn set_enclave(&mut self, wanted: &Enclave, old: &Option<EnclavePolicy>) -> Result<()> {
+    fn set_enclave(&mut self, wanted: &EnclaveSection, old: &Option<EnclavePolicy>) -> Result<()> {
         if wanted.measurements.is_empty()
             || wanted.platforms.as_ref().is_some_and(Vec::is_empty)
             || wanted.tcb_statuses.as_ref().is_some_and(Vec::is_empty)
@@ -108,7 +108,7 @@ impl Plan {
                 "[enclave] would accept nothing; list a measurement, a platform and a TCB status"
             );
         }
-        let shield = Shield {
+        let shield = EnclaveFlags {
             measurement: wanted.measurements.iter().map(|it| it.0).collect(),
             min_security_version: wanted.min_security_version,
             platform: wanted.platforms.iter().flatten().map(|it| it.0).collect(),
@@ -118,7 +118,7 @@ impl Plan {
             max_collateral_age_days: wanted.max_collateral_age_days,
         };
         let Some(mut new) = shield.over(old.clone())? else { return Ok(()) };
-        // Unlike the option, the file can say that there is none.
+        // Unlike `--advisory`, the file can give an empty list, which accepts no advisory.
         if let Some(advisories) = &wanted.advisories {
             new = new.with_advisories(advisories.iter().map(|it| it.0.clone()));
         }
@@ -166,10 +166,10 @@ impl Plan {
         Ok(())
     }
 
-    fn set_tenants(&mut self, wanted: &[Tenant]) -> Result<()> {
+    fn set_tenants(&mut self, wanted: &[TenantSection]) -> Result<()> {
         let (present, mut names) = (self.policy.tenants(), HashSet::new());
         for tenant in wanted {
-            let Tenant { name, sharing_group, removed, .. } = tenant;
+            let TenantSection { name, sharing_group, removed, .. } = tenant;
             if !names.insert(name) {
                 bail!("the tenant {} is listed twice; merge the two", escape(name));
             }
@@ -213,14 +213,14 @@ impl Plan {
 
     fn set_upkeep(
         &mut self,
-        wanted: &Tenant,
+        wanted: &TenantSection,
         old: Option<&sealstore_client::Tenant>,
     ) -> Result<()> {
         let (name, mut rules) = (&wanted.name, wanted.retention.rules());
         self.policy.set_retention(name, &rules).map_err(|error| anyhow!("{name}: {error}"))?;
         rules.retain(|rule| !rule.keeps_nothing());
         if old.map_or(&[][..], |old| &old.retention) != rules {
-            self.change(format!("have {name} keep {}", keep::describe(&rules)));
+            self.change(format!("have {name} keep {}", keep_flags::describe(&rules)));
         }
         self.policy.set_frozen(name, wanted.frozen)?;
         match (old.is_some_and(|old| old.frozen), wanted.frozen) {
@@ -231,14 +231,14 @@ impl Plan {
         Ok(())
     }
 
-    fn set_limits(&mut self, wanted: &Tenant, old: Limits) -> Result<()> {
-        let &Tenant { ref name, quota, upload_rate, download_rate, .. } = wanted;
+    fn set_limits(&mut self, wanted: &TenantSection, old: Limits) -> Result<()> {
+        let &TenantSection { ref name, quota, upload_rate, download_rate, .. } = wanted;
         let given = LimitFlags { quota, upload_rate, download_rate };
         let new = given.over(Limits::default());
         if new != old {
             self.policy.set_limits(name, new)?;
-            let text = format!("set the limits of {name} to {}", limits::describe(new));
-            self.changes.push(Change { text, is_by_omission: new != given.over(old) });
+            let text = format!("set the limits of {name} to {}", limit_flags::describe(new));
+            self.changes.push(PlannedChange { text, is_by_omission: new != given.over(old) });
         }
         Ok(())
     }
@@ -249,16 +249,16 @@ impl Plan {
         });
         let mut wanted: Vec<_> =
             of_tenants.chain(file.upkeep.iter().map(|it| (None, it))).collect();
-        // Those with keys claim theirs first. One with no key is then the identity that an earlier
-        // run made for it, if there is one, so applying a file twice changes nothing.
+        // Identities with a key are matched first. One without a key then matches the identity that
+        // an earlier run made for it, so applying a file twice changes nothing.
         wanted.sort_by_key(|(_, identity)| identity.key.is_none());
-        let (mut unclaimed, mut keys) = (self.policy.grants(), HashSet::new());
+        let (mut unmatched, mut keys) = (self.policy.grants(), HashSet::new());
         for (tenant, identity) in wanted {
-            let place = unclaimed.iter().position(|old| match identity.key {
+            let place = unmatched.iter().position(|old| match identity.key {
                 Some(key) => old.key == key.0,
                 None => old.tenant.as_deref() == tenant && old.label == identity.label,
             });
-            let old = place.map(|place| unclaimed.remove(place));
+            let old = place.map(|place| unmatched.remove(place));
             let key = identity.key.map(|key| key.0).or(old.as_ref().map(|old| old.key));
             if let Some(key) = key.filter(|&key| !keys.insert(key)) {
                 bail!("the identity {} is listed twice; delete one `key` line", key.id());
@@ -267,7 +267,7 @@ impl Plan {
                 anyhow!("an identity of {}: {error}", tenant.unwrap_or("upkeep"))
             })?;
         }
-        for old in unclaimed {
+        for old in unmatched {
             self.policy.revoke(old.key.id())?;
             self.omission(format!("revoke the identity {} of {}", old.key.id(), describe(&old)));
         }
@@ -277,13 +277,14 @@ impl Plan {
     fn set_identity(
         &mut self,
         tenant: Option<&str>,
-        identity: &Identity,
+        identity: &IdentitySection,
         key: Option<PublicKey>,
         old: Option<Grant>,
     ) -> Result<()> {
         let mut rights: Vec<_> = match (&identity.rights, &old, tenant) {
             (Some(rights), _, _) => rights.iter().map(|right| right.0).collect(),
-            // A lost line must not widen what an identity may do.
+            // If the `rights` line is missing, the old rights stay, so that deleting it cannot
+            // widen them.
             (None, Some(old), _) => old.rights.clone(),
             (None, None, Some(_)) => Right::TENANT.into(),
             (None, None, None) => vec![Right::Monitor],
@@ -306,7 +307,8 @@ impl Plan {
         let (id, new) = (key.id(), describe(&grant));
         self.change(match old {
             Some(old) if old == grant => return Ok(()),
-            // A lost heading would otherwise hand one tenant's snapshots to another's machine.
+            // If a tenant's heading is deleted, its identities fall under the tenant above.
+            // Accepting that would give one tenant's snapshots to another's machine.
             Some(old) if old.tenant != grant.tenant => {
                 bail!("{id} belongs to {}; move it back, and make a new one", describe(&old))
             }

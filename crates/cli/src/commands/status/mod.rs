@@ -1,6 +1,6 @@
-//! `status`.
+//! The `status` command.
 
-mod store;
+mod store_summary;
 mod tenants;
 
 use anyhow::{Result, bail};
@@ -8,13 +8,13 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use self::tenants::Tenants;
-use crate::{context::Context, options::values::Span, output::json};
+use crate::{context::CommandContext, options::values::TimeSpan, output::json};
 
 #[derive(Debug, Args)]
-pub(crate) struct Status {
+pub(crate) struct StatusArgs {
     /// A job is late once its last complete snapshot is this old
     #[arg(long, value_name = "SPAN", default_value = "26h")]
-    max_age: Span,
+    max_age: TimeSpan,
     /// Exit with 1 if there is any problem
     #[arg(long)]
     strict: bool,
@@ -23,16 +23,16 @@ pub(crate) struct Status {
     all_jobs: bool,
 }
 
-impl Status {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl StatusArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let mut status = context.client().await?.status_with(self.max_age.0).await?;
         if let Some(name) = &context.options.tenant {
             narrow(&mut status, name)?;
         }
         let tenants = Tenants::new(&status, self.max_age);
         let mut problems = tenants.problems();
-        problems.extend(store::problems(&status));
-        // The ages of all jobs are then in doubt.
+        problems.extend(store_summary::problems(&status));
+        // A wrong clock is a problem, because it puts the age of every job in doubt.
         problems.extend(status.clock_skew.map(|skew| skew.to_string()));
 
         let headlines: Vec<_> = problems.iter().map(|it| format!("PROBLEM: {it}")).collect();
@@ -40,7 +40,7 @@ impl Status {
             if problems.is_empty() { tenants.all_clear() } else { headlines.join("\n") },
             tenants.table(),
             tenants.job_table(self.all_jobs),
-            store::text(&status, context.daemon().await.is_some()),
+            store_summary::text(&status, context.daemon().await.is_some()),
         ];
         let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>();
         let object = json!({
@@ -50,10 +50,10 @@ impl Status {
             "max_age_seconds": self.max_age.0.as_secs(),
             "tenants": tenants.json(),
             "has_unrepaired_damage": status.has_unrepaired_damage,
-            "upkeep": status.upkeep.iter().map(store::run_json).collect::<Value>(),
+            "upkeep": status.upkeep.iter().map(store_summary::run_json).collect::<Value>(),
             "snapshots": status.stats.snapshots,
             "logical_bytes": status.stats.logical_bytes,
-            "stored_bytes": store::stored_bytes(&status),
+            "stored_bytes": store_summary::stored_bytes(&status),
             "deferred_bytes": status.stats.store.map(|store| store.deferred_bytes),
         });
         context.print.result(object, text.join("\n\n"))?;

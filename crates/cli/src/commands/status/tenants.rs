@@ -7,28 +7,29 @@ use sealstore_client::{Health, Job, JobState, Status, TenantStatus};
 use serde_json::{Value, json};
 
 use crate::{
-    commands::limits::with_limits,
-    options::values::Span,
+    commands::limit_flags::with_limits,
+    options::values::TimeSpan,
     output::{count, headed_table, json, local_time, size},
 };
 
 const NEARLY_FULL_PERCENT: u128 = 90;
 
 pub(super) struct Tenants<'a> {
-    /// Those with a problem come first.
+    /// The tenants with a problem come first.
     rows: Vec<&'a TenantStatus>,
     now: SystemTime,
-    max_age: Span,
+    max_age: TimeSpan,
 }
 
 impl<'a> Tenants<'a> {
-    pub(super) fn new(status: &'a Status, max_age: Span) -> Self {
+    pub(super) fn new(status: &'a Status, max_age: TimeSpan) -> Self {
         let mut rows: Vec<_> = status.tenants.iter().collect();
         rows.sort_by_key(|tenant| (!has_never_backed_up(tenant), problem(tenant).is_none()));
         Self { rows, now: status.now, max_age }
     }
 
-    /// One line for each kind of problem. They hold no job's name, so they can be passed on.
+    /// One line for each kind of problem. The lines name no job, so they are safe to send to an
+    /// alerting service.
     pub(super) fn problems(&self) -> Vec<String> {
         let (span, all) = (self.max_age, count(self.rows.len() as u64, "tenant"));
         let mut found = Vec::new();
@@ -166,7 +167,7 @@ impl<'a> Tenants<'a> {
         self.rows.iter().map(tenant).collect()
     }
 
-    /// A time in the future has none.
+    /// How long ago `time` was, or `None` if it is in the future.
     fn age(&self, time: SystemTime) -> Option<Duration> {
         self.now.duration_since(time).ok()
     }

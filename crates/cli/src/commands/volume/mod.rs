@@ -1,4 +1,4 @@
-//! `volume`.
+//! The `volume` command.
 
 mod serve;
 
@@ -10,34 +10,34 @@ use sealstore_agent::escape;
 use sealstore_client::{Description, Error, Part};
 use serde_json::{Value, json};
 
-use super::{init, select::One};
+use super::{init, select::SnapshotChoice};
 use crate::{
-    context::Context,
+    context::CommandContext,
     exit::usage,
     options::values::{Size, exact},
-    output::{self, headed_table, local_time, log, size},
+    output::{self, headed_table, local_time, logging, size},
 };
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Volume {
+pub(crate) enum VolumeCommand {
     /// Create an empty volume, or a clone of a backed-up disk image
-    Create(Create),
+    Create(VolumeCreateArgs),
     /// List the tenant's volumes
     List,
     /// Change the size of a volume that is not being served
-    Resize(Resize),
+    Resize(VolumeResizeArgs),
     /// Delete a volume; its content stays as a forgotten snapshot for the undo period
-    Delete(Which),
+    Delete(VolumeChoice),
     /// Make an ordinary snapshot of all that was flushed
-    Snapshot(Snapshot),
+    Snapshot(VolumeSnapshotArgs),
     /// Serve a volume over NBD on this machine, until interrupted
-    Serve(serve::Serve),
+    Serve(serve::VolumeServeArgs),
     /// Take a volume from whoever serves it, who loses what they have not flushed
-    Evict(Which),
+    Evict(VolumeChoice),
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Create {
+pub(crate) struct VolumeCreateArgs {
     /// Its name
     volume: String,
     /// Its size, such as 20GiB; for a clone, by default the image's
@@ -52,15 +52,15 @@ pub(crate) struct Create {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Which {
+pub(crate) struct VolumeChoice {
     /// The volume's name
     volume: String,
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Resize {
+pub(crate) struct VolumeResizeArgs {
     #[command(flatten)]
-    which: Which,
+    which: VolumeChoice,
     /// The new size, such as 40GiB
     size: Size,
     /// Allow a smaller size, which destroys what lies beyond it
@@ -69,7 +69,7 @@ pub(crate) struct Resize {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Snapshot {
+pub(crate) struct VolumeSnapshotArgs {
     /// The volume's name
     volume: String,
     /// The snapshot's name; by default the volume's
@@ -80,8 +80,8 @@ pub(crate) struct Snapshot {
     tag: Vec<String>,
 }
 
-impl Volume {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl VolumeCommand {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         match self {
             Self::Create(create) => create.run(context).await,
             Self::List => list(context).await,
@@ -94,8 +94,8 @@ impl Volume {
     }
 }
 
-impl Create {
-    async fn run(self, context: &Context) -> Result<()> {
+impl VolumeCreateArgs {
+    async fn run(self, context: &CommandContext) -> Result<()> {
         let wanted = self.size.map(|size| size.0.as_u64());
         if wanted == Some(0) {
             return Err(usage("a volume cannot be empty; give a --size such as 20GiB"));
@@ -105,7 +105,8 @@ impl Create {
         }
         let (client, mut parts) = (context.client().await?, Vec::new());
         if let Some(snapshot) = self.from {
-            let mut archive = One { snapshot, before: None }.open_with(context, &client).await?;
+            let mut archive =
+                SnapshotChoice { snapshot, before: None }.open_with(context, &client).await?;
             if archive.snapshot().damaged {
                 return Err(Error::Damaged.into());
             }
@@ -120,7 +121,7 @@ impl Create {
     }
 }
 
-async fn list(context: &Context) -> Result<()> {
+async fn list(context: &CommandContext) -> Result<()> {
     let volumes = context.client().await?.volumes().await?;
     let row = |volume: &sealstore_client::Volume| {
         let mark = if volume.damaged { " (DAMAGED)" } else { "" };
@@ -132,8 +133,8 @@ async fn list(context: &Context) -> Result<()> {
     context.print.result(volumes.iter().map(json).collect(), text)
 }
 
-impl Resize {
-    async fn run(self, context: &Context) -> Result<()> {
+impl VolumeResizeArgs {
+    async fn run(self, context: &CommandContext) -> Result<()> {
         let (client, wanted) = (context.client().await?, self.size.0.as_u64());
         let volume = client.volume(&self.which.volume).await?;
         let now = volume.size;
@@ -148,25 +149,25 @@ impl Resize {
     }
 }
 
-async fn evict(context: &Context, which: &Which) -> Result<()> {
+async fn evict(context: &CommandContext, which: &VolumeChoice) -> Result<()> {
     let client = context.client().await?;
     print(context, "freed", &client.evict_holder(&client.volume(&which.volume).await?).await?)
 }
 
-async fn delete(context: &Context, which: &Which) -> Result<()> {
+async fn delete(context: &CommandContext, which: &VolumeChoice) -> Result<()> {
     let client = context.client().await?;
     let volume = client.volume(&which.volume).await?;
     client.delete_volume(&volume).await?;
     print(context, "deleted", &volume)?;
-    log::note(format!(
+    logging::note(format!(
         "Until the undo period ends, `sealstore unforget {}` brings its content back as a snapshot.",
         volume.id
     ));
     Ok(())
 }
 
-impl Snapshot {
-    async fn run(self, context: &Context) -> Result<()> {
+impl VolumeSnapshotArgs {
+    async fn run(self, context: &CommandContext) -> Result<()> {
         let description =
             Description::new(self.name.as_ref().unwrap_or(&self.volume)).tags(self.tag);
         description.check().map_err(usage)?;
@@ -177,7 +178,7 @@ impl Snapshot {
     }
 }
 
-fn print(context: &Context, done: &str, volume: &sealstore_client::Volume) -> Result<()> {
+fn print(context: &CommandContext, done: &str, volume: &sealstore_client::Volume) -> Result<()> {
     let text = format!("{done} the volume {}: {}", escape(&volume.name), size(volume.size));
     context.print.result(json(volume), text)
 }

@@ -1,4 +1,4 @@
-//! `volume serve`.
+//! The `volume serve` command.
 
 use std::{
     fs, io,
@@ -24,25 +24,26 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::Which;
+use super::VolumeChoice;
 use crate::{
-    commands::source::host_name,
-    context::Context,
+    commands::backup_input::host_name,
+    context::CommandContext,
     exit::usage,
     interrupt,
-    output::{log, shown},
+    output::{logging, shown},
     systemd::notify,
 };
 
-/// So that a long read leaves in one piece. The kernel grants no more than net.core.wmem_max.
+/// A large send buffer lets the reply to a long read go out in one write. The kernel caps it at
+/// `net.core.wmem_max`.
 const SEND_BUFFER_BYTES: usize = 4 << 20;
 const MAX_CONNECTIONS: usize = 16;
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("place").required(true).args(["socket", "listen"]))]
-pub(crate) struct Serve {
+pub(crate) struct VolumeServeArgs {
     #[command(flatten)]
-    which: Which,
+    which: VolumeChoice,
     /// The Unix socket to make, which only this user can use
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
@@ -50,17 +51,17 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// How long a request waits for a daemon that is away before it fails
-    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
-    patience: u32,
+    #[arg(long = "patience", value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
+    timeout_seconds: u32,
 }
 
-enum Listener {
+enum NbdListener {
     Unix(UnixListener, PathBuf),
     Tcp(TcpListener),
 }
 
-impl Serve {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+impl VolumeServeArgs {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let (listener, disk) = interrupt::cancels(self.start(context)).await?;
         notify(NotifyState::Ready);
         let mut connections = JoinSet::new();
@@ -69,7 +70,7 @@ impl Serve {
                 () = interrupt::wait() => break,
                 accepted = listener.accept(&disk, &mut connections) => {
                     if let Err(error) = accepted {
-                        log::warning(format!("cannot accept a connection: {error}"));
+                        logging::warning(format!("cannot accept a connection: {error}"));
                         tokio::time::sleep(Duration::from_secs(1)).await;
                     }
                 }
@@ -82,20 +83,21 @@ impl Serve {
             closed = disk.close() => closed?,
             () = interrupt::wait_for_second() => bail!("stopped before the last flush; what was flushed earlier is safe"),
         }
-        log::note("stopped");
+        logging::note("stopped");
         Ok(())
     }
 
-    async fn start(&self, context: &Context) -> Result<(Listener, Disk)> {
-        // First, since having the address is what shows that an earlier holder with it has ended.
+    async fn start(&self, context: &CommandContext) -> Result<(NbdListener, Disk)> {
+        // The address is bound first. That succeeding shows that an earlier server at the same
+        // address has ended, so its lease can be taken over.
         let (listener, url) = self.bind().await?;
         let client = context.client().await?;
         let volume = client.volume(&self.which.volume).await?;
         let options = DiskOptions::new(format!("{url} on {}", host_name()));
-        let options = options.timeout(Duration::from_secs(self.patience.into()));
+        let options = options.timeout(Duration::from_secs(self.timeout_seconds.into()));
         let disk = client.open_volume(&volume, options).await?;
         if volume.damaged {
-            log::warning(
+            logging::warning(
                 "part of the volume is lost, so it is read-only; `sealstore check` says which",
             );
         }
@@ -105,7 +107,7 @@ impl Serve {
     }
 
     /// Also returns the URL by which NBD clients know it.
-    async fn bind(&self) -> Result<(Listener, String)> {
+    async fn bind(&self) -> Result<(NbdListener, String)> {
         match (&self.socket, self.listen) {
             (Some(path), _) => {
                 let path = path::absolute(path)?;
@@ -113,14 +115,14 @@ impl Serve {
                     anyhow!("cannot listen at {}: {error}; choose another --socket", shown(&path))
                 })?;
                 let url = format!("nbd+unix:///?socket={}", percent_encoded(&path));
-                Ok((Listener::Unix(listener, path), url))
+                Ok((NbdListener::Unix(listener, path), url))
             }
             (_, Some(address)) if address.ip().is_loopback() => {
                 let listener = TcpListener::bind(address).await.map_err(|error| {
                     anyhow!("cannot listen at {address}: {error}; choose another --listen")
                 })?;
                 let url = format!("nbd://{}", listener.local_addr()?);
-                Ok((Listener::Tcp(listener), url))
+                Ok((NbdListener::Tcp(listener), url))
             }
             _ => Err(usage(
                 "NBD is neither encrypted nor authenticated; give --listen a loopback address",
@@ -132,7 +134,7 @@ impl Serve {
 async fn bind_socket(path: &Path) -> io::Result<UnixListener> {
     let is_socket = path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket());
     let is_refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
-    // A crash leaves it behind.
+    // A socket file that refuses connections was left behind by a crash, and can be replaced.
     if is_socket && UnixStream::connect(path).await.is_err_and(is_refused) {
         fs::remove_file(path)?;
     }
@@ -153,7 +155,7 @@ fn percent_encoded(path: &Path) -> String {
     encoded.collect()
 }
 
-impl Listener {
+impl NbdListener {
     /// A connection for which there is no room is closed at once.
     async fn accept(&self, disk: &Disk, connections: &mut JoinSet<()>) -> io::Result<()> {
         let connection = match self {
@@ -173,13 +175,13 @@ impl Listener {
         while connections.try_join_next().is_some() {}
         if connections.len() > MAX_CONNECTIONS {
             connection.abort();
-            log::warning(format!("refused a connection, since {MAX_CONNECTIONS} are open"));
+            logging::warning(format!("refused a connection, since {MAX_CONNECTIONS} are open"));
         }
         Ok(())
     }
 }
 
-impl Drop for Listener {
+impl Drop for NbdListener {
     fn drop(&mut self) {
         if let Self::Unix(_, path) = self {
             fs::remove_file(path).ok();
@@ -192,6 +194,6 @@ async fn serve(disk: Disk, reading: impl AsyncRead + Unpin, writing: impl AsyncW
     if let Err(error) = sealstore_nbd::serve(&disk, reading, writing).await
         && ![BrokenPipe, ConnectionReset, UnexpectedEof].contains(&error.kind())
     {
-        log::warning(format!("a connection has ended: {error}"));
+        logging::warning(format!("a connection has ended: {error}"));
     }
 }

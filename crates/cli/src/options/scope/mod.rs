@@ -3,15 +3,15 @@
 //! The environment and the config file hold defaults that all commands share, so a command that
 //! has no use for one of those passes over it.
 
-mod table;
+mod rules;
 
 use std::ffi::OsStr;
 
 use anyhow::Result;
 use clap::{ArgMatches, parser::ValueSource};
 
-use self::table::{At, CLASHES, COMMANDS, Does, MODES, OPTIONS, UNIVERSAL, is_exception};
-use super::Place;
+use self::rules::{AppliesAt, CLASHES, COMMANDS, Effect, MODES, OPTIONS, UNIVERSAL, is_exception};
+use super::StoreOrServer;
 use crate::exit::usage;
 
 /// What the user typed.
@@ -45,11 +45,11 @@ impl CommandLine {
 
     /// Whether a tenant from the environment or the config file is one for this command to use.
     pub(super) fn takes_default_tenant(&self) -> bool {
-        self.does(Does::ForTenant)
+        self.does(Effect::ForTenant)
     }
 
     /// `place` is where the store is, whichever layer of options says so.
-    pub(super) fn check(&self, place: Option<&Place>) -> Result<()> {
+    pub(super) fn check(&self, place: Option<&StoreOrServer>) -> Result<()> {
         let objection = |option: &String| {
             let misfit = self.misfit(option, place).filter(|_| !is_exception(self, option));
             let reason = misfit.or_else(|| self.clash(option).map(Into::into))?;
@@ -59,7 +59,7 @@ impl CommandLine {
     }
 
     /// Why `option` is not for this command, or not for a store at `place`.
-    fn misfit(&self, option: &str, place: Option<&Place>) -> Option<String> {
+    fn misfit(&self, option: &str, place: Option<&StoreOrServer>) -> Option<String> {
         let &(_, bears_on, at, purpose) = OPTIONS.iter().find(|row| lists(row.0, option))?;
         if !bears_on.iter().any(|&what| self.does(what)) {
             let mut usual = bears_on.iter().filter(|&&what| usually(&self.command, what));
@@ -70,19 +70,22 @@ impl CommandLine {
                 "does nothing for `{command}{mode}`: it is for {purpose}; leave it out"
             ));
         }
-        // The others have no use for a store or server that the defaults name.
-        let place = place.filter(|_| self.does(Does::Connect) || self.does(Does::Serve))?;
+        // A command that neither connects nor serves ignores any store or server that the defaults
+        // name.
+        let place = place.filter(|_| self.does(Effect::Connect) || self.does(Effect::Serve))?;
         let reason = match (at, place) {
-            (At::Store, Place::Server(_)) if option == "open-unshielded" => {
+            (AppliesAt::Store, StoreOrServer::Server(_)) if option == "open-unshielded" => {
                 "reads the store's files; give --store DIR"
             }
-            (At::Store | At::Bucket, Place::Server(_)) => {
+            (AppliesAt::Store | AppliesAt::Bucket, StoreOrServer::Server(_)) => {
                 "is for a daemon that this command runs, with --store; one at --server has its own settings, so pass it to that `serve`"
             }
-            (At::Bucket, Place::Store(store)) if store.folder().is_some() => {
+            (AppliesAt::Bucket, StoreOrServer::Store(store)) if store.folder().is_some() => {
                 "is for --store s3://BUCKET/PREFIX, and does nothing for a folder; leave it out"
             }
-            (At::Server, Place::Store(_)) => "is for --server URL; with --store, leave it out",
+            (AppliesAt::Server, StoreOrServer::Store(_)) => {
+                "is for --server URL; with --store, leave it out"
+            }
             _ => return None,
         };
         Some(reason.into())
@@ -94,12 +97,12 @@ impl CommandLine {
         Some(clash.reason)
     }
 
-    fn does(&self, what: Does) -> bool {
+    fn does(&self, what: Effect) -> bool {
         usually(&self.command, what) && self.mode_against(what).is_none()
     }
 
     /// The typed option that stops the command from doing `what`.
-    fn mode_against(&self, what: Does) -> Option<&'static str> {
+    fn mode_against(&self, what: Effect) -> Option<&'static str> {
         MODES.iter().find(|(mode, stops)| stops.contains(&what) && self.has(mode)).map(|row| row.0)
     }
 
@@ -114,7 +117,7 @@ impl CommandLine {
 }
 
 /// Leaves out of each command's help the common options that it refuses.
-pub(crate) fn with_fitting_help(mut root: clap::Command) -> clap::Command {
+pub(crate) fn hide_refused_options(mut root: clap::Command) -> clap::Command {
     fn trim(command: clap::Command, name: &str) -> clap::Command {
         if command.has_subcommands() {
             return command.mut_subcommands(|inner| {
@@ -132,13 +135,13 @@ pub(crate) fn with_fitting_help(mut root: clap::Command) -> clap::Command {
             if is_honoured { arg } else { arg.hide(true) }
         })
     }
-    // Only this hands the common options down to the subcommands.
+    // clap only copies the global options into the subcommands when it builds them.
     root.build();
     trim(root, "")
 }
 
 /// Whether `command` does `what`, unless one of its options says otherwise.
-fn usually(command: &str, what: Does) -> bool {
+fn usually(command: &str, what: Effect) -> bool {
     COMMANDS.iter().any(|(name, does, _)| *name == command && does.contains(&what))
 }
 
@@ -152,10 +155,10 @@ mod tests {
 
     use clap::CommandFactory;
 
-    use super::{table::FAMILIES, *};
+    use super::{rules::FAMILIES, *};
     use crate::args::Cli;
 
-    const REMEDY: &str = "bring options/scope/table.rs up to date";
+    const REMEDY: &str = "bring options/scope/rules.rs up to date";
 
     fn longs(command: &clap::Command) -> BTreeSet<&str> {
         command.get_arguments().filter_map(clap::Arg::get_long).collect()

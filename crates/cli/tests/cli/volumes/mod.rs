@@ -98,7 +98,7 @@ fn what_was_flushed_outlasts_a_kill_of_either_side_and_a_lost_daemon_is_an_error
     let mut server = machine.serve("--store s");
     let (at, listen) = (server.as_owner(), format!("--store s --listen {}", &server.url[8..]));
     let serve =
-        |patience| Export::start(&machine, &format!("v --socket sock {at} --patience {patience}"));
+        |timeout| Export::start(&machine, &format!("v --socket sock {at} --patience {timeout}"));
     let (export, mut nbd) = (serve(120), Nbd::connect(&machine.path("sock")));
     nbd.write(0, 0, b"flushed").and_then(|()| nbd.ask(FLUSH, 0, 0, 0, &[])).unwrap();
     drop(server);

@@ -1,4 +1,4 @@
-//! Who the user is, and the files that say so.
+//! Finds, loads and creates the files that hold owner keys and identities.
 
 use std::{
     fs,
@@ -11,18 +11,18 @@ use sealstore_client::{Error, Identity, OwnerKey};
 use crate::{
     exit::usage,
     options::Options,
-    output::{log, shown},
+    output::{logging, shown},
     passphrase::{self, Passphrase},
 };
 
 /// An owner key, with the file and the passphrase that it has or will have.
-pub(crate) struct KeyFile {
+pub(crate) struct OwnerKeyFile {
     pub key: OwnerKey,
     pub path: PathBuf,
     pub passphrase: Option<Passphrase>,
 }
 
-impl KeyFile {
+impl OwnerKeyFile {
     /// The key that the options name.
     pub(crate) async fn of_owner(options: &Options) -> Result<Self> {
         let path = owner_key_path(options)?;
@@ -72,8 +72,8 @@ impl KeyFile {
         Ok(self.key.save(path, self.passphrase.as_deref().map(String::as_str))?)
     }
 
-    pub(crate) fn urge_a_copy(&self) {
-        log::notice(format!(
+    pub(crate) fn advise_making_a_copy(&self) {
+        logging::notice(format!(
             "Copy the owner's key, {}, somewhere safe and off this machine: nothing else can recover the backups.",
             shown(&self.path)
         ));
@@ -91,7 +91,7 @@ pub(crate) fn ensure_owner_key(options: &Options) -> Result<()> {
         return Ok(());
     }
     sealstore_server::create_home(&options.home)?;
-    match KeyFile::generate(path.clone(), given_passphrase(options)?) {
+    match OwnerKeyFile::generate(path.clone(), given_passphrase(options)?) {
         // If another process was quicker, its key is the one to use.
         Err(error) if !path.exists() => Err(error),
         _ => Ok(()),
@@ -125,8 +125,8 @@ fn holds_owner_key(path: &Path) -> bool {
     path.is_file() && matches!(OwnerKey::load(path, None), Ok(_) | Err(Error::Passphrase))
 }
 
-/// Files with new keys, written before the store hears of them, so that it never trusts a key
-/// that nobody has. Dropping this keeps them.
+/// Files with new keys. They are written before the store is told of the keys, so that it never
+/// trusts a key that nobody has. Dropping this keeps the files.
 #[derive(Default)]
 pub(crate) struct NewFiles(pub Vec<PathBuf>);
 
@@ -143,7 +143,8 @@ impl NewFiles {
         Ok(files)
     }
 
-    /// Takes the store's answer, and removes the files only if it surely refused.
+    /// Passes the store's answer on. The files are removed only if the store certainly refused the
+    /// keys.
     pub(crate) fn settle<T>(self, answer: Result<T, Error>) -> Result<T> {
         let (error, first) = match (answer, self.0.first()) {
             (Err(error), Some(first)) => (error, shown(first)),

@@ -1,14 +1,14 @@
 //! Which commands honour which options. A test fails for a command or an option that is not here.
 //!
-//! A command does some things, and a common option bears on some. If they have none in common, the
-//! option is refused. Clap itself refuses one command's options on another.
+//! Each command has some [`Effect`]s, and each common option matters for some. If the two have none
+//! in common, the option is refused. clap itself refuses one command's own options on another.
 
-use self::Does::*;
+use self::Effect::*;
 use super::CommandLine;
 
-/// Something that a command does, and that options may bear on.
+/// Something that a command does, and that an option may matter for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Does {
+pub(super) enum Effect {
     /// Is a client of a daemon, which `--store` embeds and `--server` dials.
     Connect,
     /// Works on the file of the owner's key.
@@ -43,17 +43,17 @@ pub(super) enum Does {
     Replay,
 }
 
-const READ: &[Does] = &[Connect, Json];
-const CHANGE: &[Does] = &[Connect, Json, Write];
-const READ_TENANT: &[Does] = &[Connect, Json, ForTenant];
-const CHANGE_TENANT: &[Does] = &[Connect, Json, ForTenant, Write];
-const STORE_DATA: &[Does] = &[Connect, Json, ForTenant, Write, Send, Reduce];
-const DAEMON: &[Does] = &[Serve, Json, Write, Reduce, Rewrite, Optimize, Survey, Schedule];
+const READ: &[Effect] = &[Connect, Json];
+const CHANGE: &[Effect] = &[Connect, Json, Write];
+const READ_TENANT: &[Effect] = &[Connect, Json, ForTenant];
+const CHANGE_TENANT: &[Effect] = &[Connect, Json, ForTenant, Write];
+const STORE_DATA: &[Effect] = &[Connect, Json, ForTenant, Write, Send, Reduce];
+const DAEMON: &[Effect] = &[Serve, Json, Write, Reduce, Rewrite, Optimize, Survey, Schedule];
 
 /// Each command, what it does, and its own options. List one here once you have made sure that it
 /// is honoured beside each of the others, or refused by clap or by [`CLASHES`].
 #[rustfmt::skip]
-pub(super) const COMMANDS: &[(&str, &[Does], &str)] = &[
+pub(super) const COMMANDS: &[(&str, &[Effect], &str)] = &[
     ("init", CHANGE, "mode host SHIELD PRIVACY"),
     ("backup", STORE_DATA, "name tag command from-tar time exclude exclude-file exclude-caches \
         exclude-system one-file-system allow-empty dry-run force no-cache"),
@@ -137,7 +137,7 @@ pub(super) const FAMILIES: &[(&str, &str)] = &[
 
 /// Where the store has to be for an option to have an effect.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum At {
+pub(super) enum AppliesAt {
     Anywhere,
     /// In a folder or a bucket, so that the daemon runs in this process.
     Store,
@@ -148,51 +148,52 @@ pub(super) enum At {
 /// The common options that every command honours.
 pub(super) const UNIVERSAL: &str = "config quiet";
 
-/// The other common options: what they bear on, where, and what to say that they are for.
+/// Each of the other common options, with the effects that it matters for, where the store must be,
+/// and the purpose that a refusal names.
 ///
 /// Those that say how to reach the store are honoured by every command that connects to it, so a
 /// script can pass the same ones to all.
 #[rustfmt::skip]
-pub(super) const OPTIONS: &[(&str, &[Does], At, &str)] = &[
-    ("store", &[Connect, Serve, Replicate], At::Anywhere, "commands that open, serve or copy a store"),
-    ("server allow-unshielded retries accept-rollback allow-stale", &[Connect], At::Anywhere,
+pub(super) const OPTIONS: &[(&str, &[Effect], AppliesAt, &str)] = &[
+    ("store", &[Connect, Serve, Replicate], AppliesAt::Anywhere, "commands that open, serve or copy a store"),
+    ("server allow-unshielded retries accept-rollback allow-stale", &[Connect], AppliesAt::Anywhere,
         "commands that talk to a daemon"),
-    ("identity owner-key passphrase-file", &[Connect, KeyFile], At::Anywhere,
+    ("identity owner-key passphrase-file", &[Connect, KeyFile], AppliesAt::Anywhere,
         "commands that need a key"),
-    ("daemon-key", &[Connect], At::Server, "commands that talk to a daemon"),
-    ("cache-dir", &[Connect, Serve], At::Anywhere, "commands that open a store"),
-    ("open-unshielded", &[Connect], At::Store, "commands that read a store on this machine"),
-    ("tenant", &[ForTenant, PerTenant], At::Anywhere,
+    ("daemon-key", &[Connect], AppliesAt::Server, "commands that talk to a daemon"),
+    ("cache-dir", &[Connect, Serve], AppliesAt::Anywhere, "commands that open a store"),
+    ("open-unshielded", &[Connect], AppliesAt::Store, "commands that read a store on this machine"),
+    ("tenant", &[ForTenant, PerTenant], AppliesAt::Anywhere,
         "commands that act for one tenant"),
-    ("json", &[Json], At::Anywhere, "commands whose result has a form in JSON"),
-    ("limit-upload", &[Send, Replicate], At::Anywhere,
+    ("json", &[Json], AppliesAt::Anywhere, "commands whose result has a form in JSON"),
+    ("limit-upload", &[Send, Replicate], AppliesAt::Anywhere,
         "what `backup`, `volume serve` and `replicate` send"),
-    ("proof-enclave speculative-keys", &[Send], At::Anywhere, "`backup` and `volume serve`"),
-    ("take-over", &[Write], At::Bucket, "commands that write to the store"),
+    ("proof-enclave speculative-keys", &[Send], AppliesAt::Anywhere, "`backup` and `volume serve`"),
+    ("take-over", &[Write], AppliesAt::Bucket, "commands that write to the store"),
 
-    ("enclave", &[Connect, Serve, ServeKeys], At::Store, "commands that run a daemon"),
+    ("enclave", &[Connect, Serve, ServeKeys], AppliesAt::Store, "commands that run a daemon"),
     ("threads max-sessions idle-timeout transfer-memory", &[Connect, Serve, ServeKeys, Replay],
-        At::Store, "commands that run a daemon"),
-    ("cache-size index-memory", &[Connect, Serve, Replay], At::Store, "commands that open a store"),
-    ("audit-log frequent-chunks", &[Connect, Serve], At::Store, "commands that open a store"),
-    ("bucket-cache lease", &[Connect, Serve], At::Bucket, "commands that open a store"),
-    ("parity stripe", &[Write], At::Store, "commands that write to the store"),
-    ("compression frame-size", &[Reduce, Rewrite], At::Store,
+        AppliesAt::Store, "commands that run a daemon"),
+    ("cache-size index-memory", &[Connect, Serve, Replay], AppliesAt::Store, "commands that open a store"),
+    ("audit-log frequent-chunks", &[Connect, Serve], AppliesAt::Store, "commands that open a store"),
+    ("bucket-cache lease", &[Connect, Serve], AppliesAt::Bucket, "commands that open a store"),
+    ("parity stripe", &[Write], AppliesAt::Store, "commands that write to the store"),
+    ("compression frame-size", &[Reduce, Rewrite], AppliesAt::Store,
         "commands that store data, and the store does not remember it"),
-    ("similarity delta-depth", &[Reduce, Optimize], At::Store,
+    ("similarity delta-depth", &[Reduce, Optimize], AppliesAt::Store,
         "commands that make deltas, and the store does not remember it"),
-    ("deltas locality-threshold backlog", &[Reduce], At::Store,
+    ("deltas locality-threshold backlog", &[Reduce], AppliesAt::Store,
         "commands that store new data, and the store does not remember it"),
-    ("upkeep-level", &[Optimize], At::Store, "`optimize` and `serve`"),
-    ("upkeep-memory", &[Survey], At::Store, "`gc`, `optimize`, `check`, `repair` and `serve`"),
-    ("upkeep upkeep-share scrub", &[Schedule], At::Store, "a `serve` that writes to the store"),
-    ("shutdown-grace log-format log-level", &[Serve, ServeKeys], At::Anywhere,
+    ("upkeep-level", &[Optimize], AppliesAt::Store, "`optimize` and `serve`"),
+    ("upkeep-memory", &[Survey], AppliesAt::Store, "`gc`, `optimize`, `check`, `repair` and `serve`"),
+    ("upkeep upkeep-share scrub", &[Schedule], AppliesAt::Store, "a `serve` that writes to the store"),
+    ("shutdown-grace log-format log-level", &[Serve, ServeKeys], AppliesAt::Anywhere,
         "`serve` and `key-server`"),
 ];
 
 /// The options that stop a command from doing some of what it otherwise does.
 #[rustfmt::skip]
-pub(super) const MODES: &[(&str, &[Does])] = &[
+pub(super) const MODES: &[(&str, &[Effect])] = &[
     ("read-only", &[Write, Reduce, Rewrite, Optimize, Schedule]),
     ("prepare", &[Write, Reduce, Rewrite, Optimize, Survey, Schedule]),
     ("open-unshielded", &[Write]),
@@ -206,7 +207,7 @@ pub(super) struct Clash {
     pub command: &'static str,
     pub options: &'static str,
     pub when: fn(&CommandLine) -> bool,
-    /// Goes on from "--OPTION ".
+    /// The error message, which is printed after "--OPTION ".
     pub reason: &'static str,
 }
 
@@ -324,7 +325,7 @@ pub(super) fn is_exception(line: &CommandLine, option: &str) -> bool {
         "tenant" => line.command.starts_with("tenant ") && line.value("name") == line.value(option),
         // The owner of a remote store may pin it to the measurement of a local build.
         "enclave" => line.command == "init" && !line.has("measurement"),
-        // A daemon that only reads runs neither, just as asked.
+        // A read-only daemon runs neither upkeep nor the scrubber, so it does honour `off`.
         "upkeep" | "scrub" => line.does(Serve) && line.value(option).is_some_and(|it| it == "off"),
         _ => false,
     }

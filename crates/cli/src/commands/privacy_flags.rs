@@ -9,12 +9,13 @@ use sealstore_client::{Access, Bound, Eviction, Method, Privacy, Scheme};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::options::values::{Budget, Span};
+use crate::options::values::{SizeLimit, TimeSpan};
 
 const MAX_REFERENCES: NonZeroU32 = NonZeroU32::new(15).unwrap();
-const EPOCH: Span = Span(std::time::Duration::from_secs(7 * 24 * 3600));
+const EPOCH: TimeSpan = TimeSpan(std::time::Duration::from_secs(7 * 24 * 3600));
 const COUNTERS: u32 = 1 << 20;
-/// Its counts are larger, and none is lost for lack of room.
+/// Frequency hiding has fewer counters by default, because each is larger and none is lost when the
+/// table is full.
 const HIDING_COUNTERS: u32 = 1 << 18;
 const ANONYMITY: u8 = 4;
 
@@ -74,7 +75,7 @@ pub(crate) struct PrivacyFlags {
     pub(super) epoch_chunks: Option<u64>,
     /// For epoch: begin a new one after this long; 7d if neither is given
     #[arg(long, value_name = "SPAN")]
-    pub(super) epoch_time: Option<Span>,
+    pub(super) epoch_time: Option<TimeSpan>,
     /// For frequency-hiding: how the table outside is accessed; bucket by default
     #[arg(long, value_name = "WAY")]
     access: Option<AccessName>,
@@ -86,7 +87,7 @@ pub(crate) struct PrivacyFlags {
     eviction: Option<EvictionName>,
     /// Pad each frame to a multiple of this size, 1KiB to 256KiB, or off
     #[arg(long, value_name = "SIZE")]
-    pad_frames: Option<Budget>,
+    pad_frames: Option<SizeLimit>,
 }
 
 impl PrivacyFlags {
@@ -102,7 +103,7 @@ impl PrivacyFlags {
         }
     }
 
-    /// A setting that is given, and that none of `all` uses.
+    /// Names a setting that was given but that none of the schemes in `all` uses.
     pub(super) fn stray(&self, all: &[Privacy]) -> Option<String> {
         let used: Vec<_> = all.iter().flat_map(|&privacy| Self::of(privacy).given()).collect();
         let mut given = self.given().into_iter().map(|(key, _)| key);
@@ -152,13 +153,14 @@ impl PrivacyFlags {
 
     /// All that `privacy` says, with no default left out.
     pub(super) fn of(privacy: Privacy) -> Self {
-        let padding = privacy.frame_padding.map(|bytes| Budget(Some(ByteSize(bytes.get().into()))));
+        let padding =
+            privacy.frame_padding.map(|bytes| SizeLimit(Some(ByteSize(bytes.get().into()))));
         let mut flags = Self { pad_frames: padding, ..Self::default() };
         flags.scheme = match privacy.scheme {
             Scheme::Exact => Some(SchemeName::Exact),
             Scheme::PerTenant => Some(SchemeName::PerTenant),
             Scheme::Epoch { chunks, time } => {
-                (flags.epoch_chunks, flags.epoch_time) = (chunks, time.map(Span));
+                (flags.epoch_chunks, flags.epoch_time) = (chunks, time.map(TimeSpan));
                 Some(SchemeName::Epoch)
             }
             Scheme::Counted { method, counters } => {

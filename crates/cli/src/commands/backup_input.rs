@@ -19,14 +19,14 @@ use crate::{exit::usage, output::shown, passphrase};
 /// Longer default names are cut here, to stay readable in a listing.
 const MAX_NAME_BYTES: usize = 200;
 
-pub(super) enum Input {
+pub(super) enum BackupInput {
     Paths(Vec<PathBuf>),
     Stdin,
     Command { program: PathBuf, arguments: Vec<PathBuf> },
     Tar(PathBuf),
 }
 
-impl Input {
+impl BackupInput {
     pub(super) fn new(words: Vec<PathBuf>, is_command: bool, tar: Option<PathBuf>) -> Result<Self> {
         Ok(match (tar, &words[..]) {
             (Some(tar), _) => Self::Tar(tar),
@@ -66,7 +66,7 @@ impl Input {
         Ok(name)
     }
 
-    /// The bytes to be read, if that takes no walk to find out.
+    /// The number of bytes to read, if that is known without walking a tree.
     pub(super) fn size(&self) -> Option<u64> {
         let length = |status: io::Result<fs::Metadata>| {
             status.ok().filter(|status| status.is_file()).map(|status| status.len())
@@ -115,7 +115,8 @@ fn is_stdin(path: &Path) -> bool {
 fn check_any_readable(paths: &[PathBuf]) -> Result<()> {
     let mut problems = Vec::new();
     for path in paths {
-        // Only a plain open shows what capabilities allow, and only for these is it harmless.
+        // Only opening a path shows whether this process may read it, since capabilities count too.
+        // That is only done where opening has no side effects.
         let readable = path.symlink_metadata().and_then(|status| {
             if status.is_file() || status.is_dir() { File::open(path).map(drop) } else { Ok(()) }
         });

@@ -18,7 +18,8 @@ fn damage(run: &UpkeepRun) -> Option<String> {
     (snapshots > 0 || objects > 0).then(|| format!("found {}", found.join(" and ")))
 }
 
-/// What a check has found is not among them, since the store may have healed that since.
+/// The store's problems. They leave out what the last check found, since the store may have healed
+/// that by now.
 pub(super) fn problems(status: &Status) -> impl Iterator<Item = String> {
     const DAMAGE: &str = "the store has found damage that is not yet repaired; unless a daemon or the next backup does that, run `sealstore repair`";
     let failed = status.upkeep.iter().filter(|run| run.error.is_some());
@@ -35,7 +36,7 @@ pub(super) fn stored_bytes(status: &Status) -> Option<u64> {
     status.stats.store.map(|it| it.after_compression_bytes.saturating_add(it.metadata_bytes))
 }
 
-/// Empty for a tenant, which sees only its own row.
+/// The text is empty for a tenant, which may see only its own row.
 pub(super) fn text(status: &Status, is_embedded: bool) -> String {
     let Some((store, stored)) = status.stats.store.zip(stored_bytes(status)) else {
         return String::new();

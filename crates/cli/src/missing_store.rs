@@ -1,4 +1,5 @@
-//! Stores that are not where this machine has used them, most often since a disk is not mounted.
+//! Explains a store that is missing from where this machine has used it, which most often means
+//! that its disk is not mounted.
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ pub(crate) fn known(options: &Options) -> KnownPlaces {
     KnownPlaces::in_home(&options.home)
 }
 
-/// `remedy` is how to make a new store or copy at `place` all the same.
+/// The error for a missing store. `remedy` says how to make a new store or copy there anyway.
 pub(crate) fn vanished(place: &Location, remedy: &str) -> Error {
     anyhow!("{}; to start anew there, {remedy}", whereabouts(place))
 }
@@ -34,7 +35,8 @@ fn whereabouts(place: &Location) -> String {
     )
 }
 
-/// The usual advice for a missing store is to make one, which is wrong if its disk is only away.
+/// Replaces the usual advice for a missing store, which is to make one. That would be wrong if its
+/// disk is only unmounted.
 pub(crate) fn explain(options: &Options, error: Error) -> Error {
     let is_missing =
         matches!(error.downcast_ref(), Some(DaemonError::Store(OpenError::NotAStore(_))));
@@ -49,7 +51,7 @@ pub(crate) fn explain(options: &Options, error: Error) -> Error {
 /// The places that `replicate` knows. It needs no key, and makes no home folder on a machine that
 /// has none, so there it keeps them in the XDG state folder.
 pub(crate) struct KeylessPlaces {
-    /// The first is the one that is added to.
+    /// All of these are searched, and new places are added to the first.
     all: Vec<KnownPlaces>,
 }
 

@@ -7,8 +7,8 @@ use merge::Merge;
 use sealstore_server::{Deltas, Settings, Similarity};
 use serde::Deserialize;
 
-use super::values::{Budget, Codec, Size, Stripe, Timetable};
-use crate::output::log::{LogFormat, LogLevel};
+use super::values::{CompressionArg, ScheduleArg, Size, SizeLimit, StripeArg};
+use crate::output::logging::{LogFormat, LogLevel};
 
 #[derive(Debug, Default, Args, Deserialize, Merge)]
 #[merge(strategy = merge::option::overwrite_none)]
@@ -20,10 +20,10 @@ pub(super) struct DaemonFlags {
     pub enclave: Option<PathBuf>,
     /// How frames are compressed: zstd, zstd:LEVEL (1 to 19), lz4 or none
     #[arg(long, global = true, value_name = "CODEC", hide_short_help = true)]
-    compression: Option<Codec>,
+    compression: Option<CompressionArg>,
     /// How similar chunks are recognised
     #[arg(long, global = true, value_name = "METHOD", hide_short_help = true)]
-    similarity: Option<Method>,
+    similarity: Option<SimilarityName>,
     /// How much is compressed together, 128KiB to 1MiB
     #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
     frame_size: Option<Size>,
@@ -32,7 +32,7 @@ pub(super) struct DaemonFlags {
     delta_depth: Option<u8>,
     /// When uploads read bases to make deltas
     #[arg(long, global = true, value_name = "MODE", hide_short_help = true)]
-    deltas: Option<DeltaMode>,
+    deltas: Option<DeltaModeName>,
     /// The containers that a chunk's bases may cost on average before deltas are deferred
     #[arg(long, global = true, value_name = "T", hide_short_help = true)]
     locality_threshold: Option<f64>,
@@ -41,7 +41,7 @@ pub(super) struct DaemonFlags {
     backlog: Option<Size>,
     /// When serve runs gc and optimize: a time of day in UTC (12:00), a span like 6h, or off
     #[arg(long, global = true, value_name = "WHEN", hide_short_help = true)]
-    upkeep: Option<Timetable>,
+    upkeep: Option<ScheduleArg>,
     /// The share of a thread that upkeep takes while transfers run
     #[arg(long, global = true, value_name = "PERCENT", hide_short_help = true)]
     upkeep_share: Option<u8>,
@@ -56,10 +56,10 @@ pub(super) struct DaemonFlags {
     parity: Option<u8>,
     /// Survive M lost files of each K containers, or off; the store remembers it
     #[arg(long, global = true, value_name = "K+M", hide_short_help = true)]
-    stripe: Option<Stripe>,
+    stripe: Option<StripeArg>,
     /// What serve reads in a day to verify and mend the store, or off
     #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
-    scrub: Option<Budget>,
+    scrub: Option<SizeLimit>,
     /// The memory of the container cache
     #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
     cache_size: Option<Size>,
@@ -111,14 +111,14 @@ pub(super) struct DaemonFlags {
 
 #[derive(Clone, Copy, Debug, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Method {
+enum SimilarityName {
     Odess,
     Finesse,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum DeltaMode {
+enum DeltaModeName {
     Adaptive,
     Threshold,
     Forward,
@@ -162,22 +162,22 @@ impl DaemonFlags {
     }
 }
 
-impl From<Method> for Similarity {
-    fn from(method: Method) -> Self {
+impl From<SimilarityName> for Similarity {
+    fn from(method: SimilarityName) -> Self {
         match method {
-            Method::Odess => Self::Odess,
-            Method::Finesse => Self::Finesse,
+            SimilarityName::Odess => Self::Odess,
+            SimilarityName::Finesse => Self::Finesse,
         }
     }
 }
 
-impl From<DeltaMode> for Deltas {
-    fn from(mode: DeltaMode) -> Self {
+impl From<DeltaModeName> for Deltas {
+    fn from(mode: DeltaModeName) -> Self {
         match mode {
-            DeltaMode::Adaptive => Self::Adaptive,
-            DeltaMode::Threshold => Self::Threshold,
-            DeltaMode::Forward => Self::Forward,
-            DeltaMode::Selective => Self::Selective,
+            DeltaModeName::Adaptive => Self::Adaptive,
+            DeltaModeName::Threshold => Self::Threshold,
+            DeltaModeName::Forward => Self::Forward,
+            DeltaModeName::Selective => Self::Selective,
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::options::values::RetentionSpan;
 
 #[derive(Debug, Default, Args, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Keep {
+pub(crate) struct KeepFlags {
     /// Keep the newest N of each name
     #[arg(long, value_name = "N")]
     keep_last: Option<u32>,
@@ -32,7 +32,7 @@ pub(crate) struct Keep {
     keep_within: Option<RetentionSpan>,
 }
 
-impl Keep {
+impl KeepFlags {
     pub(super) fn of(rules: &[Rule]) -> Self {
         let mut keep = Self::default();
         for rule in rules {
@@ -63,7 +63,7 @@ impl Keep {
         rules.into_iter().flatten().collect()
     }
 
-    /// `rules`, with what is given here in their place. A count of 0 drops a rule.
+    /// Returns `rules` with these flags applied. A count of 0 drops a rule.
     pub(super) fn over(&self, rules: &[Rule]) -> Vec<Rule> {
         let mut changed = Self::of(&[rules, &self.rules()].concat()).rules();
         changed.retain(|rule| !rule.keeps_nothing());
@@ -80,7 +80,7 @@ impl Keep {
 /// Such as `daily 7, within 30d`, or `all`.
 pub(super) fn describe(rules: &[Rule]) -> String {
     let one = |rule: &Rule| {
-        let value = Keep::of(&[*rule]).given().into_values().next().unwrap_or_default();
+        let value = KeepFlags::of(&[*rule]).given().into_values().next().unwrap_or_default();
         format!("{rule} {}", value.to_string().trim_matches('"'))
     };
     if rules.is_empty() {

@@ -7,7 +7,7 @@ use clap::Args;
 use sealstore_client::Limits;
 use serde_json::{Value, json};
 
-use crate::options::values::{Budget, RateLimit, exact};
+use crate::options::values::{RateLimit, SizeLimit, exact};
 
 #[derive(Debug, Args)]
 #[group(required = true)]
@@ -15,7 +15,7 @@ pub(crate) struct LimitFlags {
     /// The most logical bytes in its snapshots, such as 500GiB, or off. Forgotten ones count
     /// until gc purges them
     #[arg(long, value_name = "SIZE")]
-    pub(super) quota: Option<Budget>,
+    pub(super) quota: Option<SizeLimit>,
     /// What all its identities may send a second, such as 20MiB, or off
     #[arg(long, value_name = "RATE")]
     pub(super) upload_rate: Option<RateLimit>,
@@ -25,17 +25,17 @@ pub(crate) struct LimitFlags {
 }
 
 impl LimitFlags {
-    /// Those that are set.
+    /// The flags that would set `limits`.
     pub(super) fn of(limits: Limits) -> Self {
         let rate = |rate: Option<NonZeroU64>| rate.map(|rate| RateLimit(Some(rate)));
         Self {
-            quota: limits.quota_bytes.map(|bytes| Budget(Some(ByteSize(bytes)))),
+            quota: limits.quota_bytes.map(|bytes| SizeLimit(Some(ByteSize(bytes)))),
             upload_rate: rate(limits.upload_rate),
             download_rate: rate(limits.download_rate),
         }
     }
 
-    /// `limits`, with what is given here in their place.
+    /// Returns `limits` with these flags applied.
     pub(super) fn over(&self, mut limits: Limits) -> Limits {
         let quota = self.quota.map(|quota| quota.0.map(|size| size.as_u64()));
         limits.quota_bytes = quota.unwrap_or(limits.quota_bytes);
@@ -56,7 +56,7 @@ pub(super) fn describe(limits: Limits) -> String {
     if parts.is_empty() { "none".into() } else { parts.join(", ") }
 }
 
-/// `object`, with the limits in bytes.
+/// Adds the limits to `object`, in bytes.
 pub(super) fn with_limits(mut object: Value, limits: Limits) -> Value {
     object["quota_bytes"] = json!(limits.quota_bytes);
     object["upload_rate"] = json!(limits.upload_rate);

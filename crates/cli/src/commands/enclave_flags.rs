@@ -10,7 +10,7 @@ use sealstore_client::{Advisory, EnclavePolicy, Measurement, PlatformId};
 use crate::exit::usage;
 
 #[derive(Debug, Default, PartialEq, Args)]
-pub(super) struct Shield {
+pub(super) struct EnclaveFlags {
     /// Accept only hardware enclaves with these measurements
     #[arg(long, value_name = "HEX", value_delimiter = ',')]
     pub measurement: Vec<Measurement>,
@@ -34,8 +34,8 @@ pub(super) struct Shield {
     pub max_collateral_age_days: Option<u32>,
 }
 
-impl Shield {
-    /// `base` with what the options change, or none if they change nothing.
+impl EnclaveFlags {
+    /// Returns `base` with these flags applied, or `None` if no flag was given.
     pub(super) fn over(self, base: Option<EnclavePolicy>) -> Result<Option<EnclavePolicy>> {
         if self == Self::default() {
             return Ok(None);
