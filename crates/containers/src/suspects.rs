@@ -189,6 +189,11 @@ impl Suspects {
         self.state.lock().noted.contains(&suspect)
     }
 
+    /// Whether `suspect` is noted, and no other sign of damage is.
+    pub(crate) fn has_only(&self, suspect: Suspect) -> bool {
+        self.state.lock().noted.iter().filter(|&&noted| noted != Suspect::Healable).eq([&suspect])
+    }
+
     fn sum_up(&self, State { noted, .. }: &State) {
         *self.wanted.lock() = match noted.iter().any(|&suspect| suspect != Suspect::Healable) {
             true if noted.contains(&Suspect::Records) => Wanted::LogRepair,

@@ -1,6 +1,6 @@
 //! A copy of a store that lags, read on purpose or made the store.
 
-use crate::harness::{Machine, run};
+use crate::harness::{Machine, run, until};
 
 /// The store `s` has had two backups through its daemon, and `copy` lacks the second.
 fn with_lagging_copy() -> Machine {
@@ -28,6 +28,8 @@ fn an_agent_refuses_a_copy_at_any_address_until_the_owner_accepts_it() {
     for at in [at.clone(), at.replace("127.0.0.1", "localhost")] {
         agent(format!("cat n {at}")).failed(1, "GONE BACK");
     }
+    until(|| server.log().contains("log was longer once"));
+    assert!(!server.log().contains("repaired"), "{}", server.log());
     let stale = agent(format!("cat n --allow-stale {at}")).exited(0);
     assert!(stale.text() == "old" && stale.stderr.contains("lags"));
     agent(format!("backup --name n - --allow-stale {at}")).failed(2, "is for reading");

@@ -1,6 +1,14 @@
 //! What a signal does to a daemon and to its clients.
 
-use std::{io::Write, net::TcpStream, os::unix::net::UnixDatagram, time::Duration};
+use std::{
+    io::Write,
+    net::TcpStream,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixDatagram},
+    },
+    time::Duration,
+};
 
 use rustix::process::Signal;
 
@@ -38,6 +46,20 @@ fn a_running_backup_ends_within_the_grace_period_while_nobody_new_gets_in() {
     drop(backup.0.stdin.take());
     assert_eq!((backup.wait(), server.process.wait()), (Some(0), Some(0)));
     assert!(machine.ok("cat n --store s").stdout == noise(1, 3_000_000));
+}
+
+#[test]
+fn a_service_manager_is_also_told_at_an_abstract_socket() {
+    let machine = Machine::with_store();
+    // The machine's folder makes the name unique.
+    let name = machine.path("notify").display().to_string();
+    let manager = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    manager.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    let server = machine.serve_with("--store s", &[("NOTIFY_SOCKET", format!("@{name}").into())]);
+    let mut state = [0; 64];
+    let length = manager.recv(&mut state).unwrap();
+    assert_eq!(&state[..length], b"READY=1\n");
+    server.stop();
 }
 
 #[test]

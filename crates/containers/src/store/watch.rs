@@ -91,6 +91,11 @@ impl Store {
         self.watch.suspects.wanted()
     }
 
+    /// Whether the only sign of damage is that the log was longer once, as after a rollback.
+    pub fn suspects_only_lost_end(&self) -> bool {
+        self.watch.suspects.has_only(Suspect::LostEnd)
+    }
+
     pub(crate) fn find_suspects(&self, call: wire::FindSuspects) -> Result<wire::Suspects, Error> {
         self.check_folder()?;
         self.read_notes();

@@ -105,8 +105,9 @@ impl AutoRepair {
                 Some(Wanted::Nothing) => true,
                 Some(Wanted::Healing) if start < next_healing && !is_awaited => true,
                 Some(wanted) => {
+                    let reason = self.reason_for(wanted).await;
                     let repaired = self.repair().await;
-                    log(wanted, &repaired);
+                    log(reason, &repaired);
                     next_healing = Instant::now() + start.elapsed() * HEALING_DELAY_FACTOR;
                     repaired == Err(ErrorCode::UpkeepRunning)
                         || (repaired.is_ok() && self.store.wanted() < Wanted::Repair)
@@ -194,11 +195,24 @@ impl AutoRepair {
     }
 
     async fn repair_for_command(&self, wanted: Wanted) {
+        let reason = self.reason_for(wanted).await;
         // A command that a gap in the log hinders fails with its own error, so that is not logged
         // here too.
         let repaired = self.repair().await;
         if repaired != Err(ErrorCode::LogDamaged) {
-            log(wanted, &repaired);
+            log(reason, &repaired);
+        }
+    }
+
+    /// Call this before the repair, which dismisses the notes that it reads.
+    async fn reason_for(&self, wanted: Wanted) -> RepairReason {
+        if wanted < Wanted::Repair {
+            return RepairReason::Healing;
+        }
+        let only_lost_end = |store: &Store| Ok(store.suspects_only_lost_end());
+        match call_store(&self.store, "look for damage", only_lost_end).await {
+            Some(true) => RepairReason::ShorterLog,
+            _ => RepairReason::Damage,
         }
     }
 
@@ -228,8 +242,18 @@ impl AutoRepair {
     }
 }
 
-fn log(wanted: Wanted, repaired: &Result<Tended, ErrorCode>) {
-    match (wanted, repaired.as_ref().map(|step| step.damaged_snapshots)) {
+/// Why a repair ran, which decides what is logged about it.
+#[derive(Clone, Copy)]
+enum RepairReason {
+    Damage,
+    /// A client or a cache has seen a longer log. The core cannot bring those entries back.
+    ShorterLog,
+    /// A backup may have brought lost chunks back.
+    Healing,
+}
+
+fn log(reason: RepairReason, repaired: &Result<Tended, ErrorCode>) {
+    match (reason, repaired.as_ref().map(|step| step.damaged_snapshots)) {
         (_, Err(ErrorCode::UpkeepRunning)) => {}
         (_, Err(ErrorCode::DiskFull)) => {
             tracing::error!("cannot repair the store: its disk is full")
@@ -240,14 +264,19 @@ fn log(wanted: Wanted, repaired: &Result<Tended, ErrorCode>) {
         (_, Err(&code)) => {
             tracing::error!("cannot repair the store: {}", DaemonError::from_code(code))
         }
-        (Wanted::Repair | Wanted::LogRepair, Ok(0)) => {
+        (RepairReason::ShorterLog, Ok(0)) => tracing::warn!(
+            "the store's log was longer once, so the store is an older copy or has lost its newest entries; every snapshot that it lists is whole"
+        ),
+        (RepairReason::Damage, Ok(0)) => {
             tracing::warn!("repaired damage to the store, and every snapshot is whole")
         }
-        (Wanted::Repair | Wanted::LogRepair, Ok(count)) => tracing::error!(
+        (RepairReason::Damage | RepairReason::ShorterLog, Ok(count)) => tracing::error!(
             "the store has lost data, which damages {count} of its snapshots; new backups do not build on it, and heal what they can"
         ),
-        (_, Ok(0)) => tracing::warn!("the lost data is back, and every snapshot is whole again"),
-        (_, Ok(count)) => {
+        (RepairReason::Healing, Ok(0)) => {
+            tracing::warn!("the lost data is back, and every snapshot is whole again")
+        }
+        (RepairReason::Healing, Ok(count)) => {
             tracing::info!("looked for lost data; {count} of the snapshots stay damaged")
         }
     }
