@@ -27,9 +27,9 @@ enclave_cargo() (
 
 # Writes $work/core.o: all the code that the ECall of a role can reach, short of Intel's own.
 build_core() { # ROLE
-    enclave_cargo build >&2
-    local symbol link=("--require-defined=sealstore_call_$1") keep=(--keep-global-symbol=sealstore_call_core)
-    for symbol in sgx_init_crypto_lib sealstore_simulator_mac; do
+    enclave_cargo build --package "sealstore-enclave-$1" >&2
+    local symbol link=() keep=()
+    for symbol in sealstore_call_core sgx_init_crypto_lib sealstore_simulator_mac; do
         link+=("--require-defined=$symbol")
         keep+=("--keep-global-symbol=$symbol")
     done
@@ -37,8 +37,7 @@ build_core() { # ROLE
         link+=("--wrap=$symbol" "--require-defined=__wrap_$symbol")
     done
     ld --relocatable --gc-sections "${link[@]}" -o "$work/core.o" \
-        "$here/target/$target/release/libsealstore_enclave.a"
-    objcopy --redefine-sym="sealstore_call_$1=sealstore_call_core" "$work/core.o"
+        "$here/target/$target/release/libsealstore_enclave_$1.a"
     objcopy --strip-debug --remove-section=.llvmbc --remove-section=.llvmcmd "${keep[@]}" \
         "$work/core.o"
 }

@@ -1,4 +1,5 @@
-//! The trusted core as a static library for Intel's SGX SDK.
+//! What the three enclaves need to run on Intel's SGX SDK. `store/`, `keys/` and `prover/` each
+//! join it with one program, as a static library.
 //!
 //! This crate adds the boundary, the processor's keys and what `std` would have provided. It never
 //! touches the host's memory: the bridges made from `boundary.edl` copy every buffer.
@@ -18,7 +19,7 @@ mod sealing;
 
 use alloc::{boxed::Box, vec::Vec};
 
-use sealstore_trusted::{Core, KeyCore, Platform, Prover};
+use sealstore_boundary::Platform;
 use spin::Once;
 
 use crate::boundary::Refusal;
@@ -28,27 +29,9 @@ unsafe extern "C" {
     safe static sealstore_security_version: u16;
 }
 
-// Linking keeps one of these three as the only ECall, and drops the code of the others.
-
-#[unsafe(no_mangle)]
-extern "C" fn sealstore_call_store(request_size: usize) -> u32 {
-    static CORE: Once<Core> = Once::new();
-    call(&CORE, Core::new, Core::call, request_size)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn sealstore_call_keys(request_size: usize) -> u32 {
-    static CORE: Once<KeyCore> = Once::new();
-    call(&CORE, KeyCore::new, KeyCore::call, request_size)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn sealstore_call_prover(request_size: usize) -> u32 {
-    static PROVER: Once<Prover> = Once::new();
-    call(&PROVER, Prover::new, Prover::call, request_size)
-}
-
-fn call<T>(
+/// Answers one ECall with `program`, which `new` makes at the first call. Returns 0, or the number of
+/// the reason why the call failed.
+pub fn call<T>(
     program: &Once<T>,
     new: impl FnOnce(Box<dyn Platform>) -> T,
     answer: impl FnOnce(&T, Vec<u8>) -> Vec<u8>,

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::mem::transmute;
 
-use sealstore_trusted::{Platform, PlatformError, SealingKey};
+use sealstore_boundary::{Platform, PlatformError, SealingKey};
 use sgx_types::{sgx_report_data_t, sgx_report_t, sgx_target_info_t};
 
 use crate::{boundary, random, sealing};

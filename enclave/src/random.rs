@@ -2,7 +2,7 @@
 
 use core::ffi::c_long;
 
-use sealstore_trusted::PlatformError;
+use sealstore_boundary::PlatformError;
 
 const SYS_GETRANDOM: c_long = 318;
 

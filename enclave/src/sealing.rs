@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 
 use ring::hmac;
-use sealstore_trusted::{PlatformError, SealingKey};
+use sealstore_boundary::{PlatformError, SealingKey};
 use sgx_types::{
     SGX_FLAGS_DEBUG, SGX_FLAGS_MODE64BIT, SGX_KEYPOLICY_MRENCLAVE, SGX_KEYSELECT_SEAL,
     TSEAL_DEFAULT_FLAGSMASK, TSEAL_DEFAULT_MISCMASK, sgx_attributes_t, sgx_cpu_svn_t, sgx_key_id_t,

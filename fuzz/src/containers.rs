@@ -3,7 +3,7 @@
 mod objects;
 mod tags;
 
-use sealstore_trusted::fuzzing;
+use sealstore_format::fuzzing;
 
 use crate::{
     Parser,
@@ -22,5 +22,8 @@ pub const PARSERS: &[Parser] = &[
         run: |it| fuzzing::frame(number(it[0]) as u8, piece(it, 1), number(piece(it, 2)) as u16),
         seeds: || OPENED.frames(&text(20, 0)),
     },
-    Parser { run: |it| fuzzing::segment_record(it[0]), seeds: || each(OPENED.segment_records()) },
+    Parser {
+        run: |it| fuzzing::segment_record(it[0]),
+        seeds: || each(OPENED.log().segment_records()),
+    },
 ];

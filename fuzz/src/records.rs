@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 use prost::Message;
 use sealstore_authority::{Context, Digest, KeyHeader, retention};
 use sealstore_client::fuzzing::signing_key;
+use sealstore_log::fuzzing;
 use sealstore_proto::v1;
-use sealstore_trusted::fuzzing::{self, Opened};
+use sealstore_trusted::fuzzing::Opened;
 
 use crate::{
     Parser,
@@ -22,9 +23,15 @@ pub(crate) static OPENED: LazyLock<Opened> =
 /// A checkpoint and the log entries after it; a shelf record; a recipe node and its level; a
 /// policy and times of snapshots; a key header as it is stored; and its body and lists of owners.
 pub const PARSERS: &[Parser] = &[
-    Parser { run: |it| OPENED.log(signing_key(&TEMPLATE.owner), it), seeds: || OPENED.logs() },
-    Parser { run: |it| fuzzing::shelf_record(it[0]), seeds: || each(OPENED.shelf_records()) },
-    Parser { run: |it| fuzzing::node(number(piece(it, 1)) as u8, it[0]), seeds: || OPENED.nodes() },
+    Parser {
+        run: |it| OPENED.log().log(signing_key(&TEMPLATE.owner), it),
+        seeds: || OPENED.log().logs(),
+    },
+    Parser { run: |it| fuzzing::list_record(it[0]), seeds: || each(OPENED.log().list_records()) },
+    Parser {
+        run: |it| sealstore_format::fuzzing::node(number(piece(it, 1)) as u8, it[0]),
+        seeds: || OPENED.nodes(),
+    },
     Parser { run: policy, seeds: policies },
     Parser { run: stored_keys, seeds: || vec![OPENED.stored_keys()] },
     Parser { run: header_parts, seeds: headers },

@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use ring::rand::{SecureRandom, SystemRandom};
+use sealstore_key_server::KeyCore;
 use sealstore_proto::v1::{Evidence, InProcessEvidence, evidence};
-use sealstore_trusted::{Clue, Core, KeyCore, Platform, PlatformError, Prover, SealingKey};
+use sealstore_prover::Prover;
+use sealstore_trusted::{Core, Platform, PlatformError, SealingKey};
 use zeroize::Zeroizing;
 
 use crate::{Backend, BackendKind, CallError, EvidenceError, Host, Role, check_size};
@@ -26,8 +28,6 @@ impl fmt::Debug for MachineKey {
     }
 }
 
-type Listener = Box<dyn Fn(&[u8; 32], Clue) + Send + Sync>;
-
 /// Runs the core unshielded: whoever controls this process can read everything.
 pub struct InProcess(Program);
 
@@ -45,7 +45,7 @@ impl InProcess {
 
     /// Likewise for any role.
     pub fn in_role(role: Role, host: Arc<dyn Host>, key: MachineKey) -> Self {
-        let process = Box::new(Process { host, key, listener: None });
+        let process = Box::new(Process { host, key });
         Self(match role {
             Role::Store => Program::Store(Core::new(process).into()),
             Role::Keys => Program::Keys(KeyCore::new(process).into()),
@@ -53,13 +53,15 @@ impl InProcess {
         })
     }
 
-    /// Likewise, but tells `listener` which chunk is behind all that the host sees. It is for
-    /// measuring leakage on a scratch store.
-    #[doc(hidden)]
-    pub fn revealing(host: Arc<dyn Host>, key: MachineKey, listener: Listener) -> Self {
-        Self(Program::Store(
-            Core::new(Box::new(Process { host, key, listener: Some(listener) })).into(),
-        ))
+    /// Starts a store's core that tells `listener` which chunk is behind all that the host sees. It
+    /// is for measuring leakage on a scratch store.
+    #[cfg(feature = "probe")]
+    pub fn probed(
+        host: Arc<dyn Host>,
+        key: MachineKey,
+        listener: sealstore_trusted::probe::Listener,
+    ) -> Self {
+        Self(Program::Store(Core::new(Box::new(Process { host, key })).probed(listener).into()))
     }
 }
 
@@ -91,7 +93,6 @@ impl Backend for InProcess {
 struct Process {
     host: Arc<dyn Host>,
     key: MachineKey,
-    listener: Option<Listener>,
 }
 
 impl Platform for Process {
@@ -121,10 +122,6 @@ impl Platform for Process {
         check_size(&reply).map_err(|_| PlatformError)?;
         Ok(reply)
     }
-
-    fn reveal(&self, chunk: &[u8; 32], clue: Clue) {
-        self.listener.iter().for_each(|listener| listener(chunk, clue));
-    }
 }
 
 #[cfg(test)]
@@ -141,7 +138,7 @@ mod tests {
     }
 
     fn process() -> Process {
-        Process { host: Arc::new(Doubler), key: MachineKey::from_bytes([171; 32]), listener: None }
+        Process { host: Arc::new(Doubler), key: MachineKey::from_bytes([171; 32]) }
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! The host's way into the trusted core: bytes in, bytes out.
 //!
-//! A [`Backend`] runs the core, and the core reaches storage through a [`Host`]. [`InProcess`]
-//! runs it in this process, unshielded. With the `sgx` feature, `Sgx` runs it in an enclave.
+//! A [`Backend`] runs the core, and the core reaches storage through a [`Host`]. With the
+//! `in-process` feature, `InProcess` runs it in this process, unshielded. With the `sgx` feature,
+//! `Sgx` runs it in an enclave.
 //!
 //! This crate never looks inside a message, never runs a call twice, and never puts one back end
 //! in the place of another.
@@ -25,6 +26,7 @@
 
 mod error;
 mod image;
+#[cfg(feature = "in-process")]
 mod in_process;
 #[cfg(feature = "sgx")]
 mod sgx;
@@ -35,6 +37,7 @@ use sealstore_proto::v1::Evidence;
 
 pub use error::{CallError, EvidenceError, LoadError};
 pub use image::{EnclaveInfo, measure};
+#[cfg(feature = "in-process")]
 pub use in_process::{InProcess, MachineKey};
 #[cfg(feature = "sgx")]
 pub use sgx::Sgx;
@@ -109,6 +112,7 @@ impl fmt::Display for BackendKind {
     }
 }
 
+#[cfg(any(feature = "in-process", feature = "sgx"))]
 fn check_size(message: &[u8]) -> Result<(), CallError> {
     match message.len() {
         ..=MAX_MESSAGE_BYTES => Ok(()),

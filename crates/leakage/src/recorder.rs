@@ -1,4 +1,4 @@
-//! Counts what crosses the OCall boundary, and keeps the answer key apart from that.
+//! Counts what crosses the OCall boundary, and keeps what was really behind it apart from that.
 
 use std::{collections::HashMap, mem, sync::Arc};
 
@@ -7,7 +7,7 @@ use prost::Message;
 use sealstore_counting::{Access, ChunkKey, bucket_of};
 use sealstore_ecall::{Backend, Host, InProcess, MachineKey};
 use sealstore_proto::internal::{CountTable, HostRequest, host_request::Call};
-use sealstore_trusted::Clue;
+use sealstore_trusted::probe::Event;
 
 use crate::{ChunkNumber, View};
 
@@ -32,8 +32,8 @@ impl Recorder {
     /// Starts a core that stores through `host`, watched by this.
     pub fn backend(&self, host: Arc<dyn Host>, key: MachineKey) -> Arc<dyn Backend> {
         let recording = self.0.clone();
-        let listener = Box::new(move |chunk: &_, clue| recording.lock().learn(chunk, clue));
-        Arc::new(InProcess::revealing(Arc::new(Watching(self.clone(), host)), key, listener))
+        let listener = Arc::new(move |chunk: &_, event| recording.lock().learn(chunk, event));
+        Arc::new(InProcess::probed(Arc::new(Watching(self.clone(), host)), key, listener))
     }
 
     /// All since this was last called.
@@ -67,18 +67,18 @@ impl Recording {
         items.into_iter().for_each(|item| *counts.entry(item).or_default() += 1);
     }
 
-    fn learn(&mut self, chunk: &[u8; 32], clue: Clue) {
-        match clue {
-            Clue::Sent => {
+    fn learn(&mut self, chunk: &[u8; 32], event: Event) {
+        match event {
+            Event::Sent => {
                 let number = *self.numbers.entry(*chunk).or_insert(ChunkNumber(self.sent.len()));
                 self.sent.resize(self.numbers.len(), 0);
                 self.sent[number.0] += 1;
             }
             // The nodes of recipes have tags too, but nobody has sent them.
-            Clue::Tag(tag) => {
+            Event::Tag(tag) => {
                 self.tags.extend(self.numbers.get(chunk).map(|&number| (tag, number)))
             }
-            Clue::CountKey(key) => _ = self.count_keys.insert(key, *chunk),
+            Event::CountKey(key) => _ = self.count_keys.insert(key, *chunk),
         }
     }
 

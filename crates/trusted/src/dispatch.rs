@@ -2,26 +2,34 @@
 
 use alloc::{boxed::Box, vec::Vec};
 
-use bytes::Bytes;
-use prost::Message;
-use sealstore_proto::{
-    internal::{CoreReply, CoreRequest, Progress, core_reply::Reply, core_request::Call},
-    v1::Failure,
-};
+use sealstore_boundary::{Host, Platform, Sessions, serve};
+use sealstore_format::{ErrorCode, Result};
+use sealstore_proto::internal::{Open, Progress, core_reply::Reply, core_request::Call};
 use spin::Once;
 
-use crate::{ErrorCode, Platform, Result, host::Host, instance::Instance};
+use crate::{
+    instance::Instance,
+    session::{self, Session},
+    settings::Settings,
+};
 
 /// The trusted core of one store.
 pub struct Core {
     host: Host,
-    pub(crate) instance: Once<Instance>,
+    pub(crate) opened: Once<(Instance, Sessions<dyn Session>)>,
 }
 
 impl Core {
     /// Makes a core, which does nothing until the host opens it.
     pub fn new(platform: Box<dyn Platform>) -> Self {
-        Self { host: Host::new(platform), instance: Once::new() }
+        Self { host: Host::new(platform), opened: Once::new() }
+    }
+
+    /// Has the core tell `listener` which chunk is behind all that the host sees.
+    #[cfg(feature = "probe")]
+    pub fn probed(mut self, listener: sealstore_boundary::probe::Listener) -> Self {
+        self.host.probe = Some(listener);
+        self
     }
 
     /// Answers an encoded `CoreRequest` with an encoded `CoreReply`. Any bytes get an answer, and
@@ -30,36 +38,46 @@ impl Core {
         serve(request, |call| self.answer(call))
     }
 
+    fn open(&self, open: &Open) -> Result<(Instance, Sessions<dyn Session>)> {
+        let settings = Settings::try_from(open.settings.unwrap_or_default())?;
+        let sessions = Sessions::new(&self.host, settings.max_sessions)?;
+        Ok((Instance::open(self.host.clone(), open, settings)?, sessions))
+    }
+
     fn answer(&self, call: Call) -> Result<Reply> {
-        let instance = match &call {
-            Call::Open(open) => {
-                self.instance.try_call_once(|| Instance::open(self.host.clone(), open))?
-            }
-            _ => self.instance.get().ok_or(ErrorCode::Restarted)?,
+        let (instance, sessions) = match &call {
+            Call::Open(open) => self.opened.try_call_once(|| self.open(open))?,
+            _ => self.opened.get().ok_or(ErrorCode::Restarted)?,
         };
+        let store = || instance.key_manager.store();
         Ok(match call {
-            Call::Open(_) | Call::GetGate(_) => Reply::Gate(instance.custody.gate()),
+            Call::Open(_) | Call::GetGate(_) => Reply::Gate(instance.key_manager.gate()),
             Call::Attest(attest) => Reply::Attested(instance.attest(attest)?),
-            Call::Begin(begin) => Reply::Session(instance.begin(begin.rpc())?),
-            Call::Step(step) => Reply::Progress(instance.step(step)?),
+            Call::Begin(begin) => {
+                Reply::Session(sessions.add(session::begin(instance, begin.rpc())?)?)
+            }
+            Call::Step(step) => {
+                let progress = sessions.get(step.session)?.step(instance, step);
+                Reply::Progress(Progress {
+                    gate_version: instance.key_manager.gate_version(),
+                    ..progress
+                })
+            }
             Call::End(end) => {
-                instance.end(end.session);
+                sessions.remove(end.session).inspect(|session| session.end(instance));
                 Reply::Progress(Progress::default())
             }
-            Call::Tend(tend) => {
-                Reply::Tended(instance.upkeep.tend(instance.custody.store()?, tend)?)
-            }
+            Call::Tend(tend) => Reply::Tended(instance.upkeep.tend(store()?.upkeep.clone(), tend)?),
             Call::Mend(mend) => {
-                Reply::Tended(instance.upkeep.mend(instance.custody.store()?, mend.now)?)
+                Reply::Tended(instance.upkeep.mend(store()?.upkeep.clone(), mend.now)?)
             }
             Call::Close(_) => {
-                instance.custody.store().map_or(Ok(()), |store| store.save_epoch())?;
+                store().map_or(Ok(()), |store| store.uploads.epochs.save())?;
                 Reply::Progress(Progress::default())
             }
-            Call::Follow(_) => Reply::Followed(instance.custody.follow()?),
+            Call::Follow(_) => Reply::Followed(instance.key_manager.follow()?),
             Call::GetCounters(_) => {
-                let runs = instance.upkeep.last_runs();
-                Reply::Counters(instance.custody.store()?.counters_for_host(runs)?)
+                Reply::Counters(store()?.counters_for_host(instance.upkeep.last_runs())?)
             }
             Call::DeriveMasked(call) => {
                 Reply::Keys(instance.key_service.derive_masked(instance, call)?)
@@ -68,17 +86,12 @@ impl Core {
                 instance.key_service.precompute();
                 Reply::Progress(Progress::default())
             }
-            Call::Vouch(vouch) => Reply::Warrant(instance.custody.store()?.warrant(vouch)?),
+            Call::Vouch(vouch) => {
+                Reply::Warrant(store()?.log.keys().warrant(&instance.host, vouch)?)
+            }
             Call::OpenKeyServer(_) | Call::AttestProver(_) | Call::Prove(_) => {
                 return Err(ErrorCode::BadRequest);
             }
         })
     }
-}
-
-pub(crate) fn serve(request: Vec<u8>, answer: impl FnOnce(Call) -> Result<Reply>) -> Vec<u8> {
-    let call = CoreRequest::decode(Bytes::from(request)).ok().and_then(|request| request.call);
-    let reply = call.ok_or(ErrorCode::BadRequest).and_then(answer);
-    let reply = reply.unwrap_or_else(|code| Reply::Failure(Failure { code: code.into() }));
-    CoreReply { reply: Some(reply) }.encode_to_vec()
 }

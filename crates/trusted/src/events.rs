@@ -5,15 +5,11 @@ use alloc::{collections::BTreeMap, string::String, vec, vec::Vec};
 
 use bytes::Bytes;
 use sealstore_authority::PublicKey;
+use sealstore_log::Policy;
 use sealstore_proto::{
     internal::{Action, AuditEvent},
     v1,
 };
-
-use crate::{access::Policy, ids::TenantId, store::Store};
-
-/// As much of a snapshot's id as a listing shows.
-const SHORT_ID_BYTES: usize = 6;
 
 pub(crate) fn event(action: Action) -> AuditEvent {
     AuditEvent { action: action.into(), ..Default::default() }
@@ -21,24 +17,6 @@ pub(crate) fn event(action: Action) -> AuditEvent {
 
 pub(crate) fn key_id(key: &PublicKey) -> Bytes {
     Bytes::copy_from_slice(key.id().as_bytes())
-}
-
-impl Store {
-    pub(crate) fn snapshot_event<'a>(
-        &self,
-        action: Action,
-        tenant: TenantId,
-        snapshots: impl IntoIterator<Item = &'a Bytes>,
-    ) -> AuditEvent {
-        let (policy, is_shielded) = (self.log.policy(), self.keys().header.is_shielded());
-        let label = policy.tenant(&tenant.0).map(|tenant| policy.label(tenant, is_shielded));
-        let short = |id: &Bytes| id.iter().copied().take(SHORT_ID_BYTES).collect();
-        AuditEvent {
-            tenant: label.unwrap_or_default(),
-            snapshots: snapshots.into_iter().map(short).collect(),
-            ..event(action)
-        }
-    }
 }
 
 /// One event for the new policy, and one for each tenant and identity that it changes.

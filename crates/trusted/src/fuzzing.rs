@@ -6,22 +6,13 @@
 use alloc::{sync::Arc, vec, vec::Vec};
 
 use prost::Message;
-use sealstore_authority::{KeyHeader, PublicKey};
-use sealstore_proto::{
-    internal::{ObjectKind, StoredHeader},
-    v1,
+use sealstore_format::{
+    Codec, Generation, Link, Node, ObjectId, TABLE_PART, decode_table, encode_table,
 };
+use sealstore_proto::internal::{ListRecord, ObjectKind, Part};
+use sealstore_read::{read_node, read_table};
 
-use crate::{
-    Core,
-    access::Policy,
-    directory::Places,
-    keys::{Keys, keyring::Keyring},
-    log::Cursor,
-    store::Store,
-    wire::{Parser, Writer},
-};
-pub use crate::{container::fuzzing::frame, log::fuzzing::shelf_record, recipe::fuzzing::node};
+use crate::{dispatch::Core, store::Store};
 
 /// A real store, for its keys and for valid inputs.
 pub struct Opened(pub(crate) Arc<Store>);
@@ -29,50 +20,67 @@ pub struct Opened(pub(crate) Arc<Store>);
 impl Opened {
     /// The store of an open core.
     pub fn of(core: &Core) -> Self {
-        Self(core.instance.get().unwrap().custody.store().unwrap())
+        Self(core.opened.get().unwrap().0.key_manager.store().unwrap())
     }
 
-    /// A valid input for [`stored_keys`].
+    /// A valid input for the parser of stored keys.
     pub fn stored_keys(&self) -> Vec<Vec<u8>> {
-        let id = self.0.host.newest(ObjectKind::KeyHeader, 1).unwrap().remove(0);
-        let header = self.0.host.read_whole(ObjectKind::KeyHeader, id).unwrap().payload;
-        vec![header.into(), self.0.keys().keyring.encoded().into()]
+        let id = self.0.log.host.newest(ObjectKind::KeyHeader, 1).unwrap().remove(0);
+        let header = self.0.log.host.read_whole(ObjectKind::KeyHeader, id).unwrap().payload;
+        vec![header.into(), self.0.log.keys().keyring.encoded().into()]
     }
-}
 
-/// A key header as it is stored, and its keyring.
-pub fn stored_keys(header: &[u8], keyring: &[u8]) -> bool {
-    Cursor::decode(header);
-    let header = StoredHeader::decode(header).ok().and_then(|it| KeyHeader::verify(it.header).ok());
-    let keyring = Keyring::decode(keyring.to_vec()).ok();
-    header.zip(keyring).is_some_and(|(header, keyring)| Keys::new(header, keyring).is_ok())
-}
-
-/// The body of a policy. No identity in it may act for another's tenant.
-pub fn policy(body: &[u8]) -> Option<v1::Policy> {
-    let policy =
-        Policy::parse(v1::Signed { body: body.to_vec().into(), signatures: vec![] }).ok()?;
-    assert!(policy.check_follows(&policy).is_err());
-    for identity in &policy.body.identities {
-        let key = PublicKey::try_from(&identity.key[..]).unwrap();
-        for tenant in &policy.body.tenants {
-            let access = policy.identity_access(&key, &tenant.name);
-            assert_eq!(access.is_ok(), identity.tenant == tenant.id);
+    /// A chunk table. Each chunk must lie within its frame.
+    pub fn table(&self, bytes: &[u8]) -> bool {
+        let Ok(frames) = decode_table(bytes) else { return false };
+        assert_eq!(decode_table(&encode_table(&frames)), Ok(frames));
+        let (keys, id, salt) = (self.0.log.keys(), ObjectId([0; 16]), vec![0; 32]);
+        let cipher = keys.cipher(ObjectKind::Container, id, keys.newest(), &salt).unwrap();
+        let payload = cipher.encrypt(TABLE_PART, bytes.to_vec()).unwrap();
+        let key_generation = keys.newest().0;
+        let tail = Part { key_generation, salt: salt.into(), payload, ..Default::default() };
+        let Ok(records) = read_table(&keys, id, &tail) else { return false };
+        for record in records {
+            let frame = record.frame.place().unwrap();
+            assert!(record.offset + record.row.encoded_length <= frame.length);
         }
+        true
     }
-    Some(policy.body)
-}
 
-/// A segment record, after the segment's id.
-pub fn segment_record(bytes: &[u8]) -> bool {
-    Places::parse(&mut Parser::new(bytes)).map(|places| written(&places)).is_ok()
-}
+    /// Valid chunk tables.
+    pub fn tables(&self) -> Vec<Vec<u8>> {
+        let ids = self.0.log.host.newest(ObjectKind::Container, 16).unwrap();
+        let open = |(tail, id): (Part, &ObjectId)| {
+            let (keys, generation) = (self.0.log.keys(), Generation(tail.key_generation));
+            let cipher = keys.cipher(ObjectKind::Container, *id, generation, &tail.salt).unwrap();
+            cipher.decrypt(TABLE_PART, &tail.payload).unwrap().into()
+        };
+        self.0.log.host.read_tables(&ids).unwrap().into_iter().zip(&ids).map(open).collect()
+    }
 
-/// Encodes `places`, which must read back.
-pub(crate) fn written(places: &Places) -> Vec<u8> {
-    let mut out = Writer::default();
-    places.write(&mut out);
-    let bytes = out.finish();
-    assert_eq!(Places::parse(&mut Parser::new(&bytes)).as_ref(), Ok(places));
-    bytes
+    /// `plain` as a valid frame under each codec: its codec, its bytes and its length.
+    pub fn frames(&self, plain: &[u8]) -> Vec<Vec<Vec<u8>>> {
+        let pack = |codec| {
+            let (codec, packed) =
+                self.0.chunks.codecs.compress(codec, 1, plain.to_vec().into()).unwrap();
+            vec![vec![codec as u8], packed.into(), (plain.len() as u16).to_le_bytes().into()]
+        };
+        [Codec::None, Codec::Lz4, Codec::Zstd].map(pack).into()
+    }
+
+    /// Valid nodes, each with its level.
+    pub fn nodes(&self) -> Vec<Vec<Vec<u8>>> {
+        let added = |record: Vec<u8>| ListRecord::decode(&record[..]).unwrap().added;
+        let added = self.log().list_records().into_iter().filter_map(added);
+        let children: Vec<_> = added.map(|added| Link::decode(&added.root).unwrap()).collect();
+        let root = children.last().unwrap();
+        let leaf =
+            vec![read_node(self.0.chunks.reader(), root).unwrap().encode(), vec![root.level]];
+        vec![leaf, vec![Node::Inner { children }.encode(), vec![1]]]
+    }
+
+    /// Its log.
+    pub fn log(&self) -> sealstore_log::fuzzing::RealLog<'_> {
+        sealstore_log::fuzzing::RealLog(&self.0.log)
+    }
 }

@@ -1,22 +1,17 @@
 //! The totals: for a client as far as its rights go, and for the host as the threat model lists.
 
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU64, Ordering};
 
 use sealstore_authority::policy;
+use sealstore_format::{ErrorCode, Result, TenantId};
+use sealstore_log::{Access, Deadline, JobReport, Policy, kept_bytes};
 use sealstore_proto::{
     internal,
     limits::{DEFAULT_MAX_AGE_SECONDS, MAX_LIST_ITEMS},
     v1::{self, JobState, Right},
 };
 
-use crate::{
-    ErrorCode, Result,
-    access::{Access, Policy},
-    ids::TenantId,
-    jobs::{Deadline, Report},
-    store::Store,
-};
+use crate::store::Store;
 
 /// A host that asks after each step would otherwise learn the lengths of single chunks and deltas.
 const SHIELDED_GRAIN: u64 = 1 << 20;
@@ -60,19 +55,15 @@ impl Store {
     /// An upkeep identity usually lives on the host, so it is told sizes no better than the host is.
     fn precision_for(&self, access: &Access) -> Precision {
         let is_upkeep = access.oversees() && !access.is_owner;
-        Precision { is_rounded: is_upkeep && self.keys().header.is_shielded() }
+        Precision { is_rounded: is_upkeep && self.log.keys().header.is_shielded() }
     }
 
     pub(crate) fn stats(&self, access: &Access) -> Result<v1::Stats> {
         if access.oversees() {
             return Ok(self.all_stats(self.precision_for(access)));
         }
-        let shelf = self.log.shelf(access.tenant.ok_or(ErrorCode::MissingRight)?.id);
-        Ok(v1::Stats {
-            snapshots: shelf.snapshots,
-            logical_bytes: shelf.logical_bytes,
-            store: None,
-        })
+        let list = self.log.list(access.tenant.ok_or(ErrorCode::MissingRight)?.id);
+        Ok(v1::Stats { snapshots: list.snapshots, logical_bytes: list.logical_bytes, store: None })
     }
 
     pub(crate) fn status(
@@ -83,7 +74,7 @@ impl Store {
         now: i64,
     ) -> Result<v1::Status> {
         // First, since a repair marks snapshots before it dismisses the suspects.
-        let has_unrepaired_damage = self.has_unrepaired_damage();
+        let has_unrepaired_damage = self.log.has_unrepaired_damage();
         let (policy, stats) = (self.log.policy(), Some(self.stats(access)?));
         let (shown, upkeep) = if access.oversees() {
             (self.tenants_in_use(&policy)?, self.with_earlier_failures(upkeep))
@@ -93,7 +84,7 @@ impl Store {
             (alloc::vec![(own, self.tenant_status(&policy, own)?)], Vec::new())
         };
         let max_age = request.max_age_seconds.unwrap_or(DEFAULT_MAX_AGE_SECONDS);
-        let deadline = Deadline { now: self.moment_at(now), max_age };
+        let deadline = Deadline { now: self.log.moment_at(now), max_age };
         let listable = access.tenant_with(&[Right::Read, Right::Delete]).map(|own| own.id);
         let (mut tenants, mut named) = (Vec::new(), Vec::new());
         for (place, (tenant, status)) in shown.into_iter().enumerate() {
@@ -118,7 +109,7 @@ impl Store {
             now,
             has_unrepaired_damage,
             is_policy_outdated,
-            is_disk_full: self.host.is_disk_full(),
+            is_disk_full: self.log.host.is_disk_full(),
         })
     }
 
@@ -127,7 +118,7 @@ impl Store {
         &self,
         upkeep: Vec<v1::UpkeepRun>,
     ) -> Result<internal::Counters> {
-        let (policy, is_shielded) = (self.log.policy(), self.keys().header.is_shielded());
+        let (policy, is_shielded) = (self.log.policy(), self.log.keys().header.is_shielded());
         let precision = Precision { is_rounded: is_shielded };
         let for_host = |(tenant, status): (_, v1::TenantStatus)| {
             Ok(v1::TenantStatus {
@@ -149,18 +140,16 @@ impl Store {
         let totals =
             v1::StoreTotals { chunks: 0, delta_chunks: 0, ..precision.totals(self.log.totals()) };
         let stats = Some(v1::Stats { store: Some(totals), ..Default::default() });
-        let (counters, read) = (&self.counters, |count: &AtomicU64| count.load(Ordering::Relaxed));
-        let [tables, frames, decoded_chunks] = self.cache.lookups().map(Some);
+        let (counters, cache) = (self.uploads.counters().clone(), &self.chunks.tables.cache);
+        let [tables, frames, decoded_chunks] = cache.lookups().map(Some);
         Ok(internal::Counters {
-            chunks: read(&counters.chunks),
-            first_phase_duplicates: read(&counters.first_phase_duplicates),
-            second_phase_duplicates: read(&counters.second_phase_duplicates),
-            cache_bytes: precision.bytes((self.cache.bytes() + self.directory.bytes()) as u64),
+            cache_bytes: precision.bytes((cache.bytes() + self.log.directory.bytes()) as u64),
             tables,
             frames,
             decoded_chunks,
-            backed_up_bytes: precision.bytes(read(&counters.backed_up_bytes)),
+            backed_up_bytes: precision.bytes(counters.backed_up_bytes),
             status: Some(v1::Status { stats, tenants, upkeep, ..Default::default() }),
+            ..counters
         })
     }
 
@@ -172,13 +161,13 @@ impl Store {
         runs
     }
 
-    fn report_on(&self, tenant: &v1::Tenant) -> Result<Report> {
+    fn report_on(&self, tenant: &v1::Tenant) -> Result<JobReport> {
         let quota = tenant.limits.and_then(|limits| limits.quota_bytes);
-        Ok(Report::new(self, TenantId::try_from(&tenant.id)?, quota))
+        Ok(JobReport::new(&self.log, &self.jobs, TenantId::try_from(&tenant.id)?, quota))
     }
 
     fn all_stats(&self, precision: Precision) -> v1::Stats {
-        let (snapshots, logical_bytes) = self.log.all_shelves();
+        let (snapshots, logical_bytes) = self.log.snapshot_totals();
         let store = Some(precision.totals(self.log.totals()));
         v1::Stats { snapshots, logical_bytes: precision.bytes(logical_bytes), store }
     }
@@ -203,15 +192,15 @@ impl Store {
     }
 
     fn tenant_status(&self, policy: &Policy, tenant: &v1::Tenant) -> Result<v1::TenantStatus> {
-        let shelf = self.log.shelf(TenantId::try_from(&tenant.id)?);
-        let label = policy.label(tenant, self.keys().header.is_shielded());
+        let list = self.log.list(TenantId::try_from(&tenant.id)?);
+        let label = policy.label(tenant, self.log.keys().header.is_shielded());
         Ok(v1::TenantStatus {
             name: tenant.name.clone(),
             alias: if label == tenant.name { Default::default() } else { label },
-            snapshots: shelf.snapshots,
-            logical_bytes: shelf.logical_bytes,
-            kept_bytes: crate::log::kept_bytes(&shelf),
-            last_backup: shelf.last_backup,
+            snapshots: list.snapshots,
+            logical_bytes: list.logical_bytes,
+            kept_bytes: kept_bytes(&list),
+            last_backup: list.last_backup,
             limits: tenant.limits,
             frozen: tenant.frozen,
             ..Default::default()

@@ -1,14 +1,11 @@
 //! The host's choices, checked. They bear on speed and size, never on who reads what.
 
-use sealstore_proto::internal::{self, Compression, DeltaMode, SketchMethod};
+use sealstore_format::{Codec, ErrorCode, MAX_DELTA_DEPTH, Result, require};
+use sealstore_proto::internal::{self, Compression, SketchMethod};
+use sealstore_read::MIN_CACHE_BYTES;
 use sealstore_similarity::Method;
-
-use crate::{
-    ErrorCode, Result,
-    container::{Codec, MAX_DELTA_DEPTH},
-    read::MIN_CACHE_BYTES,
-    require,
-};
+use sealstore_upload::UploadSettings;
+use sealstore_write::Reduction;
 
 /// With less, the host would see the length of single chunks,
 const MIN_FRAME_BYTES: u32 = 128 << 10;
@@ -17,17 +14,10 @@ const MIN_FREQUENT_CHUNKS: u32 = 1024;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
-    pub(crate) codec: Codec,
-    pub(crate) zstd_level: i32,
-    pub(crate) sketch: Method,
-    pub(crate) frame_bytes: usize,
-    pub(crate) delta_depth: u8,
+    pub(crate) reduction: Reduction,
+    pub(crate) uploads: UploadSettings,
     pub(crate) cache_bytes: usize,
-    pub(crate) frequent_chunks: usize,
     pub(crate) max_sessions: usize,
-    pub(crate) delta_mode: DeltaMode,
-    pub(crate) locality_threshold: f64,
-    pub(crate) backlog_bytes: u64,
     pub(crate) upkeep_zstd_level: i32,
     pub(crate) upkeep_bytes: usize,
 }
@@ -44,7 +34,7 @@ impl TryFrom<internal::Settings> for Settings {
             && (0.0..=1.0).contains(&settings.locality_threshold)
             && settings.cache_bytes >= MIN_CACHE_BYTES as u64;
         require(is_valid, ErrorCode::BadRequest)?;
-        Ok(Self {
+        let reduction = Reduction {
             codec: match settings.compression() {
                 Compression::Zstd => Codec::Zstd,
                 Compression::Lz4 => Codec::Lz4,
@@ -57,12 +47,18 @@ impl TryFrom<internal::Settings> for Settings {
             },
             frame_bytes: settings.frame_bytes as usize,
             delta_depth: settings.delta_depth as u8,
-            cache_bytes: settings.cache_bytes.try_into().unwrap_or(usize::MAX),
+        };
+        let uploads = UploadSettings {
             frequent_chunks: settings.frequent_chunks as usize,
-            max_sessions: settings.max_sessions as usize,
             delta_mode: settings.delta_mode(),
             locality_threshold: settings.locality_threshold,
             backlog_bytes: settings.backlog_bytes,
+        };
+        Ok(Self {
+            reduction,
+            uploads,
+            cache_bytes: settings.cache_bytes.try_into().unwrap_or(usize::MAX),
+            max_sessions: settings.max_sessions as usize,
             upkeep_zstd_level: settings.upkeep_zstd_level,
             upkeep_bytes: settings.upkeep_bytes.try_into().unwrap_or(usize::MAX),
         })

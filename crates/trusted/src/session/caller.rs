@@ -5,31 +5,26 @@ use core::cell::RefCell;
 
 use bytes::Bytes;
 use sealstore_authority::{Digest, PublicKey, snapshot_id};
+use sealstore_format::{ErrorCode, Result, require};
+use sealstore_log::{Access, History, Tenant};
 use sealstore_proto::{
     internal::AuditEvent,
     v1::{Right, Welcome},
 };
 
-use crate::{
-    ErrorCode, Result,
-    access::{Access, Tenant},
-    events,
-    instance::Instance,
-    require,
-    store::Store,
-};
+use crate::{events, instance::Instance, store::Store};
 
 /// What a session's Hello settled.
-pub(super) struct Peer {
-    pub(super) key: PublicKey,
-    pub(super) tenant_name: String,
-    pub(super) tenant: Option<Tenant>,
-    pub(super) witnesses: Vec<Bytes>,
+pub(crate) struct Peer {
+    pub(crate) key: PublicKey,
+    pub(crate) tenant_name: String,
+    pub(crate) tenant: Option<Tenant>,
+    pub(crate) witnesses: Vec<Bytes>,
     /// The client's nonce and the core's salt, if the session signs and checks snapshots.
-    pub(super) signing: Option<([u8; 32], [u8; 32])>,
+    pub(crate) signing: Option<([u8; 32], [u8; 32])>,
     /// A gap in the log hides whether this is the history that its witnesses stand for. So it may
     /// only check and repair, and gets no new witness: the old ones settle that after the repair.
-    pub(super) is_in_doubt: bool,
+    pub(crate) is_in_doubt: bool,
 }
 
 /// A peer at the moment of one job.
@@ -37,10 +32,10 @@ pub(crate) struct Caller<'a> {
     pub(crate) instance: &'a Instance,
     /// By the host's clock.
     pub(crate) now: i64,
-    pub(super) peer: &'a Peer,
-    pub(super) events: &'a RefCell<Vec<AuditEvent>>,
+    pub(crate) peer: &'a Peer,
+    pub(crate) events: &'a RefCell<Vec<AuditEvent>>,
     /// Its kind of session is the one for checking and repairing.
-    pub(super) repairs_log: bool,
+    pub(crate) repairs_log: bool,
 }
 
 impl Caller<'_> {
@@ -53,7 +48,7 @@ impl Caller<'_> {
         for event in events {
             // Only an owner changes the keys, though it may have given its own up by that.
             let by_owner =
-                event.by_owner || self.instance.custody.require_owner(self.key()).is_ok();
+                event.by_owner || self.instance.key_manager.require_owner(self.key()).is_ok();
             let actor = events::key_id(self.key());
             self.events.borrow_mut().push(AuditEvent { actor, by_owner, ..event });
         }
@@ -61,10 +56,13 @@ impl Caller<'_> {
 
     /// Checks that the log has not gone back from what this client saw. A locked store cannot
     /// tell, so it must be asked again once it is unlocked. Returns whether that is certain.
-    pub(super) fn check_witnesses(&self) -> Result<bool> {
-        let Ok(store) = self.instance.custody.store() else { return Ok(true) };
-        let repairs = self.repairs_log && self.instance.custody.require_owner(self.key()).is_ok();
-        let check = |so_far, witness: &Bytes| Ok(store.check_witness(witness, repairs)? && so_far);
+    pub(crate) fn check_witnesses(&self) -> Result<bool> {
+        let Ok(store) = self.instance.key_manager.store() else { return Ok(true) };
+        let repairs =
+            self.repairs_log && self.instance.key_manager.require_owner(self.key()).is_ok();
+        let check = |so_far, witness: &Bytes| {
+            Ok(History(&store.log).check_witness(witness, repairs)? && so_far)
+        };
         self.peer.witnesses.iter().try_fold(true, check)
     }
 
@@ -78,12 +76,12 @@ impl Caller<'_> {
     }
 
     /// What it is told at the start of a session. A store that is not ready has only the time.
-    pub(super) fn welcome(&self) -> Welcome {
+    pub(crate) fn welcome(&self) -> Welcome {
         let mut welcome = Welcome { now: Some(self.now), ..Default::default() };
         let Ok((store, access)) = self.access() else { return welcome };
         let policy = store.log.policy();
         if access.has(Right::Write) {
-            welcome.chunking_seed = store.keys().keyring.chunking_seed().clone();
+            welcome.chunking_seed = store.log.keys().keyring.chunking_seed().clone();
             welcome.pads_frames = policy.privacy.frame_padding.is_some();
         }
         if let Some((_, salt)) = &self.peer.signing {
@@ -96,9 +94,9 @@ impl Caller<'_> {
 
     /// Every job asks afresh, so a revocation also ends the sessions that are under way.
     pub(crate) fn access(&self) -> Result<(Arc<Store>, Access)> {
-        let store = self.instance.custody.store()?;
-        store.clock.set(self.now);
-        let access = store.access(&self.peer.key, &self.peer.tenant_name)?;
+        let store = self.instance.key_manager.store()?;
+        store.log.set_time(self.now);
+        let access = store.log.access(&self.peer.key, &self.peer.tenant_name)?;
         let may_repair = self.repairs_log && access.is_owner;
         require(may_repair || !store.log.is_broken(), ErrorCode::LogDamaged)?;
         require(access.tenant == self.peer.tenant, ErrorCode::Conflict)?;

@@ -4,22 +4,15 @@
 use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
 
 use bytes::Bytes;
+use sealstore_format::{ErrorCode, Result, SnapshotId, require};
+use sealstore_log::{SnapshotInfo, SnapshotList};
 use sealstore_proto::{
     internal::Action,
     v1::{self, Right, reply, request},
 };
+use sealstore_read::{HashTree, Piece, Planner, Ranges, parse_ranges};
 
-use super::{
-    Caller, Work,
-    pieces::{Piece, Planner, Ranges},
-};
-use crate::{
-    ErrorCode, Result,
-    ids::SnapshotId,
-    log::Shelved,
-    recipe::{HashTree, parse_ranges},
-    require,
-};
+use super::{caller::Caller, work::Work};
 
 const MAX_PIECES: usize = 6;
 /// The next pieces are planned once no more than this many wait.
@@ -39,14 +32,14 @@ enum Selection {
 }
 
 #[derive(Clone)]
-pub(super) struct Source {
+pub(crate) struct Source {
     id: SnapshotId,
     /// For a volume: what the client has seen of it.
     volume: Option<v1::VolumeState>,
 }
 
 #[derive(Default)]
-pub(super) struct Download {
+pub(crate) struct Download {
     selection: Selection,
     /// Absent while a job has it, and for an empty snapshot.
     planner: Option<Box<Planner>>,
@@ -59,14 +52,14 @@ pub(super) struct Download {
     skips_damage: bool,
 }
 
-pub(super) enum Job {
+pub(crate) enum Job {
     Select(v1::Select),
     Plan { source: Source, planner: Box<Planner>, ranges: Ranges },
     Rebuild { source: Source, number: u64, piece: Piece, skips_damage: bool },
 }
 
-pub(super) enum Done {
-    Selected(Box<Shelved>, Source, Option<Box<v1::Authentication>>),
+pub(crate) enum Done {
+    Selected(Box<SnapshotInfo>, Source, Option<Box<v1::Authentication>>),
     Planned { planner: Box<Planner>, rest: Ranges, pieces: Vec<Piece> },
     Rebuilt { number: u64, replies: Vec<reply::Kind> },
 }
@@ -81,8 +74,8 @@ impl Work for Download {
     type Job = Job;
     type Done = Done;
 
-    fn admit(caller: &Caller<'_>) -> Result<()> {
-        caller.access()?.1.tenant_with(&[Right::Read]).map(drop)
+    fn admit(caller: &Caller<'_>) -> Result<Self> {
+        caller.access()?.1.tenant_with(&[Right::Read]).map(|_| Self::default())
     }
 
     fn has_room(&self) -> bool {
@@ -146,24 +139,25 @@ impl Work for Download {
         let (store, access) = caller.access()?;
         let tenant = access.tenant_with(&[Right::Read])?.id;
         // A snapshot that was forgotten and collected meanwhile is not damaged.
-        let is_gone = |id: SnapshotId| matches!(store.find_snapshot(tenant, &id.0), Ok(None));
+        let is_gone =
+            |id: SnapshotId| matches!(SnapshotList::of(&store.log, tenant).find(&id.0), Ok(None));
         let root_now = |source: &Source| match &source.volume {
-            Some(seen) => store.volume_root(tenant, &source.id.0, seen).map(Some),
+            Some(seen) => {
+                SnapshotList::of(&store.log, tenant).volume_root(&source.id.0, seen).map(Some)
+            }
             None => Ok(None),
         };
         let (source, done) = match job {
             Job::Select(select) => {
-                let found = store.select_snapshot(tenant, &select)?;
-                caller.record([store.snapshot_event(
-                    Action::Restore,
-                    tenant,
-                    [&found.snapshot.id],
-                )]);
+                let found = SnapshotList::of(&store.log, tenant).select(&select)?;
+                caller.record([SnapshotList::of(&store.log, tenant)
+                    .event(Action::Restore, [&found.snapshot.id])]);
                 let writer = Bytes::copy_from_slice(&select.writer);
                 let volume =
                     found.is_volume().then(|| v1::VolumeState { writer, ..Default::default() });
                 let source = Source { id: found.id, volume };
-                let introduce = || HashTree::introduce(&store, found.root, found.snapshot.length);
+                let introduce =
+                    || HashTree::introduce(&store.chunks, found.root, found.snapshot.length);
                 let evidence = caller.signs().then(introduce).transpose()?;
                 return Ok(Done::Selected(found.into(), source, evidence.map(Box::new)));
             }
@@ -172,16 +166,18 @@ impl Work for Download {
                     root_now(&source)?
                         .into_iter()
                         .for_each(|(root, length)| planner.follow(root, length));
-                    planner.plan(&store, ranges.clone())
+                    planner.plan(&store.chunks, ranges.clone())
                 };
                 let planned = store
-                    .steadily_past_damage(plan, |(pieces, _)| pieces.iter().any(Piece::has_gaps));
+                    .chunks
+                    .retrying_past_damage(plan, |(pieces, _)| pieces.iter().any(Piece::has_gaps));
                 (source, planned.map(|(pieces, rest)| Done::Planned { planner, rest, pieces }))
             }
             Job::Rebuild { source, number, piece, skips_damage } => {
                 let has_gaps =
                     |all: &Vec<_>| all.iter().any(|it| matches!(it, reply::Kind::Lost(_)));
-                let replies = store.steadily_past_damage(|| piece.rebuild(&store), has_gaps);
+                let replies =
+                    store.chunks.retrying_past_damage(|| piece.rebuild(&store.chunks), has_gaps);
                 let done = replies.and_then(|replies| {
                     // Nor is a block that was overwritten and collected.
                     if has_gaps(&replies) && root_now(&source)?.is_some_and(|it| it.0 != piece.root)
@@ -213,14 +209,13 @@ impl Work for Download {
 
     fn finish(&mut self, done: Done) -> Vec<reply::Kind> {
         match done {
-            Done::Selected(shelved, source, evidence) => {
-                let length = shelved.snapshot.length;
+            Done::Selected(info, source, evidence) => {
+                let length = info.snapshot.length;
                 self.selection = Selection::Made { source, length };
                 let signed_length = evidence.is_some().then_some(length);
-                let planner =
-                    |root| Box::new(Planner::new(root, shelved.is_volume(), signed_length));
-                self.planner = shelved.root.map(planner);
-                let mut replies = vec![reply::Kind::Snapshot(shelved.snapshot)];
+                let planner = |root| Box::new(Planner::new(root, info.is_volume(), signed_length));
+                self.planner = info.root.map(planner);
+                let mut replies = vec![reply::Kind::Snapshot(info.snapshot)];
                 replies.extend(evidence.map(|it| reply::Kind::Authentication(*it)));
                 replies
             }

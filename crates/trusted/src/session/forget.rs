@@ -1,26 +1,24 @@
-//! Forgets snapshots at a client's request, and brings them back.
+//! Forgets snapshots at a client's request, brings them back, and retires jobs.
 
 use alloc::{vec, vec::Vec};
 
 use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 use sealstore_authority::retention::Arrival;
+use sealstore_format::{ErrorCode, Result, TenantId, require};
+use sealstore_log::{
+    Change, JobName, ListScan, Moment, SnapshotInfo, SnapshotList, again_if_restated,
+};
 use sealstore_proto::{
-    internal::{Action, ForgottenSnapshot, ShelfChange, ShelfHead},
-    limits::MAX_LIST_ITEMS,
+    internal::{Action, ForgottenSnapshot, ListHead, ListRecord},
+    limits::{MAX_LIST_ITEMS, MAX_NAME_BYTES},
     v1::{self, Right},
 };
 
-use super::Caller;
-use crate::{
-    ErrorCode, Result,
-    ids::TenantId,
-    log::{Change, Moment, ShelfScan},
-    require,
-    store::Store,
-};
+use super::caller::Caller;
+use crate::store::Store;
 
-pub(super) fn set_forgotten(
+pub(crate) fn set_forgotten(
     caller: &Caller<'_>,
     request: v1::Forget,
     is_forgotten: bool,
@@ -29,29 +27,33 @@ pub(super) fn set_forgotten(
     require(is_forgotten || !request.by_rule, ErrorCode::BadRequest)?;
     let (store, access) = caller.access()?;
     let tenant = access.tenant_with(&[Right::Delete])?.id;
-    let now = store.moment_at(caller.now).not_before(request.client_time);
+    let now = store.log.moment_at(caller.now).not_before(request.client_time);
     if request.by_rule {
-        store.look_before_deleting();
+        store.log.look_before_deleting();
     }
     loop {
-        let head = store.log.shelf(tenant);
+        let head = store.log.list(tenant);
         let changed = match find(&store, tenant, &head, &request, is_forgotten, now) {
-            Err(ErrorCode::Conflict) if store.log.shelf(tenant).first != head.first => continue,
+            Err(ErrorCode::Conflict) if store.log.list(tenant).first != head.first => continue,
             found => found?,
         };
         // The scan ran without the writer, so it counts only if nothing was edited since.
-        let writer = store.writer();
+        let writer = store.log.writer();
         caller.access()?.1.tenant_with(&[Right::Delete])?;
         // A snapshot that the rules have kept in the place of these may be about to be marked.
-        require(!request.by_rule || !store.suspicion().has_containers(), ErrorCode::Conflict)?;
-        if store.log.shelf(tenant).edits == head.edits {
+        require(
+            !request.by_rule || !store.log.suspects.current().has_containers(),
+            ErrorCode::Conflict,
+        )?;
+        if store.log.list(tenant).edits == head.edits {
             let action = if is_forgotten { Action::Forget } else { Action::Unforget };
-            let event = store.snapshot_event(action, tenant, changed.iter().map(|it| &it.id));
+            let event =
+                SnapshotList::of(&store.log, tenant).event(action, changed.iter().map(|it| &it.id));
             let change = match is_forgotten {
-                true => ShelfChange { forgotten: changed, ..Default::default() },
-                false => ShelfChange { unforgotten: changed, ..Default::default() },
+                true => ListRecord { forgotten: changed, ..Default::default() },
+                false => ListRecord { unforgotten: changed, ..Default::default() },
             };
-            writer.append(Change { shelf: Some((tenant, vec![change])), ..Default::default() })?;
+            writer.append(Change { list: Some((tenant, vec![change])), ..Default::default() })?;
             caller.record([event]);
             return Ok(());
         }
@@ -62,29 +64,27 @@ pub(super) fn set_forgotten(
 fn find(
     store: &Store,
     tenant: TenantId,
-    head: &ShelfHead,
+    head: &ListHead,
     request: &v1::Forget,
     is_forgotten: bool,
     now: Moment,
 ) -> Result<Vec<ForgottenSnapshot>> {
     let chosen: HashSet<&Bytes> = request.snapshots.iter().collect();
     let (mut changed, mut names) = (Vec::new(), HashMap::new());
-    ShelfScan::from(tenant, head).visit(store, |shelved| {
-        let would_change = !shelved.is_partial && shelved.forgotten_at.is_some() != is_forgotten;
-        if would_change && chosen.contains(&shelved.snapshot.id) {
-            changed.push(shelved.change_at(now, request.by_rule));
-            names.insert(shelved.name_digest(), Remainder::default());
+    ListScan::at(tenant, head).visit(&store.log, |info| {
+        let would_change = !info.is_partial && info.forgotten_at.is_some() != is_forgotten;
+        if would_change && chosen.contains(&info.snapshot.id) {
+            changed.push(info.change_at(now, request.by_rule));
+            names.insert(info.name_digest(), Remainder::default());
         }
         changed.len() < chosen.len()
     })?;
     require(changed.len() == chosen.len(), ErrorCode::SnapshotNotFound)?;
     if request.by_rule {
         // The client has judged a listing, which damage or another client may have outdated.
-        ShelfScan::from(tenant, head).visit(store, |shelved| {
-            if let Some(left) =
-                names.get_mut(&shelved.name_digest()).filter(|_| shelved.is_listed())
-            {
-                left.add((&shelved.snapshot).into(), !chosen.contains(&shelved.snapshot.id));
+        ListScan::at(tenant, head).visit(&store.log, |info| {
+            if let Some(left) = names.get_mut(&info.name_digest()).filter(|_| info.is_listed()) {
+                left.add((&info.snapshot).into(), !chosen.contains(&info.snapshot.id));
             }
             true
         })?;
@@ -120,4 +120,40 @@ impl Remainder {
     fn is_enough(&self) -> bool {
         self.keeps_latest == Some(true) && self.kept >= self.lost
     }
+}
+
+/// Marks the listed snapshots of the job called `name`. A later one has no mark, and so revives it.
+pub(crate) fn retire(caller: &Caller<'_>, name: &str) -> Result<()> {
+    require((1..=MAX_NAME_BYTES).contains(&name.len()), ErrorCode::BadRequest)?;
+    let (store, access) = caller.access()?;
+    let tenant = access.tenant_with(&[Right::Delete])?.id;
+    let retired = again_if_restated(|| {
+        // Whether a number in a snapshot's name is a date depends on that snapshot's time.
+        let mut named = None;
+        ListScan::new(&store.log, tenant).visit(
+            &store.log,
+            |SnapshotInfo { snapshot, .. }| {
+                named = (snapshot.name == name).then(|| JobName::of_snapshot(&snapshot));
+                named.is_none()
+            },
+        )?;
+        let wanted = named.unwrap_or_else(|| JobName::of(name, caller.now));
+        let mut ids = Vec::new();
+        ListScan::new(&store.log, tenant).visit(&store.log, |info| {
+            let job = JobName::of_snapshot(&info.snapshot);
+            if info.is_listed() && (job == wanted || job.shown() == name) {
+                ids.push(info.snapshot.id);
+            }
+            ids.len() < MAX_LIST_ITEMS
+        })?;
+        Ok(ids)
+    })?;
+    require(!retired.is_empty(), ErrorCode::SnapshotNotFound)?;
+    let event = SnapshotList::of(&store.log, tenant).event(Action::Retire, retired.first());
+    let writer = store.log.writer();
+    caller.access()?.1.tenant_with(&[Right::Delete])?;
+    let list = Some((tenant, vec![ListRecord { retired, ..Default::default() }]));
+    writer.append(Change { list, spares_reserve: true, ..Default::default() })?;
+    caller.record([event]);
+    Ok(())
 }

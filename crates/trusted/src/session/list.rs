@@ -2,28 +2,29 @@
 
 use alloc::{vec, vec::Vec};
 
+use sealstore_format::{ErrorCode, Result};
+use sealstore_log::ListScan;
 use sealstore_proto::v1::{self, Right, reply, request};
 
-use super::{Caller, Work};
-use crate::{ErrorCode, Result, log::ShelfScan};
+use super::{caller::Caller, work::Work};
 
 /// Forgetting needs to know what there is.
 const RIGHTS: [Right; 2] = [Right::Read, Right::Delete];
 
 #[derive(Default)]
-pub(super) struct List {
+pub(crate) struct List {
     is_listing: bool,
     wants_forgotten: bool,
     /// The job that waits; its scan is absent before the first page.
-    next: Option<Option<ShelfScan>>,
+    next: Option<Option<ListScan>>,
 }
 
 impl Work for List {
-    type Job = (Option<ShelfScan>, bool);
-    type Done = (ShelfScan, Vec<v1::Snapshot>);
+    type Job = (Option<ListScan>, bool);
+    type Done = (ListScan, Vec<v1::Snapshot>);
 
-    fn admit(caller: &Caller<'_>) -> Result<()> {
-        caller.access()?.1.tenant_with(&RIGHTS).map(drop)
+    fn admit(caller: &Caller<'_>) -> Result<Self> {
+        caller.access()?.1.tenant_with(&RIGHTS).map(|_| Self::default())
     }
 
     fn has_room(&self) -> bool {
@@ -47,14 +48,15 @@ impl Work for List {
     fn run((scan, wants_forgotten): Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
         let (store, access) = caller.access()?;
         let tenant = access.tenant_with(&RIGHTS)?;
-        let mut scan = scan.unwrap_or_else(|| ShelfScan::new(&store, tenant.id));
-        let (policy, now) = (store.log.policy(), store.moment_at(caller.now));
-        let page = scan.next_page(&store)?.into_iter().filter(|shelved| {
-            !shelved.is_partial && shelved.forgotten_at.is_some() == wants_forgotten
-        });
-        let listed = page.map(|shelved| v1::Snapshot {
-            undo_until: shelved.forgotten_at.map(|then| then.after(policy.undo_seconds(), now)),
-            ..shelved.snapshot
+        let mut scan = scan.unwrap_or_else(|| ListScan::new(&store.log, tenant.id));
+        let (policy, now) = (store.log.policy(), store.log.moment_at(caller.now));
+        let page = scan
+            .next_page(&store.log)?
+            .into_iter()
+            .filter(|info| !info.is_partial && info.forgotten_at.is_some() == wants_forgotten);
+        let listed = page.map(|info| v1::Snapshot {
+            undo_until: info.forgotten_at.map(|then| then.after(policy.undo_seconds(), now)),
+            ..info.snapshot
         });
         Ok((scan, listed.collect()))
     }

@@ -2,36 +2,35 @@
 
 use alloc::{boxed::Box, vec::Vec};
 
+use sealstore_format::{ErrorCode, Result, require};
 use sealstore_proto::v1::{self, Right, UpkeepStage, reply, request, upkeep::Task};
+use sealstore_upkeep::{Audience, UpkeepJob, runs_past_gap};
 
-use super::{Caller, Work};
-use crate::{
-    ErrorCode, Result, require,
-    upkeep::{Audience, Run, runs_past_gap},
-};
+use super::{caller::Caller, work::Work};
 
 #[derive(Default)]
-pub(super) struct Maintain {
+pub(crate) struct Maintain {
     is_busy: bool,
     next: Option<Job>,
     holds_memory: bool,
 }
 
-pub(super) enum Job {
+pub(crate) enum Job {
     /// With `true`, it expires or checks only the snapshots of the session's tenant.
     Start(v1::Upkeep, bool),
-    Step(Box<Run>),
+    Step(Box<UpkeepJob>),
 }
 
 impl Work for Maintain {
     type Job = Job;
-    type Done = (Box<Run>, v1::UpkeepReport);
+    type Done = (Box<UpkeepJob>, v1::UpkeepReport);
 
     const REPAIRS_LOG: bool = true;
 
-    fn admit(caller: &Caller<'_>) -> Result<()> {
+    fn admit(caller: &Caller<'_>) -> Result<Self> {
         let access = caller.access()?.1;
-        require(access.has(Right::Maintain) || access.has(Right::Read), ErrorCode::MissingRight)
+        require(access.has(Right::Maintain) || access.has(Right::Read), ErrorCode::MissingRight)?;
+        Ok(Self::default())
     }
 
     fn has_room(&self) -> bool {
@@ -62,7 +61,7 @@ impl Work for Maintain {
         let (store, access) = caller.access()?;
         let reader = access.tenant_with(&[Right::Read]).map(|tenant| tenant.id);
         if let Job::Start(upkeep, _) = &job {
-            require(runs_past_gap(upkeep) || !caller.peer.is_in_doubt, store.log_failure())?;
+            require(runs_past_gap(upkeep) || !caller.peer.is_in_doubt, store.log.failure())?;
         }
         let mut run = match job {
             Job::Step(run) => {
@@ -70,10 +69,10 @@ impl Work for Maintain {
                 require(access.has(right), ErrorCode::MissingRight).map(|()| run)?
             }
             Job::Start(upkeep @ v1::Upkeep { task: Some(Task::Check(_)), .. }, true) => {
-                Box::new(Run::for_tenant(store, upkeep, reader?)?)
+                Box::new(UpkeepJob::for_tenant(store.upkeep.clone(), upkeep, reader?)?)
             }
             Job::Start(upkeep, _) if !access.has(Right::Maintain) => {
-                Box::new(Run::for_tenant(store, upkeep, reader?)?)
+                Box::new(UpkeepJob::for_tenant(store.upkeep.clone(), upkeep, reader?)?)
             }
             Job::Start(upkeep, is_for_tenant) => {
                 if let Some(Task::Collect(v1::Collect { now, gives_up_lost, .. })) = upkeep.task {
@@ -87,7 +86,13 @@ impl Work for Maintain {
                 };
                 let only = is_for_tenant.then(|| access.tenant_with(&[Right::Maintain]));
                 let (only, runs) = (only.transpose()?.map(|it| it.id), &caller.instance.upkeep);
-                Box::new(runs.start_for_client(store, upkeep, audience, only, caller.now)?)
+                Box::new(runs.start_for_client(
+                    store.upkeep.clone(),
+                    upkeep,
+                    audience,
+                    only,
+                    caller.now,
+                )?)
             }
         };
         let report = run.step()?;

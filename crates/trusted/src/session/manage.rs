@@ -3,31 +3,34 @@
 use alloc::{vec, vec::Vec};
 
 use sealstore_authority::{Context, encryption};
+use sealstore_format::{ErrorCode, Result, require};
+use sealstore_keys::ProposedHeader;
+use sealstore_log::{Change, Policy};
 use sealstore_proto::{
     internal::{Action, AuditEvent},
     v1::{self, Right, reply, request},
 };
 
-use super::{Caller, Work, forget};
-use crate::{
-    ErrorCode, Result, access::Policy, custody::Draft, events, jobs, log::Change, require, volumes,
-};
+use super::{caller::Caller, forget, volumes, work::Work};
+use crate::events;
 
 #[derive(Default)]
-pub(super) struct Manage {
+pub(crate) struct Manage {
     request: Option<request::Kind>,
     is_busy: bool,
-    draft: Option<Draft>,
+    proposed: Option<ProposedHeader>,
 }
 
 impl Work for Manage {
-    type Job = (request::Kind, Option<Draft>);
-    type Done = (reply::Kind, Option<Draft>);
+    type Job = (request::Kind, Option<ProposedHeader>);
+    type Done = (reply::Kind, Option<ProposedHeader>);
 
-    fn admit(caller: &Caller<'_>) -> Result<()> {
+    fn admit(caller: &Caller<'_>) -> Result<Self> {
         match caller.access() {
-            Err(ErrorCode::Locked) => caller.instance.custody.require_owner(caller.key()),
-            access => access.map(drop),
+            Err(ErrorCode::Locked) => {
+                caller.instance.key_manager.require_owner(caller.key()).map(|()| Self::default())
+            }
+            access => access.map(|_| Self::default()),
         }
     }
 
@@ -45,11 +48,11 @@ impl Work for Manage {
     }
 
     fn take_job(&mut self) -> Option<Self::Job> {
-        Some((self.request.take()?, self.draft.take()))
+        Some((self.request.take()?, self.proposed.take()))
     }
 
-    fn run((request, draft): Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
-        let custody = &caller.instance.custody;
+    fn run((request, proposed): Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
+        let key_manager = &caller.instance.key_manager;
         match request {
             request::Kind::GetStats(_) => {
                 let (store, access) = caller.access()?;
@@ -62,15 +65,15 @@ impl Work for Manage {
                 return Ok((reply::Kind::Status(status), None));
             }
             request::Kind::GetPolicy(_) => {
-                custody.require_owner(caller.key())?;
+                key_manager.require_owner(caller.key())?;
                 return Ok((
-                    reply::Kind::Policy(custody.store()?.log.policy().signed.clone()),
+                    reply::Kind::Policy(key_manager.store()?.log.policy().signed.clone()),
                     None,
                 ));
             }
             request::Kind::ProposeHeader(proposal) => {
-                let draft = custody.draft(caller.key(), proposal)?;
-                return Ok((reply::Kind::Header(draft.encoded()), Some(draft)));
+                let proposed = key_manager.propose(caller.key(), proposal)?;
+                return Ok((reply::Kind::Header(proposed.encoded()), Some(proposed)));
             }
             request::Kind::GetPass(_) => return Ok((reply::Kind::Pass(pass(caller)?), None)),
             request::Kind::ListVolumes(_) => {
@@ -85,13 +88,13 @@ impl Work for Manage {
             request::Kind::DeleteVolume(delete) => volumes::delete(caller, delete)?,
             request::Kind::Forget(forget) => forget::set_forgotten(caller, forget, true)?,
             request::Kind::Unforget(forget) => forget::set_forgotten(caller, forget, false)?,
-            request::Kind::RetireJob(job) => jobs::retire(caller, &job.name)?,
+            request::Kind::RetireJob(job) => forget::retire(caller, &job.name)?,
             request::Kind::SetPolicy(signed) => set_policy(caller, signed)?,
             request::Kind::AdoptHeader(signed) => {
-                adopt_header(caller, draft.ok_or(ErrorCode::BadRequest)?, &signed)?
+                adopt_header(caller, proposed.ok_or(ErrorCode::BadRequest)?, &signed)?
             }
             request::Kind::Unlock(unlock) => {
-                custody.unlock(caller.key(), &unlock.keyring)?;
+                key_manager.unlock(caller.key(), &unlock.keyring)?;
                 caller.record([events::event(Action::Recover)]);
                 caller.check_witnesses()?;
             }
@@ -100,8 +103,8 @@ impl Work for Manage {
         Ok((reply::Kind::Accepted(v1::Accepted {}), None))
     }
 
-    fn finish(&mut self, (reply, draft): Self::Done) -> Vec<reply::Kind> {
-        (self.draft, self.is_busy) = (draft, false);
+    fn finish(&mut self, (reply, proposed): Self::Done) -> Vec<reply::Kind> {
+        (self.proposed, self.is_busy) = (proposed, false);
         vec![reply]
     }
 }
@@ -109,15 +112,15 @@ impl Work for Manage {
 fn pass(caller: &Caller<'_>) -> Result<v1::Pass> {
     let (store, access) = caller.access()?;
     let tenant = access.tenant_with(&[Right::Write])?.id;
-    let terms = store.keys().terms.clone().ok_or(ErrorCode::BadRequest)?;
+    let terms = store.log.keys().service_secrets.clone().ok_or(ErrorCode::BadRequest)?;
     Ok(terms.pass(tenant, caller.key(), caller.now))
 }
 
-fn adopt_header(caller: &Caller<'_>, draft: Draft, signed: &v1::Signed) -> Result<()> {
-    let custody = &caller.instance.custody;
-    let before = custody.store().map(|store| store.keys());
-    custody.adopt(caller.key(), draft, signed)?;
-    let after = custody.store()?.keys();
+fn adopt_header(caller: &Caller<'_>, proposed: ProposedHeader, signed: &v1::Signed) -> Result<()> {
+    let key_manager = &caller.instance.key_manager;
+    let before = key_manager.store().map(|store| store.log.keys());
+    key_manager.adopt(caller.key(), proposed, signed)?;
+    let after = key_manager.store()?.log.keys();
     let details = before.map(|it| events::header_changes(it.header.body(), after.header.body()));
     caller.record([AuditEvent {
         by_owner: true,
@@ -129,17 +132,18 @@ fn adopt_header(caller: &Caller<'_>, draft: Draft, signed: &v1::Signed) -> Resul
 }
 
 fn set_policy(caller: &Caller<'_>, signed: v1::Signed) -> Result<()> {
-    let custody = &caller.instance.custody;
-    custody.require_owner(caller.key())?;
-    let (store, policy) = (custody.store()?, Policy::parse(signed)?);
-    let writer = store.writer();
-    let header = &store.keys().header;
+    let key_manager = &caller.instance.key_manager;
+    key_manager.require_owner(caller.key())?;
+    let (store, policy) = (key_manager.store()?, Policy::parse(signed)?);
+    let writer = store.log.writer();
+    let header = &store.log.keys().header;
     header
         .owners()
         .check_signed(Context::Policy, &policy.signed)
         .map_err(|_| ErrorCode::MissingRight)?;
     require(policy.body.store == header.store().as_bytes().as_slice(), ErrorCode::BadRequest)?;
-    let fits = !store.is_client_encrypted || encryption::check_privacy(&policy.privacy).is_ok();
+    let fits =
+        !store.log.is_client_encrypted() || encryption::check_privacy(&policy.privacy).is_ok();
     // A client that does not know credentials would drop them, and stop every backup.
     let lacks_credential = |it: &v1::Identity| !it.tenant.is_empty() && it.credential.is_none();
     let has_credentials = !header.client_encryption().is_some_and(encryption::needs_credentials)

@@ -2,70 +2,41 @@
 //!
 //! A session has no thread. The host lends one for a job at a time, so an idle session costs none.
 
-mod caller;
-mod channel;
-mod download;
-mod forget;
-mod keys;
-mod list;
-mod maintain;
-mod manage;
-mod pieces;
-mod replies;
-mod table;
+pub(crate) mod caller;
+pub(crate) mod download;
+pub(crate) mod forget;
+pub(crate) mod list;
+pub(crate) mod maintain;
+pub(crate) mod manage;
+pub(crate) mod upload;
+pub(crate) mod volumes;
+pub(crate) mod work;
 
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::{cell::RefCell, mem};
 
 use bytes::Bytes;
+use sealstore_boundary::Channel;
+use sealstore_format::{ErrorCode, Result, require};
+use sealstore_keys::KeySession;
+use sealstore_log::History;
 use sealstore_proto::{
-    internal::{AuditEvent, ObjectName, Progress, Rpc, Step},
-    limits::{MAX_MESSAGE_BYTES, MAX_SHORT_REQUEST_BYTES, MAX_STEP_BYTES, MAX_WITNESSES},
+    internal::{AuditEvent, ObjectKind, Progress, Rpc, Step},
+    limits::{MAX_MESSAGE_BYTES, MAX_STEP_BYTES, MAX_WITNESSES},
     v1::{self, reply, request},
 };
 use spin::Mutex;
 
-pub(crate) use self::{
-    caller::Caller, channel::new_tls_identity, keys::KeySession, table::Sessions,
+use self::{
+    caller::{Caller, Peer},
+    download::Download,
+    list::List,
+    maintain::Maintain,
+    manage::Manage,
+    upload::Upload,
+    work::Work,
 };
-use self::{caller::Peer, channel::Channel};
-use crate::{ErrorCode, Result, instance::Instance, require, upload::Upload};
-
-/// What one kind of session does. Only [`Work::admit`] and [`Work::run`] may take long.
-pub(crate) trait Work: Default + Send + 'static {
-    type Job;
-    type Done;
-
-    const MAX_REQUEST_BYTES: usize = MAX_SHORT_REQUEST_BYTES;
-    /// The owner may open such a session even if the log has lost entries.
-    const REPAIRS_LOG: bool = false;
-
-    /// Refuses at Hello a caller who would be refused later.
-    fn admit(caller: &Caller<'_>) -> Result<()>;
-    fn has_room(&self) -> bool;
-    fn accept(&mut self, request: request::Kind) -> Result<()>;
-    fn runnable(&self) -> usize;
-    fn take_job(&mut self) -> Option<Self::Job>;
-    fn run(job: Self::Job, caller: &Caller<'_>) -> Result<Self::Done>;
-    fn finish(&mut self, done: Self::Done) -> Vec<reply::Kind>;
-
-    fn holds_memory(&self) -> bool {
-        false
-    }
-
-    /// Frees what [`Work::holds_memory`] stands for. Only an upload is given jobs to do that.
-    fn park(&mut self) {}
-
-    /// At most how much of the requests that it has accepted would outlast parking.
-    fn kept_bytes(&self) -> usize {
-        0
-    }
-
-    /// The objects that this work stored and nothing will ever refer to.
-    fn into_garbage(self) -> Vec<ObjectName> {
-        Vec::new()
-    }
-}
+use crate::instance::Instance;
 
 /// A session of any kind.
 pub(crate) trait Session: Send + Sync {
@@ -82,10 +53,10 @@ pub(crate) fn begin(instance: &Instance, rpc: Rpc) -> Result<Arc<dyn Session>> {
     let channel = || Channel::new(instance.tls.clone());
     Ok(match rpc {
         Rpc::Upload => with::<Upload>(channel()?),
-        Rpc::Download => with::<download::Download>(channel()?),
-        Rpc::List => with::<list::List>(channel()?),
-        Rpc::Manage => with::<manage::Manage>(channel()?),
-        Rpc::Maintain => with::<maintain::Maintain>(channel()?),
+        Rpc::Download => with::<Download>(channel()?),
+        Rpc::List => with::<List>(channel()?),
+        Rpc::Manage => with::<Manage>(channel()?),
+        Rpc::Maintain => with::<Maintain>(channel()?),
         Rpc::Keys => Arc::new(Mutex::new(KeySession::new(instance.tls.clone())?)),
         Rpc::Unspecified => return Err(ErrorCode::BadRequest),
     })
@@ -112,7 +83,7 @@ enum Job<W: Work> {
 }
 
 enum Done<W: Work> {
-    Admitted(Arc<Peer>, Box<v1::Welcome>),
+    Admitted(Arc<Peer>, Box<v1::Welcome>, Box<W>),
     Work(W::Done),
 }
 
@@ -142,7 +113,7 @@ impl<W: Work> Session for Mutex<State<W>> {
         let garbage = mem::take(&mut state.work).into_garbage();
         drop(state);
         if !garbage.is_empty() {
-            instance.host.remove(garbage).ok();
+            instance.host.remove(ObjectKind::Container, garbage).ok();
         }
     }
 }
@@ -161,27 +132,28 @@ impl<W: Work> Job<W> {
                 W::run(job, &caller).map(Done::Work)
             }
             Self::Admit(mut peer) => {
-                let may_sign = instance.custody.store().is_ok_and(|it| it.is_client_encrypted);
+                let may_sign =
+                    instance.key_manager.store().is_ok_and(|it| it.log.is_client_encrypted());
                 peer.signing = match peer.signing {
                     Some((nonce, _)) if may_sign => Some((nonce, instance.host.random()?)),
                     _ => None,
                 };
-                if let Ok(store) = instance.custody.store() {
+                if let Ok(store) = instance.key_manager.store() {
                     if store.log.is_broken() {
                         // The writer beside this core may have repaired it since.
-                        store.catch_caches_up();
-                        let is_owner = instance.custody.require_owner(&peer.key).is_ok();
+                        store.log.catch_caches_up();
+                        let is_owner = instance.key_manager.require_owner(&peer.key).is_ok();
                         let may_go_on = (repairs_log && is_owner) || !store.log.is_broken();
                         require(may_go_on, ErrorCode::LogDamaged)?;
                     }
-                    peer.tenant = store.access(&peer.key, &peer.tenant_name)?.tenant;
-                    store.catch_caches_up();
+                    peer.tenant = store.log.access(&peer.key, &peer.tenant_name)?.tenant;
+                    store.log.catch_caches_up();
                 }
                 let caller = Caller { instance, now, peer: &peer, events, repairs_log };
                 let is_in_doubt = !caller.check_witnesses()?;
-                W::admit(&caller)?;
+                let work = Box::new(W::admit(&caller)?);
                 let welcome = caller.welcome().into();
-                Ok(Done::Admitted(Arc::new(Peer { is_in_doubt, ..*peer }), welcome))
+                Ok(Done::Admitted(Arc::new(Peer { is_in_doubt, ..*peer }), welcome, work))
             }
         }
     }
@@ -243,12 +215,12 @@ impl<W: Work> State<W> {
     fn finish(&mut self, instance: &Instance, done: Done<W>) -> Result<()> {
         let replies = match done {
             Done::Work(done) => self.work.finish(done),
-            Done::Admitted(peer, welcome) => {
+            Done::Admitted(peer, welcome, work) => {
                 // A policy can be long.
-                if instance.custody.require_owner(&peer.key).is_ok() {
+                if instance.key_manager.require_owner(&peer.key).is_ok() {
                     self.channel.limit_requests(MAX_MESSAGE_BYTES);
                 }
-                self.phase = Phase::Admitted(peer);
+                (self.phase, self.work) = (Phase::Admitted(peer), *work);
                 alloc::vec![reply::Kind::Welcome(*welcome)]
             }
         };
@@ -258,8 +230,9 @@ impl<W: Work> State<W> {
                 reply::Kind::Welcome(_) | reply::Kind::Snapshot(_) | reply::Kind::Accepted(_)
             );
             let is_in_doubt = matches!(&self.phase, Phase::Admitted(peer) if peer.is_in_doubt);
-            let store = instance.custody.store().ok().filter(|_| is_witnessed && !is_in_doubt);
-            let witness = store.map(|store| store.witness()).transpose()?.unwrap_or_default();
+            let store = instance.key_manager.store().ok().filter(|_| is_witnessed && !is_in_doubt);
+            let witness =
+                store.map(|store| History(&store.log).witness()).transpose()?.unwrap_or_default();
             self.channel.send(&v1::Reply { kind: Some(kind), witness })?;
         }
         Ok(())
@@ -293,4 +266,14 @@ impl<W: Work> State<W> {
             events,
         }
     }
+}
+
+impl Session for Mutex<KeySession> {
+    fn step(&self, instance: &Instance, step: Step) -> Progress {
+        let answer =
+            |client: &_, request| instance.key_service.answer(instance, client, request, step.now);
+        instance.host.wait_for(self).step(step.input.clone(), answer)
+    }
+
+    fn end(&self, _: &Instance) {}
 }

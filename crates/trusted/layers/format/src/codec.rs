@@ -1,0 +1,99 @@
+//! Frame compression.
+
+use alloc::{vec, vec::Vec};
+
+use bytes::Bytes;
+use spin::Mutex;
+use zstd_safe::{CCtx, DCtx};
+
+use crate::{ErrorCode, Result, chunk::TAG_BYTES, noise::is_noise, require};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    None = 0,
+    Lz4 = 1,
+    Zstd = 2,
+}
+
+impl Codec {
+    pub(crate) fn from_number(number: u8) -> Result<Self> {
+        [Self::None, Self::Lz4, Self::Zstd]
+            .get(usize::from(number))
+            .copied()
+            .ok_or(ErrorCode::NewerFormat)
+    }
+}
+
+/// zstd's contexts are costly to make, so they are kept: at most one of each for each thread.
+#[derive(Default)]
+pub struct Codecs {
+    compressors: Mutex<Vec<CCtx<'static>>>,
+    decompressors: Mutex<Vec<DCtx<'static>>>,
+}
+
+impl Codecs {
+    /// Compresses with `codec`, or with none if that saves nothing.
+    pub fn compress(&self, codec: Codec, level: i32, plain: Bytes) -> Result<(Codec, Bytes)> {
+        let packed = match codec {
+            Codec::None => return Ok((codec, plain)),
+            _ if is_noise(&plain) => return Ok((Codec::None, plain)),
+            Codec::Lz4 => lz4_flex::block::compress(&plain),
+            Codec::Zstd => self.zstd(level, &plain, &[plain.len()])?,
+        };
+        Ok(if_smaller(codec, packed, plain))
+    }
+
+    /// Likewise, but each piece by itself, so that equal ones do not show in the length. That takes
+    /// zstd, since LZ4's blocks cannot be joined.
+    pub fn compress_apart(
+        &self,
+        codec: Codec,
+        level: i32,
+        plain: Bytes,
+        lengths: &[usize],
+    ) -> Result<(Codec, Bytes)> {
+        if codec == Codec::None || is_noise(&plain) {
+            return Ok((Codec::None, plain));
+        }
+        Ok(if_smaller(Codec::Zstd, self.zstd(level, &plain, lengths)?, plain))
+    }
+
+    fn zstd(&self, level: i32, mut plain: &[u8], lengths: &[usize]) -> Result<Vec<u8>> {
+        let pooled = self.compressors.lock().pop();
+        let mut context = pooled.or_else(CCtx::try_create).ok_or(ErrorCode::Internal)?;
+        let mut packed = vec![0; lengths.iter().copied().map(zstd_safe::compress_bound).sum()];
+        let end = lengths.iter().try_fold(0, |end, &length| {
+            let (piece, room) = (plain.split_off(..length)?, packed.get_mut(end..)?);
+            Some(end + context.compress(room, piece, level).ok()?)
+        });
+        self.compressors.lock().push(context);
+        packed.truncate(end.filter(|_| plain.is_empty()).ok_or(ErrorCode::Internal)?);
+        Ok(packed)
+    }
+
+    pub fn decompress(&self, codec: Codec, packed: Bytes, length: usize) -> Result<Bytes> {
+        if codec == Codec::None {
+            return require(packed.len() == length, ErrorCode::Damaged).map(|()| packed);
+        }
+        let mut plain = vec![0; length];
+        let written = if codec == Codec::Lz4 {
+            lz4_flex::block::decompress_into(&packed, &mut plain).ok()
+        } else {
+            let pooled = self.decompressors.lock().pop();
+            let mut context = pooled.or_else(DCtx::try_create).ok_or(ErrorCode::Internal)?;
+            let written = context.decompress(plain.as_mut_slice(), &packed).ok();
+            self.decompressors.lock().push(context);
+            written
+        };
+        require(written == Some(length), ErrorCode::Damaged)?;
+        Ok(plain.into())
+    }
+}
+
+fn if_smaller(codec: Codec, mut packed: Vec<u8>, plain: Bytes) -> (Codec, Bytes) {
+    if packed.len() >= plain.len() {
+        return (Codec::None, plain);
+    }
+    packed.shrink_to(packed.len() + TAG_BYTES);
+    (codec, packed.into())
+}

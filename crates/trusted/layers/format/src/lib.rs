@@ -1,0 +1,69 @@
+//! The first layer of sealstore's trusted core: ids, chunk tables, compressed frames and recipe
+//! nodes, as pure functions of bytes.
+//!
+//! It never sees a key, and never calls the host. Read `sealstore-boundary` next.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![warn(clippy::indexing_slicing)]
+
+extern crate alloc;
+#[cfg(test)]
+extern crate std;
+
+mod chunk;
+mod codec;
+#[cfg(any(fuzzing, clippy))]
+#[doc(hidden)]
+pub mod fuzzing;
+mod ids;
+mod label;
+mod lru_budget;
+mod noise;
+mod places;
+mod recipe;
+mod table;
+mod totals;
+mod wire;
+
+pub use self::{
+    chunk::{
+        BLOCKS_FRAME_BYTES, Encoding, FrameClass, MAX_DELTA_DEPTH, MAX_FRAMES_NEEDED, Row,
+        TAG_BYTES, Tier,
+    },
+    codec::{Codec, Codecs},
+    ids::{
+        ChunkId, DomainId, Fingerprint, Generation, MAX_SEGMENT_CHUNKS, ObjectId, RealmId, Run,
+        SegmentId, SnapshotId, TenantId,
+    },
+    label::{Label, TagDomain},
+    lru_budget::{LRU_ENTRY_BYTES, LruBudget},
+    places::{Home, Places, count_spans, for_each_move, placement},
+    recipe::{
+        Link, MAX_LEVEL, Node,
+        builder::{NodeSink, RecipeBuilder, raise},
+        children_of, decode_either, leaf_digest,
+        lock::Lock,
+        total_surplus,
+    },
+    table::{FrameRows, TABLE_PART, decode_table, encode_table},
+    totals::{add_totals, subtract_totals},
+    wire::{Parser, WireWriter},
+};
+pub use sealstore_proto::v1::ErrorCode;
+
+/// Errors are bare codes, so that they cannot carry a secret out of the core.
+pub type Result<T, E = ErrorCode> = core::result::Result<T, E>;
+
+/// Fails with `otherwise` unless the condition `holds`.
+pub fn require(holds: bool, otherwise: ErrorCode) -> Result<()> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+/// Turns damage into an absence, and leaves any other failure one.
+pub fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(ErrorCode::Damaged) => Ok(None),
+        read => read.map(Some),
+    }
+}

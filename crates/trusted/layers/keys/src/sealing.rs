@@ -1,0 +1,129 @@
+//! Keeps secrets on the host's disk, where only this code on this machine can open it.
+
+use alloc::{vec, vec::Vec};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_authority::KeyHeader;
+use sealstore_boundary::{Host, SealingKey, object_name};
+use sealstore_format::{ObjectId, Result, TAG_BYTES};
+use sealstore_proto::internal::{NewObject, ObjectKind, Sealed, SealedKeys};
+use zeroize::Zeroizing;
+
+use crate::{cipher::Cipher, keyring::Keyring, keys::Keys};
+
+/// Several machines and enclaves may each have sealed the same keys.
+const MAX_SEALED: u32 = 256;
+
+pub fn seal(host: &Host, keys: &Keys) -> Result<()> {
+    let key = host.sealing_key(None)?;
+    let salt = host.random::<32>()?;
+    let keyring = with_room(keys.keyring.encoded());
+    let ciphertext = cipher(&key, &salt, &keys.header)?.encrypt(0, keyring)?;
+    let id = u128::from(keys.header.body().serial) << 64
+        | u128::from(u64::from_be_bytes(host.random()?));
+    host.create(vec![NewObject {
+        name: Some(object_name(ObjectKind::SealedKeys, ObjectId(id.to_be_bytes()))),
+        salt: Bytes::copy_from_slice(&salt),
+        payload: vec![
+            SealedKeys { key_request: key.request.into(), ciphertext }.encode_to_vec().into(),
+        ],
+        ..Default::default()
+    }])
+}
+
+/// A store's keys, as they were found sealed.
+pub struct Unsealed {
+    pub keys: Keys,
+    /// They were sealed under an older security version of the processor.
+    pub is_outdated: bool,
+}
+
+/// The keys of `header`, if this code on this machine has sealed them.
+pub fn unseal(host: &Host, header: &KeyHeader) -> Result<Option<Unsealed>> {
+    let mut ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
+    Ok(ids.find_map(|id| {
+        let (keyring, key) = open(host, header, id)?;
+        Some(Unsealed {
+            keys: Keys::new(header.clone(), keyring).ok()?,
+            is_outdated: key.is_outdated,
+        })
+    }))
+}
+
+/// Seals `keys` to the processor as it is now, and removes what its older microcode could open.
+pub fn seal_again(host: &Host, keys: &Keys) -> Result<()> {
+    let mut outdated = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?;
+    outdated.retain(|&id| open(host, &keys.header, id).is_some_and(|(_, key)| key.is_outdated));
+    seal(host, keys)?;
+    host.remove(ObjectKind::SealedKeys, outdated)
+}
+
+fn open(host: &Host, header: &KeyHeader, id: ObjectId) -> Option<(Keyring, SealingKey)> {
+    let part = host.read_whole(ObjectKind::SealedKeys, id).ok()?;
+    let sealed = SealedKeys::decode(part.payload).ok()?;
+    let key = host.sealing_key(Some(&sealed.key_request)).ok()?;
+    let keyring =
+        cipher(&key, &part.salt, header).ok()?.decrypt_to_vec(0, &sealed.ciphertext).ok()?;
+    Some((Keyring::decode(keyring).ok()?, key))
+}
+
+/// Seals anything but a store's keyring.
+pub fn seal_for(host: &Host, purpose: &[u8], secret: &[u8]) -> Result<Bytes> {
+    let key = host.sealing_key(None)?;
+    let salt = host.random::<32>()?;
+    let ciphertext =
+        Cipher::derive(&key.secret, &salt, &[purpose])?.encrypt(0, with_room(secret))?;
+    let sealed = Some(SealedKeys { key_request: key.request.into(), ciphertext });
+    Ok(Sealed { sealed, salt: Bytes::copy_from_slice(&salt) }.encode_to_vec().into())
+}
+
+/// What this code on this machine has sealed for `purpose`. It is wiped when dropped.
+pub fn unseal_for(host: &Host, purpose: &[u8], sealed: Bytes) -> Option<Bytes> {
+    let Sealed { sealed, salt } = Sealed::decode(sealed).ok()?;
+    let SealedKeys { key_request, ciphertext } = sealed?;
+    let key = host.sealing_key(Some(&key_request)).ok()?;
+    let secret =
+        Cipher::derive(&key.secret, &salt, &[purpose]).ok()?.decrypt_to_vec(0, &ciphertext);
+    Some(Bytes::from_owner(Zeroizing::new(secret.ok()?)))
+}
+
+/// Whether [`seal_for`] made this under an older security version of the processor.
+pub fn is_outdated(host: &Host, sealed: Bytes) -> bool {
+    let sealed = Sealed::decode(sealed).ok().and_then(|outer| outer.sealed);
+    let key = sealed.and_then(|sealed| host.sealing_key(Some(&sealed.key_request)).ok());
+    key.is_some_and(|key| key.is_outdated)
+}
+
+/// With room for the tag, so that growing leaves no copy of the secret behind.
+fn with_room(secret: &[u8]) -> Vec<u8> {
+    let mut copy = Vec::with_capacity(secret.len() + TAG_BYTES);
+    copy.extend_from_slice(secret);
+    copy
+}
+
+/// Removes what was sealed for earlier headers.
+pub fn remove_before(host: &Host, serial: u64) -> Result<()> {
+    let ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
+    host.remove(ObjectKind::SealedKeys, ids.filter(|&id| serial_of(id) < serial))
+}
+
+/// What was sealed for the header with this serial.
+pub fn sealed_for(host: &Host, serial: u64) -> Result<Vec<ObjectId>> {
+    let ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
+    Ok(ids.filter(|&id| serial_of(id) == serial).collect())
+}
+
+fn serial_of(id: ObjectId) -> u64 {
+    (u128::from_be_bytes(id.0) >> 64) as u64
+}
+
+/// Bound to the owners too, so that a header with other owners cannot claim these keys.
+fn cipher(key: &SealingKey, salt: &[u8], header: &KeyHeader) -> Result<Cipher> {
+    let (store, owners) = (header.store(), header.owners().digest());
+    Cipher::derive(
+        &key.secret,
+        salt,
+        &[b"sealstore sealed keys v1", store.as_bytes(), owners.as_bytes()],
+    )
+}

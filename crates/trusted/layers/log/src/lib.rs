@@ -1,0 +1,57 @@
+//! What exists in a store: the hash-chained [`Log`] with its checkpoints, and what follows from it.
+//! That is the policy, each tenant's snapshot list, the clock, and where each chunk lies.
+//!
+//! It never reads or writes a container, and never believes the host's catalog without checking it
+//! against the log. Start at [`Log`], go on to its writer, and read `sealstore-read` next.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![warn(clippy::indexing_slicing)]
+
+extern crate alloc;
+
+mod clock;
+mod directory;
+mod entry;
+#[cfg(any(fuzzing, clippy))]
+#[doc(hidden)]
+pub mod fuzzing;
+mod history;
+mod jobs;
+mod list_head;
+mod log;
+mod open;
+mod outline;
+mod policy;
+mod salvage;
+mod snapshots;
+mod state;
+mod suspects;
+mod writer;
+
+pub use self::{
+    clock::Moment,
+    directory::Version,
+    entry::{
+        Entry, PAGE_PREFIXES, Position, TRAIL_PAGE_BYTES, UNKNOWN_PREFIX, prefix_of, store_header,
+    },
+    history::History,
+    jobs::{
+        JobCache,
+        health::{Deadline, JobReport},
+        name::JobName,
+    },
+    list_head::{counted_bytes, kept_bytes, quota_overhead, quota_room, volume_lengths},
+    log::{Condition, DamageVersion, Log, LogOptions, TagSource},
+    policy::{Access, Policy, Tenant},
+    salvage::Counts,
+    snapshots::{
+        SnapshotList,
+        info::SnapshotInfo,
+        scan::{ListScan, again_if_restated},
+        volume_state,
+    },
+    state::UNKNOWN_DIGEST,
+    suspects::Suspicion,
+    writer::Change,
+};

@@ -1,0 +1,103 @@
+//! The head of a tenant's snapshot list, which is all that the core keeps of it. Volumes lie whole in it.
+
+use bytes::Bytes;
+use sealstore_authority::Digest;
+use sealstore_format::{ErrorCode, Result};
+use sealstore_proto::{
+    internal::{ListHead, ListRecord, StoredSnapshot, VolumeChange},
+    v1::Snapshot,
+};
+
+pub(crate) fn record_digest(record: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(Digest::of(&[record]).as_bytes())
+}
+
+pub(crate) fn content_size(snapshot: &Snapshot) -> u64 {
+    snapshot.length.saturating_sub(snapshot.manifest_length)
+}
+
+/// What it counts against its tenant's quota. That includes the manifest, since the client says how
+/// long that is.
+pub fn counted_bytes(snapshot: &Snapshot) -> u64 {
+    snapshot.length.saturating_add(snapshot.overhead)
+}
+
+/// A hash tree takes about a hundredth of a volume, and less of a backup. Up to this it is free.
+const FREE_TREE_SHARE: u64 = 32;
+const FREE_TREE_BYTES: u64 = 32 << 10;
+
+/// What a snapshot of `length` counts beyond that. It must count all that it keeps from being freed.
+pub fn quota_overhead(length: u64, surplus: u64, tree_bytes: u64) -> u64 {
+    surplus.saturating_add(tree_bytes.saturating_sub(length / FREE_TREE_SHARE + FREE_TREE_BYTES))
+}
+
+pub(crate) fn id_of(volume: &StoredSnapshot) -> Option<&Bytes> {
+    volume.snapshot.as_ref().map(|snapshot| &snapshot.id)
+}
+
+pub fn volume_lengths(head: &ListHead) -> impl Iterator<Item = u64> {
+    head.volumes.iter().flat_map(|volume| &volume.snapshot).map(counted_bytes)
+}
+
+/// What counts against the tenant's quota.
+pub fn kept_bytes(head: &ListHead) -> u64 {
+    volume_lengths(head).fold(head.kept_bytes, u64::saturating_add)
+}
+
+pub(crate) fn apply_volume(head: &mut ListHead, change: &VolumeChange) -> Result<()> {
+    let volume = change.volume.as_ref().ok_or(ErrorCode::Damaged)?;
+    head.tenant = change.tenant.clone();
+    head.volumes.retain(|old| id_of(old) != id_of(volume));
+    head.volumes.extend((!change.is_removed).then(|| volume.clone()));
+    Ok(())
+}
+
+/// A repair gives its verdicts on volumes as it does on snapshots.
+fn apply_verdicts(head: &mut ListHead, change: &ListRecord) {
+    for volume in head.volumes.iter_mut().flat_map(|volume| &mut volume.snapshot) {
+        volume.damaged |= change.damaged.contains(&volume.id);
+        volume.damaged &= !change.healed.contains(&volume.id);
+    }
+}
+
+/// Adds the next record, which was decoded from `encoded`.
+pub(crate) fn apply_record(head: &mut ListHead, change: ListRecord, encoded: &[u8]) {
+    head.tenant = Bytes::copy_from_slice(&change.tenant);
+    head.records += 1;
+    head.edits += u64::from(change.added.is_none() || change.restarts);
+    if change.restarts {
+        (head.first, head.snapshots) = (change.place, 0);
+        (head.logical_bytes, head.kept_bytes) = (0, 0);
+    }
+    head.digest = record_digest(encoded);
+    apply_verdicts(head, &change);
+    if let Some(snapshot) =
+        change.added.filter(|added| !added.partial).and_then(|added| added.snapshot)
+    {
+        head.snapshots += 1;
+        head.logical_bytes = head.logical_bytes.saturating_add(content_size(&snapshot));
+        head.kept_bytes = head.kept_bytes.saturating_add(counted_bytes(&snapshot));
+        if !snapshot.imported && !change.is_restated {
+            head.last_backup = Some(snapshot.clock_time.unwrap_or(snapshot.time));
+            head.refusal.take_if(|refusal| snapshot.length > refusal.room);
+            if let Some(refusal) = &mut head.refusal {
+                refusal.backups_since = refusal.backups_since.saturating_add(1);
+            }
+        }
+    }
+    head.refusal = change.refusal.or(head.refusal);
+    head.kept_bytes = head.kept_bytes.saturating_sub(change.purged_bytes);
+    for forgotten in change.forgotten {
+        head.snapshots = head.snapshots.saturating_sub(1);
+        head.logical_bytes = head.logical_bytes.saturating_sub(forgotten.size);
+    }
+    for unforgotten in change.unforgotten {
+        head.snapshots += 1;
+        head.logical_bytes = head.logical_bytes.saturating_add(unforgotten.size);
+    }
+}
+
+/// How much of its `quota` a tenant has left.
+pub fn quota_room(head: &ListHead, quota: Option<u64>) -> Option<u64> {
+    quota.map(|quota| quota.saturating_sub(kept_bytes(head)))
+}

@@ -1,0 +1,332 @@
+//! The log of an open store, and what can be asked of it without reading an entry.
+
+use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use sealstore_authority::{Digest, PublicKey};
+use sealstore_boundary::Host;
+use sealstore_format::{ErrorCode, ObjectId, Places, Result, SegmentId, TenantId};
+use sealstore_keys::Keys;
+use sealstore_proto::{
+    internal::{Clock, ListHead, Losses, OpenMode, SavedEpoch, StoredSnapshot},
+    v1::{self, StoreTotals},
+};
+use spin::Mutex;
+
+use crate::{
+    clock::Moment,
+    directory::Directory,
+    entry::{self, DigestPrefix, Position},
+    list_head::id_of,
+    policy::{Access, Policy},
+    state::State,
+    suspects::{Suspects, Suspicion, is_read_only},
+};
+
+/// How far a log can be relied on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Condition {
+    /// As far as anything has noticed.
+    Whole,
+    /// It has a gap that the core cannot close by itself. The store still serves reads.
+    NeedsOwner,
+    /// It had a gap when the store was opened. So many entries after the last checkpoint are lost.
+    Broken { unproven: u64 },
+    /// Likewise, and its owner has asked for it to be written anew.
+    Rebuilding { unproven: u64 },
+}
+
+/// Stays the same until more damage to chunks is known.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct DamageVersion(u64, u64);
+
+/// What the host opens a store for.
+#[derive(Clone, Copy)]
+pub struct LogOptions {
+    /// Whether this core may write, and whether another does.
+    pub mode: OpenMode,
+    /// An earlier writer may still have an entry on its way, as to a bucket.
+    pub takes_over: bool,
+    /// An index that is far behind is left until the host asks for it to catch up.
+    pub indexes_later: bool,
+    /// The budget of the directory's cache.
+    pub directory_bytes: usize,
+}
+
+/// Reads the tags of containers for the host's index. It is a trait because only the layer above can.
+pub trait TagSource: Send + Sync {
+    /// The tags of each of these containers whose table can be read.
+    fn tags(&self, keys: &Keys, ids: Vec<ObjectId>) -> Result<BTreeMap<ObjectId, Vec<u64>>>;
+}
+
+/// The log of an open store.
+pub struct Log {
+    /// Where its entries are stored.
+    pub host: Host,
+    /// Where each chunk lies.
+    pub directory: Directory,
+    /// Damage that the log does not record yet.
+    pub suspects: Suspects,
+    pub(crate) options: LogOptions,
+    pub(crate) tags: Arc<dyn TagSource>,
+    pub(crate) keys: Mutex<Arc<Keys>>,
+    pub(crate) state: Mutex<State>,
+    /// The last reading of its clock that the host has given.
+    pub(crate) reading: Mutex<Option<i64>>,
+    /// Held across appends, which wait for the disk. False once appending is no longer safe.
+    pub(crate) writing: Mutex<bool>,
+    /// An append has failed, and its entry may yet land.
+    pub(crate) is_in_doubt: AtomicBool,
+    pub(crate) applied: AtomicU64,
+    /// Grows with each entry that records a loss, before the next entry can be appended.
+    pub(crate) losses: AtomicU64,
+    condition: Mutex<Condition>,
+}
+
+impl Log {
+    pub(crate) fn new(
+        host: &Host,
+        keys: &Arc<Keys>,
+        state: State,
+        options: LogOptions,
+        tags: &Arc<dyn TagSource>,
+    ) -> Self {
+        Self {
+            host: host.clone(),
+            directory: Directory::new(host.clone(), state.head().sequence, options.directory_bytes),
+            suspects: Suspects::new(host.clone(), options.mode),
+            options,
+            tags: tags.clone(),
+            keys: Mutex::new(keys.clone()),
+            state: Mutex::new(state),
+            reading: Mutex::new(None),
+            writing: Mutex::new(true),
+            is_in_doubt: AtomicBool::new(false),
+            applied: AtomicU64::new(0),
+            losses: AtomicU64::new(0),
+            condition: Mutex::new(Condition::Whole),
+        }
+    }
+
+    /// The keys in force. They change only under the log's writer.
+    pub fn keys(&self) -> Arc<Keys> {
+        self.keys.lock().clone()
+    }
+
+    /// Whether this core may not change the store.
+    pub fn is_read_only(&self) -> bool {
+        is_read_only(self.options.mode)
+    }
+
+    /// Whether another core writes the log.
+    pub fn is_follower(&self) -> bool {
+        self.options.mode == OpenMode::ReadOnly
+    }
+
+    /// Whether the store's chunks are ciphertext that clients have made.
+    pub fn is_client_encrypted(&self) -> bool {
+        self.keys.lock().header.client_encryption().is_some()
+    }
+
+    /// How many entries have taken full effect since the log was opened.
+    pub fn applied(&self) -> u64 {
+        self.applied.load(Ordering::SeqCst)
+    }
+
+    /// What the holder of `key` may do now, acting for the tenant of that name.
+    pub fn access(&self, key: &PublicKey, tenant: &str) -> Result<Access> {
+        let policy = self.policy();
+        match self.keys().header.owners().includes(key) {
+            true => policy.owner_access(tenant),
+            // The lost change may have revoked it.
+            false if self.is_policy_outdated() => Err(ErrorCode::LogDamaged),
+            false => policy.identity_access(key, tenant),
+        }
+    }
+
+    /// Present while any chunk is recorded as lost.
+    pub fn lost_chunks(&self) -> Option<Losses> {
+        self.state.lock().losses.clone()
+    }
+
+    /// Whether containers that the log does not name may hold snapshots that it has lost.
+    pub fn keeps_strays(&self) -> bool {
+        self.state.lock().keeps_strays
+    }
+
+    /// Whether a change of the policy is lost, and the owner has made none since.
+    pub fn is_policy_outdated(&self) -> bool {
+        self.state.lock().is_policy_outdated
+    }
+
+    /// The digest of one of the latest entries, which does not depend on its file.
+    pub fn remembered(&self, sequence: u64) -> Option<Digest> {
+        self.state.lock().remembered(sequence)
+    }
+
+    /// Likewise its prefix, which is also known of a few entries before the core's start.
+    pub fn remembered_prefix(&self, sequence: u64) -> Option<DigestPrefix> {
+        self.state.lock().remembered_prefix(sequence)
+    }
+
+    pub fn head(&self) -> Position {
+        self.state.lock().head()
+    }
+
+    /// Where the log ended when the key header in force was adopted.
+    pub fn anchor(&self) -> Position {
+        self.state.lock().anchor
+    }
+
+    /// The entry from which the log can be read; 0 if it has never been shortened.
+    pub fn base(&self) -> u64 {
+        self.state.lock().base
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.state.lock().policy.clone()
+    }
+
+    /// What the last clean stop saved, unless that has been taken since.
+    pub fn saved_epoch(&self) -> Option<SavedEpoch> {
+        self.state.lock().epoch.clone()
+    }
+
+    /// The runs of upkeep that have failed, and that no later run of their task has made good.
+    pub fn failed_runs(&self) -> Vec<v1::UpkeepRun> {
+        self.state.lock().failed_runs.clone()
+    }
+
+    pub fn totals(&self) -> StoreTotals {
+        self.state.lock().totals
+    }
+
+    pub fn list(&self, tenant: TenantId) -> ListHead {
+        self.state.lock().lists.get(&tenant).cloned().unwrap_or_default()
+    }
+
+    /// The head of the log, with the totals and the heads of all lists as of it.
+    pub fn moment(&self) -> (Position, StoreTotals, Vec<ListHead>) {
+        let state = self.state.lock();
+        (state.head(), state.totals, state.lists.values().cloned().collect())
+    }
+
+    /// How many key generations, from the first on and before the newest, have no container.
+    pub fn emptied_generations(&self, keys: &Keys) -> u32 {
+        let containers = &self.state.lock().containers;
+        let is_empty =
+            |place: &u32| containers.get(*place as usize).is_none_or(|&count| count == 0);
+        (0..keys.newest().0.saturating_sub(1)).take_while(is_empty).count() as u32
+    }
+
+    /// The snapshots and logical bytes of all tenants.
+    pub fn snapshot_totals(&self) -> (u64, u64) {
+        self.state.lock().lists.values().fold((0, 0), |(snapshots, bytes), list| {
+            (snapshots.saturating_add(list.snapshots), bytes.saturating_add(list.logical_bytes))
+        })
+    }
+
+    pub fn volume(&self, tenant: TenantId, id: &[u8]) -> Option<StoredSnapshot> {
+        let state = self.state.lock();
+        let mut volumes = state.lists.get(&tenant)?.volumes.iter();
+        volumes.find(|volume| id_of(volume).is_some_and(|own| own == id)).cloned()
+    }
+
+    pub fn volume_count(&self) -> usize {
+        self.state.lock().lists.values().map(|head| head.volumes.len()).sum()
+    }
+
+    pub fn condition(&self) -> Condition {
+        *self.condition.lock()
+    }
+
+    pub fn set_condition(&self, condition: Condition) {
+        *self.condition.lock() = condition;
+    }
+
+    /// Whether the store may serve only its owner's `check` and `repair`.
+    pub fn is_broken(&self) -> bool {
+        matches!(self.condition(), Condition::Broken { .. } | Condition::Rebuilding { .. })
+    }
+
+    /// What a session is told that cannot go on because the log has a gap.
+    pub fn failure(&self) -> ErrorCode {
+        // Clients of every release try again after this code, and by then the log is written anew.
+        let is_passing = self.condition() == Condition::Whole && !self.is_read_only();
+        if is_passing { ErrorCode::TooManySessions } else { ErrorCode::LogDamaged }
+    }
+
+    /// Whether the log may have entries that this core has not read.
+    pub(crate) fn is_behind_writer(&self) -> bool {
+        entry::last_sequence(&self.host) != Ok(self.head().sequence)
+    }
+
+    /// Asks the host where the chunks of these segments lie, and passes each known one to `visit`.
+    pub fn load_places(
+        &self,
+        ids: &[SegmentId],
+        visit: impl FnMut(SegmentId, Arc<Places>),
+    ) -> Result<()> {
+        self.directory.load(|| self.keys(), ids, visit)
+    }
+
+    /// Takes a reading of the host's clock, which the next entry records.
+    pub fn set_time(&self, reading: i64) {
+        *self.reading.lock() = Some(reading);
+    }
+
+    /// The present, if the host's clock says `reading`.
+    pub fn moment_at(&self, reading: i64) -> Moment {
+        Moment::from(&self.state.lock().clock_at(reading))
+    }
+
+    /// What the next entry records; nothing before the host has said what time it is.
+    pub(crate) fn clock_to_record(&self) -> Option<Clock> {
+        let reading = *self.reading.lock();
+        reading.map(|reading| self.state.lock().clock_at(reading))
+    }
+
+    /// Gives a snapshot the store's time, unless it is imported. The caller has the log's writer,
+    /// so that the times are in the order of arrival.
+    pub fn dated<'a>(
+        &self,
+        stored: &'a mut StoredSnapshot,
+        reading: i64,
+    ) -> &'a mut StoredSnapshot {
+        if let Some(snapshot) = stored.snapshot.as_mut().filter(|snapshot| !snapshot.imported) {
+            let Moment { reading, time, elapsed } = self.moment_at(reading);
+            stored.elapsed = elapsed;
+            (snapshot.time, snapshot.clock_time) = (time, (reading != time).then_some(reading));
+        }
+        stored
+    }
+
+    /// Ask for this before [`Suspects::current`], so that nothing found in between is missed.
+    pub fn known_damage(&self) -> DamageVersion {
+        DamageVersion(self.suspects.finds(), self.losses.load(Ordering::SeqCst))
+    }
+
+    pub fn suspect_container(&self, id: ObjectId) {
+        // A reader that is behind may be looking for what the writer has moved and deleted.
+        let may_have_moved = || self.is_follower() && self.is_behind_writer();
+        if !self.suspects.current().covers(id) && !may_have_moved() {
+            self.suspects.add(&Suspicion { containers: [id].into(), ..Default::default() });
+        }
+    }
+
+    /// Whether more may be damaged or missing than the log says.
+    pub fn has_unrepaired_damage(&self) -> bool {
+        self.look_for_damage(true).has_damage() || self.keeps_strays()
+    }
+
+    /// Learns what the host and other processes have found. If it `takes_census`, the host first looks
+    /// for missing objects where that is due.
+    pub fn look_for_damage(&self, takes_census: bool) -> Arc<Suspicion> {
+        self.suspects.refresh(self.head().sequence, takes_census, false)
+    }
+
+    /// Likewise, with a census that is due sooner.
+    pub fn look_before_deleting(&self) -> Arc<Suspicion> {
+        self.suspects.refresh(self.head().sequence, true, true)
+    }
+}

@@ -1,0 +1,86 @@
+//! One snapshot or volume, as its tenant's list has it.
+
+use sealstore_authority::Digest;
+use sealstore_format::{ErrorCode, Link, Result, SnapshotId, require};
+use sealstore_proto::{
+    internal::{ForgottenSnapshot, ListRecord, StoredSnapshot},
+    v1::{Snapshot, Sources},
+};
+
+use crate::{clock::Moment, list_head::content_size};
+
+/// A snapshot that has not been purged, or a volume.
+#[derive(Clone)]
+pub struct SnapshotInfo {
+    pub id: SnapshotId,
+    pub snapshot: Snapshot,
+    pub root: Option<Link>,
+    pub is_partial: bool,
+    pub sources: Option<Sources>,
+    /// What the store's clock had counted when it arrived.
+    pub(crate) elapsed: Option<i64>,
+    pub forgotten_at: Option<Moment>,
+    pub is_forgotten_by_rule: bool,
+}
+
+impl SnapshotInfo {
+    pub fn new(stored: StoredSnapshot) -> Result<Self> {
+        let snapshot = stored.snapshot.ok_or(ErrorCode::Damaged)?;
+        let root = (!stored.root.is_empty()).then(|| Link::decode(&stored.root)).transpose()?;
+        // A hash tree follows the bytes of a signed snapshot.
+        let tree_bytes = root.map_or(0, |root| root.length).checked_sub(snapshot.length);
+        require(tree_bytes.is_some_and(|it| (it > 0) == snapshot.is_signed), ErrorCode::Damaged)?;
+        Ok(Self {
+            id: SnapshotId::try_from(&snapshot.id)?,
+            snapshot,
+            root,
+            is_partial: stored.partial,
+            sources: stored.sources,
+            elapsed: stored.elapsed,
+            forgotten_at: None,
+            is_forgotten_by_rule: false,
+        })
+    }
+
+    pub fn is_volume(&self) -> bool {
+        self.snapshot.volume.is_some()
+    }
+
+    /// Whether a listing of snapshots or of volumes shows it.
+    pub fn is_listed(&self) -> bool {
+        !self.is_partial && self.forgotten_at.is_none()
+    }
+
+    /// Stands for its name where many are held at once, since a name can be long.
+    pub fn name_digest(&self) -> [u8; 32] {
+        *Digest::of(&[self.snapshot.name.as_bytes()]).as_bytes()
+    }
+
+    /// The one record that says all that is known of it.
+    pub fn restated(&self) -> ListRecord {
+        let root = self.root.map(|root| root.encode()).unwrap_or_default().into();
+        let forgotten = self.forgotten_at.map(|at| self.change_at(at, self.is_forgotten_by_rule));
+        ListRecord {
+            added: Some(StoredSnapshot {
+                snapshot: Some(self.snapshot.clone()),
+                root,
+                partial: self.is_partial,
+                sources: self.sources.clone(),
+                elapsed: self.elapsed,
+            }),
+            forgotten: forgotten.into_iter().collect(),
+            is_restated: true,
+            ..Default::default()
+        }
+    }
+
+    /// What the log records when it is forgotten or brought back at `moment`.
+    pub fn change_at(&self, moment: Moment, by_rule: bool) -> ForgottenSnapshot {
+        moment.record(self.id, self.size(), by_rule)
+    }
+
+    /// Its bytes without the manifest.
+    pub fn size(&self) -> u64 {
+        content_size(&self.snapshot)
+    }
+}

@@ -1,0 +1,190 @@
+//! A tenant's snapshot list: its snapshots and forgets, as a hash chain that the host's catalog holds.
+//!
+//! The core keeps only each chain's head. Reading backwards from it proves every record at once,
+//! so the host can neither drop a snapshot from a listing nor bring one back.
+
+pub(crate) mod info;
+pub(crate) mod scan;
+
+use alloc::{string::String, vec::Vec};
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_format::{ErrorCode, Link, Result, TenantId, require};
+use sealstore_keys::Token;
+use sealstore_proto::{
+    internal::{Action, AuditEvent, ListRecord},
+    limits::MIN_ID_DIGITS,
+    v1::{Select, Snapshot, VolumeState},
+};
+
+use self::{
+    info::SnapshotInfo,
+    scan::{ListScan, PAGE_RECORDS, again_if_restated},
+};
+use crate::{
+    list_head::record_digest,
+    log::{Condition, Log},
+};
+
+/// As much of a snapshot's id as a listing shows.
+const SHORT_ID_BYTES: usize = 6;
+
+/// What is left of a tenant's snapshot list.
+pub struct Remains {
+    /// The latest to arrive is first.
+    pub snapshots: Vec<SnapshotInfo>,
+    /// The place of the next record.
+    pub records: u64,
+    /// No record is missing, as far as can be told.
+    pub is_whole: bool,
+}
+
+/// The snapshots and volumes of one tenant.
+pub struct SnapshotList<'a> {
+    log: &'a Log,
+    tenant: TenantId,
+}
+
+impl<'a> SnapshotList<'a> {
+    /// Those of `tenant`.
+    pub fn of(log: &'a Log, tenant: TenantId) -> Self {
+        Self { log, tenant }
+    }
+
+    /// The tenant's volume or snapshot with this id, which may be partial but not forgotten.
+    pub fn find(&self, id: &[u8]) -> Result<Option<SnapshotInfo>> {
+        if let Some(volume) = self.log.volume(self.tenant, id) {
+            return SnapshotInfo::new(volume).map(Some);
+        }
+        again_if_restated(|| {
+            let mut found = None;
+            ListScan::new(self.log, self.tenant).visit(self.log, |info| {
+                found = Some(info).filter(|info| info.id.0 == id);
+                found.is_none()
+            })?;
+            Ok(found.filter(|found| found.forgotten_at.is_none()))
+        })
+    }
+
+    /// Likewise, unless it is damaged: a copy would pass the damage on.
+    pub fn find_source(&self, id: &[u8]) -> Result<Option<SnapshotInfo>> {
+        Ok(self.find(id)?.filter(|found| !found.snapshot.damaged))
+    }
+
+    pub fn select(&self, select: &Select) -> Result<SnapshotInfo> {
+        let id = hex::decode(&select.snapshot).ok().filter(|_| select.by_id);
+        match id.and_then(|id| self.log.volume(self.tenant, &id)) {
+            Some(volume) => SnapshotInfo::new(volume),
+            None if !select.writer.is_empty() => Err(ErrorCode::VolumeNotFound),
+            None => again_if_restated(|| self.select_once(select)),
+        }
+    }
+
+    fn select_once(&self, select: &Select) -> Result<SnapshotInfo> {
+        let prefix: String = select.snapshot.to_ascii_lowercase();
+        let may_be_id = !select.by_name
+            && prefix.len() >= MIN_ID_DIGITS
+            && prefix.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let (mut named, mut is_name_settled) = (None::<SnapshotInfo>, select.by_id);
+        let (mut prefixed, mut is_id_settled) = (Vec::new(), !may_be_id);
+        ListScan::new(self.log, self.tenant).visit(self.log, |info| {
+            let Snapshot { time, imported, .. } = info.snapshot;
+            if !info.is_listed() || select.before.is_some_and(|before| time >= before) {
+                return true;
+            }
+            if !is_id_settled && hex::encode(info.id.0).starts_with(&prefix) {
+                prefixed.push(info.clone());
+                is_id_settled = prefixed.len() > 1 || prefix.len() == 2 * info.id.0.len();
+            }
+            if !is_name_settled && info.snapshot.name == select.snapshot {
+                // An import may be older than what arrived before it; any other snapshot is newer.
+                is_name_settled = !imported;
+                if named.as_ref().is_none_or(|newest| time > newest.snapshot.time) {
+                    named = Some(info);
+                }
+            }
+            !(is_name_settled && is_id_settled)
+        })?;
+        let mut matches = named.into_iter().chain(prefixed);
+        let found = matches.next().ok_or(ErrorCode::SnapshotNotFound)?;
+        require(matches.all(|other| other.id == found.id), ErrorCode::AmbiguousSnapshot)?;
+        Ok(found)
+    }
+
+    /// The volume as it is now.
+    pub fn volume(&self, id: &[u8]) -> Result<SnapshotInfo> {
+        SnapshotInfo::new(self.log.volume(self.tenant, id).ok_or(ErrorCode::VolumeNotFound)?)
+    }
+
+    /// Its root and its length, for a reader that has `seen` this state.
+    pub fn volume_root(&self, id: &[u8], seen: &VolumeState) -> Result<(Link, u64)> {
+        let volume = self.volume(id)?;
+        let now = volume_state(&volume.snapshot)?;
+        // A host could hold this core back, while another takes the commits.
+        require(now.version >= seen.version, ErrorCode::RolledBack)?;
+        require(seen.writer.is_empty() || now.writer == seen.writer, ErrorCode::Fenced)?;
+        Ok((volume.root.ok_or(ErrorCode::Damaged)?, volume.snapshot.length))
+    }
+
+    /// Reads whatever records of a snapshot list the catalog has.
+    pub fn remains(&self) -> Result<Remains> {
+        let (keys, head) = (self.log.keys(), self.log.list(self.tenant));
+        // A lost entry may have taken the head back, but only if it came after the last checkpoint.
+        let is_head_proven =
+            !matches!(self.log.condition(), Condition::Rebuilding { unproven: 1.. });
+        let end = if is_head_proven { head.records } else { u64::MAX };
+        let open = |sealed: &Bytes| {
+            let record = keys.decrypt_token(Token::CatalogRecord, sealed).ok()?;
+            let change = ListRecord::decode(record.clone()).ok()?;
+            (change.tenant == self.tenant.0.as_slice()).then(|| (change, record_digest(&record)))
+        };
+        let (mut changes, mut next, mut digest, mut is_whole) = (Vec::new(), 0, Bytes::new(), true);
+        loop {
+            let (page, before) = (
+                self.log.host.read_catalog(
+                    keys.list_tag(self.tenant),
+                    next,
+                    PAGE_RECORDS as u32,
+                )?,
+                next,
+            );
+            for (change, own) in page.iter().filter_map(open) {
+                if !(next..end).contains(&change.place) {
+                    continue;
+                }
+                if change.restarts {
+                    changes.clear();
+                }
+                is_whole = change.restarts || (is_whole && change.previous == digest);
+                (next, digest) = (change.place + 1, own);
+                changes.push(change);
+            }
+            if next == before {
+                break;
+            }
+        }
+        is_whole &= next > head.records || digest == head.digest;
+        changes.reverse();
+        let snapshots = ListScan::at(self.tenant, &head).fold(changes)?;
+        Ok(Remains { snapshots, records: next.max(head.records), is_whole })
+    }
+
+    /// An event for the audit log about some of these snapshots.
+    pub fn event<'b>(
+        &self,
+        action: Action,
+        ids: impl IntoIterator<Item = &'b Bytes>,
+    ) -> AuditEvent {
+        let (policy, is_shielded) = (self.log.policy(), self.log.keys().header.is_shielded());
+        let label = policy.tenant(&self.tenant.0).map(|tenant| policy.label(tenant, is_shielded));
+        let short = |id: &Bytes| id.iter().copied().take(SHORT_ID_BYTES).collect();
+        let (tenant, snapshots) = (label.unwrap_or_default(), ids.into_iter().map(short).collect());
+        AuditEvent { action: action.into(), tenant, snapshots, ..Default::default() }
+    }
+}
+
+/// The state of a snapshot that must be a volume.
+pub fn volume_state(volume: &Snapshot) -> Result<&VolumeState> {
+    volume.volume.as_ref().ok_or(ErrorCode::Damaged)
+}

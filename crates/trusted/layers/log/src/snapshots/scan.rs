@@ -1,0 +1,148 @@
+//! Reads a snapshot list backwards from its head.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use bytes::Bytes;
+use hashbrown::{HashMap, HashSet};
+use prost::Message;
+use sealstore_format::{ErrorCode, Result, SnapshotId, TenantId, require};
+use sealstore_keys::Token;
+use sealstore_proto::internal::{ListHead, ListRecord};
+
+use super::info::SnapshotInfo;
+use crate::{clock::Moment, list_head::record_digest, log::Log};
+
+/// Small enough that a page of the longest records fits in a message.
+pub(crate) const PAGE_RECORDS: u64 = 64;
+
+/// What last happened to a snapshot after it was added.
+#[derive(Clone, Copy)]
+enum Fate {
+    Forgotten { at: Moment, by_rule: bool },
+    Unforgotten,
+    Purged,
+}
+
+/// Goes through a tenant's snapshots, forgotten ones too, the latest to arrive first.
+pub struct ListScan {
+    tenant: TenantId,
+    /// The places of the records that are still to be read.
+    unread: Range<u64>,
+    expected: Bytes,
+    fates: HashMap<SnapshotId, Fate>,
+    /// Whether each was last found to be damaged, or whole.
+    verdicts: HashMap<SnapshotId, bool>,
+    retired: HashSet<SnapshotId>,
+    recurring: HashSet<SnapshotId>,
+}
+
+impl ListScan {
+    pub fn new(log: &Log, tenant: TenantId) -> Self {
+        Self::at(tenant, &log.list(tenant))
+    }
+
+    /// Scans the snapshot list as it was when `head` was its head.
+    pub fn at(tenant: TenantId, head: &ListHead) -> Self {
+        let (unread, expected) = (head.first..head.records, head.digest.clone());
+        let (fates, verdicts, retired, recurring) = Default::default();
+        Self { tenant, unread, expected, fates, verdicts, retired, recurring }
+    }
+
+    /// How many records are still to be read.
+    pub fn remaining(&self) -> u64 {
+        self.unread.end.saturating_sub(self.unread.start)
+    }
+
+    /// [`ErrorCode::Conflict`] means that the snapshot list has been restated since the scan began.
+    pub fn next_page(&mut self, log: &Log) -> Result<Vec<SnapshotInfo>> {
+        if self.remaining() == 0 {
+            return Ok(Vec::new());
+        }
+        let changes = self.read_page(log).or_else(|_| {
+            // The catalog may trail an append that is under way. If that is not it, rewrite it.
+            let writer = log.writer();
+            require(log.list(self.tenant).first <= self.unread.start, ErrorCode::Conflict)?;
+            writer.follow()?;
+            self.read_page(log)
+                .or_else(|_| writer.refill_lists().and_then(|()| self.read_page(log)))
+        })?;
+        self.fold(changes)
+    }
+
+    /// Takes in records, the latest first, and returns the snapshots that they added.
+    pub(crate) fn fold(&mut self, changes: Vec<ListRecord>) -> Result<Vec<SnapshotInfo>> {
+        let mut page = Vec::new();
+        for change in changes {
+            (self.unread.end, self.expected) = (change.place, change.previous);
+            let forgotten = change
+                .forgotten
+                .iter()
+                .map(|it| (&it.id, Fate::Forgotten { at: it.into(), by_rule: it.by_rule }));
+            let unforgotten = change.unforgotten.iter().map(|it| (&it.id, Fate::Unforgotten));
+            let purged = change.purged.iter().map(|id| (id, Fate::Purged));
+            for (id, fate) in purged.chain(forgotten).chain(unforgotten) {
+                self.fates.entry(SnapshotId::try_from(id)?).or_insert(fate);
+            }
+            let damaged = change.damaged.iter().map(|id| (id, true));
+            for (id, is_damaged) in damaged.chain(change.healed.iter().map(|id| (id, false))) {
+                self.verdicts.entry(SnapshotId::try_from(id)?).or_insert(is_damaged);
+            }
+            for id in &change.retired {
+                self.retired.insert(SnapshotId::try_from(id)?);
+            }
+            for id in &change.recurring {
+                self.recurring.insert(SnapshotId::try_from(id)?);
+            }
+            let Some(mut added) = change.added.map(SnapshotInfo::new).transpose()? else {
+                continue;
+            };
+            added.snapshot.retired |= self.retired.remove(&added.id);
+            added.snapshot.recurs |= self.recurring.remove(&added.id);
+            added.snapshot.damaged =
+                self.verdicts.remove(&added.id).unwrap_or(added.snapshot.damaged);
+            match self.fates.remove(&added.id) {
+                Some(Fate::Purged) => {}
+                Some(Fate::Forgotten { at, by_rule }) => page.push(SnapshotInfo {
+                    forgotten_at: Some(at),
+                    is_forgotten_by_rule: by_rule,
+                    ..added
+                }),
+                Some(Fate::Unforgotten) | None => page.push(added),
+            }
+        }
+        Ok(page)
+    }
+
+    /// Calls `visit` with each snapshot until it returns false.
+    pub fn visit(mut self, log: &Log, mut visit: impl FnMut(SnapshotInfo) -> bool) -> Result<()> {
+        while self.remaining() > 0 && self.next_page(log)?.into_iter().all(&mut visit) {}
+        Ok(())
+    }
+
+    fn read_page(&self, log: &Log) -> Result<Vec<ListRecord>> {
+        let (keys, count) = (log.keys(), self.remaining().min(PAGE_RECORDS));
+        let records = log.host.read_catalog(
+            keys.list_tag(self.tenant),
+            self.unread.end - count,
+            count as u32,
+        )?;
+        require(records.len() as u64 == count, ErrorCode::StaleCatalog)?;
+        let mut expected = self.expected.clone();
+        let open = |sealed: &Bytes| {
+            let record = keys.decrypt_token(Token::CatalogRecord, sealed).ok();
+            let record = record
+                .filter(|record| record_digest(record) == expected)
+                .ok_or(ErrorCode::StaleCatalog)?;
+            let change = ListRecord::decode(record).map_err(|_| ErrorCode::Damaged)?;
+            expected = change.previous.clone();
+            Ok(change)
+        };
+        records.iter().rev().map(open).collect()
+    }
+}
+
+/// Garbage collection restates a snapshot list once a run at most.
+pub fn again_if_restated<T>(mut scan: impl FnMut() -> Result<T>) -> Result<T> {
+    scan().or_else(|error| if error == ErrorCode::Conflict { scan() } else { Err(error) })
+}

@@ -1,0 +1,247 @@
+//! Appends to the log.
+
+pub(crate) mod caches;
+pub(crate) mod refresh;
+
+use alloc::{sync::Arc, vec, vec::Vec};
+use core::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use prost::Message;
+use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, require};
+use sealstore_keys::Keys;
+use sealstore_proto::{
+    internal::{
+        ContainerName, ListRecord, LogEntry, LossChange, ObjectKind, Placement, Restatement,
+        SavedEpoch, VolumeChange,
+    },
+    v1::{self, Signed, StoreTotals},
+};
+use spin::MutexGuard;
+
+use crate::{
+    clock::{DAY, Moment},
+    entry::{self, Entry, Position},
+    list_head::record_digest,
+    log::{Condition, Log},
+};
+
+const CHECKPOINT_EVERY: u64 = 256;
+/// Each earlier writer has at most one entry on its way.
+const TAKEOVER_ATTEMPTS: usize = 8;
+const CHECKPOINTS_KEPT: usize = 2;
+
+/// What one entry records. Its containers must be durable already.
+#[derive(Default)]
+pub struct Change {
+    pub added: Vec<Placement>,
+    pub moved: Vec<Placement>,
+    pub retired: Vec<ContainerName>,
+    pub gained: Option<StoreTotals>,
+    pub lost: Option<StoreTotals>,
+    pub policy: Option<Signed>,
+    pub epoch: Option<SavedEpoch>,
+    pub volume: Option<VolumeChange>,
+    pub upkeep_run: Option<v1::UpkeepRun>,
+    pub losses: LossChange,
+    pub keeps_strays: Option<bool>,
+    /// The writer fills in the tenant and the links.
+    pub list: Option<(TenantId, Vec<ListRecord>)>,
+    /// The entry frees nothing, so it must leave the end of the disk to those that do.
+    pub spares_reserve: bool,
+    /// The entry is meant to become the base, so it sums up all before it.
+    pub summarises: bool,
+    pub restatement: Option<Restatement>,
+    /// A new base, and the entries that hold its trail.
+    pub base: Option<(u64, Vec<Position>)>,
+}
+
+/// While it lives, the log, the policy and the keys change only through it.
+pub struct Writer<'a> {
+    log: &'a Log,
+    may_append: MutexGuard<'a, bool>,
+}
+
+impl Log {
+    pub fn writer(&self) -> Writer<'_> {
+        Writer { log: self, may_append: self.host.wait_for(&self.writing) }
+    }
+
+    /// Sees to it that no append that has failed so far can still land unnoticed.
+    pub fn settle(&self) -> Result<()> {
+        if !self.is_in_doubt.load(Ordering::SeqCst) {
+            return Ok(());
+        }
+        self.writer().settled_head().map(drop)
+    }
+
+    /// Appends an entry, after any that an earlier writer got in first. None of theirs can land then.
+    pub fn take_over(&self) -> Result<()> {
+        let writer = self.writer();
+        let mut attempts = (0..TAKEOVER_ATTEMPTS).map(|_| writer.append(Change::default()));
+        attempts.find(|it| *it != Err(ErrorCode::Conflict)).unwrap_or(Err(ErrorCode::Conflict))
+    }
+
+    /// Retries what an earlier append could not tell the host's caches. It waits for nobody:
+    /// whoever has the writer does the same. A follower looks for new entries instead.
+    pub fn catch_caches_up(&self) {
+        if self.is_follower() {
+            self.writer().refresh().ok();
+        } else if self.directory.caches_lag()
+            && let Some(may_append) = self.writing.try_lock()
+        {
+            // If this fails again, whatever needs the caches will say so.
+            Writer { log: self, may_append }.follow_briefly().ok();
+        }
+    }
+
+    /// Brings the host's caches all the way up, unless the index is left for later, and lets
+    /// others append in between.
+    pub fn catch_caches_up_fully(&self) -> Result<()> {
+        // A host could report the same cursor for ever.
+        for _ in 0..=self.head().sequence {
+            if !self.writer().follow_briefly()? {
+                break;
+            }
+            self.host.pause();
+        }
+        Ok(())
+    }
+
+    /// Records the clock if it is far from the last one recorded. In a store that only collects
+    /// garbage, nothing else would, and time would seem to stand still.
+    pub fn record_leap(&self, now: Moment) -> Result<()> {
+        let recorded = self.state.lock().clock.as_ref().map(|clock| clock.reading);
+        if recorded.is_some_and(|it| it.abs_diff(now.reading) <= DAY.unsigned_abs()) {
+            return Ok(());
+        }
+        let writer = self.writer();
+        self.set_time(now.reading);
+        writer.append(Change { spares_reserve: true, ..Default::default() })
+    }
+}
+
+impl Writer<'_> {
+    /// Makes `change` durable. [`ErrorCode::Conflict`] means that another entry took its place,
+    /// which is now applied, so what was checked for this one must be checked again.
+    pub fn append(&self, change: Change) -> Result<()> {
+        let log @ Log { host, .. } = self.log;
+        require(!self.log.is_read_only(), ErrorCode::ReadOnly)?;
+        require(*self.may_append, ErrorCode::StorageFailed)?;
+        require(!matches!(log.condition(), Condition::Broken { .. }), ErrorCode::LogDamaged)?;
+        let keys = self.log.keys();
+        let list_records = change.list.map(|(tenant, changes)| {
+            let mut head = log.list(tenant);
+            let link = |change| {
+                let (tenant, place, previous) = (tenant.into(), head.records, head.digest.clone());
+                let encoded = ListRecord { tenant, place, previous, ..change }.encode_to_vec();
+                (head.records, head.digest) = (place + 1, record_digest(&encoded));
+                Bytes::from(encoded)
+            };
+            changes.into_iter().map(link).collect()
+        });
+        let (base, trail) = change.base.unwrap_or_else(|| (log.base(), Vec::new()));
+        let (head, skip) = (log.head(), log.state.lock().next_skip());
+        let recent_prefixes = log.state.lock().recent_prefixes();
+        let body = LogEntry {
+            previous: Bytes::copy_from_slice(head.digest.as_bytes()),
+            skip: Bytes::copy_from_slice(skip.as_bytes()),
+            recent_prefixes,
+            header_serial: keys.header.body().serial,
+            added: change.added,
+            moved: change.moved,
+            retired: change.retired,
+            gained: change.gained,
+            lost: change.lost,
+            policy: change.policy,
+            epoch: change.epoch,
+            volume: change.volume,
+            clock: self.log.clock_to_record(),
+            upkeep_run: change.upkeep_run,
+            losses: change.losses.into(),
+            policy_version: log.policy().body.version,
+            keeps_strays: change.keeps_strays,
+            list_records: list_records.unwrap_or_default(),
+            base,
+            summary: change.summarises.then(|| log.state.lock().checkpoint()),
+            restatement: change.restatement,
+            trail: trail.iter().map(|at| at.encode().into()).collect(),
+        };
+        let sequence = head.sequence.checked_add(1).ok_or(ErrorCode::Damaged)?;
+        let (entry, mut object) = entry::encrypt(host, &keys, sequence, body)?;
+        object.spares_reserve = change.spares_reserve;
+        let own = entry.position;
+        let entry = match host.create(vec![object]) {
+            Ok(()) => Ok(entry),
+            // An earlier append that seemed to fail has landed after all.
+            Err(ErrorCode::Conflict) => entry::read(host, &keys, sequence),
+            Err(error) => Err(error),
+        };
+        let entry = entry.inspect_err(|_| log.is_in_doubt.store(true, Ordering::SeqCst))?;
+        self.apply(&keys, &entry)?;
+        // The entry is the truth. Caches and checkpoints only save time, and are tried again.
+        self.follow_briefly().ok();
+        // A lost entry must not undo a revocation, and past a gap only a checkpoint proves an entry.
+        let is_precious = entry.body.policy.is_some() || self.log.suspects.current().records;
+        if (sequence % CHECKPOINT_EVERY == 0 || is_precious) && !log.is_broken() {
+            self.checkpoint().ok();
+        }
+        require(entry.position == own, ErrorCode::Conflict)
+    }
+
+    /// The end of the log, once no append that seemed to fail can still land.
+    pub fn settled_head(&self) -> Result<Position> {
+        require(*self.may_append, ErrorCode::StorageFailed)?;
+        match self.is_in_doubt().then(|| self.append(Change::default())) {
+            None | Some(Ok(()) | Err(ErrorCode::Conflict)) => Ok(self.log.head()),
+            Some(Err(error)) => Err(error),
+        }
+    }
+
+    pub(crate) fn apply(&self, keys: &Keys, entry: &Entry) -> Result<()> {
+        let log @ Log { directory, .. } = self.log;
+        log.state.lock().apply(keys, entry)?;
+        if !entry.body.moved.is_empty() {
+            directory.advance(entry.position.sequence);
+        }
+        log.losses.fetch_add(entry.records_losses().into(), Ordering::SeqCst);
+        log.is_in_doubt.store(false, Ordering::SeqCst);
+        log.applied.fetch_add(1, Ordering::SeqCst);
+        Ok(())
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.log.is_in_doubt.load(Ordering::SeqCst)
+    }
+
+    /// Puts a key header in force that was anchored at the present head.
+    pub fn switch_keys(&self, keys: Arc<Keys>) {
+        let head = self.log.head();
+        self.log.state.lock().anchor = head;
+        *self.log.keys.lock() = keys;
+    }
+
+    /// Refuses all appends until the core is opened again.
+    pub fn halt(mut self) {
+        *self.may_append = false;
+        self.log.host.halt();
+    }
+
+    pub fn checkpoint(&self) -> Result<()> {
+        let log @ Log { host, .. } = self.log;
+        let (id, checkpoint) =
+            (ObjectId::numbered(log.head().sequence), log.state.lock().checkpoint());
+        host.create(vec![self.log.keys().encrypt_object(
+            host,
+            ObjectKind::Checkpoint,
+            id,
+            checkpoint.encode_to_vec(),
+        )?])?;
+        let stale = host
+            .newest(ObjectKind::Checkpoint, 16)?
+            .into_iter()
+            .filter(|&other| other <= id)
+            .skip(CHECKPOINTS_KEPT);
+        host.remove(ObjectKind::Checkpoint, stale)
+    }
+}

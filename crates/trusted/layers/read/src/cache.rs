@@ -1,0 +1,63 @@
+//! The container cache: what has been read from containers, decrypted and within a byte budget.
+
+use alloc::sync::Arc;
+
+use bytes::Bytes;
+use sealstore_format::{LRU_ENTRY_BYTES, LruBudget, ObjectId, Result};
+use sealstore_keys::Keys;
+use sealstore_proto::internal::{Lookups, Part};
+
+use crate::{
+    frame::FrameSerial,
+    table::{Table, read_table},
+};
+
+/// What a container is taken to weigh when the cache remembers having read from it.
+const CONTAINER_BYTES: usize = 4 << 20;
+
+/// With less, the frames of one chunk would push each other out.
+pub const MIN_CACHE_BYTES: usize = 8 << 20;
+
+pub struct Cache {
+    pub(crate) tables: LruBudget<ObjectId, Arc<Table>>,
+    pub(crate) frames: LruBudget<FrameSerial, Bytes>,
+    /// Decoded deltas, since neighbouring chunks share most of their bases. They go by frame and
+    /// offset, which unlike an id no other table can claim.
+    pub(crate) chunks: LruBudget<(FrameSerial, u32), Bytes>,
+    /// The containers that frames were last read from.
+    pub(crate) containers: LruBudget<ObjectId, ()>,
+}
+
+impl Cache {
+    /// The last 32nd of `bytes` is the directory's.
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            tables: LruBudget::new(bytes / 32 * 8),
+            frames: LruBudget::new(bytes / 32 * 20),
+            chunks: LruBudget::new(bytes / 32 * 3),
+            containers: LruBudget::new(bytes / CONTAINER_BYTES * LRU_ENTRY_BYTES),
+        }
+    }
+
+    pub fn clear(&self) {
+        self.tables.clear();
+        self.frames.clear();
+        self.chunks.clear();
+    }
+
+    /// Those of the tables, the frames and the chunks.
+    pub fn lookups(&self) -> [Lookups; 3] {
+        [self.tables.lookups(), self.frames.lookups(), self.chunks.lookups()]
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.tables.bytes() + self.frames.bytes() + self.chunks.bytes()
+    }
+
+    /// Decrypts the table in a container's `tail`, and keeps it.
+    pub(crate) fn add_table(&self, keys: &Keys, id: ObjectId, tail: &Part) -> Result<Arc<Table>> {
+        let table = Table::new(read_table(keys, id, tail)?, tail.payload.len());
+        let bytes = table.bytes();
+        Ok(self.tables.insert(id, Arc::new(table), bytes))
+    }
+}

@@ -1,0 +1,204 @@
+//! Cuts ranges of a snapshot into pieces, and rebuilds their bytes.
+
+pub(crate) mod prefetch;
+pub(crate) mod replies;
+
+use alloc::{borrow::Cow, boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
+use core::ops::Range;
+
+use sealstore_format::{ErrorCode, Link, Result, require, unless_damaged};
+use sealstore_log::Version;
+use sealstore_proto::v1::{Authentication, reply};
+
+use self::{prefetch::Prefetcher, replies::Replies};
+use crate::{
+    chunk_store::ChunkStore,
+    frame::Record,
+    reader::{Reader, frames::ReadAhead},
+    recipe::{
+        cursor::Cursor,
+        hash_tree::{GatheredPages, HashTree},
+        nodes::Stretch,
+    },
+};
+
+const PIECE_BYTES: usize = 1 << 20;
+/// Tiny ranges still cost a chunk each.
+const PIECE_CHUNKS: usize = 512;
+const PIECE_PAGE_BYTES: usize = 256 << 10;
+const PIECES_AT_ONCE: usize = 4;
+
+pub type Ranges = VecDeque<Range<u64>>;
+
+pub struct Piece {
+    /// Of the directory, when the records were read.
+    version: Version,
+    pub root: Link,
+    /// Each with the range of it that is wanted.
+    parts: Vec<(Stretch, Range<u64>)>,
+    /// Without the gaps.
+    length: usize,
+    read_ahead: Option<Arc<ReadAhead>>,
+    /// All that the client needs to check it.
+    evidence: Option<Box<Authentication>>,
+}
+
+pub struct Planner {
+    cursor: Cursor,
+    prefetcher: Prefetcher,
+    /// Its ranges are likely to be short and far apart.
+    seeks: bool,
+    /// The snapshot's length, if the client wants the hash tree that may follow that.
+    signed_length: Option<u64>,
+    tree: Option<HashTree>,
+    lacks_statement: bool,
+}
+
+impl Planner {
+    pub fn new(root: Link, seeks: bool, signed_length: Option<u64>) -> Self {
+        Self {
+            cursor: Cursor::new(root),
+            prefetcher: Prefetcher::new(root),
+            seeks,
+            signed_length,
+            tree: None,
+            lacks_statement: false,
+        }
+    }
+
+    /// Goes on in a later version of a volume.
+    pub fn follow(&mut self, root: Link, length: u64) {
+        if self.cursor.root() != root {
+            *self = Self::new(root, self.seeks, self.signed_length.and(Some(length)));
+        }
+    }
+
+    /// Takes pieces off the front of `ranges`, and reads ahead all the frames that they need.
+    pub fn plan(
+        &mut self,
+        chunks: &ChunkStore,
+        mut ranges: Ranges,
+    ) -> Result<(Vec<Piece>, Ranges)> {
+        let reader = chunks.reader().healing();
+        self.prefetcher.look_ahead(reader, &ranges).ok();
+        if let Some(length) = self.signed_length.filter(|_| self.tree.is_none()) {
+            let opened = unless_damaged(HashTree::open(reader, self.cursor.root(), length))?;
+            (self.lacks_statement, self.tree) = (opened.is_none(), opened.flatten());
+        }
+        let (mut pieces, mut needed) = (Vec::new(), Vec::new());
+        while pieces.len() < PIECES_AT_ONCE && !ranges.is_empty() {
+            let piece = self.next_piece(reader, &mut ranges)?;
+            let records: Vec<_> =
+                piece.parts.iter().filter_map(|(stretch, _)| stretch.chunk.clone()).collect();
+            // Damage is for the piece to report, once all before it have been sent.
+            needed.extend(reader.with_bases(&records).unwrap_or_default());
+            pieces.push(piece);
+        }
+        let read_ahead = reader.fetch_ahead(&needed).ok().map(Arc::new);
+        pieces.iter_mut().for_each(|piece| piece.read_ahead.clone_from(&read_ahead));
+        Ok((pieces, ranges))
+    }
+
+    fn next_piece(&mut self, reader: Reader<'_>, ranges: &mut Ranges) -> Result<Piece> {
+        let (version, root) = (reader.version(), self.cursor.root());
+        let mut piece =
+            Piece { version, root, parts: Vec::new(), length: 0, read_ahead: None, evidence: None };
+        let mut pages = GatheredPages::default();
+        while !piece.is_full(&pages)
+            && let Some(range) = ranges.front_mut()
+        {
+            let (before, sought) = (range.start, range.end - range.start <= PIECE_BYTES as u64);
+            let stretches = match self.seeks && sought && !reader.chunks().log.is_client_encrypted()
+            {
+                true => Cow::Owned(self.cursor.seek(reader, range)?),
+                false => Cow::Borrowed(self.cursor.stretches(reader, range)?),
+            };
+            for stretch in stretches.iter() {
+                let mut part = stretch.overlap(range);
+                if stretch.is_hole {
+                    part.end = part.end.min(part.start + (PIECE_BYTES - piece.length) as u64);
+                }
+                let place = range.start..range.start + (part.end - part.start);
+                range.start = place.end;
+                let gap = Stretch::of(stretch.range.clone(), None);
+                // Without its pages, the client would not take it.
+                let is_checkable = match self.tree.as_mut().filter(|_| !stretch.is_gap()) {
+                    Some(tree) => {
+                        unless_damaged(tree.gather(reader, &place, &mut pages))?.is_some()
+                    }
+                    None => !self.lacks_statement,
+                };
+                let stretch = if is_checkable { stretch } else { &gap };
+                piece.length += match (&stretch.chunk, &stretch.lock) {
+                    _ if stretch.is_gap() => 0,
+                    // An encrypted chunk is sent whole, however little of it is wanted.
+                    (Some(record), Some(_)) => {
+                        (part.end - part.start).max(record.row.length.into())
+                    }
+                    _ => part.end - part.start,
+                } as usize;
+                piece.parts.push((stretch.clone(), part));
+                if piece.is_full(&pages) {
+                    break;
+                }
+            }
+            require(range.start > before, ErrorCode::Damaged)?;
+            ranges.pop_front_if(|range| range.is_empty());
+        }
+        piece.evidence = self.tree.as_ref().map(|tree| tree.evidence(pages).into());
+        Ok(piece)
+    }
+}
+
+impl Piece {
+    pub fn has_read_ahead(&self) -> bool {
+        self.read_ahead.is_some()
+    }
+
+    pub fn drop_read_ahead(&mut self) {
+        self.read_ahead = None;
+    }
+
+    fn is_full(&self, pages: &GatheredPages) -> bool {
+        self.length >= PIECE_BYTES
+            || pages.bytes >= PIECE_PAGE_BYTES
+            || self.parts.len() >= PIECE_CHUNKS
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.parts.iter().any(|(stretch, _)| stretch.is_gap())
+    }
+
+    /// Its content, with the lengths of what is lost in between.
+    pub fn rebuild(&self, chunks: &ChunkStore) -> Result<Vec<reply::Kind>> {
+        let reader = chunks.reader().healing();
+        let (mut out, mut last) =
+            (Replies::new(self.length, chunks.log.is_client_encrypted()), None);
+        let is_outdated = reader.version() != self.version;
+        let read = |record: &Record| match is_outdated {
+            true => reader.verified(&*reader.again(record)?),
+            false => reader.verified(record),
+        };
+        for (stretch, part) in &self.parts {
+            // Runs of one chunk are rebuilt and checked once.
+            last = match (&stretch.chunk, last) {
+                (Some(record), Some((id, chunk))) if id == record.row.id => Some((id, chunk)),
+                (Some(record), _) => Some((record.row.id, unless_damaged(read(record))?)),
+                (None, _) => None,
+            };
+            match (&last, &stretch.lock) {
+                (Some((_, Some(chunk))), Some(lock)) => {
+                    out.push_encrypted(chunk, &lock.narrowed(part))
+                }
+                (Some((_, Some(chunk))), None) => {
+                    let part = chunk.get(part.start as usize..part.end as usize);
+                    out.push(part.ok_or(ErrorCode::Damaged)?)
+                }
+                _ if stretch.is_hole => out.push_zeros((part.end - part.start) as usize),
+                _ => out.push_lost(part.end - part.start),
+            }
+        }
+        let evidence = self.evidence.as_deref().cloned().map(reply::Kind::Authentication);
+        Ok(evidence.into_iter().chain(out.finish()).collect())
+    }
+}

@@ -1,0 +1,66 @@
+//! Questions to the host's tag index. Its answers are hints, confirmed here against tables.
+
+use alloc::{sync::Arc, vec::Vec};
+
+use hashbrown::HashMap;
+use sealstore_format::{ChunkId, DomainId, Label, ObjectId};
+use sealstore_similarity::SuperFeature;
+
+use crate::{chunk_store::ChunkStore, table::Table};
+
+impl ChunkStore {
+    /// The ids under which these chunks were last stored. They may have been dropped since.
+    pub fn find_stored(&self, labels: &[Label]) -> HashMap<Label, ChunkId> {
+        let (keys, mut found) = (self.log.keys(), HashMap::new());
+        let tag = |label: &Label| {
+            let tag = keys.chunk_tag(label)?;
+            #[cfg(feature = "probe")]
+            self.log.host.reveal(&label.fingerprint, sealstore_boundary::probe::Event::Tag(tag));
+            Some(tag)
+        };
+        self.look_up(labels, tag, |label, table| {
+            found.extend(table.find(label).map(|record| (*label, record.row.id)));
+        });
+        found
+    }
+
+    /// The last chunk that was stored with each of these features.
+    pub fn find_similar(
+        &self,
+        features: &[(DomainId, SuperFeature)],
+    ) -> HashMap<(DomainId, SuperFeature), ChunkId> {
+        let (keys, mut found) = (self.log.keys(), HashMap::new());
+        let tag = |&(domain, feature): &_| Some(keys.feature_tag(domain, feature));
+        self.look_up(features, tag, |&key, table| {
+            found.extend(table.find_similar(key.0, key.1).map(|record| (key, record.row.id)));
+        });
+        found
+    }
+
+    /// Asks about `keys` in one call. An index that fails costs space, not the backup.
+    fn look_up<K>(
+        &self,
+        keys: &[K],
+        tag: impl Fn(&K) -> Option<u64>,
+        mut confirm: impl FnMut(&K, &Table),
+    ) {
+        // Sorted and each once, so that the host sees neither their order nor their repeats.
+        let mut tagged: Vec<(u64, &K)> =
+            keys.iter().filter_map(|key| Some((tag(key)?, key))).collect();
+        tagged.sort_unstable_by_key(|(tag, _)| *tag);
+        tagged.dedup_by_key(|(tag, _)| *tag);
+        let hits = self.log.host.find_tags(tagged.iter().map(|(tag, _)| *tag).collect());
+        let mut by_container: HashMap<ObjectId, Vec<&K>> = HashMap::new();
+        for ((_, key), hit) in tagged.into_iter().zip(hits.unwrap_or_default()) {
+            if let Some(container) = hit {
+                by_container.entry(container).or_default().push(key);
+            }
+        }
+        let visit = |id, table: &Arc<Table>| {
+            by_container.get(&id).into_iter().flatten().for_each(|key| confirm(key, table))
+        };
+        self.tables
+            .visit(&self.log.keys(), &self.tables.cache, by_container.keys().copied(), visit)
+            .ok();
+    }
+}

@@ -1,0 +1,201 @@
+//! Finds which ranges of snapshots cannot be read.
+
+use alloc::{sync::Arc, vec::Vec};
+use core::{ops::Range, slice};
+
+use sealstore_boundary::Host;
+use sealstore_format::{ChunkId, Link, LruBudget, Result, unless_damaged};
+use sealstore_log::Version;
+use sealstore_proto::limits::MAX_LIST_ITEMS;
+
+use super::nodes::{read_children, read_stretches};
+use crate::{frame::Record, reader::Reader};
+
+/// A random share of things that each have a uniform number.
+#[derive(Clone, Copy, Default)]
+pub struct Sample {
+    share: f64,
+    seed: u32,
+}
+
+impl Sample {
+    pub fn new(host: &Host, share: f64) -> Result<Self> {
+        Ok(Self { share, seed: u32::from_le_bytes(host.random()?) })
+    }
+
+    pub fn includes(self, number: u32) -> bool {
+        f64::from(number.wrapping_add(self.seed)) < self.share * (f64::from(u32::MAX) + 1.0)
+    }
+}
+
+/// How far the walk through one snapshot is.
+pub struct Audit {
+    unread: Vec<Step>,
+    /// How many lost ranges it has met, before neighbours were joined.
+    met: usize,
+    pub lost: Vec<Range<u64>>,
+}
+
+enum Step {
+    Enter(u64, Link),
+    /// The node is sound if no more lost ranges than this have been met.
+    Leave(ChunkId, usize),
+}
+
+enum Beneath {
+    Children(Vec<Link>),
+    Lost(Vec<Range<u64>>),
+}
+
+impl Audit {
+    pub fn new(root: Option<Link>) -> Self {
+        let unread = Vec::from_iter(root.map(|root| Step::Enter(0, root)));
+        Self { unread, met: 0, lost: Vec::new() }
+    }
+
+    /// Whether it has stopped short. A damaged leaf may recur in a snapshot all but endlessly.
+    pub fn has_more(&self) -> bool {
+        self.lost.len() >= MAX_LIST_ITEMS || self.met >= 256 * MAX_LIST_ITEMS
+    }
+
+    fn lose(&mut self, range: Range<u64>) {
+        self.met += 1;
+        let has_room = self.lost.len() < MAX_LIST_ITEMS;
+        match self.lost.last_mut() {
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => self.lost.extend(has_room.then_some(range)),
+        }
+    }
+}
+
+/// What is known of the store, beyond the directory.
+pub trait Knowledge {
+    /// Whether there is reason to doubt that a chunk can be read.
+    fn is_suspect(&self, id: ChunkId) -> Result<bool>;
+
+    /// Whether an audit has found nothing lost beneath a node.
+    fn is_audited(&self, node: ChunkId) -> Result<bool>;
+
+    fn set_audited(&self, node: ChunkId) -> Result<()>;
+}
+
+/// Only the nodes that were audited last.
+impl Knowledge for LruBudget<ChunkId, ()> {
+    fn is_suspect(&self, _: ChunkId) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn is_audited(&self, node: ChunkId) -> Result<bool> {
+        Ok(self.get(&node).is_some())
+    }
+
+    fn set_audited(&self, node: ChunkId) -> Result<()> {
+        self.insert(node, (), 0);
+        Ok(())
+    }
+}
+
+/// What the audits of many snapshots share.
+pub struct Auditor {
+    /// The leaves whose chunks are read even if nothing speaks against them.
+    sample: Sample,
+    /// A failure counts only until chunks move, since that may be its cause.
+    unreadable: LruBudget<(ChunkId, Version), ()>,
+}
+
+impl Auditor {
+    pub fn new(sample: Sample, bytes: usize) -> Self {
+        Self { sample, unreadable: LruBudget::new(bytes) }
+    }
+
+    pub fn forget(&self) {
+        self.unreadable.clear();
+    }
+
+    /// Looks at the next node, and returns the bytes of the snapshot that it has read for that;
+    /// none at the end. A chunk is read if it or any base is suspect or not sound.
+    pub fn step(
+        &self,
+        reader: Reader<'_>,
+        audit: &mut Audit,
+        known: &dyn Knowledge,
+    ) -> Result<Option<usize>> {
+        while let Some(step) = audit.unread.pop().filter(|_| !audit.has_more()) {
+            let (start, link) = match step {
+                Step::Enter(start, link) if !known.is_audited(link.id)? => (start, link),
+                Step::Leave(id, met) if met == audit.met => {
+                    known.set_audited(id)?;
+                    continue;
+                }
+                _ => continue,
+            };
+            let reads_all = link.level == 0
+                && link.fingerprint.words().next().is_some_and(|word| self.sample.includes(word));
+            let beneath = reader.chunks().retrying_past_damage(
+                || self.beneath(reader.healing(), start, &link, reads_all, known),
+                |beneath| {
+                    reader.uses_catalog()
+                        && matches!(beneath, Beneath::Lost(lost) if !lost.is_empty())
+                },
+            )?;
+            audit.unread.push(Step::Leave(link.id, audit.met));
+            match beneath {
+                Beneath::Lost(lost) => lost.into_iter().for_each(|range| audit.lose(range)),
+                Beneath::Children(children) => {
+                    let mut end = start + link.length;
+                    audit.unread.extend(children.into_iter().rev().map(|child| {
+                        end -= child.length;
+                        Step::Enter(end, child)
+                    }));
+                }
+            }
+            return Ok(Some(if reads_all { link.length as usize } else { 0 }));
+        }
+        Ok(None)
+    }
+
+    fn beneath(
+        &self,
+        reader: Reader<'_>,
+        start: u64,
+        link: &Link,
+        reads_all: bool,
+        known: &dyn Knowledge,
+    ) -> Result<Beneath> {
+        if link.level > 0
+            && let Some(children) = unless_damaged(read_children(reader, link))?
+        {
+            return Ok(Beneath::Children(children));
+        }
+        let seem_sound = |records: &[Arc<Record>]| -> Result<bool> {
+            let Some(all) = unless_damaged(reader.with_bases(records))? else { return Ok(false) };
+            all.iter().map(|record| record.row.id).try_fold(!reads_all, |so_far, id| {
+                Ok(so_far && reader.is_sound(id)? && !known.is_suspect(id)?)
+            })
+        };
+        let (stretches, mut lost) = (read_stretches(reader, start, link)?, Vec::new());
+        let records: Vec<_> = stretches.iter().filter_map(|each| each.chunk.clone()).collect();
+        let all_seem_sound = seem_sound(&records)?;
+        for stretch in stretches {
+            let is_readable = match &stretch.chunk {
+                Some(record) if all_seem_sound || seem_sound(slice::from_ref(record))? => true,
+                Some(record) => self.can_read(reader, record)?,
+                None => stretch.is_hole,
+            };
+            lost.extend((!is_readable).then_some(stretch.range));
+        }
+        Ok(Beneath::Lost(lost))
+    }
+
+    fn can_read(&self, reader: Reader<'_>, record: &Arc<Record>) -> Result<bool> {
+        let key = (record.row.id, reader.version());
+        if self.unreadable.get(&key).is_some() {
+            return Ok(false);
+        }
+        let read = unless_damaged(reader.again(record).and_then(|it| reader.verified(&it)))?;
+        if read.is_none() {
+            self.unreadable.insert(key, (), 0);
+        }
+        Ok(read.is_some())
+    }
+}

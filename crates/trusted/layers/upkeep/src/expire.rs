@@ -1,0 +1,286 @@
+//! Applies the policy's retention rules, and purges snapshots whose undo period is over.
+
+use alloc::vec::Vec;
+
+use hashbrown::{HashMap, HashSet};
+use sealstore_authority::retention::{self, Arrival};
+use sealstore_format::{ErrorCode, Result, SnapshotId, TenantId, require};
+use sealstore_log::{Change, ListScan, Moment, Policy, SnapshotInfo, SnapshotList, counted_bytes};
+use sealstore_proto::{
+    internal::{Action, ListRecord},
+    limits::MAX_LIST_ITEMS,
+    v1::{self, UpkeepStage},
+};
+
+use crate::{
+    context::UpkeepContext,
+    pace::{Pace, READ_EFFORT},
+};
+
+/// An interrupted backup can be resumed for at least this many seconds.
+const MIN_PARTIAL_LIFE: u64 = 24 * 3600;
+/// Retention judges so many of a tenant's newest snapshots, and leaves the rest to later runs.
+const MAX_JUDGED: usize = 1 << 19;
+
+struct Judged {
+    name: [u8; 32],
+    arrival: Arrival,
+    size: u64,
+    id: SnapshotId,
+}
+
+/// What a name that has no complete snapshot listed can fall back on.
+#[derive(Default)]
+struct Fallback {
+    /// Even what a person forgot stays, since a listed snapshot is damaged.
+    spares_any: bool,
+    /// Its complete forgotten snapshots, the latest to arrive first.
+    arrivals: Vec<Arrival>,
+    /// The id of each of those, and whether a rule forgot it.
+    forgotten: Vec<(SnapshotId, bool)>,
+}
+
+impl Fallback {
+    fn spared(&self) -> Option<SnapshotId> {
+        let newest = *retention::newest_first(&self.arrivals).first()?;
+        let &(id, by_rule) = self.forgotten.get(newest)?;
+        (by_rule || self.spares_any).then_some(id)
+    }
+}
+
+pub(crate) struct Expiry<'a> {
+    cx: &'a UpkeepContext,
+    pace: &'a mut Pace,
+    now: Moment,
+    skips_undo: bool,
+    /// What a dry run would have purged.
+    pretended: HashSet<SnapshotId>,
+}
+
+/// One tenant's snapshot list, as it was when it was read.
+struct ListVersion<'a> {
+    policy: &'a Policy,
+    tenant: TenantId,
+    edits: u64,
+}
+
+impl<'a> Expiry<'a> {
+    pub(crate) fn new(
+        cx: &'a UpkeepContext,
+        pace: &'a mut Pace,
+        now: i64,
+        skips_undo: bool,
+    ) -> Self {
+        Self { cx, pace, now: cx.log.moment_at(now), skips_undo, pretended: HashSet::new() }
+    }
+
+    /// Goes through all tenants, or `only` one. Returns what a dry run would have purged.
+    pub(crate) async fn run(mut self, only: Option<TenantId>) -> Result<HashSet<SnapshotId>> {
+        // An entry that had landed unnoticed would count as a change, and put every purge off.
+        if !self.pace.is_dry_run {
+            self.cx.log.settle()?;
+        }
+        let (policy, head) = (self.cx.log.policy(), self.cx.log.head());
+        // A run that meets damage repairs it and starts over.
+        self.pace.report().put_off_tenants = 0;
+        self.pace.report().last_good_snapshots = 0;
+        self.pace.begin(UpkeepStage::Expiring, policy.body.tenants.len() as u64).await;
+        for listed in policy.body.tenants.iter().filter(|listed| !listed.frozen) {
+            let tenant = TenantId::try_from(&listed.id)?;
+            if only.is_some_and(|only| only != tenant) {
+                continue;
+            }
+            let mut list =
+                ListVersion { policy: &policy, tenant, edits: self.cx.log.list(tenant).edits };
+            let ruled = match &listed.retention {
+                Some(rules) => is_done(self.apply_rules(&mut list, rules).await)?,
+                None => true,
+            };
+            // The purge reads the snapshot list anew, so nothing that stopped the rules need stop it.
+            list.edits = self.cx.log.list(tenant).edits;
+            let purged = is_done(self.purge(&mut list).await)?;
+            self.pace.report().put_off_tenants += u64::from(!(ruled && purged));
+            self.pace.advance(1);
+        }
+        // Any entry records the clock, so one of its own is needed only if there was none.
+        if !self.pace.is_dry_run && self.cx.log.head() == head {
+            // The next run tries again, and at worst an undo period lasts longer.
+            self.cx.log.record_leap(self.now).ok();
+        }
+        Ok(self.pretended)
+    }
+
+    async fn apply_rules(
+        &mut self,
+        list: &mut ListVersion<'_>,
+        rules: &v1::Retention,
+    ) -> Result<()> {
+        let (mut scan, mut all) = (ListScan::new(&self.cx.log, list.tenant), Vec::new());
+        while scan.remaining() > 0 && all.len() < MAX_JUDGED {
+            all.extend(
+                scan.next_page(&self.cx.log)?.into_iter().filter(SnapshotInfo::is_listed).map(
+                    |it| Judged {
+                        name: it.name_digest(),
+                        arrival: Arrival::from(&it.snapshot),
+                        size: it.size(),
+                        id: it.id,
+                    },
+                ),
+            );
+            self.pace.spend(READ_EFFORT).await;
+        }
+        // The sort is stable, so each name's snapshots stay in order of arrival.
+        all.sort_by_key(|judged| judged.name);
+        let (rules, mut unkept) = (retention::from_wire(rules), Vec::new());
+        for series in all.chunk_by(|newer, older| newer.name == older.name) {
+            let (arrivals, mut kept): (Vec<_>, _) =
+                (series.iter().map(|it| it.arrival).collect(), HashSet::new());
+            retention::judge(
+                &rules,
+                &arrivals,
+                self.now.reading,
+                |_| 0,
+                |place, _| _ = kept.insert(place),
+            );
+            unkept.extend(
+                (0..).zip(series).filter(|(place, _)| !kept.contains(place)).map(|(_, it)| it),
+            );
+        }
+        for batch in unkept.chunks(MAX_LIST_ITEMS) {
+            let forgotten: Vec<_> =
+                batch.iter().map(|it| self.now.record(it.id, it.size, true)).collect();
+            let ids = forgotten.iter().map(|it| &it.id);
+            let event = SnapshotList::of(&self.cx.log, list.tenant).event(Action::Expire, ids);
+            self.edit(list, ListRecord { forgotten, ..Default::default() })?;
+            self.pace.record(event).await;
+            self.pace.report().forgotten_snapshots += batch.len() as u64;
+            if self.pace.is_dry_run && self.is_over(self.now, list.policy.undo_seconds()) {
+                self.pretended.extend(batch.iter().map(|it| it.id));
+                self.pace.report().purged_snapshots += batch.len() as u64;
+            }
+            self.pace.spend(READ_EFFORT).await;
+        }
+        Ok(())
+    }
+
+    async fn purge(&mut self, list: &mut ListVersion<'_>) -> Result<()> {
+        let spared = self.last_good_copies(list.tenant).await?;
+        let (mut scan, mut expired) = (ListScan::new(&self.cx.log, list.tenant), Vec::new());
+        while scan.remaining() > 0 {
+            let page = scan.next_page(&self.cx.log)?.into_iter();
+            for it in page.filter(|it| self.has_expired(list.policy, it)) {
+                match spared.contains(&it.id) {
+                    true => self.pace.report().last_good_snapshots += 1,
+                    false => expired.push((it.id, it.is_partial, counted_bytes(&it.snapshot))),
+                }
+            }
+            if expired.len() >= MAX_LIST_ITEMS || (scan.remaining() == 0 && !expired.is_empty()) {
+                let purged = expired.iter().map(|&(id, ..)| id.into()).collect();
+                let whole = expired.iter().filter(|(_, is_partial, _)| !is_partial);
+                let (ids, lengths): (Vec<_>, Vec<_>) =
+                    whole.map(|&(id, _, length)| (id.into(), length)).unzip();
+                let purged_bytes = lengths.into_iter().fold(0, u64::saturating_add);
+                let recurring = self.cx.jobs.of(list.tenant)?.about_to_seem_new();
+                let change = ListRecord { purged, purged_bytes, recurring, ..Default::default() };
+                self.edit(list, change)?;
+                let mut event =
+                    SnapshotList::of(&self.cx.log, list.tenant).event(Action::Purge, &ids);
+                event.details.extend(self.skips_undo.then(|| "now".into()));
+                self.pace.record(event).await;
+                for (id, is_partial, _) in expired.drain(..) {
+                    self.pace.report().purged_snapshots += u64::from(!is_partial);
+                    self.pretended.extend(self.pace.is_dry_run.then_some(id));
+                }
+            }
+            self.pace.spend(READ_EFFORT).await;
+        }
+        Ok(())
+    }
+
+    /// For each name with no complete snapshot listed, the newest complete one among those forgotten.
+    /// If a rule forgot it, that was in the belief that a better one stayed, so it is never purged.
+    /// What a person has forgotten is meant to go, unless damage may have come since.
+    async fn last_good_copies(&mut self, tenant: TenantId) -> Result<HashSet<SnapshotId>> {
+        let (mut names, skips_undo) = (HashMap::<_, Fallback>::new(), self.skips_undo);
+        self.visit(tenant, |it| {
+            let spares_any = it.is_listed() && it.snapshot.damaged && !skips_undo;
+            if spares_any || it.is_forgotten_by_rule {
+                names.entry(it.name_digest()).or_default().spares_any |= spares_any;
+            }
+        })
+        .await?;
+        if !names.is_empty() {
+            self.visit(tenant, |it| {
+                let (name, arrival) = (it.name_digest(), Arrival::from(&it.snapshot));
+                match names.get_mut(&name).filter(|_| arrival.is_complete && !it.is_partial) {
+                    Some(_) if it.is_listed() => _ = names.remove(&name),
+                    Some(fallback) => {
+                        fallback.arrivals.push(arrival);
+                        fallback.forgotten.push((it.id, it.is_forgotten_by_rule));
+                    }
+                    None => {}
+                }
+            })
+            .await?;
+        }
+        Ok(names.values().filter_map(Fallback::spared).collect())
+    }
+
+    /// Goes through a tenant's snapshots, the latest to arrive first.
+    async fn visit(
+        &mut self,
+        tenant: TenantId,
+        mut visit: impl FnMut(&SnapshotInfo),
+    ) -> Result<()> {
+        let mut scan = ListScan::new(&self.cx.log, tenant);
+        while scan.remaining() > 0 {
+            scan.next_page(&self.cx.log)?.iter().for_each(&mut visit);
+            self.pace.spend(READ_EFFORT).await;
+        }
+        Ok(())
+    }
+
+    fn has_expired(&self, policy: &Policy, info: &SnapshotInfo) -> bool {
+        match info.forgotten_at {
+            Some(then) => self.is_over(then, policy.undo_seconds()),
+            None if info.is_partial => {
+                let life = policy.undo_seconds().max(MIN_PARTIAL_LIFE);
+                self.skips_undo || self.now.time.abs_diff(info.snapshot.time) >= life
+            }
+            None => false,
+        }
+    }
+
+    /// Whether a period of `seconds` that began `then` is over.
+    fn is_over(&self, then: Moment, seconds: u64) -> bool {
+        self.skips_undo || then.after(seconds, self.now) <= self.now.reading
+    }
+
+    /// Appends `change`, unless the snapshot list or the policy that it was decided by has changed.
+    fn edit(&self, list: &mut ListVersion<'_>, change: ListRecord) -> Result<()> {
+        if self.pace.is_dry_run {
+            return Ok(());
+        }
+        let (writer, log) = (self.cx.log.writer(), &self.cx.log);
+        let is_unchanged = log.list(list.tenant).edits == list.edits
+            && log.policy().body.version == list.policy.body.version;
+        // A snapshot that the rules have kept in the place of these may be about to be marked.
+        let is_in_doubt =
+            !change.forgotten.is_empty() && self.cx.log.suspects.current().has_containers();
+        require(is_unchanged && !is_in_doubt, ErrorCode::Conflict)?;
+        writer.append(Change {
+            list: Some((list.tenant, alloc::vec![change])),
+            ..Default::default()
+        })?;
+        list.edits += 1;
+        Ok(())
+    }
+}
+
+/// A tenant whose step meets a conflict waits for the next run, and holds up no other.
+fn is_done(outcome: Result<()>) -> Result<bool> {
+    match outcome {
+        Err(ErrorCode::Conflict) => Ok(false),
+        other => other.map(|()| true),
+    }
+}

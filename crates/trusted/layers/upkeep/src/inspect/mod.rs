@@ -1,0 +1,140 @@
+//! Has the host read objects whole, and reports those that are damaged: here all but containers.
+
+pub(crate) mod containers;
+
+use alloc::{format, vec, vec::Vec};
+
+use prost::Message;
+use sealstore_boundary::object_name;
+use sealstore_format::{ObjectId, Result};
+use sealstore_keys::sealing;
+use sealstore_log::{Log, store_header};
+use sealstore_proto::{
+    internal::{Health, Inspection, ObjectKind, StoredHeader},
+    v1::{DamagedObject, ObjectState, UpkeepStage, reply},
+};
+
+use crate::pace::{Pace, READ_EFFORT};
+
+const LISTED_AT_ONCE: u32 = 4096;
+
+/// Counts an object, and names it unless it is sound.
+async fn report(pace: &mut Pace, kind: ObjectKind, id: ObjectId, health: Health, bytes: u64) {
+    let state = match health {
+        Health::Sound => None,
+        Health::Mendable => Some(ObjectState::Mendable),
+        Health::Mended => Some(ObjectState::Mended),
+        Health::Damaged => Some(ObjectState::Damaged),
+        Health::Missing => Some(ObjectState::Missing),
+    };
+    pace.note(|found| {
+        found.checked_objects += 1;
+        found.checked_bytes = found.checked_bytes.saturating_add(bytes);
+        found.mendable_objects += u64::from(health == Health::Mendable);
+        found.mended_objects += u64::from(health == Health::Mended);
+        found.damaged_objects += u64::from(matches!(health, Health::Damaged | Health::Missing));
+    });
+    if let Some(state) = state {
+        let id = u128::from_be_bytes(id.0);
+        let name = match kind {
+            ObjectKind::KeyHeader => format!("key header {id:08x}"),
+            ObjectKind::SealedKeys => format!("sealed keys {id:032x}"),
+            ObjectKind::LogEntry => format!("log entry {id:08x}"),
+            ObjectKind::Checkpoint => format!("checkpoint {id:08x}"),
+            ObjectKind::Stripe => format!("stripe {id:032x}"),
+            ObjectKind::Container | ObjectKind::Unspecified => format!("container {id:032x}"),
+        };
+        pace.tell(reply::Kind::DamagedObject(DamagedObject { name, state: state.into() })).await;
+    }
+    pace.advance(1);
+    pace.spend(READ_EFFORT).await;
+}
+
+/// Inspects all that is in force, other than containers. Returns whether the log has a gap.
+pub(crate) async fn inspect_records(log: &Log, pace: &mut Pace) -> Result<bool> {
+    let (mends, entries) = (!pace.is_dry_run, log.base().max(1)..=log.head().sequence);
+    pace.begin(UpkeepStage::ReadingObjects, entries.clone().count() as u64).await;
+    let mut has_gap = false;
+    for id in entries.map(ObjectId::numbered) {
+        let found = log.host.inspect(object_name(ObjectKind::LogEntry, id), mends)?;
+        if matches!(found.health(), Health::Damaged | Health::Missing) {
+            has_gap = true;
+            log.suspects.add_records();
+        }
+        report(pace, ObjectKind::LogEntry, id, found.health(), found.bytes_read).await;
+    }
+    for (kind, id, health, bytes) in inspect_keys(log, mends)? {
+        report(pace, kind, id, health, bytes).await;
+    }
+    for kind in [ObjectKind::Checkpoint, ObjectKind::Stripe] {
+        let mut below = None;
+        while let Some(ids) = log.host.next_listed(kind, &mut below, LISTED_AT_ONCE)? {
+            for id in ids {
+                if let Some((health, bytes)) = inspect_dispensable(log, kind, id, mends)? {
+                    report(pace, kind, id, health, bytes).await;
+                }
+            }
+        }
+    }
+    Ok(has_gap)
+}
+
+/// For an object that holds nothing which is not made again, and may have been superseded since
+/// it was listed.
+fn inspect_dispensable(
+    log: &Log,
+    kind: ObjectKind,
+    id: ObjectId,
+    mends: bool,
+) -> Result<Option<(Health, u64)>> {
+    let found = log.host.inspect(object_name(kind, id), mends)?;
+    let health = match found.health() {
+        Health::Missing => return Ok(None),
+        Health::Damaged if !mends => Health::Mendable,
+        Health::Damaged => log.host.remove(kind, [id]).map(|()| Health::Mended)?,
+        health => health,
+    };
+    Ok(Some((health, found.bytes_read)))
+}
+
+fn inspect_keys(log: &Log, mends: bool) -> Result<Vec<(ObjectKind, ObjectId, Health, u64)>> {
+    // So that no rotation replaces them meanwhile.
+    let _writer = log.writer();
+    let keys = log.keys();
+    let header = &keys.header;
+    let (kind, id) = (ObjectKind::KeyHeader, ObjectId::numbered(header.body().serial));
+    let found = log.host.inspect(object_name(kind, id), mends)?;
+    let stored = found.part.clone().and_then(|part| StoredHeader::decode(part.payload).ok());
+    let is_in_force = stored.is_some_and(|stored| stored.header == header.encoded());
+    let health = match judged(&found, is_in_force) {
+        Health::Damaged | Health::Missing if mends => {
+            log.host.remove(kind, [id])?;
+            store_header(&log.host, &keys, log.anchor())?;
+            Health::Mended
+        }
+        health @ (Health::Damaged | Health::Missing) => {
+            log.suspects.add_records();
+            health
+        }
+        health => health,
+    };
+    let mut all = vec![(kind, id, health, found.bytes_read)];
+    for id in sealing::sealed_for(&log.host, header.body().serial)? {
+        let found = inspect_dispensable(log, ObjectKind::SealedKeys, id, mends)?;
+        all.extend(found.map(|(health, bytes)| (ObjectKind::SealedKeys, id, health, bytes)));
+    }
+    // Or the next start would need the owner.
+    if !log.is_read_only() && sealing::unseal(&log.host, header)?.is_none() {
+        let health = match mends {
+            true => sealing::seal(&log.host, &keys).map(|()| Health::Mended)?,
+            false => Health::Mendable,
+        };
+        all.push((ObjectKind::SealedKeys, id, health, 0));
+    }
+    Ok(all)
+}
+
+/// The host's verdict, unless it has passed what is not authentic.
+fn judged(found: &Inspection, is_authentic: bool) -> Health {
+    if is_authentic || found.health() == Health::Missing { found.health() } else { Health::Damaged }
+}

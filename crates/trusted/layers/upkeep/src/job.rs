@@ -1,0 +1,145 @@
+//! One run of upkeep, as whoever drives it sees it: steps, each followed by a report.
+
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
+use core::{
+    mem,
+    sync::atomic::{AtomicBool, Ordering},
+    task::{Context, Poll, Waker},
+};
+
+use sealstore_format::{ErrorCode, Result, TenantId, require};
+use sealstore_proto::{
+    internal::{AuditEvent, Tended},
+    v1::{self, UpkeepReport, UpkeepStage, reply, upkeep::Task},
+};
+
+use crate::{
+    context::UpkeepContext,
+    history::Begun,
+    pace::{Outbox, Pace},
+    request::{check_request, share},
+    verdicts,
+};
+
+pub(crate) type Work = core::pin::Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
+/// A run of upkeep. It is a future, so that it reads from top to bottom, yet needs no thread of
+/// its own. Dropping it stops it.
+pub struct UpkeepJob {
+    work: Option<Work>,
+    outbox: Arc<Outbox>,
+    cx: Arc<UpkeepContext>,
+    /// Absent for a run that others may go on beside.
+    is_running: Option<Arc<AtomicBool>>,
+    /// Only in a tenant's check. Other runs go one at a time, and have their own budget.
+    memory: Option<Arc<verdicts::TenantCaches>>,
+    pub(crate) begun: Option<Begun>,
+    /// It is a repair that nobody has asked for.
+    pub(crate) is_mending: bool,
+    /// Only in a run that changes nothing, and that others have to wait for.
+    pub(crate) must_yield: Option<Arc<AtomicBool>>,
+}
+
+impl UpkeepJob {
+    /// A run that no other may go on beside, for as long as it keeps `is_running` set.
+    pub(crate) fn exclusive(
+        is_running: &Arc<AtomicBool>,
+        cx: Arc<UpkeepContext>,
+        outbox: Arc<Outbox>,
+        work: Work,
+    ) -> Result<Self> {
+        require(!is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
+        let mut run = Self::new(cx, outbox, work);
+        run.is_running = Some(is_running.clone());
+        Ok(run)
+    }
+
+    fn new(cx: Arc<UpkeepContext>, outbox: Arc<Outbox>, work: Work) -> Self {
+        let (is_running, memory, begun, is_mending, must_yield) = Default::default();
+        Self { work: Some(work), outbox, cx, is_running, memory, begun, is_mending, must_yield }
+    }
+
+    /// Checks one tenant's snapshots. It neither waits for other runs nor keeps them waiting.
+    pub fn for_tenant(
+        cx: Arc<UpkeepContext>,
+        upkeep: v1::Upkeep,
+        tenant: TenantId,
+    ) -> Result<Self> {
+        let Some(Task::Check(task)) = upkeep.task else { return Err(ErrorCode::MissingRight) };
+        check_request(&cx.log, &upkeep)?;
+        cx.log.host.forget_frames()?;
+        let pace = Pace::new(true, 0);
+        let outbox = pace.outbox.clone();
+        let memory = Arc::new(verdicts::TenantCaches::new(&cx.log.host, share(task))?);
+        let work = Box::pin(verdicts::check_tenant(cx.clone(), pace, memory.clone(), tenant));
+        let mut run = Self::new(cx, outbox, work);
+        run.memory = Some(memory);
+        Ok(run)
+    }
+
+    pub fn is_for_tenant(&self) -> bool {
+        self.is_running.is_none()
+    }
+
+    /// Lets go of what it can do without. It then goes on from where it was.
+    pub fn free_memory(&self) {
+        self.memory.iter().for_each(|memory| memory.free());
+    }
+
+    /// What the last step has found damaged.
+    pub fn take_damage(&self) -> Vec<reply::Kind> {
+        mem::take(&mut self.outbox.damage.lock())
+    }
+
+    /// What the last step has done that belongs in the audit log.
+    pub fn take_events(&self) -> Vec<AuditEvent> {
+        mem::take(&mut self.outbox.events.lock())
+    }
+
+    /// Works for a moment.
+    pub fn step(&mut self) -> Result<UpkeepReport> {
+        let must_yield = self.must_yield.as_ref().is_some_and(|it| it.load(Ordering::SeqCst));
+        require(!must_yield, self.cx.log.failure())?;
+        let work = self.work.as_mut().ok_or(ErrorCode::Internal)?;
+        if let Poll::Ready(outcome) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            if let Some(begun) = self.begun.take() {
+                let report = *self.outbox.report.lock();
+                begun.end(&self.cx.log, &report, outcome);
+            }
+            self.end();
+            outcome?;
+            self.outbox.report.lock().set_stage(UpkeepStage::Finished);
+        }
+        Ok(*self.outbox.report.lock())
+    }
+
+    /// Works for a moment, and goes back into its `slot` unless it has ended.
+    pub(crate) fn step_for_host(mut self, slot: &mut Option<Self>) -> Result<Tended> {
+        let report @ UpkeepReport { written_bytes, removed_bytes, waits_for_losses, .. } =
+            self.step()?;
+        let tended = Tended {
+            is_finished: report.stage() == UpkeepStage::Finished,
+            written_bytes,
+            removed_bytes,
+            events: self.take_events(),
+            damaged_snapshots: report.findings.unwrap_or_default().damaged_snapshots,
+            waits_for_losses,
+        };
+        *slot = (!tended.is_finished).then_some(self);
+        Ok(tended)
+    }
+
+    fn end(&mut self) {
+        self.work = None;
+        if let Some(is_running) = self.is_running.take() {
+            self.cx.pins.release();
+            is_running.store(false, Ordering::SeqCst);
+        }
+    }
+}
+
+impl Drop for UpkeepJob {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

@@ -1,0 +1,47 @@
+//! Upkeep: garbage collection, optimizing, checking and repairing, beside uploads and downloads.
+//!
+//! Each reads the log into a ledger, decides chunk by chunk, and then uses one mechanism: it writes new
+//! containers, and appends an entry that moves chunks there. Every entry leaves a sound store, so a
+//! run can stop anywhere. It never deletes on the word of an index or a listing.
+//!
+//! Start at `run`, then `Collector`, `Optimizer`, `Checker` and `Repairer`, and read
+//! `sealstore-trusted` next. docs/upkeep.md has the reasoning.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![warn(clippy::indexing_slicing)]
+
+extern crate alloc;
+
+mod check;
+mod collect;
+mod context;
+mod encode;
+mod expire;
+mod heal;
+mod history;
+mod inspect;
+mod job;
+mod ledger;
+mod log_usage;
+mod losses;
+mod mend;
+mod optimize;
+mod orphans;
+mod pace;
+mod paged;
+mod rebuild;
+mod repair;
+mod request;
+mod rewriter;
+mod run;
+mod scheduler;
+mod shorten;
+mod sweep;
+mod verdicts;
+mod walk;
+
+pub use self::{
+    context::UpkeepContext, job::UpkeepJob, request::runs_past_gap, scheduler::Upkeep,
+    verdicts::Audience,
+};

@@ -1,0 +1,64 @@
+//! Measures the log, to tell whether shortening it would pay.
+
+use alloc::vec::Vec;
+
+use prost::Message;
+use sealstore_format::Generation;
+use sealstore_log::{Entry, History, Log, SnapshotInfo, TRAIL_PAGE_BYTES};
+use sealstore_proto::internal::ListRecord;
+
+/// An entry is a file, and takes a block at least.
+const ENTRY_BYTES: u64 = 4096;
+/// Roughly what restating takes for each, beyond a snapshot's description.
+const SNAPSHOT_BYTES: u64 = 150;
+const CONTAINER_BYTES: u64 = 100;
+const CHUNK_BYTES: u64 = 2;
+/// A log that is no longer than this is left alone.
+const MIN_LOG_BYTES: u64 = 64 * ENTRY_BYTES;
+
+/// What a run has seen of the log since its base.
+#[derive(Default)]
+pub(crate) struct LogUsage {
+    pub(crate) base: u64,
+    /// The prefixes of its entries, for the trail.
+    pub(crate) prefixes: Vec<u8>,
+    bytes: u64,
+    /// What restating the snapshots would take.
+    snapshot_bytes: u64,
+    has_purges: bool,
+    oldest_generation: Option<Generation>,
+}
+
+impl LogUsage {
+    pub(crate) fn since(base: u64) -> Self {
+        Self { base, ..Default::default() }
+    }
+
+    pub(crate) fn add(&mut self, entry: &Entry) {
+        self.prefixes.extend(entry.position.prefix());
+        self.bytes += ENTRY_BYTES.max(entry.body.encoded_len() as u64);
+        self.oldest_generation.get_or_insert(entry.generation);
+        let first = entry.body.list_records.first().cloned();
+        self.has_purges |= first
+            .and_then(|it| ListRecord::decode(it).ok())
+            .is_some_and(|it| !it.purged.is_empty());
+    }
+
+    pub(crate) fn keep(&mut self, info: &SnapshotInfo) {
+        self.snapshot_bytes += SNAPSHOT_BYTES + info.snapshot.encoded_len() as u64;
+    }
+
+    /// Whether restating a log with so many snapshot `lists` would halve it, or take it out from under
+    /// an exposed key, or remove purged snapshots from it when the run `erases`.
+    pub(crate) fn is_worth_shortening(&self, log: &Log, lists: usize, erases: bool) -> bool {
+        let (totals, keys) = (log.totals(), log.keys());
+        let restated_bytes = self.snapshot_bytes
+            + totals.containers * CONTAINER_BYTES
+            + totals.chunks * CHUNK_BYTES
+            + History(log).trail().len().saturating_sub(1) as u64 * TRAIL_PAGE_BYTES as u64
+            + lists as u64 * ENTRY_BYTES;
+        self.bytes > 2 * restated_bytes + MIN_LOG_BYTES
+            || self.oldest_generation.is_some_and(|oldest| keys.is_outlived(oldest))
+            || (erases && self.has_purges)
+    }
+}

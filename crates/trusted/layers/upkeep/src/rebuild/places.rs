@@ -1,0 +1,202 @@
+//! Works out where each chunk lies, when the log no longer says so of all of them.
+
+use alloc::{collections::BTreeMap, sync::Arc, vec, vec::Vec};
+
+use hashbrown::HashSet;
+use sealstore_format::{
+    ChunkId, Generation, Home, MAX_DELTA_DEPTH, ObjectId, Places, Result, SegmentId, add_totals,
+    placement, unless_damaged,
+};
+use sealstore_log::Counts;
+use sealstore_proto::{
+    internal::{ContainerName, Placement},
+    v1::{StoreTotals, UpkeepStage},
+};
+use sealstore_read::{Chains, Record};
+
+use crate::{
+    ledger::{Flag, Scan},
+    losses::{as_lost, give_up_contents},
+    orphans::stray_containers,
+    pace::READ_EFFORT,
+    run::UpkeepRun,
+};
+
+/// A catalog that has followed the whole log knows where chunks lie. For entries that no catalog
+/// has seen, it `asks_tables`.
+pub(crate) async fn find_places(
+    run: &mut UpkeepRun,
+    has_catalog: bool,
+    asks_tables: bool,
+) -> Result<()> {
+    let strays = stray_containers(run).await?;
+    run.pace.begin(UpkeepStage::Indexing, strays.len() as u64).await;
+    if has_catalog {
+        place_by_catalog(run, &strays).await?;
+    }
+    if asks_tables {
+        place_by_tables(run, &strays).await?;
+    }
+    flag_broken_chains(run).await?;
+    give_up_what_is_gone(run).await?;
+    recount(run).await
+}
+
+async fn place_by_catalog(run: &mut UpkeepRun, strays: &[ObjectId]) -> Result<()> {
+    let mut generations = BTreeMap::new();
+    for &id in strays {
+        let table = unless_damaged(run.reader().table(id))?;
+        for record in table.iter().flat_map(|table| table.records()) {
+            generations.extend(record.frame.place().map(|place| (id, place.generation)));
+        }
+        run.pace.advance(1);
+        run.pace.spend(READ_EFFORT).await;
+    }
+    // Not only those of the strays, since a container may be missing along with its entry.
+    let mut after = None;
+    while let Some(segments) = run.cx.log.host.next_segments(&mut after)? {
+        take_from_catalog(run, &segments, &generations)?;
+        run.pace.spend(READ_EFFORT * segments.len() / 16).await;
+    }
+    Ok(())
+}
+
+/// It drops no chunk on the catalog's word. Garbage collection drops those that nothing needs.
+fn take_from_catalog(
+    run: &UpkeepRun,
+    segments: &[SegmentId],
+    generations: &BTreeMap<ObjectId, Generation>,
+) -> Result<()> {
+    let mut cached = BTreeMap::new();
+    run.cx.log.load_places(segments, |id, places| _ = cached.insert(id, places))?;
+    for &segment in segments {
+        let (known, right) = (run.ledger.places(segment)?, cached.remove(&segment));
+        let right: Arc<Places> = right.unwrap_or_default();
+        let mut moves = BTreeMap::<_, Vec<_>>::new();
+        for ordinal in 0..right.span() {
+            if let Some(home) = right.of(ordinal).filter(|&it| known.of(ordinal) != Some(it)) {
+                moves.entry(home).or_default().push(ChunkId { segment, ordinal });
+            }
+        }
+        for (Home { container, is_lost }, ids) in moves {
+            // The ledger keeps the generation of a container that it has.
+            let generation = generations.get(&container).copied();
+            let name = name_of(container, generation.unwrap_or(run.cx.log.keys().newest()));
+            place(run, Placement { is_lost, ..placement(Some(name), ids) })?;
+        }
+    }
+    Ok(())
+}
+
+/// A stray container may be what a crash left, with deltas against bases that are gone. So a
+/// copy is taken only of a chunk that cannot be decoded as it is, and only if the copy can.
+async fn place_by_tables(run: &mut UpkeepRun, strays: &[ObjectId]) -> Result<()> {
+    // A delta is placed in the round after its base.
+    for _ in 0..=MAX_DELTA_DEPTH {
+        let mut has_placed = false;
+        for &id in strays {
+            let Some(table) = unless_damaged(run.reader().table(id))? else { continue };
+            for record in table.records() {
+                let present = unless_damaged(run.reader().record(record.row.id))?;
+                if !has_chain(run, present)? && has_chain(run, Some(Arc::new(record.clone())))? {
+                    let name = record.frame.place().map(|it| name_of(id, it.generation));
+                    place(run, placement(name, vec![record.row.id]))?;
+                    has_placed = true;
+                }
+            }
+            run.pace.advance(1);
+            run.pace.spend(READ_EFFORT + 1024 * table.records().len()).await;
+        }
+        if !has_placed {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// A lost entry may have dropped a delta, and a later one its base.
+async fn flag_broken_chains(run: &mut UpkeepRun) -> Result<()> {
+    let mut scan = Scan::default();
+    while let Some((id, _)) = run.ledger.next_container(&mut scan, |each| each.sound > 0)? {
+        let Some(table) = unless_damaged(run.reader().table(id))? else { continue };
+        for record in table.records().iter().filter(|it| it.row.encoding.base().is_some()) {
+            if run.is_in_force(id, record)? && !has_chain(run, Some(Arc::new(record.clone())))? {
+                run.ledger.set(record.row.id, Flag::Unreadable)?;
+            }
+        }
+        run.pace.spend(READ_EFFORT + 1024 * table.records().len()).await;
+    }
+    Ok(())
+}
+
+/// Whether the tables lead from a chunk to whole ones, within the limit on depth.
+fn has_chain(run: &UpkeepRun, record: Option<Arc<Record>>) -> Result<bool> {
+    let Some(record) = record else { return Ok(false) };
+    let depth = unless_damaged(Chains::default().depth(run.reader(), &record))?;
+    Ok(depth.is_some_and(|depth| depth <= MAX_DELTA_DEPTH))
+}
+
+/// Has the ledger say that what cannot be found is lost, or else was never needed.
+async fn give_up_what_is_gone(run: &mut UpkeepRun) -> Result<()> {
+    let (mut scan, mut tableless) = (Scan::default(), HashSet::new());
+    while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
+        let placed = (container.sound + container.lost) as usize;
+        match unless_damaged(run.reader().table(id))? {
+            Some(table) if table.records().len() > placed => {
+                run.ledger.change(id, |container| container.has_waste = true)?;
+            }
+            Some(_) => {}
+            None if placed == 0 => run.ledger.retire(id)?,
+            None => {
+                // A loss that is on record already must not make gc wait anew.
+                run.has_lost_links |= container.sound > 0;
+                tableless.insert(id);
+            }
+        }
+        run.pace.spend(READ_EFFORT).await;
+    }
+    give_up_contents(run, &mut tableless).await?;
+    for page in 0..run.ledger.pages() {
+        // A lost entry has dropped them, since one that is left has retired their container.
+        let is_retired = |_, home: Home| matches!(run.ledger.container(home.container), Ok(None));
+        place(run, placement(None, run.ledger.chunks(page, is_retired)?))?;
+        run.pace.spend(READ_EFFORT / 8).await;
+    }
+    let mut page = 0;
+    while let Some(lost) = as_lost(run, &mut page, |mark, _| mark.has(Flag::Unreadable)).await? {
+        lost.into_iter().try_for_each(|placement| place(run, placement))?;
+    }
+    Ok(())
+}
+
+/// Makes the log's totals those of the ledger's containers.
+async fn recount(run: &mut UpkeepRun) -> Result<()> {
+    let (head, claimed) = run.cx.log.counts();
+    while run.position.sequence < head.sequence {
+        run.read_entry()?;
+    }
+    let StoreTotals { received_bytes, deferred_bytes, .. } = claimed.totals;
+    let mut found = Counts {
+        totals: StoreTotals { received_bytes, deferred_bytes, ..Default::default() },
+        containers: vec![0; run.cx.log.keys().newest().0 as usize],
+    };
+    let mut scan = Scan::default();
+    while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
+        let bare = StoreTotals { containers: 1, ..Default::default() };
+        let table = unless_damaged(run.reader().table(id))?;
+        add_totals(&mut found.totals, &table.map_or(bare, |table| table.totals()));
+        let place = (container.generation.0 as usize).wrapping_sub(1);
+        found.containers.get_mut(place).into_iter().for_each(|count| *count += 1);
+        run.pace.spend(READ_EFFORT).await;
+    }
+    run.cx.log.correct(&claimed, &found);
+    Ok(())
+}
+
+fn place(run: &UpkeepRun, placement: Placement) -> Result<()> {
+    run.ledger.place(&[&placement], run.position.sequence)
+}
+
+fn name_of(id: ObjectId, generation: Generation) -> ContainerName {
+    ContainerName { id: id.into(), key_generation: generation.0 }
+}

@@ -1,0 +1,152 @@
+//! Gathers chunks that are to move into frames and containers.
+
+use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use core::mem;
+
+use hashbrown::HashMap;
+use sealstore_format::{
+    BLOCKS_FRAME_BYTES, ChunkId, Encoding, ErrorCode, FrameClass, ObjectId, Result, Row, Tier,
+    add_totals,
+};
+use sealstore_log::Change;
+use sealstore_proto::{
+    internal::{ContainerName, ObjectKind},
+    v1::StoreTotals,
+};
+use sealstore_read::{Body, Frame, Record};
+use sealstore_write::{FrameRecords, PendingContainer, write_containers};
+
+use crate::context::UpkeepContext;
+
+/// Older snapshots are seldom read, so their frames are as large as compresses well.
+const OLDER_FRAME_BYTES: usize = 1 << 20;
+const CONTAINER_BYTES: usize = 4 << 20;
+const CONTAINER_CHUNKS: usize = 4096;
+/// What one log entry covers, about.
+const BATCH_BYTES: usize = 16 << 20;
+const BATCH_CHUNKS: usize = 16 << 10;
+const BATCH_RETIRED: usize = 256;
+
+/// Whole chunks, deltas and nodes each fill frames of their own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Whole,
+    Delta,
+    Node,
+}
+
+#[derive(Default)]
+pub(crate) struct Rewriter {
+    filling: BTreeMap<(FrameClass, Kind), FrameRecords>,
+    /// With their packed lengths.
+    packed: Vec<(FrameRecords, usize)>,
+    records: HashMap<ChunkId, Arc<Record>>,
+    /// What the frames take in memory.
+    bytes: usize,
+    retired: Vec<ContainerName>,
+    lost: StoreTotals,
+}
+
+impl Rewriter {
+    pub(crate) fn record(&self, id: ChunkId) -> Option<Arc<Record>> {
+        self.records.get(&id).cloned()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes >= BATCH_BYTES
+            || self.records.len() >= BATCH_CHUNKS
+            || self.retired.len() >= BATCH_RETIRED
+    }
+
+    /// What the frames take so far, with those that are still filling not yet compressed.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes as u64
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        cx: &UpkeepContext,
+        class: FrameClass,
+        row: Row,
+        encoded: &[u8],
+    ) -> Result<()> {
+        let kind = match row.encoding {
+            Encoding::Whole => Kind::Whole,
+            Encoding::Delta { .. } => Kind::Delta,
+            Encoding::Node => Kind::Node,
+        };
+        let records = self.filling.entry((class, kind)).or_default();
+        let new_frame = || Frame::new(class, Body::Filling(Vec::new()));
+        let frame = records.first().map_or_else(new_frame, |first| first.frame.clone());
+        let offset = frame.append(encoded)?;
+        let row = Row { encoded_length: encoded.len() as u32, ..row };
+        let record = Arc::new(Record { row, frame, offset: offset as u32 });
+        self.records.insert(record.row.id, record.clone());
+        records.push(record);
+        self.bytes += encoded.len();
+
+        let frame_bytes = match (class.tier, kind) {
+            (Tier::Blocks, _) => BLOCKS_FRAME_BYTES,
+            (Tier::Fresh, _) | (_, Kind::Node) => cx.reduction.frame_bytes,
+            (Tier::Newest, _) => OLDER_FRAME_BYTES.min(2 * cx.reduction.frame_bytes),
+            (Tier::Older, _) => OLDER_FRAME_BYTES,
+        };
+        if offset + encoded.len() >= frame_bytes || records.len() >= CONTAINER_CHUNKS {
+            let records = self.filling.remove(&(class, kind)).unwrap_or_default();
+            self.pack(cx, records)?;
+        }
+        Ok(())
+    }
+
+    /// The container holds nothing once the chunks added so far have moved.
+    pub(crate) fn retire(&mut self, name: ContainerName, totals: &StoreTotals) {
+        self.retired.push(name);
+        add_totals(&mut self.lost, totals);
+    }
+
+    fn pack(&mut self, cx: &UpkeepContext, records: FrameRecords) -> Result<()> {
+        let last = records.last().ok_or(ErrorCode::Internal)?;
+        let is_fresh = matches!(last.frame.class.tier, Tier::Fresh | Tier::Blocks);
+        let level = if is_fresh { cx.reduction.zstd_level } else { cx.zstd_level };
+        last.frame.close();
+        let length = cx.reduction.pack(&cx.chunks, &last.frame, level)?;
+        self.bytes = self.bytes + length - (last.offset + last.row.encoded_length) as usize;
+        self.packed.push((records, length));
+        Ok(())
+    }
+
+    /// Stores all that it has gathered, and returns the entry that puts it in force.
+    pub(crate) fn write(&mut self, cx: &UpkeepContext) -> Result<Change> {
+        for records in mem::take(&mut self.filling).into_values() {
+            self.pack(cx, records)?;
+        }
+        let Self { mut packed, retired, lost, .. } = mem::take(self);
+        let tier = |(records, _): &(FrameRecords, _)| records.first().map(|it| it.frame.class.tier);
+        packed.sort_by_key(tier);
+        let (mut containers, mut room): (Vec<PendingContainer>, _) = (Vec::new(), (None, 0, 0));
+        for frame in packed {
+            if room.0 != tier(&frame) || room.1 == 0 || room.2 == 0 {
+                containers.push(PendingContainer {
+                    id: ObjectId(cx.log.host.random()?),
+                    frames: Vec::new(),
+                });
+                room = (tier(&frame), CONTAINER_BYTES, CONTAINER_CHUNKS);
+            }
+            (room.1, room.2) =
+                (room.1.saturating_sub(frame.1), room.2.saturating_sub(frame.0.len()));
+            containers.last_mut().ok_or(ErrorCode::Internal)?.frames.push(frame.0);
+        }
+        let (keys, mut gained, mut moved) = (cx.log.keys(), StoreTotals::default(), Vec::new());
+        let remove_all = |_: &_| {
+            cx.log.host.remove(ObjectKind::Container, containers.iter().map(|it| it.id)).ok();
+        };
+        for pending in containers.chunks(1) {
+            // What frees more than it takes may use the room that the host keeps back.
+            let written = write_containers(&cx.log.host, &keys, pending, !retired.is_empty());
+            let written = written.inspect_err(remove_all)?;
+            add_totals(&mut gained, &written.totals);
+            moved.extend(written.placements);
+        }
+        Ok(Change { moved, retired, gained: Some(gained), lost: Some(lost), ..Default::default() })
+    }
+}

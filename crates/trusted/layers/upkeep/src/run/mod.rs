@@ -1,0 +1,237 @@
+//! The state of a run, and how it changes the store.
+
+pub(crate) mod catch_up;
+pub(crate) mod survey;
+
+use alloc::{sync::Arc, vec::Vec};
+
+use sealstore_format::{
+    ChunkId, ErrorCode, FrameClass, Home, ObjectId, Places, Result, Row, SegmentId, Tier, require,
+    unless_damaged,
+};
+use sealstore_log::{Change, Entry, History, Position};
+use sealstore_proto::{
+    internal::{ListHead, ObjectKind},
+    v1::{StoreTotals, UpkeepStage},
+};
+use sealstore_read::{Cache, MIN_CACHE_BYTES, Overlay, ReadAhead, Reader, Record, Table};
+
+use crate::{
+    context::UpkeepContext,
+    ledger::{Container, Ledger},
+    log_usage::LogUsage,
+    pace::{Pace, READ_EFFORT},
+    rewriter::Rewriter,
+};
+
+pub(crate) struct UpkeepRun {
+    pub(crate) cx: Arc<UpkeepContext>,
+    pub(crate) pace: Pace,
+    pub(crate) ledger: Ledger,
+    pub(crate) rewriter: Rewriter,
+    /// How far the ledger has followed the log.
+    pub(crate) position: Position,
+    pub(crate) log_usage: LogUsage,
+    /// The lists and totals when the run began.
+    pub(crate) lists: Vec<ListHead>,
+    pub(crate) totals: StoreTotals,
+    pub(crate) purpose: Purpose,
+    /// It has failed to read a recipe node or a table, and so cannot tell all that is needed.
+    pub(crate) has_lost_links: bool,
+    /// Starts empty, so that whatever a check reads has come from the disk since it began.
+    own_cache: Option<Cache>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// It drops chunks, and so has to know which are live.
+    Collect,
+    /// It gives chunks other bases, and so has to know what uploads build on.
+    Optimize,
+    /// It takes nothing away from an upload.
+    Check,
+    /// Nor does it, and it reads what is left of a log with a gap.
+    Rebuild,
+}
+
+impl UpkeepRun {
+    /// Stands at the head of the log, with an empty ledger.
+    pub(crate) fn new(cx: Arc<UpkeepContext>, pace: Pace, purpose: Purpose) -> Result<Self> {
+        if !pace.is_dry_run {
+            cx.log.settle()?;
+        }
+        let reads_disk = matches!(purpose, Purpose::Check | Purpose::Rebuild);
+        if reads_disk {
+            cx.log.host.forget_frames()?;
+        }
+        cx.pins.rewind();
+        let (head, totals, lists) = cx.log.moment();
+        // Reading the log passes through every size that the store has had since its base.
+        let most_containers = totals.containers.max(2 * (head.sequence - cx.log.base()));
+        Ok(Self {
+            ledger: Ledger::new(&cx.log, most_containers, cx.memory_bytes / 4 * 3),
+            rewriter: Rewriter::default(),
+            position: head,
+            log_usage: LogUsage::since(cx.log.base()),
+            own_cache: reads_disk.then(|| Cache::new(cx.memory_bytes.max(MIN_CACHE_BYTES))),
+            cx,
+            pace,
+            lists,
+            totals,
+            purpose,
+            has_lost_links: false,
+        })
+    }
+
+    /// Reads the whole log, and fails unless that leads to its head.
+    pub(crate) async fn open(cx: Arc<UpkeepContext>, pace: Pace, purpose: Purpose) -> Result<Self> {
+        let mut run = Self::new(cx, pace, purpose)?;
+        let head = core::mem::replace(&mut run.position, History(&run.cx.log).start()?);
+        run.pace.begin(UpkeepStage::ReadingLog, head.sequence - run.position.sequence).await;
+        while run.position.sequence < head.sequence {
+            run.read_entry()?;
+            run.pace.advance(1);
+            run.pace.spend(READ_EFFORT).await;
+        }
+        require(run.position == head, ErrorCode::Damaged)?;
+        Ok(run)
+    }
+
+    pub(crate) fn read_entry(&mut self) -> Result<Entry> {
+        let entry = History(&self.cx.log).entry_after(self.position)?;
+        self.ledger.apply(&entry, self.log_usage.base)?;
+        self.log_usage.add(&entry);
+        self.position = entry.position;
+        Ok(entry)
+    }
+
+    /// Sees the store as the log has it, with the changes that are still to be committed.
+    pub(crate) fn reader(&self) -> Reader<'_> {
+        self.cx
+            .chunks
+            .reader()
+            .with(self)
+            .through(self.own_cache.as_ref().unwrap_or(&self.cx.chunks.tables.cache))
+    }
+
+    /// Has later reads go to the disk again.
+    pub(crate) fn forget_what_was_read(&self) {
+        self.own_cache.iter().for_each(Cache::clear);
+    }
+
+    /// A container's table. It may be unreadable only if nothing sound depends on it.
+    pub(crate) fn table(&self, id: ObjectId, container: &Container) -> Result<Option<Arc<Table>>> {
+        let table = self.reader().table(id);
+        match unless_damaged(table)? {
+            None if container.sound > 0 => {
+                self.cx.log.suspect_container(id);
+                Err(ErrorCode::Damaged)
+            }
+            table => Ok(table),
+        }
+    }
+
+    /// Whether `container` is where this chunk lies, and it is not lost.
+    pub(crate) fn is_in_force(&self, container: ObjectId, record: &Record) -> Result<bool> {
+        Ok(self.ledger.home(record.row.id)? == Some(Home { container, is_lost: false }))
+    }
+
+    /// Stores all that was rewritten, and then lets go of the containers that it replaces.
+    pub(crate) async fn commit(&mut self) -> Result<()> {
+        let change = self.rewriter.write(&self.cx)?;
+        let retired = change.retired.iter().map(|name| ObjectId::try_from(&name.id));
+        let retired: Vec<_> = retired.collect::<Result<_>>()?;
+        let [gained, lost] =
+            [change.gained, change.lost].map(|it| stored_bytes(&it.unwrap_or_default()));
+        if !change.moved.is_empty() || !retired.is_empty() {
+            self.append(change)?;
+            self.remove(&retired)?;
+        }
+        self.cx.pins.release();
+        {
+            let mut report = self.pace.report();
+            report.written_bytes += gained;
+            report.removed_bytes += lost;
+        }
+        self.catch_up().await
+    }
+
+    /// Forgets what was not committed, for lack of room.
+    pub(crate) async fn give_up_rewriting(&mut self) -> Result<()> {
+        self.rewriter = Rewriter::default();
+        self.commit().await
+    }
+
+    pub(crate) async fn commit_if_full(&mut self) -> Result<()> {
+        if self.rewriter.is_full() { self.commit().await } else { Ok(()) }
+    }
+
+    pub(crate) fn append(&self, change: Change) -> Result<Position> {
+        let writer = self.cx.log.writer();
+        writer.append(change).map(|()| self.cx.log.head()).inspect_err(|_| {
+            if writer.is_in_doubt() {
+                self.cx.pins.abandon();
+            }
+        })
+    }
+
+    pub(crate) fn remove(&self, containers: &[ObjectId]) -> Result<()> {
+        self.pace.report().removed_containers += containers.len() as u64;
+        if containers.is_empty() || self.pace.is_dry_run {
+            return Ok(());
+        }
+        self.cx.log.host.remove(ObjectKind::Container, containers.iter().copied())
+    }
+
+    /// Ends a run that has gone all the way, which leaves the totals with `lost` too much.
+    pub(crate) fn finish(self, lost: StoreTotals) -> Result<()> {
+        if !self.pace.is_dry_run && lost != StoreTotals::default() {
+            self.append(Change { lost: Some(lost), ..Default::default() })?;
+        }
+        // The host's caches only save time and space.
+        self.cx.log.host.tidy(self.pace.is_dry_run).ok();
+        Ok(())
+    }
+
+    /// Keeps uploads from building on these chunks until the next commit, learns what already
+    /// does, and fetches them.
+    pub(crate) async fn reserve(&mut self, records: &[Arc<Record>]) -> Result<ReadAhead> {
+        self.cx.pins.reserve(records.iter().map(|record| record.row.id), false);
+        self.catch_up().await?;
+        self.reader().fetch_ahead(&self.reader().with_bases(records)?)
+    }
+
+    /// Moves a chunk to `tier` as it is.
+    pub(crate) fn copy(&mut self, record: &Record, tier: Tier) -> Result<()> {
+        let (encoded, class) =
+            (self.reader().encoded(record)?, FrameClass { tier, ..record.frame.class });
+        let is_outdated = tier == Tier::Older && record.row.encoding.base().is_some();
+        let row = Row { sketch: record.row.sketch.filter(|_| !is_outdated), ..record.row.clone() };
+        self.rewriter.add(&self.cx, class, row, &encoded)
+    }
+}
+
+impl Overlay for UpkeepRun {
+    fn record(&self, id: ChunkId) -> Option<Arc<Record>> {
+        self.rewriter.record(id)
+    }
+
+    fn places(&self, id: SegmentId) -> Result<Option<Arc<Places>>> {
+        self.ledger.places(id).map(Some)
+    }
+
+    fn has_all_places(&self) -> bool {
+        true
+    }
+}
+
+pub(crate) fn stored_bytes(totals: &StoreTotals) -> u64 {
+    totals.after_compression_bytes.saturating_add(totals.metadata_bytes)
+}
+
+/// Roughly the bytes that a chunk takes in its container.
+pub(crate) fn weight(record: &Record) -> u64 {
+    const ROW_BYTES: u64 = 48;
+    let (stored, length) = record.frame.place().map_or((1, 1), |it| (it.stored_length, it.length));
+    ROW_BYTES + u64::from(record.row.encoded_length) * u64::from(stored) / u64::from(length.max(1))
+}

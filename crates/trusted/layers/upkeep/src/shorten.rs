@@ -1,0 +1,188 @@
+//! Shortens the log: restates what is still true, and deletes the entries before that.
+
+use alloc::{vec, vec::Vec};
+use core::mem;
+
+use prost::Message;
+use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, placement};
+use sealstore_log::{
+    Change, History, ListScan, PAGE_PREFIXES, Position, SnapshotInfo, TRAIL_PAGE_BYTES,
+    UNKNOWN_PREFIX,
+};
+use sealstore_proto::{
+    internal::{ListHead, ListRecord, ObjectKind, Placement, Restatement},
+    v1::UpkeepStage,
+};
+use sealstore_read::Table;
+
+use crate::{
+    ledger::Scan,
+    losses::as_lost,
+    pace::READ_EFFORT,
+    run::{Purpose, UpkeepRun},
+};
+
+/// A snapshot list is restated in one entry, which has to fit in a message.
+const MAX_LIST_BYTES: usize = 24 << 20;
+const LIST_ATTEMPTS: usize = 8;
+/// So that an index that is being rebuilt takes no more from one entry than uploads give it.
+const RESTATED_CHUNKS: usize = 16 << 10;
+const RESTATED_CONTAINERS: usize = 1024;
+const REMOVED_AT_ONCE: u32 = 1024;
+
+/// Shortens the log if that pays, or if it `erases` and the log still describes purged snapshots.
+pub(crate) async fn shorten_log(run: &mut UpkeepRun, erases: bool) -> Result<()> {
+    if run.pace.is_dry_run {
+        return Ok(());
+    }
+    if run.log_usage.is_worth_shortening(&run.cx.log, run.lists.len(), erases) {
+        run.pace.begin(UpkeepStage::ShorteningLog, run.cx.log.totals().containers).await;
+        restate(run).await?;
+    }
+    remove_entries(run).await
+}
+
+/// Until its last entry, nothing that this appends changes what the log says.
+async fn restate(run: &mut UpkeepRun) -> Result<()> {
+    let base = begin_restating(run)?;
+    for head in run.cx.log.moment().2 {
+        if !restate_list(run, TenantId::try_from(&head.tenant)?).await? {
+            return Ok(());
+        }
+    }
+    end_restating(run, base).await
+}
+
+/// Appends the entry that is to become the base, and returns its number.
+pub(crate) fn begin_restating(run: &mut UpkeepRun) -> Result<u64> {
+    let base = run.append(Change { summarises: true, ..Default::default() })?.sequence;
+    while run.position.sequence + 1 < base {
+        run.read_entry()?;
+    }
+    Ok(base)
+}
+
+/// Restates all but the lists, and then makes `base` the base.
+pub(crate) async fn end_restating(run: &mut UpkeepRun, base: u64) -> Result<()> {
+    restate_places(run, base).await?;
+    let trail = restate_trail(run, base)?;
+    run.append(Change { base: Some((base, trail)), ..Default::default() })?;
+    run.cx.log.writer().checkpoint().ok();
+    Ok(())
+}
+
+/// Returns false for a snapshot list that is too long, or never holds still.
+async fn restate_list(run: &mut UpkeepRun, tenant: TenantId) -> Result<bool> {
+    let (mut records, mut bytes, mut read) = (Vec::new(), 0, None::<ListHead>);
+    for _ in 0..LIST_ATTEMPTS {
+        let mut head = run.cx.log.list(tenant);
+        // If snapshots were only added, those are all that there is to read.
+        match read.filter(|read| read.edits == head.edits) {
+            Some(read) => head.first = read.records,
+            None => (records, bytes) = (Vec::new(), 0),
+        }
+        let (mut scan, known) = (ListScan::at(tenant, &head), records.len());
+        while scan.remaining() > 0 {
+            for record in scan.next_page(&run.cx.log)?.iter().map(SnapshotInfo::restated) {
+                bytes += record.encoded_len();
+                records.push(record);
+            }
+            if bytes > MAX_LIST_BYTES {
+                return Ok(false);
+            }
+            if known == 0 {
+                run.pace.spend(READ_EFFORT).await;
+            }
+        }
+        records.get_mut(known..).unwrap_or_default().reverse();
+        let writer = run.cx.log.writer();
+        if run.cx.log.list(tenant).records == head.records {
+            records.insert(0, ListRecord { restarts: true, ..Default::default() });
+            return writer
+                .append(Change { list: Some((tenant, records)), ..Default::default() })
+                .map(|()| true);
+        }
+        read = Some(head);
+    }
+    Ok(false)
+}
+
+async fn restate_places(run: &mut UpkeepRun, base: u64) -> Result<()> {
+    let (mut scan, mut placements, mut chunks) = (Scan::default(), Vec::new(), 0);
+    while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
+        let (table, mut ids) = (run.table(id, &container)?, Vec::new());
+        let records = table.as_deref().map(Table::records).unwrap_or_default();
+        for record in records {
+            ids.extend(run.is_in_force(id, record)?.then_some(record.row.id));
+        }
+        chunks += records.len();
+        placements.push(Placement {
+            has_waste: container.has_waste,
+            ..placement(Some(container.name(id)), ids)
+        });
+        if chunks >= RESTATED_CHUNKS || placements.len() >= RESTATED_CONTAINERS {
+            restate_some(run, base, mem::take(&mut placements))?;
+            chunks = 0;
+        }
+        run.pace.advance(1);
+        run.pace.spend(READ_EFFORT + 256 * records.len()).await;
+    }
+    restate_some(run, base, placements)?;
+    let mut page = 0;
+    while let Some(lost) = as_lost(run, &mut page, |_, home| home.is_lost).await? {
+        restate_some(run, base, lost)?;
+    }
+    Ok(())
+}
+
+fn restate_some(run: &UpkeepRun, base: u64, placements: Vec<Placement>) -> Result<()> {
+    append_restatement(run, Restatement { base, placements, ..Default::default() }).map(drop)
+}
+
+fn restate_trail(run: &mut UpkeepRun, base: u64) -> Result<Vec<Position>> {
+    let (mut prefixes, mut pages) = (Vec::new(), Vec::new());
+    let (cx, base_before) = (run.cx.clone(), run.log_usage.base);
+    let (is_rebuild, mut trail) =
+        (run.purpose == Purpose::Rebuild, History(&cx.log).trail().into_iter());
+    let earlier = (1..base_before).step_by(PAGE_PREFIXES).map(|first| {
+        match trail.next().map_or(Err(ErrorCode::Damaged), |at| History(&cx.log).trail_page(at)) {
+            // The page was in a lost entry. A client whose last visit the core does not remember
+            // either is told of a rollback.
+            Err(ErrorCode::Damaged) if is_rebuild => Ok((first..base_before)
+                .take(PAGE_PREFIXES)
+                .flat_map(|sequence| cx.log.remembered_prefix(sequence).unwrap_or(UNKNOWN_PREFIX))
+                .collect()),
+            page => page,
+        }
+    });
+    for more in earlier.chain([Ok(mem::take(&mut run.log_usage.prefixes).into())]) {
+        prefixes.extend(more?);
+        while prefixes.len() > TRAIL_PAGE_BYTES {
+            let trail_page = prefixes.drain(..TRAIL_PAGE_BYTES).collect();
+            pages.push(append_restatement(
+                run,
+                Restatement { base, trail_page, placements: vec![] },
+            )?);
+        }
+    }
+    pages.push(append_restatement(
+        run,
+        Restatement { base, trail_page: prefixes.into(), placements: vec![] },
+    )?);
+    Ok(pages)
+}
+
+fn append_restatement(run: &UpkeepRun, restatement: Restatement) -> Result<Position> {
+    run.append(Change { restatement: Some(restatement), ..Default::default() })
+}
+
+/// Also what an earlier run was stopped from removing.
+pub(crate) async fn remove_entries(run: &mut UpkeepRun) -> Result<()> {
+    let (host, kind) = (&run.cx.log.host, ObjectKind::LogEntry);
+    let mut below = Some(ObjectId::numbered(run.cx.log.base()));
+    while let Some(ids) = host.next_listed(kind, &mut below, REMOVED_AT_ONCE)? {
+        host.remove(kind, ids)?;
+        run.pace.spend(usize::MAX).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! Empties wasteful containers, by copying out the chunks that are still in force.
+
+use alloc::{sync::Arc, vec::Vec};
+
+use sealstore_format::{ObjectId, Result};
+use sealstore_proto::v1::StoreTotals;
+
+use crate::{
+    ledger::{Container, Flag, Scan},
+    pace::READ_EFFORT,
+    run::{Purpose, UpkeepRun, stored_bytes, weight},
+};
+
+pub(crate) const DEFAULT_MAX_WASTE_PERCENT: u32 = 10;
+
+/// Rewrites each container of which more than this share is dead, or that `must_go`.
+pub(crate) async fn sweep(
+    run: &mut UpkeepRun,
+    max_waste_percent: u32,
+    must_go: impl Fn(&Container) -> bool + Sync,
+) -> Result<()> {
+    run.commit().await?;
+    // Those that hold nothing go first, since that takes no room.
+    if !run.pace.is_dry_run {
+        sweep_once(run, None, &|_| false).await?;
+    }
+    sweep_once(run, Some(max_waste_percent), &must_go).await
+}
+
+async fn sweep_once(
+    run: &mut UpkeepRun,
+    max_waste_percent: Option<u32>,
+    must_go: &(impl Fn(&Container) -> bool + Sync),
+) -> Result<()> {
+    // A dry run has dropped nothing, so any container may hold chunks that it would have.
+    let (mut scan, is_dry_run) = (Scan::default(), run.pace.is_dry_run);
+    // One with lost chunks has to stay for its table, so copying out of it frees nothing.
+    let wanted =
+        |each: &Container| ((each.has_waste || is_dry_run) && each.lost == 0) || must_go(each);
+    while let Some((id, container)) = run.ledger.next_container(&mut scan, wanted)? {
+        let is_due = |dead: u64, all: u64| match max_waste_percent {
+            Some(percent) => dead * 100 > all * u64::from(percent) || must_go(&container),
+            None => dead == all,
+        };
+        empty(run, id, container, is_due).await?;
+        run.commit_if_full().await?;
+    }
+    run.commit().await
+}
+
+async fn empty(
+    run: &mut UpkeepRun,
+    id: ObjectId,
+    container: Container,
+    is_due: impl Fn(u64, u64) -> bool,
+) -> Result<()> {
+    let Some(table) = run.table(id, &container)? else {
+        // What else it added to the totals is not known any more.
+        if container.lost == 0 && !run.pace.is_dry_run {
+            let totals = StoreTotals { containers: 1, ..Default::default() };
+            run.rewriter.retire(container.name(id), &totals);
+        }
+        return Ok(());
+    };
+    let (mut kept, mut dead, mut all) = (Vec::new(), 0, 0);
+    let pretends = run.pace.is_dry_run && run.purpose == Purpose::Collect;
+    for record in table.records() {
+        all += weight(record);
+        if run.is_in_force(id, record)?
+            && (!pretends || run.ledger.mark(record.row.id)?.has(Flag::Live))
+        {
+            kept.push(Arc::new(record.clone()));
+        } else {
+            dead += weight(record);
+        }
+    }
+    run.pace.advance(1);
+    run.pace.spend(READ_EFFORT).await;
+    if !is_due(dead, all) {
+        return Ok(());
+    }
+    if run.pace.is_dry_run {
+        let mut report = run.pace.report();
+        let bytes = stored_bytes(&table.totals());
+        report.written_bytes +=
+            (u128::from(bytes) * u128::from(all - dead) / u128::from(all.max(1))) as u64;
+        report.removed_bytes += bytes;
+        report.removed_containers += 1;
+        return Ok(());
+    }
+    let _read_ahead = run.reader().fetch_ahead(&kept)?;
+    for record in kept {
+        run.copy(&record, record.frame.class.tier)?;
+        run.pace.spend(record.row.encoded_length as usize).await;
+    }
+    if container.lost == 0 {
+        run.rewriter.retire(container.name(id), &table.totals());
+    }
+    Ok(())
+}

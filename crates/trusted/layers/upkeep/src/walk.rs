@@ -1,0 +1,61 @@
+//! Goes through the snapshots and their recipes.
+
+use alloc::{vec, vec::Vec};
+
+use sealstore_format::{Link, Result, TenantId};
+use sealstore_log::{ListScan, Log, SnapshotInfo};
+use sealstore_proto::internal::ListHead;
+
+/// Every volume, and every snapshot that was not purged when the run began: tenant by tenant, the
+/// newest first.
+/// Each snapshot list is a hash chain, so this yields them all or fails.
+pub(crate) struct Snapshots {
+    lists: Vec<ListHead>,
+    scan: Option<(TenantId, ListScan)>,
+    page: Vec<SnapshotInfo>,
+}
+
+impl Snapshots {
+    pub(crate) fn new(lists: &[ListHead]) -> Self {
+        Self { lists: lists.to_vec(), scan: None, page: Vec::new() }
+    }
+
+    pub(crate) fn next(&mut self, log: &Log) -> Result<Option<(TenantId, SnapshotInfo)>> {
+        loop {
+            match &mut self.scan {
+                Some((tenant, _)) if !self.page.is_empty() => {
+                    return Ok(self.page.pop().map(|info| (*tenant, info)));
+                }
+                Some((_, scan)) if scan.remaining() > 0 => {
+                    self.page = scan.next_page(log)?;
+                    self.page.reverse();
+                }
+                _ => {
+                    let Some(head) = self.lists.pop() else { return Ok(None) };
+                    let tenant = TenantId::try_from(&head.tenant)?;
+                    self.scan = Some((tenant, ListScan::at(tenant, &head)));
+                    self.page =
+                        head.volumes.into_iter().map(SnapshotInfo::new).collect::<Result<_>>()?;
+                }
+            }
+        }
+    }
+}
+
+/// The nodes of a recipe that a walk has yet to read.
+pub(crate) struct Recipe {
+    pub(crate) unread: Vec<Link>,
+    /// A repair has found its snapshot damaged, so parts of it may be gone.
+    pub(crate) is_damaged: bool,
+}
+
+impl Recipe {
+    pub(crate) fn of(info: &SnapshotInfo) -> Self {
+        Self { unread: Vec::from_iter(info.root), is_damaged: info.snapshot.damaged }
+    }
+
+    /// A tree that an upload holds. Its snapshot may have been found damaged since.
+    pub(crate) fn held(root: Link) -> Self {
+        Self { unread: vec![root], is_damaged: true }
+    }
+}

@@ -1,0 +1,103 @@
+//! The kind of an upload, which its first request settles for good, and all that depends on it.
+//!
+//! The privacy scheme is no part of it. That is read for each batch, so that a stricter policy also
+//! applies to the uploads that are under way.
+
+use sealstore_authority::Digest;
+use sealstore_format::{ErrorCode, RecipeBuilder, Result, Tier, require};
+use sealstore_log::{Access, Log};
+use sealstore_proto::v1::request;
+use sealstore_write::Reduction;
+
+use crate::quota;
+
+/// Who encrypts an upload's chunks. The store's key header decides.
+#[derive(Clone, Copy, Default)]
+pub enum Encryption {
+    /// The core, after it has reduced them.
+    #[default]
+    ByCore,
+    /// The client, before it sends them.
+    ByClient {
+        /// What the ids of its commits are derived from, if it signs them.
+        id_seed: Option<Digest>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Content {
+    Backup,
+    Volume,
+}
+
+/// What an upload holds, and who encrypts it.
+#[derive(Clone, Copy)]
+pub struct UploadKind {
+    content: Content,
+    pub(crate) encryption: Encryption,
+}
+
+impl UploadKind {
+    /// The kind of an upload that begins with the request `first`.
+    pub fn new(first: &request::Kind, encryption: Encryption) -> Self {
+        let is_volume = matches!(first, request::Kind::BeginVolume(_));
+        Self { content: if is_volume { Content::Volume } else { Content::Backup }, encryption }
+    }
+
+    /// `BeginVolume` may be repeated, but cannot turn a backup into a volume.
+    pub(crate) fn begin_volume_again(self) -> Result<()> {
+        require(self.content == Content::Volume, ErrorCode::BadRequest)
+    }
+
+    pub(crate) fn id_seed(self) -> Option<Digest> {
+        if let Encryption::ByClient { id_seed } = self.encryption { id_seed } else { None }
+    }
+
+    /// One block of a volume has to be quick to read, so volumes get small frames.
+    pub(crate) fn tier(self) -> Tier {
+        if self.content == Content::Volume { Tier::Blocks } else { Tier::Fresh }
+    }
+
+    /// For the same reason, their blocks never become deltas.
+    pub(crate) fn makes_deltas(self, reduction: &Reduction) -> bool {
+        self.content == Content::Backup && reduction.delta_depth > 0
+    }
+
+    /// Whether copied bytes count as received. Each commit of a volume copies all of it again.
+    pub(crate) fn counts_copies(self) -> bool {
+        self.content == Content::Backup
+    }
+
+    /// Whether a refusal by the quota shows in the tenant's status, as a backup that has failed.
+    pub(crate) fn records_refusals(self) -> bool {
+        self.content == Content::Backup
+    }
+
+    /// A volume that has lost blocks still has to take writes, so it may build on itself.
+    pub(crate) fn may_copy_damage(self) -> bool {
+        self.content == Content::Volume
+    }
+
+    /// Whether it goes on when damage is found meanwhile, once it has read its bases again. A
+    /// volume's client sends its blocks again sooner than a whole disk could be read.
+    pub(crate) fn outlasts_new_damage(self) -> bool {
+        self.content == Content::Backup
+    }
+
+    /// Whether a copied subtree of this `level` can come next in `recipe`. A volume has long runs of
+    /// equal blocks, which would be cut anew after each write if open nodes could not end early.
+    pub(crate) fn takes_subtree(self, recipe: &RecipeBuilder, level: u8) -> bool {
+        match self.content {
+            Content::Backup => recipe.accepts(level),
+            Content::Volume => recipe.can_make_way(level),
+        }
+    }
+
+    /// Checks that `length` bytes would fit in the tenant's quota.
+    pub(crate) fn check_quota(self, log: &Log, access: &Access, length: u64) -> Result<()> {
+        match self.content {
+            Content::Backup => quota::check(log, access, length),
+            Content::Volume => quota::check_volume(log, access, length),
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Gives new chunks their ids, and gathers them into frames and segments.
+
+use alloc::{sync::Arc, vec::Vec};
+
+use sealstore_counting::CopyId;
+use sealstore_format::{
+    BLOCKS_FRAME_BYTES, ChunkId, DomainId, Encoding, ErrorCode, Fingerprint, FrameClass, Label,
+    MAX_SEGMENT_CHUNKS, NodeSink, Result, Row, Tier,
+};
+use sealstore_keys::Keys;
+use sealstore_log::Tenant;
+use sealstore_proto::limits::MAX_CHUNK_BYTES;
+use sealstore_read::{Body, Frame, Record};
+use sealstore_similarity::Sketch;
+use sealstore_write::{Pin, Space, UploadPins};
+
+use crate::{context::UploadContext, recent::Recent, segment::Segment, vet};
+
+const SEGMENT_BYTES: usize = 4 << 20;
+const BLOCKS_FRAMES_A_JOB: usize = 8;
+
+pub(crate) struct NewChunk<'a> {
+    pub(crate) label: Label,
+    pub(crate) domain: DomainId,
+    pub(crate) length: usize,
+    pub(crate) encoding: Encoding,
+    pub(crate) encoded: &'a [u8],
+    pub(crate) sketch: Option<Sketch>,
+}
+
+/// What waits for the next stages.
+#[derive(Default)]
+pub(crate) struct Packed {
+    /// What each job is to compress.
+    pub(crate) frames: Vec<Vec<Arc<Frame>>>,
+    pub(crate) segments: Vec<Segment>,
+}
+
+impl Packed {
+    fn close(&mut self, frame: Arc<Frame>) {
+        frame.close();
+        match self.frames.last_mut() {
+            Some(job) if frame.class.tier == Tier::Blocks && job.len() < BLOCKS_FRAMES_A_JOB => {
+                job.push(frame)
+            }
+            _ => self.frames.push(alloc::vec![frame]),
+        }
+    }
+}
+
+struct OpenSegment {
+    segment: Segment,
+    chunks: u32,
+    /// The places of the frames that are filling: one each for whole chunks, deltas and nodes,
+    /// so that reading a base or a recipe decodes nothing else.
+    lanes: [Option<usize>; 3],
+}
+
+pub(crate) struct Packer {
+    tenant: Tenant,
+    tier: Tier,
+    pub(crate) pins: Arc<UploadPins>,
+    pub(crate) recent: Recent,
+    pub(crate) output: Packed,
+    open: Option<OpenSegment>,
+}
+
+impl Packer {
+    pub(crate) fn new(tenant: Tenant, tier: Tier, pins: Arc<UploadPins>) -> Self {
+        Self {
+            tenant,
+            tier,
+            pins,
+            recent: Recent::default(),
+            output: Packed::default(),
+            open: None,
+        }
+    }
+
+    /// The first of `stored` and this upload's own copy that is safe to refer to.
+    pub(crate) fn pin_duplicate(
+        &mut self,
+        cx: &UploadContext,
+        stored: Option<ChunkId>,
+        label: &Label,
+    ) -> Option<ChunkId> {
+        stored.into_iter().chain(self.recent.find(label)).find(|&id| {
+            let hold = || {
+                // First, since a repair records its losses before it dismisses the suspects.
+                let suspicion = cx.log.suspects.current();
+                let version = self.recent.refresh(&cx.log)?;
+                let reader = cx.chunks.reader().with(&self.recent);
+                let is_sound = reader.is_sound(id)?
+                    && (!suspicion.has_containers() || vet::is_clear(reader, &suspicion, id)?);
+                let is_pinned = is_sound && cx.pins.pin_chunk(&self.pins, version, id);
+                // Upkeep has only just moved something, so it is worth asking again.
+                let is_settled = is_pinned || cx.log.directory.version() == version;
+                is_settled.then_some(is_pinned).ok_or(ErrorCode::Conflict)
+            };
+            cx.chunks.retrying(hold) == Ok(true)
+        })
+    }
+
+    /// Adds a chunk under `keys`. A rotation ends the segment, which has one generation, and so
+    /// does a new epoch, since a frame has one tag domain.
+    pub(crate) fn add(
+        &mut self,
+        cx: &UploadContext,
+        keys: Arc<Keys>,
+        chunk: NewChunk<'_>,
+    ) -> Result<ChunkId> {
+        let (domain, tags) = (chunk.domain, chunk.label.tags);
+        let shared = FrameClass { tier: self.tier, domain, tags, origin: keys.newest() };
+        if self.open.as_ref().is_some_and(|open| !open.takes(shared, chunk.encoding)) {
+            self.close_segment();
+        }
+        let open = match &mut self.open {
+            Some(open) => open,
+            none => {
+                let segment = Segment::new(&cx.log.host, keys)?;
+                segment.containers.into_iter().for_each(|id| self.pins.add(Pin::Container(id)));
+                none.insert(OpenSegment { segment, chunks: 0, lanes: [None; 3] })
+            }
+        };
+        let class = open.lanes.get_mut(lane_of(chunk.encoding)).ok_or(ErrorCode::Internal)?;
+        let frames = &mut open.segment.frames;
+        let place = *class.get_or_insert_with(|| {
+            frames.push(Vec::new());
+            frames.len() - 1
+        });
+        let records = frames.get_mut(place).ok_or(ErrorCode::Internal)?;
+        // Deltas and nodes seldom fill a frame.
+        let is_whole = chunk.encoding == Encoding::Whole;
+        let frame_bytes =
+            if self.tier == Tier::Blocks { BLOCKS_FRAME_BYTES } else { cx.reduction.frame_bytes };
+        let room = if is_whole { frame_bytes + MAX_CHUNK_BYTES.min(frame_bytes / 4) } else { 0 };
+        let new_frame = || Frame::new(shared, Body::Filling(Vec::with_capacity(room)));
+        let frame = records.first().map_or_else(new_frame, |first| first.frame.clone());
+        let offset = frame.append(chunk.encoded)?;
+
+        let id = ChunkId { segment: open.segment.id, ordinal: open.chunks };
+        let NewChunk { label, length, encoding, encoded, sketch, .. } = chunk;
+        let row = Row {
+            id,
+            fingerprint: label.fingerprint,
+            copy: label.copy,
+            length: length as u32,
+            encoding,
+            encoded_length: encoded.len() as u32,
+            sketch,
+        };
+        let record = Arc::new(Record { row, frame: frame.clone(), offset: offset as u32 });
+        self.pins.add(Pin::Chunks(id.into()));
+        self.recent.add(&record);
+        records.push(record);
+        open.chunks += 1;
+
+        let is_frame_full = offset + encoded.len() >= frame_bytes;
+        if is_frame_full {
+            *class = None;
+            self.output.close(frame);
+        }
+        if open.chunks == MAX_SEGMENT_CHUNKS
+            || (is_frame_full && open.expected_bytes() >= SEGMENT_BYTES)
+        {
+            self.close_segment();
+        }
+        Ok(id)
+    }
+
+    /// Ends the open segment, if there is one.
+    pub(crate) fn close_segment(&mut self) {
+        let Some(OpenSegment { segment, lanes, .. }) = self.open.take() else { return };
+        let filling = lanes.into_iter().filter_map(|place| segment.frames.get(place?)?.first());
+        filling.for_each(|first| self.output.close(first.frame.clone()));
+        self.output.segments.push(segment);
+    }
+
+    pub(crate) fn for_nodes<'a>(&'a mut self, cx: &'a UploadContext) -> impl NodeSink {
+        Nodes(self, cx)
+    }
+}
+
+/// Stores the nodes of a recipe through a packer.
+struct Nodes<'a>(&'a mut Packer, &'a UploadContext);
+
+impl NodeSink for Nodes<'_> {
+    fn store_node(&mut self, node: &[u8], fingerprint: Fingerprint) -> Result<ChunkId> {
+        let Self(packer, cx) = self;
+        let space = Space::of_nodes(&cx.log.policy(), packer.tenant);
+        let label = space.label(fingerprint, CopyId::default());
+        let known = packer.pin_duplicate(cx, None, &label).or_else(|| {
+            let stored = cx.chunks.find_stored(&[label]).remove(&label);
+            packer.pin_duplicate(cx, stored, &label)
+        });
+        let chunk = NewChunk {
+            label,
+            domain: space.domain,
+            length: node.len(),
+            encoding: Encoding::Node,
+            encoded: node,
+            sketch: None,
+        };
+        known.map_or_else(|| packer.add(cx, cx.log.keys(), chunk), Ok)
+    }
+}
+
+fn lane_of(encoding: Encoding) -> usize {
+    match encoding {
+        Encoding::Whole => 0,
+        Encoding::Delta { .. } => 1,
+        Encoding::Node => 2,
+    }
+}
+
+impl OpenSegment {
+    fn takes(&self, class: FrameClass, encoding: Encoding) -> bool {
+        let place = self.lanes.get(lane_of(encoding)).copied().flatten();
+        let filling = place.and_then(|place| self.segment.frames.get(place)?.first());
+        self.segment.keys.newest() == class.origin
+            && filling.is_none_or(|it| it.frame.class == class)
+    }
+
+    /// Frames that still wait to be compressed are taken to shrink as the others did.
+    fn expected_bytes(&self) -> usize {
+        let (mut before, mut after, mut waiting) = (1, 1, 0);
+        for first in self.segment.frames.iter().filter_map(|records| records.first()) {
+            match &*first.frame.body() {
+                Body::Packed { packed, length, padding, .. } => {
+                    before += *length as usize;
+                    after += packed.len() + *padding as usize;
+                }
+                Body::Full(plain) => waiting += plain.len(),
+                Body::Filling(_) | Body::Stored(_) => {}
+            }
+        }
+        after + waiting * after / before
+    }
+}

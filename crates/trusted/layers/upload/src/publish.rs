@@ -1,0 +1,172 @@
+//! The last stage of an upload: the log entry that puts its segments and its snapshot in force.
+
+use alloc::{boxed::Box, collections::BTreeSet, vec};
+
+use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, add_totals, require};
+use sealstore_log::{
+    Access, Change, Condition, Log, SnapshotList, Suspicion, counted_bytes, volume_state,
+};
+use sealstore_proto::{
+    internal::{Action, ListRecord, StoredSnapshot, VolumeChange},
+    limits::{MAX_TENANT_VOLUMES, MAX_VOLUMES},
+    v1::{Right, StoreTotals, VolumeState},
+};
+use sealstore_read::ChunkStore;
+use sealstore_write::Written;
+
+use crate::{
+    commit::{Commit, CommitKind},
+    context::{UploadContext, Uploader},
+    quota,
+    shared::Shared,
+    vet::{self, Vetted},
+};
+
+/// Another entry may take the place of this one, or more damage be found just before it.
+const ATTEMPTS: usize = 8;
+/// Looking for the twins of lost chunks reads every table. A larger store leaves that to its daily
+/// garbage collection.
+const MOST_CONTAINERS_TO_HEAL_AT_ONCE: u64 = 16 << 10;
+
+/// What has become of the commit that went with some segments.
+pub(crate) enum Publication {
+    /// The log has it, if there was one.
+    Done(Option<Box<Commit>>),
+    /// Damage was found that may touch it, so its recipe has to be vetted first.
+    Withheld(Box<Commit>),
+}
+
+/// Appends the entry for `segments` and `commit`. The segments are published in any case.
+pub(crate) fn publish(
+    cx: &UploadContext,
+    client: &dyn Uploader,
+    shared: &Shared,
+    segments: &[Written],
+    mut gained: StoreTotals,
+    mut commit: Option<Box<Commit>>,
+) -> Result<Publication> {
+    let (log, has_news) = (&*cx.log, !segments.is_empty() || gained.received_bytes > 0);
+    if !has_news && commit.is_none() {
+        return Ok(Publication::Done(None));
+    }
+    segments.iter().for_each(|segment| add_totals(&mut gained, &segment.totals));
+    require(are_stored(&cx.chunks, segments)?, ErrorCode::Conflict)?;
+    if commit.as_ref().is_some_and(|commit| commit.kind == CommitKind::Backup) {
+        // The host holds the answer back until it has had any other gap in the log closed.
+        log.look_for_damage(true);
+        require(log.condition() == Condition::Whole, ErrorCode::LogDamaged)?;
+    }
+    for _ in 0..ATTEMPTS {
+        let known = log.known_damage();
+        if shared.vetted(log).bases != known {
+            require(shared.kind.outlasts_new_damage(), ErrorCode::Conflict)?;
+            require(vet::are_bases_readable(&cx.chunks, &shared.pins)?, ErrorCode::Conflict)?;
+            shared.vetted(log).bases = known;
+        }
+        // Under the writer, so that no snapshot follows its maker's revocation in the log, and a
+        // repair that begins later sees this entry.
+        let writer = log.writer();
+        if log.known_damage() != known {
+            continue;
+        }
+        let access = client.access()?;
+        let tenant = access.tenant_with(&[Right::Write])?.id;
+        let is_vetted = shared.vetted(log).recipe == Some(known);
+        let withheld = commit.take_if(|it| !is_vetted && it.kind != CommitKind::NextVersion);
+        let mut change = Change {
+            added: segments.iter().flat_map(|segment| segment.placements.clone()).collect(),
+            gained: Some(gained),
+            spares_reserve: true,
+            ..Default::default()
+        };
+        match commit.as_deref_mut() {
+            Some(Commit { kind: CommitKind::NewVolume | CommitKind::NextVersion, stored }) => {
+                change.volume = Some(commit_volume(log, &access, stored)?)
+            }
+            Some(Commit { stored, .. }) => {
+                let added = log.dated(stored, client.now()).clone();
+                quota::check(log, &access, added.snapshot.as_ref().map_or(0, counted_bytes))?;
+                let record = ListRecord { added: Some(added), ..Default::default() };
+                change.list = Some((tenant, vec![record]));
+            }
+            None => {}
+        }
+        match if has_news || withheld.is_none() { writer.append(change) } else { Ok(()) } {
+            Err(ErrorCode::Conflict) => {
+                commit = commit.or(withheld);
+                continue;
+            }
+            appended => appended?,
+        }
+        drop(writer);
+        shared.vetted(log).has_stored |= !segments.is_empty();
+        match (commit.as_deref(), access.limits.quota_bytes) {
+            (Some(Commit { kind: CommitKind::Backup, stored }), _) => {
+                ask_for_healing(cx, shared, tenant);
+                let id = stored.snapshot.iter().map(|it| &it.id);
+                client.record(SnapshotList::of(log, tenant).event(Action::Backup, id));
+            }
+            // If this fails, the next partial snapshot tries again.
+            (Some(Commit { kind: CommitKind::Partial, .. }), Some(bytes)) => {
+                _ = quota::trim_partials(log, tenant, bytes)
+            }
+            _ => {}
+        }
+        return Ok(withheld.map_or(Publication::Done(commit), Publication::Withheld));
+    }
+    Err(ErrorCode::Conflict)
+}
+
+/// The change that makes `new` the next version of its volume, or with version 1 creates that.
+/// The caller has the log's writer.
+fn commit_volume(log: &Log, access: &Access, new: &mut StoredSnapshot) -> Result<VolumeChange> {
+    let (tenant, next) =
+        (access.volume_writer()?, new.snapshot.as_mut().ok_or(ErrorCode::Internal)?);
+    let VolumeState { version, writer, .. } = volume_state(next)?.clone();
+    let mut growth = counted_bytes(next);
+    if version == 1 {
+        let all = log.list(tenant).volumes;
+        let mut names = all.iter().flat_map(|it| &it.snapshot).map(|it| &it.name);
+        require(names.all(|name| *name != next.name), ErrorCode::VolumeExists)?;
+        let has_room = all.len() < MAX_TENANT_VOLUMES && log.volume_count() < MAX_VOLUMES;
+        require(has_room, ErrorCode::TooManyVolumes)?;
+    } else {
+        let old = SnapshotList::of(log, tenant).volume(&next.id)?.snapshot;
+        let before = volume_state(&old)?.clone();
+        require(before.writer == writer, ErrorCode::Fenced)?;
+        require(before.version.checked_add(1) == Some(version), ErrorCode::Conflict)?;
+        growth = growth.saturating_sub(counted_bytes(&old));
+        // Refusing would cost a running machine its cached writes. Only upkeep takes the mark off.
+        (next.id, next.name, next.damaged) = (old.id, old.name, old.damaged);
+        next.volume = Some(VolumeState { version, ..before });
+    }
+    if growth > 0 {
+        quota::check(log, access, growth)?;
+    }
+    Ok(VolumeChange { tenant: tenant.into(), volume: Some(new.clone()), is_removed: false })
+}
+
+/// Whether the containers of `segments` are still there. They may have been written long ago, and no
+/// census knows them yet. The index is about to read their tables anyway.
+fn are_stored(chunks: &ChunkStore, segments: &[Written]) -> Result<bool> {
+    let names = segments.iter().flat_map(|it| &it.placements).flat_map(|it| &it.container);
+    let mut missing: BTreeSet<ObjectId> =
+        names.map(|it| (&it.id).try_into()).collect::<Result<_>>()?;
+    chunks.reader().visit_tables(missing.clone(), |id, _| _ = missing.remove(&id))?;
+    Ok(missing.is_empty())
+}
+
+/// Asks for a repair if the backup is likely to have brought chunks that older snapshots have lost.
+/// One that only adds to a sound snapshot is not, and the daily garbage collection finds the rest.
+fn ask_for_healing(cx: &UploadContext, shared: &Shared, tenant: TenantId) {
+    let Vetted { has_stored, has_copied, was_refused, .. } = *shared.vetted(&cx.log);
+    let has_damaged = || cx.jobs.of(tenant).is_ok_and(|jobs| jobs.damaged_snapshots > 0);
+    if has_stored
+        && (was_refused || !has_copied)
+        && cx.log.totals().containers <= MOST_CONTAINERS_TO_HEAL_AT_ONCE
+        && (cx.log.suspects.current().has_containers()
+            || (cx.log.lost_chunks().is_some() && has_damaged()))
+    {
+        cx.log.suspects.add(&Suspicion { healable: true, ..Default::default() });
+    }
+}

@@ -1,0 +1,71 @@
+//! Quotas. They go by the lengths of a tenant's own snapshots, so they tell it nothing of others.
+
+use alloc::{vec, vec::Vec};
+
+use sealstore_format::{ErrorCode, Result, TenantId, require};
+use sealstore_log::{
+    Access, Change, ListScan, Log, counted_bytes, kept_bytes, quota_room, volume_lengths,
+};
+use sealstore_proto::{
+    internal::{ListRecord, Refusal},
+    limits::MAX_LIST_ITEMS,
+    v1::Right,
+};
+
+use crate::context::Uploader;
+
+/// Checks that a snapshot of this length would fit. Under the log's writer, that settles it.
+///
+/// Nothing is set aside for other uploads: one whose client has vanished would keep that client's
+/// next attempt out.
+pub(crate) fn check(log: &Log, access: &Access, length: u64) -> Result<()> {
+    let Some((tenant, quota)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
+    let kept = kept_bytes(&log.list(tenant.id));
+    require(kept.saturating_add(length) <= quota, ErrorCode::OverQuota)
+}
+
+/// Likewise for what will replace one of the tenant's volumes. Only its commit says which.
+pub(crate) fn check_volume(log: &Log, access: &Access, length: u64) -> Result<()> {
+    let Some((tenant, _)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
+    let longest = volume_lengths(&log.list(tenant.id)).max().unwrap_or(0);
+    if length <= longest { Ok(()) } else { check(log, access, length - longest) }
+}
+
+/// Purges a tenant's older partial snapshots, once the newer ones add up to its quota.
+///
+/// They only save a resumed backup time. Counted against the quota, they would stop that backup.
+pub(crate) fn trim_partials(log: &Log, tenant: TenantId, quota: u64) -> Result<()> {
+    let (mut total, mut purged) = (0u64, Vec::new());
+    ListScan::new(log, tenant).visit(log, |info| {
+        if info.is_partial {
+            total = total.saturating_add(counted_bytes(&info.snapshot));
+            purged.extend((total > quota).then(|| info.id.into()));
+        }
+        purged.len() < MAX_LIST_ITEMS
+    })?;
+    if purged.is_empty() {
+        return Ok(());
+    }
+    let changes = vec![ListRecord { purged, ..Default::default() }];
+    log.writer().append(Change { list: Some((tenant, changes)), ..Default::default() })
+}
+
+/// An agent that keeps trying adds an entry to the log only once in so many seconds.
+const RECORD_EVERY: u64 = 3600;
+
+/// Records that the client's backup did not fit. It leaves no snapshot that could say so.
+pub(crate) fn record_refusal(log: &Log, client: &dyn Uploader) -> Result<()> {
+    let (access, now) = (client.access()?, client.now());
+    let (tenant, writer) = (access.tenant_with(&[Right::Write])?.id, log.writer());
+    let head = log.list(tenant);
+    let Some(room) = quota_room(&head, access.limits.quota_bytes) else { return Ok(()) };
+    let is_known = head.refusal.is_some_and(|last| {
+        (last.room, last.backups_since) == (room, 0) && last.time.abs_diff(now) < RECORD_EVERY
+    });
+    if is_known {
+        return Ok(());
+    }
+    let refusal = Some(Refusal { time: now, room, backups_since: 0 });
+    let list = Some((tenant, vec![ListRecord { refusal, ..Default::default() }]));
+    writer.append(Change { list, spares_reserve: true, ..Default::default() })
+}

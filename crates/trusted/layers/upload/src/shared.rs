@@ -1,0 +1,42 @@
+//! What all jobs of one upload share.
+
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicU64;
+
+use sealstore_log::Log;
+use sealstore_proto::v1;
+use sealstore_write::UploadPins;
+use spin::{Mutex, MutexGuard, Once};
+
+use crate::{kind::UploadKind, locality::Locality, vet::Vetted};
+
+/// What an upload's proofs are checked against.
+#[derive(Clone)]
+pub(crate) struct Proving {
+    pub(crate) warrant: v1::Warrant,
+    /// It ties a proof to this session, so that one that leaks is of no use.
+    pub(crate) challenge: [u8; 32],
+}
+
+/// Each job has a reference to it, so the upload's pins outlast its last job.
+pub(crate) struct Shared {
+    pub(crate) kind: UploadKind,
+    pub(crate) pins: Arc<UploadPins>,
+    pub(crate) locality: Locality,
+    /// Set before the first job.
+    vetted: Once<Mutex<Vetted>>,
+    pub(crate) proving: Mutex<Option<Proving>>,
+    /// How many ids a session that signs has given to new snapshots and volumes.
+    pub(crate) ids: AtomicU64,
+}
+
+impl Shared {
+    pub(crate) fn new(kind: UploadKind) -> Self {
+        let (pins, locality, vetted, proving, ids) = Default::default();
+        Self { kind, pins, locality, vetted, proving, ids }
+    }
+
+    pub(crate) fn vetted(&self, log: &Log) -> MutexGuard<'_, Vetted> {
+        self.vetted.call_once(|| Mutex::new(Vetted::new(log))).lock()
+    }
+}

@@ -1,0 +1,167 @@
+//! Makes sure that a recipe builds on nothing that the store knows to be damaged.
+//!
+//! An upload avoids the damage that is known when it makes each choice, so it has to go through a
+//! recipe only where that is not enough: before it copies from a snapshot that no repair has judged
+//! yet, and before it commits if more damage was found while it ran.
+
+use alloc::{sync::Arc, vec::Vec};
+
+use sealstore_format::{ChunkId, Link, LruBudget, Node, Result, Run, unless_damaged};
+use sealstore_log::{DamageVersion, Log, Suspicion};
+use sealstore_read::{
+    Audit, Auditor, Cache, ChunkStore, Knowledge, MIN_CACHE_BYTES, Reader, Sample, read_node,
+};
+use sealstore_write::UploadPins;
+
+const NODES_A_JOB: usize = 16;
+const AUDITED_BYTES: usize = 2 << 20;
+const AUDITOR_BYTES: usize = 64 << 10;
+
+/// What an upload has made sure of. Each part holds for the damage that was known then.
+pub(crate) struct Vetted {
+    /// The bases of its deltas can be read.
+    pub(crate) bases: DamageVersion,
+    /// All of its recipe can. Absent once it has copied what may be damaged.
+    pub(crate) recipe: Option<DamageVersion>,
+    /// It has published chunks, which may be the twins of lost ones.
+    pub(crate) has_stored: bool,
+    /// It has copied from an earlier snapshot,
+    pub(crate) has_copied: bool,
+    /// or was told not to.
+    pub(crate) was_refused: bool,
+}
+
+impl Vetted {
+    pub(crate) fn new(log: &Log) -> Self {
+        let known = log.known_damage();
+        Self {
+            bases: known,
+            recipe: Some(known),
+            has_stored: false,
+            has_copied: false,
+            was_refused: false,
+        }
+    }
+}
+
+/// A walk through one recipe.
+pub(crate) struct Vet {
+    /// What was known when the walk began.
+    pub(crate) known: DamageVersion,
+    suspicion: Arc<Suspicion>,
+    audit: Audit,
+    auditor: Auditor,
+    audited: LruBudget<ChunkId, ()>,
+    /// The store's own cache may hold what the disk no longer does.
+    cache: Cache,
+}
+
+impl Vet {
+    pub(crate) fn new(log: &Log, root: Option<Link>) -> Self {
+        Self {
+            known: log.known_damage(),
+            suspicion: log.suspects.current(),
+            audit: Audit::new(root),
+            auditor: Auditor::new(Sample::default(), AUDITOR_BYTES),
+            audited: LruBudget::new(AUDITED_BYTES),
+            cache: Cache::new(MIN_CACHE_BYTES),
+        }
+    }
+
+    /// Goes some way. At the end it says whether all of the recipe can be read.
+    pub(crate) fn step(&mut self, chunks: &ChunkStore) -> Result<Option<bool>> {
+        let reader = chunks.reader().through(&self.cache);
+        let doubts = Doubts { reader, suspicion: &self.suspicion, audited: &self.audited };
+        for _ in 0..NODES_A_JOB {
+            let is_at_end = self.auditor.step(reader, &mut self.audit, &doubts)?.is_none();
+            if is_at_end || !self.audit.lost.is_empty() {
+                return Ok(Some(self.audit.lost.is_empty()));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A walk through only the nodes of a recipe, which is most of what a copy from it reads.
+pub(crate) struct NodeWalk {
+    unread: Vec<Link>,
+    /// A subtree may recur all but endlessly.
+    seen: LruBudget<ChunkId, ()>,
+}
+
+impl NodeWalk {
+    pub(crate) fn new(root: Option<Link>) -> Self {
+        Self { unread: Vec::from_iter(root), seen: LruBudget::new(AUDITED_BYTES) }
+    }
+
+    /// Goes some way, and returns whether it has ended. A node that cannot be read ends it, and
+    /// becomes known as damage.
+    pub(crate) fn step(&mut self, chunks: &ChunkStore) -> Result<bool> {
+        for _ in 0..NODES_A_JOB {
+            let Some(link) = self.unread.pop() else { break };
+            if self.seen.get(&link.id).is_none() {
+                self.seen.insert(link.id, (), 0);
+                match unless_damaged(chunks.retrying(|| read_node(chunks.reader(), &link)))? {
+                    Some(Node::Inner { children }) => self.unread.extend(children.iter().rev()),
+                    Some(Node::Leaf { .. }) => {}
+                    None => self.unread.clear(),
+                }
+            }
+        }
+        Ok(self.unread.is_empty())
+    }
+}
+
+/// Has an audit read each chunk that lies in a suspect.
+struct Doubts<'a> {
+    reader: Reader<'a>,
+    suspicion: &'a Suspicion,
+    audited: &'a LruBudget<ChunkId, ()>,
+}
+
+impl Knowledge for Doubts<'_> {
+    fn is_suspect(&self, id: ChunkId) -> Result<bool> {
+        Ok(self.reader.home(id)?.is_some_and(|home| self.suspicion.covers(home.container)))
+    }
+
+    fn is_audited(&self, node: ChunkId) -> Result<bool> {
+        self.audited.is_audited(node)
+    }
+
+    fn set_audited(&self, node: ChunkId) -> Result<()> {
+        self.audited.set_audited(node)
+    }
+}
+
+/// Whether `id`, and all that it builds on, is neither lost nor in a suspect.
+pub(crate) fn is_clear(reader: Reader<'_>, suspicion: &Suspicion, id: ChunkId) -> Result<bool> {
+    let chain = reader.record(id).and_then(|record| reader.with_bases(&[record]));
+    let Some(chain) = unless_damaged(chain)? else { return Ok(false) };
+    let is_sound = |so_far, id| Ok(so_far && reader.is_sound(id)?);
+    chain
+        .iter()
+        .map(|record| record.row.id)
+        .try_fold(!chain.iter().any(|record| record.is_in(suspicion)), is_sound)
+}
+
+/// Whether the deltas that an upload is about to publish can all be read. Once they are in the log
+/// other uploads deduplicate against them, and a repair that is past would never flag them.
+pub(crate) fn are_bases_readable(chunks: &ChunkStore, pins: &UploadPins) -> Result<bool> {
+    let (suspicion, cache) = (chunks.log.suspects.current(), Cache::new(MIN_CACHE_BYTES));
+    let reader = chunks.reader().through(&cache);
+    let is_readable = |id| {
+        // One that has no place yet is this upload's own, and its base is held as well.
+        if reader.home(id)?.is_none() || is_clear(reader, &suspicion, id)? {
+            return Ok(true);
+        }
+        // Most of a suspect is usually sound.
+        let read = || reader.verified(&*reader.record(id)?);
+        Ok(is_clear(reader, &Suspicion::default(), id)? && unless_damaged(read())?.is_some())
+    };
+    for id in pins.bases().into_iter().flat_map(Run::ids) {
+        if !chunks.retrying_past_damage(|| is_readable(id), |is_readable| !is_readable)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,92 @@
+//! Volumes: snapshots whose content changes under their id, with one writer at a time.
+//!
+//! Each change is checked and appended under the log's writer. So a commit lands only on the very
+//! version that it was built on, however late it comes.
+
+use alloc::vec;
+
+use bytes::Bytes;
+use sealstore_format::{ErrorCode, Result, TenantId, require};
+use sealstore_log::{Change, SnapshotInfo, SnapshotList, volume_state};
+use sealstore_proto::{
+    internal::{Action, StoredSnapshot, VolumeChange},
+    limits::MAX_LABEL_BYTES,
+    v1::{self, Right, Snapshot, VolumeState},
+};
+use sealstore_read::{Cursor, GatheredPages, HashTree, parse_ranges};
+
+use super::caller::Caller;
+
+const WRITER_BYTES: usize = 16;
+
+fn change(tenant: TenantId, volume: StoredSnapshot, is_removed: bool) -> Option<VolumeChange> {
+    Some(VolumeChange { tenant: tenant.into(), volume: Some(volume), is_removed })
+}
+
+pub(crate) fn list(caller: &Caller<'_>) -> Result<v1::SnapshotPage> {
+    let (store, access) = caller.access()?;
+    let tenant = access.tenant_with(&[Right::Read, Right::Delete])?.id;
+    let volumes = store.log.list(tenant).volumes.into_iter();
+    Ok(v1::SnapshotPage { snapshots: volumes.filter_map(|it| it.snapshot).collect(), last: true })
+}
+
+pub(crate) fn claim(caller: &Caller<'_>, claim: v1::ClaimVolume) -> Result<Snapshot> {
+    let v1::ClaimVolume { id, replaces, writer, holder } = claim;
+    let is_valid = [0, WRITER_BYTES].contains(&writer.len()) && holder.len() <= MAX_LABEL_BYTES;
+    require(is_valid, ErrorCode::BadRequest)?;
+    let store = caller.access()?.0;
+    let log = store.log.writer();
+    let tenant = caller.access()?.1.volume_writer()?;
+    let mut stored = store.log.volume(tenant, &id).ok_or(ErrorCode::VolumeNotFound)?;
+    let volume = stored.snapshot.as_mut().ok_or(ErrorCode::Damaged)?;
+    let before = volume_state(volume)?;
+    require(before.writer == replaces || before.writer == writer, ErrorCode::Fenced)?;
+    let version = before.version.checked_add(1).ok_or(ErrorCode::Damaged)?;
+    // A writer claims again before each retry, which on a full disk must not use the reserve up.
+    let spares_reserve = before.writer == writer;
+    // A slice would keep all of its request in memory.
+    volume.volume = Some(VolumeState { version, writer: Bytes::copy_from_slice(&writer), holder });
+    let claimed = volume.clone();
+    log.append(Change {
+        volume: change(tenant, stored, false),
+        spares_reserve,
+        ..Default::default()
+    })?;
+    Ok(claimed)
+}
+
+pub(crate) fn delete(caller: &Caller<'_>, delete: v1::DeleteVolume) -> Result<()> {
+    let store = caller.access()?.0;
+    let log = store.log.writer();
+    let tenant = caller.access()?.1.tenant_with(&[Right::Delete])?.id;
+    let stored = store.log.volume(tenant, &delete.id).ok_or(ErrorCode::VolumeNotFound)?;
+    let mut last = SnapshotInfo::new(stored.clone())?;
+    require(volume_state(&last.snapshot)?.version == delete.version, ErrorCode::Conflict)?;
+    (last.snapshot.volume, last.forgotten_at) = (None, Some(store.log.moment_at(caller.now)));
+    let volume = change(tenant, stored, true);
+    log.append(Change {
+        volume,
+        list: Some((tenant, vec![last.restated()])),
+        ..Default::default()
+    })?;
+    caller.record([SnapshotList::of(&store.log, tenant).event(Action::Forget, [&delete.id])]);
+    Ok(())
+}
+
+pub(crate) fn map(caller: &Caller<'_>, map: v1::MapVolume) -> Result<v1::VolumeMap> {
+    let (store, access) = caller.access()?;
+    let tenant = access.tenant_with(&[Right::Read])?.id;
+    let range = parse_ranges(map.range.as_slice())?.pop_front().unwrap_or_default();
+    let seen = VolumeState { version: map.min_version, writer: map.writer, ..Default::default() };
+    store.chunks.retrying(|| {
+        let (root, length) = SnapshotList::of(&store.log, tenant).volume_root(&map.id, &seen)?;
+        require(range.end <= length, ErrorCode::OutOfRange)?;
+        let (reader, mut pages) = (store.chunks.reader().healing(), GatheredPages::default());
+        let tree = caller.signs().then(|| HashTree::open(reader, root, length));
+        let mut tree = tree.and_then(Result::ok).flatten();
+        // What the client cannot check counts as no hole.
+        tree.as_mut().map(|tree| tree.gather(reader, &range, &mut pages));
+        let spans = Cursor::new(root).map(reader, range.clone())?;
+        Ok(v1::VolumeMap { spans, authentication: tree.map(|tree| tree.evidence(pages)) })
+    })
+}
