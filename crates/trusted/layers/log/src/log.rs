@@ -150,7 +150,7 @@ impl Log {
     }
 
     /// Whether containers that the log does not name may hold snapshots that it has lost.
-    pub fn keeps_strays(&self) -> bool {
+    pub fn keeps_orphans(&self) -> bool {
         self.state.lock().keeps_strays
     }
 
@@ -206,7 +206,7 @@ impl Log {
     }
 
     /// The head of the log, with the totals and the heads of all lists as of it.
-    pub fn moment(&self) -> (Position, StoreTotals, Vec<ListHead>) {
+    pub fn totals_and_lists(&self) -> (Position, StoreTotals, Vec<ListHead>) {
         let state = self.state.lock();
         (state.head(), state.totals, state.lists.values().cloned().collect())
     }
@@ -316,7 +316,7 @@ impl Log {
 
     /// Whether more may be damaged or missing than the log says.
     pub fn has_unrepaired_damage(&self) -> bool {
-        self.look_for_damage(true).has_damage() || self.keeps_strays()
+        self.look_for_damage(true).has_damage() || self.keeps_orphans()
     }
 
     /// Learns what the host and other processes have found. If it `takes_census`, the host first looks

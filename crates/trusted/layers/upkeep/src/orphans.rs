@@ -60,8 +60,8 @@ pub(crate) async fn remove_orphans(run: &mut UpkeepRun) -> Result<()> {
 /// Whether the log was longer once, and containers that it does not name hold recipes. If the
 /// whole store has gone back, there are none.
 pub(crate) async fn has_lost_end(run: &mut UpkeepRun) -> Result<bool> {
-    if run.cx.log.keeps_strays() || !run.cx.log.suspects.current().lost_end {
-        return Ok(run.cx.log.keeps_strays());
+    if run.cx.log.keeps_orphans() || !run.cx.log.suspects.current().lost_end {
+        return Ok(run.cx.log.keeps_orphans());
     }
     for id in stray_containers(run).await? {
         let table = unless_damaged(run.reader().table(id))?;

@@ -45,7 +45,7 @@ pub(crate) async fn shorten_log(run: &mut UpkeepRun, erases: bool) -> Result<()>
 /// Until its last entry, nothing that this appends changes what the log says.
 async fn restate(run: &mut UpkeepRun) -> Result<()> {
     let base = begin_restating(run)?;
-    for head in run.cx.log.moment().2 {
+    for head in run.cx.log.totals_and_lists().2 {
         if !restate_list(run, TenantId::try_from(&head.tenant)?).await? {
             return Ok(());
         }

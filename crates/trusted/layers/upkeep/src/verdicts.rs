@@ -11,7 +11,7 @@ use sealstore_proto::{
     limits::MAX_LIST_ITEMS,
     v1::{self, DamagedSnapshot, UpkeepStage, reply},
 };
-use sealstore_read::{Audit, Auditor, Cache, Knowledge, Sample};
+use sealstore_read::{Cache, CheckHints, RecipeCheck, RecipeChecker, Sample};
 
 use crate::{
     context::UpkeepContext,
@@ -48,14 +48,14 @@ pub(crate) enum Verdicts {
 
 /// What a tenant's check keeps only so as not to read things twice.
 pub(crate) struct TenantCaches {
-    auditor: Auditor,
+    auditor: RecipeChecker,
     cache: Cache,
     audited: LruBudget<ChunkId, ()>,
 }
 
 impl TenantCaches {
     pub(crate) fn new(host: &Host, share: f64) -> Result<Self> {
-        let auditor = Auditor::new(Sample::new(host, share)?, TENANT_AUDITOR_BYTES);
+        let auditor = RecipeChecker::new(Sample::new(host, share)?, TENANT_AUDITOR_BYTES);
         let audited = LruBudget::new(TENANT_NODES_BYTES);
         Ok(Self { auditor, cache: Cache::new(TENANT_CACHE_BYTES), audited })
     }
@@ -75,7 +75,8 @@ pub(crate) async fn check_tenant(
     tenant: TenantId,
 ) -> Result<()> {
     let version = cx.log.directory.version();
-    let (TenantCaches { auditor, cache, audited }, mut lists) = (&*memory, cx.log.moment().2);
+    let (TenantCaches { auditor, cache, audited }, mut lists) =
+        (&*memory, cx.log.totals_and_lists().2);
     lists.retain(|head| head.tenant == tenant.0.as_slice());
     let (reader, mut snapshots) = (cx.chunks.reader().through(cache), Snapshots::new(&lists));
     pace.begin(UpkeepStage::CheckingSnapshots, cx.log.list(tenant).snapshots).await;
@@ -83,7 +84,7 @@ pub(crate) async fn check_tenant(
         if !info.is_listed() {
             continue;
         }
-        let mut audit = Audit::new(info.root);
+        let mut audit = RecipeCheck::new(info.root);
         while let Some(bytes) = auditor.step(reader, &mut audit, audited)? {
             pace.spend(READ_EFFORT + bytes).await;
         }
@@ -104,7 +105,7 @@ async fn tell(
     audience: Audience,
     tenant: TenantId,
     info: SnapshotInfo,
-    audit: Audit,
+    audit: RecipeCheck,
 ) {
     pace.note(|found| {
         found.checked_snapshots += 1;
@@ -130,16 +131,16 @@ async fn tell(
     pace.spend(READ_EFFORT / 32).await;
 }
 
-impl Knowledge for Ledger {
+impl CheckHints for Ledger {
     fn is_suspect(&self, id: ChunkId) -> Result<bool> {
         Ok(self.mark(id)?.has(Flag::Unreadable))
     }
 
-    fn is_audited(&self, node: ChunkId) -> Result<bool> {
+    fn is_checked(&self, node: ChunkId) -> Result<bool> {
         Ok(self.with(node, |mark| mark.has(Flag::Audited))? == Some(true))
     }
 
-    fn set_audited(&self, node: ChunkId) -> Result<()> {
+    fn set_checked(&self, node: ChunkId) -> Result<()> {
         self.set(node, Flag::Audited).map(drop)
     }
 }
@@ -147,10 +148,10 @@ impl Knowledge for Ledger {
 /// Judges the snapshots that there are now, by what is known of their chunks. Returns whether
 /// it has recorded any as damaged.
 pub(crate) async fn audit(run: &mut UpkeepRun, verdicts: Verdicts) -> Result<bool> {
-    let lists = run.cx.log.moment().2;
+    let lists = run.cx.log.totals_and_lists().2;
     run.catch_up().await?;
     run.pace.begin(UpkeepStage::CheckingSnapshots, run.cx.log.snapshot_totals().0).await;
-    let auditor = Auditor::new(Sample::default(), run.cx.memory_bytes / 8);
+    let auditor = RecipeChecker::new(Sample::default(), run.cx.memory_bytes / 8);
     let mut has_recorded_damage = false;
     for head in lists {
         let tenant = TenantId::try_from(&head.tenant)?;
@@ -163,7 +164,7 @@ pub(crate) async fn audit(run: &mut UpkeepRun, verdicts: Verdicts) -> Result<boo
                 Verdicts::Mark => !info.snapshot.damaged,
             };
             let audit =
-                audit_one(run, &auditor, Audit::new(info.root.filter(|_| is_wanted))).await?;
+                audit_one(run, &auditor, RecipeCheck::new(info.root.filter(|_| is_wanted))).await?;
             match (verdicts, info.snapshot.damaged, audit.lost.is_empty()) {
                 _ if !is_wanted => {}
                 (Verdicts::Tell(audience), ..) => {
@@ -183,7 +184,11 @@ pub(crate) async fn audit(run: &mut UpkeepRun, verdicts: Verdicts) -> Result<boo
     Ok(has_recorded_damage)
 }
 
-async fn audit_one(run: &mut UpkeepRun, auditor: &Auditor, mut audit: Audit) -> Result<Audit> {
+async fn audit_one(
+    run: &mut UpkeepRun,
+    auditor: &RecipeChecker,
+    mut audit: RecipeCheck,
+) -> Result<RecipeCheck> {
     loop {
         if auditor.step(run.reader(), &mut audit, &run.ledger)?.is_none() {
             run.pace.spend(READ_EFFORT / 32).await;

@@ -12,7 +12,7 @@ use sealstore_proto::{
     limits::{MAX_PAGE_BYTES, MAX_PAGES, PAGE_PREFIX},
     v1,
 };
-use sealstore_read::{ChunkStore, Cursor, Stretch};
+use sealstore_read::{ChunkStore, Cursor, Extent};
 
 const MAX_WAITING_BYTES: usize = 128 << 10;
 
@@ -72,8 +72,8 @@ impl Pages {
             return Ok(range.start + link.length);
         }
         let stretches = chunks.retrying_past_damage(
-            || cursor.stretches(reader, range).map(<[_]>::to_vec),
-            |all| all.iter().any(Stretch::is_gap),
+            || cursor.extents(reader, range).map(<[_]>::to_vec),
+            |all| all.iter().any(Extent::is_gap),
         )?;
         let mut reached = range.start;
         for stretch in &stretches {

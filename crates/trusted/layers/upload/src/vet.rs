@@ -9,7 +9,8 @@ use alloc::{sync::Arc, vec::Vec};
 use sealstore_format::{ChunkId, Link, LruBudget, Node, Result, Run, unless_damaged};
 use sealstore_log::{DamageVersion, Log, Suspicion};
 use sealstore_read::{
-    Audit, Auditor, Cache, ChunkStore, Knowledge, MIN_CACHE_BYTES, Reader, Sample, read_node,
+    Cache, CheckHints, ChunkStore, MIN_CACHE_BYTES, Reader, RecipeCheck, RecipeChecker, Sample,
+    read_node,
 };
 use sealstore_write::UploadPins;
 
@@ -49,8 +50,8 @@ pub(crate) struct Vet {
     /// What was known when the walk began.
     pub(crate) known: DamageVersion,
     suspicion: Arc<Suspicion>,
-    audit: Audit,
-    auditor: Auditor,
+    audit: RecipeCheck,
+    auditor: RecipeChecker,
     audited: LruBudget<ChunkId, ()>,
     /// The store's own cache may hold what the disk no longer does.
     cache: Cache,
@@ -61,8 +62,8 @@ impl Vet {
         Self {
             known: log.known_damage(),
             suspicion: log.suspects.current(),
-            audit: Audit::new(root),
-            auditor: Auditor::new(Sample::default(), AUDITOR_BYTES),
+            audit: RecipeCheck::new(root),
+            auditor: RecipeChecker::new(Sample::default(), AUDITOR_BYTES),
             audited: LruBudget::new(AUDITED_BYTES),
             cache: Cache::new(MIN_CACHE_BYTES),
         }
@@ -119,17 +120,17 @@ struct Doubts<'a> {
     audited: &'a LruBudget<ChunkId, ()>,
 }
 
-impl Knowledge for Doubts<'_> {
+impl CheckHints for Doubts<'_> {
     fn is_suspect(&self, id: ChunkId) -> Result<bool> {
         Ok(self.reader.home(id)?.is_some_and(|home| self.suspicion.covers(home.container)))
     }
 
-    fn is_audited(&self, node: ChunkId) -> Result<bool> {
-        self.audited.is_audited(node)
+    fn is_checked(&self, node: ChunkId) -> Result<bool> {
+        self.audited.is_checked(node)
     }
 
-    fn set_audited(&self, node: ChunkId) -> Result<()> {
-        self.audited.set_audited(node)
+    fn set_checked(&self, node: ChunkId) -> Result<()> {
+        self.audited.set_checked(node)
     }
 }
 

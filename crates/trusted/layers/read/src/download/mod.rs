@@ -18,7 +18,7 @@ use crate::{
     recipe::{
         cursor::Cursor,
         hash_tree::{GatheredPages, HashTree},
-        nodes::Stretch,
+        nodes::Extent,
     },
 };
 
@@ -35,7 +35,7 @@ pub struct Piece {
     version: Version,
     pub root: Link,
     /// Each with the range of it that is wanted.
-    parts: Vec<(Stretch, Range<u64>)>,
+    parts: Vec<(Extent, Range<u64>)>,
     /// Without the gaps.
     length: usize,
     read_ahead: Option<Arc<ReadAhead>>,
@@ -111,7 +111,7 @@ impl Planner {
             let stretches = match self.seeks && sought && !reader.chunks().log.is_client_encrypted()
             {
                 true => Cow::Owned(self.cursor.seek(reader, range)?),
-                false => Cow::Borrowed(self.cursor.stretches(reader, range)?),
+                false => Cow::Borrowed(self.cursor.extents(reader, range)?),
             };
             for stretch in stretches.iter() {
                 let mut part = stretch.overlap(range);
@@ -120,7 +120,7 @@ impl Planner {
                 }
                 let place = range.start..range.start + (part.end - part.start);
                 range.start = place.end;
-                let gap = Stretch::of(stretch.range.clone(), None);
+                let gap = Extent::of(stretch.range.clone(), None);
                 // Without its pages, the client would not take it.
                 let is_checkable = match self.tree.as_mut().filter(|_| !stretch.is_gap()) {
                     Some(tree) => {

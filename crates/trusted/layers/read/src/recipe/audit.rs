@@ -29,7 +29,7 @@ impl Sample {
 }
 
 /// How far the walk through one snapshot is.
-pub struct Audit {
+pub struct RecipeCheck {
     unread: Vec<Step>,
     /// How many lost ranges it has met, before neighbours were joined.
     met: usize,
@@ -47,7 +47,7 @@ enum Beneath {
     Lost(Vec<Range<u64>>),
 }
 
-impl Audit {
+impl RecipeCheck {
     pub fn new(root: Option<Link>) -> Self {
         let unread = Vec::from_iter(root.map(|root| Step::Enter(0, root)));
         Self { unread, met: 0, lost: Vec::new() }
@@ -69,41 +69,41 @@ impl Audit {
 }
 
 /// What is known of the store, beyond the directory.
-pub trait Knowledge {
+pub trait CheckHints {
     /// Whether there is reason to doubt that a chunk can be read.
     fn is_suspect(&self, id: ChunkId) -> Result<bool>;
 
     /// Whether an audit has found nothing lost beneath a node.
-    fn is_audited(&self, node: ChunkId) -> Result<bool>;
+    fn is_checked(&self, node: ChunkId) -> Result<bool>;
 
-    fn set_audited(&self, node: ChunkId) -> Result<()>;
+    fn set_checked(&self, node: ChunkId) -> Result<()>;
 }
 
 /// Only the nodes that were audited last.
-impl Knowledge for LruBudget<ChunkId, ()> {
+impl CheckHints for LruBudget<ChunkId, ()> {
     fn is_suspect(&self, _: ChunkId) -> Result<bool> {
         Ok(false)
     }
 
-    fn is_audited(&self, node: ChunkId) -> Result<bool> {
+    fn is_checked(&self, node: ChunkId) -> Result<bool> {
         Ok(self.get(&node).is_some())
     }
 
-    fn set_audited(&self, node: ChunkId) -> Result<()> {
+    fn set_checked(&self, node: ChunkId) -> Result<()> {
         self.insert(node, (), 0);
         Ok(())
     }
 }
 
 /// What the audits of many snapshots share.
-pub struct Auditor {
+pub struct RecipeChecker {
     /// The leaves whose chunks are read even if nothing speaks against them.
     sample: Sample,
     /// A failure counts only until chunks move, since that may be its cause.
     unreadable: LruBudget<(ChunkId, Version), ()>,
 }
 
-impl Auditor {
+impl RecipeChecker {
     pub fn new(sample: Sample, bytes: usize) -> Self {
         Self { sample, unreadable: LruBudget::new(bytes) }
     }
@@ -117,14 +117,14 @@ impl Auditor {
     pub fn step(
         &self,
         reader: Reader<'_>,
-        audit: &mut Audit,
-        known: &dyn Knowledge,
+        audit: &mut RecipeCheck,
+        known: &dyn CheckHints,
     ) -> Result<Option<usize>> {
         while let Some(step) = audit.unread.pop().filter(|_| !audit.has_more()) {
             let (start, link) = match step {
-                Step::Enter(start, link) if !known.is_audited(link.id)? => (start, link),
+                Step::Enter(start, link) if !known.is_checked(link.id)? => (start, link),
                 Step::Leave(id, met) if met == audit.met => {
-                    known.set_audited(id)?;
+                    known.set_checked(id)?;
                     continue;
                 }
                 _ => continue,
@@ -160,7 +160,7 @@ impl Auditor {
         start: u64,
         link: &Link,
         reads_all: bool,
-        known: &dyn Knowledge,
+        known: &dyn CheckHints,
     ) -> Result<Beneath> {
         if link.level > 0
             && let Some(children) = unless_damaged(read_children(reader, link))?

@@ -7,14 +7,14 @@ use sealstore_format::{ErrorCode, Link, Result, require, unless_damaged};
 use sealstore_log::Version;
 use sealstore_proto::{limits::MAX_LIST_ITEMS, v1};
 
-use super::nodes::{Stretch, read_children, read_stretches};
+use super::nodes::{Extent, read_children, read_stretches};
 use crate::reader::Reader;
 
 /// Keeps the path to the last leaf that it visited, so that nearby offsets cost little.
 pub struct Cursor {
     root: Link,
     path: Vec<(Range<u64>, Vec<Link>)>,
-    leaf: (Range<u64>, Vec<Stretch>),
+    leaf: (Range<u64>, Vec<Extent>),
     /// When the leaf was read. Upkeep may have moved its chunks since.
     version: Option<Version>,
     /// If the leaf has gaps, how far the catalog had followed the log. It may fill them later.
@@ -31,7 +31,7 @@ impl Cursor {
     }
 
     /// The stretches that overlap `range`, up to the end of the leaf that holds its start.
-    pub fn stretches(&mut self, reader: Reader<'_>, range: &Range<u64>) -> Result<&[Stretch]> {
+    pub fn extents(&mut self, reader: Reader<'_>, range: &Range<u64>) -> Result<&[Extent]> {
         let (version, followed) =
             (Some(reader.version()), reader.chunks().log.directory.followed());
         let is_current = self.version == version && self.gaps_at.is_none_or(|at| at == followed);
@@ -39,7 +39,7 @@ impl Cursor {
             let (start, link) = self.descend(reader, range.start, |_, _| false)?;
             self.leaf = (start..start + link.length, read_stretches(reader, start, &link)?);
             self.version = version;
-            self.gaps_at = self.leaf.1.iter().any(Stretch::is_gap).then_some(followed);
+            self.gaps_at = self.leaf.1.iter().any(Extent::is_gap).then_some(followed);
         }
         let all = &self.leaf.1;
         let first = all.partition_point(|each| each.range.end <= range.start);

@@ -148,7 +148,7 @@ fn evidence_of_age(reader: Reader<'_>, root: Option<Link>) -> Result<v1::Authent
         if start >= root.length || evidence.sample.is_some() {
             break;
         }
-        let stretches = cursor.stretches(reader, &(start..root.length))?;
+        let stretches = cursor.extents(reader, &(start..root.length))?;
         let lock = stretches.iter().find_map(|stretch| stretch.lock.as_deref());
         evidence.sample = lock.map(|lock| lock.to_wire(Bytes::new()));
         start = stretches.last().map_or(root.length, |last| last.range.end);

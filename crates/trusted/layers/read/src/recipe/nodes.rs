@@ -9,14 +9,14 @@ use crate::{frame::Record, reader::Reader};
 
 /// Some of a snapshot: one chunk, a hole, or a gap where the recipe or a table is lost.
 #[derive(Clone)]
-pub struct Stretch {
+pub struct Extent {
     pub range: Range<u64>,
     pub chunk: Option<Arc<Record>>,
     pub lock: Option<Arc<Lock>>,
     pub is_hole: bool,
 }
 
-impl Stretch {
+impl Extent {
     pub(crate) fn hole(range: Range<u64>) -> Self {
         Self { is_hole: true, ..Self::of(range, None) }
     }
@@ -50,12 +50,12 @@ pub(crate) fn read_children(reader: Reader<'_>, link: &Link) -> Result<Vec<Link>
 }
 
 /// What lies beneath a leaf that starts at `start`. Any other node is one gap.
-pub(crate) fn read_stretches(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Stretch>> {
+pub(crate) fn read_stretches(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Extent>> {
     let read = if link.level == 0 { unless_damaged(read_leaf(reader, start, link))? } else { None };
-    Ok(read.unwrap_or_else(|| vec![Stretch::of(start..start + link.length, None)]))
+    Ok(read.unwrap_or_else(|| vec![Extent::of(start..start + link.length, None)]))
 }
 
-fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Stretch>> {
+fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Extent>> {
     let Node::Leaf { runs, lengths, digest, locks } = read_node(reader, link)? else {
         return Err(ErrorCode::Damaged);
     };
@@ -75,13 +75,13 @@ fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Stretch>
     for (run, length) in runs.iter().zip(lengths) {
         require(length <= start + link.length - end, ErrorCode::Damaged)?;
         if run.count == 0 {
-            stretches.push(Stretch::hole(end..end + length));
+            stretches.push(Extent::hole(end..end + length));
             end += length;
             continue;
         }
         let records = rest.split_off(..run.count as usize).ok_or(ErrorCode::Internal)?;
         let mut push = |length: u32, chunk, lock| {
-            stretches.push(Stretch { lock, ..Stretch::of(end..end + u64::from(length), chunk) });
+            stretches.push(Extent { lock, ..Extent::of(end..end + u64::from(length), chunk) });
             end += u64::from(length);
         };
         if is_locked {

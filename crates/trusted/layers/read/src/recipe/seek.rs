@@ -8,7 +8,7 @@ use sealstore_proto::v1::Span;
 
 use super::{
     cursor::Cursor,
-    nodes::{Stretch, read_node},
+    nodes::{Extent, read_node},
 };
 use crate::reader::Reader;
 
@@ -17,13 +17,13 @@ const MAX_SPANS: usize = 4096;
 
 impl Cursor {
     /// Like [`Cursor::stretches`], for a short range that is far from the last.
-    pub(crate) fn seek(&mut self, reader: Reader<'_>, range: &Range<u64>) -> Result<Vec<Stretch>> {
+    pub(crate) fn seek(&mut self, reader: Reader<'_>, range: &Range<u64>) -> Result<Vec<Extent>> {
         let mut unchecked = || {
             let mut found = Vec::new();
             for (run, place) in self.runs_at(reader, range.start)? {
                 match run.count {
                     _ if place.end <= range.start || range.end <= place.start => {}
-                    0 => found.push(Stretch::hole(place)),
+                    0 => found.push(Extent::hole(place)),
                     _ => seek_in_run(reader, run, place, range, &mut found)?,
                 }
             }
@@ -31,7 +31,7 @@ impl Cursor {
         };
         match unless_damaged(unchecked())? {
             Some(found) => Ok(found),
-            None => self.stretches(reader, range).map(<[_]>::to_vec),
+            None => self.extents(reader, range).map(<[_]>::to_vec),
         }
     }
 
@@ -82,7 +82,7 @@ fn seek_in_run(
     run: Run,
     mut place: Range<u64>,
     range: &Range<u64>,
-    found: &mut Vec<Stretch>,
+    found: &mut Vec<Extent>,
 ) -> Result<()> {
     let (keys, mut id, end) = (reader.chunks().log.keys(), run.first, place.end.min(range.end));
     while place.start < end {
@@ -99,7 +99,7 @@ fn seek_in_run(
             if own.end > range.start {
                 let is_here = reader.home(id)?.is_some_and(|home| home.container == container);
                 let record = if is_here { Arc::new(row.clone()) } else { reader.again(row)? };
-                found.push(Stretch::of(own.clone(), Some(record)));
+                found.push(Extent::of(own.clone(), Some(record)));
             }
             (place.start, id) = (own.end, id.next());
         }

@@ -40,7 +40,7 @@ struct Wanted {
 
 /// Returns whether it has healed any. A node that is back may lead to more.
 pub(crate) async fn heal_by_recipes(run: &mut UpkeepRun) -> Result<bool> {
-    let lists = run.cx.log.moment().2;
+    let lists = run.cx.log.totals_and_lists().2;
     run.catch_up().await?;
     let mut has_healed = false;
     // Each tenant by itself, so that this shows the host no likeness between two.

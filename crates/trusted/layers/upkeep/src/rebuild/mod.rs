@@ -56,7 +56,7 @@ impl LogRebuilder {
             }
             Condition::Whole | Condition::NeedsOwner => 0,
         };
-        let seeks_end = is_owner && (cx.log.keeps_strays() || cx.log.suspects.current().lost_end);
+        let seeks_end = is_owner && (cx.log.keeps_orphans() || cx.log.suspects.current().lost_end);
         // After a crash, this makes the next writer finish the work and judge the snapshots.
         cx.log.suspects.add_records();
         cx.log.take_over()?;
@@ -184,7 +184,7 @@ impl LogRebuilder {
                 self.run.ledger.with(root.id, |mark| mark.set(Flag::Marked))?;
             }
             if self.run.cx.log.policy().tenant(&tenant.0).is_none()
-                && let Some(heir) = self.run.cx.log.policy().tenant_for_strays()
+                && let Some(heir) = self.run.cx.log.policy().tenant_for_orphans()
             {
                 // Under their own names they would join the heir's jobs, and its retention.
                 for SnapshotInfo { snapshot, .. } in &mut snapshots {
@@ -210,7 +210,7 @@ impl LogRebuilder {
         self.run.pace.begin(UpkeepStage::ShorteningLog, self.run.totals.containers).await;
         let base = begin_restating(&mut self.run)?;
         let policy = self.run.cx.log.policy();
-        let has_heir = policy.tenant_for_strays().is_some();
+        let has_heir = policy.tenant_for_orphans().is_some();
         // The heir's id is the least, so it has the strays before their own lists are emptied.
         for tenant in self.run.cx.log.tenants()? {
             let is_emptied = has_heir && policy.tenant(&tenant.0).is_none();

@@ -67,7 +67,7 @@ fn tenant_of(run: &UpkeepRun, node: &Record) -> Option<TenantId> {
     let mut alone = policy.all_tenants().filter(|tenant| tenant.domain.0 == tenant.id.0);
     let own = alone
         .find(|&it| Space::of_nodes(&run.cx.log.policy(), it).domain == node.frame.class.domain);
-    own.map(|tenant| tenant.id).or_else(|| policy.tenant_for_strays())
+    own.map(|tenant| tenant.id).or_else(|| policy.tenant_for_orphans())
 }
 
 fn describe(run: &UpkeepRun, root: Link) -> Result<SnapshotInfo> {

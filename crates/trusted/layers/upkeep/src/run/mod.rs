@@ -65,7 +65,7 @@ impl UpkeepRun {
             cx.log.host.forget_frames()?;
         }
         cx.pins.rewind();
-        let (head, totals, lists) = cx.log.moment();
+        let (head, totals, lists) = cx.log.totals_and_lists();
         // Reading the log passes through every size that the store has had since its base.
         let most_containers = totals.containers.max(2 * (head.sequence - cx.log.base()));
         Ok(Self {

@@ -6,7 +6,7 @@ use core::{mem, ops::Range};
 use sealstore_format::{ErrorCode, Link, Result, SnapshotId, require};
 use sealstore_log::DamageVersion;
 use sealstore_proto::v1;
-use sealstore_read::{Cursor, Stretch};
+use sealstore_read::{Cursor, Extent};
 use sealstore_write::BasePosition;
 
 use super::{COPY_STEPS_A_JOB, Reducer};
@@ -79,10 +79,10 @@ impl Reducer {
         }
         let mut reached = range.start;
         let stretches = cx.chunks.retrying_past_damage(
-            || cursor.stretches(reader, range).map(<[_]>::to_vec),
-            |all| all.iter().any(Stretch::is_gap),
+            || cursor.extents(reader, range).map(<[_]>::to_vec),
+            |all| all.iter().any(Extent::is_gap),
         )?;
-        for stretch @ Stretch { range: Range { start, end }, chunk, lock, is_hole } in &stretches {
+        for stretch @ Extent { range: Range { start, end }, chunk, lock, is_hole } in &stretches {
             if *is_hole {
                 let part = stretch.overlap(range);
                 self.recipe.push_zeros(part.end - part.start)?;
