@@ -67,9 +67,11 @@ impl Core {
                 sessions.remove(end.session).inspect(|session| session.end(instance));
                 Reply::Progress(Progress::default())
             }
-            Call::Tend(tend) => Reply::Tended(instance.upkeep.tend(store()?.upkeep.clone(), tend)?),
+            Call::Tend(tend) => {
+                Reply::Tended(instance.upkeep.step_scheduled(store()?.upkeep.clone(), tend)?)
+            }
             Call::Mend(mend) => {
-                Reply::Tended(instance.upkeep.mend(store()?.upkeep.clone(), mend.now)?)
+                Reply::Tended(instance.upkeep.step_repair(store()?.upkeep.clone(), mend.now)?)
             }
             Call::Close(_) => {
                 store().map_or(Ok(()), |store| store.uploads.epochs.save())?;

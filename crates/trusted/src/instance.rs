@@ -11,7 +11,7 @@ use sealstore_proto::{
     internal::{Attest, Attested, Open},
     v1::Claims,
 };
-use sealstore_upkeep::Upkeep;
+use sealstore_upkeep::UpkeepScheduler;
 
 use crate::{key_manager::KeyManager, settings::Settings, store::Opening};
 
@@ -19,7 +19,7 @@ pub(crate) struct Instance {
     pub(crate) host: Host,
     pub(crate) key_manager: KeyManager,
     pub(crate) tls: Arc<ServerConfig>,
-    pub(crate) upkeep: Upkeep,
+    pub(crate) upkeep: UpkeepScheduler,
     pub(crate) key_service: KeyService,
     certificate: CertificateDer<'static>,
 }
@@ -33,7 +33,7 @@ impl Instance {
         Ok(Self {
             key_manager: KeyManager::open(host.clone(), settings, opening, expected_owner)?,
             key_service: KeyService::new(host.clone()),
-            upkeep: Upkeep::default(),
+            upkeep: UpkeepScheduler::default(),
             host,
             tls,
             certificate,

@@ -42,6 +42,6 @@ mod verdicts;
 mod walk;
 
 pub use self::{
-    context::UpkeepContext, job::UpkeepJob, request::runs_past_gap, scheduler::Upkeep,
+    context::UpkeepContext, job::UpkeepJob, request::runs_past_gap, scheduler::UpkeepScheduler,
     verdicts::Audience,
 };

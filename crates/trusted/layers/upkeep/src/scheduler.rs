@@ -25,7 +25,7 @@ use crate::{
 
 /// Sees to it that one run goes on at a time.
 #[derive(Default)]
-pub struct Upkeep {
+pub struct UpkeepScheduler {
     is_running: Arc<AtomicBool>,
     scheduled: Mutex<Option<UpkeepJob>>,
     /// A client waits for the scheduled run to make way.
@@ -35,7 +35,7 @@ pub struct Upkeep {
     history: RunHistory,
 }
 
-impl Upkeep {
+impl UpkeepScheduler {
     pub fn last_runs(&self) -> Vec<v1::UpkeepRun> {
         self.history.runs()
     }
@@ -61,7 +61,7 @@ impl Upkeep {
     }
 
     /// Takes a step of the run that the host schedules.
-    pub fn tend(&self, cx: Arc<UpkeepContext>, tend: Tend) -> Result<Tended> {
+    pub fn step_scheduled(&self, cx: Arc<UpkeepContext>, tend: Tend) -> Result<Tended> {
         cx.log.set_time(tend.now);
         let mut scheduled = cx.log.host.wait_for(&self.scheduled);
         require(scheduled.as_ref().is_none_or(|run| !run.is_mending), ErrorCode::UpkeepRunning)?;
@@ -89,7 +89,7 @@ impl Upkeep {
     }
 
     /// Takes a step of the repair of what is suspected.
-    pub fn mend(&self, cx: Arc<UpkeepContext>, now: i64) -> Result<Tended> {
+    pub fn step_repair(&self, cx: Arc<UpkeepContext>, now: i64) -> Result<Tended> {
         require(!cx.log.is_read_only(), ErrorCode::ReadOnly)?;
         cx.log.set_time(now);
         let mut scheduled = cx.log.host.wait_for(&self.scheduled);
