@@ -146,7 +146,7 @@ impl Policy {
     }
 
     /// The tenant that gets snapshots whose own is not known, unless others could then read them.
-    pub fn tenant_for_strays(&self) -> Option<TenantId> {
+    pub fn tenant_for_orphans(&self) -> Option<TenantId> {
         let local = policy::LOCAL_TENANT_ID;
         let is_shared = self.body.identities.iter().any(|it| it.tenant == local.as_slice());
         (!is_shared).then_some(TenantId(local))

@@ -27,11 +27,11 @@ pub use self::{
     frame::{Body, Frame, Place, Record},
     reader::{Overlay, Reader, chains::Chains, frames::ReadAhead},
     recipe::{
-        audit::{Audit, Auditor, Knowledge, Sample},
+        audit::{CheckHints, RecipeCheck, RecipeChecker, Sample},
         cursor::{Cursor, parse_ranges},
         forensics::{Renumbering, link_to},
         hash_tree::{GatheredPages, HashTree},
-        nodes::{Stretch, read_node},
+        nodes::{Extent, read_node},
     },
     table::{Table, count_frame, read_table},
     table_loader::TableLoader,
