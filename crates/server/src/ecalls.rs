@@ -185,9 +185,9 @@ impl Ecalls {
     fn step_upkeep(&self, call: Call) -> Result<Tended> {
         let _reserve = self.unlock_disk_reserve();
         match self.call_reopening(call)? {
-            Reply::Tended(tended) => {
-                self.audit.write(&tended.events);
-                Ok(tended)
+            Reply::Tended(step) => {
+                self.audit.write(&step.events);
+                Ok(step)
             }
             _ => Err(ErrorCode::Internal),
         }

@@ -23,7 +23,7 @@
 //! | `network` | the outer TLS, the limits on connections and streams, and the gRPC service |
 //! | `background` | repair, scrubbing, scheduled upkeep, and following another writer's log |
 //! | `tunnel`, `unary` | the streaming RPCs, which are sessions, and the other RPCs |
-//! | `runner`, `throttle` | running calls into the core on worker threads |
+//! | `runner`, `upkeep_throttle` | running calls into the core on worker threads |
 //! | `ecalls`, `store_host`, `key_server_host` | the calls into the core, and the core's calls to the host |
 //! | `fairness` | sharing threads and memory among tenants |
 //!
@@ -50,10 +50,10 @@ mod schedule;
 mod settings;
 mod shutdown;
 mod store_host;
-mod throttle;
 mod traffic;
 mod tunnel;
 mod unary;
+mod upkeep_throttle;
 mod writer_wait;
 
 pub use bytesize::ByteSize;

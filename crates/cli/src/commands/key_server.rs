@@ -9,7 +9,7 @@ use sealstore_client::PublicKey;
 use sealstore_server::{BackendKind, KeyServerOptions, Readiness};
 use serde_json::json;
 
-use super::serve::{allow_many_connections, bind};
+use super::listening::{allow_many_connections, bind};
 use crate::{context::CommandContext, exit::usage, interrupt, output::logging, systemd::notify};
 
 #[derive(Debug, Args)]

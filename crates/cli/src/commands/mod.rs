@@ -16,6 +16,7 @@ mod key;
 mod key_server;
 mod leakage;
 mod limit_flags;
+mod listening;
 #[cfg(feature = "mount")]
 mod mount;
 mod policy;

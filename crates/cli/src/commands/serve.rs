@@ -2,16 +2,18 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Args;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use sealstore_client::PublicKey;
 use sealstore_server::{BackendKind, Daemon, Mode, Monitor, Readiness, Takeover};
 use serde_json::json;
 use tokio::{net::TcpListener, task::JoinSet};
 
-use super::backup_input::host_name;
+use super::{
+    backup_input::host_name,
+    listening::{allow_many_connections, bind},
+};
 use crate::{
     context::{self, CommandContext},
     exit::usage,
@@ -215,19 +217,6 @@ impl ServeArgs {
             name => format!("https://{name}:{}", bound.port()),
         }
     }
-}
-
-/// Each agent takes a descriptor, and the usual soft limit is only 1,024.
-pub(super) fn allow_many_connections() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
-}
-
-pub(super) async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| {
-        let address = sealstore_agent::escape(address);
-        anyhow!("cannot listen on {address}: {error}; pass another HOST:PORT to {flag}")
-    })
 }
 
 fn protection(daemon: &Daemon) -> String {

@@ -30,7 +30,7 @@ fn files_under(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     paths.flat_map(files).collect()
 }
 
-/// Has a copy of the kept store as `s`, and its keys beside it.
+/// Returns a machine with a copy of the committed store as `s`, and its keys beside it.
 fn machine_with(kept: &Path) -> Machine {
     let machine = Machine::new();
     for (path, bytes) in files_under(kept) {

@@ -6,7 +6,7 @@ use crate::harness::{Machine, noise, run};
 
 const BACKUP_BYTES: usize = 5 << 20;
 
-/// Unmounted when dropped.
+/// A file system that is unmounted when this is dropped.
 struct Mounted(PathBuf);
 
 impl Mounted {

@@ -24,7 +24,7 @@ pub(crate) struct Ran {
     pub stderr: String,
 }
 
-/// Killed when dropped.
+/// A process that is killed when this is dropped.
 pub(crate) struct Running(pub Child);
 
 pub(crate) struct Server {
@@ -38,7 +38,7 @@ impl Machine {
         Self(TempDir::new().unwrap(), Vec::new())
     }
 
-    /// With these in the environment of every command.
+    /// A machine on which every command has these environment variables.
     pub(crate) fn with_variables(
         self,
         variables: impl IntoIterator<Item = (String, String)>,
@@ -46,7 +46,7 @@ impl Machine {
         Self(self.0, variables.into_iter().collect())
     }
 
-    /// With a store in the folder `s`.
+    /// A machine with a store in the folder `s`.
     pub(crate) fn with_store() -> Self {
         let machine = Self::new();
         machine.ok("init --store s");

@@ -105,7 +105,7 @@ fn the_audit_log_says_who_did_what_and_no_log_holds_a_users_text() {
     machine.ok(&format!("gc --now --dry-run {owner}"));
     machine.ok(&format!("gc --now {owner}"));
     let mut audit = String::from_utf8(machine.read("audit")).unwrap();
-    // Rotated, and then cut short by a crash.
+    // The audit log is rotated, and the new file ends in half a line, as after a crash.
     machine.write("audit", "{\"ti");
     machine.ok(&format!("tenant freeze wéb {owner}"));
     machine.ok(&format!("key rotate {owner}"));

@@ -13,8 +13,8 @@ use std::{
 
 use crate::harness::{Machine, Running, until};
 
-/// A way to `server`. A number other than `u64::MAX` in `cut` has the next connection cut once the
-/// server has sent that many bytes, and is then used up.
+/// Starts a relay to `server`. Storing a number other than `u64::MAX` in `cut` makes the relay cut
+/// the next connection, once, after the server has sent that many bytes.
 fn cutting(server: String, cut: Arc<AtomicU64>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
@@ -41,7 +41,8 @@ fn a_restore_outlasts_a_daemon_that_goes_away_at_its_very_start() {
     let url = cutting(server.address(), cut.clone());
     let at = format!("--server {url} --allow-unshielded --identity web.id");
     machine.feed(&format!("backup --name n - {at}"), b"content");
-    // In the outer handshake, in each of the two attestations, and in the session's own handshake.
+    // The cuts fall in the outer handshake, in each of the two attestations, and in the session's
+    // own handshake.
     for bytes in [0, 1500, 3500, 5000] {
         cut.store(bytes, SeqCst);
         let ran = machine.ok(&format!("cat n {at}"));

@@ -22,7 +22,7 @@ fn the_drill_works_as_it_is_written() {
     old.write("etc/data", noise(1, 300_000));
     let server = old.serve("--store s");
     old.ok(&format!("backup --name system etc {}", server.as_identity("web1.identity")));
-    // Beside the daemon, and with no key.
+    // `replicate` works beside the daemon, and needs no key.
     standby.ok(&format!("replicate --store {} copy", old.path("s").display()));
     assert!(!standby.has("home"));
     server.stop();
@@ -74,7 +74,7 @@ fn slips_are_refused_and_a_copy_can_go_back() {
     assert_eq!(machine.json("replicate copy --list")[1]["shown"], true);
     machine.ok(&format!("replicate copy --rewind {between}"));
     assert_eq!(machine.ok("cat kept --store copy --open-unshielded").text(), "data");
-    // Looking at it, here or on another machine, gives no later point up.
+    // Reading the copy, here or on another machine, must not discard its later restore points.
     let other = Machine::new();
     machine.copy("home/owner.key", &other.path("key"));
     let copy = format!("--store {}", machine.path("copy").display());

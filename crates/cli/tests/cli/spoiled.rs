@@ -1,4 +1,4 @@
-//! Damages the store `s`, and makes snapshots in it that are not complete.
+//! Helpers that damage the store `s`, and make incomplete snapshots in it.
 
 use std::{
     fs,

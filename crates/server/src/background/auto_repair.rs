@@ -25,7 +25,7 @@ use tokio::{
 use super::blocking::{DELAY_AFTER_FAILURE, call_store};
 use crate::{
     ecalls::Ecalls, error::DaemonError, fairness::Party, host_view::HostView, shutdown::Shutdown,
-    throttle::UpkeepThrottle,
+    upkeep_throttle::UpkeepThrottle,
 };
 
 /// How often the daemon looks for damage.

@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::sleep};
 
 use crate::{
     clock::unix_time, fairness::Party, host_view::HostView, schedule::Schedule,
-    throttle::UpkeepThrottle,
+    upkeep_throttle::UpkeepThrottle,
 };
 
 /// The clock is read again after this many seconds, in case it was set or the machine slept.

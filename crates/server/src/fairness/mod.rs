@@ -4,16 +4,16 @@
 //! once. Nothing here knows about the core, the store or gRPC.
 
 mod admission;
+mod fair_queue;
 mod party;
 mod pool;
-mod queue;
-mod slots;
+mod slot_pool;
 mod workers;
 
 pub(crate) use self::{
     admission::Admission,
     party::{Party, RemotePeer},
     pool::{Pool, Share},
-    slots::{SessionSlot, SlotPool, Waiters},
+    slot_pool::{SessionSlot, SlotPool, Waiters},
     workers::Workers,
 };

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use super::{party::Party, queue::FairQueue};
+use super::{fair_queue::FairQueue, party::Party};
 
 type WorkerTask = Box<dyn FnOnce() + Send>;
 

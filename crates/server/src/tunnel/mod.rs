@@ -23,8 +23,8 @@ use crate::{
     fairness::{Admission, Party},
     runner::CoreRunner,
     settings::Settings,
-    throttle::UpkeepThrottle,
     traffic::{SessionMeter, Traffic},
+    upkeep_throttle::UpkeepThrottle,
 };
 
 /// Opens sessions with one core.

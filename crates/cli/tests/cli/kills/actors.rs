@@ -38,7 +38,8 @@ struct Agent {
 }
 
 impl Agent {
-    /// Shared with other tenants, similar to other versions, and new. Some fill several containers.
+    /// Makes data that is partly shared with other tenants, partly like other versions, and partly
+    /// new. Some versions fill several containers.
     fn content(&self, version: u64) -> Vec<u8> {
         let own = self.tenant.bytes().map(u64::from).sum::<u64>() << 32;
         let mut similar = noise(own, 200_000);

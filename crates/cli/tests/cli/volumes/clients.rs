@@ -75,7 +75,7 @@ fn qemu_libnbd_fio_and_e2fsck_agree() {
     };
     fio(url, "--do_verify=1");
     export.stop();
-    // Now from the store, and not from the cache.
+    // This time the data comes from the store, and not from the cache.
     let export = serve("--socket sock");
     fio(&export.url, "--verify_only=1");
     tool(&format!("nbdcopy --flush image {}", export.url));

@@ -102,7 +102,7 @@ fn what_was_flushed_outlasts_a_kill_of_either_side_and_a_lost_daemon_is_an_error
     let (export, mut nbd) = (serve(120), Nbd::connect(&machine.path("sock")));
     nbd.write(0, 0, b"flushed").and_then(|()| nbd.ask(FLUSH, 0, 0, 0, &[])).unwrap();
     drop(server);
-    // The cache takes it while the daemon is away.
+    // The write succeeds while the daemon is away, because it only goes to the cache.
     nbd.write(0, 8192, &[7; 4096]).unwrap();
     server = machine.serve(&listen);
     nbd.write(FUA, 5000, b"forced").unwrap();

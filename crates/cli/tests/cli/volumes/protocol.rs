@@ -40,7 +40,7 @@ fn what_is_wrong_gets_an_error_and_the_connection_goes_on() {
         );
     }
     assert_eq!([0, SIZE - 1].map(|at| nbd.ask(READ, 0, at, 1, &[])), [Ok(vec![0]), Ok(vec![0])]);
-    // After this no request's start can be found.
+    // After this the server cannot tell where the next request starts.
     nbd.0.write_all(&[0; 28]).unwrap();
     assert_eq!(nbd.0.read(&mut [0]).unwrap(), 0);
 

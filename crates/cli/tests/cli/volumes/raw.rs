@@ -19,14 +19,14 @@ impl Nbd {
     /// Stops before the first option.
     pub(super) fn greet(socket: &Path) -> Self {
         let mut nbd = Self(UnixStream::connect(socket).unwrap());
-        // It only turns a hang into a failure.
+        // The timeout only turns a hang into a failure.
         nbd.0.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         assert_eq!(nbd.take(18), b"NBDMAGICIHAVEOPT\0\x03");
         nbd.0.write_all(&[0, 0, 0, 1]).unwrap();
         nbd
     }
 
-    /// As the oldest clients do, with simple replies.
+    /// Negotiates as the oldest clients do, with simple replies.
     pub(super) fn connect(socket: &Path) -> Self {
         let mut nbd = Self::greet(socket);
         nbd.0.write_all(b"IHAVEOPT\0\0\0\x01\0\0\0\0").unwrap();

@@ -26,7 +26,7 @@ use crate::{
     error::status,
     fairness::{Party, SessionSlot, Share},
     runner::CoreRunner,
-    throttle::UpkeepThrottle,
+    upkeep_throttle::UpkeepThrottle,
 };
 
 /// How often a session checks its timeouts, and whether it should yield its slot.

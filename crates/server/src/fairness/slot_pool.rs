@@ -8,8 +8,8 @@ use std::{
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
+    fair_queue::{FairQueue, QueueTicket},
     party::Party,
-    queue::{FairQueue, QueueTicket},
 };
 
 /// A fixed number of slots, which tenants wait for in turn. Clones share them.
