@@ -1,4 +1,4 @@
-//! The one way in.
+//! The one way into the store's enclave: it hands each ECall to whatever answers it.
 
 use alloc::{boxed::Box, vec::Vec};
 

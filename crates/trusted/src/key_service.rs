@@ -14,11 +14,11 @@ use sealstore_proto::v1::Right;
 
 use crate::instance::Instance;
 
-/// The other counts are kept by the host, sealed.
+/// The counts that do not fit in these are kept by the host, encrypted.
 const COUNTERS: u32 = 1 << 18;
 
 impl SecretHolder for Instance {
-    /// It has the policy, so a revocation need not wait for a renewal.
+    /// The daemon has the policy, so a revocation need not wait for a renewal.
     fn terms(&self, client: &PublicKey) -> Result<Arc<ServiceSecrets>> {
         let store = self.key_manager.store()?;
         store.log.access(client, "")?.tenant_with(&[Right::Write])?;
@@ -30,7 +30,7 @@ impl SecretHolder for Instance {
         keys.service_secrets.clone().ok_or(ErrorCode::BadRequest)
     }
 
-    /// No privacy scheme of such a store counts, so this has the store's epoch to itself.
+    /// A client-encrypted store has no privacy scheme that counts, so its epoch is free for this.
     fn count(&self, requests: &[Fingerprint], now: i64) -> Result<(RealmId, Vec<CopyId>)> {
         let store = self.key_manager.store()?;
         let (max_references, access, eviction) =

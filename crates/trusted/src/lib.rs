@@ -22,9 +22,9 @@ pub mod fuzzing;
 mod instance;
 mod key_manager;
 mod key_service;
-mod overview;
 mod session;
 mod settings;
+mod status;
 mod store;
 
 pub use self::dispatch::Core;

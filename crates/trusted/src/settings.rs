@@ -7,9 +7,9 @@ use sealstore_similarity::Method;
 use sealstore_upload::UploadSettings;
 use sealstore_write::Reduction;
 
-/// With less, the host would see the length of single chunks,
+/// With smaller frames, the host would see the length of single chunks.
 const MIN_FRAME_BYTES: u32 = 128 << 10;
-/// and how often the most frequent ones recur.
+/// With fewer, the host would see how often the most frequent chunks recur.
 const MIN_FREQUENT_CHUNKS: u32 = 1024;
 
 #[derive(Clone)]

@@ -1,6 +1,6 @@
 //! Who holds the store's keys: how the core comes by them, and how they change.
 
-pub(crate) mod follow;
+mod follow;
 
 use alloc::{sync::Arc, vec, vec::Vec};
 use core::sync::atomic::{AtomicU64, Ordering};
@@ -27,7 +27,7 @@ use crate::{
 enum State {
     /// Only the holder of this key may set the store up.
     Blank(Option<PublicKey>),
-    /// The header, and its anchor.
+    /// This machine cannot unseal the keys of this header. The second part is its anchor.
     Locked(Arc<KeyHeader>, Bytes),
     Ready(Arc<Store>),
 }
@@ -137,7 +137,7 @@ impl KeyManager {
         require(self.owner_keys().contains(key), ErrorCode::MissingRight)
     }
 
-    /// Grows whenever the gate may have changed.
+    /// Grows whenever what the host needs for the outer TLS may have changed.
     pub(crate) fn gate_version(&self) -> u64 {
         let policy_version = self.store().map_or(0, |store| store.log.policy().body.version);
         let serial = self.store().map_or(0, |store| store.log.keys().header.body().serial);

@@ -1,15 +1,15 @@
-//! Who is at the far end of a session.
+//! Who is at the other end of a session.
 
 use alloc::{string::String, sync::Arc, vec::Vec};
 use core::cell::RefCell;
 
 use bytes::Bytes;
 use sealstore_authority::{Digest, PublicKey, snapshot_id};
-use sealstore_format::{ErrorCode, Result, require};
+use sealstore_format::{ErrorCode, Result, TenantId, require};
 use sealstore_log::{Access, History, Tenant};
 use sealstore_proto::{
     internal::AuditEvent,
-    v1::{Right, Welcome},
+    v1::{Hello, Right, Welcome},
 };
 
 use crate::{events, instance::Instance, store::Store};
@@ -17,14 +17,42 @@ use crate::{events, instance::Instance, store::Store};
 /// What a session's Hello settled.
 pub(crate) struct Peer {
     pub(crate) key: PublicKey,
-    pub(crate) tenant_name: String,
-    pub(crate) tenant: Option<Tenant>,
-    pub(crate) witnesses: Vec<Bytes>,
-    /// The client's nonce and the core's salt, if the session signs and checks snapshots.
-    pub(crate) signing: Option<([u8; 32], [u8; 32])>,
+    tenant_name: String,
+    tenant: Option<Tenant>,
+    witnesses: Vec<Bytes>,
+    /// Present if the client offers to sign and check snapshots.
+    nonce: Option<[u8; 32]>,
+    /// The core's part of the ids of such snapshots. Present if it has taken up the offer.
+    id_salt: Option<[u8; 32]>,
     /// A gap in the log hides whether this is the history that its witnesses stand for. So it may
     /// only check and repair, and gets no new witness: the old ones settle that after the repair.
     pub(crate) is_in_doubt: bool,
+}
+
+impl Peer {
+    pub(crate) fn new(key: PublicKey, hello: Hello) -> Self {
+        let Hello { tenant: tenant_name, witnesses, nonce, .. } = hello;
+        let nonce = nonce.as_ref().try_into().ok();
+        Self { key, tenant_name, tenant: None, witnesses, nonce, id_salt: None, is_in_doubt: false }
+    }
+
+    /// Finds its tenant in the policy. A store that is blank or locked has no policy yet.
+    pub(crate) fn look_up(&mut self, instance: &Instance, repairs_log: bool) -> Result<()> {
+        let Ok(store) = instance.key_manager.store() else { return Ok(()) };
+        let log = &store.log;
+        if self.nonce.is_some() && log.is_client_encrypted() {
+            self.id_salt = Some(instance.host.random()?);
+        }
+        if log.is_broken() {
+            // The writer beside this core may have repaired the log since.
+            log.catch_caches_up();
+            let is_owner = instance.key_manager.require_owner(&self.key).is_ok();
+            require((repairs_log && is_owner) || !log.is_broken(), ErrorCode::LogDamaged)?;
+        }
+        self.tenant = log.access(&self.key, &self.tenant_name)?.tenant;
+        log.catch_caches_up();
+        Ok(())
+    }
 }
 
 /// A peer at the moment of one job.
@@ -46,9 +74,8 @@ impl Caller<'_> {
     /// Tells the host what this peer has done. The host has it before the peer has its answer.
     pub(crate) fn record(&self, events: impl IntoIterator<Item = AuditEvent>) {
         for event in events {
-            // Only an owner changes the keys, though it may have given its own up by that.
-            let by_owner =
-                event.by_owner || self.instance.key_manager.require_owner(self.key()).is_ok();
+            // An owner who has just replaced its own key is no owner any more, so that event says so itself.
+            let by_owner = event.by_owner || self.require_owner().is_ok();
             let actor = events::key_id(self.key());
             self.events.borrow_mut().push(AuditEvent { actor, by_owner, ..event });
         }
@@ -58,21 +85,24 @@ impl Caller<'_> {
     /// tell, so it must be asked again once it is unlocked. Returns whether that is certain.
     pub(crate) fn check_witnesses(&self) -> Result<bool> {
         let Ok(store) = self.instance.key_manager.store() else { return Ok(true) };
-        let repairs =
-            self.repairs_log && self.instance.key_manager.require_owner(self.key()).is_ok();
+        let repairs = self.repairs_log && self.require_owner().is_ok();
         let check = |so_far, witness: &Bytes| {
             Ok(History(&store.log).check_witness(witness, repairs)? && so_far)
         };
         self.peer.witnesses.iter().try_fold(true, check)
     }
 
-    /// What the ids of its commits come from, if the session signs.
+    /// What the ids of its commits are derived from, if the session signs.
     pub(crate) fn id_seed(&self) -> Option<Digest> {
-        self.peer.signing.map(|(nonce, salt)| snapshot_id::seed(&nonce, &salt))
+        Some(snapshot_id::seed(&self.peer.nonce?, &self.peer.id_salt?))
     }
 
     pub(crate) fn signs(&self) -> bool {
-        self.peer.signing.is_some()
+        self.peer.id_salt.is_some()
+    }
+
+    pub(crate) fn require_owner(&self) -> Result<()> {
+        self.instance.key_manager.require_owner(self.key())
     }
 
     /// What it is told at the start of a session. A store that is not ready has only the time.
@@ -84,7 +114,7 @@ impl Caller<'_> {
             welcome.chunking_seed = store.log.keys().keyring.chunking_seed().clone();
             welcome.pads_frames = policy.privacy.frame_padding.is_some();
         }
-        if let Some((_, salt)) = &self.peer.signing {
+        if let Some(salt) = &self.peer.id_salt {
             let own = policy.body.identities.iter().find(|it| it.key == self.key().as_bytes()[..]);
             welcome.credential = own.and_then(|own| own.credential.clone());
             welcome.id_salt = Bytes::copy_from_slice(salt);
@@ -101,5 +131,11 @@ impl Caller<'_> {
         require(may_repair || !store.log.is_broken(), ErrorCode::LogDamaged)?;
         require(access.tenant == self.peer.tenant, ErrorCode::Conflict)?;
         Ok((store, access))
+    }
+
+    /// The store and the session's tenant, if it has any of `rights` there now.
+    pub(crate) fn tenant_with(&self, rights: &[Right]) -> Result<(Arc<Store>, TenantId)> {
+        let (store, access) = self.access()?;
+        Ok((store, access.tenant_with(rights)?.id))
     }
 }

@@ -75,7 +75,7 @@ impl Work for Download {
     type Done = Done;
 
     fn admit(caller: &Caller<'_>) -> Result<Self> {
-        caller.access()?.1.tenant_with(&[Right::Read]).map(|_| Self::default())
+        caller.tenant_with(&[Right::Read]).map(|_| Self::default())
     }
 
     fn has_room(&self) -> bool {
@@ -136,8 +136,7 @@ impl Work for Download {
     }
 
     fn run(job: Job, caller: &Caller<'_>) -> Result<Done> {
-        let (store, access) = caller.access()?;
-        let tenant = access.tenant_with(&[Right::Read])?.id;
+        let (store, tenant) = caller.tenant_with(&[Right::Read])?;
         // A snapshot that was forgotten and collected meanwhile is not damaged.
         let is_gone =
             |id: SnapshotId| matches!(SnapshotList::of(&store.log, tenant).find(&id.0), Ok(None));
@@ -179,7 +178,7 @@ impl Work for Download {
                 let replies =
                     store.chunks.retrying_past_damage(|| piece.rebuild(&store.chunks), has_gaps);
                 let done = replies.and_then(|replies| {
-                    // Nor is a block that was overwritten and collected.
+                    // A volume's block that was overwritten and collected meanwhile is not damaged.
                     if has_gaps(&replies) && root_now(&source)?.is_some_and(|it| it.0 != piece.root)
                     {
                         return Err(ErrorCode::Conflict);

@@ -25,8 +25,7 @@ pub(crate) fn set_forgotten(
 ) -> Result<()> {
     require((1..=MAX_LIST_ITEMS).contains(&request.snapshots.len()), ErrorCode::BadRequest)?;
     require(is_forgotten || !request.by_rule, ErrorCode::BadRequest)?;
-    let (store, access) = caller.access()?;
-    let tenant = access.tenant_with(&[Right::Delete])?.id;
+    let (store, tenant) = caller.tenant_with(&[Right::Delete])?;
     let now = store.log.moment_at(caller.now).not_before(request.client_time);
     if request.by_rule {
         store.log.look_before_deleting();
@@ -39,7 +38,7 @@ pub(crate) fn set_forgotten(
         };
         // The scan ran without the writer, so it counts only if nothing was edited since.
         let writer = store.log.writer();
-        caller.access()?.1.tenant_with(&[Right::Delete])?;
+        caller.tenant_with(&[Right::Delete])?;
         // A snapshot that the rules have kept in the place of these may be about to be marked.
         require(
             !request.by_rule || !store.log.suspects.current().has_containers(),
@@ -125,8 +124,7 @@ impl Remainder {
 /// Marks the listed snapshots of the job called `name`. A later one has no mark, and so revives it.
 pub(crate) fn retire(caller: &Caller<'_>, name: &str) -> Result<()> {
     require((1..=MAX_NAME_BYTES).contains(&name.len()), ErrorCode::BadRequest)?;
-    let (store, access) = caller.access()?;
-    let tenant = access.tenant_with(&[Right::Delete])?.id;
+    let (store, tenant) = caller.tenant_with(&[Right::Delete])?;
     let retired = again_if_restated(|| {
         // Whether a number in a snapshot's name is a date depends on that snapshot's time.
         let mut named = None;
@@ -151,7 +149,7 @@ pub(crate) fn retire(caller: &Caller<'_>, name: &str) -> Result<()> {
     require(!retired.is_empty(), ErrorCode::SnapshotNotFound)?;
     let event = SnapshotList::of(&store.log, tenant).event(Action::Retire, retired.first());
     let writer = store.log.writer();
-    caller.access()?.1.tenant_with(&[Right::Delete])?;
+    caller.tenant_with(&[Right::Delete])?;
     let list = Some((tenant, vec![ListRecord { retired, ..Default::default() }]));
     writer.append(Change { list, spares_reserve: true, ..Default::default() })?;
     caller.record([event]);

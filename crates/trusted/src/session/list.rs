@@ -8,7 +8,7 @@ use sealstore_proto::v1::{self, Right, reply, request};
 
 use super::{caller::Caller, work::Work};
 
-/// Forgetting needs to know what there is.
+/// An identity that may only forget snapshots still has to know which there are.
 const RIGHTS: [Right; 2] = [Right::Read, Right::Delete];
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Work for List {
     type Done = (ListScan, Vec<v1::Snapshot>);
 
     fn admit(caller: &Caller<'_>) -> Result<Self> {
-        caller.access()?.1.tenant_with(&RIGHTS).map(|_| Self::default())
+        caller.tenant_with(&RIGHTS).map(|_| Self::default())
     }
 
     fn has_room(&self) -> bool {
@@ -46,9 +46,8 @@ impl Work for List {
     }
 
     fn run((scan, wants_forgotten): Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
-        let (store, access) = caller.access()?;
-        let tenant = access.tenant_with(&RIGHTS)?;
-        let mut scan = scan.unwrap_or_else(|| ListScan::new(&store.log, tenant.id));
+        let (store, tenant) = caller.tenant_with(&RIGHTS)?;
+        let mut scan = scan.unwrap_or_else(|| ListScan::new(&store.log, tenant));
         let (policy, now) = (store.log.policy(), store.log.moment_at(caller.now));
         let page = scan
             .next_page(&store.log)?

@@ -24,47 +24,47 @@ fn change(tenant: TenantId, volume: StoredSnapshot, is_removed: bool) -> Option<
 }
 
 pub(crate) fn list(caller: &Caller<'_>) -> Result<v1::SnapshotPage> {
-    let (store, access) = caller.access()?;
-    let tenant = access.tenant_with(&[Right::Read, Right::Delete])?.id;
+    let (store, tenant) = caller.tenant_with(&[Right::Read, Right::Delete])?;
     let volumes = store.log.list(tenant).volumes.into_iter();
     Ok(v1::SnapshotPage { snapshots: volumes.filter_map(|it| it.snapshot).collect(), last: true })
 }
 
-pub(crate) fn claim(caller: &Caller<'_>, claim: v1::ClaimVolume) -> Result<Snapshot> {
+/// Makes the caller the volume's only writer, or with an empty `writer` lets the volume go.
+pub(crate) fn lease(caller: &Caller<'_>, claim: v1::ClaimVolume) -> Result<Snapshot> {
     let v1::ClaimVolume { id, replaces, writer, holder } = claim;
     let is_valid = [0, WRITER_BYTES].contains(&writer.len()) && holder.len() <= MAX_LABEL_BYTES;
     require(is_valid, ErrorCode::BadRequest)?;
     let store = caller.access()?.0;
-    let log = store.log.writer();
+    let log_writer = store.log.writer();
     let tenant = caller.access()?.1.volume_writer()?;
     let mut stored = store.log.volume(tenant, &id).ok_or(ErrorCode::VolumeNotFound)?;
     let volume = stored.snapshot.as_mut().ok_or(ErrorCode::Damaged)?;
     let before = volume_state(volume)?;
     require(before.writer == replaces || before.writer == writer, ErrorCode::Fenced)?;
     let version = before.version.checked_add(1).ok_or(ErrorCode::Damaged)?;
-    // A writer claims again before each retry, which on a full disk must not use the reserve up.
+    // A writer renews its lease before each retry, which on a full disk must not use the reserve up.
     let spares_reserve = before.writer == writer;
     // A slice would keep all of its request in memory.
     volume.volume = Some(VolumeState { version, writer: Bytes::copy_from_slice(&writer), holder });
-    let claimed = volume.clone();
-    log.append(Change {
+    let leased = volume.clone();
+    log_writer.append(Change {
         volume: change(tenant, stored, false),
         spares_reserve,
         ..Default::default()
     })?;
-    Ok(claimed)
+    Ok(leased)
 }
 
 pub(crate) fn delete(caller: &Caller<'_>, delete: v1::DeleteVolume) -> Result<()> {
     let store = caller.access()?.0;
-    let log = store.log.writer();
-    let tenant = caller.access()?.1.tenant_with(&[Right::Delete])?.id;
+    let log_writer = store.log.writer();
+    let tenant = caller.tenant_with(&[Right::Delete])?.1;
     let stored = store.log.volume(tenant, &delete.id).ok_or(ErrorCode::VolumeNotFound)?;
     let mut last = SnapshotInfo::new(stored.clone())?;
     require(volume_state(&last.snapshot)?.version == delete.version, ErrorCode::Conflict)?;
     (last.snapshot.volume, last.forgotten_at) = (None, Some(store.log.moment_at(caller.now)));
     let volume = change(tenant, stored, true);
-    log.append(Change {
+    log_writer.append(Change {
         volume,
         list: Some((tenant, vec![last.restated()])),
         ..Default::default()
@@ -74,8 +74,7 @@ pub(crate) fn delete(caller: &Caller<'_>, delete: v1::DeleteVolume) -> Result<()
 }
 
 pub(crate) fn map(caller: &Caller<'_>, map: v1::MapVolume) -> Result<v1::VolumeMap> {
-    let (store, access) = caller.access()?;
-    let tenant = access.tenant_with(&[Right::Read])?.id;
+    let (store, tenant) = caller.tenant_with(&[Right::Read])?;
     let range = parse_ranges(map.range.as_slice())?.pop_front().unwrap_or_default();
     let seen = VolumeState { version: map.min_version, writer: map.writer, ..Default::default() };
     store.chunks.retrying(|| {
@@ -84,7 +83,7 @@ pub(crate) fn map(caller: &Caller<'_>, map: v1::MapVolume) -> Result<v1::VolumeM
         let (reader, mut pages) = (store.chunks.reader().healing(), GatheredPages::default());
         let tree = caller.signs().then(|| HashTree::open(reader, root, length));
         let mut tree = tree.and_then(Result::ok).flatten();
-        // What the client cannot check counts as no hole.
+        // If pages are missing, the client cannot check a hole, and so takes it for data.
         tree.as_mut().map(|tree| tree.gather(reader, &range, &mut pages));
         let spans = Cursor::new(root).map(reader, range.clone())?;
         Ok(v1::VolumeMap { spans, authentication: tree.map(|tree| tree.evidence(pages)) })

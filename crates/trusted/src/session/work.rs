@@ -19,7 +19,7 @@ pub(crate) trait Work: Default + Send + 'static {
     /// The owner may open such a session even if the log has lost entries.
     const REPAIRS_LOG: bool = false;
 
-    /// Refuses at Hello a caller who would be refused later.
+    /// Starts the work, unless the caller would be refused later anyway.
     fn admit(caller: &Caller<'_>) -> Result<Self>;
     fn has_room(&self) -> bool;
     fn accept(&mut self, request: request::Kind) -> Result<()>;

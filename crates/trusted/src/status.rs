@@ -14,8 +14,8 @@ use sealstore_proto::{
 use crate::store::Store;
 
 /// A host that asks after each step would otherwise learn the lengths of single chunks and deltas.
-const SHIELDED_GRAIN: u64 = 1 << 20;
-/// Likewise for where each chunk ends, in counts of chunks.
+const SHIELDED_BYTES: u64 = 1 << 20;
+/// Exact counts of chunks would likewise show where each chunk ends.
 const SHIELDED_CHUNKS: u64 = 1 << 10;
 
 /// How exact the totals are that somebody is told.
@@ -26,7 +26,7 @@ struct Precision {
 
 impl Precision {
     fn bytes(self, bytes: u64) -> u64 {
-        if self.is_rounded { bytes - bytes % SHIELDED_GRAIN } else { bytes }
+        if self.is_rounded { bytes - bytes % SHIELDED_BYTES } else { bytes }
     }
 
     fn totals(self, totals: v1::StoreTotals) -> v1::StoreTotals {
@@ -73,7 +73,7 @@ impl Store {
         upkeep: Vec<v1::UpkeepRun>,
         now: i64,
     ) -> Result<v1::Status> {
-        // First, since a repair marks snapshots before it dismisses the suspects.
+        // A repair marks snapshots before it dismisses the suspects, so this order misses nothing.
         let has_unrepaired_damage = self.log.has_unrepaired_damage();
         let (policy, stats) = (self.log.policy(), Some(self.stats(access)?));
         let (shown, upkeep) = if access.oversees() {
@@ -135,7 +135,7 @@ impl Store {
         let tenants = self.tenants_in_use(&policy)?.into_iter().map(for_host);
         let (mut tenants, upkeep) =
             (tenants.collect::<Result<Vec<_>>>()?, self.with_earlier_failures(upkeep));
-        // The policy's order is often that of the names.
+        // The policy's order is often that of the names, which would give the aliases away.
         tenants.sort_by(|one, other| one.name.cmp(&other.name));
         let totals =
             v1::StoreTotals { chunks: 0, delta_chunks: 0, ..precision.totals(self.log.totals()) };
