@@ -12,7 +12,7 @@ use sealstore_agent::{
     Change, Error, Event, Extract, Gap, Loss, Patterns, Problem, ProblemKind, Retry, Saved, Source,
     TreePath,
 };
-use sealstore_client::{Client, EmbeddedOptions};
+use sealstore_client::{Client, EmbeddedOptions, StoreSetup};
 use sealstore_server::Settings;
 
 use crate::support::*;
@@ -274,7 +274,9 @@ async fn without_the_top_of_its_manifest_a_snapshot_is_one_gap() {
 
 #[tokio::test]
 async fn overwritten_sectors_cost_only_the_files_in_them() {
-    let mut bench = Bench::new().await;
+    // Secret cuts would put the recipe's nodes somewhere else in each run. A node that fell in the
+    // overwritten sectors would take all the files that it lists with it.
+    let mut bench = Bench::with_setup(StoreSetup::default().public_cuts()).await;
     (0..40).for_each(|index| drop(bench.write(format!("{index:02}"), random(index, 300_000))));
     let saved = bench.save().await;
     let largest = bench.containers().into_iter().max_by_key(|path| path.metadata().unwrap().len());

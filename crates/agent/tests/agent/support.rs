@@ -12,7 +12,7 @@ use rand::prelude::*;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
 use rustix::thread::CapabilitySet;
 use sealstore_agent::{Archive, Backup, Entries, Extract, Report, Saved, Source, TreePath};
-use sealstore_client::{Client, EmbeddedOptions};
+use sealstore_client::{Client, EmbeddedOptions, Owner, StoreSetup};
 
 pub(crate) struct Bench {
     pub client: Client,
@@ -23,9 +23,15 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) async fn new() -> Self {
+        Self::with_setup(StoreSetup::default()).await
+    }
+
+    pub(crate) async fn with_setup(setup: StoreSetup) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let options = EmbeddedOptions::new(dir.path().join("store"), dir.path().join("home"));
-        let client = Client::embedded(options.create(true)).await.unwrap();
+        let owner = Owner::embedded(options.create(true)).await.unwrap();
+        owner.init(setup).await.unwrap();
+        let client = owner.client().await.unwrap();
         let source = dir.path().join("source");
         fs::create_dir(&source).unwrap();
         Self { client, source, dir }
