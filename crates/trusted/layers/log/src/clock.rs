@@ -1,8 +1,8 @@
 //! The store's own sense of time, since the host's clock may be wrong in either direction.
 //!
-//! Each log entry records a [`Clock`], which keeps two things apart. Its `time` dates snapshots, and
-//! stands still while the host's clock is behind it. Its `elapsed` measures undo periods, and leaves
-//! out every step of the host's clock that may have been a correction or a mistake.
+//! Each log entry records a [`Clock`], which keeps two things apart. Its `time` dates snapshots,
+//! and stands still while the host's clock is behind it. Its `elapsed` measures undo periods, and
+//! leaves out every step of the host's clock that may have been a correction or a mistake.
 
 use sealstore_format::SnapshotId;
 use sealstore_proto::internal::{Clock, ForgottenSnapshot};
@@ -14,16 +14,18 @@ const LONGEST_STEP: i64 = 100 * DAY;
 /// How long the clock has to run far behind the store's time before the store believes it. Without
 /// an end to that, one wrong reading would give a year of snapshots the same date.
 const DOUBT: i64 = 7 * DAY;
-/// The same, where the clock has gone back to before a jump, which was then most likely the mistake.
+/// The wait is shorter if the clock has gone back to before a jump, which was likely the mistake.
 const DOUBT_AFTER_JUMP: i64 = DAY;
 const MAX_SETBACKS: usize = 8;
 
 /// A point in time, by each of the measures of a [`Clock`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Moment {
+    /// What the host's clock said.
     pub reading: i64,
+    /// The store's time.
     pub time: i64,
-    /// Absent in a record that has only a time.
+    /// The seconds that the store has counted. Old records lack this.
     pub(crate) elapsed: Option<i64>,
 }
 
@@ -39,11 +41,6 @@ impl Moment {
         let near = if seconds == 0 { 0 } else { seconds.max(DAY.unsigned_abs()) };
         let is_near = self.time <= now.reading.saturating_add_unsigned(near);
         if is_near { by_elapsed.max(by_date) } else { by_elapsed }
-    }
-
-    /// The seconds that have passed since [`Clock::elapsed`] was `then`.
-    pub(crate) fn elapsed_since(self, then: Option<i64>) -> Option<i64> {
-        Some(self.elapsed?.saturating_sub(then?))
     }
 
     /// This moment, dated no earlier than a client's clock says. The store cannot tell a slow clock
@@ -94,7 +91,7 @@ fn step_forward(clock: &mut Clock, reading: i64) {
         from = from.max(earlier);
     }
     let step = reading.saturating_sub(from);
-    // It stops short of where it was, if it was fast then.
+    // A clock that was fast before it was set back returns to a little short of where it was.
     let is_most_of_the_way = |earlier: &i64| earlier.saturating_sub(reading) < step;
     if step > DAY && clock.set_back_from.last().is_some_and(is_most_of_the_way) {
         return;

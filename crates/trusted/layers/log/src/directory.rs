@@ -41,9 +41,9 @@ impl CacheCursor {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Version(u64);
 
+/// Looks up where chunks lie, and tracks how far the host's catalog can be believed.
 pub struct Directory {
     host: Host,
-    /// The host's catalog or index may be behind the log.
     pub(crate) caches_lag: AtomicBool,
     version: AtomicU64,
     /// The number of a log entry after which no chunk has moved.
@@ -51,10 +51,9 @@ pub struct Directory {
     /// The last log entry that the catalog is known to have. A volume's commit shows in the log's
     /// state before its chunks show in the catalog.
     followed: AtomicU64,
-    /// This core has filled the catalog itself, so what that lacks does not exist.
-    pub is_rebuilt: AtomicBool,
+    is_rebuilt: AtomicBool,
     cache: LruBudget<SegmentId, Arc<Places>>,
-    /// Keeps what was read under one version from being cached under the next.
+    /// This lock keeps what was read under one version from being cached under the next.
     changing: Mutex<()>,
 }
 
@@ -66,19 +65,27 @@ impl Directory {
         Self { host, caches_lag, version, moved_at, followed, is_rebuilt, cache, changing }
     }
 
+    /// The present version.
     pub fn version(&self) -> Version {
         Version(self.version.load(Ordering::SeqCst))
     }
 
+    /// The last log entry that the catalog is known to have.
     pub fn followed(&self) -> u64 {
         self.followed.load(Ordering::SeqCst)
     }
 
-    pub(crate) fn set_followed(&self, sequence: u64) {
-        self.followed.store(sequence, Ordering::SeqCst);
+    /// Whether the catalog is this core's own work, so that a chunk which it lacks does not exist.
+    pub fn is_rebuilt(&self) -> bool {
+        self.is_rebuilt.load(Ordering::SeqCst)
     }
 
-    /// The log entry of this number has moved chunks.
+    pub(crate) fn set_followed(&self, sequence: u64, is_rebuilt: bool) {
+        self.followed.store(sequence, Ordering::SeqCst);
+        self.is_rebuilt.fetch_or(is_rebuilt, Ordering::SeqCst);
+    }
+
+    /// Starts a new version, because the log entry of this number has moved chunks.
     pub(crate) fn advance(&self, sequence: u64) {
         let _changing = self.changing.lock();
         self.cache.clear();
@@ -86,15 +93,18 @@ impl Directory {
         self.version.fetch_add(1, Ordering::SeqCst);
     }
 
+    /// Where the chunks of a segment lie, if that is in the cache.
     pub fn cached(&self, id: SegmentId) -> Option<Arc<Places>> {
         self.cache.get(&id)
     }
 
+    /// The memory that the cache takes.
     pub fn bytes(&self) -> usize {
         self.cache.bytes()
     }
 
-    /// Asks the host where the chunks of these segments lie, and passes each known one to `visit`.
+    /// Implements `Log::load_places`. Each batch reads the `keys` afresh, since they may be
+    /// rotated.
     pub(crate) fn load(
         &self,
         keys: impl Fn() -> Arc<Keys>,
@@ -113,7 +123,7 @@ impl Directory {
                 if record.is_empty() {
                     continue;
                 }
-                let places = Arc::new(open_record(&keys, id, &record)?);
+                let places = Arc::new(decrypt_record(&keys, id, &record)?);
                 let changing = self.changing.lock();
                 if self.version() == version {
                     self.cache.insert(id, places.clone(), places.bytes());
@@ -141,7 +151,7 @@ impl Directory {
         for batch in ids.chunks(SEGMENTS_PER_CALL) {
             for (&id, record) in batch.iter().zip(self.host.read_directory(batch)?.records) {
                 if !record.is_empty() || !entry.body.moved.is_empty() {
-                    changed.insert(id, open_record(keys, id, &record)?);
+                    changed.insert(id, decrypt_record(keys, id, &record)?);
                 }
             }
         }
@@ -166,13 +176,14 @@ impl Directory {
         self.caches_lag.store(true, Ordering::Relaxed);
     }
 
+    /// Whether the host's catalog or index may be behind the log.
     pub fn caches_lag(&self) -> bool {
         self.caches_lag.load(Ordering::Relaxed)
     }
 }
 
-fn open_record(keys: &Keys, id: SegmentId, record: &[u8]) -> Result<Places> {
-    let opened = keys.decrypt_token(Token::SegmentRecord, record).ok();
-    let places = opened.as_ref().and_then(|opened| opened.strip_prefix(&id.0));
+fn decrypt_record(keys: &Keys, id: SegmentId, record: &[u8]) -> Result<Places> {
+    let plaintext = keys.decrypt_token(Token::SegmentRecord, record).ok();
+    let places = plaintext.as_ref().and_then(|plaintext| plaintext.strip_prefix(&id.0));
     Places::parse(&mut Parser::new(places.ok_or(ErrorCode::StaleCatalog)?))
 }

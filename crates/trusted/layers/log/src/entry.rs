@@ -1,4 +1,8 @@
-//! Log entries as objects.
+//! Log entries as stored objects, and the positions that link them into a hash chain.
+//!
+//! An entry holds the digest of the one before it, and a *skip link*: the digest of the entry whose
+//! number is its own without the lowest set bit. A key header's *anchor* is the position at which
+//! the log ended when that header was adopted.
 
 use alloc::{vec, vec::Vec};
 
@@ -14,14 +18,18 @@ use sealstore_proto::internal::{
 
 use crate::outline::outline;
 
-/// Only the core makes entries, so a host cannot search for one whose digest starts alike.
+/// This is enough, since only the core makes entries: a host cannot search for a collision.
 const PREFIX_BYTES: usize = 6;
+/// How many digest prefixes one page of the trail holds.
 pub const PAGE_PREFIXES: usize = 1 << 16;
+/// The length of a full page of the trail.
 pub const TRAIL_PAGE_BYTES: usize = PAGE_PREFIXES * PREFIX_BYTES;
 /// Stands for the prefix of an entry that nothing proves.
 pub const UNKNOWN_PREFIX: DigestPrefix = [0; PREFIX_BYTES];
 /// The start of an entry's digest.
 pub(crate) type DigestPrefix = [u8; PREFIX_BYTES];
+
+/// The digest prefix of `digest`.
 pub fn prefix_of(digest: &Digest) -> DigestPrefix {
     *digest.as_bytes().first_chunk().unwrap_or(&UNKNOWN_PREFIX)
 }
@@ -29,7 +37,9 @@ pub fn prefix_of(digest: &Digest) -> DigestPrefix {
 /// An entry of the log, and with it all that came before. Sequence 0 is the empty log.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Position {
+    /// The entry's number.
     pub sequence: u64,
+    /// The digest of the entry as it is stored.
     pub digest: Digest,
 }
 
@@ -39,21 +49,10 @@ impl Position {
         Self { sequence: 0, digest: (*keys.header.store().as_bytes()).into() }
     }
 
-    /// Seals this as the place where the log ended when the header of `keys` was adopted.
-    pub(crate) fn encrypt_as_anchor(&self, host: &Host, keys: &Keys) -> Result<Bytes> {
-        keys.encrypt_token(
-            host,
-            Token::Anchor,
-            &[keys.header.digest().as_bytes().as_slice(), &self.encode()].concat(),
-        )
-    }
-
     pub(crate) fn decrypt_anchor(keys: &Keys, anchor: &[u8]) -> Result<Self> {
-        let opened = keys.decrypt_token(Token::Anchor, anchor)?;
-        opened
-            .strip_prefix(keys.header.digest().as_bytes())
-            .and_then(Self::decode)
-            .ok_or(ErrorCode::Damaged)
+        let plaintext = keys.decrypt_token(Token::Anchor, anchor)?;
+        let position = plaintext.strip_prefix(keys.header.digest().as_bytes());
+        position.and_then(Self::decode).ok_or(ErrorCode::Damaged)
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -69,20 +68,24 @@ impl Position {
         Ok(Self { sequence, digest: digest.try_into().map_err(|_| ErrorCode::Damaged)? })
     }
 
-    /// What the trail keeps of an entry.
+    /// The entry's digest prefix, which is all that the trail keeps of it.
     pub fn prefix(&self) -> DigestPrefix {
         prefix_of(&self.digest)
     }
 }
 
+/// A decrypted log entry.
 pub struct Entry {
+    /// Its number and digest.
     pub position: Position,
+    /// The generation of the key that encrypted it.
     pub generation: Generation,
+    /// What it records.
     pub body: LogEntry,
 }
 
 impl Entry {
-    /// What it restates for a reader that started at `base`.
+    /// The placements that it repeats from deleted entries, for a reader that started at `base`.
     pub(crate) fn restated(&self, base: u64) -> impl Iterator<Item = &Placement> {
         self.body.restatement.iter().filter(move |it| it.base == base).flat_map(|it| &it.placements)
     }
@@ -99,10 +102,12 @@ impl Entry {
             || changes.next().is_some_and(|change| !change.damaged.is_empty())
     }
 
+    /// The entry before this one, as this one has it.
     pub fn previous(&self) -> Result<Position> {
         Position::new(self.position.sequence.saturating_sub(1), &self.body.previous)
     }
 
+    /// The entry that its skip link leads to.
     pub fn skipped(&self) -> Result<Position> {
         let sequence = self.position.sequence;
         Position::new(sequence & sequence.saturating_sub(1), &self.body.skip)
@@ -121,12 +126,8 @@ pub(crate) fn encrypt(
     sequence: u64,
     body: LogEntry,
 ) -> Result<(Entry, NewObject)> {
-    let object = keys.encrypt_object(
-        host,
-        ObjectKind::LogEntry,
-        ObjectId::numbered(sequence),
-        body.encode_to_vec(),
-    )?;
+    let id = ObjectId::numbered(sequence);
+    let object = keys.encrypt_object(host, ObjectKind::LogEntry, id, body.encode_to_vec())?;
     let stored =
         StoredEntry { outline: outline(&body), ciphertext: object.payload.concat().into() };
     let payload = Bytes::from(stored.encode_to_vec());
@@ -140,10 +141,10 @@ pub(crate) fn read(host: &Host, keys: &Keys, sequence: u64) -> Result<Entry> {
     let id = ObjectId::numbered(sequence);
     let part = host.read_whole(ObjectKind::LogEntry, id)?;
     let stored = StoredEntry::decode(part.payload.clone()).map_err(|_| ErrorCode::Damaged)?;
-    let sealed = Part { payload: stored.ciphertext.clone(), ..part.clone() };
-    let body = LogEntry::decode(keys.decrypt_object(ObjectKind::LogEntry, id, &sealed)?)
+    let encrypted = Part { payload: stored.ciphertext.clone(), ..part.clone() };
+    let body = LogEntry::decode(keys.decrypt_object(ObjectKind::LogEntry, id, &encrypted)?)
         .map_err(|_| ErrorCode::Damaged)?;
-    // Byte for byte, so that an entry has one digest and the host can change none of it.
+    // The comparison is exact, so that an entry has one digest and the host can change none of it.
     let expected = StoredEntry { outline: outline(&body), ..stored };
     require(expected.encode_to_vec() == part.payload, ErrorCode::Damaged)?;
     let position = position(sequence, part.key_generation, &part.salt, &part.payload);
@@ -171,12 +172,11 @@ pub(crate) fn newest_readable(host: &Host, keys: &Keys, last: u64) -> Result<Opt
     ends.find_map(|sequence| unless_damaged(read(host, keys, sequence)).transpose()).transpose()
 }
 
-/// Stores the header of `keys`, which was adopted when the log ended at `log_end`. Returns its anchor.
+/// Stores the header of `keys`, adopted when the log ended at `log_end`, and returns its anchor.
 pub fn store_header(host: &Host, keys: &Keys, log_end: Position) -> Result<Bytes> {
-    let stored = StoredHeader {
-        header: keys.header.encoded().clone(),
-        anchor: log_end.encrypt_as_anchor(host, keys)?,
-    };
+    let anchor = [keys.header.digest().as_bytes().as_slice(), &log_end.encode()].concat();
+    let anchor = keys.encrypt_token(host, Token::Anchor, &anchor)?;
+    let stored = StoredHeader { header: keys.header.encoded().clone(), anchor };
     let id = ObjectId::numbered(keys.header.body().serial);
     host.create(vec![NewObject {
         name: Some(object_name(ObjectKind::KeyHeader, id)),

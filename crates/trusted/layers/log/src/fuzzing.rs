@@ -16,12 +16,12 @@ use sealstore_proto::{
 };
 
 use crate::{
+    access::Policy,
     directory::CacheCursor,
     entry::{self, Entry, Position},
     log::Log,
-    policy::Policy,
     snapshots::info::SnapshotInfo,
-    state::State,
+    state::LogState,
 };
 
 /// A real log, for its keys and for valid inputs.
@@ -36,7 +36,7 @@ impl RealLog<'_> {
         };
         sign(&keys, owner, &mut first.policy);
         let sequence = u64::MAX.unbounded_shl(first.digests.len() as u32) ^ u64::MAX;
-        let restore = |at, it| State::from_checkpoint(&keys, Position::origin(&keys), at, it);
+        let restore = |at, it| LogState::from_checkpoint(&keys, Position::origin(&keys), at, it);
         let Ok(mut state) = restore(sequence, first) else { return false };
         for &piece in pieces.iter().skip(1) {
             let Ok(mut body) = LogEntry::decode(piece) else { return false };
@@ -51,9 +51,10 @@ impl RealLog<'_> {
                 assert_eq!(state.checkpoint(), before);
                 return false;
             }
-            let moved = for_each_move(entry.placements(state.base), |segment, home, spans| {
-                segments.entry(segment).or_default().apply(home, spans).map(drop)
-            });
+            let moved =
+                for_each_move(entry.placements(state.recorded.base), |segment, home, spans| {
+                    segments.entry(segment).or_default().apply(home, spans).map(drop)
+                });
             if moved.is_err() {
                 return false;
             }
@@ -67,7 +68,7 @@ impl RealLog<'_> {
     /// Valid inputs for [`Self::log`]: the whole log, and each entry after a checkpoint.
     pub fn logs(&self) -> Vec<Vec<Vec<u8>>> {
         let keys = self.0.keys();
-        let mut state = State::new(&keys, Position::origin(&keys)).unwrap();
+        let mut state = LogState::new(&keys, Position::origin(&keys)).unwrap();
         let (mut whole, mut all) = (vec![Vec::new()], Vec::new());
         for entry in self.entries() {
             whole.push(entry.body.encode_to_vec());

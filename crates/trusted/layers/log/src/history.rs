@@ -1,6 +1,7 @@
 //! Reads earlier entries, and proves that a state which a client saw belongs to this log's history.
 //!
-//! Shortening the log deletes entries. The *trail* keeps the start of each one's digest for such proofs.
+//! A client keeps that state as a *witness*. Shortening the log deletes the entries before its
+//! *base*, and the *trail* keeps the digest prefix of each one for such proofs.
 
 use alloc::vec::Vec;
 
@@ -46,7 +47,7 @@ impl History<'_> {
         Err(ErrorCode::RolledBack)
     }
 
-    /// An entry that the log must have. If that has lost it, a repair gets to know.
+    /// An entry that the log must have. If it is lost, that is noted for a repair.
     pub(crate) fn entry(&self, sequence: u64) -> Result<Entry> {
         entry::read(&self.0.host, &self.0.keys(), sequence).inspect_err(|&error| {
             if error == ErrorCode::Damaged && sequence >= self.0.base() {
@@ -80,6 +81,7 @@ impl History<'_> {
         self.0.state.lock().trail.clone()
     }
 
+    /// The page of the trail that the entry `at` holds.
     pub fn trail_page(&self, at: Position) -> Result<Bytes> {
         let entry = self.entry(at.sequence)?;
         require(entry.position == at, ErrorCode::Damaged)?;
@@ -94,8 +96,8 @@ impl History<'_> {
             return Ok(prefix == position.prefix());
         }
         let base = self.0.base();
-        match self.look_back(position, base) {
-            Err(_) if self.0.base() != base => self.look_back(position, self.0.base()),
+        match self.find_by_links(position, base) {
+            Err(_) if self.0.base() != base => self.find_by_links(position, self.0.base()),
             found => found,
         }
     }
@@ -109,7 +111,7 @@ impl History<'_> {
     }
 
     /// Walks back from the head by skip links, so a fork's entry cannot pass for this log's.
-    fn look_back(&self, position: Position, base: u64) -> Result<bool> {
+    fn find_by_links(&self, position: Position, base: u64) -> Result<bool> {
         let (keys, mut at) = (self.0.keys(), self.0.head());
         let Some(place) = position.sequence.checked_sub(1).map(|place| place as usize) else {
             return Ok(position == Position::origin(&keys));

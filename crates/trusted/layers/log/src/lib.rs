@@ -10,6 +10,7 @@
 
 extern crate alloc;
 
+mod access;
 mod clock;
 mod directory;
 mod entry;
@@ -22,7 +23,6 @@ mod list_head;
 mod log;
 mod open;
 mod outline;
-mod policy;
 mod salvage;
 mod snapshots;
 mod state;
@@ -30,6 +30,7 @@ mod suspects;
 mod writer;
 
 pub use self::{
+    access::{Access, Policy, Tenant},
     clock::Moment,
     directory::Version,
     entry::{
@@ -43,7 +44,6 @@ pub use self::{
     },
     list_head::{counted_bytes, kept_bytes, quota_overhead, quota_room, volume_lengths},
     log::{Condition, DamageVersion, Log, LogOptions, TagSource},
-    policy::{Access, Policy, Tenant},
     salvage::Counts,
     snapshots::{
         SnapshotList,

@@ -1,4 +1,5 @@
-//! The head of a tenant's snapshot list, which is all that the core keeps of it. Volumes lie whole in it.
+//! The head of a tenant's snapshot list, which is all that the core keeps of it. It also holds the
+//! tenant's volumes.
 
 use bytes::Bytes;
 use sealstore_authority::Digest;
@@ -16,17 +17,18 @@ pub(crate) fn content_size(snapshot: &Snapshot) -> u64 {
     snapshot.length.saturating_sub(snapshot.manifest_length)
 }
 
-/// What it counts against its tenant's quota. That includes the manifest, since the client says how
-/// long that is.
+/// What a snapshot counts against its tenant's quota. The manifest is included, since only the
+/// client says how long that is.
 pub fn counted_bytes(snapshot: &Snapshot) -> u64 {
     snapshot.length.saturating_add(snapshot.overhead)
 }
 
-/// A hash tree takes about a hundredth of a volume, and less of a backup. Up to this it is free.
+/// A hash tree is free up to this fraction of its snapshot. An honest one takes a hundredth or
+/// less.
 const FREE_TREE_SHARE: u64 = 32;
 const FREE_TREE_BYTES: u64 = 32 << 10;
 
-/// What a snapshot of `length` counts beyond that. It must count all that it keeps from being freed.
+/// What a snapshot counts beyond its `length`, so that it pays for all that it keeps stored.
 pub fn quota_overhead(length: u64, surplus: u64, tree_bytes: u64) -> u64 {
     surplus.saturating_add(tree_bytes.saturating_sub(length / FREE_TREE_SHARE + FREE_TREE_BYTES))
 }
@@ -35,6 +37,7 @@ pub(crate) fn id_of(volume: &StoredSnapshot) -> Option<&Bytes> {
     volume.snapshot.as_ref().map(|snapshot| &snapshot.id)
 }
 
+/// What each of the tenant's volumes counts against its quota.
 pub fn volume_lengths(head: &ListHead) -> impl Iterator<Item = u64> {
     head.volumes.iter().flat_map(|volume| &volume.snapshot).map(counted_bytes)
 }
@@ -52,14 +55,6 @@ pub(crate) fn apply_volume(head: &mut ListHead, change: &VolumeChange) -> Result
     Ok(())
 }
 
-/// A repair gives its verdicts on volumes as it does on snapshots.
-fn apply_verdicts(head: &mut ListHead, change: &ListRecord) {
-    for volume in head.volumes.iter_mut().flat_map(|volume| &mut volume.snapshot) {
-        volume.damaged |= change.damaged.contains(&volume.id);
-        volume.damaged &= !change.healed.contains(&volume.id);
-    }
-}
-
 /// Adds the next record, which was decoded from `encoded`.
 pub(crate) fn apply_record(head: &mut ListHead, change: ListRecord, encoded: &[u8]) {
     head.tenant = Bytes::copy_from_slice(&change.tenant);
@@ -70,10 +65,13 @@ pub(crate) fn apply_record(head: &mut ListHead, change: ListRecord, encoded: &[u
         (head.logical_bytes, head.kept_bytes) = (0, 0);
     }
     head.digest = record_digest(encoded);
-    apply_verdicts(head, &change);
-    if let Some(snapshot) =
-        change.added.filter(|added| !added.partial).and_then(|added| added.snapshot)
-    {
+    // Volumes lie in the head, so a repair's verdicts on them are applied here.
+    for volume in head.volumes.iter_mut().flat_map(|volume| &mut volume.snapshot) {
+        volume.damaged |= change.damaged.contains(&volume.id);
+        volume.damaged &= !change.healed.contains(&volume.id);
+    }
+    let added = change.added.filter(|added| !added.partial);
+    if let Some(snapshot) = added.and_then(|added| added.snapshot) {
         head.snapshots += 1;
         head.logical_bytes = head.logical_bytes.saturating_add(content_size(&snapshot));
         head.kept_bytes = head.kept_bytes.saturating_add(counted_bytes(&snapshot));

@@ -8,32 +8,38 @@ use sealstore_boundary::Host;
 use sealstore_format::{ErrorCode, ObjectId, Places, Result, SegmentId, TenantId};
 use sealstore_keys::Keys;
 use sealstore_proto::{
-    internal::{Clock, ListHead, Losses, OpenMode, SavedEpoch, StoredSnapshot},
+    internal::{ListHead, Losses, OpenMode, SavedEpoch, StoredSnapshot},
     v1::{self, StoreTotals},
 };
 use spin::Mutex;
 
 use crate::{
+    access::{Access, Policy},
     clock::Moment,
     directory::Directory,
     entry::{self, DigestPrefix, Position},
     list_head::id_of,
-    policy::{Access, Policy},
-    state::State,
+    state::LogState,
     suspects::{Suspects, Suspicion, is_read_only},
 };
 
 /// How far a log can be relied on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Condition {
-    /// As far as anything has noticed.
+    /// Nothing has noticed a gap.
     Whole,
     /// It has a gap that the core cannot close by itself. The store still serves reads.
     NeedsOwner,
-    /// It had a gap when the store was opened. So many entries after the last checkpoint are lost.
-    Broken { unproven: u64 },
-    /// Likewise, and its owner has asked for it to be written anew.
-    Rebuilding { unproven: u64 },
+    /// It had a gap when the store was opened.
+    Broken {
+        /// How many entries after the last checkpoint are lost.
+        unproven: u64,
+    },
+    /// It was broken, and its owner has asked for it to be written anew.
+    Rebuilding {
+        /// How many entries after the last checkpoint are lost.
+        unproven: u64,
+    },
 }
 
 /// Stays the same until more damage to chunks is known.
@@ -53,7 +59,7 @@ pub struct LogOptions {
     pub directory_bytes: usize,
 }
 
-/// Reads the tags of containers for the host's index. It is a trait because only the layer above can.
+/// Reads the tags of containers for the host's index, which only the layer above can do.
 pub trait TagSource: Send + Sync {
     /// The tags of each of these containers whose table can be read.
     fn tags(&self, keys: &Keys, ids: Vec<ObjectId>) -> Result<BTreeMap<ObjectId, Vec<u64>>>;
@@ -70,10 +76,10 @@ pub struct Log {
     pub(crate) options: LogOptions,
     pub(crate) tags: Arc<dyn TagSource>,
     pub(crate) keys: Mutex<Arc<Keys>>,
-    pub(crate) state: Mutex<State>,
+    pub(crate) state: Mutex<LogState>,
     /// The last reading of its clock that the host has given.
     pub(crate) reading: Mutex<Option<i64>>,
-    /// Held across appends, which wait for the disk. False once appending is no longer safe.
+    /// The writer holds this across appends. It is false once appending is no longer safe.
     pub(crate) writing: Mutex<bool>,
     /// An append has failed, and its entry may yet land.
     pub(crate) is_in_doubt: AtomicBool,
@@ -81,13 +87,14 @@ pub struct Log {
     /// Grows with each entry that records a loss, before the next entry can be appended.
     pub(crate) losses: AtomicU64,
     condition: Mutex<Condition>,
+    is_client_encrypted: bool,
 }
 
 impl Log {
     pub(crate) fn new(
         host: &Host,
         keys: &Arc<Keys>,
-        state: State,
+        state: LogState,
         options: LogOptions,
         tags: &Arc<dyn TagSource>,
     ) -> Self {
@@ -105,6 +112,7 @@ impl Log {
             applied: AtomicU64::new(0),
             losses: AtomicU64::new(0),
             condition: Mutex::new(Condition::Whole),
+            is_client_encrypted: keys.header.client_encryption().is_some(),
         }
     }
 
@@ -125,7 +133,7 @@ impl Log {
 
     /// Whether the store's chunks are ciphertext that clients have made.
     pub fn is_client_encrypted(&self) -> bool {
-        self.keys.lock().header.client_encryption().is_some()
+        self.is_client_encrypted
     }
 
     /// How many entries have taken full effect since the log was opened.
@@ -138,37 +146,38 @@ impl Log {
         let policy = self.policy();
         match self.keys().header.owners().includes(key) {
             true => policy.owner_access(tenant),
-            // The lost change may have revoked it.
+            // The lost change of the policy may have revoked this identity.
             false if self.is_policy_outdated() => Err(ErrorCode::LogDamaged),
             false => policy.identity_access(key, tenant),
         }
     }
 
-    /// Present while any chunk is recorded as lost.
+    /// What the log records of lost chunks, while there are any.
     pub fn lost_chunks(&self) -> Option<Losses> {
-        self.state.lock().losses.clone()
+        self.state.lock().recorded.losses.clone()
     }
 
     /// Whether containers that the log does not name may hold snapshots that it has lost.
     pub fn keeps_orphans(&self) -> bool {
-        self.state.lock().keeps_strays
+        self.state.lock().recorded.keeps_strays
     }
 
     /// Whether a change of the policy is lost, and the owner has made none since.
     pub fn is_policy_outdated(&self) -> bool {
-        self.state.lock().is_policy_outdated
+        self.state.lock().recorded.is_policy_outdated
     }
 
-    /// The digest of one of the latest entries, which does not depend on its file.
+    /// The digest of one of the latest entries, from memory.
     pub fn remembered(&self, sequence: u64) -> Option<Digest> {
         self.state.lock().remembered(sequence)
     }
 
-    /// Likewise its prefix, which is also known of a few entries before the core's start.
+    /// The digest prefix of one of the latest entries. These reach a little further back.
     pub fn remembered_prefix(&self, sequence: u64) -> Option<DigestPrefix> {
         self.state.lock().remembered_prefix(sequence)
     }
 
+    /// The last entry.
     pub fn head(&self) -> Position {
         self.state.lock().head()
     }
@@ -180,29 +189,32 @@ impl Log {
 
     /// The entry from which the log can be read; 0 if it has never been shortened.
     pub fn base(&self) -> u64 {
-        self.state.lock().base
+        self.state.lock().recorded.base
     }
 
+    /// The policy in force.
     pub fn policy(&self) -> Arc<Policy> {
         self.state.lock().policy.clone()
     }
 
-    /// What the last clean stop saved, unless that has been taken since.
+    /// The privacy epoch that the last clean stop saved, unless it has been resumed since.
     pub fn saved_epoch(&self) -> Option<SavedEpoch> {
-        self.state.lock().epoch.clone()
+        self.state.lock().recorded.epoch.clone()
     }
 
     /// The runs of upkeep that have failed, and that no later run of their task has made good.
     pub fn failed_runs(&self) -> Vec<v1::UpkeepRun> {
-        self.state.lock().failed_runs.clone()
+        self.state.lock().recorded.failed_runs.clone()
     }
 
+    /// The totals of all containers.
     pub fn totals(&self) -> StoreTotals {
         self.state.lock().totals
     }
 
+    /// The head of the tenant's snapshot list.
     pub fn list(&self, tenant: TenantId) -> ListHead {
-        self.state.lock().lists.get(&tenant).cloned().unwrap_or_default()
+        self.state.lock().list(tenant)
     }
 
     /// The head of the log, with the totals and the heads of all lists as of it.
@@ -213,7 +225,7 @@ impl Log {
 
     /// How many key generations, from the first on and before the newest, have no container.
     pub fn emptied_generations(&self, keys: &Keys) -> u32 {
-        let containers = &self.state.lock().containers;
+        let containers = &self.state.lock().recorded.containers;
         let is_empty =
             |place: &u32| containers.get(*place as usize).is_none_or(|&count| count == 0);
         (0..keys.newest().0.saturating_sub(1)).take_while(is_empty).count() as u32
@@ -226,20 +238,24 @@ impl Log {
         })
     }
 
+    /// The tenant's volume with this id.
     pub fn volume(&self, tenant: TenantId, id: &[u8]) -> Option<StoredSnapshot> {
         let state = self.state.lock();
         let mut volumes = state.lists.get(&tenant)?.volumes.iter();
         volumes.find(|volume| id_of(volume).is_some_and(|own| own == id)).cloned()
     }
 
+    /// How many volumes all tenants have.
     pub fn volume_count(&self) -> usize {
         self.state.lock().lists.values().map(|head| head.volumes.len()).sum()
     }
 
+    /// How far the log can be relied on.
     pub fn condition(&self) -> Condition {
         *self.condition.lock()
     }
 
+    /// Notes that a gap was found, or is being closed.
     pub fn set_condition(&self, condition: Condition) {
         *self.condition.lock() = condition;
     }
@@ -249,9 +265,9 @@ impl Log {
         matches!(self.condition(), Condition::Broken { .. } | Condition::Rebuilding { .. })
     }
 
-    /// What a session is told that cannot go on because the log has a gap.
+    /// The error for a session that cannot go on because the log has a gap.
     pub fn failure(&self) -> ErrorCode {
-        // Clients of every release try again after this code, and by then the log is written anew.
+        // Clients of every release retry after `TooManySessions`, and by then the log is repaired.
         let is_passing = self.condition() == Condition::Whole && !self.is_read_only();
         if is_passing { ErrorCode::TooManySessions } else { ErrorCode::LogDamaged }
     }
@@ -280,12 +296,6 @@ impl Log {
         Moment::from(&self.state.lock().clock_at(reading))
     }
 
-    /// What the next entry records; nothing before the host has said what time it is.
-    pub(crate) fn clock_to_record(&self) -> Option<Clock> {
-        let reading = *self.reading.lock();
-        reading.map(|reading| self.state.lock().clock_at(reading))
-    }
-
     /// Gives a snapshot the store's time, unless it is imported. The caller has the log's writer,
     /// so that the times are in the order of arrival.
     pub fn dated<'a>(
@@ -301,13 +311,15 @@ impl Log {
         stored
     }
 
-    /// Ask for this before [`Suspects::current`], so that nothing found in between is missed.
+    /// The version of what is known to be damaged. Read it before [`Suspects::current`], so that
+    /// nothing found in between is missed.
     pub fn known_damage(&self) -> DamageVersion {
         DamageVersion(self.suspects.finds(), self.losses.load(Ordering::SeqCst))
     }
 
+    /// Notes that a container could not be read.
     pub fn suspect_container(&self, id: ObjectId) {
-        // A reader that is behind may be looking for what the writer has moved and deleted.
+        // A follower that is behind may be looking for what the writer has moved and deleted.
         let may_have_moved = || self.is_follower() && self.is_behind_writer();
         if !self.suspects.current().covers(id) && !may_have_moved() {
             self.suspects.add(&Suspicion { containers: [id].into(), ..Default::default() });
@@ -319,14 +331,14 @@ impl Log {
         self.look_for_damage(true).has_damage() || self.keeps_orphans()
     }
 
-    /// Learns what the host and other processes have found. If it `takes_census`, the host first looks
-    /// for missing objects where that is due.
+    /// Learns what the host and other processes have found. With `takes_census`, the host first
+    /// looks for missing objects if that is due.
     pub fn look_for_damage(&self, takes_census: bool) -> Arc<Suspicion> {
-        self.suspects.refresh(self.head().sequence, takes_census, false)
+        self.suspects.refresh(|| self.head().sequence, takes_census, false)
     }
 
-    /// Likewise, with a census that is due sooner.
+    /// Like [`Log::look_for_damage`] with a census, which is due sooner before a deletion.
     pub fn look_before_deleting(&self) -> Arc<Suspicion> {
-        self.suspects.refresh(self.head().sequence, true, true)
+        self.suspects.refresh(|| self.head().sequence, true, true)
     }
 }

@@ -24,7 +24,7 @@ pub(crate) fn outline(entry: &LogEntry) -> Bytes {
     outline.encode_to_vec().into()
 }
 
-/// Sorted and each once, so that their order tells nothing.
+/// The containers' ids, sorted and each once, so that their order tells nothing.
 fn ids<'a>(containers: impl Iterator<Item = &'a ContainerName>) -> Vec<Bytes> {
     let mut ids: Vec<_> = containers.map(|name| name.id.clone()).collect();
     ids.sort_unstable();

@@ -1,13 +1,13 @@
-//! What can still be learned from a log that has lost entries.
+//! What a repair needs to rebuild a log that has lost entries.
 //!
-//! Nothing here is proven by the hash chain: a lost entry may have revoked an identity, and the host
-//! chooses which entries are lost. So a store that was opened this way serves only its owner's
+//! Nothing here is proven by the hash chain: a lost entry may have revoked an identity, and the
+//! host chooses which entries are lost. So a store that was opened this way serves only its owner's
 //! `check` and `repair`.
 
 use alloc::{collections::BTreeSet, vec::Vec};
 
 use sealstore_format::{Result, TenantId, add_totals, subtract_totals};
-use sealstore_proto::{internal::UpdateCatalog, v1::StoreTotals};
+use sealstore_proto::v1::StoreTotals;
 
 use crate::{
     entry::{Entry, Position},
@@ -17,8 +17,9 @@ use crate::{
 /// What a log's entries add up to.
 #[derive(Default)]
 pub struct Counts {
+    /// The totals of all containers.
     pub totals: StoreTotals,
-    /// For each key generation.
+    /// How many containers each key generation has.
     pub containers: Vec<u64>,
 }
 
@@ -26,17 +27,20 @@ impl Log {
     /// The head of the log, and the counts as of it.
     pub fn counts(&self) -> (Position, Counts) {
         let state = self.state.lock();
-        (state.head(), Counts { totals: state.totals, containers: state.containers.clone() })
+        (
+            state.head(),
+            Counts { totals: state.totals, containers: state.recorded.containers.clone() },
+        )
     }
 
-    /// The counts were `claimed` at a moment at which the containers were really as `found`.
+    /// Corrects the counts by the difference between what the log `claimed` and what was `found`.
     pub fn correct(&self, claimed: &Counts, found: &Counts) {
         let mut state = self.state.lock();
         add_totals(&mut state.totals, &found.totals);
         subtract_totals(&mut state.totals, &claimed.totals);
-        let generations = state.containers.len().max(found.containers.len());
-        state.containers.resize(generations, 0);
-        for (place, count) in state.containers.iter_mut().enumerate() {
+        let counts = &mut state.recorded.containers;
+        counts.resize(counts.len().max(found.containers.len()), 0);
+        for (place, count) in counts.iter_mut().enumerate() {
             let [claimed, found] =
                 [claimed, found].map(|it| *it.containers.get(place).unwrap_or(&0));
             *count = count.saturating_add(found).saturating_sub(claimed);
@@ -57,12 +61,11 @@ impl Log {
         listed.chain(state.lists.keys().copied().map(Ok)).collect()
     }
 
-    /// Puts an entry's snapshot list records in the catalog, beside those that only the catalog still has.
+    /// Puts an entry's list records in the catalog, beside those that only the catalog still has.
     pub fn restore_list_records(&self, entry: &Entry) -> Result<()> {
         let writer = self.writer();
-        let (cursor, records) =
-            (self.host.cursors()?.catalog, writer.catalog_records(&entry.body)?);
+        let cursor = self.host.cursors()?.catalog;
         self.directory.suspect_caches();
-        self.host.update_catalog(UpdateCatalog { cursor, records, ..Default::default() })
+        writer.put_list_records(cursor, &entry.body)
     }
 }

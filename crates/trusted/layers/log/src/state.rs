@@ -1,128 +1,64 @@
-//! What the log amounts to, and its checkpoints.
+//! What the entries of a log add up to, the rules that each must meet, and checkpoints of the
+//! result.
 
 use alloc::{
     collections::{BTreeMap, VecDeque},
     sync::Arc,
     vec::Vec,
 };
-use core::cmp::Ordering;
+use core::{cmp::Ordering, mem};
 
 use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::Digest;
-use sealstore_boundary::Host;
-use sealstore_format::{
-    ErrorCode, ObjectId, Result, TenantId, add_totals, require, subtract_totals,
-};
+use sealstore_format::{ErrorCode, Result, TenantId, add_totals, require, subtract_totals};
 use sealstore_keys::Keys;
 use sealstore_proto::{
-    internal::{
-        Checkpoint, Clock, ContainerName, ListHead, ListRecord, LogEntry, LossChange, Losses,
-        ObjectKind, SavedEpoch,
-    },
+    internal::{Checkpoint, Clock, ListHead, ListRecord, LogEntry, LossChange, Losses},
     limits::SNAPSHOT_TIMES,
-    v1::{self, Signed, StoreTotals},
+    v1::{Signed, StoreTotals},
 };
 
 use crate::{
+    access::Policy,
     clock::{advance_clock, first_clock},
-    entry::{self, DigestPrefix, Entry, Position, prefix_of},
+    entry::{DigestPrefix, Entry, Position, prefix_of},
     list_head::{apply_record, apply_volume},
-    policy::Policy,
 };
 
-const CHECKPOINTS_TRIED: u32 = 4;
-/// Most clients were last here within so many entries.
+/// Most clients' witnesses are at most this many entries old, so checking them reads no entry.
 const REMEMBERED_DIGESTS: usize = 16 << 10;
-/// An entry names so many of those before it, so the chain holds across a gap of one fewer.
+/// An entry has the digest prefixes of this many before it, so the chain holds across shorter gaps.
 const LINKED_PREFIXES: usize = 16;
 /// Stands for the digest of an entry that is lost.
 pub const UNKNOWN_DIGEST: [u8; 32] = [0; 32];
 
-pub(crate) struct State {
+type TenantList = (TenantId, ListHead);
+
+pub(crate) struct LogState {
     sequence: u64,
     origin: Digest,
     /// The head's digest, after those of the entries that its skip links lead to: one for each
     /// set bit of its number.
     digests: Vec<Digest>,
-    /// Those of the latest entries, the head's first, back to the checkpoint that this core began from.
+    /// The digests of the latest entries, the head's first, back to the checkpoint that was loaded.
     recent: VecDeque<Digest>,
-    /// The prefixes that this checkpoint had of the entries before those, the latest first.
+    /// That checkpoint's digest prefixes of the entries before `recent`, the latest first.
     before_recent: Vec<DigestPrefix>,
     /// Where the log ended when the key header was adopted.
     pub(crate) anchor: Position,
-    pub(crate) header_serial: u64,
     pub(crate) totals: StoreTotals,
     pub(crate) policy: Arc<Policy>,
     pub(crate) lists: BTreeMap<TenantId, ListHead>,
-    /// How many containers each key generation has.
-    pub(crate) containers: Vec<u64>,
-    pub(crate) base: u64,
     pub(crate) trail: Vec<Position>,
-    pub(crate) epoch: Option<SavedEpoch>,
-    pub(crate) clock: Option<Clock>,
-    pub(crate) failed_runs: Vec<v1::UpkeepRun>,
-    pub(crate) losses: Option<Losses>,
-    pub(crate) keeps_strays: bool,
-    pub(crate) is_policy_outdated: bool,
+    /// The fields of a checkpoint that need no parsing. Those that are parsed above are empty here.
+    pub(crate) recorded: Checkpoint,
 }
 
-impl State {
+impl LogState {
+    /// The state of the empty log.
     pub(crate) fn new(keys: &Keys, anchor: Position) -> Result<Self> {
-        Ok(Self {
-            sequence: 0,
-            origin: Position::origin(keys).digest,
-            anchor,
-            digests: Vec::new(),
-            recent: VecDeque::new(),
-            before_recent: Vec::new(),
-            header_serial: 0,
-            totals: StoreTotals::default(),
-            policy: Arc::new(Policy::parse(Signed::default())?),
-            lists: BTreeMap::new(),
-            containers: Vec::new(),
-            base: 0,
-            trail: Vec::new(),
-            epoch: None,
-            clock: None,
-            failed_runs: Vec::new(),
-            losses: None,
-            keeps_strays: false,
-            is_policy_outdated: false,
-        })
-    }
-
-    /// Reads the log from its latest checkpoint to its end. It fails at a gap.
-    pub(crate) fn load(host: &Host, keys: &Keys, anchor: &[u8]) -> Result<Self> {
-        let anchor = Position::decrypt_anchor(keys, anchor)?;
-        // The newest entry is not believed yet: whatever it says, the chain has to lead up to it.
-        let last = entry::last_sequence(host)?;
-        let base = entry::newest_readable(host, keys, last)?.map_or(0, |newest| newest.body.base);
-        let mut state = Self::restore(host, keys, anchor, base)?;
-        // A missing entry fails here, so that the log is never continued from before a gap.
-        for sequence in state.head().sequence + 1..=last {
-            state.apply(keys, &entry::read(host, keys, sequence)?)?;
-        }
-        let is_current = state.head().sequence >= anchor.sequence
-            && state.header_serial <= keys.header.body().serial;
-        require(is_current, ErrorCode::Damaged)?;
-        Ok(state)
-    }
-
-    /// The latest state that is stored whole, of a log that can be read from `base` on.
-    pub(crate) fn restore(host: &Host, keys: &Keys, anchor: Position, base: u64) -> Result<Self> {
-        let checkpoints = host.newest(ObjectKind::Checkpoint, CHECKPOINTS_TRIED)?.into_iter();
-        let restored = checkpoints
-            .filter(|&id| id >= ObjectId::numbered(base))
-            .find_map(|id| Self::read_checkpoint(host, keys, anchor, id).ok());
-        match (restored, base.checked_sub(1)) {
-            (Some(state), _) => Ok(state),
-            (None, None) => Self::new(keys, anchor),
-            (None, Some(before)) => {
-                let summary = entry::read(host, keys, base)?.body.summary;
-                Self::from_checkpoint(keys, anchor, before, summary.ok_or(ErrorCode::Damaged)?)
-            }
-        }
+        Self::from_checkpoint(keys, anchor, 0, Checkpoint::default())
     }
 
     pub(crate) fn remembered(&self, sequence: u64) -> Option<Digest> {
@@ -137,13 +73,13 @@ impl State {
         }
     }
 
-    /// What the next entry says of those before it.
+    /// The digest prefixes that the next entry must hold.
     pub(crate) fn recent_prefixes(&self) -> Bytes {
         let latest = (1..=self.sequence).rev().take(LINKED_PREFIXES);
         latest.map_while(|sequence| self.remembered_prefix(sequence)).flatten().collect()
     }
 
-    /// Takes the entries up to `sequence` for lost.
+    /// Treats the entries up to `sequence` as lost.
     pub(crate) fn skip_to(&mut self, sequence: u64) {
         // Both numbers' skip links end in the same entries, as far as their bits start alike.
         let differing = u64::BITS - (self.sequence ^ sequence).leading_zeros();
@@ -160,21 +96,20 @@ impl State {
         self.skip_to(previous.sequence);
         for Position { sequence, digest } in [previous, skipped] {
             let known = self.digests.get_mut((sequence.count_ones() as usize).wrapping_sub(1));
-            known
-                .filter(|it| **it == UNKNOWN_DIGEST.into())
-                .into_iter()
-                .for_each(|it| *it = digest);
+            if let Some(unknown) = known.filter(|it| **it == UNKNOWN_DIGEST.into()) {
+                *unknown = digest;
+            }
         }
-        if let Some(summary) =
-            entry.body.summary.clone().filter(|_| self.is_vouched_for(keys, entry))
+        if let Some(summary) = &entry.body.summary
+            && self.is_vouched_for(keys, entry)
         {
-            *self = Self::from_checkpoint(keys, self.anchor, previous.sequence, summary)?;
+            *self = Self::from_checkpoint(keys, self.anchor, previous.sequence, summary.clone())?;
         }
         self.apply_with(keys, entry, true)
     }
 
-    /// The anchor pins the log up to the key header. Beyond it only the newest key counts, so
-    /// whoever learned an older one can forge nothing.
+    /// The anchor fixes the log up to the key header's adoption. Beyond it only the newest key
+    /// counts, so whoever has learned an older key can forge nothing.
     fn is_vouched_for(&self, keys: &Keys, entry: &Entry) -> bool {
         match entry.position.sequence.cmp(&self.anchor.sequence) {
             Ordering::Less => true,
@@ -199,202 +134,147 @@ impl State {
     }
 
     fn apply_with(&mut self, keys: &Keys, entry: &Entry, is_past_gap: bool) -> Result<()> {
-        let sequence = entry.position.sequence;
-        require(
-            entry.previous()? == self.head() && entry.skipped()?.digest == self.next_skip(),
-            ErrorCode::Damaged,
-        )?;
+        let Entry { position: Position { sequence, digest }, body, .. } = entry;
+        require(entry.previous()? == self.head(), ErrorCode::Damaged)?;
+        require(entry.skipped()?.digest == self.next_skip(), ErrorCode::Damaged)?;
         require(self.is_vouched_for(keys, entry), ErrorCode::Damaged)?;
-        let policy =
-            entry.body.policy.clone().map(|signed| parse_policy(keys, signed)).transpose()?;
+        let policy = body.policy.clone().map(|signed| parse_policy(keys, signed)).transpose()?;
         let follows = policy.as_ref().is_none_or(|policy| match is_past_gap {
             true => policy.body.version > self.policy.body.version,
             false => policy.check_follows(&self.policy).is_ok(),
         });
         require(follows, ErrorCode::Damaged)?;
-        let mut list = None;
-        for encoded in &entry.body.list_records {
-            list = Some(self.changed_list(list, encoded, is_past_gap)?);
-        }
-        if let Some(change) = &entry.body.volume {
-            let tenant = TenantId::try_from(&change.tenant)?;
-            let known = || (tenant, self.lists.get(&tenant).cloned().unwrap_or_default());
-            let (same, head) = list.get_or_insert_with(known);
-            require(*same == tenant, ErrorCode::Damaged)?;
-            apply_volume(head, change)?;
-        }
-        require((self.base..=sequence).contains(&entry.body.base), ErrorCode::Damaged)?;
-        if entry.body.base != self.base {
-            (self.trail, self.base) = (parse_trail(&entry.body.trail)?, entry.body.base);
+        let list = self.changed_list(body, is_past_gap)?;
+        require((self.recorded.base..=*sequence).contains(&body.base), ErrorCode::Damaged)?;
+        if body.base != self.recorded.base {
+            (self.trail, self.recorded.base) = (parse_trail(&body.trail)?, body.base);
         }
 
         self.digests.truncate(sequence.count_ones() as usize - 1);
-        self.digests.push(entry.position.digest);
+        self.digests.push(*digest);
         if self.recent.len() == REMEMBERED_DIGESTS {
             self.recent.pop_back();
             self.before_recent.clear();
         }
-        self.recent.push_front(entry.position.digest);
-        self.sequence = sequence;
-        self.header_serial = self.header_serial.max(entry.body.header_serial);
-        add_totals(&mut self.totals, &entry.body.gained.unwrap_or_default());
-        subtract_totals(&mut self.totals, &entry.body.lost.unwrap_or_default());
-        self.count_containers(keys, &entry.body);
+        self.recent.push_front(*digest);
+        self.sequence = *sequence;
+        add_totals(&mut self.totals, &body.gained.unwrap_or_default());
+        subtract_totals(&mut self.totals, &body.lost.unwrap_or_default());
+        self.count_containers(keys, body);
         self.lists.extend(list);
-        if let Some(epoch) = &entry.body.epoch {
-            self.epoch = (!epoch.realm.is_empty()).then(|| epoch.clone());
-        }
-        if let Some(clock) = &entry.body.clock {
-            self.clock = Some(clock.clone());
-        }
-        if let Some(run) = entry.body.upkeep_run {
-            self.failed_runs.retain(|failed| failed.task() != run.task());
-            self.failed_runs.extend(run.failure.map(|_| run));
-        }
-        self.follow_losses(&entry.body);
-        self.keeps_strays = entry.body.keeps_strays.unwrap_or(self.keeps_strays);
-        self.is_policy_outdated |= entry.body.policy_version > self.policy.body.version;
+        self.record(body);
+        self.recorded.is_policy_outdated |= body.policy_version > self.policy.body.version;
         if let Some(policy) = policy {
-            (self.policy, self.is_policy_outdated) = (policy, false);
+            (self.policy, self.recorded.is_policy_outdated) = (policy, false);
         }
         Ok(())
     }
 
-    fn follow_losses(&mut self, entry: &LogEntry) {
-        match entry.losses() {
-            LossChange::LinksLost => {
-                self.losses = Some(Losses { links_lost_at: self.clock.clone() })
-            }
-            LossChange::GivenUp => self.losses = Some(Losses::default()),
-            LossChange::Ended => self.losses = None,
-            LossChange::None if entry.moved.iter().any(|each| each.is_lost) => {
-                self.losses.get_or_insert_default();
-            }
-            LossChange::None => {}
+    /// Takes over what `entry` says that needs no check.
+    fn record(&mut self, entry: &LogEntry) {
+        let recorded = &mut self.recorded;
+        recorded.header_serial = recorded.header_serial.max(entry.header_serial);
+        recorded.keeps_strays = entry.keeps_strays.unwrap_or(recorded.keeps_strays);
+        recorded.clock = entry.clock.clone().or(recorded.clock.take());
+        if let Some(epoch) = &entry.epoch {
+            recorded.epoch = (!epoch.realm.is_empty()).then(|| epoch.clone());
         }
+        if let Some(run) = entry.upkeep_run {
+            recorded.failed_runs.retain(|failed| failed.task() != run.task());
+            recorded.failed_runs.extend(run.failure.map(|_| run));
+        }
+        let loses_chunks = entry.moved.iter().any(|each| each.is_lost);
+        recorded.losses = match entry.losses() {
+            LossChange::LinksLost => Some(Losses { links_lost_at: recorded.clock.clone() }),
+            LossChange::GivenUp => Some(Losses::default()),
+            LossChange::Ended => None,
+            LossChange::None => recorded.losses.take().or(loses_chunks.then(Losses::default)),
+        };
     }
 
     fn count_containers(&mut self, keys: &Keys, entry: &LogEntry) {
-        self.containers.resize(keys.newest().0 as usize, 0);
+        let counts = &mut self.recorded.containers;
+        counts.resize(keys.newest().0 as usize, 0);
         let sound = entry.added.iter().chain(&entry.moved).filter(|each| !each.is_lost);
         let new = sound.flat_map(|each| &each.container);
         let changes = new.map(|name| (name, 1)).chain(entry.retired.iter().map(|name| (name, -1)));
-        for (ContainerName { key_generation, .. }, change) in changes {
-            if let Some(count) = self.containers.get_mut((*key_generation as usize).wrapping_sub(1))
-            {
+        for (name, change) in changes {
+            if let Some(count) = counts.get_mut((name.key_generation as usize).wrapping_sub(1)) {
                 *count = count.saturating_add_signed(change);
             }
         }
     }
 
-    /// `so_far` is what the entry's earlier records made of the snapshot list.
-    fn changed_list(
-        &self,
-        so_far: Option<(TenantId, ListHead)>,
-        encoded: &Bytes,
-        is_past_gap: bool,
-    ) -> Result<(TenantId, ListHead)> {
-        let change = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
-        let tenant = TenantId::try_from(&change.tenant)?;
-        let (same, mut head) = so_far
-            .unwrap_or_else(|| (tenant, self.lists.get(&tenant).cloned().unwrap_or_default()));
-        if is_past_gap && (head.records + 1..1 << 63).contains(&change.place) {
-            (head.records, head.digest) = (change.place, change.previous.clone());
+    /// The new head of the one snapshot list that `entry` changes, if it changes any.
+    fn changed_list(&self, entry: &LogEntry, is_past_gap: bool) -> Result<Option<TenantList>> {
+        let mut list = None;
+        for encoded in &entry.list_records {
+            let record = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
+            let head = self.only_list(&mut list, &record.tenant)?;
+            if is_past_gap && (head.records + 1..1 << 63).contains(&record.place) {
+                (head.records, head.digest) = (record.place, record.previous.clone());
+            }
+            let follows = record.place == head.records && record.previous == head.digest;
+            require(follows, ErrorCode::Damaged)?;
+            apply_record(head, record, encoded);
         }
-        require(
-            same == tenant && change.place == head.records && change.previous == head.digest,
-            ErrorCode::Damaged,
-        )?;
-        apply_record(&mut head, change, encoded);
-        Ok((tenant, head))
+        if let Some(change) = &entry.volume {
+            apply_volume(self.only_list(&mut list, &change.tenant)?, change)?;
+        }
+        Ok(list)
+    }
+
+    /// The head in `list`, which starts as a copy of the tenant's. It fails for a second tenant.
+    fn only_list<'a>(
+        &self,
+        list: &'a mut Option<TenantList>,
+        tenant: &Bytes,
+    ) -> Result<&'a mut ListHead> {
+        let tenant = TenantId::try_from(tenant)?;
+        let (first, head) = list.get_or_insert_with(|| (tenant, self.list(tenant)));
+        require(*first == tenant, ErrorCode::Damaged).map(|()| head)
+    }
+
+    pub(crate) fn list(&self, tenant: TenantId) -> ListHead {
+        self.lists.get(&tenant).cloned().unwrap_or_default()
     }
 
     pub(crate) fn checkpoint(&self) -> Checkpoint {
         Checkpoint {
-            digests: self
-                .digests
-                .iter()
-                .map(|digest| Bytes::copy_from_slice(digest.as_bytes()))
-                .collect(),
-            header_serial: self.header_serial,
+            digests: self.digests.iter().map(|it| Bytes::copy_from_slice(it.as_bytes())).collect(),
             totals: Some(self.totals),
             policy: Some(self.policy.signed.clone()),
             lists: self.lists.values().cloned().collect(),
-            containers: self.containers.clone(),
-            base: self.base,
-            epoch: self.epoch.clone(),
-            clock: self.clock.clone(),
-            failed_runs: self.failed_runs.clone(),
-            losses: self.losses.clone(),
-            keeps_strays: self.keeps_strays,
-            is_policy_outdated: self.is_policy_outdated,
             recent_prefixes: self.recent_prefixes(),
             trail: self.trail.iter().map(|at| at.encode().into()).collect(),
+            ..self.recorded.clone()
         }
-    }
-
-    fn read_checkpoint(host: &Host, keys: &Keys, anchor: Position, id: ObjectId) -> Result<Self> {
-        let part = host.read_whole(ObjectKind::Checkpoint, id)?;
-        // Nothing else vouches for a checkpoint, so an older key is not enough.
-        require(part.key_generation == keys.newest().0, ErrorCode::Damaged)?;
-        let checkpoint =
-            Checkpoint::decode(keys.decrypt_object(ObjectKind::Checkpoint, id, &part)?);
-        Self::from_checkpoint(
-            keys,
-            anchor,
-            id.number()?,
-            checkpoint.map_err(|_| ErrorCode::Damaged)?,
-        )
     }
 
     pub(crate) fn from_checkpoint(
         keys: &Keys,
         anchor: Position,
         sequence: u64,
-        checkpoint: Checkpoint,
+        mut recorded: Checkpoint,
     ) -> Result<Self> {
-        let Checkpoint {
-            digests,
-            header_serial,
-            totals,
-            policy,
-            lists,
-            containers,
-            base,
-            trail,
-            epoch,
-            clock,
-            failed_runs,
-            losses,
-            keeps_strays,
-            is_policy_outdated,
-            recent_prefixes,
-        } = checkpoint;
-        require(
-            digests.len() == sequence.count_ones() as usize && sequence < u64::MAX,
-            ErrorCode::Damaged,
-        )?;
+        let digests = mem::take(&mut recorded.digests);
+        require(digests.len() == sequence.count_ones() as usize, ErrorCode::Damaged)?;
+        require(sequence < u64::MAX, ErrorCode::Damaged)?;
         let digests = digests.iter().map(|digest| Ok(Position::new(0, digest)?.digest));
         let digests: Vec<_> = digests.collect::<Result<_>>()?;
+        let prefixes = mem::take(&mut recorded.recent_prefixes);
         Ok(Self {
             sequence,
+            origin: Position::origin(keys).digest,
+            anchor,
             recent: digests.last().copied().into_iter().collect(),
-            before_recent: recent_prefixes.as_chunks().0.iter().skip(1).copied().collect(),
+            before_recent: prefixes.as_chunks().0.iter().skip(1).copied().collect(),
             digests,
-            header_serial,
-            containers,
-            base,
-            trail: parse_trail(&trail)?,
-            epoch,
-            clock,
-            failed_runs,
-            losses,
-            keeps_strays,
-            is_policy_outdated,
-            totals: totals.unwrap_or_default(),
-            policy: parse_policy(keys, policy.unwrap_or_default())?,
-            lists: lists.into_iter().map(parse_list).collect::<Result<_>>()?,
-            ..Self::new(keys, anchor)?
+            trail: parse_trail(&mem::take(&mut recorded.trail))?,
+            totals: recorded.totals.take().unwrap_or_default(),
+            policy: parse_policy(keys, recorded.policy.take().unwrap_or_default())?,
+            lists: recorded.lists.drain(..).map(parse_list).collect::<Result<_>>()?,
+            recorded,
         })
     }
 
@@ -404,13 +284,12 @@ impl State {
 
         // Until an entry has recorded the clock, the last backup is all that is known of it.
         let last_backup = || self.lists.values().filter_map(|list| list.last_backup).max();
-        let known =
-            self.clock.clone().unwrap_or_else(|| first_clock(last_backup().unwrap_or(reading)));
-        advance_clock(known, reading)
+        let first = || first_clock(last_backup().unwrap_or(reading));
+        advance_clock(self.recorded.clock.clone().unwrap_or_else(first), reading)
     }
 }
 
-/// The log's key is not enough: a host that once held it could have written itself a policy.
+/// Checks the owner's signature, since a host that once held the log's key could write a policy.
 fn parse_policy(keys: &Keys, signed: Signed) -> Result<Arc<Policy>> {
     if !signed.body.is_empty() {
         keys.header.owners().check_stored_policy(&signed).map_err(|_| ErrorCode::Damaged)?;
@@ -418,8 +297,8 @@ fn parse_policy(keys: &Keys, signed: Signed) -> Result<Arc<Policy>> {
     Policy::parse(signed).map(Arc::new).map_err(|_| ErrorCode::Damaged)
 }
 
-/// Entries add to these counts, which no log is long enough to bring near their end.
-fn parse_list(head: ListHead) -> Result<(TenantId, ListHead)> {
+/// Refuses counts that later entries could overflow. No real log is long enough to reach them.
+fn parse_list(head: ListHead) -> Result<TenantList> {
     require(head.records.max(head.edits).max(head.snapshots) < 1 << 63, ErrorCode::Damaged)?;
     Ok((TenantId::try_from(&head.tenant)?, head))
 }

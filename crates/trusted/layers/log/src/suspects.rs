@@ -16,10 +16,11 @@ use spin::Mutex;
 /// What is suspected at one moment.
 #[derive(Clone, Default, PartialEq)]
 pub struct Suspicion {
+    /// The containers that could not be read.
     pub containers: BTreeSet<ObjectId>,
-    /// There were too many containers to name.
+    /// All containers are suspect, since there were too many to name.
     pub everything: bool,
-    /// A log entry or the key header.
+    /// A log entry or the key header is suspect.
     pub records: bool,
     /// Lost chunks may be back. That is no damage, but it is work for a repair too.
     pub healable: bool,
@@ -28,14 +29,17 @@ pub struct Suspicion {
 }
 
 impl Suspicion {
+    /// Whether this container is suspect.
     pub fn covers(&self, container: ObjectId) -> bool {
         self.everything || self.containers.contains(&container)
     }
 
+    /// Whether any container is suspect.
     pub fn has_containers(&self) -> bool {
         self.everything || !self.containers.is_empty()
     }
 
+    /// Whether anything is suspected of being damaged or lost.
     pub fn has_damage(&self) -> bool {
         self.has_containers() || self.records || self.lost_end
     }
@@ -84,11 +88,11 @@ impl Suspicion {
 pub struct Suspects {
     host: Host,
     mode: OpenMode,
-    state: Mutex<State>,
+    state: Mutex<SuspectState>,
 }
 
 #[derive(Default)]
-struct State {
+struct SuspectState {
     now: Arc<Suspicion>,
     /// How often containers have been added.
     finds: u64,
@@ -96,7 +100,7 @@ struct State {
     has_doubted_end: bool,
 }
 
-impl State {
+impl SuspectState {
     /// Returns whether any of it was news.
     fn add(&mut self, found: &Suspicion) -> bool {
         let is_news = !self.now.includes(found);
@@ -117,25 +121,28 @@ impl Suspects {
         self.state.lock().finds
     }
 
+    /// What is suspected now.
     pub fn current(&self) -> Arc<Suspicion> {
         self.state.lock().now.clone()
     }
 
+    /// Notes that a log entry or the key header could not be read.
     pub fn add_records(&self) {
-        // A reader may only have fallen behind a writer that has shortened the log.
+        // A follower may only have fallen behind a writer that has shortened the log.
         if !is_read_only(self.mode) {
             self.add(&Suspicion { records: true, ..Default::default() });
         }
     }
 
-    /// Something shows a state that this log has lost.
+    /// Notes that a client or the catalog has seen a later state than this log has.
     pub(crate) fn add_lost_end(&self) {
-        // Only once, since a client can show the same witness again and again.
+        // This counts only once, since a client can show the same witness again and again.
         if !core::mem::replace(&mut self.state.lock().has_doubted_end, true) {
             self.add(&Suspicion { lost_end: true, ..Default::default() });
         }
     }
 
+    /// Notes what was `found`, here and with the host.
     pub fn add(&self, found: &Suspicion) {
         let is_news = self.state.lock().add(found);
         if is_news && !self.is_rescue() {
@@ -144,18 +151,19 @@ impl Suspects {
         }
     }
 
+    /// Takes in the host's notes. `head` gives the number of the log's last entry.
     pub(crate) fn refresh(
         &self,
-        head: u64,
+        head: impl Fn() -> u64,
         takes_census: bool,
         is_for_deleting: bool,
     ) -> Arc<Suspicion> {
-        let call = internal::FindSuspects { takes_census, is_for_deleting, head };
+        let call = internal::FindSuspects { takes_census, is_for_deleting, head: head() };
         let before = self.state.lock().dismissals;
         let found = (!self.is_rescue()).then(|| self.host.find_suspects(call).ok());
         let mut state = self.state.lock();
         match found.flatten().as_ref().map(Suspicion::from_wire) {
-            // Only the writer repairs, so a reader takes the host's word for what is left.
+            // Only the writer repairs, so a follower takes the host's word for what is left.
             Some(found) if is_read_only(self.mode) => state.now = Arc::new(found),
             Some(found) if state.dismissals == before => _ = state.add(&found),
             // The answer may name what a repair has dismissed since.
@@ -168,7 +176,7 @@ impl Suspects {
         state.now.clone()
     }
 
-    /// The log now has all that follows from these.
+    /// Drops suspects that a repair has dealt with, so that the log has all that follows from them.
     pub fn dismiss(&self, done: &Suspicion) {
         if *done != Suspicion::default() {
             self.host.dismiss_suspects(done.to_wire()).ok();

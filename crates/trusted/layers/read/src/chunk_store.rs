@@ -1,7 +1,6 @@
 //! The stored chunks, and how a read copes with upkeep moving them meanwhile.
 
 use alloc::sync::Arc;
-use core::sync::atomic::Ordering;
 
 use sealstore_format::{Codecs, ErrorCode, Result, require};
 use sealstore_log::Log;
@@ -13,11 +12,11 @@ const ATTEMPTS: usize = 16;
 
 /// All that reading chunks takes.
 pub struct ChunkStore {
-    /// It says which chunks exist, and where.
+    /// The log, which says which chunks exist, and where.
     pub log: Arc<Log>,
-    /// It has the cache.
+    /// The source of tables, which has the cache.
     pub tables: TableLoader,
-    /// Shared with whoever writes frames.
+    /// The compressors, which are shared with whoever writes frames.
     pub codecs: Codecs,
 }
 
@@ -26,15 +25,14 @@ impl ChunkStore {
     /// the log held still, and if the catalog is still wrong then, after rebuilding that.
     pub fn retrying<T>(&self, mut read: impl FnMut() -> Result<T>) -> Result<T> {
         if self.log.is_follower()
-            && let Some(found) = self.behind_writer(&mut read)?
+            && let Some(found) = self.retrying_as_follower(&mut read)?
         {
             return Ok(found);
         }
         let version = self.log.directory.version();
+        let has_moved = || version != self.log.directory.version();
         match read() {
-            Err(error)
-                if error == ErrorCode::StaleCatalog || version != self.log.directory.version() =>
-            {
+            Err(error) if error == ErrorCode::StaleCatalog || has_moved() => {
                 let writer = self.log.writer();
                 writer.follow()?;
                 match read() {
@@ -46,8 +44,8 @@ impl ChunkStore {
         }
     }
 
-    /// Likewise for a read that goes on past damage, so that a chunk is not taken for lost that
-    /// has only moved, or slipped out of the catalog, or is yet to reach it.
+    /// Like [`ChunkStore::retrying`], for a read that reports damage as gaps. A chunk must not
+    /// count as lost if it has only moved, or is missing from the catalog.
     pub fn retrying_past_damage<T>(
         &self,
         mut read: impl FnMut() -> Result<T>,
@@ -57,26 +55,26 @@ impl ChunkStore {
             read().and_then(|found| require(!has_gaps(&found), ErrorCode::Damaged).map(|()| found))
         };
         if self.log.is_follower()
-            && let Some(found) = self.behind_writer(whole)?
+            && let Some(found) = self.retrying_as_follower(whole)?
         {
             return Ok(found);
         }
+        let directory = &self.log.directory;
         self.retrying(|| {
-            let (version, followed) = (self.log.directory.version(), self.log.directory.followed());
+            let (version, followed) = (directory.version(), directory.followed());
             let found = read()?;
             if has_gaps(&found) {
-                require(version == self.log.directory.version(), ErrorCode::Damaged)?;
-                let is_whole = self.log.directory.is_rebuilt.load(Ordering::SeqCst)
-                    && followed == self.log.head().sequence;
+                require(version == directory.version(), ErrorCode::Damaged)?;
+                let is_whole = directory.is_rebuilt() && followed == self.log.head().sequence;
                 require(is_whole, ErrorCode::StaleCatalog)?;
             }
             Ok(found)
         })
     }
 
-    /// Runs `read`, and again whenever it finds damage and the log then shows that chunks have
-    /// moved. Nothing, if the damage has another cause.
-    fn behind_writer<T>(&self, mut read: impl FnMut() -> Result<T>) -> Result<Option<T>> {
+    /// Runs `read` in a follower, and again whenever it finds damage and the log then shows that
+    /// chunks have moved. Returns `None` if the damage has another cause.
+    fn retrying_as_follower<T>(&self, mut read: impl FnMut() -> Result<T>) -> Result<Option<T>> {
         for _ in 0..ATTEMPTS {
             let version = self.log.directory.version();
             match read() {

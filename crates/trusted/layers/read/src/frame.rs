@@ -12,7 +12,8 @@ use core::{
 
 use bytes::Bytes;
 use sealstore_format::{
-    Codec, Codecs, ErrorCode, FrameClass, Generation, Label, ObjectId, Result, Row, TAG_BYTES,
+    Codec, Codecs, ErrorCode, FrameClass, FrameRows, Generation, Label, ObjectId, Result, Row,
+    TAG_BYTES,
 };
 use sealstore_log::Suspicion;
 use spin::{Mutex, MutexGuard};
@@ -21,35 +22,80 @@ use spin::{Mutex, MutexGuard};
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FrameSerial(u64);
 
-/// Where a frame lies in a container, and what opens it.
+/// Where a frame lies in a container, and what it takes to decrypt and decompress it.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct FrameLocation {
+    /// The container.
     pub container: ObjectId,
+    /// The generation of the container's key.
     pub generation: Generation,
-    pub salt: [u8; 32],
-    pub part: u32,
-    pub offset: u64,
+    /// The frame's length in the container.
     pub stored_length: u32,
-    /// How many of its bytes, once decrypted, are only there to hide its length.
-    pub padding: u32,
-    pub codec: Codec,
+    /// The frame's length once it is decompressed.
     pub length: u32,
+    pub(crate) salt: [u8; 32],
+    pub(crate) part: u32,
+    pub(crate) offset: u64,
+    /// How many of its bytes, once decrypted, are only there to hide its length.
+    pub(crate) padding: u32,
+    pub(crate) codec: Codec,
 }
 
-/// A frame passes through these in order, and can be read in each. So a new chunk can serve as a
-/// base at once.
+/// The location of each of the `frames` that a container's table lists.
+pub fn locate_frames(
+    container: ObjectId,
+    generation: Generation,
+    salt: [u8; 32],
+    frames: &[FrameRows],
+) -> Vec<FrameLocation> {
+    let (mut locations, mut offset) = (Vec::new(), 0);
+    for (part, &FrameRows { codec, stored_length, padding, ref rows, .. }) in (0..).zip(frames) {
+        let length = rows.iter().map(|row| row.encoded_length).sum();
+        locations.push(FrameLocation {
+            container,
+            generation,
+            stored_length,
+            length,
+            salt,
+            part,
+            offset,
+            padding,
+            codec,
+        });
+        offset += u64::from(stored_length);
+    }
+    locations
+}
+
+/// The stages of a frame, in order. Each can be read, so a new chunk can serve as a base at once.
 #[derive(Clone)]
 pub enum Body {
+    /// Chunks are still being added.
     Filling(Vec<u8>),
+    /// It is closed, and waits to be compressed.
     Full(Bytes),
-    Packed { codec: Codec, packed: Bytes, length: u32, padding: u32 },
-    Stored(Place),
+    /// It is compressed, and waits for its container.
+    Packed {
+        /// What compressed it.
+        codec: Codec,
+        /// The compressed bytes.
+        packed: Bytes,
+        /// Its length before compression.
+        length: u32,
+        /// How many zeros will be added to hide its length.
+        padding: u32,
+    },
+    /// It lies in a container.
+    Stored(FrameLocation),
 }
 
+/// A frame at any stage, shared by the records of its chunks.
 pub struct Frame {
+    /// Its key in the cache.
     pub serial: FrameSerial,
+    /// What all its chunks have in common.
     pub class: FrameClass,
-    /// PinList while the frame is decompressed, so that no other thread does the same.
+    /// This is held while the frame is decompressed, so that no other thread does the same.
     pub(crate) decoding: Mutex<()>,
     /// Its stored bytes, for as long as a reader that fetched them ahead keeps them.
     pub(crate) fetched: Mutex<Weak<Bytes>>,
@@ -59,6 +105,7 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// A frame with a serial of its own.
     pub fn new(class: FrameClass, body: Body) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let serial = FrameSerial(SERIALS.fetch_add(1, Ordering::Relaxed));
@@ -72,13 +119,21 @@ impl Frame {
         })
     }
 
-    /// Pin it only for a moment: other threads spin meanwhile.
+    /// Locks its stage. Hold the lock only for a moment, since other threads spin meanwhile.
     pub fn body(&self) -> MutexGuard<'_, Body> {
         self.body.lock()
     }
 
-    pub fn place(&self) -> Option<Place> {
+    /// Where it lies, once it is stored.
+    pub fn place(&self) -> Option<FrameLocation> {
         if let Body::Stored(place) = *self.body() { Some(place) } else { None }
+    }
+
+    /// Lets the frame be read from `stored` for as long as the caller keeps the result.
+    pub(crate) fn lend(&self, stored: Bytes) -> Arc<Bytes> {
+        let stored = Arc::new(stored);
+        *self.fetched.lock() = Arc::downgrade(&stored);
+        stored
     }
 
     /// Adds to a frame that is filling, and returns the offset at which `bytes` now lie.
@@ -91,6 +146,7 @@ impl Frame {
         Ok(filling.len() - bytes.len())
     }
 
+    /// Ends the filling.
     pub fn close(&self) {
         let mut body = self.body();
         if let Body::Filling(bytes) = &mut *body {
@@ -119,18 +175,19 @@ impl Frame {
 /// A chunk, and where to find it.
 #[derive(Clone)]
 pub struct Record {
+    /// What the container's table says of it.
     pub row: Row,
+    /// The frame that holds it.
     pub frame: Arc<Frame>,
+    /// Where it starts in the decompressed frame.
     pub offset: u32,
 }
 
 impl Record {
+    /// What another chunk must match to be its duplicate.
     pub fn label(&self) -> Label {
-        Label {
-            fingerprint: self.row.fingerprint,
-            tags: self.frame.class.tags,
-            copy: self.row.copy,
-        }
+        let Row { fingerprint, copy, .. } = self.row;
+        Label { fingerprint, tags: self.frame.class.tags, copy }
     }
 
     /// Whether it lies in a container that is suspected of damage.

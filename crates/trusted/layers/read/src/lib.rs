@@ -10,29 +10,29 @@
 
 extern crate alloc;
 
-mod cache;
 mod chunk_store;
+mod container_cache;
 mod download;
 mod frame;
-mod index;
+mod loaded_table;
 mod reader;
 mod recipe;
-mod table;
 mod table_loader;
+mod tag_lookup;
 
 pub use self::{
-    cache::{Cache, MIN_CACHE_BYTES},
     chunk_store::ChunkStore,
+    container_cache::{Cache, MIN_CACHE_BYTES},
     download::{Piece, Planner, Ranges},
-    frame::{Body, Frame, Place, Record},
+    frame::{Body, Frame, FrameLocation, Record, locate_frames},
+    loaded_table::{Table, count_frame, read_table},
     reader::{Overlay, Reader, chains::Chains, frames::ReadAhead},
     recipe::{
-        audit::{CheckHints, RecipeCheck, RecipeChecker, Sample},
+        checker::{CheckHints, RecipeCheck, RecipeChecker, Sample},
         cursor::{Cursor, parse_ranges},
-        forensics::{Renumbering, link_to},
         hash_tree::{GatheredPages, HashTree},
         nodes::{Extent, read_node},
+        reconstruct::{Renumbering, link_to},
     },
-    table::{Table, count_frame, read_table},
     table_loader::TableLoader,
 };

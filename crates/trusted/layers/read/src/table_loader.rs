@@ -7,7 +7,7 @@ use sealstore_format::{ObjectId, Result};
 use sealstore_keys::Keys;
 use sealstore_log::TagSource;
 
-use crate::{cache::Cache, table::Table};
+use crate::{container_cache::Cache, loaded_table::Table};
 
 const TABLES_PER_CALL: usize = 16;
 
@@ -58,8 +58,7 @@ impl TagSource for TableLoader {
     }
 }
 
-/// What the index learns of a container. Sorted, so that the host cannot tell which tags belong
-/// to one chunk.
+/// The tags of a container, sorted so that the host cannot tell which belong to one chunk.
 fn tags(keys: &Keys, table: &Table) -> Vec<u64> {
     let mut tags = Vec::new();
     for record in table.records() {

@@ -13,17 +13,21 @@ use sealstore_read::{Chains, Reader, Record};
 const FEATURE_POINTS: u32 = 2;
 const POSITION_POINTS: u32 = 3;
 const MAX_TRIES: usize = 2;
-/// After this many failures in a row the data is new, and position says nothing about it.
+/// After this many failures in a row the data is new, and its position says nothing of a base.
 const MAX_MISSES: u32 = 8;
 
 /// Where the base of one chunk may come from.
 #[derive(Clone, Copy)]
 pub struct BaseRules<'a> {
+    /// What reads the candidates.
     pub reader: Reader<'a>,
+    /// The keys in force, which say what a chunk may build on.
     pub keys: &'a Keys,
-    /// The chunk's own.
+    /// The class of the chunk's own frame.
     pub class: FrameClass,
+    /// The longest chain of deltas that may result.
     pub max_depth: u8,
+    /// The most frames that reading the chunk may take, its own included.
     pub max_frames: usize,
     /// Whether a chunk may be part of the base.
     pub is_eligible: &'a dyn Fn(&Record) -> bool,
@@ -41,9 +45,9 @@ impl BaseRules<'_> {
             && self.reader.is_sound(record.row.id) == Ok(true)
     }
 
-    /// Only an upload goes by the layout, since upkeep is changing it.
-    fn follower(&self, id: ChunkId) -> ChunkId {
-        if self.class.tier == Tier::Fresh { self.reader.follower(id) } else { id.next() }
+    /// The chunk after `id`. Only an upload goes by the layout, since upkeep is changing it.
+    fn successor(&self, id: ChunkId) -> ChunkId {
+        if self.class.tier == Tier::Fresh { self.reader.successor(id) } else { id.next() }
     }
 
     /// Whether an upload should look at the chunk with an id next to `middle`'s. If upkeep has put
@@ -61,15 +65,18 @@ impl BaseRules<'_> {
 
 /// The base of a delta.
 pub struct Base {
+    /// Its chunks.
     pub run: Run,
-    /// Its chunks, and all that they build on.
+    /// The records of its chunks, and of all that they build on.
     pub closure: Vec<Arc<Record>>,
 }
 
 /// Where the next chunk's base is likely to be.
 #[derive(Clone, Copy, PartialEq)]
 pub enum BasePosition {
+    /// At this chunk.
     At(ChunkId),
+    /// At the chunk that follows this one.
     After(ChunkId),
 }
 
@@ -82,6 +89,7 @@ pub struct BaseHint {
 }
 
 impl BaseHint {
+    /// Whether it suggests a base.
     pub fn leads_anywhere(self) -> bool {
         self.position.is_some()
     }
@@ -96,9 +104,11 @@ impl BaseHint {
     }
 }
 
+/// Makes the deltas of consecutive chunks, and reuses its buffers.
 #[derive(Default)]
 pub struct DeltaMaker {
     encoder: Encoder,
+    /// Where it expects the next base.
     pub hint: BaseHint,
     chains: Chains,
     base: Vec<u8>,
@@ -107,6 +117,7 @@ pub struct DeltaMaker {
 }
 
 impl DeltaMaker {
+    /// Sets where the next base is expected.
     pub fn expect(&mut self, position: BasePosition) {
         self.hint = BaseHint { position: Some(position), misses: 0 };
     }
@@ -127,37 +138,36 @@ impl DeltaMaker {
             return None;
         }
         self.chains.clear();
-        let mut tried: Vec<Vec<Arc<Record>>> = Vec::new();
+        let mut tried: Vec<Vec<ChunkId>> = Vec::new();
         for candidate in self.rank(rules, similar) {
             let row = &candidate.row;
             let is_capped = !self.is_shallow(rules, &candidate);
             // A near copy of its own base would add depth and little else.
             let is_near_copy = tried.is_empty() && row.encoded_length < row.length / 32;
-            let climbs = row.encoding.base().filter(|_| is_capped || is_near_copy);
-            let run = match climbs.map(|base| rules.reader.records(&[base])) {
+            let own_base = row.encoding.base().filter(|_| is_capped || is_near_copy);
+            let run = match own_base.map(|base| rules.reader.records(&[base])) {
                 None => self.around(rules, candidate.clone(), chunk.len()),
                 Some(Ok(mut base)) if base.len() == 1 => {
                     self.around(rules, base.remove(0), chunk.len())
                 }
                 Some(base) => base.unwrap_or_default(),
             };
-            let ids =
-                |run: &[Arc<Record>]| run.iter().map(|record| record.row.id).collect::<Vec<_>>();
-            if tried
-                .iter()
-                .map(|earlier| ids(earlier))
-                .any(|earlier| earlier.contains(&row.id) || earlier == ids(&run))
-            {
+            let ids: Vec<_> = run.iter().map(|record| record.row.id).collect();
+            if tried.iter().any(|earlier| earlier.contains(&row.id) || *earlier == ids) {
                 continue;
             }
             // Past the cap each version repeats all earlier changes, so a new base soon pays.
             let limit = if is_capped { chunk.len() / 8 } else { chunk.len() * 3 / 8 };
             // A base that cannot be read is no reason to fail the backup.
-            if let Ok(Some((base, follower))) = self.try_run(rules, &run, chunk, limit) {
-                self.expect(if climbs.is_some() { BasePosition::After(row.id) } else { follower });
+            if let Ok(Some((base, successor))) = self.try_run(rules, &run, chunk, limit) {
+                self.expect(if own_base.is_some() {
+                    BasePosition::After(row.id)
+                } else {
+                    successor
+                });
                 return Some(base);
             }
-            tried.push(run);
+            tried.push(ids);
             if tried.len() == MAX_TRIES {
                 break;
             }
@@ -188,6 +198,7 @@ impl DeltaMaker {
         before.into_iter().chain([middle]).chain(after).collect()
     }
 
+    /// The candidates for a base, the one with the most points first.
     fn rank(
         &mut self,
         rules: BaseRules<'_>,
@@ -197,7 +208,7 @@ impl DeltaMaker {
         while let Some(position) = self.hint.position {
             let id = match position {
                 BasePosition::At(id) => id,
-                BasePosition::After(id) => rules.follower(id),
+                BasePosition::After(id) => rules.successor(id),
             };
             (positional, self.hint.position) = (rules.find(id), Some(BasePosition::At(id)));
             if positional.as_ref().is_none_or(|record| record.row.encoding != Encoding::Node) {
@@ -266,13 +277,7 @@ impl DeltaMaker {
 
         let base = Base { run: Run { first: first.row.id, count: used.len() as u32 }, closure };
         let is_used_up = copied.end > last_span.start.midpoint(last_span.end);
-        Ok(Some((
-            base,
-            if is_used_up {
-                BasePosition::After(last.row.id)
-            } else {
-                BasePosition::At(last.row.id)
-            },
-        )))
+        let next = if is_used_up { BasePosition::After } else { BasePosition::At };
+        Ok(Some((base, next(last.row.id))))
     }
 }

@@ -11,14 +11,14 @@
 extern crate alloc;
 
 mod bases;
-mod containers;
+mod container_writer;
 mod pins;
 mod reduction;
 mod space;
 
 pub use self::{
     bases::{Base, BaseHint, BasePosition, BaseRules, DeltaMaker},
-    containers::{FrameRecords, PendingContainer, Written, write_containers},
+    container_writer::{FrameRecords, PendingContainer, Written, write_containers},
     pins::{Pin, PinTable, UploadPins},
     reduction::Reduction,
     space::Space,

@@ -1,8 +1,8 @@
 //! Keeps upkeep from taking away what an upload relies on, with no appeal to time.
 //!
-//! An upload *holds* each chunk before it refers to it. Upkeep first *reserves* the chunks that it
-//! would drop or encode anew, then reads all holds and then the log, and spares what they need.
-//! One lock orders the two: a pin that came first is seen, and one that comes later is refused.
+//! An upload *pins* each chunk before it refers to it. Upkeep first *reserves* the chunks that it
+//! would drop or encode anew, then reads all pins and then the log, and spares what they need. One
+//! lock orders the two: a pin that came first is seen, and one that comes later is refused.
 
 use alloc::{
     boxed::Box,
@@ -16,8 +16,10 @@ use sealstore_log::{Log, Version};
 use sealstore_read::Record;
 use spin::{Mutex, MutexGuard};
 
+/// One thing that an upload relies on.
 #[derive(Clone)]
 pub enum Pin {
+    /// Chunks that a recipe refers to.
     Chunks(Run),
     /// Chunks that a delta builds on, which must not become any deeper.
     Base(Run),
@@ -50,7 +52,7 @@ impl UploadPins {
         self.0.lock().pins.iter().filter_map(base).collect()
     }
 
-    /// UploadPins something that upkeep cannot have reserved.
+    /// Pins something that upkeep cannot have reserved.
     pub fn add(&self, pin: Pin) {
         let PinList { pins, read } = &mut *self.0.lock();
         let unread = pins.get_mut(*read..).unwrap_or_default();
@@ -71,7 +73,7 @@ impl UploadPins {
         pins.push(pin);
     }
 
-    /// Swaps all holds for fewer, which lead to the same chunks through what the log now has.
+    /// Swaps all pins for fewer, which lead to the same chunks through what the log now has.
     pub fn replace(&self, pins: Vec<Pin>) {
         *self.0.lock() = PinList { pins, read: 0 };
     }
@@ -80,16 +82,16 @@ impl UploadPins {
 /// The pins of all uploads, and what upkeep has reserved.
 pub struct PinTable {
     log: Arc<Log>,
-    state: Mutex<State>,
+    state: Mutex<PinState>,
 }
 
 #[derive(Default)]
-struct State {
+struct PinState {
     uploads: Vec<Weak<UploadPins>>,
     reserved: HashSet<ChunkId>,
     /// The reserved chunks are to be dropped, not only encoded anew.
     is_dropping: bool,
-    /// Upkeep has failed to append when the log had applied so many entries. Its entry may yet land.
+    /// The value of [`Log::applied`] when the reservation was abandoned.
     abandoned_at: Option<u64>,
 }
 
@@ -99,7 +101,7 @@ impl PinTable {
         Self { log, state: Mutex::default() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, PinState> {
         let mut state = self.state.lock();
         // Once the log has grown, the entry that failed has either taken effect or never will.
         if state.abandoned_at.take_if(|at| *at != self.log.applied()).is_some() {
@@ -108,6 +110,7 @@ impl PinTable {
         state
     }
 
+    /// Shows an upload's pins to upkeep, for as long as they live.
     pub fn enter(&self, pins: &Arc<UploadPins>) {
         let uploads = &mut self.state().uploads;
         // A volume's upload enters again after each commit.
@@ -122,6 +125,7 @@ impl PinTable {
         state.is_dropping = is_dropping;
     }
 
+    /// Ends the reservation, unless it has been abandoned.
     pub fn release(&self) {
         let mut state = self.state();
         if state.abandoned_at.is_none() {
@@ -129,16 +133,18 @@ impl PinTable {
         }
     }
 
-    /// Keeps the reservation until the log has grown. Only the log's writer may call this.
+    /// Keeps the reservation until the log has grown, since an append that failed may yet land.
+    /// Only the log's writer may call this.
     pub fn abandon(&self) {
         self.state().abandoned_at = Some(self.log.applied());
     }
 
-    /// Makes all holds unread, for a new run.
+    /// Makes all pins unread, for a new upkeep run.
     pub fn rewind(&self) {
         self.uploads().iter().for_each(|upload| upload.0.lock().read = 0);
     }
 
+    /// The pins that this upkeep run has not read yet, which then count as read.
     pub fn unread_pins(&self) -> Vec<Pin> {
         let mut unread = Vec::new();
         for upload in self.uploads() {
@@ -152,7 +158,7 @@ impl PinTable {
         self.state().uploads.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// UploadPins a chunk that existed at `version`, unless it may be gone or going.
+    /// Pins a chunk that existed at `version`, unless it may be gone or going.
     pub fn pin_chunk(&self, pins: &UploadPins, version: Version, id: ChunkId) -> bool {
         let state = self.state();
         let is_going = state.is_dropping && state.reserved.contains(&id);
@@ -163,8 +169,7 @@ impl PinTable {
         is_pinned
     }
 
-    /// UploadPins a base that was made of `closure` at `version`, unless any of that may change,
-    /// or may be damaged.
+    /// Pins a base that was made of `closure` at `version`, unless that may change or be damaged.
     pub fn pin_base(
         &self,
         pins: &UploadPins,

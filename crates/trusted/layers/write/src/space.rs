@@ -9,16 +9,19 @@ use sealstore_log::{Policy, Tenant};
 /// Where a scheme puts a tenant's new chunks.
 #[derive(Clone, Copy)]
 pub struct Space {
-    /// It differs wherever `tags` does, which keeps bases and sketches apart too.
+    /// The domain of their frames. It differs wherever `tags` does, to keep bases and sketches
+    /// apart.
     pub domain: DomainId,
+    /// The domain in which they are deduplicated.
     pub tags: TagDomain,
 }
 
 impl Space {
+    /// The tenant's space, unless the scheme has epochs, each of which has a space of its own.
     pub fn without_epochs(scheme: Scheme, tenant: Tenant) -> Option<Self> {
         match scheme {
             Scheme::Exact => Some(Self { domain: tenant.domain, tags: TagDomain::Store }),
-            // Sharing groups do not count here.
+            // This scheme keeps even the tenants of one sharing group apart.
             Scheme::PerTenant => {
                 let realm = RealmId(derived(b"sealstore tenant realm v1", &[], &tenant.id.0));
                 Some(Self::within(DomainId(tenant.id.0), realm, TagDomain::Apart))
@@ -27,11 +30,13 @@ impl Space {
         }
     }
 
+    /// The space of `domain` within `realm`, whose kind of tags `tags` gives.
     pub fn within(domain: DomainId, realm: RealmId, tags: fn(RealmId) -> TagDomain) -> Self {
         let domain = DomainId(derived(b"sealstore realm domain v1", &realm.0, &domain.0));
         Self { domain, tags: tags(realm) }
     }
 
+    /// The label of a chunk in this space.
     pub fn label(self, fingerprint: Fingerprint, copy: CopyId) -> Label {
         Label { fingerprint, tags: self.tags, copy }
     }

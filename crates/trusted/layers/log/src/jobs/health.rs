@@ -1,4 +1,4 @@
-//! Judges a tenant's jobs.
+//! Judges whether each of a tenant's jobs has a recent, complete snapshot.
 
 use alloc::{sync::Arc, vec::Vec};
 
@@ -11,25 +11,26 @@ use sealstore_proto::{
 
 use super::{
     JobCache,
-    summary::{Completed, Job, JobSummary},
+    summary::{BackupJob, JobSummary},
 };
 use crate::{clock::Moment, list_head::quota_room, log::Log};
 
 /// What a job has to meet.
 #[derive(Clone, Copy)]
 pub struct Deadline {
+    /// The present.
     pub now: Moment,
+    /// The age in seconds at which a job's last complete snapshot is too old.
     pub max_age: u64,
 }
 
 impl Deadline {
-    fn judge(self, last_complete: Option<Completed>) -> JobState {
-        let Some(Completed { time, clock_time, elapsed }) = last_complete else {
-            return JobState::Late;
-        };
+    fn judge(self, last_complete: Option<Moment>) -> JobState {
+        let Some(Moment { reading, time, elapsed }) = last_complete else { return JobState::Late };
         // Each measure of time can stand still or go back, so the greatest age counts.
-        let age = self.now.reading.saturating_sub(clock_time);
-        let counted = self.now.elapsed_since(elapsed).unwrap_or(0);
+        let age = self.now.reading.saturating_sub(reading);
+        let counted =
+            self.now.elapsed.zip(elapsed).map_or(0, |(now, then)| now.saturating_sub(then));
         let oldest = age.max(self.now.time.saturating_sub(time)).max(counted).max(0);
         if oldest.unsigned_abs() >= self.max_age {
             JobState::Late
@@ -40,7 +41,7 @@ impl Deadline {
         }
     }
 
-    fn state(self, job: &Job) -> JobState {
+    fn state(self, job: &BackupJob) -> JobState {
         match job.failure().unwrap_or_else(|| self.judge(job.last_complete())) {
             _ if job.is_retired => JobState::Retired,
             JobState::Late | JobState::Future if !job.is_expected() => JobState::Once,
@@ -51,7 +52,7 @@ impl Deadline {
 
 /// One tenant's jobs, as they stand.
 pub struct JobReport {
-    /// Empty if the snapshot list cannot be read. That must not hide the other tenants.
+    /// This is empty if the snapshot list cannot be read, so that other tenants are still reported.
     summary: Arc<JobSummary>,
     is_readable: bool,
     head: ListHead,
@@ -59,6 +60,7 @@ pub struct JobReport {
 }
 
 impl JobReport {
+    /// The report on a tenant that has this `quota`.
     pub fn new(log: &Log, jobs: &JobCache, tenant: TenantId, quota: Option<u64>) -> Self {
         let (summary, head) = (jobs.of(tenant), log.list(tenant));
         Self { is_readable: summary.is_ok(), summary: summary.unwrap_or_default(), head, quota }
@@ -68,14 +70,14 @@ impl JobReport {
     pub fn totals(&self) -> v1::TenantHealth {
         let Self { summary, head, .. } = self;
         let expected = || summary.jobs.iter().filter(|job| job.is_expected());
-        let time = |job: &Job| job.last_complete().map_or(0, |it| it.clock_time);
+        let time = |job: &BackupJob| job.last_complete().map_or(0, |it| it.reading);
         // A tenant whose names never recur still has to back something up.
         let freshest = self.unretired().map(time).max().unwrap_or(0);
         let freshest = (!self.is_all_retired()).then_some(freshest);
         let volumes = head.volumes.iter().flat_map(|volume| &volume.snapshot);
         v1::TenantHealth {
             jobs: expected().count() as u64,
-            failing_jobs: summary.jobs.iter().filter_map(Job::failure).count() as u64,
+            failing_jobs: summary.jobs.iter().filter_map(BackupJob::failure).count() as u64,
             incomplete_snapshots: summary.incomplete_snapshots,
             damaged_snapshots: summary.damaged_snapshots
                 + volumes.filter(|volume| volume.damaged).count() as u64,
@@ -93,6 +95,7 @@ impl JobReport {
         totals.refused_at.is_some() || totals.damaged_snapshots > 0
     }
 
+    /// The tenant's figures, and its state as judged by `deadline`.
     pub fn health(&self, deadline: Deadline) -> v1::TenantHealth {
         let states = || self.summary.jobs.iter().map(|job| deadline.state(job));
         let is_late = |state: &JobState| matches!(state, JobState::Late | JobState::Future);
@@ -110,12 +113,12 @@ impl JobReport {
         }
     }
 
-    /// The worst first. This holds names, so it is only for those who may list the snapshots.
+    /// Each job, the worst first. This holds names, so it is only for those who may list snapshots.
     pub fn jobs(&self, deadline: Deadline) -> Vec<v1::JobStatus> {
-        let status = |job: &Job| v1::JobStatus {
+        let status = |job: &BackupJob| v1::JobStatus {
             name: job.name.clone(),
             state: deadline.state(job).into(),
-            last_complete: job.last_complete().map(|it| it.clock_time),
+            last_complete: job.last_complete().map(|it| it.reading),
             snapshots: job.snapshots,
         };
         let mut jobs: Vec<_> = self.summary.jobs.iter().map(status).collect();
@@ -123,7 +126,7 @@ impl JobReport {
         jobs
     }
 
-    fn unretired(&self) -> impl Iterator<Item = &Job> {
+    fn unretired(&self) -> impl Iterator<Item = &BackupJob> {
         self.summary.jobs.iter().filter(|job| !job.is_retired)
     }
 
@@ -137,10 +140,11 @@ fn rank(job: &v1::JobStatus) -> (i32, &str) {
     (if job.state() >= JobState::Late { -job.state } else { job.state }, &job.name)
 }
 
-/// The time of the last refusal, unless there is reason to think that it will not happen again.
+/// When the quota last refused a backup, unless that is unlikely to happen again.
 ///
 /// A small backup that fits says nothing of the large one that did not. So there must also be more
-/// room now, or else `max_age` must have passed, in which the large one would have been tried again.
+/// room now, or else `max_age` must have passed, in which the large one would have been tried
+/// again.
 fn standing_refusal(head: &ListHead, quota: Option<u64>, max_age: u64) -> Option<i64> {
     let (refusal, room) = head.refusal.zip(quota_room(head, quota))?;
     let is_long_ago = head.last_backup >= Some(refusal.time.saturating_add_unsigned(max_age));

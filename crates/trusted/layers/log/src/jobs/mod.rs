@@ -18,16 +18,16 @@ use crate::{
     snapshots::scan::{ListScan, again_if_restated},
 };
 
-/// Tenants that would take the cache beyond so many jobs are read again each time.
+/// A tenant that would take the cache beyond this many jobs is read again each time.
 const MAX_CACHED_JOBS: usize = 1 << 15;
 
 /// What the last look at each tenant's snapshots found.
 pub struct JobCache {
     log: Arc<Log>,
-    tenants: Mutex<BTreeMap<[u8; 16], Cached>>,
+    tenants: Mutex<BTreeMap<TenantId, Cached>>,
 }
 
-/// The digest that a snapshot list had, and what was read from it.
+/// The digest of a snapshot list, and what was read from the list when it had that.
 type Cached = (Bytes, Arc<JobSummary>);
 
 impl JobCache {
@@ -40,16 +40,16 @@ impl JobCache {
     pub fn of(&self, tenant: TenantId) -> Result<Arc<JobSummary>> {
         again_if_restated(|| {
             let head = self.log.list(tenant);
-            let cached = self.tenants.lock().get(&tenant.0).cloned();
+            let cached = self.tenants.lock().get(&tenant).cloned();
             if let Some((_, summary)) = cached.filter(|(digest, _)| *digest == head.digest) {
                 return Ok(summary);
             }
             let summary = Arc::new(JobSummary::read(&self.log, ListScan::at(tenant, &head))?);
             let mut cache = self.tenants.lock();
-            cache.remove(&tenant.0);
+            cache.remove(&tenant);
             let held: usize = cache.values().map(|(_, it)| it.jobs.len()).sum();
             if held + summary.jobs.len() <= MAX_CACHED_JOBS {
-                cache.insert(tenant.0, (head.digest, summary.clone()));
+                cache.insert(tenant, (head.digest, summary.clone()));
             }
             Ok(summary)
         })

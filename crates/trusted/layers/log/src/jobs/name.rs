@@ -14,6 +14,7 @@ const NEAR_SECONDS: u64 = 7 * 24 * 3600;
 pub struct JobName(String);
 
 impl JobName {
+    /// The job of this snapshot.
     pub fn of_snapshot(snapshot: &Snapshot) -> Self {
         Self::of(&snapshot.name, snapshot.clock_time.unwrap_or(snapshot.time))
     }
@@ -34,7 +35,7 @@ impl JobName {
         *Digest::of(&[self.0.as_bytes()]).as_bytes()
     }
 
-    /// Cut short if it is long, so that thousands fit in a reply.
+    /// The name, cut short if it is long, so that thousands fit in a reply.
     pub fn shown(&self) -> String {
         match self.0.get(..self.0.floor_char_boundary(MAX_LABEL_BYTES)) {
             Some(start) if start.len() < self.0.len() => format!("{start}..."),

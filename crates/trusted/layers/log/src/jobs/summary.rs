@@ -9,55 +9,45 @@ use sealstore_proto::{limits::MAX_LIST_ITEMS, v1::JobState};
 
 use super::name::JobName;
 use crate::{
+    clock::Moment,
     log::Log,
     snapshots::{info::SnapshotInfo, scan::ListScan},
 };
 
-/// The names that arrived last are the ones that are looked at.
+/// Only this many jobs are looked at: those whose snapshots arrived last.
 const MAX_JOBS: usize = 1 << 14;
 
+/// What one tenant's snapshot list says of its jobs.
 #[derive(Default)]
 pub struct JobSummary {
-    /// Those that have a listed snapshot.
-    pub(crate) jobs: Vec<Job>,
+    /// The jobs that have a listed snapshot.
+    pub(crate) jobs: Vec<BackupJob>,
     pub(crate) incomplete_snapshots: u64,
+    /// How many listed snapshots are damaged.
     pub damaged_snapshots: u64,
     pub(crate) has_more_jobs: bool,
 }
 
 #[derive(Default)]
-pub(crate) struct Job {
+pub(crate) struct BackupJob {
     pub(crate) name: String,
-    /// The listed ones.
+    /// How many of its snapshots are listed.
     pub(crate) snapshots: u64,
     forgotten: u64,
     /// The latest listed snapshot to arrive.
     latest: Option<SnapshotId>,
     /// A listed snapshot says that there were others.
-    is_marked: bool,
+    recurs: bool,
     pub(crate) is_retired: bool,
     newest: Newest<JobState>,
-    last_complete: Newest<Completed>,
-}
-
-/// When a complete snapshot was made.
-#[derive(Clone, Copy)]
-pub(crate) struct Completed {
-    pub(crate) time: i64,
-    pub(crate) clock_time: i64,
-    pub(crate) elapsed: Option<i64>,
+    last_complete: Newest<Moment>,
 }
 
 /// Finds the newest among snapshots that it is offered from the latest arrival on.
+#[derive(Default)]
 struct Newest<T> {
     found: Option<(i64, T)>,
     is_settled: bool,
-}
-
-impl<T> Default for Newest<T> {
-    fn default() -> Self {
-        Self { found: None, is_settled: false }
-    }
 }
 
 impl<T: Copy> Newest<T> {
@@ -85,7 +75,7 @@ impl JobSummary {
         Ok(summary)
     }
 
-    fn add(&mut self, jobs: &mut BTreeMap<[u8; 32], Job>, info: &SnapshotInfo) {
+    fn add(&mut self, jobs: &mut BTreeMap<[u8; 32], BackupJob>, info: &SnapshotInfo) {
         if info.is_partial {
             return;
         }
@@ -96,7 +86,7 @@ impl JobSummary {
         let name = JobName::of_snapshot(snapshot);
         let key = name.digest();
         if jobs.len() < MAX_JOBS || jobs.contains_key(&key) {
-            let new = || Job { name: name.shown(), ..Default::default() };
+            let new = || BackupJob { name: name.shown(), ..Default::default() };
             jobs.entry(key).or_insert_with(new).add(info);
         } else {
             self.has_more_jobs |= is_listed;
@@ -106,13 +96,13 @@ impl JobSummary {
     /// The only listed snapshot of each job that will not seem to recur once its forgotten ones are
     /// purged. Under `--keep-last 1` that is every job.
     pub fn about_to_seem_new(&self) -> Vec<Bytes> {
-        let is_at_risk = |job: &&Job| job.snapshots == 1 && job.forgotten > 0 && !job.is_marked;
+        let is_at_risk = |job: &&BackupJob| job.snapshots == 1 && job.forgotten > 0 && !job.recurs;
         let latest = self.jobs.iter().filter(is_at_risk).filter_map(|job| job.latest);
         latest.take(MAX_LIST_ITEMS).map(Into::into).collect()
     }
 }
 
-impl Job {
+impl BackupJob {
     fn add(&mut self, info: &SnapshotInfo) {
         if !info.is_listed() {
             self.forgotten += 1;
@@ -123,7 +113,7 @@ impl Job {
             (self.latest, self.is_retired) = (Some(info.id), snapshot.retired);
         }
         self.snapshots += 1;
-        self.is_marked |= snapshot.recurs;
+        self.recurs |= snapshot.recurs;
         let state = match (snapshot.damaged, snapshot.incomplete) {
             (true, _) => JobState::Damaged,
             (false, true) => JobState::Incomplete,
@@ -131,15 +121,14 @@ impl Job {
         };
         self.newest.offer(arrival, state);
         if arrival.is_complete {
-            let Arrival { time, clock_time, .. } = arrival;
-            self.last_complete
-                .offer(arrival, Completed { time, clock_time, elapsed: info.elapsed });
+            let Arrival { time, clock_time: reading, .. } = arrival;
+            self.last_complete.offer(arrival, Moment { reading, time, elapsed: info.elapsed });
         }
     }
 
     /// Whether more backups are expected of it.
     pub(crate) fn is_expected(&self) -> bool {
-        !self.is_retired && (self.snapshots + self.forgotten > 1 || self.is_marked)
+        !self.is_retired && (self.snapshots + self.forgotten > 1 || self.recurs)
     }
 
     /// What is wrong with its newest snapshot, unless it is retired.
@@ -147,7 +136,7 @@ impl Job {
         self.newest.get().filter(|state| *state != JobState::Ok && !self.is_retired)
     }
 
-    pub(crate) fn last_complete(&self) -> Option<Completed> {
+    pub(crate) fn last_complete(&self) -> Option<Moment> {
         self.last_complete.get()
     }
 }

@@ -12,18 +12,26 @@ use crate::{clock::Moment, list_head::content_size};
 /// A snapshot that has not been purged, or a volume.
 #[derive(Clone)]
 pub struct SnapshotInfo {
+    /// Its id.
     pub id: SnapshotId,
+    /// What clients are told of it.
     pub snapshot: Snapshot,
+    /// The root of its recipe, unless it is empty.
     pub root: Option<Link>,
+    /// Its upload was not finished, so it serves only to resume that.
     pub is_partial: bool,
+    /// What it was copied from.
     pub sources: Option<Sources>,
     /// What the store's clock had counted when it arrived.
     pub(crate) elapsed: Option<i64>,
+    /// When it was forgotten, if it is.
     pub forgotten_at: Option<Moment>,
+    /// A retention rule forgot it, and not a request that named it.
     pub is_forgotten_by_rule: bool,
 }
 
 impl SnapshotInfo {
+    /// Checks and parses a snapshot as the log has it.
     pub fn new(stored: StoredSnapshot) -> Result<Self> {
         let snapshot = stored.snapshot.ok_or(ErrorCode::Damaged)?;
         let root = (!stored.root.is_empty()).then(|| Link::decode(&stored.root)).transpose()?;
@@ -42,6 +50,7 @@ impl SnapshotInfo {
         })
     }
 
+    /// Whether it is a volume.
     pub fn is_volume(&self) -> bool {
         self.snapshot.volume.is_some()
     }
@@ -51,7 +60,7 @@ impl SnapshotInfo {
         !self.is_partial && self.forgotten_at.is_none()
     }
 
-    /// Stands for its name where many are held at once, since a name can be long.
+    /// A digest to stand for its name where many are held at once, since a name can be long.
     pub fn name_digest(&self) -> [u8; 32] {
         *Digest::of(&[self.snapshot.name.as_bytes()]).as_bytes()
     }

@@ -11,7 +11,7 @@ use alloc::{string::String, vec::Vec};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_format::{ErrorCode, Link, Result, TenantId, require};
-use sealstore_keys::Token;
+
 use sealstore_proto::{
     internal::{Action, AuditEvent, ListRecord},
     limits::MIN_ID_DIGITS,
@@ -20,7 +20,7 @@ use sealstore_proto::{
 
 use self::{
     info::SnapshotInfo,
-    scan::{ListScan, PAGE_RECORDS, again_if_restated},
+    scan::{ListScan, PAGE_RECORDS, again_if_restated, read_records},
 };
 use crate::{
     list_head::record_digest,
@@ -32,7 +32,7 @@ const SHORT_ID_BYTES: usize = 6;
 
 /// What is left of a tenant's snapshot list.
 pub struct Remains {
-    /// The latest to arrive is first.
+    /// The snapshots, the latest to arrive first.
     pub snapshots: Vec<SnapshotInfo>,
     /// The place of the next record.
     pub records: u64,
@@ -47,7 +47,7 @@ pub struct SnapshotList<'a> {
 }
 
 impl<'a> SnapshotList<'a> {
-    /// Those of `tenant`.
+    /// The list of `tenant`.
     pub fn of(log: &'a Log, tenant: TenantId) -> Self {
         Self { log, tenant }
     }
@@ -67,11 +67,12 @@ impl<'a> SnapshotList<'a> {
         })
     }
 
-    /// Likewise, unless it is damaged: a copy would pass the damage on.
+    /// Like [`SnapshotList::find`], but not a damaged one, since a copy would pass the damage on.
     pub fn find_source(&self, id: &[u8]) -> Result<Option<SnapshotInfo>> {
         Ok(self.find(id)?.filter(|found| !found.snapshot.damaged))
     }
 
+    /// The snapshot or volume that a client names by its name, its id or the start of its id.
     pub fn select(&self, select: &Select) -> Result<SnapshotInfo> {
         let id = hex::decode(&select.snapshot).ok().filter(|_| select.by_id);
         match id.and_then(|id| self.log.volume(self.tenant, &id)) {
@@ -117,7 +118,7 @@ impl<'a> SnapshotList<'a> {
         SnapshotInfo::new(self.log.volume(self.tenant, id).ok_or(ErrorCode::VolumeNotFound)?)
     }
 
-    /// Its root and its length, for a reader that has `seen` this state.
+    /// A volume's root and length, for a reader that has `seen` this state of it.
     pub fn volume_root(&self, id: &[u8], seen: &VolumeState) -> Result<(Link, u64)> {
         let volume = self.volume(id)?;
         let now = volume_state(&volume.snapshot)?;
@@ -129,27 +130,20 @@ impl<'a> SnapshotList<'a> {
 
     /// Reads whatever records of a snapshot list the catalog has.
     pub fn remains(&self) -> Result<Remains> {
-        let (keys, head) = (self.log.keys(), self.log.list(self.tenant));
+        let head = self.log.list(self.tenant);
         // A lost entry may have taken the head back, but only if it came after the last checkpoint.
         let is_head_proven =
             !matches!(self.log.condition(), Condition::Rebuilding { unproven: 1.. });
         let end = if is_head_proven { head.records } else { u64::MAX };
-        let open = |sealed: &Bytes| {
-            let record = keys.decrypt_token(Token::CatalogRecord, sealed).ok()?;
+        let parse = |record: Bytes| {
             let change = ListRecord::decode(record.clone()).ok()?;
             (change.tenant == self.tenant.0.as_slice()).then(|| (change, record_digest(&record)))
         };
         let (mut changes, mut next, mut digest, mut is_whole) = (Vec::new(), 0, Bytes::new(), true);
         loop {
-            let (page, before) = (
-                self.log.host.read_catalog(
-                    keys.list_tag(self.tenant),
-                    next,
-                    PAGE_RECORDS as u32,
-                )?,
-                next,
-            );
-            for (change, own) in page.iter().filter_map(open) {
+            let before = next;
+            let page = read_records(self.log, self.tenant, next, PAGE_RECORDS)?;
+            for (change, own) in page.into_iter().flatten().filter_map(parse) {
                 if !(next..end).contains(&change.place) {
                     continue;
                 }

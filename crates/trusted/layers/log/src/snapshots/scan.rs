@@ -13,8 +13,8 @@ use sealstore_proto::internal::{ListHead, ListRecord};
 use super::info::SnapshotInfo;
 use crate::{clock::Moment, list_head::record_digest, log::Log};
 
-/// Small enough that a page of the longest records fits in a message.
-pub(crate) const PAGE_RECORDS: u64 = 64;
+/// A page of this many of the longest records still fits in a message.
+pub(super) const PAGE_RECORDS: u64 = 64;
 
 /// What last happened to a snapshot after it was added.
 #[derive(Clone, Copy)]
@@ -29,6 +29,7 @@ pub struct ListScan {
     tenant: TenantId,
     /// The places of the records that are still to be read.
     unread: Range<u64>,
+    /// The digest that the next record to be read must have.
     expected: Bytes,
     fates: HashMap<SnapshotId, Fate>,
     /// Whether each was last found to be damaged, or whole.
@@ -38,6 +39,7 @@ pub struct ListScan {
 }
 
 impl ListScan {
+    /// Scans the snapshot list as it is now.
     pub fn new(log: &Log, tenant: TenantId) -> Self {
         Self::at(tenant, &log.list(tenant))
     }
@@ -54,7 +56,7 @@ impl ListScan {
         self.unread.end.saturating_sub(self.unread.start)
     }
 
-    /// [`ErrorCode::Conflict`] means that the snapshot list has been restated since the scan began.
+    /// The next snapshots. It fails with `Conflict` if the list has been rewritten meanwhile.
     pub fn next_page(&mut self, log: &Log) -> Result<Vec<SnapshotInfo>> {
         if self.remaining() == 0 {
             return Ok(Vec::new());
@@ -75,9 +77,8 @@ impl ListScan {
         let mut page = Vec::new();
         for change in changes {
             (self.unread.end, self.expected) = (change.place, change.previous);
-            let forgotten = change
-                .forgotten
-                .iter()
+            let forgotten = change.forgotten.iter();
+            let forgotten = forgotten
                 .map(|it| (&it.id, Fate::Forgotten { at: it.into(), by_rule: it.by_rule }));
             let unforgotten = change.unforgotten.iter().map(|it| (&it.id, Fate::Unforgotten));
             let purged = change.purged.iter().map(|id| (id, Fate::Purged));
@@ -102,14 +103,13 @@ impl ListScan {
             added.snapshot.damaged =
                 self.verdicts.remove(&added.id).unwrap_or(added.snapshot.damaged);
             match self.fates.remove(&added.id) {
-                Some(Fate::Purged) => {}
-                Some(Fate::Forgotten { at, by_rule }) => page.push(SnapshotInfo {
-                    forgotten_at: Some(at),
-                    is_forgotten_by_rule: by_rule,
-                    ..added
-                }),
-                Some(Fate::Unforgotten) | None => page.push(added),
+                Some(Fate::Purged) => continue,
+                Some(Fate::Forgotten { at, by_rule }) => {
+                    (added.forgotten_at, added.is_forgotten_by_rule) = (Some(at), by_rule)
+                }
+                Some(Fate::Unforgotten) | None => {}
             }
+            page.push(added);
         }
         Ok(page)
     }
@@ -121,28 +121,34 @@ impl ListScan {
     }
 
     fn read_page(&self, log: &Log) -> Result<Vec<ListRecord>> {
-        let (keys, count) = (log.keys(), self.remaining().min(PAGE_RECORDS));
-        let records = log.host.read_catalog(
-            keys.list_tag(self.tenant),
-            self.unread.end - count,
-            count as u32,
-        )?;
+        let count = self.remaining().min(PAGE_RECORDS);
+        let records = read_records(log, self.tenant, self.unread.end - count, count)?;
         require(records.len() as u64 == count, ErrorCode::StaleCatalog)?;
         let mut expected = self.expected.clone();
-        let open = |sealed: &Bytes| {
-            let record = keys.decrypt_token(Token::CatalogRecord, sealed).ok();
-            let record = record
-                .filter(|record| record_digest(record) == expected)
-                .ok_or(ErrorCode::StaleCatalog)?;
+        let verify = |record: Option<Bytes>| {
+            let record = record.filter(|record| record_digest(record) == expected);
+            let record = record.ok_or(ErrorCode::StaleCatalog)?;
             let change = ListRecord::decode(record).map_err(|_| ErrorCode::Damaged)?;
             expected = change.previous.clone();
             Ok(change)
         };
-        records.iter().rev().map(open).collect()
+        records.into_iter().rev().map(verify).collect()
     }
 }
 
-/// Garbage collection restates a snapshot list once a run at most.
+/// Fetches records from the catalog, with `None` for each that cannot be decrypted.
+pub(super) fn read_records(
+    log: &Log,
+    tenant: TenantId,
+    first: u64,
+    count: u64,
+) -> Result<Vec<Option<Bytes>>> {
+    let keys = log.keys();
+    let records = log.host.read_catalog(keys.list_tag(tenant), first, count as u32)?;
+    Ok(records.iter().map(|record| keys.decrypt_token(Token::CatalogRecord, record).ok()).collect())
+}
+
+/// Repeats `scan` if gc has rewritten the list meanwhile, which it does at most once in a run.
 pub fn again_if_restated<T>(mut scan: impl FnMut() -> Result<T>) -> Result<T> {
     scan().or_else(|error| if error == ErrorCode::Conflict { scan() } else { Err(error) })
 }

@@ -1,4 +1,5 @@
-//! Brings the host's caches up to the log. Building them from nothing is the same work.
+//! Brings the host's two caches up to the log: the *catalog*, which holds the directory and the
+//! snapshot lists, and the tag *index*. Building them from nothing is the same work.
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering;
@@ -14,7 +15,7 @@ use sealstore_proto::internal::{
 use super::Writer;
 use crate::{directory::CacheCursor, entry::Entry, history::History};
 
-/// So that rebuilding the index does not hold the log's writer for long at a time.
+/// The index is rebuilt in small batches, so that the log's writer is never held for long.
 const INDEXED_AT_ONCE: usize = 32;
 const TABLES_AT_ONCE: usize = 64;
 /// An index that lacks no more entries than this is never left for later.
@@ -27,12 +28,12 @@ impl Writer<'_> {
         self.follow_with(false)
     }
 
-    /// Likewise, but passes over an index that is far behind if the host will ask for that later.
+    /// Like [`Writer::follow`], but skips an index that is far behind if the host will ask later.
     pub(crate) fn follow_briefly(&self) -> Result<bool> {
         self.follow_with(self.log.options.indexes_later)
     }
 
-    fn follow_with(&self, leaves_far_index: bool) -> Result<bool> {
+    fn follow_with(&self, may_skip_index: bool) -> Result<bool> {
         self.log.directory.suspect_caches();
         let cursors = self.log.host.cursors()?;
         let followed = CacheCursor::decode(&cursors.catalog).map_or(0, |it| it.position.sequence);
@@ -48,7 +49,7 @@ impl Writer<'_> {
         let index =
             cursors.index.strip_prefix(&generation).and_then(|cursor| self.in_this_log(cursor));
         let indexed = index.map_or(0, |cursor| cursor.position.sequence);
-        if leaves_far_index && indexed + NEAR_ENTRIES < self.log.head().sequence {
+        if may_skip_index && indexed + NEAR_ENTRIES < self.log.head().sequence {
             return Ok(false);
         }
         let is_behind = if self.log.is_read_only() { Ok(false) } else { self.follow_index(index) };
@@ -76,17 +77,18 @@ impl Writer<'_> {
     pub(crate) fn refill_lists(&self) -> Result<()> {
         let cursor = self.log.host.cursors()?.catalog;
         for entry in self.entries_after(None).1 {
-            let (records, cursor) = (self.catalog_records(&entry?.body)?, cursor.clone());
-            self.log.host.update_catalog(UpdateCatalog {
-                cursor,
-                records,
-                ..Default::default()
-            })?;
+            self.put_list_records(cursor.clone(), &entry?.body)?;
         }
         Ok(())
     }
 
-    pub(crate) fn catalog_records(&self, entry: &LogEntry) -> Result<Vec<CatalogRecord>> {
+    /// Writes the list records of `entry` to the catalog, whose cursor stays at `cursor`.
+    pub(crate) fn put_list_records(&self, cursor: Bytes, entry: &LogEntry) -> Result<()> {
+        let records = self.catalog_records(entry)?;
+        self.log.host.update_catalog(UpdateCatalog { cursor, records, ..Default::default() })
+    }
+
+    fn catalog_records(&self, entry: &LogEntry) -> Result<Vec<CatalogRecord>> {
         let (host, keys) = (&self.log.host, self.log.keys());
         let record = |encoded: &Bytes| {
             let change = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
@@ -125,7 +127,7 @@ impl Writer<'_> {
             if self.log.suspects.current().records || !host.cursors()?.catalog.is_empty() {
                 self.entries_after(None).1.try_for_each(|entry| entry.map(drop))?;
             }
-            // So that readers refuse the catalog until it is whole again.
+            // This makes readers refuse the catalog until it is whole again.
             self.log.directory.advance(self.log.head().sequence);
             host.update_catalog(UpdateCatalog { clear: true, ..Default::default() })?;
         }
@@ -139,8 +141,7 @@ impl Writer<'_> {
                 segments: self.log.directory.records_after(&self.log.keys(), &entry, base)?,
             })?;
         }
-        self.log.directory.set_followed(self.log.head().sequence);
-        self.log.directory.is_rebuilt.fetch_or(done.is_none(), Ordering::SeqCst);
+        self.log.directory.set_followed(self.log.head().sequence, done.is_none());
         Ok(())
     }
 
@@ -163,7 +164,7 @@ impl Writer<'_> {
         }
         let tags = self.log.tags.tags(&keys, all)?;
         for (position, ids) in batch {
-            // In order, since the index keeps the last container for each tag.
+            // The containers stay in order, since the index keeps the last one for each tag.
             let tags = |id: ObjectId| {
                 Some(ContainerTags { container: id.into(), tags: tags.get(&id)?.clone() })
             };

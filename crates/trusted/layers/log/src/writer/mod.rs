@@ -1,7 +1,7 @@
 //! Appends to the log.
 
-pub(crate) mod caches;
-pub(crate) mod refresh;
+mod caches;
+mod refresh;
 
 use alloc::{sync::Arc, vec, vec::Vec};
 use core::sync::atomic::Ordering;
@@ -34,40 +34,53 @@ const CHECKPOINTS_KEPT: usize = 2;
 /// What one entry records. Its containers must be durable already.
 #[derive(Default)]
 pub struct Change {
+    /// Containers of new chunks.
     pub added: Vec<Placement>,
+    /// Chunks that now lie in another container, or are dropped or lost.
     pub moved: Vec<Placement>,
+    /// Containers that hold no chunk any more, and may be deleted.
     pub retired: Vec<ContainerName>,
+    /// What is added to the store's totals.
     pub gained: Option<StoreTotals>,
+    /// What is taken from the store's totals.
     pub lost: Option<StoreTotals>,
+    /// A new policy.
     pub policy: Option<Signed>,
+    /// A privacy epoch to save. An empty one says that the saved one has been resumed.
     pub epoch: Option<SavedEpoch>,
+    /// A volume's new state.
     pub volume: Option<VolumeChange>,
+    /// An upkeep run that failed, or the first of its task to succeed since.
     pub upkeep_run: Option<v1::UpkeepRun>,
+    /// A change in what is known of lost chunks.
     pub losses: LossChange,
+    /// A new value for [`Log::keeps_orphans`].
     pub keeps_strays: Option<bool>,
-    /// The writer fills in the tenant and the links.
+    /// Records for one tenant's snapshot list. The writer fills in their tenant and links.
     pub list: Option<(TenantId, Vec<ListRecord>)>,
     /// The entry frees nothing, so it must leave the end of the disk to those that do.
     pub spares_reserve: bool,
     /// The entry is meant to become the base, so it sums up all before it.
     pub summarises: bool,
+    /// What is repeated from entries that shortening the log will delete.
     pub restatement: Option<Restatement>,
     /// A new base, and the entries that hold its trail.
     pub base: Option<(u64, Vec<Position>)>,
 }
 
-/// While it lives, the log, the policy and the keys change only through it.
+/// The right to append. While it lives, the log, the policy and the keys change only through it.
 pub struct Writer<'a> {
     log: &'a Log,
     may_append: MutexGuard<'a, bool>,
 }
 
 impl Log {
+    /// Waits for the right to append.
     pub fn writer(&self) -> Writer<'_> {
         Writer { log: self, may_append: self.host.wait_for(&self.writing) }
     }
 
-    /// Sees to it that no append that has failed so far can still land unnoticed.
+    /// Makes sure that no append that has failed so far can still land unnoticed.
     pub fn settle(&self) -> Result<()> {
         if !self.is_in_doubt.load(Ordering::SeqCst) {
             return Ok(());
@@ -111,7 +124,7 @@ impl Log {
     /// Records the clock if it is far from the last one recorded. In a store that only collects
     /// garbage, nothing else would, and time would seem to stand still.
     pub fn record_leap(&self, now: Moment) -> Result<()> {
-        let recorded = self.state.lock().clock.as_ref().map(|clock| clock.reading);
+        let recorded = self.state.lock().recorded.clock.as_ref().map(|clock| clock.reading);
         if recorded.is_some_and(|it| it.abs_diff(now.reading) <= DAY.unsigned_abs()) {
             return Ok(());
         }
@@ -126,23 +139,16 @@ impl Writer<'_> {
     /// which is now applied, so what was checked for this one must be checked again.
     pub fn append(&self, change: Change) -> Result<()> {
         let log @ Log { host, .. } = self.log;
-        require(!self.log.is_read_only(), ErrorCode::ReadOnly)?;
+        require(!log.is_read_only(), ErrorCode::ReadOnly)?;
         require(*self.may_append, ErrorCode::StorageFailed)?;
         require(!matches!(log.condition(), Condition::Broken { .. }), ErrorCode::LogDamaged)?;
-        let keys = self.log.keys();
-        let list_records = change.list.map(|(tenant, changes)| {
-            let mut head = log.list(tenant);
-            let link = |change| {
-                let (tenant, place, previous) = (tenant.into(), head.records, head.digest.clone());
-                let encoded = ListRecord { tenant, place, previous, ..change }.encode_to_vec();
-                (head.records, head.digest) = (place + 1, record_digest(&encoded));
-                Bytes::from(encoded)
-            };
-            changes.into_iter().map(link).collect()
-        });
+        let keys = log.keys();
+        let list_records = change.list.map(|(tenant, records)| link(log, tenant, records));
         let (base, trail) = change.base.unwrap_or_else(|| (log.base(), Vec::new()));
         let (head, skip) = (log.head(), log.state.lock().next_skip());
         let recent_prefixes = log.state.lock().recent_prefixes();
+        let reading = *log.reading.lock();
+        let clock = reading.map(|reading| log.state.lock().clock_at(reading));
         let body = LogEntry {
             previous: Bytes::copy_from_slice(head.digest.as_bytes()),
             skip: Bytes::copy_from_slice(skip.as_bytes()),
@@ -156,7 +162,7 @@ impl Writer<'_> {
             policy: change.policy,
             epoch: change.epoch,
             volume: change.volume,
-            clock: self.log.clock_to_record(),
+            clock,
             upkeep_run: change.upkeep_run,
             losses: change.losses.into(),
             policy_version: log.policy().body.version,
@@ -182,8 +188,8 @@ impl Writer<'_> {
         // The entry is the truth. Caches and checkpoints only save time, and are tried again.
         self.follow_briefly().ok();
         // A lost entry must not undo a revocation, and past a gap only a checkpoint proves an entry.
-        let is_precious = entry.body.policy.is_some() || self.log.suspects.current().records;
-        if (sequence % CHECKPOINT_EVERY == 0 || is_precious) && !log.is_broken() {
+        let needs_checkpoint = entry.body.policy.is_some() || log.suspects.current().records;
+        if (sequence % CHECKPOINT_EVERY == 0 || needs_checkpoint) && !log.is_broken() {
             self.checkpoint().ok();
         }
         require(entry.position == own, ErrorCode::Conflict)
@@ -199,10 +205,10 @@ impl Writer<'_> {
     }
 
     pub(crate) fn apply(&self, keys: &Keys, entry: &Entry) -> Result<()> {
-        let log @ Log { directory, .. } = self.log;
+        let log = self.log;
         log.state.lock().apply(keys, entry)?;
         if !entry.body.moved.is_empty() {
-            directory.advance(entry.position.sequence);
+            log.directory.advance(entry.position.sequence);
         }
         log.losses.fetch_add(entry.records_losses().into(), Ordering::SeqCst);
         log.is_in_doubt.store(false, Ordering::SeqCst);
@@ -210,6 +216,7 @@ impl Writer<'_> {
         Ok(())
     }
 
+    /// Whether an append has failed whose entry may yet land.
     pub fn is_in_doubt(&self) -> bool {
         self.log.is_in_doubt.load(Ordering::SeqCst)
     }
@@ -227,21 +234,30 @@ impl Writer<'_> {
         self.log.host.halt();
     }
 
+    /// Stores a checkpoint of the head, and removes all but the latest few.
     pub fn checkpoint(&self) -> Result<()> {
         let log @ Log { host, .. } = self.log;
-        let (id, checkpoint) =
-            (ObjectId::numbered(log.head().sequence), log.state.lock().checkpoint());
-        host.create(vec![self.log.keys().encrypt_object(
+        let (kind, id) = (ObjectKind::Checkpoint, ObjectId::numbered(log.head().sequence));
+        let checkpoint = log.state.lock().checkpoint();
+        host.create(vec![log.keys().encrypt_object(
             host,
-            ObjectKind::Checkpoint,
+            kind,
             id,
             checkpoint.encode_to_vec(),
         )?])?;
-        let stale = host
-            .newest(ObjectKind::Checkpoint, 16)?
-            .into_iter()
-            .filter(|&other| other <= id)
-            .skip(CHECKPOINTS_KEPT);
-        host.remove(ObjectKind::Checkpoint, stale)
+        let earlier = host.newest(kind, 16)?.into_iter().filter(|&other| other <= id);
+        host.remove(kind, earlier.skip(CHECKPOINTS_KEPT))
     }
+}
+
+/// Encodes `records` as the next links in the hash chain of the tenant's snapshot list.
+fn link(log: &Log, tenant: TenantId, records: Vec<ListRecord>) -> Vec<Bytes> {
+    let mut head = log.list(tenant);
+    let link = |record| {
+        let (tenant, place, previous) = (tenant.into(), head.records, head.digest.clone());
+        let encoded = ListRecord { tenant, place, previous, ..record }.encode_to_vec();
+        (head.records, head.digest) = (place + 1, record_digest(&encoded));
+        Bytes::from(encoded)
+    };
+    records.into_iter().map(link).collect()
 }

@@ -9,7 +9,7 @@ use super::Writer;
 use crate::{
     entry,
     log::{Condition, Log},
-    state::State,
+    state::LogState,
 };
 
 impl Writer<'_> {
@@ -45,7 +45,7 @@ impl Writer<'_> {
             return Ok(());
         }
         let newest = entry::read(host, &keys, last)?.body;
-        // Below the base, a name may hold an entry of a writer that was fenced.
+        // Below the base, an entry may be from a writer that has lost its lease.
         let goes_on = newest.base <= head + 1 && newest.header_serial <= keys.header.body().serial;
         require(goes_on, ErrorCode::Damaged)?;
         log.directory.suspect_caches();
@@ -53,20 +53,20 @@ impl Writer<'_> {
             .try_for_each(|sequence| self.apply(&keys, &entry::read(host, &keys, sequence)?))
     }
 
-    /// As an opening does, but the sessions that are under way go on.
+    /// Reads the key header and the log as opening the store does, but lets sessions go on.
     fn read_log_anew(&self) -> Result<()> {
-        let (log @ Log { host, directory, .. }, mut keys) = (self.log, self.log.keys());
+        let (log @ Log { host, .. }, mut keys) = (self.log, self.log.keys());
         let (header, anchor) = newest_header(host)?.ok_or(ErrorCode::Damaged)?;
         require(header.store() == keys.header.store(), ErrorCode::Damaged)?;
         if header.body().serial > keys.header.body().serial {
             keys = Arc::new(sealing::unseal(host, &header)?.ok_or(ErrorCode::Locked)?.keys);
         }
-        let state = State::load(host, &keys, &anchor)?;
+        let state = LogState::load(host, &keys, &anchor)?;
         let sequence = state.head().sequence;
         require(sequence >= log.head().sequence, ErrorCode::RolledBack)?;
         *log.keys.lock() = keys;
         *log.state.lock() = state;
-        directory.advance(sequence);
+        log.directory.advance(sequence);
         log.directory.suspect_caches();
         Ok(())
     }

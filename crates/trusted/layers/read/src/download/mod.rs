@@ -1,7 +1,7 @@
 //! Cuts ranges of a snapshot into pieces, and rebuilds their bytes.
 
-pub(crate) mod prefetch;
-pub(crate) mod replies;
+mod prefetch;
+mod replies;
 
 use alloc::{borrow::Cow, boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
 use core::ops::Range;
@@ -23,26 +23,30 @@ use crate::{
 };
 
 const PIECE_BYTES: usize = 1 << 20;
-/// Tiny ranges still cost a chunk each.
+/// A piece is limited in chunks too, since even a tiny range costs a whole chunk.
 const PIECE_CHUNKS: usize = 512;
 const PIECE_PAGE_BYTES: usize = 256 << 10;
 const PIECES_AT_ONCE: usize = 4;
 
+/// The ranges of a snapshot that are still to be sent, in order.
 pub type Ranges = VecDeque<Range<u64>>;
 
+/// A part of a download that one thread can rebuild by itself.
 pub struct Piece {
-    /// Of the directory, when the records were read.
+    /// The directory's version when the records were read.
     version: Version,
+    /// The root of the recipe that it is from.
     pub root: Link,
-    /// Each with the range of it that is wanted.
+    /// Its extents, each with the range of it that is wanted.
     parts: Vec<(Extent, Range<u64>)>,
-    /// Without the gaps.
+    /// How many bytes it sends, which leaves out the gaps.
     length: usize,
     read_ahead: Option<Arc<ReadAhead>>,
     /// All that the client needs to check it.
     evidence: Option<Box<Authentication>>,
 }
 
+/// Cuts one download into pieces.
 pub struct Planner {
     cursor: Cursor,
     prefetcher: Prefetcher,
@@ -55,6 +59,7 @@ pub struct Planner {
 }
 
 impl Planner {
+    /// A planner that `seeks` for scattered ranges, and sends the hash tree behind `signed_length`.
     pub fn new(root: Link, seeks: bool, signed_length: Option<u64>) -> Self {
         Self {
             cursor: Cursor::new(root),
@@ -89,7 +94,7 @@ impl Planner {
         while pieces.len() < PIECES_AT_ONCE && !ranges.is_empty() {
             let piece = self.next_piece(reader, &mut ranges)?;
             let records: Vec<_> =
-                piece.parts.iter().filter_map(|(stretch, _)| stretch.chunk.clone()).collect();
+                piece.parts.iter().filter_map(|(extent, _)| extent.chunk.clone()).collect();
             // Damage is for the piece to report, once all before it have been sent.
             needed.extend(reader.with_bases(&records).unwrap_or_default());
             pieces.push(piece);
@@ -107,37 +112,36 @@ impl Planner {
         while !piece.is_full(&pages)
             && let Some(range) = ranges.front_mut()
         {
-            let (before, sought) = (range.start, range.end - range.start <= PIECE_BYTES as u64);
-            let stretches = match self.seeks && sought && !reader.chunks().log.is_client_encrypted()
-            {
+            let (before, is_short) = (range.start, range.end - range.start <= PIECE_BYTES as u64);
+            let extents = match self.seeks && is_short && !reader.chunks.log.is_client_encrypted() {
                 true => Cow::Owned(self.cursor.seek(reader, range)?),
                 false => Cow::Borrowed(self.cursor.extents(reader, range)?),
             };
-            for stretch in stretches.iter() {
-                let mut part = stretch.overlap(range);
-                if stretch.is_hole {
+            for extent in extents.iter() {
+                let mut part = extent.overlap(range);
+                if extent.is_hole {
                     part.end = part.end.min(part.start + (PIECE_BYTES - piece.length) as u64);
                 }
                 let place = range.start..range.start + (part.end - part.start);
                 range.start = place.end;
-                let gap = Extent::of(stretch.range.clone(), None);
-                // Without its pages, the client would not take it.
-                let is_checkable = match self.tree.as_mut().filter(|_| !stretch.is_gap()) {
+                let gap = Extent::of(extent.range.clone(), None);
+                // The client would refuse an extent without its pages, so that is sent as a gap.
+                let is_checkable = match self.tree.as_mut().filter(|_| !extent.is_gap()) {
                     Some(tree) => {
                         unless_damaged(tree.gather(reader, &place, &mut pages))?.is_some()
                     }
                     None => !self.lacks_statement,
                 };
-                let stretch = if is_checkable { stretch } else { &gap };
-                piece.length += match (&stretch.chunk, &stretch.lock) {
-                    _ if stretch.is_gap() => 0,
+                let extent = if is_checkable { extent } else { &gap };
+                piece.length += match (&extent.chunk, &extent.lock) {
+                    _ if extent.is_gap() => 0,
                     // An encrypted chunk is sent whole, however little of it is wanted.
                     (Some(record), Some(_)) => {
                         (part.end - part.start).max(record.row.length.into())
                     }
                     _ => part.end - part.start,
                 } as usize;
-                piece.parts.push((stretch.clone(), part));
+                piece.parts.push((extent.clone(), part));
                 if piece.is_full(&pages) {
                     break;
                 }
@@ -151,10 +155,12 @@ impl Planner {
 }
 
 impl Piece {
+    /// Whether it keeps frames that were fetched ahead.
     pub fn has_read_ahead(&self) -> bool {
         self.read_ahead.is_some()
     }
 
+    /// Frees the frames that were fetched ahead, so that they are fetched again when needed.
     pub fn drop_read_ahead(&mut self) {
         self.read_ahead = None;
     }
@@ -165,8 +171,9 @@ impl Piece {
             || self.parts.len() >= PIECE_CHUNKS
     }
 
+    /// Whether some of it is already known to be lost.
     pub fn has_gaps(&self) -> bool {
-        self.parts.iter().any(|(stretch, _)| stretch.is_gap())
+        self.parts.iter().any(|(extent, _)| extent.is_gap())
     }
 
     /// Its content, with the lengths of what is lost in between.
@@ -179,14 +186,14 @@ impl Piece {
             true => reader.verified(&*reader.again(record)?),
             false => reader.verified(record),
         };
-        for (stretch, part) in &self.parts {
+        for (extent, part) in &self.parts {
             // Runs of one chunk are rebuilt and checked once.
-            last = match (&stretch.chunk, last) {
+            last = match (&extent.chunk, last) {
                 (Some(record), Some((id, chunk))) if id == record.row.id => Some((id, chunk)),
                 (Some(record), _) => Some((record.row.id, unless_damaged(read(record))?)),
                 (None, _) => None,
             };
-            match (&last, &stretch.lock) {
+            match (&last, &extent.lock) {
                 (Some((_, Some(chunk))), Some(lock)) => {
                     out.push_encrypted(chunk, &lock.narrowed(part))
                 }
@@ -194,7 +201,7 @@ impl Piece {
                     let part = chunk.get(part.start as usize..part.end as usize);
                     out.push(part.ok_or(ErrorCode::Damaged)?)
                 }
-                _ if stretch.is_hole => out.push_zeros((part.end - part.start) as usize),
+                _ if extent.is_hole => out.push_zeros((part.end - part.start) as usize),
                 _ => out.push_lost(part.end - part.start),
             }
         }

@@ -1,4 +1,4 @@
-//! Tells a host whose storage is far away which containers a download will soon need.
+//! Tells a host with remote storage which containers a download will soon need.
 
 use alloc::{
     collections::{BTreeMap, VecDeque},
@@ -13,27 +13,28 @@ use crate::{
     recipe::{cursor::Cursor, nodes::read_node},
 };
 
-/// A leaf's own container is announced this far ahead,
+/// How far ahead the container of a recipe's leaf is announced.
 const LEAF_HORIZON: u64 = 64 << 20;
-/// so that it has arrived when the leaf is read, this far ahead.
+/// How far ahead a leaf is read and its chunks are announced. The leaf has arrived by then.
 const CHUNK_HORIZON: u64 = 44 << 20;
-/// Its chunks' tables have then arrived by the time that they are searched for bases.
+/// How far ahead the chunks' tables are searched for bases. The tables have arrived by then.
 const BASE_HORIZON: u64 = 20 << 20;
 const MAX_LEAVES: usize = 64;
 const MAX_BASES: usize = 4096;
-/// Less than this is not worth looking ahead for, and a longer gap ends what is looked at.
-const MIN_STRETCH: u64 = 8 << 20;
+/// A shorter download is not worth looking ahead for.
+const MIN_LENGTH: u64 = 8 << 20;
+/// Looking ahead stops at a longer gap between two ranges.
 const MAX_GAP: u64 = 256 << 10;
-/// Of a container with fewer of the chunks in sight, only the table is wanted.
+/// If fewer chunks of a container are wanted, only its table is announced.
 const MIN_CHUNKS: u32 = 16;
 
 pub(crate) struct Prefetcher {
     cursor: Cursor,
     /// The part of the snapshot whose leaves have been announced.
     seen: Range<u64>,
-    /// Those of them that have not been read, with their starts.
+    /// The announced leaves that have not been read, with their starts.
     leaves: VecDeque<(u64, Link)>,
-    /// The chunks of those that have been read, whose bases have not been announced.
+    /// The chunks of the leaves that have been read, whose bases have not been announced.
     chunks: VecDeque<(u64, Vec<Run>)>,
 }
 
@@ -47,7 +48,7 @@ impl Prefetcher {
         }
     }
 
-    /// `ranges` are about to be read. A failure only costs time.
+    /// Announces what reading `ranges` will need. A failure only costs time.
     pub(crate) fn look_ahead(
         &mut self,
         reader: Reader<'_>,
@@ -60,13 +61,13 @@ impl Prefetcher {
             }
             end = range.end;
         }
-        if end - start < MIN_STRETCH || !reader.chunks().tables.is_remote {
+        if end - start < MIN_LENGTH || !reader.chunks.tables.is_remote {
             return Ok(());
         }
         if !self.seen.contains(&start) {
             *self = Self { seen: start..start, ..Self::new(self.cursor.root()) };
         }
-        let (host, mut homes) = (&reader.chunks().log.host, Vec::new());
+        let (host, mut homes) = (&reader.chunks.log.host, Vec::new());
         while self.seen.end < end.min(start + LEAF_HORIZON)
             && self.leaves.len() + self.chunks.len() < MAX_LEAVES
         {
@@ -89,7 +90,7 @@ impl Prefetcher {
     }
 }
 
-/// A level at a time, since only a chunk's table says what it builds on.
+/// Announces bases a level at a time, since only a chunk's table says what it builds on.
 fn announce_bases(reader: Reader<'_>, mut runs: Vec<Run>) -> Result<()> {
     for _ in 0..MAX_DELTA_DEPTH {
         let records = reader.find_all(&runs)?.into_iter().flatten();
@@ -111,5 +112,5 @@ fn announce(reader: Reader<'_>, runs: &[Run]) -> Result<()> {
     }
     let (whole, tables): (Vec<_>, Vec<_>) =
         counts.keys().partition(|id| counts.get(id) >= Some(&MIN_CHUNKS));
-    reader.chunks().log.host.prefetch(&whole, &tables)
+    reader.chunks.log.host.prefetch(&whole, &tables)
 }

@@ -21,13 +21,13 @@ pub(crate) struct Replies {
     content: Vec<u8>,
     /// The most content that is still to come.
     left: usize,
-    /// In the place of `content`, for a client-encrypted store.
-    sealed: Option<Vec<v1::SealedPart>>,
+    /// A client-encrypted store gathers these in place of `content`.
+    encrypted: Option<Vec<v1::SealedPart>>,
 }
 
 impl Replies {
-    pub(crate) fn new(length: usize, is_sealed: bool) -> Self {
-        Self { left: length, sealed: is_sealed.then(Vec::new), ..Default::default() }
+    pub(crate) fn new(length: usize, is_encrypted: bool) -> Self {
+        Self { left: length, encrypted: is_encrypted.then(Vec::new), ..Default::default() }
     }
 
     pub(crate) fn finish(mut self) -> Vec<reply::Kind> {
@@ -37,7 +37,9 @@ impl Replies {
 
     pub(crate) fn push_encrypted(&mut self, ciphertext: &Bytes, lock: &Lock) {
         // A slice would keep all of its frame alive.
-        self.sealed.get_or_insert_default().push(lock.to_wire(Bytes::copy_from_slice(ciphertext)));
+        self.encrypted
+            .get_or_insert_default()
+            .push(lock.to_wire(Bytes::copy_from_slice(ciphertext)));
     }
 
     pub(crate) fn push(&mut self, mut bytes: &[u8]) {
@@ -56,7 +58,7 @@ impl Replies {
     }
 
     pub(crate) fn push_zeros(&mut self, length: usize) {
-        if let Some(parts) = &mut self.sealed {
+        if let Some(parts) = &mut self.encrypted {
             return parts.push(v1::SealedPart { length: length as u32, ..Default::default() });
         }
         for done in (0..length).step_by(ZEROS.len()) {
@@ -75,7 +77,7 @@ impl Replies {
     }
 
     fn end_content(&mut self) {
-        if let Some(parts) = self.sealed.as_mut().filter(|parts| !parts.is_empty()) {
+        if let Some(parts) = self.encrypted.as_mut().filter(|parts| !parts.is_empty()) {
             self.replies.push(reply::Kind::Sealed(v1::SealedContent { parts: mem::take(parts) }));
         }
         if !self.content.is_empty() {

@@ -25,15 +25,15 @@ impl Reader<'_> {
     fn heal(self, record: &Record, error: ErrorCode) -> Result<Bytes> {
         require(self.heals && error == ErrorCode::Damaged, error)?;
         let label = record.label();
-        // No counter would hear of this look-up.
+        // A privacy scheme must count each look-up of such a chunk, and it would miss this one.
         require(!label.tags.hides_duplicates(), error)?;
-        let twin = self.chunks.find_stored(&[label]).remove(&label);
-        let twin = self.record(twin.filter(|&id| id != record.row.id).ok_or(error)?)?;
-        require(twin.label() == label, error)?;
-        Self { heals: false, ..self }.verified(&twin)
+        let duplicate = self.chunks.find_stored(&[label]).remove(&label);
+        let duplicate = self.record(duplicate.filter(|&id| id != record.row.id).ok_or(error)?)?;
+        require(duplicate.label() == label, error)?;
+        Self { heals: false, ..self }.verified(&duplicate)
     }
 
-    /// The chunk that `outdated` once described, as it now lies.
+    /// The present record of the chunk that `outdated` once described.
     pub fn again(self, outdated: &Record) -> Result<Arc<Record>> {
         let record = self.record(outdated.row.id)?;
         require(record.row.fingerprint == outdated.row.fingerprint, ErrorCode::Damaged)?;
@@ -100,6 +100,7 @@ impl Reader<'_> {
 pub struct Chains(HashMap<ChunkId, (Arc<Record>, u8)>);
 
 impl Chains {
+    /// Forgets all chains.
     pub fn clear(&mut self) {
         self.0.clear();
     }

@@ -9,7 +9,7 @@ use sealstore_format::{ErrorCode, ObjectId, Result, require};
 use sealstore_proto::internal::{ObjectKind, ObjectRead, PayloadRange};
 
 use super::Reader;
-use crate::frame::{Body, Frame, Place, Record};
+use crate::frame::{Body, Frame, FrameLocation, Record};
 
 const MAX_FETCH_BYTES: usize = 5 << 20;
 
@@ -26,9 +26,7 @@ impl ReadAhead {
         let lend = |same: &[Record]| {
             let frame = &same.first()?.frame;
             let (start, length) = frame.place().map(|it| (it.offset as usize, it.stored_length))?;
-            let sealed = Arc::new(payload.slice_ref(payload.get(start..start + length as usize)?));
-            *frame.fetched.lock() = Arc::downgrade(&sealed);
-            Some(sealed)
+            Some(frame.lend(payload.slice_ref(payload.get(start..start + length as usize)?)))
         };
         let frames = records.chunk_by(|a, b| a.frame.serial == b.frame.serial);
         Self { _frames: frames.filter_map(lend).collect() }
@@ -37,7 +35,7 @@ impl ReadAhead {
 
 impl Reader<'_> {
     /// The frames of `records` that are not in the cache, each once, as they are first needed.
-    fn missing(self, records: &[Arc<Record>]) -> Vec<(&Frame, Place)> {
+    fn missing(self, records: &[Arc<Record>]) -> Vec<(&Frame, FrameLocation)> {
         let (cache, mut seen) = (self.cache, HashSet::new());
         let frames = records.iter().map(|record| &*record.frame);
         frames
@@ -47,6 +45,7 @@ impl Reader<'_> {
             .collect()
     }
 
+    /// Whether `records` can be read without asking the host.
     pub fn is_cached(self, records: &[Arc<Record>]) -> bool {
         self.missing(records).is_empty()
     }
@@ -57,15 +56,15 @@ impl Reader<'_> {
         containers.filter(|id| self.cache.containers.get(id).is_none()).collect()
     }
 
-    /// Fetches the frames of `records` with one call, the first first as far as there is room. They
-    /// are read in container order, and neighbours as one.
+    /// Fetches the frames of `records` with one call, as many from the start as there is room for.
+    /// They are read in container order, and neighbours as one.
     pub fn fetch_ahead(self, records: &[Arc<Record>]) -> Result<ReadAhead> {
         let (mut frames, mut wanted, mut room) = (Vec::new(), Vec::new(), MAX_FETCH_BYTES);
         for (frame, place) in self.missing(records) {
             let Some(left) = room.checked_sub(place.stored_length as usize) else { break };
             room = left;
             match frame.fetched.lock().upgrade() {
-                Some(sealed) => frames.push(sealed),
+                Some(stored) => frames.push(stored),
                 None => wanted.push((frame, place)),
             }
         }
@@ -77,11 +76,7 @@ impl Reader<'_> {
             let firsts = frames.filter_map(<[_]>::first).filter(|_| error == ErrorCode::Damaged);
             _ = firsts.map(|record| self.encoded(record)).find(Result::is_err);
         });
-        for ((frame, _), sealed) in wanted.into_iter().zip(fetched?) {
-            let sealed = Arc::new(sealed);
-            *frame.fetched.lock() = Arc::downgrade(&sealed);
-            frames.push(sealed);
-        }
+        frames.extend(wanted.iter().zip(fetched?).map(|((frame, _), stored)| frame.lend(stored)));
         Ok(ReadAhead { _frames: frames })
     }
 
@@ -105,7 +100,12 @@ impl Reader<'_> {
         let chunk = self.plain(&record.frame).and_then(|plain| {
             plain.get(range).map(|chunk| plain.slice_ref(chunk)).ok_or(ErrorCode::Damaged)
         });
-        chunk.inspect_err(|&error| self.blame_record(record, error))
+        if let Err(error) = chunk
+            && let Some(place) = record.frame.place()
+        {
+            self.blame(record.row.id, place.container, error);
+        }
+        chunk
     }
 
     fn plain(self, frame: &Frame) -> Result<Bytes> {
@@ -121,18 +121,14 @@ impl Reader<'_> {
             (Body::Packed { codec, packed, length, .. }, None) => (codec, packed, length),
             (Body::Stored(place), None) => {
                 let fetched = frame.fetched.lock().upgrade();
-                let sealed = match fetched {
-                    Some(sealed) => Bytes::clone(&sealed),
+                let stored = match fetched {
+                    Some(stored) => Bytes::clone(&stored),
                     None => self.fetch(&[place])?.pop().ok_or(ErrorCode::Damaged)?,
                 };
-                let Place { container, generation, salt, .. } = place;
-                let cipher = chunks.log.keys().cipher(
-                    ObjectKind::Container,
-                    container,
-                    generation,
-                    &salt,
-                )?;
-                let mut packed = cipher.decrypt(place.part, &sealed)?;
+                let FrameLocation { container, generation, salt, .. } = place;
+                let keys = chunks.log.keys();
+                let cipher = keys.cipher(ObjectKind::Container, container, generation, &salt)?;
+                let mut packed = cipher.decrypt(place.part, &stored)?;
                 packed.truncate(packed.len().saturating_sub(place.padding as usize));
                 (place.codec, packed, place.length)
             }
@@ -142,25 +138,21 @@ impl Reader<'_> {
     }
 
     /// The stored bytes at each place.
-    fn fetch(self, places: &[Place]) -> Result<Vec<Bytes>> {
-        let end = |place: &Place| place.offset + u64::from(place.stored_length);
-        let stretches = || places.chunk_by(|a, b| a.container == b.container && end(a) == b.offset);
-        let read = |stretch: &[Place]| {
-            let (first, last) = stretch.first().zip(stretch.last())?;
+    fn fetch(self, places: &[FrameLocation]) -> Result<Vec<Bytes>> {
+        let end = |place: &FrameLocation| place.offset + u64::from(place.stored_length);
+        let groups = || places.chunk_by(|a, b| a.container == b.container && end(a) == b.offset);
+        let read = |group: &[FrameLocation]| {
+            let (first, last) = group.first().zip(group.last())?;
             self.cache.containers.insert(first.container, (), 0);
-            Some(ObjectRead {
-                name: Some(object_name(ObjectKind::Container, first.container)),
-                range: Some(PayloadRange {
-                    offset: first.offset,
-                    length: end(last) - first.offset,
-                }),
-            })
+            let name = object_name(ObjectKind::Container, first.container);
+            let range = PayloadRange { offset: first.offset, length: end(last) - first.offset };
+            Some(ObjectRead { name: Some(name), range: Some(range) })
         };
-        let reads: Vec<_> = stretches().filter_map(read).collect();
+        let reads: Vec<_> = groups().filter_map(read).collect();
         let parts = if reads.is_empty() { Vec::new() } else { self.chunks.log.host.read(reads)? };
         let mut frames = Vec::new();
-        for (stretch, mut part) in stretches().zip(parts) {
-            for length in stretch.iter().map(|place| place.stored_length as usize) {
+        for (group, mut part) in groups().zip(parts) {
+            for length in group.iter().map(|place| place.stored_length as usize) {
                 require(length <= part.payload.len(), ErrorCode::Damaged)?;
                 frames.push(part.payload.split_to(length));
             }

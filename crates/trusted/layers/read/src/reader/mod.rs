@@ -10,7 +10,8 @@ use sealstore_log::Version;
 use sealstore_proto::internal::Part;
 
 use crate::{
-    cache::Cache, chunk_store::ChunkStore, frame::Record, table::Table, table_loader::distinct,
+    chunk_store::ChunkStore, container_cache::Cache, frame::Record, loaded_table::Table,
+    table_loader::distinct,
 };
 
 /// What a writer of chunks knows better than the host does.
@@ -27,9 +28,10 @@ pub trait Overlay: Sync {
     }
 }
 
+/// A way to read chunks: through which cache, with which overlay, and whether it heals.
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    chunks: &'a ChunkStore,
+    pub(crate) chunks: &'a ChunkStore,
     overlay: Option<&'a dyn Overlay>,
     cache: &'a Cache,
     heals: bool,
@@ -48,19 +50,15 @@ impl<'a> Reader<'a> {
         Self { overlay: Some(overlay), ..self }
     }
 
-    /// Passes the store's cache by, which may hold what the disk no longer does.
+    /// Reads through another cache, since the store's may hold what the disk no longer does.
     pub fn through(self, cache: &'a Cache) -> Self {
         Self { cache, ..self }
     }
 
-    /// Where a chunk cannot be read, takes another with the same label. Not for whoever
-    /// would go on to build on the chunk.
+    /// Reads a duplicate in place of a damaged chunk. Whoever would go on to build on the chunk
+    /// must not use this.
     pub fn healing(self) -> Self {
         Self { heals: true, ..self }
-    }
-
-    pub(crate) fn chunks(self) -> &'a ChunkStore {
-        self.chunks
     }
 
     /// Whether it goes by the host's catalog, which may lack a chunk that exists.
@@ -68,6 +66,7 @@ impl<'a> Reader<'a> {
         !self.overlay.is_some_and(Overlay::has_all_places)
     }
 
+    /// The directory's present version.
     pub fn version(self) -> Version {
         self.chunks.log.directory.version()
     }
@@ -86,6 +85,7 @@ impl<'a> Reader<'a> {
         self.cache.add_table(&self.chunks.log.keys(), id, tail)
     }
 
+    /// The table of a container.
     pub fn table(self, id: ObjectId) -> Result<Arc<Table>> {
         let mut found = self.cache.tables.get(&id);
         if found.is_none() {
@@ -144,15 +144,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn blame_record(self, record: &Record, error: ErrorCode) {
-        if let Some(place) = record.frame.place() {
-            self.blame(record.row.id, place.container, error);
-        }
-    }
-
     /// The chunk that is likely to follow this one in a snapshot. Upkeep lays a newest snapshot out
     /// in its order, which after many edits is no longer that of its ids.
-    pub fn follower(self, id: ChunkId) -> ChunkId {
+    pub fn successor(self, id: ChunkId) -> ChunkId {
         let laid_out = || {
             let home = self.home(id).ok().flatten().filter(|_| self.own(id).is_none())?;
             let table = self.table(home.container).ok()?;
@@ -162,6 +156,7 @@ impl<'a> Reader<'a> {
         laid_out().unwrap_or(id.next())
     }
 
+    /// The record of a chunk that must exist.
     pub fn record(self, id: ChunkId) -> Result<Arc<Record>> {
         self.find(id)?.ok_or(ErrorCode::Damaged)
     }
@@ -171,7 +166,7 @@ impl<'a> Reader<'a> {
         self.find_all(runs)?.into_iter().map(|record| record.ok_or(ErrorCode::Damaged)).collect()
     }
 
-    /// Likewise, with none for a chunk that does not exist or whose table cannot be read.
+    /// Like [`Reader::records`], with `None` for a chunk that is gone or whose table is unreadable.
     pub(crate) fn find_all(self, runs: &[Run]) -> Result<Vec<Option<Arc<Record>>>> {
         self.load_places(runs.iter().filter(|run| run.count > 0).map(|run| run.first.segment))?;
         let (mut records, mut wanted) = (Vec::new(), Vec::new());

@@ -7,7 +7,7 @@ use sealstore_format::{ErrorCode, Link, Result, require, unless_damaged};
 use sealstore_log::Version;
 use sealstore_proto::{limits::MAX_LIST_ITEMS, v1};
 
-use super::nodes::{Extent, read_children, read_stretches};
+use super::nodes::{Extent, read_children, read_extents};
 use crate::reader::Reader;
 
 /// Keeps the path to the last leaf that it visited, so that nearby offsets cost little.
@@ -15,29 +15,30 @@ pub struct Cursor {
     root: Link,
     path: Vec<(Range<u64>, Vec<Link>)>,
     leaf: (Range<u64>, Vec<Extent>),
-    /// When the leaf was read. Upkeep may have moved its chunks since.
+    /// The directory's version when the leaf was read, since upkeep may move its chunks.
     version: Option<Version>,
     /// If the leaf has gaps, how far the catalog had followed the log. It may fill them later.
     gaps_at: Option<u64>,
 }
 
 impl Cursor {
+    /// A cursor in the recipe beneath `root`.
     pub fn new(root: Link) -> Self {
         Self { root, path: Vec::new(), leaf: Default::default(), version: None, gaps_at: None }
     }
 
+    /// The root of its recipe.
     pub fn root(&self) -> Link {
         self.root
     }
 
-    /// The stretches that overlap `range`, up to the end of the leaf that holds its start.
+    /// The extents that overlap `range`, up to the end of the leaf that holds its start.
     pub fn extents(&mut self, reader: Reader<'_>, range: &Range<u64>) -> Result<&[Extent]> {
-        let (version, followed) =
-            (Some(reader.version()), reader.chunks().log.directory.followed());
+        let (version, followed) = (Some(reader.version()), reader.chunks.log.directory.followed());
         let is_current = self.version == version && self.gaps_at.is_none_or(|at| at == followed);
         if !self.leaf.0.contains(&range.start) || !is_current {
-            let (start, link) = self.descend(reader, range.start, |_, _| false)?;
-            self.leaf = (start..start + link.length, read_stretches(reader, start, &link)?);
+            let (start, link) = self.leaf_at(reader, range.start)?;
+            self.leaf = (start..start + link.length, read_extents(reader, start, &link)?);
             self.version = version;
             self.gaps_at = self.leaf.1.iter().any(Extent::is_gap).then_some(followed);
         }

@@ -15,7 +15,7 @@ use sealstore_proto::{limits::PAGE_PREFIX, v1};
 use super::cursor::Cursor;
 use crate::{chunk_store::ChunkStore, reader::Reader};
 
-/// For one range. A sound tree needs two paths, and no path is longer than 32 pages.
+/// The most pages for one range. A sound tree needs two paths, each of at most 32 pages.
 const MAX_STEPS: usize = 96;
 const MAX_GATHERED_BYTES: usize = 1 << 20;
 const MAX_SAMPLED_LEAVES: usize = 256;
@@ -68,7 +68,7 @@ impl HashTree {
             Ok(match tree.transpose()? {
                 Some(None) => v1::Authentication { is_lost: true, ..Default::default() },
                 Some(Some(Some(tree))) => tree.evidence(GatheredPages::default()),
-                Some(Some(None)) | None => evidence_of_age(reader, root)?,
+                Some(Some(None)) | None => evidence_without_statement(reader, root)?,
             })
         };
         chunks.retrying_past_damage(read, |evidence| evidence.is_lost)
@@ -114,7 +114,7 @@ impl HashTree {
         Ok(reached)
     }
 
-    /// The statement, with `gathered`.
+    /// What a client needs to verify the ranges that pages were `gathered` for.
     pub fn evidence(&self, gathered: GatheredPages) -> v1::Authentication {
         let (statement, pages) = (self.statement.clone(), gathered.pages);
         v1::Authentication { statement, pages, ..Default::default() }
@@ -140,7 +140,10 @@ impl HashTree {
 
 /// What stands in for the statement of a snapshot that has none: the lock of one of its chunks. Only
 /// one of the tenant's older agents can have made that, so the snapshot is no server's invention.
-fn evidence_of_age(reader: Reader<'_>, root: Option<Link>) -> Result<v1::Authentication> {
+fn evidence_without_statement(
+    reader: Reader<'_>,
+    root: Option<Link>,
+) -> Result<v1::Authentication> {
     let mut evidence = v1::Authentication::default();
     let Some(root) = root else { return Ok(evidence) };
     let (mut cursor, mut start) = (Cursor::new(root), 0);
@@ -148,10 +151,10 @@ fn evidence_of_age(reader: Reader<'_>, root: Option<Link>) -> Result<v1::Authent
         if start >= root.length || evidence.sample.is_some() {
             break;
         }
-        let stretches = cursor.extents(reader, &(start..root.length))?;
-        let lock = stretches.iter().find_map(|stretch| stretch.lock.as_deref());
+        let extents = cursor.extents(reader, &(start..root.length))?;
+        let lock = extents.iter().find_map(|extent| extent.lock.as_deref());
         evidence.sample = lock.map(|lock| lock.to_wire(Bytes::new()));
-        start = stretches.last().map_or(root.length, |last| last.range.end);
+        start = extents.last().map_or(root.length, |last| last.range.end);
     }
     Ok(evidence)
 }
@@ -163,11 +166,11 @@ fn page_before(
     end: u64,
 ) -> Result<Option<(Range<u64>, Bytes)>> {
     let found = cursor.seek(reader, &(end.saturating_sub(1)..end))?.pop();
-    let Some(stretch) = found.filter(|it| !it.is_hole && it.lock.is_none()) else {
+    let Some(extent) = found.filter(|it| !it.is_hole && it.lock.is_none()) else {
         return Ok(None);
     };
-    let bytes = reader.verified(&*stretch.chunk.ok_or(ErrorCode::Damaged)?)?;
+    let bytes = reader.verified(&*extent.chunk.ok_or(ErrorCode::Damaged)?)?;
     // A slice would keep all of its frame alive.
     let page = bytes.strip_prefix(PAGE_PREFIX).map(Bytes::copy_from_slice);
-    Ok(page.filter(|_| stretch.range.end == end).map(|page| (stretch.range, page)))
+    Ok(page.filter(|_| extent.range.end == end).map(|page| (extent.range, page)))
 }

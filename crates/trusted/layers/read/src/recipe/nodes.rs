@@ -7,12 +7,16 @@ use sealstore_format::{ErrorCode, Link, Lock, Node, Result, leaf_digest, require
 
 use crate::{frame::Record, reader::Reader};
 
-/// Some of a snapshot: one chunk, a hole, or a gap where the recipe or a table is lost.
+/// A part of a snapshot: one chunk, a hole of zeros, or a gap where the recipe or a table is lost.
 #[derive(Clone)]
 pub struct Extent {
+    /// Where it lies in the snapshot.
     pub range: Range<u64>,
+    /// Its chunk, unless it is a hole or a gap.
     pub chunk: Option<Arc<Record>>,
+    /// What the client needs to decrypt the chunk, in a client-encrypted store.
     pub lock: Option<Arc<Lock>>,
+    /// Whether it is all zeros.
     pub is_hole: bool,
 }
 
@@ -25,6 +29,7 @@ impl Extent {
         Self { range, chunk, lock: None, is_hole: false }
     }
 
+    /// Whether its bytes are lost.
     pub fn is_gap(&self) -> bool {
         self.chunk.is_none() && !self.is_hole
     }
@@ -36,6 +41,7 @@ impl Extent {
     }
 }
 
+/// The node that `link` leads to, checked against the link's fingerprint.
 pub fn read_node(reader: Reader<'_>, link: &Link) -> Result<Node> {
     let record = reader.record(link.id)?;
     require(record.row.fingerprint == link.fingerprint, ErrorCode::Damaged)?;
@@ -50,7 +56,7 @@ pub(crate) fn read_children(reader: Reader<'_>, link: &Link) -> Result<Vec<Link>
 }
 
 /// What lies beneath a leaf that starts at `start`. Any other node is one gap.
-pub(crate) fn read_stretches(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Extent>> {
+pub(crate) fn read_extents(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Extent>> {
     let read = if link.level == 0 { unless_damaged(read_leaf(reader, start, link))? } else { None };
     Ok(read.unwrap_or_else(|| vec![Extent::of(start..start + link.length, None)]))
 }
@@ -66,22 +72,22 @@ fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Extent>>
         require(leaf_digest(fingerprints) == digest, ErrorCode::Damaged)?;
     } else {
         // The digest cannot be checked, so only a table that nobody can have forged is believed.
-        let keys = reader.chunks().log.keys();
+        let keys = reader.chunks.log.keys();
         for record in &mut records {
             record.take_if(|record| keys.is_outlived(record.frame.class.origin));
         }
     }
-    let (mut stretches, mut end, mut rest) = (Vec::new(), start, records.as_slice());
+    let (mut extents, mut end, mut rest) = (Vec::new(), start, records.as_slice());
     for (run, length) in runs.iter().zip(lengths) {
         require(length <= start + link.length - end, ErrorCode::Damaged)?;
         if run.count == 0 {
-            stretches.push(Extent::hole(end..end + length));
+            extents.push(Extent::hole(end..end + length));
             end += length;
             continue;
         }
         let records = rest.split_off(..run.count as usize).ok_or(ErrorCode::Internal)?;
         let mut push = |length: u32, chunk, lock| {
-            stretches.push(Extent { lock, ..Extent::of(end..end + u64::from(length), chunk) });
+            extents.push(Extent { lock, ..Extent::of(end..end + u64::from(length), chunk) });
             end += u64::from(length);
         };
         if is_locked {
@@ -94,7 +100,7 @@ fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Extent>>
         }
     }
     require(end - start == link.length, ErrorCode::Damaged)?;
-    Ok(stretches)
+    Ok(extents)
 }
 
 /// The chunks of a run of `length` bytes. Those between two that are missing have no known offset,

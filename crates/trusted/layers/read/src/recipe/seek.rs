@@ -16,7 +16,7 @@ const MAX_MAPPED_LEAVES: usize = 256;
 const MAX_SPANS: usize = 4096;
 
 impl Cursor {
-    /// Like [`Cursor::stretches`], for a short range that is far from the last.
+    /// Like [`Cursor::extents`], for a short range that is far from the last.
     pub(crate) fn seek(&mut self, reader: Reader<'_>, range: &Range<u64>) -> Result<Vec<Extent>> {
         let mut unchecked = || {
             let mut found = Vec::new();
@@ -35,7 +35,7 @@ impl Cursor {
         }
     }
 
-    /// Where the holes are, from the start of `range` on. What cannot be read counts as none.
+    /// Where the holes are, from the start of `range` on. What cannot be read counts as data.
     pub fn map(&mut self, reader: Reader<'_>, mut range: Range<u64>) -> Result<Vec<Span>> {
         let mut spans = Vec::<Span>::new();
         for _ in 0..MAX_MAPPED_LEAVES {
@@ -76,7 +76,8 @@ impl Cursor {
     }
 }
 
-/// The leaf's digest goes unchecked, so this fails at any table that somebody could have forged.
+/// Adds the chunks of `run` that overlap `range` to `found`. The leaf's digest goes unchecked, so
+/// this fails at any table that somebody could have forged.
 fn seek_in_run(
     reader: Reader<'_>,
     run: Run,
@@ -84,7 +85,7 @@ fn seek_in_run(
     range: &Range<u64>,
     found: &mut Vec<Extent>,
 ) -> Result<()> {
-    let (keys, mut id, end) = (reader.chunks().log.keys(), run.first, place.end.min(range.end));
+    let (keys, mut id, end) = (reader.chunks.log.keys(), run.first, place.end.min(range.end));
     while place.start < end {
         let container = reader.home(id)?.ok_or(ErrorCode::Damaged)?.container;
         let (table, first) = (reader.table(container)?, id);

@@ -1,4 +1,4 @@
-//! Finds which ranges of snapshots cannot be read.
+//! The recipe check, which finds the ranges of a snapshot that cannot be read.
 
 use alloc::{sync::Arc, vec::Vec};
 use core::{ops::Range, slice};
@@ -8,10 +8,10 @@ use sealstore_format::{ChunkId, Link, LruBudget, Result, unless_damaged};
 use sealstore_log::Version;
 use sealstore_proto::limits::MAX_LIST_ITEMS;
 
-use super::nodes::{read_children, read_stretches};
+use super::nodes::{read_children, read_extents};
 use crate::{frame::Record, reader::Reader};
 
-/// A random share of things that each have a uniform number.
+/// A random share of things that each have a uniformly distributed number.
 #[derive(Clone, Copy, Default)]
 pub struct Sample {
     share: f64,
@@ -19,24 +19,27 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Draws a `share` between 0 and 1.
     pub fn new(host: &Host, share: f64) -> Result<Self> {
         Ok(Self { share, seed: u32::from_le_bytes(host.random()?) })
     }
 
+    /// Whether the thing with this number is in the sample.
     pub fn includes(self, number: u32) -> bool {
         f64::from(number.wrapping_add(self.seed)) < self.share * (f64::from(u32::MAX) + 1.0)
     }
 }
 
-/// How far the walk through one snapshot is.
+/// How far the check of one snapshot has come.
 pub struct RecipeCheck {
-    unread: Vec<Step>,
+    unread: Vec<Visit>,
     /// How many lost ranges it has met, before neighbours were joined.
     met: usize,
+    /// The ranges that cannot be read, in order.
     pub lost: Vec<Range<u64>>,
 }
 
-enum Step {
+enum Visit {
     Enter(u64, Link),
     /// The node is sound if no more lost ranges than this have been met.
     Leave(ChunkId, usize),
@@ -48,8 +51,9 @@ enum Beneath {
 }
 
 impl RecipeCheck {
+    /// A check that starts at `root`.
     pub fn new(root: Option<Link>) -> Self {
-        let unread = Vec::from_iter(root.map(|root| Step::Enter(0, root)));
+        let unread = Vec::from_iter(root.map(|root| Visit::Enter(0, root)));
         Self { unread, met: 0, lost: Vec::new() }
     }
 
@@ -68,18 +72,19 @@ impl RecipeCheck {
     }
 }
 
-/// What is known of the store, beyond the directory.
+/// What is hints of the store, beyond the directory.
 pub trait CheckHints {
     /// Whether there is reason to doubt that a chunk can be read.
     fn is_suspect(&self, id: ChunkId) -> Result<bool>;
 
-    /// Whether an audit has found nothing lost beneath a node.
+    /// Whether an earlier check has found nothing lost beneath a node.
     fn is_checked(&self, node: ChunkId) -> Result<bool>;
 
+    /// Notes that nothing is lost beneath a node.
     fn set_checked(&self, node: ChunkId) -> Result<()>;
 }
 
-/// Only the nodes that were audited last.
+/// These hints suspect nothing, and remember only the nodes that were checked last.
 impl CheckHints for LruBudget<ChunkId, ()> {
     fn is_suspect(&self, _: ChunkId) -> Result<bool> {
         Ok(false)
@@ -95,57 +100,58 @@ impl CheckHints for LruBudget<ChunkId, ()> {
     }
 }
 
-/// What the audits of many snapshots share.
+/// What the checks of many snapshots share.
 pub struct RecipeChecker {
     /// The leaves whose chunks are read even if nothing speaks against them.
     sample: Sample,
-    /// A failure counts only until chunks move, since that may be its cause.
+    /// The chunks that could not be read. Each counts only until chunks move, which may be the
+    /// cause.
     unreadable: LruBudget<(ChunkId, Version), ()>,
 }
 
 impl RecipeChecker {
+    /// A checker that reads the leaves in `sample`, and remembers failures within `bytes`.
     pub fn new(sample: Sample, bytes: usize) -> Self {
         Self { sample, unreadable: LruBudget::new(bytes) }
     }
 
+    /// Forgets which chunks could not be read.
     pub fn forget(&self) {
         self.unreadable.clear();
     }
 
-    /// Looks at the next node, and returns the bytes of the snapshot that it has read for that;
-    /// none at the end. A chunk is read if it or any base is suspect or not sound.
+    /// Checks the next node, and returns how many of the snapshot's bytes it has read, or `None` at
+    /// the end. A chunk is read if it or any of its bases is suspect or not sound.
     pub fn step(
         &self,
         reader: Reader<'_>,
-        audit: &mut RecipeCheck,
-        known: &dyn CheckHints,
+        check: &mut RecipeCheck,
+        hints: &dyn CheckHints,
     ) -> Result<Option<usize>> {
-        while let Some(step) = audit.unread.pop().filter(|_| !audit.has_more()) {
+        while let Some(step) = check.unread.pop().filter(|_| !check.has_more()) {
             let (start, link) = match step {
-                Step::Enter(start, link) if !known.is_checked(link.id)? => (start, link),
-                Step::Leave(id, met) if met == audit.met => {
-                    known.set_checked(id)?;
+                Visit::Enter(start, link) if !hints.is_checked(link.id)? => (start, link),
+                Visit::Leave(id, met) if met == check.met => {
+                    hints.set_checked(id)?;
                     continue;
                 }
                 _ => continue,
             };
             let reads_all = link.level == 0
                 && link.fingerprint.words().next().is_some_and(|word| self.sample.includes(word));
-            let beneath = reader.chunks().retrying_past_damage(
-                || self.beneath(reader.healing(), start, &link, reads_all, known),
-                |beneath| {
-                    reader.uses_catalog()
-                        && matches!(beneath, Beneath::Lost(lost) if !lost.is_empty())
-                },
-            )?;
-            audit.unread.push(Step::Leave(link.id, audit.met));
+            let read = || self.beneath(reader.healing(), start, &link, reads_all, hints);
+            let has_gaps = |beneath: &Beneath| {
+                reader.uses_catalog() && matches!(beneath, Beneath::Lost(lost) if !lost.is_empty())
+            };
+            let beneath = reader.chunks.retrying_past_damage(read, has_gaps)?;
+            check.unread.push(Visit::Leave(link.id, check.met));
             match beneath {
-                Beneath::Lost(lost) => lost.into_iter().for_each(|range| audit.lose(range)),
+                Beneath::Lost(lost) => lost.into_iter().for_each(|range| check.lose(range)),
                 Beneath::Children(children) => {
                     let mut end = start + link.length;
-                    audit.unread.extend(children.into_iter().rev().map(|child| {
+                    check.unread.extend(children.into_iter().rev().map(|child| {
                         end -= child.length;
-                        Step::Enter(end, child)
+                        Visit::Enter(end, child)
                     }));
                 }
             }
@@ -160,7 +166,7 @@ impl RecipeChecker {
         start: u64,
         link: &Link,
         reads_all: bool,
-        known: &dyn CheckHints,
+        hints: &dyn CheckHints,
     ) -> Result<Beneath> {
         if link.level > 0
             && let Some(children) = unless_damaged(read_children(reader, link))?
@@ -170,19 +176,19 @@ impl RecipeChecker {
         let seem_sound = |records: &[Arc<Record>]| -> Result<bool> {
             let Some(all) = unless_damaged(reader.with_bases(records))? else { return Ok(false) };
             all.iter().map(|record| record.row.id).try_fold(!reads_all, |so_far, id| {
-                Ok(so_far && reader.is_sound(id)? && !known.is_suspect(id)?)
+                Ok(so_far && reader.is_sound(id)? && !hints.is_suspect(id)?)
             })
         };
-        let (stretches, mut lost) = (read_stretches(reader, start, link)?, Vec::new());
-        let records: Vec<_> = stretches.iter().filter_map(|each| each.chunk.clone()).collect();
+        let (extents, mut lost) = (read_extents(reader, start, link)?, Vec::new());
+        let records: Vec<_> = extents.iter().filter_map(|each| each.chunk.clone()).collect();
         let all_seem_sound = seem_sound(&records)?;
-        for stretch in stretches {
-            let is_readable = match &stretch.chunk {
+        for extent in extents {
+            let is_readable = match &extent.chunk {
                 Some(record) if all_seem_sound || seem_sound(slice::from_ref(record))? => true,
                 Some(record) => self.can_read(reader, record)?,
-                None => stretch.is_hole,
+                None => extent.is_hole,
             };
-            lost.extend((!is_readable).then_some(stretch.range));
+            lost.extend((!is_readable).then_some(extent.range));
         }
         Ok(Beneath::Lost(lost))
     }

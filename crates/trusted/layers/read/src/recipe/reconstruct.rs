@@ -1,4 +1,4 @@
-//! Makes sense of recipe nodes without the links or the ids that once went with them.
+//! Helps a repair to make sense of recipe nodes whose links or chunk ids are lost.
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
@@ -8,26 +8,21 @@ use sealstore_format::{
 
 use crate::{frame::Record, reader::Reader};
 
-/// The link that leads to a node.
+/// Works out the link that leads to the node in `record`.
 pub fn link_to(reader: Reader<'_>, record: &Record) -> Result<Link> {
     let mut node = decode_either(&reader.verified(record)?)?;
-    let length = match &node {
-        Node::Leaf { lengths, .. } => lengths.iter().copied().try_fold(0, u64::checked_add),
+    let (lengths, surplus) = match &node {
+        Node::Leaf { lengths, .. } => (lengths.clone(), 0),
         Node::Inner { children } => {
-            children.iter().map(|it| it.length).try_fold(0, u64::checked_add)
+            (children.iter().map(|it| it.length).collect(), total_surplus(children))
         }
     };
+    let length = lengths.into_iter().try_fold(0, u64::checked_add);
     let (id, fingerprint) = (record.row.id, record.row.fingerprint);
-    let surplus = if let Node::Inner { children } = &node { total_surplus(children) } else { 0 };
     for level in 0..=MAX_LEVEL {
         let Node::Inner { children } = node else {
-            return Ok(Link {
-                id,
-                fingerprint,
-                length: length.ok_or(ErrorCode::Damaged)?,
-                level,
-                surplus,
-            });
+            let length = length.ok_or(ErrorCode::Damaged)?;
+            return Ok(Link { id, fingerprint, length, level, surplus });
         };
         let first = children.first().ok_or(ErrorCode::Damaged)?;
         node = decode_either(&reader.verified(&*reader.record(first.id)?)?)?;
@@ -38,11 +33,12 @@ pub fn link_to(reader: Reader<'_>, record: &Record) -> Result<Link> {
 /// The other ids that some chunks had.
 #[derive(Default)]
 pub struct Renumbering {
+    /// The earlier id for each present one.
     pub ids: BTreeMap<ChunkId, ChunkId>,
 }
 
 impl Renumbering {
-    /// The bytes that a `leaf` would have with those.
+    /// The bytes that `leaf` would have with the earlier ids.
     pub fn apply(&self, reader: Reader<'_>, leaf: &Node) -> Result<Vec<u8>> {
         let mut leaf = leaf.clone();
         let Node::Leaf { runs, lengths, .. } = &mut leaf else { return Err(ErrorCode::Internal) };

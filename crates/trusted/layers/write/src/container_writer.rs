@@ -11,21 +11,25 @@ use sealstore_proto::{
     internal::{ContainerName, NewObject, ObjectKind, Placement},
     v1::StoreTotals,
 };
-use sealstore_read::{Body, Frame, Place, Record, count_frame};
+use sealstore_read::{Body, Frame, FrameLocation, Record, count_frame, locate_frames};
 
 /// The chunks of one frame, in order.
 pub type FrameRecords = Vec<Arc<Record>>;
 
 /// A container that is still to be written.
 pub struct PendingContainer {
+    /// The name that it will have.
     pub id: ObjectId,
+    /// Its frames, in order.
     pub frames: Vec<FrameRecords>,
 }
 
 /// Containers that are durable, as the log will record them.
 #[derive(Default)]
 pub struct Written {
+    /// Which chunks each container holds.
     pub placements: Vec<Placement>,
+    /// What they add to the store's totals.
     pub totals: StoreTotals,
 }
 
@@ -57,40 +61,28 @@ impl PendingContainer {
         host: &Host,
         keys: &Keys,
         totals: &mut StoreTotals,
-        places: &mut Vec<(Arc<Frame>, Place)>,
+        places: &mut Vec<(Arc<Frame>, FrameLocation)>,
     ) -> Result<NewObject> {
-        let (container, generation) = (self.id, keys.newest());
-        let (mut object, cipher) = keys.new_object(host, ObjectKind::Container, container)?;
+        let (mut object, cipher) = keys.new_object(host, ObjectKind::Container, self.id)?;
         let salt = object.salt.as_ref().try_into().map_err(|_| ErrorCode::Internal)?;
-        let (mut table, mut offset) = (Vec::new(), 0);
+        let (mut table, mut frames) = (Vec::new(), Vec::new());
         for (part, records) in (0..).zip(&self.frames) {
             let frame = &records.first().ok_or(ErrorCode::Internal)?.frame;
-            let Body::Packed { codec, packed, length, padding } = frame.body().clone() else {
+            let Body::Packed { codec, packed, padding, .. } = frame.body().clone() else {
                 return Err(ErrorCode::Internal);
             };
             let mut bytes = Vec::with_capacity(packed.len() + padding as usize + TAG_BYTES);
             bytes.extend_from_slice(&packed);
             bytes.resize(packed.len() + padding as usize, 0);
-            let sealed = cipher.encrypt(part, bytes)?;
-            let stored_length = sealed.len() as u32;
-            object.payload.push(sealed);
-            let place = Place {
-                container,
-                generation,
-                salt,
-                part,
-                offset,
-                stored_length,
-                padding,
-                codec,
-                length,
-            };
-            places.push((frame.clone(), place));
-            offset += u64::from(stored_length);
+            let encrypted = cipher.encrypt(part, bytes)?;
+            let stored_length = encrypted.len() as u32;
+            object.payload.push(encrypted);
+            frames.push(frame.clone());
             count_frame(records.iter().map(Arc::as_ref), stored_length, totals);
             let rows = records.iter().map(|record| record.row.clone()).collect();
             table.push(FrameRows { class: frame.class, codec, stored_length, padding, rows });
         }
+        places.extend(frames.into_iter().zip(locate_frames(self.id, keys.newest(), salt, &table)));
         let table = cipher.encrypt(TABLE_PART, encode_table(&table))?;
         object.tail_length = table.len() as u32;
         totals.metadata_bytes += table.len() as u64;

@@ -9,15 +9,16 @@ use sealstore_proto::internal::{Lookups, Part};
 
 use crate::{
     frame::FrameSerial,
-    table::{Table, read_table},
+    loaded_table::{Table, read_table},
 };
 
-/// What a container is taken to weigh when the cache remembers having read from it.
+/// The size that is assumed for a container when the cache remembers having read from it.
 const CONTAINER_BYTES: usize = 4 << 20;
 
-/// With less, the frames of one chunk would push each other out.
+/// The smallest useful cache. With less, the frames of one chunk would push each other out.
 pub const MIN_CACHE_BYTES: usize = 8 << 20;
 
+/// Tables, frames and decoded deltas, each within its share of one budget.
 pub struct Cache {
     pub(crate) tables: LruBudget<ObjectId, Arc<Table>>,
     pub(crate) frames: LruBudget<FrameSerial, Bytes>,
@@ -29,7 +30,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// The last 32nd of `bytes` is the directory's.
+    /// An empty cache. It leaves a 32nd of `bytes` for the directory's cache.
     pub fn new(bytes: usize) -> Self {
         Self {
             tables: LruBudget::new(bytes / 32 * 8),
@@ -39,17 +40,19 @@ impl Cache {
         }
     }
 
+    /// Drops all that has been read.
     pub fn clear(&self) {
         self.tables.clear();
         self.frames.clear();
         self.chunks.clear();
     }
 
-    /// Those of the tables, the frames and the chunks.
+    /// The hits and misses of the tables, the frames and the chunks.
     pub fn lookups(&self) -> [Lookups; 3] {
         [self.tables.lookups(), self.frames.lookups(), self.chunks.lookups()]
     }
 
+    /// The memory that it takes.
     pub fn bytes(&self) -> usize {
         self.tables.bytes() + self.frames.bytes() + self.chunks.bytes()
     }

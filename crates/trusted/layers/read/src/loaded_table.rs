@@ -5,8 +5,8 @@
 use alloc::vec::Vec;
 
 use sealstore_format::{
-    ChunkId, DomainId, Encoding, ErrorCode, Fingerprint, FrameRows, Generation, Label, ObjectId,
-    Result, Row, TABLE_PART, decode_table, require,
+    ChunkId, DomainId, Encoding, ErrorCode, Fingerprint, Generation, Label, ObjectId, Result, Row,
+    TABLE_PART, decode_table, require,
 };
 use sealstore_keys::Keys;
 use sealstore_proto::{
@@ -16,23 +16,23 @@ use sealstore_proto::{
 use sealstore_similarity::{Sketch, SuperFeature};
 use spin::Once;
 
-use crate::frame::{Body, Frame, Place, Record};
+use crate::frame::{Body, Frame, Record, locate_frames};
 
-/// Its rows may be dead; only the directory says which are not.
+/// The chunks of one container. Some may be dead, and only the directory says which.
 pub struct Table {
-    /// As they lie in the container.
+    /// The records, in the order of the container.
     records: Vec<Record>,
     stored_length: usize,
-    by_id: Index,
-    by_fingerprint: Index,
-    by_feature: Index,
+    by_id: SortedKeys,
+    by_fingerprint: SortedKeys,
+    by_feature: SortedKeys,
 }
 
-/// Keys of 48 bits, each above the place of its record, and sorted.
+/// Keys of 48 bits, each above the 16-bit number of its record, and sorted.
 #[derive(Default)]
-struct Index(Once<Vec<u64>>);
+struct SortedKeys(Once<Vec<u64>>);
 
-impl Index {
+impl SortedKeys {
     /// The places of the records that have `key` among their `keys`, in order.
     fn places<K: IntoIterator<Item = u64>>(
         &self,
@@ -78,6 +78,7 @@ impl Table {
         512 + self.records.len() * (size_of::<Record>() + 16) + sketches * Sketch::FEATURES * 8
     }
 
+    /// All its chunks, in order.
     pub fn records(&self) -> &[Record] {
         &self.records
     }
@@ -121,7 +122,7 @@ fn feature_key(feature: SuperFeature) -> u64 {
     feature.to_bytes().into_iter().fold(0, |key, byte| key << 8 | u64::from(byte))
 }
 
-/// The chunks of `container`, from the tail that the host has handed over.
+/// Decrypts and parses the table that is the `tail` of `container`.
 pub fn read_table(keys: &Keys, container: ObjectId, tail: &Part) -> Result<Vec<Record>> {
     let generation = Generation(tail.key_generation);
     let salt: [u8; 32] = tail.salt.as_ref().try_into().map_err(|_| ErrorCode::Damaged)?;
@@ -130,34 +131,22 @@ pub fn read_table(keys: &Keys, container: ObjectId, tail: &Part) -> Result<Vec<R
         .decrypt(TABLE_PART, &tail.payload)?;
     let frames = decode_table(&table)?;
     let mut records = Vec::with_capacity(frames.iter().map(|frame| frame.rows.len()).sum());
-    let mut offset = 0;
-    for (part, FrameRows { class, codec, stored_length, padding, rows }) in (0..).zip(frames) {
-        // Or an exposed key could pass a forgery off as data that is still secret.
-        require(class.origin <= generation, ErrorCode::Damaged)?;
-        let length = rows.iter().map(|row| row.encoded_length).sum();
-        let place = Place {
-            container,
-            generation,
-            salt,
-            part,
-            offset,
-            stored_length,
-            padding,
-            codec,
-            length,
-        };
-        offset += u64::from(stored_length);
-        let (frame, mut end) = (Frame::new(class, Body::Stored(place)), 0);
+    let locations = locate_frames(container, generation, salt, &frames);
+    for (listed, location) in frames.into_iter().zip(locations) {
+        // Otherwise an exposed key could pass a forgery off as data that is still secret.
+        require(listed.class.origin <= generation, ErrorCode::Damaged)?;
+        let (frame, mut end) = (Frame::new(listed.class, Body::Stored(location)), 0);
         let record = |row: Row| {
             let offset = end;
             end += row.encoded_length;
             Record { row, frame: frame.clone(), offset }
         };
-        records.extend(rows.into_iter().map(record));
+        records.extend(listed.rows.into_iter().map(record));
     }
     Ok(records)
 }
 
+/// Adds a frame with these `records` to `totals`.
 pub fn count_frame<'a>(
     records: impl Iterator<Item = &'a Record> + Clone,
     stored_length: u32,

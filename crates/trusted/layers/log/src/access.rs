@@ -1,6 +1,6 @@
-//! The owner's policy, enforced.
+//! The owner's policy, and what it lets each session do.
 
-use alloc::{collections::BTreeMap, string::String, vec::Vec};
+use alloc::{collections::BTreeMap, string::String, vec, vec::Vec};
 
 use bytes::Bytes;
 use prost::Message;
@@ -17,21 +17,26 @@ use sealstore_proto::{
 /// The tenant that a session acts for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Tenant {
+    /// Its id, which never changes.
     pub id: TenantId,
+    /// Its sharing group, or else itself. Deltas and frames stay within a domain.
     pub domain: DomainId,
 }
 
 /// What a session may do at one moment.
 #[derive(Clone)]
 pub struct Access {
+    /// Whether the session's key is one of the owner's.
     pub is_owner: bool,
+    /// The tenant that it acts for, if any.
     pub tenant: Option<Tenant>,
     rights: Vec<Right>,
-    /// Those of its tenant.
+    /// The limits of that tenant.
     pub limits: v1::TenantLimits,
 }
 
 impl Access {
+    /// Whether it has this right.
     pub fn has(&self, right: Right) -> bool {
         self.rights.contains(&right)
     }
@@ -56,17 +61,21 @@ impl Access {
     }
 }
 
-struct Listed {
+struct ListedTenant {
     tenant: Tenant,
     removed: bool,
     limits: v1::TenantLimits,
 }
 
+/// A policy that has been checked for consistency, and indexed.
 pub struct Policy {
+    /// The policy as the owner signed it.
     pub signed: v1::Signed,
+    /// What it says.
     pub body: v1::Policy,
+    /// Its privacy settings.
     pub privacy: Privacy,
-    tenants: BTreeMap<String, Listed>,
+    tenants: BTreeMap<String, ListedTenant>,
     identities: BTreeMap<PublicKey, Access>,
 }
 
@@ -86,7 +95,8 @@ impl Policy {
             let group = group.as_bytes().first_chunk().filter(|_| !listed.sharing_group.is_empty());
             let tenant = Tenant { id, domain: DomainId(*group.unwrap_or(&id.0)) };
             let limits = listed.limits.unwrap_or_default();
-            tenants.insert(listed.name.clone(), Listed { tenant, removed: listed.removed, limits });
+            let removed = listed.removed;
+            tenants.insert(listed.name.clone(), ListedTenant { tenant, removed, limits });
             by_id.insert(&listed.id, (tenant, limits));
         }
         let mut identities = BTreeMap::new();
@@ -103,12 +113,10 @@ impl Policy {
 
     /// Checks that this policy may follow `current`.
     pub fn check_follows(&self, current: &Self) -> Result<()> {
-        require(
-            self.body.version.checked_sub(1) == Some(current.body.version),
-            ErrorCode::Conflict,
-        )?;
+        let is_next = self.body.version.checked_sub(1) == Some(current.body.version);
+        require(is_next, ErrorCode::Conflict)?;
         // A tenant that vanished would take the only way to its snapshots with it.
-        let stays = |(name, old): (&String, &Listed)| {
+        let stays = |(name, old): (&String, &ListedTenant)| {
             self.tenants.get(name).is_some_and(|new| new.tenant.id == old.tenant.id)
         };
         require(current.tenants.iter().all(stays), ErrorCode::BadRequest)
@@ -128,14 +136,13 @@ impl Policy {
             let place = access.tenant.map(|it| *places.entry(it.id.0).or_insert(groups.len()));
             match place.and_then(|place| groups.get_mut(place)) {
                 Some(group) => group.keys.push(key),
-                None => {
-                    groups.push(KeyGroup { keys: alloc::vec![key], upload_rate, download_rate })
-                }
+                None => groups.push(KeyGroup { keys: vec![key], upload_rate, download_rate }),
             }
         }
         groups
     }
 
+    /// The tenant with this id, which may have been removed.
     pub fn tenant(&self, id: &[u8]) -> Option<&v1::Tenant> {
         self.body.tenants.iter().find(|tenant| tenant.id == id)
     }
@@ -163,19 +170,17 @@ impl Policy {
     pub(crate) fn owner_access(&self, tenant: &str) -> Result<Access> {
         let name = if tenant.is_empty() { policy::LOCAL_TENANT } else { tenant };
         let listed = self.tenants.get(name).ok_or(ErrorCode::UnknownTenant)?;
-        let mut rights = alloc::vec![Right::Read, Right::Delete, Right::Maintain, Right::Monitor];
+        let mut rights = vec![Right::Read, Right::Delete, Right::Maintain, Right::Monitor];
         rights.extend((!listed.removed).then_some(Right::Write));
         Ok(Access { is_owner: true, tenant: Some(listed.tenant), rights, limits: listed.limits })
     }
 
     pub(crate) fn identity_access(&self, key: &PublicKey, tenant: &str) -> Result<Access> {
         let access = self.identities.get(key).ok_or(ErrorCode::UnknownIdentity)?;
-        // The same answer whether or not another tenant has that name.
-        let is_own = |listed: &Listed| Some(listed.tenant) == access.tenant;
-        require(
-            tenant.is_empty() || self.tenants.get(tenant).is_some_and(is_own),
-            ErrorCode::MissingRight,
-        )?;
+        // The answer is the same whether or not another tenant has that name.
+        let is_own = |listed: &ListedTenant| Some(listed.tenant) == access.tenant;
+        let is_allowed = tenant.is_empty() || self.tenants.get(tenant).is_some_and(is_own);
+        require(is_allowed, ErrorCode::MissingRight)?;
         Ok(access.clone())
     }
 }

@@ -1,27 +1,25 @@
 //! Questions to the host's tag index. Its answers are hints, confirmed here against tables.
 
 use alloc::{sync::Arc, vec::Vec};
+use core::hash::Hash;
 
 use hashbrown::HashMap;
 use sealstore_format::{ChunkId, DomainId, Label, ObjectId};
 use sealstore_similarity::SuperFeature;
 
-use crate::{chunk_store::ChunkStore, table::Table};
+use crate::{chunk_store::ChunkStore, frame::Record, loaded_table::Table};
 
 impl ChunkStore {
     /// The ids under which these chunks were last stored. They may have been dropped since.
     pub fn find_stored(&self, labels: &[Label]) -> HashMap<Label, ChunkId> {
-        let (keys, mut found) = (self.log.keys(), HashMap::new());
+        let keys = self.log.keys();
         let tag = |label: &Label| {
             let tag = keys.chunk_tag(label)?;
             #[cfg(feature = "probe")]
             self.log.host.reveal(&label.fingerprint, sealstore_boundary::probe::Event::Tag(tag));
             Some(tag)
         };
-        self.look_up(labels, tag, |label, table| {
-            found.extend(table.find(label).map(|record| (*label, record.row.id)));
-        });
-        found
+        self.look_up(labels, tag, |table, label| table.find(label))
     }
 
     /// The last chunk that was stored with each of these features.
@@ -29,22 +27,19 @@ impl ChunkStore {
         &self,
         features: &[(DomainId, SuperFeature)],
     ) -> HashMap<(DomainId, SuperFeature), ChunkId> {
-        let (keys, mut found) = (self.log.keys(), HashMap::new());
+        let keys = self.log.keys();
         let tag = |&(domain, feature): &_| Some(keys.feature_tag(domain, feature));
-        self.look_up(features, tag, |&key, table| {
-            found.extend(table.find_similar(key.0, key.1).map(|record| (key, record.row.id)));
-        });
-        found
+        self.look_up(features, tag, |table, &(domain, feature)| table.find_similar(domain, feature))
     }
 
     /// Asks about `keys` in one call. An index that fails costs space, not the backup.
-    fn look_up<K>(
+    fn look_up<K: Copy + Eq + Hash>(
         &self,
         keys: &[K],
         tag: impl Fn(&K) -> Option<u64>,
-        mut confirm: impl FnMut(&K, &Table),
-    ) {
-        // Sorted and each once, so that the host sees neither their order nor their repeats.
+        confirm: impl for<'t> Fn(&'t Table, &K) -> Option<&'t Record>,
+    ) -> HashMap<K, ChunkId> {
+        // The tags go sorted and each once, so that the host sees neither order nor repeats.
         let mut tagged: Vec<(u64, &K)> =
             keys.iter().filter_map(|key| Some((tag(key)?, key))).collect();
         tagged.sort_unstable_by_key(|(tag, _)| *tag);
@@ -56,11 +51,13 @@ impl ChunkStore {
                 by_container.entry(container).or_default().push(key);
             }
         }
+        let mut found = HashMap::new();
         let visit = |id, table: &Arc<Table>| {
-            by_container.get(&id).into_iter().flatten().for_each(|key| confirm(key, table))
+            for &key in by_container.get(&id).into_iter().flatten() {
+                found.extend(confirm(table, key).map(|record| (*key, record.row.id)));
+            }
         };
-        self.tables
-            .visit(&self.log.keys(), &self.tables.cache, by_container.keys().copied(), visit)
-            .ok();
+        self.reader().visit_tables(by_container.keys().copied(), visit).ok();
+        found
     }
 }
