@@ -1,10 +1,7 @@
 //! The directory: where each chunk lies. The log defines it, and the host's catalog caches it.
 
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
-use core::{
-    hash::Hash,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering},
-};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
 use sealstore_boundary::Host;
@@ -18,6 +15,9 @@ use spin::Mutex;
 use crate::entry::{Entry, Position};
 
 const SEGMENTS_PER_CALL: usize = 256;
+
+/// The keys in force, which the log's writer replaces when they are rotated.
+pub(crate) type SharedKeys = Arc<Mutex<Arc<Keys>>>;
 
 /// How far a cache has followed the log, and from which base.
 #[derive(Clone, Copy)]
@@ -44,6 +44,7 @@ pub struct Version(u64);
 /// Looks up where chunks lie, and tracks how far the host's catalog can be believed.
 pub struct Directory {
     host: Host,
+    keys: SharedKeys,
     pub(crate) caches_lag: AtomicBool,
     version: AtomicU64,
     /// The number of a log entry after which no chunk has moved.
@@ -58,11 +59,11 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub(crate) fn new(host: Host, sequence: u64, cache_bytes: usize) -> Self {
-        let cache = LruBudget::new(cache_bytes);
+    pub(crate) fn new(host: &Host, keys: &SharedKeys, sequence: u64, cache_bytes: usize) -> Self {
+        let (host, keys, cache) = (host.clone(), keys.clone(), LruBudget::new(cache_bytes));
         let (caches_lag, version, followed, is_rebuilt, changing) = Default::default();
         let moved_at = AtomicU64::new(sequence);
-        Self { host, caches_lag, version, moved_at, followed, is_rebuilt, cache, changing }
+        Self { host, keys, caches_lag, version, moved_at, followed, is_rebuilt, cache, changing }
     }
 
     /// The present version.
@@ -103,16 +104,14 @@ impl Directory {
         self.cache.bytes()
     }
 
-    /// Implements `Log::load_places`. Each batch reads the `keys` afresh, since they may be
-    /// rotated.
-    pub(crate) fn load(
+    /// Asks the host where the chunks of these segments lie, and passes each known one to `visit`.
+    pub fn load(
         &self,
-        keys: impl Fn() -> Arc<Keys>,
         ids: &[SegmentId],
         mut visit: impl FnMut(SegmentId, Arc<Places>),
     ) -> Result<()> {
         for batch in ids.chunks(SEGMENTS_PER_CALL) {
-            let (version, keys) = (self.version(), keys());
+            let (version, keys) = (self.version(), self.keys.lock().clone());
             let moved_at = self.moved_at.load(Ordering::SeqCst);
             let found = self.host.read_directory(batch).inspect_err(|_| self.suspect_caches())?;
             // A catalog that lags would offer an upload chunks that are gone.
@@ -136,13 +135,8 @@ impl Directory {
     }
 
     /// The records that `entry` changes, for a catalog that has followed the log from `base` to it.
-    pub(crate) fn records_after(
-        &self,
-        keys: &Keys,
-        entry: &Entry,
-        base: u64,
-    ) -> Result<Vec<SegmentRecord>> {
-        let mut changed = BTreeMap::new();
+    pub(crate) fn records_after(&self, entry: &Entry, base: u64) -> Result<Vec<SegmentRecord>> {
+        let (keys, mut changed) = (self.keys.lock().clone(), BTreeMap::new());
         let known = entry.body.moved.iter().chain(entry.restated(base));
         for chunks in known.flat_map(|placement| &placement.chunks) {
             changed.insert(SegmentId::try_from(&chunks.segment)?, Places::default());
@@ -151,7 +145,7 @@ impl Directory {
         for batch in ids.chunks(SEGMENTS_PER_CALL) {
             for (&id, record) in batch.iter().zip(self.host.read_directory(batch)?.records) {
                 if !record.is_empty() || !entry.body.moved.is_empty() {
-                    changed.insert(id, decrypt_record(keys, id, &record)?);
+                    changed.insert(id, decrypt_record(&keys, id, &record)?);
                 }
             }
         }

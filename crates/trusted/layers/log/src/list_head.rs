@@ -1,5 +1,4 @@
-//! The head of a tenant's snapshot list, which is all that the core keeps of it. It also holds the
-//! tenant's volumes.
+//! The head of a tenant's snapshot list, which is all that the core keeps of it, with its volumes.
 
 use bytes::Bytes;
 use sealstore_authority::Digest;
@@ -23,8 +22,7 @@ pub fn counted_bytes(snapshot: &Snapshot) -> u64 {
     snapshot.length.saturating_add(snapshot.overhead)
 }
 
-/// A hash tree is free up to this fraction of its snapshot. An honest one takes a hundredth or
-/// less.
+/// A hash tree is free up to this fraction of its snapshot. Honest ones take a hundredth or less.
 const FREE_TREE_SHARE: u64 = 32;
 const FREE_TREE_BYTES: u64 = 32 << 10;
 

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use sealstore_authority::{Digest, PublicKey};
 use sealstore_boundary::Host;
-use sealstore_format::{ErrorCode, ObjectId, Places, Result, SegmentId, TenantId};
+use sealstore_format::{ErrorCode, ObjectId, Result, TenantId};
 use sealstore_keys::Keys;
 use sealstore_proto::{
     internal::{ListHead, Losses, OpenMode, SavedEpoch, StoredSnapshot},
@@ -16,7 +16,7 @@ use spin::Mutex;
 use crate::{
     access::{Access, Policy},
     clock::Moment,
-    directory::Directory,
+    directory::{Directory, SharedKeys},
     entry::{self, DigestPrefix, Position},
     list_head::id_of,
     state::LogState,
@@ -75,7 +75,7 @@ pub struct Log {
     pub suspects: Suspects,
     pub(crate) options: LogOptions,
     pub(crate) tags: Arc<dyn TagSource>,
-    pub(crate) keys: Mutex<Arc<Keys>>,
+    pub(crate) keys: SharedKeys,
     pub(crate) state: Mutex<LogState>,
     /// The last reading of its clock that the host has given.
     pub(crate) reading: Mutex<Option<i64>>,
@@ -98,13 +98,14 @@ impl Log {
         options: LogOptions,
         tags: &Arc<dyn TagSource>,
     ) -> Self {
+        let (keys_in_force, head) = (Arc::new(Mutex::new(keys.clone())), state.head().sequence);
         Self {
             host: host.clone(),
-            directory: Directory::new(host.clone(), state.head().sequence, options.directory_bytes),
+            directory: Directory::new(host, &keys_in_force, head, options.directory_bytes),
             suspects: Suspects::new(host.clone(), options.mode),
             options,
             tags: tags.clone(),
-            keys: Mutex::new(keys.clone()),
+            keys: keys_in_force,
             state: Mutex::new(state),
             reading: Mutex::new(None),
             writing: Mutex::new(true),
@@ -275,15 +276,6 @@ impl Log {
     /// Whether the log may have entries that this core has not read.
     pub(crate) fn is_behind_writer(&self) -> bool {
         entry::last_sequence(&self.host) != Ok(self.head().sequence)
-    }
-
-    /// Asks the host where the chunks of these segments lie, and passes each known one to `visit`.
-    pub fn load_places(
-        &self,
-        ids: &[SegmentId],
-        visit: impl FnMut(SegmentId, Arc<Places>),
-    ) -> Result<()> {
-        self.directory.load(|| self.keys(), ids, visit)
     }
 
     /// Takes a reading of the host's clock, which the next entry records.

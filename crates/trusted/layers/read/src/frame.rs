@@ -5,7 +5,6 @@ use alloc::{
     vec::Vec,
 };
 use core::{
-    hash::Hash,
     mem,
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -33,12 +32,13 @@ pub struct FrameLocation {
     pub stored_length: u32,
     /// The frame's length once it is decompressed.
     pub length: u32,
+    /// What compressed the frame.
+    pub codec: Codec,
     pub(crate) salt: [u8; 32],
     pub(crate) part: u32,
     pub(crate) offset: u64,
     /// How many of its bytes, once decrypted, are only there to hide its length.
     pub(crate) padding: u32,
-    pub(crate) codec: Codec,
 }
 
 /// The location of each of the `frames` that a container's table lists.

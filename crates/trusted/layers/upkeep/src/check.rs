@@ -122,7 +122,7 @@ impl Checker {
     async fn is_directory_true(&mut self) -> Result<bool> {
         for page in 0..self.run.ledger.pages() {
             let (ids, mut agreeing) = (self.run.ledger.segments(page)?, 0);
-            let loaded = self.run.cx.log.load_places(&ids, |id, cached| {
+            let loaded = self.run.cx.log.directory.load(&ids, |id, cached| {
                 let agrees =
                     self.run.ledger.places(id).is_ok_and(|places| places.agrees_with(&cached));
                 agreeing += usize::from(agrees);

@@ -39,7 +39,7 @@ impl<'a> Repairer<'a> {
         let mut done = Suspicion { containers: Default::default(), healable: false, ..*examined };
         let mut has_news = examined.has_damage();
         if examined.lost_end && !this.run.cx.log.keeps_orphans() && has_lost_end(this.run).await? {
-            this.run.append(Change { keeps_strays: Some(true), ..Default::default() })?;
+            this.run.append(Change { keeps_orphans: Some(true), ..Default::default() })?;
         }
         for _ in 0..MAX_ROUNDS {
             // Before the log, so that each entry that could build on these is seen.

@@ -48,7 +48,7 @@ impl Recent {
         if self.version != Some(version) {
             let (ids, mut published): (Vec<_>, _) =
                 (self.order.iter().copied().collect(), Vec::new());
-            log.load_places(&ids, |id, _| published.push(id))?;
+            log.directory.load(&ids, |id, _| published.push(id))?;
             (self.outdated, self.version) = (published, Some(version));
         }
         Ok(version)

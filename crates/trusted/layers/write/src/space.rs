@@ -9,8 +9,7 @@ use sealstore_log::{Policy, Tenant};
 /// Where a scheme puts a tenant's new chunks.
 #[derive(Clone, Copy)]
 pub struct Space {
-    /// The domain of their frames. It differs wherever `tags` does, to keep bases and sketches
-    /// apart.
+    /// Their frames' domain. It differs wherever `tags` does, to keep bases and sketches apart.
     pub domain: DomainId,
     /// The domain in which they are deduplicated.
     pub tags: TagDomain,

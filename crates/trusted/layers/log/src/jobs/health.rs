@@ -143,8 +143,7 @@ fn rank(job: &v1::JobStatus) -> (i32, &str) {
 /// When the quota last refused a backup, unless that is unlikely to happen again.
 ///
 /// A small backup that fits says nothing of the large one that did not. So there must also be more
-/// room now, or else `max_age` must have passed, in which the large one would have been tried
-/// again.
+/// room now, or else `max_age` must have passed, in which the large one would have been retried.
 fn standing_refusal(head: &ListHead, quota: Option<u64>, max_age: u64) -> Option<i64> {
     let (refusal, room) = head.refusal.zip(quota_room(head, quota))?;
     let is_long_ago = head.last_backup >= Some(refusal.time.saturating_add_unsigned(max_age));

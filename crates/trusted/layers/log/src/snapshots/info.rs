@@ -20,7 +20,7 @@ pub struct SnapshotInfo {
     pub root: Option<Link>,
     /// Its upload was not finished, so it serves only to resume that.
     pub is_partial: bool,
-    /// What it was copied from.
+    /// The other snapshots that it was made from.
     pub sources: Option<Sources>,
     /// What the store's clock had counted when it arrived.
     pub(crate) elapsed: Option<i64>,

@@ -11,7 +11,6 @@ use alloc::{string::String, vec::Vec};
 use bytes::Bytes;
 use prost::Message;
 use sealstore_format::{ErrorCode, Link, Result, TenantId, require};
-
 use sealstore_proto::{
     internal::{Action, AuditEvent, ListRecord},
     limits::MIN_ID_DIGITS,

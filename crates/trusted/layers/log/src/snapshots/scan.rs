@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use prost::Message;
 use sealstore_format::{ErrorCode, Result, SnapshotId, TenantId, require};
 use sealstore_keys::Token;
-use sealstore_proto::internal::{ListHead, ListRecord};
+use sealstore_proto::internal::{ForgottenSnapshot, ListHead, ListRecord};
 
 use super::info::SnapshotInfo;
 use crate::{clock::Moment, list_head::record_digest, log::Log};
@@ -77,9 +77,9 @@ impl ListScan {
         let mut page = Vec::new();
         for change in changes {
             (self.unread.end, self.expected) = (change.place, change.previous);
-            let forgotten = change.forgotten.iter();
-            let forgotten = forgotten
-                .map(|it| (&it.id, Fate::Forgotten { at: it.into(), by_rule: it.by_rule }));
+            let fate =
+                |it: &ForgottenSnapshot| Fate::Forgotten { at: it.into(), by_rule: it.by_rule };
+            let forgotten = change.forgotten.iter().map(|it| (&it.id, fate(it)));
             let unforgotten = change.unforgotten.iter().map(|it| (&it.id, Fate::Unforgotten));
             let purged = change.purged.iter().map(|id| (id, Fate::Purged));
             for (id, fate) in purged.chain(forgotten).chain(unforgotten) {

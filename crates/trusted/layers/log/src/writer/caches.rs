@@ -138,7 +138,7 @@ impl Writer<'_> {
                 clear: false,
                 cursor: CacheCursor { position: entry.position, base }.encode().into(),
                 records: self.catalog_records(&entry.body)?,
-                segments: self.log.directory.records_after(&self.log.keys(), &entry, base)?,
+                segments: self.log.directory.records_after(&entry, base)?,
             })?;
         }
         self.log.directory.set_followed(self.log.head().sequence, done.is_none());

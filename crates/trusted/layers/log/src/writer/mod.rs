@@ -55,7 +55,7 @@ pub struct Change {
     /// A change in what is known of lost chunks.
     pub losses: LossChange,
     /// A new value for [`Log::keeps_orphans`].
-    pub keeps_strays: Option<bool>,
+    pub keeps_orphans: Option<bool>,
     /// Records for one tenant's snapshot list. The writer fills in their tenant and links.
     pub list: Option<(TenantId, Vec<ListRecord>)>,
     /// The entry frees nothing, so it must leave the end of the disk to those that do.
@@ -166,7 +166,7 @@ impl Writer<'_> {
             upkeep_run: change.upkeep_run,
             losses: change.losses.into(),
             policy_version: log.policy().body.version,
-            keeps_strays: change.keeps_strays,
+            keeps_strays: change.keeps_orphans,
             list_records: list_records.unwrap_or_default(),
             base,
             summary: change.summarises.then(|| log.state.lock().checkpoint()),

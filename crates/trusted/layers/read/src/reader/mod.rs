@@ -103,14 +103,14 @@ impl<'a> Reader<'a> {
     pub fn load_places(self, ids: impl IntoIterator<Item = SegmentId>) -> Result<()> {
         let mut ids = distinct(ids);
         ids.retain(|&id| matches!(self.known_places(id), Ok(None)));
-        self.chunks.log.load_places(&ids, |_, _| {})
+        self.chunks.log.directory.load(&ids, |_, _| {})
     }
 
     /// Where a chunk lies, if it exists and the log knows it.
     pub fn home(self, id: ChunkId) -> Result<Option<Home>> {
         let mut found = self.known_places(id.segment)?;
         if found.is_none() {
-            self.chunks.log.load_places(&[id.segment], |_, places| found = Some(places))?;
+            self.chunks.log.directory.load(&[id.segment], |_, places| found = Some(places))?;
         }
         Ok(found.and_then(|places| places.of(id.ordinal)))
     }

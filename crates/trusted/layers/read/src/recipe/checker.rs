@@ -72,7 +72,7 @@ impl RecipeCheck {
     }
 }
 
-/// What is hints of the store, beyond the directory.
+/// What is known of the store, beyond the directory.
 pub trait CheckHints {
     /// Whether there is reason to doubt that a chunk can be read.
     fn is_suspect(&self, id: ChunkId) -> Result<bool>;
@@ -104,8 +104,7 @@ impl CheckHints for LruBudget<ChunkId, ()> {
 pub struct RecipeChecker {
     /// The leaves whose chunks are read even if nothing speaks against them.
     sample: Sample,
-    /// The chunks that could not be read. Each counts only until chunks move, which may be the
-    /// cause.
+    /// A failure to read counts only until chunks move, since that may be its cause.
     unreadable: LruBudget<(ChunkId, Version), ()>,
 }
 

@@ -80,7 +80,7 @@ impl LogRebuilder {
 
         cx.log.set_condition(Condition::Whole);
         if seeks_end {
-            this.run.append(Change { keeps_strays: Some(false), ..Default::default() })?;
+            this.run.append(Change { keeps_orphans: Some(false), ..Default::default() })?;
             cx.log.suspects.dismiss(&Suspicion { lost_end: true, ..Default::default() });
         }
         let writer = cx.log.writer();

@@ -68,7 +68,7 @@ fn take_from_catalog(
     generations: &BTreeMap<ObjectId, Generation>,
 ) -> Result<()> {
     let mut cached = BTreeMap::new();
-    run.cx.log.load_places(segments, |id, places| _ = cached.insert(id, places))?;
+    run.cx.log.directory.load(segments, |id, places| _ = cached.insert(id, places))?;
     for &segment in segments {
         let (known, right) = (run.ledger.places(segment)?, cached.remove(&segment));
         let right: Arc<Places> = right.unwrap_or_default();
