@@ -28,8 +28,8 @@ impl History<'_> {
         self.0.keys().encrypt_token(&self.0.host, Token::Witness, &self.0.head().encode())
     }
 
-    /// Checks that the log still holds the state that `witness` stands for. If a gap keeps that from
-    /// being proven, it fails too, unless the session `repairs` the log: then it returns false.
+    /// Checks that the log still has the state that `witness` stands for. If a gap prevents the
+    /// proof, it fails too, unless the session `repairs` the log: then it returns false.
     pub fn check_witness(&self, witness: &[u8], repairs: bool) -> Result<bool> {
         let position = self.0.keys().decrypt_token(Token::Witness, witness).ok();
         let position =

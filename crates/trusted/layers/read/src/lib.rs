@@ -1,8 +1,8 @@
 //! From a chunk's id to its bytes, and from a snapshot's offsets to its chunks: tables, frames, the
 //! cache, delta chains, recipes, and the planning of downloads.
 //!
-//! It never writes an object, and never hands out a chunk without checking its fingerprint. Start at
-//! [`ChunkStore`] and [`Reader`], and read `sealstore-write` next.
+//! It never writes an object, and never puts a chunk in a reply without checking its fingerprint.
+//! Start at [`ChunkStore`] and [`Reader`], and read `sealstore-write` next.
 
 #![no_std]
 #![forbid(unsafe_code)]

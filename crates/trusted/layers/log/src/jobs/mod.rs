@@ -1,6 +1,6 @@
 //! A tenant's jobs: its snapshots of one name, or of names that differ only in a date.
 //!
-//! All that is known of a job is read from the tenant's snapshot list, so a restart changes nothing.
+//! All that is known of a job is read from the snapshot list, so a restart changes nothing.
 
 pub(crate) mod health;
 pub(crate) mod name;

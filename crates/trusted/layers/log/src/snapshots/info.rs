@@ -18,9 +18,9 @@ pub struct SnapshotInfo {
     pub snapshot: Snapshot,
     /// The root of its recipe, unless it is empty.
     pub root: Option<Link>,
-    /// Its upload was not finished, so it serves only to resume that.
+    /// It is an unlisted part of an upload, good only for copying from.
     pub is_partial: bool,
-    /// The other snapshots that it was made from.
+    /// Hashes of the paths in which the backup found data, kept for the job's next backup.
     pub sources: Option<Sources>,
     /// What the store's clock had counted when it arrived.
     pub(crate) elapsed: Option<i64>,

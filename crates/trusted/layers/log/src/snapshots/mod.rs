@@ -1,4 +1,4 @@
-//! A tenant's snapshot list: its snapshots and forgets, as a hash chain that the host's catalog holds.
+//! A tenant's snapshot list: its snapshots and forgets, as a hash chain in the host's catalog.
 //!
 //! The core keeps only each chain's head. Reading backwards from it proves every record at once,
 //! so the host can neither drop a snapshot from a listing nor bring one back.

@@ -88,7 +88,7 @@ impl Log {
         self.writer().settled_head().map(drop)
     }
 
-    /// Appends an entry, after any that an earlier writer got in first. None of theirs can land then.
+    /// Appends an entry after any that an earlier writer got in first, so that no more can land.
     pub fn take_over(&self) -> Result<()> {
         let writer = self.writer();
         let mut attempts = (0..TAKEOVER_ATTEMPTS).map(|_| writer.append(Change::default()));
@@ -187,7 +187,7 @@ impl Writer<'_> {
         self.apply(&keys, &entry)?;
         // The entry is the truth. Caches and checkpoints only save time, and are tried again.
         self.follow_briefly().ok();
-        // A lost entry must not undo a revocation, and past a gap only a checkpoint proves an entry.
+        // A lost entry must not undo a revocation, and past a gap only checkpoints prove entries.
         let needs_checkpoint = entry.body.policy.is_some() || log.suspects.current().records;
         if (sequence % CHECKPOINT_EVERY == 0 || needs_checkpoint) && !log.is_broken() {
             self.checkpoint().ok();

@@ -56,8 +56,8 @@ impl Cursor {
     /// The largest subtree of an accepted level that starts with `range` and lies inside it.
     ///
     /// The last node of a level is cut short, so it is never offered: sharing it would let a
-    /// snapshot that is appended to again and again grow a level each time. The snapshot's bytes, or
-    /// its pages, stop at `end`.
+    /// snapshot that is appended to again and again grow a level each time. The snapshot's bytes,
+    /// or its pages, stop at `end`.
     pub fn subtree(
         &mut self,
         reader: Reader<'_>,

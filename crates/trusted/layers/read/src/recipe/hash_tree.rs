@@ -1,8 +1,8 @@
-//! Reads the hash tree that a writer has put behind a snapshot's bytes, in a client-encrypted store.
+//! Reads the hash tree that a client of a client-encrypted store puts behind a snapshot's bytes.
 //!
-//! The tree lets a client check the core, so nothing here is checked or believed. It is only followed,
-//! to find the pages that a client needs. A tree that makes no sense yields too few, and the client
-//! then refuses the snapshot.
+//! The tree lets a client check the core, so nothing here is checked or believed. It is only
+//! followed, to find the pages that a client needs. A tree that makes no sense yields too few, and
+//! the client then refuses the snapshot.
 
 use alloc::{collections::BTreeSet, sync::Arc, vec, vec::Vec};
 use core::ops::Range;
@@ -100,7 +100,7 @@ impl HashTree {
                 into.pages.push(page.encoded.clone());
             }
             reached = covered.end;
-            // A page follows all the pages beneath it, so its children are found from the last back.
+            // A page follows all pages beneath it, so its children are found from the last back.
             let (mut end, mut covered_end) = (page.place.start, covered.end);
             for child in page.children.iter().rev() {
                 let covered = covered_end.saturating_sub(child.length)..covered_end;
@@ -138,8 +138,8 @@ impl HashTree {
     }
 }
 
-/// What stands in for the statement of a snapshot that has none: the lock of one of its chunks. Only
-/// one of the tenant's older agents can have made that, so the snapshot is no server's invention.
+/// Stands in for a missing statement with the lock of one of the snapshot's chunks. Only one of the
+/// tenant's older agents can have made that, so the snapshot is no server's invention.
 fn evidence_without_statement(
     reader: Reader<'_>,
     root: Option<Link>,
