@@ -43,7 +43,7 @@ pub fn core(key: &SigningKey) -> Certificate {
 }
 
 /// The store's own certificate authority, which identities pin for the outer TLS.
-pub fn gate(key: &SigningKey) -> Certificate {
+pub fn outer_ca(key: &SigningKey) -> Certificate {
     let is_authority = sequence(&[&value(der::BOOLEAN, &[&[0xff]])]);
     let signs_certificates = value(der::BIT_STRING, &[&[2, 0x04]]);
     let extensions = vec![
@@ -159,7 +159,7 @@ mod tests {
     fn a_daemon_is_trusted_at_any_date() {
         let [gate_key, key] = [(); 2].map(|()| SigningKey::generate().unwrap());
         let mut roots = RootCertStore::empty();
-        roots.add(gate(&gate_key).unwrap()).unwrap();
+        roots.add(outer_ca(&gate_key).unwrap()).unwrap();
         let issued = daemon(&key.public(), &["backup.example".into()], &gate_key).unwrap();
         let parsed = ParsedCertificate::try_from(&issued).unwrap();
         let algorithms = tls::provider().signature_verification_algorithms.all;

@@ -210,7 +210,7 @@ impl Opened {
 }
 
 impl SecretHolder for Opened {
-    fn terms(&self, _: &PublicKey) -> Result<Arc<ServiceSecrets>> {
+    fn service_secrets(&self, _: &PublicKey) -> Result<Arc<ServiceSecrets>> {
         let provisioned = self.host.wait_for(&self.provisioned);
         provisioned.as_ref().map(|it| it.terms.clone()).ok_or(ErrorCode::Locked)
     }

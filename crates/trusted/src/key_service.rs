@@ -19,7 +19,7 @@ const COUNTERS: u32 = 1 << 18;
 
 impl SecretHolder for Instance {
     /// The daemon has the policy, so a revocation need not wait for a renewal.
-    fn terms(&self, client: &PublicKey) -> Result<Arc<ServiceSecrets>> {
+    fn service_secrets(&self, client: &PublicKey) -> Result<Arc<ServiceSecrets>> {
         let store = self.key_manager.store()?;
         store.log.access(client, "")?.tenant_with(&[Right::Write])?;
         require(!store.log.is_read_only(), ErrorCode::ReadOnly)?;

@@ -159,7 +159,7 @@ impl KeyManager {
             let keys = store.log.keys();
             gate.admitted.extend(store.log.policy().key_groups());
             gate.certificate = keys.header.body().gate_certificate.clone();
-            gate.key = keys.keyring.gate_key().clone();
+            gate.key = keys.keyring.outer_ca_key().clone();
             gate.tls_key = keys.keyring.tls_key().clone();
             gate.hosts = keys.header.body().hosts.clone();
             gate.shielded = keys.header.is_shielded();

@@ -77,7 +77,7 @@ impl Keyring {
     }
 
     /// The host is given this and the next, for the TLS that only keeps strangers out.
-    pub fn gate_key(&self) -> &Bytes {
+    pub fn outer_ca_key(&self) -> &Bytes {
         &self.fields.gate_key
     }
 

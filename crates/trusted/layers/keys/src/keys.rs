@@ -95,7 +95,7 @@ impl Keys {
     }
 
     /// Whether a generation is exposed, and another has taken its place.
-    pub fn is_outlived(&self, generation: Generation) -> bool {
+    pub fn is_exposed_and_replaced(&self, generation: Generation) -> bool {
         generation < self.newest() && self.is_exposed(generation)
     }
 

@@ -28,8 +28,8 @@ impl ProposedHeader {
         let secrets = proposal.key_secrets.take();
         require(secrets.is_some() == proposal.client_encryption.is_some(), ErrorCode::BadRequest)?;
         let keyring = Keyring::generate(host, secrets, proposal.has_public_cuts)?;
-        let gate =
-            SigningKey::from_pkcs8(keyring.gate_key()).and_then(|key| certificate::gate(&key));
+        let gate = SigningKey::from_pkcs8(keyring.outer_ca_key())
+            .and_then(|key| certificate::outer_ca(&key));
         let header = v1::KeyHeader {
             serial: 1,
             generations: vec![new_generation(&proposal)],

@@ -58,7 +58,7 @@ impl LogUsage {
             + History(log).trail().len().saturating_sub(1) as u64 * TRAIL_PAGE_BYTES as u64
             + lists as u64 * ENTRY_BYTES;
         self.bytes > 2 * restated_bytes + MIN_LOG_BYTES
-            || self.oldest_generation.is_some_and(|oldest| keys.is_outlived(oldest))
+            || self.oldest_generation.is_some_and(|oldest| keys.is_exposed_and_replaced(oldest))
             || (erases && self.has_purges)
     }
 }

@@ -30,7 +30,7 @@ const OPENINGS_A_SECOND: u32 = 100;
 /// Whoever holds the secrets of a key service.
 pub trait SecretHolder {
     /// The terms in force, unless `client` is known to have no claim to keys.
-    fn terms(&self, client: &PublicKey) -> Result<Arc<ServiceSecrets>>;
+    fn service_secrets(&self, client: &PublicKey) -> Result<Arc<ServiceSecrets>>;
 
     /// Counts a use of each. Returns the epoch, and for each a number that rises by one with every use.
     fn count(&self, requests: &[Fingerprint], now: i64) -> Result<(RealmId, Vec<CopyId>)>;
@@ -71,7 +71,8 @@ impl KeyService {
             request::Kind::OpenChannel(open) => open.admission.as_ref(),
             _ => None,
         };
-        let (admission, terms) = (admission.ok_or(ErrorCode::BadRequest)?, holder.terms(client)?);
+        let (admission, terms) =
+            (admission.ok_or(ErrorCode::BadRequest)?, holder.service_secrets(client)?);
         let kind = match (self.admit(&terms, client, admission, now)?, request) {
             (Some(admitted), request::Kind::DeriveKeys(derive)) => {
                 self.derive(holder, &terms, admitted.tenant, &derive.requests, now)?
@@ -102,7 +103,7 @@ impl KeyService {
         let (request, now) = (call.request.ok_or(ErrorCode::BadRequest)?, call.now);
         let kind = self.channels.exchange(&request, |admitted, requests| {
             // The session that opens the channel again tells the client why not.
-            match holder.terms(&admitted.client) {
+            match holder.service_secrets(&admitted.client) {
                 Ok(terms) if terms.accepted_version(now) == admitted.version => {
                     self.derive(holder, &terms, admitted.tenant, requests, now)
                 }

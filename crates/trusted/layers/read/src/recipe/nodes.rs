@@ -74,7 +74,7 @@ fn read_leaf(reader: Reader<'_>, start: u64, link: &Link) -> Result<Vec<Extent>>
         // The digest cannot be checked, so only a table that nobody can have forged is believed.
         let keys = reader.chunks.log.keys();
         for record in &mut records {
-            record.take_if(|record| keys.is_outlived(record.frame.class.origin));
+            record.take_if(|record| keys.is_exposed_and_replaced(record.frame.class.origin));
         }
     }
     let (mut extents, mut end, mut rest) = (Vec::new(), start, records.as_slice());

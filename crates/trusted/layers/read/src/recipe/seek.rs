@@ -95,7 +95,8 @@ fn seek_in_run(
                 break;
             }
             let own = place.start..place.start + u64::from(row.row.length);
-            let is_sound = own.end <= place.end && !keys.is_outlived(row.frame.class.origin);
+            let is_sound =
+                own.end <= place.end && !keys.is_exposed_and_replaced(row.frame.class.origin);
             require(is_sound, ErrorCode::Damaged)?;
             if own.end > range.start {
                 let is_here = reader.home(id)?.is_some_and(|home| home.container == container);

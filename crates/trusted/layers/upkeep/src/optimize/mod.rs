@@ -71,7 +71,7 @@ impl Optimizer {
         run.pace.begin(UpkeepStage::Sweeping, run.totals.containers).await;
         let keys = run.cx.log.keys();
         sweep(&mut run, DEFAULT_MAX_WASTE_PERCENT, |container| {
-            keys.is_outlived(container.generation)
+            keys.is_exposed_and_replaced(container.generation)
         })
         .await?;
         let deferred_bytes = if is_complete { run.totals.deferred_bytes } else { 0 };

@@ -124,7 +124,7 @@ impl LogRebuilder {
                 Some(digest) => entry.position.digest == digest,
                 // Whoever has an exposed key could have made it, and searched for one that fits a prefix.
                 None => {
-                    !keys.is_outlived(entry.generation)
+                    !keys.is_exposed_and_replaced(entry.generation)
                         && proven.is_none_or(|prefix| entry.position.prefix() == prefix)
                 }
             });
