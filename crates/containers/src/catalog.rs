@@ -1,4 +1,7 @@
-//! Each tenant's records and the segment directory, cached in sled.
+//! The catalog: each tenant's snapshot list, and the directory of where each segment's chunks are.
+//!
+//! The trusted core encrypts every record and can rebuild all of them from the log. So a failure of
+//! the key-value store costs time, but never a backup.
 
 mod checksum;
 mod copy;
@@ -18,7 +21,7 @@ use self::{
     database::Databases,
     table::{Entry, Table, key_after},
 };
-use crate::{Error, SegmentId, ShelfId, StoreOptions, environment::Changes};
+use crate::{Error, SegmentId, SnapshotListId, StoreOptions, environment::Changes};
 
 // All keys share one tree, so that one batch can change them together.
 const CURSOR_KEY: &[u8] = b"c";
@@ -26,20 +29,21 @@ const RECORD_PREFIX: &[u8] = b"r";
 const SEGMENT_PREFIX: &[u8] = b"s";
 /// The least key after all records and segments.
 const END_KEY: &[u8] = b"t";
-/// Files no larger than this are not worth shrinking, and more content than this is not copied.
+/// Files no larger than this are not worth shrinking.
 const MIN_SHRUNK_BYTES: u64 = 128 << 10;
+/// Shrinking copies the content through memory, so a catalog with more than this is left alone.
 const MAX_COPIED_BYTES: u64 = 32 << 20;
 
 /// A record, and where it goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CatalogRecord {
-    /// Whose it is.
-    pub shelf: ShelfId,
-    /// Its position on the shelf. It replaces any record there.
-    pub place: u64,
-    /// Its sealed bytes.
+    /// The snapshot list that it belongs to.
+    pub list: SnapshotListId,
+    /// Its position in that list. It replaces any record there.
+    pub position: u64,
+    /// Its encrypted bytes.
     pub record: Bytes,
-    /// Whether the shelf's records before it are to go.
+    /// Whether to remove the list's records before it.
     pub is_first: bool,
 }
 
@@ -48,7 +52,7 @@ pub struct CatalogRecord {
 pub struct SegmentRecord {
     /// The segment.
     pub segment: SegmentId,
-    /// Sealed bytes that say where its chunks are. With none, the segment is forgotten.
+    /// Encrypted bytes that say where its chunks are. With none, the segment is forgotten.
     pub record: Bytes,
 }
 
@@ -61,11 +65,11 @@ pub struct CatalogUpdate {
     pub cursor: Bytes,
     /// Records to put.
     pub records: Vec<CatalogRecord>,
-    /// Segments to place.
+    /// Segments to add, change or forget.
     pub segments: Vec<SegmentRecord>,
 }
 
-/// A cache of shelves of records, and of a record for each segment.
+/// A cache of snapshot lists, and of a record for each segment.
 ///
 /// No call hangs, whatever sled does. Once sled has failed, the cursor is empty and every other
 /// call fails, until an update that clears the catalog, or the next opening.
@@ -73,7 +77,7 @@ pub struct CatalogUpdate {
 /// While its folder cannot be used, it is kept in memory. When it outgrows
 /// [`StoreOptions::catalog_memory`] there, it moves to a temporary folder, if that has room.
 pub struct Catalog {
-    /// Absent if the folder is another process's to write.
+    /// It is absent if the folder belongs to another process.
     dir: Option<PathBuf>,
     databases: Databases,
     table: RwLock<Table>,
@@ -95,7 +99,7 @@ impl Catalog {
         };
         let opened = databases.check_room(dir).map_err(Error::from).and_then(open);
         let opened = opened.or_else(|cause| {
-            note_stand_in(&cause);
+            warn_of_fallback(&cause);
             databases.open_copy(dir)
         });
         let table = opened.map_or_else(|_| Table::in_memory(), Table::OnDisk);
@@ -119,9 +123,14 @@ impl Catalog {
         self.table.read().cursor().unwrap_or_default()
     }
 
-    /// Up to `limit` of a shelf's records in order, from the place `first` on.
-    pub fn records(&self, shelf: ShelfId, first: u64, limit: usize) -> Result<Vec<Bytes>, Error> {
-        let keys = record_key(shelf, first)..key_after(&record_key(shelf, u64::MAX));
+    /// Up to `limit` of a list's records in order, from the position `first` on.
+    pub fn records(
+        &self,
+        list: SnapshotListId,
+        first: u64,
+        limit: usize,
+    ) -> Result<Vec<Bytes>, Error> {
+        let keys = record_key(list, first)..key_after(&record_key(list, u64::MAX));
         self.table.read().scan(keys, limit).map(|entry| Ok(entry?.1)).collect()
     }
 
@@ -149,12 +158,12 @@ impl Catalog {
         let mut changes = Changes::new();
         for record in &update.records {
             if record.is_first && !update.clear {
-                let earlier = record_key(record.shelf, 0)..record_key(record.shelf, record.place);
+                let earlier = record_key(record.list, 0)..record_key(record.list, record.position);
                 for entry in self.table.read().scan(earlier, usize::MAX) {
                     changes.insert(entry?.0, None);
                 }
             }
-            changes.insert(record_key(record.shelf, record.place), Some(record.record.clone()));
+            changes.insert(record_key(record.list, record.position), Some(record.record.clone()));
         }
         for SegmentRecord { segment, record } in &update.segments {
             changes.insert(segment_key(*segment), (!record.is_empty()).then(|| record.clone()));
@@ -173,7 +182,7 @@ impl Catalog {
         loop {
             match self.table.read().verify_some() {
                 Ok(false) => {}
-                audited => return audited.is_ok(),
+                verified => return verified.is_ok(),
             }
         }
     }
@@ -240,13 +249,13 @@ impl Catalog {
     }
 
     fn apply(&self, table: &mut Table, changes: Changes) -> Result<(), Error> {
-        // It leaves a disk that is filling up while sled can still be read.
+        // The catalog moves off a disk that is filling up, while sled can still be read.
         if let Table::OnDisk(database) = &*table
             && let Err(cause) = database.check_room()
         {
-            note_stand_in(&cause.into());
-            let stand_in = self.temporary_table(self.size_on_disk());
-            move_into(table, stand_in.unwrap_or_else(Table::in_memory))?;
+            warn_of_fallback(&cause.into());
+            let fallback = self.temporary_table(self.size_on_disk());
+            move_into(table, fallback.unwrap_or_else(Table::in_memory))?;
         }
         table.apply(changes)?;
         if let Table::Memory(memory) = table
@@ -286,7 +295,7 @@ impl Drop for Catalog {
     }
 }
 
-fn note_stand_in(cause: &Error) {
+fn warn_of_fallback(cause: &Error) {
     tracing::warn!(%cause, "keeping the catalog outside the store for now");
 }
 
@@ -302,8 +311,8 @@ fn move_into(table: &mut Table, mut new: Table) -> Result<(), Error> {
     Ok(())
 }
 
-fn record_key(shelf: ShelfId, place: u64) -> Vec<u8> {
-    [RECORD_PREFIX, &shelf.0, &place.to_be_bytes()].concat()
+fn record_key(list: SnapshotListId, position: u64) -> Vec<u8> {
+    [RECORD_PREFIX, &list.0, &position.to_be_bytes()].concat()
 }
 
 fn segment_key(segment: SegmentId) -> Vec<u8> {

@@ -2,9 +2,10 @@
 //! checksum, and then sectors of parity.
 //!
 //! Sectors are counted from the start of the file, so that they are also the disk's, and one bad
-//! block spoils one sector. Each vouches for itself, so no sector matters more than another.
+//! block spoils one sector. Each has its own checksum, so none matters more than another.
 
 mod header;
+mod part;
 mod restore;
 mod sectors;
 
@@ -12,11 +13,15 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use self::sectors::{CONTENT_BYTES, Geometry, Place};
+use self::sectors::{CONTENT_BYTES, Geometry, SectorChecksums};
 pub(crate) use self::{
     header::{HEADER_BYTES, Header, MAX_PAYLOAD_BYTES},
+    sectors::{MAX_PARITY_PERCENT, SECTOR_BYTES},
+};
+pub use self::{
+    part::{Part, Span},
     restore::Restored,
-    sectors::{MAX_FILE_BYTES, MAX_PARITY_PERCENT, SECTOR_BYTES},
+    sectors::MAX_FILE_BYTES,
 };
 use crate::{Error, ObjectName, erasure};
 
@@ -25,13 +30,13 @@ use crate::{Error, ObjectName, erasure};
 pub struct NewObject<'a> {
     /// A name that was never used before.
     pub name: ObjectName,
-    /// Which of the store's keys sealed the payload.
+    /// Which of the store's keys encrypted the payload.
     pub key_generation: u32,
-    /// What the object's own key is derived with.
+    /// The salt from which the object's own key is derived.
     pub salt: [u8; 32],
     /// The payload is these pieces, joined: at most 1 GiB.
     pub payload: &'a [&'a [u8]],
-    /// How many of the payload's last bytes [`Span::Tail`](crate::Span::Tail) reads.
+    /// How many of the payload's last bytes [`Span::Tail`] reads.
     pub tail: u32,
 }
 
@@ -62,38 +67,45 @@ pub(crate) fn encode(header: &Header, payload: &[&[u8]]) -> Result<Vec<u8>, Erro
             }
         }
     }
-    let place = Place::of(header.name);
+    let checksums = SectorChecksums::of(header.name);
     for (number, sector) in file.chunks_mut(SECTOR_BYTES).enumerate() {
-        place.finish(number, geometry, sector);
+        checksums.finish(number, geometry, sector);
     }
     Ok(file)
 }
 
-/// Checks what was read from [`Header::bytes_holding`] a `range` of the payload, and gives that
-/// range. It closes the gaps in place.
+/// Gives a `range` of the payload, from the sectors that [`Header::bytes_holding`] names for it.
+/// It verifies them, and removes their checksums without allocating.
 pub(crate) fn extract(
     header: &Header,
     range: &Range<usize>,
     mut read: Vec<u8>,
-) -> Result<Bytes, Error> {
+) -> Result<Part, Error> {
     let length = header.bytes_holding(range).len();
     if read.len() < length {
         return Err(Error::Damaged("the file is shorter than its header says"));
     }
-    let (place, sectors, mut filled) = (Place::of(header.name), sectors::holding(range), 0);
+    let (checksums, sectors, mut filled) =
+        (SectorChecksums::of(header.name), sectors::holding(range), 0);
     let skipped = (HEADER_BYTES + range.start).saturating_sub(sectors.start * CONTENT_BYTES);
     for (number, start) in sectors.zip((0..).step_by(SECTOR_BYTES)) {
-        let checked = place.check(number, &read[start..length.min(start + SECTOR_BYTES)]);
+        let checked = checksums.check(number, &read[start..length.min(start + SECTOR_BYTES)]);
         let checked = checked.filter(|(_, stated)| *stated == header.geometry());
         let content = checked.ok_or(BAD_SECTOR)?.0.len();
         read.copy_within(start..start + content, filled);
         filled += content;
     }
-    Ok(if range.is_empty() {
+    Ok(header.part(if range.is_empty() {
         Bytes::new()
     } else {
         Bytes::from(read).slice(skipped..skipped + range.len())
-    })
+    }))
+}
+
+/// Checks all of an object's file, and gives all of its payload.
+pub(crate) fn extract_whole(name: ObjectName, file: Vec<u8>) -> Result<Part, Error> {
+    let header = Header::parse(name, &file)?;
+    extract(&header, &(0..header.payload_length), file)
 }
 
 const BAD_SECTOR: Error = Error::Damaged("a sector fails its checksum");

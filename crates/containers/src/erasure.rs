@@ -1,8 +1,8 @@
 //! The erasure code of both envelopes and stripes: any lost shards, up to as many as the parity
 //! has, follow from the others.
 //!
-//! All shards have one even length. A single parity shard is the XOR of the data, which spares a
-//! command that writes only small objects the 8 MiB of tables that Reed-Solomon computes first.
+//! All shards have one even length. A single parity shard is the XOR of the data, so a command
+//! that writes only small objects need not compute the 8 MiB of tables for Reed-Solomon.
 
 use std::ops::Range;
 
@@ -30,13 +30,13 @@ pub(crate) fn encode(data: &[&[u8]], count: usize) -> Result<Vec<Vec<u8>>, Error
     encoded.map(|()| parity).map_err(|_| Error::BadRequest("the shards cannot be given parity"))
 }
 
-/// The data shards that are missing, each with its place, unless too few shards are left.
+/// The data shards that are missing, each with its position, unless too few shards are left.
 pub(crate) fn decode(
     data: &[Option<&[u8]>],
     parity: &[Option<&[u8]>],
 ) -> Option<Vec<(usize, Vec<u8>)>> {
-    let missing = (0..data.len()).filter(|&place| data[place].is_none());
-    let mut rebuilt: Vec<_> = missing.map(|place| (place, Vec::new())).collect();
+    let missing = (0..data.len()).filter(|&position| data[position].is_none());
+    let mut rebuilt: Vec<_> = missing.map(|position| (position, Vec::new())).collect();
     if rebuilt.is_empty() {
         return Some(rebuilt);
     }
@@ -50,16 +50,16 @@ pub(crate) fn decode(
     }
     for column in columns(length) {
         let mut decoder = ReedSolomonDecoder::new(data.len(), parity.len(), column.len()).ok()?;
-        for (place, shard) in data.iter().chain(parity).enumerate() {
+        for (position, shard) in data.iter().chain(parity).enumerate() {
             let Some(shard) = shard.map(|shard| &shard[column.clone()]) else { continue };
-            match place.checked_sub(data.len()) {
-                None => decoder.add_original_shard(place, shard).ok()?,
-                Some(place) => decoder.add_recovery_shard(place, shard).ok()?,
+            match position.checked_sub(data.len()) {
+                None => decoder.add_original_shard(position, shard).ok()?,
+                Some(position) => decoder.add_recovery_shard(position, shard).ok()?,
             }
         }
         let decoded = decoder.decode().ok()?;
-        for (place, shard) in &mut rebuilt {
-            shard.extend_from_slice(decoded.restored_original(*place)?);
+        for (position, shard) in &mut rebuilt {
+            shard.extend_from_slice(decoded.restored_original(*position)?);
         }
     }
     Some(rebuilt)

@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use rustix::io::Errno;
 
-use crate::{LocationError, files};
+use crate::io_errors;
 
 /// Why a call on an open store failed.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,7 @@ pub enum Error {
     /// The object is sound, but in a format that this version does not know.
     #[error("the object was written by a newer version of sealstore")]
     NewerFormat,
-    /// This opening may no longer write to its bucket.
+    /// This process has lost the lease of its bucket, and may no longer write to it.
     #[error(
         "another writer has taken the store over, or a change of keys was cut short, so this one \
          writes no more"
@@ -46,11 +46,11 @@ impl Error {
 
     /// Whether the disk could not read a sector, or the file system found it corrupt.
     pub(crate) fn is_unreadable(&self) -> bool {
-        matches!(self, Self::Io(error) if matches!(files::errno(error), Some(Errno::IO | Errno::BADMSG | Errno::UCLEAN)))
+        matches!(self, Self::Io(error) if matches!(io_errors::errno(error), Some(Errno::IO | Errno::BADMSG | Errno::UCLEAN)))
     }
 
     /// Whether stored bytes are gone, which redundancy may make up for.
-    pub(crate) fn is_loss(&self) -> bool {
+    pub fn is_loss(&self) -> bool {
         matches!(self, Self::NotFound | Self::Damaged(_)) || self.is_unreadable()
     }
 }
@@ -71,6 +71,14 @@ impl From<Error> for io::Error {
             other => Self::other(other),
         }
     }
+}
+
+/// Why a text is not a [`Location`](crate::Location).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is neither a folder nor s3://BUCKET/PREFIX: {problem}")]
+pub struct LocationError {
+    pub(crate) text: String,
+    pub(crate) problem: &'static str,
 }
 
 /// Why a store could not be created or opened. Each displays as one line that says what to do.
@@ -95,7 +103,7 @@ pub enum OpenError {
          the daemon with --server, or stop it"
     )]
     InUse(PathBuf),
-    /// A [brief](crate::StoreOptions::is_brief) writer has the store, so it is worth trying again.
+    /// A writer that will end by itself has the store, so it is worth trying again.
     #[error("the store {0:?} is in use by another command: wait for it to end")]
     Busy(PathBuf),
     /// The store's format is unknown to this version. Nothing in it was changed.
@@ -111,7 +119,7 @@ pub enum OpenError {
          and run `sealstore repair` to make it anew from its twin"
     )]
     Unlisted(Error),
-    /// Another process is renewing its claim to the bucket.
+    /// Another process is renewing its lease of the bucket.
     #[error(
         "the store {0:?} is being written by {1}: wait for it to end, reach a running daemon with \
          --server, or stop it writing with --take-over"

@@ -1,24 +1,27 @@
-//! What makes a folder a store: its marker, and its lock.
+//! What makes a folder a store: its format marker, which is the file `sealstore.format`, and its lock.
 
-use std::{io, path::Path, time::Duration};
+use std::{
+    io,
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
 
 use crate::{
     Error, ObjectKind, ObjectName, OpenError, Storage,
     envelope::{HEADER_BYTES, Header},
     environment::{Environment, FileSystem, LockKind, OpenFile, OpenMode},
-    files::if_present,
-    storage::{KIND_FOLDERS, LocalStorage},
+    io_errors::{AtPath, if_present},
+    storage::{INDEX_FOLDER, KIND_FOLDERS, LocalStorage},
 };
 
 const MARKER: &str = "sealstore.format";
 const FORMAT: u32 = 1;
-pub(crate) const INDEX_FOLDER: &str = "index";
 /// What file systems and desktops put in a folder that their users think empty.
 const HARMLESS: [&str; 2] = ["lost+found", ".DS_Store"];
 
 fn marker_text(format: u32) -> String {
-    let claim = format!("sealstore format {format}");
-    format!("{claim} {:08x}\n", crc32fast::hash(claim.as_bytes()))
+    let statement = format!("sealstore format {format}");
+    format!("{statement} {:08x}\n", crc32fast::hash(statement.as_bytes()))
 }
 
 /// The format that a marker states, unless it is damaged.
@@ -36,8 +39,18 @@ pub(crate) fn has_sound_marker(files: &dyn FileSystem, dir: &Path) -> bool {
         .is_ok_and(|marker| read_marker(&*marker).is_some())
 }
 
-/// Checks, without writing, that `dir` is a store that this version can open.
-pub(crate) fn recognise(environment: &dyn Environment, dir: &Path) -> Result<(), OpenError> {
+/// The absolute path of `dir`, if it is a store that this version can open. It writes nothing.
+pub(crate) fn find(environment: &dyn Environment, dir: &Path) -> Result<PathBuf, OpenError> {
+    let dir = path::absolute(dir).at(dir)?;
+    recognise(environment, &dir).map(|()| dir)
+}
+
+/// Whether `dir` is a store, of any version.
+pub(crate) fn has_store(environment: &dyn Environment, dir: &Path) -> bool {
+    matches!(find(environment, dir), Ok(_) | Err(OpenError::NewerFormat(_)))
+}
+
+fn recognise(environment: &dyn Environment, dir: &Path) -> Result<(), OpenError> {
     let files = environment.files();
     if !if_present(files.metadata(dir))?.is_some_and(|dir| dir.is_folder) {
         return Err(OpenError::NotAStore(dir.to_owned()));
@@ -53,7 +66,7 @@ pub(crate) fn recognise(environment: &dyn Environment, dir: &Path) -> Result<(),
     }
 }
 
-/// Stands in for a lost marker: the newest sound envelope tells the format.
+/// If the marker is lost, the newest sound envelope tells the format.
 fn format_of_objects(environment: &dyn Environment, dir: &Path) -> Option<u32> {
     let storage = LocalStorage::read_only(dir).on(environment.files());
     let newest = |kind| {
@@ -77,9 +90,10 @@ fn format_of_objects(environment: &dyn Environment, dir: &Path) -> Option<u32> {
 }
 
 /// Checks that a new store in `dir` would displace nothing. A store that never got its first
-/// object is what an interrupted creation leaves, and counts as nothing.
+/// object is what an interrupted creation leaves, and may be replaced.
 pub(crate) fn check_vacant(environment: &dyn Environment, dir: &Path) -> Result<(), OpenError> {
-    // First, since another process may be making a store here, and makes its marker before all else.
+    // The folder is listed first. Another process may be making a store here, and since it writes
+    // the marker before all else, the marker is then found for any files that were listed.
     let names = environment.files().list(dir)?.map(|entry| Ok(entry?.name));
     let names = names.take(16).collect::<io::Result<Vec<_>>>()?;
     let begun = match recognise(environment, dir) {

@@ -24,8 +24,8 @@ pub enum ObjectKind {
     SpareSealedKeys = 8,
     /// A second copy of the log entry with the same id.
     SpareLogEntry = 9,
-    /// Says who may write to a bucket. Ids count up.
-    Claim = 10,
+    /// A record of the lease to write to a bucket. Ids count up.
+    Lease = 10,
     /// Part of a copy of the catalog, in a bucket.
     CatalogCopy = 11,
     /// In a copy of a store: its restore points, and which of them it shows.
@@ -35,7 +35,7 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    /// Every kind that makes up a store. Notes of suspects do not, nor a bucket's claims and its
+    /// Every kind that makes up a store. Notes of suspects do not, nor a bucket's leases and its
     /// copy of the catalog.
     pub const ALL: &[Self] = &[
         Self::KeyHeader,
@@ -84,6 +84,23 @@ pub struct ObjectName {
     pub id: ObjectId,
 }
 
+impl ObjectName {
+    /// The name of a container.
+    pub fn container(id: ObjectId) -> Self {
+        Self { kind: ObjectKind::Container, id }
+    }
+
+    /// The name of an object of a kind whose ids count up, such as a log entry.
+    pub fn numbered(kind: ObjectKind, number: u64) -> Self {
+        Self { kind, id: ObjectId(number.into()) }
+    }
+
+    /// The name of its second file, if its kind has one.
+    pub fn spare(self) -> Option<Self> {
+        Some(Self { kind: self.kind.spare()?, ..self })
+    }
+}
+
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} {:x}", self.kind, self.id.0)
@@ -94,9 +111,9 @@ impl fmt::Display for ObjectName {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SegmentId(pub [u8; 16]);
 
-/// A keyed tag that stands for a tenant in the catalog.
+/// A keyed tag that stands for one tenant's snapshot list in the catalog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ShelfId(pub [u8; 16]);
+pub struct SnapshotListId(pub [u8; 16]);
 
 /// 48 bits of a keyed hash of a fingerprint or a sketch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -1,16 +1,25 @@
 //! The host's side of a sealstore store: immutable objects, and the caches that find things in them.
 //!
-//! - [`Objects`] keeps write-once objects on any [`Storage`], each in an envelope with checksums and
-//!   parity. Keys and log entries have a spare file, and containers may be in stripes.
-//! - [`Catalog`] caches each tenant's records, and where the chunks of each segment are.
-//! - [`TagIndex`] caches which container last recorded a keyed tag.
-//! - [`Store`] puts the three in one folder, or the objects in a bucket with one writer, and
-//!   answers the trusted core with [`Store::serve`].
-//! - [`Replica`] keeps a second copy of a store.
+//! This crate never sees a key or plaintext. It overwrites an object only to mend it, and deletes
+//! none of the caller's objects unless asked. Its checksums find accidents; finding forgeries is the
+//! trusted core's job. Every call blocks, and may be made from many threads at once.
 //!
-//! This crate never sees a key or plaintext, overwrites an object only to mend it, and deletes
-//! none of the caller's unless asked. Its checksums find accidents; finding forgeries is the trusted
-//! core's job. Every call blocks, and may be made from many threads at once.
+//! Start with [`Store`], which a daemon holds. `docs/storage.md` describes what is on disk, and
+//! `docs/s3.md` what differs in a bucket. The crate `sealstore-replication` copies a store.
+//!
+//! Each module uses only those in its own row and the rows below it, and none form a circle:
+//!
+//! | modules | job |
+//! |---|---|
+//! | `store` | opens a folder or a bucket, and joins the parts below into a [`Store`] |
+//! | `ocall` | decodes the trusted core's calls, and hands each to one of those parts |
+//! | `damage`, `scrub`, `redundancy`, `free_space`, `pins`, `bucket_writer` | each does one job for an open store |
+//! | `access`, `indexes`, `cache_slot`, `locked_storage` | what an opening has locked and may do |
+//! | `catalog`, `tags` | the [`Catalog`] of encrypted records, and the [`TagIndex`] for deduplication |
+//! | `objects` | write-once [`Objects`], healed by parity, spares and stripes |
+//! | `location`, `folder`, `lease`, [`commit_marker`] | where a store is, who may write to it, and how much of a copy shows |
+//! | [`storage`], `envelope`, `log_summary` | bytes by name in a folder or a bucket, and their formats |
+//! | [`environment`] | clocks, random numbers, threads and files, which a simulator can replace |
 //!
 //! ```
 //! use sealstore_containers::{
@@ -22,7 +31,7 @@
 //! let store = Store::create(folder.path(), &StoreOptions::default())?;
 //!
 //! let name = ObjectName { kind: ObjectKind::Container, id: ObjectId(0x5eed) };
-//! let payload: [&[u8]; 2] = [b"sealed frames", b"table"];
+//! let payload: [&[u8]; 2] = [b"cipher frames", b"table"];
 //! let object = NewObject { name, key_generation: 1, salt: [7; 32], payload: &payload, tail: 5 };
 //! store.objects().create(&object)?;
 //!
@@ -36,49 +45,53 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
+mod bucket_writer;
+mod cache_slot;
 mod catalog;
-mod census;
-mod counts;
+pub mod commit_marker;
+mod damage;
 mod encoding;
 mod envelope;
 pub mod environment;
 mod erasure;
 mod error;
-mod fence;
-mod files;
 mod folder;
+mod folder_name;
+mod free_space;
 #[cfg(any(fuzzing, clippy))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod health;
 mod ids;
+mod indexes;
+mod io_errors;
+mod lease;
 mod location;
+mod locked_storage;
+mod log_summary;
 mod objects;
+mod ocall;
 mod options;
-mod outline;
-mod replica;
-mod scratch;
+mod pins;
+mod redundancy;
 mod scrub;
-mod serve;
-mod spelling;
 pub mod storage;
 mod store;
-mod stripes;
-mod suspects;
+mod striping;
 mod tags;
 
 pub use catalog::{Catalog, CatalogRecord, CatalogUpdate, SegmentRecord};
-pub use envelope::NewObject;
-pub use error::{Error, OpenError};
-pub use health::{Health, Inspection};
-pub use ids::{ObjectId, ObjectKind, ObjectName, SegmentId, ShelfId, Tag};
-pub use location::{Bucket, Location, LocationError};
-pub use objects::{Objects, Part, Span};
+pub use damage::Wanted;
+pub use envelope::{MAX_FILE_BYTES, NewObject, Part, Restored, Span};
+pub use error::{Error, LocationError, OpenError};
+pub use ids::{ObjectId, ObjectKind, ObjectName, SegmentId, SnapshotListId, Tag};
+pub use location::{Bucket, Location};
+pub use locked_storage::LockedStorage;
+pub use log_summary::LogSummary;
+pub use objects::{Examined, Health, Inspection, Objects};
 pub use options::{BucketOptions, StoreOptions, Takeover};
-pub use replica::{Copied, Replica, ReplicaError, RestorePoint};
 pub use scrub::{ScrubCounts, ScrubStep};
 pub use storage::Storage;
 pub use store::{BucketAccess, Store, Usage};
-pub use stripes::Striping;
-pub use suspects::Wanted;
+pub use striping::Striping;
 pub use tags::{ContainerTags, TagIndex};

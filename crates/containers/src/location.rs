@@ -8,10 +8,11 @@ use std::{
 };
 
 use crate::{
-    OpenError, Storage,
+    LocationError, OpenError, Storage,
+    commit_marker::RestorePoints,
     environment::{Environment, RealEnvironment},
-    files::AtPath,
-    folder, replica, spelling,
+    folder, folder_name,
+    io_errors::AtPath,
     storage::LocalStorage,
 };
 
@@ -29,19 +30,11 @@ pub enum Location {
 /// A bucket and a prefix in it. The `AWS_` variables name the server and the credentials.
 #[derive(Clone)]
 pub struct Bucket {
-    pub(crate) name: String,
+    name: String,
     /// Empty, or ends in a slash.
-    pub(crate) prefix: String,
+    prefix: String,
     variables: Option<Vec<(String, String)>>,
-    stand_in: Option<Arc<dyn Storage>>,
-}
-
-/// Why a text is not a [`Location`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is neither a folder nor s3://BUCKET/PREFIX: {problem}")]
-pub struct LocationError {
-    text: String,
-    problem: &'static str,
+    substitute: Option<Arc<dyn Storage>>,
 }
 
 impl Location {
@@ -52,7 +45,7 @@ impl Location {
 
     fn checked_folder(path: &Path) -> Result<Self, LocationError> {
         let text = path.to_string_lossy();
-        match spelling::objection(&text) {
+        match folder_name::objection(&text) {
             Some(problem) => Err(LocationError { text: text.into(), problem }),
             None => Ok(Self::Folder(path.into())),
         }
@@ -65,11 +58,11 @@ impl Location {
     }
 
     /// The names by which a client can know this place again, also once the disk that holds it is
-    /// no longer mounted. Any two spellings of one folder have the last name in common.
+    /// no longer mounted. Any two paths to one folder have the last name in common.
     pub fn names(&self) -> Vec<PathBuf> {
         match self {
-            Self::Folder(folder) => spelling::names(folder),
-            // A copy on a server of its own may be called what its source is called.
+            Self::Folder(folder) => folder_name::names(folder),
+            // A copy on another server may have the same bucket and prefix as its source.
             Self::Bucket(bucket) if bucket.variables.is_some() => {
                 vec![format!("{bucket} ({})", bucket.cache_name()).into()]
             }
@@ -88,17 +81,17 @@ impl Location {
     /// Whether a store is here, of any version. For a bucket, this waits for its server.
     pub fn has_store(&self) -> Result<bool, OpenError> {
         match self {
-            Self::Folder(folder) => Ok(crate::Store::exists(folder)),
+            Self::Folder(folder) => Ok(folder::has_store(&RealEnvironment, folder)),
             Self::Bucket(bucket) => {
                 crate::storage::holds_a_store(&RealEnvironment, &*bucket.connect()?)
             }
         }
     }
 
-    /// Whether the store here is a copy that [`Replica`](crate::Replica) keeps, and that no writer
+    /// Whether the store here is a copy that replication keeps, and that no writer
     /// has opened since. For a bucket, this waits for its server.
     pub fn is_copy(&self) -> Result<bool, OpenError> {
-        replica::has_ceiling(&*self.open_storage()?).map_err(OpenError::Copy)
+        RestorePoints(&*self.open_storage()?).is_copy().map_err(OpenError::Copy)
     }
 
     /// The same place. A folder's path becomes absolute, with links followed as far as it exists.
@@ -121,7 +114,7 @@ impl Location {
         }
     }
 
-    /// The objects of the store that is here, with no key, no lock and no fence.
+    /// The objects of the store that is here, with no key, no lock and no lease.
     pub fn open_storage(&self) -> Result<Arc<dyn Storage>, OpenError> {
         self.open_storage_in(&RealEnvironment)
     }
@@ -133,8 +126,7 @@ impl Location {
     ) -> Result<Arc<dyn Storage>, OpenError> {
         match self {
             Self::Folder(dir) => {
-                let dir = std::path::absolute(dir).at(dir)?;
-                folder::recognise(environment, &dir)?;
+                let dir = folder::find(environment, dir)?;
                 Ok(Arc::new(LocalStorage::new(&dir).on(environment.files())))
             }
             Self::Bucket(bucket) => {
@@ -147,7 +139,8 @@ impl Location {
         }
     }
 
-    /// Likewise, but a place that is missing or empty is first made a store with no objects.
+    /// Like [`open_storage`](Self::open_storage), but first turns a missing or empty location
+    /// into a store with no objects.
     pub fn open_or_create_storage(&self) -> Result<Arc<dyn Storage>, OpenError> {
         self.open_or_create_storage_in(&RealEnvironment)
     }
@@ -187,11 +180,11 @@ impl Bucket {
         Self { variables: Some(variables.into_iter().collect()), ..self }
     }
 
-    /// Lets sealstore's own tests stand in for the server.
+    /// Uses `storage` in place of the server, for sealstore's own tests and its simulator.
     #[doc(hidden)]
     #[must_use]
     pub fn on(self, storage: Arc<dyn Storage>) -> Self {
-        Self { stand_in: Some(storage), ..self }
+        Self { substitute: Some(storage), ..self }
     }
 
     /// A name for its local caches. Two stores that shared one would only cost each other time.
@@ -202,8 +195,8 @@ impl Bucket {
         format!("{}-{:08x}", self.name, crc32fast::hash(place.as_bytes()))
     }
 
-    /// The last value of each counts. An empty one counts as unset.
-    pub(crate) fn variables(&self) -> std::collections::BTreeMap<String, String> {
+    /// The `AWS_` variables. The last value of each counts, and an empty one counts as unset.
+    fn variables(&self) -> std::collections::BTreeMap<String, String> {
         let own = || {
             let text = |text: std::ffi::OsString| text.into_string().ok();
             std::env::vars_os().filter_map(|(name, value)| text(name).zip(text(value))).collect()
@@ -212,24 +205,34 @@ impl Bucket {
         all.filter(|(name, value)| name.starts_with("AWS_") && !value.is_empty()).collect()
     }
 
-    /// Makes no request yet.
+    /// Prepares a client. It makes no request yet.
     pub(crate) fn connect(&self) -> Result<Arc<dyn Storage>, OpenError> {
-        if let Some(storage) = &self.stand_in {
+        if let Some(storage) = &self.substitute {
             return Ok(storage.clone());
         }
         #[cfg(feature = "s3")]
-        return Ok(Arc::new(crate::storage::S3Storage::new(self)?));
+        return Ok(Arc::new(self.connect_to_server()?));
         #[cfg(not(feature = "s3"))]
         Err(OpenError::Bucket("this build has no S3 support: build it with `--features s3`".into()))
+    }
+
+    #[cfg(feature = "s3")]
+    fn connect_to_server(&self) -> Result<crate::storage::S3Storage, OpenError> {
+        crate::storage::S3Storage::new(
+            &self.name,
+            &self.prefix,
+            self.to_string(),
+            &self.variables(),
+        )
     }
 
     /// Refuses a prefix that holds something other than a store.
     pub(crate) fn connect_to_create(&self) -> Result<Arc<dyn Storage>, OpenError> {
         #[cfg(feature = "s3")]
-        if self.stand_in.is_none() {
-            let storage = crate::storage::S3Storage::new(self)?;
+        if self.substitute.is_none() {
+            let storage = self.connect_to_server()?;
             if !crate::storage::holds_a_store(&RealEnvironment, &storage)?
-                && storage.holds_strangers()?
+                && storage.holds_foreign_keys()?
             {
                 return Err(OpenError::NotEmpty(self.to_string().into()));
             }
@@ -261,7 +264,7 @@ impl FromStr for Location {
             return refuse("a prefix has only letters, digits and -_. between single slashes");
         }
         let prefix = prefix.split_terminator('/').flat_map(|part| [part, "/"]).collect();
-        Ok(Self::Bucket(Bucket { name: name.into(), prefix, variables: None, stand_in: None }))
+        Ok(Self::Bucket(Bucket { name: name.into(), prefix, variables: None, substitute: None }))
     }
 }
 
@@ -301,7 +304,7 @@ impl PartialEq for Bucket {
 
 impl Eq for Bucket {}
 
-/// Without the variables, which hold secrets.
+/// This leaves out the variables, which hold secrets.
 impl fmt::Debug for Bucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
@@ -313,7 +316,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn locations_read_back_and_slips_are_refused() {
+    fn locations_read_back_and_mistakes_are_refused() {
         let shown = |text: &str| text.parse::<Location>().map(|it| it.to_string());
         for text in ["s3://b", "s3://b.c/x/y_1", "/srv/s3://b", "./s3:x", "a b"] {
             assert_eq!(shown(text).as_deref(), Ok(text));

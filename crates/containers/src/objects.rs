@@ -1,129 +1,81 @@
-//! Objects in their envelopes, on any storage.
+//! Write-once objects with checksums and redundancy, on any storage.
+//!
+//! [`Objects`] joins four parts. Each uses only those above it in this list:
+//!
+//! - [`Reader`] reads the sectors asked for, through the caches, and fails on any damage.
+//! - [`ObjectFiles`] creates and removes the files of objects, and keeps their spares.
+//! - [`Mender`] makes up for damage, in memory or by writing a file again.
+//! - [`Stripes`] keeps parity across containers, and rebuilds a container that is lost.
 
-mod far;
-mod fetcher;
-mod frames;
-mod heal;
+mod direct;
+mod files;
 mod locks;
-mod opening;
-mod read;
-mod spares;
+mod mender;
+mod reader;
+mod remote;
+mod stripes;
 
-use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
-use lru::LruCache;
-use parking_lot::Mutex;
-
-pub(crate) use self::frames::FrameCache;
-pub use self::read::{Part, Span};
-use self::{far::Far, fetcher::Fetcher, locks::NameLocks};
+pub use self::mender::{Examined, Health, Inspection};
+use self::{files::ObjectFiles, mender::Mender, reader::Reader};
+pub(crate) use self::{remote::FrameCache, stripes::Stripes};
 use crate::{
-    Error, NewObject, ObjectId, ObjectKind, ObjectName, Storage, StoreOptions,
-    envelope::{self, Header, Restored},
-    environment::Environment,
-    stripes::Stripes,
+    Error, NewObject, ObjectId, ObjectKind, ObjectName, Part, Span, Storage, StoreOptions, Striping,
 };
 
-const REPORTED: NonZeroUsize = NonZeroUsize::MIN.saturating_add(255);
-/// What a cached header takes.
-const CACHED_HEADER_BYTES: usize = 192;
-const REMOVED_AT_ONCE: usize = 1000;
-
-/// Write-once objects. Every byte that a read returns has passed a checksum, and what parity, a
-/// spare or a stripe can make up for does not fail it.
+/// Write-once objects. Every byte that a read returns has passed a checksum, and a read does not
+/// fail on damage that parity, a spare or a stripe can make up for.
 pub struct Objects {
-    pub(crate) environment: Arc<dyn Environment>,
     storage: Arc<dyn Storage>,
-    parity_percent: u8,
-    headers: Mutex<LruCache<ObjectName, Header>>,
-    /// The containers that reads have had to heal most lately, so that each range need not.
-    healed: Mutex<Vec<Restored>>,
-    /// Objects that were found mendable, and left as they are.
-    worn: Mutex<BTreeSet<ObjectName>>,
-    /// The damaged objects that the log of this process has named lately.
-    reported: Mutex<LruCache<ObjectName, ()>>,
-    locks: NameLocks,
-    far: Option<Far>,
-    pub(crate) stripes: Stripes,
+    reader: Arc<Reader>,
+    files: Arc<ObjectFiles>,
+    mender: Arc<Mender>,
+    stripes: Stripes,
 }
 
 impl Objects {
     /// Keeps objects on `storage`.
     pub fn new(storage: impl Storage + 'static, options: &StoreOptions) -> Self {
-        let capacity = NonZeroUsize::new(options.envelope_memory / CACHED_HEADER_BYTES);
-        // Unlike `new`, this allocates nothing ahead.
-        let mut headers = LruCache::unbounded();
-        headers.resize(capacity.unwrap_or(NonZeroUsize::MIN));
-        Self {
-            environment: options.environment.clone(),
-            storage: Arc::new(storage),
-            parity_percent: options.parity_percent,
-            headers: Mutex::new(headers),
-            healed: Mutex::default(),
-            worn: Mutex::default(),
-            reported: Mutex::new(LruCache::new(REPORTED)),
-            locks: NameLocks::default(),
-            far: None,
-            stripes: Stripes::default(),
-        }
+        Self::with_cache(Arc::new(storage), None, options)
     }
 
-    /// Reads ahead and keeps what it reads, for a storage that is across a network.
-    pub(crate) fn far_away(self, frames: FrameCache) -> Self {
-        Self {
-            far: Some(Far::new(Fetcher::new(
-                self.environment.clone(),
-                self.storage.clone(),
-                frames,
-            ))),
-            ..self
-        }
-    }
-
-    /// How many calls are worth making at once.
-    pub(crate) fn width(&self) -> usize {
-        self.storage.width()
+    /// With `frames`, the storage counts as remote: reads look ahead, and keep what they fetch.
+    pub(crate) fn with_cache(
+        storage: Arc<dyn Storage>,
+        frames: Option<FrameCache>,
+        options: &StoreOptions,
+    ) -> Self {
+        let environment = &options.environment;
+        let reader =
+            Reader::new(environment.clone(), storage.clone(), frames, options.envelope_memory);
+        let reader = Arc::new(reader);
+        let files = ObjectFiles::new(
+            environment.clone(),
+            storage.clone(),
+            reader.clone(),
+            options.parity_percent,
+        );
+        let files = Arc::new(files);
+        let mender = Arc::new(Mender::new(reader.clone(), files.clone()));
+        let stripes = Stripes::new(environment.clone(), files.clone(), mender.clone());
+        Self { storage, reader, files, mender, stripes }
     }
 
     /// Stores an object durably, with its spare if its kind has one, or fails with
     /// [`Error::AlreadyExists`]. After any other error the object may exist.
     pub fn create(&self, object: &NewObject) -> Result<(), Error> {
-        let (name, file) = (object.name, self.encode(object)?);
-        self.far.iter().for_each(|far| far.opening.lock().forget(name));
-        match spares::spare_of(name) {
-            Some(spare) => self.create_with_spare(name, spare, &file)?,
-            None => self.create_single(name, &file)?,
-        }
-        if let Some(far) = &self.far {
-            far.note_created(name, file);
-        }
-        Ok(())
+        self.files.create_announced(object, || {
+            if object.name.kind == ObjectKind::Container {
+                self.stripes.backlog().push(object.name.id);
+            }
+        })
     }
 
-    fn create_single(&self, name: ObjectName, file: &[u8]) -> Result<(), Error> {
-        // Whoever takes the container off the queue waits here until it is written.
-        let _creating = self.locks.lock(name);
-        if name.kind == ObjectKind::Container {
-            self.stripes.queue(name.id);
-        }
-        self.storage.create(name, &[file])?;
-        self.forget(name);
-        Ok(())
-    }
-
-    /// Stores one of the host's own objects, whether or not its name is taken.
-    pub(crate) fn overwrite(&self, object: &NewObject) -> Result<(), Error> {
-        let _writing = self.locks.lock(object.name);
-        let replaced = self.storage.replace(object.name, &[&self.encode(object)?]);
-        self.forget(object.name);
-        replaced
-    }
-
-    fn encode(&self, object: &NewObject) -> Result<Vec<u8>, Error> {
-        if object.name.kind.original() != object.name.kind {
-            return Err(Error::BadRequest("a spare is made with its object"));
-        }
-        envelope::encode(&Header::new(object, self.parity_percent)?, object.payload)
+    /// Reads part of a payload. Damage to sectors outside the span does not fail it, and damage
+    /// that redundancy covers is healed in memory, with a warning. Nothing is written.
+    pub fn read(&self, name: ObjectName, span: Span) -> Result<Part, Error> {
+        self.mender.read(name, span, &|id| self.stripes.rebuild(id))
     }
 
     /// Up to `limit` ids of a kind, greatest first. Pass the last as `below` for the next page.
@@ -134,82 +86,79 @@ impl Objects {
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
-        let from_the_top = self.far.as_ref().filter(|_| below.is_none());
-        if let Some(ids) = from_the_top
-            .and_then(|far| far.opening.lock().take_listing(self.environment.now(), kind, limit))
-        {
-            return Ok(ids);
-        }
-        let kinds: Vec<_> = [kind].into_iter().chain(kind.spare()).collect();
-        let list = |&kind: &ObjectKind| self.storage.list(kind, below, limit);
-        let mut ids = self.environment.try_map(self.width(), &kinds, list)?.concat();
-        if kind.spare().is_some() {
-            ids.sort_by(|a, b| b.cmp(a));
-            ids.dedup();
-            ids.truncate(limit);
-        }
-        if let (ObjectKind::LogEntry, Some(far), Some(&newest)) = (kind, &self.far, ids.first()) {
-            far.note_entry(newest);
-        }
-        Ok(ids)
+        self.reader.list(kind, below, limit)
     }
 
-    /// Removes an object, as [`remove_all`](Self::remove_all) does. One that is already gone is no
-    /// failure.
+    /// Removes an object, as [`remove_all`](Self::remove_all) does. It is no failure if the object
+    /// is already gone.
     pub fn remove(&self, name: ObjectName) -> Result<(), Error> {
         self.remove_all(&[name])
     }
 
-    pub(crate) fn remove_files(&self, name: ObjectName) -> Result<(), Error> {
-        let _removing = self.locks.lock(name);
-        // The spare goes first, so that keys with only a spare are always a loss to be mended.
-        let mut files = spares::spare_of(name).into_iter().chain([name]);
-        let removed = files.try_for_each(|file| self.storage.remove(file));
-        self.forget(name);
-        removed
+    /// Removes objects. If the store has stripes, the file of a container stays until its stripe
+    /// has been replaced, because the other containers of that stripe may need it.
+    pub fn remove_all(&self, names: &[ObjectName]) -> Result<(), Error> {
+        self.stripes.remove_all(names)
     }
 
-    /// In order, unless the storage is far away.
-    pub(crate) fn remove_many(&self, names: &[ObjectName]) -> Result<(), Error> {
-        if self.far.is_none() {
-            return names.iter().try_for_each(|&name| self.remove_files(name));
+    /// Deletes an object's file and its spare at once, without regard to stripes.
+    pub fn remove_files(&self, name: ObjectName) -> Result<(), Error> {
+        self.files.remove(name)
+    }
+
+    /// The length of one file, or nothing if it is missing. A spare has a name of its own.
+    pub fn file_size(&self, file: ObjectName) -> Result<Option<u64>, Error> {
+        self.files.size(file)
+    }
+
+    /// Reads every byte of an object and of its spare, past every cache. If it `mends`, files that
+    /// redundancy can put right are written again as they were created.
+    ///
+    /// A sector that the disk cannot read counts as lost. Other errors of the storage fail the call.
+    pub fn inspect(&self, name: ObjectName, mends: bool) -> Result<Inspection, Error> {
+        self.examine(name, mends).map(Inspection::from)
+    }
+
+    /// Like [`inspect`](Self::inspect), but returns the object in a form that can be stored again.
+    pub fn examine(&self, name: ObjectName, mends: bool) -> Result<Examined, Error> {
+        let examined = self.mender.examine(name, mends, &|id| self.stripes.rebuild(id))?;
+        if examined.was_discarded {
+            self.stripes.backlog().request_scan();
         }
-        // Sorted, so that two callers cannot wait for each other.
-        let mut names = names.to_vec();
-        names.sort_unstable();
-        names.dedup();
-        names.chunks(REMOVED_AT_ONCE).try_for_each(|names| {
-            let _removing: Vec<_> = names.iter().map(|&name| self.locks.lock(name)).collect();
-            let spares: Vec<_> = names.iter().copied().filter_map(spares::spare_of).collect();
-            let removed =
-                self.storage.remove_all(&spares).and_then(|()| self.storage.remove_all(names));
-            names.iter().for_each(|&name| self.forget(name));
-            removed
-        })
+        Ok(examined)
     }
 
-    /// Returns once whatever is being done to an object is finished.
-    pub(crate) fn wait_for(&self, name: ObjectName) {
-        drop(self.locks.lock(name));
+    /// How the containers are striped.
+    pub fn striping(&self) -> Result<Striping, Error> {
+        self.stripes.striping()
     }
 
-    /// The length of a file, unless it is missing.
-    pub(crate) fn file_size(&self, file: ObjectName) -> Result<Option<u64>, Error> {
-        match self.storage.size(file) {
-            Err(Error::NotFound) => Ok(None),
-            Err(error) if error.is_unreadable() => Ok(Some(0)),
-            size => size.map(Some),
-        }
+    pub(crate) fn stripes(&self) -> &Stripes {
+        &self.stripes
     }
 
-    /// Drops all that is cached of an object.
-    pub(crate) fn forget(&self, name: ObjectName) {
-        self.headers.lock().pop(&name);
-        self.healed.lock().retain(|healed| healed.header.name != name);
-        match (name.kind, &self.far) {
-            (ObjectKind::Container, Some(far)) => far.containers.frames.forget(name.id),
-            (_, Some(far)) => far.opening.lock().forget(name),
-            (_, None) => {}
-        }
+    /// The caches and the read-ahead.
+    pub(crate) fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    /// How many calls are worth making at once.
+    pub(crate) fn width(&self) -> usize {
+        self.storage.width()
+    }
+
+    /// Whether a file is shorter than its header says, or has no header that can be read.
+    pub(crate) fn is_truncated(&self, name: ObjectName) -> bool {
+        self.files.is_truncated(name)
+    }
+
+    /// Gives a spare to each object that a crash can have left without one.
+    pub(crate) fn complete_spares(&self) -> Result<(), Error> {
+        self.files.complete_newest()
+    }
+
+    /// The objects that were found mendable since the last call, and were left as they are.
+    pub(crate) fn take_mendable(&self) -> BTreeSet<ObjectName> {
+        self.mender.take_mendable()
     }
 }

@@ -37,8 +37,8 @@ pub struct StoreOptions {
     pub striped_above: u64,
     /// A folder on another disk for notes of damage, in case a store in a folder is full or mounted
     /// read-only. The next writer that is given the same folder takes them in.
-    pub spare_notes: Option<PathBuf>,
-    /// Whether this opening ends by itself, as a backup does and a daemon does not. Other writers
+    pub fallback_notes: Option<PathBuf>,
+    /// Whether this process ends by itself, as a backup does and a daemon does not. Other writers
     /// are then told that they can wait for it.
     pub is_brief: bool,
     /// What applies only to a store in a bucket.
@@ -59,18 +59,18 @@ pub struct BucketOptions {
     pub takeover: Takeover,
 }
 
-/// When an opening becomes the writer of a bucket that has one.
+/// When a process takes a bucket over from another writer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Takeover {
-    /// If that stays silent for its lease, or is brief and ends. The opening fails otherwise.
+    /// If that writer is silent for its lease, or is a command that ends. Otherwise opening fails.
     #[default]
     IfAbandoned,
-    /// Whenever that stops or falls silent, however long it takes.
+    /// Whenever that writer stops or falls silent, however long it takes.
     Standby,
     /// At once.
     Now,
-    /// Never. The opening fails at once.
+    /// Never. Opening fails at once.
     Never,
 }
 
@@ -96,7 +96,7 @@ impl Default for StoreOptions {
             parity_percent: 2,
             striping: None,
             striped_above: 1 << 30,
-            spare_notes: None,
+            fallback_notes: None,
             is_brief: false,
             bucket: BucketOptions::default(),
         }

@@ -5,17 +5,22 @@
 
 use std::{
     path::Path,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
+use parking_lot::Mutex;
+
 use crate::{
-    Error, Health, ObjectId, ObjectKind, ObjectName, Store,
+    Error, Health, ObjectId, ObjectKind, ObjectName, Objects,
+    access::Access,
+    damage::DamageTracker,
     encoding::{Fields, append_checksum, strip_checksum},
     environment::FileSystem,
 };
 
-const PLACE_FILE: &str = "scrub";
-/// What all else depends on comes first.
+const PROGRESS_FILE: &str = "scrub";
+/// The kinds that all others depend on come first.
 const KINDS: [ObjectKind; 6] = [
     ObjectKind::KeyHeader,
     ObjectKind::SealedKeys,
@@ -25,9 +30,9 @@ const KINDS: [ObjectKind; 6] = [
     ObjectKind::Stripe,
 ];
 const LISTED_AT_ONCE: usize = 4096;
-/// How many objects a crash may have verified twice.
+/// Progress is saved once for this many objects, so a crash repeats no more than that.
 const SAVED_EVERY: u64 = 64;
-/// A small store is not read over and over.
+/// A round begins no more often than this, so that a small store is not read over and over.
 const SHORTEST_ROUND: Duration = Duration::from_secs(24 * 3600);
 
 /// What a step of scrubbing did.
@@ -59,16 +64,26 @@ pub struct ScrubCounts {
     pub damaged: u64,
 }
 
-#[derive(Default)]
 pub(crate) struct Scrubber {
-    /// Read when it is first needed.
-    place: Option<Place>,
-    /// The next ids of the place's kind, the greatest last.
+    access: Arc<Access>,
+    objects: Arc<Objects>,
+    damage: Arc<DamageTracker>,
+    /// It stays locked throughout a step.
+    round: Mutex<Round>,
+    /// These have a lock of their own, so that reading them never waits for the disk.
+    counts: Mutex<ScrubCounts>,
+}
+
+#[derive(Default)]
+struct Round {
+    /// It is read from its file when it is first needed.
+    progress: Option<Progress>,
+    /// The next ids to verify, the greatest last.
     page: Vec<ObjectId>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Progress {
     /// When the round began, in seconds since 1970.
     began: u64,
     /// How many of `KINDS` are done.
@@ -77,9 +92,9 @@ struct Place {
     last: Option<ObjectId>,
 }
 
-impl Place {
+impl Progress {
     fn read(files: &dyn FileSystem, dir: &Path) -> Option<Self> {
-        let bytes = files.read(&dir.join(PLACE_FILE), 0, 64).ok()?;
+        let bytes = files.read(&dir.join(PROGRESS_FILE), 0, 64).ok()?;
         let mut fields = Fields(strip_checksum(0, &bytes)?);
         let (began, [kinds_done]) = (fields.u64()?, fields.array()?);
         Some(Self {
@@ -89,88 +104,93 @@ impl Place {
         })
     }
 
-    /// Nothing is synced: a lost place only starts the round again.
+    /// This is not synced, since losing it only starts the round again.
     fn write(self, files: &dyn FileSystem, dir: &Path) {
         let mut bytes = [&self.began.to_le_bytes()[..], &[self.kinds_done]].concat();
         bytes.extend(self.last.iter().flat_map(|id| id.0.to_be_bytes()));
         append_checksum(0, &mut bytes);
-        if let Err(error) = files.write(&dir.join(PLACE_FILE), &bytes) {
-            tracing::debug!(%error, "cannot save the scrubber's place");
+        if let Err(error) = files.write(&dir.join(PROGRESS_FILE), &bytes) {
+            tracing::debug!(%error, "cannot save the scrubber's progress");
         }
     }
 }
 
 impl Scrubber {
-    pub(crate) fn save(&mut self, files: &dyn FileSystem, dir: &Path) {
-        if let Some(place) = self.place.take() {
-            place.write(files, dir);
+    pub(crate) fn new(
+        access: Arc<Access>,
+        objects: Arc<Objects>,
+        damage: Arc<DamageTracker>,
+    ) -> Self {
+        Self { access, objects, damage, round: Mutex::default(), counts: Mutex::default() }
+    }
+
+    /// Waits for any step that is under way, and saves how far the round has got.
+    pub(crate) fn close(&self) {
+        if let Some(progress) = self.round.lock().progress.take() {
+            progress.write(&*self.access.files, &self.access.index_folder());
         }
     }
-}
 
-impl Store {
-    /// Verifies the object that has waited longest, and mends it if need be. What it finds goes
-    /// to `tracing` and [`scrub_counts`](Self::scrub_counts), and what it cannot mend is a suspect.
-    /// The caller sets the pace.
-    pub fn scrub(&self, now: SystemTime) -> Result<ScrubStep, Error> {
-        let mut scrubber = self.scrubber.lock();
-        self.check_writer()?;
-        let (Scrubber { place, page }, dir) = (&mut *scrubber, self.index_folder());
+    /// Verifies the next object, and mends it if need be.
+    pub(crate) fn step(&self, now: SystemTime) -> Result<ScrubStep, Error> {
+        let mut round = self.round.lock();
+        self.access.check_writer()?;
+        let (Round { progress, page }, dir) = (&mut *round, self.access.index_folder());
         let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-        let first = Place { began: now, ..Place::default() };
-        let place = place.get_or_insert_with(|| Place::read(&*self.files(), &dir).unwrap_or(first));
+        let first = Progress { began: now, ..Progress::default() };
+        let progress = progress
+            .get_or_insert_with(|| Progress::read(&*self.access.files, &dir).unwrap_or(first));
         // A clock that was set back must not put the next round off.
-        place.began = place.began.min(now);
-        let rest = SHORTEST_ROUND.saturating_sub(Duration::from_secs(now - place.began));
-        if usize::from(place.kinds_done) >= KINDS.len() && rest.is_zero() {
-            *place = first;
+        progress.began = progress.began.min(now);
+        let rest = SHORTEST_ROUND.saturating_sub(Duration::from_secs(now - progress.began));
+        if usize::from(progress.kinds_done) >= KINDS.len() && rest.is_zero() {
+            *progress = first;
         }
-        while let Some(&kind) = KINDS.get(usize::from(place.kinds_done)) {
+        while let Some(&kind) = KINDS.get(usize::from(progress.kinds_done)) {
             if page.is_empty() {
-                *page = self.objects().list(kind, place.last, LISTED_AT_ONCE)?;
+                *page = self.objects.list(kind, progress.last, LISTED_AT_ONCE)?;
                 page.reverse();
             }
-            place.last = page.pop();
-            if let Some(id) = place.last {
+            progress.last = page.pop();
+            if let Some(id) = progress.last {
                 let bytes_read = self.scrub_object(ObjectName { kind, id });
-                if self.scrub_counts().objects.is_multiple_of(SAVED_EVERY) {
-                    place.write(&*self.files(), &dir);
+                if self.counts().objects.is_multiple_of(SAVED_EVERY) {
+                    progress.write(&*self.access.files, &dir);
                 }
                 return Ok(ScrubStep::Verified { bytes_read });
             }
-            place.kinds_done += 1;
-            if usize::from(place.kinds_done) == KINDS.len() {
-                place.write(&*self.files(), &dir);
-                // A lost container is in no listing. A survey rebuilds it from its stripe.
-                self.objects().stripes.want_survey();
+            progress.kinds_done += 1;
+            if usize::from(progress.kinds_done) == KINDS.len() {
+                progress.write(&*self.access.files, &dir);
+                // A lost container is in no listing. A scan rebuilds it from its stripe.
+                self.objects.stripes().backlog().request_scan();
             }
         }
         Ok(ScrubStep::Resting { rest })
     }
 
-    /// What scrubbing has found since the store was opened.
-    pub fn scrub_counts(&self) -> ScrubCounts {
-        *self.scrub_counts.lock()
+    pub(crate) fn counts(&self) -> ScrubCounts {
+        *self.counts.lock()
     }
 
     fn scrub_object(&self, name: ObjectName) -> u64 {
-        // It was removed after it was listed, and looking for it in the stripes would be dear.
-        if name.kind == ObjectKind::Container && matches!(self.objects().file_size(name), Ok(None))
-        {
+        // A container that is gone was removed after it was listed. Looking for it in the stripes
+        // would be slow.
+        if name.kind == ObjectKind::Container && matches!(self.objects.file_size(name), Ok(None)) {
             return 0;
         }
-        let examined = self.objects().examine(name, true);
+        let examined = self.objects.examine(name, true);
         let bytes_read = examined.as_ref().map_or(0, |found| found.bytes_read);
-        let mut counts = self.scrub_counts.lock();
+        let mut counts = self.counts.lock();
         counts.objects += 1;
         counts.bytes += bytes_read;
-        match examined.map(|found| (found.health, found.was_single)) {
+        match examined.map(|found| (found.health, found.lacked_one_file)) {
             // What is missing was removed after it was listed.
             Ok((Health::Sound | Health::Missing, _)) => {}
             Ok((Health::Mended, true)) => {
                 tracing::info!(object = %name, "gave an object its second file again");
             }
-            // That its second file could not be written is logged already.
+            // The failure to write its second file has been logged already.
             Ok((Health::Mendable, true)) => {}
             Ok((Health::Mended, false)) => {
                 counts.mended += 1;
@@ -180,13 +200,13 @@ impl Store {
                 counts.damaged += 1;
                 tracing::error!(object = %name, "cannot mend a damaged object; check the disk");
                 if health == Health::Damaged {
-                    self.suspect(name);
+                    self.damage.note_damaged(name);
                 }
             }
             Err(error) => {
                 counts.damaged += 1;
                 tracing::error!(object = %name, %error, "cannot verify an object; check the disk");
-                self.suspect(name);
+                self.damage.note_damaged(name);
             }
         }
         bytes_read

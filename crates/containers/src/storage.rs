@@ -10,7 +10,7 @@ mod s3;
 
 use std::sync::Arc;
 
-pub(crate) use layout::{KIND_FOLDERS, SUSPECTS_FOLDER};
+pub(crate) use layout::{INDEX_FOLDER, KIND_FOLDERS, SUSPECTS_FOLDER};
 pub use local::LocalStorage;
 pub(crate) use read_only::ReadOnly;
 pub(crate) use reserve::Reserve;
@@ -55,14 +55,15 @@ pub trait Storage: Send + Sync {
 
     /// Removes an object. One that is already gone is no failure.
     ///
-    /// Keys and their spares must stay gone. Any other may be back after a power cut, and is removed again.
+    /// The removal of keys and their spares must be durable. Any other object may be back after a
+    /// power cut, and is then removed again.
     fn remove(&self, name: ObjectName) -> Result<(), Error>;
 
     /// Says that a range will be read soon. It is only a hint.
     fn will_read(&self, _name: ObjectName, _offset: u64, _length: usize) {}
 
-    /// Makes the objects and the removals of a kind that can be seen durable, also those of a
-    /// process that was killed. It writes nothing new, so a read-only storage does it too.
+    /// Makes all visible creations and removals of a kind durable, also those of a process that
+    /// was killed. It writes nothing new, so a read-only storage does it too.
     fn settle(&self, _kind: ObjectKind) -> Result<(), Error> {
         Ok(())
     }

@@ -1,36 +1,34 @@
-//! A store, opened.
+//! An open store: the one type that a daemon holds. It passes each call on to one of its parts.
 
-mod bucket;
-mod pin;
-mod redundancy;
-mod seat;
-mod watch;
+mod open_bucket;
+mod open_folder;
 
 use std::{
     fmt, io,
-    path::{self, Path, PathBuf},
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
+    path::Path,
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    time::SystemTime,
 };
 
-use parking_lot::Mutex;
+use sealstore_proto::internal::FindSuspects;
 
-pub use self::bucket::BucketAccess;
-use self::{bucket::InBucket, pin::Pins, seat::Seat, watch::Watch};
+pub use self::open_bucket::BucketAccess;
 use crate::{
-    Catalog, Error, Health, ObjectKind, Objects, OpenError, StoreOptions, TagIndex,
-    environment::{Environment, FileSystem, RealEnvironment, TemporaryFolder},
-    files::{AtPath, if_present},
-    folder::{self, INDEX_FOLDER, Lock},
-    replica,
-    scratch::Scratch,
-    scrub::{ScrubCounts, Scrubber},
-    storage::{KIND_FOLDERS, LocalStorage, Reserve},
+    Catalog, Error, Health, ObjectKind, Objects, ScrubCounts, ScrubStep, Storage, StoreOptions,
+    TagIndex, Wanted,
+    access::Access,
+    bucket_writer::BucketWriter,
+    damage::DamageTracker,
+    free_space::FreeSpace,
+    indexes::Indexes,
+    io_errors::AtPath,
+    lease::Lease,
+    ocall::{CountCalls, IndexCalls, ObjectCalls, OcallServer, Scratch},
+    pins::Pins,
+    redundancy::Redundancy,
+    scrub::Scrubber,
+    storage::{INDEX_FOLDER, KIND_FOLDERS, Reserve},
 };
-
-const CATALOG_FOLDER: &str = "catalog";
 
 /// The lengths of a store's files. Folders and the rounding to blocks are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,143 +42,102 @@ pub struct Usage {
 
 /// The objects and caches in one folder, or the objects in a bucket and their local caches.
 pub struct Store {
-    pub(crate) environment: Arc<dyn Environment>,
-    dir: PathBuf,
-    /// The device and inode that `dir` had at the opening.
-    inode: Option<(u64, u64)>,
-    objects: Objects,
-    bucket: Option<InBucket>,
-    caches: Option<(Catalog, TagIndex)>,
-    claim: Mutex<Option<Claim>>,
-    closed: AtomicBool,
-    pins: Pins,
-    watch: Watch,
-    /// As in [`StoreOptions`].
-    striped_above: u64,
-    /// Only a store that is locked has one to keep.
-    pub(crate) reserve: Option<Reserve>,
-    pub(crate) scratch: Mutex<Scratch>,
-    /// Held while a table of counts is open.
-    pub(crate) counting: Mutex<()>,
-    pub(crate) container_bytes_read: AtomicU64,
-    pub(crate) scrubber: Mutex<Scrubber>,
-    pub(crate) scrub_counts: Mutex<ScrubCounts>,
+    access: Arc<Access>,
+    storage: Arc<dyn Storage>,
+    objects: Arc<Objects>,
+    indexes: Arc<Indexes>,
+    free_space: Arc<FreeSpace>,
+    redundancy: Arc<Redundancy>,
+    pins: Arc<Pins>,
+    damage: Arc<DamageTracker>,
+    scrubber: Scrubber,
+    bucket_writer: Option<Arc<BucketWriter>>,
+    ocalls: OcallServer,
 }
 
-/// What keeps others out of the caches, until it is dropped.
-enum Claim {
-    Locked { _lock: Lock },
-    Seated { _seat: Seat },
-    Private { _folder: TemporaryFolder },
+/// What each way of opening a store has to provide.
+struct Opened<'a> {
+    access: Access,
+    /// The folder or the bucket itself, with no lease, commit marker or read-only guard over it.
+    storage: Arc<dyn Storage>,
+    objects: Objects,
+    indexes: Indexes,
+    reserve: Option<Reserve>,
+    lease: Option<Arc<Lease>>,
+    fallback_notes: Option<&'a Path>,
 }
 
 impl Store {
-    /// Makes a store in a folder that is missing or empty, and opens it.
-    ///
-    /// A store that holds no object yet counts as empty, so an interrupted creation can be redone.
-    pub fn create(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
-        let dir = path::absolute(dir).at(dir)?;
-        let (environment, files) = (&*options.environment, options.environment.files());
-        folder::check_vacant(environment, &dir)?;
-        folder::create_durably(&*files, &dir)?;
-        let lock = Lock::take(&*options.environment, &dir, options.is_brief)?;
-        // Another process may have made a store here before the lock was ours.
-        folder::check_vacant(environment, &dir)?;
-        let index = dir.join(INDEX_FOLDER);
-        if_present(files.remove_tree(&index))?;
-        Self::open_locked(dir, lock, options)
-    }
-
-    /// Opens a store for reading and writing, and locks it against a second such opening.
-    pub fn open(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
-        let dir = recognised(&*options.environment, dir)?;
-        let lock = Lock::take(&*options.environment, &dir, options.is_brief)?;
-        Self::open_locked(dir, lock, options)
-    }
-
-    /// Whether `dir` is a store, of any version.
-    pub fn exists(dir: &Path) -> bool {
-        matches!(recognised(&RealEnvironment, dir), Ok(_) | Err(OpenError::NewerFormat(_)))
-    }
-
-    /// Opens only the objects, with no lock and no clean-up, so it works beside a running daemon.
-    pub fn open_objects(dir: &Path) -> Result<Self, OpenError> {
-        let options = &StoreOptions::default();
-        let dir = recognised(&*options.environment, dir)?;
-        let storage = replica::below_ceiling(Arc::new(LocalStorage::new(&dir)));
-        let objects = Objects::new(storage.map_err(OpenError::Copy)?, options);
-        Ok(Self::new(dir, objects, None, None))
-    }
-
-    /// Opens a store without locking it or writing under `dir`, so it works beside a writer. The
-    /// catalog is a private copy of the store's, or else empty. The tag index is empty.
-    pub fn open_read_only(dir: &Path, options: &StoreOptions) -> Result<Self, OpenError> {
-        let dir = recognised(&*options.environment, dir)?;
-        let storage = replica::below_ceiling(Arc::new(
-            LocalStorage::read_only(&dir).on(options.environment.files()),
+    /// Builds the parts of a store, each from those before it.
+    fn assemble(opened: Opened, options: &StoreOptions) -> Self {
+        let Opened { access, storage, objects, indexes, reserve, lease, fallback_notes } = opened;
+        let (access, objects, indexes) = (Arc::new(access), Arc::new(objects), Arc::new(indexes));
+        let free_space = Arc::new(FreeSpace::new(access.clone(), objects.clone(), reserve));
+        let redundancy = Arc::new(Redundancy {
+            access: access.clone(),
+            objects: objects.clone(),
+            free_space: free_space.clone(),
+            striped_above: options.striped_above,
+        });
+        let pins = Arc::new(Pins::new(access.clone(), objects.clone()));
+        let damage = Arc::new(DamageTracker::new(
+            access.clone(),
+            objects.clone(),
+            storage.clone(),
+            fallback_notes,
         ));
-        let objects = Objects::new(storage.map_err(OpenError::Copy)?, options);
-        check_listings(&objects)?;
-        let catalog = Catalog::open_copy(&dir.join(INDEX_FOLDER).join(CATALOG_FOLDER), options);
-        let mut store = Self::new(dir, objects, Some((catalog, TagIndex::unsaved(options))), None);
-        store.keep_spare_notes(options.spare_notes.as_deref());
-        Ok(store)
-    }
-
-    fn open_locked(dir: PathBuf, lock: Lock, options: &StoreOptions) -> Result<Self, OpenError> {
-        check_listings(&Objects::new(
-            LocalStorage::read_only(&dir).on(options.environment.files()),
-            options,
-        ))?;
-        let files = options.environment.files();
-        let storage =
-            LocalStorage::new(&dir).on(options.object_disk.clone().unwrap_or(files.clone()));
-        if let Err(error) = storage.take_over() {
-            tracing::warn!(%error, "cannot settle what an interrupted write may have left");
-        }
-        replica::lift_ceiling(&storage).map_err(OpenError::Copy)?;
-        let index = dir.join(INDEX_FOLDER);
-        if files.is_file(&index) {
-            files.remove_if_present(&index)?;
-        }
-        let caches = open_caches(&index, options)?;
-        let reserve = storage.reserve(options.environment.clone());
-        let objects = Objects::new(storage, options);
-        redundancy::resume(&objects, &index, options.striping)?;
-        let mut store = Self::new(dir, objects, Some(caches), Some(Claim::Locked { _lock: lock }));
-        store.striped_above = options.striped_above;
-        store.reserve = Some(reserve);
-        store.keep_spare_notes(options.spare_notes.as_deref());
-        Ok(store)
-    }
-
-    fn new(
-        dir: PathBuf,
-        objects: Objects,
-        caches: Option<(Catalog, TagIndex)>,
-        claim: Option<Claim>,
-    ) -> Self {
-        let (closed, scratch, container_bytes_read) = Default::default();
-        let files = objects.environment.files();
+        let scrubber = Scrubber::new(access.clone(), objects.clone(), damage.clone());
+        let bucket_writer = lease.clone().map(|lease| {
+            Arc::new(BucketWriter::new(
+                access.environment.clone(),
+                objects.clone(),
+                indexes.clone(),
+                lease,
+            ))
+        });
+        let ocalls = OcallServer {
+            access: access.clone(),
+            objects: ObjectCalls {
+                access: access.clone(),
+                objects: objects.clone(),
+                bucket_writer: bucket_writer.clone(),
+                free_space: free_space.clone(),
+                pins: pins.clone(),
+                damage: damage.clone(),
+                container_bytes_read: 0.into(),
+            },
+            indexes: IndexCalls {
+                access: access.clone(),
+                indexes: indexes.clone(),
+                objects: objects.clone(),
+                redundancy: redundancy.clone(),
+            },
+            counts: CountCalls::new(access.clone(), free_space.clone()),
+            scratch: Scratch::new(access.clone()),
+            damage: damage.clone(),
+            free_space: free_space.clone(),
+            lease,
+        };
         Self {
-            environment: objects.environment.clone(),
-            counting: Mutex::default(),
-            scrubber: Mutex::default(),
-            scrub_counts: Mutex::default(),
-            watch: Watch::new(Arc::new(LocalStorage::new(&dir).on(files.clone()))),
-            striped_above: u64::MAX,
-            inode: inode_of(&*files, &dir),
-            dir,
+            access,
+            storage,
             objects,
-            bucket: None,
-            caches,
-            claim: Mutex::new(claim),
-            closed,
-            pins: Pins::default(),
-            reserve: None,
-            scratch,
-            container_bytes_read,
+            indexes,
+            free_space,
+            redundancy,
+            pins,
+            damage,
+            scrubber,
+            bucket_writer,
+            ocalls,
         }
+    }
+
+    /// Answers an encoded `HostRequest` with an encoded `HostReply`.
+    ///
+    /// It never panics. A reply carries only a code, so the cause of a failure goes to `tracing`.
+    pub fn serve(&self, request: Vec<u8>) -> Vec<u8> {
+        self.ocalls.serve(request)
     }
 
     /// The store's objects.
@@ -190,101 +147,140 @@ impl Store {
 
     /// The catalog, unless the store was opened with [`open_objects`](Self::open_objects).
     pub fn catalog(&self) -> Result<&Catalog, Error> {
-        self.caches.as_ref().map(|(catalog, _)| catalog).ok_or(NO_CACHES)
+        self.indexes.catalog()
     }
 
     /// The tag index, unless the store was opened with [`open_objects`](Self::open_objects).
     pub fn tags(&self) -> Result<&TagIndex, Error> {
-        self.caches.as_ref().map(|(_, tags)| tags).ok_or(NO_CACHES)
+        self.indexes.tags()
     }
 
     /// The bytes of containers that [`serve`](Self::serve) has handed out.
     pub fn container_bytes_read(&self) -> u64 {
-        self.container_bytes_read.load(Ordering::Relaxed)
+        self.ocalls.objects.container_bytes_read.load(Relaxed)
     }
 
     /// Measures the store. This visits every file.
     pub fn usage(&self) -> io::Result<Usage> {
-        let length = |folder| self.files().total_length(&self.dir.join(folder));
-        let mut usage = Usage { object_bytes: 0, index_bytes: length(INDEX_FOLDER)? };
-        let sizes: Vec<_> = match &self.bucket {
-            Some(InBucket { storage, .. }) => {
-                self.environment
-                    .try_map(storage.width(), ObjectKind::ALL, |&kind| storage.total_size(kind))?
-            }
-            None => KIND_FOLDERS.into_iter().map(length).collect::<io::Result<_>>()?,
+        let Access { environment, files, dir, is_bucket, .. } = &*self.access;
+        let length = |folder| files.total_length(&dir.join(folder));
+        let index_bytes = length(INDEX_FOLDER)?;
+        let sizes: Vec<_> = if *is_bucket {
+            environment.try_map(self.storage.width(), ObjectKind::ALL, |&kind| {
+                self.storage.total_size(kind)
+            })?
+        } else {
+            KIND_FOLDERS.into_iter().map(length).collect::<io::Result<_>>()?
         };
-        usage.object_bytes = sizes.into_iter().fold(0, u64::saturating_add);
-        Ok(usage)
+        Ok(Usage { object_bytes: sizes.into_iter().fold(0, u64::saturating_add), index_bytes })
     }
 
     /// Returns once the catalog and the folder have answered. It fails if the folder is gone or
-    /// cannot be read, and asks a bucket nothing.
+    /// cannot be read. It sends no request to a bucket.
     pub fn probe(&self) -> Result<(), Error> {
         self.catalog().map(Catalog::cursor).ok();
-        self.check_folder()?;
-        if self.bucket.is_none() {
-            let empty = || {
-                Err(io::Error::other("it is empty; check that its disk is mounted")).at(&self.dir)
-            };
-            self.files().metadata(&self.dir)?;
-            self.files().list(&self.dir)?.next().unwrap_or_else(empty)?;
+        self.access.check_folder()?;
+        let Access { files, dir, is_bucket, .. } = &*self.access;
+        if !is_bucket && files.list(dir)?.next().transpose()?.is_none() {
+            Err(io::Error::other("it is empty; check that its disk is mounted")).at(dir)?;
         }
         Ok(())
     }
 
-    /// Fails if the store's folder is another by now. After its disk is unmounted, all would seem
-    /// lost, and a repair or a backup would write into the bare mount point.
-    pub(crate) fn check_folder(&self) -> Result<(), Error> {
-        if self.bucket.is_none() && inode_of(&*self.files(), &self.dir) != self.inode {
-            let cause = "it is not the folder that was opened; check that its disk is mounted";
-            Err(io::Error::other(cause)).at(&self.dir)?;
-        }
-        Ok(())
-    }
-
-    /// Fails as a full disk would while uploads are refused for lack of room.
-    pub(crate) fn check_room(&self) -> Result<(), Error> {
-        match (&self.reserve, &self.bucket) {
-            (Some(reserve), _) => Ok(reserve.check()?),
-            (None, None) => Ok(LocalStorage::read_only(&self.dir)
-                .on(self.files())
-                .reserve(self.environment.clone())
-                .check()?),
-            (None, Some(_)) => Ok(()),
-        }
-    }
-
-    /// While this is upgraded and held, log entries may use the last room on a full disk. It is
-    /// kept for garbage collection, since nothing else makes room.
+    /// While this is upgraded and held, log entries may use the last room on a full disk. That
+    /// room is kept for garbage collection, since nothing else can free space.
     pub fn last_room(&self) -> Weak<()> {
-        self.reserve.as_ref().map_or_else(Weak::new, Reserve::last_room)
+        self.free_space.last_room()
+    }
+
+    /// Keeps a writer on this machine from deleting containers and log entries, until this store
+    /// is closed. The writer does not wait; it deletes them later. In a bucket this does nothing.
+    pub fn pin_objects(&self) {
+        self.pins.pin();
     }
 
     /// Verifies the caches and the format marker. With `mends`, the marker is written again, and a
     /// damaged cache is given up: its cursor is empty until an update clears it. The stripes are
     /// then brought up to date too.
     pub fn inspect_caches(&self, mends: bool) -> Result<Health, Error> {
-        if mends {
-            self.survey_stripes();
-        }
-        let are_sound = self.catalog()?.verify() & self.tags()?.verify(mends);
-        let mut is_mended = mends;
-        let has_marker =
-            self.bucket.is_some() || folder::has_sound_marker(&*self.files(), &self.dir);
-        if mends && !has_marker {
-            is_mended = match &mut *self.claim.lock() {
-                Some(Claim::Locked { _lock: lock }) => {
-                    lock.mend_marker(&*self.files(), &self.dir).is_ok()
-                }
-                _ => false,
-            };
-        }
-        Ok(match (are_sound && has_marker, is_mended) {
-            (true, _) => Health::Sound,
-            (false, true) => Health::Mended,
-            (false, false) => Health::Mendable,
-        })
+        self.ocalls.indexes.inspect(mends)
+    }
+
+    /// Mends what reads had to heal in memory, looks for missing files if that is due, and says
+    /// what is left for the trusted core. Call it every few seconds while the store is served.
+    pub fn watch(&self) -> Result<Wanted, Error> {
+        self.damage.watch()
+    }
+
+    /// Says what the trusted core should do before anything relies on the store being whole.
+    pub fn look_for_damage(&self) -> Result<Wanted, Error> {
+        self.access.check_writer()?;
+        self.damage.find_suspects(FindSuspects { takes_census: true, ..Default::default() })?;
+        Ok(self.wanted())
+    }
+
+    /// What is already known to be left for the trusted core. It reads nothing, and never waits.
+    pub fn wanted(&self) -> Wanted {
+        self.damage.wanted()
+    }
+
+    /// Whether the only sign of damage is that the log was longer once, as after a rollback.
+    pub fn suspects_only_lost_end(&self) -> bool {
+        self.damage.suspects_only_lost_end()
+    }
+
+    /// Verifies the object that has waited longest, and mends it if need be. What it finds goes
+    /// to `tracing` and [`scrub_counts`](Self::scrub_counts), and what it cannot mend is noted for
+    /// a repair. The caller sets the pace.
+    pub fn scrub(&self, now: SystemTime) -> Result<ScrubStep, Error> {
+        self.scrubber.step(now)
+    }
+
+    /// What scrubbing has found since the store was opened.
+    pub fn scrub_counts(&self) -> ScrubCounts {
+        self.scrubber.counts()
+    }
+
+    /// Does what is due on the stripes, and the removals that were put off. Call it every few
+    /// seconds while the store is served.
+    pub fn tend_stripes(&self) -> Result<(), Error> {
+        self.access.check_writer()?;
+        self.pins.remove_postponed()?;
+        self.redundancy.tend_stripes()
+    }
+
+    /// Renews the bucket's copy of the catalog, if there is a newer checkpoint. Call it every few
+    /// seconds while the store is served.
+    pub fn tend_catalog_copy(&self) -> Result<(), Error> {
+        self.access.check_writer()?;
+        self.bucket_writer.as_ref().map_or(Ok(()), |writer| writer.tend_catalog_copy())
+    }
+
+    /// Whether this store has lost the right to write to its bucket, for good.
+    pub fn is_fenced(&self) -> bool {
+        !self.access.is_closed() && self.lease().is_some_and(Lease::is_fenced)
+    }
+
+    /// Whether this store writes to a bucket, and has not reached it for longer than its lease.
+    pub fn is_cut_off(&self) -> bool {
+        self.lease().is_some_and(Lease::is_overdue)
+    }
+
+    /// Whether a log entry of an earlier writer may still arrive in the bucket. The trusted core
+    /// must then append an entry of its own before it relies on where the log ends.
+    pub fn is_log_unsettled(&self) -> bool {
+        self.lease().is_some_and(|lease| !lease.is_settled())
+    }
+
+    /// Ends any long work on the stripes, so that closing is quick. The next writer takes it up.
+    pub fn hurry(&self) {
+        self.objects.stripes().backlog().hurry();
+    }
+
+    /// Says that the process is stopping. If the bucket's server then answers nothing for three
+    /// seconds, every call fails from there on, which is as safe as a crash.
+    pub fn begin_stopping(&self) {
+        self.storage.begin_stopping();
     }
 
     /// Puts new containers in stripes, writes the caches out and gives up the lock;
@@ -292,59 +288,23 @@ impl Store {
     ///
     /// Dropping does the same. An error loses no object: the caches are only behind.
     pub fn close(&self) -> io::Result<()> {
-        let mut claim = self.claim.lock();
-        if !self.closed.swap(true, Ordering::SeqCst) && self.is_writer() {
-            if !self.fence().is_some_and(|fence| fence.is_fenced()) {
-                self.remove_postponed().ok();
-                self.finish_redundancy();
+        self.access.close(|was_open| {
+            if was_open && self.access.is_writer && !self.lease().is_some_and(Lease::is_fenced) {
+                self.pins.remove_postponed().ok();
+                self.scrubber.close();
+                self.redundancy.finish();
+                if let Some(writer) = &self.bucket_writer {
+                    writer.close();
+                }
             }
-            self.leave_bucket();
-        }
-        self.release_pins();
-        let closed = match &self.caches {
-            Some((catalog, tags)) => catalog.close().and(tags.close()),
-            None => Ok(()),
-        };
-        *claim = None;
-        Ok(closed?)
+            self.pins.close();
+            Ok(self.indexes.close()?)
+        })
     }
 
-    pub(crate) fn files(&self) -> Arc<dyn FileSystem> {
-        self.environment.files()
+    fn lease(&self) -> Option<&Lease> {
+        self.bucket_writer.as_ref().map(|writer| &*writer.lease)
     }
-
-    pub(crate) fn index_folder(&self) -> PathBuf {
-        self.dir.join(INDEX_FOLDER)
-    }
-
-    fn is_writer(&self) -> bool {
-        self.reserve.is_some() || self.fence().is_some()
-    }
-
-    pub(crate) fn is_closed(&self) -> bool {
-        self.closed.load(Ordering::SeqCst)
-    }
-}
-
-const NO_CACHES: Error = Error::BadRequest("the store was opened without its caches");
-
-fn recognised(environment: &dyn Environment, dir: &Path) -> Result<PathBuf, OpenError> {
-    let dir = path::absolute(dir).at(dir)?;
-    folder::recognise(environment, &dir)?;
-    Ok(dir)
-}
-
-/// The trusted core would fail as well, but only with a code.
-fn check_listings(objects: &Objects) -> Result<(), OpenError> {
-    let kinds = [ObjectKind::KeyHeader, ObjectKind::LogEntry];
-    kinds
-        .into_iter()
-        .try_for_each(|kind| objects.list(kind, None, 1).map(drop))
-        .map_err(OpenError::Unlisted)
-}
-
-fn open_caches(folder: &Path, options: &StoreOptions) -> io::Result<(Catalog, TagIndex)> {
-    Ok((Catalog::open(&folder.join(CATALOG_FOLDER), options)?, TagIndex::open(folder, options)))
 }
 
 impl Drop for Store {
@@ -357,10 +317,6 @@ impl Drop for Store {
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Store").field("dir", &self.dir).finish_non_exhaustive()
+        f.debug_struct("Store").field("dir", &self.access.dir).finish_non_exhaustive()
     }
-}
-
-fn inode_of(files: &dyn FileSystem, dir: &Path) -> Option<(u64, u64)> {
-    files.metadata(dir).ok().map(|found| found.identity)
 }

@@ -1,7 +1,7 @@
 //! The tag index: which container last recorded each keyed tag.
 //!
 //! New tags gather in a memtable, which is written out as an immutable sorted run. A background
-//! thread merges runs, and a manifest names those that count.
+//! task merges runs, and a manifest names those that make up the index.
 
 mod format;
 mod manifest;
@@ -38,7 +38,7 @@ pub struct ContainerTags {
 pub struct TagIndex {
     memtable: RwLock<Memtable>,
     runs: Arc<Runs>,
-    /// Held throughout each change. Look-ups never take it.
+    /// It stays locked throughout each change. Look-ups never take it.
     progress: Mutex<Progress>,
     memtable_budget: usize,
     resident_budget: usize,
@@ -63,7 +63,7 @@ impl TagIndex {
         Self::over(runs, cursor, options)
     }
 
-    /// An empty index with no files, for an opening that finds no duplicates anyway.
+    /// An empty index with no files, for a reader, which never looks for duplicates.
     pub(crate) fn unsaved(options: &StoreOptions) -> Self {
         Self::over(Runs::without_folder(options.environment.clone()), Bytes::new(), options)
     }
@@ -99,7 +99,7 @@ impl TagIndex {
             searcher.find_all(asked, |at, answer| match answer {
                 Ok(None) => pending.push(at),
                 Ok(hit) => found[at] = hit,
-                // An older run could only give an answer that this one may have replaced.
+                // The tag counts as a miss, since an older run might give an outdated answer.
                 Err(error) => run.mark_damaged(&error),
             });
             if run.is_damaged() && !was_damaged {
@@ -129,7 +129,7 @@ impl TagIndex {
         Ok(())
     }
 
-    /// Drops the tags of containers that are not `existing`, if enough are gone for that to pay.
+    /// Drops the tags of containers that are not `existing`, if enough are gone to be worth it.
     /// Look-ups and updates go on meanwhile.
     pub fn prune(
         &self,
@@ -193,10 +193,12 @@ impl TagIndex {
             self.save(progress)?;
         }
         for ContainerTags { container, tags } in containers {
-            // In slices, so that neither the budget nor a look-up waits for a huge container.
+            // Tags go in a slice at a time, so that a huge container can neither exceed the budget nor
+            // hold up a look-up.
             for tags in tags.chunks(4096) {
                 if self.memtable.read().bytes() > self.memtable_budget {
-                    // Under the previous cursor: holding more than it promises does no harm.
+                    // This saves under the previous cursor. It does no harm that the index then holds more
+                    // than its cursor promises.
                     self.save(progress)?;
                 }
                 self.memtable.write().insert(*container, tags);

@@ -182,7 +182,7 @@ impl DaemonOptions {
         options.is_brief = self.is_brief;
         options.index_memory = self.settings.index_memory.as_u64() as usize;
         options.object_disk = Some(self.disk.clone());
-        options.spare_notes = Some(self.home.join("damage"));
+        options.fallback_notes = Some(self.home.join("damage"));
         options.parity_percent = self.settings.parity_percent;
         options.striping = self.settings.striping;
         options.bucket.cache_size = self.settings.bucket_cache.as_u64();

@@ -216,7 +216,7 @@ async fn after_an_outage_a_standby_looks_again_before_it_takes_over() {
         let seen = requests.clone();
         let outage = move |request, kind| {
             let mut seen = seen.lock().unwrap();
-            seen.extend((kind == ObjectKind::Claim && request != Request::Read).then_some(request));
+            seen.extend((kind == ObjectKind::Lease && request != Request::Read).then_some(request));
             if seen.len() == 2 && request == Request::List {
                 std::thread::sleep(lease + lease / 4);
             }

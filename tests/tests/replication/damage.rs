@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, time::SystemTime};
 
-use sealstore_containers::ReplicaError;
+use sealstore_replication::ReplicaError;
 use sealstore_server::Daemon;
 
 use super::{Source, connect};

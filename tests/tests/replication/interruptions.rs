@@ -11,8 +11,9 @@ use std::{
 
 use rand::{SeedableRng, rngs::StdRng};
 use sealstore_containers::{
-    Error, ObjectId, ObjectKind, ObjectName, Replica, Storage, storage::LocalStorage,
+    Error, ObjectId, ObjectKind, ObjectName, Storage, storage::LocalStorage,
 };
+use sealstore_replication::Replica;
 use sealstore_server::DaemonError;
 use sealstore_tests::disk::{Image, Operation, SimulatedDisk};
 use tokio::{runtime::Handle, task::block_in_place};

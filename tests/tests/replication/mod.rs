@@ -8,7 +8,8 @@ mod refusals;
 use std::{fs, sync::Arc, time::SystemTime};
 
 use sealstore_client::{Client, ConnectOptions, Owner, Snapshot};
-use sealstore_containers::{Copied, Replica, ReplicaError, Storage, storage::LocalStorage};
+use sealstore_containers::{Storage, storage::LocalStorage};
+use sealstore_replication::{Copied, Replica, ReplicaError};
 use sealstore_server::{ByteSize, Daemon, DaemonError, DaemonOptions, Mode};
 use sealstore_tests::{
     Site,

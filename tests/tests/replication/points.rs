@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::SystemTime};
 
-use sealstore_containers::ReplicaError;
+use sealstore_replication::ReplicaError;
 
 use super::Source;
 

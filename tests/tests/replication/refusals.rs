@@ -5,10 +5,11 @@ use std::{fs, sync::Arc, time::SystemTime};
 use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_containers::{
-    NewObject, ObjectId, ObjectKind, ObjectName, Objects, OpenError, Part, Replica, ReplicaError,
-    Span, Storage, storage::LocalStorage,
+    NewObject, ObjectId, ObjectKind, ObjectName, Objects, OpenError, Part, Span, Storage,
+    storage::LocalStorage,
 };
 use sealstore_proto::internal::{Outline, StoredEntry};
+use sealstore_replication::{Replica, ReplicaError};
 use sealstore_server::Daemon;
 
 use super::{Source, connect};

@@ -11,7 +11,8 @@ use std::{
 
 use anyhow::Result;
 use clap::{Args, builder::TypedValueParser, value_parser};
-use sealstore_containers::{Copied, Error, Location, Replica, ReplicaError, RestorePoint};
+use sealstore_containers::{Error, Location};
+use sealstore_replication::{Copied, Replica, ReplicaError, RestorePoint};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 

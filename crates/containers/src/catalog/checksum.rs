@@ -10,9 +10,10 @@ use std::{
 
 use crate::{
     environment::{FileSystem, OpenMode, Sequential},
-    files::if_present,
+    io_errors::if_present,
 };
 
+/// The name has nothing to do with SGX sealing. Stores on disk already use it.
 const CHECKSUM_FILE: &str = "seal";
 
 /// Records the checksum of a closed database. It is not synced, since losing it costs only a rebuild.

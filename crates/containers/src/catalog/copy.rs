@@ -1,6 +1,6 @@
-//! A copy of the catalog in a bucket, which spares a new machine reading the whole log.
+//! A copy of the catalog in a bucket, which saves a new machine from reading the whole log.
 //!
-//! Its records are sealed, and the trusted core checks its cursor as it does any catalog's.
+//! Its records are encrypted, and the trusted core checks its cursor as it does any catalog's.
 
 use std::{
     io::{BufWriter, Read, Write},
@@ -18,8 +18,8 @@ use crate::{
 
 const PART_BYTES: usize = 2 << 20;
 const PARTS_AT_ONCE: usize = 16;
-/// An id is a log entry's number (64 bits), a random number (32) and the part's (32). This part is
-/// written last, and holds the count of the others.
+/// The id of a part is a log entry's number (64 bits), a random number (32) and the part's own
+/// number (32). The part with this number is written last, and holds the count of the others.
 const HEAD: u32 = u32::MAX;
 const MAX_LISTED: usize = 1 << 16;
 const MALFORMED: Error = Error::Damaged("the catalog's copy is malformed");
@@ -31,7 +31,7 @@ fn name(copy: u128, part: u32) -> ObjectName {
 impl Catalog {
     /// Stores a copy, made after the log entry `sequence`, and removes the earlier ones.
     pub(crate) fn save_copy(&self, objects: &Objects, sequence: u64) -> Result<(), Error> {
-        // Through a file, so that updates do not wait for the network.
+        // The copy goes through a file, so that updates do not wait for the network.
         let folder = self.dir.as_deref().and_then(Path::parent);
         let (environment, files) =
             (&self.databases.environment, self.databases.environment.files());

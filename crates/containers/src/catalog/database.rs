@@ -16,7 +16,7 @@ use crate::{
     environment::{
         Changes, Environment, FileSystem, KeyValue, KeyValueError, TemporaryFolder, disk::Space,
     },
-    files::{AtPath, if_present},
+    io_errors::{AtPath, if_present},
 };
 
 /// With fewer bytes or inodes free than these, the catalog is kept elsewhere.

@@ -92,7 +92,7 @@ impl Table {
             let overhead = key.len() + ENTRY_OVERHEAD;
             memory.bytes += value.as_ref().map_or(0, |new| new.len() + overhead);
             let old = match value {
-                // A copy, since a slice would keep the whole request that it came in.
+                // The value is copied, since a slice would keep its whole request in memory.
                 Some(value) => memory.entries.insert(key, Bytes::copy_from_slice(&value)),
                 None => memory.entries.remove(&key),
             };
@@ -101,7 +101,7 @@ impl Table {
         Ok(())
     }
 
-    /// Fills an empty table. The cursor comes last, so that one that is cut short has none.
+    /// Fills an empty table. The cursor comes last, so that a table that was only partly filled has none.
     pub(super) fn fill(
         &mut self,
         mut entries: impl Iterator<Item = Result<Entry, Error>>,

@@ -1,9 +1,11 @@
-//! The first bytes of an object, from which the place of every other byte follows.
+//! The first bytes of an object, from which the position of every other byte follows.
 
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use super::{
-    Geometry, NewObject,
+    Geometry, NewObject, Part, Span,
     sectors::{self, CONTENT_BYTES, SECTOR_BYTES},
 };
 use crate::{
@@ -25,7 +27,7 @@ pub(crate) struct Header {
     pub(crate) salt: [u8; 32],
     pub(crate) payload_length: usize,
     pub(crate) tail_length: usize,
-    /// Confirms what parity has rebuilt, whose own checksums were lost with it.
+    /// It verifies sectors that parity has rebuilt, since their own checksums were lost with them.
     payload_checksum: u32,
     /// The parity sectors of each group.
     parity: usize,
@@ -42,7 +44,7 @@ impl Header {
         }
         let mut hasher = crc32fast::Hasher::new();
         object.payload.iter().for_each(|piece| hasher.update(piece));
-        // A small object that has a spare leans on that, and so stays one short write.
+        // A small object that has a spare needs no parity, and so stays one short write.
         let least = usize::from(parity_percent > 0 && object.name.kind.spare().is_none());
         Ok(Self {
             name: object.name,
@@ -117,6 +119,23 @@ impl Header {
             0 => HEADER_BYTES + self.payload_length + sectors * (SECTOR_BYTES - CONTENT_BYTES),
             _ => sectors * SECTOR_BYTES,
         }
+    }
+
+    /// Where a span is in the payload.
+    pub(crate) fn locate(&self, span: Span) -> Result<Range<usize>, Error> {
+        let size = self.payload_length;
+        match span {
+            Span::Whole => Ok(0..size),
+            Span::Tail => Ok(size - self.tail_length..size),
+            Span::Range { offset, length } => match offset.checked_add(length) {
+                Some(end) if end <= size as u64 => Ok(offset as usize..end as usize),
+                _ => Err(Error::BadRequest("the range ends beyond the payload")),
+            },
+        }
+    }
+
+    pub(super) fn part(&self, payload: Bytes) -> Part {
+        Part { key_generation: self.key_generation, salt: self.salt, payload }
     }
 
     /// The whole sectors of the file that hold a range of the payload.

@@ -1,12 +1,10 @@
-//! Gets all that can be got out of an object's file, whatever state it is in.
-
-use std::ops::Range;
+//! Recovers as much as possible from an object's file, whatever state it is in.
 
 use bytes::Bytes;
 
 use super::{
-    BAD_SECTOR, HEADER_BYTES, Header,
-    sectors::{self, CONTENT_BYTES, Geometry, Place, SECTOR_BYTES},
+    BAD_SECTOR, HEADER_BYTES, Header, Part, Span,
+    sectors::{self, CONTENT_BYTES, Geometry, SECTOR_BYTES, SectorChecksums},
 };
 use crate::{Error, ObjectName, erasure};
 
@@ -14,7 +12,7 @@ const NO_HEADER: Error = Error::Damaged("the header is lost");
 
 /// An object, or what is left of it.
 #[derive(Clone, Debug)]
-pub(crate) struct Restored {
+pub struct Restored {
     pub(crate) header: Header,
     /// It has zeros in the sectors that are lost.
     pub(crate) payload: Bytes,
@@ -27,7 +25,7 @@ pub(crate) struct Restored {
 impl Restored {
     /// Fails only if the header is lost, or of a newer format.
     pub(crate) fn from_file(name: ObjectName, file: &[u8]) -> Result<Self, Error> {
-        let place = Place::of(name);
+        let checksums = SectorChecksums::of(name);
         let header = match Header::parse(name, file) {
             Err(Error::Damaged(_)) => None,
             parsed => Some(parsed?),
@@ -36,14 +34,15 @@ impl Restored {
             Some(header) => (header.geometry(), header.file_length()),
             None => {
                 let mut sectors = file.chunks(SECTOR_BYTES).enumerate();
-                let sound = sectors.find_map(|(number, sector)| place.check(number, sector));
+                let sound = sectors.find_map(|(number, sector)| checksums.check(number, sector));
                 let (_, geometry) = sound.filter(|(_, it)| it.parity > 0).ok_or(NO_HEADER)?;
                 (geometry, geometry.sectors() * SECTOR_BYTES)
             }
         };
         let content = |number: usize| {
             let start = number * SECTOR_BYTES;
-            let checked = place.check(number, file.get(start..length.min(start + SECTOR_BYTES))?);
+            let checked =
+                checksums.check(number, file.get(start..length.min(start + SECTOR_BYTES))?);
             checked.filter(|(_, stated)| *stated == geometry).map(|(content, _)| content)
         };
         let found: Vec<_> = (0..geometry.sectors()).map(content).collect();
@@ -93,17 +92,34 @@ impl Restored {
         Some(Self { header, payload, was_sound: false, lost })
     }
 
-    pub(crate) fn is_whole(&self) -> bool {
+    /// The object's name.
+    pub fn name(&self) -> ObjectName {
+        self.header.name
+    }
+
+    /// The whole payload, with zeros in the sectors that are lost.
+    pub fn part(&self) -> Part {
+        self.header.part(self.payload.clone())
+    }
+
+    /// The bytes of its file. If it is whole, they are those that it was created with.
+    pub fn encode(&self) -> Result<Vec<u8>, Error> {
+        super::encode(&self.header, &[&self.payload])
+    }
+
+    /// Whether nothing of its payload is lost.
+    pub fn is_whole(&self) -> bool {
         self.lost.is_empty()
     }
 
-    /// A range of the payload, unless some of it is lost.
-    pub(crate) fn get(&self, range: Range<usize>) -> Result<Bytes, Error> {
+    /// A span of the payload, unless some of it is lost.
+    pub(crate) fn get(&self, span: Span) -> Result<Part, Error> {
+        let range = self.header.locate(span)?;
         let sectors = sectors::holding(&range);
         if self.lost.iter().any(|number| sectors.contains(number)) {
             return Err(BAD_SECTOR);
         }
-        Ok(self.payload.slice(range))
+        Ok(self.header.part(self.payload.slice(range)))
     }
 }
 
@@ -115,7 +131,7 @@ fn rebuild(geometry: Geometry, sectors: &[Option<&[u8]>]) -> Vec<(usize, Vec<u8>
         let [data, parity] =
             [data, parity].map(|group| group.map(|number| sectors[number]).collect::<Vec<_>>());
         let decoded = erasure::decode(&data, &parity).unwrap_or_default();
-        rebuilt.extend(decoded.into_iter().map(|(place, content)| (numbers[place], content)));
+        rebuilt.extend(decoded.into_iter().map(|(position, content)| (numbers[position], content)));
     }
     rebuilt
 }

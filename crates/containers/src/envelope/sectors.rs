@@ -13,7 +13,7 @@ const GEOMETRY_BYTES: usize = 4;
 pub(super) const CONTENT_BYTES: usize = SECTOR_BYTES - GEOMETRY_BYTES - CHECKSUM_BYTES;
 pub(crate) const MAX_PARITY_PERCENT: u8 = 50;
 /// No object's file is as long as this.
-pub(crate) const MAX_FILE_BYTES: usize = MAX_PAYLOAD_BYTES / 8 * 13;
+pub const MAX_FILE_BYTES: usize = MAX_PAYLOAD_BYTES / 8 * 13;
 /// The most sectors of data that are coded together.
 const GROUP_SECTORS: usize = 8192;
 const PARITY_BITS: u32 = 13;
@@ -30,7 +30,7 @@ pub(super) fn holding(range: &Range<usize>) -> Range<usize> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Geometry {
     pub(super) data: usize,
-    /// In each group.
+    /// The parity sectors in each group.
     pub(super) parity: usize,
 }
 
@@ -53,8 +53,8 @@ impl Geometry {
         self.data + self.data.div_ceil(GROUP_SECTORS) * self.parity
     }
 
-    /// The sectors of data and of parity in each group. Groups take turns through the whole file,
-    /// so that they share a burst of damage evenly.
+    /// The sectors of data and of parity in each group. Groups are interleaved through the whole
+    /// file, so that a run of bad sectors is spread evenly over them.
     pub(super) fn groups(self) -> impl Iterator<Item = (Numbers, Numbers)> {
         let count = self.data.div_ceil(GROUP_SECTORS);
         let group = move |first: usize| {
@@ -65,11 +65,12 @@ impl Geometry {
     }
 }
 
-/// Ties the checksum of a sector to its object and its number, so that a stray write is damage.
+/// Ties the checksum of a sector to its object and its number, so that a sector that was
+/// written to the wrong place counts as damaged.
 #[derive(Clone, Copy)]
-pub(super) struct Place(u32);
+pub(super) struct SectorChecksums(u32);
 
-impl Place {
+impl SectorChecksums {
     pub(super) fn of(name: ObjectName) -> Self {
         Self(u32::from_le_bytes(checksum(name.kind as u32, &name.id.0.to_be_bytes())))
     }

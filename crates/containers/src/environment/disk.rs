@@ -1,5 +1,5 @@
-//! The file system calls that objects rest on, so that tests can put a disk that loses power
-//! under the real write order.
+//! The file system calls that objects rest on, so that tests can run the real sequence of
+//! writes on a simulated disk that loses power.
 
 use std::{
     fmt::Debug,

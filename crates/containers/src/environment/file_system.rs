@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::disk::Disk;
-use crate::files::if_present;
+use crate::io_errors::if_present;
 
 /// A [`Disk`] whose files can also be changed in place and locked. Errors name their path.
 pub trait FileSystem: Disk {

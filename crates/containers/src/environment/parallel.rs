@@ -19,15 +19,15 @@ impl dyn Environment + '_ {
             return items.iter().map(each).collect();
         }
         let (done, has_failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
-        self.run_each(width, items.len(), &|place| {
+        self.run_each(width, items.len(), &|position| {
             if !has_failed.load(Relaxed) {
-                let outcome = each(&items[place]);
+                let outcome = each(&items[position]);
                 has_failed.fetch_or(outcome.is_err(), Relaxed);
-                done.lock().push((place, outcome));
+                done.lock().push((position, outcome));
             }
         });
         let mut done = done.into_inner();
-        done.sort_unstable_by_key(|(place, _)| *place);
+        done.sort_unstable_by_key(|(position, _)| *position);
         done.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
@@ -40,7 +40,7 @@ impl dyn Environment + '_ {
     ) -> (A, B) {
         let (a, b) = (Mutex::new(None), Mutex::new(None));
         if width > 1 {
-            self.run_each(width, 2, &|place| match place {
+            self.run_each(width, 2, &|position| match position {
                 0 => *a.lock() = Some(first()),
                 _ => *b.lock() = Some(second()),
             });

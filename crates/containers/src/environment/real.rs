@@ -50,8 +50,8 @@ impl Environment for RealEnvironment {
     fn run_each(&self, width: usize, count: usize, call: &(dyn Fn(usize) + Sync)) {
         let next = AtomicUsize::new(0);
         let work = || {
-            while let Some(place) = Some(next.fetch_add(1, Relaxed)).filter(|&it| it < count) {
-                call(place);
+            while let Some(position) = Some(next.fetch_add(1, Relaxed)).filter(|&it| it < count) {
+                call(position);
             }
         };
         thread::scope(|scope| {

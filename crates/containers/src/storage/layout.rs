@@ -9,6 +9,8 @@ use std::{
 use super::disk::Disk;
 use crate::{ObjectId, ObjectKind, ObjectName};
 
+/// The folder of a store that holds its caches.
+pub(crate) const INDEX_FOLDER: &str = "index";
 pub(crate) const SUSPECTS_FOLDER: &str = "suspects";
 
 /// The folders of a store that hold objects.
@@ -40,7 +42,7 @@ impl Layout {
             ObjectKind::SpareSealedKeys => (spares, "sealed-", 32, None),
             ObjectKind::SpareLogEntry => (spares, "", 8, Some(12)),
             ObjectKind::Suspect => (suspects, "", 32, None),
-            ObjectKind::Claim => ("claims", "", 8, None),
+            ObjectKind::Lease => ("claims", "", 8, None),
             ObjectKind::CatalogCopy => ("catalog", "", 32, None),
         };
         Self { folder, prefix, digits, shard_bits }
@@ -74,7 +76,7 @@ impl Layout {
         format!("{}{:02$x}", self.prefix, id.0, self.digits)
     }
 
-    /// Accepts only the spelling that `file_name` gives, so that what is listed can be read.
+    /// Accepts only the exact name that `file_name` gives, so that what is listed can be read.
     pub(super) fn parse_file(&self, name: &str) -> Option<ObjectId> {
         let id = ObjectId(u128::from_str_radix(name.strip_prefix(self.prefix)?, 16).ok()?);
         (self.file_name(id) == name).then_some(id)

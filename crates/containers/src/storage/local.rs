@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName,
     environment::Environment,
-    files::{AtPath, if_present},
+    io_errors::{AtPath, if_present},
 };
 
 type Staged = (Box<dyn Temporary>, Box<dyn OpenFolder>);
@@ -35,12 +35,12 @@ pub struct LocalStorage {
     disk: Arc<dyn Disk>,
     root: PathBuf,
     writable: bool,
-    /// Folders whose own names are known to be durable. That a folder exists does not show it:
-    /// its maker may be a thread yet to sync, or a process that was killed.
+    /// Folders whose own names are known to be durable. It is not enough that a folder exists, since
+    /// the thread that made it may not have synced yet, or its process may have been killed.
     durable_folders: Mutex<HashSet<PathBuf>>,
     /// The kernel reports a failed sync once and then forgets, so later successes prove nothing.
     sync_failed: AtomicBool,
-    /// Others hold this too while the last of the ballast may be used.
+    /// While anyone else holds a clone of this, the last pieces of ballast may be used.
     last_room: Arc<()>,
 }
 
@@ -62,7 +62,7 @@ impl LocalStorage {
         Self { writable: false, ..Self::new(root) }
     }
 
-    /// Lets sealstore's own tests choose the disk.
+    /// Uses `disk` in place of the real one.
     #[doc(hidden)]
     pub fn on(self, disk: Arc<dyn Disk>) -> Self {
         Self { disk, ..self }
@@ -73,7 +73,8 @@ impl LocalStorage {
         Reserve::new(environment, self.disk.clone(), &self.root, Arc::downgrade(&self.last_room))
     }
 
-    /// Takes over from a writer that may have been killed. A write under way elsewhere would fail.
+    /// Takes over from a writer that may have been killed. The caller must hold the lock,
+    /// since this deletes unfinished files.
     ///
     /// The last keys or log entry of that writer may be visible but not durable, and nothing may
     /// build on them until they are. If they cannot be synced, every write fails.
@@ -156,7 +157,7 @@ impl LocalStorage {
         let folder = folder_of(&self.root, name);
         self.prepare(&self.root, &kind_folder)?;
         self.prepare(&kind_folder, &folder)?;
-        // Outside the shards, so that cleaning up never lists millions of files.
+        // It is made outside the shards, so that cleaning up never has to list millions of files.
         let mut temporary = self.disk.create_temporary(&kind_folder)?;
         // Small pieces are gathered into one write; large ones go straight through.
         let mut writer = BufWriter::with_capacity(32 << 10, &mut temporary);
@@ -173,7 +174,7 @@ impl LocalStorage {
         let named = temporary.rename_new(&path);
         // Whatever the rename said, the name may be there now, and callers build on what they see.
         if let Err(error) = self.sync(&*folder) {
-            // The name may never become durable, which the next opening could not tell.
+            // The name may never become durable, and the next writer could not tell. So it is removed.
             if named.is_ok() {
                 self.disk.remove_file(&path).ok();
             }
@@ -197,7 +198,8 @@ fn is_log(kind: ObjectKind) -> bool {
 impl Storage for LocalStorage {
     fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
         let make_room = || {
-            // Once an entry is there it counts, so it must not seem to fail for want of its spare.
+            // A log entry counts as soon as its first file exists. So its spare may take the last
+            // ballast, or an entry that is in force would be reported as failed.
             let is_spare = name.kind != name.kind.original();
             let may_take_last = is_spare || Arc::strong_count(&self.last_room) > 1;
             (is_key(name.kind) || is_log(name.kind))

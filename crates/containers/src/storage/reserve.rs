@@ -1,8 +1,8 @@
-//! Keeps room for making room.
+//! Keeps enough of the disk free for garbage collection, which has to write before it can delete.
 //!
-//! Uploads leave the end of the disk alone. Other programs do not, so some files of ballast hold
-//! enough for the log entries of a `forget` and a `gc`. A disk is full when it is out of bytes, or
-//! out of inodes.
+//! Uploads stop when only the **reserve** is left. Other programs do not, so the store also keeps
+//! **ballast**: useless files that it can delete to make room for the log entries of a `forget` and
+//! a `gc`. A disk is full when it is out of bytes, or out of inodes.
 
 use std::{
     io::{self, ErrorKind},
@@ -15,25 +15,27 @@ use std::{
 
 use super::{
     disk::{Disk, TEMPORARY_PREFIX},
-    layout::Layout,
+    layout::{INDEX_FOLDER, Layout},
 };
 use crate::{
     ObjectKind,
     environment::Environment,
-    files::{AtPath, if_present},
-    folder::INDEX_FOLDER,
+    io_errors::{AtPath, if_present},
 };
 
-/// Enough for a few batches of garbage collection, and for the writes under way when it is reached.
+/// This is enough for a few batches of garbage collection, and for the writes under way when
+/// the reserve is reached.
 const RESERVE_BYTES: u64 = 96 << 20;
 const RESERVE_INODES: u64 = 4096;
 const BALLAST_FOLDER: &str = "ballast";
-/// Ballast goes a piece at a time, since what is let go too early goes to the other program.
+/// Ballast is deleted a piece at a time, since another program would take any space left over.
 const PIECE_BYTES: u64 = 32 << 10;
 const MIN_PIECES: u64 = 4;
-/// One piece more for so many bytes of containers, of which only so many are measured.
+/// There is one piece more for this many bytes of containers.
 const BYTES_PER_PIECE: u64 = 32 << 20;
+/// Only this many containers are measured, which bounds both the time and the ballast.
 const MEASURED_CONTAINERS: usize = 4096;
+/// The ballast is fitted to the store once for this many new objects.
 const FIT_EVERY: u64 = 64;
 /// Where inodes are limited, there are also tiny pieces. Each holds an inode and a block, and a log
 /// entry takes two of each. These are for garbage collection alone, so that no number of `forget`s
@@ -47,7 +49,7 @@ pub(crate) struct Reserve {
     environment: Arc<dyn Environment>,
     disk: Arc<dyn Disk>,
     root: PathBuf,
-    /// Since the opening, or the last refusal.
+    /// How many objects were admitted since the store was opened, or since the last refusal.
     admitted: AtomicU64,
     last_room: Weak<()>,
 }
@@ -80,7 +82,7 @@ impl Reserve {
         Ok(())
     }
 
-    /// Likewise, for an object that is about to be written.
+    /// Like [`check`](Self::check), for an object that is about to be written.
     pub(crate) fn admit(&self) -> io::Result<()> {
         self.check().inspect_err(|_| self.admitted.store(0, Ordering::Relaxed))?;
         if self.admitted.fetch_add(1, Ordering::Relaxed).is_multiple_of(FIT_EVERY) {
@@ -104,8 +106,8 @@ impl Reserve {
         let mut missing_tiny: Vec<_> = disk.inodes(&self.root).map_or(vec![], |_| tiny.collect());
         for entry in disk.list(&folder)? {
             let name = entry?.name;
-            if let Some(place) = missing_tiny.iter().position(|tiny| *tiny == name) {
-                missing_tiny.remove(place);
+            if let Some(position) = missing_tiny.iter().position(|tiny| *tiny == name) {
+                missing_tiny.remove(position);
                 continue;
             }
             let path = folder.join(&name);
@@ -118,7 +120,7 @@ impl Reserve {
             }
         }
         if missing > 0 || !missing_tiny.is_empty() {
-            // If they are missing after this, writing says why.
+            // If these folders cannot be made, writing the pieces reports why.
             disk.create_folder(&self.root.join(INDEX_FOLDER)).ok();
             disk.create_folder(&folder).ok();
         }
@@ -128,7 +130,7 @@ impl Reserve {
             piece.rename_over(&folder.join(name))?;
         }
         (0..missing).try_for_each(|_| {
-            // Noise, which no file system can compress or share.
+            // The bytes are random, so that no file system can compress or deduplicate them.
             let mut noise = vec![0; PIECE_BYTES as usize];
             self.environment.generator().fill(&mut noise);
             let mut piece = disk.create_temporary(&folder)?;

@@ -7,6 +7,8 @@ mod keys;
 mod outage;
 
 use std::{
+    cell::Cell,
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -16,6 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BlockingRetryable, ExponentialBuilder};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
@@ -26,22 +29,28 @@ use object_store::{
 };
 use tokio::runtime::{self, Runtime};
 
-use self::{failure::Failure, outage::Outage};
+use self::{
+    failure::Failure,
+    outage::{Outage, TICK},
+};
 use super::Storage;
-use crate::{Bucket, Error, ObjectId, ObjectKind, ObjectName, OpenError};
+use crate::{Error, ObjectId, ObjectKind, ObjectName, OpenError};
 
 /// How many requests one call has under way.
 const WIDTH: usize = 32;
 /// The most keys that S3 lists or deletes at once.
 const PAGE_KEYS: usize = 1000;
 /// A request is repeated for this long, which outlasts a server's restart.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Until the server has answered once, a mistake in its address is likelier than an outage.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
-const FIRST_REST: Duration = Duration::from_millis(50);
-const LONGEST_REST: Duration = Duration::from_secs(4);
-/// How often a call that waits looks whether the process is stopping.
-const TICK: Duration = Duration::from_millis(250);
+const FIRST_RETRY_TIMEOUT: Duration = Duration::from_secs(2);
+/// The pauses between attempts double. Jitter makes each up to twice as long as this says, so the
+/// first lasts up to 50 ms and the longest up to 4 s.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(25))
+    .with_max_delay(Duration::from_secs(2))
+    .with_jitter()
+    .without_max_times();
 /// A slow link can explain why a request that moves so many bytes takes seconds.
 const BULK_BYTES: usize = 32 << 10;
 const GIVEN_UP: &str = "the server does not answer, and this process is stopping";
@@ -52,24 +61,31 @@ type Listed = (String, u64);
 pub(crate) struct S3Storage {
     client: AmazonS3,
     prefix: String,
-    shown: String,
-    /// Its own, so that calls may block on any thread. It is absent only while it is dropped.
+    url: String,
+    /// The storage has its own runtime, so that calls may block on any thread. It is absent only
+    /// during the drop.
     runtime: Option<Runtime>,
     has_answered: AtomicBool,
     outage: Arc<Outage>,
 }
 
 impl S3Storage {
-    pub(crate) fn new(bucket: &Bucket) -> Result<Self, OpenError> {
-        let client = connect::client(bucket)
-            .map_err(|problem| OpenError::Bucket(format!("{bucket}: {problem}")))?;
+    /// `url` is the name of the bucket and the prefix in messages.
+    pub(crate) fn new(
+        bucket: &str,
+        prefix: &str,
+        url: String,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<Self, OpenError> {
+        let client = connect::client(bucket, variables)
+            .map_err(|problem| OpenError::Bucket(format!("{url}: {problem}")))?;
         let threads = thread::available_parallelism().map_or(2, |count| count.get().min(8));
         let mut runtime = runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(threads).thread_name("sealstore-s3").enable_all();
         Ok(Self {
             client,
-            prefix: bucket.prefix.clone(),
-            shown: bucket.to_string(),
+            prefix: prefix.into(),
+            url,
             runtime: Some(runtime.build()?),
             has_answered: AtomicBool::new(false),
             outage: Arc::default(),
@@ -77,12 +93,12 @@ impl S3Storage {
     }
 
     /// Whether the first keys under the prefix include one that no store has.
-    pub(crate) fn holds_strangers(&self) -> Result<bool, OpenError> {
+    pub(crate) fn holds_foreign_keys(&self) -> Result<bool, OpenError> {
         let kinds =
-            [ObjectKind::ALL, &[ObjectKind::Claim, ObjectKind::CatalogCopy, ObjectKind::Suspect]]
+            [ObjectKind::ALL, &[ObjectKind::Lease, ObjectKind::CatalogCopy, ObjectKind::Suspect]]
                 .concat();
         let is_ours = |(key, _): &Listed| {
-            // Consoles make a key for the folder itself.
+            // A server's web console may create a key for the prefix itself.
             key.is_empty() || kinds.iter().any(|&kind| keys::parse(kind, key).is_some())
         };
         let (keys, _) = self.page("", None, None, PAGE_KEYS).map_err(OpenError::from_bucket)?;
@@ -100,13 +116,13 @@ impl S3Storage {
         let Some(runtime) = &self.runtime else { return };
         runtime.spawn(async move {
             // The answer to a HEAD has no body, so a proxy's 404 would look like the server's.
-            if !client.get(&path).await.is_err_and(|error| Failure::from(error).is_passing()) {
+            if !client.get(&path).await.is_err_and(|error| Failure::from(error).is_transient()) {
                 outage.note_answer();
             }
         });
     }
 
-    /// `start` is the time of the first attempt. One that `may_be_slow` is not given up while the
+    /// Makes a request once. `start` is the time of its first attempt. One that `may_be_slow` is not given up while the
     /// server answers other requests.
     fn attempt<T: Send + 'static>(
         &self,
@@ -138,9 +154,9 @@ impl S3Storage {
         outcome
     }
 
-    /// Repeats a request after failures that may pass, and also says how many attempts it took.
+    /// Repeats a request after transient failures, and also says how many attempts it took.
     /// `bytes` is the most that it sends or fetches.
-    fn persist<T: Send + 'static, F>(
+    fn with_retries<T: Send + 'static, F>(
         &self,
         bytes: usize,
         request: impl Fn(AmazonS3) -> F,
@@ -148,47 +164,43 @@ impl S3Storage {
     where
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        let (start, mut rest, mut attempts) = (Instant::now(), FIRST_REST, 0);
-        loop {
-            let may_be_slow = bytes >= BULK_BYTES && attempts == 0;
-            let outcome = self.attempt(start, may_be_slow, request(self.client.clone()));
-            attempts += 1;
-            let patience = if self.has_answered.load(Relaxed) { PATIENCE } else { FIRST_PATIENCE };
-            // One attempt that hung can have used all the time.
-            let is_spent = attempts > 1 && start.elapsed() > patience;
-            if !outcome.as_ref().is_err_and(Failure::is_passing) {
-                self.outage.note_answer();
-                return (outcome, attempts);
-            }
-            if is_spent || self.outage.gives_up(start) {
-                return (outcome, attempts);
-            }
-            let wake = Instant::now() + rest.mul_f64(0.5 + fastrand::f64() / 2.0);
-            while let Some(left) = wake.checked_duration_since(Instant::now())
-                && !self.outage.gives_up(start)
-            {
-                thread::sleep(left.min(TICK));
-            }
-            rest = LONGEST_REST.min(rest * 2);
+        let (start, attempts) = (Instant::now(), Cell::new(0));
+        let attempt = || {
+            let is_first = attempts.replace(attempts.get() + 1) == 0;
+            self.attempt(start, is_first && bytes >= BULK_BYTES, request(self.client.clone()))
+        };
+        let is_worth_retrying = |failure: &Failure| {
+            let timeout =
+                if self.has_answered.load(Relaxed) { RETRY_TIMEOUT } else { FIRST_RETRY_TIMEOUT };
+            // There is always a second attempt, since a first that hung can use up all the time.
+            let has_time = attempts.get() == 1 || start.elapsed() <= timeout;
+            failure.is_transient() && has_time && !self.outage.gives_up(start)
+        };
+        let outage = self.outage.clone();
+        let sleep = move |pause| outage.sleep(start, pause);
+        let outcome = attempt.retry(BACKOFF).sleep(sleep).when(is_worth_retrying).call();
+        if !outcome.as_ref().is_err_and(Failure::is_transient) {
+            self.outage.note_answer();
         }
+        (outcome, attempts.get())
     }
 
     fn request<T: Send + 'static, F>(&self, request: impl Fn(AmazonS3) -> F) -> Result<T, Error>
     where
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        self.persist(0, request).0.map_err(|failure| failure.into_error(&self.shown))
+        self.with_retries(0, request).0.map_err(|failure| failure.into_error(&self.url))
     }
 
     fn put(&self, name: ObjectName, bytes: &Bytes, mode: PutMode) -> (Result<(), Error>, u32) {
-        let (outcome, attempts) = self.persist(bytes.len(), |client| {
+        let (outcome, attempts) = self.with_retries(bytes.len(), |client| {
             let (path, bytes, mode) = (self.path(name), bytes.clone(), mode.clone());
             async move { client.put_opts(&path, bytes.into(), mode.into()).await.map(drop) }
         });
-        (outcome.map_err(|failure| failure.into_error(&self.shown)), attempts)
+        (outcome.map_err(|failure| failure.into_error(&self.url)), attempts)
     }
 
-    /// Keys, and the token for the next page.
+    /// Lists one page of keys, and gives the token for the next.
     fn page(
         &self,
         start: &str,
@@ -238,7 +250,7 @@ impl Storage for S3Storage {
         if offset >= end {
             return self.size(name).map(|_| Vec::new());
         }
-        let (outcome, _) = self.persist(length, |client| {
+        let (outcome, _) = self.with_retries(length, |client| {
             let options = GetOptions::new().with_range(Some(GetRange::Bounded(offset..end)));
             let path = self.path(name);
             async move { client.get_opts(&path, options).await?.bytes().await }
@@ -247,7 +259,7 @@ impl Storage for S3Storage {
             Ok(bytes) => Ok(bytes.into()),
             // The object ends before the range begins.
             Err(Failure { status: Some(416), .. }) => Ok(Vec::new()),
-            Err(failure) => Err(failure.into_error(&self.shown)),
+            Err(failure) => Err(failure.into_error(&self.url)),
         }
     }
 
@@ -282,10 +294,10 @@ impl Storage for S3Storage {
             }
             token = next;
         }
-        // The newest log entry is whatever comes first.
+        // The store takes the first id for the newest, so a wrong order could hide log entries.
         if !below.iter().chain(&ids).is_sorted_by(|earlier, later| earlier > later) {
             let problem = "the server does not list keys in order: use another kind of bucket";
-            return Err(std::io::Error::other(format!("{}: {problem}", self.shown)).into());
+            return Err(std::io::Error::other(format!("{}: {problem}", self.url)).into());
         }
         ids.truncate(limit);
         Ok(ids)

@@ -15,7 +15,7 @@ pub(super) const CONTAINER_BYTES: usize = 16 + CHECKSUM_BYTES;
 /// Caps a directory, which stays in memory, at 1 MiB.
 pub(super) const MAX_DIRECTORY_BITS: u32 = 18;
 
-/// A tag, and its container's place in the run's table.
+/// A tag, and its container's position in the run's table.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
     pub(super) tag: Tag,
@@ -45,7 +45,7 @@ impl Entry {
 /// What the manifest says of a run. Every offset in its file follows from this.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shape {
-    /// Names the file.
+    /// The number in its file's name.
     pub(super) number: u64,
     pub(super) entries: u32,
     pub(super) containers: u32,

@@ -11,7 +11,7 @@ use super::format::Shape;
 use crate::{
     encoding::{Fields, append_checksum, strip_checksum},
     environment::{FileSystem, OpenMode},
-    files::{AtPath, if_present},
+    io_errors::{AtPath, if_present},
 };
 
 pub(super) const FILE_NAME: &str = "tags.manifest";
@@ -22,7 +22,7 @@ const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Manifest {
-    /// Oldest first.
+    /// The oldest comes first.
     pub(super) runs: Vec<Shape>,
     pub(super) cursor: Bytes,
 }

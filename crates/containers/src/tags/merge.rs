@@ -130,10 +130,10 @@ impl Merger {
 /// Makes one merge if any is due, and says whether another may follow.
 fn merge_next(runs: &Runs, limit: &AtomicU32) -> bool {
     let current = runs.current();
-    let Some(places) = plan(&current, limit.load(Ordering::Relaxed)) else { return false };
-    // Meanwhile runs are only added at the end, so the places stay right.
-    let merged = merge(runs, &current[places.clone()], |_| true, limit)
-        .and_then(|merged| merged.map_or(Ok(()), |run| runs.replace(places, run)));
+    let Some(positions) = plan(&current, limit.load(Ordering::Relaxed)) else { return false };
+    // Meanwhile runs are only added at the end, so the positions stay right.
+    let merged = merge(runs, &current[positions.clone()], |_| true, limit)
+        .and_then(|merged| merged.map_or(Ok(()), |run| runs.replace(positions, run)));
     if let Err(error) = &merged {
         tracing::warn!(%error, "cannot merge the tag index");
         runs.record_damage();
@@ -170,14 +170,14 @@ fn containers(runs: &[Arc<Run>]) -> io::Result<Vec<ObjectId>> {
 /// The most runs that are due for a merge of at most `limit` entries.
 fn plan(runs: &[Arc<Run>], limit: u32) -> Option<Range<usize>> {
     let (mut newer, mut containers, mut first) = (0u64, 0u64, None);
-    for (place, run) in runs.iter().enumerate().rev() {
+    for (position, run) in runs.iter().enumerate().rev() {
         let entries = u64::from(run.shape.entries);
         containers += u64::from(run.shape.containers);
         if run.is_damaged() || newer + entries > limit.into() || containers > u32::MAX.into() {
             break;
         }
         if newer > 0 && entries <= newer * SIZE_RATIO {
-            first = Some(place);
+            first = Some(position);
         }
         newer += entries;
     }
@@ -199,15 +199,15 @@ fn merge(
             kept.len() as u32 - 1
         })
     };
-    let places: Vec<_> = containers(inputs)?.into_iter().map(&mut renumber).collect();
+    let positions: Vec<_> = containers(inputs)?.into_iter().map(&mut renumber).collect();
     let entries = inputs.iter().map(|run| run.shape.entries).sum();
     let mut writer = runs.writer(entries)?;
     let mut streams = Vec::new();
-    let mut later = places.as_slice();
+    let mut later = positions.as_slice();
     for run in inputs {
-        let places;
-        (places, later) = later.split_at(run.shape.containers as usize);
-        let mut stream = Stream { run, places, pages: Vec::new(), next: 0, head: None };
+        let positions;
+        (positions, later) = later.split_at(run.shape.containers as usize);
+        let mut stream = Stream { run, positions, pages: Vec::new(), next: 0, head: None };
         stream.advance()?;
         streams.push(stream);
     }
@@ -232,7 +232,7 @@ fn merge(
 struct Stream<'a> {
     run: &'a Run,
     /// The new number of each of its containers that is kept.
-    places: &'a [Option<u32>],
+    positions: &'a [Option<u32>],
     pages: Vec<u8>,
     next: usize,
     head: Option<Entry>,
@@ -256,7 +256,7 @@ impl Stream<'_> {
         }
         self.next += 1;
         let entry = Entry::in_pages(&self.pages, index);
-        let place = self.places[self.run.check_container(entry.container)? as usize];
-        Ok(place.map(|container| Entry { container, ..entry }))
+        let position = self.positions[self.run.check_container(entry.container)? as usize];
+        Ok(position.map(|container| Entry { container, ..entry }))
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     ObjectId, Tag,
     encoding::{Fields, strip_checksum},
     environment::{FileSystem, OpenFile, OpenMode},
-    files::AtPath,
+    io_errors::AtPath,
 };
 
 /// An immutable file of entries, sorted by tag.
@@ -36,7 +36,7 @@ pub(super) struct Run {
 
 #[derive(Default)]
 struct Residence {
-    /// All the pages, checked.
+    /// All the pages, already verified, if the run is kept in memory.
     pages: Option<Arc<Vec<u8>>>,
     look_ups: usize,
 }
@@ -46,7 +46,7 @@ impl Run {
         let path = shape.path(dir);
         let file = files.open(&path, OpenMode::Read)?;
         let length = file.metadata()?.length;
-        // Sorted look-ups would pass for a scan, and reading ahead of them only fills the cache.
+        // The kernel would take sorted look-ups for a scan, and fill its cache by reading ahead.
         file.expect_random_reads();
         let (residence, damaged) = Default::default();
         let mut run = Self { shape, path, file, bucket_starts: Vec::new(), residence, damaged };
@@ -74,7 +74,7 @@ impl Run {
         }
     }
 
-    pub(super) fn is_in_place(&self, files: &dyn FileSystem) -> bool {
+    pub(super) fn has_its_file(&self, files: &dyn FileSystem) -> bool {
         files.metadata(&self.path).is_ok_and(|file| file.length == self.shape.directory().end)
     }
 
@@ -102,7 +102,8 @@ impl Run {
             return Searcher::new(self, None);
         };
         *room = left;
-        // Loading waits until single reads have cost as much, so that a short command never pays.
+        // A run is loaded only once single reads have cost as much as loading it would, so that a
+        // short command does not pay for it.
         residence.look_ups = residence.look_ups.saturating_add(look_ups);
         if residence.pages.is_none() && residence.look_ups > self.shape.pages() / 2 {
             let mut pages = Vec::new();
@@ -125,7 +126,8 @@ impl Run {
         self.read_blocks(range, PAGE_BYTES, into)
     }
 
-    /// Like [`Run::read_pages`] if the kernel has them. Else it asks for them, and gives false.
+    /// Like [`Run::read_pages`] if the kernel has them. Otherwise it asks for them,
+    /// and returns false.
     pub(super) fn read_pages_if_cached(
         &self,
         pages: Range<usize>,
@@ -139,17 +141,21 @@ impl Run {
         self.check_blocks(range.start, PAGE_BYTES, into).map(|()| true)
     }
 
-    pub(super) fn read_containers(&self, places: Range<u32>) -> io::Result<Vec<ObjectId>> {
+    pub(super) fn read_containers(&self, positions: Range<u32>) -> io::Result<Vec<ObjectId>> {
         let mut bytes = Vec::new();
-        let range =
-            self.shape.container_offset(places.start)..self.shape.container_offset(places.end);
+        let range = self.shape.container_offset(positions.start)
+            ..self.shape.container_offset(positions.end);
         self.read_blocks(range, CONTAINER_BYTES, &mut bytes)?;
         let ids = bytes.chunks(CONTAINER_BYTES).filter_map(|block| Fields(block).array());
         Ok(ids.map(|id| ObjectId(u128::from_be_bytes(id))).collect())
     }
 
-    pub(super) fn check_container(&self, place: u32) -> io::Result<u32> {
-        if place < self.shape.containers { Ok(place) } else { self.damage("it lacks a container") }
+    pub(super) fn check_container(&self, position: u32) -> io::Result<u32> {
+        if position < self.shape.containers {
+            Ok(position)
+        } else {
+            self.damage("it lacks a container")
+        }
     }
 
     fn read_blocks(&self, range: Range<u64>, size: usize, into: &mut Vec<u8>) -> io::Result<()> {

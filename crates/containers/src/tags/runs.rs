@@ -25,9 +25,9 @@ pub(super) struct Runs {
     pub(super) environment: Arc<dyn Environment>,
     files: Arc<dyn FileSystem>,
     dir: PathBuf,
-    /// Oldest first. Locked only to copy or swap it, so look-ups never wait for the disk here.
+    /// The oldest comes first. It is locked only to copy or swap it, so look-ups never wait for the disk here.
     current: Mutex<Vec<Arc<Run>>>,
-    /// The manifest's cursor. Locked while the manifest is replaced.
+    /// The manifest's cursor. It stays locked while the manifest is replaced.
     saved_cursor: Mutex<Bytes>,
     next_number: AtomicU64,
 }
@@ -109,15 +109,15 @@ impl Runs {
     }
 
     /// Puts a run in place of those that it was merged from, and deletes them.
-    pub(super) fn replace(&self, places: Range<usize>, merged: Run) -> io::Result<()> {
+    pub(super) fn replace(&self, positions: Range<usize>, merged: Run) -> io::Result<()> {
         let saved_cursor = self.saved_cursor.lock();
         let mut runs = self.current();
-        let replaced: Vec<_> = runs.splice(places, [Arc::new(merged)]).collect();
+        let replaced: Vec<_> = runs.splice(positions, [Arc::new(merged)]).collect();
         self.publish(runs, &saved_cursor)?;
         replaced.iter().try_for_each(|run| self.files.remove_if_present(&run.path).map(drop))
     }
 
-    /// No merge may be under way.
+    /// Deletes all runs. No merge may be under way.
     pub(super) fn clear(&self) -> io::Result<()> {
         let mut saved_cursor = self.saved_cursor.lock();
         *saved_cursor = Bytes::new();
@@ -126,7 +126,7 @@ impl Runs {
         self.files.remove_matching(&self.dir, |name| name.starts_with(FILE_PREFIX))
     }
 
-    /// Sees to it that a damaged index is not taken for complete after a restart.
+    /// Makes sure that a damaged index is not taken for complete after a restart.
     pub(super) fn record_damage(&self) {
         let _replacing = self.saved_cursor.lock();
         if self.is_damaged()
@@ -143,7 +143,7 @@ impl Runs {
         let runs = self.current();
         let is_sound =
             Manifest::read(&*self.files, &self.dir).is_ok_and(|it| it.cursor == *saved_cursor);
-        let lost = runs.iter().find(|run| !run.is_in_place(&*self.files)).cloned();
+        let lost = runs.iter().find(|run| !run.has_its_file(&*self.files)).cloned();
         if mends && (!is_sound || lost.is_some()) {
             lost.iter().for_each(|run| run.mark_damaged(&io::ErrorKind::NotFound.into()));
             if let Err(error) = self.publish(runs, &saved_cursor) {

@@ -14,11 +14,13 @@ use super::{
 };
 use crate::{ObjectId, Tag};
 
+/// What a look-up does about pages that are not in the kernel's cache.
 #[derive(Clone, Copy, PartialEq)]
-enum Patience {
-    /// Gives `WouldBlock` rather than wait for the disk.
-    None,
-    Waits,
+enum Uncached {
+    /// It asks the disk for them, and fails with `WouldBlock`.
+    Defer,
+    /// It waits for the disk.
+    Wait,
 }
 
 /// Serves one batch of look-ups in one run.
@@ -26,7 +28,7 @@ pub(super) struct Searcher<'a> {
     run: &'a Run,
     resident: Option<Arc<Vec<u8>>>,
     buffer: Vec<u8>,
-    /// The hits of a batch gather in few containers.
+    /// The ids that have been read so far. The hits of one batch mostly lie in a few containers.
     containers: HashMap<u32, Option<ObjectId>>,
 }
 
@@ -46,26 +48,26 @@ impl<'a> Searcher<'a> {
     ) {
         let mut later = Vec::new();
         for (key, tag) in tags {
-            match self.find(tag, Patience::None) {
+            match self.find(tag, Uncached::Defer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => later.push((key, tag)),
                 found => answer(key, found),
             }
         }
-        later.into_iter().for_each(|(key, tag)| answer(key, self.find(tag, Patience::Waits)));
+        later.into_iter().for_each(|(key, tag)| answer(key, self.find(tag, Uncached::Wait)));
     }
 
-    fn find(&mut self, tag: Tag, patience: Patience) -> io::Result<Option<ObjectId>> {
-        let Some(entry) = self.find_entry(tag, patience)? else { return Ok(None) };
+    fn find(&mut self, tag: Tag, uncached: Uncached) -> io::Result<Option<ObjectId>> {
+        let Some(entry) = self.find_entry(tag, uncached)? else { return Ok(None) };
         if let Some(known) = self.containers.get(&entry.container) {
             return Ok(*known);
         }
-        let place = self.run.check_container(entry.container)?;
-        let container = self.run.read_containers(place..place + 1)?.pop();
-        self.containers.insert(place, container);
+        let position = self.run.check_container(entry.container)?;
+        let container = self.run.read_containers(position..position + 1)?.pop();
+        self.containers.insert(position, container);
         Ok(container)
     }
 
-    fn find_entry(&mut self, tag: Tag, patience: Patience) -> io::Result<Option<Entry>> {
+    fn find_entry(&mut self, tag: Tag, uncached: Uncached) -> io::Result<Option<Entry>> {
         let mut candidates = self.run.bucket(tag);
         // Tags are uniform, so the bits below the bucket's say how far into it the tag is. The
         // guess has a standard deviation of at most half the root of the bucket's size.
@@ -77,7 +79,7 @@ impl<'a> Searcher<'a> {
         while !candidates.is_empty() {
             let start = guess.saturating_sub(margin).max(candidates.start);
             let window = start..(guess + margin).min(candidates.end);
-            let stop = match self.search(window.clone(), tag, patience)? {
+            let stop = match self.search(window.clone(), tag, uncached)? {
                 Ok(entry) => return Ok(Some(entry)),
                 Err(stop) => stop,
             };
@@ -101,13 +103,13 @@ impl<'a> Searcher<'a> {
         &mut self,
         mut window: Range<usize>,
         tag: Tag,
-        patience: Patience,
+        uncached: Uncached,
     ) -> io::Result<Result<Entry, usize>> {
         let (pages, first_entry) = match &self.resident {
             Some(pages) => (&pages[..], 0),
             None => {
                 let pages = window.start / PAGE_ENTRIES..window.end.div_ceil(PAGE_ENTRIES);
-                if patience == Patience::Waits {
+                if uncached == Uncached::Wait {
                     self.run.read_pages(pages.clone(), &mut self.buffer)?;
                 } else if !self.run.read_pages_if_cached(pages.clone(), &mut self.buffer)? {
                     return Err(ErrorKind::WouldBlock.into());

@@ -124,7 +124,7 @@ fn a_large_catalog_survives_a_crash_but_never_with_a_gap() {
     };
     assert_eq!(reopened(&crashed), UPDATES);
 
-    // It is closed now, and sealed whatever its size.
+    // It is closed now, and has a checksum whatever its size.
     fs::File::options()
         .write(true)
         .open(dir.path().join("index/catalog/ballast"))

@@ -3,35 +3,35 @@ use std::fs;
 use bytes::Bytes;
 use fastrand::Rng;
 use sealstore_containers::{
-    Catalog, CatalogRecord, CatalogUpdate, SegmentRecord, ShelfId, StoreOptions,
+    Catalog, CatalogRecord, CatalogUpdate, SegmentRecord, SnapshotListId, StoreOptions,
 };
 
 use crate::support::{damage, read_files, segment, write_files};
 
-const SHELF: ShelfId = ShelfId([1; 16]);
+const LIST: SnapshotListId = SnapshotListId([1; 16]);
 
 fn open(dir: &std::path::Path) -> Catalog {
     Catalog::open(dir, &StoreOptions::default()).unwrap()
 }
 
-fn record(place: u64) -> Bytes {
-    place.to_le_bytes().repeat(32).into()
+fn record(position: u64) -> Bytes {
+    position.to_le_bytes().repeat(32).into()
 }
 
 /// What one backup brings.
-fn update(place: u64) -> CatalogUpdate {
+fn update(position: u64) -> CatalogUpdate {
     CatalogUpdate {
         clear: false,
-        cursor: place.to_string().into(),
+        cursor: position.to_string().into(),
         records: vec![CatalogRecord {
-            shelf: SHELF,
-            place,
-            record: record(place),
+            list: LIST,
+            position,
+            record: record(position),
             is_first: false,
         }],
         segments: vec![SegmentRecord {
-            segment: segment(place),
-            record: record(place).slice(..96),
+            segment: segment(position),
+            record: record(position).slice(..96),
         }],
     }
 }
@@ -40,10 +40,10 @@ fn update(place: u64) -> CatalogUpdate {
 fn assert_consistent(catalog: &Catalog) -> u64 {
     let last = str::from_utf8(&catalog.cursor()).unwrap().parse().unwrap_or(0);
     let records: Vec<_> = (1..=last).map(record).collect();
-    assert_eq!(catalog.records(SHELF, 0, usize::MAX).unwrap(), records);
-    for place in 1..=last + 1 {
-        let (cursor, records) = catalog.directory(&[segment(place)]).unwrap();
-        assert_eq!((cursor, records[0].is_empty()), (catalog.cursor(), place > last));
+    assert_eq!(catalog.records(LIST, 0, usize::MAX).unwrap(), records);
+    for position in 1..=last + 1 {
+        let (cursor, records) = catalog.directory(&[segment(position)]).unwrap();
+        assert_eq!((cursor, records[0].is_empty()), (catalog.cursor(), position > last));
     }
     last
 }
@@ -52,18 +52,18 @@ fn assert_consistent(catalog: &Catalog) -> u64 {
 fn shelves_are_ordered_and_apart_and_can_be_cleared() {
     let dir = tempfile::tempdir().unwrap();
     let catalog = open(dir.path());
-    for place in [256, 1, u64::MAX, 2] {
-        catalog.update(&update(place)).unwrap();
+    for position in [256, 1, u64::MAX, 2] {
+        catalog.update(&update(position)).unwrap();
     }
-    assert_eq!(catalog.records(SHELF, 2, 2).unwrap(), [record(2), record(256)]);
-    assert_eq!(catalog.records(SHELF, 257, 9).unwrap(), [record(u64::MAX)]);
-    assert!(catalog.records(ShelfId([0; 16]), 0, 9).unwrap().is_empty());
+    assert_eq!(catalog.records(LIST, 2, 2).unwrap(), [record(2), record(256)]);
+    assert_eq!(catalog.records(LIST, 257, 9).unwrap(), [record(u64::MAX)]);
+    assert!(catalog.records(SnapshotListId([0; 16]), 0, 9).unwrap().is_empty());
 
-    let place = |(number, record): (u64, &'static str)| SegmentRecord {
+    let position = |(number, record): (u64, &'static str)| SegmentRecord {
         segment: segment(number),
         record: record.into(),
     };
-    let segments = [(2, "moved"), (1, "")].map(place).into();
+    let segments = [(2, "moved"), (1, "")].map(position).into();
     catalog.update(&CatalogUpdate { segments, ..update(3) }).unwrap();
     assert_eq!(catalog.directory(&[segment(1), segment(2)]).unwrap().1, ["", "moved"]);
 
@@ -74,10 +74,10 @@ fn shelves_are_ordered_and_apart_and_can_be_cleared() {
 #[test]
 fn a_hundred_openings_keep_everything_in_little_space() {
     let dir = tempfile::tempdir().unwrap();
-    for place in 1..=100 {
+    for position in 1..=100 {
         let catalog = open(dir.path());
-        assert_eq!(assert_consistent(&catalog), place - 1);
-        catalog.update(&update(place)).unwrap();
+        assert_eq!(assert_consistent(&catalog), position - 1);
+        catalog.update(&update(position)).unwrap();
         catalog.close().unwrap();
     }
     let bytes: usize = read_files(dir.path()).values().map(Vec::len).sum();
@@ -85,11 +85,11 @@ fn a_hundred_openings_keep_everything_in_little_space() {
 }
 
 #[test]
-fn a_shelf_that_starts_afresh_gives_its_space_back() {
+fn a_list_that_starts_afresh_gives_its_space_back() {
     let dir = tempfile::tempdir().unwrap();
     let catalog = open(dir.path());
-    let without_segments = |place| CatalogUpdate { segments: Vec::new(), ..update(place) };
-    (1..=5000).for_each(|place| catalog.update(&without_segments(place)).unwrap());
+    let without_segments = |position| CatalogUpdate { segments: Vec::new(), ..update(position) };
+    (1..=5000).for_each(|position| catalog.update(&without_segments(position)).unwrap());
     let mut restart = update(5001);
     restart.records[0].is_first = true;
     catalog.update(&restart).unwrap();
@@ -98,7 +98,7 @@ fn a_shelf_that_starts_afresh_gives_its_space_back() {
     assert!(read_files(dir.path()).values().map(Vec::len).sum::<usize>() < 100_000);
     let catalog = open(dir.path());
     assert_eq!(
-        (catalog.records(SHELF, 0, 9).unwrap(), catalog.cursor()),
+        (catalog.records(LIST, 0, 9).unwrap(), catalog.cursor()),
         (vec![record(5001)], restart.cursor)
     );
 }
@@ -107,7 +107,7 @@ fn a_shelf_that_starts_afresh_gives_its_space_back() {
 fn damage_to_any_file_empties_the_catalog() {
     let dir = tempfile::tempdir().unwrap();
     let catalog = open(dir.path());
-    (1..=60).for_each(|place| catalog.update(&update(place)).unwrap());
+    (1..=60).for_each(|position| catalog.update(&update(position)).unwrap());
     drop(catalog);
     let sound = read_files(dir.path());
     let mut rng = Rng::with_seed(3);
@@ -131,7 +131,7 @@ fn a_crash_leaves_what_the_cursor_says() {
     let (dir, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     open(dir.path()).update(&update(1)).unwrap();
     let catalog = open(dir.path());
-    (2..=300).for_each(|place| catalog.update(&update(place)).unwrap());
+    (2..=300).for_each(|position| catalog.update(&update(position)).unwrap());
     write_files(crashed.path(), &read_files(dir.path()));
     assert_consistent(&open(crashed.path()));
 }
@@ -154,7 +154,7 @@ fn a_stand_in_that_outgrows_its_memory_loses_nothing_and_goes_back_when_it_can()
     let mut options = StoreOptions::default();
     options.catalog_memory = 400_000;
     let catalog = Catalog::open(&home, &options).unwrap();
-    (1..=1500).for_each(|place| catalog.update(&update(place)).unwrap());
+    (1..=1500).for_each(|position| catalog.update(&update(position)).unwrap());
     assert_eq!(assert_consistent(&catalog), 1500);
     fs::remove_file(obstacle).unwrap();
     catalog.shrink().unwrap();
@@ -175,7 +175,7 @@ fn a_file_that_sled_cannot_make_hangs_neither_this_catalog_nor_another() {
     assert!(catalog.cursor().is_empty());
 
     catalog.update(&CatalogUpdate { clear: true, ..large }).unwrap();
-    assert_eq!(catalog.records(SHELF, 0, 9).unwrap(), [vec![7; 100_000]]);
+    assert_eq!(catalog.records(LIST, 0, 9).unwrap(), [vec![7; 100_000]]);
     catalog.shrink().unwrap();
     catalog.close().unwrap();
     assert_eq!(open(dir.path()).cursor(), "1");

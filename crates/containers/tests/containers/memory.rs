@@ -23,6 +23,8 @@ pub(crate) struct State {
     pub(crate) read_errno: i32,
     /// The disk is full for this kind.
     pub(crate) full_for: Option<ObjectKind>,
+    /// The next creation of a container calls this before it stores anything.
+    pub(crate) before_container: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl Memory {
@@ -66,6 +68,8 @@ impl State {
 
 impl Storage for Memory {
     fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
+        let hook = self.state().before_container.take_if(|_| name.kind == ObjectKind::Container);
+        hook.into_iter().for_each(|hook| hook());
         let mut state = self.state();
         if state.files.contains_key(&name) {
             return Err(Error::AlreadyExists);

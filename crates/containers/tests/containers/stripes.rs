@@ -2,17 +2,24 @@ use std::{
     fs,
     ops::Range,
     path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
 };
 
 use fastrand::Rng;
 use prost::Message;
 use sealstore_containers::{
-    Error, Health, ObjectKind, ObjectName, Span, Store, StoreOptions, Striping,
+    BucketAccess, Error, Health, Location, ObjectKind, ObjectName, Span, Store, StoreOptions,
+    Striping,
 };
 use sealstore_proto::internal::{HostRequest, Tidy, host_request::Call};
 use tempfile::TempDir;
 
-use crate::support::{Files, name, noise, put, read_files, write_files};
+use crate::{
+    memory::Memory,
+    support::{Files, name, noise, put, read_files, write_files},
+};
 
 const STRIPING: Striping = Striping::On { containers: 4, parity: 2 };
 
@@ -248,4 +255,31 @@ fn upkeep_stripes_a_large_folder_unless_that_was_turned_off() {
     assert!(survives_a_loss(open(dir, None), dir));
     assert!(!survives_a_loss(upkeep(dir, Some(Striping::Off), 9..10), dir));
     assert!(!survives_a_loss(upkeep(dir, None, 10..11), dir));
+}
+
+#[test]
+fn a_container_that_is_still_being_written_is_not_left_out_of_the_stripes() {
+    let (memory, cache) = (Memory::default(), tempfile::tempdir().unwrap());
+    let Ok(Location::Bucket(bucket)) = "s3://bucket".parse() else { unreachable!() };
+    let bucket = bucket.with_variables([]).on(Arc::new(memory.clone()));
+    let mut options = StoreOptions::default();
+    options.striping = Some(Striping::On { containers: 1, parity: 1 });
+    let store =
+        Store::open_bucket(&bucket, BucketAccess::WriteOrCreate, cache.path(), &options).unwrap();
+
+    let ((started, has_started), (resume, resumed)) = (mpsc::channel(), mpsc::channel::<()>());
+    memory.state().before_container = Some(Box::new(move || {
+        started.send(()).unwrap();
+        // Tending must wait for this write, so only the timeout ends the pause if all is well.
+        resumed.recv_timeout(Duration::from_millis(200)).ok();
+    }));
+    thread::scope(|scope| {
+        scope.spawn(|| add(&store, 0..1));
+        has_started.recv().unwrap();
+        store.tend_stripes().unwrap();
+        drop(resume);
+    });
+
+    memory.state().files.remove(&container(0));
+    assert_eq!(store.objects().inspect(container(0), true).unwrap().health, Health::Mended);
 }

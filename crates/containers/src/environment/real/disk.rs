@@ -11,7 +11,7 @@ use tempfile::TempPath;
 
 use crate::{
     environment::disk::{Disk, Entry, Listing, OpenFolder, Space, TEMPORARY_PREFIX, Temporary},
-    files::{AtPath, if_present},
+    io_errors::{AtPath, if_present},
 };
 
 /// The operating system's files.
@@ -121,13 +121,13 @@ impl Temporary for RealTemporary {
         self.0.sync_all().at(&self.1)
     }
 
-    /// By an exclusive rename, else a hard link, else under a lock.
+    /// This tries an exclusive rename, then a hard link, and then a rename under a lock.
     fn rename_new(self: Box<Self>, path: &Path) -> io::Result<()> {
         let Self(file, temporary) = *self;
         drop(file);
         let Err(refusal) = temporary.persist_noclobber(path) else { return Ok(()) };
         match refusal.error.kind() {
-            // What a file system says when it has neither.
+            // A file system that has neither exclusive renames nor hard links gives one of these.
             ErrorKind::PermissionDenied | ErrorKind::Unsupported | ErrorKind::InvalidInput => {
                 rename_under_lock(refusal.path, path)
             }

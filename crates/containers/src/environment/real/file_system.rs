@@ -17,7 +17,7 @@ use rustix::{
 use super::RealDisk;
 use crate::{
     environment::{FileSystem, LockKind, Metadata, OpenFile, OpenMode},
-    files::AtPath,
+    io_errors::AtPath,
 };
 
 struct RealFile {

@@ -19,7 +19,7 @@ use bytes::Bytes;
 use super::{RealDisk, watchdog};
 use crate::{
     environment::{Changes, FileSystem, KeyValue, KeyValueError, LockKind, OpenMode},
-    files::{AtPath, if_present},
+    io_errors::{AtPath, if_present},
 };
 
 /// sled's file grows by whole segments and keeps several unused. Its default is 512 KiB.

@@ -15,12 +15,12 @@ use parking_lot::Mutex;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// Time is counted in these steps, so that a process that was suspended loses only one of them.
+/// Time is counted in these steps, so that suspending the process does not use up a timeout.
 const TICK: Duration = Duration::from_millis(250);
 
 /// The threads that have nothing to do. There are no more than were ever busy at once.
 static IDLE: Mutex<Vec<Sender<Job>>> = Mutex::new(Vec::new());
-/// One for each call that was given up, which is alive until that call returns.
+/// Each call that has timed out has a token here, which stays alive until the call returns.
 static OVERDUE: Mutex<Vec<Weak<()>>> = Mutex::new(Vec::new());
 
 /// Returns what `call` does, or nothing if it panics. After `timeout` it is left to run by itself.

@@ -61,9 +61,9 @@ impl DnsResolver for Resolver {
 
 /// The first of `addresses` to take a connection.
 async fn race(addresses: &[SocketAddr]) -> Option<IpAddr> {
-    let attempts = (0..).zip(addresses).map(|(place, &address)| {
+    let attempts = (0..).zip(addresses).map(|(position, &address)| {
         Box::pin(async move {
-            tokio::time::sleep(HEAD_START * place).await;
+            tokio::time::sleep(HEAD_START * position).await;
             TcpStream::connect(address).await.map(|_| address.ip())
         })
     });

@@ -8,9 +8,8 @@ use object_store::{
 };
 
 use super::addresses::Resolver;
-use crate::Bucket;
 
-/// Time for a container on a slow line that many share.
+/// This is long enough for a container on a slow link that many requests share.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// Each of these sets of variables is a source of credentials.
 const CREDENTIALS: [&[&str]; 4] = [
@@ -20,14 +19,16 @@ const CREDENTIALS: [&[&str]; 4] = [
     &["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
 ];
 
-/// The error says what to change.
-pub(super) fn client(bucket: &Bucket) -> Result<AmazonS3, String> {
-    let variables = bucket.variables();
-    check(&variables)?;
+/// Builds a client for a bucket. An error says what to change.
+pub(super) fn client(
+    bucket: &str,
+    variables: &BTreeMap<String, String>,
+) -> Result<AmazonS3, String> {
+    check(variables)?;
     let mut options = ClientOptions::new().with_timeout(REQUEST_TIMEOUT);
-    if endpoint(&variables).is_some_and(|url| url.starts_with("http://")) {
+    if endpoint(variables).is_some_and(|url| url.starts_with("http://")) {
         options = options.with_allow_http(true);
-        // Loading them takes as long as several requests, and only a web identity would need them.
+        // Loading the certificates takes as long as several requests, and only a web identity would need them.
         if variables.contains_key("AWS_ACCESS_KEY_ID") {
             options = options.with_no_system_certificates(true);
         }
@@ -39,14 +40,14 @@ pub(super) fn client(bucket: &Bucket) -> Result<AmazonS3, String> {
         let only_these = options.with_no_system_certificates(true);
         options = roots.into_iter().fold(only_these, ClientOptions::with_root_certificate);
     }
-    let url = endpoint(&variables).map_or("https://amazonaws.com", String::as_str);
+    let url = endpoint(variables).map_or("https://amazonaws.com", String::as_str);
     if let Ok(url) = reqwest::Url::parse(url)
         && let Some((host, port)) = url.host_str().zip(url.port_or_known_default())
     {
         options = options.with_dns_resolver(Arc::new(Resolver::new(host, port)));
     }
     let mut builder = AmazonS3Builder::new().with_client_options(options);
-    for (name, value) in &variables {
+    for (name, value) in variables {
         if let Ok(key) = name.to_ascii_lowercase().parse() {
             builder = builder.with_config(key, value);
         }
@@ -55,9 +56,9 @@ pub(super) fn client(bucket: &Bucket) -> Result<AmazonS3, String> {
     #[allow(deprecated)]
     rustls::crypto::ring::default_provider().install_default().ok();
     builder
-        .with_bucket_name(&bucket.name)
+        .with_bucket_name(bucket)
         .with_conditional_put(S3ConditionalPut::ETagMatch)
-        // A repeated put may meet its own first attempt, so the caller has to know of each.
+        // Retrying is left to the caller, who must know if a put may have met its own first attempt.
         .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
         .build()
         .map_err(|error| format!("{error}: check the AWS_ variables"))
@@ -68,7 +69,7 @@ fn endpoint(variables: &BTreeMap<String, String>) -> Option<&String> {
     names.into_iter().find_map(|name| variables.get(name))
 }
 
-/// Refuses what the client would wait long for, or panic at.
+/// Refuses variables that would make the client hang or panic.
 fn check(variables: &BTreeMap<String, String>) -> Result<(), String> {
     let has_all = |names: &[&str]| names.iter().all(|name| variables.contains_key(*name));
     let has_role = variables.get("AWS_EC2_METADATA_DISABLED").is_some_and(|it| it == "false");

@@ -7,7 +7,7 @@ use crate::Error;
 const MAX_SHOWN_CHARS: usize = 300;
 
 pub(super) struct Failure {
-    /// Absent if no whole answer came.
+    /// It is absent if no whole answer came.
     pub(super) status: Option<u16>,
     /// S3's name for the error, such as `NoSuchKey`.
     code: String,
@@ -20,7 +20,7 @@ impl Failure {
     }
 
     /// Whether the same request may succeed later. It may also have taken effect.
-    pub(super) fn is_passing(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         let is_full = self.is_full();
         let is_busy = |status| matches!(status, 408 | 409 | 429 | 500 | 502..=599) && !is_full;
         !self.is_answer() || self.status.is_some_and(is_busy) || self.code == "RequestTimeout"
@@ -49,7 +49,7 @@ impl Failure {
             _ => "check the server",
         };
         let kind = if self.is_full() { io::ErrorKind::StorageFull } else { io::ErrorKind::Other };
-        // The server chose these words.
+        // This text comes from the server, so it is shortened and cleared of control characters.
         let cause = self.cause.chars().filter(|it| !it.is_control()).take(MAX_SHOWN_CHARS);
         io::Error::new(kind, format!("{bucket}: {}: {advice}", String::from_iter(cause))).into()
     }
@@ -90,14 +90,14 @@ mod tests {
     #[test]
     fn only_the_server_itself_can_say_that_an_object_is_missing() {
         let missing = failure("non-2xx status code: 404 Not Found: <Code>NoSuchKey</Code>");
-        assert!(!missing.is_passing() && matches!(missing.into_error("b"), Error::NotFound));
+        assert!(!missing.is_transient() && matches!(missing.into_error("b"), Error::NotFound));
         let proxy = failure("non-2xx status code: 404 Not Found: no such page");
-        assert!(proxy.is_passing() && matches!(proxy.into_error("b"), Error::Io(_)));
+        assert!(proxy.is_transient() && matches!(proxy.into_error("b"), Error::Io(_)));
     }
 
     #[test]
     fn a_key_that_may_not_be_deleted_is_not_tried_again() {
         let delete = |code| failure(&format!("DeleteObjects request failed: no (code: {code})"));
-        assert!(!delete("AccessDenied").is_passing() && delete("SlowDown").is_passing());
+        assert!(!delete("AccessDenied").is_transient() && delete("SlowDown").is_transient());
     }
 }

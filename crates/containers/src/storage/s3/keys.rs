@@ -1,6 +1,7 @@
 //! Maps object names to keys, and back.
 //!
-//! S3 lists only upwards, and a store wants the greatest ids. So a key holds its id's complement.
+//! S3 lists keys only in ascending order, and a store wants the greatest ids first.
+//! So a key holds its id's complement.
 
 use crate::{ObjectId, ObjectKind, ObjectName};
 
@@ -19,7 +20,7 @@ pub(super) fn layout(kind: ObjectKind) -> (&'static str, Option<usize>) {
         ObjectKind::SpareSealedKeys => ("spares/sealed/", None),
         ObjectKind::SpareLogEntry => ("spares/log/", Some(30)),
         ObjectKind::Suspect => ("suspects/", None),
-        ObjectKind::Claim => ("claims/", None),
+        ObjectKind::Lease => ("claims/", None),
         ObjectKind::CatalogCopy => ("catalog/", None),
     }
 }
@@ -30,7 +31,7 @@ pub(super) fn key(name: ObjectName) -> String {
     format!("{start}{digits}")
 }
 
-/// Accepts only the spelling that [`key`] gives, so that what is listed can be read.
+/// Accepts only the exact text that [`key`] gives, so that what is listed can be read.
 pub(super) fn parse(kind: ObjectKind, text: &str) -> Option<ObjectId> {
     let digits = text.strip_prefix(layout(kind).0)?.replace('/', "");
     let id = ObjectId(!u128::from_str_radix(&digits, 16).ok()?);

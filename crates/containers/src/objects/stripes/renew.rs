@@ -1,0 +1,273 @@
+//! Puts containers into stripes, and replaces stripes that no longer give what the setting asks.
+//!
+//! New stripes are written first. Then the stripes that they replace are deleted, then the removed
+//! containers, and last their tombstones. So a crash only leaves work that the next scan does again.
+
+use std::{cmp::Reverse, collections::HashSet, io, mem};
+
+use super::{
+    backlog::Backlog,
+    files::StripeFiles,
+    format::{Description, SHORT_STRIPES, STRIPES, Stripe},
+    rebuild::Rebuilder,
+    tombstones::{Removed, Tombstones},
+};
+use crate::{
+    Error, ObjectId, ObjectKind, ObjectName, Striping,
+    envelope::Restored,
+    objects::{
+        files::ObjectFiles,
+        mender::{Examined, Health, Mender},
+    },
+};
+
+/// A scan holds this many ids of containers at a time, and reads the stripes' tails for each such page.
+const SCANNED_AT_ONCE: usize = 1 << 21;
+/// Containers are grouped by size among this many, since parity is as long as the longest member.
+const SORTED_AT_ONCE: usize = 1 << 16;
+/// A store that is told to hurry still covers this many new containers.
+const COVERED_IN_A_HURRY: usize = 128;
+
+/// What a renewal covers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// As many of the queued containers as fill whole stripes.
+    FullStripes,
+    /// All the queued containers.
+    Queue,
+    /// Every container, after checking every stripe.
+    Scan,
+}
+
+/// Fails if stripes must not take more of the disk.
+pub(crate) type CheckRoom<'a> = &'a dyn Fn() -> io::Result<()>;
+
+/// One pass that writes new stripes and deletes old ones.
+pub(super) struct Renewal<'a> {
+    pub(super) objects: &'a ObjectFiles,
+    pub(super) mender: &'a Mender,
+    pub(super) files: &'a StripeFiles,
+    pub(super) backlog: &'a Backlog,
+    pub(super) tombstones: &'a Tombstones,
+    pub(super) rebuilder: &'a Rebuilder,
+    pub(super) check_room: CheckRoom<'a>,
+    pub(super) striping: Striping,
+    pub(super) scope: Scope,
+    pub(super) removed: Removed,
+    /// The containers of the stripe that is being filled.
+    pub(super) members: Vec<Restored>,
+    /// The stripes to delete at the end. They are sorted, greatest id first, until short stripes
+    /// are added.
+    pub(super) stale: Vec<Stripe>,
+    /// How many containers have been read for new stripes.
+    pub(super) covered: usize,
+}
+
+/// Stale stripes that have lost more than they can rebuild. They stay until those containers are
+/// removed, since putting one file back may bring back the others.
+#[derive(Default)]
+struct Kept {
+    stripes: HashSet<u128>,
+    /// Their members that were removed.
+    removed: HashSet<ObjectId>,
+}
+
+impl Renewal<'_> {
+    pub(super) fn run(mut self, queued: &[ObjectId]) -> Result<(), Error> {
+        let mut kept = Kept::default();
+        // A container is queued before its file exists, and would be skipped if it were not there.
+        queued.iter().for_each(|&id| self.objects.wait_for(ObjectName::container(id)));
+        if self.scope == Scope::Scan {
+            kept = self.find_stale()?;
+            self.cover_the_rest()?;
+        } else {
+            self.cover(queued)?;
+        }
+        if self.scope != Scope::FullStripes {
+            self.merge_short()?;
+        }
+        self.write()?;
+        let mut replaced = self.stale.iter().filter(|stripe| !kept.stripes.contains(&stripe.id));
+        replaced.try_for_each(|&stripe| self.discard(stripe))?;
+        if self.scope == Scope::Scan {
+            self.tombstones.delete_containers(&self.removed, |id| !kept.removed.contains(id))?;
+            if kept.removed.is_empty() {
+                self.tombstones.discard(&self.removed)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn find_stale(&mut self) -> Result<Kept, Error> {
+        let mut kept = Kept::default();
+        for stripe in self.files.stripes_in(STRIPES) {
+            self.check_hurry()?;
+            let stripe = stripe?;
+            let Some(description) = self.files.describe(&stripe)? else {
+                self.discard(stripe)?;
+                continue;
+            };
+            let (mut gone, mut has_removed, mut has_lost) = (0, false, false);
+            for &member in &description.members {
+                let is_there = self.objects.size(ObjectName::container(member))?.is_some();
+                if self.removed.has(member) {
+                    (gone, has_removed) = (gone + usize::from(!is_there), true);
+                } else if !is_there {
+                    self.rebuilder.remember_stripe(member, stripe);
+                    if !self.bring_back(member)? {
+                        // Another stripe may name it too, and have enough left.
+                        self.rebuilder.forget(member);
+                        has_lost = true;
+                    }
+                }
+            }
+            if gone >= stripe.parity().count().min(description.members.len()) {
+                // This stripe can rebuild nothing, and a full disk needs its space for the new ones.
+                self.discard(stripe)?;
+            } else if has_removed || has_lost || !self.matches_setting(stripe, &description) {
+                self.stale.push(stripe);
+                if has_lost {
+                    kept.stripes.insert(stripe.id);
+                    kept.removed
+                        .extend(description.members.iter().filter(|&&id| self.removed.has(id)));
+                }
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Says whether a missing container is there again.
+    fn bring_back(&self, member: ObjectId) -> Result<bool, Error> {
+        let name = ObjectName::container(member);
+        let health = self.mend(member)?.health;
+        match health {
+            Health::Mended => tracing::warn!(object = %name, "rebuilt a lost container"),
+            // Going on could delete the only stripe that still has it.
+            Health::Mendable => return Err(Error::Damaged("a lost container cannot be written")),
+            Health::Missing if !self.tombstones.load()?.has(member) => tracing::error!(
+                object = %name,
+                "a container is lost, and its stripe cannot rebuild it"
+            ),
+            _ => {}
+        }
+        Ok(health != Health::Missing)
+    }
+
+    fn mend(&self, container: ObjectId) -> Result<Examined, Error> {
+        self.mender
+            .examine(ObjectName::container(container), true, &|id| self.rebuilder.rebuild(id))
+    }
+
+    fn matches_setting(&self, stripe: Stripe, description: &Description) -> bool {
+        description.striping == self.striping && stripe.parity().count() == description.parity()
+    }
+
+    /// Covers every container that is in no stripe, or only in a stale one.
+    fn cover_the_rest(&mut self) -> Result<(), Error> {
+        let mut below = None;
+        loop {
+            let listed = self.objects.list(ObjectKind::Container, below, SCANNED_AT_ONCE)?;
+            let mut is_covered = vec![false; listed.len()];
+            let mut mark = |id: &ObjectId| {
+                if let Ok(position) = listed.binary_search_by(|other| id.cmp(other)) {
+                    is_covered[position] = true;
+                }
+            };
+            // These were created during the scan, and a later renewal covers them.
+            self.backlog.queued().iter().for_each(&mut mark);
+            for stripe in self.files.stripes_in(STRIPES) {
+                self.check_hurry()?;
+                let stripe = stripe?;
+                if !self.is_stale(stripe)
+                    && let Some(description) = self.files.describe(&stripe)?
+                {
+                    description.members.iter().for_each(&mut mark);
+                }
+            }
+            for (ids, is_covered) in
+                listed.chunks(SORTED_AT_ONCE).zip(is_covered.chunks(SORTED_AT_ONCE))
+            {
+                let uncovered = ids.iter().zip(is_covered).filter(|(_, is_covered)| !**is_covered);
+                self.cover(&uncovered.map(|(id, _)| *id).collect::<Vec<_>>())?;
+            }
+            match listed.get(SCANNED_AT_ONCE - 1) {
+                Some(&last) => below = Some(last),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn is_stale(&self, stripe: Stripe) -> bool {
+        self.stale.binary_search_by(|other| stripe.id.cmp(&other.id)).is_ok()
+    }
+
+    /// Leaves at most one short stripe, since each costs as much parity as a full one.
+    fn merge_short(&mut self) -> Result<(), Error> {
+        let mut short = self.files.stripes_in(SHORT_STRIPES).collect::<Result<Vec<_>, _>>()?;
+        short.retain(|&stripe| !self.is_stale(stripe));
+        if short.len() + self.members.len().min(1) < 2 {
+            return Ok(());
+        }
+        let mut members = Vec::new();
+        for stripe in short {
+            let its = self.files.describe(&stripe)?.map(|it| it.members).unwrap_or_default();
+            let is_there =
+                |&id| matches!(self.objects.size(ObjectName::container(id)), Ok(Some(_)));
+            // A stripe that lacks a member is left for a scan, which may rebuild that member.
+            if its.iter().all(is_there) {
+                members.extend(its);
+                self.stale.push(stripe);
+            }
+        }
+        members.sort_unstable();
+        members.dedup();
+        self.cover(&members)
+    }
+
+    fn cover(&mut self, containers: &[ObjectId]) -> Result<(), Error> {
+        let mut sized = Vec::new();
+        for &id in containers.iter().filter(|&&id| !self.removed.has(id)) {
+            let size = self.objects.size(ObjectName::container(id))?;
+            sized.extend(size.map(|size| (Reverse(size), id)));
+        }
+        sized.sort_unstable();
+        for (_, id) in sized {
+            self.check_hurry()?;
+            if self.members.iter().any(|member| member.name().id == id) {
+                continue;
+            }
+            // What is damaged is mended now, while its old stripe is still there.
+            let found = self.mend(id)?;
+            self.members.extend(found.object.filter(Restored::is_whole));
+            self.covered += 1;
+            if self.members.len() == self.striping.containers() {
+                self.write()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self) -> Result<(), Error> {
+        if self.members.is_empty() {
+            return Ok(());
+        }
+        (self.check_room)()?;
+        let written = self.files.write(self.striping, mem::take(&mut self.members));
+        self.rebuilder.forget_all();
+        written
+    }
+
+    fn discard(&self, stripe: Stripe) -> Result<(), Error> {
+        let discarded = self.files.discard(stripe);
+        self.rebuilder.forget_all();
+        discarded
+    }
+
+    fn check_hurry(&self) -> Result<(), Error> {
+        let is_long = self.scope == Scope::Scan || self.covered >= COVERED_IN_A_HURRY;
+        if is_long && self.backlog.is_hurried() {
+            return Err(Error::closed());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! Why a copy was not brought up to date.
+
+use sealstore_containers::{Error, ObjectName, commit_marker::REWOUND_ADVICE};
+
+pub(crate) type Result<T, E = ReplicaError> = std::result::Result<T, E>;
+
+/// Why a call on a [`Replica`](super::Replica) failed. The copy still shows a whole restore
+/// point. Each displays as one line that says what to do.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReplicaError {
+    /// The source has no key header.
+    #[error(
+        "the source holds no store, so nothing was copied: check its path; if it was wiped, \
+         restore from the copy"
+    )]
+    EmptySource,
+    /// The target holds objects, but no key header.
+    #[error("the target holds parts of a store but no keys: choose a new or empty target")]
+    NotACopy,
+    /// The two have different store ids.
+    #[error(
+        "the target is a copy of another store, and was left as it is: check both paths; if the \
+         source was made anew, choose a new or empty target"
+    )]
+    OtherStore,
+    /// The source is at an earlier state than the copy.
+    #[error(
+        "the source was rolled back: the copy holds later changes, and was left as it is; restore \
+         from the copy, choose a new target, or give those changes up with --rewind \
+         and --discard-later"
+    )]
+    RolledBack,
+    /// The source has gone on from an earlier state than the copy's.
+    #[error(
+        "the source was rolled back and then written to: the copy holds changes that it lacks, \
+         and was left as it is; choose a new target, or give those changes up with --rewind \
+         and --discard-later"
+    )]
+    Forked,
+    /// The target was opened for writing, and holds what the source does not.
+    #[error(
+        "the target has been in use as a store and holds changes that the source lacks, so it was \
+         left as it is: check which is the source, or choose a new or empty target"
+    )]
+    Promoted,
+    /// The source's log needs an object that no redundancy brings back.
+    #[error(
+        "{0} is lost or damaged in the source, so the copy stays at its last restore point: run \
+         `sealstore repair` on the source, and then this again"
+    )]
+    SourceDamaged(ObjectName),
+    /// A restore point needs an object that the copy cannot read.
+    #[error("{0} is lost or damaged in the copy: run this with --verify, or choose a new target")]
+    CopyDamaged(ObjectName),
+    /// Upkeep kept deleting objects before they could be copied.
+    #[error(
+        "upkeep changes the source faster than it can be copied: run this again, which goes on \
+         from here"
+    )]
+    Busy,
+    /// Changing the copy would lose the restore points after the one that it shows.
+    #[error("{REWOUND_ADVICE}")]
+    Rewound,
+    /// No restore point is as old as was asked for.
+    #[error("the copy has no restore point before that time: --list shows those that it has")]
+    NoSuchPoint,
+    /// The source's storage failed.
+    #[error("cannot read the source: {0}")]
+    Source(Error),
+    /// The target's storage failed.
+    #[error("cannot update the copy: {0}")]
+    Target(Error),
+}
