@@ -38,7 +38,7 @@ pub(crate) struct Store {
     pub(crate) log: Arc<Log>,
     pub(crate) jobs: Arc<JobCache>,
     pub(crate) chunks: Arc<ChunkStore>,
-    pub(crate) uploads: UploadContext,
+    pub(crate) uploads: Arc<UploadContext>,
     pub(crate) upkeep: Arc<UpkeepContext>,
 }
 
@@ -60,13 +60,13 @@ impl Store {
         if log.is_client_encrypted() {
             reduction.delta_depth = 0;
         }
-        let uploads = UploadContext::new(
+        let uploads = Arc::new(UploadContext::new(
             chunks.clone(),
             pins.clone(),
             jobs.clone(),
             reduction,
             settings.uploads,
-        );
+        ));
         let upkeep = Arc::new(UpkeepContext {
             log: log.clone(),
             chunks: chunks.clone(),

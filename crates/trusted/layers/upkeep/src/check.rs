@@ -16,123 +16,116 @@ use crate::{
     inspect::{self, containers::inspect_containers},
     losses::count_lost,
     orphans::{LOST_END, has_lost_end},
-    pace::{Pace, READ_EFFORT},
+    progress::{Progress, READ_EFFORT},
     repair::{Repairer, open_for_repair},
     run::{Purpose, UpkeepRun},
-    verdicts::{Audience, Verdicts, audit},
+    verdicts::{Audience, Verdicts, check_snapshots},
 };
 
-/// One check of the whole store.
+/// One check of the whole store. Unless its progress is that of a dry run, it also repairs.
 pub(crate) struct Checker {
-    run: UpkeepRun,
+    /// The share of the containers that it reads whole.
+    pub(crate) share: f64,
+    pub(crate) audience: Audience,
+    /// Though it repairs nothing, it marks damaged snapshots, so that none is listed as complete.
+    pub(crate) marks_damage: bool,
 }
 
 impl Checker {
-    /// A run that changes nothing else `marks` the snapshots that it finds damaged all the same, so that
-    /// no listing calls them complete.
-    pub(crate) async fn run(
-        cx: Arc<UpkeepContext>,
-        mut pace: Pace,
-        share: f64,
-        audience: Audience,
-        marks: bool,
-    ) -> Result<()> {
-        let (sample, repairs) = (Sample::new(&cx.log.host, share)?, !pace.is_dry_run);
-        // Without a census now, the next one would take the files that this repair deals with for news.
+    pub(crate) async fn run(self, cx: Arc<UpkeepContext>, mut progress: Progress) -> Result<()> {
+        let Self { share, audience, marks_damage } = self;
+        let (sample, repairs) = (Sample::new(&cx.log.host, share)?, !progress.is_dry_run);
+        // If the files were not counted now, the next count would report this damage again.
         let suspicion =
             if repairs { cx.log.look_before_deleting() } else { cx.log.look_for_damage(false) };
-        // First, so that a log that cannot be read has had its damage named.
-        let has_gap = inspect::inspect_records(&cx.log, &mut pace).await?;
-        // A step that fails sends nothing.
-        pace.spend(usize::MAX).await;
-        let run = if repairs {
-            open_for_repair(cx, pace, has_gap).await?
+        // This comes first, so that damage is named even if it keeps the log from being read.
+        let has_gap = inspect::inspect_records(&cx.log, &mut progress).await?;
+        // A step that fails sends nothing, so the step that holds those names ends here.
+        progress.spend(usize::MAX).await;
+        let mut run = if repairs {
+            open_for_repair(cx, progress, has_gap).await?
         } else {
             require(!has_gap && !cx.log.is_broken(), ErrorCode::LogDamaged)?;
-            UpkeepRun::open(cx, pace, Purpose::Check).await?
+            UpkeepRun::open(cx, progress, Purpose::Check).await?
         };
-        let mut this = Self { run };
-        let is_end_lost = has_lost_end(&mut this.run).await?;
-        if is_end_lost {
-            this.run.pace.note(|found| found.damaged_objects += 1);
-            this.run.pace.tell_missing(LOST_END.into()).await;
+        if has_lost_end(&mut run).await? {
+            run.progress.note(|found| found.damaged_objects += 1);
+            run.progress.tell_missing(LOST_END.into()).await;
         }
-        let is_policy_outdated = this.run.cx.log.is_policy_outdated();
-        this.run.pace.note(|found| found.is_policy_outdated = is_policy_outdated);
-        this.check_indexes().await?;
-        this.run.pace.begin(UpkeepStage::ReadingObjects, this.run.totals.containers).await;
-        inspect_containers(&mut this.run, sample).await?;
+        let is_policy_outdated = run.cx.log.is_policy_outdated();
+        run.progress.note(|found| found.is_policy_outdated = is_policy_outdated);
+        check_indexes(&mut run).await?;
+        run.progress.begin(UpkeepStage::ReadingObjects, run.totals.containers).await;
+        inspect_containers(&mut run, sample).await?;
         // What was suspected before all records and containers were read has been looked at.
         let everything = suspicion.everything && share >= 1.0;
         let examined = Suspicion { everything, records: true, ..(*suspicion).clone() };
-        let salvaged =
-            if repairs { Repairer::run(&mut this.run, &examined).await? } else { Ok(()) };
-        let lost_chunks = count_lost(&mut this.run).await?;
-        this.run.pace.note(|found| found.lost_chunks = lost_chunks);
-        audit(&mut this.run, Verdicts::Tell(audience)).await?;
-        if marks {
+        let salvaged = if repairs { Repairer::run(&mut run, &examined).await? } else { Ok(()) };
+        let lost_chunks = count_lost(&mut run).await?;
+        run.progress.note(|found| found.lost_chunks = lost_chunks);
+        check_snapshots(&mut run, Verdicts::Tell(audience)).await?;
+        if marks_damage {
             // The suspects stay noted, so the next repair does whatever this cannot.
-            this.settle_check(examined).await.ok();
+            update_marks(&mut run, examined).await.ok();
         }
-        this.run.finish(StoreTotals::default()).and(salvaged)
+        run.finish(StoreTotals::default()).and(salvaged)
     }
+}
 
-    async fn settle_check(&mut self, examined: Suspicion) -> Result<()> {
-        let found = self.run.pace.report().findings.unwrap_or_default();
-        let is_clean = [found.mendable_objects, found.damaged_objects, found.lost_chunks] == [0; 3];
-        let has_seen_all = examined.everything || !self.run.cx.log.suspects.current().everything;
-        if is_clean && has_seen_all {
-            audit(&mut self.run, Verdicts::Clear).await?;
-            self.run.cx.log.suspects.dismiss(&Suspicion { healable: false, ..examined });
-        } else if found.damaged_snapshots > 0 {
-            audit(&mut self.run, Verdicts::Mark).await?;
-        }
-        Ok(())
+/// Has the log say which snapshots the check has found damaged, or whole again.
+async fn update_marks(run: &mut UpkeepRun, examined: Suspicion) -> Result<()> {
+    let found = run.progress.report().findings.unwrap_or_default();
+    let is_clean = [found.mendable_objects, found.damaged_objects, found.lost_chunks] == [0; 3];
+    let has_seen_all = examined.everything || !run.cx.log.suspects.current().everything;
+    if is_clean && has_seen_all {
+        check_snapshots(run, Verdicts::Clear).await?;
+        run.cx.log.suspects.dismiss(&Suspicion { healable: false, ..examined });
+    } else if found.damaged_snapshots > 0 {
+        check_snapshots(run, Verdicts::Mark).await?;
     }
+    Ok(())
+}
 
-    async fn check_indexes(&mut self) -> Result<()> {
-        let (cx, repairs) = (self.run.cx.clone(), !self.run.pace.is_dry_run);
-        self.run.pace.begin(UpkeepStage::Indexing, self.run.ledger.pages().into()).await;
-        let are_files_sound = cx.log.host.inspect_caches(false)?.health() == Health::Sound;
-        if repairs && !are_files_sound {
-            cx.log.host.inspect_caches(true)?;
-        }
-        cx.log.writer().follow()?;
-        let is_true = self.is_directory_true().await?;
-        self.run.pace.note(|found| found.index_was_damaged = !(are_files_sound && is_true));
-        if repairs && !is_true {
-            cx.log.writer().rebuild_catalog()?;
-        }
-        if repairs {
-            // Nothing short of building it anew shows that the index lacks no tag.
-            cx.log.writer().clear_index()?;
-            // A host could report the same cursor for ever.
-            for _ in 0..=self.run.position.sequence {
-                if !cx.log.writer().follow()? {
-                    break;
-                }
-                self.run.pace.spend(usize::MAX).await;
+async fn check_indexes(run: &mut UpkeepRun) -> Result<()> {
+    let (cx, repairs) = (run.cx.clone(), !run.progress.is_dry_run);
+    run.progress.begin(UpkeepStage::Indexing, run.ledger.pages().into()).await;
+    let are_files_sound = cx.log.host.inspect_caches(false)?.health() == Health::Sound;
+    if repairs && !are_files_sound {
+        cx.log.host.inspect_caches(true)?;
+    }
+    cx.log.writer().follow()?;
+    let is_true = is_directory_true(run).await?;
+    run.progress.note(|found| found.index_was_damaged = !(are_files_sound && is_true));
+    if repairs && !is_true {
+        cx.log.writer().rebuild_catalog()?;
+    }
+    if repairs {
+        // Nothing short of building it anew shows that the index lacks no tag.
+        cx.log.writer().clear_index()?;
+        // The loop is bounded, since a host could report the same position for ever.
+        for _ in 0..=run.position.sequence {
+            if !cx.log.writer().follow()? {
+                break;
             }
+            run.progress.spend(usize::MAX).await;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// Whether the host's catalog says of every chunk what the log does. Shelves need no such
-    /// check, since reading one proves it or has it rewritten.
-    async fn is_directory_true(&mut self) -> Result<bool> {
-        for page in 0..self.run.ledger.pages() {
-            let (ids, mut agreeing) = (self.run.ledger.segments(page)?, 0);
-            let loaded = self.run.cx.log.directory.load(&ids, |id, cached| {
-                let agrees =
-                    self.run.ledger.places(id).is_ok_and(|places| places.agrees_with(&cached));
-                agreeing += usize::from(agrees);
-            });
-            if loaded.is_err() || agreeing < ids.len() {
-                return Ok(false);
-            }
-            self.run.pace.advance(1);
-            self.run.pace.spend(READ_EFFORT).await;
+/// Whether the host's catalog says of every chunk what the log does. Snapshot lists need no
+/// such check, since reading one either proves it or has it rewritten.
+async fn is_directory_true(run: &mut UpkeepRun) -> Result<bool> {
+    for page in 0..run.ledger.pages() {
+        let (ids, mut agreeing) = (run.ledger.segments(page)?, 0);
+        let loaded = run.cx.log.directory.load(&ids, |id, cached| {
+            let agrees = run.ledger.places(id).is_ok_and(|places| places.agrees_with(&cached));
+            agreeing += usize::from(agrees);
+        });
+        if loaded.is_err() || agreeing < ids.len() {
+            return Ok(false);
         }
-        Ok(true)
+        run.progress.finish_item(READ_EFFORT).await;
     }
+    Ok(true)
 }

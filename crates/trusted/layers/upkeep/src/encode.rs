@@ -9,12 +9,11 @@ use sealstore_format::{
     ChunkId, DomainId, Encoding, FrameClass, MAX_DELTA_DEPTH, MAX_FRAMES_NEEDED, Result, Row, Run,
     Tier,
 };
-use sealstore_read::Record;
+use sealstore_read::{ChunkStore, Record};
 use sealstore_similarity::{Sketch, SuperFeature};
 use sealstore_write::{BaseRules, DeltaMaker};
 
 use crate::{
-    context::UpkeepContext,
     ledger::{Flag, Mark},
     run::UpkeepRun,
 };
@@ -26,6 +25,8 @@ type Features = HashMap<(DomainId, SuperFeature), ChunkId>;
 /// What a run remembers of the chunks that it has been through, to find bases among them.
 pub(crate) struct Encoder {
     deltas: DeltaMaker,
+    /// Which chunks may be bases.
+    eligible: fn(Mark) -> bool,
     /// The latest features, and those before. The older half is dropped when the newer is full.
     features: [Features; 2],
     capacity: usize,
@@ -35,16 +36,16 @@ pub(crate) struct Encoder {
 
 struct Choice {
     content: Bytes,
-    /// With a sketch, even if the stored one has none.
+    /// The chunk's row, with a sketch even if the stored one has none.
     row: Row,
     base: Option<Run>,
-    has_newer_kin: bool,
+    has_newer_relative: bool,
 }
 
 impl Encoder {
-    pub(crate) fn new(cx: &UpkeepContext) -> Self {
+    pub(crate) fn new(memory_bytes: usize, eligible: fn(Mark) -> bool) -> Self {
         let (deltas, features, indexed) = Default::default();
-        Self { deltas, features, capacity: cx.memory_bytes / 8 / FEATURE_BYTES, indexed }
+        Self { deltas, eligible, features, capacity: memory_bytes / 8 / FEATURE_BYTES, indexed }
     }
 
     pub(crate) fn remember(&mut self, record: &Record) {
@@ -56,9 +57,9 @@ impl Encoder {
     }
 
     /// Asks the host's index about these chunks, whose relatives may be too far back to remember.
-    pub(crate) fn look_up(&mut self, cx: &UpkeepContext, records: &[Arc<Record>]) {
+    pub(crate) fn look_up(&mut self, chunks: &ChunkStore, records: &[Arc<Record>]) {
         let wanted: Vec<_> = records.iter().flat_map(|record| features(record)).collect();
-        self.indexed = cx.chunks.find_similar(&wanted);
+        self.indexed = chunks.find_similar(&wanted);
     }
 
     fn similar(&self, row: &Row, domain: DomainId) -> impl Iterator<Item = ChunkId> {
@@ -69,80 +70,49 @@ impl Encoder {
         })
     }
 
-    /// Moves a reserved chunk to `tier`, as a delta against `eligible` chunks or else whole.
+    /// Moves a reserved chunk to `tier`, as a delta against eligible chunks or else whole.
     pub(crate) fn encode(
         &mut self,
         run: &mut UpkeepRun,
         record: &Record,
         tier: Tier,
-        eligible: fn(Mark) -> bool,
     ) -> Result<()> {
-        let Choice { content, row, base, has_newer_kin } =
-            self.choose(run, record, tier, eligible)?;
+        let Choice { content, row, base, has_newer_relative } = self.choose(run, record, tier)?;
         for part in record.row.encoding.base().into_iter().flat_map(Run::ids) {
             run.ledger.set_relative(part, row.id)?;
         }
         self.remember(&Record { row: row.clone(), frame: record.frame.clone(), offset: 0 });
         // Uploads should find the newest version, and a sketch costs more than many a delta.
-        let is_outdated = tier == Tier::Older && (base.is_some() || has_newer_kin);
+        let is_outdated = tier == Tier::Older && (base.is_some() || has_newer_relative);
         let encoded = if base.is_some() { self.deltas.delta() } else { &content };
-        Self::replace(run, record, tier, base, row.sketch.filter(|_| !is_outdated), encoded)?;
+        replace(run, record, tier, base, row.sketch.filter(|_| !is_outdated), encoded)?;
         run.ledger.set(row.id, Flag::Settled).map(drop)
     }
 
-    /// Moves a reserved delta to the older tier with a base among `eligible` chunks, if that makes
+    /// Moves a reserved delta to the older tier with a base among eligible chunks, if that makes
     /// it no longer than `limit`. Returns whether it did.
     pub(crate) fn rebase(
         &mut self,
         run: &mut UpkeepRun,
         record: &Record,
         limit: usize,
-        eligible: fn(Mark) -> bool,
     ) -> Result<bool> {
-        let base = self.choose(run, record, Tier::Older, eligible)?.base;
+        let base = self.choose(run, record, Tier::Older)?.base;
         if base.is_none() || self.deltas.delta().len() > limit {
             return Ok(false);
         }
-        Self::replace(run, record, Tier::Older, base, None, self.deltas.delta()).map(|()| true)
-    }
-
-    fn replace(
-        run: &mut UpkeepRun,
-        record: &Record,
-        tier: Tier,
-        base: Option<Run>,
-        sketch: Option<Sketch>,
-        encoded: &[u8],
-    ) -> Result<()> {
-        record.row.encoding.base().map(|old| run.discount_dependant(old)).transpose()?;
-        let height = run.ledger.mark(record.row.id)?.height;
-        base.map(|base| run.count_dependant(base, height + 1)).transpose()?;
-        let encoding = base.map_or(Encoding::Whole, |base| Encoding::Delta { base });
-        let row = Row { encoding, sketch, ..record.row.clone() };
-        run.rewriter.add(&run.cx, FrameClass { tier, ..record.frame.class }, row, encoded)
+        replace(run, record, Tier::Older, base, None, self.deltas.delta()).map(|()| true)
     }
 
     /// Looks for a base, and leaves the delta in `deltas`.
-    fn choose(
-        &mut self,
-        run: &UpkeepRun,
-        record: &Record,
-        tier: Tier,
-        eligible: fn(Mark) -> bool,
-    ) -> Result<Choice> {
+    fn choose(&mut self, run: &UpkeepRun, record: &Record, tier: Tier) -> Result<Choice> {
         let (reader, settings, id) = (run.reader(), &run.cx.reduction, record.row.id);
-        let (content, class) =
-            (reader.verified(record)?, FrameClass { tier, ..record.frame.class });
+        let (content, mut row) = (reader.verified(record)?, record.row.clone());
+        let class = FrameClass { tier, ..record.frame.class };
         if class.tags.hides_duplicates() || run.cx.log.is_client_encrypted() {
-            return Ok(Choice {
-                content,
-                row: record.row.clone(),
-                base: None,
-                has_newer_kin: false,
-            });
+            return Ok(Choice { content, row, base: None, has_newer_relative: false });
         }
-        let sketch = record.row.sketch.or_else(|| settings.sketch.sketch(&content));
-        let row = Row { sketch, ..record.row.clone() };
+        row.sketch = row.sketch.or_else(|| settings.sketch.sketch(&content));
         let mark @ Mark { height, .. } = run.ledger.mark(id)?;
         let room = if mark.has(Flag::BuiltOn) { 0 } else { MAX_DELTA_DEPTH.saturating_sub(height) };
         let rules = BaseRules {
@@ -157,30 +127,48 @@ impl Encoder {
             },
             // What builds on this chunk needs frames of its own.
             max_frames: MAX_FRAMES_NEEDED * usize::from(room) / usize::from(MAX_DELTA_DEPTH),
-            is_eligible: &|base| run.ledger.mark(base.row.id).is_ok_and(eligible),
+            is_eligible: &|base| run.ledger.mark(base.row.id).is_ok_and(self.eligible),
             may_read: &|closure| closure.iter().all(|part| part.row.id != id),
         };
         let mut similar: Vec<_> = self.similar(&row, class.domain).collect();
-        let has_newer_kin = similar.iter().any(|&id| run.ledger.mark(id).is_ok_and(eligible));
-        similar.extend(Self::relatives(run, record)?);
+        let has_newer_relative =
+            similar.iter().any(|&id| run.ledger.mark(id).is_ok_and(self.eligible));
+        similar.extend(relatives(run, record)?);
         let base = self.deltas.encode(rules, &content, similar.into_iter()).map(|base| base.run);
-        Ok(Choice { content, row, base, has_newer_kin })
+        Ok(Choice { content, row, base, has_newer_relative })
     }
+}
 
-    /// Chunks that are known to be like `record`: one that was a delta against it or against its
-    /// base, and what its base builds on.
-    fn relatives(run: &UpkeepRun, record: &Record) -> Result<Vec<ChunkId>> {
-        let middle = |base: Run| base.ids().nth(base.count as usize / 2);
-        let mut relatives = Vec::from_iter(run.ledger.relative(record.row.id)?);
-        let mut base = record.row.encoding.base().and_then(middle);
-        for _ in 0..MAX_DELTA_DEPTH {
-            let Some(id) = base else { break };
-            relatives.extend(run.ledger.relative(id)?.into_iter().chain([id]));
-            base = run.base_of(id)?.and_then(middle);
-        }
-        relatives.dedup();
-        Ok(relatives)
+/// Has the rewriter store `encoded` in the place of `record`, and keeps the ledger's chains true.
+fn replace(
+    run: &mut UpkeepRun,
+    record: &Record,
+    tier: Tier,
+    base: Option<Run>,
+    sketch: Option<Sketch>,
+    encoded: &[u8],
+) -> Result<()> {
+    record.row.encoding.base().map(|old| run.discount_dependant(old)).transpose()?;
+    let height = run.ledger.mark(record.row.id)?.height;
+    base.map(|base| run.count_dependant(base, height + 1)).transpose()?;
+    let encoding = base.map_or(Encoding::Whole, |base| Encoding::Delta { base });
+    let row = Row { encoding, sketch, ..record.row.clone() };
+    run.rewriter.add(&run.cx, FrameClass { tier, ..record.frame.class }, row, encoded)
+}
+
+/// Chunks that are known to be like `record`: one that was a delta against it or against its
+/// base, and what its base builds on.
+fn relatives(run: &UpkeepRun, record: &Record) -> Result<Vec<ChunkId>> {
+    let middle = |base: Run| base.ids().nth(base.count as usize / 2);
+    let mut relatives = Vec::from_iter(run.ledger.relative(record.row.id)?);
+    let mut base = record.row.encoding.base().and_then(middle);
+    for _ in 0..MAX_DELTA_DEPTH {
+        let Some(id) = base else { break };
+        relatives.extend(run.ledger.relative(id)?.into_iter().chain([id]));
+        base = run.base_of(id)?.and_then(middle);
     }
+    relatives.dedup();
+    Ok(relatives)
 }
 
 fn features(record: &Record) -> impl Iterator<Item = (DomainId, SuperFeature)> {

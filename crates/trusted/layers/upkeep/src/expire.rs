@@ -1,11 +1,13 @@
 //! Applies the policy's retention rules, and purges snapshots whose undo period is over.
 
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
 use sealstore_authority::retention::{self, Arrival};
 use sealstore_format::{ErrorCode, Result, SnapshotId, TenantId, require};
-use sealstore_log::{Change, ListScan, Moment, Policy, SnapshotInfo, SnapshotList, counted_bytes};
+use sealstore_log::{
+    Change, JobCache, ListScan, Log, Moment, Policy, SnapshotInfo, SnapshotList, counted_bytes,
+};
 use sealstore_proto::{
     internal::{Action, ListRecord},
     limits::MAX_LIST_ITEMS,
@@ -14,7 +16,7 @@ use sealstore_proto::{
 
 use crate::{
     context::UpkeepContext,
-    pace::{Pace, READ_EFFORT},
+    progress::{Progress, READ_EFFORT},
 };
 
 /// An interrupted backup can be resumed for at least this many seconds.
@@ -29,10 +31,17 @@ struct Judged {
     id: SnapshotId,
 }
 
+impl Judged {
+    fn new(info: &SnapshotInfo) -> Self {
+        let arrival = Arrival::from(&info.snapshot);
+        Self { name: info.name_digest(), arrival, size: info.size(), id: info.id }
+    }
+}
+
 /// What a name that has no complete snapshot listed can fall back on.
 #[derive(Default)]
 struct Fallback {
-    /// Even what a person forgot stays, since a listed snapshot is damaged.
+    /// A listed snapshot is damaged, so even one that a person has forgotten is kept.
     spares_any: bool,
     /// Its complete forgotten snapshots, the latest to arrive first.
     arrivals: Vec<Arrival>,
@@ -48,13 +57,15 @@ impl Fallback {
     }
 }
 
+/// The first stage of garbage collection, which changes only snapshot lists.
 pub(crate) struct Expiry<'a> {
-    cx: &'a UpkeepContext,
-    pace: &'a mut Pace,
+    log: &'a Log,
+    jobs: &'a JobCache,
+    progress: &'a mut Progress,
     now: Moment,
     skips_undo: bool,
     /// What a dry run would have purged.
-    pretended: HashSet<SnapshotId>,
+    would_purge: HashSet<SnapshotId>,
 }
 
 /// One tenant's snapshot list, as it was when it was read.
@@ -65,49 +76,52 @@ struct ListVersion<'a> {
 }
 
 impl<'a> Expiry<'a> {
-    pub(crate) fn new(
-        cx: &'a UpkeepContext,
-        pace: &'a mut Pace,
-        now: i64,
-        skips_undo: bool,
-    ) -> Self {
-        Self { cx, pace, now: cx.log.moment_at(now), skips_undo, pretended: HashSet::new() }
+    pub(crate) fn new(cx: &'a UpkeepContext, progress: &'a mut Progress, skips_undo: bool) -> Self {
+        let now = cx.log.moment_at(progress.now);
+        Self {
+            log: &cx.log,
+            jobs: &cx.jobs,
+            progress,
+            now,
+            skips_undo,
+            would_purge: HashSet::new(),
+        }
     }
 
     /// Goes through all tenants, or `only` one. Returns what a dry run would have purged.
     pub(crate) async fn run(mut self, only: Option<TenantId>) -> Result<HashSet<SnapshotId>> {
         // An entry that had landed unnoticed would count as a change, and put every purge off.
-        if !self.pace.is_dry_run {
-            self.cx.log.settle()?;
+        if !self.progress.is_dry_run {
+            self.log.settle()?;
         }
-        let (policy, head) = (self.cx.log.policy(), self.cx.log.head());
-        // A run that meets damage repairs it and starts over.
-        self.pace.report().put_off_tenants = 0;
-        self.pace.report().last_good_snapshots = 0;
-        self.pace.begin(UpkeepStage::Expiring, policy.body.tenants.len() as u64).await;
+        let (policy, head) = (self.log.policy(), self.log.head());
+        // The counts are reset, since a run that meets damage repairs it and starts over.
+        self.progress.report().put_off_tenants = 0;
+        self.progress.report().last_good_snapshots = 0;
+        self.progress.begin(UpkeepStage::Expiring, policy.body.tenants.len() as u64).await;
         for listed in policy.body.tenants.iter().filter(|listed| !listed.frozen) {
             let tenant = TenantId::try_from(&listed.id)?;
             if only.is_some_and(|only| only != tenant) {
                 continue;
             }
             let mut list =
-                ListVersion { policy: &policy, tenant, edits: self.cx.log.list(tenant).edits };
+                ListVersion { policy: &policy, tenant, edits: self.log.list(tenant).edits };
             let ruled = match &listed.retention {
                 Some(rules) => is_done(self.apply_rules(&mut list, rules).await)?,
                 None => true,
             };
             // The purge reads the snapshot list anew, so nothing that stopped the rules need stop it.
-            list.edits = self.cx.log.list(tenant).edits;
+            list.edits = self.log.list(tenant).edits;
             let purged = is_done(self.purge(&mut list).await)?;
-            self.pace.report().put_off_tenants += u64::from(!(ruled && purged));
-            self.pace.advance(1);
+            self.progress.report().put_off_tenants += u64::from(!(ruled && purged));
+            self.progress.advance(1);
         }
         // Any entry records the clock, so one of its own is needed only if there was none.
-        if !self.pace.is_dry_run && self.cx.log.head() == head {
+        if !self.progress.is_dry_run && self.log.head() == head {
             // The next run tries again, and at worst an undo period lasts longer.
-            self.cx.log.record_leap(self.now).ok();
+            self.log.record_leap(self.now).ok();
         }
-        Ok(self.pretended)
+        Ok(self.would_purge)
     }
 
     async fn apply_rules(
@@ -115,62 +129,48 @@ impl<'a> Expiry<'a> {
         list: &mut ListVersion<'_>,
         rules: &v1::Retention,
     ) -> Result<()> {
-        let (mut scan, mut all) = (ListScan::new(&self.cx.log, list.tenant), Vec::new());
+        let (mut scan, mut all) = (ListScan::new(self.log, list.tenant), Vec::new());
         while scan.remaining() > 0 && all.len() < MAX_JUDGED {
-            all.extend(
-                scan.next_page(&self.cx.log)?.into_iter().filter(SnapshotInfo::is_listed).map(
-                    |it| Judged {
-                        name: it.name_digest(),
-                        arrival: Arrival::from(&it.snapshot),
-                        size: it.size(),
-                        id: it.id,
-                    },
-                ),
-            );
-            self.pace.spend(READ_EFFORT).await;
+            let page = scan.next_page(self.log)?;
+            all.extend(page.iter().filter(|it| it.is_listed()).map(Judged::new));
+            self.progress.spend(READ_EFFORT).await;
         }
         // The sort is stable, so each name's snapshots stay in order of arrival.
         all.sort_by_key(|judged| judged.name);
         let (rules, mut unkept) = (retention::from_wire(rules), Vec::new());
         for series in all.chunk_by(|newer, older| newer.name == older.name) {
-            let (arrivals, mut kept): (Vec<_>, _) =
-                (series.iter().map(|it| it.arrival).collect(), HashSet::new());
-            retention::judge(
-                &rules,
-                &arrivals,
-                self.now.reading,
-                |_| 0,
-                |place, _| _ = kept.insert(place),
-            );
-            unkept.extend(
-                (0..).zip(series).filter(|(place, _)| !kept.contains(place)).map(|(_, it)| it),
-            );
+            let arrivals: Vec<_> = series.iter().map(|it| it.arrival).collect();
+            let mut kept = HashSet::new();
+            let keep = |place, _| _ = kept.insert(place);
+            retention::judge(&rules, &arrivals, self.now.reading, |_| 0, keep);
+            let others = (0..).zip(series).filter(|(place, _)| !kept.contains(place));
+            unkept.extend(others.map(|(_, it)| it));
         }
         for batch in unkept.chunks(MAX_LIST_ITEMS) {
             let forgotten: Vec<_> =
                 batch.iter().map(|it| self.now.record(it.id, it.size, true)).collect();
             let ids = forgotten.iter().map(|it| &it.id);
-            let event = SnapshotList::of(&self.cx.log, list.tenant).event(Action::Expire, ids);
+            let event = SnapshotList::of(self.log, list.tenant).event(Action::Expire, ids);
             self.edit(list, ListRecord { forgotten, ..Default::default() })?;
-            self.pace.record(event).await;
-            self.pace.report().forgotten_snapshots += batch.len() as u64;
-            if self.pace.is_dry_run && self.is_over(self.now, list.policy.undo_seconds()) {
-                self.pretended.extend(batch.iter().map(|it| it.id));
-                self.pace.report().purged_snapshots += batch.len() as u64;
+            self.progress.record(event).await;
+            self.progress.report().forgotten_snapshots += batch.len() as u64;
+            if self.progress.is_dry_run && self.is_over(self.now, list.policy.undo_seconds()) {
+                self.would_purge.extend(batch.iter().map(|it| it.id));
+                self.progress.report().purged_snapshots += batch.len() as u64;
             }
-            self.pace.spend(READ_EFFORT).await;
+            self.progress.spend(READ_EFFORT).await;
         }
         Ok(())
     }
 
     async fn purge(&mut self, list: &mut ListVersion<'_>) -> Result<()> {
         let spared = self.last_good_copies(list.tenant).await?;
-        let (mut scan, mut expired) = (ListScan::new(&self.cx.log, list.tenant), Vec::new());
+        let (mut scan, mut expired) = (ListScan::new(self.log, list.tenant), Vec::new());
         while scan.remaining() > 0 {
-            let page = scan.next_page(&self.cx.log)?.into_iter();
+            let page = scan.next_page(self.log)?.into_iter();
             for it in page.filter(|it| self.has_expired(list.policy, it)) {
                 match spared.contains(&it.id) {
-                    true => self.pace.report().last_good_snapshots += 1,
+                    true => self.progress.report().last_good_snapshots += 1,
                     false => expired.push((it.id, it.is_partial, counted_bytes(&it.snapshot))),
                 }
             }
@@ -180,19 +180,18 @@ impl<'a> Expiry<'a> {
                 let (ids, lengths): (Vec<_>, Vec<_>) =
                     whole.map(|&(id, _, length)| (id.into(), length)).unzip();
                 let purged_bytes = lengths.into_iter().fold(0, u64::saturating_add);
-                let recurring = self.cx.jobs.of(list.tenant)?.about_to_seem_new();
+                let recurring = self.jobs.of(list.tenant)?.about_to_seem_new();
                 let change = ListRecord { purged, purged_bytes, recurring, ..Default::default() };
                 self.edit(list, change)?;
-                let mut event =
-                    SnapshotList::of(&self.cx.log, list.tenant).event(Action::Purge, &ids);
+                let mut event = SnapshotList::of(self.log, list.tenant).event(Action::Purge, &ids);
                 event.details.extend(self.skips_undo.then(|| "now".into()));
-                self.pace.record(event).await;
+                self.progress.record(event).await;
                 for (id, is_partial, _) in expired.drain(..) {
-                    self.pace.report().purged_snapshots += u64::from(!is_partial);
-                    self.pretended.extend(self.pace.is_dry_run.then_some(id));
+                    self.progress.report().purged_snapshots += u64::from(!is_partial);
+                    self.would_purge.extend(self.progress.is_dry_run.then_some(id));
                 }
             }
-            self.pace.spend(READ_EFFORT).await;
+            self.progress.spend(READ_EFFORT).await;
         }
         Ok(())
     }
@@ -232,10 +231,10 @@ impl<'a> Expiry<'a> {
         tenant: TenantId,
         mut visit: impl FnMut(&SnapshotInfo),
     ) -> Result<()> {
-        let mut scan = ListScan::new(&self.cx.log, tenant);
+        let mut scan = ListScan::new(self.log, tenant);
         while scan.remaining() > 0 {
-            scan.next_page(&self.cx.log)?.iter().for_each(&mut visit);
-            self.pace.spend(READ_EFFORT).await;
+            scan.next_page(self.log)?.iter().for_each(&mut visit);
+            self.progress.spend(READ_EFFORT).await;
         }
         Ok(())
     }
@@ -258,20 +257,16 @@ impl<'a> Expiry<'a> {
 
     /// Appends `change`, unless the snapshot list or the policy that it was decided by has changed.
     fn edit(&self, list: &mut ListVersion<'_>, change: ListRecord) -> Result<()> {
-        if self.pace.is_dry_run {
+        if self.progress.is_dry_run {
             return Ok(());
         }
-        let (writer, log) = (self.cx.log.writer(), &self.cx.log);
+        let (writer, log) = (self.log.writer(), self.log);
         let is_unchanged = log.list(list.tenant).edits == list.edits
             && log.policy().body.version == list.policy.body.version;
         // A snapshot that the rules have kept in the place of these may be about to be marked.
-        let is_in_doubt =
-            !change.forgotten.is_empty() && self.cx.log.suspects.current().has_containers();
+        let is_in_doubt = !change.forgotten.is_empty() && log.suspects.current().has_containers();
         require(is_unchanged && !is_in_doubt, ErrorCode::Conflict)?;
-        writer.append(Change {
-            list: Some((list.tenant, alloc::vec![change])),
-            ..Default::default()
-        })?;
+        writer.append(Change { list: Some((list.tenant, vec![change])), ..Default::default() })?;
         list.edits += 1;
         Ok(())
     }

@@ -15,48 +15,35 @@ use sealstore_proto::{
 
 use crate::{
     context::UpkeepContext,
-    history::Begun,
-    pace::{Outbox, Pace},
+    progress::{Outbox, Progress},
     request::{check_request, share},
+    run_history::StartedRun,
     verdicts,
 };
 
-pub(crate) type Work = core::pin::Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+pub(crate) type RunFuture = core::pin::Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
 /// A run of upkeep. It is a future, so that it reads from top to bottom, yet needs no thread of
 /// its own. Dropping it stops it.
 pub struct UpkeepJob {
-    work: Option<Work>,
+    work: Option<RunFuture>,
     outbox: Arc<Outbox>,
     cx: Arc<UpkeepContext>,
-    /// Absent for a run that others may go on beside.
-    is_running: Option<Arc<AtomicBool>>,
-    /// Only in a tenant's check. Other runs go one at a time, and have their own budget.
-    memory: Option<Arc<verdicts::TenantCaches>>,
-    pub(crate) begun: Option<Begun>,
-    /// It is a repair that nobody has asked for.
-    pub(crate) is_mending: bool,
-    /// Only in a run that changes nothing, and that others have to wait for.
+    /// The scheduler's flag, which this clears when it ends. A tenant's check has none.
+    pub(crate) is_running: Option<Arc<AtomicBool>>,
+    /// Only a tenant's check has these. Other runs go one at a time, and have their own budget.
+    caches: Option<Arc<verdicts::TenantCaches>>,
+    pub(crate) started: Option<StartedRun>,
+    /// It is the automatic repair.
+    pub(crate) is_repair: bool,
+    /// A run that changes nothing, yet keeps others waiting, fails once this is set.
     pub(crate) must_yield: Option<Arc<AtomicBool>>,
 }
 
 impl UpkeepJob {
-    /// A run that no other may go on beside, for as long as it keeps `is_running` set.
-    pub(crate) fn exclusive(
-        is_running: &Arc<AtomicBool>,
-        cx: Arc<UpkeepContext>,
-        outbox: Arc<Outbox>,
-        work: Work,
-    ) -> Result<Self> {
-        require(!is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
-        let mut run = Self::new(cx, outbox, work);
-        run.is_running = Some(is_running.clone());
-        Ok(run)
-    }
-
-    fn new(cx: Arc<UpkeepContext>, outbox: Arc<Outbox>, work: Work) -> Self {
-        let (is_running, memory, begun, is_mending, must_yield) = Default::default();
-        Self { work: Some(work), outbox, cx, is_running, memory, begun, is_mending, must_yield }
+    pub(crate) fn new(cx: Arc<UpkeepContext>, outbox: Arc<Outbox>, work: RunFuture) -> Self {
+        let (is_running, caches, started, is_repair, must_yield) = Default::default();
+        Self { work: Some(work), outbox, cx, is_running, caches, started, is_repair, must_yield }
     }
 
     /// Checks one tenant's snapshots. It neither waits for other runs nor keeps them waiting.
@@ -68,22 +55,23 @@ impl UpkeepJob {
         let Some(Task::Check(task)) = upkeep.task else { return Err(ErrorCode::MissingRight) };
         check_request(&cx.log, &upkeep)?;
         cx.log.host.forget_frames()?;
-        let pace = Pace::new(true, 0);
-        let outbox = pace.outbox.clone();
-        let memory = Arc::new(verdicts::TenantCaches::new(&cx.log.host, share(task))?);
-        let work = Box::pin(verdicts::check_tenant(cx.clone(), pace, memory.clone(), tenant));
+        let progress = Progress::new(true, 0);
+        let outbox = progress.outbox.clone();
+        let caches = Arc::new(verdicts::TenantCaches::new(&cx.log.host, share(task))?);
+        let work = Box::pin(verdicts::check_tenant(cx.clone(), progress, caches.clone(), tenant));
         let mut run = Self::new(cx, outbox, work);
-        run.memory = Some(memory);
+        run.caches = Some(caches);
         Ok(run)
     }
 
+    /// Whether it only checks one tenant's snapshots.
     pub fn is_for_tenant(&self) -> bool {
         self.is_running.is_none()
     }
 
     /// Lets go of what it can do without. It then goes on from where it was.
     pub fn free_memory(&self) {
-        self.memory.iter().for_each(|memory| memory.free());
+        self.caches.iter().for_each(|caches| caches.free());
     }
 
     /// What the last step has found damaged.
@@ -102,9 +90,9 @@ impl UpkeepJob {
         require(!must_yield, self.cx.log.failure())?;
         let work = self.work.as_mut().ok_or(ErrorCode::Internal)?;
         if let Poll::Ready(outcome) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            if let Some(begun) = self.begun.take() {
+            if let Some(started) = self.started.take() {
                 let report = *self.outbox.report.lock();
-                begun.end(&self.cx.log, &report, outcome);
+                started.end(&self.cx.log, &report, outcome);
             }
             self.end();
             outcome?;
@@ -115,15 +103,14 @@ impl UpkeepJob {
 
     /// Works for a moment, and goes back into its `slot` unless it has ended.
     pub(crate) fn step_for_host(mut self, slot: &mut Option<Self>) -> Result<Tended> {
-        let report @ UpkeepReport { written_bytes, removed_bytes, waits_for_losses, .. } =
-            self.step()?;
+        let report = self.step()?;
         let tended = Tended {
             is_finished: report.stage() == UpkeepStage::Finished,
-            written_bytes,
-            removed_bytes,
+            written_bytes: report.written_bytes,
+            removed_bytes: report.removed_bytes,
             events: self.take_events(),
             damaged_snapshots: report.findings.unwrap_or_default().damaged_snapshots,
-            waits_for_losses,
+            waits_for_losses: report.waits_for_losses,
         };
         *slot = (!tended.is_finished).then_some(self);
         Ok(tended)

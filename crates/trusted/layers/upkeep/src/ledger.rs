@@ -23,11 +23,11 @@ pub(crate) enum Flag {
     Marked,
     /// It is live, and builds on a chunk that is not.
     ToFold,
-    /// The walk that encodes has reached it,
+    /// The walk that encodes has reached it.
     Reached,
-    /// or gone through it as a recipe node,
+    /// The walk that encodes has gone through it as a recipe node.
     Entered,
-    /// or is done with it.
+    /// The walk that encodes is done with it.
     Settled,
     /// A newest snapshot builds on it where it lies.
     NewestBase,
@@ -35,12 +35,13 @@ pub(crate) enum Flag {
     BuiltOn,
     /// This run has failed to read it.
     Unreadable,
-    /// A recipe node beneath which an audit has found nothing lost.
-    Audited,
+    /// A recipe node beneath which a recipe check has found nothing lost.
+    Checked,
     /// A recipe node that the search for lost chunks has gone through.
     Searched,
 }
 
+/// What a run has noted of one chunk.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Mark {
     flags: u16,
@@ -68,13 +69,13 @@ impl Mark {
 }
 
 #[derive(Default)]
-struct Segment {
+struct SegmentState {
     places: Arc<Places>,
     /// The entry that added the oldest container that has held any of its chunks.
     first_entry: u64,
-    /// By ordinal.
+    /// The mark of each chunk, by ordinal.
     marks: Vec<Mark>,
-    /// For some ordinals, a newer chunk that was a delta against that one; for a lost one, its twin.
+    /// For some ordinals, a newer chunk that was a delta against that one; for a lost one, its duplicate.
     relatives: BTreeMap<u32, ChunkId>,
 }
 
@@ -122,7 +123,7 @@ pub(crate) struct Scan {
 }
 
 pub(crate) struct Ledger {
-    segments: Mutex<Paged<Segment>>,
+    segments: Mutex<Paged<SegmentState>>,
     containers: Mutex<Paged<Container>>,
 }
 
@@ -134,7 +135,7 @@ impl Ledger {
         }
     }
 
-    /// Follows the log, which it has been reading from `base`.
+    /// Takes in the next entry of a log that is being read from `base`.
     pub(crate) fn apply(&self, entry: &Entry, base: u64) -> Result<()> {
         self.place(&Vec::from_iter(entry.placements(base)), entry.position.sequence)?;
         entry.body.retired.iter().try_for_each(|name| self.retire(ObjectId::try_from(&name.id)?))
@@ -162,7 +163,7 @@ impl Ledger {
             }
         }
         for_each_move(placements.iter().copied(), |id, home, spans| {
-            let new = || Segment { first_entry: sequence, ..Default::default() };
+            let new = || SegmentState { first_entry: sequence, ..Default::default() };
             let mut segment = segments.replace(id.0, None)?.unwrap_or_else(new);
             for (old, count) in Arc::make_mut(&mut segment.places).apply(home, spans)? {
                 containers.with(old.container.0, |left| {
@@ -198,7 +199,7 @@ impl Ledger {
     /// Whether a chunk was first stored after the entry `sequence`. Its container cannot tell, since
     /// healing and gc move old chunks into new containers.
     pub(crate) fn is_later(&self, id: ChunkId, sequence: u64) -> Result<bool> {
-        let is_later = |segment: &mut Segment| segment.first_entry > sequence;
+        let is_later = |segment: &mut SegmentState| segment.first_entry > sequence;
         self.segments.lock().with(id.segment.0, is_later)?.ok_or(ErrorCode::Damaged)
     }
 
@@ -224,18 +225,23 @@ impl Ledger {
         self.with(id, |mark| *mark)?.ok_or(ErrorCode::Damaged)
     }
 
+    /// Flags a chunk if it exists. Returns whether that was news.
+    pub(crate) fn try_set(&self, id: ChunkId, flag: Flag) -> Result<bool> {
+        Ok(self.with(id, |mark| mark.set(flag))? == Some(true))
+    }
+
     /// Flags a chunk that must exist. Returns whether that was news.
     pub(crate) fn set(&self, id: ChunkId, flag: Flag) -> Result<bool> {
         self.with(id, |mark| mark.set(flag))?.ok_or(ErrorCode::Damaged)
     }
 
     pub(crate) fn relative(&self, id: ChunkId) -> Result<Option<ChunkId>> {
-        let relative = |segment: &mut Segment| segment.relatives.get(&id.ordinal).copied();
+        let relative = |segment: &mut SegmentState| segment.relatives.get(&id.ordinal).copied();
         Ok(self.segments.lock().with(id.segment.0, relative)?.flatten())
     }
 
     pub(crate) fn set_relative(&self, id: ChunkId, relative: ChunkId) -> Result<()> {
-        let set = |segment: &mut Segment| segment.relatives.insert(id.ordinal, relative);
+        let set = |segment: &mut SegmentState| segment.relatives.insert(id.ordinal, relative);
         self.segments.lock().with(id.segment.0, set).map(drop)
     }
 
@@ -263,11 +269,6 @@ impl Ledger {
         Ok(())
     }
 
-    /// Clears the heights and dependants on one page, for a new survey.
-    pub(crate) fn clear_chains(&self, page: u32) -> Result<()> {
-        self.change_marks(page, |mark| (mark.height, mark.dependants) = (0, 0))
-    }
-
     /// The segments on one page.
     pub(crate) fn segments(&self, page: u32) -> Result<Vec<SegmentId>> {
         Ok(self.segments.lock().page(page)?.keys().copied().map(SegmentId).collect())
@@ -280,7 +281,7 @@ impl Ledger {
         wanted: impl Fn(Mark, Home) -> bool,
     ) -> Result<Vec<ChunkId>> {
         let mut ids = Vec::new();
-        for (&id, Segment { places, marks, .. }) in self.segments.lock().page(page)?.iter() {
+        for (&id, SegmentState { places, marks, .. }) in self.segments.lock().page(page)?.iter() {
             let ordinals = (0..)
                 .zip(marks)
                 .filter(|&(at, &mark)| places.of(at).is_some_and(|home| wanted(mark, home)));
@@ -305,7 +306,7 @@ impl Ledger {
         Ok((!found.is_empty()).then_some(found))
     }
 
-    /// Likewise, one at a time.
+    /// The next of the `wanted` containers, one at a time.
     pub(crate) fn next_container(
         &self,
         scan: &mut Scan,
@@ -318,7 +319,7 @@ impl Ledger {
     }
 }
 
-impl Value for Segment {
+impl Value for SegmentState {
     fn bytes(&self) -> usize {
         size_of::<Self>() + self.places.bytes() + 4 * self.marks.len() + 40 * self.relatives.len()
     }

@@ -13,28 +13,28 @@
 
 extern crate alloc;
 
+mod automatic_repair;
 mod check;
 mod collect;
 mod context;
 mod encode;
 mod expire;
 mod heal;
-mod history;
 mod inspect;
 mod job;
 mod ledger;
 mod log_usage;
 mod losses;
-mod mend;
 mod optimize;
 mod orphans;
-mod pace;
 mod paged;
+mod progress;
 mod rebuild;
 mod repair;
 mod request;
 mod rewriter;
 mod run;
+mod run_history;
 mod scheduler;
 mod shorten;
 mod sweep;

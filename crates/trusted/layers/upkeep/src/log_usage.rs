@@ -9,7 +9,7 @@ use sealstore_proto::internal::ListRecord;
 
 /// An entry is a file, and takes a block at least.
 const ENTRY_BYTES: u64 = 4096;
-/// Roughly what restating takes for each, beyond a snapshot's description.
+/// Roughly what restating takes for a snapshot (besides its description), a container and a chunk.
 const SNAPSHOT_BYTES: u64 = 150;
 const CONTAINER_BYTES: u64 = 100;
 const CHUNK_BYTES: u64 = 2;
@@ -20,7 +20,7 @@ const MIN_LOG_BYTES: u64 = 64 * ENTRY_BYTES;
 #[derive(Default)]
 pub(crate) struct LogUsage {
     pub(crate) base: u64,
-    /// The prefixes of its entries, for the trail.
+    /// The digest prefixes of its entries, for the trail.
     pub(crate) prefixes: Vec<u8>,
     bytes: u64,
     /// What restating the snapshots would take.
@@ -38,10 +38,8 @@ impl LogUsage {
         self.prefixes.extend(entry.position.prefix());
         self.bytes += ENTRY_BYTES.max(entry.body.encoded_len() as u64);
         self.oldest_generation.get_or_insert(entry.generation);
-        let first = entry.body.list_records.first().cloned();
-        self.has_purges |= first
-            .and_then(|it| ListRecord::decode(it).ok())
-            .is_some_and(|it| !it.purged.is_empty());
+        let first = entry.body.list_records.first().cloned().map(ListRecord::decode);
+        self.has_purges |= matches!(first, Some(Ok(record)) if !record.purged.is_empty());
     }
 
     pub(crate) fn keep(&mut self, info: &SnapshotInfo) {

@@ -9,7 +9,7 @@ use sealstore_proto::internal::{LossChange, Placement};
 
 use crate::{
     ledger::{Flag, Mark},
-    pace::READ_EFFORT,
+    progress::READ_EFFORT,
     run::UpkeepRun,
 };
 
@@ -18,7 +18,7 @@ const RECORDED_AT_ONCE: usize = 1 << 15;
 /// Missing files get the undo period to come back, and at least this long.
 const MIN_WAIT_SECONDS: u64 = 24 * 3600;
 
-/// Says of the next `wanted` chunks, from `page` on, that they are lost where they lie.
+/// Placements that declare the next `wanted` chunks, from `page` on, lost where they lie.
 pub(crate) async fn as_lost(
     run: &mut UpkeepRun,
     page: &mut u32,
@@ -32,7 +32,7 @@ pub(crate) async fn as_lost(
             count += 1;
         }
         *page += 1;
-        run.pace.spend(READ_EFFORT / 8).await;
+        run.progress.spend(READ_EFFORT / 8).await;
     }
     let place = |(id, chunks)| {
         let name = run.ledger.container(id)?.ok_or(ErrorCode::Internal)?.name(id);
@@ -50,7 +50,7 @@ pub(crate) async fn give_up_contents(
         for id in run.ledger.chunks(page, |_, home| containers.contains(&home.container))? {
             run.ledger.set(id, Flag::Unreadable)?;
         }
-        run.pace.spend(READ_EFFORT).await;
+        run.progress.spend(READ_EFFORT).await;
     }
     containers.clear();
     Ok(())
@@ -61,7 +61,7 @@ pub(crate) async fn count_lost(run: &mut UpkeepRun) -> Result<u64> {
     for page in 0..run.ledger.pages() {
         let lost = run.ledger.chunks(page, |mark, home| mark.has(Flag::Unreadable) || home.is_lost);
         count += lost?.len() as u64;
-        run.pace.spend(READ_EFFORT / 8).await;
+        run.progress.spend(READ_EFFORT / 8).await;
     }
     Ok(count)
 }
@@ -79,7 +79,7 @@ pub(crate) async fn update_losses(run: &mut UpkeepRun) -> Result<()> {
 /// Whether someone may yet put back files that the store has lost. Collecting now would free all
 /// that only those files lead to.
 pub(crate) fn waits_for_losses(run: &UpkeepRun) -> bool {
-    let (log, now) = (&run.cx.log, run.cx.log.moment_at(run.pace.now));
+    let (log, now) = (&run.cx.log, run.cx.log.moment_at(run.progress.now));
     let since = log.lost_chunks().and_then(|losses| losses.links_lost_at);
     let seconds = log.policy().undo_seconds().max(MIN_WAIT_SECONDS);
     since.is_some_and(|since| Moment::from(&since).after(seconds, now) > now.reading)

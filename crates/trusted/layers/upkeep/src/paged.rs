@@ -1,4 +1,4 @@
-//! A map with random keys that keeps within a budget, by leaving sealed pages with the host.
+//! A map with random keys that keeps within a budget, by leaving encrypted pages with the host.
 
 use alloc::{collections::BTreeMap, sync::Arc, vec, vec::Vec};
 
@@ -29,7 +29,7 @@ pub(crate) struct Paged<V> {
     log: Arc<Log>,
     first_slot: u32,
     resident: LruCache<u32, BTreeMap<Key, V>>,
-    /// Of each page as it was last handed over, so that the host cannot hand an older one back.
+    /// The digest of each page as the host last got it, so that it cannot hand an older one back.
     digests: Vec<Option<Digest>>,
     bytes: usize,
     budget: usize,
@@ -95,8 +95,8 @@ impl<V: Value> Paged<V> {
         let Some(&Some(digest)) = self.digests.get(number as usize) else {
             return Ok(BTreeMap::new());
         };
-        let sealed = self.log.host.read_scratch(self.first_slot + number)?;
-        let page = self.log.keys().decrypt_token(Token::ScratchPage, &sealed)?;
+        let encrypted = self.log.host.read_scratch(self.first_slot + number)?;
+        let page = self.log.keys().decrypt_token(Token::ScratchPage, &encrypted)?;
         require(Digest::of(&[&page]) == digest, ErrorCode::Damaged)?;
         let mut parser = Parser::new(&page);
         (0..parser.number(usize::MAX)?)
@@ -106,20 +106,19 @@ impl<V: Value> Paged<V> {
 
     /// The page stays until the host has it, so that a failure loses nothing.
     fn evict(&mut self) -> Result<()> {
-        let ((&number, page), mut out) =
-            (self.resident.peek_lru().ok_or(ErrorCode::Internal)?, WireWriter::default());
+        let (&number, page) = self.resident.peek_lru().ok_or(ErrorCode::Internal)?;
+        let mut out = WireWriter::default();
         out.count(page.len());
         for (key, value) in page {
             out.bytes(key);
             value.write(&mut out);
         }
         let (host, encoded) = (&self.log.host, out.finish());
-        let (digest, known) =
-            (Some(Digest::of(&[&encoded])), self.digests.get_mut(number as usize));
-        if let Some(known) = known.filter(|known| **known != digest) {
-            let sealed = self.log.keys().encrypt_token(host, Token::ScratchPage, &encoded)?;
+        let digest = Some(Digest::of(&[&encoded]));
+        if let Some(known) = self.digests.get_mut(number as usize).filter(|it| **it != digest) {
+            let encrypted = self.log.keys().encrypt_token(host, Token::ScratchPage, &encoded)?;
             *known = None;
-            host.write_scratch(self.first_slot + number, sealed)?;
+            host.write_scratch(self.first_slot + number, encrypted)?;
             *known = digest;
         }
         self.bytes = self.bytes.saturating_sub(page_bytes(page));

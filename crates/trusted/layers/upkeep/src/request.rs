@@ -12,9 +12,18 @@ pub(crate) fn share(task: v1::Check) -> f64 {
     task.share.unwrap_or(1.0)
 }
 
-/// Whether it may run on a log that has lost entries.
+/// Whether the request may run on a log that has lost entries.
 pub fn runs_past_gap(upkeep: &v1::Upkeep) -> bool {
     matches!(upkeep.task, Some(Task::Check(_) | Task::Repair(_)))
+}
+
+/// The host is not trusted, so it may neither cut a wait short, nor check or repair.
+pub(crate) fn host_may_start(upkeep: &v1::Upkeep) -> bool {
+    match upkeep.task {
+        Some(Task::Collect(task)) => !task.now && !task.gives_up_lost,
+        Some(Task::Check(_) | Task::Repair(_)) => false,
+        Some(Task::Optimize(_)) | None => true,
+    }
 }
 
 pub(crate) fn check_request(log: &Log, upkeep: &v1::Upkeep) -> Result<()> {

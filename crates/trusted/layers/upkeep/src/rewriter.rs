@@ -4,6 +4,7 @@ use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 use core::mem;
 
 use hashbrown::HashMap;
+use sealstore_boundary::Host;
 use sealstore_format::{
     BLOCKS_FRAME_BYTES, ChunkId, Encoding, ErrorCode, FrameClass, ObjectId, Result, Row, Tier,
     add_totals,
@@ -14,7 +15,7 @@ use sealstore_proto::{
     v1::StoreTotals,
 };
 use sealstore_read::{Body, Frame, Record};
-use sealstore_write::{FrameRecords, PendingContainer, write_containers};
+use sealstore_write::{FrameRecords, PendingContainer, lane_of, write_containers};
 
 use crate::context::UpkeepContext;
 
@@ -27,19 +28,14 @@ const BATCH_BYTES: usize = 16 << 20;
 const BATCH_CHUNKS: usize = 16 << 10;
 const BATCH_RETIRED: usize = 256;
 
-/// Whole chunks, deltas and nodes each fill frames of their own.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
-    Whole,
-    Delta,
-    Node,
-}
+/// A frame's records, and its compressed length.
+type PackedFrame = (FrameRecords, usize);
 
+/// The chunks that a run has yet to commit.
 #[derive(Default)]
 pub(crate) struct Rewriter {
-    filling: BTreeMap<(FrameClass, Kind), FrameRecords>,
-    /// With their packed lengths.
-    packed: Vec<(FrameRecords, usize)>,
+    filling: BTreeMap<(FrameClass, usize), FrameRecords>,
+    packed: Vec<PackedFrame>,
     records: HashMap<ChunkId, Arc<Record>>,
     /// What the frames take in memory.
     bytes: usize,
@@ -70,12 +66,9 @@ impl Rewriter {
         row: Row,
         encoded: &[u8],
     ) -> Result<()> {
-        let kind = match row.encoding {
-            Encoding::Whole => Kind::Whole,
-            Encoding::Delta { .. } => Kind::Delta,
-            Encoding::Node => Kind::Node,
-        };
-        let records = self.filling.entry((class, kind)).or_default();
+        let encoding = row.encoding;
+        let lane = (class, lane_of(encoding));
+        let records = self.filling.entry(lane).or_default();
         let new_frame = || Frame::new(class, Body::Filling(Vec::new()));
         let frame = records.first().map_or_else(new_frame, |first| first.frame.clone());
         let offset = frame.append(encoded)?;
@@ -85,20 +78,20 @@ impl Rewriter {
         records.push(record);
         self.bytes += encoded.len();
 
-        let frame_bytes = match (class.tier, kind) {
+        let frame_bytes = match (class.tier, encoding) {
             (Tier::Blocks, _) => BLOCKS_FRAME_BYTES,
-            (Tier::Fresh, _) | (_, Kind::Node) => cx.reduction.frame_bytes,
+            (Tier::Fresh, _) | (_, Encoding::Node) => cx.reduction.frame_bytes,
             (Tier::Newest, _) => OLDER_FRAME_BYTES.min(2 * cx.reduction.frame_bytes),
             (Tier::Older, _) => OLDER_FRAME_BYTES,
         };
         if offset + encoded.len() >= frame_bytes || records.len() >= CONTAINER_CHUNKS {
-            let records = self.filling.remove(&(class, kind)).unwrap_or_default();
+            let records = self.filling.remove(&lane).unwrap_or_default();
             self.pack(cx, records)?;
         }
         Ok(())
     }
 
-    /// The container holds nothing once the chunks added so far have moved.
+    /// Notes that a container holds nothing once the chunks added so far have moved.
     pub(crate) fn retire(&mut self, name: ContainerName, totals: &StoreTotals) {
         self.retired.push(name);
         add_totals(&mut self.lost, totals);
@@ -120,22 +113,8 @@ impl Rewriter {
         for records in mem::take(&mut self.filling).into_values() {
             self.pack(cx, records)?;
         }
-        let Self { mut packed, retired, lost, .. } = mem::take(self);
-        let tier = |(records, _): &(FrameRecords, _)| records.first().map(|it| it.frame.class.tier);
-        packed.sort_by_key(tier);
-        let (mut containers, mut room): (Vec<PendingContainer>, _) = (Vec::new(), (None, 0, 0));
-        for frame in packed {
-            if room.0 != tier(&frame) || room.1 == 0 || room.2 == 0 {
-                containers.push(PendingContainer {
-                    id: ObjectId(cx.log.host.random()?),
-                    frames: Vec::new(),
-                });
-                room = (tier(&frame), CONTAINER_BYTES, CONTAINER_CHUNKS);
-            }
-            (room.1, room.2) =
-                (room.1.saturating_sub(frame.1), room.2.saturating_sub(frame.0.len()));
-            containers.last_mut().ok_or(ErrorCode::Internal)?.frames.push(frame.0);
-        }
+        let Self { packed, retired, lost, .. } = mem::take(self);
+        let containers = fill_containers(&cx.log.host, packed)?;
         let (keys, mut gained, mut moved) = (cx.log.keys(), StoreTotals::default(), Vec::new());
         let remove_all = |_: &_| {
             cx.log.host.remove(ObjectKind::Container, containers.iter().map(|it| it.id)).ok();
@@ -149,4 +128,22 @@ impl Rewriter {
         }
         Ok(Change { moved, retired, gained: Some(gained), lost: Some(lost), ..Default::default() })
     }
+}
+
+/// Deals frames out to containers, each of which holds one tier.
+fn fill_containers(host: &Host, mut packed: Vec<PackedFrame>) -> Result<Vec<PendingContainer>> {
+    let tier = |records: &FrameRecords| records.first().map(|it| it.frame.class.tier);
+    packed.sort_by_key(|(records, _)| tier(records));
+    let (mut containers, mut last_tier) = (Vec::new(), None);
+    let (mut bytes, mut chunks) = (0, 0);
+    for (records, length) in packed {
+        if last_tier != tier(&records) || bytes >= CONTAINER_BYTES || chunks >= CONTAINER_CHUNKS {
+            containers.push(PendingContainer { id: ObjectId(host.random()?), frames: Vec::new() });
+            (last_tier, bytes, chunks) = (tier(&records), 0, 0);
+        }
+        bytes += length;
+        chunks += records.len();
+        containers.last_mut().ok_or(ErrorCode::Internal)?.frames.push(records);
+    }
+    Ok(containers)
 }

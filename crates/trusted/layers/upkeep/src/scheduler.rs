@@ -11,15 +11,15 @@ use sealstore_proto::{
 use spin::Mutex;
 
 use crate::{
+    automatic_repair::{repair_before, repair_suspects},
     check::Checker,
     collect::Collector,
     context::UpkeepContext,
-    history::RunHistory,
-    job::{UpkeepJob, Work},
-    mend,
+    job::{RunFuture, UpkeepJob},
     optimize::Optimizer,
-    pace::{Outbox, Pace},
-    request::{changes_nothing, check_request, share},
+    progress::Progress,
+    request::{changes_nothing, check_request, host_may_start, share},
+    run_history::RunHistory,
     verdicts::Audience,
 };
 
@@ -36,10 +36,12 @@ pub struct UpkeepScheduler {
 }
 
 impl UpkeepScheduler {
+    /// How the last run of each task has ended since the core started.
     pub fn last_runs(&self) -> Vec<v1::UpkeepRun> {
         self.history.runs()
     }
 
+    /// Starts a client's run. Unless it is a dry run, it ends the scheduled one.
     pub fn start_for_client(
         &self,
         cx: Arc<UpkeepContext>,
@@ -49,7 +51,7 @@ impl UpkeepScheduler {
         now: i64,
     ) -> Result<UpkeepJob> {
         check_request(&cx.log, &upkeep)?;
-        // A rehearsal is not worth losing the schedule's work for.
+        // A dry run is not worth losing the schedule's work for.
         if upkeep.dry_run {
             return self.start(cx, upkeep, audience, only, now);
         }
@@ -64,31 +66,21 @@ impl UpkeepScheduler {
     pub fn step_scheduled(&self, cx: Arc<UpkeepContext>, tend: Tend) -> Result<Tended> {
         cx.log.set_time(tend.now);
         let mut scheduled = cx.log.host.wait_for(&self.scheduled);
-        require(scheduled.as_ref().is_none_or(|run| !run.is_mending), ErrorCode::UpkeepRunning)?;
+        require(scheduled.as_ref().is_none_or(|run| !run.is_repair), ErrorCode::UpkeepRunning)?;
         let earlier = scheduled.take().filter(|_| tend.start.is_none());
         require(!self.is_wanted.load(Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
         let run = match tend.start {
-            Some(v1::Upkeep {
-                task:
-                    Some(
-                        Task::Collect(
-                            v1::Collect { now: true, .. } | v1::Collect { gives_up_lost: true, .. },
-                        )
-                        | Task::Check(_)
-                        | Task::Repair(_),
-                    ),
-                ..
-            }) => {
-                return Err(ErrorCode::MissingRight);
+            Some(upkeep) => {
+                require(host_may_start(&upkeep), ErrorCode::MissingRight)?;
+                check_request(&cx.log, &upkeep)?;
+                self.start(cx, upkeep, Audience::Nobody, None, tend.now)?
             }
-            Some(upkeep) => check_request(&cx.log, &upkeep)
-                .and_then(|()| self.start(cx, upkeep, Audience::Nobody, None, tend.now))?,
             None => earlier.ok_or(ErrorCode::UpkeepRunning)?,
         };
         run.step_for_host(&mut scheduled)
     }
 
-    /// Takes a step of the repair of what is suspected.
+    /// Takes a step of the automatic repair.
     pub fn step_repair(&self, cx: Arc<UpkeepContext>, now: i64) -> Result<Tended> {
         require(!cx.log.is_read_only(), ErrorCode::ReadOnly)?;
         cx.log.set_time(now);
@@ -96,18 +88,19 @@ impl UpkeepScheduler {
         require(!self.is_wanted.load(Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
         // Mere healing is not worth losing the schedule's work for.
         let must_wait =
-            |run: &UpkeepJob| !run.is_mending && !cx.log.look_for_damage(false).has_damage();
+            |run: &UpkeepJob| !run.is_repair && !cx.log.look_for_damage(false).has_damage();
         require(!scheduled.as_ref().is_some_and(must_wait), ErrorCode::UpkeepRunning)?;
-        let run = match scheduled.take().filter(|run| run.is_mending) {
+        let run = match scheduled.take().filter(|run| run.is_repair) {
             Some(run) => run,
             None => {
-                let pace = Pace::new(false, now).quiet();
-                let (outbox, work) = (pace.outbox.clone(), Box::pin(mend::mend(cx.clone(), pace)));
+                let progress = Progress::new(false, now).quiet();
+                let outbox = progress.outbox.clone();
                 let is_urgent = cx.log.suspects.current().records;
-                let mut run = self.exclusive(cx, outbox, work).inspect_err(|_| {
-                    self.must_yield.store(is_urgent, Ordering::SeqCst);
-                })?;
-                run.is_mending = true;
+                let work = Box::pin(repair_suspects(cx.clone(), progress));
+                let mut run = self
+                    .exclusive(UpkeepJob::new(cx, outbox, work))
+                    .inspect_err(|_| self.must_yield.store(is_urgent, Ordering::SeqCst))?;
+                run.is_repair = true;
                 run
             }
         };
@@ -123,38 +116,39 @@ impl UpkeepScheduler {
         only: Option<TenantId>,
         now: i64,
     ) -> Result<UpkeepJob> {
-        let (mut pace, own) = (Pace::new(changes_nothing(&upkeep), now), cx.clone());
-        let outbox = pace.outbox.clone();
-        let work: Work = match upkeep.task {
-            Some(Task::Collect(task)) => Box::pin(mend::before(own, pace, move |cx, pace| {
-                Collector::run(cx, pace, task, only, now)
-            })),
-            Some(Task::Optimize(task)) => Box::pin(mend::before(own, pace, move |cx, pace| {
-                Optimizer::run(cx, pace, task.target)
-            })),
+        let (mut progress, own) = (Progress::new(changes_nothing(&upkeep), now), cx.clone());
+        let outbox = progress.outbox.clone();
+        let work: RunFuture = match upkeep.task {
+            Some(Task::Collect(task)) => {
+                Box::pin(repair_before(own, progress, move |cx, progress| {
+                    Collector::run(cx, progress, task, only)
+                }))
+            }
+            Some(Task::Optimize(task)) => {
+                Box::pin(repair_before(own, progress, move |cx, progress| {
+                    Optimizer::run(cx, progress, task.target)
+                }))
+            }
             Some(Task::Check(task)) => {
-                let marks = !upkeep.dry_run && !cx.log.is_read_only();
-                Box::pin(Checker::run(own, pace, share(task), audience, marks))
+                let marks_damage = !upkeep.dry_run && !cx.log.is_read_only();
+                Box::pin(Checker { share: share(task), audience, marks_damage }.run(own, progress))
             }
             Some(Task::Repair(_)) => {
-                pace.is_for_owner = audience == Audience::Owner;
-                Box::pin(Checker::run(own, pace, 1.0, audience, false))
+                progress.is_for_owner = audience == Audience::Owner;
+                Box::pin(Checker { share: 1.0, audience, marks_damage: false }.run(own, progress))
             }
             None => return Err(ErrorCode::BadRequest),
         };
-        let mut run = self.exclusive(cx, outbox, work)?;
+        let mut run = self.exclusive(UpkeepJob::new(cx, outbox, work))?;
         run.must_yield = changes_nothing(&upkeep).then(|| self.must_yield.clone());
-        run.begun = self.history.begin(&upkeep, now);
+        run.started = self.history.begin(&upkeep, now);
         Ok(run)
     }
 
-    fn exclusive(
-        &self,
-        cx: Arc<UpkeepContext>,
-        outbox: Arc<Outbox>,
-        work: Work,
-    ) -> Result<UpkeepJob> {
-        let run = UpkeepJob::exclusive(&self.is_running, cx, outbox, work)?;
+    /// Makes `run` the one that goes on, unless another does.
+    fn exclusive(&self, mut run: UpkeepJob) -> Result<UpkeepJob> {
+        require(!self.is_running.swap(true, Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
+        run.is_running = Some(self.is_running.clone());
         self.must_yield.store(false, Ordering::SeqCst);
         Ok(run)
     }

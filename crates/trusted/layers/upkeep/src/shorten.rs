@@ -1,8 +1,9 @@
 //! Shortens the log: restates what is still true, and deletes the entries before that.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec::Vec;
 use core::mem;
 
+use bytes::Bytes;
 use prost::Message;
 use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, placement};
 use sealstore_log::{
@@ -13,30 +14,29 @@ use sealstore_proto::{
     internal::{ListHead, ListRecord, ObjectKind, Placement, Restatement},
     v1::UpkeepStage,
 };
-use sealstore_read::Table;
 
 use crate::{
     ledger::Scan,
     losses::as_lost,
-    pace::READ_EFFORT,
-    run::{Purpose, UpkeepRun},
+    progress::READ_EFFORT,
+    run::{Purpose, UpkeepRun, records_of},
 };
 
 /// A snapshot list is restated in one entry, which has to fit in a message.
 const MAX_LIST_BYTES: usize = 24 << 20;
-const LIST_ATTEMPTS: usize = 8;
-/// So that an index that is being rebuilt takes no more from one entry than uploads give it.
+pub(crate) const LIST_ATTEMPTS: usize = 8;
+/// An index that is being rebuilt should take no more from one entry than uploads give it.
 const RESTATED_CHUNKS: usize = 16 << 10;
 const RESTATED_CONTAINERS: usize = 1024;
 const REMOVED_AT_ONCE: u32 = 1024;
 
 /// Shortens the log if that pays, or if it `erases` and the log still describes purged snapshots.
 pub(crate) async fn shorten_log(run: &mut UpkeepRun, erases: bool) -> Result<()> {
-    if run.pace.is_dry_run {
+    if run.progress.is_dry_run {
         return Ok(());
     }
     if run.log_usage.is_worth_shortening(&run.cx.log, run.lists.len(), erases) {
-        run.pace.begin(UpkeepStage::ShorteningLog, run.cx.log.totals().containers).await;
+        run.progress.begin(UpkeepStage::ShorteningLog, run.cx.log.totals().containers).await;
         restate(run).await?;
     }
     remove_entries(run).await
@@ -91,16 +91,15 @@ async fn restate_list(run: &mut UpkeepRun, tenant: TenantId) -> Result<bool> {
                 return Ok(false);
             }
             if known == 0 {
-                run.pace.spend(READ_EFFORT).await;
+                run.progress.spend(READ_EFFORT).await;
             }
         }
         records.get_mut(known..).unwrap_or_default().reverse();
         let writer = run.cx.log.writer();
         if run.cx.log.list(tenant).records == head.records {
             records.insert(0, ListRecord { restarts: true, ..Default::default() });
-            return writer
-                .append(Change { list: Some((tenant, records)), ..Default::default() })
-                .map(|()| true);
+            writer.append(Change { list: Some((tenant, records)), ..Default::default() })?;
+            return Ok(true);
         }
         read = Some(head);
     }
@@ -111,21 +110,18 @@ async fn restate_places(run: &mut UpkeepRun, base: u64) -> Result<()> {
     let (mut scan, mut placements, mut chunks) = (Scan::default(), Vec::new(), 0);
     while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
         let (table, mut ids) = (run.table(id, &container)?, Vec::new());
-        let records = table.as_deref().map(Table::records).unwrap_or_default();
+        let records = records_of(&table);
         for record in records {
             ids.extend(run.is_in_force(id, record)?.then_some(record.row.id));
         }
         chunks += records.len();
-        placements.push(Placement {
-            has_waste: container.has_waste,
-            ..placement(Some(container.name(id)), ids)
-        });
+        let placed = placement(Some(container.name(id)), ids);
+        placements.push(Placement { has_waste: container.has_waste, ..placed });
         if chunks >= RESTATED_CHUNKS || placements.len() >= RESTATED_CONTAINERS {
             restate_some(run, base, mem::take(&mut placements))?;
             chunks = 0;
         }
-        run.pace.advance(1);
-        run.pace.spend(READ_EFFORT + 256 * records.len()).await;
+        run.progress.finish_item(READ_EFFORT + 256 * records.len()).await;
     }
     restate_some(run, base, placements)?;
     let mut page = 0;
@@ -136,14 +132,15 @@ async fn restate_places(run: &mut UpkeepRun, base: u64) -> Result<()> {
 }
 
 fn restate_some(run: &UpkeepRun, base: u64, placements: Vec<Placement>) -> Result<()> {
-    append_restatement(run, Restatement { base, placements, ..Default::default() }).map(drop)
+    let restatement = Restatement { base, placements, ..Default::default() };
+    run.append(Change { restatement: Some(restatement), ..Default::default() }).map(drop)
 }
 
 fn restate_trail(run: &mut UpkeepRun, base: u64) -> Result<Vec<Position>> {
     let (mut prefixes, mut pages) = (Vec::new(), Vec::new());
     let (cx, base_before) = (run.cx.clone(), run.log_usage.base);
-    let (is_rebuild, mut trail) =
-        (run.purpose == Purpose::Rebuild, History(&cx.log).trail().into_iter());
+    let is_rebuild = run.purpose == Purpose::Rebuild;
+    let mut trail = History(&cx.log).trail().into_iter();
     let earlier = (1..base_before).step_by(PAGE_PREFIXES).map(|first| {
         match trail.next().map_or(Err(ErrorCode::Damaged), |at| History(&cx.log).trail_page(at)) {
             // The page was in a lost entry. A client whose last visit the core does not remember
@@ -159,30 +156,25 @@ fn restate_trail(run: &mut UpkeepRun, base: u64) -> Result<Vec<Position>> {
         prefixes.extend(more?);
         while prefixes.len() > TRAIL_PAGE_BYTES {
             let trail_page = prefixes.drain(..TRAIL_PAGE_BYTES).collect();
-            pages.push(append_restatement(
-                run,
-                Restatement { base, trail_page, placements: vec![] },
-            )?);
+            pages.push(restate_trail_page(run, base, trail_page)?);
         }
     }
-    pages.push(append_restatement(
-        run,
-        Restatement { base, trail_page: prefixes.into(), placements: vec![] },
-    )?);
+    pages.push(restate_trail_page(run, base, prefixes.into())?);
     Ok(pages)
 }
 
-fn append_restatement(run: &UpkeepRun, restatement: Restatement) -> Result<Position> {
+fn restate_trail_page(run: &UpkeepRun, base: u64, trail_page: Bytes) -> Result<Position> {
+    let restatement = Restatement { base, trail_page, ..Default::default() };
     run.append(Change { restatement: Some(restatement), ..Default::default() })
 }
 
-/// Also what an earlier run was stopped from removing.
+/// Removes the entries before the base, also those that an earlier run has left.
 pub(crate) async fn remove_entries(run: &mut UpkeepRun) -> Result<()> {
     let (host, kind) = (&run.cx.log.host, ObjectKind::LogEntry);
     let mut below = Some(ObjectId::numbered(run.cx.log.base()));
     while let Some(ids) = host.next_listed(kind, &mut below, REMOVED_AT_ONCE)? {
         host.remove(kind, ids)?;
-        run.pace.spend(usize::MAX).await;
+        run.progress.spend(usize::MAX).await;
     }
     Ok(())
 }

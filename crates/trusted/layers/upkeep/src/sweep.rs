@@ -7,7 +7,7 @@ use sealstore_proto::v1::StoreTotals;
 
 use crate::{
     ledger::{Container, Flag, Scan},
-    pace::READ_EFFORT,
+    progress::READ_EFFORT,
     run::{Purpose, UpkeepRun, stored_bytes, weight},
 };
 
@@ -21,7 +21,7 @@ pub(crate) async fn sweep(
 ) -> Result<()> {
     run.commit().await?;
     // Those that hold nothing go first, since that takes no room.
-    if !run.pace.is_dry_run {
+    if !run.progress.is_dry_run {
         sweep_once(run, None, &|_| false).await?;
     }
     sweep_once(run, Some(max_waste_percent), &must_go).await
@@ -33,7 +33,7 @@ async fn sweep_once(
     must_go: &(impl Fn(&Container) -> bool + Sync),
 ) -> Result<()> {
     // A dry run has dropped nothing, so any container may hold chunks that it would have.
-    let (mut scan, is_dry_run) = (Scan::default(), run.pace.is_dry_run);
+    let (mut scan, is_dry_run) = (Scan::default(), run.progress.is_dry_run);
     // One with lost chunks has to stay for its table, so copying out of it frees nothing.
     let wanted =
         |each: &Container| ((each.has_waste || is_dry_run) && each.lost == 0) || must_go(each);
@@ -56,14 +56,14 @@ async fn empty(
 ) -> Result<()> {
     let Some(table) = run.table(id, &container)? else {
         // What else it added to the totals is not known any more.
-        if container.lost == 0 && !run.pace.is_dry_run {
+        if container.lost == 0 && !run.progress.is_dry_run {
             let totals = StoreTotals { containers: 1, ..Default::default() };
             run.rewriter.retire(container.name(id), &totals);
         }
         return Ok(());
     };
     let (mut kept, mut dead, mut all) = (Vec::new(), 0, 0);
-    let pretends = run.pace.is_dry_run && run.purpose == Purpose::Collect;
+    let pretends = run.progress.is_dry_run && run.purpose == Purpose::Collect;
     for record in table.records() {
         all += weight(record);
         if run.is_in_force(id, record)?
@@ -74,13 +74,12 @@ async fn empty(
             dead += weight(record);
         }
     }
-    run.pace.advance(1);
-    run.pace.spend(READ_EFFORT).await;
+    run.progress.finish_item(READ_EFFORT).await;
     if !is_due(dead, all) {
         return Ok(());
     }
-    if run.pace.is_dry_run {
-        let mut report = run.pace.report();
+    if run.progress.is_dry_run {
+        let mut report = run.progress.report();
         let bytes = stored_bytes(&table.totals());
         report.written_bytes +=
             (u128::from(bytes) * u128::from(all - dead) / u128::from(all.max(1))) as u64;
@@ -91,7 +90,7 @@ async fn empty(
     let _read_ahead = run.reader().fetch_ahead(&kept)?;
     for record in kept {
         run.copy(&record, record.frame.class.tier)?;
-        run.pace.spend(record.row.encoded_length as usize).await;
+        run.progress.spend(record.row.encoded_length as usize).await;
     }
     if container.lost == 0 {
         run.rewriter.retire(container.name(id), &table.totals());

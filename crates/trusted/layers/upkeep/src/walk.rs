@@ -7,15 +7,14 @@ use sealstore_log::{ListScan, Log, SnapshotInfo};
 use sealstore_proto::internal::ListHead;
 
 /// Every volume, and every snapshot that was not purged when the run began: tenant by tenant, the
-/// newest first.
-/// Each snapshot list is a hash chain, so this yields them all or fails.
-pub(crate) struct Snapshots {
+/// newest first. Each snapshot list is a hash chain, so this yields them all or fails.
+pub(crate) struct SnapshotWalk {
     lists: Vec<ListHead>,
     scan: Option<(TenantId, ListScan)>,
     page: Vec<SnapshotInfo>,
 }
 
-impl Snapshots {
+impl SnapshotWalk {
     pub(crate) fn new(lists: &[ListHead]) -> Self {
         Self { lists: lists.to_vec(), scan: None, page: Vec::new() }
     }
@@ -42,20 +41,28 @@ impl Snapshots {
     }
 }
 
+/// The `children` of a node that ends at `end`, each after its offset, the last one first.
+pub(crate) fn last_first(children: &[Link], mut end: u64) -> impl Iterator<Item = (u64, Link)> {
+    children.iter().rev().map(move |&child| {
+        end -= child.length;
+        (end, child)
+    })
+}
+
 /// The nodes of a recipe that a walk has yet to read.
-pub(crate) struct Recipe {
+pub(crate) struct RecipeWalk {
     pub(crate) unread: Vec<Link>,
     /// A repair has found its snapshot damaged, so parts of it may be gone.
     pub(crate) is_damaged: bool,
 }
 
-impl Recipe {
+impl RecipeWalk {
     pub(crate) fn of(info: &SnapshotInfo) -> Self {
         Self { unread: Vec::from_iter(info.root), is_damaged: info.snapshot.damaged }
     }
 
-    /// A tree that an upload holds. Its snapshot may have been found damaged since.
-    pub(crate) fn held(root: Link) -> Self {
+    /// A tree that an upload has pinned. Its snapshot may have been found damaged since.
+    pub(crate) fn pinned(root: Link) -> Self {
         Self { unread: vec![root], is_damaged: true }
     }
 }

@@ -7,7 +7,7 @@ use sealstore_proto::{
     v1,
 };
 
-use crate::{context::UploadContext, reducer::Reducer};
+use crate::reducer::Reducer;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CommitKind {
@@ -19,78 +19,65 @@ pub(crate) enum CommitKind {
     NextVersion,
 }
 
+/// A snapshot or a volume, as the log is to record it.
 pub(crate) struct Commit {
     pub(crate) kind: CommitKind,
     pub(crate) stored: StoredSnapshot,
 }
 
 impl Commit {
-    pub(crate) fn of_snapshot(
-        commit: v1::Commit,
-        reducer: &mut Reducer,
-        cx: &UploadContext,
-        now: i64,
-    ) -> Result<Self> {
-        let v1::Commit {
-            name,
-            tags,
-            manifest_length,
-            time,
-            partial,
-            incomplete,
-            sources,
-            tree_end,
-        } = commit;
-        require(manifest_length <= reducer.length(), ErrorCode::BadRequest)?;
-        let (root, sizes) = reducer.root(cx, tree_end.as_ref())?;
+    pub(crate) fn of_snapshot(commit: v1::Commit, reducer: &mut Reducer, now: i64) -> Result<Self> {
+        require(commit.manifest_length <= reducer.length(), ErrorCode::BadRequest)?;
+        let (root, sizes) = reducer.root(commit.tree_end.as_ref())?;
         let root = root.map(|root| root.encode()).unwrap_or_default().into();
-        let snapshot = v1::Snapshot {
-            id: reducer.new_id(cx)?.into(),
-            name,
-            tags,
-            time: time.unwrap_or(now).clamp(*SNAPSHOT_TIMES.start(), *SNAPSHOT_TIMES.end()),
-            manifest_length,
-            imported: time.is_some(),
-            incomplete,
+        let snapshot = Some(v1::Snapshot {
+            id: reducer.new_id()?.into(),
+            name: commit.name,
+            tags: commit.tags,
+            time: clamped(commit.time.unwrap_or(now)),
+            manifest_length: commit.manifest_length,
+            imported: commit.time.is_some(),
+            incomplete: commit.incomplete,
             ..sizes
-        };
-        let stored =
-            StoredSnapshot { snapshot: Some(snapshot), root, partial, sources, elapsed: None };
+        });
+        let v1::Commit { partial, sources, .. } = commit;
+        let stored = StoredSnapshot { snapshot, root, partial, sources, elapsed: None };
         Ok(Self { kind: if partial { CommitKind::Partial } else { CommitKind::Backup }, stored })
     }
 
     /// What a commit would make of a volume. Whether it may is settled when it is published.
     pub(crate) fn of_volume(
-        commit: v1::CommitVolume,
+        next: v1::CommitVolume,
         reducer: &mut Reducer,
-        cx: &UploadContext,
         now: i64,
     ) -> Result<Self> {
-        let v1::CommitVolume { mut id, name, version, writer, tree_end } = commit;
+        let v1::CommitVolume { mut id, name, version, writer, tree_end } = next;
         let is_new = id.is_empty();
         let is_valid = match is_new {
             true => version == 0 && writer.is_empty() && check_volume_name(&name).is_ok(),
             false => (1..u64::MAX).contains(&version),
         };
         require(is_valid, ErrorCode::BadRequest)?;
-        require(reducer.damaged_volume.is_none_or(|source| source.0 == *id), ErrorCode::Damaged)?;
+        require(reducer.may_commit_volume(&id), ErrorCode::Damaged)?;
         if is_new {
-            id = reducer.new_id(cx)?.into();
+            id = reducer.new_id()?.into();
         }
         require(reducer.length() > 0, ErrorCode::BadRequest)?;
-        let (root, sizes) = reducer.root(cx, tree_end.as_ref())?;
+        let (root, sizes) = reducer.root(tree_end.as_ref())?;
         let snapshot = v1::Snapshot {
             id,
             name,
-            time: now.clamp(*SNAPSHOT_TIMES.start(), *SNAPSHOT_TIMES.end()),
+            time: clamped(now),
             volume: Some(v1::VolumeState { version: version + 1, writer, ..Default::default() }),
             ..sizes
         };
         let root = root.ok_or(ErrorCode::Internal)?.encode().into();
         let kind = if is_new { CommitKind::NewVolume } else { CommitKind::NextVersion };
-        Ok(Self {
-            kind,
-            stored: StoredSnapshot { snapshot: Some(snapshot), root, ..Default::default() },
-        })
+        let stored = StoredSnapshot { snapshot: Some(snapshot), root, ..Default::default() };
+        Ok(Self { kind, stored })
     }
+}
+
+fn clamped(time: i64) -> i64 {
+    time.clamp(*SNAPSHOT_TIMES.start(), *SNAPSHOT_TIMES.end())
 }

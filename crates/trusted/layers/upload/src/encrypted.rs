@@ -3,7 +3,6 @@
 
 use alloc::{sync::Arc, vec, vec::Vec};
 
-use bytes::Bytes;
 use sealstore_format::{ErrorCode, Lock, Result, require};
 use sealstore_log::Tenant;
 use sealstore_proto::{
@@ -32,14 +31,12 @@ pub(crate) fn prepare(
 ) -> Result<Vec<EncryptedChunk>> {
     let locks = locks(&message.locks.take().ok_or(ErrorCode::BadRequest)?)?;
     let lengths = message.lengths.clone();
-    // Or a short snapshot could store far more than its quota.
+    // Without this bound, a short snapshot could store far more than its quota.
     let fits = |(lock, &length): (&Lock, &u32)| length <= lock.length + SEALING_BYTES as u32;
-    require(
-        locks.len() == lengths.len() && locks.iter().zip(&lengths).all(fits),
-        ErrorCode::BadRequest,
-    )?;
+    let is_valid = locks.len() == lengths.len() && locks.iter().zip(&lengths).all(fits);
+    require(is_valid, ErrorCode::BadRequest)?;
     message.lengths.retain(|&length| length > 0);
-    let contents: Vec<Bytes> = prepare::split(message)?;
+    let contents = prepare::split(message)?;
     let mut sent = prepare::prepare(cx, tenant, shared, vec![contents], now)?.into_iter().flatten();
     let chunk =
         |(lock, length)| EncryptedChunk { lock, sent: if length > 0 { sent.next() } else { None } };

@@ -20,26 +20,21 @@ struct CountMin {
 }
 
 impl CountMin {
+    /// Where the counters of a fingerprint are, one in each row.
     fn places(&self, fingerprint: &Fingerprint) -> impl Iterator<Item = usize> {
         let width = self.width;
-        fingerprint
-            .words()
-            .take(ROWS)
-            .enumerate()
-            .map(move |(row, word)| row * width + word as usize % width)
+        let words = fingerprint.words().take(ROWS);
+        words.enumerate().map(move |(row, word)| row * width + word as usize % width)
     }
 
     fn estimate(&self, fingerprint: &Fingerprint) -> u16 {
-        self.places(fingerprint)
-            .filter_map(|place| self.counters.get(place).copied())
-            .min()
-            .unwrap_or(0)
+        let counts = self.places(fingerprint).filter_map(|place| self.counters.get(place));
+        counts.min().copied().unwrap_or(0)
     }
 
     fn add(&mut self, fingerprint: &Fingerprint) -> u16 {
         let count = self.estimate(fingerprint).saturating_add(1);
-        let places: Vec<usize> = self.places(fingerprint).collect();
-        for place in places {
+        for place in self.places(fingerprint).collect::<Vec<_>>() {
             if let Some(counter) = self.counters.get_mut(place) {
                 *counter = count.max(*counter);
             }
@@ -119,7 +114,6 @@ impl FrequentChunks {
 
 #[cfg(test)]
 mod tests {
-
     use sealstore_format::SegmentId;
 
     use super::*;

@@ -28,7 +28,7 @@ enum Item {
 
 #[derive(Default)]
 pub(crate) struct Inbox {
-    /// Each with roughly the memory that it takes once it is prepared.
+    /// The requests, each with roughly the memory that it takes once it is prepared.
     items: VecDeque<(Item, usize)>,
     last_ticket: Ticket,
     /// The weight of the tasks that a job has, if a copy is among them.
@@ -40,8 +40,8 @@ impl Inbox {
         total(self.items.iter()) < MAX_BYTES
     }
 
-    /// What parking would leave: it waits for chunks, but not for a copy, which can be endless.
-    /// It is rounded, since the host hears of it.
+    /// How much of the queue parking would leave. It waits for chunks, but not for a copy, which
+    /// can be endless. The number is rounded, since the host hears of it.
     pub(crate) fn bytes_from_first_copy(&self) -> usize {
         let is_copy = |item: &Item| matches!(item, Item::Ready(Task::Copy(..)));
         let left = self.items.iter().skip_while(|(item, _)| self.copying == 0 && !is_copy(item));
@@ -52,8 +52,8 @@ impl Inbox {
         matches!(self.items.front(), None | Some((Item::Ready(Task::Copy(..)), _)))
     }
 
-    pub(crate) fn is_at_a_vet(&self) -> bool {
-        matches!(self.items.front(), Some((Item::Ready(Task::Vet(_)), _)))
+    pub(crate) fn is_at_a_verification(&self) -> bool {
+        matches!(self.items.front(), Some((Item::Ready(Task::Verify(_)), _)))
     }
 
     pub(crate) fn has_task(&self) -> bool {
@@ -155,7 +155,7 @@ fn ready(task: Task) -> (Item, usize) {
         Task::GetBaseline(name) => name.len(),
         Task::Copy(_, ranges) => ranges.capacity() * size_of::<v1::Range>(),
         Task::Probe { id, .. } => id.len(),
-        Task::Vet(commit) => commit.stored.encoded_len(),
+        Task::Verify(commit) => commit.stored.encoded_len(),
         Task::Commit(commit) => commit.encoded_len(),
         Task::CommitVolume(commit) => commit.encoded_len(),
         Task::Zeros(_) | Task::Park => 0,

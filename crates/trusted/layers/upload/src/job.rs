@@ -49,7 +49,7 @@ pub(crate) enum DoneKind {
 
 impl UploadJob {
     /// Does the work, for a `client` that must still have the right to write.
-    pub fn run(self, cx: &UploadContext, client: &dyn Uploader) -> Result<UploadDone> {
+    pub fn run(self, cx: &Arc<UploadContext>, client: &dyn Uploader) -> Result<UploadDone> {
         let Self(job, shared) = self;
         let done = job.run(cx, &shared, client).map(UploadDone);
         if shared.kind.records_refusals() && matches!(done, Err(ErrorCode::OverQuota)) {
@@ -63,14 +63,14 @@ impl UploadJob {
 impl JobKind {
     fn run(
         self,
-        cx: &UploadContext,
+        cx: &Arc<UploadContext>,
         shared: &Arc<Shared>,
         client: &dyn Uploader,
     ) -> Result<DoneKind> {
         let (access, now) = (client.access()?, client.now());
         let tenant = access.tenant_with(&[Right::Write])?;
         // Damage that is found from now on may touch what this upload has chosen.
-        drop(shared.vetted(&cx.log));
+        drop(shared.verified(&cx.log));
         Ok(match self {
             Self::Prepare(messages) => {
                 let (tickets, messages): (Vec<_>, _) = messages.into_iter().unzip();
@@ -80,9 +80,9 @@ impl JobKind {
             Self::Reduce { reducer, tasks, unpublished } => {
                 let is_import = |task: &_| matches!(task, Task::Commit(it) if it.time.is_some());
                 require(access.is_owner || !tasks.iter().any(is_import), ErrorCode::MissingRight)?;
-                let new = || Box::new(Reducer::new(&cx.pins, tenant, shared.clone()));
+                let new = || Box::new(Reducer::new(cx.clone(), tenant, shared.clone()));
                 let mut reducer = reducer.unwrap_or_else(new);
-                let outcome = run_tasks(tasks, &mut reducer, cx, &access, now)?;
+                let outcome = run_tasks(tasks, &mut reducer, &access, now)?;
                 shared.kind.check_quota(&cx.log, &access, reducer.counted_bytes())?;
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }

@@ -58,7 +58,7 @@ impl UploadKind {
         if self.content == Content::Volume { Tier::Blocks } else { Tier::Fresh }
     }
 
-    /// For the same reason, their blocks never become deltas.
+    /// One block of a volume has to be quick to read, so blocks never become deltas.
     pub(crate) fn makes_deltas(self, reduction: &Reduction) -> bool {
         self.content == Content::Backup && reduction.delta_depth > 0
     }

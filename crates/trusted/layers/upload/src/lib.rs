@@ -21,7 +21,6 @@ mod job;
 mod kind;
 mod locality;
 mod packer;
-mod pages;
 mod pipeline;
 mod prepare;
 mod publish;
@@ -33,7 +32,8 @@ mod shared;
 mod sources;
 mod speculation;
 mod task;
-mod vet;
+mod tree_pages;
+mod verify;
 
 pub use self::{
     context::{UploadContext, UploadSettings, Uploader},

@@ -9,7 +9,7 @@ use sealstore_proto::internal::DeltaMode;
 use sealstore_read::Record;
 use spin::Mutex;
 
-use crate::context::UploadContext;
+use crate::context::{UploadContext, UploadSettings};
 
 /// The containers that an upload may go to before it has earned any, as when the cache is cold.
 const CREDIT: f64 = 64.0;
@@ -20,17 +20,17 @@ const MIN_SELECTED_BASES: usize = 3;
 
 /// Which bases a batch may use.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum BaseScope {
     Any,
-    /// Only those that need no read; the others are given up.
+    /// Only bases that need no read are used, and the others are given up.
     Selected,
-    /// Only those that need no read; the others are deferred.
+    /// Only bases that need no read are used, and the others are deferred.
     Cached,
     /// All are deferred.
     Nothing,
 }
 
-impl Reach {
+impl BaseScope {
     pub(crate) fn defers(self) -> bool {
         matches!(self, Self::Cached | Self::Nothing)
     }
@@ -41,8 +41,8 @@ impl Reach {
 pub(crate) struct Locality(Mutex<f64>);
 
 impl Locality {
-    pub(crate) fn count_copied(&self, cx: &UploadContext, bytes: u64) {
-        self.spend(cx, bytes as f64 / CHUNK_BYTES, 0);
+    pub(crate) fn count_copied(&self, settings: &UploadSettings, bytes: u64) {
+        self.spend(settings, bytes as f64 / CHUNK_BYTES, 0);
     }
 
     /// Judges a batch of `chunks` by its candidates for bases, and fetches those that it may use.
@@ -52,34 +52,34 @@ impl Locality {
         cx: &UploadContext,
         chunks: usize,
         mut bases: Vec<Arc<Record>>,
-    ) -> Result<Reach> {
+    ) -> Result<BaseScope> {
         let (reader, settings) = (cx.chunks.reader(), &cx.settings);
         let may_defer = cx.log.totals().deferred_bytes < settings.backlog_bytes;
         let mut counts: HashMap<Option<ObjectId>, usize> = HashMap::new();
         bases.iter().for_each(|base| *counts.entry(container(base)).or_default() += 1);
         let is_scattered = counts.len() as f64 > settings.locality_threshold * chunks as f64;
-        let mut reach = Reach::Any;
+        let mut scope = BaseScope::Any;
         match settings.delta_mode {
-            DeltaMode::Threshold if may_defer && is_scattered => return Ok(Reach::Nothing),
+            DeltaMode::Threshold if may_defer && is_scattered => return Ok(BaseScope::Nothing),
             DeltaMode::Selective => {
                 bases.retain(|base| counts.get(&container(base)) >= Some(&MIN_SELECTED_BASES));
-                reach = Reach::Selected;
+                scope = BaseScope::Selected;
             }
             _ => {}
         }
         let needed = reader.with_bases(&bases)?;
         if settings.delta_mode == DeltaMode::Adaptive
             && may_defer
-            && !self.spend(cx, chunks as f64, reader.cold_containers(&needed).len())
+            && !self.spend(settings, chunks as f64, reader.cold_containers(&needed).len())
         {
-            return Ok(Reach::Cached);
+            return Ok(BaseScope::Cached);
         }
-        reader.prefetch(&needed).map(|()| reach)
+        reader.prefetch(&needed).map(|()| scope)
     }
 
-    fn spend(&self, cx: &UploadContext, chunks: f64, containers: usize) -> bool {
+    fn spend(&self, settings: &UploadSettings, chunks: f64, containers: usize) -> bool {
         let mut debt = self.0.lock();
-        *debt = (*debt - chunks * cx.settings.locality_threshold).max(0.0);
+        *debt = (*debt - chunks * settings.locality_threshold).max(0.0);
         let is_allowed = *debt + containers as f64 <= CREDIT;
         if is_allowed {
             *debt += containers as f64;

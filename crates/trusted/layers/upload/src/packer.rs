@@ -12,9 +12,9 @@ use sealstore_log::Tenant;
 use sealstore_proto::limits::MAX_CHUNK_BYTES;
 use sealstore_read::{Body, Frame, Record};
 use sealstore_similarity::Sketch;
-use sealstore_write::{Pin, Space, UploadPins};
+use sealstore_write::{Pin, Space, UploadPins, lane_of};
 
-use crate::{context::UploadContext, recent::Recent, segment::Segment, vet};
+use crate::{context::UploadContext, recent::Recent, segment::Segment, shared::Shared, verify};
 
 const SEGMENT_BYTES: usize = 4 << 20;
 const BLOCKS_FRAMES_A_JOB: usize = 8;
@@ -51,90 +51,83 @@ impl Packed {
 struct OpenSegment {
     segment: Segment,
     chunks: u32,
-    /// The places of the frames that are filling: one each for whole chunks, deltas and nodes,
-    /// so that reading a base or a recipe decodes nothing else.
+    /// The place of the frame that is filling in each lane.
     lanes: [Option<usize>; 3],
 }
 
 pub(crate) struct Packer {
+    cx: Arc<UploadContext>,
     tenant: Tenant,
     tier: Tier,
-    pub(crate) pins: Arc<UploadPins>,
+    pins: Arc<UploadPins>,
     pub(crate) recent: Recent,
     pub(crate) output: Packed,
     open: Option<OpenSegment>,
 }
 
 impl Packer {
-    pub(crate) fn new(tenant: Tenant, tier: Tier, pins: Arc<UploadPins>) -> Self {
-        Self {
-            tenant,
-            tier,
-            pins,
-            recent: Recent::default(),
-            output: Packed::default(),
-            open: None,
-        }
+    pub(crate) fn new(cx: Arc<UploadContext>, tenant: Tenant, shared: &Shared) -> Self {
+        let (tier, pins) = (shared.kind.tier(), shared.pins.clone());
+        let (recent, output, open) = Default::default();
+        Self { cx, tenant, tier, pins, recent, output, open }
     }
 
-    /// The first of `stored` and this upload's own copy that is safe to refer to.
+    /// Pins the first of `found` and this upload's own copy that is safe to refer to.
     pub(crate) fn pin_duplicate(
         &mut self,
-        cx: &UploadContext,
-        stored: Option<ChunkId>,
+        found: Option<ChunkId>,
         label: &Label,
     ) -> Option<ChunkId> {
-        stored.into_iter().chain(self.recent.find(label)).find(|&id| {
-            let hold = || {
-                // First, since a repair records its losses before it dismisses the suspects.
+        let cx = &*self.cx;
+        found.into_iter().chain(self.recent.find(label)).find(|&id| {
+            let try_pin = || {
+                // These come first, since a repair records its losses before it dismisses them.
                 let suspicion = cx.log.suspects.current();
                 let version = self.recent.refresh(&cx.log)?;
                 let reader = cx.chunks.reader().with(&self.recent);
                 let is_sound = reader.is_sound(id)?
-                    && (!suspicion.has_containers() || vet::is_clear(reader, &suspicion, id)?);
+                    && (!suspicion.has_containers() || verify::is_clear(reader, &suspicion, id)?);
                 let is_pinned = is_sound && cx.pins.pin_chunk(&self.pins, version, id);
                 // Upkeep has only just moved something, so it is worth asking again.
                 let is_settled = is_pinned || cx.log.directory.version() == version;
                 is_settled.then_some(is_pinned).ok_or(ErrorCode::Conflict)
             };
-            cx.chunks.retrying(hold) == Ok(true)
+            cx.chunks.retrying(try_pin) == Ok(true)
         })
     }
 
     /// Adds a chunk under `keys`. A rotation ends the segment, which has one generation, and so
     /// does a new epoch, since a frame has one tag domain.
-    pub(crate) fn add(
-        &mut self,
-        cx: &UploadContext,
-        keys: Arc<Keys>,
-        chunk: NewChunk<'_>,
-    ) -> Result<ChunkId> {
+    pub(crate) fn add(&mut self, keys: Arc<Keys>, chunk: NewChunk<'_>) -> Result<ChunkId> {
         let (domain, tags) = (chunk.domain, chunk.label.tags);
-        let shared = FrameClass { tier: self.tier, domain, tags, origin: keys.newest() };
-        if self.open.as_ref().is_some_and(|open| !open.takes(shared, chunk.encoding)) {
+        let class = FrameClass { tier: self.tier, domain, tags, origin: keys.newest() };
+        if self.open.as_ref().is_some_and(|open| !open.takes(class, chunk.encoding)) {
             self.close_segment();
         }
         let open = match &mut self.open {
             Some(open) => open,
             none => {
-                let segment = Segment::new(&cx.log.host, keys)?;
+                let segment = Segment::new(&self.cx.log.host, keys)?;
                 segment.containers.into_iter().for_each(|id| self.pins.add(Pin::Container(id)));
                 none.insert(OpenSegment { segment, chunks: 0, lanes: [None; 3] })
             }
         };
-        let class = open.lanes.get_mut(lane_of(chunk.encoding)).ok_or(ErrorCode::Internal)?;
+        let lane = open.lanes.get_mut(lane_of(chunk.encoding)).ok_or(ErrorCode::Internal)?;
         let frames = &mut open.segment.frames;
-        let place = *class.get_or_insert_with(|| {
+        let place = *lane.get_or_insert_with(|| {
             frames.push(Vec::new());
             frames.len() - 1
         });
         let records = frames.get_mut(place).ok_or(ErrorCode::Internal)?;
         // Deltas and nodes seldom fill a frame.
         let is_whole = chunk.encoding == Encoding::Whole;
-        let frame_bytes =
-            if self.tier == Tier::Blocks { BLOCKS_FRAME_BYTES } else { cx.reduction.frame_bytes };
+        let frame_bytes = if self.tier == Tier::Blocks {
+            BLOCKS_FRAME_BYTES
+        } else {
+            self.cx.reduction.frame_bytes
+        };
         let room = if is_whole { frame_bytes + MAX_CHUNK_BYTES.min(frame_bytes / 4) } else { 0 };
-        let new_frame = || Frame::new(shared, Body::Filling(Vec::with_capacity(room)));
+        let new_frame = || Frame::new(class, Body::Filling(Vec::with_capacity(room)));
         let frame = records.first().map_or_else(new_frame, |first| first.frame.clone());
         let offset = frame.append(chunk.encoded)?;
 
@@ -157,7 +150,7 @@ impl Packer {
 
         let is_frame_full = offset + encoded.len() >= frame_bytes;
         if is_frame_full {
-            *class = None;
+            *lane = None;
             self.output.close(frame);
         }
         if open.chunks == MAX_SEGMENT_CHUNKS
@@ -175,41 +168,19 @@ impl Packer {
         filling.for_each(|first| self.output.close(first.frame.clone()));
         self.output.segments.push(segment);
     }
-
-    pub(crate) fn for_nodes<'a>(&'a mut self, cx: &'a UploadContext) -> impl NodeSink {
-        Nodes(self, cx)
-    }
 }
 
-/// Stores the nodes of a recipe through a packer.
-struct Nodes<'a>(&'a mut Packer, &'a UploadContext);
-
-impl NodeSink for Nodes<'_> {
+impl NodeSink for Packer {
     fn store_node(&mut self, node: &[u8], fingerprint: Fingerprint) -> Result<ChunkId> {
-        let Self(packer, cx) = self;
-        let space = Space::of_nodes(&cx.log.policy(), packer.tenant);
+        let space = Space::of_nodes(&self.cx.log.policy(), self.tenant);
         let label = space.label(fingerprint, CopyId::default());
-        let known = packer.pin_duplicate(cx, None, &label).or_else(|| {
-            let stored = cx.chunks.find_stored(&[label]).remove(&label);
-            packer.pin_duplicate(cx, stored, &label)
+        let known = self.pin_duplicate(None, &label).or_else(|| {
+            let stored = self.cx.chunks.find_stored(&[label]).remove(&label);
+            self.pin_duplicate(stored, &label)
         });
-        let chunk = NewChunk {
-            label,
-            domain: space.domain,
-            length: node.len(),
-            encoding: Encoding::Node,
-            encoded: node,
-            sketch: None,
-        };
-        known.map_or_else(|| packer.add(cx, cx.log.keys(), chunk), Ok)
-    }
-}
-
-fn lane_of(encoding: Encoding) -> usize {
-    match encoding {
-        Encoding::Whole => 0,
-        Encoding::Delta { .. } => 1,
-        Encoding::Node => 2,
+        let (domain, length, encoding) = (space.domain, node.len(), Encoding::Node);
+        let chunk = NewChunk { label, domain, length, encoding, encoded: node, sketch: None };
+        known.map_or_else(|| self.add(self.cx.log.keys(), chunk), Ok)
     }
 }
 

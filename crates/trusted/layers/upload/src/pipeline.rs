@@ -7,12 +7,9 @@
 use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
 use core::mem;
 
-use sealstore_format::{ErrorCode, ObjectId, Result, SegmentId, SnapshotId, add_totals, require};
-use sealstore_proto::{
-    limits,
-    v1::{StoreTotals, reply, request},
-};
-use sealstore_read::{Frame, parse_ranges};
+use sealstore_format::{ErrorCode, ObjectId, Result, SegmentId, add_totals, require};
+use sealstore_proto::v1::{StoreTotals, reply, request};
+use sealstore_read::Frame;
 use sealstore_write::Written;
 
 use crate::{
@@ -20,12 +17,10 @@ use crate::{
     inbox::Inbox,
     job::{DoneKind, JobKind, UploadDone, UploadJob},
     kind::UploadKind,
-    pages,
     publish::Publication,
     reducer::Reducer,
     segment::Segment,
     shared::Shared,
-    sources::Origin,
     task::{Outcome, Task},
 };
 
@@ -52,15 +47,17 @@ enum Serial {
     Flushing(Box<Reducer>),
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Default, PartialEq, Eq)]
 enum Input {
+    #[default]
     Open,
     /// No request may follow, unless a volume's commit succeeds.
     Committed,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Default, PartialOrd, Ord)]
 enum Memory {
+    #[default]
     Freed,
     InUse,
     /// The host has asked for it back, so the upload is to publish what it has.
@@ -75,7 +72,7 @@ pub struct Pipeline {
     inbox: Inbox,
     serial: Serial,
     frames: VecDeque<Vec<Arc<Frame>>>,
-    /// In order, since a segment may hold deltas against those before it.
+    /// These stay in order, since a segment may hold deltas against those before it.
     segments: VecDeque<Stage>,
     /// What the next entry adds to the totals, besides its segments.
     gained: StoreTotals,
@@ -84,18 +81,9 @@ pub struct Pipeline {
 impl Pipeline {
     /// An upload that has had no request yet.
     pub fn new(kind: UploadKind) -> Self {
-        let (inbox, frames, segments, gained) = Default::default();
+        let (input, memory, inbox, frames, segments, gained) = Default::default();
         let (shared, serial) = (Arc::new(Shared::new(kind)), Serial::Idle(None));
-        Self {
-            shared,
-            input: Input::Open,
-            memory: Memory::Freed,
-            inbox,
-            serial,
-            frames,
-            segments,
-            gained,
-        }
+        Self { shared, input, memory, inbox, serial, frames, segments, gained }
     }
 
     /// Whether it can take another request.
@@ -107,39 +95,13 @@ impl Pipeline {
     pub fn accept(&mut self, request: request::Kind) -> Result<()> {
         require(self.input == Input::Open, ErrorCode::BadRequest)?;
         match request {
-            request::Kind::Chunks(message) => self.inbox.push_chunks(message),
-            request::Kind::Copy(copy) => {
-                let id = SnapshotId::try_from(&copy.snapshot).map_err(|_| ErrorCode::BadRequest)?;
-                let origin = Origin { id, of_tree: copy.of_tree, version: copy.version };
-                self.inbox.push(Task::Copy(origin, parse_ranges(&copy.ranges)?))
-            }
-            request::Kind::Pages(message) => {
-                pages::check(&message.pages)?;
-                self.inbox.push(Task::AppendPages(message))
-            }
-            request::Kind::GetPaths(paths) if paths.offsets.len() <= limits::MAX_PATHS => {
-                let id =
-                    SnapshotId::try_from(&paths.snapshot).map_err(|_| ErrorCode::BadRequest)?;
-                self.inbox.push(Task::GetPaths(id, paths.offsets))
-            }
-            request::Kind::Zeros(length) => self.inbox.push(Task::Zeros(length)),
             request::Kind::BeginVolume(_) => return self.shared.kind.begin_volume_again(),
-            request::Kind::CommitVolume(commit) => {
-                self.input = Input::Committed;
-                self.inbox.push(Task::CommitVolume(commit))
+            request::Kind::Chunks(message) => self.inbox.push_chunks(message),
+            request => {
+                let task = Task::from_request(request)?;
+                self.input = if task.is_last() { Input::Committed } else { Input::Open };
+                self.inbox.push(task);
             }
-            request::Kind::BeginProofs(warrant) => self.inbox.push(Task::BeginProofs(warrant)),
-            request::Kind::Offer(proof) => self.inbox.push(Task::Offer(proof)),
-            request::Kind::Probe(id) => self.inbox.push(Task::Probe { id, is_thorough: false }),
-            request::Kind::Verify(id) => self.inbox.push(Task::Probe { id, is_thorough: true }),
-            request::Kind::GetBaseline(name) if name.len() <= limits::MAX_NAME_BYTES => {
-                self.inbox.push(Task::GetBaseline(name))
-            }
-            request::Kind::Commit(commit) if limits::check_commit(&commit).is_ok() => {
-                self.input = if commit.partial { Input::Open } else { Input::Committed };
-                self.inbox.push(Task::Commit(commit))
-            }
-            _ => return Err(ErrorCode::BadRequest),
         }
         self.memory = self.memory.max(Memory::InUse);
         Ok(())
@@ -156,7 +118,7 @@ impl Pipeline {
 
     /// The most urgent job that can start now.
     pub fn take_job(&mut self) -> Option<UploadJob> {
-        // The serial stage sets the pace, so it goes first; then whatever frees memory.
+        // The serial stage is the bottleneck, so it goes first. Then comes what frees memory.
         let job = self.take_reduce().or_else(|| self.take_publish()).or_else(|| self.take_write());
         job.or_else(|| self.frames.pop_front().map(JobKind::Compress))
             .or_else(|| self.take_prepare())
@@ -215,9 +177,9 @@ impl Pipeline {
 
     fn parks_next(&self) -> bool {
         let pins_too_much = matches!(&self.serial, Serial::Idle(Some(it)) if it.pins_too_much());
-        // Parking would let go of the root of a snapshot that waits to be vetted.
+        // Parking would let go of the root of a snapshot that waits to be verified.
         (self.memory == Memory::Wanted && self.inbox.is_empty_or_at_a_copy())
-            || (pins_too_much && !self.inbox.is_at_a_vet())
+            || (pins_too_much && !self.inbox.is_at_a_verification())
     }
 
     fn can_reduce(&self) -> bool {
@@ -235,8 +197,8 @@ impl Pipeline {
     }
 
     fn can_publish(&self) -> bool {
-        let (segments, chunks) =
-            (self.written().count(), self.written().map(|it| it.totals.chunks));
+        let segments = self.written().count();
+        let chunks = self.written().map(|it| it.totals.chunks);
         match self.serial {
             Serial::FlushDue(..) => segments == self.segments.len(),
             _ => segments >= PUBLISH_SEGMENTS || chunks.sum::<u64>() >= PUBLISH_CHUNKS,
@@ -256,8 +218,8 @@ impl Pipeline {
     }
 
     fn take_publish(&mut self) -> Option<JobKind> {
-        let (count, mut segments) =
-            (self.can_publish().then(|| self.written().count())?, Vec::new());
+        let count = self.can_publish().then(|| self.written().count())?;
+        let mut segments = Vec::new();
         for stage in self.segments.iter_mut().take(count) {
             if let Stage::Written(written) = mem::replace(stage, Stage::Publishing) {
                 segments.push(written);
@@ -284,24 +246,24 @@ impl Pipeline {
     }
 
     fn reduced(&mut self, reducer: Box<Reducer>, outcome: Outcome) -> Option<reply::Kind> {
-        if let Outcome::Flush(commit) = outcome {
-            self.serial = Serial::FlushDue(reducer, commit);
-            return None;
-        }
-        self.serial = Serial::Idle(Some(reducer));
-        match outcome {
-            Outcome::Reply(answer) => return Some(*answer),
-            Outcome::Unfinished(tasks) => self.inbox.put_back(tasks),
-            Outcome::Nothing | Outcome::Flush(_) => {}
-        }
-        None
+        let (serial, reply) = match outcome {
+            Outcome::Flush(commit) => (Serial::FlushDue(reducer, commit), None),
+            Outcome::Reply(reply) => (Serial::Idle(Some(reducer)), Some(*reply)),
+            Outcome::Unfinished(tasks) => {
+                self.inbox.put_back(tasks);
+                (Serial::Idle(Some(reducer)), None)
+            }
+            Outcome::Nothing => (Serial::Idle(Some(reducer)), None),
+        };
+        self.serial = serial;
+        reply
     }
 
     fn flushed(&mut self, mut reducer: Box<Reducer>, commit: Publication) -> Option<reply::Kind> {
         let commit = match commit {
             Publication::Done(commit) => commit,
             Publication::Withheld(commit) => {
-                self.inbox.put_back([Task::Vet(commit)].into());
+                self.inbox.put_back([Task::Verify(commit)].into());
                 self.serial = Serial::Idle(Some(reducer));
                 return None;
             }
@@ -312,14 +274,12 @@ impl Pipeline {
             self.memory = Memory::Freed;
         }
         self.serial = Serial::Idle(Some(reducer));
-        if let Some(kind @ (CommitKind::Backup | CommitKind::NewVolume | CommitKind::NextVersion)) =
-            kind
-        {
+        if kind.is_some_and(|kind| kind != CommitKind::Partial) {
             self.shared.pins.replace(Vec::new());
-            // A volume's next version starts from nothing, in the same session.
-            if kind != CommitKind::Backup {
-                (self.serial, self.input) = (Serial::Idle(None), Input::Open);
-            }
+        }
+        // A volume's next version starts from nothing, in the same session.
+        if matches!(kind, Some(CommitKind::NewVolume | CommitKind::NextVersion)) {
+            (self.serial, self.input) = (Serial::Idle(None), Input::Open);
         }
         commit?.stored.snapshot.map(reply::Kind::Snapshot)
     }
@@ -331,10 +291,7 @@ impl Stage {
     }
 
     fn writable(&self) -> Option<SegmentId> {
-        if let Self::Closed(segment) = self {
-            segment.is_packed().then_some(segment.id)
-        } else {
-            None
-        }
+        let Self::Closed(segment) = self else { return None };
+        segment.is_packed().then_some(segment.id)
     }
 }

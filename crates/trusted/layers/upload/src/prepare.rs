@@ -13,18 +13,21 @@ use sealstore_proto::{
     limits::{MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES, MAX_CHUNKS_COUNT},
     v1,
 };
+use sealstore_read::ChunkStore;
 use sealstore_similarity::Sketch;
 use sealstore_write::{Base, BaseHint, Space};
 
 use crate::{
     context::UploadContext,
-    locality::{Locality, Reach},
+    locality::{BaseScope, Locality},
     shared::Shared,
 };
 
+/// A delta that was made before the chunks ahead of it were known.
 pub(crate) struct SpeculativeDelta {
-    /// Of the directory and the keys, when the base was chosen.
+    /// The version of the directory when the base was chosen.
     pub(crate) version: Version,
+    /// The newest key at that time.
     pub(crate) generation: Generation,
     /// Absent if no base was good enough.
     pub(crate) delta: Option<(Base, Vec<u8>)>,
@@ -41,7 +44,7 @@ pub(crate) struct Prepared {
     pub(crate) sketch: Option<Sketch>,
     /// For each feature of the sketch, the last stored chunk that has it.
     pub(crate) similar: [Option<ChunkId>; Sketch::FEATURES],
-    pub(crate) reach: Reach,
+    pub(crate) scope: BaseScope,
     pub(crate) speculative: Option<Box<SpeculativeDelta>>,
 }
 
@@ -54,7 +57,7 @@ impl Prepared {
             stored_as: None,
             sketch: None,
             similar: Default::default(),
-            reach: Reach::Any,
+            scope: BaseScope::Any,
             speculative: None,
         }
     }
@@ -141,8 +144,8 @@ pub(crate) fn look_up(
 }
 
 /// Those of `ids` that still exist and are not lost. A directory that fails costs space, not the backup.
-fn existing(cx: &UploadContext, ids: BTreeSet<ChunkId>) -> BTreeSet<ChunkId> {
-    let (reader, mut found) = (cx.chunks.reader(), BTreeSet::new());
+fn existing(chunks: &ChunkStore, ids: BTreeSet<ChunkId>) -> BTreeSet<ChunkId> {
+    let (reader, mut found) = (chunks.reader(), BTreeSet::new());
     let mut look = || {
         reader.load_places(ids.iter().map(|id| id.segment))?;
         for &id in &ids {
@@ -150,7 +153,7 @@ fn existing(cx: &UploadContext, ids: BTreeSet<ChunkId>) -> BTreeSet<ChunkId> {
         }
         Ok(())
     };
-    cx.chunks.retrying(&mut look).ok();
+    chunks.retrying(&mut look).ok();
     found
 }
 
@@ -160,7 +163,7 @@ fn find_duplicates(cx: &UploadContext, batch: &mut [Prepared]) {
     let mut frequent = cx.log.host.wait_for(&cx.epochs.frequent);
     batch.iter_mut().zip(&aliases).for_each(|(it, alias)| it.stored_as = frequent.observe(alias));
     drop(frequent);
-    let known = existing(cx, batch.iter().filter_map(|chunk| chunk.stored_as).collect());
+    let known = existing(&cx.chunks, batch.iter().filter_map(|chunk| chunk.stored_as).collect());
     for (chunk, alias) in batch.iter_mut().zip(&aliases) {
         if chunk.stored_as.take_if(|id| !known.contains(id)).is_some() {
             cx.log.host.wait_for(&cx.epochs.frequent).remove(alias);
@@ -170,7 +173,7 @@ fn find_duplicates(cx: &UploadContext, batch: &mut [Prepared]) {
     let rest: Vec<_> =
         batch.iter().filter(|chunk| chunk.stored_as.is_none()).map(|chunk| chunk.label).collect();
     let mut found = cx.chunks.find_stored(&rest);
-    let known = existing(cx, found.values().copied().collect());
+    let known = existing(&cx.chunks, found.values().copied().collect());
     found.retain(|_, id| known.contains(id));
     let mut frequent = cx.log.host.wait_for(&cx.epochs.frequent);
     for (chunk, alias) in batch.iter_mut().zip(aliases).filter(|(it, _)| it.stored_as.is_none()) {
@@ -189,25 +192,20 @@ fn find_duplicates(cx: &UploadContext, batch: &mut [Prepared]) {
 fn find_similar(cx: &UploadContext, domain: DomainId, locality: &Locality, batch: &mut [Prepared]) {
     let mut seen = HashSet::new();
     // A repeat within the batch will be found as a duplicate of its first occurrence.
-    for chunk in batch
-        .iter_mut()
-        .filter(|chunk| chunk.stored_as.is_none() && seen.insert(chunk.label.fingerprint))
-    {
+    let is_new = |it: &&mut Prepared| it.stored_as.is_none() && seen.insert(it.label.fingerprint);
+    for chunk in batch.iter_mut().filter(is_new) {
         chunk.sketch = cx.reduction.sketch.sketch(&chunk.content);
     }
-    let features: Vec<_> = batch
-        .iter()
-        .filter_map(|chunk| chunk.sketch)
-        .flat_map(|sketch| sketch.features().map(|feature| (domain, feature)))
-        .collect();
+    let features = batch.iter().filter_map(|it| it.sketch).flat_map(|sketch| sketch.features());
+    let features: Vec<_> = features.map(|feature| (domain, feature)).collect();
     let mut found = cx.chunks.find_similar(&features);
-    let known = existing(cx, found.values().copied().collect());
+    let known = existing(&cx.chunks, found.values().copied().collect());
     found.retain(|_, id| known.contains(id));
     let bases = cx.chunks.reader().records(&known.into_iter().map(Run::from).collect::<Vec<_>>());
     // A base that cannot be read now is tried again when it is wanted.
-    let reach = bases.and_then(|bases| locality.judge(cx, batch.len(), bases));
+    let scope = bases.and_then(|bases| locality.judge(cx, batch.len(), bases));
     for chunk in batch {
-        chunk.reach = reach.unwrap_or(Reach::Any);
+        chunk.scope = scope.unwrap_or(BaseScope::Any);
         if let Some(sketch) = chunk.sketch {
             chunk.similar = sketch.features().map(|feature| found.get(&(domain, feature)).copied());
         }

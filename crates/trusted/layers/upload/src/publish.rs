@@ -19,12 +19,12 @@ use crate::{
     context::{UploadContext, Uploader},
     quota,
     shared::Shared,
-    vet::{self, Vetted},
+    verify::{self, Verified},
 };
 
 /// Another entry may take the place of this one, or more damage be found just before it.
 const ATTEMPTS: usize = 8;
-/// Looking for the twins of lost chunks reads every table. A larger store leaves that to its daily
+/// Looking for the duplicates of lost chunks reads every table. A larger store leaves that to its daily
 /// garbage collection.
 const MOST_CONTAINERS_TO_HEAL_AT_ONCE: u64 = 16 << 10;
 
@@ -32,7 +32,7 @@ const MOST_CONTAINERS_TO_HEAL_AT_ONCE: u64 = 16 << 10;
 pub(crate) enum Publication {
     /// The log has it, if there was one.
     Done(Option<Box<Commit>>),
-    /// Damage was found that may touch it, so its recipe has to be vetted first.
+    /// Damage was found that may touch it, so its recipe has to be verified first.
     Withheld(Box<Commit>),
 }
 
@@ -58,21 +58,21 @@ pub(crate) fn publish(
     }
     for _ in 0..ATTEMPTS {
         let known = log.known_damage();
-        if shared.vetted(log).bases != known {
+        if shared.verified(log).bases != known {
             require(shared.kind.outlasts_new_damage(), ErrorCode::Conflict)?;
-            require(vet::are_bases_readable(&cx.chunks, &shared.pins)?, ErrorCode::Conflict)?;
-            shared.vetted(log).bases = known;
+            require(verify::are_bases_readable(&cx.chunks, &shared.pins)?, ErrorCode::Conflict)?;
+            shared.verified(log).bases = known;
         }
-        // Under the writer, so that no snapshot follows its maker's revocation in the log, and a
-        // repair that begins later sees this entry.
+        // The rest is done under the writer, so that no snapshot follows its maker's revocation in
+        // the log, and a repair that begins later sees this entry.
         let writer = log.writer();
         if log.known_damage() != known {
             continue;
         }
         let access = client.access()?;
         let tenant = access.tenant_with(&[Right::Write])?.id;
-        let is_vetted = shared.vetted(log).recipe == Some(known);
-        let withheld = commit.take_if(|it| !is_vetted && it.kind != CommitKind::NextVersion);
+        let is_verified = shared.verified(log).recipe == Some(known);
+        let withheld = commit.take_if(|it| !is_verified && it.kind != CommitKind::NextVersion);
         let mut change = Change {
             added: segments.iter().flat_map(|segment| segment.placements.clone()).collect(),
             gained: Some(gained),
@@ -99,7 +99,7 @@ pub(crate) fn publish(
             appended => appended?,
         }
         drop(writer);
-        shared.vetted(log).has_stored |= !segments.is_empty();
+        shared.verified(log).has_stored |= !segments.is_empty();
         match (commit.as_deref(), access.limits.quota_bytes) {
             (Some(Commit { kind: CommitKind::Backup, stored }), _) => {
                 ask_for_healing(cx, shared, tenant);
@@ -146,8 +146,8 @@ fn commit_volume(log: &Log, access: &Access, new: &mut StoredSnapshot) -> Result
     Ok(VolumeChange { tenant: tenant.into(), volume: Some(new.clone()), is_removed: false })
 }
 
-/// Whether the containers of `segments` are still there. They may have been written long ago, and no
-/// census knows them yet. The index is about to read their tables anyway.
+/// Whether the containers of `segments` are still there. They may have been written long ago, and
+/// no search for missing files covers them yet. The index is about to read their tables anyway.
 fn are_stored(chunks: &ChunkStore, segments: &[Written]) -> Result<bool> {
     let names = segments.iter().flat_map(|it| &it.placements).flat_map(|it| &it.container);
     let mut missing: BTreeSet<ObjectId> =
@@ -159,7 +159,7 @@ fn are_stored(chunks: &ChunkStore, segments: &[Written]) -> Result<bool> {
 /// Asks for a repair if the backup is likely to have brought chunks that older snapshots have lost.
 /// One that only adds to a sound snapshot is not, and the daily garbage collection finds the rest.
 fn ask_for_healing(cx: &UploadContext, shared: &Shared, tenant: TenantId) {
-    let Vetted { has_stored, has_copied, was_refused, .. } = *shared.vetted(&cx.log);
+    let Verified { has_stored, has_copied, was_refused, .. } = *shared.verified(&cx.log);
     let has_damaged = || cx.jobs.of(tenant).is_ok_and(|jobs| jobs.damaged_snapshots > 0);
     if has_stored
         && (was_refused || !has_copied)

@@ -24,7 +24,8 @@ pub(crate) fn check(log: &Log, access: &Access, length: u64) -> Result<()> {
     require(kept.saturating_add(length) <= quota, ErrorCode::OverQuota)
 }
 
-/// Likewise for what will replace one of the tenant's volumes. Only its commit says which.
+/// Checks that a new version of one of the tenant's volumes would fit. Only its commit says of
+/// which, so this assumes the longest.
 pub(crate) fn check_volume(log: &Log, access: &Access, length: u64) -> Result<()> {
     let Some((tenant, _)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
     let longest = volume_lengths(&log.list(tenant.id)).max().unwrap_or(0);

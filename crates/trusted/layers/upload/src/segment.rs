@@ -33,12 +33,10 @@ impl Segment {
         let has_deltas = self.frames.iter().filter_map(encoding).any(|it| it.base().is_some());
         // Recipe nodes are no reason for a container of their own.
         let is_base = |records: &_| !has_deltas || encoding(records) == Some(Encoding::Whole);
-        let ((bases, deltas), [first, second]) =
-            (self.frames.into_iter().partition(is_base), self.containers);
-        let containers = [
-            PendingContainer { id: first, frames: bases },
-            PendingContainer { id: second, frames: deltas },
-        ];
+        let (bases, deltas) = self.frames.into_iter().partition(is_base);
+        let [first, second] = self.containers;
+        let containers =
+            [(first, bases), (second, deltas)].map(|(id, frames)| PendingContainer { id, frames });
         write_containers(host, &self.keys, &containers, false)
     }
 }

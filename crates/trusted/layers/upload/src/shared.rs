@@ -8,11 +8,11 @@ use sealstore_proto::v1;
 use sealstore_write::UploadPins;
 use spin::{Mutex, MutexGuard, Once};
 
-use crate::{kind::UploadKind, locality::Locality, vet::Vetted};
+use crate::{kind::UploadKind, locality::Locality, verify::Verified};
 
 /// What an upload's proofs are checked against.
 #[derive(Clone)]
-pub(crate) struct Proving {
+pub(crate) struct ProofSession {
     pub(crate) warrant: v1::Warrant,
     /// It ties a proof to this session, so that one that leaks is of no use.
     pub(crate) challenge: [u8; 32],
@@ -23,20 +23,20 @@ pub(crate) struct Shared {
     pub(crate) kind: UploadKind,
     pub(crate) pins: Arc<UploadPins>,
     pub(crate) locality: Locality,
-    /// Set before the first job.
-    vetted: Once<Mutex<Vetted>>,
-    pub(crate) proving: Mutex<Option<Proving>>,
+    /// It is set when the first job begins.
+    verified: Once<Mutex<Verified>>,
+    pub(crate) proving: Mutex<Option<ProofSession>>,
     /// How many ids a session that signs has given to new snapshots and volumes.
     pub(crate) ids: AtomicU64,
 }
 
 impl Shared {
     pub(crate) fn new(kind: UploadKind) -> Self {
-        let (pins, locality, vetted, proving, ids) = Default::default();
-        Self { kind, pins, locality, vetted, proving, ids }
+        let (pins, locality, verified, proving, ids) = Default::default();
+        Self { kind, pins, locality, verified, proving, ids }
     }
 
-    pub(crate) fn vetted(&self, log: &Log) -> MutexGuard<'_, Vetted> {
-        self.vetted.call_once(|| Mutex::new(Vetted::new(log))).lock()
+    pub(crate) fn verified(&self, log: &Log) -> MutexGuard<'_, Verified> {
+        self.verified.call_once(|| Mutex::new(Verified::new(log))).lock()
     }
 }

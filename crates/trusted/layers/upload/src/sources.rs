@@ -1,14 +1,15 @@
 //! The earlier snapshots that an upload copies from.
 //!
-//! Each is held from the moment that the upload first asks for it, so forgetting it and collecting
+//! Each is pinned from the moment that the upload first asks for it, so forgetting it and collecting
 //! garbage take nothing away from a backup that is under way.
 
-use alloc::{boxed::Box, collections::VecDeque};
+use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
+use core::ops::Range;
 
 use sealstore_format::{ErrorCode, Link, Result, SnapshotId, TenantId, unless_damaged};
 use sealstore_log::{DamageVersion, Log, SnapshotInfo, SnapshotList};
 use sealstore_proto::v1;
-use sealstore_read::{ChunkStore, Cursor, GatheredPages, HashTree};
+use sealstore_read::{ChunkStore, Cursor, Extent, GatheredPages, HashTree};
 use sealstore_write::Pin;
 
 use crate::shared::Shared;
@@ -21,9 +22,10 @@ pub(crate) struct Source {
     pub(crate) cursor: Option<Cursor>,
     /// It has none of the damage that was known then. Absent if that has yet to be worked out.
     pub(crate) clear_of: Option<DamageVersion>,
-    /// Only a volume can be, so that one which is being served goes on taking writes.
+    /// Only a volume can be a damaged source, so that one which is being served goes on taking
+    /// writes.
     pub(crate) is_damaged: bool,
-    /// Without the hash tree, which follows if it `is_signed`.
+    /// Its length without the hash tree, which follows if it `is_signed`.
     pub(crate) length: u64,
     pub(crate) is_signed: bool,
     /// 0 unless it is a volume.
@@ -38,11 +40,15 @@ pub(crate) struct Origin {
     pub(crate) version: u64,
 }
 
-/// The latest used is first.
+/// The sources that are open, the one used last first.
 #[derive(Default)]
 pub(crate) struct CopySources(VecDeque<Source>);
 
 impl CopySources {
+    pub(crate) fn has(&self, id: SnapshotId) -> bool {
+        self.0.iter().any(|source| source.id == id)
+    }
+
     pub(crate) fn take(&mut self, id: SnapshotId) -> Option<Source> {
         self.0.remove(self.0.iter().position(|source| source.id == id)?)
     }
@@ -62,7 +68,7 @@ impl CopySources {
 }
 
 impl Source {
-    /// Finds and holds a volume, or a snapshot that is neither forgotten nor marked as damaged.
+    /// Finds and pins a volume, or a snapshot that is neither forgotten nor marked as damaged.
     pub(crate) fn open(
         log: &Log,
         shared: &Shared,
@@ -72,7 +78,7 @@ impl Source {
         // With no suspects left, the marks say all that is known.
         let clear_of =
             Some(log.known_damage()).filter(|_| !log.suspects.current().has_containers());
-        let hold = |SnapshotInfo { root, snapshot, .. }| {
+        let pin = |SnapshotInfo { root, snapshot, .. }| {
             root.into_iter().for_each(|root| shared.pins.add(Pin::Tree(Box::new(root))));
             let v1::Snapshot { length, is_signed, damaged: is_damaged, volume, .. } = snapshot;
             let (cursor, version) = (root.map(Cursor::new), volume.map_or(0, |it| it.version));
@@ -81,19 +87,22 @@ impl Source {
         // Its commits are no edits of the snapshot list, so it is looked up with the log held still.
         if log.volume(tenant, &id.0).is_some() {
             let _writer = log.writer();
-            return SnapshotList::of(log, tenant).volume(&id.0).map(hold);
+            return SnapshotList::of(log, tenant).volume(&id.0).map(pin);
         }
         loop {
             let edits = log.list(tenant).edits;
-            let found = SnapshotList::of(log, tenant)
-                .find_source(&id.0)?
-                .ok_or(ErrorCode::SnapshotNotFound)?;
+            let found = SnapshotList::of(log, tenant).find_source(&id.0)?;
+            let found = found.ok_or(ErrorCode::SnapshotNotFound)?;
             // The scan ran without the writer, so it counts only if nothing was edited since.
             let _writer = log.writer();
             if log.list(tenant).edits == edits {
-                return Ok(hold(found));
+                return Ok(pin(found));
             }
         }
+    }
+
+    pub(crate) fn root(&self) -> Option<Link> {
+        self.cursor.as_ref().map(Cursor::root)
     }
 
     /// What a writer needs to copy from around `offsets`, and to vouch for the result.
@@ -102,16 +111,17 @@ impl Source {
         chunks: &ChunkStore,
         offsets: &[u64],
     ) -> Result<v1::Authentication> {
-        let root = self.cursor.as_ref().map(Cursor::root);
-        let introduction = HashTree::introduce(chunks, root, self.length)?;
-        let Some(root) = root.filter(|_| !offsets.is_empty() && !introduction.statement.is_empty())
+        let Some(root) = self.root().filter(|it| it.length > self.length && !offsets.is_empty())
         else {
-            return Ok(introduction);
+            return HashTree::introduce(chunks, self.root(), self.length);
         };
         let gather = || {
-            let (reader, mut pages, mut is_whole) =
-                (chunks.reader().healing(), GatheredPages::default(), true);
-            let mut tree = HashTree::open(reader, root, self.length)?.ok_or(ErrorCode::Internal)?;
+            let reader = chunks.reader().healing();
+            let Some(Some(mut tree)) = unless_damaged(HashTree::open(reader, root, self.length))?
+            else {
+                return Ok((v1::Authentication { is_lost: true, ..Default::default() }, false));
+            };
+            let (mut pages, mut is_whole) = (GatheredPages::default(), true);
             for &offset in offsets.iter().filter(|&&offset| offset < self.length) {
                 let next = unless_damaged(tree.gather(reader, &(offset..offset + 1), &mut pages))?;
                 is_whole &= next.is_some();
@@ -125,4 +135,14 @@ impl Source {
         // The client fails only if it comes to need a page that is missing.
         Ok(chunks.retrying_past_damage(gather, |(_, is_whole)| !is_whole)?.0)
     }
+}
+
+/// The extents of one leaf, from the start of `range` on. Damage leaves gaps among them.
+pub(crate) fn extents(
+    chunks: &ChunkStore,
+    cursor: &mut Cursor,
+    range: &Range<u64>,
+) -> Result<Vec<Extent>> {
+    let read = || cursor.extents(chunks.reader().healing(), range).map(<[_]>::to_vec);
+    chunks.retrying_past_damage(read, |all| all.iter().any(Extent::is_gap))
 }

@@ -1,7 +1,7 @@
 //! Makes deltas ahead of the serial stage, against chunks that the store already has.
 //!
-//! A speculative knows neither the upload's own latest chunks nor what came before its run. So the
-//! reducer takes it only where those would have made little difference.
+//! Such a speculative delta knows neither the upload's own latest chunks nor what came before its
+//! request. So the reducer takes it only where those would have made little difference.
 
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 
@@ -12,11 +12,11 @@ use sealstore_write::{Base, BaseHint, BasePosition, BaseRules, DeltaMaker, Reduc
 
 use crate::{
     context::UploadContext,
-    locality::Reach,
+    locality::BaseScope,
     prepare::{Prepared, SpeculativeDelta},
 };
 
-/// For a smaller chunk, the records of a speculative could take more memory than its content.
+/// For a smaller chunk, the records of its base could take more memory than its content.
 const MIN_BYTES: usize = 2 << 10;
 
 pub(crate) fn speculate(cx: &UploadContext, runs: &mut [Vec<Prepared>]) {
@@ -57,22 +57,20 @@ pub(crate) fn encode(
     chunk: &Prepared,
     similar: impl Iterator<Item = ChunkId>,
 ) -> Option<Base> {
-    if chunk.reach == Reach::Nothing {
+    if chunk.scope == BaseScope::Nothing {
         return None;
     }
+    let (domain, tags) = (chunk.domain, chunk.label.tags);
     let rules = BaseRules {
         reader,
         keys,
-        class: FrameClass {
-            tier: Tier::Fresh,
-            domain: chunk.domain,
-            tags: chunk.label.tags,
-            origin: keys.newest(),
-        },
+        class: FrameClass { tier: Tier::Fresh, domain, tags, origin: keys.newest() },
         max_depth: reduction.delta_depth,
         max_frames: MAX_FRAMES_NEEDED,
         is_eligible: &|_| true,
-        may_read: &|closure: &[Arc<Record>]| chunk.reach == Reach::Any || reader.is_cached(closure),
+        may_read: &|closure: &[Arc<Record>]| {
+            chunk.scope == BaseScope::Any || reader.is_cached(closure)
+        },
     };
     deltas.encode(rules, &chunk.content, similar)
 }

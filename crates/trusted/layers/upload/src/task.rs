@@ -6,11 +6,15 @@ use core::ops::Range;
 use bytes::Bytes;
 use sealstore_format::{ErrorCode, Result, SnapshotId};
 use sealstore_log::{Access, SnapshotInfo};
-use sealstore_proto::v1::{self, Right, reply};
+use sealstore_proto::{
+    limits,
+    v1::{self, Right, reply, request},
+};
+use sealstore_read::parse_ranges;
 
 use crate::{
-    baseline, commit::Commit, context::UploadContext, encrypted::EncryptedChunk, prepare::Prepared,
-    reducer::Reducer, sources::Origin,
+    commit::Commit, encrypted::EncryptedChunk, prepare::Prepared, reducer::Reducer,
+    sources::Origin, tree_pages,
 };
 
 /// What the reducer does next.
@@ -31,7 +35,7 @@ pub(crate) enum Task {
     Commit(v1::Commit),
     CommitVolume(v1::CommitVolume),
     /// Commits a snapshot that was withheld, if none of the damage found meanwhile touches it.
-    Vet(Box<Commit>),
+    Verify(Box<Commit>),
     Park,
 }
 
@@ -44,18 +48,16 @@ pub(crate) enum Outcome {
     Flush(Option<Box<Commit>>),
 }
 
-/// Of several `tasks`, all must only append.
+/// Runs `tasks` until the job has done enough. If there are several, all must only append.
 pub(crate) fn run_tasks(
     mut tasks: VecDeque<Task>,
     reducer: &mut Reducer,
-    cx: &UploadContext,
     access: &Access,
     now: i64,
 ) -> Result<Outcome> {
     while let Some(task) = tasks.pop_front() {
-        let (before, is_new) =
-            (reducer.length(), matches!(task, Task::Append(_) | Task::AppendEncrypted(_)));
-        let outcome = task.run(reducer, cx, access, now)?;
+        let (before, is_new) = (reducer.length(), task.has_chunks());
+        let outcome = task.run(reducer, access, now)?;
         reducer.count_received(before, is_new);
         match outcome {
             Outcome::Nothing if !reducer.has_done_much() => {}
@@ -71,83 +73,87 @@ pub(crate) fn run_tasks(
 }
 
 impl Task {
-    /// Whether it has no answer.
-    pub(crate) fn appends(&self) -> bool {
-        matches!(
-            self,
-            Self::Append(_)
-                | Self::AppendEncrypted(_)
-                | Self::AppendPages(_)
-                | Self::Copy(..)
-                | Self::Zeros(_)
-        )
+    /// The task for a request that needs no preparing.
+    pub(crate) fn from_request(request: request::Kind) -> Result<Self> {
+        use request::Kind;
+        let parse_id = |id: &Bytes| SnapshotId::try_from(id).map_err(|_| ErrorCode::BadRequest);
+        Ok(match request {
+            Kind::Copy(v1::Copy { ref snapshot, ref ranges, of_tree, version }) => Self::Copy(
+                Origin { id: parse_id(snapshot)?, of_tree, version },
+                parse_ranges(ranges)?,
+            ),
+            Kind::Pages(message) if tree_pages::check(&message.pages).is_ok() => {
+                Self::AppendPages(message)
+            }
+            Kind::GetPaths(paths) if paths.offsets.len() <= limits::MAX_PATHS => {
+                Self::GetPaths(parse_id(&paths.snapshot)?, paths.offsets)
+            }
+            Kind::Zeros(length) => Self::Zeros(length),
+            Kind::BeginProofs(warrant) => Self::BeginProofs(warrant),
+            Kind::Offer(proof) => Self::Offer(proof),
+            Kind::Probe(id) => Self::Probe { id, is_thorough: false },
+            Kind::Verify(id) => Self::Probe { id, is_thorough: true },
+            Kind::GetBaseline(name) if name.len() <= limits::MAX_NAME_BYTES => {
+                Self::GetBaseline(name)
+            }
+            Kind::Commit(commit) if limits::check_commit(&commit).is_ok() => Self::Commit(commit),
+            Kind::CommitVolume(commit) => Self::CommitVolume(commit),
+            _ => return Err(ErrorCode::BadRequest),
+        })
     }
 
-    fn run(
-        self,
-        reducer: &mut Reducer,
-        cx: &UploadContext,
-        access: &Access,
-        now: i64,
-    ) -> Result<Outcome> {
-        let tenant = access.tenant_with(&[Right::Write])?;
+    /// Whether it completes a snapshot or a version of a volume.
+    pub(crate) fn is_last(&self) -> bool {
+        matches!(self, Self::CommitVolume(_) | Self::Commit(v1::Commit { partial: false, .. }))
+    }
+
+    /// Whether it has no answer.
+    pub(crate) fn appends(&self) -> bool {
+        self.has_chunks() || matches!(self, Self::AppendPages(_) | Self::Copy(..) | Self::Zeros(_))
+    }
+
+    fn has_chunks(&self) -> bool {
+        matches!(self, Self::Append(_) | Self::AppendEncrypted(_))
+    }
+
+    fn run(self, reducer: &mut Reducer, access: &Access, now: i64) -> Result<Outcome> {
+        use reply::Kind;
+        let appended = |()| Outcome::Nothing;
         let answer = |kind| Outcome::Reply(Box::new(kind));
         let flush = |commit| Outcome::Flush(Some(Box::new(commit)));
+        let again = |task| Outcome::Unfinished([task].into());
         Ok(match self {
-            Self::Append(batch) => reducer.append(cx, batch).map(|()| Outcome::Nothing)?,
-            Self::AppendEncrypted(batch) => {
-                reducer.append_encrypted(cx, batch).map(|()| Outcome::Nothing)?
-            }
-            Self::AppendPages(message) => {
-                reducer.append_pages(cx, &message.pages).map(|()| Outcome::Nothing)?
+            Self::Append(batch) => reducer.append(batch).map(appended)?,
+            Self::AppendEncrypted(batch) => reducer.append_encrypted(batch).map(appended)?,
+            Self::AppendPages(message) => reducer.append_pages(&message.pages).map(appended)?,
+            Self::Zeros(length) => reducer.append_zeros(length).map(appended)?,
+            Self::Copy(origin, mut ranges) => {
+                reducer.copy(origin, &mut ranges, now)?;
+                if ranges.is_empty() { Outcome::Nothing } else { again(Self::Copy(origin, ranges)) }
             }
             Self::GetPaths(id, offsets) => {
-                answer(reply::Kind::Authentication(reducer.evidence(cx, id, &offsets)?))
+                answer(Kind::Authentication(reducer.evidence(id, &offsets)?))
             }
-            Self::BeginProofs(warrant) => {
-                answer(reply::Kind::Challenge(reducer.begin_proofs(cx, &warrant)?))
-            }
-            Self::Offer(proof) => answer(reply::Kind::Stored(reducer.offer(cx, &proof, now)?)),
-            Self::Copy(source, mut ranges) => {
-                reducer.copy(cx, source, &mut ranges, now)?;
-                if ranges.is_empty() {
-                    Outcome::Nothing
-                } else {
-                    Outcome::Unfinished([Self::Copy(source, ranges)].into())
-                }
-            }
-            Self::Zeros(length) => reducer.append_zeros(length).map(|()| Outcome::Nothing)?,
-            Self::CommitVolume(commit) => flush(Commit::of_volume(commit, reducer, cx, now)?),
-            Self::Probe { id, is_thorough } => {
-                let probe = |id| reducer.probe(cx, id, is_thorough);
-                match SnapshotId::try_from(&id).map_or(Ok(Some(false)), probe)? {
-                    Some(may_copy) => {
-                        reducer.shared.vetted(&cx.log).was_refused |= !may_copy;
-                        answer(reply::Kind::Exists(may_copy))
-                    }
-                    None => Outcome::Unfinished([Self::Probe { id, is_thorough }].into()),
-                }
-            }
-            Self::Vet(commit) => match reducer
-                .vet(cx, SnapshotInfo::new(commit.stored.clone())?.root)?
-            {
-                Some(known) => {
-                    reducer.shared.vetted(&cx.log).recipe = Some(known.ok_or(ErrorCode::Conflict)?);
-                    Outcome::Flush(Some(commit))
-                }
-                None => Outcome::Unfinished([Self::Vet(commit)].into()),
-            },
+            Self::BeginProofs(warrant) => answer(Kind::Challenge(reducer.begin_proofs(&warrant)?)),
+            Self::Offer(proof) => answer(Kind::Stored(reducer.offer(&proof, now)?)),
             Self::GetBaseline(name) => {
-                let may_read = access.has(Right::Read);
-                answer(reply::Kind::Baseline(baseline::of_job(
-                    &cx.log, tenant.id, &name, now, may_read,
-                )?))
+                answer(Kind::Baseline(reducer.baseline(&name, now, access.has(Right::Read))?))
             }
-            Self::Park => {
-                reducer.close_segment(cx)?;
-                Outcome::Flush(None)
+            Self::Probe { id, is_thorough } => match reducer.probe(&id, is_thorough)? {
+                Some(may_copy) => answer(Kind::Exists(may_copy)),
+                None => again(Self::Probe { id, is_thorough }),
+            },
+            Self::Commit(commit) => flush(Commit::of_snapshot(commit, reducer, now)?),
+            Self::CommitVolume(commit) => flush(Commit::of_volume(commit, reducer, now)?),
+            Self::Verify(commit) => {
+                let root = SnapshotInfo::new(commit.stored.clone())?.root;
+                if reducer.verify_commit(root)? {
+                    flush(*commit)
+                } else {
+                    again(Self::Verify(commit))
+                }
             }
-            Self::Commit(commit) => flush(Commit::of_snapshot(commit, reducer, cx, now)?),
+            Self::Park => reducer.close_segment().map(|()| Outcome::Flush(None))?,
         })
     }
 }

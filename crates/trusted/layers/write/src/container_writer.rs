@@ -4,7 +4,8 @@ use alloc::{sync::Arc, vec::Vec};
 
 use sealstore_boundary::Host;
 use sealstore_format::{
-    ErrorCode, FrameRows, ObjectId, Result, TABLE_PART, TAG_BYTES, encode_table, placement,
+    Encoding, ErrorCode, FrameRows, ObjectId, Result, TABLE_PART, TAG_BYTES, encode_table,
+    placement,
 };
 use sealstore_keys::Keys;
 use sealstore_proto::{
@@ -89,5 +90,15 @@ impl PendingContainer {
         totals.containers += 1;
         object.payload.push(table);
         Ok(object)
+    }
+}
+
+/// Whole chunks, deltas and nodes each fill frames of their own, so that reading a base or a recipe
+/// decodes nothing else. This says in which of the three *lanes* a chunk belongs.
+pub fn lane_of(encoding: Encoding) -> usize {
+    match encoding {
+        Encoding::Whole => 0,
+        Encoding::Delta { .. } => 1,
+        Encoding::Node => 2,
     }
 }

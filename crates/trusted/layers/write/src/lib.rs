@@ -18,7 +18,7 @@ mod space;
 
 pub use self::{
     bases::{Base, BaseHint, BasePosition, BaseRules, DeltaMaker},
-    container_writer::{FrameRecords, PendingContainer, Written, write_containers},
+    container_writer::{FrameRecords, PendingContainer, Written, lane_of, write_containers},
     pins::{Pin, PinTable, UploadPins},
     reduction::Reduction,
     space::Space,

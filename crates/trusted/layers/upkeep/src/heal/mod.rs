@@ -1,8 +1,10 @@
 //! Heals lost chunks: finds their content again in later backups, and stores it under the old ids.
+//!
+//! A lost chunk is *unidentified* if its table is lost too, so that nothing says what it held.
 
-pub(crate) mod adopt;
-pub(crate) mod recognise;
-pub(crate) mod renumber;
+mod adopt;
+mod recognise;
+mod renumber;
 
 use alloc::{sync::Arc, vec::Vec};
 use core::mem;
@@ -12,21 +14,21 @@ use sealstore_format::{
     unless_damaged,
 };
 use sealstore_proto::v1::UpkeepStage;
-use sealstore_read::{Chains, Record, Table};
+use sealstore_read::{Chains, Record};
 
 use self::{adopt::note_healed, recognise::heal_by_recipes};
 use crate::{
     ledger::{Container, Scan},
-    pace::READ_EFFORT,
-    run::UpkeepRun,
+    progress::READ_EFFORT,
+    run::{UpkeepRun, records_of},
 };
 
-/// What one search brings back may be the twin of another lost chunk, or a node that leads to some.
+/// What one search brings back may be the duplicate of another lost chunk, or a node that leads to some.
 const MAX_SEARCHES: usize = 8;
 
-/// The twin of a lost chunk may be about to go with its own snapshot.
+/// Heals first, since a lost chunk's duplicate may be about to go with its own snapshot.
 pub(crate) async fn heal_before_collecting(run: &mut UpkeepRun) -> Result<()> {
-    if run.pace.is_dry_run {
+    if run.progress.is_dry_run {
         return Ok(());
     }
     match heal(run).await {
@@ -35,9 +37,9 @@ pub(crate) async fn heal_before_collecting(run: &mut UpkeepRun) -> Result<()> {
     }
     for page in 0..run.ledger.pages() {
         for id in run.ledger.chunks(page, |_, home| home.is_lost)? {
-            run.ledger.relative(id)?.map(|twin| run.keep(twin.into())).transpose()?;
+            run.ledger.relative(id)?.map(|duplicate| run.keep(duplicate.into())).transpose()?;
         }
-        run.pace.spend(READ_EFFORT / 8).await;
+        run.progress.spend(READ_EFFORT / 8).await;
     }
     Ok(())
 }
@@ -48,7 +50,7 @@ pub(crate) async fn heal(run: &mut UpkeepRun) -> Result<()> {
     let mut searched = 0;
     for _ in 0..MAX_SEARCHES {
         let after = mem::replace(&mut searched, run.position.sequence);
-        let mut has_healed = find_twins(run, after).await? && heal_by_recipes(run).await?;
+        let mut has_healed = find_duplicates(run, after).await? && heal_by_recipes(run).await?;
         // A delta is healed in the round after its base.
         for _ in 0..=MAX_DELTA_DEPTH {
             if !heal_round(run).await? {
@@ -65,8 +67,8 @@ pub(crate) async fn heal(run: &mut UpkeepRun) -> Result<()> {
 
 /// The chunks that are lost in a container, unless its table is too.
 fn lost_in(run: &UpkeepRun, container: ObjectId) -> Result<Vec<Arc<Record>>> {
-    let (table, mut lost) = (unless_damaged(run.reader().table(container))?, Vec::new());
-    for record in table.as_deref().map(Table::records).unwrap_or_default() {
+    let mut lost = Vec::new();
+    for record in records_of(&run.readable_table(container)?) {
         let is_lost = run.ledger.home(record.row.id)? == Some(Home { container, is_lost: true });
         lost.extend(is_lost.then(|| Arc::new(record.clone())));
     }
@@ -75,59 +77,58 @@ fn lost_in(run: &UpkeepRun, container: ObjectId) -> Result<Vec<Arc<Record>>> {
 
 /// Gives each lost chunk a sound one with its label as its relative, if the containers added
 /// `after` that entry have one. It reads the tables, since what gc may drop must not rest on an
-/// index. Returns whether a recipe node or a table is lost, for which twins are not enough.
-async fn find_twins(run: &mut UpkeepRun, after: u64) -> Result<bool> {
+/// index. Returns whether a recipe node or a table is lost, for which duplicates are not enough.
+async fn find_duplicates(run: &mut UpkeepRun, after: u64) -> Result<bool> {
     let (mut scan, mut lost, mut needs_recipes) = (Scan::default(), Vec::new(), false);
     while let Some((id, _)) = run.ledger.next_container(&mut scan, |each| each.lost > 0)? {
-        let is_tableless = unless_damaged(run.reader().table(id))?.is_none();
+        let is_tableless = run.readable_table(id)?.is_none();
         run.ledger.change(id, |container| container.is_tableless = is_tableless)?;
         let records = lost_in(run, id)?;
         let has_node = records.iter().any(|it| it.row.encoding == Encoding::Node);
         needs_recipes |= is_tableless || has_node;
         lost.extend(records.iter().map(|it| (it.label(), it.row.id)));
         if size_of_val(lost.as_slice()) >= run.cx.memory_bytes / 8 {
-            match_twins(run, mem::take(&mut lost), after).await?;
+            match_duplicates(run, mem::take(&mut lost), after).await?;
         }
-        run.pace.spend(READ_EFFORT).await;
+        run.progress.spend(READ_EFFORT).await;
     }
     if !lost.is_empty() {
-        match_twins(run, lost, after).await?;
+        match_duplicates(run, lost, after).await?;
     }
     Ok(needs_recipes)
 }
 
-async fn match_twins(
+async fn match_duplicates(
     run: &mut UpkeepRun,
     mut lost: Vec<(Label, ChunkId)>,
     after: u64,
 ) -> Result<()> {
-    run.pace.begin(UpkeepStage::Healing, run.totals.containers).await;
+    run.progress.begin(UpkeepStage::Healing, run.totals.containers).await;
     lost.sort_unstable();
     let mut scan = Scan::default();
     let is_unsearched = |each: &Container| each.sound > 0 && each.sequence > after;
     while let Some((id, container)) = run.ledger.next_container(&mut scan, is_unsearched)? {
         let Some(table) = run.table(id, &container)? else { continue };
-        for twin in table.records() {
-            let label = twin.label();
+        for duplicate in table.records() {
+            let label = duplicate.label();
             let first = lost.partition_point(|each| each.0 < label);
             let same = lost.iter().skip(first).take_while(|each| each.0 == label);
             for &(_, chunk) in same {
-                if run.is_in_force(id, twin)? {
-                    run.ledger.set_relative(chunk, twin.row.id)?;
+                if run.is_in_force(id, duplicate)? {
+                    run.ledger.set_relative(chunk, duplicate.row.id)?;
                 }
             }
         }
-        run.pace.advance(1);
-        run.pace.spend(READ_EFFORT + 256 * table.records().len()).await;
+        run.progress.finish_item(READ_EFFORT + 256 * table.records().len()).await;
     }
     Ok(())
 }
 
-/// Returns whether it has healed any.
+/// Tries once to heal each lost chunk. Returns whether it has healed any.
 async fn heal_round(run: &mut UpkeepRun) -> Result<bool> {
     let (mut scan, mut has_healed) = (Scan::default(), false);
     while let Some(containers) = run.ledger.containers(&mut scan, |each| each.lost > 0)? {
-        run.pace.begin(UpkeepStage::Healing, containers.len() as u64).await;
+        run.progress.begin(UpkeepStage::Healing, containers.len() as u64).await;
         for (id, _) in containers {
             for record in lost_in(run, id)? {
                 if unless_damaged(heal_chunk(run, &record))?.is_some() {
@@ -135,9 +136,9 @@ async fn heal_round(run: &mut UpkeepRun) -> Result<bool> {
                     has_healed = true;
                 }
                 run.commit_if_full().await?;
-                run.pace.spend(record.row.length as usize).await;
+                run.progress.spend(record.row.length as usize).await;
             }
-            run.pace.advance(1);
+            run.progress.advance(1);
         }
     }
     run.commit().await.map(|()| has_healed)
@@ -156,7 +157,7 @@ fn heal_chunk(run: &mut UpkeepRun, record: &Arc<Record>) -> Result<()> {
         return run.copy(record, class.tier);
     }
     let content = match run.ledger.relative(record.row.id)? {
-        Some(twin) => reader.verified(&*reader.record(twin)?)?,
+        Some(duplicate) => reader.verified(&*reader.record(duplicate)?)?,
         None if has_bases => reader.healing().verified(record)?,
         None => return Err(ErrorCode::Damaged),
     };

@@ -1,4 +1,4 @@
-//! Heals what no twin can: chunks whose table is lost, and with it their fingerprints; and recipe
+//! Heals what no duplicate can: chunks whose table is lost, and with it their fingerprints; and recipe
 //! nodes, whose later versions name other chunks.
 //!
 //! The recipes still vouch for both. A leaf holds a digest of its chunks' fingerprints, so a later
@@ -15,10 +15,15 @@ use sealstore_proto::internal::ListHead;
 use sealstore_read::read_node;
 
 use super::{
-    adopt::{adopt, is_nameless, is_unhealed},
+    adopt::{adopt, is_unhealed, is_unidentified},
     renumber::{KnownIds, gather_known_ids, put_ids_back},
 };
-use crate::{ledger::Flag, pace::READ_EFFORT, run::UpkeepRun, walk::Snapshots};
+use crate::{
+    ledger::Flag,
+    progress::READ_EFFORT,
+    run::UpkeepRun,
+    walk::{SnapshotWalk, last_first},
+};
 
 /// A run looks for so many nodes, and leaves the rest to the next.
 const MAX_WANTED: usize = 1 << 14;
@@ -34,7 +39,7 @@ struct Wanted {
     /// Those of them that are no leaves, each with its offset in its snapshot.
     inner: Vec<(u64, Link)>,
     count: usize,
-    /// Read once a node is found that may be one of `nodes`.
+    /// It is gathered only once a node is found that may be one of `nodes`.
     known_ids: Option<KnownIds>,
 }
 
@@ -43,121 +48,111 @@ pub(crate) async fn heal_by_recipes(run: &mut UpkeepRun) -> Result<bool> {
     let lists = run.cx.log.totals_and_lists().2;
     run.catch_up().await?;
     let mut has_healed = false;
-    // Each tenant by itself, so that this shows the host no likeness between two.
+    // Each tenant is searched by itself, so that the host sees no likeness between two.
     for list in lists {
         let mut wanted = Wanted::default();
-        walk(run, &list, true, |run, offset, link, node| {
-            want(run, &mut wanted, offset, link, node)
-        })
-        .await?;
+        walk(run, &list, true, |run, at, link, node| wanted.add(run, at, link, node)).await?;
         if wanted.count > 0 {
             walk(run, &list, false, |run, _, link, node| {
                 let Some(node) = node else { return Ok(()) };
-                offer(run, &mut wanted, link, node).map(|healed| has_healed |= healed)
+                wanted.offer(run, link, node).map(|healed| has_healed |= healed)
             })
             .await?;
-            has_healed |= offer_ranges(run, &list, &mut wanted).await?;
+            has_healed |= wanted.offer_ranges(run, &list).await?;
             run.commit().await?;
         }
     }
     Ok(has_healed)
 }
 
-/// Shows `visit` each node, after its offset, of all snapshots or of only those marked as damaged.
+/// Calls `visit` with the offset, the link and, if it can be read, the content of each node.
 async fn walk(
     run: &mut UpkeepRun,
     list: &ListHead,
     only_damaged: bool,
     mut visit: impl FnMut(&mut UpkeepRun, u64, Link, Option<&Node>) -> Result<()>,
 ) -> Result<()> {
-    let (mut snapshots, mut has_flags) = (Snapshots::new(core::slice::from_ref(list)), false);
+    let (mut snapshots, mut has_flags) = (SnapshotWalk::new(core::slice::from_ref(list)), false);
     while let Some((_, info)) = snapshots.next(&run.cx.log)? {
         let is_meant = info.snapshot.damaged || !only_damaged;
         let mut unread = Vec::from_iter(info.root.filter(|_| is_meant).map(|root| (0, root)));
         while let Some((offset, link)) = unread.pop() {
-            if run.ledger.with(link.id, |mark| mark.set(Flag::Searched))? == Some(true) {
+            if run.ledger.try_set(link.id, Flag::Searched)? {
                 has_flags = true;
                 let node = unless_damaged(read_node(run.reader(), &link))?;
                 if let Some(Node::Inner { children }) = &node {
-                    let mut end = offset + link.length;
-                    unread.extend(children.iter().rev().map(|&child| {
-                        end -= child.length;
-                        (end, child)
-                    }));
+                    unread.extend(last_first(children, offset + link.length));
                 }
                 visit(run, offset, link, node.as_ref())?;
                 run.commit_if_full().await?;
-                run.pace.spend(READ_EFFORT).await;
+                run.progress.spend(READ_EFFORT).await;
             }
         }
     }
-    for page in (0..run.ledger.pages()).filter(|_| has_flags) {
-        run.ledger.change_marks(page, |mark| mark.clear(Flag::Searched))?;
-        run.pace.spend(READ_EFFORT / 8).await;
+    if has_flags {
+        run.change_all_marks(|mark| mark.clear(Flag::Searched)).await?;
     }
     Ok(())
 }
 
-fn want(
-    run: &UpkeepRun,
-    wanted: &mut Wanted,
-    offset: u64,
-    link: Link,
-    node: Option<&Node>,
-) -> Result<()> {
-    match node {
-        _ if wanted.count >= MAX_WANTED => return Ok(()),
-        None if is_unhealed(run, link.id)? => {
-            wanted.inner.extend((link.level > 0).then_some((offset, link)));
-            wanted.nodes.entry((link.level, link.length)).or_default().push(link)
+impl Wanted {
+    /// Notes a node of a damaged snapshot, if it is lost or has unidentified chunks.
+    fn add(&mut self, run: &UpkeepRun, offset: u64, link: Link, node: Option<&Node>) -> Result<()> {
+        match node {
+            _ if self.count >= MAX_WANTED => return Ok(()),
+            None if is_unhealed(run, link.id)? => {
+                self.inner.extend((link.level > 0).then_some((offset, link)));
+                self.nodes.entry((link.level, link.length)).or_default().push(link)
+            }
+            Some(Node::Leaf { runs, digest, .. })
+                if ids(runs).any(|id| is_unidentified(run, id) == Ok(true)) =>
+            {
+                self.leaves.entry(*digest).or_default().push(runs.clone())
+            }
+            _ => return Ok(()),
         }
-        Some(Node::Leaf { runs, digest, .. })
-            if ids(runs).any(|id| is_nameless(run, id) == Ok(true)) =>
-        {
-            wanted.leaves.entry(*digest).or_default().push(runs.clone())
-        }
-        _ => return Ok(()),
+        self.count += 1;
+        Ok(())
     }
-    wanted.count += 1;
-    Ok(())
-}
 
-fn offer(run: &mut UpkeepRun, wanted: &mut Wanted, link: Link, node: &Node) -> Result<bool> {
-    let mut has_healed = false;
-    if let Node::Leaf { runs, digest, .. } = node {
-        for old in wanted.leaves.get(digest).into_iter().flatten() {
-            for (lost, twin) in ids(old).zip(ids(runs)) {
-                if is_nameless(run, lost)? && !is_nameless(run, twin)? {
-                    has_healed |= unless_damaged(adopt(run, lost, twin, None))?.is_some();
+    /// Heals what a readable node can make up for. Returns whether that was anything.
+    fn offer(&mut self, run: &mut UpkeepRun, link: Link, node: &Node) -> Result<bool> {
+        let mut has_healed = false;
+        if let Node::Leaf { runs, digest, .. } = node {
+            for old in self.leaves.get(digest).into_iter().flatten() {
+                for (lost, duplicate) in ids(old).zip(ids(runs)) {
+                    if is_unidentified(run, lost)? && !is_unidentified(run, duplicate)? {
+                        has_healed |= unless_damaged(adopt(run, lost, duplicate, None))?.is_some();
+                    }
                 }
             }
         }
-    }
-    for &lost in wanted.nodes.get(&(link.level, link.length)).into_iter().flatten() {
-        has_healed |= try_node(run, &mut wanted.known_ids, lost, link, 0)?;
-    }
-    Ok(has_healed)
-}
-
-/// Looks for each lost inner node at its own offset in the latest snapshots.
-async fn offer_ranges(run: &mut UpkeepRun, list: &ListHead, wanted: &mut Wanted) -> Result<bool> {
-    let mut snapshots = Snapshots::new(core::slice::from_ref(list));
-    // Counted apart, so that many damaged ones do not hide a sound one behind them.
-    let (mut sound, mut damaged, mut has_healed) = (0, 0, false);
-    while sound < LATEST_TRIED
-        && !wanted.inner.is_empty()
-        && let Some((_, info)) = snapshots.next(&run.cx.log)?
-    {
-        let tried = if info.snapshot.damaged { &mut damaged } else { &mut sound };
-        let Some(root) = info.root.filter(|_| *tried < LATEST_TRIED) else { continue };
-        *tried += 1;
-        for &(offset, lost) in &wanted.inner {
-            has_healed |= try_node(run, &mut wanted.known_ids, lost, root, offset)?;
-            run.commit_if_full().await?;
-            run.pace.spend(READ_EFFORT).await;
+        for &lost in self.nodes.get(&(link.level, link.length)).into_iter().flatten() {
+            has_healed |= try_node(run, &mut self.known_ids, lost, link, 0)?;
         }
+        Ok(has_healed)
     }
-    Ok(has_healed)
+
+    /// Looks for each lost inner node at its own offset in the latest snapshots.
+    async fn offer_ranges(&mut self, run: &mut UpkeepRun, list: &ListHead) -> Result<bool> {
+        let mut snapshots = SnapshotWalk::new(core::slice::from_ref(list));
+        // They are counted apart, so that many damaged ones do not hide a sound one behind them.
+        let (mut sound, mut damaged, mut has_healed) = (0, 0, false);
+        while sound < LATEST_TRIED
+            && !self.inner.is_empty()
+            && let Some((_, info)) = snapshots.next(&run.cx.log)?
+        {
+            let tried = if info.snapshot.damaged { &mut damaged } else { &mut sound };
+            let Some(root) = info.root.filter(|_| *tried < LATEST_TRIED) else { continue };
+            *tried += 1;
+            for &(offset, lost) in &self.inner {
+                has_healed |= try_node(run, &mut self.known_ids, lost, root, offset)?;
+                run.commit_if_full().await?;
+                run.progress.spend(READ_EFFORT).await;
+            }
+        }
+        Ok(has_healed)
+    }
 }
 
 fn try_node(

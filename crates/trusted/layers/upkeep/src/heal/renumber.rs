@@ -14,10 +14,14 @@ use sealstore_format::{
 };
 use sealstore_read::{Record, Renumbering, read_node};
 
-use super::adopt::{adopt, is_nameless, is_unhealed};
-use crate::{ledger::Scan, run::UpkeepRun};
+use super::adopt::{adopt, is_unhealed, is_unidentified};
+use crate::{
+    ledger::{Ledger, Scan},
+    run::{UpkeepRun, records_of},
+    walk::last_first,
+};
 
-/// About 2 GB of data, and some tens of MB of memory.
+/// This many chunks are about 2 GB of data, and take some tens of MB of memory.
 const MAX_CHUNKS: usize = 1 << 17;
 const MAX_GUESSES: usize = 32;
 
@@ -29,7 +33,7 @@ type Order = ((u64, u32), u32);
 pub(crate) struct KnownIds {
     named: HashMap<Fingerprint, ChunkId>,
     /// Those whose table is lost, in order.
-    nameless: Vec<(Order, ChunkId)>,
+    unidentified: Vec<(Order, ChunkId)>,
 }
 
 /// A leaf of the later snapshot.
@@ -47,7 +51,7 @@ struct Guess<'a> {
     run: &'a UpkeepRun,
     known_ids: &'a KnownIds,
     /// What has no known id gets these in turn.
-    nameless: &'a [ChunkId],
+    unidentified: &'a [ChunkId],
     /// The entry that added the lost node.
     since: u64,
     /// Any node of the later snapshot, for the label and the class that nodes have.
@@ -56,8 +60,8 @@ struct Guess<'a> {
 }
 
 impl Guess<'_> {
-    fn take_nameless(&mut self) -> Result<ChunkId> {
-        self.nameless.split_off_first().copied().ok_or(ErrorCode::Damaged)
+    fn take_unidentified(&mut self) -> Result<ChunkId> {
+        self.unidentified.split_off_first().copied().ok_or(ErrorCode::Damaged)
     }
 
     /// Builds the old subtree over `leaves` again. Inner nodes end where their children's
@@ -68,8 +72,8 @@ impl Guess<'_> {
             let mut link = *link;
             if let Some((node, chunks)) = new {
                 for &(id, fingerprint) in chunks {
-                    let named = old_id(self.run, self.known_ids, fingerprint, self.since);
-                    let old = named.map_or_else(|| self.take_nameless(), Ok)?;
+                    let named = old_id(&self.run.ledger, self.known_ids, fingerprint, self.since);
+                    let old = named.map_or_else(|| self.take_unidentified(), Ok)?;
                     renumbering.ids.insert(id, old);
                     self.matches.push((old, id, None));
                 }
@@ -90,8 +94,8 @@ impl NodeSink for Guess<'_> {
             let found = run.cx.chunks.find_stored(&[label]).remove(&label)?;
             (run.ledger.is_later(found, self.since) == Ok(false)).then_some(found)
         };
-        let known = old_id(run, self.known_ids, fingerprint, self.since).or_else(survivor);
-        let id = known.map_or_else(|| self.take_nameless(), Ok)?;
+        let known = old_id(&run.ledger, self.known_ids, fingerprint, self.since).or_else(survivor);
+        let id = known.map_or_else(|| self.take_unidentified(), Ok)?;
         self.matches.push((id, self.model.row.id, Some(node.into())));
         Ok(id)
     }
@@ -100,8 +104,7 @@ impl NodeSink for Guess<'_> {
 pub(crate) fn gather_known_ids(run: &UpkeepRun) -> Result<KnownIds> {
     let (mut known_ids, mut scan) = (KnownIds::default(), Scan::default());
     while let Some((id, _)) = run.ledger.next_container(&mut scan, |each| each.lost > 0)? {
-        let table = unless_damaged(run.reader().table(id))?;
-        for record in table.iter().flat_map(|table| table.records()) {
+        for record in records_of(&run.readable_table(id)?) {
             if known_ids.named.len() < MAX_CHUNKS && run.ledger.home(record.row.id)?.is_some() {
                 known_ids.named.entry(record.row.fingerprint).or_insert(record.row.id);
             }
@@ -109,30 +112,24 @@ pub(crate) fn gather_known_ids(run: &UpkeepRun) -> Result<KnownIds> {
     }
     for page in 0..run.ledger.pages() {
         for id in run.ledger.chunks(page, |_, home| home.is_lost)? {
-            if known_ids.nameless.len() < MAX_CHUNKS && is_nameless(run, id)? {
-                known_ids.nameless.push((order_of(run, id)?, id));
+            if known_ids.unidentified.len() < MAX_CHUNKS && is_unidentified(run, id)? {
+                known_ids.unidentified.push((order_of(&run.ledger, id)?, id));
             }
         }
     }
-    known_ids.nameless.sort_unstable();
+    known_ids.unidentified.sort_unstable();
     Ok(known_ids)
 }
 
 /// The id that a table gives to this content, unless it came after the entry `since`. The later
-/// snapshot may be damaged too, and then its own chunks are among the known_ids.
-fn old_id(
-    run: &UpkeepRun,
-    known_ids: &KnownIds,
-    fingerprint: Fingerprint,
-    since: u64,
-) -> Option<ChunkId> {
-    let named = known_ids.named.get(&fingerprint).copied();
-    named.filter(|&id| run.ledger.is_later(id, since) == Ok(false))
+/// snapshot may be damaged too, and then its own chunks are among the known ids.
+fn old_id(ledger: &Ledger, known: &KnownIds, content: Fingerprint, since: u64) -> Option<ChunkId> {
+    known.named.get(&content).copied().filter(|&id| ledger.is_later(id, since) == Ok(false))
 }
 
-fn order_of(run: &UpkeepRun, id: ChunkId) -> Result<Order> {
-    let home = run.ledger.home(id)?.ok_or(ErrorCode::Damaged)?;
-    Ok((run.ledger.container(home.container)?.ok_or(ErrorCode::Damaged)?.order(), id.ordinal))
+fn order_of(ledger: &Ledger, id: ChunkId) -> Result<Order> {
+    let home = ledger.home(id)?.ok_or(ErrorCode::Damaged)?;
+    Ok((ledger.container(home.container)?.ok_or(ErrorCode::Damaged)?.order(), id.ordinal))
 }
 
 /// Heals `lost`, and what was lost with it, if the bytes from `offset` on beneath `later` are the
@@ -144,36 +141,36 @@ pub(crate) fn put_ids_back(
     later: Link,
     offset: u64,
 ) -> Result<()> {
-    let order @ ((since, _), _) = order_of(run, lost.id)?;
+    let order @ ((since, _), _) = order_of(&run.ledger, lost.id)?;
     let leaves = list_leaves(run, later, offset..offset.saturating_add(lost.length), since)?;
     let new = || leaves.iter().flat_map(|leaf| &leaf.new);
-    let is_unnamed = |it: &&(_, Fingerprint)| old_id(run, known_ids, it.1, since).is_none();
+    let is_unnamed = |(_, it): &&_| old_id(&run.ledger, known_ids, *it, since).is_none();
     let chunks = new().flat_map(|(_, chunks)| chunks).filter(is_unnamed).count();
     let nodes = new().count() + usize::from(lost.level);
 
-    // They took the nameless ids just before the lost node's. How many of those went to nodes is
+    // They took the unidentified ids just before the lost node's. How many of those went to nodes is
     // not quite known, unless all were lost.
-    let end = known_ids.nameless.partition_point(|(each, _)| *each <= order);
-    let earlier = known_ids.nameless.iter().take(end).rev().map(|(_, id)| *id);
-    let earlier = earlier.filter(|&id| is_nameless(run, id) == Ok(true));
+    let end = known_ids.unidentified.partition_point(|(each, _)| *each <= order);
+    let earlier = known_ids.unidentified.iter().take(end).rev().map(|(_, id)| *id);
+    let earlier = earlier.filter(|&id| is_unidentified(run, id) == Ok(true));
     let mut ids: Vec<_> = earlier.take(chunks + nodes + leaves.len() / 2).collect();
     ids.reverse();
     let counts = (0..=nodes + MAX_GUESSES / 4).rev().take(MAX_GUESSES);
     let starts = counts.filter_map(|nodes| ids.len().checked_sub(chunks + nodes));
     let model = run.reader().record(later.id)?;
     for start in iter::once(0).chain(starts.filter(|&start| start > 0)) {
-        let (nameless, model) = (ids.get(start..).unwrap_or_default(), &*model);
-        let mut guess = Guess { run, known_ids, nameless, since, model, matches: Vec::new() };
+        let (unidentified, model) = (ids.get(start..).unwrap_or_default(), &*model);
+        let mut guess = Guess { run, known_ids, unidentified, since, model, matches: Vec::new() };
         // The link's fingerprint vouches for every id and every byte beneath it.
         if unless_damaged(guess.rebuild(&leaves, lost.level))? != Some(lost) {
             continue;
         }
-        for (id, twin, node) in guess.matches {
-            if is_nameless(run, id)? || (node.is_some() && is_unhealed(run, id)?) {
-                // Stopping at a twin that is lost too would leave the nodes out, and no later
+        for (id, duplicate, node) in guess.matches {
+            if is_unidentified(run, id)? || (node.is_some() && is_unhealed(run, id)?) {
+                // Stopping at a duplicate that is lost too would leave the nodes out, and no later
                 // guess would fit the ids that remain. Once its leaf is back, the leaf's digest
                 // finds a chunk without any guess.
-                unless_damaged(adopt(run, id, twin, node.map(Into::into)))?;
+                unless_damaged(adopt(run, id, duplicate, node.map(Into::into)))?;
                 // The next lost node may have the same chunk.
                 let healed = run.rewriter.record(id).filter(|_| known_ids.named.len() < MAX_CHUNKS);
                 known_ids.named.extend(healed.map(|record| (record.row.fingerprint, id)));
@@ -191,7 +188,7 @@ fn list_leaves(run: &UpkeepRun, root: Link, range: Range<u64>, since: u64) -> Re
     require(range.end <= root.length, ErrorCode::Damaged)?;
     let mut pending = vec![(0, root)];
     while let Some((start, link)) = pending.pop() {
-        let mut end = start + link.length;
+        let end = start + link.length;
         if end <= range.start || start >= range.end {
             continue;
         }
@@ -202,16 +199,13 @@ fn list_leaves(run: &UpkeepRun, root: Link, range: Range<u64>, since: u64) -> Re
             continue;
         }
         // Asking the storage for a missing file again and again would be slow.
-        require(!is_nameless(run, link.id)?, ErrorCode::Damaged)?;
+        require(!is_unidentified(run, link.id)?, ErrorCode::Damaged)?;
         match read_node(run.reader(), &link)? {
-            Node::Inner { children } => pending.extend(children.into_iter().rev().map(|child| {
-                end -= child.length;
-                (end, child)
-            })),
+            Node::Inner { children } => pending.extend(last_first(&children, end)),
             ref node @ Node::Leaf { ref runs, .. } => {
                 let mut chunks = Vec::new();
                 for id in runs.iter().flat_map(|run| run.ids()) {
-                    require(!is_nameless(run, id)?, ErrorCode::Damaged)?;
+                    require(!is_unidentified(run, id)?, ErrorCode::Damaged)?;
                     if is_new(id)? && seen.insert(id) {
                         chunks.push((id, run.reader().record(id)?.row.fingerprint));
                     }

@@ -12,8 +12,8 @@ use super::{judged, report};
 use crate::{
     ledger::{Flag, Scan},
     losses::give_up_contents,
-    pace::READ_EFFORT,
-    run::UpkeepRun,
+    progress::READ_EFFORT,
+    run::{UpkeepRun, records_of},
 };
 
 /// Finding the chunks of containers without their tables takes a pass over the ledger.
@@ -23,16 +23,13 @@ const TABLELESS_AT_ONCE: usize = 1 << 16;
 pub(crate) async fn inspect_containers(run: &mut UpkeepRun, sample: Sample) -> Result<()> {
     let (mut scan, mut tableless) = (Scan::default(), HashSet::new());
     let suspicion = run.cx.log.suspects.current();
-    while let Some((id @ ObjectId([a, b, c, d, ..]), _)) =
-        run.ledger.next_container(&mut scan, |_| true)?
-    {
-        let is_wanted =
-            sample.includes(u32::from_be_bytes([a, b, c, d])) || suspicion.containers.contains(&id);
-        if is_wanted || unless_damaged(run.reader().table(id))?.is_none() {
+    while let Some((id, _)) = run.ledger.next_container(&mut scan, |_| true)? {
+        let ObjectId([a, b, c, d, ..]) = id;
+        let is_sampled = sample.includes(u32::from_be_bytes([a, b, c, d]));
+        if is_sampled || suspicion.containers.contains(&id) || run.readable_table(id)?.is_none() {
             tableless.extend((!inspect_container(run, id).await?).then_some(id));
         } else {
-            run.pace.advance(1);
-            run.pace.spend(4 * READ_EFFORT).await;
+            run.progress.finish_item(4 * READ_EFFORT).await;
         }
         if tableless.len() >= TABLELESS_AT_ONCE {
             give_up_contents(run, &mut tableless).await?;
@@ -60,22 +57,22 @@ pub(crate) async fn inspect_suspects(
 async fn inspect_container(run: &mut UpkeepRun, id: ObjectId) -> Result<bool> {
     let name = object_name(ObjectKind::Container, id);
     let was_suspect = run.cx.log.suspects.current().containers.contains(&id);
-    let found = run.cx.log.host.inspect(name, !run.pace.is_dry_run)?;
+    let found = run.cx.log.host.inspect(name, !run.progress.is_dry_run)?;
     let whole = found.part.clone().unwrap_or_default();
     let start = whole.payload.len().saturating_sub(found.tail_length as usize);
     let tail = Part { payload: whole.payload.slice(start..), ..whole.clone() };
     let table = unless_damaged(run.reader().open_table(id, &tail))?;
-    let records = table.as_deref().map(|table| table.records()).unwrap_or_default();
+    let records = records_of(&table);
     let (_frames, mut is_authentic) = (ReadAhead::within(&whole.payload, records), table.is_some());
     for record in records {
         if run.is_in_force(id, record)? {
             if unless_damaged(run.reader().verified(record))?.is_none() {
                 run.ledger.set(record.row.id, Flag::Unreadable)?;
                 run.has_lost_links |= record.row.encoding == Encoding::Node;
-                // Or else it is a base that has failed.
+                // If its own bytes can be read, it is one of its bases that has failed.
                 is_authentic &= run.reader().encoded(record).is_ok();
             }
-            run.pace.spend(record.row.length as usize).await;
+            run.progress.spend(record.row.length as usize).await;
         }
     }
     let health = judged(&found, is_authentic);
@@ -86,11 +83,11 @@ async fn inspect_container(run: &mut UpkeepRun, id: ObjectId) -> Result<bool> {
         container.is_damaged = is_damaged;
         container.sound > 0
     })? == Some(true);
-    // What a check could mend is noted too, so that the daemon does it.
+    // A container that parity could mend is noted too, so that the automatic repair does it.
     if has_sound && (is_damaged || health == Health::Mendable) {
         run.cx.log.suspect_container(id);
     }
     run.has_lost_links |= has_sound && table.is_none();
-    report(&mut run.pace, ObjectKind::Container, id, health, found.bytes_read).await;
+    report(&mut run.progress, (ObjectKind::Container, id, health, found.bytes_read)).await;
     Ok(table.is_some())
 }

@@ -14,12 +14,15 @@ use sealstore_proto::{
     v1::{DamagedObject, ObjectState, UpkeepStage, reply},
 };
 
-use crate::pace::{Pace, READ_EFFORT};
+use crate::progress::{Progress, READ_EFFORT};
 
 const LISTED_AT_ONCE: u32 = 4096;
 
+/// An object, its health, and how many of its bytes were read.
+type Finding = (ObjectKind, ObjectId, Health, u64);
+
 /// Counts an object, and names it unless it is sound.
-async fn report(pace: &mut Pace, kind: ObjectKind, id: ObjectId, health: Health, bytes: u64) {
+async fn report(progress: &mut Progress, (kind, id, health, bytes): Finding) {
     let state = match health {
         Health::Sound => None,
         Health::Mendable => Some(ObjectState::Mendable),
@@ -27,7 +30,7 @@ async fn report(pace: &mut Pace, kind: ObjectKind, id: ObjectId, health: Health,
         Health::Damaged => Some(ObjectState::Damaged),
         Health::Missing => Some(ObjectState::Missing),
     };
-    pace.note(|found| {
+    progress.note(|found| {
         found.checked_objects += 1;
         found.checked_bytes = found.checked_bytes.saturating_add(bytes);
         found.mendable_objects += u64::from(health == Health::Mendable);
@@ -44,16 +47,17 @@ async fn report(pace: &mut Pace, kind: ObjectKind, id: ObjectId, health: Health,
             ObjectKind::Stripe => format!("stripe {id:032x}"),
             ObjectKind::Container | ObjectKind::Unspecified => format!("container {id:032x}"),
         };
-        pace.tell(reply::Kind::DamagedObject(DamagedObject { name, state: state.into() })).await;
+        progress
+            .tell(reply::Kind::DamagedObject(DamagedObject { name, state: state.into() }))
+            .await;
     }
-    pace.advance(1);
-    pace.spend(READ_EFFORT).await;
+    progress.finish_item(READ_EFFORT).await;
 }
 
 /// Inspects all that is in force, other than containers. Returns whether the log has a gap.
-pub(crate) async fn inspect_records(log: &Log, pace: &mut Pace) -> Result<bool> {
-    let (mends, entries) = (!pace.is_dry_run, log.base().max(1)..=log.head().sequence);
-    pace.begin(UpkeepStage::ReadingObjects, entries.clone().count() as u64).await;
+pub(crate) async fn inspect_records(log: &Log, progress: &mut Progress) -> Result<bool> {
+    let (mends, entries) = (!progress.is_dry_run, log.base().max(1)..=log.head().sequence);
+    progress.begin(UpkeepStage::ReadingObjects, entries.clone().count() as u64).await;
     let mut has_gap = false;
     for id in entries.map(ObjectId::numbered) {
         let found = log.host.inspect(object_name(ObjectKind::LogEntry, id), mends)?;
@@ -61,17 +65,17 @@ pub(crate) async fn inspect_records(log: &Log, pace: &mut Pace) -> Result<bool> 
             has_gap = true;
             log.suspects.add_records();
         }
-        report(pace, ObjectKind::LogEntry, id, found.health(), found.bytes_read).await;
+        report(progress, (ObjectKind::LogEntry, id, found.health(), found.bytes_read)).await;
     }
-    for (kind, id, health, bytes) in inspect_keys(log, mends)? {
-        report(pace, kind, id, health, bytes).await;
+    for finding in inspect_keys(log, mends)? {
+        report(progress, finding).await;
     }
     for kind in [ObjectKind::Checkpoint, ObjectKind::Stripe] {
         let mut below = None;
         while let Some(ids) = log.host.next_listed(kind, &mut below, LISTED_AT_ONCE)? {
             for id in ids {
-                if let Some((health, bytes)) = inspect_dispensable(log, kind, id, mends)? {
-                    report(pace, kind, id, health, bytes).await;
+                if let Some(finding) = inspect_dispensable(log, kind, id, mends)? {
+                    report(progress, finding).await;
                 }
             }
         }
@@ -79,14 +83,14 @@ pub(crate) async fn inspect_records(log: &Log, pace: &mut Pace) -> Result<bool> 
     Ok(has_gap)
 }
 
-/// For an object that holds nothing which is not made again, and may have been superseded since
-/// it was listed.
+/// Inspects an object that can be made again. It may have been superseded since it was listed, so
+/// it is no loss if it is missing.
 fn inspect_dispensable(
     log: &Log,
     kind: ObjectKind,
     id: ObjectId,
     mends: bool,
-) -> Result<Option<(Health, u64)>> {
+) -> Result<Option<Finding>> {
     let found = log.host.inspect(object_name(kind, id), mends)?;
     let health = match found.health() {
         Health::Missing => return Ok(None),
@@ -94,11 +98,11 @@ fn inspect_dispensable(
         Health::Damaged => log.host.remove(kind, [id]).map(|()| Health::Mended)?,
         health => health,
     };
-    Ok(Some((health, found.bytes_read)))
+    Ok(Some((kind, id, health, found.bytes_read)))
 }
 
-fn inspect_keys(log: &Log, mends: bool) -> Result<Vec<(ObjectKind, ObjectId, Health, u64)>> {
-    // So that no rotation replaces them meanwhile.
+fn inspect_keys(log: &Log, mends: bool) -> Result<Vec<Finding>> {
+    // The writer keeps a rotation from replacing the keys meanwhile.
     let _writer = log.writer();
     let keys = log.keys();
     let header = &keys.header;
@@ -120,10 +124,9 @@ fn inspect_keys(log: &Log, mends: bool) -> Result<Vec<(ObjectKind, ObjectId, Hea
     };
     let mut all = vec![(kind, id, health, found.bytes_read)];
     for id in sealing::sealed_for(&log.host, header.body().serial)? {
-        let found = inspect_dispensable(log, ObjectKind::SealedKeys, id, mends)?;
-        all.extend(found.map(|(health, bytes)| (ObjectKind::SealedKeys, id, health, bytes)));
+        all.extend(inspect_dispensable(log, ObjectKind::SealedKeys, id, mends)?);
     }
-    // Or the next start would need the owner.
+    // Without sealed keys, the next start would need the owner.
     if !log.is_read_only() && sealing::unseal(&log.host, header)?.is_none() {
         let health = match mends {
             true => sealing::seal(&log.host, &keys).map(|()| Health::Mended)?,

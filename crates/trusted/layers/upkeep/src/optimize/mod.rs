@@ -2,7 +2,7 @@
 //! against them. That is the backward delta compression of "ShieldReduce: Fine-Grained Shielded
 //! Data Reduction".
 
-pub(crate) mod rebase;
+mod rebase;
 
 use alloc::{sync::Arc, vec::Vec};
 use core::mem;
@@ -17,16 +17,16 @@ use self::rebase::rebase_older;
 use crate::{
     context::UpkeepContext,
     encode::Encoder,
-    ledger::{Flag, Mark},
-    pace::{Pace, READ_EFFORT},
+    ledger::{Flag, Ledger, Mark},
+    progress::{Progress, READ_EFFORT},
     run::{Purpose, UpkeepRun, stored_bytes, weight},
     sweep::{DEFAULT_MAX_WASTE_PERCENT, sweep},
-    walk::{Recipe, Snapshots},
+    walk::{RecipeWalk, SnapshotWalk},
 };
 
-/// How many chunks are judged together: about 16 MiB.
-const STRETCH_CHUNKS: usize = 1024;
-/// A stretch of a newest snapshot is laid out anew once one in this many bytes is out of place.
+/// How many consecutive chunks of a snapshot, a *window*, are judged together: about 16 MiB.
+const WINDOW_CHUNKS: usize = 1024;
+/// A window of a newest snapshot is laid out anew once one in this many bytes is out of place.
 const MISPLACED_SHARE: u64 = 8;
 /// A frame is in place if one in this many of its bytes, and of the bytes among them, is wanted.
 const DENSITY: u64 = 4;
@@ -44,6 +44,7 @@ pub(crate) struct Optimizer {
     target_bytes: u64,
     /// What the copies that it has replaced weigh.
     replaced_bytes: u64,
+    /// What `replaced_bytes` was at the last sweep.
     swept_at: u64,
     /// What it has written only to sweep.
     swept_bytes: u64,
@@ -57,21 +58,21 @@ fn is_eligible(mark: Mark) -> bool {
 }
 
 impl Optimizer {
-    pub(crate) async fn run(cx: Arc<UpkeepContext>, pace: Pace, target: f64) -> Result<()> {
-        let mut run = UpkeepRun::open(cx, pace, Purpose::Optimize).await?;
+    pub(crate) async fn run(cx: Arc<UpkeepContext>, progress: Progress, target: f64) -> Result<()> {
+        let mut run = UpkeepRun::open(cx, progress, Purpose::Optimize).await?;
         run.survey().await?;
-        run.pace.begin(UpkeepStage::Encoding, run.totals.chunks).await;
+        run.progress.begin(UpkeepStage::Encoding, run.totals.chunks).await;
         let target_bytes = (stored_bytes(&run.totals) as f64 * target) as u64;
-        let encoder = Encoder::new(&run.cx);
+        let encoder = Encoder::new(run.cx.memory_bytes, is_eligible);
         let mut optimizer =
             Self { run, encoder, target_bytes, replaced_bytes: 0, swept_at: 0, swept_bytes: 0 };
         let is_complete = optimizer.encode_all().await?;
 
         let Optimizer { mut run, .. } = optimizer;
-        run.pace.begin(UpkeepStage::Sweeping, run.totals.containers).await;
+        run.progress.begin(UpkeepStage::Sweeping, run.totals.containers).await;
         let keys = run.cx.log.keys();
-        sweep(&mut run, DEFAULT_MAX_WASTE_PERCENT, |container| {
-            keys.is_exposed_and_replaced(container.generation)
+        sweep(&mut run, DEFAULT_MAX_WASTE_PERCENT, |it| {
+            keys.is_exposed_and_replaced(it.generation)
         })
         .await?;
         let deferred_bytes = if is_complete { run.totals.deferred_bytes } else { 0 };
@@ -83,13 +84,13 @@ impl Optimizer {
         if !self.walk(Tier::Newest).await? {
             return Ok(false);
         }
-        let (run, done) = (&mut self.run, self.replaced_bytes);
-        let progress = run.pace.report().stage_done;
+        let run = &mut self.run;
+        let done = run.progress.report().stage_done;
         // If nothing newest was rewritten, no base is about to become a delta.
-        if done > 0 {
-            self.replaced_bytes += rebase_older(run, &mut self.encoder, is_eligible).await?;
-            run.pace.begin(UpkeepStage::Encoding, run.totals.chunks).await;
-            run.pace.advance(progress);
+        if self.replaced_bytes > 0 {
+            self.replaced_bytes += rebase_older(run, &mut self.encoder).await?;
+            run.progress.begin(UpkeepStage::Encoding, run.totals.chunks).await;
+            run.progress.advance(done);
         }
         self.walk(Tier::Older).await
     }
@@ -97,7 +98,7 @@ impl Optimizer {
     /// Goes through the chunks that the snapshots of `tier` are the newest to hold. Returns
     /// whether it came to the end before it came to its target.
     async fn walk(&mut self, tier: Tier) -> Result<bool> {
-        let (mut snapshots, mut stretch) = (Snapshots::new(&self.run.lists), Vec::new());
+        let (mut snapshots, mut window) = (SnapshotWalk::new(&self.run.lists), Vec::new());
         let (mut last_tenant, mut series) = (None, HashSet::new());
         while let Some((tenant, info)) = snapshots.next(&self.run.cx.log)? {
             if last_tenant.replace(tenant) != Some(tenant) {
@@ -105,7 +106,7 @@ impl Optimizer {
             }
             let is_newest =
                 info.is_volume() || (info.is_listed() && series.remove(&info.name_digest()));
-            let mut recipe = Recipe::of(&info);
+            let mut recipe = RecipeWalk::of(&info);
             while is_newest == (tier == Tier::Newest)
                 && let Some(ids) = self.run.next_node(&mut recipe, Flag::Entered)?
             {
@@ -115,44 +116,44 @@ impl Optimizer {
                 for id in ids.into_iter().skip(1) {
                     let ledger = &self.run.ledger;
                     if ledger.set(id, Flag::Reached)? && !ledger.is_lost(id)? {
-                        stretch.push(Run::from(id));
+                        window.push(Run::from(id));
                     }
                 }
-                if stretch.len() >= STRETCH_CHUNKS {
-                    self.settle(mem::take(&mut stretch), tier).await?;
+                if window.len() >= WINDOW_CHUNKS {
+                    self.settle(mem::take(&mut window), tier).await?;
                 }
-                self.run.pace.spend(READ_EFFORT).await;
+                self.run.progress.spend(READ_EFFORT).await;
             }
-            self.run.pace.spend(READ_EFFORT / 32).await;
+            self.run.progress.spend(READ_EFFORT / 32).await;
         }
-        self.settle(stretch, tier).await.map(|()| true)
+        self.settle(window, tier).await.map(|()| true)
     }
 
     /// The names whose newest snapshot is likely to be restored and built on: that of the latest,
     /// and those that recur. A name that is used once is taken to hold a date or a version.
     async fn series_of(&mut self, tenant: TenantId) -> Result<HashSet<Name>> {
-        let (mut scan, mut seen, mut series) =
-            (ListScan::new(&self.run.cx.log, tenant), HashSet::new(), HashSet::new());
+        let mut scan = ListScan::new(&self.run.cx.log, tenant);
+        let (mut seen, mut series) = (HashSet::new(), HashSet::new());
         while scan.remaining() > 0 && seen.len() < MAX_NAMES {
             for info in scan.next_page(&self.run.cx.log)?.iter().filter(|it| !it.is_partial) {
                 if !seen.insert(info.name_digest()) || (series.is_empty() && info.is_listed()) {
                     series.insert(info.name_digest());
                 }
             }
-            self.run.pace.spend(READ_EFFORT).await;
+            self.run.progress.spend(READ_EFFORT).await;
         }
         Ok(series)
     }
 
     fn has_reached_target(&self) -> bool {
-        let UpkeepRun { pace, rewriter, totals, .. } = &self.run;
-        let written = pace.report().written_bytes - self.swept_bytes + rewriter.bytes();
+        let UpkeepRun { progress, rewriter, totals, .. } = &self.run;
+        let written = progress.report().written_bytes - self.swept_bytes + rewriter.bytes();
         let size = (stored_bytes(totals) + written).saturating_sub(self.replaced_bytes);
-        self.target_bytes > 0 && !pace.is_dry_run && size <= self.target_bytes
+        self.target_bytes > 0 && !progress.is_dry_run && size <= self.target_bytes
     }
 
-    async fn settle(&mut self, stretch: Vec<Run>, tier: Tier) -> Result<()> {
-        let records = self.run.reader().records(&stretch)?;
+    async fn settle(&mut self, window: Vec<Run>, tier: Tier) -> Result<()> {
+        let records = self.run.reader().records(&window)?;
         let moves_all = tier == Tier::Newest && is_scattered(&records);
         let (mut moving, mut staying) = (Vec::new(), Vec::new());
         for record in &records {
@@ -168,18 +169,19 @@ impl Optimizer {
         for record in staying {
             self.stay(&record)?;
         }
-        self.run.pace.report().rewritten_chunks += moving.len() as u64;
-        if !moving.is_empty() && !self.run.pace.is_dry_run {
+        self.run.progress.report().rewritten_chunks += moving.len() as u64;
+        if !moving.is_empty() && !self.run.progress.is_dry_run {
             let _read_ahead = self.run.reserve(&moving).await?;
-            self.encoder.look_up(&self.run.cx, if tier == Tier::Older { &moving } else { &[] });
+            let wanted = if tier == Tier::Older { moving.as_slice() } else { &[] };
+            self.encoder.look_up(&self.run.cx.chunks, wanted);
             for record in moving {
                 self.rewrite(&record, tier)?;
-                self.run.pace.spend(record.row.length as usize).await;
+                self.run.progress.spend(record.row.length as usize).await;
             }
             self.commit_if_due().await?;
         }
-        self.run.pace.advance(records.len() as u64);
-        self.run.pace.spend(records.len() * 1024).await;
+        self.run.progress.advance(records.len() as u64);
+        self.run.progress.spend(records.len() * 1024).await;
         Ok(())
     }
 
@@ -202,19 +204,17 @@ impl Optimizer {
         let is_known_best = match record.row.encoding {
             Encoding::Node => true,
             Encoding::Whole => tier == Tier::Newest && record.frame.class.tier == tier,
-            Encoding::Delta { .. } => {
-                self.builds_only_on(record, |mark| mark.has(Flag::Settled))?
-            }
+            Encoding::Delta { base } => are_settled(&self.run.ledger, base)?,
         };
         if !is_known_best {
-            return self.encoder.encode(&mut self.run, record, tier, is_eligible);
+            return self.encoder.encode(&mut self.run, record, tier);
         }
         // A delta within its own snapshot is far longer than one against the next version of it.
         let Row { length, encoded_length, encoding, .. } = record.row;
         let may_shrink =
             tier == Tier::Older && encoding != Encoding::Node && encoded_length > length / 64;
         let limit = (encoded_length - encoded_length / 8) as usize;
-        if !(may_shrink && self.encoder.rebase(&mut self.run, record, limit, is_eligible)?) {
+        if !(may_shrink && self.encoder.rebase(&mut self.run, record, limit)?) {
             self.run.copy(record, tier)?;
         }
         self.stay(record)
@@ -226,22 +226,20 @@ impl Optimizer {
             return Ok(());
         }
         run.commit().await?;
-        if self.replaced_bytes - self.swept_at > MIN_SWEPT_BYTES.max(stored_bytes(&run.totals) / 16)
-        {
-            let before = *run.pace.report();
+        let enough = MIN_SWEPT_BYTES.max(stored_bytes(&run.totals) / 16);
+        if self.replaced_bytes - self.swept_at > enough {
+            let before = *run.progress.report();
             sweep(run, 50, |_| false).await?;
-            let mut report = run.pace.report();
+            let mut report = run.progress.report();
             self.swept_bytes += report.written_bytes - before.written_bytes;
             (self.swept_at, report.stage_done) = (self.replaced_bytes, before.stage_done);
         }
         Ok(())
     }
+}
 
-    /// Whether `record` is a delta against chunks that are all `wanted`.
-    fn builds_only_on(&self, record: &Record, wanted: fn(Mark) -> bool) -> Result<bool> {
-        let Some(base) = record.row.encoding.base() else { return Ok(false) };
-        base.ids().try_fold(true, |so_far, id| Ok(so_far && wanted(self.run.ledger.mark(id)?)))
-    }
+fn are_settled(ledger: &Ledger, chunks: Run) -> Result<bool> {
+    chunks.ids().try_fold(true, |so_far, id| Ok(so_far && ledger.mark(id)?.has(Flag::Settled)))
 }
 
 /// Whether enough of these consecutive chunks of a snapshot lie badly for moving them all to pay.

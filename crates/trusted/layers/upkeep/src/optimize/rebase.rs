@@ -9,22 +9,19 @@ use alloc::{sync::Arc, vec::Vec};
 use sealstore_format::{MAX_DELTA_DEPTH, Result, Run, Tier};
 use sealstore_read::Record;
 
+use super::is_eligible;
 use crate::{
     encode::Encoder,
-    ledger::{Container, Mark, Scan},
-    pace::READ_EFFORT,
+    ledger::{Container, Scan},
+    progress::READ_EFFORT,
     run::{UpkeepRun, weight},
 };
 
 /// Chains that are lower than this may as well grow.
 const MIN_HEIGHT: u8 = 2;
 
-/// Returns what the copies that it has replaced weigh.
-pub(crate) async fn rebase_older(
-    run: &mut UpkeepRun,
-    encoder: &mut Encoder,
-    is_newest: fn(Mark) -> bool,
-) -> Result<u64> {
+/// Gives older deltas new bases where that pays. Returns what the replaced copies weigh.
+pub(crate) async fn rebase_older(run: &mut UpkeepRun, encoder: &mut Encoder) -> Result<u64> {
     run.commit().await?;
     let (mut scan, mut replaced_bytes, began) = (Scan::default(), 0, run.position.sequence);
     let wanted = |each: &Container| each.sequence <= began && each.sound > 0;
@@ -32,40 +29,37 @@ pub(crate) async fn rebase_older(
         let (table, mut due, mut limits) = (run.reader().table(id)?, Vec::new(), Vec::new());
         for record in table.records().iter().filter(|it| it.frame.class.tier == Tier::Older) {
             if run.is_in_force(id, record)?
-                && let Some(limit) = worth(run, record, is_newest)?
+                && let Some(limit) = longest_worthwhile(run, record)?
             {
                 due.push(Arc::new(record.clone()));
                 limits.push(limit);
             }
         }
-        run.pace.spend(READ_EFFORT + 256 * table.records().len()).await;
+        run.progress.spend(READ_EFFORT + 256 * table.records().len()).await;
         let _read_ahead = if due.is_empty() { None } else { Some(run.reserve(&due).await?) };
         for (record, limit) in due.into_iter().zip(limits) {
-            if encoder.rebase(run, &record, limit, is_newest)? {
+            if encoder.rebase(run, &record, limit)? {
                 replaced_bytes += weight(&record);
-                run.pace.report().rewritten_chunks += 1;
+                run.progress.report().rewritten_chunks += 1;
             }
-            run.pace.spend(record.row.length as usize).await;
+            run.progress.spend(record.row.length as usize).await;
         }
         run.commit_if_full().await?;
     }
     run.commit().await?;
     if replaced_bytes > 0 {
-        // A height only ever rises while its chunk has any dependant.
-        for page in 0..run.ledger.pages() {
-            run.ledger.clear_chains(page)?;
-            run.pace.spend(READ_EFFORT / 8).await;
-        }
+        // The heights are surveyed anew, since one never falls while its chunk has any dependant.
+        run.change_all_marks(|mark| (mark.height, mark.dependants) = (0, 0)).await?;
         run.survey().await?;
     }
     Ok(replaced_bytes)
 }
 
 /// How long a delta may become to get off a base that is about to become a delta itself.
-fn worth(run: &UpkeepRun, record: &Record, is_newest: fn(Mark) -> bool) -> Result<Option<usize>> {
+fn longest_worthwhile(run: &UpkeepRun, record: &Record) -> Result<Option<usize>> {
     let (mut height, row) = (0, &record.row);
     for id in row.encoding.base().into_iter().flat_map(Run::ids) {
-        if !is_newest(run.ledger.mark(id)?)
+        if !is_eligible(run.ledger.mark(id)?)
             && run.reader().record(id)?.frame.class.tier != Tier::Older
         {
             height = run.ledger.mark(row.id)?.height + 1;

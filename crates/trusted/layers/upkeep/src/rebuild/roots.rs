@@ -9,18 +9,18 @@ use sealstore_authority::snapshot_id;
 use sealstore_format::{
     ChunkId, Encoding, Link, Result, SnapshotId, TenantId, Tier, children_of, unless_damaged,
 };
-use sealstore_log::{SnapshotInfo, quota_overhead};
+use sealstore_log::{Policy, SnapshotInfo, quota_overhead};
 use sealstore_proto::{internal::StoredSnapshot, limits::RECOVERED_TAG, v1};
 use sealstore_read::{HashTree, Record, link_to};
 use sealstore_write::Space;
 
 use crate::{
     ledger::{Flag, Scan},
-    pace::READ_EFFORT,
+    progress::READ_EFFORT,
     run::UpkeepRun,
 };
 
-/// The roots of the snapshots that are known must be flagged as marked.
+/// Describes each lost snapshot. The roots of the known ones must have [`Flag::Marked`].
 pub(crate) async fn find_roots(run: &mut UpkeepRun) -> Result<Vec<(TenantId, SnapshotInfo)>> {
     mark_children(run).await?;
     let mut found = Vec::new();
@@ -35,11 +35,11 @@ pub(crate) async fn find_roots(run: &mut UpkeepRun) -> Result<Vec<(TenantId, Sna
             if !run.ledger.mark(id)?.has(Flag::Marked)
                 && let Some(record) = unless_damaged(run.reader().record(id))?.filter(is_root)
                 && let Some(root) = unless_damaged(link_to(run.reader(), &record))?
-                && let Some(tenant) = tenant_of(run, &record)
+                && let Some(tenant) = tenant_of(&run.cx.log.policy(), &record)
             {
                 found.push((tenant, describe(run, root)?));
             }
-            run.pace.spend(READ_EFFORT).await;
+            run.progress.spend(READ_EFFORT).await;
         }
     }
     Ok(found)
@@ -52,21 +52,19 @@ async fn mark_children(run: &mut UpkeepRun) -> Result<()> {
         for record in table.records().iter().filter(|it| it.row.encoding == Encoding::Node) {
             let node = unless_damaged(run.reader().verified(record))?;
             for child in node.iter().flat_map(|node| children_of(node)) {
-                run.ledger.with(child, |mark| mark.set(Flag::Marked))?;
+                run.ledger.try_set(child, Flag::Marked)?;
             }
-            run.pace.spend(record.row.length as usize).await;
+            run.progress.spend(record.row.length as usize).await;
         }
-        run.pace.spend(READ_EFFORT).await;
+        run.progress.spend(READ_EFFORT).await;
     }
     Ok(())
 }
 
 /// The tenant that has stored a node. The members of a sharing group cannot be told apart.
-fn tenant_of(run: &UpkeepRun, node: &Record) -> Option<TenantId> {
-    let policy = run.cx.log.policy();
+fn tenant_of(policy: &Policy, node: &Record) -> Option<TenantId> {
     let mut alone = policy.all_tenants().filter(|tenant| tenant.domain.0 == tenant.id.0);
-    let own = alone
-        .find(|&it| Space::of_nodes(&run.cx.log.policy(), it).domain == node.frame.class.domain);
+    let own = alone.find(|&it| Space::of_nodes(policy, it).domain == node.frame.class.domain);
     own.map(|tenant| tenant.id).or_else(|| policy.tenant_for_orphans())
 }
 
@@ -83,7 +81,7 @@ fn describe(run: &UpkeepRun, root: Link) -> Result<SnapshotInfo> {
         id: id.into(),
         name: snapshot_id::recovered_name(&id.0),
         tags: vec![RECOVERED_TAG.into()],
-        time: run.pace.now,
+        time: run.progress.now,
         length,
         is_signed: signed.is_some(),
         overhead: quota_overhead(length, root.surplus, root.length - length),

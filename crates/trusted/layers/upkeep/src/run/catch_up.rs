@@ -3,25 +3,21 @@
 use alloc::vec::Vec;
 
 use prost::Message;
-use sealstore_format::{ChunkId, ErrorCode, ObjectId, Result, Run, require};
+use sealstore_format::{ErrorCode, ObjectId, Result, Run, require};
 use sealstore_log::SnapshotInfo;
 use sealstore_proto::internal::ListRecord;
 use sealstore_write::Pin;
 
 use super::{Purpose, UpkeepRun};
-use crate::{ledger::Flag, pace::READ_EFFORT, walk::Recipe};
+use crate::{ledger::Flag, progress::READ_EFFORT, walk::RecipeWalk};
 
 impl UpkeepRun {
     /// After this, the ledger knows all that any upload relies on among the reserved chunks.
-    pub(crate) async fn catch_up(&mut self) -> Result<()> {
-        self.catch_up_with_pins().await.map(drop)
-    }
-
-    /// Also returns the containers that uploads have announced since it last ran.
-    pub(crate) async fn catch_up_with_pins(&mut self) -> Result<Vec<ObjectId>> {
-        // In this order, since an upload lets go of a pin only once the log has what replaces it.
+    /// Returns the containers that uploads have announced since the last call.
+    pub(crate) async fn catch_up(&mut self) -> Result<Vec<ObjectId>> {
+        // Pins come first, since an upload lets go of one only once the log has what replaces it.
         let pins = self.cx.pins.unread_pins();
-        if !self.pace.is_dry_run {
+        if !self.progress.is_dry_run {
             self.cx.log.settle()?;
         }
         let head = self.cx.log.head();
@@ -35,14 +31,14 @@ impl UpkeepRun {
             match pin {
                 Pin::Container(id) => announced.push(id),
                 _ if purpose == Purpose::Rebuild => {}
-                Pin::Tree(link) => self.keep_tree(Recipe::held(*link)).await?,
+                Pin::Tree(link) => self.keep_tree(RecipeWalk::pinned(*link)).await?,
                 Pin::Chunks(run) => self.keep(run)?,
                 Pin::Base(run) => {
                     self.keep(run)?;
                     self.flag_with_bases(run, Flag::BuiltOn)?;
                 }
             }
-            self.pace.spend(READ_EFFORT / 32).await;
+            self.progress.spend(READ_EFFORT / 32).await;
         }
         Ok(announced)
     }
@@ -59,27 +55,27 @@ impl UpkeepRun {
                     self.count_dependant(base, self.ledger.mark(record.row.id)?.height + 1)?;
                 }
             }
-            self.pace.spend(READ_EFFORT).await;
+            self.progress.spend(READ_EFFORT).await;
         }
         for encoded in entry.body.list_records {
             let added = ListRecord::decode(encoded).map_err(|_| ErrorCode::Damaged)?.added;
             if let Some(added) = added.map(SnapshotInfo::new).transpose()? {
-                self.keep_tree(Recipe::of(&added)).await?;
+                self.keep_tree(RecipeWalk::of(&added)).await?;
             }
         }
         if let Some(volume) = entry.body.volume.and_then(|change| change.volume) {
-            self.keep_tree(Recipe::of(&SnapshotInfo::new(volume)?)).await?;
+            self.keep_tree(RecipeWalk::of(&SnapshotInfo::new(volume)?)).await?;
         }
-        self.pace.spend(READ_EFFORT).await;
+        self.progress.spend(READ_EFFORT).await;
         Ok(())
     }
 
-    async fn keep_tree(&mut self, mut recipe: Recipe) -> Result<()> {
+    async fn keep_tree(&mut self, mut recipe: RecipeWalk) -> Result<()> {
         while self.purpose == Purpose::Collect
             && let Some(ids) = self.next_node(&mut recipe, Flag::Marked)?
         {
             ids.into_iter().try_for_each(|id| self.keep(id.into()))?;
-            self.pace.spend(READ_EFFORT).await;
+            self.progress.spend(READ_EFFORT).await;
         }
         Ok(())
     }
@@ -87,18 +83,17 @@ impl UpkeepRun {
     /// Marks chunks live with all that they build on, since it is too late to fold that away.
     pub(crate) fn keep(&self, run: Run) -> Result<()> {
         if self.purpose == Purpose::Collect {
-            self.flag_with_bases(run, Flag::Live)
-        } else {
-            Ok(())
+            self.flag_with_bases(run, Flag::Live)?;
         }
+        Ok(())
     }
 
-    /// Passes over chunks of `run` that the log does not have yet. Their bases are held too.
+    /// Flags `run` and all that it builds on. Chunks that the log does not have yet are passed
+    /// over, since their bases are pinned too.
     fn flag_with_bases(&self, run: Run, flag: Flag) -> Result<()> {
         let mut flagged = Vec::new();
         for id in run.ids() {
-            flagged
-                .extend((self.ledger.with(id, |mark| mark.set(flag))? == Some(true)).then_some(id));
+            flagged.extend(self.ledger.try_set(id, flag)?.then_some(id));
         }
         while let Some(id) = flagged.pop() {
             for part in self.base_of(id)?.into_iter().flat_map(Run::ids) {
@@ -106,10 +101,5 @@ impl UpkeepRun {
             }
         }
         Ok(())
-    }
-
-    /// Keeps whatever a live chunk builds on.
-    pub(crate) fn keep_base(&self, id: ChunkId) -> Result<()> {
-        self.base_of(id)?.map_or(Ok(()), |base| self.keep(base))
     }
 }

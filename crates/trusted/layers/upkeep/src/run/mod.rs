@@ -1,7 +1,7 @@
 //! The state of a run, and how it changes the store.
 
-pub(crate) mod catch_up;
-pub(crate) mod survey;
+mod catch_up;
+mod survey;
 
 use alloc::{sync::Arc, vec::Vec};
 
@@ -18,15 +18,16 @@ use sealstore_read::{Cache, MIN_CACHE_BYTES, Overlay, ReadAhead, Reader, Record,
 
 use crate::{
     context::UpkeepContext,
-    ledger::{Container, Ledger},
+    ledger::{Container, Ledger, Mark},
     log_usage::LogUsage,
-    pace::{Pace, READ_EFFORT},
+    progress::{Progress, READ_EFFORT},
     rewriter::Rewriter,
 };
 
+/// What garbage collection, optimizing, checking and repairing have in common.
 pub(crate) struct UpkeepRun {
     pub(crate) cx: Arc<UpkeepContext>,
-    pub(crate) pace: Pace,
+    pub(crate) progress: Progress,
     pub(crate) ledger: Ledger,
     pub(crate) rewriter: Rewriter,
     /// How far the ledger has followed the log.
@@ -38,7 +39,7 @@ pub(crate) struct UpkeepRun {
     pub(crate) purpose: Purpose,
     /// It has failed to read a recipe node or a table, and so cannot tell all that is needed.
     pub(crate) has_lost_links: bool,
-    /// Starts empty, so that whatever a check reads has come from the disk since it began.
+    /// A check's cache starts empty, so that whatever it reads has come from the disk since.
     own_cache: Option<Cache>,
 }
 
@@ -50,14 +51,18 @@ pub(crate) enum Purpose {
     Optimize,
     /// It takes nothing away from an upload.
     Check,
-    /// Nor does it, and it reads what is left of a log with a gap.
+    /// It takes nothing away from an upload, and reads what is left of a log with a gap.
     Rebuild,
 }
 
 impl UpkeepRun {
     /// Stands at the head of the log, with an empty ledger.
-    pub(crate) fn new(cx: Arc<UpkeepContext>, pace: Pace, purpose: Purpose) -> Result<Self> {
-        if !pace.is_dry_run {
+    pub(crate) fn new(
+        cx: Arc<UpkeepContext>,
+        progress: Progress,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        if !progress.is_dry_run {
             cx.log.settle()?;
         }
         let reads_disk = matches!(purpose, Purpose::Check | Purpose::Rebuild);
@@ -75,7 +80,7 @@ impl UpkeepRun {
             log_usage: LogUsage::since(cx.log.base()),
             own_cache: reads_disk.then(|| Cache::new(cx.memory_bytes.max(MIN_CACHE_BYTES))),
             cx,
-            pace,
+            progress,
             lists,
             totals,
             purpose,
@@ -84,14 +89,17 @@ impl UpkeepRun {
     }
 
     /// Reads the whole log, and fails unless that leads to its head.
-    pub(crate) async fn open(cx: Arc<UpkeepContext>, pace: Pace, purpose: Purpose) -> Result<Self> {
-        let mut run = Self::new(cx, pace, purpose)?;
+    pub(crate) async fn open(
+        cx: Arc<UpkeepContext>,
+        progress: Progress,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let mut run = Self::new(cx, progress, purpose)?;
         let head = core::mem::replace(&mut run.position, History(&run.cx.log).start()?);
-        run.pace.begin(UpkeepStage::ReadingLog, head.sequence - run.position.sequence).await;
+        run.progress.begin(UpkeepStage::ReadingLog, head.sequence - run.position.sequence).await;
         while run.position.sequence < head.sequence {
             run.read_entry()?;
-            run.pace.advance(1);
-            run.pace.spend(READ_EFFORT).await;
+            run.progress.finish_item(READ_EFFORT).await;
         }
         require(run.position == head, ErrorCode::Damaged)?;
         Ok(run)
@@ -107,11 +115,8 @@ impl UpkeepRun {
 
     /// Sees the store as the log has it, with the changes that are still to be committed.
     pub(crate) fn reader(&self) -> Reader<'_> {
-        self.cx
-            .chunks
-            .reader()
-            .with(self)
-            .through(self.own_cache.as_ref().unwrap_or(&self.cx.chunks.tables.cache))
+        let cache = self.own_cache.as_ref().unwrap_or(&self.cx.chunks.tables.cache);
+        self.cx.chunks.reader().with(self).through(cache)
     }
 
     /// Has later reads go to the disk again.
@@ -119,19 +124,31 @@ impl UpkeepRun {
         self.own_cache.iter().for_each(Cache::clear);
     }
 
-    /// A container's table. It may be unreadable only if nothing sound depends on it.
-    pub(crate) fn table(&self, id: ObjectId, container: &Container) -> Result<Option<Arc<Table>>> {
-        let table = self.reader().table(id);
-        match unless_damaged(table)? {
-            None if container.sound > 0 => {
-                self.cx.log.suspect_container(id);
-                Err(ErrorCode::Damaged)
-            }
-            table => Ok(table),
+    /// Lets `change` change the mark of every chunk.
+    pub(crate) async fn change_all_marks(&mut self, change: fn(&mut Mark)) -> Result<()> {
+        for page in 0..self.ledger.pages() {
+            self.ledger.change_marks(page, change)?;
+            self.progress.spend(READ_EFFORT / 8).await;
         }
+        Ok(())
     }
 
-    /// Whether `container` is where this chunk lies, and it is not lost.
+    /// A container's table, unless that is damaged.
+    pub(crate) fn readable_table(&self, id: ObjectId) -> Result<Option<Arc<Table>>> {
+        unless_damaged(self.reader().table(id))
+    }
+
+    /// A container's table. It may be unreadable only if nothing sound depends on it.
+    pub(crate) fn table(&self, id: ObjectId, container: &Container) -> Result<Option<Arc<Table>>> {
+        let table = self.readable_table(id)?;
+        if table.is_none() && container.sound > 0 {
+            self.cx.log.suspect_container(id);
+            return Err(ErrorCode::Damaged);
+        }
+        Ok(table)
+    }
+
+    /// Whether a copy is *in force*: the log places its chunk in `container`, and not as lost.
     pub(crate) fn is_in_force(&self, container: ObjectId, record: &Record) -> Result<bool> {
         Ok(self.ledger.home(record.row.id)? == Some(Home { container, is_lost: false }))
     }
@@ -148,12 +165,9 @@ impl UpkeepRun {
             self.remove(&retired)?;
         }
         self.cx.pins.release();
-        {
-            let mut report = self.pace.report();
-            report.written_bytes += gained;
-            report.removed_bytes += lost;
-        }
-        self.catch_up().await
+        self.progress.report().written_bytes += gained;
+        self.progress.report().removed_bytes += lost;
+        self.catch_up().await.map(drop)
     }
 
     /// Forgets what was not committed, for lack of room.
@@ -176,20 +190,20 @@ impl UpkeepRun {
     }
 
     pub(crate) fn remove(&self, containers: &[ObjectId]) -> Result<()> {
-        self.pace.report().removed_containers += containers.len() as u64;
-        if containers.is_empty() || self.pace.is_dry_run {
+        self.progress.report().removed_containers += containers.len() as u64;
+        if containers.is_empty() || self.progress.is_dry_run {
             return Ok(());
         }
         self.cx.log.host.remove(ObjectKind::Container, containers.iter().copied())
     }
 
-    /// Ends a run that has gone all the way, which leaves the totals with `lost` too much.
-    pub(crate) fn finish(self, lost: StoreTotals) -> Result<()> {
-        if !self.pace.is_dry_run && lost != StoreTotals::default() {
+    /// Ends a run that has gone all the way, and takes `lost` off the store's totals.
+    pub(crate) fn finish(&self, lost: StoreTotals) -> Result<()> {
+        if !self.progress.is_dry_run && lost != StoreTotals::default() {
             self.append(Change { lost: Some(lost), ..Default::default() })?;
         }
         // The host's caches only save time and space.
-        self.cx.log.host.tidy(self.pace.is_dry_run).ok();
+        self.cx.log.host.tidy(self.progress.is_dry_run).ok();
         Ok(())
     }
 
@@ -223,6 +237,11 @@ impl Overlay for UpkeepRun {
     fn has_all_places(&self) -> bool {
         true
     }
+}
+
+/// The records of a table, or none if it could not be read.
+pub(crate) fn records_of(table: &Option<Arc<Table>>) -> &[Record] {
+    table.as_deref().map(Table::records).unwrap_or_default()
 }
 
 pub(crate) fn stored_bytes(totals: &StoreTotals) -> u64 {

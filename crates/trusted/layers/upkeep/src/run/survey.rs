@@ -11,16 +11,16 @@ use sealstore_read::{Record, read_node};
 use super::UpkeepRun;
 use crate::{
     ledger::{Flag, Scan},
-    pace::READ_EFFORT,
-    walk::Recipe,
+    progress::READ_EFFORT,
+    walk::RecipeWalk,
 };
 
 const TABLES_AHEAD: usize = 16;
 
 impl UpkeepRun {
-    /// Returns how many chunks are to be folded.
+    /// Counts what builds on each chunk. Flags the deltas to fold, and returns their number.
     pub(crate) async fn survey(&mut self) -> Result<u64> {
-        self.pace.begin(UpkeepStage::Surveying, self.totals.containers).await;
+        self.progress.begin(UpkeepStage::Surveying, self.totals.containers).await;
         let (mut scan, mut folds) = (Scan::default(), 0);
         while let Some(containers) = self.ledger.containers(&mut scan, |_| true)? {
             for batch in containers.rchunks(TABLES_AHEAD) {
@@ -30,8 +30,7 @@ impl UpkeepRun {
                     for record in table.records() {
                         folds += u64::from(self.survey_chunk(*id, record)?);
                     }
-                    self.pace.advance(1);
-                    self.pace.spend(READ_EFFORT + 256 * table.records().len()).await;
+                    self.progress.finish_item(READ_EFFORT + 256 * table.records().len()).await;
                 }
             }
         }
@@ -49,7 +48,7 @@ impl UpkeepRun {
         // A lost delta may have been out of sight while its base grew deeper.
         if !home.is_lost {
             let deepest = self.count_dependant(base, mark.height + 1)?;
-            let mut report = self.pace.report();
+            let mut report = self.progress.report();
             report.deepest_chain = report.deepest_chain.max(deepest.into());
         }
         for part in base.ids() {
@@ -81,15 +80,14 @@ impl UpkeepRun {
         for id in base.ids() {
             self.ledger.with(id, |mark| mark.dependants = mark.dependants.saturating_add(1))?;
         }
-        let (mut unraised, mut greatest): (Vec<_>, _) = (alloc::vec![(base, height)], height);
+        let (mut unraised, mut greatest) = (vec![(base, height)], height);
         while let Some((run, height)) = unraised.pop() {
             greatest = greatest.max(height);
             require(height <= MAX_DELTA_DEPTH, ErrorCode::Damaged)?;
             for id in run.ids() {
                 let raise = |old: &mut u8| core::mem::replace(old, height.max(*old)) < height;
                 if self.ledger.with(id, |mark| raise(&mut mark.height))? == Some(true) {
-                    let below = self.base_of(id)?;
-                    unraised.extend(below.map(|below| (below, height + 1)));
+                    unraised.extend(self.base_of(id)?.map(|below| (below, height + 1)));
                 }
             }
         }
@@ -112,7 +110,7 @@ impl UpkeepRun {
     /// shared subtree is gone through once. Returns the node itself and, for a leaf, its chunks.
     pub(crate) fn next_node(
         &self,
-        recipe: &mut Recipe,
+        recipe: &mut RecipeWalk,
         flag: Flag,
     ) -> Result<Option<Vec<ChunkId>>> {
         let is_damaged = recipe.is_damaged;
@@ -136,9 +134,5 @@ impl UpkeepRun {
             return Ok(Some(all));
         }
         Ok(None)
-    }
-
-    pub(crate) fn snapshot_count(&self) -> u64 {
-        self.lists.iter().map(|list| list.snapshots + list.volumes.len() as u64).sum()
     }
 }

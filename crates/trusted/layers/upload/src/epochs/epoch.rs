@@ -8,17 +8,15 @@ use sealstore_boundary::Host;
 use sealstore_counting::{CopyId, Counter, Spent};
 use sealstore_format::{Fingerprint, Generation, RealmId, Result};
 use sealstore_keys::Keys;
-use spin::Mutex;
 
 use super::overflow::Overflow;
-use crate::frequency::FrequentChunks;
 
 pub(crate) struct Epoch {
     pub(crate) realm: RealmId,
     pub(crate) scheme: Scheme,
-    /// Its counts go by hashes under this key.
+    /// The key under which its chunks are hashed for counting.
     pub(crate) generation: Generation,
-    /// By the host's clock.
+    /// When it began, by the host's clock.
     pub(crate) began: i64,
     pub(crate) chunks: u64,
     pub(crate) counter: Option<Counter>,
@@ -27,15 +25,7 @@ pub(crate) struct Epoch {
 }
 
 impl Epoch {
-    pub(crate) fn begin(
-        host: &Host,
-        frequent: &Mutex<FrequentChunks>,
-        keys: &Keys,
-        scheme: Scheme,
-        now: i64,
-    ) -> Result<Self> {
-        // The last epoch's favourites would keep this one's out.
-        host.wait_for(frequent).clear();
+    pub(crate) fn begin(host: &Host, keys: &Keys, scheme: Scheme, now: i64) -> Result<Self> {
         let counter = match scheme {
             Scheme::Counted { method, counters } => Some(Counter::new(method, counters as usize)),
             _ => None,
@@ -44,6 +34,7 @@ impl Epoch {
         Ok(Self { realm, scheme, generation, began: now, chunks: 0, counter, has_overflow: false })
     }
 
+    /// Whether a batch of `more` chunks still belongs to this epoch.
     pub(crate) fn takes(&self, keys: &Keys, scheme: Scheme, more: usize, now: i64) -> bool {
         let has_room = match scheme {
             Scheme::Epoch { chunks, time } => {
@@ -70,7 +61,8 @@ impl Epoch {
             key
         };
         let chunks: Vec<_> = fingerprints.iter().map(key).collect();
-        let mut overflow = Overflow::new(host, keys, self.realm, &mut self.has_overflow);
+        let (realm, is_begun) = (self.realm, &mut self.has_overflow);
+        let mut overflow = Overflow { host, keys, realm, is_begun, randoms: Vec::new() };
         counter.count(&chunks, &mut overflow).map(Some)
     }
 }

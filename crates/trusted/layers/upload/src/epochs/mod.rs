@@ -1,14 +1,14 @@
 //! The privacy schemes that work in epochs, and count how often each chunk is sent. They give a chunk
 //! another label once its epoch or its count runs out. docs/privacy.md says what that hides.
 
-pub(crate) mod epoch;
-pub(crate) mod overflow;
-pub(crate) mod saved;
+mod epoch;
+mod overflow;
+mod saved;
 
 use alloc::{sync::Arc, vec::Vec};
 
 use sealstore_authority::privacy::Scheme;
-use sealstore_counting::{CopyId, Spent};
+use sealstore_counting::CopyId;
 use sealstore_format::{ErrorCode, Fingerprint, RealmId, Result, TagDomain};
 use sealstore_log::{Log, Tenant};
 use sealstore_write::Space;
@@ -28,11 +28,8 @@ pub struct Epochs {
 
 impl Epochs {
     pub(crate) fn new(log: Arc<Log>, frequent_chunks: usize) -> Self {
-        Self {
-            log,
-            present: Mutex::new(None),
-            frequent: Mutex::new(FrequentChunks::new(frequent_chunks)),
-        }
+        let frequent = Mutex::new(FrequentChunks::new(frequent_chunks));
+        Self { log, present: Mutex::new(None), frequent }
     }
 
     /// Counts a batch of chunks that `tenant` has sent, and says where they go and as which copies.
@@ -48,7 +45,7 @@ impl Epochs {
             return Ok(placed);
         }
         let mut epoch = self.log.host.wait_for(&self.present);
-        // Asked again, so that a batch that has waited does not bring an old scheme back.
+        // The policy is read again, so that a batch that has waited brings no old scheme back.
         let scheme = self.log.policy().privacy.scheme;
         if let Some(placed) = by_itself(scheme) {
             return Ok(placed);
@@ -68,23 +65,21 @@ impl Epochs {
     ) -> Result<(RealmId, Option<Vec<CopyId>>)> {
         let keys = self.log.keys();
         let known = match present.take() {
-            Some(epoch) => Some(epoch),
             None => self.take_saved_epoch(&keys, scheme)?,
+            known => known,
         };
-        let mut known = known.filter(|epoch| epoch.takes(&keys, scheme, fingerprints.len(), now));
-        loop {
-            let is_new = known.is_none();
-            let mut epoch = known.take().map_or_else(
-                || Epoch::begin(&self.log.host, &self.frequent, &keys, scheme, now),
-                Ok,
-            )?;
-            match epoch.count(&self.log.host, &keys, fingerprints) {
-                Ok(copies) => return Ok((present.insert(epoch).realm, copies)),
-                // Only the host's table can fail a new epoch.
-                Err(Spent) if is_new => return Err(ErrorCode::StorageFailed),
-                Err(Spent) => {}
-            }
+        let host = &self.log.host;
+        if let Some(mut epoch) = known.filter(|it| it.takes(&keys, scheme, fingerprints.len(), now))
+            && let Ok(copies) = epoch.count(host, &keys, fingerprints)
+        {
+            return Ok((present.insert(epoch).realm, copies));
         }
+        // The last epoch's most frequent chunks would keep this one's out.
+        host.wait_for(&self.frequent).clear();
+        let mut epoch = Epoch::begin(host, &keys, scheme, now)?;
+        // Only the host's table can fail a new epoch.
+        let copies = epoch.count(host, &keys, fingerprints).or(Err(ErrorCode::StorageFailed))?;
+        Ok((present.insert(epoch).realm, copies))
     }
 
     /// Counts a batch under `scheme`, whatever the policy says.

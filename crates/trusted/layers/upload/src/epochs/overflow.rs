@@ -1,4 +1,4 @@
-//! The frequency-hiding scheme's table at the host, with each value sealed to its epoch and slot.
+//! The frequency-hiding scheme's table at the host, with each value encrypted for its epoch and slot.
 
 use alloc::vec::Vec;
 
@@ -12,23 +12,15 @@ use sealstore_proto::internal::{CountTable, WriteCounts};
 const SLOTS_PER_CALL: usize = 8192;
 
 pub(crate) struct Overflow<'a> {
-    host: &'a Host,
-    keys: &'a Keys,
-    realm: RealmId,
-    is_begun: &'a mut bool,
-    randoms: Vec<u64>,
+    pub(super) host: &'a Host,
+    pub(super) keys: &'a Keys,
+    pub(super) realm: RealmId,
+    /// Whether this epoch has cleared the table, which its first write does.
+    pub(super) is_begun: &'a mut bool,
+    pub(super) randoms: Vec<u64>,
 }
 
-impl<'a> Overflow<'a> {
-    pub(crate) fn new(
-        host: &'a Host,
-        keys: &'a Keys,
-        realm: RealmId,
-        is_begun: &'a mut bool,
-    ) -> Self {
-        Self { host, keys, realm, is_begun, randoms: Vec::new() }
-    }
-
+impl Overflow<'_> {
     /// A value is a salt, a part number, and under those the slot and the counts.
     fn encrypt(&mut self, values: &[(Slot, Vec<u8>)]) -> Result<WriteCounts> {
         let (table, salt) = (CountTable::Overflow, self.host.random::<32>()?);
@@ -36,18 +28,18 @@ impl<'a> Overflow<'a> {
         let clear = !core::mem::replace(self.is_begun, true);
         let mut write = WriteCounts { table: table.into(), clear, ..Default::default() };
         for (part, (Slot(slot), counts)) in (0u32..).zip(values) {
-            let sealed = cipher.encrypt(part, [&slot.to_le_bytes()[..], counts].concat())?;
+            let encrypted = cipher.encrypt(part, [&slot.to_le_bytes()[..], counts].concat())?;
             write.slots.push(*slot);
-            write.values.push([&salt[..], &part.to_le_bytes(), &sealed].concat().into());
+            write.values.push([&salt[..], &part.to_le_bytes(), &encrypted].concat().into());
         }
         Ok(write)
     }
 
     fn decrypt(&self, Slot(slot): Slot, value: &[u8]) -> Option<Vec<u8>> {
         let (salt, rest) = value.split_first_chunk::<32>()?;
-        let (part, sealed) = rest.split_first_chunk()?;
+        let (part, encrypted) = rest.split_first_chunk()?;
         let cipher = self.keys.counts_cipher(CountTable::Overflow, self.realm, salt).ok()?;
-        let opened = cipher.decrypt(u32::from_le_bytes(*part), sealed).ok()?;
+        let opened = cipher.decrypt(u32::from_le_bytes(*part), encrypted).ok()?;
         opened.strip_prefix(&slot.to_le_bytes()).map(Into::into)
     }
 }

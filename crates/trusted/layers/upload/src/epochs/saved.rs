@@ -1,6 +1,6 @@
 //! Carries the epoch over a clean stop, and over nothing else.
 //!
-//! The counts go to the host, sealed under a fresh salt, and then the log records that salt. Before
+//! The counts go to the host, encrypted under a fresh salt, and then the log records that salt. Before
 //! they are used again, the log records that they are taken. So a crash leaves none to go back to.
 
 use alloc::vec::Vec;
@@ -31,14 +31,11 @@ impl Epochs {
         }
         let counts = epoch.counter.map(Counter::save).unwrap_or_default();
         let pages = self.write_pages(&keys, epoch.realm, &salt, &counts)?;
-        // A table that was lost in a power cut would only cost space; one half written, the bound.
+        // The table is synced, since one that is half written would break the scheme's bound. One
+        // that is lost in a power cut only costs space.
         let (table, clear) = (CountTable::Overflow.into(), !epoch.has_overflow);
-        self.log.host.write_counts(WriteCounts {
-            table,
-            clear,
-            sync: true,
-            ..Default::default()
-        })?;
+        let sync = WriteCounts { table, clear, sync: true, ..Default::default() };
+        self.log.host.write_counts(sync)?;
         let saved = SavedEpoch {
             realm: epoch.realm.into(),
             scheme: privacy::to_wire(&epoch.scheme.into()),
@@ -49,11 +46,7 @@ impl Epochs {
             salt: Bytes::copy_from_slice(&salt),
             pages,
         };
-        self.log.writer().append(Change {
-            epoch: Some(saved),
-            spares_reserve: true,
-            ..Default::default()
-        })
+        self.log.writer().append(record(saved))
     }
 
     fn write_pages(&self, keys: &Keys, realm: RealmId, salt: &[u8], counts: &[u8]) -> Result<u32> {
@@ -80,8 +73,7 @@ impl Epochs {
         for _ in 0..APPEND_ATTEMPTS {
             let writer = self.log.writer();
             let Some(saved) = self.log.saved_epoch() else { return Ok(None) };
-            let epoch = Some(SavedEpoch::default());
-            match writer.append(Change { epoch, spares_reserve: true, ..Default::default() }) {
+            match writer.append(record(SavedEpoch::default())) {
                 Err(ErrorCode::Conflict) => continue,
                 taken => taken?,
             }
@@ -92,17 +84,17 @@ impl Epochs {
     }
 
     fn load_epoch(&self, keys: &Keys, scheme: Scheme, saved: &SavedEpoch) -> Result<Epoch> {
-        let (realm, generation) =
-            (RealmId::try_from(&saved.realm)?, Generation(saved.key_generation));
+        let realm = RealmId::try_from(&saved.realm)?;
+        let generation = Generation(saved.key_generation);
         let is_current = saved.scheme == privacy::to_wire(&scheme.into());
         require(is_current && generation == keys.newest(), ErrorCode::Conflict)?;
-        let (cipher, mut counts) =
-            (keys.counts_cipher(CountTable::Saved, realm, &saved.salt)?, Vec::new());
+        let cipher = keys.counts_cipher(CountTable::Saved, realm, &saved.salt)?;
+        let mut counts = Vec::new();
         for first in (0..saved.pages).step_by(PAGES_PER_CALL) {
             let pages = (first..saved.pages).take(PAGES_PER_CALL);
             let slots = pages.clone().map(Into::into).collect();
-            for (page, sealed) in pages.zip(self.log.host.read_counts(CountTable::Saved, slots)?) {
-                counts.extend_from_slice(&cipher.decrypt(page, &sealed)?);
+            for (page, stored) in pages.zip(self.log.host.read_counts(CountTable::Saved, slots)?) {
+                counts.extend_from_slice(&cipher.decrypt(page, &stored)?);
             }
         }
         let counter = match scheme {
@@ -114,4 +106,8 @@ impl Epochs {
         let SavedEpoch { began, chunks, has_overflow, .. } = *saved;
         Ok(Epoch { realm, scheme, generation, began, chunks, counter, has_overflow })
     }
+}
+
+fn record(epoch: SavedEpoch) -> Change {
+    Change { epoch: Some(epoch), spares_reserve: true, ..Default::default() }
 }

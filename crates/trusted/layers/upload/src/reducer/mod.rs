@@ -1,7 +1,7 @@
 //! The serial stage of an upload: takes chunks in order, makes deltas and builds the recipe.
 
-pub(crate) mod copy;
-pub(crate) mod offers;
+mod copy;
+mod offers;
 
 use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec::Vec};
 use core::{mem, sync::atomic::Ordering};
@@ -13,72 +13,54 @@ use sealstore_format::{
     require,
 };
 use sealstore_keys::Keys;
-use sealstore_log::{Tenant, quota_overhead};
+use sealstore_log::{Tenant, Version, quota_overhead};
 use sealstore_proto::v1::{self, StoreTotals};
-use sealstore_write::{BasePosition, DeltaMaker, Pin, PinTable};
+use sealstore_write::{Base, BasePosition, DeltaMaker, Pin};
 
+use self::copy::{Copying, STEPS_A_JOB};
 use crate::{
+    baseline,
     context::UploadContext,
     encrypted::EncryptedChunk,
     packer::{NewChunk, Packed, Packer},
-    pages::Pages,
     prepare::{Prepared, SpeculativeDelta},
     recent::Recent,
     shared::Shared,
-    sources::CopySources,
     speculation,
-    vet::{NodeWalk, Vet},
+    tree_pages::TreePages,
 };
 
-/// With this many holds an upload publishes what it has, which leaves it only a few.
+/// With this many pins an upload publishes what it has, which leaves it only a few.
 const MAX_PINS: usize = 16 << 10;
-/// Each step of a copy can store two chunks, so a job that is this short needs little memory.
-const COPY_STEPS_A_JOB: usize = 32;
 const MAX_FRAMES_A_JOB: usize = 4;
 
+/// The state of the serial stage, which one job has at a time.
 pub(crate) struct Reducer {
-    pub(crate) tenant: Tenant,
-    pub(crate) shared: Arc<Shared>,
+    cx: Arc<UploadContext>,
+    tenant: Tenant,
+    shared: Arc<Shared>,
     /// The bytes that it has received and deferred since the pipeline last took this.
     pub(crate) gained: StoreTotals,
-    /// Of the present job.
-    copy_steps: usize,
-    pub(crate) recipe: RecipeBuilder,
-    pub(crate) pages: Pages,
-
-    pub(crate) packer: Packer,
+    recipe: RecipeBuilder,
+    pages: TreePages,
+    packer: Packer,
     deltas: DeltaMaker,
-    sources: CopySources,
-    /// The walks that the present task has begun.
-    vet: Option<Box<Vet>>,
-    nodes: Option<Box<NodeWalk>>,
-    /// A volume with lost blocks that it has copied from. Only that volume may get them.
-    pub(crate) damaged_volume: Option<SnapshotId>,
+    copying: Copying,
     /// What the last offer found stored, and has yet to be appended. Each has its length.
-    pub(crate) offered: VecDeque<(ChunkId, Fingerprint, u32)>,
+    offered: VecDeque<(ChunkId, Fingerprint, u32)>,
 }
 
 impl Reducer {
-    pub(crate) fn new(pins: &PinTable, tenant: Tenant, shared: Arc<Shared>) -> Self {
-        pins.enter(&shared.pins);
-        let packer = Packer::new(tenant, shared.kind.tier(), shared.pins.clone());
-        let (gained, copy_steps, recipe, pages, deltas, sources) = Default::default();
-        let (vet, nodes, damaged_volume, offered) = Default::default();
-        Self {
-            tenant,
-            shared,
-            gained,
-            copy_steps,
-            recipe,
-            pages,
-            packer,
-            deltas,
-            sources,
-            vet,
-            nodes,
-            damaged_volume,
-            offered,
-        }
+    pub(crate) fn new(cx: Arc<UploadContext>, tenant: Tenant, shared: Arc<Shared>) -> Self {
+        cx.pins.enter(&shared.pins);
+        let packer = Packer::new(cx.clone(), tenant, &shared);
+        let (gained, recipe, pages, deltas, copying, offered) = Default::default();
+        Self { cx, tenant, shared, gained, recipe, pages, packer, deltas, copying, offered }
+    }
+
+    /// Answers a request for a baseline.
+    pub(crate) fn baseline(&self, name: &str, now: i64, may_read: bool) -> Result<v1::Baseline> {
+        baseline::of_job(&self.cx.log, self.tenant.id, name, now, may_read)
     }
 
     /// Counts what a task has appended as received.
@@ -98,7 +80,7 @@ impl Reducer {
 
     /// Whether the present job should take no further task.
     pub(crate) fn has_done_much(&self) -> bool {
-        self.packer.output.frames.len() >= MAX_FRAMES_A_JOB || self.copy_steps >= COPY_STEPS_A_JOB
+        self.packer.output.frames.len() >= MAX_FRAMES_A_JOB || self.copying.steps >= STEPS_A_JOB
     }
 
     pub(crate) fn length(&self) -> u64 {
@@ -112,28 +94,28 @@ impl Reducer {
     }
 
     /// The id of a new snapshot or volume. A writer that signs has worked the same one out.
-    pub(crate) fn new_id(&self, cx: &UploadContext) -> Result<SnapshotId> {
+    pub(crate) fn new_id(&self) -> Result<SnapshotId> {
         Ok(SnapshotId(match &self.shared.kind.id_seed() {
             Some(seed) => snapshot_id::signed(seed, self.shared.ids.fetch_add(1, Ordering::SeqCst)),
-            None => cx.log.host.random()?,
+            None => self.cx.log.host.random()?,
         }))
     }
 
-    pub(crate) fn append_pages(&mut self, cx: &UploadContext, pages: &[Bytes]) -> Result<()> {
+    pub(crate) fn append_pages(&mut self, pages: &[Bytes]) -> Result<()> {
         require(self.shared.kind.id_seed().is_some(), ErrorCode::BadRequest)?;
-        self.pages.push(pages, &mut self.packer.for_nodes(cx))
+        self.pages.push(pages, &mut self.packer)
     }
 
-    /// Takes what the last call produced. `unpublished` counts the segments sealed before it that
+    /// Takes what the last call produced. `unpublished` counts the segments closed before it that
     /// the log does not have yet.
     pub(crate) fn take_output(&mut self, unpublished: usize) -> Packed {
         let output = mem::take(&mut self.packer.output);
-        self.copy_steps = 0;
+        self.copying.steps = 0;
         self.packer.recent.trim(unpublished + output.segments.len() + 1);
         output
     }
 
-    pub(crate) fn append(&mut self, cx: &UploadContext, batch: Vec<Prepared>) -> Result<()> {
+    pub(crate) fn append(&mut self, batch: Vec<Prepared>) -> Result<()> {
         let mut last = None;
         for chunk in batch {
             // Repeats weigh nothing in a request, so no failed look-up may store each of them.
@@ -143,22 +125,18 @@ impl Reducer {
                     self.deltas.expect(BasePosition::After(id));
                     id
                 }
-                None => self.find_or_add(cx, &chunk)?,
+                None => self.find_or_add(&chunk)?,
             };
             last = Some((chunk.label, id));
-            self.recipe.push_chunk(
-                id,
-                chunk.label.fingerprint,
-                chunk.content.len() as u32,
-                &mut self.packer.for_nodes(cx),
-            )?;
+            let length = chunk.content.len() as u32;
+            self.recipe.push_chunk(id, chunk.label.fingerprint, length, &mut self.packer)?;
         }
         Ok(())
     }
 
-    pub(crate) fn find_or_add(&mut self, cx: &UploadContext, chunk: &Prepared) -> Result<ChunkId> {
-        let Some(id) = self.packer.pin_duplicate(cx, chunk.stored_as, &chunk.label) else {
-            return self.add_new(cx, chunk);
+    fn find_or_add(&mut self, chunk: &Prepared) -> Result<ChunkId> {
+        let Some(id) = self.packer.pin_duplicate(chunk.stored_as, &chunk.label) else {
+            return self.add_new(chunk);
         };
         self.deltas.expect(BasePosition::After(id));
         Ok(id)
@@ -168,29 +146,27 @@ impl Reducer {
     /// says of its size. More may follow.
     pub(crate) fn root(
         &mut self,
-        cx: &UploadContext,
         tree_end: Option<&v1::TreeEnd>,
     ) -> Result<(Option<Link>, v1::Snapshot)> {
         require(tree_end.is_some() == self.shared.kind.id_seed().is_some(), ErrorCode::BadRequest)?;
         let (mut recipe, length) = (self.recipe.clone(), self.length());
         if let Some(end) = tree_end {
-            let sink = &mut self.packer.for_nodes(cx);
-            recipe.push_subtree(self.pages.root(end, sink)?, sink)?;
+            recipe.push_subtree(self.pages.root(end, &mut self.packer)?, &mut self.packer)?;
         }
         let overhead = quota_overhead(length, recipe.surplus(), recipe.length() - length);
-        let root = recipe.finish(&mut self.packer.for_nodes(cx))?;
+        let root = recipe.finish(&mut self.packer)?;
         self.packer.close_segment();
         let is_signed = tree_end.is_some();
         Ok((root, v1::Snapshot { length, overhead, is_signed, ..Default::default() }))
     }
 
-    pub(crate) fn close_segment(&mut self, cx: &UploadContext) -> Result<()> {
-        self.pages.store(&mut self.packer.for_nodes(cx))?;
+    pub(crate) fn close_segment(&mut self) -> Result<()> {
+        self.pages.store(&mut self.packer)?;
         self.packer.close_segment();
         Ok(())
     }
 
-    /// Frees all but the recipe's open nodes, and holds only what they and the sources lead to.
+    /// Frees all but the recipe's open nodes, and pins only what they and the sources lead to.
     /// Every segment must be published.
     pub(crate) fn shrink(&mut self) {
         (self.packer.recent, self.deltas) = (Recent::default(), DeltaMaker::default());
@@ -200,17 +176,15 @@ impl Reducer {
             pins.extend(links.map(|link| Pin::Tree(Box::new(*link))));
         }
         pins.extend(self.offered.iter().map(|&(id, ..)| Pin::Chunks(id.into())));
-        pins.extend(self.sources.rewind().map(|root| Pin::Tree(Box::new(root))));
+        pins.extend(self.copying.sources.rewind().map(|root| Pin::Tree(Box::new(root))));
         self.shared.pins.replace(pins);
     }
 
-    fn add_new(&mut self, cx: &UploadContext, chunk: &Prepared) -> Result<ChunkId> {
-        let (keys, length) = (cx.log.keys(), chunk.content.len());
-        let delta = match self.take_speculative(cx, &keys, chunk) {
-            Some(speculative) => {
-                speculative.delta.as_ref().map(|(base, delta)| (base.run, delta.as_slice()))
-            }
-            None => self.make_delta(cx, &keys, chunk).map(|base| (base, self.deltas.delta())),
+    fn add_new(&mut self, chunk: &Prepared) -> Result<ChunkId> {
+        let (keys, length) = (self.cx.log.keys(), chunk.content.len());
+        let delta = match self.take_speculative(&keys, chunk) {
+            Some(made) => made.delta.as_ref().map(|(base, delta)| (base.run, delta.as_slice())),
+            None => self.make_delta(&keys, chunk).map(|base| (base, self.deltas.delta())),
         };
         let (encoding, encoded) = match delta {
             Some((base, delta)) => (Encoding::Delta { base }, delta),
@@ -218,38 +192,31 @@ impl Reducer {
         };
         let could_be_delta =
             encoding == Encoding::Whole && chunk.similar.iter().any(Option::is_some);
-        if could_be_delta && chunk.reach.defers() {
+        if could_be_delta && chunk.scope.defers() {
             self.gained.deferred_bytes += length as u64;
         }
         let Prepared { label, domain, sketch, .. } = *chunk;
-        self.packer.add(cx, keys, NewChunk { label, domain, length, encoding, encoded, sketch })
+        self.packer.add(keys, NewChunk { label, domain, length, encoding, encoded, sketch })
     }
 
-    /// The speculative of a chunk, if it will do. Its base is then held.
+    /// A chunk's speculative delta, if it will do. Its base is then pinned.
     fn take_speculative<'a>(
         &mut self,
-        cx: &UploadContext,
         keys: &Keys,
         chunk: &'a Prepared,
     ) -> Option<&'a SpeculativeDelta> {
-        let speculative = chunk
-            .speculative
-            .as_deref()
-            .filter(|speculative| speculative.generation == keys.newest())?;
+        let made = chunk.speculative.as_deref().filter(|it| it.generation == keys.newest())?;
         let is_fit = self.similar(chunk).eq(chunk.similar.into_iter().flatten())
-            && match &speculative.delta {
-                Some((base, _)) => cx.pins.pin_base(
-                    &self.shared.pins,
-                    speculative.version,
-                    base.run,
-                    &base.closure,
-                ),
-                None => speculative.before == self.deltas.hint,
+            && match &made.delta {
+                Some((base, _)) => self.pin_base(made.version, base),
+                None => made.before == self.deltas.hint,
             };
-        is_fit.then(|| {
-            self.deltas.hint = speculative.after;
-            speculative
-        })
+        self.deltas.hint = is_fit.then_some(made.after)?;
+        Some(made)
+    }
+
+    fn pin_base(&self, version: Version, base: &Base) -> bool {
+        self.cx.pins.pin_base(&self.shared.pins, version, base.run, &base.closure)
     }
 
     /// For each feature, the last chunk that has it, this upload's included.
@@ -262,35 +229,35 @@ impl Reducer {
         similar.into_iter().flatten()
     }
 
-    /// Returns the base, which it then holds.
-    fn make_delta(&mut self, cx: &UploadContext, keys: &Keys, chunk: &Prepared) -> Option<Run> {
-        if !self.shared.kind.makes_deltas(&cx.reduction) {
+    /// Tries for a delta, and leaves it in `deltas`. Returns its base, which is then pinned.
+    fn make_delta(&mut self, keys: &Keys, chunk: &Prepared) -> Option<Run> {
+        if !self.shared.kind.makes_deltas(&self.cx.reduction) {
             return None;
         }
-        let version = self.packer.recent.refresh(&cx.log).ok()?;
-        let (reader, similar) = (cx.chunks.reader().with(&self.packer.recent), self.similar(chunk));
-        let base =
-            speculation::encode(&mut self.deltas, reader, keys, &cx.reduction, chunk, similar)?;
-        cx.pins.pin_base(&self.shared.pins, version, base.run, &base.closure).then_some(base.run)
+        let version = self.packer.recent.refresh(&self.cx.log).ok()?;
+        let (reader, similar) =
+            (self.cx.chunks.reader().with(&self.packer.recent), self.similar(chunk));
+        let base = speculation::encode(
+            &mut self.deltas,
+            reader,
+            keys,
+            &self.cx.reduction,
+            chunk,
+            similar,
+        )?;
+        self.pin_base(version, &base).then_some(base.run)
     }
 
-    pub(crate) fn append_encrypted(
-        &mut self,
-        cx: &UploadContext,
-        batch: Vec<EncryptedChunk>,
-    ) -> Result<()> {
+    pub(crate) fn append_encrypted(&mut self, batch: Vec<EncryptedChunk>) -> Result<()> {
         for EncryptedChunk { lock, sent } in batch {
             let (id, fingerprint, length) = match sent {
-                Some(it) => {
-                    (self.find_or_add(cx, &it)?, it.label.fingerprint, it.content.len() as u32)
-                }
+                Some(it) => (self.find_or_add(&it)?, it.label.fingerprint, it.content.len() as u32),
                 None => self.offered.pop_front().ok_or(ErrorCode::BadProof)?,
             };
-            let sink = &mut self.packer.for_nodes(cx);
-            self.recipe.push_locked(id, fingerprint, length, lock, sink)?;
+            self.recipe.push_locked(id, fingerprint, length, lock, &mut self.packer)?;
             let has_ended_leaf = self.recipe.accepts(0);
             if has_ended_leaf {
-                self.pages.store(sink)?;
+                self.pages.store(&mut self.packer)?;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The repair that the store gives itself: it looks only at the suspects, and at what builds on them.
+//! The repair that nobody asks for. It looks only at the suspects, and at what builds on them.
 
 use alloc::sync::Arc;
 
@@ -9,39 +9,39 @@ use sealstore_read::Sample;
 use crate::{
     context::UpkeepContext,
     inspect::{self, containers::inspect_containers},
-    pace::Pace,
+    progress::Progress,
     repair::{Repairer, open_for_repair},
-    verdicts::{Audience, Verdicts, audit},
+    verdicts::{Audience, Verdicts, check_snapshots},
 };
 
 /// Each attempt may meet damage that the one before knew nothing of.
 const ATTEMPTS: usize = 4;
 
 /// Deals with all that is suspected, if anything is.
-pub(crate) async fn mend(cx: Arc<UpkeepContext>, pace: Pace) -> Result<()> {
-    let mut mended = Ok(());
+pub(crate) async fn repair_suspects(cx: Arc<UpkeepContext>, progress: Progress) -> Result<()> {
+    let mut outcome = Ok(());
     for _ in 0..ATTEMPTS {
         let suspicion = cx.log.look_for_damage(true);
         if *suspicion == Suspicion::default() {
             break;
         }
-        mended = mend_once(&cx, pace.quiet(), &suspicion).await;
-        if !matches!(mended, Ok(()) | Err(ErrorCode::Damaged)) {
+        outcome = repair_once(&cx, progress.quiet(), &suspicion).await;
+        if !matches!(outcome, Ok(()) | Err(ErrorCode::Damaged)) {
             break;
         }
     }
-    mended
+    outcome
 }
 
 /// Runs `task` once the suspects are dealt with, and again if it meets more damage. Otherwise
 /// retention would take a damaged snapshot for a good one, and upkeep would stop at the damage.
-pub(crate) async fn before<F: Future<Output = Result<()>>>(
+pub(crate) async fn repair_before<F: Future<Output = Result<()>>>(
     cx: Arc<UpkeepContext>,
-    pace: Pace,
-    task: impl Fn(Arc<UpkeepContext>, Pace) -> F,
+    progress: Progress,
+    task: impl Fn(Arc<UpkeepContext>, Progress) -> F,
 ) -> Result<()> {
-    if pace.is_dry_run {
-        return task(cx, pace).await;
+    if progress.is_dry_run {
+        return task(cx, progress).await;
     }
     cx.log.look_before_deleting();
     // Healing comes first too, or a rule could forget a snapshot that this very run makes whole.
@@ -49,12 +49,12 @@ pub(crate) async fn before<F: Future<Output = Result<()>>>(
         cx.log.suspects.add(&Suspicion { healable: true, ..Default::default() });
     }
     for _ in 0..ATTEMPTS {
-        match mend(cx.clone(), pace.clone()).await {
+        match repair_suspects(cx.clone(), progress.clone()).await {
             // The task may be what makes room.
             Ok(()) | Err(ErrorCode::DiskFull) => {}
             Err(error) => return Err(error),
         }
-        match task(cx.clone(), pace.clone()).await {
+        match task(cx.clone(), progress.clone()).await {
             Err(ErrorCode::Damaged) if cx.log.suspects.current().has_damage() => {}
             ended => return ended,
         }
@@ -62,18 +62,22 @@ pub(crate) async fn before<F: Future<Output = Result<()>>>(
     Err(ErrorCode::Damaged)
 }
 
-async fn mend_once(cx: &Arc<UpkeepContext>, mut pace: Pace, suspicion: &Suspicion) -> Result<()> {
-    // First, so that a backup which arrives meanwhile asks for another run.
+async fn repair_once(
+    cx: &Arc<UpkeepContext>,
+    mut progress: Progress,
+    suspicion: &Suspicion,
+) -> Result<()> {
+    // This is dismissed first, so that a backup which arrives meanwhile asks for another run.
     cx.log.suspects.dismiss(&Suspicion { healable: suspicion.healable, ..Default::default() });
     if !suspicion.has_damage() && cx.log.lost_chunks().is_none() {
         return Ok(());
     }
-    let has_gap = suspicion.records && inspect::inspect_records(&cx.log, &mut pace).await?;
-    let mut run = open_for_repair(cx.clone(), pace, has_gap).await?;
+    let has_gap = suspicion.records && inspect::inspect_records(&cx.log, &mut progress).await?;
+    let mut run = open_for_repair(cx.clone(), progress, has_gap).await?;
     if suspicion.everything {
         inspect_containers(&mut run, Sample::new(&cx.log.host, 1.0)?).await?;
     }
     let salvaged = Repairer::run(&mut run, suspicion).await?;
-    run.pace.note(|found| (found.checked_snapshots, found.damaged_snapshots) = (0, 0));
-    audit(&mut run, Verdicts::Tell(Audience::Nobody)).await.and(salvaged)
+    run.progress.note(|found| (found.checked_snapshots, found.damaged_snapshots) = (0, 0));
+    check_snapshots(&mut run, Verdicts::Tell(Audience::Nobody)).await.and(salvaged)
 }

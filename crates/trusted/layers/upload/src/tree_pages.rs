@@ -12,12 +12,14 @@ use sealstore_proto::{
     limits::{MAX_PAGE_BYTES, MAX_PAGES, PAGE_PREFIX},
     v1,
 };
-use sealstore_read::{ChunkStore, Cursor, Extent};
+use sealstore_read::{ChunkStore, Cursor};
+
+use crate::sources::extents;
 
 const MAX_WAITING_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Default)]
-pub(crate) struct Pages {
+pub(crate) struct TreePages {
     pub(crate) recipe: RecipeBuilder,
     /// Pages are random, so no later backup heals one, and the same goes for a leaf of the recipe. They
     /// wait for the next leaf and share its container, so that all other containers can be healed.
@@ -30,7 +32,7 @@ pub(crate) fn check(pages: &[Bytes]) -> Result<()> {
     require(pages.len() <= MAX_PAGES && pages.iter().all(is_short), ErrorCode::BadRequest)
 }
 
-impl Pages {
+impl TreePages {
     pub(crate) fn length(&self) -> u64 {
         self.recipe.length() + self.waiting_bytes as u64
     }
@@ -71,18 +73,14 @@ impl Pages {
             self.recipe.push_subtree(link, sink)?;
             return Ok(range.start + link.length);
         }
-        let stretches = chunks.retrying_past_damage(
-            || cursor.extents(reader, range).map(<[_]>::to_vec),
-            |all| all.iter().any(Extent::is_gap),
-        )?;
         let mut reached = range.start;
-        for stretch in &stretches {
-            require(!stretch.is_gap(), ErrorCode::Damaged)?;
-            let is_whole = stretch.range.start == reached && stretch.range.end <= range.end;
-            let page = stretch.chunk.as_ref().filter(|_| is_whole && stretch.lock.is_none());
+        for extent in extents(chunks, cursor, range)? {
+            require(!extent.is_gap(), ErrorCode::Damaged)?;
+            let is_whole = extent.range.start == reached && extent.range.end <= range.end;
+            let page = extent.chunk.as_ref().filter(|_| is_whole && extent.lock.is_none());
             let row = &page.ok_or(ErrorCode::BadRequest)?.row;
             self.recipe.push_chunk(row.id, row.fingerprint, row.length, sink)?;
-            reached = stretch.range.end;
+            reached = extent.range.end;
         }
         require(reached > range.start, ErrorCode::Damaged).map(|()| reached)
     }

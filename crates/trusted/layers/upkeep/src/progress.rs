@@ -23,12 +23,13 @@ pub(crate) struct Outbox {
     pub(crate) events: Mutex<Vec<AuditEvent>>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Pace {
+/// A run's report, and the effort that its present step has spent.
+#[derive(Clone, Default)]
+pub(crate) struct Progress {
     pub(crate) is_dry_run: bool,
     /// The owner has asked for a repair, and so accepts that what cannot be found is missing.
     pub(crate) is_for_owner: bool,
-    /// By the host's clock, when the run began.
+    /// When the run began, by the host's clock.
     pub(crate) now: i64,
     /// Nobody has asked what is damaged, so no object is named.
     is_quiet: bool,
@@ -36,13 +37,12 @@ pub(crate) struct Pace {
     effort: usize,
 }
 
-impl Pace {
+impl Progress {
     pub(crate) fn new(is_dry_run: bool, now: i64) -> Self {
-        let (is_for_owner, is_quiet, outbox, effort) = Default::default();
-        Self { is_dry_run, is_for_owner, now, is_quiet, outbox, effort }
+        Self { is_dry_run, now, ..Default::default() }
     }
 
-    /// For a part of the same run that names no damage.
+    /// A copy for a part of the same run that names no damage.
     pub(crate) fn quiet(&self) -> Self {
         Self { is_quiet: true, ..self.clone() }
     }
@@ -87,6 +87,12 @@ impl Pace {
     pub(crate) fn advance(&self, done: u64) {
         let mut report = self.report();
         report.stage_done = report.stage_done.saturating_add(done).min(report.stage_total);
+    }
+
+    /// Counts one more item of the stage as done, at the cost of `effort`.
+    pub(crate) async fn finish_item(&mut self, effort: usize) {
+        self.advance(1);
+        self.spend(effort).await;
     }
 
     /// Ends the step if it has done enough.

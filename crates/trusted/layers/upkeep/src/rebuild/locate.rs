@@ -17,9 +17,9 @@ use sealstore_read::{Chains, Record};
 use crate::{
     ledger::{Flag, Scan},
     losses::{as_lost, give_up_contents},
-    orphans::stray_containers,
-    pace::READ_EFFORT,
-    run::UpkeepRun,
+    orphans::find_orphans,
+    progress::READ_EFFORT,
+    run::{UpkeepRun, records_of},
 };
 
 /// A catalog that has followed the whole log knows where chunks lie. For entries that no catalog
@@ -29,39 +29,38 @@ pub(crate) async fn find_places(
     has_catalog: bool,
     asks_tables: bool,
 ) -> Result<()> {
-    let strays = stray_containers(run).await?;
-    run.pace.begin(UpkeepStage::Indexing, strays.len() as u64).await;
+    let orphans = find_orphans(run).await?;
+    run.progress.begin(UpkeepStage::Indexing, orphans.len() as u64).await;
     if has_catalog {
-        place_by_catalog(run, &strays).await?;
+        place_by_catalog(run, &orphans).await?;
     }
     if asks_tables {
-        place_by_tables(run, &strays).await?;
+        place_by_tables(run, &orphans).await?;
     }
     flag_broken_chains(run).await?;
     give_up_what_is_gone(run).await?;
     recount(run).await
 }
 
-async fn place_by_catalog(run: &mut UpkeepRun, strays: &[ObjectId]) -> Result<()> {
+async fn place_by_catalog(run: &mut UpkeepRun, orphans: &[ObjectId]) -> Result<()> {
     let mut generations = BTreeMap::new();
-    for &id in strays {
-        let table = unless_damaged(run.reader().table(id))?;
-        for record in table.iter().flat_map(|table| table.records()) {
+    for &id in orphans {
+        for record in records_of(&run.readable_table(id)?) {
             generations.extend(record.frame.place().map(|place| (id, place.generation)));
         }
-        run.pace.advance(1);
-        run.pace.spend(READ_EFFORT).await;
+        run.progress.finish_item(READ_EFFORT).await;
     }
-    // Not only those of the strays, since a container may be missing along with its entry.
+    // All segments are taken, since a container may be missing along with its entry.
     let mut after = None;
     while let Some(segments) = run.cx.log.host.next_segments(&mut after)? {
         take_from_catalog(run, &segments, &generations)?;
-        run.pace.spend(READ_EFFORT * segments.len() / 16).await;
+        run.progress.spend(READ_EFFORT * segments.len() / 16).await;
     }
     Ok(())
 }
 
-/// It drops no chunk on the catalog's word. Garbage collection drops those that nothing needs.
+/// Moves chunks as the catalog says, but drops none on its word. That is left to garbage
+/// collection.
 fn take_from_catalog(
     run: &UpkeepRun,
     segments: &[SegmentId],
@@ -88,14 +87,14 @@ fn take_from_catalog(
     Ok(())
 }
 
-/// A stray container may be what a crash left, with deltas against bases that are gone. So a
+/// An orphan container may be what a crash left, with deltas against bases that are gone. So a
 /// copy is taken only of a chunk that cannot be decoded as it is, and only if the copy can.
-async fn place_by_tables(run: &mut UpkeepRun, strays: &[ObjectId]) -> Result<()> {
+async fn place_by_tables(run: &mut UpkeepRun, orphans: &[ObjectId]) -> Result<()> {
     // A delta is placed in the round after its base.
     for _ in 0..=MAX_DELTA_DEPTH {
         let mut has_placed = false;
-        for &id in strays {
-            let Some(table) = unless_damaged(run.reader().table(id))? else { continue };
+        for &id in orphans {
+            let Some(table) = run.readable_table(id)? else { continue };
             for record in table.records() {
                 let present = unless_damaged(run.reader().record(record.row.id))?;
                 if !has_chain(run, present)? && has_chain(run, Some(Arc::new(record.clone())))? {
@@ -104,8 +103,7 @@ async fn place_by_tables(run: &mut UpkeepRun, strays: &[ObjectId]) -> Result<()>
                     has_placed = true;
                 }
             }
-            run.pace.advance(1);
-            run.pace.spend(READ_EFFORT + 1024 * table.records().len()).await;
+            run.progress.finish_item(READ_EFFORT + 1024 * table.records().len()).await;
         }
         if !has_placed {
             break;
@@ -118,13 +116,13 @@ async fn place_by_tables(run: &mut UpkeepRun, strays: &[ObjectId]) -> Result<()>
 async fn flag_broken_chains(run: &mut UpkeepRun) -> Result<()> {
     let mut scan = Scan::default();
     while let Some((id, _)) = run.ledger.next_container(&mut scan, |each| each.sound > 0)? {
-        let Some(table) = unless_damaged(run.reader().table(id))? else { continue };
+        let Some(table) = run.readable_table(id)? else { continue };
         for record in table.records().iter().filter(|it| it.row.encoding.base().is_some()) {
             if run.is_in_force(id, record)? && !has_chain(run, Some(Arc::new(record.clone())))? {
                 run.ledger.set(record.row.id, Flag::Unreadable)?;
             }
         }
-        run.pace.spend(READ_EFFORT + 1024 * table.records().len()).await;
+        run.progress.spend(READ_EFFORT + 1024 * table.records().len()).await;
     }
     Ok(())
 }
@@ -141,7 +139,7 @@ async fn give_up_what_is_gone(run: &mut UpkeepRun) -> Result<()> {
     let (mut scan, mut tableless) = (Scan::default(), HashSet::new());
     while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
         let placed = (container.sound + container.lost) as usize;
-        match unless_damaged(run.reader().table(id))? {
+        match run.readable_table(id)? {
             Some(table) if table.records().len() > placed => {
                 run.ledger.change(id, |container| container.has_waste = true)?;
             }
@@ -153,14 +151,14 @@ async fn give_up_what_is_gone(run: &mut UpkeepRun) -> Result<()> {
                 tableless.insert(id);
             }
         }
-        run.pace.spend(READ_EFFORT).await;
+        run.progress.spend(READ_EFFORT).await;
     }
     give_up_contents(run, &mut tableless).await?;
     for page in 0..run.ledger.pages() {
         // A lost entry has dropped them, since one that is left has retired their container.
         let is_retired = |_, home: Home| matches!(run.ledger.container(home.container), Ok(None));
         place(run, placement(None, run.ledger.chunks(page, is_retired)?))?;
-        run.pace.spend(READ_EFFORT / 8).await;
+        run.progress.spend(READ_EFFORT / 8).await;
     }
     let mut page = 0;
     while let Some(lost) = as_lost(run, &mut page, |mark, _| mark.has(Flag::Unreadable)).await? {
@@ -183,11 +181,11 @@ async fn recount(run: &mut UpkeepRun) -> Result<()> {
     let mut scan = Scan::default();
     while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
         let bare = StoreTotals { containers: 1, ..Default::default() };
-        let table = unless_damaged(run.reader().table(id))?;
+        let table = run.readable_table(id)?;
         add_totals(&mut found.totals, &table.map_or(bare, |table| table.totals()));
         let place = (container.generation.0 as usize).wrapping_sub(1);
         found.containers.get_mut(place).into_iter().for_each(|count| *count += 1);
-        run.pace.spend(READ_EFFORT).await;
+        run.progress.spend(READ_EFFORT).await;
     }
     run.cx.log.correct(&claimed, &found);
     Ok(())

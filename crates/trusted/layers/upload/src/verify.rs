@@ -15,56 +15,51 @@ use sealstore_read::{
 use sealstore_write::UploadPins;
 
 const NODES_A_JOB: usize = 16;
-const AUDITED_BYTES: usize = 2 << 20;
-const AUDITOR_BYTES: usize = 64 << 10;
+const CHECKED_BYTES: usize = 2 << 20;
+const CHECKER_BYTES: usize = 64 << 10;
 
 /// What an upload has made sure of. Each part holds for the damage that was known then.
-pub(crate) struct Vetted {
+pub(crate) struct Verified {
     /// The bases of its deltas can be read.
     pub(crate) bases: DamageVersion,
-    /// All of its recipe can. Absent once it has copied what may be damaged.
+    /// All of its recipe can be read. Absent once it has copied what may be damaged.
     pub(crate) recipe: Option<DamageVersion>,
-    /// It has published chunks, which may be the twins of lost ones.
+    /// It has published chunks, which may be the duplicates of lost ones.
     pub(crate) has_stored: bool,
-    /// It has copied from an earlier snapshot,
+    /// It has copied from an earlier snapshot.
     pub(crate) has_copied: bool,
-    /// or was told not to.
+    /// It was told that it may not copy from an earlier snapshot.
     pub(crate) was_refused: bool,
 }
 
-impl Vetted {
+impl Verified {
     pub(crate) fn new(log: &Log) -> Self {
         let known = log.known_damage();
-        Self {
-            bases: known,
-            recipe: Some(known),
-            has_stored: false,
-            has_copied: false,
-            was_refused: false,
-        }
+        let (has_stored, has_copied, was_refused) = Default::default();
+        Self { bases: known, recipe: Some(known), has_stored, has_copied, was_refused }
     }
 }
 
 /// A walk through one recipe.
-pub(crate) struct Vet {
+pub(crate) struct Verifier {
     /// What was known when the walk began.
     pub(crate) known: DamageVersion,
     suspicion: Arc<Suspicion>,
-    audit: RecipeCheck,
-    auditor: RecipeChecker,
-    audited: LruBudget<ChunkId, ()>,
+    check: RecipeCheck,
+    checker: RecipeChecker,
+    checked: LruBudget<ChunkId, ()>,
     /// The store's own cache may hold what the disk no longer does.
     cache: Cache,
 }
 
-impl Vet {
+impl Verifier {
     pub(crate) fn new(log: &Log, root: Option<Link>) -> Self {
         Self {
             known: log.known_damage(),
             suspicion: log.suspects.current(),
-            audit: RecipeCheck::new(root),
-            auditor: RecipeChecker::new(Sample::default(), AUDITOR_BYTES),
-            audited: LruBudget::new(AUDITED_BYTES),
+            check: RecipeCheck::new(root),
+            checker: RecipeChecker::new(Sample::default(), CHECKER_BYTES),
+            checked: LruBudget::new(CHECKED_BYTES),
             cache: Cache::new(MIN_CACHE_BYTES),
         }
     }
@@ -72,11 +67,11 @@ impl Vet {
     /// Goes some way. At the end it says whether all of the recipe can be read.
     pub(crate) fn step(&mut self, chunks: &ChunkStore) -> Result<Option<bool>> {
         let reader = chunks.reader().through(&self.cache);
-        let doubts = Doubts { reader, suspicion: &self.suspicion, audited: &self.audited };
+        let hints = SuspectHints { reader, suspicion: &self.suspicion, checked: &self.checked };
         for _ in 0..NODES_A_JOB {
-            let is_at_end = self.auditor.step(reader, &mut self.audit, &doubts)?.is_none();
-            if is_at_end || !self.audit.lost.is_empty() {
-                return Ok(Some(self.audit.lost.is_empty()));
+            let is_at_end = self.checker.step(reader, &mut self.check, &hints)?.is_none();
+            if is_at_end || !self.check.lost.is_empty() {
+                return Ok(Some(self.check.lost.is_empty()));
             }
         }
         Ok(None)
@@ -92,7 +87,7 @@ pub(crate) struct NodeWalk {
 
 impl NodeWalk {
     pub(crate) fn new(root: Option<Link>) -> Self {
-        Self { unread: Vec::from_iter(root), seen: LruBudget::new(AUDITED_BYTES) }
+        Self { unread: Vec::from_iter(root), seen: LruBudget::new(CHECKED_BYTES) }
     }
 
     /// Goes some way, and returns whether it has ended. A node that cannot be read ends it, and
@@ -113,24 +108,24 @@ impl NodeWalk {
     }
 }
 
-/// Has an audit read each chunk that lies in a suspect.
-struct Doubts<'a> {
+/// Has a recipe check read each chunk that lies in a suspect container.
+struct SuspectHints<'a> {
     reader: Reader<'a>,
     suspicion: &'a Suspicion,
-    audited: &'a LruBudget<ChunkId, ()>,
+    checked: &'a LruBudget<ChunkId, ()>,
 }
 
-impl CheckHints for Doubts<'_> {
+impl CheckHints for SuspectHints<'_> {
     fn is_suspect(&self, id: ChunkId) -> Result<bool> {
         Ok(self.reader.home(id)?.is_some_and(|home| self.suspicion.covers(home.container)))
     }
 
     fn is_checked(&self, node: ChunkId) -> Result<bool> {
-        self.audited.is_checked(node)
+        self.checked.is_checked(node)
     }
 
     fn set_checked(&self, node: ChunkId) -> Result<()> {
-        self.audited.set_checked(node)
+        self.checked.set_checked(node)
     }
 }
 
@@ -138,11 +133,8 @@ impl CheckHints for Doubts<'_> {
 pub(crate) fn is_clear(reader: Reader<'_>, suspicion: &Suspicion, id: ChunkId) -> Result<bool> {
     let chain = reader.record(id).and_then(|record| reader.with_bases(&[record]));
     let Some(chain) = unless_damaged(chain)? else { return Ok(false) };
-    let is_sound = |so_far, id| Ok(so_far && reader.is_sound(id)?);
-    chain
-        .iter()
-        .map(|record| record.row.id)
-        .try_fold(!chain.iter().any(|record| record.is_in(suspicion)), is_sound)
+    let is_unsuspected = !chain.iter().any(|record| record.is_in(suspicion));
+    chain.iter().try_fold(is_unsuspected, |so_far, it| Ok(so_far && reader.is_sound(it.row.id)?))
 }
 
 /// Whether the deltas that an upload is about to publish can all be read. Once they are in the log
@@ -151,7 +143,7 @@ pub(crate) fn are_bases_readable(chunks: &ChunkStore, pins: &UploadPins) -> Resu
     let (suspicion, cache) = (chunks.log.suspects.current(), Cache::new(MIN_CACHE_BYTES));
     let reader = chunks.reader().through(&cache);
     let is_readable = |id| {
-        // One that has no place yet is this upload's own, and its base is held as well.
+        // One that has no place yet is this upload's own, and its base is pinned as well.
         if reader.home(id)?.is_none() || is_clear(reader, &suspicion, id)? {
             return Ok(true);
         }

@@ -10,22 +10,22 @@ use spin::Mutex;
 #[derive(Clone, Default)]
 pub(crate) struct RunHistory(Arc<Mutex<BTreeMap<UpkeepTask, v1::UpkeepRun>>>);
 
-/// A run that the history is to hear of.
-pub(crate) struct Begun {
+/// A run whose outcome is to go into the history.
+pub(crate) struct StartedRun {
     history: RunHistory,
     task: UpkeepTask,
     began: i64,
 }
 
 impl RunHistory {
-    pub(crate) fn begin(&self, upkeep: &v1::Upkeep, began: i64) -> Option<Begun> {
+    pub(crate) fn begin(&self, upkeep: &v1::Upkeep, began: i64) -> Option<StartedRun> {
         let task = match upkeep.task.filter(|_| !upkeep.dry_run)? {
             Task::Collect(_) => UpkeepTask::Gc,
             Task::Optimize(_) => UpkeepTask::Optimize,
             Task::Check(_) => UpkeepTask::Check,
             Task::Repair(_) => UpkeepTask::Repair,
         };
-        Some(Begun { history: self.clone(), task, began })
+        Some(StartedRun { history: self.clone(), task, began })
     }
 
     pub(crate) fn runs(&self) -> Vec<v1::UpkeepRun> {
@@ -33,7 +33,7 @@ impl RunHistory {
     }
 }
 
-impl Begun {
+impl StartedRun {
     pub(crate) fn end(self, log: &Log, report: &UpkeepReport, outcome: Result<()>) {
         let findings = report.findings.unwrap_or_default();
         let run = v1::UpkeepRun {
