@@ -3,8 +3,9 @@
 use std::sync::LazyLock;
 
 use prost::Message;
-use sealstore_authority::{Context, Digest, KeyHeader, retention};
+use sealstore_authority::{Context, Digest, KeyHeader};
 use sealstore_client::fuzzing::signing_key;
+use sealstore_common::retention;
 use sealstore_log::fuzzing;
 use sealstore_proto::v1;
 use sealstore_trusted::fuzzing::Opened;

@@ -20,7 +20,6 @@ pub const SMALL_MESSAGE_BYTES: usize = 96 << 10;
 const MAX_PADDING_BYTES: usize = 1 << 10;
 
 // Field numbers.
-const REQUEST_CHUNKS: u32 = 2;
 const REPLY_CONTENT: u32 = 4;
 const CONTENT: u32 = 1;
 
@@ -44,23 +43,13 @@ pub fn frame(message: &impl Message) -> Vec<u8> {
     framed
 }
 
-/// What goes before `length` bytes of content to frame a `Request` of these chunks, so that the
-/// content need not be copied into it.
-pub fn chunks_head(lengths: Vec<u32>, lz4: bool, length: usize) -> Vec<u8> {
-    head(REQUEST_CHUNKS, &v1::Chunks { lengths, lz4, ..Default::default() }, length)
-}
-
-/// Likewise for encrypted chunks.
-pub fn sealed_chunks_head(lengths: Vec<u32>, locks: v1::Locks, length: usize) -> Vec<u8> {
-    head(REQUEST_CHUNKS, &v1::Chunks { lengths, locks: Some(locks), ..Default::default() }, length)
-}
-
-/// Likewise for a `Reply` of content.
+/// What goes before `length` bytes to frame a `Reply` of content, so that they need not be copied.
 pub fn content_head(length: usize) -> Vec<u8> {
     head(REPLY_CONTENT, &v1::Content::default(), length)
 }
 
-fn head(field: u32, others: &impl Message, length: usize) -> Vec<u8> {
+/// What goes before `length` bytes to frame a message whose `field` has them first, beside `others`.
+pub fn head(field: u32, others: &impl Message, length: usize) -> Vec<u8> {
     let announce = |field, length: usize, out: &mut Vec<u8>| {
         encode_key(field, WireType::LengthDelimited, out);
         encode_varint(length as u64, out);
@@ -163,23 +152,6 @@ mod tests {
             stream.chunks(piece).for_each(|bytes| deframer.push(bytes).unwrap());
             let found: Vec<Content> = core::iter::from_fn(|| deframer.pop().unwrap()).collect();
             assert_eq!(found, messages);
-        }
-    }
-
-    #[test]
-    fn a_head_and_its_content_are_a_message() {
-        for length in [1, 127, 128, 70_000] {
-            let content = Bytes::from(alloc::vec![7; length]);
-            let mut deframer = Deframer::default();
-            for head in [chunks_head(alloc::vec![5, 0], true, length), content_head(length)] {
-                deframer.push(&[&head[..], &content].concat()).unwrap();
-            }
-            let lengths = alloc::vec![5, 0];
-            let chunks = v1::Chunks { content: content.clone(), lengths, lz4: true, locks: None };
-            let request: v1::Request = deframer.pop().unwrap().unwrap();
-            assert_eq!(request.kind, Some(v1::request::Kind::Chunks(chunks)));
-            let reply: v1::Reply = deframer.pop().unwrap().unwrap();
-            assert_eq!(reply.kind, Some(v1::reply::Kind::Content(Content { content })));
         }
     }
 

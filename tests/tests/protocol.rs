@@ -9,7 +9,8 @@ use std::{
 use futures_util::{StreamExt, stream};
 use prost::Message;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, sign::SingleCertAndKey};
-use sealstore_authority::{Context, SigningKey, certificate, tls};
+use sealstore_authority::{Context, SigningKey, certificate};
+use sealstore_common::tls;
 use sealstore_proto::{
     framing::{Deframer, frame},
     internal::Rpc,

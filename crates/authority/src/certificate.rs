@@ -15,8 +15,8 @@ use crate::{
 /// The name that the trusted core's certificate covers.
 pub const CORE_NAME: &str = "core.sealstore";
 
-const GATE_NAME: &str = "sealstore gate";
-const WAITING_NAME: &str = "sealstore daemon that waits for its owner";
+/// The name of the outer TLS's certificate authority.
+pub const OUTER_CA_NAME: &str = "sealstore gate";
 
 const ECDSA_WITH_SHA256: &[u8] = &[0x2a, 0x86, 0x48, 0xce, 0x3d, 0x04, 0x03, 0x02];
 const EC_PUBLIC_KEY: &[u8] = &[0x2a, 0x86, 0x48, 0xce, 0x3d, 0x02, 0x01];
@@ -30,12 +30,8 @@ const ALTERNATIVE_NAMES: u8 = 17;
 const BASIC_CONSTRAINTS: u8 = 19;
 const AUTHORITY_KEY_ID: u8 = 35;
 
-type Certificate = Result<CertificateDer<'static>, Invalid>;
-
-/// The self-signed certificate of an identity or an owner. Only its key means anything.
-pub fn client(key: &SigningKey) -> Certificate {
-    self_signed("sealstore client", key, Vec::new())
-}
+/// A certificate in DER, or why none could be made.
+pub type Certificate = Result<CertificateDer<'static>, Invalid>;
 
 /// The self-signed certificate of the trusted core, which evidence vouches for.
 pub fn core(key: &SigningKey) -> Certificate {
@@ -50,28 +46,7 @@ pub fn outer_ca(key: &SigningKey) -> Certificate {
         extension(BASIC_CONSTRAINTS, true, &is_authority),
         extension(KEY_USAGE, true, &signs_certificates),
     ];
-    self_signed(GATE_NAME, key, extensions)
-}
-
-/// A daemon's certificate for `hosts`, under the gate's.
-pub fn daemon(key: &PublicKey, hosts: &[String], gate: &SigningKey) -> Certificate {
-    issue(("sealstore daemon", key), (GATE_NAME, gate), vec![alternative_names(hosts)?])
-}
-
-/// The certificate of a daemon whose store is blank or locked, so that it has no gate key.
-pub fn waiting(key: &SigningKey) -> Certificate {
-    self_signed(WAITING_NAME, key, Vec::new())
-}
-
-/// The certificate of a key server's host. Clients pin its key.
-pub fn key_server(key: &SigningKey) -> Certificate {
-    self_signed("sealstore key server", key, Vec::new())
-}
-
-/// Whether `certificate` says that it comes from [`waiting`]. Good only for wording an error.
-pub fn claims_to_wait(certificate: &CertificateDer<'_>) -> bool {
-    webpki::EndEntityCert::try_from(certificate)
-        .is_ok_and(|parsed| parsed.subject().ends_with(WAITING_NAME.as_bytes()))
+    self_signed(OUTER_CA_NAME, key, extensions)
 }
 
 /// The P-256 key in any certificate.
@@ -92,17 +67,20 @@ pub(crate) fn alternative_name(host: &str) -> Result<Vec<u8>, Invalid> {
     }
 }
 
-fn alternative_names(hosts: &[String]) -> Result<Vec<u8>, Invalid> {
+/// The extension that makes a certificate cover `hosts`.
+pub fn alternative_names(hosts: &[String]) -> Result<Vec<u8>, Invalid> {
     let names: Vec<_> =
         hosts.iter().map(|host| alternative_name(host)).collect::<Result<_, _>>()?;
     Ok(extension(ALTERNATIVE_NAMES, false, &sequence(&[&names.concat()])))
 }
 
-fn self_signed(name: &str, key: &SigningKey, extensions: Vec<Vec<u8>>) -> Certificate {
+/// A certificate for `key` that `key` itself signs.
+pub fn self_signed(name: &str, key: &SigningKey, extensions: Vec<Vec<u8>>) -> Certificate {
     issue((name, &key.public()), (name, key), extensions)
 }
 
-fn issue(
+/// A certificate for a named key, signed by a named issuer.
+pub fn issue(
     (subject, key): (&str, &PublicKey),
     (issuer, issuer_key): (&str, &SigningKey),
     mut extensions: Vec<Vec<u8>>,
@@ -144,35 +122,4 @@ fn extension(arc: u8, critical: bool, contents: &[u8]) -> Vec<u8> {
     let critical = if critical { value(der::BOOLEAN, &[&[0xff]]) } else { Vec::new() };
     let id = value(der::OID, &[&[0x55, 0x1d, arc]]);
     sequence(&[&id, &critical, &value(der::OCTET_STRING, &[contents])])
-}
-
-#[cfg(test)]
-mod tests {
-    use core::time::Duration;
-
-    use rustls::{RootCertStore, client, pki_types::UnixTime, server::ParsedCertificate};
-
-    use super::*;
-    use crate::tls;
-
-    #[test]
-    fn a_daemon_is_trusted_at_any_date() {
-        let [gate_key, key] = [(); 2].map(|()| SigningKey::generate().unwrap());
-        let mut roots = RootCertStore::empty();
-        roots.add(outer_ca(&gate_key).unwrap()).unwrap();
-        let issued = daemon(&key.public(), &["backup.example".into()], &gate_key).unwrap();
-        let parsed = ParsedCertificate::try_from(&issued).unwrap();
-        let algorithms = tls::provider().signature_verification_algorithms.all;
-        for years in [0, 81, 8000] {
-            let now = UnixTime::since_unix_epoch(Duration::from_secs(years * 365 * 86_400));
-            client::verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                &roots,
-                &[],
-                now,
-                algorithms,
-            )
-            .unwrap();
-        }
-    }
 }

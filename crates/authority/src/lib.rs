@@ -34,16 +34,9 @@ pub use secret::Secret;
 pub use signing::{Context, PublicKey, SigningKey, verified_signers};
 
 /// A key, signature or signed document breaks a rule. The text says which, and holds no input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct Invalid(pub &'static str);
-
-impl core::fmt::Display for Invalid {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-impl core::error::Error for Invalid {}
 
 fn require(holds: bool, rule: &'static str) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid(rule)) }

@@ -69,7 +69,9 @@ impl Rule {
         self.count() == 0
     }
 
-    fn count(self) -> u32 {
+    /// How many snapshots or periods it keeps. A span counts as 1 unless it is empty.
+    #[doc(hidden)]
+    pub fn count(self) -> u32 {
         match self {
             Self::Last(n) | Self::Hourly(n) | Self::Daily(n) => n,
             Self::Weekly(n) | Self::Monthly(n) | Self::Yearly(n) => n,
@@ -125,28 +127,6 @@ pub fn from_wire(wire: &v1::Retention) -> Vec<Rule> {
         Rule::Within(Duration::from_secs(wire.within_seconds)),
     ];
     rules.into_iter().filter(|rule| !rule.keeps_nothing()).collect()
-}
-
-/// The rules as a policy holds them. Of two of a kind, the one that keeps more counts.
-pub fn to_wire(rules: &[Rule]) -> v1::Retention {
-    let mut wire = v1::Retention::default();
-    for &rule in rules {
-        let count = match rule {
-            Rule::Last(_) => &mut wire.last,
-            Rule::Hourly(_) => &mut wire.hourly,
-            Rule::Daily(_) => &mut wire.daily,
-            Rule::Weekly(_) => &mut wire.weekly,
-            Rule::Monthly(_) => &mut wire.monthly,
-            Rule::Yearly(_) => &mut wire.yearly,
-            Rule::Within(span) => {
-                wire.within_seconds = wire.within_seconds.max(span.as_secs());
-                continue;
-            }
-            Rule::Latest => continue,
-        };
-        *count = rule.count().max(*count);
-    }
-    wire
 }
 
 /// The places in `arrivals`, the newest first. `arrivals` begins with the latest to arrive.

@@ -40,11 +40,6 @@ pub fn certified_key(
     Ok(Arc::new(CertifiedKey::new(vec![certificate], key)))
 }
 
-/// What a client that holds `key` presents, in either session.
-pub fn client_credentials(key: &SigningKey) -> Result<Arc<CertifiedKey>, Invalid> {
-    certified_key(certificate::client(key)?, key)
-}
-
 /// Checks that the peer of a TLS 1.3 handshake holds the key of `certificate`.
 pub fn verify_handshake(
     message: &[u8],

@@ -2,7 +2,8 @@
 
 use std::{fmt, num::NonZeroU64, str::FromStr, time::Duration};
 
-use sealstore_authority::{KeyId, PublicKey, policy, privacy, retention};
+use sealstore_authority::{KeyId, PublicKey, policy, privacy};
+use sealstore_common::retention;
 use sealstore_proto::v1;
 
 use crate::{Error, Privacy, Result, Rule, random::random_bytes};

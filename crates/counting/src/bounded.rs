@@ -3,12 +3,10 @@
 use alloc::vec::Vec;
 use core::num::NonZeroU32;
 
+use bytes::{Buf, BufMut};
 use hashbrown::HashMap;
 
-use crate::{
-    ChunkKey, CopyId, Spent,
-    saved::{Fields, put_u32, put_u64},
-};
+use crate::{ChunkKey, CopyId, Spent};
 
 pub(crate) struct Bounded {
     max_references: NonZeroU32,
@@ -34,18 +32,19 @@ impl Bounded {
 
     pub(crate) fn save(self, out: &mut Vec<u8>) {
         out.reserve_exact(8 + 12 * self.counts.len());
-        put_u64(out, self.counts.len() as u64);
+        out.put_u64_le(self.counts.len() as u64);
         for (chunk, count) in self.counts {
-            put_u64(out, chunk.0);
-            put_u32(out, count);
+            out.put_u64_le(chunk.0);
+            out.put_u32_le(count);
         }
     }
 
-    pub(crate) fn load(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        let length = usize::try_from(fields.u64()?).ok()?;
+    pub(crate) fn load(&mut self, saved: &mut &[u8]) -> Option<()> {
+        let length = usize::try_from(saved.try_get_u64_le().ok()?).ok()?;
         self.counts.reserve(length.min(self.capacity));
         for _ in 0..length {
-            self.counts.insert(ChunkKey(fields.u64()?), fields.u32()?);
+            self.counts
+                .insert(ChunkKey(saved.try_get_u64_le().ok()?), saved.try_get_u32_le().ok()?);
         }
         Some(())
     }

@@ -6,10 +6,9 @@
 use alloc::vec::Vec;
 use core::num::NonZeroU32;
 
-use crate::{
-    CopyId,
-    saved::{Fields, put_u32, put_u64},
-};
+use bytes::{Buf, BufMut};
+
+use crate::CopyId;
 
 const LEVELS: u32 = u32::BITS;
 /// t halves only with this much room to spare, or it would swing and pay each time.
@@ -58,15 +57,18 @@ impl Budget {
     }
 
     pub(crate) fn save(&self, out: &mut Vec<u8>) {
-        put_u32(out, self.level);
-        [self.distinct, self.spent].into_iter().chain(self.costs).for_each(|it| put_u64(out, it));
+        out.put_u32_le(self.level);
+        [self.distinct, self.spent].into_iter().chain(self.costs).for_each(|it| out.put_u64_le(it));
     }
 
-    pub(crate) fn load(fields: &mut Fields<'_>) -> Option<Self> {
-        let level = fields.u32().filter(|&level| level < LEVELS)?;
-        let (distinct, spent) = (fields.u64()?, fields.u64()?);
+    pub(crate) fn load(saved: &mut &[u8]) -> Option<Self> {
+        let level = saved.try_get_u32_le().ok().filter(|&level| level < LEVELS)?;
+        let (distinct, spent) = (saved.try_get_u64_le().ok()?, saved.try_get_u64_le().ok()?);
         let mut budget = Self { level, distinct, spent, ..Self::default() };
-        budget.costs.iter_mut().try_for_each(|cost| fields.u64().map(|saved| *cost = saved))?;
+        budget
+            .costs
+            .iter_mut()
+            .try_for_each(|cost| saved.try_get_u64_le().ok().map(|it| *cost = it))?;
         Some(budget)
     }
 }

@@ -3,11 +3,9 @@
 
 use alloc::{vec, vec::Vec};
 
-use crate::{
-    Bound, ChunkKey, CopyId, Spent,
-    budget::Budget,
-    saved::{Fields, put_u32},
-};
+use bytes::{Buf, BufMut};
+
+use crate::{Bound, ChunkKey, CopyId, Spent, budget::Budget};
 
 const ROWS: usize = 4;
 
@@ -58,14 +56,14 @@ impl Estimated {
     pub(crate) fn save(self, out: &mut Vec<u8>) {
         self.budget.save(out);
         out.reserve_exact(size_of_val(self.counters.as_slice()));
-        self.counters.into_iter().for_each(|counter| put_u32(out, counter));
+        self.counters.into_iter().for_each(|counter| out.put_u32_le(counter));
     }
 
-    pub(crate) fn load(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        self.budget = Budget::load(fields)?;
+    pub(crate) fn load(&mut self, saved: &mut &[u8]) -> Option<()> {
+        self.budget = Budget::load(saved)?;
         self.counters
             .iter_mut()
-            .try_for_each(|counter| fields.u32().map(|saved| *counter = saved))?;
+            .try_for_each(|counter| saved.try_get_u32_le().ok().map(|it| *counter = it))?;
         self.used = self.counters.iter().filter(|&&counter| counter > 0).count();
         Some(())
     }

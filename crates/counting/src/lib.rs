@@ -4,18 +4,8 @@
 //! Deduplication" and "Deduplication vs Privacy Tradeoffs in Cloud Storage" (FH-Dedup). Whatever
 //! it is unsure of leads to a further copy, never to a further reference.
 //!
-//! This crate never sees a chunk or a key. Its caller hashes the chunks, and seals what goes
-//! [`Outside`].
-//!
-//! ```
-//! use std::num::NonZeroU32;
-//! use sealstore_counting::{ChunkKey, Counter, InMemory, Method};
-//!
-//! let max_references = NonZeroU32::new(2).unwrap();
-//! let mut counter = Counter::new(Method::Bounded { max_references }, 1000);
-//! let copies = counter.count(&[ChunkKey(7); 3], &mut InMemory::default()).unwrap();
-//! assert!(copies[0] == copies[1] && copies[1] != copies[2]);
-//! ```
+//! This crate never sees a chunk or a key. Its caller hashes the chunks, and encrypts what goes
+//! [`Outside`]. `tests/counters.rs` shows each method in use.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -28,15 +18,14 @@ mod budget;
 mod estimated;
 mod hiding;
 mod outside;
-mod saved;
 
 use alloc::vec::Vec;
 use core::num::NonZeroU32;
 
-use self::{bounded::Bounded, estimated::Estimated, hiding::Hiding, saved::Fields};
+use self::{bounded::Bounded, estimated::Estimated, hiding::Hiding};
 pub use self::{
     hiding::bucket_of,
-    outside::{InMemory, Outside, Slot},
+    outside::{Outside, Slot},
 };
 
 /// A keyed hash of a chunk. Chunks that share one are counted together, which only costs space.
@@ -145,7 +134,8 @@ impl Counter {
         }
     }
 
-    /// Ends the counter, and returns all that it knew. The length does not depend on any count.
+    /// Ends the counter, and returns all that it knew. Numbers have a fixed width, so that the
+    /// length tells nothing of any count.
     pub fn save(self) -> Vec<u8> {
         let mut out = Vec::new();
         match self.0 {
@@ -158,12 +148,12 @@ impl Counter {
 
     /// Goes on from what a counter with the same arguments saved, which may be done only once.
     /// Bytes after its end are ignored.
-    pub fn load(method: Method, capacity: usize, saved: &[u8]) -> Option<Self> {
-        let (mut counter, fields) = (Self::new(method, capacity), &mut Fields(saved));
+    pub fn load(method: Method, capacity: usize, mut saved: &[u8]) -> Option<Self> {
+        let mut counter = Self::new(method, capacity);
         match &mut counter.0 {
-            Kind::Bounded(counter) => counter.load(fields),
-            Kind::Estimated(counter) => counter.load(fields),
-            Kind::Hiding(counter) => counter.load(fields),
+            Kind::Bounded(counter) => counter.load(&mut saved),
+            Kind::Estimated(counter) => counter.load(&mut saved),
+            Kind::Hiding(counter) => counter.load(&mut saved),
         }?;
         Some(counter)
     }

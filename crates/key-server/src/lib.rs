@@ -9,6 +9,7 @@
 
 extern crate alloc;
 
+mod sealed_file;
 mod uses;
 
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
@@ -21,7 +22,7 @@ use sealstore_boundary::{Host, Platform, Sessions, new_tls_identity, serve};
 use sealstore_counting::CopyId;
 use sealstore_format::{ErrorCode, Fingerprint, RealmId, Result, require};
 use sealstore_keys::{
-    KeyService, KeySession, SecretHolder, ServiceSecrets, global_secret, renewal_secret, sealing,
+    KeyService, KeySession, SecretHolder, ServiceSecrets, global_secret, renewal_secret,
 };
 use sealstore_proto::{
     internal::{
@@ -30,6 +31,7 @@ use sealstore_proto::{
     },
     v1::{self, StoreState, reply, request},
 };
+use sealstore_sealed_secret as sealed_secret;
 use spin::{Mutex, Once};
 use zeroize::Zeroizing;
 
@@ -103,15 +105,15 @@ impl Opened {
         let (certificate, tls) = new_tls_identity()?;
         let host = host.with_machine_key(&open.machine_key);
         let unseal = |sealed: Bytes| {
-            let secrets = sealing::unseal_for(&host, PURPOSE, sealed.clone())?;
-            if sealing::is_outdated(&host, sealed) {
+            let secrets = sealed_secret::unseal(&host, PURPOSE, sealed.clone())?;
+            if sealed_secret::is_outdated(&host, sealed) {
                 // If this fails, the next start tries again.
-                let fresh = sealing::seal_for(&host, PURPOSE, &secrets);
-                fresh.and_then(|fresh| host.keep_sealed(SealedFile::Secrets, fresh)).ok();
+                let fresh = sealed_secret::seal(&host, PURPOSE, &secrets);
+                fresh.and_then(|fresh| sealed_file::write(&host, SealedFile::Secrets, fresh)).ok();
             }
             KeyServerSecrets::decode(secrets).ok()
         };
-        let secrets = host.read_sealed(SealedFile::Secrets)?.and_then(unseal);
+        let secrets = sealed_file::read(&host, SealedFile::Secrets)?.and_then(unseal);
         Ok(Self {
             tls,
             certificate,
@@ -202,8 +204,8 @@ impl Opened {
         };
         require(may_follow && owners.includes(client), ErrorCode::WrongKey)?;
         let sealed =
-            sealing::seal_for(&self.host, PURPOSE, &Zeroizing::new(secrets.encode_to_vec()))?;
-        self.host.keep_sealed(SealedFile::Secrets, sealed)?;
+            sealed_secret::seal(&self.host, PURPOSE, &Zeroizing::new(secrets.encode_to_vec()))?;
+        sealed_file::write(&self.host, SealedFile::Secrets, sealed)?;
         *present = Some(new);
         Ok(())
     }

@@ -7,10 +7,12 @@ use core::num::NonZeroU32;
 use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_boundary::Host;
-use sealstore_counting::{ChunkKey, CopyId, Counter, InMemory, Method, Spent};
+use sealstore_counting::{ChunkKey, CopyId, Counter, Method, Outside, Slot, Spent};
 use sealstore_format::{ErrorCode, Fingerprint, RealmId, Result};
-use sealstore_keys::sealing;
 use sealstore_proto::internal::{KeyUses, SealedFile};
+use sealstore_sealed_secret as sealed_secret;
+
+use crate::sealed_file;
 
 const PURPOSE: &[u8] = b"sealstore sealed key uses v1";
 /// With more distinct chunks than this, a new epoch begins.
@@ -28,20 +30,21 @@ struct Epoch {
 impl Uses {
     pub(crate) fn load(host: &Host) -> Result<Self> {
         let load = |sealed| {
-            let saved = KeyUses::decode(sealing::unseal_for(host, PURPOSE, sealed)?).ok()?;
+            let saved = KeyUses::decode(sealed_secret::unseal(host, PURPOSE, sealed)?).ok()?;
             let counter = Counter::load(EACH_USE, COUNTERS, &saved.counts)?;
             Some(Epoch { realm: RealmId::try_from(&saved.realm).ok()?, counter })
         };
-        Ok(Self(host.read_sealed(SealedFile::Counts)?.and_then(load)))
+        Ok(Self(sealed_file::read(host, SealedFile::Counts)?.and_then(load)))
     }
 
     pub(crate) fn save(&mut self, host: &Host) -> Result<()> {
         let Some(Epoch { realm, counter }) = self.0.take() else { return Ok(()) };
         let counts = counter.save().into();
         let saved = KeyUses { realm: realm.into(), counts };
-        host.keep_sealed(
+        sealed_file::write(
+            host,
             SealedFile::Counts,
-            sealing::seal_for(host, PURPOSE, &saved.encode_to_vec())?,
+            sealed_secret::seal(host, PURPOSE, &saved.encode_to_vec())?,
         )
     }
 
@@ -68,6 +71,23 @@ impl Epoch {
             ))
         };
         let keys: Vec<_> = requests.iter().map(key).collect();
-        Ok((self.realm, self.counter.count(&keys, &mut InMemory::default())?))
+        Ok((self.realm, self.counter.count(&keys, &mut NoTable)?))
+    }
+}
+
+/// A bounded counter keeps all its counts itself, so it never calls this.
+struct NoTable;
+
+impl Outside for NoTable {
+    fn read(&mut self, _: &[Slot]) -> Result<Vec<Option<Vec<u8>>>, Spent> {
+        Err(Spent)
+    }
+
+    fn write(&mut self, _: Vec<(Slot, Vec<u8>)>) -> Result<(), Spent> {
+        Err(Spent)
+    }
+
+    fn random(&mut self) -> Result<u64, Spent> {
+        Err(Spent)
     }
 }

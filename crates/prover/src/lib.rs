@@ -14,12 +14,12 @@ use prost::Message;
 use sealstore_authority::{Context, SigningKey};
 use sealstore_boundary::{Host, Platform, serve};
 use sealstore_format::{ErrorCode, Fingerprint, Result, require};
-use sealstore_keys::sealing;
 use sealstore_proto::{
     internal::{AttestProver, AttestedProver, Prove, core_reply::Reply, core_request::Call},
     limits::MAX_SEALED_BATCH,
     v1,
 };
+use sealstore_sealed_secret as sealed_secret;
 
 const PURPOSE: &[u8] = b"sealstore sealed prover key v1";
 
@@ -48,7 +48,7 @@ impl Prover {
             v1::ProverClaims { store: call.store, key: key.public().as_bytes().to_vec().into() };
         Ok(AttestedProver {
             attested: Some(self.0.report(&call.target, claims.encode_to_vec())?),
-            sealed_key: sealing::seal_for(&self.0, PURPOSE, key.pkcs8())?,
+            sealed_key: sealed_secret::seal(&self.0, PURPOSE, key.pkcs8())?,
         })
     }
 
@@ -56,7 +56,7 @@ impl Prover {
         // A longer challenge could pass for fingerprints.
         let is_valid = call.challenge.len() == 32 && call.chunks.len() <= MAX_SEALED_BATCH;
         require(is_valid, ErrorCode::BadRequest)?;
-        let key = sealing::unseal_for(&self.0, PURPOSE, call.sealed_key);
+        let key = sealed_secret::unseal(&self.0, PURPOSE, call.sealed_key);
         let key = key.and_then(|key| SigningKey::from_pkcs8(&key).ok());
         let mut body = call.challenge.to_vec();
         body.extend(call.chunks.iter().flat_map(|chunk| Fingerprint::of(chunk).0));

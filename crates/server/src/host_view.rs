@@ -5,7 +5,8 @@
 use std::{collections::HashMap, net::IpAddr, num::NonZeroU64, sync::Arc};
 
 use rustls::sign::CertifiedKey;
-use sealstore_authority::{Invalid, PublicKey, SigningKey, certificate, tls};
+use sealstore_authority::{Invalid, PublicKey, SigningKey, tls};
+use sealstore_common::certificate;
 use sealstore_proto::{
     internal::{self, Rpc},
     v1::{Provers, StoreState},

@@ -10,8 +10,9 @@ use rustls::{
     ClientConfig, ClientConnection, RootCertStore,
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use sealstore_authority::{KeyHeader, certificate, tls};
+use sealstore_authority::{KeyHeader, certificate};
 use sealstore_client::fuzzing::{identity_key, signing_key};
+use sealstore_common::tls;
 use sealstore_proto::{
     framing::Deframer,
     internal::{Attest, Begin, End, Progress, Step, core_reply::Reply, core_request::Call},

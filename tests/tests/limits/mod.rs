@@ -7,12 +7,13 @@ use std::{fs, io::Write, sync::Arc};
 
 use futures_util::stream;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, sign::SingleCertAndKey};
-use sealstore_authority::{SigningKey, tls};
+use sealstore_authority::SigningKey;
 use sealstore_client::Identity;
-use sealstore_proto::{
-    limits::{FIRST_CREDIT, MAX_TUNNEL_BYTES},
-    v1::{self, Tunnel, request::Kind, sealstore_client::SealstoreClient},
+use sealstore_common::{
+    tls,
+    tunnel::{FIRST_CREDIT, MAX_TUNNEL_BYTES},
 };
+use sealstore_proto::v1::{self, Tunnel, request::Kind, sealstore_client::SealstoreClient};
 use sealstore_tests::{Running, Site};
 use tokio::{net::TcpStream, sync::mpsc};
 use tokio_rustls::{TlsConnector, client::TlsStream};

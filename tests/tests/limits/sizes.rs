@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use sealstore_client::Error;
+use sealstore_common::tunnel::{FIRST_CREDIT, MAX_TUNNEL_BYTES};
 use sealstore_proto::{
     internal::Rpc,
     limits::*,

@@ -14,8 +14,8 @@ use sealstore_authority::{
     KeyHeader, PublicKey, SigningKey,
     encryption::{needs_credentials, read_key_generation},
     policy::LOCAL_TENANT,
-    tls,
 };
+use sealstore_common::tls;
 use sealstore_proto::internal::Rpc;
 
 use self::attest::AttestedCore;

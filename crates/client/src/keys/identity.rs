@@ -3,7 +3,8 @@
 use std::{fmt, path::Path};
 
 use rustls::pki_types::CertificateDer;
-use sealstore_authority::{Digest, KeyHeader, PublicKey, SigningKey, StoreId, certificate};
+use sealstore_authority::{Digest, KeyHeader, PublicKey, SigningKey, StoreId};
+use sealstore_common::certificate;
 use zeroize::Zeroizing;
 
 use super::{

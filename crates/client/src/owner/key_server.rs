@@ -1,6 +1,7 @@
 //! Attests a key server for the owner, and gives it the store's secrets.
 
-use sealstore_authority::{KeyHeader, tls};
+use sealstore_authority::KeyHeader;
+use sealstore_common::tls;
 use sealstore_proto::v1::{self, request};
 
 use super::platform_pins;

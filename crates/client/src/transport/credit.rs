@@ -9,10 +9,8 @@ use std::{
 };
 
 use futures_util::{Stream, stream};
-use sealstore_proto::{
-    limits::{FIRST_CREDIT, MAX_TUNNEL_BYTES},
-    v1::Tunnel,
-};
+use sealstore_common::tunnel::{FIRST_CREDIT, MAX_TUNNEL_BYTES};
+use sealstore_proto::v1::Tunnel;
 use tokio::{sync::mpsc, time::timeout};
 
 const MIN_KEEP_ALIVE_MS: u64 = 100;

@@ -10,10 +10,8 @@ use std::{
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
 use sealstore_authority::{PublicKey, certificate};
-use sealstore_proto::{
-    limits::{MAX_TUNNEL_BYTES, TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS},
-    v1::sealstore_client::SealstoreClient,
-};
+use sealstore_common::tunnel::{MAX_TUNNEL_BYTES, TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
+use sealstore_proto::v1::sealstore_client::SealstoreClient;
 use tokio::{
     io::AsyncBufReadExt,
     net::{TcpStream, lookup_host},

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use rustls::{ClientConfig, pki_types::CertificateDer, sign::CertifiedKey};
-use sealstore_authority::{Digest, PublicKey, SigningKey, tls};
+use sealstore_authority::{Digest, PublicKey, SigningKey};
+use sealstore_common::{tls, tunnel::IDLE_HEADER};
 use sealstore_proto::{
     internal::Rpc,
-    limits::IDLE_HEADER,
     v1::{
         AttestReply, AttestRequest, Claims, KeysReply, MaskedRequest, Tunnel, Warrant,
         sealstore_client::SealstoreClient,

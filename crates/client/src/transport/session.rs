@@ -11,10 +11,10 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use rustls::{ClientConnection, pki_types::CertificateDer, sign::CertifiedKey};
 use sealstore_authority::{Digest, certificate::CORE_NAME, snapshot_id};
+use sealstore_common::tunnel::MAX_TUNNEL_BYTES;
 use sealstore_proto::{
     framing::{self, Deframer},
     internal::Rpc,
-    limits::MAX_TUNNEL_BYTES,
     v1::{self, Tunnel, reply, request},
 };
 use tokio::sync::mpsc;

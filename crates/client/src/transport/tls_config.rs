@@ -14,7 +14,8 @@ use rustls::{
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use sealstore_authority::{Digest, certificate, tls};
+use sealstore_authority::{Digest, tls};
+use sealstore_common::certificate;
 
 use crate::{Error, Result};
 

@@ -3,8 +3,8 @@
 use std::{collections::VecDeque, mem, sync::Arc};
 
 use bytes::Bytes;
+use sealstore_common::framing::sealed_chunks_head;
 use sealstore_proto::{
-    framing::sealed_chunks_head,
     limits::MAX_SEALED_BATCH,
     v1::{self, reply, request},
 };

@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use sealstore_proto::{framing::chunks_head, limits::MAX_CHUNKS_COUNT};
+use sealstore_common::framing::chunks_head;
+use sealstore_proto::limits::MAX_CHUNKS_COUNT;
 
 use super::sender::RequestSender;
 use crate::Result;

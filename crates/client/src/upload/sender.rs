@@ -2,9 +2,10 @@
 
 use std::{mem, num::NonZeroU64};
 
+use sealstore_common::tunnel::MAX_REQUESTS_IN_TUNNEL;
 use sealstore_proto::{
     framing::frame,
-    limits::{MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES, MAX_REQUESTS_IN_TUNNEL},
+    limits::{MAX_CHUNK_BYTES, MAX_CHUNKS_BYTES},
     v1::{self, reply, request},
 };
 

@@ -3,11 +3,10 @@
 
 use alloc::{vec, vec::Vec};
 
+use bytes::{Buf, BufMut};
+
 use super::{Entry, Found, sorted};
-use crate::{
-    ChunkKey, Outside, Slot, Spent,
-    saved::{Fields, put_u32, put_u64},
-};
+use crate::{ChunkKey, Outside, Slot, Spent};
 
 /// A bucket that waits for its split has up to twice the mean.
 const MEAN_ENTRIES: u64 = 16;
@@ -81,24 +80,24 @@ impl Buckets {
     }
 
     pub(super) fn save(&self, out: &mut Vec<u8>) {
-        put_u64(out, self.count);
-        put_u64(out, self.entries);
+        out.put_u64_le(self.count);
+        out.put_u64_le(self.entries);
     }
 
-    pub(super) fn load(fields: &mut Fields<'_>) -> Option<Self> {
-        let (count, entries) = (fields.u64()?, fields.u64()?);
+    pub(super) fn load(saved: &mut &[u8]) -> Option<Self> {
+        let (count, entries) = (saved.try_get_u64_le().ok()?, saved.try_get_u64_le().ok()?);
         (entries.div_ceil(MEAN_ENTRIES) <= count).then_some(Self { count, entries })
     }
 }
 
 fn entries(bucket: Option<&[u8]>) -> impl Iterator<Item = Entry> {
-    let mut fields = Fields(bucket.unwrap_or_default());
-    (0..fields.u32().unwrap_or_default()).map_while(move |_| Entry::take(&mut fields))
+    let mut saved = bucket.unwrap_or_default();
+    (0..saved.try_get_u32_le().unwrap_or_default()).map_while(move |_| Entry::take(&mut saved))
 }
 
 fn encode(entries: &[Entry]) -> Vec<u8> {
     let mut out = Vec::with_capacity(BUCKET_BYTES);
-    put_u32(&mut out, entries.len() as u32);
+    out.put_u32_le(entries.len() as u32);
     entries.iter().for_each(|entry| entry.put(&mut out));
     out.resize(BUCKET_BYTES, 0);
     out

@@ -2,13 +2,11 @@
 
 use alloc::{collections::BTreeSet, vec::Vec};
 
+use bytes::{Buf, BufMut};
 use hashbrown::HashMap;
 
 use super::Entry;
-use crate::{
-    ChunkKey,
-    saved::{Fields, put_u64},
-};
+use crate::ChunkKey;
 
 #[derive(Default)]
 pub(super) struct Cache {
@@ -71,15 +69,16 @@ impl Cache {
     pub(super) fn save(self, out: &mut Vec<u8>) {
         let Self { entries, .. } = { self };
         out.reserve_exact(8 + entries.len() * (Entry::BYTES + 8));
-        put_u64(out, entries.len() as u64);
+        out.put_u64_le(entries.len() as u64);
         for (entry, rank) in entries {
             entry.put(out);
-            put_u64(out, rank);
+            out.put_u64_le(rank);
         }
     }
 
-    pub(super) fn load(fields: &mut Fields<'_>) -> Option<Self> {
-        let entries = (0..fields.u64()?).map(|_| Some((Entry::take(fields)?, fields.u64()?)));
+    pub(super) fn load(saved: &mut &[u8]) -> Option<Self> {
+        let entries = (0..saved.try_get_u64_le().ok()?)
+            .map(|_| Some((Entry::take(saved)?, saved.try_get_u64_le().ok()?)));
         let entries: Vec<_> = entries.collect::<Option<_>>()?;
         let places: HashMap<_, _> = entries.iter().map(|(entry, _)| entry.chunk).zip(0..).collect();
         let by_rank = entries.iter().map(|(entry, rank)| (*rank, entry.chunk)).collect();

@@ -8,12 +8,11 @@ mod cache;
 use alloc::vec::Vec;
 use core::num::NonZeroU32;
 
+use bytes::{Buf, BufMut};
+
 pub use self::buckets::bucket_of;
 use self::{buckets::Buckets, cache::Cache};
-use crate::{
-    Access, ChunkKey, CopyId, Eviction, Outside, Slot, Spent,
-    saved::{Fields, put_u32, put_u64},
-};
+use crate::{Access, ChunkKey, CopyId, Eviction, Outside, Slot, Spent};
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -30,13 +29,19 @@ impl Entry {
     const BYTES: usize = 20;
 
     fn put(&self, out: &mut Vec<u8>) {
-        put_u64(out, self.chunk.0);
-        [self.first_copy, self.count, self.accesses].into_iter().for_each(|it| put_u32(out, it));
+        out.put_u64_le(self.chunk.0);
+        [self.first_copy, self.count, self.accesses].into_iter().for_each(|it| out.put_u32_le(it));
     }
 
-    fn take(fields: &mut Fields<'_>) -> Option<Self> {
-        let (chunk, first_copy) = (ChunkKey(fields.u64()?), fields.u32()?);
-        Some(Self { chunk, first_copy, count: fields.u32()?, accesses: fields.u32()? })
+    fn take(saved: &mut &[u8]) -> Option<Self> {
+        let (chunk, first_copy) =
+            (ChunkKey(saved.try_get_u64_le().ok()?), saved.try_get_u32_le().ok()?);
+        Some(Self {
+            chunk,
+            first_copy,
+            count: saved.try_get_u32_le().ok()?,
+            accesses: saved.try_get_u32_le().ok()?,
+        })
     }
 }
 
@@ -106,8 +111,8 @@ impl Hiding {
         let slots = sorted(decoys.chain(chunks.iter().copied()).map(|it| Slot(it.0)).collect());
         let values = outside.read(&slots)?;
         let find = |chunk: &ChunkKey| {
-            let value = values.get(slots.binary_search(&Slot(chunk.0)).ok()?)?.as_deref()?;
-            Entry::take(&mut Fields(value)).filter(|entry| entry.chunk == *chunk)
+            let mut value = values.get(slots.binary_search(&Slot(chunk.0)).ok()?)?.as_deref()?;
+            Entry::take(&mut value).filter(|entry| entry.chunk == *chunk)
         };
         let found = chunks.iter().map(find);
         Ok(found.map(|entry| (entry, entry.map_or(0, |it| it.accesses.into()))).collect())
@@ -166,15 +171,16 @@ impl Hiding {
     }
 
     pub(crate) fn save(self, out: &mut Vec<u8>) {
-        put_u32(out, self.has_evicted.into());
-        put_u64(out, self.references);
+        out.put_u32_le(self.has_evicted.into());
+        out.put_u64_le(self.references);
         self.buckets.save(out);
         self.cache.save(out);
     }
 
-    pub(crate) fn load(&mut self, fields: &mut Fields<'_>) -> Option<()> {
-        (self.has_evicted, self.references) = (fields.u32()? != 0, fields.u64()?);
-        (self.buckets, self.cache) = (Buckets::load(fields)?, Cache::load(fields)?);
+    pub(crate) fn load(&mut self, saved: &mut &[u8]) -> Option<()> {
+        (self.has_evicted, self.references) =
+            (saved.try_get_u32_le().ok()? != 0, saved.try_get_u64_le().ok()?);
+        (self.buckets, self.cache) = (Buckets::load(saved)?, Cache::load(saved)?);
         Some(())
     }
 }

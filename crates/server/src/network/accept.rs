@@ -13,7 +13,7 @@ use std::{
 
 use futures_util::{Stream, stream};
 use sealstore_authority::certificate;
-use sealstore_proto::limits::{TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
+use sealstore_common::tunnel::{TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     net::{TcpListener, TcpStream},

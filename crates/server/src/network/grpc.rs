@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
+use sealstore_common::tunnel::IDLE_HEADER;
 use sealstore_proto::{
     internal::Rpc,
-    limits::IDLE_HEADER,
     v1::{
         AttestReply, AttestRequest, ErrorCode, KeysReply, MaskedRequest, Tunnel, Warrant,
         sealstore_server::Sealstore,

@@ -11,9 +11,9 @@ mod outer_tls;
 
 use std::{io, sync::Arc, time::Duration};
 
+use sealstore_common::tunnel::MAX_TUNNEL_BYTES;
 use sealstore_proto::{
     SERVICE_DESCRIPTORS,
-    limits::MAX_TUNNEL_BYTES,
     v1::sealstore_server::{SERVICE_NAME, SealstoreServer},
 };
 use tokio::{net::TcpListener, sync::watch, time::sleep};

@@ -7,10 +7,8 @@
 use std::{collections::VecDeque, mem};
 
 use bytes::Bytes;
-use sealstore_proto::{
-    limits::{FIRST_CREDIT, MAX_REQUESTS_IN_TUNNEL, MAX_WAITING_MESSAGES},
-    v1::Tunnel,
-};
+use sealstore_common::tunnel::{FIRST_CREDIT, MAX_REQUESTS_IN_TUNNEL};
+use sealstore_proto::{limits::MAX_WAITING_MESSAGES, v1::Tunnel};
 use tokio::time::Instant;
 use tonic::Status;
 

@@ -3,7 +3,8 @@
 use std::{collections::VecDeque, mem};
 
 use bytes::Bytes;
-use sealstore_proto::{limits::MAX_TUNNEL_BYTES, v1::Tunnel};
+use sealstore_common::tunnel::MAX_TUNNEL_BYTES;
+use sealstore_proto::v1::Tunnel;
 
 #[derive(Default)]
 pub(super) struct Outflow {

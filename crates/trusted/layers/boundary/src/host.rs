@@ -9,7 +9,7 @@ use sealstore_format::{ErrorCode, ObjectId, Result, SegmentId, require};
 use sealstore_proto::{
     internal::{
         self, Attest, Attested, CountTable, HostFailure, Inspection, NewObject, ObjectKind,
-        ObjectName, ObjectRead, Part, SealedFile, host_reply::Reply, host_request::Call,
+        ObjectName, ObjectRead, Part, host_reply::Reply, host_request::Call,
     },
     v1::Claims,
 };
@@ -53,12 +53,6 @@ impl Host {
     pub fn sealing_key(&self, request: Option<&[u8]>) -> Result<SealingKey> {
         let key = self.platform.sealing_key(request).map_err(|_| ErrorCode::Internal)?;
         Ok(SealingKey { secret: [&key.secret[..], &self.machine_key].concat().into(), ..key })
-    }
-
-    /// Tells the probe, if there is one, what has happened to the chunk with this `fingerprint`.
-    #[cfg(feature = "probe")]
-    pub fn reveal(&self, fingerprint: &sealstore_format::Fingerprint, event: crate::probe::Event) {
-        self.probe.iter().for_each(|listener| listener(&fingerprint.0, event));
     }
 
     /// Fills `bytes` with randomness that the host cannot predict.
@@ -308,22 +302,13 @@ impl Host {
         self.command(Call::UpdateIndex(update))
     }
 
-    pub fn keep_sealed(&self, file: SealedFile, sealed: Bytes) -> Result<()> {
-        self.command(Call::KeepSealed(internal::KeepSealed { file: file.into(), sealed }))
-    }
-
-    pub fn read_sealed(&self, file: SealedFile) -> Result<Option<Bytes>> {
-        match self.call(Call::ReadSealed(file.into()))? {
-            Reply::Records(mut found) => Ok(found.records.pop()),
-            _ => Err(ErrorCode::Damaged),
-        }
-    }
-
-    fn command(&self, call: Call) -> Result<()> {
+    /// Makes an OCall that has no answer but that it is done.
+    pub fn command(&self, call: Call) -> Result<()> {
         require(matches!(self.call(call)?, Reply::Done(_)), ErrorCode::StorageFailed)
     }
 
-    fn call(&self, call: Call) -> Result<Reply> {
+    /// Makes any OCall, and turns a failure that the host reports into an error.
+    pub fn call(&self, call: Call) -> Result<Reply> {
         let request = internal::HostRequest { call: Some(call) }.encode_to_vec();
         let reply = self.platform.call_host(request).map_err(|_| ErrorCode::StorageFailed)?;
         let reply =

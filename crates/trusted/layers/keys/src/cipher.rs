@@ -10,7 +10,8 @@ use sealstore_format::{ErrorCode, Result, TAG_BYTES, require};
 pub struct Cipher(aead::LessSafeKey);
 
 impl Cipher {
-    pub(crate) fn derive(secret: &[u8], salt: &[u8], purpose: &[&[u8]]) -> Result<Self> {
+    /// Derives the key from `secret` and a 32-byte `salt` with HKDF, for one `purpose`.
+    pub fn derive(secret: &[u8], salt: &[u8], purpose: &[&[u8]]) -> Result<Self> {
         require(salt.len() == 32, ErrorCode::Damaged)?;
         let extracted = hkdf::Salt::new(hkdf::HKDF_SHA256, salt).extract(secret);
         let key = extracted.expand(purpose, &aead::AES_256_GCM).map_err(|_| ErrorCode::Internal)?;
@@ -25,11 +26,20 @@ impl Cipher {
         Ok(bytes.into())
     }
 
+    /// Encrypts a secret as part 0. The copy has room for the tag, so growing leaves no copy behind.
+    pub fn encrypt_secret(&self, secret: &[u8]) -> Result<Bytes> {
+        let mut copy = Vec::with_capacity(secret.len() + TAG_BYTES);
+        copy.extend_from_slice(secret);
+        self.encrypt(0, copy)
+    }
+
+    /// Decrypts and authenticates part number `part`.
     pub fn decrypt(&self, part: u32, sealed: &[u8]) -> Result<Bytes> {
         self.decrypt_to_vec(part, sealed).map(Into::into)
     }
 
-    pub(crate) fn decrypt_to_vec(&self, part: u32, sealed: &[u8]) -> Result<Vec<u8>> {
+    /// Decrypts a part into a vector, which the caller can wipe.
+    pub fn decrypt_to_vec(&self, part: u32, sealed: &[u8]) -> Result<Vec<u8>> {
         let mut bytes = sealed.to_vec();
         let opened = self.0.open_in_place(nonce(part), aead::Aad::empty(), &mut bytes);
         let length = opened.map_err(|_| ErrorCode::Damaged)?.len();

@@ -21,6 +21,7 @@ mod service_secrets;
 mod warrants;
 
 pub use self::{
+    cipher::Cipher,
     header::newest_header,
     keyring::Keyring,
     keys::{Keys, Token},

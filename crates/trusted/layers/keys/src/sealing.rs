@@ -6,9 +6,8 @@ use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::KeyHeader;
 use sealstore_boundary::{Host, SealingKey, object_name};
-use sealstore_format::{ObjectId, Result, TAG_BYTES};
-use sealstore_proto::internal::{NewObject, ObjectKind, Sealed, SealedKeys};
-use zeroize::Zeroizing;
+use sealstore_format::{ObjectId, Result};
+use sealstore_proto::internal::{NewObject, ObjectKind, SealedKeys};
 
 use crate::{cipher::Cipher, keyring::Keyring, keys::Keys};
 
@@ -18,8 +17,7 @@ const MAX_SEALED: u32 = 256;
 pub fn seal(host: &Host, keys: &Keys) -> Result<()> {
     let key = host.sealing_key(None)?;
     let salt = host.random::<32>()?;
-    let keyring = with_room(keys.keyring.encoded());
-    let ciphertext = cipher(&key, &salt, &keys.header)?.encrypt(0, keyring)?;
+    let ciphertext = cipher(&key, &salt, &keys.header)?.encrypt_secret(keys.keyring.encoded())?;
     let id = u128::from(keys.header.body().serial) << 64
         | u128::from(u64::from_be_bytes(host.random()?));
     host.create(vec![NewObject {
@@ -66,40 +64,6 @@ fn open(host: &Host, header: &KeyHeader, id: ObjectId) -> Option<(Keyring, Seali
     let keyring =
         cipher(&key, &part.salt, header).ok()?.decrypt_to_vec(0, &sealed.ciphertext).ok()?;
     Some((Keyring::decode(keyring).ok()?, key))
-}
-
-/// Seals anything but a store's keyring.
-pub fn seal_for(host: &Host, purpose: &[u8], secret: &[u8]) -> Result<Bytes> {
-    let key = host.sealing_key(None)?;
-    let salt = host.random::<32>()?;
-    let ciphertext =
-        Cipher::derive(&key.secret, &salt, &[purpose])?.encrypt(0, with_room(secret))?;
-    let sealed = Some(SealedKeys { key_request: key.request.into(), ciphertext });
-    Ok(Sealed { sealed, salt: Bytes::copy_from_slice(&salt) }.encode_to_vec().into())
-}
-
-/// What this code on this machine has sealed for `purpose`. It is wiped when dropped.
-pub fn unseal_for(host: &Host, purpose: &[u8], sealed: Bytes) -> Option<Bytes> {
-    let Sealed { sealed, salt } = Sealed::decode(sealed).ok()?;
-    let SealedKeys { key_request, ciphertext } = sealed?;
-    let key = host.sealing_key(Some(&key_request)).ok()?;
-    let secret =
-        Cipher::derive(&key.secret, &salt, &[purpose]).ok()?.decrypt_to_vec(0, &ciphertext);
-    Some(Bytes::from_owner(Zeroizing::new(secret.ok()?)))
-}
-
-/// Whether [`seal_for`] made this under an older security version of the processor.
-pub fn is_outdated(host: &Host, sealed: Bytes) -> bool {
-    let sealed = Sealed::decode(sealed).ok().and_then(|outer| outer.sealed);
-    let key = sealed.and_then(|sealed| host.sealing_key(Some(&sealed.key_request)).ok());
-    key.is_some_and(|key| key.is_outdated)
-}
-
-/// With room for the tag, so that growing leaves no copy of the secret behind.
-fn with_room(secret: &[u8]) -> Vec<u8> {
-    let mut copy = Vec::with_capacity(secret.len() + TAG_BYTES);
-    copy.extend_from_slice(secret);
-    copy
 }
 
 /// Removes what was sealed for earlier headers.
