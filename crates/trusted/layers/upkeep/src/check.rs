@@ -7,7 +7,7 @@ use sealstore_format::{ErrorCode, Result, require};
 use sealstore_log::Suspicion;
 use sealstore_proto::{
     internal::Health,
-    v1::{StoreTotals, UpkeepStage},
+    v1::{ObjectState, StoreTotals, UpkeepStage},
 };
 use sealstore_read::Sample;
 
@@ -50,7 +50,7 @@ impl Checker {
         };
         if has_lost_end(&mut run).await? {
             run.progress.note(|found| found.damaged_objects += 1);
-            run.progress.tell_missing(LOST_END.into()).await;
+            run.progress.tell_object(LOST_END.into(), ObjectState::Missing).await;
         }
         let is_policy_outdated = run.cx.log.is_policy_outdated();
         run.progress.note(|found| found.is_policy_outdated = is_policy_outdated);

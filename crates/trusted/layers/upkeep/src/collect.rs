@@ -59,7 +59,8 @@ impl Collector {
         let (kept_bytes, has_damaged) = collector.mark().await?;
         let run = &mut collector.run;
         if has_damaged && !run.progress.is_dry_run {
-            // The ledger knows nothing of damage that a check has marked and no repair has recorded.
+            // The ledger knows nothing of damage that a check has marked and no repair has
+            // recorded.
             if !run.cx.log.suspects.current().has_containers() {
                 check_snapshots(run, Verdicts::Clear).await?;
             }
@@ -207,9 +208,8 @@ async fn drop_dead(run: &mut UpkeepRun) -> Result<()> {
     let mut batch = Vec::new();
     for height in 0..=MAX_DELTA_DEPTH {
         for page in 0..run.ledger.pages() {
-            batch.extend(
-                run.ledger.chunks(page, |mark, _| !is_live(mark) && mark.height == height)?,
-            );
+            let is_due = |mark: Mark, _| !is_live(mark) && mark.height == height;
+            batch.extend(run.ledger.chunks(page, is_due)?);
             if batch.len() >= enough {
                 drop_batch(run, mem::take(&mut batch)).await?;
             }

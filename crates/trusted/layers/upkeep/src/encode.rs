@@ -10,7 +10,7 @@ use sealstore_format::{
     Tier,
 };
 use sealstore_read::{ChunkStore, Record};
-use sealstore_similarity::{Sketch, SuperFeature};
+use sealstore_similarity::SuperFeature;
 use sealstore_write::{BaseRules, DeltaMaker};
 
 use crate::{
@@ -34,11 +34,11 @@ pub(crate) struct Encoder {
     indexed: Features,
 }
 
+/// What the search for a base has found.
 struct Choice {
     content: Bytes,
-    /// The chunk's row, with a sketch even if the stored one has none.
+    /// The chunk's new row, with a sketch even if the stored one has none.
     row: Row,
-    base: Option<Run>,
     has_newer_relative: bool,
 }
 
@@ -77,16 +77,16 @@ impl Encoder {
         record: &Record,
         tier: Tier,
     ) -> Result<()> {
-        let Choice { content, row, base, has_newer_relative } = self.choose(run, record, tier)?;
+        let Choice { content, mut row, has_newer_relative } = self.choose(run, record, tier)?;
         for part in record.row.encoding.base().into_iter().flat_map(Run::ids) {
             run.ledger.set_relative(part, row.id)?;
         }
         self.remember(&Record { row: row.clone(), frame: record.frame.clone(), offset: 0 });
         // Uploads should find the newest version, and a sketch costs more than many a delta.
-        let is_outdated = tier == Tier::Older && (base.is_some() || has_newer_relative);
-        let encoded = if base.is_some() { self.deltas.delta() } else { &content };
-        replace(run, record, tier, base, row.sketch.filter(|_| !is_outdated), encoded)?;
-        run.ledger.set(row.id, Flag::Settled).map(drop)
+        let is_delta = row.encoding != Encoding::Whole;
+        row.sketch.take_if(|_| tier == Tier::Older && (is_delta || has_newer_relative));
+        replace(run, record, tier, row, if is_delta { self.deltas.delta() } else { &content })?;
+        run.ledger.set(record.row.id, Flag::Settled).map(drop)
     }
 
     /// Moves a reserved delta to the older tier with a base among eligible chunks, if that makes
@@ -97,20 +97,21 @@ impl Encoder {
         record: &Record,
         limit: usize,
     ) -> Result<bool> {
-        let base = self.choose(run, record, Tier::Older)?.base;
-        if base.is_none() || self.deltas.delta().len() > limit {
+        let row = Row { sketch: None, ..self.choose(run, record, Tier::Older)?.row };
+        if row.encoding == Encoding::Whole || self.deltas.delta().len() > limit {
             return Ok(false);
         }
-        replace(run, record, Tier::Older, base, None, self.deltas.delta()).map(|()| true)
+        replace(run, record, Tier::Older, row, self.deltas.delta()).map(|()| true)
     }
 
     /// Looks for a base, and leaves the delta in `deltas`.
     fn choose(&mut self, run: &UpkeepRun, record: &Record, tier: Tier) -> Result<Choice> {
         let (reader, settings, id) = (run.reader(), &run.cx.reduction, record.row.id);
-        let (content, mut row) = (reader.verified(record)?, record.row.clone());
+        let content = reader.verified(record)?;
+        let mut row = Row { encoding: Encoding::Whole, ..record.row.clone() };
         let class = FrameClass { tier, ..record.frame.class };
         if class.tags.hides_duplicates() || run.cx.log.is_client_encrypted() {
-            return Ok(Choice { content, row, base: None, has_newer_relative: false });
+            return Ok(Choice { content, row, has_newer_relative: false });
         }
         row.sketch = row.sketch.or_else(|| settings.sketch.sketch(&content));
         let mark @ Mark { height, .. } = run.ledger.mark(id)?;
@@ -134,26 +135,19 @@ impl Encoder {
         let has_newer_relative =
             similar.iter().any(|&id| run.ledger.mark(id).is_ok_and(self.eligible));
         similar.extend(relatives(run, record)?);
-        let base = self.deltas.encode(rules, &content, similar.into_iter()).map(|base| base.run);
-        Ok(Choice { content, row, base, has_newer_relative })
+        if let Some(base) = self.deltas.encode(rules, &content, similar.into_iter()) {
+            row.encoding = Encoding::Delta { base: base.run };
+        }
+        Ok(Choice { content, row, has_newer_relative })
     }
 }
 
-/// Has the rewriter store `encoded` in the place of `record`, and keeps the ledger's chains true.
-fn replace(
-    run: &mut UpkeepRun,
-    record: &Record,
-    tier: Tier,
-    base: Option<Run>,
-    sketch: Option<Sketch>,
-    encoded: &[u8],
-) -> Result<()> {
-    record.row.encoding.base().map(|old| run.discount_dependant(old)).transpose()?;
-    let height = run.ledger.mark(record.row.id)?.height;
-    base.map(|base| run.count_dependant(base, height + 1)).transpose()?;
-    let encoding = base.map_or(Encoding::Whole, |base| Encoding::Delta { base });
-    let row = Row { encoding, sketch, ..record.row.clone() };
-    run.rewriter.add(&run.cx, FrameClass { tier, ..record.frame.class }, row, encoded)
+/// Has the rewriter store `encoded` in the place of `old`, and keeps the ledger's chains true.
+fn replace(run: &mut UpkeepRun, old: &Record, tier: Tier, row: Row, encoded: &[u8]) -> Result<()> {
+    old.row.encoding.base().map(|base| run.discount_dependant(base)).transpose()?;
+    let height = run.ledger.mark(row.id)?.height;
+    row.encoding.base().map(|base| run.count_dependant(base, height + 1)).transpose()?;
+    run.rewriter.add(&run.cx, FrameClass { tier, ..old.frame.class }, row, encoded)
 }
 
 /// Chunks that are known to be like `record`: one that was a delta against it or against its

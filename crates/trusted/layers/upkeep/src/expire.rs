@@ -78,14 +78,8 @@ struct ListVersion<'a> {
 impl<'a> Expiry<'a> {
     pub(crate) fn new(cx: &'a UpkeepContext, progress: &'a mut Progress, skips_undo: bool) -> Self {
         let now = cx.log.moment_at(progress.now);
-        Self {
-            log: &cx.log,
-            jobs: &cx.jobs,
-            progress,
-            now,
-            skips_undo,
-            would_purge: HashSet::new(),
-        }
+        let (log, jobs) = (&*cx.log, &*cx.jobs);
+        Self { log, jobs, progress, now, skips_undo, would_purge: HashSet::new() }
     }
 
     /// Goes through all tenants, or `only` one. Returns what a dry run would have purged.
@@ -110,7 +104,8 @@ impl<'a> Expiry<'a> {
                 Some(rules) => is_done(self.apply_rules(&mut list, rules).await)?,
                 None => true,
             };
-            // The purge reads the snapshot list anew, so nothing that stopped the rules need stop it.
+            // The purge reads the snapshot list anew, so nothing that stopped the rules need stop
+            // it.
             list.edits = self.log.list(tenant).edits;
             let purged = is_done(self.purge(&mut list).await)?;
             self.progress.report().put_off_tenants += u64::from(!(ruled && purged));
@@ -196,20 +191,27 @@ impl<'a> Expiry<'a> {
         Ok(())
     }
 
-    /// For each name with no complete snapshot listed, the newest complete one among those forgotten.
-    /// If a rule forgot it, that was in the belief that a better one stayed, so it is never purged.
-    /// What a person has forgotten is meant to go, unless damage may have come since.
+    /// For each name with no complete snapshot listed, the newest complete one among those
+    /// forgotten. If a rule forgot it, that was in the belief that a better one stayed, so it is
+    /// never purged. What a person has forgotten is meant to go, unless damage may have come since.
     async fn last_good_copies(&mut self, tenant: TenantId) -> Result<HashSet<SnapshotId>> {
-        let (mut names, skips_undo) = (HashMap::<_, Fallback>::new(), self.skips_undo);
-        self.visit(tenant, |it| {
-            let spares_any = it.is_listed() && it.snapshot.damaged && !skips_undo;
-            if spares_any || it.is_forgotten_by_rule {
-                names.entry(it.name_digest()).or_default().spares_any |= spares_any;
+        let mut names = HashMap::<_, Fallback>::new();
+        let mut scan = ListScan::new(self.log, tenant);
+        while scan.remaining() > 0 {
+            for it in scan.next_page(self.log)? {
+                let spares_any = it.is_listed() && it.snapshot.damaged && !self.skips_undo;
+                if spares_any || it.is_forgotten_by_rule {
+                    names.entry(it.name_digest()).or_default().spares_any |= spares_any;
+                }
             }
-        })
-        .await?;
-        if !names.is_empty() {
-            self.visit(tenant, |it| {
+            self.progress.spend(READ_EFFORT).await;
+        }
+        if names.is_empty() {
+            return Ok(HashSet::new());
+        }
+        let mut scan = ListScan::new(self.log, tenant);
+        while scan.remaining() > 0 {
+            for it in scan.next_page(self.log)? {
                 let (name, arrival) = (it.name_digest(), Arrival::from(&it.snapshot));
                 match names.get_mut(&name).filter(|_| arrival.is_complete && !it.is_partial) {
                     Some(_) if it.is_listed() => _ = names.remove(&name),
@@ -219,24 +221,10 @@ impl<'a> Expiry<'a> {
                     }
                     None => {}
                 }
-            })
-            .await?;
-        }
-        Ok(names.values().filter_map(Fallback::spared).collect())
-    }
-
-    /// Goes through a tenant's snapshots, the latest to arrive first.
-    async fn visit(
-        &mut self,
-        tenant: TenantId,
-        mut visit: impl FnMut(&SnapshotInfo),
-    ) -> Result<()> {
-        let mut scan = ListScan::new(self.log, tenant);
-        while scan.remaining() > 0 {
-            scan.next_page(self.log)?.iter().for_each(&mut visit);
+            }
             self.progress.spend(READ_EFFORT).await;
         }
-        Ok(())
+        Ok(names.values().filter_map(Fallback::spared).collect())
     }
 
     fn has_expired(&self, policy: &Policy, info: &SnapshotInfo) -> bool {

@@ -75,7 +75,8 @@ struct SegmentState {
     first_entry: u64,
     /// The mark of each chunk, by ordinal.
     marks: Vec<Mark>,
-    /// For some ordinals, a newer chunk that was a delta against that one; for a lost one, its duplicate.
+    /// For some ordinals, a newer chunk that was a delta against it, or if it is lost its
+    /// duplicate.
     relatives: BTreeMap<u32, ChunkId>,
 }
 
@@ -174,7 +175,8 @@ impl Ledger {
             if let Some(home) = home {
                 let count = count_spans(spans)?;
                 containers.with(home.container.0, |it| {
-                    // A shortened log names a container first, and its lost chunks some entries later.
+                    // A shortened log names a container first, and its lost chunks some entries
+                    // later.
                     segment.first_entry = segment.first_entry.min(it.sequence);
                     *it.count(home) = it.count(home).saturating_add(count)
                 })?;
@@ -196,8 +198,8 @@ impl Ledger {
         Ok(self.places(id.segment)?.of(id.ordinal))
     }
 
-    /// Whether a chunk was first stored after the entry `sequence`. Its container cannot tell, since
-    /// healing and gc move old chunks into new containers.
+    /// Whether a chunk was first stored after the entry `sequence`. Its container cannot tell,
+    /// since healing and gc move old chunks into new containers.
     pub(crate) fn is_later(&self, id: ChunkId, sequence: u64) -> Result<bool> {
         let is_later = |segment: &mut SegmentState| segment.first_entry > sequence;
         self.segments.lock().with(id.segment.0, is_later)?.ok_or(ErrorCode::Damaged)

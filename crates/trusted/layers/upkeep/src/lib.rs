@@ -1,10 +1,10 @@
 //! Upkeep: garbage collection, optimizing, checking and repairing, beside uploads and downloads.
 //!
-//! Each reads the log into a ledger, decides chunk by chunk, and then uses one mechanism: it writes new
-//! containers, and appends an entry that moves chunks there. Every entry leaves a sound store, so a
-//! run can stop anywhere. It never deletes on the word of an index or a listing.
+//! Each reads the log into a ledger, decides chunk by chunk, and then uses one mechanism: it writes
+//! new containers, and appends an entry that moves chunks there. Every entry leaves a sound store,
+//! so a run can stop anywhere. It never deletes on the word of an index or a listing.
 //!
-//! Start at `run`, then `Collector`, `Optimizer`, `Checker` and `Repairer`, and read
+//! Start at `UpkeepRun`, then `Collector`, `Optimizer`, `Checker` and `Repairer`, and read
 //! `sealstore-trusted` next. docs/upkeep.md has the reasoning.
 
 #![no_std]

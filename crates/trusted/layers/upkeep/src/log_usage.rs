@@ -46,8 +46,8 @@ impl LogUsage {
         self.snapshot_bytes += SNAPSHOT_BYTES + info.snapshot.encoded_len() as u64;
     }
 
-    /// Whether restating a log with so many snapshot `lists` would halve it, or take it out from under
-    /// an exposed key, or remove purged snapshots from it when the run `erases`.
+    /// Whether restating a log with so many snapshot `lists` would halve it, or take it out from
+    /// under an exposed key, or remove purged snapshots from it when the run `erases`.
     pub(crate) fn is_worth_shortening(&self, log: &Log, lists: usize, erases: bool) -> bool {
         let (totals, keys) = (log.totals(), log.keys());
         let restated_bytes = self.snapshot_bytes

@@ -61,10 +61,9 @@ impl Progress {
         self.spend(STEP_EFFORT / 16).await;
     }
 
-    /// Says that something is gone which is not an object of its own.
-    pub(crate) async fn tell_missing(&mut self, name: String) {
-        let state = ObjectState::Missing.into();
-        self.tell(reply::Kind::DamagedObject(DamagedObject { name, state })).await;
+    /// Names an object, or a part of the log, that is not sound.
+    pub(crate) async fn tell_object(&mut self, name: String, state: ObjectState) {
+        self.tell(reply::Kind::DamagedObject(DamagedObject { name, state: state.into() })).await;
     }
 
     /// Ends the step, so that no later failure keeps `event` from the audit log.

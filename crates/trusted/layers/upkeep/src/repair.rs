@@ -1,5 +1,5 @@
-//! What every repair does once it knows which chunks cannot be read: it records them as lost, brings
-//! back what it can, and marks the snapshots that stay damaged.
+//! What every repair does once it knows which chunks cannot be read: it records them as lost,
+//! brings back what it can, and marks the snapshots that stay damaged.
 
 use alloc::sync::Arc;
 use core::mem;

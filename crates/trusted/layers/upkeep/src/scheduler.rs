@@ -120,14 +120,12 @@ impl UpkeepScheduler {
         let outbox = progress.outbox.clone();
         let work: RunFuture = match upkeep.task {
             Some(Task::Collect(task)) => {
-                Box::pin(repair_before(own, progress, move |cx, progress| {
-                    Collector::run(cx, progress, task, only)
-                }))
+                let collect = move |cx, progress| Collector::run(cx, progress, task, only);
+                Box::pin(repair_before(own, progress, collect))
             }
             Some(Task::Optimize(task)) => {
-                Box::pin(repair_before(own, progress, move |cx, progress| {
-                    Optimizer::run(cx, progress, task.target)
-                }))
+                let optimize = move |cx, progress| Optimizer::run(cx, progress, task.target);
+                Box::pin(repair_before(own, progress, optimize))
             }
             Some(Task::Check(task)) => {
                 let marks_damage = !upkeep.dry_run && !cx.log.is_read_only();

@@ -27,6 +27,7 @@ pub(crate) async fn sweep(
     sweep_once(run, Some(max_waste_percent), &must_go).await
 }
 
+/// Without a limit on waste, it takes only the containers that hold nothing.
 async fn sweep_once(
     run: &mut UpkeepRun,
     max_waste_percent: Option<u32>,

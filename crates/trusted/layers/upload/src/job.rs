@@ -50,34 +50,28 @@ pub(crate) enum DoneKind {
 impl UploadJob {
     /// Does the work, for a `client` that must still have the right to write.
     pub fn run(self, cx: &Arc<UploadContext>, client: &dyn Uploader) -> Result<UploadDone> {
-        let Self(job, shared) = self;
-        let done = job.run(cx, &shared, client).map(UploadDone);
-        if shared.kind.records_refusals() && matches!(done, Err(ErrorCode::OverQuota)) {
+        let records_refusals = self.1.kind.records_refusals();
+        let done = self.work(cx, client).map(UploadDone);
+        if records_refusals && matches!(done, Err(ErrorCode::OverQuota)) {
             // The client is told either way, and the next refusal tries again.
             quota::record_refusal(&cx.log, client).ok();
         }
         done
     }
-}
 
-impl JobKind {
-    fn run(
-        self,
-        cx: &Arc<UploadContext>,
-        shared: &Arc<Shared>,
-        client: &dyn Uploader,
-    ) -> Result<DoneKind> {
+    fn work(self, cx: &Arc<UploadContext>, client: &dyn Uploader) -> Result<DoneKind> {
+        let Self(job, ref shared) = self;
         let (access, now) = (client.access()?, client.now());
         let tenant = access.tenant_with(&[Right::Write])?;
         // Damage that is found from now on may touch what this upload has chosen.
         drop(shared.verified(&cx.log));
-        Ok(match self {
-            Self::Prepare(messages) => {
+        Ok(match job {
+            JobKind::Prepare(messages) => {
                 let (tickets, messages): (Vec<_>, _) = messages.into_iter().unzip();
                 let tasks = prepare_tasks(cx, tenant, shared, messages, now)?;
                 DoneKind::Prepared(tickets.into_iter().zip(tasks).collect())
             }
-            Self::Reduce { reducer, tasks, unpublished } => {
+            JobKind::Reduce { reducer, tasks, unpublished } => {
                 let is_import = |task: &_| matches!(task, Task::Commit(it) if it.time.is_some());
                 require(access.is_owner || !tasks.iter().any(is_import), ErrorCode::MissingRight)?;
                 let new = || Box::new(Reducer::new(cx.clone(), tenant, shared.clone()));
@@ -86,14 +80,14 @@ impl JobKind {
                 shared.kind.check_quota(&cx.log, &access, reducer.counted_bytes())?;
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }
-            Self::Compress(frames) => {
+            JobKind::Compress(frames) => {
                 for frame in frames {
                     cx.reduction.pack(&cx.chunks, &frame, cx.reduction.zstd_level)?;
                 }
                 DoneKind::Compressed
             }
-            Self::Write(segment) => DoneKind::Written(segment.id, segment.write(&cx.log.host)?),
-            Self::Publish { segments, gained, commit } => {
+            JobKind::Write(segment) => DoneKind::Written(segment.id, segment.write(&cx.log.host)?),
+            JobKind::Publish { segments, gained, commit } => {
                 let commit = publish(cx, client, shared, &segments, gained, commit)?;
                 let total = &mut cx.counters().backed_up_bytes;
                 *total = total.wrapping_add(gained.received_bytes);

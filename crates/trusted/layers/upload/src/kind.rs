@@ -84,8 +84,8 @@ impl UploadKind {
         self.content == Content::Backup
     }
 
-    /// Whether a copied subtree of this `level` can come next in `recipe`. A volume has long runs of
-    /// equal blocks, which would be cut anew after each write if open nodes could not end early.
+    /// Whether a copied subtree of this `level` can come next in `recipe`. A volume has long runs
+    /// of equal blocks, which would be cut anew after each write if open nodes could not end early.
     pub(crate) fn takes_subtree(self, recipe: &RecipeBuilder, level: u8) -> bool {
         match self.content {
             Content::Backup => recipe.accepts(level),

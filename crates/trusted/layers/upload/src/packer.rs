@@ -132,16 +132,10 @@ impl Packer {
         let offset = frame.append(chunk.encoded)?;
 
         let id = ChunkId { segment: open.segment.id, ordinal: open.chunks };
-        let NewChunk { label, length, encoding, encoded, sketch, .. } = chunk;
-        let row = Row {
-            id,
-            fingerprint: label.fingerprint,
-            copy: label.copy,
-            length: length as u32,
-            encoding,
-            encoded_length: encoded.len() as u32,
-            sketch,
-        };
+        let NewChunk { label: Label { fingerprint, copy, .. }, encoding, encoded, sketch, .. } =
+            chunk;
+        let (length, encoded_length) = (chunk.length as u32, encoded.len() as u32);
+        let row = Row { id, fingerprint, copy, length, encoding, encoded_length, sketch };
         let record = Arc::new(Record { row, frame: frame.clone(), offset: offset as u32 });
         self.pins.add(Pin::Chunks(id.into()));
         self.recent.add(&record);

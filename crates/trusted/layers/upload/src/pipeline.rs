@@ -133,7 +133,16 @@ impl Pipeline {
                 add_totals(&mut self.gained, &mem::take(&mut reducer.gained));
                 self.frames.extend(output.frames);
                 self.segments.extend(output.segments.into_iter().map(Stage::Closed));
-                return self.reduced(reducer, outcome);
+                if let Outcome::Flush(commit) = outcome {
+                    self.serial = Serial::FlushDue(reducer, commit);
+                    return None;
+                }
+                self.serial = Serial::Idle(Some(reducer));
+                match outcome {
+                    Outcome::Reply(reply) => return Some(*reply),
+                    Outcome::Unfinished(tasks) => self.inbox.put_back(tasks),
+                    Outcome::Flush(_) => {}
+                }
             }
             DoneKind::Compressed => {}
             DoneKind::Written(id, written) => {
@@ -243,20 +252,6 @@ impl Pipeline {
     fn take_prepare(&mut self) -> Option<JobKind> {
         let messages = self.inbox.take_received();
         (!messages.is_empty()).then_some(JobKind::Prepare(messages))
-    }
-
-    fn reduced(&mut self, reducer: Box<Reducer>, outcome: Outcome) -> Option<reply::Kind> {
-        let (serial, reply) = match outcome {
-            Outcome::Flush(commit) => (Serial::FlushDue(reducer, commit), None),
-            Outcome::Reply(reply) => (Serial::Idle(Some(reducer)), Some(*reply)),
-            Outcome::Unfinished(tasks) => {
-                self.inbox.put_back(tasks);
-                (Serial::Idle(Some(reducer)), None)
-            }
-            Outcome::Nothing => (Serial::Idle(Some(reducer)), None),
-        };
-        self.serial = serial;
-        reply
     }
 
     fn flushed(&mut self, mut reducer: Box<Reducer>, commit: Publication) -> Option<reply::Kind> {

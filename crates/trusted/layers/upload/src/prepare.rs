@@ -113,13 +113,11 @@ pub(crate) fn prepare(
         cx.log.host.reveal(fingerprint, sealstore_boundary::probe::Event::Sent);
     }
     let (space, copies) = cx.epochs.place_chunks(tenant, &fingerprints, now)?;
-    let prepared = |(place, content): (usize, Bytes)| {
-        let (&fingerprint, &copy) = fingerprints.get(place).zip(copies.get(place))?;
-        Some(Prepared::new(content, space, fingerprint, copy))
-    };
     let mut batch = Vec::with_capacity(places.len());
-    for chunk in places.into_iter().zip(runs.into_iter().flatten()).map(prepared) {
-        batch.push(chunk.ok_or(ErrorCode::Internal)?);
+    for (place, content) in places.into_iter().zip(runs.into_iter().flatten()) {
+        let placed = fingerprints.get(place).zip(copies.get(place));
+        let (&fingerprint, &copy) = placed.ok_or(ErrorCode::Internal)?;
+        batch.push(Prepared::new(content, space, fingerprint, copy));
     }
     find_duplicates(cx, &mut batch);
     if shared.kind.makes_deltas(&cx.reduction) && !space.tags.hides_duplicates() {
@@ -143,7 +141,8 @@ pub(crate) fn look_up(
     Ok(batch)
 }
 
-/// Those of `ids` that still exist and are not lost. A directory that fails costs space, not the backup.
+/// Those of `ids` that still exist and are not lost. A directory that fails costs space, not the
+/// backup.
 fn existing(chunks: &ChunkStore, ids: BTreeSet<ChunkId>) -> BTreeSet<ChunkId> {
     let (reader, mut found) = (chunks.reader(), BTreeSet::new());
     let mut look = || {

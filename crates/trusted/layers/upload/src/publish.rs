@@ -24,8 +24,8 @@ use crate::{
 
 /// Another entry may take the place of this one, or more damage be found just before it.
 const ATTEMPTS: usize = 8;
-/// Looking for the duplicates of lost chunks reads every table. A larger store leaves that to its daily
-/// garbage collection.
+/// Looking for the duplicates of lost chunks reads every table. A larger store leaves that to its
+/// daily garbage collection.
 const MOST_CONTAINERS_TO_HEAL_AT_ONCE: u64 = 16 << 10;
 
 /// What has become of the commit that went with some segments.

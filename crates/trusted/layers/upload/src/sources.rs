@@ -1,7 +1,7 @@
 //! The earlier snapshots that an upload copies from.
 //!
-//! Each is pinned from the moment that the upload first asks for it, so forgetting it and collecting
-//! garbage take nothing away from a backup that is under way.
+//! Each is pinned from the moment that the upload first asks for it, so forgetting it and
+//! collecting garbage take nothing away from a backup that is under way.
 
 use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
 use core::ops::Range;
@@ -84,7 +84,8 @@ impl Source {
             let (cursor, version) = (root.map(Cursor::new), volume.map_or(0, |it| it.version));
             Self { id, cursor, clear_of, is_damaged, length, is_signed, version }
         };
-        // Its commits are no edits of the snapshot list, so it is looked up with the log held still.
+        // Its commits are no edits of the snapshot list, so it is looked up with the log held
+        // still.
         if log.volume(tenant, &id.0).is_some() {
             let _writer = log.writer();
             return SnapshotList::of(log, tenant).volume(&id.0).map(pin);
@@ -125,7 +126,8 @@ impl Source {
             for &offset in offsets.iter().filter(|&&offset| offset < self.length) {
                 let next = unless_damaged(tree.gather(reader, &(offset..offset + 1), &mut pages))?;
                 is_whole &= next.is_some();
-                // A short leaf is joined with the next, which would otherwise take another round trip.
+                // A short leaf is joined with the next, which would otherwise take another round
+                // trip.
                 if let Some(next) = next.filter(|&next| next < self.length) {
                     unless_damaged(tree.gather(reader, &(next..next + 1), &mut pages))?;
                 }

@@ -8,7 +8,7 @@ use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use sealstore_format::{ChunkId, FrameClass, MAX_FRAMES_NEEDED, Tier};
 use sealstore_keys::Keys;
 use sealstore_read::{Reader, Record};
-use sealstore_write::{Base, BaseHint, BasePosition, BaseRules, DeltaMaker, Reduction};
+use sealstore_write::{Base, BaseHint, BasePosition, BaseRules, DeltaMaker};
 
 use crate::{
     context::UploadContext,
@@ -21,6 +21,7 @@ const MIN_BYTES: usize = 2 << 10;
 
 pub(crate) fn speculate(cx: &UploadContext, runs: &mut [Vec<Prepared>]) {
     let (keys, version) = (cx.log.keys(), cx.log.directory.version());
+    let depth = cx.reduction.delta_depth;
     let (mut deltas, mut tried) = (DeltaMaker::default(), hashbrown::HashSet::new());
     for run in runs {
         deltas.hint = BaseHint::default();
@@ -31,8 +32,7 @@ pub(crate) fn speculate(cx: &UploadContext, runs: &mut [Vec<Prepared>]) {
                 deltas.hint = BaseHint::default();
             } else if deltas.hint.leads_anywhere() || has_clear_favourite(chunk) {
                 let (before, similar) = (deltas.hint, chunk.similar.into_iter().flatten());
-                let base =
-                    encode(&mut deltas, cx.chunks.reader(), &keys, &cx.reduction, chunk, similar);
+                let base = encode(&mut deltas, cx.chunks.reader(), &keys, depth, chunk, similar);
                 let delta = base.map(|base| (base, deltas.delta().to_vec()));
                 let (generation, after) = (keys.newest(), deltas.hint);
                 chunk.speculative =
@@ -53,7 +53,7 @@ pub(crate) fn encode(
     deltas: &mut DeltaMaker,
     reader: Reader<'_>,
     keys: &Keys,
-    reduction: &Reduction,
+    max_depth: u8,
     chunk: &Prepared,
     similar: impl Iterator<Item = ChunkId>,
 ) -> Option<Base> {
@@ -65,7 +65,7 @@ pub(crate) fn encode(
         reader,
         keys,
         class: FrameClass { tier: Tier::Fresh, domain, tags, origin: keys.newest() },
-        max_depth: reduction.delta_depth,
+        max_depth,
         max_frames: MAX_FRAMES_NEEDED,
         is_eligible: &|_| true,
         may_read: &|closure: &[Arc<Record>]| {

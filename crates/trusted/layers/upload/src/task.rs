@@ -41,7 +41,7 @@ pub(crate) enum Task {
 
 /// What follows from a task, besides frames and segments.
 pub(crate) enum Outcome {
-    Nothing,
+    /// The tasks that are left, if any, go back into the inbox.
     Unfinished(VecDeque<Task>),
     Reply(Box<reply::Kind>),
     /// Publish all segments, with this snapshot if there is one.
@@ -59,14 +59,10 @@ pub(crate) fn run_tasks(
         let (before, is_new) = (reducer.length(), task.has_chunks());
         let outcome = task.run(reducer, access, now)?;
         reducer.count_received(before, is_new);
-        match outcome {
-            Outcome::Nothing if !reducer.has_done_much() => {}
-            Outcome::Nothing => break,
-            Outcome::Unfinished(mut rest) => {
-                rest.append(&mut tasks);
-                return Ok(Outcome::Unfinished(rest));
-            }
-            outcome => return Ok(outcome),
+        let Outcome::Unfinished(mut rest) = outcome else { return Ok(outcome) };
+        if !rest.is_empty() || reducer.has_done_much() {
+            rest.append(&mut tasks);
+            return Ok(Outcome::Unfinished(rest));
         }
     }
     Ok(Outcome::Unfinished(tasks))
@@ -118,7 +114,7 @@ impl Task {
 
     fn run(self, reducer: &mut Reducer, access: &Access, now: i64) -> Result<Outcome> {
         use reply::Kind;
-        let appended = |()| Outcome::Nothing;
+        let appended = |()| Outcome::Unfinished(VecDeque::new());
         let answer = |kind| Outcome::Reply(Box::new(kind));
         let flush = |commit| Outcome::Flush(Some(Box::new(commit)));
         let again = |task| Outcome::Unfinished([task].into());
@@ -129,7 +125,7 @@ impl Task {
             Self::Zeros(length) => reducer.append_zeros(length).map(appended)?,
             Self::Copy(origin, mut ranges) => {
                 reducer.copy(origin, &mut ranges, now)?;
-                if ranges.is_empty() { Outcome::Nothing } else { again(Self::Copy(origin, ranges)) }
+                if ranges.is_empty() { appended(()) } else { again(Self::Copy(origin, ranges)) }
             }
             Self::GetPaths(id, offsets) => {
                 answer(Kind::Authentication(reducer.evidence(id, &offsets)?))

@@ -21,8 +21,9 @@ const MAX_WAITING_BYTES: usize = 128 << 10;
 #[derive(Clone, Default)]
 pub(crate) struct TreePages {
     pub(crate) recipe: RecipeBuilder,
-    /// Pages are random, so no later backup heals one, and the same goes for a leaf of the recipe. They
-    /// wait for the next leaf and share its container, so that all other containers can be healed.
+    /// Pages are random, so no later backup heals one, and the same goes for a leaf of the recipe.
+    /// They wait for the next leaf and share its container, so that all other containers can be
+    /// healed.
     waiting: Vec<Bytes>,
     waiting_bytes: usize,
 }
@@ -58,7 +59,8 @@ impl TreePages {
         Ok(())
     }
 
-    /// Appends some of the whole pages in `range` of an earlier recipe. Returns the offset that it reached.
+    /// Appends some of the whole pages in `range` of an earlier recipe. Returns the offset that it
+    /// reached.
     pub(crate) fn copy_step(
         &mut self,
         chunks: &ChunkStore,

@@ -23,7 +23,7 @@ use crate::{
     run::{UpkeepRun, records_of},
 };
 
-/// What one search brings back may be the duplicate of another lost chunk, or a node that leads to some.
+/// What one search brings back may lead to more lost chunks, or be the duplicate of another.
 const MAX_SEARCHES: usize = 8;
 
 /// Heals first, since a lost chunk's duplicate may be about to go with its own snapshot.

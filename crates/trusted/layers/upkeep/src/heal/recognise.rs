@@ -1,12 +1,13 @@
-//! Heals what no duplicate can: chunks whose table is lost, and with it their fingerprints; and recipe
-//! nodes, whose later versions name other chunks.
+//! Heals what no duplicate can: chunks whose table is lost, and with it their fingerprints; and
+//! recipe nodes, whose later versions name other chunks.
 //!
 //! The recipes still vouch for both. A leaf holds a digest of its chunks' fingerprints, so a later
-//! leaf with the same digest has the same chunks in the same order. And a link holds the fingerprint
-//! of its node, so a later node that has it, once the ids beneath are put back, is that node.
+//! leaf with the same digest has the same chunks in the same order. And a link holds the
+//! fingerprint of its node, so a later node that has it, once the ids beneath are put back, is that
+//! node.
 //!
-//! The later snapshot may itself be marked as damaged. It may be so in another place, or it may have
-//! been healed a moment ago.
+//! The later snapshot may itself be marked as damaged. It may be so in another place, or it may
+//! have been healed a moment ago.
 
 use alloc::{collections::BTreeMap, vec::Vec};
 

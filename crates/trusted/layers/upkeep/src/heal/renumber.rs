@@ -1,8 +1,8 @@
 //! Works out which old ids the chunks of a later subtree had, if that is a lost one stored again.
 //!
-//! Where a table survives, a chunk's fingerprint says so. The rest is a guess from their order: each
-//! upload numbers its new chunks as it meets them, and stores a node after all beneath it. A wrong
-//! guess does no harm, since it cannot give the fingerprint of the lost node.
+//! Where a table survives, a chunk's fingerprint says so. The rest is a guess from their order:
+//! each upload numbers its new chunks as it meets them, and stores a node after all beneath it. A
+//! wrong guess does no harm, since it cannot give the fingerprint of the lost node.
 
 use alloc::{vec, vec::Vec};
 use core::{iter, ops::Range};
@@ -148,8 +148,8 @@ pub(crate) fn put_ids_back(
     let chunks = new().flat_map(|(_, chunks)| chunks).filter(is_unnamed).count();
     let nodes = new().count() + usize::from(lost.level);
 
-    // They took the unidentified ids just before the lost node's. How many of those went to nodes is
-    // not quite known, unless all were lost.
+    // They took the unidentified ids just before the lost node's. How many of those went to nodes
+    // is not quite known, unless all were lost.
     let end = known_ids.unidentified.partition_point(|(each, _)| *each <= order);
     let earlier = known_ids.unidentified.iter().take(end).rev().map(|(_, id)| *id);
     let earlier = earlier.filter(|&id| is_unidentified(run, id) == Ok(true));
@@ -181,7 +181,8 @@ pub(crate) fn put_ids_back(
     Err(ErrorCode::Damaged)
 }
 
-/// The leaves beneath `root` that make up exactly `range`. What came after the entry `since` is new.
+/// The leaves beneath `root` that make up exactly `range`. What came after the entry `since` is
+/// new.
 fn list_leaves(run: &UpkeepRun, root: Link, range: Range<u64>, since: u64) -> Result<Vec<Leaf>> {
     let (mut leaves, mut seen) = (Vec::new(), HashSet::new());
     let is_new = |id| run.ledger.is_later(id, since);

@@ -11,7 +11,7 @@ use sealstore_keys::sealing;
 use sealstore_log::{Log, store_header};
 use sealstore_proto::{
     internal::{Health, Inspection, ObjectKind, StoredHeader},
-    v1::{DamagedObject, ObjectState, UpkeepStage, reply},
+    v1::{ObjectState, UpkeepStage},
 };
 
 use crate::progress::{Progress, READ_EFFORT};
@@ -47,9 +47,7 @@ async fn report(progress: &mut Progress, (kind, id, health, bytes): Finding) {
             ObjectKind::Stripe => format!("stripe {id:032x}"),
             ObjectKind::Container | ObjectKind::Unspecified => format!("container {id:032x}"),
         };
-        progress
-            .tell(reply::Kind::DamagedObject(DamagedObject { name, state: state.into() }))
-            .await;
+        progress.tell_object(name, state).await;
     }
     progress.finish_item(READ_EFFORT).await;
 }
@@ -110,18 +108,15 @@ fn inspect_keys(log: &Log, mends: bool) -> Result<Vec<Finding>> {
     let found = log.host.inspect(object_name(kind, id), mends)?;
     let stored = found.part.clone().and_then(|part| StoredHeader::decode(part.payload).ok());
     let is_in_force = stored.is_some_and(|stored| stored.header == header.encoded());
-    let health = match judged(&found, is_in_force) {
-        Health::Damaged | Health::Missing if mends => {
-            log.host.remove(kind, [id])?;
-            store_header(&log.host, &keys, log.anchor())?;
-            Health::Mended
-        }
-        health @ (Health::Damaged | Health::Missing) => {
-            log.suspects.add_records();
-            health
-        }
-        health => health,
-    };
+    let mut health = judged(&found, is_in_force);
+    let is_lost = matches!(health, Health::Damaged | Health::Missing);
+    if is_lost && mends {
+        log.host.remove(kind, [id])?;
+        store_header(&log.host, &keys, log.anchor())?;
+        health = Health::Mended;
+    } else if is_lost {
+        log.suspects.add_records();
+    }
     let mut all = vec![(kind, id, health, found.bytes_read)];
     for id in sealing::sealed_for(&log.host, header.body().serial)? {
         all.extend(inspect_dispensable(log, ObjectKind::SealedKeys, id, mends)?);

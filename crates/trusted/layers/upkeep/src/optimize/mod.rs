@@ -17,7 +17,7 @@ use self::rebase::rebase_older;
 use crate::{
     context::UpkeepContext,
     encode::Encoder,
-    ledger::{Flag, Ledger, Mark},
+    ledger::{Container, Flag, Ledger, Mark},
     progress::{Progress, READ_EFFORT},
     run::{Purpose, UpkeepRun, stored_bytes, weight},
     sweep::{DEFAULT_MAX_WASTE_PERCENT, sweep},
@@ -71,10 +71,8 @@ impl Optimizer {
         let Optimizer { mut run, .. } = optimizer;
         run.progress.begin(UpkeepStage::Sweeping, run.totals.containers).await;
         let keys = run.cx.log.keys();
-        sweep(&mut run, DEFAULT_MAX_WASTE_PERCENT, |it| {
-            keys.is_exposed_and_replaced(it.generation)
-        })
-        .await?;
+        let must_go = |it: &Container| keys.is_exposed_and_replaced(it.generation);
+        sweep(&mut run, DEFAULT_MAX_WASTE_PERCENT, must_go).await?;
         let deferred_bytes = if is_complete { run.totals.deferred_bytes } else { 0 };
         run.finish(StoreTotals { deferred_bytes, ..Default::default() })
     }

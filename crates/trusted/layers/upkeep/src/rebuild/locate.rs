@@ -4,8 +4,8 @@ use alloc::{collections::BTreeMap, sync::Arc, vec, vec::Vec};
 
 use hashbrown::HashSet;
 use sealstore_format::{
-    ChunkId, Generation, Home, MAX_DELTA_DEPTH, ObjectId, Places, Result, SegmentId, add_totals,
-    placement, unless_damaged,
+    ChunkId, Generation, Home, MAX_DELTA_DEPTH, ObjectId, Result, SegmentId, add_totals, placement,
+    unless_damaged,
 };
 use sealstore_log::Counts;
 use sealstore_proto::{
@@ -59,8 +59,7 @@ async fn place_by_catalog(run: &mut UpkeepRun, orphans: &[ObjectId]) -> Result<(
     Ok(())
 }
 
-/// Moves chunks as the catalog says, but drops none on its word. That is left to garbage
-/// collection.
+/// Moves chunks as the catalog says. It drops none on its word, which garbage collection may do.
 fn take_from_catalog(
     run: &UpkeepRun,
     segments: &[SegmentId],
@@ -69,8 +68,8 @@ fn take_from_catalog(
     let mut cached = BTreeMap::new();
     run.cx.log.directory.load(segments, |id, places| _ = cached.insert(id, places))?;
     for &segment in segments {
-        let (known, right) = (run.ledger.places(segment)?, cached.remove(&segment));
-        let right: Arc<Places> = right.unwrap_or_default();
+        let known = run.ledger.places(segment)?;
+        let Some(right) = cached.remove(&segment) else { continue };
         let mut moves = BTreeMap::<_, Vec<_>>::new();
         for ordinal in 0..right.span() {
             if let Some(home) = right.of(ordinal).filter(|&it| known.of(ordinal) != Some(it)) {

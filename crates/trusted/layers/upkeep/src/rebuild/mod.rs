@@ -16,7 +16,7 @@ use sealstore_log::{
 };
 use sealstore_proto::{
     internal::{ListRecord, LossChange},
-    v1::UpkeepStage,
+    v1::{ObjectState, UpkeepStage},
 };
 
 use self::{locate::find_places, roots::find_roots};
@@ -87,13 +87,13 @@ pub(crate) async fn rebuild_log(cx: Arc<UpkeepContext>, progress: Progress) -> R
     run.progress.note(|found| (found.log_was_rebuilt, found.unproven_entries) = (true, unproven));
     if seeks_end {
         run.progress.note(|found| found.unproven_entries += 1);
-        run.progress.tell_missing(LOST_END.into()).await;
+        run.progress.tell_object(LOST_END.into(), ObjectState::Missing).await;
     }
     for tenant in incomplete {
         let whose = describe_tenant(&cx.log.policy(), tenant);
         let name = format!("part of the list of snapshots of {whose}");
         run.progress.note(|found| found.incomplete_lists += 1);
-        run.progress.tell_missing(name).await;
+        run.progress.tell_object(name, ObjectState::Missing).await;
     }
     Ok(())
 }
@@ -114,7 +114,8 @@ async fn read_remains(run: &mut UpkeepRun) -> Result<()> {
         let proven = digest.as_ref().map(prefix_of).or(prefix).filter(|&it| it != UNKNOWN_PREFIX);
         let entry = History(&cx.log).surviving_entry(sequence)?.filter(|entry| match digest {
             Some(digest) => entry.position.digest == digest,
-            // Whoever has an exposed key could have made it, and searched for one that fits a prefix.
+            // Whoever has an exposed key could have made it, and searched for one that fits a
+            // prefix.
             None => {
                 !keys.is_exposed_and_replaced(entry.generation)
                     && proven.is_none_or(|prefix| entry.position.prefix() == prefix)
@@ -218,9 +219,8 @@ fn restate_list(
         require(remains.is_whole || run.progress.is_for_owner, ErrorCode::StaleCatalog)?;
         let kept = remains.snapshots.iter().rev().filter(|_| !is_emptied);
         let restart = ListRecord { restarts: true, ..Default::default() };
-        let records =
-            iter::once(restart).chain(added.iter().chain(kept).map(SnapshotInfo::restated));
-        let list = Some((tenant, records.collect()));
+        let restated = added.iter().chain(kept).map(SnapshotInfo::restated);
+        let list = Some((tenant, iter::once(restart).chain(restated).collect()));
         match writer.append(Change { list, ..Default::default() }) {
             Err(ErrorCode::Conflict) => {}
             appended => return appended,

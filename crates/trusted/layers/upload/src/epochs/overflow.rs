@@ -1,4 +1,5 @@
-//! The frequency-hiding scheme's table at the host, with each value encrypted for its epoch and slot.
+//! The frequency-hiding scheme's table at the host, with each value encrypted for its epoch and
+//! slot.
 
 use alloc::vec::Vec;
 

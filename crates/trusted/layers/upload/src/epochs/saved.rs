@@ -1,7 +1,8 @@
 //! Carries the epoch over a clean stop, and over nothing else.
 //!
-//! The counts go to the host, encrypted under a fresh salt, and then the log records that salt. Before
-//! they are used again, the log records that they are taken. So a crash leaves none to go back to.
+//! The counts go to the host, encrypted under a fresh salt, and then the log records that salt.
+//! Before they are used again, the log records that they are taken. So a crash leaves none to go
+//! back to.
 
 use alloc::vec::Vec;
 

@@ -88,8 +88,8 @@ impl Reducer {
         source_length: u64,
         now: i64,
     ) -> Result<u64> {
-        // Whether the result can be read is settled before it is committed.
         let chunks = self.cx.chunks.clone();
+        // Whether the result can be read is settled before it is committed.
         let reader = chunks.reader().healing();
         let accepts = |level| self.shared.kind.takes_subtree(&self.recipe, level);
         let subtree = chunks.retrying(|| cursor.subtree(reader, range, source_length, accepts))?;
@@ -107,10 +107,8 @@ impl Reducer {
             }
             let record = extent.chunk.ok_or(ErrorCode::Damaged)?;
             let Row { id, fingerprint, length, .. } = record.row;
-            require(
-                extent.lock.is_some() == self.cx.log.is_client_encrypted(),
-                ErrorCode::OutOfRange,
-            )?;
+            let is_client_encrypted = self.cx.log.is_client_encrypted();
+            require(extent.lock.is_some() == is_client_encrypted, ErrorCode::OutOfRange)?;
             if let Some(lock) = extent.lock {
                 let lock = lock.narrowed(&part);
                 self.recipe.push_locked(id, fingerprint, length, lock, &mut self.packer)?;

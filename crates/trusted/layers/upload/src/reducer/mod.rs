@@ -119,14 +119,8 @@ impl Reducer {
         let mut last = None;
         for chunk in batch {
             // Repeats weigh nothing in a request, so no failed look-up may store each of them.
-            let repeated = last.filter(|&(label, _)| label == chunk.label);
-            let id = match repeated {
-                Some((_, id)) => {
-                    self.deltas.expect(BasePosition::After(id));
-                    id
-                }
-                None => self.find_or_add(&chunk)?,
-            };
+            let repeated = last.filter(|&(label, _)| label == chunk.label).map(|(_, id)| id);
+            let id = self.find_or_add(&chunk, repeated)?;
             last = Some((chunk.label, id));
             let length = chunk.content.len() as u32;
             self.recipe.push_chunk(id, chunk.label.fingerprint, length, &mut self.packer)?;
@@ -134,10 +128,10 @@ impl Reducer {
         Ok(())
     }
 
-    fn find_or_add(&mut self, chunk: &Prepared) -> Result<ChunkId> {
-        let Some(id) = self.packer.pin_duplicate(chunk.stored_as, &chunk.label) else {
-            return self.add_new(chunk);
-        };
+    /// The id of a chunk, which is stored unless it is a duplicate or its id is `known`.
+    fn find_or_add(&mut self, chunk: &Prepared, known: Option<ChunkId>) -> Result<ChunkId> {
+        let found = known.or_else(|| self.packer.pin_duplicate(chunk.stored_as, &chunk.label));
+        let Some(id) = found else { return self.add_new(chunk) };
         self.deltas.expect(BasePosition::After(id));
         Ok(id)
     }
@@ -235,23 +229,18 @@ impl Reducer {
             return None;
         }
         let version = self.packer.recent.refresh(&self.cx.log).ok()?;
-        let (reader, similar) =
-            (self.cx.chunks.reader().with(&self.packer.recent), self.similar(chunk));
-        let base = speculation::encode(
-            &mut self.deltas,
-            reader,
-            keys,
-            &self.cx.reduction,
-            chunk,
-            similar,
-        )?;
+        let reader = self.cx.chunks.reader().with(&self.packer.recent);
+        let (depth, similar) = (self.cx.reduction.delta_depth, self.similar(chunk));
+        let base = speculation::encode(&mut self.deltas, reader, keys, depth, chunk, similar)?;
         self.pin_base(version, &base).then_some(base.run)
     }
 
     pub(crate) fn append_encrypted(&mut self, batch: Vec<EncryptedChunk>) -> Result<()> {
         for EncryptedChunk { lock, sent } in batch {
             let (id, fingerprint, length) = match sent {
-                Some(it) => (self.find_or_add(&it)?, it.label.fingerprint, it.content.len() as u32),
+                Some(it) => {
+                    (self.find_or_add(&it, None)?, it.label.fingerprint, it.content.len() as u32)
+                }
                 None => self.offered.pop_front().ok_or(ErrorCode::BadProof)?,
             };
             self.recipe.push_locked(id, fingerprint, length, lock, &mut self.packer)?;
