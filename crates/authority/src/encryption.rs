@@ -9,7 +9,7 @@ use crate::{
 };
 
 const MAX_URL_BYTES: usize = 512;
-/// A reader may have to try the key of each.
+/// Generations are limited because a reader may have to try the key of each.
 const MAX_READ_KEY_GENERATION: u32 = 1 << 16;
 
 /// The generation of read keys that writers must use.

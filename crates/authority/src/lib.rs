@@ -15,7 +15,7 @@ pub mod encryption;
 pub mod escrow;
 pub mod exposure;
 mod header;
-mod ids;
+mod hex_ids;
 pub mod masks;
 mod owners;
 pub mod policy;
@@ -28,7 +28,7 @@ pub mod snapshot_id;
 pub mod tls;
 
 pub use header::{KeyHeader, keyring_digest, report_data};
-pub use ids::{Digest, KeyId, StoreId};
+pub use hex_ids::{Digest, KeyId, StoreId};
 pub use owners::{OwnerChain, OwnerPublicKey};
 pub use secret::Secret;
 pub use signing::{Context, PublicKey, SigningKey, verified_signers};

@@ -12,7 +12,7 @@ use crate::{Invalid, Secret, require};
 
 const PAGE_BYTES: usize = 4 << 10;
 const MAC_BYTES: usize = 32;
-/// Far from where anything overflows.
+/// A counter below this is far from any overflow.
 const MAX_COUNTER: u64 = 1 << 56;
 
 /// What a client picks to name its channel.
@@ -30,7 +30,7 @@ pub struct Masks {
 }
 
 impl Masks {
-    /// Goes on from `counter`.
+    /// One end of the channel with this key and nonce, whose next page is `counter`.
     pub fn new(key: &Secret, nonce: Nonce, counter: u64) -> Result<Self, Invalid> {
         require(counter < MAX_COUNTER, "a channel's counter is too high")?;
         let cipher = key.derive(&[b"sealstore masks v1"]);
@@ -67,9 +67,9 @@ impl Masks {
     }
 
     /// Opens a message that begins at `counter`. One that fails changes nothing.
-    pub fn open(&mut self, counter: u64, sealed: &[u8]) -> Result<Zeroizing<Vec<u8>>, Invalid> {
+    pub fn open(&mut self, counter: u64, encrypted: &[u8]) -> Result<Zeroizing<Vec<u8>>, Invalid> {
         const FORGED: Invalid = Invalid("a masked message was altered or replayed");
-        let (masked, mac) = sealed.split_last_chunk::<MAC_BYTES>().ok_or(FORGED)?;
+        let (masked, mac) = encrypted.split_last_chunk::<MAC_BYTES>().ok_or(FORGED)?;
         require((self.counter..MAX_COUNTER).contains(&counter) && !masked.is_empty(), FORGED.0)?;
         let mut message = Zeroizing::new([&counter.to_be_bytes(), masked].concat());
         hmac::verify(&self.mac, &message, mac).map_err(|_| FORGED)?;
@@ -113,8 +113,9 @@ impl Masks {
         let mut nonce = self.nonce;
         nonce.iter_mut().zip(number.to_le_bytes()).for_each(|(byte, own)| *byte ^= own);
         let (nonce, mut page) = (aead::Nonce::assume_unique_for_key(nonce), vec![0; PAGE_BYTES]);
-        let sealed = self.cipher.seal_in_place_separate_tag(nonce, aead::Aad::empty(), &mut page);
-        sealed.map(|_tag| page).map_err(|_| Invalid("a mask cannot be made"))
+        let encrypted =
+            self.cipher.seal_in_place_separate_tag(nonce, aead::Aad::empty(), &mut page);
+        encrypted.map(|_tag| page).map_err(|_| Invalid("a mask cannot be made"))
     }
 }
 
@@ -131,10 +132,10 @@ mod tests {
         let (mut client, mut service, mut pages) = (end(1), end(1), Vec::new());
         while service.precompute(5) {}
         for (length, is_lost) in [(32, false), (5000, true), (4096, false), (20_000, false)] {
-            let (counter, sealed) = (client.counter(), client.seal(&vec![0; length]).unwrap());
+            let (counter, encrypted) = (client.counter(), client.seal(&vec![0; length]).unwrap());
             assert_eq!(client.counter(), Masks::after(counter, length));
-            pages.extend(sealed[..length].chunks(PAGE_BYTES).map(|page| page[..32].to_vec()));
-            assert!(is_lost || *service.open(counter, &sealed).unwrap() == vec![0; length]);
+            pages.extend(encrypted[..length].chunks(PAGE_BYTES).map(|page| page[..32].to_vec()));
+            assert!(is_lost || *service.open(counter, &encrypted).unwrap() == vec![0; length]);
         }
         pages.sort();
         pages.dedup();
@@ -143,13 +144,13 @@ mod tests {
 
     #[test]
     fn what_is_altered_moved_replayed_or_another_channels_is_refused() {
-        let (sealed, mut service) = (end(1).seal(&[9; 64]).unwrap(), end(1));
-        for place in [0, 63, 64, sealed.len() - 1] {
-            let mut altered = sealed.clone();
+        let (encrypted, mut service) = (end(1).seal(&[9; 64]).unwrap(), end(1));
+        for place in [0, 63, 64, encrypted.len() - 1] {
+            let mut altered = encrypted.clone();
             altered[place] ^= 1;
             assert!(service.open(0, &altered).is_err());
         }
-        assert!(service.open(1, &sealed).is_err() && end(2).open(0, &sealed).is_err());
-        assert!(service.open(0, &sealed).is_ok() && service.open(0, &sealed).is_err());
+        assert!(service.open(1, &encrypted).is_err() && end(2).open(0, &encrypted).is_err());
+        assert!(service.open(0, &encrypted).is_ok() && service.open(0, &encrypted).is_err());
     }
 }

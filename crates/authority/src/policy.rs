@@ -26,7 +26,7 @@ pub fn undo_seconds(policy: &v1::Policy) -> u64 {
     policy.undo_seconds.unwrap_or(DEFAULT_UNDO_SECONDS)
 }
 
-/// Whether the host is told the tenants' names. That of an unshielded store can read them anyway.
+/// Whether the host is told the tenants' names. An unshielded store's host can read them anyway.
 pub fn reveals_tenant_names(policy: &v1::Policy, is_shielded: bool) -> bool {
     policy.reveals_tenant_names.unwrap_or(!is_shielded)
 }

@@ -175,7 +175,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn settings_that_are_unknown_or_stray_are_refused() {
+    fn settings_that_are_unknown_or_out_of_place_are_refused() {
         let scheme = privacy::Scheme::Bounded.into();
         let good = v1::Privacy { scheme, max_references: 3, counters: 256, ..Default::default() };
         assert_eq!(from_wire(Some(good)).map(|privacy| to_wire(&privacy)), Ok(Some(good)));

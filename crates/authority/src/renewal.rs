@@ -10,6 +10,7 @@ use sealstore_proto::v1;
 
 use crate::{Digest, PublicKey, Secret};
 
+/// The versions in one hash chain.
 const CHAIN: u64 = 4096;
 /// A key service renews this much later than the daemon, in case its clock is fast.
 const MAX_LAG_SECONDS: u64 = 60;
@@ -59,8 +60,8 @@ impl RenewalSecret {
         (is_genuine && u64::from_be_bytes(*issued) >= version).then_some(*tenant)
     }
 
-    /// The daemon's own, or what it shares with a key server. So no key server can make passes for
-    /// another, nor for itself once it is shielded.
+    /// The secret that the daemon shares with `server`, or its own if it has no key server. So no key
+    /// server can make passes for another, nor for itself once it is shielded.
     pub fn shared_with(self, server: Option<&v1::KeyServer>) -> Self {
         let Some(server) = server else { return self };
         let is_shielded = [server.enclave_policy.is_some().into()];
@@ -94,7 +95,7 @@ impl BlindedKey {
         (&self.0.derive(&[client.as_bytes()])).into()
     }
 
-    /// Whether `mac` shows that.
+    /// Whether `mac` shows that the holder of `client` has this key.
     pub fn admits(&self, client: &PublicKey, mac: &[u8]) -> bool {
         self.0.verifies(&[client.as_bytes()], mac)
     }

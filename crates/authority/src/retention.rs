@@ -8,7 +8,7 @@ use core::{cmp::Reverse, fmt, time::Duration};
 use jiff::{Timestamp, tz::Offset};
 use sealstore_proto::v1;
 
-use self::periods::Recent;
+use self::periods::KeptPeriods;
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
@@ -134,10 +134,10 @@ pub fn from_wire(wire: &v1::Retention) -> Vec<Rule> {
 /// A backup is newer than all that arrived before it, whatever their dates. Only an import goes
 /// where its date puts it.
 pub fn newest_first(arrivals: &[Arrival]) -> Vec<usize> {
-    let (mut ceiling, mut ranked) = (i64::MAX, Vec::new());
+    let (mut upper_bound, mut ranked) = (i64::MAX, Vec::new());
     for (place, arrival) in arrivals.iter().enumerate() {
-        let time = arrival.time.min(ceiling);
-        ceiling = if arrival.is_imported { ceiling } else { time };
+        let time = arrival.time.min(upper_bound);
+        upper_bound = if arrival.is_imported { upper_bound } else { time };
         ranked.push((Reverse(time), place));
     }
     ranked.sort_unstable();
@@ -165,8 +165,8 @@ pub fn judge(
             kept.extend(within(&complete, span, now).chain(others).map(|(place, _)| place));
         } else {
             let period = |it: &Arrival| rule.period(it.clock_time, offset(it.clock_time));
-            let recent = |series| Recent::of(series, rule.count() as usize, now, period);
-            let Recent { periods, has_room } = recent(&complete);
+            let recent = |series| KeptPeriods::of(series, rule.count() as usize, now, period);
+            let KeptPeriods { periods, has_room } = recent(&complete);
             kept.extend(periods.into_iter().flat_map(<[_]>::first).map(|(place, _)| place));
             kept.extend(stand_ins(recent(&all).periods.into_iter(), has_room));
         }

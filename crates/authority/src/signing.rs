@@ -11,7 +11,7 @@ use ring::{
 use sealstore_proto::v1;
 use zeroize::Zeroizing;
 
-use crate::{Digest, Invalid, KeyId, ids::hex_id, require};
+use crate::{Digest, Invalid, KeyId, hex_ids::hex_id, require};
 
 const MAX_SIGNATURES: usize = 32;
 const NO_RANDOMNESS: Invalid = Invalid("the system gave no randomness");

@@ -12,7 +12,7 @@ use crate::CopyId;
 
 const LEVELS: u32 = u32::BITS;
 /// t halves only with this much room to spare, or it would swing and pay each time.
-const SPARE: u64 = 3;
+const HEADROOM: u64 = 3;
 
 #[derive(Default)]
 pub(crate) struct Budget {
@@ -42,7 +42,7 @@ impl Budget {
             self.level += 1;
         }
         while let Some(lower) = self.level.checked_sub(1)
-            && self.cost(lower) <= allowed.saturating_sub(self.spent) / SPARE
+            && self.cost(lower) <= allowed.saturating_sub(self.spent) / HEADROOM
         {
             self.spent += self.cost(lower).saturating_sub(self.cost(self.level));
             self.level = lower;

@@ -77,7 +77,7 @@ pub enum Bound {
 pub enum Access {
     /// Each count has its own slot.
     Direct,
-    /// Likewise, but each access comes with those to random cached counts, this many in all.
+    /// Each count has its own slot, and each access comes with decoys, this many slots in all.
     KAnonymous(u8),
     /// Some 16 to 32 counts share a slot.
     Bucket,

@@ -67,7 +67,7 @@ fn apply(
 
     while !steps.is_empty() {
         let head = number(&mut steps)?;
-        let count = claim(&mut missing, head >> KIND_BITS)?;
+        let count = deduct(&mut missing, head >> KIND_BITS)?;
         let bytes = steps.split_off(..count).ok_or(DecodeError::Malformed)?;
         match head & ((1 << KIND_BITS) - 1) {
             PATCH => {
@@ -88,7 +88,7 @@ fn apply(
             }
             _ => return Err(DecodeError::Malformed),
         }
-        let copied = claim(&mut missing, number(&mut steps)?)?;
+        let copied = deduct(&mut missing, number(&mut steps)?)?;
         copy(base, advance(base_len, &mut cursor, copied)?, out);
     }
     if missing == 0 { Ok(()) } else { Err(DecodeError::WrongLength) }
@@ -99,7 +99,7 @@ fn number(steps: &mut &[u8]) -> Result<u64, DecodeError> {
 }
 
 /// Counts `len` bytes against those that the target still lacks.
-fn claim(missing: &mut usize, len: u64) -> Result<usize, DecodeError> {
+fn deduct(missing: &mut usize, len: u64) -> Result<usize, DecodeError> {
     let len = usize::try_from(len).map_err(|_| DecodeError::WrongLength)?;
     *missing = missing.checked_sub(len).ok_or(DecodeError::WrongLength)?;
     Ok(len)

@@ -10,7 +10,7 @@ const NEAR: usize = 16;
 const RESUME_LEN: usize = 4;
 
 /// The scan speeds up each time it has passed this many bytes without a match.
-const PATIENCE: usize = 256;
+const SPEED_UP_BYTES: usize = 256;
 
 /// A match in line is given up only for one that reaches this much further.
 const JUMP_GAIN: usize = 16;
@@ -102,9 +102,9 @@ impl<'a> Search<'a> {
     /// Looks for a match anywhere in the base, within about `budget` bytes of `last`.
     fn scan(&self, last: Match, budget: usize) -> Option<Match> {
         // The scan may be well inside a match before it notices.
-        let reach = budget.saturating_add(budget / 4 + PATIENCE);
+        let max_gap = budget.saturating_add(budget / 4 + SPEED_UP_BYTES);
         let mut gap = 0;
-        while gap < reach {
+        while gap < max_gap {
             let at = last.target_end() + gap;
             let key = window::<KEY_LEN>(self.target, at)?;
             let in_line = last.base_end() + gap;
@@ -115,7 +115,7 @@ impl<'a> Search<'a> {
                 return Some(self.improve(self.match_at(at, found), at + 1, 0));
             }
             // An odd step meets an indexed position within `STRIDE` steps.
-            gap += (gap / PATIENCE).min(STRIDE) * 2 + 1;
+            gap += (gap / SPEED_UP_BYTES).min(STRIDE) * 2 + 1;
         }
         None
     }

@@ -42,10 +42,10 @@ const PURPOSE: &[u8] = b"sealstore sealed key server secrets v1";
 /// The trusted core of a key server.
 pub struct KeyCore {
     host: Host,
-    opened: Once<Opened>,
+    opened: Once<KeyServer>,
 }
 
-struct Opened {
+struct KeyServer {
     host: Host,
     tls: Arc<ServerConfig>,
     certificate: CertificateDer<'static>,
@@ -53,14 +53,14 @@ struct Opened {
     service: KeyService,
     expected_owner: Option<PublicKey>,
     sub_secret: Bytes,
-    /// PinList while it changes, which waits for the disk.
+    /// This lock is held while the secrets change, which waits for the disk.
     provisioned: Mutex<Option<Provisioned>>,
     uses: Mutex<Uses>,
 }
 
 struct Provisioned {
     header: KeyHeader,
-    terms: Arc<ServiceSecrets>,
+    service_secrets: Arc<ServiceSecrets>,
 }
 
 impl KeyCore {
@@ -73,7 +73,7 @@ impl KeyCore {
     pub fn call(&self, request: Vec<u8>) -> Vec<u8> {
         serve(request, |call| match &call {
             Call::OpenKeyServer(open) => {
-                self.opened.try_call_once(|| Opened::new(self.host.clone(), open))?.answer(call)
+                self.opened.try_call_once(|| KeyServer::new(self.host.clone(), open))?.answer(call)
             }
             _ => self.opened.get().ok_or(ErrorCode::Restarted)?.answer(call),
         })
@@ -86,12 +86,12 @@ impl Provisioned {
             KeyHeader::verify(secrets.header.clone()).map_err(|_| ErrorCode::BadRequest)?;
         let encryption = header.client_encryption().filter(|it| it.key_server.is_some());
         let encryption = encryption.ok_or(ErrorCode::BadRequest)?;
-        let terms = ServiceSecrets::new(
+        let service_secrets = ServiceSecrets::new(
             encryption,
             &secrets.global_secret,
             renewal_secret(&secrets.renewal_secret)?,
         )?;
-        Ok(Self { header, terms: Arc::new(terms) })
+        Ok(Self { header, service_secrets: Arc::new(service_secrets) })
     }
 
     fn is_shielded(&self) -> bool {
@@ -100,7 +100,7 @@ impl Provisioned {
     }
 }
 
-impl Opened {
+impl KeyServer {
     fn new(host: Host, open: &OpenKeyServer) -> Result<Self> {
         let (certificate, tls) = new_tls_identity()?;
         let host = host.with_machine_key(&open.machine_key);
@@ -211,10 +211,10 @@ impl Opened {
     }
 }
 
-impl SecretHolder for Opened {
+impl SecretHolder for KeyServer {
     fn service_secrets(&self, _: &PublicKey) -> Result<Arc<ServiceSecrets>> {
         let provisioned = self.host.wait_for(&self.provisioned);
-        provisioned.as_ref().map(|it| it.terms.clone()).ok_or(ErrorCode::Locked)
+        provisioned.as_ref().map(|it| it.service_secrets.clone()).ok_or(ErrorCode::Locked)
     }
 
     fn count(&self, requests: &[Fingerprint], _: i64) -> Result<(RealmId, Vec<CopyId>)> {

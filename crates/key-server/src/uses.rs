@@ -19,9 +19,9 @@ const PURPOSE: &[u8] = b"sealstore sealed key uses v1";
 const COUNTERS: usize = 1 << 21;
 const EACH_USE: Method = Method::Bounded { max_references: NonZeroU32::MIN };
 
-pub(crate) struct Uses(Option<Epoch>);
+pub(crate) struct Uses(Option<UseCounts>);
 
-struct Epoch {
+struct UseCounts {
     /// It is secret, so that no client can make two chunks share a count.
     realm: RealmId,
     counter: Counter,
@@ -32,13 +32,13 @@ impl Uses {
         let load = |sealed| {
             let saved = KeyUses::decode(sealed_secret::unseal(host, PURPOSE, sealed)?).ok()?;
             let counter = Counter::load(EACH_USE, COUNTERS, &saved.counts)?;
-            Some(Epoch { realm: RealmId::try_from(&saved.realm).ok()?, counter })
+            Some(UseCounts { realm: RealmId::try_from(&saved.realm).ok()?, counter })
         };
         Ok(Self(sealed_file::read(host, SealedFile::Counts)?.and_then(load)))
     }
 
     pub(crate) fn save(&mut self, host: &Host) -> Result<()> {
-        let Some(Epoch { realm, counter }) = self.0.take() else { return Ok(()) };
+        let Some(UseCounts { realm, counter }) = self.0.take() else { return Ok(()) };
         let counts = counter.save().into();
         let saved = KeyUses { realm: realm.into(), counts };
         sealed_file::write(
@@ -57,12 +57,12 @@ impl Uses {
             return Ok(counted);
         }
         let epoch =
-            Epoch { realm: RealmId(host.random()?), counter: Counter::new(EACH_USE, COUNTERS) };
+            UseCounts { realm: RealmId(host.random()?), counter: Counter::new(EACH_USE, COUNTERS) };
         self.0.insert(epoch).count(requests).map_err(|Spent| ErrorCode::Internal)
     }
 }
 
-impl Epoch {
+impl UseCounts {
     fn count(&mut self, requests: &[Fingerprint]) -> Result<(RealmId, Vec<CopyId>), Spent> {
         let key = |request: &Fingerprint| {
             let digest = Digest::of(&[&self.realm.0, &request.0]);

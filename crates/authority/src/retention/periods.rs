@@ -10,14 +10,14 @@ use core::cmp::Reverse;
 use super::{Arrival, CLOCK_SKEW, Placed};
 
 /// The periods that a rule keeps.
-pub(super) struct Recent<'a> {
+pub(super) struct KeptPeriods<'a> {
     /// The snapshots of each, the newest first.
     pub(super) periods: Vec<&'a [Placed]>,
     /// Whether the rule would keep more.
     pub(super) has_room: bool,
 }
 
-impl<'a> Recent<'a> {
+impl<'a> KeptPeriods<'a> {
     /// The last `count` periods of `series`, which begins with the newest. A snapshot with no
     /// `period` is one of its own.
     pub(super) fn of(

@@ -5,14 +5,14 @@ use alloc::{vec, vec::Vec};
 
 use bytes::{Buf, BufMut};
 
-use super::{Entry, Found, sorted};
+use super::{Found, Tally, sorted};
 use crate::{ChunkKey, Outside, Slot, Spent};
 
 /// A bucket that waits for its split has up to twice the mean.
 const MEAN_ENTRIES: u64 = 16;
 /// Fewer than one bucket in a million overflows. The chunks that it drops get a further copy.
 const MAX_ENTRIES: usize = 64;
-const BUCKET_BYTES: usize = 4 + MAX_ENTRIES * Entry::BYTES;
+const BUCKET_BYTES: usize = 4 + MAX_ENTRIES * Tally::BYTES;
 
 /// The slot that holds the count of `chunk` while the table has this many `buckets`.
 pub fn bucket_of(chunk: ChunkKey, buckets: u64) -> Slot {
@@ -49,7 +49,7 @@ impl Buckets {
     /// Writes `evicted` into their buckets, and splits as many as the table's growth calls for.
     pub(super) fn store(
         &mut self,
-        mut evicted: Vec<Entry>,
+        mut evicted: Vec<Tally>,
         outside: &mut impl Outside,
     ) -> Result<(), Spent> {
         let at_most = self.entries.saturating_add(evicted.len() as u64);
@@ -62,7 +62,7 @@ impl Buckets {
 
         evicted.sort_unstable_by_key(|entry| entry.chunk);
         let is_evicted =
-            |it: &Entry| evicted.binary_search_by_key(&it.chunk, |it| it.chunk).is_ok();
+            |it: &Tally| evicted.binary_search_by_key(&it.chunk, |it| it.chunk).is_ok();
         let (mut buckets, mut replaced) = (vec![Vec::new(); slots.len()], 0);
         let kept = known.iter().flat_map(|bucket| entries(bucket.as_deref())).filter(|entry| {
             let is_replaced = is_evicted(entry);
@@ -90,12 +90,12 @@ impl Buckets {
     }
 }
 
-fn entries(bucket: Option<&[u8]>) -> impl Iterator<Item = Entry> {
+fn entries(bucket: Option<&[u8]>) -> impl Iterator<Item = Tally> {
     let mut saved = bucket.unwrap_or_default();
-    (0..saved.try_get_u32_le().unwrap_or_default()).map_while(move |_| Entry::take(&mut saved))
+    (0..saved.try_get_u32_le().unwrap_or_default()).map_while(move |_| Tally::take(&mut saved))
 }
 
-fn encode(entries: &[Entry]) -> Vec<u8> {
+fn encode(entries: &[Tally]) -> Vec<u8> {
     let mut out = Vec::with_capacity(BUCKET_BYTES);
     out.put_u32_le(entries.len() as u32);
     entries.iter().for_each(|entry| entry.put(&mut out));

@@ -5,18 +5,18 @@ use alloc::{collections::BTreeSet, vec::Vec};
 use bytes::{Buf, BufMut};
 use hashbrown::HashMap;
 
-use super::Entry;
+use super::Tally;
 use crate::ChunkKey;
 
 #[derive(Default)]
-pub(super) struct Cache {
+pub(super) struct CountCache {
     /// Each with its rank.
-    entries: Vec<(Entry, u64)>,
+    entries: Vec<(Tally, u64)>,
     places: HashMap<ChunkKey, u32>,
     by_rank: BTreeSet<(u64, ChunkKey)>,
 }
 
-impl Cache {
+impl CountCache {
     pub(super) fn len(&self) -> usize {
         self.entries.len()
     }
@@ -25,15 +25,15 @@ impl Cache {
         self.places.contains_key(&chunk)
     }
 
-    pub(super) fn entry(&mut self, chunk: ChunkKey) -> Option<&mut Entry> {
+    pub(super) fn entry(&mut self, chunk: ChunkKey) -> Option<&mut Tally> {
         self.ranked(chunk).map(|(entry, _)| entry)
     }
 
-    fn ranked(&mut self, chunk: ChunkKey) -> Option<&mut (Entry, u64)> {
+    fn ranked(&mut self, chunk: ChunkKey) -> Option<&mut (Tally, u64)> {
         self.entries.get_mut(*self.places.get(&chunk)? as usize)
     }
 
-    pub(super) fn any(&self, random: u64) -> Option<Entry> {
+    pub(super) fn any(&self, random: u64) -> Option<Tally> {
         let place = random.checked_rem(self.entries.len() as u64)?;
         self.entries.get(place as usize).map(|(entry, _)| *entry)
     }
@@ -43,7 +43,7 @@ impl Cache {
     }
 
     /// Adds the entry of a chunk that has none.
-    pub(super) fn insert(&mut self, entry: Entry, rank: u64) {
+    pub(super) fn insert(&mut self, entry: Tally, rank: u64) {
         self.places.insert(entry.chunk, self.entries.len() as u32);
         self.by_rank.insert((rank, entry.chunk));
         self.entries.push((entry, rank));
@@ -56,7 +56,7 @@ impl Cache {
         }
     }
 
-    pub(super) fn remove(&mut self, chunk: ChunkKey) -> Option<Entry> {
+    pub(super) fn remove(&mut self, chunk: ChunkKey) -> Option<Tally> {
         let place = self.places.remove(&chunk)?;
         let (entry, rank) = self.entries.swap_remove(place as usize);
         self.by_rank.remove(&(rank, chunk));
@@ -68,7 +68,7 @@ impl Cache {
 
     pub(super) fn save(self, out: &mut Vec<u8>) {
         let Self { entries, .. } = { self };
-        out.reserve_exact(8 + entries.len() * (Entry::BYTES + 8));
+        out.reserve_exact(8 + entries.len() * (Tally::BYTES + 8));
         out.put_u64_le(entries.len() as u64);
         for (entry, rank) in entries {
             entry.put(out);
@@ -78,7 +78,7 @@ impl Cache {
 
     pub(super) fn load(saved: &mut &[u8]) -> Option<Self> {
         let entries = (0..saved.try_get_u64_le().ok()?)
-            .map(|_| Some((Entry::take(saved)?, saved.try_get_u64_le().ok()?)));
+            .map(|_| Some((Tally::take(saved)?, saved.try_get_u64_le().ok()?)));
         let entries: Vec<_> = entries.collect::<Option<_>>()?;
         let places: HashMap<_, _> = entries.iter().map(|(entry, _)| entry.chunk).zip(0..).collect();
         let by_rank = entries.iter().map(|(entry, rank)| (*rank, entry.chunk)).collect();

@@ -11,11 +11,12 @@ use core::num::NonZeroU32;
 use bytes::{Buf, BufMut};
 
 pub use self::buckets::bucket_of;
-use self::{buckets::Buckets, cache::Cache};
+use self::{buckets::Buckets, cache::CountCache};
 use crate::{Access, ChunkKey, CopyId, Eviction, Outside, Slot, Spent};
 
+/// The count of one chunk.
 #[derive(Clone, Copy)]
-struct Entry {
+struct Tally {
     chunk: ChunkKey,
     /// Its copies go by this and the following numbers. It is random, so a chunk whose entry was
     /// lost or withheld does not come back to the copies that it had.
@@ -25,7 +26,7 @@ struct Entry {
     accesses: u32,
 }
 
-impl Entry {
+impl Tally {
     const BYTES: usize = 20;
 
     fn put(&self, out: &mut Vec<u8>) {
@@ -46,16 +47,16 @@ impl Entry {
 }
 
 /// What the table has of a chunk, and how often the slot that it belongs in was accessed.
-type Found = (Option<Entry>, u64);
+type Found = (Option<Tally>, u64);
 
 pub(crate) struct Hiding {
     max_references: NonZeroU32,
     capacity: usize,
     access: Access,
     eviction: Eviction,
-    cache: Cache,
+    cache: CountCache,
     buckets: Buckets,
-    /// Until then the cache has everything, and the table is not asked.
+    /// Until the first eviction the cache has every count, and the table is not asked.
     has_evicted: bool,
     references: u64,
 }
@@ -92,7 +93,7 @@ impl Hiding {
             let mut entry = match known {
                 Some(entry) => entry,
                 None => {
-                    Entry { chunk, first_copy: outside.random()? as u32, count: 0, accesses: 0 }
+                    Tally { chunk, first_copy: outside.random()? as u32, count: 0, accesses: 0 }
                 }
             };
             entry.accesses = entry.accesses.saturating_add(1);
@@ -112,14 +113,14 @@ impl Hiding {
         let values = outside.read(&slots)?;
         let find = |chunk: &ChunkKey| {
             let mut value = values.get(slots.binary_search(&Slot(chunk.0)).ok()?)?.as_deref()?;
-            Entry::take(&mut value).filter(|entry| entry.chunk == *chunk)
+            Tally::take(&mut value).filter(|entry| entry.chunk == *chunk)
         };
         let found = chunks.iter().map(find);
         Ok(found.map(|entry| (entry, entry.map_or(0, |it| it.accesses.into()))).collect())
     }
 
     /// Cached entries whose slots are accessed too, so that `wanted` others do not stand out.
-    fn decoys(&mut self, wanted: usize, outside: &mut impl Outside) -> Result<Vec<Entry>, Spent> {
+    fn decoys(&mut self, wanted: usize, outside: &mut impl Outside) -> Result<Vec<Tally>, Spent> {
         let Access::KAnonymous(k) = self.access else { return Ok(Vec::new()) };
         let mut decoys = Vec::new();
         for _ in 0..wanted * usize::from(k.saturating_sub(1)) {
@@ -162,8 +163,8 @@ impl Hiding {
         evicted.append(&mut self.decoys(evicted.len(), outside)?);
         evicted.sort_unstable_by_key(|entry| entry.chunk);
         evicted.dedup_by_key(|entry| entry.chunk);
-        let value = |entry: Entry| {
-            let mut value = Vec::with_capacity(Entry::BYTES);
+        let value = |entry: Tally| {
+            let mut value = Vec::with_capacity(Tally::BYTES);
             entry.put(&mut value);
             (Slot(entry.chunk.0), value)
         };
@@ -180,7 +181,7 @@ impl Hiding {
     pub(crate) fn load(&mut self, saved: &mut &[u8]) -> Option<()> {
         (self.has_evicted, self.references) =
             (saved.try_get_u32_le().ok()? != 0, saved.try_get_u64_le().ok()?);
-        (self.buckets, self.cache) = (Buckets::load(saved)?, Cache::load(saved)?);
+        (self.buckets, self.cache) = (Buckets::load(saved)?, CountCache::load(saved)?);
         Some(())
     }
 }

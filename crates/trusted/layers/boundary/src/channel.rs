@@ -33,8 +33,8 @@ impl TimeProvider for NoClock {
     }
 }
 
-/// Makes this start's TLS key. Any client key completes the handshake; the policy then judges
-/// it, and can say why it refuses.
+/// Makes the TLS key that an enclave uses until it stops. Any client key completes the handshake;
+/// the policy then judges it, and can say why it refuses.
 pub fn new_tls_identity() -> Result<(CertificateDer<'static>, Arc<ServerConfig>)> {
     let key = SigningKey::generate().map_err(|_| ErrorCode::Internal)?;
     let certificate = certificate::core(&key).map_err(|_| ErrorCode::Internal)?;
@@ -50,6 +50,7 @@ pub fn new_tls_identity() -> Result<(CertificateDer<'static>, Arc<ServerConfig>)
     Ok((certificate, Arc::new(config)))
 }
 
+/// The core's end of one inner TLS session. The host carries its records in and out.
 pub struct Channel {
     tls: UnbufferedServerConnection,
     /// The start of a record whose end has not come.
@@ -60,6 +61,7 @@ pub struct Channel {
 }
 
 impl Channel {
+    /// A channel that waits for a client's handshake.
     pub fn new(config: Arc<ServerConfig>) -> Result<Self> {
         let tls = UnbufferedServerConnection::new(config).map_err(|_| ErrorCode::Internal)?;
         Ok(Self {
@@ -71,6 +73,7 @@ impl Channel {
         })
     }
 
+    /// Refuses requests longer than this from now on.
     pub fn limit_requests(&mut self, bytes: usize) {
         self.requests.set_limit(bytes);
     }
@@ -87,6 +90,7 @@ impl Channel {
             .ok_or(ErrorCode::UnknownIdentity)
     }
 
+    /// Takes TLS records from the client, cut anywhere.
     pub fn receive(&mut self, records: Bytes) -> Result<()> {
         let mut records = BytesMut::from(records);
         // Only the record that was left unfinished is put together. The rest is read where it is.
@@ -110,19 +114,23 @@ impl Channel {
         Ok(())
     }
 
+    /// Whether a whole request waits.
     pub fn has_request(&self) -> bool {
         self.requests.has_message()
     }
 
+    /// The bytes of requests that have come and were not taken yet.
     pub fn kept_bytes(&self) -> usize {
         self.requests.bytes()
     }
 
+    /// Takes the oldest whole request.
     pub fn next_request(&mut self) -> Result<Option<v1::request::Kind>> {
         let request = self.requests.pop::<v1::Request>().map_err(|_| ErrorCode::BadRequest)?;
         request.map(|request| request.kind.ok_or(ErrorCode::BadRequest)).transpose()
     }
 
+    /// Encrypts `reply` into the output.
     pub fn send(&mut self, reply: &v1::Reply) -> Result<()> {
         match &reply.kind {
             Some(v1::reply::Kind::Content(v1::Content { content })) if reply.witness.is_empty() => {
@@ -132,6 +140,7 @@ impl Channel {
         }
     }
 
+    /// Takes the TLS records that are ready for the client.
     pub fn take_output(&mut self) -> Vec<Bytes> {
         mem::take(&mut self.output)
     }

@@ -20,6 +20,7 @@ use crate::platform::{Platform, SealingKey};
 
 const SPINS_BEFORE_PAUSE: usize = 200;
 
+/// The enclave's handle on its platform and on the untrusted host.
 #[derive(Clone)]
 pub struct Host {
     platform: Arc<dyn Platform>,
@@ -29,11 +30,13 @@ pub struct Host {
     pub probe: Option<crate::probe::Listener>,
 }
 
+/// An object's name, as the host knows it.
 pub fn object_name(kind: ObjectKind, id: ObjectId) -> ObjectName {
     ObjectName { kind: kind.into(), id: id.into() }
 }
 
 impl Host {
+    /// Wraps `platform`.
     pub fn new(platform: Box<dyn Platform>) -> Self {
         Self {
             platform: platform.into(),
@@ -49,10 +52,16 @@ impl Host {
         Self { machine_key: Arc::new(key.to_vec().into()), ..self }
     }
 
-    /// As [`Platform::sealing_key`]. The secret goes through HKDF before any use.
+    /// The platform's sealing key, joined with the machine key. It goes through HKDF before any use.
     pub fn sealing_key(&self, request: Option<&[u8]>) -> Result<SealingKey> {
         let key = self.platform.sealing_key(request).map_err(|_| ErrorCode::Internal)?;
         Ok(SealingKey { secret: [&key.secret[..], &self.machine_key].concat().into(), ..key })
+    }
+
+    /// Tells the probe, if there is one, what has happened to the chunk with this `fingerprint`.
+    #[cfg(feature = "probe")]
+    pub fn reveal(&self, fingerprint: &sealstore_format::Fingerprint, event: crate::probe::Event) {
+        self.probe.iter().for_each(|listener| listener(&fingerprint.0, event));
     }
 
     /// Fills `bytes` with randomness that the host cannot predict.
@@ -60,6 +69,7 @@ impl Host {
         self.platform.fill_random(bytes).map_err(|_| ErrorCode::Internal)
     }
 
+    /// `N` bytes that the host cannot predict.
     pub fn random<const N: usize>(&self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         self.fill_random(&mut bytes).map(|()| bytes)
@@ -91,10 +101,12 @@ impl Host {
         }
     }
 
+    /// Has the host put this thread to sleep for a moment.
     pub fn pause(&self) {
         self.call(Call::Pause(internal::Pause {})).ok();
     }
 
+    /// Tells the host that the core will append no more to the log until it is opened again.
     pub fn halt(&self) {
         self.call(Call::Halt(internal::Halt {})).ok();
     }
@@ -104,19 +116,18 @@ impl Host {
         self.command(Call::Create(internal::CreateObjects { objects }))
     }
 
+    /// Deletes objects of one kind.
     pub fn remove(&self, kind: ObjectKind, ids: impl IntoIterator<Item = ObjectId>) -> Result<()> {
         let names = ids.into_iter().map(|id| object_name(kind, id)).collect();
         self.command(Call::Remove(internal::RemoveObjects { names }))
     }
 
+    /// Reads objects or ranges of them, with one part for each read.
     pub fn read(&self, reads: Vec<ObjectRead>) -> Result<Vec<Part>> {
-        let count = reads.len();
-        match self.call(Call::Read(internal::ReadObjects { reads }))? {
-            Reply::Parts(found) if found.parts.len() == count => Ok(found.parts),
-            _ => Err(ErrorCode::Damaged),
-        }
+        self.parts(reads.len(), Call::Read(internal::ReadObjects { reads }))
     }
 
+    /// Reads all of one object.
     pub fn read_whole(&self, kind: ObjectKind, id: ObjectId) -> Result<Part> {
         let read = ObjectRead { name: Some(object_name(kind, id)), range: None };
         self.read(vec![read])?.pop().ok_or(ErrorCode::Damaged)
@@ -169,12 +180,10 @@ impl Host {
     /// The tail of each container; an empty part for one that the host cannot read.
     pub fn read_tables(&self, ids: &[ObjectId]) -> Result<Vec<Part>> {
         let containers = ids.iter().map(|&id| id.into()).collect();
-        match self.call(Call::ReadTables(internal::ReadTables { containers }))? {
-            Reply::Parts(found) if found.parts.len() == ids.len() => Ok(found.parts),
-            _ => Err(ErrorCode::Damaged),
-        }
+        self.parts(ids.len(), Call::ReadTables(internal::ReadTables { containers }))
     }
 
+    /// The catalog's encrypted record of each of these segments.
     pub fn read_directory(&self, ids: &[SegmentId]) -> Result<internal::Directory> {
         let segments = ids.iter().map(|&id| id.into()).collect();
         match self.call(Call::ReadDirectory(internal::ReadDirectory { segments }))? {
@@ -199,51 +208,46 @@ impl Host {
         Ok((!ids.is_empty()).then_some(ids))
     }
 
+    /// Has the host keep an encrypted page that does not fit in memory, until [`Host::tidy`].
     pub fn write_scratch(&self, slot: u32, page: Bytes) -> Result<()> {
         self.command(Call::WriteScratch(internal::WriteScratch { slot, page }))
     }
 
+    /// The page that the host says was written to `slot`.
     pub fn read_scratch(&self, slot: u32) -> Result<Bytes> {
-        match self.call(Call::ReadScratch(internal::ReadScratch { slot }))? {
-            Reply::Records(mut found) => found.records.pop().ok_or(ErrorCode::Damaged),
-            _ => Err(ErrorCode::Damaged),
-        }
+        self.records(Call::ReadScratch(internal::ReadScratch { slot }))?
+            .pop()
+            .ok_or(ErrorCode::Damaged)
     }
 
+    /// The encrypted value in each of these slots of a table of counts, or an empty one.
     pub fn read_counts(&self, table: CountTable, slots: Vec<u64>) -> Result<Vec<Bytes>> {
         let (count, table) = (slots.len(), table.into());
-        match self.call(Call::ReadCounts(internal::ReadCounts { table, slots }))? {
-            Reply::Records(found) if found.records.len() == count => Ok(found.records),
-            _ => Err(ErrorCode::Damaged),
-        }
+        let values = self.records(Call::ReadCounts(internal::ReadCounts { table, slots }))?;
+        require(values.len() == count, ErrorCode::Damaged).map(|()| values)
     }
 
+    /// Replaces values in a table of counts.
     pub fn write_counts(&self, write: internal::WriteCounts) -> Result<()> {
         self.command(Call::WriteCounts(write))
     }
 
-    /// Has the host read all of an object's file, and if it `mends`, put right what it can.
-    pub fn inspect(&self, name: ObjectName, mends: bool) -> Result<Inspection> {
+    /// Has the host read all of an object's file, and if it `repairs`, put right what it can.
+    pub fn inspect(&self, name: ObjectName, repairs: bool) -> Result<Inspection> {
         let wants_payload = matches!(name.kind(), ObjectKind::Container | ObjectKind::KeyHeader);
         self.inspection(Call::Inspect(internal::InspectObject {
             name: Some(name),
-            mends,
+            mends: repairs,
             wants_payload,
         }))
     }
 
-    pub fn inspect_caches(&self, mends: bool) -> Result<Inspection> {
-        self.inspection(Call::InspectCaches(internal::InspectCaches { mends }))
+    /// Has the host verify its index and catalog, and if it `repairs`, give up a damaged one.
+    pub fn inspect_caches(&self, repairs: bool) -> Result<Inspection> {
+        self.inspection(Call::InspectCaches(internal::InspectCaches { mends: repairs }))
     }
 
-    fn inspection(&self, call: Call) -> Result<Inspection> {
-        let Reply::Inspection(found) = self.call(call)? else {
-            return Err(ErrorCode::StorageFailed);
-        };
-        Ok(found)
-    }
-
-    /// Says that all of these containers will soon be read, and the tables of those.
+    /// Says which containers will soon be read whole, and of which only the tables.
     pub fn prefetch(&self, whole: &[ObjectId], tables: &[ObjectId]) -> Result<()> {
         let [whole, tables] = [whole, tables].map(|ids| ids.iter().map(|&id| id.into()).collect());
         self.command(Call::Prefetch(internal::Prefetch { whole, tables }))
@@ -254,16 +258,17 @@ impl Host {
         self.command(Call::ForgetFrames(internal::ForgetFrames {}))
     }
 
-    /// Has the host keep a note of these, for every process that opens the store.
+    /// Has the host note what is suspected of damage, for every process that opens the store.
     pub fn note_suspects(&self, suspects: internal::Suspects) -> Result<()> {
         self.command(Call::NoteSuspects(suspects))
     }
 
+    /// Has the host drop its notes of these suspects.
     pub fn dismiss_suspects(&self, suspects: internal::Suspects) -> Result<()> {
         self.command(Call::DismissSuspects(suspects))
     }
 
-    /// The host's notes.
+    /// What this process or any other has noted as suspect.
     pub fn find_suspects(&self, call: internal::FindSuspects) -> Result<internal::Suspects> {
         match self.call(Call::FindSuspects(call))? {
             Reply::Suspects(found) => Ok(found),
@@ -276,17 +281,17 @@ impl Host {
         self.command(Call::CheckRoom(internal::CheckRoom {})) == Err(ErrorCode::DiskFull)
     }
 
+    /// Says that upkeep has ended, so that the host may drop scratch pages and shrink its caches.
     pub fn tidy(&self, changes_nothing: bool) -> Result<()> {
         self.command(Call::Tidy(internal::Tidy { changes_nothing }))
     }
 
+    /// The encrypted records of one snapshot list, in order from `first` on.
     pub fn read_catalog(&self, list: Bytes, first: u64, limit: u32) -> Result<Vec<Bytes>> {
-        match self.call(Call::ReadCatalog(internal::ReadCatalog { shelf: list, first, limit }))? {
-            Reply::Records(found) => Ok(found.records),
-            _ => Err(ErrorCode::Damaged),
-        }
+        self.records(Call::ReadCatalog(internal::ReadCatalog { shelf: list, first, limit }))
     }
 
+    /// How far the host's catalog and index have each followed the log.
     pub fn cursors(&self) -> Result<internal::Cursors> {
         match self.call(Call::GetCursors(internal::GetCursors {}))? {
             Reply::Cursors(cursors) => Ok(cursors),
@@ -294,12 +299,33 @@ impl Host {
         }
     }
 
+    /// Changes the catalog together with its cursor, atomically.
     pub fn update_catalog(&self, update: internal::UpdateCatalog) -> Result<()> {
         self.command(Call::UpdateCatalog(update))
     }
 
+    /// Adds tags to the host's index.
     pub fn update_index(&self, update: internal::UpdateIndex) -> Result<()> {
         self.command(Call::UpdateIndex(update))
+    }
+
+    fn inspection(&self, call: Call) -> Result<Inspection> {
+        let Reply::Inspection(found) = self.call(call)? else {
+            return Err(ErrorCode::StorageFailed);
+        };
+        Ok(found)
+    }
+
+    fn parts(&self, count: usize, call: Call) -> Result<Vec<Part>> {
+        match self.call(call)? {
+            Reply::Parts(found) if found.parts.len() == count => Ok(found.parts),
+            _ => Err(ErrorCode::Damaged),
+        }
+    }
+
+    fn records(&self, call: Call) -> Result<Vec<Bytes>> {
+        let Reply::Records(found) = self.call(call)? else { return Err(ErrorCode::Damaged) };
+        Ok(found.records)
     }
 
     /// Makes an OCall that has no answer but that it is done.

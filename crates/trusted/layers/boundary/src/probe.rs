@@ -5,10 +5,6 @@
 
 use alloc::sync::Arc;
 
-use sealstore_format::Fingerprint;
-
-use crate::host::Host;
-
 /// Is called with the SHA-256 of a chunk, and what has happened to that chunk.
 pub type Listener = Arc<dyn Fn(&[u8; 32], Event) + Send + Sync>;
 
@@ -21,11 +17,4 @@ pub enum Event {
     Tag(u64),
     /// It is counted under this key.
     CountKey(u64),
-}
-
-impl Host {
-    /// Tells the probe, if there is one, what has happened to the chunk with this `fingerprint`.
-    pub fn reveal(&self, fingerprint: &Fingerprint, event: Event) {
-        self.probe.iter().for_each(|listener| listener(&fingerprint.0, event));
-    }
 }

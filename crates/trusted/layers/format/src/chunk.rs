@@ -1,7 +1,5 @@
 //! What a table says of a chunk, and of the frame that holds it.
 
-use core::hash::Hash;
-
 use sealstore_counting::CopyId;
 use sealstore_similarity::Sketch;
 
@@ -10,6 +8,7 @@ use crate::{
     label::TagDomain,
 };
 
+/// The length of the authentication tag that AES-GCM appends.
 pub const TAG_BYTES: usize = 16;
 
 /// The plaintext in a frame of [`Tier::Blocks`].
@@ -31,11 +30,15 @@ pub enum Encoding {
     Whole,
     /// A node of a recipe, as it is.
     Node,
-    /// A delta against the chunks of `base`, joined.
-    Delta { base: Run },
+    /// A delta against other chunks.
+    Delta {
+        /// The chunks that are joined to make the base.
+        base: Run,
+    },
 }
 
 impl Encoding {
+    /// The chunks that a delta is made against.
     pub fn base(self) -> Option<Run> {
         if let Self::Delta { base } = self { Some(base) } else { None }
     }
@@ -44,12 +47,19 @@ impl Encoding {
 /// A row of a chunk table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
+    /// The chunk's name.
     pub id: ChunkId,
+    /// The hash of its content.
     pub fingerprint: Fingerprint,
+    /// Which stored copy of that content it is. It is 0 unless references are counted.
     pub copy: CopyId,
+    /// The length of its content.
     pub length: u32,
+    /// Whether it is stored whole or as a delta.
     pub encoding: Encoding,
+    /// The bytes that it takes in its frame, before compression.
     pub encoded_length: u32,
+    /// What finds it as a base for similar chunks, if it may be one.
     pub sketch: Option<Sketch>,
 }
 
@@ -69,8 +79,11 @@ pub enum Tier {
 /// What all chunks of a frame have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FrameClass {
+    /// Who laid the frame out.
     pub tier: Tier,
+    /// Whose chunks they are.
     pub domain: DomainId,
+    /// Among which chunks they are deduplicated.
     pub tags: TagDomain,
     /// The key generation under which they were first stored. Moving them under a later one does
     /// not undo an exposure.

@@ -8,10 +8,14 @@ use zstd_safe::{CCtx, DCtx};
 
 use crate::{ErrorCode, Result, chunk::TAG_BYTES, noise::is_noise, require};
 
+/// How a frame is compressed. Tables store these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
+    /// Not at all.
     None = 0,
+    /// As one LZ4 block.
     Lz4 = 1,
+    /// As one or more zstd frames.
     Zstd = 2,
 }
 
@@ -43,7 +47,7 @@ impl Codecs {
         Ok(if_smaller(codec, packed, plain))
     }
 
-    /// Likewise, but each piece by itself, so that equal ones do not show in the length. That takes
+    /// Compresses each piece by itself, so that equal pieces do not show in the length. That takes
     /// zstd, since LZ4's blocks cannot be joined.
     pub fn compress_apart(
         &self,
@@ -71,6 +75,7 @@ impl Codecs {
         Ok(packed)
     }
 
+    /// Restores a frame, which is damaged unless it yields exactly `length` bytes.
     pub fn decompress(&self, codec: Codec, packed: Bytes, length: usize) -> Result<Bytes> {
         if codec == Codec::None {
             return require(packed.len() == length, ErrorCode::Damaged).map(|()| packed);

@@ -1,7 +1,5 @@
 //! The names of things inside a store.
 
-use core::hash::Hash;
-
 use bytes::Bytes;
 use sealstore_authority::Digest;
 
@@ -54,13 +52,16 @@ random_id!(
     SnapshotId
 );
 
+/// The most chunks whose ids share a [`SegmentId`].
 pub const MAX_SEGMENT_CHUNKS: u32 = 4096;
 
 impl ObjectId {
+    /// The id of an object that is named by a serial number, as a log entry is.
     pub fn numbered(number: u64) -> Self {
         Self(u128::from(number).to_be_bytes())
     }
 
+    /// The inverse of [`ObjectId::numbered`].
     pub fn number(self) -> Result<u64> {
         u128::from_be_bytes(self.0).try_into().map_err(|_| ErrorCode::Damaged)
     }
@@ -69,15 +70,19 @@ impl ObjectId {
 /// Names a chunk wherever it is stored and however it is encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ChunkId {
+    /// The prefix that it shares with the chunks that were stored beside it.
     pub segment: SegmentId,
+    /// Its number within that segment.
     pub ordinal: u32,
 }
 
 impl ChunkId {
+    /// The following id in the same segment.
     pub fn next(self) -> Self {
         Self { ordinal: self.ordinal.saturating_add(1), ..self }
     }
 
+    /// The preceding id in the same segment.
     pub fn previous(self) -> Option<Self> {
         Some(Self { ordinal: self.ordinal.checked_sub(1)?, ..self })
     }
@@ -86,7 +91,9 @@ impl ChunkId {
 /// Chunks with consecutive ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run {
+    /// The id of the first.
     pub first: ChunkId,
+    /// How many there are.
     pub count: u32,
 }
 
@@ -97,6 +104,7 @@ impl From<ChunkId> for Run {
 }
 
 impl Run {
+    /// The id of each, in order.
     pub fn ids(self) -> impl Iterator<Item = ChunkId> {
         (self.first.ordinal..self.end().ordinal)
             .map(move |ordinal| ChunkId { ordinal, ..self.first })
@@ -113,6 +121,7 @@ impl Run {
 pub struct Fingerprint(pub [u8; 32]);
 
 impl Fingerprint {
+    /// Hashes `chunk`.
     pub fn of(chunk: &[u8]) -> Self {
         Self(*Digest::of(&[chunk]).as_bytes())
     }

@@ -1,7 +1,5 @@
 //! Labels, which decide whether two equal chunks may share one stored copy.
 
-use core::hash::Hash;
-
 use sealstore_counting::CopyId;
 
 use crate::ids::{Fingerprint, RealmId};
@@ -21,8 +19,8 @@ pub enum TagDomain {
 }
 
 impl TagDomain {
-    /// Whether its chunks may have twins within it that the host must not find. Each is then whole,
-    /// has no sketch, and is compressed by itself.
+    /// Whether its chunks may have duplicates within it that the host must not find. Each is then
+    /// whole, has no sketch, and is compressed by itself.
     pub fn hides_duplicates(self) -> bool {
         matches!(self, Self::Counted(_) | Self::Untagged)
     }
@@ -31,7 +29,9 @@ impl TagDomain {
 /// Two chunks share a stored copy only if all of this is equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Label {
+    /// The hash of the content.
     pub fingerprint: Fingerprint,
+    /// Among which chunks it is deduplicated.
     pub tags: TagDomain,
     /// 0 unless the tags are counted.
     pub copy: CopyId,

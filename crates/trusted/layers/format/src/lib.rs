@@ -1,6 +1,9 @@
 //! The first layer of sealstore's trusted core: ids, chunk tables, compressed frames and recipe
 //! nodes, as pure functions of bytes.
 //!
+//! A *container* is a stored object of *frames*, each some chunks compressed and encrypted together,
+//! and a *table* that has a row for each chunk. A *recipe* lists the chunks of a snapshot.
+//!
 //! It never sees a key, and never calls the host. Read `sealstore-boundary` next.
 
 #![no_std]

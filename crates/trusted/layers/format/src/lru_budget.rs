@@ -26,30 +26,36 @@ pub struct LruBudget<K: Hash + Eq, V> {
 type Entries<K, V> = LruCache<K, (V, usize)>;
 
 impl<K: Hash + Eq, V: Clone> LruBudget<K, V> {
+    /// An empty cache that may hold `budget` bytes.
     pub fn new(budget: usize) -> Self {
         let (hits, misses) = Default::default();
         Self { budget, state: Mutex::new((LruCache::unbounded(), 0)), hits, misses }
     }
 
+    /// The hits and misses so far.
     pub fn lookups(&self) -> Lookups {
         let [hits, misses] = [&self.hits, &self.misses].map(|it| it.load(Ordering::Relaxed));
         Lookups { hits, misses }
     }
 
+    /// The bytes that it may hold.
     pub fn budget(&self) -> usize {
         self.budget
     }
 
+    /// The bytes that it holds.
     pub fn bytes(&self) -> usize {
         self.state.lock().1
     }
 
+    /// Finds a value, and marks it as just used.
     pub fn get(&self, key: &K) -> Option<V> {
         let found = self.state.lock().0.get(key).map(|(value, _)| value.clone());
         self.hits.fetch_add(found.is_some().into(), Ordering::Relaxed);
         found
     }
 
+    /// Drops all entries.
     pub fn clear(&self) {
         let _freed_after_the_lock =
             core::mem::replace(&mut *self.state.lock(), (LruCache::unbounded(), 0));

@@ -12,7 +12,8 @@ use crate::{
     wire::{Parser, WireWriter},
 };
 
-/// A chunk exists for as long as it has a place. A copy in any other container is dead.
+/// The home of each chunk of a segment. A chunk exists for as long as it has one, and a copy in any
+/// other container is dead.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Places {
     homes: Vec<Home>,
@@ -20,20 +21,23 @@ pub struct Places {
     slots: Vec<u16>,
 }
 
-/// Where a chunk lies.
+/// The one container in which a chunk counts as stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Home {
+    /// The container's id.
     pub container: ObjectId,
     /// A repair could not read it there, so nothing new may refer to it.
     pub is_lost: bool,
 }
 
 impl Places {
+    /// The home of the chunk with this ordinal, if that exists.
     pub fn of(&self, ordinal: u32) -> Option<Home> {
         let slot = self.slots.get(ordinal as usize)?.checked_sub(1)?;
         self.homes.get(usize::from(slot)).copied()
     }
 
+    /// Whether both give each chunk the same home.
     pub fn agrees_with(&self, other: &Self) -> bool {
         (0..self.span().max(other.span())).all(|ordinal| self.of(ordinal) == other.of(ordinal))
     }
@@ -82,6 +86,7 @@ impl Places {
         while self.slots.pop_if(|slot| *slot == 0).is_some() {}
     }
 
+    /// Appends the stored form.
     pub fn write(&self, out: &mut WireWriter) {
         out.count(self.homes.len());
         for home in &self.homes {
@@ -95,6 +100,7 @@ impl Places {
         }
     }
 
+    /// Reads the stored form.
     pub fn parse(parser: &mut Parser<'_>) -> Result<Self> {
         let most = MAX_SEGMENT_CHUNKS as usize;
         let homes = (0..parser.number(most)?).map(|_| {

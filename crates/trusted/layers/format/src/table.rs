@@ -31,13 +31,19 @@ const HAS_SKETCH: u8 = 4;
 /// What a table says of one frame. The frames lie back to back, and so do the chunks in each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FrameRows {
+    /// What its chunks have in common.
     pub class: FrameClass,
+    /// How it is compressed.
     pub codec: Codec,
+    /// The bytes that it takes in its container.
     pub stored_length: u32,
+    /// How many of those only hide its length.
     pub padding: u32,
+    /// Its chunks, in order.
     pub rows: Vec<Row>,
 }
 
+/// The plaintext of the table of a container that has these frames.
 pub fn encode_table(frames: &[FrameRows]) -> Vec<u8> {
     let (mut out, mut last) = (WireWriter::default(), None::<ChunkId>);
     let has_privacy = frames.iter().any(|it| it.class.tags != TagDomain::Store || it.padding > 0);
@@ -112,6 +118,7 @@ fn encode_row(row: &Row, out: &mut WireWriter) {
     }
 }
 
+/// Reads the plaintext of a table. Every count and length in it is checked against a limit.
 pub fn decode_table(table: &[u8]) -> Result<Vec<FrameRows>> {
     let mut parser = Parser::new(table);
     let layout = parser.number(u64::MAX)?;

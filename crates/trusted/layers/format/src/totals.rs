@@ -2,10 +2,12 @@
 
 use sealstore_proto::v1::StoreTotals;
 
+/// Adds `gained` to `totals`, field by field.
 pub fn add_totals(totals: &mut StoreTotals, gained: &StoreTotals) {
     combine(totals, gained, u64::saturating_add);
 }
 
+/// Takes `lost` from `totals`, field by field. None goes below 0.
 pub fn subtract_totals(totals: &mut StoreTotals, lost: &StoreTotals) {
     combine(totals, lost, u64::saturating_sub);
 }

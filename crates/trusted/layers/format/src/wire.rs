@@ -18,14 +18,17 @@ pub struct WireWriter {
 }
 
 impl WireWriter {
+    /// Appends a varint.
     pub fn number(&mut self, number: impl Into<u64>) {
         prost::encoding::encode_varint(number.into(), &mut self.bytes);
     }
 
+    /// Appends a length or an index as a varint.
     pub fn count(&mut self, count: usize) {
         self.number(count as u64);
     }
 
+    /// Appends bytes whose length the reader knows.
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
@@ -39,6 +42,7 @@ impl WireWriter {
         }
     }
 
+    /// Appends a chunk's id.
     pub fn chunk_id(&mut self, id: ChunkId) {
         self.id(id.segment.0);
         self.number(id.ordinal);
@@ -49,6 +53,7 @@ impl WireWriter {
         self.number(run.count);
     }
 
+    /// Returns all that was written.
     pub fn finish(self) -> Vec<u8> {
         self.bytes
     }
@@ -61,16 +66,19 @@ pub struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    /// Starts at the first of `bytes`.
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes, ids: Vec::new() }
     }
 
+    /// Reads a varint, which is damaged if it exceeds `max`.
     pub fn number<T: TryFrom<u64> + PartialOrd>(&mut self, max: T) -> Result<T> {
         let number = prost::encoding::decode_varint(&mut self.rest).ok();
         let number = number.and_then(|number| T::try_from(number).ok());
         number.filter(|number| *number <= max).ok_or(ErrorCode::Damaged)
     }
 
+    /// Reads `N` bytes.
     pub fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
         let (bytes, rest) = self.rest.split_first_chunk().ok_or(ErrorCode::Damaged)?;
         self.rest = rest;
@@ -87,6 +95,7 @@ impl<'a> Parser<'a> {
         Ok(id)
     }
 
+    /// Reads a chunk's id.
     pub fn chunk_id(&mut self) -> Result<ChunkId> {
         Ok(ChunkId {
             segment: SegmentId(self.id()?),

@@ -21,8 +21,9 @@ impl Cipher {
     /// Encrypts part number `part`, which must be used once.
     pub fn encrypt(&self, part: u32, mut bytes: Vec<u8>) -> Result<Bytes> {
         bytes.reserve_exact(TAG_BYTES);
-        let sealed = self.0.seal_in_place_append_tag(nonce(part), aead::Aad::empty(), &mut bytes);
-        sealed.map_err(|_| ErrorCode::Internal)?;
+        let encrypted =
+            self.0.seal_in_place_append_tag(nonce(part), aead::Aad::empty(), &mut bytes);
+        encrypted.map_err(|_| ErrorCode::Internal)?;
         Ok(bytes.into())
     }
 
@@ -34,13 +35,13 @@ impl Cipher {
     }
 
     /// Decrypts and authenticates part number `part`.
-    pub fn decrypt(&self, part: u32, sealed: &[u8]) -> Result<Bytes> {
-        self.decrypt_to_vec(part, sealed).map(Into::into)
+    pub fn decrypt(&self, part: u32, ciphertext: &[u8]) -> Result<Bytes> {
+        self.decrypt_to_vec(part, ciphertext).map(Into::into)
     }
 
     /// Decrypts a part into a vector, which the caller can wipe.
-    pub fn decrypt_to_vec(&self, part: u32, sealed: &[u8]) -> Result<Vec<u8>> {
-        let mut bytes = sealed.to_vec();
+    pub fn decrypt_to_vec(&self, part: u32, ciphertext: &[u8]) -> Result<Vec<u8>> {
+        let mut bytes = ciphertext.to_vec();
         let opened = self.0.open_in_place(nonce(part), aead::Aad::empty(), &mut bytes);
         let length = opened.map_err(|_| ErrorCode::Damaged)?.len();
         bytes.truncate(length);

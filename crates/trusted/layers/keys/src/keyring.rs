@@ -10,7 +10,7 @@ use sealstore_format::{ErrorCode, Generation, Result, require};
 use sealstore_proto::{internal, v1};
 use zeroize::Zeroizing;
 
-/// The fields are slices of the encoding, which is wiped when the last clone is dropped.
+/// A store's secrets. Its fields are slices of its encoding, which is wiped with the last clone.
 #[derive(Clone)]
 pub struct Keyring {
     encoded: Bytes,
@@ -36,6 +36,7 @@ impl Keyring {
         Self::decode(fields.encode_to_vec())
     }
 
+    /// Reads a keyring that was unsealed, or taken from an escrow.
     pub fn decode(encoded: Vec<u8>) -> Result<Self> {
         let encoded = wiped(encoded);
         let fields = internal::Keyring::decode(encoded.clone()).map_err(|_| ErrorCode::WrongKey)?;
@@ -62,12 +63,13 @@ impl Keyring {
         Self::decode(fields.encode_to_vec())
     }
 
-    /// Whoever knew an earlier keyring cannot pose as the daemon of this one.
+    /// Replaces the daemon's keys, so that whoever knew an earlier keyring cannot pose as the daemon.
     fn with_new_daemon_keys(fields: internal::Keyring) -> Result<Self> {
         let (tls_key, core_key) = (signing_key()?, signing_key()?);
         Self::decode(internal::Keyring { tls_key, core_key, ..fields }.encode_to_vec())
     }
 
+    /// The bytes that are sealed and escrowed.
     pub fn encoded(&self) -> &[u8] {
         &self.encoded
     }
@@ -76,19 +78,22 @@ impl Keyring {
         Generation(self.fields.generations.len() as u32)
     }
 
-    /// The host is given this and the next, for the TLS that only keeps strangers out.
+    /// The key of the outer TLS's CA. The host is given it, since that TLS only keeps strangers out.
     pub fn outer_ca_key(&self) -> &Bytes {
         &self.fields.gate_key
     }
 
+    /// The daemon's key in the outer TLS, which the host is given too.
     pub fn tls_key(&self) -> &Bytes {
         &self.fields.tls_key
     }
 
+    /// The key with which a ready core signs its claims. An old keyring has none.
     pub fn core_key(&self) -> Option<SigningKey> {
         SigningKey::from_pkcs8(&self.fields.core_key).ok()
     }
 
+    /// The secret that decides where clients cut chunks. It is empty if the core does not hold one.
     pub fn chunking_seed(&self) -> &Bytes {
         &self.fields.chunking_seed
     }

@@ -23,25 +23,34 @@ use crate::{
 /// Something that the core encrypts apart from any object.
 #[derive(Clone, Copy)]
 pub enum Token {
+    /// Where the log ended when a key header was adopted.
     Anchor,
+    /// An item of a snapshot list, in the host's catalog.
     CatalogRecord,
+    /// Where a segment's chunks lie, in the host's catalog.
     SegmentRecord,
+    /// Upkeep's working data that does not fit in memory.
     ScratchPage,
+    /// A position in the log, which a client keeps to detect a rollback.
     Witness,
+    /// The verdict that a proof enclave is believed.
     Warrant,
 }
 
 /// A key header with the keyring that belongs to it.
 pub struct Keys {
+    /// The owner's signed header.
     pub header: KeyHeader,
+    /// The secrets that the header names by their digest.
     pub keyring: Keyring,
-    /// Those of the key service, in a client-encrypted store.
+    /// The secrets of the key service, in a client-encrypted store.
     pub service_secrets: Option<Arc<ServiceSecrets>>,
     tag_key: hmac::Key,
     list_key: hmac::Key,
 }
 
 impl Keys {
+    /// Checks that `keyring` belongs to `header`, and derives the rest.
     pub fn new(header: KeyHeader, keyring: Keyring) -> Result<Self> {
         let is_its_own = header.body().keyring_digest
             == keyring_digest(keyring.encoded()).as_bytes().as_slice()
@@ -67,6 +76,7 @@ impl Keys {
         ServiceSecrets::new(encryption, global.as_bytes(), renewal).map(Some)
     }
 
+    /// The generation under which all new data is encrypted.
     pub fn newest(&self) -> Generation {
         self.keyring.newest()
     }
@@ -99,9 +109,10 @@ impl Keys {
         generation < self.newest() && self.is_exposed(generation)
     }
 
+    /// What stands for a chunk in the host's index, unless it is untagged.
     pub fn chunk_tag(&self, label: &Label) -> Option<u64> {
         match label.tags {
-            TagDomain::Store => Some(self.tag(&[b"c", &label.fingerprint.0])),
+            TagDomain::Store => Some(tag_of(&self.mac(&[b"c", &label.fingerprint.0]))),
             TagDomain::Apart(_) | TagDomain::Counted(_) => Some(tag_of(&self.alias(label).0)),
             TagDomain::Untagged => None,
         }
@@ -115,6 +126,7 @@ impl Keys {
         Fingerprint(self.mac(&[b"r", &realm.0, &label.copy.0.to_be_bytes(), &label.fingerprint.0]))
     }
 
+    /// What a chunk's references are counted under, in one epoch.
     pub fn count_key(&self, realm: RealmId, fingerprint: &Fingerprint) -> ChunkKey {
         let mac = self.mac(&[b"n", &realm.0, &fingerprint.0]);
         ChunkKey(u64::from_be_bytes(mac.first_chunk().copied().unwrap_or_default()))
@@ -126,11 +138,12 @@ impl Keys {
         Cipher::derive(self.keyring.key(self.newest())?, salt, &purpose)
     }
 
+    /// What stands for a super-feature in the host's index. It differs in each domain.
     pub fn feature_tag(&self, domain: DomainId, feature: SuperFeature) -> u64 {
-        self.tag(&[b"f", &domain.0, &feature.to_bytes()])
+        tag_of(&self.mac(&[b"f", &domain.0, &feature.to_bytes()]))
     }
 
-    /// Stands for a tenant in the host's catalog.
+    /// What stands for a tenant's snapshot list in the host's catalog.
     pub fn list_tag(&self, tenant: TenantId) -> Bytes {
         hmac::sign(&self.list_key, &tenant.0).as_ref().iter().copied().take(16).collect()
     }
@@ -160,13 +173,11 @@ impl Keys {
         generation: Generation,
         salt: &[u8],
     ) -> Result<Cipher> {
-        Cipher::derive(
-            self.keyring.key(generation)?,
-            salt,
-            &[b"sealstore object v1", &[kind as u8], &id.0],
-        )
+        let purpose: [&[u8]; 3] = [b"sealstore object v1", &[kind as u8], &id.0];
+        Cipher::derive(self.keyring.key(generation)?, salt, &purpose)
     }
 
+    /// A new object whose payload is `plaintext`, encrypted as one part.
     pub fn encrypt_object(
         &self,
         host: &Host,
@@ -178,20 +189,23 @@ impl Keys {
         Ok(NewObject { payload: vec![cipher.encrypt(0, plaintext)?], ..object })
     }
 
+    /// Decrypts what [`Keys::encrypt_object`] made under this name.
     pub fn decrypt_object(&self, kind: ObjectKind, id: ObjectId, part: &Part) -> Result<Bytes> {
         self.cipher(kind, id, Generation(part.key_generation), &part.salt)?
             .decrypt(0, &part.payload)
     }
 
+    /// Encrypts a token under the newest generation and a fresh salt, which both go before it.
     pub fn encrypt_token(&self, host: &Host, token: Token, plaintext: &[u8]) -> Result<Bytes> {
         let salt = host.random::<32>()?;
-        let sealed =
+        let encrypted =
             self.token_cipher(token, self.newest(), &salt)?.encrypt(0, plaintext.to_vec())?;
-        Ok([self.newest().0.to_be_bytes().as_slice(), &salt, &sealed].concat().into())
+        Ok([self.newest().0.to_be_bytes().as_slice(), &salt, &encrypted].concat().into())
     }
 
-    pub fn decrypt_token(&self, token: Token, sealed: &[u8]) -> Result<Bytes> {
-        let (generation, rest) = sealed.split_first_chunk().ok_or(ErrorCode::Damaged)?;
+    /// Decrypts a token of this kind. An anchor or a warrant must be of the newest generation.
+    pub fn decrypt_token(&self, token: Token, encrypted: &[u8]) -> Result<Bytes> {
+        let (generation, rest) = encrypted.split_first_chunk().ok_or(ErrorCode::Damaged)?;
         let is_newest = *generation == self.newest().0.to_be_bytes();
         require(is_newest || !matches!(token, Token::Anchor | Token::Warrant), ErrorCode::Damaged)?;
         let (salt, ciphertext) = rest.split_first_chunk().ok_or(ErrorCode::Damaged)?;
@@ -214,10 +228,6 @@ impl Keys {
             Token::Warrant => b"sealstore warrant v1",
         };
         Cipher::derive(self.keyring.key(generation)?, salt, &[purpose])
-    }
-
-    fn tag(&self, parts: &[&[u8]]) -> u64 {
-        tag_of(&self.mac(parts))
     }
 
     fn mac(&self, parts: &[&[u8]]) -> [u8; 32] {

@@ -11,21 +11,21 @@
 extern crate alloc;
 
 mod cipher;
-mod header;
 mod keyring;
 mod keys;
 mod proposal;
 pub mod sealing;
 mod service;
 mod service_secrets;
+mod stored_header;
 mod warrants;
 
 pub use self::{
     cipher::Cipher,
-    header::newest_header,
     keyring::Keyring,
     keys::{Keys, Token},
     proposal::ProposedHeader,
     service::{KeyService, SecretHolder, session::KeySession},
     service_secrets::{ServiceSecrets, global_secret, renewal_secret},
+    stored_header::newest_header,
 };

@@ -1,4 +1,4 @@
-//! Drafts key headers. The core decides when a change calls for a new key generation.
+//! Proposes key headers. The core decides when a change calls for a new key generation.
 
 use alloc::{vec, vec::Vec};
 
@@ -21,6 +21,7 @@ pub struct ProposedHeader {
 }
 
 impl ProposedHeader {
+    /// Proposes the header of a new store, with new keys. The `caller` must be among its owners.
     pub fn first(host: &Host, caller: &PublicKey, mut proposal: v1::ProposeHeader) -> Result<Self> {
         require(proposal.replaces == 0, ErrorCode::Conflict)?;
         let owners = verify_owners(&proposal)?;
@@ -28,17 +29,19 @@ impl ProposedHeader {
         let secrets = proposal.key_secrets.take();
         require(secrets.is_some() == proposal.client_encryption.is_some(), ErrorCode::BadRequest)?;
         let keyring = Keyring::generate(host, secrets, proposal.has_public_cuts)?;
-        let gate = SigningKey::from_pkcs8(keyring.outer_ca_key())
+        let outer_ca = SigningKey::from_pkcs8(keyring.outer_ca_key())
             .and_then(|key| certificate::outer_ca(&key));
         let header = v1::KeyHeader {
             serial: 1,
             generations: vec![new_generation(&proposal)],
-            gate_certificate: gate.map_err(|_| ErrorCode::Internal)?.to_vec().into(),
+            gate_certificate: outer_ca.map_err(|_| ErrorCode::Internal)?.to_vec().into(),
             ..Default::default()
         };
         Self::complete(header, proposal, &owners, keyring)
     }
 
+    /// Proposes the successor of the header in `keys`. It has a new key generation if that is asked
+    /// for, or if the change stops trusting something that may know the present keys.
     pub fn next(host: &Host, keys: &Keys, mut proposal: v1::ProposeHeader) -> Result<Self> {
         let (current, owners) = (keys.header.body(), verify_owners(&proposal)?);
         require(proposal.replaces == current.serial, ErrorCode::Conflict)?;
@@ -82,10 +85,12 @@ impl ProposedHeader {
         Self::complete(header, proposal, &owners, keyring)
     }
 
+    /// The bytes that the owner is to sign.
     pub fn encoded(&self) -> Bytes {
         self.encoded.clone()
     }
 
+    /// The keyring that belongs to the header.
     pub fn into_keyring(self) -> Keyring {
         self.keyring
     }
@@ -147,7 +152,7 @@ fn exposures(
     exposures
 }
 
-/// A client that does not know these fields would leave them out without meaning to.
+/// Whether `new` keeps the pins of `old`. A client that does not know them would drop them unawares.
 fn keeps_pins(old: &v1::EnclavePolicy, new: &v1::EnclavePolicy) -> bool {
     old.min_tcb_evaluation <= new.min_tcb_evaluation
         && (old.platforms.is_empty() || !new.platforms.is_empty())

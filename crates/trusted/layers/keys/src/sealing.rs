@@ -1,4 +1,4 @@
-//! Keeps secrets on the host's disk, where only this code on this machine can open it.
+//! Keeps the keyring on the host's disk, where only this code on this machine can open it.
 
 use alloc::{vec, vec::Vec};
 
@@ -14,24 +14,26 @@ use crate::{cipher::Cipher, keyring::Keyring, keys::Keys};
 /// Several machines and enclaves may each have sealed the same keys.
 const MAX_SEALED: u32 = 256;
 
+/// Stores the keyring, sealed to this code on this machine.
 pub fn seal(host: &Host, keys: &Keys) -> Result<()> {
     let key = host.sealing_key(None)?;
     let salt = host.random::<32>()?;
     let ciphertext = cipher(&key, &salt, &keys.header)?.encrypt_secret(keys.keyring.encoded())?;
+    let sealed = SealedKeys { key_request: key.request.into(), ciphertext };
+    // The header's serial leads the id, so that a listing shows which header each belongs to.
     let id = u128::from(keys.header.body().serial) << 64
         | u128::from(u64::from_be_bytes(host.random()?));
     host.create(vec![NewObject {
         name: Some(object_name(ObjectKind::SealedKeys, ObjectId(id.to_be_bytes()))),
         salt: Bytes::copy_from_slice(&salt),
-        payload: vec![
-            SealedKeys { key_request: key.request.into(), ciphertext }.encode_to_vec().into(),
-        ],
+        payload: vec![sealed.encode_to_vec().into()],
         ..Default::default()
     }])
 }
 
 /// A store's keys, as they were found sealed.
 pub struct Unsealed {
+    /// The keyring with its header.
     pub keys: Keys,
     /// They were sealed under an older security version of the processor.
     pub is_outdated: bool,
@@ -82,12 +84,9 @@ fn serial_of(id: ObjectId) -> u64 {
     (u128::from_be_bytes(id.0) >> 64) as u64
 }
 
-/// Bound to the owners too, so that a header with other owners cannot claim these keys.
+/// The cipher is bound to the owners too, so that a header with other owners cannot claim the keys.
 fn cipher(key: &SealingKey, salt: &[u8], header: &KeyHeader) -> Result<Cipher> {
     let (store, owners) = (header.store(), header.owners().digest());
-    Cipher::derive(
-        &key.secret,
-        salt,
-        &[b"sealstore sealed keys v1", store.as_bytes(), owners.as_bytes()],
-    )
+    let purpose: [&[u8]; 3] = [b"sealstore sealed keys v1", store.as_bytes(), owners.as_bytes()];
+    Cipher::derive(&key.secret, salt, &purpose)
 }

@@ -13,6 +13,7 @@ use sealstore_format::{ErrorCode, Fingerprint, RealmId, Result, TenantId};
 use sealstore_proto::v1;
 use zeroize::Zeroizing;
 
+/// All that a key service needs to admit clients and to derive their keys.
 pub struct ServiceSecrets {
     global: hmac::Key,
     renewal: v1::Renewal,
@@ -21,11 +22,13 @@ pub struct ServiceSecrets {
     pub(crate) uses_per_key: Option<NonZeroU32>,
 }
 
-/// Neither part alone tells anything of it.
+/// Joins the owner's part and the server's into the secret behind all chunk keys. Neither part alone
+/// tells anything of it.
 pub fn global_secret(owners: &[u8], servers: &[u8]) -> Result<Secret> {
     Ok(secret(owners)?.derive(&[b"sealstore global secret v1", secret(servers)?.as_bytes()]))
 }
 
+/// Reads the secret from which passes are made.
 pub fn renewal_secret(bytes: &[u8]) -> Result<RenewalSecret> {
     secret(bytes).map(RenewalSecret)
 }
@@ -35,6 +38,7 @@ fn secret(bytes: &[u8]) -> Result<Secret> {
 }
 
 impl ServiceSecrets {
+    /// Combines the two secrets with the owner's settings.
     pub fn new(
         encryption: &v1::ClientEncryption,
         global_secret: &[u8],
@@ -49,6 +53,7 @@ impl ServiceSecrets {
         })
     }
 
+    /// A pass with which `client` is admitted to the key service at this time.
     pub fn pass(&self, tenant: TenantId, client: &PublicKey, now: i64) -> v1::Pass {
         let version = renewal::issued_version(&self.renewal, now);
         v1::Pass { now, ..self.renewal_secret.pass(version, &tenant.0, client) }
@@ -58,7 +63,7 @@ impl ServiceSecrets {
         renewal::accepted_version(&self.renewal, now)
     }
 
-    /// The keys, joined.
+    /// The key for each of `requests`, joined.
     pub(crate) fn keys(
         &self,
         requests: &[Fingerprint],
@@ -70,7 +75,7 @@ impl ServiceSecrets {
             context.update(&request.0);
             if let Some(((realm, counts), uses)) = counted.as_ref().zip(self.uses_per_key) {
                 context.update(&realm.0);
-                // From a secret start, or the moment of a change would tell how often others have asked.
+                // The count starts at a secret value, or a change of key would tell how often others asked.
                 let start =
                     context.clone().sign().as_ref().first_chunk().copied().unwrap_or_default();
                 let count = counts.get(place).copied().unwrap_or_default().0;

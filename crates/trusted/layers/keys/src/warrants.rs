@@ -12,6 +12,7 @@ use sealstore_proto::{internal::Vouch, v1};
 use crate::keys::{Keys, Token};
 
 impl Keys {
+    /// The proof enclaves that the owner accepts, if uploads need proofs of ownership.
     pub fn provers(&self) -> Option<&v1::Provers> {
         self.header.client_encryption()?.provers.as_ref()
     }
@@ -22,6 +23,7 @@ impl Keys {
         opened.strip_prefix(digest(self.provers()?).as_bytes())?.try_into().ok()
     }
 
+    /// Turns the host's verdict on a prover into a warrant, if it judged by the rules in force.
     pub fn warrant(&self, host: &Host, vouch: Vouch) -> Result<v1::Warrant> {
         let claims = v1::ProverClaims::decode(vouch.claims).map_err(|_| ErrorCode::BadRequest)?;
         let key = PublicKey::try_from(&claims.key[..]).map_err(|_| ErrorCode::BadRequest)?;

@@ -25,9 +25,11 @@ const MAX_RUN_BYTES: usize = 32;
 
 /// Stores a finished node as a chunk, or finds it stored.
 pub trait NodeSink {
+    /// Returns the id of the chunk that holds `node`.
     fn store_node(&mut self, node: &[u8], fingerprint: Fingerprint) -> Result<ChunkId>;
 }
 
+/// A recipe under construction. Finished nodes go to a [`NodeSink`] at once.
 #[derive(Clone, Default)]
 pub struct RecipeBuilder {
     runs: Vec<Run>,
@@ -43,16 +45,18 @@ pub struct RecipeBuilder {
 }
 
 impl RecipeBuilder {
+    /// The bytes of the snapshot so far.
     pub fn length(&self) -> u64 {
         self.length
     }
 
-    /// As in [`Link`], for all that was appended.
+    /// The [`Link::surplus`] of all that was appended.
     pub fn surplus(&self) -> u64 {
         let closed = self.levels.iter().map(|links| total_surplus(links));
         closed.fold(self.leaf_surplus, u64::saturating_add)
     }
 
+    /// Appends a chunk of `length` bytes.
     pub fn push_chunk(
         &mut self,
         id: ChunkId,
@@ -82,7 +86,8 @@ impl RecipeBuilder {
         Ok(())
     }
 
-    /// `stored_length` is that of the whole encrypted chunk.
+    /// Appends the part of a client-encrypted chunk that `lock` names. `stored_length` is that of the
+    /// whole encrypted chunk.
     pub fn push_locked(
         &mut self,
         id: ChunkId,
@@ -98,6 +103,7 @@ impl RecipeBuilder {
         self.push_chunk(id, fingerprint, length, sink)
     }
 
+    /// Appends a hole.
     pub fn push_zeros(&mut self, length: u64) -> Result<()> {
         self.grow(length)?;
         match self.runs.last().zip(self.lengths.last_mut()) {
@@ -137,6 +143,7 @@ impl RecipeBuilder {
             })
     }
 
+    /// Appends a stored subtree whole, after ending the open nodes below its level.
     pub fn push_subtree(&mut self, link: Link, sink: &mut impl NodeSink) -> Result<()> {
         self.grow(link.length)?;
         if !self.runs.is_empty() {

@@ -15,12 +15,16 @@ use crate::{
     wire::{Parser, WireWriter},
 };
 
+/// The encrypted key of one client-encrypted chunk, and which part of that chunk is meant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lock {
+    /// A wrapping key, encrypted to the tenant's read key. Many chunks share one.
     pub envelope: Arc<[u8; ENVELOPE_BYTES]>,
+    /// The chunk's key, encrypted under that wrapping key.
     pub key: [u8; WRAPPED_KEY_BYTES],
-    /// Which of the chunk's plaintext the snapshot has here.
+    /// Where in the chunk's plaintext the snapshot's part begins.
     pub offset: u32,
+    /// The length of that part.
     pub length: u32,
 }
 
@@ -31,6 +35,7 @@ impl Lock {
         Self { offset, length, ..self.clone() }
     }
 
+    /// What a client needs to decrypt this part of `ciphertext`.
     pub fn to_wire(&self, ciphertext: Bytes) -> SealedPart {
         SealedPart {
             ciphertext,

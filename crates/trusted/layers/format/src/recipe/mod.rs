@@ -1,6 +1,6 @@
 //! Recipes: copy-on-write trees, by byte offset, of the chunks of a snapshot.
 //!
-//! Nodes are stored as chunks and end where their contents say, so equal stretches of two
+//! Nodes are stored as chunks and end where their contents say, so equal parts of two
 //! snapshots share their subtrees by ordinary deduplication.
 
 pub(crate) mod builder;
@@ -20,6 +20,7 @@ use crate::{
 
 /// The longest snapshot. Copying ranges could otherwise double a length until it overflows.
 pub(crate) const MAX_LENGTH: u64 = 1 << 60;
+/// The most levels above the leaves of a recipe.
 pub const MAX_LEVEL: u8 = 32;
 pub(crate) const MAX_LEAF_CHUNKS: u32 = 1024;
 pub(crate) const MAX_CHILDREN: usize = 256;
@@ -28,7 +29,9 @@ const HOLE: Run = Run { first: ChunkId { segment: SegmentId([0; 16]), ordinal: 0
 /// Leads to a node, and authenticates it and so all beneath it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
+    /// The chunk that holds the node.
     pub id: ChunkId,
+    /// The hash of the node's bytes.
     pub fingerprint: Fingerprint,
     /// The bytes of the snapshot beneath it.
     pub length: u64,
@@ -40,6 +43,7 @@ pub struct Link {
 }
 
 impl Link {
+    /// The stored form of a link to a root.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = WireWriter::default();
         out.number(self.level);
@@ -48,6 +52,7 @@ impl Link {
         out.finish()
     }
 
+    /// Reads that stored form.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let mut parser = Parser::new(bytes);
         let mut link = Self::parse(parser.number(MAX_LEVEL)?, &mut parser)?;
@@ -82,28 +87,34 @@ fn parse_surpluses(links: &mut [Link], parser: &mut Parser<'_>) -> Result<()> {
     Ok(())
 }
 
+/// The sum of the surpluses of `links`.
 pub fn total_surplus(links: &[Link]) -> u64 {
     links.iter().map(|link| link.surplus).fold(0, u64::saturating_add)
 }
 
+/// A node of a recipe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Node {
-    /// `digest` covers the chunks' fingerprints, so no table can put other content under an id.
+    /// Lists chunks and holes.
     Leaf {
-        /// One with no chunks is a hole.
+        /// The chunks in order. A run with no chunks is a hole.
         runs: Vec<Run>,
         /// The bytes of each run, by which the others are found when a table is lost.
         lengths: Vec<u64>,
+        /// It covers the chunks' fingerprints, so that no table can put other content under an id.
         digest: [u8; 32],
         /// One for each chunk in a client-encrypted store, and none in another.
         locks: Vec<Lock>,
     },
+    /// Lists nodes of the level below.
     Inner {
+        /// The links to them, in order.
         children: Vec<Link>,
     },
 }
 
 impl Node {
+    /// The bytes that are stored as a chunk.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = WireWriter::default();
         match self {
@@ -123,6 +134,7 @@ impl Node {
         out.finish()
     }
 
+    /// Reads a node of this level, within the limits that a builder keeps.
     pub fn decode(level: u8, bytes: &[u8]) -> Result<Self> {
         let mut parser = Parser::new(bytes);
         let node = if let Some(below) = level.checked_sub(1) {
@@ -151,13 +163,14 @@ impl Node {
     }
 }
 
+/// The digest of a leaf whose chunks have these fingerprints.
 pub fn leaf_digest<'a>(fingerprints: impl Iterator<Item = &'a Fingerprint>) -> [u8; 32] {
     let mut context = digest::Context::new(&digest::SHA256);
     fingerprints.for_each(|fingerprint| context.update(&fingerprint.0));
     context.finish().as_ref().try_into().unwrap_or_default()
 }
 
-/// A node does not hold its level, but the bytes of one kind never parse as the other.
+/// Reads a node of an unknown level. The bytes of a leaf never parse as an inner node, or the reverse.
 pub fn decode_either(bytes: &[u8]) -> Result<Node> {
     Node::decode(0, bytes).or_else(|_| Node::decode(1, bytes))
 }

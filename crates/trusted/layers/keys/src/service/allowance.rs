@@ -5,11 +5,11 @@ use core::num::NonZeroUsize;
 use lru::LruCache;
 use sealstore_format::TenantId;
 
-/// A tenant that has rested may have this many seconds' keys at once.
+/// A tenant that has been idle may have this many seconds' keys at once.
 const BURST_SECONDS: i64 = 10;
 /// A time that is further back means that the clock was set.
 const MAX_QUEUE_SECONDS: i64 = 300;
-/// More than a policy can have.
+/// This is more tenants than a policy can have.
 const MAX_TENANTS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(8191);
 
 /// For each tenant: the keys that it has left or owes, and as of when.

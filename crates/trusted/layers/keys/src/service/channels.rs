@@ -19,20 +19,20 @@ use spin::Mutex;
 use super::Admitted;
 
 const MAX_CHANNELS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(4095);
-/// Masks are made ahead for the channels that were used last,
+/// Masks are made ahead for this many of the channels that were used last.
 const WARM_CHANNELS: usize = 3;
-/// up to 4 MiB for each,
+/// Each of those channels has up to 4 MiB of masks made ahead.
 const MAX_PAGES: usize = 1024;
-/// and in one call twice what the largest exchange uses up.
+/// One call makes twice the pages that the largest exchange uses up.
 const PAGES_A_CALL: usize = 32;
 
-struct Channel {
+struct MaskedChannel {
     admitted: Admitted,
     key: Secret,
     masks: Masks,
 }
 
-type Shared = Arc<Mutex<Channel>>;
+type Shared = Arc<Mutex<MaskedChannel>>;
 
 pub(crate) struct Channels {
     host: Host,
@@ -49,7 +49,7 @@ impl Channels {
         let nonce = open.nonce.as_ref().try_into().map_err(|_| ErrorCode::BadRequest)?;
         let key = Secret::from(self.host.random()?);
         let masks = Masks::new(&key, nonce, open.counter).map_err(|_| ErrorCode::BadRequest)?;
-        let new = Arc::new(Mutex::new(Channel { admitted, key, masks }));
+        let new = Arc::new(Mutex::new(MaskedChannel { admitted, key, masks }));
         let indexed = self.index.lock().get_or_insert(nonce, || new.clone()).clone();
         let mut channel = self.host.wait_for(&indexed);
         let goes_on = channel.admitted.client == admitted.client
@@ -84,7 +84,7 @@ impl Channels {
         })
     }
 
-    /// It gives way to any request, which makes its own masks if it finds none.
+    /// Makes masks ahead. It gives way to any request, which makes its own masks if it finds none.
     pub(crate) fn precompute(&self) {
         let Some(mut warm) = self.warm.try_lock() else { return };
         let newest = self.index.lock().iter().take(WARM_CHANNELS).map(|it| it.1.clone()).collect();

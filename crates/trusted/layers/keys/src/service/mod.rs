@@ -29,7 +29,7 @@ const OPENINGS_A_SECOND: u32 = 100;
 
 /// Whoever holds the secrets of a key service.
 pub trait SecretHolder {
-    /// The terms in force, unless `client` is known to have no claim to keys.
+    /// The secrets and settings in force, unless `client` is known to have no right to keys.
     fn service_secrets(&self, client: &PublicKey) -> Result<Arc<ServiceSecrets>>;
 
     /// Counts a use of each. Returns the epoch, and for each a number that rises by one with every use.
@@ -44,14 +44,16 @@ pub(crate) struct Admitted {
     version: u64,
 }
 
+/// Admits clients, limits each tenant's rate, and derives keys.
 pub struct KeyService {
-    /// The last one that was asked for, since each takes thousands of hashes.
+    /// The last blinded key that was needed, with its version, since each takes thousands of hashes.
     blinded_key: Mutex<Option<(u64, BlindedKey)>>,
     allowances: Mutex<Allowances>,
     channels: Channels,
 }
 
 impl KeyService {
+    /// A service with no channel open.
     pub fn new(host: Host) -> Self {
         let (blinded_key, allowances) = Default::default();
         Self { blinded_key, allowances, channels: Channels::new(host) }
@@ -71,30 +73,27 @@ impl KeyService {
             request::Kind::OpenChannel(open) => open.admission.as_ref(),
             _ => None,
         };
-        let (admission, terms) =
+        let (admission, secrets) =
             (admission.ok_or(ErrorCode::BadRequest)?, holder.service_secrets(client)?);
-        let kind = match (self.admit(&terms, client, admission, now)?, request) {
+        let kind = match (self.admit(&secrets, client, admission, now)?, request) {
             (Some(admitted), request::Kind::DeriveKeys(derive)) => {
-                self.derive(holder, &terms, admitted.tenant, &derive.requests, now)?
+                self.derive(holder, &secrets, admitted.tenant, &derive.requests, now)?
             }
             (Some(admitted), request::Kind::OpenChannel(open)) => {
-                let rate = terms.keys_per_second;
-                let wait = self.allowances.lock().take(
-                    admitted.tenant,
-                    rate.div_ceil(OPENINGS_A_SECOND) as usize,
-                    rate,
-                    now,
-                );
-                wait.map_or_else(
-                    || self.channels.open(admitted, &open),
-                    |it| Ok(Kind::RetrySeconds(it)),
-                )?
+                let rate = secrets.keys_per_second;
+                let cost = rate.div_ceil(OPENINGS_A_SECOND) as usize;
+                let wait = self.allowances.lock().take(admitted.tenant, cost, rate, now);
+                match wait {
+                    Some(seconds) => Kind::RetrySeconds(seconds),
+                    None => self.channels.open(admitted, &open)?,
+                }
             }
-            _ => Kind::Version(terms.accepted_version(now)),
+            _ => Kind::Version(secrets.accepted_version(now)),
         };
         Ok(reply::Kind::Keys(v1::KeysReply { kind: Some(kind) }))
     }
 
+    /// Answers a request that has come in a speculative channel, outside any TLS session.
     pub fn derive_masked(
         &self,
         holder: &dyn SecretHolder,
@@ -104,8 +103,8 @@ impl KeyService {
         let kind = self.channels.exchange(&request, |admitted, requests| {
             // The session that opens the channel again tells the client why not.
             match holder.service_secrets(&admitted.client) {
-                Ok(terms) if terms.accepted_version(now) == admitted.version => {
-                    self.derive(holder, &terms, admitted.tenant, requests, now)
+                Ok(secrets) if secrets.accepted_version(now) == admitted.version => {
+                    self.derive(holder, &secrets, admitted.tenant, requests, now)
                 }
                 _ => Ok(Kind::IsClosed(true)),
             }
@@ -113,27 +112,28 @@ impl KeyService {
         Ok(v1::KeysReply { kind: Some(kind) })
     }
 
+    /// Makes masks ahead for the channels that were used last.
     pub fn precompute(&self) {
         self.channels.precompute();
     }
 
-    /// Nothing if the client has shown the key of another version.
+    /// Checks a client's admission. It gives `None` if the client has shown the key of another version.
     fn admit(
         &self,
-        terms: &ServiceSecrets,
+        secrets: &ServiceSecrets,
         client: &PublicKey,
         admission: &v1::Admission,
         now: i64,
     ) -> Result<Option<Admitted>> {
-        let version = terms.accepted_version(now);
+        let version = secrets.accepted_version(now);
         if admission.version != version {
             return Ok(None);
         }
-        let tenant = terms.renewal_secret.tenant_of(&admission.ticket, client, version);
+        let tenant = secrets.renewal_secret.tenant_of(&admission.ticket, client, version);
         let tenant = TenantId(tenant.ok_or(ErrorCode::UnknownIdentity)?);
         let known = self.blinded_key.lock().clone().filter(|(known, _)| *known == version);
         let (_, key) = known.unwrap_or_else(|| {
-            let key = terms.renewal_secret.blinded_key(version);
+            let key = secrets.renewal_secret.blinded_key(version);
             self.blinded_key.lock().insert((version, key)).clone()
         });
         require(key.admits(client, &admission.mac), ErrorCode::UnknownIdentity)?;
@@ -143,7 +143,7 @@ impl KeyService {
     fn derive(
         &self,
         holder: &dyn SecretHolder,
-        terms: &ServiceSecrets,
+        secrets: &ServiceSecrets,
         tenant: TenantId,
         requests: &[u8],
         now: i64,
@@ -151,12 +151,12 @@ impl KeyService {
         let (requests, rest) = requests.as_chunks();
         let is_valid = rest.is_empty() && (1..=MAX_SEALED_BATCH).contains(&requests.len());
         require(is_valid, ErrorCode::BadRequest)?;
-        let rate = terms.keys_per_second;
+        let rate = secrets.keys_per_second;
         if let Some(seconds) = self.allowances.lock().take(tenant, requests.len(), rate, now) {
             return Ok(Kind::RetrySeconds(seconds));
         }
         let requests: Vec<_> = requests.iter().copied().map(Fingerprint).collect();
-        let counted = terms.uses_per_key.map(|_| holder.count(&requests, now));
-        Ok(Kind::Keys(Bytes::from_owner(terms.keys(&requests, counted.transpose()?))))
+        let counted = secrets.uses_per_key.map(|_| holder.count(&requests, now));
+        Ok(Kind::Keys(Bytes::from_owner(secrets.keys(&requests, counted.transpose()?))))
     }
 }

@@ -13,6 +13,7 @@ use sealstore_proto::{
     v1::{self, reply, request},
 };
 
+/// One client's TLS session with a key service. Its first failure ends it.
 pub struct KeySession {
     channel: Channel,
     turn: u64,
@@ -20,12 +21,14 @@ pub struct KeySession {
 }
 
 impl KeySession {
+    /// A session that waits for the client's handshake.
     pub fn new(tls: Arc<ServerConfig>) -> Result<Self> {
         let mut channel = Channel::new(tls)?;
         channel.limit_requests(MAX_SHORT_REQUEST_BYTES);
         Ok(Self { channel, turn: 0, failure: None })
     }
 
+    /// Takes TLS records, has `answer` answer each request in them, and returns the records to send.
     pub fn step(
         &mut self,
         input: Bytes,

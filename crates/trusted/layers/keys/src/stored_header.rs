@@ -7,7 +7,7 @@ use sealstore_boundary::Host;
 use sealstore_format::{ErrorCode, Result, require};
 use sealstore_proto::internal::{ObjectKind, StoredHeader};
 
-/// The header in force, and its anchor.
+/// The newest header that the host lists, and its anchor: where the log then ended, encrypted.
 pub fn newest_header(host: &Host) -> Result<Option<(KeyHeader, Bytes)>> {
     let Some(id) = host.newest(ObjectKind::KeyHeader, 1)?.pop() else { return Ok(None) };
     let stored = StoredHeader::decode(host.read_whole(ObjectKind::KeyHeader, id)?.payload);
