@@ -39,7 +39,7 @@ impl Core {
     }
 
     fn open(&self, open: &Open) -> Result<(Instance, Sessions<dyn Session>)> {
-        let settings = Settings::try_from(open.settings.unwrap_or_default())?;
+        let settings = Settings::new(open)?;
         let sessions = Sessions::new(&self.host, settings.max_sessions)?;
         Ok((Instance::open(self.host.clone(), open, settings)?, sessions))
     }

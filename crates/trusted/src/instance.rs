@@ -13,7 +13,7 @@ use sealstore_proto::{
 };
 use sealstore_upkeep::UpkeepScheduler;
 
-use crate::{key_manager::KeyManager, settings::Settings, store::Opening};
+use crate::{key_manager::KeyManager, settings::Settings};
 
 pub(crate) struct Instance {
     pub(crate) host: Host,
@@ -27,11 +27,11 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn open(host: Host, open: &Open, settings: Settings) -> Result<Self> {
         let host = host.with_machine_key(&open.machine_key);
-        let opening = Opening::new(open, &settings);
+
         let (certificate, tls) = new_tls_identity()?;
         let expected_owner = PublicKey::try_from(open.expected_owner.as_ref()).ok();
         Ok(Self {
-            key_manager: KeyManager::open(host.clone(), settings, opening, expected_owner)?,
+            key_manager: KeyManager::open(host.clone(), settings, expected_owner)?,
             key_service: KeyService::new(host.clone()),
             upkeep: UpkeepScheduler::default(),
             host,

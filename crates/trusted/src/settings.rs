@@ -1,7 +1,8 @@
 //! The host's choices, checked. They bear on speed and size, never on who reads what.
 
 use sealstore_format::{Codec, ErrorCode, MAX_DELTA_DEPTH, Result, require};
-use sealstore_proto::internal::{self, Compression, SketchMethod};
+use sealstore_log::LogOptions;
+use sealstore_proto::internal::{Compression, Open, SketchMethod};
 use sealstore_read::MIN_CACHE_BYTES;
 use sealstore_similarity::Method;
 use sealstore_upload::UploadSettings;
@@ -14,6 +15,8 @@ const MIN_FREQUENT_CHUNKS: u32 = 1024;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
+    pub(crate) log: LogOptions,
+    pub(crate) is_remote: bool,
     pub(crate) reduction: Reduction,
     pub(crate) uploads: UploadSettings,
     pub(crate) cache_bytes: usize,
@@ -22,10 +25,9 @@ pub(crate) struct Settings {
     pub(crate) upkeep_bytes: usize,
 }
 
-impl TryFrom<internal::Settings> for Settings {
-    type Error = ErrorCode;
-
-    fn try_from(settings: internal::Settings) -> Result<Self> {
+impl Settings {
+    pub(crate) fn new(open: &Open) -> Result<Self> {
+        let settings = open.settings.unwrap_or_default();
         let is_valid = (1..=19).contains(&settings.zstd_level)
             && (MIN_FRAME_BYTES..=1 << 20).contains(&settings.frame_bytes)
             && settings.frequent_chunks >= MIN_FREQUENT_CHUNKS
@@ -54,10 +56,19 @@ impl TryFrom<internal::Settings> for Settings {
             locality_threshold: settings.locality_threshold,
             backlog_bytes: settings.backlog_bytes,
         };
+        let cache_bytes = settings.cache_bytes.try_into().unwrap_or(usize::MAX);
+        let log = LogOptions {
+            mode: open.mode(),
+            takes_over: open.settles_log,
+            indexes_later: open.indexes_later,
+            directory_bytes: cache_bytes / 32,
+        };
         Ok(Self {
+            log,
+            is_remote: open.is_far,
             reduction,
             uploads,
-            cache_bytes: settings.cache_bytes.try_into().unwrap_or(usize::MAX),
+            cache_bytes,
             max_sessions: settings.max_sessions as usize,
             upkeep_zstd_level: settings.upkeep_zstd_level,
             upkeep_bytes: settings.upkeep_bytes.try_into().unwrap_or(usize::MAX),

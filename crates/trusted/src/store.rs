@@ -5,33 +5,14 @@ use alloc::sync::Arc;
 use sealstore_boundary::Host;
 use sealstore_format::{Codecs, Result};
 use sealstore_keys::Keys;
-use sealstore_log::{JobCache, Log, LogOptions};
-use sealstore_proto::internal::Open;
+use sealstore_log::{JobCache, Log};
+
 use sealstore_read::{Cache, ChunkStore, TableLoader};
 use sealstore_upkeep::UpkeepContext;
 use sealstore_upload::UploadContext;
 use sealstore_write::PinTable;
 
 use crate::settings::Settings;
-
-/// What the host opens a store for.
-#[derive(Clone, Copy)]
-pub(crate) struct Opening {
-    pub(crate) log: LogOptions,
-    is_remote: bool,
-}
-
-impl Opening {
-    pub(crate) fn new(open: &Open, settings: &Settings) -> Self {
-        let log = LogOptions {
-            mode: open.mode(),
-            takes_over: open.settles_log,
-            indexes_later: open.indexes_later,
-            directory_bytes: settings.cache_bytes / 32,
-        };
-        Self { log, is_remote: open.is_far }
-    }
-}
 
 /// What all sessions share.
 pub(crate) struct Store {
@@ -48,11 +29,10 @@ impl Store {
         settings: &Settings,
         keys: Keys,
         anchor: &[u8],
-        opening: Opening,
     ) -> Result<Arc<Self>> {
         let cache = Arc::new(Cache::new(settings.cache_bytes));
-        let tables = TableLoader { host: host.clone(), is_remote: opening.is_remote, cache };
-        let log = Arc::new(Log::open(host, keys, anchor, opening.log, Arc::new(tables.clone()))?);
+        let tables = TableLoader { host: host.clone(), is_remote: settings.is_remote, cache };
+        let log = Arc::new(Log::open(host, keys, anchor, settings.log, Arc::new(tables.clone()))?);
         let jobs = Arc::new(JobCache::new(log.clone()));
         let chunks = Arc::new(ChunkStore { log: log.clone(), tables, codecs: Codecs::default() });
         let (pins, mut reduction) = (Arc::new(PinTable::new(log.clone())), settings.reduction);

@@ -29,7 +29,7 @@ impl KeyManager {
     /// The owner may have sealed the keys to this machine meanwhile, in another process.
     fn unseal_again(&self) -> Result<()> {
         let _changing = self.host.wait_for(&self.changing);
-        if self.opening.log.mode == OpenMode::ReadOnly
+        if self.settings.log.mode == OpenMode::ReadOnly
             && let State::Locked(known, _) = self.state()
             && let Some((header, anchor)) = newest_header(&self.host)?
             && header.store() == known.store()

@@ -18,10 +18,7 @@ use sealstore_proto::{
 };
 use spin::Mutex;
 
-use crate::{
-    settings::Settings,
-    store::{Opening, Store},
-};
+use crate::{settings::Settings, store::Store};
 
 #[derive(Clone)]
 enum State {
@@ -33,6 +30,24 @@ enum State {
 }
 
 impl State {
+    fn read(host: &Host, settings: &Settings, expected_owner: Option<PublicKey>) -> Result<Self> {
+        let mode = settings.log.mode;
+        let Some((header, anchor)) = newest_header(host)? else {
+            // A store that has lost its header must not be set up afresh over its data.
+            require(host.newest(ObjectKind::LogEntry, 1)?.is_empty(), ErrorCode::Damaged)?;
+            return Ok(Self::Blank(expected_owner.filter(|_| mode == OpenMode::Normal)));
+        };
+        let may_unseal = matches!(mode, OpenMode::Normal | OpenMode::ReadOnly);
+        let unsealed = if may_unseal { sealing::unseal(host, &header)? } else { None };
+        let Some(unsealed) = unsealed else { return Ok(Self::Locked(Arc::new(header), anchor)) };
+        let store = Store::open(host, settings, unsealed.keys, &anchor)?;
+        if unsealed.is_outdated && mode == OpenMode::Normal {
+            // A full disk must not keep the store shut. The next start tries again.
+            sealing::seal_again(host, &store.log.keys()).ok();
+        }
+        Ok(Self::Ready(store))
+    }
+
     fn kind(&self) -> StoreState {
         match self {
             Self::Blank(_) => StoreState::Blank,
@@ -45,53 +60,17 @@ impl State {
 pub(crate) struct KeyManager {
     host: Host,
     settings: Settings,
-    opening: Opening,
+
     state: Mutex<State>,
-    /// PinList while the keys change, which waits for the disk.
+    /// Held while the keys change, which waits for the disk.
     changing: Mutex<()>,
     changes: AtomicU64,
 }
 
 impl KeyManager {
-    pub(crate) fn open(
-        host: Host,
-        settings: Settings,
-        opening: Opening,
-        expected_owner: Option<PublicKey>,
-    ) -> Result<Self> {
-        let mode = opening.log.mode;
-        let state = match newest_header(&host)? {
-            None => {
-                // A store that has lost its header must not be set up afresh over its data.
-                require(host.newest(ObjectKind::LogEntry, 1)?.is_empty(), ErrorCode::Damaged)?;
-                State::Blank(expected_owner.filter(|_| mode == OpenMode::Normal))
-            }
-            Some((header, anchor)) => {
-                match matches!(mode, OpenMode::Normal | OpenMode::ReadOnly)
-                    .then(|| sealing::unseal(&host, &header))
-                    .transpose()?
-                    .flatten()
-                {
-                    Some(sealing::Unsealed { keys, is_outdated }) => {
-                        let store = Store::open(&host, &settings, keys, &anchor, opening)?;
-                        if is_outdated && mode == OpenMode::Normal {
-                            // A full disk must not keep the store shut. The next start tries again.
-                            sealing::seal_again(&host, &store.log.keys()).ok();
-                        }
-                        State::Ready(store)
-                    }
-                    None => State::Locked(Arc::new(header), anchor),
-                }
-            }
-        };
-        Ok(Self {
-            host,
-            settings,
-            opening,
-            state: Mutex::new(state),
-            changing: Mutex::new(()),
-            changes: AtomicU64::new(0),
-        })
+    pub(crate) fn open(host: Host, settings: Settings, owner: Option<PublicKey>) -> Result<Self> {
+        let state = Mutex::new(State::read(&host, &settings, owner)?);
+        Ok(Self { host, settings, state, changing: Mutex::new(()), changes: AtomicU64::new(0) })
     }
 
     fn state(&self) -> State {
@@ -174,10 +153,10 @@ impl KeyManager {
         self.require_owner(caller)?;
         let State::Locked(header, anchor) = self.state() else { return Err(ErrorCode::Conflict) };
         let keys = Keys::new(KeyHeader::clone(&header), Keyring::decode(keyring.to_vec())?)?;
-        if matches!(self.opening.log.mode, OpenMode::Normal | OpenMode::Prepare) {
+        if matches!(self.settings.log.mode, OpenMode::Normal | OpenMode::Prepare) {
             sealing::seal(&self.host, &keys)?;
         }
-        if self.opening.log.mode != OpenMode::Prepare {
+        if self.settings.log.mode != OpenMode::Prepare {
             self.serve(keys, &anchor)?;
         }
         self.changes.fetch_add(1, Ordering::SeqCst);
@@ -224,7 +203,7 @@ impl KeyManager {
     }
 
     fn serve(&self, keys: Keys, anchor: &[u8]) -> Result<()> {
-        let store = Store::open(&self.host, &self.settings, keys, anchor, self.opening)?;
+        let store = Store::open(&self.host, &self.settings, keys, anchor)?;
         *self.state.lock() = State::Ready(store);
         Ok(())
     }

@@ -4,13 +4,13 @@
 use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
 
 use bytes::Bytes;
-use sealstore_format::{ErrorCode, Result, SnapshotId, require};
+use sealstore_format::{ErrorCode, Link, Result, SnapshotId, require};
 use sealstore_log::{SnapshotInfo, SnapshotList};
 use sealstore_proto::{
     internal::Action,
     v1::{self, Right, reply, request},
 };
-use sealstore_read::{HashTree, Piece, Planner, Ranges, parse_ranges};
+use sealstore_read::{ChunkStore, HashTree, Piece, Planner, Ranges, parse_ranges};
 
 use super::{caller::Caller, work::Work};
 
@@ -36,6 +36,35 @@ pub(crate) struct Source {
     id: SnapshotId,
     /// For a volume: what the client has seen of it.
     volume: Option<v1::VolumeState>,
+}
+
+impl Source {
+    fn is_gone(&self, list: &SnapshotList<'_>) -> bool {
+        matches!(list.find(&self.id.0), Ok(None))
+    }
+
+    /// The root and the length that a volume has now.
+    fn volume_root(&self, list: &SnapshotList<'_>) -> Result<Option<(Link, u64)>> {
+        self.volume.as_ref().map(|seen| list.volume_root(&self.id.0, seen)).transpose()
+    }
+
+    fn rebuild(
+        &self,
+        chunks: &ChunkStore,
+        list: &SnapshotList<'_>,
+        piece: &Piece,
+        skips_damage: bool,
+    ) -> Result<Vec<reply::Kind>> {
+        let has_gaps = |all: &Vec<_>| all.iter().any(|it| matches!(it, reply::Kind::Lost(_)));
+        let replies = chunks.retrying_past_damage(|| piece.rebuild(chunks), has_gaps)?;
+        if has_gaps(&replies) {
+            // A volume's block that was overwritten and collected meanwhile is not damaged.
+            let is_current = self.volume_root(list)?.is_none_or(|(root, _)| root == piece.root);
+            require(is_current, ErrorCode::Conflict)?;
+            require(skips_damage && !self.is_gone(list), ErrorCode::Damaged)?;
+        }
+        Ok(replies)
+    }
 }
 
 #[derive(Default)]
@@ -90,10 +119,9 @@ impl Work for Download {
                     (select.skips_damage, Selection::Asked(select))
             }
             (request::Kind::Read(read), Selection::Made { source, length }) => {
-                source
-                    .volume
-                    .iter_mut()
-                    .for_each(|seen| seen.version = read.min_version.max(seen.version));
+                if let Some(seen) = &mut source.volume {
+                    seen.version = seen.version.max(read.min_version);
+                }
                 let ranges = parse_ranges(&read.ranges)?;
                 require(ranges.iter().all(|range| range.end <= *length), ErrorCode::OutOfRange)?;
                 self.reads.extend((!ranges.is_empty()).then_some(ranges));
@@ -137,65 +165,37 @@ impl Work for Download {
 
     fn run(job: Job, caller: &Caller<'_>) -> Result<Done> {
         let (store, tenant) = caller.tenant_with(&[Right::Read])?;
-        // A snapshot that was forgotten and collected meanwhile is not damaged.
-        let is_gone =
-            |id: SnapshotId| matches!(SnapshotList::of(&store.log, tenant).find(&id.0), Ok(None));
-        let root_now = |source: &Source| match &source.volume {
-            Some(seen) => {
-                SnapshotList::of(&store.log, tenant).volume_root(&source.id.0, seen).map(Some)
-            }
-            None => Ok(None),
-        };
+        let (chunks, list) = (&*store.chunks, SnapshotList::of(&store.log, tenant));
         let (source, done) = match job {
             Job::Select(select) => {
-                let found = SnapshotList::of(&store.log, tenant).select(&select)?;
-                caller.record([SnapshotList::of(&store.log, tenant)
-                    .event(Action::Restore, [&found.snapshot.id])]);
+                let found = list.select(&select)?;
+                caller.record([list.event(Action::Restore, [&found.snapshot.id])]);
                 let writer = Bytes::copy_from_slice(&select.writer);
-                let volume =
-                    found.is_volume().then(|| v1::VolumeState { writer, ..Default::default() });
-                let source = Source { id: found.id, volume };
-                let introduce =
-                    || HashTree::introduce(&store.chunks, found.root, found.snapshot.length);
+                let seen = v1::VolumeState { writer, ..Default::default() };
+                let source = Source { id: found.id, volume: found.is_volume().then_some(seen) };
+                let introduce = || HashTree::introduce(chunks, found.root, found.snapshot.length);
                 let evidence = caller.signs().then(introduce).transpose()?;
                 return Ok(Done::Selected(found.into(), source, evidence.map(Box::new)));
             }
             Job::Plan { source, mut planner, ranges } => {
                 let plan = || {
-                    root_now(&source)?
-                        .into_iter()
-                        .for_each(|(root, length)| planner.follow(root, length));
-                    planner.plan(&store.chunks, ranges.clone())
+                    if let Some((root, length)) = source.volume_root(&list)? {
+                        planner.follow(root, length);
+                    }
+                    planner.plan(chunks, ranges.clone())
                 };
-                let planned = store
-                    .chunks
-                    .retrying_past_damage(plan, |(pieces, _)| pieces.iter().any(Piece::has_gaps));
+                let planned =
+                    chunks.retrying_past_damage(plan, |it| it.0.iter().any(Piece::has_gaps));
                 (source, planned.map(|(pieces, rest)| Done::Planned { planner, rest, pieces }))
             }
             Job::Rebuild { source, number, piece, skips_damage } => {
-                let has_gaps =
-                    |all: &Vec<_>| all.iter().any(|it| matches!(it, reply::Kind::Lost(_)));
-                let replies =
-                    store.chunks.retrying_past_damage(|| piece.rebuild(&store.chunks), has_gaps);
-                let done = replies.and_then(|replies| {
-                    // A volume's block that was overwritten and collected meanwhile is not damaged.
-                    if has_gaps(&replies) && root_now(&source)?.is_some_and(|it| it.0 != piece.root)
-                    {
-                        return Err(ErrorCode::Conflict);
-                    }
-                    let is_fit = !has_gaps(&replies) || (skips_damage && !is_gone(source.id));
-                    require(is_fit, ErrorCode::Damaged).map(|()| Done::Rebuilt { number, replies })
-                });
-                (source, done)
+                let replies = source.rebuild(chunks, &list, &piece, skips_damage);
+                (source, replies.map(|replies| Done::Rebuilt { number, replies }))
             }
         };
-        done.map_err(|error| {
-            if source.volume.is_none() && is_gone(source.id) {
-                ErrorCode::SnapshotNotFound
-            } else {
-                error
-            }
-        })
+        // A snapshot that was forgotten and collected meanwhile is not damaged.
+        let is_forgotten = done.is_err() && source.volume.is_none() && source.is_gone(&list);
+        require(!is_forgotten, ErrorCode::SnapshotNotFound).and(done)
     }
 
     fn holds_memory(&self) -> bool {

@@ -58,41 +58,11 @@ impl Work for Maintain {
     }
 
     fn run(job: Job, caller: &Caller<'_>) -> Result<Self::Done> {
-        let (store, access) = caller.access()?;
-        let reader = access.tenant_with(&[Right::Read]).map(|tenant| tenant.id);
-        if let Job::Start(upkeep, _) = &job {
-            require(runs_past_gap(upkeep) || !caller.peer.is_in_doubt, store.log.failure())?;
-        }
         let mut run = match job {
+            Job::Start(upkeep, is_for_tenant) => Box::new(start(caller, upkeep, is_for_tenant)?),
             Job::Step(run) => {
                 let right = if run.is_for_tenant() { Right::Read } else { Right::Maintain };
-                require(access.has(right), ErrorCode::MissingRight).map(|()| run)?
-            }
-            Job::Start(upkeep @ v1::Upkeep { task: Some(Task::Check(_)), .. }, true) => {
-                Box::new(UpkeepJob::for_tenant(store.upkeep.clone(), upkeep, reader?)?)
-            }
-            Job::Start(upkeep, _) if !access.has(Right::Maintain) => {
-                Box::new(UpkeepJob::for_tenant(store.upkeep.clone(), upkeep, reader?)?)
-            }
-            Job::Start(upkeep, is_for_tenant) => {
-                if let Some(Task::Collect(v1::Collect { now, gives_up_lost, .. })) = upkeep.task {
-                    require(access.is_owner || !(now || gives_up_lost), ErrorCode::MissingRight)?;
-                    // Tenants share containers, so files cannot be given up for one of them.
-                    require(!(gives_up_lost && is_for_tenant), ErrorCode::BadRequest)?;
-                }
-                let audience = match access.is_owner {
-                    true => Audience::Owner,
-                    false => reader.map_or(Audience::Nobody, Audience::Tenant),
-                };
-                let only = is_for_tenant.then(|| access.tenant_with(&[Right::Maintain]));
-                let (only, runs) = (only.transpose()?.map(|it| it.id), &caller.instance.upkeep);
-                Box::new(runs.start_for_client(
-                    store.upkeep.clone(),
-                    upkeep,
-                    audience,
-                    only,
-                    caller.now,
-                )?)
+                require(caller.access()?.1.has(right), ErrorCode::MissingRight).map(|()| run)?
             }
         };
         let report = run.step()?;
@@ -119,4 +89,26 @@ impl Work for Maintain {
         }
         self.holds_memory = false;
     }
+}
+
+fn start(caller: &Caller<'_>, upkeep: v1::Upkeep, is_for_tenant: bool) -> Result<UpkeepJob> {
+    let (store, access) = caller.access()?;
+    require(runs_past_gap(&upkeep) || !caller.peer.is_in_doubt, store.log.failure())?;
+    let reader = access.tenant_with(&[Right::Read]).map(|tenant| tenant.id);
+    let is_tenant_check = is_for_tenant && matches!(upkeep.task, Some(Task::Check(_)));
+    if is_tenant_check || !access.has(Right::Maintain) {
+        return UpkeepJob::for_tenant(store.upkeep.clone(), upkeep, reader?);
+    }
+    if let Some(Task::Collect(v1::Collect { now, gives_up_lost, .. })) = upkeep.task {
+        require(access.is_owner || !(now || gives_up_lost), ErrorCode::MissingRight)?;
+        // Tenants share containers, so files cannot be given up for one of them.
+        require(!(gives_up_lost && is_for_tenant), ErrorCode::BadRequest)?;
+    }
+    let audience = match access.is_owner {
+        true => Audience::Owner,
+        false => reader.map_or(Audience::Nobody, Audience::Tenant),
+    };
+    let only = if is_for_tenant { Some(access.tenant_with(&[Right::Maintain])?.id) } else { None };
+    let scheduler = &caller.instance.upkeep;
+    scheduler.start_for_client(store.upkeep.clone(), upkeep, audience, only, caller.now)
 }

@@ -16,7 +16,6 @@ mod work;
 
 use alloc::sync::Arc;
 
-use sealstore_boundary::Channel;
 use sealstore_format::{ErrorCode, Result};
 use sealstore_keys::KeySession;
 use sealstore_proto::internal::{Progress, Rpc, Step};
@@ -35,16 +34,15 @@ pub(crate) trait Session: Send + Sync {
 }
 
 pub(crate) fn begin(instance: &Instance, rpc: Rpc) -> Result<Arc<dyn Session>> {
-    let channel = || Channel::new(instance.tls.clone());
-    Ok(match rpc {
-        Rpc::Upload => Arc::new(State::<Upload>::new(channel()?)),
-        Rpc::Download => Arc::new(State::<Download>::new(channel()?)),
-        Rpc::List => Arc::new(State::<List>::new(channel()?)),
-        Rpc::Manage => Arc::new(State::<Manage>::new(channel()?)),
-        Rpc::Maintain => Arc::new(State::<Maintain>::new(channel()?)),
-        Rpc::Keys => Arc::new(Mutex::new(KeySession::new(instance.tls.clone())?)),
-        Rpc::Unspecified => return Err(ErrorCode::BadRequest),
-    })
+    match rpc {
+        Rpc::Upload => State::<Upload>::begin(instance),
+        Rpc::Download => State::<Download>::begin(instance),
+        Rpc::List => State::<List>::begin(instance),
+        Rpc::Manage => State::<Manage>::begin(instance),
+        Rpc::Maintain => State::<Maintain>::begin(instance),
+        Rpc::Keys => Ok(Arc::new(Mutex::new(KeySession::new(instance.tls.clone())?))),
+        Rpc::Unspecified => Err(ErrorCode::BadRequest),
+    }
 }
 
 impl Session for Mutex<KeySession> {

@@ -9,7 +9,7 @@ use sealstore_format::{ErrorCode, Result, require};
 use sealstore_log::History;
 use sealstore_proto::{
     internal::{AuditEvent, ObjectKind, Progress, Step},
-    limits::{MAX_MESSAGE_BYTES, MAX_STEP_BYTES, MAX_WITNESSES},
+    limits::{MAX_MESSAGE_BYTES, MAX_WITNESSES},
     v1::{self, reply, request},
 };
 use spin::Mutex;
@@ -33,8 +33,6 @@ pub(super) struct State<W> {
     channel: Channel,
     phase: Phase,
     work: W,
-    turn: u64,
-    failure: Option<ErrorCode>,
 }
 
 enum Job<W: Work> {
@@ -62,14 +60,14 @@ impl<W: Work> Session for Mutex<State<W>> {
             outcome = done.and_then(|done| state.finish(instance, done));
         }
         if let Err(code) = outcome.and_then(|()| state.accept_requests()) {
-            state.fail(code);
+            state.channel.fail(code);
         }
         state.progress(events.into_inner())
     }
 
     fn end(&self, instance: &Instance) {
         let mut state = instance.host.wait_for(self);
-        state.failure.get_or_insert(ErrorCode::Restarted);
+        state.channel.fail(ErrorCode::Restarted);
         let garbage = mem::take(&mut state.work).into_garbage();
         drop(state);
         if !garbage.is_empty() {
@@ -105,21 +103,19 @@ impl<W: Work> Job<W> {
 }
 
 impl<W: Work> State<W> {
-    pub(super) fn new(mut channel: Channel) -> Mutex<Self> {
-        channel.limit_requests(W::MAX_REQUEST_BYTES);
-        let (work, phase) = (W::default(), Phase::Unknown);
-        Mutex::new(Self { channel, phase, work, turn: 0, failure: None })
+    pub(super) fn begin(instance: &Instance) -> Result<Arc<dyn Session>> {
+        let channel = Channel::new(instance.tls.clone(), W::MAX_REQUEST_BYTES)?;
+        Ok(Arc::new(Mutex::new(Self { channel, phase: Phase::Unknown, work: W::default() })))
     }
 
     fn receive(&mut self, input: Bytes) -> Result<()> {
-        let is_wanted = self.failure.is_none() && !self.channel.has_request();
-        require(is_wanted && input.len() <= MAX_STEP_BYTES, ErrorCode::BadRequest)?;
+        require(!self.channel.has_failed() && !self.channel.has_request(), ErrorCode::BadRequest)?;
         self.channel.receive(input)
     }
 
     fn has_room(&self) -> bool {
         match self.phase {
-            _ if self.failure.is_some() => false,
+            _ if self.channel.has_failed() => false,
             Phase::Unknown => true,
             Phase::Greeted(_) | Phase::Admitting => false,
             Phase::Admitted(_) => self.work.has_room(),
@@ -146,7 +142,7 @@ impl<W: Work> State<W> {
 
     fn take_job(&mut self) -> Option<Job<W>> {
         match &self.phase {
-            _ if self.failure.is_some() => None,
+            _ if self.channel.has_failed() => None,
             Phase::Admitted(peer) => Some(Job::Work(peer.clone(), self.work.take_job()?)),
             Phase::Greeted(_) => match mem::replace(&mut self.phase, Phase::Admitting) {
                 Phase::Greeted(peer) => Some(Job::Admit(peer)),
@@ -168,7 +164,10 @@ impl<W: Work> State<W> {
                 vec![reply::Kind::Welcome(*welcome)]
             }
         };
-        for kind in replies.into_iter().filter(|_| self.failure.is_none()) {
+        if self.channel.has_failed() {
+            return Ok(());
+        }
+        for kind in replies {
             let is_witnessed = matches!(
                 kind,
                 reply::Kind::Welcome(_) | reply::Kind::Snapshot(_) | reply::Kind::Accepted(_)
@@ -182,32 +181,20 @@ impl<W: Work> State<W> {
         Ok(())
     }
 
-    fn fail(&mut self, code: ErrorCode) {
-        if self.failure.is_none() {
-            self.failure = Some(code);
-            let kind = Some(reply::Kind::Failure(v1::Failure { code: code.into() }));
-            // If the channel itself is what failed, the host's status is all that the client gets.
-            self.channel.send(&v1::Reply { kind, witness: Bytes::new() }).ok();
-        }
-    }
-
     fn progress(&mut self, events: Vec<AuditEvent>) -> Progress {
-        self.turn += 1;
         let runnable = match self.phase {
-            _ if self.failure.is_some() => 0,
+            _ if self.channel.has_failed() => 0,
             Phase::Greeted(_) => 1,
             _ => self.work.runnable(),
         };
+        let progress = self.channel.progress();
         Progress {
-            turn: self.turn,
-            output: self.channel.take_output(),
             runnable: runnable as u32,
-            wants_input: self.has_room() && !self.channel.has_request(),
+            wants_input: progress.wants_input && self.has_room(),
             holds_memory: self.work.holds_memory(),
-            failure: self.failure.map(|code| v1::Failure { code: code.into() }),
-            gate_version: 0,
-            kept_bytes: (self.channel.kept_bytes() + self.work.kept_bytes()) as u32,
+            kept_bytes: progress.kept_bytes + self.work.kept_bytes() as u32,
             events,
+            ..progress
         }
     }
 }

@@ -16,6 +16,8 @@ use sealstore_authority::{PublicKey, SigningKey, certificate, tls};
 use sealstore_format::{ErrorCode, Result, require};
 use sealstore_proto::{
     framing::{self, Deframer},
+    internal::Progress,
+    limits::MAX_STEP_BYTES,
     v1,
 };
 
@@ -58,19 +60,19 @@ pub struct Channel {
     requests: Deframer,
     output: Vec<Bytes>,
     is_broken: bool,
+    /// How many steps of its session have ended.
+    turn: u64,
+    failure: Option<ErrorCode>,
 }
 
 impl Channel {
-    /// A channel that waits for a client's handshake.
-    pub fn new(config: Arc<ServerConfig>) -> Result<Self> {
+    /// A channel that waits for a client's handshake, and takes requests of up to `limit` bytes.
+    pub fn new(config: Arc<ServerConfig>, limit: usize) -> Result<Self> {
         let tls = UnbufferedServerConnection::new(config).map_err(|_| ErrorCode::Internal)?;
-        Ok(Self {
-            tls,
-            incoming: BytesMut::new(),
-            requests: Deframer::default(),
-            output: Vec::new(),
-            is_broken: false,
-        })
+        let mut requests = Deframer::default();
+        requests.set_limit(limit);
+        let (incoming, output) = (BytesMut::new(), Vec::new());
+        Ok(Self { tls, incoming, requests, output, is_broken: false, turn: 0, failure: None })
     }
 
     /// Refuses requests longer than this from now on.
@@ -92,6 +94,7 @@ impl Channel {
 
     /// Takes TLS records from the client, cut anywhere.
     pub fn receive(&mut self, records: Bytes) -> Result<()> {
+        require(records.len() <= MAX_STEP_BYTES, ErrorCode::BadRequest)?;
         let mut records = BytesMut::from(records);
         // Only the record that was left unfinished is put together. The rest is read where it is.
         while !self.incoming.is_empty() && !records.is_empty() {
@@ -119,11 +122,6 @@ impl Channel {
         self.requests.has_message()
     }
 
-    /// The bytes of requests that have come and were not taken yet.
-    pub fn kept_bytes(&self) -> usize {
-        self.requests.bytes()
-    }
-
     /// Takes the oldest whole request.
     pub fn next_request(&mut self) -> Result<Option<v1::request::Kind>> {
         let request = self.requests.pop::<v1::Request>().map_err(|_| ErrorCode::BadRequest)?;
@@ -140,9 +138,32 @@ impl Channel {
         }
     }
 
-    /// Takes the TLS records that are ready for the client.
-    pub fn take_output(&mut self) -> Vec<Bytes> {
-        mem::take(&mut self.output)
+    /// Ends the session with `code`, unless it has failed already.
+    pub fn fail(&mut self, code: ErrorCode) {
+        if self.failure.is_none() {
+            self.failure = Some(code);
+            let kind = Some(v1::reply::Kind::Failure(v1::Failure { code: code.into() }));
+            // If the channel itself is what failed, the host's status is all that the client gets.
+            self.send(&v1::Reply { kind, witness: Bytes::new() }).ok();
+        }
+    }
+
+    /// Whether its session has ended with a failure.
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Ends a step of the session, and takes the TLS records that are ready for the client.
+    pub fn progress(&mut self) -> Progress {
+        self.turn += 1;
+        Progress {
+            turn: self.turn,
+            output: mem::take(&mut self.output),
+            wants_input: !self.has_failed() && !self.has_request(),
+            failure: self.failure.map(|code| v1::Failure { code: code.into() }),
+            kept_bytes: self.requests.bytes() as u32,
+            ..Default::default()
+        }
     }
 
     /// Reads what has come, and then sends the parts of `plaintext`.
