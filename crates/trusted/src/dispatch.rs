@@ -67,20 +67,14 @@ impl Core {
                 sessions.remove(end.session).inspect(|session| session.end(instance));
                 Reply::Progress(Progress::default())
             }
-            Call::Tend(tend) => {
-                Reply::Tended(instance.upkeep.step_scheduled(store()?.upkeep.clone(), tend)?)
-            }
-            Call::Mend(mend) => {
-                Reply::Tended(instance.upkeep.step_repair(store()?.upkeep.clone(), mend.now)?)
-            }
+            Call::Tend(tend) => Reply::Tended(store()?.upkeep.step_scheduled(tend)?),
+            Call::Mend(mend) => Reply::Tended(store()?.upkeep.step_repair(mend.now)?),
             Call::Close(_) => {
                 store().map_or(Ok(()), |store| store.uploads.epochs.save())?;
                 Reply::Progress(Progress::default())
             }
             Call::Follow(_) => Reply::Followed(instance.key_manager.follow()?),
-            Call::GetCounters(_) => {
-                Reply::Counters(store()?.counters_for_host(instance.upkeep.last_runs())?)
-            }
+            Call::GetCounters(_) => Reply::Counters(store()?.counters_for_host()?),
             Call::DeriveMasked(call) => {
                 Reply::Keys(instance.key_service.derive_masked(instance, call)?)
             }

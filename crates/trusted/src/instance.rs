@@ -11,7 +11,6 @@ use sealstore_proto::{
     internal::{Attest, Attested, Open},
     v1::Claims,
 };
-use sealstore_upkeep::UpkeepScheduler;
 
 use crate::{key_manager::KeyManager, settings::Settings};
 
@@ -19,7 +18,7 @@ pub(crate) struct Instance {
     pub(crate) host: Host,
     pub(crate) key_manager: KeyManager,
     pub(crate) tls: Arc<ServerConfig>,
-    pub(crate) upkeep: UpkeepScheduler,
+
     pub(crate) key_service: KeyService,
     certificate: CertificateDer<'static>,
 }
@@ -33,7 +32,7 @@ impl Instance {
         Ok(Self {
             key_manager: KeyManager::open(host.clone(), settings, expected_owner)?,
             key_service: KeyService::new(host.clone()),
-            upkeep: UpkeepScheduler::default(),
+
             host,
             tls,
             certificate,

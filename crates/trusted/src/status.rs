@@ -70,14 +70,13 @@ impl Store {
         &self,
         access: &Access,
         request: v1::GetStatus,
-        upkeep: Vec<v1::UpkeepRun>,
         now: i64,
     ) -> Result<v1::Status> {
         // A repair marks snapshots before it dismisses the suspects, so this order misses nothing.
         let has_unrepaired_damage = self.log.has_unrepaired_damage();
         let (policy, stats) = (self.log.policy(), Some(self.stats(access)?));
         let (shown, upkeep) = if access.oversees() {
-            (self.tenants_in_use(&policy)?, self.with_earlier_failures(upkeep))
+            (self.tenants_in_use(&policy)?, self.upkeep.last_runs())
         } else {
             let own = access.tenant.and_then(|own| policy.tenant(&own.id.0));
             let own = own.ok_or(ErrorCode::MissingRight)?;
@@ -114,10 +113,7 @@ impl Store {
     }
 
     /// All that the host may know.
-    pub(crate) fn counters_for_host(
-        &self,
-        upkeep: Vec<v1::UpkeepRun>,
-    ) -> Result<internal::Counters> {
+    pub(crate) fn counters_for_host(&self) -> Result<internal::Counters> {
         let (policy, is_shielded) = (self.log.policy(), self.log.keys().header.is_shielded());
         let precision = Precision { is_rounded: is_shielded };
         let for_host = |(tenant, status): (_, v1::TenantStatus)| {
@@ -133,8 +129,7 @@ impl Store {
             })
         };
         let tenants = self.tenants_in_use(&policy)?.into_iter().map(for_host);
-        let (mut tenants, upkeep) =
-            (tenants.collect::<Result<Vec<_>>>()?, self.with_earlier_failures(upkeep));
+        let (mut tenants, upkeep) = (tenants.collect::<Result<Vec<_>>>()?, self.upkeep.last_runs());
         // The policy's order is often that of the names, which would give the aliases away.
         tenants.sort_by(|one, other| one.name.cmp(&other.name));
         let totals =
@@ -151,14 +146,6 @@ impl Store {
             status: Some(v1::Status { stats, tenants, upkeep, ..Default::default() }),
             ..counters
         })
-    }
-
-    /// Adds the runs that failed before the core started, unless their task has run since.
-    fn with_earlier_failures(&self, mut runs: Vec<v1::UpkeepRun>) -> Vec<v1::UpkeepRun> {
-        let mut failed = self.log.failed_runs();
-        failed.retain(|failed| runs.iter().all(|run| run.task != failed.task));
-        runs.extend(failed);
-        runs
     }
 
     fn report_on(&self, tenant: &v1::Tenant) -> Result<JobReport> {

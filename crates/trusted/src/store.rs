@@ -8,7 +8,7 @@ use sealstore_keys::Keys;
 use sealstore_log::{JobCache, Log};
 
 use sealstore_read::{Cache, ChunkStore, TableLoader};
-use sealstore_upkeep::UpkeepContext;
+use sealstore_upkeep::{UpkeepContext, UpkeepScheduler};
 use sealstore_upload::UploadContext;
 use sealstore_write::PinTable;
 
@@ -20,7 +20,7 @@ pub(crate) struct Store {
     pub(crate) jobs: Arc<JobCache>,
     pub(crate) chunks: Arc<ChunkStore>,
     pub(crate) uploads: Arc<UploadContext>,
-    pub(crate) upkeep: Arc<UpkeepContext>,
+    pub(crate) upkeep: UpkeepScheduler,
 }
 
 impl Store {
@@ -47,7 +47,7 @@ impl Store {
             reduction,
             settings.uploads,
         ));
-        let upkeep = Arc::new(UpkeepContext {
+        let upkeep = UpkeepScheduler::new(UpkeepContext {
             log: log.clone(),
             chunks: chunks.clone(),
             pins,

@@ -97,7 +97,7 @@ fn start(caller: &Caller<'_>, upkeep: v1::Upkeep, is_for_tenant: bool) -> Result
     let reader = access.tenant_with(&[Right::Read]).map(|tenant| tenant.id);
     let is_tenant_check = is_for_tenant && matches!(upkeep.task, Some(Task::Check(_)));
     if is_tenant_check || !access.has(Right::Maintain) {
-        return UpkeepJob::for_tenant(store.upkeep.clone(), upkeep, reader?);
+        return store.upkeep.start_for_tenant(upkeep, reader?);
     }
     if let Some(Task::Collect(v1::Collect { now, gives_up_lost, .. })) = upkeep.task {
         require(access.is_owner || !(now || gives_up_lost), ErrorCode::MissingRight)?;
@@ -109,6 +109,5 @@ fn start(caller: &Caller<'_>, upkeep: v1::Upkeep, is_for_tenant: bool) -> Result
         false => reader.map_or(Audience::Nobody, Audience::Tenant),
     };
     let only = if is_for_tenant { Some(access.tenant_with(&[Right::Maintain])?.id) } else { None };
-    let scheduler = &caller.instance.upkeep;
-    scheduler.start_for_client(store.upkeep.clone(), upkeep, audience, only, caller.now)
+    store.upkeep.start_for_client(upkeep, audience, only, caller.now)
 }

@@ -73,8 +73,8 @@ fn answer(
         }
         Request::GetStatus(request) => {
             let (store, access) = caller.access()?;
-            let runs = caller.instance.upkeep.last_runs();
-            store.status(&access, request, runs, caller.now).map(Reply::Status)
+
+            store.status(&access, request, caller.now).map(Reply::Status)
         }
         Request::GetPass(_) => pass(caller).map(Reply::Pass),
         Request::ListVolumes(_) => volumes::list(caller).map(Reply::Snapshots),

@@ -290,17 +290,12 @@ impl Log {
 
     /// Gives a snapshot the store's time, unless it is imported. The caller has the log's writer,
     /// so that the times are in the order of arrival.
-    pub fn dated<'a>(
-        &self,
-        stored: &'a mut StoredSnapshot,
-        reading: i64,
-    ) -> &'a mut StoredSnapshot {
+    pub fn date(&self, stored: &mut StoredSnapshot, reading: i64) {
         if let Some(snapshot) = stored.snapshot.as_mut().filter(|snapshot| !snapshot.imported) {
             let Moment { reading, time, elapsed } = self.moment_at(reading);
             stored.elapsed = elapsed;
             (snapshot.time, snapshot.clock_time) = (time, (reading != time).then_some(reading));
         }
-        stored
     }
 
     /// The version of what is known to be damaged. Read it before [`Suspects::current`], so that

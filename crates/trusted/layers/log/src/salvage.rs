@@ -27,10 +27,8 @@ impl Log {
     /// The head of the log, and the counts as of it.
     pub fn counts(&self) -> (Position, Counts) {
         let state = self.state.lock();
-        (
-            state.head(),
-            Counts { totals: state.totals, containers: state.recorded.containers.clone() },
-        )
+        let containers = state.recorded.containers.clone();
+        (state.head(), Counts { totals: state.totals, containers })
     }
 
     /// Corrects the counts by the difference between what the log `claimed` and what was `found`.

@@ -7,19 +7,13 @@ use core::{
     task::{Context, Poll, Waker},
 };
 
-use sealstore_format::{ErrorCode, Result, TenantId, require};
+use sealstore_format::{ErrorCode, Result, require};
 use sealstore_proto::{
     internal::{AuditEvent, Tended},
-    v1::{self, UpkeepReport, UpkeepStage, reply, upkeep::Task},
+    v1::{UpkeepReport, UpkeepStage, reply},
 };
 
-use crate::{
-    context::UpkeepContext,
-    progress::{Outbox, Progress},
-    request::{check_request, share},
-    run_history::StartedRun,
-    verdicts,
-};
+use crate::{context::UpkeepContext, progress::Outbox, run_history::StartedRun, verdicts};
 
 pub(crate) type RunFuture = core::pin::Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
@@ -32,7 +26,7 @@ pub struct UpkeepJob {
     /// The scheduler's flag, which this clears when it ends. A tenant's check has none.
     pub(crate) is_running: Option<Arc<AtomicBool>>,
     /// Only a tenant's check has these. Other runs go one at a time, and have their own budget.
-    caches: Option<Arc<verdicts::TenantCaches>>,
+    pub(crate) caches: Option<Arc<verdicts::TenantCaches>>,
     pub(crate) started: Option<StartedRun>,
     /// It is the automatic repair.
     pub(crate) is_repair: bool,
@@ -44,24 +38,6 @@ impl UpkeepJob {
     pub(crate) fn new(cx: Arc<UpkeepContext>, outbox: Arc<Outbox>, work: RunFuture) -> Self {
         let (is_running, caches, started, is_repair, must_yield) = Default::default();
         Self { work: Some(work), outbox, cx, is_running, caches, started, is_repair, must_yield }
-    }
-
-    /// Checks one tenant's snapshots. It neither waits for other runs nor keeps them waiting.
-    pub fn for_tenant(
-        cx: Arc<UpkeepContext>,
-        upkeep: v1::Upkeep,
-        tenant: TenantId,
-    ) -> Result<Self> {
-        let Some(Task::Check(task)) = upkeep.task else { return Err(ErrorCode::MissingRight) };
-        check_request(&cx.log, &upkeep)?;
-        cx.log.host.forget_frames()?;
-        let progress = Progress::new(true, 0);
-        let outbox = progress.outbox.clone();
-        let caches = Arc::new(verdicts::TenantCaches::new(&cx.log.host, share(task))?);
-        let work = Box::pin(verdicts::check_tenant(cx.clone(), progress, caches.clone(), tenant));
-        let mut run = Self::new(cx, outbox, work);
-        run.caches = Some(caches);
-        Ok(run)
     }
 
     /// Whether it only checks one tenant's snapshots.

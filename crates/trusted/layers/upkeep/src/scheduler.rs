@@ -20,12 +20,12 @@ use crate::{
     progress::Progress,
     request::{changes_nothing, check_request, host_may_start, share},
     run_history::RunHistory,
-    verdicts::Audience,
+    verdicts::{self, Audience},
 };
 
 /// Sees to it that one run goes on at a time.
-#[derive(Default)]
 pub struct UpkeepScheduler {
+    cx: Arc<UpkeepContext>,
     is_running: Arc<AtomicBool>,
     scheduled: Mutex<Option<UpkeepJob>>,
     /// A client waits for the scheduled run to make way.
@@ -36,44 +36,67 @@ pub struct UpkeepScheduler {
 }
 
 impl UpkeepScheduler {
-    /// How the last run of each task has ended since the core started.
+    /// A scheduler with nothing running.
+    pub fn new(cx: UpkeepContext) -> Self {
+        let (is_running, scheduled, is_wanted, must_yield, history) = Default::default();
+        Self { cx: Arc::new(cx), is_running, scheduled, is_wanted, must_yield, history }
+    }
+
+    /// How the last run of each task has ended. Of those before the core started, only failures are known.
     pub fn last_runs(&self) -> Vec<v1::UpkeepRun> {
-        self.history.runs()
+        let (mut runs, mut failed) = (self.history.runs(), self.cx.log.failed_runs());
+        failed.retain(|failed| runs.iter().all(|run| run.task != failed.task));
+        runs.extend(failed);
+        runs
     }
 
     /// Starts a client's run. Unless it is a dry run, it ends the scheduled one.
     pub fn start_for_client(
         &self,
-        cx: Arc<UpkeepContext>,
         upkeep: v1::Upkeep,
         audience: Audience,
         only: Option<TenantId>,
         now: i64,
     ) -> Result<UpkeepJob> {
-        check_request(&cx.log, &upkeep)?;
+        check_request(&self.cx.log, &upkeep)?;
         // A dry run is not worth losing the schedule's work for.
         if upkeep.dry_run {
-            return self.start(cx, upkeep, audience, only, now);
+            return self.start(upkeep, audience, only, now);
         }
         self.is_wanted.store(true, Ordering::SeqCst);
-        let mut scheduled = cx.log.host.wait_for(&self.scheduled);
+        let mut scheduled = self.cx.log.host.wait_for(&self.scheduled);
         self.is_wanted.store(false, Ordering::SeqCst);
         *scheduled = None;
-        self.start(cx, upkeep, audience, only, now)
+        self.start(upkeep, audience, only, now)
+    }
+
+    /// Checks one tenant's snapshots. It neither waits for other runs nor keeps them waiting.
+    pub fn start_for_tenant(&self, upkeep: v1::Upkeep, tenant: TenantId) -> Result<UpkeepJob> {
+        let Some(Task::Check(task)) = upkeep.task else { return Err(ErrorCode::MissingRight) };
+        let cx = &self.cx;
+        check_request(&cx.log, &upkeep)?;
+        cx.log.host.forget_frames()?;
+        let progress = Progress::new(true, 0);
+        let outbox = progress.outbox.clone();
+        let caches = Arc::new(verdicts::TenantCaches::new(&cx.log.host, share(task))?);
+        let work = Box::pin(verdicts::check_tenant(cx.clone(), progress, caches.clone(), tenant));
+        let mut run = UpkeepJob::new(cx.clone(), outbox, work);
+        run.caches = Some(caches);
+        Ok(run)
     }
 
     /// Takes a step of the run that the host schedules.
-    pub fn step_scheduled(&self, cx: Arc<UpkeepContext>, tend: Tend) -> Result<Tended> {
-        cx.log.set_time(tend.now);
-        let mut scheduled = cx.log.host.wait_for(&self.scheduled);
+    pub fn step_scheduled(&self, tend: Tend) -> Result<Tended> {
+        self.cx.log.set_time(tend.now);
+        let mut scheduled = self.cx.log.host.wait_for(&self.scheduled);
         require(scheduled.as_ref().is_none_or(|run| !run.is_repair), ErrorCode::UpkeepRunning)?;
         let earlier = scheduled.take().filter(|_| tend.start.is_none());
         require(!self.is_wanted.load(Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
         let run = match tend.start {
             Some(upkeep) => {
                 require(host_may_start(&upkeep), ErrorCode::MissingRight)?;
-                check_request(&cx.log, &upkeep)?;
-                self.start(cx, upkeep, Audience::Nobody, None, tend.now)?
+                check_request(&self.cx.log, &upkeep)?;
+                self.start(upkeep, Audience::Nobody, None, tend.now)?
             }
             None => earlier.ok_or(ErrorCode::UpkeepRunning)?,
         };
@@ -81,24 +104,24 @@ impl UpkeepScheduler {
     }
 
     /// Takes a step of the automatic repair.
-    pub fn step_repair(&self, cx: Arc<UpkeepContext>, now: i64) -> Result<Tended> {
-        require(!cx.log.is_read_only(), ErrorCode::ReadOnly)?;
-        cx.log.set_time(now);
-        let mut scheduled = cx.log.host.wait_for(&self.scheduled);
+    pub fn step_repair(&self, now: i64) -> Result<Tended> {
+        require(!self.cx.log.is_read_only(), ErrorCode::ReadOnly)?;
+        self.cx.log.set_time(now);
+        let mut scheduled = self.cx.log.host.wait_for(&self.scheduled);
         require(!self.is_wanted.load(Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
         // Mere healing is not worth losing the schedule's work for.
         let must_wait =
-            |run: &UpkeepJob| !run.is_repair && !cx.log.look_for_damage(false).has_damage();
+            |run: &UpkeepJob| !run.is_repair && !self.cx.log.look_for_damage(false).has_damage();
         require(!scheduled.as_ref().is_some_and(must_wait), ErrorCode::UpkeepRunning)?;
         let run = match scheduled.take().filter(|run| run.is_repair) {
             Some(run) => run,
             None => {
                 let progress = Progress::new(false, now).quiet();
                 let outbox = progress.outbox.clone();
-                let is_urgent = cx.log.suspects.current().records;
-                let work = Box::pin(repair_suspects(cx.clone(), progress));
+                let is_urgent = self.cx.log.suspects.current().records;
+                let work = Box::pin(repair_suspects(self.cx.clone(), progress));
                 let mut run = self
-                    .exclusive(UpkeepJob::new(cx, outbox, work))
+                    .exclusive(UpkeepJob::new(self.cx.clone(), outbox, work))
                     .inspect_err(|_| self.must_yield.store(is_urgent, Ordering::SeqCst))?;
                 run.is_repair = true;
                 run
@@ -110,13 +133,12 @@ impl UpkeepScheduler {
     /// Garbage collection forgets and purges the snapshots of `only` that tenant, if one is given.
     fn start(
         &self,
-        cx: Arc<UpkeepContext>,
         upkeep: v1::Upkeep,
         audience: Audience,
         only: Option<TenantId>,
         now: i64,
     ) -> Result<UpkeepJob> {
-        let (mut progress, own) = (Progress::new(changes_nothing(&upkeep), now), cx.clone());
+        let (mut progress, own) = (Progress::new(changes_nothing(&upkeep), now), self.cx.clone());
         let outbox = progress.outbox.clone();
         let work: RunFuture = match upkeep.task {
             Some(Task::Collect(task)) => {
@@ -128,7 +150,7 @@ impl UpkeepScheduler {
                 Box::pin(repair_before(own, progress, optimize))
             }
             Some(Task::Check(task)) => {
-                let marks_damage = !upkeep.dry_run && !cx.log.is_read_only();
+                let marks_damage = !upkeep.dry_run && !self.cx.log.is_read_only();
                 Box::pin(Checker { share: share(task), audience, marks_damage }.run(own, progress))
             }
             Some(Task::Repair(_)) => {
@@ -137,7 +159,7 @@ impl UpkeepScheduler {
             }
             None => return Err(ErrorCode::BadRequest),
         };
-        let mut run = self.exclusive(UpkeepJob::new(cx, outbox, work))?;
+        let mut run = self.exclusive(UpkeepJob::new(self.cx.clone(), outbox, work))?;
         run.must_yield = changes_nothing(&upkeep).then(|| self.must_yield.clone());
         run.started = self.history.begin(&upkeep, now);
         Ok(run)

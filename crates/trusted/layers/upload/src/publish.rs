@@ -84,7 +84,8 @@ pub(crate) fn publish(
                 change.volume = Some(commit_volume(log, &access, stored)?)
             }
             Some(Commit { stored, .. }) => {
-                let added = log.dated(stored, client.now()).clone();
+                log.date(stored, client.now());
+                let added = stored.clone();
                 quota::check(log, &access, added.snapshot.as_ref().map_or(0, counted_bytes))?;
                 let record = ListRecord { added: Some(added), ..Default::default() };
                 change.list = Some((tenant, vec![record]));

@@ -239,12 +239,8 @@ impl Writer<'_> {
         let log @ Log { host, .. } = self.log;
         let (kind, id) = (ObjectKind::Checkpoint, ObjectId::numbered(log.head().sequence));
         let checkpoint = log.state.lock().checkpoint();
-        host.create(vec![log.keys().encrypt_object(
-            host,
-            kind,
-            id,
-            checkpoint.encode_to_vec(),
-        )?])?;
+        let object = log.keys().encrypt_object(host, kind, id, checkpoint.encode_to_vec())?;
+        host.create(vec![object])?;
         let earlier = host.newest(kind, 16)?.into_iter().filter(|&other| other <= id);
         host.remove(kind, earlier.skip(CHECKPOINTS_KEPT))
     }
