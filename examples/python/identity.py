@@ -36,7 +36,7 @@ class Identity:
     def load(cls, path: Path) -> Self:
         try:
             text = path.read_text(encoding="utf-8")
-            key, certificate, gate = (block.encode() + b"\n" for block in PEM_BLOCK.findall(text))
+            key, certificate, outer_ca = (block.encode() + b"\n" for block in PEM_BLOCK.findall(text))
             lines = dict(LINE.findall(text))
             pins = Pins(
                 store=bytes.fromhex(lines["store"]),
@@ -46,4 +46,4 @@ class Identity:
             )
         except (KeyError, ValueError):
             raise AgentError(f"{path} is no identity: `sealstore tenant add` makes one") from None
-        return cls(path, key, certificate, gate, pins)
+        return cls(path, key, certificate, outer_ca, pins)

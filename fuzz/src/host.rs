@@ -74,8 +74,8 @@ impl Host {
 
     pub(crate) fn opened_core(self: &Arc<Self>) -> Core {
         let core = self.core(None);
-        let Reply::Gate(gate) = call(&core, open()) else { panic!("the store does not open") };
-        assert!(!gate.certificate.is_empty(), "the store is locked");
+        let Reply::HostView(view) = call(&core, open()) else { panic!("the store does not open") };
+        assert!(!view.certificate.is_empty(), "the store is locked");
         core
     }
 }

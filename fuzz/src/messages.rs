@@ -16,8 +16,8 @@ use std::{
 use prost::Message;
 use sealstore_proto::{
     internal::{
-        Attest, Begin, CoreRequest, End, GetCounters, GetGate, HostFailure, HostReply, Rpc, Step,
-        Tend, core_reply::Reply, core_request::Call, host_reply,
+        Attest, Begin, CoreRequest, End, GetCounters, GetHostView, HostFailure, HostReply, Rpc,
+        Step, StepUpkeep, core_reply::Reply, core_request::Call, host_reply,
     },
     v1::{self, ErrorCode, reply, request::Kind, upkeep::Task},
 };
@@ -65,12 +65,12 @@ fn sample_ecalls() -> Vec<Seed> {
     let begin = Call::Begin(Begin { rpc: Rpc::Upload.into() });
     let attest = Call::Attest(Attest { nonce: vec![1; 32].into(), ..Default::default() });
     let mut all = vec![
-        vec![attest, Call::GetGate(GetGate {}), Call::GetCounters(GetCounters {})],
+        vec![attest, Call::GetHostView(GetHostView {}), Call::GetCounters(GetCounters {})],
         vec![begin, step(client_hello()), step(Vec::new()), Call::End(End { session: 0 })],
     ];
     for task in requests::upkeep().into_iter().take(2) {
-        let tend = |start| Call::Tend(Tend { start, now: requests::NOW });
-        all.push([tend(Some(task))].into_iter().chain(vec![tend(None); 8]).collect());
+        let step_upkeep = |start| Call::StepUpkeep(StepUpkeep { start, now: requests::NOW });
+        all.push([step_upkeep(Some(task))].into_iter().chain(vec![step_upkeep(None); 8]).collect());
     }
     all.into_iter().map(|calls| [open()].into_iter().chain(calls).map(encoded).collect()).collect()
 }
@@ -160,7 +160,7 @@ fn recorded(session: &Seed) -> Vec<(Vec<u8>, Vec<u8>)> {
 fn tapped(tap: Tap, session: &[&[u8]]) {
     Host::with(|host| {
         let core = host.core(Some(tap));
-        if matches!(call(&core, open()), Reply::Gate(_)) {
+        if matches!(call(&core, open()), Reply::HostView(_)) {
             converse(&core, session).ok();
         }
     });

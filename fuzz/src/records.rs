@@ -21,7 +21,7 @@ use crate::{
 pub(crate) static OPENED: LazyLock<Opened> =
     LazyLock::new(|| Opened::of(&Host::with(|host| host.opened_core())));
 
-/// A checkpoint and the log entries after it; a shelf record; a recipe node and its level; a
+/// A checkpoint and the log entries after it; a snapshot list record; a recipe node and its level; a
 /// policy and times of snapshots; a key header as it is stored; and its body and lists of owners.
 pub const PARSERS: &[Parser] = &[
     Parser {

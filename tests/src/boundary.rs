@@ -9,7 +9,7 @@ use sealstore_ecall::{
 };
 use sealstore_proto::{
     internal::{
-        CoreReply, CoreRequest, HostReply, HostRequest, Tend, core_reply, core_request,
+        CoreReply, CoreRequest, HostReply, HostRequest, StepUpkeep, core_reply, core_request,
         host_request,
     },
     v1::{ErrorCode, Evidence, Upkeep, evidence, upkeep::Task},
@@ -54,13 +54,14 @@ impl Tap {
 
     /// Takes one step of upkeep as the host's schedule would, by a clock that is `days` ahead.
     /// Returns whether that was the last.
-    pub fn tend(&self, start: Option<Task>, days: i64) -> Result<bool, ErrorCode> {
+    pub fn step_upkeep(&self, start: Option<Task>, days: i64) -> Result<bool, ErrorCode> {
         let start = start.map(|task| Upkeep { task: Some(task), dry_run: false });
         let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 + days * 24 * 3600;
-        let request = CoreRequest { call: Some(core_request::Call::Tend(Tend { start, now })) };
+        let request =
+            CoreRequest { call: Some(core_request::Call::StepUpkeep(StepUpkeep { start, now })) };
         let core = self.core.lock().unwrap().as_ref().and_then(Weak::upgrade).unwrap();
         match CoreReply::decode(&core.call(request.encode_to_vec()).unwrap()[..]).unwrap().reply {
-            Some(core_reply::Reply::Tended(tended)) => Ok(tended.is_finished),
+            Some(core_reply::Reply::UpkeepStepped(tended)) => Ok(tended.is_finished),
             Some(core_reply::Reply::Failure(failure)) => Err(failure.code()),
             other => panic!("{other:?}"),
         }
@@ -68,7 +69,7 @@ impl Tap {
 
     /// Takes steps until the run that is under way has ended.
     pub fn tend_to_the_end(&self) -> Result<(), ErrorCode> {
-        while !self.tend(None, 0)? {}
+        while !self.step_upkeep(None, 0)? {}
         Ok(())
     }
 
@@ -86,8 +87,8 @@ impl Tap {
         let mut request = CoreRequest::decode(&request[..]).unwrap();
         match &mut request.call {
             Some(core_request::Call::Step(step)) => step.now += offset,
-            Some(core_request::Call::Tend(tend)) => tend.now += offset,
-            Some(core_request::Call::Mend(mend)) => mend.now += offset,
+            Some(core_request::Call::StepUpkeep(tend)) => tend.now += offset,
+            Some(core_request::Call::StepRepair(mend)) => mend.now += offset,
             _ => {}
         }
         request.encode_to_vec()

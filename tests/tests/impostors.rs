@@ -9,7 +9,7 @@ use sealstore_ecall::{
     Backend, BackendKind, CallError, EvidenceError, InProcess, MachineKey, Role,
 };
 use sealstore_proto::{
-    internal::{CoreReply, Gate, core_reply::Reply},
+    internal::{CoreReply, HostView, core_reply::Reply},
     v1::{AttestRequest, Claims, Evidence, StoreState},
 };
 use sealstore_server::{Daemon, DaemonOptions};
@@ -40,29 +40,29 @@ impl<B: Backend, F: Fn(&mut Reply) + Send + Sync> Backend for Editing<B, F> {
     }
 }
 
-/// The last gate that a core gave its host, with the keys of the outer TLS.
+/// The last view that a core gave its host, with the keys of the outer TLS.
 #[derive(Clone, Default)]
-struct Loot(Arc<Mutex<Gate>>);
+struct Loot(Arc<Mutex<HostView>>);
 
 impl Loot {
     fn gather(&self) -> impl Fn(&mut Reply) + use<> {
         let loot = self.clone();
         move |reply| {
-            if let Reply::Gate(gate) = reply {
-                *loot.0.lock().unwrap() = gate.clone();
+            if let Reply::HostView(view) = reply {
+                *loot.0.lock().unwrap() = view.clone();
             }
         }
     }
 
-    fn gate(&self) -> Gate {
+    fn view(&self) -> HostView {
         self.0.lock().unwrap().clone()
     }
 }
 
-/// Shows `gate` and the real daemon's claims, in the name of a core that has none of the store's keys.
-fn pose(gate: Gate, real: Claims, state: StoreState) -> impl Fn(&mut Reply) {
+/// Shows `view` and the real daemon's claims, in the name of a core that has none of the store's keys.
+fn pose(view: HostView, real: Claims, state: StoreState) -> impl Fn(&mut Reply) {
     move |reply| match reply {
-        Reply::Gate(own) => *own = gate.clone(),
+        Reply::HostView(own) => *own = view.clone(),
         Reply::Attested(attested) => {
             let Claims { nonce, certificate, .. } =
                 Claims::decode(attested.claims.clone()).unwrap();
@@ -99,7 +99,7 @@ async fn a_quote_that_is_forged_for_the_pinned_machine_is_not_enough() {
     shielded.connect(&real, &identity).await.unwrap();
 
     let (site, claims) = (Site::default(), claims_of(&real.daemon).await);
-    let posing = Box::new(pose(loot.gate(), claims, StoreState::Ready));
+    let posing = Box::new(pose(loot.view(), claims, StoreState::Ready));
     let impostor = site.serve(in_enclave(&site, posing).unwrap()).await;
     assert!(matches!(shielded.connect(&impostor, &identity).await, Err(Error::Impostor)));
 }
@@ -109,12 +109,12 @@ async fn the_outer_tls_key_from_before_an_exposure_passes_for_nobody() {
     let (mut site, loot) = (Site::default(), Loot::default());
     let running = site.start_with(in_process(&site, loot.gather())).await;
     let identity = running.enrol("web").await;
-    let (client, stolen) = (running.connect(&identity).await, loot.gate());
+    let (client, stolen) = (running.connect(&identity).await, loot.view());
     client.backup("data", &b"data"[..]).await.unwrap();
 
     let new_key = OwnerKey::generate().unwrap();
     running.owner().await.replace_key(&new_key).await.unwrap();
-    assert_ne!(loot.gate().tls_key, stolen.tls_key);
+    assert_ne!(loot.view().tls_key, stolen.tls_key);
     // Neither the identity's file nor its open connection is in the way.
     assert_eq!(restored(&client, "data").await.unwrap(), b"data");
     let claims = claims_of(&running.daemon).await;
@@ -122,11 +122,11 @@ async fn the_outer_tls_key_from_before_an_exposure_passes_for_nobody() {
 
     // Even the real core is refused behind the old key.
     site.key = new_key;
-    let stolen = Gate { tls_key: stolen.tls_key, ..loot.gate() };
+    let stolen = HostView { tls_key: stolen.tls_key, ..loot.view() };
     let old_gate = stolen.clone();
     let fronted = in_process(&site, move |reply| {
-        if let Reply::Gate(gate) = reply {
-            *gate = old_gate.clone();
+        if let Reply::HostView(view) = reply {
+            *view = old_gate.clone();
         }
     });
     let running = site.start_with(fronted).await;

@@ -171,7 +171,7 @@ async fn each_bad_request_gets_its_code_and_status() {
         let refused = converse(Rpc::Manage, &[request(owners_only)]).await;
         assert_eq!(refused, (failure(ErrorCode::MissingRight), Code::PermissionDenied));
     }
-    // The host could let a stranger through its gate.
+    // The host could let a stranger through its outer TLS.
     let stranger =
         self::converse(&running.daemon, &SigningKey::generate().unwrap(), Rpc::List, &hello).await;
     assert_eq!(stranger, (failure(ErrorCode::UnknownIdentity), Code::Unauthenticated));

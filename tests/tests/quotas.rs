@@ -62,7 +62,7 @@ async fn a_quota_counts_the_tenants_own_bytes_until_they_are_purged() {
     client.unforget(&[first]).await.unwrap();
     let before = own(&client).await;
     assert_eq!((before.logical_bytes, before.quota_used_bytes), (60_000, 100_000));
-    // This also restates the shelf and shortens the log.
+    // This also restates the snapshot list and shortens the log.
     running.owner().await.client().await.unwrap().gc().now(true).await.unwrap();
     running.stop().await;
 

@@ -48,7 +48,7 @@ impl Redundancy {
     }
 
     pub(crate) fn tend_stripes(&self) -> Result<(), Error> {
-        self.objects.stripes().tend(&|| self.free_space.admit())
+        self.objects.stripes().update(&|| self.free_space.admit())
     }
 
     /// A bucket's server keeps redundancy of its own, so only a folder gets stripes by default.

@@ -215,7 +215,7 @@ impl Store {
     /// Says what the trusted core should do before anything relies on the store being whole.
     pub fn look_for_damage(&self) -> Result<Wanted, Error> {
         self.access.check_writer()?;
-        self.damage.find_suspects(FindSuspects { takes_census: true, ..Default::default() })?;
+        self.damage.find_suspects(FindSuspects { takes_inventory: true, ..Default::default() })?;
         Ok(self.wanted())
     }
 

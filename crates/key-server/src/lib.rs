@@ -26,8 +26,8 @@ use sealstore_keys::{
 };
 use sealstore_proto::{
     internal::{
-        Attest, Attested, Gate, KeyServerSecrets, OpenKeyServer, Progress, Rpc, SealedFile, Step,
-        core_reply::Reply, core_request::Call,
+        Attest, Attested, HostView, KeyServerSecrets, OpenKeyServer, Progress, Rpc, SealedFile,
+        Step, core_reply::Reply, core_request::Call,
     },
     v1::{self, StoreState, reply, request},
 };
@@ -129,7 +129,9 @@ impl KeyServer {
 
     fn answer(&self, call: Call) -> Result<Reply> {
         match call {
-            Call::OpenKeyServer(_) | Call::GetGate(_) => return Ok(Reply::Gate(self.gate())),
+            Call::OpenKeyServer(_) | Call::GetHostView(_) => {
+                return Ok(Reply::HostView(self.view()));
+            }
             Call::Attest(attest) => return self.attest(attest).map(Reply::Attested),
             Call::Begin(begin) if begin.rpc() == Rpc::Keys => {
                 let session = Mutex::new(KeySession::new(self.tls.clone())?);
@@ -147,15 +149,15 @@ impl KeyServer {
         Ok(Reply::Progress(Progress::default()))
     }
 
-    fn gate(&self) -> Gate {
+    fn view(&self) -> HostView {
         match &*self.host.wait_for(&self.provisioned) {
-            Some(provisioned) => Gate {
+            Some(provisioned) => HostView {
                 state: StoreState::Ready.into(),
                 version: provisioned.header.body().serial,
                 shielded: provisioned.is_shielded(),
                 ..Default::default()
             },
-            None => Gate { state: StoreState::Blank.into(), ..Default::default() },
+            None => HostView { state: StoreState::Blank.into(), ..Default::default() },
         }
     }
 
@@ -180,7 +182,7 @@ impl KeyServer {
                     .map(|()| reply::Kind::Accepted(v1::Accepted {})),
                 request => self.service.answer(self, client, request, step.now),
             });
-        Ok(Progress { gate_version: self.gate().version, ..progress })
+        Ok(Progress { view_version: self.view().version, ..progress })
     }
 
     fn provision(&self, client: &PublicKey, provision: v1::Provision) -> Result<()> {

@@ -125,7 +125,7 @@ impl Daemon {
                 .unwrap_or_default(),
             settles_log: store.is_log_unsettled(),
             indexes_later,
-            is_far: location.folder().is_none(),
+            is_remote: location.folder().is_none(),
             machine_key,
         };
         let role = TlsRole::Store { extra_hosts: settings.hosts.clone() };

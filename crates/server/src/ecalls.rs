@@ -10,8 +10,8 @@ use prost::Message;
 use sealstore_ecall::{Backend, CallError};
 use sealstore_proto::{
     internal::{
-        self, Attested, Counters, Progress, Rpc, Step, Tend, Tended, core_reply::Reply,
-        core_request::Call,
+        self, Attested, Counters, Progress, Rpc, Step, StepUpkeep, UpkeepStepped,
+        core_reply::Reply, core_request::Call,
     },
     v1::{ErrorCode, KeysReply, MaskedRequest, Upkeep, Warrant},
 };
@@ -99,8 +99,8 @@ impl Ecalls {
         };
         // A client that finds a new TLS key in the key header reconnects at once, so the outer TLS
         // must have that key before this reply leaves.
-        if attested.gate_version.is_some_and(|version| version != self.view.borrow().version) {
-            self.refresh_view(Call::GetGate(internal::GetGate {}))?;
+        if attested.view_version.is_some_and(|version| version != self.view.borrow().version) {
+            self.refresh_view(Call::GetHostView(internal::GetHostView {}))?;
         }
         Ok(attested)
     }
@@ -119,8 +119,8 @@ impl Ecalls {
         self.audit.write(&progress.events);
         // The view is refreshed before the owner hears of success, so that a new identity works at
         // once.
-        if progress.gate_version != self.view.borrow().version {
-            self.refresh_view(Call::GetGate(internal::GetGate {}))?;
+        if progress.view_version != self.view.borrow().version {
+            self.refresh_view(Call::GetHostView(internal::GetHostView {}))?;
         }
         Ok(progress)
     }
@@ -166,26 +166,26 @@ impl Ecalls {
         else {
             return Err(ErrorCode::Internal);
         };
-        if followed.gate_version != self.view.borrow().version {
-            self.refresh_view(Call::GetGate(internal::GetGate {}))?;
+        if followed.view_version != self.view.borrow().version {
+            self.refresh_view(Call::GetHostView(internal::GetHostView {}))?;
         }
         Ok(followed.is_behind)
     }
 
     /// Takes one step of scheduled upkeep. The first step of a run passes its task as `start`.
-    pub(crate) fn step_scheduled_upkeep(&self, start: Option<Upkeep>) -> Result<Tended> {
-        self.step_upkeep(Call::Tend(Tend { start, now: unix_time() }))
+    pub(crate) fn step_scheduled_upkeep(&self, start: Option<Upkeep>) -> Result<UpkeepStepped> {
+        self.step_upkeep(Call::StepUpkeep(StepUpkeep { start, now: unix_time() }))
     }
 
     /// Takes one step of repairing the objects that are suspected of damage.
-    pub(crate) fn step_repair(&self) -> Result<Tended> {
-        self.step_upkeep(Call::Mend(internal::Mend { now: unix_time() }))
+    pub(crate) fn step_repair(&self) -> Result<UpkeepStepped> {
+        self.step_upkeep(Call::StepRepair(internal::StepRepair { now: unix_time() }))
     }
 
-    fn step_upkeep(&self, call: Call) -> Result<Tended> {
+    fn step_upkeep(&self, call: Call) -> Result<UpkeepStepped> {
         let _reserve = self.unlock_disk_reserve();
         match self.call_reopening(call)? {
-            Reply::Tended(step) => {
+            Reply::UpkeepStepped(step) => {
                 self.audit.write(&step.events);
                 Ok(step)
             }
@@ -226,7 +226,7 @@ fn read_view(
     earlier: Option<&HostView>,
 ) -> Result<HostView> {
     match call(backend, request)? {
-        Reply::Gate(message) => {
+        Reply::HostView(message) => {
             HostView::new(&message, role, earlier).map_err(|_| ErrorCode::Internal)
         }
         _ => Err(ErrorCode::Internal),

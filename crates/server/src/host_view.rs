@@ -1,6 +1,6 @@
 //! What the core tells the host about the store: its state, who may connect, and at what rates.
 //!
-//! The ECall protocol calls this message `Gate`.
+//! It is read from the ECall message of the same name.
 
 use std::{collections::HashMap, net::IpAddr, num::NonZeroU64, sync::Arc};
 
@@ -56,7 +56,7 @@ impl HostView {
     /// A tenant keeps the [`Party`] that it had in the `earlier` view, because its open connections
     /// still count against that one.
     pub(crate) fn new(
-        message: &internal::Gate,
+        message: &internal::HostView,
         role: &TlsRole,
         earlier: Option<&Self>,
     ) -> Result<Self, Invalid> {
@@ -108,7 +108,7 @@ impl HostView {
 }
 
 impl TlsRole {
-    fn certificate(&self, message: &internal::Gate) -> Result<Arc<CertifiedKey>, Invalid> {
+    fn certificate(&self, message: &internal::HostView) -> Result<Arc<CertifiedKey>, Invalid> {
         let extra_hosts = match self {
             Self::Store { extra_hosts } => extra_hosts,
             Self::KeyServer(key) => return tls::certified_key(certificate::key_server(key)?, key),

@@ -51,7 +51,7 @@ impl Core {
         };
         let store = || instance.key_manager.store();
         Ok(match call {
-            Call::Open(_) | Call::GetGate(_) => Reply::Gate(instance.key_manager.gate()),
+            Call::Open(_) | Call::GetHostView(_) => Reply::HostView(instance.key_manager.view()),
             Call::Attest(attest) => Reply::Attested(instance.attest(attest)?),
             Call::Begin(begin) => {
                 Reply::Session(sessions.add(session::begin(instance, begin.rpc())?)?)
@@ -59,7 +59,7 @@ impl Core {
             Call::Step(step) => {
                 let progress = sessions.get(step.session)?.step(instance, step);
                 Reply::Progress(Progress {
-                    gate_version: instance.key_manager.gate_version(),
+                    view_version: instance.key_manager.view_version(),
                     ..progress
                 })
             }
@@ -67,8 +67,8 @@ impl Core {
                 sessions.remove(end.session).inspect(|session| session.end(instance));
                 Reply::Progress(Progress::default())
             }
-            Call::Tend(tend) => Reply::Tended(store()?.upkeep.step_scheduled(tend)?),
-            Call::Mend(mend) => Reply::Tended(store()?.upkeep.step_repair(mend.now)?),
+            Call::StepUpkeep(step) => Reply::UpkeepStepped(store()?.upkeep.step_scheduled(step)?),
+            Call::StepRepair(step) => Reply::UpkeepStepped(store()?.upkeep.step_repair(step.now)?),
             Call::Close(_) => {
                 store().map_or(Ok(()), |store| store.uploads.epochs.save())?;
                 Reply::Progress(Progress::default())

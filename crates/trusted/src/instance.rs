@@ -44,6 +44,6 @@ impl Instance {
         let claims =
             self.key_manager.describe(Claims { nonce, certificate, ..Default::default() })?;
         let attested = self.host.attest(request, claims)?;
-        Ok(Attested { gate_version: Some(self.key_manager.gate_version()), ..attested })
+        Ok(Attested { view_version: Some(self.key_manager.view_version()), ..attested })
     }
 }

@@ -65,7 +65,7 @@ impl Settings {
         };
         Ok(Self {
             log,
-            is_remote: open.is_far,
+            is_remote: open.is_remote,
             reduction,
             uploads,
             cache_bytes,

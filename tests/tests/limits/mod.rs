@@ -28,7 +28,7 @@ use crate::protocol::{inner_tls, request};
 struct Rogue {
     identity: Identity,
     key: SigningKey,
-    gate: Vec<u8>,
+    outer_ca: Vec<u8>,
     channel: Channel,
 }
 
@@ -48,14 +48,14 @@ impl Rogue {
         let identity = running.enrol("rogue").await;
         identity.save(site.path("identity")).unwrap();
         let blocks = pem::parse_many(fs::read(site.path("identity")).unwrap()).unwrap();
-        let [key, own, gate] = [0, 1, 2].map(|place| pem::encode(&blocks[place]));
+        let [key, own, outer_ca] = [0, 1, 2].map(|place| pem::encode(&blocks[place]));
         let config = ClientTlsConfig::new()
-            .ca_certificate(transport::Certificate::from_pem(gate))
+            .ca_certificate(transport::Certificate::from_pem(outer_ca))
             .identity(transport::Identity::from_pem(own, key));
         let endpoint = Endpoint::from_shared(running.url.clone()).unwrap();
         let channel = endpoint.tls_config(config).unwrap().connect_lazy();
         let key = SigningKey::from_pkcs8(blocks[0].contents()).unwrap();
-        Self { identity, key, gate: blocks[2].contents().into(), channel }
+        Self { identity, key, outer_ca: blocks[2].contents().into(), channel }
     }
 
     fn grpc(&self) -> SealstoreClient<Channel> {
@@ -66,10 +66,10 @@ impl Rogue {
         self.grpc().attest(v1::AttestRequest { nonce: vec![0; nonce_bytes].into() }).await.map(drop)
     }
 
-    /// Passes the gate, and does not go on to HTTP/2.
+    /// Passes the outer_ca, and does not go on to HTTP/2.
     async fn knock(&self, running: &Running) -> TlsStream<TcpStream> {
         let mut roots = RootCertStore::empty();
-        roots.add(self.gate.clone().into()).unwrap();
+        roots.add(self.outer_ca.clone().into()).unwrap();
         let own = tls::client_credentials(&self.key).unwrap();
         let config = ClientConfig::builder_with_provider(tls::provider())
             .with_safe_default_protocol_versions()

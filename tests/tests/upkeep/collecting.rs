@@ -165,7 +165,7 @@ async fn with_no_room_for_containers_it_still_frees_what_it_can() {
     let big = client.backup("big", &random(7, 5 * MIB)[..]).await.unwrap();
     client.forget(&[ids(&all[..3]), vec![big.id]].concat()).await.unwrap();
     tap.tamper(Some(Box::new(|call, reply| {
-        if matches!(call, Call::Create(create) if create.objects[0].spares_reserve) {
+        if matches!(call, Call::Create(create) if create.objects[0].leaves_reserve) {
             edit_reply(reply, |reply| *reply = Reply::Failure(HostFailure::DiskFull.into()));
         }
     })));

@@ -40,7 +40,7 @@ struct World {
     open: Vec<Open>,
     /// Every piece ever sent, so that uploads repeat what is dead or dying.
     pieces: Vec<Vec<u8>>,
-    is_tending: bool,
+    is_in_upkeep: bool,
     finished_runs: usize,
 }
 
@@ -109,7 +109,7 @@ impl World {
         }
     }
 
-    fn tend(&mut self) {
+    fn step_upkeep(&mut self) {
         for _ in 0..self.rng.random_range(1..4) {
             let max_waste_percent = Some(*[0, 10, 60].choose(&mut self.rng).unwrap());
             let tasks = [
@@ -117,11 +117,11 @@ impl World {
                 OPTIMIZE,
             ];
             // Starting anew stops the run before, wherever it is.
-            let starts = !self.is_tending || self.rng.random_ratio(1, 40);
+            let starts = !self.is_in_upkeep || self.rng.random_ratio(1, 40);
             let start = starts.then(|| *tasks.choose(&mut self.rng).unwrap());
             let days = if self.rng.random_ratio(3, 4) { MUCH_LATER } else { 0 };
-            self.is_tending = !self.tap.tend(start, days).unwrap();
-            self.finished_runs += usize::from(!self.is_tending);
+            self.is_in_upkeep = !self.tap.step_upkeep(start, days).unwrap();
+            self.finished_runs += usize::from(!self.is_in_upkeep);
         }
     }
 
@@ -134,7 +134,7 @@ impl World {
         for stored in &self.live {
             self.assert_restores(stored).await;
         }
-        if std::mem::take(&mut self.is_tending) {
+        if std::mem::take(&mut self.is_in_upkeep) {
             self.tap.tend_to_the_end().unwrap();
         }
         let deepest = self.owner.gc().dry_run(true).await.unwrap().deepest_chain;
@@ -180,7 +180,7 @@ async fn run(seed: u64, mut site: Site) -> (usize, u32) {
         forgotten,
         open,
         pieces,
-        is_tending: false,
+        is_in_upkeep: false,
         finished_runs: 0,
     };
 
@@ -192,7 +192,7 @@ async fn run(seed: u64, mut site: Site) -> (usize, u32) {
                 36..52 => world.end_upload().await,
                 52..62 => world.forget().await,
                 62..64 => world.unforget().await,
-                64..90 => world.tend(),
+                64..90 => world.step_upkeep(),
                 _ => {
                     if let Some(stored) = world.live.choose(&mut world.rng) {
                         world.assert_restores(stored).await;

@@ -20,7 +20,7 @@ use super::{
 
 /// Takes up to `steps` steps of a new run, and returns whether it has ended.
 fn start(tap: &Tap, task: Task, steps: usize) -> bool {
-    (0..steps).any(|step| tap.tend((step == 0).then_some(task), MUCH_LATER).unwrap())
+    (0..steps).any(|step| tap.step_upkeep((step == 0).then_some(task), MUCH_LATER).unwrap())
 }
 
 fn finish(tap: &Tap, task: Task, steps_taken: usize, has_ended: bool) {
@@ -172,8 +172,8 @@ async fn a_client_takes_over_from_the_schedule() {
     assert!(!start(&tap, COLLECT, 2));
     let client = running.owner().await.client().await.unwrap();
     assert!(matches!(client.gc().dry_run(true).await, Err(Error::UpkeepRunning)));
-    assert_eq!(tap.tend(None, 0), Ok(false));
+    assert_eq!(tap.step_upkeep(None, 0), Ok(false));
     client.gc().await.unwrap();
-    assert_eq!(tap.tend(None, 0), Err(ErrorCode::UpkeepRunning));
+    assert_eq!(tap.step_upkeep(None, 0), Err(ErrorCode::UpkeepRunning));
     running.stop().await;
 }

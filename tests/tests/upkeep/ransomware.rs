@@ -11,7 +11,7 @@ use super::{COLLECT, History, MUCH_LATER, assert_restores, container_bytes, hist
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 fn collect(tap: &Tap, days: i64) {
-    assert!(!tap.tend(Some(COLLECT), days).unwrap());
+    assert!(!tap.step_upkeep(Some(COLLECT), days).unwrap());
     tap.tend_to_the_end().unwrap();
 }
 
@@ -47,7 +47,7 @@ async fn a_forget_can_be_undone_for_fourteen_days() {
 
     for (now, gives_up_lost) in [(true, false), (false, true)] {
         let task = Task::Collect(v1::Collect { now, gives_up_lost, max_waste_percent: None });
-        assert_eq!(tap.tend(Some(task), 0), Err(ErrorCode::MissingRight));
+        assert_eq!(tap.step_upkeep(Some(task), 0), Err(ErrorCode::MissingRight));
     }
     let owner = running.owner().await;
     let cron = owner.new_identities(&[(None, &[Right::Maintain])]).await.unwrap().remove(0);

@@ -49,11 +49,11 @@ async fn a_stop_at_any_step_leaves_a_store_that_opens_from_its_objects() {
         let client = running.tenant("web").await;
         let mut all = history(&client, 4, 100_000, 20_000).await;
         client.forget(&ids(&all[..2])).await.unwrap();
-        let mut has_ended = tap.tend(Some(COLLECT), MUCH_LATER).unwrap();
+        let mut has_ended = tap.step_upkeep(Some(COLLECT), MUCH_LATER).unwrap();
         for step in 1..steps {
             let data = random(step, 3000);
             all.push((client.backup("more", &data[..]).await.unwrap(), data));
-            has_ended = tap.tend(None, 0).unwrap();
+            has_ended = tap.step_upkeep(None, 0).unwrap();
         }
         running.stop().await;
         for cache in ["store/index", "store/checkpoints"] {

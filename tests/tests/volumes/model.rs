@@ -33,7 +33,7 @@ struct World {
     /// The writes since then, in order.
     unflushed: Vec<(usize, Vec<u8>)>,
     snapshots: Vec<(SnapshotId, Vec<u8>)>,
-    is_tending: bool,
+    is_in_upkeep: bool,
 }
 
 impl World {
@@ -58,7 +58,7 @@ impl World {
             disk: open(&client, "v").await,
             running: Some(running),
             unflushed: Vec::new(),
-            is_tending: false,
+            is_in_upkeep: false,
             site,
             tap,
             identity,
@@ -153,17 +153,17 @@ impl World {
         }
     }
 
-    fn tend(&mut self) {
+    fn step_upkeep(&mut self) {
         let collect = Task::Collect(v1::Collect {
             now: false,
             max_waste_percent: Some(0),
             gives_up_lost: false,
         });
         let tasks = [collect, collect, Task::Optimize(v1::Optimize::default())];
-        let start = (!self.is_tending).then(|| *tasks.choose(&mut self.rng).unwrap());
-        self.is_tending = !self.tap.tend(start, 30).unwrap();
-        if self.is_tending && self.rng.random_ratio(1, 4) {
-            self.is_tending = self.tap.tend_to_the_end().map(|()| false).unwrap();
+        let start = (!self.is_in_upkeep).then(|| *tasks.choose(&mut self.rng).unwrap());
+        self.is_in_upkeep = !self.tap.step_upkeep(start, 30).unwrap();
+        if self.is_in_upkeep && self.rng.random_ratio(1, 4) {
+            self.is_in_upkeep = self.tap.tend_to_the_end().map(|()| false).unwrap();
         }
     }
 
@@ -193,13 +193,13 @@ impl World {
             self.note(range, vec![7; BLOCK]);
         }
         self.running = Some(self.site.start_with(self.tap.install(self.site.options())).await);
-        self.is_tending = false;
+        self.is_in_upkeep = false;
         self.read().await;
     }
 
     async fn finish(mut self) {
         self.flush().await;
-        if self.is_tending {
+        if self.is_in_upkeep {
             self.tap.tend_to_the_end().unwrap();
         }
         let running = self.running.take().unwrap();
@@ -230,7 +230,7 @@ async fn a_volume_matches_a_plain_file() {
                 60..72 => world.flush().await,
                 72..76 => world.map().await,
                 76..80 => world.snapshot().await,
-                80..95 => world.tend(),
+                80..95 => world.step_upkeep(),
                 95..98 => world.crash_the_client().await,
                 _ => world.crash_the_daemon().await,
             }

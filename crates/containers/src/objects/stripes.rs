@@ -148,7 +148,7 @@ impl Stripes {
     }
 
     /// Does what is due: full stripes while the store is busy, and the rest once it is quiet.
-    pub(crate) fn tend(&self, check_room: CheckRoom) -> Result<(), Error> {
+    pub(crate) fn update(&self, check_room: CheckRoom) -> Result<(), Error> {
         let mut next_scan = self.next_scan.lock();
         let start = self.environment.now();
         if self.backlog.is_hurried() {

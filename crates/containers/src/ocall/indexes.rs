@@ -84,14 +84,14 @@ impl IndexCalls {
     }
 
     pub(super) fn read_catalog(&self, call: &proto::ReadCatalog) -> Result<Vec<Bytes>, Error> {
-        let list = SnapshotListId(wire::array(&call.shelf)?);
+        let list = SnapshotListId(wire::array(&call.list)?);
         self.indexes.catalog()?.records(list, call.first, call.limit as usize)
     }
 
     pub(super) fn update_catalog(&self, call: proto::UpdateCatalog) -> Result<(), Error> {
         let records = wire::convert(&call.records, |each| {
             Ok(CatalogRecord {
-                list: SnapshotListId(wire::array(&each.shelf)?),
+                list: SnapshotListId(wire::array(&each.list)?),
                 position: each.place,
                 record: each.record.clone(),
                 is_first: each.is_first,

@@ -118,7 +118,7 @@ impl ObjectCalls {
     }
 
     fn create_one(&self, object: &proto::NewObject) -> Result<(), Error> {
-        if object.spares_reserve {
+        if object.leaves_reserve {
             self.free_space.admit()?;
         }
         let payload: Vec<&[u8]> = object.payload.iter().map(|piece| &piece[..]).collect();

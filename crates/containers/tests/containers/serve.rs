@@ -26,7 +26,7 @@ fn new_object(byte: u8) -> NewObject {
         salt: vec![4; 32].into(),
         payload,
         tail_length: 5,
-        spares_reserve: true,
+        leaves_reserve: true,
     }
 }
 
@@ -63,7 +63,7 @@ fn conversation() -> Vec<(Call, Reply)> {
         clear: true,
         cursor: "c".into(),
         records: vec![CatalogRecord {
-            shelf: id(7),
+            list: id(7),
             place: 1,
             record: "record".into(),
             is_first: true,
@@ -101,7 +101,7 @@ fn conversation() -> Vec<(Call, Reply)> {
         (Call::UpdateIndex(UpdateIndex { clear: true, cursor: "i".into(), containers }), DONE),
         cursors("c", "i"),
         (
-            Call::ReadCatalog(ReadCatalog { shelf: id(7), first: 0, limit: 9 }),
+            Call::ReadCatalog(ReadCatalog { list: id(7), first: 0, limit: 9 }),
             Reply::Records(CatalogRecords { records: vec!["record".into()] }),
         ),
         (

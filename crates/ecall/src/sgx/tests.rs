@@ -104,7 +104,7 @@ fn ask(core: &dyn Backend, request: Vec<u8>) -> core_reply::Reply {
 }
 
 fn opens(core: &dyn Backend) -> bool {
-    matches!(ask(core, open()), core_reply::Reply::Gate(_))
+    matches!(ask(core, open()), core_reply::Reply::HostView(_))
 }
 
 fn report(core: &dyn Backend) -> Option<Vec<u8>> {
@@ -179,7 +179,7 @@ fn callers_wait_while_every_slot_is_taken() {
 fn the_largest_messages_cross_and_larger_ones_are_refused() {
     let large = || padding(MAX_MESSAGE_BYTES - 100);
     let core = FIRST.load(EmptyStore(large));
-    assert!(matches!(ask(&core, [large(), open()].concat()), core_reply::Reply::Gate(_)));
+    assert!(matches!(ask(&core, [large(), open()].concat()), core_reply::Reply::HostView(_)));
     let refused = core.call(vec![0; MAX_MESSAGE_BYTES + 1]);
     assert!(matches!(refused, Err(CallError::TooLarge { .. })));
     assert!(!opens(&FIRST.load(EmptyStore(|| padding(MAX_MESSAGE_BYTES)))));

@@ -14,7 +14,7 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBuilder};
 use sealstore_containers::{Store, Wanted};
 use sealstore_proto::{
-    internal::{Rpc, Tended},
+    internal::{Rpc, UpkeepStepped},
     v1::ErrorCode,
 };
 use tokio::{
@@ -225,7 +225,7 @@ impl AutoRepair {
     }
 
     /// Runs one repair to its end.
-    async fn repair(&self) -> Result<Tended, ErrorCode> {
+    async fn repair(&self) -> Result<UpkeepStepped, ErrorCode> {
         let _running = self.running.lock().await;
         let repaired = loop {
             match self.throttle.run(Party::Host, Ecalls::step_repair).await {
@@ -252,7 +252,7 @@ enum RepairReason {
     Healing,
 }
 
-fn log(reason: RepairReason, repaired: &Result<Tended, ErrorCode>) {
+fn log(reason: RepairReason, repaired: &Result<UpkeepStepped, ErrorCode>) {
     match (reason, repaired.as_ref().map(|step| step.damaged_snapshots)) {
         (_, Err(ErrorCode::UpkeepRunning)) => {}
         (_, Err(ErrorCode::DiskFull)) => {

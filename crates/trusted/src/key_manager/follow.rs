@@ -23,7 +23,7 @@ impl KeyManager {
             Ok(_) => {}
             Err(_) => self.unseal_again()?,
         }
-        Ok(Followed { is_behind, gate_version: self.gate_version() })
+        Ok(Followed { is_behind, view_version: self.view_version() })
     }
 
     /// The owner may have sealed the keys to this machine meanwhile, in another process.
@@ -45,7 +45,7 @@ impl KeyManager {
     fn lock(&self) -> Result<()> {
         let _changing = self.host.wait_for(&self.changing);
         let (header, anchor) = newest_header(&self.host)?.ok_or(ErrorCode::Damaged)?;
-        self.changes.store(self.gate_version().saturating_add(1), Ordering::SeqCst);
+        self.changes.store(self.view_version().saturating_add(1), Ordering::SeqCst);
         *self.state.lock() = State::Locked(Arc::new(header), anchor);
         Ok(())
     }

@@ -13,7 +13,7 @@ use sealstore_format::{ErrorCode, ObjectId, Result, require};
 use sealstore_keys::{Keyring, Keys, ProposedHeader, newest_header, sealing};
 use sealstore_log::{Change, Position, store_header};
 use sealstore_proto::{
-    internal::{Gate, KeyGroup, ObjectKind, OpenMode},
+    internal::{HostView, KeyGroup, ObjectKind, OpenMode},
     v1::{self, StoreState},
 };
 use spin::Mutex;
@@ -117,15 +117,15 @@ impl KeyManager {
     }
 
     /// Grows whenever what the host needs for the outer TLS may have changed.
-    pub(crate) fn gate_version(&self) -> u64 {
+    pub(crate) fn view_version(&self) -> u64 {
         let policy_version = self.store().map_or(0, |store| store.log.policy().body.version);
         let serial = self.store().map_or(0, |store| store.log.keys().header.body().serial);
         policy_version.saturating_add(serial).saturating_add(self.changes.load(Ordering::SeqCst))
     }
 
-    pub(crate) fn gate(&self) -> Gate {
-        let mut gate = Gate {
-            version: self.gate_version(),
+    pub(crate) fn view(&self) -> HostView {
+        let mut view = HostView {
+            version: self.view_version(),
             state: self.state().kind().into(),
             ..Default::default()
         };
@@ -133,18 +133,18 @@ impl KeyManager {
             keys: vec![Bytes::copy_from_slice(key.as_bytes())],
             ..Default::default()
         };
-        gate.admitted.extend(self.owner_keys().into_iter().map(alone));
+        view.admitted.extend(self.owner_keys().into_iter().map(alone));
         if let Ok(store) = self.store() {
             let keys = store.log.keys();
-            gate.admitted.extend(store.log.policy().key_groups());
-            gate.certificate = keys.header.body().gate_certificate.clone();
-            gate.key = keys.keyring.outer_ca_key().clone();
-            gate.tls_key = keys.keyring.tls_key().clone();
-            gate.hosts = keys.header.body().hosts.clone();
-            gate.shielded = keys.header.is_shielded();
-            gate.provers = keys.provers().cloned();
+            view.admitted.extend(store.log.policy().key_groups());
+            view.certificate = keys.header.body().gate_certificate.clone();
+            view.key = keys.keyring.outer_ca_key().clone();
+            view.tls_key = keys.keyring.tls_key().clone();
+            view.hosts = keys.header.body().hosts.clone();
+            view.shielded = keys.header.is_shielded();
+            view.provers = keys.provers().cloned();
         }
-        gate
+        view
     }
 
     /// Takes the keyring that an owner has brought from its escrow.

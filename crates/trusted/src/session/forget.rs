@@ -151,7 +151,7 @@ pub(crate) fn retire(caller: &Caller<'_>, name: &str) -> Result<()> {
     let writer = store.log.writer();
     caller.tenant_with(&[Right::Delete])?;
     let list = Some((tenant, vec![ListRecord { retired, ..Default::default() }]));
-    writer.append(Change { list, spares_reserve: true, ..Default::default() })?;
+    writer.append(Change { list, leaves_reserve: true, ..Default::default() })?;
     caller.record([event]);
     Ok(())
 }

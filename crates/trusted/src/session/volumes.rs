@@ -43,13 +43,13 @@ pub(crate) fn lease(caller: &Caller<'_>, claim: v1::ClaimVolume) -> Result<Snaps
     require(before.writer == replaces || before.writer == writer, ErrorCode::Fenced)?;
     let version = before.version.checked_add(1).ok_or(ErrorCode::Damaged)?;
     // A writer renews its lease before each retry, which on a full disk must not use the reserve up.
-    let spares_reserve = before.writer == writer;
+    let leaves_reserve = before.writer == writer;
     // A slice would keep all of its request in memory.
     volume.volume = Some(VolumeState { version, writer: Bytes::copy_from_slice(&writer), holder });
     let leased = volume.clone();
     log_writer.append(Change {
         volume: change(tenant, stored, false),
-        spares_reserve,
+        leaves_reserve,
         ..Default::default()
     })?;
     Ok(leased)

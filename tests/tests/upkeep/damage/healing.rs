@@ -60,7 +60,7 @@ async fn gc_keeps_the_twin_of_a_lost_chunk_without_room_to_heal_or_an_index_to_a
     client.repair().await.unwrap();
     client.forget(&[client.backup("again", &all[0].1[..]).await.unwrap().id]).await.unwrap();
     tap.tamper(Some(Box::new(|call, reply| match call {
-        Call::Create(new) if new.objects.iter().all(|object| !object.spares_reserve) => {}
+        Call::Create(new) if new.objects.iter().all(|object| !object.leaves_reserve) => {}
         Call::Create(_) => {
             edit_reply(reply, |it| *it = Reply::Failure(HostFailure::DiskFull.into()))
         }

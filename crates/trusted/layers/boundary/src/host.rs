@@ -85,7 +85,7 @@ impl Host {
     pub fn report(&self, target: &[u8], claims: Vec<u8>) -> Result<Attested> {
         let report = self.platform.report(target, &report_data(&claims));
         let report = report.map_err(|_| ErrorCode::Internal)?;
-        Ok(Attested { claims: claims.into(), report: report.into(), gate_version: None })
+        Ok(Attested { claims: claims.into(), report: report.into(), view_version: None })
     }
 
     /// Takes a lock that may be held for long. An enclave cannot sleep, so the host does it.
@@ -288,7 +288,7 @@ impl Host {
 
     /// The encrypted records of one snapshot list, in order from `first` on.
     pub fn read_catalog(&self, list: Bytes, first: u64, limit: u32) -> Result<Vec<Bytes>> {
-        self.records(Call::ReadCatalog(internal::ReadCatalog { shelf: list, first, limit }))
+        self.records(Call::ReadCatalog(internal::ReadCatalog { list, first, limit }))
     }
 
     /// How far the host's catalog and index have each followed the log.

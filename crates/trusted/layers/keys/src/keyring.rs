@@ -27,7 +27,7 @@ impl Keyring {
         let has_seed = !has_public_cuts && key_secrets.is_none();
         let fields = internal::Keyring {
             generations: vec![random_key(host)?],
-            gate_key: signing_key()?,
+            outer_ca_key: signing_key()?,
             tls_key: signing_key()?,
             core_key: signing_key()?,
             chunking_seed: if has_seed { random_key(host)? } else { Bytes::new() },
@@ -80,7 +80,7 @@ impl Keyring {
 
     /// The key of the outer TLS's CA. The host is given it, since that TLS only keeps strangers out.
     pub fn outer_ca_key(&self) -> &Bytes {
-        &self.fields.gate_key
+        &self.fields.outer_ca_key
     }
 
     /// The daemon's key in the outer TLS, which the host is given too.

@@ -160,7 +160,7 @@ impl Log {
 
     /// Whether containers that the log does not name may hold snapshots that it has lost.
     pub fn keeps_orphans(&self) -> bool {
-        self.state.lock().recorded.keeps_strays
+        self.state.lock().recorded.keeps_orphans
     }
 
     /// Whether a change of the policy is lost, and the owner has made none since.
@@ -318,13 +318,13 @@ impl Log {
         self.look_for_damage(true).has_damage() || self.keeps_orphans()
     }
 
-    /// Learns what the host and other processes have found. With `takes_census`, the host first
+    /// Learns what the host and other processes have found. With `takes_inventory`, the host first
     /// looks for missing objects if that is due.
-    pub fn look_for_damage(&self, takes_census: bool) -> Arc<Suspicion> {
-        self.suspects.refresh(|| self.head().sequence, takes_census, false)
+    pub fn look_for_damage(&self, takes_inventory: bool) -> Arc<Suspicion> {
+        self.suspects.refresh(|| self.head().sequence, takes_inventory, false)
     }
 
-    /// Like [`Log::look_for_damage`] with a census, which is due sooner before a deletion.
+    /// Like [`Log::look_for_damage`] with an inventory, which is due sooner before a deletion.
     pub fn look_before_deleting(&self) -> Arc<Suspicion> {
         self.suspects.refresh(|| self.head().sequence, true, true)
     }

@@ -174,7 +174,7 @@ impl LogState {
     fn record(&mut self, entry: &LogEntry) {
         let recorded = &mut self.recorded;
         recorded.header_serial = recorded.header_serial.max(entry.header_serial);
-        recorded.keeps_strays = entry.keeps_strays.unwrap_or(recorded.keeps_strays);
+        recorded.keeps_orphans = entry.keeps_orphans.unwrap_or(recorded.keeps_orphans);
         recorded.clock = entry.clock.clone().or(recorded.clock.take());
         if let Some(epoch) = &entry.epoch {
             recorded.epoch = (!epoch.realm.is_empty()).then(|| epoch.clone());

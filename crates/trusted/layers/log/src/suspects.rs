@@ -155,10 +155,10 @@ impl Suspects {
     pub(crate) fn refresh(
         &self,
         head: impl Fn() -> u64,
-        takes_census: bool,
+        takes_inventory: bool,
         is_for_deleting: bool,
     ) -> Arc<Suspicion> {
-        let call = internal::FindSuspects { takes_census, is_for_deleting, head: head() };
+        let call = internal::FindSuspects { takes_inventory, is_for_deleting, head: head() };
         let before = self.state.lock().dismissals;
         let found = (!self.is_rescue()).then(|| self.host.find_suspects(call).ok());
         let mut state = self.state.lock();

@@ -9,7 +9,7 @@ use core::{
 
 use sealstore_format::{ErrorCode, Result, require};
 use sealstore_proto::{
-    internal::{AuditEvent, Tended},
+    internal::{AuditEvent, UpkeepStepped},
     v1::{UpkeepReport, UpkeepStage, reply},
 };
 
@@ -78,9 +78,9 @@ impl UpkeepJob {
     }
 
     /// Works for a moment, and goes back into its `slot` unless it has ended.
-    pub(crate) fn step_for_host(mut self, slot: &mut Option<Self>) -> Result<Tended> {
+    pub(crate) fn step_for_host(mut self, slot: &mut Option<Self>) -> Result<UpkeepStepped> {
         let report = self.step()?;
-        let tended = Tended {
+        let stepped = UpkeepStepped {
             is_finished: report.stage() == UpkeepStage::Finished,
             written_bytes: report.written_bytes,
             removed_bytes: report.removed_bytes,
@@ -88,8 +88,8 @@ impl UpkeepJob {
             damaged_snapshots: report.findings.unwrap_or_default().damaged_snapshots,
             waits_for_losses: report.waits_for_losses,
         };
-        *slot = (!tended.is_finished).then_some(self);
-        Ok(tended)
+        *slot = (!stepped.is_finished).then_some(self);
+        Ok(stepped)
     }
 
     fn end(&mut self) {

@@ -50,7 +50,7 @@ impl StartedRun {
         if had_failed != run.failure.is_some() {
             // What made the run fail may well stop this too. The history in memory then has to do.
             let change =
-                Change { upkeep_run: Some(run), spares_reserve: true, ..Default::default() };
+                Change { upkeep_run: Some(run), leaves_reserve: true, ..Default::default() };
             log.writer().append(change).ok();
         }
     }

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use sealstore_format::{ErrorCode, Result, TenantId, require};
 use sealstore_proto::{
-    internal::{Tend, Tended},
+    internal::{StepUpkeep, UpkeepStepped},
     v1::{self, upkeep::Task},
 };
 use spin::Mutex;
@@ -86,17 +86,17 @@ impl UpkeepScheduler {
     }
 
     /// Takes a step of the run that the host schedules.
-    pub fn step_scheduled(&self, tend: Tend) -> Result<Tended> {
-        self.cx.log.set_time(tend.now);
+    pub fn step_scheduled(&self, step: StepUpkeep) -> Result<UpkeepStepped> {
+        self.cx.log.set_time(step.now);
         let mut scheduled = self.cx.log.host.wait_for(&self.scheduled);
         require(scheduled.as_ref().is_none_or(|run| !run.is_repair), ErrorCode::UpkeepRunning)?;
-        let earlier = scheduled.take().filter(|_| tend.start.is_none());
+        let earlier = scheduled.take().filter(|_| step.start.is_none());
         require(!self.is_wanted.load(Ordering::SeqCst), ErrorCode::UpkeepRunning)?;
-        let run = match tend.start {
+        let run = match step.start {
             Some(upkeep) => {
                 require(host_may_start(&upkeep), ErrorCode::MissingRight)?;
                 check_request(&self.cx.log, &upkeep)?;
-                self.start(upkeep, Audience::Nobody, None, tend.now)?
+                self.start(upkeep, Audience::Nobody, None, step.now)?
             }
             None => earlier.ok_or(ErrorCode::UpkeepRunning)?,
         };
@@ -104,7 +104,7 @@ impl UpkeepScheduler {
     }
 
     /// Takes a step of the automatic repair.
-    pub fn step_repair(&self, now: i64) -> Result<Tended> {
+    pub fn step_repair(&self, now: i64) -> Result<UpkeepStepped> {
         require(!self.cx.log.is_read_only(), ErrorCode::ReadOnly)?;
         self.cx.log.set_time(now);
         let mut scheduled = self.cx.log.host.wait_for(&self.scheduled);

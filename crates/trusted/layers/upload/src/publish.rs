@@ -76,7 +76,7 @@ pub(crate) fn publish(
         let mut change = Change {
             added: segments.iter().flat_map(|segment| segment.placements.clone()).collect(),
             gained: Some(gained),
-            spares_reserve: true,
+            leaves_reserve: true,
             ..Default::default()
         };
         match commit.as_deref_mut() {

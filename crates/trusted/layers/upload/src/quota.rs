@@ -68,5 +68,5 @@ pub(crate) fn record_refusal(log: &Log, client: &dyn Uploader) -> Result<()> {
     }
     let refusal = Some(Refusal { time: now, room, backups_since: 0 });
     let list = Some((tenant, vec![ListRecord { refusal, ..Default::default() }]));
-    writer.append(Change { list, spares_reserve: true, ..Default::default() })
+    writer.append(Change { list, leaves_reserve: true, ..Default::default() })
 }

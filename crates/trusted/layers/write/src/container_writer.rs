@@ -48,7 +48,7 @@ pub fn write_containers(
         let ids = pending.frames.iter().flatten().map(|record| record.row.id);
         written.placements.push(placement(Some(container), ids.collect()));
     }
-    objects.iter_mut().for_each(|object| object.spares_reserve = !frees_space);
+    objects.iter_mut().for_each(|object| object.leaves_reserve = !frees_space);
     host.create(objects)?;
     for (frame, place) in places {
         *frame.body() = Body::Stored(place);

@@ -93,7 +93,7 @@ impl Writer<'_> {
         let record = |encoded: &Bytes| {
             let change = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
             Ok(CatalogRecord {
-                shelf: keys.list_tag(TenantId::try_from(&change.tenant)?),
+                list: keys.list_tag(TenantId::try_from(&change.tenant)?),
                 place: change.place,
                 record: keys.encrypt_token(host, Token::CatalogRecord, encoded)?,
                 is_first: change.restarts,

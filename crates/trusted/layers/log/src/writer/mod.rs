@@ -59,7 +59,7 @@ pub struct Change {
     /// Records for one tenant's snapshot list. The writer fills in their tenant and links.
     pub list: Option<(TenantId, Vec<ListRecord>)>,
     /// The entry frees nothing, so it must leave the end of the disk to those that do.
-    pub spares_reserve: bool,
+    pub leaves_reserve: bool,
     /// The entry is meant to become the base, so it sums up all before it.
     pub summarises: bool,
     /// What is repeated from entries that shortening the log will delete.
@@ -130,7 +130,7 @@ impl Log {
         }
         let writer = self.writer();
         self.set_time(now.reading);
-        writer.append(Change { spares_reserve: true, ..Default::default() })
+        writer.append(Change { leaves_reserve: true, ..Default::default() })
     }
 }
 
@@ -166,7 +166,7 @@ impl Writer<'_> {
             upkeep_run: change.upkeep_run,
             losses: change.losses.into(),
             policy_version: log.policy().body.version,
-            keeps_strays: change.keeps_orphans,
+            keeps_orphans: change.keeps_orphans,
             list_records: list_records.unwrap_or_default(),
             base,
             summary: change.summarises.then(|| log.state.lock().checkpoint()),
@@ -175,7 +175,7 @@ impl Writer<'_> {
         };
         let sequence = head.sequence.checked_add(1).ok_or(ErrorCode::Damaged)?;
         let (entry, mut object) = entry::encrypt(host, &keys, sequence, body)?;
-        object.spares_reserve = change.spares_reserve;
+        object.leaves_reserve = change.leaves_reserve;
         let own = entry.position;
         let entry = match host.create(vec![object]) {
             Ok(()) => Ok(entry),

@@ -110,5 +110,5 @@ impl Epochs {
 }
 
 fn record(epoch: SavedEpoch) -> Change {
-    Change { epoch: Some(epoch), spares_reserve: true, ..Default::default() }
+    Change { epoch: Some(epoch), leaves_reserve: true, ..Default::default() }
 }
