@@ -335,12 +335,21 @@ impl Host {
 
     /// Makes any OCall, and turns a failure that the host reports into an error.
     pub fn call(&self, call: Call) -> Result<Reply> {
+        // Damage to the catalog calls for rebuilding it, and must not pass for a lost log entry.
+        let is_for_catalog = matches!(
+            call,
+            Call::ReadDirectory(_)
+                | Call::ListSegments(_)
+                | Call::ReadCatalog(_)
+                | Call::UpdateCatalog(_)
+        );
         let request = internal::HostRequest { call: Some(call) }.encode_to_vec();
         let reply = self.platform.call_host(request).map_err(|_| ErrorCode::StorageFailed)?;
         let reply =
             internal::HostReply::decode(Bytes::from(reply)).ok().and_then(|reply| reply.reply);
         match reply.ok_or(ErrorCode::StorageFailed)? {
             Reply::Failure(failure) => Err(match HostFailure::try_from(failure) {
+                Ok(HostFailure::Damaged) if is_for_catalog => ErrorCode::StaleCatalog,
                 Ok(HostFailure::NotFound | HostFailure::Damaged) => ErrorCode::Damaged,
                 Ok(HostFailure::AlreadyExists) => ErrorCode::Conflict,
                 Ok(HostFailure::DiskFull) => ErrorCode::DiskFull,
