@@ -6,8 +6,8 @@ use bytes::Bytes;
 use prost::Message;
 use sealstore_authority::KeyHeader;
 use sealstore_boundary::{Host, SealingKey, object_name};
-use sealstore_format::{ObjectId, Result};
-use sealstore_proto::internal::{NewObject, ObjectKind, SealedKeys};
+use sealstore_format::{ErrorCode, ObjectId, Result};
+use sealstore_proto::internal::{NewObject, ObjectKind, Part, SealedKeys};
 
 use crate::{cipher::Cipher, keyring::Keyring, keys::Keys};
 
@@ -41,26 +41,34 @@ pub struct Unsealed {
 
 /// The keys of `header`, if this code on this machine has sealed them.
 pub fn unseal(host: &Host, header: &KeyHeader) -> Result<Option<Unsealed>> {
-    let mut ids = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?.into_iter();
-    Ok(ids.find_map(|id| {
-        let (keyring, key) = open(host, header, id)?;
-        Some(Unsealed {
-            keys: Keys::new(header.clone(), keyring).ok()?,
-            is_outdated: key.is_outdated,
-        })
-    }))
+    let mut none = Ok(None);
+    for id in host.newest(ObjectKind::SealedKeys, MAX_SEALED)? {
+        let part = host.read_whole(ObjectKind::SealedKeys, id);
+        // A read that may work next time must not leave the store locked, waiting for its owner.
+        if matches!(part, Err(ErrorCode::StorageFailed)) {
+            none = Err(ErrorCode::StorageFailed);
+        }
+        if let Some((keyring, key)) = part.ok().and_then(|part| open(host, header, part))
+            && let Ok(keys) = Keys::new(header.clone(), keyring)
+        {
+            return Ok(Some(Unsealed { keys, is_outdated: key.is_outdated }));
+        }
+    }
+    none
 }
 
 /// Seals `keys` to the processor as it is now, and removes what its older microcode could open.
 pub fn seal_again(host: &Host, keys: &Keys) -> Result<()> {
     let mut outdated = host.newest(ObjectKind::SealedKeys, MAX_SEALED)?;
-    outdated.retain(|&id| open(host, &keys.header, id).is_some_and(|(_, key)| key.is_outdated));
+    outdated.retain(|&id| {
+        let part = host.read_whole(ObjectKind::SealedKeys, id).ok();
+        part.and_then(|it| open(host, &keys.header, it)).is_some_and(|(_, key)| key.is_outdated)
+    });
     seal(host, keys)?;
     host.remove(ObjectKind::SealedKeys, outdated)
 }
 
-fn open(host: &Host, header: &KeyHeader, id: ObjectId) -> Option<(Keyring, SealingKey)> {
-    let part = host.read_whole(ObjectKind::SealedKeys, id).ok()?;
+fn open(host: &Host, header: &KeyHeader, part: Part) -> Option<(Keyring, SealingKey)> {
     let sealed = SealedKeys::decode(part.payload).ok()?;
     let key = host.sealing_key(Some(&sealed.key_request)).ok()?;
     let keyring =
