@@ -18,6 +18,12 @@ const MARKER: &str = "sealstore.format";
 const FORMAT: u32 = 1;
 /// What file systems and desktops put in a folder that their users think empty.
 const HARMLESS: [&str; 2] = ["lost+found", ".DS_Store"];
+const CANNOT_SYNC: [io::ErrorKind; 4] = [
+    io::ErrorKind::PermissionDenied,
+    io::ErrorKind::InvalidInput,
+    io::ErrorKind::ReadOnlyFilesystem,
+    io::ErrorKind::Unsupported,
+];
 
 fn marker_text(format: u32) -> String {
     let statement = format!("sealstore format {format}");
@@ -130,7 +136,15 @@ pub(crate) fn create_durably(files: &dyn FileSystem, dir: &Path) -> io::Result<(
     if let Err(error) = files.remove_permissions(dir, closed_to) {
         tracing::warn!("cannot close {dir:?} to other users ({error}), so they may copy the store");
     }
-    dir.ancestors().skip(1).take(missing).try_for_each(|parent| files.sync_folder(parent))
+    // A folder that exists may come from an attempt that was cut short, and not be durable yet.
+    let mut parents = dir.ancestors().skip(1).take(missing.max(1));
+    match parents.try_for_each(|parent| files.sync_folder(parent)) {
+        // No later sync would save its name, so the next attempt has to make it anew.
+        Err(error) if missing > 0 => files.remove_folder(dir).and(Err(error)),
+        // Its parent may be closed to this user, or on a file system that cannot be written.
+        Err(error) if CANNOT_SYNC.contains(&error.kind()) => Ok(()),
+        synced => synced,
+    }
 }
 
 /// The right to write to a store's folder. The kernel takes it back if the process dies.
