@@ -124,6 +124,12 @@ impl<'a> Update<'a> {
             && self.target.blame(self.target.points().is_rewound_to(earlier))?
         {
             return Err(ReplicaError::Rewound);
+        } else if earlier.number > 0
+            && self.target.blame(self.target.points().last())?.as_ref() != Some(earlier)
+        {
+            // The last update ended just after it wrote the marker, maybe because that did not sync.
+            // If the point outlasted it, the copy would look rewound after a power cut.
+            self.target.blame(self.target.points().set_marker(earlier))?;
         }
         self.target.blame(self.target.points().keep(earlier))?;
         self.target.blame(self.target.points().discard_beyond(earlier))?;
