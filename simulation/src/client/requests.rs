@@ -1,0 +1,96 @@
+//! What tenants and upkeep ask of the core, each in a session of its own.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use sealstore_proto::{
+    internal::Rpc,
+    v1::{self, Snapshot, UpkeepReport, UpkeepStage, reply, request, upkeep::Task},
+};
+
+use super::{identity::Identity, session::Session};
+use crate::{
+    site::{daemon::Daemon, outcome::Outcome},
+    world::{tasks::fail, trace::note},
+};
+
+/// An identity at a daemon.
+#[derive(Clone)]
+pub(crate) struct Client<'a> {
+    pub(crate) daemon: Rc<Daemon>,
+    pub(crate) identity: &'a Identity,
+}
+
+impl<'a> Client<'a> {
+    pub(crate) fn open(&self, rpc: Rpc) -> Outcome<Session<'a>> {
+        Session::open(&self.daemon, self.identity, rpc)
+    }
+
+    pub(crate) fn manage(&self, request: request::Kind) -> Outcome<reply::Kind> {
+        self.open(Rpc::Manage)?.call(request)
+    }
+
+    pub(crate) fn snapshots(&self) -> Outcome<Vec<Snapshot>> {
+        let (mut session, mut all) = (self.open(Rpc::List)?, Vec::new());
+        session.send(request::Kind::ListSnapshots(v1::ListSnapshots::default()));
+        loop {
+            let reply::Kind::Snapshots(page) = session.receive()? else { fail!("no listing") };
+            all.extend(page.snapshots);
+            if page.last {
+                return Ok(all);
+            }
+        }
+    }
+
+    pub(crate) fn volumes(&self) -> Outcome<Vec<Snapshot>> {
+        match self.manage(request::Kind::ListVolumes(v1::ListVolumes {}))? {
+            reply::Kind::Snapshots(page) => Ok(page.snapshots),
+            other => fail!("ListVolumes was answered by {other:?}"),
+        }
+    }
+
+    /// Appends all of a snapshot or a volume to `content`, which keeps what came before a failure.
+    pub(crate) fn download(&self, id: &[u8], content: &mut Vec<u8>) -> Outcome<Snapshot> {
+        let mut session = self.open(Rpc::Download)?;
+        let snapshot = id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let select = v1::Select { snapshot, by_id: true, ..Default::default() };
+        let selected = snapshot_in(session.call(request::Kind::Select(select))?);
+        let ranges = vec![v1::Range { offset: 0, length: selected.length }];
+        session.send(request::Kind::Read(v1::Read { ranges, min_version: 0 }));
+        while (content.len() as u64) < selected.length {
+            let reply::Kind::Content(piece) = session.receive()? else { fail!("no content") };
+            content.extend_from_slice(&piece.content);
+        }
+        Ok(selected)
+    }
+
+    pub(crate) fn set_forgotten(&self, id: &Bytes, is_forgotten: bool) -> Outcome<()> {
+        let forget = v1::Forget { snapshots: vec![id.clone()], ..Default::default() };
+        let kind = if is_forgotten { request::Kind::Forget } else { request::Kind::Unforget };
+        self.manage(kind(forget)).map(drop)
+    }
+
+    /// Runs upkeep to its end, and returns the last report.
+    pub(crate) fn upkeep(&self, task: Task) -> Outcome<UpkeepReport> {
+        let mut session = self.open(Rpc::Maintain)?;
+        session.send(request::Kind::Upkeep(v1::Upkeep { task: Some(task), dry_run: false }));
+        loop {
+            match session.receive()? {
+                reply::Kind::Report(report) if report.stage() == UpkeepStage::Finished => {
+                    return Ok(report);
+                }
+                reply::Kind::DamagedObject(object) => {
+                    note!("upkeep finds {} {:?}", object.name, object.state());
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+pub(crate) fn snapshot_in(reply: reply::Kind) -> Snapshot {
+    match reply {
+        reply::Kind::Snapshot(snapshot) => snapshot,
+        other => fail!("a snapshot was due, and not {other:?}"),
+    }
+}

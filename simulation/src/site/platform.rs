@@ -1,0 +1,70 @@
+//! The core's surroundings: seeded randomness, and OCalls at which other tasks may run.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use prost::Message;
+use rand::{RngCore, rngs::SmallRng};
+use sealstore_containers::Store;
+use sealstore_proto::internal::{
+    Done, Halt, HostReply, HostRequest, Pause, host_reply::Reply, host_request::Call,
+};
+use sealstore_trusted::{Platform, PlatformError, SealingKey};
+
+use super::process::Process;
+use crate::world::{dice, tasks};
+
+pub(super) struct SimulatedPlatform {
+    store: Arc<Store>,
+    process: Arc<Process>,
+    randomness: Mutex<SmallRng>,
+    /// These two requests, encoded, so that no other has to be decoded.
+    pause: Vec<u8>,
+    halt: Vec<u8>,
+}
+
+impl SimulatedPlatform {
+    pub(super) fn new(store: Arc<Store>, process: Arc<Process>) -> Self {
+        let [pause, halt] = [Call::Pause(Pause {}), Call::Halt(Halt {})]
+            .map(|call| HostRequest { call: Some(call) }.encode_to_vec());
+        Self { store, process, randomness: dice::fork().into(), pause, halt }
+    }
+
+    fn require_life(&self) -> Result<(), PlatformError> {
+        self.process.is_alive().then_some(()).ok_or(PlatformError)
+    }
+}
+
+impl Platform for SimulatedPlatform {
+    fn fill_random(&self, bytes: &mut [u8]) -> Result<(), PlatformError> {
+        self.randomness.lock().fill_bytes(bytes);
+        Ok(())
+    }
+
+    /// All machines have the same key, so a standby and a replica open with no recovery.
+    fn sealing_key(&self, _: Option<&[u8]>) -> Result<SealingKey, PlatformError> {
+        Ok(SealingKey { secret: vec![1; 32].into(), request: Vec::new(), is_outdated: false })
+    }
+
+    fn report(&self, _: &[u8], _: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
+        Ok(Vec::new())
+    }
+
+    fn call_host(&self, request: Vec<u8>) -> Result<Vec<u8>, PlatformError> {
+        if request == self.pause {
+            // The job waits for a lock. A longer sleep than the host's saves most of the spinning.
+            tasks::sleep(Duration::from_micros(dice::range(200..20_000)));
+            return Ok(HostReply { reply: Some(Reply::Done(Done {})) }.encode_to_vec());
+        }
+        if request == self.halt {
+            self.process.note_need_of_restart();
+        }
+        tasks::pause();
+        self.process.wait_for_turn();
+        self.require_life()?;
+        let reply = self.store.serve(request);
+        // What the host has read may be out of date by the time that the core sees it.
+        tasks::pause();
+        self.require_life().map(|()| reply)
+    }
+}
