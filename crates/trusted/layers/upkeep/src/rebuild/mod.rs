@@ -55,6 +55,9 @@ pub(crate) async fn rebuild_log(cx: Arc<UpkeepContext>, progress: Progress) -> R
     // After a crash, this makes the next writer finish the work and judge the snapshots.
     cx.log.suspects.add_records();
     cx.log.take_over()?;
+    // The host may still have containers that a lost entry retired, and that it is about to delete.
+    // They have to go first, or the new log would build on them.
+    cx.log.host.tidy(false).ok();
     let has_catalog = cx.log.writer().has_followed();
     let mut run = UpkeepRun::new(cx.clone(), progress, Purpose::Rebuild)?;
     read_remains(&mut run).await?;
