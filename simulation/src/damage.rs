@@ -125,7 +125,8 @@ fn twins(image: &Image) -> Vec<PathBuf> {
     files
 }
 
-fn twin_of(path: &Path) -> Option<PathBuf> {
+/// The spare of a key or a log entry, or the file that a spare stands for.
+pub(crate) fn twin_of(path: &Path) -> Option<PathBuf> {
     let mut parts = path.strip_prefix(STORE).ok()?.iter();
     let folder = match (parts.next()?.to_str()?, parts.clone().count()) {
         ("keys" | "log", _) => "spares",

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `run`, `plan` | a run from start to end, and what its seed chooses |
 //! | `round`, `damage`, `audit` | work under faults, and the check of every promise that follows |
+//! | `disaster` | what must still hold once any files are lost |
 //! | `workload` | what clients do, and the model of what they have been promised |
 //! | `client` | the inner session, as a client and the daemon drive it |
 //! | `site` | the product with its platform, its environment and its bucket |
@@ -17,6 +18,7 @@
 mod audit;
 mod client;
 mod damage;
+mod disaster;
 mod disk;
 mod plan;
 #[cfg(test)]

@@ -101,6 +101,7 @@ impl Plan {
             Fault::BadSector if self.is_bucket => 0.0,
             Fault::ReplicaPowerCut | Fault::ReplicaError if !self.has_replica => 0.0,
             Fault::DataLoss if !self.may_lose_data => 0.0,
+            Fault::Disaster => 0.0,
             Fault::Takeover | Fault::Outage => 0.002,
             Fault::ReadError | Fault::RequestError | Fault::Kill => 0.005,
             Fault::PowerCut | Fault::Disconnect | Fault::ReplicaPowerCut => 0.01,

@@ -1,10 +1,13 @@
 //! Mistakes that the simulation has found in the product. Any change moves the seeds that found
-//! them, so each is provoked here by a fault that is aimed at it.
+//! them, so each is provoked here on purpose.
 
 use std::rc::Rc;
 
+use sealstore_proto::v1::{self, upkeep::Task};
+
 use crate::{
     audit::audit,
+    disaster,
     round::Cast,
     run::run_script,
     site::outcome::require,
@@ -18,12 +21,12 @@ use crate::{
 /// The seeds vary the settings, the kind of error, and what a power cut keeps.
 fn holds(fault: Fault, script: fn(&Rc<Cast>)) {
     let mut hits = 0;
-    for seed in 0..12 {
+    for seed in 0..20 {
         let report = run_script(seed, false, script);
         let report = report.unwrap_or_else(|failure| panic!("seed {seed}: {}", failure.reason));
         hits += usize::from(report.tally.faults.contains_key(&fault));
     }
-    assert!(hits >= 6, "the fault has struck in only {hits} runs");
+    assert!(hits >= 10, "the fault has struck in only {hits} runs");
 }
 
 fn back_up(cast: &Cast) {
@@ -76,4 +79,20 @@ fn replicate_twice(cast: &Cast) {
     cast.offsite.update(&cast.scene);
     cast.offsite.verify(&cast.scene);
     audit(cast, false);
+}
+
+/// With stripes, the host deletes a retired container only at its next scan of them.
+#[test]
+fn a_rebuilt_log_names_no_container_that_the_host_is_about_to_delete() {
+    holds(Fault::Disaster, |cast| {
+        let (worker, owner) = (&cast.workers[0], cast.scene.client(&cast.owner));
+        for _ in 0..3 {
+            let place = require(Work::Backup, backups::back_up(worker));
+            require(Work::Repair, owner.upkeep(Task::Repair(v1::Repair {})));
+            require(Work::Forget, backups::forget(worker, place));
+        }
+        let collect = v1::Collect { now: true, ..Default::default() };
+        require(Work::Collect, owner.upkeep(Task::Collect(collect)));
+        (0..12).for_each(|_| disaster::strike(&cast.scene));
+    });
 }

@@ -14,6 +14,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 use crate::{
     audit::audit,
     client::{identity::Identity, owner},
+    disaster,
     plan::Plan,
     round::{self, Cast},
     site::{outcome::require, supervisor::Site},
@@ -76,6 +77,9 @@ pub fn run(seed: u64, shows_trace: bool) -> Result<Report, Failure> {
         for number in 1..=rounds {
             round::play(cast);
             audit(cast, number == rounds);
+        }
+        if dice::chance(0.5) {
+            disaster::strike(&cast.scene);
         }
     })
 }

@@ -7,7 +7,7 @@ use std::{
 
 use sealstore_containers::{Error, ScrubStep, Store, Wanted};
 use sealstore_proto::{
-    internal::{Follow, Mend, Tend, core_reply::Reply, core_request::Call},
+    internal::{Follow, StepRepair, StepUpkeep, core_reply::Reply, core_request::Call},
     v1::{Upkeep, upkeep::Task},
 };
 
@@ -34,7 +34,7 @@ pub(super) fn start(daemon: &Rc<Daemon>, is_bucket: bool) {
 /// Runs upkeep as the daemon's schedule does.
 pub(crate) fn run_scheduled(daemon: &Daemon, task: Task) -> Outcome<()> {
     let mut start = Some(Upkeep { task: Some(task), dry_run: false });
-    run_steps(daemon, || Call::Tend(Tend { start: start.take(), now: clock::now() }))
+    run_steps(daemon, || Call::StepUpkeep(StepUpkeep { start: start.take(), now: clock::now() }))
 }
 
 fn keep_mending(daemon: &Rc<Daemon>) -> Outcome<()> {
@@ -46,7 +46,10 @@ fn keep_mending(daemon: &Rc<Daemon>) -> Outcome<()> {
             rest = Duration::ZERO;
             continue;
         }
-        judge(Work::SelfRepair, run_steps(daemon, || Call::Mend(Mend { now: clock::now() })));
+        judge(
+            Work::SelfRepair,
+            run_steps(daemon, || Call::StepRepair(StepRepair { now: clock::now() })),
+        );
         rest = (2 * rest + Duration::from_millis(100)).min(LONGEST_REST);
     }
 }
@@ -77,8 +80,8 @@ fn run_steps(daemon: &Daemon, mut next: impl FnMut() -> Call) -> Outcome<()> {
     let _last_room = daemon.last_room();
     loop {
         match daemon.call(next())? {
-            Reply::Tended(tended) if tended.is_finished => return Ok(()),
-            Reply::Tended(_) => tasks::pause(),
+            Reply::UpkeepStepped(stepped) if stepped.is_finished => return Ok(()),
+            Reply::UpkeepStepped(_) => tasks::pause(),
             _ => fail!("a step of upkeep gave no report"),
         }
     }

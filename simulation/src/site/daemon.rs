@@ -13,7 +13,7 @@ use sealstore_proto::{
     internal::{
         Attest, Close, CoreReply, CoreRequest, Open, core_reply::Reply, core_request::Call,
     },
-    v1::{Claims, StoreState},
+    v1::{Claims, ErrorCode, StoreState},
 };
 use sealstore_trusted::Core;
 
@@ -22,7 +22,7 @@ use super::{
     platform::SimulatedPlatform,
     process::Process,
 };
-use crate::world::tasks::{self, ensure, fail};
+use crate::world::tasks::{self, fail};
 
 pub(crate) struct Daemon {
     pub(crate) process: Arc<Process>,
@@ -48,8 +48,12 @@ impl Daemon {
         let core = Core::new(Box::new(SimulatedPlatform::new(store.clone(), process.clone())));
         let (certificate, users, is_stopping) = Default::default();
         let daemon = Self { process, core, store, threads, certificate, users, is_stopping };
-        let Reply::Gate(gate) = daemon.call(Call::Open(open))? else { fail!("Open gave no gate") };
-        ensure!(gate.state() != StoreState::Locked, "the store has lost its sealed keys");
+        let Reply::HostView(view) = daemon.call(Call::Open(open))? else {
+            fail!("Open gave no view")
+        };
+        if view.state() == StoreState::Locked {
+            return Err(Stop::Refused(ErrorCode::Locked));
+        }
         let certificate = daemon.attest()?.certificate;
         daemon.certificate.get_or_init(|| certificate);
         Ok(Rc::new(daemon))

@@ -181,7 +181,7 @@ impl Site {
                     settings: Some(self.plan.settings),
                     expected_owner: self.owner.as_bytes().to_vec().into(),
                     indexes_later: self.plan.is_bucket,
-                    is_far: self.plan.is_bucket,
+                    is_remote: self.plan.is_bucket,
                     ..Default::default()
                 };
                 judge(Work::Start, Daemon::start(process.clone(), store, open, self.plan.threads))

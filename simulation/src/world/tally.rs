@@ -47,6 +47,8 @@ kinds! {
         DamagedCache,
         /// A container is lost or ruined with no regard for redundancy.
         DataLoss,
+        /// Any file is lost or ruined together with its spare, in a copy of the store.
+        Disaster,
         /// A request to the bucket fails.
         RequestError,
         /// The bucket answers nothing for a while.
@@ -119,6 +121,8 @@ kinds! {
         PruneReplica,
         /// Opening the replica, and restoring and checking all of it.
         OpenReplica,
+        /// The owner's `repair` after a disaster.
+        Salvage,
         /// The check of every promise that follows each round of faults.
         Audit,
     }
