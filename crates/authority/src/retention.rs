@@ -17,7 +17,6 @@ const CLOCK_SKEW: i64 = DAY;
 
 /// A reason to keep snapshots. A period with no snapshot does not use up a rule's count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Rule {
     /// The newest so many.
     Last(u32),
@@ -70,8 +69,7 @@ impl Rule {
     }
 
     /// How many snapshots or periods it keeps. A span counts as 1 unless it is empty.
-    #[doc(hidden)]
-    pub fn count(self) -> u32 {
+    fn count(self) -> u32 {
         match self {
             Self::Last(n) | Self::Hourly(n) | Self::Daily(n) => n,
             Self::Weekly(n) | Self::Monthly(n) | Self::Yearly(n) => n,

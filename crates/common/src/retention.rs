@@ -7,21 +7,21 @@ use sealstore_proto::v1;
 pub fn to_wire(rules: &[Rule]) -> v1::Retention {
     let mut wire = v1::Retention::default();
     for &rule in rules {
-        let count = match rule {
-            Rule::Last(_) => &mut wire.last,
-            Rule::Hourly(_) => &mut wire.hourly,
-            Rule::Daily(_) => &mut wire.daily,
-            Rule::Weekly(_) => &mut wire.weekly,
-            Rule::Monthly(_) => &mut wire.monthly,
-            Rule::Yearly(_) => &mut wire.yearly,
+        let (field, count) = match rule {
+            Rule::Last(count) => (&mut wire.last, count),
+            Rule::Hourly(count) => (&mut wire.hourly, count),
+            Rule::Daily(count) => (&mut wire.daily, count),
+            Rule::Weekly(count) => (&mut wire.weekly, count),
+            Rule::Monthly(count) => (&mut wire.monthly, count),
+            Rule::Yearly(count) => (&mut wire.yearly, count),
             Rule::Within(span) => {
                 wire.within_seconds = wire.within_seconds.max(span.as_secs());
                 continue;
             }
-            // `Rule::Latest` always holds, so a policy has no field for it.
-            _ => continue,
+            // This rule always holds, so a policy has no field for it.
+            Rule::Latest => continue,
         };
-        *count = rule.count().max(*count);
+        *field = count.max(*field);
     }
     wire
 }

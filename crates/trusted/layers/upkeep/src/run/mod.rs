@@ -72,7 +72,9 @@ impl UpkeepRun {
         cx.pins.rewind();
         let (head, totals, lists) = cx.log.totals_and_lists();
         // Reading the log passes through every size that the store has had since its base.
-        let most_containers = totals.containers.max(2 * (head.sequence - cx.log.base()));
+        // A follower's base may have moved past `head` by now.
+        let most_containers =
+            totals.containers.max(2 * head.sequence.saturating_sub(cx.log.base()));
         Ok(Self {
             ledger: Ledger::new(&cx.log, most_containers, cx.memory_bytes / 4 * 3),
             rewriter: Rewriter::default(),
@@ -96,7 +98,8 @@ impl UpkeepRun {
     ) -> Result<Self> {
         let mut run = Self::new(cx, progress, purpose)?;
         let head = core::mem::replace(&mut run.position, History(&run.cx.log).start()?);
-        run.progress.begin(UpkeepStage::ReadingLog, head.sequence - run.position.sequence).await;
+        let entries = head.sequence.saturating_sub(run.position.sequence);
+        run.progress.begin(UpkeepStage::ReadingLog, entries).await;
         while run.position.sequence < head.sequence {
             run.read_entry()?;
             run.progress.finish_item(READ_EFFORT).await;
