@@ -1,16 +1,11 @@
 //! Table 1 and figure 4 of "Deduplication vs Privacy Tradeoffs in Cloud Storage" (FH-Dedup), with
 //! the counters that the core uses.
 
-#[path = "../../crates/counting/tests/in_memory/mod.rs"]
-mod in_memory;
-
 use std::{collections::HashMap, num::NonZeroU32};
 
 use rand::{Rng, SeedableRng, distr::weighted::WeightedIndex, rngs::StdRng};
-use sealstore_counting::{Access, ChunkKey, Counter, Eviction, Method, bucket_of};
+use sealstore_counting::{Access, ChunkKey, Counter, Eviction, Method, bucket_of, probe::InMemory};
 use sealstore_leakage::{ChunkNumber, View};
-
-use self::in_memory::InMemory;
 
 const CHUNKS: usize = 10_000;
 const REFERENCES: usize = 100_000_000;

@@ -5,7 +5,7 @@
 //! it is unsure of leads to a further copy, never to a further reference.
 //!
 //! This crate never sees a chunk or a key. Its caller hashes the chunks, and encrypts what goes
-//! [`Outside`]. `tests/counters.rs` shows each method in use.
+//! [`Outside`]. `probe::InMemory` has an example.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -18,6 +18,8 @@ mod budget;
 mod estimated;
 mod hiding;
 mod outside;
+#[cfg(feature = "probe")]
+pub mod probe;
 
 use alloc::vec::Vec;
 use core::num::NonZeroU32;

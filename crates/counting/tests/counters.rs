@@ -2,16 +2,13 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod in_memory;
-
 use std::{collections::HashMap, num::NonZeroU32};
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use sealstore_counting::{
     Access, Bound, ChunkKey, CopyId, Counter, Eviction, Method, Outside, Slot, Spent,
+    probe::InMemory,
 };
-
-use self::in_memory::InMemory;
 
 const T: NonZeroU32 = NonZeroU32::new(5).unwrap();
 

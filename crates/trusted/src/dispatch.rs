@@ -15,7 +15,7 @@ use crate::{
 
 /// The trusted core of one store.
 pub struct Core {
-    host: Host,
+    pub(crate) host: Host,
     pub(crate) opened: Once<(Instance, Sessions<dyn Session>)>,
 }
 
@@ -23,13 +23,6 @@ impl Core {
     /// Makes a core, which does nothing until the host opens it.
     pub fn new(platform: Box<dyn Platform>) -> Self {
         Self { host: Host::new(platform), opened: Once::new() }
-    }
-
-    /// Has the core tell `listener` which chunk is behind all that the host sees.
-    #[cfg(feature = "probe")]
-    pub fn probed(mut self, listener: sealstore_boundary::probe::Listener) -> Self {
-        self.host.probe = Some(listener);
-        self
     }
 
     /// Answers an encoded `CoreRequest` with an encoded `CoreReply`. Any bytes get an answer, and

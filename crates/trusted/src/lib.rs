@@ -22,12 +22,12 @@ pub mod fuzzing;
 mod instance;
 mod key_manager;
 mod key_service;
+#[cfg(feature = "probe")]
+pub mod probe;
 mod session;
 mod settings;
 mod status;
 mod store;
 
 pub use self::dispatch::Core;
-#[cfg(feature = "probe")]
-pub use sealstore_boundary::probe;
 pub use sealstore_boundary::{Platform, PlatformError, SealingKey};

@@ -25,9 +25,9 @@ const SPINS_BEFORE_PAUSE: usize = 200;
 pub struct Host {
     platform: Arc<dyn Platform>,
     machine_key: Arc<Zeroizing<Vec<u8>>>,
-    /// Present while leakage is measured.
+    /// It hears which chunk is behind what the host sees, while leakage is measured.
     #[cfg(feature = "probe")]
-    pub probe: Option<crate::probe::Listener>,
+    pub probe: crate::probe::Probe,
 }
 
 /// An object's name, as the host knows it.
@@ -42,7 +42,7 @@ impl Host {
             platform: platform.into(),
             machine_key: Arc::default(),
             #[cfg(feature = "probe")]
-            probe: None,
+            probe: Default::default(),
         }
     }
 
@@ -56,12 +56,6 @@ impl Host {
     pub fn sealing_key(&self, request: Option<&[u8]>) -> Result<SealingKey> {
         let key = self.platform.sealing_key(request).map_err(|_| ErrorCode::Internal)?;
         Ok(SealingKey { secret: [&key.secret[..], &self.machine_key].concat().into(), ..key })
-    }
-
-    /// Tells the probe, if there is one, what has happened to the chunk with this `fingerprint`.
-    #[cfg(feature = "probe")]
-    pub fn reveal(&self, fingerprint: &sealstore_format::Fingerprint, event: crate::probe::Event) {
-        self.probe.iter().for_each(|listener| listener(&fingerprint.0, event));
     }
 
     /// Fills `bytes` with randomness that the host cannot predict.

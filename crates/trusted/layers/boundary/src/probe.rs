@@ -5,6 +5,8 @@
 
 use alloc::sync::Arc;
 
+use sealstore_format::Fingerprint;
+
 /// Is called with the SHA-256 of a chunk, and what has happened to that chunk.
 pub type Listener = Arc<dyn Fn(&[u8; 32], Event) + Send + Sync>;
 
@@ -17,4 +19,29 @@ pub enum Event {
     Tag(u64),
     /// It is counted under this key.
     CountKey(u64),
+}
+
+/// Passes events on to a listener, if there is one.
+#[derive(Clone, Default)]
+pub struct Probe(pub Option<Listener>);
+
+impl Probe {
+    /// Reports [`Event::Sent`] for each of these chunks.
+    pub fn sent(&self, chunks: &[Fingerprint]) {
+        chunks.iter().for_each(|chunk| self.report(chunk, Event::Sent));
+    }
+
+    /// Reports [`Event::Tag`].
+    pub fn tagged(&self, chunk: &Fingerprint, tag: u64) {
+        self.report(chunk, Event::Tag(tag));
+    }
+
+    /// Reports [`Event::CountKey`].
+    pub fn counted(&self, chunk: &Fingerprint, key: u64) {
+        self.report(chunk, Event::CountKey(key));
+    }
+
+    fn report(&self, chunk: &Fingerprint, event: Event) {
+        self.0.iter().for_each(|listener| listener(&chunk.0, event));
+    }
 }

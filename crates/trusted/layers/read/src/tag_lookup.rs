@@ -16,7 +16,7 @@ impl ChunkStore {
         let tag = |label: &Label| {
             let tag = keys.chunk_tag(label)?;
             #[cfg(feature = "probe")]
-            self.log.host.reveal(&label.fingerprint, sealstore_boundary::probe::Event::Tag(tag));
+            self.log.host.probe.tagged(&label.fingerprint, tag);
             Some(tag)
         };
         self.look_up(labels, tag, |table, label| table.find(label))

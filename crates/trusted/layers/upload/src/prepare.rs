@@ -109,9 +109,7 @@ pub(crate) fn prepare(
         places.push(fingerprints.len() - 1);
     }
     #[cfg(feature = "probe")]
-    for fingerprint in &fingerprints {
-        cx.log.host.reveal(fingerprint, sealstore_boundary::probe::Event::Sent);
-    }
+    cx.log.host.probe.sent(&fingerprints);
     let (space, copies) = cx.epochs.place_chunks(tenant, &fingerprints, now)?;
     let mut batch = Vec::with_capacity(places.len());
     for (place, content) in places.into_iter().zip(runs.into_iter().flatten()) {

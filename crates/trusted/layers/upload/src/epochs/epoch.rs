@@ -57,7 +57,7 @@ impl Epoch {
         let key = |fingerprint: &Fingerprint| {
             let key = keys.count_key(self.realm, fingerprint);
             #[cfg(feature = "probe")]
-            host.reveal(fingerprint, sealstore_boundary::probe::Event::CountKey(key.0));
+            host.probe.counted(fingerprint, key.0);
             key
         };
         let chunks: Vec<_> = fingerprints.iter().map(key).collect();

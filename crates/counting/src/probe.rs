@@ -1,20 +1,33 @@
-//! A stand-in for the host, shared by the tests and by the experiments in `benches`.
+//! A stand-in for the host that shows what the host would see. It exists only with the `probe`
+//! feature, which no enclave has.
 
-use std::collections::HashMap;
+use alloc::vec::Vec;
 
-use sealstore_counting::{Outside, Slot, Spent};
+use hashbrown::HashMap;
+
+use crate::{Outside, Slot, Spent};
 
 /// A table in memory that counts its accesses, for tests and experiments. Its randomness is the
 /// same in every run.
+///
+/// ```
+/// use std::num::NonZeroU32;
+/// use sealstore_counting::{ChunkKey, Counter, Method, probe::InMemory};
+///
+/// let max_references = NonZeroU32::new(2).unwrap();
+/// let mut counter = Counter::new(Method::Bounded { max_references }, 1000);
+/// let copies = counter.count(&[ChunkKey(7); 3], &mut InMemory::default()).unwrap();
+/// assert!(copies[0] == copies[1] && copies[1] != copies[2]);
+/// ```
 #[derive(Debug, Default)]
-pub(crate) struct InMemory {
+pub struct InMemory {
     slots: HashMap<Slot, (Option<Vec<u8>>, u64)>,
     draws: u64,
 }
 
 impl InMemory {
     /// How often each slot was read or written.
-    pub(crate) fn accesses(&self) -> impl Iterator<Item = (Slot, u64)> {
+    pub fn accesses(&self) -> impl Iterator<Item = (Slot, u64)> {
         self.slots.iter().map(|(&slot, &(_, accesses))| (slot, accesses))
     }
 
