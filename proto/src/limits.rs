@@ -43,9 +43,9 @@ pub const MAX_TENANT_VOLUMES: usize = 256;
 /// The most volumes in a store.
 pub const MAX_VOLUMES: usize = 16 << 10;
 /// The most keys that one request may ask for, and chunks that one proof may cover.
-pub const MAX_SEALED_BATCH: usize = 1024;
+pub const MAX_KEY_BATCH: usize = 1024;
 /// What encrypting a chunk adds to it at most: a byte that names its codec, and a tag.
-pub const SEALING_BYTES: usize = 17;
+pub const ENCRYPTION_BYTES: usize = 17;
 /// The length of the envelope in `Locks`.
 pub const ENVELOPE_BYTES: usize = 80;
 /// The length of each key in `Locks`.

@@ -21,11 +21,11 @@ pub fn info(owners: &OwnerChain) -> Vec<u8> {
 }
 
 /// Encrypts `secret` so that only the holder of `recipient`'s private half reads it.
-pub fn seal(recipient: &[u8; 32], info: &[u8], secret: &[u8]) -> Result<v1::Escrow, Invalid> {
-    try_seal(recipient, info, secret).map_err(|_| Invalid("an escrow key is unusable"))
+pub fn encrypt(recipient: &[u8; 32], info: &[u8], secret: &[u8]) -> Result<v1::Escrow, Invalid> {
+    try_encrypt(recipient, info, secret).map_err(|_| Invalid("an escrow key is unusable"))
 }
 
-fn try_seal(
+fn try_encrypt(
     recipient: &[u8; 32],
     info: &[u8],
     plaintext: &[u8],

@@ -55,7 +55,7 @@ impl Masks {
     }
 
     /// Masks `message` under the next pages, and appends its MAC.
-    pub fn seal(&mut self, message: &[u8]) -> Result<Vec<u8>, Invalid> {
+    pub fn mask(&mut self, message: &[u8]) -> Result<Vec<u8>, Invalid> {
         let mut context = hmac::Context::with_key(&self.mac);
         context.update(&self.counter.to_be_bytes());
         let mut masked = Vec::with_capacity(message.len() + MAC_BYTES);
@@ -66,8 +66,12 @@ impl Masks {
         Ok(masked)
     }
 
-    /// Opens a message that begins at `counter`. One that fails changes nothing.
-    pub fn open(&mut self, counter: u64, encrypted: &[u8]) -> Result<Zeroizing<Vec<u8>>, Invalid> {
+    /// Checks and unmasks a message that begins at `counter`. One that fails changes nothing.
+    pub fn unmask(
+        &mut self,
+        counter: u64,
+        encrypted: &[u8],
+    ) -> Result<Zeroizing<Vec<u8>>, Invalid> {
         const FORGED: Invalid = Invalid("a masked message was altered or replayed");
         let (masked, mac) = encrypted.split_last_chunk::<MAC_BYTES>().ok_or(FORGED)?;
         require((self.counter..MAX_COUNTER).contains(&counter) && !masked.is_empty(), FORGED.0)?;
@@ -132,10 +136,10 @@ mod tests {
         let (mut client, mut service, mut pages) = (end(1), end(1), Vec::new());
         while service.precompute(5) {}
         for (length, is_lost) in [(32, false), (5000, true), (4096, false), (20_000, false)] {
-            let (counter, encrypted) = (client.counter(), client.seal(&vec![0; length]).unwrap());
+            let (counter, encrypted) = (client.counter(), client.mask(&vec![0; length]).unwrap());
             assert_eq!(client.counter(), Masks::after(counter, length));
             pages.extend(encrypted[..length].chunks(PAGE_BYTES).map(|page| page[..32].to_vec()));
-            assert!(is_lost || *service.open(counter, &encrypted).unwrap() == vec![0; length]);
+            assert!(is_lost || *service.unmask(counter, &encrypted).unwrap() == vec![0; length]);
         }
         pages.sort();
         pages.dedup();
@@ -144,13 +148,13 @@ mod tests {
 
     #[test]
     fn what_is_altered_moved_replayed_or_another_channels_is_refused() {
-        let (encrypted, mut service) = (end(1).seal(&[9; 64]).unwrap(), end(1));
+        let (encrypted, mut service) = (end(1).mask(&[9; 64]).unwrap(), end(1));
         for place in [0, 63, 64, encrypted.len() - 1] {
             let mut altered = encrypted.clone();
             altered[place] ^= 1;
-            assert!(service.open(0, &altered).is_err());
+            assert!(service.unmask(0, &altered).is_err());
         }
-        assert!(service.open(1, &encrypted).is_err() && end(2).open(0, &encrypted).is_err());
-        assert!(service.open(0, &encrypted).is_ok() && service.open(0, &encrypted).is_err());
+        assert!(service.unmask(1, &encrypted).is_err() && end(2).unmask(0, &encrypted).is_err());
+        assert!(service.unmask(0, &encrypted).is_ok() && service.unmask(0, &encrypted).is_err());
     }
 }

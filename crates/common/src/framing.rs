@@ -12,7 +12,7 @@ pub fn chunks_head(lengths: Vec<u32>, lz4: bool, length: usize) -> Vec<u8> {
 }
 
 /// What goes before `length` bytes of ciphertext to frame a `Request` of encrypted chunks.
-pub fn sealed_chunks_head(lengths: Vec<u32>, locks: v1::Locks, length: usize) -> Vec<u8> {
+pub fn encrypted_chunks_head(lengths: Vec<u32>, locks: v1::Locks, length: usize) -> Vec<u8> {
     head(REQUEST_CHUNKS, &v1::Chunks { lengths, locks: Some(locks), ..Default::default() }, length)
 }
 

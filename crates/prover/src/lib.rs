@@ -16,7 +16,7 @@ use sealstore_boundary::{Host, Platform, serve};
 use sealstore_format::{ErrorCode, Fingerprint, Result, require};
 use sealstore_proto::{
     internal::{AttestProver, AttestedProver, Prove, core_reply::Reply, core_request::Call},
-    limits::MAX_SEALED_BATCH,
+    limits::MAX_KEY_BATCH,
     v1,
 };
 use sealstore_sealed_secret as sealed_secret;
@@ -54,7 +54,7 @@ impl Prover {
 
     fn prove(&self, call: Prove) -> Result<v1::Signed> {
         // A longer challenge could pass for fingerprints.
-        let is_valid = call.challenge.len() == 32 && call.chunks.len() <= MAX_SEALED_BATCH;
+        let is_valid = call.challenge.len() == 32 && call.chunks.len() <= MAX_KEY_BATCH;
         require(is_valid, ErrorCode::BadRequest)?;
         let key = sealed_secret::unseal(&self.0, PURPOSE, call.sealed_key);
         let key = key.and_then(|key| SigningKey::from_pkcs8(&key).ok());

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use sealstore_authority::policy;
 use sealstore_format::{ErrorCode, Result, TenantId};
-use sealstore_log::{Access, Deadline, JobReport, Policy, kept_bytes};
+use sealstore_log::{Deadline, JobReport, Permissions, Policy, kept_bytes};
 use sealstore_proto::{
     internal,
     limits::{DEFAULT_MAX_AGE_SECONDS, MAX_LIST_ITEMS},
@@ -53,12 +53,12 @@ impl Precision {
 
 impl Store {
     /// An upkeep identity usually lives on the host, so it is told sizes no better than the host is.
-    fn precision_for(&self, access: &Access) -> Precision {
+    fn precision_for(&self, access: &Permissions) -> Precision {
         let is_upkeep = access.oversees() && !access.is_owner;
         Precision { is_rounded: is_upkeep && self.log.keys().header.is_shielded() }
     }
 
-    pub(crate) fn stats(&self, access: &Access) -> Result<v1::Stats> {
+    pub(crate) fn stats(&self, access: &Permissions) -> Result<v1::Stats> {
         if access.oversees() {
             return Ok(self.all_stats(self.precision_for(access)));
         }
@@ -68,7 +68,7 @@ impl Store {
 
     pub(crate) fn status(
         &self,
-        access: &Access,
+        access: &Permissions,
         request: v1::GetStatus,
         now: i64,
     ) -> Result<v1::Status> {

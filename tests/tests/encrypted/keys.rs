@@ -349,10 +349,10 @@ async fn the_nonce_index_has_three_cases_and_no_mask_serves_twice() {
     };
     // The later rounds find masks made ahead.
     for count in [1, 1024, 200] {
-        let (counter, masked) = (masks.counter(), masks.seal(&vec![1; 32 * count]).unwrap().into());
+        let (counter, masked) = (masks.counter(), masks.mask(&vec![1; 32 * count]).unwrap().into());
         last = v1::MaskedRequest { nonce: vec![1; 12].into(), counter, masked };
         let Answer::Keys(masked) = answer(&running, last.clone()).await else { panic!() };
-        let keys = masks.open(masks.counter(), &masked).unwrap().to_vec();
+        let keys = masks.unmask(masks.counter(), &masked).unwrap().to_vec();
         assert_eq!(asker.derive(count).await, Ok(Answer::Keys(keys.into())));
         assert_eq!(answer(&running, last.clone()).await, Answer::IsClosed(true));
     }

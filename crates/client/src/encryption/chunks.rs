@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ring::aead::{self, Aad, LessSafeKey, Nonce, UnboundKey};
 use sealstore_authority::{Digest, Secret, escrow};
 use sealstore_proto::{
-    limits::{ENVELOPE_BYTES, MAX_CHUNK_BYTES, SEALING_BYTES, WRAPPED_KEY_BYTES},
+    limits::{ENCRYPTION_BYTES, ENVELOPE_BYTES, MAX_CHUNK_BYTES, WRAPPED_KEY_BYTES},
     v1,
 };
 use zeroize::Zeroizing;
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The longest plaintext that still makes one chunk.
-pub(crate) const MAX_PLAIN_BYTES: usize = MAX_CHUNK_BYTES - SEALING_BYTES;
+pub(crate) const MAX_PLAIN_BYTES: usize = MAX_CHUNK_BYTES - ENCRYPTION_BYTES;
 const ENVELOPE_INFO: &[u8] = b"sealstore key recipe v1";
 // A message starts with one of these bytes, which names its codec.
 const UNCOMPRESSED: u8 = 0;
@@ -62,7 +62,7 @@ fn tag_of(key: &[u8], wrapped_key: &[u8], digest: &Digest) -> Digest {
 
 impl ChunkMessage {
     pub(crate) fn new(chunk: &[u8]) -> Self {
-        let mut bytes = Vec::with_capacity(chunk.len() + SEALING_BYTES);
+        let mut bytes = Vec::with_capacity(chunk.len() + ENCRYPTION_BYTES);
         bytes.push(UNCOMPRESSED);
         bytes.extend_from_slice(chunk);
         Self { bytes, plain_length: chunk.len() as u32 }
@@ -100,7 +100,7 @@ pub(crate) fn encrypt_all(
     read_key: &Digest,
 ) -> Result<(Bytes, Vec<EncryptedChunk>)> {
     let wrapping = Secret::from(random_bytes()?);
-    let envelope = escrow::seal(read_key.as_bytes(), ENVELOPE_INFO, wrapping.as_bytes())?;
+    let envelope = escrow::encrypt(read_key.as_bytes(), ENVELOPE_INFO, wrapping.as_bytes())?;
     let (wrapping, mut encrypted) = (cipher(wrapping.as_bytes())?, Vec::new());
     for (((mut message, digest), &answer), place) in
         messages.zip(answers.as_chunks().0).zip(SIGNED..=u16::MAX)

@@ -49,7 +49,7 @@ impl RootSecret {
     pub(crate) fn escrows(&self, owners: &OwnerChain) -> Result<Vec<v1::Escrow>> {
         let joined =
             Zeroizing::new(self.all().flat_map(Secret::as_bytes).copied().collect::<Vec<_>>());
-        let encrypt_to = |to| Ok(escrow::seal(to, &info(owners), &joined)?);
+        let encrypt_to = |to| Ok(escrow::encrypt(to, &info(owners), &joined)?);
         owners.keys().iter().map(|key| encrypt_to(&key.escrow)).collect()
     }
 

@@ -47,10 +47,10 @@ impl SpeculativeChannel {
         // The answer's pages count as used even if it never comes.
         self.position.counter = Masks::after(answer_at, requests.len());
         masks.skip_to(counter);
-        let (nonce, masked) = (nonce.to_vec().into(), masks.seal(requests)?.into());
+        let (nonce, masked) = (nonce.to_vec().into(), masks.mask(requests)?.into());
         Ok(match link.masked_keys(v1::MaskedRequest { nonce, counter, masked }).await?.kind {
             Some(Kind::Keys(masked)) => Some(Kind::Keys(Bytes::from_owner(
-                masks.open(answer_at, &masked).map_err(Error::protocol)?,
+                masks.unmask(answer_at, &masked).map_err(Error::protocol)?,
             ))),
             // Any other answer is not authenticated, so the host could have made it up. It can only
             // cause a wait or a reopening.

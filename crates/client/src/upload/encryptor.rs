@@ -3,9 +3,9 @@
 use std::{collections::VecDeque, mem, sync::Arc};
 
 use bytes::Bytes;
-use sealstore_common::framing::sealed_chunks_head;
+use sealstore_common::framing::encrypted_chunks_head;
 use sealstore_proto::{
-    limits::MAX_SEALED_BATCH,
+    limits::MAX_KEY_BATCH,
     v1::{self, reply, request},
 };
 use tokio::{sync::Mutex, task};
@@ -140,7 +140,7 @@ impl Encryptor {
     ) -> Result<()> {
         self.filling.items.push(item);
         self.filling.bytes += bytes;
-        if self.filling.bytes >= BATCH_BYTES || self.filling.messages.len() >= MAX_SEALED_BATCH {
+        if self.filling.bytes >= BATCH_BYTES || self.filling.messages.len() >= MAX_KEY_BATCH {
             self.advance(BATCHES_AHEAD, sender).await?;
         }
         Ok(())
@@ -295,7 +295,7 @@ impl ChunksRequest {
         let (lengths, keys) =
             (mem::take(&mut self.plain_lengths), mem::take(&mut self.keys).into());
         let locks = v1::Locks { envelope: self.envelope.clone(), lengths, keys };
-        let head = sealed_chunks_head(mem::take(&mut self.lengths), locks, self.content.len());
+        let head = encrypted_chunks_head(mem::take(&mut self.lengths), locks, self.content.len());
         sender.add_framed(&head, &self.content).await?;
         self.content.clear();
         Ok(())

@@ -7,7 +7,7 @@ use sealstore_format::{ErrorCode, Result};
 use sealstore_keys::{newest_header, sealing};
 use sealstore_proto::internal::{Followed, OpenMode};
 
-use super::{KeyManager, State};
+use super::{KeyManager, KeyState};
 
 impl KeyManager {
     pub(crate) fn follow(&self) -> Result<Followed> {
@@ -30,7 +30,7 @@ impl KeyManager {
     fn unseal_again(&self) -> Result<()> {
         let _changing = self.host.wait_for(&self.changing);
         if self.settings.log.mode == OpenMode::ReadOnly
-            && let State::Locked(known, _) = self.state()
+            && let KeyState::Locked(known, _) = self.state()
             && let Some((header, anchor)) = newest_header(&self.host)?
             && header.store() == known.store()
             && let Some(unsealed) = sealing::unseal(&self.host, &header)?
@@ -46,7 +46,7 @@ impl KeyManager {
         let _changing = self.host.wait_for(&self.changing);
         let (header, anchor) = newest_header(&self.host)?.ok_or(ErrorCode::Damaged)?;
         self.changes.store(self.view_version().saturating_add(1), Ordering::SeqCst);
-        *self.state.lock() = State::Locked(Arc::new(header), anchor);
+        *self.state.lock() = KeyState::Locked(Arc::new(header), anchor);
         Ok(())
     }
 }

@@ -21,7 +21,7 @@ use spin::Mutex;
 use crate::{settings::Settings, store::Store};
 
 #[derive(Clone)]
-enum State {
+enum KeyState {
     /// Only the holder of this key may set the store up.
     Blank(Option<PublicKey>),
     /// This machine cannot unseal the keys of this header. The second part is its anchor.
@@ -29,7 +29,7 @@ enum State {
     Ready(Arc<Store>),
 }
 
-impl State {
+impl KeyState {
     fn read(host: &Host, settings: &Settings, expected_owner: Option<PublicKey>) -> Result<Self> {
         let mode = settings.log.mode;
         let Some((header, anchor)) = newest_header(host)? else {
@@ -61,7 +61,7 @@ pub(crate) struct KeyManager {
     host: Host,
     settings: Settings,
 
-    state: Mutex<State>,
+    state: Mutex<KeyState>,
     /// Held while the keys change, which waits for the disk.
     changing: Mutex<()>,
     changes: AtomicU64,
@@ -69,16 +69,16 @@ pub(crate) struct KeyManager {
 
 impl KeyManager {
     pub(crate) fn open(host: Host, settings: Settings, owner: Option<PublicKey>) -> Result<Self> {
-        let state = Mutex::new(State::read(&host, &settings, owner)?);
+        let state = Mutex::new(KeyState::read(&host, &settings, owner)?);
         Ok(Self { host, settings, state, changing: Mutex::new(()), changes: AtomicU64::new(0) })
     }
 
-    fn state(&self) -> State {
+    fn state(&self) -> KeyState {
         self.state.lock().clone()
     }
 
     pub(crate) fn store(&self) -> Result<Arc<Store>> {
-        if let State::Ready(store) = self.state() { Ok(store) } else { Err(ErrorCode::Locked) }
+        if let KeyState::Ready(store) = self.state() { Ok(store) } else { Err(ErrorCode::Locked) }
     }
 
     /// Adds the state of the store to `claims`, and if it is ready, proof that this core has its keys.
@@ -86,9 +86,9 @@ impl KeyManager {
         let state = self.state();
         claims.set_state(state.kind());
         match state {
-            State::Blank(_) => {}
-            State::Locked(header, _) => claims.key_header = header.encoded().clone(),
-            State::Ready(store) => {
+            KeyState::Blank(_) => {}
+            KeyState::Locked(header, _) => claims.key_header = header.encoded().clone(),
+            KeyState::Ready(store) => {
                 let keys = store.log.keys();
                 claims.key_header = keys.header.encoded().clone();
                 claims.emptied_generations = store.log.emptied_generations(&keys);
@@ -106,9 +106,9 @@ impl KeyManager {
         let keys =
             |header: &KeyHeader| header.owners().keys().iter().map(|key| key.signing).collect();
         match self.state() {
-            State::Blank(expected) => expected.into_iter().collect(),
-            State::Locked(header, _) => keys(&header),
-            State::Ready(store) => keys(&store.log.keys().header),
+            KeyState::Blank(expected) => expected.into_iter().collect(),
+            KeyState::Locked(header, _) => keys(&header),
+            KeyState::Ready(store) => keys(&store.log.keys().header),
         }
     }
 
@@ -151,7 +151,9 @@ impl KeyManager {
     pub(crate) fn unlock(&self, caller: &PublicKey, keyring: &[u8]) -> Result<()> {
         let _changing = self.host.wait_for(&self.changing);
         self.require_owner(caller)?;
-        let State::Locked(header, anchor) = self.state() else { return Err(ErrorCode::Conflict) };
+        let KeyState::Locked(header, anchor) = self.state() else {
+            return Err(ErrorCode::Conflict);
+        };
         let keys = Keys::new(KeyHeader::clone(&header), Keyring::decode(keyring.to_vec())?)?;
         if matches!(self.settings.log.mode, OpenMode::Normal | OpenMode::Prepare) {
             sealing::seal(&self.host, &keys)?;
@@ -171,10 +173,10 @@ impl KeyManager {
     ) -> Result<ProposedHeader> {
         self.require_owner(caller)?;
         match self.state() {
-            State::Blank(_) => ProposedHeader::first(&self.host, caller, proposal),
-            State::Locked(..) => Err(ErrorCode::Locked),
-            State::Ready(store) if store.log.is_read_only() => Err(ErrorCode::ReadOnly),
-            State::Ready(store) => ProposedHeader::next(&self.host, &store.log.keys(), proposal),
+            KeyState::Blank(_) => ProposedHeader::first(&self.host, caller, proposal),
+            KeyState::Locked(..) => Err(ErrorCode::Locked),
+            KeyState::Ready(store) if store.log.is_read_only() => Err(ErrorCode::ReadOnly),
+            KeyState::Ready(store) => ProposedHeader::next(&self.host, &store.log.keys(), proposal),
         }
     }
 
@@ -192,11 +194,11 @@ impl KeyManager {
             KeyHeader::verify(signed.encode_to_vec().into()).map_err(|_| ErrorCode::BadRequest)?;
         let keys = Keys::new(header, proposed.into_keyring())?;
         let adopted = match self.state() {
-            State::Blank(_) => self
+            KeyState::Blank(_) => self
                 .store_keys(&keys, Position::origin(&keys))
                 .and_then(|anchor| self.serve(keys, &anchor)),
-            State::Locked(..) => Err(ErrorCode::Locked),
-            State::Ready(store) => self.replace_keys(&store, Arc::new(keys)),
+            KeyState::Locked(..) => Err(ErrorCode::Locked),
+            KeyState::Ready(store) => self.replace_keys(&store, Arc::new(keys)),
         };
         self.changes.fetch_add(1, Ordering::SeqCst);
         adopted
@@ -204,7 +206,7 @@ impl KeyManager {
 
     fn serve(&self, keys: Keys, anchor: &[u8]) -> Result<()> {
         let store = Store::open(&self.host, &self.settings, keys, anchor)?;
-        *self.state.lock() = State::Ready(store);
+        *self.state.lock() = KeyState::Ready(store);
         Ok(())
     }
 

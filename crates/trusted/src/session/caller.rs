@@ -6,7 +6,7 @@ use core::cell::RefCell;
 use bytes::Bytes;
 use sealstore_authority::{Digest, PublicKey, snapshot_id};
 use sealstore_format::{ErrorCode, Result, TenantId, require};
-use sealstore_log::{Access, History, Tenant};
+use sealstore_log::{History, Permissions, Tenant};
 use sealstore_proto::{
     internal::AuditEvent,
     v1::{Hello, Right, Welcome},
@@ -123,7 +123,7 @@ impl Caller<'_> {
     }
 
     /// Every job asks afresh, so a revocation also ends the sessions that are under way.
-    pub(crate) fn access(&self) -> Result<(Arc<Store>, Access)> {
+    pub(crate) fn access(&self) -> Result<(Arc<Store>, Permissions)> {
         let store = self.instance.key_manager.store()?;
         store.log.set_time(self.now);
         let access = store.log.access(&self.peer.key, &self.peer.tenant_name)?;

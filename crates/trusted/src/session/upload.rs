@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use sealstore_format::{ErrorCode, ObjectId, Result, require};
-use sealstore_log::Access;
+use sealstore_log::Permissions;
 use sealstore_proto::{
     internal::AuditEvent,
     limits,
@@ -81,7 +81,7 @@ impl Work for Upload {
 }
 
 impl Uploader for Caller<'_> {
-    fn access(&self) -> Result<Access> {
+    fn access(&self) -> Result<Permissions> {
         Ok(Caller::access(self)?.1)
     }
 

@@ -105,7 +105,7 @@ impl ProposedHeader {
         let escrows = owners
             .keys()
             .iter()
-            .map(|key| escrow::seal(&key.escrow, &escrow::info(owners), keyring.encoded()));
+            .map(|key| escrow::encrypt(&key.escrow, &escrow::info(owners), keyring.encoded()));
         let public = |key: Option<SigningKey>| {
             key.map(|key| Bytes::copy_from_slice(key.public().as_bytes()))
                 .ok_or(ErrorCode::Internal)

@@ -25,7 +25,7 @@ pub struct Tenant {
 
 /// What a session may do at one moment.
 #[derive(Clone)]
-pub struct Access {
+pub struct Permissions {
     /// Whether the session's key is one of the owner's.
     pub is_owner: bool,
     /// The tenant that it acts for, if any.
@@ -35,7 +35,7 @@ pub struct Access {
     pub limits: v1::TenantLimits,
 }
 
-impl Access {
+impl Permissions {
     /// Whether it has this right.
     pub fn has(&self, right: Right) -> bool {
         self.rights.contains(&right)
@@ -76,7 +76,7 @@ pub struct Policy {
     /// Its privacy settings.
     pub privacy: Privacy,
     tenants: BTreeMap<String, ListedTenant>,
-    identities: BTreeMap<PublicKey, Access>,
+    identities: BTreeMap<PublicKey, Permissions>,
 }
 
 impl Policy {
@@ -105,7 +105,7 @@ impl Policy {
                 PublicKey::try_from(identity.key.as_ref()).map_err(|_| ErrorCode::BadRequest)?;
             let (tenant, limits) = by_id.get(&identity.tenant).copied().unzip();
             let (rights, limits) = (identity.rights().collect(), limits.unwrap_or_default());
-            identities.insert(key, Access { is_owner: false, tenant, rights, limits });
+            identities.insert(key, Permissions { is_owner: false, tenant, rights, limits });
         }
         let privacy = privacy::from_wire(body.privacy).map_err(|_| ErrorCode::BadRequest)?;
         Ok(Self { signed, body, privacy, tenants, identities })
@@ -167,15 +167,20 @@ impl Policy {
         }
     }
 
-    pub(crate) fn owner_access(&self, tenant: &str) -> Result<Access> {
+    pub(crate) fn owner_access(&self, tenant: &str) -> Result<Permissions> {
         let name = if tenant.is_empty() { policy::LOCAL_TENANT } else { tenant };
         let listed = self.tenants.get(name).ok_or(ErrorCode::UnknownTenant)?;
         let mut rights = vec![Right::Read, Right::Delete, Right::Maintain, Right::Monitor];
         rights.extend((!listed.removed).then_some(Right::Write));
-        Ok(Access { is_owner: true, tenant: Some(listed.tenant), rights, limits: listed.limits })
+        Ok(Permissions {
+            is_owner: true,
+            tenant: Some(listed.tenant),
+            rights,
+            limits: listed.limits,
+        })
     }
 
-    pub(crate) fn identity_access(&self, key: &PublicKey, tenant: &str) -> Result<Access> {
+    pub(crate) fn identity_access(&self, key: &PublicKey, tenant: &str) -> Result<Permissions> {
         let access = self.identities.get(key).ok_or(ErrorCode::UnknownIdentity)?;
         // The answer is the same whether or not another tenant has that name.
         let is_own = |listed: &ListedTenant| Some(listed.tenant) == access.tenant;

@@ -30,7 +30,7 @@ mod suspects;
 mod writer;
 
 pub use self::{
-    access::{Access, Policy, Tenant},
+    access::{Permissions, Policy, Tenant},
     clock::Moment,
     directory::Version,
     entry::{

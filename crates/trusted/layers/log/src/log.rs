@@ -14,7 +14,7 @@ use sealstore_proto::{
 use spin::Mutex;
 
 use crate::{
-    access::{Access, Policy},
+    access::{Permissions, Policy},
     clock::Moment,
     directory::{Directory, SharedKeys},
     entry::{self, DigestPrefix, Position},
@@ -143,7 +143,7 @@ impl Log {
     }
 
     /// What the holder of `key` may do now, acting for the tenant of that name.
-    pub fn access(&self, key: &PublicKey, tenant: &str) -> Result<Access> {
+    pub fn access(&self, key: &PublicKey, tenant: &str) -> Result<Permissions> {
         let policy = self.policy();
         match self.keys().header.owners().includes(key) {
             true => policy.owner_access(tenant),

@@ -9,7 +9,7 @@ use sealstore_read::Sample;
 use crate::{
     context::UpkeepContext,
     inspect::{self, containers::inspect_containers},
-    progress::Progress,
+    progress::Reporter,
     repair::{Repairer, open_for_repair},
     verdicts::{Audience, Verdicts, check_snapshots},
 };
@@ -18,7 +18,7 @@ use crate::{
 const ATTEMPTS: usize = 4;
 
 /// Deals with all that is suspected, if anything is.
-pub(crate) async fn repair_suspects(cx: Arc<UpkeepContext>, progress: Progress) -> Result<()> {
+pub(crate) async fn repair_suspects(cx: Arc<UpkeepContext>, progress: Reporter) -> Result<()> {
     let mut outcome = Ok(());
     for _ in 0..ATTEMPTS {
         let suspicion = cx.log.look_for_damage(true);
@@ -37,8 +37,8 @@ pub(crate) async fn repair_suspects(cx: Arc<UpkeepContext>, progress: Progress) 
 /// retention would take a damaged snapshot for a good one, and upkeep would stop at the damage.
 pub(crate) async fn repair_before<F: Future<Output = Result<()>>>(
     cx: Arc<UpkeepContext>,
-    progress: Progress,
-    task: impl Fn(Arc<UpkeepContext>, Progress) -> F,
+    progress: Reporter,
+    task: impl Fn(Arc<UpkeepContext>, Reporter) -> F,
 ) -> Result<()> {
     if progress.is_dry_run {
         return task(cx, progress).await;
@@ -64,7 +64,7 @@ pub(crate) async fn repair_before<F: Future<Output = Result<()>>>(
 
 async fn repair_once(
     cx: &Arc<UpkeepContext>,
-    mut progress: Progress,
+    mut progress: Reporter,
     suspicion: &Suspicion,
 ) -> Result<()> {
     // This is dismissed first, so that a backup which arrives meanwhile asks for another run.

@@ -16,9 +16,9 @@ use crate::{
     inspect::{self, containers::inspect_containers},
     losses::count_lost,
     orphans::{LOST_END, has_lost_end},
-    progress::{Progress, READ_EFFORT},
+    progress::{READ_EFFORT, Reporter},
     repair::{Repairer, open_for_repair},
-    run::{Purpose, UpkeepRun},
+    run::{Purpose, RunState},
     verdicts::{Audience, Verdicts, check_snapshots},
 };
 
@@ -32,7 +32,7 @@ pub(crate) struct Checker {
 }
 
 impl Checker {
-    pub(crate) async fn run(self, cx: Arc<UpkeepContext>, mut progress: Progress) -> Result<()> {
+    pub(crate) async fn run(self, cx: Arc<UpkeepContext>, mut progress: Reporter) -> Result<()> {
         let Self { share, audience, marks_damage } = self;
         let (sample, repairs) = (Sample::new(&cx.log.host, share)?, !progress.is_dry_run);
         // If the files were not counted now, the next count would report this damage again.
@@ -46,7 +46,7 @@ impl Checker {
             open_for_repair(cx, progress, has_gap).await?
         } else {
             require(!has_gap && !cx.log.is_broken(), ErrorCode::LogDamaged)?;
-            UpkeepRun::open(cx, progress, Purpose::Check).await?
+            RunState::open(cx, progress, Purpose::Check).await?
         };
         if has_lost_end(&mut run).await? {
             run.progress.note(|found| found.damaged_objects += 1);
@@ -73,7 +73,7 @@ impl Checker {
 }
 
 /// Has the log say which snapshots the check has found damaged, or whole again.
-async fn update_marks(run: &mut UpkeepRun, examined: Suspicion) -> Result<()> {
+async fn update_marks(run: &mut RunState, examined: Suspicion) -> Result<()> {
     let found = run.progress.report().findings.unwrap_or_default();
     let is_clean = [found.mendable_objects, found.damaged_objects, found.lost_chunks] == [0; 3];
     let has_seen_all = examined.everything || !run.cx.log.suspects.current().everything;
@@ -86,7 +86,7 @@ async fn update_marks(run: &mut UpkeepRun, examined: Suspicion) -> Result<()> {
     Ok(())
 }
 
-async fn check_indexes(run: &mut UpkeepRun) -> Result<()> {
+async fn check_indexes(run: &mut RunState) -> Result<()> {
     let (cx, repairs) = (run.cx.clone(), !run.progress.is_dry_run);
     run.progress.begin(UpkeepStage::Indexing, run.ledger.pages().into()).await;
     let are_files_sound = cx.log.host.inspect_caches(false)?.health() == Health::Sound;
@@ -115,7 +115,7 @@ async fn check_indexes(run: &mut UpkeepRun) -> Result<()> {
 
 /// Whether the host's catalog says of every chunk what the log does. Snapshot lists need no
 /// such check, since reading one either proves it or has it rewritten.
-async fn is_directory_true(run: &mut UpkeepRun) -> Result<bool> {
+async fn is_directory_true(run: &mut RunState) -> Result<bool> {
     for page in 0..run.ledger.pages() {
         let (ids, mut agreeing) = (run.ledger.segments(page)?, 0);
         let loaded = run.cx.log.directory.load(&ids, |id, cached| {

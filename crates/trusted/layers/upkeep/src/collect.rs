@@ -17,14 +17,14 @@ use sealstore_proto::{
 
 use crate::{
     context::UpkeepContext,
-    encode::Encoder,
+    encode::Reencoder,
     expire::Expiry,
     heal::heal_before_collecting,
     ledger::{Flag, Mark},
     losses::{update_losses, waits_for_losses},
     orphans::{has_lost_end, remove_orphans},
-    progress::{Progress, READ_EFFORT},
-    run::{Purpose, UpkeepRun},
+    progress::{READ_EFFORT, Reporter},
+    run::{Purpose, RunState},
     shorten::shorten_log,
     sweep::{DEFAULT_MAX_WASTE_PERCENT, sweep},
     verdicts::{Verdicts, check_snapshots},
@@ -40,7 +40,7 @@ fn is_live(mark: Mark) -> bool {
 
 /// One run of garbage collection.
 pub(crate) struct Collector {
-    run: UpkeepRun,
+    run: RunState,
     /// The snapshots that a dry run takes for purged.
     would_purge: HashSet<SnapshotId>,
 }
@@ -48,12 +48,12 @@ pub(crate) struct Collector {
 impl Collector {
     pub(crate) async fn run(
         cx: Arc<UpkeepContext>,
-        mut progress: Progress,
+        mut progress: Reporter,
         task: Collect,
         only: Option<TenantId>,
     ) -> Result<()> {
         let would_purge = Expiry::new(&cx, &mut progress, task.now).run(only).await?;
-        let mut run = UpkeepRun::open(cx, progress, Purpose::Collect).await?;
+        let mut run = RunState::open(cx, progress, Purpose::Collect).await?;
         heal_before_collecting(&mut run).await?;
         let mut collector = Self { run, would_purge };
         let (kept_bytes, has_damaged) = collector.mark().await?;
@@ -136,7 +136,7 @@ impl Collector {
         let run = &mut self.run;
         run.progress.begin(UpkeepStage::Encoding, count).await;
         let mut snapshots = SnapshotWalk::new(&run.lists);
-        let mut encoder = Encoder::new(run.cx.memory_bytes, is_live);
+        let mut encoder = Reencoder::new(run.cx.memory_bytes, is_live);
         let mut batch = Vec::new();
         while let Some((_, info)) = snapshots.next(&run.cx.log)? {
             let mut recipe = RecipeWalk::of(&info);
@@ -163,7 +163,7 @@ impl Collector {
 }
 
 /// Keeps the bases of the chunks that have not been folded. After a failure that may be any.
-async fn keep_unfolded(run: &mut UpkeepRun, has_failed: bool) -> Result<()> {
+async fn keep_unfolded(run: &mut RunState, has_failed: bool) -> Result<()> {
     for page in 0..run.ledger.pages() {
         let may_be_left =
             |mark: Mark, _| mark.has(Flag::ToFold) && (has_failed || !mark.has(Flag::Settled));
@@ -175,7 +175,7 @@ async fn keep_unfolded(run: &mut UpkeepRun, has_failed: bool) -> Result<()> {
     Ok(())
 }
 
-async fn fold_batch(run: &mut UpkeepRun, encoder: &mut Encoder, batch: Vec<Run>) -> Result<()> {
+async fn fold_batch(run: &mut RunState, encoder: &mut Reencoder, batch: Vec<Run>) -> Result<()> {
     let records = run.reader().records(&batch)?;
     let mut _read_ahead = None;
     if !run.progress.is_dry_run {
@@ -201,7 +201,7 @@ async fn fold_batch(run: &mut UpkeepRun, encoder: &mut Encoder, batch: Vec<Run>)
 }
 
 /// Drops deltas no later than their bases, so that all that exists can always be read.
-async fn drop_dead(run: &mut UpkeepRun) -> Result<()> {
+async fn drop_dead(run: &mut RunState) -> Result<()> {
     let rounds = u64::from(MAX_DELTA_DEPTH + 1) * u64::from(run.ledger.pages());
     run.progress.begin(UpkeepStage::Dropping, rounds).await;
     let enough = MAX_DROPPED_AT_ONCE.min(run.cx.memory_bytes / 256);
@@ -219,7 +219,7 @@ async fn drop_dead(run: &mut UpkeepRun) -> Result<()> {
     drop_batch(run, batch).await
 }
 
-async fn drop_batch(run: &mut UpkeepRun, batch: Vec<ChunkId>) -> Result<()> {
+async fn drop_batch(run: &mut RunState, batch: Vec<ChunkId>) -> Result<()> {
     if !run.progress.is_dry_run {
         run.cx.pins.reserve(batch.iter().copied(), true);
     }

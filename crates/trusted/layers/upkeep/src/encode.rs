@@ -15,7 +15,7 @@ use sealstore_write::{BaseRules, DeltaMaker};
 
 use crate::{
     ledger::{Flag, Mark},
-    run::UpkeepRun,
+    run::RunState,
 };
 
 const FEATURE_BYTES: usize = 96;
@@ -23,7 +23,7 @@ const FEATURE_BYTES: usize = 96;
 type Features = HashMap<(DomainId, SuperFeature), ChunkId>;
 
 /// What a run remembers of the chunks that it has been through, to find bases among them.
-pub(crate) struct Encoder {
+pub(crate) struct Reencoder {
     deltas: DeltaMaker,
     /// Which chunks may be bases.
     eligible: fn(Mark) -> bool,
@@ -42,7 +42,7 @@ struct Choice {
     has_newer_relative: bool,
 }
 
-impl Encoder {
+impl Reencoder {
     pub(crate) fn new(memory_bytes: usize, eligible: fn(Mark) -> bool) -> Self {
         let (deltas, features, indexed) = Default::default();
         Self { deltas, eligible, features, capacity: memory_bytes / 8 / FEATURE_BYTES, indexed }
@@ -71,12 +71,7 @@ impl Encoder {
     }
 
     /// Moves a reserved chunk to `tier`, as a delta against eligible chunks or else whole.
-    pub(crate) fn encode(
-        &mut self,
-        run: &mut UpkeepRun,
-        record: &Record,
-        tier: Tier,
-    ) -> Result<()> {
+    pub(crate) fn encode(&mut self, run: &mut RunState, record: &Record, tier: Tier) -> Result<()> {
         let Choice { content, mut row, has_newer_relative } = self.choose(run, record, tier)?;
         for part in record.row.encoding.base().into_iter().flat_map(Run::ids) {
             run.ledger.set_relative(part, row.id)?;
@@ -93,7 +88,7 @@ impl Encoder {
     /// it no longer than `limit`. Returns whether it did.
     pub(crate) fn rebase(
         &mut self,
-        run: &mut UpkeepRun,
+        run: &mut RunState,
         record: &Record,
         limit: usize,
     ) -> Result<bool> {
@@ -105,7 +100,7 @@ impl Encoder {
     }
 
     /// Looks for a base, and leaves the delta in `deltas`.
-    fn choose(&mut self, run: &UpkeepRun, record: &Record, tier: Tier) -> Result<Choice> {
+    fn choose(&mut self, run: &RunState, record: &Record, tier: Tier) -> Result<Choice> {
         let (reader, settings, id) = (run.reader(), &run.cx.reduction, record.row.id);
         let content = reader.verified(record)?;
         let mut row = Row { encoding: Encoding::Whole, ..record.row.clone() };
@@ -143,7 +138,7 @@ impl Encoder {
 }
 
 /// Has the rewriter store `encoded` in the place of `old`, and keeps the ledger's chains true.
-fn replace(run: &mut UpkeepRun, old: &Record, tier: Tier, row: Row, encoded: &[u8]) -> Result<()> {
+fn replace(run: &mut RunState, old: &Record, tier: Tier, row: Row, encoded: &[u8]) -> Result<()> {
     old.row.encoding.base().map(|base| run.discount_dependant(base)).transpose()?;
     let height = run.ledger.mark(row.id)?.height;
     row.encoding.base().map(|base| run.count_dependant(base, height + 1)).transpose()?;
@@ -152,7 +147,7 @@ fn replace(run: &mut UpkeepRun, old: &Record, tier: Tier, row: Row, encoded: &[u
 
 /// Chunks that are known to be like `record`: one that was a delta against it or against its
 /// base, and what its base builds on.
-fn relatives(run: &UpkeepRun, record: &Record) -> Result<Vec<ChunkId>> {
+fn relatives(run: &RunState, record: &Record) -> Result<Vec<ChunkId>> {
     let middle = |base: Run| base.ids().nth(base.count as usize / 2);
     let mut relatives = Vec::from_iter(run.ledger.relative(record.row.id)?);
     let mut base = record.row.encoding.base().and_then(middle);

@@ -16,7 +16,7 @@ use sealstore_proto::{
 
 use crate::{
     context::UpkeepContext,
-    progress::{Progress, READ_EFFORT},
+    progress::{READ_EFFORT, Reporter},
 };
 
 /// An interrupted backup can be resumed for at least this many seconds.
@@ -61,7 +61,7 @@ impl Fallback {
 pub(crate) struct Expiry<'a> {
     log: &'a Log,
     jobs: &'a JobCache,
-    progress: &'a mut Progress,
+    progress: &'a mut Reporter,
     now: Moment,
     skips_undo: bool,
     /// What a dry run would have purged.
@@ -76,7 +76,7 @@ struct ListVersion<'a> {
 }
 
 impl<'a> Expiry<'a> {
-    pub(crate) fn new(cx: &'a UpkeepContext, progress: &'a mut Progress, skips_undo: bool) -> Self {
+    pub(crate) fn new(cx: &'a UpkeepContext, progress: &'a mut Reporter, skips_undo: bool) -> Self {
         let now = cx.log.moment_at(progress.now);
         let (log, jobs) = (&*cx.log, &*cx.jobs);
         Self { log, jobs, progress, now, skips_undo, would_purge: HashSet::new() }

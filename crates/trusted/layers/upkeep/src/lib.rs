@@ -4,7 +4,7 @@
 //! new containers, and appends an entry that moves chunks there. Every entry leaves a sound store,
 //! so a run can stop anywhere. It never deletes on the word of an index or a listing.
 //!
-//! Start at `UpkeepRun`, then `Collector`, `Optimizer`, `Checker` and `Repairer`, and read
+//! Start at `RunState`, then `Collector`, `Optimizer`, `Checker` and `Repairer`, and read
 //! `sealstore-trusted` next. docs/upkeep.md has the reasoning.
 
 #![no_std]

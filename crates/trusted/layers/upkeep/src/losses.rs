@@ -10,7 +10,7 @@ use sealstore_proto::internal::{LossChange, Placement};
 use crate::{
     ledger::{Flag, Mark},
     progress::READ_EFFORT,
-    run::UpkeepRun,
+    run::RunState,
 };
 
 const RECORDED_AT_ONCE: usize = 1 << 15;
@@ -20,7 +20,7 @@ const MIN_WAIT_SECONDS: u64 = 24 * 3600;
 
 /// Placements that declare the next `wanted` chunks, from `page` on, lost where they lie.
 pub(crate) async fn as_lost(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     page: &mut u32,
     wanted: fn(Mark, Home) -> bool,
 ) -> Result<Option<Vec<Placement>>> {
@@ -43,7 +43,7 @@ pub(crate) async fn as_lost(
 
 /// Flags all chunks of these containers as unreadable.
 pub(crate) async fn give_up_contents(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     containers: &mut HashSet<ObjectId>,
 ) -> Result<()> {
     for page in (0..run.ledger.pages()).filter(|_| !containers.is_empty()) {
@@ -56,7 +56,7 @@ pub(crate) async fn give_up_contents(
     Ok(())
 }
 
-pub(crate) async fn count_lost(run: &mut UpkeepRun) -> Result<u64> {
+pub(crate) async fn count_lost(run: &mut RunState) -> Result<u64> {
     let mut count = 0;
     for page in 0..run.ledger.pages() {
         let lost = run.ledger.chunks(page, |mark, home| mark.has(Flag::Unreadable) || home.is_lost);
@@ -67,7 +67,7 @@ pub(crate) async fn count_lost(run: &mut UpkeepRun) -> Result<u64> {
 }
 
 /// Has the log say whether any chunk is still lost.
-pub(crate) async fn update_losses(run: &mut UpkeepRun) -> Result<()> {
+pub(crate) async fn update_losses(run: &mut RunState) -> Result<()> {
     let losses = match (count_lost(run).await?, run.cx.log.lost_chunks()) {
         (0, Some(_)) => LossChange::Ended,
         (1.., None) => LossChange::GivenUp,
@@ -78,7 +78,7 @@ pub(crate) async fn update_losses(run: &mut UpkeepRun) -> Result<()> {
 
 /// Whether someone may yet put back files that the store has lost. Collecting now would free all
 /// that only those files lead to.
-pub(crate) fn waits_for_losses(run: &UpkeepRun) -> bool {
+pub(crate) fn waits_for_losses(run: &RunState) -> bool {
     let (log, now) = (&run.cx.log, run.cx.log.moment_at(run.progress.now));
     let since = log.lost_chunks().and_then(|losses| losses.links_lost_at);
     let seconds = log.policy().undo_seconds().max(MIN_WAIT_SECONDS);

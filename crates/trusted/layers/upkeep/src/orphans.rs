@@ -10,7 +10,7 @@ use sealstore_proto::internal::ObjectKind;
 
 use crate::{
     progress::READ_EFFORT,
-    run::{UpkeepRun, records_of},
+    run::{RunState, records_of},
 };
 
 const LISTED_AT_ONCE: u32 = 1 << 16;
@@ -19,7 +19,7 @@ const LISTED_AT_ONCE: u32 = 1 << 16;
 pub(crate) const LOST_END: &str = "the end of the log";
 
 /// The containers that neither an entry that is left nor a running upload knows.
-pub(crate) async fn find_orphans(run: &mut UpkeepRun) -> Result<Vec<ObjectId>> {
+pub(crate) async fn find_orphans(run: &mut RunState) -> Result<Vec<ObjectId>> {
     let (mut below, mut orphans) = (None, Vec::new());
     while let Some(batch) = next_orphans(run, &mut below).await? {
         orphans.extend(batch);
@@ -29,7 +29,7 @@ pub(crate) async fn find_orphans(run: &mut UpkeepRun) -> Result<Vec<ObjectId>> {
 
 /// The orphans among the next containers that the host lists.
 async fn next_orphans(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     below: &mut Option<ObjectId>,
 ) -> Result<Option<Vec<ObjectId>>> {
     let listed = run.cx.log.host.next_listed(ObjectKind::Container, below, LISTED_AT_ONCE)?;
@@ -45,7 +45,7 @@ async fn next_orphans(
 
 /// Deletes what crashes left behind: containers that neither the log nor an upload knows. The
 /// listing only says where to look.
-pub(crate) async fn remove_orphans(run: &mut UpkeepRun) -> Result<()> {
+pub(crate) async fn remove_orphans(run: &mut RunState) -> Result<()> {
     let mut below = None;
     while let Some(orphans) = next_orphans(run, &mut below).await? {
         // An entry of its own proves that the log is durable, and that no other writer has it.
@@ -62,7 +62,7 @@ pub(crate) async fn remove_orphans(run: &mut UpkeepRun) -> Result<()> {
 
 /// Whether the log was longer once, and containers that it does not name hold recipes. If the
 /// whole store has gone back, there are none.
-pub(crate) async fn has_lost_end(run: &mut UpkeepRun) -> Result<bool> {
+pub(crate) async fn has_lost_end(run: &mut RunState) -> Result<bool> {
     if run.cx.log.keeps_orphans() || !run.cx.log.suspects.current().lost_end {
         return Ok(run.cx.log.keeps_orphans());
     }

@@ -25,7 +25,7 @@ pub(crate) struct Outbox {
 
 /// A run's report, and the effort that its present step has spent.
 #[derive(Clone, Default)]
-pub(crate) struct Progress {
+pub(crate) struct Reporter {
     pub(crate) is_dry_run: bool,
     /// The owner has asked for a repair, and so accepts that what cannot be found is missing.
     pub(crate) is_for_owner: bool,
@@ -37,7 +37,7 @@ pub(crate) struct Progress {
     effort: usize,
 }
 
-impl Progress {
+impl Reporter {
     pub(crate) fn new(is_dry_run: bool, now: i64) -> Self {
         Self { is_dry_run, now, ..Default::default() }
     }

@@ -16,9 +16,9 @@ use crate::{
     ledger::{Flag, Ledger, Mark, Scan},
     losses::{as_lost, count_lost, update_losses},
     orphans::has_lost_end,
-    progress::{Progress, READ_EFFORT},
+    progress::{READ_EFFORT, Reporter},
     rebuild::rebuild_log,
-    run::{Purpose, UpkeepRun, records_of},
+    run::{Purpose, RunState, records_of},
     sweep::sweep,
     verdicts::{Verdicts, check_snapshots},
 };
@@ -28,7 +28,7 @@ const MAX_ROUNDS: usize = 8;
 
 /// The repair within a run.
 pub(crate) struct Repairer<'a> {
-    run: &'a mut UpkeepRun,
+    run: &'a mut RunState,
     /// The suspects that it has dealt with.
     done: Suspicion,
 }
@@ -37,7 +37,7 @@ impl<'a> Repairer<'a> {
     /// Deals with the suspects, and dismisses them. The caller has dealt with what `examined` says
     /// of records and of everything. The inner error is a lack of room, which leaves all damage
     /// recorded.
-    pub(crate) async fn run(run: &'a mut UpkeepRun, examined: &Suspicion) -> Result<Result<()>> {
+    pub(crate) async fn run(run: &'a mut RunState, examined: &Suspicion) -> Result<Result<()>> {
         if examined.lost_end && !run.cx.log.keeps_orphans() && has_lost_end(run).await? {
             run.append(Change { keeps_orphans: Some(true), ..Default::default() })?;
         }
@@ -82,7 +82,7 @@ impl<'a> Repairer<'a> {
 }
 
 /// Flags the deltas that cannot be read because their bases cannot.
-async fn spread_losses(run: &mut UpkeepRun) -> Result<()> {
+async fn spread_losses(run: &mut RunState) -> Result<()> {
     let mut has_news = count_lost(run).await? > 0;
     for _ in 0..MAX_DELTA_DEPTH {
         if !mem::take(&mut has_news) {
@@ -112,7 +112,7 @@ fn has_bad_base(ledger: &Ledger, record: &Record) -> Result<bool> {
     Ok(false)
 }
 
-async fn record_losses(run: &mut UpkeepRun) -> Result<()> {
+async fn record_losses(run: &mut RunState) -> Result<()> {
     let has_lost_links = mem::take(&mut run.has_lost_links);
     let losses = if has_lost_links { LossChange::LinksLost } else { LossChange::None };
     let is_newly_lost = |mark: Mark, home: Home| mark.has(Flag::Unreadable) && !home.is_lost;
@@ -124,7 +124,7 @@ async fn record_losses(run: &mut UpkeepRun) -> Result<()> {
 }
 
 /// Heals what it can, and moves sound chunks out of damaged containers, whose parity is spent.
-async fn salvage(run: &mut UpkeepRun) -> Result<()> {
+async fn salvage(run: &mut RunState) -> Result<()> {
     heal(run).await?;
     run.progress.begin(UpkeepStage::Sweeping, run.totals.containers).await;
     sweep(run, 100, |container| container.is_damaged).await
@@ -133,13 +133,13 @@ async fn salvage(run: &mut UpkeepRun) -> Result<()> {
 /// Opens for a repair. If the log has lost entries, it writes the log anew first.
 pub(crate) async fn open_for_repair(
     cx: Arc<UpkeepContext>,
-    progress: Progress,
+    progress: Reporter,
     has_gap: bool,
-) -> Result<UpkeepRun> {
+) -> Result<RunState> {
     if !has_gap
         && !cx.log.is_broken()
         && let Some(mut run) =
-            unless_damaged(UpkeepRun::open(cx.clone(), progress.clone(), Purpose::Check).await)?
+            unless_damaged(RunState::open(cx.clone(), progress.clone(), Purpose::Check).await)?
     {
         // Someone may have put the lost entries back.
         cx.log.set_condition(Condition::Whole);
@@ -148,5 +148,5 @@ pub(crate) async fn open_for_repair(
         }
     }
     rebuild_log(cx.clone(), progress.clone()).await?;
-    UpkeepRun::open(cx, progress, Purpose::Check).await
+    RunState::open(cx, progress, Purpose::Check).await
 }

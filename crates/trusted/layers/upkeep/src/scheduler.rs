@@ -17,7 +17,7 @@ use crate::{
     context::UpkeepContext,
     job::{RunFuture, UpkeepJob},
     optimize::Optimizer,
-    progress::Progress,
+    progress::Reporter,
     request::{changes_nothing, check_request, host_may_start, share},
     run_history::RunHistory,
     verdicts::{self, Audience},
@@ -76,7 +76,7 @@ impl UpkeepScheduler {
         let cx = &self.cx;
         check_request(&cx.log, &upkeep)?;
         cx.log.host.forget_frames()?;
-        let progress = Progress::new(true, 0);
+        let progress = Reporter::new(true, 0);
         let outbox = progress.outbox.clone();
         let caches = Arc::new(verdicts::TenantCaches::new(&cx.log.host, share(task))?);
         let work = Box::pin(verdicts::check_tenant(cx.clone(), progress, caches.clone(), tenant));
@@ -116,7 +116,7 @@ impl UpkeepScheduler {
         let run = match scheduled.take().filter(|run| run.is_repair) {
             Some(run) => run,
             None => {
-                let progress = Progress::new(false, now).quiet();
+                let progress = Reporter::new(false, now).quiet();
                 let outbox = progress.outbox.clone();
                 let is_urgent = self.cx.log.suspects.current().records;
                 let work = Box::pin(repair_suspects(self.cx.clone(), progress));
@@ -138,7 +138,7 @@ impl UpkeepScheduler {
         only: Option<TenantId>,
         now: i64,
     ) -> Result<UpkeepJob> {
-        let (mut progress, own) = (Progress::new(changes_nothing(&upkeep), now), self.cx.clone());
+        let (mut progress, own) = (Reporter::new(changes_nothing(&upkeep), now), self.cx.clone());
         let outbox = progress.outbox.clone();
         let work: RunFuture = match upkeep.task {
             Some(Task::Collect(task)) => {

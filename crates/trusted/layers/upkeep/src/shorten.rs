@@ -19,7 +19,7 @@ use crate::{
     ledger::Scan,
     losses::as_lost,
     progress::READ_EFFORT,
-    run::{Purpose, UpkeepRun, records_of},
+    run::{Purpose, RunState, records_of},
 };
 
 /// A snapshot list is restated in one entry, which has to fit in a message.
@@ -31,7 +31,7 @@ const RESTATED_CONTAINERS: usize = 1024;
 const REMOVED_AT_ONCE: u32 = 1024;
 
 /// Shortens the log if that pays, or if it `erases` and the log still describes purged snapshots.
-pub(crate) async fn shorten_log(run: &mut UpkeepRun, erases: bool) -> Result<()> {
+pub(crate) async fn shorten_log(run: &mut RunState, erases: bool) -> Result<()> {
     if run.progress.is_dry_run {
         return Ok(());
     }
@@ -43,7 +43,7 @@ pub(crate) async fn shorten_log(run: &mut UpkeepRun, erases: bool) -> Result<()>
 }
 
 /// Until its last entry, nothing that this appends changes what the log says.
-async fn restate(run: &mut UpkeepRun) -> Result<()> {
+async fn restate(run: &mut RunState) -> Result<()> {
     let base = begin_restating(run)?;
     for head in run.cx.log.totals_and_lists().2 {
         if !restate_list(run, TenantId::try_from(&head.tenant)?).await? {
@@ -54,7 +54,7 @@ async fn restate(run: &mut UpkeepRun) -> Result<()> {
 }
 
 /// Appends the entry that is to become the base, and returns its number.
-pub(crate) fn begin_restating(run: &mut UpkeepRun) -> Result<u64> {
+pub(crate) fn begin_restating(run: &mut RunState) -> Result<u64> {
     let base = run.append(Change { summarises: true, ..Default::default() })?.sequence;
     while run.position.sequence + 1 < base {
         run.read_entry()?;
@@ -63,7 +63,7 @@ pub(crate) fn begin_restating(run: &mut UpkeepRun) -> Result<u64> {
 }
 
 /// Restates all but the lists, and then makes `base` the base.
-pub(crate) async fn end_restating(run: &mut UpkeepRun, base: u64) -> Result<()> {
+pub(crate) async fn end_restating(run: &mut RunState, base: u64) -> Result<()> {
     restate_places(run, base).await?;
     let trail = restate_trail(run, base)?;
     run.append(Change { base: Some((base, trail)), ..Default::default() })?;
@@ -72,7 +72,7 @@ pub(crate) async fn end_restating(run: &mut UpkeepRun, base: u64) -> Result<()> 
 }
 
 /// Returns false for a snapshot list that is too long, or never holds still.
-async fn restate_list(run: &mut UpkeepRun, tenant: TenantId) -> Result<bool> {
+async fn restate_list(run: &mut RunState, tenant: TenantId) -> Result<bool> {
     let (mut records, mut bytes, mut read) = (Vec::new(), 0, None::<ListHead>);
     for _ in 0..LIST_ATTEMPTS {
         let mut head = run.cx.log.list(tenant);
@@ -106,7 +106,7 @@ async fn restate_list(run: &mut UpkeepRun, tenant: TenantId) -> Result<bool> {
     Ok(false)
 }
 
-async fn restate_places(run: &mut UpkeepRun, base: u64) -> Result<()> {
+async fn restate_places(run: &mut RunState, base: u64) -> Result<()> {
     let (mut scan, mut placements, mut chunks) = (Scan::default(), Vec::new(), 0);
     while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
         let (table, mut ids) = (run.table(id, &container)?, Vec::new());
@@ -131,12 +131,12 @@ async fn restate_places(run: &mut UpkeepRun, base: u64) -> Result<()> {
     Ok(())
 }
 
-fn restate_some(run: &UpkeepRun, base: u64, placements: Vec<Placement>) -> Result<()> {
+fn restate_some(run: &RunState, base: u64, placements: Vec<Placement>) -> Result<()> {
     let restatement = Restatement { base, placements, ..Default::default() };
     run.append(Change { restatement: Some(restatement), ..Default::default() }).map(drop)
 }
 
-fn restate_trail(run: &mut UpkeepRun, base: u64) -> Result<Vec<Position>> {
+fn restate_trail(run: &mut RunState, base: u64) -> Result<Vec<Position>> {
     let (mut prefixes, mut pages) = (Vec::new(), Vec::new());
     let (cx, base_before) = (run.cx.clone(), run.log_usage.base);
     let is_rebuild = run.purpose == Purpose::Rebuild;
@@ -163,13 +163,13 @@ fn restate_trail(run: &mut UpkeepRun, base: u64) -> Result<Vec<Position>> {
     Ok(pages)
 }
 
-fn restate_trail_page(run: &UpkeepRun, base: u64, trail_page: Bytes) -> Result<Position> {
+fn restate_trail_page(run: &RunState, base: u64, trail_page: Bytes) -> Result<Position> {
     let restatement = Restatement { base, trail_page, ..Default::default() };
     run.append(Change { restatement: Some(restatement), ..Default::default() })
 }
 
 /// Removes the entries before the base, also those that an earlier run has left.
-pub(crate) async fn remove_entries(run: &mut UpkeepRun) -> Result<()> {
+pub(crate) async fn remove_entries(run: &mut RunState) -> Result<()> {
     let (host, kind) = (&run.cx.log.host, ObjectKind::LogEntry);
     let mut below = Some(ObjectId::numbered(run.cx.log.base()));
     while let Some(ids) = host.next_listed(kind, &mut below, REMOVED_AT_ONCE)? {

@@ -8,14 +8,14 @@ use sealstore_proto::v1::StoreTotals;
 use crate::{
     ledger::{Container, Flag, Scan},
     progress::READ_EFFORT,
-    run::{Purpose, UpkeepRun, stored_bytes, weight},
+    run::{Purpose, RunState, stored_bytes, weight},
 };
 
 pub(crate) const DEFAULT_MAX_WASTE_PERCENT: u32 = 10;
 
 /// Rewrites each container of which more than this share is dead, or that `must_go`.
 pub(crate) async fn sweep(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     max_waste_percent: u32,
     must_go: impl Fn(&Container) -> bool + Sync,
 ) -> Result<()> {
@@ -29,7 +29,7 @@ pub(crate) async fn sweep(
 
 /// Without a limit on waste, it takes only the containers that hold nothing.
 async fn sweep_once(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     max_waste_percent: Option<u32>,
     must_go: &(impl Fn(&Container) -> bool + Sync),
 ) -> Result<()> {
@@ -50,7 +50,7 @@ async fn sweep_once(
 }
 
 async fn empty(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     id: ObjectId,
     container: Container,
     is_due: impl Fn(u64, u64) -> bool,

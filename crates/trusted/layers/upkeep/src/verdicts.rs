@@ -16,8 +16,8 @@ use sealstore_read::{Cache, CheckHints, RecipeCheck, RecipeChecker, Sample};
 use crate::{
     context::UpkeepContext,
     ledger::{Flag, Ledger},
-    progress::{Progress, READ_EFFORT},
-    run::UpkeepRun,
+    progress::{READ_EFFORT, Reporter},
+    run::RunState,
     walk::SnapshotWalk,
 };
 
@@ -73,7 +73,7 @@ impl TenantCaches {
 /// Reads a tenant's snapshots. What it reports depends on no other tenant's.
 pub(crate) async fn check_tenant(
     cx: Arc<UpkeepContext>,
-    mut progress: Progress,
+    mut progress: Reporter,
     caches: Arc<TenantCaches>,
     tenant: TenantId,
 ) -> Result<()> {
@@ -104,7 +104,7 @@ pub(crate) async fn check_tenant(
 
 async fn tell(
     log: &Log,
-    progress: &mut Progress,
+    progress: &mut Reporter,
     audience: Audience,
     tenant: TenantId,
     info: SnapshotInfo,
@@ -148,7 +148,7 @@ impl CheckHints for Ledger {
 
 /// Judges the snapshots that there are now, by what is known of their chunks. Returns whether
 /// it has recorded any as damaged.
-pub(crate) async fn check_snapshots(run: &mut UpkeepRun, verdicts: Verdicts) -> Result<bool> {
+pub(crate) async fn check_snapshots(run: &mut RunState, verdicts: Verdicts) -> Result<bool> {
     let lists = run.cx.log.totals_and_lists().2;
     run.catch_up().await?;
     run.progress.begin(UpkeepStage::CheckingSnapshots, run.cx.log.snapshot_totals().0).await;
@@ -188,7 +188,7 @@ pub(crate) async fn check_snapshots(run: &mut UpkeepRun, verdicts: Verdicts) -> 
     Ok(has_recorded_damage)
 }
 
-fn record_verdicts(run: &UpkeepRun, tenant: TenantId, change: ListRecord) -> Result<()> {
+fn record_verdicts(run: &RunState, tenant: TenantId, change: ListRecord) -> Result<()> {
     if change != ListRecord::default() {
         run.append(Change { list: Some((tenant, vec![change])), ..Default::default() })?;
     }

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 
 use sealstore_format::Result;
-use sealstore_log::{Access, JobCache, Log};
+use sealstore_log::{JobCache, Log, Permissions};
 use sealstore_proto::internal::{AuditEvent, Counters, DeltaMode};
 use sealstore_read::ChunkStore;
 use sealstore_write::{PinTable, Reduction};
@@ -60,7 +60,7 @@ impl UploadContext {
 /// The client of an upload, at the moment of one job.
 pub trait Uploader {
     /// What it may do now. Each call asks the policy again, so a revocation ends the upload.
-    fn access(&self) -> Result<Access>;
+    fn access(&self) -> Result<Permissions>;
     /// The time by the host's clock.
     fn now(&self) -> i64;
     /// Adds what it has done to the audit log.

@@ -6,7 +6,7 @@ use alloc::{sync::Arc, vec, vec::Vec};
 use sealstore_format::{ErrorCode, Lock, Result, require};
 use sealstore_log::Tenant;
 use sealstore_proto::{
-    limits::{MAX_CHUNK_BYTES, MAX_SEALED_BATCH, SEALING_BYTES},
+    limits::{ENCRYPTION_BYTES, MAX_CHUNK_BYTES, MAX_KEY_BATCH},
     v1,
 };
 
@@ -32,7 +32,7 @@ pub(crate) fn prepare(
     let locks = locks(&message.locks.take().ok_or(ErrorCode::BadRequest)?)?;
     let lengths = message.lengths.clone();
     // Without this bound, a short snapshot could store far more than its quota.
-    let fits = |(lock, &length): (&Lock, &u32)| length <= lock.length + SEALING_BYTES as u32;
+    let fits = |(lock, &length): (&Lock, &u32)| length <= lock.length + ENCRYPTION_BYTES as u32;
     let is_valid = locks.len() == lengths.len() && locks.iter().zip(&lengths).all(fits);
     require(is_valid, ErrorCode::BadRequest)?;
     message.lengths.retain(|&length| length > 0);
@@ -49,7 +49,7 @@ fn locks(message: &v1::Locks) -> Result<Vec<Lock>> {
     let (envelope, (keys, rest)) = (Arc::new(envelope), message.keys.as_chunks());
     let is_valid = rest.is_empty()
         && keys.len() == message.lengths.len()
-        && keys.len() <= MAX_SEALED_BATCH
+        && keys.len() <= MAX_KEY_BATCH
         && message.lengths.iter().all(|&length| (1..=MAX_CHUNK_BYTES).contains(&(length as usize)));
     require(is_valid, ErrorCode::BadRequest)?;
     let lock = |(&key, &length)| Lock { envelope: envelope.clone(), key, offset: 0, length };

@@ -5,7 +5,7 @@
 
 use sealstore_authority::Digest;
 use sealstore_format::{ErrorCode, RecipeBuilder, Result, Tier, require};
-use sealstore_log::{Access, Log};
+use sealstore_log::{Log, Permissions};
 use sealstore_proto::v1::request;
 use sealstore_write::Reduction;
 
@@ -94,7 +94,7 @@ impl UploadKind {
     }
 
     /// Checks that `length` bytes would fit in the tenant's quota.
-    pub(crate) fn check_quota(self, log: &Log, access: &Access, length: u64) -> Result<()> {
+    pub(crate) fn check_quota(self, log: &Log, access: &Permissions, length: u64) -> Result<()> {
         match self.content {
             Content::Backup => quota::check(log, access, length),
             Content::Volume => quota::check_volume(log, access, length),

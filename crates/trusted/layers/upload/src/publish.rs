@@ -4,7 +4,7 @@ use alloc::{boxed::Box, collections::BTreeSet, vec};
 
 use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, add_totals, require};
 use sealstore_log::{
-    Access, Change, Condition, Log, SnapshotList, Suspicion, counted_bytes, volume_state,
+    Change, Condition, Log, Permissions, SnapshotList, Suspicion, counted_bytes, volume_state,
 };
 use sealstore_proto::{
     internal::{Action, ListRecord, StoredSnapshot, VolumeChange},
@@ -120,7 +120,11 @@ pub(crate) fn publish(
 
 /// The change that makes `new` the next version of its volume, or with version 1 creates that.
 /// The caller has the log's writer.
-fn commit_volume(log: &Log, access: &Access, new: &mut StoredSnapshot) -> Result<VolumeChange> {
+fn commit_volume(
+    log: &Log,
+    access: &Permissions,
+    new: &mut StoredSnapshot,
+) -> Result<VolumeChange> {
     let (tenant, next) =
         (access.volume_writer()?, new.snapshot.as_mut().ok_or(ErrorCode::Internal)?);
     let VolumeState { version, writer, .. } = volume_state(next)?.clone();

@@ -4,7 +4,7 @@ use alloc::{vec, vec::Vec};
 
 use sealstore_format::{ErrorCode, Result, TenantId, require};
 use sealstore_log::{
-    Access, Change, ListScan, Log, counted_bytes, kept_bytes, quota_room, volume_lengths,
+    Change, ListScan, Log, Permissions, counted_bytes, kept_bytes, quota_room, volume_lengths,
 };
 use sealstore_proto::{
     internal::{ListRecord, Refusal},
@@ -18,7 +18,7 @@ use crate::context::Uploader;
 ///
 /// Nothing is set aside for other uploads: one whose client has vanished would keep that client's
 /// next attempt out.
-pub(crate) fn check(log: &Log, access: &Access, length: u64) -> Result<()> {
+pub(crate) fn check(log: &Log, access: &Permissions, length: u64) -> Result<()> {
     let Some((tenant, quota)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
     let kept = kept_bytes(&log.list(tenant.id));
     require(kept.saturating_add(length) <= quota, ErrorCode::OverQuota)
@@ -26,7 +26,7 @@ pub(crate) fn check(log: &Log, access: &Access, length: u64) -> Result<()> {
 
 /// Checks that a new version of one of the tenant's volumes would fit. Only its commit says of
 /// which, so this assumes the longest.
-pub(crate) fn check_volume(log: &Log, access: &Access, length: u64) -> Result<()> {
+pub(crate) fn check_volume(log: &Log, access: &Permissions, length: u64) -> Result<()> {
     let Some((tenant, _)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
     let longest = volume_lengths(&log.list(tenant.id)).max().unwrap_or(0);
     if length <= longest { Ok(()) } else { check(log, access, length - longest) }

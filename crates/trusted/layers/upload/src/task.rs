@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use bytes::Bytes;
 use sealstore_format::{ErrorCode, Result, SnapshotId};
-use sealstore_log::{Access, SnapshotInfo};
+use sealstore_log::{Permissions, SnapshotInfo};
 use sealstore_proto::{
     limits,
     v1::{self, Right, reply, request},
@@ -52,7 +52,7 @@ pub(crate) enum Outcome {
 pub(crate) fn run_tasks(
     mut tasks: VecDeque<Task>,
     reducer: &mut Reducer,
-    access: &Access,
+    access: &Permissions,
     now: i64,
 ) -> Result<Outcome> {
     while let Some(task) = tasks.pop_front() {
@@ -112,7 +112,7 @@ impl Task {
         matches!(self, Self::Append(_) | Self::AppendEncrypted(_))
     }
 
-    fn run(self, reducer: &mut Reducer, access: &Access, now: i64) -> Result<Outcome> {
+    fn run(self, reducer: &mut Reducer, access: &Permissions, now: i64) -> Result<Outcome> {
         use reply::Kind;
         let appended = |()| Outcome::Unfinished(VecDeque::new());
         let answer = |kind| Outcome::Reply(Box::new(kind));

@@ -3,7 +3,7 @@
 use alloc::{vec, vec::Vec};
 use core::mem;
 
-use sealstore_proto::limits::SEALING_BYTES;
+use sealstore_proto::limits::ENCRYPTION_BYTES;
 
 use super::{
     HOLE, Link, MAX_CHILDREN, MAX_LEAF_CHUNKS, MAX_LENGTH, Node, leaf_digest, lock::Lock,
@@ -97,7 +97,8 @@ impl RecipeBuilder {
         sink: &mut impl NodeSink,
     ) -> Result<()> {
         let length = lock.length;
-        self.leaf_surplus += u64::from(stored_length.saturating_sub(length + SEALING_BYTES as u32));
+        self.leaf_surplus +=
+            u64::from(stored_length.saturating_sub(length + ENCRYPTION_BYTES as u32));
         self.lock_bytes += lock.encoded_bytes(self.locks.last());
         self.locks.push(lock);
         self.push_chunk(id, fingerprint, length, sink)
@@ -320,7 +321,7 @@ mod tests {
                 .unwrap();
         }
         let root = builder.finish(&mut nodes).unwrap().unwrap();
-        assert_eq!(root.surplus, 2000 * ((1 << 15) - SEALING_BYTES as u64));
+        assert_eq!(root.surplus, 2000 * ((1 << 15) - ENCRYPTION_BYTES as u64));
         assert_eq!(Link::decode(&root.encode()), Ok(root));
         let node = |link: &Link| Node::decode(link.level, &nodes.0[&link.fingerprint]).unwrap();
         let Node::Inner { children } = node(&root) else { unreachable!() };

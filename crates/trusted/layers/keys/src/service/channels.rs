@@ -73,12 +73,12 @@ impl Channels {
             return Ok(Kind::IsClosed(true));
         };
         let mut channel = self.host.wait_for(&channel);
-        let Ok(requests) = channel.masks.open(request.counter, &request.masked) else {
+        let Ok(requests) = channel.masks.unmask(request.counter, &request.masked) else {
             return Ok(Kind::IsClosed(true));
         };
         Ok(match answer(channel.admitted, &requests)? {
             Kind::Keys(keys) => {
-                Kind::Keys(channel.masks.seal(&keys).map_err(|_| ErrorCode::Internal)?.into())
+                Kind::Keys(channel.masks.mask(&keys).map_err(|_| ErrorCode::Internal)?.into())
             }
             refusal => refusal,
         })

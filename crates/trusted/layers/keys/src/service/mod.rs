@@ -16,7 +16,7 @@ use sealstore_counting::CopyId;
 use sealstore_format::{ErrorCode, Fingerprint, RealmId, Result, TenantId, require};
 use sealstore_proto::{
     internal::DeriveMasked,
-    limits::MAX_SEALED_BATCH,
+    limits::MAX_KEY_BATCH,
     v1::{self, keys_reply::Kind, reply, request},
 };
 use spin::Mutex;
@@ -149,7 +149,7 @@ impl KeyService {
         now: i64,
     ) -> Result<Kind> {
         let (requests, rest) = requests.as_chunks();
-        let is_valid = rest.is_empty() && (1..=MAX_SEALED_BATCH).contains(&requests.len());
+        let is_valid = rest.is_empty() && (1..=MAX_KEY_BATCH).contains(&requests.len());
         require(is_valid, ErrorCode::BadRequest)?;
         let rate = secrets.keys_per_second;
         if let Some(seconds) = self.allowances.lock().take(tenant, requests.len(), rate, now) {

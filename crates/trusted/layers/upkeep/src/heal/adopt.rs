@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use sealstore_format::{ChunkId, Encoding, ErrorCode, Fingerprint, Result, Row, require};
 
-use crate::{ledger::Flag, run::UpkeepRun};
+use crate::{ledger::Flag, run::RunState};
 
-pub(crate) fn is_unhealed(run: &UpkeepRun, id: ChunkId) -> Result<bool> {
+pub(crate) fn is_unhealed(run: &RunState, id: ChunkId) -> Result<bool> {
     Ok(run.ledger.is_lost(id)? && run.rewriter.record(id).is_none())
 }
 
 /// Whether a chunk is lost, and no table says what it was.
-pub(crate) fn is_unidentified(run: &UpkeepRun, id: ChunkId) -> Result<bool> {
+pub(crate) fn is_unidentified(run: &RunState, id: ChunkId) -> Result<bool> {
     let Some(home) = run.ledger.home(id)?.filter(|home| home.is_lost) else {
         return Ok(false);
     };
@@ -20,7 +20,7 @@ pub(crate) fn is_unidentified(run: &UpkeepRun, id: ChunkId) -> Result<bool> {
 
 /// Stores the content of `duplicate`, or else this `node`, under the id `lost`.
 pub(crate) fn adopt(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     lost: ChunkId,
     duplicate: ChunkId,
     node: Option<Bytes>,
@@ -40,7 +40,7 @@ pub(crate) fn adopt(
 }
 
 /// Notes that the rewriter has been given the content of the lost chunk `id`.
-pub(crate) fn note_healed(run: &UpkeepRun, id: ChunkId) -> Result<()> {
+pub(crate) fn note_healed(run: &RunState, id: ChunkId) -> Result<()> {
     run.progress.note(|found| found.healed_chunks += 1);
     run.ledger.with(id, |mark| mark.clear(Flag::Unreadable)).map(drop)
 }

@@ -20,14 +20,14 @@ use self::{adopt::note_healed, recognise::heal_by_recipes};
 use crate::{
     ledger::{Container, Scan},
     progress::READ_EFFORT,
-    run::{UpkeepRun, records_of},
+    run::{RunState, records_of},
 };
 
 /// What one search brings back may lead to more lost chunks, or be the duplicate of another.
 const MAX_SEARCHES: usize = 8;
 
 /// Heals first, since a lost chunk's duplicate may be about to go with its own snapshot.
-pub(crate) async fn heal_before_collecting(run: &mut UpkeepRun) -> Result<()> {
+pub(crate) async fn heal_before_collecting(run: &mut RunState) -> Result<()> {
     if run.progress.is_dry_run {
         return Ok(());
     }
@@ -46,7 +46,7 @@ pub(crate) async fn heal_before_collecting(run: &mut UpkeepRun) -> Result<()> {
 
 /// Searches again after each success, up to [`MAX_SEARCHES`] times. The rules that follow would
 /// forget a snapshot whose healing was left to the next run.
-pub(crate) async fn heal(run: &mut UpkeepRun) -> Result<()> {
+pub(crate) async fn heal(run: &mut RunState) -> Result<()> {
     let mut searched = 0;
     for _ in 0..MAX_SEARCHES {
         let after = mem::replace(&mut searched, run.position.sequence);
@@ -66,7 +66,7 @@ pub(crate) async fn heal(run: &mut UpkeepRun) -> Result<()> {
 }
 
 /// The chunks that are lost in a container, unless its table is too.
-fn lost_in(run: &UpkeepRun, container: ObjectId) -> Result<Vec<Arc<Record>>> {
+fn lost_in(run: &RunState, container: ObjectId) -> Result<Vec<Arc<Record>>> {
     let mut lost = Vec::new();
     for record in records_of(&run.readable_table(container)?) {
         let is_lost = run.ledger.home(record.row.id)? == Some(Home { container, is_lost: true });
@@ -78,7 +78,7 @@ fn lost_in(run: &UpkeepRun, container: ObjectId) -> Result<Vec<Arc<Record>>> {
 /// Gives each lost chunk a sound one with its label as its relative, if the containers added
 /// `after` that entry have one. It reads the tables, since what gc may drop must not rest on an
 /// index. Returns whether a recipe node or a table is lost, for which duplicates are not enough.
-async fn find_duplicates(run: &mut UpkeepRun, after: u64) -> Result<bool> {
+async fn find_duplicates(run: &mut RunState, after: u64) -> Result<bool> {
     let (mut scan, mut lost, mut needs_recipes) = (Scan::default(), Vec::new(), false);
     while let Some((id, _)) = run.ledger.next_container(&mut scan, |each| each.lost > 0)? {
         let is_tableless = run.readable_table(id)?.is_none();
@@ -99,7 +99,7 @@ async fn find_duplicates(run: &mut UpkeepRun, after: u64) -> Result<bool> {
 }
 
 async fn match_duplicates(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     mut lost: Vec<(Label, ChunkId)>,
     after: u64,
 ) -> Result<()> {
@@ -125,7 +125,7 @@ async fn match_duplicates(
 }
 
 /// Tries once to heal each lost chunk. Returns whether it has healed any.
-async fn heal_round(run: &mut UpkeepRun) -> Result<bool> {
+async fn heal_round(run: &mut RunState) -> Result<bool> {
     let (mut scan, mut has_healed) = (Scan::default(), false);
     while let Some(containers) = run.ledger.containers(&mut scan, |each| each.lost > 0)? {
         run.progress.begin(UpkeepStage::Healing, containers.len() as u64).await;
@@ -144,7 +144,7 @@ async fn heal_round(run: &mut UpkeepRun) -> Result<bool> {
     run.commit().await.map(|()| has_healed)
 }
 
-fn heal_chunk(run: &mut UpkeepRun, record: &Arc<Record>) -> Result<()> {
+fn heal_chunk(run: &mut RunState, record: &Arc<Record>) -> Result<()> {
     let (reader, class) = (run.reader(), record.frame.class);
     let mut bases = record.row.encoding.base().into_iter().flat_map(Run::ids);
     let has_bases = bases.all(|id| reader.is_sound(id) == Ok(true));

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     ledger::Flag,
     progress::READ_EFFORT,
-    run::UpkeepRun,
+    run::RunState,
     walk::{SnapshotWalk, last_first},
 };
 
@@ -45,7 +45,7 @@ struct Wanted {
 }
 
 /// Returns whether it has healed any. A node that is back may lead to more.
-pub(crate) async fn heal_by_recipes(run: &mut UpkeepRun) -> Result<bool> {
+pub(crate) async fn heal_by_recipes(run: &mut RunState) -> Result<bool> {
     let lists = run.cx.log.totals_and_lists().2;
     run.catch_up().await?;
     let mut has_healed = false;
@@ -68,10 +68,10 @@ pub(crate) async fn heal_by_recipes(run: &mut UpkeepRun) -> Result<bool> {
 
 /// Calls `visit` with the offset, the link and, if it can be read, the content of each node.
 async fn walk(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     list: &ListHead,
     only_damaged: bool,
-    mut visit: impl FnMut(&mut UpkeepRun, u64, Link, Option<&Node>) -> Result<()>,
+    mut visit: impl FnMut(&mut RunState, u64, Link, Option<&Node>) -> Result<()>,
 ) -> Result<()> {
     let (mut snapshots, mut has_flags) = (SnapshotWalk::new(core::slice::from_ref(list)), false);
     while let Some((_, info)) = snapshots.next(&run.cx.log)? {
@@ -98,7 +98,7 @@ async fn walk(
 
 impl Wanted {
     /// Notes a node of a damaged snapshot, if it is lost or has unidentified chunks.
-    fn add(&mut self, run: &UpkeepRun, offset: u64, link: Link, node: Option<&Node>) -> Result<()> {
+    fn add(&mut self, run: &RunState, offset: u64, link: Link, node: Option<&Node>) -> Result<()> {
         match node {
             _ if self.count >= MAX_WANTED => return Ok(()),
             None if is_unhealed(run, link.id)? => {
@@ -117,7 +117,7 @@ impl Wanted {
     }
 
     /// Heals what a readable node can make up for. Returns whether that was anything.
-    fn offer(&mut self, run: &mut UpkeepRun, link: Link, node: &Node) -> Result<bool> {
+    fn offer(&mut self, run: &mut RunState, link: Link, node: &Node) -> Result<bool> {
         let mut has_healed = false;
         if let Node::Leaf { runs, digest, .. } = node {
             for old in self.leaves.get(digest).into_iter().flatten() {
@@ -135,7 +135,7 @@ impl Wanted {
     }
 
     /// Looks for each lost inner node at its own offset in the latest snapshots.
-    async fn offer_ranges(&mut self, run: &mut UpkeepRun, list: &ListHead) -> Result<bool> {
+    async fn offer_ranges(&mut self, run: &mut RunState, list: &ListHead) -> Result<bool> {
         let mut snapshots = SnapshotWalk::new(core::slice::from_ref(list));
         // They are counted apart, so that many damaged ones do not hide a sound one behind them.
         let (mut sound, mut damaged, mut has_healed) = (0, 0, false);
@@ -157,7 +157,7 @@ impl Wanted {
 }
 
 fn try_node(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     known_ids: &mut Option<KnownIds>,
     lost: Link,
     later: Link,

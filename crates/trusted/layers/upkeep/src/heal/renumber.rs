@@ -17,7 +17,7 @@ use sealstore_read::{Record, Renumbering, read_node};
 use super::adopt::{adopt, is_unhealed, is_unidentified};
 use crate::{
     ledger::{Ledger, Scan},
-    run::{UpkeepRun, records_of},
+    run::{RunState, records_of},
     walk::last_first,
 };
 
@@ -48,7 +48,7 @@ type Match = (ChunkId, ChunkId, Option<Vec<u8>>);
 
 /// One attempt at numbering.
 struct Guess<'a> {
-    run: &'a UpkeepRun,
+    run: &'a RunState,
     known_ids: &'a KnownIds,
     /// What has no known id gets these in turn.
     unidentified: &'a [ChunkId],
@@ -101,7 +101,7 @@ impl NodeSink for Guess<'_> {
     }
 }
 
-pub(crate) fn gather_known_ids(run: &UpkeepRun) -> Result<KnownIds> {
+pub(crate) fn gather_known_ids(run: &RunState) -> Result<KnownIds> {
     let (mut known_ids, mut scan) = (KnownIds::default(), Scan::default());
     while let Some((id, _)) = run.ledger.next_container(&mut scan, |each| each.lost > 0)? {
         for record in records_of(&run.readable_table(id)?) {
@@ -135,7 +135,7 @@ fn order_of(ledger: &Ledger, id: ChunkId) -> Result<Order> {
 /// Heals `lost`, and what was lost with it, if the bytes from `offset` on beneath `later` are the
 /// same ones stored again.
 pub(crate) fn put_ids_back(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     known_ids: &mut KnownIds,
     lost: Link,
     later: Link,
@@ -183,7 +183,7 @@ pub(crate) fn put_ids_back(
 
 /// The leaves beneath `root` that make up exactly `range`. What came after the entry `since` is
 /// new.
-fn list_leaves(run: &UpkeepRun, root: Link, range: Range<u64>, since: u64) -> Result<Vec<Leaf>> {
+fn list_leaves(run: &RunState, root: Link, range: Range<u64>, since: u64) -> Result<Vec<Leaf>> {
     let (mut leaves, mut seen) = (Vec::new(), HashSet::new());
     let is_new = |id| run.ledger.is_later(id, since);
     require(range.end <= root.length, ErrorCode::Damaged)?;

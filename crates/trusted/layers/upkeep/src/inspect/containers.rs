@@ -13,14 +13,14 @@ use crate::{
     ledger::{Flag, Scan},
     losses::give_up_contents,
     progress::READ_EFFORT,
-    run::{UpkeepRun, records_of},
+    run::{RunState, records_of},
 };
 
 /// Finding the chunks of containers without their tables takes a pass over the ledger.
 const TABLELESS_AT_ONCE: usize = 1 << 16;
 
 /// Inspects the suspects and the containers in `sample`. Of the others it reads only the table.
-pub(crate) async fn inspect_containers(run: &mut UpkeepRun, sample: Sample) -> Result<()> {
+pub(crate) async fn inspect_containers(run: &mut RunState, sample: Sample) -> Result<()> {
     let (mut scan, mut tableless) = (Scan::default(), HashSet::new());
     let suspicion = run.cx.log.suspects.current();
     while let Some((id, _)) = run.ledger.next_container(&mut scan, |_| true)? {
@@ -40,7 +40,7 @@ pub(crate) async fn inspect_containers(run: &mut UpkeepRun, sample: Sample) -> R
 
 /// Inspects those of `suspects` that are in force, unless this run has inspected them as suspects.
 pub(crate) async fn inspect_suspects(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     suspects: BTreeSet<ObjectId>,
 ) -> Result<()> {
     let mut tableless = HashSet::new();
@@ -54,7 +54,7 @@ pub(crate) async fn inspect_suspects(
 }
 
 /// Returns whether its table can be read.
-async fn inspect_container(run: &mut UpkeepRun, id: ObjectId) -> Result<bool> {
+async fn inspect_container(run: &mut RunState, id: ObjectId) -> Result<bool> {
     let name = object_name(ObjectKind::Container, id);
     let was_suspect = run.cx.log.suspects.current().containers.contains(&id);
     let found = run.cx.log.host.inspect(name, !run.progress.is_dry_run)?;

@@ -14,7 +14,7 @@ use sealstore_proto::{
     v1::{ObjectState, UpkeepStage},
 };
 
-use crate::progress::{Progress, READ_EFFORT};
+use crate::progress::{READ_EFFORT, Reporter};
 
 const LISTED_AT_ONCE: u32 = 4096;
 
@@ -22,7 +22,7 @@ const LISTED_AT_ONCE: u32 = 4096;
 type Finding = (ObjectKind, ObjectId, Health, u64);
 
 /// Counts an object, and names it unless it is sound.
-async fn report(progress: &mut Progress, (kind, id, health, bytes): Finding) {
+async fn report(progress: &mut Reporter, (kind, id, health, bytes): Finding) {
     let state = match health {
         Health::Sound => None,
         Health::Mendable => Some(ObjectState::Mendable),
@@ -53,26 +53,26 @@ async fn report(progress: &mut Progress, (kind, id, health, bytes): Finding) {
 }
 
 /// Inspects all that is in force, other than containers. Returns whether the log has a gap.
-pub(crate) async fn inspect_records(log: &Log, progress: &mut Progress) -> Result<bool> {
-    let (mends, entries) = (!progress.is_dry_run, log.base().max(1)..=log.head().sequence);
+pub(crate) async fn inspect_records(log: &Log, progress: &mut Reporter) -> Result<bool> {
+    let (repairs, entries) = (!progress.is_dry_run, log.base().max(1)..=log.head().sequence);
     progress.begin(UpkeepStage::ReadingObjects, entries.clone().count() as u64).await;
     let mut has_gap = false;
     for id in entries.map(ObjectId::numbered) {
-        let found = log.host.inspect(object_name(ObjectKind::LogEntry, id), mends)?;
+        let found = log.host.inspect(object_name(ObjectKind::LogEntry, id), repairs)?;
         if matches!(found.health(), Health::Damaged | Health::Missing) {
             has_gap = true;
             log.suspects.add_records();
         }
         report(progress, (ObjectKind::LogEntry, id, found.health(), found.bytes_read)).await;
     }
-    for finding in inspect_keys(log, mends)? {
+    for finding in inspect_keys(log, repairs)? {
         report(progress, finding).await;
     }
     for kind in [ObjectKind::Checkpoint, ObjectKind::Stripe] {
         let mut below = None;
         while let Some(ids) = log.host.next_listed(kind, &mut below, LISTED_AT_ONCE)? {
             for id in ids {
-                if let Some(finding) = inspect_dispensable(log, kind, id, mends)? {
+                if let Some(finding) = inspect_dispensable(log, kind, id, repairs)? {
                     report(progress, finding).await;
                 }
             }
@@ -87,30 +87,30 @@ fn inspect_dispensable(
     log: &Log,
     kind: ObjectKind,
     id: ObjectId,
-    mends: bool,
+    repairs: bool,
 ) -> Result<Option<Finding>> {
-    let found = log.host.inspect(object_name(kind, id), mends)?;
+    let found = log.host.inspect(object_name(kind, id), repairs)?;
     let health = match found.health() {
         Health::Missing => return Ok(None),
-        Health::Damaged if !mends => Health::Mendable,
+        Health::Damaged if !repairs => Health::Mendable,
         Health::Damaged => log.host.remove(kind, [id]).map(|()| Health::Mended)?,
         health => health,
     };
     Ok(Some((kind, id, health, found.bytes_read)))
 }
 
-fn inspect_keys(log: &Log, mends: bool) -> Result<Vec<Finding>> {
+fn inspect_keys(log: &Log, repairs: bool) -> Result<Vec<Finding>> {
     // The writer keeps a rotation from replacing the keys meanwhile.
     let _writer = log.writer();
     let keys = log.keys();
     let header = &keys.header;
     let (kind, id) = (ObjectKind::KeyHeader, ObjectId::numbered(header.body().serial));
-    let found = log.host.inspect(object_name(kind, id), mends)?;
+    let found = log.host.inspect(object_name(kind, id), repairs)?;
     let stored = found.part.clone().and_then(|part| StoredHeader::decode(part.payload).ok());
     let is_in_force = stored.is_some_and(|stored| stored.header == header.encoded());
     let mut health = judged(&found, is_in_force);
     let is_lost = matches!(health, Health::Damaged | Health::Missing);
-    if is_lost && mends {
+    if is_lost && repairs {
         log.host.remove(kind, [id])?;
         store_header(&log.host, &keys, log.anchor())?;
         health = Health::Mended;
@@ -119,11 +119,11 @@ fn inspect_keys(log: &Log, mends: bool) -> Result<Vec<Finding>> {
     }
     let mut all = vec![(kind, id, health, found.bytes_read)];
     for id in sealing::sealed_for(&log.host, header.body().serial)? {
-        all.extend(inspect_dispensable(log, ObjectKind::SealedKeys, id, mends)?);
+        all.extend(inspect_dispensable(log, ObjectKind::SealedKeys, id, repairs)?);
     }
     // Without sealed keys, the next start would need the owner.
     if !log.is_read_only() && sealing::unseal(&log.host, header)?.is_none() {
-        let health = match mends {
+        let health = match repairs {
             true => sealing::seal(&log.host, &keys).map(|()| Health::Mended)?,
             false => Health::Mendable,
         };

@@ -16,10 +16,10 @@ use sealstore_read::Record;
 use self::rebase::rebase_older;
 use crate::{
     context::UpkeepContext,
-    encode::Encoder,
+    encode::Reencoder,
     ledger::{Container, Flag, Ledger, Mark},
-    progress::{Progress, READ_EFFORT},
-    run::{Purpose, UpkeepRun, stored_bytes, weight},
+    progress::{READ_EFFORT, Reporter},
+    run::{Purpose, RunState, stored_bytes, weight},
     sweep::{DEFAULT_MAX_WASTE_PERCENT, sweep},
     walk::{RecipeWalk, SnapshotWalk},
 };
@@ -38,8 +38,8 @@ const MIN_SWEPT_BYTES: u64 = 256 << 20;
 
 /// One run of optimizing.
 pub(crate) struct Optimizer {
-    run: UpkeepRun,
-    encoder: Encoder,
+    run: RunState,
+    encoder: Reencoder,
     /// The size at which it stops.
     target_bytes: u64,
     /// What the copies that it has replaced weigh.
@@ -58,12 +58,12 @@ fn is_eligible(mark: Mark) -> bool {
 }
 
 impl Optimizer {
-    pub(crate) async fn run(cx: Arc<UpkeepContext>, progress: Progress, target: f64) -> Result<()> {
-        let mut run = UpkeepRun::open(cx, progress, Purpose::Optimize).await?;
+    pub(crate) async fn run(cx: Arc<UpkeepContext>, progress: Reporter, target: f64) -> Result<()> {
+        let mut run = RunState::open(cx, progress, Purpose::Optimize).await?;
         run.survey().await?;
         run.progress.begin(UpkeepStage::Encoding, run.totals.chunks).await;
         let target_bytes = (stored_bytes(&run.totals) as f64 * target) as u64;
-        let encoder = Encoder::new(run.cx.memory_bytes, is_eligible);
+        let encoder = Reencoder::new(run.cx.memory_bytes, is_eligible);
         let mut optimizer =
             Self { run, encoder, target_bytes, replaced_bytes: 0, swept_at: 0, swept_bytes: 0 };
         let is_complete = optimizer.encode_all().await?;
@@ -144,7 +144,7 @@ impl Optimizer {
     }
 
     fn has_reached_target(&self) -> bool {
-        let UpkeepRun { progress, rewriter, totals, .. } = &self.run;
+        let RunState { progress, rewriter, totals, .. } = &self.run;
         let written = progress.report().written_bytes - self.swept_bytes + rewriter.bytes();
         let size = (stored_bytes(totals) + written).saturating_sub(self.replaced_bytes);
         self.target_bytes > 0 && !progress.is_dry_run && size <= self.target_bytes

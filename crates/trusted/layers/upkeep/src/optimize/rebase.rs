@@ -11,17 +11,17 @@ use sealstore_read::Record;
 
 use super::is_eligible;
 use crate::{
-    encode::Encoder,
+    encode::Reencoder,
     ledger::{Container, Scan},
     progress::READ_EFFORT,
-    run::{UpkeepRun, weight},
+    run::{RunState, weight},
 };
 
 /// Chains that are lower than this may as well grow.
 const MIN_HEIGHT: u8 = 2;
 
 /// Gives older deltas new bases where that pays. Returns what the replaced copies weigh.
-pub(crate) async fn rebase_older(run: &mut UpkeepRun, encoder: &mut Encoder) -> Result<u64> {
+pub(crate) async fn rebase_older(run: &mut RunState, encoder: &mut Reencoder) -> Result<u64> {
     run.commit().await?;
     let (mut scan, mut replaced_bytes, began) = (Scan::default(), 0, run.position.sequence);
     let wanted = |each: &Container| each.sequence <= began && each.sound > 0;
@@ -56,7 +56,7 @@ pub(crate) async fn rebase_older(run: &mut UpkeepRun, encoder: &mut Encoder) -> 
 }
 
 /// How long a delta may become to get off a base that is about to become a delta itself.
-fn longest_worthwhile(run: &UpkeepRun, record: &Record) -> Result<Option<usize>> {
+fn longest_worthwhile(run: &RunState, record: &Record) -> Result<Option<usize>> {
     let (mut height, row) = (0, &record.row);
     for id in row.encoding.base().into_iter().flat_map(Run::ids) {
         if !is_eligible(run.ledger.mark(id)?)

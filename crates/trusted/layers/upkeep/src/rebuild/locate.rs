@@ -19,13 +19,13 @@ use crate::{
     losses::{as_lost, give_up_contents},
     orphans::find_orphans,
     progress::READ_EFFORT,
-    run::{UpkeepRun, records_of},
+    run::{RunState, records_of},
 };
 
 /// A catalog that has followed the whole log knows where chunks lie. For entries that no catalog
 /// has seen, it `asks_tables`.
 pub(crate) async fn find_places(
-    run: &mut UpkeepRun,
+    run: &mut RunState,
     has_catalog: bool,
     asks_tables: bool,
 ) -> Result<()> {
@@ -42,7 +42,7 @@ pub(crate) async fn find_places(
     recount(run).await
 }
 
-async fn place_by_catalog(run: &mut UpkeepRun, orphans: &[ObjectId]) -> Result<()> {
+async fn place_by_catalog(run: &mut RunState, orphans: &[ObjectId]) -> Result<()> {
     let mut generations = BTreeMap::new();
     for &id in orphans {
         for record in records_of(&run.readable_table(id)?) {
@@ -61,7 +61,7 @@ async fn place_by_catalog(run: &mut UpkeepRun, orphans: &[ObjectId]) -> Result<(
 
 /// Moves chunks as the catalog says. It drops none on its word, which garbage collection may do.
 fn take_from_catalog(
-    run: &UpkeepRun,
+    run: &RunState,
     segments: &[SegmentId],
     generations: &BTreeMap<ObjectId, Generation>,
 ) -> Result<()> {
@@ -88,7 +88,7 @@ fn take_from_catalog(
 
 /// An orphan container may be what a crash left, with deltas against bases that are gone. So a
 /// copy is taken only of a chunk that cannot be decoded as it is, and only if the copy can.
-async fn place_by_tables(run: &mut UpkeepRun, orphans: &[ObjectId]) -> Result<()> {
+async fn place_by_tables(run: &mut RunState, orphans: &[ObjectId]) -> Result<()> {
     // A delta is placed in the round after its base.
     for _ in 0..=MAX_DELTA_DEPTH {
         let mut has_placed = false;
@@ -112,7 +112,7 @@ async fn place_by_tables(run: &mut UpkeepRun, orphans: &[ObjectId]) -> Result<()
 }
 
 /// A lost entry may have dropped a delta, and a later one its base.
-async fn flag_broken_chains(run: &mut UpkeepRun) -> Result<()> {
+async fn flag_broken_chains(run: &mut RunState) -> Result<()> {
     let mut scan = Scan::default();
     while let Some((id, _)) = run.ledger.next_container(&mut scan, |each| each.sound > 0)? {
         let Some(table) = run.readable_table(id)? else { continue };
@@ -127,14 +127,14 @@ async fn flag_broken_chains(run: &mut UpkeepRun) -> Result<()> {
 }
 
 /// Whether the tables lead from a chunk to whole ones, within the limit on depth.
-fn has_chain(run: &UpkeepRun, record: Option<Arc<Record>>) -> Result<bool> {
+fn has_chain(run: &RunState, record: Option<Arc<Record>>) -> Result<bool> {
     let Some(record) = record else { return Ok(false) };
     let depth = unless_damaged(Chains::default().depth(run.reader(), &record))?;
     Ok(depth.is_some_and(|depth| depth <= MAX_DELTA_DEPTH))
 }
 
 /// Has the ledger say that what cannot be found is lost, or else was never needed.
-async fn give_up_what_is_gone(run: &mut UpkeepRun) -> Result<()> {
+async fn give_up_what_is_gone(run: &mut RunState) -> Result<()> {
     let (mut scan, mut tableless) = (Scan::default(), HashSet::new());
     while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
         let placed = (container.sound + container.lost) as usize;
@@ -167,7 +167,7 @@ async fn give_up_what_is_gone(run: &mut UpkeepRun) -> Result<()> {
 }
 
 /// Makes the log's totals those of the ledger's containers.
-async fn recount(run: &mut UpkeepRun) -> Result<()> {
+async fn recount(run: &mut RunState) -> Result<()> {
     let (head, claimed) = run.cx.log.counts();
     while run.position.sequence < head.sequence {
         run.read_entry()?;
@@ -190,7 +190,7 @@ async fn recount(run: &mut UpkeepRun) -> Result<()> {
     Ok(())
 }
 
-fn place(run: &UpkeepRun, placement: Placement) -> Result<()> {
+fn place(run: &RunState, placement: Placement) -> Result<()> {
     run.ledger.place(&[&placement], run.position.sequence)
 }
 

@@ -24,8 +24,8 @@ use crate::{
     context::UpkeepContext,
     ledger::Flag,
     orphans::LOST_END,
-    progress::{Progress, READ_EFFORT},
-    run::{Purpose, UpkeepRun},
+    progress::{READ_EFFORT, Reporter},
+    run::{Purpose, RunState},
     shorten::{LIST_ATTEMPTS, begin_restating, end_restating, remove_entries},
 };
 
@@ -41,7 +41,7 @@ fn describe_tenant(policy: &Policy, tenant: TenantId) -> String {
 
 /// Writes the log anew. Unless the owner has asked, it does so only if the hash chain still
 /// proves the policy and every tenant's snapshots.
-pub(crate) async fn rebuild_log(cx: Arc<UpkeepContext>, progress: Progress) -> Result<()> {
+pub(crate) async fn rebuild_log(cx: Arc<UpkeepContext>, progress: Reporter) -> Result<()> {
     let is_owner = progress.is_for_owner;
     let unproven = match cx.log.condition() {
         Condition::Broken { unproven } | Condition::Rebuilding { unproven } => {
@@ -59,7 +59,7 @@ pub(crate) async fn rebuild_log(cx: Arc<UpkeepContext>, progress: Progress) -> R
     // They have to go first, or the new log would build on them.
     cx.log.host.tidy(false).ok();
     let has_catalog = cx.log.writer().has_followed();
-    let mut run = UpkeepRun::new(cx.clone(), progress, Purpose::Rebuild)?;
+    let mut run = RunState::new(cx.clone(), progress, Purpose::Rebuild)?;
     read_remains(&mut run).await?;
     let incomplete = find_incomplete_lists(&cx.log, &mut run.progress).await?;
     if !incomplete.is_empty() && !is_owner {
@@ -102,7 +102,7 @@ pub(crate) async fn rebuild_log(cx: Arc<UpkeepContext>, progress: Progress) -> R
 }
 
 /// Takes the entries that are left into the ledger, the catalog's lists and the trail.
-async fn read_remains(run: &mut UpkeepRun) -> Result<()> {
+async fn read_remains(run: &mut RunState) -> Result<()> {
     let (cx, keys, head) = (run.cx.clone(), run.cx.log.keys(), run.position);
     let entries = run.log_usage.base.max(1)..=head.sequence;
     run.progress.begin(UpkeepStage::ReadingLog, 2 * entries.clone().count() as u64).await;
@@ -147,7 +147,7 @@ async fn read_remains(run: &mut UpkeepRun) -> Result<()> {
 }
 
 /// Returns the tenants whose lists lack records.
-async fn find_incomplete_lists(log: &Log, progress: &mut Progress) -> Result<Vec<TenantId>> {
+async fn find_incomplete_lists(log: &Log, progress: &mut Reporter) -> Result<Vec<TenantId>> {
     let mut incomplete = Vec::new();
     for tenant in log.tenants()? {
         // Under the writer, the catalog has every record that the list's head has.
@@ -165,7 +165,7 @@ async fn find_incomplete_lists(log: &Log, progress: &mut Progress) -> Result<Vec
 }
 
 /// Finds the snapshots that are on no snapshot list that can be reached, and says who gets them.
-async fn recover_snapshots(run: &mut UpkeepRun) -> Result<Recovered> {
+async fn recover_snapshots(run: &mut RunState) -> Result<Recovered> {
     let mut recovered = BTreeMap::<_, Vec<_>>::new();
     for tenant in run.cx.log.tenants()? {
         let mut snapshots = SnapshotList::of(&run.cx.log, tenant).remains()?.snapshots;
@@ -192,7 +192,7 @@ async fn recover_snapshots(run: &mut UpkeepRun) -> Result<Recovered> {
     Ok(recovered)
 }
 
-async fn restate_remains(run: &mut UpkeepRun, mut added: Recovered) -> Result<()> {
+async fn restate_remains(run: &mut RunState, mut added: Recovered) -> Result<()> {
     run.progress.begin(UpkeepStage::ShorteningLog, run.totals.containers).await;
     let base = begin_restating(run)?;
     let policy = run.cx.log.policy();
@@ -207,7 +207,7 @@ async fn restate_remains(run: &mut UpkeepRun, mut added: Recovered) -> Result<()
 }
 
 fn restate_list(
-    run: &UpkeepRun,
+    run: &RunState,
     tenant: TenantId,
     added: Vec<SnapshotInfo>,
     is_emptied: bool,

@@ -17,11 +17,11 @@ use sealstore_write::Space;
 use crate::{
     ledger::{Flag, Scan},
     progress::READ_EFFORT,
-    run::UpkeepRun,
+    run::RunState,
 };
 
 /// Describes each lost snapshot. The roots of the known ones must have [`Flag::Marked`].
-pub(crate) async fn find_roots(run: &mut UpkeepRun) -> Result<Vec<(TenantId, SnapshotInfo)>> {
+pub(crate) async fn find_roots(run: &mut RunState) -> Result<Vec<(TenantId, SnapshotInfo)>> {
     mark_children(run).await?;
     let mut found = Vec::new();
     for page in 0..run.ledger.pages() {
@@ -45,7 +45,7 @@ pub(crate) async fn find_roots(run: &mut UpkeepRun) -> Result<Vec<(TenantId, Sna
     Ok(found)
 }
 
-async fn mark_children(run: &mut UpkeepRun) -> Result<()> {
+async fn mark_children(run: &mut RunState) -> Result<()> {
     let mut scan = Scan::default();
     while let Some((id, _)) = run.ledger.next_container(&mut scan, |each| each.sound > 0)? {
         let table = run.reader().table(id)?;
@@ -68,7 +68,7 @@ fn tenant_of(policy: &Policy, node: &Record) -> Option<TenantId> {
     own.map(|tenant| tenant.id).or_else(|| policy.tenant_for_orphans())
 }
 
-fn describe(run: &UpkeepRun, root: Link) -> Result<SnapshotInfo> {
+fn describe(run: &RunState, root: Link) -> Result<SnapshotInfo> {
     let signed = match run.cx.log.is_client_encrypted() {
         true => HashTree::statement_at_end(run.reader(), root)?,
         false => None,

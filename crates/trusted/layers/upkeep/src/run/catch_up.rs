@@ -8,10 +8,10 @@ use sealstore_log::SnapshotInfo;
 use sealstore_proto::internal::ListRecord;
 use sealstore_write::Pin;
 
-use super::{Purpose, UpkeepRun};
+use super::{Purpose, RunState};
 use crate::{ledger::Flag, progress::READ_EFFORT, walk::RecipeWalk};
 
-impl UpkeepRun {
+impl RunState {
     /// After this, the ledger knows all that any upload relies on among the reserved chunks.
     /// Returns the containers that uploads have announced since the last call.
     pub(crate) async fn catch_up(&mut self) -> Result<Vec<ObjectId>> {

@@ -20,14 +20,14 @@ use crate::{
     context::UpkeepContext,
     ledger::{Container, Ledger, Mark},
     log_usage::LogUsage,
-    progress::{Progress, READ_EFFORT},
+    progress::{READ_EFFORT, Reporter},
     rewriter::Rewriter,
 };
 
 /// What garbage collection, optimizing, checking and repairing have in common.
-pub(crate) struct UpkeepRun {
+pub(crate) struct RunState {
     pub(crate) cx: Arc<UpkeepContext>,
-    pub(crate) progress: Progress,
+    pub(crate) progress: Reporter,
     pub(crate) ledger: Ledger,
     pub(crate) rewriter: Rewriter,
     /// How far the ledger has followed the log.
@@ -55,11 +55,11 @@ pub(crate) enum Purpose {
     Rebuild,
 }
 
-impl UpkeepRun {
+impl RunState {
     /// Stands at the head of the log, with an empty ledger.
     pub(crate) fn new(
         cx: Arc<UpkeepContext>,
-        progress: Progress,
+        progress: Reporter,
         purpose: Purpose,
     ) -> Result<Self> {
         if !progress.is_dry_run {
@@ -93,7 +93,7 @@ impl UpkeepRun {
     /// Reads the whole log, and fails unless that leads to its head.
     pub(crate) async fn open(
         cx: Arc<UpkeepContext>,
-        progress: Progress,
+        progress: Reporter,
         purpose: Purpose,
     ) -> Result<Self> {
         let mut run = Self::new(cx, progress, purpose)?;
@@ -228,7 +228,7 @@ impl UpkeepRun {
     }
 }
 
-impl Overlay for UpkeepRun {
+impl Overlay for RunState {
     fn record(&self, id: ChunkId) -> Option<Arc<Record>> {
         self.rewriter.record(id)
     }

@@ -8,7 +8,7 @@ use sealstore_format::{
 use sealstore_proto::v1::UpkeepStage;
 use sealstore_read::{Record, read_node};
 
-use super::UpkeepRun;
+use super::RunState;
 use crate::{
     ledger::{Flag, Scan},
     progress::READ_EFFORT,
@@ -17,7 +17,7 @@ use crate::{
 
 const TABLES_AHEAD: usize = 16;
 
-impl UpkeepRun {
+impl RunState {
     /// Counts what builds on each chunk. Flags the deltas to fold, and returns their number.
     pub(crate) async fn survey(&mut self) -> Result<u64> {
         self.progress.begin(UpkeepStage::Surveying, self.totals.containers).await;

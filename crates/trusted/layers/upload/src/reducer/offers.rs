@@ -5,7 +5,7 @@ use alloc::{vec, vec::Vec};
 use bytes::Bytes;
 use sealstore_authority::{Context, verified_signers};
 use sealstore_format::{ErrorCode, Fingerprint, Result, require};
-use sealstore_proto::{limits::MAX_SEALED_BATCH, v1};
+use sealstore_proto::{limits::MAX_KEY_BATCH, v1};
 
 use super::Reducer;
 use crate::{prepare, shared::ProofSession};
@@ -28,7 +28,7 @@ impl Reducer {
         let listed = proof.body.strip_prefix(&proving.challenge).ok_or(ErrorCode::BadProof)?;
         let (listed, rest) = listed.as_chunks();
         let is_sound =
-            rest.is_empty() && listed.len() <= MAX_SEALED_BATCH && proof.signatures.len() == 1;
+            rest.is_empty() && listed.len() <= MAX_KEY_BATCH && proof.signatures.len() == 1;
         require(is_sound, ErrorCode::BadProof)?;
         self.offered.clear();
         // The owner has changed the policy meanwhile, which need not fail a backup.
