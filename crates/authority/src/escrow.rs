@@ -49,11 +49,8 @@ fn try_encrypt(
     let mut ciphertext = Vec::with_capacity(plaintext.len() + aead::MAX_TAG_LEN);
     ciphertext.extend_from_slice(plaintext);
     let nonce = aead::Nonce::try_assume_unique_for_key(&nonce)?;
-    aead::LessSafeKey::new(key).seal_in_place_append_tag(
-        nonce,
-        aead::Aad::empty(),
-        &mut ciphertext,
-    )?;
+    let cipher = aead::LessSafeKey::new(key);
+    cipher.seal_in_place_append_tag(nonce, aead::Aad::empty(), &mut ciphertext)?;
     Ok(v1::Escrow { encapsulated_key: encapsulated.into(), ciphertext: ciphertext.into() })
 }
 

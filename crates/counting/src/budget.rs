@@ -65,10 +65,9 @@ impl Budget {
         let level = saved.try_get_u32_le().ok().filter(|&level| level < LEVELS)?;
         let (distinct, spent) = (saved.try_get_u64_le().ok()?, saved.try_get_u64_le().ok()?);
         let mut budget = Self { level, distinct, spent, ..Self::default() };
-        budget
-            .costs
-            .iter_mut()
-            .try_for_each(|cost| saved.try_get_u64_le().ok().map(|it| *cost = it))?;
+        for cost in &mut budget.costs {
+            *cost = saved.try_get_u64_le().ok()?;
+        }
         Some(budget)
     }
 }

@@ -61,9 +61,9 @@ impl Estimated {
 
     pub(crate) fn load(&mut self, saved: &mut &[u8]) -> Option<()> {
         self.budget = Budget::load(saved)?;
-        self.counters
-            .iter_mut()
-            .try_for_each(|counter| saved.try_get_u32_le().ok().map(|it| *counter = it))?;
+        for counter in &mut self.counters {
+            *counter = saved.try_get_u32_le().ok()?;
+        }
         self.used = self.counters.iter().filter(|&&counter| counter > 0).count();
         Some(())
     }

@@ -51,10 +51,8 @@ impl Core {
             }
             Call::Step(step) => {
                 let progress = sessions.get(step.session)?.step(instance, step);
-                Reply::Progress(Progress {
-                    view_version: instance.key_manager.view_version(),
-                    ..progress
-                })
+                let view_version = instance.key_manager.view_version();
+                Reply::Progress(Progress { view_version, ..progress })
             }
             Call::End(end) => {
                 sessions.remove(end.session).inspect(|session| session.end(instance));

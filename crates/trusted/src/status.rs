@@ -15,7 +15,7 @@ use crate::store::Store;
 
 /// A host that asks after each step would otherwise learn the lengths of single chunks and deltas.
 const SHIELDED_BYTES: u64 = 1 << 20;
-/// Exact counts of chunks would likewise show where each chunk ends.
+/// Exact counts of chunks would show such a host where each chunk ends.
 const SHIELDED_CHUNKS: u64 = 1 << 10;
 
 /// How exact the totals are that somebody is told.
@@ -100,14 +100,13 @@ impl Store {
         for (place, job) in named {
             tenants.get_mut(place).ok_or(ErrorCode::Internal)?.jobs.push(job);
         }
-        let is_policy_outdated = self.log.is_policy_outdated();
         Ok(v1::Status {
             stats,
             tenants,
             upkeep,
             now,
             has_unrepaired_damage,
-            is_policy_outdated,
+            is_policy_outdated: self.log.is_policy_outdated(),
             is_disk_full: self.log.host.is_disk_full(),
         })
     }

@@ -40,13 +40,7 @@ impl Store {
         if log.is_client_encrypted() {
             reduction.delta_depth = 0;
         }
-        let uploads = Arc::new(UploadContext::new(
-            chunks.clone(),
-            pins.clone(),
-            jobs.clone(),
-            reduction,
-            settings.uploads,
-        ));
+        let uploads = UploadContext::new(&chunks, &pins, &jobs, reduction, settings.uploads);
         let upkeep = UpkeepScheduler::new(UpkeepContext {
             log: log.clone(),
             chunks: chunks.clone(),
@@ -56,6 +50,6 @@ impl Store {
             zstd_level: settings.upkeep_zstd_level,
             memory_bytes: settings.upkeep_bytes,
         });
-        Ok(Arc::new(Self { log, jobs, chunks, uploads, upkeep }))
+        Ok(Arc::new(Self { log, jobs, chunks, uploads: Arc::new(uploads), upkeep }))
     }
 }

@@ -44,7 +44,7 @@ impl KeepFlags {
                 Rule::Monthly(count) => keep.keep_monthly = Some(count),
                 Rule::Yearly(count) => keep.keep_yearly = Some(count),
                 Rule::Within(span) => keep.keep_within = Some(RetentionSpan(span)),
-                _ => {}
+                Rule::Latest => {}
             }
         }
         keep

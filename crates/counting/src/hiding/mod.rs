@@ -35,11 +35,9 @@ impl Tally {
     }
 
     fn take(saved: &mut &[u8]) -> Option<Self> {
-        let (chunk, first_copy) =
-            (ChunkKey(saved.try_get_u64_le().ok()?), saved.try_get_u32_le().ok()?);
         Some(Self {
-            chunk,
-            first_copy,
+            chunk: ChunkKey(saved.try_get_u64_le().ok()?),
+            first_copy: saved.try_get_u32_le().ok()?,
             count: saved.try_get_u32_le().ok()?,
             accesses: saved.try_get_u32_le().ok()?,
         })

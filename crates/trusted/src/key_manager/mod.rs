@@ -189,10 +189,10 @@ impl KeyManager {
     ) -> Result<()> {
         let _changing = self.host.wait_for(&self.changing);
         self.require_owner(caller)?;
-        require(signed.body == proposed.encoded(), ErrorCode::BadRequest)?;
+        require(signed.body == proposed.encoded, ErrorCode::BadRequest)?;
         let header =
             KeyHeader::verify(signed.encode_to_vec().into()).map_err(|_| ErrorCode::BadRequest)?;
-        let keys = Keys::new(header, proposed.into_keyring())?;
+        let keys = Keys::new(header, proposed.keyring)?;
         let adopted = match self.state() {
             KeyState::Blank(_) => self
                 .store_keys(&keys, Position::origin(&keys))

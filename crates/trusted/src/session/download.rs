@@ -36,6 +36,8 @@ pub(crate) struct Source {
     id: SnapshotId,
     /// For a volume: what the client has seen of it.
     volume: Option<v1::VolumeState>,
+    /// The client wants what is left of a damaged snapshot.
+    skips_damage: bool,
 }
 
 impl Source {
@@ -53,7 +55,6 @@ impl Source {
         chunks: &ChunkStore,
         list: &SnapshotList<'_>,
         piece: &Piece,
-        skips_damage: bool,
     ) -> Result<Vec<reply::Kind>> {
         let has_gaps = |all: &Vec<_>| all.iter().any(|it| matches!(it, reply::Kind::Lost(_)));
         let replies = chunks.retrying_past_damage(|| piece.rebuild(chunks), has_gaps)?;
@@ -61,7 +62,7 @@ impl Source {
             // A volume's block that was overwritten and collected meanwhile is not damaged.
             let is_current = self.volume_root(list)?.is_none_or(|(root, _)| root == piece.root);
             require(is_current, ErrorCode::Conflict)?;
-            require(skips_damage && !self.is_gone(list), ErrorCode::Damaged)?;
+            require(self.skips_damage && !self.is_gone(list), ErrorCode::Damaged)?;
         }
         Ok(replies)
     }
@@ -78,13 +79,12 @@ pub(crate) struct Download {
     /// The pieces after those that were sent; `None` while a job rebuilds one.
     pieces: VecDeque<Option<Vec<reply::Kind>>>,
     pieces_sent: u64,
-    skips_damage: bool,
 }
 
 pub(crate) enum Job {
     Select(v1::Select),
     Plan { source: Source, planner: Box<Planner>, ranges: Ranges },
-    Rebuild { source: Source, number: u64, piece: Piece, skips_damage: bool },
+    Rebuild { source: Source, number: u64, piece: Piece },
 }
 
 pub(crate) enum Done {
@@ -115,8 +115,7 @@ impl Work for Download {
     fn accept(&mut self, request: request::Kind) -> Result<()> {
         match (request, &mut self.selection) {
             (request::Kind::Select(select), Selection::None) => {
-                (self.skips_damage, self.selection) =
-                    (select.skips_damage, Selection::Asked(select))
+                self.selection = Selection::Asked(select)
             }
             (request::Kind::Read(read), Selection::Made { source, length }) => {
                 if let Some(seen) = &mut source.volume {
@@ -152,12 +151,7 @@ impl Work for Download {
                 let (piece, number) =
                     (self.planned.pop_front()?, self.pieces_sent + self.pieces.len() as u64);
                 self.pieces.push_back(None);
-                Some(Job::Rebuild {
-                    source: source.clone(),
-                    number,
-                    piece,
-                    skips_damage: self.skips_damage,
-                })
+                Some(Job::Rebuild { source: source.clone(), number, piece })
             }
             _ => None,
         }
@@ -172,7 +166,8 @@ impl Work for Download {
                 caller.record([list.event(Action::Restore, [&found.snapshot.id])]);
                 let writer = Bytes::copy_from_slice(&select.writer);
                 let seen = v1::VolumeState { writer, ..Default::default() };
-                let source = Source { id: found.id, volume: found.is_volume().then_some(seen) };
+                let volume = found.is_volume().then_some(seen);
+                let source = Source { id: found.id, volume, skips_damage: select.skips_damage };
                 let introduce = || HashTree::introduce(chunks, found.root, found.snapshot.length);
                 let evidence = caller.signs().then(introduce).transpose()?;
                 return Ok(Done::Selected(found.into(), source, evidence.map(Box::new)));
@@ -188,8 +183,8 @@ impl Work for Download {
                     chunks.retrying_past_damage(plan, |it| it.0.iter().any(Piece::has_gaps));
                 (source, planned.map(|(pieces, rest)| Done::Planned { planner, rest, pieces }))
             }
-            Job::Rebuild { source, number, piece, skips_damage } => {
-                let replies = source.rebuild(chunks, &list, &piece, skips_damage);
+            Job::Rebuild { source, number, piece } => {
+                let replies = source.rebuild(chunks, &list, &piece);
                 (source, replies.map(|replies| Done::Rebuilt { number, replies }))
             }
         };
@@ -227,10 +222,8 @@ impl Work for Download {
                 Vec::new()
             }
             Done::Rebuilt { number, replies } => {
-                if let Some(piece) = number
-                    .checked_sub(self.pieces_sent)
-                    .and_then(|place| self.pieces.get_mut(place as usize))
-                {
+                let place = number.checked_sub(self.pieces_sent);
+                if let Some(piece) = place.and_then(|place| self.pieces.get_mut(place as usize)) {
                     *piece = Some(replies);
                 }
                 let ready =

@@ -6,9 +6,7 @@ use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 use sealstore_authority::retention::Arrival;
 use sealstore_format::{ErrorCode, Result, TenantId, require};
-use sealstore_log::{
-    Change, JobName, ListScan, Moment, SnapshotInfo, SnapshotList, again_if_restated,
-};
+use sealstore_log::{Change, JobName, ListScan, Moment, SnapshotList, again_if_restated};
 use sealstore_proto::{
     internal::{Action, ForgottenSnapshot, ListHead, ListRecord},
     limits::{MAX_LIST_ITEMS, MAX_NAME_BYTES},
@@ -40,10 +38,8 @@ pub(crate) fn set_forgotten(
         let writer = store.log.writer();
         caller.tenant_with(&[Right::Delete])?;
         // A snapshot that the rules have kept in the place of these may be about to be marked.
-        require(
-            !request.by_rule || !store.log.suspects.current().has_containers(),
-            ErrorCode::Conflict,
-        )?;
+        let is_in_doubt = request.by_rule && store.log.suspects.current().has_containers();
+        require(!is_in_doubt, ErrorCode::Conflict)?;
         if store.log.list(tenant).edits == head.edits {
             let action = if is_forgotten { Action::Forget } else { Action::Unforget };
             let event =
@@ -128,13 +124,10 @@ pub(crate) fn retire(caller: &Caller<'_>, name: &str) -> Result<()> {
     let retired = again_if_restated(|| {
         // Whether a number in a snapshot's name is a date depends on that snapshot's time.
         let mut named = None;
-        ListScan::new(&store.log, tenant).visit(
-            &store.log,
-            |SnapshotInfo { snapshot, .. }| {
-                named = (snapshot.name == name).then(|| JobName::of_snapshot(&snapshot));
-                named.is_none()
-            },
-        )?;
+        ListScan::new(&store.log, tenant).visit(&store.log, |info| {
+            named = (info.snapshot.name == name).then(|| JobName::of_snapshot(&info.snapshot));
+            named.is_none()
+        })?;
         let wanted = named.unwrap_or_else(|| JobName::of(name, caller.now));
         let mut ids = Vec::new();
         ListScan::new(&store.log, tenant).visit(&store.log, |info| {

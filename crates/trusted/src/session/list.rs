@@ -49,11 +49,9 @@ impl Work for List {
         let (store, tenant) = caller.tenant_with(&RIGHTS)?;
         let mut scan = scan.unwrap_or_else(|| ListScan::new(&store.log, tenant));
         let (policy, now) = (store.log.policy(), store.log.moment_at(caller.now));
-        let page = scan
-            .next_page(&store.log)?
-            .into_iter()
-            .filter(|info| !info.is_partial && info.forgotten_at.is_some() == wants_forgotten);
-        let listed = page.map(|info| v1::Snapshot {
+        let mut page = scan.next_page(&store.log)?;
+        page.retain(|info| !info.is_partial && info.forgotten_at.is_some() == wants_forgotten);
+        let listed = page.into_iter().map(|info| v1::Snapshot {
             undo_until: info.forgotten_at.map(|then| then.after(policy.undo_seconds(), now)),
             ..info.snapshot
         });

@@ -48,7 +48,7 @@ impl Work for Manage {
         match request {
             Request::ProposeHeader(proposal) => {
                 let proposed = caller.instance.key_manager.propose(caller.key(), proposal)?;
-                Ok((Reply::Header(proposed.encoded()), Some(proposed)))
+                Ok((Reply::Header(proposed.encoded.clone()), Some(proposed)))
             }
             request => Ok((answer(caller, request, proposed)?, None)),
         }
@@ -97,6 +97,6 @@ fn answer(
 
 fn pass(caller: &Caller<'_>) -> Result<v1::Pass> {
     let (store, tenant) = caller.tenant_with(&[Right::Write])?;
-    let terms = store.log.keys().service_secrets.clone().ok_or(ErrorCode::BadRequest)?;
-    Ok(terms.pass(tenant, caller.key(), caller.now))
+    let secrets = store.log.keys().service_secrets.clone().ok_or(ErrorCode::BadRequest)?;
+    Ok(secrets.pass(tenant, caller.key(), caller.now))
 }

@@ -167,15 +167,14 @@ impl<W: Work> State<W> {
         if self.channel.has_failed() {
             return Ok(());
         }
+        let is_in_doubt = matches!(&self.phase, Phase::Admitted(peer) if peer.is_in_doubt);
         for kind in replies {
             let is_witnessed = matches!(
                 kind,
                 reply::Kind::Welcome(_) | reply::Kind::Snapshot(_) | reply::Kind::Accepted(_)
             );
-            let is_in_doubt = matches!(&self.phase, Phase::Admitted(peer) if peer.is_in_doubt);
             let store = instance.key_manager.store().ok().filter(|_| is_witnessed && !is_in_doubt);
-            let witness =
-                store.map(|store| History(&store.log).witness()).transpose()?.unwrap_or_default();
+            let witness = store.map_or(Ok(Bytes::new()), |it| History(&it.log).witness())?;
             self.channel.send(&v1::Reply { kind: Some(kind), witness })?;
         }
         Ok(())

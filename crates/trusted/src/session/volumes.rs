@@ -47,11 +47,8 @@ pub(crate) fn lease(caller: &Caller<'_>, claim: v1::ClaimVolume) -> Result<Snaps
     // A slice would keep all of its request in memory.
     volume.volume = Some(VolumeState { version, writer: Bytes::copy_from_slice(&writer), holder });
     let leased = volume.clone();
-    log_writer.append(Change {
-        volume: change(tenant, stored, false),
-        leaves_reserve,
-        ..Default::default()
-    })?;
+    let volume = change(tenant, stored, false);
+    log_writer.append(Change { volume, leaves_reserve, ..Default::default() })?;
     Ok(leased)
 }
 
@@ -64,11 +61,8 @@ pub(crate) fn delete(caller: &Caller<'_>, delete: v1::DeleteVolume) -> Result<()
     require(volume_state(&last.snapshot)?.version == delete.version, ErrorCode::Conflict)?;
     (last.snapshot.volume, last.forgotten_at) = (None, Some(store.log.moment_at(caller.now)));
     let volume = change(tenant, stored, true);
-    log_writer.append(Change {
-        volume,
-        list: Some((tenant, vec![last.restated()])),
-        ..Default::default()
-    })?;
+    let list = Some((tenant, vec![last.restated()]));
+    log_writer.append(Change { volume, list, ..Default::default() })?;
     caller.record([SnapshotList::of(&store.log, tenant).event(Action::Forget, [&delete.id])]);
     Ok(())
 }

@@ -227,13 +227,11 @@ impl Host {
     }
 
     /// Has the host read all of an object's file, and if it `repairs`, put right what it can.
-    pub fn inspect(&self, name: ObjectName, repairs: bool) -> Result<Inspection> {
-        let wants_payload = matches!(name.kind(), ObjectKind::Container | ObjectKind::KeyHeader);
-        self.inspection(Call::Inspect(internal::InspectObject {
-            name: Some(name),
-            mends: repairs,
-            wants_payload,
-        }))
+    pub fn inspect(&self, kind: ObjectKind, id: ObjectId, repairs: bool) -> Result<Inspection> {
+        let name = Some(object_name(kind, id));
+        let wants_payload = matches!(kind, ObjectKind::Container | ObjectKind::KeyHeader);
+        let call = internal::InspectObject { name, mends: repairs, wants_payload };
+        self.inspection(Call::Inspect(call))
     }
 
     /// Has the host verify its index and catalog, and if it `repairs`, give up a damaged one.

@@ -1,7 +1,7 @@
 //! What a table says of a chunk, and of the frame that holds it.
 
 use sealstore_counting::CopyId;
-use sealstore_similarity::Sketch;
+use sealstore_similarity::{Sketch, SuperFeature};
 
 use crate::{
     ids::{ChunkId, DomainId, Fingerprint, Generation, Run},
@@ -61,6 +61,13 @@ pub struct Row {
     pub encoded_length: u32,
     /// What finds it as a base for similar chunks, if it may be one.
     pub sketch: Option<Sketch>,
+}
+
+impl Row {
+    /// The super-features of its sketch, if it has one.
+    pub fn features(&self) -> impl Iterator<Item = SuperFeature> + use<> {
+        self.sketch.into_iter().flat_map(|sketch| sketch.features())
+    }
 }
 
 /// Who laid a frame out.

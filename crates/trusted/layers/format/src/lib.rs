@@ -29,6 +29,8 @@ mod table;
 mod totals;
 mod wire;
 
+use alloc::vec::Vec;
+
 pub use self::{
     chunk::{
         BLOCKS_FRAME_BYTES, Encoding, FrameClass, MAX_DELTA_DEPTH, MAX_FRAMES_NEEDED, Row,
@@ -45,7 +47,7 @@ pub use self::{
     recipe::{
         Link, MAX_LEVEL, Node,
         builder::{NodeSink, RecipeBuilder, raise},
-        children_of, decode_either, leaf_digest,
+        children_of, decode_either, last_first, leaf_digest,
         lock::Lock,
         total_surplus,
     },
@@ -69,4 +71,12 @@ pub fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
         Err(ErrorCode::Damaged) => Ok(None),
         read => read.map(Some),
     }
+}
+
+/// The `items`, sorted and each once.
+pub fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    items.sort_unstable();
+    items.dedup();
+    items
 }

@@ -16,8 +16,10 @@ use crate::{keyring::Keyring, keys::Keys};
 
 /// A key header that waits for the owner's signature, with its keyring.
 pub struct ProposedHeader {
-    encoded: Bytes,
-    keyring: Keyring,
+    /// The bytes that the owner is to sign.
+    pub encoded: Bytes,
+    /// The keyring that belongs to the header.
+    pub keyring: Keyring,
 }
 
 impl ProposedHeader {
@@ -83,16 +85,6 @@ impl ProposedHeader {
             ..Default::default()
         };
         Self::complete(header, proposal, &owners, keyring)
-    }
-
-    /// The bytes that the owner is to sign.
-    pub fn encoded(&self) -> Bytes {
-        self.encoded.clone()
-    }
-
-    /// The keyring that belongs to the header.
-    pub fn into_keyring(self) -> Keyring {
-        self.keyring
     }
 
     fn complete(

@@ -18,7 +18,7 @@ use sealstore_proto::internal::{
 
 use crate::outline::outline;
 
-/// This is enough, since only the core makes entries: a host cannot search for a collision.
+/// So few bytes do, since only the core makes entries: a host cannot search for a collision.
 const PREFIX_BYTES: usize = 6;
 /// How many digest prefixes one page of the trail holds.
 pub const PAGE_PREFIXES: usize = 1 << 16;

@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 use prost::Message;
+use sealstore_format::distinct;
 use sealstore_proto::internal::{ContainerName, LogEntry, Outline, Placement};
 
 pub(crate) fn outline(entry: &LogEntry) -> Bytes {
@@ -26,8 +27,5 @@ pub(crate) fn outline(entry: &LogEntry) -> Bytes {
 
 /// The containers' ids, sorted and each once, so that their order tells nothing.
 fn ids<'a>(containers: impl Iterator<Item = &'a ContainerName>) -> Vec<Bytes> {
-    let mut ids: Vec<_> = containers.map(|name| name.id.clone()).collect();
-    ids.sort_unstable();
-    ids.dedup();
-    ids
+    distinct(containers.map(|name| name.id.clone()))
 }

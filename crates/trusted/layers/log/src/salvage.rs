@@ -15,7 +15,6 @@ use crate::{
 };
 
 /// What a log's entries add up to.
-#[derive(Default)]
 pub struct Counts {
     /// The totals of all containers.
     pub totals: StoreTotals,

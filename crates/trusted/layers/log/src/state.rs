@@ -1,5 +1,4 @@
-//! What the entries of a log add up to, the rules that each must meet, and checkpoints of the
-//! result.
+//! The state that a log's entries add up to, its checkpoints, and the rules for each entry.
 
 use alloc::{
     collections::{BTreeMap, VecDeque},

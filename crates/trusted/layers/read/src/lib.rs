@@ -28,11 +28,11 @@ pub use self::{
     loaded_table::{Table, count_frame, read_table},
     reader::{Overlay, Reader, chains::Chains, frames::ReadAhead},
     recipe::{
-        checker::{CheckHints, RecipeCheck, RecipeChecker, Sample},
+        checker::{CheckedNodes, RecipeCheck, RecipeChecker, Sample},
         cursor::{Cursor, parse_ranges},
         hash_tree::{GatheredPages, HashTree},
         nodes::{Extent, read_node},
-        reconstruct::{Renumbering, link_to},
+        reconstruct::{link_to, renumbered},
     },
     table_loader::TableLoader,
 };

@@ -100,9 +100,7 @@ impl Table {
 
     /// The last chunk of `domain` that has `feature`.
     pub(crate) fn find_similar(&self, domain: DomainId, feature: SuperFeature) -> Option<&Record> {
-        let keys = |record: &Record| {
-            record.row.sketch.into_iter().flat_map(|sketch| sketch.features()).map(feature_key)
-        };
+        let keys = |record: &Record| record.row.features().map(feature_key);
         let places = self.by_feature.places(&self.records, keys, feature_key(feature));
         let mut records = places.rev().filter_map(|place| self.records.get(place));
         records.find(|record| record.frame.class.domain == domain)

@@ -3,7 +3,7 @@
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 
 use sealstore_boundary::Host;
-use sealstore_format::{ObjectId, Result};
+use sealstore_format::{ObjectId, Result, distinct};
 use sealstore_keys::Keys;
 use sealstore_log::TagSource;
 
@@ -63,18 +63,8 @@ fn tags(keys: &Keys, table: &Table) -> Vec<u64> {
     let mut tags = Vec::new();
     for record in table.records() {
         tags.extend(keys.chunk_tag(&record.label()));
-        let features = record.row.sketch.iter().flat_map(|sketch| sketch.features());
         let domain = record.frame.class.domain;
-        tags.extend(features.map(|feature| keys.feature_tag(domain, feature)));
+        tags.extend(record.row.features().map(|feature| keys.feature_tag(domain, feature)));
     }
-    tags.sort_unstable();
-    tags.dedup();
-    tags
-}
-
-pub(crate) fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut items: Vec<_> = items.into_iter().collect();
-    items.sort_unstable();
-    items.dedup();
-    items
+    distinct(tags)
 }

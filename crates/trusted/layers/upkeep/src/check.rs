@@ -35,7 +35,7 @@ impl Checker {
     pub(crate) async fn run(self, cx: Arc<UpkeepContext>, mut progress: Reporter) -> Result<()> {
         let Self { share, audience, marks_damage } = self;
         let (sample, repairs) = (Sample::new(&cx.log.host, share)?, !progress.is_dry_run);
-        // If the files were not counted now, the next count would report this damage again.
+        // A repair has missing files looked for now, or the next look would report them again.
         let suspicion =
             if repairs { cx.log.look_before_deleting() } else { cx.log.look_for_damage(false) };
         // This comes first, so that damage is named even if it keeps the log from being read.

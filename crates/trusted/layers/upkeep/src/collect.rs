@@ -59,8 +59,7 @@ impl Collector {
         let (kept_bytes, has_damaged) = collector.mark().await?;
         let run = &mut collector.run;
         if has_damaged && !run.progress.is_dry_run {
-            // The ledger knows nothing of damage that a check has marked and no repair has
-            // recorded.
+            // The ledger does not know of damage that a check has marked but no repair recorded.
             if !run.cx.log.suspects.current().has_containers() {
                 check_snapshots(run, Verdicts::Clear).await?;
             }

@@ -64,7 +64,7 @@ impl Reencoder {
 
     fn similar(&self, row: &Row, domain: DomainId) -> impl Iterator<Item = ChunkId> {
         let own = row.id;
-        row.sketch.into_iter().flat_map(|sketch| sketch.features()).filter_map(move |feature| {
+        row.features().filter_map(move |feature| {
             let mut known = self.features.iter().chain([&self.indexed]);
             known.find_map(|known| known.get(&(domain, feature)).copied().filter(|&id| id != own))
         })
@@ -161,6 +161,5 @@ fn relatives(run: &RunState, record: &Record) -> Result<Vec<ChunkId>> {
 }
 
 fn features(record: &Record) -> impl Iterator<Item = (DomainId, SuperFeature)> {
-    let features = record.row.sketch.into_iter().flat_map(|sketch| sketch.features());
-    features.map(|feature| (record.frame.class.domain, feature))
+    record.row.features().map(|feature| (record.frame.class.domain, feature))
 }

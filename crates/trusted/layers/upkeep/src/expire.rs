@@ -104,8 +104,7 @@ impl<'a> Expiry<'a> {
                 Some(rules) => is_done(self.apply_rules(&mut list, rules).await)?,
                 None => true,
             };
-            // The purge reads the snapshot list anew, so nothing that stopped the rules need stop
-            // it.
+            // The purge reads the list anew, so a conflict that stopped the rules need not stop it.
             list.edits = self.log.list(tenant).edits;
             let purged = is_done(self.purge(&mut list).await)?;
             self.progress.report().put_off_tenants += u64::from(!(ruled && purged));

@@ -75,12 +75,11 @@ struct SegmentState {
     first_entry: u64,
     /// The mark of each chunk, by ordinal.
     marks: Vec<Mark>,
-    /// For some ordinals, a newer chunk that was a delta against it, or if it is lost its
-    /// duplicate.
+    /// For some ordinals, a newer delta that was made against the chunk, or a lost one's duplicate.
     relatives: BTreeMap<u32, ChunkId>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Container {
     /// The entry that added it.
     pub(crate) sequence: u64,
@@ -147,16 +146,13 @@ impl Ledger {
         let (mut segments, mut containers) = (self.segments.lock(), self.containers.lock());
         for (Placement { container, has_waste, .. }, rank) in placements.iter().zip(0..) {
             let Some(name) = container else { continue };
+            let generation = Generation(name.key_generation);
             let new = Container {
                 sequence,
                 rank,
-                generation: Generation(name.key_generation),
+                generation,
                 has_waste: *has_waste,
-                sound: 0,
-                lost: 0,
-                is_inspected: false,
-                is_damaged: false,
-                is_tableless: false,
+                ..Default::default()
             };
             let id = ObjectId::try_from(&name.id)?.0;
             if containers.with(id, |known| known.has_waste |= has_waste)?.is_none() {
@@ -175,8 +171,7 @@ impl Ledger {
             if let Some(home) = home {
                 let count = count_spans(spans)?;
                 containers.with(home.container.0, |it| {
-                    // A shortened log names a container first, and its lost chunks some entries
-                    // later.
+                    // A shortened log names a container some entries before its lost chunks.
                     segment.first_entry = segment.first_entry.min(it.sequence);
                     *it.count(home) = it.count(home).saturating_add(count)
                 })?;

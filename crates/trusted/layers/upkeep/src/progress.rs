@@ -23,7 +23,7 @@ pub(crate) struct Outbox {
     pub(crate) events: Mutex<Vec<AuditEvent>>,
 }
 
-/// A run's report, and the effort that its present step has spent.
+/// Keeps a run's report, and ends each step once that has spent its effort.
 #[derive(Clone, Default)]
 pub(crate) struct Reporter {
     pub(crate) is_dry_run: bool,

@@ -42,7 +42,7 @@ impl UpkeepScheduler {
         Self { cx: Arc::new(cx), is_running, scheduled, is_wanted, must_yield, history }
     }
 
-    /// How the last run of each task has ended. Of those before the core started, only failures are known.
+    /// How the last run of each task has ended. From before this start, only failures are known.
     pub fn last_runs(&self) -> Vec<v1::UpkeepRun> {
         let (mut runs, mut failed) = (self.history.runs(), self.cx.log.failed_runs());
         failed.retain(|failed| runs.iter().all(|run| run.task != failed.task));

@@ -3,7 +3,6 @@
 use alloc::vec::Vec;
 use core::mem;
 
-use bytes::Bytes;
 use prost::Message;
 use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, placement};
 use sealstore_log::{
@@ -107,6 +106,7 @@ async fn restate_list(run: &mut RunState, tenant: TenantId) -> Result<bool> {
 }
 
 async fn restate_places(run: &mut RunState, base: u64) -> Result<()> {
+    let of = |placements| Restatement { base, placements, ..Default::default() };
     let (mut scan, mut placements, mut chunks) = (Scan::default(), Vec::new(), 0);
     while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
         let (table, mut ids) = (run.table(id, &container)?, Vec::new());
@@ -118,25 +118,25 @@ async fn restate_places(run: &mut RunState, base: u64) -> Result<()> {
         let placed = placement(Some(container.name(id)), ids);
         placements.push(Placement { has_waste: container.has_waste, ..placed });
         if chunks >= RESTATED_CHUNKS || placements.len() >= RESTATED_CONTAINERS {
-            restate_some(run, base, mem::take(&mut placements))?;
+            append_restatement(run, of(mem::take(&mut placements)))?;
             chunks = 0;
         }
         run.progress.finish_item(READ_EFFORT + 256 * records.len()).await;
     }
-    restate_some(run, base, placements)?;
+    append_restatement(run, of(placements))?;
     let mut page = 0;
     while let Some(lost) = as_lost(run, &mut page, |_, home| home.is_lost).await? {
-        restate_some(run, base, lost)?;
+        append_restatement(run, of(lost))?;
     }
     Ok(())
 }
 
-fn restate_some(run: &RunState, base: u64, placements: Vec<Placement>) -> Result<()> {
-    let restatement = Restatement { base, placements, ..Default::default() };
-    run.append(Change { restatement: Some(restatement), ..Default::default() }).map(drop)
+fn append_restatement(run: &RunState, restatement: Restatement) -> Result<Position> {
+    run.append(Change { restatement: Some(restatement), ..Default::default() })
 }
 
 fn restate_trail(run: &mut RunState, base: u64) -> Result<Vec<Position>> {
+    let of = |trail_page| Restatement { base, trail_page, ..Default::default() };
     let (mut prefixes, mut pages) = (Vec::new(), Vec::new());
     let (cx, base_before) = (run.cx.clone(), run.log_usage.base);
     let is_rebuild = run.purpose == Purpose::Rebuild;
@@ -156,16 +156,11 @@ fn restate_trail(run: &mut RunState, base: u64) -> Result<Vec<Position>> {
         prefixes.extend(more?);
         while prefixes.len() > TRAIL_PAGE_BYTES {
             let trail_page = prefixes.drain(..TRAIL_PAGE_BYTES).collect();
-            pages.push(restate_trail_page(run, base, trail_page)?);
+            pages.push(append_restatement(run, of(trail_page))?);
         }
     }
-    pages.push(restate_trail_page(run, base, prefixes.into())?);
+    pages.push(append_restatement(run, of(prefixes.into()))?);
     Ok(pages)
-}
-
-fn restate_trail_page(run: &RunState, base: u64, trail_page: Bytes) -> Result<Position> {
-    let restatement = Restatement { base, trail_page, ..Default::default() };
-    run.append(Change { restatement: Some(restatement), ..Default::default() })
 }
 
 /// Removes the entries before the base, also those that an earlier run has left.

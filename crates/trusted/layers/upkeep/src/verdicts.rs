@@ -11,7 +11,7 @@ use sealstore_proto::{
     limits::MAX_LIST_ITEMS,
     v1::{self, DamagedSnapshot, UpkeepStage, reply},
 };
-use sealstore_read::{Cache, CheckHints, RecipeCheck, RecipeChecker, Sample};
+use sealstore_read::{Cache, CheckedNodes, RecipeCheck, RecipeChecker, Sample};
 
 use crate::{
     context::UpkeepContext,
@@ -88,7 +88,7 @@ pub(crate) async fn check_tenant(
             continue;
         }
         let mut check = RecipeCheck::new(info.root);
-        while let Some(bytes) = checker.step(reader, &mut check, checked)? {
+        while let Some(bytes) = checker.step(reader, &mut check, checked, &|_| Ok(false))? {
             progress.spend(READ_EFFORT + bytes).await;
         }
         if !check.lost.is_empty() {
@@ -132,11 +132,7 @@ async fn tell(
     progress.finish_item(READ_EFFORT / 32).await;
 }
 
-impl CheckHints for Ledger {
-    fn is_suspect(&self, id: ChunkId) -> Result<bool> {
-        Ok(self.mark(id)?.has(Flag::Unreadable))
-    }
-
+impl CheckedNodes for Ledger {
     fn is_checked(&self, node: ChunkId) -> Result<bool> {
         Ok(self.with(node, |mark| mark.has(Flag::Checked))? == Some(true))
     }
@@ -165,7 +161,9 @@ pub(crate) async fn check_snapshots(run: &mut RunState, verdicts: Verdicts) -> R
                 Verdicts::Mark => !info.snapshot.damaged,
             };
             let mut check = RecipeCheck::new(info.root.filter(|_| is_wanted));
-            while checker.step(run.reader(), &mut check, &run.ledger)?.is_some() {
+            let ledger = &run.ledger;
+            let has_failed = |id| Ok(ledger.mark(id)?.has(Flag::Unreadable));
+            while checker.step(run.reader(), &mut check, ledger, &has_failed)?.is_some() {
                 run.progress.spend(4 * READ_EFFORT).await;
             }
             run.progress.spend(READ_EFFORT / 32).await;

@@ -41,14 +41,6 @@ impl SnapshotWalk {
     }
 }
 
-/// The `children` of a node that ends at `end`, each after its offset, the last one first.
-pub(crate) fn last_first(children: &[Link], mut end: u64) -> impl Iterator<Item = (u64, Link)> {
-    children.iter().rev().map(move |&child| {
-        end = end.saturating_sub(child.length);
-        (end, child)
-    })
-}
-
 /// The nodes of a recipe that a walk has yet to read.
 pub(crate) struct RecipeWalk {
     pub(crate) unread: Vec<Link>,

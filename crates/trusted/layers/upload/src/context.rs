@@ -40,12 +40,13 @@ pub struct UploadContext {
 impl UploadContext {
     /// A context in which nothing has been uploaded yet.
     pub fn new(
-        chunks: Arc<ChunkStore>,
-        pins: Arc<PinTable>,
-        jobs: Arc<JobCache>,
+        chunks: &Arc<ChunkStore>,
+        pins: &Arc<PinTable>,
+        jobs: &Arc<JobCache>,
         reduction: Reduction,
         settings: UploadSettings,
     ) -> Self {
+        let (chunks, pins, jobs) = (chunks.clone(), pins.clone(), jobs.clone());
         let (log, counters) = (chunks.log.clone(), Mutex::default());
         let epochs = Epochs::new(log.clone(), settings.frequent_chunks);
         Self { log, chunks, pins, jobs, reduction, settings, epochs, counters }

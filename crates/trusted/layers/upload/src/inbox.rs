@@ -52,12 +52,9 @@ impl Inbox {
         matches!(self.items.front(), None | Some((Item::Ready(Task::Copy(..)), _)))
     }
 
-    pub(crate) fn is_at_a_verification(&self) -> bool {
-        matches!(self.items.front(), Some((Item::Ready(Task::Verify(_)), _)))
-    }
-
-    pub(crate) fn has_task(&self) -> bool {
-        matches!(self.items.front(), Some((Item::Ready(_), _)))
+    /// The next task, unless its request has yet to be prepared.
+    pub(crate) fn next_task(&self) -> Option<&Task> {
+        if let (Item::Ready(task), _) = self.items.front()? { Some(task) } else { None }
     }
 
     pub(crate) fn push_chunks(&mut self, message: v1::Chunks) {

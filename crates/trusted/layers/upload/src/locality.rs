@@ -13,7 +13,7 @@ use crate::context::{UploadContext, UploadSettings};
 
 /// The containers that an upload may go to before it has earned any, as when the cache is cold.
 const CREDIT: f64 = 64.0;
-/// What a range that the client copied counts as a chunk.
+/// A range that the client copies counts as one chunk for every so many bytes.
 const CHUNK_BYTES: f64 = (16 << 10) as f64;
 /// The selective mode reads a container only for this many bases.
 const MIN_SELECTED_BASES: usize = 3;

@@ -81,7 +81,7 @@ impl Packer {
         let cx = &*self.cx;
         found.into_iter().chain(self.recent.find(label)).find(|&id| {
             let try_pin = || {
-                // These come first, since a repair records its losses before it dismisses them.
+                // Suspects are read first, since a repair records losses before it dismisses them.
                 let suspicion = cx.log.suspects.current();
                 let version = self.recent.refresh(&cx.log)?;
                 let reader = cx.chunks.reader().with(&self.recent);

@@ -133,15 +133,16 @@ impl Pipeline {
                 add_totals(&mut self.gained, &mem::take(&mut reducer.gained));
                 self.frames.extend(output.frames);
                 self.segments.extend(output.segments.into_iter().map(Stage::Closed));
-                if let Outcome::Flush(commit) = outcome {
-                    self.serial = Serial::FlushDue(reducer, commit);
-                    return None;
-                }
-                self.serial = Serial::Idle(Some(reducer));
                 match outcome {
-                    Outcome::Reply(reply) => return Some(*reply),
-                    Outcome::Unfinished(tasks) => self.inbox.put_back(tasks),
-                    Outcome::Flush(_) => {}
+                    Outcome::Flush(commit) => self.serial = Serial::FlushDue(reducer, commit),
+                    Outcome::Reply(reply) => {
+                        self.serial = Serial::Idle(Some(reducer));
+                        return Some(*reply);
+                    }
+                    Outcome::Unfinished(tasks) => {
+                        self.serial = Serial::Idle(Some(reducer));
+                        self.inbox.put_back(tasks);
+                    }
                 }
             }
             DoneKind::Compressed => {}
@@ -188,13 +189,13 @@ impl Pipeline {
         let pins_too_much = matches!(&self.serial, Serial::Idle(Some(it)) if it.pins_too_much());
         // Parking would let go of the root of a snapshot that waits to be verified.
         (self.memory == Memory::Wanted && self.inbox.is_empty_or_at_a_copy())
-            || (pins_too_much && !self.inbox.is_at_a_verification())
+            || (pins_too_much && !matches!(self.inbox.next_task(), Some(Task::Verify(_))))
     }
 
     fn can_reduce(&self) -> bool {
         let is_unwritten = |stage: &&Stage| matches!(stage, Stage::Closed(_) | Stage::Writing(_));
         matches!(self.serial, Serial::Idle(_))
-            && (self.parks_next() || self.inbox.has_task())
+            && (self.parks_next() || self.inbox.next_task().is_some())
             && self.frames.len() < MAX_WAITING_FRAMES
             && self.segments.iter().filter(is_unwritten).count() < MAX_UNWRITTEN_SEGMENTS
             && self.segments.len() < 2 * PUBLISH_SEGMENTS

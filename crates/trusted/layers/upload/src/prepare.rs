@@ -139,8 +139,7 @@ pub(crate) fn look_up(
     Ok(batch)
 }
 
-/// Those of `ids` that still exist and are not lost. A directory that fails costs space, not the
-/// backup.
+/// Those of `ids` that exist and are not lost. A directory that fails costs space, not the backup.
 fn existing(chunks: &ChunkStore, ids: BTreeSet<ChunkId>) -> BTreeSet<ChunkId> {
     let (reader, mut found) = (chunks.reader(), BTreeSet::new());
     let mut look = || {

@@ -141,7 +141,8 @@ fn commit_volume(
         require(before.writer == writer, ErrorCode::Fenced)?;
         require(before.version.checked_add(1) == Some(version), ErrorCode::Conflict)?;
         growth = growth.saturating_sub(counted_bytes(&old));
-        // Refusing would cost a running machine its cached writes. Only upkeep takes the mark off.
+        // A damaged volume takes the commit, or a running machine would lose its cached writes.
+        // It stays marked as damaged until upkeep finds it whole.
         (next.id, next.name, next.damaged) = (old.id, old.name, old.damaged);
         next.volume = Some(VolumeState { version, ..before });
     }

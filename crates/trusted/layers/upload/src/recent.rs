@@ -39,7 +39,7 @@ impl Recent {
         }
         self.segments.entry(id.segment).or_default().push(record.clone());
         self.by_label.insert(record.label(), id);
-        self.by_feature.extend(features(record).map(|feature| (feature, id)));
+        self.by_feature.extend(record.row.features().map(|feature| (feature, id)));
     }
 
     /// Returns a version of the directory at which all that this tells a reader is true.
@@ -62,7 +62,7 @@ impl Recent {
         {
             for record in self.segments.remove(&oldest).unwrap_or_default() {
                 self.by_label.remove(&record.label());
-                for feature in features(&record) {
+                for feature in record.row.features() {
                     if self.find_similar(feature) == Some(record.row.id) {
                         self.by_feature.remove(&feature);
                     }
@@ -83,8 +83,4 @@ impl Overlay for Recent {
         let is_own = self.segments.contains_key(&id) && !self.outdated.contains(&id);
         Ok(is_own.then(Arc::default))
     }
-}
-
-fn features(record: &Record) -> impl Iterator<Item = SuperFeature> {
-    record.row.sketch.into_iter().flat_map(|sketch| sketch.features())
 }

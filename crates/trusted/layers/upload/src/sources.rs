@@ -22,8 +22,7 @@ pub(crate) struct Source {
     pub(crate) cursor: Option<Cursor>,
     /// It has none of the damage that was known then. Absent if that has yet to be worked out.
     pub(crate) clear_of: Option<DamageVersion>,
-    /// Only a volume can be a damaged source, so that one which is being served goes on taking
-    /// writes.
+    /// Only a volume can be a damaged source, since one in use has to go on taking writes.
     pub(crate) is_damaged: bool,
     /// Its length without the hash tree, which follows if it `is_signed`.
     pub(crate) length: u64,
@@ -84,16 +83,17 @@ impl Source {
             let (cursor, version) = (root.map(Cursor::new), volume.map_or(0, |it| it.version));
             Self { id, cursor, clear_of, is_damaged, length, is_signed, version }
         };
-        // Its commits are no edits of the snapshot list, so it is looked up with the log held
-        // still.
+        // A volume's commits do not count as edits of the list, so this takes the log's writer.
         if log.volume(tenant, &id.0).is_some() {
             let _writer = log.writer();
             return SnapshotList::of(log, tenant).volume(&id.0).map(pin);
         }
         loop {
             let edits = log.list(tenant).edits;
-            let found = SnapshotList::of(log, tenant).find_source(&id.0)?;
-            let found = found.ok_or(ErrorCode::SnapshotNotFound)?;
+            let found = SnapshotList::of(log, tenant).find(&id.0)?;
+            // A copy of a damaged snapshot would pass the damage on.
+            let found =
+                found.filter(|it| !it.snapshot.damaged).ok_or(ErrorCode::SnapshotNotFound)?;
             // The scan ran without the writer, so it counts only if nothing was edited since.
             let _writer = log.writer();
             if log.list(tenant).edits == edits {
@@ -126,8 +126,7 @@ impl Source {
             for &offset in offsets.iter().filter(|&&offset| offset < self.length) {
                 let next = unless_damaged(tree.gather(reader, &(offset..offset + 1), &mut pages))?;
                 is_whole &= next.is_some();
-                // A short leaf is joined with the next, which would otherwise take another round
-                // trip.
+                // The client joins a short leaf with the next, so sending that saves a round trip.
                 if let Some(next) = next.filter(|&next| next < self.length) {
                     unless_damaged(tree.gather(reader, &(next..next + 1), &mut pages))?;
                 }

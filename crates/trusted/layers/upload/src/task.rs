@@ -143,11 +143,8 @@ impl Task {
             Self::CommitVolume(commit) => flush(Commit::of_volume(commit, reducer, now)?),
             Self::Verify(commit) => {
                 let root = SnapshotInfo::new(commit.stored.clone())?.root;
-                if reducer.verify_commit(root)? {
-                    flush(*commit)
-                } else {
-                    again(Self::Verify(commit))
-                }
+                let is_sound = reducer.verify_commit(root)?;
+                if is_sound { flush(*commit) } else { again(Self::Verify(commit)) }
             }
             Self::Park => reducer.close_segment().map(|()| Outcome::Flush(None))?,
         })

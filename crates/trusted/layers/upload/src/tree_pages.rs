@@ -59,8 +59,7 @@ impl TreePages {
         Ok(())
     }
 
-    /// Appends some of the whole pages in `range` of an earlier recipe. Returns the offset that it
-    /// reached.
+    /// Appends some whole pages from `range` of an earlier recipe, and returns the offset reached.
     pub(crate) fn copy_step(
         &mut self,
         chunks: &ChunkStore,

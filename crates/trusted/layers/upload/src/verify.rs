@@ -9,8 +9,7 @@ use alloc::{sync::Arc, vec::Vec};
 use sealstore_format::{ChunkId, Link, LruBudget, Node, Result, Run, unless_damaged};
 use sealstore_log::{DamageVersion, Log, Suspicion};
 use sealstore_read::{
-    Cache, CheckHints, ChunkStore, MIN_CACHE_BYTES, Reader, RecipeCheck, RecipeChecker, Sample,
-    read_node,
+    Cache, ChunkStore, MIN_CACHE_BYTES, Reader, RecipeCheck, RecipeChecker, Sample, read_node,
 };
 use sealstore_write::UploadPins;
 
@@ -67,10 +66,11 @@ impl Verifier {
     /// Goes some way. At the end it says whether all of the recipe can be read.
     pub(crate) fn step(&mut self, chunks: &ChunkStore) -> Result<Option<bool>> {
         let reader = chunks.reader().through(&self.cache);
-        let hints = SuspectHints { reader, suspicion: &self.suspicion, checked: &self.checked };
+        let is_suspect =
+            |id| Ok(reader.home(id)?.is_some_and(|it| self.suspicion.covers(it.container)));
         for _ in 0..NODES_A_JOB {
-            let is_at_end = self.checker.step(reader, &mut self.check, &hints)?.is_none();
-            if is_at_end || !self.check.lost.is_empty() {
+            let read = self.checker.step(reader, &mut self.check, &self.checked, &is_suspect)?;
+            if read.is_none() || !self.check.lost.is_empty() {
                 return Ok(Some(self.check.lost.is_empty()));
             }
         }
@@ -105,27 +105,6 @@ impl NodeWalk {
             }
         }
         Ok(self.unread.is_empty())
-    }
-}
-
-/// Has a recipe check read each chunk that lies in a suspect container.
-struct SuspectHints<'a> {
-    reader: Reader<'a>,
-    suspicion: &'a Suspicion,
-    checked: &'a LruBudget<ChunkId, ()>,
-}
-
-impl CheckHints for SuspectHints<'_> {
-    fn is_suspect(&self, id: ChunkId) -> Result<bool> {
-        Ok(self.reader.home(id)?.is_some_and(|home| self.suspicion.covers(home.container)))
-    }
-
-    fn is_checked(&self, node: ChunkId) -> Result<bool> {
-        self.checked.is_checked(node)
-    }
-
-    fn set_checked(&self, node: ChunkId) -> Result<()> {
-        self.checked.set_checked(node)
     }
 }
 

@@ -6,7 +6,9 @@ use alloc::{sync::Arc, vec, vec::Vec};
 use core::cmp::Reverse;
 
 use sealstore_delta::Encoder;
-use sealstore_format::{ChunkId, Encoding, ErrorCode, FrameClass, Result, Run, Tier, require};
+use sealstore_format::{
+    ChunkId, Encoding, ErrorCode, FrameClass, Result, Run, Tier, distinct, require,
+};
 use sealstore_keys::Keys;
 use sealstore_read::{Chains, Reader, Record};
 
@@ -261,10 +263,7 @@ impl DeltaMaker {
 
         let used: Vec<_> = spans.iter().map(|&(_, record)| record.clone()).collect();
         let closure = self.chains.closure(&used);
-        let mut frames: Vec<_> = closure.iter().map(|record| record.frame.serial).collect();
-        frames.sort_unstable();
-        frames.dedup();
-        if frames.len() >= rules.max_frames {
+        if distinct(closure.iter().map(|record| record.frame.serial)).len() >= rules.max_frames {
             return Ok(None);
         }
 

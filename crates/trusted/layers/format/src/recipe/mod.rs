@@ -87,6 +87,14 @@ fn parse_surpluses(links: &mut [Link], parser: &mut Parser<'_>) -> Result<()> {
     Ok(())
 }
 
+/// The `children` of a node that ends at `end`, each after its offset, the last one first.
+pub fn last_first(children: &[Link], mut end: u64) -> impl Iterator<Item = (u64, Link)> {
+    children.iter().rev().map(move |&child| {
+        end = end.saturating_sub(child.length);
+        (end, child)
+    })
+}
+
 /// The sum of the surpluses of `links`.
 pub fn total_surplus(links: &[Link]) -> u64 {
     links.iter().map(|link| link.surplus).fold(0, u64::saturating_add)

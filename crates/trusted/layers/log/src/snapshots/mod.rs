@@ -66,11 +66,6 @@ impl<'a> SnapshotList<'a> {
         })
     }
 
-    /// Like [`SnapshotList::find`], but not a damaged one, since a copy would pass the damage on.
-    pub fn find_source(&self, id: &[u8]) -> Result<Option<SnapshotInfo>> {
-        Ok(self.find(id)?.filter(|found| !found.snapshot.damaged))
-    }
-
     /// The snapshot or volume that a client names by its name, its id or the start of its id.
     pub fn select(&self, select: &Select) -> Result<SnapshotInfo> {
         let id = hex::decode(&select.snapshot).ok().filter(|_| select.by_id);

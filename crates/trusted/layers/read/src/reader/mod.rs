@@ -5,14 +5,13 @@ pub(crate) mod frames;
 
 use alloc::{sync::Arc, vec::Vec};
 
-use sealstore_format::{ChunkId, ErrorCode, Home, ObjectId, Places, Result, Run, SegmentId, Tier};
+use sealstore_format::{
+    ChunkId, ErrorCode, Home, ObjectId, Places, Result, Run, SegmentId, Tier, distinct,
+};
 use sealstore_log::Version;
 use sealstore_proto::internal::Part;
 
-use crate::{
-    chunk_store::ChunkStore, container_cache::Cache, frame::Record, loaded_table::Table,
-    table_loader::distinct,
-};
+use crate::{chunk_store::ChunkStore, container_cache::Cache, frame::Record, loaded_table::Table};
 
 /// What a writer of chunks knows better than the host does.
 pub trait Overlay: Sync {

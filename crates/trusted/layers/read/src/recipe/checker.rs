@@ -4,7 +4,7 @@ use alloc::{sync::Arc, vec::Vec};
 use core::{ops::Range, slice};
 
 use sealstore_boundary::Host;
-use sealstore_format::{ChunkId, Link, LruBudget, Result, unless_damaged};
+use sealstore_format::{ChunkId, Link, LruBudget, Result, last_first, unless_damaged};
 use sealstore_log::Version;
 use sealstore_proto::limits::MAX_LIST_ITEMS;
 
@@ -72,11 +72,8 @@ impl RecipeCheck {
     }
 }
 
-/// What is known of the store, beyond the directory.
-pub trait CheckHints {
-    /// Whether there is reason to doubt that a chunk can be read.
-    fn is_suspect(&self, id: ChunkId) -> Result<bool>;
-
+/// The nodes that need not be checked again.
+pub trait CheckedNodes {
     /// Whether an earlier check has found nothing lost beneath a node.
     fn is_checked(&self, node: ChunkId) -> Result<bool>;
 
@@ -84,12 +81,8 @@ pub trait CheckHints {
     fn set_checked(&self, node: ChunkId) -> Result<()>;
 }
 
-/// These hints suspect nothing, and remember only the nodes that were checked last.
-impl CheckHints for LruBudget<ChunkId, ()> {
-    fn is_suspect(&self, _: ChunkId) -> Result<bool> {
-        Ok(false)
-    }
-
+/// A cache remembers only the nodes that were checked last.
+impl CheckedNodes for LruBudget<ChunkId, ()> {
     fn is_checked(&self, node: ChunkId) -> Result<bool> {
         Ok(self.get(&node).is_some())
     }
@@ -125,20 +118,21 @@ impl RecipeChecker {
         &self,
         reader: Reader<'_>,
         check: &mut RecipeCheck,
-        hints: &dyn CheckHints,
+        nodes: &dyn CheckedNodes,
+        is_suspect: &dyn Fn(ChunkId) -> Result<bool>,
     ) -> Result<Option<usize>> {
         while let Some(step) = check.unread.pop().filter(|_| !check.has_more()) {
             let (start, link) = match step {
-                Visit::Enter(start, link) if !hints.is_checked(link.id)? => (start, link),
+                Visit::Enter(start, link) if !nodes.is_checked(link.id)? => (start, link),
                 Visit::Leave(id, met) if met == check.met => {
-                    hints.set_checked(id)?;
+                    nodes.set_checked(id)?;
                     continue;
                 }
                 _ => continue,
             };
             let reads_all = link.level == 0
                 && link.fingerprint.words().next().is_some_and(|word| self.sample.includes(word));
-            let read = || self.beneath(reader.healing(), start, &link, reads_all, hints);
+            let read = || self.beneath(reader.healing(), start, &link, reads_all, is_suspect);
             let has_gaps = |beneath: &Beneath| {
                 reader.uses_catalog() && matches!(beneath, Beneath::Lost(lost) if !lost.is_empty())
             };
@@ -147,11 +141,8 @@ impl RecipeChecker {
             match beneath {
                 Beneath::Lost(lost) => lost.into_iter().for_each(|range| check.lose(range)),
                 Beneath::Children(children) => {
-                    let mut end = start + link.length;
-                    check.unread.extend(children.into_iter().rev().map(|child| {
-                        end -= child.length;
-                        Visit::Enter(end, child)
-                    }));
+                    let placed = last_first(&children, start + link.length);
+                    check.unread.extend(placed.map(|(start, child)| Visit::Enter(start, child)));
                 }
             }
             return Ok(Some(if reads_all { link.length as usize } else { 0 }));
@@ -165,7 +156,7 @@ impl RecipeChecker {
         start: u64,
         link: &Link,
         reads_all: bool,
-        hints: &dyn CheckHints,
+        is_suspect: &dyn Fn(ChunkId) -> Result<bool>,
     ) -> Result<Beneath> {
         if link.level > 0
             && let Some(children) = unless_damaged(read_children(reader, link))?
@@ -175,7 +166,7 @@ impl RecipeChecker {
         let seem_sound = |records: &[Arc<Record>]| -> Result<bool> {
             let Some(all) = unless_damaged(reader.with_bases(records))? else { return Ok(false) };
             all.iter().map(|record| record.row.id).try_fold(!reads_all, |so_far, id| {
-                Ok(so_far && reader.is_sound(id)? && !hints.is_suspect(id)?)
+                Ok(so_far && reader.is_sound(id)? && !is_suspect(id)?)
             })
         };
         let (extents, mut lost) = (read_extents(reader, start, link)?, Vec::new());

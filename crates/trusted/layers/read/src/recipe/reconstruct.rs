@@ -30,33 +30,28 @@ pub fn link_to(reader: Reader<'_>, record: &Record) -> Result<Link> {
     Err(ErrorCode::Damaged)
 }
 
-/// The other ids that some chunks had.
-#[derive(Default)]
-pub struct Renumbering {
-    /// The earlier id for each present one.
-    pub ids: BTreeMap<ChunkId, ChunkId>,
-}
-
-impl Renumbering {
-    /// The bytes that `leaf` would have with the earlier ids.
-    pub fn apply(&self, reader: Reader<'_>, leaf: &Node) -> Result<Vec<u8>> {
-        let mut leaf = leaf.clone();
-        let Node::Leaf { runs, lengths, .. } = &mut leaf else { return Err(ErrorCode::Internal) };
-        let mut joined: Vec<(Run, u64)> = Vec::new();
-        for (&run, &length) in runs.iter().zip(&*lengths) {
-            joined.extend((run.count == 0).then_some((run, length)));
-            for record in reader.records(&[run])? {
-                let (id, length) = (record.row.id, u64::from(record.row.length));
-                let id = self.ids.get(&id).copied().unwrap_or(id);
-                match joined.last_mut() {
-                    Some((last, bytes)) if last.count > 0 && last.end() == id => {
-                        (last.count, *bytes) = (last.count + 1, *bytes + length)
-                    }
-                    _ => joined.push((id.into(), length)),
+/// The bytes that `leaf` would have if its chunks had their `earlier` ids.
+pub fn renumbered(
+    reader: Reader<'_>,
+    leaf: &Node,
+    earlier: &BTreeMap<ChunkId, ChunkId>,
+) -> Result<Vec<u8>> {
+    let mut leaf = leaf.clone();
+    let Node::Leaf { runs, lengths, .. } = &mut leaf else { return Err(ErrorCode::Internal) };
+    let mut joined: Vec<(Run, u64)> = Vec::new();
+    for (&run, &length) in runs.iter().zip(&*lengths) {
+        joined.extend((run.count == 0).then_some((run, length)));
+        for record in reader.records(&[run])? {
+            let (id, length) = (record.row.id, u64::from(record.row.length));
+            let id = earlier.get(&id).copied().unwrap_or(id);
+            match joined.last_mut() {
+                Some((last, bytes)) if last.count > 0 && last.end() == id => {
+                    (last.count, *bytes) = (last.count + 1, *bytes + length)
                 }
+                _ => joined.push((id.into(), length)),
             }
         }
-        (*runs, *lengths) = joined.into_iter().unzip();
-        Ok(leaf.encode())
     }
+    (*runs, *lengths) = joined.into_iter().unzip();
+    Ok(leaf.encode())
 }

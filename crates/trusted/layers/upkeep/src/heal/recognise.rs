@@ -11,7 +11,7 @@
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
-use sealstore_format::{ChunkId, Link, Node, Result, Run, unless_damaged};
+use sealstore_format::{ChunkId, Link, Node, Result, Run, last_first, unless_damaged};
 use sealstore_proto::internal::ListHead;
 use sealstore_read::read_node;
 
@@ -19,12 +19,7 @@ use super::{
     adopt::{adopt, is_unhealed, is_unidentified},
     renumber::{KnownIds, gather_known_ids, put_ids_back},
 };
-use crate::{
-    ledger::Flag,
-    progress::READ_EFFORT,
-    run::RunState,
-    walk::{SnapshotWalk, last_first},
-};
+use crate::{ledger::Flag, progress::READ_EFFORT, run::RunState, walk::SnapshotWalk};
 
 /// A run looks for so many nodes, and leaves the rest to the next.
 const MAX_WANTED: usize = 1 << 14;

@@ -4,21 +4,20 @@
 //! each upload numbers its new chunks as it meets them, and stores a node after all beneath it. A
 //! wrong guess does no harm, since it cannot give the fingerprint of the lost node.
 
-use alloc::{vec, vec::Vec};
+use alloc::{collections::BTreeMap, vec, vec::Vec};
 use core::{iter, ops::Range};
 
 use hashbrown::{HashMap, HashSet};
 use sealstore_format::{
-    ChunkId, ErrorCode, Fingerprint, Label, Link, Node, NodeSink, RecipeBuilder, Result, raise,
-    require, unless_damaged,
+    ChunkId, ErrorCode, Fingerprint, Label, Link, Node, NodeSink, RecipeBuilder, Result,
+    last_first, raise, require, unless_damaged,
 };
-use sealstore_read::{Record, Renumbering, read_node};
+use sealstore_read::{Record, read_node, renumbered};
 
 use super::adopt::{adopt, is_unhealed, is_unidentified};
 use crate::{
     ledger::{Ledger, Scan},
     run::{RunState, records_of},
-    walk::last_first,
 };
 
 /// This many chunks are about 2 GB of data, and take some tens of MB of memory.
@@ -67,17 +66,17 @@ impl Guess<'_> {
     /// Builds the old subtree over `leaves` again. Inner nodes end where their children's
     /// fingerprints say, so the later snapshot's own may end elsewhere.
     fn rebuild(&mut self, leaves: &[Leaf], level: u8) -> Result<Link> {
-        let (mut builder, mut renumbering) = (RecipeBuilder::default(), Renumbering::default());
+        let (mut builder, mut old_ids) = (RecipeBuilder::default(), BTreeMap::new());
         for Leaf { link, new } in leaves {
             let mut link = *link;
             if let Some((node, chunks)) = new {
                 for &(id, fingerprint) in chunks {
                     let named = old_id(&self.run.ledger, self.known_ids, fingerprint, self.since);
                     let old = named.map_or_else(|| self.take_unidentified(), Ok)?;
-                    renumbering.ids.insert(id, old);
+                    old_ids.insert(id, old);
                     self.matches.push((old, id, None));
                 }
-                let bytes = renumbering.apply(self.run.reader(), node)?;
+                let bytes = renumbered(self.run.reader(), node, &old_ids)?;
                 link.fingerprint = Fingerprint::of(&bytes);
                 link.id = self.store_node(&bytes, link.fingerprint)?;
             }
@@ -181,8 +180,7 @@ pub(crate) fn put_ids_back(
     Err(ErrorCode::Damaged)
 }
 
-/// The leaves beneath `root` that make up exactly `range`. What came after the entry `since` is
-/// new.
+/// The leaves beneath `root` that make up exactly `range`. Those after the entry `since` are new.
 fn list_leaves(run: &RunState, root: Link, range: Range<u64>, since: u64) -> Result<Vec<Leaf>> {
     let (mut leaves, mut seen) = (Vec::new(), HashSet::new());
     let is_new = |id| run.ledger.is_later(id, since);

@@ -1,9 +1,8 @@
-//! Reads objects whole, and finds the chunks that cannot be read.
+//! Reads containers whole, and finds the chunks that cannot be read.
 
 use alloc::collections::BTreeSet;
 
 use hashbrown::HashSet;
-use sealstore_boundary::object_name;
 use sealstore_format::{Encoding, ObjectId, Result, unless_damaged};
 use sealstore_proto::internal::{Health, ObjectKind, Part};
 use sealstore_read::{ReadAhead, Sample};
@@ -55,9 +54,8 @@ pub(crate) async fn inspect_suspects(
 
 /// Returns whether its table can be read.
 async fn inspect_container(run: &mut RunState, id: ObjectId) -> Result<bool> {
-    let name = object_name(ObjectKind::Container, id);
     let was_suspect = run.cx.log.suspects.current().containers.contains(&id);
-    let found = run.cx.log.host.inspect(name, !run.progress.is_dry_run)?;
+    let found = run.cx.log.host.inspect(ObjectKind::Container, id, !run.progress.is_dry_run)?;
     let whole = found.part.clone().unwrap_or_default();
     let start = whole.payload.len().saturating_sub(found.tail_length as usize);
     let tail = Part { payload: whole.payload.slice(start..), ..whole.clone() };

@@ -5,7 +5,6 @@ pub(crate) mod containers;
 use alloc::{format, vec, vec::Vec};
 
 use prost::Message;
-use sealstore_boundary::object_name;
 use sealstore_format::{ObjectId, Result};
 use sealstore_keys::sealing;
 use sealstore_log::{Log, store_header};
@@ -58,7 +57,7 @@ pub(crate) async fn inspect_records(log: &Log, progress: &mut Reporter) -> Resul
     progress.begin(UpkeepStage::ReadingObjects, entries.clone().count() as u64).await;
     let mut has_gap = false;
     for id in entries.map(ObjectId::numbered) {
-        let found = log.host.inspect(object_name(ObjectKind::LogEntry, id), repairs)?;
+        let found = log.host.inspect(ObjectKind::LogEntry, id, repairs)?;
         if matches!(found.health(), Health::Damaged | Health::Missing) {
             has_gap = true;
             log.suspects.add_records();
@@ -89,7 +88,7 @@ fn inspect_dispensable(
     id: ObjectId,
     repairs: bool,
 ) -> Result<Option<Finding>> {
-    let found = log.host.inspect(object_name(kind, id), repairs)?;
+    let found = log.host.inspect(kind, id, repairs)?;
     let health = match found.health() {
         Health::Missing => return Ok(None),
         Health::Damaged if !repairs => Health::Mendable,
@@ -105,7 +104,7 @@ fn inspect_keys(log: &Log, repairs: bool) -> Result<Vec<Finding>> {
     let keys = log.keys();
     let header = &keys.header;
     let (kind, id) = (ObjectKind::KeyHeader, ObjectId::numbered(header.body().serial));
-    let found = log.host.inspect(object_name(kind, id), repairs)?;
+    let found = log.host.inspect(kind, id, repairs)?;
     let stored = found.part.clone().and_then(|part| StoredHeader::decode(part.payload).ok());
     let is_in_force = stored.is_some_and(|stored| stored.header == header.encoded());
     let mut health = judged(&found, is_in_force);

@@ -59,7 +59,7 @@ async fn place_by_catalog(run: &mut RunState, orphans: &[ObjectId]) -> Result<()
     Ok(())
 }
 
-/// Moves chunks as the catalog says. It drops none on its word, which garbage collection may do.
+/// Moves chunks as the catalog says. It drops none on its word, and leaves that to gc.
 fn take_from_catalog(
     run: &RunState,
     segments: &[SegmentId],

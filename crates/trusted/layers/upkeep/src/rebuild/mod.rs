@@ -117,8 +117,7 @@ async fn read_remains(run: &mut RunState) -> Result<()> {
         let proven = digest.as_ref().map(prefix_of).or(prefix).filter(|&it| it != UNKNOWN_PREFIX);
         let entry = History(&cx.log).surviving_entry(sequence)?.filter(|entry| match digest {
             Some(digest) => entry.position.digest == digest,
-            // Whoever has an exposed key could have made it, and searched for one that fits a
-            // prefix.
+            // Whoever has an exposed key could forge entries until one fits the prefix.
             None => {
                 !keys.is_exposed_and_replaced(entry.generation)
                     && proven.is_none_or(|prefix| entry.position.prefix() == prefix)

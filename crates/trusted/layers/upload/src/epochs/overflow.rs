@@ -1,5 +1,4 @@
-//! The frequency-hiding scheme's table at the host, with each value encrypted for its epoch and
-//! slot.
+//! The frequency-hiding scheme's table at the host. Each value is encrypted for its epoch and slot.
 
 use alloc::vec::Vec;
 

@@ -118,7 +118,7 @@ impl Reducer {
     pub(crate) fn append(&mut self, batch: Vec<Prepared>) -> Result<()> {
         let mut last = None;
         for chunk in batch {
-            // Repeats weigh nothing in a request, so no failed look-up may store each of them.
+            // A repeat costs a client nothing to send, so it must never be stored again.
             let repeated = last.filter(|&(label, _)| label == chunk.label).map(|(_, id)| id);
             let id = self.find_or_add(&chunk, repeated)?;
             last = Some((chunk.label, id));
