@@ -17,8 +17,6 @@ pub(crate) use reserve::Reserve;
 #[cfg(feature = "s3")]
 pub(crate) use s3::S3Storage;
 
-#[doc(hidden)]
-pub use crate::environment::disk;
 use crate::{Error, ObjectId, ObjectKind, ObjectName, OpenError, environment::Environment};
 
 /// Write-once byte strings, by name. A back end knows nothing of what is in them.

@@ -55,7 +55,7 @@ impl Replica {
     pub const DEFAULT_JOBS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
     /// Opens the copy at `location`, which may be missing or empty, and keeps other writers out.
-    /// It never dispositions one that is running, but waits for the lease of one that was killed.
+    /// It never displaces one that is running, but waits for the lease of one that was killed.
     pub fn open(location: &Location) -> Result<Self, OpenError> {
         Self::open_in(location, Arc::new(RealEnvironment))
     }

@@ -7,7 +7,7 @@ use sealstore_attestation::Verifier;
 use sealstore_authority::PublicKey;
 use sealstore_containers::{
     BucketAccess, Location, OpenError, Store, StoreOptions, Takeover,
-    storage::disk::{Disk, RealDisk},
+    environment::disk::{Disk, RealDisk},
 };
 use sealstore_ecall::{Backend, BackendKind, Host, InProcess, Role};
 

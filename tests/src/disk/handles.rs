@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sealstore_containers::storage::disk::{OpenFolder, Temporary};
+use sealstore_containers::environment::disk::{OpenFolder, Temporary};
 
 use super::{Image, Operation, SimulatedDisk};
 

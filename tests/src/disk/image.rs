@@ -11,7 +11,7 @@ use std::{
 };
 
 use rand::Rng;
-use sealstore_containers::storage::disk::{Entry, Space};
+use sealstore_containers::environment::disk::{Entry, Space};
 
 const SECTOR_BYTES: usize = 512;
 const BLOCK_BYTES: u64 = 4096;

@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use sealstore_containers::storage::disk::{
+use sealstore_containers::environment::disk::{
     Disk, Listing, OpenFolder, Space, TEMPORARY_PREFIX, Temporary,
 };
 

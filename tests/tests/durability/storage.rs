@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, io::ErrorKind, path::Path, sync::Arc};
 use rand::{SeedableRng, rngs::StdRng};
 use sealstore_containers::{
     Error, ObjectId, ObjectKind, ObjectName, Storage,
-    storage::{LocalStorage, conformance, disk::Disk},
+    environment::disk::Disk,
+    storage::{LocalStorage, conformance},
 };
 use sealstore_tests::disk::{Fault, Image, Operation, SimulatedDisk};
 

@@ -6,8 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::disk::Disk;
-use crate::{ObjectId, ObjectKind, ObjectName};
+use crate::{ObjectId, ObjectKind, ObjectName, environment::disk::Disk};
 
 /// The folder of a store that holds its caches.
 pub(crate) const INDEX_FOLDER: &str = "index";

@@ -15,13 +15,15 @@ use parking_lot::Mutex;
 
 use super::{
     KIND_FOLDERS, Storage,
-    disk::{Disk, OpenFolder, RealDisk, TEMPORARY_PREFIX, Temporary},
     layout::{Layout, folder_of, path_of},
     reserve::{Reserve, release_ballast},
 };
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName,
-    environment::Environment,
+    environment::{
+        Environment,
+        disk::{Disk, OpenFolder, RealDisk, TEMPORARY_PREFIX, Temporary},
+    },
     io_errors::{AtPath, if_present},
 };
 

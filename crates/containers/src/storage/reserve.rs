@@ -13,13 +13,13 @@ use std::{
     },
 };
 
-use super::{
-    disk::{Disk, TEMPORARY_PREFIX},
-    layout::{INDEX_FOLDER, Layout},
-};
+use super::layout::{INDEX_FOLDER, Layout};
 use crate::{
     ObjectKind,
-    environment::Environment,
+    environment::{
+        Environment,
+        disk::{Disk, TEMPORARY_PREFIX},
+    },
     io_errors::{AtPath, if_present},
 };
 
