@@ -47,7 +47,8 @@ impl CacheSlot {
         let kept =
             environment.files().read(&path, 0, 64).ok().and_then(|bytes| bytes.try_into().ok());
         kept.map(u128::from_le_bytes).unwrap_or_else(|| {
-            // If the file cannot be written, a restart after a crash just has to wait for the lease.
+            // If the file cannot be written, a restart after a crash just has to wait for the
+            // lease.
             let id = environment.random();
             environment.files().write(&path, &id.to_le_bytes()).ok();
             id

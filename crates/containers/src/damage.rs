@@ -104,7 +104,8 @@ impl DamageTracker {
         if self.access.is_writer {
             self.last_known_entry.fetch_max(call.head, SeqCst);
         }
-        // A reader saves nothing between inventories, so in a bucket each would fetch the whole log.
+        // A reader saves nothing between inventories, so in a bucket each would fetch the whole
+        // log.
         if call.takes_inventory && (self.access.is_writer || !self.access.is_bucket) {
             self.take_inventory(if call.is_for_deleting {
                 Occasion::Deleting

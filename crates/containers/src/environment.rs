@@ -1,8 +1,8 @@
 //! Everything that a store takes from the machine: clocks, random numbers, threads and files.
 //!
 //! The rest of this crate reaches those only through an [`Environment`], apart from the client for
-//! S3. [`RealEnvironment`] is the default. A simulator supplies another, and can then run a store on
-//! one thread and get the same sequence of storage operations from the same seed.
+//! S3. [`RealEnvironment`] is the default. A simulator supplies another, and can then run a store
+//! on one thread and get the same sequence of storage operations from the same seed.
 
 pub mod disk;
 mod file_system;

@@ -1,4 +1,5 @@
-//! What makes a folder a store: its format marker, which is the file `sealstore.format`, and its lock.
+//! What makes a folder a store: its format marker, which is the file `sealstore.format`, and its
+//! lock.
 
 use std::{
     io,
@@ -18,6 +19,8 @@ const MARKER: &str = "sealstore.format";
 const FORMAT: u32 = 1;
 /// What file systems and desktops put in a folder that their users think empty.
 const HARMLESS: [&str; 2] = ["lost+found", ".DS_Store"];
+/// The errors which mean that a folder can never be synced by this user, so trying again is
+/// useless.
 const CANNOT_SYNC: [io::ErrorKind; 4] = [
     io::ErrorKind::PermissionDenied,
     io::ErrorKind::InvalidInput,
@@ -125,8 +128,9 @@ pub(crate) fn check_vacant(environment: &dyn Environment, dir: &Path) -> Result<
     }
 }
 
-/// Makes `dir`, an absolute path, and any missing parents, durably. It is then closed to other users,
-/// who could otherwise watch the store's sizes, hold its lock, or copy it for a day when keys leak.
+/// Makes `dir`, an absolute path, and any missing parents, durably. It is then closed to other
+/// users, who could otherwise watch the store's sizes, hold its lock, or copy it for a day when
+/// keys leak.
 pub(crate) fn create_durably(files: &dyn FileSystem, dir: &Path) -> io::Result<()> {
     let missing = dir.ancestors().take_while(|folder| !files.exists(folder)).count();
     files.create_folders(dir)?;

@@ -6,8 +6,8 @@ use std::path::{self, Component, Path, PathBuf};
 /// Linux follows no more links than this in one path.
 const MAX_LINKS: usize = 40;
 
-/// Why `text` is probably not meant as a folder. A mistyped address must not leave the backups in a local folder
-/// with the name of some server.
+/// Why `text` is probably not meant as a folder. A mistyped address must not leave the backups in a
+/// local folder with the name of some server.
 pub(crate) fn objection(text: &str) -> Option<&'static str> {
     let first = text.split('/').next().unwrap_or_default();
     // A script that joins `/` and `mnt` also makes two slashes, and means a folder.

@@ -1,9 +1,9 @@
 //! Keeps a bucket to one writer.
 //!
 //! A writer takes, renews and releases the lease by creating the next numbered record with a
-//! conditional put. To **confirm** the lease, it lists the newest record and finds its own. A writer
-//! that fails to confirm is **fenced**, and never writes again. Clocks only decide when another
-//! writer takes over, so safety does not depend on them. `docs/s3.md` gives the argument.
+//! conditional put. To **confirm** the lease, it lists the newest record and finds its own. A
+//! writer that fails to confirm is **fenced**, and never writes again. Clocks only decide when
+//! another writer takes over, so safety does not depend on them. `docs/s3.md` gives the argument.
 
 mod acquire;
 mod record;
@@ -29,7 +29,8 @@ use crate::{
 const RENEWALS_PER_LEASE: u32 = 3;
 const RECORDS_REMOVED_AT_ONCE: usize = 100;
 
-/// The lease of a bucket. As a [`Storage`], it is that bucket with every write guarded by the lease.
+/// The lease of a bucket. As a [`Storage`], it is that bucket with every write guarded by the
+/// lease.
 pub(crate) struct Lease {
     environment: Arc<dyn Environment>,
     storage: Arc<dyn Storage>,
@@ -131,7 +132,8 @@ impl Lease {
     pub(crate) fn release(&self) -> Result<(), Error> {
         self.stop_renewing();
         let mut record = self.record.lock();
-        // Writes are stopped first, so that no entry is sent after the record says that none is in flight.
+        // Writes are stopped first, so that no entry is sent after the record says that none is in
+        // flight.
         if self.is_fenced.swap(true, SeqCst) {
             return Ok(());
         }
@@ -206,8 +208,8 @@ impl Lease {
         self.storage.remove_all(&old.iter().map(|id| record::name(id.0)).collect::<Vec<_>>())
     }
 
-    /// Stores a key header. It goes into a lease record first, so that a successor stores it if this
-    /// writer does not.
+    /// Stores a key header. It goes into a lease record first, so that a successor stores it if
+    /// this writer does not.
     fn create_header(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
         let mut record = self.record.lock();
         record.header = Some((name.id, pieces.concat()));
@@ -232,8 +234,8 @@ impl Storage for Lease {
         match name.kind {
             ObjectKind::KeyHeader => return self.create_header(name, pieces),
             ObjectKind::Stripe => self.confirm()?,
-            // These need no confirmation. A late one is either named by no log entry, or is a copy of
-            // something that is already true.
+            // These need no confirmation. A late one is either named by no log entry, or is a copy
+            // of something that is already true.
             _ => self.check()?,
         }
         self.storage.create(name, pieces)

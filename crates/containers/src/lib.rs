@@ -1,8 +1,9 @@
-//! The host's side of a sealstore store: immutable objects, and the caches that find things in them.
+//! The host's side of a sealstore store: immutable objects, and the caches that find things in
+//! them.
 //!
 //! This crate never sees a key or plaintext. It overwrites an object only to mend it, and deletes
-//! none of the caller's objects unless asked. Its checksums find accidents; finding forgeries is the
-//! trusted core's job. Every call blocks, and may be made from many threads at once.
+//! none of the caller's objects unless asked. Its checksums find accidents; finding forgeries is
+//! the trusted core's job. Every call blocks, and may be made from many threads at once.
 //!
 //! Start with [`Store`], which a daemon holds. `docs/storage.md` describes what is on disk, and
 //! `docs/s3.md` what differs in a bucket. The crate `sealstore-replication` copies a store.

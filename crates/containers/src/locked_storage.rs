@@ -43,8 +43,9 @@ impl LockedStorage {
                 let lease =
                     applicant.acquire(environment.random(), false, &BucketOptions::default())?;
                 let is_copy = RestorePoints(&*storage).is_copy().map_err(OpenError::Copy)?;
-                // No daemon's log entry can be in flight to a copy, and the lease says so. Otherwise
-                // the next daemon would append an entry on opening, and the copy would stop being one.
+                // No daemon's log entry can be in flight to a copy, and the lease says so.
+                // Otherwise the next daemon would append an entry on opening, and the copy would
+                // stop being one.
                 if is_copy || !holds_a_store(&**environment, &*storage)? {
                     lease.append(|| Ok(())).map_err(OpenError::Copy)?;
                 }

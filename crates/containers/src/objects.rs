@@ -114,7 +114,8 @@ impl Objects {
     /// Reads every byte of an object and of its spare, past every cache. If it `mends`, files that
     /// redundancy can put right are written again as they were created.
     ///
-    /// A sector that the disk cannot read counts as lost. Other errors of the storage fail the call.
+    /// A sector that the disk cannot read counts as lost. Other errors of the storage fail the
+    /// call.
     pub fn inspect(&self, name: ObjectName, mends: bool) -> Result<Inspection, Error> {
         self.examine(name, mends).map(Inspection::from)
     }

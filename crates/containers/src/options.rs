@@ -20,8 +20,8 @@ pub struct StoreOptions {
     /// Bytes for the headers of objects read lately; 4 MiB by default. Each takes about 200, and
     /// saves a read for each later range.
     pub envelope_memory: usize,
-    /// Where the store gets its clocks, random numbers, threads and files. Only a simulator needs to
-    /// change it.
+    /// Where the store gets its clocks, random numbers, threads and files. Only a simulator needs
+    /// to change it.
     pub environment: Arc<dyn Environment>,
     /// Lets sealstore's own tests put a writer's objects on another disk than its caches and locks.
     #[doc(hidden)]

@@ -142,7 +142,8 @@ impl TagIndex {
         self.save(&mut progress)?;
         let pruning = progress.merger.begin_pruning(&self.runs);
         drop(progress);
-        // The runs are fixed before the containers are listed, so the list lacks none that they name.
+        // The runs are fixed before the containers are listed, so the list lacks none that they
+        // name.
         let pruned = pruning.run(&self.runs, existing()?);
         let mut progress = self.progress.lock();
         if !progress.closed {
@@ -193,12 +194,12 @@ impl TagIndex {
             self.save(progress)?;
         }
         for ContainerTags { container, tags } in containers {
-            // Tags go in a slice at a time, so that a huge container can neither exceed the budget nor
-            // hold up a look-up.
+            // Tags go in a slice at a time, so that a huge container can neither exceed the budget
+            // nor hold up a look-up.
             for tags in tags.chunks(4096) {
                 if self.memtable.read().bytes() > self.memtable_budget {
-                    // This saves under the previous cursor. It does no harm that the index then holds more
-                    // than its cursor promises.
+                    // This saves under the previous cursor. It does no harm that the index then
+                    // holds more than its cursor promises.
                     self.save(progress)?;
                 }
                 self.memtable.write().insert(*container, tags);

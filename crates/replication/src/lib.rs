@@ -1,8 +1,9 @@
 //! Keeps a second copy of a sealstore store up to date, in a folder or a bucket.
 //!
-//! A copy shows one [`RestorePoint`] of its source: a key header, a log, and the containers that this
-//! log names. An update follows the source's log, copies what it names, and ends by replacing the
-//! copy's [commit marker](sealstore_containers::commit_marker). So it may be cut short at any moment.
+//! A copy shows one [`RestorePoint`] of its source: a key header, a log, and the containers that
+//! this log names. An update follows the source's log, copies what it names, and ends by replacing
+//! the copy's [commit marker](sealstore_containers::commit_marker). So it may be cut short at any
+//! moment.
 //!
 //! This crate needs no key, never changes the source, and never lets a listing of the source decide
 //! what is deleted. It finds accidents but not forgeries, which only the trusted core can find.

@@ -17,10 +17,12 @@ pub(crate) struct Pruner<'a> {
 }
 
 impl Pruner<'_> {
-    /// Deletes the points before `kept` and all that only they need. Returns how many objects that was.
+    /// Deletes the points before `kept` and all that only they need. Returns how many objects that
+    /// was.
     pub(crate) fn keep_only(&self, kept: &[RestorePoint]) -> Result<u64> {
         let Some(oldest) = kept.first() else { return Ok(0) };
-        // The points are deleted first and durably, so that nobody rewinds to one that lacks objects.
+        // The points are deleted first and durably, so that nobody rewinds to one that lacks
+        // objects.
         self.remove_below(ObjectKind::Replica, oldest.number.into())?;
         self.copy.blame(self.copy.storage().settle(ObjectKind::Replica))?;
 

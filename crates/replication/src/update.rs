@@ -39,7 +39,8 @@ pub struct Copied {
     pub bytes: u64,
     /// The objects that verifying has mended from the copy's own parity and spares.
     pub mended_objects: u64,
-    /// The containers that the source's log records as damaged, and of which the copy has no good file.
+    /// The containers that the source's log records as damaged, and of which the copy has no good
+    /// file.
     pub damaged_containers: Vec<ObjectId>,
 }
 
@@ -62,7 +63,8 @@ struct Cursor {
     /// The last entry, and its digest if that is known.
     done: u64,
     digest: Option<Digest>,
-    /// The containers that the log needs but the source did not have, each with the round that asked.
+    /// The containers that the log needs but the source did not have, each with the round that
+    /// asked.
     missing: BTreeMap<ObjectId, usize>,
     damaged: BTreeSet<ObjectId>,
 }
@@ -127,8 +129,9 @@ impl<'a> Update<'a> {
         } else if earlier.number > 0
             && self.target.blame(self.target.points().last())?.as_ref() != Some(earlier)
         {
-            // The last update ended just after it wrote the marker, maybe because that did not sync.
-            // If the point outlasted it, the copy would look rewound after a power cut.
+            // The last update wrote the marker but not its point, so the marker may not be durable.
+            // It is written again first. Otherwise a power cut could keep the point and undo the
+            // marker, and the copy would look rewound.
             self.target.blame(self.target.points().set_marker(earlier))?;
         }
         self.target.blame(self.target.points().keep(earlier))?;
@@ -193,7 +196,8 @@ impl<'a> Update<'a> {
         if !self.copy(header)? {
             return Err(ReplicaError::SourceDamaged(header));
         }
-        // These may be missing. The copy then needs its owner's key once, as it does on any other machine.
+        // These may be missing. The copy then needs its owner's key once, as it does on any other
+        // machine.
         let kind = ObjectKind::SealedKeys;
         let mut sealed = self.source.list(kind, None, SEALED_KEYS)?;
         sealed.retain(|id| id.0 >> 64 == state.header.into());
@@ -237,8 +241,8 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
-    /// Copies what is left of a damaged container, since its table lets later backups heal it. A file
-    /// that the copy already has stays.
+    /// Copies what is left of a damaged container, since its table lets later backups heal it. A
+    /// file that the copy already has stays.
     fn copy_remains(&self, name: ObjectName) -> Result<()> {
         let file = match self.source.storage().read(name, 0, MAX_FILE_BYTES) {
             Err(error) if error.is_loss() => return Ok(()),
@@ -251,7 +255,8 @@ impl<'a> Update<'a> {
     }
 
     fn commit(self, earlier: RestorePoint, state: RestorePoint, cursor: Cursor) -> Result<Copied> {
-        // Checkpoints only make opening quicker, so it does not matter if one has been deleted meanwhile.
+        // Checkpoints only make opening quicker, so it does not matter if one has been deleted
+        // meanwhile.
         let (kind, beyond) = (ObjectKind::Checkpoint, ObjectId(u128::from(state.head) + 1));
         let checkpoints = self.source.list(kind, Some(beyond), CHECKPOINTS)?;
         for id in checkpoints.into_iter().filter(|id| id.0 >= state.base.into()) {

@@ -16,7 +16,8 @@ use crate::{
 /// The name has nothing to do with SGX sealing. Stores on disk already use it.
 const CHECKSUM_FILE: &str = "seal";
 
-/// Records the checksum of a closed database. It is not synced, since losing it costs only a rebuild.
+/// Records the checksum of a closed database. It is not synced, since losing it costs only a
+/// rebuild.
 pub(super) fn write(files: &dyn FileSystem, dir: &Path) -> io::Result<()> {
     files.write(&dir.join(CHECKSUM_FILE), &sum_files(files, dir)?.to_le_bytes())
 }

@@ -46,7 +46,8 @@ impl Databases {
         let bytes = files.total_length(dir)?;
         require_worth_opening(checksum::is_present(&*files, dir), bytes)?;
         let folder = self.temporary_folder(bytes)?;
-        // A writer may change the files meanwhile. The checksum or the sum of entries then shows it.
+        // A writer may change the files meanwhile. The checksum or the sum of entries then shows
+        // it.
         files.copy_folder(dir, &folder.path)?;
         self.resume(&folder.path.clone(), Some(folder))
     }

@@ -101,7 +101,8 @@ impl Table {
         Ok(())
     }
 
-    /// Fills an empty table. The cursor comes last, so that a table that was only partly filled has none.
+    /// Fills an empty table. The cursor comes last, so that a table that was only partly filled has
+    /// none.
     pub(super) fn fill(
         &mut self,
         mut entries: impl Iterator<Item = Result<Entry, Error>>,

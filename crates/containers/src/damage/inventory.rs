@@ -168,7 +168,8 @@ impl Inventory<'_> {
         Ok(entries.end() - entries.start() + 1)
     }
 
-    /// Goes through the expected containers and the listing side by side, from the greatest id down.
+    /// Goes through the expected containers and the listing side by side, from the greatest id
+    /// down.
     fn count_containers(&self, last: &LogSummary) -> Result<u64, Error> {
         let base = last.base();
         let is_of_this_log = |saved: &ExpectedList| {

@@ -20,9 +20,9 @@ pub(super) enum Suspect {
     LogOrKeys,
     /// More containers than are noted one by one.
     Everything,
-    /// Lost chunks may be back.
+    /// Chunks that are recorded as lost may be readable again, as when a missing file is put back.
     Healable,
-    /// The log was longer once.
+    /// The log has lost its last entries, or the store was rolled back.
     LostEnd,
     Container(ObjectId),
 }
@@ -90,7 +90,8 @@ struct State {
     noted: BTreeSet<Suspect>,
     /// Those whose files could not be made. They last as long as this process.
     unsaved: BTreeSet<Suspect>,
-    /// Those whose files could not be removed. They are ignored, or each would cause endless repairs.
+    /// Those whose files could not be removed. They are ignored, or each would cause endless
+    /// repairs.
     dismissed: BTreeSet<Suspect>,
 }
 

@@ -43,7 +43,8 @@ impl Applicant<'_> {
         loop {
             let asked = environment.now();
             let found = self.newest_record(options.lease);
-            // The writer could not renew during an outage either, so it gets a whole lease after one.
+            // The writer could not renew during an outage either, so it gets a whole lease after
+            // one.
             let had_outage = match &found {
                 Ok((_, newest)) => environment.since(asked) > newest.duration / RENEWALS_PER_LEASE,
                 Err(_) => true,

@@ -37,8 +37,8 @@ pub struct LocalStorage {
     disk: Arc<dyn Disk>,
     root: PathBuf,
     writable: bool,
-    /// Folders whose own names are known to be durable. It is not enough that a folder exists, since
-    /// the thread that made it may not have synced yet, or its process may have been killed.
+    /// Folders whose own names are known to be durable. It is not enough that a folder exists,
+    /// since the thread that made it may not have synced yet, or its process may have been killed.
     durable_folders: Mutex<HashSet<PathBuf>>,
     /// The kernel reports a failed sync once and then forgets, so later successes prove nothing.
     sync_failed: AtomicBool,
@@ -176,7 +176,8 @@ impl LocalStorage {
         let named = temporary.rename_new(&path);
         // Whatever the rename said, the name may be there now, and callers build on what they see.
         if let Err(error) = self.sync(&*folder) {
-            // The name may never become durable, and the next writer could not tell. So it is removed.
+            // The name may never become durable, and the next writer could not tell. So it is
+            // removed.
             if named.is_ok() {
                 self.disk.remove_file(&path).ok();
             }

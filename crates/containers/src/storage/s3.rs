@@ -122,8 +122,8 @@ impl S3Storage {
         });
     }
 
-    /// Makes a request once. `start` is the time of its first attempt. One that `may_be_slow` is not given up while the
-    /// server answers other requests.
+    /// Makes a request once. `start` is the time of its first attempt. One that `may_be_slow` is
+    /// not given up while the server answers other requests.
     fn attempt<T: Send + 'static>(
         &self,
         start: Instant,

@@ -40,7 +40,7 @@ impl Store {
     /// Opens the store in a bucket. Its caches go in a subfolder of `cache`, which can be deleted
     /// whenever the store is closed.
     ///
-    /// To write, it may wait for another writer, as [`BucketOptions::takeover`](crate::BucketOptions::takeover) says.
+    /// To write, it may wait for another writer, as [`Takeover`] describes.
     pub fn open_bucket(
         bucket: &Bucket,
         access: BucketAccess,
@@ -117,7 +117,8 @@ impl Store {
     }
 }
 
-/// A bucket, and the part of it that may be seen. For a reader, that ends at a copy's commit marker.
+/// A bucket, and the part of it that may be seen. For a reader, that ends at a copy's commit
+/// marker.
 type Connected = (Arc<dyn Storage>, Arc<dyn Storage>);
 
 fn connect(

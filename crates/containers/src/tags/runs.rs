@@ -25,7 +25,8 @@ pub(super) struct Runs {
     pub(super) environment: Arc<dyn Environment>,
     files: Arc<dyn FileSystem>,
     dir: PathBuf,
-    /// The oldest comes first. It is locked only to copy or swap it, so look-ups never wait for the disk here.
+    /// The oldest comes first. It is locked only to copy or swap it, so look-ups never wait for the
+    /// disk here.
     current: Mutex<Vec<Arc<Run>>>,
     /// The manifest's cursor. It stays locked while the manifest is replaced.
     saved_cursor: Mutex<Bytes>,

@@ -65,7 +65,8 @@ impl EntryCache {
             let other = ObjectName { id, ..name };
             let read_ahead =
                 || envelope::extract_whole(other, storage.read(other, 0, FIRST_READ_BYTES)?);
-            // A later entry that is damaged or too long is skipped, and is read when it is asked for.
+            // A later entry that is damaged or too long is skipped, and is read when it is asked
+            // for.
             let part =
                 if other == name { Some(self.direct.read_whole(name)?) } else { read_ahead().ok() };
             Ok::<_, Error>(part.inspect(|part| self.keep(id, part.clone())))

@@ -105,8 +105,8 @@ impl StripeFiles {
 
     /// Deletes a stripe for good.
     ///
-    /// A power cut may undo a removal, and a stripe that came back after its tombstones had gone would
-    /// take removed containers for lost. So each object is emptied first, which is durable.
+    /// A power cut may undo a removal, and a stripe that came back after its tombstones had gone
+    /// would take removed containers for lost. So each object is emptied first, which is durable.
     pub(super) fn discard(&self, stripe: Stripe) -> Result<(), Error> {
         for (_, id) in stripe.parity() {
             match self.objects.overwrite(&object(id, &[], 0)) {

@@ -27,7 +27,8 @@ pub(super) fn object<'a>(id: u128, payload: &'a [&'a [u8]], tail: usize) -> NewO
     NewObject { name: name(id), key_generation: 0, salt: [0; 32], payload, tail: tail as u32 }
 }
 
-/// The bytes of a container that parity is computed over: its header, its payload, and zeros up to `length`.
+/// The bytes of a container that parity is computed over: its header, its payload, and zeros up to
+/// `length`.
 pub(super) fn shard(member: &Restored, length: usize) -> Vec<u8> {
     let mut shard = Vec::with_capacity(length);
     shard.extend(member.header.encode());

@@ -23,8 +23,8 @@ pub(super) struct Rebuilder {
     files: Arc<StripeFiles>,
     setting: Arc<Setting>,
     tombstones: Arc<Tombstones>,
-    /// The stripes that were found to name each container, since a search reads every stripe's tail.
-    /// It stays locked throughout a rebuild, because each takes the memory of a whole stripe.
+    /// The stripes that were found to name each container, since a search reads every stripe's
+    /// tail. It stays locked throughout a rebuild, because each takes the memory of a whole stripe.
     known: Mutex<StripesByMember>,
 }
 

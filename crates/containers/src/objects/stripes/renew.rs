@@ -1,7 +1,8 @@
 //! Puts containers into stripes, and replaces stripes that no longer give what the setting asks.
 //!
 //! New stripes are written first. Then the stripes that they replace are deleted, then the removed
-//! containers, and last their tombstones. So a crash only leaves work that the next scan does again.
+//! containers, and last their tombstones. So a crash only leaves work that the next scan does
+//! again.
 
 use std::{cmp::Reverse, collections::HashSet, io, mem};
 
@@ -21,7 +22,8 @@ use crate::{
     },
 };
 
-/// A scan holds this many ids of containers at a time, and reads the stripes' tails for each such page.
+/// A scan holds this many ids of containers at a time, and reads the stripes' tails for each such
+/// page.
 const SCANNED_AT_ONCE: usize = 1 << 21;
 /// Containers are grouped by size among this many, since parity is as long as the longest member.
 const SORTED_AT_ONCE: usize = 1 << 16;
@@ -122,7 +124,8 @@ impl Renewal<'_> {
                 }
             }
             if gone >= stripe.parity().count().min(description.members.len()) {
-                // This stripe can rebuild nothing, and a full disk needs its space for the new ones.
+                // This stripe can rebuild nothing, and a full disk needs its space for the new
+                // ones.
                 self.discard(stripe)?;
             } else if has_removed || has_lost || !self.matches_setting(stripe, &description) {
                 self.stale.push(stripe);

@@ -18,7 +18,7 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName, objects::files::ObjectFiles
 pub(super) struct Tombstones {
     objects: Arc<ObjectFiles>,
     files: Arc<StripeFiles>,
-    /// Each removal holds this for reading, so that a writer can wait for all of them to end.
+    /// Each removal holds this for reading, so that a renewal can wait for all of them to end.
     under_way: RwLock<()>,
     /// The removed containers for whose tombstone the disk had no room.
     unrecorded: Mutex<Vec<ObjectId>>,

@@ -28,7 +28,8 @@ pub(super) fn client(
     let mut options = ClientOptions::new().with_timeout(REQUEST_TIMEOUT);
     if endpoint(variables).is_some_and(|url| url.starts_with("http://")) {
         options = options.with_allow_http(true);
-        // Loading the certificates takes as long as several requests, and only a web identity would need them.
+        // Loading the certificates takes as long as several requests, and only a web identity would
+        // need them.
         if variables.contains_key("AWS_ACCESS_KEY_ID") {
             options = options.with_no_system_certificates(true);
         }
@@ -58,7 +59,8 @@ pub(super) fn client(
     builder
         .with_bucket_name(bucket)
         .with_conditional_put(S3ConditionalPut::ETagMatch)
-        // Retrying is left to the caller, who must know if a put may have met its own first attempt.
+        // Retrying is left to the caller, who must know if a put may have met its own first
+        // attempt.
         .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
         .build()
         .map_err(|error| format!("{error}: check the AWS_ variables"))
