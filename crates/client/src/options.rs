@@ -75,7 +75,7 @@ impl ConnectOptions {
     }
 
     /// The key that a blank or locked daemon printed at start. The owner needs it to set up or
-    /// recover an unshielded store from afar, since no evidence then proves who the daemon is.
+    /// recover an unshielded store remotely, since no evidence then proves who the daemon is.
     pub fn daemon_key(mut self, key: Digest) -> Self {
         self.daemon_key = Some(key);
         self

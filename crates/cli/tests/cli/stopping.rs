@@ -49,6 +49,23 @@ fn a_running_backup_ends_within_the_grace_period_while_nobody_new_gets_in() {
 }
 
 #[test]
+fn a_service_manager_that_does_not_read_holds_nothing_up() {
+    let machine = Machine::with_store();
+    let socket = machine.path("notify");
+    let _manager = UnixDatagram::bind(&socket).unwrap();
+    // One sender's buffer may be smaller than the queue, so send until a fresh one is refused.
+    let send = || {
+        let sender = UnixDatagram::unbound()?;
+        sender.set_nonblocking(true)?;
+        sender.send_to(b"filler", &socket)
+    };
+    while send().is_ok() {}
+    let server = machine.serve_with("--store s", &[("NOTIFY_SOCKET", socket)]);
+    until(|| server.log().contains("cannot reach the service manager"));
+    server.stop();
+}
+
+#[test]
 fn a_service_manager_is_also_told_at_an_abstract_socket() {
     let machine = Machine::with_store();
     // The machine's folder makes the name unique.
