@@ -143,15 +143,15 @@ pub(crate) fn create_durably(files: &dyn FileSystem, dir: &Path) -> io::Result<(
     // A folder that exists may come from an attempt that was cut short, and not be durable yet.
     let mut parents = dir.ancestors().skip(1).take(missing.max(1));
     match parents.try_for_each(|parent| files.sync_folder(parent)) {
-        // After a failed sync, a later one proves nothing. So all the new folders are removed, and
-        // the next attempt makes them anew.
-        Err(error) if missing > 0 => {
-            dir.ancestors().take(missing).try_for_each(|new| files.remove_folder(new)).ok();
+        // Its parent may be closed to this user, or on a file system that cannot be written.
+        Err(error) if missing == 0 && CANNOT_SYNC.contains(&error.kind()) => Ok(()),
+        // After a failed sync, a later one proves nothing. So the folders that were to be synced are
+        // removed if they are empty, and the next attempt makes them anew.
+        Err(error) => {
+            dir.ancestors().take(missing.max(1)).try_for_each(|new| files.remove_folder(new)).ok();
             Err(error)
         }
-        // Its parent may be closed to this user, or on a file system that cannot be written.
-        Err(error) if CANNOT_SYNC.contains(&error.kind()) => Ok(()),
-        synced => synced,
+        Ok(()) => Ok(()),
     }
 }
 
