@@ -5,12 +5,15 @@ use std::rc::Rc;
 use bytes::Bytes;
 use sealstore_proto::{
     internal::Rpc,
-    v1::{self, Snapshot, UpkeepReport, UpkeepStage, reply, request, upkeep::Task},
+    v1::{self, ErrorCode, Snapshot, UpkeepReport, UpkeepStage, reply, request, upkeep::Task},
 };
 
 use super::{identity::Identity, session::Session};
 use crate::{
-    site::{daemon::Daemon, outcome::Outcome},
+    site::{
+        daemon::Daemon,
+        outcome::{Outcome, Stop},
+    },
     world::{tasks::fail, trace::note},
 };
 
@@ -30,7 +33,15 @@ impl<'a> Client<'a> {
         self.open(Rpc::Manage)?.call(request)
     }
 
+    /// Like the real client, it begins again once if `gc` rewrites the list meanwhile.
     pub(crate) fn snapshots(&self) -> Outcome<Vec<Snapshot>> {
+        match self.list_once() {
+            Err(Stop::Refused(ErrorCode::Conflict)) => self.list_once(),
+            listed => listed,
+        }
+    }
+
+    fn list_once(&self) -> Outcome<Vec<Snapshot>> {
         let (mut session, mut all) = (self.open(Rpc::List)?, Vec::new());
         session.send(request::Kind::ListSnapshots(v1::ListSnapshots::default()));
         loop {

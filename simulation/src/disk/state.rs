@@ -5,7 +5,7 @@ use std::{
     path::Path,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -86,7 +86,13 @@ impl SimulatedDisk {
         judge: impl Fn(Operation, &Path) -> Verdict + Send + Sync + 'static,
     ) -> Access {
         let power_cuts = self.0.power_cuts.load(Relaxed);
-        Access { disk: self.clone(), name, power_cuts, judge: Arc::new(judge) }
+        Access {
+            disk: self.clone(),
+            name,
+            power_cuts,
+            judge: Arc::new(judge),
+            has_dropped_names: Arc::default(),
+        }
     }
 }
 
@@ -98,6 +104,8 @@ pub(crate) struct Access {
     pub(super) name: &'static str,
     power_cuts: u64,
     judge: Arc<Judge>,
+    /// Its last operation was a sync of a folder, and failed.
+    has_dropped_names: Arc<AtomicBool>,
 }
 
 impl Access {
@@ -121,6 +129,17 @@ impl Access {
         tasks::count_step();
         let has_power = || self.power_cuts == self.disk.0.power_cuts.load(Relaxed);
         let verdict = has_power().then(|| (self.judge)(operation, path)).filter(|_| has_power());
+        let has_no_effect = matches!(verdict, Some(Verdict::Fail(_) | Verdict::Vanish));
+        let drops_names =
+            matches!((operation, &verdict), (Operation::SyncFolder, Some(Verdict::Fail(_))));
+        // A name that was neither saved nor taken back would pass for durable, and no program could
+        // tell. The product needs the file system to be mounted anew then, which ends that.
+        if self.has_dropped_names.swap(drops_names, Relaxed)
+            && operation == Operation::Remove
+            && has_no_effect
+        {
+            self.disk.cut_power();
+        }
         let result = match verdict {
             None | Some(Verdict::Vanish) => return Err(io::Error::other("the process is gone")),
             Some(Verdict::Succeed) => effect(&mut self.disk.image()),

@@ -191,7 +191,9 @@ impl Offsite {
                 || match error {
                     ReplicaError::Busy => true,
                     ReplicaError::SourceDamaged(_) if outcome::has_lost_data() => true,
-                    ReplicaError::Source(_) => faults::has_struck(&[Fault::PowerCut]),
+                    ReplicaError::Source(_) => {
+                        faults::has_struck(&[Fault::PowerCut, Fault::FolderSyncError])
+                    }
                     _ => false,
                 };
             ensure!(is_explained, "replication failed, which no fault explains: {error}");
