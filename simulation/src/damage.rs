@@ -89,7 +89,7 @@ pub(crate) fn strike_caches(site: &Site) {
     let image = &mut disk.image();
     let mut files =
         [Path::new(STORE).join("index"), CACHE.into()].map(|it| image.files_under(&it)).concat();
-    files.retain(|path| !path.iter().any(|part| part == "ballast") && !is_unfinished(path));
+    files.retain(|path| !is_unfinished(path));
     if let Some(path) = dice::pick(&files) {
         let length = image.length(path).unwrap_or(0);
         let harm = if length > 0 && dice::chance(0.7) {

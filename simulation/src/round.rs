@@ -68,9 +68,11 @@ pub(crate) fn play(cast: &Rc<Cast>) {
 
     let is_over = Rc::new(Cell::new(false));
     let (own, has_ended) = (cast.clone(), is_over.clone());
+    // A disk that is sure to get room again would let a job that waits for that pass.
+    let may_empty = dice::chance(0.3);
     let mischief = tasks::spawn("faults", move || {
         while !has_ended.get() {
-            make_mischief(&own);
+            make_mischief(&own, may_empty);
             tasks::sleep(Duration::from_millis(dice::range(1..40)));
         }
     });
@@ -108,7 +110,7 @@ fn work(worker: &Worker) {
 }
 
 /// Brings about the faults that strike at a moment in time, and not at an operation.
-fn make_mischief(cast: &Cast) {
+fn make_mischief(cast: &Cast, may_empty: bool) {
     let site = &cast.scene.site;
     site.serving().inspect(|daemon| _ = daemon.process.survives("between operations"));
     for (fault, sign) in [(Fault::ClockAhead, 1), (Fault::ClockBack, -1)] {
@@ -120,14 +122,14 @@ fn make_mischief(cast: &Cast) {
     let mut damage = cast.damage.borrow_mut();
     if faults::is_allowed(Fault::FullDisk) {
         damage.note_full_disk();
-        fill_disk(cast);
+        fill_disk(cast, may_empty);
     }
     damage.strike(site);
     damage::strike_caches(site);
 }
 
-/// Has another program take the room that is left, or now and then give it back.
-fn fill_disk(cast: &Cast) {
+/// Has another program take the room that is left, or now and then give it back if it `may_empty`.
+fn fill_disk(cast: &Cast, may_empty: bool) {
     let site = &cast.scene.site;
     let (bytes, inodes) = match site.plan.reports_inodes && dice::chance(0.5) {
         true => (u64::MAX, dice::one_of([0, 2, 20, 1000])),
@@ -139,7 +141,7 @@ fn fill_disk(cast: &Cast) {
     if takes_any && faults::strikes(Fault::FullDisk, format_args!("{bytes} bytes, {inodes} inodes"))
     {
         image.leave_free(bytes, inodes);
-    } else if dice::chance(0.02) {
+    } else if may_empty && dice::chance(0.02) {
         image.leave_free(u64::MAX, u64::MAX);
     }
 }

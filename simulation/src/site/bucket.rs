@@ -63,9 +63,9 @@ impl Connection {
     fn send(&self, request: fmt::Arguments<'_>) -> Result<(), Error> {
         tasks::count_step();
         let process = &self.process;
-        if !process.is_presumed_dead() && process.suffers(Fault::Takeover, request) {
-            process.set_presumed_dead(true);
-            process.hold(self.lease.mul_f64(dice::range(0.01..2.0)));
+        // Most requests only read, and a stall matters most just before a change.
+        if dice::chance(0.03) {
+            self.may_stall(request);
         }
         if process.suffers(Fault::Outage, request) {
             let span = Duration::from_millis(dice::one_of([20, 200, 5000]));
@@ -78,6 +78,14 @@ impl Connection {
         Ok(())
     }
 
+    /// Stalls the whole process, while another machine takes the bucket over.
+    fn may_stall(&self, request: fmt::Arguments<'_>) {
+        if !self.process.is_presumed_dead() && self.process.suffers(Fault::Takeover, request) {
+            self.process.set_presumed_dead(true);
+            self.process.hold(self.lease.mul_f64(dice::range(0.01..2.0)));
+        }
+    }
+
     fn change(
         &self,
         verb: &str,
@@ -85,6 +93,7 @@ impl Connection {
         effect: impl FnOnce(&LocalStorage) -> Result<(), Error> + 'static,
     ) -> Result<(), Error> {
         self.process.survives(format_args!("before {verb} {name}"));
+        self.may_stall(format_args!("{verb} {name}"));
         self.send(format_args!("{verb} {name}"))?;
         if self.process.suffers(Fault::LateRequest, format_args!("{verb} {name}")) {
             let bucket = self.bucket.clone();
