@@ -187,11 +187,15 @@ impl Site {
                 judge(Work::Start, Daemon::start(process.clone(), store, open, self.plan.threads))
             }
             Err(error) => {
-                // A folder must open on a full disk. A bucket's writer needs room for its caches.
+                // A folder must open on a full disk. A bucket's writer needs room for its cache folders,
+                // which the operator then makes.
                 let lacks_room = self.plan.is_bucket && faults::has_struck(&[Fault::FullDisk]);
                 let is_explained =
                     !process.is_alive() || outcome::has_storage_failed() || lacks_room;
                 ensure!(is_explained, "the store does not open, which no fault explains: {error}");
+                if lacks_room {
+                    process.disk.image().leave_free(u64::MAX, u64::MAX);
+                }
                 outcome::count_failed(Work::Start, format_args!("{error}"));
                 None
             }
