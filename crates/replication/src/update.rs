@@ -201,7 +201,13 @@ impl<'a> Update<'a> {
         let kind = ObjectKind::SealedKeys;
         let mut sealed = self.source.list(kind, None, SEALED_KEYS)?;
         sealed.retain(|id| id.0 >> 64 == state.header.into());
-        sealed.into_iter().try_for_each(|id| self.copy(ObjectName { kind, id }).map(drop))
+        let mut has_all = !sealed.is_empty();
+        for id in sealed {
+            has_all &= self.copy(ObjectName { kind, id })?;
+        }
+        // A rotation may have deleted them just now, and the next round then copies its keys.
+        let replaced = ReplicaError::SourceDamaged(header);
+        if !has_all && self.was_deleted(&replaced)? { Err(replaced) } else { Ok(()) }
     }
 
     fn copy_entry(&self, number: u64, is_old: bool) -> Result<LogSummary> {
