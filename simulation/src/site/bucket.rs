@@ -42,6 +42,11 @@ impl Bucket {
         entry.is_some_and(|entry| self.late.lock().contains(&entry))
     }
 
+    fn note_arrival(&self, name: ObjectName) {
+        let mut late = self.late.lock();
+        late.iter().position(|other| *other == name).map(|place| late.remove(place));
+    }
+
     /// Ends any outage, and waits for the requests that are still on their way.
     pub(crate) fn settle(self: &Arc<Self>) {
         *self.outage_ends.lock() = Duration::ZERO;
@@ -93,7 +98,9 @@ impl Connection {
         effect: impl FnOnce(&LocalStorage) -> Result<(), Error> + 'static,
     ) -> Result<(), Error> {
         self.process.survives(format_args!("before {verb} {name}"));
+        self.bucket.late.lock().push(name);
         self.may_stall(format_args!("{verb} {name}"));
+        self.bucket.note_arrival(name);
         self.send(format_args!("{verb} {name}"))?;
         if self.process.suffers(Fault::LateRequest, format_args!("{verb} {name}")) {
             let bucket = self.bucket.clone();
@@ -101,8 +108,7 @@ impl Connection {
             tasks::spawn("late request", move || {
                 tasks::sleep(Duration::from_millis(dice::one_of([1, 10, 100, 1000, 10_000])));
                 effect(&bucket.objects).ok();
-                let mut late = bucket.late.lock();
-                late.iter().position(|other| *other == name).map(|place| late.remove(place));
+                bucket.note_arrival(name);
             });
             return Err(no_answer());
         }

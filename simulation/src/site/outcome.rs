@@ -91,6 +91,7 @@ fn is_explained(work: Work, code: ErrorCode) -> bool {
     match code {
         ErrorCode::UpkeepRunning => true,
         ErrorCode::DiskFull if faults::has_struck(&[Fault::FullDisk]) && !only_reads => true,
+        ErrorCode::StorageFailed if faults::has_halted() && !only_reads => true,
         // Until the daemon has looked into what it suspects, uploads are told to try again. A check
         // makes way for that.
         ErrorCode::TooManySessions => (is_upload || work == Work::Check) && may_suspect,

@@ -12,7 +12,7 @@ use sealstore_proto::internal::{
 use sealstore_trusted::{Platform, PlatformError, SealingKey};
 
 use super::process::Process;
-use crate::world::{dice, tasks};
+use crate::world::{dice, faults, tasks};
 
 pub(super) struct SimulatedPlatform {
     store: Arc<Store>,
@@ -58,6 +58,7 @@ impl Platform for SimulatedPlatform {
         }
         if request == self.halt {
             self.process.note_need_of_restart();
+            faults::note_halt();
         }
         tasks::pause();
         self.process.wait_for_turn();

@@ -30,6 +30,8 @@ pub(crate) struct Process {
     needs_restart: AtomicBool,
     is_presumed_dead: AtomicBool,
     has_opened: AtomicBool,
+    /// A sync has failed as it took over from the last writer, which calls for a new mount.
+    needs_remount: AtomicBool,
 }
 
 impl Process {
@@ -43,6 +45,9 @@ impl Process {
 
     pub(crate) fn end(&self) {
         self.has_ended.store(true, Relaxed);
+        if self.needs_remount.swap(false, Relaxed) {
+            self.disk.cut_power();
+        }
     }
 
     pub(crate) fn cut_power(&self) {
@@ -126,6 +131,7 @@ impl Process {
             Operation::SyncFile if suffers(Fault::FileSyncError) => failed_sync(),
             Operation::SyncFolder if suffers(Fault::FolderSyncError) => {
                 self.note_need_of_restart();
+                self.needs_remount.fetch_or(!self.has_opened.load(Relaxed), Relaxed);
                 failed_sync()
             }
             Operation::Create | Operation::Write { .. } | Operation::Rename | Operation::Remove => {

@@ -19,6 +19,8 @@ struct Faults {
     left: u32,
     /// Those since the last audit.
     struck: BTreeMap<Fault, u64>,
+    /// One of those has cut a key rotation short, and the core has stopped writing.
+    has_halted: bool,
     /// A fault that strikes once its targets have begun with each of these texts in turn.
     aimed: Option<(Fault, &'static [&'static str])>,
 }
@@ -91,8 +93,18 @@ pub(crate) fn has_ever_struck(fault: Fault) -> bool {
     has_struck(&[fault]) || tally::update(|tally| tally.faults.contains_key(&fault))
 }
 
+pub(crate) fn note_halt() {
+    FAULTS.with_borrow_mut(|faults| faults.has_halted = true);
+}
+
+/// Whether a core has stopped writing since the last audit.
+pub(crate) fn has_halted() -> bool {
+    FAULTS.with_borrow(|faults| faults.has_halted)
+}
+
 /// Counts the faults since the last audit, now that another has passed. They excuse nothing more.
 pub(crate) fn count_as_checked() {
+    FAULTS.with_borrow_mut(|faults| faults.has_halted = false);
     for (fault, count) in FAULTS.with_borrow_mut(|faults| std::mem::take(&mut faults.struck)) {
         tally::update(|tally| *tally.faults.entry(fault).or_default() += count);
     }
