@@ -200,6 +200,9 @@ impl Site {
                 None
             }
         };
+        // A daemon that could not sync what it found may show an entry that a power cut then takes
+        // back. Its clients would report a rollback, so the operator lets none near it.
+        let started = started.filter(|_| self.plan.is_bucket || !process.needs_restart());
         if started.is_none() {
             process.end();
         }
