@@ -123,10 +123,10 @@ async fn the_outer_tls_key_from_before_an_exposure_passes_for_nobody() {
     // Even the real core is refused behind the old key.
     site.key = new_key;
     let stolen = HostView { tls_key: stolen.tls_key, ..loot.view() };
-    let old_gate = stolen.clone();
+    let old_view = stolen.clone();
     let fronted = in_process(&site, move |reply| {
         if let Reply::HostView(view) = reply {
-            *view = old_gate.clone();
+            *view = old_view.clone();
         }
     });
     let running = site.start_with(fronted).await;

@@ -18,7 +18,7 @@ use tokio::{
 use super::{Flaw, World};
 
 #[tokio::test]
-async fn a_writer_is_not_ready_while_it_cannot_renew_its_claim() {
+async fn a_writer_is_not_ready_while_it_cannot_renew_its_lease() {
     let mut site = Site::in_memory();
     site.settings.lease = Duration::from_secs(1);
     let (world, line) = (World::new(&site, Image::default()), Arc::new(RwLock::new(())));
@@ -39,14 +39,14 @@ async fn a_writer_is_not_ready_while_it_cannot_renew_its_claim() {
         }
     };
     // It only turns a hang into a failure.
-    let patience = Duration::from_secs(120);
+    let limit = Duration::from_secs(120);
     #[expect(clippy::await_holding_lock, reason = "holding it is what stops the requests")]
     let outage = async {
         let _cut = line.write().unwrap();
         comes_to_say("cut off").await;
     };
-    timeout(patience, outage).await.unwrap();
-    timeout(patience, comes_to_say("ready")).await.unwrap();
+    timeout(limit, outage).await.unwrap();
+    timeout(limit, comes_to_say("ready")).await.unwrap();
     writer.client.backup("later", &b"data"[..]).await.unwrap();
     writer.assert_restores("later", b"data").await;
     writer.close().await;

@@ -146,11 +146,11 @@ async fn a_run_copies_only_what_is_new_and_a_copy_can_be_copied() {
 
     // What an interrupted run has left in a copy is not passed on.
     let shown = source.history.clone();
-    let ceiling = source.site.files("copy/replica").remove(0);
-    let old_ceiling = fs::read(&ceiling).unwrap();
+    let marker = source.site.files("copy/replica").remove(0);
+    let old_marker = fs::read(&marker).unwrap();
     source.upheave(4).await;
     source.replicate().unwrap();
-    fs::write(ceiling, old_ceiling).unwrap();
+    fs::write(marker, old_marker).unwrap();
     let third = Replica::open(&source.site.path("third").into()).unwrap();
     third.update(Arc::new(LocalStorage::read_only(&source.site.path("copy"))), &|_| {}).unwrap();
     drop(third);

@@ -44,7 +44,7 @@ async fn a_point_lasts_until_it_has_been_replaced_for_long_enough() {
 }
 
 #[tokio::test]
-async fn a_lost_ceiling_loses_no_point() {
+async fn a_lost_marker_loses_no_point() {
     let mut source = Source::new().await;
     for seed in 1..3 {
         source.back_up(seed).await;

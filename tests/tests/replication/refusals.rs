@@ -84,8 +84,8 @@ async fn a_copy_may_be_opened_but_not_written_to() {
     let mut source = Source::new().await;
     source.back_up(1).await;
     source.replicate().unwrap();
-    let ceiling = source.site.files("copy/replica").remove(0);
-    let old_ceiling = fs::read(&ceiling).unwrap();
+    let marker = source.site.files("copy/replica").remove(0);
+    let old_marker = fs::read(&marker).unwrap();
     source.read(source.copy_options()).await.unwrap();
     source.upheave(2).await;
     source.replicate().unwrap();
@@ -99,8 +99,8 @@ async fn a_copy_may_be_opened_but_not_written_to() {
     assert!(matches!(source.refusal(source.storage()), ReplicaError::Promoted));
     assert_eq!(source.replica().delete_replaced(SystemTime::now()).unwrap(), 0);
 
-    // A ceiling that someone puts back does not take the later work with it.
-    fs::write(ceiling, old_ceiling).unwrap();
+    // A marker that someone puts back does not take the later work with it.
+    fs::write(marker, old_marker).unwrap();
     let later = source.read(source.copy_options()).await.unwrap();
     assert_eq!(later.len(), source.history.len() + 1);
 

@@ -23,7 +23,7 @@ const MOST_FETCHES: usize = 16;
 /// old although the service works, so the next callers wait for a new one.
 const IDLE_AFTER: Duration = Duration::from_secs(6 * 3600);
 /// How long after the start of a fetch a caller may still wait for it.
-const PATIENCE: Duration = Duration::from_secs(20);
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 type Fetched = Result<Collateral, EvidenceError>;
 
@@ -67,9 +67,9 @@ impl Cache {
         if now >= state.due {
             self.start(&mut state, now, fetch);
         }
-        let patience = state.wait_until.map_or(Duration::ZERO, |end| end.duration_since(now));
+        let timeout = state.wait_until.map_or(Duration::ZERO, |end| end.duration_since(now));
         let waited =
-            self.fetch_ended.wait_timeout_while(state, patience, |it| it.wait_until.is_some());
+            self.fetch_ended.wait_timeout_while(state, timeout, |it| it.wait_until.is_some());
         waited.unwrap_or_else(PoisonError::into_inner).0.kept.clone()
     }
 
@@ -94,7 +94,7 @@ impl Cache {
                 }
                 state.newest = number;
                 state.running += 1;
-                state.wait_until = worth_waiting.then(|| now + PATIENCE);
+                state.wait_until = worth_waiting.then(|| now + LONGEST_WAIT);
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot start a thread to fetch attestation collateral");
@@ -235,7 +235,7 @@ mod tests {
         let (fetch, answered) = mpsc::channel();
         let now = *lock(&bench.now);
         bench.cache.start(&mut lock(&bench.cache.state), now, move || answered.recv().unwrap());
-        bench.pass(PATIENCE);
+        bench.pass(LONGEST_WAIT);
         assert_eq!(bench.served(), "NoCollateralYet");
         bench.end(fetch, copy("late"));
         assert_eq!(bench.served(), "late");
