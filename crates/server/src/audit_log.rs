@@ -101,7 +101,9 @@ fn records<'a>(event: &'a AuditEvent, time: &'a str) -> impl Iterator<Item = Aud
 impl AuditRecord<'_> {
     fn trace(&self) {
         let list = |items: &[String]| (!items.is_empty()).then(|| items.join(","));
+        // Operators filter by the target, so it must not follow the name of this module.
         tracing::info!(
+            target: "sealstore_server::audit",
             action = self.action,
             role = self.role,
             actor = self.actor,
