@@ -43,7 +43,7 @@ impl InProcess {
         Self::in_role(Role::Store, host, key)
     }
 
-    /// Likewise for any role.
+    /// Starts the program of any role, in the same way.
     pub fn in_role(role: Role, host: Arc<dyn Host>, key: MachineKey) -> Self {
         let process = Box::new(Process { host, key });
         Self(match role {

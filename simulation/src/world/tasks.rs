@@ -6,21 +6,24 @@
 use std::{
     cell::{Cell, RefCell},
     fmt, mem,
-    ptr::NonNull,
+    panic::{AssertUnwindSafe, catch_unwind},
+    ptr,
     rc::Rc,
     time::Duration,
 };
 
-use corosensei::{Coroutine, CoroutineResult, Yielder, stack::DefaultStack};
+use generator::{Generator, Gn};
 
 use super::{clock, dice, tally};
 
 /// A round that takes more steps makes no progress. The report shows how many real ones take.
 const MOST_STEPS_IN_A_ROUND: u64 = 1_000_000;
-const STACK_BYTES: usize = 2 << 20;
+const STACK_WORDS: usize = (2 << 20) / size_of::<usize>();
 const LONGEST_STEP_MICROS: u64 = 400;
 
 type Condition = Box<dyn Fn() -> bool>;
+type Work = Box<dyn FnOnce()>;
+type Coroutine = Generator<'static, (), ()>;
 
 /// A task can go on once either holds.
 #[derive(Default)]
@@ -31,7 +34,9 @@ struct Wait {
 
 struct Task {
     name: Rc<str>,
-    body: Coroutine<(), Wait, ()>,
+    body: Coroutine,
+    /// Present until its first turn.
+    work: Option<Work>,
     wait: Wait,
 }
 
@@ -47,8 +52,12 @@ pub(crate) struct Scheduling {
 thread_local! {
     static SPAWNED: RefCell<Vec<Task>> = RefCell::default();
     /// Mapping a stack costs more than most jobs do.
-    static STACKS: RefCell<Vec<DefaultStack>> = RefCell::default();
-    static YIELDER: Cell<Option<NonNull<Yielder<(), Wait>>>> = const { Cell::new(None) };
+    static IDLE_BODIES: RefCell<Vec<Coroutine>> = RefCell::default();
+    /// A generator takes only values that are `Send`, so a task gets its work through this.
+    static NEXT_WORK: Cell<Option<Work>> = const { Cell::new(None) };
+    /// For the same reason, a task leaves what it waits for here.
+    static NEXT_WAIT: Cell<Option<Wait>> = const { Cell::new(None) };
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
     static RUNNING: RefCell<Rc<str>> = RefCell::new("the scheduler".into());
     static STEPS: Cell<u64> = const { Cell::new(0) };
     static FAILURE: RefCell<Option<String>> = const { RefCell::new(None) };
@@ -103,10 +112,10 @@ pub(crate) fn run(scheduling: Scheduling, main: impl FnOnce() + 'static) -> Resu
         if dice::chance(scheduling.stalls) {
             let stall = Duration::from_millis(dice::one_of([10, 100, 1000]));
             tasks[last].wait = Wait { time: Some(clock::elapsed() + stall), condition: None };
-        } else if let CoroutineResult::Yield(wait) = tasks[last].resume() {
+        } else if let Some(wait) = tasks[last].resume() {
             tasks[last].wait = wait;
         } else {
-            STACKS.with_borrow_mut(|stacks| stacks.push(tasks.remove(last).body.into_stack()));
+            IDLE_BODIES.with_borrow_mut(|idle| idle.push(tasks.remove(last).body));
         }
     }
     let Some(failure) = FAILURE.take() else { return Ok(()) };
@@ -133,28 +142,47 @@ impl Wait {
 }
 
 impl Task {
-    fn resume(&mut self) -> CoroutineResult<Wait, ()> {
+    /// Gives the task a turn. Returns what it then waits for, or nothing if it has ended.
+    fn resume(&mut self) -> Option<Wait> {
         RUNNING.set(self.name.clone());
-        let result = self.body.resume(());
-        YIELDER.set(None);
-        result
+        NEXT_WORK.set(self.work.take());
+        IS_INSIDE.set(true);
+        self.body.resume();
+        IS_INSIDE.set(false);
+        NEXT_WAIT.take()
     }
 }
 
+/// The body of every coroutine.
+fn do_next_work() {
+    // The hook has recorded a panic as the run's failure by the time that it is caught.
+    NEXT_WORK.take().and_then(|work| catch_unwind(AssertUnwindSafe(work)).ok());
+}
+
 pub(crate) fn spawn(name: impl Into<Rc<str>>, work: impl FnOnce() + 'static) -> Handle {
-    let stack = STACKS.with_borrow_mut(Vec::pop).map_or_else(|| DefaultStack::new(STACK_BYTES), Ok);
-    let stack = stack.unwrap_or_else(|error| fail!("cannot map a stack: {error}"));
+    let mut body = match IDLE_BODIES.with_borrow_mut(Vec::pop) {
+        Some(mut body) => {
+            body.init_code(do_next_work);
+            body
+        }
+        None => Gn::new_opt(STACK_WORDS, do_next_work),
+    };
+    // `co_yield_with` leaves only a generator that has local data, whatever that is.
+    body.set_local_data(ptr::dangling_mut());
     let has_ended = Rc::new(Cell::new(false));
     let handle = Handle(has_ended.clone());
-    let body = Coroutine::with_stack(stack, move |yielder, ()| {
-        YIELDER.set(Some(yielder.into()));
-        // The hook has recorded a panic as the run's failure by the time that it is caught.
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).ok();
+    let work: Option<Work> = Some(Box::new(move || {
+        work();
         has_ended.set(true);
-    });
+    }));
     let wait = Wait { time: Some(Duration::ZERO), condition: None };
-    SPAWNED.with_borrow_mut(|spawned| spawned.push(Task { name: name.into(), body, wait }));
+    SPAWNED.with_borrow_mut(|spawned| spawned.push(Task { name: name.into(), body, work, wait }));
     handle
+}
+
+/// Whether a task is running on this thread.
+pub(crate) fn is_inside() -> bool {
+    IS_INSIDE.get()
 }
 
 /// The name of the task that is running.
@@ -162,19 +190,11 @@ pub(crate) fn current() -> Rc<str> {
     RUNNING.with_borrow(Rc::clone)
 }
 
-/// Whether a task is running on this thread.
-pub(crate) fn is_inside() -> bool {
-    YIELDER.get().is_some()
-}
-
-#[allow(unsafe_code, reason = "the product's traits have no room to pass the yielder along")]
 fn suspend(wait: Wait) {
-    let Some(yielder) = YIELDER.get() else { return };
-    // SAFETY: `YIELDER` is set only by a coroutine that has just started or been resumed, to its own
-    // yielder, and is cleared as soon as that coroutine suspends or ends. So this is the yielder of
-    // the coroutine that we are running in, and it lives as long as that does.
-    unsafe { yielder.as_ref() }.suspend(wait);
-    YIELDER.set(Some(yielder));
+    if is_inside() {
+        NEXT_WAIT.set(Some(wait));
+        generator::co_yield_with(());
+    }
 }
 
 /// Lets any other task run first.
