@@ -29,14 +29,14 @@ class Identity:
     path: Path
     key: bytes
     certificate: bytes
-    gate_certificate: bytes
+    outer_ca: bytes
     pins: Pins
 
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
             text = path.read_text(encoding="utf-8")
-            key, certificate, outer_ca = (block.encode() + b"\n" for block in PEM_BLOCK.findall(text))
+            key, certificate, outer_ca = (pem.encode() + b"\n" for pem in PEM_BLOCK.findall(text))
             lines = dict(LINE.findall(text))
             pins = Pins(
                 store=bytes.fromhex(lines["store"]),

@@ -115,7 +115,7 @@ async def open_session(
 ) -> AsyncIterator[Session]:
     """Attests the server at HOST:PORT, and only then opens a session with it."""
     credentials = grpc.ssl_channel_credentials(
-        identity.gate_certificate, identity.key, identity.certificate
+        identity.outer_ca, identity.key, identity.certificate
     )
     # Without pings, a server that vanishes would leave the agent waiting for ever.
     options = [("grpc.keepalive_time_ms", 30_000), ("grpc.http2.max_pings_without_data", 0)]
