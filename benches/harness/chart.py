@@ -5,7 +5,7 @@ from html import escape
 # For each series, each tool's figure.
 Figures = dict[str, dict[str, float]]
 
-LEFT, TOP, PANEL, LONGEST, BAR, GAP = 170, 44, 230, 180, 17, 14
+LEFT, TOP, PANEL, LONGEST, BAR, GAP = 230, 44, 230, 180, 17, 14
 OURS, THEIRS = "#1f6feb", "#9aa4ae"
 
 
@@ -20,7 +20,8 @@ def draw(panels: dict[str, Figures]) -> str:
             if column == 0:
                 shapes.append(text(12, y + 12, series, 'font-weight="bold"'))
             for tool, figure in bars.items():
-                colour, width = OURS if tool == "sealstore" else THEIRS, figure * scale
+                colour = OURS if tool.startswith("sealstore") else THEIRS
+                width = figure * scale
                 place = f'x="{x}" y="{y}" width="{width:.1f}" height="{BAR - 3}"'
                 shapes.append(f'<rect {place} fill="{colour}"/>')
                 label = f"{figure:.0f}" if scale < 2 else f"{figure:.1f}"

@@ -4,9 +4,12 @@ import hashlib
 import os
 import sys
 import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 REFERENCE_SERIES = ["source", "binary", "database", "random"]
+LARGE_SERIES = ["kernel", "postgres", "image"]
 
 
 def series(corpus: Path, name: str) -> list[Path]:
@@ -14,6 +17,14 @@ def series(corpus: Path, name: str) -> list[Path]:
     if not files:
         sys.exit(f"{corpus / name} has no backups; run benches/corpus {corpus} {name}")
     return files
+
+
+@contextmanager
+def finished(target: Path) -> Iterator[Path]:
+    """A file to write, which gets the name `target` only once it is whole."""
+    partial = target.with_name(".partial")
+    yield partial
+    partial.rename(target)
 
 
 def bytes_under(path: Path) -> int:

@@ -4,6 +4,7 @@ import os
 import statistics
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,15 +35,29 @@ class Series:
         return seconds
 
     def restore(self, tool: Tool) -> float:
-        """Checks the tool's last snapshots, and returns the seconds that restoring them took."""
+        """Checks the tool's last snapshots, and returns the seconds until they were on disk."""
         seconds, snapshots = 0.0, tool.snapshots[-len(self.sources) :]
         for source, snapshot, wanted in zip(self.sources, snapshots, self.digests, strict=True):
             with tempfile.TemporaryDirectory(dir=tool.folder) as target:
                 os.sync()
                 seconds += tool.restore(snapshot, Path(target))
+                # sealstore has synced what it restored, and the others have not.
+                start = time.perf_counter()
+                os.sync()
+                seconds += time.perf_counter() - start
                 if digest(Path(target, STREAM if self.as_stream else source.name)) != wanted:
                     sys.exit(f"{tool.label} did not restore {source} exactly")
         return seconds
+
+    def read(self, tool: Tool) -> float:
+        """Returns the seconds that restoring the tool's last streams to /dev/null took."""
+        os.sync()
+        return sum(map(tool.read, tool.snapshots[-len(self.sources) :]))
+
+    def check_reading(self, tool: Tool) -> None:
+        """Fails unless the commands of `read` give the sources exactly."""
+        if list(map(tool.digest, tool.snapshots[-len(self.sources) :])) != self.digests:
+            sys.exit(f"{tool.label} did not print {self.sources[0].parent} exactly")
 
 
 def warm(source: Path) -> None:

@@ -1,5 +1,6 @@
 """The backup programs, each with a store, home and cache of its own."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -71,16 +72,39 @@ class Tool(ABC):
     @abstractmethod
     def restore(self, snapshot: str, target: Path) -> float: ...
 
+    @abstractmethod
+    def printing(self, snapshot: str) -> list[str]:
+        """The arguments that write a stream's snapshot to standard output."""
+
+    def read(self, snapshot: str) -> float:
+        """Restores a stream to /dev/null, and returns the seconds that it took."""
+        return self.run(*self.printing(snapshot), output=Path(os.devnull))[0]
+
+    def digest(self, snapshot: str) -> bytes:
+        """The SHA-256 of what `read` throws away."""
+        command = [str(self.program), *self.printing(snapshot)]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=self.environment
+        ) as process:
+            total = hashlib.sha256()
+            while process.stdout and (block := process.stdout.read(1 << 20)):
+                total.update(block)
+        return total.digest()
+
     @contextmanager
     def running(self) -> Iterator[None]:
         yield
 
     def run(
-        self, *arguments: str | Path, cwd: Path | None = None, stdin: Path | None = None
+        self,
+        *arguments: str | Path,
+        cwd: Path | None = None,
+        stdin: Path | None = None,
+        output: Path | None = None,
     ) -> tuple[float, str]:
         """Returns a command's seconds and its output."""
         command = [self.program, *arguments]
-        output, errors = self.folder / "output", self.folder / "errors"
+        output, errors = output or self.folder / "output", self.folder / "errors"
         with (stdin or Path(os.devnull)).open() as i, output.open("w") as o, errors.open("w") as e:
             start = time.perf_counter()
             with subprocess.Popen(
@@ -162,9 +186,12 @@ class Embedded(Tool):
     def restore(self, snapshot: str, target: Path) -> float:
         return self.run(*self.where(), "restore", snapshot, target)[0]
 
+    def printing(self, snapshot: str) -> list[str]:
+        return [*self.where(), "cat", snapshot]
+
 
 class Served(Embedded):
-    label = "sealstore, loopback"
+    label = "sealstore, daemon"
     # Unless it is None, clients go through a relay that makes a round trip take so long.
     round_trip_seconds: float | None = None
 
@@ -265,6 +292,9 @@ class Restic(Tool):
     def restore(self, snapshot: str, target: Path) -> float:
         return self.run("restore", snapshot, "--target", target)[0]
 
+    def printing(self, snapshot: str) -> list[str]:
+        return ["dump", snapshot, STREAM]
+
 
 class Rustic(Tool):
     label = "rustic"
@@ -286,6 +316,9 @@ class Rustic(Tool):
     def restore(self, snapshot: str, target: Path) -> float:
         return self.run("restore", "--no-progress", snapshot, target)[0]
 
+    def printing(self, snapshot: str) -> list[str]:
+        return ["dump", "--no-progress", f"{snapshot}:{STREAM}"]
+
 
 class Borg(Tool):
     # Its default is lz4, where the other tools have zstd.
@@ -303,6 +336,9 @@ class Borg(Tool):
 
     def restore(self, snapshot: str, target: Path) -> float:
         return self.run("extract", snapshot, cwd=target)[0]
+
+    def printing(self, snapshot: str) -> list[str]:
+        return ["extract", "--stdout", snapshot]
 
 
 T = TypeVar("T", bound=Tool)

@@ -2,9 +2,14 @@
 
 use alloc::vec::Vec;
 
+use bytes::Buf;
+use sealstore_proto::Rope;
+
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Intel's runtime puts each piece on the stack of the host's thread.
 const PIECE_BYTES: usize = 128 << 10;
+/// Copying less than this takes less time than leaving the enclave does.
+const SHORT_BYTES: usize = 64 << 10;
 
 /// Why a call failed; the host knows the numbers.
 #[derive(Clone, Copy)]
@@ -24,7 +29,7 @@ unsafe extern "C" {
     safe fn sealstore_yield() -> u32;
 }
 
-pub(crate) fn pull(size: usize) -> Result<Vec<u8>, Refusal> {
+pub(crate) fn pull(size: usize) -> Result<Rope, Refusal> {
     check(size <= MAX_MESSAGE_BYTES)?;
     let mut message = Vec::new();
     message.try_reserve_exact(size).map_err(|_| Refusal::OutOfMemory)?;
@@ -36,20 +41,33 @@ pub(crate) fn pull(size: usize) -> Result<Vec<u8>, Refusal> {
         // SAFETY: the bridge writes at most the bytes of the slice.
         check(unsafe { sealstore_pull(piece.as_mut_ptr(), piece.len()) } == 0)?;
     }
-    Ok(message)
+    Ok(message.into())
 }
 
-pub(crate) fn push(message: &[u8]) -> Result<(), Refusal> {
-    message.chunks(PIECE_BYTES).try_for_each(|piece| {
+/// Sends `message` out. Its short pieces are gathered first, since each OCall is dear.
+pub(crate) fn push(message: Rope) -> Result<(), Refusal> {
+    check(message.remaining() <= MAX_MESSAGE_BYTES)?;
+    let mut gathered = Vec::new();
+    for piece in message.into_pieces() {
+        let is_short = piece.len() < SHORT_BYTES;
+        if !is_short || gathered.len() + piece.len() > PIECE_BYTES {
+            push_bytes(&gathered)?;
+            gathered.clear();
+        }
+        if is_short { gathered.extend_from_slice(&piece) } else { push_bytes(&piece)? }
+    }
+    push_bytes(&gathered)
+}
+
+fn push_bytes(bytes: &[u8]) -> Result<(), Refusal> {
+    bytes.chunks(PIECE_BYTES).try_for_each(|piece| {
         // SAFETY: the bridge reads the bytes of the slice.
         check(unsafe { sealstore_push(piece.as_ptr(), piece.len()) } == 0)
     })
 }
 
-pub(crate) fn call_host(request: Vec<u8>) -> Result<Vec<u8>, Refusal> {
-    check(request.len() <= MAX_MESSAGE_BYTES)?;
-    push(&request)?;
-    drop(request);
+pub(crate) fn call_host(request: Rope) -> Result<Rope, Refusal> {
+    push(request)?;
     let mut reply_size = 0;
     // SAFETY: the bridge writes one number.
     check(unsafe { sealstore_call_host(&raw mut reply_size) } == 0)?;

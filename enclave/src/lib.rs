@@ -17,9 +17,10 @@ mod platform;
 mod random;
 mod sealing;
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::boxed::Box;
 
 use sealstore_boundary::Platform;
+use sealstore_proto::Rope;
 use spin::Once;
 
 use crate::boundary::Refusal;
@@ -34,12 +35,12 @@ unsafe extern "C" {
 pub fn call<T>(
     program: &Once<T>,
     new: impl FnOnce(Box<dyn Platform>) -> T,
-    answer: impl FnOnce(&T, Vec<u8>) -> Vec<u8>,
+    answer: impl FnOnce(&T, Rope) -> Rope,
     request_size: usize,
 ) -> u32 {
     let answered = program
         .try_call_once(|| platform().map(new))
-        .and_then(|program| boundary::push(&answer(program, boundary::pull(request_size)?)));
+        .and_then(|program| boundary::push(answer(program, boundary::pull(request_size)?)));
     answered.map_or_else(|refusal| refusal as u32, |()| 0)
 }
 

@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::mem::transmute;
 
 use sealstore_boundary::{Platform, PlatformError, SealingKey};
+use sealstore_proto::Rope;
 use sgx_types::{sgx_report_data_t, sgx_report_t, sgx_target_info_t};
 
 use crate::{boundary, random, sealing};
@@ -35,7 +36,7 @@ impl Platform for Enclave {
         Ok(unsafe { transmute::<sgx_report_t, ReportBytes>(report) }.to_vec())
     }
 
-    fn call_host(&self, request: Vec<u8>) -> Result<Vec<u8>, PlatformError> {
+    fn call_host(&self, request: Rope) -> Result<Rope, PlatformError> {
         boundary::call_host(request).map_err(|_| PlatformError)
     }
 }

@@ -10,6 +10,7 @@ use std::{
 
 use prost::Message;
 use sealstore_containers::{Store, StoreOptions};
+use sealstore_proto::Rope;
 use sealstore_proto::internal::{
     CoreReply, CoreRequest, HostRequest, Open, Settings, core_reply::Reply, core_request::Call,
     host_request,
@@ -105,7 +106,7 @@ pub(crate) fn call(core: &Core, call: Call) -> Reply {
 
 /// Any bytes must get a reply.
 pub(crate) fn call_with(core: &Core, request: Vec<u8>) -> Reply {
-    CoreReply::decode(&core.call(request)[..]).unwrap().reply.unwrap()
+    CoreReply::decode(core.call(request.into())).unwrap().reply.unwrap()
 }
 
 struct Machine {
@@ -136,9 +137,10 @@ impl Platform for Machine {
         Ok(Vec::new())
     }
 
-    fn call_host(&self, request: Vec<u8>) -> Result<Vec<u8>, PlatformError> {
+    fn call_host(&self, request: Rope) -> Result<Rope, PlatformError> {
+        let request = request.into_vec();
         let mut reply = self.host.serve(&request);
         self.tap.iter().for_each(|tap| tap(&request, &mut reply));
-        Ok(reply)
+        Ok(reply.into())
     }
 }

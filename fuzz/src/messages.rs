@@ -61,8 +61,9 @@ fn ecalls(pieces: &[&[u8]]) -> bool {
 }
 
 fn sample_ecalls() -> Vec<Seed> {
-    let step = |input: Vec<u8>| Call::Step(Step { input: input.into(), ..Default::default() });
-    let begin = Call::Begin(Begin { rpc: Rpc::Upload.into() });
+    let step =
+        |input: Vec<u8>| Call::Step(Step { input: vec![input.into()], ..Default::default() });
+    let begin = Call::Begin(Begin { rpc: Rpc::Upload.into(), ..Default::default() });
     let attest = Call::Attest(Attest { nonce: vec![1; 32].into(), ..Default::default() });
     let mut all = vec![
         vec![attest, Call::GetHostView(GetHostView {}), Call::GetCounters(GetCounters {})],

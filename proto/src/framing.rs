@@ -5,18 +5,21 @@ use core::{fmt, mem};
 
 use prost::{
     Message,
-    bytes::Bytes,
+    bytes::{Buf, Bytes},
     encoding::{WireType, encode_key, encode_varint},
 };
 
 use crate::{
+    Rope,
     limits::{MAX_MESSAGE_BYTES, MAX_WAITING_MESSAGES},
     v1,
 };
 
 /// A message up to this long is gathered in one piece of memory from its first byte.
-pub const SMALL_MESSAGE_BYTES: usize = 96 << 10;
+const SMALL_MESSAGE_BYTES: usize = 96 << 10;
 
+/// A shorter piece is cheaper to copy than to keep apart.
+const MIN_SHARED_BYTES: usize = 16 << 10;
 const MAX_PADDING_BYTES: usize = 1 << 10;
 
 // Field numbers.
@@ -43,9 +46,15 @@ pub fn frame(message: &impl Message) -> Vec<u8> {
     framed
 }
 
-/// What goes before `length` bytes to frame a `Reply` of content, so that they need not be copied.
-pub fn content_head(length: usize) -> Vec<u8> {
-    head(REPLY_CONTENT, &v1::Content::default(), length)
+/// Frames `reply` as a head and the content that follows it, so that content need not be copied.
+pub fn frame_reply(reply: v1::Reply) -> (Vec<u8>, Bytes) {
+    match reply.kind {
+        Some(v1::reply::Kind::Content(mut others)) if reply.witness.is_empty() => {
+            let content = mem::take(&mut others.content);
+            (head(REPLY_CONTENT, &others, content.len()), content)
+        }
+        _ => (frame(&reply), Bytes::new()),
+    }
 }
 
 /// What goes before `length` bytes to frame a message whose `field` has them first, beside `others`.
@@ -67,7 +76,7 @@ pub struct Deframer {
     partial: Vec<u8>,
     /// The length of the partial message; `None` while `partial` gathers that length.
     expected: Option<usize>,
-    whole: VecDeque<Bytes>,
+    whole: VecDeque<Rope>,
 }
 
 impl Default for Deframer {
@@ -115,6 +124,22 @@ impl Deframer {
         }
     }
 
+    /// Like [`Deframer::push`], but keeps `piece` itself if it is exactly the rest of a message. So
+    /// `piece` must not hold much more memory than its length.
+    pub fn push_shared(&mut self, piece: Bytes) -> Result<(), Malformed> {
+        if piece.len() < MIN_SHARED_BYTES || self.expected != Some(self.partial.len() + piece.len())
+        {
+            return self.push(&piece);
+        }
+        let mut head = mem::take(&mut self.partial);
+        head.shrink_to_fit();
+        let mut message = Rope::from(head);
+        message.push(piece);
+        self.whole.push_back(message);
+        self.expected = None;
+        Ok(())
+    }
+
     /// Whether a whole message waits.
     pub fn has_message(&self) -> bool {
         !self.whole.is_empty()
@@ -122,13 +147,13 @@ impl Deframer {
 
     /// The bytes that have come and were not popped yet.
     pub fn bytes(&self) -> usize {
-        self.partial.len() + self.whole.iter().map(|message| 4 + message.len()).sum::<usize>()
+        self.partial.len() + self.whole.iter().map(|message| 4 + message.remaining()).sum::<usize>()
     }
 
     /// Decodes the oldest whole message.
     pub fn pop<M: Message + Default>(&mut self) -> Result<Option<M>, Malformed> {
         let Some(bytes) = self.whole.pop_front() else { return Ok(None) };
-        let (length, mut message) = (bytes.len(), M::decode(bytes).map_err(|_| Malformed)?);
+        let (length, mut message) = (bytes.remaining(), M::decode(bytes).map_err(|_| Malformed)?);
         // Its fields keep all of `bytes` alive, and padding must not make a small one large.
         if message.encoded_len() + MAX_PADDING_BYTES < length {
             message = M::decode(Bytes::from(message.encode_to_vec())).map_err(|_| Malformed)?;
@@ -144,14 +169,34 @@ mod tests {
 
     #[test]
     fn messages_do_not_depend_on_how_the_stream_is_cut() {
-        let messages =
-            [1, 300, 70_000].map(|length| Content { content: alloc::vec![7; length].into() });
+        let messages = [1, 300, 70_000]
+            .map(|length| Content { content: alloc::vec![7; length].into(), repeats: Vec::new() });
         let stream: Vec<u8> = messages.iter().flat_map(frame).collect();
         for piece in [1, 3, 4, 5, 4096, stream.len()] {
             let mut deframer = Deframer::default();
             stream.chunks(piece).for_each(|bytes| deframer.push(bytes).unwrap());
             let found: Vec<Content> = core::iter::from_fn(|| deframer.pop().unwrap()).collect();
             assert_eq!(found, messages);
+        }
+    }
+
+    #[test]
+    fn content_that_comes_as_a_piece_of_its_own_is_not_copied() {
+        let repeats = alloc::vec![v1::Repeat { offset: 3, length: 9, pattern: "ab".into() }];
+        let sent = Content { content: alloc::vec![7; MIN_SHARED_BYTES].into(), repeats };
+        let kind = Some(v1::reply::Kind::Content(sent.clone()));
+        let reply = v1::Reply { kind, witness: Bytes::new() };
+        let mut deframer = Deframer::default();
+        for _ in 0..2 {
+            let (head, content) = frame_reply(reply.clone());
+            deframer.push_shared(head.into()).and_then(|()| deframer.push_shared(content)).unwrap();
+            let Some(v1::reply::Kind::Content(received)) =
+                deframer.pop::<v1::Reply>().unwrap().unwrap().kind
+            else {
+                unreachable!("content was sent")
+            };
+            assert_eq!(received.content.as_ptr(), sent.content.as_ptr());
+            assert_eq!(received, sent);
         }
     }
 

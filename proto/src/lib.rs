@@ -21,6 +21,10 @@ pub mod internal {
 
 pub mod framing;
 pub mod limits;
+mod payloads;
+mod rope;
+
+pub use rope::Rope;
 
 /// The encoded file descriptors of the gRPC service, for reflection.
 #[cfg(feature = "grpc")]

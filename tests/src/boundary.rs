@@ -12,14 +12,15 @@ use sealstore_proto::{
         CoreReply, CoreRequest, HostReply, HostRequest, StepUpkeep, core_reply, core_request,
         host_request,
     },
-    v1::{ErrorCode, Evidence, Upkeep, evidence, upkeep::Task},
+    v1::{Claims, ErrorCode, Evidence, Upkeep, evidence, upkeep::Task},
 };
 use sealstore_server::DaemonOptions;
 
 /// Changes the host's reply to a call.
 pub type Tamper = Box<dyn FnMut(&host_request::Call, &mut Vec<u8>) + Send>;
 
-/// Records, and may alter, all that crosses the boundary.
+/// Records, and may alter, all that crosses the boundary. Its clients use the inner TLS, as they
+/// would with an enclave.
 #[derive(Clone, Default)]
 pub struct Tap {
     recorded: Arc<Mutex<Vec<Vec<u8>>>>,
@@ -118,6 +119,18 @@ impl Tap {
     }
 }
 
+/// Takes the offer of plain sessions out of a core's claims.
+fn without_plain_sessions(reply: Vec<u8>) -> Vec<u8> {
+    let Some(core_reply::Reply::Attested(mut attested)) =
+        CoreReply::decode(&reply[..]).unwrap().reply
+    else {
+        return reply;
+    };
+    let claims = Claims { has_plain_sessions: false, ..Claims::decode(attested.claims).unwrap() };
+    attested.claims = claims.encode_to_vec().into();
+    CoreReply { reply: Some(core_reply::Reply::Attested(attested)) }.encode_to_vec()
+}
+
 /// Edits an encoded reply.
 pub fn edit_reply(
     encoded: &mut Vec<u8>,
@@ -147,7 +160,10 @@ impl Backend for Tapped<InProcess> {
         self.0.record(&request);
         let reply = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.1.call(request)));
         *self.0.panicked.lock().unwrap() |= reply.is_err();
-        reply.unwrap_or(Err(CallError::Lost)).inspect(|reply| self.0.record(reply))
+        reply
+            .unwrap_or(Err(CallError::Lost))
+            .map(without_plain_sessions)
+            .inspect(|reply| self.0.record(reply))
     }
 
     fn kind(&self) -> BackendKind {

@@ -7,6 +7,7 @@ use sealstore_client::{
     Client, EnclavePolicy, Exposure, Owner, PlatformId, StoreDetails, StoreSetup,
 };
 use sealstore_ecall::{Backend, BackendKind, CallError, EvidenceError, Host};
+use sealstore_proto::Rope;
 use sealstore_proto::v1::{Evidence, InProcessEvidence, evidence};
 use sealstore_server::{Mode, Readiness};
 use sealstore_tests::{Running, Site, restored};
@@ -189,8 +190,8 @@ impl Platform for Processor {
         Ok(Vec::new())
     }
 
-    fn call_host(&self, request: Vec<u8>) -> Result<Vec<u8>, PlatformError> {
-        Ok(self.host.call(request))
+    fn call_host(&self, request: Rope) -> Result<Rope, PlatformError> {
+        Ok(self.host.call_vectored(request))
     }
 }
 
@@ -198,7 +199,7 @@ struct OnProcessor(Core, BackendKind);
 
 impl Backend for OnProcessor {
     fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError> {
-        Ok(self.0.call(request))
+        Ok(self.0.call(request.into()).into_vec())
     }
 
     fn kind(&self) -> BackendKind {

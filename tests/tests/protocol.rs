@@ -66,8 +66,11 @@ pub(crate) async fn converse(
     tls.writer().write_all(plaintext).unwrap();
 
     let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
-    let mut incoming =
-        daemon.tunnel(rpc, stream::poll_fn(move |context| receiver.poll_recv(context)).boxed());
+    let mut incoming = daemon.tunnel(
+        rpc,
+        None,
+        stream::poll_fn(move |context| receiver.poll_recv(context)).boxed(),
+    );
     let (mut sender, mut replies) = (Some(sender), Deframer::default());
     let code = loop {
         let mut records = Vec::new();
@@ -176,7 +179,8 @@ async fn each_bad_request_gets_its_code_and_status() {
         self::converse(&running.daemon, &SigningKey::generate().unwrap(), Rpc::List, &hello).await;
     assert_eq!(stranger, (failure(ErrorCode::UnknownIdentity), Code::Unauthenticated));
     let no_tls = stream::iter([Ok(Tunnel { tls: vec![0x42; 100].into(), credit: 0 })]).boxed();
-    let ended = running.daemon.tunnel(Rpc::Upload, no_tls).collect::<Vec<_>>().await.pop().unwrap();
+    let ended =
+        running.daemon.tunnel(Rpc::Upload, None, no_tls).collect::<Vec<_>>().await.pop().unwrap();
     assert_eq!(ended.unwrap_err().code(), Code::InvalidArgument);
 
     let client = running.connect(&identity).await;

@@ -1,10 +1,13 @@
 //! Where to cut.
 
-use std::{fmt, io::Read, sync::Arc};
+use std::{
+    io::Read,
+    sync::{Arc, LazyLock},
+};
 
 use fastcdc::v2020 as cdc;
 
-use crate::ChunkReader;
+use crate::{ChunkReader, gear::Gear};
 
 /// A rule for cutting a stream into chunks.
 ///
@@ -12,20 +15,7 @@ use crate::ChunkReader;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chunker {
     rule: Rule,
-    table: Option<Arc<Table>>,
-}
-
-/// What the rolling hash adds for each byte, and the same shifted, for two bytes a step.
-#[derive(PartialEq, Eq)]
-struct Table {
-    plain: [u64; 256],
-    shifted: [u64; 256],
-}
-
-impl fmt::Debug for Table {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Table(..)")
-    }
+    gear: Arc<Gear>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +40,7 @@ pub enum SizeError {
         /// The largest allowed.
         most: usize,
     },
-    /// A content-defined size is odd, and the scan takes two bytes a step.
+    /// A content-defined size is odd, and FastCDC judges places in pairs.
     #[error("the chunk size {0} is odd: choose an even number of bytes")]
     Odd(usize),
     /// The three sizes do not rise.
@@ -75,7 +65,7 @@ impl Chunker {
     /// The sizes must be even and in order, with `min` from 64 B to 1 MiB, `average` from 256 B to
     /// 4 MiB and `max` from 1 KiB to 16 MiB.
     pub fn content_defined(min: usize, average: usize, max: usize) -> Result<Self, SizeError> {
-        // `fastcdc` checks these only in debug builds, and by panicking.
+        // FastCDC has masks only for these sizes.
         check_range("minimum", min, cdc::MINIMUM_MIN, cdc::MINIMUM_MAX)?;
         check_range("average", average, cdc::AVERAGE_MIN, cdc::AVERAGE_MAX)?;
         check_range("maximum", max, cdc::MAXIMUM_MIN, cdc::MAXIMUM_MAX)?;
@@ -103,13 +93,13 @@ impl Chunker {
     ///
     /// That is no cipher: whoever sees many cuts in data that they know can learn about the numbers.
     #[must_use]
-    pub fn keyed(self, plain: [u64; 256]) -> Self {
-        let shifted = plain.map(|number| number << 1);
-        Self { table: Some(Arc::new(Table { plain, shifted })), ..self }
+    pub fn keyed(self, numbers: [u64; 256]) -> Self {
+        Self { gear: Arc::new(Gear::new(numbers)), ..self }
     }
 
     fn with(rule: Rule) -> Self {
-        Self { rule, table: None }
+        static PUBLIC: LazyLock<Arc<Gear>> = LazyLock::new(|| Arc::new(Gear::public()));
+        Self { rule, gear: PUBLIC.clone() }
     }
 
     /// The length that no chunk exceeds.
@@ -147,17 +137,7 @@ impl Chunker {
     /// The first chunk's length, were `data` the whole stream.
     fn first_len(&self, data: &[u8]) -> usize {
         match self.rule {
-            Rule::Content { min, average, max } => {
-                let (strict, loose) = cdc::select_masks(average, cdc::Normalization::Level1);
-                let (strict_2, loose_2) = (strict << 1, loose << 1);
-                let (_, len) = match self.table.as_deref() {
-                    None => cdc::cut(data, min, average, max, strict, loose, strict_2, loose_2),
-                    Some(Table { plain, shifted }) => cdc::cut_gear(
-                        data, min, average, max, strict, loose, strict_2, loose_2, plain, shifted,
-                    ),
-                };
-                len
-            }
+            Rule::Content { min, average, max } => self.gear.first_len(data, min, average, max),
             Rule::Fixed(size) => size.min(data.len()),
         }
     }

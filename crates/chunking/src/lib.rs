@@ -28,6 +28,7 @@
 #![forbid(unsafe_code)]
 
 mod chunker;
+mod gear;
 mod reader;
 
 pub use chunker::{Chunker, SizeError};

@@ -10,7 +10,7 @@ use sealstore_proto::{
 };
 
 use crate::{
-    Error, Piece, Result, Selector, Snapshot, connection::Connection,
+    Error, Piece, Result, Selector, Snapshot, arrivals::Arrivals, connection::Connection,
     encryption::verifier::DownloadVerifier, transport::session::Session,
 };
 
@@ -24,7 +24,7 @@ pub struct Download {
     /// Present if the store is client-encrypted.
     verifier: Option<Box<DownloadVerifier>>,
     /// Pieces that have arrived and have not been returned yet.
-    arrived: VecDeque<Piece>,
+    arrived: Arrivals,
     unsent: VecDeque<Range<u64>>,
     /// The bytes still to come for each `Read` that was sent.
     awaited: VecDeque<u128>,
@@ -43,7 +43,11 @@ impl Download {
         let authenticator = connection.authenticator(header, &session, Rpc::Download)?;
         let known = &connection.known_snapshots;
         let earlier = selector.0.snapshot.parse().ok().and_then(|id| known.version(id));
-        let select = request::Kind::Select(v1::Select { skips_damage: true, ..selector.0.clone() });
+        let select = request::Kind::Select(v1::Select {
+            skips_damage: true,
+            takes_repeats: true,
+            ..selector.0.clone()
+        });
         let reply::Kind::Snapshot(found) = session.call(select).await? else {
             return Err(Error::unexpected_reply());
         };
@@ -67,7 +71,7 @@ impl Download {
             session,
             snapshot,
             verifier,
-            arrived: VecDeque::new(),
+            arrived: Arrivals::default(),
             unsent: VecDeque::new(),
             awaited: VecDeque::new(),
             has_failed: false,
@@ -118,23 +122,23 @@ impl Download {
                 .queue(request::Kind::Read(v1::Read { ranges, min_version: self.min_version }))?;
         }
         let Some(awaited) = self.awaited.front_mut() else { return Ok(None) };
-        while self.arrived.is_empty() {
+        let piece = loop {
+            if let Some(piece) = self.arrived.pop() {
+                break piece;
+            }
             match (self.session.receive().await?, &mut self.verifier) {
-                (reply::Kind::Content(it), None) => {
-                    self.arrived.push_back(Piece::Content(it.content))
-                }
+                (reply::Kind::Content(it), None) => self.arrived.push_content(it)?,
                 (reply::Kind::Authentication(it), Some(verifier)) => verifier.take_evidence(it)?,
                 (reply::Kind::Sealed(it), Some(verifier)) => {
-                    self.arrived = verifier.decrypt(&it.parts)?
+                    self.arrived.extend(verifier.decrypt(&it.parts)?)
                 }
                 (reply::Kind::Lost(length), verifier) => {
                     verifier.iter_mut().try_for_each(|verifier| verifier.skip(length))?;
-                    self.arrived.push_back(Piece::Lost(length))
+                    self.arrived.extend([Piece::Lost(length)])
                 }
                 _ => return Err(Error::unexpected_reply()),
             }
-        }
-        let piece = self.arrived.pop_front().ok_or_else(Error::unexpected_reply)?;
+        };
         let length = match &piece {
             Piece::Content(content) => content.len() as u64,
             Piece::Lost(length) => *length,

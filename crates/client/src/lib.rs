@@ -25,6 +25,7 @@
 //! rollback is noticed. `encryption` and `key_service` matter only in a client-encrypted store.
 //! `owner` and `volume` build on all of these.
 
+mod arrivals;
 mod backup;
 mod check;
 mod client;

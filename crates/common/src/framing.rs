@@ -18,27 +18,21 @@ pub fn encrypted_chunks_head(lengths: Vec<u32>, locks: v1::Locks, length: usize)
 
 #[cfg(test)]
 mod tests {
-    use sealstore_proto::{
-        framing::{Deframer, content_head},
-        v1::Content,
-    };
+    use sealstore_proto::framing::Deframer;
 
     use super::*;
 
     #[test]
     fn a_head_and_its_content_are_a_message() {
         for length in [1, 127, 128, 70_000] {
-            let Content { content } = Content { content: vec![7; length].into() };
+            let (content, lengths) = (vec![7; length], vec![5, 0]);
             let mut deframer = Deframer::default();
-            for head in [chunks_head(vec![5, 0], true, length), content_head(length)] {
-                deframer.push(&[&head[..], &content].concat()).unwrap();
-            }
-            let lengths = vec![5, 0];
-            let chunks = v1::Chunks { content: content.clone(), lengths, lz4: true, locks: None };
+            deframer
+                .push(&[chunks_head(lengths.clone(), true, length), content.clone()].concat())
+                .unwrap();
+            let chunks = v1::Chunks { content: content.into(), lengths, lz4: true, locks: None };
             let request: v1::Request = deframer.pop().unwrap().unwrap();
             assert_eq!(request.kind, Some(v1::request::Kind::Chunks(chunks)));
-            let reply: v1::Reply = deframer.pop().unwrap().unwrap();
-            assert_eq!(reply.kind, Some(v1::reply::Kind::Content(Content { content })));
         }
     }
 }

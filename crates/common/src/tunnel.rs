@@ -10,6 +10,8 @@ pub const MAX_REQUESTS_IN_TUNNEL: usize = 64;
 pub const FIRST_CREDIT: usize = 128 << 10;
 /// The response header that states the daemon's idle timeout, in milliseconds.
 pub const IDLE_HEADER: &str = "sealstore-idle-ms";
+/// The request header with which a client asks for a plain session, which has no inner TLS.
+pub const PLAIN_HEADER: &str = "sealstore-plain";
 /// All that the daemon says on a connection that is one too many: HTTP/2's empty SETTINGS, and
 /// then GOAWAY with ENHANCE_YOUR_CALM and the reason.
 pub const TOO_MANY_CONNECTIONS: &[u8] =

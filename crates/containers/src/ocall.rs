@@ -16,10 +16,10 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use prost::Message;
-use sealstore_proto::internal::{
-    self as proto, HostFailure, host_reply::Reply, host_request::Call,
+use sealstore_proto::{
+    Rope,
+    internal::{self as proto, HostFailure, host_reply::Reply, host_request::Call},
 };
 
 pub(crate) use self::{
@@ -42,16 +42,16 @@ pub(crate) struct OcallServer {
 }
 
 impl OcallServer {
-    pub(crate) fn serve(&self, request: Vec<u8>) -> Vec<u8> {
-        let reply = match catch_unwind(AssertUnwindSafe(|| self.answer(request.into()))) {
+    pub(crate) fn serve(&self, request: Rope) -> Rope {
+        let reply = match catch_unwind(AssertUnwindSafe(|| self.answer(request))) {
             Ok(Ok(reply)) => reply,
             Ok(Err(error)) => Reply::Failure(report(&error).into()),
             Err(_) => Reply::Failure(HostFailure::Io.into()),
         };
-        proto::HostReply { reply: Some(reply) }.encode_to_vec()
+        reply.into()
     }
 
-    fn answer(&self, request: Bytes) -> Result<Reply, Error> {
+    fn answer(&self, request: Rope) -> Result<Reply, Error> {
         if self.access.is_closed() {
             return Err(Error::closed());
         }

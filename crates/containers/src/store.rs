@@ -13,6 +13,8 @@ use std::{
 use sealstore_proto::internal::FindSuspects;
 
 pub use self::open_bucket::BucketAccess;
+use sealstore_proto::Rope;
+
 use crate::{
     Catalog, Error, Health, ObjectKind, Objects, ScrubCounts, ScrubStep, Storage, StoreOptions,
     TagIndex, Wanted,
@@ -137,6 +139,11 @@ impl Store {
     ///
     /// It never panics. A reply carries only a code, so the cause of a failure goes to `tracing`.
     pub fn serve(&self, request: Vec<u8>) -> Vec<u8> {
+        self.serve_vectored(request.into()).into_vec()
+    }
+
+    /// Like [`Store::serve`], with both messages in pieces, so that no payload is copied into one.
+    pub fn serve_vectored(&self, request: Rope) -> Rope {
         self.ocalls.serve(request)
     }
 

@@ -10,7 +10,7 @@ use sealstore_prover::Prover;
 use sealstore_trusted::{Core, Platform, PlatformError, SealingKey};
 use zeroize::Zeroizing;
 
-use crate::{Backend, BackendKind, CallError, EvidenceError, Host, Role, check_size};
+use crate::{Backend, BackendKind, CallError, EvidenceError, Host, Role, Rope, check_size};
 
 /// The secret under which an in-process core seals its keys. It is wiped when dropped.
 pub struct MachineKey(Zeroizing<[u8; 32]>);
@@ -67,6 +67,10 @@ impl InProcess {
 
 impl Backend for InProcess {
     fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError> {
+        self.call_vectored(request.into()).map(Rope::into_vec)
+    }
+
+    fn call_vectored(&self, request: Rope) -> Result<Rope, CallError> {
         check_size(&request)?;
         let reply = match &self.0 {
             Program::Store(core) => core.call(request),
@@ -116,9 +120,9 @@ impl Platform for Process {
         Ok(Vec::new())
     }
 
-    fn call_host(&self, request: Vec<u8>) -> Result<Vec<u8>, PlatformError> {
+    fn call_host(&self, request: Rope) -> Result<Rope, PlatformError> {
         check_size(&request).map_err(|_| PlatformError)?;
-        let reply = self.host.call(request);
+        let reply = self.host.call_vectored(request);
         check_size(&reply).map_err(|_| PlatformError)?;
         Ok(reply)
     }
@@ -155,8 +159,9 @@ mod tests {
 
     #[test]
     fn the_enclaves_size_limit_holds_here_too() {
-        assert_eq!(process().call_host(vec![1]), Ok(vec![1, 1]));
-        assert_eq!(process().call_host(vec![0; MAX_MESSAGE_BYTES / 2 + 1]), Err(PlatformError));
+        let call = |request: Vec<u8>| process().call_host(request.into()).map(Rope::into_vec);
+        assert_eq!(call(vec![1]), Ok(vec![1, 1]));
+        assert_eq!(call(vec![0; MAX_MESSAGE_BYTES / 2 + 1]), Err(PlatformError));
         let core = InProcess::new(process().host, process().key);
         let refused = core.call(vec![0; MAX_MESSAGE_BYTES + 1]);
         assert!(matches!(refused, Err(CallError::TooLarge { .. })));

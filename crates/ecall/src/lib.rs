@@ -33,6 +33,7 @@ mod sgx;
 
 use std::fmt;
 
+pub use sealstore_proto::Rope;
 use sealstore_proto::v1::Evidence;
 
 pub use error::{CallError, EvidenceError, LoadError};
@@ -51,12 +52,24 @@ pub trait Host: Send + Sync {
     ///
     /// It must not call back into the same back end.
     fn call(&self, request: Vec<u8>) -> Vec<u8>;
+
+    /// Like [`Host::call`], with both messages in pieces. By default the pieces are joined, which
+    /// copies every payload.
+    fn call_vectored(&self, request: Rope) -> Rope {
+        self.call(request.into_vec()).into()
+    }
 }
 
 /// A running trusted core.
 pub trait Backend: Send + Sync {
     /// Makes one ECall. Any number of threads may call at once; some may have to wait.
     fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError>;
+
+    /// Like [`Backend::call`], with both messages in pieces. By default the pieces are joined, which
+    /// copies every payload.
+    fn call_vectored(&self, request: Rope) -> Result<Rope, CallError> {
+        self.call(request.into_vec()).map(Rope::from)
+    }
 
     /// Says where the core runs.
     fn kind(&self) -> BackendKind;
@@ -113,8 +126,8 @@ impl fmt::Display for BackendKind {
 }
 
 #[cfg(any(feature = "in-process", feature = "sgx"))]
-fn check_size(message: &[u8]) -> Result<(), CallError> {
-    match message.len() {
+fn check_size(message: &Rope) -> Result<(), CallError> {
+    match bytes::Buf::remaining(message) {
         ..=MAX_MESSAGE_BYTES => Ok(()),
         bytes => Err(CallError::TooLarge { bytes }),
     }

@@ -24,6 +24,7 @@ use sealstore_format::{ErrorCode, Fingerprint, RealmId, Result, require};
 use sealstore_keys::{
     KeyService, KeySession, SecretHolder, ServiceSecrets, global_secret, renewal_secret,
 };
+use sealstore_proto::Rope;
 use sealstore_proto::{
     internal::{
         Attest, Attested, HostView, KeyServerSecrets, OpenKeyServer, Progress, Rpc, SealedFile,
@@ -70,7 +71,7 @@ impl KeyCore {
     }
 
     /// Answers an encoded `CoreRequest` with an encoded `CoreReply`. Any bytes get an answer.
-    pub fn call(&self, request: Vec<u8>) -> Vec<u8> {
+    pub fn call(&self, request: Rope) -> Rope {
         serve(request, |call| match &call {
             Call::OpenKeyServer(open) => {
                 self.opened.try_call_once(|| KeyServer::new(self.host.clone(), open))?.answer(call)

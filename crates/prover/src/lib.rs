@@ -8,12 +8,13 @@
 
 extern crate alloc;
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::boxed::Box;
 
 use prost::Message;
 use sealstore_authority::{Context, SigningKey};
 use sealstore_boundary::{Host, Platform, serve};
 use sealstore_format::{ErrorCode, Fingerprint, Result, require};
+use sealstore_proto::Rope;
 use sealstore_proto::{
     internal::{AttestProver, AttestedProver, Prove, core_reply::Reply, core_request::Call},
     limits::MAX_KEY_BATCH,
@@ -34,7 +35,7 @@ impl Prover {
     }
 
     /// Answers an encoded `CoreRequest` with an encoded `CoreReply`. Any bytes get an answer.
-    pub fn call(&self, request: Vec<u8>) -> Vec<u8> {
+    pub fn call(&self, request: Rope) -> Rope {
         serve(request, |call| match call {
             Call::AttestProver(call) => self.attest(call).map(Reply::AttestedProver),
             Call::Prove(call) => self.prove(call).map(Reply::Proof),

@@ -11,6 +11,7 @@ use bytesize::ByteSize;
 use futures_util::{FutureExt, StreamExt, future::OptionFuture};
 use prost::Message;
 use sealstore_authority::Digest;
+use sealstore_authority::PublicKey;
 use sealstore_containers::{Location, ScrubCounts, Store};
 use sealstore_ecall::BackendKind;
 use sealstore_proto::{
@@ -329,13 +330,14 @@ impl Daemon {
         self.unary.vouch(Party::Host, attested).await
     }
 
-    /// Any of the streaming RPCs, for sealstore's own client.
+    /// Any of the streaming RPCs, for sealstore's own client. With a `plain_client` the session has no
+    /// inner TLS, and acts for that key without any proof.
     #[doc(hidden)]
-    pub fn tunnel(&self, rpc: Rpc, input: Messages) -> Messages {
+    pub fn tunnel(&self, rpc: Rpc, plain_client: Option<PublicKey>, input: Messages) -> Messages {
         let (repair, tunnels) = (self.repair.clone(), self.tunnels.clone());
         let replies = async move {
             repair.repair_before_embedded_session(rpc).await;
-            tunnels.open(None, rpc, input)
+            tunnels.open(None, rpc, plain_client, input)
         };
         replies.flatten_stream().boxed()
     }

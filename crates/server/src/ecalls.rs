@@ -7,6 +7,7 @@ use std::sync::{
 
 use bytes::Bytes;
 use prost::Message;
+use sealstore_authority::PublicKey;
 use sealstore_ecall::{Backend, CallError};
 use sealstore_proto::{
     internal::{
@@ -105,8 +106,10 @@ impl Ecalls {
         Ok(attested)
     }
 
-    pub(crate) fn begin(&self, rpc: Rpc) -> Result<u64> {
-        match self.call_reopening(Call::Begin(internal::Begin { rpc: rpc.into() }))? {
+    pub(crate) fn begin(&self, rpc: Rpc, plain_client: Option<PublicKey>) -> Result<u64> {
+        let plain_client =
+            plain_client.map(|key| Bytes::copy_from_slice(key.as_bytes())).unwrap_or_default();
+        match self.call_reopening(Call::Begin(internal::Begin { rpc: rpc.into(), plain_client }))? {
             Reply::Session(session) => Ok(session),
             _ => Err(ErrorCode::Internal),
         }
@@ -234,17 +237,15 @@ fn read_view(
 }
 
 fn call(backend: &dyn Backend, call: Call) -> Result<Reply> {
-    let reply = backend.call(internal::CoreRequest { call: Some(call) }.encode_to_vec()).map_err(
-        |error| {
-            tracing::error!("{error}");
-            if matches!(error, CallError::Lost | CallError::Restart(_)) {
-                ErrorCode::Restarted
-            } else {
-                ErrorCode::Internal
-            }
-        },
-    )?;
-    match internal::CoreReply::decode(Bytes::from(reply)).ok().and_then(|reply| reply.reply) {
+    let reply = backend.call_vectored(call.into()).map_err(|error| {
+        tracing::error!("{error}");
+        if matches!(error, CallError::Lost | CallError::Restart(_)) {
+            ErrorCode::Restarted
+        } else {
+            ErrorCode::Internal
+        }
+    })?;
+    match internal::CoreReply::decode(reply).ok().and_then(|reply| reply.reply) {
         Some(Reply::Failure(failure)) => Err(failure.code()),
         reply => reply.ok_or(ErrorCode::Internal),
     }

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use sealstore_containers::Store;
-use sealstore_ecall::Host;
+use sealstore_ecall::{Host, Rope};
 
 pub(crate) struct StoreHost {
     store: Arc<Store>,
@@ -26,7 +26,11 @@ impl StoreHost {
 
 impl Host for StoreHost {
     fn call(&self, request: Vec<u8>) -> Vec<u8> {
+        self.call_vectored(request.into()).into_vec()
+    }
+
+    fn call_vectored(&self, request: Rope) -> Rope {
         self.calls.fetch_add(1, Ordering::Relaxed);
-        self.store.serve(request)
+        self.store.serve_vectored(request)
     }
 }

@@ -119,7 +119,7 @@ impl SessionMeter {
                     rpc = enum_label(self.rpc.as_str_name(), "RPC_"),
                     result = SessionResult::NAMES[result as usize],
                     error = error.as_deref().or(failure.map(Status::message)),
-                    actor = %peer.key,
+                    actor = %peer.key.id(),
                     address = %peer.address,
                     received = self.received.load(Relaxed),
                     sent = self.sent.load(Relaxed),

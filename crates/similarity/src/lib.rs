@@ -4,8 +4,8 @@
 //! content, and unrelated chunks almost never do. So a map from super-feature to chunk finds a base
 //! for delta compression without comparing any data.
 //!
-//! Sketches are the same on every platform. This crate never allocates or asks the
-//! CPU what it supports, so it runs in an enclave. It never hides anything either: a sketch reveals
+//! Sketches are the same on every platform. This crate never allocates, and uses AVX2 only where
+//! `sealstore-cpu` allows it, so it runs in an enclave. It never hides anything either: a sketch reveals
 //! facts about its chunk, and a collision is easy to forge. Key or encrypt a sketch before it
 //! leaves, and treat a match as a hint.
 //!

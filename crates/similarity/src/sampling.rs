@@ -66,6 +66,34 @@ mod sse2 {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2 {
+    use core::arch::x86_64::*;
+
+    use super::{LIMIT, SPAN, WORDS};
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn picked(bytes: &[u8; SPAN]) -> u32 {
+        every_other::<0>(bytes) & 0x5555_5555 | every_other::<1>(bytes) & 0xaaaa_aaaa
+    }
+
+    /// Two bits for each of 16 places, two bytes apart.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn every_other<const FIRST: usize>(bytes: &[u8; SPAN]) -> u32 {
+        let mut sums = _mm256_setzero_si256();
+        for &(distance, weight) in &WORDS {
+            let words = &bytes[FIRST + distance..][..32];
+            #[allow(unsafe_code)]
+            // SAFETY: the slice has the 32 bytes that are read, and they need no alignment.
+            let words = unsafe { _mm256_loadu_si256(words.as_ptr().cast()) };
+            sums = _mm256_add_epi16(sums, _mm256_mullo_epi16(words, _mm256_set1_epi16(weight)));
+        }
+        _mm256_movemask_epi8(_mm256_cmpgt_epi16(_mm256_set1_epi16(LIMIT), sums)) as u32
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

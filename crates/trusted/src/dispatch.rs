@@ -1,9 +1,10 @@
 //! The one way into the store's enclave: it hands each ECall to whatever answers it.
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::boxed::Box;
 
 use sealstore_boundary::{Host, Platform, Sessions, serve};
 use sealstore_format::{ErrorCode, Result};
+use sealstore_proto::Rope;
 use sealstore_proto::internal::{Open, Progress, core_reply::Reply, core_request::Call};
 use spin::Once;
 
@@ -27,7 +28,7 @@ impl Core {
 
     /// Answers an encoded `CoreRequest` with an encoded `CoreReply`. Any bytes get an answer, and
     /// any number of threads may call at once.
-    pub fn call(&self, request: Vec<u8>) -> Vec<u8> {
+    pub fn call(&self, request: Rope) -> Rope {
         serve(request, |call| self.answer(call))
     }
 
@@ -46,9 +47,7 @@ impl Core {
         Ok(match call {
             Call::Open(_) | Call::GetHostView(_) => Reply::HostView(instance.key_manager.view()),
             Call::Attest(attest) => Reply::Attested(instance.attest(attest)?),
-            Call::Begin(begin) => {
-                Reply::Session(sessions.add(session::begin(instance, begin.rpc())?)?)
-            }
+            Call::Begin(begin) => Reply::Session(sessions.add(session::begin(instance, &begin)?)?),
             Call::Step(step) => {
                 let progress = sessions.get(step.session)?.step(instance, step);
                 let view_version = instance.key_manager.view_version();

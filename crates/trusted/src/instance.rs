@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 
 use rustls::{ServerConfig, pki_types::CertificateDer};
 use sealstore_authority::PublicKey;
-use sealstore_boundary::{Host, new_tls_identity};
+use sealstore_boundary::{HAS_PLAIN_SESSIONS, Host, new_tls_identity};
 use sealstore_format::Result;
 use sealstore_keys::KeyService;
 use sealstore_proto::{
@@ -41,8 +41,13 @@ impl Instance {
 
     pub(crate) fn attest(&self, request: Attest) -> Result<Attested> {
         let (nonce, certificate) = (request.nonce.clone(), self.certificate.to_vec().into());
-        let claims =
-            self.key_manager.describe(Claims { nonce, certificate, ..Default::default() })?;
+        let claims = Claims {
+            nonce,
+            certificate,
+            has_plain_sessions: HAS_PLAIN_SESSIONS,
+            ..Default::default()
+        };
+        let claims = self.key_manager.describe(claims)?;
         let attested = self.host.attest(request, claims)?;
         Ok(Attested { view_version: Some(self.key_manager.view_version()), ..attested })
     }

@@ -54,7 +54,9 @@ pub(super) fn converse(
     let [&[rpc, flags, ..], ref requests @ ..] = pieces[..] else {
         return Err(ErrorCode::BadRequest);
     };
-    let Reply::Session(id) = call(core, Call::Begin(Begin { rpc: rpc.into() })) else {
+    let Reply::Session(id) =
+        call(core, Call::Begin(Begin { rpc: rpc.into(), ..Default::default() }))
+    else {
         return Err(ErrorCode::BadRequest);
     };
     let attest = Attest { nonce: vec![0; 32].into(), ..Default::default() };
@@ -123,7 +125,7 @@ impl Session<'_> {
         while self.tls.wants_write() {
             self.tls.write_tls(&mut records).unwrap();
         }
-        self.step(Step { input: records.into(), ..Default::default() })
+        self.step(Step { input: vec![records.into()], ..Default::default() })
     }
 
     fn run_jobs(&mut self, is_enough: impl Fn(&Progress) -> bool) -> Result<(), ErrorCode> {

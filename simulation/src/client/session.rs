@@ -64,7 +64,9 @@ impl<'a> Session<'a> {
     pub(crate) fn open(daemon: &Rc<Daemon>, identity: &'a Identity, rpc: Rpc) -> Outcome<Self> {
         let tls = identity.connect(daemon.certificate());
         let tls = tls.unwrap_or_else(|error| fail!("cannot begin TLS: {error}"));
-        let Reply::Session(id) = daemon.call(Call::Begin(Begin { rpc: rpc.into() }))? else {
+        let Reply::Session(id) =
+            daemon.call(Call::Begin(Begin { rpc: rpc.into(), ..Default::default() }))?
+        else {
             fail!("Begin gave no session")
         };
         let progress = Progress { wants_input: true, ..Default::default() };
@@ -196,6 +198,7 @@ impl<'a> Session<'a> {
 
 impl Link {
     fn step(&self, input: Bytes, park: bool) {
+        let input = Vec::from_iter((!input.is_empty()).then_some(input));
         let step = Step { session: self.id, input, now: clock::now(), park };
         let reply = self.daemon.call(Call::Step(step));
         let mut state = self.state.borrow_mut();

@@ -10,9 +10,7 @@ use bytes::Bytes;
 use prost::Message;
 use sealstore_containers::Store;
 use sealstore_proto::{
-    internal::{
-        Attest, Close, CoreReply, CoreRequest, Open, core_reply::Reply, core_request::Call,
-    },
+    internal::{Attest, Close, CoreReply, Open, core_reply::Reply, core_request::Call},
     v1::{Claims, ErrorCode, StoreState},
 };
 use sealstore_trusted::Core;
@@ -120,8 +118,8 @@ impl Daemon {
 
     fn call_core(&self, call: Call) -> Outcome<Reply> {
         tasks::count_step();
-        let reply = self.core.call(CoreRequest { call: Some(call) }.encode_to_vec());
-        match CoreReply::decode(Bytes::from(reply)).ok().and_then(|reply| reply.reply) {
+        let reply = self.core.call(call.into());
+        match CoreReply::decode(reply).ok().and_then(|reply| reply.reply) {
             _ if !self.process.is_alive() => Err(Stop::Lost),
             Some(Reply::Failure(failure)) => Err(Stop::Refused(failure.code())),
             Some(reply) => Ok(reply),

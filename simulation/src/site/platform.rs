@@ -6,8 +6,9 @@ use parking_lot::Mutex;
 use prost::Message;
 use rand::{RngCore, rngs::SmallRng};
 use sealstore_containers::Store;
+use sealstore_proto::Rope;
 use sealstore_proto::internal::{
-    Done, Halt, HostReply, HostRequest, Pause, host_reply::Reply, host_request::Call,
+    Done, Halt, HostRequest, Pause, host_reply::Reply, host_request::Call,
 };
 use sealstore_trusted::{Platform, PlatformError, SealingKey};
 
@@ -50,11 +51,12 @@ impl Platform for SimulatedPlatform {
         Ok(Vec::new())
     }
 
-    fn call_host(&self, request: Vec<u8>) -> Result<Vec<u8>, PlatformError> {
+    fn call_host(&self, request: Rope) -> Result<Rope, PlatformError> {
+        let request = request.into_vec();
         if request == self.pause {
             // The job waits for a lock. A longer sleep than the host's saves most of the spinning.
             tasks::sleep(Duration::from_micros(dice::range(200..20_000)));
-            return Ok(HostReply { reply: Some(Reply::Done(Done {})) }.encode_to_vec());
+            return Ok(Reply::Done(Done {}).into());
         }
         if request == self.halt {
             self.process.note_need_of_restart();
@@ -63,7 +65,7 @@ impl Platform for SimulatedPlatform {
         tasks::pause();
         self.process.wait_for_turn();
         self.require_life()?;
-        let reply = self.store.serve(request);
+        let reply = self.store.serve_vectored(request.into());
         // What the host has read may be out of date by the time that the core sees it.
         tasks::pause();
         self.require_life().map(|()| reply)

@@ -64,7 +64,7 @@ impl Raw {
     async fn greeting(daemon: &Daemon, key: &SigningKey, rpc: Rpc, hello: v1::Hello) -> Self {
         let (outgoing, mut receiver) = mpsc::unbounded_channel();
         let incoming =
-            daemon.tunnel(rpc, stream::poll_fn(move |it| receiver.poll_recv(it)).boxed());
+            daemon.tunnel(rpc, None, stream::poll_fn(move |it| receiver.poll_recv(it)).boxed());
         let mut raw = Self {
             tls: inner_tls(daemon, key).await,
             outgoing,

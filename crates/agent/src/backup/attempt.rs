@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 
+use bytes::Bytes;
 use sealstore_client::{Client, Upload};
 use tokio::sync::mpsc;
 
@@ -14,8 +15,8 @@ use crate::retry::Backoff;
 use crate::worker::spawn;
 use crate::{Error, Report, Result};
 
-/// The number of batches, of about 256 KiB each, that may wait between the thread and the sender.
-const QUEUED_BATCHES: usize = 8;
+/// The number of batches, of up to 1 MiB each, that may wait between the thread and the sender.
+const QUEUED_BATCHES: usize = 3;
 
 /// Appends a snapshot's bytes to the packer, and returns how many of the last are its manifest.
 pub(super) trait Produce: FnOnce(&mut Packer) -> Result<u64> + Send + 'static {}
@@ -148,7 +149,15 @@ pub(crate) fn pack_in_memory(
     let packer = Packer::new(StepSender::new(sender), Reporter::new(Default::default()), u64::MAX);
     let (manifest_size, mut content) = (packer.run(produce)?.manifest_size, Vec::new());
     while let Ok(batch) = batches.try_recv() {
-        content.extend(batch.bytes);
+        for step in batch.steps {
+            match step {
+                UploadStep::Chunks(range, _) => content.extend(&batch.bytes[range]),
+                UploadStep::Repeats(range, count) => {
+                    content.extend(batch.bytes[range].repeat(count))
+                }
+                _ => {}
+            }
+        }
     }
     let manifest = content.split_off(content.len() - manifest_size as usize);
     Ok((content, manifest))
@@ -161,9 +170,17 @@ fn packer(backup: &Backup) -> (Packer, mpsc::Receiver<StepBatch>) {
 }
 
 async fn send(upload: &mut Upload, batch: StepBatch, backoff: &mut Backoff) -> Result<()> {
+    let bytes = Bytes::from(batch.bytes);
     for step in batch.steps {
         match step {
-            UploadStep::Chunk(range) => upload.chunk(&batch.bytes[range]).await?,
+            UploadStep::Chunks(range, lengths) => {
+                upload.chunks(bytes.slice(range), &lengths).await?
+            }
+            UploadStep::Repeats(range, count) => {
+                for _ in 0..count {
+                    upload.chunk(&bytes[range.clone()]).await?;
+                }
+            }
             UploadStep::Copy(snapshot, range) => upload.copy(snapshot, range).await?,
             UploadStep::Probe(snapshot, answer) => {
                 upload.flush().await?;

@@ -8,8 +8,8 @@ use tokio::sync::{mpsc, oneshot};
 use crate::cache::PendingHeader;
 use crate::{Error, Result};
 
-/// A batch is small enough to be still in the CPU's cache when it is sent.
-const BATCH_BYTES: usize = 256 << 10;
+/// A batch fills one request, and an embedded daemon works on its bytes where they are.
+const BATCH_BYTES: usize = 1 << 20;
 const BATCH_STEPS: usize = 4096;
 
 #[derive(Default)]
@@ -19,8 +19,10 @@ pub(super) struct StepBatch {
 }
 
 pub(super) enum UploadStep {
-    /// A range of the batch's bytes.
-    Chunk(Range<usize>),
+    /// Chunks of these lengths, which lie one after another in this range of the batch's bytes.
+    Chunks(Range<usize>, Vec<usize>),
+    /// So many chunks that are all this range of the batch's bytes.
+    Repeats(Range<usize>, usize),
     Copy(SnapshotId, Range<u64>),
     Checkpoint(Box<PendingHeader>),
     /// Asks whether a snapshot may still be copied from.
@@ -39,13 +41,37 @@ impl StepSender {
     }
 
     pub(super) fn chunk(&mut self, chunk: &[u8]) -> Result<()> {
-        if self.batch.bytes.len() + chunk.len() > BATCH_BYTES {
+        let StepBatch { bytes, steps } = &mut self.batch;
+        let is_repeat = |last: &Range<usize>| bytes[last.clone()] == *chunk;
+        match steps.last_mut() {
+            Some(UploadStep::Repeats(last, count)) if is_repeat(last) => {
+                *count += 1;
+                return Ok(());
+            }
+            Some(UploadStep::Chunks(all, lengths)) if lengths.last() == Some(&chunk.len()) => {
+                let last = all.end - chunk.len()..all.end;
+                if is_repeat(&last) {
+                    // The first occurrence moves to the new step, so that it is sent only once.
+                    all.end = last.start;
+                    lengths.pop();
+                    return self.push(UploadStep::Repeats(last, 2));
+                }
+            }
+            _ => {}
+        }
+        if bytes.len() + chunk.len() > BATCH_BYTES {
             self.flush()?;
         }
-        let start = self.batch.bytes.len();
-        self.batch.bytes.reserve_exact(BATCH_BYTES - start);
-        self.batch.bytes.extend_from_slice(chunk);
-        self.push(UploadStep::Chunk(start..self.batch.bytes.len()))
+        let StepBatch { bytes, steps } = &mut self.batch;
+        let start = bytes.len();
+        bytes.reserve_exact(BATCH_BYTES - start);
+        bytes.extend_from_slice(chunk);
+        if let Some(UploadStep::Chunks(all, lengths)) = steps.last_mut() {
+            all.end = bytes.len();
+            lengths.push(chunk.len());
+            return Ok(());
+        }
+        self.push(UploadStep::Chunks(start..start + chunk.len(), vec![chunk.len()]))
     }
 
     pub(super) fn copy(&mut self, snapshot: SnapshotId, range: Range<u64>) -> Result<()> {

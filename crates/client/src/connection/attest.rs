@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use rustls::pki_types::CertificateDer;
-use sealstore_attestation::{AttestationError, EnclavePolicy, Proof};
+use sealstore_attestation::{AttestationError, EnclavePolicy, EvidenceKind, Proof};
 use sealstore_authority::{Context, Digest, KeyHeader, report_data};
 use sealstore_proto::{internal::Rpc, v1};
 
@@ -11,7 +11,10 @@ use super::{
     Connection, TrustAnchor,
     details::{Attestation, StoreDetails, StoreState, enclave_policy},
 };
-use crate::{Error, OwnerKey, Result, transport::link::FreshClaims};
+use crate::{
+    Error, OwnerKey, Result,
+    transport::link::{FreshClaims, PlainKeys},
+};
 
 /// The most connections that one attestation makes. Each change of the key header replaces the
 /// daemon's keys, so a run of changes can outdate one connection after another.
@@ -22,6 +25,7 @@ pub(crate) struct DaemonClaims {
     pub(crate) state: StoreState,
     pub(crate) header: Option<KeyHeader>,
     emptied_generations: u32,
+    has_plain_sessions: bool,
     certificate: CertificateDer<'static>,
     evidence: v1::Evidence,
     report_data: [u8; 64],
@@ -32,6 +36,8 @@ pub(crate) struct DaemonClaims {
 pub(crate) struct AttestedCore {
     certificate: CertificateDer<'static>,
     proof: Proof,
+    /// Present if its transfers may go without the inner TLS.
+    pub(super) plain_keys: Option<PlainKeys>,
 }
 
 impl AttestedCore {
@@ -92,6 +98,7 @@ impl Connection {
             state,
             header,
             emptied_generations: claims.emptied_generations,
+            has_plain_sessions: claims.has_plain_sessions,
             certificate: claims.certificate.to_vec().into(),
             evidence: reply.evidence.unwrap_or_default(),
             report_data: report_data(&reply.claims),
@@ -198,7 +205,22 @@ impl Connection {
             self.seen_state.raise_tcb_evaluation(*evaluation);
         }
         let proof = proof.map_err(|error| Error::Attestation(Arc::new(error)))?;
-        Ok(AttestedCore { certificate: claimed.certificate.clone(), proof })
+        Ok(AttestedCore {
+            certificate: claimed.certificate.clone(),
+            plain_keys: self.plain_keys(claimed, &proof),
+            proof,
+        })
+    }
+
+    /// Decides whether the inner TLS would protect nothing, because the process in which the outer
+    /// one ends also runs the core.
+    ///
+    /// Anyone can claim that, so it counts only where the owner's header says that the store is
+    /// unshielded. An identity that is pinned to a shielded store has refused such a header.
+    fn plain_keys(&self, claimed: &DaemonClaims, proof: &Proof) -> Option<PlainKeys> {
+        let header = claimed.header.as_ref().filter(|header| !header.is_shielded())?;
+        let is_offered = claimed.has_plain_sessions && proof.kind == EvidenceKind::InProcess;
+        self.link.plain_keys(self.key, &header.body().tls_key).filter(|_| is_offered)
     }
 
     /// Attests a daemon that can serve its store, and returns its key header too.

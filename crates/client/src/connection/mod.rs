@@ -28,7 +28,11 @@ use crate::{
     },
     keys::{identity::PinnedStore, read_keys::TenantKeys},
     seen::SeenState,
-    transport::{link::Link, session::Session, speculative::ChannelPosition},
+    transport::{
+        link::Link,
+        session::{Protection, Session},
+        speculative::ChannelPosition,
+    },
 };
 
 /// What the client trusts before it connects. Each key header is checked against this.
@@ -160,10 +164,13 @@ impl Connection {
                 .ok_or(Error::MissingRight)?,
             _ => named,
         };
-        let (certificate, credentials) = (core.certificate().clone(), self.credentials.clone());
+        // Only transfers move enough bytes to gain from a plain session.
+        let protection = match (rpc, core.plain_keys) {
+            (Rpc::Upload | Rpc::Download, Some(keys)) => Protection::Plain(keys),
+            _ => Protection::Tls(core.certificate().clone(), self.credentials.clone()),
+        };
         let mut session =
-            Session::start(&self.link, rpc, certificate, credentials, self.seen_state.clone())
-                .await?;
+            Session::start(&self.link, rpc, protection, self.seen_state.clone()).await?;
         session.greet(tenant.clone()).await?;
         // A backup with a doubtful date is better than none, so this is only a warning.
         if let Some(skew) = session.welcome().now.and_then(ClockSkew::of) {

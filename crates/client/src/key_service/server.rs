@@ -11,7 +11,7 @@ use crate::{
     seen::SeenState,
     transport::{
         link::{FreshClaims, Link},
-        session::Session,
+        session::{Protection, Session},
     },
 };
 
@@ -75,7 +75,8 @@ impl AttestedKeyServer {
             (self.claims.certificate.to_vec().into(), self.credentials.clone());
         let seen_state = Arc::new(SeenState::default());
         let mut session =
-            Session::start(&self.link, Rpc::Keys, core, credentials, seen_state).await?;
+            Session::start(&self.link, Rpc::Keys, Protection::Tls(core, credentials), seen_state)
+                .await?;
         session.greet(String::new()).await?;
         Ok(session)
     }

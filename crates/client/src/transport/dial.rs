@@ -32,11 +32,32 @@ const STREAM_WINDOW: u32 = 8 << 20;
 /// This window is so large that stalled streams do not block the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 
-/// A gRPC client, and the key that the server proved when it was last dialled.
+/// A gRPC client, and who has answered its dials.
 #[derive(Clone)]
 pub(super) struct GrpcChannel {
     pub(super) grpc: SealstoreClient<Channel>,
-    pub(super) server_key: watch::Receiver<Option<PublicKey>>,
+    pub(super) server_keys: watch::Receiver<ServerKeys>,
+}
+
+/// The keys that servers have proved in the outer TLS of one channel.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ServerKeys {
+    pub(super) last: Option<PublicKey>,
+    dials: u64,
+    /// Some dial was answered with another key than the one before.
+    has_changed: bool,
+}
+
+impl ServerKeys {
+    /// Whether every connection that the channel has had was to the holder of `key`.
+    pub(super) fn are_all(self, key: PublicKey) -> bool {
+        self.last == Some(key) && !self.has_changed
+    }
+
+    fn note(&mut self, key: Option<PublicKey>) {
+        self.has_changed |= self.dials > 0 && self.last != key;
+        (self.last, self.dials) = (key, self.dials + 1);
+    }
 }
 
 #[derive(Clone)]
@@ -74,12 +95,13 @@ impl Address {
     /// A channel that dials when first used, and again whenever the connection is lost.
     pub(super) fn channel(&self, config: Arc<ClientConfig>) -> GrpcChannel {
         let (address, connector) = (self.clone(), TlsConnector::from(config));
-        let (shown, server_key) = watch::channel(None);
+        let (shown, server_keys) = watch::channel(ServerKeys::default());
         let dial = move |_: Uri| {
             let (address, connector, shown) = (address.clone(), connector.clone(), shown.clone());
             let note_key = move |stream: TlsStream<TcpStream>| {
                 let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-                shown.send_replace(leaf.and_then(|leaf| certificate::public_key(leaf).ok()));
+                let key = leaf.and_then(|leaf| certificate::public_key(leaf).ok());
+                shown.send_modify(|keys| keys.note(key));
                 TokioIo::new(stream)
             };
             async move {
@@ -103,7 +125,7 @@ impl Address {
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .connect_with_connector_lazy(tower::service_fn(dial));
-        GrpcChannel { grpc: SealstoreClient::new(channel), server_key }
+        GrpcChannel { grpc: SealstoreClient::new(channel), server_keys }
     }
 
     async fn dial(&self, connector: &TlsConnector) -> io::Result<TlsStream<TcpStream>> {

@@ -6,7 +6,10 @@ use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use rustls::{ClientConfig, pki_types::CertificateDer, sign::CertifiedKey};
 use sealstore_authority::{Digest, PublicKey, SigningKey};
-use sealstore_common::{tls, tunnel::IDLE_HEADER};
+use sealstore_common::{
+    tls,
+    tunnel::{IDLE_HEADER, PLAIN_HEADER},
+};
 use sealstore_proto::{
     internal::Rpc,
     v1::{
@@ -15,7 +18,7 @@ use sealstore_proto::{
     },
 };
 use tokio::sync::mpsc;
-use tonic::{Status, transport::Channel};
+use tonic::{Request, Status, transport::Channel};
 
 use super::{
     credit::Credit,
@@ -55,6 +58,16 @@ impl Remote {
     fn grpc(&self) -> SealstoreClient<Channel> {
         self.channel().grpc.clone()
     }
+}
+
+/// Who is at the two ends of a plain session, which has no inner TLS to prove that.
+#[derive(Clone, Copy)]
+pub(crate) struct PlainKeys {
+    /// A remote daemon learns this from the outer TLS instead.
+    #[cfg_attr(not(feature = "embedded"), expect(dead_code))]
+    client: PublicKey,
+    /// The key of a remote daemon's outer TLS.
+    daemon: Option<PublicKey>,
 }
 
 /// What the other end says about itself. Only the nonce has been checked.
@@ -157,8 +170,10 @@ impl Link {
     async fn attest(&self, request: AttestRequest) -> Result<(AttestReply, Option<PublicKey>)> {
         let reply = match self {
             Self::Remote(remote) => {
-                let GrpcChannel { mut grpc, server_key } = remote.channel().clone();
-                grpc.attest(request).await.map(|reply| (reply.into_inner(), *server_key.borrow()))
+                let GrpcChannel { mut grpc, server_keys } = remote.channel().clone();
+                grpc.attest(request)
+                    .await
+                    .map(|reply| (reply.into_inner(), server_keys.borrow().last))
             }
             #[cfg(feature = "embedded")]
             Self::Embedded(daemon) => daemon.attest(request).await.map(|reply| (reply, None)),
@@ -166,17 +181,37 @@ impl Link {
         reply.map_err(|status| Error::from_status(&status))
     }
 
+    /// The keys for a plain session, if this link is known to lead to the daemon and nobody else:
+    /// it is in this process, or has only ever been answered with the `tls_key` of the key header.
+    pub(crate) fn plain_keys(&self, client: PublicKey, tls_key: &[u8]) -> Option<PlainKeys> {
+        match self {
+            Self::Remote(remote) => {
+                let daemon = PublicKey::try_from(tls_key).ok()?;
+                let is_proved =
+                    remote.authenticated && remote.channel().server_keys.borrow().are_all(daemon);
+                is_proved.then_some(PlainKeys { client, daemon: Some(daemon) })
+            }
+            #[cfg(feature = "embedded")]
+            Self::Embedded(_) => Some(PlainKeys { client, daemon: None }),
+        }
+    }
+
     /// Opens the stream of one session. There is no credit for a daemon in this process, because
     /// the bounded queue already holds the client back.
     pub(super) async fn open(
         &self,
         rpc: Rpc,
+        plain: Option<PlainKeys>,
         outgoing: mpsc::Receiver<Tunnel>,
     ) -> Result<(Incoming, Option<Arc<Credit>>)> {
         match self {
             Self::Remote(remote) => {
-                let (mut grpc, credit) = (remote.grpc(), Credit::new());
-                let outgoing = credit.clone().keep_alive(outgoing);
+                let GrpcChannel { mut grpc, server_keys } = remote.channel().clone();
+                let credit = Credit::new();
+                let mut outgoing = Request::new(credit.clone().keep_alive(outgoing));
+                if plain.is_some() {
+                    outgoing.metadata_mut().insert(PLAIN_HEADER, 1.into());
+                }
                 let opened = match rpc {
                     Rpc::Upload => grpc.upload(outgoing).await,
                     Rpc::Download => grpc.download(outgoing).await,
@@ -186,6 +221,13 @@ impl Link {
                     Rpc::Manage | Rpc::Unspecified => grpc.manage(outgoing).await,
                 };
                 let opened = opened.map_err(|status| Error::from_status(&status))?;
+                // The channel may have dialled again since the daemon was attested, and only the outer TLS
+                // says who would read this session. Nothing has been sent on it yet.
+                if plain.is_some_and(|it| {
+                    !it.daemon.is_some_and(|key| server_keys.borrow().are_all(key))
+                }) {
+                    return Err(Error::Unreachable("another server has taken its place".into()));
+                }
                 let idle_timeout = opened.metadata().get(IDLE_HEADER);
                 credit.set_idle_timeout(idle_timeout.and_then(|it| it.to_str().ok()?.parse().ok()));
                 Ok((opened.into_inner().boxed(), Some(credit)))
@@ -195,7 +237,7 @@ impl Link {
                 let mut outgoing = outgoing;
                 let outgoing =
                     futures_util::stream::poll_fn(move |context| outgoing.poll_recv(context));
-                Ok((daemon.tunnel(rpc, outgoing.map(Ok).boxed()), None))
+                Ok((daemon.tunnel(rpc, plain.map(|it| it.client), outgoing.map(Ok).boxed()), None))
             }
         }
     }

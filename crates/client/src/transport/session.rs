@@ -1,17 +1,11 @@
-//! One inner TLS session, which ends in the trusted core.
+//! One session, which ends in the trusted core.
 
-use std::{
-    collections::VecDeque,
-    io::{BufRead, ErrorKind, Write},
-    mem,
-    sync::Arc,
-};
+use std::{collections::VecDeque, mem, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use rustls::{ClientConnection, pki_types::CertificateDer, sign::CertifiedKey};
-use sealstore_authority::{Digest, certificate::CORE_NAME, snapshot_id};
-use sealstore_common::tunnel::MAX_TUNNEL_BYTES;
+use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
+use sealstore_authority::{Digest, snapshot_id};
 use sealstore_proto::{
     framing::{self, Deframer},
     internal::Rpc,
@@ -21,20 +15,26 @@ use tokio::sync::mpsc;
 
 use super::{
     credit::Credit,
-    link::{Incoming, Link},
-    tls_config,
+    inner_tls::InnerTls,
+    link::{Incoming, Link, PlainKeys},
 };
 use crate::{Error, Result, random::random_bytes, seen::SeenState};
 
+/// The messages that may wait for the link. One to a daemon in this process can have 1 MiB.
 const QUEUED_MESSAGES: usize = 16;
-const RECORD_BYTES: usize = 16 << 10;
-const RECORD_OVERHEAD: usize = 22;
-const RECORDS_A_MESSAGE: usize = MAX_TUNNEL_BYTES / (RECORD_BYTES + RECORD_OVERHEAD);
+
+/// What protects a session on its way through the host.
+pub(crate) enum Protection {
+    /// The inner TLS, to the core that has this attested certificate.
+    Tls(CertificateDer<'static>, Arc<CertifiedKey>),
+    /// Nothing, since the host's own process runs the core.
+    Plain(PlainKeys),
+}
 
 /// A session of requests and replies. Every method is safe to cancel, because all data in flight is
 /// kept in this struct.
 pub(crate) struct Session {
-    tls: ClientConnection,
+    tls: Option<InnerTls>,
     unsent: VecDeque<Bytes>,
     credit: Option<Arc<Credit>>,
     outgoing: mpsc::Sender<Tunnel>,
@@ -50,20 +50,18 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Starts a session with the core that has the attested certificate `core`.
     pub(crate) async fn start(
         link: &Link,
         rpc: Rpc,
-        core: CertificateDer<'static>,
-        credentials: Arc<CertifiedKey>,
+        protection: Protection,
         seen_state: Arc<SeenState>,
     ) -> Result<Self> {
-        let config = tls_config::inner_config(core, credentials)?;
-        let name = CORE_NAME.try_into().map_err(Error::protocol)?;
-        let mut tls = ClientConnection::new(Arc::new(config), name).map_err(Error::protocol)?;
-        tls.set_buffer_limit(None);
+        let (tls, plain) = match protection {
+            Protection::Tls(core, credentials) => (Some(InnerTls::new(core, credentials)?), None),
+            Protection::Plain(keys) => (None, Some(keys)),
+        };
         let (outgoing, receiver) = mpsc::channel(QUEUED_MESSAGES);
-        let (incoming, credit) = link.open(rpc, receiver).await?;
+        let (incoming, credit) = link.open(rpc, plain, receiver).await?;
         let (unsent, replies) = Default::default();
         Ok(Self {
             tls,
@@ -108,22 +106,20 @@ impl Session {
         self.bytes_sent
     }
 
-    /// Encrypts and queues a request. It is sent during the next flush or receive.
+    /// Queues a request. It is sent during the next flush or receive.
     pub(crate) fn queue(&mut self, request: request::Kind) -> Result<()> {
-        self.queue_plaintext(&framing::frame(&v1::Request { kind: Some(request) }))
+        self.queue_plaintext(framing::frame(&v1::Request { kind: Some(request) }).into())
     }
 
-    /// Encrypts the next bytes of the stream of requests.
-    pub(crate) fn queue_plaintext(&mut self, plaintext: &[u8]) -> Result<()> {
-        for part in plaintext.chunks(RECORDS_A_MESSAGE * RECORD_BYTES) {
-            let mut records = Vec::with_capacity(part.len() + RECORDS_A_MESSAGE * RECORD_OVERHEAD);
-            // Encrypt one record at a time, so that each is still in the CPU's cache when it is
-            // copied out.
-            for plaintext in part.chunks(RECORD_BYTES) {
-                self.tls.writer().write_all(plaintext).map_err(Error::protocol)?;
-                self.take_records(&mut records)?;
-            }
-            self.queue_records(records);
+    /// Queues the next bytes of the stream of requests.
+    pub(crate) fn queue_plaintext(&mut self, plaintext: Bytes) -> Result<()> {
+        let Some(tls) = &mut self.tls else {
+            self.queue_for_link(plaintext);
+            return Ok(());
+        };
+        let messages = plaintext.chunks(InnerTls::MESSAGE_BYTES).map(|part| tls.encrypt(part));
+        for records in messages.collect::<Result<Vec<_>>>()? {
+            self.queue_for_link(records.into());
         }
         Ok(())
     }
@@ -197,7 +193,7 @@ impl Session {
         let decrypted = match received {
             Some(Ok(message)) => {
                 self.credit.iter().for_each(|credit| credit.add(message.credit));
-                self.decrypt(&message.tls)
+                self.take_in(message.tls)
             }
             Some(Err(status)) => Err(Error::from_status(&status)),
             None => Err(Error::Unreachable("it ended the session".into())),
@@ -205,46 +201,19 @@ impl Session {
         decrypted.map_err(|error| self.fail(error))
     }
 
-    fn decrypt(&mut self, mut records: &[u8]) -> Result<()> {
-        while !records.is_empty() {
-            if self.tls.read_tls(&mut records).map_err(Error::protocol)? == 0 {
-                break;
-            }
-            let processed = self.tls.process_new_packets();
-            processed.map_err(|error| {
-                tls_config::explain(&error).unwrap_or_else(|| Error::protocol(error))
-            })?;
-            let mut reader = self.tls.reader();
-            loop {
-                let length = match reader.fill_buf() {
-                    Ok([]) => break,
-                    Ok(plaintext) => {
-                        self.replies.push(plaintext).map_err(Error::protocol)?;
-                        plaintext.len()
-                    }
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                    Err(error) => return Err(Error::protocol(error)),
-                };
-                reader.consume(length);
-            }
-        }
-        let mut answer = Vec::new();
-        self.take_records(&mut answer)?;
-        self.queue_records(answer);
+    fn take_in(&mut self, received: Bytes) -> Result<()> {
+        let Some(tls) = &mut self.tls else {
+            return self.replies.push_shared(received).map_err(Error::protocol);
+        };
+        let answer = tls.decrypt(&received, &mut self.replies)?;
+        self.queue_for_link(answer.into());
         Ok(())
     }
 
-    fn take_records(&mut self, records: &mut Vec<u8>) -> Result<()> {
-        while self.tls.wants_write() {
-            self.tls.write_tls(records).map_err(Error::protocol)?;
-        }
-        Ok(())
-    }
-
-    fn queue_records(&mut self, records: Vec<u8>) {
-        if !records.is_empty() {
-            self.bytes_sent += records.len() as u64;
-            self.unsent.push_back(records.into());
+    fn queue_for_link(&mut self, bytes: Bytes) {
+        if !bytes.is_empty() {
+            self.bytes_sent += bytes.len() as u64;
+            self.unsent.push_back(bytes);
         }
     }
 

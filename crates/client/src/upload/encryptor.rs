@@ -296,7 +296,7 @@ impl ChunksRequest {
             (mem::take(&mut self.plain_lengths), mem::take(&mut self.keys).into());
         let locks = v1::Locks { envelope: self.envelope.clone(), lengths, keys };
         let head = encrypted_chunks_head(mem::take(&mut self.lengths), locks, self.content.len());
-        sender.add_framed(&head, &self.content).await?;
+        sender.add_framed(&head, Bytes::copy_from_slice(&self.content)).await?;
         self.content.clear();
         Ok(())
     }

@@ -111,15 +111,34 @@ impl Upload {
 
     /// Appends one chunk of 1 to 65,536 bytes. Equal chunks are stored once, so cut with [`Upload::chunker`].
     pub async fn chunk(&mut self, chunk: &[u8]) -> Result<()> {
-        if !(1..=MAX_CHUNK_BYTES).contains(&chunk.len()) {
-            return Err(Error::invalid("a chunk is 1 to 65,536 bytes"));
-        }
+        check_chunk_length(chunk.len())?;
         self.end_copy().await?;
         match &mut self.chunks {
             ChunkPath::Plain(plain) => plain.add(chunk, &mut self.sender).await?,
             ChunkPath::Encrypted(encryptor) => encryptor.add_chunk(chunk, &mut self.sender).await?,
         }
         self.appended += chunk.len() as u64;
+        Ok(())
+    }
+
+    /// Appends chunks of these `lengths`, which lie one after another in `content`. That is like
+    /// calling [`Upload::chunk`] for each, but up to 1 MiB at a time is passed on without a copy.
+    pub async fn chunks(&mut self, content: Bytes, lengths: &[usize]) -> Result<()> {
+        lengths.iter().copied().try_for_each(check_chunk_length)?;
+        let length = content.len();
+        if lengths.iter().sum::<usize>() != length {
+            return Err(Error::invalid("the chunks' lengths must add up to that of their content"));
+        }
+        self.end_copy().await?;
+        match &mut self.chunks {
+            ChunkPath::Plain(plain) => plain.add_all(content, lengths, &mut self.sender).await?,
+            ChunkPath::Encrypted(encryptor) => {
+                for chunk in plain::split(&content, lengths) {
+                    encryptor.add_chunk(chunk, &mut self.sender).await?;
+                }
+            }
+        }
+        self.appended += length as u64;
         Ok(())
     }
 
@@ -335,6 +354,11 @@ impl Upload {
             }
         }
     }
+}
+
+fn check_chunk_length(length: usize) -> Result<()> {
+    let is_valid = (1..=MAX_CHUNK_BYTES).contains(&length);
+    is_valid.then_some(()).ok_or_else(|| Error::invalid("a chunk is 1 to 65,536 bytes"))
 }
 
 fn keyed_chunker(seed: &Secret) -> Chunker {

@@ -2,10 +2,11 @@
 
 use std::mem;
 
+use bytes::Bytes;
 use sealstore_common::framing::chunks_head;
 use sealstore_proto::limits::MAX_CHUNKS_COUNT;
 
-use super::sender::RequestSender;
+use super::sender::{GATHERED_BYTES, RequestSender};
 use crate::Result;
 
 #[derive(Default)]
@@ -39,19 +40,59 @@ impl PlainChunks {
         Ok(())
     }
 
+    /// Adds the chunks that lie one after another in `content`, which `lengths` must add up to.
+    pub(super) async fn add_all(
+        &mut self,
+        content: Bytes,
+        lengths: &[usize],
+        sender: &mut RequestSender,
+    ) -> Result<()> {
+        let fills_a_request = (GATHERED_BYTES..=sender.message_bytes).contains(&content.len())
+            && lengths.len() <= MAX_CHUNKS_COUNT;
+        let chunks = split(&content, lengths);
+        if fills_a_request && chunks.clone().zip(chunks.clone().skip(1)).all(|(a, b)| a != b) {
+            self.send(sender).await?;
+            let lengths = lengths.iter().map(|&length| length as u32).collect();
+            return self.send_request(content.clone(), lengths, sender).await;
+        }
+        for chunk in chunks {
+            self.add(chunk, sender).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn send(&mut self, sender: &mut RequestSender) -> Result<()> {
         if self.lengths.is_empty() {
             return Ok(());
         }
-        let mut plain = mem::take(&mut self.content);
+        // A daemon in this process keeps the memory that it is given, so that must be mostly used.
+        let content = match self.content.len() < self.content.capacity() / 2 {
+            true => Bytes::copy_from_slice(&self.content),
+            false => mem::take(&mut self.content).into(),
+        };
+        self.content.clear();
+        self.last_chunk_at = 0;
+        let lengths = mem::take(&mut self.lengths);
+        self.send_request(content, lengths, sender).await
+    }
+
+    async fn send_request(
+        &self,
+        plain: Bytes,
+        lengths: Vec<u32>,
+        sender: &mut RequestSender,
+    ) -> Result<()> {
         let packed = self.compress.then(|| lz4_flex::block::compress(&plain));
         let packed = packed.filter(|packed| packed.len() < plain.len());
-        let content = packed.as_ref().unwrap_or(&plain);
-        let head = chunks_head(mem::take(&mut self.lengths), packed.is_some(), content.len());
-        self.last_chunk_at = 0;
-        let sent = sender.add_framed(&head, content).await;
-        plain.clear();
-        self.content = plain;
-        sent
+        let (is_packed, content) = (packed.is_some(), packed.map_or(plain, Bytes::from));
+        sender.add_framed(&chunks_head(lengths, is_packed, content.len()), content).await
     }
+}
+
+/// The chunks in `content`, which `lengths` must add up to.
+pub(super) fn split<'a>(
+    content: &'a [u8],
+    lengths: &'a [usize],
+) -> impl Iterator<Item = &'a [u8]> + Clone {
+    lengths.iter().scan(content, |rest, &length| rest.split_off(..length))
 }

@@ -2,6 +2,7 @@
 
 use std::{mem, num::NonZeroU64};
 
+use bytes::Bytes;
 use sealstore_common::tunnel::MAX_REQUESTS_IN_TUNNEL;
 use sealstore_proto::{
     framing::frame,
@@ -13,7 +14,7 @@ use super::throttle::Throttle;
 use crate::{Result, transport::session::Session};
 
 /// Requests that are shorter than this are gathered, up to this many bytes, and sent together.
-const GATHERED_BYTES: usize = 48 << 10;
+pub(super) const GATHERED_BYTES: usize = 48 << 10;
 
 pub(super) struct RequestSender {
     pub(super) session: Session,
@@ -40,17 +41,17 @@ impl RequestSender {
 
     /// Adds a request that has no answer.
     pub(super) async fn add(&mut self, request: request::Kind) -> Result<()> {
-        self.add_framed(&frame(&v1::Request { kind: Some(request) }), &[]).await
+        self.add_framed(&frame(&v1::Request { kind: Some(request) }), Bytes::new()).await
     }
 
-    pub(super) async fn add_framed(&mut self, head: &[u8], content: &[u8]) -> Result<()> {
-        let (bytes, requests) = &mut self.gathered;
+    pub(super) async fn add_framed(&mut self, head: &[u8], content: Bytes) -> Result<()> {
+        let (length, (bytes, requests)) = (head.len() + content.len(), &mut self.gathered);
         bytes.extend_from_slice(head);
         *requests += 1;
         if content.len() < GATHERED_BYTES {
-            bytes.extend_from_slice(content);
+            bytes.extend_from_slice(&content);
             if bytes.len() < GATHERED_BYTES && *requests < MAX_REQUESTS_IN_TUNNEL / 2 {
-                self.wait_to_send(head.len() + content.len()).await;
+                self.wait_to_send(length).await;
                 return Ok(());
             }
             self.queue_gathered()?;
@@ -58,7 +59,7 @@ impl RequestSender {
             self.queue_gathered()?;
             self.session.queue_plaintext(content)?;
         }
-        self.wait_to_send(head.len() + content.len()).await;
+        self.wait_to_send(length).await;
         self.session.flush().await
     }
 
@@ -68,7 +69,7 @@ impl RequestSender {
     }
 
     fn queue_gathered(&mut self) -> Result<()> {
-        self.session.queue_plaintext(&mem::take(&mut self.gathered).0)
+        self.session.queue_plaintext(mem::take(&mut self.gathered).0.into())
     }
 
     async fn wait_to_send(&mut self, bytes: usize) {

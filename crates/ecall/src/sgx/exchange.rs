@@ -11,19 +11,19 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::{mem, slice};
 
+use bytes::Buf;
 use sgx_types::sgx_status_t;
 
 use super::runtime::Enclave;
-use crate::{CallError, Host, MAX_MESSAGE_BYTES};
+use crate::{CallError, Host, MAX_MESSAGE_BYTES, Rope};
 
 const DONE: u32 = sgx_status_t::SGX_SUCCESS as u32;
 const FAILED: u32 = sgx_status_t::SGX_ERROR_UNEXPECTED as u32;
 
 struct Exchange {
     host: Arc<dyn Host>,
-    inbound: Vec<u8>,
-    /// How much of `inbound` the enclave has taken.
-    taken: usize,
+    /// What the enclave has yet to take of the message that is on its way in.
+    inbound: Rope,
     outbound: Vec<u8>,
     /// A panic of the host, held until the thread has left the enclave.
     panic: Option<Box<dyn Any + Send>>,
@@ -36,17 +36,19 @@ thread_local! {
 pub(super) fn call(
     enclave: &Enclave,
     host: &Arc<dyn Host>,
-    request: Vec<u8>,
-) -> Result<Vec<u8>, CallError> {
-    let mut arguments = CallCore { outcome: u32::MAX, request_size: request.len() };
+    request: Rope,
+) -> Result<Rope, CallError> {
+    let mut arguments = CallCore { outcome: u32::MAX, request_size: request.remaining() };
     let host = Arc::clone(host);
-    let ours = Exchange { host, inbound: request, taken: 0, outbound: Vec::new(), panic: None };
+    let ours = Exchange { host, inbound: request, outbound: Vec::new(), panic: None };
     // The host of one enclave may itself call another.
     let outer = EXCHANGE.replace(Some(ours));
     // SAFETY: both follow the EDL, and the product id showed that the enclave does too.
     let entered = unsafe { enclave.ecall(&OCALLS, &mut arguments) };
-    let (reply, panic) =
-        EXCHANGE.replace(outer).map(|ours| (ours.outbound, ours.panic)).unwrap_or_default();
+    let (reply, panic) = EXCHANGE
+        .replace(outer)
+        .map(|ours| (Rope::from(ours.outbound), ours.panic))
+        .unwrap_or_default();
     if let Some(panic) = panic {
         panic::resume_unwind(panic);
     }
@@ -99,11 +101,7 @@ unsafe fn piece<'a>(arguments: *mut c_void) -> &'a mut [u8] {
 unsafe extern "C" fn pull(arguments: *mut c_void) -> u32 {
     // SAFETY: the EDL gives this OCall one buffer.
     let piece = unsafe { piece(arguments) };
-    with_exchange(|exchange| {
-        piece.copy_from_slice(exchange.inbound.get(exchange.taken..)?.get(..piece.len())?);
-        exchange.taken += piece.len();
-        Some(())
-    })
+    with_exchange(|exchange| exchange.inbound.try_copy_to_slice(piece).ok())
 }
 
 unsafe extern "C" fn push(arguments: *mut c_void) -> u32 {
@@ -119,13 +117,13 @@ unsafe extern "C" fn call_host(reply_size: *mut c_void) -> u32 {
     // Taken out of the cell while the host runs, which may call another enclave.
     let Some(mut exchange) = EXCHANGE.take() else { return FAILED };
     let request = mem::take(&mut exchange.outbound);
-    let answer = AssertUnwindSafe(|| exchange.host.call(request));
+    let answer = AssertUnwindSafe(|| exchange.host.call_vectored(request.into()));
     let status = match panic::catch_unwind(answer) {
-        Ok(reply) if reply.len() > MAX_MESSAGE_BYTES => FAILED,
+        Ok(reply) if reply.remaining() > MAX_MESSAGE_BYTES => FAILED,
         Ok(reply) => {
             // SAFETY: this OCall's only argument is its return value, a `size_t`.
-            unsafe { reply_size.cast::<usize>().write_unaligned(reply.len()) };
-            (exchange.inbound, exchange.taken) = (reply, 0);
+            unsafe { reply_size.cast::<usize>().write_unaligned(reply.remaining()) };
+            exchange.inbound = reply;
             DONE
         }
         Err(panic) => {

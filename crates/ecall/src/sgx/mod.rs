@@ -21,8 +21,8 @@ use sgx_types::sgx_report_t;
 use self::dcap::Quoter;
 use self::runtime::{Enclave, Runtime};
 use crate::{
-    Backend, BackendKind, CallError, EnclaveInfo, EvidenceError, Host, LoadError, Role, check_size,
-    image,
+    Backend, BackendKind, CallError, EnclaveInfo, EvidenceError, Host, LoadError, Role, Rope,
+    check_size, image,
 };
 
 /// Runs the core in an enclave. A process may hold several.
@@ -79,6 +79,10 @@ impl Sgx {
 
 impl Backend for Sgx {
     fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, CallError> {
+        self.call_vectored(request.into()).map(Rope::into_vec)
+    }
+
+    fn call_vectored(&self, request: Rope) -> Result<Rope, CallError> {
         check_size(&request)?;
         let enclave = self.current().map_err(CallError::Restart)?;
         let reply = exchange::call(&enclave, &self.host, request);

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use sealstore_authority::{KeyId, PublicKey};
+use sealstore_authority::PublicKey;
 
 /// The clients that share one set of limits, such as all the identities of one tenant.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,6 +31,6 @@ impl Party {
 #[derive(Clone, Copy)]
 pub(crate) struct RemotePeer {
     pub(crate) party: Party,
-    pub(crate) key: KeyId,
+    pub(crate) key: PublicKey,
     pub(crate) address: SocketAddr,
 }

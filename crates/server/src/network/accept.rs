@@ -150,7 +150,7 @@ impl Handshaker {
         let idle_timeout = self.limits.idle_timeout;
         Some(AcceptedConnection {
             stream,
-            peer: RemotePeer { party, key: key.id(), address: peer },
+            peer: RemotePeer { party, key, address: peer },
             idle_timeout,
             deadline: Box::pin(sleep(idle_timeout)),
             _share,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
-use sealstore_common::tunnel::IDLE_HEADER;
+use sealstore_common::tunnel::{IDLE_HEADER, PLAIN_HEADER};
 use sealstore_proto::{
     internal::Rpc,
     v1::{
@@ -36,13 +36,19 @@ pub(crate) struct GrpcService {
 
 impl GrpcService {
     fn open(&self, rpc: Rpc, request: Request<Streaming<Tunnel>>) -> StreamResponse {
-        let admission = Some(admission(&request)?);
+        let admission = admission(&request)?;
+        // The key is the one that the client has proved in the outer TLS.
+        let plain_client =
+            request.metadata().contains_key(PLAIN_HEADER).then_some(admission.peer.key);
+        let admission = Some(admission);
         let (tunnels, repair) = (self.tunnels.clone(), self.repair.clone());
         let input = request.into_inner().boxed();
         let replies = async move {
-            let Some(repair) = repair else { return tunnels.open(admission, rpc, input) };
+            let Some(repair) = repair else {
+                return tunnels.open(admission, rpc, plain_client, input);
+            };
             repair.wait_before_remote_session(rpc).await;
-            let replies = tunnels.open(admission, rpc, input);
+            let replies = tunnels.open(admission, rpc, plain_client, input);
             if rpc != Rpc::Upload {
                 return replies;
             }

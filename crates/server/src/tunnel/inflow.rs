@@ -18,14 +18,17 @@ use crate::fairness::Share;
 /// What a busy client is lent beyond its first credit, to keep the core fed.
 const LOAN_BYTES: usize = 3 << 20;
 const MIN_GRANT_BYTES: usize = FIRST_CREDIT / 4;
-/// Messages are joined into blocks, so that the core is called less often.
+/// The core takes about this much at a time, so that it is called less often. A remote client's
+/// messages are joined into such blocks, since each would keep a network buffer alive.
 const BLOCK_BYTES: usize = 1 << 20;
 const BLOCK_MESSAGES: usize = MAX_WAITING_MESSAGES / MAX_REQUESTS_IN_TUNNEL;
 
 #[derive(Default)]
 pub(super) struct Inflow {
     /// The bytes that wait, in blocks, each with the number of messages that it was joined from.
-    blocks: VecDeque<(Vec<u8>, usize)>,
+    blocks: VecDeque<(Bytes, usize)>,
+    /// The block that is being joined, which follows the others.
+    joining: (Vec<u8>, usize),
     waiting: usize,
     /// A client in this process needs no credit, since it is only read when there is room.
     account: Option<CreditAccount>,
@@ -71,34 +74,56 @@ impl Inflow {
             account.link.received(Instant::now(), tls.len());
         }
         self.waiting += tls.len();
-        match self.blocks.back_mut() {
+        match self.account {
             _ if tls.is_empty() => {}
-            Some((block, messages))
-                if *messages < BLOCK_MESSAGES && block.len() + tls.len() <= BLOCK_BYTES =>
-            {
-                if self.waiting > FIRST_CREDIT {
-                    block.reserve_exact(BLOCK_BYTES - block.len());
-                }
-                block.extend_from_slice(&tls);
-                *messages += 1;
-            }
-            full => {
-                // Tiny messages reach the limit on messages while the block is nearly empty, so its
-                // spare capacity is given back.
-                full.into_iter().for_each(|(block, _)| block.shrink_to_fit());
-                self.blocks.push_back((tls.into(), 1));
-            }
+            Some(_) => self.join(&tls),
+            None => self.blocks.push_back((tls, 1)),
         }
         Ok(())
     }
 
-    pub(super) fn take(&mut self, most: usize) -> Option<Bytes> {
-        let (block, _) = self.blocks.front_mut()?;
-        let rest = block.split_off(most.min(block.len()));
-        let taken = mem::replace(block, rest);
-        self.blocks.pop_front_if(|(block, _)| block.is_empty());
-        self.waiting -= taken.len();
-        Some(taken.into())
+    fn join(&mut self, message: &[u8]) {
+        if self.joining.1 == BLOCK_MESSAGES || self.joining.0.len() + message.len() > BLOCK_BYTES {
+            self.end_block();
+        }
+        let (block, messages) = &mut self.joining;
+        if self.waiting > FIRST_CREDIT {
+            block.reserve_exact(BLOCK_BYTES - block.len());
+        }
+        block.extend_from_slice(message);
+        *messages += 1;
+    }
+
+    fn end_block(&mut self) {
+        let (mut block, messages) = mem::take(&mut self.joining);
+        // The block may wait long, and the core may keep it as it is.
+        if block.len() < block.capacity() / 2 {
+            block.shrink_to_fit();
+        }
+        self.blocks.extend((messages > 0).then(|| (block.into(), messages)));
+    }
+
+    /// Takes what waits longest: up to `most` bytes, and some unless nothing waits.
+    pub(super) fn take(&mut self, most: usize) -> Vec<Bytes> {
+        if self.blocks.is_empty() {
+            self.end_block();
+        }
+        let (mut taken, mut bytes, mut messages) = (Vec::new(), 0, 0);
+        while bytes < most.min(BLOCK_BYTES)
+            && let Some((mut block, count)) =
+                self.blocks.pop_front_if(|(_, count)| messages + *count <= BLOCK_MESSAGES)
+        {
+            if block.len() > most - bytes {
+                // Both parts are copied, so that neither keeps the memory of the other.
+                let (first, rest) = block.split_at(most - bytes);
+                self.blocks.push_front((Bytes::copy_from_slice(rest), count));
+                block = Bytes::copy_from_slice(first);
+            }
+            (bytes, messages) = (bytes + block.len(), messages + count);
+            taken.push(block);
+        }
+        self.waiting -= bytes;
+        taken
     }
 
     /// The credit to give the client now. A loan is paid back as the client uses it up.
@@ -137,11 +162,25 @@ mod tests {
 
     #[test]
     fn tiny_messages_take_little_more_memory_than_their_bytes() {
+        let mut inflow = Inflow { waiting: 2 * FIRST_CREDIT, ..Inflow::default() };
+        (0..1000).for_each(|_| inflow.join(&[7]));
+        let reserved = inflow.blocks.into_iter().map(|(block, _)| Vec::from(block).capacity());
+        assert_eq!(reserved.sum::<usize>(), 1000 - inflow.joining.0.len());
+    }
+
+    #[test]
+    fn the_core_is_given_all_bytes_in_order_and_never_too_many_requests() {
         let mut inflow = Inflow::default();
-        inflow.push(sent(2 * FIRST_CREDIT)).unwrap();
-        (0..1000).for_each(|_| inflow.push(sent(1)).unwrap());
-        let reserved: usize = inflow.blocks.iter().map(|(block, _)| block.capacity()).sum();
-        assert!(reserved <= inflow.waiting + BLOCK_BYTES, "{reserved}");
+        for byte in 0..200 {
+            inflow.push(Tunnel { tls: vec![byte; 10].into(), credit: 0 }).unwrap();
+        }
+        let first = inflow.take(25);
+        assert_eq!(first.iter().map(Bytes::len).collect::<Vec<_>>(), [10, 10, 5]);
+        let rest: Vec<_> = (0..4).map(|_| inflow.take(BLOCK_BYTES)).collect();
+        assert_eq!(rest.iter().map(Vec::len).collect::<Vec<_>>(), [64, 64, 64, 6]);
+        let expected: Vec<u8> = (0..200).flat_map(|byte| [byte; 10]).collect();
+        assert_eq!([first, rest.concat()].concat().concat(), expected);
+        assert!(inflow.is_empty());
     }
 
     #[test]
@@ -161,7 +200,7 @@ mod tests {
         assert_eq!([first.grant(true), second.grant(true)], [0, LOAN_BYTES]);
 
         second.push(sent(LOAN_BYTES)).unwrap();
-        while second.take(BLOCK_BYTES).is_some() {}
+        while !second.take(BLOCK_BYTES).is_empty() {}
         assert_eq!(second.grant(false), FIRST_CREDIT);
         first.take(BLOCK_BYTES);
         first.grant(true);

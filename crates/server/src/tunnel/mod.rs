@@ -1,5 +1,5 @@
-//! The streaming RPCs. Each is a tunnel that carries one session's inner TLS between a client and
-//! the core, so nothing here can read what it passes on.
+//! The streaming RPCs. Each is a tunnel that carries one session between a client and the core. With
+//! the core in an enclave that is always inner TLS, so nothing here can read what it passes on.
 //!
 //! This file starts a session and counts its bytes. `driver` decides when the session runs.
 
@@ -13,6 +13,7 @@ mod session_limits;
 use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use sealstore_authority::PublicKey;
 use sealstore_proto::{internal::Rpc, v1::ErrorCode};
 use tokio::sync::mpsc;
 
@@ -55,10 +56,14 @@ impl Tunnels {
     }
 
     /// Starts a session and returns its replies. A client in this process has no `admission`.
+    ///
+    /// With a `plain_client` the session has no inner TLS, and the core believes that its client has
+    /// that key.
     pub(crate) fn open(
         self: &Arc<Self>,
         admission: Option<Admission>,
         rpc: Rpc,
+        plain_client: Option<PublicKey>,
         input: Messages,
     ) -> Messages {
         let peer = admission.as_ref().map(|admission| admission.peer);
@@ -80,11 +85,13 @@ impl Tunnels {
         let session = tokio::spawn(async move {
             let _kept_until_the_end = (busy, admission, reserve);
             let Self { core, throttle, limits, rates, .. } = &*tunnels;
-            let ended = match SessionDriver::begin(core, throttle, limits, rates, party, rpc).await
-            {
-                Ok(driver) => driver.run(input, &output).await,
-                Err(code) => Err(status(code)),
-            };
+            let ended =
+                match SessionDriver::begin(core, throttle, limits, rates, party, rpc, plain_client)
+                    .await
+                {
+                    Ok(driver) => driver.run(input, &output).await,
+                    Err(code) => Err(status(code)),
+                };
             meter.end(&ended);
             ended
         });

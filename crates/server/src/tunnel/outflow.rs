@@ -52,9 +52,12 @@ impl Outflow {
         };
         self.unsent.pop_front_if(|records| records.is_empty());
         if self.unsent.is_empty() {
+            self.bytes = 0;
+        }
+        if self.unsent.is_empty() && self.is_remote {
             // The last message may wait long for a slow client. Copying it frees the allocation
             // that it shares with the earlier ones.
-            (tls, self.bytes) = (Bytes::copy_from_slice(&tls), 0);
+            tls = Bytes::copy_from_slice(&tls);
         }
         Tunnel { tls, credit: mem::take(&mut self.credit).try_into().unwrap_or(u32::MAX) }
     }

@@ -38,6 +38,8 @@ pub(crate) struct Source {
     volume: Option<v1::VolumeState>,
     /// The client wants what is left of a damaged snapshot.
     skips_damage: bool,
+    /// Runs of zeros and of one chunk may be sent in short.
+    takes_repeats: bool,
 }
 
 impl Source {
@@ -167,7 +169,16 @@ impl Work for Download {
                 let writer = Bytes::copy_from_slice(&select.writer);
                 let seen = v1::VolumeState { writer, ..Default::default() };
                 let volume = found.is_volume().then_some(seen);
-                let source = Source { id: found.id, volume, skips_damage: select.skips_damage };
+                // A store that pads its frames hides from the host how well the data compresses.
+                let takes_repeats = select.takes_repeats
+                    && !store.log.is_client_encrypted()
+                    && store.log.policy().privacy.frame_padding.is_none();
+                let source = Source {
+                    id: found.id,
+                    volume,
+                    skips_damage: select.skips_damage,
+                    takes_repeats,
+                };
                 let introduce = || HashTree::introduce(chunks, found.root, found.snapshot.length);
                 let evidence = caller.signs().then(introduce).transpose()?;
                 return Ok(Done::Selected(found.into(), source, evidence.map(Box::new)));
@@ -205,9 +216,15 @@ impl Work for Download {
         match done {
             Done::Selected(info, source, evidence) => {
                 let length = info.snapshot.length;
+                let takes_repeats = source.takes_repeats;
                 self.selection = Selection::Made { source, length };
                 let signed_length = evidence.is_some().then_some(length);
-                let planner = |root| Box::new(Planner::new(root, info.is_volume(), signed_length));
+                let planner = |root| {
+                    Box::new(
+                        Planner::new(root, info.is_volume(), signed_length)
+                            .with_repeats(takes_repeats),
+                    )
+                };
                 self.planner = info.root.map(planner);
                 let mut replies = vec![reply::Kind::Snapshot(info.snapshot)];
                 replies.extend(evidence.map(|it| reply::Kind::Authentication(*it)));

@@ -1,4 +1,4 @@
-//! Sessions: a TLS channel, and the work that its requests ask for, cut into jobs.
+//! Sessions: a channel to a client, and the work that its requests ask for, cut into jobs.
 //!
 //! A session has no thread. The host lends one for a job at a time, so an idle session costs none.
 
@@ -16,9 +16,10 @@ mod work;
 
 use alloc::sync::Arc;
 
+use sealstore_boundary::Transport;
 use sealstore_format::{ErrorCode, Result};
 use sealstore_keys::KeySession;
-use sealstore_proto::internal::{Progress, Rpc, Step};
+use sealstore_proto::internal::{Begin, Progress, Rpc, Step};
 use spin::Mutex;
 
 use self::{
@@ -33,23 +34,28 @@ pub(crate) trait Session: Send + Sync {
     fn end(&self, instance: &Instance);
 }
 
-pub(crate) fn begin(instance: &Instance, rpc: Rpc) -> Result<Arc<dyn Session>> {
-    match rpc {
-        Rpc::Upload => State::<Upload>::begin(instance),
-        Rpc::Download => State::<Download>::begin(instance),
-        Rpc::List => State::<List>::begin(instance),
-        Rpc::Manage => State::<Manage>::begin(instance),
-        Rpc::Maintain => State::<Maintain>::begin(instance),
-        Rpc::Keys => Ok(Arc::new(Mutex::new(KeySession::new(instance.tls.clone())?))),
-        Rpc::Unspecified => Err(ErrorCode::BadRequest),
-    }
+pub(crate) fn begin(instance: &Instance, begin: &Begin) -> Result<Arc<dyn Session>> {
+    let transport = match (begin.rpc(), &begin.plain_client[..]) {
+        (_, []) => Transport::tls(instance.tls.clone())?,
+        (Rpc::Upload | Rpc::Download, client) => Transport::plain(client)?,
+        _ => return Err(ErrorCode::BadRequest),
+    };
+    Ok(match begin.rpc() {
+        Rpc::Upload => State::<Upload>::begin(transport),
+        Rpc::Download => State::<Download>::begin(transport),
+        Rpc::List => State::<List>::begin(transport),
+        Rpc::Manage => State::<Manage>::begin(transport),
+        Rpc::Maintain => State::<Maintain>::begin(transport),
+        Rpc::Keys => Arc::new(Mutex::new(KeySession::new(instance.tls.clone())?)),
+        Rpc::Unspecified => return Err(ErrorCode::BadRequest),
+    })
 }
 
 impl Session for Mutex<KeySession> {
     fn step(&self, instance: &Instance, step: Step) -> Progress {
         let answer =
             |client: &_, request| instance.key_service.answer(instance, client, request, step.now);
-        instance.host.wait_for(self).step(step.input.clone(), answer)
+        instance.host.wait_for(self).step(step.input, answer)
     }
 
     fn end(&self, _: &Instance) {}

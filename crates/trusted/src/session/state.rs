@@ -4,7 +4,7 @@ use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use core::{cell::RefCell, mem};
 
 use bytes::Bytes;
-use sealstore_boundary::Channel;
+use sealstore_boundary::{Channel, Transport};
 use sealstore_format::{ErrorCode, Result, require};
 use sealstore_log::History;
 use sealstore_proto::{
@@ -103,12 +103,12 @@ impl<W: Work> Job<W> {
 }
 
 impl<W: Work> State<W> {
-    pub(super) fn begin(instance: &Instance) -> Result<Arc<dyn Session>> {
-        let channel = Channel::new(instance.tls.clone(), W::MAX_REQUEST_BYTES)?;
-        Ok(Arc::new(Mutex::new(Self { channel, phase: Phase::Unknown, work: W::default() })))
+    pub(super) fn begin(transport: Transport) -> Arc<dyn Session> {
+        let channel = Channel::new(transport, W::MAX_REQUEST_BYTES);
+        Arc::new(Mutex::new(Self { channel, phase: Phase::Unknown, work: W::default() }))
     }
 
-    fn receive(&mut self, input: Bytes) -> Result<()> {
+    fn receive(&mut self, input: Vec<Bytes>) -> Result<()> {
         require(!self.channel.has_failed() && !self.channel.has_request(), ErrorCode::BadRequest)?;
         self.channel.receive(input)
     }
@@ -175,7 +175,7 @@ impl<W: Work> State<W> {
             );
             let store = instance.key_manager.store().ok().filter(|_| is_witnessed && !is_in_doubt);
             let witness = store.map_or(Ok(Bytes::new()), |it| History(&it.log).witness())?;
-            self.channel.send(&v1::Reply { kind: Some(kind), witness })?;
+            self.channel.send(v1::Reply { kind: Some(kind), witness })?;
         }
         Ok(())
     }

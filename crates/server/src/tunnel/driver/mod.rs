@@ -11,6 +11,7 @@ use futures_util::{
     future::{BoxFuture, OptionFuture},
     stream::{BoxStream, FuturesUnordered},
 };
+use sealstore_authority::PublicKey;
 use sealstore_proto::{
     internal::{Progress, Rpc, Step},
     v1::Tunnel,
@@ -65,7 +66,7 @@ pub(super) struct SessionDriver<'a> {
     /// The tenant is over its rate limit, so no step starts until a later tick finds otherwise.
     is_paused: bool,
     /// The core numbers its replies, but threads return them in any order. These wait here until
-    /// all earlier ones have been handled, so that TLS records leave in order.
+    /// all earlier ones have been handled, so that their bytes leave in order.
     out_of_order: BTreeMap<u64, (StepKind, Progress)>,
     /// The session's state after the last step, less the jobs that have been started since.
     state: Progress,
@@ -82,8 +83,9 @@ impl<'a> SessionDriver<'a> {
         rates: &'a RateLimiter,
         party: Party,
         rpc: Rpc,
+        plain_client: Option<PublicKey>,
     ) -> ecalls::Result<Self> {
-        let session = core.run(party, move |core| core.begin(rpc)).await?;
+        let session = core.run(party, move |core| core.begin(rpc, plain_client)).await?;
         Ok(Self {
             core,
             throttle,
@@ -194,18 +196,19 @@ impl<'a> SessionDriver<'a> {
         while self.state.runnable > 0 && self.jobs < self.limits.parallel_jobs && self.may_work() {
             self.state.runnable -= 1;
             self.jobs += 1;
-            self.start(StepKind::Job, Bytes::new());
+            self.start(StepKind::Job, Vec::new());
         }
         if self.can_feed()
             && !self.is_feeding
-            && let Some(input) = self.feed_bytes().and_then(|most| self.inflow.take(most))
+            && let Some(most) = self.feed_bytes()
         {
+            let input = self.inflow.take(most);
             self.is_feeding = true;
             self.start(StepKind::Feed, input);
         }
     }
 
-    fn start(&mut self, kind: StepKind, input: Bytes) {
+    fn start(&mut self, kind: StepKind, input: Vec<Bytes>) {
         let (party, park) = (self.party, kind == StepKind::Park);
         let step = Step { session: self.session, input, now: unix_time(), park };
         let stepped = match self.rpc == Rpc::Maintain && kind == StepKind::Job {

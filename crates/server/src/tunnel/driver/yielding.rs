@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use sealstore_proto::{internal::Rpc, limits::MAX_STEP_BYTES};
 use tokio::time::Instant;
 use tonic::Status;
@@ -100,7 +99,7 @@ impl SessionDriver<'_> {
             if !self.state.holds_memory || self.state.failure.is_some() {
                 (self.slot, self.phase) = (None, YieldPhase::Running);
             } else if self.state.runnable == 0 {
-                self.start(StepKind::Park, Bytes::new());
+                self.start(StepKind::Park, Vec::new());
             }
         }
     }
@@ -162,7 +161,7 @@ impl SessionDriver<'_> {
     fn park(&mut self) {
         self.phase = YieldPhase::Parking;
         if self.state.holds_memory {
-            self.start(StepKind::Park, Bytes::new());
+            self.start(StepKind::Park, Vec::new());
         }
     }
 

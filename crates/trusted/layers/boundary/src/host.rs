@@ -335,10 +335,9 @@ impl Host {
                 | Call::ReadCatalog(_)
                 | Call::UpdateCatalog(_)
         );
-        let request = internal::HostRequest { call: Some(call) }.encode_to_vec();
-        let reply = self.platform.call_host(request).map_err(|_| ErrorCode::StorageFailed)?;
-        let reply =
-            internal::HostReply::decode(Bytes::from(reply)).ok().and_then(|reply| reply.reply);
+
+        let reply = self.platform.call_host(call.into()).map_err(|_| ErrorCode::StorageFailed)?;
+        let reply = internal::HostReply::decode(reply).ok().and_then(|reply| reply.reply);
         match reply.ok_or(ErrorCode::StorageFailed)? {
             Reply::Failure(failure) => Err(match HostFailure::try_from(failure) {
                 Ok(HostFailure::Damaged) if is_for_catalog => ErrorCode::StaleCatalog,

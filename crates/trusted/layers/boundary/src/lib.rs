@@ -19,7 +19,7 @@ pub mod probe;
 mod sessions;
 
 pub use self::{
-    channel::{Channel, new_tls_identity},
+    channel::{Channel, HAS_PLAIN_SESSIONS, Transport, new_tls_identity},
     ecall::serve,
     host::{Host, object_name},
     platform::{Platform, PlatformError, SealingKey},

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use sealstore_format::Result;
+use sealstore_proto::Rope;
 use zeroize::Zeroizing;
 
 /// The platform could not do what was asked.
@@ -35,5 +36,5 @@ pub trait Platform: Send + Sync {
     fn report(&self, target: &[u8], data: &[u8; 64]) -> Result<Vec<u8>, PlatformError>;
 
     /// Makes one OCall.
-    fn call_host(&self, request: Vec<u8>) -> Result<Vec<u8>, PlatformError>;
+    fn call_host(&self, request: Rope) -> Result<Rope, PlatformError>;
 }

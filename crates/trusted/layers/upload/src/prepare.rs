@@ -101,13 +101,14 @@ pub(crate) fn prepare(
     let counts: Vec<_> = runs.iter().map(Vec::len).collect();
     // A repeat is no further reference, since the host never sees it. Counted, it would let a tiny
     // request store thousands of copies.
-    let (mut fingerprints, mut places, mut last) = (Vec::new(), Vec::new(), None);
+    let (mut distinct, mut places, mut last) = (Vec::new(), Vec::new(), None);
     for content in runs.iter().flatten() {
         if last.replace(content.as_ptr_range()) != Some(content.as_ptr_range()) {
-            fingerprints.push(Fingerprint::of(content));
+            distinct.push(content.as_ref());
         }
-        places.push(fingerprints.len() - 1);
+        places.push(distinct.len() - 1);
     }
+    let fingerprints = Fingerprint::of_each(&distinct);
     #[cfg(feature = "probe")]
     cx.log.host.probe.sent(&fingerprints);
     let (space, copies) = cx.epochs.place_chunks(tenant, &fingerprints, now)?;

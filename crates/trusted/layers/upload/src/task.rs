@@ -49,6 +49,7 @@ pub(crate) enum Outcome {
 }
 
 /// Runs `tasks` until the job has done enough. If there are several, all must only append.
+#[inline(never)] // So that a profile shows this stage, which runs in order.
 pub(crate) fn run_tasks(
     mut tasks: VecDeque<Task>,
     reducer: &mut Reducer,

@@ -1,11 +1,11 @@
 //! A session with a key service. Its requests are short work, so each is answered as it comes.
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec::Vec};
 
 use bytes::Bytes;
 use rustls::ServerConfig;
 use sealstore_authority::PublicKey;
-use sealstore_boundary::Channel;
+use sealstore_boundary::{Channel, Transport};
 use sealstore_format::Result;
 use sealstore_proto::{
     internal::Progress,
@@ -19,13 +19,13 @@ pub struct KeySession(Channel);
 impl KeySession {
     /// A session that waits for the client's handshake.
     pub fn new(tls: Arc<ServerConfig>) -> Result<Self> {
-        Channel::new(tls, MAX_SHORT_REQUEST_BYTES).map(Self)
+        Ok(Self(Channel::new(Transport::tls(tls)?, MAX_SHORT_REQUEST_BYTES)))
     }
 
     /// Takes TLS records, has `answer` answer each request in them, and returns the records to send.
     pub fn step(
         &mut self,
-        input: Bytes,
+        input: Vec<Bytes>,
         answer: impl Fn(&PublicKey, request::Kind) -> Result<reply::Kind>,
     ) -> Progress {
         if !self.0.has_failed()
@@ -38,13 +38,13 @@ impl KeySession {
 
     fn receive(
         &mut self,
-        input: Bytes,
+        input: Vec<Bytes>,
         answer: impl Fn(&PublicKey, request::Kind) -> Result<reply::Kind>,
     ) -> Result<()> {
         self.0.receive(input)?;
         while let Some(request) = self.0.next_request()? {
             let kind = Some(answer(&self.0.peer_key()?, request)?);
-            self.0.send(&v1::Reply { kind, witness: Bytes::new() })?;
+            self.0.send(v1::Reply { kind, witness: Bytes::new() })?;
         }
         Ok(())
     }

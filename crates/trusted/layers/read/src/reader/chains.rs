@@ -12,13 +12,35 @@ use crate::frame::Record;
 impl Reader<'_> {
     /// A chunk's bytes, checked against its fingerprint.
     pub fn verified(self, record: &Record) -> Result<Bytes> {
-        // Upkeep does not count lost deltas, so they may lie on a chain that is full already.
-        let max_depth = if self.heals { 2 * MAX_DELTA_DEPTH } else { MAX_DELTA_DEPTH };
-        let content = self.content(record, max_depth).and_then(|content| {
+        let content = self.content(record, self.max_depth()).and_then(|content| {
             require(Fingerprint::of(&content) == record.row.fingerprint, ErrorCode::Damaged)?;
             Ok(content)
         });
         content.or_else(|error| self.heal(record, error))
+    }
+
+    /// Appends the bytes of all `records` to `out`, each checked against its fingerprint. That is
+    /// quicker than [`Reader::verified`] for each, but it does not heal, or say which is damaged.
+    /// After an error, `out` is as it was.
+    pub(crate) fn append_verified(self, records: &[&Record], out: &mut Vec<u8>) -> Result<()> {
+        let start = out.len();
+        let mut append = || {
+            records.iter().try_for_each(|record| self.append(record, self.max_depth(), out))?;
+            let mut rest = out.get(start..).unwrap_or_default();
+            let chunks = records.iter().map(|record| rest.split_off(..record.row.length as usize));
+            let chunks: Vec<_> = chunks.collect::<Option<_>>().ok_or(ErrorCode::Damaged)?;
+            let expected = records.iter().map(|record| record.row.fingerprint);
+            require(
+                rest.is_empty() && expected.eq(Fingerprint::of_each(&chunks)),
+                ErrorCode::Damaged,
+            )
+        };
+        append().inspect_err(|_| out.truncate(start))
+    }
+
+    fn max_depth(self) -> u8 {
+        // Upkeep does not count lost deltas, so they may lie on a chain that is full already.
+        if self.heals { 2 * MAX_DELTA_DEPTH } else { MAX_DELTA_DEPTH }
     }
 
     /// The bytes of a chunk that failed with `error`, from a later backup that brought them again.
@@ -60,6 +82,19 @@ impl Reader<'_> {
         if let Some(content) = self.cache.chunks.get(&(record.frame.serial, record.offset)) {
             return Ok(content);
         }
+        let mut content = Vec::with_capacity(record.row.length as usize);
+        self.decode(record, base, max_depth, &mut content).map(|()| content.into())
+    }
+
+    /// Like [`Reader::content`], but decodes a delta straight into `out`.
+    fn append(self, record: &Record, max_depth: u8, out: &mut Vec<u8>) -> Result<()> {
+        match record.row.encoding.base() {
+            Some(base) => self.decode(record, base, max_depth, out),
+            None => self.encoded(record).map(|chunk| out.extend_from_slice(&chunk)),
+        }
+    }
+
+    fn decode(self, record: &Record, base: Run, max_depth: u8, out: &mut Vec<u8>) -> Result<()> {
         // This also ends any cycle.
         let below = max_depth.checked_sub(1).ok_or(ErrorCode::Damaged)?;
         let (keys, mut parts) = (self.chunks.log.keys(), Vec::new());
@@ -71,10 +106,8 @@ impl Reader<'_> {
         }
         let base: Vec<&[u8]> = parts.iter().map(Bytes::as_ref).collect();
         let length = record.row.length as usize;
-        let mut content = Vec::with_capacity(length);
-        sealstore_delta::decode_from_parts(&base, &self.encoded(record)?, length, &mut content)
-            .map_err(|_| ErrorCode::Damaged)?;
-        Ok(content.into())
+        sealstore_delta::decode_from_parts(&base, &self.encoded(record)?, length, out)
+            .map_err(|_| ErrorCode::Damaged)
     }
 
     /// `records` and all that they build on, fetching a level of tables at a time.

@@ -1,4 +1,4 @@
-//! The inner TLS session, and the messages in it.
+//! The core's end of the inner TLS, which the host carries and cannot read.
 
 use alloc::{sync::Arc, vec, vec::Vec};
 use core::mem;
@@ -14,12 +14,7 @@ use rustls::{
 };
 use sealstore_authority::{PublicKey, SigningKey, certificate, tls};
 use sealstore_format::{ErrorCode, Result, require};
-use sealstore_proto::{
-    framing::{self, Deframer},
-    internal::Progress,
-    limits::MAX_STEP_BYTES,
-    v1,
-};
+use sealstore_proto::framing::Deframer;
 
 const HEADER_BYTES: usize = 5;
 const RECORD_BYTES: usize = 16 << 10;
@@ -52,36 +47,23 @@ pub fn new_tls_identity() -> Result<(CertificateDer<'static>, Arc<ServerConfig>)
     Ok((certificate, Arc::new(config)))
 }
 
-/// The core's end of one inner TLS session. The host carries its records in and out.
-pub struct Channel {
+/// One TLS session. Its methods give what the client has said to `requests`, and add the records for
+/// the client to `output`.
+pub(super) struct TlsEnd {
     tls: UnbufferedServerConnection,
     /// The start of a record whose end has not come.
     incoming: BytesMut,
-    requests: Deframer,
-    output: Vec<Bytes>,
     is_broken: bool,
-    /// How many steps of its session have ended.
-    turn: u64,
-    failure: Option<ErrorCode>,
 }
 
-impl Channel {
-    /// A channel that waits for a client's handshake, and takes requests of up to `limit` bytes.
-    pub fn new(config: Arc<ServerConfig>, limit: usize) -> Result<Self> {
+impl TlsEnd {
+    pub(super) fn new(config: Arc<ServerConfig>) -> Result<Self> {
         let tls = UnbufferedServerConnection::new(config).map_err(|_| ErrorCode::Internal)?;
-        let mut requests = Deframer::default();
-        requests.set_limit(limit);
-        let (incoming, output) = (BytesMut::new(), Vec::new());
-        Ok(Self { tls, incoming, requests, output, is_broken: false, turn: 0, failure: None })
-    }
-
-    /// Refuses requests longer than this from now on.
-    pub fn limit_requests(&mut self, bytes: usize) {
-        self.requests.set_limit(bytes);
+        Ok(Self { tls, incoming: BytesMut::new(), is_broken: false })
     }
 
     /// The key that the client has proved to hold.
-    pub fn peer_key(&self) -> Result<PublicKey> {
+    pub(super) fn peer_key(&self) -> Result<PublicKey> {
         let certificate = self
             .tls
             .peer_certificates()
@@ -93,8 +75,12 @@ impl Channel {
     }
 
     /// Takes TLS records from the client, cut anywhere.
-    pub fn receive(&mut self, records: Bytes) -> Result<()> {
-        require(records.len() <= MAX_STEP_BYTES, ErrorCode::BadRequest)?;
+    pub(super) fn receive(
+        &mut self,
+        records: Bytes,
+        requests: &mut Deframer,
+        output: &mut Vec<Bytes>,
+    ) -> Result<()> {
         let mut records = BytesMut::from(records);
         // Only the record that was left unfinished is put together. The rest is read where it is.
         while !self.incoming.is_empty() && !records.is_empty() {
@@ -108,66 +94,22 @@ impl Channel {
             let missing = missing.checked_sub(self.incoming.len()).filter(|&bytes| bytes > 0);
             let taken = missing.map_or(records.len(), |bytes| bytes.min(records.len()));
             self.incoming.extend_from_slice(&records.split_to(taken));
-            self.advance(&[])?;
+            self.send(&[], requests, output)?;
         }
         if !records.is_empty() {
             self.incoming = records;
-            self.advance(&[])?;
+            self.send(&[], requests, output)?;
         }
         Ok(())
     }
 
-    /// Whether a whole request waits.
-    pub fn has_request(&self) -> bool {
-        self.requests.has_message()
-    }
-
-    /// Takes the oldest whole request.
-    pub fn next_request(&mut self) -> Result<Option<v1::request::Kind>> {
-        let request = self.requests.pop::<v1::Request>().map_err(|_| ErrorCode::BadRequest)?;
-        request.map(|request| request.kind.ok_or(ErrorCode::BadRequest)).transpose()
-    }
-
-    /// Encrypts `reply` into the output.
-    pub fn send(&mut self, reply: &v1::Reply) -> Result<()> {
-        match &reply.kind {
-            Some(v1::reply::Kind::Content(v1::Content { content })) if reply.witness.is_empty() => {
-                self.advance(&[&framing::content_head(content.len()), content])
-            }
-            _ => self.advance(&[&framing::frame(reply)]),
-        }
-    }
-
-    /// Ends the session with `code`, unless it has failed already.
-    pub fn fail(&mut self, code: ErrorCode) {
-        if self.failure.is_none() {
-            self.failure = Some(code);
-            let kind = Some(v1::reply::Kind::Failure(v1::Failure { code: code.into() }));
-            // If the channel itself is what failed, the host's status is all that the client gets.
-            self.send(&v1::Reply { kind, witness: Bytes::new() }).ok();
-        }
-    }
-
-    /// Whether its session has ended with a failure.
-    pub fn has_failed(&self) -> bool {
-        self.failure.is_some()
-    }
-
-    /// Ends a step of the session, and takes the TLS records that are ready for the client.
-    pub fn progress(&mut self) -> Progress {
-        self.turn += 1;
-        Progress {
-            turn: self.turn,
-            output: mem::take(&mut self.output),
-            wants_input: !self.has_failed() && !self.has_request(),
-            failure: self.failure.map(|code| v1::Failure { code: code.into() }),
-            kept_bytes: self.requests.bytes() as u32,
-            ..Default::default()
-        }
-    }
-
     /// Reads what has come, and then sends the parts of `plaintext`.
-    fn advance(&mut self, plaintext: &[&[u8]]) -> Result<()> {
+    pub(super) fn send(
+        &mut self,
+        plaintext: &[&[u8]],
+        requests: &mut Deframer,
+        output: &mut Vec<Bytes>,
+    ) -> Result<()> {
         // rustls must not be driven again after an error.
         let was_broken = mem::replace(&mut self.is_broken, true);
         require(!was_broken, ErrorCode::BadRequest)?;
@@ -181,7 +123,7 @@ impl Channel {
                     while let Some(record) = traffic.next_record() {
                         let record = record.map_err(|_| ErrorCode::BadRequest)?;
                         consumed += record.discard;
-                        self.requests.push(record.payload).map_err(|_| ErrorCode::BadRequest)?;
+                        requests.push(record.payload).map_err(|_| ErrorCode::BadRequest)?;
                     }
                 }
                 ConnectionState::EncodeTlsData(mut data) => {
@@ -190,7 +132,7 @@ impl Channel {
                     };
                     let mut records = vec![0; size.required_size];
                     data.encode(&mut records).map_err(|_| ErrorCode::Internal)?;
-                    self.output.push(records.into());
+                    output.push(records.into());
                 }
                 ConnectionState::TransmitTlsData(data) => data.done(),
                 ConnectionState::PeerClosed => {}
@@ -199,7 +141,7 @@ impl Channel {
                         part.len() + part.len().div_ceil(RECORD_BYTES) * RECORD_OVERHEAD
                     };
                     let (mut records, mut end) = (vec![0; plaintext.iter().map(room).sum()], 0);
-                    for part in plaintext {
+                    for part in plaintext.iter().filter(|part| !part.is_empty()) {
                         let mut encrypt = |records: &mut [u8]| {
                             traffic.encrypt(part, records.get_mut(end..).unwrap_or_default())
                         };
@@ -212,7 +154,7 @@ impl Channel {
                         end += encrypted.map_err(|_| ErrorCode::Internal)?;
                     }
                     records.truncate(end);
-                    self.output.push(records.into());
+                    output.push(records.into());
                     break;
                 }
                 ConnectionState::WriteTraffic(_) | ConnectionState::BlockedHandshake
