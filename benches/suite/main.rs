@@ -2,12 +2,16 @@
 
 #![expect(clippy::unwrap_used, reason = "a benchmark that fails should stop the run")]
 
+mod bases;
+mod boundary;
 mod data;
 mod keys;
+mod ranges;
 mod site;
 mod stages;
 mod storage;
 mod transfers;
+mod trees;
 
 use std::time::Duration;
 
@@ -20,8 +24,12 @@ fn main() {
         .sample_size(20)
         .configure_from_args();
     stages::run(&mut criterion);
+    boundary::run(&mut criterion);
     storage::run(&mut criterion);
     transfers::run(&mut criterion);
+    bases::run(&mut criterion);
+    ranges::run(&mut criterion);
+    trees::run(&mut criterion);
     keys::run(&mut criterion);
     criterion.final_summary();
 }

@@ -1,18 +1,15 @@
 //! The stages that only compute, each on one core and in bytes of plaintext a second.
-//!
-//! The trusted core keeps its codecs and cipher private, so their libraries are called as it
-//! calls them.
 
 use std::hint::black_box;
 
+use bytes::Bytes;
 use criterion::{BatchSize, Bencher, Criterion, Throughput};
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
-use sealstore_authority::Digest;
 use sealstore_chunking::Chunker;
 use sealstore_delta::{Encoder, decode};
+use sealstore_format::{Codec, Codecs, Fingerprint, TAG_BYTES};
+use sealstore_keys::Cipher;
 use sealstore_server::Settings;
 use sealstore_similarity::Method;
-use zstd_safe::{CCtx, DCtx};
 
 use crate::data::{self, MIB};
 
@@ -27,19 +24,23 @@ pub(crate) fn run(criterion: &mut Criterion) {
     let mut rest = &input[..];
     let chunks: Vec<_> =
         chunker.cuts(&input, true).map(|length| rest.split_off(..length).unwrap()).collect();
-    let frames: Vec<_> = input.chunks(Settings::default().frame_size.as_u64() as usize).collect();
 
     let mut group = criterion.benchmark_group("stage");
     group.throughput(Throughput::Bytes(INPUT_BYTES as u64));
     group.bench_function("chunk", |b| b.iter(|| chunker.cuts(black_box(&input), true).count()));
-    group.bench_function("fingerprint", |b| each(b, &chunks, |chunk| Digest::of(&[chunk])));
+    group.bench_function("fingerprint/one-by-one", |b| each(b, &chunks, |it| Fingerprint::of(it)));
+    group.bench_function("fingerprint/together", |b| {
+        b.iter(|| Fingerprint::of_each(black_box(&chunks)))
+    });
     for (name, method) in [("sketch/odess", Method::Odess), ("sketch/finesse", Method::Finesse)] {
         group.bench_function(name, |b| each(b, &chunks, |chunk| method.sketch(chunk).unwrap()));
     }
     delta(&mut group, &chunks);
-    zstd(&mut group, &frames);
-    lz4(&mut group, &frames);
-    aes(&mut group, &frames);
+    for (name, codec) in [("zstd", Codec::Zstd), ("lz4", Codec::Lz4)] {
+        frames(&mut group, name, &input, (codec, codec));
+    }
+    frames(&mut group, "incompressible", &data::noise(1, INPUT_BYTES), (Codec::Zstd, Codec::None));
+    cipher(&mut group, &input);
     group.finish();
 }
 
@@ -76,70 +77,46 @@ fn delta(group: &mut Group, chunks: &[&[u8]]) {
     });
 }
 
-fn zstd(group: &mut Group, frames: &[&[u8]]) {
-    let (mut compressor, mut decompressor) = (CCtx::create(), DCtx::create());
-    let compress = |frame: &[u8]| {
-        let mut packed = vec![0; zstd_safe::compress_bound(frame.len())];
-        let length = compressor.compress(&mut packed[..], frame, ZSTD_LEVEL).unwrap();
-        packed.truncate(length);
-        packed
+fn cut_into_frames(input: &[u8]) -> Vec<Bytes> {
+    let frame_bytes = Settings::default().frame_size.as_u64() as usize;
+    input.chunks(frame_bytes).map(Bytes::copy_from_slice).collect()
+}
+
+/// Compresses and decompresses with the codec that is `asked` for. The core must `choose` the other.
+fn frames(group: &mut Group, name: &str, input: &[u8], (asked, chosen): (Codec, Codec)) {
+    let (codecs, frames) = (Codecs::default(), cut_into_frames(input));
+    let compress = |frame: &Bytes| codecs.compress(asked, ZSTD_LEVEL, frame.clone()).unwrap();
+    let decompress = |((codec, packed), frame): &((Codec, Bytes), &Bytes)| {
+        codecs.decompress(*codec, packed.clone(), frame.len()).unwrap()
     };
-    codec(group, "zstd", frames, compress, |packed, plain| {
-        decompressor.decompress(plain, packed).unwrap()
-    });
+    let packed: Vec<_> = frames.iter().map(compress).zip(&frames).collect();
+    assert!(packed.iter().all(|it| it.0.0 == chosen && decompress(it) == it.1));
+    group.bench_function(format!("frame/{name}/compress"), |b| each(b, &frames, compress));
+    if chosen != Codec::None {
+        group.bench_function(format!("frame/{name}/decompress"), |b| each(b, &packed, decompress));
+    }
 }
 
-fn lz4(group: &mut Group, frames: &[&[u8]]) {
-    codec(group, "lz4", frames, lz4_flex::block::compress, |packed, plain| {
-        lz4_flex::block::decompress_into(packed, plain).unwrap()
-    });
-}
-
-fn codec(
-    group: &mut Group,
-    name: &str,
-    frames: &[&[u8]],
-    mut compress: impl FnMut(&[u8]) -> Vec<u8>,
-    mut decompress: impl FnMut(&[u8], &mut [u8]) -> usize,
-) {
-    let packed: Vec<_> = frames.iter().map(|frame| (compress(frame), frame.len())).collect();
-    group.bench_function(format!("{name}/compress"), |b| each(b, frames, |frame| compress(frame)));
-    group.bench_function(format!("{name}/decompress"), |b| {
-        each(b, &packed, |(packed, length)| {
-            let mut plain = vec![0; *length];
-            assert_eq!(decompress(packed, &mut plain), *length);
-            plain
-        });
-    });
-}
-
-fn aes(group: &mut Group, frames: &[&[u8]]) {
-    let key = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &data::noise(1, 32)).unwrap());
-    // One nonce will do where nothing is secret.
-    let nonce = || Nonce::assume_unique_for_key([0; 12]);
-    let seal = |frame: &mut Vec<u8>| {
-        key.seal_in_place_append_tag(nonce(), Aad::empty(), frame).unwrap();
-    };
+fn cipher(group: &mut Group, input: &[u8]) {
+    // One key and one nonce will do where nothing is secret.
+    let cipher = Cipher::derive(&[1; 32], &[2; 32], &[b"bench"]).unwrap();
+    let frames = cut_into_frames(input);
     let with_room_for_tags = || -> Vec<Vec<u8>> {
-        let copy = |frame: &&[u8]| {
-            let mut copy = Vec::with_capacity(frame.len() + AES_256_GCM.tag_len());
+        let copy = |frame: &Bytes| {
+            let mut copy = Vec::with_capacity(frame.len() + TAG_BYTES);
             copy.extend_from_slice(frame);
             copy
         };
         frames.iter().map(copy).collect()
     };
-    let mut sealed = with_room_for_tags();
-    sealed.iter_mut().for_each(seal);
-
-    group.bench_function("aes-256-gcm/seal", |b| {
-        let seal_all = |frames: &mut Vec<Vec<u8>>| frames.iter_mut().for_each(seal);
-        b.iter_batched_ref(with_room_for_tags, seal_all, BatchSize::PerIteration);
+    let encrypt_all = |frames: Vec<Vec<u8>>| -> Vec<Bytes> {
+        frames.into_iter().map(|frame| cipher.encrypt(0, frame).unwrap()).collect()
+    };
+    let encrypted = encrypt_all(with_room_for_tags());
+    group.bench_function("frame/encrypt", |b| {
+        b.iter_batched(with_room_for_tags, encrypt_all, BatchSize::PerIteration);
     });
-    group.bench_function("aes-256-gcm/open", |b| {
-        each(b, &sealed, |sealed| {
-            let mut frame = sealed.clone();
-            key.open_in_place(nonce(), Aad::empty(), &mut frame).unwrap();
-            frame
-        });
+    group.bench_function("frame/decrypt", |b| {
+        each(b, &encrypted, |frame| cipher.decrypt(0, frame).unwrap());
     });
 }

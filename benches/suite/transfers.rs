@@ -23,6 +23,8 @@ enum Kind {
     New,
     Duplicate,
     Edited,
+    /// New, but one chunk again and again.
+    Repeats,
 }
 
 struct Case<'a> {
@@ -36,10 +38,11 @@ pub(crate) fn run(criterion: &mut Criterion) {
     let runtime = Runtime::new().unwrap();
     let original = &data::records(SNAPSHOT_BYTES)[..];
     let edited = &data::edited(4, original)[..];
+    let (noise, zeros) = (data::noise(5, SNAPSHOT_BYTES), vec![0; SNAPSHOT_BYTES]);
     let case = |kind, encryption| Case {
         kind,
         encryption,
-        earlier: (!matches!(kind, Kind::New)).then_some(original),
+        earlier: matches!(kind, Kind::Duplicate | Kind::Edited).then_some(original),
         content: if matches!(kind, Kind::Edited) { edited } else { original },
     };
     let mut compressing = Encryption::default();
@@ -48,6 +51,8 @@ pub(crate) fn run(criterion: &mut Criterion) {
         ("new", case(Kind::New, None)),
         ("duplicate", case(Kind::Duplicate, None)),
         ("edited", case(Kind::Edited, None)),
+        ("incompressible", Case { content: &noise, ..case(Kind::New, None) }),
+        ("zeros", Case { content: &zeros, ..case(Kind::Repeats, None) }),
         ("new-client-encrypted", case(Kind::New, Some(Encryption::default()))),
         ("new-client-compressed", case(Kind::New, Some(compressing))),
         ("duplicate-client-encrypted", case(Kind::Duplicate, Some(Encryption::default()))),
@@ -113,6 +118,7 @@ impl Case<'_> {
                 }
             },
             Kind::Duplicate => unique == 0,
+            Kind::Repeats => (1..MIB as u64).contains(&unique),
             Kind::Edited => unique > length * 9 / 10 && after_delta < length / 4,
         };
         assert!(

@@ -25,5 +25,6 @@ mod secrecy;
 mod shielded;
 mod simulator;
 mod tenants;
+mod transports;
 mod upkeep;
 mod volumes;

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::compare::{common_prefix, common_suffix, window};
+use crate::compare::{common_prefix, common_suffix, equal_bytes, window};
 use crate::index::{Index, KEY_LEN, STRIDE};
 
 /// This soon after a match, a few equal bytes in line with it are enough to resume it.
@@ -93,10 +93,20 @@ impl<'a> Search<'a> {
 
     /// Looks just past a change made in place: the commonest edit, and the cheapest to store.
     fn resume(&self, last: Match) -> Option<Match> {
-        let target = self.target[last.target_end()..].windows(RESUME_LEN);
-        let base = self.base[last.base_end()..].windows(RESUME_LEN);
-        let gap = target.zip(base).take(NEAR + 1).position(|(target, base)| target == base)?;
-        Some(self.match_at(last.target_end() + gap, last.base_end() + gap))
+        let (target, base) = (&self.target[last.target_end()..], &self.base[last.base_end()..]);
+        let gap = match target.first_chunk().zip(base.first_chunk()) {
+            Some((target, base)) => {
+                let equal = equal_bytes(target, base);
+                let starts =
+                    (0..RESUME_LEN).fold(u32::MAX, |starts, shift| starts & equal >> shift);
+                starts.trailing_zeros() as usize
+            }
+            None => target
+                .windows(RESUME_LEN)
+                .zip(base.windows(RESUME_LEN))
+                .position(|(a, b)| a == b)?,
+        };
+        (gap <= NEAR).then(|| self.match_at(last.target_end() + gap, last.base_end() + gap))
     }
 
     /// Looks for a match anywhere in the base, within about `budget` bytes of `last`.
@@ -137,6 +147,7 @@ impl<'a> Search<'a> {
         best
     }
 
+    #[inline(always)]
     fn match_at(&self, target: usize, base: usize) -> Match {
         Match { target, base, len: common_prefix(&self.target[target..], &self.base[base..]) }
     }

@@ -154,3 +154,23 @@ impl Address {
         Ok(stream)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sealstore_authority::SigningKey;
+
+    use super::*;
+
+    #[test]
+    fn a_channel_that_another_key_has_ever_answered_is_not_known_to_lead_to_the_daemon() {
+        let [daemon, other] = [(); 2].map(|()| SigningKey::generate().unwrap().public());
+        let after = |answers: &[Option<PublicKey>]| {
+            let mut keys = ServerKeys::default();
+            answers.iter().for_each(|&key| keys.note(key));
+            keys.are_all(daemon)
+        };
+        assert!(after(&[Some(daemon), Some(daemon)]));
+        assert!(!after(&[]) && !after(&[Some(other)]) && !after(&[None, Some(daemon)]));
+        assert!(!after(&[Some(daemon), Some(other), Some(daemon)]));
+    }
+}

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use prost::Message;
 use sealstore_proto::internal::{
-    Attest, CoreReply, CoreRequest, HostReply, ObjectIds, Open, Settings, core_reply, core_request,
-    host_reply,
+    Attest, Begin, CoreReply, CoreRequest, HostReply, ObjectIds, Open, Rpc, Settings, core_reply,
+    core_request, host_reply,
 };
+use sealstore_proto::v1::Claims;
 
 use super::*;
 use crate::{InProcess, MAX_MESSAGE_BYTES, MachineKey, measure};
@@ -129,6 +130,23 @@ fn two_enclaves_report_the_measurements_that_their_builds_printed() {
         assert_eq!(hex::encode(&evidence.report[64..96]), built.printed_measurement);
         assert_eq!(hex::encode(core.info().measurement), built.printed_measurement);
     }
+}
+
+#[test]
+#[cfg_attr(not(sgx_sdk), ignore = "needs SGX_SDK")]
+fn an_enclave_neither_offers_nor_begins_a_plain_session() {
+    let core = FIRST.load(EmptyStore(Vec::new));
+    assert!(opens(&core));
+    let core_reply::Reply::Attested(attested) = ask(&core, attest()) else { panic!("no claims") };
+    assert!(!Claims::decode(attested.claims).unwrap().has_plain_sessions);
+    let begins = |plain_client: &[u8]| {
+        let begin = Begin { rpc: Rpc::Upload.into(), plain_client: plain_client.to_vec().into() };
+        matches!(
+            ask(&core, request(core_request::Call::Begin(begin))),
+            core_reply::Reply::Session(_)
+        )
+    };
+    assert!(begins(&[]) && !begins(&[1; 32]));
 }
 
 #[test]
