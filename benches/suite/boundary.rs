@@ -28,12 +28,10 @@ pub(crate) fn run(criterion: &mut Criterion) {
         backends.push(("enclave", Box::new(enclave)));
     }
     let mut group = criterion.benchmark_group("ecall");
+    // In-process no byte of a payload is touched, so this counts calls.
+    group.throughput(Throughput::Elements(1));
     for (size, length) in [("empty", 0), ("1MiB", MIB)] {
         let step = Step { input: vec![data::noise(1, length).into()], ..Default::default() };
-        group.throughput(match length {
-            0 => Throughput::Elements(1),
-            _ => Throughput::Bytes(length as u64),
-        });
         for (name, backend) in &backends {
             group.bench_function(format!("{size}/{name}"), |b| {
                 b.iter(|| {

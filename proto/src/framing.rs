@@ -1,4 +1,4 @@
-//! The messages of an inner session: each a 4-byte big-endian length and then its bytes.
+//! The messages of a session: each a 4-byte big-endian length and then its bytes.
 
 use alloc::{collections::VecDeque, vec::Vec};
 use core::{fmt, mem};
@@ -124,11 +124,13 @@ impl Deframer {
         }
     }
 
-    /// Like [`Deframer::push`], but keeps `piece` itself if it is exactly the rest of a message. So
-    /// `piece` must not hold much more memory than its length.
+    /// Like [`Deframer::push`], but keeps `piece` itself if it is all of a message but its head.
+    /// So `piece` must not hold much more memory than its length.
     pub fn push_shared(&mut self, piece: Bytes) -> Result<(), Malformed> {
-        if piece.len() < MIN_SHARED_BYTES || self.expected != Some(self.partial.len() + piece.len())
-        {
+        // A field that has begun in `partial` would have to be joined after all.
+        let follows_a_head =
+            self.partial.len() < MIN_SHARED_BYTES && piece.len() >= MIN_SHARED_BYTES;
+        if !follows_a_head || self.expected != Some(self.partial.len() + piece.len()) {
             return self.push(&piece);
         }
         let mut head = mem::take(&mut self.partial);

@@ -14,11 +14,11 @@ pub const MAX_UPLOAD_REQUEST_BYTES: usize = MAX_CHUNKS_BYTES + MAX_SHORT_REQUEST
 pub const MAX_WITNESSES: usize = 16;
 /// The most containers that are suspected of damage one by one. Beyond that, all are.
 pub const MAX_SUSPECTS: usize = 1024;
-/// The longest message of the inner session, in bytes.
+/// The longest message of a session, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
-/// The most bytes of the inner session that the trusted core takes at once.
+/// The most bytes of a session that the trusted core takes at once.
 pub const MAX_STEP_BYTES: usize = 2 << 20;
-/// The most messages of the inner session that may wait to be read.
+/// The most messages of a session that may wait to be read.
 pub const MAX_WAITING_MESSAGES: usize = 4096;
 /// The longest snapshot name, in bytes.
 pub const MAX_NAME_BYTES: usize = 4096;

@@ -214,11 +214,15 @@ async fn runs_and_holes_cost_a_download_next_to_nothing_unless_frames_are_padded
     assert!(sent("runs", &data).await < MIB + MIB / 2);
     assert!(sent("holes", &holes).await < 4096);
 
+    let mut open = client.download("holes").await.unwrap();
     let mut padded = Privacy::default();
     padded.frame_padding = NonZeroU32::new(4096);
     running.owner().await.edit_policy(|policy| policy.set_privacy(padded)).await.unwrap();
     assert!(sent("runs", &data).await > data.len());
-    assert!(sent("holes", &holes).await > holes.len());
+    seen.lock().unwrap().bytes_out = 0;
+    open.request(Some(0..holes.len() as u64));
+    while open.next().await.unwrap().is_some() {}
+    assert!(seen.lock().unwrap().bytes_out > holes.len());
 }
 
 #[tokio::test]

@@ -64,13 +64,21 @@ impl<'a> Client<'a> {
     pub(crate) fn download(&self, id: &[u8], content: &mut Vec<u8>) -> Outcome<Snapshot> {
         let mut session = self.open(Rpc::Download)?;
         let snapshot = id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let select = v1::Select { snapshot, by_id: true, ..Default::default() };
+        let select =
+            v1::Select { snapshot, by_id: true, takes_repeats: true, ..Default::default() };
         let selected = snapshot_in(session.call(request::Kind::Select(select))?);
         let ranges = vec![v1::Range { offset: 0, length: selected.length }];
         session.send(request::Kind::Read(v1::Read { ranges, min_version: 0 }));
         while (content.len() as u64) < selected.length {
             let reply::Kind::Content(piece) = session.receive()? else { fail!("no content") };
-            content.extend_from_slice(&piece.content);
+            let mut passed = 0;
+            for v1::Repeat { offset, length, pattern } in piece.repeats {
+                content.extend_from_slice(&piece.content[passed..offset as usize]);
+                let pattern = if pattern.is_empty() { &[0] } else { &pattern[..] };
+                content.extend(pattern.iter().cycle().take(length as usize));
+                passed = offset as usize;
+            }
+            content.extend_from_slice(&piece.content[passed..]);
         }
         Ok(selected)
     }

@@ -100,7 +100,10 @@ impl StepSender {
     /// Sends the batch, and waits if the queue is full. It fails once the backup has been
     /// cancelled, which ends the thread.
     pub(super) fn flush(&mut self) -> Result<()> {
-        self.sender.blocking_send(std::mem::take(&mut self.batch)).map_err(|_| Error::WorkerLost)
+        let mut batch = std::mem::take(&mut self.batch);
+        // An embedded daemon keeps a batch's memory, and counts only the bytes in it.
+        batch.bytes.shrink_to_fit();
+        self.sender.blocking_send(batch).map_err(|_| Error::WorkerLost)
     }
 
     fn push(&mut self, step: UploadStep) -> Result<()> {

@@ -13,7 +13,7 @@ use sealstore_authority::{PublicKey, certificate};
 use sealstore_common::tunnel::{MAX_TUNNEL_BYTES, TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
 use sealstore_proto::v1::sealstore_client::SealstoreClient;
 use tokio::{
-    io::AsyncBufReadExt,
+    io::{AsyncBufReadExt, BufReader},
     net::{TcpStream, lookup_host},
     sync::watch,
     time::timeout,
@@ -98,7 +98,7 @@ impl Address {
         let (shown, server_keys) = watch::channel(ServerKeys::default());
         let dial = move |_: Uri| {
             let (address, connector, shown) = (address.clone(), connector.clone(), shown.clone());
-            let note_key = move |stream: TlsStream<TcpStream>| {
+            let note_key = move |stream: TlsStream<BufReader<TcpStream>>| {
                 let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
                 let key = leaf.and_then(|leaf| certificate::public_key(leaf).ok());
                 shown.send_modify(|keys| keys.note(key));
@@ -128,7 +128,7 @@ impl Address {
         GrpcChannel { grpc: SealstoreClient::new(channel), server_keys }
     }
 
-    async fn dial(&self, connector: &TlsConnector) -> io::Result<TlsStream<TcpStream>> {
+    async fn dial(&self, connector: &TlsConnector) -> io::Result<TlsStream<BufReader<TcpStream>>> {
         let host = (self.name.to_str().into_owned(), self.port);
         let addresses: Vec<_> = timeout(LOOKUP_TIMEOUT, lookup_host(host)).await??.collect();
         happy_eyeballs::first_to_connect(addresses, |address| self.dial_at(address, connector))
@@ -141,9 +141,11 @@ impl Address {
         &self,
         address: SocketAddr,
         connector: &TlsConnector,
-    ) -> io::Result<TlsStream<TcpStream>> {
+    ) -> io::Result<TlsStream<BufReader<TcpStream>>> {
         let tcp = TcpStream::connect(address).await?;
         tcp.set_nodelay(true)?;
+        // rustls would read one record with each system call.
+        let tcp = BufReader::with_capacity(TLS_BUFFER_BYTES, tcp);
         let mut stream = connector.connect(self.name.clone(), tcp).await?;
         stream.get_mut().1.set_buffer_limit(Some(TLS_BUFFER_BYTES));
         // In TLS 1.3 a client learns that its certificate was refused only when it reads. An HTTP/2

@@ -20,8 +20,10 @@ use super::{
 };
 use crate::{Error, Result, random::random_bytes, seen::SeenState};
 
-/// The messages that may wait for the link. One to a daemon in this process can have 1 MiB.
+/// The messages that may wait for the link, each of up to 128 KiB.
 const QUEUED_MESSAGES: usize = 16;
+/// The same for a plain session in this process, where every other message can have 1 MiB.
+const QUEUED_LONG_MESSAGES: usize = 4;
 
 /// What protects a session on its way through the host.
 pub(crate) enum Protection {
@@ -60,7 +62,9 @@ impl Session {
             Protection::Tls(core, credentials) => (Some(InnerTls::new(core, credentials)?), None),
             Protection::Plain(keys) => (None, Some(keys)),
         };
-        let (outgoing, receiver) = mpsc::channel(QUEUED_MESSAGES);
+        let is_long = plain.is_some() && link.is_embedded();
+        let (outgoing, receiver) =
+            mpsc::channel(if is_long { QUEUED_LONG_MESSAGES } else { QUEUED_MESSAGES });
         let (incoming, credit) = link.open(rpc, plain, receiver).await?;
         let (unsent, replies) = Default::default();
         Ok(Self {
@@ -100,6 +104,11 @@ impl Session {
         let salt =
             salt.map_err(|_| Error::protocol("the daemon does not know signed snapshots"))?;
         Ok(snapshot_id::seed(&self.nonce, salt))
+    }
+
+    /// Whether it has no inner TLS.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.tls.is_none()
     }
 
     pub(crate) fn bytes_sent(&self) -> u64 {

@@ -10,7 +10,11 @@ use sealstore_proto::{
 };
 use tokio::{sync::Mutex, task};
 
-use super::{proofs::ProofSetup, sender::RequestSender, signer::TreeSigner};
+use super::{
+    proofs::ProofSetup,
+    sender::{RequestSender, take_content},
+    signer::TreeSigner,
+};
 use crate::{
     Digest, Error, KeySource, Result, SnapshotId,
     encryption::chunks::{self, ChunkMessage, EncryptedChunk, MAX_PLAIN_BYTES},
@@ -296,8 +300,6 @@ impl ChunksRequest {
             (mem::take(&mut self.plain_lengths), mem::take(&mut self.keys).into());
         let locks = v1::Locks { envelope: self.envelope.clone(), lengths, keys };
         let head = encrypted_chunks_head(mem::take(&mut self.lengths), locks, self.content.len());
-        sender.add_framed(&head, Bytes::copy_from_slice(&self.content)).await?;
-        self.content.clear();
-        Ok(())
+        sender.add_framed(&head, take_content(&mut self.content)).await
     }
 }

@@ -122,7 +122,8 @@ impl Upload {
     }
 
     /// Appends chunks of these `lengths`, which lie one after another in `content`. That is like
-    /// calling [`Upload::chunk`] for each, but up to 1 MiB at a time is passed on without a copy.
+    /// calling [`Upload::chunk`] for each, but an unshielded daemon is passed up to 1 MiB at a time
+    /// without a copy. It may then keep all the memory that `content` is a slice of, until it is done.
     pub async fn chunks(&mut self, content: Bytes, lengths: &[usize]) -> Result<()> {
         lengths.iter().copied().try_for_each(check_chunk_length)?;
         let length = content.len();

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use sealstore_common::framing::chunks_head;
 use sealstore_proto::limits::MAX_CHUNKS_COUNT;
 
-use super::sender::{GATHERED_BYTES, RequestSender};
+use super::sender::{GATHERED_BYTES, RequestSender, take_content};
 use crate::Result;
 
 #[derive(Default)]
@@ -47,10 +47,12 @@ impl PlainChunks {
         lengths: &[usize],
         sender: &mut RequestSender,
     ) -> Result<()> {
-        let fills_a_request = (GATHERED_BYTES..=sender.message_bytes).contains(&content.len())
+        // An enclave's host would learn from the lengths of such requests where the caller's calls end.
+        let is_a_request = sender.session.is_plain()
+            && (GATHERED_BYTES..=sender.message_bytes).contains(&content.len())
             && lengths.len() <= MAX_CHUNKS_COUNT;
         let chunks = split(&content, lengths);
-        if fills_a_request && chunks.clone().zip(chunks.clone().skip(1)).all(|(a, b)| a != b) {
+        if is_a_request && chunks.clone().zip(chunks.clone().skip(1)).all(|(a, b)| a != b) {
             self.send(sender).await?;
             let lengths = lengths.iter().map(|&length| length as u32).collect();
             return self.send_request(content.clone(), lengths, sender).await;
@@ -65,12 +67,7 @@ impl PlainChunks {
         if self.lengths.is_empty() {
             return Ok(());
         }
-        // A daemon in this process keeps the memory that it is given, so that must be mostly used.
-        let content = match self.content.len() < self.content.capacity() / 2 {
-            true => Bytes::copy_from_slice(&self.content),
-            false => mem::take(&mut self.content).into(),
-        };
-        self.content.clear();
+        let content = take_content(&mut self.content);
         self.last_chunk_at = 0;
         let lengths = mem::take(&mut self.lengths);
         self.send_request(content, lengths, sender).await

@@ -78,3 +78,14 @@ impl RequestSender {
         }
     }
 }
+
+/// Empties `buffer`, and leaves it with the room that it had. A daemon in this process keeps the
+/// memory that it is given, so a buffer that is mostly unused is copied instead.
+pub(super) fn take_content(buffer: &mut Vec<u8>) -> Bytes {
+    if buffer.len() >= buffer.capacity() / 2 {
+        return mem::replace(buffer, Vec::with_capacity(buffer.capacity())).into();
+    }
+    let content = Bytes::copy_from_slice(buffer);
+    buffer.clear();
+    content
+}

@@ -10,6 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use prost::Message;
+use sealstore_authority::SigningKey;
 use sealstore_proto::internal::{
     Attest, Begin, CoreReply, CoreRequest, HostReply, ObjectIds, Open, Rpc, Settings, core_reply,
     core_request, host_reply,
@@ -139,14 +140,18 @@ fn an_enclave_neither_offers_nor_begins_a_plain_session() {
     assert!(opens(&core));
     let core_reply::Reply::Attested(attested) = ask(&core, attest()) else { panic!("no claims") };
     assert!(!Claims::decode(attested.claims).unwrap().has_plain_sessions);
-    let begins = |plain_client: &[u8]| {
+    let begins = |core: &dyn Backend, plain_client: &[u8]| {
         let begin = Begin { rpc: Rpc::Upload.into(), plain_client: plain_client.to_vec().into() };
         matches!(
-            ask(&core, request(core_request::Call::Begin(begin))),
+            ask(core, request(core_request::Call::Begin(begin))),
             core_reply::Reply::Session(_)
         )
     };
-    assert!(begins(&[]) && !begins(&[1; 32]));
+    let key = SigningKey::generate().unwrap().public();
+    assert!(begins(&core, &[]) && !begins(&core, key.as_bytes()));
+    let unshielded =
+        InProcess::new(Arc::new(EmptyStore(Vec::new)), MachineKey::from_bytes([1; 32]));
+    assert!(opens(&unshielded) && begins(&unshielded, key.as_bytes()));
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! The outer TLS, which ends in the host and only keeps strangers out. Data is protected by the
-//! inner TLS, which ends in the core.
+//! The outer TLS, which ends in the host. It keeps strangers out, while the inner TLS protects the
+//! data. A plain session has only this layer, both to protect it and to prove who its client is.
 
 use std::{fmt, sync::Arc};
 

@@ -18,8 +18,7 @@ use crate::fairness::Share;
 /// What a busy client is lent beyond its first credit, to keep the core fed.
 const LOAN_BYTES: usize = 3 << 20;
 const MIN_GRANT_BYTES: usize = FIRST_CREDIT / 4;
-/// The core takes about this much at a time, so that it is called less often. A remote client's
-/// messages are joined into such blocks, since each would keep a network buffer alive.
+/// Messages are joined into blocks, so that the core is called less often.
 const BLOCK_BYTES: usize = 1 << 20;
 const BLOCK_MESSAGES: usize = MAX_WAITING_MESSAGES / MAX_REQUESTS_IN_TUNNEL;
 
@@ -30,6 +29,9 @@ pub(super) struct Inflow {
     /// The block that is being joined, which follows the others.
     joining: (Vec<u8>, usize),
     waiting: usize,
+    /// Messages are passed on as they are, several at a time. That is for a plain session in this
+    /// process. TLS would copy them anyway, and a remote client's would keep network buffers alive.
+    is_shared: bool,
     /// A client in this process needs no credit, since it is only read when there is room.
     account: Option<CreditAccount>,
 }
@@ -46,6 +48,10 @@ struct CreditAccount {
 }
 
 impl Inflow {
+    pub(super) fn in_process(is_plain: bool) -> Self {
+        Self { is_shared: is_plain, ..Self::default() }
+    }
+
     pub(super) fn metered(loan: Share, long_loan: Share) -> Self {
         let link = LinkEstimate::new(Instant::now());
         let account = CreditAccount { credit: FIRST_CREDIT, loan, long_loan, link, sent: 0 };
@@ -74,10 +80,10 @@ impl Inflow {
             account.link.received(Instant::now(), tls.len());
         }
         self.waiting += tls.len();
-        match self.account {
+        match self.is_shared {
             _ if tls.is_empty() => {}
-            Some(_) => self.join(&tls),
-            None => self.blocks.push_back((tls, 1)),
+            true => self.blocks.push_back((tls, 1)),
+            false => self.join(&tls),
         }
         Ok(())
     }
@@ -97,9 +103,7 @@ impl Inflow {
     fn end_block(&mut self) {
         let (mut block, messages) = mem::take(&mut self.joining);
         // The block may wait long, and the core may keep it as it is.
-        if block.len() < block.capacity() / 2 {
-            block.shrink_to_fit();
-        }
+        block.shrink_to_fit();
         self.blocks.extend((messages > 0).then(|| (block.into(), messages)));
     }
 
@@ -110,6 +114,7 @@ impl Inflow {
         }
         let (mut taken, mut bytes, mut messages) = (Vec::new(), 0, 0);
         while bytes < most.min(BLOCK_BYTES)
+            && (self.is_shared || taken.is_empty())
             && let Some((mut block, count)) =
                 self.blocks.pop_front_if(|(_, count)| messages + *count <= BLOCK_MESSAGES)
         {
@@ -162,25 +167,28 @@ mod tests {
 
     #[test]
     fn tiny_messages_take_little_more_memory_than_their_bytes() {
-        let mut inflow = Inflow { waiting: 2 * FIRST_CREDIT, ..Inflow::default() };
-        (0..1000).for_each(|_| inflow.join(&[7]));
-        let reserved = inflow.blocks.into_iter().map(|(block, _)| Vec::from(block).capacity());
-        assert_eq!(reserved.sum::<usize>(), 1000 - inflow.joining.0.len());
+        let mut inflow = Inflow::default();
+        inflow.push(sent(2 * FIRST_CREDIT)).unwrap();
+        (0..1000).for_each(|_| inflow.push(sent(1)).unwrap());
+        let blocks = inflow.blocks.into_iter().map(|(block, _)| Vec::from(block));
+        let reserved: usize = blocks.chain([inflow.joining.0]).map(|it| it.capacity()).sum();
+        assert!(reserved <= inflow.waiting + BLOCK_BYTES, "{reserved}");
     }
 
     #[test]
     fn the_core_is_given_all_bytes_in_order_and_never_too_many_requests() {
-        let mut inflow = Inflow::default();
-        for byte in 0..200 {
-            inflow.push(Tunnel { tls: vec![byte; 10].into(), credit: 0 }).unwrap();
+        for (is_plain, pieces) in [(true, [3, 64, 64, 64, 6]), (false, [1; 5])] {
+            let mut inflow = Inflow::in_process(is_plain);
+            for byte in 0..200 {
+                inflow.push(Tunnel { tls: vec![byte; 10].into(), credit: 0 }).unwrap();
+            }
+            let taken = [25, 1000, 1000, 1000, 1000].map(|most| inflow.take(most));
+            assert_eq!(taken.each_ref().map(Vec::len), pieces);
+            assert_eq!(taken[0].concat().len(), 25);
+            let expected: Vec<u8> = (0..200).flat_map(|byte| [byte; 10]).collect();
+            assert_eq!(taken.concat().concat(), expected);
+            assert!(inflow.is_empty());
         }
-        let first = inflow.take(25);
-        assert_eq!(first.iter().map(Bytes::len).collect::<Vec<_>>(), [10, 10, 5]);
-        let rest: Vec<_> = (0..4).map(|_| inflow.take(BLOCK_BYTES)).collect();
-        assert_eq!(rest.iter().map(Vec::len).collect::<Vec<_>>(), [64, 64, 64, 6]);
-        let expected: Vec<u8> = (0..200).flat_map(|byte| [byte; 10]).collect();
-        assert_eq!([first, rest.concat()].concat().concat(), expected);
-        assert!(inflow.is_empty());
     }
 
     #[test]

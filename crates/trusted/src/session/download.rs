@@ -169,10 +169,7 @@ impl Work for Download {
                 let writer = Bytes::copy_from_slice(&select.writer);
                 let seen = v1::VolumeState { writer, ..Default::default() };
                 let volume = found.is_volume().then_some(seen);
-                // A store that pads its frames hides from the host how well the data compresses.
-                let takes_repeats = select.takes_repeats
-                    && !store.log.is_client_encrypted()
-                    && store.log.policy().privacy.frame_padding.is_none();
+                let takes_repeats = select.takes_repeats && !store.log.is_client_encrypted();
                 let source = Source {
                     id: found.id,
                     volume,
@@ -184,11 +181,14 @@ impl Work for Download {
                 return Ok(Done::Selected(found.into(), source, evidence.map(Box::new)));
             }
             Job::Plan { source, mut planner, ranges } => {
+                // A store that pads its frames hides from the host how well the data compresses.
+                let takes_repeats =
+                    source.takes_repeats && store.log.policy().privacy.frame_padding.is_none();
                 let plan = || {
                     if let Some((root, length)) = source.volume_root(&list)? {
                         planner.follow(root, length);
                     }
-                    planner.plan(chunks, ranges.clone())
+                    planner.plan(chunks, ranges.clone(), takes_repeats)
                 };
                 let planned =
                     chunks.retrying_past_damage(plan, |it| it.0.iter().any(Piece::has_gaps));
@@ -216,15 +216,10 @@ impl Work for Download {
         match done {
             Done::Selected(info, source, evidence) => {
                 let length = info.snapshot.length;
-                let takes_repeats = source.takes_repeats;
+
                 self.selection = Selection::Made { source, length };
                 let signed_length = evidence.is_some().then_some(length);
-                let planner = |root| {
-                    Box::new(
-                        Planner::new(root, info.is_volume(), signed_length)
-                            .with_repeats(takes_repeats),
-                    )
-                };
+                let planner = |root| Box::new(Planner::new(root, info.is_volume(), signed_length));
                 self.planner = info.root.map(planner);
                 let mut replies = vec![reply::Kind::Snapshot(info.snapshot)];
                 replies.extend(evidence.map(|it| reply::Kind::Authentication(*it)));

@@ -109,7 +109,7 @@ impl<'a> SessionDriver<'a> {
                     limits.credit.empty_share(party),
                     limits.long_credit.empty_share(party),
                 ),
-                false => Inflow::default(),
+                false => Inflow::in_process(plain_client.is_some()),
             },
             outflow: Outflow::new(party.is_remote()),
         })

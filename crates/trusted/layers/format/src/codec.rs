@@ -1,12 +1,12 @@
 //! Frame compression.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec::Vec;
 
 use bytes::Bytes;
 use spin::Mutex;
 use zstd_safe::{CCtx, CParameter, DCtx, ResetDirective};
 
-use crate::{ErrorCode, Result, chunk::TAG_BYTES, noise::is_noise, require};
+use crate::{ErrorCode, Result, noise::is_noise, require};
 
 /// For less than this, zstd's own tables are small enough.
 const MIN_TUNED_BYTES: usize = 256 << 10;
@@ -34,7 +34,8 @@ impl Codec {
 /// zstd's contexts are costly to make, so they are kept: at most one of each for each thread.
 #[derive(Default)]
 pub struct Codecs {
-    compressors: Mutex<Vec<CCtx<'static>>>,
+    /// Each with a buffer to compress into, which so needs no clearing and stays in the CPU's cache.
+    compressors: Mutex<Vec<(CCtx<'static>, Vec<u8>)>>,
     decompressors: Mutex<Vec<DCtx<'static>>>,
 }
 
@@ -67,24 +68,38 @@ impl Codecs {
 
     fn zstd(&self, level: i32, mut plain: &[u8], lengths: &[usize]) -> Result<Vec<u8>> {
         let pooled = self.compressors.lock().pop();
-        let mut context = pooled.or_else(CCtx::try_create).ok_or(ErrorCode::Internal)?;
-        let mut packed = vec![0; lengths.iter().copied().map(zstd_safe::compress_bound).sum()];
+        let new = || Some((CCtx::try_create()?, Vec::new()));
+        let (mut context, mut buffer) = pooled.or_else(new).ok_or(ErrorCode::Internal)?;
+        let most: usize = lengths.iter().copied().map(zstd_safe::compress_bound).sum();
+        buffer.resize(most.max(buffer.len()), 0);
         let end = lengths.iter().try_fold(0, |end, &length| {
-            let (piece, room) = (plain.split_off(..length)?, packed.get_mut(end..)?);
+            let (piece, room) = (plain.split_off(..length)?, buffer.get_mut(end..)?);
             tune(&mut context, level, length)?;
             Some(end + context.compress2(room, piece).ok()?)
         });
-        self.compressors.lock().push(context);
-        packed.truncate(end.filter(|_| plain.is_empty()).ok_or(ErrorCode::Internal)?);
-        Ok(packed)
+        let packed =
+            end.filter(|_| plain.is_empty()).and_then(|end| Some(buffer.get(..end)?.to_vec()));
+        self.compressors.lock().push((context, buffer));
+        packed.ok_or(ErrorCode::Internal)
     }
 
     /// Restores a frame, which is damaged unless it yields exactly `length` bytes.
     pub fn decompress(&self, codec: Codec, packed: Bytes, length: usize) -> Result<Bytes> {
+        self.decompress_over(Vec::new(), codec, packed, length)
+    }
+
+    /// Like [`Codecs::decompress`], but overwrites `plain`. That saves clearing new memory.
+    pub fn decompress_over(
+        &self,
+        mut plain: Vec<u8>,
+        codec: Codec,
+        packed: Bytes,
+        length: usize,
+    ) -> Result<Bytes> {
         if codec == Codec::None {
             return require(packed.len() == length, ErrorCode::Damaged).map(|()| packed);
         }
-        let mut plain = vec![0; length];
+        plain.resize(length, 0);
         let written = if codec == Codec::Lz4 {
             lz4_flex::block::decompress_into(&packed, &mut plain).ok()
         } else {
@@ -117,6 +132,6 @@ fn if_smaller(codec: Codec, mut packed: Vec<u8>, plain: Bytes) -> (Codec, Bytes)
     if packed.len() >= plain.len() {
         return (Codec::None, plain);
     }
-    packed.shrink_to(packed.len() + TAG_BYTES);
+    packed.shrink_to_fit();
     (codec, packed.into())
 }

@@ -61,6 +61,15 @@ impl<K: Hash + Eq, V: Clone> LruBudget<K, V> {
             core::mem::replace(&mut *self.state.lock(), (LruCache::unbounded(), 0));
     }
 
+    /// Evicts the least recently used value, if an entry of `bytes` would not fit beside it.
+    pub fn evict_for(&self, bytes: usize) -> Option<V> {
+        let (entries, used) = &mut *self.state.lock();
+        let is_full = *used + bytes + LRU_ENTRY_BYTES > self.budget;
+        let (_, (value, bytes)) = is_full.then(|| entries.pop_lru())??;
+        *used -= bytes;
+        Some(value)
+    }
+
     /// Returns the cached value, which is an earlier one if another thread was quicker.
     pub fn insert(&self, key: K, value: V, bytes: usize) -> V {
         // Declared first, so that they are freed after the lock is released.
@@ -93,6 +102,7 @@ mod tests {
         assert_eq!(cache.get(&0), Some(0));
         cache.insert(3, 3, 1000);
         assert_eq!([0, 1, 2, 3].map(|key| cache.get(&key)), [Some(0), None, Some(2), Some(3)]);
+        assert_eq!([cache.evict_for(1000), cache.evict_for(1000)], [Some(0), None]);
         cache.insert(4, 4, 1 << 20);
         assert_eq!(cache.bytes(), 0);
     }

@@ -1,6 +1,6 @@
 //! The container cache: what has been read from containers, decrypted and within a byte budget.
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec::Vec};
 
 use bytes::Bytes;
 use sealstore_format::{LRU_ENTRY_BYTES, LruBudget, ObjectId, Result};
@@ -55,6 +55,17 @@ impl Cache {
     /// The memory that it takes.
     pub fn bytes(&self) -> usize {
         self.tables.bytes() + self.frames.bytes() + self.chunks.bytes()
+    }
+
+    /// Memory to decompress a frame of `length` bytes into. In a full cache that is mostly the memory
+    /// of the frame that has to go, which needs no clearing.
+    pub(crate) fn frame_buffer(&self, length: usize) -> Vec<u8> {
+        // Frames differ a little in length, so a few sizes of buffer serve for all.
+        let step = (length.next_power_of_two() / 16).max(1);
+        let capacity = length.next_multiple_of(step);
+        let evicted = self.frames.evict_for(capacity).and_then(|it| it.try_into_mut().ok());
+        let fitting = evicted.map(Vec::from).filter(|buffer| buffer.capacity() == capacity);
+        fitting.unwrap_or_else(|| Vec::with_capacity(capacity))
     }
 
     /// Decrypts the table in a container's `tail`, and keeps it.

@@ -75,7 +75,7 @@ impl Channel {
         self.requests.set_limit(bytes);
     }
 
-    /// The key that the client has proved to hold.
+    /// The key that the client has proved to hold: to the core, or in a plain session to the host.
     pub fn peer_key(&self) -> Result<PublicKey> {
         match &self.transport {
             Kind::Tls(tls) => tls.peer_key(),
@@ -112,7 +112,7 @@ impl Channel {
     pub fn send(&mut self, reply: v1::Reply) -> Result<()> {
         let (head, content) = framing::frame_reply(reply);
         match &mut self.transport {
-            Kind::Tls(tls) => tls.send(&[&head, &content], &mut self.requests, &mut self.output),
+            Kind::Tls(tls) => tls.advance(&[&head, &content], &mut self.requests, &mut self.output),
             #[cfg(feature = "plain-sessions")]
             Kind::Plain(_) => {
                 self.output.extend([head.into(), content].into_iter().filter(|it| !it.is_empty()));

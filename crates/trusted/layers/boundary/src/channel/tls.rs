@@ -94,17 +94,17 @@ impl TlsEnd {
             let missing = missing.checked_sub(self.incoming.len()).filter(|&bytes| bytes > 0);
             let taken = missing.map_or(records.len(), |bytes| bytes.min(records.len()));
             self.incoming.extend_from_slice(&records.split_to(taken));
-            self.send(&[], requests, output)?;
+            self.advance(&[], requests, output)?;
         }
         if !records.is_empty() {
             self.incoming = records;
-            self.send(&[], requests, output)?;
+            self.advance(&[], requests, output)?;
         }
         Ok(())
     }
 
     /// Reads what has come, and then sends the parts of `plaintext`.
-    pub(super) fn send(
+    pub(super) fn advance(
         &mut self,
         plaintext: &[&[u8]],
         requests: &mut Deframer,

@@ -37,8 +37,6 @@ pub struct Planner {
     signed_length: Option<u64>,
     tree: Option<HashTree>,
     lacks_statement: bool,
-    /// The client can take runs of zeros and of one chunk in short.
-    takes_repeats: bool,
 }
 
 impl Planner {
@@ -51,30 +49,24 @@ impl Planner {
             signed_length,
             tree: None,
             lacks_statement: false,
-            takes_repeats: false,
         }
-    }
-
-    /// Has runs of zeros and of one chunk sent in short. That is not for a client-encrypted store.
-    #[must_use]
-    pub fn with_repeats(self, takes_repeats: bool) -> Self {
-        Self { takes_repeats, ..self }
     }
 
     /// Goes on in a later version of a volume.
     pub fn follow(&mut self, root: Link, length: u64) {
         if self.cursor.root() != root {
-            let planner = Self::new(root, self.seeks, self.signed_length.and(Some(length)));
-            *self = planner.with_repeats(self.takes_repeats);
+            *self = Self::new(root, self.seeks, self.signed_length.and(Some(length)));
         }
     }
 
-    /// Takes pieces off the front of `ranges`, and reads ahead all the frames that they need.
+    /// Takes pieces off the front of `ranges`, and reads ahead all the frames that they need. If
+    /// the client `takes_repeats`, the pieces send holes and runs of one chunk in short.
     #[inline(never)] // So that a profile shows this stage, which runs in order.
     pub fn plan(
         &mut self,
         chunks: &ChunkStore,
         mut ranges: Ranges,
+        takes_repeats: bool,
     ) -> Result<(Vec<Piece>, Ranges)> {
         let reader = chunks.reader().healing();
         self.prefetcher.look_ahead(reader, &ranges).ok();
@@ -84,7 +76,7 @@ impl Planner {
         }
         let (mut pieces, mut needed) = (Vec::new(), Vec::new());
         while pieces.len() < PIECES_AT_ONCE && !ranges.is_empty() {
-            let piece = self.next_piece(reader, &mut ranges)?;
+            let piece = self.next_piece(reader, &mut ranges, takes_repeats)?;
 
             // Damage is for the piece to report, once all before it have been sent.
             needed.extend(reader.with_bases(&piece.records()).unwrap_or_default());
@@ -95,8 +87,13 @@ impl Planner {
         Ok((pieces, ranges))
     }
 
-    fn next_piece(&mut self, reader: Reader<'_>, ranges: &mut Ranges) -> Result<Piece> {
-        let mut piece = Piece::new(reader.version(), self.cursor.root(), self.takes_repeats);
+    fn next_piece(
+        &mut self,
+        reader: Reader<'_>,
+        ranges: &mut Ranges,
+        takes_repeats: bool,
+    ) -> Result<Piece> {
+        let mut piece = Piece::new(reader.version(), self.cursor.root(), takes_repeats);
         let is_full = |piece: &Piece, pages: &GatheredPages| {
             piece.is_full() || pages.bytes >= PIECE_PAGE_BYTES
         };

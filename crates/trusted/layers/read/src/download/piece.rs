@@ -39,6 +39,12 @@ impl Part {
         (self.range.end - self.range.start) * self.times
     }
 
+    /// Whether it is a run of the longest chunk. No other is sent in short, since the host could tell
+    /// its length from that of the reply.
+    fn is_long_run(&self) -> bool {
+        self.times > 1 && self.range == (0..MAX_CHUNK_BYTES as u64)
+    }
+
     /// Its chunk, if it is all of that and the core can read it.
     fn whole_chunk(&self) -> Option<&Record> {
         let record = self.extent.chunk.as_deref().filter(|_| self.extent.lock.is_none())?;
@@ -55,7 +61,9 @@ pub struct Piece {
     /// Runs of zeros and of one chunk are sent in short.
     takes_repeats: bool,
     parts: Vec<Part>,
-    /// How many bytes it sends, which leaves out the gaps and the repeats.
+    /// How many extents its parts stand for.
+    extents: usize,
+    /// How many bytes it sends, which leaves out the gaps and what is sent in short.
     length: usize,
     pub(super) read_ahead: Option<Arc<ReadAhead>>,
     /// All that the client needs to check it.
@@ -64,13 +72,12 @@ pub struct Piece {
 
 impl Piece {
     pub(super) fn new(version: Version, root: Link, takes_repeats: bool) -> Self {
-        let (parts, length, read_ahead, evidence) = Default::default();
-        Self { version, root, takes_repeats, parts, length, read_ahead, evidence }
+        let (parts, extents, length, read_ahead, evidence) = Default::default();
+        Self { version, root, takes_repeats, parts, extents, length, read_ahead, evidence }
     }
 
     pub(super) fn is_full(&self) -> bool {
-        let repeats = self.parts.last().map_or(0, |last| last.times);
-        self.length >= PIECE_BYTES || self.parts.len() + repeats as usize > PIECE_CHUNKS
+        self.length >= PIECE_BYTES || self.extents >= PIECE_CHUNKS
     }
 
     /// The longest hole that it can take.
@@ -80,17 +87,16 @@ impl Piece {
 
     /// Adds `range` of `extent`.
     pub(super) fn push(&mut self, extent: Extent, range: Range<u64>) {
+        self.extents += 1;
         let part = Part { extent, range, times: 1 };
-        // Only runs of the longest chunk are sent in short. The host could tell the length of any
-        // other from that of the reply.
-        let repeatable = |part: &Part| {
-            let record = part.whole_chunk().filter(|it| it.row.length as usize == MAX_CHUNK_BYTES);
-            record.filter(|_| self.takes_repeats).map(|record| record.row.id)
-        };
+        let id_of = |part: &Part| part.whole_chunk().map(|record| record.row.id);
         if let Some(last) = self.parts.last_mut()
-            && repeatable(&part).is_some_and(|id| repeatable(last) == Some(id))
+            && id_of(&part).is_some_and(|id| id_of(last) == Some(id))
         {
             last.times += 1;
+            if !(self.takes_repeats && last.is_long_run()) {
+                self.length += part.length() as usize;
+            }
             return;
         }
         self.length += match (&part.extent.chunk, &part.extent.lock) {
@@ -156,7 +162,7 @@ impl Piece {
         };
         let mut last: Option<(_, Option<Bytes>)> = None;
         for part @ Part { extent, range, .. } in parts {
-            // Several ranges of one chunk are rebuilt and checked once.
+            // Neighbouring ranges of one chunk share its rebuilding.
             last = match (&extent.chunk, last) {
                 (Some(record), Some((id, chunk))) if id == record.row.id => Some((id, chunk)),
                 (Some(record), _) => Some((record.row.id, unless_damaged(read(record))?)),
@@ -164,10 +170,14 @@ impl Piece {
             };
             match (last.as_ref().and_then(|(_, chunk)| chunk.as_ref()), &extent.lock) {
                 (Some(chunk), Some(lock)) => out.push_encrypted(chunk, &lock.narrowed(range)),
-                (Some(chunk), None) if part.times > 1 => out.push_repeat(chunk, part.length()),
+                (Some(chunk), None) if self.takes_repeats && part.is_long_run() => {
+                    out.push_repeat(chunk, part.length())
+                }
                 (Some(chunk), None) => {
-                    let wanted = chunk.get(range.start as usize..range.end as usize);
-                    out.content().extend_from_slice(wanted.ok_or(ErrorCode::Damaged)?)
+                    let wanted = chunk
+                        .get(range.start as usize..range.end as usize)
+                        .ok_or(ErrorCode::Damaged)?;
+                    (0..part.times).for_each(|_| out.content().extend_from_slice(wanted));
                 }
                 _ if extent.is_hole && self.takes_repeats => out.push_repeat(&[], part.length()),
                 _ if extent.is_hole => out.push_zeros(part.length() as usize),

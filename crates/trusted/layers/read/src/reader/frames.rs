@@ -5,7 +5,7 @@ use alloc::{sync::Arc, vec::Vec};
 use bytes::Bytes;
 use hashbrown::HashSet;
 use sealstore_boundary::object_name;
-use sealstore_format::{ErrorCode, ObjectId, Result, require};
+use sealstore_format::{Codec, ErrorCode, ObjectId, Result, require};
 use sealstore_proto::internal::{ObjectKind, ObjectRead, PayloadRange};
 
 use super::Reader;
@@ -133,8 +133,11 @@ impl Reader<'_> {
                 (place.codec, packed, place.length)
             }
         };
-        let plain = chunks.codecs.decompress(codec, packed, length as usize)?;
-        Ok(cache.frames.insert(frame.serial, plain, length as usize))
+        let length = length as usize;
+        let buffer = if codec == Codec::None { Vec::new() } else { cache.frame_buffer(length) };
+        let bytes = buffer.capacity().max(length);
+        let plain = chunks.codecs.decompress_over(buffer, codec, packed, length)?;
+        Ok(cache.frames.insert(frame.serial, plain, bytes))
     }
 
     /// The stored bytes at each place.
