@@ -15,7 +15,10 @@ LARGE_SERIES = ["kernel", "postgres", "image"]
 def series(corpus: Path, name: str) -> list[Path]:
     files = sorted((corpus / name).resolve().glob("[0-9]*"))
     if not files:
-        sys.exit(f"{corpus / name} has no backups; run benches/corpus {corpus} {name}")
+        sys.exit(
+            f"{corpus / name} has no backups. Name the folder that holds the series' folders, "
+            "and choose among them with --series; benches/corpus builds the usual ones"
+        )
     return files
 
 
