@@ -129,6 +129,19 @@ impl Chunker {
         })
     }
 
+    /// Whether the first chunk of `data` is `len` bytes long, unless it ends before that. It looks
+    /// only at the bytes around that place, and says no where that depends on what follows `data`.
+    ///
+    /// So a caller who knows that the first `len` bytes have once been a chunk can skip the scan.
+    pub fn may_cut_at(&self, data: &[u8], len: usize) -> bool {
+        match self.rule {
+            Rule::Content { min, average, max } => {
+                self.gear.may_cut_at(data, len, min, average, max)
+            }
+            Rule::Fixed(size) => len == size && len <= data.len(),
+        }
+    }
+
     /// Cuts what `source` yields, in a buffer of bounded size.
     pub fn reader<R: Read>(&self, source: R) -> ChunkReader<R> {
         ChunkReader::new(self.clone(), source)

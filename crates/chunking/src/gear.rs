@@ -41,10 +41,34 @@ impl Gear {
         // `fastcdc` never cuts before a last byte that has no partner.
         let end = len & !1;
         let (middle, mut hash) = (average.min(end), 0);
-        let (strict, loose) = cdc::select_masks(average, cdc::Normalization::Level1);
+        let (strict, loose) = masks(average);
         self.scan(data, min..middle, strict, &mut hash)
             .or_else(|| self.scan(data, middle..end, loose, &mut hash))
             .unwrap_or(len)
+    }
+
+    /// Whether [`Gear::first_len`] would give `len`, unless it found a cut before that.
+    pub(crate) fn may_cut_at(
+        &self,
+        data: &[u8],
+        len: usize,
+        min: usize,
+        average: usize,
+        max: usize,
+    ) -> bool {
+        if !(min..data.len().min(max) & !1).contains(&len) {
+            return len == max && data.len() >= max;
+        }
+        // Older bytes have been shifted out of the hash.
+        let window = &data[min.max(len.saturating_sub(u64::BITS as usize))..=len];
+        let (strict, loose) = masks(average);
+        window.iter().fold(0, |hash, &byte| self.roll(hash, byte))
+            & if len < average { strict } else { loose }
+            == 0
+    }
+
+    fn roll(&self, hash: u64, byte: u8) -> u64 {
+        (hash << 1).wrapping_add(self.0[GROUP - 1][usize::from(byte)])
     }
 
     /// The first of `places` whose byte clears the bits of `mask` in the hash.
@@ -62,7 +86,7 @@ impl Gear {
             }
         }
         for (place, &byte) in (places.end - rest.len()..).zip(rest) {
-            rolling = (rolling << 1).wrapping_add(self.0[GROUP - 1][usize::from(byte)]);
+            rolling = self.roll(rolling, byte);
             if rolling & mask == 0 {
                 return Some(place);
             }
@@ -70,6 +94,11 @@ impl Gear {
         *hash = rolling;
         None
     }
+}
+
+/// The mask for a chunk that is shorter than `average`, and that for a longer one.
+fn masks(average: usize) -> (u64, u64) {
+    cdc::select_masks(average, cdc::Normalization::Level1)
 }
 
 #[cfg(test)]
@@ -84,6 +113,16 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn the_first_place_that_may_be_a_cut_is_the_cut(
+            data in collection::vec(any::<u8>(), 0..1500),
+            average in 128..512_usize,
+        ) {
+            let (gear, min, average, max) = (Gear::public(), 64, 2 * average, 1024);
+            let first = (0..2000).find(|&len| gear.may_cut_at(&data, len, min, average, max));
+            prop_assert_eq!(first.unwrap_or(data.len()), gear.first_len(&data, min, average, max));
+        }
+
         #[test]
         fn the_cuts_are_those_of_the_fastcdc_crate(
             data in collection::vec(any::<u8>(), 0..6000),

@@ -1,5 +1,5 @@
 //! Turns bytes into the steps of an upload: each chunk is copied if the cache knows it, and
-//! otherwise sent. The cuts never depend on the cache, so equal data gives equal chunks anywhere.
+//! otherwise sent. The cache only helps to find the cuts sooner, so equal data gives equal chunks anywhere.
 
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
@@ -238,19 +238,36 @@ impl Packer {
 
     /// Appends the chunks of `data` whose ends are certain, and returns their length.
     fn cut(&mut self, data: &[u8], at_end: bool, keys: &mut blake3::Hasher) -> Result<usize> {
-        let (mut used, mut last) = (0, None);
-        for len in self.chunker.clone().cuts(data, at_end) {
-            let chunk = &data[used..used + len];
-            let key = match last {
-                Some((same, key)) if same == chunk => key,
-                _ => key_of(blake3::hash(chunk)),
+        let (mut rest, mut last) = (data, None);
+        loop {
+            // A cut depends on no more than the longest chunk, so runs of zeros need no scan.
+            let repeats = |&(chunk, _): &(&[u8], _)| {
+                chunk.len() == self.chunker.max_len() && rest.starts_with(chunk)
             };
+            last = last.filter(repeats).or_else(|| self.first_chunk(rest, at_end));
+            let Some((chunk, key)) = last else { return Ok(data.len() - rest.len()) };
             self.chunk(chunk, key)?;
             keys.update(&key);
-            last = Some((chunk, key));
-            used += len;
+            rest = &rest[chunk.len()..];
         }
-        Ok(used)
+    }
+
+    /// The first chunk of `data` and its key, if its end is certain.
+    ///
+    /// Unchanged data has the chunks that it had before. So the likely chunk is hashed first, and if
+    /// it is the same, it needs no scan for a cut. That is the idea of "RapidCDC: Leveraging Duplicate
+    /// Locality to Accelerate Chunking in CDC-based Deduplication Systems".
+    fn first_chunk<'a>(&mut self, data: &'a [u8], at_end: bool) -> Option<(&'a [u8], CacheKey)> {
+        let hashed = |len: usize| (&data[..len], key_of(blake3::hash(&data[..len])));
+        let expected = self.parents.expected_chunk();
+        let expected = expected.filter(|it| self.chunker.may_cut_at(data, it.len as usize));
+        let guess = expected.map(|it| hashed(it.len as usize));
+        if guess.zip(expected).is_some_and(|((_, key), expected)| key == expected.key) {
+            return guess;
+        }
+        // After an edit in place the cut is mostly the same, so the hash is seldom wasted.
+        let len = self.chunker.cuts(data, at_end).next()?;
+        Some(guess.filter(|(chunk, _)| chunk.len() == len).unwrap_or_else(|| hashed(len)))
     }
 
     fn chunk(&mut self, chunk: &[u8], key: CacheKey) -> Result<()> {

@@ -21,16 +21,23 @@ pub(super) struct ParentSnapshots {
     /// Each parent's cache file, and whether the parent may still be copied from.
     all: Vec<(CacheReader, bool)>,
     next_recheck: Instant,
+    /// The parent in which something was last found.
+    last_found: usize,
 }
 
 impl ParentSnapshots {
     pub(super) fn new(all: impl IntoIterator<Item = CacheReader>) -> Self {
         let all = all.into_iter().map(|parent| (parent, true)).collect();
-        Self { all, next_recheck: Instant::now() + MIN_RECHECK_INTERVAL }
+        Self { all, last_found: 0, next_recheck: Instant::now() + MIN_RECHECK_INTERVAL }
     }
 
     pub(super) fn get(&mut self, index: usize) -> &mut CacheReader {
         &mut self.all[index].0
+    }
+
+    /// The chunk that is likely to come next, since it followed the last one that was found.
+    pub(super) fn expected_chunk(&mut self) -> Option<Record> {
+        self.all.get_mut(self.last_found)?.0.expected_chunk()
     }
 
     /// Returns the index of the first parent that has `key`, and the number and content of its
@@ -41,9 +48,10 @@ impl ParentSnapshots {
         kind: RecordKind,
     ) -> Option<(usize, u64, Record)> {
         let mut usable = self.all.iter_mut().enumerate().filter(|(_, (_, is_usable))| *is_usable);
-        usable.find_map(|(index, (parent, _))| {
+        let found = usable.find_map(|(index, (parent, _))| {
             parent.find(key, kind).map(|(number, record)| (index, number, record))
-        })
+        });
+        found.inspect(|&(index, ..)| self.last_found = index)
     }
 
     /// Like [`ParentSnapshots::find`], but now and then it first asks the daemon which parents are

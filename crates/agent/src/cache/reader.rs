@@ -85,6 +85,11 @@ impl CacheReader {
         Some(found)
     }
 
+    /// The record after the last one that was found, if that is a chunk's.
+    pub(crate) fn expected_chunk(&mut self) -> Option<Record> {
+        self.record(self.expected).ok().filter(|record| record.kind == RecordKind::Chunk)
+    }
+
     pub(crate) fn record(&mut self, number: u64) -> io::Result<Record> {
         let page = number / PAGE_RECORDS;
         if number < self.records && !self.pages.contains_key(&page) {

@@ -53,6 +53,28 @@ async fn streams_of_any_length_come_back() {
 }
 
 #[tokio::test]
+async fn the_cache_does_not_change_where_a_stream_is_cut() {
+    let (bench, mut bytes) = (Bench::new().await, random(1, 4 << 20));
+    bytes[1 << 20..2 << 20].fill(0);
+    for round in 0..4 {
+        let mut stored = Vec::new();
+        for force in [false, true] {
+            let source = Source::reader(Cursor::new(bytes.clone()));
+            let saved = bench.backup().force(force).run(&bench.client, source).await.unwrap();
+            assert!(bench.cat(&saved, None).await == bytes);
+            assert!(force || round == 0 || saved.report.totals.bytes_new < 3 << 20);
+            stored.push(bench.client.stats().await.unwrap().store.unwrap().chunks);
+        }
+        assert_eq!(stored[0], stored[1], "without the cache it found other chunks");
+        // Edits in place make new cuts inside known chunks, and an insertion moves those after it.
+        for (seed, at) in (round * 100..).zip((0..bytes.len() - 9000).step_by(200_000)) {
+            bytes[at..at + 9000].copy_from_slice(&random(seed + 2, 9000));
+        }
+        bytes.insert(3 << 20, 7);
+    }
+}
+
+#[tokio::test]
 async fn a_stream_restores_as_one_private_file_with_a_harmless_name() {
     let bench = Bench::new().await;
     let long = "é".repeat(2000);

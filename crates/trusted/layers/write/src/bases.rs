@@ -113,7 +113,7 @@ pub struct DeltaMaker {
     /// Where it expects the next base.
     pub hint: BaseHint,
     chains: Chains,
-    base: Vec<u8>,
+    joined: Vec<u8>,
     delta: Vec<u8>,
     decoded: Vec<u8>,
 }
@@ -246,14 +246,22 @@ impl DeltaMaker {
         if !is_usable || !(rules.may_read)(&self.chains.closure(run)) {
             return Ok(None);
         }
-        self.base.clear();
-        let mut spans = Vec::new();
+        let (mut parts, mut spans, mut end) = (Vec::new(), Vec::new(), 0);
         for record in run {
-            let start = self.base.len();
-            self.base.extend_from_slice(&rules.reader.base_content(record)?);
-            spans.push((start..self.base.len(), record));
+            let (start, part) = (end, rules.reader.base_content(record)?);
+            end += part.len();
+            spans.push((start..end, record));
+            parts.push(part);
         }
-        let Some(delta) = self.encoder.encode(&self.base, chunk, limit) else { return Ok(None) };
+        let joined: &[u8] = match &parts[..] {
+            [only] => only,
+            _ => {
+                self.joined.clear();
+                parts.iter().for_each(|part| self.joined.extend_from_slice(part));
+                &self.joined
+            }
+        };
+        let Some(delta) = self.encoder.encode(joined, chunk, limit) else { return Ok(None) };
         let copied = delta.base_range();
         spans.retain(|(span, _)| span.start < copied.end && copied.start < span.end);
         let (Some((first_span, first)), Some((last_span, last))) = (spans.first(), spans.last())
@@ -270,7 +278,7 @@ impl DeltaMaker {
         self.delta.clear();
         delta.write(first_span.start, &mut self.delta);
         self.decoded.clear();
-        let base = self.base.get(first_span.start..last_span.end).unwrap_or_default();
+        let base = joined.get(first_span.start..last_span.end).unwrap_or_default();
         let decoded = sealstore_delta::decode(base, &self.delta, chunk.len(), &mut self.decoded);
         require(decoded.is_ok() && self.decoded == chunk, ErrorCode::Internal)?;
 
