@@ -6,12 +6,12 @@
 use std::ffi::{OsStr, c_int, c_void};
 use std::path::Path;
 use std::ptr;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use libloading::Library;
 use sgx_types::{sgx_enclave_id_t, sgx_misc_attribute_t, sgx_status_t};
 
-use super::slots::Slots;
+use super::{lock, slots::Slots};
 use crate::{CallError, LoadError};
 
 // Statuses are received as numbers, because Intel has added some that `sgx_status_t` lacks.
@@ -94,11 +94,25 @@ impl Runtime {
             let (image, size) = (copy.as_mut_ptr(), copy.len());
             (self.create)(image, size, 0, &raw mut id, ptr::null_mut(), 0, ptr::null())
         };
+        // The last handler to be registered runs first, so this comes after the runtime's own.
+        atexit(stop_destroying);
         match status {
             SUCCESS => Ok(Enclave { runtime: self, id, slots: Slots::default() }),
             status => Err(LoadError::Refused { status }),
         }
     }
+}
+
+/// As the process exits, Intel's runtime frees what it knows of its enclaves. That crashes a thread
+/// that is destroying one just then, so the exit waits for it, and none is destroyed afterwards.
+static IS_EXITING: Mutex<bool> = Mutex::new(false);
+
+unsafe extern "C" {
+    safe fn atexit(handler: extern "C" fn()) -> c_int;
+}
+
+extern "C" fn stop_destroying() {
+    *lock(&IS_EXITING) = true;
 }
 
 /// One life of an enclave.
@@ -133,8 +147,11 @@ impl Enclave {
     }
 
     pub(super) fn destroy(&self) {
-        // SAFETY: the runtime waits for calls in flight, and refuses an id that is gone.
-        unsafe { (self.runtime.destroy)(self.id) };
+        let is_exiting = lock(&IS_EXITING);
+        if !*is_exiting {
+            // SAFETY: the runtime waits for calls in flight, and refuses an id that is gone.
+            unsafe { (self.runtime.destroy)(self.id) };
+        }
     }
 }
 

@@ -116,14 +116,14 @@ impl Codecs {
 
 /// Sets `context` up for `length` bytes.
 ///
-/// At its default level, zstd's tables for a frame are twice the frame's size, and do not fit in a
-/// core's own cache beside it. A third of that is a seventh quicker, and costs under 1% in size.
+/// At its default level, zstd's tables for a frame do not fit in a core's own cache beside it. A
+/// smaller table of long matches is an eighth quicker, and costs up to 1% in size. That of short
+/// matches stays, since text with a large vocabulary would lose 5% without it.
 fn tune(context: &mut CCtx<'_>, level: i32, length: usize) -> Option<()> {
     context.reset(ResetDirective::SessionAndParameters).ok()?;
     context.set_parameter(CParameter::CompressionLevel(level)).ok()?;
     if level == zstd_safe::CLEVEL_DEFAULT && length >= MIN_TUNED_BYTES {
-        context.set_parameter(CParameter::HashLog(length.ilog2() - 3)).ok()?;
-        context.set_parameter(CParameter::ChainLog(length.ilog2() - 4)).ok()?;
+        context.set_parameter(CParameter::HashLog(length.ilog2() - 4)).ok()?;
     }
     Some(())
 }
@@ -134,4 +134,28 @@ fn if_smaller(codec: Codec, mut packed: Vec<u8>, plain: Bytes) -> (Codec, Bytes)
     }
     packed.shrink_to_fit();
     (codec, packed.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use sealstore_authority::Digest;
+
+    use super::*;
+
+    #[test]
+    fn the_smaller_table_costs_little_on_text_with_many_words() {
+        let random = |seed: usize| *Digest::of(&[&seed.to_le_bytes()]).as_bytes();
+        let mut text = Vec::new();
+        for [low, high, ..] in (0..40_000).map(random) {
+            let [length, letters @ ..] =
+                random(usize::from(u16::from_le_bytes([low, high])) % 5000);
+            text.extend(letters.iter().take(3 + usize::from(length % 7)).map(|it| b'a' + it % 12));
+            text.push(b' ');
+        }
+        assert!(text.len() >= MIN_TUNED_BYTES);
+        let mut packed = alloc::vec![0; text.len()];
+        let untuned = zstd_safe::compress(packed.as_mut_slice(), &text, 3).unwrap();
+        let (_, tuned) = Codecs::default().compress(Codec::Zstd, 3, text.into()).unwrap();
+        assert!(tuned.len() < untuned + untuned / 50, "{} against {untuned}", tuned.len());
+    }
 }
