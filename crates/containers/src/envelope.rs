@@ -44,10 +44,14 @@ pub struct NewObject<'a> {
 pub(crate) fn encode(header: &Header, payload: &[&[u8]]) -> Result<Vec<u8>, Error> {
     let (geometry, encoded) = (header.geometry(), header.encode());
     let mut file = Vec::with_capacity(header.file_length());
+    let (checksums, mut finished) = (SectorChecksums::of(header.name), 0);
     for mut piece in [&encoded[..]].into_iter().chain(payload.iter().copied()) {
         while !piece.is_empty() {
             if file.len() % SECTOR_BYTES == CONTENT_BYTES {
                 file.resize(file.len().next_multiple_of(SECTOR_BYTES), 0);
+                // The sector is still in the CPU's cache.
+                checksums.finish(finished, geometry, &mut file[finished * SECTOR_BYTES..]);
+                finished += 1;
             }
             let room = CONTENT_BYTES - file.len() % SECTOR_BYTES;
             let (taken, rest) = piece.split_at(piece.len().min(room));
@@ -67,8 +71,7 @@ pub(crate) fn encode(header: &Header, payload: &[&[u8]]) -> Result<Vec<u8>, Erro
             }
         }
     }
-    let checksums = SectorChecksums::of(header.name);
-    for (number, sector) in file.chunks_mut(SECTOR_BYTES).enumerate() {
+    for (number, sector) in file.chunks_mut(SECTOR_BYTES).enumerate().skip(finished) {
         checksums.finish(number, geometry, sector);
     }
     Ok(file)

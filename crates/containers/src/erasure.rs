@@ -10,24 +10,34 @@ use reed_solomon_simd::{ReedSolomonDecoder, ReedSolomonEncoder};
 
 use crate::Error;
 
-/// Longer shards are coded a column at a time, which bounds the coder's own memory.
-const COLUMN_BYTES: usize = 64 << 10;
+/// Shards are encoded a column at a time, of about so many bytes in all, which fit in the CPU's cache.
+const ENCODED_BYTES: usize = 256 << 10;
+/// The code works on blocks of 64 bytes, so the parity is the same for any multiple of that.
+const WIDTH_STEP: usize = 256;
+/// Decoding takes long to set up, so its columns are wider. This bounds its memory.
+const DECODED_WIDTH: usize = 64 << 10;
 
 /// Computes `count` parity shards.
 pub(crate) fn encode(data: &[&[u8]], count: usize) -> Result<Vec<Vec<u8>>, Error> {
     if count <= 1 {
         return Ok((0..count).map(|_| xor(data.iter().copied())).collect());
     }
-    let mut parity = vec![Vec::new(); count];
-    let encoded = columns(data.first().map_or(0, |shard| shard.len())).try_for_each(|column| {
-        let mut encoder = ReedSolomonEncoder::new(data.len(), count, column.len())?;
+    reed_solomon(data, count).map_err(|_| Error::BadRequest("the shards cannot be given parity"))
+}
+
+fn reed_solomon(data: &[&[u8]], count: usize) -> Result<Vec<Vec<u8>>, reed_solomon_simd::Error> {
+    let length = data.first().map_or(0, |shard| shard.len());
+    let mut parity: Vec<_> = (0..count).map(|_| Vec::with_capacity(length)).collect();
+    let mut encoder = ReedSolomonEncoder::new(data.len(), count, WIDTH_STEP)?;
+    for column in columns(length, (ENCODED_BYTES / data.len()).max(1).next_multiple_of(WIDTH_STEP))
+    {
+        encoder.reset(data.len(), count, column.len())?;
         data.iter().try_for_each(|shard| encoder.add_original_shard(&shard[column.clone()]))?;
         for (shard, piece) in parity.iter_mut().zip(encoder.encode()?.recovery_iter()) {
             shard.extend_from_slice(piece);
         }
-        Ok::<_, reed_solomon_simd::Error>(())
-    });
-    encoded.map(|()| parity).map_err(|_| Error::BadRequest("the shards cannot be given parity"))
+    }
+    Ok(parity)
 }
 
 /// The data shards that are missing, each with its position, unless too few shards are left.
@@ -48,7 +58,7 @@ pub(crate) fn decode(
     if parity.len() == 1 {
         return Some(vec![(rebuilt[0].0, xor(present()))]);
     }
-    for column in columns(length) {
+    for column in columns(length, DECODED_WIDTH) {
         let mut decoder = ReedSolomonDecoder::new(data.len(), parity.len(), column.len()).ok()?;
         for (position, shard) in data.iter().chain(parity).enumerate() {
             let Some(shard) = shard.map(|shard| &shard[column.clone()]) else { continue };
@@ -65,8 +75,8 @@ pub(crate) fn decode(
     Some(rebuilt)
 }
 
-fn columns(length: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..length).step_by(COLUMN_BYTES).map(move |start| start..length.min(start + COLUMN_BYTES))
+fn columns(length: usize, width: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..length).step_by(width).map(move |start| start..length.min(start + width))
 }
 
 fn xor<'a>(mut shards: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
@@ -75,4 +85,22 @@ fn xor<'a>(mut shards: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
         sum.iter_mut().zip(shard).for_each(|(sum, byte)| *sum ^= byte);
     }
     sum
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parity_does_not_depend_on_the_columns() {
+        for (shards, count, length) in
+            [(1030, 20, 4088), (100, 2, 4088), (3, 2, 300_010), (4, 3, 2)]
+        {
+            let byte = |at: usize| (at.wrapping_mul(at) >> 7) as u8;
+            let bytes: Vec<u8> = (0..shards * length).map(byte).collect();
+            let data: Vec<_> = bytes.chunks(length).collect();
+            let at_once = reed_solomon_simd::encode(shards, count, &data).unwrap();
+            assert!(encode(&data, count).unwrap() == at_once, "{shards} shards");
+        }
+    }
 }
