@@ -132,6 +132,10 @@ impl Reporter {
         }
     }
 
+    pub(crate) fn add_all(&mut self, problems: Vec<Problem>) {
+        problems.into_iter().for_each(|problem| self.add(problem));
+    }
+
     pub(crate) fn finish(self) -> Report {
         self.progress();
         self.report

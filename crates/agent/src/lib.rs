@@ -41,6 +41,7 @@ mod manifest;
 mod mount;
 mod path;
 mod patterns;
+mod pool;
 mod problem;
 mod reader;
 mod restore;

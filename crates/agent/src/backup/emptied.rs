@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use sealstore_client::{Baseline, Client, SnapshotId};
 
-use super::files::WalkEntry;
 use super::mounts::{self, derive};
+use super::reading::WalkEntry;
 use super::walker::WalkOptions;
 use crate::disk::FileSystem;
 use crate::event::Reporter;

@@ -1,40 +1,33 @@
 //! Saves everything but directories.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
+use super::failures;
 use super::packer::Packer;
-use super::reading::{ExtentReader, FileIdentity, OpenFile, WaitBudget};
+use super::reading::{ExtentReader, FileIdentity, OpenFile, WaitBudget, WalkEntry};
 use super::small_files;
 use super::tree::TreeWriter;
+use super::whole_file::{CutFile, WholeFile};
+use crate::cache::CacheKey;
 use crate::disk::xattrs::XattrTarget;
 use crate::disk::{FileStatus, Inode, NameAt, find_holes};
 use crate::entry::{HardLink, extents};
-use crate::{Entry, Kind, Problem, ProblemKind, Result, TreePath, Xattr};
+use crate::event::Reporter;
+use crate::{Entry, Kind, ProblemKind, Result};
 
 /// How often a file is read before it counts as one that keeps changing.
 const MAX_READS: u32 = 3;
+/// From this size on, a file is read on a thread of its own while it is cut and hashed.
+pub(super) const LONG_FILE_BYTES: u64 = 4 << 20;
 const CHANGED: &str = "it kept changing while it was read, so the saved copy may be inconsistent";
-
-/// A file or directory that the walk has found.
-pub(super) struct WalkEntry {
-    pub path: TreePath,
-    pub on_disk: PathBuf,
-    pub status: FileStatus,
-    /// Whether the user named it as a source.
-    pub is_source: bool,
-}
 
 /// Reads the files that a walk finds, and adds their content and entries to the snapshot.
 pub(super) struct FileSaver<'a> {
     pub tree: TreeWriter<'a>,
-    /// Small files of the current directory that wait to share a chunk.
-    pub group: Vec<WalkEntry>,
     /// Hard-linked inodes that have been saved, and have more names that the walk has not reached.
     linked: HashMap<Inode, Box<SavedInode>>,
     wait_budget: WaitBudget,
@@ -58,36 +51,29 @@ impl<'a> FileSaver<'a> {
     pub(super) fn new(packer: &'a mut Packer) -> Self {
         Self {
             tree: TreeWriter::new(packer),
-            group: Vec::new(),
             linked: HashMap::new(),
             wait_budget: WaitBudget::default(),
         }
     }
 
-    pub(super) fn add(&mut self, place: NameAt<'_>, found: WalkEntry) -> Result<()> {
+    /// Saves anything but a directory, step by step.
+    pub(super) fn add(&mut self, place: NameAt<'_>, found: &WalkEntry) -> Result<()> {
         let status = found.status;
         let is_regular = status.file_type == FileType::RegularFile;
-        let is_alone = found.is_source || status.names > 1 || self.tree.packer.dry_run;
-        if is_regular && small_files::is_small(status.size) && !is_alone {
-            self.group.push(found);
-            let ends = small_files::ends_group(place.name, self.group.len());
-            return if ends { self.flush_group(Ok(place.dir)) } else { Ok(()) };
-        }
-        self.flush_group(Ok(place.dir))?;
-        if let Some(entry) = self.another_name(&found) {
+        if let Some(entry) = self.another_name(found) {
             return self.tree.add(&entry);
         }
         let is_volume = found.is_source && status.file_type == FileType::BlockDevice;
         let saved = if is_regular || is_volume {
-            self.regular(place, &found)?
+            self.regular(place, found)?
         } else {
-            self.special(place, &found)
+            self.special(place, found)
         };
         let (mut entry, status) = match saved {
             Ok(Some(saved)) => saved,
             Ok(None) => return Ok(()),
             Err(cause) => {
-                self.not_read(&found, &cause);
+                self.reporter().add(failures::not_read(found, &cause));
                 return Ok(());
             }
         };
@@ -97,6 +83,57 @@ impl<'a> FileSaver<'a> {
             self.linked.insert(status.inode, Box::new(linked));
         }
         self.tree.add(&entry)
+    }
+
+    /// Saves a file that has been read and cut.
+    pub(super) fn add_short(&mut self, found: &WalkEntry, cut: CutFile) -> Result<()> {
+        let CutFile { file, chunks } = cut;
+        let packer = &mut *self.tree.packer;
+        let mark = packer.mark();
+        let appended = packer.append_chunks(&file.content, &chunks)?;
+        if file.is_settled {
+            packer.remember(FileIdentity::of([found]), mark);
+        }
+        self.tree.add(&appended.place(file.entry))
+    }
+
+    /// Saves the `files` that have been read of a `group` of small ones, as one chunk.
+    pub(super) fn add_group(&mut self, group: &[WalkEntry], files: Vec<WholeFile>) -> Result<()> {
+        let packer = &mut *self.tree.packer;
+        let mark = packer.mark();
+        let contents: Vec<&[u8]> = files.iter().map(|file| &file.content[..]).collect();
+        let contents = packer.append_together(&contents)?;
+        if files.iter().all(|file| file.is_settled) {
+            packer.remember(FileIdentity::of(group), mark);
+        }
+        files
+            .into_iter()
+            .zip(contents)
+            .try_for_each(|(file, at)| self.tree.add(&at.place(file.entry)))
+    }
+
+    /// Saves a short file or a group of small ones in `dir`, whose `identity` the cache knows.
+    pub(super) fn add_known(
+        &mut self,
+        dir: BorrowedFd<'_>,
+        files: &[WalkEntry],
+        identity: CacheKey,
+    ) -> Result<()> {
+        let named: Vec<_> = files.iter().map(|found| (found.path.name(), found)).collect();
+        let reused = self.reuse(dir, &named, identity)?;
+        if reused.len() == files.len() {
+            return reused.iter().try_for_each(|entry| self.tree.add(entry));
+        }
+        let is_group = files.iter().all(|found| small_files::is_small(found.status.size));
+        match files.iter().map(|found| is_group.then(|| WholeFile::read(dir, found))?).collect() {
+            Some(read) => self.add_group(files, read),
+            None => self.add_singly(dir, files),
+        }
+    }
+
+    /// Saves each file of a group on its own, since one of them cannot be read as a [`WholeFile`].
+    pub(super) fn add_singly(&mut self, dir: BorrowedFd<'_>, group: &[WalkEntry]) -> Result<()> {
+        group.iter().try_for_each(|found| self.add(NameAt { dir, name: found.path.name() }, found))
     }
 
     fn another_name(&mut self, found: &WalkEntry) -> Option<Entry> {
@@ -127,22 +164,27 @@ impl<'a> FileSaver<'a> {
         };
         if found.is_source && matches!(kind, Kind::Fifo | Kind::CharDevice(_)) {
             let advice = "only the node is saved: pipe it in to save what it gives";
-            self.problem(&found.on_disk, ProblemKind::Notice, advice);
+            self.reporter().problem(&found.on_disk, ProblemKind::Notice, advice);
         }
         let mut entry = found.status.entry(found.path.clone(), kind);
-        entry.xattrs = self.xattrs(&XattrTarget::Path(place.short_path()), &found.on_disk);
+        entry.xattrs = failures::xattrs(
+            &XattrTarget::Path(place.short_path()),
+            &found.on_disk,
+            self.reporter(),
+        );
         Ok(Some((entry, found.status)))
     }
 
-    pub(super) fn regular(&mut self, place: NameAt<'_>, found: &WalkEntry) -> Result<SaveOutcome> {
+    fn regular(&mut self, place: NameAt<'_>, found: &WalkEntry) -> Result<SaveOutcome> {
         let is_plain = found.status.file_type == FileType::RegularFile;
         if is_plain
             && !found.status.may_have_holes
-            && let Some(entry) = self.reuse(place.dir, &[(place.name, found)])?.pop()
+            && let Some(identity) = self.tree.packer.known(FileIdentity::of([found]))
+            && let Some(entry) = self.reuse(place.dir, &[(place.name, found)], identity)?.pop()
         {
             return Ok(Ok(Some((entry, found.status))));
         }
-        let (mut reads, bytes_before) = (0, self.tree.packer.reporter.report.totals.bytes);
+        let (mut reads, bytes_before) = (0, self.reporter().report.totals.bytes);
         loop {
             reads += 1;
             let mut opened = match OpenFile::new(place, found.status.file_type) {
@@ -155,17 +197,21 @@ impl<'a> FileSaver<'a> {
                 ReadOutcome::Unreadable(cause) => return Ok(Err(cause)),
                 ReadOutcome::Changed(_) if can_start_over => {
                     // What was appended stays in the snapshot, unused.
-                    self.tree.packer.reporter.report.totals.bytes = bytes_before;
+                    self.reporter().report.totals.bytes = bytes_before;
                     self.wait_budget.until_quiet(&opened.file);
                     self.tree.packer.tick()?;
                     continue;
                 }
                 ReadOutcome::Changed(entry) => {
-                    self.problem(&found.on_disk, ProblemKind::Changed, CHANGED);
+                    self.reporter().problem(&found.on_disk, ProblemKind::Changed, CHANGED);
                     entry
                 }
             };
-            entry.xattrs = self.xattrs(&XattrTarget::Open(opened.file.as_fd()), &found.on_disk);
+            entry.xattrs = failures::xattrs(
+                &XattrTarget::Open(opened.file.as_fd()),
+                &found.on_disk,
+                self.reporter(),
+            );
             return Ok(Ok(Some((entry, opened.status))));
         }
     }
@@ -199,7 +245,10 @@ impl<'a> FileSaver<'a> {
         let mark = packer.mark();
         let extents = extents(&entry.content.holes, status.size);
         let mut reader = ExtentReader::new(opened, extents, can_start_over);
-        let appended = packer.append(&mut reader)?;
+        let appended = match entry.stored_len() {
+            ..LONG_FILE_BYTES => packer.append(&mut reader)?,
+            _ => packer.append_long(&mut reader)?,
+        };
         let early_end = reader.early_end();
         drop(reader);
         if let Some(cause) = appended.failure {
@@ -219,17 +268,13 @@ impl<'a> FileSaver<'a> {
     }
 
     /// Copies files without holes from an earlier snapshot, without opening them, and returns their
-    /// entries. It returns none if the cache does not know them unchanged.
-    pub(super) fn reuse(
+    /// entries. It returns none if that fails.
+    fn reuse(
         &mut self,
         dir: BorrowedFd<'_>,
         files: &[(&[u8], &WalkEntry)],
+        identity: CacheKey,
     ) -> Result<Vec<Entry>> {
-        let mut identity = FileIdentity::default();
-        files.iter().for_each(|(_, found)| identity.add(&found.path, &found.status, &[]));
-        if !self.tree.packer.knows(identity.key()) {
-            return Ok(Vec::new());
-        }
         let entry = |&(name, found): &(&[u8], &WalkEntry)| {
             let xattrs = XattrTarget::Path(NameAt { dir, name }.short_path()).read().ok()?;
             let entry = found.status.entry(found.path.clone(), Kind::File);
@@ -238,43 +283,12 @@ impl<'a> FileSaver<'a> {
         let Some(entries) = files.iter().map(entry).collect::<Option<Vec<_>>>() else {
             return Ok(Vec::new());
         };
-        let contents = self.tree.packer.reuse(identity.key())?.unwrap_or_default();
+        let contents = self.tree.packer.reuse(identity)?.unwrap_or_default();
         Ok(entries.into_iter().zip(&contents).map(|(entry, at)| at.place(entry)).collect())
     }
 
-    pub(super) fn xattrs(&mut self, xattr_target: &XattrTarget<'_>, on_disk: &Path) -> Vec<Xattr> {
-        xattr_target.read().unwrap_or_else(|cause| {
-            // The file is gone, or there is no /proc through which to reach a link or a device.
-            if cause.kind() != io::ErrorKind::NotFound {
-                let reason = format!("saved without its extended attributes: {cause}");
-                self.problem(on_disk, ProblemKind::Metadata, reason);
-            }
-            Vec::new()
-        })
-    }
-
-    /// Reports a path whose status could not be read.
-    pub(super) fn unreadable(&mut self, on_disk: &Path, is_source: bool, cause: &io::Error) {
-        self.tree.packer.reporter.add(failed_read(on_disk, is_source, cause));
-    }
-
-    /// Reports something that was found, and then could not be read.
-    pub(super) fn not_read(&mut self, found: &WalkEntry, cause: &io::Error) {
-        let is_leaf = found.status.file_type != FileType::Directory;
-        let problem = Problem { is_leaf, ..failed_read(&found.on_disk, found.is_source, cause) };
-        self.tree.packer.reporter.add(problem);
-    }
-
-    pub(super) fn problem(&mut self, on_disk: &Path, kind: ProblemKind, reason: impl Display) {
-        self.tree.packer.reporter.problem(on_disk, kind, reason);
-    }
-}
-
-fn failed_read(on_disk: &Path, is_source: bool, cause: &io::Error) -> Problem {
-    if cause.kind() == io::ErrorKind::NotFound && !is_source {
-        Problem::new(on_disk, ProblemKind::Vanished, "it vanished during the backup")
-    } else {
-        Problem::new(on_disk, ProblemKind::Skipped, cause)
+    fn reporter(&mut self) -> &mut Reporter {
+        &mut self.tree.packer.reporter
     }
 }
 

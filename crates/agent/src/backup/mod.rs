@@ -1,17 +1,20 @@
 //! Makes snapshots.
 //!
 //! A thread reads the source ([`walker`], [`stream`] or [`tar_import`]), cuts it into chunks and
-//! looks them up in the cache ([`packer`]). Meanwhile the caller's task sends what that thread
+//! looks them up in the cache ([`packer`]). Other threads read ahead for it: short files
+//! ([`queue`]) and long inputs ([`blocks`]). Meanwhile the caller's task sends what that thread
 //! produces ([`attempt`]).
 
 mod attempt;
+mod blocks;
 mod emptied;
 mod empty_input;
+mod failures;
 mod files;
-mod group;
 mod mounts;
 mod packer;
 mod parents;
+mod queue;
 mod reading;
 mod roots;
 mod small_files;
@@ -21,6 +24,7 @@ mod stream;
 mod tar_import;
 mod tree;
 mod walker;
+mod whole_file;
 
 use std::path::PathBuf;
 use std::time::SystemTime;

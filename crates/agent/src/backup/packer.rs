@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use sealstore_chunking::Chunker;
 
+use super::blocks::{self, Block};
 use super::parents::ParentSnapshots;
 use super::steps::StepSender;
 use crate::cache::{
@@ -15,8 +16,6 @@ use crate::entry::ContentDigest;
 use crate::event::Reporter;
 use crate::{Entry, ProblemKind, Report, Result};
 
-/// A read is small enough to stay in the CPU's cache until it is hashed.
-const READ_BYTES: usize = 512 << 10;
 const TICK: Duration = Duration::from_millis(100);
 const SHORTEST_CHECKPOINT_GAP: Duration = Duration::from_secs(3);
 const LONGEST_CHECKPOINT_GAP: Duration = Duration::from_secs(300);
@@ -31,7 +30,8 @@ pub(crate) struct Packer {
     pub source_hashes: Option<Vec<u64>>,
     steps: StepSender,
     pub(super) chunker: Chunker,
-    buffer: Vec<u8>,
+    /// The block that the last input has left, which saves clearing a new one.
+    spare_block: Option<Block>,
     parents: ParentSnapshots,
     cache_writer: Option<CacheWriter>,
     /// The snapshot's length so far.
@@ -83,7 +83,7 @@ impl Packer {
             source_hashes: None,
             steps,
             chunker: Chunker::default(),
-            buffer: vec![0; READ_BYTES],
+            spare_block: None,
             parents: ParentSnapshots::new([]),
             cache_writer: None,
             position: 0,
@@ -113,35 +113,32 @@ impl Packer {
         Ok(Packed { report, manifest_size, source_hashes, pending_header })
     }
 
-    /// Appends all that `reader` gives, cut by content.
-    pub(super) fn append(&mut self, mut reader: impl Read) -> Result<Appended> {
-        let mut buffer = std::mem::take(&mut self.buffer);
-        let (offset, mut keys, mut filled) = (self.position, blake3::Hasher::new(), 0);
-        let failure = loop {
-            let start = Instant::now();
-            let read = reader.read(&mut buffer[filled..]);
-            self.parents.note_wait(start);
-            let at_end = match read {
-                Ok(len) => {
-                    filled += len;
-                    len == 0
-                }
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(error) => break Some(error),
-            };
-            if at_end || filled == buffer.len() {
-                let used = self.cut(&buffer[..filled], at_end, &mut keys)?;
-                buffer.copy_within(used..filled, 0);
-                filled -= used;
-                self.count_read(used as u64);
-                self.tick()?;
-            }
-            if at_end {
-                break None;
-            }
-        };
-        self.buffer = buffer;
-        Ok(Appended { offset, len: self.position - offset, digest: digest(&keys), failure })
+    /// Appends all that `input` gives, cut by content.
+    pub(super) fn append(&mut self, mut input: impl Read) -> Result<Appended> {
+        self.append_blocks(|mut block| {
+            block.fill(&mut input);
+            Ok(block)
+        })
+    }
+
+    /// Like [`Packer::append`], for an input that is long enough to be worth a thread that reads it.
+    pub(super) fn append_long(&mut self, input: impl Read + Send) -> Result<Appended> {
+        blocks::read_ahead(input, |swap| self.append_blocks(swap))
+    }
+
+    /// Appends a file that has been cut already, into chunks of these lengths and keys.
+    pub(super) fn append_chunks(
+        &mut self,
+        mut content: &[u8],
+        chunks: &[(usize, CacheKey)],
+    ) -> Result<Appended> {
+        let (offset, len, mut keys) = (self.position, content.len() as u64, blake3::Hasher::new());
+        for (len, key) in chunks {
+            self.chunk(content.split_off(..*len).unwrap_or_default(), *key)?;
+            keys.update(key);
+        }
+        self.count_read(len);
+        Ok(Appended { offset, len, digest: digest(&keys), failure: None })
     }
 
     /// Appends small files as one chunk. None may be empty.
@@ -179,8 +176,9 @@ impl Packer {
         self.record(&Record { key: identity, kind: RecordKind::Files, offset, len: 0 });
     }
 
-    pub(super) fn knows(&mut self, identity: CacheKey) -> bool {
-        self.parents.find(&identity, RecordKind::Files).is_some()
+    /// The `identity` of some files, if an earlier snapshot has them.
+    pub(super) fn known(&mut self, identity: CacheKey) -> Option<CacheKey> {
+        self.parents.find(&identity, RecordKind::Files).map(|_| identity)
     }
 
     /// Appends the content of the files with this identity from an earlier snapshot, if one has it.
@@ -236,13 +234,37 @@ impl Packer {
         Ok(())
     }
 
+    /// Appends the blocks that `swap` gives, each in exchange for a used one.
+    fn append_blocks(&mut self, mut swap: impl FnMut(Block) -> Result<Block>) -> Result<Appended> {
+        let mut block = self.spare_block.take().unwrap_or_else(Block::new);
+        let (offset, mut keys, mut unfinished) = (self.position, blake3::Hasher::new(), Vec::new());
+        let failure = loop {
+            block = swap(block)?;
+            self.parents.note_wait(block.longest_wait);
+            let at_end = match block.end.take() {
+                Some(Err(cause)) => break Some(cause),
+                end => end.is_some(),
+            };
+            let data = block.after(&unfinished);
+            let used = self.cut(data, at_end, &mut keys)?;
+            data[used..].clone_into(&mut unfinished);
+            self.count_read(used as u64);
+            self.tick()?;
+            if at_end {
+                break None;
+            }
+        };
+        self.spare_block = Some(block);
+        Ok(Appended { offset, len: self.position - offset, digest: digest(&keys), failure })
+    }
+
     /// Appends the chunks of `data` whose ends are certain, and returns their length.
     fn cut(&mut self, data: &[u8], at_end: bool, keys: &mut blake3::Hasher) -> Result<usize> {
         let (mut rest, mut last) = (data, None);
         loop {
-            // A cut depends on no more than the longest chunk, so runs of zeros need no scan.
+            // A run of one chunk, such as zeros, needs neither a scan nor a hash.
             let repeats = |&(chunk, _): &(&[u8], _)| {
-                chunk.len() == self.chunker.max_len() && rest.starts_with(chunk)
+                rest.starts_with(chunk) && self.chunker.may_cut_at(rest, chunk.len())
             };
             last = last.filter(repeats).or_else(|| self.first_chunk(rest, at_end));
             let Some((chunk, key)) = last else { return Ok(data.len() - rest.len()) };

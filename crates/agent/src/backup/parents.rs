@@ -75,10 +75,10 @@ impl ParentSnapshots {
         Ok(found.filter(|&(index, ..)| self.all[index].1).or_else(|| self.find(key, kind)))
     }
 
-    /// Notes that a read of the input, which began at `start`, has just returned.
-    pub(super) fn note_wait(&mut self, start: Instant) {
-        if start.elapsed() >= PAUSE {
-            self.next_recheck = start;
+    /// Notes how long the input kept the backup waiting for the bytes that come next.
+    pub(super) fn note_wait(&mut self, wait: Duration) {
+        if wait >= PAUSE {
+            self.next_recheck = Instant::now();
         }
     }
 }

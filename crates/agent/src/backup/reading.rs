@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
@@ -22,6 +23,15 @@ const PERIODS_PER_WAIT: u32 = 10;
 const PERIODS_PER_BACKUP: u32 = 600;
 /// A long read checks this often whether the file has changed, so that it can start over early.
 const BYTES_BETWEEN_CHECKS: usize = 8 << 20;
+
+/// A file or directory that the walk has found.
+pub(super) struct WalkEntry {
+    pub path: TreePath,
+    pub on_disk: PathBuf,
+    pub status: FileStatus,
+    /// Whether the user named it as a source.
+    pub is_source: bool,
+}
 
 /// Opens for reading without following a link, blocking on a FIFO or touching the access time.
 pub(super) fn open_file(place: NameAt<'_>) -> io::Result<File> {
@@ -121,6 +131,13 @@ impl WaitBudget {
 pub(super) struct FileIdentity(blake3::Hasher);
 
 impl FileIdentity {
+    /// The key of files without holes, as a walk has found them.
+    pub(super) fn of<'a>(files: impl IntoIterator<Item = &'a WalkEntry>) -> CacheKey {
+        let mut identity = Self::default();
+        files.into_iter().for_each(|found| identity.add(&found.path, &found.status, &[]));
+        identity.key()
+    }
+
     pub(super) fn add(&mut self, path: &TreePath, status: &FileStatus, holes: &[Range<u64>]) {
         let (mtime, ctime) = (status.mtime, status.ctime);
         let numbers = [

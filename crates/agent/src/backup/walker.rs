@@ -13,12 +13,14 @@ use super::emptied::{
     Contents, DirectoryRole, EmptiedCheck, LOST_AND_FOUND, PreviousBackup, WalkedDirectory,
 };
 use super::empty_input::is_file_with_data;
-use super::files::{FileSaver, WalkEntry};
+use super::failures;
 use super::packer::Packer;
-use super::reading::open_file;
+use super::queue::SaveQueue;
+use super::reading::{WalkEntry, open_file};
 use super::roots::{self, Root};
 use crate::disk::xattrs::XattrTarget;
 use crate::disk::{DirStack, FileStatus, FileSystem, Inode, NameAt, open_directory};
+use crate::event::{Observer, Reporter};
 use crate::patterns::Matcher;
 use crate::{Error, Kind, Patterns, ProblemKind, Result, TreePath};
 
@@ -62,7 +64,8 @@ pub(super) fn walk(
         roots,
         levels: vec![WalkLevel::default()],
         dirs: DirStack::default(),
-        files: FileSaver::new(packer),
+        queue: SaveQueue::new(packer),
+        problems: Reporter::new(Observer::default()),
     };
     walker.run()
 }
@@ -79,7 +82,9 @@ struct Walker<'a> {
     levels: Vec<WalkLevel>,
     /// The descriptors of those levels that were opened.
     dirs: DirStack,
-    files: FileSaver<'a>,
+    queue: SaveQueue<'a>,
+    /// The problems of the present step. They then join the queue, to keep their place in the order.
+    problems: Reporter,
 }
 
 /// A directory that has been recorded, and whose children are being visited.
@@ -105,7 +110,7 @@ impl WalkLevel {
 impl Walker<'_> {
     fn run(mut self) -> Result<u64> {
         while let Some(level) = self.levels.last_mut() {
-            self.files.tree.packer.tick()?;
+            self.queue.saver.tree.packer.tick()?;
             let listed = level.names.last().map(|name| level.directory.path.join(name));
             let root = self.roots.first_entry().filter(|root| {
                 root.key().starts_with(&level.directory.path)
@@ -124,22 +129,25 @@ impl Walker<'_> {
                 }
                 (None, None) => self.leave()?,
             }
+            for problem in self.problems.report.problems.drain(..) {
+                self.queue.add_problem(problem)?;
+            }
         }
-        let packer = &mut *self.files.tree.packer;
+        self.queue.drain()?;
+        let packer = &mut *self.queue.saver.tree.packer;
         packer.source_hashes = Some(self.emptied_check.finish(&mut packer.reporter));
-        self.files.tree.finish()
+        self.queue.saver.tree.finish()
     }
 
     fn leave(&mut self) -> Result<()> {
-        self.flush_group()?;
+        self.queue.end_group()?;
         let Some(level) = self.levels.pop() else { return Ok(()) };
         if level.file_system.is_some() {
             self.dirs.pop();
         }
-        let reporter = &mut self.files.tree.packer.reporter;
         let WalkLevel { directory, .. } = level;
         let parent = self.levels.last_mut().map(|parent| &mut parent.directory);
-        self.emptied_check.directory(&directory, parent, reporter);
+        self.emptied_check.directory(&directory, parent, &mut self.problems);
         if directory.path.name() != LOST_AND_FOUND {
             self.note(directory.contents);
         }
@@ -159,13 +167,13 @@ impl Walker<'_> {
 
     /// Visits a root. `is_listed` says that the directory being walked has that name too.
     fn visit_root(&mut self, path: TreePath, root: &Root, is_listed: bool) -> Result<()> {
-        self.flush_group()?;
+        self.queue.end_group()?;
         if !path.is_root()
             && !self.levels.last().is_some_and(|top| path.is_child_of(&top.directory.path))
         {
             if !root.implied {
                 let reason = "the path to it is saved as something other than a directory";
-                self.files.problem(&root.on_disk, ProblemKind::Skipped, reason);
+                self.problems.problem(&root.on_disk, ProblemKind::Skipped, reason);
             }
             return Ok(());
         }
@@ -177,14 +185,18 @@ impl Walker<'_> {
                 self.dirs.top().and_then(|dir| FileStatus::at(NameAt { dir, name: path.name() }));
             if listed.is_ok_and(|listed| Some(listed.inode) != root.inode) {
                 let on_disk = self.on_disk(&path);
-                self.files.problem(&on_disk, ProblemKind::Skipped, "another source has its path");
+                self.problems.problem(
+                    &on_disk,
+                    ProblemKind::Skipped,
+                    "another source has its path",
+                );
             }
         }
         let on_disk = root.on_disk.clone();
         let found = match FileStatus::at(root.place()) {
             Ok(status) => WalkEntry { path, on_disk, status, is_source: true },
             Err(cause) => {
-                self.files.unreadable(&on_disk, true, &cause);
+                self.problems.add(failures::unreadable(&on_disk, true, &cause));
                 return Ok(());
             }
         };
@@ -193,7 +205,7 @@ impl Walker<'_> {
                 root.dataless_type.is_none() && found.status.file_type != FileType::Socket;
             self.note(if has_data { Contents::Data } else { Contents::Names });
             self.emptied_check.file(&found, has_data);
-            self.files.add(root.place(), found)
+            self.queue.add_source(root.place(), found)
         } else if root.implied {
             self.enter_unopened(found, XattrTarget::Path(root.on_disk.clone()), true)
         } else if self.is_unwanted(&found) {
@@ -216,7 +228,7 @@ impl Walker<'_> {
         let found = match status {
             Ok(status) => WalkEntry { path, on_disk, status, is_source: false },
             Err(cause) => {
-                self.files.unreadable(&on_disk, false, &cause);
+                self.problems.add(failures::unreadable(&on_disk, false, &cause));
                 if cause.kind() != io::ErrorKind::NotFound {
                     self.note(Contents::Data);
                 }
@@ -228,19 +240,20 @@ impl Walker<'_> {
         }
         let seeks_data = self.contents() < Contents::Data;
         let name = found.path.name().to_vec();
-        let dir = self.dirs.top().map_err(|cause| Error::local("open", &found.on_disk, cause))?;
-        let place = NameAt { dir, name: &name };
+        let dir = self.dirs.shared_top();
+        let dir = dir.map_err(|cause| Error::local("open", &found.on_disk, cause))?;
+        let place = NameAt { dir: dir.as_fd(), name: &name };
         if !is_directory {
             let contents = match found.status.file_type {
                 FileType::Socket => Contents::Nothing,
                 _ if seeks_data && is_file_with_data(place, &found.status) => Contents::Data,
                 _ => Contents::Names,
             };
-            self.files.add(place, found)?;
+            self.queue.add(dir, found)?;
             self.note(contents);
             return Ok(true);
         }
-        self.files.flush_group(Ok(dir))?;
+        self.queue.end_group()?;
         let here = self.levels.last().and_then(|level| level.file_system);
         let is_foreign = Some(found.status.inode.file_system) != here;
         if is_foreign && self.options.one_file_system {
@@ -273,7 +286,7 @@ impl Walker<'_> {
         xattr_target: XattrTarget<'_>,
         reason: &str,
     ) -> Result<()> {
-        self.files.problem(&found.on_disk, ProblemKind::MountLeftOut, reason);
+        self.problems.problem(&found.on_disk, ProblemKind::MountLeftOut, reason);
         self.enter_unopened(found, xattr_target, false)
     }
 
@@ -281,7 +294,7 @@ impl Walker<'_> {
         let is_store = self.stores.contains(&directory.status.inode);
         if is_store {
             let reason = "left out, because it is the store that is being written";
-            self.files.problem(&directory.on_disk, ProblemKind::Notice, reason);
+            self.problems.problem(&directory.on_disk, ProblemKind::Notice, reason);
         }
         is_store || self.cache == Some(directory.status.inode)
     }
@@ -299,10 +312,10 @@ impl Walker<'_> {
         let (status, names, fd) = match listed {
             Ok(listed) => listed,
             Err(cause) => {
-                self.files.not_read(&found, &cause);
+                self.problems.add(failures::not_read(&found, &cause));
                 if cause.kind() != io::ErrorKind::NotFound {
                     let entry = found.status.entry(found.path.clone(), Kind::Directory);
-                    self.files.tree.add_without_content(&entry)?;
+                    self.queue.add_directory(entry, false)?;
                     // It may well have files, so the directories above it do not count as empty.
                     self.levels.push(WalkLevel::unlisted(found.path, Contents::Data));
                 }
@@ -310,11 +323,12 @@ impl Walker<'_> {
             }
         };
         let mut entry = status.entry(found.path, Kind::Directory);
-        entry.xattrs = self.files.xattrs(&XattrTarget::Open(fd.as_fd()), &found.on_disk);
-        self.files.tree.add(&entry)?;
-        self.dirs.push(fd, (!found.is_source).then(|| entry.path.name()), status.inode);
+        entry.xattrs =
+            failures::xattrs(&XattrTarget::Open(fd.as_fd()), &found.on_disk, &mut self.problems);
+        let (path, on_disk) = (entry.path.clone(), found.on_disk);
+        self.queue.add_directory(entry, true)?;
+        self.dirs.push(fd, (!found.is_source).then(|| path.name()), status.inode);
         let file_system = Some(status.inode.file_system);
-        let (path, on_disk) = (entry.path, found.on_disk);
         let is_mount_point = status.is_mount_point;
         let mut directory =
             WalkedDirectory { path, on_disk, role, is_mount_point, ..WalkedDirectory::default() };
@@ -325,7 +339,7 @@ impl Walker<'_> {
         }
         let is_left_out = self.options.exclude_caches && names == [CACHE_TAG.into()];
         if !is_left_out {
-            self.emptied_check.listing(&directory, &names, &mut self.files.tree.packer.reporter);
+            self.emptied_check.listing(&directory, &names, &mut self.problems);
         }
         self.levels.push(WalkLevel { directory, names, file_system });
         Ok(())
@@ -342,13 +356,8 @@ impl Walker<'_> {
         entry.implied = implied;
         // Nobody asked for this directory, so what cannot be read of it is no failure.
         entry.xattrs = xattr_target.read().unwrap_or_default();
-        self.files.tree.add(&entry)?;
-        self.levels.push(WalkLevel::unlisted(entry.path, Contents::Nothing));
-        Ok(())
-    }
-
-    fn flush_group(&mut self) -> Result<()> {
-        if self.files.has_group() { self.files.flush_group(self.dirs.top()) } else { Ok(()) }
+        self.levels.push(WalkLevel::unlisted(entry.path.clone(), Contents::Nothing));
+        self.queue.add_directory(entry, true)
     }
 
     fn on_disk(&self, child: &TreePath) -> PathBuf {

@@ -50,19 +50,19 @@ impl ItemReceiver {
         }
     }
 
-    /// Passes `take` each piece of the content of `entry`, which must have just come.
+    /// The pieces of the content of `entry`, which must have just come. Stop at the first error.
     pub(crate) fn content(
         &mut self,
         entry: &Entry,
-        mut take: impl FnMut(Fetched) -> Result<()>,
-    ) -> Result<()> {
+    ) -> impl Iterator<Item = Result<Fetched>> + use<'_> {
         let mut left = entry.stored_len();
-        while left > 0 {
-            let Item::Piece(piece) = self.next()? else { return Err(Error::WorkerLost) };
-            left = left.saturating_sub(piece.len());
-            take(piece)?;
-        }
-        Ok(())
+        std::iter::from_fn(move || {
+            (left > 0).then(|| {
+                let Item::Piece(piece) = self.next()? else { return Err(Error::WorkerLost) };
+                left = left.saturating_sub(piece.len());
+                Ok(piece)
+            })
+        })
     }
 }
 

@@ -9,8 +9,7 @@ use rustix::io::Errno;
 use super::create::change_mode;
 use crate::disk::xattrs::{ACCESS_ACL, DEFAULT_ACL, XattrTarget};
 use crate::disk::{FileStatus, NameAt};
-use crate::event::Reporter;
-use crate::{Entry, Kind, ProblemKind, escape};
+use crate::{Entry, Kind, Problem, ProblemKind, escape};
 
 const SETUID: u32 = 0o4000;
 const SETGID: u32 = 0o2000;
@@ -21,21 +20,22 @@ pub(super) enum InodeHandle<'a> {
     Unopened(NameAt<'a>),
 }
 
-/// Applies `entry`'s metadata to `inode`. `may_have_stale_xattrs` says that the inode existed
-/// before, or may have inherited an ACL.
+/// Applies `entry`'s metadata to `inode`, and returns what could not be applied.
+/// `may_have_stale_xattrs` says that the inode existed before, or may have inherited an ACL.
 ///
 /// The order matters: a new owner clears capabilities and setuid, and attributes can be set only
 /// while the mode allows writing.
+#[must_use]
 pub(super) fn apply(
     inode: InodeHandle<'_>,
     entry: &Entry,
     may_have_stale_xattrs: bool,
-    to: &mut Reporter,
-) {
+) -> Vec<Problem> {
+    let mut problems = Vec::new();
     let is_root = || rustix::process::geteuid().is_root();
     let mut complain = |what: &str, error: Errno| {
         let reason = format!("restored without its {what}: {}", io::Error::from(error));
-        to.problem(&entry.path, ProblemKind::Metadata, reason);
+        problems.push(Problem::new(&entry.path, ProblemKind::Metadata, reason));
     };
     let mut mode = entry.mode;
     if let Err(error) = inode.set_owner(Some(entry.uid), entry.gid) {
@@ -80,6 +80,7 @@ pub(super) fn apply(
     {
         complain("time", error);
     }
+    problems
 }
 
 /// Removes ACLs and user attributes that the entry lacks. Labels that the system gave stay.

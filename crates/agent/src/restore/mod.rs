@@ -5,6 +5,7 @@
 
 mod content;
 mod create;
+mod file;
 mod metadata;
 mod restorer;
 mod salvage;

@@ -1,16 +1,16 @@
-//! The thread that turns items into files.
+//! The thread that turns items into files. It leaves the short files to other threads.
 
 use std::collections::HashMap;
 use std::io;
-use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use sealstore_client::SnapshotId;
 
-use super::content::ExtentWriter;
 use super::create::{self, NewInode};
+use super::file::{FileMaker, Flaws, IN_PLACE_BYTES, Missing};
 use super::metadata::{self, InodeHandle};
 use super::salvage;
 use super::sync::{self, SyncMode};
@@ -18,12 +18,9 @@ use crate::disk::xattrs::{DEFAULT_ACL, XattrTarget};
 use crate::disk::{DirStack, FileStatus, NameAt};
 use crate::event::Reporter;
 use crate::extract::{Item, ItemReceiver, ORPHAN, PLACEHOLDER};
+use crate::pool::OrderedPool;
 use crate::reader::fetcher::Fetched;
 use crate::{Entry, Error, Gap, Kind, Problem, ProblemKind, Report, Result, TreePath};
-
-/// A file larger than this is written under a temporary name, so that a killed restore does not
-/// leave part of it under its real name.
-const IN_PLACE_BYTES: u64 = 256 << 10;
 
 pub(crate) fn restore(
     target: &Path,
@@ -33,7 +30,7 @@ pub(crate) fn restore(
 ) -> Result<Report> {
     // The target is not made until there is something to put in it.
     let mut item = items.next()?;
-    let mut met_damage = matches!(item, Item::Gap(_));
+    let began_with_gap = matches!(item, Item::Gap(_));
     while let Item::Gap(gap) = &item {
         report_gap(gap, &mut reporter);
         item = items.next()?;
@@ -43,24 +40,11 @@ pub(crate) fn restore(
     }
     let opened = Restorer::new(target, snapshot, reporter);
     let mut restorer = opened.map_err(|cause| Error::local("restore into", target, cause))?;
-    loop {
-        match item {
-            Item::Entry(entry) => met_damage |= restorer.restore(*entry, None, &mut items)?,
-            Item::Link(entry, to) => {
-                met_damage |= restorer.restore(*entry, Some(&to), &mut items)?
-            }
-            Item::Orphan(path) => restorer.reporter.problem(&path, ProblemKind::Skipped, ORPHAN),
-            Item::Gap(gap) => {
-                report_gap(&gap, &mut restorer.reporter);
-                met_damage = true;
-            }
-            Item::Placeholder(path) => restorer.placeholder(path),
-            // This is the content of a file that could not be made, so skip it.
-            Item::Piece(_) => {}
-            Item::End => break,
-        }
-        item = items.next()?;
-    }
+    restorer.met_damage = began_with_gap;
+    let restored = restorer.restore_all(item, &mut items);
+    // What has been fetched is written and reported even after a failure.
+    restored.and(restorer.drain())?;
+    let met_damage = restorer.met_damage;
     let report = restorer.finish(target).map_err(|cause| Error::local("sync", target, cause))?;
     let got_nothing = (report.totals.files, report.totals.others, report.totals.bytes) == (0, 0, 0);
     if met_damage && got_nothing { Err(Error::NothingRestored) } else { Ok(report) }
@@ -71,9 +55,6 @@ fn report_gap(gap: &Gap, reporter: &mut Reporter) {
     let path = directory.as_ref().map_or(Path::new("."), TreePath::as_path);
     reporter.problem(path, ProblemKind::Damaged, gap);
 }
-
-/// The ranges of a file that are lost. It is whole if there are none.
-type Missing = Vec<Range<u64>>;
 
 struct Restorer {
     root: OwnedFd,
@@ -93,7 +74,30 @@ struct Restorer {
     sync_mode: SyncMode,
     /// The first failure to sync a directory or a file system.
     sync_failure: Option<io::Error>,
+    met_damage: bool,
+    waiting: OrderedPool<Waiting>,
     reporter: Reporter,
+}
+
+/// What is left to do, in the order of the snapshot.
+enum Waiting {
+    /// A short file with its content, and how the making went once a thread has done it.
+    File {
+        maker: FileMaker,
+        entry: Entry,
+        content: Vec<Fetched>,
+        made: Option<Result<io::Result<Flaws>>>,
+    },
+    /// A directory that has been left, and is finished once the files before it are.
+    Directory(io::Result<Arc<OwnedFd>>, RestoreLevel),
+}
+
+impl Waiting {
+    fn make(&mut self) {
+        if let Self::File { maker, entry, content, made } = self {
+            *made = Some(maker.make(entry, content.drain(..).map(Ok)));
+        }
+    }
 }
 
 struct RestoreLevel {
@@ -132,58 +136,88 @@ impl Restorer {
             linkable: HashMap::new(),
             sync_mode,
             sync_failure: None,
+            met_damage: false,
+            waiting: OrderedPool::new(Waiting::make),
             reporter,
         })
     }
 
-    /// Returns whether the entry was damaged.
+    /// Restores `item` and all that follow it, and leaves every directory.
+    fn restore_all(&mut self, mut item: Item, items: &mut ItemReceiver) -> Result<()> {
+        loop {
+            match item {
+                Item::Entry(entry) => self.restore(*entry, None, items)?,
+                Item::Link(entry, to) => self.restore(*entry, Some(&to), items)?,
+                Item::Orphan(path) => self.reporter.problem(&path, ProblemKind::Skipped, ORPHAN),
+                Item::Gap(gap) => {
+                    report_gap(&gap, &mut self.reporter);
+                    self.met_damage = true;
+                }
+                Item::Placeholder(path) => self.placeholder(path)?,
+                // This is the content of a file that could not be made, so skip it.
+                Item::Piece(_) => {}
+                Item::End => break,
+            }
+            item = items.next()?;
+        }
+        while !self.levels.is_empty() {
+            self.leave()?;
+        }
+        Ok(())
+    }
+
     fn restore(
         &mut self,
         entry: Entry,
         link: Option<&TreePath>,
         items: &mut ItemReceiver,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         if entry.path.is_root() {
             self.adopt_root(entry);
-            return Ok(false);
+            return Ok(());
         }
-        let whole = |()| Missing::new();
-        let made = match (self.go_to_parent(&entry.path), link, &entry.kind) {
+        let made = match (self.go_to_parent(&entry.path)?, link, &entry.kind) {
             (Err(cause), ..) => Err(cause),
             (_, Some(to), _) => self.link(&entry, to),
-            (_, None, Kind::Directory) => self.enter(&entry, Some(entry.clone())).map(whole),
-            (_, None, Kind::File) => self.file(&entry, items)?,
-            (_, None, _) => self.special(&entry).map(whole),
-        };
-        let missing = match made {
-            Ok(missing) => missing,
-            Err(cause) => {
-                self.reporter.problem(&entry.path, ProblemKind::Skipped, cause);
-                return Ok(false);
+            (_, None, Kind::Directory) => {
+                self.enter(&entry, Some(entry.clone())).map(|()| Flaws::default())
             }
+            (Ok(dir), None, Kind::File) => return self.file(dir, entry, items),
+            (_, None, _) => self.special(&entry),
         };
-        if entry.link.is_some() && link.is_none() {
+        self.report(&entry, link.is_none(), made);
+        Ok(())
+    }
+
+    /// Reports what has become of an entry. `is_new_inode` is false for a further name of one.
+    fn report(&mut self, entry: &Entry, is_new_inode: bool, made: io::Result<Flaws>) {
+        let Flaws { missing, problems } = match made {
+            Ok(flaws) => flaws,
+            Err(cause) => return self.reporter.problem(&entry.path, ProblemKind::Skipped, cause),
+        };
+        self.reporter.add_all(problems);
+        if entry.link.is_some() && is_new_inode {
             self.linkable.insert(entry.path.clone(), missing.clone());
         }
         if missing.is_empty() {
-            self.reporter.entry(&entry);
-            return Ok(false);
+            return self.reporter.entry(entry);
         }
-        let kept_as = salvage::kept_path(&entry, &entry.path, &missing, self.snapshot);
+        let kept_as = salvage::kept_path(entry, &entry.path, &missing, self.snapshot);
         let (path, reason) = (entry.path.as_path(), salvage::describe(&missing, kept_as.as_ref()));
         let problem = Problem::new(path, ProblemKind::Damaged, reason);
         self.reporter.add(Problem { missing, kept_as, ..problem });
-        Ok(true)
+        self.met_damage = true;
     }
 
-    fn go_to_parent(&mut self, path: &TreePath) -> io::Result<()> {
+    /// The directory that `path` is in. The outer error ends the restore; the inner one skips `path`.
+    fn go_to_parent(&mut self, path: &TreePath) -> Result<io::Result<Arc<OwnedFd>>> {
         while self.levels.last().is_some_and(|level| !path.starts_with(&level.path)) {
-            self.leave();
+            self.leave()?;
         }
-        match self.levels.last() {
-            Some(level) if path.is_child_of(&level.path) => Ok(()),
+        Ok(match self.levels.last() {
+            Some(level) if path.is_child_of(&level.path) => self.dirs.shared_top().cloned(),
             _ => Err(io::Error::other("its directory could not be restored")),
-        }
+        })
     }
 
     /// Gives the target the metadata of the snapshot's root, where that is safe. A target that was
@@ -211,12 +245,13 @@ impl Restorer {
 
     /// Makes a directory whose entry is lost. A new one is private, and an existing one keeps its
     /// metadata.
-    fn placeholder(&mut self, path: TreePath) {
+    fn placeholder(&mut self, path: TreePath) -> Result<()> {
         let entry = Entry { implied: true, ..Entry::new(path, Kind::Directory, 0o700) };
-        match self.go_to_parent(&entry.path).and_then(|()| self.enter(&entry, None)) {
+        match self.go_to_parent(&entry.path)?.and_then(|_| self.enter(&entry, None)) {
             Ok(()) => self.reporter.problem(&entry.path, ProblemKind::Metadata, PLACEHOLDER),
             Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Skipped, cause),
         }
+        Ok(())
     }
 
     fn enter(&mut self, entry: &Entry, metadata: Option<Entry>) -> io::Result<()> {
@@ -238,47 +273,84 @@ impl Restorer {
         Ok(())
     }
 
-    /// A directory gets its metadata last, since its children change its time and need its mode.
-    fn leave(&mut self) {
-        let Some(RestoreLevel { entry, may_have_stale_xattrs, sync_mode, .. }) = self.levels.pop()
-        else {
-            return;
-        };
-        if let Some(entry) = entry {
-            match self.dirs.top() {
-                _ if entry.mode & 0o500 != 0o500 => self.postponed.push(entry),
-                Ok(dir) => {
-                    metadata::apply(
-                        InodeHandle::Open(dir),
-                        &entry,
-                        may_have_stale_xattrs,
-                        &mut self.reporter,
-                    );
+    fn leave(&mut self) -> Result<()> {
+        let Some(level) = self.levels.pop() else { return Ok(()) };
+        let dir = self.dirs.shared_top().cloned();
+        self.dirs.pop();
+        if self.waiting.is_empty() {
+            self.finish_directory(dir, level);
+            return Ok(());
+        }
+        let (kept_open, bytes) =
+            (dir.as_ref().ok().cloned(), level.entry.as_ref().map_or(0, Entry::memory_bytes));
+        let done =
+            self.waiting.push(Waiting::Directory(dir, level), kept_open.as_ref(), bytes as u64)?;
+        self.take_back(done)
+    }
+
+    /// Finishes all that waits.
+    fn drain(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        while !self.waiting.is_empty() {
+            outcome = outcome.and(self.waiting.pop().and_then(|done| self.take_back(done)));
+        }
+        outcome
+    }
+
+    /// Reports the files that threads have made, and finishes the directories between them. It goes
+    /// on past a full disk, and then returns that error.
+    fn take_back(&mut self, done: Vec<Waiting>) -> Result<()> {
+        let mut outcome = Ok(());
+        for item in done {
+            match item {
+                Waiting::File { entry, made: Some(Ok(made)), .. } => {
+                    let lost =
+                        |it: &Flaws| it.missing.iter().map(|at| at.end - at.start).sum::<u64>();
+                    self.reporter.report.totals.bytes +=
+                        made.as_ref().map_or(0, |flaws| entry.stored_len() - lost(flaws));
+                    self.report(&entry, true, made);
+                    self.reporter.progress();
                 }
-                Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Metadata, cause),
+                Waiting::File { made, .. } => {
+                    outcome =
+                        outcome.and(Err(made.and_then(Result::err).unwrap_or(Error::WorkerLost)));
+                }
+                Waiting::Directory(dir, level) => self.finish_directory(dir, level),
+            }
+        }
+        outcome
+    }
+
+    /// A directory gets its metadata last, since its children change its time and need its mode.
+    fn finish_directory(&mut self, dir: io::Result<Arc<OwnedFd>>, level: RestoreLevel) {
+        let RestoreLevel { entry, may_have_stale_xattrs, sync_mode, .. } = level;
+        match (entry, &dir) {
+            (None, _) => {}
+            (Some(entry), _) if entry.mode & 0o500 != 0o500 => self.postponed.push(entry),
+            (Some(entry), Ok(dir)) => {
+                let inode = InodeHandle::Open(dir.as_fd());
+                self.reporter.add_all(metadata::apply(inode, &entry, may_have_stale_xattrs));
+            }
+            (Some(entry), Err(cause)) => {
+                self.reporter.problem(&entry.path, ProblemKind::Metadata, cause)
             }
         }
         if sync_mode.is_due() {
-            let synced = self.dirs.top().and_then(|dir| sync_mode.directory_done(dir));
+            let synced = dir.and_then(|dir| sync_mode.directory_done(dir.as_fd()));
             self.sync_failure = self.sync_failure.take().or(synced.err());
         }
-        self.dirs.pop();
     }
 
     /// Fails if what was restored may not be on disk.
     fn finish(mut self, target: &Path) -> io::Result<Report> {
-        while !self.levels.is_empty() {
-            self.leave();
-        }
         for entry in &self.postponed {
             match create::descend(self.root.as_fd(), entry.path.names()) {
                 Ok(dir) => {
-                    metadata::apply(
+                    self.reporter.add_all(metadata::apply(
                         InodeHandle::Open(dir.as_fd()),
                         entry,
                         true,
-                        &mut self.reporter,
-                    );
+                    ));
                     sync::one(dir.as_fd())?;
                 }
                 Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Metadata, cause),
@@ -288,73 +360,42 @@ impl Restorer {
         self.sync_failure.map_or_else(|| Ok(self.reporter.finish()), Err)
     }
 
-    /// The outer error ends the restore; the inner one skips the file.
-    fn file(&mut self, entry: &Entry, items: &mut ItemReceiver) -> Result<io::Result<Missing>> {
+    fn file(&mut self, dir: Arc<OwnedFd>, entry: Entry, items: &mut ItemReceiver) -> Result<()> {
         let (inherits_acl, sync_mode) = (self.inherits_acl(), self.sync_mode_here());
-        let made = self.dirs.top().and_then(|dir| {
-            let place = NameAt { dir, name: entry.path.name() };
-            NewInode::make(place, entry.size > IN_PLACE_BYTES, create::file)
-        });
-        let (mut new_inode, file) = match made {
-            Ok(made) => made,
-            Err(cause) => return fatal_if_full(entry, cause),
-        };
-        let (mut writer, mut written) = (ExtentWriter::new(&file, entry.extents()), Ok(()));
-        items.content(entry, |piece| {
-            if written.is_ok() {
-                written = match &piece {
-                    Fetched::Content(bytes) => writer.write(bytes),
-                    // A damaged file must never be visible under its real name, even briefly.
-                    Fetched::Lost(len) => new_inode.move_aside().and_then(|()| writer.skip(*len)),
-                };
-            }
-            if let Some(cause) = written.as_ref().err().filter(|cause| is_full(cause)) {
-                return Err(Error::local("restore", entry.path.as_path(), cause.kind()));
-            }
-            if let Fetched::Content(bytes) = piece {
+        let maker =
+            FileMaker { dir: dir.clone(), inherits_acl, sync_mode, snapshot: self.snapshot };
+        // A file with more names must be there when the next of them comes.
+        if entry.size <= IN_PLACE_BYTES && entry.link.is_none() {
+            let content = items.content(&entry).collect::<Result<_>>()?;
+            let bytes = entry.size + entry.memory_bytes() as u64;
+            let done = self.waiting.push(
+                Waiting::File { maker, entry, content, made: None },
+                Some(&dir),
+                bytes,
+            )?;
+            return self.take_back(done);
+        }
+        let content = items.content(&entry).inspect(|piece| {
+            if let Ok(Fetched::Content(bytes)) = piece {
                 self.reporter.report.totals.bytes += bytes.len() as u64;
                 self.reporter.progress();
             }
-            Ok(())
-        })?;
-        let missing = writer.missing;
-        if !entry.content.holes.is_empty() || !missing.is_empty() {
-            written = written.and_then(|()| file.set_len(entry.size));
-        }
-        if let Err(cause) = written {
-            return Ok(Err(cause));
-        }
-        let inode = InodeHandle::Open(file.as_fd());
-        if missing.is_empty() {
-            metadata::apply(inode, entry, inherits_acl, &mut self.reporter);
-            return Ok(sync_mode
-                .file_done(file.as_fd())
-                .and_then(|()| new_inode.keep())
-                .map(|()| missing));
-        }
-        let kept_as = match salvage::kept_path(entry, &entry.path, &missing, self.snapshot) {
-            Some(path) => salvage::kept_entry(entry, path),
-            None => return Ok(Ok(missing)),
-        };
-        metadata::apply(inode, &kept_as, inherits_acl, &mut self.reporter);
-        let synced = sync_mode.file_done(file.as_fd());
-        Ok(synced.and_then(|()| new_inode.keep_as(kept_as.path.name())).map(|()| missing))
+        });
+        let made = maker.make(&entry, content)?;
+        self.report(&entry, true, made);
+        Ok(())
     }
 
-    fn special(&mut self, entry: &Entry) -> io::Result<()> {
+    fn special(&mut self, entry: &Entry) -> io::Result<Flaws> {
         let inherits_acl = self.inherits_acl();
         let place = NameAt { dir: self.dirs.top()?, name: entry.path.name() };
         let (new_inode, ()) = NewInode::make(place, false, |place| create::special(place, entry))?;
-        metadata::apply(
-            InodeHandle::Unopened(new_inode.place()),
-            entry,
-            inherits_acl,
-            &mut self.reporter,
-        );
-        new_inode.keep()
+        let problems =
+            metadata::apply(InodeHandle::Unopened(new_inode.place()), entry, inherits_acl);
+        new_inode.keep().map(|()| Flaws { problems, ..Flaws::default() })
     }
 
-    fn link(&mut self, entry: &Entry, to: &TreePath) -> io::Result<Missing> {
+    fn link(&mut self, entry: &Entry, to: &TreePath) -> io::Result<Flaws> {
         let Some(missing) = self.linkable.get(to).cloned() else {
             return Err(io::Error::other(format!("it is a hard link to {to}, which was skipped")));
         };
@@ -368,24 +409,10 @@ impl Restorer {
                 .0
                 .keep()?;
         }
-        Ok(missing)
+        Ok(Flaws { missing, ..Flaws::default() })
     }
 }
 
 fn has_default_acl(dir: &OwnedFd) -> bool {
     XattrTarget::Open(dir.as_fd()).names().is_ok_and(|names| names.iter().any(|n| n == DEFAULT_ACL))
-}
-
-/// Whether the disk can take no more. That ends the restore, since fetching the rest would be
-/// pointless.
-fn is_full(cause: &io::Error) -> bool {
-    use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
-    matches!(cause.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)
-}
-
-fn fatal_if_full<T>(entry: &Entry, cause: io::Error) -> Result<io::Result<T>> {
-    match is_full(&cause) {
-        true => Err(Error::local("restore", entry.path.as_path(), cause)),
-        false => Ok(Err(cause)),
-    }
 }

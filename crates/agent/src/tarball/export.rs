@@ -26,8 +26,8 @@ pub(crate) fn export(
             Item::Entry(entry) => {
                 write(&headers(&entry, None))?;
                 let mut stored = entry.stored();
-                items.content(&entry, |piece| {
-                    let Fetched::Content(bytes) = piece else {
+                for piece in items.content(&entry) {
+                    let Fetched::Content(bytes) = piece? else {
                         let rest = entry.ranges_stored_in(std::slice::from_ref(&stored));
                         let offset = rest.first().map_or(0, |range| range.start);
                         return Err(Error::ContentLost { path: entry.path.clone(), offset });
@@ -35,8 +35,8 @@ pub(crate) fn export(
                     stored.start += bytes.len() as u64;
                     reporter.report.totals.bytes += bytes.len() as u64;
                     reporter.progress();
-                    write(&bytes)
-                })?;
+                    write(&bytes)?;
+                }
                 write(&vec![0; padding(entry.stored_len())])?;
                 reporter.entry(&entry);
             }

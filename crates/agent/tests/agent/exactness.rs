@@ -81,3 +81,37 @@ async fn odd_names_are_listed_escaped() {
         assert!(names.iter().any(|listed| listed == name), "{name}");
     }
 }
+
+#[tokio::test]
+async fn a_tree_that_many_threads_read_and_write_comes_back_and_has_one_layout() {
+    let bench = Bench::new().await;
+    // Sizes around each one at which a file takes another way.
+    let sizes = [0, 1, 1024, 1025, 9000, 256 << 10, (256 << 10) + 1, 512 << 10, (512 << 10) + 1];
+    for index in 0..900 {
+        let size = if index % 50 < sizes.len() { sizes[index % 50] } else { index * 13 };
+        let name = format!("{}/{}/{index}", index % 11, index % 7);
+        let path = bench.write(name, random(index as u64, size));
+        match index % 97 {
+            0 => std::fs::hard_link(&path, bench.source.join(format!("link-{index}"))).unwrap(),
+            1 => set_xattr(&path, "user.note", b"kept"),
+            _ => {}
+        }
+    }
+    bench.write("5/long", random(0, (4 << 20) + 70_000));
+    for directory in 0..11 {
+        let path = bench.source.join(directory.to_string());
+        set_mtime(&path, 1_000_000 + directory, 5);
+        chmod(&path, 0o750);
+    }
+    let first = bench.save().await;
+    assert_eq!(first.report.problems, []);
+    bench.assert_restores(&first).await;
+    let (_, report) = bench.restore(&first, &Extract::new()).await;
+    assert_eq!(report.totals.bytes, first.report.totals.bytes);
+    assert_eq!(report.totals.files, first.report.totals.files);
+
+    // Nothing is read ahead for this one, and its manifest has the same offsets all the same.
+    let second = bench.save().await;
+    assert_eq!(second.report.totals.bytes_read, 0);
+    assert!(second.report.totals.bytes_new < 500, "{:?}", second.report.totals);
+}

@@ -105,8 +105,9 @@ async fn unreadable_and_mistyped_sources_are_named() {
 #[tokio::test]
 async fn files_that_vanish_or_are_swapped_during_the_walk() {
     let bench = Bench::new().await;
-    let [_, gone, gone_dir, swapped] =
-        ["a", "b", "c/f", "d"].map(|name| bench.write(name, [1; 2000]));
+    // This one is too long to be read ahead, so it is saved before the walk goes on.
+    bench.write("a", random(1, 600_000));
+    let [gone, gone_dir, swapped] = ["b", "c/f", "d"].map(|name| bench.write(name, [1; 2000]));
     let gone_dir = gone_dir.parent().unwrap().to_owned();
     let expected = [&gone, &gone_dir].map(|path| (path.clone(), ProblemKind::Vanished));
     let backup = bench.backup().on_event(move |event| {
@@ -121,6 +122,23 @@ async fn files_that_vanish_or_are_swapped_during_the_walk() {
     assert_eq!(problems(&saved.report), expected);
     assert!(saved.report.is_complete());
     assert_eq!(bench.names(&saved).await, ["a", "d"]);
+}
+
+#[tokio::test]
+async fn files_that_vanish_or_change_while_they_wait_for_their_turn() {
+    let bench = Bench::new().await;
+    bench.write("a", [1; 2000]);
+    let [gone, changed] = ["b", "c"].map(|name| bench.write(name, random(1, 600_000)));
+    let expected = [(gone.clone(), ProblemKind::Vanished)];
+    let backup = bench.backup().on_event(move |event| {
+        if matches!(event, Event::Entry(entry) if entry.path.name() == b"a") {
+            fs::remove_file(&gone).unwrap();
+            fs::write(&changed, "new").unwrap();
+        }
+    });
+    let saved = bench.save_with(backup).await;
+    assert_eq!(problems(&saved.report), expected);
+    assert_eq!(bench.cat(&saved, Some(&bench.source.join("c"))).await, b"new");
 }
 
 /// A backup that calls `change` in the middle of each of the first `times` reads of a large file.

@@ -152,3 +152,15 @@ async fn a_dropped_backup_leaves_no_snapshot_and_no_child() {
     let saved = tokio::spawn(async move { backup.run(&client, source).await }).await.unwrap();
     bench.assert_restores(&saved.unwrap()).await;
 }
+
+#[tokio::test]
+async fn a_stream_comes_back_wherever_it_ends_in_a_block_and_however_it_repeats() {
+    let bench = Bench::new().await;
+    let pattern = random(2, 30_000).repeat(60);
+    let around = [(512 << 10) - 1, 512 << 10, (512 << 10) + 1, 3 << 20].map(|len| random(1, len));
+    for data in around.into_iter().chain([pattern]) {
+        let source = Source::reader(std::io::Cursor::new(data.clone()));
+        let saved = bench.backup().run(&bench.client, source).await.unwrap();
+        assert!(bench.cat(&saved, None).await == data, "{} bytes", data.len());
+    }
+}
