@@ -22,7 +22,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(["."])
         .skip_debug([".sealstore.internal.Keyring", ".sealstore.internal.KeyServerSecrets"]);
     if env::var_os("CARGO_FEATURE_GRPC").is_some() {
-        config.service_generator(tonic_prost_build::configure().service_generator());
+        // The daemon serves the streams without this code, so its trait need not demand them.
+        let service = tonic_prost_build::configure().generate_default_stubs(true);
+        config.service_generator(service.service_generator());
         let out = PathBuf::from(env::var("OUT_DIR")?);
         fs::write(out.join("service.bin"), protox::compile([SERVICE], ["."])?.encode_to_vec())?;
     }

@@ -87,7 +87,7 @@ fn frames(group: &mut Group, name: &str, input: &[u8], (asked, chosen): (Codec, 
     let (codecs, frames) = (Codecs::default(), cut_into_frames(input));
     let compress = |frame: &Bytes| codecs.compress(asked, ZSTD_LEVEL, frame.clone()).unwrap();
     let decompress = |((codec, packed), frame): &((Codec, Bytes), &Bytes)| {
-        codecs.decompress(*codec, packed.clone(), frame.len()).unwrap()
+        codecs.decompress(Vec::new(), *codec, packed.clone(), frame.len()).unwrap()
     };
     let packed: Vec<_> = frames.iter().map(compress).zip(&frames).collect();
     assert!(packed.iter().all(|it| it.0.0 == chosen && decompress(it) == it.1));

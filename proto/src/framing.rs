@@ -6,11 +6,10 @@ use core::{fmt, mem};
 use prost::{
     Message,
     bytes::{Buf, Bytes},
-    encoding::{WireType, encode_key, encode_varint},
 };
 
 use crate::{
-    Rope,
+    Rope, field_head,
     limits::{MAX_MESSAGE_BYTES, MAX_WAITING_MESSAGES},
     v1,
 };
@@ -59,19 +58,17 @@ pub fn frame_reply(reply: v1::Reply) -> (Vec<u8>, Bytes) {
 
 /// What goes before `length` bytes to frame a message whose `field` has them first, beside `others`.
 pub fn head(field: u32, others: &impl Message, length: usize) -> Vec<u8> {
-    let announce = |field, length: usize, out: &mut Vec<u8>| {
-        encode_key(field, WireType::LengthDelimited, out);
-        encode_varint(length as u64, out);
-    };
     let (mut inner, mut outer) = (others.encode_to_vec(), Vec::new());
-    announce(CONTENT, length, &mut inner);
-    announce(field, inner.len() + length, &mut outer);
+    field_head(CONTENT, length, &mut inner);
+    field_head(field, inner.len() + length, &mut outer);
     let total = u32::try_from(outer.len() + inner.len() + length).unwrap_or(u32::MAX);
     [&total.to_be_bytes()[..], &outer, &inner].concat()
 }
 
 /// Finds the messages in a stream that arrives in pieces.
 pub struct Deframer {
+    /// How many bytes before a message state its length.
+    prefix_bytes: usize,
     max_bytes: usize,
     partial: Vec<u8>,
     /// The length of the partial message; `None` while `partial` gathers that length.
@@ -82,6 +79,7 @@ pub struct Deframer {
 impl Default for Deframer {
     fn default() -> Self {
         Self {
+            prefix_bytes: 4,
             max_bytes: MAX_MESSAGE_BYTES,
             partial: Vec::new(),
             expected: None,
@@ -91,6 +89,12 @@ impl Default for Deframer {
 }
 
 impl Deframer {
+    /// Finds the messages of a gRPC stream instead. A byte before their length says whether they are
+    /// compressed, and is read as a part of it. So a compressed message is refused as too long.
+    pub fn for_grpc() -> Self {
+        Self { prefix_bytes: 5, ..Self::default() }
+    }
+
     /// Refuses messages longer than this from now on.
     pub fn set_limit(&mut self, bytes: usize) {
         self.max_bytes = bytes;
@@ -99,7 +103,7 @@ impl Deframer {
     /// Takes the next bytes of the stream.
     pub fn push(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
         loop {
-            let missing = self.expected.unwrap_or(4) - self.partial.len();
+            let missing = self.missing();
             let (taken, rest) = bytes.split_at(missing.min(bytes.len()));
             // A length alone must not make it set much memory aside.
             let room = SMALL_MESSAGE_BYTES.checked_sub(self.partial.len());
@@ -114,12 +118,11 @@ impl Deframer {
             if self.expected.take().is_some() {
                 self.whole.push_back(gathered.into());
             } else {
-                let length =
-                    gathered.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
-                if length > self.max_bytes || self.whole.len() >= MAX_WAITING_MESSAGES {
+                let length = gathered.iter().fold(0, |length, &byte| length << 8 | u64::from(byte));
+                if length > self.max_bytes as u64 || self.whole.len() >= MAX_WAITING_MESSAGES {
                     return Err(Malformed);
                 }
-                self.expected = Some(length);
+                self.expected = Some(length as usize);
             }
         }
     }
@@ -142,6 +145,16 @@ impl Deframer {
         Ok(())
     }
 
+    /// How many bytes complete the present length or message.
+    pub fn missing(&self) -> usize {
+        self.expected.unwrap_or(self.prefix_bytes) - self.partial.len()
+    }
+
+    /// Whether a message has begun and not ended.
+    pub fn is_inside_a_message(&self) -> bool {
+        self.expected.is_some() || !self.partial.is_empty()
+    }
+
     /// Whether a whole message waits.
     pub fn has_message(&self) -> bool {
         !self.whole.is_empty()
@@ -149,7 +162,12 @@ impl Deframer {
 
     /// The bytes that have come and were not popped yet.
     pub fn bytes(&self) -> usize {
-        self.partial.len() + self.whole.iter().map(|message| 4 + message.remaining()).sum::<usize>()
+        self.partial.len()
+            + self
+                .whole
+                .iter()
+                .map(|message| self.prefix_bytes + message.remaining())
+                .sum::<usize>()
     }
 
     /// Decodes the oldest whole message.

@@ -24,7 +24,7 @@ pub mod limits;
 mod payloads;
 mod rope;
 
-pub use rope::Rope;
+pub use rope::{Rope, field_head};
 
 /// The encoded file descriptors of the gRPC service, for reflection.
 #[cfg(feature = "grpc")]

@@ -8,6 +8,12 @@ use prost::{
     encoding::{WireType, encode_key, encode_varint},
 };
 
+/// Appends what goes before the `length` bytes of a protobuf field with this `number`.
+pub fn field_head(number: u32, length: usize, out: &mut Vec<u8>) {
+    encode_key(number, WireType::LengthDelimited, out);
+    encode_varint(length as u64, out);
+}
+
 /// A string of bytes that is kept in pieces.
 ///
 /// As a [`Buf`] it can be decoded like any other. A field that is a whole piece, or lies in one,
@@ -29,8 +35,7 @@ impl Rope {
     #[must_use]
     pub fn with_field(mut self, number: u32, value: impl Into<Self>) -> Self {
         let (value, mut head) = (value.into(), Vec::new());
-        encode_key(number, WireType::LengthDelimited, &mut head);
-        encode_varint(value.length as u64, &mut head);
+        field_head(number, value.length, &mut head);
         self.push(head.into());
         value.into_pieces().for_each(|piece| self.push(piece));
         self

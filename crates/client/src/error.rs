@@ -348,14 +348,19 @@ impl Error {
     /// Converts a gRPC status. That comes from the untrusted host and not from the core, so it
     /// never becomes an error that says anything about the store.
     pub(crate) fn from_status(status: &tonic::Status) -> Self {
-        let mut cause: &dyn std::error::Error = status;
+        let mut cause: &(dyn std::error::Error + 'static) = status;
         while let Some(deeper) = cause.source() {
             if let Some(ours) = deeper.downcast_ref::<Self>() {
                 return ours.clone();
             }
             cause = deeper;
         }
+        let io = cause.downcast_ref().and_then(h2::Error::get_io).or_else(|| cause.downcast_ref());
         match status.code() {
+            // rustls would explain this with a link to its manual.
+            _ if io.is_some_and(|it| it.kind() == std::io::ErrorKind::UnexpectedEof) => {
+                Self::Unreachable("it closed the connection".into())
+            }
             _ if std::error::Error::source(status).is_some() => {
                 Self::Unreachable(cause.to_string())
             }

@@ -7,6 +7,7 @@
 
 pub mod certificate;
 pub mod framing;
+pub mod grpc;
 pub mod retention;
 pub mod tls;
 pub mod tunnel;

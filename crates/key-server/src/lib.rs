@@ -18,7 +18,7 @@ use bytes::Bytes;
 use prost::Message;
 use rustls::{ServerConfig, pki_types::CertificateDer};
 use sealstore_authority::{KeyHeader, PublicKey, Secret};
-use sealstore_boundary::{Host, Platform, Sessions, new_tls_identity, serve};
+use sealstore_boundary::{Host, Platform, Sessions, Transport, new_tls_identity, serve};
 use sealstore_counting::CopyId;
 use sealstore_format::{ErrorCode, Fingerprint, RealmId, Result, require};
 use sealstore_keys::{
@@ -135,7 +135,7 @@ impl KeyServer {
             }
             Call::Attest(attest) => return self.attest(attest).map(Reply::Attested),
             Call::Begin(begin) if begin.rpc() == Rpc::Keys => {
-                let session = Mutex::new(KeySession::new(self.tls.clone())?);
+                let session = Mutex::new(KeySession::new(Transport::tls(self.tls.clone())?));
                 return self.sessions.add(Arc::new(session)).map(Reply::Session);
             }
             Call::Step(step) => return self.step(step).map(Reply::Progress),

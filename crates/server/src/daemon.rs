@@ -33,7 +33,7 @@ use crate::{
     runner::CoreRunner,
     schedule::Schedule,
     store_host::StoreHost,
-    tunnel::{Messages, Tunnels},
+    tunnel::{Messages, SessionRequest, Tunnels},
     unary::UnaryRpcs,
     writer_wait::OwnWriter,
 };
@@ -337,7 +337,11 @@ impl Daemon {
         let (repair, tunnels) = (self.repair.clone(), self.tunnels.clone());
         let replies = async move {
             repair.repair_before_embedded_session(rpc).await;
-            tunnels.open(None, rpc, plain_client, input)
+            tunnels.open(
+                None,
+                SessionRequest { rpc, plain_client, takes_long_messages: false },
+                input,
+            )
         };
         replies.flatten_stream().boxed()
     }

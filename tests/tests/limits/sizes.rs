@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 use sealstore_client::Error;
-use sealstore_common::tunnel::{FIRST_CREDIT, MAX_TUNNEL_BYTES};
+use sealstore_common::tunnel::{
+    FIRST_CREDIT, LONG_MESSAGES_HEADER, MAX_LONG_TUNNEL_BYTES, MAX_TUNNEL_BYTES, PLAIN_HEADER,
+};
+use sealstore_proto::framing::Deframer;
 use sealstore_proto::{
     internal::Rpc,
     limits::*,
@@ -132,4 +135,46 @@ async fn a_snapshot_that_is_copied_up_to_the_largest_size_costs_upkeep_nothing()
     client.restore(snapshot.id, &mut end).range((1 << 60) - (1 << 16)..1 << 60).await.unwrap();
     assert!(end == data && site.bytes_in("store/containers") < 1 << 20);
     running.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_download_has_long_messages_only_if_its_client_asks_for_them() {
+    let (site, data) = (Site::default(), random(1, 24 << 20));
+    let running = site.start().await;
+    let rogue = Rogue::new(&site, &running).await;
+    running.connect(&rogue.identity).await.backup("data", &data[..]).await.unwrap();
+    let ranges = vec![v1::Range { offset: 0, length: data.len() as u64 }];
+    let requests = [
+        Kind::Hello(v1::Hello::default()),
+        Kind::Select(v1::Select { snapshot: "data".into(), ..Default::default() }),
+        Kind::Read(v1::Read { ranges, min_version: 0 }),
+    ];
+    let tls = requests.map(request).concat().into();
+    let message = Tunnel { tls, credit: 0 };
+    let longest_message = async |headers: &[&'static str]| {
+        let mut call = tonic::Request::new(futures_util::stream::iter([message.clone()]));
+        headers.iter().for_each(|&name| _ = call.metadata_mut().insert(name, 1.into()));
+        let mut incoming = rogue.grpc().download(call).await.unwrap().into_inner();
+        let (mut replies, mut content, mut longest) = (Deframer::default(), Vec::new(), 0);
+        while let Some(Tunnel { tls, .. }) = incoming.message().await.unwrap() {
+            longest = longest.max(tls.len());
+            replies.push(&tls).unwrap();
+            while let Some(reply) = replies.pop::<v1::Reply>().unwrap() {
+                if let Some(v1::reply::Kind::Content(it)) = reply.kind {
+                    content.extend_from_slice(&it.content);
+                }
+            }
+        }
+        assert!(content == data);
+        longest
+    };
+    assert_eq!(longest_message(&[PLAIN_HEADER]).await, MAX_TUNNEL_BYTES);
+    // On a busy machine this client may be too slow for them at first.
+    for _ in 0..100 {
+        let longest = longest_message(&[PLAIN_HEADER, LONG_MESSAGES_HEADER]).await;
+        if longest > MAX_TUNNEL_BYTES {
+            return assert!(longest <= MAX_LONG_TUNNEL_BYTES);
+        }
+    }
+    panic!("no message was long");
 }

@@ -13,6 +13,8 @@ use sealstore_common::tunnel::{FIRST_CREDIT, MAX_TUNNEL_BYTES};
 use sealstore_proto::v1::Tunnel;
 use tokio::{sync::mpsc, time::timeout};
 
+/// With the framing of gRPC and TLS, this just fits in two of the segments of 64 KiB that Linux sends.
+const MESSAGE_BYTES: usize = MAX_TUNNEL_BYTES - (1 << 10);
 const MIN_KEEP_ALIVE_MS: u64 = 100;
 const MAX_KEEP_ALIVE_MS: u64 = 5000;
 
@@ -43,7 +45,7 @@ impl Credit {
 
     /// Takes credit for up to `wanted` bytes, and returns how many the next message may have.
     pub(super) fn spend(&self, wanted: usize) -> usize {
-        let wanted = wanted.min(MAX_TUNNEL_BYTES);
+        let wanted = wanted.min(MESSAGE_BYTES);
         self.bytes.update(SeqCst, SeqCst, |own| own.saturating_sub(wanted)).min(wanted)
     }
 

@@ -10,8 +10,7 @@ use std::{
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
 use sealstore_authority::{PublicKey, certificate};
-use sealstore_common::tunnel::{MAX_TUNNEL_BYTES, TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
-use sealstore_proto::v1::sealstore_client::SealstoreClient;
+use sealstore_common::tunnel::{MAX_LONG_TUNNEL_BYTES, TLS_BUFFER_BYTES, TOO_MANY_CONNECTIONS};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::{TcpStream, lookup_host},
@@ -31,11 +30,13 @@ const PING_TIMEOUT: Duration = Duration::from_secs(60);
 const STREAM_WINDOW: u32 = 8 << 20;
 /// This window is so large that stalled streams do not block the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
+/// What is read from the socket at once. It stays in the CPU's cache until it is decrypted.
+const READ_BYTES: usize = 128 << 10;
 
-/// A gRPC client, and who has answered its dials.
+/// A gRPC channel, and who has answered its dials.
 #[derive(Clone)]
 pub(super) struct GrpcChannel {
-    pub(super) grpc: SealstoreClient<Channel>,
+    pub(super) channel: Channel,
     pub(super) server_keys: watch::Receiver<ServerKeys>,
 }
 
@@ -43,7 +44,7 @@ pub(super) struct GrpcChannel {
 #[derive(Clone, Copy, Default)]
 pub(super) struct ServerKeys {
     pub(super) last: Option<PublicKey>,
-    dials: u64,
+    has_dialled: bool,
     /// Some dial was answered with another key than the one before.
     has_changed: bool,
 }
@@ -55,8 +56,8 @@ impl ServerKeys {
     }
 
     fn note(&mut self, key: Option<PublicKey>) {
-        self.has_changed |= self.dials > 0 && self.last != key;
-        (self.last, self.dials) = (key, self.dials + 1);
+        self.has_changed |= self.has_dialled && self.last != key;
+        (self.last, self.has_dialled) = (key, true);
     }
 }
 
@@ -121,11 +122,11 @@ impl Address {
         let channel = Endpoint::from_static("http://sealstore")
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_frame_size(MAX_TUNNEL_BYTES as u32)
+            .max_frame_size(MAX_LONG_TUNNEL_BYTES as u32)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .connect_with_connector_lazy(tower::service_fn(dial));
-        GrpcChannel { grpc: SealstoreClient::new(channel), server_keys }
+        GrpcChannel { channel, server_keys }
     }
 
     async fn dial(&self, connector: &TlsConnector) -> io::Result<TlsStream<BufReader<TcpStream>>> {
@@ -145,7 +146,7 @@ impl Address {
         let tcp = TcpStream::connect(address).await?;
         tcp.set_nodelay(true)?;
         // rustls would read one record with each system call.
-        let tcp = BufReader::with_capacity(TLS_BUFFER_BYTES, tcp);
+        let tcp = BufReader::with_capacity(READ_BYTES, tcp);
         let mut stream = connector.connect(self.name.clone(), tcp).await?;
         stream.get_mut().1.set_buffer_limit(Some(TLS_BUFFER_BYTES));
         // In TLS 1.3 a client learns that its certificate was refused only when it reads. An HTTP/2

@@ -7,8 +7,8 @@ use prost::Message;
 use rustls::{ClientConfig, pki_types::CertificateDer, sign::CertifiedKey};
 use sealstore_authority::{Digest, PublicKey, SigningKey};
 use sealstore_common::{
-    tls,
-    tunnel::{IDLE_HEADER, PLAIN_HEADER},
+    grpc, tls,
+    tunnel::{IDLE_HEADER, MAX_LONG_TUNNEL_BYTES},
 };
 use sealstore_proto::{
     internal::Rpc,
@@ -18,12 +18,12 @@ use sealstore_proto::{
     },
 };
 use tokio::sync::mpsc;
-use tonic::{Request, Status, transport::Channel};
+use tonic::{Status, transport::Channel};
 
 use super::{
     credit::Credit,
     dial::{Address, GrpcChannel},
-    tls_config,
+    streaming, tls_config,
 };
 use crate::{Error, Result, random::random_bytes};
 
@@ -56,7 +56,7 @@ impl Remote {
     }
 
     fn grpc(&self) -> SealstoreClient<Channel> {
-        self.channel().grpc.clone()
+        SealstoreClient::new(self.channel().channel.clone())
     }
 }
 
@@ -170,8 +170,9 @@ impl Link {
     async fn attest(&self, request: AttestRequest) -> Result<(AttestReply, Option<PublicKey>)> {
         let reply = match self {
             Self::Remote(remote) => {
-                let GrpcChannel { mut grpc, server_keys } = remote.channel().clone();
-                grpc.attest(request)
+                let GrpcChannel { channel, server_keys } = remote.channel().clone();
+                SealstoreClient::new(channel)
+                    .attest(request)
                     .await
                     .map(|reply| (reply.into_inner(), server_keys.borrow().last))
             }
@@ -206,20 +207,10 @@ impl Link {
     ) -> Result<(Incoming, Option<Arc<Credit>>)> {
         match self {
             Self::Remote(remote) => {
-                let GrpcChannel { mut grpc, server_keys } = remote.channel().clone();
+                let GrpcChannel { channel, server_keys } = remote.channel().clone();
                 let credit = Credit::new();
-                let mut outgoing = Request::new(credit.clone().keep_alive(outgoing));
-                if plain.is_some() {
-                    outgoing.metadata_mut().insert(PLAIN_HEADER, 1.into());
-                }
-                let opened = match rpc {
-                    Rpc::Upload => grpc.upload(outgoing).await,
-                    Rpc::Download => grpc.download(outgoing).await,
-                    Rpc::List => grpc.list(outgoing).await,
-                    Rpc::Maintain => grpc.maintain(outgoing).await,
-                    Rpc::Keys => grpc.keys(outgoing).await,
-                    Rpc::Manage | Rpc::Unspecified => grpc.manage(outgoing).await,
-                };
+                let outgoing = grpc::request_body(credit.clone().keep_alive(outgoing));
+                let opened = streaming::call(channel, rpc, plain.is_some(), outgoing).await;
                 let opened = opened.map_err(|status| Error::from_status(&status))?;
                 // The channel may have dialled again since the daemon was attested, and only the outer TLS
                 // says who would read this session. Nothing has been sent on it yet.
@@ -228,9 +219,12 @@ impl Link {
                 }) {
                     return Err(Error::Unreachable("another server has taken its place".into()));
                 }
-                let idle_timeout = opened.metadata().get(IDLE_HEADER);
+                let idle_timeout = opened.headers().get(IDLE_HEADER);
                 credit.set_idle_timeout(idle_timeout.and_then(|it| it.to_str().ok()?.parse().ok()));
-                Ok((opened.into_inner().boxed(), Some(credit)))
+                Ok((
+                    grpc::messages(opened.into_body(), MAX_LONG_TUNNEL_BYTES).boxed(),
+                    Some(credit),
+                ))
             }
             #[cfg(feature = "embedded")]
             Self::Embedded(daemon) => {

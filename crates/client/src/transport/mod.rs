@@ -11,4 +11,5 @@ mod inner_tls;
 pub(crate) mod link;
 pub(crate) mod session;
 pub(crate) mod speculative;
+mod streaming;
 mod tls_config;

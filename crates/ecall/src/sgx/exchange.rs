@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::{mem, slice};
 
 use bytes::Buf;
+use prost::encoding::{decode_key, decode_varint};
 use sgx_types::sgx_status_t;
 
 use super::runtime::Enclave;
@@ -108,9 +109,20 @@ unsafe extern "C" fn push(arguments: *mut c_void) -> u32 {
     // SAFETY: the EDL gives this OCall one buffer.
     let piece = unsafe { piece(arguments) };
     with_exchange(|exchange| {
+        if exchange.outbound.is_empty() {
+            // Growing piece by piece would copy a long message twice more.
+            exchange.outbound.reserve(stated_length(piece).unwrap_or(0));
+        }
         exchange.outbound.extend_from_slice(piece);
         Some(())
     })
+}
+
+/// The length of a message that begins with `start`. Each is one protobuf field, which states it.
+fn stated_length(start: &[u8]) -> Option<usize> {
+    let mut rest = start;
+    let length = decode_key(&mut rest).and_then(|_| decode_varint(&mut rest)).ok()?;
+    (length <= MAX_MESSAGE_BYTES as u64).then(|| start.len() - rest.len() + length as usize)
 }
 
 unsafe extern "C" fn call_host(reply_size: *mut c_void) -> u32 {

@@ -34,14 +34,19 @@ impl Pool {
     }
 
     pub(crate) fn take_one(&self, party: Party) -> Option<Share> {
-        let mut share = self.empty_share(party);
-        share.resize(1).then_some(share)
+        self.empty_share(party).another(1)
     }
 }
 
 impl Share {
     pub(crate) fn amount(&self) -> usize {
         self.amount
+    }
+
+    /// A further share for the same party, if it may have that much.
+    pub(crate) fn another(&self, amount: usize) -> Option<Self> {
+        let mut share = self.pool.empty_share(self.party);
+        share.resize(amount).then_some(share)
     }
 
     /// The most that it could be resized to now.

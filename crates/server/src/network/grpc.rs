@@ -1,27 +1,39 @@
 //! The `Sealstore` gRPC service, which hands each RPC to the part that serves it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
-use futures_util::{FutureExt, StreamExt};
-use sealstore_common::tunnel::{IDLE_HEADER, PLAIN_HEADER};
+use futures_util::{FutureExt, StreamExt, future, future::BoxFuture};
+use sealstore_common::{
+    grpc::{self, SESSION_METHODS},
+    tunnel::{IDLE_HEADER, LONG_MESSAGES_HEADER, MAX_TUNNEL_BYTES, PLAIN_HEADER},
+};
 use sealstore_proto::{
     internal::Rpc,
     v1::{
-        AttestReply, AttestRequest, ErrorCode, KeysReply, MaskedRequest, Tunnel, Warrant,
-        sealstore_server::Sealstore,
+        AttestReply, AttestRequest, ErrorCode, KeysReply, MaskedRequest, Warrant,
+        sealstore_server::{SERVICE_NAME, Sealstore, SealstoreServer},
     },
 };
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{
+    Code, Request, Response, Status,
+    body::Body,
+    codegen::{Service, http},
+    metadata::{GRPC_CONTENT_TYPE, MetadataValue},
+    server::NamedService,
+};
 
 use crate::{
     background::AutoRepair,
     error::status,
     fairness::Admission,
-    tunnel::{Messages, Tunnels},
+    tunnel::{SessionRequest, Tunnels},
     unary::UnaryRpcs,
 };
-
-type StreamResponse = Result<Response<Messages>, Status>;
 
 /// Clones share what they serve.
 #[derive(Clone)]
@@ -35,20 +47,34 @@ pub(crate) struct GrpcService {
 }
 
 impl GrpcService {
-    fn open(&self, rpc: Rpc, request: Request<Streaming<Tunnel>>) -> StreamResponse {
-        let admission = admission(&request)?;
-        // The key is the one that the client has proved in the outer TLS.
-        let plain_client =
-            request.metadata().contains_key(PLAIN_HEADER).then_some(admission.peer.key);
-        let admission = Some(admission);
-        let (tunnels, repair) = (self.tunnels.clone(), self.repair.clone());
-        let input = request.into_inner().boxed();
+    fn open(&self, rpc: Rpc, request: http::Request<Body>) -> Result<http::Response<Body>, Status> {
+        let (admission, headers) = (admission(request.extensions())?, request.headers());
+        if headers.get("grpc-encoding").is_some_and(|encoding| encoding != "identity") {
+            let mut refusal = Status::unimplemented("gRPC's compression is not supported");
+            refusal
+                .metadata_mut()
+                .insert("grpc-accept-encoding", MetadataValue::from_static("identity"));
+            return Err(refusal);
+        }
+        let session = SessionRequest {
+            rpc,
+            // The key is the one that the client has proved in the outer TLS.
+            plain_client: headers.contains_key(PLAIN_HEADER).then_some(admission.peer.key),
+            takes_long_messages: headers.contains_key(LONG_MESSAGES_HEADER),
+        };
+        let (admission, tunnels, repair) =
+            (Some(admission), self.tunnels.clone(), self.repair.clone());
+        // A client that cancels its call has merely ended the session.
+        let is_cancelled =
+            |it: &Result<_, Status>| it.as_ref().is_err_and(|it| it.code() == Code::Cancelled);
+        let input = grpc::messages(request.into_body(), MAX_TUNNEL_BYTES);
+        let input = input.take_while(move |it| future::ready(!is_cancelled(it))).boxed();
         let replies = async move {
             let Some(repair) = repair else {
-                return tunnels.open(admission, rpc, plain_client, input);
+                return tunnels.open(admission, session, input);
             };
             repair.wait_before_remote_session(rpc).await;
-            let replies = tunnels.open(admission, rpc, plain_client, input);
+            let replies = tunnels.open(admission, session, input);
             if rpc != Rpc::Upload {
                 return replies;
             }
@@ -58,70 +84,68 @@ impl GrpcService {
             };
             replies.then(delay).boxed()
         };
-        let mut response = Response::new(replies.flatten_stream().boxed());
-        let idle_milliseconds = self.idle_timeout.as_millis() as u64;
-        response.metadata_mut().insert(IDLE_HEADER, idle_milliseconds.into());
+        // Short messages are copied, so that they do not keep all of their reply allocated.
+        let body = grpc::response_body(replies.flatten_stream().boxed(), MAX_TUNNEL_BYTES);
+        let mut response = http::Response::new(body);
+        response.headers_mut().insert(http::header::CONTENT_TYPE, GRPC_CONTENT_TYPE);
+        response.headers_mut().insert(IDLE_HEADER, (self.idle_timeout.as_millis() as u64).into());
         Ok(response)
     }
 }
 
-fn admission<T>(request: &Request<T>) -> Result<Admission, Status> {
-    request.extensions().get().cloned().ok_or_else(|| status(ErrorCode::UnknownIdentity))
+fn admission(extensions: &http::Extensions) -> Result<Admission, Status> {
+    extensions.get().cloned().ok_or_else(|| status(ErrorCode::UnknownIdentity))
+}
+
+impl NamedService for GrpcService {
+    const NAME: &'static str = SERVICE_NAME;
+}
+
+/// Serves the sessions, and leaves the other calls to the code that tonic has generated.
+impl Service<http::Request<Body>> for GrpcService {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let method = request.uri().path().rsplit('/').next();
+        match SESSION_METHODS.into_iter().find(|&(_, name)| Some(name) == method) {
+            Some((rpc, _)) => {
+                future::ok(self.open(rpc, request).unwrap_or_else(Status::into_http)).boxed()
+            }
+            None => SealstoreServer::new(self.clone())
+                .max_decoding_message_size(MAX_TUNNEL_BYTES)
+                .call(request),
+        }
+    }
 }
 
 #[tonic::async_trait]
 impl Sealstore for GrpcService {
-    type UploadStream = Messages;
-    type DownloadStream = Messages;
-    type ListStream = Messages;
-    type ManageStream = Messages;
-    type MaintainStream = Messages;
-    type KeysStream = Messages;
-
     async fn attest(
         &self,
         request: Request<AttestRequest>,
     ) -> Result<Response<AttestReply>, Status> {
         self.unary
-            .attest(admission(&request)?.peer.party, request.into_inner())
+            .attest(admission(request.extensions())?.peer.party, request.into_inner())
             .await
             .map(Response::new)
-    }
-
-    async fn upload(&self, request: Request<Streaming<Tunnel>>) -> StreamResponse {
-        self.open(Rpc::Upload, request)
-    }
-
-    async fn download(&self, request: Request<Streaming<Tunnel>>) -> StreamResponse {
-        self.open(Rpc::Download, request)
-    }
-
-    async fn list(&self, request: Request<Streaming<Tunnel>>) -> StreamResponse {
-        self.open(Rpc::List, request)
-    }
-
-    async fn manage(&self, request: Request<Streaming<Tunnel>>) -> StreamResponse {
-        self.open(Rpc::Manage, request)
-    }
-
-    async fn maintain(&self, request: Request<Streaming<Tunnel>>) -> StreamResponse {
-        self.open(Rpc::Maintain, request)
-    }
-
-    async fn keys(&self, request: Request<Streaming<Tunnel>>) -> StreamResponse {
-        self.open(Rpc::Keys, request)
     }
 
     async fn masked_keys(
         &self,
         request: Request<MaskedRequest>,
     ) -> Result<Response<KeysReply>, Status> {
-        let party = admission(&request)?.peer.party;
+        let party = admission(request.extensions())?.peer.party;
         self.unary.masked_keys(party, request.into_inner()).await.map(Response::new)
     }
 
     async fn vouch(&self, request: Request<AttestReply>) -> Result<Response<Warrant>, Status> {
-        let party = admission(&request)?.peer.party;
+        let party = admission(request.extensions())?.peer.party;
         self.unary.vouch(party, request.into_inner()).await.map(Response::new)
     }
 }

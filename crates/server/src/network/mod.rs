@@ -12,10 +12,7 @@ mod outer_tls;
 use std::{io, sync::Arc, time::Duration};
 
 use sealstore_common::tunnel::MAX_TUNNEL_BYTES;
-use sealstore_proto::{
-    SERVICE_DESCRIPTORS,
-    v1::sealstore_server::{SERVICE_NAME, SealstoreServer},
-};
+use sealstore_proto::{SERVICE_DESCRIPTORS, v1::sealstore_server::SERVICE_NAME};
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tonic::transport::Server;
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -33,7 +30,8 @@ const MAX_STREAMS: u32 = 256;
 /// is in flight. A session's credit bounds what waits in the daemon.
 const STREAM_WINDOW: u32 = 32 << 20;
 const CONNECTION_WINDOW: u32 = 32 << 20;
-const MAX_FRAME_BYTES: u32 = MAX_TUNNEL_BYTES as u32;
+/// A whole `Tunnel` message with its framing, since a sender makes a system call for each frame.
+const MAX_FRAME_BYTES: u32 = MAX_TUNNEL_BYTES as u32 + 32;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -85,11 +83,7 @@ impl GrpcServer {
             .max_frame_size(MAX_FRAME_BYTES)
             .http2_keepalive_interval(Some(PING_INTERVAL.min(self.limits.idle_timeout / 4)))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
-            .add_service(LimitStreams(
-                SealstoreServer::new(self.service.clone())
-                    .max_decoding_message_size(MAX_TUNNEL_BYTES + 16),
-                limits(),
-            ))
+            .add_service(LimitStreams(self.service.clone(), limits()))
             .add_service(LimitStreams(health.max_decoding_message_size(MAX_CALL_BYTES), limits()))
             .add_service(LimitStreams(v1.max_decoding_message_size(MAX_CALL_BYTES), limits()))
             .add_service(LimitStreams(v1alpha.max_decoding_message_size(MAX_CALL_BYTES), limits()))

@@ -7,7 +7,7 @@
 use std::{collections::VecDeque, mem};
 
 use bytes::Bytes;
-use sealstore_common::tunnel::{FIRST_CREDIT, MAX_REQUESTS_IN_TUNNEL};
+use sealstore_common::tunnel::{FIRST_CREDIT, MAX_REQUESTS_IN_TUNNEL, MAX_TUNNEL_BYTES};
 use sealstore_proto::{limits::MAX_WAITING_MESSAGES, v1::Tunnel};
 use tokio::time::Instant;
 use tonic::Status;
@@ -18,8 +18,11 @@ use crate::fairness::Share;
 /// What a busy client is lent beyond its first credit, to keep the core fed.
 const LOAN_BYTES: usize = 3 << 20;
 const MIN_GRANT_BYTES: usize = FIRST_CREDIT / 4;
-/// Messages are joined into blocks, so that the core is called less often.
+/// The core is given about this much at once, so that it is called less often.
 const BLOCK_BYTES: usize = 1 << 20;
+/// A remote client's message keeps the buffer that it was read into, of up to twice the longest
+/// message. So only one that nearly is the longest is kept as it is, and the others are copied.
+const MIN_KEPT_BYTES: usize = MAX_TUNNEL_BYTES / 8 * 7;
 const BLOCK_MESSAGES: usize = MAX_WAITING_MESSAGES / MAX_REQUESTS_IN_TUNNEL;
 
 #[derive(Default)]
@@ -29,9 +32,6 @@ pub(super) struct Inflow {
     /// The block that is being joined, which follows the others.
     joining: (Vec<u8>, usize),
     waiting: usize,
-    /// Messages are passed on as they are, several at a time. That is for a plain session in this
-    /// process. TLS would copy them anyway, and a remote client's would keep network buffers alive.
-    is_shared: bool,
     /// A client in this process needs no credit, since it is only read when there is room.
     account: Option<CreditAccount>,
 }
@@ -48,10 +48,6 @@ struct CreditAccount {
 }
 
 impl Inflow {
-    pub(super) fn in_process(is_plain: bool) -> Self {
-        Self { is_shared: is_plain, ..Self::default() }
-    }
-
     pub(super) fn metered(loan: Share, long_loan: Share) -> Self {
         let link = LinkEstimate::new(Instant::now());
         let account = CreditAccount { credit: FIRST_CREDIT, loan, long_loan, link, sent: 0 };
@@ -80,10 +76,15 @@ impl Inflow {
             account.link.received(Instant::now(), tls.len());
         }
         self.waiting += tls.len();
-        match self.is_shared {
-            _ if tls.is_empty() => {}
-            true => self.blocks.push_back((tls, 1)),
-            false => self.join(&tls),
+        let is_kept = self
+            .account
+            .as_ref()
+            .is_none_or(|it| tls.len() >= MIN_KEPT_BYTES && it.loan.amount() > 0);
+        if is_kept && !tls.is_empty() {
+            self.end_block();
+            self.blocks.push_back((tls, 1));
+        } else if !tls.is_empty() {
+            self.join(&tls);
         }
         Ok(())
     }
@@ -93,9 +94,6 @@ impl Inflow {
             self.end_block();
         }
         let (block, messages) = &mut self.joining;
-        if self.waiting > FIRST_CREDIT {
-            block.reserve_exact(BLOCK_BYTES - block.len());
-        }
         block.extend_from_slice(message);
         *messages += 1;
     }
@@ -114,7 +112,6 @@ impl Inflow {
         }
         let (mut taken, mut bytes, mut messages) = (Vec::new(), 0, 0);
         while bytes < most.min(BLOCK_BYTES)
-            && (self.is_shared || taken.is_empty())
             && let Some((mut block, count)) =
                 self.blocks.pop_front_if(|(_, count)| messages + *count <= BLOCK_MESSAGES)
         {
@@ -165,20 +162,44 @@ mod tests {
         Tunnel { tls: vec![7; bytes].into(), credit: 0 }
     }
 
+    /// That of a remote client that has been lent credit.
+    fn busy() -> Inflow {
+        let [loan, long_loan] =
+            [2 * LOAN_BYTES, 0].map(|it| Pool::new(it).empty_share(Party::Host));
+        let mut inflow = Inflow::metered(loan, long_loan);
+        inflow.push(sent(FIRST_CREDIT)).unwrap();
+        assert_eq!(inflow.grant(true), LOAN_BYTES);
+        inflow.take(BLOCK_BYTES);
+        inflow
+    }
+
     #[test]
     fn tiny_messages_take_little_more_memory_than_their_bytes() {
-        let mut inflow = Inflow::default();
-        inflow.push(sent(2 * FIRST_CREDIT)).unwrap();
-        (0..1000).for_each(|_| inflow.push(sent(1)).unwrap());
+        let mut inflow = busy();
+        for length in [MAX_TUNNEL_BYTES].into_iter().chain([1; 1000]) {
+            inflow.push(sent(length)).unwrap();
+        }
         let blocks = inflow.blocks.into_iter().map(|(block, _)| Vec::from(block));
         let reserved: usize = blocks.chain([inflow.joining.0]).map(|it| it.capacity()).sum();
-        assert!(reserved <= inflow.waiting + BLOCK_BYTES, "{reserved}");
+        assert!(reserved <= inflow.waiting + 100, "{reserved}");
+    }
+
+    #[test]
+    fn only_a_long_message_keeps_the_buffer_that_it_came_in() {
+        let buffer = Bytes::from_iter((0..2 * MAX_TUNNEL_BYTES).map(|at| (at % 251) as u8));
+        let (mut inflow, ends) = (busy(), [0, 9, 20, 20 + MIN_KEPT_BYTES, 19 + 2 * MIN_KEPT_BYTES]);
+        for &[start, end] in ends.array_windows() {
+            inflow.push(Tunnel { tls: buffer.slice(start..end), credit: 0 }).unwrap();
+        }
+        let taken = [inflow.take(BLOCK_BYTES), inflow.take(BLOCK_BYTES)].concat();
+        assert!(taken.concat() == buffer[..ends[4]]);
+        let is_kept = taken.iter().map(|piece| buffer.as_ptr_range().contains(&piece.as_ptr()));
+        assert!(is_kept.eq([false, true, false]));
     }
 
     #[test]
     fn the_core_is_given_all_bytes_in_order_and_never_too_many_requests() {
-        for (is_plain, pieces) in [(true, [3, 64, 64, 64, 6]), (false, [1; 5])] {
-            let mut inflow = Inflow::in_process(is_plain);
+        for (mut inflow, pieces) in [(Inflow::default(), [3, 64, 64, 64, 6]), (busy(), [1; 5])] {
             for byte in 0..200 {
                 inflow.push(Tunnel { tls: vec![byte; 10].into(), credit: 0 }).unwrap();
             }

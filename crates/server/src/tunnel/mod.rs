@@ -13,11 +13,10 @@ mod session_limits;
 use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
-use sealstore_authority::PublicKey;
 use sealstore_proto::{internal::Rpc, v1::ErrorCode};
 use tokio::sync::mpsc;
 
-pub(crate) use self::driver::Messages;
+pub(crate) use self::driver::{Messages, SessionRequest};
 use self::{driver::SessionDriver, rates::RateLimiter, session_limits::SessionLimits};
 use crate::{
     error::status,
@@ -56,16 +55,13 @@ impl Tunnels {
     }
 
     /// Starts a session and returns its replies. A client in this process has no `admission`.
-    ///
-    /// With a `plain_client` the session has no inner TLS, and the core believes that its client has
-    /// that key.
     pub(crate) fn open(
         self: &Arc<Self>,
         admission: Option<Admission>,
-        rpc: Rpc,
-        plain_client: Option<PublicKey>,
+        request: SessionRequest,
         input: Messages,
     ) -> Messages {
+        let rpc = request.rpc;
         let peer = admission.as_ref().map(|admission| admission.peer);
         let party = peer.map_or(Party::Host, |peer| peer.party);
         let meter = SessionMeter::start(self.traffic.clone(), peer, rpc);
@@ -86,9 +82,7 @@ impl Tunnels {
             let _kept_until_the_end = (busy, admission, reserve);
             let Self { core, throttle, limits, rates, .. } = &*tunnels;
             let ended =
-                match SessionDriver::begin(core, throttle, limits, rates, party, rpc, plain_client)
-                    .await
-                {
+                match SessionDriver::begin(core, throttle, limits, rates, party, request).await {
                     Ok(driver) => driver.run(input, &output).await,
                     Err(code) => Err(status(code)),
                 };

@@ -24,6 +24,8 @@ pub(super) struct SessionLimits {
     pub(super) long_credit: Pool,
     /// The bytes of half-done requests and replies that sessions keep while they have no slot.
     pub(super) leftovers: Pool,
+    /// The bytes of long messages that clients have yet to take.
+    pub(super) long_messages: Pool,
     pub(super) transfers: SlotPool,
     /// Upkeep has its own slots, so that it and the transfers never wait for each other.
     upkeep: SlotPool,
@@ -40,6 +42,7 @@ impl SessionLimits {
             credit: Pool::new(buffer_bytes),
             long_credit: Pool::new(buffer_bytes),
             leftovers: Pool::new(buffer_bytes),
+            long_messages: Pool::new(buffer_bytes),
             transfers: SlotPool::new(settings.transfers()),
             upkeep: SlotPool::new((settings.transfers() / 4).max(2)),
             light: SlotPool::new(LIGHT_SLOTS),

@@ -46,7 +46,7 @@ pub(crate) fn begin(instance: &Instance, begin: &Begin) -> Result<Arc<dyn Sessio
         Rpc::List => State::<List>::begin(transport),
         Rpc::Manage => State::<Manage>::begin(transport),
         Rpc::Maintain => State::<Maintain>::begin(transport),
-        Rpc::Keys => Arc::new(Mutex::new(KeySession::new(instance.tls.clone())?)),
+        Rpc::Keys => Arc::new(Mutex::new(KeySession::new(transport))),
         Rpc::Unspecified => return Err(ErrorCode::BadRequest),
     })
 }

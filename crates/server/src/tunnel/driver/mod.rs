@@ -36,6 +36,15 @@ const TICK: Duration = Duration::from_millis(250);
 pub(crate) type Messages = BoxStream<'static, Result<Tunnel, Status>>;
 type ReplySender = mpsc::Sender<Result<Tunnel, Status>>;
 
+/// What a client asks for when it opens a session.
+#[derive(Clone, Copy)]
+pub(crate) struct SessionRequest {
+    pub(crate) rpc: Rpc,
+    /// With this the session has no inner TLS, and the core believes that its client has this key.
+    pub(crate) plain_client: Option<PublicKey>,
+    pub(crate) takes_long_messages: bool,
+}
+
 /// What one `Step` ECall does.
 #[derive(Clone, Copy, PartialEq)]
 enum StepKind {
@@ -82,9 +91,9 @@ impl<'a> SessionDriver<'a> {
         limits: &'a SessionLimits,
         rates: &'a RateLimiter,
         party: Party,
-        rpc: Rpc,
-        plain_client: Option<PublicKey>,
+        request: SessionRequest,
     ) -> ecalls::Result<Self> {
+        let SessionRequest { rpc, plain_client, takes_long_messages } = request;
         let session = core.run(party, move |core| core.begin(rpc, plain_client)).await?;
         Ok(Self {
             core,
@@ -109,9 +118,14 @@ impl<'a> SessionDriver<'a> {
                     limits.credit.empty_share(party),
                     limits.long_credit.empty_share(party),
                 ),
-                false => Inflow::in_process(plain_client.is_some()),
+                false => Inflow::default(),
             },
-            outflow: Outflow::new(party.is_remote()),
+            outflow: match party.is_remote() {
+                true => Outflow::remote(
+                    takes_long_messages.then(|| limits.long_messages.empty_share(party)),
+                ),
+                false => Outflow::default(),
+            },
         })
     }
 

@@ -83,13 +83,9 @@ impl Codecs {
         packed.ok_or(ErrorCode::Internal)
     }
 
-    /// Restores a frame, which is damaged unless it yields exactly `length` bytes.
-    pub fn decompress(&self, codec: Codec, packed: Bytes, length: usize) -> Result<Bytes> {
-        self.decompress_over(Vec::new(), codec, packed, length)
-    }
-
-    /// Like [`Codecs::decompress`], but overwrites `plain`. That saves clearing new memory.
-    pub fn decompress_over(
+    /// Restores a frame, which is damaged unless it yields exactly `length` bytes. It overwrites
+    /// `plain`, since a used buffer needs no clearing.
+    pub fn decompress(
         &self,
         mut plain: Vec<u8>,
         codec: Codec,

@@ -18,10 +18,12 @@ pub fn frame(codec: u8, packed: &[u8], length: u16) -> bool {
     static CODECS: spin::Once<Codecs> = spin::Once::new();
     let (codecs, length) = (CODECS.call_once(Codecs::default), usize::from(length));
     let Ok(codec) = Codec::from_number(codec) else { return false };
-    let Ok(plain) = codecs.decompress(codec, packed.to_vec().into(), length) else { return false };
+    let Ok(plain) = codecs.decompress(Vec::new(), codec, packed.to_vec().into(), length) else {
+        return false;
+    };
     assert_eq!(plain.len(), length);
     let (codec, packed) = codecs.compress(codec, 1, plain.clone()).unwrap();
-    assert_eq!(codecs.decompress(codec, packed, length), Ok(plain));
+    assert_eq!(codecs.decompress(Vec::new(), codec, packed, length), Ok(plain));
     true
 }
 

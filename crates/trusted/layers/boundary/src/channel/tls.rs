@@ -140,20 +140,21 @@ impl TlsEnd {
                     let room = |part: &&[u8]| {
                         part.len() + part.len().div_ceil(RECORD_BYTES) * RECORD_OVERHEAD
                     };
-                    let (mut records, mut end) = (vec![0; plaintext.iter().map(room).sum()], 0);
-                    for part in plaintext.iter().filter(|part| !part.is_empty()) {
-                        let mut encrypt = |records: &mut [u8]| {
-                            traffic.encrypt(part, records.get_mut(end..).unwrap_or_default())
+                    let mut records = Vec::with_capacity(plaintext.iter().map(room).sum());
+                    // Each record's room is cleared just before it is filled, so it is in the cache.
+                    for part in plaintext.iter().flat_map(|part| part.chunks(RECORD_BYTES)) {
+                        let start = records.len();
+                        let mut encrypt = |room: usize| {
+                            records.resize(start + room, 0);
+                            traffic.encrypt(part, records.get_mut(start..).unwrap_or_default())
                         };
-                        let mut encrypted = encrypt(&mut records);
+                        let mut encrypted = encrypt(room(&part));
                         // A key update takes more room.
                         if let Err(EncryptError::InsufficientSize(size)) = encrypted {
-                            records.resize(end + size.required_size, 0);
-                            encrypted = encrypt(&mut records);
+                            encrypted = encrypt(size.required_size);
                         }
-                        end += encrypted.map_err(|_| ErrorCode::Internal)?;
+                        records.truncate(start + encrypted.map_err(|_| ErrorCode::Internal)?);
                     }
-                    records.truncate(end);
                     output.push(records.into());
                     break;
                 }

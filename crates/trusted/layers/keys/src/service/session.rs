@@ -1,9 +1,8 @@
 //! A session with a key service. Its requests are short work, so each is answered as it comes.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::vec::Vec;
 
 use bytes::Bytes;
-use rustls::ServerConfig;
 use sealstore_authority::PublicKey;
 use sealstore_boundary::{Channel, Transport};
 use sealstore_format::Result;
@@ -18,8 +17,8 @@ pub struct KeySession(Channel);
 
 impl KeySession {
     /// A session that waits for the client's handshake.
-    pub fn new(tls: Arc<ServerConfig>) -> Result<Self> {
-        Ok(Self(Channel::new(Transport::tls(tls)?, MAX_SHORT_REQUEST_BYTES)))
+    pub fn new(transport: Transport) -> Self {
+        Self(Channel::new(transport, MAX_SHORT_REQUEST_BYTES))
     }
 
     /// Takes TLS records, has `answer` answer each request in them, and returns the records to send.

@@ -88,10 +88,14 @@ impl Reader<'_> {
 
     /// Like [`Reader::content`], but decodes a delta straight into `out`.
     fn append(self, record: &Record, max_depth: u8, out: &mut Vec<u8>) -> Result<()> {
-        match record.row.encoding.base() {
-            Some(base) => self.decode(record, base, max_depth, out),
-            None => self.encoded(record).map(|chunk| out.extend_from_slice(&chunk)),
+        let Some(base) = record.row.encoding.base() else {
+            return self.encoded(record).map(|chunk| out.extend_from_slice(&chunk));
+        };
+        match self.cache.chunks.get(&(record.frame.serial, record.offset)) {
+            Some(content) => out.extend_from_slice(&content),
+            None => self.decode(record, base, max_depth, out)?,
         }
+        Ok(())
     }
 
     fn decode(self, record: &Record, base: Run, max_depth: u8, out: &mut Vec<u8>) -> Result<()> {

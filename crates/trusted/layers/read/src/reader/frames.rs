@@ -136,7 +136,7 @@ impl Reader<'_> {
         let length = length as usize;
         let buffer = if codec == Codec::None { Vec::new() } else { cache.frame_buffer(length) };
         let bytes = buffer.capacity().max(length);
-        let plain = chunks.codecs.decompress_over(buffer, codec, packed, length)?;
+        let plain = chunks.codecs.decompress(buffer, codec, packed, length)?;
         Ok(cache.frames.insert(frame.serial, plain, bytes))
     }
 
