@@ -14,7 +14,7 @@ use super::salvage;
 use super::sync::SyncMode;
 use crate::disk::NameAt;
 use crate::reader::fetcher::Fetched;
-use crate::{Entry, Error, Problem, Result};
+use crate::{Entry, Problem, Result};
 
 /// A file larger than this is written under a temporary name, so that a killed restore does not
 /// leave part of it under its real name.
@@ -41,7 +41,7 @@ pub(super) struct FileMaker {
 }
 
 impl FileMaker {
-    /// The outer error ends the restore; the inner one skips the file.
+    /// The outer error is that of `content`, and the inner one the disk's.
     pub(super) fn make(
         &self,
         entry: &Entry,
@@ -51,7 +51,7 @@ impl FileMaker {
         let made = NewInode::make(place, entry.size > IN_PLACE_BYTES, create::file);
         let (mut new_inode, file) = match made {
             Ok(made) => made,
-            Err(cause) => return fatal_if_full(entry, cause),
+            Err(cause) => return Ok(Err(cause)),
         };
         let mut writer = ExtentWriter::new(&file, entry.extents());
         for piece in content {
@@ -61,7 +61,7 @@ impl FileMaker {
                 Fetched::Lost(len) => new_inode.move_aside().and_then(|()| writer.skip(len)),
             };
             if let Err(cause) = written {
-                return fatal_if_full(entry, cause);
+                return Ok(Err(cause));
             }
         }
         let missing = writer.missing;
@@ -84,16 +84,5 @@ impl FileMaker {
         let synced = self.sync_mode.file_done(file.as_fd());
         let kept = synced.and_then(|()| new_inode.keep_as(kept_as.path.name()));
         Ok(kept.map(|()| Flaws { missing, problems }))
-    }
-}
-
-/// A disk that can take no more ends the restore, since fetching the rest would be pointless.
-fn fatal_if_full<T>(entry: &Entry, cause: io::Error) -> Result<io::Result<T>> {
-    use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
-    match cause.kind() {
-        StorageFull | QuotaExceeded | ReadOnlyFilesystem => {
-            Err(Error::local("restore", entry.path.as_path(), cause))
-        }
-        _ => Ok(Err(cause)),
     }
 }

@@ -185,28 +185,40 @@ impl Restorer {
             (Ok(dir), None, Kind::File) => return self.file(dir, entry, items),
             (_, None, _) => self.special(&entry),
         };
-        self.report(&entry, link.is_none(), made);
-        Ok(())
+        self.report(&entry, link.is_none(), made)
     }
 
     /// Reports what has become of an entry. `is_new_inode` is false for a further name of one.
-    fn report(&mut self, entry: &Entry, is_new_inode: bool, made: io::Result<Flaws>) {
+    fn report(&mut self, entry: &Entry, is_new_inode: bool, made: io::Result<Flaws>) -> Result<()> {
         let Flaws { missing, problems } = match made {
             Ok(flaws) => flaws,
-            Err(cause) => return self.reporter.problem(&entry.path, ProblemKind::Skipped, cause),
+            Err(cause) => return self.skip(entry, cause),
         };
         self.reporter.add_all(problems);
         if entry.link.is_some() && is_new_inode {
             self.linkable.insert(entry.path.clone(), missing.clone());
         }
         if missing.is_empty() {
-            return self.reporter.entry(entry);
+            self.reporter.entry(entry);
+            return Ok(());
         }
         let kept_as = salvage::kept_path(entry, &entry.path, &missing, self.snapshot);
         let (path, reason) = (entry.path.as_path(), salvage::describe(&missing, kept_as.as_ref()));
         let problem = Problem::new(path, ProblemKind::Damaged, reason);
         self.reporter.add(Problem { missing, kept_as, ..problem });
         self.met_damage = true;
+        Ok(())
+    }
+
+    /// Reports an entry that could not be made. A disk that can take no more ends the restore instead,
+    /// since fetching the rest would be pointless.
+    fn skip(&mut self, entry: &Entry, cause: io::Error) -> Result<()> {
+        use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+        if matches!(cause.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem) {
+            return Err(Error::local("restore", entry.path.as_path(), cause));
+        }
+        self.reporter.problem(&entry.path, ProblemKind::Skipped, cause);
+        Ok(())
     }
 
     /// The directory that `path` is in. The outer error ends the restore; the inner one skips `path`.
@@ -249,7 +261,7 @@ impl Restorer {
         let entry = Entry { implied: true, ..Entry::new(path, Kind::Directory, 0o700) };
         match self.go_to_parent(&entry.path)?.and_then(|_| self.enter(&entry, None)) {
             Ok(()) => self.reporter.problem(&entry.path, ProblemKind::Metadata, PLACEHOLDER),
-            Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Skipped, cause),
+            Err(cause) => self.skip(&entry, cause)?,
         }
         Ok(())
     }
@@ -303,17 +315,14 @@ impl Restorer {
         let mut outcome = Ok(());
         for item in done {
             match item {
-                Waiting::File { entry, made: Some(Ok(made)), .. } => {
+                Waiting::File { entry, made, .. } => {
+                    let made = made.ok_or(Error::WorkerLost)??;
                     let lost =
                         |it: &Flaws| it.missing.iter().map(|at| at.end - at.start).sum::<u64>();
                     self.reporter.report.totals.bytes +=
                         made.as_ref().map_or(0, |flaws| entry.stored_len() - lost(flaws));
-                    self.report(&entry, true, made);
+                    outcome = outcome.and(self.report(&entry, true, made));
                     self.reporter.progress();
-                }
-                Waiting::File { made, .. } => {
-                    outcome =
-                        outcome.and(Err(made.and_then(Result::err).unwrap_or(Error::WorkerLost)));
                 }
                 Waiting::Directory(dir, level) => self.finish_directory(dir, level),
             }
@@ -382,8 +391,7 @@ impl Restorer {
             }
         });
         let made = maker.make(&entry, content)?;
-        self.report(&entry, true, made);
-        Ok(())
+        self.report(&entry, true, made)
     }
 
     fn special(&mut self, entry: &Entry) -> io::Result<Flaws> {

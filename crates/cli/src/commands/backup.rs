@@ -9,7 +9,7 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use sealstore_agent::{Event, Patterns, ProblemKind, Report, Saved, Totals, escape};
 use sealstore_client::Description;
@@ -98,7 +98,11 @@ impl BackupArgs {
         }
         let client = context.client().await?;
         let progress = ProgressDisplay::start("backing up", total);
-        let saved = backup.on_event(progress.observer()).run(&client, source).await?;
+        let saved = backup.on_event(progress.observer()).run(&client, source).await;
+        let saved = saved.map_err(|error| match error.is_transient() {
+            true => anyhow!("the backup did not finish, so run it again: {error}"),
+            false => error.into(),
+        })?;
         drop(progress);
         print(context, &saved)?;
         // An empty source may be an unmounted disk, and a job's first backup has no earlier one to

@@ -142,3 +142,17 @@ fn out_of_inodes_or_bytes_with_no_other_disk_to_go_to() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs the right to mount"]
+fn a_restore_stops_when_there_is_no_room_for_a_folder() {
+    let machine = Machine::new();
+    let _disk = Mounted::new(&machine, "mount -t tmpfs -o size=64m,nr_inodes=50 none disk");
+    for folder in 0..100 {
+        std::fs::create_dir_all(machine.path(format!("source/{folder}/inner"))).unwrap();
+    }
+    machine.ok("backup --store s --name folders source");
+    let restored = machine.run("restore --store s folders disk/target");
+    assert!(!restored.stderr.contains("skipped"), "{}", restored.stderr);
+    restored.failed(1, "No space left");
+}
