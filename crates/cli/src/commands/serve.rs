@@ -128,7 +128,7 @@ impl ServeArgs {
             options = options.create(owner);
         }
         allow_many_connections();
-        // One byte in use keeps a whole huge page resident, so with them a busy daemon goes on growing.
+        // One byte in use keeps a whole huge page resident, which costs a busy daemon memory.
         rustix::thread::disable_transparent_huge_pages(true).ok();
 
         let address = self.listen.as_deref().or(given.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
