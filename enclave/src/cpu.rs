@@ -21,7 +21,11 @@ const OS_XSAVE: u32 = 1 << 27;
 const AVX: u32 = 1 << 28;
 // Bits of leaf 7's EBX.
 const AVX2: u32 = 1 << 5;
+const AVX512_F: u32 = 1 << 16;
 const SHA: u32 = 1 << 29;
+// Bits of XCR0, which say what registers are saved when the enclave is interrupted.
+const AVX_REGISTERS: u64 = 0x06;
+const AVX512_REGISTERS: u64 = 0xe6;
 /// For each of ring's words, the features that it knows and that need the AVX registers.
 const NEEDS_AVX: [u32; 4] = [0, AVX, AVX2, 1 << 9 | 1 << 10];
 
@@ -37,7 +41,8 @@ extern "C" fn sgx_init_crypto_lib(_summary: u64, leaves: Option<&Leaves>) -> u32
     let [_, extended_ebx, extended_ecx, _] = if highest >= 7 { extended } else { [0; 4] };
     let edx = if vendor == GENUINE_INTEL { edx | IS_INTEL } else { edx & !IS_INTEL };
     // SAFETY: the flag says that XGETBV exists; inside an enclave it returns the enclave's XFRM.
-    let saves_avx = ecx & OS_XSAVE != 0 && unsafe { core::arch::x86_64::_xgetbv(0) } & 6 == 6;
+    let saved = if ecx & OS_XSAVE != 0 { unsafe { core::arch::x86_64::_xgetbv(0) } } else { 0 };
+    let [saves_avx, saves_avx512] = [AVX_REGISTERS, AVX512_REGISTERS].map(|it| saved & it == it);
     let words = [edx, ecx, extended_ebx, extended_ecx];
     for ((feature, word), needs_avx) in FEATURES.iter().zip(words).zip(NEEDS_AVX) {
         feature.store(if saves_avx { word } else { word & !needs_avx }, Relaxed);
@@ -45,6 +50,7 @@ extern "C" fn sgx_init_crypto_lib(_summary: u64, leaves: Option<&Leaves>) -> u32
     let has = |word: u32, bits: u32| word & bits == bits;
     for (feature, is_present) in [
         (Feature::Avx2, saves_avx && has(ecx, AVX) && has(extended_ebx, AVX2)),
+        (Feature::Avx512, saves_avx512 && has(extended_ebx, AVX512_F)),
         (Feature::Sha, has(ecx, SSSE3 | SSE4_1) && has(extended_ebx, SHA)),
     ] {
         if is_present {

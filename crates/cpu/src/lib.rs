@@ -1,4 +1,4 @@
-//! Says which vector instructions a kernel may use.
+//! Says which vector instructions a kernel may use, and has what the AVX-512 kernels share.
 //!
 //! With the feature `detect` it asks the processor. That instruction faults inside an SGX enclave,
 //! so there the feature is off, and the enclave passes on the host's answers with [`declare`].
@@ -16,6 +16,9 @@
 #[cfg(feature = "detect")]
 extern crate std;
 
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A group of instructions that not every x86-64 processor has.
@@ -23,11 +26,13 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub enum Feature {
     /// AVX2, with an operating system that saves its registers.
     Avx2,
+    /// AVX-512 F, with an operating system that saves its registers.
+    Avx512,
     /// The SHA extensions, with SSSE3 and SSE4.1.
     Sha,
 }
 
-static DECLARED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+static DECLARED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
 impl Feature {
     /// Whether the instructions may be used. It is cheap enough to ask for each chunk.
@@ -42,6 +47,7 @@ impl Feature {
         use std::arch::is_x86_feature_detected as has;
         match self {
             Self::Avx2 => has!("avx2"),
+            Self::Avx512 => has!("avx512f"),
             Self::Sha => has!("sha") && has!("ssse3") && has!("sse4.1"),
         }
     }

@@ -1,11 +1,15 @@
-//! Pads the messages, and keeps both of the kernel's lanes supplied with blocks.
+//! Pads the messages, and keeps the kernels' lanes supplied with blocks.
 
 use alloc::{vec, vec::Vec};
+use core::array::from_fn;
 
-use crate::kernel::{BLOCK_BYTES, Block, INITIAL_STATE, Kernel, State};
+use crate::standard::{BLOCK_BYTES, Block, INITIAL_STATE, State};
+use crate::{narrow, wide};
 
 /// The padding is at least the byte 0x80 and the message's length in 64 bits.
 const MIN_PADDING_BYTES: usize = 9;
+/// The wide kernel takes as long with idle lanes, so for fewer messages the narrow one is quicker.
+const FEWEST_FOR_WIDE: usize = 10;
 
 /// One message that is being hashed.
 struct Lane<'a> {
@@ -46,35 +50,53 @@ impl<'a> Lane<'a> {
     }
 
     fn digest(&self) -> [u8; 32] {
-        core::array::from_fn(|at| self.state[at / 4].to_be_bytes()[at % 4])
+        from_fn(|at| self.state[at / 4].to_be_bytes()[at % 4])
     }
 }
 
-pub(crate) fn hash_all(kernel: Kernel, messages: &[&[u8]]) -> Vec<[u8; 32]> {
-    let mut digests = vec![[0; 32]; messages.len()];
-    let mut waiting = messages.iter().enumerate().map(|(place, it)| Lane::new(place, it));
-    let mut lanes = [waiting.next(), waiting.next()];
-    loop {
-        match &mut lanes {
-            [Some(first), Some(second)] => advance(kernel, [first, second]),
-            [Some(last), None] | [None, Some(last)] => advance(kernel, [last]),
-            [None, None] => return digests,
-        }
-        for lane in &mut lanes {
-            if let Some(finished) = lane.take_if(|lane| lane.blocks().is_empty()) {
-                digests[finished.place] = finished.digest();
-                *lane = waiting.next();
+pub(crate) fn hash_all(
+    narrow: narrow::Kernel,
+    wide: Option<wide::Kernel>,
+    messages: &[&[u8]],
+) -> Vec<[u8; 32]> {
+    let mut waiting: Vec<_> =
+        messages.iter().enumerate().map(|(place, it)| Lane::new(place, it)).collect();
+    // The longest are taken first, so that all lanes run out of work at about the same time.
+    waiting.sort_unstable_by_key(|lane| lane.body.len());
+    let mut batch = Batch { waiting, digests: vec![[0; 32]; messages.len()] };
+    if let Some(wide) = wide {
+        batch.hash(FEWEST_FOR_WIDE, |states, blocks| wide.compress(states, blocks));
+    }
+    batch.hash::<2>(2, |states, blocks| narrow.compress(states, blocks));
+    batch.hash::<1>(1, |states, blocks| narrow.compress(states, blocks));
+    batch.digests
+}
+
+struct Batch<'a> {
+    /// The messages that are not done, the next one last.
+    waiting: Vec<Lane<'a>>,
+    digests: Vec<[u8; 32]>,
+}
+
+impl Batch<'_> {
+    /// Hashes up to `N` messages in step, until fewer than `fewest` are left.
+    fn hash<const N: usize>(
+        &mut self,
+        fewest: usize,
+        compress: impl Fn([State; N], [&[Block]; N]) -> [State; N],
+    ) {
+        while self.waiting.len() >= fewest {
+            let first = self.waiting.len().saturating_sub(N);
+            let busy = &mut self.waiting[first..];
+            // A step ends where any lane reaches the end of its body or of its tail.
+            let count = busy.iter().map(|lane| lane.blocks().len()).min().unwrap_or(0);
+            // An idle lane repeats the work of a busy one.
+            let lanes: [_; N] = from_fn(|number| busy.get(number).unwrap_or(&busy[0]));
+            let states = compress(lanes.map(|it| it.state), lanes.map(|it| &it.blocks()[..count]));
+            busy.iter_mut().zip(states).for_each(|(lane, state)| lane.advance(count, state));
+            for finished in self.waiting.extract_if(first.., |lane| lane.blocks().is_empty()) {
+                self.digests[finished.place] = finished.digest();
             }
         }
     }
-}
-
-/// Hashes in all `lanes` until one of them reaches the end of its body or of its tail.
-fn advance<const N: usize>(kernel: Kernel, lanes: [&mut Lane<'_>; N]) {
-    let count = lanes.iter().map(|lane| lane.blocks().len()).min().unwrap_or(0);
-    let states = kernel.compress(
-        lanes.each_ref().map(|lane| lane.state),
-        lanes.each_ref().map(|lane| &lane.blocks()[..count]),
-    );
-    lanes.into_iter().zip(states).for_each(|(lane, state)| lane.advance(count, state));
 }

@@ -1,8 +1,9 @@
-//! SHA-256 of many messages, two at a time.
+//! SHA-256 of many messages at once.
 //!
 //! Each round of SHA-256 waits for the one before it, so one message leaves the processor's SHA
-//! unit idle for half of the time. A second message fills those gaps. The digests are those of
-//! FIPS 180-4, and where the processor lacks the instructions, ring computes them.
+//! unit idle for half of the time. A second message fills those gaps, and AVX-512 is quicker still
+//! with 16. The digests are those of FIPS 180-4, and where the processor lacks the SHA extensions,
+//! ring computes them.
 //!
 //! ```
 //! let digests = sealstore_sha256::hash_all(&[b"abc", b"", b"abc"]);
@@ -15,9 +16,13 @@
 extern crate alloc;
 
 #[cfg(target_arch = "x86_64")]
-mod kernel;
-#[cfg(target_arch = "x86_64")]
 mod lanes;
+#[cfg(target_arch = "x86_64")]
+mod narrow;
+#[cfg(target_arch = "x86_64")]
+mod standard;
+#[cfg(target_arch = "x86_64")]
+mod wide;
 
 use alloc::vec::Vec;
 
@@ -26,8 +31,8 @@ use ring::digest::{SHA256, digest};
 /// The digest of each message, in order.
 pub fn hash_all(messages: &[&[u8]]) -> Vec<[u8; 32]> {
     #[cfg(target_arch = "x86_64")]
-    if let Some(kernel) = kernel::Kernel::new() {
-        return lanes::hash_all(kernel, messages);
+    if let Some(narrow) = narrow::Kernel::new() {
+        return lanes::hash_all(narrow, wide::Kernel::new(), messages);
     }
     one_by_one(messages)
 }
@@ -72,10 +77,19 @@ mod tests {
         }
     }
 
+    #[test]
+    fn every_count_of_equally_long_messages_agrees_with_ring() {
+        let bytes: Vec<u8> = (0..400_u32).map(|at| (at * at % 251) as u8).collect();
+        for (count, length) in (0..40).flat_map(|count| (0..200).map(move |it| (count, it))) {
+            let messages: Vec<_> = bytes.windows(200).take(count).map(|it| &it[..length]).collect();
+            assert_eq!(hash_all(&messages), one_by_one(&messages), "{count} of {length} bytes");
+        }
+    }
+
     proptest! {
         #[test]
         fn any_batch_agrees_with_ring(
-            messages in collection::vec(collection::vec(any::<u8>(), 0..1500), 0..9),
+            messages in collection::vec(collection::vec(any::<u8>(), 0..1500), 0..50),
         ) {
             let messages: Vec<&[u8]> = messages.iter().map(Vec::as_slice).collect();
             prop_assert_eq!(hash_all(&messages), one_by_one(&messages));

@@ -22,8 +22,6 @@ use crate::{
 pub(super) const PIECE_BYTES: usize = 1 << 20;
 /// A piece is limited in chunks too, since even a tiny range costs a whole chunk.
 const PIECE_CHUNKS: usize = 512;
-/// So many chunks are hashed together, while they are still in the CPU's cache.
-const CHUNKS_AT_ONCE: usize = 16;
 
 /// A range of one extent.
 struct Part {
@@ -133,9 +131,8 @@ impl Piece {
         let reader = chunks.reader().healing();
         let mut out = Replies::new(self.length, chunks.log.is_client_encrypted());
         let is_ordinary = |part: &Part| part.times == 1 && part.whole_chunk().is_some();
-        let alike = self.parts.chunk_by(|a, b| is_ordinary(a) == is_ordinary(b));
         let is_outdated = reader.version() != self.version;
-        for parts in alike.flat_map(|parts| parts.chunks(CHUNKS_AT_ONCE)) {
+        for parts in self.parts.chunk_by(|a, b| is_ordinary(a) == is_ordinary(b)) {
             if !is_outdated && parts.iter().all(is_ordinary) {
                 let records: Vec<_> = parts.iter().filter_map(Part::whole_chunk).collect();
                 if unless_damaged(reader.append_verified(&records, out.content()))?.is_some() {
