@@ -146,7 +146,7 @@ impl Packer {
         let mut offset = self.position;
         let mut appended = Vec::with_capacity(files.len());
         for file in files {
-            let key = key_of(blake3::hash(file));
+            let key = key_of(sealstore_blake3::hash(file));
             let record = Record { key, kind: RecordKind::Member, offset, len: file.len() as u32 };
             self.record(&record);
             appended.push(member(&record));
@@ -155,7 +155,7 @@ impl Packer {
         if !files.is_empty() {
             self.count_read(offset - self.position);
             let chunk = files.concat();
-            self.chunk(&chunk, key_of(blake3::hash(&chunk)))?;
+            self.chunk(&chunk, key_of(sealstore_blake3::hash(&chunk)))?;
         }
         Ok(appended)
     }
@@ -280,7 +280,7 @@ impl Packer {
     /// it is the same, it needs no scan for a cut. That is the idea of "RapidCDC: Leveraging Duplicate
     /// Locality to Accelerate Chunking in CDC-based Deduplication Systems".
     fn first_chunk<'a>(&mut self, data: &'a [u8], at_end: bool) -> Option<(&'a [u8], CacheKey)> {
-        let hashed = |len: usize| (&data[..len], key_of(blake3::hash(&data[..len])));
+        let hashed = |len: usize| (&data[..len], key_of(sealstore_blake3::hash(&data[..len])));
         let expected = self.parents.expected_chunk();
         let expected = expected.filter(|it| self.chunker.may_cut_at(data, it.len as usize));
         let guess = expected.map(|it| hashed(it.len as usize));

@@ -59,7 +59,8 @@ impl CutFile {
     pub(super) fn new(file: WholeFile, chunker: &Chunker) -> Self {
         let content = &file.content[..];
         let chunks = chunker.cuts(content, true).scan(content, |rest, len| rest.split_off(..len));
-        let chunks = chunks.map(|chunk| (chunk.len(), key_of(blake3::hash(chunk)))).collect();
+        let chunks =
+            chunks.map(|chunk| (chunk.len(), key_of(sealstore_blake3::hash(chunk)))).collect();
         Self { file, chunks }
     }
 }
