@@ -24,7 +24,7 @@ pub enum Error {
     Busy,
     /// The daemon ended a session that had stopped sending, or stopped taking what it was sent.
     #[error(
-        "the daemon ended the session because this side stalled; check the network and try again"
+        "the daemon ended the session because this side stalled; check the network and any program that feeds it or reads from it, and try again"
     )]
     Stalled,
     /// The daemon serves a store that this identity or key does not belong to.

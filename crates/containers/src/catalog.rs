@@ -92,7 +92,7 @@ impl Catalog {
         let open = |_| {
             databases.open(dir).or_else(|error| {
                 if options.environment.files().exists(dir) {
-                    tracing::info!(?dir, %error, "the catalog will be rebuilt");
+                    tracing::info!(dir = %dir.display(), %error, "the catalog will be rebuilt");
                 }
                 databases.create(dir)
             })

@@ -136,9 +136,13 @@ impl RestoreArgs {
         let archive = shortfall::open(&self.which, context).await?;
         let progress = ProgressDisplay::start("restoring", self.part.size(&archive));
         let mut archive = archive.on_event(progress.observer());
-        let report = archive.restore(&self.target, &extract).await?;
+        let report = archive.restore(&self.target, &extract).await;
         drop(progress);
-        print(context, "restored", &archive, &self.target, &report)
+        if report.as_ref().is_err_and(Error::is_transient) {
+            let target = shown(&self.target);
+            output::logging::warning(format!("{target} is not complete: run the restore again"));
+        }
+        print(context, "restored", &archive, &self.target, &report?)
     }
 }
 

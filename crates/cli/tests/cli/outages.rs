@@ -11,7 +11,7 @@ use std::{
     thread,
 };
 
-use crate::harness::{Machine, Running, until};
+use crate::harness::{Machine, Running, noise, until};
 
 /// Starts a relay to `server`. Storing a number other than `u64::MAX` in `cut` makes the relay cut
 /// the next connection, once, after the server has sent that many bytes.
@@ -50,6 +50,23 @@ fn a_restore_outlasts_a_daemon_that_goes_away_at_its_very_start() {
         cut.store(bytes, SeqCst);
         machine.run(&format!("cat n {at} --retries 0")).failed(1, "cannot reach the daemon");
     }
+}
+
+#[test]
+fn a_restore_that_runs_out_of_retries_says_that_its_target_is_not_complete() {
+    let machine = Machine::with_store();
+    machine.ok("tenant add web --out web.id --store s");
+    let (server, cut) = (machine.serve("--store s"), Arc::new(AtomicU64::new(u64::MAX)));
+    let url = cutting(server.address(), cut.clone());
+    let at = format!("--server {url} --allow-unshielded --identity web.id");
+    let content = noise(1, 8 << 20);
+    machine.feed(&format!("backup --name n - {at}"), &content);
+    cut.store(4 << 20, SeqCst);
+    let ran = machine.run(&format!("restore n out {at} --retries 0")).exited(1);
+    assert!(ran.stderr.contains("out is not complete: run the restore again"), "{}", ran.stderr);
+    assert!(!machine.path("out/n").exists());
+    machine.ok(&format!("restore n out {at}"));
+    assert!(machine.read("out/n") == content);
 }
 
 #[test]

@@ -185,7 +185,7 @@ impl Database {
         call(store).map_err(into_error).inspect_err(|error| {
             let is_damage = matches!(error, Error::Damaged(_));
             self.failure.get_or_init(|| if is_damage { Failure::Damage } else { Failure::Io });
-            tracing::warn!(dir = ?self.dir, %error, "the catalog failed and has to be rebuilt");
+            tracing::warn!(dir = %self.dir.display(), %error, "the catalog failed and has to be rebuilt");
         })
     }
 }
