@@ -11,7 +11,7 @@ const BLOCK_BYTES: usize = 64;
 const LEAF_BYTES: usize = 1024;
 /// The most groups of 16 leaves. The `blake3` crate is as quick with a longer message.
 const MAX_GROUPS: usize = 4;
-/// It is also as quick with a message of at most this length.
+/// Up to this length, too few lanes would be busy to gain on the `blake3` crate.
 const SHORT_BYTES: usize = 2 * LEAF_BYTES;
 
 /// The same words as SHA-256 starts from.
@@ -171,4 +171,16 @@ fn initial() -> Nodes {
 #[inline]
 fn all(value: usize) -> __m512i {
     vector([value as u32; LANES])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_takes_the_lengths_of_chunks_wherever_the_processor_can() {
+        let takes = |length| hash(&vec![0; length]).is_some();
+        assert_eq!([2049, 64 << 10].map(takes), [Feature::Avx512.is_present(); 2]);
+        assert_eq!([0, 2048, (64 << 10) + 1].map(takes), [false; 3]);
+    }
 }

@@ -1,9 +1,10 @@
-//! BLAKE3 of messages as short as chunks.
+//! BLAKE3 of messages as short as sealstore's chunks, which have up to 64 KiB.
 //!
 //! BLAKE3 hashes each KiB of a message by itself, as a leaf of a tree. The `blake3` crate takes
 //! whole leaves in groups of 16, 8, 4 and 1, and a last, shorter leaf alone. Each of those passes
-//! takes about as long, so it spends most of a chunk's time on the odd end. With AVX-512 this takes
-//! any 16 leaves in one pass. The digests are the same, and elsewhere that crate computes them.
+//! takes about as long, so the small groups take most of a chunk's time. With AVX-512 this crate
+//! takes up to 16 leaves of any length in one pass. The digests are the same, and on other
+//! processors the `blake3` crate computes them.
 //!
 //! ```
 //! let chunk = [7; 20_000];

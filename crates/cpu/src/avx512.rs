@@ -1,7 +1,4 @@
 //! Moves words into and out of AVX-512's vectors, for kernels that give each lane its own message.
-//!
-//! A closure takes on the instructions of the function around it, so the compiler cannot inline it
-//! into `map` or `from_fn`, which lack them. The kernels' hot paths use plain loops for that reason.
 
 use core::arch::x86_64::*;
 

@@ -9,6 +9,7 @@ use crate::{narrow, wide};
 /// The padding is at least the byte 0x80 and the message's length in 64 bits.
 const MIN_PADDING_BYTES: usize = 9;
 /// The wide kernel takes as long with idle lanes, so for fewer messages the narrow one is quicker.
+/// This is where the two meet on AMD's Zen 5.
 const FEWEST_FOR_WIDE: usize = 10;
 
 /// One message that is being hashed.
@@ -97,6 +98,22 @@ impl Batch<'_> {
             for finished in self.waiting.extract_if(first.., |lane| lane.blocks().is_empty()) {
                 self.digests[finished.place] = finished.digest();
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The crate's other tests take only the kernels that this processor would.
+    #[test]
+    fn each_choice_of_kernels_agrees_with_ring() {
+        let Some(narrow) = narrow::Kernel::new() else { return };
+        let bytes: Vec<u8> = (0..3000_u32).map(|at| (at * at % 251) as u8).collect();
+        let messages: Vec<_> = (0..50).map(|at| &bytes[at..][..at * at * 7 % 2900]).collect();
+        for wide in [None, wide::Kernel::new()] {
+            assert_eq!(hash_all(narrow, wide, &messages), crate::one_by_one(&messages));
         }
     }
 }

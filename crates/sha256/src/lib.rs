@@ -1,9 +1,9 @@
 //! SHA-256 of many messages at once.
 //!
 //! Each round of SHA-256 waits for the one before it, so one message leaves the processor's SHA
-//! unit idle for half of the time. A second message fills those gaps, and AVX-512 is quicker still
-//! with 16. The digests are those of FIPS 180-4, and where the processor lacks the SHA extensions,
-//! ring computes them.
+//! unit idle for half of the time. A second message fills those gaps. A processor that also has
+//! AVX-512 takes large batches 16 at a time. The digests are those of FIPS 180-4, and where the
+//! processor lacks the SHA extensions, ring computes them.
 //!
 //! ```
 //! let digests = sealstore_sha256::hash_all(&[b"abc", b"", b"abc"]);

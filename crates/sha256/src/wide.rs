@@ -57,6 +57,9 @@ fn compress(states: [State; LANES], blocks: [&[Block]; LANES]) -> [State; LANES]
     by_lane(state)
 }
 
+// These three stand apart from `compress`, because a closure in there would take on its target
+// features, and the compiler may then fail to inline it.
+
 #[inline]
 fn nth_of_each(blocks: [&[Block]; LANES], number: usize) -> [&Block; LANES] {
     from_fn(|lane| &blocks[lane][number])
