@@ -5,9 +5,11 @@
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use sealstore_client::{Client, Part, Selector, Snapshot};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::Mutex;
 
 use crate::event::{Observer, Reporter};
 use crate::reader::content::ContentReader;
@@ -32,6 +34,8 @@ pub struct Archive {
     snapshot: Snapshot,
     fetcher: Fetcher,
     nodes: NodeCache,
+    /// The thread of a restore holds this for as long as it may touch the target.
+    restoring: Arc<Mutex<()>>,
 }
 
 impl Archive {
@@ -53,7 +57,7 @@ impl Archive {
         let (mut fetcher, mut snapshot) = Fetcher::open(client, selector.into(), backoff).await?;
         recovered::find_manifest(&mut snapshot, &mut fetcher).await?;
         let nodes = NodeCache::open(&snapshot, &mut fetcher).await?;
-        Ok(Self { snapshot, fetcher, nodes })
+        Ok(Self { snapshot, fetcher, nodes, restoring: Arc::default() })
     }
 
     /// Sets how a lost connection is retried. Reading goes on from where it stopped.
@@ -179,9 +183,18 @@ impl Archive {
     pub async fn restore(&mut self, target: impl AsRef<Path>, extract: &Extract) -> Result<Report> {
         let (target, reporter) =
             (target.as_ref().to_owned(), self.reporter_for(&extract.include).await?);
-        let snapshot = self.snapshot().id;
-        let consume = move |items| restore::restore(&target, snapshot, items, reporter);
+        let (snapshot, restoring) = (self.snapshot().id, self.restoring.clone().lock_owned().await);
+        let consume = move |items| {
+            let _restoring = restoring;
+            restore::restore(&target, snapshot, items, reporter)
+        };
         extract::run(self.manifest(), extract, consume).await
+    }
+
+    /// Waits until a [`restore`](Self::restore) whose future was dropped has removed the file that
+    /// it was writing. A program that exits without this may leave that file behind.
+    pub async fn wait_for_cleanup(&self) {
+        drop(self.restoring.lock().await);
     }
 
     /// Writes a tar archive to `out`, on a thread of its own.

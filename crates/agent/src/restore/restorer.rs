@@ -111,7 +111,11 @@ struct RestoreLevel {
 
 impl Restorer {
     fn new(target: &Path, snapshot: SnapshotId, reporter: Reporter) -> io::Result<Self> {
-        std::fs::create_dir_all(target)?;
+        // If a file is in its place, opening it below says so more clearly.
+        match std::fs::create_dir_all(target) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            made => made?,
+        }
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = rustix::fs::open(target, flags, Mode::empty())?;
         let mut dirs = DirStack::default();

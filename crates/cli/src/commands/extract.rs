@@ -20,6 +20,7 @@ use super::{backup::summary, select::SnapshotChoice, shortfall};
 use crate::{
     context::CommandContext,
     exit::{CommandOutcome, usage},
+    interrupt::{self, Interrupted},
     options::values::{self, Size},
     output::{self, json, progress::ProgressDisplay, shown, stdout::Stdout},
 };
@@ -131,14 +132,20 @@ async fn only_file(archive: &mut Archive) -> Result<Entry, Error> {
 }
 
 impl RestoreArgs {
+    /// It handles a signal itself, so that it can remove a half-written file first.
     pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let extract = self.part.extract()?;
-        let archive = shortfall::open(&self.which, context).await?;
+        let archive = interrupt::cancels(shortfall::open(&self.which, context)).await?;
         let progress = ProgressDisplay::start("restoring", self.part.size(&archive));
         let mut archive = archive.on_event(progress.observer());
-        let report = archive.restore(&self.target, &extract).await;
+        let restore = async { Ok(archive.restore(&self.target, &extract).await?) };
+        let report = interrupt::cancels(restore).await;
+        archive.wait_for_cleanup().await;
         drop(progress);
-        if report.as_ref().is_err_and(Error::is_transient) {
+        let may_pass = |error: &anyhow::Error| {
+            error.is::<Interrupted>() || error.downcast_ref().is_some_and(Error::is_transient)
+        };
+        if report.as_ref().is_err_and(may_pass) {
             let target = shown(&self.target);
             output::logging::warning(format!("{target} is not complete: run the restore again"));
         }

@@ -183,9 +183,9 @@ impl Command {
         context: &CommandContext,
         definition: fn() -> clap::Command,
     ) -> Result<CommandOutcome> {
-        let ends_on_signal = self.ends_on_signal();
+        let handles_signals = self.ends_on_signal() || matches!(self, Self::Restore(_));
         let work = self.dispatch(context, definition);
-        if ends_on_signal { work.await } else { interrupt::cancels(work).await }
+        if handles_signals { work.await } else { interrupt::cancels(work).await }
     }
 
     async fn dispatch(

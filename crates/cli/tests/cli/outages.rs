@@ -11,11 +11,18 @@ use std::{
     thread,
 };
 
+use rustix::process::Signal;
+
 use crate::harness::{Machine, Running, noise, until};
 
 /// Starts a relay to `server`. Storing a number other than `u64::MAX` in `cut` makes the relay cut
 /// the next connection, once, after the server has sent that many bytes.
 fn cutting(server: String, cut: Arc<AtomicU64>) -> String {
+    limiting(server, cut, |end| drop(end.shutdown(Shutdown::Both)))
+}
+
+/// Like [`cutting`], but does `at_limit` to both ends of the connection in place of the cut.
+fn limiting(server: String, cut: Arc<AtomicU64>, at_limit: fn(TcpStream)) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
@@ -26,7 +33,7 @@ fn cutting(server: String, cut: Arc<AtomicU64>) -> String {
             thread::spawn(move || io::copy(&mut &ends[0], &mut &ends[1]));
             thread::spawn(move || {
                 io::copy(&mut (&server).take(limit), &mut &client).ok();
-                [client, server].map(|end| end.shutdown(Shutdown::Both))
+                [client, server].map(at_limit)
             });
         }
     });
@@ -67,6 +74,25 @@ fn a_restore_that_runs_out_of_retries_says_that_its_target_is_not_complete() {
     assert!(!machine.path("out/n").exists());
     machine.ok(&format!("restore n out {at}"));
     assert!(machine.read("out/n") == content);
+}
+
+#[test]
+fn an_interrupted_restore_leaves_no_half_written_file() {
+    let machine = Machine::with_store();
+    machine.ok("tenant add web --out web.id --store s");
+    let (server, limit) = (machine.serve("--store s"), Arc::new(AtomicU64::new(u64::MAX)));
+    let url = limiting(server.address(), limit.clone(), drop);
+    let at = format!("--server {url} --allow-unshielded --identity web.id");
+    machine.feed(&format!("backup --name n - {at}"), &noise(1, 16 << 20));
+    // The exit would race with the clean-up, so one round could pass by luck.
+    for _ in 0..8 {
+        limit.store(8 << 20, SeqCst);
+        let mut restore = Running::start(&mut machine.command(&format!("restore n out {at}")));
+        let files = || std::fs::read_dir(machine.path("out")).map_or(0, Iterator::count);
+        until(|| files() == 1);
+        restore.signal(Signal::INT);
+        assert_eq!((restore.wait(), files()), (Some(1), 0));
+    }
 }
 
 #[test]
