@@ -28,7 +28,7 @@ pub(crate) fn run(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("stage");
     group.throughput(Throughput::Bytes(INPUT_BYTES as u64));
     group.bench_function("chunk", |b| b.iter(|| chunker.cuts(black_box(&input), true).count()));
-    group.bench_function("agent-hash", |b| each(b, &chunks, sealstore_blake3::hash));
+    group.bench_function("agent-hash", |b| each(b, &chunks, |it| sealstore_blake3::hash(it)));
     group.bench_function("fingerprint/one-by-one", |b| each(b, &chunks, |it| Fingerprint::of(it)));
     group.bench_function("fingerprint/together", |b| {
         b.iter(|| Fingerprint::of_each(black_box(&chunks)))
