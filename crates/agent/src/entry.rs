@@ -1,6 +1,7 @@
 //! What a snapshot records about one file.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::TreePath;
@@ -24,6 +25,12 @@ pub struct Entry {
     pub uid: u32,
     /// The group's number.
     pub gid: u32,
+    /// The owner's name, if the machine that was backed up had one for the number.
+    pub user: Option<Arc<str>>,
+    /// The group's name, likewise.
+    pub group: Option<Arc<str>>,
+    /// The flags that `chattr` sets, as the bits of `FS_IOC_GETFLAGS`.
+    pub flags: u32,
     /// When it was last modified.
     pub mtime: Timestamp,
     /// A regular file's length, holes included; 0 for anything else.
@@ -107,6 +114,9 @@ impl Entry {
             mode: mode & 0o7777,
             uid: 0,
             gid: 0,
+            user: None,
+            group: None,
+            flags: 0,
             mtime: Timestamp::default(),
             size: 0,
             xattrs: Vec::new(),
@@ -131,7 +141,8 @@ impl Entry {
         let target = if let Kind::Symlink(target) = &self.kind { target.len() } else { 0 };
         let first = self.link.as_ref().map_or(0, |link| link.first.as_bytes().len());
         let paths = self.path.as_bytes().len() + target + first;
-        size_of::<Self>() + paths + 16 * self.content.holes.len() + xattrs.sum::<usize>()
+        let names: usize = self.user.iter().chain(&self.group).map(|name| name.len()).sum();
+        size_of::<Self>() + paths + names + 16 * self.content.holes.len() + xattrs.sum::<usize>()
     }
 
     /// The parts of the file that are not holes.

@@ -1,5 +1,6 @@
 //! Why an operation failed as a whole.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -58,9 +59,15 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
-    /// The input to import is not a whole, plain tar archive.
+    /// The input to import is not a whole tar archive.
     #[error("cannot import the tar archive: {0}")]
-    BadTar(&'static str),
+    BadTar(Cow<'static, str>),
+    /// Another program's repository cannot be imported. Holds the reason, which is safe to print.
+    #[error("cannot import: {0}")]
+    Import(String),
+    /// The options of an operation cannot be followed. Holds the reason, which is safe to print.
+    #[error("{0}")]
+    Refused(String),
     /// The snapshot's manifest breaks the format's rules.
     #[error("the snapshot's list of files is malformed or unsafe, and was refused")]
     Malformed,

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Entry, Error, Kind, Problem, ProblemKind};
+use crate::{Entry, Error, Kind, Problem, ProblemKind, TreePath};
 
 /// A report lists this many problems; events name them all.
 const MAX_LISTED_PROBLEMS: usize = 1000;
@@ -16,6 +16,15 @@ const MAX_LISTED_PROBLEMS: usize = 1000;
 pub enum Event<'a> {
     /// The totals so far. They start again from 0 when a backup is retried.
     Progress(&'a Totals),
+    /// What the totals will come to, as far as that can be told in advance.
+    Expected {
+        /// Regular files.
+        files: u64,
+        /// Content, counted as [`Totals::bytes`] is.
+        bytes: u64,
+    },
+    /// What became of a path; in a dry run, what would.
+    Action(Action, &'a TreePath),
     /// An entry is done; in a dry run, it would be saved.
     Entry(&'a Entry),
     /// Something was skipped, or deserves a notice.
@@ -29,19 +38,47 @@ pub enum Event<'a> {
     },
 }
 
+/// What a backup found at a path, compared with the last backup; or what a restore did there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Action {
+    /// The last backup, or the restore's target, had nothing there.
+    New,
+    /// What was there differed.
+    Changed,
+    /// What was there had the right content, and a restore has mended its metadata.
+    Metadata,
+    /// What was there is the same.
+    Unchanged,
+    /// A restore left what was there, because it was told not to overwrite it.
+    Kept,
+    /// A restore deleted it, because the snapshot lacks it.
+    Deleted,
+}
+
 /// Running counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Totals {
     /// Regular files.
     pub files: u64,
+    /// The regular files that are [`Action::New`].
+    pub files_new: u64,
+    /// The regular files that are [`Action::Changed`] or [`Action::Metadata`].
+    pub files_changed: u64,
+    /// The regular files that are [`Action::Unchanged`].
+    pub files_unchanged: u64,
+    /// Entries of any kind that are [`Action::Kept`].
+    pub kept: u64,
+    /// Entries of any kind that are [`Action::Deleted`].
+    pub deleted: u64,
     /// Directories.
     pub directories: u64,
     /// Symbolic links, FIFOs and devices.
     pub others: u64,
     /// Content handled, without holes and counting hard links once.
     pub bytes: u64,
-    /// The part of `bytes` that a backup had to read.
+    /// The part of `bytes` that a backup had to read, or a restore to fetch.
     pub bytes_read: u64,
     /// Content and manifest that a backup found in no earlier snapshot, before compression.
     pub bytes_new: u64,
@@ -113,6 +150,18 @@ impl Reporter {
             _ => totals.others += 1,
         }
         self.observer.tell(Event::Entry(entry));
+    }
+
+    pub(crate) fn action(&mut self, action: Action, path: &TreePath, is_file: bool) {
+        let (totals, file) = (&mut self.report.totals, u64::from(is_file));
+        match action {
+            Action::New => totals.files_new += file,
+            Action::Changed | Action::Metadata => totals.files_changed += file,
+            Action::Unchanged => totals.files_unchanged += file,
+            Action::Kept => totals.kept += 1,
+            Action::Deleted => totals.deleted += 1,
+        }
+        self.observer.tell(Event::Action(action, path));
     }
 
     pub(crate) fn problem(

@@ -51,20 +51,20 @@ mod tarball;
 mod worker;
 
 pub use archive::Archive;
-pub use backup::{Backup, Saved, Source};
+pub use backup::*;
 pub use entry::{Device, Entry, Kind, Timestamp, Xattr};
 pub use error::{Error, Result};
 pub use escape::escape;
-pub use event::{Event, Report, Totals};
-pub use extract::Extract;
+pub use event::{Action, Event, Report, Totals};
+pub use extract::*;
 pub use gap::Gap;
 #[cfg(feature = "mount")]
 pub use mount::Mount;
 pub use path::TreePath;
-pub use patterns::Patterns;
+pub use patterns::*;
 pub use problem::{Problem, ProblemKind};
 pub use reader::diff::{Change, Diff};
 pub use reader::entries::Entries;
 pub use reader::losses::{Loss, Losses};
-pub use retention::{Decision, Retention, Rule};
+pub use retention::*;
 pub use retry::Retry;

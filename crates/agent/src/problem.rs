@@ -41,6 +41,8 @@ pub enum ProblemKind {
     Emptied,
     /// The snapshot that is being read lacks it or a part of it, because its backup fell short.
     Unsaved,
+    /// It is a pattern or a path that was asked for, and nothing matches it.
+    Unmatched,
     /// It is a mount point that the backup was told not to enter.
     MountLeftOut,
     /// It was deleted between the listing of its directory and its turn.

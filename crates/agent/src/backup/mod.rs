@@ -16,6 +16,8 @@ mod packer;
 mod parents;
 mod queue;
 mod reading;
+#[cfg(feature = "restic")]
+pub mod restic;
 mod roots;
 mod small_files;
 mod source;

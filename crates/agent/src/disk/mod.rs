@@ -1,8 +1,10 @@
 //! Access to the local file system. It always goes through a directory's descriptor and one name,
 //! so that no path is too long and no symbolic link is followed by accident.
 
+pub(crate) mod accounts;
 mod dir_stack;
 mod file_system;
+pub(crate) mod flags;
 mod holes;
 mod status;
 pub(crate) mod xattrs;

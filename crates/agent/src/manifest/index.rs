@@ -8,7 +8,8 @@ use crate::{Entry, Error, Gap, Result, TreePath};
 
 pub(crate) const FOOTER_BYTES: u64 = 24;
 const MAGIC: [u8; 7] = *b"sealdir";
-const VERSION: u8 = 1;
+/// Version 2 added owners' names and `chattr` flags. Each manifest of version 1 is valid in it.
+const VERSION: u8 = 2;
 
 /// What a parent records about a child. It holds no absolute position, so that a change elsewhere
 /// in the tree leaves it the same.
@@ -70,7 +71,7 @@ impl NodeRef {
         let node_bytes = u64::from(u32::from_le_bytes(footer.array()?));
         let level = u8::try_from(u32::from_le_bytes(footer.array()?));
         require(footer.array()? == MAGIC)?;
-        if footer.array()? != [VERSION] {
+        if !matches!(footer.array()?, [1..=VERSION]) {
             return Err(Error::NewerFormat);
         }
         let end = manifest.end.saturating_sub(FOOTER_BYTES);

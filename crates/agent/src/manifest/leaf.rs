@@ -1,7 +1,9 @@
 //! Leaves: entries in three columns, so that new times leave the other two unchanged.
 
+use std::sync::Arc;
+
 use super::encoding::{Decoder, Encode, require};
-use super::{MAX_HOLES, MAX_NODE_ITEMS, MAX_XATTR_BYTES};
+use super::{MAX_HOLES, MAX_NODE_ITEMS, MAX_OWNER_NAME_BYTES, MAX_XATTR_BYTES};
 use crate::entry::{HardLink, NANOS_PER_SECOND};
 use crate::{Device, Entry, Error, Kind, Result, Timestamp, TreePath, Xattr};
 
@@ -13,7 +15,9 @@ const LINKED: u64 = 1 << 6;
 const HOLES: u64 = 1 << 7;
 const MOVED: u64 = 1 << 8;
 const IMPLIED: u64 = 1 << 9;
-const KNOWN_BITS: u64 = (1 << 10) - 1;
+const NEW_NAMES: u64 = 1 << 10;
+const INODE_FLAGS: u64 = 1 << 11;
+const KNOWN_BITS: u64 = (1 << 12) - 1;
 
 /// What the next entry of a leaf is coded against.
 #[derive(Default)]
@@ -21,6 +25,8 @@ struct Previous {
     path: TreePath,
     mode: u32,
     owner: (u32, u32),
+    user: Option<Arc<str>>,
+    group: Option<Arc<str>>,
     mtime: Timestamp,
     /// Where the next file's content is expected.
     cursor: u64,
@@ -31,6 +37,8 @@ impl Previous {
         self.path.clone_from(&entry.path);
         self.mode = entry.mode;
         self.owner = (entry.uid, entry.gid);
+        self.user.clone_from(&entry.user);
+        self.group.clone_from(&entry.group);
         self.mtime = entry.mtime;
         if entry.size > 0 && entry.hard_link_to().is_none() {
             self.cursor = entry.stored().end;
@@ -93,6 +101,8 @@ fn put_attributes(out: &mut Vec<u8>, previous: &Previous, entry: &Entry) {
         (HOLES, !content.holes.is_empty()),
         (MOVED, entry.size > 0 && content.offset != previous.cursor),
         (IMPLIED, entry.implied),
+        (NEW_NAMES, (&entry.user, &entry.group) != (&previous.user, &previous.group)),
+        (INODE_FLAGS, entry.flags != 0),
     ];
     let flags = flags.iter().filter(|(_, set)| *set).fold(kind, |all, (flag, _)| all | flag);
     out.number(flags);
@@ -102,6 +112,15 @@ fn put_attributes(out: &mut Vec<u8>, previous: &Previous, entry: &Entry) {
     if flags & NEW_OWNER != 0 {
         out.number(entry.uid.into());
         out.number(entry.gid.into());
+    }
+    if flags & NEW_NAMES != 0 {
+        for name in [&entry.user, &entry.group] {
+            let name = name.as_deref().filter(|name| name.len() <= MAX_OWNER_NAME_BYTES);
+            out.bytes(name.unwrap_or_default().as_bytes());
+        }
+    }
+    if flags & INODE_FLAGS != 0 {
+        out.number(entry.flags.into());
     }
     if flags & XATTRS != 0 {
         out.number(entry.xattrs.len() as u64);
@@ -169,6 +188,13 @@ fn take_attributes(from: &mut Decoder<'_>, previous: &Previous, path: TreePath) 
     entry.implied = flags & IMPLIED != 0;
     (entry.uid, entry.gid) =
         if flags & NEW_OWNER != 0 { (from.number()?, from.number()?) } else { previous.owner };
+    (entry.user, entry.group) = match flags & NEW_NAMES {
+        0 => (previous.user.clone(), previous.group.clone()),
+        _ => (take_name(from)?, take_name(from)?),
+    };
+    if flags & INODE_FLAGS != 0 {
+        entry.flags = from.number()?;
+    }
     if flags & XATTRS != 0 {
         let count: usize = from.number()?;
         require(count <= MAX_XATTR_BYTES / 64)?;
@@ -208,6 +234,12 @@ fn take_attributes(from: &mut Decoder<'_>, previous: &Previous, path: TreePath) 
         }
     }
     Ok(entry)
+}
+
+fn take_name(from: &mut Decoder<'_>) -> Result<Option<Arc<str>>> {
+    let name = str::from_utf8(from.bytes()?).map_err(|_| Error::Malformed)?;
+    require(name.len() <= MAX_OWNER_NAME_BYTES)?;
+    Ok((!name.is_empty()).then(|| name.into()))
 }
 
 fn take_device(from: &mut Decoder<'_>) -> Result<Device> {

@@ -26,6 +26,8 @@ const MAX_NODE_PATH_BYTES: usize = 4 << 20;
 
 /// The most holes recorded for one file.
 pub(crate) const MAX_HOLES: usize = 1 << 17;
+/// The longest name of a user or a group that is recorded.
+pub(crate) const MAX_OWNER_NAME_BYTES: usize = 256;
 /// The most bytes of extended attributes recorded for one file.
 pub(crate) const MAX_XATTR_BYTES: usize = 4 << 20;
 

@@ -26,6 +26,9 @@ fn varied(count: usize, rng: &mut StdRng) -> Vec<Entry> {
         let kind = kinds.get(rng.random_range(0..6)).cloned().unwrap_or(Kind::File);
         let mut entry = Entry::new(path, kind, rng.random());
         (entry.uid, entry.gid) = (rng.random_range(0..2), rng.random());
+        let mut name = || ["ann", "zoë"].get(rng.random_range(0..3)).map(|&name| name.into());
+        (entry.user, entry.group) = (name(), name());
+        entry.flags = if rng.random_bool(0.1) { rng.random() } else { 0 };
         entry.mtime = Timestamp { seconds: rng.random(), nanos: rng.random_range(0..999_999_999) };
         if rng.random_bool(0.1) {
             entry.xattrs.push(Xattr { name: b"user.a".into(), value: vec![0, 1] });

@@ -13,11 +13,13 @@ use crate::{Device, Entry, Error, Kind, Result, Timestamp, TreePath, Xattr};
 const MAX_EXTENSION_BYTES: u64 = 8 << 20;
 const MAX_TARGET_BYTES: usize = 64 << 10;
 
-pub(crate) const TRUNCATED: Error = Error::BadTar("it ends too soon");
-const NOT_TAR: Error =
-    Error::BadTar("it is damaged or no tar; if it is compressed, unpack it first");
-const BAD_HEADER: Error = Error::BadTar("a header is malformed");
-const BAD_MAP: Error = Error::BadTar("a sparse file's map is malformed or too long");
+pub(crate) const TRUNCATED: Error = Error::BadTar(std::borrow::Cow::Borrowed("it ends too soon"));
+const NOT_TAR: Error = Error::BadTar(std::borrow::Cow::Borrowed(
+    "it is damaged or no tar; if it is compressed, unpack it first",
+));
+const BAD_HEADER: Error = Error::BadTar(std::borrow::Cow::Borrowed("a header is malformed"));
+const BAD_MAP: Error =
+    Error::BadTar(std::borrow::Cow::Borrowed("a sparse file's map is malformed or too long"));
 
 pub(crate) struct Member {
     pub name: Vec<u8>,
@@ -119,7 +121,11 @@ impl<R: Read> Members<R> {
             b'3' => Kind::CharDevice(device()?),
             b'4' => Kind::BlockDevice(device()?),
             b'6' => Kind::Fifo,
-            b'M' => return Err(Error::BadTar("it is one volume of several")),
+            b'M' => {
+                return Err(Error::BadTar(std::borrow::Cow::Borrowed(
+                    "it is one volume of several",
+                )));
+            }
             _ if name.ends_with(b"/") => Kind::Directory,
             _ => Kind::File,
         };

@@ -45,7 +45,11 @@ pub(crate) struct ForgetArgs {
 type ForgetDecision<'a> = (&'a Snapshot, Vec<Rule>);
 
 impl ForgetArgs {
-    pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<crate::exit::CommandOutcome> {
+        self.forget(context).await.map(|()| crate::exit::CommandOutcome::Done)
+    }
+
+    async fn forget(self, context: &CommandContext) -> Result<()> {
         let retention = self.retention()?;
         let client = context.client().await?;
         let is_conflict =

@@ -2,7 +2,6 @@
 
 mod attest;
 mod backup;
-mod backup_input;
 mod browse;
 mod check;
 mod enclave_flags;
@@ -10,6 +9,7 @@ mod encryption;
 mod extract;
 mod forget;
 mod identity;
+mod import;
 mod init;
 mod keep_flags;
 mod key;
@@ -19,6 +19,7 @@ mod limit_flags;
 mod listening;
 #[cfg(feature = "mount")]
 mod mount;
+mod pin;
 mod policy;
 mod privacy_flags;
 mod recheck;
@@ -33,6 +34,7 @@ mod shortfall;
 mod snapshots;
 mod stats;
 mod status;
+mod tag;
 mod tenant;
 mod tools;
 mod unforget;
@@ -76,6 +78,15 @@ pub(crate) enum Command {
     Volume(volume::VolumeCommand),
     /// Forget snapshots, by name or by retention rules
     Forget(forget::ForgetArgs),
+    /// Add, remove or set the tags of snapshots
+    Tag(tag::TagArgs),
+    /// Protect snapshots from every rule, and from `forget`
+    Pin(pin::PinArgs),
+    /// Let pinned snapshots be forgotten again
+    Unpin(pin::UnpinArgs),
+    /// Bring in the snapshots of another backup program
+    #[command(subcommand)]
+    Import(import::ImportCommand),
     /// Bring forgotten snapshots back
     Unforget(unforget::UnforgetArgs),
     /// Apply the policy's retention rules, and free what no snapshot needs
@@ -157,7 +168,7 @@ impl Command {
             | Self::Key(key::KeyCommand::List | key::KeyCommand::Verify) => StoreNeed::Reading,
             Self::Recover(command) if command.only_seals() => StoreNeed::Sealing,
             Self::Check(_) => StoreNeed::Checking,
-            Self::Backup(_) => StoreNeed::Storing,
+            Self::Backup(_) | Self::Import(_) => StoreNeed::Storing,
             Self::Volume(volume::VolumeCommand::Serve(_)) => StoreNeed::Serving,
             Self::Gc(_) | Self::Optimize(_) | Self::Repair => StoreNeed::Reducing,
             _ => StoreNeed::Writing,
@@ -183,7 +194,8 @@ impl Command {
         context: &CommandContext,
         definition: fn() -> clap::Command,
     ) -> Result<CommandOutcome> {
-        let handles_signals = self.ends_on_signal() || matches!(self, Self::Restore(_));
+        let handles_signals =
+            self.ends_on_signal() || matches!(self, Self::Backup(_) | Self::Restore(_));
         let work = self.dispatch(context, definition);
         if handles_signals { work.await } else { interrupt::cancels(work).await }
     }
@@ -204,12 +216,16 @@ impl Command {
             Self::Diff(command) => return command.run(context).await,
             Self::Find(command) => return command.run(context).await,
             Self::Replicate(command) => return command.run(context).await,
+            Self::Import(command) => return command.run(context).await,
+            Self::Tag(command) => return command.run(context).await,
+            Self::Pin(command) => return command.run(context).await,
+            Self::Unpin(command) => return command.run(context).await,
+            Self::Forget(command) => return command.run(context).await,
             Self::Repair => return check::repair(context).await,
             Self::Check(command) => command.run(context).await,
             Self::Init(command) => command.run(context).await,
             Self::Snapshots(command) => command.run(context).await,
             Self::Volume(command) => command.run(context).await,
-            Self::Forget(command) => command.run(context).await,
             Self::Unforget(command) => command.run(context).await,
             Self::Gc(command) => return command.run(context).await,
             Self::Optimize(command) => command.run(context).await,

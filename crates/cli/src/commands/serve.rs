@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::{
-    backup_input::host_name,
+    backup::input::host_name,
     listening::{allow_many_connections, bind},
 };
 use crate::{

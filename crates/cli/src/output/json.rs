@@ -85,6 +85,7 @@ fn problem(problem: &Problem) -> Value {
         ProblemKind::Changed => "changed",
         ProblemKind::Emptied => "emptied",
         ProblemKind::Unsaved => "unsaved",
+        ProblemKind::Unmatched => "unmatched",
         ProblemKind::MountLeftOut => "mount_left_out",
         ProblemKind::Vanished => "vanished",
         _ => "notice",

@@ -1,6 +1,8 @@
 //! Runs the real binary as a user would, embedded and through `serve` on loopback.
 #![cfg(test)]
 
+mod backing_up;
+mod browsing;
 #[cfg(feature = "s3")]
 mod bucket;
 mod checking;
@@ -9,8 +11,11 @@ mod encryption;
 mod errors;
 mod formats;
 mod full_disk;
+mod guide;
 mod harness;
 mod healing;
+mod help;
+mod history;
 mod keys;
 mod kills;
 mod monitoring;
@@ -20,7 +25,10 @@ mod places;
 mod policy;
 mod privacy;
 mod replication;
+mod restic;
+mod restoring;
 mod retention;
+mod rewriting;
 mod rollback;
 mod scope;
 mod selecting;
@@ -32,6 +40,7 @@ mod spoiled;
 mod status;
 mod stopping;
 mod streams;
+mod tarballs;
 mod tenants;
 mod trees;
 mod upkeep;

@@ -26,7 +26,7 @@ use tokio::{
 
 use super::VolumeChoice;
 use crate::{
-    commands::backup_input::host_name,
+    commands::backup::input::host_name,
     context::CommandContext,
     exit::usage,
     interrupt,

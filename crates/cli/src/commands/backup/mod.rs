@@ -1,5 +1,7 @@
 //! The `backup` command.
 
+pub(super) mod input;
+
 use std::{
     path::{Path, PathBuf},
     sync::{
@@ -15,7 +17,8 @@ use sealstore_agent::{Event, Patterns, ProblemKind, Report, Saved, Totals, escap
 use sealstore_client::Description;
 use sealstore_server::Location;
 
-use super::{backup_input::BackupInput, browse, init};
+use self::input::BackupInput;
+use super::{browse, init};
 use crate::{
     context::CommandContext,
     exit::{CommandOutcome, usage},
@@ -62,6 +65,10 @@ pub(crate) struct BackupArgs {
 
 impl BackupArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
+        crate::interrupt::cancels(self.back_up(context)).await
+    }
+
+    async fn back_up(self, context: &CommandContext) -> Result<CommandOutcome> {
         let options = &context.options;
         let input = BackupInput::new(self.paths, self.command, self.from_tar)?;
         let name = self.name.map_or_else(|| input.default_name(), Ok)?;

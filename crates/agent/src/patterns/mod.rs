@@ -1,5 +1,7 @@
 //! Patterns in gitignore syntax, to leave entries out of a backup or pick them from a snapshot.
 
+mod select;
+
 use std::io;
 use std::path::Path;
 
@@ -16,6 +18,8 @@ pub struct Patterns(Vec<Pattern>);
 
 #[derive(Clone, Debug)]
 struct Pattern {
+    /// As the user gave it.
+    text: String,
     negated: bool,
     glob: String,
 }
@@ -38,7 +42,7 @@ impl Patterns {
             None => glob.to_owned(),
         };
         add_line(&mut GitignoreBuilder::new("."), negated, &glob)?;
-        self.0.push(Pattern { negated, glob });
+        self.0.push(Pattern { text: pattern.to_owned(), negated, glob });
         Ok(())
     }
 
@@ -82,32 +86,9 @@ impl Patterns {
         })
     }
 
-    /// The matcher that picks entries. A pattern with no leading `/` matches at any depth, and
-    /// each also matches the path that it spells, since paths get pasted from listings.
-    pub(crate) fn selector(&self) -> Result<Matcher> {
-        self.compile(|glob| {
-            let depth = if glob.starts_with('/') { "" } else { "**/" };
-            vec![format!("{depth}{glob}"), format!("{depth}{}", literal(glob))]
-        })
-    }
-
-    /// A path under which lies all that the selector can match.
-    pub(crate) fn scope(&self) -> TreePath {
-        self.scopes().reduce(|a, b| a.common_part(&b)).unwrap_or_default()
-    }
-
-    /// Like [`Patterns::scope`], for each pattern on its own.
-    pub(crate) fn scopes(&self) -> impl Iterator<Item = TreePath> {
-        self.0.iter().filter(|pattern| !pattern.negated).map(|pattern| {
-            let names = pattern.glob.strip_prefix('/').unwrap_or_default().split('/');
-            let plain = names.take_while(|name| !name.contains(SPECIAL));
-            TreePath::new(plain.collect::<std::path::PathBuf>())
-        })
-    }
-
     fn compile(&self, forms: impl Fn(&str) -> Vec<String>) -> Result<Matcher> {
         let mut builder = GitignoreBuilder::new(".");
-        for Pattern { negated, glob } in &self.0 {
+        for Pattern { negated, glob, .. } in &self.0 {
             forms(glob).iter().try_for_each(|form| add_line(&mut builder, *negated, form))?;
         }
         let matcher = builder.build().map_err(|error| refused("...", &error))?;
@@ -193,22 +174,6 @@ mod tests {
             assert!(matches(&matcher, "a/b.log") && matches(&matcher, "core"));
             assert!(!matches(&matcher, "# note"));
         }
-    }
-
-    #[test]
-    fn selects_at_any_depth_and_by_pasted_path() {
-        let matcher = Patterns::new(["b/c", "/p/[id].tsx", "#x#"]).unwrap().selector().unwrap();
-        for path in ["a/b/c", "b/c", "p/[id].tsx", "a/#x#"] {
-            assert!(matches(&matcher, path), "{path}");
-        }
-        assert!(!matches(&matcher, "a/p/[id].tsx"));
-    }
-
-    #[test]
-    fn the_scope_is_the_common_plain_prefix() {
-        let scope = |patterns: &[&str]| Patterns::new(patterns).unwrap().scope().to_string();
-        assert_eq!(scope(&["/a/b/*.c", "/a/b/d/e", "!x"]), "a/b");
-        assert_eq!(scope(&["/a/b", "c"]), ".");
     }
 
     #[test]

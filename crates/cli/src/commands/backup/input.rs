@@ -104,7 +104,7 @@ impl BackupInput {
     }
 }
 
-pub(super) fn host_name() -> String {
+pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 

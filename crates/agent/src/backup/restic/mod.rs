@@ -1,0 +1,1 @@
+//! Imports the snapshots of a restic repository.

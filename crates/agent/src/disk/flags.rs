@@ -1,0 +1,49 @@
+//! The flags of a file or a directory that `chattr` sets.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+use rustix::io::Errno;
+
+/// Each flag that a snapshot keeps, with its letter in `chattr`. The others, such as `e`, say how
+/// one file system has laid the file out, and mean nothing for a copy.
+pub(crate) const LETTERS: [(u32, char); 16] = [
+    (0x1, 's'),
+    (0x2, 'u'),
+    (0x4, 'c'),
+    (0x8, 'S'),
+    (IMMUTABLE, 'i'),
+    (APPEND_ONLY, 'a'),
+    (0x40, 'd'),
+    (0x80, 'A'),
+    (0x400, 'm'),
+    (0x4000, 'j'),
+    (0x8000, 't'),
+    (0x1_0000, 'D'),
+    (0x2_0000, 'T'),
+    (0x80_0000, 'C'),
+    (0x200_0000, 'x'),
+    (0x2000_0000, 'P'),
+];
+pub(crate) const IMMUTABLE: u32 = 0x10;
+pub(crate) const APPEND_ONLY: u32 = 0x20;
+
+/// The kept flags of an open regular file or directory; none if its file system has no such thing.
+pub(crate) fn read(file: impl AsFd) -> io::Result<u32> {
+    match ioctl_getflags(file) {
+        Ok(flags) => Ok(flags.bits() & kept()),
+        Err(Errno::NOTTY | Errno::NOTSUP | Errno::INVAL | Errno::NOSYS) => Ok(0),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Makes the kept flags of `file` equal `flags`, and leaves its other flags as they are.
+pub(crate) fn write(file: impl AsFd, flags: u32) -> io::Result<()> {
+    let others = ioctl_getflags(&file)?.bits() & !kept();
+    Ok(ioctl_setflags(&file, IFlags::from_bits_retain(others | flags & kept()))?)
+}
+
+fn kept() -> u32 {
+    LETTERS.iter().fold(0, |all, (flag, _)| all | flag)
+}

@@ -1,0 +1,1 @@
+//! What a backup takes from its sources.

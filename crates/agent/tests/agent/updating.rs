@@ -1,0 +1,1 @@
+//! Restores over what is already there.

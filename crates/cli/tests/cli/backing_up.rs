@@ -1,0 +1,1 @@
+//! What a backup selects, the commands around it, and what it prints.

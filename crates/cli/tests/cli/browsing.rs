@@ -1,0 +1,1 @@
+//! `du`, `diff` with a folder, and listings of all tenants.

@@ -1,0 +1,1 @@
+//! Runs the guide's commands.

@@ -1,0 +1,1 @@
+//! Tags, pins, and the rules that forget.

@@ -1,0 +1,1 @@
+//! Archives that GNU tar writes and reads.
