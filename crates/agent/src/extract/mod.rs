@@ -1,10 +1,12 @@
 //! Feeds chosen entries and their content to a thread that restores or exports them.
 
+mod digest;
 mod queue;
 mod selection;
 
 use crate::reader::manifest::ManifestReader;
 use crate::{Error, Patterns, Result, TreePath, worker};
+pub(crate) use digest::ContentCheck;
 use queue::ItemSender;
 pub(crate) use queue::{Item, ItemReceiver};
 use selection::Selection;
