@@ -3,6 +3,8 @@
 use std::{collections::VecDeque, ops::Range};
 
 use bytes::Bytes;
+use sealstore_authority::Secret;
+use sealstore_chunking::Chunker;
 use sealstore_proto::{
     internal::Rpc,
     limits::MAX_LIST_ITEMS,
@@ -11,7 +13,7 @@ use sealstore_proto::{
 
 use crate::{
     Error, Piece, Result, Selector, Snapshot, arrivals::Arrivals, connection::Connection,
-    encryption::verifier::DownloadVerifier, transport::session::Session,
+    encryption::verifier::DownloadVerifier, transport::session::Session, upload::keyed_chunker,
 };
 
 /// The daemon accepts this many `Read` requests whose content the client has not yet received.
@@ -21,6 +23,7 @@ const READS_IN_FLIGHT: usize = 2;
 pub struct Download {
     session: Session,
     snapshot: Snapshot,
+    chunking_seed: Option<Secret>,
     /// Present if the store is client-encrypted.
     verifier: Option<Box<DownloadVerifier>>,
     /// Pieces that have arrived and have not been returned yet.
@@ -41,6 +44,10 @@ impl Download {
         let (core, header) = connection.attest_ready().await?;
         let mut session = connection.session_with(&core, Rpc::Download).await?;
         let authenticator = connection.authenticator(header, &session, Rpc::Download)?;
+        let chunking_seed = match &authenticator {
+            None => Secret::try_from(&session.welcome().chunking_seed[..]).ok(),
+            Some(authenticator) => authenticator.keys.chunking_seed.clone(),
+        };
         let known = &connection.known_snapshots;
         let earlier = selector.0.snapshot.parse().ok().and_then(|id| known.version(id));
         let select = request::Kind::Select(v1::Select {
@@ -70,6 +77,7 @@ impl Download {
         Ok(Self {
             session,
             snapshot,
+            chunking_seed,
             verifier,
             arrived: Arrivals::default(),
             unsent: VecDeque::new(),
@@ -82,6 +90,12 @@ impl Download {
     /// The snapshot that was selected.
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
+    }
+
+    /// The store's chunker, as [`Upload::chunker`](crate::Upload::chunker) gives it. With it, a
+    /// reader can compare local data with digests of chunks, without fetching those.
+    pub fn chunker(&self) -> Chunker {
+        self.chunking_seed.as_ref().map_or_else(Chunker::default, keyed_chunker)
     }
 
     /// Queues ranges for [`Download::next`] to return.

@@ -362,7 +362,7 @@ fn check_chunk_length(length: usize) -> Result<()> {
     is_valid.then_some(()).ok_or_else(|| Error::invalid("a chunk is 1 to 65,536 bytes"))
 }
 
-fn keyed_chunker(seed: &Secret) -> Chunker {
+pub(crate) fn keyed_chunker(seed: &Secret) -> Chunker {
     Chunker::default().keyed(std::array::from_fn(|byte| {
         let derived = seed.derive(&[b"sealstore chunking table v1", &[byte as u8]]);
         u64::from_le_bytes(derived.as_bytes().first_chunk().copied().unwrap_or_default())

@@ -110,8 +110,11 @@ impl Caller<'_> {
         let mut welcome = Welcome { now: Some(self.now), ..Default::default() };
         let Ok((store, access)) = self.access() else { return welcome };
         let policy = store.log.policy();
-        if access.has(Right::Write) {
+        // A reader needs the cuts to tell which of its local files are unchanged.
+        if access.has(Right::Write) || access.has(Right::Read) {
             welcome.chunking_seed = store.log.keys().keyring.chunking_seed().clone();
+        }
+        if access.has(Right::Write) {
             welcome.pads_frames = policy.privacy.frame_padding.is_some();
         }
         if let Some(salt) = &self.peer.id_salt {
