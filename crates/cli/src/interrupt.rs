@@ -13,7 +13,7 @@ use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::SetOnce,
+    sync::{RwLock, RwLockReadGuard, SetOnce},
 };
 
 /// The signal handler sets this itself, without waiting for the runtime. Ctrl-C also ends the
@@ -22,6 +22,7 @@ use tokio::{
 static WAS_RECEIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static FIRST_SIGNAL: SetOnce<()> = SetOnce::const_new();
 static SECOND_SIGNAL: SetOnce<()> = SetOnce::const_new();
+static PENDING_CLEANUP: RwLock<()> = RwLock::const_new(());
 
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted; run the command again to finish it")]
@@ -63,5 +64,18 @@ pub(crate) async fn cancels<T>(work: impl Future<Output = Result<T>>) -> Result<
         biased;
         () = wait() => Err(Interrupted.into()),
         result = work => result,
+    }
+}
+
+/// Until the result is dropped, one signal does not end the process, however long it takes to stop.
+pub(crate) async fn postpone_exit() -> RwLockReadGuard<'static, ()> {
+    PENDING_CLEANUP.read().await
+}
+
+/// Resolves once nothing [postpones the exit](postpone_exit), or a second signal has come.
+pub(crate) async fn wait_for_cleanup() {
+    tokio::select! {
+        _ = PENDING_CLEANUP.write() => {}
+        () = wait_for_second() => {}
     }
 }
