@@ -12,6 +12,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
 
 use crate::event::{Observer, Reporter};
+use crate::extract::ContentCheck;
 use crate::reader::content::ContentReader;
 use crate::reader::diff::DiffSide;
 use crate::reader::entries::Filter;
@@ -213,6 +214,11 @@ impl Archive {
 
     pub(crate) fn manifest(&mut self) -> ManifestReader<'_> {
         ManifestReader::new(&mut self.nodes, &mut self.fetcher)
+    }
+
+    /// Compares local files with this snapshot's, without fetching those.
+    pub(crate) fn content_check(&self) -> ContentCheck {
+        ContentCheck::new(self.fetcher.chunker.clone())
     }
 
     fn diff_side(&mut self) -> DiffSide<'_> {

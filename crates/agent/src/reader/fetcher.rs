@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use sealstore_client::{Client, Download, Selector, Snapshot, SnapshotId};
+use sealstore_client::{Chunker, Client, Download, Selector, Snapshot, SnapshotId};
 
 use crate::retry::Backoff;
 use crate::{Error, Result};
@@ -50,6 +50,8 @@ pub(crate) struct Fetcher {
     /// Bytes that have been received and not handed out yet.
     surplus: Fetched,
     pub backoff: Backoff,
+    /// How the store cuts data into chunks.
+    pub chunker: Chunker,
 }
 
 impl Fetcher {
@@ -70,6 +72,7 @@ impl Fetcher {
         let fetcher = Self {
             client: client.clone(),
             snapshot: snapshot.id,
+            chunker: download.chunker(),
             download: Some(download),
             pending: VecDeque::new(),
             is_requested: false,
