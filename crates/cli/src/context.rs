@@ -260,7 +260,7 @@ impl CommandContext {
         self.options.retries.map_or_else(Retry::default, Retry::times)
     }
 
-    pub(crate) async fn close(self) -> Result<()> {
+    pub(crate) async fn close(&self) -> Result<()> {
         let slot = tokio::time::timeout(OPENING_GRACE, self.daemon.lock()).await;
         if let Some(daemon) = slot.ok().and_then(|mut slot| slot.take()) {
             daemon.close().await?;

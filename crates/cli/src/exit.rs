@@ -40,21 +40,27 @@ pub(crate) fn usage(problem: impl ToString) -> anyhow::Error {
     UsageError(problem.to_string()).into()
 }
 
+/// The exit status of a command that ends with `result`.
+pub(crate) fn status(result: &Result<CommandOutcome>) -> i32 {
+    match result {
+        Ok(CommandOutcome::Done) => 0,
+        Ok(CommandOutcome::Partial) => 3,
+        Err(error) if error.is::<UsageError>() => 2,
+        Err(_) => 1,
+    }
+}
+
 /// Prints the error, if there is one, and returns the exit status.
 pub(crate) fn report(result: Result<CommandOutcome>) -> i32 {
-    let error = match result {
-        Ok(CommandOutcome::Done) => return 0,
-        Ok(CommandOutcome::Partial) => return 3,
-        Err(error) => error,
-    };
+    let Err(error) = &result else { return status(&result) };
     // A signal also breaks pipes and kills child processes, so only the signal itself is reported.
     // Nothing is reported if the reader of the output has closed it, as `head` does.
     if interrupt::was_received() {
         output::logging::error(interrupt::Interrupted);
     } else if !output::stdout::reader_has_left() {
-        output::logging::error(&error);
+        output::logging::error(error);
     }
-    if error.is::<UsageError>() { 2 } else { 1 }
+    status(&result)
 }
 
 /// Ends the process if it is still running a few seconds after a signal, which is as safe as a
@@ -67,6 +73,7 @@ pub(crate) fn exit_if_stuck(is_server: bool) {
             interrupt::wait().await
         }
         tokio::time::sleep(EXIT_TIMEOUT).await;
+        interrupt::wait_for_cleanup().await;
         std::process::exit(report(Err(interrupt::Interrupted.into())));
     });
 }
