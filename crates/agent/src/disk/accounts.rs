@@ -34,15 +34,17 @@ impl Accounts {
     /// The numbers that the entry's owner and group have here. A name that this machine does not
     /// know keeps its recorded number, as in tar.
     pub(crate) fn local_owner(&mut self, entry: &Entry) -> (u32, u32) {
-        let uid = entry.user.as_ref().and_then(|name| {
-            remembered(&mut self.uids, name, |name| Some(User::from_name(name).ok()??.uid.as_raw()))
-        });
-        let gid = entry.group.as_ref().and_then(|name| {
-            remembered(&mut self.gids, name, |name| {
-                Some(Group::from_name(name).ok()??.gid.as_raw())
-            })
-        });
+        let uid = entry.user.as_ref().and_then(|name| self.uid_of(name));
+        let gid = entry.group.as_ref().and_then(|name| self.gid_of(name));
         (uid.unwrap_or(entry.uid), gid.unwrap_or(entry.gid))
+    }
+
+    pub(crate) fn uid_of(&mut self, name: &Arc<str>) -> Option<u32> {
+        remembered(&mut self.uids, name, |name| Some(User::from_name(name).ok()??.uid.as_raw()))
+    }
+
+    pub(crate) fn gid_of(&mut self, name: &Arc<str>) -> Option<u32> {
+        remembered(&mut self.gids, name, |name| Some(Group::from_name(name).ok()??.gid.as_raw()))
     }
 }
 
