@@ -17,6 +17,8 @@ use crate::{Entry, Error, Kind, Result};
 
 /// The kernel may cache answers for long, because snapshots never change.
 const TTL: Duration = Duration::from_secs(86_400);
+/// How long it may believe that a snapshot is still listed. Asking each time would slow every path.
+const LISTED_TTL: Duration = Duration::from_secs(1);
 /// `.` and `..` take the first offsets of a listing.
 const DOTS: u64 = 2;
 /// This bit is set in the offsets after a lost part of a listing, so that the listing can end with
@@ -41,6 +43,16 @@ impl FuseHandler {
     fn entry(&self, inode: INodeNo) -> Result<Entry, Errno> {
         self.ask(async |view| view.entry(inode.0).await)
     }
+
+    fn is_in_catalog(&self, inode: INodeNo) -> bool {
+        self.view.lock().is_ok_and(|view| view.is_in_catalog(inode.0))
+    }
+
+    /// How long the kernel may keep an inode's attributes. The catalog changes, so none of it is
+    /// kept.
+    fn ttl(&self, inode: INodeNo) -> Duration {
+        if self.is_in_catalog(inode) { Duration::ZERO } else { TTL }
+    }
 }
 
 impl Filesystem for FuseHandler {
@@ -48,14 +60,18 @@ impl Filesystem for FuseHandler {
         let found = self.ask(async |view| view.lookup(parent.0, name.as_bytes()).await);
         let inode = found.and_then(|inode| inode.map(INodeNo).ok_or(Errno::ENOENT));
         match inode.and_then(|inode| Ok(attributes(inode, &self.entry(inode)?))) {
-            Ok(attributes) => reply.entry(&TTL, &attributes, Generation(0)),
+            Ok(attributes) => {
+                let ttl = self.ttl(attributes.ino);
+                let name_ttl = if self.is_in_catalog(parent) { ttl.min(LISTED_TTL) } else { ttl };
+                reply.entry_with_ttls(&ttl, &name_ttl, &attributes, Generation(0));
+            }
             Err(errno) => reply.error(errno),
         }
     }
 
     fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         match self.entry(inode) {
-            Ok(entry) => reply.attr(&TTL, &attributes(inode, &entry)),
+            Ok(entry) => reply.attr(&self.ttl(inode), &attributes(inode, &entry)),
             Err(errno) => reply.error(errno),
         }
     }

@@ -1,6 +1,11 @@
 //! Snapshots as a read-only FUSE file system.
 
+mod catalog;
+mod follower;
 mod handler;
+mod inodes;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::path::{Path, PathBuf};
@@ -38,7 +43,22 @@ impl Mount {
         snapshots: Vec<Snapshot>,
         dir: impl AsRef<Path>,
     ) -> Result<Self> {
-        Self::start(InodeView::of_many(client.clone(), snapshots), dir.as_ref().to_owned()).await
+        Self::start(InodeView::of_many(client.clone(), &snapshots), dir.as_ref().to_owned()).await
+    }
+
+    /// Like [`Mount::all`], but new snapshots show up and forgotten ones go. It also has the links
+    /// `latest`, `names/NAME/latest` and `tags/TAG/latest`.
+    ///
+    /// The snapshots are listed again when somebody looks at them, at most once a second. `choose`
+    /// gets each listing, oldest first, and returns those to show in that order. If it returns
+    /// `None`, as [`Result::ok`] does for a listing that has failed, the mount stays as it is.
+    pub async fn follow(
+        client: &Client,
+        dir: impl AsRef<Path>,
+        choose: impl FnMut(Result<Vec<Snapshot>>) -> Option<Vec<Snapshot>> + Send + 'static,
+    ) -> Result<Self> {
+        let view = InodeView::following(client.clone(), Box::new(choose)).await?;
+        Self::start(view, dir.as_ref().to_owned()).await
     }
 
     async fn start(view: InodeView, dir: PathBuf) -> Result<Self> {

@@ -1,20 +1,17 @@
 //! Presents snapshots as inodes. An inode's number encodes its snapshot and its entry, so no table
 //! grows with use, except for the few directories whose entries are lost.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use sealstore_client::{Client, Snapshot};
 
+use super::catalog::{Catalog, folder};
+use super::follower::{Chooser, Follower};
+use super::inodes::{ENTRY_BITS, FIRST_PLACEHOLDER, TOP, root_inode};
 use crate::reader::manifest::Child;
-use crate::reader::stream::file_name;
-use crate::{Archive, Entry, Error, Kind, Result, TreePath};
+use crate::{Archive, Entry, Error, Result, TreePath};
 
-const TOP: u64 = 1;
-const FIRST_PLACEHOLDER: u64 = 2;
-/// An inode's number holds its snapshot's index plus one above these bits. They hold 0 for the
-/// snapshot's root, and otherwise the entry's position plus one.
-const ENTRY_BITS: u32 = 40;
 const MAX_OPEN_ARCHIVES: usize = 4;
 const MAX_READ_AHEAD: u64 = 8 << 20;
 
@@ -32,8 +29,9 @@ pub(super) struct InodeView {
 
 struct SnapshotList {
     client: Client,
-    snapshots: Vec<Snapshot>,
-    by_name: HashMap<Vec<u8>, usize>,
+    catalog: Catalog,
+    /// It is absent if the list is fixed.
+    follower: Option<Follower>,
 }
 
 /// An entry of a directory.
@@ -52,11 +50,27 @@ impl InodeView {
         }
     }
 
-    pub(super) fn of_many(client: Client, snapshots: Vec<Snapshot>) -> Self {
-        let by_name =
-            snapshots.iter().map(|snapshot| label(snapshot).into_bytes()).zip(0..).collect();
-        let list = Some(SnapshotList { client, snapshots, by_name });
+    pub(super) fn of_many(client: Client, snapshots: &[Snapshot]) -> Self {
+        let mut catalog = Catalog::default();
+        catalog.show(snapshots);
+        Self::of_list(SnapshotList { client, catalog, follower: None })
+    }
+
+    pub(super) async fn following(client: Client, choose: Chooser) -> Result<Self> {
+        let (follower, snapshots) = Follower::start(&client, choose).await?;
+        let mut catalog = Catalog::default();
+        catalog.show_with_links(&snapshots);
+        Ok(Self::of_list(SnapshotList { client, catalog, follower: Some(follower) }))
+    }
+
+    fn of_list(list: SnapshotList) -> Self {
+        let list = Some(list);
         Self { list, open: VecDeque::new(), placeholders: Vec::new(), window: Default::default() }
+    }
+
+    /// Whether the inode lies outside the snapshots, where names may come and go.
+    pub(super) fn is_in_catalog(&self, inode: u64) -> bool {
+        self.locate(inode).is_none()
     }
 
     pub(super) async fn entry(&mut self, inode: u64) -> Result<Entry> {
@@ -67,15 +81,15 @@ impl InodeView {
             (Some((index, Some(ordinal))), _) => {
                 self.archive(index).await?.manifest().at(ordinal).await
             }
-            (Some((index, None)), Some(list)) => Ok(folder(list.snapshots.get(index))),
+            (Some((index, None)), Some(list)) => Ok(folder(list.catalog.snapshot(index))),
+            (None, Some(list)) => Ok(list.catalog.entry(inode)),
             _ => Ok(folder(self.open.front().map(|(_, archive)| archive.snapshot()))),
         }
     }
 
     pub(super) async fn lookup(&mut self, parent: u64, name: &[u8]) -> Result<Option<u64>> {
         let Some((index, _)) = self.locate(parent) else {
-            let index = self.list.as_ref().and_then(|list| list.by_name.get(name));
-            return Ok(index.map(|&index| root_inode(index)));
+            return Ok(self.current_catalog().await?.lookup(parent, name));
         };
         let path = self.entry(parent).await?.path.join(name);
         let mut manifest = self.archive(index).await?.manifest();
@@ -91,7 +105,7 @@ impl InodeView {
     /// The positions over which a directory's listing runs.
     pub(super) async fn listing(&mut self, directory: u64) -> Result<Range<u64>> {
         let Some((index, _)) = self.locate(directory) else {
-            return Ok(0..self.list.as_ref().map_or(0, |list| list.snapshots.len() as u64));
+            return self.current_catalog().await.map(|_| 0..u64::MAX);
         };
         let path = self.entry(directory).await?.path;
         self.archive(index).await?.manifest().subtree(&path).await
@@ -104,12 +118,12 @@ impl InodeView {
         positions: &mut Range<u64>,
     ) -> Result<Option<DirEntry>> {
         let Some((index, _)) = self.locate(directory) else {
-            return Ok(positions.next().map(|position| {
-                let snapshot = self.list.as_ref().and_then(|s| s.snapshots.get(position as usize));
-                let path = TreePath::new(snapshot.map(label).unwrap_or_default());
-                let entry = Entry { path, ..folder(snapshot) };
-                DirEntry { inode: root_inode(position as usize), entry }
-            }));
+            let list = self.list.as_ref().ok_or(Error::Malformed)?;
+            let Some((name, inode)) = list.catalog.take_child(directory, positions) else {
+                return Ok(None);
+            };
+            let entry = Entry { path: TreePath::new(&*name), ..self.entry(inode).await? };
+            return Ok(Some(DirEntry { inode, entry }));
         };
         let path = self.entry(directory).await?.path;
         Ok(match self.archive(index).await?.manifest().take_child(&path, positions).await? {
@@ -147,6 +161,22 @@ impl InodeView {
         bytes.get(part).ok_or(Error::Malformed)
     }
 
+    /// The catalog, once it has been brought up to date if that is due.
+    async fn current_catalog(&mut self) -> Result<&Catalog> {
+        let list = self.list.as_mut().ok_or(Error::Malformed)?;
+        if let Some(follower) = &mut list.follower
+            && let Some(snapshots) = follower.changed(&list.client).await
+        {
+            list.catalog.show_with_links(snapshots);
+        }
+        Ok(&list.catalog)
+    }
+
+    #[cfg(test)]
+    pub(super) fn list_again_at(&mut self, time: std::time::Instant) {
+        self.list.as_mut().unwrap().follower.as_mut().unwrap().next_listing = time;
+    }
+
     /// The inode number of an entry. Hard links share the inode of their first name.
     async fn inode(&mut self, index: usize, mut ordinal: u64, entry: &Entry) -> Result<u64> {
         if let Some(first) = entry.hard_link_to() {
@@ -176,7 +206,7 @@ impl InodeView {
     }
 
     /// Decodes an inode number into the snapshot's index and the entry's ordinal. Returns `None`
-    /// for the directory that lists the snapshots.
+    /// for the catalog's own directories and links.
     fn locate(&self, inode: u64) -> Option<(usize, Option<u64>)> {
         if inode == TOP && self.list.is_none() {
             return Some((0, None));
@@ -193,30 +223,11 @@ impl InodeView {
             self.open.make_contiguous()[..=position].rotate_right(1);
         } else {
             let list = self.list.as_ref().ok_or(Error::Malformed)?;
-            let snapshot = list.snapshots.get(index).ok_or(Error::Malformed)?;
+            let snapshot = list.catalog.snapshot(index).ok_or(Error::Malformed)?;
             let archive = Archive::open(&list.client, snapshot.id).await?;
             self.open.truncate(MAX_OPEN_ARCHIVES - 1);
             self.open.push_front((index, archive));
         }
         self.open.front_mut().map(|(_, archive)| archive).ok_or(Error::Malformed)
     }
-}
-
-fn root_inode(index: usize) -> u64 {
-    (index as u64 + 1) << ENTRY_BITS
-}
-
-fn folder(snapshot: Option<&Snapshot>) -> Entry {
-    Entry {
-        uid: rustix::process::geteuid().as_raw(),
-        gid: rustix::process::getegid().as_raw(),
-        mtime: snapshot.map(|snapshot| snapshot.time.into()).unwrap_or_default(),
-        ..Entry::new(TreePath::default(), Kind::Directory, 0o500)
-    }
-}
-
-fn label(snapshot: &Snapshot) -> String {
-    let time = jiff::Timestamp::try_from(snapshot.time).unwrap_or_default();
-    let id = snapshot.id.to_string();
-    format!("{}_{id:.12}_{}", time.strftime("%Y-%m-%dT%H%M%SZ"), file_name(&snapshot.name))
 }

@@ -1,7 +1,7 @@
 //! The FUSE file system.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use sealstore_agent::{Backup, Mount, Source, TreePath};
 
@@ -39,6 +39,41 @@ async fn all_snapshots_appear_side_by_side() {
     for (folder, seed) in folders.iter().zip(0..) {
         assert!(fs::read(folder.join(format!("db_{seed}"))).unwrap() == random(seed, 3 << 20));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs /dev/fuse and the right to mount"]
+async fn the_kernel_keeps_nothing_stale_as_snapshots_come_and_go() {
+    let bench = Bench::new().await;
+    let save = async |text: &'static str| {
+        let saved = Backup::new("db").run(&bench.client, Source::reader(text.as_bytes())).await;
+        saved.unwrap().snapshot.id
+    };
+    let (latest, by_name) = (bench.source.join("latest"), bench.source.join("names/db/latest"));
+    let shows = |text: &str| fs::read_to_string(latest.join("db")).is_ok_and(|read| read == text);
+    let _mount = Mount::follow(&bench.client, &bench.source, Result::ok).await.unwrap();
+    assert!(!latest.exists());
+    save("one").await;
+    until(|| shows("one")).await;
+    let inode = fs::metadata(&latest).unwrap().ino();
+    let second = save("second").await;
+    until(|| shows("second")).await;
+    assert_eq!(fs::read(by_name.join("db")).unwrap(), b"second");
+    let folder = fs::canonicalize(&latest).unwrap();
+    bench.client.forget(&[second]).await.unwrap();
+    until(|| !folder.exists()).await;
+    assert!(shows("one") && fs::metadata(&by_name).unwrap().ino() == inode);
+}
+
+/// The limit only turns a hang into a failure.
+async fn until(is_so: impl Fn() -> bool) {
+    for _ in 0..6000 {
+        if is_so() {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    panic!("it hangs");
 }
 
 #[tokio::test(flavor = "multi_thread")]
