@@ -5,6 +5,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::io::Read;
+use std::mem::discriminant;
+use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
@@ -14,12 +16,11 @@ use rustix::process::{getgid, getuid};
 use super::packer::Packer;
 use super::small_files;
 use super::tree::TreeWriter;
-use crate::disk::xattrs;
 use crate::entry::HardLink;
 use crate::extract::ORPHAN;
 use crate::patterns::Matcher;
-use crate::tarball::{Member, Members, TRUNCATED, read_failed};
-use crate::{Entry, Error, Kind, ProblemKind, Result, TreePath};
+use crate::tarball::{Member, Members, TRUNCATED, UNLISTED_DIRECTORY_MODE, read_failed};
+use crate::{Entry, Error, Kind, Problem, ProblemKind, Result, TreePath};
 
 /// Appends the content and then the manifest, and returns the manifest's length.
 pub(crate) fn import(
@@ -29,11 +30,19 @@ pub(crate) fn import(
     packer: &mut Packer,
 ) -> Result<u64> {
     let mut members = Members::new(reader);
-    let mut import =
-        Import { packer, excluder, names: BTreeMap::new(), inodes: Vec::new(), group: Vec::new() };
-    while let Some(member) = members.next()? {
-        import.packer.tick()?;
-        import.add(member, &mut members.content)?;
+    let mut import = Import {
+        packer,
+        excluder,
+        names: BTreeMap::new(),
+        inodes: Vec::new(),
+        replaced: Vec::new(),
+        group: Vec::new(),
+    };
+    loop {
+        let member = members.next(&mut || import.packer.tick())?;
+        import.packer.reporter.add_all(members.take_problems());
+        let Some(member) = member else { break };
+        import.add(member, members.content())?;
     }
     let has_files = import.inodes.iter().any(|entry| !entry.is_directory());
     // If every member was skipped, the reasons for that make a better error than "no data".
@@ -53,13 +62,15 @@ struct Import<'a> {
     /// Each path's index in `inodes`. A later member replaces an earlier one.
     names: BTreeMap<TreePath, usize>,
     inodes: Vec<Entry>,
+    /// Each path that a later member took over, with the index that it had before.
+    replaced: Vec<(TreePath, usize)>,
     /// Small files that wait to share a chunk, each with its index in `inodes`.
     group: Vec<(usize, Vec<u8>)>,
 }
 
 impl Import<'_> {
     fn add(&mut self, member: Member, content: &mut impl Read) -> Result<()> {
-        let Member { name, mut entry, hard_link_to, has_text_acl } = member;
+        let Member { name, entry, hard_link_to, problems } = member;
         let shown = Path::new(OsStr::from_bytes(&name));
         let reporter = &mut self.packer.reporter;
         let Some(path) = kept_path(&name).filter(|path| !path.is_root() || entry.is_directory())
@@ -73,22 +84,29 @@ impl Import<'_> {
         {
             return Ok(());
         }
+        // Tar does not remove a directory that holds something either.
+        let mut after = self.names.range((Bound::Excluded(&path), Bound::Unbounded));
+        if !entry.is_directory() && after.next().is_some_and(|(next, _)| next.starts_with(&path)) {
+            let reason = "an earlier member makes it a directory, which is not empty";
+            reporter.add(Problem {
+                is_leaf: true,
+                ..Problem::new(shown, ProblemKind::Skipped, reason)
+            });
+            return Ok(());
+        }
+        if matches!(&entry.kind, Kind::Symlink(target) if target.is_empty() || target.contains(&0))
+        {
+            reporter.problem(shown, ProblemKind::Skipped, "no link can have its target");
+            return Ok(());
+        }
+        reporter.add_all(problems);
         if let Some(target) = hard_link_to {
             let inode = kept_path(&target).and_then(|target| self.names.get(&target).copied());
             match inode.filter(|&inode| !self.inodes[inode].is_directory() && !path.is_root()) {
-                Some(inode) => drop(self.names.insert(path, inode)),
+                Some(inode) => self.name(path, inode),
                 None => reporter.problem(shown, ProblemKind::Skipped, "it links to no saved file"),
             }
             return Ok(());
-        }
-        if !xattrs::fit(&entry.xattrs) {
-            entry.xattrs.clear();
-            reporter.problem(shown, ProblemKind::Metadata, "its attributes exceed 4 MiB");
-        }
-        if has_text_acl && !entry.xattrs.iter().any(|xattr| xattr.name.starts_with(b"system.posix"))
-        {
-            let reason = "saved without its ACL: make the archive with --xattrs";
-            reporter.problem(shown, ProblemKind::Metadata, reason);
         }
         let inode = self.inodes.len();
         if small_files::is_small(entry.size) && entry.content.holes.is_empty() {
@@ -107,8 +125,31 @@ impl Import<'_> {
             }
             self.inodes.push(appended.place(entry));
         }
-        self.names.insert(path, inode);
+        self.name(path, inode);
         Ok(())
+    }
+
+    fn name(&mut self, path: TreePath, inode: usize) {
+        if let Some(earlier) = self.names.insert(path.clone(), inode) {
+            self.replaced.push((path, earlier));
+        }
+    }
+
+    /// Gives a notice of each member whose content is in the snapshot under no name.
+    fn report_replaced(&mut self, name_counts: &[u32]) {
+        for (path, inode) in self.replaced.iter().filter(|(_, inode)| name_counts[*inode] == 0) {
+            let (old, new) = (&self.inodes[*inode], &self.inodes[self.names[path]]);
+            let reason = if discriminant(&old.kind) != discriminant(&new.kind) {
+                "a later member of another type replaces it"
+            } else if (&old.kind, old.size, &old.content.holes, old.content.digest)
+                != (&new.kind, new.size, &new.content.holes, new.content.digest)
+            {
+                "the archive has it more than once, and only the last is kept"
+            } else {
+                continue;
+            };
+            self.packer.reporter.problem(path, ProblemKind::Notice, reason);
+        }
     }
 
     /// Adds a root directory if there is no other entry, because a manifest needs at least one.
@@ -136,6 +177,7 @@ impl Import<'_> {
         self.names
             .values()
             .for_each(|&inode| name_counts[inode] = name_counts[inode].saturating_add(1));
+        self.report_replaced(&name_counts);
         let mut first_names = HashMap::new();
         let mut tree = TreeWriter::new(self.packer);
         let mut previous = Entry::new(TreePath::default(), Kind::Directory, 0);
@@ -146,13 +188,13 @@ impl Import<'_> {
                 continue;
             }
             let mut entry = Entry { path, ..self.inodes[inode].clone() };
-            // An archive need not list the directories above a member.
+            // An archive need not list the directories above a member. They belong to root, as when
+            // root unpacks it. An export knows them by that mode and by their lack of owners' names.
             let parents = std::iter::successors(entry.path.parent(), TreePath::parent);
             let missing: Vec<_> = parents.take_while(|up| !previous.path.starts_with(up)).collect();
             for path in missing.into_iter().rev() {
-                let Entry { uid, gid, mtime, .. } = entry;
-                let parent = Entry::new(path, Kind::Directory, 0o755);
-                tree.add(&Entry { uid, gid, mtime, implied: true, ..parent })?;
+                let parent = Entry::new(path, Kind::Directory, UNLISTED_DIRECTORY_MODE);
+                tree.add(&Entry { mtime: entry.mtime, implied: true, ..parent })?;
             }
             if name_counts[inode] > 1 {
                 let first = first_names.entry(inode).or_insert_with(|| entry.path.clone()).clone();

@@ -4,8 +4,10 @@ use std::io::Write;
 
 use tar::{EntryType, Header};
 
+use super::acl::{self, Acl};
 use super::pax::{self, Records};
-use super::{BLOCK_BYTES, padding};
+use super::{BLOCK_BYTES, UNLISTED_DIRECTORY_MODE, fflags, padding};
+use crate::disk::xattrs::{ACCESS_ACL, DEFAULT_ACL};
 use crate::event::Reporter;
 use crate::extract::{Item, ItemReceiver, ORPHAN, PLACEHOLDER};
 use crate::reader::fetcher::Fetched;
@@ -23,6 +25,7 @@ pub(crate) fn export(
     let mut write = |bytes: &[u8]| out.write_all(bytes).map_err(Error::Output);
     loop {
         match items.next()? {
+            Item::Entry(entry) if is_invented(&entry) => reporter.entry(&entry),
             Item::Entry(entry) => {
                 write(&headers(&entry, None))?;
                 let mut stored = entry.stored();
@@ -53,9 +56,17 @@ pub(crate) fn export(
             Item::End => break,
         }
     }
-    write(&[0; 2 * BLOCK_BYTES as usize])?;
+    write(&[0; 2 * BLOCK_BYTES])?;
     out.flush().map_err(Error::Output)?;
     Ok(reporter.finish())
+}
+
+/// Whether this is a directory that an import made up, because its archive did not list it. Such a
+/// one is left out again, or tar would give its mode and owner to a directory that exists.
+fn is_invented(entry: &Entry) -> bool {
+    let has_names = entry.user.is_some() || entry.group.is_some();
+    let has_metadata = has_names || entry.flags != 0 || !entry.xattrs.is_empty();
+    entry.implied && entry.mode == UNLISTED_DIRECTORY_MODE && !has_metadata
 }
 
 /// All that precedes the entry's content.
@@ -100,10 +111,11 @@ pub(super) fn headers(entry: &Entry, link: Option<&TreePath>) -> Vec<u8> {
         fields.set_device_major(device.major);
         fields.set_device_minor(device.minor);
     }
-    for xattr in &entry.xattrs {
-        records.add(pax::encode_name(&xattr.name), &xattr.value[..]);
+    if let Some(fields) = header.as_ustar_mut() {
+        put_owner(&mut fields.uname, "uname", entry.user.as_deref(), &mut records);
+        put_owner(&mut fields.gname, "gname", entry.group.as_deref(), &mut records);
     }
-    header.set_mode(entry.mode);
+    header.set_mode(describe_attributes(entry, &mut records));
     header.set_entry_type(entry_type);
     header.set_cksum();
     [&extended_header(&records)[..], header.as_bytes(), &sparse_map].concat()
@@ -115,6 +127,43 @@ fn put_text(field: &mut [u8; 100], key: &str, text: &[u8], records: &mut Records
     if len < text.len() {
         records.add(key, text);
     }
+}
+
+/// A name that is too long stays out of the field, since the start of it may be someone else's.
+fn put_owner(field: &mut [u8; 32], key: &str, name: Option<&str>, records: &mut Records) {
+    match name {
+        Some(name) if name.len() < field.len() => {
+            field[..name.len()].copy_from_slice(name.as_bytes());
+        }
+        Some(name) => records.add(key, name),
+        None => {}
+    }
+}
+
+/// Describes the extended attributes, ACLs and flags. Returns the mode for the header.
+///
+/// With an ACL, a mode's group bits are the most that any entry may grant. A tar that ignores the
+/// ACL would give them all to the owning group, so the header gets a mode that is safe alone. A tar
+/// that sets the ACL gets the true mode back by that.
+fn describe_attributes(entry: &Entry, records: &mut Records) -> u32 {
+    let mut mode = entry.mode;
+    let is_plain_file = entry.kind == Kind::File && mode & 0o6000 == 0;
+    for xattr in &entry.xattrs {
+        records.add(pax::encode_name(&xattr.name), &xattr.value[..]);
+        let acl = Acl::decode(&xattr.value).filter(|_| !matches!(entry.kind, Kind::Symlink(_)));
+        match (&xattr.name[..], acl) {
+            (ACCESS_ACL, Some(acl)) => {
+                records.add(acl::ACCESS_KEY, acl.text());
+                mode &= !0o777 | acl.mode_without_acl(is_plain_file);
+            }
+            (DEFAULT_ACL, Some(acl)) => records.add(acl::DEFAULT_KEY, acl.text()),
+            _ => {}
+        }
+    }
+    if entry.flags != 0 {
+        records.add(fflags::KEY, fflags::format(entry.flags));
+    }
+    mode
 }
 
 /// Describes the holes in GNU's sparse format 1.0. Returns the map that precedes the content.

@@ -11,13 +11,11 @@ use crate::fuzzing::sample_entries;
 use crate::manifest::read_all;
 use crate::{Entry, Patterns};
 
-const BLOCK: usize = BLOCK_BYTES as usize;
-
 /// A tar archive, which first gets right checksums and an end marker. What is imported must be a
 /// snapshot that can be read and exported.
 pub fn tar(bytes: &[u8]) -> bool {
-    let mut archive = [bytes, &vec![0; padding(bytes.len() as u64) + BLOCK]].concat();
-    for block in archive.as_chunks_mut::<BLOCK>().0.iter_mut().filter(|it| it[257] == b'u') {
+    let mut archive = [bytes, &vec![0; padding(bytes.len() as u64) + 2 * BLOCK_BYTES]].concat();
+    for block in archive.as_chunks_mut::<BLOCK_BYTES>().0.iter_mut().filter(|it| it[257] == b'u') {
         let mut header = Header::from_byte_slice(block).clone();
         header.set_cksum();
         *block = *header.as_bytes();
@@ -30,7 +28,8 @@ pub fn tar(bytes: &[u8]) -> bool {
     };
     let kept = |it: &Entry| (it.size, it.content.holes.clone(), it.mtime, it.uid, it.gid, it.mode);
     for entry in read_all(&manifest, content.len() as u64).unwrap() {
-        let again = Members::new(&headers(&entry, None)[..]).next().unwrap().unwrap().entry;
+        let exported = headers(&entry, None);
+        let again = Members::new(&exported[..]).next(&mut || Ok(())).unwrap().unwrap().entry;
         assert_eq!((kept(&again), &again.xattrs), (kept(&entry), &entry.xattrs));
     }
     true
@@ -57,7 +56,9 @@ pub fn tars() -> Vec<Vec<u8>> {
     };
     let members: Vec<_> = sample_entries().iter().map(member).collect();
     let map = b"24 GNU.sparse.size=9000\n22 GNU.sparse.map=9,2\n";
+    let acl = b"53 SCHILY.acl.access=u::rw,u:root:r:0,g::-,m::r,o::-\n";
     vec![
+        [gnu(EntryType::XHeader, acl), gnu(EntryType::Regular, b"ab")].concat(),
         members[..5].concat(),
         members[5].clone(),
         members[6].clone(),

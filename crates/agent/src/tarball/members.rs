@@ -1,234 +1,249 @@
-//! Reads the members of a ustar, GNU or pax archive, which may be any bytes.
+//! Reads the members of tar archives, which may be any bytes.
 
-use std::io::{self, BufRead, BufReader, Read, Take};
+use std::io::{BufRead, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
-use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
-
-use super::pax::{self, Records};
-use super::{BLOCK_BYTES, padding};
-use crate::manifest::MAX_HOLES;
-use crate::{Device, Entry, Error, Kind, Result, Timestamp, TreePath, Xattr};
+use super::attributes::{AttributeReader, SOLARIS_ACL_KEY};
+use super::blocks::{Blocks, Tick};
+use super::fields::{Fields, malformed};
+use super::header::{self, Header, until_nul};
+use super::pax::Records;
+use super::remarks::{Remarks, WHOLE};
+use super::{bad_tar, read_failed, sparse};
+use crate::disk::accounts::Accounts;
+use crate::manifest::MAX_OWNER_NAME_BYTES;
+use crate::{Entry, Error, Kind, Problem, ProblemKind, Result, escape};
 
 const MAX_EXTENSION_BYTES: u64 = 8 << 20;
+/// Global records are copied to every member, so long ones would take memory by the square.
+const MAX_GLOBAL_BYTES: usize = 4 << 10;
 const MAX_TARGET_BYTES: usize = 64 << 10;
-
-pub(crate) const TRUNCATED: Error = Error::BadTar(std::borrow::Cow::Borrowed("it ends too soon"));
-const NOT_TAR: Error = Error::BadTar(std::borrow::Cow::Borrowed(
-    "it is damaged or no tar; if it is compressed, unpack it first",
-));
-const BAD_HEADER: Error = Error::BadTar(std::borrow::Cow::Borrowed("a header is malformed"));
-const BAD_MAP: Error =
-    Error::BadTar(std::borrow::Cow::Borrowed("a sparse file's map is malformed or too long"));
 
 pub(crate) struct Member {
     pub name: Vec<u8>,
     /// Its metadata, without the path. The importer sets that once it has checked `name`.
     pub entry: Entry,
     pub hard_link_to: Option<Vec<u8>>,
-    /// It has an ACL as text, whose names mean nothing away from the machine that made it.
-    pub has_text_acl: bool,
+    /// What the archive has for this member, and `entry` lacks.
+    pub problems: Vec<Problem>,
 }
 
-pub(crate) struct Members<R> {
-    /// The input, limited to the current member's content.
-    pub content: Take<BufReader<R>>,
-    padding: usize,
+pub(crate) struct Members<R: Read> {
+    blocks: Blocks<R>,
+    /// The records of the archive's last global header.
     global: Records,
+    accounts: Accounts,
+    /// Remarks on the input as a whole, and on the member that is being read.
+    on_input: Remarks,
+    on_member: Remarks,
+}
+
+/// What the headers before a member's own say about it.
+#[derive(Default)]
+struct Extensions {
+    long_name: Option<Vec<u8>>,
+    long_target: Option<Vec<u8>>,
+    records: Records,
+    bytes: u64,
+    needs_member: bool,
 }
 
 impl<R: Read> Members<R> {
     pub(crate) fn new(reader: R) -> Self {
-        let content = BufReader::with_capacity(128 << 10, reader).take(0);
-        Self { content, padding: 0, global: Records::default() }
+        Self {
+            blocks: Blocks::new(reader),
+            global: Records::default(),
+            accounts: Accounts::default(),
+            on_input: Remarks::default(),
+            on_member: Remarks::default(),
+        }
     }
 
-    pub(crate) fn next(&mut self) -> Result<Option<Member>> {
-        let mut records = self.global.clone();
-        let mut extension_bytes = 0u64;
-        while let Some(header) = self.header()? {
-            let (kind, size) = (header.entry_type(), header.entry_size().map_err(|_| BAD_HEADER)?);
-            if !matches!(kind.as_byte(), b'x' | b'g' | b'L' | b'K' | b'V') {
-                return self.member(&header, size, &records).map(Some);
-            }
-            extension_bytes = extension_bytes.saturating_add(size);
-            if extension_bytes > MAX_EXTENSION_BYTES {
-                return Err(BAD_HEADER);
-            }
-            self.begin(size);
-            let mut body = vec![0; size as usize];
-            self.content.read_exact(&mut body).map_err(read_failed)?;
-            let text = body.split(|&byte| byte == 0).next().unwrap_or_default();
-            match kind.as_byte() {
-                b'L' => records.add("path", text),
-                b'K' => records.add("linkpath", text),
-                b'x' => records.parse(&body).ok_or(BAD_HEADER)?,
-                b'g' => {
-                    records.parse(&body).ok_or(BAD_HEADER)?;
-                    let defaults =
-                        ["uid", "gid", "mtime"].map(|key| Some((key, records.get(key)?)));
-                    self.global = Records::default();
-                    defaults.into_iter().flatten().for_each(|(k, value)| self.global.add(k, value));
+    /// The content of the last member, without its holes.
+    pub(crate) fn content(&mut self) -> &mut impl Read {
+        &mut self.blocks.content
+    }
+
+    /// Takes the problems so far that belong to no member.
+    pub(crate) fn take_problems(&mut self) -> Vec<Problem> {
+        std::mem::take(&mut self.on_input.problems)
+    }
+
+    pub(crate) fn next(&mut self, tick: Tick<'_>) -> Result<Option<Member>> {
+        let mut extensions = Extensions::default();
+        loop {
+            tick()?;
+            let Some(header) = self.blocks.next_header(tick)? else {
+                if extensions.needs_member {
+                    return Err(self.blocks.damaged(self.blocks.position(), tick)?);
                 }
-                _ => {}
+                (self.global, extensions) = Default::default();
+                match self.blocks.next_archive(&mut self.on_input, tick)? {
+                    true => continue,
+                    false => return Ok(None),
+                }
+            };
+            match header.type_flag() {
+                b'x' | b'X' | b'g' | b'L' | b'K' | b'A' => self.extend(&header, &mut extensions)?,
+                b'V' => {
+                    self.blocks.begin(header.number(header::SIZE).unwrap_or_default());
+                    self.label(&extensions.long_name.take().unwrap_or_else(|| header.name()));
+                    extensions = Extensions::default();
+                }
+                b'M' => return Err(multi_volume()),
+                _ => return self.member(&header, extensions).map(Some),
             }
         }
-        // Read to the end, so that a program which writes the archive into a pipe can finish.
-        io::copy(self.content.get_mut(), &mut io::sink()).map_err(read_failed)?;
-        Ok(None)
     }
 
-    fn begin(&mut self, size: u64) {
-        self.content.set_limit(size);
-        self.padding = padding(size);
-    }
-
-    /// Skips what is left of the last member, and reads the next header. Returns `None` at the end
-    /// marker.
-    fn header(&mut self) -> Result<Option<Header>> {
-        io::copy(&mut self.content, &mut io::sink()).map_err(read_failed)?;
-        let mut header = Header::new_old();
-        let (reader, block) = (self.content.get_mut(), header.as_mut_bytes());
-        reader.read_exact(&mut block[..self.padding]).map_err(read_failed)?;
-        reader.read_exact(block).map_err(read_failed)?;
-        if block.iter().all(|&byte| byte == 0) {
-            return Ok(None);
+    fn extend(&mut self, header: &Header, extensions: &mut Extensions) -> Result<()> {
+        let size = header.number(header::SIZE).ok_or_else(|| malformed(&header.name(), "size"))?;
+        extensions.bytes = extensions.bytes.saturating_add(size);
+        if extensions.bytes > MAX_EXTENSION_BYTES {
+            return Err(bad_tar("a member's extended headers exceed 8 MiB"));
         }
-        let mut expected = header.clone();
-        expected.set_cksum();
-        if header.cksum().ok() == expected.cksum().ok() { Ok(Some(header)) } else { Err(NOT_TAR) }
-    }
-
-    fn member(&mut self, header: &Header, size: u64, records: &Records) -> Result<Member> {
-        let number = |key, fixed: io::Result<u64>| match records.get(key) {
-            Some(text) => pax::number(text).ok_or(BAD_HEADER),
-            // Some writers leave the fields that they have no use for blank.
-            None => Ok(fixed.unwrap_or_default()),
-        };
-        let id = |key, fixed| u32::try_from(number(key, fixed)?).map_err(|_| BAD_HEADER);
-        let name = records.get("GNU.sparse.name").or(records.get("path"));
-        let name = name.map_or_else(|| header.path_bytes().into_owned(), Vec::from);
-        let fixed_target = header.link_name_bytes().unwrap_or_default();
-        let target = records.get("linkpath").unwrap_or(&fixed_target).to_vec();
-        let device = || match (header.device_major(), header.device_minor()) {
-            (Ok(Some(major)), Ok(Some(minor))) => Ok(Device { major, minor }),
-            _ => Err(BAD_HEADER),
-        };
-        let kind = match header.entry_type().as_byte() {
-            b'5' | b'D' => Kind::Directory,
-            b'2' if target.len() > MAX_TARGET_BYTES => return Err(BAD_HEADER),
-            b'2' => Kind::Symlink(target.clone()),
-            b'3' => Kind::CharDevice(device()?),
-            b'4' => Kind::BlockDevice(device()?),
-            b'6' => Kind::Fifo,
-            b'M' => {
-                return Err(Error::BadTar(std::borrow::Cow::Borrowed(
-                    "it is one volume of several",
-                )));
+        self.blocks.begin(size);
+        let mut body = vec![0; size as usize];
+        self.blocks.content.read_exact(&mut body).map_err(read_failed)?;
+        let bad_records = || malformed(&header.name(), "pax header");
+        match header.type_flag() {
+            b'L' => extensions.long_name = Some(until_nul(&body).to_vec()),
+            b'K' => extensions.long_target = Some(until_nul(&body).to_vec()),
+            b'A' => extensions.records.add(SOLARIS_ACL_KEY, body),
+            b'g' => {
+                let mut records = Records::default();
+                records.parse(&body).ok_or_else(bad_records)?;
+                return self.set_global(&records);
             }
-            _ if name.ends_with(b"/") => Kind::Directory,
-            _ => Kind::File,
-        };
-        let mut entry =
-            Entry::new(TreePath::default(), kind, header.mode().map_err(|_| BAD_HEADER)?);
-        (entry.uid, entry.gid) = (id("uid", header.uid())?, id("gid", header.gid())?);
-        entry.mtime = match records.get("mtime") {
-            Some(text) => pax::parse_time(text).ok_or(BAD_HEADER)?,
-            // GNU's negative times are in two's complement.
-            None => Timestamp { seconds: header.mtime().unwrap_or_default() as i64, nanos: 0 },
-        };
-        for (key, value) in &records.0 {
-            let name = key.strip_prefix(pax::XATTR_PREFIX).map(pax::decode_name);
-            entry.xattrs.extend(name.map(|name| Xattr { name, value: value.clone() }));
+            _ => extensions.records.parse(&body).ok_or_else(bad_records)?,
         }
-        entry.xattrs.sort();
-        entry.xattrs.dedup_by(|a, b| a.name == b.name);
-        let has_no_content = matches!(header.entry_type().as_byte(), b'2'..=b'6');
-        self.begin(if has_no_content { 0 } else { number("size", Ok(size))? });
-        let hard_link_to = header.entry_type().is_hard_link().then_some(target);
+        extensions.needs_member = true;
+        Ok(())
+    }
+
+    /// As in GNU tar, a global header replaces all of the one before it.
+    fn set_global(&mut self, records: &Records) -> Result<()> {
+        self.global = Records::default();
+        for (key, value) in records.iter() {
+            match key {
+                b"comment" => {}
+                b"GNU.volume.label" => self.label(value),
+                _ if key.starts_with(b"GNU.volume.") => return Err(multi_volume()),
+                _ => self.global.add(key, value),
+            }
+        }
+        match self.global.encode().len() {
+            0..=MAX_GLOBAL_BYTES => Ok(()),
+            _ => Err(bad_tar("a global header exceeds 4 KiB")),
+        }
+    }
+
+    fn label(&mut self, label: &[u8]) {
+        let reason = format!("the archive's label '{}' is not kept", escape(label));
+        self.on_input.notice_once(WHOLE, reason);
+    }
+
+    fn member(&mut self, header: &Header, extensions: Extensions) -> Result<Member> {
+        let mut records = self.global.clone();
+        records.append(extensions.records);
+        let name = records.get("GNU.sparse.name").or(records.get("path")).map(Vec::from);
+        let name = name.or(extensions.long_name).unwrap_or_else(|| header.name());
+        let target = records.get("linkpath").map(Vec::from).or(extensions.long_target);
+        let target = target.unwrap_or_else(|| header.target().to_vec());
+        let fields = Fields { header, records: &records, name: &name };
+        let kind = self.kind(&fields, &target)?;
+        let mut entry = fields.entry(kind)?;
+        (entry.user, entry.group) = (
+            self.owner_name(&fields, "uname", header::USER),
+            self.owner_name(&fields, "gname", header::GROUP),
+        );
+        let hard_link_to = (header.type_flag() == b'1').then_some(target);
+        let size = fields.number::<i64>("size", header::SIZE)?;
+        let size = u64::try_from(size).map_err(|_| malformed(&name, "size"))?;
         if entry.kind == Kind::File && hard_link_to.is_none() {
-            self.lay_out(header, records, &mut entry)?;
+            self.blocks.begin(size);
+            sparse::lay_out(&mut self.blocks, header, &records, &mut entry)?;
+        } else if header.type_flag() == b'D' {
+            self.blocks.begin(size);
+            let is_partial = is_partial_dump(&mut self.blocks.content)?;
+            self.note_dump(&name, is_partial);
+        } else if size > 0 && self.blocks.is_at_data()? {
+            // Many writers give links and directories a size, and yet no data follows.
+            self.blocks.begin(size);
+            let reason = format!("it is no regular file, so its {size} bytes of data are not kept");
+            self.on_member.add(&name, ProblemKind::Metadata, reason);
         }
-        let has_text_acl = records.0.iter().any(|(key, value)| {
-            key.starts_with(b"SCHILY.acl.") && value.windows(5).any(|word| word == b"mask:")
-        });
-        Ok(Member { name, entry, hard_link_to, has_text_acl })
+        if let Some(mut list) = records.get("GNU.dumpdir") {
+            self.note_dump(&name, is_partial_dump(&mut list)?);
+        }
+        // A hard link has the attributes of the member that it links to.
+        if hard_link_to.is_none() {
+            let (accounts, remarks) = (&mut self.accounts, &mut self.on_member);
+            AttributeReader { name: &name, records: &records, accounts, remarks }
+                .apply_to(&mut entry);
+        }
+        // A notice that is given only once must not go missing with a member that is excluded.
+        let notices = self.on_member.problems.extract_if(.., |it| it.kind == ProblemKind::Notice);
+        self.on_input.problems.extend(notices);
+        let problems = std::mem::take(&mut self.on_member.problems);
+        Ok(Member { name, entry, hard_link_to, problems })
     }
 
-    /// Sets a file's size and holes.
-    fn lay_out(&mut self, header: &Header, records: &Records, entry: &mut Entry) -> Result<()> {
-        let pax_size = records.get("GNU.sparse.realsize").or(records.get("GNU.sparse.size"));
-        let (size, map) = if header.entry_type() == EntryType::GNUSparse {
-            self.gnu_map(header).map_err(|_| BAD_MAP)?
-        } else if let Some(size) = pax_size {
-            (pax::number(size).ok_or(BAD_MAP)?, self.pax_map(records).ok_or(BAD_MAP)?)
-        } else {
-            (self.content.limit(), vec![0, self.content.limit()])
-        };
-        entry.size = size;
-        entry.content.holes = holes(&map, size).ok_or(BAD_MAP)?;
-        if entry.stored_len() == self.content.limit() { Ok(()) } else { Err(BAD_MAP) }
-    }
-
-    /// The size, and each extent's offset and length.
-    fn gnu_map(&mut self, header: &Header) -> io::Result<(u64, Vec<u64>)> {
-        let gnu = header.as_gnu().ok_or(io::ErrorKind::InvalidData)?;
-        let mut map = Vec::new();
-        let mut add = |extents: &[GnuSparseHeader]| {
-            for extent in extents.iter().filter(|extent| !extent.is_empty()) {
-                map.extend([extent.offset()?, extent.length()?]);
+    fn kind(&mut self, fields: &Fields<'_>, target: &[u8]) -> Result<Kind> {
+        Ok(match fields.header.type_flag() {
+            b'1' | b'S' => Kind::File,
+            b'2' if target.len() > MAX_TARGET_BYTES => {
+                return Err(malformed(fields.name, "target"));
             }
-            (map.len() <= 4 * MAX_HOLES).then_some(()).ok_or(io::Error::other("too long"))
-        };
-        add(&gnu.sparse)?;
-        let mut is_extended = gnu.is_extended();
-        while is_extended {
-            let mut more = GnuExtSparseHeader::new();
-            self.content.get_mut().read_exact(more.as_mut_bytes())?;
-            add(more.sparse())?;
-            is_extended = more.is_extended();
-        }
-        Ok((gnu.real_size()?, map))
+            b'2' => Kind::Symlink(target.to_vec()),
+            b'3' => Kind::CharDevice(fields.device()?),
+            b'4' => Kind::BlockDevice(fields.device()?),
+            b'5' | b'D' => Kind::Directory,
+            b'6' => Kind::Fifo,
+            // The v7 format has no type for a directory.
+            0 | b'0' | b'7' if fields.name.ends_with(b"/") => Kind::Directory,
+            0 | b'0' | b'7' => Kind::File,
+            other => {
+                let reason =
+                    format!("its type '{}' is unknown, so it is saved as a file", escape(&[other]));
+                self.on_member.add(fields.name, ProblemKind::Notice, reason);
+                Kind::File
+            }
+        })
     }
 
-    /// The map in any of GNU's three pax formats.
-    fn pax_map(&mut self, records: &Records) -> Option<Vec<u64>> {
-        if let Some(list) = records.get("GNU.sparse.map") {
-            return list.split(|&byte| byte == b',').map(pax::number).collect();
+    fn owner_name(&mut self, of: &Fields<'_>, key: &str, field: Range<usize>) -> Option<Arc<str>> {
+        let name = of.records.last(key).unwrap_or(of.header.text(field));
+        let text = str::from_utf8(name).ok().filter(|text| text.len() <= MAX_OWNER_NAME_BYTES);
+        if text.is_none() {
+            let reason = format!("the {key} '{:.64}' is not kept, only its number", escape(name));
+            self.on_member.notice_once(of.name, reason);
         }
-        if records.get("GNU.sparse.major").is_none() {
-            let keys: [&[u8]; 2] = [b"GNU.sparse.offset", b"GNU.sparse.numbytes"];
-            let numbers = records.0.iter().filter(|(key, _)| keys.contains(&&key[..]));
-            return numbers.map(|(_, value)| pax::number(value)).collect();
+        text.filter(|text| !text.is_empty()).map(Arc::from)
+    }
+
+    fn note_dump(&mut self, name: &[u8], is_partial: bool) {
+        if is_partial {
+            let reason = "the archive is an incremental dump: it lacks the files that had not \
+                          changed, and nothing is deleted or renamed as it says";
+            self.on_member.notice_once(name, reason.to_owned());
         }
-        let before = self.content.limit();
-        let mut line = || {
-            let mut text = Vec::new();
-            (&mut self.content).take(32).read_until(b'\n', &mut text).ok()?;
-            pax::number(text.strip_suffix(b"\n")?)
-        };
-        let extents = line().filter(|&extents| extents <= 2 * MAX_HOLES as u64)?;
-        let map = (0..2 * extents).map(|_| line()).collect();
-        let rest = padding(before - self.content.limit());
-        self.content.read_exact(&mut [0; BLOCK_BYTES as usize][..rest]).ok()?;
-        map
     }
 }
 
-/// The holes that the extents in `map` leave in a file of `size` bytes.
-fn holes(map: &[u64], size: u64) -> Option<Vec<Range<u64>>> {
-    let (mut holes, mut position) = (Vec::new(), 0);
-    let extents = map.as_chunks().0.iter().filter(|[_, len]| *len > 0);
-    for &[offset, len] in extents.chain([&[size, 0]]) {
-        if offset < position {
-            return None;
-        }
-        holes.extend((offset > position).then_some(position..offset));
-        position = offset.checked_add(len)?;
+/// Whether the list that an incremental dump keeps for a directory refers to an earlier dump. Each
+/// name in it ends with a NUL, and starts with `N` if the file is left out or `R` if it is renamed.
+fn is_partial_dump(list: &mut impl BufRead) -> Result<bool> {
+    loop {
+        match list.fill_buf().map_err(read_failed)?.first() {
+            None => return Ok(false),
+            Some(b'N' | b'R') => return Ok(true),
+            Some(_) => list.skip_until(0).map_err(read_failed)?,
+        };
     }
-    (holes.len() <= MAX_HOLES && i64::try_from(size).is_ok()).then_some(holes)
 }
 
-pub(crate) fn read_failed(cause: io::Error) -> Error {
-    if cause.kind() == io::ErrorKind::UnexpectedEof { TRUNCATED } else { Error::Input(cause) }
+fn multi_volume() -> Error {
+    bad_tar("it is one volume of several: unpack them with `tar -xM`, and back that up")
 }

@@ -6,15 +6,28 @@ use crate::entry::NANOS_PER_SECOND;
 pub(super) const XATTR_PREFIX: &[u8] = b"SCHILY.xattr.";
 
 #[derive(Clone, Default)]
-pub(super) struct Records(pub Vec<(Vec<u8>, Vec<u8>)>);
+pub(super) struct Records(Vec<(Vec<u8>, Vec<u8>)>);
 
 impl Records {
     pub(super) fn add(&mut self, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
         self.0.push((key.into(), value.into()));
     }
 
-    /// The last value of `key`.
+    pub(super) fn append(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.0.iter().map(|(key, value)| (&key[..], &value[..]))
+    }
+
+    /// The value of `key`. An empty one takes back those before it.
     pub(super) fn get(&self, key: &str) -> Option<&[u8]> {
+        self.last(key).filter(|value| !value.is_empty())
+    }
+
+    /// The last value of `key`, even if it is empty.
+    pub(super) fn last(&self, key: &str) -> Option<&[u8]> {
         self.0.iter().rev().find(|(found, _)| found == key.as_bytes()).map(|(_, value)| &value[..])
     }
 
@@ -60,28 +73,37 @@ pub(super) fn format_time(time: Timestamp) -> String {
     format!("{}{}.{:09}", if time.seconds < 0 { "-" } else { "" }, nanos / second, nanos % second)
 }
 
-/// An attribute's name as part of a key, escaped as GNU tar does.
-pub(super) fn encode_name(name: &[u8]) -> Vec<u8> {
-    let escaped = name.iter().flat_map(|byte| match byte {
-        b'%' => b"%25",
-        b'=' => b"%3D",
-        other => std::slice::from_ref(other),
-    });
-    XATTR_PREFIX.iter().chain(escaped).copied().collect()
+/// Whether GNU tar escapes this byte in the name of an attribute.
+pub(super) fn is_escaped(byte: u8) -> bool {
+    matches!(byte, b'%' | b'=')
 }
 
-pub(super) fn decode_name(mut key: &[u8]) -> Vec<u8> {
-    let mut name = Vec::new();
-    loop {
-        let (byte, rest) = match key {
-            [b'%', b'2', b'5', rest @ ..] => (b'%', rest),
-            [b'%', b'3', b'D', rest @ ..] => (b'=', rest),
-            [byte, rest @ ..] => (*byte, rest),
-            [] => return name,
-        };
-        name.push(byte);
-        key = rest;
+/// An attribute's name as part of a key, escaped as GNU tar does.
+pub(super) fn encode_name(name: &[u8]) -> Vec<u8> {
+    let mut key = XATTR_PREFIX.to_vec();
+    for &byte in name {
+        match is_escaped(byte) {
+            true => key.extend(format!("%{byte:02X}").bytes()),
+            false => key.push(byte),
+        }
     }
+    key
+}
+
+/// Replaces each `%XX` that stands for a byte which the writer escapes.
+pub(super) fn decode_name(mut key: &[u8], is_escaped: fn(u8) -> bool) -> Vec<u8> {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let mut name = Vec::new();
+    while let [first, rest @ ..] = key {
+        let escaped = match key {
+            [b'%', high, low, ..] => digit(high).zip(digit(low)).map(|(a, b)| (a << 4 | b) as u8),
+            _ => None,
+        };
+        let escaped = escaped.filter(|&byte| is_escaped(byte));
+        name.push(escaped.unwrap_or(*first));
+        key = if escaped.is_some() { &rest[2..] } else { rest };
+    }
+    name
 }
 
 #[cfg(test)]

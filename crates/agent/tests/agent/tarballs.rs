@@ -1,12 +1,18 @@
 //! Import and export, checked against GNU tar.
 
+mod attributes;
+mod crafted;
+mod inputs;
+mod old_forms;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Cursor;
+use std::path::PathBuf;
 use std::process::Command;
 
 use rand::prelude::*;
-use sealstore_agent::{Error, Extract, ProblemKind, Result, Saved, Source};
+use sealstore_agent::{Error, Extract, Kind, ProblemKind, Result, Saved, Source};
 use tar::EntryType;
 
 use crate::support::*;
@@ -21,6 +27,58 @@ fn gnu_tar(options: &[&str], rest: &[&dyn AsRef<OsStr>]) -> Vec<u8> {
 
 async fn import(bench: &Bench, archive: Vec<u8>) -> Result<Saved> {
     bench.backup().run(&bench.client, Source::tar(Cursor::new(archive))).await
+}
+
+/// The path of each entry that is no directory.
+async fn files(bench: &Bench, saved: &Saved) -> Vec<String> {
+    let (mut archive, mut paths) = (bench.open(saved).await, Vec::new());
+    let mut entries = archive.list("").await.unwrap();
+    while let Some(entry) = entries.next().await.unwrap() {
+        paths.extend((entry.kind != Kind::Directory).then(|| entry.path.to_string()));
+    }
+    paths
+}
+
+/// Checks for exactly these problems, each given by its kind and a part of its text.
+#[track_caller]
+fn assert_problems(saved: &Saved, expected: &[(ProblemKind, &str)]) {
+    let problems = &saved.report.problems;
+    assert_eq!(problems.len(), expected.len(), "{problems:?}");
+    for (problem, (kind, text)) in problems.iter().zip(expected) {
+        assert!(problem.kind == *kind && problem.to_string().contains(text), "{problem:?}");
+    }
+    assert_eq!(saved.snapshot.incomplete, expected.iter().any(|(kind, _)| kind.is_failure()));
+}
+
+#[track_caller]
+fn assert_refused(result: Result<Saved>, text: &str) {
+    assert!(matches!(&result, Err(Error::BadTar(why)) if why.contains(text)), "{result:?}");
+}
+
+/// Unpacks `archive` with GNU tar into a new folder called `name`.
+fn unpack(bench: &Bench, archive: &[u8], options: &[&str], name: &str) -> PathBuf {
+    let (path, folder) = (bench.path("unpack.tar"), bench.path(name));
+    fs::write(&path, archive).unwrap();
+    fs::remove_dir_all(&folder).ok();
+    fs::create_dir(&folder).unwrap();
+    gnu_tar(options, &[&"-xpf", &path, &"-C", &folder]);
+    folder
+}
+
+/// Imports `archive`, and checks that its folder `d` restores as GNU tar unpacks it.
+async fn import_as_gnu_tar(bench: &Bench, archive: Vec<u8>, options: &[&str]) -> Saved {
+    let unpacked = unpack(bench, &archive, options, "unpacked");
+    let saved = import(bench, archive).await.unwrap();
+    fs::remove_dir_all(bench.path("target")).ok();
+    bench.restore(&saved, &Extract::new()).await;
+    assert_same(&unpacked.join("d"), &bench.path("target/d"));
+    saved
+}
+
+async fn export(bench: &Bench, saved: &Saved) -> Vec<u8> {
+    let out = File::create(bench.path("export.tar")).unwrap();
+    bench.open(saved).await.export_tar(out, &Extract::new()).await.unwrap();
+    fs::read(bench.path("export.tar")).unwrap()
 }
 
 #[tokio::test]
@@ -60,7 +118,7 @@ async fn imports_the_gnu_format_as_gnu_tar_unpacks_it() {
     assert_same(&unpacked, &bench.path("target"));
 }
 
-fn crafted(members: &[(&str, EntryType, &str)]) -> Vec<u8> {
+fn archive_of(members: &[(&str, EntryType, &str)]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for &(name, kind, text) in members {
         let mut header = tar::Header::new_ustar();
@@ -79,7 +137,7 @@ fn crafted(members: &[(&str, EntryType, &str)]) -> Vec<u8> {
 #[tokio::test]
 async fn unsafe_members_are_named_and_later_ones_win() {
     let bench = Bench::new().await;
-    let archive = crafted(&[
+    let archive = archive_of(&[
         ("z/deep/f", EntryType::Regular, "old"),
         ("link", EntryType::Link, "z/deep/f"),
         ("z/deep/f", EntryType::Regular, "new"),
@@ -103,8 +161,8 @@ async fn unsafe_members_are_named_and_later_ones_win() {
 async fn a_truncated_or_foreign_input_makes_no_snapshot() {
     let bench = Bench::new().await;
     let whole =
-        crafted(&[("a", EntryType::Regular, "a"), ("b", EntryType::Regular, &"b".repeat(5000))]);
-    let cuts = [0, 100, 512, 1024, 3000, whole.len() - 1024].map(|len| whole[..len].to_vec());
+        archive_of(&[("a", EntryType::Regular, "a"), ("b", EntryType::Regular, &"b".repeat(5000))]);
+    let cuts = [0, 100, 512, 600, 1100, 3000, whole.len() - 1025].map(|len| whole[..len].to_vec());
     for input in cuts.into_iter().chain([random(1, 5000)]) {
         let result = import(&bench, input).await;
         assert!(matches!(result, Err(Error::BadTar(_))), "{result:?}");
