@@ -118,7 +118,7 @@ impl<'a> Attempt<'a> {
         }
         let packed = packed.ok_or(Error::WorkerLost)??;
         let description = backup.description(&packed);
-        let Packed { report, pending_header, .. } = packed;
+        let Packed { report, is_compared, pending_header, .. } = packed;
         upload.flush().await?;
         let bytes_sent = upload.bytes_sent();
         let snapshot = upload.commit(description).await?;
@@ -127,7 +127,7 @@ impl<'a> Attempt<'a> {
         {
             cache.prune(pending_header.path());
         }
-        Ok(Saved { snapshot, report, bytes_sent })
+        Ok(Saved { snapshot, report, bytes_sent, is_compared })
     }
 }
 

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use sealstore_client::{Baseline, Client, SnapshotId};
 
+use super::PathList;
 use super::mounts::{self, derive};
 use super::reading::WalkEntry;
-use super::walker::WalkOptions;
+use super::walk_options::WalkOptions;
 use crate::disk::FileSystem;
 use crate::event::Reporter;
 use crate::{Archive, Error, Kind, ProblemKind, Result, TreePath};
@@ -82,6 +83,8 @@ pub(super) struct PreviousBackup {
     hashes: BTreeSet<u64>,
     /// It found data, but did not record in which of its sources.
     lacks_paths: bool,
+    /// The job has had a backup with files in it.
+    pub exists: bool,
 }
 
 impl PreviousBackup {
@@ -90,9 +93,12 @@ impl PreviousBackup {
     pub(super) async fn new(
         baseline: Baseline,
         client: &Client,
-        paths: &[PathBuf],
+        paths: &PathList,
+        allow_empty: bool,
     ) -> Result<Self> {
+        let exists = baseline != Baseline::Sources(Vec::new());
         let hashes = match baseline {
+            _ if allow_empty => Some(Vec::new()),
             Baseline::Sources(hashes) => Some(hashes),
             Baseline::Undescribed(None) => None,
             Baseline::Undescribed(Some(id)) => {
@@ -102,18 +108,19 @@ impl PreviousBackup {
                 }
             }
         };
-        Ok(Self { lacks_paths: hashes.is_none(), hashes: hashes.into_iter().flatten().collect() })
+        let lacks_paths = hashes.is_none();
+        Ok(Self { hashes: hashes.into_iter().flatten().collect(), lacks_paths, exists })
     }
 }
 
 async fn hashes_from_manifest(
     client: &Client,
     snapshot: SnapshotId,
-    paths: &[PathBuf],
+    paths: &PathList,
 ) -> Result<Vec<u64>> {
     let mut hashes = vec![any_data()];
     let mut archive = Archive::open(client, snapshot).await?;
-    for path in paths {
+    for path in paths.handpicked() {
         let source = TreePath::new(path);
         let mut entries = match archive.list(&source).await {
             Err(Error::NotFound(_)) => continue,
@@ -166,16 +173,13 @@ struct EmptySource {
 }
 
 impl EmptiedCheck {
-    pub(super) fn new(before: PreviousBackup, options: &WalkOptions) -> Self {
-        let WalkOptions { excludes, exclude_caches, one_file_system, exclude_system, .. } = options;
-        // Snapshots store this hash, so the text must not change. It includes `Patterns`' `Debug` form.
-        let exclusions =
-            format!("{excludes:?} {exclude_caches} {one_file_system} {exclude_system}");
-        let exclusions = derive(any_data(), exclusions.as_bytes());
+    /// Relative paths start in `directory`.
+    pub(super) fn new(before: PreviousBackup, options: &WalkOptions, directory: &Path) -> Self {
+        let exclusions = derive(any_data(), options.exclusions().as_bytes());
         Self {
-            leaves_mounts_out: *one_file_system && !before.hashes.contains(&exclusions),
+            leaves_mounts_out: options.one_file_system && !before.hashes.contains(&exclusions),
             before,
-            working_directory: std::env::current_dir().unwrap_or_default(),
+            working_directory: std::env::current_dir().unwrap_or_default().join(directory),
             exclusions,
             directories: Vec::new(),
             files: Vec::new(),
@@ -186,8 +190,12 @@ impl EmptiedCheck {
     }
 
     /// Takes note of a source that is not a directory.
-    pub(super) fn file(&mut self, WalkEntry { path, on_disk, .. }: &WalkEntry, has_data: bool) {
-        if has_data {
+    pub(super) fn file(&mut self, found: &WalkEntry, has_data: bool) {
+        let WalkEntry { path, on_disk, is_source, .. } = found;
+        if !is_source {
+            self.contents =
+                self.contents.max(if has_data { Contents::Data } else { Contents::Names });
+        } else if has_data {
             self.files.extend(self.hashes(path, on_disk));
             self.contents = Contents::Data;
         } else {
@@ -202,6 +210,11 @@ impl EmptiedCheck {
         WalkedDirectory { path, on_disk, role, .. }: &WalkedDirectory,
     ) -> bool {
         *role != DirectoryRole::Plain || self.held_more(path, on_disk, Contents::Nothing)
+    }
+
+    /// Whether the earlier backup found something in a source or a mount at this place.
+    pub(super) fn had_contents(&self, WalkEntry { path, on_disk, .. }: &WalkEntry) -> bool {
+        self.held_more(path, on_disk, Contents::Nothing)
     }
 
     /// Reports a mount point that is no longer among the `names` of a directory, or below them.

@@ -5,7 +5,7 @@ use std::io::Read;
 use rustix::fs::FileType;
 
 use super::reading::open_file;
-use crate::disk::{FileStatus, NameAt};
+use crate::disk::{FileStatus, FileSystem, FileSystemType, NameAt};
 
 /// GNU tar writes this many zeros when it has no members. No other kind of empty input is longer.
 pub(super) const EMPTY_TAR_BYTES: usize = 10_240;
@@ -72,10 +72,18 @@ pub(super) fn why_empty(all: &[u8]) -> Option<&'static str> {
 pub(super) fn is_file_with_data(place: NameAt<'_>, status: &FileStatus) -> bool {
     let is_empty = || {
         let mut all = Vec::new();
-        let read = |file: std::fs::File| file.take(status.size + 1).read_to_end(&mut all);
+        let read =
+            |file: std::fs::File| file.take(EMPTY_TAR_BYTES as u64 + 1).read_to_end(&mut all);
         open_file(place).and_then(read).is_ok() && why_empty(&all).is_some()
     };
     let may_be_empty =
         status.size <= MAX_COMPRESSED_BYTES as u64 || status.size == EMPTY_TAR_BYTES as u64;
-    status.file_type == FileType::RegularFile && status.size > 0 && !(may_be_empty && is_empty())
+    if status.file_type != FileType::RegularFile || !may_be_empty {
+        return status.file_type == FileType::RegularFile;
+    }
+    match FileSystemType::at(place).unwrap_or_default() {
+        // Reading a file of the kernel may use up what it holds.
+        file_system if file_system.kind() == FileSystem::Kernel => true,
+        file_system => (status.size > 0 || file_system.may_misreport()) && !is_empty(),
+    }
 }

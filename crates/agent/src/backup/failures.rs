@@ -1,6 +1,7 @@
 //! Reports what a backup could not read.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use rustix::fs::FileType;
@@ -34,5 +35,14 @@ pub(super) fn xattrs(target: &XattrTarget<'_>, on_disk: &Path, to: &mut Reporter
             to.problem(on_disk, ProblemKind::Metadata, reason);
         }
         Vec::new()
+    })
+}
+
+/// The flags of the open `file`. If they cannot be read, it reports that and gives none.
+pub(super) fn flags(file: impl AsFd, found: &WalkEntry, to: &mut Reporter) -> u32 {
+    found.flags(file).unwrap_or_else(|cause| {
+        let reason = format!("saved without its chattr flags: {cause}");
+        to.problem(&found.on_disk, ProblemKind::Metadata, reason);
+        0
     })
 }

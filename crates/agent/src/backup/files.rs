@@ -1,4 +1,4 @@
-//! Saves everything but directories.
+//! Saves what a walk finds.
 
 use std::collections::HashMap;
 use std::io;
@@ -6,23 +6,28 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::fs::FileType;
 
+use super::extent_reader::ExtentReader;
 use super::failures;
 use super::packer::Packer;
-use super::reading::{ExtentReader, FileIdentity, OpenFile, WaitBudget, WalkEntry};
+use super::reading::{FileIdentity, OpenFile, WaitBudget, WalkEntry};
 use super::small_files;
 use super::tree::TreeWriter;
+use super::versions;
 use super::whole_file::{CutFile, WholeFile};
 use crate::cache::CacheKey;
+use crate::disk::accounts::Accounts;
 use crate::disk::xattrs::XattrTarget;
-use crate::disk::{FileStatus, Inode, NameAt, find_holes};
+use crate::disk::{FileStatus, Inode, NameAt, find_holes, holes_read_as_zeros};
 use crate::entry::{HardLink, extents};
 use crate::event::Reporter;
-use crate::{Entry, Kind, ProblemKind, Result};
+use crate::{Action, Entry, Kind, ProblemKind, Result};
 
 /// How often a file is read before it counts as one that keeps changing.
 const MAX_READS: u32 = 3;
 /// From this size on, a file is read on a thread of its own while it is cut and hashed.
 pub(super) const LONG_FILE_BYTES: u64 = 4 << 20;
+/// This much of each hole is read to confirm it, on a file system that should know its holes.
+const HOLE_SAMPLE_BYTES: u64 = 4 << 10;
 const CHANGED: &str = "it kept changing while it was read, so the saved copy may be inconsistent";
 
 /// Reads the files that a walk finds, and adds their content and entries to the snapshot.
@@ -31,6 +36,10 @@ pub(super) struct FileSaver<'a> {
     /// Hard-linked inodes that have been saved, and have more names that the walk has not reached.
     linked: HashMap<Inode, Box<SavedInode>>,
     wait_budget: WaitBudget,
+    accounts: Accounts,
+    /// The job has had no backup, so all files are new, whatever other jobs have left in the cache.
+    is_first_backup: bool,
+    only_counts: bool,
 }
 
 /// How one read of a file went.
@@ -48,12 +57,28 @@ struct SavedInode {
 }
 
 impl<'a> FileSaver<'a> {
-    pub(super) fn new(packer: &'a mut Packer) -> Self {
+    pub(super) fn new(packer: &'a mut Packer, is_first_backup: bool, only_counts: bool) -> Self {
+        packer.is_compared = is_first_backup || packer.parents.has_own_versions;
         Self {
             tree: TreeWriter::new(packer),
             linked: HashMap::new(),
             wait_budget: WaitBudget::default(),
+            accounts: Accounts::default(),
+            is_first_backup,
+            only_counts,
         }
+    }
+
+    /// Saves a directory. `has_content` says that it alone would be worth a snapshot.
+    pub(super) fn add_directory(&mut self, mut entry: Entry, has_content: bool) -> Result<()> {
+        self.accounts.add_names(&mut entry);
+        if has_content { self.tree.add(&entry) } else { self.tree.add_without_content(&entry) }
+    }
+
+    /// The identity of `files`, if the cache has them and may stand in for them.
+    pub(super) fn known(&mut self, files: &[WalkEntry]) -> Option<CacheKey> {
+        let is_cacheable = files.iter().all(|found| found.is_cacheable);
+        is_cacheable.then(|| self.tree.packer.known(FileIdentity::of(files)))?
     }
 
     /// Saves anything but a directory, step by step.
@@ -61,7 +86,7 @@ impl<'a> FileSaver<'a> {
         let status = found.status;
         let is_regular = status.file_type == FileType::RegularFile;
         if let Some(entry) = self.another_name(found) {
-            return self.tree.add(&entry);
+            return self.add_entry(entry, &status);
         }
         let is_volume = found.is_source && status.file_type == FileType::BlockDevice;
         let saved = if is_regular || is_volume {
@@ -82,7 +107,7 @@ impl<'a> FileSaver<'a> {
             let linked = SavedInode { entry: entry.clone(), status, names_left: status.names - 1 };
             self.linked.insert(status.inode, Box::new(linked));
         }
-        self.tree.add(&entry)
+        self.add_entry(entry, &status)
     }
 
     /// Saves a file that has been read and cut.
@@ -94,7 +119,7 @@ impl<'a> FileSaver<'a> {
         if file.is_settled {
             packer.remember(FileIdentity::of([found]), mark);
         }
-        self.tree.add(&appended.place(file.entry))
+        self.add_entry(appended.place(file.entry), &found.status)
     }
 
     /// Saves the `files` that have been read of a `group` of small ones, as one chunk.
@@ -106,10 +131,8 @@ impl<'a> FileSaver<'a> {
         if files.iter().all(|file| file.is_settled) {
             packer.remember(FileIdentity::of(group), mark);
         }
-        files
-            .into_iter()
-            .zip(contents)
-            .try_for_each(|(file, at)| self.tree.add(&at.place(file.entry)))
+        let entries = files.into_iter().zip(contents).map(|(file, at)| at.place(file.entry));
+        entries.zip(group).try_for_each(|(entry, found)| self.add_entry(entry, &found.status))
     }
 
     /// Saves a short file or a group of small ones in `dir`, whose `identity` the cache knows.
@@ -122,7 +145,8 @@ impl<'a> FileSaver<'a> {
         let named: Vec<_> = files.iter().map(|found| (found.path.name(), found)).collect();
         let reused = self.reuse(dir, &named, identity)?;
         if reused.len() == files.len() {
-            return reused.iter().try_for_each(|entry| self.tree.add(entry));
+            let mut entries = reused.into_iter().zip(files);
+            return entries.try_for_each(|(entry, found)| self.add_entry(entry, &found.status));
         }
         let is_group = files.iter().all(|found| small_files::is_small(found.status.size));
         match files.iter().map(|found| is_group.then(|| WholeFile::read(dir, found))?).collect() {
@@ -134,6 +158,20 @@ impl<'a> FileSaver<'a> {
     /// Saves each file of a group on its own, since one of them cannot be read as a [`WholeFile`].
     pub(super) fn add_singly(&mut self, dir: BorrowedFd<'_>, group: &[WalkEntry]) -> Result<()> {
         group.iter().try_for_each(|found| self.add(NameAt { dir, name: found.path.name() }, found))
+    }
+
+    /// Adds the entry of anything but a directory, which was made from `status`.
+    fn add_entry(&mut self, mut entry: Entry, status: &FileStatus) -> Result<()> {
+        self.accounts.add_names(&mut entry);
+        let packer = &mut *self.tree.packer;
+        if entry.kind == Kind::File && !packer.dry_run {
+            let action = versions::note(packer, &entry, status);
+            let action = if self.is_first_backup { Action::New } else { action };
+            // A name with a date in it has no cache file of its own, but may use its job's last one.
+            packer.is_compared |= action != Action::New;
+            packer.reporter.action(action, &entry.path, true);
+        }
+        self.tree.add(&entry)
     }
 
     fn another_name(&mut self, found: &WalkEntry) -> Option<Entry> {
@@ -176,10 +214,17 @@ impl<'a> FileSaver<'a> {
     }
 
     fn regular(&mut self, place: NameAt<'_>, found: &WalkEntry) -> Result<SaveOutcome> {
-        let is_plain = found.status.file_type == FileType::RegularFile;
-        if is_plain
-            && !found.status.may_have_holes
-            && let Some(identity) = self.tree.packer.known(FileIdentity::of([found]))
+        let is_dense =
+            found.status.file_type == FileType::RegularFile && !found.status.may_have_holes;
+        if is_dense && self.only_counts {
+            self.reporter().report.totals.bytes += found.status.size;
+            return Ok(Ok(Some((
+                found.status.entry(found.path.clone(), Kind::File),
+                found.status,
+            ))));
+        }
+        if is_dense
+            && let Some(identity) = self.known(std::slice::from_ref(found))
             && let Some(entry) = self.reuse(place.dir, &[(place.name, found)], identity)?.pop()
         {
             return Ok(Ok(Some((entry, found.status))));
@@ -187,7 +232,7 @@ impl<'a> FileSaver<'a> {
         let (mut reads, bytes_before) = (0, self.reporter().report.totals.bytes);
         loop {
             reads += 1;
-            let mut opened = match OpenFile::new(place, found.status.file_type) {
+            let mut opened = match OpenFile::new(place, found) {
                 Ok(opened) => opened,
                 Err(cause) => return Ok(Err(cause)),
             };
@@ -212,6 +257,7 @@ impl<'a> FileSaver<'a> {
                 &found.on_disk,
                 self.reporter(),
             );
+            entry.flags = failures::flags(&opened.file, found, self.reporter());
             return Ok(Ok(Some((entry, opened.status))));
         }
     }
@@ -237,31 +283,38 @@ impl<'a> FileSaver<'a> {
         }
         let mut identity = FileIdentity::default();
         identity.add(&entry.path, &status, &entry.content.holes);
-        let is_plain = status.file_type == FileType::RegularFile;
-        let reused = if is_plain { packer.reuse(identity.key())? } else { None };
+        let is_cacheable = found.is_cacheable
+            && status.file_type == FileType::RegularFile
+            && status.is_same_version(&found.status);
+        let reused = if is_cacheable { packer.reuse(identity.key())? } else { None };
         if let Some([appended]) = reused.as_deref() {
             return Ok(ReadOutcome::Whole(appended.place(entry)));
         }
+        let checked = if found.file_system.may_misreport() { u64::MAX } else { HOLE_SAMPLE_BYTES };
+        let has_true_holes =
+            holes_read_as_zeros(&opened.file, &entry.content.holes, checked, || packer.tick())?;
+        if !has_true_holes {
+            entry.content.holes.clear();
+        }
         let mark = packer.mark();
         let extents = extents(&entry.content.holes, status.size);
-        let mut reader = ExtentReader::new(opened, extents, can_start_over);
+        let mut reader =
+            ExtentReader::new(opened, extents, found.file_system.kind(), can_start_over);
         let appended = match entry.stored_len() {
             ..LONG_FILE_BYTES => packer.append(&mut reader)?,
             _ => packer.append_long(&mut reader)?,
         };
-        let early_end = reader.early_end();
+        let end = reader.end();
         drop(reader);
         if let Some(cause) = appended.failure {
             return Ok(ReadOutcome::Unreadable(cause));
         }
-        if let Some(end) = early_end {
-            entry.size = end;
-            entry.content.holes.retain(|hole| hole.end <= end);
-        }
+        entry.size = end;
+        entry.content.holes.retain(|hole| hole.end <= end);
         if opened.has_changed() {
             return Ok(ReadOutcome::Changed(appended.place(entry)));
         }
-        if opened.is_settled && early_end.is_none() {
+        if is_cacheable && opened.is_settled && has_true_holes && end == status.size {
             packer.remember(identity.key(), mark);
         }
         Ok(ReadOutcome::Whole(appended.place(entry)))
@@ -284,7 +337,14 @@ impl<'a> FileSaver<'a> {
             return Ok(Vec::new());
         };
         let contents = self.tree.packer.reuse(identity)?.unwrap_or_default();
-        Ok(entries.into_iter().zip(&contents).map(|(entry, at)| at.place(entry)).collect())
+        let placed = entries.into_iter().zip(&contents).map(|(entry, at)| at.place(entry));
+        let with_flags = placed.zip(files).map(|(entry, &(name, found))| {
+            let read = || found.flags(OpenFile::new(NameAt { dir, name }, found).ok()?.file).ok();
+            let flags =
+                versions::last_flags(self.tree.packer, &entry, &found.status).or_else(read)?;
+            Some(Entry { flags, ..entry })
+        });
+        Ok(with_flags.collect::<Option<_>>().unwrap_or_default())
     }
 
     fn reporter(&mut self) -> &mut Reporter {

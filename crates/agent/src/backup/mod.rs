@@ -9,15 +9,21 @@ mod attempt;
 mod blocks;
 mod emptied;
 mod empty_input;
+mod extent_reader;
 mod failures;
+mod file_systems;
 mod files;
+mod globbing;
+mod listing;
 mod mounts;
 mod packer;
 mod parents;
+mod path_list;
 mod queue;
 mod reading;
 #[cfg(feature = "restic")]
 pub mod restic;
+mod root_excludes;
 mod roots;
 mod small_files;
 mod source;
@@ -25,27 +31,35 @@ mod steps;
 mod stream;
 mod tar_import;
 mod tree;
+mod versions;
+mod walk_options;
 mod walker;
 mod whole_file;
 
 use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use sealstore_client::{Client, Description, Snapshot};
+use tokio::sync::RwLock;
 
 use crate::cache::CacheFolder;
 use crate::event::Observer;
+use crate::patterns::Excludes;
 use crate::retry::Backoff;
 use crate::{Error, Event, Patterns, Report, Result, Retry};
 #[cfg(any(fuzzing, clippy))]
 pub(crate) use attempt::pack_in_memory;
-use attempt::{Attempt, SourceReads};
+use attempt::{Attempt, Produce, SourceReads};
 use emptied::PreviousBackup;
+pub use listing::Marker;
 use packer::{Packed, Packer};
+pub use path_list::{ListFormat, PathList};
 use source::Input;
 pub use source::Source;
 pub(crate) use tar_import::import;
-use walker::WalkOptions;
+use walk_options::WalkOptions;
 
 /// How often a backup starts again because the store has found damage meanwhile. These attempts do
 /// not count as retries, since the daemon is working.
@@ -63,6 +77,9 @@ pub struct Backup {
     checkpoint_bytes: u64,
     retry: Retry,
     observer: Observer,
+    estimates: bool,
+    /// Each thread that has files of a source open holds this for reading.
+    open_sources: Arc<RwLock<()>>,
 }
 
 /// The outcome of a backup that made a snapshot.
@@ -75,6 +92,9 @@ pub struct Saved {
     pub report: Report,
     /// What the last attempt put on the wire.
     pub bytes_sent: u64,
+    /// Whether the report tells new, changed and unchanged files apart. That takes a backup of paths,
+    /// and the cache of the job's last backup, if it has had one. Otherwise all such files count as new.
+    pub is_compared: bool,
 }
 
 impl Backup {
@@ -90,6 +110,8 @@ impl Backup {
             checkpoint_bytes: u64::MAX,
             retry: Retry::default(),
             observer: Observer::default(),
+            estimates: false,
+            open_sources: Arc::default(),
         }
     }
 
@@ -103,9 +125,27 @@ impl Backup {
         Self { time: Some(time), ..self }
     }
 
-    /// Leaves out what `patterns` match. A source itself is never left out.
+    /// Leaves out what `patterns` match. A source that is named, and not listed, is never left out.
     pub fn exclude(mut self, patterns: Patterns) -> Self {
         self.walk.excludes = patterns;
+        self
+    }
+
+    /// Also leaves out what `patterns` match in any mix of upper and lower case.
+    pub fn exclude_ignoring_case(mut self, patterns: Patterns) -> Self {
+        self.walk.excludes_ignoring_case = patterns;
+        self
+    }
+
+    /// Keeps only the marker of a directory that has one of `markers`.
+    pub fn exclude_if_present(mut self, markers: Vec<Marker>) -> Self {
+        self.walk.exclude_if_present = markers;
+        self
+    }
+
+    /// Leaves out the regular files on disk that are longer than `bytes`, unless they are named.
+    pub fn exclude_larger_than(mut self, bytes: u64) -> Self {
+        self.walk.max_file_bytes = Some(bytes);
         self
     }
 
@@ -153,6 +193,18 @@ impl Backup {
         Self { force, ..self }
     }
 
+    /// Skips files of unchanged size and times even on a file system that keeps no change time,
+    /// such as FAT or sshfs. An edit that restores the modification time then goes unnoticed.
+    pub fn trust_times(mut self, trust: bool) -> Self {
+        self.walk.trusts_times = trust;
+        self
+    }
+
+    /// Counts the files beside a backup of paths, and sends the result as [`Event::Expected`].
+    pub fn estimate(self, estimate: bool) -> Self {
+        Self { estimates: estimate, ..self }
+    }
+
     /// Also makes a checkpoint after so many new bytes. Checkpoints are otherwise timed so that an
     /// interruption loses a few seconds, or a fifth of the time spent, and at most five minutes.
     pub fn checkpoint_bytes(self, bytes: u64) -> Self {
@@ -176,7 +228,14 @@ impl Backup {
         let backoff = &mut Backoff::new(self.retry, self.observer.clone());
         let allow_empty = self.walk.allow_empty;
         match source.0 {
-            Input::Paths(paths) => self.run_paths(client, &paths, backoff).await,
+            Input::Paths(paths) => {
+                let paths = Arc::new(paths);
+                let mut saved = pin!(self.run_paths(client, &paths, backoff));
+                tokio::select! {
+                    saved = &mut saved => saved,
+                    () = self.count(&paths, client), if self.estimates => saved.await,
+                }
+            }
             Input::Stream(reader) => {
                 let attempt = self.open(client, SourceReads::Once, backoff).await?;
                 let produce =
@@ -184,9 +243,15 @@ impl Backup {
                 attempt.save(produce, async { Ok(()) }, backoff).await
             }
             Input::Tar(reader) => {
-                let excluder = self.walk.excludes.excluder(&[])?;
-                let produce =
-                    move |packer: &mut Packer| import(reader, &excluder, allow_empty, packer);
+                let excludes = Excludes::of_archive(self.walk.patterns())?;
+                let excluder = excludes.matcher(&[])?;
+                let is_open = self.open_sources.clone().read_owned().await;
+                let produce = move |packer: &mut Packer| {
+                    let _is_open = is_open;
+                    let manifest_size = import(reader, &excluder, allow_empty, packer)?;
+                    packer.reporter.add_all(excludes.unused(&excluder));
+                    Ok(manifest_size)
+                };
                 self.open(client, SourceReads::Once, backoff)
                     .await?
                     .save(produce, async { Ok(()) }, backoff)
@@ -208,43 +273,67 @@ impl Backup {
         &self,
         paths: impl IntoIterator<Item = impl Into<PathBuf>>,
     ) -> Result<Report> {
-        let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
-        let options = self.walk.clone();
-        attempt::dry_run(self, move |packer| {
-            walker::walk(&paths, &options, PreviousBackup::default(), packer)
-        })
-        .await
+        self.dry_run_list(PathList::new(paths)).await
+    }
+
+    /// Like [`dry_run`](Self::dry_run), for what [`Source::list`] takes.
+    pub async fn dry_run_list(&self, paths: PathList) -> Result<Report> {
+        let walk = self.walk(paths.into(), self.walk.clone(), PreviousBackup::default()).await;
+        attempt::dry_run(self, walk).await
+    }
+
+    /// Waits until this backup and its clones have no path or archive open, so that its disk can be
+    /// unmounted. Threads may go on reading for a moment after a backup has ended or been dropped.
+    pub async fn sources_closed(&self) {
+        drop(self.open_sources.write().await);
+    }
+
+    async fn walk(
+        &self,
+        paths: Arc<PathList>,
+        options: WalkOptions,
+        before: PreviousBackup,
+    ) -> impl Produce + use<> {
+        let is_open = self.open_sources.clone().read_owned().await;
+        move |packer: &mut Packer| {
+            let _is_open = is_open;
+            walker::walk(&paths, &options, before, packer)
+        }
+    }
+
+    /// Tells the observer how much there is to save. The backup itself reports whatever goes wrong.
+    async fn count(&self, paths: &Arc<PathList>, client: &Client) {
+        let silent = Self { observer: Observer::default(), ..self.clone() };
+        let options = WalkOptions { only_counts: true, ..self.walk_options(client) };
+        let walk = self.walk(paths.clone(), options, PreviousBackup::default()).await;
+        if let Ok(Report { totals, .. }) = attempt::dry_run(&silent, walk).await {
+            self.observer.tell(Event::Expected { files: totals.files, bytes: totals.bytes });
+        }
+    }
+
+    fn walk_options(&self, client: &Client) -> WalkOptions {
+        let cache = self.cache(client).map(|folder| folder.path().to_owned());
+        WalkOptions { cache, ..self.walk.clone() }
     }
 
     async fn run_paths(
         &self,
         client: &Client,
-        paths: &[PathBuf],
+        paths: &Arc<PathList>,
         backoff: &mut Backoff,
     ) -> Result<Saved> {
         // Damage is found bit by bit, so the next snapshot that is copied from may have some too.
         // After two such failures, copy from none and send everything.
         let (forced, mut losses, mut conflicts) = (self.clone().force(true), 0, 0);
         loop {
-            let (paths, mut options) = (paths.to_vec(), self.walk.clone());
-            options.cache = self.cache(client).map(|folder| folder.path().to_owned());
             let mut attempt = if losses < 2 { self } else { &forced }
                 .open(client, SourceReads::Repeatable, backoff)
                 .await?;
             let outcome = async {
-                let before = match options.allow_empty {
-                    true => PreviousBackup::default(),
-                    false => {
-                        PreviousBackup::new(
-                            attempt.upload.baseline(&self.name).await?,
-                            client,
-                            &paths,
-                        )
-                        .await?
-                    }
-                };
-                let produce =
-                    move |packer: &mut Packer| walker::walk(&paths, &options, before, packer);
+                let baseline = attempt.upload.baseline(&self.name).await?;
+                let before =
+                    PreviousBackup::new(baseline, client, paths, self.walk.allow_empty).await?;
+                let produce = self.walk(paths.clone(), self.walk_options(client), before).await;
                 attempt.save(produce, async { Ok(()) }, backoff).await
             };
             match outcome.await {

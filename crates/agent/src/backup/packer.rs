@@ -28,11 +28,13 @@ pub(crate) struct Packer {
     pub dry_run: bool,
     /// The hashes of the places in which a walk found data, which go into the commit.
     pub source_hashes: Option<Vec<u64>>,
+    /// Whether a walk has been able to tell which files are new and which have changed.
+    pub(super) is_compared: bool,
     steps: StepSender,
     pub(super) chunker: Chunker,
     /// The block that the last input has left, which saves clearing a new one.
     spare_block: Option<Block>,
-    parents: ParentSnapshots,
+    pub(super) parents: ParentSnapshots,
     cache_writer: Option<CacheWriter>,
     /// The snapshot's length so far.
     position: u64,
@@ -48,6 +50,7 @@ pub(super) struct Packed {
     pub report: Report,
     pub manifest_size: u64,
     pub source_hashes: Option<Vec<u64>>,
+    pub is_compared: bool,
     pub pending_header: Option<PendingHeader>,
 }
 
@@ -81,10 +84,11 @@ impl Packer {
             reporter,
             dry_run: false,
             source_hashes: None,
+            is_compared: false,
             steps,
             chunker: Chunker::default(),
             spare_block: None,
-            parents: ParentSnapshots::new([]),
+            parents: ParentSnapshots::new(Vec::new()),
             cache_writer: None,
             position: 0,
             records: 0,
@@ -96,7 +100,7 @@ impl Packer {
     }
 
     pub(super) fn use_cache(&mut self, folder: &CacheFolder, parents: Vec<CacheCandidate>) {
-        self.parents = ParentSnapshots::new(parents.into_iter().filter_map(CacheCandidate::load));
+        self.parents = ParentSnapshots::new(parents);
         match folder.start_writer() {
             Ok(cache_writer) => self.cache_writer = Some(cache_writer),
             Err(cause) => {
@@ -110,7 +114,13 @@ impl Packer {
         self.steps.flush()?;
         let pending_header = self.pending_header();
         let (report, source_hashes) = (self.reporter.finish(), self.source_hashes);
-        Ok(Packed { report, manifest_size, source_hashes, pending_header })
+        Ok(Packed {
+            report,
+            manifest_size,
+            source_hashes,
+            is_compared: self.is_compared,
+            pending_header,
+        })
     }
 
     /// Appends all that `input` gives, cut by content.
@@ -315,7 +325,7 @@ impl Packer {
         self.position += u64::from(len);
     }
 
-    fn record(&mut self, record: &Record) {
+    pub(super) fn record(&mut self, record: &Record) {
         self.records += 1;
         if let Some(cache_writer) = &mut self.cache_writer {
             cache_writer.push(record);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::steps::StepSender;
 use crate::Result;
-use crate::cache::{CacheKey, CacheReader, Record, RecordKind};
+use crate::cache::{CacheCandidate, CacheKey, CacheReader, Record, RecordKind};
 
 /// Asking the daemon waits for all data in flight. So the next check comes this many times as long
 /// later, which keeps the cost near 2%.
@@ -23,12 +23,27 @@ pub(super) struct ParentSnapshots {
     next_recheck: Instant,
     /// The parent in which something was last found.
     last_found: usize,
+    /// One of them is the last backup of this name, and says which files that had.
+    pub has_own_versions: bool,
 }
 
 impl ParentSnapshots {
-    pub(super) fn new(all: impl IntoIterator<Item = CacheReader>) -> Self {
-        let all = all.into_iter().map(|parent| (parent, true)).collect();
-        Self { all, last_found: 0, next_recheck: Instant::now() + MIN_RECHECK_INTERVAL }
+    pub(super) fn new(candidates: Vec<CacheCandidate>) -> Self {
+        let (mut all, mut has_own_versions) = (Vec::new(), false);
+        for candidate in candidates {
+            let is_own = candidate.is_own;
+            let Some(parent) = candidate.load() else { continue };
+            has_own_versions |= is_own && parent.has_versions;
+            all.push((parent, true));
+        }
+        let next_recheck = Instant::now() + MIN_RECHECK_INTERVAL;
+        Self { all, last_found: 0, next_recheck, has_own_versions }
+    }
+
+    /// What a committed snapshot had at the path with this key.
+    pub(super) fn last_version(&mut self, path: &CacheKey) -> Option<Record> {
+        let mut committed = self.all.iter_mut().filter(|(parent, _)| parent.has_versions);
+        committed.find_map(|(parent, _)| Some(parent.find(path, RecordKind::Version)?.1))
     }
 
     pub(super) fn get(&mut self, index: usize) -> &mut CacheReader {

@@ -11,8 +11,7 @@ use sealstore_chunking::Chunker;
 
 use super::blocks::BLOCK_BYTES;
 use super::files::{FileSaver, LONG_FILE_BYTES};
-use super::packer::Packer;
-use super::reading::{FileIdentity, WalkEntry};
+use super::reading::WalkEntry;
 use super::small_files;
 use super::whole_file::{CutFile, WholeFile};
 use crate::disk::NameAt;
@@ -73,10 +72,10 @@ pub(super) struct SaveQueue<'a> {
 }
 
 impl<'a> SaveQueue<'a> {
-    pub(super) fn new(packer: &'a mut Packer) -> Self {
-        let chunker = packer.chunker.clone();
+    pub(super) fn new(saver: FileSaver<'a>) -> Self {
+        let chunker = saver.tree.packer.chunker.clone();
         let waiting = OrderedPool::new(move |item: &mut Waiting| item.read(&chunker));
-        Self { saver: FileSaver::new(packer), group: None, waiting }
+        Self { saver, group: None, waiting }
     }
 
     /// Adds a directory. `has_content` says that it alone would be worth a snapshot.
@@ -149,7 +148,7 @@ impl<'a> SaveQueue<'a> {
     /// Saves `files` at once if the cache has them, and says whether it did. They do not wait, because
     /// a large cache finds only what is near the last thing that it found.
     fn save_if_known(&mut self, dir: &OwnedFd, files: &[WalkEntry]) -> Result<bool> {
-        let Some(identity) = self.saver.tree.packer.known(FileIdentity::of(files)) else {
+        let Some(identity) = self.saver.known(files) else {
             return Ok(false);
         };
         self.drain()?;
@@ -167,8 +166,9 @@ impl<'a> SaveQueue<'a> {
 
     fn save(&mut self, item: Waiting) -> Result<()> {
         match item {
-            Waiting::Directory { entry, has_content: true } => self.saver.tree.add(&entry),
-            Waiting::Directory { entry, .. } => self.saver.tree.add_without_content(&entry),
+            Waiting::Directory { entry, has_content } => {
+                self.saver.add_directory(entry, has_content)
+            }
             Waiting::Group { group, read: Some(files), .. } => self.saver.add_group(&group, files),
             Waiting::Group { dir, group, .. } => self.saver.add_singly(dir.as_fd(), &group),
             Waiting::Short { found, read: Some(file), .. } => self.saver.add_short(&found, *file),

@@ -1,9 +1,9 @@
 //! Opens and reads a file that others may be changing, and says when it need not be read again.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Seek};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
@@ -12,7 +12,7 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::cache::{CacheKey, key_of};
-use crate::disk::{FileStatus, NameAt};
+use crate::disk::{FileStatus, FileSystem, FileSystemType, NameAt, flags};
 use crate::{Timestamp, TreePath};
 
 /// A file that changed during a read is read again once it has been unchanged for this long.
@@ -21,8 +21,24 @@ const QUIET_PERIOD: Duration = Duration::from_millis(100);
 const PERIODS_PER_WAIT: u32 = 10;
 /// The most that all the waits of a backup may take, so that many busy files do not hold it up.
 const PERIODS_PER_BACKUP: u32 = 600;
-/// A long read checks this often whether the file has changed, so that it can start over early.
-const BYTES_BETWEEN_CHECKS: usize = 8 << 20;
+/// The kernel takes a file lease away after 45 s, unless it is set up otherwise.
+const LEASE_PERIODS: u32 = 600;
+/// Files of the kernel that never end, or that lose or change something by being opened or read.
+const NOT_TO_BE_READ: [&str; 13] = [
+    "bitmap",
+    "free_buffer",
+    "hot_add",
+    "kcore",
+    "kmsg",
+    "kpagecgroup",
+    "kpagecount",
+    "kpageflags",
+    "mem",
+    "pagemap",
+    "snapshot_raw",
+    "trace_pipe",
+    "trace_pipe_raw",
+];
 
 /// A file or directory that the walk has found.
 pub(super) struct WalkEntry {
@@ -31,20 +47,52 @@ pub(super) struct WalkEntry {
     pub status: FileStatus,
     /// Whether the user named it as a source.
     pub is_source: bool,
+    pub file_system: FileSystemType,
+    /// Whether any change to it would show in its status, so that the cache may stand in for it.
+    pub is_cacheable: bool,
+}
+
+impl WalkEntry {
+    /// An entry whose file system is not known yet.
+    pub(super) fn new(
+        path: TreePath,
+        on_disk: PathBuf,
+        status: FileStatus,
+        is_source: bool,
+    ) -> Self {
+        let file_system = FileSystemType::default();
+        Self { path, on_disk, status, is_source, file_system, is_cacheable: false }
+    }
+
+    /// Its `chattr` flags, read from the open `file`.
+    pub(super) fn flags(&self, file: impl AsFd) -> io::Result<u32> {
+        match self.file_system.kind() {
+            FileSystem::Kernel => Ok(0),
+            _ if self.status.file_type == FileType::BlockDevice => Ok(0),
+            // Each server has its own error to say that it knows of no flags.
+            FileSystem::External => Ok(flags::read(file).unwrap_or(0)),
+            _ => flags::read(file),
+        }
+    }
 }
 
 /// Opens for reading without following a link, blocking on a FIFO or touching the access time.
 pub(super) fn open_file(place: NameAt<'_>) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let flags = OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let open = |more| rustix::fs::openat(place.dir, place.name, flags | more, Mode::empty());
-    let fd = match open(OFlags::NONBLOCK | OFlags::NOATIME) {
-        Err(Errno::PERM) => open(OFlags::NONBLOCK),
-        // Another program, such as Samba, holds a file lease. It is safe to block, because the
-        // kernel limits the wait.
-        Err(Errno::WOULDBLOCK) => open(OFlags::empty()),
-        other => other,
-    };
-    Ok(fd?.into())
+    let (mut more, mut periods) = (OFlags::NOATIME, 0);
+    loop {
+        match open(more) {
+            // Only the file's owner and root may leave its access time.
+            Err(Errno::PERM) if !more.is_empty() => more = OFlags::empty(),
+            // Another program, such as Samba, holds a file lease, and has now been told to end it.
+            Err(Errno::WOULDBLOCK) if periods < LEASE_PERIODS => {
+                sleep(QUIET_PERIOD);
+                periods += 1;
+            }
+            opened => return Ok(opened?.into()),
+        }
+    }
 }
 
 /// An open file, and what was true of it before it was read.
@@ -57,8 +105,16 @@ pub(super) struct OpenFile {
 }
 
 impl OpenFile {
-    /// Fails if the name now stands for a file of another type than `expected`.
-    pub(super) fn new(place: NameAt<'_>, expected: FileType) -> io::Result<Self> {
+    /// Fails if the name now stands for a file of another type than what was `found`.
+    pub(super) fn new(place: NameAt<'_>, found: &WalkEntry) -> io::Result<Self> {
+        let (expected, name) = (found.status.file_type, found.path.name());
+        if found.file_system.kind() == FileSystem::Kernel
+            && NOT_TO_BE_READ.iter().any(|it| it.as_bytes() == name)
+        {
+            return Err(io::Error::other(
+                "reading it would not end, or would disturb the system: pass --exclude-system",
+            ));
+        }
         let mut file = open_file(place)?;
         let mut status = FileStatus::of(&file)?;
         if status.file_type != expected {
@@ -157,49 +213,6 @@ impl FileIdentity {
 
     pub(super) fn key(&self) -> CacheKey {
         key_of(self.0.finalize())
-    }
-}
-
-/// Reads the given extents of a file, joined. It ends early if the file does.
-pub(super) struct ExtentReader<'a, I> {
-    file: &'a File,
-    extents: I,
-    current: Range<u64>,
-    /// If set, the read ends early once this file has changed.
-    watched: Option<&'a OpenFile>,
-    bytes_since_check: usize,
-}
-
-impl<'a, I: Iterator<Item = Range<u64>>> ExtentReader<'a, I> {
-    /// If `can_start_over`, it also ends early soon after the file has changed.
-    pub(super) fn new(opened: &'a OpenFile, extents: I, can_start_over: bool) -> Self {
-        let watched = can_start_over.then_some(opened);
-        Self { file: &opened.file, extents, current: 0..0, watched, bytes_since_check: 0 }
-    }
-
-    /// Where the file ended, if it did so before the last extent.
-    pub(super) fn early_end(&self) -> Option<u64> {
-        (!self.current.is_empty()).then_some(self.current.start)
-    }
-}
-
-impl<I: Iterator<Item = Range<u64>>> Read for ExtentReader<'_, I> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.current.is_empty() {
-            let Some(next) = self.extents.next() else { return Ok(0) };
-            self.current = next;
-        }
-        if self.bytes_since_check >= BYTES_BETWEEN_CHECKS {
-            if self.watched.is_some_and(OpenFile::has_changed) {
-                return Ok(0);
-            }
-            self.bytes_since_check = 0;
-        }
-        let wanted = (self.current.end - self.current.start).min(buffer.len() as u64) as usize;
-        let len = self.file.read_at(&mut buffer[..wanted], self.current.start)?;
-        self.current.start += len as u64;
-        self.bytes_since_check += len;
-        Ok(len)
     }
 }
 

@@ -1,59 +1,86 @@
 //! Turns the paths that the user gave into the places where a walk starts.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::{CWD, FileType};
 
+use super::PathList;
 use super::empty_input::is_file_with_data;
-use crate::disk::{FileStatus, Inode, NameAt};
+use crate::disk::{FileStatus, NameAt};
 use crate::event::Reporter;
 use crate::{Error, ProblemKind, Result, TreePath};
 
+/// Why a walk starts at a place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// It is a directory on the way to a source.
+    Implied,
+    Named,
+    Listed,
+}
+
 /// A source, or a directory on the way to one.
 pub(super) struct Root {
+    /// The path as the user knows it.
     pub on_disk: PathBuf,
-    pub implied: bool,
-    pub inode: Option<Inode>,
+    /// The path by which it is opened.
+    pub location: PathBuf,
+    pub origin: Origin,
+    /// The user has picked this very path. Any other is treated like a name in a directory.
+    pub is_handpicked: bool,
+    pub status: Option<FileStatus>,
     /// Its type, if no data is saved of it, as for an empty file, a link or a pipe.
     pub dataless_type: Option<FileType>,
 }
 
 impl Root {
+    fn new(on_disk: PathBuf, paths: &PathList, origin: Origin, is_handpicked: bool) -> Self {
+        let location = paths.locate(&on_disk);
+        Self { on_disk, location, origin, is_handpicked, status: None, dataless_type: None }
+    }
+
     pub(super) fn place(&self) -> NameAt<'_> {
-        NameAt { dir: CWD, name: self.on_disk.as_os_str().as_encoded_bytes() }
+        NameAt { dir: CWD, name: self.location.as_os_str().as_encoded_bytes() }
+    }
+
+    pub(super) fn is_directory(&self) -> bool {
+        self.status.is_none_or(|status| status.file_type == FileType::Directory)
     }
 }
 
 /// The roots by their paths in the snapshot. Sources that do not exist are reported and left out.
-pub(super) fn plan(paths: &[PathBuf], reporter: &mut Reporter) -> Result<BTreeMap<TreePath, Root>> {
+pub(super) fn plan(paths: &PathList, reporter: &mut Reporter) -> Result<BTreeMap<TreePath, Root>> {
+    reporter.add_all(paths.problems.clone());
     let mut roots = BTreeMap::<TreePath, Root>::new();
-    for path in paths {
-        let source = match examine(path, reporter) {
-            Ok(source) => source,
-            Err(cause) => {
-                reporter.problem(path, ProblemKind::Skipped, cause);
-                continue;
-            }
-        };
+    let named = paths.named.iter().map(|path| (path, Origin::Named));
+    for (path, origin) in named.chain(paths.listed.iter().map(|path| (path, Origin::Listed))) {
         let kept = TreePath::new(path);
+        let is_in_source = || {
+            let parent = kept.parent().and_then(|parent| roots.get(&parent));
+            parent.is_some_and(|parent| parent.origin != Origin::Implied)
+        };
+        let is_handpicked = origin == Origin::Named || (paths.is_handpicked() && !is_in_source());
+        let mut source = Root::new(path.clone(), paths, origin, is_handpicked);
+        if let Err(cause) = examine(&mut source, reporter) {
+            reporter.problem(path, ProblemKind::Skipped, cause);
+            continue;
+        }
         let parents = std::iter::successors(kept.parent(), TreePath::parent);
         for (parent, on_disk) in parents.zip(path.ancestors().skip(1)) {
-            if !parent.is_root() {
-                // The slash makes the kernel follow a link, as it did on the way to the source.
-                let on_disk = on_disk.join("");
-                roots.entry(parent).or_insert(Root {
-                    on_disk,
-                    implied: true,
-                    inode: None,
-                    dataless_type: None,
-                });
+            if parent.is_root() || roots.contains_key(&parent) {
+                break;
             }
+            // The slash makes the kernel follow a link, as it did on the way to the source.
+            roots.insert(parent, Root::new(on_disk.join(""), paths, Origin::Implied, false));
         }
-        let inode = source.inode;
-        let other = roots.insert(kept.clone(), source);
-        if other.is_some_and(|other| !other.implied && other.inode != inode) {
-            return Err(Error::SourcesCollide(kept));
+        let inode = |root: &Root| root.status.map(|status| status.inode);
+        match roots.get(&kept).filter(|other| other.origin != Origin::Implied) {
+            Some(other) if inode(other) != inode(&source) => {
+                return Err(Error::SourcesCollide(kept));
+            }
+            Some(_) => {}
+            None => drop(roots.insert(kept, source)),
         }
     }
     Ok(roots)
@@ -61,7 +88,7 @@ pub(super) fn plan(paths: &[PathBuf], reporter: &mut Reporter) -> Result<BTreeMa
 
 /// Fails if there are sources, and no data would be saved of any.
 pub(super) fn require_data(roots: &BTreeMap<TreePath, Root>) -> Result<()> {
-    let sources = roots.values().filter(|root| !root.implied);
+    let sources = roots.values().filter(|root| root.origin != Origin::Implied);
     match sources.map(|root| root.dataless_type).collect::<Option<Vec<_>>>() {
         Some(types) if types.contains(&FileType::Symlink) => Err(Error::NoData(
             "a symbolic link holds no data (to save its target, name that, or add a / if it is a folder)",
@@ -73,15 +100,14 @@ pub(super) fn require_data(roots: &BTreeMap<TreePath, Root>) -> Result<()> {
     }
 }
 
-fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
-    let mut root =
-        Root { on_disk: path.to_owned(), implied: false, inode: None, dataless_type: None };
-    let mut status = FileStatus::at(root.place())?;
-    if status.file_type == FileType::Symlink {
-        match FileStatus::following(path) {
+/// Fills in a source's status and type.
+fn examine(root: &mut Root, reporter: &mut Reporter) -> std::io::Result<()> {
+    let (mut status, path) = (FileStatus::at(root.place())?, &root.on_disk);
+    if status.file_type == FileType::Symlink && root.is_handpicked {
+        match FileStatus::following(&root.location) {
             // Volumes are usually named by links, such as /dev/vg/volume.
             Ok(target) if target.file_type == FileType::BlockDevice => {
-                (root.on_disk, status) = (path.canonicalize()?, target);
+                (root.location, status) = (root.location.canonicalize()?, target);
             }
             // The shell gives such a path for `<(command)`. It means nothing to a later reader.
             _ if ["/dev/stdin", "/dev/fd", "/proc/self/fd"]
@@ -101,19 +127,6 @@ fn examine(path: &Path, reporter: &mut Reporter) -> std::io::Result<Root> {
         FileType::RegularFile => !is_file_with_data(root.place(), &status),
         other => matches!(other, FileType::Fifo | FileType::CharacterDevice | FileType::Symlink),
     };
-    Ok(Root {
-        inode: Some(status.inode),
-        dataless_type: is_dataless.then_some(status.file_type),
-        ..root
-    })
-}
-
-/// For each source directory, its path in the snapshot and its absolute path on disk.
-pub(super) fn directories(roots: &BTreeMap<TreePath, Root>) -> Vec<(TreePath, TreePath)> {
-    let sources = roots.iter().filter(|(_, root)| !root.implied && root.on_disk.is_dir());
-    let absolute = |root: &Root| match root.on_disk.is_absolute() {
-        true => Some(TreePath::new(&root.on_disk)),
-        false => root.on_disk.canonicalize().ok().map(TreePath::new),
-    };
-    sources.filter_map(|(kept, root)| Some((kept.clone(), absolute(root)?))).collect()
+    (root.status, root.dataless_type) = (Some(status), is_dataless.then_some(status.file_type));
+    Ok(())
 }

@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::PathList;
 use crate::{Error, Result};
 
 /// While a command prints nothing, its reader checks this often whether the backup was cancelled.
@@ -19,7 +20,7 @@ const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 pub struct Source(pub(super) Input);
 
 pub(super) enum Input {
-    Paths(Vec<PathBuf>),
+    Paths(PathList),
     Stream(Box<dyn Read + Send>),
     Tar(Box<dyn Read + Send>),
     Command(Box<Command>),
@@ -28,7 +29,12 @@ pub(super) enum Input {
 impl Source {
     /// Files and directories. A block device named here is read as one regular file.
     pub fn paths(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self(Input::Paths(paths.into_iter().map(Into::into).collect()))
+        Self::list(PathList::new(paths))
+    }
+
+    /// Like [`Source::paths`], for paths that come from lists or lie in another directory.
+    pub fn list(paths: PathList) -> Self {
+        Self(Input::Paths(paths))
     }
 
     /// All that `reader` gives, as a stream. It is read on a thread of its own.
@@ -48,7 +54,8 @@ impl Source {
         Self(Input::Command(Box::new(command)))
     }
 
-    /// The members of an uncompressed tar archive, as a tree.
+    /// The members of a tar archive, or of several that are joined, as a tree. The input may be
+    /// compressed with gzip, zstd or xz.
     pub fn tar(reader: impl Read + Send + 'static) -> Self {
         Self(Input::Tar(Box::new(reader)))
     }

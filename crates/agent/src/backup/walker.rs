@@ -2,69 +2,66 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use rustix::fs::{Dir, FileType};
+use rustix::fs::FileType;
 
 use super::emptied::{
     Contents, DirectoryRole, EmptiedCheck, LOST_AND_FOUND, PreviousBackup, WalkedDirectory,
 };
 use super::empty_input::is_file_with_data;
-use super::failures;
+use super::file_systems::FileSystems;
+use super::files::FileSaver;
+use super::listing::{Listing, is_idle_automount, open_to_list};
 use super::packer::Packer;
 use super::queue::SaveQueue;
-use super::reading::{WalkEntry, open_file};
-use super::roots::{self, Root};
+use super::reading::WalkEntry;
+use super::roots::{self, Origin, Root};
+use super::walk_options::WalkOptions;
+use super::{Marker, PathList, failures, root_excludes};
 use crate::disk::xattrs::XattrTarget;
-use crate::disk::{DirStack, FileStatus, FileSystem, Inode, NameAt, open_directory};
+use crate::disk::{DirStack, FileStatus, FileSystem, Inode, NameAt};
 use crate::event::{Observer, Reporter};
 use crate::patterns::Matcher;
-use crate::{Error, Kind, Patterns, ProblemKind, Result, TreePath};
+use crate::{Entry, Error, Kind, ProblemKind, Result, TreePath};
 
-const CACHE_TAG: &[u8] = b"CACHEDIR.TAG";
-const CACHE_SIGNATURE: [u8; 43] = *b"Signature: 8a477f597d28d172789f06886806bc55";
+const NOT_MOUNTED: &str =
+    "it is mounted on demand, and is not mounted now: name it as a source, or exclude it";
 /// These mounts are tmpfs like `/tmp`, so their type does not give them away, but they hold only
 /// the running system's state.
 const SYSTEM_MOUNTS: [&str; 2] = ["/dev", "/run"];
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct WalkOptions {
-    pub excludes: Patterns,
-    pub exclude_caches: bool,
-    pub one_file_system: bool,
-    pub exclude_system: bool,
-    pub allow_empty: bool,
-    pub stores: Vec<PathBuf>,
-    /// The incremental cache, which changes during the walk and is worthless in a backup.
-    pub cache: Option<PathBuf>,
-}
-
 /// Appends the content and then the manifest of `paths`, and returns the manifest's length.
 pub(super) fn walk(
-    paths: &[PathBuf],
+    paths: &PathList,
     options: &WalkOptions,
     before: PreviousBackup,
     packer: &mut Packer,
 ) -> Result<u64> {
-    let roots = roots::plan(paths, &mut packer.reporter)?;
+    let (reporter, dry_run) = (&mut packer.reporter, packer.dry_run);
+    let mut roots = roots::plan(paths, reporter)?;
+    let excluder = root_excludes::matcher(&roots, &paths.directory, options, dry_run, reporter)?;
+    root_excludes::apply(&mut roots, &excluder, options, reporter);
     if !options.allow_empty {
         roots::require_data(&roots)?;
     }
     let inode = |path: &PathBuf| FileStatus::following(path).ok().map(|status| status.inode);
     let walker = Walker {
         options,
-        excluder: options.excludes.excluder(&roots::directories(&roots))?,
+        excluder,
+        markers: options.markers(),
+        file_systems: FileSystems::new(options.trusts_times, dry_run),
         stores: options.stores.iter().filter_map(inode).collect(),
         cache: options.cache.as_ref().and_then(inode),
         system_mounts: SYSTEM_MOUNTS.map(PathBuf::from).iter().filter_map(inode).collect(),
-        emptied_check: EmptiedCheck::new(before, options),
+        queue: SaveQueue::new(FileSaver::new(packer, !before.exists, options.only_counts)),
+        emptied_check: EmptiedCheck::new(before, options, &paths.directory),
         roots,
         levels: vec![WalkLevel::default()],
         dirs: DirStack::default(),
-        queue: SaveQueue::new(packer),
         problems: Reporter::new(Observer::default()),
     };
     walker.run()
@@ -73,6 +70,8 @@ pub(super) fn walk(
 struct Walker<'a> {
     options: &'a WalkOptions,
     excluder: Matcher,
+    markers: Vec<Marker>,
+    file_systems: FileSystems,
     stores: Vec<Inode>,
     cache: Option<Inode>,
     system_mounts: Vec<Inode>,
@@ -167,51 +166,67 @@ impl Walker<'_> {
 
     /// Visits a root. `is_listed` says that the directory being walked has that name too.
     fn visit_root(&mut self, path: TreePath, root: &Root, is_listed: bool) -> Result<()> {
-        self.queue.end_group()?;
+        let implied = root.origin == Origin::Implied;
         if !path.is_root()
             && !self.levels.last().is_some_and(|top| path.is_child_of(&top.directory.path))
         {
-            if !root.implied {
+            if !implied {
                 let reason = "the path to it is saved as something other than a directory";
                 self.problems.problem(&root.on_disk, ProblemKind::Skipped, reason);
             }
             return Ok(());
         }
-        if is_listed && root.implied && self.visit_listed(path.clone())? {
+        if is_listed && implied && self.visit_listed(path.clone())? {
             return Ok(());
         }
-        if is_listed && !root.implied {
+        if is_listed && !implied {
+            let here = self.levels.last().and_then(|level| level.file_system);
             let listed =
                 self.dirs.top().and_then(|dir| FileStatus::at(NameAt { dir, name: path.name() }));
-            if listed.is_ok_and(|listed| Some(listed.inode) != root.inode) {
-                let on_disk = self.on_disk(&path);
-                self.problems.problem(
-                    &on_disk,
-                    ProblemKind::Skipped,
-                    "another source has its path",
-                );
+            match listed {
+                Ok(listed) if Some(listed.inode) != root.status.map(|status| status.inode) => {
+                    let (on_disk, reason) = (self.on_disk(&path), "another source has its path");
+                    self.problems.problem(on_disk, ProblemKind::Skipped, reason);
+                }
+                // A list may name all that is in a directory too, which changes nothing.
+                Ok(listed)
+                    if root.origin == Origin::Listed
+                        && (listed.file_type != FileType::Directory
+                            || (Some(listed.inode.file_system) == here
+                                && !listed.is_mount_point)) =>
+                {
+                    return self.visit_listed(path).map(drop);
+                }
+                _ => {}
             }
         }
-        let on_disk = root.on_disk.clone();
-        let found = match FileStatus::at(root.place()) {
-            Ok(status) => WalkEntry { path, on_disk, status, is_source: true },
+        self.queue.end_group()?;
+        let (on_disk, is_source) =
+            (root.on_disk.clone(), root.is_handpicked || root.is_directory());
+        let mut found = match FileStatus::at(root.place()) {
+            Ok(status) => {
+                // A directory's descriptor can only be opened again by its name if it is no source.
+                let is_source = is_source || status.file_type == FileType::Directory;
+                WalkEntry::new(path, on_disk, status, is_source)
+            }
             Err(cause) => {
-                self.problems.add(failures::unreadable(&on_disk, true, &cause));
+                self.problems.add(failures::unreadable(&on_disk, is_source, &cause));
                 return Ok(());
             }
         };
+        self.file_systems.judge(root.place(), &mut found);
         if found.status.file_type != FileType::Directory {
             let has_data =
                 root.dataless_type.is_none() && found.status.file_type != FileType::Socket;
             self.note(if has_data { Contents::Data } else { Contents::Names });
             self.emptied_check.file(&found, has_data);
             self.queue.add_source(root.place(), found)
-        } else if root.implied {
-            self.enter_unopened(found, XattrTarget::Path(root.on_disk.clone()), true)
+        } else if implied {
+            self.enter_unopened(found, XattrTarget::Path(root.location.clone()), true)
         } else if self.is_unwanted(&found) {
             Ok(())
         } else {
-            self.enter(open_directory(root.place()), found, DirectoryRole::Source)
+            self.enter(open_to_list(root.place()), found, DirectoryRole::Source)
         }
     }
 
@@ -225,8 +240,13 @@ impl Walker<'_> {
             return Ok(false);
         }
         let status = path.check_size().map_err(io::Error::other).and(status);
-        let found = match status {
-            Ok(status) => WalkEntry { path, on_disk, status, is_source: false },
+        let mut found = match status {
+            Ok(status) if self.options.is_too_large(&status) => {
+                // The file shows that the directory has not been emptied.
+                self.note(Contents::Data);
+                return Ok(false);
+            }
+            Ok(status) => WalkEntry::new(path, on_disk, status, false),
             Err(cause) => {
                 self.problems.add(failures::unreadable(&on_disk, false, &cause));
                 if cause.kind() != io::ErrorKind::NotFound {
@@ -249,6 +269,7 @@ impl Walker<'_> {
                 _ if seeks_data && is_file_with_data(place, &found.status) => Contents::Data,
                 _ => Contents::Names,
             };
+            self.file_systems.judge(place, &mut found);
             self.queue.add(dir, found)?;
             self.note(contents);
             return Ok(true);
@@ -261,7 +282,17 @@ impl Walker<'_> {
                 (XattrTarget::Path(place.short_path()), "it is another file system");
             return self.leave_out_mount(found, xattr_target, reason).map(|()| true);
         }
-        let opened = open_directory(place);
+        self.file_systems.judge(place, &mut found);
+        // Where the job has found data before, leaving it out would be the greater harm.
+        if found.file_system.is_automounter()
+            && !self.emptied_check.had_contents(&found)
+            && is_idle_automount(place)
+        {
+            self.problems.problem(&found.on_disk, ProblemKind::Skipped, NOT_MOUNTED);
+            let xattr_target = XattrTarget::Path(place.short_path());
+            return self.enter_unopened(found, xattr_target, false).map(|()| true);
+        }
+        let opened = open_to_list(place);
         let mounted = opened.as_ref().ok().filter(|_| is_foreign || found.status.is_mount_point);
         let role =
             mounted.map_or(DirectoryRole::Plain, |fd| DirectoryRole::Mount(FileSystem::of(fd)));
@@ -306,10 +337,10 @@ impl Walker<'_> {
         role: DirectoryRole,
     ) -> Result<()> {
         let listed = opened.map_err(io::Error::from).and_then(|fd| {
-            let names = list(&fd, self.options.exclude_caches)?;
-            Ok((FileStatus::of(&fd)?, names, fd))
+            let listing = Listing::of(&fd, &self.markers)?;
+            Ok((FileStatus::of(&fd)?, listing, fd))
         });
-        let (status, names, fd) = match listed {
+        let (status, Listing { names, is_marked }, fd) = match listed {
             Ok(listed) => listed,
             Err(cause) => {
                 self.problems.add(failures::not_read(&found, &cause));
@@ -322,7 +353,8 @@ impl Walker<'_> {
                 return Ok(());
             }
         };
-        let mut entry = status.entry(found.path, Kind::Directory);
+        let flags = failures::flags(&fd, &found, &mut self.problems);
+        let mut entry = Entry { flags, ..status.entry(found.path, Kind::Directory) };
         entry.xattrs =
             failures::xattrs(&XattrTarget::Open(fd.as_fd()), &found.on_disk, &mut self.problems);
         let (path, on_disk) = (entry.path.clone(), found.on_disk);
@@ -337,8 +369,10 @@ impl Walker<'_> {
             // to see whether they are empty archives.
             directory.contents = self.contents();
         }
-        let is_left_out = self.options.exclude_caches && names == [CACHE_TAG.into()];
-        if !is_left_out {
+        if is_marked {
+            // Even an empty marker shows that the directory is meant to give nothing more.
+            directory.contents = Contents::Data;
+        } else {
             self.emptied_check.listing(&directory, &names, &mut self.problems);
         }
         self.levels.push(WalkLevel { directory, names, file_system });
@@ -364,33 +398,4 @@ impl Walker<'_> {
         let name = OsStr::from_bytes(child.name());
         self.levels.last().map(|level| level.directory.on_disk.join(name)).unwrap_or_default()
     }
-}
-
-/// The directory's names, last first.
-fn list(fd: &OwnedFd, exclude_caches: bool) -> io::Result<Vec<Box<[u8]>>> {
-    if exclude_caches && is_cache(fd) {
-        return Ok(vec![CACHE_TAG.into()]);
-    }
-    let mut names: Vec<Box<[u8]>> = Vec::new();
-    for entry in Dir::new(fd.try_clone()?)? {
-        match entry?.file_name().to_bytes() {
-            b"." | b".." => {}
-            name if name.is_empty() || name.contains(&b'/') => {
-                return Err(io::Error::other("the file system lists an impossible name in it"));
-            }
-            name => names.push(name.into()),
-        }
-    }
-    names.sort_unstable_by(|a, b| b.cmp(a));
-    // A name that is deleted and made again during the listing can appear twice.
-    names.dedup();
-    Ok(names)
-}
-
-fn is_cache(dir: &OwnedFd) -> bool {
-    let place = NameAt { dir: dir.as_fd(), name: CACHE_TAG };
-    let mut start = [0; CACHE_SIGNATURE.len()];
-    FileStatus::at(place).is_ok_and(|tag| tag.file_type == FileType::RegularFile)
-        && open_file(place).and_then(|mut tag| tag.read_exact(&mut start)).is_ok()
-        && start == CACHE_SIGNATURE
 }

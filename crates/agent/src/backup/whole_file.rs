@@ -3,14 +3,13 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::FileType;
 use sealstore_chunking::Chunker;
 
 use super::reading::{OpenFile, WalkEntry};
 use super::small_files;
 use crate::cache::{CacheKey, key_of};
 use crate::disk::xattrs::XattrTarget;
-use crate::disk::{NameAt, find_holes};
+use crate::disk::{FileSystem, NameAt, find_holes};
 use crate::{Entry, Kind};
 
 /// Thousands of files may wait at once, so one with more metadata than this is left for its turn.
@@ -29,7 +28,10 @@ impl WholeFile {
     /// the file has changed or has holes. The caller then saves it step by step, which reports why.
     pub(super) fn read(dir: BorrowedFd<'_>, found: &WalkEntry) -> Option<Self> {
         let place = NameAt { dir, name: found.path.name() };
-        let mut opened = OpenFile::new(place, FileType::RegularFile).ok()?;
+        if found.file_system.kind() == FileSystem::Kernel {
+            return None;
+        }
+        let mut opened = OpenFile::new(place, found).ok()?;
         let (status, size) = (opened.status, opened.status.size);
         let may_have_holes = status.may_have_holes && !small_files::is_small(size);
         if !status.is_same_version(&found.status)
@@ -38,14 +40,23 @@ impl WholeFile {
             return None;
         }
         opened.settle();
-        let mut content = Vec::with_capacity(size as usize);
+        // The spare byte shows whether the file has more than its size says.
+        let mut content = Vec::with_capacity(size as usize + 1);
         rustix::io::read(&opened.file, spare_capacity(&mut content))
             .ok()
             .filter(|&len| len as u64 == size)?;
+        if found.file_system.may_misreport() && rustix::io::read(&opened.file, &mut [0]) != Ok(0) {
+            return None;
+        }
+        let flags = found.flags(&opened.file).ok()?;
         let xattrs = XattrTarget::Open(opened.file.as_fd()).read().ok()?;
-        let entry = Entry { size, xattrs, ..status.entry(found.path.clone(), Kind::File) };
+        let entry = Entry { size, xattrs, flags, ..status.entry(found.path.clone(), Kind::File) };
         let is_fit = entry.memory_bytes() <= MAX_ENTRY_BYTES && !opened.has_changed();
-        is_fit.then_some(Self { entry, content, is_settled: opened.is_settled })
+        is_fit.then_some(Self {
+            entry,
+            content,
+            is_settled: opened.is_settled && found.is_cacheable,
+        })
     }
 }
 

@@ -31,6 +31,8 @@ pub(crate) struct CacheFolder {
 pub(crate) struct CacheCandidate {
     file: File,
     header: CacheHeader,
+    /// A backup of the same name has written it.
+    pub is_own: bool,
 }
 
 struct ListedFile {
@@ -58,7 +60,7 @@ impl CacheCandidate {
         }
         let mut header = [0; HEADER_BYTES];
         file.read_exact(&mut header).ok()?;
-        Some(Self { file, header: CacheHeader::decode(&header)? })
+        Some(Self { file, header: CacheHeader::decode(&header)?, is_own: listed.is_own })
     }
 }
 

@@ -25,6 +25,8 @@ const NUMBER_BITS: u64 = (1 << 40) - 1;
 /// The verified cache file of one earlier snapshot.
 pub(crate) struct CacheReader {
     pub snapshot: SnapshotId,
+    /// It is of a committed snapshot, and has the versions of that snapshot's files.
+    pub has_versions: bool,
     file: File,
     records: u64,
     table: Vec<u64>,
@@ -49,6 +51,7 @@ impl CacheReader {
         }
         let mut reader = Self {
             snapshot: header.snapshot,
+            has_versions: false,
             file,
             records,
             table: vec![0; (2 * records.clamp(1, max_samples)).next_power_of_two() as usize],
@@ -62,7 +65,9 @@ impl CacheReader {
             let bytes = reader.read(first, 1 << 13).ok()?;
             hasher.update(&bytes);
             for (number, bytes) in (first..).zip(bytes.as_chunks().0) {
-                reader.index(number, &Record::decode(bytes));
+                let record = Record::decode(bytes);
+                reader.has_versions |= header.complete && record.kind == RecordKind::Version;
+                reader.index(number, &record);
             }
         }
         (header.expected_checksum(hasher) == header.checksum).then_some(reader)
@@ -128,7 +133,7 @@ impl CacheReader {
         let wanted = match record.kind {
             RecordKind::Member => false,
             RecordKind::Files if record.offset >= LARGE_FILE_RECORDS => true,
-            RecordKind::Files | RecordKind::Chunk => sample & self.sample_mask == 0,
+            _ => sample & self.sample_mask == 0,
         };
         if let Some((slot, tag)) = wanted.then(|| self.slot(&record.key)).flatten()
             && self.table[slot] == 0

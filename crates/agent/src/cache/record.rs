@@ -22,6 +22,8 @@ pub(crate) enum RecordKind {
     /// `key` hashes the identity of one file, or of the small files that share a chunk. Their
     /// content is in the `offset` records that precede this one.
     Files,
+    /// `key` hashes a file's path, `offset` its identity and content, and `len` holds its flags.
+    Version,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +53,8 @@ impl Record {
             kind: match bytes[31] {
                 0 => RecordKind::Chunk,
                 1 => RecordKind::Member,
-                _ => RecordKind::Files,
+                2 => RecordKind::Files,
+                _ => RecordKind::Version,
             },
         }
     }

@@ -44,6 +44,16 @@ pub(crate) fn write(file: impl AsFd, flags: u32) -> io::Result<()> {
     Ok(ioctl_setflags(&file, IFlags::from_bits_retain(others | flags & kept()))?)
 }
 
+/// The kept flags as one bit for each of [`LETTERS`].
+pub(crate) fn pack(flags: u32) -> u16 {
+    LETTERS.iter().rev().fold(0, |packed, (flag, _)| packed << 1 | u16::from(flags & flag != 0))
+}
+
+pub(crate) fn unpack(packed: u16) -> u32 {
+    let set = LETTERS.iter().enumerate().filter(|(bit, _)| packed >> bit & 1 != 0);
+    set.fold(0, |flags, (_, (flag, _))| flags | flag)
+}
+
 fn kept() -> u32 {
     LETTERS.iter().fold(0, |all, (flag, _)| all | flag)
 }

@@ -6,17 +6,21 @@ mod dir_stack;
 mod file_system;
 pub(crate) mod flags;
 mod holes;
+mod mappings;
 mod status;
 pub(crate) mod xattrs;
 
 use std::ffi::OsStr;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use rustix::fs::{Mode, OFlags};
+
 pub(crate) use dir_stack::{DirStack, open_directory};
-pub(crate) use file_system::FileSystem;
-pub(crate) use holes::find_holes;
+pub(crate) use file_system::{ChangeTimes, FileSystem, FileSystemType};
+pub(crate) use holes::{find_holes, holes_read_as_zeros};
+pub(crate) use mappings::writably_mapped_inodes;
 pub(crate) use status::{FileStatus, Inode};
 
 /// A name in an open directory, as `openat` and its relatives take it.
@@ -27,6 +31,12 @@ pub(crate) struct NameAt<'a> {
 }
 
 impl NameAt<'_> {
+    /// A descriptor that only stands for the place. Getting it opens no device and mounts nothing.
+    pub(crate) fn handle(self) -> std::io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(self.dir, self.name, flags, Mode::empty())?)
+    }
+
     /// A short path to the place, for the calls that take no directory. It needs `/proc`.
     pub(crate) fn short_path(self) -> PathBuf {
         let name = OsStr::from_bytes(self.name);

@@ -1,14 +1,30 @@
 //! Patterns in gitignore syntax, to leave entries out of a backup or pick them from a snapshot.
 
+mod excludes;
+mod expansion;
+mod forms;
+mod globs;
+mod matcher;
 mod select;
+mod text;
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use ignore::Match;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use ignore::gitignore::GitignoreBuilder;
 
 use crate::{Error, Result, TreePath};
+pub(crate) use excludes::{Excludes, SourcePlace};
+pub(crate) use expansion::home_of;
+pub(crate) use globs::{NameGlob, plain_name};
+pub(crate) use matcher::Matcher;
+use matcher::{CompiledList, Globs};
+pub(crate) use text::{lines, read_limited};
+
+const MAX_FILE_MIB: u64 = 8;
+const MAX_PATTERNS_IN_FILE: usize = 100_000;
+const MAX_LINE_BYTES: usize = 4096;
 
 const SPECIAL: [char; 8] = ['*', '?', '[', ']', '{', '}', '\\', ' '];
 
@@ -36,28 +52,48 @@ impl Patterns {
     pub fn add(&mut self, pattern: &str) -> Result<()> {
         let glob = pattern.strip_prefix('!').unwrap_or(pattern);
         let negated = glob.len() < pattern.len();
-        let glob = match glob.strip_prefix("./") {
+        let mut glob = match glob.strip_prefix("./") {
             Some(anchored) => format!("/{anchored}"),
             None if glob.starts_with('#') => format!("\\{glob}"),
             None => glob.to_owned(),
         };
-        add_line(&mut GitignoreBuilder::new("."), negated, &glob)?;
+        if let Err(error) = add_line(&mut GitignoreBuilder::new("."), negated, &glob) {
+            // A path such as `/music/[live-2020]` is no valid glob, and so can only mean itself.
+            if !glob.trim_end_matches('/').contains('/') {
+                return Err(error);
+            }
+            glob = globs::with_plain_brackets(&glob);
+        }
         self.0.push(Pattern { text: pattern.to_owned(), negated, glob });
         Ok(())
     }
 
-    /// Adds a file's lines, less blank ones and comments. It may have CRLF line ends and a BOM.
+    /// Adds a file's lines, less blank ones and comments. It may have CRLF line ends and a BOM, and
+    /// at most 8 MiB, 100,000 patterns, and 4,096 bytes in a pattern.
     pub fn add_file(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let failed = |cause| Error::local("read the patterns in", path.as_ref(), cause);
-        let bytes = std::fs::read(&path).map_err(failed)?;
-        // A byte order mark overrides UTF-8, and is left out of the text.
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if is_malformed {
-            return Err(failed(io::Error::other("save it as UTF-8")));
+        let text = File::open(&path).and_then(|file| read_limited(file, MAX_FILE_MIB));
+        let (text, before) = (text.map_err(failed)?, self.0.len());
+        for (line, number) in lines(&text).zip(1u64..) {
+            let refused = |why: &str| failed(io::Error::other(format!("line {number}: {why}")));
+            let line = str::from_utf8(line).ok().filter(|line| !line.contains('\0'));
+            let line = line.ok_or_else(|| refused("this is not UTF-8 text; save it as that"))?;
+            let line = line.strip_suffix('\r').unwrap_or(line).trim_start();
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            } else if line.len() > MAX_LINE_BYTES {
+                return Err(refused("it is over the limit of 4,096 bytes for a pattern"));
+            } else if self.0.len() - before == MAX_PATTERNS_IN_FILE {
+                return Err(refused("the file is over the limit of 100,000 patterns"));
+            }
+            self.add(line).map_err(|error| refused(&error.to_string()))?;
         }
-        text.lines()
-            .filter(|line| !line.trim().is_empty() && !line.starts_with('#'))
-            .try_for_each(|line| self.add(line))
+        Ok(())
+    }
+
+    /// Fails if the patterns cannot serve as excludes, as when one has a variable that is not set.
+    pub fn check_as_excludes(&self) -> Result<()> {
+        self.excluder(&[]).map(drop)
     }
 
     /// Whether there is no pattern.
@@ -65,53 +101,40 @@ impl Patterns {
         self.0.is_empty()
     }
 
-    /// The matcher for a backup of `sources`, each as its kept path and its absolute one.
+    /// The matcher for a backup of `sources`, each as its kept path and its absolute one. With no
+    /// sources, it is for the paths of a snapshot or an archive.
     ///
     /// A pattern that starts with `/` is never taken as relative to a source: excluding `/tmp`
     /// must not drop `/var/tmp` from a backup of `/var`.
     pub(crate) fn excluder(&self, sources: &[(TreePath, TreePath)]) -> Result<Matcher> {
-        self.compile(|glob| {
-            let mut forms = vec![glob.to_owned()];
-            for (kept, absolute) in sources {
-                let (Some(kept), Some(absolute)) = (directory(kept), directory(absolute)) else {
-                    continue;
-                };
-                let inside = match glob.starts_with('/') {
-                    true => glob.strip_prefix(&absolute).filter(|_| absolute != kept),
-                    false => Some(glob).filter(|glob| has_inner_slash(glob)),
-                };
-                forms.extend(inside.map(|inside| format!("{}{inside}", literal(&kept))));
-            }
-            forms
-        })
+        let lists = [self, &Self::default()];
+        let excludes = match sources {
+            [] => Excludes::of_archive(lists)?,
+            _ => Excludes::on_disk(lists, Path::new("."))?,
+        };
+        excludes.matcher(sources)
     }
 
     fn compile(&self, forms: impl Fn(&str) -> Vec<String>) -> Result<Matcher> {
-        let mut builder = GitignoreBuilder::new(".");
-        for Pattern { negated, glob, .. } in &self.0 {
-            forms(glob).iter().try_for_each(|form| add_line(&mut builder, *negated, form))?;
-        }
-        let matcher = builder.build().map_err(|error| refused("...", &error))?;
-        Ok(Matcher(matcher))
+        let globs = self.0.iter().enumerate().flat_map(|(position, pattern)| {
+            forms(&pattern.glob).into_iter().map(move |form| (position, pattern.negated, form))
+        });
+        let list = CompiledList {
+            kept: Globs::new(globs)?,
+            absolute: Globs::new([])?,
+            from_source: Globs::new([])?,
+            ignores_case: false,
+            is_used: Vec::new(),
+        };
+        Ok(Matcher::new(vec![list], &[]))
     }
 }
 
-pub(crate) struct Matcher(Gitignore);
-
-impl Matcher {
-    /// Whether the last pattern that matches `path` is a positive one; none if no pattern does.
-    pub(crate) fn verdict(&self, path: &TreePath, is_directory: bool) -> Option<bool> {
-        match self.0.matched(path, is_directory) {
-            Match::None => None,
-            _ if path.is_root() => None,
-            found => Some(found.is_ignore()),
-        }
-    }
-}
-
-fn add_line(builder: &mut GitignoreBuilder, negated: bool, glob: &str) -> Result<()> {
+/// Adds a glob, and returns the line that stands for it.
+fn add_line(builder: &mut GitignoreBuilder, negated: bool, glob: &str) -> Result<String> {
     let line = format!("{}{glob}", if negated { "!" } else { "" });
-    builder.add_line(None, &line).map(drop).map_err(|error| refused(&line, &error))
+    builder.add_line(None, &line).map_err(|error| refused(&line, &error))?;
+    Ok(line)
 }
 
 fn refused(pattern: &str, error: &ignore::Error) -> Error {
@@ -120,16 +143,6 @@ fn refused(pattern: &str, error: &ignore::Error) -> Error {
         other => other.to_string(),
     };
     Error::Pattern { pattern: pattern.to_owned(), reason }
-}
-
-fn has_inner_slash(glob: &str) -> bool {
-    glob.trim_end_matches('/').contains('/') && !glob.starts_with("**/")
-}
-
-/// The path between slashes, if it is text.
-fn directory(path: &TreePath) -> Option<String> {
-    let text = path.as_path().to_str()?;
-    Some(if text.is_empty() { "/".to_owned() } else { format!("/{text}/") })
 }
 
 fn literal(text: &str) -> String {
@@ -173,6 +186,42 @@ mod tests {
             let matcher = patterns.excluder(&[]).unwrap();
             assert!(matches(&matcher, "a/b.log") && matches(&matcher, "core"));
             assert!(!matches(&matcher, "# note"));
+        }
+    }
+
+    #[test]
+    fn a_path_in_a_snapshot_can_be_spelled_in_any_ordinary_way() {
+        let home = home_of("").unwrap();
+        let in_home = format!("{}/private", home.display());
+        let cases = [
+            (&in_home[..], &["~/private", "$HOME/private", "${HOME}//private/."][..]),
+            ("a/me/x", &["/a//me/x/", "a/./me/x", "./a/me/x \t", "/a/*/x", "/a/**/x", "../a/me/x"]),
+            ("a/me/x", &["/a/you/../me/x", "//a/me/x", "**/me/x", "x/."]),
+            ("a/[live-2020] {b", &["/a/[live-2020] {b", "/*/[live-2020] {b"]),
+            ("a/b [1]/c ", &["/a/b [1]/c ", "a/b \\[1\\]/c\\ "]),
+        ];
+        for (path, spellings) in cases {
+            for spelling in spellings {
+                let matcher = Patterns::new([spelling]).unwrap().excluder(&[]).unwrap();
+                assert_eq!(matcher.verdict(&TreePath::new(path), true), Some(true), "{spelling}");
+                assert_eq!(matcher.verdict(&TreePath::new("a/me/y"), true), None, "{spelling}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_too_large_or_not_text_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let refusal = |path: &Path| Patterns::default().add_file(path).unwrap_err().to_string();
+        assert!(refusal(Path::new("/dev/zero")).contains("limit of 8 MiB"));
+        for (bytes, reason) in [
+            (b"a\n".repeat(100_001), "line 100001: the file is over the limit"),
+            (b"{".repeat(4097), "limit of 4,096 bytes"),
+            (b"a\0b\0".into(), "line 1: this is not UTF-8"),
+            (b"a\n\xe9".into(), "line 2: this is not UTF-8"),
+        ] {
+            std::fs::write(&file, bytes).unwrap();
+            assert!(refusal(file.path()).contains(reason), "{}", refusal(file.path()));
         }
     }
 

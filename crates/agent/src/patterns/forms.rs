@@ -1,0 +1,161 @@
+//! Spells an exclude out as the plain forms that it may stand for.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::GitignoreBuilder;
+use rustix::process::geteuid;
+
+use super::expansion::expand;
+use super::globs::{glob_for, plain_name, with_plain_brackets};
+
+/// Where the first name of a [`Form`] is looked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Anchor {
+    /// At any depth of the snapshot.
+    Anywhere,
+    /// In the snapshot's root, or in the root directory on disk.
+    Root,
+    /// In the root directory on disk.
+    Disk,
+    /// In a source, in a directory on the way to one, or in the snapshot's root.
+    Source,
+}
+
+/// A pattern that has no `~`, no variable, and no name that is empty, `.` or `..`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Form {
+    pub anchor: Anchor,
+    /// A glob for each name.
+    pub names: Vec<String>,
+    pub is_directory: bool,
+}
+
+/// What the patterns are held against.
+#[derive(Clone, Copy)]
+pub(super) struct Surroundings<'a> {
+    /// The real path of the directory that relative paths start from.
+    pub working_directory: Option<&'a Path>,
+    /// The paths are those of a walk on this machine, and not those of a snapshot or an archive.
+    pub is_on_disk: bool,
+}
+
+impl Form {
+    fn new(anchor: Anchor, names: &[String], is_directory: bool) -> Self {
+        let mut plain = Vec::new();
+        for name in names {
+            if name == ".." { drop(plain.pop()) } else { plain.push(name.clone()) }
+        }
+        Self { anchor, names: plain, is_directory }
+    }
+
+    /// The form in gitignore syntax.
+    pub(super) fn glob(&self) -> String {
+        let start = if self.anchor == Anchor::Anywhere { "**/" } else { "/" };
+        format!("{start}{}{}", self.names.join("/"), if self.is_directory { "/" } else { "" })
+    }
+
+    /// The form for where this one leads, if its last name is a symbolic link to a directory.
+    pub(super) fn link_target(&self) -> Option<Self> {
+        let is_absolute = matches!(self.anchor, Anchor::Root | Anchor::Disk);
+        let target = is_absolute.then(|| through_links(&self.names, true))?;
+        let is_link = target != through_links(&self.names, false);
+        is_link.then(|| Self::new(Anchor::Disk, &target, true))
+    }
+}
+
+/// All forms of `pattern`, which has no `!` before it. An error is the reason.
+pub(super) fn forms(pattern: &str, around: Surroundings<'_>) -> Result<Vec<Form>, String> {
+    let mut globs = Vec::new();
+    for text in [without_trailing_space(pattern), pattern] {
+        globs.extend([with_plain_brackets(text), expand(text, with_plain_brackets)?]);
+    }
+    let trimmed = without_trailing_space(pattern);
+    globs.extend([trimmed.to_owned(), expand(trimmed, str::to_owned)?]);
+    // Where escaping spaces is all that sets two globs apart, one of them will do.
+    globs.iter_mut().for_each(|glob| *glob = with_bare_inner_spaces(glob));
+    globs.sort();
+    globs.dedup();
+    let mut forms: Vec<_> = globs.iter().flat_map(|glob| forms_of_glob(glob, around)).collect();
+    forms.dedup();
+    forms.retain(|form| {
+        !form.names.is_empty() && GitignoreBuilder::new(".").add_line(None, &form.glob()).is_ok()
+    });
+    Ok(forms)
+}
+
+fn forms_of_glob(glob: &str, around: Surroundings<'_>) -> Vec<Form> {
+    let names = split(glob);
+    let is_directory = glob.ends_with('/') || glob.ends_with("/.") || glob.ends_with("/..");
+    let form = |anchor, names: &[String]| Form::new(anchor, names, is_directory);
+    let absolute = |anchor, names: &[String]| {
+        [form(anchor, names), form(anchor, &through_links(names, is_directory))]
+    };
+    let from_here = || {
+        let joined = |here| [split(&glob_for(here)), names.clone()].concat();
+        around.working_directory.into_iter().flat_map(move |it| absolute(Anchor::Disk, &joined(it)))
+    };
+    match glob.split('/').next().unwrap_or_default() {
+        "" => absolute(Anchor::Root, &names).into(),
+        ".." if around.is_on_disk => from_here().collect(),
+        "." | ".." => from_here().chain([form(Anchor::Root, &names)]).collect(),
+        _ if names.len() == 1 => vec![form(Anchor::Anywhere, &names)],
+        "**" => {
+            // `**/build/**` is not meant to drop a whole source that happens to lie under /build.
+            let takes_all = names.last().is_some_and(|name| name.chars().all(|c| c == '*'));
+            let on_disk = (!takes_all).then(|| form(Anchor::Disk, &names));
+            [form(Anchor::Anywhere, &names[1..])].into_iter().chain(on_disk).collect()
+        }
+        _ if around.is_on_disk => from_here().chain([form(Anchor::Source, &names)]).collect(),
+        _ => vec![form(Anchor::Source, &names)],
+    }
+}
+
+fn split(glob: &str) -> Vec<String> {
+    glob.split('/').filter(|name| !matches!(*name, "" | ".")).map(Into::into).collect()
+}
+
+/// Trims the end, but keeps a space that a backslash protects.
+fn without_trailing_space(pattern: &str) -> &str {
+    let trimmed = pattern.trim_end();
+    let is_protected = trimmed.ends_with('\\') && pattern[trimmed.len()..].starts_with(' ');
+    &pattern[..trimmed.len() + usize::from(is_protected)]
+}
+
+/// Removes the backslash before each space, except at the end of a name, where it is needed.
+fn with_bare_inner_spaces(glob: &str) -> String {
+    let (mut bare, mut chars) = (String::new(), glob.chars());
+    while let Some(c) = chars.next() {
+        let escaped = (c == '\\').then(|| chars.next()).flatten();
+        let is_inner = chars.as_str().starts_with(|next| next != '/');
+        bare.extend((escaped != Some(' ') || !is_inner).then_some(c).into_iter().chain(escaped));
+    }
+    bare
+}
+
+/// Follows the symbolic links among the leading plain names of an absolute pattern.
+fn through_links(names: &[String], follows_last: bool) -> Vec<String> {
+    let (mut real, mut used) = (PathBuf::from("/"), 0);
+    let followed = &names[..names.len().saturating_sub(usize::from(!follows_last))];
+    for name in followed.iter().map_while(|name| plain_name(name)) {
+        let next = real.join(&name);
+        real = match next.read_link() {
+            _ if name == ".." => real.parent().unwrap_or(&real).to_owned(),
+            Ok(_) => match trusted_target(&next) {
+                Some(target) => target,
+                None => break,
+            },
+            Err(_) => next,
+        };
+        used += 1;
+    }
+    [&split(&glob_for(real)), &names[used..]].concat()
+}
+
+/// The directory that `link` leads to. If any link were followed, a user could keep other people's
+/// files out of root's backup, by putting a link to them where a pattern expects a cache.
+fn trusted_target(link: &Path) -> Option<PathBuf> {
+    let (owner, target) = (link.symlink_metadata().ok()?.uid(), link.metadata().ok()?);
+    let is_trusted = [0, geteuid().as_raw(), target.uid()].contains(&owner);
+    link.canonicalize().ok().filter(|_| is_trusted && target.is_dir())
+}
