@@ -85,6 +85,10 @@ async fn export(bench: &Bench, saved: &Saved) -> Vec<u8> {
 async fn gnu_tar_unpacks_an_export_exactly_and_so_does_an_import() {
     let bench = Bench::new().await;
     bench.fill();
+    if !is_root() {
+        // GNU tar 1.34 cannot write a read-only file that has attributes.
+        chmod(&bench.source.join("sizes/1025"), 0o600);
+    }
     let (mut archive, path) = (bench.open(&bench.save().await).await, bench.path("out.tar"));
     archive.export_tar(File::create(&path).unwrap(), &Extract::new()).await.unwrap();
     fs::create_dir(bench.path("target")).unwrap();

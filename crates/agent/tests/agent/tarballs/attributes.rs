@@ -37,7 +37,7 @@ fn fill(bench: &Bench) {
     chmod(&private, 0o600);
     set_xattr(&private, ACCESS, &private_acl());
     bench.write("d/shared/plain", "plain");
-    set_xattr(&bench.source.join("d/shared"), "system.posix_acl_default", &private_acl());
+    set_xattr(&bench.source.join("d/shared"), "system.posix_acl_default", &acl());
     bench.write("d/shared/sub/inherits", "inherits");
 }
 

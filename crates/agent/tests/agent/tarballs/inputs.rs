@@ -11,7 +11,8 @@ use super::crafted::*;
 use super::{assert_problems, assert_refused, files, import};
 use crate::support::*;
 
-const PACKERS: [fn(&[u8]) -> Vec<u8>; 3] = [gzip, zstd, xz];
+type Packer = fn(&[u8]) -> Vec<u8>;
+const PACKERS: [Packer; 3] = [gzip, zstd, xz];
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
