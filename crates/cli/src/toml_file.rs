@@ -1,6 +1,10 @@
 //! Reads the config file and the policy file.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::{File, Metadata},
+    io::Read,
+    path::Path,
+};
 
 use anyhow::{Result, anyhow, bail};
 use serde::de::DeserializeOwned;
@@ -12,12 +16,19 @@ const MAX_TOML_BYTES: u64 = 16 << 20;
 
 /// Reads a TOML file. An error names the file and the line.
 pub(crate) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    read_toml_and_status(path).map(|(value, _)| value)
+}
+
+/// Like [`read_toml`], and also gives the status of the very file that was read.
+pub(crate) fn read_toml_and_status<T: DeserializeOwned>(path: &Path) -> Result<(T, Metadata)> {
     let (name, mut bytes) = (shown(path), Vec::new());
-    File::open(path)
-        .and_then(|file| file.take(MAX_TOML_BYTES + 1).read_to_end(&mut bytes))
+    let status = File::open(path)
+        .and_then(|file| {
+            (&file).take(MAX_TOML_BYTES + 1).read_to_end(&mut bytes).and(file.metadata())
+        })
         .map_err(|error| anyhow!("cannot read {name}: {error}; check the path"))?;
     if bytes.len() as u64 > MAX_TOML_BYTES {
-        bail!("{name} is too large to be sealstore's; check the path");
+        bail!("{name} is too large to be sealstore's, as the limit is 16 MiB; check the path");
     }
     // A byte order mark overrides UTF-8, and is left out of the text.
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -26,7 +37,7 @@ pub(crate) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
         let line = line_at(text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
         bail!("{name}, line {line}: this is not UTF-8; save it as that");
     }
-    toml::from_str(&text).map_err(|error| {
+    toml::from_str(&text).map(|value| (value, status)).map_err(|error| {
         let line = line_at(error.span().map_or(0, |span| span.start));
         let problem = match error.message().rsplit_once(", expected ") {
             Some((found, "u8" | "u16" | "u32" | "u64" | "usize" | "f64")) => {

@@ -1,11 +1,13 @@
 //! What is read and sent again, and what is not.
 
 use std::fs::{self, File};
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 
-use sealstore_agent::{Backup, Error, ProblemKind, Source};
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+use sealstore_agent::{Backup, Error, ProblemKind, Saved, Source};
 
 use crate::support::*;
 
@@ -130,4 +132,68 @@ async fn an_interrupted_backup_resumes_from_its_checkpoint() {
     assert!(saved.bytes_sent < 3 * MIB as u64, "{}", saved.bytes_sent);
     assert!(bench.cat(&saved, None).await == bytes);
     assert_eq!(cache_files(&bench).len(), 1);
+}
+
+#[tokio::test]
+async fn files_are_counted_as_new_changed_and_unchanged() {
+    let bench = Bench::new().await;
+    let counts = |saved: &Saved| {
+        let totals = saved.report.totals;
+        (totals.files_new, totals.files_changed, totals.files_unchanged, saved.is_compared)
+    };
+    for (name, len) in [("a", 10), ("b", 10), ("empty", 0), ("short", 5000), ("long", MIB)] {
+        bench.write(name, random(1, len));
+    }
+    assert_eq!(counts(&bench.save().await), (5, 0, 0, true));
+    assert_eq!(counts(&bench.save().await), (0, 0, 5, true));
+    // `b` shares a chunk with these, so it is read again although it has not changed.
+    bench.write("a", random(2, 10));
+    bench.write("c", "new");
+    bench.write("long", random(2, MIB));
+    assert_eq!(counts(&bench.save().await), (1, 2, 3, true));
+    assert_eq!(counts(&bench.save_with(Backup::new("test")).await), (6, 0, 0, false));
+    let other_job = Backup::new("other").cache_dir(bench.path("cache"));
+    assert_eq!(counts(&bench.save_with(other_job).await), (6, 0, 0, true));
+}
+
+#[tokio::test]
+async fn names_and_flags_are_recorded_and_outlive_the_cache() {
+    let bench = Bench::new().await;
+    let files = [("d/tiny", 10), ("short", 5000), ("long", MIB), ("empty", 0)];
+    let mut paths = files.map(|(name, len)| bench.write(name, random(1, len))).to_vec();
+    paths.push(bench.source.join("d"));
+    let chattr = |path: &PathBuf| {
+        let file = File::open(path)?;
+        Ok::<_, io::Error>(ioctl_setflags(&file, ioctl_getflags(&file)? | IFlags::NODUMP)?)
+    };
+    bench.save().await;
+    let flags = if paths.iter().try_for_each(chattr).is_ok() { IFlags::NODUMP.bits() } else { 0 };
+    let user = Command::new("id").arg("-un").output().unwrap();
+    let user = user.status.success().then(|| str::from_utf8(&user.stdout).unwrap().trim());
+    for round in 0..3 {
+        let saved = bench.save().await;
+        assert!(round == 0 || saved.report.totals.bytes_read == 0);
+        for path in &paths {
+            let entry = bench.open(&saved).await.entry(path).await.unwrap();
+            assert_eq!((entry.flags, entry.user.as_deref()), (flags, user), "{round} {path:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_second_write_through_a_mapping_is_saved() {
+    let bench = Bench::new().await;
+    let path = bench.write("db", [b'0'; 4096]);
+    let script = "import mmap, sys\n\
+        file = open(sys.argv[1], 'r+b'); memory = mmap.mmap(file.fileno(), 0)\n\
+        for line in sys.stdin: memory[0] = ord(line[0]); print(flush=True)";
+    let mut python = Command::new("python3");
+    python.args(["-c", script]).arg(&path).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let Ok(mut writer) = python.spawn() else { return };
+    for digit in ['1', '2', '3'] {
+        writeln!(writer.stdin.as_ref().unwrap(), "{digit}").unwrap();
+        writer.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        assert_eq!(bench.cat(&bench.save().await, Some(&path)).await[0], digit as u8);
+    }
+    assert!(writer.wait().unwrap().success());
 }

@@ -2,10 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -285,4 +285,69 @@ async fn a_block_device_is_read_as_a_file() {
     bench.restore(&second.unwrap(), &Extract::new()).await;
     let restored = bench.restored().with_file_name("volume");
     assert!(fs::read(restored).unwrap() == random(2, 1 << 20));
+}
+
+#[tokio::test]
+async fn a_file_whose_size_is_wrong_is_saved_as_it_reads() {
+    let bench = Bench::new().await;
+    // The first two have the size 0, and the third 4,096.
+    let paths = ["/proc/version", "/proc/sys/kernel/ostype", "/sys/devices/system/cpu/online"];
+    for path in paths.map(Path::new).into_iter().filter(|path| path.exists()) {
+        let saved = bench.backup().run(&bench.client, Source::paths([path])).await.unwrap();
+        assert_eq!(saved.report.problems, []);
+        assert_eq!(bench.cat(&saved, Some(path)).await, fs::read(path).unwrap());
+    }
+    let (folder, mut uuids) = (Path::new("/proc/sys/kernel/random"), Vec::new());
+    for _ in 0..2 {
+        let sources = Source::paths([folder, Path::new("/proc/self/pagemap")]);
+        let saved = bench.backup().run(&bench.client, sources).await.unwrap();
+        assert_eq!(problems(&saved.report), [("/proc/self/pagemap".into(), ProblemKind::Skipped)]);
+        uuids.push(bench.cat(&saved, Some(&folder.join("uuid"))).await);
+    }
+    assert!(uuids[0].len() == 37 && uuids[0] != uuids[1]);
+}
+
+#[tokio::test]
+async fn a_file_that_becomes_a_fifo_is_named_and_holds_nothing_up() {
+    let bench = Bench::new().await;
+    bench.write("a", [1; 2000]);
+    let swapped = bench.write("b", random(1, 600_000));
+    let expected = [(swapped.clone(), ProblemKind::Skipped)];
+    let backup = bench.backup().on_event(move |event| {
+        if matches!(event, Event::Entry(entry) if entry.path.name() == b"a") {
+            fs::remove_file(&swapped).unwrap();
+            rustix::fs::mkfifoat(rustix::fs::CWD, &swapped, 0o600.into()).unwrap();
+        }
+    });
+    assert_eq!(problems(&bench.save_with(backup).await.report), expected);
+}
+
+#[tokio::test]
+async fn access_times_stay_as_they_were() {
+    let bench = Bench::new().await;
+    let files = [("d/tiny", 10), ("d/short", 5000), ("long", 5 << 20), ("d/CACHEDIR.TAG", 50)];
+    let mut paths = files.map(|(name, len)| bench.write(name, random(1, len))).to_vec();
+    paths.extend([bench.source.join("d"), bench.source.clone()]);
+    paths.iter().for_each(|path| set_mtime(path, 1000, 0));
+    bench.save_with(bench.backup().exclude_caches(true).estimate(true)).await;
+    for path in paths {
+        assert_eq!(path.metadata().unwrap().atime(), 1000, "{path:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_estimate_is_what_the_totals_come_to() {
+    let bench = Bench::new().await;
+    bench.fill();
+    let expected = Arc::new(OnceLock::new());
+    let told = expected.clone();
+    let backup = bench.backup().exclude(Patterns::new(["700000"]).unwrap()).estimate(true);
+    let backup = backup.on_event(move |event| match event {
+        Event::Expected { files, bytes } => told.set((files, bytes)).unwrap(),
+        // The backup waits here, since it would drop an estimate that it had overtaken.
+        Event::Entry(_) => _ = told.wait(),
+        _ => {}
+    });
+    let totals = bench.save_with(backup).await.report.totals;
+    assert_eq!(expected.get(), Some(&(totals.files, totals.bytes)));
 }

@@ -3,17 +3,17 @@
 use std::{
     env,
     fmt::Display,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, bail};
-use clap::Args;
 use merge::Merge;
 use sealstore_server::Location;
 use serde::Deserialize;
 
-use super::{DaemonFlags, path_variable, values::Rate};
-use crate::{exit::usage, output::shown, toml_file::read_toml};
+use super::{BackupSettings, DaemonFlags, path_variable, values::Rate};
+use crate::{exit::usage, output::shown, toml_file::read_toml_and_status};
 
 #[derive(Debug, Default, Deserialize, Merge)]
 #[merge(strategy = merge::option::overwrite_none)]
@@ -35,28 +35,7 @@ pub(super) struct Config {
     pub daemon: DaemonFlags,
     /// Only the config file sets this, and `backup` adds its own flags to it.
     #[merge(strategy = take_lower)]
-    pub backup: Filters,
-}
-
-// What a backup of paths leaves out.
-#[derive(Debug, Default, PartialEq, Args, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Filters {
-    /// Leave out what matches this pattern, in gitignore syntax
-    #[arg(long, value_name = "PATTERN")]
-    pub exclude: Vec<String>,
-    /// Read such patterns from a file, one a line
-    #[arg(long, value_name = "FILE")]
-    pub exclude_file: Vec<PathBuf>,
-    /// Leave out the contents of folders that have a CACHEDIR.TAG
-    #[arg(long)]
-    pub exclude_caches: bool,
-    /// Do not enter /dev, /run and the kernel's file systems, such as /proc and /sys
-    #[arg(long)]
-    pub exclude_system: bool,
-    /// Do not enter other file systems; each that is left out is named
-    #[arg(long, short = 'x')]
-    pub one_file_system: bool,
+    pub backup: BackupSettings,
 }
 
 impl Config {
@@ -65,7 +44,10 @@ impl Config {
     }
 
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let mut config: Self = read_toml(path)?;
+        let (mut config, status) = read_toml_and_status::<Self>(path)?;
+        let is_owned = [0, rustix::process::geteuid().as_raw()].contains(&status.uid());
+        let is_trusted = is_owned && status.mode() & 0o022 == 0;
+        config.backup.untrusted_file = (!is_trusted).then(|| path.into());
         let Self {
             store,
             identity,
@@ -98,7 +80,8 @@ impl Config {
             enclave,
             audit_log,
         ];
-        for named in paths.into_iter().flatten().chain(&mut backup.exclude_file) {
+        let pattern_files = backup.exclude_file.iter_mut().chain(&mut backup.iexclude_file);
+        for named in paths.into_iter().flatten().chain(pattern_files) {
             *named = match (named.strip_prefix("~"), env::home_dir()) {
                 _ if named.as_os_str().is_empty() => {
                     bail!("{}: a path is empty; fill it in, or remove its line", shown(path))

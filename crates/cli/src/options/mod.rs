@@ -1,5 +1,6 @@
 //! The options that all commands share. A flag beats the environment, which beats the config file.
 
+mod backup_settings;
 mod config;
 mod daemon_flags;
 mod scope;
@@ -16,11 +17,11 @@ use clap::Args;
 use sealstore_client::{Digest, OwnerKey};
 use sealstore_server::{Location, Settings};
 
-use self::{config::Config, daemon_flags::DaemonFlags, values::Rate};
 pub(crate) use self::{
-    config::Filters,
+    backup_settings::BackupSettings,
     scope::{CommandLine, hide_refused_options},
 };
+use self::{config::Config, daemon_flags::DaemonFlags, values::Rate};
 use crate::{exit::usage, output::logging::DaemonLog};
 
 #[derive(Debug, Args)]
@@ -129,7 +130,7 @@ pub(crate) struct Options {
     pub listen: Option<String>,
     pub metrics: Option<String>,
     pub log: DaemonLog,
-    pub filters: Filters,
+    pub backup: BackupSettings,
 }
 
 impl Options {
@@ -202,7 +203,7 @@ impl Options {
                 level: all.daemon.log_level.filter(|_| !flags.quiet),
             },
             settings: all.daemon.into_settings(defaults),
-            filters: all.backup,
+            backup: all.backup,
         })
     }
 

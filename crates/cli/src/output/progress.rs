@@ -25,7 +25,14 @@ const OF_UPKEEP: &str = "{prefix:18} [{wide_bar}] {percent:>3}%, {elapsed}";
 #[derive(Default)]
 pub(crate) struct ProgressDisplay {
     bar: Option<ProgressBar>,
-    files: Arc<AtomicU64>,
+    files: Arc<FileCounts>,
+}
+
+#[derive(Default)]
+struct FileCounts {
+    done: AtomicU64,
+    /// It is 0 until it is known.
+    expected: AtomicU64,
 }
 
 impl ProgressDisplay {
@@ -49,19 +56,9 @@ impl ProgressDisplay {
         if logging::is_quiet() || !io::stderr().is_terminal() {
             return Self::default();
         }
-        let files = Arc::new(AtomicU64::new(0));
-        let counted = files.clone();
-        let show_files = move |_: &ProgressState, out: &mut dyn Write| {
-            if let files @ 2.. = counted.load(Ordering::Relaxed) {
-                write!(out, ", {}", count(files, "file")).ok();
-            }
-        };
-        let style = ProgressStyle::with_template(template)
-            .unwrap_or_else(|_| ProgressStyle::default_spinner())
-            .with_key("files", show_files)
-            .progress_chars("=> ");
+        let files = Arc::default();
         let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
-        let bar = bar.with_style(style).with_prefix(doing);
+        let bar = bar.with_style(style(template, &files)).with_prefix(doing);
         bar.enable_steady_tick(Duration::from_millis(100));
         stderr::set_progress_bar(Some(bar.clone()));
         Self { bar: Some(bar), files }
@@ -70,6 +67,10 @@ impl ProgressDisplay {
     /// For data that goes to standard output, where a bar could get in its way.
     pub(crate) fn beside_output(doing: &'static str, total: Option<u64>) -> Self {
         if io::stdout().is_terminal() { Self::default() } else { Self::start(doing, total) }
+    }
+
+    pub(crate) fn is_shown(&self) -> bool {
+        self.bar.is_some()
     }
 
     /// Moves the bar on by some bytes.
@@ -83,8 +84,17 @@ impl ProgressDisplay {
         let (bar, files) = (self.bar.clone(), self.files.clone());
         move |event| match (event, &bar) {
             (Event::Progress(totals), Some(bar)) => {
-                files.store(totals.files, Ordering::Relaxed);
+                files.done.store(totals.files, Ordering::Relaxed);
+                // Files may have grown since they were counted.
+                if bar.length().is_some_and(|length| length < totals.bytes) {
+                    bar.set_length(totals.bytes);
+                }
                 bar.set_position(totals.bytes);
+            }
+            (Event::Expected { files: expected, bytes }, Some(bar)) => {
+                files.expected.store(expected, Ordering::Relaxed);
+                bar.set_length(bytes.max(bar.position()));
+                bar.set_style(style(WITH_TOTAL, &files));
             }
             (Event::Problem(problem), _) => logging::warning(problem),
             (Event::Retry { error, delay }, _) => retrying(error, delay),
@@ -100,6 +110,23 @@ impl Drop for ProgressDisplay {
             bar.finish_and_clear();
         }
     }
+}
+
+fn style(template: &str, files: &Arc<FileCounts>) -> ProgressStyle {
+    let files = files.clone();
+    let show_files = move |_: &ProgressState, out: &mut dyn Write| {
+        let [done, expected] = [&files.done, &files.expected].map(|it| it.load(Ordering::Relaxed));
+        let written = match (done, expected) {
+            (_, 2..) => write!(out, ", {done} of {}", count(expected.max(done), "file")),
+            (2.., _) => write!(out, ", {}", count(done, "file")),
+            _ => Ok(()),
+        };
+        written.ok();
+    };
+    ProgressStyle::with_template(template)
+        .unwrap_or_else(|_| ProgressStyle::default_spinner())
+        .with_key("files", show_files)
+        .progress_chars("=> ")
 }
 
 pub(crate) fn retrying(error: &dyn std::error::Error, delay: Duration) {

@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io,
     os::unix::ffi::OsStrExt,
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     process,
 };
 
@@ -14,47 +14,49 @@ use rustix::fs::{Access, AtFlags, CWD, accessat};
 use sealstore_agent::Source;
 use sealstore_client::Digest;
 
+use super::paths::{PathArgs, absolute, check_any_readable};
 use crate::{exit::usage, output::shown, passphrase};
 
 /// Longer default names are cut here, to stay readable in a listing.
 const MAX_NAME_BYTES: usize = 200;
 
 pub(super) enum BackupInput {
-    Paths(Vec<PathBuf>),
+    Paths(PathArgs),
     Stdin,
     Command { program: PathBuf, arguments: Vec<PathBuf> },
     Tar(PathBuf),
 }
 
 impl BackupInput {
-    pub(super) fn new(words: Vec<PathBuf>, is_command: bool, tar: Option<PathBuf>) -> Result<Self> {
-        Ok(match (tar, &words[..]) {
-            (Some(tar), _) => Self::Tar(tar),
+    pub(super) fn new(sources: &PathArgs, is_command: bool, tar: Option<&Path>) -> Result<Self> {
+        Ok(match (tar, &sources.paths[..]) {
+            (Some(tar), _) => Self::Tar(tar.into()),
             (None, [program, arguments @ ..]) if is_command => {
                 Self::Command { program: program.clone(), arguments: arguments.into() }
             }
-            (None, [only]) if is_stdin(only) => Self::Stdin,
-            _ if words.iter().any(|word| is_stdin(word)) => {
-                return Err(usage("back up either standard input or paths, not both"));
-            }
-            _ => Self::Paths(words),
+            _ if sources.is_stdin()? => Self::Stdin,
+            _ => Self::Paths(sources.clone()),
         })
+    }
+
+    pub(super) fn is_stream(&self) -> bool {
+        matches!(self, Self::Stdin | Self::Command { .. })
+    }
+
+    /// Whether the backup opens files itself.
+    pub(super) fn is_on_disk(&self) -> bool {
+        !self.is_stream() && !matches!(self, Self::Tar(path) if is_stdin(path))
     }
 
     /// The host's name and the absolute paths, so that `.` in two folders makes two histories.
     pub(super) fn default_name(&self) -> Result<String> {
-        let paths = match self {
-            Self::Paths(paths) => &paths[..],
-            Self::Tar(path) if !is_stdin(path) => std::slice::from_ref(path),
+        let mut paths = match self {
+            Self::Paths(sources) => sources.name_parts(),
+            Self::Tar(path) if !is_stdin(path) => vec![absolute(path)],
             _ => {
                 return Err(usage("a stream has no name of its own; give it one with --name NAME"));
             }
         };
-        let absolute = |path: &PathBuf| {
-            let path = path::absolute(path).unwrap_or_else(|_| path.clone());
-            shown(&path.components().collect::<PathBuf>()).to_string()
-        };
-        let mut paths: Vec<_> = paths.iter().map(absolute).collect();
         paths.sort();
         paths.dedup();
         let mut name = format!("{}:{}", host_name(), paths.join(","));
@@ -68,24 +70,17 @@ impl BackupInput {
 
     /// The number of bytes to read, if that is known without walking a tree.
     pub(super) fn size(&self) -> Option<u64> {
-        let length = |status: io::Result<fs::Metadata>| {
-            status.ok().filter(|status| status.is_file()).map(|status| status.len())
-        };
-        match self {
-            Self::Paths(paths) => paths
-                .iter()
-                .try_fold(0, |sum: u64, path| sum.checked_add(length(path.symlink_metadata())?)),
-            Self::Stdin => length(fs::metadata("/dev/stdin")),
-            Self::Command { .. } | Self::Tar(_) => None,
-        }
+        let status = matches!(self, Self::Stdin).then(|| fs::metadata("/dev/stdin").ok())??;
+        status.is_file().then_some(status.len())
     }
 
     /// Fails if nothing could be saved.
-    pub(super) fn open(self) -> Result<Source> {
+    pub(super) fn open(self, allow_empty: bool) -> Result<Source> {
         Ok(match self {
-            Self::Paths(paths) => {
+            Self::Paths(sources) => {
+                let paths = sources.read(allow_empty)?;
                 check_any_readable(&paths)?;
-                Source::paths(paths)
+                Source::list(paths)
             }
             Self::Stdin => Source::stdin(),
             Self::Tar(path) if is_stdin(&path) => Source::tar(io::stdin()),
@@ -108,24 +103,8 @@ pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
-fn is_stdin(path: &Path) -> bool {
+pub(super) fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
-}
-
-fn check_any_readable(paths: &[PathBuf]) -> Result<()> {
-    let mut problems = Vec::new();
-    for path in paths {
-        // Only opening a path shows whether this process may read it, since capabilities count too.
-        // That is only done where opening has no side effects.
-        let readable = path.symlink_metadata().and_then(|status| {
-            if status.is_file() || status.is_dir() { File::open(path).map(drop) } else { Ok(()) }
-        });
-        match readable {
-            Ok(()) => return Ok(()),
-            Err(error) => problems.push(format!("{}: {error}", shown(path))),
-        }
-    }
-    bail!("nothing was saved: {}; check the path and its permissions", problems.join(", "))
 }
 
 fn can_run(program: &Path) -> bool {

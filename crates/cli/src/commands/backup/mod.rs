@@ -1,61 +1,68 @@
 //! The `backup` command.
 
+mod filters;
+mod hooks;
 pub(super) mod input;
+mod paths;
+mod result;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::SystemTime,
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use sealstore_agent::{Event, Patterns, ProblemKind, Report, Saved, Totals, escape};
-use sealstore_client::Description;
+use sealstore_agent::{Backup, Event, Totals};
+use sealstore_client::{Description, SnapshotId};
 use sealstore_server::Location;
+use tokio::{task::spawn_blocking, time::timeout};
 
-use self::input::BackupInput;
-use super::{browse, init};
+pub(super) use self::result::summary;
+use self::{hooks::Hooks, input::BackupInput, paths::PathArgs};
+use super::init;
 use crate::{
     context::CommandContext,
     exit::{CommandOutcome, usage},
-    key_files,
-    options::{Filters, Options, values},
-    output::{count, json, logging, progress::ProgressDisplay, shown, size},
+    interrupt, key_files,
+    options::{BackupSettings, Options, values},
+    output::{logging, progress::ProgressDisplay, shown},
 };
+
+/// A read of a disk that has stopped answering holds the last command up for no longer than this.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Args)]
 pub(crate) struct BackupArgs {
-    /// Files and folders; `-` for standard input; with --command, the command and its arguments
-    #[arg(value_name = "PATH", required_unless_present = "from_tar")]
-    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    sources: PathArgs,
     /// The snapshot's name; by default the host's name and the paths
     #[arg(long)]
     name: Option<String>,
     /// Tag the snapshot
     #[arg(long)]
     tag: Vec<String>,
-    /// Back up the output of the command after `--`, only if it exits 0
+    /// Back up the output of the command after `--`, if it exits 0
     #[arg(long)]
     command: bool,
-    /// Import an uncompressed tar archive as a tree; `-` for standard input
+    /// Import tar archives, also joined or in gzip, zstd or xz; `-` for standard input
     #[arg(long, value_name = "FILE", conflicts_with_all = ["paths", "command"])]
     from_tar: Option<PathBuf>,
     /// Date the snapshot, for imported history; only the owner may
     #[arg(long, value_parser = values::time)]
     time: Option<SystemTime>,
     #[command(flatten)]
-    filters: Filters,
-    /// Accept an input with no data, and a source that had files before and is now empty
+    settings: BackupSettings,
+    /// Accept an input with no data, or a source that is now empty
     #[arg(long)]
     allow_empty: bool,
     /// List what would be saved, and save nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
-    /// Read and send everything, even what seems unchanged; the store still keeps each chunk once
+    /// Name each new and changed file
+    #[arg(long, short = 'v')]
+    verbose: bool,
+    /// Read and send everything, even what seems unchanged
     #[arg(long)]
     force: bool,
     /// Neither use nor write the incremental cache
@@ -63,34 +70,84 @@ pub(crate) struct BackupArgs {
     no_cache: bool,
 }
 
+/// How far a backup has come, which is needed afterwards even if it is cancelled.
+#[derive(Default)]
+struct Milestones {
+    name: String,
+    /// The backup, once it may have files open.
+    reader: Option<Backup>,
+    snapshot: Option<SnapshotId>,
+}
+
 impl BackupArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
-        crate::interrupt::cancels(self.back_up(context)).await
+        let mut hooks = Hooks::new(&self.settings, &context.options.backup);
+        if self.dry_run && !hooks.is_empty() {
+            // They would change the system, or report a backup that has not been made.
+            logging::note("A dry run does not run the commands before and after.");
+            hooks = Hooks::default();
+        }
+        let mut reached = Milestones::default();
+        if !hooks.has_after() {
+            return self.check_and_back_up(context, &hooks, &mut reached).await;
+        }
+        let _postponed = interrupt::postpone_exit().await;
+        let result = self.check_and_back_up(context, &hooks, &mut reached).await;
+        // The last command may unmount the source or the store.
+        if let Some(backup) = &reached.reader {
+            timeout(CLOSE_TIMEOUT, backup.sources_closed()).await.ok();
+        }
+        let closed = context.close().await;
+        let result = result.and_then(|outcome| closed.map(|()| outcome));
+        hooks.run_after(&reached.name, reached.snapshot, result).await
     }
 
-    async fn back_up(self, context: &CommandContext) -> Result<CommandOutcome> {
-        let options = &context.options;
-        let input = BackupInput::new(self.paths, self.command, self.from_tar)?;
-        let name = self.name.map_or_else(|| input.default_name(), Ok)?;
-        Description::new(&name).tags(self.tag.clone()).check().map_err(usage)?;
-        let backup = sealstore_agent::Backup::new(name).tags(self.tag);
-        let mut backup =
-            backup.force(self.force).allow_empty(self.allow_empty).retry(context.retry());
-        if matches!(input, BackupInput::Paths(_) | BackupInput::Tar(_)) {
-            backup = filtered(backup, [&options.filters, &self.filters])?;
-        } else if self.filters != Filters::default() {
-            return Err(usage("a stream has no files to leave out; drop the options that exclude"));
+    async fn check_and_back_up(
+        &self,
+        context: &CommandContext,
+        hooks: &Hooks<'_>,
+        reached: &mut Milestones,
+    ) -> Result<CommandOutcome> {
+        let input = BackupInput::new(&self.sources, self.command, self.from_tar.as_deref())?;
+        reached.name = self.name.clone().map_or_else(|| input.default_name(), Ok)?;
+        Description::new(&reached.name).tags(self.tag.clone()).check().map_err(usage)?;
+        filters::check(&self.settings, &input)?;
+        if self.verbose && input.is_stream() {
+            return Err(usage("a stream has no files to name; drop --verbose"));
         }
-        if let Some(time) = self.time {
-            backup = backup.time(time);
+        if !self.dry_run {
+            context.options.place()?;
+        } else if !matches!(input, BackupInput::Paths(_)) {
+            return Err(usage("--dry-run is for paths, since a stream cannot be read twice"));
         }
-        if let Some(folder) = options.folder() {
-            backup = backup.skip_store(folder);
+        if self.name.is_none() && self.sources.has_piped_list() && !self.dry_run {
+            logging::warning(
+                "all lists that are piped in from this folder share one history; give each job a --name",
+            );
+        }
+        hooks.run_before(&reached.name).await?;
+        interrupt::cancels(self.back_up(context, input, reached)).await
+    }
+
+    /// The first command may have made any file that this opens. Such a file may also be a pipe, so
+    /// it is opened on another thread, where the wait for it does not delay a signal.
+    async fn back_up(
+        &self,
+        context: &CommandContext,
+        input: BackupInput,
+        reached: &mut Milestones,
+    ) -> Result<CommandOutcome> {
+        let (options, started, allow_empty) = (&context.options, Instant::now(), self.allow_empty);
+        let mut backup = self.configured(context, &reached.name);
+        if !input.is_stream() {
+            let layers = [options.backup.clone(), self.settings.clone()];
+            backup = spawn_blocking(move || filters::apply(backup, &layers)).await??;
         }
         if self.dry_run {
-            return rehearse(context, backup, input).await;
+            let sources = self.sources.clone();
+            let paths = spawn_blocking(move || sources.read(allow_empty)).await??;
+            return result::rehearse(context, backup, paths).await;
         }
-        options.place()?;
         // The daemon would refuse this too, but only at the commit, after the whole upload.
         if self.time.is_some() && key_files::identity(options)?.is_some() {
             bail!("only the owner may pass --time; use --owner-key FILE and --tenant NAME");
@@ -98,50 +155,49 @@ impl BackupArgs {
         if let Some(cache) = cache_dir(options).filter(|_| !self.no_cache) {
             backup = backup.cache_dir(cache);
         }
-
-        let (total, source) = (input.size(), input.open()?);
+        reached.reader = input.is_on_disk().then(|| backup.clone());
+        let (is_of_paths, total) = (matches!(input, BackupInput::Paths(_)), input.size());
+        let source = spawn_blocking(move || input.open(allow_empty)).await??;
         if let Some(store) = options.store() {
             init::prepare_for_backup(context, store).await?;
         }
         let client = context.client().await?;
+
         let progress = ProgressDisplay::start("backing up", total);
-        let saved = backup.on_event(progress.observer()).run(&client, source).await;
-        let saved = saved.map_err(|error| match error.is_transient() {
-            true => anyhow!("the backup did not finish, so run it again: {error}"),
-            false => error.into(),
-        })?;
+        let (show, is_verbose) = (progress.observer(), self.verbose);
+        let observer = move |event: Event<'_>| {
+            if is_verbose {
+                result::name_file(&event, !is_of_paths);
+            }
+            show(event);
+        };
+        let backup = backup.estimate(progress.is_shown()).on_event(observer);
+        let saved =
+            backup.run(&client, source).await.map_err(|error| match error.is_transient() {
+                true => anyhow!("the backup did not finish, so run it again: {error}"),
+                false => error.into(),
+            })?;
+        reached.snapshot = Some(saved.snapshot.id);
         drop(progress);
-        print(context, &saved)?;
+        result::print(context, &saved, is_of_paths, started.elapsed())?;
         // An empty source may be an unmounted disk, and a job's first backup has no earlier one to
         // be compared with.
         let Totals { files, others, failures, .. } = saved.report.totals;
-        if saved.snapshot.manifest_size > 0
-            && [files, others, failures] == [0; 3]
-            && !self.allow_empty
-        {
+        if saved.snapshot.manifest_size > 0 && [files, others, failures] == [0; 3] && !allow_empty {
             logging::warning(
                 "the snapshot holds no file; is the disk mounted, or is all of it excluded?",
             );
         }
         Ok((&saved.report).into())
     }
-}
 
-/// Later patterns decide, so the command line's come after the config file's.
-fn filtered(
-    backup: sealstore_agent::Backup,
-    layers: [&Filters; 2],
-) -> Result<sealstore_agent::Backup> {
-    let mut patterns = Patterns::default();
-    for layer in layers {
-        layer.exclude_file.iter().try_for_each(|file| patterns.add_file(file))?;
-        layer.exclude.iter().try_for_each(|pattern| patterns.add(pattern)).map_err(usage)?;
+    /// A backup with the settings that need no file to be read.
+    fn configured(&self, context: &CommandContext, name: &str) -> Backup {
+        let backup = Backup::new(name).tags(self.tag.clone()).retry(context.retry());
+        let backup = backup.force(self.force).allow_empty(self.allow_empty);
+        let backup = self.time.into_iter().fold(backup, Backup::time);
+        context.options.folder().into_iter().fold(backup, Backup::skip_store)
     }
-    Ok(backup
-        .exclude(patterns)
-        .exclude_caches(layers.iter().any(|layer| layer.exclude_caches))
-        .exclude_system(layers.iter().any(|layer| layer.exclude_system))
-        .one_file_system(layers.iter().any(|layer| layer.one_file_system)))
 }
 
 /// The cache's hashes can confirm a guess at content, so it never goes into the store.
@@ -152,66 +208,4 @@ fn cache_dir(options: &Options) -> Option<&Path> {
         return None;
     }
     Some(cache)
-}
-
-async fn rehearse(
-    context: &CommandContext,
-    backup: sealstore_agent::Backup,
-    input: BackupInput,
-) -> Result<CommandOutcome> {
-    let BackupInput::Paths(paths) = input else {
-        return Err(usage("--dry-run is for paths, since a stream cannot be read twice"));
-    };
-    let listing = Arc::new(Mutex::new(Some(Ok(context.print.listing()))));
-    let (shared, name_problems) = (listing.clone(), ProgressDisplay::default().observer());
-    // The event that names a mount comes just before the entry of its mount point.
-    let is_at_mount = AtomicBool::new(false);
-    let list = move |event: Event<'_>| {
-        if matches!(event, Event::Problem(it) if it.kind == ProblemKind::MountLeftOut) {
-            is_at_mount.store(true, Ordering::Relaxed);
-        }
-        let Event::Entry(entry) = event else { return name_problems(event) };
-        let is_left_out = is_at_mount.swap(false, Ordering::Relaxed);
-        let object = || {
-            let mut object = browse::entry_json(entry);
-            if is_left_out {
-                object["mount_left_out"] = true.into();
-            }
-            object
-        };
-        if let Ok(mut slot) = shared.lock()
-            && let Some(Ok(listing)) = &mut *slot
-            && let Err(error) = listing.item(object, || browse::line(entry, false))
-        {
-            *slot = Some(Err(error));
-        }
-    };
-    let report = backup.on_event(list).dry_run(paths).await?;
-    if let Some(listing) = listing.lock().ok().and_then(|mut slot| slot.take()) {
-        listing?.finish()?;
-    }
-    logging::note(format!("Would save {}.", summary(&report)));
-    Ok((&report).into())
-}
-
-fn print(
-    context: &CommandContext,
-    Saved { snapshot, report, bytes_sent, .. }: &Saved,
-) -> Result<()> {
-    let mut object = json::with_report(json::snapshot(snapshot), report);
-    object["bytes_read"] = report.totals.bytes_read.into();
-    object["bytes_sent"] = (*bytes_sent).into();
-    let content = if snapshot.manifest_size == 0 { size(snapshot.size) } else { summary(report) };
-    let (id, name, sent) = (snapshot.id, escape(&snapshot.name), size(*bytes_sent));
-    context.print.result(object, format!("saved {id} as {name}: {content}, {sent} sent"))
-}
-
-/// Such as `3 files, 1.5 MiB`.
-pub(super) fn summary(report: &Report) -> String {
-    let totals = &report.totals;
-    let summary = format!("{}, {}", count(totals.files, "file"), size(totals.bytes));
-    match totals.failures {
-        0 => summary,
-        failures => format!("{summary}, INCOMPLETE with {}", count(failures, "problem")),
-    }
 }
