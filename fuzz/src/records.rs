@@ -51,7 +51,7 @@ fn policy(pieces: &[&[u8]]) -> bool {
     let arrivals: Vec<_> = times.into_iter().map(arrival).collect();
     let newest_complete =
         retention::newest_first(&arrivals).into_iter().find(|&place| arrivals[place].is_complete);
-    for wire in policy.tenants.iter().flat_map(|tenant| tenant.retention) {
+    for wire in policy.tenants.iter().flat_map(|tenant| tenant.retention.clone()) {
         let (rules, mut kept) = (retention::from_wire(&wire), Vec::new());
         assert_eq!(retention::to_wire(&rules), wire);
         retention::judge(&rules, &arrivals, now, |_| 0, |place, _| kept.push(place));

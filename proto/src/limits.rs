@@ -68,12 +68,16 @@ pub fn check_volume_name(name: &str) -> Result<(), &'static str> {
 /// The years 1 to 9999, as seconds since 1970: the times that a snapshot can have.
 pub const SNAPSHOT_TIMES: core::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
 
+/// Whether one snapshot could have these tags.
+pub fn are_tags(tags: &[alloc::string::String]) -> bool {
+    tags.len() <= MAX_TAGS && tags.iter().all(|tag| (1..=MAX_LABEL_BYTES).contains(&tag.len()))
+}
+
 /// Checks what describes a new snapshot, and returns the rule that it breaks.
 pub fn check_commit(commit: &crate::v1::Commit) -> Result<(), &'static str> {
-    let is_tag = |tag: &alloc::string::String| (1..=MAX_LABEL_BYTES).contains(&tag.len());
     if commit.name.len() > MAX_NAME_BYTES || (commit.name.is_empty() && !commit.partial) {
         Err("a snapshot's name must be 1 to 4,096 bytes")
-    } else if commit.tags.len() > MAX_TAGS || !commit.tags.iter().all(is_tag) {
+    } else if !are_tags(&commit.tags) {
         Err("a snapshot can have at most 64 tags, of 1 to 255 bytes each")
     } else if commit.time.is_some_and(|time| !SNAPSHOT_TIMES.contains(&time)) {
         Err("a snapshot's time must be in the years 1 to 9999")

@@ -7,6 +7,7 @@ mod bucket;
 mod durability;
 mod encrypted;
 mod exposed_keys;
+mod history;
 mod hostile_host;
 mod impostors;
 mod keys;

@@ -25,6 +25,7 @@ pub mod retention;
 mod secret;
 mod signing;
 pub mod snapshot_id;
+pub mod tags;
 pub mod tls;
 
 pub use header::{KeyHeader, keyring_digest, report_data};

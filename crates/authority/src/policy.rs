@@ -7,7 +7,7 @@ use alloc::{
 };
 
 use sealstore_proto::{
-    limits::MAX_LABEL_BYTES,
+    limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, are_tags},
     v1::{self, Right},
 };
 
@@ -19,6 +19,7 @@ pub const LOCAL_TENANT: &str = "local";
 pub const LOCAL_TENANT_ID: [u8; 16] = [0; 16];
 
 const MAX_ENTRIES: usize = 4096;
+const MAX_NAMED_RETENTIONS: usize = 1024;
 const DEFAULT_UNDO_SECONDS: u64 = 14 * 24 * 3600;
 
 /// For how many seconds a forgotten snapshot can be brought back.
@@ -52,6 +53,32 @@ pub fn check_name(name: &str) -> Result<(), Invalid> {
     )
 }
 
+/// Whether any tenant keeps snapshots by their tags, or has rules for a name.
+pub fn has_names_or_tags(policy: &v1::Policy) -> bool {
+    policy.tenants.iter().any(|tenant| {
+        !tenant.named_retention.is_empty() || tenant.retention.iter().any(|it| !it.tags.is_empty())
+    })
+}
+
+/// Checks a tenant's retention rules, those for single names too.
+pub fn check_retention(tenant: &v1::Tenant) -> Result<(), Invalid> {
+    let (named, mut names) = (&tenant.named_retention, BTreeSet::new());
+    require(named.len() <= MAX_NAMED_RETENTIONS, "a tenant has rules for at most 1,024 names")?;
+    for v1::NamedRetention { name, .. } in named {
+        require(
+            (1..=MAX_NAME_BYTES).contains(&name.len()),
+            "a snapshot's name is 1 to 4,096 bytes",
+        )?;
+        require(names.insert(name), "one name has two sets of retention rules")?;
+    }
+    for rules in tenant.retention.iter().chain(named.iter().flat_map(|it| &it.retention)) {
+        require(are_tags(&rules.tags), "rules keep at most 64 tags, of 1 to 255 bytes each")?;
+        let keeps_any = !rules.tags.is_empty() || !retention::from_wire(rules).is_empty();
+        require(keeps_any, "these retention rules would keep nothing")?;
+    }
+    Ok(())
+}
+
 /// Checks that `policy` is consistent in itself.
 pub fn check(policy: &v1::Policy) -> Result<(), Invalid> {
     require(
@@ -65,10 +92,7 @@ pub fn check(policy: &v1::Policy) -> Result<(), Invalid> {
         if !tenant.sharing_group.is_empty() {
             check_name(&tenant.sharing_group)?;
         }
-        require(
-            tenant.retention.is_none_or(|rules| !retention::from_wire(&rules).is_empty()),
-            "these retention rules would keep nothing",
-        )?;
+        check_retention(tenant)?;
         let is_new = tenants.insert(&tenant.id[..], tenant).is_none();
         require(tenant.id.len() == 16 && is_new, "a tenant's id is malformed or taken")?;
         require(names.insert(&tenant.name), "two tenants have the same name")?;

@@ -35,6 +35,10 @@ pub enum Rule {
     Within(Duration),
     /// The latest to arrive. This holds beside any other rule, and cannot stand alone.
     Latest,
+    /// It has a tag that is to be kept. This is only ever given as a reason, and keeps nothing itself.
+    Tag,
+    /// It is pinned. This too is only given as a reason.
+    Pin,
 }
 
 /// What retention needs to know of a snapshot. Times are seconds since 1970.
@@ -74,7 +78,7 @@ impl Rule {
             Self::Last(n) | Self::Hourly(n) | Self::Daily(n) => n,
             Self::Weekly(n) | Self::Monthly(n) | Self::Yearly(n) => n,
             Self::Within(span) => u32::from(span.as_secs() > 0),
-            Self::Latest => 0,
+            Self::Latest | Self::Tag | Self::Pin => 0,
         }
     }
 
@@ -92,7 +96,7 @@ impl Rule {
                 date().map(|date| i64::from(date.year()) * 12 + i64::from(date.month()))
             }
             Self::Yearly(_) => date().map(|date| date.year().into()),
-            Self::Last(_) | Self::Within(_) | Self::Latest => None,
+            Self::Last(_) | Self::Within(_) | Self::Latest | Self::Tag | Self::Pin => None,
         }
     }
 }
@@ -109,6 +113,8 @@ impl fmt::Display for Rule {
             Self::Yearly(_) => "yearly",
             Self::Within(_) => "within",
             Self::Latest => "latest",
+            Self::Tag => "tag",
+            Self::Pin => "pinned",
         })
     }
 }

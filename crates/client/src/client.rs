@@ -9,7 +9,7 @@ use std::{
 use sealstore_authority::{Digest, StoreId, retention};
 use sealstore_proto::{
     internal::Rpc,
-    limits::{DEFAULT_MAX_AGE_SECONDS, MAX_LIST_ITEMS, MAX_NAME_BYTES},
+    limits::{DEFAULT_MAX_AGE_SECONDS, MAX_NAME_BYTES},
     v1::{self, reply, request},
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -122,35 +122,34 @@ impl Client {
     }
 
     /// Removes snapshots from the tenant's history. They can be brought back until garbage
-    /// collection runs after the undo period. Each batch of 4,096 is removed atomically.
+    /// collection runs after the undo period. Each batch of 4,096 is removed atomically, and
+    /// one with a [pinned](Client::pin) snapshot is refused.
     pub async fn forget(&self, snapshots: &[SnapshotId]) -> Result<()> {
-        self.change_snapshots(snapshots, request::Kind::Forget).await
+        self.set_forgotten(snapshots, request::Kind::Forget).await
     }
 
     /// Forgets snapshots that retention rules have chosen. It fails with [`Error::Conflict`] if
     /// one has meanwhile become the latest of its name, or the newest that is complete.
     pub async fn expire(&self, snapshots: &[SnapshotId]) -> Result<()> {
         let by_rule = |forget| request::Kind::Forget(v1::Forget { by_rule: true, ..forget });
-        self.change_snapshots(snapshots, by_rule).await
+        self.set_forgotten(snapshots, by_rule).await
     }
 
     /// Brings forgotten snapshots back. Each batch of 4,096 is brought back atomically.
     pub async fn unforget(&self, snapshots: &[SnapshotId]) -> Result<()> {
-        self.change_snapshots(snapshots, request::Kind::Unforget).await
+        self.set_forgotten(snapshots, request::Kind::Unforget).await
     }
 
-    async fn change_snapshots(
+    async fn set_forgotten(
         &self,
         snapshots: &[SnapshotId],
         change: fn(v1::Forget) -> request::Kind,
     ) -> Result<()> {
-        let mut session = self.connection.session(Rpc::Manage).await?;
-        for batch in snapshots.chunks(MAX_LIST_ITEMS) {
-            let snapshots = batch.iter().map(|id| id.to_wire()).collect();
+        let request = |snapshots| {
             let client_time = Some(unix_seconds(SystemTime::now()));
-            session.change(change(v1::Forget { snapshots, by_rule: false, client_time })).await?;
-        }
-        Ok(())
+            change(v1::Forget { snapshots, by_rule: false, client_time })
+        };
+        self.change_snapshots(snapshots, request).await
     }
 
     /// Says that no more backups are expected of a job, until another arrives. `name` is the job's,

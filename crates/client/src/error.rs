@@ -113,6 +113,20 @@ pub enum Error {
         "that is ambiguous: it starts a snapshot's id, and is also another's name or starts another id; give more or fewer digits of the id that you mean, which `sealstore snapshots --json` shows"
     )]
     AmbiguousSnapshot,
+    /// A snapshot that was to be forgotten is pinned, so none of its batch was.
+    #[error("a pinned snapshot cannot be forgotten; `sealstore unpin` takes its pin away")]
+    Pinned,
+    /// The owner has pinned the snapshot, and the caller is not the owner.
+    #[error("the owner has pinned that snapshot, so only the owner can unpin or rewrite it")]
+    PinnedByOwner,
+    /// An edit would leave a snapshot with too many tags.
+    #[error("a snapshot can have at most 64 tags; remove some first")]
+    TooManyTags,
+    /// The tenant's list of snapshots has to be compacted before it takes more edits.
+    #[error(
+        "too many snapshots have been rewritten or given other tags since the last `sealstore gc`; run that, and go on with fewer at a time"
+    )]
+    TooManyEdits,
     /// No volume matches.
     #[error("there is no such volume; `sealstore volume list` shows them")]
     VolumeNotFound,
@@ -340,6 +354,10 @@ impl Error {
             ErrorCode::VolumeNotFound => Self::VolumeNotFound,
             ErrorCode::VolumeExists => Self::VolumeExists,
             ErrorCode::BadProof => Self::protocol("the daemon refused a proof of ownership"),
+            ErrorCode::Pinned => Self::Pinned,
+            ErrorCode::PinnedByOwner => Self::PinnedByOwner,
+            ErrorCode::TooManyTags => Self::TooManyTags,
+            ErrorCode::TooManyEdits => Self::TooManyEdits,
             ErrorCode::Fenced => Self::Fenced,
             ErrorCode::TooManyVolumes => Self::TooManyVolumes,
         }

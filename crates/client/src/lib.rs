@@ -32,6 +32,7 @@ mod client;
 mod clock;
 mod connection;
 mod download;
+mod edit;
 #[cfg(feature = "embedded")]
 mod embedded;
 mod encryption;
@@ -65,6 +66,7 @@ pub use client::Client;
 pub use clock::ClockSkew;
 pub use connection::details::{Attestation, Exposure, KeyGeneration, StoreDetails, StoreState};
 pub use download::Download;
+pub use edit::TagEdit;
 #[cfg(feature = "embedded")]
 pub use embedded::EmbeddedOptions;
 pub use encryption::settings::{Encryption, KeyServer, Provers};
@@ -77,7 +79,7 @@ pub use options::{ConnectOptions, Progress};
 pub use owner::{Owner, StoreSetup};
 #[cfg(feature = "embedded")]
 pub use places::KnownPlaces;
-pub use policy::{Grant, Limits, Policy, Right, Tenant};
+pub use policy::{Grant, Limits, NamedRetention, Policy, Right, Tenant};
 pub use proof_enclave::ProofEnclave;
 pub use restore::StreamRestore;
 pub use sealstore_attestation::{

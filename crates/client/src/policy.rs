@@ -68,10 +68,38 @@ pub struct Tenant {
     pub removed: bool,
     /// The daemon forgets the snapshots that none of these keeps. With none, it keeps all.
     pub retention: Vec<Rule>,
+    /// Its snapshots with any of these tags are kept, whatever their name. `a,b` means both tags.
+    pub keep_tags: Vec<String>,
+    /// The rules that take the place of `retention` for some names.
+    pub named_retention: Vec<NamedRetention>,
     /// While it is frozen, retention rules do not apply and its forgotten snapshots are not purged.
     pub frozen: bool,
     /// Its quota and rates.
     pub limits: Limits,
+}
+
+/// The retention of a tenant's snapshots of one name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamedRetention {
+    /// The name of those snapshots.
+    pub name: String,
+    /// The daemon forgets those that none of these keeps. With none, it keeps all.
+    pub rules: Vec<Rule>,
+    /// Those with any of these tags are kept, as are those with any of the tenant's.
+    pub keep_tags: Vec<String>,
+}
+
+impl NamedRetention {
+    /// Judges the snapshots called `name` by `rules`, and keeps those with any of `keep_tags`.
+    pub fn new(name: &str, rules: &[Rule], keep_tags: &[String]) -> Self {
+        Self { name: name.into(), rules: rules.into(), keep_tags: keep_tags.into() }
+    }
+
+    fn from_wire(wire: &v1::NamedRetention) -> Self {
+        let retention = wire.retention.clone().unwrap_or_default();
+        Self::new(&wire.name, &retention::from_wire(&retention), &retention.tags)
+    }
 }
 
 /// What a tenant may use. The default limits nothing.
@@ -140,6 +168,8 @@ impl Policy {
             sharing_group: Some(tenant.sharing_group.clone()).filter(|group| !group.is_empty()),
             removed: tenant.removed,
             retention: tenant.retention.iter().flat_map(retention::from_wire).collect(),
+            keep_tags: tenant.retention.iter().flat_map(|it| it.tags.clone()).collect(),
+            named_retention: tenant.named_retention.iter().map(NamedRetention::from_wire).collect(),
             frozen: tenant.frozen,
             limits: Limits::from_wire(tenant.limits),
         };
@@ -208,10 +238,46 @@ impl Policy {
     /// Has garbage collection forget the tenant's snapshots that none of `rules` keeps. Each name
     /// is judged on its own, with periods in UTC. An empty list keeps every snapshot.
     pub fn set_retention(&mut self, tenant: &str, rules: &[Rule]) -> Result<()> {
-        if !rules.is_empty() && rules.iter().all(|rule| rule.keeps_nothing()) {
-            return Err(Error::invalid("these rules would keep nothing; give one a count above 0"));
-        }
-        self.tenant(tenant)?.retention = (!rules.is_empty()).then(|| retention::to_wire(rules));
+        self.change_retention(tenant, |tenant| {
+            let tags = tenant.retention.take().unwrap_or_default().tags;
+            retention_to_wire(rules, &tags).map(|wire| tenant.retention = wire)
+        })
+    }
+
+    /// Has no rule of the policy forget the tenant's snapshots that have any of `tags`, where `a,b`
+    /// means both a and b. This forgets nothing by itself.
+    pub fn set_keep_tags(&mut self, tenant: &str, tags: &[String]) -> Result<()> {
+        self.change_retention(tenant, |tenant| {
+            let rules = retention::from_wire(&tenant.retention.take().unwrap_or_default());
+            retention_to_wire(&rules, tags).map(|wire| tenant.retention = wire)
+        })
+    }
+
+    /// Gives these names, and no others, rules of their own in the place of the tenant's.
+    pub fn set_named_retention(&mut self, tenant: &str, named: &[NamedRetention]) -> Result<()> {
+        let to_wire = |it: &NamedRetention| {
+            let retention = retention_to_wire(&it.rules, &it.keep_tags)?;
+            Ok(v1::NamedRetention { name: it.name.clone(), retention })
+        };
+        self.change_retention(tenant, |tenant| {
+            tenant.named_retention = named.iter().map(to_wire).collect::<Result<_>>()?;
+            tenant.named_retention.sort_by(|one, other| one.name.cmp(&other.name));
+            Ok(())
+        })
+    }
+
+    /// Applies `change` to a tenant, unless it fails or leads to rules that are not allowed.
+    fn change_retention(
+        &mut self,
+        tenant: &str,
+        change: impl FnOnce(&mut v1::Tenant) -> Result<()>,
+    ) -> Result<()> {
+        let tenant = self.tenant(tenant)?;
+        let mut changed = tenant.clone();
+        change(&mut changed)?;
+        policy::check_retention(&changed)?;
+        *tenant = changed;
+        self.0.knows_names_and_tags |= policy::has_names_or_tags(&self.0);
         Ok(())
     }
 
@@ -313,6 +379,14 @@ impl Policy {
     fn tenant(&mut self, name: &str) -> Result<&mut v1::Tenant> {
         self.0.tenants.iter_mut().find(|tenant| tenant.name == name).ok_or(Error::UnknownTenant)
     }
+}
+
+fn retention_to_wire(rules: &[Rule], tags: &[String]) -> Result<Option<v1::Retention>> {
+    if !rules.is_empty() && rules.iter().all(|rule| rule.keeps_nothing()) {
+        return Err(Error::invalid("these rules would keep nothing; give one a count above 0"));
+    }
+    let wire = v1::Retention { tags: tags.into(), ..retention::to_wire(rules) };
+    Ok((!rules.is_empty() || !tags.is_empty()).then_some(wire))
 }
 
 fn check_name(name: &str) -> Result<()> {

@@ -86,6 +86,18 @@ pub struct Snapshot {
     /// what the daemon says. In a download or a restore it has been verified, and covers every
     /// byte.
     pub signed: bool,
+    /// Whether it is [pinned](crate::Client::pin), so that nothing forgets it.
+    pub pinned: bool,
+    /// Whether that pin is the owner's, which only the owner can take away.
+    pub pinned_by_owner: bool,
+    /// The bytes that were new to its tenant, with the manifest and before compression. It goes by
+    /// the tenant's own latest snapshots alone, and is an estimate beyond 12,288 chunks. It is `None`
+    /// if the store has no record of it, or the identity lacks the right to read.
+    pub added: Option<u64>,
+    /// The snapshot whose place it has [taken](Description::replacing).
+    pub replaces: Option<SnapshotId>,
+    /// When it took that place. Its content was chosen then, and not at `time`.
+    pub rewritten: Option<SystemTime>,
 }
 
 /// How much of what was to be saved a snapshot can give back. It displays as one lowercase word.
@@ -129,6 +141,11 @@ impl Snapshot {
     pub(crate) fn from_wire(wire: v1::Snapshot) -> Result<Self> {
         let malformed = || Error::protocol("a malformed snapshot record");
         Ok(Self {
+            pinned: wire.pin() != v1::Pin::None,
+            pinned_by_owner: wire.pin() == v1::Pin::Owner,
+            added: wire.added_bytes,
+            replaces: wire.replaces[..].try_into().ok().map(SnapshotId),
+            rewritten: wire.rewritten_at.and_then(system_time),
             id: SnapshotId(wire.id[..].try_into().map_err(|_| malformed())?),
             name: wire.name,
             tags: wire.tags,
@@ -159,41 +176,60 @@ impl From<&Snapshot> for Arrival {
 /// What a new snapshot is called, and what else is recorded with it.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Description(pub(crate) v1::Commit);
+pub struct Description {
+    pub(crate) commit: v1::Commit,
+    pub(crate) replaces: Option<SnapshotId>,
+}
 
 impl Description {
     /// A plain stream with this name, of 1 to 4,096 bytes.
     pub fn new(name: impl Into<String>) -> Self {
-        Self(v1::Commit { name: name.into(), ..Default::default() })
+        Self { commit: v1::Commit { name: name.into(), ..Default::default() }, replaces: None }
+    }
+
+    /// A snapshot that takes the place of `old`, with its name, tags, time and pin, which cannot
+    /// be set here. It is incomplete if `old` is. The same commit forgets `old`, with the usual
+    /// undo period, so it takes the right to delete too.
+    ///
+    /// Begin such an upload with [`Upload::prepare_to_replace`](crate::Upload::prepare_to_replace).
+    pub fn replacing(old: SnapshotId) -> Self {
+        Self { commit: v1::Commit::default(), replaces: Some(old) }
     }
 
     /// Sets the tags: at most 64, of 1 to 255 bytes each.
     pub fn tags(mut self, tags: Vec<String>) -> Self {
-        self.0.tags = tags;
+        self.commit.tags = tags;
         self
     }
 
     /// Dates the snapshot, for imported history. Only the owner may.
     pub fn time(mut self, time: SystemTime) -> Self {
-        self.0.time = Some(unix_seconds(time));
+        self.commit.time = Some(unix_seconds(time));
         self
     }
 
     /// Says that the last `bytes` appended are a manifest.
     pub fn manifest_size(mut self, bytes: u64) -> Self {
-        self.0.manifest_length = bytes;
+        self.commit.manifest_length = bytes;
         self
     }
 
     /// Says that the snapshot lacks something that was to be saved.
     pub fn incomplete(mut self, incomplete: bool) -> Self {
-        self.0.incomplete = incomplete;
+        self.commit.incomplete = incomplete;
         self
     }
 
     /// Checks the limits, so that a long backup need not run first to find out.
     pub fn check(&self) -> Result<()> {
-        limits::check_commit(&self.0).map_err(Error::invalid)
+        let v1::Commit { tags, time, sources, .. } = &self.commit;
+        match self.replaces {
+            None => limits::check_commit(&self.commit).map_err(Error::invalid),
+            Some(_) if tags.is_empty() && time.is_none() && sources.is_none() => Ok(()),
+            Some(_) => Err(Error::invalid(
+                "a replacement gets its tags, time and sources from the snapshot that it replaces",
+            )),
+        }
     }
 }
 

@@ -18,8 +18,8 @@ pub fn to_wire(rules: &[Rule]) -> v1::Retention {
                 wire.within_seconds = wire.within_seconds.max(span.as_secs());
                 continue;
             }
-            // This rule always holds, so a policy has no field for it.
-            Rule::Latest => continue,
+            // These are only reasons, so a policy has no count for them.
+            Rule::Latest | Rule::Tag | Rule::Pin => continue,
         };
         *field = count.max(*field);
     }

@@ -96,9 +96,10 @@ pub(crate) fn status(code: ErrorCode) -> Status {
         ErrorCode::Internal | ErrorCode::StorageFailed | ErrorCode::StaleCatalog => Code::Internal,
         ErrorCode::BadRequest | ErrorCode::AmbiguousSnapshot => Code::InvalidArgument,
         ErrorCode::UnknownIdentity => Code::Unauthenticated,
-        ErrorCode::MissingRight | ErrorCode::WrongKey | ErrorCode::BadProof => {
-            Code::PermissionDenied
-        }
+        ErrorCode::MissingRight
+        | ErrorCode::PinnedByOwner
+        | ErrorCode::WrongKey
+        | ErrorCode::BadProof => Code::PermissionDenied,
         ErrorCode::UnknownTenant | ErrorCode::SnapshotNotFound | ErrorCode::VolumeNotFound => {
             Code::NotFound
         }
@@ -108,10 +109,14 @@ pub(crate) fn status(code: ErrorCode) -> Status {
         ErrorCode::DiskFull
         | ErrorCode::OverQuota
         | ErrorCode::TooManySessions
+        | ErrorCode::TooManyTags
+        | ErrorCode::TooManyEdits
         | ErrorCode::TooManyVolumes => Code::ResourceExhausted,
-        ErrorCode::Locked | ErrorCode::ReadOnly | ErrorCode::NewerFormat | ErrorCode::Fenced => {
-            Code::FailedPrecondition
-        }
+        ErrorCode::Locked
+        | ErrorCode::ReadOnly
+        | ErrorCode::NewerFormat
+        | ErrorCode::Fenced
+        | ErrorCode::Pinned => Code::FailedPrecondition,
         ErrorCode::Conflict | ErrorCode::UpkeepRunning => Code::Aborted,
         ErrorCode::Restarted => Code::Unavailable,
     };

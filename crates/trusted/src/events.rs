@@ -63,7 +63,7 @@ fn tenant_changes(old: &v1::Tenant, new: &v1::Tenant) -> Vec<String> {
     changed([
         (if new.removed { "removed" } else { "reinstated" }, old.removed != new.removed),
         (if new.frozen { "frozen" } else { "thawed" }, old.frozen != new.frozen),
-        ("retention", old.retention != new.retention),
+        ("retention", old.retention != new.retention || old.named_retention != new.named_retention),
         ("sharing-group", old.sharing_group != new.sharing_group),
         ("quota", before.quota_bytes != after.quota_bytes),
         ("upload-rate", before.upload_rate != after.upload_rate),

@@ -58,7 +58,13 @@ pub(super) fn sessions() -> Vec<Seed> {
     let policy = v1::Signed { body: sample_policy().encode_to_vec().into(), signatures: vec![] };
     let hosts = vec!["backup.example".into()];
     let propose = v1::ProposeHeader { hosts, rotate: true, replaces: 1, ..Default::default() };
+    let replace = Kind::Replace(v1::Replace { snapshot: snapshot(1).into(), client_time: None });
+    let snapshots = forget(1).snapshots;
+    let pin = Kind::SetPinned(v1::SetPinned { snapshots: snapshots.clone(), pinned: true });
+    let edit = v1::EditTags { snapshots, add: vec!["tag".into()], ..Default::default() };
     let mut all = vec![
+        session(Rpc::Upload, 0, [replace, copy.clone(), commit(false)]),
+        session(Rpc::Manage, 0, [Kind::EditTags(edit), pin]),
         session(Rpc::Download, HURRIES, [select, read.clone(), read]),
         session(Rpc::Upload, 0, [Kind::Probe(snapshot(2).into()), chunks, copy, commit(false)]),
         session(Rpc::Upload, AS_TENANT | PARKS, [packed, commit(true), commit(false)]),

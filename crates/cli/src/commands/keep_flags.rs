@@ -44,7 +44,7 @@ impl KeepFlags {
                 Rule::Monthly(count) => keep.keep_monthly = Some(count),
                 Rule::Yearly(count) => keep.keep_yearly = Some(count),
                 Rule::Within(span) => keep.keep_within = Some(RetentionSpan(span)),
-                Rule::Latest => {}
+                Rule::Latest | Rule::Tag | Rule::Pin => {}
             }
         }
         keep

@@ -7,8 +7,10 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
-use sealstore_authority::{Context, Digest, KeyHeader, Secret, SigningKey, verified_signers};
-use sealstore_proto::v1;
+use sealstore_authority::{
+    Context, Digest, KeyHeader, Secret, SigningKey, snapshot_id, verified_signers,
+};
+use sealstore_proto::{limits::RECOVERED_TAG, v1};
 
 use super::{
     chunks::Decryptor,
@@ -40,6 +42,42 @@ pub(crate) fn description_digest(name: &str, tags: &[String], imported_time: Opt
     let (name, tags, time) = (name.into(), tags.into(), imported_time);
     let encoded = v1::Commit { name, tags, time, ..Default::default() }.encode_to_vec();
     Digest::of(&[b"sealstore description v1", &encoded]).as_bytes().to_vec().into()
+}
+
+/// The tags that a snapshot was made with. No signature covers later edits.
+fn first_tags(snapshot: &v1::Snapshot) -> &[String] {
+    snapshot.first_tags.as_ref().map_or(&snapshot.tags, |first| &first.tags)
+}
+
+/// The digest of the description that a snapshot was made with, by what the daemon says.
+pub(crate) fn first_description(snapshot: &v1::Snapshot) -> Bytes {
+    let imported_time = snapshot.imported.then_some(snapshot.time);
+    description_digest(&snapshot.name, first_tags(snapshot), imported_time)
+}
+
+/// How the daemon describes a signed snapshot.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Described {
+    AsSigned,
+    /// As a repair does, which has found it by its data alone.
+    AsRecovered,
+}
+
+/// Checks what the daemon says of a snapshot against what its writer has `signed`.
+pub(crate) fn check_description(signed: &v1::Statement, found: &v1::Snapshot) -> Result<Described> {
+    let is_as_signed = signed.id == found.id
+        && signed.description == first_description(found)
+        && (signed.manifest_length, signed.incomplete) == (found.manifest_length, found.incomplete);
+    // A repair makes up the id, name and tag of a snapshot whose description is lost. They are
+    // derived from the signed id, so the snapshot cannot pass for another.
+    let recovered = snapshot_id::recovered(&signed.id);
+    let is_recovered = found.id == recovered[..]
+        && found.name == snapshot_id::recovered_name(&recovered)
+        && first_tags(found) == [RECOVERED_TAG];
+    if signed.length != found.length || !(is_as_signed || is_recovered) {
+        return Err(Error::Forged("it is not described as its writer signed it"));
+    }
+    Ok(if is_recovered { Described::AsRecovered } else { Described::AsSigned })
 }
 
 impl Authenticator {

@@ -4,16 +4,15 @@
 use std::{collections::VecDeque, fmt::Display, mem, ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use sealstore_authority::snapshot_id;
 use sealstore_proto::{
-    limits::{CLOCK_TOLERANCE_SECONDS, MAX_MESSAGE_BYTES, RECOVERED_TAG},
+    limits::{CLOCK_TOLERANCE_SECONDS, MAX_MESSAGE_BYTES},
     v1,
 };
 
 use super::{
     chunks::{Decrypted, Decryptor},
     hash_tree::Pages,
-    statement::{Authenticator, KnownSnapshots, check_version, description_digest},
+    statement::{Authenticator, Described, KnownSnapshots, check_description, check_version},
 };
 use crate::{Error, Piece, Result, Selector, Snapshot, SnapshotId};
 
@@ -79,27 +78,15 @@ impl DownloadVerifier {
         }
         let signed = verifier.verify(&evidence.statement)?;
         check_version(Some(&signed), earlier)?;
-        let imported_time = found.imported.then_some(time);
-        let is_as_described = signed.id == found.id
-            && signed.description == description_digest(&found.name, &found.tags, imported_time)
-            && (signed.manifest_length, signed.incomplete)
-                == (found.manifest_length, found.incomplete);
-        // A repair makes up the id, name and tag of a snapshot whose description is lost. They are
-        // derived from the signed id, so the snapshot cannot pass for another.
-        let is_recovered = found.id == snapshot_id::recovered(&signed.id)[..]
-            && found.name == snapshot_id::recovered_name(&id.to_bytes())
-            && found.tags == [RECOVERED_TAG];
-        if signed.length != found.length || !(is_as_described || is_recovered) {
-            return Err(Error::Forged("it is not described as its writer signed it"));
-        }
-        if is_recovered {
+        let is_imported = found.imported;
+        if check_description(&signed, &found)? == Described::AsRecovered {
             let v1::Statement { manifest_length, incomplete, .. } = signed;
             snapshot = Snapshot::from_wire(v1::Snapshot { manifest_length, incomplete, ..found })?;
         }
         snapshot.signed = signed.root.as_ref().is_none_or(|root| root.unsigned_length == 0);
         if !snapshot.signed {
             verifier.warn("is partly unauthenticated: it builds on data from before snapshots were signed, which the server could have altered");
-        } else if imported_time.is_none() && time.abs_diff(signed.time) > CLOCK_TOLERANCE_SECONDS {
+        } else if !is_imported && time.abs_diff(signed.time) > CLOCK_TOLERANCE_SECONDS {
             let (hours, side) = (
                 time.abs_diff(signed.time) as f64 / 3600.0,
                 if time > signed.time { "later" } else { "earlier" },

@@ -32,7 +32,7 @@ impl Description {
     /// Keeps hashes of the places in which the backup found data, as the next one's [`Baseline`].
     /// Any identity of the tenant that may write can ask for them.
     pub fn sources(mut self, hashes: Option<Vec<u64>>) -> Self {
-        self.0.sources = hashes.map(|hashes| v1::Sources { hashes });
+        self.commit.sources = hashes.map(|hashes| v1::Sources { hashes });
         self
     }
 }

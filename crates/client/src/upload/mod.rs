@@ -4,11 +4,12 @@ mod baseline;
 mod encryptor;
 mod plain;
 mod proofs;
+mod replace;
 mod sender;
 mod signer;
 mod throttle;
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
 use sealstore_authority::Secret;
@@ -22,12 +23,12 @@ use sealstore_proto::{
 pub use self::baseline::Baseline;
 
 use self::{
-    encryptor::Encryptor, plain::PlainChunks, proofs::ProofSetup, sender::RequestSender,
-    signer::TreeSigner,
+    encryptor::Encryptor, plain::PlainChunks, proofs::ProofSetup, replace::Original,
+    sender::RequestSender, signer::TreeSigner,
 };
 use crate::{
-    Description, Error, KeySource, Result, Snapshot, SnapshotId, connection::Connection,
-    encryption::statement::description_digest,
+    Description, Error, KeySource, Result, Snapshot, SnapshotId, clock::unix_seconds,
+    connection::Connection, encryption::statement::description_digest,
 };
 
 /// A snapshot that is built from chunks and from ranges of earlier snapshots, in order.
@@ -39,6 +40,8 @@ pub struct Upload {
     /// Copied ranges that have not been sent yet. They come after all that `chunks` has buffered.
     copy: Option<(SnapshotId, Vec<v1::Range>)>,
     appended: u64,
+    /// The snapshot whose place this one is to take.
+    replaces: Option<Original>,
 }
 
 /// How chunks travel, which depends on who encrypts them.
@@ -89,7 +92,7 @@ impl Upload {
             }
         };
         let chunker = seed.as_ref().map_or_else(Chunker::default, keyed_chunker);
-        Ok(Self { sender, chunks, chunker, copy: None, appended: 0 })
+        Ok(Self { sender, chunks, chunker, copy: None, appended: 0, replaces: None })
     }
 
     /// The chunker to cut with, so that chunks are duplicates of those that the store's other
@@ -252,7 +255,13 @@ impl Upload {
     pub async fn commit(mut self, description: impl Into<Description>) -> Result<Snapshot> {
         let description = description.into();
         description.check()?;
-        self.finish(description.0).await
+        match (description.replaces, &self.replaces) {
+            (Some(old), _) => self.commit_replacement(old, description.commit).await,
+            (None, None) => self.finish(description.commit).await,
+            (None, Some(_)) => Err(Error::invalid(
+                "an upload that replaces a snapshot has to commit with `Description::replacing`",
+            )),
+        }
     }
 
     /// The bytes appended so far.
@@ -274,10 +283,20 @@ impl Upload {
     async fn finish(&mut self, commit: v1::Commit) -> Result<Snapshot> {
         let statement = v1::Statement {
             description: description_digest(&commit.name, &commit.tags, commit.time),
-            manifest_length: commit.manifest_length,
-            incomplete: commit.incomplete,
+            time: unix_seconds(SystemTime::now()),
             ..Default::default()
         };
+        self.finish_as(statement, commit).await
+    }
+
+    /// Commits a snapshot. Where it is signed, `statement` has its description and time.
+    async fn finish_as(
+        &mut self,
+        statement: v1::Statement,
+        commit: v1::Commit,
+    ) -> Result<Snapshot> {
+        let v1::Commit { manifest_length, incomplete, .. } = commit;
+        let statement = v1::Statement { manifest_length, incomplete, ..statement };
         let request = |tree_end| request::Kind::Commit(v1::Commit { tree_end, ..commit });
         Snapshot::from_wire(self.send_commit(statement, request).await?)
     }
@@ -292,6 +311,7 @@ impl Upload {
             id: commit.id.clone(),
             description: description_digest(name, &[], None),
             version: commit.version.saturating_add(1),
+            time: unix_seconds(SystemTime::now()),
             ..Default::default()
         };
         let request =

@@ -7,7 +7,6 @@ use std::{
     collections::{HashMap, VecDeque},
     ops::Range,
     sync::Arc,
-    time::SystemTime,
 };
 
 use bytes::Bytes;
@@ -20,7 +19,6 @@ use sealstore_proto::{
 use super::sender::RequestSender;
 use crate::{
     Error, Result, SnapshotId,
-    clock::unix_seconds,
     encryption::{
         hash_tree::{
             Pages, Subtree,
@@ -180,7 +178,7 @@ impl TreeSigner {
             }
         }
         let (id, (root, pages)) = (statement.id.clone(), self.builder.end());
-        let statement = v1::Statement { root, time: unix_seconds(SystemTime::now()), ..statement };
+        let statement = v1::Statement { root, ..statement };
         let statement = self.authenticator.sign(statement, &self.signing_key)?;
         Ok((v1::TreeEnd { pages, statement }, id))
     }

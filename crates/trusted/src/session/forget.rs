@@ -66,15 +66,18 @@ fn find(
 ) -> Result<Vec<ForgottenSnapshot>> {
     let chosen: HashSet<&Bytes> = request.snapshots.iter().collect();
     let (mut changed, mut names) = (Vec::new(), HashMap::new());
+    let mut has_pinned = false;
     ListScan::at(tenant, head).visit(&store.log, |info| {
         let would_change = !info.is_partial && info.forgotten_at.is_some() != is_forgotten;
         if would_change && chosen.contains(&info.snapshot.id) {
+            has_pinned |= is_forgotten && info.is_pinned();
             changed.push(info.change_at(now, request.by_rule));
             names.insert(info.name_digest(), Remainder::default());
         }
         changed.len() < chosen.len()
     })?;
     require(changed.len() == chosen.len(), ErrorCode::SnapshotNotFound)?;
+    require(!has_pinned, ErrorCode::Pinned)?;
     if request.by_rule {
         // The client has judged a listing, which damage or another client may have outdated.
         ListScan::at(tenant, head).visit(&store.log, |info| {

@@ -51,8 +51,12 @@ impl Work for List {
         let (policy, now) = (store.log.policy(), store.log.moment_at(caller.now));
         let mut page = scan.next_page(&store.log)?;
         page.retain(|info| !info.is_partial && info.forgotten_at.is_some() == wants_forgotten);
+        let may_read = caller.access()?.1.has(Right::Read);
         let listed = page.into_iter().map(|info| v1::Snapshot {
             undo_until: info.forgotten_at.map(|then| then.after(policy.undo_seconds(), now)),
+            added_bytes: info.snapshot.added_bytes.filter(|_| may_read),
+            // With these, a page might not fit in a message.
+            first_tags: None,
             ..info.snapshot
         });
         Ok((scan, listed.collect()))

@@ -1,4 +1,4 @@
-//! Requests with one answer each: forgets, jobs, volumes, totals, the policy and the keys.
+//! Requests with one answer each: forgets, tags, pins, jobs, volumes, totals, the policy and the keys.
 
 use alloc::{vec, vec::Vec};
 
@@ -6,7 +6,7 @@ use sealstore_format::{ErrorCode, Result};
 use sealstore_keys::ProposedHeader;
 use sealstore_proto::v1::{self, Right, reply::Kind as Reply, request::Kind as Request};
 
-use super::{caller::Caller, forget, owner, volumes, work::Work};
+use super::{caller::Caller, edit, forget, owner, volumes, work::Work};
 
 #[derive(Default)]
 pub(crate) struct Manage {
@@ -84,6 +84,8 @@ fn answer(
         Request::Forget(forget) => forget::set_forgotten(caller, forget, true).map(accepted),
         Request::Unforget(forget) => forget::set_forgotten(caller, forget, false).map(accepted),
         Request::RetireJob(job) => forget::retire(caller, &job.name).map(accepted),
+        Request::EditTags(request) => edit::tags(caller, &request).map(accepted),
+        Request::SetPinned(request) => edit::pins(caller, &request).map(accepted),
         Request::GetPolicy(_) => owner::policy(caller).map(Reply::Policy),
         Request::SetPolicy(signed) => owner::set_policy(caller, signed).map(accepted),
         Request::AdoptHeader(signed) => {

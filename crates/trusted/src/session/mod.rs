@@ -4,6 +4,7 @@
 
 mod caller;
 mod download;
+mod edit;
 mod forget;
 mod list;
 mod maintain;

@@ -1,6 +1,6 @@
 //! What only the owner may do: change the policy, change the keys, and unlock the store.
 
-use sealstore_authority::{Context, encryption};
+use sealstore_authority::{Context, encryption, policy::has_names_or_tags};
 use sealstore_format::{ErrorCode, Result, require};
 use sealstore_keys::ProposedHeader;
 use sealstore_log::{Change, Policy};
@@ -59,7 +59,9 @@ pub(super) fn set_policy(caller: &Caller<'_>, signed: v1::Signed) -> Result<()> 
     let lacks_credential = |it: &v1::Identity| !it.tenant.is_empty() && it.credential.is_none();
     let has_credentials = !header.client_encryption().is_some_and(encryption::needs_credentials)
         || !policy.body.identities.iter().any(lacks_credential);
-    require(fits && has_credentials, ErrorCode::BadRequest)?;
+    let drops_no_rule =
+        policy.body.knows_names_and_tags || !has_names_or_tags(&store.log.policy().body);
+    require(fits && has_credentials && drops_no_rule, ErrorCode::BadRequest)?;
     policy.check_follows(&store.log.policy())?;
     let events = events::policy_events(&store.log.policy(), &policy, header.is_shielded());
     writer.append(Change { policy: Some(policy.signed), ..Default::default() })?;

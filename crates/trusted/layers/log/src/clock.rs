@@ -52,7 +52,8 @@ impl Moment {
 
     /// What the log says of a snapshot that is forgotten or brought back at this moment.
     pub fn record(self, id: SnapshotId, size: u64, by_rule: bool) -> ForgottenSnapshot {
-        ForgottenSnapshot { id: id.into(), size, time: self.time, elapsed: self.elapsed, by_rule }
+        let Self { time, elapsed, .. } = self;
+        ForgottenSnapshot { id: id.into(), size, time, elapsed, by_rule, replaced_bytes: None }
     }
 }
 

@@ -42,7 +42,10 @@ pub use self::{
         health::{Deadline, JobReport},
         name::JobName,
     },
-    list_head::{counted_bytes, kept_bytes, quota_overhead, quota_room, volume_lengths},
+    list_head::{
+        check_amendments, counted_bytes, has_many_amendments, kept_bytes, quota_overhead,
+        quota_room, volume_lengths,
+    },
     log::{Condition, DamageVersion, Log, LogOptions, TagSource},
     salvage::Counts,
     snapshots::{

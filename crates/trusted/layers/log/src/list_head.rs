@@ -1,8 +1,9 @@
 //! The head of a tenant's snapshot list, which is all that the core keeps of it, with its volumes.
 
 use bytes::Bytes;
+use prost::Message;
 use sealstore_authority::Digest;
-use sealstore_format::{ErrorCode, Result};
+use sealstore_format::{ErrorCode, Result, require};
 use sealstore_proto::{
     internal::{ListHead, ListRecord, StoredSnapshot, VolumeChange},
     v1::Snapshot,
@@ -42,7 +43,36 @@ pub fn volume_lengths(head: &ListHead) -> impl Iterator<Item = u64> {
 
 /// What counts against the tenant's quota.
 pub fn kept_bytes(head: &ListHead) -> u64 {
-    volume_lengths(head).fold(head.kept_bytes, u64::saturating_add)
+    volume_lengths(head)
+        .fold(head.kept_bytes.saturating_sub(head.replaced_bytes), u64::saturating_add)
+}
+
+/// A scan goes backwards, so it has to hold each replacement and each change of tags until it comes
+/// to the snapshot concerned. Such *amendments* may take this much memory, until the list is restated.
+const MAX_AMENDED_BYTES: u64 = 16 << 20;
+/// What holding an amendment takes besides its own bytes.
+const AMENDMENT_BYTES: u64 = 640;
+
+/// Whether `record` puts a snapshot in the place of another.
+pub(crate) fn is_replacement(record: &ListRecord) -> bool {
+    let added = record.added.as_ref().and_then(|added| added.snapshot.as_ref());
+    !record.is_restated && added.is_some_and(|added| !added.replaces.is_empty())
+}
+
+fn amended_bytes(record: &ListRecord) -> u64 {
+    let is_amendment = record.tags.is_some() || is_replacement(record);
+    if is_amendment { AMENDMENT_BYTES + record.encoded_len() as u64 } else { 0 }
+}
+
+/// Checks that the list has room for the amendments among `records`.
+pub fn check_amendments(head: &ListHead, records: &[ListRecord]) -> Result<()> {
+    let total = records.iter().map(amended_bytes).fold(head.amended_bytes, u64::saturating_add);
+    require(total <= MAX_AMENDED_BYTES, ErrorCode::TooManyEdits)
+}
+
+/// Whether the list should be restated, to make room for more amendments.
+pub fn has_many_amendments(head: &ListHead) -> bool {
+    head.amended_bytes > MAX_AMENDED_BYTES / 4
 }
 
 pub(crate) fn apply_volume(head: &mut ListHead, change: &VolumeChange) -> Result<()> {
@@ -57,11 +87,14 @@ pub(crate) fn apply_volume(head: &mut ListHead, change: &VolumeChange) -> Result
 pub(crate) fn apply_record(head: &mut ListHead, change: ListRecord, encoded: &[u8]) {
     head.tenant = Bytes::copy_from_slice(&change.tenant);
     head.records += 1;
-    head.edits += u64::from(change.added.is_none() || change.restarts);
+    let is_replacement = is_replacement(&change);
+    head.edits += u64::from(change.added.is_none() || change.restarts || is_replacement);
     if change.restarts {
         (head.first, head.snapshots) = (change.place, 0);
         (head.logical_bytes, head.kept_bytes) = (0, 0);
+        (head.replaced_bytes, head.amended_bytes) = (0, 0);
     }
+    head.amended_bytes = head.amended_bytes.saturating_add(amended_bytes(&change));
     head.digest = record_digest(encoded);
     // Volumes lie in the head, so a repair's verdicts on them are applied here.
     for volume in head.volumes.iter_mut().flat_map(|volume| &mut volume.snapshot) {
@@ -73,7 +106,7 @@ pub(crate) fn apply_record(head: &mut ListHead, change: ListRecord, encoded: &[u
         head.snapshots += 1;
         head.logical_bytes = head.logical_bytes.saturating_add(content_size(&snapshot));
         head.kept_bytes = head.kept_bytes.saturating_add(counted_bytes(&snapshot));
-        if !snapshot.imported && !change.is_restated {
+        if !snapshot.imported && !change.is_restated && !is_replacement {
             head.last_backup = Some(snapshot.clock_time.unwrap_or(snapshot.time));
             head.refusal.take_if(|refusal| snapshot.length > refusal.room);
             if let Some(refusal) = &mut head.refusal {
@@ -83,13 +116,16 @@ pub(crate) fn apply_record(head: &mut ListHead, change: ListRecord, encoded: &[u
     }
     head.refusal = change.refusal.or(head.refusal);
     head.kept_bytes = head.kept_bytes.saturating_sub(change.purged_bytes);
+    head.replaced_bytes = head.replaced_bytes.saturating_sub(change.purged_replaced_bytes);
     for forgotten in change.forgotten {
         head.snapshots = head.snapshots.saturating_sub(1);
         head.logical_bytes = head.logical_bytes.saturating_sub(forgotten.size);
+        head.replaced_bytes = head.replaced_bytes.saturating_add(forgotten.replaced_bytes());
     }
     for unforgotten in change.unforgotten {
         head.snapshots += 1;
         head.logical_bytes = head.logical_bytes.saturating_add(unforgotten.size);
+        head.replaced_bytes = head.replaced_bytes.saturating_sub(unforgotten.replaced_bytes());
     }
 }
 

@@ -11,12 +11,13 @@ use sealstore_log::{
 use sealstore_proto::{
     internal::{Action, ListRecord},
     limits::MAX_LIST_ITEMS,
-    v1::{self, UpkeepStage},
+    v1::UpkeepStage,
 };
 
 use crate::{
     context::UpkeepContext,
     progress::{READ_EFFORT, Reporter},
+    rules::TenantRules,
 };
 
 /// An interrupted backup can be resumed for at least this many seconds.
@@ -29,12 +30,32 @@ struct Judged {
     arrival: Arrival,
     size: u64,
     id: SnapshotId,
+    is_protected: bool,
 }
 
 impl Judged {
+    fn new(info: &SnapshotInfo, rules: &TenantRules<'_>) -> Self {
+        let (arrival, is_protected) = (Arrival::from(&info.snapshot), rules.protects(info));
+        Self { name: info.name_digest(), arrival, size: info.size(), id: info.id, is_protected }
+    }
+}
+
+/// A snapshot that is about to be purged.
+struct Expired {
+    id: SnapshotId,
+    is_partial: bool,
+    is_replaced: bool,
+    counted_bytes: u64,
+}
+
+impl Expired {
     fn new(info: &SnapshotInfo) -> Self {
-        let arrival = Arrival::from(&info.snapshot);
-        Self { name: info.name_digest(), arrival, size: info.size(), id: info.id }
+        let &SnapshotInfo { id, is_partial, is_replaced, .. } = info;
+        Self { id, is_partial, is_replaced, counted_bytes: counted_bytes(&info.snapshot) }
+    }
+
+    fn total<'a>(all: impl Iterator<Item = &'a Self>) -> u64 {
+        all.map(|it| it.counted_bytes).fold(0, u64::saturating_add)
     }
 }
 
@@ -100,7 +121,7 @@ impl<'a> Expiry<'a> {
             }
             let mut list =
                 ListVersion { policy: &policy, tenant, edits: self.log.list(tenant).edits };
-            let ruled = match &listed.retention {
+            let ruled = match &TenantRules::of(listed) {
                 Some(rules) => is_done(self.apply_rules(&mut list, rules).await)?,
                 None => true,
             };
@@ -121,24 +142,26 @@ impl<'a> Expiry<'a> {
     async fn apply_rules(
         &mut self,
         list: &mut ListVersion<'_>,
-        rules: &v1::Retention,
+        rules: &TenantRules<'_>,
     ) -> Result<()> {
         let (mut scan, mut all) = (ListScan::new(self.log, list.tenant), Vec::new());
         while scan.remaining() > 0 && all.len() < MAX_JUDGED {
             let page = scan.next_page(self.log)?;
-            all.extend(page.iter().filter(|it| it.is_listed()).map(Judged::new));
+            all.extend(page.iter().filter(|it| it.is_listed()).map(|it| Judged::new(it, rules)));
             self.progress.spend(READ_EFFORT).await;
         }
         // The sort is stable, so each name's snapshots stay in order of arrival.
         all.sort_by_key(|judged| judged.name);
-        let (rules, mut unkept) = (retention::from_wire(rules), Vec::new());
+        let mut unkept = Vec::new();
         for series in all.chunk_by(|newer, older| newer.name == older.name) {
+            let counting = series.first().map(|it| rules.counting(&it.name));
+            let Some(rules) = counting.filter(|rules| !rules.is_empty()) else { continue };
             let arrivals: Vec<_> = series.iter().map(|it| it.arrival).collect();
             let mut kept = HashSet::new();
             let keep = |place, _| _ = kept.insert(place);
             retention::judge(&rules, &arrivals, self.now.reading, |_| 0, keep);
             let others = (0..).zip(series).filter(|(place, _)| !kept.contains(place));
-            unkept.extend(others.map(|(_, it)| it));
+            unkept.extend(others.map(|(_, it)| it).filter(|it| !it.is_protected));
         }
         for batch in unkept.chunks(MAX_LIST_ITEMS) {
             let forgotten: Vec<_> =
@@ -165,22 +188,24 @@ impl<'a> Expiry<'a> {
             for it in page.filter(|it| self.has_expired(list.policy, it)) {
                 match spared.contains(&it.id) {
                     true => self.progress.report().last_good_snapshots += 1,
-                    false => expired.push((it.id, it.is_partial, counted_bytes(&it.snapshot))),
+                    false => expired.push(Expired::new(&it)),
                 }
             }
             if expired.len() >= MAX_LIST_ITEMS || (scan.remaining() == 0 && !expired.is_empty()) {
-                let purged = expired.iter().map(|&(id, ..)| id.into()).collect();
-                let whole = expired.iter().filter(|(_, is_partial, _)| !is_partial);
-                let (ids, lengths): (Vec<_>, Vec<_>) =
-                    whole.map(|&(id, _, length)| (id.into(), length)).unzip();
-                let purged_bytes = lengths.into_iter().fold(0, u64::saturating_add);
-                let recurring = self.jobs.of(list.tenant)?.about_to_seem_new();
-                let change = ListRecord { purged, purged_bytes, recurring, ..Default::default() };
+                let whole = expired.iter().filter(|it| !it.is_partial);
+                let ids: Vec<_> = whole.clone().map(|it| it.id.into()).collect();
+                let change = ListRecord {
+                    purged: expired.iter().map(|it| it.id.into()).collect(),
+                    purged_bytes: Expired::total(whole.clone()),
+                    purged_replaced_bytes: Expired::total(whole.filter(|it| it.is_replaced)),
+                    recurring: self.jobs.of(list.tenant)?.about_to_seem_new(),
+                    ..Default::default()
+                };
                 self.edit(list, change)?;
                 let mut event = SnapshotList::of(self.log, list.tenant).event(Action::Purge, &ids);
                 event.details.extend(self.skips_undo.then(|| "now".into()));
                 self.progress.record(event).await;
-                for (id, is_partial, _) in expired.drain(..) {
+                for Expired { id, is_partial, .. } in expired.drain(..) {
                     self.progress.report().purged_snapshots += u64::from(!is_partial);
                     self.would_purge.extend(self.progress.is_dry_run.then_some(id));
                 }

@@ -33,6 +33,7 @@ mod rebuild;
 mod repair;
 mod request;
 mod rewriter;
+mod rules;
 mod run;
 mod run_history;
 mod scheduler;

@@ -7,7 +7,7 @@ use prost::Message;
 use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, placement};
 use sealstore_log::{
     Change, History, ListScan, PAGE_PREFIXES, Position, SnapshotInfo, TRAIL_PAGE_BYTES,
-    UNKNOWN_PREFIX,
+    UNKNOWN_PREFIX, has_many_amendments,
 };
 use sealstore_proto::{
     internal::{ListHead, ListRecord, ObjectKind, Placement, Restatement},
@@ -29,12 +29,15 @@ const RESTATED_CHUNKS: usize = 16 << 10;
 const RESTATED_CONTAINERS: usize = 1024;
 const REMOVED_AT_ONCE: u32 = 1024;
 
-/// Shortens the log if that pays, or if it `erases` and the log still describes purged snapshots.
+/// Shortens the log if that pays, if a list needs room for amendments, or if it `erases` and the
+/// log still describes purged snapshots.
 pub(crate) async fn shorten_log(run: &mut RunState, erases: bool) -> Result<()> {
     if run.progress.is_dry_run {
         return Ok(());
     }
-    if run.log_usage.is_worth_shortening(&run.cx.log, run.lists.len(), erases) {
+    if run.lists.iter().any(has_many_amendments)
+        || run.log_usage.is_worth_shortening(&run.cx.log, run.lists.len(), erases)
+    {
         run.progress.begin(UpkeepStage::ShorteningLog, run.cx.log.totals().containers).await;
         restate(run).await?;
     }

@@ -26,7 +26,12 @@ pub(crate) struct Commit {
 }
 
 impl Commit {
-    pub(crate) fn of_snapshot(commit: v1::Commit, reducer: &mut Reducer, now: i64) -> Result<Self> {
+    pub(crate) fn of_snapshot(
+        commit: v1::Commit,
+        reducer: &mut Reducer,
+        added_bytes: Option<u64>,
+        now: i64,
+    ) -> Result<Self> {
         require(commit.manifest_length <= reducer.length(), ErrorCode::BadRequest)?;
         let (root, sizes) = reducer.root(commit.tree_end.as_ref())?;
         let root = root.map(|root| root.encode()).unwrap_or_default().into();
@@ -38,6 +43,7 @@ impl Commit {
             manifest_length: commit.manifest_length,
             imported: commit.time.is_some(),
             incomplete: commit.incomplete,
+            added_bytes: added_bytes.map(|bytes| bytes.min(sizes.length)),
             ..sizes
         });
         let v1::Commit { partial, sources, .. } = commit;

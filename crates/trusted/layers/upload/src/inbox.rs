@@ -155,6 +155,7 @@ fn ready(task: Task) -> (Item, usize) {
         Task::Verify(commit) => commit.stored.encoded_len(),
         Task::Commit(commit) => commit.encoded_len(),
         Task::CommitVolume(commit) => commit.encoded_len(),
+        Task::Replace(request) => request.encoded_len(),
         Task::Zeros(_) | Task::Park => 0,
     };
     (Item::Ready(task), ITEM_BYTES + bytes)

@@ -50,7 +50,7 @@ pub(crate) enum DoneKind {
 impl UploadJob {
     /// Does the work, for a `client` that must still have the right to write.
     pub fn run(self, cx: &Arc<UploadContext>, client: &dyn Uploader) -> Result<UploadDone> {
-        let records_refusals = self.1.kind.records_refusals();
+        let records_refusals = self.1.kind.records_refusals() && !self.1.replaces.is_completed();
         let done = self.work(cx, client).map(UploadDone);
         if records_refusals && matches!(done, Err(ErrorCode::OverQuota)) {
             // The client is told either way, and the next refusal tries again.
@@ -77,7 +77,7 @@ impl UploadJob {
                 let new = || Box::new(Reducer::new(cx.clone(), tenant, shared.clone()));
                 let mut reducer = reducer.unwrap_or_else(new);
                 let outcome = run_tasks(tasks, &mut reducer, &access, now)?;
-                shared.kind.check_quota(&cx.log, &access, reducer.counted_bytes())?;
+                shared.check_quota(&cx.log, &access, reducer.counted_bytes())?;
                 DoneKind::Reduced { output: reducer.take_output(unpublished), reducer, outcome }
             }
             JobKind::Compress(frames) => {

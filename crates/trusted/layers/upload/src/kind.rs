@@ -49,6 +49,10 @@ impl UploadKind {
         require(self.content == Content::Volume, ErrorCode::BadRequest)
     }
 
+    pub(crate) fn is_backup(self) -> bool {
+        self.content == Content::Backup
+    }
+
     pub(crate) fn id_seed(self) -> Option<Digest> {
         if let Encryption::ByClient { id_seed } = self.encryption { id_seed } else { None }
     }

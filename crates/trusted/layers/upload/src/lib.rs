@@ -10,6 +10,7 @@
 
 extern crate alloc;
 
+mod added;
 mod baseline;
 mod commit;
 mod context;
@@ -27,6 +28,7 @@ mod publish;
 mod quota;
 mod recent;
 mod reducer;
+mod replace;
 mod segment;
 mod shared;
 mod sources;

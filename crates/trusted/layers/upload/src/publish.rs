@@ -4,7 +4,8 @@ use alloc::{boxed::Box, collections::BTreeSet, vec};
 
 use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, add_totals, require};
 use sealstore_log::{
-    Change, Condition, Log, Permissions, SnapshotList, Suspicion, counted_bytes, volume_state,
+    Change, Condition, Log, Permissions, SnapshotList, Suspicion, check_amendments, counted_bytes,
+    volume_state,
 };
 use sealstore_proto::{
     internal::{Action, ListRecord, StoredSnapshot, VolumeChange},
@@ -51,12 +52,15 @@ pub(crate) fn publish(
     }
     segments.iter().for_each(|segment| add_totals(&mut gained, &segment.totals));
     require(are_stored(&cx.chunks, segments)?, ErrorCode::Conflict)?;
-    if commit.as_ref().is_some_and(|commit| commit.kind == CommitKind::Backup) {
+    let is_backup = commit.as_ref().is_some_and(|commit| commit.kind == CommitKind::Backup);
+    if is_backup {
         // The host holds the answer back until it has had any other gap in the log closed.
         log.look_for_damage(true);
         require(log.condition() == Condition::Whole, ErrorCode::LogDamaged)?;
     }
+    let target = shared.replaces.get().filter(|_| is_backup);
     for _ in 0..ATTEMPTS {
+        let original = target.map(|it| it.find(log, &client.access()?)).transpose()?;
         let known = log.known_damage();
         if shared.verified(log).bases != known {
             require(shared.kind.outlasts_new_damage(), ErrorCode::Conflict)?;
@@ -71,6 +75,13 @@ pub(crate) fn publish(
         }
         let access = client.access()?;
         let tenant = access.tenant_with(&[Right::Write])?.id;
+        if let Some(original) = &original {
+            access.tenant_with(&[Right::Delete])?;
+            // It was found without the writer, so that counts only if nothing was edited since.
+            if log.list(tenant).edits != original.edits {
+                continue;
+            }
+        }
         let is_verified = shared.verified(log).recipe == Some(known);
         let withheld = commit.take_if(|it| !is_verified && it.kind != CommitKind::NextVersion);
         let mut change = Change {
@@ -84,11 +95,19 @@ pub(crate) fn publish(
                 change.volume = Some(commit_volume(log, &access, stored)?)
             }
             Some(Commit { stored, .. }) => {
-                log.date(stored, client.now());
-                let added = stored.clone();
-                quota::check(log, &access, added.snapshot.as_ref().map_or(0, counted_bytes))?;
-                let record = ListRecord { added: Some(added), ..Default::default() };
-                change.list = Some((tenant, vec![record]));
+                shared.check_quota(
+                    log,
+                    &access,
+                    stored.snapshot.as_ref().map_or(0, counted_bytes),
+                )?;
+                let records = if let Some(original) = original {
+                    let records = vec![original.give_way(stored, log.moment_at(client.now()))?];
+                    check_amendments(&log.list(tenant), &records).map(|()| records)?
+                } else {
+                    log.date(stored, client.now());
+                    vec![ListRecord { added: Some(stored.clone()), ..Default::default() }]
+                };
+                change.list = Some((tenant, records));
             }
             None => {}
         }
@@ -104,14 +123,20 @@ pub(crate) fn publish(
         match (commit.as_deref(), access.limits.quota_bytes) {
             (Some(Commit { kind: CommitKind::Backup, stored }), _) => {
                 ask_for_healing(cx, shared, tenant);
-                let id = stored.snapshot.iter().map(|it| &it.id);
-                client.record(SnapshotList::of(log, tenant).event(Action::Backup, id));
+                let action = if target.is_some() { Action::Rewrite } else { Action::Backup };
+                let ids = stored.snapshot.iter().flat_map(|it| [&it.replaces, &it.id]);
+                let ids = ids.filter(|id| !id.is_empty());
+                client.record(SnapshotList::of(log, tenant).event(action, ids));
             }
             // If this fails, the next partial snapshot tries again.
             (Some(Commit { kind: CommitKind::Partial, .. }), Some(bytes)) => {
                 _ = quota::trim_partials(log, tenant, bytes)
             }
             _ => {}
+        }
+        if let Some(answer) = commit.as_mut().and_then(|it| it.stored.snapshot.as_mut()) {
+            // The figure tells whether the tenant had some data, which only a reader may know.
+            answer.added_bytes.take_if(|_| !access.has(Right::Read));
         }
         return Ok(withheld.map_or(Publication::Done(commit), Publication::Withheld));
     }

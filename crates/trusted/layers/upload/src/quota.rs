@@ -32,6 +32,25 @@ pub(crate) fn check_volume(log: &Log, access: &Permissions, length: u64) -> Resu
     if length <= longest { Ok(()) } else { check(log, access, length - longest) }
 }
 
+/// A replacement may outgrow its original by this many bytes and this fraction without asking the
+/// quota. Leaving a file out can cost a little, since chunks and the manifest are cut anew.
+const REPLACEMENT_SLACK_BYTES: u64 = 1 << 20;
+const REPLACEMENT_SLACK_SHARE: u64 = 16;
+
+/// Checks that a snapshot that counts `new` bytes may replace one that counts `old` bytes.
+///
+/// It takes over the old one's room, so a tenant at its quota can rewrite its history. So that this
+/// does not make room without end, replaced snapshots may fill only as much again as the quota.
+pub(crate) fn check_replacement(log: &Log, access: &Permissions, old: u64, new: u64) -> Result<()> {
+    let Some((tenant, quota)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
+    let head = log.list(tenant.id);
+    let held = kept_bytes(&head).saturating_add(head.replaced_bytes);
+    require(held <= quota.saturating_mul(2), ErrorCode::OverQuota)?;
+    let growth = new.saturating_sub(old);
+    let is_slight = growth <= REPLACEMENT_SLACK_BYTES + old / REPLACEMENT_SLACK_SHARE;
+    if is_slight { Ok(()) } else { check(log, access, growth) }
+}
+
 /// Purges a tenant's older partial snapshots, once the newer ones add up to its quota.
 ///
 /// They only save a resumed backup time. Counted against the quota, they would stop that backup.

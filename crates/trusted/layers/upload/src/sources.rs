@@ -29,6 +29,8 @@ pub(crate) struct Source {
     pub(crate) is_signed: bool,
     /// 0 unless it is a volume.
     pub(crate) version: u64,
+    /// If it is the checkpoint of an interrupted backup, the bytes that this had added.
+    pub(crate) checkpoint_added: Option<u64>,
 }
 
 /// What a `Copy` says of its source.
@@ -77,11 +79,12 @@ impl Source {
         // With no suspects left, the marks say all that is known.
         let clear_of =
             Some(log.known_damage()).filter(|_| !log.suspects.current().has_containers());
-        let pin = |SnapshotInfo { root, snapshot, .. }| {
+        let pin = |SnapshotInfo { root, snapshot, is_partial, .. }| {
+            let checkpoint_added = snapshot.added_bytes.filter(|_| is_partial);
             root.into_iter().for_each(|root| shared.pins.add(Pin::Tree(Box::new(root))));
             let v1::Snapshot { length, is_signed, damaged: is_damaged, volume, .. } = snapshot;
             let (cursor, version) = (root.map(Cursor::new), volume.map_or(0, |it| it.version));
-            Self { id, cursor, clear_of, is_damaged, length, is_signed, version }
+            Self { id, cursor, clear_of, is_damaged, length, is_signed, version, checkpoint_added }
         };
         // A volume's commits do not count as edits of the list, so this takes the log's writer.
         if log.volume(tenant, &id.0).is_some() {

@@ -32,6 +32,7 @@ pub(crate) enum Task {
         is_thorough: bool,
     },
     GetBaseline(String),
+    Replace(v1::Replace),
     Commit(v1::Commit),
     CommitVolume(v1::CommitVolume),
     /// Commits a snapshot that was withheld, if none of the damage found meanwhile touches it.
@@ -93,6 +94,7 @@ impl Task {
             Kind::GetBaseline(name) if name.len() <= limits::MAX_NAME_BYTES => {
                 Self::GetBaseline(name)
             }
+            Kind::Replace(request) => Self::Replace(request),
             Kind::Commit(commit) if limits::check_commit(&commit).is_ok() => Self::Commit(commit),
             Kind::CommitVolume(commit) => Self::CommitVolume(commit),
             _ => return Err(ErrorCode::BadRequest),
@@ -140,7 +142,18 @@ impl Task {
                 Some(may_copy) => answer(Kind::Exists(may_copy)),
                 None => again(Self::Probe { id, is_thorough }),
             },
-            Self::Commit(commit) => flush(Commit::of_snapshot(commit, reducer, now)?),
+            Self::Replace(request) => answer(Kind::Snapshot(reducer.replace(&request, access)?)),
+            Self::Commit(commit) => {
+                // Checkpoints have to be quick, and a replacement gets its original's figure.
+                let measured = match commit.partial || reducer.is_replacing() {
+                    true => Some(Some(reducer.added.total())),
+                    false => reducer.measure_added(&commit.name, now),
+                };
+                match measured {
+                    Some(added) => flush(Commit::of_snapshot(commit, reducer, added, now)?),
+                    None => again(Self::Commit(commit)),
+                }
+            }
             Self::CommitVolume(commit) => flush(Commit::of_volume(commit, reducer, now)?),
             Self::Verify(commit) => {
                 let root = SnapshotInfo::new(commit.stored.clone())?.root;

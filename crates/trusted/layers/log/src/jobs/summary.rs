@@ -76,7 +76,8 @@ impl JobSummary {
     }
 
     fn add(&mut self, jobs: &mut BTreeMap<[u8; 32], BackupJob>, info: &SnapshotInfo) {
-        if info.is_partial {
+        // A snapshot and its replacement are one backup.
+        if info.is_partial || info.is_replaced {
             return;
         }
         let (snapshot, is_listed) = (&info.snapshot, info.is_listed());

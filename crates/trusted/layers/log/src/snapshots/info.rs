@@ -4,10 +4,13 @@ use sealstore_authority::Digest;
 use sealstore_format::{ErrorCode, Link, Result, SnapshotId, require};
 use sealstore_proto::{
     internal::{ForgottenSnapshot, ListRecord, StoredSnapshot},
-    v1::{Snapshot, Sources},
+    v1::{Pin, Snapshot, Sources},
 };
 
-use crate::{clock::Moment, list_head::content_size};
+use crate::{
+    clock::Moment,
+    list_head::{content_size, counted_bytes},
+};
 
 /// A snapshot that has not been purged, or a volume.
 #[derive(Clone)]
@@ -23,11 +26,13 @@ pub struct SnapshotInfo {
     /// Hashes of the paths in which the backup found data, kept for the job's next backup.
     pub sources: Option<Sources>,
     /// What the store's clock had counted when it arrived.
-    pub(crate) elapsed: Option<i64>,
+    pub elapsed: Option<i64>,
     /// When it was forgotten, if it is.
     pub forgotten_at: Option<Moment>,
     /// A retention rule forgot it, and not a request that named it.
     pub is_forgotten_by_rule: bool,
+    /// It was forgotten by being replaced.
+    pub is_replaced: bool,
 }
 
 impl SnapshotInfo {
@@ -47,6 +52,7 @@ impl SnapshotInfo {
             elapsed: stored.elapsed,
             forgotten_at: None,
             is_forgotten_by_rule: false,
+            is_replaced: false,
         })
     }
 
@@ -58,6 +64,16 @@ impl SnapshotInfo {
     /// Whether a listing of snapshots or of volumes shows it.
     pub fn is_listed(&self) -> bool {
         !self.is_partial && self.forgotten_at.is_none()
+    }
+
+    /// Whether nothing may forget it.
+    pub fn is_pinned(&self) -> bool {
+        self.snapshot.pin() != Pin::None
+    }
+
+    /// Checks that the caller may take its pin away, if it has one.
+    pub fn check_unpin(&self, is_owner: bool) -> Result<()> {
+        require(is_owner || self.snapshot.pin() != Pin::Owner, ErrorCode::PinnedByOwner)
     }
 
     /// A digest to stand for its name where many are held at once, since a name can be long.
@@ -85,7 +101,8 @@ impl SnapshotInfo {
 
     /// What the log records when it is forgotten or brought back at `moment`.
     pub fn change_at(&self, moment: Moment, by_rule: bool) -> ForgottenSnapshot {
-        moment.record(self.id, self.size(), by_rule)
+        let replaced_bytes = self.is_replaced.then(|| counted_bytes(&self.snapshot));
+        ForgottenSnapshot { replaced_bytes, ..moment.record(self.id, self.size(), by_rule) }
     }
 
     /// Its bytes without the manifest.

@@ -3,6 +3,7 @@
 //! The core keeps only each chain's head. Reading backwards from it proves every record at once,
 //! so the host can neither drop a snapshot from a listing nor bring one back.
 
+mod fold;
 pub(crate) mod info;
 pub(crate) mod scan;
 
@@ -18,6 +19,7 @@ use sealstore_proto::{
 };
 
 use self::{
+    fold::ListFold,
     info::SnapshotInfo,
     scan::{ListScan, PAGE_RECORDS, again_if_restated, read_records},
 };
@@ -153,9 +155,10 @@ impl<'a> SnapshotList<'a> {
             }
         }
         is_whole &= next > head.records || digest == head.digest;
-        changes.reverse();
-        let snapshots = ListScan::at(self.tenant, &head).fold(changes)?;
-        Ok(Remains { snapshots, records: next.max(head.records), is_whole })
+        let mut fold = ListFold::default();
+        changes.into_iter().rev().try_for_each(|change| fold.take(change))?;
+        fold.finish();
+        Ok(Remains { snapshots: fold.ready.into(), records: next.max(head.records), is_whole })
     }
 
     /// An event for the audit log about some of these snapshots.

@@ -133,7 +133,8 @@ impl Optimizer {
         let mut scan = ListScan::new(&self.run.cx.log, tenant);
         let (mut seen, mut series) = (HashSet::new(), HashSet::new());
         while scan.remaining() > 0 && seen.len() < MAX_NAMES {
-            for info in scan.next_page(&self.run.cx.log)?.iter().filter(|it| !it.is_partial) {
+            let page = scan.next_page(&self.run.cx.log)?;
+            for info in page.iter().filter(|it| !it.is_partial && !it.is_replaced) {
                 if !seen.insert(info.name_digest()) || (series.is_empty() && info.is_listed()) {
                     series.insert(info.name_digest());
                 }

@@ -73,6 +73,9 @@ impl Reducer {
                 let reached = self.copy_step(cursor, range, length, now)?;
                 let copied = reached - mem::replace(&mut range.start, reached);
                 self.shared.locality.count_copied(&self.cx.settings, copied);
+                if let Some(added) = source.checkpoint_added {
+                    self.added.count_resumed(copied, added, length);
+                }
             }
             ranges.pop_front_if(|range| range.is_empty());
         }
@@ -127,7 +130,7 @@ impl Reducer {
         Ok(reached)
     }
 
-    fn take_source(&mut self, id: SnapshotId) -> Result<Source> {
+    pub(super) fn take_source(&mut self, id: SnapshotId) -> Result<Source> {
         if let Some(source) = self.copying.sources.take(id) {
             return Ok(source);
         }

@@ -1,5 +1,6 @@
 //! The serial stage of an upload: takes chunks in order, makes deltas and builds the recipe.
 
+mod compare;
 mod copy;
 mod offers;
 
@@ -13,18 +14,23 @@ use sealstore_format::{
     require,
 };
 use sealstore_keys::Keys;
-use sealstore_log::{Tenant, Version, quota_overhead};
+use sealstore_log::{Permissions, Tenant, Version, quota_overhead};
 use sealstore_proto::v1::{self, StoreTotals};
 use sealstore_write::{Base, BasePosition, DeltaMaker, Pin};
 
-use self::copy::{Copying, STEPS_A_JOB};
+use self::{
+    compare::Comparison,
+    copy::{Copying, STEPS_A_JOB},
+};
 use crate::{
+    added::AddedBytes,
     baseline,
     context::UploadContext,
     encrypted::EncryptedChunk,
     packer::{NewChunk, Packed, Packer},
     prepare::{Prepared, SpeculativeDelta},
     recent::Recent,
+    replace::Target,
     shared::Shared,
     speculation,
     tree_pages::TreePages,
@@ -46,6 +52,8 @@ pub(crate) struct Reducer {
     packer: Packer,
     deltas: DeltaMaker,
     copying: Copying,
+    pub(crate) added: AddedBytes,
+    comparison: Option<Comparison>,
     /// What the last offer found stored, and has yet to be appended. Each has its length.
     offered: VecDeque<(ChunkId, Fingerprint, u32)>,
 }
@@ -55,7 +63,48 @@ impl Reducer {
         cx.pins.enter(&shared.pins);
         let packer = Packer::new(cx.clone(), tenant, &shared);
         let (gained, recipe, pages, deltas, copying, offered) = Default::default();
-        Self { cx, tenant, shared, gained, recipe, pages, packer, deltas, copying, offered }
+        let (added, comparison) = Default::default();
+        Self {
+            cx,
+            tenant,
+            shared,
+            gained,
+            recipe,
+            pages,
+            packer,
+            deltas,
+            copying,
+            added,
+            comparison,
+            offered,
+        }
+    }
+
+    /// Answers a request to replace a snapshot.
+    pub(crate) fn replace(
+        &self,
+        request: &v1::Replace,
+        access: &Permissions,
+    ) -> Result<v1::Snapshot> {
+        require(self.shared.kind.is_backup() && !self.is_replacing(), ErrorCode::BadRequest)?;
+        let (target, snapshot) = Target::new(&self.cx.log, access, request)?;
+        // A replacement must not strip a signature.
+        require(
+            self.shared.kind.id_seed().is_some() || !snapshot.is_signed,
+            ErrorCode::BadRequest,
+        )?;
+        self.shared.replaces.call_once(|| target);
+        Ok(snapshot)
+    }
+
+    pub(crate) fn is_replacing(&self) -> bool {
+        self.shared.replaces.is_completed()
+    }
+
+    fn count_sent(&mut self, fingerprint: &Fingerprint, length: u32) {
+        if self.shared.kind.is_backup() {
+            self.added.count_sent(fingerprint, length);
+        }
     }
 
     /// Answers a request for a baseline.
@@ -123,6 +172,7 @@ impl Reducer {
             let id = self.find_or_add(&chunk, repeated)?;
             last = Some((chunk.label, id));
             let length = chunk.content.len() as u32;
+            self.count_sent(&chunk.label.fingerprint, length);
             self.recipe.push_chunk(id, chunk.label.fingerprint, length, &mut self.packer)?;
         }
         Ok(())
@@ -243,6 +293,7 @@ impl Reducer {
                 }
                 None => self.offered.pop_front().ok_or(ErrorCode::BadProof)?,
             };
+            self.count_sent(&fingerprint, lock.length);
             self.recipe.push_locked(id, fingerprint, length, lock, &mut self.packer)?;
             let has_ended_leaf = self.recipe.accepts(0);
             if has_ended_leaf {
