@@ -60,7 +60,7 @@ impl Bench {
     pub(crate) async fn save_with(&self, backup: Backup) -> Saved {
         // The cache does not trust a file that changed within the file system's last clock tick.
         tokio::time::sleep(Duration::from_millis(30)).await;
-        backup.run(&self.client, Source::paths([&self.source])).await.unwrap()
+        Box::pin(backup.run(&self.client, Source::paths([&self.source]))).await.unwrap()
     }
 
     pub(crate) async fn open(&self, saved: &Saved) -> Archive {
