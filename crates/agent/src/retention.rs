@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use jiff::tz::TimeZone;
 use sealstore_authority::retention::{self, Arrival};
+use sealstore_authority::tags;
 pub use sealstore_client::Rule;
 use sealstore_client::Snapshot;
 
@@ -14,12 +15,13 @@ use crate::{Error, Result, Timestamp};
 /// Rules, and the snapshots that they apply to. Each name's snapshots are judged on their own.
 ///
 /// A name's latest arrival is always kept, and so is its newest complete snapshot. One that is
-/// incomplete or damaged never takes the place of a complete one.
+/// incomplete or damaged never takes the place of a complete one. A pinned one is always kept too.
 #[derive(Clone, Debug)]
 pub struct Retention {
     rules: Vec<Rule>,
     names: Vec<String>,
     tags: Vec<String>,
+    keep_tags: Vec<String>,
     zone: TimeZone,
 }
 
@@ -47,7 +49,13 @@ impl Retention {
         if rules.is_empty() {
             return Err(Error::KeepsNothing);
         }
-        Ok(Self { rules, names: Vec::new(), tags: Vec::new(), zone: TimeZone::system() })
+        let (names, tags, keep_tags) = Default::default();
+        Ok(Self { rules, names, tags, keep_tags, zone: TimeZone::system() })
+    }
+
+    /// Also keeps the snapshots that have any of these tags, where `a,b` means both a and b.
+    pub fn keep_tags(self, keep_tags: Vec<String>) -> Self {
+        Self { keep_tags, ..self }
     }
 
     /// Judges only snapshots with one of these names, if any is given.
@@ -76,6 +84,10 @@ impl Retention {
         for snapshots in series.into_values() {
             let arrivals: Vec<Arrival> = snapshots.iter().copied().map(Arrival::from).collect();
             let mut kept_by = self.judge(&arrivals, now);
+            for (snapshot, rules) in snapshots.iter().zip(&mut kept_by) {
+                rules.extend(tags::has_any(&snapshot.tags, &self.keep_tags).then_some(Rule::Tag));
+                rules.extend(snapshot.pinned.then_some(Rule::Pin));
+            }
             decisions.extend(retention::newest_first(&arrivals).into_iter().map(|place| {
                 Decision { snapshot: snapshots[place], kept_by: mem::take(&mut kept_by[place]) }
             }));

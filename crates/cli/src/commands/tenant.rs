@@ -81,7 +81,7 @@ impl TenantCommand {
                 let text = format!("removed the tenant {name}");
                 context.print.result(json!({ "name": name, "removed": true }), text)?;
                 logging::note(format!(
-                    "Its snapshots stay; the owner reaches them with --tenant {name}."
+                    "Its snapshots stay; the owner reaches them with --tenant {name}, and `sealstore forget --tenant {name} --all` forgets them."
                 ));
                 Ok(())
             }
@@ -129,11 +129,14 @@ async fn list(context: &CommandContext) -> Result<()> {
     let grants = policy.grants();
     let (mut objects, mut rows) = (Vec::new(), Vec::new());
     for tenant in policy.tenants() {
+        let (keeps, named) =
+            (keep_flags::describe_tenant(&tenant), keep_flags::named_as_json(&tenant));
         let sealstore_client::Tenant {
             name,
             sharing_group,
             removed,
             retention,
+            keep_tags,
             frozen,
             limits,
             ..
@@ -145,7 +148,8 @@ async fn list(context: &CommandContext) -> Result<()> {
             "sharing_group": sharing_group,
             "removed": removed,
             "frozen": frozen,
-            "retention": KeepFlags::of(&retention).given(),
+            "retention": KeepFlags::of(&retention, &keep_tags).given(),
+            "retention_for": named,
         });
         objects.push(with_limits(object, limits));
         let state = match (removed, frozen) {
@@ -154,7 +158,7 @@ async fn list(context: &CommandContext) -> Result<()> {
             (true, false) => "removed",
             (true, true) => "removed, frozen",
         };
-        let (keeps, group) = (keep_flags::describe(&retention), sharing_group.unwrap_or_default());
+        let group = sharing_group.unwrap_or_default();
         rows.push([
             name,
             state.into(),

@@ -4,7 +4,8 @@ use std::{fmt::Display, num::NonZeroU32, str::FromStr};
 
 use sealstore_attestation::TcbStatus;
 use sealstore_client::{
-    Advisory, Grant, Measurement, PlatformId, Policy, PublicKey, Right, StoreDetails, StoreId,
+    Advisory, Grant, Measurement, NamedRetention, PlatformId, Policy, PublicKey, Right,
+    StoreDetails, StoreId,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
@@ -58,7 +59,18 @@ pub(super) struct TenantSection {
     #[serde(default)]
     pub retention: KeepFlags,
     #[serde(default)]
+    pub retention_for: Vec<NameSection>,
+    #[serde(default)]
     pub identity: Vec<IdentitySection>,
+}
+
+/// The rules for the snapshots of one name. With none, all are kept.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NameSection {
+    pub name: String,
+    #[serde(default)]
+    pub retention: KeepFlags,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -100,6 +112,10 @@ impl PolicyFile {
             };
             grants.iter().filter(|grant| grant.tenant.as_ref() == tenant).map(identity).collect()
         };
+        let named = |it: NamedRetention| NameSection {
+            retention: KeepFlags::of(&it.rules, &it.keep_tags),
+            name: it.name,
+        };
         let tenant = |tenant: sealstore_client::Tenant| {
             let LimitFlags { quota, upload_rate, download_rate } = LimitFlags::of(tenant.limits);
             TenantSection {
@@ -111,7 +127,8 @@ impl PolicyFile {
                 quota,
                 upload_rate,
                 download_rate,
-                retention: KeepFlags::of(&tenant.retention),
+                retention: KeepFlags::of(&tenant.retention, &tenant.keep_tags),
+                retention_for: tenant.named_retention.into_iter().map(named).collect(),
             }
         };
         Self {
@@ -165,9 +182,10 @@ impl PolicyFile {
                 .set("frozen", tenant.frozen.then_some(true))
                 .set("quota", tenant.quota)
                 .set("upload-rate", tenant.upload_rate)
-                .set("download-rate", tenant.download_rate);
-            for (rule, value) in tenant.retention.given() {
-                toml.set(&format!("retention.{rule}"), value);
+                .set("download-rate", tenant.download_rate)
+                .retention(&tenant.retention);
+            for NameSection { name, retention } in &tenant.retention_for {
+                toml.table("[[tenant.retention-for]]").set("name", name).retention(retention);
             }
             toml.identities("tenant.identity", &tenant.identity);
         }
@@ -195,6 +213,12 @@ impl Toml {
             Ok(value) => self.0 += &format!("\n{key} = {}", json::encode(&value)),
         }
         self
+    }
+
+    fn retention(&mut self, rules: &KeepFlags) {
+        for (rule, value) in rules.given() {
+            self.set(&format!("retention.{rule}"), value);
+        }
     }
 
     fn identities(&mut self, table: &str, identities: &[IdentitySection]) {

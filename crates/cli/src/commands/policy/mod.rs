@@ -2,6 +2,7 @@
 
 mod file;
 mod plan;
+mod retention;
 
 use std::{
     fs::DirBuilder,
@@ -38,7 +39,7 @@ pub(crate) struct ApplyArgs {
     /// Where to write the identities that the file lists without a key
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
-    /// Remove the tenants, identities, host names, enclaves and platforms that the file leaves out
+    /// Remove what the file leaves out, such as tenants, identities and kept tags
     #[arg(long)]
     allow_removals: bool,
     /// List what would change, and change nothing

@@ -9,11 +9,13 @@ use sealstore_client::{
     EnclavePolicy, Grant, Limits, OwnerKey, Policy, PublicKey, Right, StoreDetails,
 };
 
-use super::file::{EnclaveSection, IdentitySection, PolicyFile, TenantSection};
+use super::{
+    file::{EnclaveSection, IdentitySection, PolicyFile, TenantSection},
+    retention,
+};
 use crate::{
     commands::{
         enclave_flags::EnclaveFlags,
-        keep_flags,
         limit_flags::{self, LimitFlags},
         privacy_flags::PrivacyFlags,
     },
@@ -216,12 +218,9 @@ impl PolicyPlan {
         wanted: &TenantSection,
         old: Option<&sealstore_client::Tenant>,
     ) -> Result<()> {
-        let (name, mut rules) = (&wanted.name, wanted.retention.rules());
-        self.policy.set_retention(name, &rules).map_err(|error| anyhow!("{name}: {error}"))?;
-        rules.retain(|rule| !rule.keeps_nothing());
-        if old.map_or(&[][..], |old| &old.retention) != rules {
-            self.change(format!("have {name} keep {}", keep_flags::describe(&rules)));
-        }
+        let name = &wanted.name;
+        let changes = retention::apply(&mut self.policy, wanted, old);
+        self.changes.extend(changes.map_err(|error| anyhow!("{name}: {error}"))?);
         self.policy.set_frozen(name, wanted.frozen)?;
         match (old.is_some_and(|old| old.frozen), wanted.frozen) {
             (false, true) => self.change(format!("freeze the tenant {name}")),

@@ -1,5 +1,7 @@
 //! The `forget` command.
 
+mod choose;
+
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
@@ -9,6 +11,7 @@ use sealstore_agent::{Retention, Rule, escape};
 use sealstore_client::{Client, Error, Snapshot};
 use serde_json::{Value, json};
 
+pub(super) use self::choose::{described, every, has_filter, named};
 use super::{
     keep_flags::KeepFlags,
     select::SnapshotFilter,
@@ -16,7 +19,7 @@ use super::{
 };
 use crate::{
     context::CommandContext,
-    exit::usage,
+    exit::{CommandOutcome, usage},
     output::{count, joined, json, local_time, logging, table},
 };
 
@@ -33,6 +36,12 @@ pub(crate) struct ForgetArgs {
     which: SnapshotFilter,
     #[command(flatten)]
     keep: KeepFlags,
+    /// Forget all that --name, --tag, --before or --tenant select
+    #[arg(long, alias = "unsafe-allow-remove-all", conflicts_with_all = ["snapshots", "KeepFlags", "utc"])]
+    all: bool,
+    // A tenant that only the environment or the config file names is not enough for `--all`.
+    #[arg(from_global, id = "tenant")]
+    named_tenant: Option<String>,
     /// Count hours, days and so on in UTC, not in local time
     #[arg(long)]
     utc: bool,
@@ -45,18 +54,18 @@ pub(crate) struct ForgetArgs {
 type ForgetDecision<'a> = (&'a Snapshot, Vec<Rule>);
 
 impl ForgetArgs {
-    pub(super) async fn run(self, context: &CommandContext) -> Result<crate::exit::CommandOutcome> {
-        self.forget(context).await.map(|()| crate::exit::CommandOutcome::Done)
-    }
-
-    async fn forget(self, context: &CommandContext) -> Result<()> {
+    pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let retention = self.retention()?;
         let client = context.client().await?;
         let is_conflict =
             |error: &anyhow::Error| matches!(error.downcast_ref(), Some(Error::Conflict));
+        // The daemon finds a pin only if it was set after the listing, so the next listing shows it.
+        let is_outdated = |error: &anyhow::Error| {
+            is_conflict(error) || matches!(error.downcast_ref(), Some(Error::Pinned))
+        };
         let attempt = || self.attempt(context, &client, retention.as_ref());
         let delays = RETRY_SECONDS.into_iter().map(Duration::from_secs);
-        let outcome = attempt.retry(delays).when(is_conflict).await;
+        let outcome = attempt.retry(delays).when(is_outdated).await;
         if outcome.as_ref().is_err_and(is_conflict) && has_unrepaired_damage(&client).await {
             bail!(
                 "no rule forgets anything while damage waits for a repair; try again later, or run `sealstore repair`"
@@ -65,13 +74,13 @@ impl ForgetArgs {
         outcome
     }
 
-    /// Lists the snapshots, and forgets those that are named or that no rule keeps.
+    /// Lists the snapshots, and forgets those that are chosen or that no rule keeps.
     async fn attempt(
         &self,
         context: &CommandContext,
         client: &Client,
         retention: Option<&Retention>,
-    ) -> Result<()> {
+    ) -> Result<CommandOutcome> {
         if self.dry_run && retention.is_some() {
             warn_if_damage_waits(client).await;
         }
@@ -79,20 +88,10 @@ impl ForgetArgs {
             Some(_) => self.which.among(client.arrivals().await?),
             None => self.which.list(client).await?,
         };
-        if all.is_empty() && retention.is_some() {
-            logging::warning("no snapshot matches, so the rules have nothing to judge");
-        }
-        let mut verdicts: Vec<ForgetDecision> = Vec::new();
-        if let Some(retention) = retention {
-            let decisions = retention.apply(&all, SystemTime::now());
-            verdicts.extend(decisions.into_iter().map(|it| (it.snapshot, it.kept_by)));
-        }
-        for text in &self.snapshots {
-            let snapshot = self.which.one(text).among(&all)?;
-            if verdicts.iter().all(|(known, _)| known.id != snapshot.id) {
-                verdicts.push((snapshot, Vec::new()));
-            }
-        }
+        let verdicts = match retention {
+            Some(retention) => self.by_rules(retention, &all)?,
+            None => self.by_choice(&all)?,
+        };
         let forgotten = verdicts.iter().filter(|(_, rules)| rules.is_empty());
         let ids: Vec<_> = forgotten.map(|(snapshot, _)| snapshot.id).collect();
         if !self.dry_run && !ids.is_empty() {
@@ -109,19 +108,68 @@ impl ForgetArgs {
                 "`unforget` undoes that, until `gc` frees the space after the undo period.",
             );
         }
-        Ok(())
+        let mut outcome = CommandOutcome::Done;
+        for (pinned, _) in verdicts.iter().filter(|(snapshot, _)| self.all && snapshot.pinned) {
+            logging::warning(pin_refusal(pinned));
+            outcome = CommandOutcome::Partial;
+        }
+        Ok(outcome)
+    }
+
+    fn by_rules<'a>(
+        &self,
+        retention: &Retention,
+        all: &'a [Snapshot],
+    ) -> Result<Vec<ForgetDecision<'a>>> {
+        if all.is_empty() {
+            logging::warning("no snapshot matches, so the rules have nothing to judge");
+            return Ok(Vec::new());
+        }
+        if let Some(tag) = self.keep.unused_tag(all) {
+            let problem = format!("no snapshot that is judged has the tag '{}'", escape(&tag));
+            // With no other rule, one mistyped letter would cost all but the newest.
+            if self.keep.rules().iter().all(|rule| rule.keeps_nothing()) {
+                bail!("{problem}; check it, or add a rule such as --keep-last");
+            }
+            logging::warning(problem);
+        }
+        let decisions = retention.apply(all, SystemTime::now());
+        Ok(decisions.into_iter().map(|it| (it.snapshot, it.kept_by)).collect())
+    }
+
+    fn by_choice<'a>(&self, all: &'a [Snapshot]) -> Result<Vec<ForgetDecision<'a>>> {
+        let chosen = match self.all {
+            true => every(&self.which, all)?,
+            false => named(&self.which, &self.snapshots, all)?,
+        };
+        if let Some(pinned) = chosen.iter().find(|it| it.pinned && !self.all) {
+            bail!("nothing is forgotten, since {}", pin_refusal(pinned));
+        }
+        let verdict = |it: &'a Snapshot| (it, Vec::from_iter(it.pinned.then_some(Rule::Pin)));
+        Ok(chosen.into_iter().map(verdict).collect())
     }
 
     fn retention(&self) -> Result<Option<Retention>> {
-        let rules = self.keep.rules();
-        match (self.snapshots.is_empty(), rules.is_empty()) {
+        if self.all && self.named_tenant.is_none() && !has_filter(&self.which) {
+            return Err(usage(
+                "--all needs --name, --tag or --before; for all of a tenant's snapshots, name it with --tenant",
+            ));
+        }
+        match (self.snapshots.is_empty() && !self.all, self.keep.is_empty()) {
             (false, true) => Ok(None),
-            (true, true) => Err(usage("name the snapshots to forget, or give a --keep-* rule")),
+            (true, true) => {
+                Err(usage("name the snapshots to forget, or give a --keep-* rule or --all"))
+            }
             (false, false) => {
                 Err(usage("give either snapshots or --keep-* rules; --name limits the rules"))
             }
             (true, false) => {
-                let retention = Retention::new(rules).map_err(usage)?;
+                let (mut rules, tags) = (self.keep.rules(), self.keep.tags());
+                // No rule forgets the newest of a name, so neither do tags alone.
+                if !tags.is_empty() && rules.iter().all(|rule| rule.keeps_nothing()) {
+                    rules = vec![Rule::Last(1)];
+                }
+                let retention = Retention::new(rules).map_err(usage)?.keep_tags(tags);
                 Ok(Some(if self.utc { retention.utc() } else { retention }))
             }
         }
@@ -151,6 +199,13 @@ impl ForgetArgs {
             json!({ "dry_run": self.dry_run, "keep": objects(true), "forget": objects(false) });
         context.print.result(all, table(verdicts.iter().map(row)))
     }
+}
+
+fn pin_refusal(snapshot: &Snapshot) -> String {
+    let (by, who) =
+        if snapshot.pinned_by_owner { (" by the owner", "the owner's ") } else { ("", "") };
+    let (shown, id) = (described(snapshot), short_id(snapshot));
+    format!("{shown} is pinned{by}; {who}`sealstore unpin {id}` lets it be forgotten")
 }
 
 /// Warns a command that previews retention rules that nothing is forgotten until damage is
