@@ -1,8 +1,11 @@
 //! Tells the tests which programs there are, so that those that need one show as ignored without.
 
 fn main() {
-    for (variable, flag) in [("SEALSTORE_MINIO", "minio"), ("SEALSTORE_NBD_CLIENTS", "nbd_clients")]
-    {
+    for (variable, flag) in [
+        ("SEALSTORE_MINIO", "minio"),
+        ("SEALSTORE_NBD_CLIENTS", "nbd_clients"),
+        ("SEALSTORE_RESTIC", "restic"),
+    ] {
         println!("cargo::rustc-check-cfg=cfg({flag})");
         println!("cargo::rerun-if-env-changed={variable}");
         if std::env::var_os(variable).is_some_and(|value| !value.is_empty()) {
