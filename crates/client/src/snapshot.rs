@@ -91,7 +91,8 @@ pub struct Snapshot {
     /// Whether that pin is the owner's, which only the owner can take away.
     pub pinned_by_owner: bool,
     /// The bytes that were new to its tenant, with the manifest and before compression. It goes by
-    /// the tenant's own latest snapshots alone, and is an estimate beyond 12,288 chunks. It is `None`
+    /// the tenant's own latest snapshots alone, and is an estimate beyond 12,288 chunks. Under a
+    /// privacy scheme with epochs or counts, all that was sent and not copied is new. It is `None`
     /// if the store has no record of it, or the identity lacks the right to read.
     pub added: Option<u64>,
     /// The snapshot whose place it has [taken](Description::replacing).

@@ -1,11 +1,13 @@
 //! The part of the reducer that looks for an upload's chunks in its tenant's earlier snapshots.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 
+use sealstore_authority::privacy::Scheme;
 use sealstore_format::{ErrorCode, Result, SnapshotId};
+use sealstore_read::{Cache, MIN_CACHE_BYTES};
 
 use super::Reducer;
-use crate::{added, sources::extents};
+use crate::added;
 
 const LEAVES_A_JOB: usize = 16;
 
@@ -16,6 +18,15 @@ pub(super) struct Comparison {
     offset: u64,
     /// How many more chunks may be looked at.
     allowance: u64,
+    /// Old recipes in the store's own cache would push out bases, and hide the loss of their files.
+    cache: Cache,
+}
+
+impl Comparison {
+    /// Frees what it keeps only so as not to read things twice.
+    pub(super) fn free(&self) {
+        self.cache.clear();
+    }
 }
 
 impl Reducer {
@@ -31,13 +42,18 @@ impl Reducer {
 
     /// Returns whether the comparison has ended.
     fn compare(&mut self, name: &str, now: i64) -> Result<bool> {
+        // The other schemes hide from the host which earlier containers a backup has to do with.
+        if !matches!(self.cx.log.policy().privacy.scheme, Scheme::Exact | Scheme::PerTenant) {
+            return Ok(true);
+        }
         let mut walk = match self.comparison.take() {
             Some(walk) => walk,
             None if !self.added.has_news() => return Ok(true),
             None => {
                 self.added.sort();
                 let left = added::comparable(&self.cx.log, self.tenant.id, name, now)?;
-                Comparison { left, offset: 0, allowance: self.added.allowance() }
+                let cache = Cache::new(MIN_CACHE_BYTES);
+                Box::new(Comparison { left, offset: 0, allowance: self.added.allowance(), cache })
             }
         };
         let is_worthwhile = walk.allowance > 0 && self.added.has_news();
@@ -60,7 +76,9 @@ impl Reducer {
             let rest = walk.offset..source.length;
             let cursor = source.cursor.as_mut().filter(|_| !rest.is_empty() && walk.allowance > 0);
             let Some(cursor) = cursor else { return Ok(true) };
-            let (leaf, mut looked_at) = (extents(&self.cx.chunks, cursor, &rest)?, 0);
+            let reader = self.cx.chunks.reader().through(&walk.cache);
+            let read = || cursor.extents(reader, &rest).map(<[_]>::to_vec);
+            let (leaf, mut looked_at) = (self.cx.chunks.retrying(read)?, 0);
             for (extent, _) in leaf.iter().filter(|it| it.chunk.is_some()).zip(0..walk.allowance) {
                 self.added.discount(extent);
                 looked_at += 1;

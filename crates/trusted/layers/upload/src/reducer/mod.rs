@@ -53,7 +53,7 @@ pub(crate) struct Reducer {
     deltas: DeltaMaker,
     copying: Copying,
     pub(crate) added: AddedBytes,
-    comparison: Option<Comparison>,
+    comparison: Option<Box<Comparison>>,
     /// What the last offer found stored, and has yet to be appended. Each has its length.
     offered: VecDeque<(ChunkId, Fingerprint, u32)>,
 }
@@ -214,6 +214,7 @@ impl Reducer {
     /// Every segment must be published.
     pub(crate) fn shrink(&mut self) {
         (self.packer.recent, self.deltas) = (Recent::default(), DeltaMaker::default());
+        self.comparison.iter().for_each(|it| it.free());
         let mut pins = Vec::new();
         for (runs, links) in [&self.recipe, &self.pages.recipe].map(RecipeBuilder::loose_ends) {
             pins.extend(runs.iter().copied().map(Pin::Chunks));
