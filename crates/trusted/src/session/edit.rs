@@ -74,6 +74,8 @@ fn edit<T: Ord>(
         };
         // The scan ran without the writer, so it counts only if nothing was edited since.
         let writer = log.writer();
+        // An edit that changes nothing appends nothing, so an earlier one that failed could land after it.
+        writer.settled_head()?;
         caller.tenant_with(&[Right::Delete])?;
         if log.list(tenant).edits != head.edits {
             continue;
