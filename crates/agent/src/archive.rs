@@ -12,7 +12,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
 
 use crate::event::{Observer, Reporter};
-use crate::extract::ContentCheck;
+use crate::extract::{ContentCheck, Rounds};
 use crate::reader::content::ContentReader;
 use crate::reader::diff::DiffSide;
 use crate::reader::entries::Filter;
@@ -23,8 +23,8 @@ use crate::reader::recovered;
 use crate::reader::unsaved::Unsaved;
 use crate::retry::Backoff;
 use crate::{
-    Diff, Entries, Entry, Error, Event, Extract, Kind, Losses, Patterns, Problem, Report, Result,
-    Retry, TreePath, extract, restore, tarball,
+    Diff, Entries, Entry, Error, Event, Extract, Kind, Losses, Patterns, Problem, Report,
+    RestoreOptions, Result, Retry, TreePath, extract, restore, tarball,
 };
 
 /// An open snapshot. Each method fetches only the parts that it needs.
@@ -76,6 +76,12 @@ impl Archive {
     /// The snapshot.
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
+    }
+
+    /// The path that `pasted` means, which may be copied from a listing, where unusual characters
+    /// are [escaped](crate::escape()). If the snapshot has no such path, it is `pasted` as it stands.
+    pub async fn resolve(&mut self, pasted: impl AsRef<Path>) -> Result<TreePath> {
+        extract::resolve(&mut self.manifest(), pasted.as_ref()).await
     }
 
     /// The entry at `path`, which is taken as [`TreePath::new`] takes it.
@@ -170,30 +176,51 @@ impl Archive {
     /// list matches everything. A pattern with no leading `/` may match in any directory that was
     /// not saved.
     pub async fn unsaved_matching(&mut self, patterns: &Patterns) -> Result<Vec<Problem>> {
-        Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?.matching(patterns)
+        let filter = extract::Filter::of_patterns(patterns)?;
+        Ok(Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?.matching(&filter))
     }
 
     /// Restores under `target`, which is made if it is missing.
     ///
-    /// What is already there is replaced if the snapshot has its path, and otherwise left alone.
+    /// What is already there is compared with the snapshot, and only what differs is fetched. So
+    /// an interrupted restore goes on when it is run again. What the snapshot lacks is left alone.
     /// An entry that cannot be restored is named in the report, and the rest go on. So is what
     /// the backup failed to save of the selected part. All is on disk when this returns `Ok`.
     ///
     /// A file that the store has partly lost never gets its own name. What can be read of it is
     /// kept as `NAME.damaged-ID`, where ID starts the snapshot's id.
     pub async fn restore(&mut self, target: impl AsRef<Path>, extract: &Extract) -> Result<Report> {
-        let (target, reporter) =
-            (target.as_ref().to_owned(), self.reporter_for(&extract.include).await?);
-        let (snapshot, restoring) = (self.snapshot().id, self.restoring.clone().lock_owned().await);
-        let consume = move |items| {
-            let _restoring = restoring;
-            restore::restore(&target, snapshot, items, reporter)
-        };
-        extract::run(self.manifest(), extract, consume).await
+        self.restore_with(target, extract, &RestoreOptions::new()).await
+    }
+
+    /// Like [`Archive::restore`], with `options`.
+    pub async fn restore_with(
+        &mut self,
+        target: impl AsRef<Path>,
+        extract: &Extract,
+        options: &RestoreOptions,
+    ) -> Result<Report> {
+        let (filter, mut unmatched) = extract::Filter::new(&mut self.manifest(), extract).await?;
+        let unsaved = Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?;
+        let mut reporter = self.reporter();
+        reporter.add_all(unsaved.matching(&filter));
+        let job = Arc::new(restore::Job {
+            target: target.as_ref().to_owned(),
+            snapshot: self.snapshot.id,
+            options: options.clone(),
+            check: self.content_check(),
+            filter,
+            unsaved,
+            is_cancelled: false.into(),
+        });
+        let restoring = self.restoring.clone().lock_owned().await;
+        let report = restore::run(self, &job, &mut unmatched, reporter, restoring).await;
+        self.complete(report, |reporter| unmatched.report(&job.filter, &job.unsaved, reporter))
     }
 
     /// Waits until a [`restore`](Self::restore) whose future was dropped has removed the file that
-    /// it was writing. A program that exits without this may leave that file behind.
+    /// it was writing, or has saved how far it got in a long one. A program that exits without this
+    /// may leave that file behind until the next restore.
     pub async fn wait_for_cleanup(&self) {
         drop(self.restoring.lock().await);
     }
@@ -207,9 +234,15 @@ impl Archive {
         out: impl Write + Send + 'static,
         extract: &Extract,
     ) -> Result<Report> {
-        let reporter = self.reporter_for(&extract.include).await?;
+        let (filter, mut unmatched) = extract::Filter::new(&mut self.manifest(), extract).await?;
+        let unsaved = Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?;
+        let mut reporter = self.reporter();
+        reporter.add_all(unsaved.matching(&filter));
         let out = BufWriter::with_capacity(256 << 10, out);
-        extract::run(self.manifest(), extract, |items| tarball::export(out, items, reporter)).await
+        let rounds = Rounds::start(self.manifest(), &filter, &mut unmatched).await?;
+        let export = |items| tarball::export(out, items, reporter);
+        let report = extract::run(|sender| rounds.send_all(sender), export).await;
+        self.complete(report, |reporter| unmatched.report(&filter, &unsaved, reporter))
     }
 
     pub(crate) fn manifest(&mut self) -> ManifestReader<'_> {
@@ -234,11 +267,19 @@ impl Archive {
         if entry.kind == Kind::File { Ok(entry) } else { Err(Error::NotAFile(entry.path)) }
     }
 
-    /// Makes a reporter, and reports to it what the backup failed to save of the selected part.
-    async fn reporter_for(&mut self, include: &Patterns) -> Result<Reporter> {
+    /// Lets `add` report more, if the whole selection has been read.
+    fn complete(&self, outcome: Result<Report>, add: impl FnOnce(&mut Reporter)) -> Result<Report> {
         let mut reporter = self.reporter();
-        self.unsaved_matching(include).await?.into_iter().for_each(|it| reporter.add(it));
-        Ok(reporter)
+        match outcome {
+            Ok(report) => reporter.report = report,
+            Err(Error::NothingMatched) => {
+                add(&mut reporter);
+                return Err(Error::NothingMatched);
+            }
+            Err(error) => return Err(error),
+        }
+        add(&mut reporter);
+        Ok(reporter.report)
     }
 
     fn reporter(&self) -> Reporter {

@@ -17,6 +17,38 @@ pub(crate) fn shown(path: &Path) -> impl fmt::Display + '_ {
     escape(path.as_os_str().as_bytes())
 }
 
+/// The bytes that [`escape`] shows as `text`, if there are any.
+pub(crate) fn unescape(text: &[u8]) -> Option<Vec<u8>> {
+    let (mut bytes, mut rest) = (Vec::new(), str::from_utf8(text).ok()?);
+    while let Some((plain, escaped)) = rest.split_once('\\') {
+        bytes.extend(plain.bytes());
+        let (letter, after) = escaped.split_at_checked(1)?;
+        rest = after;
+        match letter {
+            "\\" => bytes.push(b'\\'),
+            "n" => bytes.push(b'\n'),
+            "r" => bytes.push(b'\r'),
+            "t" => bytes.push(b'\t'),
+            "x" => {
+                let (digits, after) = rest.split_at_checked(2)?;
+                bytes.push(u8::from_str_radix(digits, 16).ok()?);
+                rest = after;
+            }
+            "u" => {
+                let (digits, after) = rest.strip_prefix('{')?.split_once('}')?;
+                let c = char::from_u32(u32::from_str_radix(digits, 16).ok()?)?;
+                bytes.extend(c.encode_utf8(&mut [0; 4]).bytes());
+                rest = after;
+            }
+            _ => return None,
+        }
+    }
+    bytes.extend(rest.bytes());
+    // A listing never shows `-` as `\x2d`, so systemd's names of that form mean themselves.
+    let shown = escape(&bytes).to_string();
+    (shown.as_bytes() == text).then_some(bytes)
+}
+
 struct Escaped<'a>(&'a [u8]);
 
 impl fmt::Display for Escaped<'_> {
@@ -47,7 +79,17 @@ fn is_invisible(c: char) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::escape;
+    use super::{escape, unescape};
+
+    #[test]
+    fn only_what_is_shown_can_be_taken_back() {
+        for name in [&b"a\n\t\r\\n\xff\x1b"[..], "\u{202e}é\u{9b}".as_bytes(), br"\x2d", b""] {
+            assert_eq!(unescape(escape(name).to_string().as_bytes()).as_deref(), Some(name));
+        }
+        for text in [r"a\x2db", r"\", r"\q", r"\é", r"\xé", r"\u{110000}", r"\u{41}"] {
+            assert_eq!(unescape(text.as_bytes()), None, "{text}");
+        }
+    }
 
     #[test]
     fn escapes_what_a_terminal_would_obey() {

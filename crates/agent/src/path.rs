@@ -98,6 +98,16 @@ impl TreePath {
         Self([self.as_bytes(), separator, name].concat())
     }
 
+    pub(crate) fn join_path(&self, below: &Self) -> Self {
+        if below.is_root() { self.clone() } else { self.join(below.as_bytes()) }
+    }
+
+    /// The rest of this path after `directory`, if it starts with that.
+    pub(crate) fn relative_to(&self, directory: &Self) -> Option<Self> {
+        let rest = self.0.get(directory.0.len()..).filter(|_| self.starts_with(directory))?;
+        Some(Self(rest.strip_prefix(b"/").unwrap_or(rest).to_vec()))
+    }
+
     /// The least path that sorts after everything under this one, which must not be the root.
     pub(crate) fn after_subtree(&self) -> Self {
         Self([self.as_bytes(), &[1]].concat())

@@ -37,6 +37,11 @@ impl ContentCheck {
         Self { chunkers: chunkers.into(), proven: Arc::default() }
     }
 
+    /// Whether the manifest says what the content of `entry` is. For a stream it does not.
+    pub(crate) fn has_digest(entry: &Entry) -> bool {
+        entry.content.digest != ContentDigest::default() || entry.stored_len() == 0
+    }
+
     /// Whether reading the regular file `file` gives the content of `entry`. Its holes need not be
     /// in the same places. Returns `None` if only the content itself can tell, which is so for a
     /// stream of the same length. It moves the file's position.
@@ -54,7 +59,7 @@ impl ContentCheck {
         if entry.kind != Kind::File || file.metadata()?.len() != entry.size {
             return Ok(Some(false));
         }
-        if entry.stored_len() > 0 && entry.content.digest == ContentDigest::default() {
+        if !Self::has_digest(entry) {
             return Ok(None);
         }
         let read = |buffer: &mut [u8], offset| match is_wanted() {

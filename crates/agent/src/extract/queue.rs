@@ -1,5 +1,7 @@
 //! The bounded queue between the task that fetches a snapshot and the thread that writes it out.
 
+use std::ops::Range;
+
 use tokio::sync::mpsc;
 
 use crate::reader::fetcher::Fetched;
@@ -9,12 +11,20 @@ const BATCH_BYTES: usize = 1 << 20;
 const BATCH_ITEMS: usize = 1024;
 const QUEUED_BATCHES: usize = 4;
 
-pub(super) fn channel() -> (ItemSender, ItemReceiver) {
+pub(super) fn channel<I>() -> (ItemSender<I>, ItemReceiver<I>) {
     let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
     (
         ItemSender { sender, batch: Vec::new(), bytes: 0 },
         ItemReceiver { receiver, batch: Vec::new().into_iter() },
     )
+}
+
+/// What a queue carries: descriptions, and after each the pieces of the content that it wants.
+pub(crate) trait Queued: Send + Sized + 'static {
+    /// The range of the snapshot that follows this.
+    fn wanted(&self) -> Range<u64>;
+    fn from_piece(piece: Fetched) -> Self;
+    fn into_piece(self) -> Option<Fetched>;
 }
 
 /// One item in the queue. Entries come in the order of their paths, each after its directory.
@@ -33,15 +43,29 @@ pub(crate) enum Item {
     End,
 }
 
-/// The end of the queue that the consuming thread holds.
-pub(crate) struct ItemReceiver {
-    receiver: mpsc::Receiver<Vec<Item>>,
-    batch: std::vec::IntoIter<Item>,
+impl Queued for Item {
+    fn wanted(&self) -> Range<u64> {
+        if let Self::Entry(entry) = self { entry.stored() } else { 0..0 }
+    }
+
+    fn from_piece(piece: Fetched) -> Self {
+        Self::Piece(piece)
+    }
+
+    fn into_piece(self) -> Option<Fetched> {
+        if let Self::Piece(piece) = self { Some(piece) } else { None }
+    }
 }
 
-impl ItemReceiver {
+/// The end of the queue that the consuming thread holds.
+pub(crate) struct ItemReceiver<I = Item> {
+    receiver: mpsc::Receiver<Vec<I>>,
+    batch: std::vec::IntoIter<I>,
+}
+
+impl<I: Queued> ItemReceiver<I> {
     /// Waits for the next item. It fails if the fetching task has failed or was dropped.
-    pub(crate) fn next(&mut self) -> Result<Item> {
+    pub(crate) fn next(&mut self) -> Result<I> {
         loop {
             if let Some(item) = self.batch.next() {
                 return Ok(item);
@@ -54,11 +78,18 @@ impl ItemReceiver {
     pub(crate) fn content(
         &mut self,
         entry: &Entry,
-    ) -> impl Iterator<Item = Result<Fetched>> + use<'_> {
-        let mut left = entry.stored_len();
+    ) -> impl Iterator<Item = Result<Fetched>> + use<'_, I> {
+        self.pieces(entry.stored_len())
+    }
+
+    /// The pieces of the next `left` bytes of content. Stop at the first error.
+    pub(crate) fn pieces(
+        &mut self,
+        mut left: u64,
+    ) -> impl Iterator<Item = Result<Fetched>> + use<'_, I> {
         std::iter::from_fn(move || {
             (left > 0).then(|| {
-                let Item::Piece(piece) = self.next()? else { return Err(Error::WorkerLost) };
+                let piece = self.next()?.into_piece().ok_or(Error::WorkerLost)?;
                 left = left.saturating_sub(piece.len());
                 Ok(piece)
             })
@@ -67,17 +98,21 @@ impl ItemReceiver {
 }
 
 /// The end of the queue that the fetching task holds. It sends in batches, to wake the thread less.
-pub(super) struct ItemSender {
-    sender: mpsc::Sender<Vec<Item>>,
-    batch: Vec<Item>,
+pub(crate) struct ItemSender<I> {
+    sender: mpsc::Sender<Vec<I>>,
+    batch: Vec<I>,
     bytes: usize,
 }
 
-impl ItemSender {
-    pub(super) async fn push(&mut self, item: Item) -> Result<()> {
-        if let Item::Piece(Fetched::Content(bytes)) = &item {
+impl<I: Queued> ItemSender<I> {
+    pub(super) async fn push_piece(&mut self, piece: Fetched) -> Result<()> {
+        if let Fetched::Content(bytes) = &piece {
             self.bytes += bytes.len();
         }
+        self.push(I::from_piece(piece)).await
+    }
+
+    pub(super) async fn push(&mut self, item: I) -> Result<()> {
         self.batch.push(item);
         let is_full = self.bytes >= BATCH_BYTES || self.batch.len() >= BATCH_ITEMS;
         if is_full { self.flush().await } else { Ok(()) }

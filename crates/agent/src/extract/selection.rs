@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::Item;
-use crate::patterns::Matcher;
-use crate::{Entry, Gap, Patterns, Result, TreePath};
+use super::{Filter, Item, Unmatched};
+use crate::{Entry, Gap, TreePath};
 
-/// Takes all entries in order, and keeps those that the patterns select, with their parents.
-pub(super) struct Selection {
-    matcher: Option<Matcher>,
+/// Takes all entries in order, and keeps those that the filter takes, with their parents. The
+/// paths that it keeps are relative to the filter's base.
+pub(super) struct Selection<'a> {
+    filter: &'a Filter,
+    unmatched: &'a mut Unmatched,
     /// The directories above the last entry, from the top.
     parents: Vec<Parent>,
     /// Maps the first name of each hard-linked inode to the first of its names that was selected.
@@ -24,6 +25,7 @@ pub(super) struct Selection {
 struct Parent {
     path: TreePath,
     is_included: bool,
+    is_excluded: bool,
     /// The directory's entry, which is held back until something under it is selected.
     waiting: Option<Offer>,
 }
@@ -34,25 +36,27 @@ enum Offer {
     Placeholder(TreePath),
 }
 
-impl Selection {
-    pub(super) fn new(include: &Patterns) -> Result<Self> {
-        Ok(Self {
-            matcher: (!include.is_empty()).then(|| include.selector()).transpose()?,
+impl<'a> Selection<'a> {
+    pub(super) fn new(filter: &'a Filter, unmatched: &'a mut Unmatched) -> Self {
+        Self {
+            filter,
+            unmatched,
             parents: Vec::new(),
             linked: HashMap::new(),
             gap: None,
             selected: Vec::new(),
             memory_bytes: 0,
             has_selected: false,
-        })
+        }
     }
 
     /// Takes entries in the order of their paths.
-    pub(super) fn offer(&mut self, entry: Entry) {
+    pub(super) fn offer(&mut self, mut entry: Entry) {
         // The directories above the first entry after a gap may have been lost in it, so they get
         // placeholders. Later entries need no others.
         if let Some(gap) = self.gap.take() {
             let known = self.parents.last().map(|parent| parent.path.clone()).unwrap_or_default();
+            let known = self.filter.base.join_path(&known);
             let parents = std::iter::successors(entry.path.parent(), TreePath::parent);
             let lost = parents.take_while(|path| gap.covers(path) && !known.starts_with(path));
             lost.collect::<Vec<_>>()
@@ -60,12 +64,16 @@ impl Selection {
                 .rev()
                 .for_each(|path| self.offer_placeholder(path));
         }
+        if !self.filter.base.is_root() {
+            let Some(path) = entry.path.relative_to(&self.filter.base) else { return };
+            entry.path = path;
+        }
         self.consider(Offer::Entry(Box::new(entry)));
     }
 
     /// Takes a directory whose entry is lost.
     pub(super) fn offer_placeholder(&mut self, path: TreePath) {
-        if !path.is_root() {
+        if let Some(path) = path.relative_to(&self.filter.base).filter(|path| !path.is_root()) {
             self.consider(Offer::Placeholder(path));
         }
     }
@@ -84,10 +92,18 @@ impl Selection {
         while self.parents.pop_if(|parent| !path.starts_with(&parent.path)).is_some() {}
         let top = TreePath::default();
         let parent = self.parents.last();
-        let is_included = self.matcher.as_ref().is_none_or(|matcher| {
-            let verdict = matcher.verdict(path, is_directory);
-            verdict.unwrap_or(parent.is_some_and(|parent| parent.is_included))
-        });
+        let verdict = self.filter.include_verdict(path, is_directory);
+        if verdict.is_some() {
+            self.unmatched.see(path, is_directory);
+        }
+        let is_excluded = parent.is_some_and(|parent| parent.is_excluded)
+            || self.filter.exclude_verdict(path, is_directory);
+        // A snapshot need not have an entry for its root, which may be included all the same.
+        let is_inside = || match parent {
+            Some(parent) => parent.is_included,
+            None => self.filter.include_verdict(&top, true) == Some(true),
+        };
+        let is_included = !is_excluded && verdict.unwrap_or_else(is_inside);
         if !path.is_root() && !path.is_child_of(parent.map_or(&top, |parent| &parent.path)) {
             if is_included {
                 self.push(path.as_bytes().len(), Item::Orphan(path.clone()));
@@ -102,7 +118,7 @@ impl Selection {
         }
         if is_directory {
             let waiting = (!is_included).then(|| offer.clone());
-            self.parents.push(Parent { path: path.clone(), is_included, waiting });
+            self.parents.push(Parent { path: path.clone(), is_included, is_excluded, waiting });
         }
         if is_included {
             self.select(offer);

@@ -4,6 +4,11 @@ use super::{Matcher, Patterns, SPECIAL, literal};
 use crate::{Result, TreePath};
 
 impl Patterns {
+    /// Each pattern as it was given.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|pattern| &pattern.text[..])
+    }
+
     /// The matcher that picks entries. A pattern with no leading `/` matches at any depth, and
     /// each also matches the path that it spells, since paths get pasted from listings.
     pub(crate) fn selector(&self) -> Result<Matcher> {

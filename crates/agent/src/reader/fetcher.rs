@@ -42,7 +42,8 @@ impl Fetched {
 pub(crate) struct Fetcher {
     client: Client,
     snapshot: SnapshotId,
-    download: Option<Download>,
+    /// It is boxed because it is large, and every future that holds an archive would grow with it.
+    download: Option<Box<Download>>,
     /// The ranges that have not been handed out yet. None of them is empty.
     pending: VecDeque<Range<u64>>,
     /// Whether `pending` has been requested from the present download.
@@ -62,7 +63,7 @@ impl Fetcher {
         mut backoff: Backoff,
     ) -> Result<(Self, Snapshot)> {
         let download = loop {
-            match client.download(selector.clone()).await {
+            match Box::pin(client.download(selector.clone())).await {
                 Ok(download) => break download,
                 Err(error) => backoff.wait(error.into()).await?,
             }
@@ -73,7 +74,7 @@ impl Fetcher {
             client: client.clone(),
             snapshot: snapshot.id,
             chunker: download.chunker(),
-            download: Some(download),
+            download: Some(Box::new(download)),
             pending: VecDeque::new(),
             is_requested: false,
             surplus: Fetched::Lost(0),
@@ -136,7 +137,7 @@ impl Fetcher {
     async fn receive(&mut self) -> Result<Fetched> {
         let download = match &mut self.download {
             Some(download) => download,
-            none => none.insert(self.client.download(self.snapshot).await?),
+            none => none.insert(Box::pin(self.client.download(self.snapshot)).await?.into()),
         };
         if !std::mem::replace(&mut self.is_requested, true) {
             download.request(self.pending.iter().cloned());

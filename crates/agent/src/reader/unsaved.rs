@@ -5,8 +5,9 @@ use std::path::Path;
 use sealstore_client::Snapshot;
 
 use super::fetcher::Fetcher;
+use crate::extract::Filter;
 use crate::manifest::{UnsavedList, UnsavedPath, UnsavedScope};
-use crate::{Error, Patterns, Problem, ProblemKind, Result, TreePath, escape};
+use crate::{Error, Problem, ProblemKind, Result, TreePath, escape};
 
 /// What a snapshot says that its backup failed to save.
 pub(crate) enum Unsaved {
@@ -33,19 +34,36 @@ impl Unsaved {
         self.problems(|it| it.path.starts_with(path) || hides(it, path))
     }
 
-    /// The problems that may affect what `patterns` select.
-    pub(crate) fn matching(&self, patterns: &Patterns) -> Result<Vec<Problem>> {
-        if patterns.is_empty() || matches!(self, Self::Nothing) {
-            return Ok(self.at(&TreePath::default()));
+    /// The problems that may affect what `filter` takes.
+    pub(crate) fn matching(&self, filter: &Filter) -> Vec<Problem> {
+        let scopes = filter.scopes();
+        self.problems(|it| {
+            let inside =
+                it.path.relative_to(&filter.base).filter(|_| it.path.starts_with(&filter.top));
+            let Some(path) = inside else { return hides(it, &filter.top) };
+            let overlaps = |scope: &TreePath| path.starts_with(scope) || scope.starts_with(&path);
+            filter.takes(&path, it.scope != UnsavedScope::File)
+                || (it.scope == UnsavedScope::Subtree
+                    && !filter.excludes(&path, true)
+                    && scopes.iter().any(overlaps))
+        })
+    }
+
+    /// Whether the source may have had `path` although the snapshot lacks it.
+    pub(crate) fn may_hide(&self, path: &TreePath) -> bool {
+        let Self::Listed(list) = self else { return self.is_vague() };
+        let hides =
+            |it: &UnsavedPath| it.scope != UnsavedScope::Metadata && path.starts_with(&it.path);
+        self.is_vague() || list.listed.iter().any(hides)
+    }
+
+    /// Whether the snapshot lacks something, and does not say what.
+    pub(crate) fn is_vague(&self) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Listed(list) => list.unlisted > 0,
+            Self::Unknown => true,
         }
-        let (matcher, scopes) = (patterns.selector()?, patterns.scopes().collect::<Vec<_>>());
-        Ok(self.problems(|it| {
-            let parents = std::iter::successors(it.path.parent(), TreePath::parent);
-            let above = || parents.into_iter().find_map(|parent| matcher.verdict(&parent, true));
-            let overlaps = |scope| it.path.starts_with(scope) || hides(it, scope);
-            matcher.verdict(&it.path, it.scope != UnsavedScope::File).or_else(above) == Some(true)
-                || (it.scope == UnsavedScope::Subtree && scopes.iter().any(overlaps))
-        }))
     }
 
     fn problems(&self, is_wanted: impl Fn(&UnsavedPath) -> bool) -> Vec<Problem> {

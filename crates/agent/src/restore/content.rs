@@ -28,6 +28,15 @@ impl<'a, I: Iterator<Item = Range<u64>>> ExtentWriter<'a, I> {
         Ok(())
     }
 
+    /// Moves past `len` bytes that the file has already.
+    pub(super) fn pass(&mut self, mut len: u64) -> io::Result<()> {
+        while len > 0 {
+            let range = self.take(len)?;
+            len -= range.end - range.start;
+        }
+        Ok(())
+    }
+
     pub(super) fn skip(&mut self, mut len: u64) -> io::Result<()> {
         while len > 0 {
             let range = self.take(len)?;
@@ -38,6 +47,10 @@ impl<'a, I: Iterator<Item = Range<u64>>> ExtentWriter<'a, I> {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn into_missing(self) -> Vec<Range<u64>> {
+        self.missing
     }
 
     /// Where the next bytes go, up to `most` of them.

@@ -1,107 +1,165 @@
 //! Makes new inodes in a directory that may hold anything.
 
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
+use super::flags::Unlocked;
+use super::names;
+use super::plan::{Name, Plan};
 use crate::disk::{FileStatus, NameAt, descriptor_path, open_directory};
 use crate::{Entry, Kind};
 
-/// A new inode that is deleted again unless it is kept.
+/// A new inode under a temporary name, which is removed when this is dropped.
 pub(super) struct NewInode<'a> {
-    destination: NameAt<'a>,
-    /// Its name until it is kept, if it was not made in place.
-    temporary: Option<Vec<u8>>,
-    is_kept: bool,
+    dir: BorrowedFd<'a>,
+    temporary: Vec<u8>,
+    /// The temporary name is gone, or is to stay.
+    is_settled: bool,
 }
 
 impl<'a> NewInode<'a> {
-    /// Creates an inode with `make`, which must fail if the name is taken. In that case, or if
-    /// `aside` is set, the inode gets a temporary name, so that the old file stays until the new
-    /// one is complete.
+    /// Creates an inode with `make`, which must fail if the name is taken.
     pub(super) fn make<T>(
-        destination: NameAt<'a>,
-        aside: bool,
-        make: impl Fn(NameAt<'_>) -> rustix::io::Result<T>,
-    ) -> io::Result<(Self, T)> {
-        if !aside {
-            match make(destination) {
-                Err(Errno::EXIST) => {}
-                made => {
-                    let made = made?;
-                    return Ok((Self { destination, temporary: None, is_kept: false }, made));
-                }
-            }
-        }
-        let name = temporary_name();
-        let made = make(NameAt { dir: destination.dir, name: &name })?;
-        Ok((Self { destination, temporary: Some(name), is_kept: false }, made))
+        dir: BorrowedFd<'a>,
+        make: impl FnOnce(NameAt<'_>) -> rustix::io::Result<T>,
+    ) -> rustix::io::Result<(Self, T)> {
+        let name = names::temporary();
+        let made = make(NameAt { dir, name: &name })?;
+        Ok((Self::adopt(dir, name), made))
+    }
+
+    /// Takes over what has a temporary name already.
+    pub(super) fn adopt(dir: BorrowedFd<'a>, temporary: Vec<u8>) -> Self {
+        Self { dir, temporary, is_settled: false }
     }
 
     pub(super) fn place(&self) -> NameAt<'_> {
-        let name = self.temporary.as_deref().unwrap_or(self.destination.name);
-        NameAt { dir: self.destination.dir, name }
+        NameAt { dir: self.dir, name: &self.temporary }
     }
 
-    /// Moves it to a temporary name, if it was made under its real one.
-    pub(super) fn move_aside(&mut self) -> io::Result<()> {
-        if self.temporary.is_none() {
-            let (NameAt { dir, name }, temporary) = (self.destination, temporary_name());
-            fs::renameat(dir, name, dir, &temporary[..])?;
-            self.temporary = Some(temporary);
-        }
+    /// Gives it another temporary name.
+    pub(super) fn rename(&mut self, temporary: Vec<u8>) -> io::Result<()> {
+        fs::renameat(self.dir, &self.temporary[..], self.dir, &temporary[..])?;
+        self.temporary = temporary;
         Ok(())
     }
 
-    /// Keeps it under another name in the same directory.
-    pub(super) fn keep_as(mut self, name: &'a [u8]) -> io::Result<()> {
-        self.move_aside()?;
-        self.destination.name = name;
-        self.keep()
+    /// Lets it stay under its temporary name.
+    pub(super) fn leave(mut self) {
+        self.is_settled = true;
     }
 
-    /// Gives it its real name. A directory in the way goes only if it is empty.
-    pub(super) fn keep(mut self) -> io::Result<()> {
-        let NameAt { dir, name } = self.destination;
-        let Some(temporary) = &self.temporary else {
-            self.is_kept = true;
-            return Ok(());
-        };
-        // `is_kept` stays false, so that dropping unlinks the temporary name. If both names are
-        // links to one inode, a rename leaves both in place.
-        match fs::renameat(dir, &temporary[..], dir, name) {
+    /// Gives it the name in `plan`. If the target cannot hold that, `plan` gets a substitute.
+    pub(super) fn keep(mut self, plan: &mut Plan) -> io::Result<()> {
+        match plan.old {
+            Some(_) => self.replace(plan.name(), plan.entry.flags)?,
+            None => with_substitute(plan, |name| self.add(name))?,
+        }
+        // If both names were links to one inode, the rename has left both in place.
+        self.is_settled = plan.first.is_none();
+        Ok(())
+    }
+
+    /// Gives it `name`, whatever has that. A directory in the way goes only if it is empty. A locked
+    /// file goes only if its lock is among `flags`.
+    pub(super) fn replace(&mut self, name: &[u8], flags: u32) -> io::Result<()> {
+        let (dir, temporary) = (self.dir, &self.temporary[..]);
+        let _unlocked = match fs::renameat(dir, temporary, dir, name) {
             Err(Errno::ISDIR) => {
                 fs::unlinkat(dir, name, AtFlags::REMOVEDIR).map_err(|error| match error {
-                    Errno::NOTEMPTY => io::Error::other("a directory with files is in its place"),
+                    Errno::NOTEMPTY => io::Error::other(DIRECTORY_IN_THE_WAY),
                     other => other.into(),
                 })?;
-                Ok(fs::renameat(dir, &temporary[..], dir, name)?)
+                None
             }
-            renamed => Ok(renamed?),
+            Err(Errno::PERM) => Unlocked::at(NameAt { dir, name }, flags)?,
+            renamed => return Ok(renamed?),
+        };
+        Ok(fs::renameat(dir, temporary, dir, name)?)
+    }
+
+    /// Gives it `name`, unless something has that.
+    fn add(&self, name: &[u8]) -> rustix::io::Result<()> {
+        let (dir, temporary) = (self.dir, &self.temporary[..]);
+        match fs::renameat_with(dir, temporary, dir, name, RenameFlags::NOREPLACE) {
+            // NFS and many FUSE file systems do not know the flag.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {
+                match fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW) {
+                    Ok(_) => Err(Errno::EXIST),
+                    Err(Errno::NOENT) => fs::renameat(dir, temporary, dir, name),
+                    Err(error) => Err(error),
+                }
+            }
+            renamed => renamed,
         }
     }
 }
 
 impl Drop for NewInode<'_> {
     fn drop(&mut self) {
-        if !self.is_kept {
-            let _ = fs::unlinkat(self.place().dir, self.place().name, AtFlags::empty());
+        if !self.is_settled {
+            let _ = fs::unlinkat(self.dir, &self.temporary[..], AtFlags::empty());
         }
     }
 }
 
-fn temporary_name() -> Vec<u8> {
-    format!(".sealstore-{:016x}", RandomState::new().hash_one(())).into_bytes()
+pub(super) const DIRECTORY_IN_THE_WAY: &str = "a directory with files is in its place";
+
+/// Calls `add` with the name in `plan`, which the directory's listing did not have. If that is taken
+/// all the same, or is refused, it tries a substitute and notes that in `plan`.
+pub(super) fn with_substitute(
+    plan: &mut Plan,
+    add: impl Fn(&[u8]) -> rustix::io::Result<()>,
+) -> io::Result<()> {
+    match add(plan.name()) {
+        // File systems differ in the error that they give for a character that they do not allow.
+        Err(
+            first
+            @ (Errno::EXIST | Errno::NAMETOOLONG | Errno::INVAL | Errno::ILSEQ | Errno::NOENT),
+        ) => {
+            let substitute = names::substitute(plan.entry.path.name());
+            add(&substitute).map_err(|error| if error == Errno::EXIST { first } else { error })?;
+            plan.name = Name::Substitute(substitute);
+            Ok(())
+        }
+        added => Ok(added?),
+    }
 }
 
 /// A file that only its owner can reach until it has its metadata.
 pub(super) fn file(place: NameAt<'_>) -> rustix::io::Result<File> {
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     fs::openat(place.dir, place.name, flags, Mode::RUSR | Mode::WUSR).map(File::from)
+}
+
+/// Marks a temporary file as in use. Returns false if another restore that still runs has done so.
+pub(super) fn try_lock(file: &File) -> bool {
+    fs::flock(file, FlockOperation::NonBlockingLockExclusive) != Err(Errno::WOULDBLOCK)
+}
+
+/// Opens a regular file for reading, and nothing else, since opening a device may have effects.
+pub(super) fn open_regular(place: NameAt<'_>) -> io::Result<(File, FileStatus)> {
+    let status = FileStatus::at(place)?;
+    if status.file_type != FileType::RegularFile {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let file = open_to_read(place)?;
+    FileStatus::of(&file).map(|status| (file, status))
+}
+
+/// Opens without following a link, blocking on a FIFO or touching the access time.
+pub(super) fn open_to_read(place: NameAt<'_>) -> io::Result<File> {
+    let flags =
+        OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let open = |more| fs::openat(place.dir, place.name, flags | more, Mode::empty());
+    match open(OFlags::NOATIME) {
+        Err(Errno::PERM) => Ok(open(OFlags::empty())?.into()),
+        opened => Ok(opened?.into()),
+    }
 }
 
 /// A symbolic link, FIFO or device.
@@ -116,39 +174,34 @@ pub(super) fn special(place: NameAt<'_>, entry: &Entry) -> rustix::io::Result<()
     fs::mknodat(place.dir, place.name, file_type, Mode::RUSR | Mode::WUSR, device)
 }
 
-/// Makes or opens a directory, in which its owner can then write. Also says whether it is new.
-pub(super) fn directory(place: NameAt<'_>, entry: &Entry) -> io::Result<(OwnedFd, bool)> {
-    let make = || fs::mkdirat(place.dir, place.name, Mode::RWXU);
-    let is_new = match make() {
-        Err(Errno::EXIST) if FileStatus::at(place)?.file_type == FileType::Directory => false,
-        // A backup of /lib/modules records /lib as a directory even where it is a link to
-        // usr/lib. Replacing that link would wreck the system.
-        Err(Errno::EXIST) if entry.implied => {
-            return Err(io::Error::other("a link or a file is in its place: move that away"));
+/// Opens a directory to look inside. If its mode forbids that, and `may_change` is set, its owner
+/// gets all rights.
+pub(super) fn open_to_search(
+    place: NameAt<'_>,
+    status: &FileStatus,
+    may_change: bool,
+) -> rustix::io::Result<OwnedFd> {
+    let open = || {
+        let dir = open_directory(place)?;
+        if status.mode & 0o100 == 0 {
+            fs::statat(&dir, ".", AtFlags::empty())?;
         }
-        Err(Errno::EXIST) => {
-            fs::unlinkat(place.dir, place.name, AtFlags::empty())?;
-            make().map(|()| true)?
-        }
-        made => made.map(|()| true)?,
+        Ok(dir)
     };
-    let fd = match open_directory(place) {
-        Err(Errno::ACCESS) => {
-            let _ = change_mode(place, 0o700);
-            open_directory(place)?
+    match open() {
+        Err(Errno::ACCESS) if may_change && change_mode(place, status.mode | 0o700).is_ok() => {
+            open()
         }
-        opened => opened?,
-    };
-    make_writable(fd.as_fd(), &FileStatus::of(&fd)?);
-    Ok((fd, is_new))
+        opened => opened,
+    }
 }
 
-/// Lets the owner write in a directory. A failure is ignored here, and is reported for each entry
-/// that then cannot be made.
-pub(super) fn make_writable(dir: BorrowedFd<'_>, status: &FileStatus) {
-    if status.mode & 0o700 != 0o700 {
-        let _ = fs::fchmod(dir, Mode::from_raw_mode(status.mode | 0o700));
-    }
+/// Lets the owner write in a directory if it cannot, and says whether that changed the mode. A
+/// failure is ignored here, and is reported for each entry that then cannot be made.
+pub(super) fn make_writable(dir: BorrowedFd<'_>, mode: u32) -> bool {
+    mode & 0o700 != 0o700
+        && fs::accessat(dir, ".", fs::Access::WRITE_OK, AtFlags::EACCESS).is_err()
+        && fs::fchmod(dir, Mode::from_raw_mode(mode | 0o700)).is_ok()
 }
 
 /// Changes the mode of something that cannot be opened, and never that of a link's target.

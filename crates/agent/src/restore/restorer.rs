@@ -1,82 +1,67 @@
-//! The thread that turns items into files. It leaves the short files to other threads.
+//! The thread that carries out the survey's plans. It leaves the short files to other threads.
 
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, Mode, OFlags};
-use sealstore_client::SnapshotId;
-
-use super::create::{self, NewInode};
-use super::file::{FileMaker, Flaws, IN_PLACE_BYTES, Missing};
-use super::metadata::{self, InodeHandle};
-use super::salvage;
-use super::sync::{self, SyncMode};
-use crate::disk::xattrs::{DEFAULT_ACL, XattrTarget};
-use crate::disk::{DirStack, FileStatus, NameAt};
+use super::directory::{self, Directory, Heritage};
+use super::file::{FileMaker, Flaws, SHORT_FILE_BYTES};
+use super::links::Linker;
+use super::plan::{Extra, Plan, Step, Work};
+use super::remove::{self, Remover};
+use super::survey::NO_DIRECTORY;
+use super::tally::{self, Tally};
+use super::{Job, create, names, salvage, sync, unfinished};
+use crate::disk::{DirStack, FileStatus, NameAt, open_directory};
 use crate::event::Reporter;
-use crate::extract::{Item, ItemReceiver, ORPHAN, PLACEHOLDER};
+use crate::extract::ItemReceiver;
 use crate::pool::OrderedPool;
 use crate::reader::fetcher::Fetched;
-use crate::{Entry, Error, Gap, Kind, Problem, ProblemKind, Report, Result, TreePath};
+use crate::{Error, Kind, ProblemKind, Result, TreePath};
 
-pub(crate) fn restore(
-    target: &Path,
-    snapshot: SnapshotId,
-    mut items: ItemReceiver,
-    mut reporter: Reporter,
-) -> Result<Report> {
+pub(super) fn restore(
+    job: Arc<Job>,
+    mut steps: ItemReceiver<Step>,
+    reporter: Reporter,
+) -> Result<Tally> {
+    let mut tally = Tally::new(job.clone(), reporter);
     // The target is not made until there is something to put in it.
-    let mut item = items.next()?;
-    let began_with_gap = matches!(item, Item::Gap(_));
-    while let Item::Gap(gap) = &item {
-        report_gap(gap, &mut reporter);
-        item = items.next()?;
-    }
-    if matches!(item, Item::End) {
-        return Err(Error::NothingRestored);
-    }
-    let opened = Restorer::new(target, snapshot, reporter);
-    let mut restorer = opened.map_err(|cause| Error::local("restore into", target, cause))?;
-    restorer.met_damage = began_with_gap;
-    let restored = restorer.restore_all(item, &mut items);
+    let mut plan = loop {
+        match steps.next()? {
+            Step::Plan(plan) => break plan,
+            Step::Gap(gap) => tally.gap(*gap),
+            Step::Problem(problem) => tally.reporter.add(*problem),
+            Step::End => return tally.require_something().map(|()| tally),
+            Step::Extra(_) | Step::Piece(_) => {}
+        }
+    };
+    let opened = Restorer::new(job.clone(), &mut plan, tally);
+    let mut restorer = opened.map_err(|cause| Error::local("restore into", &job.target, cause))?;
+    restorer.tally.done(&plan, Ok(Flaws::default()))?;
+    let restored = restorer.restore_all(&mut steps);
     // What has been fetched is written and reported even after a failure.
     restored.and(restorer.drain())?;
-    let met_damage = restorer.met_damage;
-    let report = restorer.finish(target).map_err(|cause| Error::local("sync", target, cause))?;
-    let got_nothing = (report.totals.files, report.totals.others, report.totals.bytes) == (0, 0, 0);
-    if met_damage && got_nothing { Err(Error::NothingRestored) } else { Ok(report) }
-}
-
-fn report_gap(gap: &Gap, reporter: &mut Reporter) {
-    let directory = Some(gap.directory()).filter(|directory| !directory.is_root());
-    let path = directory.as_ref().map_or(Path::new("."), TreePath::as_path);
-    reporter.problem(path, ProblemKind::Damaged, gap);
+    let tally = restorer.finish().map_err(|cause| Error::local("sync", &job.target, cause))?;
+    tally.require_something().map(|()| tally)
 }
 
 struct Restorer {
+    job: Arc<Job>,
     root: OwnedFd,
-    snapshot: SnapshotId,
-    /// The target held nothing, so it may take the metadata of the snapshot's root.
-    was_empty: bool,
+    /// Whether the target has been marked as unfinished.
+    is_marked: bool,
     dirs: DirStack,
-    /// The state of each directory in `dirs`.
-    levels: Vec<RestoreLevel>,
+    /// The state of each directory in `dirs`. The first is the target.
+    levels: Vec<Directory>,
     /// Directories that get their metadata at the very end, because their modes would keep a later
     /// hard link from reaching into them.
-    postponed: Vec<Entry>,
-    /// The hard-linked files that this restore has made, with the lost ranges of each. Links are
-    /// made only to these.
-    linkable: HashMap<TreePath, Missing>,
-    /// How the target itself is synced.
-    sync_mode: SyncMode,
+    postponed: Vec<Directory>,
+    linker: Linker,
+    remover: Remover,
     /// The first failure to sync a directory or a file system.
     sync_failure: Option<io::Error>,
-    met_damage: bool,
     waiting: OrderedPool<Waiting>,
-    reporter: Reporter,
+    tally: Tally,
 }
 
 /// What is left to do, in the order of the snapshot.
@@ -84,224 +69,239 @@ enum Waiting {
     /// A short file with its content, and how the making went once a thread has done it.
     File {
         maker: FileMaker,
-        entry: Entry,
+        plan: Box<Plan>,
         content: Vec<Fetched>,
         made: Option<Result<io::Result<Flaws>>>,
     },
     /// A directory that has been left, and is finished once the files before it are.
-    Directory(io::Result<Arc<OwnedFd>>, RestoreLevel),
+    Directory(io::Result<Arc<OwnedFd>>, Box<Directory>),
 }
 
 impl Waiting {
     fn make(&mut self) {
-        if let Self::File { maker, entry, content, made } = self {
-            *made = Some(maker.make(entry, content.drain(..).map(Ok)));
+        if let Self::File { maker, plan, content, made } = self {
+            *made = Some(match plan.work {
+                Work::Mend => Ok(maker.mend(plan)),
+                _ => maker.make(plan, content.drain(..).map(Ok)),
+            });
         }
     }
-}
-
-struct RestoreLevel {
-    path: TreePath,
-    /// The metadata to apply on leaving, or `None` if the directory keeps what it has.
-    entry: Option<Entry>,
-    may_have_stale_xattrs: bool,
-    has_default_acl: bool,
-    sync_mode: SyncMode,
 }
 
 impl Restorer {
-    fn new(target: &Path, snapshot: SnapshotId, reporter: Reporter) -> io::Result<Self> {
-        // If a file is in its place, opening it below says so more clearly.
-        match std::fs::create_dir_all(target) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            made => made?,
-        }
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let root = rustix::fs::open(target, flags, Mode::empty())?;
-        let mut dirs = DirStack::default();
-        let status = FileStatus::of(&root)?;
-        dirs.push(root.try_clone()?, None, status.inode);
-        let sync_mode = SyncMode::new(root.as_fd(), &status, None);
-        let has_default_acl = has_default_acl(&root);
-        let (path, entry) = (TreePath::default(), None);
-        Ok(Self {
-            root,
-            snapshot,
-            was_empty: std::fs::read_dir(target)?.next().is_none(),
+    /// `plan` is for the target itself.
+    fn new(job: Arc<Job>, plan: &mut Plan, tally: Tally) -> io::Result<Self> {
+        let root = directory::make_target(&job.target, plan)?;
+        let (dirs, levels, postponed, linker, sync_failure) = Default::default();
+        let mut restorer = Self {
+            root: root.try_clone()?,
+            is_marked: false,
             dirs,
-            levels: vec![RestoreLevel {
-                path,
-                entry,
-                may_have_stale_xattrs: true,
-                has_default_acl,
-                sync_mode,
-            }],
-            postponed: Vec::new(),
-            linkable: HashMap::new(),
-            sync_mode,
-            sync_failure: None,
-            met_damage: false,
+            levels,
+            postponed,
+            linker,
+            remover: Remover::new(job.clone()),
+            sync_failure,
             waiting: OrderedPool::new(Waiting::make),
-            reporter,
-        })
+            tally,
+            job,
+        };
+        restorer.push(root, plan)?;
+        Ok(restorer)
     }
 
-    /// Restores `item` and all that follow it, and leaves every directory.
-    fn restore_all(&mut self, mut item: Item, items: &mut ItemReceiver) -> Result<()> {
+    /// Carries out all steps, and leaves every directory but the target.
+    fn restore_all(&mut self, steps: &mut ItemReceiver<Step>) -> Result<()> {
         loop {
-            match item {
-                Item::Entry(entry) => self.restore(*entry, None, items)?,
-                Item::Link(entry, to) => self.restore(*entry, Some(&to), items)?,
-                Item::Orphan(path) => self.reporter.problem(&path, ProblemKind::Skipped, ORPHAN),
-                Item::Gap(gap) => {
-                    report_gap(&gap, &mut self.reporter);
-                    self.met_damage = true;
-                }
-                Item::Placeholder(path) => self.placeholder(path)?,
+            match steps.next()? {
+                Step::Plan(plan) => self.carry_out(plan, steps)?,
+                Step::Extra(extra) => self.remove(*extra)?,
+                Step::Problem(problem) => self.tally.reporter.add(*problem),
+                Step::Gap(gap) => self.tally.gap(*gap),
                 // This is the content of a file that could not be made, so skip it.
-                Item::Piece(_) => {}
-                Item::End => break,
+                Step::Piece(_) => {}
+                Step::End => return self.go_up_to(&TreePath::default()),
             }
-            item = items.next()?;
         }
-        while !self.levels.is_empty() {
-            self.leave()?;
-        }
-        Ok(())
     }
 
-    fn restore(
+    fn carry_out(&mut self, mut plan: Box<Plan>, steps: &mut ItemReceiver<Step>) -> Result<()> {
+        self.go_up_to(&plan.entry.path)?;
+        let level = self.levels.last_mut().filter(|level| plan.entry.path.is_child_of(&level.path));
+        let has_twin = match (level, &mut plan.work) {
+            (_, Work::Skip(cause)) => {
+                let cause = std::mem::replace(cause, io::ErrorKind::Other.into());
+                return self.tally.done(&plan, Err(cause));
+            }
+            (None, _) => return self.tally.done(&plan, Err(io::Error::other(NO_DIRECTORY))),
+            (Some(level), _) => !level.folded_names.insert(names::folded(plan.entry.path.name())),
+        };
+        // Of two names that the target cannot tell apart, the first must be the one that it gets.
+        if has_twin && plan.old.is_none() {
+            self.drain()?;
+        }
+        let maker = match self.maker(&plan) {
+            Ok(maker) => maker,
+            Err(cause) => return self.tally.done(&plan, Err(cause)),
+        };
+        let outcome = match (&plan.work, plan.first.clone(), &plan.entry.kind) {
+            (_, _, Kind::Directory) => {
+                self.enter(&maker.dir, &mut plan, has_twin).map(|()| Flaws::default())
+            }
+            (Work::Nothing | Work::Keep, ..) => Ok(Flaws::default()),
+            (_, Some(first), _) => {
+                self.linker.link(self.root.as_fd(), &maker, &mut plan, &first)?
+            }
+            (Work::Copy, ..) => {
+                let name = plan.name().to_vec();
+                maker.copy(NameAt { dir: maker.dir.as_fd(), name: &name }, &mut plan)?
+            }
+            // A file with more names must be there when the next of them comes.
+            (_, _, Kind::File)
+                if plan.entry.size <= SHORT_FILE_BYTES && plan.entry.link.is_none() =>
+            {
+                return self.hand_over(maker, plan, steps);
+            }
+            (Work::Mend, ..) => maker.mend(&plan),
+            (_, _, Kind::File) => {
+                let content = steps.pieces(plan.wanted.end - plan.wanted.start).inspect(|piece| {
+                    if let Ok(Fetched::Content(bytes)) = piece {
+                        self.tally.fetched(bytes.len() as u64);
+                        self.tally.reporter.progress();
+                    }
+                });
+                maker.make(&mut plan, content)?
+            }
+            _ => maker.special(&mut plan),
+        };
+        if let (Ok(flaws), Some(level)) = (&outcome, self.levels.last()) {
+            self.linker.remember(&plan, &level.location, &flaws.missing);
+        }
+        self.tally.done(&plan, outcome)
+    }
+
+    /// Readies the current directory for `plan`.
+    fn maker(&mut self, plan: &Plan) -> io::Result<FileMaker> {
+        let dir = self.dirs.shared_top()?.clone();
+        let level = self.levels.last_mut().ok_or(io::ErrorKind::NotFound)?;
+        let mut heritage = Heritage::default();
+        if matches!(plan.work, Work::Make | Work::Copy) {
+            heritage = level.prepare(dir.as_fd())?;
+            if !std::mem::replace(&mut self.is_marked, true) {
+                unfinished::mark(self.root.as_fd());
+            }
+            if plan.to_clear.is_some() && !plan.entry.is_directory() {
+                let names = vec![plan.name().to_vec()];
+                self.remover.remove(
+                    (dir.as_fd(), &level.path),
+                    names,
+                    || Ok(()),
+                    &mut self.tally,
+                )?;
+            }
+        }
+        Ok(FileMaker { dir, heritage, sync_mode: level.sync_mode, job: self.job.clone() })
+    }
+
+    /// Leaves a short file to another thread.
+    fn hand_over(
         &mut self,
-        entry: Entry,
-        link: Option<&TreePath>,
-        items: &mut ItemReceiver,
+        maker: FileMaker,
+        plan: Box<Plan>,
+        steps: &mut ItemReceiver<Step>,
     ) -> Result<()> {
-        if entry.path.is_root() {
-            self.adopt_root(entry);
-            return Ok(());
-        }
-        let made = match (self.go_to_parent(&entry.path)?, link, &entry.kind) {
-            (Err(cause), ..) => Err(cause),
-            (_, Some(to), _) => self.link(&entry, to),
-            (_, None, Kind::Directory) => {
-                self.enter(&entry, Some(entry.clone())).map(|()| Flaws::default())
-            }
-            (Ok(dir), None, Kind::File) => return self.file(dir, entry, items),
-            (_, None, _) => self.special(&entry),
-        };
-        self.report(&entry, link.is_none(), made)
-    }
-
-    /// Reports what has become of an entry. `is_new_inode` is false for a further name of one.
-    fn report(&mut self, entry: &Entry, is_new_inode: bool, made: io::Result<Flaws>) -> Result<()> {
-        let Flaws { missing, problems } = match made {
-            Ok(flaws) => flaws,
-            Err(cause) => return self.skip(entry, cause),
-        };
-        self.reporter.add_all(problems);
-        if entry.link.is_some() && is_new_inode {
-            self.linkable.insert(entry.path.clone(), missing.clone());
-        }
-        if missing.is_empty() {
-            self.reporter.entry(entry);
-            return Ok(());
-        }
-        let kept_as = salvage::kept_path(entry, &entry.path, &missing, self.snapshot);
-        let (path, reason) = (entry.path.as_path(), salvage::describe(&missing, kept_as.as_ref()));
-        let problem = Problem::new(path, ProblemKind::Damaged, reason);
-        self.reporter.add(Problem { missing, kept_as, ..problem });
-        self.met_damage = true;
-        Ok(())
-    }
-
-    /// Reports an entry that could not be made. A disk that can take no more ends the restore instead,
-    /// since fetching the rest would be pointless.
-    fn skip(&mut self, entry: &Entry, cause: io::Error) -> Result<()> {
-        use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
-        if matches!(cause.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem) {
-            return Err(Error::local("restore", entry.path.as_path(), cause));
-        }
-        self.reporter.problem(&entry.path, ProblemKind::Skipped, cause);
-        Ok(())
-    }
-
-    /// The directory that `path` is in. The outer error ends the restore; the inner one skips `path`.
-    fn go_to_parent(&mut self, path: &TreePath) -> Result<io::Result<Arc<OwnedFd>>> {
-        while self.levels.last().is_some_and(|level| !path.starts_with(&level.path)) {
-            self.leave()?;
-        }
-        Ok(match self.levels.last() {
-            Some(level) if path.is_child_of(&level.path) => self.dirs.shared_top().cloned(),
-            _ => Err(io::Error::other("its directory could not be restored")),
-        })
-    }
-
-    /// Gives the target the metadata of the snapshot's root, where that is safe. A target that was
-    /// in use, such as `/tmp`, keeps its own mode and owner. One that already has the root's is
-    /// assumed to come from an earlier restore.
-    fn adopt_root(&mut self, entry: Entry) {
-        self.reporter.entry(&entry);
-        let Ok(status) = FileStatus::of(&self.root) else { return };
-        let is_alike = (status.mode, status.uid) == (entry.mode, entry.uid)
-            || (status.mode == entry.mode && !rustix::process::geteuid().is_root());
-        let is_shared = status.mode & 0o1000 != 0;
-        if is_alike || (self.was_empty && !is_shared) {
-            create::make_writable(self.root.as_fd(), &status);
-            self.levels[0].entry = Some(Entry { implied: true, ..entry });
-        }
-    }
-
-    fn inherits_acl(&self) -> bool {
-        self.levels.last().is_some_and(|level| level.has_default_acl)
-    }
-
-    fn sync_mode_here(&self) -> SyncMode {
-        self.levels.last().map_or(self.sync_mode, |level| level.sync_mode)
-    }
-
-    /// Makes a directory whose entry is lost. A new one is private, and an existing one keeps its
-    /// metadata.
-    fn placeholder(&mut self, path: TreePath) -> Result<()> {
-        let entry = Entry { implied: true, ..Entry::new(path, Kind::Directory, 0o700) };
-        match self.go_to_parent(&entry.path)?.and_then(|_| self.enter(&entry, None)) {
-            Ok(()) => self.reporter.problem(&entry.path, ProblemKind::Metadata, PLACEHOLDER),
-            Err(cause) => self.skip(&entry, cause)?,
-        }
-        Ok(())
-    }
-
-    fn enter(&mut self, entry: &Entry, metadata: Option<Entry>) -> io::Result<()> {
-        let name = entry.path.name();
-        let (fd, is_new) = create::directory(NameAt { dir: self.dirs.top()?, name }, entry)?;
-        let status = FileStatus::of(&fd)?;
-        let sync_mode = SyncMode::new(fd.as_fd(), &status, Some(self.sync_mode_here()));
-        let may_have_stale_xattrs = !is_new || self.inherits_acl();
-        let has_default_acl = may_have_stale_xattrs && has_default_acl(&fd);
-        self.dirs.push(fd, Some(name), status.inode);
-        let path = entry.path.clone();
-        self.levels.push(RestoreLevel {
-            path,
-            entry: metadata,
-            may_have_stale_xattrs,
-            has_default_acl,
-            sync_mode,
-        });
-        Ok(())
-    }
-
-    fn leave(&mut self) -> Result<()> {
-        let Some(level) = self.levels.pop() else { return Ok(()) };
-        let dir = self.dirs.shared_top().cloned();
-        self.dirs.pop();
-        if self.waiting.is_empty() {
-            self.finish_directory(dir, level);
-            return Ok(());
-        }
-        let (kept_open, bytes) =
-            (dir.as_ref().ok().cloned(), level.entry.as_ref().map_or(0, Entry::memory_bytes));
-        let done =
-            self.waiting.push(Waiting::Directory(dir, level), kept_open.as_ref(), bytes as u64)?;
+        let len = plan.wanted.end - plan.wanted.start;
+        let content = steps.pieces(len).collect::<Result<_>>()?;
+        let (dir, bytes) = (maker.dir.clone(), len + plan.entry.memory_bytes() as u64);
+        let done = self.waiting.push(
+            Waiting::File { maker, plan, content, made: None },
+            Some(&dir),
+            bytes,
+        )?;
         self.take_back(done)
+    }
+
+    fn remove(&mut self, Extra { directory, leftovers, names, .. }: Extra) -> Result<()> {
+        self.go_up_to(&directory)?;
+        // What is kept of a damaged file is spared, so any damage must be known by now.
+        self.drain()?;
+        let Some(level) = self.levels.last_mut().filter(|level| level.path == directory) else {
+            return Ok(());
+        };
+        let removed = self.dirs.top().and_then(|dir| {
+            for name in &leftovers {
+                if let Err(cause) =
+                    level.prepare(dir).and_then(|_| remove::leftover(NameAt { dir, name }))
+                {
+                    let reason = format!(
+                        "an interrupted restore left this, and it cannot be deleted: {cause}"
+                    );
+                    self.tally.reporter.problem(directory.join(name), ProblemKind::Notice, reason);
+                }
+            }
+            self.remover.remove(
+                (dir, &directory),
+                names,
+                || level.prepare(dir).map(drop),
+                &mut self.tally,
+            )
+        });
+        if let Err(cause) = removed {
+            let reason = format!("cannot delete in it: {cause}");
+            self.tally.reporter.problem(tally::shown(&directory), ProblemKind::Skipped, reason);
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, parent: &OwnedFd, plan: &mut Plan, has_twin: bool) -> io::Result<()> {
+        if matches!(plan.work, Work::Make) {
+            directory::make(parent.as_fd(), plan, has_twin)?;
+        }
+        let place = NameAt { dir: parent.as_fd(), name: plan.name() };
+        // A strange umask may have taken the owner's rights from a new directory.
+        let dir = open_directory(place).or_else(|_| -> io::Result<_> {
+            Ok(create::open_to_search(
+                place,
+                &FileStatus::at(place)?,
+                matches!(plan.work, Work::Make),
+            )?)
+        })?;
+        self.push(dir, plan)
+    }
+
+    /// Makes `dir`, which is the directory of `plan`, the current one.
+    fn push(&mut self, dir: OwnedFd, plan: &Plan) -> io::Result<()> {
+        let status = FileStatus::of(&dir)?;
+        let mut level = Directory::new(dir.as_fd(), &status, plan, self.levels.last());
+        if matches!(plan.work, Work::Mend)
+            && let Err(cause) = level.narrow(dir.as_fd(), &status)
+        {
+            self.tally.reporter.problem(tally::shown(&level.path), ProblemKind::Metadata, cause);
+        }
+        self.dirs.push(dir, self.levels.last().map(|_| plan.name()), status.inode);
+        self.levels.push(level);
+        Ok(())
+    }
+
+    /// Leaves the directories that `path` is not in.
+    fn go_up_to(&mut self, path: &TreePath) -> Result<()> {
+        while let Some(mut level) = self.levels.pop_if(|level| !path.starts_with(&level.path)) {
+            let dir = self.dirs.shared_top().cloned();
+            self.dirs.pop();
+            level.folded_names = Default::default();
+            if self.waiting.is_empty() {
+                self.finish_directory(dir, level);
+                continue;
+            }
+            let (kept_open, bytes) = (dir.as_ref().ok().cloned(), level.memory_bytes() as u64);
+            let done = self.waiting.push(
+                Waiting::Directory(dir, level.into()),
+                kept_open.as_ref(),
+                bytes,
+            )?;
+            self.take_back(done)?;
+        }
+        Ok(())
     }
 
     /// Finishes all that waits.
@@ -319,34 +319,29 @@ impl Restorer {
         let mut outcome = Ok(());
         for item in done {
             match item {
-                Waiting::File { entry, made, .. } => {
+                Waiting::File { plan, made, .. } => {
                     let made = made.ok_or(Error::WorkerLost)??;
-                    let lost =
-                        |it: &Flaws| it.missing.iter().map(|at| at.end - at.start).sum::<u64>();
-                    self.reporter.report.totals.bytes +=
-                        made.as_ref().map_or(0, |flaws| entry.stored_len() - lost(flaws));
-                    outcome = outcome.and(self.report(&entry, true, made));
-                    self.reporter.progress();
+                    if let Ok(flaws) = &made {
+                        self.tally.fetched(
+                            plan.wanted.end - plan.wanted.start - salvage::total(&flaws.missing),
+                        );
+                    }
+                    outcome = outcome.and(self.tally.done(&plan, made));
                 }
-                Waiting::Directory(dir, level) => self.finish_directory(dir, level),
+                // One that lacks a file must not look finished to the next restore.
+                Waiting::Directory(..) if outcome.is_err() => {}
+                Waiting::Directory(dir, level) => self.finish_directory(dir, *level),
             }
         }
         outcome
     }
 
-    /// A directory gets its metadata last, since its children change its time and need its mode.
-    fn finish_directory(&mut self, dir: io::Result<Arc<OwnedFd>>, level: RestoreLevel) {
-        let RestoreLevel { entry, may_have_stale_xattrs, sync_mode, .. } = level;
-        match (entry, &dir) {
-            (None, _) => {}
-            (Some(entry), _) if entry.mode & 0o500 != 0o500 => self.postponed.push(entry),
-            (Some(entry), Ok(dir)) => {
-                let inode = InodeHandle::Open(dir.as_fd());
-                self.reporter.add_all(metadata::apply(inode, &entry, may_have_stale_xattrs));
-            }
-            (Some(entry), Err(cause)) => {
-                self.reporter.problem(&entry.path, ProblemKind::Metadata, cause)
-            }
+    fn finish_directory(&mut self, dir: io::Result<Arc<OwnedFd>>, level: Directory) {
+        let sync_mode = level.sync_mode;
+        if level.ends_up_closed() {
+            self.postponed.push(level);
+        } else {
+            self.tally.add_all(level.finish(dir.as_ref().map(AsFd::as_fd)));
         }
         if sync_mode.is_due() {
             let synced = dir.and_then(|dir| sync_mode.directory_done(dir.as_fd()));
@@ -355,76 +350,21 @@ impl Restorer {
     }
 
     /// Fails if what was restored may not be on disk.
-    fn finish(mut self, target: &Path) -> io::Result<Report> {
-        for entry in &self.postponed {
-            match create::descend(self.root.as_fd(), entry.path.names()) {
-                Ok(dir) => {
-                    self.reporter.add_all(metadata::apply(
-                        InodeHandle::Open(dir.as_fd()),
-                        entry,
-                        true,
-                    ));
-                    sync::one(dir.as_fd())?;
-                }
-                Err(cause) => self.reporter.problem(&entry.path, ProblemKind::Metadata, cause),
-            }
+    fn finish(mut self) -> io::Result<Tally> {
+        let root = self.root.as_fd();
+        for level in &self.postponed {
+            let dir = create::descend(root, level.location.names());
+            self.tally.add_all(level.finish(dir.as_ref().map(AsFd::as_fd)));
+            dir.map_or(Ok(()), |dir| sync::one(dir.as_fd()))?;
         }
-        self.sync_mode.parents_done(target)?;
-        self.sync_failure.map_or_else(|| Ok(self.reporter.finish()), Err)
+        let target = self.levels.first().ok_or(io::ErrorKind::NotFound)?;
+        self.sync_failure.map_or(Ok(()), Err)?;
+        target.sync_mode.directory_done(root)?;
+        // The target's own metadata comes after this, since it may forbid removing the mark.
+        unfinished::unmark(root);
+        self.tally.add_all(target.finish(Ok(root)));
+        sync::one(root)?;
+        target.sync_mode.parents_done(&self.job.target)?;
+        Ok(self.tally)
     }
-
-    fn file(&mut self, dir: Arc<OwnedFd>, entry: Entry, items: &mut ItemReceiver) -> Result<()> {
-        let (inherits_acl, sync_mode) = (self.inherits_acl(), self.sync_mode_here());
-        let maker =
-            FileMaker { dir: dir.clone(), inherits_acl, sync_mode, snapshot: self.snapshot };
-        // A file with more names must be there when the next of them comes.
-        if entry.size <= IN_PLACE_BYTES && entry.link.is_none() {
-            let content = items.content(&entry).collect::<Result<_>>()?;
-            let bytes = entry.size + entry.memory_bytes() as u64;
-            let done = self.waiting.push(
-                Waiting::File { maker, entry, content, made: None },
-                Some(&dir),
-                bytes,
-            )?;
-            return self.take_back(done);
-        }
-        let content = items.content(&entry).inspect(|piece| {
-            if let Ok(Fetched::Content(bytes)) = piece {
-                self.reporter.report.totals.bytes += bytes.len() as u64;
-                self.reporter.progress();
-            }
-        });
-        let made = maker.make(&entry, content)?;
-        self.report(&entry, true, made)
-    }
-
-    fn special(&mut self, entry: &Entry) -> io::Result<Flaws> {
-        let inherits_acl = self.inherits_acl();
-        let place = NameAt { dir: self.dirs.top()?, name: entry.path.name() };
-        let (new_inode, ()) = NewInode::make(place, false, |place| create::special(place, entry))?;
-        let problems =
-            metadata::apply(InodeHandle::Unopened(new_inode.place()), entry, inherits_acl);
-        new_inode.keep().map(|()| Flaws { problems, ..Flaws::default() })
-    }
-
-    fn link(&mut self, entry: &Entry, to: &TreePath) -> io::Result<Flaws> {
-        let Some(missing) = self.linkable.get(to).cloned() else {
-            return Err(io::Error::other(format!("it is a hard link to {to}, which was skipped")));
-        };
-        let kept = |name| salvage::kept_path(entry, name, &missing, self.snapshot);
-        if let (Some(to), Some(path)) = (kept(to), kept(&entry.path)) {
-            let from = create::descend(self.root.as_fd(), to.parent().unwrap_or_default().names())?;
-            let link = |at: NameAt<'_>| {
-                rustix::fs::linkat(&from, to.name(), at.dir, at.name, AtFlags::empty())
-            };
-            NewInode::make(NameAt { dir: self.dirs.top()?, name: path.name() }, false, link)?
-                .0
-                .keep()?;
-        }
-        Ok(Flaws { missing, ..Flaws::default() })
-    }
-}
-
-fn has_default_acl(dir: &OwnedFd) -> bool {
-    XattrTarget::Open(dir.as_fd()).names().is_ok_and(|names| names.iter().any(|n| n == DEFAULT_ACL))
 }

@@ -11,41 +11,42 @@ const MAX_NAME_BYTES: usize = 255;
 /// A problem's text names this many ranges; its `missing` holds them all.
 const MAX_NAMED_RANGES: usize = 100;
 
-/// Where to restore `path`, which is a name of `entry`, given the ranges that are `missing`.
-/// Returns `None` if all its content is lost.
-pub(super) fn kept_path(
+/// The name under which to keep the rest of a file that would be called `name`, given the ranges
+/// that are `missing`. Returns `None` if all its content is lost.
+pub(super) fn kept_name(
     entry: &Entry,
-    path: &TreePath,
+    name: &[u8],
     missing: &[Range<u64>],
     snapshot: SnapshotId,
-) -> Option<TreePath> {
-    match total(missing) {
-        0 => Some(path.clone()),
-        all if all == entry.stored_len() => None,
-        _ => Some(marked(path, snapshot)),
-    }
+) -> Option<Vec<u8>> {
+    (total(missing) < entry.stored_len()).then(|| marked(name, snapshot))
 }
 
-fn total(ranges: &[Range<u64>]) -> u64 {
+/// What the names of damaged files end with.
+pub(super) fn suffix(snapshot: SnapshotId) -> String {
+    format!(".damaged-{:.8}", snapshot.to_string())
+}
+
+pub(super) fn total(ranges: &[Range<u64>]) -> u64 {
     ranges.iter().map(|range| range.end - range.start).sum()
 }
 
 /// Adds the suffix for damaged files. It contains the snapshot's id, so no file in the snapshot can
 /// have the same name.
-fn marked(path: &TreePath, snapshot: SnapshotId) -> TreePath {
-    let (mut name, mut suffix) = (path.name(), format!(".damaged-{:.8}", snapshot.to_string()));
+fn marked(mut name: &[u8], snapshot: SnapshotId) -> Vec<u8> {
+    let mut suffix = suffix(snapshot);
     if name.len() + suffix.len() > MAX_NAME_BYTES {
         suffix = format!("~{:.16}{suffix}", blake3::hash(name).to_hex().as_str());
         let room = MAX_NAME_BYTES - suffix.len();
         name = &name[..str::from_utf8(name).map_or(room, |text| text.floor_char_boundary(room))];
     }
-    path.parent().unwrap_or_default().join(&[name, suffix.as_bytes()].concat())
+    [name, suffix.as_bytes()].concat()
 }
 
 /// The metadata of a damaged file: it is private to its owner, and nobody can run it.
-pub(super) fn kept_entry(entry: &Entry, path: TreePath) -> Entry {
+pub(super) fn kept_entry(entry: &Entry) -> Entry {
     let Entry { uid, gid, mtime, .. } = *entry;
-    Entry { uid, gid, mtime, ..Entry::new(path, Kind::File, 0o600) }
+    Entry { uid, gid, mtime, ..Entry::new(entry.path.clone(), Kind::File, 0o600) }
 }
 
 /// Says what is missing, and where the rest is, if it was kept.

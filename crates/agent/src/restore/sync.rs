@@ -19,7 +19,7 @@ pub(super) struct SyncMode {
     /// Whether the restore entered the file system at this directory. On leaving it, all has been
     /// written to that file system.
     is_top: bool,
-    is_one_by_one: bool,
+    pub is_one_by_one: bool,
 }
 
 impl SyncMode {

@@ -87,7 +87,9 @@ async fn a_diff_tells_content_from_metadata() {
     assert_eq!(changes(&bench, &cached, &reread).await, [""; 0]);
 
     let stream = async |text| {
-        bench.backup().run(&bench.client, Source::reader(Cursor::new(text))).await.unwrap()
+        Box::pin(bench.backup().run(&bench.client, Source::reader(Cursor::new(text))))
+            .await
+            .unwrap()
     };
     let streams = [stream("one").await, stream("one").await, stream("two").await];
     assert_eq!(changes(&bench, &streams[0], &streams[1]).await, [""; 0]);

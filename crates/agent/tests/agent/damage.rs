@@ -9,8 +9,8 @@ use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use sealstore_agent::{
-    Change, Error, Event, Extract, Gap, Loss, Patterns, Problem, ProblemKind, Retry, Saved, Source,
-    TreePath,
+    Change, Error, Event, Extract, Gap, Loss, Patterns, Problem, ProblemKind, RestoreOptions,
+    Retry, Saved, Source, TreePath,
 };
 use sealstore_client::{Client, EmbeddedOptions, StoreSetup};
 use sealstore_server::Settings;
@@ -257,6 +257,29 @@ async fn all_around_lost_entries_is_restored_listed_and_compared() {
         }
     }
     assert_eq!((added, errors), (vec![in_snapshot("last".as_ref())], 1));
+}
+
+#[tokio::test]
+async fn deleting_spares_what_a_gap_hides() {
+    let delete = RestoreOptions::new().delete(true);
+    let (bench, [whole, saved]) = with_lost_entries().await;
+    let (restored, _) = bench.restore(&whole, &Extract::new()).await;
+    fs::write(restored.join("00/extra"), "").unwrap();
+    let mut archive = bench.open(&saved).await;
+    let report =
+        archive.restore_with(bench.path("target"), &Extract::new(), &delete).await.unwrap();
+    assert_eq!(report.totals.deleted, 1);
+    assert!(describe(&restored).into_keys().eq(describe(&bench.source).into_keys()));
+}
+
+#[tokio::test]
+async fn deleting_spares_what_is_kept_of_damaged_files() {
+    let (delete, (bench, saved)) = (RestoreOptions::new().delete(true), with_lost_content().await);
+    for _ in 0..2 {
+        let mut archive = bench.open(&saved).await;
+        archive.restore_with(bench.path("target"), &Extract::new(), &delete).await.unwrap();
+        assert_eq!(fs::read_dir(bench.restored()).unwrap().count(), 5);
+    }
 }
 
 #[tokio::test]
