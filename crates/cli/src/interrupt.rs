@@ -1,6 +1,7 @@
 //! Lets the rest of the program wait for SIGINT and SIGTERM.
 
 use std::{
+    fs,
     future::poll_fn,
     pin::pin,
     sync::{
@@ -10,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{RwLock, RwLockReadGuard, SetOnce},
@@ -29,16 +30,31 @@ static PENDING_CLEANUP: RwLock<()> = RwLock::const_new(());
 pub(crate) struct Interrupted;
 
 pub(crate) fn listen() -> Result<()> {
-    for number in [SIGINT, SIGTERM] {
-        let mut signals = signal(SignalKind::from_raw(number))?;
-        signal_hook::flag::register(number, WAS_RECEIVED.clone())?;
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() {
-                WAS_RECEIVED.store(true, Ordering::SeqCst);
-                FIRST_SIGNAL.set(()).or_else(|_| SECOND_SIGNAL.set(())).ok();
-            }
-        });
+    [SIGINT, SIGTERM].into_iter().try_for_each(listen_for)
+}
+
+/// Treats the loss of the terminal like the other two signals, unless `nohup` has said to ignore it.
+pub(crate) fn listen_for_hangup() -> Result<()> {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    match ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()) {
+        Some(mask) if mask & 1 << (SIGHUP - 1) == 0 => listen_for(SIGHUP),
+        _ => Ok(()),
     }
+}
+
+fn listen_for(number: i32) -> Result<()> {
+    let mut signals = signal(SignalKind::from_raw(number))?;
+    signal_hook::flag::register(number, WAS_RECEIVED.clone())?;
+    tokio::spawn(async move {
+        while signals.recv().await.is_some() {
+            WAS_RECEIVED.store(true, Ordering::SeqCst);
+            // Both the shell and the kernel tell of one hangup, so that is never a second signal.
+            if FIRST_SIGNAL.set(()).is_err() && number != SIGHUP {
+                SECOND_SIGNAL.set(()).ok();
+            }
+        }
+    });
     Ok(())
 }
 

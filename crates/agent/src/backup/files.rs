@@ -12,7 +12,7 @@ use super::packer::Packer;
 use super::reading::{FileIdentity, OpenFile, WaitBudget, WalkEntry};
 use super::small_files;
 use super::tree::TreeWriter;
-use super::versions;
+use super::versions::Versions;
 use super::whole_file::{CutFile, WholeFile};
 use crate::cache::CacheKey;
 use crate::disk::accounts::Accounts;
@@ -145,8 +145,9 @@ impl<'a> FileSaver<'a> {
         let named: Vec<_> = files.iter().map(|found| (found.path.name(), found)).collect();
         let reused = self.reuse(dir, &named, identity)?;
         if reused.len() == files.len() {
-            let mut entries = reused.into_iter().zip(files);
-            return entries.try_for_each(|(entry, found)| self.add_entry(entry, &found.status));
+            return reused
+                .into_iter()
+                .try_for_each(|(entry, it)| self.add_compared(entry, Some(it)));
         }
         let is_group = files.iter().all(|found| small_files::is_small(found.status.size));
         match files.iter().map(|found| is_group.then(|| WholeFile::read(dir, found))?).collect() {
@@ -161,11 +162,17 @@ impl<'a> FileSaver<'a> {
     }
 
     /// Adds the entry of anything but a directory, which was made from `status`.
-    fn add_entry(&mut self, mut entry: Entry, status: &FileStatus) -> Result<()> {
+    fn add_entry(&mut self, entry: Entry, status: &FileStatus) -> Result<()> {
+        let is_compared = entry.kind == Kind::File && !self.tree.packer.dry_run;
+        let versions = is_compared.then(|| Versions::of(&entry, status, self.tree.packer));
+        self.add_compared(entry, versions)
+    }
+
+    fn add_compared(&mut self, mut entry: Entry, versions: Option<Versions>) -> Result<()> {
         self.accounts.add_names(&mut entry);
-        let packer = &mut *self.tree.packer;
-        if entry.kind == Kind::File && !packer.dry_run {
-            let action = versions::note(packer, &entry, status);
+        if let Some(versions) = versions {
+            let packer = &mut *self.tree.packer;
+            let action = versions.record(entry.flags, packer);
             let action = if self.is_first_backup { Action::New } else { action };
             // A name with a date in it has no cache file of its own, but may use its job's last one.
             packer.is_compared |= action != Action::New;
@@ -225,7 +232,7 @@ impl<'a> FileSaver<'a> {
         }
         if is_dense
             && let Some(identity) = self.known(std::slice::from_ref(found))
-            && let Some(entry) = self.reuse(place.dir, &[(place.name, found)], identity)?.pop()
+            && let Some((entry, _)) = self.reuse(place.dir, &[(place.name, found)], identity)?.pop()
         {
             return Ok(Ok(Some((entry, found.status))));
         }
@@ -327,7 +334,7 @@ impl<'a> FileSaver<'a> {
         dir: BorrowedFd<'_>,
         files: &[(&[u8], &WalkEntry)],
         identity: CacheKey,
-    ) -> Result<Vec<Entry>> {
+    ) -> Result<Vec<(Entry, Versions)>> {
         let entry = |&(name, found): &(&[u8], &WalkEntry)| {
             let xattrs = XattrTarget::Path(NameAt { dir, name }.short_path()).read().ok()?;
             let entry = found.status.entry(found.path.clone(), Kind::File);
@@ -340,9 +347,8 @@ impl<'a> FileSaver<'a> {
         let placed = entries.into_iter().zip(&contents).map(|(entry, at)| at.place(entry));
         let with_flags = placed.zip(files).map(|(entry, &(name, found))| {
             let read = || found.flags(OpenFile::new(NameAt { dir, name }, found).ok()?.file).ok();
-            let flags =
-                versions::last_flags(self.tree.packer, &entry, &found.status).or_else(read)?;
-            Some(Entry { flags, ..entry })
+            let versions = Versions::of(&entry, &found.status, self.tree.packer);
+            Some((Entry { flags: versions.known_flags().or_else(read)?, ..entry }, versions))
         });
         Ok(with_flags.collect::<Option<_>>().unwrap_or_default())
     }

@@ -4,6 +4,8 @@
 //! looks them up in the cache ([`packer`]). Other threads read ahead for it: short files
 //! ([`queue`]) and long inputs ([`blocks`]). Meanwhile the caller's task sends what that thread
 //! produces ([`attempt`]).
+//!
+//! A walk begins with the user's paths ([`path_list`]), which become its [`roots`].
 
 mod attempt;
 mod blocks;
@@ -37,7 +39,6 @@ mod walker;
 mod whole_file;
 
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -182,6 +183,12 @@ impl Backup {
         self
     }
 
+    /// Leaves out `dir`, with no notice, as a cache that is written during the backup.
+    pub fn skip_cache(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.walk.caches.push(dir.into());
+        self
+    }
+
     /// Keeps the incremental cache under `dir`. Without one, everything is read and sent each
     /// time, and an interrupted backup starts afresh.
     pub fn cache_dir(self, dir: impl Into<PathBuf>) -> Self {
@@ -230,7 +237,8 @@ impl Backup {
         match source.0 {
             Input::Paths(paths) => {
                 let paths = Arc::new(paths);
-                let mut saved = pin!(self.run_paths(client, &paths, backoff));
+                // This future is large, and would otherwise take room on every caller's stack.
+                let mut saved = Box::pin(self.run_paths(client, &paths, backoff));
                 tokio::select! {
                     saved = &mut saved => saved,
                     () = self.count(&paths, client), if self.estimates => saved.await,
@@ -312,8 +320,9 @@ impl Backup {
     }
 
     fn walk_options(&self, client: &Client) -> WalkOptions {
-        let cache = self.cache(client).map(|folder| folder.path().to_owned());
-        WalkOptions { cache, ..self.walk.clone() }
+        let mut options = self.walk.clone();
+        options.caches.extend(self.cache(client).map(|folder| folder.path().to_owned()));
+        options
     }
 
     async fn run_paths(

@@ -195,17 +195,12 @@ impl FileIdentity {
     }
 
     pub(super) fn add(&mut self, path: &TreePath, status: &FileStatus, holes: &[Range<u64>]) {
-        let (mtime, ctime) = (status.mtime, status.ctime);
-        let numbers = [
-            path.as_bytes().len() as u64,
-            holes.len() as u64,
-            status.inode.number,
-            status.size,
-            mtime.seconds as u64,
-            ctime.seconds as u64,
-            u64::from(mtime.nanos) << 32 | u64::from(ctime.nanos),
-        ];
-        self.0.update(numbers.map(u64::to_le_bytes).as_flattened()).update(path.as_bytes());
+        let lengths = [path.as_bytes().len() as u64, holes.len() as u64].map(u64::to_le_bytes);
+        let numbers = version_numbers(status).map(u64::to_le_bytes);
+        self.0
+            .update(lengths.as_flattened())
+            .update(numbers.as_flattened())
+            .update(path.as_bytes());
         for hole in holes {
             self.0.update(&hole.start.to_le_bytes()).update(&hole.end.to_le_bytes());
         }
@@ -214,6 +209,14 @@ impl FileIdentity {
     pub(super) fn key(&self) -> CacheKey {
         key_of(self.0.finalize())
     }
+}
+
+/// The parts of a file's status that differ once it has been changed or replaced.
+pub(super) fn version_numbers(
+    &FileStatus { inode, size, mtime, ctime, .. }: &FileStatus,
+) -> [u64; 5] {
+    let nanos = u64::from(mtime.nanos) << 32 | u64::from(ctime.nanos);
+    [inode.number, size, mtime.seconds as u64, ctime.seconds as u64, nanos]
 }
 
 #[cfg(test)]

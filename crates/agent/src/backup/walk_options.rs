@@ -22,8 +22,8 @@ pub(super) struct WalkOptions {
     /// The walk is a dry run of which only the totals matter, so it opens as few files as it can.
     pub only_counts: bool,
     pub stores: Vec<PathBuf>,
-    /// The incremental cache, which changes during the walk and is worthless in a backup.
-    pub cache: Option<PathBuf>,
+    /// The backup's own caches, which change during the walk and are worthless in a backup.
+    pub caches: Vec<PathBuf>,
 }
 
 impl WalkOptions {

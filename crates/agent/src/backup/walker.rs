@@ -55,7 +55,7 @@ pub(super) fn walk(
         markers: options.markers(),
         file_systems: FileSystems::new(options.trusts_times, dry_run),
         stores: options.stores.iter().filter_map(inode).collect(),
-        cache: options.cache.as_ref().and_then(inode),
+        caches: options.caches.iter().filter_map(inode).collect(),
         system_mounts: SYSTEM_MOUNTS.map(PathBuf::from).iter().filter_map(inode).collect(),
         queue: SaveQueue::new(FileSaver::new(packer, !before.exists, options.only_counts)),
         emptied_check: EmptiedCheck::new(before, options, &paths.directory),
@@ -73,7 +73,7 @@ struct Walker<'a> {
     markers: Vec<Marker>,
     file_systems: FileSystems,
     stores: Vec<Inode>,
-    cache: Option<Inode>,
+    caches: Vec<Inode>,
     system_mounts: Vec<Inode>,
     emptied_check: EmptiedCheck,
     /// The roots that are still to come.
@@ -327,7 +327,7 @@ impl Walker<'_> {
             let reason = "left out, because it is the store that is being written";
             self.problems.problem(&directory.on_disk, ProblemKind::Notice, reason);
         }
-        is_store || self.cache == Some(directory.status.inode)
+        is_store || self.caches.contains(&directory.status.inode)
     }
 
     fn enter(

@@ -53,6 +53,9 @@ fn remembered<K: Clone + Eq + Hash, V: Clone>(
     key: &K,
     look_up: impl FnOnce(&K) -> V,
 ) -> V {
+    if let Some(value) = known.get(key) {
+        return value.clone();
+    }
     if known.len() >= MAX_REMEMBERED {
         known.clear();
     }

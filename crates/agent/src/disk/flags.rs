@@ -46,14 +46,28 @@ pub(crate) fn write(file: impl AsFd, flags: u32) -> io::Result<()> {
 
 /// The kept flags as one bit for each of [`LETTERS`].
 pub(crate) fn pack(flags: u32) -> u16 {
-    LETTERS.iter().rev().fold(0, |packed, (flag, _)| packed << 1 | u16::from(flags & flag != 0))
+    let add = |packed, (flag, _): &(u32, char)| packed << 1 | u16::from(flags & flag != 0);
+    if flags == 0 { 0 } else { LETTERS.iter().rev().fold(0, add) }
 }
 
 pub(crate) fn unpack(packed: u16) -> u32 {
-    let set = LETTERS.iter().enumerate().filter(|(bit, _)| packed >> bit & 1 != 0);
+    let letters = &LETTERS[..(u16::BITS - packed.leading_zeros()) as usize];
+    let set = letters.iter().enumerate().filter(|(bit, _)| packed >> bit & 1 != 0);
     set.fold(0, |flags, (_, (flag, _))| flags | flag)
 }
 
 fn kept() -> u32 {
     LETTERS.iter().fold(0, |all, (flag, _)| all | flag)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packing_loses_no_kept_flag() {
+        for flags in LETTERS.map(|(flag, _)| flag).into_iter().chain([0, kept()]) {
+            assert_eq!(unpack(pack(flags)), flags);
+        }
+    }
 }

@@ -8,7 +8,7 @@ use super::forms::{Anchor, Form, Surroundings, forms};
 use super::globs::{NameGlob, lowercase, plain_name};
 use super::matcher::{CompiledList, Globs};
 use super::{Matcher, Pattern, Patterns};
-use crate::{Error, Problem, ProblemKind, Result, TreePath};
+use crate::{Problem, ProblemKind, Result, TreePath};
 
 const UNREACHABLE: &str = "this pattern can match nothing under the sources: check its spelling";
 const ONLY_LINK: &str =
@@ -51,10 +51,10 @@ impl Excludes {
     }
 
     fn new(lists: [&Patterns; 2], around: Surroundings<'_>) -> Result<Self> {
-        let exclude = |Pattern { text, negated, .. }: &Pattern| {
-            let forms = forms(&text[usize::from(*negated)..], around)
-                .map_err(|reason| Error::Pattern { pattern: text.clone(), reason })?;
-            Ok(Exclude { text: text.clone(), negated: *negated, forms })
+        let exclude = |pattern: &Pattern| {
+            let forms =
+                forms(pattern.without_negation(), around).map_err(|it| pattern.refused(it))?;
+            Ok(Exclude { text: pattern.text.clone(), negated: pattern.negated, forms })
         };
         let [exact, ignoring_case] =
             lists.map(|list| list.0.iter().map(exclude).collect::<Result<Vec<_>>>());

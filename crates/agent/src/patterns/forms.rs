@@ -66,12 +66,13 @@ impl Form {
 
 /// All forms of `pattern`, which has no `!` before it. An error is the reason.
 pub(super) fn forms(pattern: &str, around: Surroundings<'_>) -> Result<Vec<Form>, String> {
-    let mut globs = Vec::new();
-    for text in [without_trailing_space(pattern), pattern] {
-        globs.extend([with_plain_brackets(text), expand(text, with_plain_brackets)?]);
-    }
     let trimmed = without_trailing_space(pattern);
-    globs.extend([trimmed.to_owned(), expand(trimmed, str::to_owned)?]);
+    let mut globs = vec![trimmed.to_owned(), expand(trimmed, str::to_owned)?];
+    if pattern.contains(['[', '{', '\\']) || trimmed != pattern {
+        for text in [trimmed, pattern] {
+            globs.extend([with_plain_brackets(text), expand(text, with_plain_brackets)?]);
+        }
+    }
     // Where escaping spaces is all that sets two globs apart, one of them will do.
     globs.iter_mut().for_each(|glob| *glob = with_bare_inner_spaces(glob));
     globs.sort();

@@ -40,6 +40,16 @@ struct Pattern {
     glob: String,
 }
 
+impl Pattern {
+    fn without_negation(&self) -> &str {
+        &self.text[usize::from(self.negated)..]
+    }
+
+    fn refused(&self, reason: String) -> Error {
+        Error::Pattern { pattern: self.text.clone(), reason }
+    }
+}
+
 impl Patterns {
     /// Checks and collects `patterns`. Each is a pattern, even if it starts with `#`.
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
@@ -93,7 +103,10 @@ impl Patterns {
 
     /// Fails if the patterns cannot serve as excludes, as when one has a variable that is not set.
     pub fn check_as_excludes(&self) -> Result<()> {
-        self.excluder(&[]).map(drop)
+        self.0.iter().try_for_each(|pattern| {
+            let expanded = expansion::expand(pattern.without_negation().trim_end(), str::to_owned);
+            expanded.map(drop).map_err(|reason| pattern.refused(reason))
+        })
     }
 
     /// Whether there is no pattern.

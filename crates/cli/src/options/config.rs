@@ -156,7 +156,7 @@ mod tests {
     use super::*;
 
     fn documented() -> String {
-        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
+        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/configuration.md");
         let page = std::fs::read_to_string(page).unwrap();
         page.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0.into()
     }
@@ -175,7 +175,7 @@ mod tests {
             let missing: Vec<_> = known.iter().filter(|key| !table.contains_key(**key)).collect();
             assert!(
                 known.len() > 1 && missing.is_empty(),
-                "docs/configuration.md lacks {missing:?}"
+                "docs/reference/configuration.md lacks {missing:?}"
             );
         }
     }

@@ -91,6 +91,7 @@ impl BackupArgs {
         if !hooks.has_after() {
             return self.check_and_back_up(context, &hooks, &mut reached).await;
         }
+        interrupt::listen_for_hangup()?;
         let _postponed = interrupt::postpone_exit().await;
         let result = self.check_and_back_up(context, &hooks, &mut reached).await;
         // The last command may unmount the source or the store.
@@ -196,7 +197,12 @@ impl BackupArgs {
         let backup = Backup::new(name).tags(self.tag.clone()).retry(context.retry());
         let backup = backup.force(self.force).allow_empty(self.allow_empty);
         let backup = self.time.into_iter().fold(backup, Backup::time);
-        context.options.folder().into_iter().fold(backup, Backup::skip_store)
+        match (context.options.store(), &context.options.cache_dir) {
+            (Some(Location::Folder(folder)), _) => backup.skip_store(folder),
+            // The embedded daemon keeps a bucket's indexes and frames there.
+            (Some(_), Some(cache)) => backup.skip_cache(cache.join("buckets")),
+            _ => backup,
+        }
     }
 }
 
