@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::path::Path;
 
 use rustic_core::Id;
 use rustic_core::repofile::BlobType;
@@ -84,8 +85,8 @@ impl<'a> Walk<'a> {
             if is_impossible {
                 let reason =
                     format!("it lists the impossible or repeated name '{}'", escape(&name));
-                let problem = Problem::new(&level.path, ProblemKind::Skipped, reason);
-                self.found.push_back(Found::Problem(problem));
+                let directory = level.path.clone();
+                self.report(&directory, ProblemKind::Skipped, reason);
                 continue;
             }
             let (path, is_in_source) = (level.path.join(&name), level.is_in_source);
@@ -164,6 +165,7 @@ impl<'a> Walk<'a> {
     }
 
     fn report(&mut self, path: &TreePath, kind: ProblemKind, reason: impl fmt::Display) {
+        let path = if path.is_root() { Path::new(".") } else { path.as_path() };
         self.found.push_back(Found::Problem(Problem::new(path, kind, reason)));
     }
 }

@@ -121,3 +121,19 @@ fn damaged_snapshots_and_keys_are_named() {
     files_in(&machine, "repo/keys").iter().for_each(|key| replace(key, Some(b"")));
     machine.run(IMPORT).failed(1, "no intact file in its folder keys");
 }
+
+#[test]
+#[cfg_attr(not(restic), ignore = "needs SEALSTORE_RESTIC")]
+fn a_pack_in_the_place_of_another_gives_no_wrong_file() {
+    let machine = with_repository("--repository-version 1");
+    for seed in [1, 2] {
+        machine.write("t/file", noise(seed, 100_000));
+        back_up(&machine, "t");
+    }
+    let mut packs = files_in(&machine, "repo/data");
+    packs.retain(|pack| pack.metadata().unwrap().len() > 100_000);
+    // The two are laid out alike and have the same key, so only a blob's hash can tell them apart.
+    replace(&packs[0], Some(&fs::read(&packs[1]).unwrap()));
+    let result = machine.run(&format!("{IMPORT} --json")).exited(3).json();
+    assert_eq!([&result["imported"], &result["incomplete"]], [1, 1]);
+}

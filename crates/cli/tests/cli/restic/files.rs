@@ -137,3 +137,19 @@ fn only_changed_files_are_read_and_the_first_backup_finds_all_chunks_stored() {
     assert_eq!(saved["name"], result["snapshots"][1]["name"]);
     assert!(saved["bytes_sent"].as_u64().unwrap() < 10_000, "{saved}");
 }
+
+#[test]
+#[cfg_attr(not(restic), ignore = "needs SEALSTORE_RESTIC")]
+fn a_restore_leaves_the_directories_above_a_source_as_they_are() {
+    let machine = with_repository("");
+    for name in ["srv/www/index", "out/srv/mail", "out/srv/www/stale"] {
+        machine.write(name, name);
+    }
+    fs::set_permissions(machine.path("out/srv"), Permissions::from_mode(0o1777)).unwrap();
+    back_up(&machine, "srv/www");
+    let result = machine.json(IMPORT);
+    let id = result["snapshots"][0]["snapshot"]["id"].as_str().unwrap();
+    machine.ok(&format!("restore {id} out --delete --store s"));
+    assert_eq!(machine.path("out/srv").metadata().unwrap().mode() & 0o7777, 0o1777);
+    assert!(machine.has("out/srv/mail") && !machine.has("out/srv/www/stale"));
+}

@@ -70,6 +70,7 @@ fn a_second_run_imports_exactly_what_is_missing_even_within_one_second() {
     restic(&machine, "tag --add later");
     let import = format!("{IMPORT} --cache-dir elsewhere");
     assert_eq!(statuses(&machine.json(&import)), ["imported", "skipped", "imported"]);
+    machine.ok("tag --set other --all --store s");
     assert_eq!(statuses(&machine.json(&import)), ["skipped"; 3]);
     let read = |id: &String| machine.ok(&format!("cat {id} --store s")).text().to_owned();
     let mut contents = Vec::from_iter(machine.column("snapshots --store s", "id").iter().map(read));
