@@ -11,7 +11,7 @@ use crate::{
     damage::{self, Damage},
     site::outcome::judge,
     workload::{
-        backups,
+        backups, edits,
         model::Kind,
         reading,
         replica::Offsite,
@@ -102,6 +102,7 @@ fn work(worker: &Worker) {
         (5..=6, _, Some(place), _) => _ = volumes::write(worker, place),
         (7, _, Some(place), _) if dice::chance(0.5) => _ = volumes::delete(worker, place),
         (7, _, Some(place), _) => _ = read(Kind::Volume, place),
+        (11..=12, Some(place), ..) => edits::run_any(worker, place),
         (choice, Some(place), ..) if has_enough || (8..=10).contains(&choice) => {
             judge(Work::Forget, backups::forget(worker, place));
         }

@@ -84,7 +84,7 @@ pub(crate) fn count_failed(work: Work, why: std::fmt::Arguments<'_>) {
 
 fn is_explained(work: Work, code: ErrorCode) -> bool {
     let only_reads = matches!(work, Work::Restore | Work::List | Work::VolumeRead | Work::Check);
-    let is_upload = matches!(work, Work::Backup | Work::VolumeCommit);
+    let is_upload = matches!(work, Work::Backup | Work::Rewrite | Work::VolumeCommit);
     // A power cut can bring back the note of a suspicion that an earlier round had dealt with.
     let mut causes = ERRORS.iter().chain(&[Fault::RottenFile, Fault::BadSector, Fault::LostFile]);
     let may_suspect = causes.any(|&fault| faults::has_ever_struck(fault));

@@ -7,6 +7,7 @@ use sealstore_proto::{
 
 use super::{
     data::{Base, Upload},
+    edits,
     model::Kind,
     worker::Worker,
 };
@@ -54,6 +55,9 @@ pub(crate) fn back_up(worker: &Worker) -> Outcome<usize> {
 
 pub(crate) fn forget(worker: &Worker, place: usize) -> Outcome<()> {
     let (scene, client) = (&worker.scene, worker.client());
+    if scene.item(place, |item| item.may_be_pinned) {
+        edits::unpin(worker, place)?;
+    }
     let purges = scene.model.borrow().purges_ended;
     let id = scene.item(place, |item| {
         item.begin_removal();

@@ -2,6 +2,7 @@
 
 pub(crate) mod backups;
 pub(crate) mod data;
+pub(crate) mod edits;
 pub(crate) mod model;
 pub(crate) mod reading;
 pub(crate) mod replica;

@@ -4,7 +4,7 @@
 //! uncertainty comes from requests that got no answer.
 
 use bytes::Bytes;
-use sealstore_proto::v1::Snapshot;
+use sealstore_proto::v1::{Pin, Snapshot};
 
 use super::data::{self, Content};
 use crate::world::tasks::{ensure, fail};
@@ -34,6 +34,14 @@ pub(crate) struct Item {
     pub(crate) undo: Option<(i64, u64)>,
     /// Damage beyond redundancy may have touched it.
     pub(crate) may_be_damaged: bool,
+    /// The ids of the snapshots that it has been asked to replace.
+    pub(crate) replaced: Vec<Bytes>,
+    /// The last such request got no answer, so it is listed under an id that is not known.
+    pub(crate) is_id_in_doubt: bool,
+    /// How many tags it has been given besides its first.
+    pub(crate) tags: Serial,
+    /// A request to pin it has been sent, and none to unpin it is known to have come after that.
+    pub(crate) may_be_pinned: bool,
 }
 
 /// A number that the store may raise only when it is asked to, and must never lower.
@@ -57,7 +65,7 @@ pub(crate) struct Model {
 impl Item {
     /// Whether it is certain to be listed.
     pub(crate) fn is_promised(&self) -> bool {
-        self.is_listed && !self.is_in_doubt
+        self.is_listed && !self.is_in_doubt && !self.is_id_in_doubt
     }
 
     pub(crate) fn content(&self) -> Content {
@@ -114,6 +122,10 @@ impl Model {
             unanswered: Vec::new(),
             undo: None,
             may_be_damaged: false,
+            replaced: Vec::new(),
+            is_id_in_doubt: false,
+            tags: Serial::default(),
+            may_be_pinned: false,
         });
         self.items.len() - 1
     }
@@ -126,7 +138,10 @@ impl Model {
     pub(crate) fn identify(&self, tenant: usize, listed: &Snapshot) -> usize {
         let label = if listed.volume.is_some() { Some(&listed.name) } else { listed.tags.first() };
         let is_its = |item: &Item| {
-            item.tenant == tenant && item.id.as_ref().is_none_or(|id| *id == listed.id)
+            let was_replaced = [&listed.id, &listed.replaces].map(|id| item.replaced.contains(id));
+            item.tenant == tenant
+                && (item.id.as_ref().is_none_or(|id| *id == listed.id)
+                    || was_replaced.contains(&true))
         };
         let place = label.and_then(|label| label.parse().ok());
         place.filter(|&place: &usize| self.items.get(place).is_some_and(is_its)).unwrap_or_else(
@@ -154,6 +169,16 @@ impl Model {
             let mut entries = listing.iter().zip(&shown).filter(|(_, shown)| **shown == place);
             let (entry, item) = (entries.next(), &mut self.items[place]);
             ensure!(entries.next().is_none(), "{:?} {place} is listed twice", item.kind);
+            if let Some((listed, _)) = entry.filter(|_| item.kind == Kind::Snapshot) {
+                let is_current = item.is_id_in_doubt || item.id.iter().all(|id| *id == listed.id);
+                ensure!(is_current, "the replacement of Snapshot {place} is undone");
+                ensure!(
+                    item.may_be_pinned || listed.pin() == Pin::None,
+                    "Snapshot {place} is pinned"
+                );
+                item.tags.observe("count of tags", listed.tags.len() as u64 - 1);
+                item.is_id_in_doubt &= !is_final;
+            }
             item.id = entry.map(|(listed, _)| listed.id.clone()).or(item.id.take());
             match (item.is_listed, entry.is_some()) {
                 (was, is) if item.is_in_doubt && (was != is || is_final) => item.settle(is),

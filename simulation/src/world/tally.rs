@@ -89,6 +89,12 @@ kinds! {
         Forget,
         /// Asking for a forgotten snapshot back.
         Unforget,
+        /// Replacing a snapshot by a copy of it.
+        Rewrite,
+        /// Changing a snapshot's tags.
+        Tag,
+        /// Pinning a snapshot, and then failing to forget it.
+        Pin,
         /// Creating a volume, or committing its next content.
         VolumeCommit,
         /// Becoming a volume's writer.
