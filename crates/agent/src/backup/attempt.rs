@@ -72,7 +72,8 @@ impl<'a> Attempt<'a> {
     ) -> Result<Saved> {
         let cache = self.cache.clone();
         let parents: Vec<_> = self.parents.iter().map(CacheCandidate::snapshot).collect();
-        let saved = self.send_and_commit(produce, source_outcome, backoff).await;
+        // This future is large, and would otherwise take room on every caller's stack.
+        let saved = Box::pin(self.send_and_commit(produce, source_outcome, backoff)).await;
         if let (Err(error), Some(cache)) = (&saved, cache)
             && error.is_lost_source()
             && !parents.is_empty()

@@ -237,7 +237,6 @@ impl Backup {
         match source.0 {
             Input::Paths(paths) => {
                 let paths = Arc::new(paths);
-                // This future is large, and would otherwise take room on every caller's stack.
                 let mut saved = Box::pin(self.run_paths(client, &paths, backoff));
                 tokio::select! {
                     saved = &mut saved => saved,
@@ -366,7 +365,7 @@ impl Backup {
         backoff: &mut Backoff,
     ) -> Result<Attempt<'_>> {
         loop {
-            match Attempt::open(self, client, reading).await {
+            match Box::pin(Attempt::open(self, client, reading)).await {
                 Err(error) => backoff.wait(error).await?,
                 attempt => return attempt,
             }

@@ -52,7 +52,7 @@ pub(crate) struct BackupArgs {
     #[arg(long, value_parser = values::time)]
     time: Option<SystemTime>,
     #[command(flatten)]
-    settings: BackupSettings,
+    settings: Box<BackupSettings>,
     /// Accept an input with no data, or a source that is now empty
     #[arg(long)]
     allow_empty: bool,
@@ -141,7 +141,7 @@ impl BackupArgs {
         let (options, started, allow_empty) = (&context.options, Instant::now(), self.allow_empty);
         let mut backup = self.configured(context, &reached.name);
         if !input.is_stream() {
-            let layers = [options.backup.clone(), self.settings.clone()];
+            let layers = [options.backup.clone(), (*self.settings).clone()];
             backup = spawn_blocking(move || filters::apply(backup, &layers)).await??;
         }
         if self.dry_run {
@@ -197,10 +197,12 @@ impl BackupArgs {
         let backup = Backup::new(name).tags(self.tag.clone()).retry(context.retry());
         let backup = backup.force(self.force).allow_empty(self.allow_empty);
         let backup = self.time.into_iter().fold(backup, Backup::time);
-        match (context.options.store(), &context.options.cache_dir) {
-            (Some(Location::Folder(folder)), _) => backup.skip_store(folder),
-            // The embedded daemon keeps a bucket's indexes and frames there.
-            (Some(_), Some(cache)) => backup.skip_cache(cache.join("buckets")),
+        match (context.options.folder(), &context.options.cache_dir) {
+            (Some(folder), _) => backup.skip_store(folder),
+            // The embedded daemon of a bucket keeps its indexes and frames there.
+            (None, Some(cache)) if context.options.store().is_some() => {
+                backup.skip_cache(cache.join("buckets"))
+            }
             _ => backup,
         }
     }
