@@ -60,6 +60,7 @@ impl CheckReport {
 /// Something that a check or a repair found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "programs match on it, and get one at a time")]
 pub enum Damage {
     /// Damage to a file of the store.
     Object(DamagedObject),
