@@ -57,8 +57,11 @@ struct Attribute {
     value: Option<String>,
 }
 
-/// A tree's nodes with their names, last first. Sockets are left out, as restic restores none.
-pub(super) fn parse_tree(json: &[u8]) -> Option<Vec<(Vec<u8>, Node)>> {
+/// A tree's nodes with their names, last first.
+pub(super) type Nodes = Vec<(Vec<u8>, Node)>;
+
+/// Sockets are left out, as restic restores none.
+pub(super) fn parse_tree(json: &[u8]) -> Option<Nodes> {
     let nodes = serde_json::from_slice::<Tree>(json).ok()?.nodes.into_iter().flatten();
     let named =
         nodes.filter(|node| node.kind != "socket").map(|node| Some((unquote(&node.name)?, node)));

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustic_core::Id;
 use rustic_core::repofile::BlobType;
 
-use super::node::{Node, parse_tree};
+use super::node::{Node, Nodes, parse_tree};
 use super::reader::Reader;
 use super::snapshot::Snapshot;
 use super::sources::Sources;
@@ -46,8 +46,8 @@ pub(super) struct Walk<'a> {
 
 struct Level {
     path: TreePath,
-    /// The nodes still to visit with their names, last first.
-    nodes: Vec<(Vec<u8>, Node)>,
+    /// The nodes still to visit.
+    nodes: Nodes,
     last_name: Vec<u8>,
     /// Whether the directory is a source, or lies in one.
     is_in_source: bool,
@@ -151,7 +151,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The nodes of a directory, or `None` after a report that they are lost.
-    fn list(&mut self, path: &TreePath, tree: Option<Id>) -> Result<Option<Vec<(Vec<u8>, Node)>>> {
+    fn list(&mut self, path: &TreePath, tree: Option<Id>) -> Result<Option<Nodes>> {
         let reason = match tree.map(|tree| self.reader.blob(&tree, BlobType::Tree)).transpose() {
             Ok(json) => match json.and_then(|json| parse_tree(&json)) {
                 Some(nodes) => return Ok(Some(nodes)),
