@@ -200,7 +200,8 @@ impl Archive {
         extract: &Extract,
         options: &RestoreOptions,
     ) -> Result<Report> {
-        let (filter, mut unmatched) = extract::Filter::new(&mut self.manifest(), extract).await?;
+        let (filter, mut unmatched) =
+            extract::Filter::new(&mut self.manifest(), extract, Some(target.as_ref())).await?;
         let unsaved = Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?;
         let mut reporter = self.reporter();
         reporter.add_all(unsaved.matching(&filter));
@@ -234,7 +235,8 @@ impl Archive {
         out: impl Write + Send + 'static,
         extract: &Extract,
     ) -> Result<Report> {
-        let (filter, mut unmatched) = extract::Filter::new(&mut self.manifest(), extract).await?;
+        let (filter, mut unmatched) =
+            extract::Filter::new(&mut self.manifest(), extract, None).await?;
         let unsaved = Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?;
         let mut reporter = self.reporter();
         reporter.add_all(unsaved.matching(&filter));

@@ -46,19 +46,20 @@ impl ContentCheck {
     /// in the same places. Returns `None` if only the content itself can tell, which is so for a
     /// stream of the same length. It moves the file's position.
     pub(crate) fn has_content(&self, file: &File, entry: &Entry) -> io::Result<Option<bool>> {
+        if entry.kind != Kind::File || file.metadata()?.len() != entry.size {
+            return Ok(Some(false));
+        }
         self.has_content_while(file, entry, || true)
     }
 
-    /// Like [`Self::has_content`], but fails as soon as `is_wanted` returns false.
+    /// Like [`Self::has_content`], for a file that is known to have the right size. It fails as soon
+    /// as `is_wanted` returns false.
     pub(crate) fn has_content_while(
         &self,
         file: &File,
         entry: &Entry,
         is_wanted: impl Fn() -> bool,
     ) -> io::Result<Option<bool>> {
-        if entry.kind != Kind::File || file.metadata()?.len() != entry.size {
-            return Ok(Some(false));
-        }
         if !Self::has_digest(entry) {
             return Ok(None);
         }

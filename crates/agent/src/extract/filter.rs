@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
+use super::exclusion::{self, Exclusion};
 use super::{Extract, Unmatched, pasted};
 use crate::patterns::Matcher;
 use crate::reader::manifest::ManifestReader;
-use crate::{Error, Patterns, Result, TreePath};
+use crate::{Patterns, Problem, Result, TreePath};
 
 /// An [`Extract`] whose paths have been looked up. Its methods take paths relative to `base`.
 #[derive(Default)]
@@ -18,7 +20,7 @@ pub(crate) struct Filter {
     pub top: TreePath,
     /// Without these, everything is included.
     include: Option<Rules>,
-    exclude: Option<Rules>,
+    exclude: Option<Exclusion>,
 }
 
 /// Exact paths, and patterns for the rest.
@@ -29,9 +31,8 @@ struct Rules {
 }
 
 impl Rules {
-    fn new(paths: HashSet<TreePath>, patterns: Patterns) -> Result<Option<Self>> {
-        let (is_empty, matcher) = (paths.is_empty() && patterns.is_empty(), patterns.selector()?);
-        Ok((!is_empty).then_some(Self { paths, patterns, matcher }))
+    fn new(paths: HashSet<TreePath>, patterns: Patterns) -> Result<Self> {
+        Ok(Self { paths, matcher: patterns.selector()?, patterns })
     }
 
     fn verdict(&self, path: &TreePath, is_directory: bool) -> Option<bool> {
@@ -41,19 +42,21 @@ impl Rules {
             .or_else(|| self.matcher.verdict(path, is_directory))
     }
 
-    /// The verdicts on `path` and on the directories above it, the nearest first.
-    fn verdicts(&self, path: &TreePath, is_directory: bool) -> impl Iterator<Item = bool> {
-        let parents = std::iter::successors(path.parent(), TreePath::parent);
-        let above = parents.filter_map(|parent| self.verdict(&parent, true));
-        self.verdict(path, is_directory).into_iter().chain(above)
+    /// The verdict on `path`, or else on the nearest directory above it that has one.
+    fn nearest_verdict(&self, path: &TreePath, is_directory: bool) -> Option<bool> {
+        let mut parents = std::iter::successors(path.parent(), TreePath::parent);
+        self.verdict(path, is_directory)
+            .or_else(|| parents.find_map(|parent| self.verdict(&parent, true)))
     }
 }
 
 impl Filter {
-    /// Also returns the includes that are not known to match anything yet.
+    /// Also returns the includes that are not known to match anything yet. `target` is that of a
+    /// restore.
     pub(crate) async fn new(
         manifest: &mut ManifestReader<'_>,
         extract: &Extract,
+        target: Option<&Path>,
     ) -> Result<(Self, Unmatched)> {
         let text = extract.subfolder.as_os_str().as_bytes();
         let (top, is_directory) = match pasted::find(manifest, &TreePath::default(), text).await? {
@@ -67,39 +70,52 @@ impl Filter {
         let base = if is_directory { top.clone() } else { top.parent().unwrap_or_default() };
         let mut filter = Self { base, top, ..Self::default() };
 
-        let (mut paths, mut patterns, mut unmatched) = Default::default();
-        for text in &extract.include {
-            match (filter.exact(manifest, text).await?, text.to_str()) {
-                (Some(path), _) => drop(HashSet::insert(&mut paths, path)),
-                (None, Some(text)) => Patterns::add(&mut patterns, text)?,
-                (None, None) => Vec::push(&mut unmatched, text.clone()),
+        let (mut paths, mut patterns, mut hopeless) =
+            (HashSet::new(), Patterns::default(), Vec::new());
+        for (text, exact) in
+            extract.include.iter().zip(filter.all_exact(manifest, &extract.include).await?)
+        {
+            match (exact, text.to_str()) {
+                (Some(path), _) => drop(paths.insert(path)),
+                (None, Some(text)) => patterns.add(text)?,
+                (None, None) => hopeless.push(text.clone()),
             }
         }
-        let matcher = patterns.selector()?;
-        let unmatched = Unmatched::new(&patterns, unmatched)?;
-        filter.include =
-            (!extract.include.is_empty()).then_some(Rules { paths, patterns, matcher });
-
-        let (mut paths, mut patterns) = (HashSet::new(), Patterns::default());
-        for text in &extract.exclude {
-            let exact = filter.exact(manifest, text).await?;
-            // Whoever excludes `target` or `*.o` means all of them, even if the top has one.
-            let is_pattern = exact.is_none() || text.to_str().is_some_and(is_bare_name);
-            paths.extend(exact);
-            if is_pattern {
-                patterns.add(text.to_str().ok_or_else(|| Error::Pattern {
-                    pattern: text.to_string_lossy().into(),
-                    reason: "it is neither UTF-8 nor a path of the snapshot".into(),
-                })?)?;
-            }
+        let unmatched = Unmatched::new(&patterns, hopeless)?;
+        if !extract.include.is_empty() {
+            filter.include = Some(Rules::new(paths, patterns)?);
         }
-        filter.exclude = Rules::new(paths, patterns)?;
+        if !extract.exclude.is_empty() {
+            let targets = match target {
+                Some(target) => exclusion::spellings(manifest, &filter.base, target).await?,
+                None => Vec::new(),
+            };
+            let exact = filter.all_exact(manifest, &extract.exclude).await?;
+            filter.exclude = Some(Exclusion::new(&extract.exclude, exact, &targets)?);
+        }
         Ok((filter, unmatched))
     }
 
     /// Takes what `patterns` match, or everything if there are none.
     pub(crate) fn of_patterns(patterns: &Patterns) -> Result<Self> {
-        Ok(Self { include: Rules::new(HashSet::new(), patterns.clone())?, ..Self::default() })
+        let include = (!patterns.is_empty()).then(|| Rules::new(HashSet::new(), patterns.clone()));
+        Ok(Self { include: include.transpose()?, ..Self::default() })
+    }
+
+    /// [`Self::exact`] for each text. They are looked up in the manifest's order, so that a long
+    /// list fetches each part of that only once.
+    async fn all_exact(
+        &self,
+        manifest: &mut ManifestReader<'_>,
+        texts: &[OsString],
+    ) -> Result<Vec<Option<TreePath>>> {
+        let (mut order, mut found): (Vec<_>, _) =
+            ((0..texts.len()).collect(), vec![None; texts.len()]);
+        order.sort_by_cached_key(|&index| TreePath::new(&texts[index]));
+        for index in order {
+            found[index] = self.exact(manifest, &texts[index]).await?;
+        }
+        Ok(found)
     }
 
     /// The path that `text` is exactly. A listing shows it from the snapshot's root, and a leading
@@ -136,16 +152,24 @@ impl Filter {
 
     /// Whether `path` itself is excluded, whatever holds for the directories above it.
     pub(super) fn exclude_verdict(&self, path: &TreePath, is_directory: bool) -> bool {
-        self.exclude.as_ref().and_then(|rules| rules.verdict(path, is_directory)) == Some(true)
+        self.exclude.as_ref().is_some_and(|it| it.has(&self.base, path, is_directory))
     }
 
     pub(crate) fn excludes(&self, path: &TreePath, is_directory: bool) -> bool {
-        self.exclude.as_ref().is_some_and(|it| it.verdicts(path, is_directory).any(|is_so| is_so))
+        let parents = || std::iter::successors(path.parent(), TreePath::parent);
+        self.exclude.is_some()
+            && (self.exclude_verdict(path, is_directory)
+                || parents().any(|it| self.exclude_verdict(&it, true)))
+    }
+
+    /// A notice for each exclude that is meant as one place, and has left nothing out so far.
+    pub(super) fn unused_excludes(&self) -> Vec<Problem> {
+        self.exclude.as_ref().map(Exclusion::unused).unwrap_or_default()
     }
 
     /// Whether `path` is asked for. A directory that only leads to such a path is not.
     pub(crate) fn takes(&self, path: &TreePath, is_directory: bool) -> bool {
-        let includes = |rules: &Rules| rules.verdicts(path, is_directory).next() == Some(true);
+        let includes = |rules: &Rules| rules.nearest_verdict(path, is_directory) == Some(true);
         self.include.as_ref().is_none_or(includes) && !self.excludes(path, is_directory)
     }
 
@@ -156,10 +180,4 @@ impl Filter {
             None => vec![TreePath::default()],
         }
     }
-}
-
-fn is_bare_name(text: &str) -> bool {
-    !text.trim_end_matches('/').contains(['/', '[', '{', '\\', '?'])
-        && !text.starts_with('!')
-        && !text.ends_with(' ')
 }

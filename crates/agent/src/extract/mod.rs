@@ -2,6 +2,7 @@
 //! exports them.
 
 mod digest;
+mod exclusion;
 mod filter;
 mod options;
 mod pasted;

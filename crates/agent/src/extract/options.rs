@@ -36,7 +36,8 @@ impl Extract {
     }
 
     /// Leaves out what `patterns` match and all under it, even if it is included. They match as
-    /// those of [`include`](Self::include) do, but a bare name always matches at any depth.
+    /// those of [`include`](Self::include) do, but a bare name always matches at any depth. A
+    /// pattern may also start with `~`, a variable, or the path of a restore's target.
     pub fn exclude(self, patterns: Patterns) -> Self {
         Self { exclude: patterns.texts().map(OsString::from).collect(), ..self }
     }

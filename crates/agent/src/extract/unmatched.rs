@@ -47,6 +47,7 @@ impl Unmatched {
     }
 
     /// Names the includes, except one whose path is named already as something that is `unsaved`.
+    /// Also gives notice of the excludes that have been of no use.
     pub(crate) fn report(self, filter: &Filter, unsaved: &Unsaved, reporter: &mut Reporter) {
         let patterns = self.groups.into_iter().flat_map(|(_, singles)| singles);
         for text in patterns.map(|(text, _)| text.into()).chain(self.hopeless) {
@@ -55,5 +56,6 @@ impl Unmatched {
                 reporter.problem(text, ProblemKind::Unmatched, "this include matches nothing");
             }
         }
+        reporter.add_all(filter.unused_excludes());
     }
 }

@@ -121,9 +121,13 @@ async fn pass<T: Send + 'static>(
     let mut rounds = Rounds::start(archive.manifest(), &job.filter, unmatched).await?;
     let (mut survey, job) = (Survey::new(job.clone(), purpose), job.clone());
     let feed = |mut sender| async move {
-        while let Some(items) = rounds.next().await? {
+        let mut next = rounds.next().await;
+        while let Some(items) = next? {
+            let surveyed = worker::spawn(move || Ok((survey.round(items)?, survey)));
+            // The manifest is read on while the survey's threads work.
+            next = rounds.next().await;
             let steps;
-            (steps, survey) = worker::spawn(move || Ok((survey.round(items)?, survey))).await?;
+            (steps, survey) = surveyed.await?;
             rounds.send(steps, &mut sender).await?;
         }
         Ok(())

@@ -113,6 +113,25 @@ fn a_part_is_chosen_by_folder_pattern_or_pasted_path() {
 }
 
 #[test]
+fn an_exclude_protects_its_place_however_that_is_spelled() {
+    let machine = Machine::with_store();
+    machine.write("user/saved", "");
+    let home = machine.path("user").display().to_string();
+    machine.ok(&format!("backup {home} --name t --store s"));
+    let (mine, top) = (format!("out{home}/mine"), machine.path("").display().to_string());
+    machine.write(&mine, "");
+    for exclude in ["~/mine", "$HOME/m*", &format!("{home}//mine"), &mine, &format!("{top}/{mine}")]
+    {
+        let ran = machine.ok(&format!("restore t out --delete --exclude {exclude} --store s"));
+        assert_eq!((machine.has(&mine), &ran.stderr[..]), (true, ""), "{exclude}");
+    }
+    let ran = machine.ok("restore t out --delete --exclude ~/typo --store s");
+    assert!(
+        !machine.has(&mine) && ran.stderr.contains("~/typo: this pattern has left nothing out")
+    );
+}
+
+#[test]
 fn deleting_spares_the_store_and_the_keys() {
     let machine = Machine::with_store();
     machine.write("t/f", "f");
@@ -142,31 +161,29 @@ fn stalling(server: String, limit: u64) -> String {
 fn an_interrupted_restore_goes_on_inside_a_long_file_and_leaves_nothing_behind() {
     let machine = Machine::with_store();
     machine.ok("tenant add web --out web.id --store s");
-    let (server, image) = (machine.serve("--store s"), noise(1, 48 << 20));
+    let (server, image) = (machine.serve("--store s"), noise(1, 50 << 20));
     machine.write("t/a", noise(2, 1 << 20));
     machine.write("t/image", &image);
     machine.write("t/z", "last");
     let at = server.as_identity("web.id");
     machine.ok(&format!("backup t --name t {at}"));
-    let slow = at.replace(&server.url, &stalling(server.address(), 44 << 20));
-    for (signal, out) in [(Signal::INT, "out1"), (Signal::KILL, "out2")] {
-        let mut restore = Running::start(&mut machine.command(&format!("restore t {out} {slow}")));
-        let folder = format!("{out}/t");
-        let length =
-            |name: &String| machine.path(&folder).join(name).metadata().map_or(0, |it| it.len());
-        // A temporary file gets a longer name once a part of it is on disk.
-        until(|| names(&machine, &folder).iter().any(|it| it.len() > 40 && length(it) > 36 << 20));
+    let length =
+        |name: &String| machine.path("out/t").join(name).metadata().map_or(0, |it| it.len());
+    // The second run gets past 40 MiB only by going on where the first has stopped.
+    for (signal, limit, reached) in [(Signal::INT, 40, 36), (Signal::KILL, 8, 40)] {
+        let slow = at.replace(&server.url, &stalling(server.address(), limit << 20));
+        let mut restore = Running::start(&mut machine.command(&format!("restore t out {slow}")));
+        until(|| names(&machine, "out/t").iter().any(|it| length(it) > reached << 20));
         restore.signal(signal);
         assert_ne!(restore.wait(), Some(0));
-        assert!(!machine.has(&format!("{folder}/image")));
-
-        let rerun = machine.json(&format!("restore t {out} --overwrite never {at}"));
-        assert!(rerun["bytes_read"].as_u64().unwrap() <= (16 << 20) + 4, "{rerun}");
-        assert_eq!(names(&machine, &folder), ["a", "image", "z"]);
-        assert!(machine.read(format!("{folder}/image")) == image);
-        let [original, restored] = ["t", &folder].map(|it| machine.path(it).metadata().unwrap());
-        assert_eq!(original.permissions(), restored.permissions());
+        assert!(!machine.has("out/t/image"));
     }
+    let rerun = machine.json(&format!("restore t out --overwrite never {at}"));
+    assert!(rerun["bytes_read"].as_u64().unwrap() <= (16 << 20) + 4, "{rerun}");
+    assert_eq!(names(&machine, "out/t"), ["a", "image", "z"]);
+    assert!(machine.read("out/t/image") == image);
+    let [original, restored] = ["t", "out/t"].map(|it| machine.path(it).metadata().unwrap());
+    assert_eq!(original.permissions(), restored.permissions());
 }
 
 /// A file system that is unmounted when this is dropped.
