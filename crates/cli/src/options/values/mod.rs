@@ -1,21 +1,15 @@
 //! Sizes, rates, times and the like, as people write them.
 
-use std::{
-    num::NonZeroU64,
-    path::PathBuf,
-    str::FromStr,
-    time::{Duration, SystemTime},
-};
+mod instant;
+
+use std::{num::NonZeroU64, path::PathBuf, str::FromStr, time::Duration};
 
 use bytesize::ByteSize;
-use jiff::{
-    Timestamp, ZonedDateTime,
-    civil::{DateTime, Time},
-    tz::TimeZone,
-};
+use jiff::civil::Time;
 use sealstore_server::{Compression, Schedule, Striping};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+pub(crate) use self::instant::time;
 use super::span::AMBIGUOUS_M;
 pub(crate) use super::span::{RetentionSpan, TimeSpan};
 
@@ -194,19 +188,6 @@ impl FromStr for ScheduleArg {
     }
 }
 
-/// An instant. Without an offset or a zone it is local time.
-pub(crate) fn time(text: &str) -> Result<SystemTime, &'static str> {
-    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let zoned = || text.parse::<ZonedDateTime>().ok().map(|time| time.timestamp());
-    let instant = match text.strip_prefix('@') {
-        Some(seconds) => seconds.parse().ok().and_then(|it| Timestamp::from_second(it).ok()),
-        None => text.parse().ok().or_else(|| if text.contains('[') { zoned() } else { local() }),
-    };
-    instant
-        .and_then(|instant| instant.try_into().ok())
-        .ok_or("write a time like 2025-03-31, '2025-03-31 14:00', 2025-03-31T14:00:00Z or @SECONDS")
-}
-
 /// Checks a path that a command will write to. It refuses one that scp or rsync would take for
 /// another machine, unless its colons belong to a time of day.
 pub(crate) fn local_target(path: PathBuf) -> Result<PathBuf, &'static str> {
@@ -273,19 +254,6 @@ mod tests {
         for wrong in ["16EiB", "18446744073709551616B", "99999999999TB", "99.5EB"] {
             assert!(wrong.parse::<Size>().is_err(), "{wrong}");
         }
-    }
-
-    #[test]
-    fn times_keep_their_offset() {
-        let noon = Ok(SystemTime::UNIX_EPOCH + Duration::from_secs(12 * 3600));
-        for text in
-            ["1970-01-01T12:00:00Z", "1970-01-01 14:00+02:00", "1970-01-01 15:00[+03:00]", "@43200"]
-        {
-            assert_eq!(time(text), noon, "{text}");
-        }
-        assert_eq!(time("2024-02-29"), time("2024-02-29 00:00"));
-        assert!(time("2024-02-29").is_ok());
-        assert!(time("01/02/2024").is_err() && time("2023-02-29").is_err());
     }
 
     #[test]
