@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::TreePath;
+use crate::disk::flags;
 
 pub(crate) const NANOS_PER_SECOND: u32 = 1_000_000_000;
 
@@ -129,6 +130,12 @@ impl Entry {
     /// The earlier entry that this one is a hard link to, if any.
     pub fn hard_link_to(&self) -> Option<&TreePath> {
         self.link.as_ref().map(|link| &link.first).filter(|first| **first != self.path)
+    }
+
+    /// The [`flags`](Self::flags) as the letters that `chattr` takes, such as `ia`.
+    pub fn flag_letters(&self) -> String {
+        let set = flags::LETTERS.iter().filter(|(flag, _)| self.flags & flag != 0);
+        set.map(|(_, letter)| letter).collect()
     }
 
     pub(crate) fn is_directory(&self) -> bool {

@@ -18,7 +18,7 @@
 //! This crate never writes outside a restore's target, whatever the snapshot or the target holds.
 //! It never needs its local cache to read a snapshot, and never prints. It runs on Linux.
 //!
-//! `docs/trees.md` describes the behaviour and the format. In the source, `manifest` is the format
+//! `docs/internals/trees.md` describes the format. In the source, `manifest` is the format
 //! of a snapshot's list of files. To follow a backup, start at `backup`. To follow a restore, start
 //! at `archive`, and go on to `reader`, `extract` and `restore`.
 #![forbid(unsafe_code)]
@@ -32,6 +32,7 @@ mod error;
 mod escape;
 mod event;
 mod extract;
+mod folder_diff;
 #[cfg(any(fuzzing, clippy))]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -47,6 +48,7 @@ mod reader;
 mod restore;
 mod retention;
 mod retry;
+mod rewrite;
 mod tarball;
 mod worker;
 
@@ -57,6 +59,7 @@ pub use error::{Error, Result};
 pub use escape::escape;
 pub use event::{Action, Event, Report, Totals};
 pub use extract::*;
+pub use folder_diff::FolderDiff;
 pub use gap::Gap;
 #[cfg(feature = "mount")]
 pub use mount::Mount;
@@ -66,5 +69,7 @@ pub use problem::{Problem, ProblemKind};
 pub use reader::diff::{Change, Diff};
 pub use reader::entries::Entries;
 pub use reader::losses::{Loss, Losses};
+pub use reader::usage::Usage;
 pub use retention::*;
 pub use retry::Retry;
+pub use rewrite::{Rewrite, RewritePlan};

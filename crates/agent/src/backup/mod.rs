@@ -27,7 +27,7 @@ mod reading;
 pub mod restic;
 mod root_excludes;
 mod roots;
-mod small_files;
+pub(crate) mod small_files;
 mod source;
 mod steps;
 mod stream;

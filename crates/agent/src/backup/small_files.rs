@@ -7,7 +7,7 @@
 pub(super) const MAX_BYTES: u64 = 1024;
 const MAX_GROUP_FILES: usize = 64;
 
-pub(super) fn is_small(size: u64) -> bool {
+pub(crate) fn is_small(size: u64) -> bool {
     (1..=MAX_BYTES).contains(&size)
 }
 

@@ -151,7 +151,7 @@ impl Filter {
     }
 
     /// Whether `path` itself is excluded, whatever holds for the directories above it.
-    pub(super) fn exclude_verdict(&self, path: &TreePath, is_directory: bool) -> bool {
+    pub(crate) fn exclude_verdict(&self, path: &TreePath, is_directory: bool) -> bool {
         self.exclude.as_ref().is_some_and(|it| it.has(&self.base, path, is_directory))
     }
 

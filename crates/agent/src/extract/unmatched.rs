@@ -21,7 +21,7 @@ pub(crate) struct Unmatched {
 }
 
 impl Unmatched {
-    pub(super) fn new(patterns: &Patterns, hopeless: Vec<OsString>) -> Result<Self> {
+    pub(crate) fn new(patterns: &Patterns, hopeless: Vec<OsString>) -> Result<Self> {
         let texts: Vec<_> = patterns.texts().filter(|text| !text.starts_with('!')).collect();
         let single = |text: &&str| Ok((text.to_string(), Patterns::new([text])?.selector()?));
         let group = |texts: &[&str]| {
@@ -37,13 +37,18 @@ impl Unmatched {
     }
 
     /// Forgets the patterns that match `path`.
-    pub(super) fn see(&mut self, path: &TreePath, is_directory: bool) {
+    pub(crate) fn see(&mut self, path: &TreePath, is_directory: bool) {
         self.groups.retain_mut(|(group, singles)| {
             if group.verdict(path, is_directory).is_some() {
                 singles.retain(|(_, single)| single.verdict(path, is_directory).is_none());
             }
             !singles.is_empty()
         });
+    }
+
+    /// The patterns that have matched nothing.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.groups.iter().flat_map(|(_, singles)| singles).map(|(text, _)| &text[..])
     }
 
     /// Names the includes, except one whose path is named already as something that is `unsaved`.

@@ -1,7 +1,7 @@
 //! The list of a snapshot's entries: a B-tree over their paths, written children first.
 //!
 //! The hashes of names decide where nodes end, and nodes hold only relative positions. So a change
-//! to a few files changes a few nodes, and the rest deduplicate. `docs/trees.md` gives the layout.
+//! to a few files changes a few nodes, and the rest deduplicate. `docs/internals/trees.md` gives the layout.
 
 mod encoding;
 #[cfg(any(fuzzing, clippy))]

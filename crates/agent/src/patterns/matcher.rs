@@ -71,7 +71,7 @@ impl Matcher {
     }
 
     /// For each pattern of each list in turn, whether it has decided about a path.
-    pub(super) fn used(&self) -> impl Iterator<Item = bool> {
+    pub(crate) fn used(&self) -> impl Iterator<Item = bool> {
         self.lists.iter().flat_map(|list| &list.is_used).map(|it| it.load(Ordering::Relaxed))
     }
 

@@ -8,7 +8,7 @@ use super::manifest::ManifestReader;
 use crate::{Entry, Error, Gap, Kind, Result, TreePath};
 
 /// How many bytes of two streams are compared at a time.
-const COMPARED_BYTES: u64 = 4 << 20;
+pub(crate) const COMPARED_BYTES: u64 = 4 << 20;
 
 /// How one path differs between two snapshots.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum Change {
         /// The newer entry.
         new: Entry,
     },
-    /// Only its mode, owner, time, attributes or hard links differ.
+    /// Only its mode, owner, time, attributes, flags or hard links differ.
     Metadata {
         /// The older entry.
         old: Entry,
@@ -141,7 +141,14 @@ impl<'a> Diff<'a> {
 }
 
 fn same_metadata(old: &Entry, new: &Entry) -> bool {
-    (old.mode, old.uid, old.gid, old.mtime) == (new.mode, new.uid, new.gid, new.mtime)
+    (old.mode, old.mtime, old.flags) == (new.mode, new.mtime, new.flags)
+        && has_same_owner(old, new)
         && old.xattrs == new.xattrs
         && old.hard_link_to() == new.hard_link_to()
+}
+
+/// Whether user and group each have the same number or the same name. A restore may go by either.
+pub(crate) fn has_same_owner(old: &Entry, new: &Entry) -> bool {
+    (old.uid == new.uid || old.user.is_some() && old.user == new.user)
+        && (old.gid == new.gid || old.group.is_some() && old.group == new.group)
 }

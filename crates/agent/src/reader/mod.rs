@@ -13,3 +13,4 @@ pub(crate) mod nodes;
 pub(crate) mod recovered;
 pub(crate) mod stream;
 pub(crate) mod unsaved;
+pub(crate) mod usage;

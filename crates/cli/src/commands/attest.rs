@@ -48,7 +48,9 @@ fn text(Attestation { proof, state, store, .. }: &Attestation) -> String {
     if !proof.is_shielded() {
         let danger = match store.encryption {
             None => "can read all that it stores",
-            Some(_) => "can see names and sizes, hide snapshots and test guesses at their content",
+            Some(_) => {
+                "can see the names and sizes of snapshots, hide snapshots, and check whether you have a file that they have too"
+            }
         };
         row("beware", format!("whoever runs this daemon {danger}"));
     }

@@ -1,5 +1,6 @@
 //! The commands. Each file holds the options of one, or of one family, and what it does.
 
+mod all_tenants;
 mod attest;
 mod backup;
 mod browse;
@@ -27,6 +28,7 @@ mod recover;
 mod replicate;
 mod retain;
 mod retire;
+mod rewrite;
 mod rollback;
 mod select;
 mod serve;
@@ -66,10 +68,12 @@ pub(crate) enum Command {
     Export(extract::ExportArgs),
     /// List the files in a snapshot
     Ls(browse::LsArgs),
-    /// Show what changed between two snapshots
+    /// Show what changed between two snapshots, or in a folder since a snapshot
     Diff(browse::DiffArgs),
     /// Find files by name in all snapshots
     Find(browse::FindArgs),
+    /// Show what takes the space in a snapshot
+    Du(browse::DuArgs),
     /// Mount snapshots read-only, until interrupted
     #[cfg(feature = "mount")]
     Mount(mount::MountArgs),
@@ -87,6 +91,8 @@ pub(crate) enum Command {
     /// Bring in the snapshots of another backup program
     #[command(subcommand)]
     Import(import::ImportCommand),
+    /// Remove files from snapshots, such as a secret that was saved by mistake
+    Rewrite(rewrite::RewriteArgs),
     /// Bring forgotten snapshots back
     Unforget(unforget::UnforgetArgs),
     /// Apply the policy's retention rules, and free what no snapshot needs
@@ -155,6 +161,7 @@ impl Command {
             | Self::Ls(_)
             | Self::Diff(_)
             | Self::Find(_)
+            | Self::Du(_)
             | Self::Stats
             | Self::Status(_)
             | Self::Attest => StoreNeed::Reading,
@@ -168,7 +175,7 @@ impl Command {
             | Self::Key(key::KeyCommand::List | key::KeyCommand::Verify) => StoreNeed::Reading,
             Self::Recover(command) if command.only_seals() => StoreNeed::Sealing,
             Self::Check(_) => StoreNeed::Checking,
-            Self::Backup(_) | Self::Import(_) => StoreNeed::Storing,
+            Self::Backup(_) | Self::Import(_) | Self::Rewrite(_) => StoreNeed::Storing,
             Self::Volume(volume::VolumeCommand::Serve(_)) => StoreNeed::Serving,
             Self::Gc(_) | Self::Optimize(_) | Self::Repair => StoreNeed::Reducing,
             _ => StoreNeed::Writing,
@@ -221,6 +228,8 @@ impl Command {
             Self::Pin(command) => return command.run(context).await,
             Self::Unpin(command) => return command.run(context).await,
             Self::Forget(command) => return command.run(context).await,
+            Self::Du(command) => return command.run(context).await,
+            Self::Rewrite(command) => return command.run(context).await,
             Self::Repair => return check::repair(context).await,
             Self::Check(command) => command.run(context).await,
             Self::Init(command) => command.run(context).await,

@@ -230,7 +230,7 @@ fn protection(daemon: &Daemon) -> String {
             format!("Serving {folder} shielded. Back end: {backend}.")
         }
         _ => format!(
-            "Serving {folder} unshielded: whoever controls this machine can read the backups, or if clients encrypt them, alter them and test guesses at them. Back end: {backend}."
+            "Serving {folder} unshielded: no enclave protects the backups from whoever controls this machine. Back end: {backend}."
         ),
     }
 }

@@ -1,4 +1,4 @@
-//! The two formats of a log line, which docs/monitoring.md describes.
+//! The two formats of a log line, which docs/reference/monitoring.md describes.
 //!
 //! The formats that come with `tracing-subscriber` differ from these, and let newlines and
 //! invisible characters through, so users' text could forge a line.

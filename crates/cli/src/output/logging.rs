@@ -74,7 +74,7 @@ pub(crate) fn install(is_quiet: bool, daemon: Option<DaemonLog>) {
     tracing_subscriber::registry().with(lines).with(own_crates).try_init().ok();
 }
 
-pub(super) fn is_quiet() -> bool {
+pub(crate) fn is_quiet() -> bool {
     LogSetup::get().is_quiet
 }
 

@@ -60,6 +60,15 @@ impl ListPrinter {
         .map_err(cannot_print)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.is_empty
+    }
+
+    /// Prints the items so far, which is worth doing if the next may take long.
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        self.out.flush().map_err(cannot_print)
+    }
+
     pub(crate) fn finish(mut self) -> Result<()> {
         if self.is_json {
             let end = if self.is_empty { "[]" } else { "\n]" };
@@ -77,14 +86,15 @@ fn cannot_print(error: std::io::Error) -> anyhow::Error {
     anyhow!("cannot write the output: {error}")
 }
 
-/// Lines of aligned columns, from cells that are already escaped.
+/// Lines of aligned columns, from cells that are already escaped. An empty column takes no room.
 pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
     let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        let cells = row.iter().zip(widths).filter(|(_, width)| *width > 0);
+        let cells = cells.map(|(cell, width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")

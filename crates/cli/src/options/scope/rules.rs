@@ -56,14 +56,17 @@ const DAEMON: &[Effect] = &[Serve, Json, Write, Reduce, Rewrite, Optimize, Surve
 pub(super) const COMMANDS: &[(&str, &[Effect], &str)] = &[
     ("init", CHANGE, "mode host SHIELD PRIVACY"),
     ("backup", STORE_DATA, "name tag command from-tar time exclude exclude-file exclude-caches \
-        exclude-system one-file-system allow-empty dry-run force no-cache"),
-    ("snapshots", READ_TENANT, "SELECT forgotten"),
+        exclude-system one-file-system allow-empty dry-run force no-cache \
+        files-from files-from-verbatim files-from-raw directory iexclude iexclude-file \
+        exclude-if-present exclude-larger-than trust-times run-before run-after verbose"),
+    ("snapshots", READ_TENANT, "SELECT forgotten all-tenants"),
     ("cat", &[Connect, ForTenant], "before offset length"),
-    ("restore", READ_TENANT, "before include"),
-    ("export", READ_TENANT, "before include out"),
+    ("restore", READ_TENANT, "before PART overwrite delete dry-run verify numeric-owner verbose"),
+    ("export", READ_TENANT, "before PART out"),
     ("ls", READ_TENANT, "before long shallow"),
-    ("diff", READ_TENANT, "before"),
-    ("find", READ_TENANT, "SELECT snapshot long"),
+    ("diff", READ_TENANT, "before path exclude"),
+    ("du", READ_TENANT, "before depth"),
+    ("find", READ_TENANT, "SELECT snapshot long all-tenants"),
     #[cfg(feature = "mount")]
     ("mount", &[Connect, ForTenant], "SELECT"),
     ("volume create", CHANGE_TENANT, "size from path"),
@@ -73,11 +76,13 @@ pub(super) const COMMANDS: &[(&str, &[Effect], &str)] = &[
     ("volume snapshot", CHANGE_TENANT, "name tag"),
     ("volume serve", STORE_DATA, "socket listen patience"),
     ("volume evict", CHANGE_TENANT, ""),
-    ("forget", CHANGE_TENANT, "SELECT KEEP utc dry-run"),
-    ("tag", CHANGE_TENANT, ""),
-    ("pin", CHANGE_TENANT, ""),
-    ("unpin", CHANGE_TENANT, ""),
-    ("import restic", STORE_DATA, ""),
+    ("forget", CHANGE_TENANT, "SELECT KEEP utc all dry-run"),
+    ("tag", CHANGE_TENANT, "SELECT add remove set all dry-run"),
+    ("pin", CHANGE_TENANT, "SELECT"),
+    ("unpin", CHANGE_TENANT, "SELECT"),
+    ("import restic", STORE_DATA, "host tag path dry-run repository-file password-file \
+        password-command insecure-no-password"),
+    ("rewrite", STORE_DATA, "SELECT all exclude exclude-file dry-run forget"),
     ("unforget", CHANGE_TENANT, "SELECT all"),
     ("gc", &[Connect, Json, ForTenant, Write, Rewrite, Survey], "now give-up-lost max-waste dry-run"),
     ("optimize", &[Connect, Json, Write, Rewrite, Optimize, Survey], "alpha dry-run"),
@@ -88,7 +93,7 @@ pub(super) const COMMANDS: &[(&str, &[Effect], &str)] = &[
     ("retire", CHANGE_TENANT, ""),
     ("tenant add", CHANGE, "out rights label"),
     ("tenant list", READ, ""),
-    ("tenant retain", CHANGE, "KEEP all dry-run"),
+    ("tenant retain", CHANGE, "KEEP name drop-tag inherit all dry-run"),
     ("tenant limit", CHANGE, "quota upload-rate download-rate"),
     ("tenant freeze", CHANGE, ""),
     ("tenant thaw", CHANGE, ""),
@@ -132,7 +137,9 @@ const SHIELD: &str = "measurement min-security-version platform min-tcb-evaluati
 #[rustfmt::skip]
 pub(super) const FAMILIES: &[(&str, &str)] = &[
     ("SELECT", "name tag before"),
-    ("KEEP", "keep-last keep-hourly keep-daily keep-weekly keep-monthly keep-yearly keep-within"),
+    ("KEEP", "keep-last keep-hourly keep-daily keep-weekly keep-monthly keep-yearly keep-within \
+        keep-tag"),
+    ("PART", "path include exclude include-file exclude-file"),
     ("PASSPHRASE", "new-passphrase-file ask-passphrase"),
     ("SHIELD", SHIELD),
     ("PRIVACY", "privacy max-references budget-percent counters epoch-chunks epoch-time access \
@@ -171,7 +178,7 @@ pub(super) const OPTIONS: &[(&str, &[Effect], AppliesAt, &str)] = &[
         "commands that act for one tenant"),
     ("json", &[Json], AppliesAt::Anywhere, "commands whose result has a form in JSON"),
     ("limit-upload", &[Send, Replicate], AppliesAt::Anywhere,
-        "what `backup`, `volume serve` and `replicate` send"),
+        "what `backup`, `import`, `volume serve` and `replicate` send"),
     ("proof-enclave speculative-keys", &[Send], AppliesAt::Anywhere, "`backup` and `volume serve`"),
     ("take-over", &[Write], AppliesAt::Bucket, "commands that write to the store"),
 
@@ -253,6 +260,12 @@ pub(super) const CLASHES: &[Clash] = &[
         options: "allow-stale",
         when: |line| line.has("accept-rollback"),
         reason: "keeps what this client has seen, and --accept-rollback forgets it; give one, not both",
+    },
+    Clash {
+        command: "",
+        options: "tenant",
+        when: |line| line.has("all-tenants"),
+        reason: "and --all-tenants each say whose snapshots to take; give one, not both",
     },
     Clash {
         command: "recover",

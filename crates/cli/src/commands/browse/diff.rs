@@ -1,0 +1,137 @@
+//! The `diff` command.
+
+use std::path::{self, Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use sealstore_agent::{Archive, Change, Error, FolderDiff, Kind, Patterns, TreePath, escape};
+use sealstore_client::Client;
+use serde_json::json;
+
+use super::{Gaps, entry::spelled, entry_json, place};
+use crate::{
+    commands::{select::SnapshotChoice, shortfall},
+    context::CommandContext,
+    exit::{CommandOutcome, usage},
+    output::{json, logging, shown},
+};
+
+#[derive(Debug, Args)]
+pub(crate) struct DiffArgs {
+    #[command(flatten)]
+    older: SnapshotChoice,
+    /// A newer snapshot, to which --before does not apply; or a folder, such as /etc or ./out
+    #[arg(value_name = "SNAPSHOT_OR_FOLDER")]
+    newer: PathBuf,
+    /// The path that the folder has in the snapshot, or / for the target of a restore
+    #[arg(long)]
+    path: Option<PathBuf>,
+    /// Do not compare what matches this pattern in the folder
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+}
+
+impl DiffArgs {
+    pub(crate) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
+        let exclude = Patterns::new(&self.exclude).map_err(usage)?;
+        let client = context.client().await?;
+        let mut older = shortfall::open_with(&self.older, context, &client).await?;
+        let Some(newer) = self.newer_snapshot(&client).await? else {
+            let path = match &self.path {
+                Some(path) => older.resolve(path).await?,
+                None => path_of_folder(&mut older, &self.newer).await?,
+            };
+            let part = if path.is_root() {
+                "the whole snapshot".into()
+            } else {
+                format!("{path} of the snapshot")
+            };
+            logging::note(format!("Comparing {part} with the folder {}.", shown(&self.newer)));
+            let lacking = shortfall::name_all("", &older.unsaved_at(&path).await?);
+            let mut changes = FolderDiff::new(&mut older, path, self.newer, &exclude).await?;
+            return Ok(print(context, async || changes.next().await).await?.and(lacking));
+        };
+        if self.path.is_some() || !exclude.is_empty() {
+            return Err(usage(format!(
+                "--path and --exclude are for comparing with a folder, and '{}' is none; for a folder with a snapshot's name, put ./ before it",
+                shown(&self.newer)
+            )));
+        }
+        let mut newer = shortfall::open_with(&newer, context, &client).await?;
+        let mut lacking = CommandOutcome::Done;
+        for archive in [&mut older, &mut newer] {
+            let place = place(archive.snapshot());
+            lacking = lacking.and(shortfall::name_all(&place, &archive.unsaved_at("").await?));
+        }
+        let mut changes = older.diff(&mut newer);
+        Ok(print(context, async || changes.next().await).await?.and(lacking))
+    }
+
+    /// The second argument as a snapshot, unless it is a folder and names no snapshot.
+    async fn newer_snapshot(&self, client: &Client) -> Result<Option<SnapshotChoice>> {
+        let Some(text) = self.newer.to_str() else { return Ok(None) };
+        let choice = SnapshotChoice { snapshot: text.into(), before: None };
+        let may_be_folder = self.newer.is_dir() || text.starts_with(['/', '.']);
+        let is_folder = may_be_folder && choice.find(&client.snapshots().await?)?.is_none();
+        Ok((!is_folder).then_some(choice))
+    }
+}
+
+/// Finds the part of the snapshot that `folder` stands for. It is either a folder that was backed
+/// up, or the target of a restore.
+async fn path_of_folder(archive: &mut Archive, folder: &Path) -> Result<TreePath> {
+    let absolute = path::absolute(folder).unwrap_or_else(|_| folder.into());
+    let real = folder.canonicalize().unwrap_or_else(|_| absolute.clone());
+    for spelling in [&absolute, &real, folder] {
+        if is_directory(archive, spelling).await? {
+            return Ok(TreePath::new(spelling));
+        }
+    }
+    let mut top_level = archive.children("").await?;
+    while let Ok(Some(entry)) = top_level.next().await {
+        if folder.join(&entry.path).symlink_metadata().is_ok() {
+            return Ok(TreePath::default());
+        }
+    }
+    // The source may have been given as a relative path, from somewhere above the folder.
+    for ancestor in real.ancestors().collect::<Vec<_>>().into_iter().rev() {
+        let relative = real.strip_prefix(ancestor)?;
+        if is_directory(archive, relative).await? {
+            return Ok(TreePath::new(relative));
+        }
+    }
+    Ok(TreePath::default())
+}
+
+/// Whether the snapshot has a directory at `path`, other than its root.
+async fn is_directory(archive: &mut Archive, path: &Path) -> Result<bool> {
+    match archive.entry(path).await {
+        Ok(entry) => Ok(entry.kind == Kind::Directory && !entry.path.is_root()),
+        Err(Error::NotFound(_) | Error::ListingLost(_)) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+async fn print(
+    context: &CommandContext,
+    mut next: impl AsyncFnMut() -> Result<Option<Change>, Error>,
+) -> Result<CommandOutcome> {
+    let (mut listing, mut gaps) = (context.print.listing(), Gaps::default());
+    while let Some(change) = gaps.pass("not compared: ", &mut next).await? {
+        let (sign, kind, old, new) = match &change {
+            Change::Added(new) => ('+', "added", None, Some(new)),
+            Change::Removed(old) => ('-', "removed", Some(old), None),
+            Change::Modified { old, new } => ('M', "modified", Some(old), Some(new)),
+            Change::Metadata { old, new } => ('U', "metadata", Some(old), Some(new)),
+            _ => ('?', "other", None, None),
+        };
+        let object = || {
+            let (old, new) = (old.map(entry_json), new.map(entry_json));
+            let mut object = json!({ "change": kind, "old": old, "new": new });
+            json::set_bytes(&mut object, "path", spelled(change.path()));
+            object
+        };
+        listing.item(object, || format!("{sign} {}", escape(spelled(change.path()))))?;
+    }
+    listing.finish().map(|()| gaps.outcome())
+}
