@@ -1,28 +1,27 @@
 //! Reads the command line.
 
-use std::{env, ffi::OsString};
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, Write},
+    process,
+};
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
+use sealstore_agent::escape;
 
 use crate::{
     commands::Command,
     exit::usage,
-    options::{CommandLine, Flags, hide_refused_options},
+    help,
+    options::{CommandLine, Flags},
+    output,
 };
-
-const AFTER_HELP: &str = "\
-Examples:
-  sealstore backup --store /mnt/backups --name home ~
-  sealstore snapshots --store /mnt/backups
-  sealstore restore --store /mnt/backups home /tmp/restored
-
-Keys and config.toml are in $SEALSTORE_HOME, by default ~/.config/sealstore.
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 done in part.";
 
 /// Deduplicating backups for many tenants, on a server that none of them trusts
 #[derive(Debug, Parser)]
-#[command(name = "sealstore", version, after_help = AFTER_HELP, max_term_width = 100)]
+#[command(name = "sealstore", version, max_term_width = 100)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -32,31 +31,51 @@ pub(crate) struct Cli {
 
 /// Exits at once for `--help` and `--version`.
 pub(crate) fn parse() -> Result<Cli> {
+    parse_words(env::args_os().skip(1).collect())
+}
+
+/// Like [`parse`], for these words after the program's name.
+pub(crate) fn parse_words(words: Vec<OsString>) -> Result<Cli> {
     let command = Cli::command();
-    let mut words = env::args_os();
-    let program = words.next().unwrap_or_default();
-    let (names, rest) = split_subcommands(&command, words.collect());
-    let words = [program].into_iter().chain(names.iter().map(Into::into)).chain(rest);
-    let words: Vec<_> = words.collect();
-    let parsed = command.clone().try_get_matches_from(&words).and_then(|all| {
+    let (names, rest) = split_subcommands(&command, words);
+    let has_subcommands = names
+        .iter()
+        .try_fold(&command, |command, name| command.find_subcommand(name))
+        .is_some_and(clap::Command::has_subcommands);
+    if has_subcommands && rest.first().is_some_and(|word| word == "help") {
+        let topic = rest[1..].iter().map(|word| word.to_string_lossy().into_owned());
+        return Err(show_help(&[names, topic.collect()].concat()));
+    }
+    let words = ["sealstore".into()].into_iter().chain(names.iter().map(Into::into)).chain(rest);
+    let parsed = command.clone().try_get_matches_from(words).and_then(|all| {
         let mut cli = Cli::from_arg_matches(&all)?;
         cli.flags.line = CommandLine::new(&command, &all);
         Ok(cli)
     });
     parsed.map_err(|error| match error.kind() {
-        // Hiding the options that a command refuses means building every subcommand, so that is
-        // only done when help is asked for.
-        ErrorKind::DisplayHelp => {
-            hide_refused_options(command).try_get_matches_from(words).err().unwrap_or(error).exit()
+        ErrorKind::DisplayHelp => show_help(&names),
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            write!(io::stderr(), "{}", help::page(&names).unwrap_or_default()).ok();
+            process::exit(2)
         }
-        ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-            error.exit()
-        }
+        ErrorKind::DisplayVersion => error.exit(),
         _ => {
             let help = [&["sealstore".to_owned()], &names[..], &["--help".to_owned()]].concat();
             usage(format!("{}; see `{}`", one_line(&error), help.join(" ")))
         }
     })
+}
+
+/// Prints a page of the help and exits, or returns why it cannot.
+fn show_help(names: &[String]) -> anyhow::Error {
+    let Some(page) = help::page(names) else {
+        let name = names.join(" ");
+        return usage(format!("there is no command '{}'; see `sealstore --help`", escape(&name)));
+    };
+    match output::print(page.as_bytes()) {
+        Ok(()) => process::exit(0),
+        Err(error) => error,
+    }
 }
 
 /// Takes the subcommand's names out from among the options, so that any option may precede them.
@@ -68,7 +87,21 @@ fn split_subcommands(
     while let Some(word) = words.get(place).filter(|word| *word != "--") {
         let text = word.to_string_lossy();
         if text.starts_with('-') {
-            let has_value = text.strip_prefix("--").is_some_and(|long| takes_value(root, long));
+            let has_value = match text.strip_prefix("--") {
+                Some(long) => {
+                    let is_it = |arg: &clap::Arg| arg.get_long() == Some(long);
+                    // `--remove` has a value in one command and none in another.
+                    let precedes_command = words
+                        .get(place + 1)
+                        .is_some_and(|next| command.find_subcommand(next).is_some());
+                    has_option(root, true, &is_it)
+                        && !(precedes_command && has_option(root, false, &is_it))
+                }
+                // What follows such a letter in the same word is its value.
+                None => text
+                    .find(|letter| has_option(root, true, &|arg| arg.get_short() == Some(letter)))
+                    .is_some_and(|at| at + 1 == text.len()),
+            };
             place += 1 + usize::from(has_value);
         } else if let Some(subcommand) = command.find_subcommand(word) {
             command = subcommand;
@@ -81,10 +114,14 @@ fn split_subcommands(
     (names, words)
 }
 
-fn takes_value(command: &clap::Command, long: &str) -> bool {
-    let is_it = |arg: &clap::Arg| arg.get_long() == Some(long) && arg.get_action().takes_values();
-    command.get_arguments().any(is_it)
-        || command.get_subcommands().any(|subcommand| takes_value(subcommand, long))
+/// Whether any command has such an option, with a value or without.
+fn has_option(
+    command: &clap::Command,
+    with_value: bool,
+    is_it: &dyn Fn(&clap::Arg) -> bool,
+) -> bool {
+    command.get_arguments().any(|arg| is_it(arg) && arg.get_action().takes_values() == with_value)
+        || command.get_subcommands().any(|subcommand| has_option(subcommand, with_value, is_it))
 }
 
 fn one_line(error: &clap::Error) -> String {
@@ -104,18 +141,15 @@ mod tests {
         Cli::command().debug_assert();
     }
 
-    /// Otherwise `split_subcommands` could take an option's value for a subcommand, or miss one.
     #[test]
-    fn an_option_takes_a_value_in_all_commands_or_in_none() {
-        let root = Cli::command();
-        let mut commands = vec![&root];
-        while let Some(command) = commands.pop() {
-            commands.extend(command.get_subcommands());
-            for arg in command.get_arguments() {
-                let has_value = arg.get_action().takes_values();
-                assert!(arg.get_short().is_none() || !has_value, "{arg:?}");
-                assert!(arg.get_long().is_none_or(|it| takes_value(&root, it) == has_value));
-            }
-        }
+    fn an_options_value_is_not_taken_for_a_subcommand() {
+        let names = |line: &str| {
+            split_subcommands(&Cli::command(), line.split(' ').map(Into::into).collect())
+                .0
+                .join(" ")
+        };
+        assert_eq!(names("--name restore -C ls -nC ls backup x"), "backup");
+        assert_eq!(names("--remove old tag web"), "tag");
+        assert_eq!(names("key --remove passphrase"), "key passphrase");
     }
 }

@@ -13,6 +13,7 @@ mod args;
 mod commands;
 mod context;
 mod exit;
+mod help;
 mod interrupt;
 mod key_files;
 mod missing_store;
@@ -25,7 +26,6 @@ mod toml_file;
 use std::thread;
 
 use anyhow::{Result, anyhow};
-use clap::CommandFactory;
 use tokio::runtime;
 
 use crate::{
@@ -63,7 +63,7 @@ async fn run(cli: Cli) -> Result<CommandOutcome> {
     output::logging::install(is_quiet, cli.command.is_daemon().then_some(options.log));
     exit::exit_if_stuck(cli.command.ends_on_signal());
     let context = CommandContext::new(options, need);
-    let outcome = cli.command.run(&context, Cli::command).await;
+    let outcome = cli.command.run(&context, help::definition).await;
     let outcome = outcome.map_err(|error| missing_store::explain(&context.options, error));
     let closed = context.close().await;
     outcome.and_then(|outcome| closed.map(|()| outcome))

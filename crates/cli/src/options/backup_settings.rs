@@ -23,8 +23,8 @@ pub(crate) struct BackupSettings {
     /// Like --exclude-file, ignoring case
     #[arg(long, value_name = "FILE")]
     pub iexclude_file: Vec<PathBuf>,
-    /// Leave out the contents of folders that have this file
-    #[arg(long, value_name = "NAME[:HEADER]")]
+    /// Leave out the contents of folders that have this file; NAME:TEXT if it begins so
+    #[arg(long, value_name = "NAME")]
     pub exclude_if_present: Vec<String>,
     /// Leave out the contents of folders that have a CACHEDIR.TAG
     #[arg(long)]

@@ -19,7 +19,7 @@ use sealstore_server::{Location, Settings};
 
 pub(crate) use self::{
     backup_settings::BackupSettings,
-    scope::{CommandLine, hide_refused_options},
+    scope::{CommandLine, is_honoured},
 };
 use self::{config::Config, daemon_flags::DaemonFlags, values::Rate};
 use crate::{exit::usage, output::logging::DaemonLog};

@@ -94,5 +94,5 @@ fn help_lists_only_the_options_that_a_command_takes() {
     };
     assert!(lists("backup", "--limit-upload") && !lists("restore", "--limit-upload"));
     assert!(lists("tenant list", "--json") && !lists("tenant list", "--tenant"));
-    assert!(lists("", "--upkeep") && lists("serve", "--upkeep") && !lists("gc", "--upkeep "));
+    assert!(lists("serve", "--upkeep") && !lists("gc", "--upkeep "));
 }

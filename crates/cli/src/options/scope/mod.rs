@@ -49,7 +49,7 @@ impl CommandLine {
     }
 
     /// `place` is where the store is, whichever layer of options says so.
-    pub(super) fn check(&self, place: Option<&StoreOrServer>) -> Result<()> {
+    pub(crate) fn check(&self, place: Option<&StoreOrServer>) -> Result<()> {
         let objection = |option: &String| {
             let misfit = self.misfit(option, place).filter(|_| !is_exception(self, option));
             let reason = misfit.or_else(|| self.clash(option).map(Into::into))?;
@@ -116,28 +116,12 @@ impl CommandLine {
     }
 }
 
-/// Leaves out of each command's help the common options that it refuses.
-pub(crate) fn hide_refused_options(mut root: clap::Command) -> clap::Command {
-    fn trim(command: clap::Command, name: &str) -> clap::Command {
-        if command.has_subcommands() {
-            return command.mut_subcommands(|inner| {
-                let name = format!("{name} {}", inner.get_name());
-                trim(inner, name.trim_start())
-            });
-        }
-        command.mut_args(|arg| {
-            let option = arg.get_long().unwrap_or_default();
-            let is_honoured = !arg.is_global_set()
-                || lists(UNIVERSAL, option)
-                || OPTIONS.iter().any(|(options, bears_on, ..)| {
-                    lists(options, option) && bears_on.iter().any(|&what| usually(name, what))
-                });
-            if is_honoured { arg } else { arg.hide(true) }
+/// Whether `command`, such as `tenant add`, takes the common option with this long name.
+pub(crate) fn is_honoured(command: &str, option: &str) -> bool {
+    lists(UNIVERSAL, option)
+        || OPTIONS.iter().any(|(options, bears_on, ..)| {
+            lists(options, option) && bears_on.iter().any(|&what| usually(command, what))
         })
-    }
-    // clap only copies the global options into the subcommands when it builds them.
-    root.build();
-    trim(root, "")
 }
 
 /// Whether `command` does `what`, unless one of its options says otherwise.
