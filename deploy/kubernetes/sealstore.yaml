@@ -19,7 +19,7 @@ data:
     log-format = "json"
     shutdown-grace = 60
   # Tells Intel's quote library where to get certificates and collateral. Set pccs_url, and on
-  # Azure also collateral_service. docs/operations.md explains each setting.
+  # Azure also collateral_service. docs/reference/sgx.md explains each setting.
   sgx_default_qcnl.conf: |
     {
       "pccs_url": "https://pccs.example:8081/sgx/certification/v4/",

@@ -1,4 +1,4 @@
-"""Judges an SGX quote, offline, by the rules of "Attestation" in docs/enclave.md."""
+"""Judges an SGX quote, offline, by the rules of "Attestation" in docs/reference/sgx.md."""
 
 import json
 from datetime import datetime

@@ -1,6 +1,6 @@
 //! The deterministic simulation: the real trusted core and the real store, under faults, on one
 //! thread. A seed decides the settings, the work, the faults and the order of everything, so any
-//! failure can be replayed. `docs/durability.md` says what it covers.
+//! failure can be replayed. `docs/internals/testing.md` says what it covers.
 //!
 //! A run never touches a real file, socket or clock. To learn how it works, read in this order:
 //!

@@ -1,6 +1,6 @@
 //! What a host can do with a key generation that it once knew.
 //!
-//! The forgeries follow docs/format.md, and each is first shown to pass with the right key, so
+//! The forgeries follow docs/internals/format.md, and each is first shown to pass with the right key, so
 //! these tests also hold the format to its description.
 
 use std::{fs, sync::mpsc, time::SystemTime};

@@ -3,7 +3,7 @@
 //! A writer takes, renews and releases the lease by creating the next numbered record with a
 //! conditional put. To **confirm** the lease, it lists the newest record and finds its own. A
 //! writer that fails to confirm is **fenced**, and never writes again. Clocks only decide when
-//! another writer takes over, so safety does not depend on them. `docs/s3.md` gives the argument.
+//! another writer takes over, so safety does not depend on them. `docs/internals/buckets.md` gives the argument.
 
 mod acquire;
 mod record;

@@ -5,8 +5,8 @@
 //! none of the caller's objects unless asked. Its checksums find accidents; finding forgeries is
 //! the trusted core's job. Every call blocks, and may be made from many threads at once.
 //!
-//! Start with [`Store`], which a daemon holds. `docs/storage.md` describes what is on disk, and
-//! `docs/s3.md` what differs in a bucket. The crate `sealstore-replication` copies a store.
+//! Start with [`Store`], which a daemon holds. `docs/internals/storage.md` describes what is on disk, and
+//! `docs/internals/buckets.md` what differs in a bucket. The crate `sealstore-replication` copies a store.
 //!
 //! Each module uses only those in its own row and the rows below it, and none form a circle:
 //!

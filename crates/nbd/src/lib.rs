@@ -11,7 +11,7 @@
 //! It never listens by itself, and has no TLS and no authentication: whoever can connect can read
 //! and write the volume.
 //!
-//! `docs/volumes.md` lists the features. In the source, read `handshake` and then `transmission`,
+//! `docs/reference/volumes.md` lists the features. In the source, read `handshake` and then `transmission`,
 //! which uses `command` and `reply`.
 
 #![forbid(unsafe_code)]

@@ -8,7 +8,7 @@
 //! This crate needs no key, never changes the source, and never lets a listing of the source decide
 //! what is deleted. It finds accidents but not forgeries, which only the trusted core can find.
 //!
-//! Start with [`Replica`]. `docs/replication.md` argues why the order of its steps is safe.
+//! Start with [`Replica`]. `docs/internals/replication.md` argues why the order of its steps is safe.
 //!
 //! ```no_run
 //! use sealstore_containers::Location;

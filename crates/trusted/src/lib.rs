@@ -6,7 +6,7 @@
 //!
 //! No layer does I/O, reads a clock or starts a thread. None believes the host without checking, or
 //! lets out anything but ciphertext, keyed tags, error codes and the totals that the threat model
-//! lists. docs/auditing.md gives the order to read them in; the first is `sealstore-format`.
+//! lists. docs/internals/auditing.md gives the order to read them in; the first is `sealstore-format`.
 
 #![no_std]
 #![forbid(unsafe_code)]

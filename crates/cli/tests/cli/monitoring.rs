@@ -50,7 +50,7 @@ fn metrics_and_status_find_the_tenant_that_never_backed_up() {
     }
     assert!(server.metric(r#"sent_bytes_total{rpc="download"}"#) > Some(500_000));
     assert!(server.metric(r#"cache_misses_total{cache="frames"}"#) > Some(0));
-    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/monitoring.md");
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/monitoring.md");
     let (manual, metrics) = (fs::read_to_string(manual).unwrap(), server.get("/metrics").1);
     for family in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE sealstore_")) {
         assert!(manual.contains(&format!("`{}`", family.split(' ').next().unwrap())), "{family}");

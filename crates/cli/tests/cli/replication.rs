@@ -8,7 +8,7 @@ use crate::harness::{Machine, Running, noise};
 
 /// The shell blocks of the guide's drill. The first only sets variables.
 fn drill() -> Vec<String> {
-    let guide = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/operations.md");
+    let guide = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/guide/disaster-recovery.md");
     let guide = fs::read_to_string(guide).unwrap();
     let section = guide.split("\n## ").find(|it| it.starts_with("A disaster-recovery drill"));
     let blocks = section.unwrap().split("```sh\n").skip(1);

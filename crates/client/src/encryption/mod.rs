@@ -1,7 +1,7 @@
 //! The cryptography of a client-encrypted store: encrypting chunks, and signing and verifying
 //! snapshots.
 //!
-//! Nothing here talks to a server. `docs/client-encryption.md` explains the design.
+//! Nothing here talks to a server. `docs/internals/client-encryption.md` explains the design.
 
 pub(crate) mod chunks;
 pub(crate) mod credential;

@@ -1,4 +1,4 @@
-//! What a daemon reports. docs/monitoring.md lists every name.
+//! What a daemon reports. docs/reference/monitoring.md lists every name.
 
 use std::{
     sync::{

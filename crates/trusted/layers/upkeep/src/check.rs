@@ -1,4 +1,4 @@
-//! Checking the store, and unless that is to change nothing, repairing it. docs/damage.md has the
+//! Checking the store, and unless that is to change nothing, repairing it. docs/internals/upkeep.md has the
 //! reasoning.
 
 use alloc::sync::Arc;

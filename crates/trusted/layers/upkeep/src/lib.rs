@@ -5,7 +5,7 @@
 //! so a run can stop anywhere. It never deletes on the word of an index or a listing.
 //!
 //! Start at `RunState`, then `Collector`, `Optimizer`, `Checker` and `Repairer`, and read
-//! `sealstore-trusted` next. docs/upkeep.md has the reasoning.
+//! `sealstore-trusted` next. docs/internals/upkeep.md has the reasoning.
 
 #![no_std]
 #![forbid(unsafe_code)]

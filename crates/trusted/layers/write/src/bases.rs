@@ -1,6 +1,6 @@
 //! Chooses a base for a chunk, and encodes the chunk against it.
 //!
-//! docs/reduction.md gives the measurements behind these rules.
+//! docs/internals/reduction.md gives the measurements behind these rules.
 
 use alloc::{sync::Arc, vec, vec::Vec};
 use core::cmp::Reverse;

@@ -1,5 +1,5 @@
 //! Keeps apart the chunks that a privacy scheme does not let share a stored copy, by giving them
-//! different labels. docs/privacy.md says what that hides from the host.
+//! different labels. docs/reference/privacy.md says what that hides from the host.
 
 use sealstore_authority::{Digest, privacy::Scheme};
 use sealstore_counting::CopyId;

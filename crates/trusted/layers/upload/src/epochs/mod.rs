@@ -1,5 +1,5 @@
 //! The privacy schemes that work in epochs, and count how often each chunk is sent. They give a
-//! chunk another label once its epoch or its count runs out. docs/privacy.md says what that hides.
+//! chunk another label once its epoch or its count runs out. docs/reference/privacy.md says what that hides.
 
 mod epoch;
 mod overflow;
