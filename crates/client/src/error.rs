@@ -55,7 +55,7 @@ pub enum Error {
     UnknownTenant,
     /// The daemon is unshielded, and the caller did not allow that.
     #[error(
-        "the server is unshielded, so its operator can read your data, or if clients encrypt it, see its names and test guesses at it; pass --allow-unshielded to accept that"
+        "the server is unshielded: no enclave protects your backups from whoever runs it; if you trust them, pass --allow-unshielded"
     )]
     Unshielded,
     /// The store was shielded and now claims not to be.
@@ -75,7 +75,7 @@ pub enum Error {
     Impostor,
     /// The store's policy names no platform, and its keys were about to be sent to this one.
     #[error(
-        "the store names no platform yet, so its keys would go to any machine with a quote; this daemon is on the platform {0}: check that id on the machine itself, and then pass it with --platform"
+        "the store is not tied to a machine yet, so any SGX machine could get its keys; this daemon is on the platform {0}: check that id on the machine itself, and then pass it with --platform"
     )]
     UnnamedPlatform(sealstore_attestation::PlatformId),
     /// The enclave's evidence fails the owner's policy.
@@ -88,7 +88,7 @@ pub enum Error {
     RolledBack,
     /// A removed owner key has signed the policy, and it is not the one that was in force at the removal.
     #[error(
-        "the policy is signed by an owner key that has been removed, and is not the one that was in force then, so it may be forged; go through `sealstore policy show --accept-rollback`, and then pass that flag to `identity revoke` for any reader that you do not know, or if all is right, to `encryption renew`"
+        "the policy may be forged, since an owner key that has been removed signed it; check it with `sealstore policy show --accept-rollback`; if it is right, run `encryption renew --accept-rollback`, and if it has a reader that you do not know, `identity revoke --accept-rollback`"
     )]
     FormerOwnersPolicy,
     /// The store has no keys yet.
@@ -110,7 +110,7 @@ pub enum Error {
     SnapshotNotFound,
     /// The text starts several ids, or it is one snapshot's name and starts another's id.
     #[error(
-        "that is ambiguous: it starts a snapshot's id, and is also another's name or starts another id; give more or fewer digits of the id that you mean, which `sealstore snapshots --json` shows"
+        "that is ambiguous, since it fits the name or id of more than one snapshot; give the whole id, which `sealstore snapshots --json` shows"
     )]
     AmbiguousSnapshot,
     /// A snapshot that was to be forgotten is pinned, so none of its batch was.
@@ -210,7 +210,7 @@ pub enum Error {
     KeyServerUnreachable(String),
     /// The key server is unshielded, and the caller did not allow that.
     #[error(
-        "the key server is unshielded, so its operator can test guesses at your data; pass --allow-unshielded to accept that"
+        "the key server is unshielded: whoever runs it can find out whether your backups hold a file that they know; if you trust them, pass --allow-unshielded"
     )]
     KeyServerUnshielded,
     /// The owner has seen a client-encrypted store at this address, and this one is not.

@@ -132,7 +132,7 @@ pub(crate) enum Command {
     AcceptRollback,
     /// Bring a second copy of --store up to date; it needs no key
     Replicate(replicate::ReplicateArgs),
-    /// Measure what each privacy scheme would save of your data, and let the host learn
+    /// Compare the privacy schemes on your data: the space saved, and what the host learns
     Leakage(leakage::LeakageArgs),
     /// Run the daemon
     Serve(serve::ServeArgs),

@@ -39,8 +39,8 @@ pub(crate) struct Flags {
     /// The owner's key; by default $SEALSTORE_HOME/owner.key [env: SEALSTORE_OWNER_KEY]
     #[arg(long, global = true, value_name = "FILE")]
     owner_key: Option<PathBuf>,
-    /// The tenant that the owner acts for; by default `local`, or all for a command that covers
-    /// the whole store [env: SEALSTORE_TENANT]
+    /// The tenant that the owner acts for; by default `local`, or all of them for `status`,
+    /// `stats` and `check` [env: SEALSTORE_TENANT]
     #[arg(long, global = true, value_name = "NAME")]
     tenant: Option<String>,
     /// Accept a daemon whose operator can read your data [env: SEALSTORE_ALLOW_UNSHIELDED]
