@@ -78,10 +78,10 @@ impl Remover {
         let in_snapshot = filter.base.join_path(path);
         let last_gap = gaps[..gaps.partition_point(|gap| *gap.first() <= in_snapshot)].last();
         let is_salvaged = || path.name().ends_with(salvage::suffix(*snapshot).as_bytes());
-        filter.takes(path, is_directory)
-            && !unsaved.may_hide(&in_snapshot)
-            && !last_gap.is_some_and(|gap| gap.covers(&in_snapshot))
-            && !(tally.met_damage && is_salvaged())
+        let is_spared = unsaved.may_hide(&in_snapshot)
+            || last_gap.is_some_and(|gap| gap.covers(&in_snapshot))
+            || (tally.met_damage && is_salvaged());
+        filter.takes(path, is_directory) && !is_spared
     }
 
     /// Deletes what may be deleted of `names` in `dir` and of all under them. `dir` is at `path`.
