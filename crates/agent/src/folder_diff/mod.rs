@@ -9,10 +9,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use self::walk::Walk;
-use crate::extract::ContentCheck;
-use crate::patterns::Matcher;
+use crate::extract::{ContentCheck, Filter};
 use crate::reader::diff::{COMPARED_BYTES, has_same_owner};
-use crate::{Archive, Change, Entry, Error, Gap, Kind, Patterns, Result, TreePath};
+use crate::{Archive, Change, Entry, Error, Extract, Gap, Kind, Patterns, Result, TreePath};
 
 /// What has changed in a folder since a snapshot, in the order of the paths.
 ///
@@ -28,7 +27,7 @@ pub struct FolderDiff<'a> {
     folder: PathBuf,
     walk: Walk,
     check: ContentCheck,
-    excluded: Matcher,
+    filter: Filter,
     /// The directories above the present path that only lead to a source. Their other names were
     /// never meant to be in the snapshot, so they are not new.
     implied: Vec<TreePath>,
@@ -54,7 +53,9 @@ impl<'a> FolderDiff<'a> {
         };
         let walk = Walk::open(&folder, top.clone());
         let walk = walk.map_err(|cause| Error::local("read the folder", &folder, cause))?;
-        let (check, excluded) = (archive.content_check(), exclude.selector()?);
+        let extract = Extract::new().exclude(exclude.clone()).subfolder(top.as_path());
+        let (filter, _) = Filter::new(&mut archive.manifest(), &extract, Some(&folder)).await?;
+        let check = archive.content_check();
         let implied = Vec::from_iter(is_implied.then(|| top.clone()));
         Ok(Self {
             archive,
@@ -65,7 +66,7 @@ impl<'a> FolderDiff<'a> {
             folder,
             walk,
             check,
-            excluded,
+            filter,
             implied,
         })
     }
@@ -185,7 +186,8 @@ impl<'a> FolderDiff<'a> {
     }
 
     fn is_excluded(&self, entry: &Entry) -> bool {
-        self.excluded.verdict(&entry.path, entry.is_directory()) == Some(true)
+        let path = entry.path.relative_to(&self.top);
+        path.is_some_and(|path| self.filter.exclude_verdict(&path, entry.is_directory()))
     }
 
     fn on_disk(&self, path: &TreePath) -> PathBuf {

@@ -3,21 +3,17 @@
 //! The new snapshot copies the content that stays, which moves no data, and gets a new manifest.
 
 mod layout;
+mod lookalikes;
+mod plan;
 
-use std::collections::{HashMap, HashSet};
-use std::io;
-use std::ops::Range;
+use std::collections::HashSet;
 
-use sealstore_client::{Client, Description, Snapshot, Upload};
-
-use self::layout::{Layout, Step};
-use crate::backup::small_files::is_small;
+use self::lookalikes::Lookalikes;
+use self::plan::Removed;
+pub use self::plan::RewritePlan;
 use crate::extract::{Filter, Unmatched};
-use crate::manifest::{ManifestWriter, UnsavedList};
 use crate::patterns::Matcher;
-use crate::reader::fetcher::Fetched;
-use crate::reader::unsaved::Unsaved;
-use crate::{Archive, Entry, Error, Extract, Kind, Patterns, Result, TreePath};
+use crate::{Archive, Error, Extract, Patterns, Problem, ProblemKind, Result, TreePath};
 
 /// A plan lists this many paths of each kind.
 const MAX_LISTED: usize = 1000;
@@ -43,31 +39,22 @@ pub struct Rewrite {
     /// two keep track of each way.
     unmatched: Unmatched,
     spelled: Matcher,
-}
-
-/// What a rewrite would do to one snapshot.
-#[non_exhaustive]
-pub struct RewritePlan<'a> {
-    /// The first thousand paths that go, without those under a directory that goes.
-    pub paths: Vec<TreePath>,
-    /// How many regular files go.
-    pub files: u64,
-    /// The size of those, without holes and counting hard links once.
-    pub bytes: u64,
-    /// The first thousand files that go while another name of theirs stays, each with that name.
-    /// Their content stays in the snapshot.
-    pub still_linked: Vec<(TreePath, TreePath)>,
-    archive: &'a mut Archive,
-    filter: Filter,
-    layout: Layout,
-    unsaved: Option<UnsavedList>,
+    /// The patterns that are the exact path of something in one of the snapshots.
+    exact: HashSet<String>,
+    leftovers: Vec<Problem>,
 }
 
 impl Rewrite {
     /// The patterns match as those of [`Extract::exclude`] do, and a directory goes with all under it.
     pub fn new(exclude: &Patterns) -> Result<Self> {
         let unmatched = Unmatched::new(exclude, Vec::new())?;
-        Ok(Self { exclude: exclude.clone(), unmatched, spelled: exclude.excluder(&[])? })
+        Ok(Self {
+            exclude: exclude.clone(),
+            unmatched,
+            spelled: exclude.excluder(&[])?,
+            exact: HashSet::new(),
+            leftovers: Vec::new(),
+        })
     }
 
     /// The patterns that have matched nothing in the snapshots that were planned for.
@@ -75,13 +62,39 @@ impl Rewrite {
         let spelled = self.exclude.texts().zip(self.spelled.used());
         let matched: HashSet<_> =
             spelled.filter_map(|(text, is_used)| is_used.then_some(text)).collect();
-        self.unmatched.texts().filter(move |text| !matched.contains(text))
+        self.unmatched
+            .texts()
+            .filter(move |text| !matched.contains(text) && !self.exact.contains(*text))
+    }
+
+    /// Notes which patterns are exact paths of this snapshot. Such a pattern then means only that
+    /// path in all others too, so call this for each snapshot before the first plan.
+    pub async fn survey(&mut self, archive: &mut Archive) -> Result<()> {
+        for text in self.exclude.texts() {
+            if !is_bare_name(text) && is_path_of(archive, text).await? {
+                self.exact.insert(text.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    /// What stays in the snapshot of the last plan although it may have been meant to go: the
+    /// first thousand other names of removed files, and paths that end as a pattern does.
+    pub fn leftovers(&self) -> &[Problem] {
+        &self.leftovers
     }
 
     /// Reads the manifest, and returns a plan if there is anything to remove. It changes nothing.
     pub async fn plan<'a>(&mut self, archive: &'a mut Archive) -> Result<Option<RewritePlan<'a>>> {
-        let extract = Extract::new().exclude(self.exclude.clone());
+        self.leftovers.clear();
+        let mut extract = Extract::new();
+        for text in self.exclude.texts() {
+            if !self.exact.contains(text) || is_path_of(archive, text).await? {
+                extract = extract.also_exclude(text);
+            }
+        }
         let (filter, _) = Filter::new(&mut archive.manifest(), &extract, None).await?;
+        let lookalikes = Lookalikes::new(&mut archive.manifest(), self.exclude.texts()).await?;
         let mut plan = RewritePlan::new(archive, filter);
         let (mut removed, mut has_rest) = (Removed::default(), false);
         let mut ordinals = plan.archive.manifest().all();
@@ -90,6 +103,14 @@ impl Rewrite {
             if goes {
                 self.spelled.verdict(&entry.path, entry.is_directory());
                 self.unmatched.see(&entry.path, entry.is_directory());
+            }
+            if let Some((gone, kept)) = plan.split_link(&entry, goes) {
+                self.note_leftover(kept, format!("it stays, and is a hard link to {gone}"));
+            } else if let Some(asked) = lookalikes.of(&entry.path).filter(|_| !goes) {
+                self.note_leftover(
+                    &entry.path,
+                    format!("it stays, and may be the same as {asked}"),
+                );
             }
             has_rest |= !goes && !entry.implied && !entry.path.is_root();
             plan.add(&entry, goes, removed.0.as_ref() == Some(&entry.path));
@@ -104,148 +125,20 @@ impl Rewrite {
         plan.read_unsaved().await?;
         Ok(Some(plan))
     }
-}
 
-impl<'a> RewritePlan<'a> {
-    /// Makes the new snapshot and forgets the old one, in one step. That needs the rights to write
-    /// and to delete. Name, time, tags and pin stay, and the id changes.
-    pub async fn commit(mut self, client: &Client) -> Result<Snapshot> {
-        let old = self.archive.snapshot().id;
-        let nodes = self.write_manifest().await?.finish().map_err(spool_failed)?;
-        let mut upload = client.upload().await?;
-        upload.prepare_to_replace(old).await?;
-        if !upload.can_copy_from(old).await? {
-            let reason = "it is damaged, or not signed by its writer: forget it instead";
-            return Err(Error::Refused(reason.into()));
+    fn note_leftover(&mut self, path: &TreePath, reason: String) {
+        if self.leftovers.len() < MAX_LISTED {
+            self.leftovers.push(Problem::new(path, ProblemKind::Unmatched, reason));
         }
-        self.send_content(&mut upload).await?;
-        if let Some(unsaved) = &self.unsaved {
-            send(&mut upload, &unsaved.encode()).await?;
-        }
-        let content_len = upload.appended();
-        for node in nodes {
-            send(&mut upload, &node.map_err(spool_failed)?).await?;
-        }
-        let manifest_size = upload.appended() - content_len;
-        Ok(upload.commit(Description::replacing(old).manifest_size(manifest_size)).await?)
-    }
-
-    fn new(archive: &'a mut Archive, filter: Filter) -> Self {
-        let (paths, still_linked, layout) = (Vec::new(), Vec::new(), Layout::default());
-        Self { paths, files: 0, bytes: 0, still_linked, archive, filter, layout, unsaved: None }
-    }
-
-    fn add(&mut self, entry: &Entry, goes: bool, is_topmost: bool) {
-        if goes {
-            self.files += u64::from(entry.kind == Kind::File);
-            let bytes = if entry.hard_link_to().is_none() { entry.stored_len() } else { 0 };
-            self.bytes = self.bytes.saturating_add(bytes);
-        } else {
-            let may_share_chunk = is_small(entry.size) && entry.content.holes.is_empty();
-            self.layout.keep(entry.stored(), may_share_chunk);
-        }
-        if goes && is_topmost && self.paths.len() < MAX_LISTED {
-            self.paths.push(entry.path.clone());
-        }
-        if let Some(first) = entry.hard_link_to()
-            && entry.size > 0
-            && self.filter.excludes(first, false) != goes
-            && self.still_linked.len() < MAX_LISTED
-        {
-            let (path, first) = (entry.path.clone(), first.clone());
-            self.still_linked.push(if goes { (path, first) } else { (first, path) });
-        }
-    }
-
-    /// An incomplete snapshot stays so, but its list of problems loses the names that go.
-    async fn read_unsaved(&mut self) -> Result<()> {
-        let snapshot = self.archive.snapshot().clone();
-        self.unsaved = match Unsaved::fetch(&snapshot, self.archive.manifest().fetcher()).await? {
-            Unsaved::Nothing => None,
-            Unsaved::Unknown => Some(UnsavedList { listed: Vec::new(), unlisted: 1 }),
-            Unsaved::Listed(UnsavedList { mut listed, unlisted }) => {
-                let all = unlisted.saturating_add(listed.len() as u64);
-                listed.retain(|it| !self.filter.excludes(&it.path, false));
-                Some(UnsavedList { unlisted: all - listed.len() as u64, listed })
-            }
-        };
-        Ok(())
-    }
-
-    async fn write_manifest(&mut self) -> Result<ManifestWriter> {
-        let (mut writer, mut removed) = (ManifestWriter::new(), Removed::default());
-        // Where an inode's first name goes, the next one that stays takes its place.
-        let mut first_names = HashMap::new();
-        let mut manifest = self.archive.manifest();
-        let mut ordinals = manifest.all();
-        while let Some(mut entry) = manifest.take(&mut ordinals).await? {
-            if removed.takes(&self.filter, &entry) {
-                continue;
-            }
-            if entry.size > 0 {
-                entry.content.offset = self.layout.moved(entry.content.offset);
-            }
-            if let Some(link) = &mut entry.link
-                && self.filter.excludes(&link.first, false)
-            {
-                let first = first_names.entry(link.first.clone());
-                link.first = first.or_insert_with(|| entry.path.clone()).clone();
-            }
-            writer.push(&entry).map_err(spool_failed)?;
-        }
-        Ok(writer)
-    }
-
-    async fn send_content(&mut self, upload: &mut Upload) -> Result<()> {
-        let Snapshot { id, size, .. } = *self.archive.snapshot();
-        let mut manifest = self.archive.manifest();
-        let fetcher = manifest.fetcher();
-        fetcher.start(self.layout.steps(size).filter_map(|step| match step {
-            Step::Resend(range) => Some(range),
-            Step::Copy(_) => None,
-        }));
-        for step in self.layout.steps(size) {
-            match step {
-                Step::Copy(range) => upload.copy(id, range).await?,
-                Step::Resend(Range { start, end }) => {
-                    let mut chunk = Vec::new();
-                    while (chunk.len() as u64) < end - start {
-                        let Fetched::Content(piece) = fetcher.next_piece().await? else {
-                            return Err(sealstore_client::Error::Damaged.into());
-                        };
-                        chunk.extend_from_slice(&piece);
-                    }
-                    upload.chunk(&chunk).await?;
-                }
-            }
-        }
-        Ok(())
     }
 }
 
-/// The excluded path that the last entry was at or under, if any. Entries must come in order.
-#[derive(Default)]
-struct Removed(Option<TreePath>);
-
-impl Removed {
-    fn takes(&mut self, filter: &Filter, entry: &Entry) -> bool {
-        if !self.0.as_ref().is_some_and(|removed| entry.path.starts_with(removed)) {
-            let is_excluded = filter.exclude_verdict(&entry.path, entry.is_directory());
-            self.0 = is_excluded.then(|| entry.path.clone());
-        }
-        self.0.is_some()
-    }
+/// Whether `text` is meant for any depth even if the snapshot's root has that name.
+fn is_bare_name(text: &str) -> bool {
+    !text.trim_end_matches('/').contains(['/', '[', '{', '\\', '?'])
 }
 
-/// Appends `bytes`, which start a chunk, cut as a backup would cut them.
-async fn send(upload: &mut Upload, mut bytes: &[u8]) -> Result<()> {
-    let lengths: Vec<usize> = upload.chunker().cuts(bytes, true).collect();
-    for length in lengths {
-        upload.chunk(bytes.split_off(..length).unwrap_or_default()).await?;
-    }
-    Ok(())
-}
-
-fn spool_failed(cause: io::Error) -> Error {
-    Error::local("keep the list of files in", &tempfile::env::temp_dir(), cause)
+async fn is_path_of(archive: &mut Archive, text: &str) -> Result<bool> {
+    let path = archive.resolve(text).await?;
+    Ok(!path.is_root() && archive.manifest().lookup(&path).await?.is_some())
 }

@@ -42,30 +42,40 @@ impl TenantScope {
         Ok(tenants.into_iter().map(|tenant| Some(tenant.name)).collect())
     }
 
-    /// Tells an owner who is shown one tenant that others have snapshots too, and returns whether
-    /// it did. It is only advice, so a failure to find out is no error.
+    /// Points to `--all-tenants` if that would show more, and returns whether it did.
     pub(super) async fn mention_others(&self, context: &CommandContext, client: &Client) -> bool {
-        let is_owner = matches!(key_files::identity(&context.options), Ok(None));
-        if self.all_tenants || !is_owner || logging::is_quiet() {
-            return false;
-        }
-        let own = context.options.tenant.as_deref().unwrap_or(OWN_TENANT);
-        let mut others = client.status().await.map(|status| status.tenants).unwrap_or_default();
-        others.retain(|tenant| tenant.name != own && tenant.snapshots > 0);
-        if others.is_empty() {
-            return false;
-        }
-        let mut names: Vec<_> =
-            others.iter().take(MAX_NAMED).map(|it| escape(&it.name).to_string()).collect();
-        names.extend((others.len() > MAX_NAMED).then(|| "...".into()));
-        logging::note(format!(
-            "This covers only the tenant {}. Others have {} ({}): pass --all-tenants, or --tenant NAME.",
-            escape(own),
-            count(others.iter().map(|tenant| tenant.snapshots).sum(), "snapshot"),
-            names.join(", "),
-        ));
-        true
+        !self.all_tenants
+            && mention_others(context, client, "--all-tenants, or --tenant NAME").await
     }
+}
+
+/// Tells an owner who is shown one tenant that others have snapshots too, and returns whether
+/// it did. It is only advice, so a failure to find out is no error.
+pub(super) async fn mention_others(
+    context: &CommandContext,
+    client: &Client,
+    options: &str,
+) -> bool {
+    let is_owner = matches!(key_files::identity(&context.options), Ok(None));
+    if !is_owner || logging::is_quiet() {
+        return false;
+    }
+    let own = context.options.tenant.as_deref().unwrap_or(OWN_TENANT);
+    let mut others = client.status().await.map(|status| status.tenants).unwrap_or_default();
+    others.retain(|tenant| tenant.name != own && tenant.snapshots > 0);
+    if others.is_empty() {
+        return false;
+    }
+    let mut names: Vec<_> =
+        others.iter().take(MAX_NAMED).map(|it| escape(&it.name).to_string()).collect();
+    names.extend((others.len() > MAX_NAMED).then(|| "...".into()));
+    logging::note(format!(
+        "This covers only the tenant {}. Others have {} ({}): pass {options}.",
+        escape(own),
+        count(others.iter().map(|tenant| tenant.snapshots).sum(), "snapshot"),
+        names.join(", "),
+    ));
+    true
 }
 
 /// A client for one of the tenants that [`TenantScope::names`] gave.

@@ -8,7 +8,9 @@ use sealstore_agent::{Archive, Error, Patterns, Rewrite, TreePath, escape};
 use sealstore_client::{Client, Snapshot};
 use serde_json::{Value, json};
 
-use super::{browse::concerns_one_snapshot, select::SnapshotFilter, snapshots::short_id};
+use super::{
+    all_tenants, browse::concerns_one_snapshot, select::SnapshotFilter, snapshots::short_id,
+};
 use crate::{
     context::CommandContext,
     exit::{CommandOutcome, usage},
@@ -64,9 +66,23 @@ impl RewriteArgs {
         let mut rewrite = Rewrite::new(&self.patterns()?).map_err(usage)?;
         let client = context.client().await?;
         let chosen = self.choose(&client).await?;
+        if self.all {
+            all_tenants::mention_others(context, &client, "--tenant NAME for each").await;
+        }
+        for old in chosen.iter().filter(|_| chosen.len() > 1) {
+            let surveyed = async { rewrite.survey(&mut open(context, &client, old).await?).await };
+            // A snapshot that cannot be read is named below.
+            surveyed.await.or_else(|error| if may_go_on(&error) { Ok(()) } else { Err(error) })?;
+        }
+        let mut has_leftovers = false;
         let (mut listing, mut done, mut left) = (context.print.listing(), 0, 0);
         for old in &chosen {
-            match self.rewrite(context, &client, &mut rewrite, old).await {
+            let outcome = self.rewrite(context, &client, &mut rewrite, old).await;
+            for leftover in rewrite.leftovers().iter().filter(|_| outcome.is_ok()) {
+                logging::warning(format!("in the snapshot {}, {leftover}", short_id(old)));
+                has_leftovers = true;
+            }
+            match outcome {
                 Ok(None) => {}
                 Ok(Some(it)) => {
                     listing.item(|| it.json(old), || it.text(old))?;
@@ -100,7 +116,7 @@ impl RewriteArgs {
             logging::note(format!("Rewrote {done} of {among}, and forgot the old ones."));
             NEXT_STEPS.into_iter().for_each(logging::note);
         }
-        let is_whole = left == 0 && rewrite.unmatched().next().is_none();
+        let is_whole = left == 0 && !has_leftovers && rewrite.unmatched().next().is_none();
         Ok(if is_whole { CommandOutcome::Done } else { CommandOutcome::Partial })
     }
 
@@ -128,14 +144,8 @@ impl RewriteArgs {
         rewrite: &mut Rewrite,
         old: &Snapshot,
     ) -> Result<Option<Rewritten>, Error> {
-        let mut archive = Archive::open_with(client, old.id, context.retry(), |_| {}).await?;
+        let mut archive = open(context, client, old).await?;
         let Some(plan) = rewrite.plan(&mut archive).await? else { return Ok(None) };
-        for (path, other) in &plan.still_linked {
-            let id = short_id(old);
-            logging::warning(format!(
-                "in the snapshot {id}, the content of {path} stays under its other name {other}"
-            ));
-        }
         let (paths, files, bytes) = (plan.paths.clone(), plan.files, plan.bytes);
         let new = if self.dry_run { None } else { Some(plan.commit(client).await?) };
         Ok(Some(Rewritten { new, paths, files, bytes }))
@@ -170,6 +180,14 @@ impl Rewritten {
             "bytes": self.bytes,
         })
     }
+}
+
+async fn open(
+    context: &CommandContext,
+    client: &Client,
+    snapshot: &Snapshot,
+) -> Result<Archive, Error> {
+    Archive::open_with(client, snapshot.id, context.retry(), |_| {}).await
 }
 
 fn may_go_on(error: &Error) -> bool {

@@ -79,6 +79,22 @@ fn diff_compares_a_snapshot_with_its_source_and_with_a_restore() {
 }
 
 #[test]
+fn diff_is_not_misled_by_a_folder_that_holds_its_own_name() {
+    let machine = Machine::with_store();
+    for name in ["site/manage.py", "site/site/settings.py"] {
+        machine.write(name, "text");
+    }
+    machine.ok("backup -C site . --name n --store s");
+    machine.write("site/log", "text");
+    assert_eq!(machine.ok("diff n site --store s").text(), "+ log\n");
+    let log = machine.path("site/log");
+    assert_eq!(
+        machine.ok(&format!("diff n site --exclude {} --store s", log.display())).text(),
+        ""
+    );
+}
+
+#[test]
 fn the_owner_is_pointed_to_the_snapshots_of_other_tenants() {
     let machine = Machine::with_store();
     machine.write("t/file", "text");
@@ -100,6 +116,8 @@ fn the_owner_is_pointed_to_the_snapshots_of_other_tenants() {
         assert_eq!(found.text().lines().map(|line| &line[..3]).collect::<Vec<_>>(), ["db ", "web"]);
     };
     check("--store s");
+    let said = machine.run("rewrite --all --exclude file --store s").exited(1).stderr;
+    assert!(said.contains("(db, web): pass --tenant NAME"), "{said}");
     let server = machine.serve("--store s");
     check(&server.as_owner());
     let web = server.as_identity("web.id");

@@ -88,8 +88,8 @@ fn the_other_names_of_a_removed_file_stay_linked_and_are_named() {
         fs::hard_link(machine.path("t/a"), machine.path(name)).unwrap();
     }
     machine.ok("backup t --name n --store s");
-    let ran = machine.ok("rewrite n --exclude t/a --store s");
-    assert!(ran.stderr.contains("t/a stays under its other name t/b"), "{}", ran.stderr);
+    let ran = machine.run("rewrite n --exclude t/a --store s").exited(3);
+    assert!(ran.stderr.contains("t/b: it stays, and is a hard link to t/a"), "{}", ran.stderr);
     assert!(!machine.ok("ls n --long --store s").text().contains("t/a"));
     machine.ok("restore n out --store s");
     let inode = |name| machine.path(name).metadata().unwrap().ino();
@@ -125,6 +125,25 @@ fn a_path_may_be_spelled_as_for_a_backup() {
     machine.ok(&format!("rewrite n --exclude ~//private --exclude {home}/a[1] --store s"));
     let left = machine.ok(&format!("ls n {home} --store s"));
     assert_eq!(left.text(), format!("{0}\n{0}/a1\n", &home[1..]));
+}
+
+#[test]
+fn a_path_means_the_same_in_all_snapshots_and_its_lookalikes_are_named() {
+    let machine = Machine::with_store();
+    for name in ["t/app/conf/key", "t/other"] {
+        machine.write(name, SECRET);
+    }
+    machine.ok("backup -C t . --name old --store s");
+    machine.write("t/conf/key", SECRET);
+    machine.ok("backup -C t . --name new --store s");
+    let said = machine.run("rewrite --all --exclude conf/key --store s").exited(3).stderr;
+    assert!(said.contains("app/conf/key: it stays, and may be the same as conf/key"), "{said}");
+    assert_eq!(machine.column("find key --store s", "path"), ["app/conf/key"; 2]);
+
+    let source = machine.path("t").display().to_string();
+    machine.ok(&format!("backup {source} --name absolute --store s"));
+    let said = machine.run(&format!("rewrite --all --exclude {source}/other --store s")).exited(3);
+    assert_eq!(said.stderr.matches(" other: it stays").count(), 2, "{}", said.stderr);
 }
 
 #[test]

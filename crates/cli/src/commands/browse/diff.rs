@@ -1,10 +1,14 @@
 //! The `diff` command.
 
-use std::path::{self, Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{self, Path, PathBuf},
+};
 
 use anyhow::Result;
 use clap::Args;
-use sealstore_agent::{Archive, Change, Error, FolderDiff, Kind, Patterns, TreePath, escape};
+use sealstore_agent::{Archive, Change, Error, FolderDiff, Patterns, TreePath, escape};
 use sealstore_client::Client;
 use serde_json::json;
 
@@ -15,6 +19,9 @@ use crate::{
     exit::{CommandOutcome, usage},
     output::{json, logging, shown},
 };
+
+/// So many shared names are proof that a folder is a certain part of a snapshot.
+const ENOUGH_NAMES: usize = 1000;
 
 #[derive(Debug, Args)]
 pub(crate) struct DiffArgs {
@@ -77,39 +84,45 @@ impl DiffArgs {
     }
 }
 
-/// Finds the part of the snapshot that `folder` stands for. It is either a folder that was backed
-/// up, or the target of a restore.
+/// Finds the part of the snapshot that `folder` stands for. It may be a source, which was given by
+/// its whole path or by the end of that, or the target of a restore. The names in it tell which.
 async fn path_of_folder(archive: &mut Archive, folder: &Path) -> Result<TreePath> {
     let absolute = path::absolute(folder).unwrap_or_else(|_| folder.into());
     let real = folder.canonicalize().unwrap_or_else(|_| absolute.clone());
-    for spelling in [&absolute, &real, folder] {
-        if is_directory(archive, spelling).await? {
-            return Ok(TreePath::new(spelling));
+    let mut ends: Vec<_> =
+        real.ancestors().filter_map(|above| real.strip_prefix(above).ok()).collect();
+    ends.reverse();
+    let mut best = None;
+    for candidate in [&absolute, folder].into_iter().chain(ends).map(TreePath::new) {
+        let shared = shared_names(archive, &candidate, folder).await?;
+        if shared > best.as_ref().map(|(most, _)| *most) {
+            best = shared.map(|shared| (shared, candidate));
         }
     }
-    let mut top_level = archive.children("").await?;
-    while let Ok(Some(entry)) = top_level.next().await {
-        if folder.join(&entry.path).symlink_metadata().is_ok() {
-            return Ok(TreePath::default());
-        }
-    }
-    // The source may have been given as a relative path, from somewhere above the folder.
-    for ancestor in real.ancestors().collect::<Vec<_>>().into_iter().rev() {
-        let relative = real.strip_prefix(ancestor)?;
-        if is_directory(archive, relative).await? {
-            return Ok(TreePath::new(relative));
-        }
-    }
-    Ok(TreePath::default())
+    Ok(best.map(|(_, path)| path).unwrap_or_default())
 }
 
-/// Whether the snapshot has a directory at `path`, other than its root.
-async fn is_directory(archive: &mut Archive, path: &Path) -> Result<bool> {
-    match archive.entry(path).await {
-        Ok(entry) => Ok(entry.kind == Kind::Directory && !entry.path.is_root()),
-        Err(Error::NotFound(_) | Error::ListingLost(_)) => Ok(false),
-        Err(error) => Err(error.into()),
+/// How many names in the snapshot's directory `path` are in `folder` too, if there is such a directory.
+async fn shared_names(
+    archive: &mut Archive,
+    path: &TreePath,
+    folder: &Path,
+) -> Result<Option<usize>> {
+    let mut children = match archive.children(path).await {
+        Err(Error::NotFound(_)) => return Ok(None),
+        children => children?,
+    };
+    let mut shared = 0;
+    while shared < ENOUGH_NAMES
+        && let Ok(Some(child)) = children.next().await
+    {
+        if child.path == *path {
+            return Ok(None);
+        }
+        let name = OsStr::from_bytes(child.path.name());
+        shared += usize::from(folder.join(name).symlink_metadata().is_ok());
     }
+    Ok(Some(shared))
 }
 
 async fn print(
