@@ -66,15 +66,23 @@ struct Fallback {
     spares_any: bool,
     /// Its complete forgotten snapshots, the latest to arrive first.
     arrivals: Vec<Arrival>,
-    /// The id of each of those, and whether a rule forgot it.
-    forgotten: Vec<(SnapshotId, bool)>,
+    /// The same snapshots, in the same order.
+    forgotten: Vec<Forgotten>,
+}
+
+struct Forgotten {
+    id: SnapshotId,
+    by_rule: bool,
+    is_replaced: bool,
 }
 
 impl Fallback {
     fn spared(&self) -> Option<SnapshotId> {
-        let newest = *retention::newest_first(&self.arrivals).first()?;
-        let &(id, by_rule) = self.forgotten.get(newest)?;
-        (by_rule || self.spares_any).then_some(id)
+        let places = retention::newest_first(&self.arrivals).into_iter();
+        // A replaced snapshot holds what somebody wanted to be rid of, so it is the last resort.
+        let best =
+            places.filter_map(|it| self.forgotten.get(it)).min_by_key(|it| it.is_replaced)?;
+        (best.by_rule || self.spares_any).then_some(best.id)
     }
 }
 
@@ -241,7 +249,8 @@ impl<'a> Expiry<'a> {
                     Some(_) if it.is_listed() => _ = names.remove(&name),
                     Some(fallback) => {
                         fallback.arrivals.push(arrival);
-                        fallback.forgotten.push((it.id, it.is_forgotten_by_rule));
+                        let (by_rule, is_replaced) = (it.is_forgotten_by_rule, it.is_replaced);
+                        fallback.forgotten.push(Forgotten { id: it.id, by_rule, is_replaced });
                     }
                     None => {}
                 }
