@@ -47,12 +47,15 @@ pub(crate) async fn shorten_log(run: &mut RunState, erases: bool) -> Result<()> 
 /// Until its last entry, nothing that this appends changes what the log says.
 async fn restate(run: &mut RunState) -> Result<()> {
     let base = begin_restating(run)?;
-    for head in run.cx.log.totals_and_lists().2 {
-        if !restate_list(run, TenantId::try_from(&head.tenant)?).await? {
-            return Ok(());
+    let (mut lists, mut is_whole) = (run.cx.log.totals_and_lists().2, true);
+    // One list that fails keeps the log long, but must not deny the others room for amendments.
+    lists.sort_by_key(|head| !has_many_amendments(head));
+    for head in lists {
+        if is_whole || has_many_amendments(&head) {
+            is_whole &= restate_list(run, TenantId::try_from(&head.tenant)?).await?;
         }
     }
-    end_restating(run, base).await
+    if is_whole { end_restating(run, base).await } else { Ok(()) }
 }
 
 /// Appends the entry that is to become the base, and returns its number.
