@@ -32,8 +32,8 @@ pub(crate) fn check_volume(log: &Log, access: &Permissions, length: u64) -> Resu
     if length <= longest { Ok(()) } else { check(log, access, length - longest) }
 }
 
-/// A replacement may outgrow its original by this many bytes and this fraction without asking the
-/// quota. Leaving a file out can cost a little, since chunks and the manifest are cut anew.
+/// Replacements may take a tenant past its quota by this many bytes and this fraction in all.
+/// Leaving a file out can cost a little, since chunks and the manifest are cut anew.
 const REPLACEMENT_SLACK_BYTES: u64 = 1 << 20;
 const REPLACEMENT_SLACK_SHARE: u64 = 16;
 
@@ -43,12 +43,13 @@ const REPLACEMENT_SLACK_SHARE: u64 = 16;
 /// does not make room without end, replaced snapshots may fill only as much again as the quota.
 pub(crate) fn check_replacement(log: &Log, access: &Permissions, old: u64, new: u64) -> Result<()> {
     let Some((tenant, quota)) = access.tenant.zip(access.limits.quota_bytes) else { return Ok(()) };
+    let limit = quota.saturating_add(REPLACEMENT_SLACK_BYTES + quota / REPLACEMENT_SLACK_SHARE);
     let head = log.list(tenant.id);
-    let held = kept_bytes(&head).saturating_add(head.replaced_bytes);
-    require(held <= quota.saturating_mul(2), ErrorCode::OverQuota)?;
-    let growth = new.saturating_sub(old);
-    let is_slight = growth <= REPLACEMENT_SLACK_BYTES + old / REPLACEMENT_SLACK_SHARE;
-    if is_slight { Ok(()) } else { check(log, access, growth) }
+    let kept = kept_bytes(&head).saturating_sub(old).saturating_add(new);
+    let replaced = head.replaced_bytes.saturating_add(old);
+    require(replaced <= limit && (new <= old || kept <= limit), ErrorCode::OverQuota)?;
+    // Bringing a replaced snapshot back asks no quota, so `kept` may be over the limit already.
+    require(kept.saturating_add(replaced) <= limit.saturating_mul(2), ErrorCode::OverQuota)
 }
 
 /// Purges a tenant's older partial snapshots, once the newer ones add up to its quota.
