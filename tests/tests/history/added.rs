@@ -72,3 +72,18 @@ async fn an_identity_that_may_not_read_cannot_test_guesses_with_it() {
     assert_eq!(reader.snapshots().await.unwrap()[0].added, Some(5));
     running.stop().await;
 }
+
+#[tokio::test]
+async fn a_small_backup_is_compared_with_many_chunks() {
+    let site = Site::in_memory();
+    let running = site.start().await;
+    let client = running.tenant("web").await;
+    for (seeds, expected) in [(0..3000, 300_000), (2999..3000, 0)] {
+        let mut upload = client.upload().await.unwrap();
+        for seed in seeds {
+            upload.chunk(&random(seed, 100)).await.unwrap();
+        }
+        assert_eq!(upload.commit("db").await.unwrap().added, Some(expected));
+    }
+    running.stop().await;
+}

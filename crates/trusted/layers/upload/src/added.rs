@@ -18,6 +18,8 @@ const LENGTH_MASK: u64 = (1 << LENGTH_BITS) - 1;
 /// A backup is compared with at most so many snapshots, found among so many of the latest.
 const MAX_COMPARED: usize = 8;
 const MAX_SEARCHED: usize = 1024;
+/// Even the smallest backup is compared with so many of their chunks.
+const MIN_ALLOWANCE: u64 = 16 << 10;
 /// Shares of a checkpoint are counted in units of this fraction.
 const SHARE_UNITS: u128 = 1 << 32;
 
@@ -71,8 +73,7 @@ impl AddedBytes {
     /// How many chunks of earlier snapshots are worth looking at. It grows with what was sent, and
     /// not with what is stored.
     pub(crate) fn allowance(&self) -> u64 {
-        let for_few = self.sent_chunks.saturating_mul(256).min(16 << 10);
-        self.sent_chunks.saturating_mul(4).max(for_few)
+        self.sent_chunks.saturating_mul(4).max(MIN_ALLOWANCE)
     }
 
     /// Notes that the tenant already has the chunk of `extent`.
