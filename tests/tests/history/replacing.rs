@@ -139,32 +139,46 @@ async fn more_replacements_than_fit_in_a_page_are_all_listed_and_kept() {
     running.stop().await;
 }
 
+/// Commits so many MiB of zeros, in the place of `old` if there is one.
+async fn zeros(client: &Client, old: Option<SnapshotId>, mib: u64) -> Result<SnapshotId, Error> {
+    let mut upload = client.upload().await?;
+    if let Some(old) = old {
+        upload.prepare_to_replace(old).await?;
+    }
+    upload.zeros(mib << 20).await?;
+    Ok(upload.commit(old.map_or("db".into(), Description::replacing)).await?.id)
+}
+
 #[tokio::test]
 async fn a_tenant_at_its_quota_can_rewrite_but_not_without_end() {
     let site = Site::in_memory();
     let running = site.start().await;
     let (client, mut limits) = (running.tenant("web").await, Limits::default());
-    limits.quota_bytes = Some(100_000);
+    // Replacements may take this to 18 MiB.
+    limits.quota_bytes = Some(16 << 20);
     running.owner().await.edit_policy(|policy| policy.set_limits("web", limits)).await.unwrap();
-    let used = async || client.status().await.unwrap().tenants[0].quota_used_bytes;
-    let old = client.backup("db", &random(1, 100_000)[..]).await.unwrap().id;
+    let used = async || client.status().await.unwrap().tenants[0].quota_used_bytes >> 20;
+    let replace = async |old, mib| zeros(&client, Some(old), mib).await;
 
-    let mut grown = client.upload().await.unwrap();
-    grown.prepare_to_replace(old).await.unwrap();
-    grown.zeros(2 * MIB as u64).await.unwrap();
-    assert!(matches!(grown.commit(Description::replacing(old)).await, Err(Error::OverQuota)));
-    let second = cut(&client, old, 90_000).await.unwrap().id;
-    assert_eq!(used().await, 90_000);
-    client.backup("more", &random(2, 10_000)[..]).await.unwrap();
-    let third = cut(&client, second, 90_000).await.unwrap().id;
-    assert!(matches!(cut(&client, third, 90_000).await, Err(Error::OverQuota)));
+    // Emptying a snapshot makes room once.
+    replace(zeros(&client, None, 16).await.unwrap(), 0).await.unwrap();
+    assert_eq!(used().await, 0);
+    let mut id = zeros(&client, None, 16).await.unwrap();
+    assert!(matches!(replace(id, 0).await, Err(Error::OverQuota)));
 
-    client.unforget(&[second]).await.unwrap();
-    assert_eq!(used().await, 190_000);
-    client.forget(&[second]).await.unwrap();
-    running.owner().await.client().await.unwrap().gc().now(true).await.unwrap();
-    assert_eq!(used().await, 100_000);
-    cut(&client, third, 90_000).await.unwrap();
+    // Slight growth does not add up.
+    for mib in [17, 18] {
+        purge(&running).await;
+        id = replace(id, mib).await.unwrap();
+    }
+    purge(&running).await;
+    assert!(matches!(replace(id, 19).await, Err(Error::OverQuota)));
+
+    // Nor does bringing the originals back.
+    let last = replace(id, 18).await.unwrap();
+    client.unforget(&[id]).await.unwrap();
+    assert_eq!(used().await, 36);
+    assert!(matches!(replace(last, 18).await, Err(Error::OverQuota)));
     running.stop().await;
 }
 
@@ -201,5 +215,27 @@ async fn a_purge_leaves_no_byte_that_was_cut_in_a_base_a_checkpoint_or_a_contain
     assert_eq!(containers.iter().find(largest), None, "the first container is deleted");
     assert_eq!(restored(&client, later.id).await.unwrap(), similar);
     assert_eq!(restored(&client, new.id).await.unwrap()[120_000..], mixed[..30_000]);
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn replacing_a_recovered_snapshot_keeps_it_incomplete() {
+    let site = Site::client_encrypted();
+    let running = site.start().await;
+    let client = running.owner().await.client().await.unwrap();
+    client.backup(Description::new("db").incomplete(true), &b"partly"[..]).await.unwrap();
+    let entry = site.files("store/log").pop().unwrap();
+    back_up(&client, "later", "").await;
+    running.stop().await;
+    let spare =
+        site.files("store/spares").into_iter().find(|it| it.file_name() == entry.file_name());
+    [spare.unwrap(), entry].iter().for_each(|file| fs::remove_file(file).unwrap());
+    fs::remove_dir_all(site.path("store/index")).unwrap();
+
+    let running = site.start().await;
+    let client = running.owner().await.client().await.unwrap();
+    client.repair().await.unwrap();
+    let found = client.snapshots().await.unwrap().into_iter().find(Snapshot::is_recovered);
+    assert!(cut(&client, found.unwrap().id, 4).await.unwrap().incomplete);
     running.stop().await;
 }

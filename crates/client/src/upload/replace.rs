@@ -55,19 +55,20 @@ impl Upload {
             reply::Kind::Snapshot(found) if found.id == id.to_wire() => found,
             _ => return Err(Error::unexpected_reply()),
         };
-        let mut time = found.time;
+        let (mut time, mut is_incomplete) = (found.time, found.incomplete);
         // This writer is about to sign the description, so it must not take the daemon's word for it.
         if let ChunkPath::Encrypted(encryptor) = &mut self.chunks {
             match encryptor.signer.statement_of(id, &mut self.sender).await? {
                 Some(signed) if check_description(signed, &found)? == Described::AsSigned => {
                     time = signed.time
                 }
-                Some(_) => {}
+                // A repair that recovers a snapshot cannot know whether it was incomplete.
+                Some(signed) => is_incomplete |= signed.incomplete,
                 None => encryptor.signer.accept_unsigned(id)?,
             }
         }
         let statement =
             v1::Statement { description: first_description(&found), time, ..Default::default() };
-        Ok(Original { id, name: found.name, is_incomplete: found.incomplete, statement })
+        Ok(Original { id, name: found.name, is_incomplete, statement })
     }
 }
