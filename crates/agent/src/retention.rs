@@ -15,7 +15,8 @@ use crate::{Error, Result, Timestamp};
 /// Rules, and the snapshots that they apply to. Each name's snapshots are judged on their own.
 ///
 /// A name's latest arrival is always kept, and so is its newest complete snapshot. One that is
-/// incomplete or damaged never takes the place of a complete one. A pinned one is always kept too.
+/// incomplete or damaged never takes the place of a complete one. One that is pinned, or has a tag
+/// that the policy keeps, is always kept too.
 #[derive(Clone, Debug)]
 pub struct Retention {
     rules: Vec<Rule>,
@@ -63,7 +64,7 @@ impl Retention {
         Self { names, ..self }
     }
 
-    /// Judges only snapshots that have all of these tags.
+    /// Judges only snapshots that have all of these tags, where `a,b` means both a and b.
     pub fn tags(self, tags: Vec<String>) -> Self {
         Self { tags, ..self }
     }
@@ -85,7 +86,8 @@ impl Retention {
             let arrivals: Vec<Arrival> = snapshots.iter().copied().map(Arrival::from).collect();
             let mut kept_by = self.judge(&arrivals, now);
             for (snapshot, rules) in snapshots.iter().zip(&mut kept_by) {
-                rules.extend(tags::has_any(&snapshot.tags, &self.keep_tags).then_some(Rule::Tag));
+                let has_tag = tags::has_any(&snapshot.tags, &self.keep_tags);
+                rules.extend((has_tag || snapshot.has_kept_tag).then_some(Rule::Tag));
                 rules.extend(snapshot.pinned.then_some(Rule::Pin));
             }
             decisions.extend(retention::newest_first(&arrivals).into_iter().map(|place| {
@@ -97,7 +99,7 @@ impl Retention {
 
     fn covers(&self, snapshot: &Snapshot) -> bool {
         (self.names.is_empty() || self.names.contains(&snapshot.name))
-            && self.tags.iter().all(|tag| snapshot.tags.contains(tag))
+            && self.tags.iter().all(|tag| tags::has(&snapshot.tags, tag))
     }
 
     /// The rules that keep each of `arrivals`, which are ordered latest first.

@@ -129,7 +129,8 @@ impl Client {
     }
 
     /// Forgets snapshots that retention rules have chosen. It fails with [`Error::Conflict`] if
-    /// one has meanwhile become the latest of its name, or the newest that is complete.
+    /// one has meanwhile become the latest of its name, or the newest that is complete, or has a
+    /// tag that the policy keeps.
     pub async fn expire(&self, snapshots: &[SnapshotId]) -> Result<()> {
         let by_rule = |forget| request::Kind::Forget(v1::Forget { by_rule: true, ..forget });
         self.set_forgotten(snapshots, by_rule).await

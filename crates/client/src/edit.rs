@@ -27,7 +27,7 @@ impl TagEdit {
         self
     }
 
-    /// Also removes `tags`, after any have been added.
+    /// Also removes `tags`, after any have been added. Removing `a` from the tag `a,b` leaves `b`.
     pub fn removing(mut self, tags: Vec<String>) -> Self {
         self.0.remove.extend(tags);
         self

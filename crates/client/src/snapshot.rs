@@ -63,7 +63,8 @@ pub struct Snapshot {
     pub id: SnapshotId,
     /// Its name, which other snapshots may share.
     pub name: String,
-    /// Its tags.
+    /// Its tags. Once they have been [edited](crate::Client::edit_tags), no signature covers them,
+    /// so they are only the daemon's word. A daemon can claim such an edit of any snapshot.
     pub tags: Vec<String>,
     /// When it arrived by the store's time, which does not follow a clock that is set back; or the
     /// time that the owner imported it with.
@@ -84,14 +85,15 @@ pub struct Snapshot {
     pub incomplete: bool,
     /// In a client-encrypted store, whether its writer has signed it. In a listing, this is only
     /// what the daemon says. In a download or a restore it has been verified, and covers every
-    /// byte.
+    /// byte and the name, but not the present `tags`, the pin, `added` or `rewritten`.
     pub signed: bool,
     /// Whether it is [pinned](crate::Client::pin), so that nothing forgets it.
     pub pinned: bool,
     /// Whether that pin is the owner's, which only the owner can take away.
     pub pinned_by_owner: bool,
-    /// The bytes that were new to its tenant, with the manifest and before compression. It goes by
-    /// the tenant's own latest snapshots alone, and is an estimate beyond 12,288 chunks. Under a
+    /// An upper bound on the bytes that were new to its tenant, with the manifest and before
+    /// compression. It goes by part of the tenant's own latest snapshots alone, so data that the
+    /// tenant has elsewhere counts as new. Beyond 12,288 chunks the bound is estimated. Under a
     /// privacy scheme with epochs or counts, all that was sent and not copied is new. It is `None`
     /// if the store has no record of it, or the identity lacks the right to read.
     pub added: Option<u64>,
@@ -99,6 +101,10 @@ pub struct Snapshot {
     pub replaces: Option<SnapshotId>,
     /// When it took that place. Its content was chosen then, and not at `time`.
     pub rewritten: Option<SystemTime>,
+    /// In a listing of forgotten snapshots: whether it was forgotten by being replaced.
+    pub replaced: bool,
+    /// In a listing: whether the policy keeps one of its tags, so that no rule forgets it.
+    pub has_kept_tag: bool,
 }
 
 /// How much of what was to be saved a snapshot can give back. It displays as one lowercase word.
@@ -147,6 +153,8 @@ impl Snapshot {
             added: wire.added_bytes,
             replaces: wire.replaces[..].try_into().ok().map(SnapshotId),
             rewritten: wire.rewritten_at.and_then(system_time),
+            replaced: wire.is_replaced,
+            has_kept_tag: wire.has_kept_tag,
             id: SnapshotId(wire.id[..].try_into().map_err(|_| malformed())?),
             name: wire.name,
             tags: wire.tags,

@@ -113,6 +113,7 @@ async fn gc_judges_a_name_by_its_own_rules_and_keeps_tags_under_any() {
     }
     purge(&running).await;
     assert_eq!(listed(&client).await.len(), 11, "tags alone forget nothing");
+    assert!(matches!(client.expire(&kept[..1]).await, Err(Error::Conflict)));
 
     let db = NamedRetention::new("db", &[Rule::Last(2)], &tags("release"));
     let named = [db, NamedRetention::new("mail", &[], &[])];
@@ -130,12 +131,20 @@ async fn gc_judges_a_name_by_its_own_rules_and_keeps_tags_under_any() {
 async fn a_list_takes_only_so_many_edits_until_gc_has_restated_it() {
     let site = Site::in_memory();
     let running = site.start().await;
-    let (client, mut ids) = (running.tenant("web").await, Vec::new());
-    for number in 0..100 {
-        let long = (0..63).map(|it| format!("{number:3}{it:252}")).collect();
-        let description = Description::new("db").tags(long);
-        ids.push(client.backup(description, &b"content"[..]).await.unwrap().id);
-    }
+    let long = |number| (0..63).map(|it| format!("{number:3}{it:252}")).collect();
+    let with_long_tags = async |client: &Client, count| {
+        let mut ids = Vec::new();
+        for number in 0..count {
+            let description = Description::new("db").tags(long(number));
+            ids.push(client.backup(description, &b"content"[..]).await.unwrap().id);
+        }
+        ids
+    };
+    // Another tenant's list, which is too long to be restated, must not stand in the way.
+    let other = running.owner().await.client().await.unwrap();
+    other.edit_tags(&with_long_tags(&other, 800).await, &TagEdit::set(long(800))).await.unwrap();
+    let client = running.tenant("web").await;
+    let ids = with_long_tags(&client, 100).await;
     let edits = [TagEdit::default().adding(tags("x")), TagEdit::default().removing(tags("x"))];
     let mut granted = 0;
     while client.edit_tags(&ids, &edits[granted % 2]).await.is_ok() {

@@ -1,14 +1,13 @@
 //! Retention rules, as flags and as a table of the policy file.
 
-use std::{collections::HashSet, slice};
+use std::collections::HashSet;
 
 use clap::Args;
 use sealstore_agent::escape;
-use sealstore_authority::tags::has_any;
+use sealstore_authority::tags::{has, parts};
 use sealstore_client::{NamedRetention, Rule, Snapshot, Tenant};
 use serde::{Deserialize, Serialize};
 
-use super::tag::tags_in;
 use crate::options::values::RetentionSpan;
 
 #[derive(Debug, Default, Args, Deserialize, Serialize)]
@@ -81,8 +80,7 @@ impl KeepFlags {
 
     /// A tag to keep that none of `snapshots` has.
     pub(super) fn unused_tag(&self, snapshots: &[Snapshot]) -> Option<String> {
-        let is_used =
-            |tag: &String| snapshots.iter().any(|it| has_any(&it.tags, slice::from_ref(tag)));
+        let is_used = |tag: &String| snapshots.iter().any(|it| has(&it.tags, tag));
         self.tags().into_iter().find(|tag| !is_used(tag))
     }
 
@@ -117,7 +115,7 @@ fn keep_tag(text: &str) -> Result<String, &'static str> {
 
 /// A list of tags in the form in which a policy holds it.
 pub(super) fn tag_list(text: &str) -> String {
-    tags_in(text).collect::<Vec<_>>().join(",")
+    parts(text).collect::<Vec<_>>().join(",")
 }
 
 /// Such as `daily 7, within 30d, tag legal`, or `all`.

@@ -86,7 +86,10 @@ impl RetainArgs {
                 return Err(Error::InvalidInput(problem + "; `sealstore tenant list` shows them"));
             }
             if !self.inherit {
-                let old = old.unwrap_or_else(|| NamedRetention::new(name, &[], &[]));
+                // A name that only gains a tag must go on being counted as it was.
+                let counting =
+                    if self.keep.rules().is_empty() { &before.retention[..] } else { &[] };
+                let old = old.unwrap_or_else(|| NamedRetention::new(name, counting, &[]));
                 let (rules, tags) = self.changed(&old.rules, &old.keep_tags)?;
                 named.push(NamedRetention::new(name, &rules, &tags));
             }
@@ -166,7 +169,11 @@ impl RetainArgs {
 /// What gc forgets by the tenant's rules. Of a name with no rule that counts, it forgets nothing.
 fn unkept(tenant: &Tenant, snapshots: Vec<Snapshot>) -> Vec<Snapshot> {
     let mut series = BTreeMap::<_, Vec<_>>::new();
-    snapshots.into_iter().for_each(|it| series.entry(it.name.clone()).or_default().push(it));
+    for mut snapshot in snapshots {
+        // The listing goes by the rules as they were.
+        snapshot.has_kept_tag = false;
+        series.entry(snapshot.name.clone()).or_default().push(snapshot);
+    }
     let mut unkept = Vec::new();
     for (name, snapshots) in series {
         let named = tenant.named_retention.iter().find(|it| it.name == name);

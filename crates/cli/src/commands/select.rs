@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use anyhow::{Result, anyhow};
 use clap::{Args, builder::NonEmptyStringValueParser};
 use sealstore_agent::{Archive, escape};
+use sealstore_authority::tags;
 use sealstore_client::{Client, Error, Selector, Snapshot};
 
 use crate::{
@@ -74,7 +75,7 @@ pub(super) struct SnapshotFilter {
     /// Only snapshots with one of these names
     #[arg(long)]
     pub name: Vec<String>,
-    /// Only snapshots with all of these tags
+    /// Only snapshots with all of these tags, such as a,b
     #[arg(long)]
     pub tag: Vec<String>,
     /// Only snapshots before this time
@@ -91,7 +92,7 @@ impl SnapshotFilter {
     pub(super) fn among(&self, mut snapshots: Vec<Snapshot>) -> Vec<Snapshot> {
         snapshots.retain(|snapshot| {
             (self.name.is_empty() || self.name.contains(&snapshot.name))
-                && self.tag.iter().all(|tag| snapshot.tags.contains(tag))
+                && self.tag.iter().all(|tag| tags::has(&snapshot.tags, tag))
                 && is_before(snapshot, self.before)
         });
         snapshots

@@ -56,6 +56,7 @@ impl SnapshotsArgs {
                 (!shortfall.is_empty(), &*shortfall),
                 (snapshot.pinned, "pinned"),
                 (snapshot.rewritten.is_some(), "rewritten"),
+                (snapshot.replaced, "replaced"),
             ];
             joined(marks.into_iter().filter(|mark| mark.0).map(|mark| mark.1))
         };

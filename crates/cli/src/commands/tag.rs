@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow};
 use clap::{ArgGroup, Args, builder::NonEmptyStringValueParser};
 use sealstore_agent::escape;
+use sealstore_authority::tags::parts;
 use sealstore_client::{Snapshot, TagEdit};
 
 use super::{
@@ -76,29 +77,18 @@ impl TagArgs {
     }
 
     fn edit(&self) -> Result<TagEdit> {
-        if self.add.iter().chain(&self.remove).any(|list| tags_in(list).next().is_none()) {
+        if self.add.iter().chain(&self.remove).any(|list| parts(list).next().is_none()) {
             return Err(usage("--add and --remove need a tag; --set '' removes all"));
         }
-        let split = |lists: &[String]| lists.iter().flat_map(|list| tags_in(list)).collect();
-        let mut remove: Vec<_> = split(&self.remove);
-        // A backup may have given a tag that has a comma or spaces in it.
-        let is_other_tag = |list: &&String| {
-            !remove.contains(list) && TagEdit::set(vec![(*list).clone()]).check().is_ok()
-        };
-        let whole: Vec<_> = self.remove.iter().filter(is_other_tag).cloned().collect();
-        remove.extend(whole);
+        let split =
+            |lists: &[String]| lists.iter().flat_map(|list| parts(list)).map(Into::into).collect();
         let edit = match self.set.is_empty() {
-            true => TagEdit::default().adding(split(&self.add)).removing(remove),
+            true => TagEdit::default().adding(split(&self.add)).removing(split(&self.remove)),
             false => TagEdit::set(split(&self.set)),
         };
         edit.check().map_err(usage)?;
         Ok(edit)
     }
-}
-
-/// The tags in a list such as `a, b`.
-pub(super) fn tags_in(list: &str) -> impl Iterator<Item = String> {
-    list.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(Into::into)
 }
 
 fn print(context: &CommandContext, changes: &[(&Snapshot, Snapshot)]) -> Result<()> {

@@ -26,7 +26,16 @@ pub(crate) struct UnforgetArgs {
 impl UnforgetArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let client = context.client().await?;
-        let forgotten = self.which.among(client.forgotten_snapshots().await?);
+        let mut forgotten = self.which.among(client.forgotten_snapshots().await?);
+        let is_skipped =
+            |it: &mut Snapshot| it.replaced && (self.all || self.snapshots.contains(&it.name));
+        let skipped = forgotten.extract_if(.., is_skipped).count();
+        if skipped > 0 {
+            logging::note(format!(
+                "Skipping {} that a rewrite has replaced. Only its id brings one back, with all that was removed from it.",
+                count(skipped as u64, "snapshot")
+            ));
+        }
         let mut chosen: Vec<&Snapshot> = forgotten.iter().filter(|_| self.all).collect();
         for one in self.snapshots.iter().map(|text| self.which.one(text)) {
             let missing = || one.none_of("forgotten snapshot", "snapshots --forgotten");
@@ -39,6 +48,7 @@ impl UnforgetArgs {
         let object = |snapshot: &&Snapshot| {
             let mut object = json::snapshot(snapshot);
             object["undo_until"].take();
+            object["replaced"] = false.into();
             object
         };
         context.print.result(

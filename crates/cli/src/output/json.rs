@@ -53,6 +53,7 @@ pub(crate) fn snapshot(snapshot: &Snapshot) -> Value {
         "pinned": snapshot.pinned,
         "kind": if snapshot.manifest_size == 0 { "stream" } else { "tree" },
         "rewritten": snapshot.rewritten.map(time),
+        "replaced": snapshot.replaced,
         "imported": snapshot.imported,
         "state": snapshot.state().to_string(),
         "damaged": snapshot.damaged,

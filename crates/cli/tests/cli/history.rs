@@ -1,8 +1,13 @@
-//! `tag`, `pin`, `--keep-tag`, rules for each name, and `forget --all`.
+//! `tag`, `pin`, `--keep-tag`, rules for each name, `forget --all`, and replaced snapshots.
+
+use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Machine, both_ways, column, run};
+use crate::{
+    harness::{Machine, both_ways, column, noise, run},
+    spoiled::largest_container,
+};
 
 /// Backs up once for each of `lines`, which give a name and maybe tags. Returns the ids.
 fn history(machine: &Machine, at: &str, lines: &[&str]) -> Vec<String> {
@@ -171,5 +176,99 @@ fn the_policy_file_holds_names_and_tags_and_drops_none_by_a_slip() {
     ] {
         machine.write("p.toml", file);
         machine.run("policy apply --store s p.toml").failed(1, advice);
+    }
+}
+
+#[test]
+fn a_list_of_tags_counts_as_its_parts_on_either_side() {
+    both_ways(|machine, at| {
+        let made = history(machine, at, &["db --tag a,b", "db --tag a", "db", "db"]);
+        machine.ok(&format!("tag {at} --set x,y db"));
+        for (tag, found) in [("a", 0..2), ("b", 0..1), ("a,b", 0..1), ("y,x", 3..4), (",", 0..0)] {
+            assert_eq!(ids(machine, &format!("{at} --tag {tag}")), made[found], "{tag}");
+        }
+        let judged = machine.json(&format!("forget {at} --keep-last 1 --keep-tag a"));
+        assert_eq!(column(&judged["forget"], "id"), made[2..3]);
+        assert_eq!(tags(machine, at), json!([["a,b"], ["a"], ["x", "y"]]));
+        machine.ok(&format!("tag {at} --all --remove a"));
+        assert_eq!(tags(machine, at), json!([["b"], [], ["x", "y"]]));
+    });
+}
+
+#[test]
+fn a_tag_that_the_policy_keeps_binds_the_rules_of_forget() {
+    let machine = Machine::with_store();
+    machine.ok("tenant add web --out web.id --store s");
+    machine.ok("tenant retain web --keep-tag legal --store s");
+    let server = machine.serve("--store s");
+    let at = &server.as_identity("web.id");
+    let made = history(&machine, at, &["db --tag legal", "db", "db"]);
+    let judged = machine.json(&format!("forget {at} --keep-last 1"));
+    assert_eq!(judged["keep"][1]["kept_by"], json!(["tag"]));
+    assert_eq!(ids(&machine, at), [&*made[0], &*made[2]]);
+}
+
+#[test]
+fn a_name_that_only_gains_a_tag_is_still_counted() {
+    let (machine, at) = (Machine::with_store(), "--store s");
+    let made = history(&machine, at, &["db --tag x", "db", "db"]);
+    machine.ok("tenant retain local --store s --keep-last 1");
+    let set = machine.json("tenant retain local --store s --name db --keep-tag x");
+    assert_eq!(set["retention_for"], json!({ "db": { "keep-last": 1, "keep-tag": ["x"] } }));
+    assert_eq!(column(&set["would_forget"], "id"), made[1..2]);
+}
+
+#[test]
+fn forgetting_all_of_a_tenant_names_the_volumes_that_stay() {
+    let (machine, at) = (Machine::with_store(), "--store s --tenant local");
+    history(&machine, at, &["db", "web"]);
+    machine.ok(&format!("volume create disk --size 1MiB {at}"));
+    machine.ok(&format!("forget {at} --all --name db"));
+    let said = machine.run(&format!("forget {at} --all")).exited(3).stderr;
+    assert!(said.contains("'disk' stays; `sealstore volume delete`"), "{said}");
+    assert!(ids(&machine, at).is_empty());
+}
+
+/// Backs up `t` as `n`, and rewrites that without a secret. Returns the old id and the new.
+fn rewritten(machine: &Machine, at: &str) -> [String; 2] {
+    machine.write("t/secret", "secret");
+    machine.write("t/plain", "plain");
+    machine.ok(&format!("backup t --name n {at}"));
+    let done = machine.json(&format!("rewrite n --exclude secret {at}"));
+    ["old", "new"].map(|which| done[0][which]["id"].as_str().unwrap().into())
+}
+
+#[test]
+fn only_its_id_brings_a_replaced_snapshot_back() {
+    both_ways(|machine, at| {
+        let [old, new] = rewritten(machine, at);
+        let said = machine.run(&format!("unforget n {at}")).exited(1).stderr;
+        assert!(said.contains("a rewrite has replaced"), "{said}");
+        for which in ["n", "--all"] {
+            machine.ok(&format!("forget n {at}"));
+            let said = machine.ok(&format!("unforget {which} {at}")).stderr;
+            assert!(said.contains("Skipping 1 snapshot"), "{said}");
+            assert_eq!(ids(machine, at), [&*new]);
+        }
+        assert!(machine.ok(&format!("snapshots --forgotten {at}")).text().contains("replaced"));
+        machine.ok(&format!("unforget {old} {at}"));
+        assert_eq!(ids(machine, at), [new, old]);
+    });
+}
+
+#[test]
+fn the_last_good_snapshot_that_gc_keeps_is_not_the_one_that_it_replaced() {
+    for flag in ["--now", ""] {
+        let (machine, at) = (Machine::with_store(), "--store s");
+        machine.write("p.toml", "undo-period = '0s'\n");
+        machine.ok("policy apply --store s p.toml");
+        let [_, clean] = rewritten(&machine, at);
+        machine.write("t/big", noise(1, 1 << 20));
+        machine.ok("backup t --name n --store s");
+        machine.ok("forget --keep-last 1 --store s");
+        fs::remove_file(largest_container(&machine)).unwrap();
+        machine.run("repair --store s").exited(3);
+        machine.run(&format!("gc {flag} --store s")).exited(3);
+        assert_eq!(ids(&machine, "--store s --forgotten"), [clean]);
     }
 }

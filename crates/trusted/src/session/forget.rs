@@ -4,7 +4,7 @@ use alloc::{vec, vec::Vec};
 
 use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
-use sealstore_authority::retention::Arrival;
+use sealstore_authority::{retention::Arrival, tags};
 use sealstore_format::{ErrorCode, Result, TenantId, require};
 use sealstore_log::{Change, JobName, ListScan, Moment, SnapshotList, again_if_restated};
 use sealstore_proto::{
@@ -66,11 +66,13 @@ fn find(
 ) -> Result<Vec<ForgottenSnapshot>> {
     let chosen: HashSet<&Bytes> = request.snapshots.iter().collect();
     let (mut changed, mut names) = (Vec::new(), HashMap::new());
-    let mut has_pinned = false;
+    let (mut has_pinned, mut has_kept_tag, policy) = (false, false, store.log.policy());
+    let rules = policy.tenant(&tenant.0).filter(|_| request.by_rule);
     ListScan::at(tenant, head).visit(&store.log, |info| {
         let would_change = !info.is_partial && info.forgotten_at.is_some() != is_forgotten;
         if would_change && chosen.contains(&info.snapshot.id) {
             has_pinned |= is_forgotten && info.is_pinned();
+            has_kept_tag |= rules.is_some_and(|rules| tags::is_kept(rules, &info.snapshot));
             changed.push(info.change_at(now, request.by_rule));
             names.insert(info.name_digest(), Remainder::default());
         }
@@ -78,6 +80,7 @@ fn find(
     })?;
     require(changed.len() == chosen.len(), ErrorCode::SnapshotNotFound)?;
     require(!has_pinned, ErrorCode::Pinned)?;
+    require(!has_kept_tag, ErrorCode::Conflict)?;
     if request.by_rule {
         // The client has judged a listing, which damage or another client may have outdated.
         ListScan::at(tenant, head).visit(&store.log, |info| {

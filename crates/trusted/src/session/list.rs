@@ -2,6 +2,7 @@
 
 use alloc::{vec, vec::Vec};
 
+use sealstore_authority::tags;
 use sealstore_format::{ErrorCode, Result};
 use sealstore_log::ListScan;
 use sealstore_proto::v1::{self, Right, reply, request};
@@ -52,9 +53,12 @@ impl Work for List {
         let mut page = scan.next_page(&store.log)?;
         page.retain(|info| !info.is_partial && info.forgotten_at.is_some() == wants_forgotten);
         let may_read = caller.access()?.1.has(Right::Read);
+        let rules = policy.tenant(&tenant.0);
         let listed = page.into_iter().map(|info| v1::Snapshot {
             undo_until: info.forgotten_at.map(|then| then.after(policy.undo_seconds(), now)),
             added_bytes: info.snapshot.added_bytes.filter(|_| may_read),
+            is_replaced: info.is_replaced,
+            has_kept_tag: rules.is_some_and(|rules| tags::is_kept(rules, &info.snapshot)),
             // With these, a page might not fit in a message.
             first_tags: None,
             ..info.snapshot

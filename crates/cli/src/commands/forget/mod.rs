@@ -63,6 +63,8 @@ impl ForgetArgs {
         let is_outdated = |error: &anyhow::Error| {
             is_conflict(error) || matches!(error.downcast_ref(), Some(Error::Pinned))
         };
+        let is_whole_tenant = self.all && !has_filter(&self.which);
+        let volumes = if is_whole_tenant { client.volumes().await? } else { Vec::new() };
         let attempt = || self.attempt(context, &client, retention.as_ref());
         let delays = RETRY_SECONDS.into_iter().map(Duration::from_secs);
         let outcome = attempt.retry(delays).when(is_outdated).await;
@@ -71,7 +73,13 @@ impl ForgetArgs {
                 "no rule forgets anything while damage waits for a repair; try again later, or run `sealstore repair`"
             );
         }
-        outcome
+        for volume in &volumes {
+            logging::warning(format!(
+                "the volume '{}' stays; `sealstore volume delete` with its name and the same --tenant deletes it",
+                escape(&volume.name)
+            ));
+        }
+        outcome.map(|outcome| if volumes.is_empty() { outcome } else { CommandOutcome::Partial })
     }
 
     /// Lists the snapshots, and forgets those that are chosen or that no rule keeps.

@@ -13,7 +13,7 @@ use sealstore_proto::v1;
 
 /// A tenant's rules, and those that take their place for some names.
 pub(crate) struct TenantRules<'a> {
-    general: Option<&'a v1::Retention>,
+    tenant: &'a v1::Tenant,
     /// By the digest of the name.
     named: HashMap<[u8; 32], Option<&'a v1::Retention>>,
 }
@@ -25,20 +25,17 @@ impl<'a> TenantRules<'a> {
             (*Digest::of(&[it.name.as_bytes()]).as_bytes(), it.retention.as_ref())
         };
         let named: HashMap<_, _> = tenant.named_retention.iter().map(entry).collect();
-        let general = tenant.retention.as_ref();
-        (general.is_some() || !named.is_empty()).then_some(Self { general, named })
+        (tenant.retention.is_some() || !named.is_empty()).then_some(Self { tenant, named })
     }
 
     /// The rules that count the snapshots of the name with this digest. With none, all are kept.
     pub(crate) fn counting(&self, name: &[u8; 32]) -> Vec<Rule> {
-        let rules = self.named.get(name).copied().unwrap_or(self.general);
+        let rules = self.named.get(name).copied().unwrap_or(self.tenant.retention.as_ref());
         rules.map(retention::from_wire).unwrap_or_default()
     }
 
     /// Whether a snapshot is kept by its pin or its tags, whatever its age.
     pub(crate) fn protects(&self, info: &SnapshotInfo) -> bool {
-        let named = self.named.get(&info.name_digest()).copied().flatten();
-        let mut all = self.general.into_iter().chain(named);
-        info.is_pinned() || all.any(|rules| tags::has_any(&info.snapshot.tags, &rules.tags))
+        info.is_pinned() || tags::is_kept(self.tenant, &info.snapshot)
     }
 }
