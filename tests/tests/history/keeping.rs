@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sealstore_client::{Description, Error, NamedRetention, Policy, Right, Rule, TagEdit};
+use sealstore_client::{Client, Description, Error, NamedRetention, Policy, Right, Rule, TagEdit};
 use sealstore_tests::{Site, restored};
 
 use super::{as_owner, back_up, both_modes, listed, purge, tags, with_rights};
@@ -142,7 +142,8 @@ async fn a_list_takes_only_so_many_edits_until_gc_has_restated_it() {
     };
     // Another tenant's list, which is too long to be restated, must not stand in the way.
     let other = running.owner().await.client().await.unwrap();
-    other.edit_tags(&with_long_tags(&other, 800).await, &TagEdit::set(long(800))).await.unwrap();
+    let many = with_long_tags(&other, 800).await;
+    other.edit_tags(&many, &TagEdit::set(long(800))).await.unwrap();
     let client = running.tenant("web").await;
     let ids = with_long_tags(&client, 100).await;
     let edits = [TagEdit::default().adding(tags("x")), TagEdit::default().removing(tags("x"))];
