@@ -175,7 +175,7 @@ struct EmptySource {
 impl EmptiedCheck {
     /// Relative paths start in `directory`.
     pub(super) fn new(before: PreviousBackup, options: &WalkOptions, directory: &Path) -> Self {
-        let exclusions = derive(any_data(), options.exclusions().as_bytes());
+        let exclusions = derive(any_data(), &options.exclusions());
         Self {
             leaves_mounts_out: options.one_file_system && !before.hashes.contains(&exclusions),
             before,

@@ -5,10 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::CWD;
-
-use super::listing::{Listing, open_to_list};
-use crate::disk::NameAt;
+use super::listing::names_in;
 use crate::patterns::{NameGlob, plain_name};
 use crate::{Problem, ProblemKind};
 
@@ -84,10 +81,8 @@ impl Search<'_> {
     }
 
     fn names_in(&mut self, parent: &Path) -> Vec<Box<[u8]>> {
-        let location = self.directory.join(parent).join(".");
-        let opened = open_to_list(NameAt { dir: CWD, name: location.as_os_str().as_bytes() });
-        let listing = opened.map_err(io::Error::from).and_then(|dir| Listing::of(&dir, &[]));
-        listing.inspect_err(|cause| self.failed(parent, cause)).map_or(Vec::new(), |it| it.names)
+        let names = names_in(&self.directory.join(parent));
+        names.inspect_err(|cause| self.failed(parent, cause)).unwrap_or_default()
     }
 
     fn failed(&mut self, parent: &Path, cause: &io::Error) {

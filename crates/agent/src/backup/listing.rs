@@ -4,8 +4,9 @@ use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use rustix::fs::{Dir, FileType, Mode, OFlags, openat};
+use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, openat};
 use rustix::io::Errno;
 
 use super::reading::open_file;
@@ -15,8 +16,8 @@ use crate::{Error, Result, escape};
 /// A file that marks the directory which holds it as not worth saving.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Marker {
-    name: Box<[u8]>,
-    header: Vec<u8>,
+    pub(super) name: Box<[u8]>,
+    pub(super) header: Vec<u8>,
 }
 
 impl Marker {
@@ -86,6 +87,12 @@ pub(super) fn is_idle_automount(place: NameAt<'_>) -> bool {
         all_names(&open_to_list(NameAt { dir: handle.as_fd(), name: b"." })?)
     };
     !names().is_ok_and(|names| !names.is_empty())
+}
+
+/// The names in the directory that `path` leads to. Its access time stays, if it can.
+pub(crate) fn names_in(path: &Path) -> io::Result<Vec<Box<[u8]>>> {
+    let dir = open_to_list(NameAt { dir: CWD, name: path.join(".").as_os_str().as_bytes() })?;
+    Ok(Listing::of(&dir, &[])?.names)
 }
 
 fn all_names(dir: &OwnedFd) -> io::Result<Vec<Box<[u8]>>> {

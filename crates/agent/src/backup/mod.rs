@@ -7,6 +7,7 @@
 //!
 //! A walk begins with the user's paths ([`path_list`]), which become its [`roots`].
 
+mod ancestry;
 mod attempt;
 mod blocks;
 mod emptied;
@@ -29,6 +30,8 @@ mod root_excludes;
 mod roots;
 pub(crate) mod small_files;
 mod source;
+mod special_directories;
+mod spellings;
 mod steps;
 mod stream;
 mod tar_import;
@@ -55,6 +58,7 @@ pub(crate) use attempt::pack_in_memory;
 use attempt::{Attempt, Produce, SourceReads};
 use emptied::PreviousBackup;
 pub use listing::Marker;
+pub(crate) use listing::names_in;
 use packer::{Packed, Packer};
 pub use path_list::{ListFormat, PathList};
 use source::Input;

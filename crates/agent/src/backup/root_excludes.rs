@@ -1,12 +1,15 @@
 //! Brings the excludes and the roots of a walk together, before it starts.
 
-use std::collections::BTreeMap;
-use std::os::fd::AsFd;
-use std::path::{Component, Path, PathBuf};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use super::roots::{Origin, Root};
+use rustix::fs::FileType;
+
+use super::ancestry::Ancestry;
+use super::roots::{Origin, Root, Roots};
+use super::special_directories::SpecialDirectories;
+use super::spellings::Spellings;
 use super::walk_options::WalkOptions;
-use crate::disk::FileStatus;
 use crate::event::Reporter;
 use crate::patterns::{Excludes, Matcher, SourcePlace};
 use crate::{Problem, ProblemKind, Result, TreePath};
@@ -16,23 +19,36 @@ const MAX_NAMED_PATTERNS: usize = 20;
 /// With more sources than this, a pattern is only checked for naming something that exists.
 const MAX_COMPARED_SOURCES: usize = 64;
 
-type Roots = BTreeMap<TreePath, Root>;
-
 /// Makes the matcher for a walk of `roots`, and names the patterns that can match nothing in it.
 /// Relative paths start in `directory`.
 pub(super) fn matcher(
     roots: &Roots,
     directory: &Path,
-    options: &WalkOptions,
+    excludes: &mut Excludes,
     names_all: bool,
     reporter: &mut Reporter,
 ) -> Result<Matcher> {
-    let excludes = Excludes::on_disk(options.patterns(), directory)?;
     if excludes.is_empty() {
         return excludes.matcher(&[]);
     }
     let spellings = Spellings::new();
-    let mut notices = excludes.unreachable(&source_places(roots, directory, &spellings));
+    let notices = excludes.fit_to(&source_places(roots, directory, &spellings));
+    name_patterns(notices, names_all, reporter);
+    let mut matcher = excludes.matcher(&[])?;
+    for (kept, root) in roots {
+        if root.origin == Origin::Implied || !root.is_directory() {
+            continue;
+        }
+        // A list that names the directories inside a source too must give the same snapshot.
+        let (own, inherited) = (spellings.of(&root.location, true), matcher.absolute_paths(kept));
+        if root.origin == Origin::Named || own.iter().any(|path| !inherited.contains(path)) {
+            matcher.add_source(kept, own);
+        }
+    }
+    Ok(matcher)
+}
+
+pub(super) fn name_patterns(mut notices: Vec<Problem>, names_all: bool, reporter: &mut Reporter) {
     if !names_all && notices.len() > MAX_NAMED_PATTERNS {
         let others = notices.len() - MAX_NAMED_PATTERNS;
         notices.truncate(MAX_NAMED_PATTERNS);
@@ -41,45 +57,50 @@ pub(super) fn matcher(
         }
     }
     reporter.add_all(notices);
-    // A file's absolute paths follow from those of its directory, if that is a root too.
-    let needs_own = |(kept, root): &(&TreePath, &Root)| {
-        root.is_directory() || kept.parent().is_none_or(|parent| parent.is_root())
-    };
-    let pairs = roots.iter().filter(needs_own).flat_map(|(kept, root)| {
-        spellings.of(&root.location, root.is_directory()).into_iter().map(|it| (kept.clone(), it))
-    });
-    excludes.matcher(&pairs.collect::<Vec<_>>())
 }
 
 /// Removes the listed paths that a walk from above would leave out. A named one stays, with a notice.
+/// Reports the `missing` listed paths, unless they would have been left out anyway.
 pub(super) fn apply(
     roots: &mut Roots,
+    missing: Vec<(Root, io::Error)>,
     matcher: &Matcher,
+    special: &SpecialDirectories,
     options: &WalkOptions,
     reporter: &mut Reporter,
 ) {
-    let markers = options.markers();
-    let is_marked = |root: &Root| {
-        let has_marker = |dir| markers.iter().any(|marker| marker.is_in(AsFd::as_fd(&dir)));
-        root.is_directory() && !markers.is_empty() && root.place().handle().is_ok_and(has_marker)
-    };
+    let mut ancestry = Ancestry::new(matcher, special, options);
+    for (root, cause) in missing {
+        let place = ancestry.place(&root.location, false);
+        if !place.is_shut_in && !place.is_system {
+            reporter.problem(root.on_disk, ProblemKind::Skipped, cause);
+        }
+    }
     let is_under = |path: &TreePath, top: &Option<TreePath>| {
         top.as_ref().is_some_and(|top| path.starts_with(top))
     };
-    // The outermost directory whose contents are left out, and the outermost source.
+    // The outermost directory that is left out for its kept path, and the outermost source.
     let (mut closed, mut source) = (None, None);
     let (mut first_left_out, mut left_out) = (None, 0);
     roots.retain(|path, root| {
-        let is_excluded = matcher.verdict(path, root.is_directory()) == Some(true)
+        let is_directory = root.is_directory();
+        let place = ancestry.place(&root.location, is_directory);
+        let is_excluded = matcher.verdict_at(path, &place.absolute, is_directory) == Some(true)
             || root.status.is_some_and(|status| options.is_too_large(&status));
-        let (is_named, is_shut_in) = (root.origin == Origin::Named, is_under(path, &closed));
+        let (is_named, is_closed) = (root.origin == Origin::Named, is_under(path, &closed));
         if is_named && is_excluded {
             let reason = "saved although an exclude matches it, because it is named as a source";
             reporter.problem(&root.on_disk, ProblemKind::Notice, reason);
-        }
-        if !is_shut_in && ((is_excluded && !is_named) || is_marked(root)) {
+        } else if is_excluded
+            && !is_closed
+            && matcher.verdict_at(path, &[], is_directory) == Some(true)
+        {
             closed = Some(path.clone());
         }
+        let is_volume = root.is_handpicked
+            && root.status.is_some_and(|status| status.file_type == FileType::BlockDevice);
+        root.is_system = root.origin == Origin::Listed && place.is_system && !is_volume;
+        let is_shut_in = is_closed || place.is_shut_in || (root.is_system && !is_directory);
         let stays = root.origin != Origin::Listed || !(is_excluded || is_shut_in);
         if root.origin != Origin::Implied && !is_under(path, &source) {
             if stays {
@@ -90,17 +111,19 @@ pub(super) fn apply(
             }
         }
         // What is named below it still needs it as a directory on the way.
-        if !stays && root.is_directory() {
+        if !stays && is_directory {
             root.origin = Origin::Implied;
         }
-        stays || root.is_directory()
+        stays || (is_directory && !path.is_root())
     });
     if let Some(first) = first_left_out {
         let others = match left_out - 1 {
             0 => String::new(),
             others => format!(", and so are {others} more listed paths"),
         };
-        let reason = format!("it is listed, but is left out because of an exclude{others}");
+        let reason = format!(
+            "it is listed, but is left out by an exclude, or as part of the store or the cache{others}"
+        );
         reporter.problem(first, ProblemKind::Notice, reason);
     }
     remove_dead_ends(roots);
@@ -149,35 +172,4 @@ fn source_places(roots: &Roots, directory: &Path, spellings: &Spellings) -> Vec<
         )
     });
     places.collect()
-}
-
-/// Gives the absolute paths by which a user may know a place.
-struct Spellings {
-    /// The working directory's real path, and the one by which the shell has got there.
-    working_directories: Vec<PathBuf>,
-}
-
-impl Spellings {
-    fn new() -> Self {
-        let inode = |path: &Path| FileStatus::following(path).ok().map(|status| status.inode);
-        let of_shell = std::env::var_os("PWD").map(PathBuf::from);
-        let of_shell = of_shell.filter(|it| it.is_absolute() && inode(it) == inode(Path::new(".")));
-        Self { working_directories: std::env::current_dir().into_iter().chain(of_shell).collect() }
-    }
-
-    fn of(&self, location: &Path, is_directory: bool) -> Vec<TreePath> {
-        let real = match (location.parent(), location.file_name()) {
-            (Some(parent), Some(name)) if !is_directory => {
-                parent.join(".").canonicalize().map(|parent| parent.join(name))
-            }
-            _ => location.canonicalize(),
-        };
-        let given = self.working_directories.iter().map(|here| here.join(location));
-        let given = given.chain(location.is_absolute().then(|| location.into()));
-        let plain = given.filter(|path| path.components().all(|it| it != Component::ParentDir));
-        let mut all: Vec<_> = plain.chain(real).map(TreePath::new).collect();
-        all.sort();
-        all.dedup();
-        all
-    }
 }

@@ -29,6 +29,8 @@ pub(super) struct Root {
     pub origin: Origin,
     /// The user has picked this very path. Any other is treated like a name in a directory.
     pub is_handpicked: bool,
+    /// It is a listed directory of the running system's state, which is not to be entered.
+    pub is_system: bool,
     pub status: Option<FileStatus>,
     /// Its type, if no data is saved of it, as for an empty file, a link or a pipe.
     pub dataless_type: Option<FileType>,
@@ -37,7 +39,8 @@ pub(super) struct Root {
 impl Root {
     fn new(on_disk: PathBuf, paths: &PathList, origin: Origin, is_handpicked: bool) -> Self {
         let location = paths.locate(&on_disk);
-        Self { on_disk, location, origin, is_handpicked, status: None, dataless_type: None }
+        let (is_system, status, dataless_type) = Default::default();
+        Self { on_disk, location, origin, is_handpicked, is_system, status, dataless_type }
     }
 
     pub(super) fn place(&self) -> NameAt<'_> {
@@ -49,10 +52,16 @@ impl Root {
     }
 }
 
-/// The roots by their paths in the snapshot. Sources that do not exist are reported and left out.
-pub(super) fn plan(paths: &PathList, reporter: &mut Reporter) -> Result<BTreeMap<TreePath, Root>> {
+pub(super) type Roots = BTreeMap<TreePath, Root>;
+
+/// The roots by their paths in the snapshot, and the listed paths that cannot be examined. A named
+/// one of those is reported and left out.
+pub(super) fn plan(
+    paths: &PathList,
+    reporter: &mut Reporter,
+) -> Result<(Roots, Vec<(Root, std::io::Error)>)> {
     reporter.add_all(paths.problems.clone());
-    let mut roots = BTreeMap::<TreePath, Root>::new();
+    let (mut roots, mut missing) = (Roots::new(), Vec::new());
     let named = paths.named.iter().map(|path| (path, Origin::Named));
     for (path, origin) in named.chain(paths.listed.iter().map(|path| (path, Origin::Listed))) {
         let kept = TreePath::new(path);
@@ -63,7 +72,10 @@ pub(super) fn plan(paths: &PathList, reporter: &mut Reporter) -> Result<BTreeMap
         let is_handpicked = origin == Origin::Named || (paths.is_handpicked() && !is_in_source());
         let mut source = Root::new(path.clone(), paths, origin, is_handpicked);
         if let Err(cause) = examine(&mut source, reporter) {
-            reporter.problem(path, ProblemKind::Skipped, cause);
+            match origin {
+                Origin::Listed => missing.push((source, cause)),
+                _ => reporter.problem(path, ProblemKind::Skipped, cause),
+            }
             continue;
         }
         let parents = std::iter::successors(kept.parent(), TreePath::parent);
@@ -83,11 +95,11 @@ pub(super) fn plan(paths: &PathList, reporter: &mut Reporter) -> Result<BTreeMap
             None => drop(roots.insert(kept, source)),
         }
     }
-    Ok(roots)
+    Ok((roots, missing))
 }
 
 /// Fails if there are sources, and no data would be saved of any.
-pub(super) fn require_data(roots: &BTreeMap<TreePath, Root>) -> Result<()> {
+pub(super) fn require_data(roots: &Roots) -> Result<()> {
     let sources = roots.values().filter(|root| root.origin != Origin::Implied);
     match sources.map(|root| root.dataless_type).collect::<Option<Vec<_>>>() {
         Some(types) if types.contains(&FileType::Symlink) => Err(Error::NoData(

@@ -22,6 +22,9 @@ use crate::patterns::Matcher;
 use crate::tarball::{Member, Members, TRUNCATED, UNLISTED_DIRECTORY_MODE, read_failed};
 use crate::{Entry, Error, Kind, Problem, ProblemKind, Result, TreePath};
 
+const LINK_TO_EXCLUDED: &str = "it is a hard link to a member that an exclude has left out, \
+    and the archive has the content only there: exclude both, or neither";
+
 /// Appends the content and then the manifest, and returns the manifest's length.
 pub(crate) fn import(
     reader: impl Read,
@@ -78,10 +81,7 @@ impl Import<'_> {
             reporter.problem(shown, ProblemKind::Skipped, "its name is unsafe or impossible");
             return Ok(());
         };
-        let mut parents = std::iter::successors(path.parent(), TreePath::parent);
-        if self.excluder.verdict(&path, entry.is_directory()) == Some(true)
-            || parents.any(|parent| self.excluder.verdict(&parent, true) == Some(true))
-        {
+        if is_excluded(self.excluder, &path, entry.is_directory()) {
             return Ok(());
         }
         // Tar does not remove a directory that holds something either.
@@ -101,9 +101,13 @@ impl Import<'_> {
         }
         reporter.add_all(problems);
         if let Some(target) = hard_link_to {
-            let inode = kept_path(&target).and_then(|target| self.names.get(&target).copied());
+            let target = kept_path(&target);
+            let inode = target.as_ref().and_then(|target| self.names.get(target).copied());
             match inode.filter(|&inode| !self.inodes[inode].is_directory() && !path.is_root()) {
                 Some(inode) => self.name(path, inode),
+                None if target.is_some_and(|it| is_excluded(self.excluder, &it, false)) => {
+                    reporter.problem(shown, ProblemKind::Skipped, LINK_TO_EXCLUDED);
+                }
                 None => reporter.problem(shown, ProblemKind::Skipped, "it links to no saved file"),
             }
             return Ok(());
@@ -205,6 +209,12 @@ impl Import<'_> {
         }
         tree.finish()
     }
+}
+
+fn is_excluded(excluder: &Matcher, path: &TreePath, is_directory: bool) -> bool {
+    let mut parents = std::iter::successors(path.parent(), TreePath::parent);
+    excluder.verdict(path, is_directory) == Some(true)
+        || parents.any(|parent| excluder.verdict(&parent, true) == Some(true))
 }
 
 /// A member's name without any leading `/` and `..`, or `None` if a `..` comes after a real name.

@@ -41,14 +41,37 @@ impl WalkOptions {
             && self.max_file_bytes.is_some_and(|max| status.size > max)
     }
 
-    /// The options that leave directories out. Snapshots store a hash of this, so the text for the
-    /// same options must not change. It includes the `Debug` form of [`Patterns`].
-    pub(super) fn exclusions(&self) -> String {
-        let Self { excludes, exclude_caches, one_file_system, exclude_system, .. } = self;
-        let text = format!("{excludes:?} {exclude_caches} {one_file_system} {exclude_system}");
-        match (&self.excludes_ignoring_case, &self.exclude_if_present) {
-            (patterns, markers) if patterns.is_empty() && markers.is_empty() => text,
-            others => format!("{text} {others:?}"),
+    /// The options that leave directories out. Snapshots store a hash of this, so the bytes for the
+    /// same options must not change.
+    pub(super) fn exclusions(&self) -> Vec<u8> {
+        let mut bytes =
+            [self.exclude_caches, self.one_file_system, self.exclude_system].map(u8::from).to_vec();
+        let mut add = |kind: u8, field: &[u8]| {
+            bytes.extend([&[kind][..], &(field.len() as u64).to_le_bytes(), field].concat());
+        };
+        self.excludes.texts().for_each(|text| add(b'e', text.as_bytes()));
+        self.excludes_ignoring_case.texts().for_each(|text| add(b'i', text.as_bytes()));
+        for Marker { name, header } in &self.exclude_if_present {
+            add(b'm', name);
+            add(b'h', header);
         }
+        bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bytes_for_the_same_exclusions_stay_the_same() {
+        let options = WalkOptions {
+            excludes: Patterns::new(["!a"]).unwrap(),
+            exclude_if_present: vec![Marker::new("b", "").unwrap()],
+            one_file_system: true,
+            ..WalkOptions::default()
+        };
+        let expected = b"\0\x01\0e\x02\0\0\0\0\0\0\0!am\x01\0\0\0\0\0\0\0bh\0\0\0\0\0\0\0\0";
+        assert_eq!(options.exclusions(), expected);
     }
 }

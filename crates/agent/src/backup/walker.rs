@@ -1,6 +1,5 @@
 //! Visits the sources in the order of their paths, without recursion.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,20 +18,19 @@ use super::listing::{Listing, is_idle_automount, open_to_list};
 use super::packer::Packer;
 use super::queue::SaveQueue;
 use super::reading::WalkEntry;
-use super::roots::{self, Origin, Root};
+use super::roots::{self, Origin, Root, Roots};
+use super::special_directories::SpecialDirectories;
 use super::walk_options::WalkOptions;
 use super::{Marker, PathList, failures, root_excludes};
 use crate::disk::xattrs::XattrTarget;
-use crate::disk::{DirStack, FileStatus, FileSystem, Inode, NameAt};
+use crate::disk::{DirStack, FileStatus, FileSystem, NameAt};
 use crate::event::{Observer, Reporter};
-use crate::patterns::Matcher;
+use crate::patterns::{Excludes, Matcher};
 use crate::{Entry, Error, Kind, ProblemKind, Result, TreePath};
 
+const SYSTEM_STATE: &str = "it is a mount of the running system's state";
 const NOT_MOUNTED: &str =
     "it is mounted on demand, and is not mounted now: name it as a source, or exclude it";
-/// These mounts are tmpfs like `/tmp`, so their type does not give them away, but they hold only
-/// the running system's state.
-const SYSTEM_MOUNTS: [&str; 2] = ["/dev", "/run"];
 
 /// Appends the content and then the manifest of `paths`, and returns the manifest's length.
 pub(super) fn walk(
@@ -42,21 +40,22 @@ pub(super) fn walk(
     packer: &mut Packer,
 ) -> Result<u64> {
     let (reporter, dry_run) = (&mut packer.reporter, packer.dry_run);
-    let mut roots = roots::plan(paths, reporter)?;
-    let excluder = root_excludes::matcher(&roots, &paths.directory, options, dry_run, reporter)?;
-    root_excludes::apply(&mut roots, &excluder, options, reporter);
+    let (mut roots, missing) = roots::plan(paths, reporter)?;
+    let mut excludes = Excludes::on_disk(options.patterns(), &paths.directory)?;
+    let excluder =
+        root_excludes::matcher(&roots, &paths.directory, &mut excludes, dry_run, reporter)?;
+    let special = SpecialDirectories::new(options);
+    root_excludes::apply(&mut roots, missing, &excluder, &special, options, reporter);
     if !options.allow_empty {
         roots::require_data(&roots)?;
     }
-    let inode = |path: &PathBuf| FileStatus::following(path).ok().map(|status| status.inode);
     let walker = Walker {
         options,
+        excludes,
         excluder,
         markers: options.markers(),
         file_systems: FileSystems::new(options.trusts_times, dry_run),
-        stores: options.stores.iter().filter_map(inode).collect(),
-        caches: options.caches.iter().filter_map(inode).collect(),
-        system_mounts: SYSTEM_MOUNTS.map(PathBuf::from).iter().filter_map(inode).collect(),
+        special,
         queue: SaveQueue::new(FileSaver::new(packer, !before.exists, options.only_counts)),
         emptied_check: EmptiedCheck::new(before, options, &paths.directory),
         roots,
@@ -69,15 +68,14 @@ pub(super) fn walk(
 
 struct Walker<'a> {
     options: &'a WalkOptions,
+    excludes: Excludes,
     excluder: Matcher,
     markers: Vec<Marker>,
     file_systems: FileSystems,
-    stores: Vec<Inode>,
-    caches: Vec<Inode>,
-    system_mounts: Vec<Inode>,
+    special: SpecialDirectories,
     emptied_check: EmptiedCheck,
     /// The roots that are still to come.
-    roots: BTreeMap<TreePath, Root>,
+    roots: Roots,
     levels: Vec<WalkLevel>,
     /// The descriptors of those levels that were opened.
     dirs: DirStack,
@@ -134,6 +132,8 @@ impl Walker<'_> {
         }
         self.queue.drain()?;
         let packer = &mut *self.queue.saver.tree.packer;
+        let notices = self.excludes.too_shallow(&self.excluder);
+        root_excludes::name_patterns(notices, packer.dry_run, &mut packer.reporter);
         packer.source_hashes = Some(self.emptied_check.finish(&mut packer.reporter));
         self.queue.saver.tree.finish()
     }
@@ -225,6 +225,8 @@ impl Walker<'_> {
             self.enter_unopened(found, XattrTarget::Path(root.location.clone()), true)
         } else if self.is_unwanted(&found) {
             Ok(())
+        } else if root.is_system {
+            self.leave_out_mount(found, XattrTarget::Path(root.location.clone()), SYSTEM_STATE)
         } else {
             self.enter(open_to_list(root.place()), found, DirectoryRole::Source)
         }
@@ -297,14 +299,10 @@ impl Walker<'_> {
         let role =
             mounted.map_or(DirectoryRole::Plain, |fd| DirectoryRole::Mount(FileSystem::of(fd)));
         let is_system = role == DirectoryRole::Mount(FileSystem::Kernel)
-            || (is_foreign && self.system_mounts.contains(&found.status.inode));
+            || (is_foreign && self.special.system_mounts.contains(&found.status.inode));
         if is_system && self.options.exclude_system {
             let xattr_target = XattrTarget::Path(place.short_path());
-            self.leave_out_mount(
-                found,
-                xattr_target,
-                "it is a mount of the running system's state",
-            )?;
+            self.leave_out_mount(found, xattr_target, SYSTEM_STATE)?;
         } else {
             self.enter(opened, found, role)?;
         }
@@ -322,12 +320,11 @@ impl Walker<'_> {
     }
 
     fn is_unwanted(&mut self, directory: &WalkEntry) -> bool {
-        let is_store = self.stores.contains(&directory.status.inode);
-        if is_store {
+        if self.special.stores.contains(&directory.status.inode) {
             let reason = "left out, because it is the store that is being written";
             self.problems.problem(&directory.on_disk, ProblemKind::Notice, reason);
         }
-        is_store || self.caches.contains(&directory.status.inode)
+        self.special.is_store_or_cache(directory.status.inode)
     }
 
     fn enter(

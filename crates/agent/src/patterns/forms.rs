@@ -1,13 +1,12 @@
 //! Spells an exclude out as the plain forms that it may stand for.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ignore::gitignore::GitignoreBuilder;
-use rustix::process::geteuid;
 
 use super::expansion::expand;
-use super::globs::{glob_for, plain_name, with_plain_brackets};
+use super::globs::{glob_for, is_any_name, split, with_plain_brackets};
+use super::links::through_links;
 
 /// Where the first name of a [`Form`] is looked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +17,7 @@ pub(super) enum Anchor {
     Root,
     /// In the root directory on disk.
     Disk,
-    /// In a source, in a directory on the way to one, or in the snapshot's root.
+    /// In a source, or in the snapshot's root.
     Source,
 }
 
@@ -38,6 +37,8 @@ pub(super) struct Surroundings<'a> {
     pub working_directory: Option<&'a Path>,
     /// The paths are those of a walk on this machine, and not those of a snapshot or an archive.
     pub is_on_disk: bool,
+    /// All sources are relative to the working directory, so it stands for the root directory.
+    pub is_at_top: bool,
 }
 
 impl Form {
@@ -55,12 +56,15 @@ impl Form {
         format!("{start}{}{}", self.names.join("/"), if self.is_directory { "/" } else { "" })
     }
 
-    /// The form for where this one leads, if its last name is a symbolic link to a directory.
-    pub(super) fn link_target(&self) -> Option<Self> {
-        let is_absolute = matches!(self.anchor, Anchor::Root | Anchor::Disk);
-        let target = is_absolute.then(|| through_links(&self.names, true))?;
-        let is_link = target != through_links(&self.names, false);
-        is_link.then(|| Self::new(Anchor::Disk, &target, true))
+    /// The forms for where this one leads, if its last name is a symbolic link to a directory.
+    pub(super) fn link_targets(&self) -> Vec<Self> {
+        if !matches!(self.anchor, Anchor::Root | Anchor::Disk) {
+            return Vec::new();
+        }
+        let (mut targets, links) =
+            (through_links(&self.names, true), through_links(&self.names, false));
+        targets.retain(|target| !links.contains(target));
+        targets.iter().map(|target| Self::new(Anchor::Disk, target, true)).collect()
     }
 }
 
@@ -89,31 +93,30 @@ fn forms_of_glob(glob: &str, around: Surroundings<'_>) -> Vec<Form> {
     let names = split(glob);
     let is_directory = glob.ends_with('/') || glob.ends_with("/.") || glob.ends_with("/..");
     let form = |anchor, names: &[String]| Form::new(anchor, names, is_directory);
-    let absolute = |anchor, names: &[String]| {
-        [form(anchor, names), form(anchor, &through_links(names, is_directory))]
+    // This machine's links say nothing about the paths of a snapshot or an archive.
+    let linked = |names: &[String]| {
+        let spellings = around.is_on_disk.then(|| through_links(names, is_directory));
+        spellings.into_iter().flatten().map(|names| form(Anchor::Disk, &names))
     };
-    let from_here = || {
-        let joined = |here| [split(&glob_for(here)), names.clone()].concat();
-        around.working_directory.into_iter().flat_map(move |it| absolute(Anchor::Disk, &joined(it)))
-    };
+    let joined = around.working_directory.map(|it| [split(&glob_for(it)), names.clone()].concat());
+    let from_here = || joined.iter().flat_map(|it| linked(it).chain([form(Anchor::Disk, it)]));
     match glob.split('/').next().unwrap_or_default() {
-        "" => absolute(Anchor::Root, &names).into(),
-        ".." if around.is_on_disk => from_here().collect(),
+        "" => {
+            let at_top = joined.iter().filter(|_| around.is_at_top).flat_map(|it| linked(it));
+            linked(&names).chain(at_top).chain([form(Anchor::Root, &names)]).collect()
+        }
+        "." | ".." if around.is_on_disk => from_here().collect(),
         "." | ".." => from_here().chain([form(Anchor::Root, &names)]).collect(),
         _ if names.len() == 1 => vec![form(Anchor::Anywhere, &names)],
         "**" => {
             // `**/build/**` is not meant to drop a whole source that happens to lie under /build.
-            let takes_all = names.last().is_some_and(|name| name.chars().all(|c| c == '*'));
+            let takes_all = names.last().is_some_and(|name| is_any_name(name));
             let on_disk = (!takes_all).then(|| form(Anchor::Disk, &names));
             [form(Anchor::Anywhere, &names[1..])].into_iter().chain(on_disk).collect()
         }
         _ if around.is_on_disk => from_here().chain([form(Anchor::Source, &names)]).collect(),
         _ => vec![form(Anchor::Source, &names)],
     }
-}
-
-fn split(glob: &str) -> Vec<String> {
-    glob.split('/').filter(|name| !matches!(*name, "" | ".")).map(Into::into).collect()
 }
 
 /// Trims the end, but keeps a space that a backslash protects.
@@ -132,31 +135,4 @@ fn with_bare_inner_spaces(glob: &str) -> String {
         bare.extend((escaped != Some(' ') || !is_inner).then_some(c).into_iter().chain(escaped));
     }
     bare
-}
-
-/// Follows the symbolic links among the leading plain names of an absolute pattern.
-fn through_links(names: &[String], follows_last: bool) -> Vec<String> {
-    let (mut real, mut used) = (PathBuf::from("/"), 0);
-    let followed = &names[..names.len().saturating_sub(usize::from(!follows_last))];
-    for name in followed.iter().map_while(|name| plain_name(name)) {
-        let next = real.join(&name);
-        real = match next.read_link() {
-            _ if name == ".." => real.parent().unwrap_or(&real).to_owned(),
-            Ok(_) => match trusted_target(&next) {
-                Some(target) => target,
-                None => break,
-            },
-            Err(_) => next,
-        };
-        used += 1;
-    }
-    [&split(&glob_for(real)), &names[used..]].concat()
-}
-
-/// The directory that `link` leads to. If any link were followed, a user could keep other people's
-/// files out of root's backup, by putting a link to them where a pattern expects a cache.
-fn trusted_target(link: &Path) -> Option<PathBuf> {
-    let (owner, target) = (link.symlink_metadata().ok()?.uid(), link.metadata().ok()?);
-    let is_trusted = [0, geteuid().as_raw(), target.uid()].contains(&owner);
-    link.canonicalize().ok().filter(|_| is_trusted && target.is_dir())
 }

@@ -22,6 +22,15 @@ impl NameGlob {
     }
 }
 
+/// The globs for the names of a path, less those that lead nowhere.
+pub(super) fn split(glob: &str) -> Vec<String> {
+    glob.split('/').filter(|name| !matches!(*name, "" | ".")).map(Into::into).collect()
+}
+
+pub(super) fn is_any_name(glob: &str) -> bool {
+    glob.chars().all(|c| c == '*')
+}
+
 /// The one name that `glob` matches, if it has no wildcard.
 pub(crate) fn plain_name(glob: &str) -> Option<String> {
     let (mut name, mut chars) = (String::new(), glob.chars());

@@ -4,8 +4,10 @@ mod excludes;
 mod expansion;
 mod forms;
 mod globs;
+mod links;
 mod matcher;
 mod select;
+mod source_place;
 mod text;
 
 use std::fs::File;
@@ -15,11 +17,12 @@ use std::path::Path;
 use ignore::gitignore::GitignoreBuilder;
 
 use crate::{Error, Result, TreePath};
-pub(crate) use excludes::{Excludes, SourcePlace};
+pub(crate) use excludes::Excludes;
 pub(crate) use expansion::home_of;
 pub(crate) use globs::{NameGlob, plain_name};
 pub(crate) use matcher::Matcher;
 use matcher::{CompiledList, Globs};
+pub(crate) use source_place::SourcePlace;
 pub(crate) use text::{lines, read_limited};
 
 const MAX_FILE_MIB: u64 = 8;
@@ -123,7 +126,7 @@ impl Patterns {
         let lists = [self, &Self::default()];
         let excludes = match sources {
             [] => Excludes::of_archive(lists)?,
-            _ => Excludes::on_disk(lists, Path::new("."))?,
+            _ => Excludes::on_disk(lists, Path::new(""))?,
         };
         excludes.matcher(sources)
     }
@@ -136,8 +139,9 @@ impl Patterns {
             kept: Globs::new(globs)?,
             absolute: Globs::new([])?,
             from_source: Globs::new([])?,
+            deeper: Globs::new([])?,
             ignores_case: false,
-            is_used: Vec::new(),
+            usage: Vec::new(),
         };
         Ok(Matcher::new(vec![list], &[]))
     }

@@ -205,3 +205,54 @@ async fn a_users_link_does_not_lead_an_exclude_to_the_files_of_others() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_list_does_not_bring_in_the_store_or_the_cache() {
+    let bench = Bench::new().await;
+    for name in ["keep", "store/deep/f", "cache/deep/f"] {
+        bench.write(name, name);
+    }
+    let backup = bench.backup().skip_store(bench.source.join("store"));
+    let backup = backup.skip_cache(bench.source.join("cache"));
+    let files = "keep\nstore/deep/f\ncache/deep/f\ncache/gone/f\n";
+    for folders in ["", "store\nstore/deep\ncache\ncache/deep", ".\nstore\ncache\ncache/deep"] {
+        let text = format!("{files}{folders}");
+        let (paths, report) =
+            save_list(&bench, backup.clone(), text.as_bytes(), ListFormat::Verbatim).await;
+        assert_eq!(paths.trim_start_matches(".|"), "keep", "{folders}");
+        assert!(report.is_complete(), "{:?}", report.problems);
+    }
+}
+
+#[tokio::test]
+async fn a_list_does_not_bring_in_the_running_systems_state() {
+    let bench = Bench::new().await;
+    let mut paths = PathList::new([bench.write("keep", "x")]);
+    let text = b"/proc\n/proc/sys\n/proc/version\n/proc/0/gone";
+    paths.read(Path::new("list"), &text[..], ListFormat::Verbatim).unwrap();
+    let report = bench.backup().exclude_system(true).dry_run_list(paths).await.unwrap();
+    assert_eq!(
+        (named(&report), report.totals.files),
+        (vec![("/proc", ProblemKind::MountLeftOut)], 1)
+    );
+}
+
+#[tokio::test]
+async fn this_machines_links_mean_nothing_in_an_archive_and_an_excluded_link_target_is_named() {
+    let bench = Bench::new().await;
+    let file = bench.write("real/f", "x");
+    symlink("real", bench.source.join("link")).unwrap();
+    fs::hard_link(&file, bench.source.join("twin")).unwrap();
+    bench.write("keep", "x");
+    let mut tar = std::process::Command::new("tar");
+    let members = ["real", "twin", "keep"].map(|name| bench.source.join(name));
+    let archive = tar.arg("-cf-").args(members).output().unwrap().stdout;
+    let import = async |name: &str| {
+        let patterns = Patterns::new([format!("{}/{name}/*", bench.source.display())]).unwrap();
+        let source = Source::tar(std::io::Cursor::new(archive.clone()));
+        bench.backup().exclude(patterns).run(&bench.client, source).await.unwrap()
+    };
+    assert_eq!(bench.names(&import("link").await).await, ["keep", "real", "real/f", "twin"]);
+    let problems = import("real").await.report.problems;
+    assert!(problems[0].path.ends_with("twin") && problems[0].reason.contains("an exclude has"));
+}

@@ -1,5 +1,7 @@
 //! Lists, excludes, the commands around a backup, and its summary.
 
+mod excludes;
+
 use std::{
     fs,
     os::unix::fs::{PermissionsExt, symlink},
@@ -86,17 +88,13 @@ fn an_exclude_works_however_it_and_the_source_are_spelled() {
     let (homes, disk) = (machine.path("homes"), machine.path("disk"));
     let home = homes.join("me");
     let mut patterns =
-        ["~/private", "$HOME/private ", "./private", "../me/private/.", "me/./private"]
-            .map(String::from)
-            .to_vec();
+        ["~/private", "$HOME/private ", "./private", "../me/private/."].map(String::from).to_vec();
     for top in [&homes, &disk] {
         let rests = ["*/private", "me//private/", "**/private", "me/public/../private"];
         patterns.extend(rests.map(|rest| format!("{}/{rest}", top.display())));
     }
     for source in [".".into(), "../me".into(), home.clone(), disk.join("me")] {
-        // A relative path with no dot before it starts at the working folder or on a source's path.
-        for pattern in patterns.iter().filter(|it| !it.starts_with("me/") || source.ends_with("me"))
-        {
+        for pattern in &patterns {
             machine.write("patterns", pattern);
             let mut command = machine.command("backup --dry-run --exclude-file");
             command.arg(machine.path("patterns")).arg(&source).env("HOME", &home);
