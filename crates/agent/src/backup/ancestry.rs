@@ -74,7 +74,8 @@ impl<'a> Ancestry<'a> {
         let (mut is_shut_in, mut is_system) = (false, false);
         for path in &absolute {
             let above = path.parent().map(|parent| self.findings(&parent)).unwrap_or_default();
-            let is_own_system = is_directory && self.findings(path).is_system;
+            let is_own_system =
+                is_directory && self.exclude_system && self.findings(path).is_system;
             // A disk that is mounted under /run is no part of the system's state.
             is_shut_in |= above.is_closed || (above.is_system && is_own_system);
             is_system |= if is_directory { is_own_system } else { above.is_system };
@@ -106,9 +107,11 @@ impl<'a> Ancestry<'a> {
         let is_under_system_mount = above.is_under_system_mount
             || inode.is_some_and(|inode| self.special.system_mounts.contains(&inode));
         let is_system = self.exclude_system
-            && match FileSystemType::at(place).unwrap_or_default().kind() {
-                FileSystem::Memory => is_under_system_mount,
-                other => other == FileSystem::Kernel,
+            && match FileSystemType::at(place).map(FileSystemType::kind) {
+                Ok(FileSystem::Memory) => is_under_system_mount,
+                Ok(other) => other == FileSystem::Kernel,
+                // It may have gone since the list was made, as the directory of a process does.
+                Err(_) => above.is_system,
             };
         Findings { is_closed, is_under_system_mount, is_system }
     }
