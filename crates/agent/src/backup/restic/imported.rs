@@ -1,7 +1,8 @@
 //! Finds the snapshots that earlier imports have made, from what the store holds.
 //!
-//! A store keeps times in whole seconds, so several of restic's snapshots can have the same name and
-//! time there. If it has only some of those, their lists of files and their tags tell which.
+//! Different snapshots can have the same name and second, even in different repositories. So the
+//! content of an import begins with the id of restic's tree, which no file refers to. A rewrite on
+//! either side breaks that tie, and only then are the lists of files compared.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,13 +14,6 @@ use super::reader::Reader;
 use super::walk::{Found, Walk};
 use crate::worker::spawn;
 use crate::{Archive, Entry, Error, Result, Timestamp};
-
-/// What is compared besides the name and the time.
-struct Features {
-    /// A hash of the list of files, if that can be read.
-    listing: Option<blake3::Hash>,
-    tags: Vec<String>,
-}
 
 /// For each of the repository's snapshots, the one in the store that was made of it.
 pub(super) async fn find(reader: &Arc<Reader>, client: &Client) -> Result<Vec<Option<Stored>>> {
@@ -34,83 +28,142 @@ pub(super) async fn find(reader: &Arc<Reader>, client: &Client) -> Result<Vec<Op
         }
     }
     let mut found = vec![None; reader.snapshots.len()];
-    for (indexes, stored) in groups.into_values() {
+    for (mut open, stored) in groups.into_values() {
         let (whole, short): (Vec<_>, Vec<_>) =
             stored.into_iter().partition(|stored| stored.state() == SnapshotState::Complete);
         // An incomplete import counts only for a snapshot that has no whole one.
         for stored in [whole, short] {
-            let open: Vec<_> = indexes.iter().copied().filter(|&it| found[it].is_none()).collect();
-            for (index, stored) in pair(reader, client, open, stored).await? {
-                found[index] = Some(stored);
+            let mut others = Vec::new();
+            for stored in stored {
+                match take_by_tree(reader, client, &mut open, &stored).await? {
+                    Some(index) => found[index] = Some(stored),
+                    None => others.push(stored),
+                }
+            }
+            for stored in others {
+                if let Some(index) = take_by_listing(reader, client, &mut open, &stored).await? {
+                    found[index] = Some(stored);
+                }
             }
         }
     }
     Ok(found)
 }
 
-/// Pairs each of the `stored` snapshots with one of the repository's that are still `open`.
-async fn pair(
+/// Takes from the `open` snapshots one whose tree `stored` names. One with its tags comes first.
+async fn take_by_tree(
+    reader: &Reader,
+    client: &Client,
+    open: &mut Vec<usize>,
+    stored: &Stored,
+) -> Result<Option<usize>> {
+    let Some(&first) = open.first() else { return Ok(None) };
+    let len = reader.snapshots[first].tree_mark().len() as u64;
+    let mark = unless_damaged(start_of(client, stored, len).await)?.unwrap_or_default();
+    open.sort_by_key(|&index| reader.snapshots[index].split_tags().0 != stored.tags);
+    let place = open.iter().position(|&index| reader.snapshots[index].tree_mark() == mark);
+    Ok(place.map(|place| open.remove(place)))
+}
+
+/// Takes from the `open` snapshots one that differs from `stored` only by what a rewrite or damage
+/// may have removed.
+async fn take_by_listing(
     reader: &Arc<Reader>,
     client: &Client,
-    open: Vec<usize>,
-    stored: Vec<Stored>,
-) -> Result<Vec<(usize, Stored)>> {
-    if stored.is_empty() || stored.len() >= open.len() {
-        return Ok(open.into_iter().zip(stored).collect());
+    open: &mut Vec<usize>,
+    stored: &Stored,
+) -> Result<Option<usize>> {
+    let is_altered = stored.rewritten.is_some() || stored.damaged;
+    let mut candidates = open.clone();
+    candidates.retain(|&index| is_altered || reader.snapshots[index].is_altered);
+    if candidates.is_empty() {
+        return Ok(None);
     }
-    let (mut sources, mut copies, mut pairs) = (Vec::new(), Vec::new(), Vec::new());
-    for index in open {
-        let reader = reader.clone();
-        sources.push((index, spawn(move || features_of_source(&reader, index)).await?));
-    }
-    for stored in stored {
-        let listing = match listing_of_copy(client, &stored).await {
-            Err(Error::ListingLost(_) | Error::Client(sealstore_client::Error::Damaged)) => None,
-            listing => Some(listing?),
-        };
-        copies.push((Features { listing, tags: stored.tags.clone() }, stored));
-    }
-    // The surest pairs come first. `rewrite` changes the list of files, and `tag` the tags.
-    for (by_listing, by_tags) in [(true, true), (true, false), (false, true), (false, false)] {
-        copies.retain(|(copy, stored)| {
-            let is_alike = |(_, source): &(usize, Features)| {
-                (!by_listing || source.listing == copy.listing)
-                    && (!by_tags || source.tags == copy.tags)
-            };
-            let place = sources.iter().position(is_alike);
-            pairs.extend(place.map(|place| (sources.remove(place).0, stored.clone())));
-            place.is_none()
-        });
-    }
-    Ok(pairs)
-}
-
-fn features_of_source(reader: &Reader, index: usize) -> Result<Features> {
-    let snapshot = &reader.snapshots[index];
-    let (mut walk, mut hasher) = (Walk::new(reader, snapshot)?, blake3::Hasher::new());
-    while let Some(found) = walk.next()? {
-        match found {
-            Found::File(file) => add(&mut hasher, &file.entry),
-            Found::Other(entry) | Found::Unlisted(entry) => add(&mut hasher, &entry),
-            Found::Problem(_) => {}
+    let copy = unless_damaged(listing_of_copy(client, stored).await)?;
+    let copy = copy.unwrap_or(Listing { may_lack: true, ..Listing::default() });
+    let mut fitting = Vec::new();
+    for index in candidates {
+        let shared = reader.clone();
+        let source = spawn(move || listing_of_source(&shared, index)).await?;
+        if source.fits_in(&copy) && copy.fits_in(&source) {
+            let has_other_tags = reader.snapshots[index].split_tags().0 != stored.tags;
+            fitting.push((
+                source.entries.len().abs_diff(copy.entries.len()),
+                has_other_tags,
+                index,
+            ));
         }
     }
-    Ok(Features { listing: Some(hasher.finalize()), tags: snapshot.split_tags().0 })
+    let closest = fitting.into_iter().min().map(|(.., index)| index);
+    open.retain(|&index| Some(index) != closest);
+    Ok(closest)
 }
 
-async fn listing_of_copy(client: &Client, stored: &Stored) -> Result<blake3::Hash> {
-    let (mut archive, mut hasher) =
-        (Archive::open(client, stored.id).await?, blake3::Hasher::new());
+#[derive(Default)]
+struct Listing {
+    /// A hash of each entry's metadata, by a hash of its path.
+    entries: HashMap<u64, u64>,
+    /// A rewrite or damage may have removed some.
+    may_lack: bool,
+}
+
+impl Listing {
+    fn add(&mut self, entry: &Entry) {
+        let hash = |bytes: &[u8]| {
+            let hash = blake3::hash(bytes);
+            u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
+        };
+        if !entry.path.is_root() {
+            let metadata = format!("{} {} {}", entry.size, entry.mtime.as_nanos(), entry.mode);
+            self.entries.insert(hash(entry.path.as_bytes()), hash(metadata.as_bytes()));
+        }
+    }
+
+    /// Whether each entry is the same in `other`, or may have been removed from that.
+    fn fits_in(&self, other: &Self) -> bool {
+        let fits = |(path, own)| other.entries.get(path).map_or(other.may_lack, |it| it == own);
+        self.entries.iter().all(fits)
+    }
+}
+
+fn listing_of_source(reader: &Reader, index: usize) -> Result<Listing> {
+    let snapshot = &reader.snapshots[index];
+    let mut listing = Listing { may_lack: snapshot.is_altered, ..Listing::default() };
+    let mut walk = Walk::new(reader, snapshot)?;
+    while let Some(found) = walk.next()? {
+        match found {
+            Found::File(file) => listing.add(&file.entry),
+            Found::Other(entry) | Found::Unlisted(entry) => listing.add(&entry),
+            Found::Problem(problem) => listing.may_lack |= problem.kind.is_failure(),
+        }
+    }
+    Ok(listing)
+}
+
+async fn listing_of_copy(client: &Client, stored: &Stored) -> Result<Listing> {
+    let may_lack = stored.rewritten.is_some() || stored.incomplete;
+    let mut listing = Listing { may_lack, ..Listing::default() };
+    let mut archive = Archive::open(client, stored.id).await?;
     let mut entries = archive.list("").await?;
     while let Some(entry) = entries.next().await? {
-        add(&mut hasher, &entry);
+        listing.add(&entry);
     }
-    Ok(hasher.finalize())
+    Ok(listing)
 }
 
-fn add(hasher: &mut blake3::Hasher, entry: &Entry) {
-    if !entry.path.is_root() {
-        hasher.update(entry.path.as_bytes()).update(&[0]).update(&entry.size.to_le_bytes());
-        hasher.update(&entry.mtime.as_nanos().to_le_bytes()).update(&entry.mode.to_le_bytes());
+/// The first `len` bytes of a snapshot's content, or all if it has fewer.
+async fn start_of(client: &Client, stored: &Stored, len: u64) -> Result<Vec<u8>> {
+    let (mut download, mut bytes) = (client.download(stored.id).await?, Vec::new());
+    download.request(std::iter::once(0..len.min(stored.size)));
+    while let Some(piece) = download.next().await? {
+        bytes.extend(piece);
+    }
+    Ok(bytes)
+}
+
+fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::ListingLost(_) | Error::Client(sealstore_client::Error::Damaged)) => Ok(None),
+        other => other.map(Some),
     }
 }

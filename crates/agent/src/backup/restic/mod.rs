@@ -71,8 +71,8 @@ impl Repository {
 
     /// For each of [`Self::snapshots`], the tenant's snapshot that an earlier import made of it.
     ///
-    /// That is an imported snapshot with the same name and time, since those outlast a change of
-    /// tags or content on either side.
+    /// That is an imported snapshot with the same name, time and tree. It is found even after a change
+    /// of tags or a rewrite on either side.
     pub async fn find_imported(
         &self,
         client: &Client,

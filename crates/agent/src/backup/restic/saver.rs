@@ -41,6 +41,10 @@ pub(super) fn save(
     on_loss: OnLoss,
     packer: &mut Packer,
 ) -> Result<u64> {
+    // A later run knows the import by this. It is no file's content, so the totals leave it out.
+    let totals = packer.reporter.report.totals;
+    packer.append(&snapshot.tree_mark()[..])?;
+    packer.reporter.report.totals = totals;
     let (tree, group, linked) = (TreeWriter::new(packer), Vec::new(), HashMap::new());
     let mut saver = Saver { reader, on_loss, tree, group, linked };
     let mut walk = Walk::new(reader, snapshot)?;

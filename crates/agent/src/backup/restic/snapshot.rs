@@ -4,15 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustic_core::Id;
-use sealstore_client::{Description, Digest};
+use sealstore_client::Description;
 use serde::Deserialize;
 
 use super::node::parse_time;
-use crate::Backup;
 use crate::escape::shown;
-
-/// Longer names are cut here, as those of the `backup` command are.
-const MAX_NAME_BYTES: usize = 200;
+use crate::{Backup, default_name};
 
 /// A snapshot in a restic repository.
 #[derive(Clone, Debug)]
@@ -31,6 +28,8 @@ pub struct Snapshot {
     /// The bytes of content, which restic records from version 0.17 on.
     pub bytes: Option<u64>,
     pub(super) tree: Id,
+    /// restic has made it of another snapshot, as `rewrite`, `tag` and `copy` do.
+    pub(super) is_altered: bool,
     /// The numbers of the user who made it, and of that user's group.
     pub(super) owner: (u32, u32),
 }
@@ -39,6 +38,7 @@ pub struct Snapshot {
 struct SnapshotFile {
     time: String,
     tree: Id,
+    original: Option<String>,
     hostname: Option<String>,
     paths: Option<Vec<String>>,
     tags: Option<Vec<String>>,
@@ -63,6 +63,7 @@ impl Snapshot {
             tags: file.tags.unwrap_or_default(),
             bytes: file.summary.and_then(|summary| summary.total_bytes_processed),
             tree: file.tree,
+            is_altered: file.original.is_some(),
             owner: (file.uid.unwrap_or_default(), file.gid.unwrap_or_default()),
         })
     }
@@ -71,16 +72,12 @@ impl Snapshot {
     /// those paths on that host, so their history goes on.
     pub fn name(&self) -> String {
         let plain = |path| shown(&Path::new(path).components().collect::<PathBuf>()).to_string();
-        let mut paths: Vec<_> = self.paths.iter().map(plain).collect();
-        paths.sort();
-        paths.dedup();
-        let mut name = format!("{}:{}", self.host, paths.join(","));
-        if name.len() > MAX_NAME_BYTES {
-            let digest = Digest::of(&[name.as_bytes()]);
-            name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
-            name = format!("{name}...{digest:.16}");
-        }
-        name
+        default_name(&self.host, self.paths.iter().map(plain).collect())
+    }
+
+    /// The bytes with which the content of its import begins.
+    pub(super) fn tree_mark(&self) -> Vec<u8> {
+        self.tree.to_hex().as_bytes().into()
     }
 
     /// The tags that a store accepts, and those that are too long or too many for it.

@@ -11,14 +11,10 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
-use sealstore_agent::Source;
-use sealstore_client::Digest;
+use sealstore_agent::{Source, default_name};
 
 use super::paths::{PathArgs, absolute, check_any_readable};
 use crate::{exit::usage, output::shown, passphrase};
-
-/// Longer default names are cut here, to stay readable in a listing.
-const MAX_NAME_BYTES: usize = 200;
 
 pub(super) enum BackupInput {
     Paths(PathArgs),
@@ -50,22 +46,14 @@ impl BackupInput {
 
     /// The host's name and the absolute paths, so that `.` in two folders makes two histories.
     pub(super) fn default_name(&self) -> Result<String> {
-        let mut paths = match self {
+        let paths = match self {
             Self::Paths(sources) => sources.name_parts(),
             Self::Tar(path) if !is_stdin(path) => vec![absolute(path)],
             _ => {
                 return Err(usage("a stream has no name of its own; give it one with --name NAME"));
             }
         };
-        paths.sort();
-        paths.dedup();
-        let mut name = format!("{}:{}", host_name(), paths.join(","));
-        if name.len() > MAX_NAME_BYTES {
-            let digest = Digest::of(&[name.as_bytes()]);
-            name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
-            name = format!("{name}...{digest:.16}");
-        }
-        Ok(name)
+        Ok(default_name(&host_name(), paths))
     }
 
     /// The number of bytes to read, if that is known without walking a tree.

@@ -209,7 +209,7 @@ impl BackupArgs {
 }
 
 /// The cache's hashes can confirm a guess at content, so it never goes into the store.
-fn cache_dir(options: &Options) -> Option<&Path> {
+pub(super) fn cache_dir(options: &Options) -> Option<&Path> {
     let cache = options.cache_dir.as_deref()?;
     if options.store().is_some_and(|store| store.contains(&Location::Folder(cache.into()))) {
         logging::warning(format!("not using {}: choose a cache outside the store", shown(cache)));

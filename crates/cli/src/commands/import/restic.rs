@@ -8,7 +8,6 @@ use sealstore_agent::{
     restic::{DamagedFile, Repository, Snapshot},
 };
 use sealstore_client::{Client, Description, Snapshot as Stored, SnapshotState};
-use sealstore_server::Location;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
@@ -21,7 +20,6 @@ use crate::{
     context::CommandContext,
     exit::CommandOutcome,
     key_files, missing_store,
-    options::Options,
     output::{self, count, json, local_time, logging, progress::ProgressDisplay, size},
 };
 
@@ -95,7 +93,7 @@ impl ResticArgs {
         };
         // Without a cache, every snapshot would be read in full.
         let scratch;
-        let cache = match cache_dir(&context.options) {
+        let cache = match backup::cache_dir(&context.options) {
             Some(cache) => cache,
             None => {
                 scratch = tempfile::tempdir()?;
@@ -119,14 +117,6 @@ impl ResticArgs {
         }
         import.finish(results)
     }
-}
-
-/// The cache's hashes can confirm a guess at content, so it never goes into the store.
-fn cache_dir(options: &Options) -> Option<&Path> {
-    let is_in_store = |cache: &Path| {
-        options.store().is_some_and(|store| store.contains(&Location::Folder(cache.into())))
-    };
-    options.cache_dir.as_deref().filter(|cache| !is_in_store(cache))
 }
 
 /// The client, or `None` if this is a dry run and the import would first make the store or the tenant.

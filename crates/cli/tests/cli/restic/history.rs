@@ -95,3 +95,38 @@ fn a_long_name_is_that_of_a_backup_and_each_refused_tag_is_named() {
     assert_eq!((&imported["tags"], &imported["state"]), (&json!(tags[..64]), &json!("complete")));
     assert_eq!(machine.json(&format!("backup {source} --store s"))["name"], imported["name"]);
 }
+
+#[test]
+#[cfg_attr(not(restic), ignore = "needs SEALSTORE_RESTIC")]
+fn another_snapshot_of_the_same_second_is_imported_and_a_rewritten_one_is_not() {
+    let machine = with_repository("");
+    let replace_repository = |content: &str| {
+        fs::remove_dir_all(machine.path("repo")).unwrap();
+        restic(&machine, "init");
+        machine.write("t/file", content);
+        let mut command = restic_command(&machine, "backup t");
+        run(command.args(["--time", "2024-03-01 10:00:00"]), b"").exited(0);
+    };
+    let import = || statuses(&machine.json(&format!("{IMPORT} --cache-dir elsewhere")));
+    ["t/secret", "t/other"].iter().for_each(|name| machine.write(name, name));
+    for content in ["one", "two"] {
+        replace_repository(content);
+        assert_eq!([import(), import()], [["imported"], ["skipped"]], "{content}");
+    }
+
+    // A rerun reads neither content nor trees.
+    fs::rename(machine.path("repo/data"), machine.path("data")).unwrap();
+    machine.ok("tag --set other --all --store s");
+    assert_eq!(import(), ["skipped"]);
+    fs::rename(machine.path("data"), machine.path("repo/data")).unwrap();
+
+    machine.ok("rewrite --exclude secret --all --store s");
+    assert_eq!(import(), ["skipped"]);
+    restic(&machine, "rewrite --forget --exclude other");
+    assert_eq!(import(), ["skipped"]);
+
+    replace_repository("three");
+    assert_eq!(import(), ["imported"]);
+    restic(&machine, "rewrite --forget --exclude other");
+    assert_eq!(import(), ["skipped"]);
+}
