@@ -65,6 +65,7 @@ use packer::{Packed, Packer};
 pub use path_list::{ListFormat, PathList};
 use source::Input;
 pub use source::Source;
+pub(crate) use spellings::Spellings;
 pub(crate) use tar_import::import;
 use walk_options::WalkOptions;
 

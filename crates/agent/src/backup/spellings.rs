@@ -5,20 +5,20 @@ use std::path::{Component, Path, PathBuf};
 use super::special_directories::inode_of;
 use crate::TreePath;
 
-pub(super) struct Spellings {
+pub(crate) struct Spellings {
     /// The working directory's real path, and the one by which the shell has got there.
     working_directories: Vec<PathBuf>,
 }
 
 impl Spellings {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let of_shell = std::env::var_os("PWD").map(PathBuf::from);
         let of_shell =
             of_shell.filter(|it| it.is_absolute() && inode_of(it) == inode_of(Path::new(".")));
         Self { working_directories: std::env::current_dir().into_iter().chain(of_shell).collect() }
     }
 
-    pub(super) fn of(&self, location: &Path, is_directory: bool) -> Vec<TreePath> {
+    pub(crate) fn of(&self, location: &Path, is_directory: bool) -> Vec<TreePath> {
         let real = match (location.parent(), location.file_name()) {
             (Some(parent), Some(name)) if !is_directory => {
                 parent.join(".").canonicalize().map(|parent| parent.join(name))

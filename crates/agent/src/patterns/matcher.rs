@@ -106,9 +106,18 @@ impl Matcher {
 
     /// Whether the last pattern that matches `path` is a positive one; none if no pattern does.
     pub(crate) fn verdict(&self, path: &TreePath, is_directory: bool) -> Option<bool> {
+        self.verdict_at(path, &self.needed_absolute_paths(path), is_directory)
+    }
+
+    /// Like [`Matcher::verdict`] for the first list alone, with the position of the pattern in it.
+    pub(crate) fn last_match(&self, path: &TreePath, is_directory: bool) -> Option<(usize, bool)> {
+        let absolute = self.needed_absolute_paths(path);
+        self.match_in(self.lists.first()?, path.as_bytes(), &absolute, is_directory)
+    }
+
+    fn needed_absolute_paths(&self, path: &TreePath) -> Vec<TreePath> {
         let is_needed = self.lists.iter().any(|list| !list.absolute.is_empty());
-        let absolute = if is_needed { self.absolute_paths(path) } else { Vec::new() };
-        self.verdict_at(path, &absolute, is_directory)
+        if is_needed { self.absolute_paths(path) } else { Vec::new() }
     }
 
     /// Like [`Matcher::verdict`], for a path whose `absolute` spellings are known.
@@ -118,7 +127,7 @@ impl Matcher {
         absolute: &[TreePath],
         is_directory: bool,
     ) -> Option<bool> {
-        let verdict = |list| self.verdict_of(list, path.as_bytes(), absolute, is_directory);
+        let verdict = |list| Some(self.match_in(list, path.as_bytes(), absolute, is_directory)?.1);
         self.lists.iter().filter_map(verdict).max()
     }
 
@@ -128,7 +137,7 @@ impl Matcher {
         let (path, absolute) = (directory.as_bytes(), std::slice::from_ref(directory));
         self.lists.iter().any(|list| {
             list.test(&list.absolute, path, true).is_some_and(|(_, is_positive)| is_positive)
-                && self.verdict_of(list, path, absolute, true) == Some(true)
+                && matches!(self.match_in(list, path, absolute, true), Some((_, true)))
         })
     }
 
@@ -146,13 +155,13 @@ impl Matcher {
         self.lists.iter().flat_map(|list| &list.usage)
     }
 
-    fn verdict_of(
+    fn match_in(
         &self,
         list: &CompiledList,
         path: &[u8],
         absolute: &[TreePath],
         is_directory: bool,
-    ) -> Option<bool> {
+    ) -> Option<(usize, bool)> {
         let test = |globs, path: &[u8]| list.test(globs, path, is_directory);
         let mut last = test(&list.kept, path);
         if !list.from_source.is_empty() {
@@ -167,7 +176,7 @@ impl Matcher {
             return None;
         };
         list.usage.get(position).inspect(|it| it.has_decided.store(true, Ordering::Relaxed));
-        Some(is_positive)
+        Some((position, is_positive))
     }
 
     /// The sources that are `path` or hold it, nearest first, each with the rest of the path.
