@@ -14,6 +14,7 @@ use super::{
 use crate::{
     context::CommandContext,
     exit::{CommandOutcome, usage},
+    key_files,
     output::{count, json, local_time, logging, size},
 };
 
@@ -25,6 +26,9 @@ const NEXT_STEPS: [&str; 3] = [
     "  sealstore gc --now --max-waste 0",
     "Then bring each copy of the store up to date, and exclude the files from new backups.",
 ];
+
+const REMOVED_TENANT: &str = "this tenant has been removed, so nothing can be written for it; \
+    reinstate it with `removed = false` in `sealstore policy apply`, rewrite, and remove it again";
 
 #[derive(Debug, Args)]
 #[command(group(ArgGroup::new("patterns").required(true).multiple(true)))]
@@ -95,6 +99,12 @@ impl RewriteArgs {
                         short_id(old)
                     ));
                     left += 1;
+                }
+                // That is the only case in which the owner lacks a right.
+                Err(Error::Client(sealstore_client::Error::MissingRight))
+                    if key_files::identity(&context.options)?.is_none() =>
+                {
+                    bail!(REMOVED_TENANT)
                 }
                 Err(error) => return Err(error.into()),
             }

@@ -168,3 +168,18 @@ fn it_needs_the_right_to_delete() {
     machine.run(&format!("rewrite n --exclude *.pem {at}")).failed(1, "right");
     assert_eq!(machine.json(&format!("snapshots {at}")), before);
 }
+
+#[test]
+fn a_removed_tenant_is_rewritten_once_it_is_reinstated() {
+    let machine = Machine::with_store();
+    machine.write("t/key.pem", SECRET);
+    machine.ok("tenant add web --out web.id --store s");
+    machine.ok("backup t --name n --store s --tenant web");
+    machine.ok("tenant remove web --store s");
+    let rewrite = "rewrite n --exclude *.pem --store s --tenant web";
+    machine.run(rewrite).failed(1, "has been removed");
+    let policy = machine.ok("policy show --store s");
+    machine.write("p.toml", policy.text().replace("removed = true", "removed = false"));
+    machine.ok("policy apply --store s p.toml");
+    machine.ok(rewrite);
+}
