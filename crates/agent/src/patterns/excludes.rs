@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::forms::{Anchor, Form, Surroundings, forms};
-use super::matcher::{CompiledList, Globs, Usage};
+use super::glob_set::Globs;
+use super::matcher::{CompiledList, Usage};
 use super::{Matcher, Pattern, Patterns, SourcePlace};
 use crate::{Problem, ProblemKind, Result, TreePath};
 

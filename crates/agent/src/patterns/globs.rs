@@ -3,22 +3,20 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
+use super::glob_set::Globs;
 use super::literal;
 
 /// A glob for one name of a path.
-pub(crate) struct NameGlob(Gitignore);
+pub(crate) struct NameGlob(Globs);
 
 impl NameGlob {
     /// There is none if `glob` is malformed.
     pub(crate) fn new(glob: &str) -> Option<Self> {
-        let mut builder = GitignoreBuilder::new(".");
-        builder.add_line(None, &format!("/{glob}")).ok()?.build().ok().map(Self)
+        Globs::new([(0, false, format!("/{glob}"))]).ok().map(Self)
     }
 
     pub(crate) fn matches(&self, name: &[u8]) -> bool {
-        self.0.matched(OsStr::from_bytes(name), false).is_ignore()
+        self.0.last_match(name, false).is_some()
     }
 }
 

@@ -1,15 +1,11 @@
 //! Decides whether patterns match a path, in any of the ways in which the path can be spelled.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
-use super::add_line;
+use super::glob_set::Globs;
 use super::globs::lowercase;
-use crate::{Error, Result, TreePath};
+use crate::TreePath;
 
 pub(crate) struct Matcher {
     /// Each list decides on its own.
@@ -35,35 +31,6 @@ pub(super) struct CompiledList {
 pub(super) struct Usage {
     has_decided: AtomicBool,
     would_match_deeper: AtomicBool,
-}
-
-/// Globs, each with the position of its pattern in the list.
-pub(super) struct Globs {
-    set: Gitignore,
-    positions: HashMap<String, usize>,
-}
-
-impl Globs {
-    /// Takes each glob with its pattern's position, and whether that is negated.
-    pub(super) fn new(globs: impl IntoIterator<Item = (usize, bool, String)>) -> Result<Self> {
-        let (mut builder, mut positions) = (GitignoreBuilder::new("."), HashMap::new());
-        for (position, negated, glob) in globs {
-            positions.insert(add_line(&mut builder, negated, &glob)?, position);
-        }
-        let too_many = "there are too many patterns with wildcards: join some, or use plain paths";
-        Ok(Self { set: builder.build().map_err(|_| Error::Refused(too_many.into()))?, positions })
-    }
-
-    fn is_empty(&self) -> bool {
-        self.set.is_empty()
-    }
-
-    /// The position of the last pattern that matches, and whether it is a positive one.
-    fn last_match(&self, path: &[u8], is_directory: bool) -> Option<(usize, bool)> {
-        let found = self.set.matched(OsStr::from_bytes(path), is_directory);
-        let position = self.positions.get(found.inner()?.original());
-        Some((position.copied().unwrap_or_default(), found.is_ignore()))
-    }
 }
 
 impl CompiledList {

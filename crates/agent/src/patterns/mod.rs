@@ -3,6 +3,7 @@
 mod excludes;
 mod expansion;
 mod forms;
+mod glob_set;
 mod globs;
 mod links;
 mod matcher;
@@ -19,9 +20,10 @@ use ignore::gitignore::GitignoreBuilder;
 use crate::{Error, Result, TreePath};
 pub(crate) use excludes::Excludes;
 pub(crate) use expansion::home_of;
+use glob_set::Globs;
 pub(crate) use globs::{NameGlob, plain_name};
+use matcher::CompiledList;
 pub(crate) use matcher::Matcher;
-use matcher::{CompiledList, Globs};
 pub(crate) use source_place::SourcePlace;
 pub(crate) use text::{lines, read_limited};
 
