@@ -41,6 +41,8 @@ pub struct Entry {
     pub(crate) link: Option<HardLink>,
     /// A directory that is recorded only because it leads to a source.
     pub(crate) implied: bool,
+    /// A directory that the backup reached through a symbolic link of this name.
+    pub(crate) via_link: bool,
     pub(crate) content: ContentLocation,
 }
 
@@ -123,6 +125,7 @@ impl Entry {
             xattrs: Vec::new(),
             link: None,
             implied: false,
+            via_link: false,
             content: ContentLocation::default(),
         }
     }

@@ -91,7 +91,7 @@ pub enum Error {
     #[error("a newer sealstore made this snapshot: upgrade to read it")]
     NewerFormat,
     /// The snapshot has no such path.
-    #[error("the snapshot has no {0}: list it to see its paths")]
+    #[error("the snapshot has no {0}; `sealstore ls SNAPSHOT` lists its paths")]
     NotFound(TreePath),
     /// Only regular files have content.
     #[error("{0} is not a regular file: restore it, or export it as tar")]
@@ -100,7 +100,7 @@ pub enum Error {
     #[error("the snapshot is a tree of files: name the one to read")]
     PathNeeded,
     /// The patterns select no entry.
-    #[error("nothing in the snapshot matches: list it to see its paths")]
+    #[error("nothing in the snapshot matches; `sealstore ls SNAPSHOT` lists its paths")]
     NothingMatched,
     /// The retention rules would keep no snapshot.
     #[error("these rules would keep nothing: give at least one rule with a value above 0")]

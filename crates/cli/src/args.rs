@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, error::{ContextKind, ErrorKind}};
 use sealstore_agent::escape;
 
 use crate::{
@@ -61,7 +61,8 @@ pub(crate) fn parse_words(words: Vec<OsString>) -> Result<Cli> {
         ErrorKind::DisplayVersion => error.exit(),
         _ => {
             let help = [&["sealstore".to_owned()], &names[..], &["--help".to_owned()]].concat();
-            usage(format!("{}; see `{}`", one_line(&error), help.join(" ")))
+            let problem = foreign_habit(&error, &names).unwrap_or_else(|| one_line(&error));
+            usage(format!("{problem}; see `{}`", help.join(" ")))
         }
     })
 }
@@ -122,6 +123,18 @@ fn has_option(
 ) -> bool {
     command.get_arguments().any(|arg| is_it(arg) && arg.get_action().takes_values() == with_value)
         || command.get_subcommands().any(|subcommand| has_option(subcommand, with_value, is_it))
+}
+
+/// The error for a word that belongs to another backup program. clap would suggest whatever is
+/// spelled most like it.
+fn foreign_habit(error: &clap::Error, names: &[String]) -> Option<String> {
+    let (what, word) = match error.kind() {
+        ErrorKind::UnknownArgument => ("option", error.get(ContextKind::InvalidArg)?),
+        ErrorKind::InvalidSubcommand => ("command", error.get(ContextKind::InvalidSubcommand)?),
+        _ => return None,
+    };
+    let advice = help::habits::advice(&names.join(" "), &word.to_string())?;
+    Some(format!("there is no {what} '{word}': {advice}"))
 }
 
 fn one_line(error: &clap::Error) -> String {

@@ -8,7 +8,7 @@ use crate::{Entry, Error, Gap, Result, TreePath};
 
 pub(crate) const FOOTER_BYTES: u64 = 24;
 const MAGIC: [u8; 7] = *b"sealdir";
-/// Version 2 added owners' names and `chattr` flags. Each manifest of version 1 is valid in it.
+/// Version 2 added flags from bit 10 on, so each manifest of version 1 is valid in it.
 const VERSION: u8 = 2;
 
 /// What a parent records about a child. It holds no absolute position, so that a change elsewhere

@@ -96,7 +96,7 @@ pub(super) async fn enrol(context: &CommandContext, enrolment: Enrolment) -> Res
     let whose = match tenant {
         Some(name) if is_new => format!("the new tenant {name}"),
         Some(name) => name.into(),
-        None => "upkeep".into(),
+        None => "the whole store".into(),
     };
     let (id, rights) = (grant.key.id(), joined(&rights));
     let text = format!("wrote {}: the identity {id} of {whose}, which may {rights}", shown(&out));

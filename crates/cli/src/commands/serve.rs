@@ -188,7 +188,7 @@ impl ServeArgs {
             logging::notice(format!("  sealstore {command} --server {url}{proof}"));
             logging::notice(match (command, is_hardware) {
                 ("init", true) => "The owner should first rebuild the enclave and compare.".into(),
-                ("init", false) => "That makes an unshielded store.".into(),
+                ("init", false) => "That makes an unshielded store, which no enclave protects from whoever controls this machine.".into(),
                 (_, true) => format!("For an unshielded store, add: {unshielded}"),
                 (_, false) => "A shielded store needs a hardware --enclave instead.".into(),
             });

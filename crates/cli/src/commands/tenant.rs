@@ -117,7 +117,7 @@ async fn set_frozen(context: &CommandContext, name: &str, frozen: bool) -> Resul
     context.print.result(json!({ "name": name, "frozen": frozen }), text)?;
     logging::note(match frozen {
         true => format!(
-            "Its identities are revoked. `snapshots --forgotten --tenant {name}` shows what was lost."
+            "Its identities are revoked. `snapshots --forgotten --tenant {name}` shows any snapshots that were forgotten."
         ),
         false => "The next gc purges its forgotten snapshots whose undo period is over.".into(),
     });

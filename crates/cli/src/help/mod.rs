@@ -1,6 +1,7 @@
 //! Lays out `--help`: a command's own options, the few common ones that matter to it, and an example.
 
 mod catalog;
+pub(crate) mod habits;
 
 use std::fmt::Write;
 

@@ -12,7 +12,7 @@ use super::values::SizeLimit;
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct BackupSettings {
     /// Leave out what matches this pattern, in gitignore syntax
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, short, value_name = "PATTERN")]
     pub exclude: Vec<String>,
     /// Read such patterns from a file, one a line
     #[arg(long, value_name = "FILE")]

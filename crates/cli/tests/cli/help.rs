@@ -22,3 +22,12 @@ fn the_rarer_options_have_pages_of_their_own() {
     assert!(machine.ok("help options").text().contains("--passphrase-file <FILE>"));
     assert!(machine.ok("help settings").text().contains("--similarity <METHOD>"));
 }
+
+#[test]
+fn restics_words_are_answered_with_ours() {
+    let machine = Machine::new();
+    machine.run("restore web --target out").failed(2, "the target comes second");
+    machine.run("forget --keep-last 1 --prune").failed(2, "run `sealstore gc`");
+    machine.run("dump web /etc/hosts").failed(2, "use `sealstore cat`");
+    machine.run("-r store snapshots").failed(2, "use --store DIR");
+}
