@@ -5,94 +5,119 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::pasted;
+use crate::backup::Spellings;
 use crate::patterns::{Excludes, Matcher};
-use crate::reader::manifest::ManifestReader;
 use crate::{Error, Patterns, Problem, Result, TreePath};
 
 pub(super) struct Exclusion {
     paths: HashSet<TreePath>,
     /// The patterns as includes would match.
     selector: Matcher,
-    /// The same as a backup understands them, with `~`, variables and doubled slashes.
+    /// The same with `~`, variables and doubled slashes, for paths of the snapshot.
+    in_snapshot: Reading,
+    /// The same as a backup of a restore's target would understand them.
+    on_disk: Option<Reading>,
+}
+
+/// One way to understand the patterns.
+struct Reading {
     excludes: Excludes,
-    excluder: Matcher,
+    matcher: Matcher,
 }
 
 impl Exclusion {
-    /// `exact` has the path of the snapshot that each of `texts` is, if it is one. `targets` are
-    /// spellings of the restore's target, with which a pattern may start.
+    /// `exact` has the path of the snapshot that each of `texts` is, if it is one. `target` is that
+    /// of a restore.
     pub(super) fn new(
         texts: &[OsString],
         exact: Vec<Option<TreePath>>,
-        targets: &[PathBuf],
+        target: Option<&Path>,
     ) -> Result<Self> {
         let mut patterns = Patterns::default();
         for (text, exact) in texts.iter().zip(&exact) {
             // Whoever excludes `target` or `*.o` means all of them, even if the top has one.
             if exact.is_none() || text.to_str().is_some_and(is_bare_name) {
-                let text = text.to_str().ok_or_else(|| Error::Pattern {
+                patterns.add(text.to_str().ok_or_else(|| Error::Pattern {
                     pattern: text.to_string_lossy().into(),
                     reason: "it is neither UTF-8 nor a path of the snapshot".into(),
-                })?;
-                patterns.add(in_target(text, targets).as_deref().unwrap_or(text))?;
+                })?)?;
             }
         }
         let excludes = Excludes::of_archive([&patterns, &Patterns::default()])?;
-        let (selector, excluder) = (patterns.selector()?, excludes.matcher(&[])?);
-        Ok(Self { paths: exact.into_iter().flatten().collect(), selector, excludes, excluder })
+        Ok(Self {
+            paths: exact.into_iter().flatten().collect(),
+            selector: patterns.selector()?,
+            in_snapshot: Reading { matcher: excludes.matcher(&[])?, excludes },
+            on_disk: target.map(|target| Reading::in_target(&patterns, target)).transpose()?,
+        })
     }
 
-    /// Whether `path`, which is relative to `base`, is itself excluded.
+    /// Whether `path`, which is relative to `base`, is itself excluded. The last pattern that
+    /// matches it in any way decides.
     pub(super) fn has(&self, base: &TreePath, path: &TreePath, is_directory: bool) -> bool {
-        let is_below_base = !base.is_root() && !path.is_root();
-        let whole =
-            || is_below_base.then(|| self.excluder.verdict(&base.join_path(path), is_directory))?;
-        // This is asked first, since it notes which patterns have been of use.
-        let spelled = self.excluder.verdict(path, is_directory).or_else(whole);
-        self.paths.contains(path)
-            || self.selector.verdict(path, is_directory).or(spelled) == Some(true)
+        let whole = (!base.is_root() && !path.is_root()).then(|| base.join_path(path));
+        let matches = [
+            self.selector.last_match(path, is_directory),
+            self.in_snapshot.matcher.last_match(path, is_directory),
+            whole.and_then(|whole| self.in_snapshot.matcher.last_match(&whole, is_directory)),
+            self.on_disk.as_ref().and_then(|it| it.matcher.last_match(path, is_directory)),
+        ];
+        let last = matches.into_iter().flatten().max().filter(|_| !path.is_root());
+        self.paths.contains(path) || matches!(last, Some((_, true)))
     }
 
     /// A notice for each pattern that is meant as one place, and has left nothing out.
     pub(super) fn unused(&self) -> Vec<Problem> {
-        let mut unused = self.excludes.unused(&self.excluder);
+        let mut unused = self.in_snapshot.unused();
         unused.retain(|it| {
             matches!(
                 it.path.as_os_str().as_encoded_bytes(),
                 [b'/' | b'~' | b'$', ..] | [b'.', b'/', ..]
             )
         });
+        if let Some(on_disk) = &self.on_disk {
+            let there: HashSet<_> = on_disk.unused().into_iter().map(|it| it.path).collect();
+            unused.retain(|it| there.contains(&it.path));
+        }
         unused
     }
 }
 
-/// The ways to spell `target` that cannot be mistaken for a path of the snapshot.
-pub(super) async fn spellings(
-    manifest: &mut ManifestReader<'_>,
-    base: &TreePath,
-    target: &Path,
-) -> Result<Vec<PathBuf>> {
-    let mut spellings = Vec::new();
-    let forms =
-        [std::path::absolute(target), target.canonicalize(), Ok(target.components().collect())];
-    for form in forms.into_iter().flatten() {
-        if pasted::find(manifest, base, form.as_os_str().as_encoded_bytes()).await?.is_none() {
-            spellings.push(form);
+impl Reading {
+    /// For paths that are relative to `target`.
+    fn in_target(patterns: &Patterns, target: &Path) -> Result<Self> {
+        let places = places(target);
+        let read = |patterns: &Patterns, top: &TreePath| -> Result<Self> {
+            let excludes = Excludes::on_disk([patterns, &Patterns::default()], Path::new(""))?;
+            let roots: Vec<_> = places.iter().map(|it| (top.clone(), it.clone())).collect();
+            Ok(Self { matcher: excludes.matcher(&roots)?, excludes })
+        };
+        // `/mnt/**` is not meant to leave out all of a restore into /mnt/new. A slash alone matches
+        // nothing, and keeps the other patterns in their positions.
+        let (mut meant, top) = (Patterns::default(), TreePath::new("target"));
+        for text in patterns.texts() {
+            let takes_all =
+                text.trim_end_matches(['/', ' ']).trim_end_matches("/*").ends_with("/**")
+                    && read(&Patterns::new([text])?, &top)?.matcher.verdict(&top, true)
+                        == Some(true);
+            meant.add(if takes_all { "/" } else { text })?;
         }
+        read(&meant, &TreePath::default())
     }
-    Ok(spellings)
+
+    fn unused(&self) -> Vec<Problem> {
+        self.excludes.unused(&self.matcher)
+    }
 }
 
-/// For a pattern that starts with the target's path, the same pattern from the top of the target.
-fn in_target(text: &str, targets: &[PathBuf]) -> Option<String> {
-    let (sign, glob) = text.strip_prefix('!').map_or(("", text), |glob| ("!", glob));
-    let rest =
-        targets.iter().find_map(|target| Path::new(glob).strip_prefix(target).ok())?.to_str()?;
-    (!rest.is_empty())
-        .then(|| format!("{sign}/{rest}{}", if glob.ends_with('/') { "/" } else { "" }))
+/// The absolute paths of `target`, which need not exist yet.
+fn places(target: &Path) -> Vec<TreePath> {
+    let target = Path::new(".").join(target);
+    let existing = target.ancestors().find(|it| it.exists()).unwrap_or(&target);
+    let missing = target.strip_prefix(existing).map(TreePath::new).unwrap_or_default();
+    Spellings::new().of(existing, true).iter().map(|it| it.join_path(&missing)).collect()
 }
 
 fn is_bare_name(text: &str) -> bool {

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::exclusion::{self, Exclusion};
+use super::exclusion::Exclusion;
 use super::{Extract, Unmatched, pasted};
 use crate::patterns::Matcher;
 use crate::reader::manifest::ManifestReader;
@@ -21,6 +22,8 @@ pub(crate) struct Filter {
     /// Without these, everything is included.
     include: Option<Rules>,
     exclude: Option<Exclusion>,
+    /// The entries that have been left out only for being a directory, or for being none.
+    left_out_by_type: Mutex<HashSet<TreePath>>,
 }
 
 /// Exact paths, and patterns for the rest.
@@ -86,12 +89,8 @@ impl Filter {
             filter.include = Some(Rules::new(paths, patterns)?);
         }
         if !extract.exclude.is_empty() {
-            let targets = match target {
-                Some(target) => exclusion::spellings(manifest, &filter.base, target).await?,
-                None => Vec::new(),
-            };
             let exact = filter.all_exact(manifest, &extract.exclude).await?;
-            filter.exclude = Some(Exclusion::new(&extract.exclude, exact, &targets)?);
+            filter.exclude = Some(Exclusion::new(&extract.exclude, exact, target)?);
         }
         Ok((filter, unmatched))
     }
@@ -171,6 +170,16 @@ impl Filter {
     pub(crate) fn takes(&self, path: &TreePath, is_directory: bool) -> bool {
         let includes = |rules: &Rules| rules.nearest_verdict(path, is_directory) == Some(true);
         self.include.as_ref().is_none_or(includes) && !self.excludes(path, is_directory)
+    }
+
+    /// Like [`Self::takes`], for what a restore's target has at `path`. If the snapshot's entry is
+    /// left out, then so is whatever stands in its place, such as a link to a directory.
+    pub(crate) fn takes_in_target(&self, path: &TreePath, is_directory: bool) -> bool {
+        self.takes(path, is_directory) && !self.left_out_by_type().contains(path)
+    }
+
+    pub(super) fn left_out_by_type(&self) -> MutexGuard<'_, HashSet<TreePath>> {
+        self.left_out_by_type.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Paths under which lies all that can be included.

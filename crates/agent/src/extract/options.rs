@@ -37,7 +37,8 @@ impl Extract {
 
     /// Leaves out what `patterns` match and all under it, even if it is included. They match as
     /// those of [`include`](Self::include) do, but a bare name always matches at any depth. A
-    /// pattern may also start with `~`, a variable, or the path of a restore's target.
+    /// pattern may also start with `~` or a variable. In a restore it also matches a path by its
+    /// place on disk, as it would in a backup of the target.
     pub fn exclude(self, patterns: Patterns) -> Self {
         Self { exclude: patterns.texts().map(OsString::from).collect(), ..self }
     }
@@ -101,7 +102,8 @@ impl RestoreOptions {
     /// Deletes from the restored directories what the snapshot lacks.
     ///
     /// That spares what the patterns leave out, what lies in a directory that only leads to a
-    /// source, what the backup failed to save, what a gap in the manifest may hide, and mounts.
+    /// source, what the backup failed to save, what a gap in the manifest may hide, and mounts. With
+    /// includes, it looks only in directories that are included or lead to an included entry.
     pub fn delete(self, delete: bool) -> Self {
         Self { delete, ..self }
     }

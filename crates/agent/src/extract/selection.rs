@@ -96,14 +96,21 @@ impl<'a> Selection<'a> {
         if verdict.is_some() {
             self.unmatched.see(path, is_directory);
         }
-        let is_excluded = parent.is_some_and(|parent| parent.is_excluded)
-            || self.filter.exclude_verdict(path, is_directory);
+        let is_shut_out = parent.is_some_and(|parent| parent.is_excluded);
+        let is_excluded = is_shut_out || self.filter.exclude_verdict(path, is_directory);
         // A snapshot need not have an entry for its root, which may be included all the same.
         let is_inside = || match parent {
             Some(parent) => parent.is_included,
             None => self.filter.include_verdict(&top, true) == Some(true),
         };
         let is_included = !is_excluded && verdict.unwrap_or_else(is_inside);
+        if !is_included
+            && !is_shut_out
+            && self.filter.include_verdict(path, !is_directory).unwrap_or_else(is_inside)
+            && !self.filter.exclude_verdict(path, !is_directory)
+        {
+            self.filter.left_out_by_type().insert(path.clone());
+        }
         if !path.is_root() && !path.is_child_of(parent.map_or(&top, |parent| &parent.path)) {
             if is_included {
                 self.push(path.as_bytes().len(), Item::Orphan(path.clone()));

@@ -162,6 +162,14 @@ pub(super) fn open_to_read(place: NameAt<'_>) -> io::Result<File> {
     }
 }
 
+/// Opens a file whose `mode` does not let its owner read, by allowing that for a moment.
+pub(super) fn open_unreadable(place: NameAt<'_>, mode: u32) -> io::Result<File> {
+    change_mode(place, mode | 0o400)?;
+    let opened = open_to_read(place);
+    change_mode(place, mode)?;
+    opened
+}
+
 /// A symbolic link, FIFO or device.
 pub(super) fn special(place: NameAt<'_>, entry: &Entry) -> rustix::io::Result<()> {
     let (file_type, device) = match &entry.kind {

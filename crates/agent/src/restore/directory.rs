@@ -49,6 +49,13 @@ pub(super) fn open_target(target: &Path) -> rustix::io::Result<OwnedFd> {
     fs::open(target, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
 }
 
+/// If the target's mode keeps its owner out, gives the owner all rights and returns that mode.
+pub(super) fn unclose_target(target: &Path) -> Option<u32> {
+    open_target(&target.join(".")).err().filter(|&error| error == Errno::ACCESS)?;
+    let mode = FileStatus::following(target).ok()?.mode;
+    fs::chmod(target, Mode::from_raw_mode(mode | 0o700)).ok().map(|()| mode)
+}
+
 /// Makes the target if it is missing. It is private if it is to get the metadata of `plan` later.
 pub(super) fn make_target(target: &Path, plan: &mut Plan) -> io::Result<OwnedFd> {
     if plan.old.is_none() {

@@ -15,7 +15,7 @@ use crate::disk::xattrs::XattrTarget;
 use crate::disk::{FileStatus, NameAt};
 use crate::{Entry, Kind, Overwrite, Timestamp};
 
-/// It changes nothing, and any thread can use it.
+/// It leaves all as it was, and any thread can use it.
 #[derive(Clone)]
 pub(super) struct Examiner {
     pub job: Arc<Job>,
@@ -73,7 +73,12 @@ impl Examiner {
         if (old.file_type, old.size) != (FileType::RegularFile, entry.size) {
             return None;
         }
-        let file = create::open_to_read(place).ok()?;
+        let file = match create::open_to_read(place) {
+            Err(_) if self.purpose == Purpose::Verify && (old.mode | entry.mode) & 0o400 == 0 => {
+                create::open_unreadable(place, old.mode).ok()?
+            }
+            opened => opened.ok()?,
+        };
         let work = match is_right(file.as_fd(), old, entry) {
             true => Work::Nothing,
             false if can_be_mended(&file, old, entry) => Work::Mend,
@@ -149,12 +154,26 @@ fn is_right(inode: BorrowedFd<'_>, status: &FileStatus, entry: &Entry) -> bool {
 }
 
 /// Whether `file` itself can be given the metadata of `entry`. Its other names would get that too.
-/// Its old owner may have it open for writing, so it must not become a privileged program.
+/// Whoever could write to it may still have it open, so it must not change its owner, lose a writer
+/// or become a privileged program.
 fn can_be_mended(file: &File, old: &FileStatus, entry: &Entry) -> bool {
     let is_privileged = entry.mode & (SETUID | SETGID) != 0
         || entry.xattrs.iter().any(|xattr| xattr.name == CAPABILITIES);
-    let is_ours = metadata::is_root() || old.uid == rustix::process::geteuid().as_raw();
-    old.names == 1 && is_ours && !is_privileged && !flags::need_new_file(file.as_fd(), entry)
+    let owner = if metadata::is_root() { entry.uid } else { rustix::process::geteuid().as_raw() };
+    (old.names, old.uid) == (1, owner)
+        && !is_privileged
+        && keeps_writers(file, old, entry)
+        && !flags::need_new_file(file.as_fd(), entry)
+}
+
+/// Whether all who may write to `file` surely still may once it has the rights of `entry`.
+fn keeps_writers(file: &File, old: &FileStatus, entry: &Entry) -> bool {
+    let has_same_acl = || {
+        let present = XattrTarget::Open(file.as_fd()).read();
+        present.is_ok_and(|present| metadata::acl(&present) == metadata::acl(&entry.xattrs))
+    };
+    let is_shared = old.mode & 0o022 != 0;
+    old.mode & 0o222 & !entry.mode == 0 && (!is_shared || (old.gid == entry.gid && has_same_acl()))
 }
 
 /// Like [`Examiner::file`], for a link, a FIFO or a device. Making one anew is as cheap as mending it.

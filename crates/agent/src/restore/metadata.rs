@@ -198,7 +198,7 @@ fn stale<'a>(present: &'a [Xattr], entry: &'a Entry) -> impl Iterator<Item = &'a
     })
 }
 
-fn acl(xattrs: &[Xattr]) -> Option<&Xattr> {
+pub(super) fn acl(xattrs: &[Xattr]) -> Option<&Xattr> {
     xattrs.iter().find(|xattr| xattr.name == ACCESS_ACL)
 }
 

@@ -119,3 +119,43 @@ impl Checkpoints {
         format!("{}{len:016x}", self.prefix).into_bytes()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+    use crate::restore::directory::open_target;
+    use crate::{Kind, TreePath};
+
+    #[test]
+    fn a_killed_restore_goes_on_from_what_its_last_finished_sync_covered() {
+        let (target, snapshot) = (tempfile::tempdir().unwrap(), SnapshotId::from_bytes([1; 16]));
+        let size = 3 * CHECKPOINT_BYTES;
+        let entry = Entry { size, ..Entry::new(TreePath::new("image"), Kind::File, 0o644) };
+        let resumes_at = || {
+            let dir = open_target(target.path()).unwrap();
+            let listing = Listing::read(dir.as_fd()).unwrap();
+            assert_eq!(listing.names.len(), 1);
+            Partial::find((dir.as_fd(), &listing), snapshot, &entry).map(|partial| partial.len)
+        };
+        let dir = open_target(target.path()).unwrap();
+        let (mut inode, file) = NewInode::make(dir.as_fd(), create::file).unwrap();
+        let mut checkpoints = Checkpoints::new(snapshot, &entry, 0).unwrap();
+        let (first, second) = (CHECKPOINT_BYTES, 2 * CHECKPOINT_BYTES + 5);
+        for (written, expected) in [
+            (first - 1, None),
+            (first, None),
+            (first + 5, Some(first)),
+            (second, Some(first)),
+            (second + 1, Some(second)),
+        ] {
+            file.set_len(written).unwrap();
+            checkpoints.wrote(written - checkpoints.written, &file, &mut inode).unwrap();
+            while checkpoints.running.as_ref().is_some_and(|sync| !sync.is_finished()) {
+                thread::yield_now();
+            }
+            assert_eq!(resumes_at(), expected, "after {written} bytes");
+        }
+    }
+}

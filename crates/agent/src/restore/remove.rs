@@ -81,7 +81,7 @@ impl Remover {
         let is_spared = unsaved.may_hide(&in_snapshot)
             || last_gap.is_some_and(|gap| gap.covers(&in_snapshot))
             || (tally.met_damage && is_salvaged());
-        filter.takes(path, is_directory) && !is_spared
+        filter.takes_in_target(path, is_directory) && !is_spared
     }
 
     /// Deletes what may be deleted of `names` in `dir` and of all under them. `dir` is at `path`.

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 
 use super::examine::Examiner;
@@ -60,6 +60,8 @@ struct Existing {
     deletes: bool,
     /// Why nothing in it or under it may be deleted.
     spared: Option<&'static str>,
+    /// The mode to put back, if a verification has changed it to look inside.
+    closed_mode: Option<u32>,
 }
 
 impl Survey {
@@ -95,16 +97,24 @@ impl Survey {
                 }
             }
         }
+        self.drain()?;
+        Ok(std::mem::take(&mut self.steps))
+    }
+
+    /// Waits until all steps so far have been examined.
+    fn drain(&mut self) -> Result<()> {
         while !self.waiting.is_empty() {
             self.waiting.pop()?.into_iter().for_each(|(step, _)| self.settle(step));
         }
-        Ok(std::mem::take(&mut self.steps))
+        Ok(())
     }
 
     fn plan(&mut self, mut plan: Box<Plan>) -> Result<()> {
         if !self.examiner.job.options.numeric_owner {
             (plan.entry.uid, plan.entry.gid) = self.accounts.local_owner(&plan.entry);
         }
+        // A backup of an interrupted restore's target has saved its mark.
+        plan.entry.xattrs.retain(|xattr| xattr.name != unfinished::MARK);
         if plan.entry.path.is_root() {
             return self.target(plan);
         }
@@ -191,7 +201,7 @@ impl Survey {
                 false => Err(io::Error::other("a link or a file is in its place: move that away")),
             };
         }
-        let dir = create::open_to_search(place, &old, self.examiner.purpose == Purpose::Restore)?;
+        let dir = create::open_to_search(place, &old, self.examiner.purpose != Purpose::DryRun)?;
         plan.work = self.examiner.directory(dir.as_fd(), &old, &plan.entry, is_asked_for);
         self.list(dir, plan).map(Some)
     }
@@ -200,13 +210,15 @@ impl Survey {
         let job = self.examiner.job.clone();
         let failed = |cause| Error::local("restore into", &job.target, cause);
         self.protected = remove::protected(&job);
+        let is_verifying = self.examiner.purpose == Purpose::Verify;
+        let closed_mode = is_verifying.then(|| directory::unclose_target(&job.target)).flatten();
         let existing = match directory::open_target(&job.target) {
             Err(Errno::NOENT) => None,
             opened => {
                 let dir = opened.map_err(|error| failed(error.into()))?;
                 self.examiner.unfinished_since = unfinished::since(dir.as_fd());
                 let old = *plan.old.insert(FileStatus::of(&dir).map_err(failed)?);
-                let existing = self.list(dir, &plan).map_err(failed)?;
+                let existing = Existing { closed_mode, ..self.list(dir, &plan).map_err(failed)? };
                 let (is_asked_for, is_empty) =
                     (self.is_asked_for(&plan.entry), existing.listing.names.is_empty());
                 let dir = self.dirs.top().map_err(failed)?;
@@ -245,6 +257,10 @@ impl Survey {
                 || parent.is_some_and(|it| it.is_in_source || plan.is_made_up),
             deletes: job.options.delete && !plan.entry.implied,
             spared: parent.and_then(|it| it.spared).or(reason).or(is_mounted.then_some(MOUNTED)),
+            closed_mode: plan
+                .old
+                .map(|old| old.mode)
+                .filter(|&mode| self.examiner.purpose == Purpose::Verify && mode != status.mode),
         };
         self.dirs.push(dir, parent.map(|_| plan.name()), status.inode);
         Ok(existing)
@@ -268,6 +284,11 @@ impl Survey {
         let Some(Level { path, existing: Some(mut existing), .. }) = self.levels.pop() else {
             return Ok(());
         };
+        if let Some(mode) = existing.closed_mode.map(Mode::from_raw_mode) {
+            self.drain()?;
+            let closed = self.dirs.top().and_then(|dir| Ok(rustix::fs::fchmod(dir, mode)?));
+            closed.map_err(|cause| Error::local("put back the mode of", path.as_path(), cause))?;
+        }
         self.dirs.pop();
         let leftovers = existing.listing.take_temporary(|_| true);
         let mut names: Vec<_> =

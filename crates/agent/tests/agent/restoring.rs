@@ -95,7 +95,7 @@ async fn read_only_directories_with_children_need_no_privilege() {
 }
 
 #[tokio::test]
-async fn a_hard_link_reaches_into_a_directory_that_ends_up_closed() {
+async fn links_and_verification_reach_what_ends_up_closed() {
     let mut tar = tar::Builder::new(Vec::new());
     let header = |kind, mode| {
         let mut header = tar::Header::new_gnu();
@@ -106,17 +106,28 @@ async fn a_hard_link_reaches_into_a_directory_that_ends_up_closed() {
     };
     tar.append_data(&mut header(tar::EntryType::Directory, 0), "closed", &[][..]).unwrap();
     tar.append_data(&mut header(tar::EntryType::Regular, 0), "closed/f", &[][..]).unwrap();
+    let mut write_only = header(tar::EntryType::Regular, 0o200);
+    write_only.set_size(4);
+    tar.append_data(&mut write_only, "drop", &b"data"[..]).unwrap();
     tar.append_link(&mut header(tar::EntryType::Link, 0), "z", "closed/f").unwrap();
     let source = sealstore_agent::Source::tar(std::io::Cursor::new(tar.into_inner().unwrap()));
     let bench = Bench::new().await;
     let saved = bench.backup().run(&bench.client, source).await.unwrap();
     obey_permissions();
-    for _ in 0..2 {
-        assert_eq!(bench.restore(&saved, &Extract::new()).await.1.problems, []);
+    for verifies in [false, true] {
+        let (mut archive, options) =
+            (bench.open(&saved).await, RestoreOptions::new().verify(verifies));
+        let report = archive.restore_with(bench.path("target"), &Extract::new(), &options).await;
+        assert_eq!(report.unwrap().problems, []);
         assert_eq!(fs::metadata(bench.path("target/z")).unwrap().nlink(), 2);
-        assert_eq!(mode(&bench.path("target/closed")), 0);
+        let modes = ["closed", "z", "drop"].map(|name| mode(&bench.path("target").join(name)));
+        assert_eq!(modes, [0, 0, 0o200]);
     }
-    chmod(&bench.path("target/closed"), 0o700);
+    let (top, options) = (bench.path("top"), RestoreOptions::new().verify(true));
+    let (mut archive, extract) = (bench.open(&saved).await, Extract::new().subfolder("closed"));
+    let report = archive.restore_with(&top, &extract, &options).await.unwrap();
+    assert_eq!((report.problems, mode(&top)), (vec![], 0));
+    [top, bench.path("target/closed")].iter().for_each(|path| chmod(path, 0o700));
 }
 
 #[tokio::test]

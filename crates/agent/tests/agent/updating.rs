@@ -1,7 +1,7 @@
 //! Restores over an earlier one, which change only what differs.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, MetadataExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -127,6 +127,77 @@ async fn metadata_and_hard_links_are_mended_without_fetching_or_harming_other_na
     assert_eq!((report.totals.bytes_read, report.problems), (0, vec![]));
     assert_same(&bench.source, &bench.restored());
     assert_eq!(describe(&outside), before);
+}
+
+#[tokio::test]
+async fn who_loses_the_right_to_write_cannot_go_on_through_an_open_file() {
+    let bench = Bench::new().await;
+    let modes =
+        [("mode", 0o644), ("acl", 0o664), ("owner", 0o644), ("group", 0o664), ("time", 0o664)];
+    modes.iter().for_each(|(name, mode)| chmod(&bench.write(name, "saved"), *mode));
+    let saved = bench.save_and_restore().await;
+    let at = |name: &str| bench.restored().join(name);
+    chmod(&at("mode"), 0o666);
+    set_xattr(&at("acl"), "system.posix_acl_access", &acl());
+    chmod(&at("acl"), 0o664);
+    set_mtime(&at("time"), 5, 0);
+    let mut revoked = vec!["mode"];
+    if rustix::fs::getxattr(at("acl"), "system.posix_acl_access", &mut [0; 99]).is_ok() {
+        revoked.push("acl");
+    }
+    if is_root() {
+        chown(at("owner"), Some(1234), None).unwrap();
+        chown(at("group"), None, Some(1234)).unwrap();
+        revoked.extend(["owner", "group"]);
+    }
+    let open = |name: &&str| File::options().write(true).open(at(name)).unwrap();
+    let writers: Vec<_> = revoked.iter().map(open).collect();
+    let inode = at("time").metadata().unwrap().ino();
+
+    let report = bench.update(&saved, RestoreOptions::new()).await;
+    writers.iter().for_each(|file| file.write_all_at(b"later", 0).unwrap());
+    assert_eq!((report.totals.bytes_read, report.problems), (0, vec![]));
+    assert_same(&bench.source, &bench.restored());
+    assert_eq!(at("time").metadata().unwrap().ino(), inode);
+}
+
+#[tokio::test]
+async fn what_stands_in_the_place_of_an_entry_that_is_left_out_is_not_deleted() {
+    let bench = Bench::new().await;
+    ["a/cache/f", "b/f"].iter().for_each(|name| drop(bench.write(name, "")));
+    let (saved, at) = (bench.save_and_restore().await, |name| bench.restored().join(name));
+    fs::remove_dir_all(at("a/cache")).unwrap();
+    symlink("elsewhere", at("a/cache")).unwrap();
+    let all_but = Extract::new().also_include("a").also_include("b").also_include("!cache/");
+    for extract in [Extract::new().also_exclude("cache/"), all_but] {
+        symlink("elsewhere", at("b/cache")).unwrap();
+        assert_eq!(bench.update_part(&saved, &extract, delete()).await.problems, []);
+        assert!(at("a/cache").is_symlink() && !at("b/cache").is_symlink(), "{extract:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_include_deletes_only_in_the_directories_that_it_restores() {
+    let bench = Bench::new().await;
+    ["some/a.txt", "none/b.log"].iter().for_each(|name| drop(bench.write(name, "")));
+    let (saved, at) = (bench.save_and_restore().await, |name| bench.restored().join(name));
+    fs::create_dir(at("new")).unwrap();
+    let stale = ["some/stale.txt", "none/stale.txt", "new/stale.txt"].map(at);
+    stale.iter().for_each(|path| fs::write(path, "").unwrap());
+    bench.update_part(&saved, &Extract::new().also_include("*.txt"), delete()).await;
+    assert_eq!(stale.map(|path| path.exists()), [false, true, true]);
+}
+
+#[tokio::test]
+async fn the_mark_of_an_interrupted_restore_does_not_come_back_from_a_backup() {
+    let (bench, mark) = (Bench::new().await, "user.sealstore.restoring");
+    bench.write("d/f", "f");
+    ["", "d"].iter().for_each(|name| set_xattr(&bench.source.join(name), mark, b"0"));
+    let (saved, extract) = (bench.save().await, Extract::new().subfolder(&bench.source));
+    assert_eq!(bench.update_part(&saved, &extract, RestoreOptions::new()).await.problems, []);
+    for name in ["target", "target/d"] {
+        assert!(rustix::fs::getxattr(bench.path(name), mark, &mut [0; 40]).is_err(), "{name}");
+    }
 }
 
 #[tokio::test]

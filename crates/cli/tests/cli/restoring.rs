@@ -132,6 +132,38 @@ fn an_exclude_protects_its_place_however_that_is_spelled() {
 }
 
 #[test]
+fn an_exclude_matches_a_place_in_the_target_as_in_a_backup() {
+    let machine = Machine::with_store();
+    machine.write("user/t/sub/saved", "");
+    symlink("user/t", machine.path("link")).unwrap();
+    machine.ok("backup user/t --name t --store s");
+    let top = machine.path("").canonicalize().unwrap();
+    let (name, top) = (top.file_name().unwrap().display(), top.display());
+    let excludes = format!(
+        "~/t/a\n$HOME/t/b\n{top}/*/t/c\n./user/t/d\n../{name}/user/t/e\nuser/t/sub/f\n\
+         *.log\n!~/t/gone.log\n!~/t/sub/deep/kept.log\ndeep/*.log\n"
+    );
+    machine.write("excludes", excludes);
+    let kept = ["a", "b", "c", "d", "e", "sub/f", "sub/deep/kept.log"];
+    kept.iter().for_each(|name| machine.write(format!("user/t/{name}"), ""));
+    for target in ["user/t", "link", &format!("{top}/user/t"), &format!("../{name}/link/")] {
+        machine.write("user/t/gone.log", "");
+        let ran = machine
+            .ok(&format!("restore t:user/t {target} --delete --exclude-file excludes --store s"));
+        for name in kept {
+            assert!(machine.has(&format!("user/t/{name}")), "{name} in {target}");
+        }
+        assert!(!machine.has("user/t/gone.log") && !ran.stderr.contains("t/a"), "{}", ran.stderr);
+    }
+
+    machine.ok(&format!("restore t:user/t ../{name}/user/new -e ~/new/sub/* -e ~/** --store s"));
+    assert_eq!(
+        (names(&machine, "user/new"), names(&machine, "user/new/sub").len()),
+        (vec!["sub".into()], 0)
+    );
+}
+
+#[test]
 fn deleting_spares_the_store_and_the_keys() {
     let machine = Machine::with_store();
     machine.write("t/f", "f");
