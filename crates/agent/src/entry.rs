@@ -43,6 +43,8 @@ pub struct Entry {
     pub(crate) implied: bool,
     /// A directory that the backup reached through a symbolic link of this name.
     pub(crate) via_link: bool,
+    /// A source directory whose mode, owner and time an import did not know.
+    pub(crate) invented: bool,
     pub(crate) content: ContentLocation,
 }
 
@@ -126,6 +128,7 @@ impl Entry {
             link: None,
             implied: false,
             via_link: false,
+            invented: false,
             content: ContentLocation::default(),
         }
     }

@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser, error::{ContextKind, ErrorKind}};
+use clap::{
+    CommandFactory, FromArgMatches, Parser,
+    error::{ContextKind, ErrorKind},
+};
 use sealstore_agent::escape;
 
 use crate::{

@@ -228,7 +228,9 @@ impl Walker<'_> {
         } else if root.is_system {
             self.leave_out_mount(found, XattrTarget::Path(root.location.clone()), SYSTEM_STATE)
         } else {
-            self.enter(open_to_list(root.place()), found, DirectoryRole::Source)
+            // Without its last slash, the path stops at a link instead of following it.
+            let via_link = root.location.components().as_path().is_symlink();
+            self.enter(open_to_list(root.place()), found, DirectoryRole::Source, via_link)
         }
     }
 
@@ -304,7 +306,7 @@ impl Walker<'_> {
             let xattr_target = XattrTarget::Path(place.short_path());
             self.leave_out_mount(found, xattr_target, SYSTEM_STATE)?;
         } else {
-            self.enter(opened, found, role)?;
+            self.enter(opened, found, role, false)?;
         }
         Ok(true)
     }
@@ -332,6 +334,7 @@ impl Walker<'_> {
         opened: rustix::io::Result<OwnedFd>,
         found: WalkEntry,
         role: DirectoryRole,
+        via_link: bool,
     ) -> Result<()> {
         let listed = opened.map_err(io::Error::from).and_then(|fd| {
             let listing = Listing::of(&fd, &self.markers)?;
@@ -351,7 +354,7 @@ impl Walker<'_> {
             }
         };
         let flags = failures::flags(&fd, &found, &mut self.problems);
-        let mut entry = Entry { flags, ..status.entry(found.path, Kind::Directory) };
+        let mut entry = Entry { flags, via_link, ..status.entry(found.path, Kind::Directory) };
         entry.xattrs =
             failures::xattrs(&XattrTarget::Open(fd.as_fd()), &found.on_disk, &mut self.problems);
         let (path, on_disk) = (entry.path.clone(), found.on_disk);

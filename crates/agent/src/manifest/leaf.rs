@@ -18,7 +18,8 @@ const IMPLIED: u64 = 1 << 9;
 const NEW_NAMES: u64 = 1 << 10;
 const INODE_FLAGS: u64 = 1 << 11;
 const VIA_LINK: u64 = 1 << 12;
-const KNOWN_BITS: u64 = (1 << 13) - 1;
+const INVENTED: u64 = 1 << 13;
+const KNOWN_BITS: u64 = (1 << 14) - 1;
 
 /// What the next entry of a leaf is coded against.
 #[derive(Default)]
@@ -103,6 +104,7 @@ fn put_attributes(out: &mut Vec<u8>, previous: &Previous, entry: &Entry) {
         (MOVED, entry.size > 0 && content.offset != previous.cursor),
         (IMPLIED, entry.implied),
         (NEW_NAMES, (&entry.user, &entry.group) != (&previous.user, &previous.group)),
+        (INVENTED, entry.invented),
         (VIA_LINK, entry.via_link),
         (INODE_FLAGS, entry.flags != 0),
     ];
@@ -188,6 +190,7 @@ fn take_attributes(from: &mut Decoder<'_>, previous: &Previous, path: TreePath) 
     let mode = if flags & NEW_MODE != 0 { from.number()? } else { previous.mode };
     let mut entry = Entry::new(path, Kind::File, mode);
     entry.implied = flags & IMPLIED != 0;
+    entry.invented = flags & INVENTED != 0;
     entry.via_link = flags & VIA_LINK != 0;
     (entry.uid, entry.gid) =
         if flags & NEW_OWNER != 0 { (from.number()?, from.number()?) } else { previous.owner };

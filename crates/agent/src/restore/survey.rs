@@ -195,8 +195,13 @@ impl Survey {
         let is_asked_for = self.is_asked_for(&plan.entry);
         if old.file_type != FileType::Directory {
             // A backup of /lib/modules records /lib as a directory even where it is a link to
-            // usr/lib. Replacing that link would wreck the system.
-            return match is_asked_for && self.examiner.may_change(&plan.entry, &old) {
+            // usr/lib. Replacing that link would wreck the system. The same goes for a source that
+            // was a link to another disk.
+            let was_this_link = plan.entry.via_link && old.file_type == FileType::Symlink;
+            return match is_asked_for
+                && !was_this_link
+                && self.examiner.may_change(&plan.entry, &old)
+            {
                 true => Ok(None),
                 false => Err(io::Error::other("a link or a file is in its place: move that away")),
             };
@@ -236,7 +241,9 @@ impl Survey {
 
     /// A directory that only leads to a source, or to the selected part, is not asked for.
     fn is_asked_for(&self, directory: &Entry) -> bool {
-        !directory.implied && self.examiner.job.filter.takes(&directory.path, true)
+        !directory.implied
+            && !directory.invented
+            && self.examiner.job.filter.takes(&directory.path, true)
     }
 
     /// Lists `dir`, which is the directory of `plan`, and makes it the current one.

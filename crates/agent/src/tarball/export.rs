@@ -66,7 +66,7 @@ pub(crate) fn export(
 fn is_invented(entry: &Entry) -> bool {
     let has_names = entry.user.is_some() || entry.group.is_some();
     let has_metadata = has_names || entry.flags != 0 || !entry.xattrs.is_empty();
-    entry.implied && entry.mode == UNLISTED_DIRECTORY_MODE && !has_metadata
+    entry.invented || entry.implied && entry.mode == UNLISTED_DIRECTORY_MODE && !has_metadata
 }
 
 /// All that precedes the entry's content.

@@ -36,6 +36,7 @@ mod shortfall;
 mod snapshots;
 mod stats;
 mod status;
+mod subfolder;
 mod tag;
 mod tenant;
 mod tools;

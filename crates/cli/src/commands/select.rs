@@ -8,6 +8,7 @@ use sealstore_agent::{Archive, escape};
 use sealstore_authority::tags;
 use sealstore_client::{Client, Error, Selector, Snapshot};
 
+use super::all_tenants;
 use crate::{
     context::CommandContext,
     options::values,
@@ -32,7 +33,13 @@ impl SnapshotChoice {
     ) -> Result<Archive> {
         let observer = ProgressDisplay::default().observer();
         match Archive::open_with(client, self.selector(), context.retry(), observer).await {
-            Err(sealstore_agent::Error::Client(Error::SnapshotNotFound)) => Err(self.not_found()),
+            Err(sealstore_agent::Error::Client(Error::SnapshotNotFound)) => {
+                // A text with a colon may still be found, as a snapshot and a folder.
+                if !self.snapshot.contains(':') {
+                    all_tenants::mention_others(context, client, "--tenant NAME").await;
+                }
+                Err(self.not_found())
+            }
             opened => Ok(opened?),
         }
     }
@@ -61,7 +68,11 @@ impl SnapshotChoice {
         let when = self.before.map(|time| format!(" before {}", local_time(time)));
         let is_short_id = self.snapshot.len() < Selector::MIN_ID_DIGITS
             && self.snapshot.bytes().all(|digit| digit.is_ascii_hexdigit());
-        let hint = if is_short_id { ", and an id needs at least 8 digits" } else { "" };
+        let hint = match &*self.snapshot {
+            "latest" => " (a snapshot's name stands for the latest of that name)",
+            _ if is_short_id => ", and an id needs at least 8 digits",
+            _ => "",
+        };
         anyhow!(
             "no {kind}{} has the name or id '{}'{hint}; `sealstore {listing}` lists them",
             when.unwrap_or_default(),

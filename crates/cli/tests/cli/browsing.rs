@@ -134,3 +134,19 @@ fn a_time_may_be_relative() {
     assert_eq!(machine.column("snapshots --before 7d --store s", "name"), ["old"]);
     assert_eq!(machine.column("snapshots --before yesterday --store s", "name"), ["old", "recent"]);
 }
+
+#[test]
+fn a_folder_can_follow_a_snapshot_after_a_colon() {
+    let machine = Machine::with_store();
+    machine.write("t/sub/file", "text");
+    machine.write("copy/new", "");
+    machine.ok("backup t --name n --store s");
+    assert_eq!(machine.ok("ls n:t/sub --store s").text(), "t/sub\nt/sub/file\n");
+    assert_eq!(machine.json("du n:/t sub/file --store s")[0]["bytes"], 4);
+    assert_eq!(machine.ok("diff n:t/sub copy --store s").text(), "- t/sub/file\n+ t/sub/new\n");
+
+    machine.ok("backup copy --name n:t --store s");
+    machine.run("restore n:t t --delete --store s").failed(2, "can mean two things");
+    assert!(machine.ok("restore n:t out --store s").stderr.contains("write `n --path t`"));
+    assert!(machine.has("out/copy/new"));
+}

@@ -181,3 +181,18 @@ fn restore_goes_on_past_damage_and_cat_stops() {
     let ran = machine.run("restore --store s middle none").exited(1);
     assert!(ran.stderr.contains("nothing could be restored"));
 }
+
+#[test]
+fn a_link_through_which_a_source_was_reached_is_not_replaced() {
+    let machine = Machine::with_store();
+    machine.write("disk/file", "text");
+    std::os::unix::fs::symlink("disk", machine.path("data")).unwrap();
+    machine.ok("backup data/ --name n --store s");
+    let said = machine.run("restore n . --store s").exited(3).stderr;
+    assert!(said.contains("a link or a file is in its place"), "{said}");
+    assert!(machine.path("data").is_symlink());
+    machine.ok("restore n:data data --store s");
+    assert!(machine.path("data").is_symlink());
+    machine.ok("restore n out --store s");
+    assert_eq!(machine.read("out/data/file"), b"text");
+}

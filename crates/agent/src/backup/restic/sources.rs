@@ -36,6 +36,11 @@ impl Sources {
         sources
     }
 
+    /// Whether the snapshot's root, which has these names, is a source, as after `restic backup .`.
+    pub(super) fn has_root<'a>(&self, names: impl ExactSizeIterator<Item = &'a [u8]>) -> bool {
+        !self.only_leads_on(&TreePath::default(), names)
+    }
+
     /// Whether the directory is no source, and holds only sources and what leads to them.
     pub(super) fn only_leads_on<'a>(
         &self,

@@ -60,13 +60,14 @@ impl<'a> Walk<'a> {
         let root = TreePath::default();
         let Some(nodes) = walk.list(&root, Some(snapshot.tree))? else { return Ok(walk) };
         walk.sources = Sources::new(&snapshot.paths, nodes.iter().map(|(name, _)| &name[..]));
-        if nodes.is_empty() {
-            // A manifest needs an entry. restic makes the target of a restore with this mode.
+        let is_in_source = walk.sources.has_root(nodes.iter().map(|(name, _)| &name[..]));
+        if is_in_source {
+            // restic keeps no metadata of the root, and makes the target of a restore with this mode.
             let ((uid, gid), mtime) = (snapshot.owner, snapshot.time.into());
             let entry = Entry::new(root.clone(), Kind::Directory, 0o700);
-            walk.found.push_back(Found::Other(Entry { uid, gid, mtime, ..entry }));
+            walk.found.push_back(Found::Other(Entry { uid, gid, mtime, invented: true, ..entry }));
         }
-        walk.levels.push(Level { path: root, nodes, last_name: Vec::new(), is_in_source: false });
+        walk.levels.push(Level { path: root, nodes, last_name: Vec::new(), is_in_source });
         Ok(walk)
     }
 

@@ -12,9 +12,9 @@ use sealstore_agent::{Archive, Change, Error, FolderDiff, Patterns, TreePath, es
 use sealstore_client::Client;
 use serde_json::json;
 
-use super::{Gaps, entry::spelled, entry_json, place};
+use super::{Gaps, entry::spelled, entry_json, place, under};
 use crate::{
-    commands::{select::SnapshotChoice, shortfall},
+    commands::{select::SnapshotChoice, shortfall, subfolder},
     context::CommandContext,
     exit::{CommandOutcome, usage},
     output::{json, logging, shown},
@@ -42,9 +42,10 @@ impl DiffArgs {
     pub(crate) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let exclude = Patterns::new(&self.exclude).map_err(usage)?;
         let client = context.client().await?;
-        let mut older = shortfall::open_with(&self.older, context, &client).await?;
+        let (mut older, folder) = subfolder::open(&self.older, context, &client).await?;
+        let given_path = under(folder, self.path.clone());
         let Some(newer) = self.newer_snapshot(&client).await? else {
-            let path = match &self.path {
+            let path = match &given_path {
                 Some(path) => older.resolve(path).await?,
                 None => path_of_folder(&mut older, &self.newer).await?,
             };
@@ -58,9 +59,9 @@ impl DiffArgs {
             let mut changes = FolderDiff::new(&mut older, path, self.newer, &exclude).await?;
             return Ok(print(context, async || changes.next().await).await?.and(lacking));
         };
-        if self.path.is_some() || !exclude.is_empty() {
+        if given_path.is_some() || !exclude.is_empty() {
             return Err(usage(format!(
-                "--path and --exclude are for comparing with a folder, and '{}' is none; for a folder with a snapshot's name, put ./ before it",
+                "SNAPSHOT:FOLDER, --path and --exclude are for comparing with a folder, and '{}' is none; for a folder with a snapshot's name, put ./ before it",
                 shown(&self.newer)
             )));
         }

@@ -7,7 +7,7 @@ use clap::{Args, builder::RangedU64ValueParser};
 use sealstore_agent::{Usage, escape};
 use serde_json::{Value, json};
 
-use super::entry::spelled;
+use super::{entry::spelled, open_at};
 use crate::{
     commands::{select::SnapshotChoice, shortfall},
     context::CommandContext,
@@ -29,8 +29,7 @@ pub(crate) struct DuArgs {
 
 impl DuArgs {
     pub(crate) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
-        let mut archive = shortfall::open(&self.which, context).await?;
-        let path = archive.resolve(self.path.unwrap_or_default()).await?;
+        let (mut archive, path) = open_at(&self.which, self.path, context).await?;
         let mut outcome = shortfall::name_all("", &archive.unsaved_at(&path).await?);
         let usage = Usage::of(&mut archive, path, self.depth, |gap| {
             logging::warning(format!("not counted: {gap}"));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::{Gaps, entry_json, line};
+use super::{Gaps, entry_json, line, open_at};
 use crate::{
     commands::{select::SnapshotChoice, shortfall},
     context::CommandContext,
@@ -28,8 +28,7 @@ pub(crate) struct LsArgs {
 
 impl LsArgs {
     pub(crate) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
-        let mut archive = shortfall::open(&self.which, context).await?;
-        let path = archive.resolve(self.path.unwrap_or_default()).await?;
+        let (mut archive, path) = open_at(&self.which, self.path, context).await?;
         let lacking = shortfall::name_all("", &archive.unsaved_at(&path).await?);
         let mut entries = match self.shallow {
             true => archive.children(path).await?,

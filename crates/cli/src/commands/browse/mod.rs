@@ -6,7 +6,10 @@ mod entry;
 mod find;
 mod ls;
 
-use sealstore_agent::Error;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use sealstore_agent::{Archive, Error, TreePath};
 use sealstore_client::Snapshot;
 
 pub(super) use self::{
@@ -16,7 +19,27 @@ pub(super) use self::{
     find::{FindArgs, concerns_one_snapshot},
     ls::LsArgs,
 };
-use crate::{exit::CommandOutcome, output::logging};
+use super::{select::SnapshotChoice, subfolder};
+use crate::{context::CommandContext, exit::CommandOutcome, output::logging};
+
+/// Opens the snapshot, and finds `path` in it. With `SNAPSHOT:FOLDER`, that starts at the folder.
+async fn open_at(
+    which: &SnapshotChoice,
+    path: Option<PathBuf>,
+    context: &CommandContext,
+) -> Result<(Archive, TreePath)> {
+    let (mut archive, folder) =
+        subfolder::open(which, context, &context.client_for_restore().await?).await?;
+    let path = archive.resolve(under(folder, path).unwrap_or_default()).await?;
+    Ok((archive, path))
+}
+
+fn under(folder: Option<&str>, path: Option<PathBuf>) -> Option<PathBuf> {
+    match (folder, path) {
+        (Some(folder), Some(path)) => Some(Path::new(folder).join(TreePath::new(path))),
+        (folder, path) => folder.map(PathBuf::from).or(path),
+    }
+}
 
 /// The prefix that says which snapshot a warning is about, when several are read.
 fn place(snapshot: &Snapshot) -> String {

@@ -46,7 +46,7 @@ impl ExportArgs {
                     "a tar archive is not for a terminal; redirect it, or pass --out",
                 ));
             }
-            let (archive, extract) = self.part.open(&self.which, context).await?;
+            let (archive, extract) = self.part.open(&self.which, context, false).await?;
             let progress = ProgressDisplay::start("exporting", part::size(&archive, &extract));
             let mut archive = archive.on_event(progress.observer());
             let report =
@@ -62,7 +62,7 @@ impl ExportArgs {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         let folder = folder.unwrap_or(".".as_ref());
         let file = NamedTempFile::new_in(folder).map_err(unwritable)?;
-        let (archive, extract) = self.part.open(&self.which, context).await?;
+        let (archive, extract) = self.part.open(&self.which, context, false).await?;
         let progress = ProgressDisplay::start("exporting", part::size(&archive, &extract));
         let mut archive = archive.on_event(progress.observer());
         let report = archive

@@ -4,14 +4,13 @@ use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use sealstore_agent::{Archive, Error, Extract, Patterns};
-use sealstore_client::Snapshot;
+use sealstore_agent::{Archive, Error, Extract, Patterns, escape};
 
 use crate::{
-    commands::{select::SnapshotChoice, shortfall},
+    commands::{select::SnapshotChoice, shortfall, subfolder},
     context::CommandContext,
     exit::usage,
-    output::shown,
+    output::{logging, shown},
 };
 
 #[derive(Debug, Args)]
@@ -34,27 +33,35 @@ pub(super) struct PartFlags {
 }
 
 impl PartFlags {
-    /// Opens the snapshot, which `which` may name together with a folder.
+    /// Opens the snapshot, which `which` may name together with a folder. A command that `deletes`
+    /// refuses a text that can be read in two ways, and any other warns of it.
     pub(super) async fn open(
         &self,
         which: &SnapshotChoice,
         context: &CommandContext,
+        deletes: bool,
     ) -> Result<(Archive, Extract)> {
         let extract = self.extract()?;
         let client = context.client_for_restore().await?;
-        let error = match shortfall::open_with(which, context, &client).await {
-            Ok(archive) => return Ok((archive, extract)),
-            Err(error) => error,
-        };
-        let may_name_folder = self.path.is_none() && which.snapshot.contains(':');
-        if !may_name_folder || error.downcast_ref().is_some_and(Error::is_transient) {
-            return Err(error);
+        if self.path.is_some() {
+            return Ok((shortfall::open_with(which, context, &client).await?, extract));
         }
-        let Some((snapshot, folder)) = split(&which.snapshot, &client.snapshots().await?) else {
-            return Err(error);
-        };
-        let which = SnapshotChoice { snapshot: snapshot.into(), before: which.before };
-        Ok((shortfall::open_with(&which, context, &client).await?, extract.subfolder(folder)))
+        let (archive, folder) = subfolder::open(which, context, &client).await?;
+        if folder.is_none() && which.snapshot.contains(':') {
+            let all = client.snapshots().await.unwrap_or_default();
+            if let Some((name, folder)) = subfolder::split(&which.snapshot, &all) {
+                let (whole, id) = (escape(&which.snapshot), archive.snapshot().id);
+                let (name, folder) = (escape(name), escape(folder));
+                let advice = format!("for that folder of {name}, write `{name} --path {folder}`");
+                if deletes {
+                    return Err(usage(format!(
+                        "'{whole}' can mean two things; for the snapshot of that name, write {id}; {advice}"
+                    )));
+                }
+                logging::warning(format!("taking the snapshot that is named '{whole}'; {advice}"));
+            }
+        }
+        Ok((archive, folder.into_iter().fold(extract, Extract::subfolder)))
     }
 
     fn extract(&self) -> Result<Extract> {
@@ -77,15 +84,6 @@ fn read(files: &[PathBuf]) -> Result<Patterns> {
     let mut patterns = Patterns::default();
     files.iter().try_for_each(|file| patterns.add_file(file)).map_err(explain)?;
     Ok(patterns)
-}
-
-/// Splits `SNAPSHOT:FOLDER`. Names such as `host:/etc` have colons too, so the longest one wins.
-fn split<'a>(text: &'a str, all: &[Snapshot]) -> Option<(&'a str, &'a str)> {
-    let exists = |name: &str| {
-        !matches!(SnapshotChoice { snapshot: name.into(), before: None }.find(all), Ok(None))
-    };
-    let mut splits = text.rmatch_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
-    splits.find(|(name, _)| !name.is_empty() && exists(name)).filter(|_| !exists(text))
 }
 
 /// A pattern is only known to be wrong once the snapshot has shown that it is no path.

@@ -65,7 +65,8 @@ enum When {
 impl RestoreArgs {
     /// It handles a signal itself, so that it can put a half-written file away first.
     pub(crate) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
-        let (archive, extract) = interrupt::cancels(self.part.open(&self.which, context)).await?;
+        let (archive, extract) =
+            interrupt::cancels(self.part.open(&self.which, context, self.delete)).await?;
         let (total, is_listed) = (part::size(&archive, &extract), self.dry_run || self.verbose > 0);
         let progress = match is_listed {
             true => ProgressDisplay::beside_output("restoring", total),

@@ -153,3 +153,23 @@ fn a_restore_leaves_the_directories_above_a_source_as_they_are() {
     assert_eq!(machine.path("out/srv").metadata().unwrap().mode() & 0o7777, 0o1777);
     assert!(machine.has("out/srv/mail") && !machine.has("out/srv/www/stale"));
 }
+
+#[test]
+#[cfg_attr(not(restic), ignore = "needs SEALSTORE_RESTIC")]
+fn the_root_of_a_backup_of_the_working_folder_restores_as_in_restic() {
+    let machine = with_repository("");
+    machine.write("site/index", "text");
+    run(restic_command(&machine, "backup .").current_dir(machine.path("site")), b"").exited(0);
+    machine.ok(IMPORT);
+    let id = &machine.column("snapshots --store s", "id")[0];
+    let mode = |name| machine.path(name).metadata().unwrap().mode() & 0o7777;
+    machine.ok(&format!("restore {id} new --store s"));
+    assert_eq!(mode("new"), 0o700);
+
+    machine.write("site/extra", "");
+    fs::create_dir(machine.path("empty")).unwrap();
+    let before = [mode("site"), mode("empty")];
+    machine.ok(&format!("restore {id} site --delete --store s"));
+    machine.ok(&format!("restore {id} empty --store s"));
+    assert_eq!(([mode("site"), mode("empty")], machine.has("site/extra")), (before, false));
+}
