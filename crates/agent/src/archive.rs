@@ -177,7 +177,7 @@ impl Archive {
     /// not saved.
     pub async fn unsaved_matching(&mut self, patterns: &Patterns) -> Result<Vec<Problem>> {
         let filter = extract::Filter::of_patterns(patterns)?;
-        Ok(Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?.matching(&filter))
+        Ok(filter.affected_by(&Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?))
     }
 
     /// Restores under `target`, which is made if it is missing.
@@ -204,7 +204,7 @@ impl Archive {
             extract::Filter::new(&mut self.manifest(), extract, Some(target.as_ref())).await?;
         let unsaved = Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?;
         let mut reporter = self.reporter();
-        reporter.add_all(unsaved.matching(&filter));
+        reporter.add_all(filter.affected_by(&unsaved));
         let job = Arc::new(restore::Job {
             target: target.as_ref().to_owned(),
             snapshot: self.snapshot.id,
@@ -239,7 +239,7 @@ impl Archive {
             extract::Filter::new(&mut self.manifest(), extract, None).await?;
         let unsaved = Unsaved::fetch(&self.snapshot, &mut self.fetcher).await?;
         let mut reporter = self.reporter();
-        reporter.add_all(unsaved.matching(&filter));
+        reporter.add_all(filter.affected_by(&unsaved));
         let out = BufWriter::with_capacity(256 << 10, out);
         let rounds = Rounds::start(self.manifest(), &filter, &mut unmatched).await?;
         let export = |items| tarball::export(out, items, reporter);

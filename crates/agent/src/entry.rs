@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::TreePath;
-use crate::disk::flags;
+use crate::{TreePath, chattr};
 
 pub(crate) const NANOS_PER_SECOND: u32 = 1_000_000_000;
 
@@ -140,8 +139,7 @@ impl Entry {
 
     /// The [`flags`](Self::flags) as the letters that `chattr` takes, such as `ia`.
     pub fn flag_letters(&self) -> String {
-        let set = flags::LETTERS.iter().filter(|(flag, _)| self.flags & flag != 0);
-        set.map(|(_, letter)| letter).collect()
+        chattr::letters(self.flags)
     }
 
     pub(crate) fn is_directory(&self) -> bool {

@@ -26,6 +26,7 @@
 mod archive;
 mod backup;
 mod cache;
+mod chattr;
 mod disk;
 mod entry;
 mod error;
@@ -53,23 +54,25 @@ mod tarball;
 mod worker;
 
 pub use archive::Archive;
-pub use backup::*;
+#[cfg(feature = "restic")]
+pub use backup::restic;
+pub use backup::{Backup, ListFormat, Marker, PathList, Saved, Source, default_name};
 pub use entry::{Device, Entry, Kind, Timestamp, Xattr};
 pub use error::{Error, Result};
 pub use escape::escape;
 pub use event::{Action, Event, Report, Totals};
-pub use extract::*;
+pub use extract::{Extract, Overwrite, RestoreOptions};
 pub use folder_diff::FolderDiff;
 pub use gap::Gap;
 #[cfg(feature = "mount")]
 pub use mount::Mount;
 pub use path::TreePath;
-pub use patterns::*;
+pub use patterns::Patterns;
 pub use problem::{Problem, ProblemKind};
 pub use reader::diff::{Change, Diff};
 pub use reader::entries::Entries;
 pub use reader::losses::{Loss, Losses};
 pub use reader::usage::Usage;
-pub use retention::*;
+pub use retention::{Decision, Retention, Rule};
 pub use retry::Retry;
 pub use rewrite::{Rewrite, RewritePlan};

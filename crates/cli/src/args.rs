@@ -38,7 +38,7 @@ pub(crate) fn parse() -> Result<Cli> {
 }
 
 /// Like [`parse`], for these words after the program's name.
-pub(crate) fn parse_words(words: Vec<OsString>) -> Result<Cli> {
+fn parse_words(words: Vec<OsString>) -> Result<Cli> {
     let command = Cli::command();
     let (names, rest) = split_subcommands(&command, words);
     let has_subcommands = names
@@ -58,7 +58,7 @@ pub(crate) fn parse_words(words: Vec<OsString>) -> Result<Cli> {
     parsed.map_err(|error| match error.kind() {
         ErrorKind::DisplayHelp => show_help(&names),
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-            write!(io::stderr(), "{}", help::page(&names).unwrap_or_default()).ok();
+            write!(io::stderr(), "{}", help::page(Cli::command(), &names).unwrap_or_default()).ok();
             process::exit(2)
         }
         ErrorKind::DisplayVersion => error.exit(),
@@ -70,9 +70,14 @@ pub(crate) fn parse_words(words: Vec<OsString>) -> Result<Cli> {
     })
 }
 
+/// The whole command line with its examples, for the manual pages and for completion.
+pub(crate) fn definition() -> clap::Command {
+    help::definition(Cli::command())
+}
+
 /// Prints a page of the help and exits, or returns why it cannot.
 fn show_help(names: &[String]) -> anyhow::Error {
-    let Some(page) = help::page(names) else {
+    let Some(page) = help::page(Cli::command(), names) else {
         let name = names.join(" ");
         return usage(format!("there is no command '{}'; see `sealstore --help`", escape(&name)));
     };
@@ -167,5 +172,50 @@ mod tests {
         assert_eq!(names("--name restore -C ls -nC ls backup x"), "backup");
         assert_eq!(names("--remove old tag web"), "tag");
         assert_eq!(names("key --remove passphrase"), "key passphrase");
+    }
+
+    fn all_commands() -> Vec<Vec<String>> {
+        let root = Cli::command();
+        let (mut found, mut left) = (Vec::new(), vec![(Vec::new(), &root)]);
+        while let Some((names, command)) = left.pop() {
+            let inner = command.get_subcommands();
+            left.extend(inner.map(|it| ([&names[..], &[it.get_name().to_owned()]].concat(), it)));
+            found.push(names);
+        }
+        found
+    }
+
+    #[test]
+    fn each_page_has_an_example_and_at_most_80_lines() {
+        for names in all_commands() {
+            let page = help::page(Cli::command(), &names).unwrap_or_default();
+            assert!(page.lines().count() <= 80, "{page}");
+            assert!(page.contains(&format!("\n  sealstore {}", names.join(" "))), "{page}");
+        }
+    }
+
+    #[test]
+    fn each_command_is_in_one_group() {
+        let root = Cli::command();
+        for command in root.get_subcommands() {
+            let names = help::GROUPS.iter().flat_map(|group| group.1.split(' '));
+            assert_eq!(names.filter(|name| *name == command.get_name()).count(), 1, "{command}");
+        }
+    }
+
+    #[test]
+    fn each_example_is_a_command_line_that_is_accepted() {
+        for example in help::EXAMPLES {
+            let line = example.split(' ').take_while(|word| !matches!(*word, "|" | ">"));
+            let line = line.collect::<Vec<_>>().join(" ");
+            // What is between quotes is one word.
+            let words = line.split('\'').enumerate().flat_map(|(index, part)| match index % 2 {
+                0 => part.split_whitespace().collect(),
+                _ => vec![part],
+            });
+            let parsed = parse_words(words.map(Into::into).collect());
+            let checked = parsed.and_then(|cli| cli.flags.line.check(None));
+            assert!(checked.is_ok(), "{example}: {checked:?}");
+        }
     }
 }

@@ -63,7 +63,7 @@ async fn run(cli: Cli) -> Result<CommandOutcome> {
     output::logging::install(is_quiet, cli.command.is_daemon().then_some(options.log));
     exit::exit_if_stuck(cli.command.ends_on_signal());
     let context = CommandContext::new(options, need);
-    let outcome = cli.command.run(&context, help::definition).await;
+    let outcome = cli.command.run(&context, args::definition).await;
     let outcome = outcome.map_err(|error| missing_store::explain(&context.options, error));
     let closed = context.close().await;
     outcome.and_then(|outcome| closed.map(|()| outcome))

@@ -6,10 +6,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use bytes::Bytes;
 use sealstore_authority::{Digest, StoreId, retention};
 use sealstore_proto::{
     internal::Rpc,
-    limits::{DEFAULT_MAX_AGE_SECONDS, MAX_NAME_BYTES},
+    limits::{DEFAULT_MAX_AGE_SECONDS, MAX_LIST_ITEMS, MAX_NAME_BYTES},
     v1::{self, reply, request},
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -17,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::{
     Attestation, Check, ConnectOptions, Description, Download, Error, Gc, Identity, KeySource,
     Optimize, Repair, Result, Selector, Snapshot, SnapshotId, Stats, Status, StreamBackup,
-    StreamRestore, Upload,
+    StreamRestore, TagEdit, Upload,
     clock::unix_seconds,
     connection::{Connection, TrustAnchor},
     transport::link::Link,
@@ -141,6 +142,41 @@ impl Client {
         self.set_forgotten(snapshots, request::Kind::Unforget).await
     }
 
+    /// Edits the tags of listed snapshots. It takes the right to delete, since tags decide what
+    /// retention rules forget. Each batch of 4,096 is changed atomically.
+    ///
+    /// A writer's signature goes on covering the tags that a snapshot was made with, and not these.
+    pub async fn edit_tags(&self, snapshots: &[SnapshotId], edit: &TagEdit) -> Result<()> {
+        edit.check()?;
+        let request =
+            |snapshots| request::Kind::EditTags(v1::EditTags { snapshots, ..edit.0.clone() });
+        self.change_snapshots(snapshots, request).await
+    }
+
+    /// Pins listed snapshots, so that no rule and no [`Client::forget`] removes them. It takes the
+    /// right to delete. Each batch of 4,096 is pinned atomically.
+    pub async fn pin(&self, snapshots: &[SnapshotId]) -> Result<()> {
+        self.change_snapshots(snapshots, |snapshots| set_pinned(snapshots, true)).await
+    }
+
+    /// Takes pins away. It takes the right to delete, and for the owner's pins the owner's key.
+    pub async fn unpin(&self, snapshots: &[SnapshotId]) -> Result<()> {
+        self.change_snapshots(snapshots, |snapshots| set_pinned(snapshots, false)).await
+    }
+
+    /// Sends the request that `change` makes of each batch of ids.
+    async fn change_snapshots(
+        &self,
+        snapshots: &[SnapshotId],
+        change: impl Fn(Vec<Bytes>) -> request::Kind,
+    ) -> Result<()> {
+        let mut session = self.connection.session(Rpc::Manage).await?;
+        for batch in snapshots.chunks(MAX_LIST_ITEMS) {
+            session.change(change(batch.iter().map(|id| id.to_wire()).collect())).await?;
+        }
+        Ok(())
+    }
+
     async fn set_forgotten(
         &self,
         snapshots: &[SnapshotId],
@@ -251,4 +287,8 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client").field("store", &self.store).finish_non_exhaustive()
     }
+}
+
+fn set_pinned(snapshots: Vec<Bytes>, pinned: bool) -> request::Kind {
+    request::Kind::SetPinned(v1::SetPinned { snapshots, pinned })
 }

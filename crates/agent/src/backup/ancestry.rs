@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::CWD;
 
 use super::Marker;
-use super::special_directories::{SpecialDirectories, inode_of};
-use super::spellings::Spellings;
+use super::special_directories::SpecialDirectories;
 use super::walk_options::WalkOptions;
 use crate::TreePath;
-use crate::disk::{FileSystem, FileSystemType, NameAt};
+use crate::disk::{FileSystem, FileSystemType, NameAt, Spellings, inode_of};
 use crate::patterns::Matcher;
 
 /// A path of a list, or one on the way to it.

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::listing::names_in;
+use crate::disk::names_in;
 use crate::patterns::{NameGlob, plain_name};
 use crate::{Problem, ProblemKind};
 

@@ -4,13 +4,11 @@ use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
-use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, openat};
-use rustix::io::Errno;
+use rustix::fs::FileType;
 
 use super::reading::open_file;
-use crate::disk::{FileStatus, NameAt, open_directory};
+use crate::disk::{FileStatus, NameAt, all_names, open_to_list};
 use crate::{Error, Result, escape};
 
 /// A file that marks the directory which holds it as not worth saving.
@@ -71,15 +69,6 @@ impl Listing {
     }
 }
 
-/// Opens a directory so that listing it leaves its access time, which only its owner and root may do.
-pub(super) fn open_to_list(place: NameAt<'_>) -> rustix::io::Result<OwnedFd> {
-    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::NOATIME | OFlags::CLOEXEC;
-    match openat(place.dir, place.name, flags, Mode::empty()) {
-        Err(Errno::PERM) => open_directory(place),
-        opened => opened,
-    }
-}
-
 /// Whether a directory of the automounter shows nothing. Opening it by its name would mount it.
 pub(super) fn is_idle_automount(place: NameAt<'_>) -> bool {
     let names = || {
@@ -87,24 +76,4 @@ pub(super) fn is_idle_automount(place: NameAt<'_>) -> bool {
         all_names(&open_to_list(NameAt { dir: handle.as_fd(), name: b"." })?)
     };
     !names().is_ok_and(|names| !names.is_empty())
-}
-
-/// The names in the directory that `path` leads to. Its access time stays, if it can.
-pub(crate) fn names_in(path: &Path) -> io::Result<Vec<Box<[u8]>>> {
-    let dir = open_to_list(NameAt { dir: CWD, name: path.join(".").as_os_str().as_bytes() })?;
-    Ok(Listing::of(&dir, &[])?.names)
-}
-
-fn all_names(dir: &OwnedFd) -> io::Result<Vec<Box<[u8]>>> {
-    let mut names = Vec::new();
-    for entry in Dir::new(dir.try_clone()?)? {
-        match entry?.file_name().to_bytes() {
-            b"." | b".." => {}
-            name if name.is_empty() || name.contains(&b'/') => {
-                return Err(io::Error::other("the file system lists an impossible name in it"));
-            }
-            name => names.push(name.into()),
-        }
-    }
-    Ok(names)
 }

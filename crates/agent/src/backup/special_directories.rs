@@ -1,9 +1,9 @@
 //! Knows the directories that a backup leaves out for what they are, and not for their names.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::walk_options::WalkOptions;
-use crate::disk::{FileStatus, Inode};
+use crate::disk::{Inode, inode_of};
 
 /// These mounts are tmpfs like `/tmp`, so their type does not give them away, but they hold only
 /// the running system's state.
@@ -28,8 +28,4 @@ impl SpecialDirectories {
     pub(super) fn is_store_or_cache(&self, inode: Inode) -> bool {
         self.stores.contains(&inode) || self.caches.contains(&inode)
     }
-}
-
-pub(super) fn inode_of(path: &Path) -> Option<Inode> {
-    FileStatus::following(path).ok().map(|status| status.inode)
 }

@@ -14,7 +14,7 @@ use super::emptied::{
 use super::empty_input::is_file_with_data;
 use super::file_systems::FileSystems;
 use super::files::FileSaver;
-use super::listing::{Listing, is_idle_automount, open_to_list};
+use super::listing::{Listing, is_idle_automount};
 use super::packer::Packer;
 use super::queue::SaveQueue;
 use super::reading::WalkEntry;
@@ -23,7 +23,7 @@ use super::special_directories::SpecialDirectories;
 use super::walk_options::WalkOptions;
 use super::{Marker, PathList, failures, root_excludes};
 use crate::disk::xattrs::XattrTarget;
-use crate::disk::{DirStack, FileStatus, FileSystem, NameAt};
+use crate::disk::{DirStack, FileStatus, FileSystem, NameAt, open_to_list};
 use crate::event::{Observer, Reporter};
 use crate::patterns::{Excludes, Matcher};
 use crate::{Entry, Error, Kind, ProblemKind, Result, TreePath};

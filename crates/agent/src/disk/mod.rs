@@ -7,6 +7,8 @@ mod file_system;
 pub(crate) mod flags;
 mod holes;
 mod mappings;
+mod names;
+mod spellings;
 mod status;
 pub(crate) mod xattrs;
 
@@ -21,7 +23,9 @@ pub(crate) use dir_stack::{DirStack, open_directory};
 pub(crate) use file_system::{ChangeTimes, FileSystem, FileSystemType};
 pub(crate) use holes::{find_holes, holes_read_as_zeros};
 pub(crate) use mappings::writably_mapped_inodes;
-pub(crate) use status::{FileStatus, Inode};
+pub(crate) use names::{all_names, names_in, open_to_list};
+pub(crate) use spellings::Spellings;
+pub(crate) use status::{FileStatus, Inode, inode_of};
 
 /// A name in an open directory, as `openat` and its relatives take it.
 #[derive(Clone, Copy)]

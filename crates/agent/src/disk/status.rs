@@ -87,3 +87,8 @@ impl FileStatus {
             == (other.inode, other.size, other.mtime, other.ctime)
     }
 }
+
+/// The inode that `path` leads to, if any.
+pub(crate) fn inode_of(path: &std::path::Path) -> Option<Inode> {
+    FileStatus::following(path).ok().map(|status| status.inode)
+}

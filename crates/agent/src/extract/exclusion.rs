@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::Path;
 
-use crate::backup::Spellings;
+use crate::disk::Spellings;
 use crate::patterns::{Excludes, Matcher};
 use crate::{Error, Patterns, Problem, Result, TreePath};
 

@@ -8,8 +8,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::exclusion::Exclusion;
 use super::{Extract, Unmatched, pasted};
+use crate::manifest::UnsavedScope;
 use crate::patterns::Matcher;
 use crate::reader::manifest::ManifestReader;
+use crate::reader::unsaved::{Unsaved, hides};
 use crate::{Patterns, Problem, Result, TreePath};
 
 /// An [`Extract`] whose paths have been looked up. Its methods take paths relative to `base`.
@@ -180,6 +182,20 @@ impl Filter {
 
     pub(super) fn left_out_by_type(&self) -> MutexGuard<'_, HashSet<TreePath>> {
         self.left_out_by_type.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The problems of an incomplete snapshot that may affect what this takes.
+    pub(crate) fn affected_by(&self, unsaved: &Unsaved) -> Vec<Problem> {
+        let scopes = self.scopes();
+        unsaved.problems(|it| {
+            let inside = it.path.relative_to(&self.base).filter(|_| it.path.starts_with(&self.top));
+            let Some(path) = inside else { return hides(it, &self.top) };
+            let overlaps = |scope: &TreePath| path.starts_with(scope) || scope.starts_with(&path);
+            self.takes(&path, it.scope != UnsavedScope::File)
+                || (it.scope == UnsavedScope::Subtree
+                    && !self.excludes(&path, true)
+                    && scopes.iter().any(overlaps))
+        })
     }
 
     /// Paths under which lies all that can be included.

@@ -9,7 +9,7 @@ use rustix::fs::CWD;
 use rustix::process::geteuid;
 
 use super::globs::{NameGlob, glob_for, is_any_name, plain_name, split};
-use crate::backup::names_in;
+use crate::disk::names_in;
 use crate::disk::{FileSystem, FileSystemType, NameAt};
 
 /// Each wildcard multiplies the directories to list, so links are sought behind only this many.

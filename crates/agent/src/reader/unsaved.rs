@@ -5,7 +5,6 @@ use std::path::Path;
 use sealstore_client::Snapshot;
 
 use super::fetcher::Fetcher;
-use crate::extract::Filter;
 use crate::manifest::{UnsavedList, UnsavedPath, UnsavedScope};
 use crate::{Error, Problem, ProblemKind, Result, TreePath, escape};
 
@@ -34,21 +33,6 @@ impl Unsaved {
         self.problems(|it| it.path.starts_with(path) || hides(it, path))
     }
 
-    /// The problems that may affect what `filter` takes.
-    pub(crate) fn matching(&self, filter: &Filter) -> Vec<Problem> {
-        let scopes = filter.scopes();
-        self.problems(|it| {
-            let inside =
-                it.path.relative_to(&filter.base).filter(|_| it.path.starts_with(&filter.top));
-            let Some(path) = inside else { return hides(it, &filter.top) };
-            let overlaps = |scope: &TreePath| path.starts_with(scope) || scope.starts_with(&path);
-            filter.takes(&path, it.scope != UnsavedScope::File)
-                || (it.scope == UnsavedScope::Subtree
-                    && !filter.excludes(&path, true)
-                    && scopes.iter().any(overlaps))
-        })
-    }
-
     /// Whether the source may have had `path` although the snapshot lacks it.
     pub(crate) fn may_hide(&self, path: &TreePath) -> bool {
         let Self::Listed(list) = self else { return self.is_vague() };
@@ -66,7 +50,7 @@ impl Unsaved {
         }
     }
 
-    fn problems(&self, is_wanted: impl Fn(&UnsavedPath) -> bool) -> Vec<Problem> {
+    pub(crate) fn problems(&self, is_wanted: impl Fn(&UnsavedPath) -> bool) -> Vec<Problem> {
         let anywhere = |reason: &str| Problem::new(".", ProblemKind::Unsaved, reason);
         let UnsavedList { listed, unlisted } = match self {
             Self::Nothing => return Vec::new(),
@@ -91,7 +75,7 @@ async fn fetch_list(snapshot: &Snapshot, fetcher: &mut Fetcher) -> Result<Unsave
 }
 
 /// Whether `path` lies in a directory that was not saved.
-fn hides(unsaved: &UnsavedPath, path: &TreePath) -> bool {
+pub(crate) fn hides(unsaved: &UnsavedPath, path: &TreePath) -> bool {
     unsaved.scope == UnsavedScope::Subtree && path.starts_with(&unsaved.path)
 }
 

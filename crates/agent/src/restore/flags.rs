@@ -4,8 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use super::create;
+use crate::chattr::{APPEND_ONLY, IMMUTABLE, LETTERS, letters};
 use crate::disk::NameAt;
-use crate::disk::flags::{self, APPEND_ONLY, IMMUTABLE, LETTERS};
+use crate::disk::flags;
 use crate::{Entry, Problem, ProblemKind};
 
 /// An inode with one of these can be neither renamed, linked nor given metadata. They are set last.
@@ -98,8 +99,4 @@ impl Drop for Unlocked {
             let _ = flags::write(&self.0, self.1);
         }
     }
-}
-
-fn letters(flags: u32) -> String {
-    LETTERS.iter().filter(|(flag, _)| flags & flag != 0).map(|(_, letter)| letter).collect()
 }

@@ -1,6 +1,6 @@
 //! The flags of `chattr` as text, in the record `SCHILY.fflags` that bsdtar and star know.
 
-use crate::disk::flags::LETTERS;
+use crate::chattr::LETTERS;
 
 pub(super) const KEY: &str = "SCHILY.fflags";
 

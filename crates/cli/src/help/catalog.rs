@@ -2,7 +2,7 @@
 
 /// The commands as the overview lists them.
 #[rustfmt::skip]
-pub(super) const GROUPS: &[(&str, &str)] = &[
+pub(crate) const GROUPS: &[(&str, &str)] = &[
     ("Back up and restore", "init backup restore cat export import volume"),
     ("Look inside", "snapshots ls find diff du mount"),
     ("Keep and forget", "tag pin unpin forget unforget rewrite gc"),
@@ -25,7 +25,7 @@ pub(super) const ALSO_SHOWN: &[(&str, &str)] = &[
 ];
 
 /// Each begins with the name of its command. The first of a command is its most common use.
-pub(super) const EXAMPLES: &[&str] = &[
+pub(crate) const EXAMPLES: &[&str] = &[
     "init --store /mnt/backups",
     "backup --store /mnt/backups /etc /home --exclude '*.tmp'",
     "backup --name db --command -- pg_dump shop",

@@ -5,10 +5,11 @@ pub(crate) mod habits;
 
 use std::fmt::Write;
 
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Command};
 
-use self::catalog::{ALSO_SHOWN, EXAMPLES, GROUPS};
-use crate::{args::Cli, options::is_honoured};
+use self::catalog::ALSO_SHOWN;
+pub(crate) use self::catalog::{EXAMPLES, GROUPS};
+use crate::options::is_honoured;
 
 /// The common options that the help of every command shows, if the command takes them.
 const EVERYDAY: &str = "store server identity tenant allow-unshielded json quiet";
@@ -35,15 +36,15 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 done in part.
 ";
 
 /// The help of the command or the topic that `names` spell, or of the program if there are none.
-pub(crate) fn page(names: &[String]) -> Option<String> {
+pub(crate) fn page(root: Command, names: &[String]) -> Option<String> {
     let name = names.join(" ");
     match &*name {
-        "" | "help" => return Some(overview()),
-        "options" => return Some(topic(false)),
-        "settings" => return Some(topic(true)),
+        "" | "help" => return Some(overview(&root)),
+        "options" => return Some(topic(&root, false)),
+        "settings" => return Some(topic(&root, true)),
         _ => {}
     }
-    let mut root = with_examples(Cli::command(), "");
+    let mut root = with_examples(root, "");
     // clap only copies the common options into the subcommands when it builds them.
     root.build();
     let command = names.iter().try_fold(&root, |command, name| command.find_subcommand(name))?;
@@ -55,13 +56,12 @@ pub(crate) fn page(names: &[String]) -> Option<String> {
     Some(format!("{}{more}", command.term_width(WIDTH).render_help()))
 }
 
-/// The whole command line, for the manual pages and for completion.
-pub(crate) fn definition() -> Command {
-    with_examples(Cli::command(), "").after_help(OVERVIEW_END)
+/// Adds the examples to the definition of the whole command line.
+pub(crate) fn definition(root: Command) -> Command {
+    with_examples(root, "").after_help(OVERVIEW_END)
 }
 
-fn overview() -> String {
-    let root = Cli::command();
+fn overview(root: &Command) -> String {
     let about = root.get_about().cloned().unwrap_or_default();
     let mut text = format!("{about}\n\nUsage: sealstore COMMAND [OPTIONS]\n\n");
     for (heading, names) in GROUPS {
@@ -76,7 +76,7 @@ fn overview() -> String {
 }
 
 /// All the daemon's settings, or all the other common options.
-fn topic(settings: bool) -> String {
+fn topic(root: &Command, settings: bool) -> String {
     let intro = match settings {
         true => {
             "`serve` takes these, and so does a command that opens the store itself, with --store.\n\
@@ -87,7 +87,6 @@ fn topic(settings: bool) -> String {
             A flag beats the environment, which beats config.toml."
         }
     };
-    let root = Cli::command();
     let is_wanted = |arg: &&Arg| (arg.get_help_heading() == Some(SETTINGS_HEADING)) == settings;
     let options = root.get_arguments().filter(is_wanted).cloned().map(compact);
     let page = Command::new("sealstore").args(options).disable_help_flag(true).term_width(WIDTH);
@@ -124,55 +123,4 @@ fn with_examples(command: Command, name: &str) -> Command {
         let name = format!("{lead}{}", inner.get_name());
         with_examples(inner, name.trim_start())
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{args, options::CommandLine};
-
-    fn all_commands() -> Vec<Vec<String>> {
-        let root = Cli::command();
-        let (mut found, mut left) = (Vec::new(), vec![(Vec::new(), &root)]);
-        while let Some((names, command)) = left.pop() {
-            let inner = command.get_subcommands();
-            left.extend(inner.map(|it| ([&names[..], &[it.get_name().to_owned()]].concat(), it)));
-            found.push(names);
-        }
-        found
-    }
-
-    #[test]
-    fn each_page_has_an_example_and_at_most_80_lines() {
-        for names in all_commands() {
-            let page = page(&names).unwrap_or_default();
-            assert!(page.lines().count() <= 80, "{page}");
-            assert!(page.contains(&format!("\n  sealstore {}", names.join(" "))), "{page}");
-        }
-    }
-
-    #[test]
-    fn each_command_is_in_one_group() {
-        let root = Cli::command();
-        for command in root.get_subcommands() {
-            let names = GROUPS.iter().flat_map(|group| group.1.split(' '));
-            assert_eq!(names.filter(|name| *name == command.get_name()).count(), 1, "{command}");
-        }
-    }
-
-    #[test]
-    fn each_example_is_a_command_line_that_is_accepted() {
-        for example in EXAMPLES {
-            let line = example.split([' ']).take_while(|word| !matches!(*word, "|" | ">"));
-            let line = line.collect::<Vec<_>>().join(" ");
-            // What is between quotes is one word.
-            let words = line.split('\'').enumerate().flat_map(|(index, part)| match index % 2 {
-                0 => part.split_whitespace().collect(),
-                _ => vec![part],
-            });
-            let parsed = args::parse_words(words.map(Into::into).collect());
-            let checked = parsed.and_then(|cli| CommandLine::check(&cli.flags.line, None));
-            assert!(checked.is_ok(), "{example}: {checked:?}");
-        }
-    }
 }

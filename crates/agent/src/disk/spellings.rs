@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::special_directories::inode_of;
+use super::inode_of;
 use crate::TreePath;
 
 pub(crate) struct Spellings {
