@@ -66,7 +66,7 @@ fn a_slip_makes_no_store() {
         ("backup --name n - --exclude x", 2, "stream"),
         ("backup --name n - --dry-run", 2, "--dry-run"),
         ("backup file --exclude [z-a]", 2, "pattern"),
-        ("backup file --time yesterday", 2, "2025-03-31"),
+        ("backup file --time someday", 2, "2025-03-31"),
         ("backup file --tenant ../x", 2, "--tenant"),
         ("backup file --delta-depth 99", 2, "delta depth"),
         ("backup file --server https://localhost:1", 2, "not both"),

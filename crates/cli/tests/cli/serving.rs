@@ -14,7 +14,7 @@ fn a_blank_daemon_is_set_up_remotely_with_the_command_that_it_prints() {
     owner.run(&format!("init {}", server.as_owner())).failed(1, "--daemon-key");
     owner.ok(&server.advice());
     owner.feed(&format!("backup --name n - {}", server.as_owner()), b"content");
-    assert!(server.log().contains("unshielded: whoever controls"), "{}", server.log());
+    assert!(server.log().contains("unshielded: no enclave protects"), "{}", server.log());
     server.process.signal(Signal::INT);
     assert_eq!(server.process.wait(), Some(0));
 
