@@ -93,8 +93,8 @@ pub struct Snapshot {
     pub pinned_by_owner: bool,
     /// An upper bound on the bytes that were new to its tenant, with the manifest and before
     /// compression. It goes by part of the tenant's own latest snapshots alone, so data that the
-    /// tenant has elsewhere counts as new. Beyond 12,288 chunks the bound is estimated. Under a
-    /// privacy scheme with epochs or counts, all that was sent and not copied is new. It is `None`
+    /// tenant has elsewhere counts as new. Beyond 12,288 chunks the bound is estimated. Under any
+    /// privacy scheme but the default, all that was sent and not copied is new. It is `None`
     /// if the store has no record of it, or the identity lacks the right to read.
     pub added: Option<u64>,
     /// The snapshot whose place it has [taken](Description::replacing).

@@ -14,9 +14,7 @@ async fn added(client: &Client, name: &str, content: &[u8]) -> u64 {
 
 #[tokio::test]
 async fn it_goes_by_the_tenants_own_data_alone() {
-    let mut apart = Site::in_memory();
-    apart.privacy = Privacy::from(Scheme::PerTenant);
-    for site in both_modes().into_iter().chain([apart]) {
+    for site in both_modes() {
         let running = site.start().await;
         let first = random(1, 4 * MIB);
         let (second, twice) = (edited(1, &first, MIB), random(2, MIB).repeat(2));
@@ -40,6 +38,19 @@ async fn it_goes_by_the_tenants_own_data_alone() {
         assert!((MIB as u64..MIB as u64 * 5 / 4).contains(&repeated), "{repeated}");
         running.stop().await;
     }
+}
+
+/// Reading an earlier snapshot to compare with would show the host that the two belong together.
+#[tokio::test]
+async fn under_a_privacy_scheme_it_is_what_was_sent() {
+    let mut site = Site::in_memory();
+    site.privacy = Privacy::from(Scheme::PerTenant);
+    let running = site.start().await;
+    let (client, content) = (running.tenant("web").await, random(1, MIB));
+    for _ in 0..2 {
+        assert_eq!(added(&client, "a", &content).await, MIB as u64);
+    }
+    running.stop().await;
 }
 
 #[tokio::test]

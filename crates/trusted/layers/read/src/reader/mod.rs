@@ -34,12 +34,19 @@ pub struct Reader<'a> {
     overlay: Option<&'a dyn Overlay>,
     cache: &'a Cache,
     heals: bool,
+    blames: bool,
 }
 
 impl ChunkStore {
     /// A reader that goes by the host's catalog, through the store's cache.
     pub fn reader(&self) -> Reader<'_> {
-        Reader { chunks: self, overlay: None, cache: &self.tables.cache, heals: false }
+        Reader {
+            chunks: self,
+            overlay: None,
+            cache: &self.tables.cache,
+            heals: false,
+            blames: true,
+        }
     }
 }
 
@@ -58,6 +65,12 @@ impl<'a> Reader<'a> {
     /// must not use this.
     pub fn healing(self) -> Self {
         Self { heals: true, ..self }
+    }
+
+    /// Keeps the damage that it meets to itself. News of damage makes running backups start again,
+    /// which a read that nothing depends on must not cause.
+    pub fn quiet(self) -> Self {
+        Self { blames: false, ..self }
     }
 
     /// Whether it goes by the host's catalog, which may lack a chunk that exists.
@@ -136,7 +149,8 @@ impl<'a> Reader<'a> {
     /// Makes a container a suspect if a chunk could not be read from it. That is no news if the
     /// chunk has moved meanwhile, or is known to be lost.
     fn blame(self, id: ChunkId, container: ObjectId, error: ErrorCode) {
-        if error == ErrorCode::Damaged
+        if self.blames
+            && error == ErrorCode::Damaged
             && self.home(id) == Ok(Some(Home { container, is_lost: false }))
         {
             self.chunks.log.suspect_container(container);

@@ -43,7 +43,7 @@ impl Reducer {
     /// Returns whether the comparison has ended.
     fn compare(&mut self, name: &str, now: i64) -> Result<bool> {
         // The other schemes hide from the host which earlier containers a backup has to do with.
-        if !matches!(self.cx.log.policy().privacy.scheme, Scheme::Exact | Scheme::PerTenant) {
+        if !matches!(self.cx.log.policy().privacy.scheme, Scheme::Exact) {
             return Ok(true);
         }
         let mut walk = match self.comparison.take() {
@@ -76,7 +76,7 @@ impl Reducer {
             let rest = walk.offset..source.length;
             let cursor = source.cursor.as_mut().filter(|_| !rest.is_empty() && walk.allowance > 0);
             let Some(cursor) = cursor else { return Ok(true) };
-            let reader = self.cx.chunks.reader().through(&walk.cache);
+            let reader = self.cx.chunks.reader().through(&walk.cache).quiet();
             let read = || cursor.extents(reader, &rest).map(<[_]>::to_vec);
             let (leaf, mut looked_at) = (self.cx.chunks.retrying(read)?, 0);
             for (extent, _) in leaf.iter().filter(|it| it.chunk.is_some()).zip(0..walk.allowance) {
