@@ -1,4 +1,4 @@
-"""Judges a reply to Attest. The numbers are the steps of "Attesting" in docs/internals/protocol.md."""
+"""Judges a reply to Attest, by the numbered steps of "Attesting" in docs/internals/protocol.md."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
