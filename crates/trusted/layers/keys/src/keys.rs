@@ -27,6 +27,8 @@ pub enum Token {
     Anchor,
     /// An item of a snapshot list, in the host's catalog.
     CatalogRecord,
+    /// A block of a snapshot list's index, in the host's catalog.
+    ListBlock,
     /// Where a segment's chunks lie, in the host's catalog.
     SegmentRecord,
     /// Upkeep's working data that does not fit in memory.
@@ -148,6 +150,11 @@ impl Keys {
         hmac::sign(&self.list_key, &tenant.0).as_ref().iter().copied().take(16).collect()
     }
 
+    /// What stands for the index of that list.
+    pub fn list_index_tag(&self, tenant: TenantId) -> Bytes {
+        hmac::sign(&self.list_key, &tenant.0).as_ref().iter().copied().skip(16).collect()
+    }
+
     /// An empty object under the newest generation and a fresh salt, with its cipher.
     pub fn new_object(
         &self,
@@ -203,11 +210,12 @@ impl Keys {
         Ok([self.newest().0.to_be_bytes().as_slice(), &salt, &encrypted].concat().into())
     }
 
-    /// Decrypts a token of this kind. An anchor or a warrant must be of the newest generation.
+    /// Decrypts a token of this kind. One that nothing else vouches for must be of the newest generation.
     pub fn decrypt_token(&self, token: Token, encrypted: &[u8]) -> Result<Bytes> {
         let (generation, rest) = encrypted.split_first_chunk().ok_or(ErrorCode::Damaged)?;
         let is_newest = *generation == self.newest().0.to_be_bytes();
-        require(is_newest || !matches!(token, Token::Anchor | Token::Warrant), ErrorCode::Damaged)?;
+        let stands_alone = matches!(token, Token::Anchor | Token::Warrant | Token::ListBlock);
+        require(is_newest || !stands_alone, ErrorCode::Damaged)?;
         let (salt, ciphertext) = rest.split_first_chunk().ok_or(ErrorCode::Damaged)?;
         self.token_cipher(token, Generation(u32::from_be_bytes(*generation)), salt)?
             .decrypt(0, ciphertext)
@@ -222,6 +230,7 @@ impl Keys {
         let purpose: &[u8] = match token {
             Token::Anchor => b"sealstore anchor v1",
             Token::CatalogRecord => b"sealstore catalog record v1",
+            Token::ListBlock => b"sealstore list block v1",
             Token::SegmentRecord => b"sealstore segment record v1",
             Token::ScratchPage => b"sealstore scratch page v1",
             Token::Witness => b"sealstore witness v1",

@@ -50,8 +50,12 @@ pub use self::{
     salvage::Counts,
     snapshots::{
         SnapshotList,
+        block::{IndexRow, SearchKey},
+        chain::{Chain, again_if_restated},
         info::SnapshotInfo,
-        scan::{ListScan, again_if_restated},
+        remains::Remains,
+        scan::ListScan,
+        search::ListSearch,
         volume_state,
     },
     state::UNKNOWN_DIGEST,

@@ -107,9 +107,10 @@ pub(crate) fn apply_volume(head: &mut ListHead, change: &VolumeChange) -> Result
 /// Adds the next record, which was decoded from `encoded`.
 pub(crate) fn apply_record(head: &mut ListHead, change: ListRecord, encoded: &[u8]) {
     head.tenant = Bytes::copy_from_slice(&change.tenant);
-    head.records += 1;
+    head.records = head.records.saturating_add(1);
     let is_replacement = is_replacement(&change);
-    head.edits += u64::from(change.added.is_none() || change.restarts || is_replacement);
+    let is_edit = change.added.is_none() || change.restarts || is_replacement;
+    head.edits = head.edits.saturating_add(is_edit.into());
     if change.restarts {
         (head.first, head.snapshots) = (change.place, 0);
         (head.logical_bytes, head.kept_bytes) = (0, 0);
@@ -124,7 +125,7 @@ pub(crate) fn apply_record(head: &mut ListHead, change: ListRecord, encoded: &[u
     }
     let added = change.added.filter(|added| !added.partial);
     if let Some(snapshot) = added.and_then(|added| added.snapshot) {
-        head.snapshots += 1;
+        head.snapshots = head.snapshots.saturating_add(1);
         head.logical_bytes = head.logical_bytes.saturating_add(content_size(&snapshot));
         head.kept_bytes = head.kept_bytes.saturating_add(counted_bytes(&snapshot));
         if !snapshot.imported && !change.is_restated && !is_replacement {
@@ -144,7 +145,7 @@ pub(crate) fn apply_record(head: &mut ListHead, change: ListRecord, encoded: &[u
         head.replaced_bytes = head.replaced_bytes.saturating_add(forgotten.replaced_bytes());
     }
     for unforgotten in change.unforgotten {
-        head.snapshots += 1;
+        head.snapshots = head.snapshots.saturating_add(1);
         head.logical_bytes = head.logical_bytes.saturating_add(unforgotten.size);
         head.replaced_bytes = head.replaced_bytes.saturating_sub(unforgotten.replaced_bytes());
     }

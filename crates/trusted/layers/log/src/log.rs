@@ -19,6 +19,7 @@ use crate::{
     directory::{Directory, SharedKeys},
     entry::{self, DigestPrefix, Position},
     list_head::{id_of, logical_bytes},
+    snapshots::index::BlockCache,
     state::LogState,
     suspects::{Suspects, Suspicion, is_read_only},
 };
@@ -55,7 +56,7 @@ pub struct LogOptions {
     pub takes_over: bool,
     /// An index that is far behind is left until the host asks for it to catch up.
     pub indexes_later: bool,
-    /// The budget of the directory's cache.
+    /// The budget of the directory's cache. That of the snapshot lists' index is twice as much.
     pub directory_bytes: usize,
 }
 
@@ -73,6 +74,7 @@ pub struct Log {
     pub directory: Directory,
     /// Damage that the log does not record yet.
     pub suspects: Suspects,
+    pub(crate) list_blocks: BlockCache,
     pub(crate) options: LogOptions,
     pub(crate) tags: Arc<dyn TagSource>,
     pub(crate) keys: SharedKeys,
@@ -103,6 +105,7 @@ impl Log {
             host: host.clone(),
             directory: Directory::new(host, &keys_in_force, head, options.directory_bytes),
             suspects: Suspects::new(host.clone(), options.mode),
+            list_blocks: BlockCache::new(2 * options.directory_bytes),
             options,
             tags: tags.clone(),
             keys: keys_in_force,

@@ -22,7 +22,8 @@ use crate::{
     access::Policy,
     clock::{advance_clock, first_clock},
     entry::{DigestPrefix, Entry, Position, prefix_of},
-    list_head::{apply_record, apply_volume},
+    list_head::apply_volume,
+    snapshots::chain,
 };
 
 /// Most clients' witnesses are at most this many entries old, so checking them reads no entry.
@@ -210,12 +211,7 @@ impl LogState {
         for encoded in &entry.list_records {
             let record = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
             let head = self.only_list(&mut list, &record.tenant)?;
-            if is_past_gap && (head.records + 1..1 << 63).contains(&record.place) {
-                (head.records, head.digest) = (record.place, record.previous.clone());
-            }
-            let follows = record.place == head.records && record.previous == head.digest;
-            require(follows, ErrorCode::Damaged)?;
-            apply_record(head, record, encoded);
+            chain::extend(head, record, encoded, is_past_gap)?;
         }
         if let Some(change) = &entry.volume {
             apply_volume(self.only_list(&mut list, &change.tenant)?, change)?;

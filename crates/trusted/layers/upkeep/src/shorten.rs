@@ -3,14 +3,13 @@
 use alloc::vec::Vec;
 use core::mem;
 
-use prost::Message;
 use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, placement};
 use sealstore_log::{
-    Change, History, ListScan, PAGE_PREFIXES, Position, SnapshotInfo, TRAIL_PAGE_BYTES,
-    UNKNOWN_PREFIX, has_many_amendments,
+    Change, History, ListScan, PAGE_PREFIXES, Position, TRAIL_PAGE_BYTES, UNKNOWN_PREFIX,
+    has_many_amendments,
 };
 use sealstore_proto::{
-    internal::{ListHead, ListRecord, ObjectKind, Placement, Restatement},
+    internal::{ObjectKind, Placement, Restatement},
     v1::UpkeepStage,
 };
 
@@ -18,12 +17,10 @@ use crate::{
     ledger::Scan,
     losses::as_lost,
     progress::READ_EFFORT,
+    restate_list::NewList,
     run::{Purpose, RunState, records_of},
 };
 
-/// A snapshot list is restated in one entry, which has to fit in a message.
-const MAX_LIST_BYTES: usize = 24 << 20;
-pub(crate) const LIST_ATTEMPTS: usize = 8;
 /// An index that is being rebuilt should take no more from one entry than uploads give it.
 const RESTATED_CHUNKS: usize = 16 << 10;
 const RESTATED_CONTAINERS: usize = 1024;
@@ -47,15 +44,10 @@ pub(crate) async fn shorten_log(run: &mut RunState, erases: bool) -> Result<()> 
 /// Until its last entry, nothing that this appends changes what the log says.
 async fn restate(run: &mut RunState) -> Result<()> {
     let base = begin_restating(run)?;
-    let (mut lists, mut is_whole) = (run.cx.log.totals_and_lists().2, true);
-    // One list that fails keeps the log long, but must not deny the others room for amendments.
-    lists.sort_by_key(|head| !has_many_amendments(head));
-    for head in lists {
-        if is_whole || has_many_amendments(&head) {
-            is_whole &= restate_list(run, TenantId::try_from(&head.tenant)?).await?;
-        }
+    for tenant in run.cx.log.totals_and_lists().2.into_iter().map(|head| head.tenant) {
+        restate_list(run, TenantId::try_from(&tenant)?).await?;
     }
-    if is_whole { end_restating(run, base).await } else { Ok(()) }
+    end_restating(run, base).await
 }
 
 /// Appends the entry that is to become the base, and returns its number.
@@ -76,39 +68,14 @@ pub(crate) async fn end_restating(run: &mut RunState, base: u64) -> Result<()> {
     Ok(())
 }
 
-/// Returns false for a snapshot list that is too long, or never holds still.
-async fn restate_list(run: &mut RunState, tenant: TenantId) -> Result<bool> {
-    let (mut records, mut bytes, mut read) = (Vec::new(), 0, None::<ListHead>);
-    for _ in 0..LIST_ATTEMPTS {
-        let mut head = run.cx.log.list(tenant);
-        // If snapshots were only added, those are all that there is to read.
-        match read.filter(|read| read.edits == head.edits) {
-            Some(read) => head.first = read.records,
-            None => (records, bytes) = (Vec::new(), 0),
-        }
-        let (mut scan, known) = (ListScan::at(tenant, &head), records.len());
-        while scan.remaining() > 0 {
-            for record in scan.next_page(&run.cx.log)?.iter().map(SnapshotInfo::restated) {
-                bytes += record.encoded_len();
-                records.push(record);
-            }
-            if bytes > MAX_LIST_BYTES {
-                return Ok(false);
-            }
-            if known == 0 {
-                run.progress.spend(READ_EFFORT).await;
-            }
-        }
-        records.get_mut(known..).unwrap_or_default().reverse();
-        let writer = run.cx.log.writer();
-        if run.cx.log.list(tenant).records == head.records {
-            records.insert(0, ListRecord { restarts: true, ..Default::default() });
-            writer.append(Change { list: Some((tenant, records)), ..Default::default() })?;
-            return Ok(true);
-        }
-        read = Some(head);
+async fn restate_list(run: &mut RunState, tenant: TenantId) -> Result<()> {
+    let head = run.cx.log.list(tenant);
+    let (mut scan, mut list) = (ListScan::at(tenant, &head), NewList::new(&run.cx.log, tenant));
+    while scan.remaining() > 0 {
+        scan.next_page(&run.cx.log)?.iter().try_for_each(|info| list.add_earlier(info))?;
+        run.progress.spend(READ_EFFORT).await;
     }
-    Ok(false)
+    list.replace(run, &head).await
 }
 
 async fn restate_places(run: &mut RunState, base: u64) -> Result<()> {

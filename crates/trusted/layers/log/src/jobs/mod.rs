@@ -15,7 +15,7 @@ use spin::Mutex;
 use self::summary::JobSummary;
 use crate::{
     log::Log,
-    snapshots::scan::{ListScan, again_if_restated},
+    snapshots::{chain::again_if_restated, scan::ListScan},
 };
 
 /// A tenant that would take the cache beyond this many jobs is read again each time.

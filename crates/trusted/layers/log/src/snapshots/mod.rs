@@ -3,43 +3,35 @@
 //! The core keeps only each chain's head. Reading backwards from it proves every record at once,
 //! so the host can neither drop a snapshot from a listing nor bring one back.
 
+pub(crate) mod block;
+pub(crate) mod chain;
 mod fold;
+pub(crate) mod index;
 pub(crate) mod info;
+pub(crate) mod remains;
 pub(crate) mod scan;
+pub(crate) mod search;
 
 use alloc::{string::String, vec::Vec};
 
 use bytes::Bytes;
-use prost::Message;
 use sealstore_format::{ErrorCode, Link, Result, TenantId, require};
 use sealstore_proto::{
-    internal::{Action, AuditEvent, ListRecord},
+    internal::{Action, AuditEvent},
     limits::MIN_ID_DIGITS,
     v1::{Select, Snapshot, VolumeState},
 };
 
 use self::{
-    fold::ListFold,
+    block::{IndexRow, SearchKey},
+    chain::again_if_restated,
     info::SnapshotInfo,
-    scan::{ListScan, PAGE_RECORDS, again_if_restated, read_records},
+    search::ListSearch,
 };
-use crate::{
-    list_head::record_digest,
-    log::{Condition, Log},
-};
+use crate::log::Log;
 
 /// As much of a snapshot's id as a listing shows.
 const SHORT_ID_BYTES: usize = 6;
-
-/// What is left of a tenant's snapshot list.
-pub struct Remains {
-    /// The snapshots, the latest to arrive first.
-    pub snapshots: Vec<SnapshotInfo>,
-    /// The place of the next record.
-    pub records: u64,
-    /// No record is missing, as far as can be told.
-    pub is_whole: bool,
-}
 
 /// The snapshots and volumes of one tenant.
 pub struct SnapshotList<'a> {
@@ -60,12 +52,13 @@ impl<'a> SnapshotList<'a> {
             return SnapshotInfo::new(volume).map(Some);
         }
         again_if_restated(|| {
-            let mut found = None;
-            ListScan::new(self.log, self.tenant).visit(self.log, |info| {
-                found = Some(info).filter(|info| info.id.0 == id);
-                found.is_none()
-            })?;
-            Ok(found.filter(|found| !found.is_forgotten_snapshot()))
+            let (mut search, key) = (ListSearch::new(self.log, self.tenant), SearchKey::of_id(id));
+            while let Some(info) = search.next(|row| row.id == key)? {
+                if info.id.0 == id {
+                    return Ok(Some(info).filter(|found| !found.is_forgotten_snapshot()));
+                }
+            }
+            Ok(None)
         })
     }
 
@@ -86,11 +79,23 @@ impl<'a> SnapshotList<'a> {
             && prefix.bytes().all(|digit| digit.is_ascii_hexdigit());
         let (mut named, mut is_name_settled) = (None::<SnapshotInfo>, select.by_id);
         let (mut prefixed, mut is_id_settled) = (Vec::new(), !may_be_id);
-        ListScan::new(self.log, self.tenant).visit(self.log, |info| {
+        let id = hex::decode(prefix.get(..MIN_ID_DIGITS).unwrap_or_default()).unwrap_or_default();
+        let (id, name) = (SearchKey::of_id(&id), SearchKey::of_name(&select.snapshot));
+        let mut search = ListSearch::new(self.log, self.tenant);
+        while !(is_name_settled && is_id_settled) {
+            let newest = named.as_ref().map(|it| it.snapshot.time);
+            let is_wanted = |row: &IndexRow| {
+                let may_be_newest = || !row.is_imported || Some(row.time) > newest;
+                let is_named = !is_name_settled && row.name == name && may_be_newest();
+                (is_named || (!is_id_settled && row.id == id))
+                    && !row.is_partial
+                    && select.before.is_none_or(|before| row.time < before)
+            };
+            let Some(info) = search.next(is_wanted)? else { break };
             let Snapshot { time, imported, .. } = info.snapshot;
             let is_readable = info.is_listed() || (select.by_id && info.snapshot.is_journal);
             if !is_readable || select.before.is_some_and(|before| time >= before) {
-                return true;
+                continue;
             }
             if !is_id_settled && hex::encode(info.id.0).starts_with(&prefix) {
                 prefixed.push(info.clone());
@@ -103,8 +108,7 @@ impl<'a> SnapshotList<'a> {
                     named = Some(info);
                 }
             }
-            !(is_name_settled && is_id_settled)
-        })?;
+        }
         let mut matches = named.into_iter().chain(prefixed);
         let found = matches.next().ok_or(ErrorCode::SnapshotNotFound)?;
         require(matches.all(|other| other.id == found.id), ErrorCode::AmbiguousSnapshot)?;
@@ -124,43 +128,6 @@ impl<'a> SnapshotList<'a> {
         require(now.version >= seen.version, ErrorCode::RolledBack)?;
         require(seen.writer.is_empty() || now.writer == seen.writer, ErrorCode::Fenced)?;
         Ok((volume.root.ok_or(ErrorCode::Damaged)?, volume.snapshot.length))
-    }
-
-    /// Reads whatever records of a snapshot list the catalog has.
-    pub fn remains(&self) -> Result<Remains> {
-        let head = self.log.list(self.tenant);
-        // A lost entry may have taken the head back, but only if it came after the last checkpoint.
-        let is_head_proven =
-            !matches!(self.log.condition(), Condition::Rebuilding { unproven: 1.. });
-        let end = if is_head_proven { head.records } else { u64::MAX };
-        let parse = |record: Bytes| {
-            let change = ListRecord::decode(record.clone()).ok()?;
-            (change.tenant == self.tenant.0.as_slice()).then(|| (change, record_digest(&record)))
-        };
-        let (mut changes, mut next, mut digest, mut is_whole) = (Vec::new(), 0, Bytes::new(), true);
-        loop {
-            let before = next;
-            let page = read_records(self.log, self.tenant, next, PAGE_RECORDS)?;
-            for (change, own) in page.into_iter().flatten().filter_map(parse) {
-                if !(next..end).contains(&change.place) {
-                    continue;
-                }
-                if change.restarts {
-                    changes.clear();
-                }
-                is_whole = change.restarts || (is_whole && change.previous == digest);
-                (next, digest) = (change.place + 1, own);
-                changes.push(change);
-            }
-            if next == before {
-                break;
-            }
-        }
-        is_whole &= next > head.records || digest == head.digest;
-        let mut fold = ListFold::default();
-        changes.into_iter().rev().try_for_each(|change| fold.take(change))?;
-        fold.finish();
-        Ok(Remains { snapshots: fold.ready.into(), records: next.max(head.records), is_whole })
     }
 
     /// An event for the audit log about some of these snapshots.

@@ -22,8 +22,8 @@ use spin::MutexGuard;
 use crate::{
     clock::{DAY, Moment},
     entry::{self, Entry, Position},
-    list_head::record_digest,
     log::{Condition, Log},
+    snapshots::{chain::link, index::store_filled_blocks},
 };
 
 const CHECKPOINT_EVERY: u64 = 256;
@@ -143,7 +143,8 @@ impl Writer<'_> {
         require(*self.may_append, ErrorCode::StorageFailed)?;
         require(!matches!(log.condition(), Condition::Broken { .. }), ErrorCode::LogDamaged)?;
         let keys = log.keys();
-        let list_records = change.list.map(|(tenant, records)| link(log, tenant, records));
+        let list_records =
+            change.list.map(|(tenant, records)| link(log.list(tenant), tenant, records));
         let (base, trail) = change.base.unwrap_or_else(|| (log.base(), Vec::new()));
         let (head, skip) = (log.head(), log.state.lock().next_skip());
         let recent_prefixes = log.state.lock().recent_prefixes();
@@ -167,7 +168,7 @@ impl Writer<'_> {
             losses: change.losses.into(),
             policy_version: log.policy().body.version,
             keeps_orphans: change.keeps_orphans,
-            list_records: list_records.unwrap_or_default(),
+            list_records: list_records.transpose()?.unwrap_or_default(),
             base,
             summary: change.summarises.then(|| log.state.lock().checkpoint()),
             restatement: change.restatement,
@@ -187,6 +188,7 @@ impl Writer<'_> {
         self.apply(&keys, &entry)?;
         // The entry is the truth. Caches and checkpoints only save time, and are tried again.
         self.follow_briefly().ok();
+        store_filled_blocks(log, &entry.body.list_records).ok();
         // A lost entry must not undo a revocation, and past a gap only checkpoints prove entries.
         let needs_checkpoint = entry.body.policy.is_some() || log.suspects.current().records;
         if (sequence % CHECKPOINT_EVERY == 0 || needs_checkpoint) && !log.is_broken() {
@@ -244,16 +246,4 @@ impl Writer<'_> {
         let earlier = host.newest(kind, 16)?.into_iter().filter(|&other| other <= id);
         host.remove(kind, earlier.skip(CHECKPOINTS_KEPT))
     }
-}
-
-/// Encodes `records` as the next links in the hash chain of the tenant's snapshot list.
-fn link(log: &Log, tenant: TenantId, records: Vec<ListRecord>) -> Vec<Bytes> {
-    let mut head = log.list(tenant);
-    let link = |record| {
-        let (tenant, place, previous) = (tenant.into(), head.records, head.digest.clone());
-        let encoded = ListRecord { tenant, place, previous, ..record }.encode_to_vec();
-        (head.records, head.digest) = (place + 1, record_digest(&encoded));
-        Bytes::from(encoded)
-    };
-    records.into_iter().map(link).collect()
 }

@@ -7,30 +7,39 @@ mod locate;
 mod roots;
 
 use alloc::{collections::BTreeMap, format, string::String, sync::Arc, vec::Vec};
-use core::iter;
 
-use sealstore_format::{ErrorCode, Result, TenantId, require};
+use sealstore_format::{ErrorCode, Link, Result, TenantId, require};
 use sealstore_log::{
-    Change, Condition, History, Log, Policy, SnapshotInfo, SnapshotList, Suspicion, UNKNOWN_DIGEST,
-    UNKNOWN_PREFIX, prefix_of,
+    Change, Condition, History, Log, Policy, Remains, Suspicion, UNKNOWN_DIGEST, UNKNOWN_PREFIX,
+    prefix_of,
 };
 use sealstore_proto::{
-    internal::{ListRecord, LossChange},
+    internal::LossChange,
     v1::{ObjectState, UpkeepStage},
 };
 
-use self::{locate::find_places, roots::find_roots};
+use self::{
+    locate::find_places,
+    roots::{describe, find_roots},
+};
 use crate::{
     context::UpkeepContext,
     ledger::Flag,
     orphans::LOST_END,
     progress::{READ_EFFORT, Reporter},
+    restate_list::NewList,
     run::{Purpose, RunState},
-    shorten::{LIST_ATTEMPTS, begin_restating, end_restating, remove_entries},
+    shorten::{begin_restating, end_restating, remove_entries},
 };
 
-/// The snapshots that were on no list that can be reached, by the tenant that gets them.
-type Recovered = BTreeMap<TenantId, Vec<SnapshotInfo>>;
+/// The snapshots that were on no list that can be reached.
+#[derive(Default)]
+struct Recovered {
+    /// The roots of those that are on no list at all, by the tenant that gets them.
+    roots: BTreeMap<TenantId, Vec<Link>>,
+    /// The tenants that the policy does not know, and whose snapshots another gets.
+    unknown: Vec<TenantId>,
+}
 
 fn describe_tenant(policy: &Policy, tenant: TenantId) -> String {
     match policy.tenant(&tenant.0) {
@@ -67,7 +76,7 @@ pub(crate) async fn rebuild_log(cx: Arc<UpkeepContext>, progress: Reporter) -> R
         return Err(ErrorCode::LogDamaged);
     }
     find_places(&mut run, has_catalog, !has_catalog || seeks_end).await?;
-    let mut added = BTreeMap::new();
+    let mut added = Recovered::default();
     if unproven > 0 || !incomplete.is_empty() || seeks_end {
         added = recover_snapshots(&mut run).await?;
     }
@@ -149,44 +158,44 @@ async fn read_remains(run: &mut RunState) -> Result<()> {
 async fn find_incomplete_lists(log: &Log, progress: &mut Reporter) -> Result<Vec<TenantId>> {
     let mut incomplete = Vec::new();
     for tenant in log.tenants()? {
-        // Under the writer, the catalog has every record that the list's head has.
-        let writer = log.writer();
-        let remains = SnapshotList::of(log, tenant).remains()?;
-        drop(writer);
+        let mut remains = Remains::of(log, tenant)?;
         if remains.records > 0 {
             log.skip_records(tenant, remains.records);
         }
-        let is_reachable = log.policy().tenant(&tenant.0).is_some() || remains.snapshots.is_empty();
+        let is_known = log.policy().tenant(&tenant.0).is_some();
+        let mut is_reachable = true;
+        while !is_known
+            && is_reachable
+            && let Some(page) = remains.next_page(log)?
+        {
+            is_reachable = page.is_empty();
+        }
         incomplete.extend((!remains.is_whole || !is_reachable).then_some(tenant));
-        progress.spend(READ_EFFORT * (1 + remains.snapshots.len() / 64)).await;
+        progress.spend(4 * READ_EFFORT).await;
     }
     Ok(incomplete)
 }
 
 /// Finds the snapshots that are on no snapshot list that can be reached, and says who gets them.
 async fn recover_snapshots(run: &mut RunState) -> Result<Recovered> {
-    let mut recovered = BTreeMap::<_, Vec<_>>::new();
+    let (mut recovered, mut count) = (Recovered::default(), 0);
     for tenant in run.cx.log.tenants()? {
-        let mut snapshots = SnapshotList::of(&run.cx.log, tenant).remains()?.snapshots;
-        for root in snapshots.iter().filter_map(|info| info.root) {
-            run.ledger.try_set(root.id, Flag::Marked)?;
-        }
-        if run.cx.log.policy().tenant(&tenant.0).is_none()
-            && let Some(recipient) = run.cx.log.policy().tenant_for_orphans()
-        {
-            // Under their own names they would join the recipient's jobs, and its retention.
-            for SnapshotInfo { snapshot, .. } in &mut snapshots {
-                let prefix = hex::encode(tenant.0.first_chunk::<4>().unwrap_or(&[0; 4]));
-                snapshot.name = format!("recovered-{prefix}/{}", snapshot.name);
+        let policy = run.cx.log.policy();
+        let is_moved = policy.tenant(&tenant.0).is_none() && policy.tenant_for_orphans().is_some();
+        recovered.unknown.extend(is_moved.then_some(tenant));
+        let mut remains = Remains::of(&run.cx.log, tenant)?;
+        while let Some(page) = remains.next_page(&run.cx.log)? {
+            for root in page.iter().filter_map(|info| info.root) {
+                run.ledger.try_set(root.id, Flag::Marked)?;
             }
-            recovered.entry(recipient).or_default().extend(snapshots.into_iter().rev());
+            count += if is_moved { page.len() as u64 } else { 0 };
+            run.progress.spend(READ_EFFORT).await;
         }
-        run.progress.spend(READ_EFFORT).await;
     }
-    for (tenant, found) in find_roots(run).await? {
-        recovered.entry(tenant).or_default().push(found);
+    for (tenant, root) in find_roots(run).await? {
+        recovered.roots.entry(tenant).or_default().push(root);
+        count += 1;
     }
-    let count = recovered.values().map(Vec::len).sum::<usize>() as u64;
     run.progress.note(|found| found.recovered_snapshots = count);
     Ok(recovered)
 }
@@ -194,39 +203,44 @@ async fn recover_snapshots(run: &mut RunState) -> Result<Recovered> {
 async fn restate_remains(run: &mut RunState, mut added: Recovered) -> Result<()> {
     run.progress.begin(UpkeepStage::ShorteningLog, run.totals.containers).await;
     let base = begin_restating(run)?;
-    let policy = run.cx.log.policy();
-    let has_recipient = policy.tenant_for_orphans().is_some();
+    let (log, policy) = (run.cx.log.clone(), run.cx.log.policy());
+    let recipient = policy.tenant_for_orphans();
     // The recipient has the least id, so it gets the snapshots before their lists are emptied.
-    for tenant in run.cx.log.tenants()? {
-        let is_emptied = has_recipient && policy.tenant(&tenant.0).is_none();
-        restate_list(run, tenant, added.remove(&tenant).unwrap_or_default(), is_emptied)?;
+    for tenant in log.tenants()? {
+        let (mut remains, mut list) = (Remains::of(&log, tenant)?, NewList::new(&log, tenant));
+        // Only the owner's run has accepted a gap, and the host must not make one for this.
+        require(remains.is_whole || run.progress.is_for_owner, ErrorCode::StaleCatalog)?;
+        let is_emptied = recipient.is_some() && policy.tenant(&tenant.0).is_none();
+        while !is_emptied && let Some(page) = remains.next_page(&log)? {
+            page.iter().try_for_each(|info| list.add_earlier(info))?;
+            run.progress.spend(READ_EFFORT).await;
+        }
+        for root in added.roots.remove(&tenant).unwrap_or_default().into_iter().rev() {
+            list.add_earlier(&describe(run, root)?)?;
+            run.progress.spend(READ_EFFORT / 32).await;
+        }
+        for &unknown in added.unknown.iter().rev().filter(|_| recipient == Some(tenant)) {
+            take_over_list(run, unknown, &mut list).await?;
+        }
+        if remains.records > 0 || !list.is_empty() {
+            list.replace(run, &remains.head).await?;
+        }
         run.progress.spend(4 * READ_EFFORT).await;
     }
     end_restating(run, base).await
 }
 
-fn restate_list(
-    run: &RunState,
-    tenant: TenantId,
-    added: Vec<SnapshotInfo>,
-    is_emptied: bool,
-) -> Result<()> {
-    for _ in 0..LIST_ATTEMPTS {
-        let writer = run.cx.log.writer();
-        let remains = SnapshotList::of(&run.cx.log, tenant).remains()?;
-        if remains.records == 0 && added.is_empty() {
-            return Ok(());
+/// Adds the snapshots of a tenant that the policy does not know to another's `list`.
+async fn take_over_list(run: &mut RunState, unknown: TenantId, list: &mut NewList) -> Result<()> {
+    let prefix = hex::encode(unknown.0.first_chunk::<4>().unwrap_or(&[0; 4]));
+    let mut remains = Remains::of(&run.cx.log, unknown)?;
+    while let Some(page) = remains.next_page(&run.cx.log)? {
+        for mut info in page {
+            // Under their own names they would join the recipient's jobs, and its retention.
+            info.snapshot.name = format!("recovered-{prefix}/{}", info.snapshot.name);
+            list.add_earlier(&info)?;
         }
-        // Only the owner's run has accepted a gap, and the host must not make one for this.
-        require(remains.is_whole || run.progress.is_for_owner, ErrorCode::StaleCatalog)?;
-        let kept = remains.snapshots.iter().rev().filter(|_| !is_emptied);
-        let restart = ListRecord { restarts: true, ..Default::default() };
-        let restated = added.iter().chain(kept).map(SnapshotInfo::restated);
-        let list = Some((tenant, iter::once(restart).chain(restated).collect()));
-        match writer.append(Change { list, ..Default::default() }) {
-            Err(ErrorCode::Conflict) => {}
-            appended => return appended,
-        }
+        run.progress.spend(READ_EFFORT).await;
     }
-    Err(ErrorCode::Conflict)
+    Ok(())
 }

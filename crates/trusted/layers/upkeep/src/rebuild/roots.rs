@@ -20,8 +20,8 @@ use crate::{
     run::RunState,
 };
 
-/// Describes each lost snapshot. The roots of the known ones must have [`Flag::Marked`].
-pub(crate) async fn find_roots(run: &mut RunState) -> Result<Vec<(TenantId, SnapshotInfo)>> {
+/// Finds the root of each lost snapshot. Those of the known ones must have [`Flag::Marked`].
+pub(crate) async fn find_roots(run: &mut RunState) -> Result<Vec<(TenantId, Link)>> {
     mark_children(run).await?;
     let mut found = Vec::new();
     for page in 0..run.ledger.pages() {
@@ -37,7 +37,7 @@ pub(crate) async fn find_roots(run: &mut RunState) -> Result<Vec<(TenantId, Snap
                 && let Some(root) = unless_damaged(link_to(run.reader(), &record))?
                 && let Some(tenant) = tenant_of(&run.cx.log.policy(), &record)
             {
-                found.push((tenant, describe(run, root)?));
+                found.push((tenant, root));
             }
             run.progress.spend(READ_EFFORT).await;
         }
@@ -68,7 +68,8 @@ fn tenant_of(policy: &Policy, node: &Record) -> Option<TenantId> {
     own.map(|tenant| tenant.id).or_else(|| policy.tenant_for_orphans())
 }
 
-fn describe(run: &RunState, root: Link) -> Result<SnapshotInfo> {
+/// The snapshot that is made of a lost one's root.
+pub(crate) fn describe(run: &RunState, root: Link) -> Result<SnapshotInfo> {
     let signed = match run.cx.log.is_client_encrypted() {
         true => HashTree::statement_at_end(run.reader(), root)?,
         false => None,
