@@ -114,6 +114,7 @@ impl Store {
             has_unrepaired_damage,
             is_policy_outdated: self.log.is_policy_outdated(),
             is_disk_full: self.log.host.is_disk_full(),
+            copies: Vec::new(),
         })
     }
 
