@@ -32,11 +32,13 @@ pub enum ObjectKind {
     Replica = 12,
     /// An empty file whose name says where damage was met.
     Suspect = 13,
+    /// A note that replication leaves, such as when a copy was last brought up to date.
+    CopyNote = 14,
 }
 
 impl ObjectKind {
-    /// Every kind that makes up a store. Notes of suspects do not, nor a bucket's leases and its
-    /// copy of the catalog.
+    /// Every kind that makes up a store. Notes of suspects and of copies do not, nor a bucket's
+    /// leases and its copy of the catalog.
     pub const ALL: &[Self] = &[
         Self::KeyHeader,
         Self::SealedKeys,
@@ -67,7 +69,8 @@ impl ObjectKind {
 
     /// The kind that the trusted core means by a number. It cannot name spares.
     pub(crate) fn from_number(number: i32) -> Option<Self> {
-        Self::ALL.iter().copied().find(|kind| *kind as i32 == number && kind.original() == *kind)
+        let mut kinds = Self::ALL.iter().copied().chain([Self::CopyNote]);
+        kinds.find(|kind| *kind as i32 == number && kind.original() == *kind)
     }
 }
 

@@ -51,6 +51,7 @@ mod bucket_writer;
 mod cache_slot;
 mod catalog;
 pub mod commit_marker;
+pub mod copies;
 mod damage;
 mod encoding;
 mod envelope;

@@ -6,7 +6,7 @@ mod local;
 mod read_only;
 mod reserve;
 #[cfg(feature = "s3")]
-mod s3;
+pub(crate) mod s3;
 
 use std::sync::Arc;
 

@@ -42,6 +42,7 @@ impl Layout {
             ObjectKind::SpareLogEntry => (spares, "", 8, Some(12)),
             ObjectKind::Suspect => (suspects, "", 32, None),
             ObjectKind::Lease => ("claims", "", 8, None),
+            ObjectKind::CopyNote => ("copies", "", 32, None),
             ObjectKind::CatalogCopy => ("catalog", "", 32, None),
         };
         Self { folder, prefix, digits, shard_bits }

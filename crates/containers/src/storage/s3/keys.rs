@@ -21,6 +21,7 @@ pub(super) fn layout(kind: ObjectKind) -> (&'static str, Option<usize>) {
         ObjectKind::SpareLogEntry => ("spares/log/", Some(30)),
         ObjectKind::Suspect => ("suspects/", None),
         ObjectKind::Lease => ("claims/", None),
+        ObjectKind::CopyNote => ("copies/", None),
         ObjectKind::CatalogCopy => ("catalog/", None),
     }
 }
