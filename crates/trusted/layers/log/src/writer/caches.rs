@@ -5,15 +5,13 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use prost::Message;
-use sealstore_format::{ErrorCode, ObjectId, Result, TenantId};
-use sealstore_keys::Token;
-use sealstore_proto::internal::{
-    CatalogRecord, ContainerTags, ListRecord, LogEntry, UpdateCatalog, UpdateIndex,
-};
+use sealstore_format::{ErrorCode, ObjectId, Result};
+use sealstore_proto::internal::{ContainerTags, LogEntry, UpdateCatalog, UpdateIndex};
 
 use super::Writer;
-use crate::{directory::CacheCursor, entry::Entry, history::History};
+use crate::{
+    directory::CacheCursor, entry::Entry, history::History, snapshots::index::catalog_records,
+};
 
 /// The index is rebuilt in small batches, so that the log's writer is never held for long.
 const INDEXED_AT_ONCE: usize = 32;
@@ -84,22 +82,8 @@ impl Writer<'_> {
 
     /// Writes the list records of `entry` to the catalog, whose cursor stays at `cursor`.
     pub(crate) fn put_list_records(&self, cursor: Bytes, entry: &LogEntry) -> Result<()> {
-        let records = self.catalog_records(entry)?;
+        let records = catalog_records(self.log, entry)?;
         self.log.host.update_catalog(UpdateCatalog { cursor, records, ..Default::default() })
-    }
-
-    fn catalog_records(&self, entry: &LogEntry) -> Result<Vec<CatalogRecord>> {
-        let (host, keys) = (&self.log.host, self.log.keys());
-        let record = |encoded: &Bytes| {
-            let change = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
-            Ok(CatalogRecord {
-                list: keys.list_tag(TenantId::try_from(&change.tenant)?),
-                place: change.place,
-                record: keys.encrypt_token(host, Token::CatalogRecord, encoded)?,
-                is_first: change.restarts,
-            })
-        };
-        entry.list_records.iter().map(record).collect()
     }
 
     fn in_this_log(&self, cursor: &[u8]) -> Option<CacheCursor> {
@@ -137,7 +121,7 @@ impl Writer<'_> {
             host.update_catalog(UpdateCatalog {
                 clear: false,
                 cursor: CacheCursor { position: entry.position, base }.encode().into(),
-                records: self.catalog_records(&entry.body)?,
+                records: catalog_records(self.log, &entry.body)?,
                 segments: self.log.directory.records_after(&entry, base)?,
             })?;
         }
