@@ -5,7 +5,9 @@ fn main() {
         ("SEALSTORE_GRPCURL", "grpcurl"),
         ("SEALSTORE_MINIO", "minio"),
         ("SEALSTORE_NBD_CLIENTS", "nbd_clients"),
+        ("SEALSTORE_RCLONE", "rclone"),
         ("SEALSTORE_RESTIC", "restic"),
+        ("SEALSTORE_SEAWEEDFS", "seaweedfs"),
         ("SGX_SDK", "sgx_sdk"),
     ] {
         println!("cargo::rustc-check-cfg=cfg({flag})");
