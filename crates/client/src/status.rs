@@ -1,9 +1,15 @@
 //! Whether backups and upkeep are happening.
 
-use std::{fmt, time::SystemTime};
+mod copies;
 
-use sealstore_proto::v1;
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
+use sealstore_proto::{limits::DEFAULT_MAX_AGE_SECONDS, v1};
+
+pub use self::copies::CopyStatus;
 use crate::{
     Error, Health, Job, JobState, Limits, Stats,
     clock::{ClockSkew, server_time},
@@ -35,6 +41,10 @@ pub struct Status {
     /// Whether this client has found its embedded store in an older state than it had seen. With a
     /// remote store, that is [`Error::RolledBack`] instead.
     pub has_gone_back: bool,
+    /// The copies that replication has noted, by name. A tenant is told of none.
+    pub copies: Vec<CopyStatus>,
+    /// How old a copy may be. It is 26 hours unless the caller changes it.
+    pub max_copy_age: Duration,
 }
 
 /// What is wrong with a store as a whole. It displays as a sentence.
@@ -51,6 +61,10 @@ pub enum StoreProblem {
     OutdatedPolicy,
     /// See [`Status::is_disk_full`].
     DiskFull,
+    /// One of [`Status::copies`] is older than [`Status::max_copy_age`].
+    LateCopy,
+    /// The Object Lock on one of them has ended.
+    LapsedLock,
     /// A wrong clock puts the age of every job in doubt.
     ClockSkew(ClockSkew),
 }
@@ -153,6 +167,8 @@ impl fmt::Display for StoreProblem {
             Self::UnrepairedDamage => "the store has found damage that is not yet repaired",
             Self::OutdatedPolicy => "the store has lost a change of its policy, which its owner must set anew",
             Self::DiskFull => "the store's disk is full, so it refuses backups",
+            Self::LateCopy => "a copy of the store is out of date",
+            Self::LapsedLock => "the lock on a copy of the store has ended",
             Self::ClockSkew(skew) => return skew.fmt(f),
         })
     }
@@ -193,11 +209,15 @@ impl Status {
     /// healed that by now.
     pub fn store_problems(&self) -> impl Iterator<Item = StoreProblem> {
         let failed = self.upkeep.iter().filter(|run| run.error.is_some());
+        let is_late = self.copies.iter().any(|copy| copy.is_late(self.now, self.max_copy_age));
+        let has_lapsed = self.copies.iter().any(|copy| copy.has_lapsed(self.now));
         (self.has_gone_back.then_some(StoreProblem::GoneBack).into_iter())
             .chain(failed.map(|run| StoreProblem::FailedUpkeep(run.task)))
             .chain(self.has_unrepaired_damage.then_some(StoreProblem::UnrepairedDamage))
             .chain(self.is_policy_outdated.then_some(StoreProblem::OutdatedPolicy))
             .chain(self.is_disk_full.then_some(StoreProblem::DiskFull))
+            .chain(is_late.then_some(StoreProblem::LateCopy))
+            .chain(has_lapsed.then_some(StoreProblem::LapsedLock))
             .chain(self.clock_skew.map(StoreProblem::ClockSkew))
     }
 
@@ -230,6 +250,8 @@ impl Status {
         };
         let mut tenants: Vec<_> = wire.tenants.into_iter().map(tenant).collect();
         tenants.sort_by(|one, other| one.name.cmp(&other.name));
+        let mut copies: Vec<_> = wire.copies.into_iter().map(CopyStatus::from_wire).collect();
+        copies.sort_by(|one, other| one.name.cmp(&other.name));
         Self {
             stats: Stats::from_wire(wire.stats.unwrap_or_default()),
             tenants,
@@ -240,6 +262,8 @@ impl Status {
             is_policy_outdated: wire.is_policy_outdated,
             is_disk_full: wire.is_disk_full,
             has_gone_back,
+            copies,
+            max_copy_age: Duration::from_secs(DEFAULT_MAX_AGE_SECONDS),
         }
     }
 }
