@@ -5,6 +5,7 @@ mod connect;
 mod failure;
 mod keys;
 mod outage;
+mod signing;
 
 use std::{
     cell::Cell,
@@ -22,7 +23,7 @@ use backon::{BlockingRetryable, ExponentialBuilder};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
-    GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode,
+    GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, PutOptions,
     aws::AmazonS3,
     list::{PaginatedListOptions, PaginatedListStore},
     path::Path,
@@ -32,6 +33,7 @@ use tokio::runtime::{self, Runtime};
 use self::{
     failure::Failure,
     outage::{Outage, TICK},
+    signing::Headers,
 };
 use super::Storage;
 use crate::{Error, ObjectId, ObjectKind, ObjectName, OpenError};
@@ -77,7 +79,7 @@ impl S3Storage {
         url: String,
         variables: &BTreeMap<String, String>,
     ) -> Result<Self, OpenError> {
-        let client = connect::client(bucket, variables)
+        let (client, _) = connect::client(bucket, variables)
             .map_err(|problem| OpenError::Bucket(format!("{url}: {problem}")))?;
         let threads = thread::available_parallelism().map_or(2, |count| count.get().min(8));
         let mut runtime = runtime::Builder::new_multi_thread();
@@ -193,9 +195,11 @@ impl S3Storage {
     }
 
     fn put(&self, name: ObjectName, bytes: &Bytes, mode: PutMode) -> (Result<(), Error>, u32) {
+        let mut options = PutOptions::from(mode);
+        options.extensions.insert(Headers::checksum_of(bytes));
         let (outcome, attempts) = self.with_retries(bytes.len(), |client| {
-            let (path, bytes, mode) = (self.path(name), bytes.clone(), mode.clone());
-            async move { client.put_opts(&path, bytes.into(), mode.into()).await.map(drop) }
+            let (path, bytes, options) = (self.path(name), bytes.clone(), options.clone());
+            async move { client.put_opts(&path, bytes.into(), options).await.map(drop) }
         });
         (outcome.map_err(|failure| failure.into_error(&self.url)), attempts)
     }

@@ -4,13 +4,16 @@ use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 
 use object_store::{
     Certificate, ClientOptions, RetryConfig,
-    aws::{AmazonS3, AmazonS3Builder, S3ConditionalPut},
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, S3ConditionalPut},
+    client::HttpClient,
 };
 
-use super::addresses::Resolver;
+use super::{addresses::Resolver, signing::Connector};
 
 /// This is long enough for a container on a slow link that many requests share.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+/// The values of `AWS_REQUEST_PAYER` that turn it on.
+const YES: [&str; 6] = ["requester", "1", "true", "on", "yes", "y"];
 /// Each of these sets of variables is a source of credentials.
 const CREDENTIALS: [&[&str]; 4] = [
     &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
@@ -19,11 +22,11 @@ const CREDENTIALS: [&[&str]; 4] = [
     &["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
 ];
 
-/// Builds a client for a bucket. An error says what to change.
+/// Builds a client for a bucket, and gives its HTTP client too. An error says what to change.
 pub(super) fn client(
     bucket: &str,
     variables: &BTreeMap<String, String>,
-) -> Result<AmazonS3, String> {
+) -> Result<(AmazonS3, HttpClient), String> {
     check(variables)?;
     let mut options = ClientOptions::new().with_timeout(REQUEST_TIMEOUT);
     if endpoint(variables).is_some_and(|url| url.starts_with("http://")) {
@@ -56,14 +59,22 @@ pub(super) fn client(
     // The HTTP client takes its cryptography from here. If the program has chosen one, that stays.
     #[allow(deprecated)]
     rustls::crypto::ring::default_provider().install_default().ok();
-    builder
+    let setting = |key| builder.get_config_value(&key);
+    let region = setting(AmazonS3ConfigKey::Region).unwrap_or_else(|| "us-east-1".into());
+    let is_yes = |text: String| YES.contains(&&*text.to_ascii_lowercase());
+    let connector =
+        Connector::new(region, setting(AmazonS3ConfigKey::RequestPayer).is_some_and(is_yes));
+    let client = builder
+        .with_http_connector(connector.clone())
         .with_bucket_name(bucket)
         .with_conditional_put(S3ConditionalPut::ETagMatch)
         // Retrying is left to the caller, who must know if a put may have met its own first
         // attempt.
         .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
         .build()
-        .map_err(|error| format!("{error}: check the AWS_ variables"))
+        .map_err(|error| format!("{error}: check the AWS_ variables"))?;
+    let http = connector.finish(&client).ok_or("the S3 client has no HTTP client")?;
+    Ok((client, http))
 }
 
 fn endpoint(variables: &BTreeMap<String, String>) -> Option<&String> {
