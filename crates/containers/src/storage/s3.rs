@@ -42,6 +42,9 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName, OpenError};
 const WIDTH: usize = 32;
 /// The most keys that S3 lists or deletes at once.
 const PAGE_KEYS: usize = 1000;
+/// Keys with a slash among their digits are listed at least this many at a time. SeaweedFS counts
+/// emptied folders against a listing's limit, and then says that there are no more keys.
+const LEVEL_KEYS: usize = 256;
 /// A request is repeated for this long, which outlasts a server's restart.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Until the server has answered once, a mistake in its address is likelier than an outage.
@@ -290,7 +293,8 @@ impl Storage for S3Storage {
         let after = below.map(|id| keys::key(ObjectName { kind, id }));
         let (mut ids, mut token) = (Vec::new(), None::<String>);
         while ids.len() < limit {
-            let (start, wanted) = (keys::layout(kind).0, PAGE_KEYS.min(limit - ids.len()));
+            let (start, slash) = keys::layout(kind);
+            let wanted = (limit - ids.len()).clamp(slash.map_or(1, |_| LEVEL_KEYS), PAGE_KEYS);
             let (keys, next) = self.page(start, after.as_deref(), token.as_deref(), wanted)?;
             ids.extend(keys.iter().filter_map(|(key, _)| keys::parse(kind, key)));
             if next.is_none() || next == token {
