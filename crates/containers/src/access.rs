@@ -119,6 +119,14 @@ impl Access {
         }
     }
 
+    /// See [`Lock::raise_format`]. It does not wait, since closing waits for its caller.
+    pub(crate) fn raise_format(&self) -> io::Result<()> {
+        match self.guard.try_lock().as_deref_mut() {
+            Some(Some(Guard::Folder(lock))) => lock.raise_format(&*self.files, &self.dir),
+            _ => Err(io::Error::other("its format marker is in use")).at(&self.dir),
+        }
+    }
+
     /// Marks the store closed, runs `finish`, and then gives up the lock. `finish` is told whether
     /// the store was still open. A second caller waits until the first is done.
     pub(crate) fn close<T>(&self, finish: impl FnOnce(bool) -> T) -> T {

@@ -6,6 +6,7 @@
 mod checksum;
 mod copy;
 mod database;
+mod layers;
 mod sum;
 mod table;
 
@@ -15,13 +16,16 @@ use std::{
 };
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use self::{
-    database::Databases,
-    table::{Entry, Table, key_after},
+    database::{Databases, length_of},
+    layers::{Layers, Mismatch, entries_of},
+    table::{Table, key_after},
 };
-use crate::{Error, SegmentId, SnapshotListId, StoreOptions, environment::Changes};
+use crate::{
+    Error, SegmentId, SnapshotListId, StoreOptions, environment::Changes, sorted::SortedMap,
+};
 
 // All keys share one tree, so that one batch can change them together.
 const CURSOR_KEY: &[u8] = b"c";
@@ -31,8 +35,10 @@ const SEGMENT_PREFIX: &[u8] = b"s";
 const END_KEY: &[u8] = b"t";
 /// Files no larger than this are not worth shrinking.
 const MIN_SHRUNK_BYTES: u64 = 128 << 10;
-/// Shrinking copies the content through memory, so a catalog with more than this is left alone.
-const MAX_COPIED_BYTES: u64 = 32 << 20;
+/// The upper layer moves down once it has this share of the catalog's memory.
+const RECENT_SHARE: usize = 32;
+/// The lower layer's folder, in that of the catalog.
+const OLDER_FOLDER: &str = "runs";
 
 /// A record, and where it goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,7 +86,9 @@ pub struct Catalog {
     /// It is absent if the folder belongs to another process.
     dir: Option<PathBuf>,
     databases: Databases,
-    table: RwLock<Table>,
+    layers: RwLock<Layers>,
+    /// It stays locked throughout a long merge of the lower layer, so that no other begins.
+    merging: Mutex<()>,
 }
 
 impl Catalog {
@@ -103,7 +111,7 @@ impl Catalog {
             databases.open_copy(dir)
         });
         let table = opened.map_or_else(|_| Table::in_memory(), Table::OnDisk);
-        Ok(Self { dir: Some(dir.to_owned()), databases, table: RwLock::new(table) })
+        Ok(Self::over(table, dir, true, databases))
     }
 
     /// Opens a private copy of the catalog in `dir`, which another process may have open. Where
@@ -115,12 +123,33 @@ impl Catalog {
             .open_copy(dir)
             .inspect_err(|error| tracing::debug!(%error, "cannot use the store's catalog"));
         let table = copy.map_or_else(|_| Table::in_memory(), Table::OnDisk);
-        Self { dir: None, databases, table: RwLock::new(table) }
+        Self::over(table, dir, false, databases)
+    }
+
+    /// Puts `recent` over the lower layer in `dir`, and keeps as much of them as fits together.
+    fn over(recent: Table, dir: &Path, owns_dir: bool, databases: Databases) -> Self {
+        let older = SortedMap::open(databases.environment.clone(), &dir.join(OLDER_FOLDER));
+        let layers = RwLock::new(Layers { recent, older, recent_bytes: 0 });
+        let dir = owns_dir.then(|| dir.to_owned());
+        let catalog = Self { dir, databases, layers, merging: Mutex::default() };
+        let mut layers = catalog.layers.write();
+        match layers.mismatch() {
+            Some(Mismatch::OlderIsStale) => catalog.empty_older(&mut layers),
+            // If this fails, the cursor is empty and the catalog gets rebuilt.
+            Some(Mismatch::RecentIsStale) => _ = catalog.restart_recent(&mut layers),
+            None => {}
+        }
+        if owns_dir {
+            layers.older.remove_strays().ok();
+            layers.measure_recent(catalog.most_recent_bytes());
+        }
+        drop(layers);
+        catalog
     }
 
     /// The cursor of the last update, or nothing if the catalog has to be built.
     pub fn cursor(&self) -> Bytes {
-        self.table.read().cursor().unwrap_or_default()
+        self.layers.read().cursor().unwrap_or_default()
     }
 
     /// Up to `limit` of a list's records in order, from the position `first` on.
@@ -131,13 +160,13 @@ impl Catalog {
         limit: usize,
     ) -> Result<Vec<Bytes>, Error> {
         let keys = record_key(list, first)..key_after(&record_key(list, u64::MAX));
-        self.table.read().scan(keys, limit).map(|entry| Ok(entry?.1)).collect()
+        self.layers.read().scan(keys, limit).map(|entry| Ok(entry?.1)).collect()
     }
 
     /// The cursor, and the records of `segments` as of that cursor; empty for an unknown segment.
     pub fn directory(&self, segments: &[SegmentId]) -> Result<(Bytes, Vec<Bytes>), Error> {
         let keys = segments.iter().copied().map(segment_key).chain([CURSOR_KEY.into()]);
-        let mut records = self.table.read().get(keys.collect())?;
+        let mut records = self.layers.read().get(keys.collect())?;
         Ok((records.pop().unwrap_or_default(), records))
     }
 
@@ -150,7 +179,7 @@ impl Catalog {
         let first = after.map_or_else(|| SEGMENT_PREFIX.into(), |id| key_after(&segment_key(id)));
         let keys = first..key_after(&segment_key(SegmentId([u8::MAX; 16])));
         let id = |key: Vec<u8>| Bytes::from(key).slice(SEGMENT_PREFIX.len()..);
-        self.table.read().scan(keys, limit).map(|entry| Ok(id(entry?.0))).collect()
+        self.layers.read().scan(keys, limit).map(|entry| Ok(id(entry?.0))).collect()
     }
 
     /// Applies an update. A crash may undo the latest updates, each as a whole.
@@ -159,7 +188,7 @@ impl Catalog {
         for record in &update.records {
             if record.is_first && !update.clear {
                 let earlier = record_key(record.list, 0)..record_key(record.list, record.position);
-                for entry in self.table.read().scan(earlier, usize::MAX) {
+                for entry in self.layers.read().scan(earlier, usize::MAX) {
                     changes.insert(entry?.0, None);
                 }
             }
@@ -170,46 +199,78 @@ impl Catalog {
         }
         changes.insert(CURSOR_KEY.into(), Some(update.cursor.clone()));
 
-        let mut table = self.table.write();
+        let mut layers = self.layers.write();
         if update.clear {
-            self.empty(&mut table);
+            self.empty(&mut layers);
         }
-        self.apply(&mut table, changes)
+        self.apply(&mut layers, changes)
     }
 
     /// Reads every record, and says whether all is well. If not, the catalog has failed.
     pub(crate) fn verify(&self) -> bool {
         loop {
-            match self.table.read().verify_some() {
+            match self.layers.read().recent.verify_some() {
                 Ok(false) => {}
-                verified => return verified.is_ok(),
+                Ok(true) => break,
+                Err(_) => return false,
             }
         }
+        let older = self.layers.read().older.clone();
+        older.verify().is_ok()
     }
 
-    /// Writes the catalog anew if its files are mostly waste, since sled seldom gives space back,
-    /// or if it had left its folder and that has room again. Other calls wait meanwhile.
+    /// Gives back the space of what has been removed or replaced, and returns the catalog to its
+    /// folder if it had left that. Other calls wait only while the latest changes are written anew.
     pub fn shrink(&self) -> Result<(), Error> {
         let Some(dir) =
             self.dir.as_ref().filter(|_| !self.databases.environment.has_stuck_key_value())
         else {
             return Ok(());
         };
-        let mut table = self.table.write();
-        match &*table {
+        let _merging = self.merging.lock();
+        let mut layers = self.layers.write();
+        self.shrink_recent(&mut layers, dir)?;
+        let older = layers.older.clone();
+        drop(layers);
+        let merged = older.merge(u64::MAX)?;
+        let mut layers = self.layers.write();
+        match layers.recent {
+            Table::Closed => Err(Error::closed()),
+            _ => Ok(layers.older.adopt(merged)?),
+        }
+    }
+
+    /// Writes the catalog out. Dropping does the same. Later calls fail.
+    pub fn close(&self) -> Result<(), Error> {
+        let mut layers = self.layers.write();
+        if layers.older.is_damaged() {
+            self.empty(&mut layers);
+        }
+        match mem::replace(&mut layers.recent, Table::Closed) {
+            Table::OnDisk(database) => database.close(),
+            Table::Memory(_) | Table::Closed => Ok(()),
+        }
+    }
+
+    /// sled seldom gives space back, so its files are written anew once they are mostly waste.
+    fn shrink_recent(&self, layers: &mut Layers, dir: &Path) -> Result<(), Error> {
+        match &layers.recent {
             Table::Closed => return Err(Error::closed()),
             Table::OnDisk(database) if !database.is_temporary() => {}
             Table::OnDisk(_) | Table::Memory(_) => {
                 if self.databases.check_room(dir).is_ok() {
-                    move_into(&mut table, Table::OnDisk(self.databases.create(dir)?))?;
+                    move_into(&mut layers.recent, Table::OnDisk(self.databases.create(dir)?))?;
                 }
                 return Ok(());
             }
         }
-        let on_disk = self.databases.environment.files().total_length(dir)?;
-        let mut room = (on_disk.saturating_sub(MIN_SHRUNK_BYTES) / 4).min(MAX_COPIED_BYTES);
-        let (mut entries, cursor) = (Vec::new(), table.cursor()?);
-        for entry in content(&table) {
+        if !layers.older.note().is_empty() {
+            return if layers.recent_bytes > 0 { self.move_down(layers) } else { Ok(()) };
+        }
+        let mut room = self.size_on_disk().saturating_sub(MIN_SHRUNK_BYTES) / 4;
+        room = room.min(self.databases.memory as u64);
+        let (mut entries, cursor) = (Vec::new(), layers.cursor()?);
+        for entry in layers.content() {
             let (key, value) = entry?;
             let Some(left) = room.checked_sub((key.len() + value.len()) as u64) else {
                 return Ok(());
@@ -220,20 +281,54 @@ impl Catalog {
         if room == 0 {
             return Ok(());
         }
-        self.empty(&mut table);
-        table.fill(entries.into_iter(), cursor)
+        self.empty_recent(&mut layers.recent);
+        layers.recent.fill(entries.into_iter(), cursor)
     }
 
-    /// Writes the catalog out. Dropping does the same. Later calls fail.
-    pub fn close(&self) -> Result<(), Error> {
-        let mut table = self.table.write();
-        match mem::replace(&mut *table, Table::Closed) {
-            Table::OnDisk(database) => database.close(),
-            Table::Memory(_) | Table::Closed => Ok(()),
+    /// Moves the upper layer into the lower one. If the disk cannot take it, it stays where it is.
+    fn move_down(&self, layers: &mut Layers) -> Result<(), Error> {
+        layers.recent_bytes = 0;
+        if self.dir.as_ref().is_none_or(|dir| self.databases.check_room(dir).is_err()) {
+            return Ok(());
+        }
+        if let Err(error) = layers.copy_down(self.databases.environment.random()) {
+            tracing::debug!(%error, "the catalog's latest changes stay where they are");
+            return Ok(());
+        }
+        if let Some(_merging) = self.merging.try_lock() {
+            layers.older.merge_briefly();
+        }
+        self.restart_recent(layers)
+    }
+
+    fn most_recent_bytes(&self) -> usize {
+        self.databases.memory / RECENT_SHARE
+    }
+
+    fn restart_recent(&self, layers: &mut Layers) -> Result<(), Error> {
+        if entries_of(&layers.recent).next().is_some() {
+            self.empty_recent(&mut layers.recent);
+        }
+        layers.start_recent()
+    }
+
+    fn empty(&self, layers: &mut Layers) {
+        if !matches!(layers.recent, Table::Closed) {
+            self.empty_older(layers);
+            self.empty_recent(&mut layers.recent);
+            layers.recent_bytes = 0;
         }
     }
 
-    fn empty(&self, table: &mut Table) {
+    fn empty_older(&self, layers: &mut Layers) {
+        match self.dir {
+            // Whatever stays behind is still the catalog as of its own cursor.
+            Some(_) => _ = layers.older.clear(),
+            None => layers.older.forget(),
+        }
+    }
+
+    fn empty_recent(&self, table: &mut Table) {
         let would_fail_again = match table {
             Table::Closed => return,
             Table::OnDisk(database) => database.has_io_failure(),
@@ -248,16 +343,20 @@ impl Catalog {
         }
     }
 
-    fn apply(&self, table: &mut Table, changes: Changes) -> Result<(), Error> {
+    fn apply(&self, layers: &mut Layers, changes: Changes) -> Result<(), Error> {
         // The catalog moves off a disk that is filling up, while sled can still be read.
-        if let Table::OnDisk(database) = &*table
+        if let Table::OnDisk(database) = &layers.recent
             && let Err(cause) = database.check_room()
         {
             warn_of_fallback(&cause.into());
             let fallback = self.temporary_table(self.size_on_disk());
-            move_into(table, fallback.unwrap_or_else(Table::in_memory))?;
+            move_into(&mut layers.recent, fallback.unwrap_or_else(Table::in_memory))?;
         }
-        table.apply(changes)?;
+        layers.apply(changes)?;
+        if layers.recent_bytes > self.most_recent_bytes() {
+            self.move_down(layers)?;
+        }
+        let table = &mut layers.recent;
         if let Table::Memory(memory) = table
             && memory.bytes > self.databases.memory.max(2 * memory.bytes_at_failed_move)
         {
@@ -271,10 +370,8 @@ impl Catalog {
     }
 
     fn size_on_disk(&self) -> u64 {
-        self.dir
-            .as_ref()
-            .and_then(|dir| self.databases.environment.files().total_length(dir).ok())
-            .unwrap_or(0)
+        let files = self.databases.environment.files();
+        self.dir.as_ref().and_then(|dir| length_of(&*files, dir).ok()).unwrap_or(0)
     }
 
     /// An empty table for `bytes`, unless they fit in memory or no temporary folder can take them.
@@ -299,14 +396,9 @@ fn warn_of_fallback(cause: &Error) {
     tracing::warn!(%cause, "keeping the catalog outside the store for now");
 }
 
-/// All entries but the cursor.
-fn content(table: &Table) -> impl Iterator<Item = Result<Entry, Error>> {
-    table.scan(RECORD_PREFIX.into()..END_KEY.into(), usize::MAX)
-}
-
 /// Copies `table` into the empty `new`, which then takes its place. A failure changes nothing.
 fn move_into(table: &mut Table, mut new: Table) -> Result<(), Error> {
-    new.fill(content(table), table.cursor()?)?;
+    new.fill(entries_of(table), table.cursor()?)?;
     *table = new;
     Ok(())
 }

@@ -3,8 +3,10 @@
 //! Reads and the scrubber find bad bytes. An [`Inventory`] finds files that are missing. Whatever
 //! redundancy cannot mend becomes one of the [`Suspects`], which the core asks for.
 
+mod comparison;
 mod expected;
 mod inventory;
+mod share;
 mod suspects;
 
 use std::{
@@ -44,6 +46,8 @@ pub(crate) struct DamageTracker {
     /// The last log entry that this process has written, or that its core has applied.
     last_known_entry: AtomicU64,
     notes_read: Mutex<Option<Instant>>,
+    /// See [`StoreOptions::large_above`](crate::StoreOptions::large_above).
+    large_above: u64,
 }
 
 impl DamageTracker {
@@ -54,6 +58,7 @@ impl DamageTracker {
         objects: Arc<Objects>,
         notes: Arc<dyn Storage>,
         fallback: Option<&Path>,
+        large_above: u64,
     ) -> Self {
         let mut suspects = Suspects::new(notes);
         if let Some(fallback) = fallback {
@@ -64,7 +69,7 @@ impl DamageTracker {
             suspects.use_fallback(access.files.clone(), own, access.is_writer);
         }
         let (schedule, last_known_entry, notes_read) = Default::default();
-        Self { access, objects, suspects, schedule, last_known_entry, notes_read }
+        Self { access, objects, suspects, schedule, last_known_entry, notes_read, large_above }
     }
 
     /// Mends what reads had to heal in memory, and takes an inventory if one is due.
@@ -178,6 +183,7 @@ impl DamageTracker {
             objects: &self.objects,
             suspects: &self.suspects,
             last_known_entry: self.last_known_entry.load(SeqCst),
+            large_above: self.large_above,
         };
         let is_taken = schedule.take_if_due(&inventory, occasion);
         if is_taken && self.access.is_writer && !self.access.is_bucket {

@@ -12,11 +12,13 @@ use crate::{
     envelope::{HEADER_BYTES, Header},
     environment::{Environment, FileSystem, LockKind, OpenFile, OpenMode},
     io_errors::{AtPath, if_present},
-    storage::{INDEX_FOLDER, KIND_FOLDERS, LocalStorage},
+    storage::{INDEX_FOLDER, KIND_FOLDERS, LocalStorage, has_fanned_out},
 };
 
 const MARKER: &str = "sealstore.format";
-const FORMAT: u32 = 1;
+const FIRST_FORMAT: u32 = 1;
+/// A store gets this format when it is fanned out. It differs in nothing else.
+const FORMAT: u32 = 2;
 /// What file systems and desktops put in a folder that their users think empty.
 const HARMLESS: [&str; 2] = ["lost+found", ".DS_Store"];
 /// The errors which mean that a folder can never be synced by this user, so trying again is
@@ -91,7 +93,7 @@ fn format_of_objects(environment: &dyn Environment, dir: &Path) -> Option<u32> {
             let name = ObjectName { kind: file.kind.original(), ..file };
             match storage.read(file, 0, HEADER_BYTES).and_then(|bytes| Header::parse(name, &bytes))
             {
-                Ok(_) => Some(FORMAT),
+                Ok(_) => Some(FIRST_FORMAT),
                 Err(Error::NewerFormat) => Some(u32::MAX),
                 Err(_) => None,
             }
@@ -163,6 +165,8 @@ pub(crate) struct Lock {
     /// This lock stays even if someone deletes the marker. A brief writer makes it a shared lock,
     /// which keeps other writers out just as well, and tells them that it is worth waiting.
     folder: Box<dyn OpenFile>,
+    /// What the marker has to say.
+    format: u32,
 }
 
 impl Lock {
@@ -176,16 +180,36 @@ impl Lock {
         let files = environment.files();
         let folder = files.open(dir, OpenMode::Read)?;
         lock_folder(environment, &*folder, dir, is_brief)?;
-        let lock = Self { marker: files.open(&dir.join(MARKER), OpenMode::Create)?, folder };
+        let marker = files.open(&dir.join(MARKER), OpenMode::Create)?;
+        let mut lock = Self { marker, folder, format: FIRST_FORMAT };
         if !lock_soon(environment, &*lock.marker, LockKind::Exclusive)? {
             return Err(OpenError::InUse(dir.to_owned()));
         }
         match read_marker(&*lock.marker) {
             Some(format) if format > FORMAT => return Err(OpenError::NewerFormat(dir.to_owned())),
-            Some(_) => {}
-            None => lock.write_marker()?,
+            Some(format) => lock.format = format,
+            None => {
+                lock.format = if has_fanned_out(&*files, dir) { FORMAT } else { FIRST_FORMAT };
+                lock.write_marker()?
+            }
         }
         Ok(lock)
+    }
+
+    /// Makes programs that cannot read a fanned-out store refuse this one.
+    pub(crate) fn raise_format(&mut self, files: &dyn FileSystem, dir: &Path) -> io::Result<()> {
+        let is_replaced = files.metadata(&dir.join(MARKER)).ok().map(|it| it.identity)
+            != Some(self.marker.metadata()?.identity);
+        if is_replaced {
+            self.mend_marker(files, dir)?;
+        }
+        if self.format < FORMAT {
+            // The text keeps its length and the file is not emptied first, so this needs no room.
+            self.marker.write_all_at(marker_text(FORMAT).as_bytes(), 0)?;
+            self.marker.sync()?;
+            self.format = FORMAT;
+        }
+        Ok(())
     }
 
     /// Writes the marker again. If its file was deleted or replaced, the lock moves to the new one.
@@ -201,7 +225,7 @@ impl Lock {
     fn write_marker(&self) -> io::Result<()> {
         // Otherwise the file system would first read the old block, which may be the bad one.
         self.marker.truncate()?;
-        self.marker.write_all_at(marker_text(FORMAT).as_bytes(), 0)?;
+        self.marker.write_all_at(marker_text(self.format).as_bytes(), 0)?;
         self.marker.sync()?;
         self.folder.sync()
     }

@@ -14,12 +14,12 @@
 //! |---|---|
 //! | `store` | opens a folder or a bucket, and joins the parts below into a [`Store`] |
 //! | `ocall` | decodes the trusted core's calls, and hands each to one of those parts |
-//! | `damage`, `scrub`, `redundancy`, `free_space`, `pins`, `bucket_writer` | each does one job for an open store |
+//! | `damage`, `scrub`, `redundancy`, `spreading`, `free_space`, `pins`, `bucket_writer` | each does one job for an open store |
 //! | `access`, `indexes`, `cache_slot`, `locked_storage` | what an opening has locked and may do |
 //! | `catalog`, `tags` | the [`Catalog`] of encrypted records, and the [`TagIndex`] for deduplication |
 //! | `objects` | write-once [`Objects`], healed by parity, spares and stripes |
 //! | `location`, `folder`, `lease`, [`commit_marker`] | where a store is, who may write to it, and how much of a copy shows |
-//! | [`storage`], `envelope`, `log_summary` | bytes by name in a folder or a bucket, and their formats |
+//! | [`storage`], `envelope`, `log_summary`, `sorted` | bytes by name in a folder or a bucket, their formats, and the files of large caches |
 //! | [`environment`] | clocks, random numbers, threads and files, which a simulator can replace |
 //!
 //! ```
@@ -77,6 +77,8 @@ mod options;
 mod pins;
 mod redundancy;
 mod scrub;
+mod sorted;
+mod spreading;
 pub mod storage;
 mod store;
 mod striping;
@@ -90,7 +92,7 @@ pub use ids::{ObjectId, ObjectKind, ObjectName, SegmentId, SnapshotListId, Tag};
 pub use location::{Bucket, Location};
 pub use locked_storage::LockedStorage;
 pub use log_summary::LogSummary;
-pub use objects::{Examined, Health, Inspection, Objects};
+pub use objects::{Examined, Health, Inspection, Objects, SizeEstimate};
 pub use options::{BucketOptions, StoreOptions, Takeover};
 pub use scrub::{ScrubCounts, ScrubStep};
 pub use storage::Storage;

@@ -1,15 +1,15 @@
 //! A store's storage, locked against other writers without being opened as a store.
 
-use std::{path, sync::Arc};
+use std::{cell::RefCell, path, sync::Arc};
 
 use crate::{
-    BucketOptions, Location, OpenError, Storage,
+    BucketOptions, Location, OpenError, Storage, StoreOptions,
     commit_marker::RestorePoints,
     environment::Environment,
     folder::Lock,
     io_errors::AtPath,
     lease::{Applicant, Lease},
-    storage::{LocalStorage, holds_a_store},
+    storage::{FanOut, LocalStorage, holds_a_store},
 };
 
 /// Keeps daemons and other writers out of a folder or a bucket until it is dropped.
@@ -32,9 +32,20 @@ impl LockedStorage {
         match location {
             Location::Folder(dir) => {
                 let dir = path::absolute(dir).at(dir)?;
-                let lock = Lock::take(&**environment, &dir, false)?;
+                let lock = RefCell::new(Lock::take(&**environment, &dir, false)?);
                 let storage = LocalStorage::new(&dir).on(environment.files());
                 storage.take_over()?;
+                let reserve = storage.reserve(environment.clone());
+                let fan_out = FanOut {
+                    storage: &storage,
+                    above: StoreOptions::default().large_above,
+                    raise_format: &|| lock.borrow_mut().raise_format(&*environment.files(), &dir),
+                    check: &|| reserve.check(),
+                };
+                if let Err(error) = fan_out.run() {
+                    tracing::warn!(%error, "cannot spread the copy's files over more folders");
+                }
+                let lock = lock.into_inner();
                 Ok(Self { storage: Arc::new(storage), _lock: Some(lock), lease: None })
             }
             Location::Bucket(bucket) => {

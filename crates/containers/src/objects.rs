@@ -8,6 +8,7 @@
 //! - [`Stripes`] keeps parity across containers, and rebuilds a container that is lost.
 
 mod direct;
+mod estimate;
 mod files;
 mod locks;
 mod mender;
@@ -17,7 +18,10 @@ mod stripes;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-pub use self::mender::{Examined, Health, Inspection};
+pub use self::{
+    estimate::SizeEstimate,
+    mender::{Examined, Health, Inspection},
+};
 use self::{files::ObjectFiles, mender::Mender, reader::Reader};
 pub(crate) use self::{remote::FrameCache, stripes::Stripes};
 use crate::{
@@ -132,6 +136,11 @@ impl Objects {
     /// How the containers are striped.
     pub fn striping(&self) -> Result<Striping, Error> {
         self.stripes.striping()
+    }
+
+    /// About how much the containers come to. In a bucket, each that is measured is a request.
+    pub(crate) fn estimate_size(&self) -> Result<SizeEstimate, Error> {
+        estimate::estimate(&self.files, if self.width() > 1 { 64 } else { usize::MAX })
     }
 
     pub(crate) fn stripes(&self) -> &Stripes {

@@ -14,8 +14,8 @@ pub struct StoreOptions {
     /// Bytes for the tag index; 128 MiB by default. A quarter buffers new tags, and the rest holds
     /// the newest runs, at 10 bytes a tag. Raise it when look-ups wait for the disk.
     pub index_memory: usize,
-    /// Bytes for sled's page cache, which sled takes as a hint; 16 MiB by default. Raise it for
-    /// more than about 100,000 snapshots and containers in active use.
+    /// Bytes for the catalog; 16 MiB by default. sled takes it as a hint for its page cache, and
+    /// holds changes of up to a 32nd of it before they move to sorted files.
     pub catalog_memory: usize,
     /// Bytes for the headers of objects read lately; 4 MiB by default. Each takes about 200, and
     /// saves a read for each later range.
@@ -35,6 +35,9 @@ pub struct StoreOptions {
     /// Upkeep keeps 32+1 stripes in a folder with no setting, once its containers come to more
     /// bytes than this; 1 GiB by default. In a smaller one they would cost well over 3%.
     pub striped_above: u64,
+    /// A store with more containers than this is large; 8,192 by default. A folder is then fanned
+    /// out, an inventory covers only a share, and stripes follow what has changed.
+    pub large_above: u64,
     /// A folder on another disk for notes of damage, in case a store in a folder is full or mounted
     /// read-only. The next writer that is given the same folder takes them in.
     pub fallback_notes: Option<PathBuf>,
@@ -96,6 +99,7 @@ impl Default for StoreOptions {
             parity_percent: 2,
             striping: None,
             striped_above: 1 << 30,
+            large_above: 8 << 10,
             fallback_notes: None,
             is_brief: false,
             bucket: BucketOptions::default(),

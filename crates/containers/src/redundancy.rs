@@ -2,11 +2,12 @@
 
 use std::{io, sync::Arc};
 
-use crate::{Error, Objects, Striping, access::Access, free_space::FreeSpace};
+use crate::{Error, Objects, Striping, access::Access, free_space::FreeSpace, sorted::SortedMap};
 
 /// This file is in `index/` while a closed store's stripes lack nothing. It saves the next writer
-/// a scan.
+/// a scan. In a large store it holds the mark of the stripes' members.
 const STRIPED_FILE: &str = "striped";
+const MEMBERS_FOLDER: &str = "members";
 
 pub(crate) struct Redundancy {
     pub(crate) access: Arc<Access>,
@@ -14,6 +15,8 @@ pub(crate) struct Redundancy {
     pub(crate) free_space: Arc<FreeSpace>,
     /// See [`StoreOptions::striped_above`](crate::StoreOptions::striped_above).
     pub(crate) striped_above: u64,
+    /// See [`StoreOptions::large_above`](crate::StoreOptions::large_above).
+    pub(crate) large_above: u64,
 }
 
 impl Redundancy {
@@ -28,9 +31,14 @@ impl Redundancy {
             tracing::warn!(%error, "cannot give the newest keys and log entry their spares");
         }
         // In a bucket the file proves nothing, since another machine may have written meanwhile.
-        let mark = self.access.index_folder().join(STRIPED_FILE);
-        if !self.access.is_bucket && self.access.files.remove_if_present(&mark).unwrap_or(false) {
-            stripes.backlog().set_scanned(true);
+        if !self.access.is_bucket {
+            let (files, index) = (&self.access.files, self.access.index_folder());
+            let mark = files.read(&index.join(STRIPED_FILE), 0, 64).unwrap_or_default();
+            if files.remove_if_present(&index.join(STRIPED_FILE)).unwrap_or(false) {
+                stripes.backlog().set_scanned(true);
+            }
+            let map = SortedMap::open(self.access.environment.clone(), &index.join(MEMBERS_FOLDER));
+            stripes.members().open(map, &mark, self.large_above);
         }
         match striping.map(|striping| stripes.set_striping(striping)) {
             // A store on a full disk must still open, for restores and garbage collection.
@@ -62,8 +70,17 @@ impl Redundancy {
     }
 
     pub(crate) fn scan_stripes(&self) {
+        self.renew_stripes(|| self.objects.stripes().scan(&|| self.free_space.admit()));
+    }
+
+    /// Like a scan, but in a large store it looks only at what has changed.
+    pub(crate) fn catch_stripes_up(&self) {
+        self.renew_stripes(|| self.objects.stripes().catch_up(&|| self.free_space.admit()));
+    }
+
+    fn renew_stripes(&self, renew: impl FnOnce() -> Result<(), Error>) {
         if self.access.check_writer().is_ok()
-            && let Err(error) = self.objects.stripes().scan(&|| self.free_space.admit())
+            && let Err(error) = renew()
         {
             tracing::warn!(%error, "cannot bring the stripes up to date");
         }
@@ -74,7 +91,8 @@ impl Redundancy {
     pub(crate) fn finish(&self) {
         match self.objects.stripes().finish(&|| self.free_space.admit()) {
             Ok(true) => {
-                drop(self.access.files.write(&self.access.index_folder().join(STRIPED_FILE), &[]))
+                let mark = self.objects.stripes().members().close(self.access.environment.random());
+                drop(self.access.files.write(&self.access.index_folder().join(STRIPED_FILE), &mark))
             }
             Ok(false) => {}
             Err(error) => tracing::warn!(%error, "cannot bring the stripes up to date"),

@@ -1,7 +1,9 @@
 //! Where the bytes of objects live.
 
 pub mod conformance;
+mod fan_out;
 mod layout;
+mod listing;
 mod local;
 mod read_only;
 mod reserve;
@@ -10,7 +12,9 @@ pub(crate) mod s3;
 
 use std::sync::Arc;
 
+pub(crate) use fan_out::FanOut;
 pub(crate) use layout::{INDEX_FOLDER, KIND_FOLDERS, SUSPECTS_FOLDER};
+pub(crate) use listing::{changed_folders, has_fanned_out, has_small_folders};
 pub use local::LocalStorage;
 pub(crate) use read_only::ReadOnly;
 pub(crate) use reserve::Reserve;

@@ -16,8 +16,8 @@ pub use self::open_bucket::BucketAccess;
 use sealstore_proto::Rope;
 
 use crate::{
-    Catalog, Error, Health, ObjectKind, Objects, ScrubCounts, ScrubStep, Storage, StoreOptions,
-    TagIndex, Wanted,
+    Catalog, Error, Health, ObjectKind, Objects, ScrubCounts, ScrubStep, SizeEstimate, Storage,
+    StoreOptions, TagIndex, Wanted,
     access::Access,
     bucket_writer::BucketWriter,
     damage::DamageTracker,
@@ -29,7 +29,8 @@ use crate::{
     pins::Pins,
     redundancy::Redundancy,
     scrub::Scrubber,
-    storage::{INDEX_FOLDER, KIND_FOLDERS, Reserve},
+    spreading::Spreading,
+    storage::{INDEX_FOLDER, KIND_FOLDERS, LocalStorage, Reserve},
 };
 
 /// The lengths of a store's files. Folders and the rounding to blocks are not counted.
@@ -50,6 +51,7 @@ pub struct Store {
     indexes: Arc<Indexes>,
     free_space: Arc<FreeSpace>,
     redundancy: Arc<Redundancy>,
+    spreading: Arc<Spreading>,
     pins: Arc<Pins>,
     damage: Arc<DamageTracker>,
     scrubber: Scrubber,
@@ -70,8 +72,17 @@ struct Opened<'a> {
 }
 
 impl Store {
-    /// Builds the parts of a store, each from those before it.
+    /// Builds a store that writes to no folder.
     fn assemble(opened: Opened, options: &StoreOptions) -> Self {
+        Self::assemble_over(opened, None, options)
+    }
+
+    /// Builds the parts of a store, each from those before it. Its objects are written to `folder`.
+    fn assemble_over(
+        opened: Opened,
+        folder: Option<Arc<LocalStorage>>,
+        options: &StoreOptions,
+    ) -> Self {
         let Opened { access, storage, objects, indexes, reserve, lease, fallback_notes } = opened;
         let (access, objects, indexes) = (Arc::new(access), Arc::new(objects), Arc::new(indexes));
         let free_space = Arc::new(FreeSpace::new(access.clone(), objects.clone(), reserve));
@@ -80,13 +91,21 @@ impl Store {
             objects: objects.clone(),
             free_space: free_space.clone(),
             striped_above: options.striped_above,
+            large_above: options.large_above,
         });
+        let spreading = Arc::new(Spreading::new(
+            access.clone(),
+            free_space.clone(),
+            folder,
+            options.large_above,
+        ));
         let pins = Arc::new(Pins::new(access.clone(), objects.clone()));
         let damage = Arc::new(DamageTracker::new(
             access.clone(),
             objects.clone(),
             storage.clone(),
             fallback_notes,
+            options.large_above,
         ));
         let scrubber = Scrubber::new(access.clone(), objects.clone(), damage.clone());
         let bucket_writer = lease.clone().map(|lease| {
@@ -113,6 +132,7 @@ impl Store {
                 indexes: indexes.clone(),
                 objects: objects.clone(),
                 redundancy: redundancy.clone(),
+                spreading: spreading.clone(),
             },
             counts: CountCalls::new(access.clone(), free_space.clone()),
             scratch: Scratch::new(access.clone()),
@@ -127,6 +147,7 @@ impl Store {
             indexes,
             free_space,
             redundancy,
+            spreading,
             pins,
             damage,
             scrubber,
@@ -180,6 +201,11 @@ impl Store {
             KIND_FOLDERS.into_iter().map(length).collect::<io::Result<_>>()?
         };
         Ok(Usage { object_bytes: sizes.into_iter().fold(0, u64::saturating_add), index_bytes })
+    }
+
+    /// About how much the store holds. It lists one page of containers, and measures a few.
+    pub fn estimate_size(&self) -> Result<SizeEstimate, Error> {
+        self.objects.estimate_size()
     }
 
     /// Returns once the catalog and the folder have answered. It fails if the folder is gone or
@@ -248,11 +274,12 @@ impl Store {
         self.scrubber.counts()
     }
 
-    /// Does what is due on the stripes, and the removals that were put off. Call it every few
-    /// seconds while the store is served.
+    /// Does what is due on the stripes and the removals that were put off, and fans out a folder
+    /// that has grown large. Call it every few seconds while the store is served.
     pub fn tend_stripes(&self) -> Result<(), Error> {
         self.access.check_writer()?;
         self.pins.remove_postponed()?;
+        self.spreading.fan_out(false, &|| self.objects.stripes().backlog().is_hurried());
         self.redundancy.tend_stripes()
     }
 
@@ -298,6 +325,7 @@ impl Store {
         self.access.close(|was_open| {
             if was_open && self.access.is_writer && !self.lease().is_some_and(Lease::is_fenced) {
                 self.pins.remove_postponed().ok();
+                self.spreading.close();
                 self.scrubber.close();
                 self.redundancy.finish();
                 if let Some(writer) = &self.bucket_writer {

@@ -4,6 +4,7 @@
 //! task merges runs, and a manifest names those that make up the index.
 
 mod format;
+mod kept;
 mod manifest;
 mod memtable;
 mod merge;
@@ -17,6 +18,7 @@ use std::{mem, path::Path, sync::Arc};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
+pub(crate) use self::kept::Existing;
 use self::{memtable::Memtable, merge::Merger, runs::Runs};
 use crate::{Error, ObjectId, StoreOptions, Tag};
 
@@ -135,6 +137,18 @@ impl TagIndex {
         &self,
         existing: impl FnOnce() -> Result<Vec<ObjectId>, Error>,
     ) -> Result<(), Error> {
+        self.prune_against(|| {
+            let mut ids = existing()?;
+            ids.sort_unstable_by(|one, other| other.cmp(one));
+            Ok(ids)
+        })
+    }
+
+    /// Like [`prune`](Self::prune), without the ids of all containers in memory.
+    pub(crate) fn prune_against<E: Existing>(
+        &self,
+        existing: impl FnOnce() -> Result<E, Error>,
+    ) -> Result<(), Error> {
         let mut progress = self.progress.lock();
         if progress.closed || !self.runs.has_folder() {
             return Err(Error::closed());
@@ -144,12 +158,12 @@ impl TagIndex {
         drop(progress);
         // The runs are fixed before the containers are listed, so the list lacks none that they
         // name.
-        let pruned = pruning.run(&self.runs, existing()?);
+        let pruned = pruning.run(&self.runs, &existing()?);
         let mut progress = self.progress.lock();
         if !progress.closed {
             progress.merger.wake(&self.runs);
         }
-        Ok(pruned?)
+        pruned
     }
 
     /// Reads every file, and says whether all is well. If not, and if it `gives_up`, the cursor is

@@ -180,6 +180,17 @@ impl Image {
         self.name(from, None)
     }
 
+    /// Each name counts as if it had blocks of its own, until it is removed.
+    pub(super) fn link(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let number = self.file_at(from)?;
+        if self.node(to).is_some() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        self.name(to, Some(Node::File(number)))?;
+        self.used += blocks(self.content(to)?.len());
+        Ok(())
+    }
+
     pub(super) fn remove_file(&mut self, path: &Path) -> io::Result<()> {
         self.used -= blocks(self.content(path)?.len());
         self.name(path, None)

@@ -157,6 +157,10 @@ impl Disk for SimulatedDisk {
         self.perform(Operation::Look, path, |image, path| Ok(image.content(path)?.len() as u64))
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.perform(Operation::Rename, to, |image, to| image.link(self.inside(from), to))
+    }
+
     fn remove_file(&self, path: &Path) -> io::Result<()> {
         self.perform(Operation::Remove, path, Image::remove_file)
     }

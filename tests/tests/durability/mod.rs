@@ -2,6 +2,7 @@
 
 mod campaign;
 mod crashes;
+mod fan_out;
 mod full_disk;
 mod machine;
 mod promises;

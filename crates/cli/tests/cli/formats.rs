@@ -7,6 +7,8 @@ use std::{
 };
 
 use sealstore_authority::Digest;
+use sealstore_containers::{Store, StoreOptions};
+use sealstore_tests::s3::S3Server;
 
 use crate::{
     harness::{Machine, run, until},
@@ -41,13 +43,17 @@ fn machine_with(kept: &Path) -> Machine {
 }
 
 fn assert_restores(machine: &Machine, target: &str) {
+    assert_restores_from(machine, "s", target)
+}
+
+fn assert_restores_from(machine: &Machine, store: &str, target: &str) {
     let digests = String::from_utf8(machine.read("digests")).unwrap();
     assert!(digests.lines().count() > 5);
     for line in digests.lines() {
         let [digest, tenant, name, path] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{line}");
         };
-        let at = format!("--store s --tenant {tenant}");
+        let at = format!("--store {store} --tenant {tenant}");
         let content = if path == "-" {
             machine.ok(&format!("cat {name} {at}")).stdout
         } else {
@@ -58,7 +64,7 @@ fn assert_restores(machine: &Machine, target: &str) {
         };
         assert_eq!(Digest::of(&[&content]).to_string(), digest, "{line}");
     }
-    machine.ok("check --store s");
+    machine.ok(&format!("check --store {store}"));
 }
 
 #[test]
@@ -83,6 +89,43 @@ fn a_store_of_each_format_is_recovered_restored_and_used() {
     }
     let current = Machine::with_store().read(MARKER);
     assert!(markers.contains(&current), "run tests/stores/make for the new format");
+}
+
+/// Recovers a committed store, and brings back the snapshots that its digests name.
+fn recover(machine: &Machine, store: &str) {
+    machine.ok(&format!("recover --store {store} --owner-key public-test-owner.key --keep-key"));
+    machine.ok(&format!("unforget --store {store} --tenant web forgotten"));
+    machine.ok(&format!("volume snapshot vm --store {store} --tenant web"));
+}
+
+#[test]
+fn a_store_of_each_format_is_whole_once_it_is_fanned_out() {
+    for kept in kept_stores() {
+        let (machine, mut options) = (machine_with(&kept), StoreOptions::default());
+        options.large_above = 1;
+        Store::open(&machine.path("s"), &options).unwrap().tend_stripes().unwrap();
+        assert!(machine.read(MARKER).starts_with(b"sealstore format 2 "));
+        recover(&machine, "s");
+        assert_restores(&machine, "first");
+        machine.ok("gc --now --max-waste 0 --store s");
+        machine.ok("replicate copy --store s");
+        assert_restores_from(&machine, "copy", "second");
+    }
+}
+
+#[test]
+#[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
+fn a_store_of_each_format_is_whole_in_a_bucket() {
+    let server = S3Server::start();
+    for (number, kept) in kept_stores().into_iter().enumerate() {
+        let machine = machine_with(&kept).with_variables(S3Server::variables(server.address()));
+        let store = format!("s3://bucket/kept-{number}");
+        machine.ok(&format!("replicate {store} --store s"));
+        recover(&machine, &store);
+        assert_restores_from(&machine, &store, "first");
+        machine.ok(&format!("gc --now --max-waste 0 --store {store}"));
+        assert_restores_from(&machine, &store, "second");
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::{
     path::Path,
 };
 
+use super::OLDER_FOLDER;
 use crate::{
     environment::{FileSystem, OpenMode, Sequential},
     io_errors::if_present,
@@ -57,7 +58,7 @@ fn sum_files(files: &dyn FileSystem, dir: &Path) -> io::Result<u32> {
                 file.consume(length);
             }
             sum = sum.wrapping_add(hasher.finalize());
-        } else if files.link_metadata(&path)?.is_folder {
+        } else if entry.name != OLDER_FOLDER && files.link_metadata(&path)?.is_folder {
             sum = sum.wrapping_add(sum_files(files, &path)?);
         }
     }

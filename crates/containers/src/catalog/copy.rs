@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{CURSOR_KEY, Catalog, RECORD_PREFIX, SEGMENT_PREFIX, content, table::PAGE_ENTRIES};
+use super::{CURSOR_KEY, Catalog, RECORD_PREFIX, SEGMENT_PREFIX, table::PAGE_ENTRIES};
 use crate::{
     Error, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Span,
     encoding::Fields,
@@ -21,6 +21,8 @@ const PARTS_AT_ONCE: usize = 16;
 /// The id of a part is a log entry's number (64 bits), a random number (32) and the part's own
 /// number (32). The part with this number is written last, and holds the count of the others.
 const HEAD: u32 = u32::MAX;
+/// Each log entry pays for copying this many records.
+const RECORDS_AN_ENTRY: u64 = 1024;
 const MAX_LISTED: usize = 1 << 16;
 const MALFORMED: Error = Error::Damaged("the catalog's copy is malformed");
 
@@ -29,16 +31,25 @@ fn name(copy: u128, part: u32) -> ObjectName {
 }
 
 impl Catalog {
-    /// Stores a copy, made after the log entry `sequence`, and removes the earlier ones.
+    /// Stores a copy, made after the log entry `sequence`, and removes the earlier ones. A
+    /// large catalog is copied only once the log has grown in proportion to it.
     pub(crate) fn save_copy(&self, objects: &Objects, sequence: u64) -> Result<(), Error> {
+        let interval = self.layers.read().older.entries() / RECORDS_AN_ENTRY;
+        if interval > 0
+            && let [newest] = objects.list(ObjectKind::CatalogCopy, None, 1)?[..]
+            && newest.0 as u32 == HEAD
+            && sequence.checked_sub((newest.0 >> 64) as u64).is_some_and(|age| age < interval)
+        {
+            return Ok(());
+        }
         // The copy goes through a file, so that updates do not wait for the network.
         let folder = self.dir.as_deref().and_then(Path::parent);
         let (environment, files) =
             (&self.databases.environment, self.databases.environment.files());
         let mut file =
             Sequential::new(files.create_unnamed(folder.unwrap_or(&files.temporary_root()))?);
-        let (mut writer, table) = (BufWriter::new(&mut file), self.table.read());
-        for entry in content(&table) {
+        let (mut writer, table) = (BufWriter::new(&mut file), self.layers.read());
+        for entry in table.content() {
             let (key, value) = entry?;
             let lengths = [key.len(), value.len()].map(|length| (length as u32).to_le_bytes());
             writer.write_all(&[lengths.as_flattened(), &key, &value].concat())?;
@@ -84,7 +95,7 @@ impl Catalog {
             |&part: &u32| Ok::<_, Error>(objects.read(name(copy, part), Span::Whole)?.payload);
         let head = read(&HEAD)?;
         let count = Fields(&head).u32().ok_or(MALFORMED)?;
-        let mut table = self.table.write();
+        let mut table = self.layers.write();
         self.empty(&mut table);
         let mut unread = Vec::new();
         for first in (0..count).step_by(PARTS_AT_ONCE) {

@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{checksum, sum::SumCheck};
+use super::{OLDER_FOLDER, checksum, sum::SumCheck};
 use crate::{
     Error,
     environment::{
@@ -25,7 +25,7 @@ const MIN_FREE_FILES: u64 = 16;
 /// A catalog up to this size is quick to verify, and to rebuild after a crash.
 const SMALL_BYTES: u64 = 32 << 20;
 
-const FAILED: Error = Error::Damaged("the catalog has to be rebuilt");
+pub(super) const FAILED: Error = Error::Damaged("the catalog has to be rebuilt");
 
 /// Opens and creates databases.
 pub(super) struct Databases {
@@ -43,12 +43,12 @@ impl Databases {
     /// Like [`open`](Self::open), but opens a copy in a temporary folder and leaves `dir` as it is.
     pub(super) fn open_copy(&self, dir: &Path) -> Result<Database, Error> {
         let files = self.environment.files();
-        let bytes = files.total_length(dir)?;
+        let bytes = length_of(&*files, dir)?;
         require_worth_opening(checksum::is_present(&*files, dir), bytes)?;
         let folder = self.temporary_folder(bytes)?;
         // A writer may change the files meanwhile. The checksum or the sum of entries then shows
         // it.
-        files.copy_folder(dir, &folder.path)?;
+        files.copy_folder(dir, &folder.path, OLDER_FOLDER)?;
         self.resume(&folder.path.clone(), Some(folder))
     }
 
@@ -73,7 +73,7 @@ impl Databases {
     fn resume(&self, dir: &Path, temporary: Option<TemporaryFolder>) -> Result<Database, Error> {
         let files = self.environment.files();
         let was_closed = checksum::check_and_remove(&*files, dir)?;
-        let bytes = files.total_length(dir)?;
+        let bytes = length_of(&*files, dir)?;
         require_worth_opening(was_closed, bytes)?;
         let database = self.start(dir, temporary)?;
         // The checksum cannot show damage that was done while the catalog was open.
@@ -237,5 +237,27 @@ fn wipe(files: &dyn FileSystem, dir: &Path) -> io::Result<()> {
     if files.is_file(dir) {
         return files.remove_if_present(dir).map(drop);
     }
-    if_present(files.remove_tree(dir)).map(drop)
+    if !files.exists(&dir.join(OLDER_FOLDER)) {
+        return if_present(files.remove_tree(dir)).map(drop);
+    }
+    own_paths(files, dir)?.iter().try_for_each(|path| match files.is_file(path) {
+        true => files.remove_if_present(path).map(drop),
+        false => if_present(files.remove_tree(path)).map(drop),
+    })
+}
+
+/// The lengths of a database's files.
+pub(super) fn length_of(files: &dyn FileSystem, dir: &Path) -> io::Result<u64> {
+    own_paths(files, dir)?.iter().try_fold(0u64, |total, path| {
+        Ok(total.saturating_add(match if_present(files.link_metadata(path))? {
+            Some(found) if found.is_folder => files.total_length(path)?,
+            found => found.map_or(0, |it| it.length),
+        }))
+    })
+}
+
+/// What is in `dir`, apart from the catalog's lower layer.
+fn own_paths(files: &dyn FileSystem, dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = files.list(dir)?.collect::<io::Result<Vec<_>>>()?.into_iter();
+    Ok(entries.filter(|it| it.name != OLDER_FOLDER).map(|it| dir.join(it.name)).collect())
 }

@@ -5,14 +5,13 @@ use std::{collections::BTreeMap, iter, ops::Range};
 use bytes::Bytes;
 
 use super::{CURSOR_KEY, database::Database};
+pub(super) use crate::sorted::Entry;
 use crate::{Error, environment::Changes};
 
 /// One call to sled reads or writes no more entries than this, unless they must change together.
 pub(super) const PAGE_ENTRIES: usize = 1024;
 /// Roughly what an entry takes in memory besides its key and its value.
 const ENTRY_OVERHEAD: usize = 96;
-
-pub(super) type Entry = (Vec<u8>, Bytes);
 
 pub(super) enum Table {
     OnDisk(Database),
@@ -34,22 +33,19 @@ impl Table {
         Self::Memory(InMemory::default())
     }
 
-    /// The values of `keys`; empty for one that is missing.
-    pub(super) fn get(&self, keys: Vec<Vec<u8>>) -> Result<Vec<Bytes>, Error> {
+    /// The value of each key that has one.
+    pub(super) fn get(&self, keys: Vec<Vec<u8>>) -> Result<Vec<Option<Bytes>>, Error> {
         match self {
-            Self::OnDisk(database) => {
-                Ok(database.get(keys)?.into_iter().map(Option::unwrap_or_default).collect())
+            Self::OnDisk(database) => database.get(keys),
+            Self::Memory(memory) => {
+                Ok(keys.iter().map(|key| memory.entries.get(key).cloned()).collect())
             }
-            Self::Memory(memory) => Ok(keys
-                .iter()
-                .map(|key| memory.entries.get(key).cloned().unwrap_or_default())
-                .collect()),
             Self::Closed => Err(Error::closed()),
         }
     }
 
     pub(super) fn cursor(&self) -> Result<Bytes, Error> {
-        Ok(self.get(vec![CURSOR_KEY.into()])?.pop().unwrap_or_default())
+        Ok(self.get(vec![CURSOR_KEY.into()])?.pop().flatten().unwrap_or_default())
     }
 
     /// The first `limit` entries whose keys are in a range.

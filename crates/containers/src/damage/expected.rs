@@ -1,28 +1,22 @@
 //! The list of the containers that the log named as of one entry. It saves the next inventory from
-//! reading the whole log. It is read and written as a stream, since it may not fit in memory.
+//! reading the whole log.
 //!
-//! The file is the entry's number (8) and digest (32), then from the greatest id down each
-//! container's id (16) and its [`Presence`] (1), and then a checksum.
+//! It is a [`SortedMap`] from the complement of each id, so that the greatest comes first, to its
+//! [`Presence`]. The map's note is the entry's number (8) and digest (32), and the count (8).
 
-use std::{
-    io::{self, BufRead, BufReader, BufWriter, Read, Write},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, io, ops::RangeInclusive};
 
+use bytes::Bytes;
 use sealstore_authority::Digest;
 
 use crate::{
     LogSummary, ObjectId,
-    encoding::CHECKSUM_BYTES,
-    environment::{FileSystem, OpenMode, Sequential},
+    access::Access,
+    encoding::Fields,
+    sorted::{RunWriter, SortedMap},
 };
 
-const FILE: &str = "roster";
-/// The name is fixed, so that crashes cannot leave more than one such file.
-const UNFINISHED_FILE: &str = "roster.new";
-const HEAD_BYTES: u64 = 40;
-const RECORD_BYTES: u64 = 17;
+const FOLDER: &str = "roster";
 
 #[derive(Clone, Copy)]
 pub(super) struct Expected {
@@ -39,107 +33,123 @@ pub(super) enum Presence {
     Gone = 2,
 }
 
+/// For each container that some log entries add or retire, whether it is needed after them.
+pub(super) type Changes = BTreeMap<ObjectId, bool>;
+
 pub(super) struct ExpectedList {
+    map: SortedMap,
     pub(super) entry: u64,
     pub(super) digest: Digest,
     pub(super) count: u64,
-    /// What [`ExpectedList::take`] will give.
-    pub(super) next: Option<Expected>,
-    rest: io::Take<BufReader<Sequential>>,
 }
 
 impl ExpectedList {
-    /// Opens the list, unless its file is missing or damaged.
-    pub(super) fn open(files: &dyn FileSystem, index: &Path) -> Option<Self> {
-        let file = files.open(&index.join(FILE), OpenMode::Read).ok()?;
-        let length = file.metadata().ok()?.length.checked_sub(CHECKSUM_BYTES as u64)?;
-        let mut file = BufReader::new(Sequential::new(file));
-        let mut hasher = crc32fast::Hasher::new();
-        let mut content = file.by_ref().take(length);
-        while let bytes @ [_, ..] = content.fill_buf().ok()? {
-            hasher.update(bytes);
-            let length = bytes.len();
-            content.consume(length);
-        }
-        (read(&mut file).ok()? == hasher.finalize().to_le_bytes()).then_some(())?;
-        let mut rest = BufReader::new(file.into_inner().rewound()).take(length);
-        let mut list = Self {
-            entry: u64::from_le_bytes(read(&mut rest).ok()?),
-            digest: read::<32>(&mut rest).ok()?.into(),
-            count: (length - HEAD_BYTES) / RECORD_BYTES,
-            next: None,
-            rest,
-        };
-        list.take().ok().map(|_| list)
+    /// Opens the list, unless it is missing or known to be damaged.
+    pub(super) fn open(access: &Access) -> Option<Self> {
+        let map = SortedMap::open(access.environment.clone(), &access.index_folder().join(FOLDER));
+        let mut fields = Fields(map.note());
+        let (entry, digest, count) = (fields.u64()?, fields.array::<32>()?.into(), fields.u64()?);
+        Some(Self { map, entry, digest, count })
     }
 
-    pub(super) fn take(&mut self) -> io::Result<Option<Expected>> {
-        let mut following = None;
-        if self.rest.limit() > 0 {
-            let [id @ .., presence] = read::<17>(&mut self.rest)?;
-            let id = ObjectId(u128::from_be_bytes(id));
-            let presence = match presence {
-                0 => Presence::Whole,
-                1 => Presence::Short,
-                _ => Presence::Gone,
-            };
-            following = Some(Expected { id, presence });
+    /// Whether reading it has failed.
+    pub(super) fn is_damaged(&self) -> bool {
+        self.map.is_damaged()
+    }
+
+    /// Moves the list on to the entry `last`, with the `changes` up to there and what was `found`.
+    pub(super) fn advance(
+        &self,
+        last: &LogSummary,
+        changes: &Changes,
+        found: &[Expected],
+    ) -> io::Result<()> {
+        let (mut map, mut count) = (self.map.clone(), self.count);
+        let keys: Vec<_> = changes.keys().map(|&id| key_of(id)).collect();
+        let (known, mut entries) = (self.map.get(keys.iter().map(Vec::as_slice))?, BTreeMap::new());
+        for ((key, known), &is_needed) in keys.into_iter().zip(known).zip(changes.values()) {
+            if is_needed == known.is_empty() {
+                count = count.saturating_add_signed(if is_needed { 1 } else { -1 });
+                entries
+                    .insert(key, if is_needed { value_of(Presence::Whole) } else { Bytes::new() });
+            }
         }
-        Ok(std::mem::replace(&mut self.next, following))
+        entries.extend(found.iter().map(|it| (key_of(it.id), value_of(it.presence))));
+        map.remove_strays()?;
+        map.add(entries.into_iter().map(Ok), note(last, count))?;
+        map.merge_briefly();
+        Ok(())
     }
 }
 
-fn read<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    from.read_exact(&mut bytes).map(|()| bytes)
+/// The containers among `ids` that are expected after `changes`, from the greatest id down.
+pub(super) fn expected_in<'a>(
+    saved: Option<&ExpectedList>,
+    changes: &'a Changes,
+    ids: RangeInclusive<u128>,
+) -> impl Iterator<Item = io::Result<Expected>> + use<'a> {
+    let (least, greatest) = (ObjectId(*ids.start()), ObjectId(*ids.end()));
+    let keys = key_of(greatest)..[key_of(least), vec![0]].concat();
+    let listed = saved.map(|saved| saved.map.scan(keys)).into_iter().flatten();
+    let mut listed = listed.map(|entry| entry.map(|(key, value)| decode(&key, &value))).peekable();
+    let mut changes = changes.range(least..=greatest).rev().peekable();
+    std::iter::from_fn(move || {
+        loop {
+            let Some(&(&id, &is_needed)) = changes.peek() else { return listed.next() };
+            if let Some(earlier) = listed.next_if(|it| !it.as_ref().is_ok_and(|it| it.id <= id)) {
+                return Some(earlier);
+            }
+            changes.next();
+            let known = listed.next_if(|it| it.as_ref().is_ok_and(|it| it.id == id));
+            if is_needed {
+                return known.or(Some(Ok(Expected { id, presence: Presence::Whole })));
+            }
+        }
+    })
 }
 
 /// Writes a new list. Dropping it before it is finished leaves the old list in place.
 pub(super) struct ExpectedWriter {
-    files: Arc<dyn FileSystem>,
-    file: BufWriter<Sequential>,
-    hasher: crc32fast::Hasher,
-    index: PathBuf,
-    is_finished: bool,
+    map: SortedMap,
+    run: RunWriter,
+    count: u64,
 }
 
 impl ExpectedWriter {
-    pub(super) fn new(
-        files: Arc<dyn FileSystem>,
-        index: &Path,
-        last: &LogSummary,
-    ) -> io::Result<Self> {
-        let file = Sequential::new(files.open(&index.join(UNFINISHED_FILE), OpenMode::Truncate)?);
-        let (file, hasher) = (BufWriter::new(file), crc32fast::Hasher::new());
-        let mut writer = Self { files, file, hasher, index: index.into(), is_finished: false };
-        writer.write(&last.number.to_le_bytes())?;
-        writer.write(last.digest.as_bytes()).map(|()| writer)
+    pub(super) fn new(access: &Access) -> io::Result<Self> {
+        let map = SortedMap::empty(access.environment.clone(), &access.index_folder().join(FOLDER));
+        Ok(Self { run: map.writer()?, map, count: 0 })
     }
 
+    /// Containers must come from the greatest id down.
     pub(super) fn push(&mut self, container: Expected) -> io::Result<()> {
-        self.write(&container.id.0.to_be_bytes())?;
-        self.write(&[container.presence as u8])
+        self.count += 1;
+        self.run.push(&key_of(container.id), &[container.presence as u8])
     }
 
-    /// Nothing is synced: a list that fails its checksum is made anew from the log.
-    pub(super) fn finish(mut self) -> io::Result<()> {
-        self.file.write_all(&self.hasher.clone().finalize().to_le_bytes())?;
-        self.file.flush()?;
-        self.files.rename(&self.index.join(UNFINISHED_FILE), &self.index.join(FILE))?;
-        self.is_finished = true;
-        Ok(())
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.hasher.update(bytes);
-        self.file.write_all(bytes)
+    pub(super) fn finish(mut self, last: &LogSummary) -> io::Result<()> {
+        self.map.replace_all(self.run, note(last, self.count))
     }
 }
 
-impl Drop for ExpectedWriter {
-    fn drop(&mut self) {
-        if !self.is_finished {
-            self.files.remove_file(&self.index.join(UNFINISHED_FILE)).ok();
-        }
-    }
+fn note(last: &LogSummary, count: u64) -> Bytes {
+    [&last.number.to_le_bytes()[..], last.digest.as_bytes(), &count.to_le_bytes()].concat().into()
+}
+
+fn key_of(id: ObjectId) -> Vec<u8> {
+    (!id.0).to_be_bytes().into()
+}
+
+fn value_of(presence: Presence) -> Bytes {
+    vec![presence as u8].into()
+}
+
+fn decode(key: &[u8], value: &[u8]) -> Expected {
+    let id = ObjectId(!u128::from_be_bytes(Fields(key).array().unwrap_or_default()));
+    let presence = match value {
+        [0] => Presence::Whole,
+        [1] => Presence::Short,
+        _ => Presence::Gone,
+    };
+    Expected { id, presence }
 }

@@ -2,19 +2,23 @@
 //!
 //! Nothing else would, since a missing file is in no listing and fails only the read that needs it.
 //! An inventory lists the storage, and reads the summaries of the log entries since the last one.
+//! In a large store it covers only a [`Share`], unless it is the first or follows a repair.
 
 use std::{
-    cmp::Ordering,
-    collections::BTreeMap,
     ops::RangeInclusive,
     time::{Duration, Instant},
 };
 
 use super::{
-    expected::{Expected, ExpectedList, ExpectedWriter, Presence},
+    comparison::Comparison,
+    expected::{Changes, ExpectedList, ExpectedWriter, expected_in},
+    share::{Ids, Share},
     suspects::{Suspect, Suspects},
 };
-use crate::{Error, LogSummary, ObjectId, ObjectKind, ObjectName, Objects, Span, access::Access};
+use crate::{
+    Error, LogSummary, ObjectId, ObjectKind, ObjectName, Objects, Span, access::Access,
+    storage::has_small_folders,
+};
 
 /// With at most so many containers and log entries, an inventory of a folder costs next to nothing.
 const SMALL_STORE_OBJECTS: u64 = 512;
@@ -28,8 +32,6 @@ const AFTER_FAILURE: Duration = Duration::from_secs(300);
 const LISTED_AT_ONCE: usize = 1 << 20;
 /// Beyond this many, the new entries are read again for each range of ids.
 const CHANGES_AT_ONCE: usize = 1 << 20;
-/// About so many containers of a folder, picked at random, are also checked for their length.
-const MEASURED: u64 = 256;
 
 /// Why an inventory is wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +49,8 @@ pub(super) enum Occasion {
 pub(super) struct Schedule {
     last: Option<Taken>,
     is_watched: bool,
+    /// The next has to cover all of the store, however large.
+    needs_all: bool,
 }
 
 struct Taken {
@@ -63,6 +67,8 @@ pub(super) struct Inventory<'a> {
     pub(super) suspects: &'a Suspects,
     /// The log is known to have reached this entry, so it is damaged if it ends earlier.
     pub(super) last_known_entry: u64,
+    /// Of more containers or log entries than this, a share will do.
+    pub(super) large_above: u64,
 }
 
 impl Schedule {
@@ -93,10 +99,12 @@ impl Schedule {
             return false;
         }
         let start = inventory.access.environment.now();
-        let objects = inventory.count().inspect_err(|error| {
+        let share = (!self.needs_all).then_some(occasion);
+        let objects = inventory.count(share).inspect_err(|error| {
             tracing::warn!(%error, "cannot compare the store's files with its log");
         });
         let objects = objects.ok();
+        self.needs_all &= objects.is_none();
         self.last = Some(Taken {
             ended: inventory.access.environment.now(),
             took: inventory.access.environment.since(start),
@@ -105,15 +113,16 @@ impl Schedule {
         true
     }
 
-    /// Makes the next one due at once.
+    /// Makes the next one due at once, and has it cover everything.
     pub(super) fn make_due(&mut self) {
-        self.last = None;
+        (self.last, self.needs_all) = (None, true);
     }
 }
 
 impl Inventory<'_> {
-    /// Notes what is missing, and returns how many objects it has looked for.
-    fn count(&self) -> Result<u64, Error> {
+    /// Notes what is missing, and returns how many objects it has looked for. It covers all of
+    /// a large store only if it has no occasion to choose a share for.
+    fn count(&self, share_for: Option<Occasion>) -> Result<u64, Error> {
         let head = self.head()?;
         if head == 0 {
             return Ok(0);
@@ -121,8 +130,11 @@ impl Inventory<'_> {
         let mut base = None;
         let counted = self.summary(head).and_then(|last| {
             base = Some(last.base());
-            let entries = self.count_log_and_keys(last.base().max(1)..=head)?;
-            Ok(entries + self.count_containers(&last)?)
+            let mut share = share_for.map(|it| Share::new(self.access, it == Occasion::Watch));
+            let entries = self.count_log_and_keys(last.base().max(1)..=head, share.as_mut())?;
+            let containers = self.count_containers(&last, share.as_mut())?;
+            share.iter().for_each(Share::save);
+            Ok(entries + containers)
         });
         match counted {
             Err(error) if error.is_loss() => {
@@ -145,17 +157,30 @@ impl Inventory<'_> {
         Ok(newest.first().map_or(0, |id| id.0 as u64).max(self.last_known_entry))
     }
 
-    fn summary(&self, number: u64) -> Result<LogSummary, Error> {
+    pub(super) fn summary(&self, number: u64) -> Result<LogSummary, Error> {
         let name = ObjectName::numbered(ObjectKind::LogEntry, number);
         let summary = LogSummary::parse(number, &self.objects.read(name, Span::Whole)?);
         summary.ok_or(Error::Damaged("a log entry has no summary"))
     }
 
-    /// Fails with `NotFound` unless all these log entries and a key header are there.
-    fn count_log_and_keys(&self, entries: RangeInclusive<u64>) -> Result<u64, Error> {
+    /// Fails with `NotFound` unless these log entries and a key header are there.
+    fn count_log_and_keys(
+        &self,
+        entries: RangeInclusive<u64>,
+        share: Option<&mut Share>,
+    ) -> Result<u64, Error> {
         let headers = self.objects.list(ObjectKind::KeyHeader, Some(ObjectId(u128::MAX)), 1)?;
         headers.first().ok_or(Error::NotFound)?;
-        let (first, mut below) = (u128::from(*entries.start()), u128::from(*entries.end()) + 1);
+        let count = entries.end() - entries.start() + 1;
+        let chosen = match share.filter(|_| count > self.large_above) {
+            Some(share) => share.entries(entries)?,
+            None => vec![(*entries.start()).into()..=(*entries.end()).into()],
+        };
+        chosen.iter().try_for_each(|ids| self.find_entries(ids)).map(|()| count)
+    }
+
+    fn find_entries(&self, entries: &Ids) -> Result<(), Error> {
+        let (first, mut below) = (*entries.start(), entries.end() + 1);
         while below > first {
             let wanted = (below - first).min(LISTED_AT_ONCE as u128);
             let ids =
@@ -165,70 +190,74 @@ impl Inventory<'_> {
                 return Err(Error::NotFound);
             }
         }
-        Ok(entries.end() - entries.start() + 1)
+        Ok(())
     }
 
-    /// Goes through the expected containers and the listing side by side, from the greatest id
-    /// down.
-    fn count_containers(&self, last: &LogSummary) -> Result<u64, Error> {
-        let base = last.base();
+    fn count_containers(&self, last: &LogSummary, share: Option<&mut Share>) -> Result<u64, Error> {
         let is_of_this_log = |saved: &ExpectedList| {
-            (base.max(1)..=last.number).contains(&saved.entry)
+            (last.base().max(1)..=last.number).contains(&saved.entry)
                 && self.summary(saved.entry).is_ok_and(|summary| summary.digest == saved.digest)
         };
-        let mut saved = ExpectedList::open(&*self.access.files, &self.access.index_folder())
-            .filter(is_of_this_log);
-        let (first, restated_base) = match &saved {
+        let Some(saved) = ExpectedList::open(self.access).filter(is_of_this_log) else {
+            return self.compare_all(last, None);
+        };
+        let Access { files, dir, is_bucket, .. } = self.access;
+        let is_large =
+            || saved.count > self.large_above && (*is_bucket || has_small_folders(&**files, dir));
+        let counted = match share.filter(|_| is_large()) {
+            Some(share) => self.compare_share(last, &saved, share),
+            None => self.compare_all(last, Some(&saved)),
+        };
+        if saved.is_damaged() { self.compare_all(last, None) } else { counted }
+    }
+
+    /// Looks for every expected container, and saves a new list of them.
+    fn compare_all(&self, last: &LogSummary, saved: Option<&ExpectedList>) -> Result<u64, Error> {
+        let (first, restated_base) = match saved {
             Some(saved) => (saved.entry + 1, None),
-            None => (base.max(1), Some(base)),
+            None => (last.base().max(1), Some(last.base())),
         };
-        let mut comparison = Comparison {
-            inventory: self,
-            listing: Listing { objects: self.objects, page: Vec::new(), below: Some(None) },
-            expected: saved.as_ref().map_or(0, |saved| saved.count),
-            followed: last.number,
-            retired_since: Vec::new(),
-            out: self
-                .access
-                .is_writer
-                .then(|| {
-                    ExpectedWriter::new(
-                        self.access.files.clone(),
-                        &self.access.index_folder(),
-                        last,
-                    )
-                    .ok()
-                })
-                .flatten(),
-            has_changed: first <= last.number,
-            looked_for: 0,
-            random: self.access.environment.generator(),
-        };
+        let mut comparison = Comparison::new(self, saved.map_or(0, |it| it.count), last.number);
+        let mut out =
+            self.access.is_writer.then(|| ExpectedWriter::new(self.access).ok()).flatten();
+        let (mut has_changed, mut count) = (first <= last.number, 0);
         let mut next_top = Some(u128::MAX);
         while let Some(top) = next_top {
-            let (mut changes, floor) = self.changes(first..=last.number, restated_base, top)?;
+            let (changes, floor) = self.changes(first..=last.number, restated_base, top)?;
             comparison.expected += changes.len() as u64;
-            loop {
-                let change = changes.last_key_value().map(|(&id, _)| id);
-                let listed = saved.as_ref().and_then(|saved| saved.next).map(|it| it.id);
-                let Some(id) = change.max(listed.filter(|id| id.0 >= floor)) else { break };
-                let known = match saved.as_mut().filter(|_| listed == Some(id)) {
-                    Some(saved) => saved.take()?,
-                    None => None,
-                };
-                if changes.remove(&id) != Some(false) {
-                    comparison
-                        .look_for(known.unwrap_or(Expected { id, presence: Presence::Whole }))?;
-                }
-            }
+            comparison.run(expected_in(saved, &changes, floor..=top), |container, is_news| {
+                (has_changed, count) = (has_changed || is_news, count + 1);
+                out.take_if(|out| out.push(container).is_err());
+            })?;
             next_top = floor.checked_sub(1);
         }
-        if let Some(out) = comparison.out.filter(|_| comparison.has_changed)
-            && let Err(error) = out.finish()
-        {
-            tracing::debug!(%error, "cannot save the list of containers, so the next inventory takes longer");
+        report_unsaved(out.filter(|_| has_changed).map_or(Ok(()), |out| out.finish(last)));
+        Ok(count)
+    }
+
+    /// Looks for a share of the expected containers, and adds what has changed to their list.
+    fn compare_share(
+        &self,
+        last: &LogSummary,
+        saved: &ExpectedList,
+        share: &mut Share,
+    ) -> Result<u64, Error> {
+        let (changes, 0) = self.changes(saved.entry + 1..=last.number, None, u128::MAX)? else {
+            return self.compare_all(last, Some(saved));
+        };
+        let chosen = share.containers(saved.count, changes.len() as u64)?;
+        let part: f64 = chosen.iter().map(|ids| (ids.end() - ids.start()) as f64).sum();
+        let expected = (part / u128::MAX as f64 * saved.count as f64) as u64;
+        let (mut comparison, mut found) =
+            (Comparison::new(self, expected, last.number), Vec::new());
+        for ids in chosen {
+            let containers = expected_in(Some(saved), &changes, ids);
+            comparison.run(containers, |it, is_news| found.extend(is_news.then_some(it)))?;
         }
-        Ok(comparison.looked_for)
+        if self.access.is_writer && (saved.entry < last.number || !found.is_empty()) {
+            report_unsaved(saved.advance(last, &changes, &found));
+        }
+        Ok(saved.count)
     }
 
     /// For each container that `entries` add or retire, whether it is still needed after them. To
@@ -238,8 +267,8 @@ impl Inventory<'_> {
         entries: RangeInclusive<u64>,
         restated_base: Option<u64>,
         top: u128,
-    ) -> Result<(BTreeMap<ObjectId, bool>, u128), Error> {
-        let (mut changes, mut floor) = (BTreeMap::new(), 0);
+    ) -> Result<(Changes, u128), Error> {
+        let (mut changes, mut floor) = (Changes::new(), 0);
         for number in entries {
             let summary = self.summary(number)?;
             let named = summary.added(restated_base).map(|id| (id, true));
@@ -256,85 +285,8 @@ impl Inventory<'_> {
     }
 }
 
-/// One pass that looks for each expected container in the listing.
-struct Comparison<'a> {
-    inventory: &'a Inventory<'a>,
-    listing: Listing<'a>,
-    /// Roughly how many containers are expected.
-    expected: u64,
-    /// The last log entry that has been read.
-    followed: u64,
-    /// The containers that log entries have retired since the inventory began.
-    retired_since: Vec<ObjectId>,
-    /// It is absent if the new list cannot be saved.
-    out: Option<ExpectedWriter>,
-    has_changed: bool,
-    looked_for: u64,
-    random: fastrand::Rng,
-}
-
-impl Comparison<'_> {
-    fn look_for(&mut self, Expected { id, presence: known }: Expected) -> Result<(), Error> {
-        let (name, Inventory { objects, suspects, access, .. }) =
-            (ObjectName::container(id), self.inventory);
-        let is_measured = known != Presence::Whole
-            || (!access.is_bucket && self.random.u64(..=self.expected) <= MEASURED);
-        let found = match self.listing.has(id)? {
-            false => Presence::Gone,
-            true if is_measured && objects.is_truncated(name) => Presence::Short,
-            true => Presence::Whole,
-        };
-        let is_noted = match found.cmp(&known) {
-            Ordering::Less => suspects.note(Suspect::Healable),
-            Ordering::Greater if !self.was_retired(id)? => {
-                tracing::warn!("container {:032x} is missing or cut short", id.0);
-                objects.reader().forget(name);
-                suspects.note(Suspect::Container(id))
-            }
-            _ => false,
-        };
-        // Unless the note is durable, the next inventory has to find the same again.
-        let presence = if is_noted { found } else { known };
-        self.has_changed |= is_noted;
-        self.looked_for += 1;
-        self.out.take_if(|out| out.push(Expected { id, presence }).is_err());
-        Ok(())
-    }
-
-    /// Whether a missing container was deleted on purpose. The entry that retires a container is
-    /// durable before the deletion, so if there is one, it can be read by now.
-    fn was_retired(&mut self, id: ObjectId) -> Result<bool, Error> {
-        loop {
-            match self.inventory.summary(self.followed + 1) {
-                Ok(summary) => self.retired_since.extend(summary.retired()),
-                Err(Error::NotFound) => return Ok(self.retired_since.contains(&id)),
-                Err(error) => return Err(error),
-            }
-            self.followed += 1;
-        }
-    }
-}
-
-/// The containers that the storage has, from the greatest id down.
-struct Listing<'a> {
-    objects: &'a Objects,
-    /// The greatest id comes last.
-    page: Vec<ObjectId>,
-    /// Where the next page starts. It is absent after the last page.
-    below: Option<Option<ObjectId>>,
-}
-
-impl Listing<'_> {
-    /// Ids must be asked for in descending order.
-    fn has(&mut self, id: ObjectId) -> Result<bool, Error> {
-        loop {
-            while self.page.pop_if(|listed| *listed > id).is_some() {}
-            let (None, Some(below)) = (self.page.last(), self.below) else {
-                return Ok(self.page.last() == Some(&id));
-            };
-            self.page = self.objects.list(ObjectKind::Container, below, LISTED_AT_ONCE)?;
-            self.below = self.page.get(LISTED_AT_ONCE - 1).map(|&last| Some(last));
-            self.page.reverse();
-        }
+fn report_unsaved(saved: std::io::Result<()>) {
+    if let Err(error) = saved {
+        tracing::debug!(%error, "cannot save the list of containers, so the next inventory takes longer");
     }
 }

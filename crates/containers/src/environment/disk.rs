@@ -38,6 +38,11 @@ pub trait Disk: Debug + Send + Sync {
     /// A file's length.
     fn length(&self, path: &Path) -> io::Result<u64>;
 
+    /// Gives a file a second name, unless another file has that name.
+    fn link(&self, _from: &Path, _to: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Removes a file.
     fn remove_file(&self, path: &Path) -> io::Result<()>;
 

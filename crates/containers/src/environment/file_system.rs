@@ -190,7 +190,8 @@ impl dyn FileSystem + '_ {
     }
 
     /// Copies the files and folders under `from` into the folder `to`, without their permissions.
-    pub(crate) fn copy_folder(&self, from: &Path, to: &Path) -> io::Result<()> {
+    /// It leaves out folders that are called `skipped`.
+    pub(crate) fn copy_folder(&self, from: &Path, to: &Path, skipped: &str) -> io::Result<()> {
         for entry in self.list(from)? {
             let entry = entry?;
             let (source, target) = (from.join(&entry.name), to.join(&entry.name));
@@ -198,9 +199,9 @@ impl dyn FileSystem + '_ {
                 let file = Sequential::new(self.open(&source, OpenMode::Read)?);
                 let mut copy = Sequential::new(self.open(&target, OpenMode::Truncate)?);
                 io::copy(&mut io::BufReader::with_capacity(256 << 10, file), &mut copy)?;
-            } else if self.link_metadata(&source)?.is_folder {
+            } else if entry.name != skipped && self.link_metadata(&source)?.is_folder {
                 self.create_folder(&target)?;
-                self.copy_folder(&source, &target)?;
+                self.copy_folder(&source, &target, skipped)?;
             }
         }
         Ok(())

@@ -5,17 +5,22 @@
 //!
 //! New containers wait in a [`Backlog`] until a [`Renewal`] puts them in stripes. A **scan** is a
 //! renewal that also compares every stripe with the containers. It finds what a crash, a removal
-//! or a new setting has left out.
+//! or a new setting has left out. A large store is scanned seldom, and otherwise finds the stripes
+//! that a removal touches through its [`Members`].
 
 mod backlog;
 mod files;
 mod format;
+mod members;
 mod rebuild;
 mod renew;
 mod setting;
 mod tombstones;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
 
 use parking_lot::Mutex;
 
@@ -23,12 +28,13 @@ use self::{
     backlog::Backlog,
     files::StripeFiles,
     format::STRIPES,
+    members::Members,
     rebuild::Rebuilder,
     renew::{CheckRoom, Renewal, Scope},
     setting::Setting,
     tombstones::Tombstones,
 };
-use super::{files::ObjectFiles, mender::Mender};
+use super::{estimate::estimate, files::ObjectFiles, mender::Mender};
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName, Striping, envelope::Restored, environment::Environment,
 };
@@ -45,6 +51,7 @@ pub(crate) struct Stripes {
     setting: Arc<Setting>,
     tombstones: Arc<Tombstones>,
     rebuilder: Rebuilder,
+    members: Members,
     /// The earliest time for the next scan. It stays locked throughout each renewal, so that only
     /// one runs at a time.
     next_scan: Mutex<Option<Instant>>,
@@ -73,12 +80,17 @@ impl Stripes {
             setting,
             tombstones,
             rebuilder,
+            members: Members::default(),
             next_scan,
         }
     }
 
     pub(crate) fn backlog(&self) -> &Backlog {
         &self.backlog
+    }
+
+    pub(crate) fn members(&self) -> &Members {
+        &self.members
     }
 
     pub(super) fn striping(&self) -> Result<Striping, Error> {
@@ -128,15 +140,9 @@ impl Stripes {
         if self.striping()? != Striping::Off || self.setting.stored()?.is_some() {
             return Ok(());
         }
-        let mut total = 0u64;
-        for id in self.objects.list(ObjectKind::Container, None, usize::MAX)? {
-            total =
-                total.saturating_add(self.objects.size(ObjectName::container(id))?.unwrap_or(0));
-            if total > bytes {
-                self.discard_all()?;
-                self.setting.use_default();
-                break;
-            }
+        if estimate(&self.objects, usize::MAX)?.bytes > bytes {
+            self.discard_all()?;
+            self.setting.use_default();
         }
         Ok(())
     }
@@ -147,6 +153,12 @@ impl Stripes {
         self.renew(Scope::Scan, check_room)
     }
 
+    /// Brings the stripes up to date, with a scan only if it is not known what has changed.
+    pub(crate) fn catch_up(&self, check_room: CheckRoom) -> Result<(), Error> {
+        let _renewing = self.next_scan.lock();
+        self.renew(self.scope_to_catch_up(), check_room)
+    }
+
     /// Does what is due: full stripes while the store is busy, and the rest once it is quiet.
     pub(crate) fn update(&self, check_room: CheckRoom) -> Result<(), Error> {
         let mut next_scan = self.next_scan.lock();
@@ -155,10 +167,10 @@ impl Stripes {
             Ok(())
         } else if self.backlog.take_busy() {
             self.renew(Scope::FullStripes, check_room)
-        } else if self.backlog.is_scanned() || next_scan.is_some_and(|at| at > start) {
+        } else if self.backlog.is_caught_up() || next_scan.is_some_and(|at| at > start) {
             self.renew(Scope::Queue, check_room)
         } else {
-            let renewed = self.renew(Scope::Scan, check_room);
+            let renewed = self.renew(self.scope_to_catch_up(), check_room);
             *next_scan =
                 Some(self.environment.now() + self.environment.since(start) * SCAN_PAUSE_FACTOR);
             renewed
@@ -170,17 +182,28 @@ impl Stripes {
     pub(crate) fn finish(&self, check_room: CheckRoom) -> Result<bool, Error> {
         let _renewing = self.next_scan.lock();
         if self.backlog.was_changed() {
-            let scans = !self.backlog.is_scanned() && !self.backlog.is_hurried();
-            self.renew(if scans { Scope::Scan } else { Scope::Queue }, check_room)?;
+            let catches_up = !self.backlog.is_caught_up() && !self.backlog.is_hurried();
+            self.renew(
+                if catches_up { self.scope_to_catch_up() } else { Scope::Queue },
+                check_room,
+            )?;
         }
         self.backlog.hurry();
-        Ok(self.backlog.is_scanned() && self.striping()? != Striping::Off)
+        Ok(self.backlog.is_caught_up() && self.striping()? != Striping::Off)
+    }
+
+    fn scope_to_catch_up(&self) -> Scope {
+        let is_known = self.backlog.is_scanned() && self.members.is_complete(self.now());
+        if is_known { Scope::Changes } else { Scope::Scan }
+    }
+
+    fn now(&self) -> Duration {
+        self.environment.wall_clock().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
     }
 
     fn renew(&self, scope: Scope, check_room: CheckRoom) -> Result<(), Error> {
-        if scope == Scope::Scan {
-            // This is set first, so that a change during the scan can ask for another.
-            self.backlog.set_scanned(true);
+        if scope.catches_up() {
+            self.backlog.begin_catching_up();
         }
         self.try_renew(scope, check_room).inspect_err(|_| self.backlog.set_scanned(false))
     }
@@ -189,16 +212,22 @@ impl Stripes {
         let striping = self.striping()?;
         let Striping::On { containers, .. } = striping else {
             self.backlog.clear();
-            return if scope == Scope::Scan { self.discard_all() } else { Ok(()) };
+            return if scope.catches_up() { self.discard_all() } else { Ok(()) };
         };
-        // Stripes that nobody asked for are made only by scans. Those group containers by size,
-        // which keeps the parity small, and they do not slow a backup down.
-        if self.setting.is_default() {
-            self.backlog.clear();
+        if scope == Scope::Scan {
+            self.members.reset(true);
+        }
+        // Stripes that nobody asked for are made only after upkeep. Containers are then grouped by
+        // size, which keeps the parity small, and no backup is slowed down.
+        if self.setting.is_default() && scope != Scope::Changes {
+            let queued = self.backlog.take(1);
+            if scope != Scope::Scan {
+                self.members.set_waiting(&queued, true);
+            }
         }
         let queued =
             self.backlog.take(if scope == Scope::FullStripes { containers.into() } else { 1 });
-        if queued.is_empty() && scope != Scope::Scan {
+        if queued.is_empty() && !scope.catches_up() {
             return Ok(());
         }
         let renewal = Renewal {
@@ -208,6 +237,7 @@ impl Stripes {
             backlog: &self.backlog,
             tombstones: &self.tombstones,
             rebuilder: &self.rebuilder,
+            known_members: &self.members,
             check_room,
             striping,
             scope,
@@ -217,6 +247,9 @@ impl Stripes {
             covered: 0,
         };
         renewal.run(&queued)?;
+        if scope == Scope::Scan {
+            self.members.end_scan(self.now());
+        }
         if scope == Scope::Scan && !self.setting.is_default() {
             // This writes the setting again if its object was lost.
             self.setting.store(striping)?;
@@ -225,6 +258,7 @@ impl Stripes {
     }
 
     fn discard_all(&self) -> Result<(), Error> {
+        self.members.reset(false);
         self.files.stripes_in(STRIPES).try_for_each(|stripe| self.files.discard(stripe?))?;
         let removed = self.tombstones.load_settled()?;
         self.tombstones.delete_containers(&removed, |_| true)?;

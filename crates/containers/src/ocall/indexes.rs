@@ -10,7 +10,7 @@ use super::wire;
 use crate::{
     CatalogRecord, CatalogUpdate, ContainerTags, Error, Health, ObjectId, ObjectKind, ObjectName,
     Objects, SegmentId, SegmentRecord, SnapshotListId, Striping, access::Access, indexes::Indexes,
-    redundancy::Redundancy,
+    redundancy::Redundancy, spreading::Spreading, tags::Existing,
 };
 
 pub(crate) struct IndexCalls {
@@ -18,6 +18,7 @@ pub(crate) struct IndexCalls {
     pub(crate) indexes: Arc<Indexes>,
     pub(crate) objects: Arc<Objects>,
     pub(crate) redundancy: Arc<Redundancy>,
+    pub(crate) spreading: Arc<Spreading>,
 }
 
 impl IndexCalls {
@@ -122,9 +123,20 @@ impl IndexCalls {
 
     /// Gives back the space of what upkeep has removed.
     pub(super) fn tidy(&self) -> Result<(), Error> {
+        self.spreading.fan_out(true, &|| self.objects.stripes().backlog().is_hurried());
         self.redundancy.stripe_by_default();
-        self.redundancy.scan_stripes();
+        self.redundancy.catch_stripes_up();
         self.indexes.catalog()?.shrink()?;
-        self.indexes.tags()?.prune(|| self.objects.list(ObjectKind::Container, None, usize::MAX))
+        self.indexes.tags()?.prune_against(|| Ok(&*self.objects))
+    }
+}
+
+impl Existing for &Objects {
+    fn list(&self, below: Option<ObjectId>, limit: usize) -> Result<Vec<ObjectId>, Error> {
+        Objects::list(self, ObjectKind::Container, below, limit)
+    }
+
+    fn has(&self, id: ObjectId) -> Result<bool, Error> {
+        Ok(self.file_size(ObjectName::container(id))?.is_some())
     }
 }

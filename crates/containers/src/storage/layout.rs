@@ -3,10 +3,14 @@
 use std::{
     cmp::Reverse,
     io,
+    ops::RangeInclusive,
     path::{Path, PathBuf},
 };
 
-use crate::{ObjectId, ObjectKind, ObjectName, environment::disk::Disk};
+use crate::{
+    ObjectId, ObjectKind,
+    environment::disk::{Disk, Entry},
+};
 
 /// The folder of a store that holds its caches.
 pub(crate) const INDEX_FOLDER: &str = "index";
@@ -24,6 +28,8 @@ pub(super) struct Layout {
     /// Ids that differ only in this many low bits share a subfolder. Subfolders therefore sort as
     /// their ids do, and the greatest ids are found without listing the others.
     shard_bits: Option<u32>,
+    /// The length of a subfolder's name, if all have the same.
+    shard_digits: Option<usize>,
 }
 
 impl Layout {
@@ -45,7 +51,19 @@ impl Layout {
             ObjectKind::CopyNote => ("copies", "", 32, None),
             ObjectKind::CatalogCopy => ("catalog", "", 32, None),
         };
-        Self { folder, prefix, digits, shard_bits }
+        let shard_digits = (shard_bits == Some(124)).then_some(1);
+        Self { folder, prefix, digits, shard_bits, shard_digits }
+    }
+
+    /// Where a kind with random ids goes in a large store: in 4,096 subfolders instead of 16.
+    pub(super) fn fanned_out(kind: ObjectKind) -> Option<Self> {
+        let flat = Some(Self::of(kind)).filter(|layout| layout.shard_digits.is_some())?;
+        Some(Self { shard_bits: Some(116), shard_digits: Some(3), ..flat })
+    }
+
+    /// Every subfolder that a kind with random ids can have, greatest first.
+    pub(super) fn possible_shards(&self) -> impl Iterator<Item = Option<u128>> + use<> {
+        (0..self.shard_digits.map_or(0, |digits| 1 << (4 * digits))).rev().map(Some)
     }
 
     /// The subfolders that exist, greatest first. A kind without any has the one shard `None`.
@@ -55,8 +73,7 @@ impl Layout {
         }
         let (folder, mut shards) = (root.join(self.folder), Vec::new());
         for entry in disk.list(&folder)? {
-            let entry = entry?;
-            shards.extend(parse_shard(&entry.name).filter(|_| !entry.is_file).map(Some));
+            shards.extend(self.parse_shard(&entry?).map(Some));
         }
         shards.sort_unstable_by_key(|shard| Reverse(*shard));
         Ok(shards)
@@ -66,10 +83,34 @@ impl Layout {
         self.shard_bits.map(|bits| id.0 >> bits)
     }
 
+    /// The ids that belong in a subfolder.
+    pub(super) fn ids_of(&self, shard: u128) -> RangeInclusive<u128> {
+        self.shard_bits
+            .map_or(0..=u128::MAX, |bits| shard << bits..=shard << bits | ((1 << bits) - 1))
+    }
+
     pub(super) fn shard_path(&self, root: &Path, shard: Option<u128>) -> PathBuf {
         let mut path = root.join(self.folder);
-        path.extend(shard.map(|shard| format!("{shard:x}")));
+        path.extend(shard.map(|shard| self.shard_name(shard)));
         path
+    }
+
+    pub(super) fn folder_of(&self, root: &Path, id: ObjectId) -> PathBuf {
+        self.shard_path(root, self.shard_of(id))
+    }
+
+    pub(super) fn path_of(&self, root: &Path, id: ObjectId) -> PathBuf {
+        self.folder_of(root, id).join(self.file_name(id))
+    }
+
+    pub(super) fn parse_shard(&self, entry: &Entry) -> Option<u128> {
+        let Entry { name, is_file } = entry;
+        let fits = !is_file && self.shard_digits.is_none_or(|digits| name.len() == digits);
+        u128::from_str_radix(name, 16).ok().filter(|&shard| fits && self.shard_name(shard) == *name)
+    }
+
+    fn shard_name(&self, shard: u128) -> String {
+        format!("{shard:00$x}", self.shard_digits.unwrap_or(0))
     }
 
     fn file_name(&self, id: ObjectId) -> String {
@@ -81,17 +122,4 @@ impl Layout {
         let id = ObjectId(u128::from_str_radix(name.strip_prefix(self.prefix)?, 16).ok()?);
         (self.file_name(id) == name).then_some(id)
     }
-}
-
-fn parse_shard(name: &str) -> Option<u128> {
-    u128::from_str_radix(name, 16).ok().filter(|shard| format!("{shard:x}") == name)
-}
-
-pub(super) fn folder_of(root: &Path, name: ObjectName) -> PathBuf {
-    let layout = Layout::of(name.kind);
-    layout.shard_path(root, layout.shard_of(name.id))
-}
-
-pub(super) fn path_of(root: &Path, name: ObjectName) -> PathBuf {
-    folder_of(root, name).join(Layout::of(name.kind).file_name(name.id))
 }

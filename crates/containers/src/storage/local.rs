@@ -1,21 +1,21 @@
 //! Objects as files in a folder.
 
 use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, HashSet},
+    collections::{HashMap, HashSet},
     io::{self, BufWriter, ErrorKind, Write},
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::{
     KIND_FOLDERS, Storage,
-    layout::{Layout, folder_of, path_of},
+    layout::Layout,
+    listing::{greatest_ids, is_fanned_out},
     reserve::{Reserve, release_ballast},
 };
 use crate::{
@@ -42,6 +42,11 @@ pub struct LocalStorage {
     durable_folders: Mutex<HashSet<PathBuf>>,
     /// The kernel reports a failed sync once and then forgets, so later successes prove nothing.
     sync_failed: AtomicBool,
+    /// Whether each kind is fanned out, as far as that is known. Once it is, it stays so.
+    fanned_out: Mutex<HashMap<ObjectKind, bool>>,
+    /// Each write of a kind that can be fanned out holds this for reading.
+    writing: RwLock<()>,
+    created_in_few_folders: AtomicU64,
     /// While anyone else holds a clone of this, the last pieces of ballast may be used.
     last_room: Arc<()>,
 }
@@ -55,6 +60,9 @@ impl LocalStorage {
             writable: true,
             durable_folders: Mutex::default(),
             sync_failed: AtomicBool::new(false),
+            fanned_out: Mutex::default(),
+            writing: RwLock::default(),
+            created_in_few_folders: AtomicU64::new(0),
             last_room: Arc::default(),
         }
     }
@@ -94,6 +102,85 @@ impl LocalStorage {
         Ok(())
     }
 
+    /// How many files this has created that fanning out would move.
+    pub(crate) fn created_in_few_folders(&self) -> u64 {
+        self.created_in_few_folders.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn disk(&self) -> &dyn Disk {
+        &*self.disk
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Whether a kind is fanned out. Unless it is known to be, this looks at the disk.
+    pub(super) fn finds_fanned_out(&self, kind: ObjectKind) -> io::Result<bool> {
+        let found = self.known_fanned_out(kind) == Some(true)
+            || is_fanned_out(&*self.disk, &self.root, kind)?;
+        Ok(*self.fanned_out.lock().entry(kind).and_modify(|known| *known |= found).or_insert(found))
+    }
+
+    /// Once this has returned, no file of the kind is written to the 16 folders any more.
+    pub(super) fn begin_fanning_out(&self, kind: ObjectKind) {
+        let _alone = self.stop_writes();
+        self.fanned_out.lock().insert(kind, true);
+    }
+
+    /// Waits for the containers and stripes that are being written, and holds back the next.
+    pub(super) fn stop_writes(&self) -> impl Sized {
+        self.writing.write()
+    }
+
+    /// Only a writer fans a store out, so one look at the disk is enough for it.
+    fn is_fanned_out(&self, kind: ObjectKind) -> io::Result<bool> {
+        self.known_fanned_out(kind).map_or_else(|| self.finds_fanned_out(kind), Ok)
+    }
+
+    fn known_fanned_out(&self, kind: ObjectKind) -> Option<bool> {
+        self.fanned_out.lock().get(&kind).copied()
+    }
+
+    /// Calls `write` with the layout of a new file, and with the one that it may have had before.
+    fn write_in<T>(
+        &self,
+        kind: ObjectKind,
+        write: impl FnOnce(&Layout, Option<&Layout>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let flat = Layout::of(kind);
+        let Some(fanned) = Layout::fanned_out(kind) else { return write(&flat, None) };
+        let _writing = self.writing.read();
+        if self.is_fanned_out(kind)? {
+            return write(&fanned, Some(&flat));
+        }
+        self.created_in_few_folders.fetch_add(1, Ordering::Relaxed);
+        write(&flat, None)
+    }
+
+    /// Calls `access` with each path that a file may have, until it is there.
+    fn find<T>(
+        &self,
+        name: ObjectName,
+        access: impl Fn(&Path) -> io::Result<T>,
+    ) -> Result<T, Error> {
+        let at = |layout: &Layout| if_present(access(&layout.path_of(&self.root, name.id)));
+        let fanned = Layout::fanned_out(name.kind);
+        if let Some(fanned) = &fanned
+            && self.known_fanned_out(name.kind) == Some(true)
+            && let Some(found) = at(fanned)?
+        {
+            return Ok(found);
+        }
+        // A file only ever moves one way, so in this order even one that is moving is found.
+        if let Some(found) = at(&Layout::of(name.kind))? {
+            return Ok(found);
+        }
+        let found = at(&fanned.ok_or(Error::NotFound)?)?.ok_or(Error::NotFound)?;
+        self.fanned_out.lock().insert(name.kind, true);
+        Ok(found)
+    }
+
     fn sync_keys_and_log(&self) -> io::Result<()> {
         let mut folders = Vec::new();
         for &kind in ObjectKind::ALL.iter().filter(|&&kind| is_key(kind) || is_log(kind)) {
@@ -117,12 +204,12 @@ impl LocalStorage {
     }
 
     /// Succeeds only if this sync and all before it did.
-    fn sync(&self, folder: &dyn OpenFolder) -> io::Result<()> {
+    pub(super) fn sync(&self, folder: &dyn OpenFolder) -> io::Result<()> {
         folder.sync().inspect_err(|_| self.sync_failed.store(true, Ordering::SeqCst))?;
         self.check_writable()
     }
 
-    fn sync_if_present(&self, folder: &Path) -> io::Result<()> {
+    pub(super) fn sync_if_present(&self, folder: &Path) -> io::Result<()> {
         if_present(self.disk.open_folder(folder))?.map_or(Ok(()), |folder| self.sync(&*folder))
     }
 
@@ -140,23 +227,39 @@ impl LocalStorage {
         Ok(())
     }
 
+    /// Makes many folders in `parent` durable, with one sync.
+    pub(super) fn prepare_all(&self, parent: &Path, folders: &[PathBuf]) -> io::Result<()> {
+        self.check_writable()?;
+        let (parent, mut made) = (self.disk.open_folder(parent)?, Vec::new());
+        for folder in folders {
+            match self.disk.create_folder(folder) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                created => made.extend(created.ok().map(|()| folder)),
+            }
+        }
+        let take_back = |_: &_| made.iter().for_each(|new| _ = self.disk.remove_folder(new));
+        self.sync(&*parent).inspect_err(take_back)?;
+        self.durable_folders.lock().extend(folders.iter().cloned());
+        Ok(())
+    }
+
     /// Writes and syncs an object's bytes under a temporary name, and opens the folder that it
     /// belongs in, so that nothing but the sync itself can fail once it has its name.
-    fn stage(&self, name: ObjectName, pieces: &[&[u8]]) -> io::Result<Staged> {
-        match self.stage_once(name, pieces) {
+    fn stage(&self, layout: &Layout, id: ObjectId, pieces: &[&[u8]]) -> io::Result<Staged> {
+        match self.stage_once(layout, id, pieces) {
             // A folder has been lost since it was made.
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.durable_folders.lock().clear();
-                self.stage_once(name, pieces)
+                self.stage_once(layout, id, pieces)
             }
             staged => staged,
         }
     }
 
-    fn stage_once(&self, name: ObjectName, pieces: &[&[u8]]) -> io::Result<Staged> {
+    fn stage_once(&self, layout: &Layout, id: ObjectId, pieces: &[&[u8]]) -> io::Result<Staged> {
         self.check_writable()?;
-        let kind_folder = self.root.join(Layout::of(name.kind).folder);
-        let folder = folder_of(&self.root, name);
+        let kind_folder = self.root.join(layout.folder);
+        let folder = layout.folder_of(&self.root, id);
         self.prepare(&self.root, &kind_folder)?;
         self.prepare(&kind_folder, &folder)?;
         // It is made outside the shards, so that cleaning up never has to list millions of files.
@@ -170,9 +273,9 @@ impl LocalStorage {
         Ok((temporary, self.disk.open_folder(&folder)?))
     }
 
-    fn create_once(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
-        let (temporary, folder) = self.stage(name, pieces)?;
-        let path = path_of(&self.root, name);
+    fn create_once(&self, layout: &Layout, id: ObjectId, pieces: &[&[u8]]) -> Result<(), Error> {
+        let (temporary, folder) = self.stage(layout, id, pieces)?;
+        let path = layout.path_of(&self.root, id);
         let named = temporary.rename_new(&path);
         // Whatever the rename said, the name may be there now, and callers build on what they see.
         if let Err(error) = self.sync(&*folder) {
@@ -208,31 +311,47 @@ impl Storage for LocalStorage {
             (is_key(name.kind) || is_log(name.kind))
                 && release_ballast(&*self.disk, &self.root, may_take_last)
         };
-        loop {
-            match self.create_once(name, pieces) {
-                Err(Error::DiskFull(_)) if make_room() => {}
-                created => return created,
+        self.write_in(name.kind, |layout, earlier| {
+            if let Some(earlier) = earlier
+                && if_present(self.disk.length(&earlier.path_of(&self.root, name.id)))?.is_some()
+            {
+                return Err(Error::AlreadyExists);
             }
-        }
+            loop {
+                match self.create_once(layout, name.id, pieces) {
+                    Err(Error::DiskFull(_)) if make_room() => {}
+                    created => return created,
+                }
+            }
+        })
     }
 
     fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
-        let (temporary, folder) = self.stage(name, pieces)?;
-        let named = temporary.rename_over(&path_of(&self.root, name));
-        Ok(self.sync(&*folder).and(named)?)
+        self.write_in(name.kind, |layout, earlier| {
+            let (temporary, folder) = self.stage(layout, name.id, pieces)?;
+            let named = temporary.rename_over(&layout.path_of(&self.root, name.id));
+            self.sync(&*folder).and(named)?;
+            if let Some(earlier) = earlier {
+                if_present(self.disk.remove_file(&earlier.path_of(&self.root, name.id)))?;
+                self.sync_if_present(&earlier.folder_of(&self.root, name.id))?;
+            }
+            Ok(())
+        })
     }
 
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
-        let path = path_of(&self.root, name);
-        if_present(self.disk.read(&path, offset, length))?.ok_or(Error::NotFound)
+        self.find(name, |path| self.disk.read(path, offset, length))
     }
 
     fn will_read(&self, name: ObjectName, offset: u64, length: usize) {
-        self.disk.will_read(&path_of(&self.root, name), offset, length)
+        let is_fanned_out = self.known_fanned_out(name.kind) == Some(true);
+        let layout = Layout::fanned_out(name.kind).filter(|_| is_fanned_out);
+        let path = layout.unwrap_or(Layout::of(name.kind)).path_of(&self.root, name.id);
+        self.disk.will_read(&path, offset, length)
     }
 
     fn size(&self, name: ObjectName) -> Result<u64, Error> {
-        if_present(self.disk.length(&path_of(&self.root, name)))?.ok_or(Error::NotFound)
+        self.find(name, |path| self.disk.length(path))
     }
 
     fn list(
@@ -241,41 +360,48 @@ impl Storage for LocalStorage {
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
-        let layout = Layout::of(kind);
-        let mut greatest = BinaryHeap::new();
-        for shard in layout.shards(&*self.disk, &self.root)? {
-            if greatest.len() >= limit {
-                break;
-            }
-            if below.is_some_and(|below| shard > layout.shard_of(below)) {
-                continue;
-            }
-            let folder = layout.shard_path(&self.root, shard);
-            for entry in self.disk.list(&folder)? {
-                let id = layout.parse_file(&entry?.name).filter(|id| layout.shard_of(*id) == shard);
-                greatest.extend(id.filter(|id| below.is_none_or(|below| *id < below)).map(Reverse));
-                if greatest.len() > limit {
-                    greatest.pop();
-                }
-            }
+        let (disk, root, flat) = (&*self.disk, &*self.root, Layout::of(kind));
+        let shards = match self.is_fanned_out(kind)? {
+            true => flat.possible_shards().collect(),
+            false => flat.shards(disk, root)?,
+        };
+        let mut ids = greatest_ids(disk, root, &flat, shards, below, limit)?;
+        // These folders are looked for only now, so that they show whatever has moved meanwhile.
+        if let Some(fanned) = Layout::fanned_out(kind)
+            && self.finds_fanned_out(kind)?
+        {
+            ids.extend(greatest_ids(disk, root, &fanned, fanned.possible_shards(), below, limit)?);
+            ids.sort_by(|one, other| other.cmp(one));
+            ids.dedup();
+            ids.truncate(limit);
         }
-        Ok(greatest.into_sorted_vec().into_iter().map(|Reverse(id)| id).collect())
+        Ok(ids)
     }
 
     fn remove(&self, name: ObjectName) -> Result<(), Error> {
         self.check_writable()?;
-        if_present(self.disk.remove_file(&path_of(&self.root, name)))?;
+        // In this order a file that is moving cannot keep its new name.
+        let flat = Layout::of(name.kind);
+        if_present(self.disk.remove_file(&flat.path_of(&self.root, name.id)))?;
+        if let Some(fanned) = Layout::fanned_out(name.kind)
+            && self.is_fanned_out(name.kind)?
+        {
+            if_present(self.disk.remove_file(&fanned.path_of(&self.root, name.id)))?;
+        }
         if is_key(name.kind) {
-            self.sync_if_present(&folder_of(&self.root, name))?;
+            self.sync_if_present(&flat.folder_of(&self.root, name.id))?;
         }
         Ok(())
     }
 
     fn settle(&self, kind: ObjectKind) -> Result<(), Error> {
-        let layout = Layout::of(kind);
-        let shards = layout.shards(&*self.disk, &self.root)?.into_iter().flatten();
-        let shards = shards.map(|shard| layout.shard_path(&self.root, Some(shard)));
-        for folder in shards.chain([self.root.join(layout.folder), self.root.clone()]) {
+        let mut folders = Vec::new();
+        for layout in [Layout::of(kind)].into_iter().chain(Layout::fanned_out(kind)) {
+            let shards = layout.shards(&*self.disk, &self.root)?.into_iter().flatten();
+            folders.extend(shards.map(|shard| layout.shard_path(&self.root, Some(shard))));
+        }
+        folders.extend([self.root.join(Layout::of(kind).folder), self.root.clone()]);
+        for folder in folders {
             if let Some(folder) = if_present(self.disk.open_folder(&folder))? {
                 if self.writable { self.sync(&*folder) } else { folder.sync() }?;
             }

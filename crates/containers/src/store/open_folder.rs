@@ -14,7 +14,7 @@ use crate::{
     folder::{self, Lock},
     indexes::Indexes,
     io_errors::{AtPath, if_present},
-    storage::{INDEX_FOLDER, LocalStorage, Reserve},
+    storage::{INDEX_FOLDER, LocalStorage},
 };
 
 impl Store {
@@ -80,7 +80,8 @@ impl Store {
             files.remove_if_present(&index)?;
         }
         let indexes = Indexes::open(&index, options)?;
-        let writer = Some((lock, storage.reserve(options.environment.clone())));
+        let storage = Arc::new(storage);
+        let writer = Some((lock, storage.clone()));
         let store = Self::in_folder(dir, writer, Objects::new(storage, options), indexes, options);
         store.redundancy.resume(true, options.striping)?;
         Ok(store)
@@ -88,12 +89,13 @@ impl Store {
 
     fn in_folder(
         dir: PathBuf,
-        writer: Option<(Lock, Reserve)>,
+        writer: Option<(Lock, Arc<LocalStorage>)>,
         objects: Objects,
         indexes: Indexes,
         options: &StoreOptions,
     ) -> Self {
-        let (lock, reserve) = writer.unzip();
+        let (lock, folder) = writer.unzip();
+        let reserve = folder.as_ref().map(|it| it.reserve(options.environment.clone()));
         let opened = Opened {
             storage: Arc::new(LocalStorage::new(&dir).on(options.environment.files())),
             access: Access::to_folder(options.environment.clone(), dir, lock),
@@ -103,7 +105,7 @@ impl Store {
             lease: None,
             fallback_notes: options.fallback_notes.as_deref(),
         };
-        Self::assemble(opened, options)
+        Self::assemble_over(opened, folder, options)
     }
 }
 

@@ -13,10 +13,11 @@ use std::{
 
 use super::{
     format::{Entry, PAGE_ENTRIES},
+    kept::{Existing, Kept, visit_containers},
     run::Run,
     runs::Runs,
 };
-use crate::{ObjectId, environment::Task};
+use crate::{Error, environment::Task};
 
 /// A run is merged with all newer ones once it is at most this many times their size.
 const SIZE_RATIO: u64 = 3;
@@ -25,8 +26,6 @@ const MAX_RUNS: usize = 24;
 /// Closing waits for a merge of more entries than this only when over `MAX_RUNS_AT_REST` are left.
 const QUICK_MERGE_ENTRIES: u32 = 4 << 20;
 const MAX_RUNS_AT_REST: usize = 10;
-/// Pruning rewrites the whole index, so it waits until one in this many of its containers is gone.
-const PRUNE_SHARE: usize = 32;
 /// How many pages of a run are read at once.
 const READ_AHEAD: usize = 256;
 
@@ -62,9 +61,16 @@ pub(super) struct Pruning {
 
 impl Pruning {
     /// Merges the runs without the containers that `existing` leaves out, if those are many.
-    pub(super) fn run(self, runs: &Runs, mut existing: Vec<ObjectId>) -> io::Result<()> {
-        existing.sort_unstable();
-        prune(runs, &self.inputs, &existing, &self.limit)
+    pub(super) fn run(self, runs: &Runs, existing: &dyn Existing) -> Result<(), Error> {
+        let (inputs, random) = (&self.inputs, &mut runs.environment.generator());
+        let entries: u64 = inputs.iter().map(|run| u64::from(run.shape.entries)).sum();
+        if entries <= u32::MAX.into()
+            && let Some(kept) = Kept::existing(inputs, existing, random)?
+            && let Some(merged) = merge(runs, inputs, &kept, &self.limit)?
+        {
+            runs.replace(0..inputs.len(), merged)?;
+        }
+        Ok(())
     }
 }
 
@@ -132,39 +138,13 @@ fn merge_next(runs: &Runs, limit: &AtomicU32) -> bool {
     let current = runs.current();
     let Some(positions) = plan(&current, limit.load(Ordering::Relaxed)) else { return false };
     // Meanwhile runs are only added at the end, so the positions stay right.
-    let merged = merge(runs, &current[positions.clone()], |_| true, limit)
+    let merged = merge(runs, &current[positions.clone()], &Kept::All, limit)
         .and_then(|merged| merged.map_or(Ok(()), |run| runs.replace(positions, run)));
     if let Err(error) = &merged {
         tracing::warn!(%error, "cannot merge the tag index");
         runs.record_damage();
     }
     merged.is_ok()
-}
-
-fn prune(
-    runs: &Runs,
-    inputs: &[Arc<Run>],
-    existing: &[ObjectId],
-    limit: &AtomicU32,
-) -> io::Result<()> {
-    let exists = |id: &ObjectId| existing.binary_search(id).is_ok();
-    let named = containers(inputs)?;
-    let gone = named.iter().filter(|id| !exists(id)).count();
-    let entries: u64 = inputs.iter().map(|run| u64::from(run.shape.entries)).sum();
-    if gone <= named.len() / PRUNE_SHARE || entries.max(named.len() as u64) > u32::MAX.into() {
-        return Ok(());
-    }
-    merge(runs, inputs, exists, limit)?.map_or(Ok(()), |run| runs.replace(0..inputs.len(), run))
-}
-
-/// The container tables of `runs`, joined.
-fn containers(runs: &[Arc<Run>]) -> io::Result<Vec<ObjectId>> {
-    let mut all = Vec::new();
-    for run in runs {
-        let read = run.read_containers(0..run.shape.containers);
-        all.extend(read.inspect_err(|error| run.mark_damaged(error))?);
-    }
-    Ok(all)
 }
 
 /// The most runs that are due for a merge of at most `limit` entries.
@@ -184,30 +164,21 @@ fn plan(runs: &[Arc<Run>], limit: u32) -> Option<Range<usize>> {
     first.map(|first| first..runs.len())
 }
 
-/// Writes the newest entry for each tag of `inputs` among the containers to `keep`. Gives `None`
+/// Writes the newest entry for each tag of `inputs` among the `kept` containers. Gives `None`
 /// if it was told to stop.
 fn merge(
     runs: &Runs,
     inputs: &[Arc<Run>],
-    keep: impl Fn(&ObjectId) -> bool,
+    kept: &Kept,
     limit: &AtomicU32,
 ) -> io::Result<Option<Run>> {
-    let mut kept = Vec::new();
-    let mut renumber = |id| {
-        keep(&id).then(|| {
-            kept.push(id);
-            kept.len() as u32 - 1
-        })
-    };
-    let positions: Vec<_> = containers(inputs)?.into_iter().map(&mut renumber).collect();
     let entries = inputs.iter().map(|run| run.shape.entries).sum();
     let mut writer = runs.writer(entries)?;
     let mut streams = Vec::new();
-    let mut later = positions.as_slice();
+    let mut first = 0;
     for run in inputs {
-        let positions;
-        (positions, later) = later.split_at(run.shape.containers as usize);
-        let mut stream = Stream { run, positions, pages: Vec::new(), next: 0, head: None };
+        let mut stream = Stream { run, kept, first, pages: Vec::new(), next: 0, head: None };
+        first += run.shape.containers;
         stream.advance()?;
         streams.push(stream);
     }
@@ -224,15 +195,18 @@ fn merge(
             }
         }
     }
-    kept.into_iter().try_for_each(|container| writer.push_container(container))?;
+    visit_containers(inputs, |position, container| {
+        kept.new_place(position).map_or(Ok(()), |_| writer.push_container(container))
+    })?;
     writer.finish(runs.dir()).map(Some)
 }
 
 /// A run's entries in order, with their containers numbered as in the merged run.
 struct Stream<'a> {
     run: &'a Run,
-    /// The new number of each of its containers that is kept.
-    positions: &'a [Option<u32>],
+    kept: &'a Kept,
+    /// The position of its first container.
+    first: u32,
     pages: Vec<u8>,
     next: usize,
     head: Option<Entry>,
@@ -256,7 +230,7 @@ impl Stream<'_> {
         }
         self.next += 1;
         let entry = Entry::in_pages(&self.pages, index);
-        let position = self.positions[self.run.check_container(entry.container)? as usize];
+        let position = self.kept.new_place(self.first + self.run.check_container(entry.container)?);
         Ok(position.map(|container| Entry { container, ..entry }))
     }
 }

@@ -3,7 +3,7 @@ use std::fs;
 use bytes::Bytes;
 use fastrand::Rng;
 use sealstore_containers::{
-    Catalog, CatalogRecord, CatalogUpdate, SegmentRecord, SnapshotListId, StoreOptions,
+    Catalog, CatalogRecord, CatalogUpdate, SegmentRecord, SnapshotListId, Store, StoreOptions,
 };
 
 use crate::support::{damage, read_files, segment, write_files};
@@ -181,4 +181,117 @@ fn a_file_that_sled_cannot_make_hangs_neither_this_catalog_nor_another() {
     assert_eq!(open(dir.path()).cursor(), "1");
     bystander.update(&update(1)).unwrap();
     assert_eq!(assert_consistent(&bystander), 1);
+}
+
+/// Its latest changes move to the lower layer after some 80 updates.
+fn open_layered(dir: &std::path::Path) -> Catalog {
+    let mut options = StoreOptions::default();
+    options.catalog_memory = 1 << 20;
+    Catalog::open(dir, &options).unwrap()
+}
+
+fn bytes_in(dir: &std::path::Path) -> usize {
+    read_files(dir).values().map(Vec::len).sum()
+}
+
+#[test]
+fn a_large_catalog_keeps_sled_small_and_gives_its_space_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let catalog = open_layered(dir.path());
+    (1..=3000).for_each(|position| catalog.update(&update(position)).unwrap());
+    drop(catalog);
+    let (all, older) = (bytes_in(dir.path()), bytes_in(&dir.path().join("runs")));
+    assert!(older > 1_000_000 && all - older < 400_000, "{older} of {all}");
+
+    let catalog = open_layered(dir.path());
+    assert_eq!(assert_consistent(&catalog), 3000);
+    let mut restart = update(3001);
+    restart.records[0].is_first = true;
+    let forgotten = |number| SegmentRecord { segment: segment(number), record: Bytes::new() };
+    restart.segments.extend((2..=3000).map(forgotten));
+    catalog.update(&restart).unwrap();
+    for _ in 0..2 {
+        assert_eq!(catalog.records(LIST, 0, 9).unwrap(), [record(3001)]);
+        let found = catalog.directory(&[1, 2, 3000, 3001].map(segment)).unwrap().1;
+        assert_eq!(Vec::from_iter(found.iter().map(Bytes::len)), [96, 0, 0, 96]);
+        catalog.shrink().unwrap();
+    }
+    drop(catalog);
+    assert!(bytes_in(dir.path()) < 100_000);
+    assert_eq!(open_layered(dir.path()).cursor(), restart.cursor);
+}
+
+#[test]
+fn a_large_catalog_that_is_all_in_sled_moves_down_at_its_first_update() {
+    let dir = tempfile::tempdir().unwrap();
+    let catalog = open(dir.path());
+    (1..=500).for_each(|position| catalog.update(&update(position)).unwrap());
+    drop(catalog);
+    open_layered(dir.path()).update(&update(501)).unwrap();
+    assert!(bytes_in(&dir.path().join("runs")) > 200_000);
+    assert_eq!(assert_consistent(&open(dir.path())), 501);
+}
+
+#[test]
+fn a_crash_or_layers_of_different_times_lose_only_the_latest_changes() {
+    let [dir, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let mut states = Vec::new();
+    for positions in [1..=20, 21..=300, 301..=600] {
+        let catalog = open_layered(dir.path());
+        positions.for_each(|position| catalog.update(&update(position)).unwrap());
+        states.push(read_files(dir.path()));
+        drop(catalog);
+        states.push(read_files(dir.path()));
+    }
+    write_files(other.path(), &states[4]);
+    assert!(assert_consistent(&open_layered(other.path())) > 500);
+    for (upper, lower) in states.iter().flat_map(|it| states.iter().map(move |other| (it, other))) {
+        let upper = upper.iter().filter(|(path, _)| !path.starts_with("runs"));
+        let files = upper.chain(lower.iter().filter(|(path, _)| path.starts_with("runs")));
+        write_files(other.path(), &files.map(|(path, it)| (path.clone(), it.clone())).collect());
+        let catalog = open_layered(other.path());
+        let last = assert_consistent(&catalog);
+        catalog.update(&update(last + 1)).unwrap();
+        drop(catalog);
+        assert_eq!(assert_consistent(&open_layered(other.path())), last + 1);
+    }
+}
+
+#[test]
+fn damage_to_the_lower_layer_fails_a_read_and_empties_the_catalog() {
+    let dir = tempfile::tempdir().unwrap();
+    let catalog = open_layered(dir.path());
+    (1..=100).for_each(|position| catalog.update(&update(position)).unwrap());
+    drop(catalog);
+    let mut files = read_files(dir.path());
+    let is_run = |path: &std::path::Path| path.extension().is_some_and(|it| it == "run");
+    files.iter_mut().filter(|(path, _)| is_run(path)).for_each(|(_, bytes)| bytes[40] ^= 1);
+    write_files(dir.path(), &files);
+    let catalog = open_layered(dir.path());
+    catalog.records(LIST, 0, 9).unwrap_err();
+    assert!(catalog.cursor().is_empty());
+    drop(catalog);
+    assert_eq!(assert_consistent(&open_layered(dir.path())), 0);
+}
+
+#[test]
+fn a_reader_beside_the_writer_uses_the_lower_layer_and_changes_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut options = StoreOptions::default();
+    options.catalog_memory = 1 << 20;
+    let writer = Store::create(dir.path(), &options).unwrap();
+    let write = |position| writer.catalog().unwrap().update(&update(position)).unwrap();
+    (1..=300).for_each(write);
+    let reader = Store::open_read_only(dir.path(), &options).unwrap();
+    (301..=900).for_each(write);
+    let read = reader.catalog().unwrap();
+    let last = assert_consistent(read);
+    assert!(last > 200);
+    (last + 1..=500).for_each(|position| read.update(&update(position)).unwrap());
+    assert_eq!(assert_consistent(read), 500);
+    read.update(&CatalogUpdate { clear: true, ..update(1) }).unwrap();
+    assert_eq!(assert_consistent(read), 1);
+    drop((reader, writer));
+    let reader = Store::open_read_only(dir.path(), &options).unwrap();
+    assert_eq!(assert_consistent(reader.catalog().unwrap()), 900);
 }

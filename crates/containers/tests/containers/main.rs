@@ -4,6 +4,7 @@
 
 mod caches;
 mod catalog;
+mod large;
 mod memory;
 mod objects;
 mod parity;

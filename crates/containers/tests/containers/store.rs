@@ -145,7 +145,7 @@ fn a_damaged_or_missing_marker_is_written_again() {
 #[test]
 fn a_newer_store_is_refused_untouched() {
     let dir = used_store();
-    let marker = format!("sealstore format 2 {:08x}\n", crc32fast::hash(b"sealstore format 2"));
+    let marker = format!("sealstore format 3 {:08x}\n", crc32fast::hash(b"sealstore format 3"));
     fs::write(dir.path().join(MARKER), marker).unwrap();
     let before = read_files(dir.path());
     for result in [open(dir.path()), create(dir.path()), Store::open_objects(dir.path())] {

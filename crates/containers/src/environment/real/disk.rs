@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, Permissions},
     io::{self, ErrorKind, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -81,6 +81,14 @@ impl Disk for RealDisk {
 
     fn length(&self, path: &Path) -> io::Result<u64> {
         Ok(path.metadata().at(path)?.len())
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+        match fs::hard_link(from, to) {
+            Err(_) if identity(to).is_some_and(|it| Some(it) == identity(from)) => Ok(()),
+            linked => linked.at(to),
+        }
     }
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {

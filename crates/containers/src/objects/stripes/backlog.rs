@@ -13,8 +13,10 @@ const MAX_QUEUED: usize = 1 << 16;
 pub(crate) struct Backlog {
     /// New containers that are in no stripe yet.
     queue: Mutex<Vec<ObjectId>>,
-    /// Whether the stripes are known to lack nothing but the queue.
+    /// Whether the stripes are known to lack nothing but the queue and the removals.
     is_scanned: AtomicBool,
+    /// Whether containers have been removed since the stripes last followed such removals.
+    has_removals: AtomicBool,
     /// Whether any work has been added since the store was opened.
     was_changed: AtomicBool,
     /// Whether any work has been added since [`Backlog::take_busy`] was last called.
@@ -36,6 +38,22 @@ impl Backlog {
     pub(crate) fn request_scan(&self) {
         self.set_scanned(false);
         self.note_change();
+    }
+
+    pub(super) fn note_removals(&self) {
+        self.has_removals.store(true, SeqCst);
+        self.note_change();
+    }
+
+    /// Says that a renewal begins which leaves nothing out. A change meanwhile asks for another.
+    pub(super) fn begin_catching_up(&self) {
+        self.has_removals.store(false, SeqCst);
+        self.set_scanned(true);
+    }
+
+    /// Whether nothing is left to do but the queue.
+    pub(super) fn is_caught_up(&self) -> bool {
+        self.is_scanned() && !self.has_removals.load(SeqCst)
     }
 
     pub(crate) fn set_scanned(&self, is_scanned: bool) {
@@ -75,7 +93,7 @@ impl Backlog {
         self.was_changed.load(SeqCst)
     }
 
-    pub(super) fn is_hurried(&self) -> bool {
+    pub(crate) fn is_hurried(&self) -> bool {
         self.is_hurried.load(SeqCst)
     }
 

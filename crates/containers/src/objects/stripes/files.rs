@@ -13,6 +13,8 @@ use crate::{
     objects::{files::ObjectFiles, mender::Mender},
 };
 
+/// Pages start short and grow, since many callers want only the first stripe.
+const FIRST_PAGE: usize = 64;
 const LISTED_AT_ONCE: usize = 1 << 16;
 
 pub(super) struct StripeFiles {
@@ -38,18 +40,16 @@ impl StripeFiles {
     /// The ids in a range, greatest first.
     pub(super) fn ids_in(&self, ids: Ids) -> impl Iterator<Item = Result<u128, Error>> {
         let mut next_page = Some(ids.end().checked_add(1).map(ObjectId));
+        let mut limit = FIRST_PAGE;
         let mut page = Vec::<ObjectId>::new().into_iter();
         iter::from_fn(move || {
             if page.len() == 0 {
-                let listed = match self.objects.list(
-                    ObjectKind::Stripe,
-                    next_page.take()?,
-                    LISTED_AT_ONCE,
-                ) {
+                let listed = match self.objects.list(ObjectKind::Stripe, next_page.take()?, limit) {
                     Ok(listed) => listed,
                     Err(error) => return Some(Err(error)),
                 };
-                next_page = listed.get(LISTED_AT_ONCE - 1).map(|&last| Some(last));
+                next_page = listed.get(limit - 1).map(|&last| Some(last));
+                limit = (8 * limit).min(LISTED_AT_ONCE);
                 page = listed.into_iter();
             }
             page.next().map(|id| id.0).filter(|id| ids.contains(id)).map(Ok)
@@ -72,6 +72,15 @@ impl StripeFiles {
         })
     }
 
+    /// The stripe with this id, if any of its parity objects is there.
+    pub(super) fn find(&self, id: u128) -> Result<Option<Stripe>, Error> {
+        let mut shards = 0;
+        for (number, parity) in (Stripe { id, shards: u8::MAX }).parity() {
+            shards |= u8::from(self.objects.size(name(parity))?.is_some()) << number;
+        }
+        Ok((shards != 0).then_some(Stripe { id, shards }))
+    }
+
     /// Reads a stripe's description from the first of its parity objects that can be read.
     pub(super) fn describe(&self, stripe: &Stripe) -> Result<Option<Description>, Error> {
         for (_, id) in stripe.parity() {
@@ -86,8 +95,9 @@ impl StripeFiles {
         Ok(None)
     }
 
-    /// Stores the parity of `members`. A crash may leave only part of it, which a scan replaces.
-    pub(super) fn write(&self, striping: Striping, members: Vec<Restored>) -> Result<(), Error> {
+    /// Stores the parity of `members`, and returns the stripe's id. A crash
+    /// may leave only part of it, which a scan replaces.
+    pub(super) fn write(&self, striping: Striping, members: Vec<Restored>) -> Result<u128, Error> {
         let ids = members.iter().map(|member| member.name().id).collect();
         let description = Description { striping, members: ids };
         let is_short = members.len() < striping.containers();
@@ -100,7 +110,7 @@ impl StripeFiles {
         for (number, parity) in erasure::encode(&shards, description.parity())?.iter().enumerate() {
             self.objects.create(&object(first + number as u128, &[parity, &tail], tail.len()))?;
         }
-        Ok(())
+        Ok(first)
     }
 
     /// Deletes a stripe for good.

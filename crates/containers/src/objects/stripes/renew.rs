@@ -10,6 +10,7 @@ use super::{
     backlog::Backlog,
     files::StripeFiles,
     format::{Description, SHORT_STRIPES, STRIPES, Stripe},
+    members::Members,
     rebuild::Rebuilder,
     tombstones::{Removed, Tombstones},
 };
@@ -37,8 +38,17 @@ pub(super) enum Scope {
     FullStripes,
     /// All the queued containers.
     Queue,
+    /// The containers that wait, and those that shared a stripe with one that was removed.
+    Changes,
     /// Every container, after checking every stripe.
     Scan,
+}
+
+impl Scope {
+    /// Whether the stripes lack nothing afterwards.
+    pub(super) fn catches_up(self) -> bool {
+        matches!(self, Self::Changes | Self::Scan)
+    }
 }
 
 /// Fails if stripes must not take more of the disk.
@@ -52,6 +62,7 @@ pub(super) struct Renewal<'a> {
     pub(super) backlog: &'a Backlog,
     pub(super) tombstones: &'a Tombstones,
     pub(super) rebuilder: &'a Rebuilder,
+    pub(super) known_members: &'a Members,
     pub(super) check_room: CheckRoom<'a>,
     pub(super) striping: Striping,
     pub(super) scope: Scope,
@@ -79,11 +90,17 @@ impl Renewal<'_> {
         let mut kept = Kept::default();
         // A container is queued before its file exists, and would be skipped if it were not there.
         queued.iter().for_each(|&id| self.objects.wait_for(ObjectName::container(id)));
-        if self.scope == Scope::Scan {
-            kept = self.find_stale()?;
-            self.cover_the_rest()?;
-        } else {
-            self.cover(queued)?;
+        match self.scope {
+            Scope::Scan => {
+                kept = self.find_stale(self.files.stripes_in(STRIPES), |_| ())?;
+                self.cover_the_rest()?;
+            }
+            Scope::Changes => kept = self.cover_changes(queued)?,
+            Scope::FullStripes | Scope::Queue => self.cover(queued)?,
+        }
+        if !kept.stripes.is_empty() {
+            // Only a scan looks at such a stripe again.
+            self.known_members.reset(false);
         }
         if self.scope != Scope::FullStripes {
             self.merge_short()?;
@@ -91,7 +108,7 @@ impl Renewal<'_> {
         self.write()?;
         let mut replaced = self.stale.iter().filter(|stripe| !kept.stripes.contains(&stripe.id));
         replaced.try_for_each(|&stripe| self.discard(stripe))?;
-        if self.scope == Scope::Scan {
+        if self.scope.catches_up() {
             self.tombstones.delete_containers(&self.removed, |id| !kept.removed.contains(id))?;
             if kept.removed.is_empty() {
                 self.tombstones.discard(&self.removed)?;
@@ -100,12 +117,39 @@ impl Renewal<'_> {
         Ok(())
     }
 
-    fn find_stale(&mut self) -> Result<Kept, Error> {
+    fn cover_changes(&mut self, queued: &[ObjectId]) -> Result<Kept, Error> {
+        let mut ids = Vec::new();
+        for &container in self.removed.containers() {
+            ids.extend(self.known_members.stripes_of(container)?);
+        }
+        ids.sort_unstable_by_key(|&id| Reverse(id));
+        ids.dedup();
+        let (files, waiting) = (self.files, self.known_members.waiting()?);
+        let stripes = ids.into_iter().filter_map(|id| files.find(id).transpose());
+        let mut uncovered = [&waiting, queued].concat();
+        let kept = self.find_stale(stripes, |members| uncovered.extend(members))?;
+        uncovered.sort_unstable();
+        uncovered.dedup();
+        uncovered.chunks(SORTED_AT_ONCE).try_for_each(|ids| self.cover(ids))?;
+        self.known_members.set_waiting(&waiting, false);
+        Ok(kept)
+    }
+
+    /// Goes through `stripes`, greatest id first. `uncover` gets the members of each that has to go.
+    fn find_stale(
+        &mut self,
+        stripes: impl Iterator<Item = Result<Stripe, Error>>,
+        mut uncover: impl FnMut(&[ObjectId]),
+    ) -> Result<Kept, Error> {
         let mut kept = Kept::default();
-        for stripe in self.files.stripes_in(STRIPES) {
+        for stripe in stripes {
             self.check_hurry()?;
             let stripe = stripe?;
             let Some(description) = self.files.describe(&stripe)? else {
+                if self.scope == Scope::Changes {
+                    // Nothing else tells which containers it had.
+                    self.backlog.request_scan();
+                }
                 self.discard(stripe)?;
                 continue;
             };
@@ -126,8 +170,10 @@ impl Renewal<'_> {
             if gone >= stripe.parity().count().min(description.members.len()) {
                 // This stripe can rebuild nothing, and a full disk needs its space for the new
                 // ones.
+                uncover(&description.members);
                 self.discard(stripe)?;
             } else if has_removed || has_lost || !self.matches_setting(stripe, &description) {
+                uncover(&description.members);
                 self.stale.push(stripe);
                 if has_lost {
                     kept.stripes.insert(stripe.id);
@@ -185,6 +231,9 @@ impl Renewal<'_> {
                     && let Some(description) = self.files.describe(&stripe)?
                 {
                     description.members.iter().for_each(&mut mark);
+                    if below.is_none() {
+                        self.known_members.set_stripe(stripe.id, &description.members, true);
+                    }
                 }
             }
             for (ids, is_covered) in
@@ -255,19 +304,25 @@ impl Renewal<'_> {
             return Ok(());
         }
         (self.check_room)()?;
+        let ids: Vec<_> = self.members.iter().map(|member| member.name().id).collect();
         let written = self.files.write(self.striping, mem::take(&mut self.members));
         self.rebuilder.forget_all();
-        written
+        written.map(|stripe| self.known_members.set_stripe(stripe, &ids, true))
     }
 
     fn discard(&self, stripe: Stripe) -> Result<(), Error> {
+        if self.known_members.is_in_use()
+            && let Some(description) = self.files.describe(&stripe)?
+        {
+            self.known_members.set_stripe(stripe.id, &description.members, false);
+        }
         let discarded = self.files.discard(stripe);
         self.rebuilder.forget_all();
         discarded
     }
 
     fn check_hurry(&self) -> Result<(), Error> {
-        let is_long = self.scope == Scope::Scan || self.covered >= COVERED_IN_A_HURRY;
+        let is_long = self.scope.catches_up() || self.covered >= COVERED_IN_A_HURRY;
         if is_long && self.backlog.is_hurried() {
             return Err(Error::closed());
         }

@@ -32,6 +32,10 @@ pub(super) struct Removed {
 }
 
 impl Removed {
+    pub(super) fn containers(&self) -> &[ObjectId] {
+        &self.containers
+    }
+
     pub(super) fn has(&self, container: ObjectId) -> bool {
         self.containers.binary_search(&container).is_ok()
     }
@@ -47,7 +51,7 @@ impl Tombstones {
         let (containers, others): (Vec<ObjectName>, Vec<_>) =
             names.iter().partition(|name| name.kind == ObjectKind::Container);
         let _under_way = self.under_way.read();
-        backlog.request_scan();
+        backlog.note_removals();
         let ids: Vec<u8> = containers.iter().flat_map(|name| name.id.0.to_be_bytes()).collect();
         let record =
             || self.objects.create(&format::object(self.files.new_id(TOMBSTONES), &[&ids], 0));

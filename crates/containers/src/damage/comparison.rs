@@ -1,0 +1,121 @@
+//! Looks for the containers that an inventory expects, and notes those that are missing.
+
+use std::{cmp::Ordering, io};
+
+use super::{
+    expected::{Expected, Presence},
+    inventory::Inventory,
+    suspects::Suspect,
+};
+use crate::{Error, ObjectId, ObjectKind, ObjectName, Objects};
+
+const COMPARED_AT_ONCE: usize = 1 << 18;
+/// About so many containers of a folder, picked at random, are also checked for their length.
+const MEASURED: u64 = 256;
+
+/// One pass that looks for expected containers in the storage's listing.
+pub(super) struct Comparison<'a> {
+    inventory: &'a Inventory<'a>,
+    /// Roughly how many containers it will look for.
+    pub(super) expected: u64,
+    /// The last log entry that has been read.
+    followed: u64,
+    /// The containers that log entries have retired since the inventory began.
+    retired_since: Vec<ObjectId>,
+    random: fastrand::Rng,
+}
+
+impl<'a> Comparison<'a> {
+    pub(super) fn new(inventory: &'a Inventory<'a>, expected: u64, followed: u64) -> Self {
+        let random = inventory.access.environment.generator();
+        Self { inventory, expected, followed, retired_since: Vec::new(), random }
+    }
+
+    /// Looks for `containers`, which are all that the log names in a range of ids, greatest first.
+    /// `visit` gets each as it is to be remembered, and whether that is news.
+    pub(super) fn run(
+        &mut self,
+        mut containers: impl Iterator<Item = io::Result<Expected>>,
+        mut visit: impl FnMut(Expected, bool),
+    ) -> Result<(), Error> {
+        loop {
+            let batch = containers.by_ref().take(COMPARED_AT_ONCE);
+            let batch = batch.collect::<io::Result<Vec<_>>>()?;
+            let Some(first) = batch.first() else { return Ok(()) };
+            let mut listing = Listing {
+                objects: self.inventory.objects,
+                page: Vec::new(),
+                below: Some(first.id.0.checked_add(1).map(ObjectId)),
+                limit: batch.len(),
+            };
+            for known in batch {
+                let presence = self.judge(known, listing.has(known.id)?)?;
+                visit(Expected { presence, ..known }, presence != known.presence);
+            }
+        }
+    }
+
+    fn judge(&mut self, container: Expected, is_listed: bool) -> Result<Presence, Error> {
+        let (Expected { id, presence: known }, Inventory { objects, suspects, access, .. }) =
+            (container, self.inventory);
+        let name = ObjectName::container(id);
+        let is_measured = known != Presence::Whole
+            || (!access.is_bucket && self.random.u64(..=self.expected) <= MEASURED);
+        let found = match is_listed {
+            false => Presence::Gone,
+            true if is_measured && objects.is_truncated(name) => Presence::Short,
+            true => Presence::Whole,
+        };
+        let is_noted = match found.cmp(&known) {
+            Ordering::Less => suspects.note(Suspect::Healable),
+            Ordering::Greater if !self.was_retired(id)? => {
+                tracing::warn!("container {:032x} is missing or cut short", id.0);
+                objects.reader().forget(name);
+                suspects.note(Suspect::Container(id))
+            }
+            _ => false,
+        };
+        // Unless the note is durable, the next inventory has to find the same again.
+        Ok(if is_noted { found } else { known })
+    }
+
+    /// Whether a missing container was deleted on purpose. The entry that retires a container is
+    /// durable before the deletion, so if there is one, it can be read by now.
+    fn was_retired(&mut self, id: ObjectId) -> Result<bool, Error> {
+        loop {
+            match self.inventory.summary(self.followed + 1) {
+                Ok(summary) => self.retired_since.extend(summary.retired()),
+                Err(Error::NotFound) => return Ok(self.retired_since.contains(&id)),
+                Err(error) => return Err(error),
+            }
+            self.followed += 1;
+        }
+    }
+}
+
+/// The containers that the storage has, from some id down.
+struct Listing<'a> {
+    objects: &'a Objects,
+    /// The greatest id comes last.
+    page: Vec<ObjectId>,
+    /// Where the next page starts. It is absent after the last page.
+    below: Option<Option<ObjectId>>,
+    /// The length of the next page. The first is just enough if the log names all that is there.
+    limit: usize,
+}
+
+impl Listing<'_> {
+    /// Ids must be asked for in descending order.
+    fn has(&mut self, id: ObjectId) -> Result<bool, Error> {
+        loop {
+            while self.page.pop_if(|listed| *listed > id).is_some() {}
+            let (None, Some(below)) = (self.page.last(), self.below) else {
+                return Ok(self.page.last() == Some(&id));
+            };
+            self.page = self.objects.list(ObjectKind::Container, below, self.limit)?;
+            self.below = self.page.get(self.limit - 1).map(|&last| Some(last));
+            self.limit = (2 * self.limit).min(COMPARED_AT_ONCE);
+            self.page.reverse();
+        }
+    }
+}
