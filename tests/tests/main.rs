@@ -12,6 +12,7 @@ mod hostile_host;
 mod impostors;
 mod keys;
 mod limits;
+mod lost_index;
 mod places;
 mod platforms;
 mod privacy;

@@ -5,6 +5,7 @@ use std::{
     fmt,
     path::Path,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -89,6 +90,8 @@ pub struct Daemon {
     unary: Arc<UnaryRpcs>,
     upkeep_schedule: Option<Schedule>,
     scrub_budget: Option<ByteSize>,
+    scrub_period: Option<Duration>,
+    indexes_later: bool,
     /// This is set for as long as the daemon is the store's writer.
     writer: Arc<Mutex<Option<OwnWriter>>>,
     // The monitor reads its figures from these.
@@ -119,9 +122,8 @@ impl Daemon {
         }
         let backend = options.start_backend(host.clone())?;
         let machine_key = options.extra_sealing_key(backend.kind())?;
-        let DaemonOptions {
-            settings, mode, owner, store: location, indexes_later, verifier, ..
-        } = options;
+        let indexes_later = options.indexes_later();
+        let DaemonOptions { settings, mode, owner, store: location, verifier, .. } = options;
         let open = Open {
             settings: Some(settings.for_core()),
             mode: match mode {
@@ -167,6 +169,8 @@ impl Daemon {
             unary,
             upkeep_schedule: settings.upkeep_schedule,
             scrub_budget: settings.scrub_budget,
+            scrub_period: settings.scrub_period,
+            indexes_later,
             writer: Arc::new(Mutex::new(writer)),
             tunnels,
             repair,
@@ -240,7 +244,8 @@ impl Daemon {
     async fn run_background_tasks(&self) {
         let Self { core, store, .. } = self;
         let (writes, writes_to_bucket) = (self.mode == Mode::Normal, self.writes_to_bucket());
-        let follows = self.mode == Mode::ReadOnly || writes_to_bucket;
+        let follows =
+            self.mode == Mode::ReadOnly || writes_to_bucket || (writes && self.indexes_later);
         let upkeep = self.upkeep_schedule.filter(|_| writes).map(|schedule| {
             let view = core.ecalls().watch_view();
             background::run_scheduled_upkeep(schedule, self.tunnels.throttle(), view)
@@ -248,7 +253,11 @@ impl Daemon {
         let scrub_budget = self.scrub_budget.filter(|_| writes);
         tokio::join!(
             OptionFuture::from(upkeep),
-            OptionFuture::from(scrub_budget.map(|budget| background::scrub(store, budget))),
+            OptionFuture::from(scrub_budget.map(|budget| background::scrub(
+                store,
+                budget,
+                self.scrub_period
+            ))),
             OptionFuture::from(writes.then(|| background::keep_stripes(store))),
             OptionFuture::from(writes.then(|| self.repair.run())),
             OptionFuture::from(follows.then(|| background::follow_log(core))),

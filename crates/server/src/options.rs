@@ -44,7 +44,7 @@ pub struct DaemonOptions {
     is_brief: bool,
     keep_waiting: Option<Box<dyn Fn() -> bool + Send>>,
     pub(crate) pins_objects: bool,
-    pub(crate) indexes_later: bool,
+    indexes_later: bool,
     pub(crate) settings: Settings,
     pub(crate) mode: Mode,
     pub(crate) owner: Option<PublicKey>,
@@ -122,10 +122,11 @@ impl DaemonOptions {
         self
     }
 
-    /// Opens a bucket without waiting for the deduplication index, which then catches up while
-    /// the daemon [serves](crate::Daemon::serve). Uploads find fewer duplicates until it has.
+    /// Opens the store without waiting for the deduplication index, which then catches up while
+    /// the daemon [serves](crate::Daemon::serve). Uploads find fewer duplicates until it has. A
+    /// [brief](Self::brief) opening of a folder waits all the same, since it never serves.
     pub fn index_later(mut self, later: bool) -> Self {
-        self.indexes_later = later && self.store.folder().is_none();
+        self.indexes_later = later;
         self
     }
 
@@ -170,6 +171,10 @@ impl DaemonOptions {
             return Err(OpenError::NotAStore(folder.clone()).into());
         }
         Ok(())
+    }
+
+    pub(crate) fn indexes_later(&self) -> bool {
+        self.indexes_later && !(self.is_brief && self.store.folder().is_some())
     }
 
     pub(crate) fn open_store(&self) -> Result<Store, OpenError> {

@@ -16,6 +16,7 @@ const TRANSFER_BYTES: u64 = 32 << 20;
 /// An enclave is built with room for this many threads.
 const MAX_THREADS: usize = 32;
 const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = HOUR.saturating_mul(24);
 
 /// How frames are compressed. A store may hold frames of every kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,9 +90,12 @@ pub struct Settings {
     /// Changes the store's protection against whole lost containers, which it then remembers.
     /// Worth its space where the disk under the store has no redundancy of its own.
     pub striping: Option<Striping>,
-    /// What a serving daemon may read in a day to verify and mend the store, at least 1 MiB. Choose
-    /// it so that a round of the whole store takes a month or less.
+    /// What a serving daemon may read in a day to verify and mend the store, at least 1 MiB.
+    /// Without it the daemon does not scrub.
     pub scrub_budget: Option<ByteSize>,
+    /// The budget is raised as far as it takes to go round the whole store in this time, which is
+    /// at least a day. Without it the budget is fixed.
+    pub scrub_period: Option<Duration>,
     /// The core's cache of containers. Deltas are quickest when it holds one backup's changed data.
     pub cache_size: ByteSize,
     /// The memory of the tag index. It pays to raise it once the store has some millions of chunks.
@@ -142,13 +146,14 @@ impl Default for Settings {
             deltas: Deltas::Adaptive,
             locality_threshold: 0.03,
             backlog: ByteSize::gib(4),
-            upkeep_schedule: Some(Schedule { every: 24 * HOUR, offset: 12 * HOUR }),
+            upkeep_schedule: Some(Schedule { every: DAY, offset: 12 * HOUR }),
             upkeep_share_percent: 25,
             upkeep_zstd_level: 9,
             upkeep_memory: ByteSize::mib(128),
             parity_percent: StoreOptions::default().parity_percent,
             striping: None,
             scrub_budget: Some(ByteSize::gib(256)),
+            scrub_period: Some(30 * DAY),
             cache_size: ByteSize::mib(256),
             index_memory: ByteSize::mib(128),
             transfer_memory: ByteSize::mib(384),
@@ -168,10 +173,15 @@ impl Default for Settings {
 
 impl Settings {
     /// The defaults for a store in a bucket, where threads mostly wait, the server mends its own
-    /// disks, and reading all of it may cost money.
+    /// disks, and reading all of it may cost money. It scrubs a thousandth of the store a day.
     pub fn for_bucket() -> Self {
         let local = Self::default();
-        Self { threads: (local.threads + 12).min(MAX_THREADS), scrub_budget: None, ..local }
+        Self {
+            threads: (local.threads + 12).min(MAX_THREADS),
+            scrub_budget: Some(ByteSize::mib(16)),
+            scrub_period: Some(1000 * DAY),
+            ..local
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), DaemonError> {
@@ -194,6 +204,9 @@ impl Settings {
         }
         if let Some(budget) = self.scrub_budget {
             within("the scrub budget", budget, ByteSize::mib(1)..=ByteSize::pib(1))?;
+        }
+        if let Some(period) = self.scrub_period {
+            within("the days of a scrub", period.as_secs() / DAY.as_secs(), 1..=100_000)?;
         }
         within("the cache size", self.cache_size, ByteSize::mib(8)..=ByteSize::tib(1))?;
         within("the index memory", self.index_memory, ByteSize::mib(1)..=ByteSize::tib(1))?;

@@ -57,7 +57,7 @@ pub(super) struct DaemonFlags {
     /// Survive M lost files of each K containers, or off; the store remembers it
     #[arg(long, global = true, value_name = "K+M", hide_short_help = true)]
     stripe: Option<StripeArg>,
-    /// What serve reads in a day to verify and mend the store, or off
+    /// What serve reads in a day to verify and mend the store, or off; by default it follows the store's size
     #[arg(long, global = true, value_name = "SIZE", hide_short_help = true)]
     scrub: Option<SizeLimit>,
     /// The memory of the container cache
@@ -147,6 +147,7 @@ impl DaemonFlags {
         set(&mut settings.parity_percent, self.parity);
         set(&mut settings.striping, self.stripe.map(|stripe| stripe.0));
         set(&mut settings.scrub_budget, self.scrub.map(|budget| budget.0));
+        set(&mut settings.scrub_period, self.scrub.map(|_| None));
         set(&mut settings.cache_size, self.cache_size.map(|size| size.0));
         set(&mut settings.index_memory, self.index_memory.map(|size| size.0));
         set(&mut settings.transfer_memory, self.transfer_memory.map(|size| size.0));
