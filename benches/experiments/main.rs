@@ -9,6 +9,7 @@ mod load;
 mod many;
 mod pad;
 mod store;
+mod synthetic;
 mod zipf;
 
 use std::{env, path::Path, process::ExitCode};
@@ -24,6 +25,11 @@ async fn main() -> ExitCode {
         ["fill", target, count] if let Ok(count) = count.parse() => {
             fill::run(Path::new(target), count).await
         }
+        ["synthetic", target, containers, snapshots]
+            if let (Ok(containers), Ok(snapshots)) = (containers.parse(), snapshots.parse()) =>
+        {
+            synthetic::run(Path::new(target), containers, snapshots).await
+        }
         ["pad", store, chunks] if let Ok(chunks) = chunks.parse() => {
             pad::run(Path::new(store), chunks)
         }
@@ -34,7 +40,7 @@ async fn main() -> ExitCode {
         }
         _ => {
             eprintln!(
-                "name one experiment: baselines SERIES_FOLDER..., generations, many, zipf EXPONENT, fill FOLDER COUNT, pad STORE CHUNKS, or load SEALSTORE_BINARY [MINUTES]"
+                "name one experiment: baselines SERIES_FOLDER..., generations, many, zipf EXPONENT, fill FOLDER COUNT, synthetic FOLDER CONTAINERS SNAPSHOTS, pad STORE CHUNKS, or load SEALSTORE_BINARY [MINUTES]"
             );
             return ExitCode::from(2);
         }
