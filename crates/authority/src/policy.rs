@@ -55,9 +55,12 @@ pub fn check_name(name: &str) -> Result<(), Invalid> {
 
 /// Whether any tenant keeps snapshots by their tags, or has rules for a name.
 pub fn has_names_or_tags(policy: &v1::Policy) -> bool {
-    policy.tenants.iter().any(|tenant| {
-        !tenant.named_retention.is_empty() || tenant.retention.iter().any(|it| !it.tags.is_empty())
-    })
+    policy.tenants.iter().any(tenant_has_names_or_tags)
+}
+
+/// The same of one tenant.
+pub fn tenant_has_names_or_tags(tenant: &v1::Tenant) -> bool {
+    !tenant.named_retention.is_empty() || tenant.retention.iter().any(|it| !it.tags.is_empty())
 }
 
 /// Checks a tenant's retention rules, those for single names too.
@@ -81,10 +84,7 @@ pub fn check_retention(tenant: &v1::Tenant) -> Result<(), Invalid> {
 
 /// Checks that `policy` is consistent in itself.
 pub fn check(policy: &v1::Policy) -> Result<(), Invalid> {
-    require(
-        policy.tenants.len().max(policy.identities.len()) <= MAX_ENTRIES,
-        "a policy has at most 4,096 tenants and 4,096 identities",
-    )?;
+    check_size(policy.tenants.len(), policy.identities.len())?;
     privacy::from_wire(policy.privacy)?;
     let (mut tenants, mut names) = (BTreeMap::new(), BTreeSet::new());
     for tenant in &policy.tenants {
@@ -101,20 +101,32 @@ pub fn check(policy: &v1::Policy) -> Result<(), Invalid> {
     for identity in &policy.identities {
         let key = PublicKey::try_from(&identity.key[..])?;
         require(keys.insert(key.id()), "two identities have the same key")?;
-        require(identity.label.len() <= MAX_LABEL_BYTES, "a label is at most 255 bytes")?;
-        require(!identity.rights.is_empty(), "an identity needs at least one right")?;
-        let allowed: &[Right] = if identity.tenant.is_empty() {
-            &[Right::Maintain, Right::Monitor]
-        } else {
-            let tenant = tenants.get(&identity.tenant[..]);
-            let active = tenant.is_some_and(|tenant| !tenant.removed);
-            require(active, "an identity's tenant is unknown or removed")?;
-            &[Right::Write, Right::Read, Right::Delete]
-        };
-        require(
-            identity.rights.iter().all(|&right| allowed.iter().any(|&ok| ok as i32 == right)),
-            "write, read and delete are for a tenant's identity; maintain and monitor for one with no tenant",
-        )?;
+        check_identity(identity, tenants.get(&identity.tenant[..]).copied())?;
     }
     Ok(())
+}
+
+/// Checks that a policy may have so many tenants and identities.
+pub fn check_size(tenants: usize, identities: usize) -> Result<(), Invalid> {
+    require(
+        tenants.max(identities) <= MAX_ENTRIES,
+        "a policy has at most 4,096 tenants and 4,096 identities",
+    )
+}
+
+/// Checks an identity's label and rights. `tenant` is the one that it names, if the policy has that.
+pub fn check_identity(identity: &v1::Identity, tenant: Option<&v1::Tenant>) -> Result<(), Invalid> {
+    require(identity.label.len() <= MAX_LABEL_BYTES, "a label is at most 255 bytes")?;
+    require(!identity.rights.is_empty(), "an identity needs at least one right")?;
+    let allowed: &[Right] = if identity.tenant.is_empty() {
+        &[Right::Maintain, Right::Monitor]
+    } else {
+        let active = tenant.is_some_and(|tenant| !tenant.removed);
+        require(active, "an identity's tenant is unknown or removed")?;
+        &[Right::Write, Right::Read, Right::Delete]
+    };
+    require(
+        identity.rights.iter().all(|&right| allowed.iter().any(|&ok| ok as i32 == right)),
+        "write, read and delete are for a tenant's identity; maintain and monitor for one with no tenant",
+    )
 }

@@ -1,6 +1,6 @@
 //! The access policy, as the owner reads and edits it.
 
-use std::{fmt, num::NonZeroU64, str::FromStr, time::Duration};
+use std::{collections::HashMap, fmt, num::NonZeroU64, str::FromStr, time::Duration};
 
 use sealstore_authority::{KeyId, PublicKey, policy, privacy};
 use sealstore_common::retention;
@@ -152,10 +152,30 @@ impl Grant {
 }
 
 /// Who may do what in a store. Edits take effect through [`Owner::set_policy`](crate::Owner::set_policy).
-#[derive(Clone, Debug, PartialEq)]
-pub struct Policy(pub(crate) v1::Policy);
+#[derive(Clone, PartialEq)]
+pub struct Policy(pub(crate) v1::Policy, Places);
+
+/// Where the tenants and identities are in a policy, so that an edit need not go through all.
+#[derive(Clone, PartialEq)]
+struct Places {
+    tenants: HashMap<String, usize>,
+    identities: HashMap<KeyId, usize>,
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Policy").field(&self.0).finish()
+    }
+}
 
 impl Policy {
+    pub(crate) fn from_wire(wire: v1::Policy) -> Self {
+        let tenants = wire.tenants.iter().map(|tenant| tenant.name.clone()).zip(0..).collect();
+        let identities = wire.identities.iter().zip(0..);
+        let identities = identities.filter_map(|(it, place)| Some((key_id(it)?, place))).collect();
+        Self(wire, Places { tenants, identities })
+    }
+
     /// How many policies the store has had.
     pub fn version(&self) -> u64 {
         self.0.version
@@ -178,8 +198,9 @@ impl Policy {
 
     /// The identities.
     pub fn grants(&self) -> Vec<Grant> {
+        let tenants: HashMap<_, _> = self.0.tenants.iter().map(|it| (&it.id, it)).collect();
         let grant = |identity: &v1::Identity| {
-            let tenant = self.0.tenants.iter().find(|tenant| tenant.id == identity.tenant);
+            let tenant = tenants.get(&identity.tenant);
             let rights = RIGHTS.iter().filter(|row| identity.rights.contains(&row.2.into()));
             Some(Grant {
                 key: PublicKey::try_from(&identity.key[..]).ok()?,
@@ -203,7 +224,9 @@ impl Policy {
                 format!("the tenant {name:?} exists; give it another identity")
             }));
         }
+        policy::check_size(self.0.tenants.len() + 1, 0)?;
         let id = random_bytes::<16>()?.to_vec().into();
+        self.1.tenants.insert(name.into(), self.0.tenants.len());
         self.0.tenants.push(v1::Tenant { id, name: name.into(), ..Default::default() });
         Ok(())
     }
@@ -222,8 +245,8 @@ impl Policy {
     /// Revokes all identities of a tenant.
     pub fn revoke_all(&mut self, tenant: &str) -> Result<()> {
         let id = self.tenant(tenant)?.id.clone();
-        self.0.identities.retain(|identity| identity.tenant != id);
-        Ok(())
+        let own = self.0.identities.iter().filter(|identity| identity.tenant == id);
+        own.filter_map(key_id).collect::<Vec<_>>().into_iter().try_for_each(|id| self.revoke(id))
     }
 
     /// While a tenant is frozen, upkeep neither forgets nor purges any of its snapshots. After a
@@ -275,7 +298,8 @@ impl Policy {
         change(&mut changed)?;
         policy::check_retention(&changed)?;
         *tenant = changed;
-        self.0.knows_names_and_tags |= policy::has_names_or_tags(&self.0);
+        let needs_flag = policy::tenant_has_names_or_tags(tenant);
+        self.0.knows_names_and_tags |= needs_flag;
         Ok(())
     }
 
@@ -340,40 +364,50 @@ impl Policy {
         let rights = RIGHTS.iter().filter(|row| grant.rights.contains(&row.0));
         let identity = v1::Identity {
             key: grant.key.as_bytes().to_vec().into(),
-            tenant: tenant.map(|tenant| tenant.id.clone()).unwrap_or_default(),
+            tenant: tenant.as_ref().map(|tenant| tenant.id.clone()).unwrap_or_default(),
             rights: rights.map(|row| row.2.into()).collect(),
             label: grant.label.clone(),
             credential: None,
         };
-        let mut changed = self.0.clone();
-        match changed.identities.iter_mut().find(|known| known.key == identity.key) {
+        policy::check_identity(&identity, tenant.as_deref())?;
+        let identities = &mut self.0.identities;
+        match self.1.identities.get(&grant.key.id()).map(|&place| &mut identities[place]) {
+            Some(known) if known.key != identity.key => {
+                return Err(Error::invalid("another identity has the same id; make a new one"));
+            }
             // Keep the credential. It is checked, and reissued if need be, when the policy is
             // signed.
             Some(known) => {
                 *known = v1::Identity { credential: known.credential.take(), ..identity }
             }
-            None => changed.identities.push(identity),
+            None => {
+                policy::check_size(0, identities.len() + 1)?;
+                self.1.identities.insert(grant.key.id(), identities.len());
+                identities.push(identity);
+            }
         }
-        policy::check(&changed)?;
-        self.0 = changed;
         Ok(())
     }
 
     /// Removes an identity. Its running sessions end too.
     pub fn revoke(&mut self, id: KeyId) -> Result<()> {
-        let has_id = |identity: &v1::Identity| {
-            PublicKey::try_from(&identity.key[..]).is_ok_and(|key| key.id() == id)
-        };
-        let place = self.0.identities.iter().position(has_id);
         let unknown =
             || Error::invalid(format!("no identity has the id {id}; the policy lists them all"));
-        self.0.identities.remove(place.ok_or_else(unknown)?);
+        let place = self.1.identities.remove(&id).ok_or_else(unknown)?;
+        self.0.identities.remove(place);
+        if place < self.0.identities.len() {
+            self.1.identities.values_mut().for_each(|other| *other -= usize::from(*other > place));
+        }
         Ok(())
     }
 
     fn tenant(&mut self, name: &str) -> Result<&mut v1::Tenant> {
-        self.0.tenants.iter_mut().find(|tenant| tenant.name == name).ok_or(Error::UnknownTenant)
+        Ok(&mut self.0.tenants[*self.1.tenants.get(name).ok_or(Error::UnknownTenant)?])
     }
+}
+
+fn key_id(identity: &v1::Identity) -> Option<KeyId> {
+    PublicKey::try_from(&identity.key[..]).ok().map(|key| key.id())
 }
 
 fn retention_to_wire(rules: &[Rule], tags: &[String]) -> Result<Option<v1::Retention>> {

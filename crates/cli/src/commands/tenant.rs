@@ -1,6 +1,6 @@
 //! The `tenant` command.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -126,7 +126,10 @@ async fn set_frozen(context: &CommandContext, name: &str, frozen: bool) -> Resul
 
 async fn list(context: &CommandContext) -> Result<()> {
     let policy = context.owner().await?.policy().await?;
-    let grants = policy.grants();
+    let mut counts = HashMap::<_, usize>::new();
+    for tenant in policy.grants().into_iter().filter_map(|grant| grant.tenant) {
+        *counts.entry(tenant).or_default() += 1;
+    }
     let (mut objects, mut rows) = (Vec::new(), Vec::new());
     for tenant in policy.tenants() {
         let (keeps, named) =
@@ -141,7 +144,7 @@ async fn list(context: &CommandContext) -> Result<()> {
             limits,
             ..
         } = tenant;
-        let identities = grants.iter().filter(|it| it.tenant.as_ref() == Some(&name)).count();
+        let identities = counts.get(&name).copied().unwrap_or(0);
         let object = json!({
             "name": name,
             "identities": identities,

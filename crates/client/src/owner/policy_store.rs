@@ -36,9 +36,12 @@ impl<'a> PolicyStore<'a> {
         let (signed, header) = self.read_signed().await?;
         if signed.body.is_empty() {
             let store = header.store().as_bytes().to_vec().into();
-            return Ok(Policy(v1::Policy { store, ..sealstore_authority::policy::initial() }));
+            return Ok(Policy::from_wire(v1::Policy {
+                store,
+                ..sealstore_authority::policy::initial()
+            }));
         }
-        header.owners().check_stored_policy(&signed).map(Policy).map_err(Error::protocol)
+        header.owners().check_stored_policy(&signed).map(Policy::from_wire).map_err(Error::protocol)
     }
 
     pub(super) async fn read_signed(&self) -> Result<(v1::Signed, KeyHeader)> {

@@ -1,6 +1,6 @@
 //! The policy as a TOML file.
 
-use std::{fmt::Display, num::NonZeroU32, str::FromStr};
+use std::{collections::HashMap, fmt::Display, num::NonZeroU32, str::FromStr};
 
 use sealstore_attestation::TcbStatus;
 use sealstore_client::{
@@ -103,15 +103,12 @@ pub(super) fn revision(store: &StoreDetails, policy: &Policy) -> String {
 
 impl PolicyFile {
     pub(super) fn of(store: &StoreDetails, policy: &Policy) -> Self {
-        let grants = policy.grants();
-        let identities = |tenant: Option<&String>| {
-            let identity = |grant: &Grant| IdentitySection {
-                key: Some(Text(grant.key)),
-                rights: Some(texts(&grant.rights)),
-                label: grant.label.clone(),
-            };
-            grants.iter().filter(|grant| grant.tenant.as_ref() == tenant).map(identity).collect()
-        };
+        let mut identities = HashMap::<_, Vec<_>>::new();
+        for Grant { key, tenant, rights, label, .. } in policy.grants() {
+            let (key, rights) = (Some(Text(key)), Some(texts(&rights)));
+            identities.entry(tenant).or_default().push(IdentitySection { key, rights, label });
+        }
+        let upkeep = identities.remove(&None).unwrap_or_default();
         let named = |it: NamedRetention| NameSection {
             retention: KeepFlags::of(&it.rules, &it.keep_tags),
             name: it.name,
@@ -119,7 +116,7 @@ impl PolicyFile {
         let tenant = |tenant: sealstore_client::Tenant| {
             let LimitFlags { quota, upload_rate, download_rate } = LimitFlags::of(tenant.limits);
             TenantSection {
-                identity: identities(Some(&tenant.name)),
+                identity: identities.remove(&Some(tenant.name.clone())).unwrap_or_default(),
                 name: tenant.name,
                 sharing_group: tenant.sharing_group,
                 removed: tenant.removed,
@@ -148,7 +145,7 @@ impl PolicyFile {
                 max_collateral_age_days: Some(policy.max_collateral_age_days()),
             }),
             tenant: policy.tenants().into_iter().map(tenant).collect(),
-            upkeep: identities(None),
+            upkeep,
         }
     }
 

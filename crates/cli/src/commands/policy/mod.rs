@@ -3,6 +3,7 @@
 mod file;
 mod plan;
 mod retention;
+mod unmatched;
 
 use std::{
     fs::DirBuilder,

@@ -1,6 +1,6 @@
 //! What a policy file would change. Nothing here touches the store.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, anyhow, bail};
 use sealstore_agent::escape;
@@ -12,6 +12,7 @@ use sealstore_client::{
 use super::{
     file::{EnclaveSection, IdentitySection, PolicyFile, TenantSection},
     retention,
+    unmatched::Unmatched,
 };
 use crate::{
     commands::{
@@ -29,6 +30,7 @@ pub(super) struct PolicyPlan {
     pub hosts: Option<Vec<String>>,
     pub enclave: Option<EnclavePolicy>,
     pub new_identities: Vec<NewIdentity>,
+    file_names: HashSet<String>,
     is_client_encrypted: bool,
     pub changes: Vec<PlannedChange>,
 }
@@ -52,12 +54,13 @@ impl PolicyPlan {
                 "it is the policy of another store; check the address, or delete its `store` line"
             );
         }
-        let (new_identities, changes) = Default::default();
+        let (new_identities, file_names, changes) = Default::default();
         let mut plan = Self {
             policy: policy.clone(),
             hosts: None,
             enclave: None,
             new_identities,
+            file_names,
             is_client_encrypted: store.encryption.is_some(),
             changes,
         };
@@ -170,6 +173,7 @@ impl PolicyPlan {
 
     fn set_tenants(&mut self, wanted: &[TenantSection]) -> Result<()> {
         let (present, mut names) = (self.policy.tenants(), HashSet::new());
+        let by_name: HashMap<_, _> = present.iter().map(|old| (&old.name, old)).collect();
         for tenant in wanted {
             let TenantSection { name, sharing_group, removed, .. } = tenant;
             if !names.insert(name) {
@@ -178,7 +182,7 @@ impl PolicyPlan {
             if *removed && !tenant.identity.is_empty() {
                 bail!("the tenant {} is removed; delete its identities too", escape(name));
             }
-            let old = present.iter().find(|old| old.name == *name);
+            let old = by_name.get(name).copied();
             if old.is_none() {
                 self.policy.add_tenant(name)?;
                 self.change(format!("add the tenant {name}"));
@@ -251,13 +255,9 @@ impl PolicyPlan {
         // Identities with a key are matched first. One without a key then matches the identity that
         // an earlier run made for it, so applying a file twice changes nothing.
         wanted.sort_by_key(|(_, identity)| identity.key.is_none());
-        let (mut unmatched, mut keys) = (self.policy.grants(), HashSet::new());
+        let (mut unmatched, mut keys) = (Unmatched::new(self.policy.grants()), HashSet::new());
         for (tenant, identity) in wanted {
-            let place = unmatched.iter().position(|old| match identity.key {
-                Some(key) => old.key == key.0,
-                None => old.tenant.as_deref() == tenant && old.label == identity.label,
-            });
-            let old = place.map(|place| unmatched.remove(place));
+            let old = unmatched.take(tenant, identity);
             let key = identity.key.map(|key| key.0).or(old.as_ref().map(|old| old.key));
             if let Some(key) = key.filter(|&key| !keys.insert(key)) {
                 bail!("the identity {} is listed twice; delete one `key` line", key.id());
@@ -266,7 +266,7 @@ impl PolicyPlan {
                 anyhow!(error).context(format!("an identity of {}", tenant.unwrap_or("upkeep")))
             })?;
         }
-        for old in unmatched {
+        for old in unmatched.rest() {
             self.policy.revoke(old.key.id())?;
             self.omission(format!("revoke the identity {} of {}", old.key.id(), describe(&old)));
         }
@@ -293,9 +293,11 @@ impl PolicyPlan {
         let Some(key) = key else {
             let stand_in = OwnerKey::generate()?.public_key();
             let grant = Grant::new(stand_in, tenant, &rights, &identity.label);
-            self.policy.clone().grant(&grant)?;
+            // This checks the grant, and leaves the policy as it was.
+            self.policy.grant(&grant)?;
+            self.policy.revoke(stand_in.id())?;
             let file_name = file_name(&grant);
-            if self.new_identities.iter().any(|other| other.file_name == file_name) {
+            if !self.file_names.insert(file_name.clone()) {
                 bail!("two would be written to {file_name}; give each a label of its own");
             }
             self.change(format!("make {file_name} for {}", describe(&grant)));

@@ -76,6 +76,8 @@ pub struct Policy {
     /// Its privacy settings.
     pub privacy: Privacy,
     tenants: BTreeMap<String, ListedTenant>,
+    /// The place of each tenant in `body`, by its id.
+    places: BTreeMap<Bytes, usize>,
     identities: BTreeMap<PublicKey, Permissions>,
 }
 
@@ -107,7 +109,8 @@ impl Policy {
             identities.insert(key, Permissions { is_owner: false, tenant, rights, limits });
         }
         let privacy = privacy::from_wire(body.privacy).map_err(|_| Reason::BadPolicy)?;
-        Ok(Self { signed, body, privacy, tenants, identities })
+        let places = body.tenants.iter().map(|tenant| tenant.id.clone()).zip(0..).collect();
+        Ok(Self { signed, body, privacy, tenants, places, identities })
     }
 
     /// Checks that this policy may follow `current`.
@@ -148,7 +151,7 @@ impl Policy {
 
     /// The tenant with this id, which may have been removed.
     pub fn tenant(&self, id: &[u8]) -> Option<&v1::Tenant> {
-        self.body.tenants.iter().find(|tenant| tenant.id == id)
+        self.body.tenants.get(*self.places.get(id)?)
     }
 
     /// Every tenant, removed ones too.
