@@ -1,19 +1,15 @@
 //! The `check` and `repair` commands.
 
-use std::ops::Range;
-
 use anyhow::{Result, bail};
 use clap::Args;
-use sealstore_agent::{Archive, Loss, escape};
-use sealstore_client::{CheckReport, Damage, DamagedSnapshot};
+use sealstore_client::CheckReport;
 use serde_json::{Value, json};
 
-use super::{recheck, snapshots::short_id};
+use super::{findings::Findings, recheck};
 use crate::{
-    advice,
     context::CommandContext,
     exit::CommandOutcome,
-    output::{count, json, local_time, logging, progress::ProgressDisplay, size},
+    output::{count, logging, progress::ProgressDisplay, size},
 };
 
 pub(super) const OUTDATED_POLICY: &str = "the log has lost a change of the policy, which may have revoked someone, so only the owner is served; look over `sealstore policy show`, and sign it anew with `policy apply`";
@@ -57,9 +53,9 @@ impl CheckArgs {
 }
 
 pub(super) async fn repair(context: &CommandContext) -> Result<CommandOutcome> {
-    let mut found = Vec::new();
+    let mut found = Findings::default();
     let repair = context.client().await?.repair().on_progress(ProgressDisplay::of_upkeep());
-    let report = repair.on_damage(|damage| found.push(damage)).await;
+    let report = repair.on_damage(|damage| found.add(damage)).await;
     let report = print(context, report, found).await?;
     if report.damaged_snapshots > 0 {
         logging::note(
@@ -102,29 +98,16 @@ pub(super) async fn repair(context: &CommandContext) -> Result<CommandOutcome> {
 async fn print(
     context: &CommandContext,
     report: sealstore_client::Result<CheckReport>,
-    found: Vec<Damage>,
+    found: Findings,
 ) -> Result<CheckReport> {
-    let (mut objects, mut snapshots) = (Vec::new(), Vec::new());
-    let line = |text: String| match context.print.is_json {
-        true => Ok(()),
-        false => context.print.result(Value::Null, text),
+    let report = match report {
+        Ok(report) => report,
+        Err(error) => return found.print_before_failure(context).await.and(Err(error.into())),
     };
-    for damage in found {
-        match damage {
-            Damage::Object(object) => {
-                let text = format!("{}: {}", escape(&object.name), object.state);
-                if report.is_ok() {
-                    line(text)?
-                } else {
-                    logging::warning(text)
-                }
-                objects.push(json!({ "name": object.name, "state": object.state.to_string() }));
-            }
-            Damage::Snapshot(damaged) => snapshots.push(describe(context, &damaged, &line).await?),
-            _ => {}
-        }
+    if !context.print.is_json {
+        found.print_text(context).await?;
+        return context.print.result(Value::Null, summary(&report)).map(|()| report);
     }
-    let report = report?;
     let object = json!({
         "clean": report.is_clean(),
         "checked_snapshots": report.checked_snapshots,
@@ -142,82 +125,8 @@ async fn print(
         "incomplete_lists": report.incomplete_lists,
         "recovered_snapshots": report.recovered_snapshots,
         "is_policy_outdated": report.is_policy_outdated,
-        "objects": objects,
-        "snapshots": snapshots,
     });
-    context.print.result(object, summary(&report)).map(|()| report)
-}
-
-/// Prints a damaged snapshot and its damaged files as lines, and returns them as JSON.
-async fn describe(
-    context: &CommandContext,
-    damaged: &DamagedSnapshot,
-    line: &impl Fn(String) -> Result<()>,
-) -> Result<Value> {
-    let DamagedSnapshot { tenant, snapshot, lost, has_more, .. } = damaged;
-    line(format!(
-        "{} {} ({}, {}, tenant {}): {}{} lost",
-        match (damaged.is_journal, damaged.is_volume) {
-            (true, _) => "bucket",
-            (false, true) => "volume",
-            (false, false) => "snapshot",
-        },
-        short_id(snapshot),
-        escape(&snapshot.name),
-        local_time(snapshot.time),
-        escape(tenant),
-        if *has_more { "at least " } else { "" },
-        total(lost),
-    ))?;
-    if damaged.is_journal {
-        line("  `sealstore objects salvage --dry-run` names the objects that are lost".into())?;
-    }
-    let mut object = json::snapshot(snapshot);
-    object["is_bucket"] = damaged.is_journal.into();
-    object["tenant"] = tenant.as_str().into();
-    object["damaged"] = true.into();
-    object["is_volume"] = (damaged.is_volume && !damaged.is_journal).into();
-    object["lost"] = pairs(lost);
-    object["has_more"] = (*has_more).into();
-    let (mut files, mut gaps) = (Vec::new(), Vec::new());
-    let named = async {
-        // A stream has no list of files, so there are none to name.
-        if snapshot.manifest_size == 0 {
-            return Ok(());
-        }
-        let mut archive = Archive::open(&context.client_of(tenant).await?, snapshot.id).await?;
-        let mut losses = archive.damaged_files(lost);
-        while let Some(loss) = losses.next().await? {
-            match loss {
-                Loss::File { entry, missing } => {
-                    line(format!("  {}: {} lost", entry.path, total(&missing)))?;
-                    let mut file = json!({ "lost": pairs(&missing) });
-                    json::set_bytes(&mut file, "path", entry.path.as_bytes());
-                    files.push(file);
-                }
-                Loss::Listing(gap) => {
-                    line(format!("  {gap}"))?;
-                    gaps.push(gap.to_string());
-                }
-                _ => {}
-            }
-        }
-        anyhow::Ok(())
-    };
-    if let Err(error) = named.await {
-        let error = advice::explain(&*error);
-        logging::warning(format!("cannot name the files of {}: {error}", short_id(snapshot)));
-    }
-    (object["files"], object["gaps"]) = (files.into(), gaps.into());
-    Ok(object)
-}
-
-fn total(ranges: &[Range<u64>]) -> String {
-    size(ranges.iter().map(|range| range.end - range.start).sum())
-}
-
-fn pairs(ranges: &[Range<u64>]) -> Value {
-    ranges.iter().map(|range| json!([range.start, range.end])).collect()
+    found.print_json(context, &object).await.map(|()| report)
 }
 
 fn summary(report: &CheckReport) -> String {

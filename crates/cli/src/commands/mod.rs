@@ -8,6 +8,7 @@ mod check;
 mod enclave_flags;
 mod encryption;
 mod extract;
+mod findings;
 mod forget;
 mod gateway;
 mod identity;

@@ -4,6 +4,7 @@ pub(crate) mod json;
 mod log_format;
 pub(crate) mod logging;
 pub(crate) mod progress;
+pub(crate) mod spool;
 mod stderr;
 pub(crate) mod stdout;
 
@@ -82,7 +83,7 @@ pub(crate) fn print(bytes: &[u8]) -> Result<()> {
     Stdout.write_all(bytes).map_err(cannot_print)
 }
 
-fn cannot_print(error: std::io::Error) -> anyhow::Error {
+pub(crate) fn cannot_print(error: std::io::Error) -> anyhow::Error {
     anyhow!("cannot write the output: {error}")
 }
 
