@@ -2,6 +2,7 @@
 
 mod added;
 mod keeping;
+mod long_lists;
 mod replacing;
 
 use sealstore_client::{Client, Description, Grant, Owner, Right, Snapshot, SnapshotId};

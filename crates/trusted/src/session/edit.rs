@@ -8,7 +8,7 @@ use bytes::Bytes;
 use hashbrown::HashSet;
 use sealstore_authority::tags;
 use sealstore_format::{ErrorCode, Reason, Result, require};
-use sealstore_log::{Change, ListScan, Log, SnapshotInfo, SnapshotList, check_amendments};
+use sealstore_log::{Change, ListSearch, SearchKey, SnapshotInfo, SnapshotList, check_amendments};
 use sealstore_proto::{
     internal::{Action, ListRecord, PinChange, TagChange},
     limits::{MAX_LIST_ITEMS, are_tags},
@@ -68,11 +68,11 @@ fn edit<T: Ord>(
     let log = &store.log;
     loop {
         let head = log.list(tenant);
-        let groups = match group(log, ListScan::at(tenant, &head), ids, &decide) {
+        let groups = match group(ListSearch::at(log, tenant, &head), ids, &decide) {
             Err(ErrorCode::Conflict) if log.list(tenant).first != head.first => continue,
             groups => groups?,
         };
-        // The scan ran without the writer, so it counts only if nothing was edited since.
+        // The search ran without the writer, so it counts only if nothing was edited since.
         let writer = log.writer();
         // An edit that changes nothing appends nothing, so an earlier one that failed could land after it.
         writer.settled_head()?;
@@ -98,25 +98,23 @@ fn edit<T: Ord>(
 
 /// The snapshots among `ids` that change, by their new value.
 fn group<T: Ord>(
-    log: &Log,
-    mut scan: ListScan,
+    mut search: ListSearch<'_>,
     ids: &[Bytes],
     decide: impl Fn(&SnapshotInfo) -> Result<Option<(T, usize)>>,
 ) -> Result<BTreeMap<T, Vec<Bytes>>> {
     let mut wanted: HashSet<&Bytes> = ids.iter().collect();
     let (mut groups, mut held_bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    let keys: HashSet<_> = ids.iter().map(|id| SearchKey::of_id(id)).collect();
     while !wanted.is_empty() {
-        require(scan.remaining() > 0, ErrorCode::SnapshotNotFound)?;
-        for info in scan.next_page(log)? {
-            if info.is_listed()
-                && wanted.remove(&info.snapshot.id)
-                && let Some((new, bytes)) = decide(&info)?
-            {
-                let group = groups.entry(new).or_default();
-                held_bytes += if group.is_empty() { bytes } else { 0 };
-                require(held_bytes <= MAX_TAG_BYTES, ErrorCode::TooManyEdits)?;
-                group.push(info.id.into());
-            }
+        let info = search.next(|row| keys.contains(&row.id))?.ok_or(ErrorCode::SnapshotNotFound)?;
+        if info.is_listed()
+            && wanted.remove(&info.snapshot.id)
+            && let Some((new, bytes)) = decide(&info)?
+        {
+            let group = groups.entry(new).or_default();
+            held_bytes += if group.is_empty() { bytes } else { 0 };
+            require(held_bytes <= MAX_TAG_BYTES, ErrorCode::TooManyEdits)?;
+            group.push(info.id.into());
         }
     }
     Ok(groups)

@@ -6,7 +6,9 @@ use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 use sealstore_authority::{retention::Arrival, tags};
 use sealstore_format::{ErrorCode, Reason, Result, TenantId, require};
-use sealstore_log::{Change, JobName, ListScan, Moment, SnapshotList, again_if_restated};
+use sealstore_log::{
+    Change, JobName, ListScan, ListSearch, Moment, SearchKey, SnapshotList, again_if_restated,
+};
 use sealstore_proto::{
     internal::{Action, ForgottenSnapshot, ListHead, ListRecord},
     limits::{MAX_LIST_ITEMS, MAX_NAME_BYTES},
@@ -34,7 +36,7 @@ pub(crate) fn set_forgotten(
             Err(ErrorCode::Conflict) if store.log.list(tenant).first != head.first => continue,
             found => found?,
         };
-        // The scan ran without the writer, so it counts only if nothing was edited since.
+        // The search ran without the writer, so it counts only if nothing was edited since.
         let writer = store.log.writer();
         caller.tenant_with(&[Right::Delete])?;
         // A snapshot that the rules have kept in the place of these may be about to be marked.
@@ -68,7 +70,10 @@ fn find(
     let (mut changed, mut names) = (Vec::new(), HashMap::new());
     let (mut has_pinned, mut has_kept_tag, policy) = (false, false, store.log.policy());
     let rules = policy.tenant(&tenant.0).filter(|_| request.by_rule);
-    ListScan::at(tenant, head).visit(&store.log, |info| {
+    let ids: HashSet<_> = chosen.iter().map(|id| SearchKey::of_id(id)).collect();
+    let (mut search, mut name_keys) = (ListSearch::at(&store.log, tenant, head), HashSet::new());
+    while changed.len() < chosen.len() {
+        let info = search.next(|row| ids.contains(&row.id))?.ok_or(ErrorCode::SnapshotNotFound)?;
         let would_change =
             if is_forgotten { info.is_listed() } else { info.is_forgotten_snapshot() };
         if would_change && chosen.contains(&info.snapshot.id) {
@@ -76,20 +81,26 @@ fn find(
             has_kept_tag |= rules.is_some_and(|rules| tags::is_kept(rules, &info.snapshot));
             changed.push(info.change_at(now, request.by_rule));
             names.insert(info.name_digest(), Remainder::default());
+            name_keys.insert(SearchKey::of_name(&info.snapshot.name));
         }
-        changed.len() < chosen.len()
-    })?;
-    require(changed.len() == chosen.len(), ErrorCode::SnapshotNotFound)?;
+    }
     require(!has_pinned, ErrorCode::Pinned)?;
     require(!has_kept_tag, ErrorCode::Conflict)?;
     if request.by_rule {
         // The client has judged a listing, which damage or another client may have outdated.
-        ListScan::at(tenant, head).visit(&store.log, |info| {
-            if let Some(left) = names.get_mut(&info.name_digest()).filter(|_| info.is_listed()) {
+        let mut search = ListSearch::at(&store.log, tenant, head);
+        while !names.is_empty()
+            && let Some(info) = search.next(|row| name_keys.contains(&row.name))?
+        {
+            let name = info.name_digest();
+            if let Some(left) = names.get_mut(&name).filter(|_| info.is_listed()) {
                 left.add((&info.snapshot).into(), !chosen.contains(&info.snapshot.id));
+                // Once a complete one stays, no earlier arrival can make it too little.
+                if left.kept.is_some() && left.is_enough() {
+                    names.remove(&name);
+                }
             }
-            true
-        })?;
+        }
         require(names.values().all(Remainder::is_enough), ErrorCode::Conflict)?;
     }
     Ok(changed)

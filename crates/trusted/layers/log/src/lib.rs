@@ -55,7 +55,7 @@ pub use self::{
         info::SnapshotInfo,
         remains::Remains,
         scan::ListScan,
-        search::ListSearch,
+        search::{ListSearch, SearchState},
         volume_state,
     },
     state::UNKNOWN_DIGEST,

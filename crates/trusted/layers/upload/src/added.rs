@@ -7,7 +7,7 @@
 use alloc::vec::Vec;
 
 use sealstore_format::{Fingerprint, Result, SnapshotId, TenantId};
-use sealstore_log::{JobName, ListScan, Log, again_if_restated};
+use sealstore_log::{IndexRow, JobName, ListSearch, Log, SearchKey, again_if_restated};
 use sealstore_read::Extent;
 
 /// The sample is thinned out whenever it reaches this many chunks, of 8 bytes each.
@@ -15,8 +15,9 @@ const MAX_SAMPLE: usize = 16 << 10;
 /// An entry of the sample is the start of a fingerprint, followed by a length of this many bits.
 const LENGTH_BITS: u32 = 17;
 const LENGTH_MASK: u64 = (1 << LENGTH_BITS) - 1;
-/// A backup is compared with at most so many snapshots, found among so many of the latest.
+/// A backup is compared with at most so many snapshots.
 const MAX_COMPARED: usize = 8;
+/// Those of other jobs, and its own job's latest, are each looked for among so many.
 const MAX_SEARCHED: usize = 1024;
 /// Even the smallest backup is compared with so many of their chunks.
 const MIN_ALLOWANCE: u64 = 16 << 10;
@@ -108,21 +109,29 @@ pub(crate) fn comparable(
     now: i64,
 ) -> Result<Vec<SnapshotId>> {
     let job = JobName::of(name, now);
+    let (name_key, job_key) = (SearchKey::of_name(name), SearchKey::of_job(&job));
     again_if_restated(|| {
-        let (mut of_job, mut others, mut searched) = (None, Vec::new(), 0);
-        ListScan::new(log, tenant).visit(log, |info| {
-            if info.is_listed() && !info.snapshot.damaged {
-                searched += 1;
-                let is_of_job =
-                    || info.snapshot.name == name || JobName::of_snapshot(&info.snapshot) == job;
-                if of_job.is_none() && is_of_job() {
-                    of_job = Some(info.id);
-                } else if others.len() < MAX_COMPARED - 1 {
-                    others.push(info.id);
-                }
+        let (mut of_job, mut others, mut search) = (None, Vec::new(), ListSearch::new(log, tenant));
+        for searched in 0..2 * MAX_SEARCHED {
+            let wants_others = others.len() < MAX_COMPARED - 1 && searched < MAX_SEARCHED;
+            if of_job.is_some() && !wants_others {
+                break;
             }
-            searched < MAX_SEARCHED && (of_job.is_none() || searched < MAX_COMPARED)
-        })?;
+            let is_wanted = |row: &IndexRow| {
+                !row.is_partial && (wants_others || row.name == name_key || row.job == job_key)
+            };
+            let Some(info) = search.next(is_wanted)? else { break };
+            if !info.is_listed() || info.snapshot.damaged {
+                continue;
+            }
+            let is_of_job =
+                || info.snapshot.name == name || JobName::of_snapshot(&info.snapshot) == job;
+            if of_job.is_none() && is_of_job() {
+                of_job = Some(info.id);
+            } else if wants_others {
+                others.push(info.id);
+            }
+        }
         Ok(others.into_iter().rev().chain(of_job).collect())
     })
 }

@@ -5,7 +5,9 @@
 //! no id, time or size.
 
 use sealstore_format::{Result, TenantId};
-use sealstore_log::{JobName, ListScan, Log, SnapshotInfo, again_if_restated};
+use sealstore_log::{
+    IndexRow, JobName, ListSearch, Log, SearchKey, SnapshotInfo, again_if_restated,
+};
 use sealstore_proto::v1::Baseline;
 
 /// Answers a request for the baseline of the job that a snapshot called `name` would join `now`.
@@ -30,13 +32,20 @@ fn find(log: &Log, tenant: TenantId, name: &str, now: i64) -> Result<Option<Snap
     // Damage does not count, since it changes nothing about what the sources held.
     let rank = |it: &SnapshotInfo| (!it.snapshot.incomplete, !it.snapshot.imported);
     let (job, mut best) = (JobName::of(name, now), None);
-    ListScan::new(log, tenant).visit(log, |info| {
+    let (name_key, job_key) = (SearchKey::of_name(name), SearchKey::of_job(&job));
+    let mut search = ListSearch::new(log, tenant);
+    while let to_beat = best.as_ref().map(rank)
+        && to_beat != Some((true, true))
+        && let Some(info) = search.next(|row: &IndexRow| {
+            (row.name == name_key || row.job == job_key)
+                && Some((!row.is_incomplete, !row.is_imported)) > to_beat
+        })?
+    {
         let is_of_job = info.is_listed()
             && (info.snapshot.name == name || JobName::of_snapshot(&info.snapshot) == job);
-        if is_of_job && best.as_ref().map(rank) < Some(rank(&info)) {
+        if is_of_job && to_beat < Some(rank(&info)) {
             best = Some(info);
         }
-        best.as_ref().map(rank) != Some((true, true))
-    })?;
+    }
     Ok(best)
 }

@@ -4,7 +4,7 @@ use alloc::{vec, vec::Vec};
 
 use sealstore_format::{ErrorCode, Result, TenantId, require};
 use sealstore_log::{
-    Change, ListScan, Log, Permissions, counted_bytes, kept_bytes, quota_room, volume_lengths,
+    Change, ListSearch, Log, Permissions, counted_bytes, kept_bytes, quota_room, volume_lengths,
 };
 use sealstore_proto::{
     internal::{ListRecord, Refusal},
@@ -83,13 +83,15 @@ pub(crate) fn check_replacement(log: &Log, access: &Permissions, old: u64, new: 
 /// They only save a resumed backup time. Counted against the quota, they would stop that backup.
 pub(crate) fn trim_partials(log: &Log, tenant: TenantId, quota: u64) -> Result<()> {
     let (mut total, mut purged) = (0u64, Vec::new());
-    ListScan::new(log, tenant).visit(log, |info| {
+    let mut search = ListSearch::new(log, tenant);
+    while purged.len() < MAX_LIST_ITEMS
+        && let Some(info) = search.next(|row| row.is_partial)?
+    {
         if info.is_partial {
             total = total.saturating_add(counted_bytes(&info.snapshot));
             purged.extend((total > quota).then(|| info.id.into()));
         }
-        purged.len() < MAX_LIST_ITEMS
-    })?;
+    }
     if purged.is_empty() {
         return Ok(());
     }

@@ -73,7 +73,7 @@ impl JobReport {
     /// The figures that do not depend on the present time, which are all that the host gets.
     pub fn totals(&self) -> v1::TenantHealth {
         let Self { summary, head, .. } = self;
-        let expected = || summary.jobs.iter().filter(|job| job.is_expected());
+        let expected = || summary.jobs().filter(|job| job.is_expected());
         let time = |job: &BackupJob| job.last_complete().map_or(0, |it| it.reading);
         // A tenant whose names never recur still has to back something up.
         let freshest = self.unretired().map(time).max().or(last_journal_backup(head)).unwrap_or(0);
@@ -81,7 +81,7 @@ impl JobReport {
         let volumes = head.volumes.iter().flat_map(|volume| &volume.snapshot);
         v1::TenantHealth {
             jobs: expected().count() as u64,
-            failing_jobs: summary.jobs.iter().filter_map(BackupJob::failure).count() as u64,
+            failing_jobs: summary.jobs().filter_map(BackupJob::failure).count() as u64,
             incomplete_snapshots: summary.incomplete_snapshots,
             damaged_snapshots: summary.damaged_snapshots
                 + volumes.filter(|volume| volume.damaged).count() as u64,
@@ -101,7 +101,7 @@ impl JobReport {
 
     /// The tenant's figures, and its state as judged by `deadline`.
     pub fn health(&self, deadline: Deadline) -> v1::TenantHealth {
-        let states = || self.summary.jobs.iter().map(|job| deadline.state(job));
+        let states = || self.summary.jobs().map(|job| deadline.state(job));
         let is_late = |state: &JobState| matches!(state, JobState::Late | JobState::Future);
         let as_one_job = self.unretired().map(|job| deadline.judge(job.last_complete())).min();
         // A tenant that backs up only into buckets has no jobs, and is judged by those.
@@ -128,17 +128,17 @@ impl JobReport {
             last_complete: job.last_complete().map(|it| it.reading),
             snapshots: job.snapshots,
         };
-        let mut jobs: Vec<_> = self.summary.jobs.iter().map(status).collect();
+        let mut jobs: Vec<_> = self.summary.jobs().map(status).collect();
         jobs.sort_by(|one, other| rank(one).cmp(&rank(other)));
         jobs
     }
 
     fn unretired(&self) -> impl Iterator<Item = &BackupJob> {
-        self.summary.jobs.iter().filter(|job| !job.is_retired)
+        self.summary.jobs().filter(|job| !job.is_retired)
     }
 
     fn is_all_retired(&self) -> bool {
-        !self.summary.jobs.is_empty() && self.unretired().next().is_none()
+        self.summary.jobs().next().is_some() && self.unretired().next().is_none()
     }
 }
 

@@ -20,15 +20,15 @@ const MAX_JOBS: usize = 1 << 14;
 /// What one tenant's snapshot list says of its jobs.
 #[derive(Default)]
 pub struct JobSummary {
-    /// The jobs that have a listed snapshot.
-    pub(crate) jobs: Vec<BackupJob>,
+    /// The jobs by the digests of their names, also those whose snapshots are all forgotten.
+    jobs: BTreeMap<[u8; 32], BackupJob>,
     pub(crate) incomplete_snapshots: u64,
     /// How many listed snapshots are damaged.
     pub damaged_snapshots: u64,
     pub(crate) has_more_jobs: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct BackupJob {
     pub(crate) name: String,
     /// How many of its snapshots are listed.
@@ -44,7 +44,7 @@ pub(crate) struct BackupJob {
 }
 
 /// Finds the newest among snapshots that it is offered from the latest arrival on.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Newest<T> {
     found: Option<(i64, T)>,
     is_settled: bool,
@@ -59,6 +59,15 @@ impl<T: Copy> Newest<T> {
         self.is_settled |= !arrival.is_imported;
     }
 
+    /// Takes in what was found among the snapshots that arrived before these.
+    fn add_earlier(&mut self, earlier: &Self) {
+        let time = |it: &Self| it.found.map(|(time, _)| time);
+        if !self.is_settled && time(earlier) > time(self) {
+            self.found = earlier.found;
+        }
+        self.is_settled |= earlier.is_settled;
+    }
+
     fn get(&self) -> Option<T> {
         self.found.map(|(_, value)| value)
     }
@@ -66,16 +75,37 @@ impl<T: Copy> Newest<T> {
 
 impl JobSummary {
     pub(crate) fn read(log: &Log, scan: ListScan) -> Result<Self> {
-        let (mut summary, mut jobs) = (Self::default(), BTreeMap::new());
+        let mut summary = Self::default();
         scan.visit(log, |info| {
-            summary.add(&mut jobs, &info);
+            summary.add(&info);
             true
         })?;
-        summary.jobs = jobs.into_values().filter(|job| job.snapshots > 0).collect();
         Ok(summary)
     }
 
-    fn add(&mut self, jobs: &mut BTreeMap<[u8; 32], BackupJob>, info: &SnapshotInfo) {
+    /// The summary of these snapshots and of all that arrived `earlier`, unless that has too many
+    /// jobs to tell which count.
+    pub(crate) fn after(mut self, earlier: &Self) -> Option<Self> {
+        self.incomplete_snapshots += earlier.incomplete_snapshots;
+        self.damaged_snapshots += earlier.damaged_snapshots;
+        for (key, job) in &earlier.jobs {
+            let add = |later: &mut BackupJob| later.add_earlier(job);
+            self.jobs.entry(*key).and_modify(add).or_insert_with(|| job.clone());
+        }
+        (self.len() < MAX_JOBS).then_some(self)
+    }
+
+    /// The jobs that have a listed snapshot.
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &BackupJob> {
+        self.jobs.values().filter(|job| job.snapshots > 0)
+    }
+
+    /// How many jobs it holds in memory.
+    pub(crate) fn len(&self) -> usize {
+        self.jobs.len()
+    }
+
+    fn add(&mut self, info: &SnapshotInfo) {
         // A snapshot and its replacement are one backup, and a former journal is none.
         if info.is_partial || info.is_replaced || info.snapshot.is_journal {
             return;
@@ -86,9 +116,9 @@ impl JobSummary {
             u64::from(is_listed && snapshot.incomplete && !snapshot.damaged);
         let name = JobName::of_snapshot(snapshot);
         let key = name.digest();
-        if jobs.len() < MAX_JOBS || jobs.contains_key(&key) {
+        if self.jobs.len() < MAX_JOBS || self.jobs.contains_key(&key) {
             let new = || BackupJob { name: name.shown(), ..Default::default() };
-            jobs.entry(key).or_insert_with(new).add(info);
+            self.jobs.entry(key).or_insert_with(new).add(info);
         } else {
             self.has_more_jobs |= is_listed;
         }
@@ -98,7 +128,7 @@ impl JobSummary {
     /// purged. Under `--keep-last 1` that is every job.
     pub fn about_to_seem_new(&self) -> Vec<Bytes> {
         let is_at_risk = |job: &&BackupJob| job.snapshots == 1 && job.forgotten > 0 && !job.recurs;
-        let latest = self.jobs.iter().filter(is_at_risk).filter_map(|job| job.latest);
+        let latest = self.jobs().filter(is_at_risk).filter_map(|job| job.latest);
         latest.take(MAX_LIST_ITEMS).map(Into::into).collect()
     }
 }
@@ -125,6 +155,18 @@ impl BackupJob {
             let Arrival { time, clock_time: reading, .. } = arrival;
             self.last_complete.offer(arrival, Moment { reading, time, elapsed: info.elapsed });
         }
+    }
+
+    /// Takes in the same job's snapshots that arrived before these.
+    fn add_earlier(&mut self, earlier: &Self) {
+        if self.latest.is_none() {
+            (self.latest, self.is_retired) = (earlier.latest, earlier.is_retired);
+        }
+        self.snapshots += earlier.snapshots;
+        self.forgotten += earlier.forgotten;
+        self.recurs |= earlier.recurs;
+        self.newest.add_earlier(&earlier.newest);
+        self.last_complete.add_earlier(&earlier.last_complete);
     }
 
     /// Whether more backups are expected of it.

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 use sealstore_authority::Digest;
 use sealstore_format::{Parser, Result, SnapshotId, WireWriter};
-use sealstore_proto::internal::ListRecord;
+use sealstore_proto::{internal::ListRecord, limits::MIN_ID_DIGITS};
 
 use crate::jobs::name::JobName;
 
@@ -25,6 +25,13 @@ impl SearchKey {
     /// The key of every id that starts like `id`.
     pub fn of_id(id: &[u8]) -> Self {
         Self(u32::from_be_bytes(id.first_chunk().copied().unwrap_or_default()))
+    }
+
+    /// The key of every id whose hex digits start with `text`, unless that is too short or no id.
+    pub fn of_id_prefix(text: &str) -> Option<Self> {
+        let digits = text.get(..MIN_ID_DIGITS)?;
+        let is_hex = text.bytes().all(|digit| digit.is_ascii_hexdigit());
+        u32::from_str_radix(digits, 16).ok().filter(|_| is_hex).map(Self)
     }
 
     /// The key of a snapshot's name.

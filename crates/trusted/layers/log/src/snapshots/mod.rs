@@ -18,7 +18,6 @@ use bytes::Bytes;
 use sealstore_format::{ErrorCode, Link, Result, TenantId, require};
 use sealstore_proto::{
     internal::{Action, AuditEvent},
-    limits::MIN_ID_DIGITS,
     v1::{Select, Snapshot, VolumeState},
 };
 
@@ -74,20 +73,17 @@ impl<'a> SnapshotList<'a> {
 
     fn select_once(&self, select: &Select) -> Result<SnapshotInfo> {
         let prefix: String = select.snapshot.to_ascii_lowercase();
-        let may_be_id = !select.by_name
-            && prefix.len() >= MIN_ID_DIGITS
-            && prefix.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let id = SearchKey::of_id_prefix(&prefix).filter(|_| !select.by_name);
         let (mut named, mut is_name_settled) = (None::<SnapshotInfo>, select.by_id);
-        let (mut prefixed, mut is_id_settled) = (Vec::new(), !may_be_id);
-        let id = hex::decode(prefix.get(..MIN_ID_DIGITS).unwrap_or_default()).unwrap_or_default();
-        let (id, name) = (SearchKey::of_id(&id), SearchKey::of_name(&select.snapshot));
+        let (mut prefixed, mut is_id_settled) = (Vec::new(), id.is_none());
+        let name = SearchKey::of_name(&select.snapshot);
         let mut search = ListSearch::new(self.log, self.tenant);
         while !(is_name_settled && is_id_settled) {
             let newest = named.as_ref().map(|it| it.snapshot.time);
             let is_wanted = |row: &IndexRow| {
                 let may_be_newest = || !row.is_imported || Some(row.time) > newest;
                 let is_named = !is_name_settled && row.name == name && may_be_newest();
-                (is_named || (!is_id_settled && row.id == id))
+                (is_named || (!is_id_settled && Some(row.id) == id))
                     && !row.is_partial
                     && select.before.is_none_or(|before| row.time < before)
             };

@@ -29,7 +29,12 @@ impl ListScan {
 
     /// Scans the snapshot list as it was when `head` was its head.
     pub fn at(tenant: TenantId, head: &ListHead) -> Self {
-        let chain = Chain::since(tenant, head, head.first);
+        Self::since(tenant, head, head.first)
+    }
+
+    /// Scans only the records from `place` on, which must not have edited earlier snapshots.
+    pub(crate) fn since(tenant: TenantId, head: &ListHead, place: u64) -> Self {
+        let chain = Chain::since(tenant, head, place);
         Self { tenant, first: head.first, chain, fold: ListFold::default() }
     }
 

@@ -24,6 +24,11 @@ const MAX_KEPT_RECORDS: usize = 8;
 /// [`ListScan`](super::scan::ListScan) gives them. The caller must not have the log's writer.
 pub struct ListSearch<'a> {
     log: &'a Log,
+    state: SearchState,
+}
+
+/// How far a search has got.
+pub struct SearchState {
     tenant: TenantId,
     blocks: Blocks,
     /// The blocks so far, the latest first, each with the place of its first record.
@@ -42,15 +47,35 @@ impl<'a> ListSearch<'a> {
 
     /// Searches the snapshot list as it was when `head` was its head.
     pub fn at(log: &'a Log, tenant: TenantId, head: &ListHead) -> Self {
-        let (seen, kept, fold) = Default::default();
-        Self { log, tenant, blocks: Blocks::at(tenant, head), seen, rows_left: 0, kept, fold }
+        Self { log, state: SearchState::at(tenant, head) }
     }
 
     /// The next snapshot whose row `is_wanted`. Others may come too, so the caller has to look at
-    /// what it gets. A later call may want fewer rows than an earlier one, but no other.
+    /// what it gets. Each row is shown once, in the order of the records, so it may be shown well
+    /// before its snapshot is due.
     ///
     /// It fails with `Conflict` if the list has been rewritten meanwhile.
-    pub fn next(&mut self, is_wanted: impl Fn(&IndexRow) -> bool) -> Result<Option<SnapshotInfo>> {
+    pub fn next(
+        &mut self,
+        is_wanted: impl FnMut(&IndexRow) -> bool,
+    ) -> Result<Option<SnapshotInfo>> {
+        self.state.next(self.log, is_wanted)
+    }
+}
+
+impl SearchState {
+    /// The start of a search of the list as it was when `head` was its head.
+    pub fn at(tenant: TenantId, head: &ListHead) -> Self {
+        let (seen, kept, fold) = Default::default();
+        Self { tenant, blocks: Blocks::at(tenant, head), seen, rows_left: 0, kept, fold }
+    }
+
+    /// Like [`ListSearch::next`], for a search that outlives its borrow of the log.
+    pub fn next(
+        &mut self,
+        log: &Log,
+        mut is_wanted: impl FnMut(&IndexRow) -> bool,
+    ) -> Result<Option<SnapshotInfo>> {
         while self.fold.ready.is_empty() {
             let rows = self.seen.last().and_then(|(_, block)| block.rows.get(..self.rows_left));
             // A replacement is listed beside its original, so it has to wait for that.
@@ -58,8 +83,8 @@ impl<'a> ListSearch<'a> {
             if let Some((left, &row)) = rows.unwrap_or_default().iter().enumerate().rfind(is_needed)
             {
                 self.rows_left = left;
-                self.fold_snapshot(row)?;
-            } else if let Some((start, block)) = self.blocks.next(self.log)? {
+                self.fold_snapshot(log, row)?;
+            } else if let Some((start, block)) = self.blocks.next(log)? {
                 self.rows_left = block.rows.len();
                 self.seen.push((start, block));
             } else {
@@ -72,16 +97,16 @@ impl<'a> ListSearch<'a> {
     }
 
     /// Folds the record that has added a snapshot of the last block, after all that have changed it.
-    fn fold_snapshot(&mut self, row: IndexRow) -> Result<()> {
+    fn fold_snapshot(&mut self, log: &Log, row: IndexRow) -> Result<()> {
         let last = self.seen.len().saturating_sub(1);
-        let own = self.record(last, row.offset)?;
+        let own = self.record(log, last, row.offset)?;
         let id = added_id(&own).ok_or(ErrorCode::Damaged)?;
         let mentions = self.seen.iter().enumerate().flat_map(|(number, (_, block))| {
             block.mentions_of(row.id).map(move |offset| (number, offset))
         });
         let later: Vec<_> = mentions.take_while(|&at| at != (last, row.offset)).collect();
         for (number, offset) in later {
-            let record = self.record(number, offset)?;
+            let record = self.record(log, number, offset)?;
             self.fold.take(changes_of(&record, id))?;
             // What was said so far is about a later snapshot with the same id.
             if added_id(&record) == Some(id) {
@@ -93,9 +118,9 @@ impl<'a> ListSearch<'a> {
     }
 
     /// The record at `offset` in the block that has this `number` among those seen.
-    fn record(&mut self, number: usize, offset: u8) -> Result<Arc<ListRecord>> {
+    fn record(&mut self, log: &Log, number: usize, offset: u8) -> Result<Arc<ListRecord>> {
         let (start, block) = self.seen.get(number).ok_or(ErrorCode::Internal)?;
-        let (log, tenant, place) = (self.log, self.tenant, start + u64::from(offset));
+        let (tenant, place) = (self.tenant, start + u64::from(offset));
         if let Some(kept) = self.kept.get(&place) {
             return Ok(kept.clone());
         }
