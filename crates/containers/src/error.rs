@@ -20,7 +20,7 @@ pub enum Error {
     #[error("stored data is damaged: {0}")]
     Damaged(&'static str),
     /// The disk is full, or the quota spent.
-    #[error("the disk is full")]
+    #[error("the disk or bucket is full")]
     DiskFull(#[source] io::Error),
     /// The call makes no sense, and would fail again.
     #[error("bad request: {0}")]
@@ -47,6 +47,11 @@ impl Error {
     /// Whether the disk could not read a sector, or the file system found it corrupt.
     pub(crate) fn is_unreadable(&self) -> bool {
         matches!(self, Self::Io(error) if matches!(io_errors::errno(error), Some(Errno::IO | Errno::BADMSG | Errno::UCLEAN)))
+    }
+
+    /// Whether a bucket's server gave no answer, or was too busy, for as long as it was asked.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::NotConnected)
     }
 
     /// Whether stored bytes are gone, which redundancy may make up for.
@@ -118,20 +123,33 @@ pub enum OpenError {
     /// The server would let two writers damage the store.
     #[error(
         "the server of {0:?} ignores `If-None-Match` on a put, so it cannot keep a second writer \
-         out: upgrade it, or use another"
+         out: it can hold a copy but no store in use, so copy the store to a folder or to another \
+         server, and use it there"
     )]
     IgnoresConditions(String),
     /// The store is a copy that cannot be made ready.
     #[error("cannot open the store")]
     Copy(#[source] Error),
-    /// The bucket cannot be reached or used.
+    /// The bucket cannot be used.
     #[error("cannot open the store: {0}")]
     Bucket(String),
+    /// The bucket's server does not answer, so it is worth trying again.
+    #[error("cannot open the store: {0}")]
+    Unreachable(String),
+    /// The process was told to stop before it had become the bucket's writer.
+    #[error("the store {0:?} was not opened, since this process is stopping")]
+    Stopping(String),
 }
 
 impl OpenError {
     pub(crate) fn from_bucket(error: Error) -> Self {
-        Self::Bucket(error.to_string())
+        let text = error.to_string();
+        if error.is_outage() { Self::Unreachable(text) } else { Self::Bucket(text) }
+    }
+
+    /// For a failure to read or change a bucket's commit marker.
+    pub(crate) fn from_copy(error: Error) -> Self {
+        if error.is_outage() { Self::from_bucket(error) } else { Self::Copy(error) }
     }
 }
 

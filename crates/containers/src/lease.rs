@@ -1,9 +1,13 @@
 //! Keeps a bucket to one writer.
 //!
-//! A writer takes, renews and releases the lease by creating the next numbered record with a
-//! conditional put. To **confirm** the lease, it lists the newest record and finds its own. A
-//! writer that fails to confirm is **fenced**, and never writes again. Clocks only decide when
-//! another writer takes over, so safety does not depend on them. `docs/internals/buckets.md` gives the argument.
+//! A writer takes the lease by creating the next numbered record with a conditional put, and renews
+//! it by overwriting that record. No record is ever deleted, so to **confirm** the lease, a writer
+//! only has to find that the next one does not exist. That needs no listing, which the delete
+//! markers of a versioned bucket would slow down.
+//!
+//! A writer that fails to confirm is **fenced**, and never writes again. Clocks only decide when
+//! another writer takes over, so safety does not depend on them. `docs/internals/buckets.md` gives
+//! the argument.
 
 mod acquire;
 mod record;
@@ -27,7 +31,9 @@ use crate::{
 };
 
 const RENEWALS_PER_LEASE: u32 = 3;
-const RECORDS_REMOVED_AT_ONCE: usize = 100;
+/// A versioned bucket keeps each overwritten record, and some servers slow down as one key's
+/// versions pile up. So after this many renewals, a writer moves on to a new record.
+const RENEWALS_PER_RECORD: u32 = 512;
 
 /// The lease of a bucket. As a [`Storage`], it is that bucket with every write guarded by the
 /// lease.
@@ -36,8 +42,10 @@ pub(crate) struct Lease {
     storage: Arc<dyn Storage>,
     /// The random id that tells this writer's records from any other's.
     writer: u128,
-    /// What the next record will say. It stays locked while a record is created.
+    /// What the next record will say. It stays locked while a record is written.
     record: Mutex<LeaseRecord>,
+    /// Whether a put of a record has failed. It may still land, so that name is not written again.
+    is_record_in_doubt: AtomicBool,
     /// The number of the newest record that is known to be this writer's.
     number: Mutex<u128>,
     duration: Duration,
@@ -65,6 +73,7 @@ impl Lease {
             renewed: Mutex::new(environment.now()),
             environment,
             record: Mutex::new(record),
+            is_record_in_doubt: AtomicBool::new(false),
             number: Mutex::new(number),
             is_settled: AtomicBool::new(is_settled),
             is_fenced: AtomicBool::new(false),
@@ -77,10 +86,10 @@ impl Lease {
         let weak = Arc::downgrade(&lease);
         let step = move || {
             let lease = weak.upgrade()?;
-            let (begun, renewed) = (lease.environment.now(), lease.renew(&lease.record.lock()));
-            let renewed = renewed.inspect(|()| *lease.renewed.lock() = begun);
-            match renewed.and_then(|()| lease.remove_old_records()) {
-                Ok(()) => {}
+            let begun = lease.environment.now();
+            let renewed = lease.renew(&mut lease.record.lock());
+            match renewed {
+                Ok(()) => *lease.renewed.lock() = begun,
                 Err(Error::Fenced) => return None,
                 Err(error) => tracing::warn!("cannot renew the lease: {error}"),
             }
@@ -138,9 +147,12 @@ impl Lease {
             return Ok(());
         }
         (record.is_released, record.is_settled) = (true, self.is_settled());
-        let create = || self.storage.create(self.next_record(), &[&record.encode()]);
-        match self.environment.both(self.width(), create, || self.remove_old_records()).0 {
-            Err(Error::AlreadyExists) => Ok(()),
+        if !self.is_record_in_doubt.load(SeqCst) {
+            let name = record::name(*self.number.lock());
+            return self.storage.replace(name, &[&record.encode()]);
+        }
+        match self.create_record(&mut record) {
+            Err(Error::Fenced) => Ok(()),
             created => created,
         }
     }
@@ -149,63 +161,83 @@ impl Lease {
         if self.is_fenced() { Err(Error::Fenced) } else { Ok(()) }
     }
 
+    fn fence(&self) -> Error {
+        self.give_up();
+        Error::Fenced
+    }
+
     /// Succeeds only if no other writer had taken the lease when it was called.
     fn confirm(&self) -> Result<(), Error> {
-        self.check()?;
-        let mut gone = None;
+        self.check().and_then(|()| self.look_for_successor())
+    }
+
+    /// Fences this writer if another one's record follows its own.
+    fn look_for_successor(&self) -> Result<(), Error> {
         loop {
-            let known = *self.number.lock();
-            let newest = self.storage.list(ObjectKind::Lease, None, 1)?.pop().map_or(0, |id| id.0);
-            if newest == known {
-                return Ok(());
+            let next = self.next_number()?;
+            match LeaseRecord::read(&*self.storage, next) {
+                Err(Error::NotFound) => return Ok(()),
+                // This writer has created it, and the answer is late or was lost.
+                Ok(Some(record)) if record.writer == self.writer => self.note_own(next),
+                Ok(_) | Err(Error::NewerFormat) => return Err(self.fence()),
+                Err(error) => return Err(error),
             }
-            // A newer record may be this writer's own renewal, whose answer is late or was lost.
-            let record =
-                if newest > known { LeaseRecord::read(&*self.storage, newest) } else { Ok(None) };
-            match record {
-                Ok(Some(record)) if record.writer == self.writer => {
-                    let mut number = self.number.lock();
-                    *number = newest.max(*number);
+        }
+    }
+
+    fn next_number(&self) -> Result<u128, Error> {
+        record::number_after(*self.number.lock())
+    }
+
+    fn note_own(&self, number: u128) {
+        let mut newest = self.number.lock();
+        *newest = number.max(*newest);
+    }
+
+    /// Shows that this writer is alive, and confirms the lease.
+    fn renew(&self, record: &mut LeaseRecord) -> Result<(), Error> {
+        self.check()?;
+        let (number, is_in_doubt) = (*self.number.lock(), self.is_record_in_doubt.load(SeqCst));
+        let is_current = |stored: &LeaseRecord| {
+            stored.writer == self.writer && (is_in_doubt || stored.renewals >= record.renewals)
+        };
+        match LeaseRecord::read(&*self.storage, number) {
+            // If the record is damaged, overwriting mends it.
+            Ok(stored) if stored.as_ref().is_none_or(is_current) => {}
+            // The store has been deleted or rolled back, so what this writer knows of it is void.
+            Ok(_) | Err(Error::NotFound | Error::NewerFormat) => return Err(self.fence()),
+            Err(error) => return Err(error),
+        }
+        if is_in_doubt || record.renewals >= RENEWALS_PER_RECORD {
+            self.create_record(record)?;
+        } else {
+            record.renewals += 1;
+            let replaced = self.storage.replace(record::name(number), &[&record.encode()]);
+            replaced.inspect_err(|_| self.is_record_in_doubt.store(true, SeqCst))?;
+        }
+        self.confirm()
+    }
+
+    /// Stores `record` under a new number, which no successor can then take without having read it.
+    fn create_record(&self, record: &mut LeaseRecord) -> Result<(), Error> {
+        self.is_record_in_doubt.store(true, SeqCst);
+        record.renewals = 0;
+        loop {
+            let number = self.next_number()?;
+            match self.storage.create(record::name(number), &[&record.encode()]) {
+                Ok(()) => {
+                    self.note_own(number);
+                    self.is_record_in_doubt.store(false, SeqCst);
                     return Ok(());
                 }
-                Err(Error::NotFound) if gone.replace(newest) != Some(newest) => {}
-                Ok(_) | Err(Error::NewerFormat) => {
-                    self.is_fenced.store(true, SeqCst);
-                    return Err(Error::Fenced);
-                }
+                Err(Error::AlreadyExists) => self.look_for_successor()?,
                 Err(error) => return Err(error),
             }
-        }
-    }
-
-    fn next_record(&self) -> ObjectName {
-        record::name(self.number.lock().saturating_add(1))
-    }
-
-    /// Makes `record` the newest.
-    fn renew(&self, record: &LeaseRecord) -> Result<(), Error> {
-        self.check()?;
-        loop {
-            let name = self.next_record();
-            match self.storage.create(name, &[&record.encode()]) {
-                Ok(()) => return self.confirm(),
-                Err(Error::AlreadyExists) => self.confirm()?,
-                Err(error) => return Err(error),
-            }
-            if self.next_record() == name {
-                return Err(io::Error::other(
-                    "the server does not list a lease record that it has",
-                )
-                .into());
+            if self.next_number()? == number {
+                let problem = "the server does not show a lease record that it has";
+                return Err(io::Error::other(problem).into());
             }
         }
-    }
-
-    /// The record before the newest stays, so that a listing that is under way finds at least one.
-    fn remove_old_records(&self) -> Result<(), Error> {
-        let below = ObjectId(self.number.lock().saturating_sub(1));
-        let old = self.storage.list(ObjectKind::Lease, Some(below), RECORDS_REMOVED_AT_ONCE)?;
-        self.storage.remove_all(&old.iter().map(|id| record::name(id.0)).collect::<Vec<_>>())
     }
 
     /// Stores a key header. It goes into a lease record first, so that a successor stores it if
@@ -213,7 +245,9 @@ impl Lease {
     fn create_header(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
         let mut record = self.record.lock();
         record.header = Some((name.id, pieces.concat()));
-        let created = self.renew(&record).and_then(|()| self.storage.create(name, pieces));
+        let created = self.check().and_then(|()| self.create_record(&mut record));
+        let created = created.and_then(|()| self.confirm());
+        let created = created.and_then(|()| self.storage.create(name, pieces));
         match created {
             Ok(()) | Err(Error::AlreadyExists) => record.header = None,
             // The header may still arrive, and only the next writer can make sure that it does.

@@ -10,7 +10,9 @@ use crate::{
 };
 
 const MAGIC: [u8; 8] = *b"SEALCLM\n";
-const VERSION: u16 = 1;
+/// Writers of version 1 delete old records, which would hide a successor from a later writer. They
+/// stop at a record of a version that they do not know.
+const VERSION: u16 = 2;
 const HOLDER_BYTES: usize = 96;
 /// The state byte is 0 for a daemon, 1 once the lease is released, and this for a brief writer.
 const BRIEF: u8 = 2;
@@ -31,12 +33,18 @@ pub(super) struct LeaseRecord {
     pub(super) is_brief: bool,
     /// The writer's process and host, for people to read.
     pub(super) holder: String,
+    /// How often the writer has overwritten this record, to show that it is alive.
+    pub(super) renewals: u32,
     /// A key header that must be stored before anyone writes again.
     pub(super) header: Option<(ObjectId, Vec<u8>)>,
 }
 
 pub(super) fn name(number: u128) -> ObjectName {
     ObjectName { kind: ObjectKind::Lease, id: ObjectId(number) }
+}
+
+pub(super) fn number_after(number: u128) -> Result<u128, Error> {
+    number.checked_add(1).ok_or(Error::Damaged("the lease numbers have run out"))
 }
 
 impl LeaseRecord {
@@ -49,6 +57,7 @@ impl LeaseRecord {
             is_settled: false,
             is_brief: false,
             holder: environment.process_name(),
+            renewals: 0,
             header: None,
         }
     }
@@ -66,6 +75,7 @@ impl LeaseRecord {
             &self.writer.to_le_bytes(),
             &self.cache_slot.to_le_bytes(),
             &holder,
+            &self.renewals.to_le_bytes(),
         ]
         .concat();
         if let Some((id, file)) = &self.header {
@@ -82,17 +92,18 @@ impl LeaseRecord {
         let mut fields = Fields(body.unwrap_or_default());
         match fields.u16() {
             Some(version) if version > VERSION => Err(Error::NewerFormat),
-            _ => Ok(Self::parse(fields)),
+            version => Ok(version.and_then(|version| Self::parse(version, fields))),
         }
     }
 
-    fn parse(mut fields: Fields) -> Option<Self> {
+    fn parse(version: u16, mut fields: Fields) -> Option<Self> {
         let [state, settled]: [u8; 2] = fields.array()?;
         let (is_released, is_brief, is_settled) = (state == 1, state == BRIEF, settled == 1);
         let duration = Duration::from_millis(fields.u32()?.into());
         let (writer, cache_slot) = (fields.array()?, fields.array()?);
         let holder = fields.array::<HOLDER_BYTES>()?.into_iter();
         let holder = holder.filter(|byte| matches!(byte, b' '..=b'~')).map(char::from).collect();
+        let renewals = if version < 2 { 0 } else { fields.u32()? };
         let header = fields.array().map(|id| (ObjectId(u128::from_le_bytes(id)), fields.0.into()));
         let [writer, cache_slot] = [writer, cache_slot].map(u128::from_le_bytes);
         Some(Self {
@@ -103,7 +114,28 @@ impl LeaseRecord {
             is_settled,
             is_brief,
             holder,
+            renewals,
             header,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::environment::RealEnvironment;
+
+    #[test]
+    fn records_of_both_versions_are_read() {
+        let mut record = LeaseRecord::new(&RealEnvironment, 7, Duration::from_secs(30));
+        record.header = Some((ObjectId(3), b"a header".into()));
+        let fields = |record: &LeaseRecord| {
+            strip_checksum(0, &record.encode()).unwrap()[MAGIC.len() + 2..].to_vec()
+        };
+        let (mut first, renewals_at) = (fields(&record), 2 + 4 + 32 + HOLDER_BYTES);
+        first.drain(renewals_at..renewals_at + 4);
+        assert_eq!(LeaseRecord::parse(1, Fields(&first)), Some(record.clone()));
+        record.renewals = 5;
+        assert_eq!(LeaseRecord::parse(VERSION, Fields(&fields(&record))), Some(record));
     }
 }

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::{
     locks::{NameGuard, NameLocks},
     reader::Reader,
@@ -26,6 +28,8 @@ pub(super) struct ObjectFiles {
     reader: Arc<Reader>,
     parity_percent: u8,
     locks: NameLocks,
+    /// The last log entry that this process has stored together with its spare.
+    last_whole_entry: Mutex<Option<ObjectId>>,
 }
 
 /// What the file of an object and its spare gave.
@@ -44,7 +48,8 @@ impl ObjectFiles {
         reader: Arc<Reader>,
         parity_percent: u8,
     ) -> Self {
-        Self { environment, storage, reader, parity_percent, locks: NameLocks::default() }
+        let (locks, last_whole_entry) = Default::default();
+        Self { environment, storage, reader, parity_percent, locks, last_whole_entry }
     }
 
     /// Keeps everyone else from creating, mending or removing an object.
@@ -135,6 +140,10 @@ impl ObjectFiles {
         if self.reader.remote().is_none() {
             return names.iter().try_for_each(|&name| self.remove(name));
         }
+        let entries = names.iter().filter(|name| name.kind == ObjectKind::LogEntry);
+        if let Some(oldest) = entries.map(|name| name.id).min() {
+            self.remove_spare_entries_below(oldest)?;
+        }
         // Taking the locks in one order keeps two callers from waiting for each other.
         let mut names = names.to_vec();
         names.sort_unstable();
@@ -147,6 +156,19 @@ impl ObjectFiles {
             names.iter().for_each(|&name| self.reader.forget(name));
             removed
         })
+    }
+
+    /// Log entries are only removed below the base, but in any order. A reader of a bucket relies
+    /// on the spares of all older entries going first.
+    fn remove_spare_entries_below(&self, mut below: ObjectId) -> Result<(), Error> {
+        let kind = ObjectKind::SpareLogEntry;
+        loop {
+            let ids = self.storage.list(kind, Some(below), REMOVED_AT_ONCE)?;
+            self.storage
+                .remove_all(&Vec::from_iter(ids.iter().map(|&id| ObjectName { kind, id })))?;
+            let Some(&last) = ids.get(REMOVED_AT_ONCE - 1) else { return Ok(()) };
+            below = last;
+        }
     }
 
     /// The length of a file, or nothing if it is missing. One that the disk cannot read has 0.
@@ -214,9 +236,11 @@ impl ObjectFiles {
         file: &[u8],
     ) -> Result<(), Error> {
         // The previous entry may have been stored without its spare, and this one builds on it.
-        let complete_previous = || match (name.kind, name.id.0.checked_sub(1)) {
-            (ObjectKind::LogEntry, Some(id)) => {
-                self.complete(ObjectName { id: ObjectId(id), ..name })
+        // Looking costs a bucket a request, so there it is skipped if the answer is known.
+        let whole = self.last_whole_entry.lock().filter(|_| self.reader.remote().is_some());
+        let complete_previous = || match (name.kind, name.id.0.checked_sub(1).map(ObjectId)) {
+            (ObjectKind::LogEntry, Some(id)) if Some(id) != whole => {
+                self.complete(ObjectName { id, ..name })
             }
             _ => Ok(()),
         };
@@ -227,7 +251,11 @@ impl ObjectFiles {
             return Err(Error::AlreadyExists);
         }
         match self.storage.create(name, &[file]) {
-            Ok(()) => self.write_spare(spare, file),
+            Ok(()) => self.write_spare(spare, file).inspect(|()| {
+                if name.kind == ObjectKind::LogEntry {
+                    *self.last_whole_entry.lock() = Some(name.id);
+                }
+            }),
             Err(Error::AlreadyExists) => {
                 drop(creating);
                 // The caller will build on the object that has the name, so that needs its spare.

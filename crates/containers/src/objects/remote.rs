@@ -2,15 +2,24 @@
 
 mod containers;
 mod frames;
+mod log_end;
 mod log_entries;
 mod preload;
+mod saved_entries;
 
-use std::sync::Arc;
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 use parking_lot::Mutex;
 
 pub(crate) use self::frames::FrameCache;
-use self::{containers::ContainerFetcher, log_entries::EntryCache, preload::Preloaded};
+use self::{
+    containers::ContainerFetcher, log_end::LogEnd, log_entries::EntryCache, preload::Preloaded,
+    saved_entries::SavedEntries,
+};
 use super::direct::DirectReader;
 use crate::{Error, ObjectId, ObjectKind, ObjectName, Part, Span, envelope};
 
@@ -18,31 +27,51 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName, Part, Span, envelope};
 pub(super) const FIRST_READ_BYTES: usize = 256 << 10;
 
 /// What the trusted core reads when it opens a store: each kind, with how many of its newest
-/// objects are listed and how many are read.
+/// objects are listed and how many are read. The cache of log entries reads those itself.
 const PRELOADED_KINDS: [(ObjectKind, usize, usize); 4] = [
     (ObjectKind::KeyHeader, 1, 1),
     (ObjectKind::SealedKeys, 256, 4),
     (ObjectKind::Checkpoint, 4, 1),
-    (ObjectKind::LogEntry, 32, 32),
+    (ObjectKind::LogEntry, 32, 0),
 ];
+
+type LastFailure = Mutex<Option<(Instant, io::ErrorKind)>>;
 
 pub(crate) struct RemoteCache {
     direct: DirectReader,
     containers: Arc<ContainerFetcher>,
     entries: EntryCache,
     preloaded: Mutex<Preloaded>,
+    /// It is set in a process that follows another one's log.
+    log_end: OnceLock<LogEnd>,
+    /// When and how the bucket last failed. Whoever opens the bucket sets it.
+    pub(crate) last_failure: OnceLock<Arc<LastFailure>>,
 }
 
 impl RemoteCache {
     pub(super) fn new(direct: DirectReader, frames: FrameCache) -> Self {
-        let containers =
-            ContainerFetcher::new(direct.environment.clone(), direct.storage.clone(), frames);
+        let (DirectReader { environment, storage, .. }, frames) =
+            (direct.clone(), Arc::new(frames));
         Self {
-            containers: Arc::new(containers),
-            entries: EntryCache::new(direct.clone()),
+            containers: Arc::new(ContainerFetcher::new(environment, storage, frames.clone())),
+            entries: EntryCache::new(direct.clone(), SavedEntries(frames)),
             preloaded: Mutex::default(),
+            log_end: OnceLock::new(),
+            last_failure: OnceLock::new(),
             direct,
         }
+    }
+
+    /// From now on, finds the newest log entry without a listing where it can. That does not suit
+    /// a copy, whose commit marker limits only listings.
+    pub(crate) fn follow_log(&self) {
+        let DirectReader { environment, storage, .. } = self.direct.clone();
+        self.log_end.get_or_init(|| LogEnd::new(environment, storage));
+    }
+
+    /// Says that the deduplication index is about to be built from nothing.
+    pub(crate) fn expect_indexing(&self) {
+        self.containers.expect_indexing();
     }
 
     pub(super) fn list(
@@ -51,15 +80,21 @@ impl RemoteCache {
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
-        if below.is_none()
-            && let Some(ids) =
-                self.preloaded.lock().take_listing(self.direct.environment.now(), kind, limit)
-        {
+        let now = self.direct.environment.now();
+        if let Some(ids) = self.preloaded.lock().take_listing(now, kind, below, limit) {
             return Ok(ids);
+        }
+        let log_end = self.log_end.get().filter(|_| (kind, below) == (ObjectKind::LogEntry, None));
+        if let Some(log_end) = log_end.filter(|_| limit == 1)
+            && let Some(newest) = log_end.find()?
+        {
+            self.entries.note_exists(newest);
+            return Ok(vec![newest]);
         }
         let ids = self.direct.list(kind, below, limit)?;
         if let (ObjectKind::LogEntry, Some(&newest)) = (kind, ids.first()) {
             self.entries.note_exists(newest);
+            log_end.inspect(|log_end| log_end.note_listed(newest));
         }
         Ok(ids)
     }
@@ -89,6 +124,9 @@ impl RemoteCache {
         let (environment, width) = (&self.direct.environment, self.direct.storage.width());
         let fetch = |&(kind, listed, read): &(ObjectKind, usize, usize)| {
             let ids = self.list(kind, None, listed)?;
+            if kind == ObjectKind::LogEntry {
+                self.entries.preload(&ids);
+            }
             let names: Vec<_> = ids.iter().take(read).map(|&id| ObjectName { kind, id }).collect();
             let read = |&name: &_| Ok(self.direct.read_whole(name).ok().map(|part| (name, part)));
             environment.try_map(width, &names, read).map(|parts| (kind, listed, ids, parts))
@@ -97,12 +135,7 @@ impl RemoteCache {
         let mut preloaded = Preloaded::new(environment.now());
         for (kind, listed, ids, parts) in fetched.unwrap_or_default() {
             preloaded.put_listing(kind, listed, ids);
-            for (name, part) in parts.into_iter().flatten() {
-                match kind {
-                    ObjectKind::LogEntry => self.entries.keep(name.id, part),
-                    _ => preloaded.put_part(name, part),
-                }
-            }
+            parts.into_iter().flatten().for_each(|(name, part)| preloaded.put_part(name, part));
         }
         *self.preloaded.lock() = preloaded;
     }
@@ -133,8 +166,9 @@ impl RemoteCache {
         }
     }
 
-    /// Empties the cache of containers, so that reads show what the storage has now.
+    /// Empties the cache on the local disk and drops what was preloaded, so that reads show what the storage has now.
     pub(crate) fn forget_frames(&self) {
         self.containers.frames.clear();
+        *self.preloaded.lock() = Preloaded::default();
     }
 }

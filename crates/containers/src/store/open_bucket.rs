@@ -1,14 +1,18 @@
 //! Opens a store in a bucket, with its caches in a local folder.
 
+mod failures;
+
 use std::{
     io,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Instant,
 };
 
+use self::failures::WatchedBucket;
 use super::{Opened, Store};
 use crate::{
-    Bucket, Objects, OpenError, Storage, StoreOptions, Takeover,
+    Bucket, ObjectKind, Objects, OpenError, Storage, StoreOptions, Takeover,
     access::{Access, Guard},
     cache_slot::CacheSlot,
     commit_marker::{RestorePoints, committed_view},
@@ -47,8 +51,25 @@ impl Store {
         cache: &Path,
         options: &StoreOptions,
     ) -> Result<Self, OpenError> {
+        Self::open_bucket_unless(bucket, access, cache, options, &|| false)
+    }
+
+    /// Like [`Store::open_bucket`], but once `is_stopping` returns true, it waits no longer and does
+    /// not take the bucket over. It then fails with [`OpenError::Stopping`].
+    pub fn open_bucket_unless(
+        bucket: &Bucket,
+        access: BucketAccess,
+        cache: &Path,
+        options: &StoreOptions,
+        is_stopping: &dyn Fn() -> bool,
+    ) -> Result<Self, OpenError> {
         let (environment, cache) = (&options.environment, cache.join(bucket.cache_name()));
-        let (storage, visible) = connect(&**environment, bucket, access)?;
+        let (watched, visible) = connect(environment, bucket, access)?;
+        let (last_failure, storage) = (watched.last_failure.clone(), watched as Arc<dyn Storage>);
+        // Only a bucket that is or was a copy has a view of its own.
+        let follows_log = access == BucketAccess::Read
+            && (Arc::ptr_eq(&storage, &visible)
+                || !RestorePoints(&*storage).is_copy().map_err(OpenError::from_copy)?);
         let (dir, guard, lease) = match access {
             BucketAccess::Objects => (PathBuf::new(), None, None),
             BucketAccess::Read => {
@@ -58,7 +79,7 @@ impl Store {
             BucketAccess::Write | BucketAccess::WriteOrCreate => {
                 let applicant =
                     Applicant { environment, storage: &storage, url: &bucket.to_string() };
-                let (slot, lease) = become_writer(&applicant, &cache, options)?;
+                let (slot, lease) = become_writer(&applicant, &cache, options, is_stopping)?;
                 (slot.folder.clone(), Some(Guard::CacheSlot { _slot: slot }), Some(lease))
             }
         };
@@ -90,13 +111,34 @@ impl Store {
             fallback_notes: None,
         };
         let store = Self::assemble(opened, options);
-        store.warm_up(options)?;
+        if let Some(remote) = store.objects.reader().remote() {
+            remote.last_failure.get_or_init(|| last_failure);
+            if follows_log {
+                remote.follow_log();
+            }
+        }
+        store.warm_up(options).map_err(|error| match error.kind() {
+            io::ErrorKind::NotConnected => OpenError::from_bucket(error.into()),
+            _ => error.into(),
+        })?;
         Ok(store)
+    }
+
+    /// How the store's bucket last failed, if it has since `start`.
+    ///
+    /// [`NotConnected`](io::ErrorKind::NotConnected) means that its server gave no answer for as long
+    /// as it was asked, and [`StorageFull`](io::ErrorKind::StorageFull) that its quota is spent.
+    pub fn bucket_failure_since(&self, start: Instant) -> Option<io::ErrorKind> {
+        let last = *self.objects.reader().remote()?.last_failure.get()?.lock();
+        last.filter(|&(time, _)| time >= start).map(|(_, kind)| kind)
     }
 
     /// Makes the first requests of a new opening at the same time, since each is a round trip.
     fn warm_up(&self, options: &StoreOptions) -> io::Result<()> {
         let Some(remote) = self.objects.reader().remote() else { return Ok(()) };
+        if self.lease().is_some() && self.tags().is_ok_and(|tags| tags.cursor().is_empty()) {
+            remote.expect_indexing();
+        }
         let resume = || {
             let Some(lease) = self.lease() else { return Ok(()) };
             self.redundancy.resume(!lease.is_settled(), options.striping)?;
@@ -119,30 +161,30 @@ impl Store {
 
 /// A bucket, and the part of it that may be seen. For a reader, that ends at a copy's commit
 /// marker.
-type Connected = (Arc<dyn Storage>, Arc<dyn Storage>);
+type Connected = (Arc<WatchedBucket>, Arc<dyn Storage>);
 
 fn connect(
-    environment: &dyn Environment,
+    environment: &Arc<dyn Environment>,
     bucket: &Bucket,
     access: BucketAccess,
 ) -> Result<Connected, OpenError> {
-    let storage = match access {
-        BucketAccess::WriteOrCreate => bucket.connect_to_create()?,
-        _ => bucket.connect()?,
-    };
+    let storage = Arc::new(WatchedBucket::new(environment.clone(), bucket.connect()?));
     let visible = || match access {
         BucketAccess::Read | BucketAccess::Objects => committed_view(storage.clone()),
-        BucketAccess::Write | BucketAccess::WriteOrCreate => Ok(storage.clone()),
+        BucketAccess::Write | BucketAccess::WriteOrCreate => Ok(storage.clone() as _),
     };
-    let is_usable = || match access {
-        BucketAccess::WriteOrCreate => Ok(true),
-        _ => storage::holds_a_store(environment, &*storage),
+    // A key header nearly always settles the question, with one request.
+    let is_usable = || match storage.list(ObjectKind::KeyHeader, None, 1) {
+        Err(error) => Err(OpenError::from_bucket(error)),
+        Ok(headers) if !headers.is_empty() => Ok(true),
+        Ok(_) if access == BucketAccess::WriteOrCreate => bucket.connect_to_create().map(|_| true),
+        Ok(_) => storage::holds_a_store(&**environment, &*storage),
     };
     let (visible, is_usable) = environment.both(storage.width(), visible, is_usable);
     if !is_usable? {
         return Err(OpenError::NotAStore(bucket.to_string().into()));
     }
-    Ok((storage, visible.map_err(OpenError::Copy)?))
+    Ok((storage, visible.map_err(OpenError::from_copy)?))
 }
 
 /// A cache slot, or a temporary folder if none is free or the cache folder cannot be written.
@@ -159,6 +201,7 @@ fn become_writer(
     applicant: &Applicant,
     cache: &Path,
     options: &StoreOptions,
+    is_stopping: &dyn Fn() -> bool,
 ) -> Result<(CacheSlot, Arc<Lease>), OpenError> {
     let (environment, mut bucket) = (&**applicant.environment, options.bucket);
     // A writer that may displace another on this machine needs a slot of its own meanwhile.
@@ -169,12 +212,13 @@ fn become_writer(
     // Fencing assumes that the old writer has at most one log entry in flight. Replication has
     // many, so it is never displaced while it runs.
     if bucket.takeover == Takeover::Now
-        && RestorePoints(&**applicant.storage).is_copy().map_err(OpenError::Copy)?
+        && RestorePoints(&**applicant.storage).is_copy().map_err(OpenError::from_copy)?
     {
         bucket.takeover = Takeover::IfAbandoned;
     }
-    let lease = applicant.acquire(slot.id(environment), options.is_brief, &bucket)?;
+    let lease =
+        applicant.acquire_unless(slot.id(environment), options.is_brief, &bucket, is_stopping)?;
     let opened = RestorePoints(&*lease).open_for_writing();
-    opened.inspect_err(|_| _ = lease.release()).map_err(OpenError::Copy)?;
+    opened.inspect_err(|_| _ = lease.release()).map_err(OpenError::from_copy)?;
     Ok((slot, lease))
 }

@@ -2,7 +2,10 @@
 
 use std::{
     ops::Range,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -20,6 +23,11 @@ use crate::{
 const FIRST_FETCH_BYTES: usize = 128 << 10;
 /// While whole containers are being read, this many are fetched, since a round trip costs more.
 const STREAMING_FIRST_FETCH_BYTES: usize = 1 << 20;
+/// A new index needs each container's table, and the backup that waits for it then needs many of
+/// their frames. So of the first few containers this much is fetched, which is all of most small
+/// ones. That saves up to three requests for each, and can waste no more than 64 MiB.
+const INDEXING_FIRST_FETCH_BYTES: usize = 2 << 20;
+const INDEXING_LONG_FETCHES: usize = 32;
 const STREAMING_TIME: Duration = Duration::from_secs(1);
 /// Shorter reads are of a volume's blocks or of a recipe, and do not predict the next read.
 const MIN_STREAMING_READ_BYTES: usize = 44 << 10;
@@ -31,22 +39,42 @@ const MIN_PREFETCH_BUDGET: u64 = 256 << 20;
 pub(super) struct ContainerFetcher {
     environment: Arc<dyn Environment>,
     storage: Arc<dyn Storage>,
-    pub(super) frames: FrameCache,
+    pub(super) frames: Arc<FrameCache>,
     /// Keeps two readers from fetching the same container.
     fetching: NameLocks,
     prefetching: Mutex<Vec<(ObjectId, Span)>>,
     /// When a reader last showed that it wants all of a container.
     last_whole: Mutex<Option<Instant>>,
+    /// How many more tables are fetched with [`INDEXING_FIRST_FETCH_BYTES`].
+    long_fetches_left: AtomicUsize,
 }
 
 impl ContainerFetcher {
     pub(super) fn new(
         environment: Arc<dyn Environment>,
         storage: Arc<dyn Storage>,
-        frames: FrameCache,
+        frames: Arc<FrameCache>,
     ) -> Self {
-        let (fetching, prefetching, last_whole) = Default::default();
-        Self { environment, storage, frames, fetching, prefetching, last_whole }
+        let (fetching, prefetching, last_whole, long_fetches_left) = Default::default();
+        Self { environment, storage, frames, fetching, prefetching, last_whole, long_fetches_left }
+    }
+
+    /// Says that the deduplication index is about to be built from nothing.
+    pub(super) fn expect_indexing(&self) {
+        if self.frames.budget >= MIN_PREFETCH_BUDGET {
+            self.long_fetches_left.store(INDEXING_LONG_FETCHES, Relaxed);
+        }
+    }
+
+    fn first_fetch_bytes(&self, span: Span) -> usize {
+        let take_one = |left: usize| left.checked_sub(1).filter(|_| span == Span::Tail);
+        if self.long_fetches_left.fetch_update(Relaxed, Relaxed, take_one).is_ok() {
+            INDEXING_FIRST_FETCH_BYTES
+        } else if self.is_streaming() {
+            STREAMING_FIRST_FETCH_BYTES
+        } else {
+            FIRST_FETCH_BYTES
+        }
     }
 
     fn is_streaming(&self) -> bool {
@@ -58,14 +86,7 @@ impl ContainerFetcher {
         let _fetching = self.fetching.lock(name);
         let header = match self.cached_header(name) {
             Some(header) => header,
-            None => {
-                let bytes = if self.is_streaming() {
-                    STREAMING_FIRST_FETCH_BYTES
-                } else {
-                    FIRST_FETCH_BYTES
-                };
-                Header::parse(name, &self.fetch(name, 0..bytes)?)?
-            }
+            None => Header::parse(name, &self.fetch(name, 0..self.first_fetch_bytes(span))?)?,
         };
         let wanted = header.locate(span)?;
         let sectors = header.bytes_holding(&wanted);

@@ -102,7 +102,10 @@ impl FrameCache {
     }
 
     pub(super) fn forget(&self, id: ObjectId) {
-        self.evict(&mut self.state.lock(), id);
+        let mut state = self.state.lock();
+        if state.files.contains(&id) {
+            self.evict(&mut state, id);
+        }
     }
 
     pub(super) fn clear(&self) {

@@ -1,10 +1,18 @@
 //! Keeps the log entries that were used recently, and reads ahead of a reader that follows the log.
 
+use std::collections::HashMap;
+
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::FIRST_READ_BYTES;
-use crate::{Error, ObjectId, ObjectName, Part, envelope, objects::direct::DirectReader};
+use super::{
+    FIRST_READ_BYTES,
+    saved_entries::{SAVED_ENTRIES, SavedEntries},
+};
+use crate::{
+    Error, LogSummary, ObjectId, ObjectKind, ObjectName, Part, envelope,
+    objects::direct::DirectReader,
+};
 
 const ENTRIES_AHEAD: u128 = 128;
 /// A reader this near the end of the log is expected to read on to the end.
@@ -15,6 +23,7 @@ const ENTRY_OVERHEAD: usize = 8 << 10;
 
 pub(super) struct EntryCache {
     direct: DirectReader,
+    saved: SavedEntries,
     state: Mutex<State>,
 }
 
@@ -27,9 +36,9 @@ struct State {
 }
 
 impl EntryCache {
-    pub(super) fn new(direct: DirectReader) -> Self {
+    pub(super) fn new(direct: DirectReader, saved: SavedEntries) -> Self {
         let state = State { parts: LruCache::unbounded(), bytes: 0, last_read: 0, newest: 0 };
-        Self { direct, state: Mutex::new(state) }
+        Self { direct, saved, state: Mutex::new(state) }
     }
 
     pub(super) fn note_exists(&self, id: ObjectId) {
@@ -37,7 +46,41 @@ impl EntryCache {
         *newest = id.0.max(*newest);
     }
 
+    /// Loads the entries that opening the store will read. `newest` has the ids of the last few,
+    /// greatest first, which are fetched unless they are saved.
+    pub(super) fn preload(&self, newest: &[ObjectId]) {
+        let Some(&last) = newest.first() else { return };
+        let wanted = newest.iter().copied().filter(|&id| id == last || !self.saved.has(id));
+        let fetch = |&id: &ObjectId| {
+            let part = self.direct.read_whole(ObjectName { kind: ObjectKind::LogEntry, id });
+            Ok::<_, Error>(part.ok().inspect(|part| self.keep(id, part.clone())).map(|it| (id, it)))
+        };
+        let DirectReader { environment, storage, .. } = &self.direct;
+        let fetched = environment.try_map(storage.width(), &Vec::from_iter(wanted), fetch);
+        let fetched: HashMap<_, _> = fetched.into_iter().flatten().flatten().collect();
+        let summary_of =
+            |number: u64| LogSummary::parse(number, fetched.get(&ObjectId(number.into()))?);
+        let mut next = u64::try_from(last.0).ok().and_then(summary_of);
+        let base = next.as_ref().map_or(0, LogSummary::base).max(1);
+        for _ in 0..SAVED_ENTRIES {
+            let Some(later) = next.filter(|later| later.number > base) else { return };
+            next = summary_of(later.number - 1).or_else(|| {
+                let (part, summary) = self.saved.before(&later)?;
+                self.keep_in_memory(ObjectId(summary.number.into()), part);
+                Some(summary)
+            });
+        }
+    }
+
+    /// Keeps an entry as the bucket has it.
     pub(super) fn keep(&self, id: ObjectId, part: Part) {
+        if self.state.lock().newest.saturating_sub(id.0) <= SAVED_ENTRIES {
+            self.saved.save(id, &part);
+        }
+        self.keep_in_memory(id, part);
+    }
+
+    fn keep_in_memory(&self, id: ObjectId, part: Part) {
         let cost = |part: &Part| part.payload.len() + ENTRY_OVERHEAD;
         let State { parts, bytes, .. } = &mut *self.state.lock();
         *bytes += cost(&part);

@@ -10,13 +10,21 @@ use crate::{ObjectId, ObjectKind, ObjectName, Part};
 /// A core that opens the store later than this, such as one that was locked, gets fresh answers.
 const LIFETIME: Duration = Duration::from_secs(1);
 
-/// Each answer is given only once, and never after a change to its kind.
+/// Each object and each listing from the top is given only once, and nothing is given after a
+/// change to its kind.
 #[derive(Default)]
 pub(super) struct Preloaded {
     fetched: Option<Instant>,
-    /// The ids of each kind, with the limit that they were listed with.
-    listings: HashMap<ObjectKind, (usize, Vec<ObjectId>)>,
+    listings: HashMap<ObjectKind, Listing>,
     parts: HashMap<ObjectName, Part>,
+}
+
+/// The greatest ids of a kind.
+struct Listing {
+    ids: Vec<ObjectId>,
+    /// Whether the kind has no others.
+    is_whole: bool,
+    is_top_taken: bool,
 }
 
 impl Preloaded {
@@ -25,7 +33,8 @@ impl Preloaded {
     }
 
     pub(super) fn put_listing(&mut self, kind: ObjectKind, limit: usize, ids: Vec<ObjectId>) {
-        self.listings.insert(kind, (limit, ids));
+        self.listings
+            .insert(kind, Listing { is_whole: ids.len() < limit, ids, is_top_taken: false });
     }
 
     pub(super) fn put_part(&mut self, name: ObjectName, part: Part) {
@@ -36,12 +45,20 @@ impl Preloaded {
         &mut self,
         now: Instant,
         kind: ObjectKind,
+        below: Option<ObjectId>,
         limit: usize,
     ) -> Option<Vec<ObjectId>> {
         self.expire(now);
-        let (listed, mut ids) = self.listings.remove(&kind)?;
-        ids.truncate(limit);
-        (limit <= listed).then_some(ids)
+        let listing = self.listings.get_mut(&kind)?;
+        // Whoever asks for the top again wants to know whether anything is new, and later pages
+        // must fit the fresh answer.
+        if below.is_none() && std::mem::replace(&mut listing.is_top_taken, true) {
+            self.listings.remove(&kind);
+            return None;
+        }
+        let ids = listing.ids.iter().copied().filter(|&id| below.is_none_or(|below| id < below));
+        let ids: Vec<_> = ids.take(limit).collect();
+        (listing.is_whole || ids.len() == limit).then_some(ids)
     }
 
     pub(super) fn take_part(&mut self, now: Instant, name: ObjectName) -> Option<Part> {

@@ -44,11 +44,18 @@ impl Failure {
             (_, "RequestTimeTooSkewed") => "set this machine's clock",
             (Some(300..=399), _) | (_, "AuthorizationHeaderMalformed") => "check AWS_REGION",
             (Some(401 | 403), _) => "check the credentials and the bucket's policy",
-            (Some(501), _) => "the server must support conditional puts",
+            (Some(501), _) => {
+                "without conditional puts it can hold a copy but no store in use, so copy the store \
+                 to a folder or to another server, and use it there"
+            }
             (None, _) | (Some(404), "") => "check AWS_ENDPOINT_URL, the network and the server",
             _ => "check the server",
         };
-        let kind = if self.is_full() { io::ErrorKind::StorageFull } else { io::ErrorKind::Other };
+        let kind = match (self.is_full(), self.is_transient()) {
+            (true, _) => io::ErrorKind::StorageFull,
+            (false, true) => io::ErrorKind::NotConnected,
+            (false, false) => io::ErrorKind::Other,
+        };
         // This text comes from the server, so it is shortened and cleared of control characters.
         let cause = self.cause.chars().filter(|it| !it.is_control()).take(MAX_SHOWN_CHARS);
         io::Error::new(kind, format!("{bucket}: {}: {advice}", String::from_iter(cause))).into()
@@ -92,7 +99,7 @@ mod tests {
         let missing = failure("non-2xx status code: 404 Not Found: <Code>NoSuchKey</Code>");
         assert!(!missing.is_transient() && matches!(missing.into_error("b"), Error::NotFound));
         let proxy = failure("non-2xx status code: 404 Not Found: no such page");
-        assert!(proxy.is_transient() && matches!(proxy.into_error("b"), Error::Io(_)));
+        assert!(proxy.is_transient() && proxy.into_error("b").is_outage());
     }
 
     #[test]
