@@ -15,9 +15,12 @@ const MISSING_RIGHT: &str = "this identity lacks the right for this call: Upload
 pub fn status_of(error: &ClientError) -> Status {
     use ClientError::*;
     let code = match error {
-        Unreachable(_) | KeyServerUnreachable(_) | Busy | Stalled | KeysOutdated => {
-            Code::Unavailable
-        }
+        Unreachable(_)
+        | KeyServerUnreachable(_)
+        | BucketUnreachable(_)
+        | Busy
+        | Stalled
+        | KeysOutdated => Code::Unavailable,
         Conflict | UpkeepRunning => Code::Aborted,
         UnknownIdentity | WrongOwnerKey | WrongStore => Code::Unauthenticated,
         MissingRight | NoReadKey | PinnedByOwner | UnknownTenant => Code::PermissionDenied,
@@ -25,8 +28,10 @@ pub fn status_of(error: &ClientError) -> Status {
         InvalidInput(_) | AmbiguousSnapshot | TooManyTags => Code::InvalidArgument,
         OutOfRange => Code::OutOfRange,
         Damaged | LogDamaged | Forged(_) => Code::DataLoss,
-        DiskFull | OverQuota => Code::ResourceExhausted,
-        StorageFailed | StaleCatalog | Protocol(_) => Code::Internal,
+        DiskFull | BucketFull(_) | OverQuota => Code::ResourceExhausted,
+        StorageFailed | BucketRefused(_) | BucketTakenOver(_) | StaleCatalog | Protocol(_) => {
+            Code::Internal
+        }
         // Someone has to act before the call can work, as with a pin, a locked store, a rollback or
         // a daemon that fails attestation.
         _ => Code::FailedPrecondition,

@@ -6,6 +6,7 @@ mod text;
 use std::{io, path::PathBuf, sync::Arc};
 
 use sealstore_authority::Invalid;
+use sealstore_common::bucket_problem::BucketProblem;
 use sealstore_proto::v1::ErrorCode;
 
 pub use reason::Reason;
@@ -106,6 +107,14 @@ pub enum Error {
     OverQuota,
     /// The daemon could not read or write its storage.
     StorageFailed,
+    /// The server of the store's bucket, which is named, does not answer the daemon.
+    BucketUnreachable(String),
+    /// The store's bucket, which is named, has spent its quota.
+    BucketFull(String),
+    /// The server of the store's bucket, which is named, has refused a request of the daemon.
+    BucketRefused(String),
+    /// The embedded daemon may no longer write to the store's bucket, which is named.
+    BucketTakenOver(String),
     /// The store was written by a newer sealstore.
     NewerFormat,
     /// Someone else changed the policy or the keys meanwhile, or the store found damage in data
@@ -174,6 +183,7 @@ impl Error {
             self,
             Self::Unreachable(_)
                 | Self::KeyServerUnreachable(_)
+                | Self::BucketUnreachable(_)
                 | Self::Busy
                 | Self::Stalled
                 | Self::Conflict
@@ -197,10 +207,10 @@ impl Error {
             }
             Self::InvalidInput(_) | Self::OutOfRange => io::ErrorKind::InvalidInput,
             Self::IsTree => io::ErrorKind::IsADirectory,
-            Self::Unreachable(_) => io::ErrorKind::NotConnected,
+            Self::Unreachable(_) | Self::BucketUnreachable(_) => io::ErrorKind::NotConnected,
             Self::Stalled => io::ErrorKind::TimedOut,
             Self::Busy => io::ErrorKind::ResourceBusy,
-            Self::DiskFull => io::ErrorKind::StorageFull,
+            Self::DiskFull | Self::BucketFull(_) => io::ErrorKind::StorageFull,
             Self::OverQuota => io::ErrorKind::QuotaExceeded,
             _ => io::ErrorKind::Other,
         }
@@ -271,8 +281,16 @@ impl Error {
     }
 
     /// Converts a gRPC status. That comes from the untrusted host and not from the core, so it
-    /// never becomes an error that says anything about the store.
+    /// never becomes an error that says anything about the store's contents.
     pub(crate) fn from_status(status: &tonic::Status) -> Self {
+        if let Some((problem, bucket)) = BucketProblem::of(status) {
+            return match problem {
+                BucketProblem::Unreachable => Self::BucketUnreachable(bucket.into()),
+                BucketProblem::Full => Self::BucketFull(bucket.into()),
+                BucketProblem::Refused => Self::BucketRefused(bucket.into()),
+                BucketProblem::TakenOver => Self::BucketTakenOver(bucket.into()),
+            };
+        }
         let mut cause: &(dyn std::error::Error + 'static) = status;
         while let Some(deeper) = cause.source() {
             if let Some(ours) = deeper.downcast_ref::<Self>() {

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod bucket_problem;
 mod causes;
 pub mod certificate;
 pub mod framing;

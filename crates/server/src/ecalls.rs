@@ -11,7 +11,7 @@ use sealstore_authority::PublicKey;
 use sealstore_ecall::{Backend, CallError};
 use sealstore_proto::{
     internal::{
-        self, Attested, Counters, Progress, Rpc, Step, StepUpkeep, UpkeepStepped,
+        self, Attested, Counters, OpenMode, Progress, Rpc, Step, StepUpkeep, UpkeepStepped,
         core_reply::Reply, core_request::Call,
     },
     v1::{ErrorCode, KeysReply, MaskedRequest, Upkeep, Warrant},
@@ -20,6 +20,7 @@ use tokio::sync::watch;
 
 use crate::{
     audit_log::AuditLog,
+    bucket_watch::BucketWatch,
     clock::unix_time,
     error::Failure,
     host_view::{HostView, TlsRole},
@@ -41,6 +42,7 @@ pub(crate) struct Ecalls {
     /// Upkeep may use the store's reserved space, since it has to write before it can free
     /// anything.
     disk_reserve: Weak<()>,
+    bucket: Option<BucketWatch>,
 }
 
 impl Ecalls {
@@ -60,12 +62,27 @@ impl Ecalls {
             refreshing: Mutex::new(()),
             calls: AtomicU64::new(0),
             disk_reserve: Weak::new(),
+            bucket: None,
         })
     }
 
     /// Lets upkeep write into the space that the store holds back for a full disk.
     pub(crate) fn with_disk_reserve(self, disk_reserve: Weak<()>) -> Self {
         Self { disk_reserve, ..self }
+    }
+
+    /// Lets sessions say when they fail because of the store's bucket, if it is in one.
+    pub(crate) fn with_bucket(self, bucket: Option<BucketWatch>) -> Self {
+        Self { bucket, ..self }
+    }
+
+    pub(crate) fn bucket(&self) -> Option<&BucketWatch> {
+        self.bucket.as_ref()
+    }
+
+    /// Whether the core follows the log in a bucket that another process writes.
+    pub(crate) fn follows_bucket(&self) -> bool {
+        matches!(&self.open, Call::Open(open) if open.is_remote && open.mode() == OpenMode::ReadOnly)
     }
 
     /// The store may use its reserved space for as long as the result is kept.

@@ -69,7 +69,7 @@ pub enum DaemonError {
     #[error("the store was written by a newer sealstore; upgrade to open it")]
     NewerFormat,
     /// The trusted core failed in another way.
-    #[error("the trusted core failed ({0}); see the log above, and check the store's disk")]
+    #[error("the trusted core failed ({0}); see the log above")]
     Core(&'static str),
     /// The system refused a thread or a socket.
     #[error("the daemon cannot run")]

@@ -32,6 +32,7 @@
 mod audit_log;
 mod backend;
 mod background;
+mod bucket_watch;
 mod clock;
 mod daemon;
 mod ecalls;
@@ -45,6 +46,7 @@ mod labels;
 mod monitor;
 mod network;
 mod options;
+mod reader_rest;
 mod runner;
 mod schedule;
 mod settings;

@@ -9,6 +9,7 @@ use crate::{
     ecalls::Ecalls,
     error::DaemonError,
     fairness::{Party, Workers},
+    reader_rest::ReaderRest,
     shutdown::Shutdown,
 };
 
@@ -18,12 +19,14 @@ pub(crate) struct CoreRunner {
     ecalls: Arc<Ecalls>,
     workers: Arc<Workers>,
     shutdown: Shutdown,
+    rest: Arc<ReaderRest>,
 }
 
 impl CoreRunner {
     pub(crate) fn start(ecalls: Ecalls, threads: usize) -> io::Result<Self> {
         let workers = Arc::new(Workers::start(threads)?);
-        Ok(Self { ecalls: Arc::new(ecalls), workers, shutdown: Shutdown::default() })
+        let (shutdown, rest) = Default::default();
+        Ok(Self { ecalls: Arc::new(ecalls), workers, shutdown, rest })
     }
 
     pub(crate) fn ecalls(&self) -> &Arc<Ecalls> {
@@ -36,6 +39,10 @@ impl CoreRunner {
 
     pub(crate) fn shutdown(&self) -> &Shutdown {
         &self.shutdown
+    }
+
+    pub(crate) fn rest(&self) -> &Arc<ReaderRest> {
+        &self.rest
     }
 
     /// Queues `call` in the turn of `party`. It runs even if the future is never polled.

@@ -44,6 +44,7 @@ impl UnaryRpcs {
         request: AttestRequest,
     ) -> Result<AttestReply, Status> {
         self.require_running()?;
+        self.core.rest().end().await;
         let (core, slot) = (self.core.ecalls().clone(), self.attestations.slot(party).await);
         // Fetching collateral may wait for the network, so this must not occupy a worker thread.
         let attested = tokio::task::spawn_blocking(move || {

@@ -256,7 +256,7 @@ fn log(reason: RepairReason, repaired: &Result<UpkeepStepped, ErrorCode>) {
     match (reason, repaired.as_ref().map(|step| step.damaged_snapshots)) {
         (_, Err(ErrorCode::UpkeepRunning)) => {}
         (_, Err(ErrorCode::DiskFull)) => {
-            tracing::error!("cannot repair the store: its disk is full")
+            tracing::error!("cannot repair the store: its disk or bucket is full")
         }
         (_, Err(ErrorCode::Damaged)) => {
             tracing::error!("cannot repair the store yet: more damage keeps coming to light")

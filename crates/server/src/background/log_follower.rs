@@ -18,6 +18,7 @@ pub(crate) async fn follow_log(core: &CoreRunner) {
     loop {
         let was_ready = matches!(readiness(), Readiness::Ready { .. });
         let followed = core.run(Party::Host, Ecalls::follow_log).await;
+        core.rest().note_looked();
         match (before, followed) {
             _ if was_ready && readiness() == Readiness::Locked => tracing::error!(
                 "the store's keys have changed, so this daemon is locked until its owner runs `sealstore recover`"
@@ -32,5 +33,8 @@ pub(crate) async fn follow_log(core: &CoreRunner) {
         }
         before = followed;
         sleep(if followed == Ok(true) { CATCH_UP_PAUSE } else { INTERVAL }).await;
+        if core.ecalls().follows_bucket() {
+            core.rest().take().await;
+        }
     }
 }

@@ -31,6 +31,7 @@ use super::connection_limits::ConnectionLimits;
 use crate::{
     fairness::{RemotePeer, Share},
     host_view::HostView,
+    reader_rest::ReaderRest,
     traffic::Traffic,
 };
 
@@ -56,6 +57,7 @@ pub(super) struct Handshaker {
     pub(super) view: watch::Receiver<HostView>,
     pub(super) limits: Arc<ConnectionLimits>,
     pub(super) traffic: Arc<Traffic>,
+    pub(super) rest: Arc<ReaderRest>,
 }
 
 struct Acceptor {
@@ -136,6 +138,11 @@ fn network(address: IpAddr) -> IpAddr {
 impl Handshaker {
     async fn handshake(self, tcp: TcpStream, peer: SocketAddr) -> Option<AcceptedConnection> {
         tcp.set_nodelay(true).ok()?;
+        // The handshake needs the latest identities. A load balancer that only tests the port sends
+        // nothing, and so wakes nobody.
+        if tcp.peek(&mut [0]).await.ok()? > 0 {
+            self.rest.end().await;
+        }
         let mut stream = match self.tls.accept(tcp).into_fallible().await {
             Ok(stream) => stream,
             Err((error, tcp)) => {

@@ -79,6 +79,7 @@ impl GrpcServer {
             view: self.view.clone(),
             limits: self.limits.clone(),
             traffic: self.service.tunnels.traffic().clone(),
+            rest: self.service.tunnels.rest().clone(),
         };
         let (reporter, health) = tonic_health::server::health_reporter();
         let reflection = || {

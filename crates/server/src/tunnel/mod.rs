@@ -21,6 +21,7 @@ use self::{driver::SessionDriver, rates::RateLimiter, session_limits::SessionLim
 use crate::{
     error::status,
     fairness::{Admission, Party},
+    reader_rest::ReaderRest,
     runner::CoreRunner,
     settings::Settings,
     traffic::{SessionMeter, Traffic},
@@ -48,6 +49,10 @@ impl Tunnels {
     /// Keeps upkeep out of the way of these sessions' transfers.
     pub(crate) fn throttle(&self) -> &UpkeepThrottle {
         &self.throttle
+    }
+
+    pub(crate) fn rest(&self) -> &Arc<ReaderRest> {
+        self.core.rest()
     }
 
     pub(crate) fn traffic(&self) -> &Arc<Traffic> {
@@ -94,7 +99,8 @@ impl Tunnels {
         let reserve = (rpc == Rpc::Maintain).then(|| self.core.ecalls().unlock_disk_reserve());
         let (output, mut replies) = mpsc::channel(1);
         let session = tokio::spawn(async move {
-            let _kept_until_the_end = (busy, admission, reserve);
+            let _kept_until_the_end = (busy, admission, reserve, tunnels.rest().prevent());
+            tunnels.rest().end().await;
             let Self { core, throttle, limits, rates, .. } = &*tunnels;
             let ended =
                 match SessionDriver::begin(core, throttle, limits, rates, party, request).await {

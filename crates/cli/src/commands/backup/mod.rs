@@ -3,6 +3,7 @@
 mod filters;
 mod hooks;
 pub(super) mod input;
+mod outage;
 mod paths;
 mod result;
 
@@ -160,7 +161,10 @@ impl BackupArgs {
         let (is_of_paths, total) = (matches!(input, BackupInput::Paths(_)), input.size());
         let source = spawn_blocking(move || input.open(allow_empty)).await??;
         if let Some(store) = options.store() {
-            init::prepare_for_backup(context, store).await?;
+            outage::outlast(context, store, async || {
+                init::prepare_for_backup(context, store).await
+            })
+            .await?;
         }
         let client = context.client().await?;
 

@@ -3,7 +3,10 @@
 
 mod yielding;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use futures_util::{
@@ -66,6 +69,9 @@ pub(super) struct SessionDriver<'a> {
     rpc: Rpc,
     party: Party,
     session: u64,
+    begun: Instant,
+    /// How the session ends, if it has failed because of the store's bucket.
+    bucket_failure: Option<Status>,
     slot: Option<SessionSlot>,
     phase: YieldPhase,
     /// Accounts for the memory that the session keeps while it has no slot.
@@ -100,6 +106,7 @@ impl<'a> SessionDriver<'a> {
         if plain_client.is_some() && !is_vouched && !matches!(rpc, Rpc::Upload | Rpc::Download) {
             return Err(BadRequestReason::NeedsInnerTls.into());
         }
+        let begun = Instant::now();
         let session = core.run(party, move |core| core.begin(rpc, plain_client)).await?;
         Ok(Self {
             core,
@@ -109,6 +116,8 @@ impl<'a> SessionDriver<'a> {
             rpc,
             party,
             session,
+            begun,
+            bucket_failure: None,
             slot: None,
             phase: YieldPhase::Running,
             leftovers: limits.leftovers.empty_share(party),
@@ -150,7 +159,7 @@ impl<'a> SessionDriver<'a> {
         while self.steps.next().await.is_some() {}
         core.run(self.party, move |core| core.end(session)).await.ok();
         // A client that hears of a failure may hang up first, which must not hide that failure.
-        self.state.failure.map_or(ended, |failure| Err(status(failure)))
+        self.bucket_failure.or(self.state.failure.map(status)).map_or(ended, Err)
     }
 
     async fn drive(&mut self, input: Messages, output: &ReplySender) -> Result<(), Status> {
@@ -257,6 +266,16 @@ impl<'a> SessionDriver<'a> {
             if kind == StepKind::Job {
                 self.jobs -= 1;
                 self.activity.worked();
+            }
+            if let Some(failure) = progress.failure.filter(|_| self.state.failure.is_none()) {
+                let bucket = self.core.ecalls().bucket();
+                self.bucket_failure = bucket
+                    .and_then(|it| it.status(Failure::from(failure).code, self.begun, self.party));
+            }
+            // A client stops at the core's own report of the failure, which says less than the
+            // status. To the client, leaving it out is like a connection that breaks.
+            if self.bucket_failure.is_some() {
+                progress.output.clear();
             }
             progress.output.drain(..).for_each(|records| self.outflow.push(records));
             self.state = progress;
