@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use sealstore_client::{ConnectOptions, Owner};
 use sealstore_server::Daemon;
-use sealstore_tests::{Site, random, restored};
+use sealstore_tests::{Site, data::random, restored};
 
 #[tokio::test]
 async fn a_daemon_serves_at_once_and_rebuilds_the_index_meanwhile() {

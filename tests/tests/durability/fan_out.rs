@@ -28,7 +28,8 @@ fn ids() -> Vec<ObjectId> {
 fn boot(site: &Site, image: Image) -> (Store, SimulatedDisk) {
     let (root, mut options) = (site.path("store"), StoreOptions::default());
     let disk = SimulatedDisk::new(&root, image);
-    (options.object_disk, options.large_above) = (Some(Arc::new(disk.clone())), 3);
+    options.object_disk = Some(Arc::new(disk.clone()));
+    options.large_above = 3;
     let open = if Store::exists(&root) { Store::open } else { Store::create };
     (open(&root, &options).unwrap(), disk)
 }
