@@ -107,7 +107,9 @@ pub use sealstore_ecall::LoadError;
 pub use sealstore_server as server;
 pub use snapshot::{Description, Piece, Selector, Snapshot, SnapshotId, SnapshotState};
 pub use stats::{Stats, StoreTotals};
-pub use status::{Status, StoreProblem, TenantProblem, TenantStatus, UpkeepRun, UpkeepTask};
+pub use status::{
+    CopyStatus, Status, StoreProblem, TenantProblem, TenantStatus, UpkeepRun, UpkeepTask,
+};
 pub use timeout::Timeout;
 pub use upkeep::{Gc, Optimize, UpkeepProgress, UpkeepReport, UpkeepStage};
 pub use upload::{Baseline, Upload};
