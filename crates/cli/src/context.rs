@@ -180,6 +180,7 @@ impl CommandContext {
             .mode(mode)
             .brief(self.need != StoreNeed::Serving)
             .wait_while(|| !interrupt::was_received())
+            .stop_when(interrupt::was_received)
             .takeover(if given.takes_over { Takeover::Now } else { Takeover::IfAbandoned })
             .index_later(!matches!(
                 self.need,

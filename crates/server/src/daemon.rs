@@ -5,7 +5,7 @@ use std::{
     fmt,
     path::Path,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -35,6 +35,7 @@ use tonic::{
 use crate::{
     audit_log::AuditLog,
     background::{self, AutoRepair, StallProbe},
+    bucket_watch::BucketWatch,
     ecalls::Ecalls,
     error::DaemonError,
     fairness::Party,
@@ -142,8 +143,12 @@ impl Daemon {
             machine_key,
         };
         let role = TlsRole::Store { extra_hosts: settings.hosts.clone() };
-        let ecalls = Ecalls::open(backend, Call::Open(open), role, audit);
-        let ecalls = ecalls.map_err(DaemonError::from_code)?.with_disk_reserve(store.last_room());
+        let (bucket, start) = (BucketWatch::of(&store, &location), Instant::now());
+        let ecalls = Ecalls::open(backend, Call::Open(open), role, audit).map_err(|code| {
+            let of_bucket = bucket.as_ref().and_then(|bucket| bucket.open_error(code, start));
+            of_bucket.unwrap_or_else(|| DaemonError::from_code(code))
+        })?;
+        let ecalls = ecalls.with_disk_reserve(store.last_room()).with_bucket(bucket);
         let core = CoreRunner::start(ecalls, settings.threads)?;
         let (view, shutdown) = (core.ecalls().watch_view(), core.shutdown().clone());
 

@@ -43,6 +43,7 @@ pub struct DaemonOptions {
     takeover: Takeover,
     is_brief: bool,
     keep_waiting: Option<Box<dyn Fn() -> bool + Send>>,
+    is_stopping: Box<dyn Fn() -> bool + Send>,
     pub(crate) pins_objects: bool,
     indexes_later: bool,
     pub(crate) settings: Settings,
@@ -65,6 +66,7 @@ impl DaemonOptions {
             takeover: Takeover::default(),
             is_brief: false,
             keep_waiting: None,
+            is_stopping: Box::new(|| false),
             pins_objects: false,
             indexes_later: false,
             settings: if is_bucket { Settings::for_bucket() } else { Settings::default() },
@@ -112,6 +114,13 @@ impl DaemonOptions {
     /// once a writer in this same process has had the store for ten seconds.
     pub fn wait_while(mut self, keep_waiting: impl Fn() -> bool + Send + 'static) -> Self {
         self.keep_waiting = Some(Box::new(keep_waiting));
+        self
+    }
+
+    /// Once `is_stopping` returns true, opening no longer waits for a bucket's writer, does not take
+    /// the bucket over, and fails. It is asked several times a second.
+    pub fn stop_when(mut self, is_stopping: impl Fn() -> bool + Send + 'static) -> Self {
+        self.is_stopping = Box::new(is_stopping);
         self
     }
 
@@ -202,7 +211,8 @@ impl DaemonOptions {
                     Mode::Rescue | Mode::ReadOnly => BucketAccess::Read,
                 };
                 let cache = self.cache.clone().unwrap_or_else(|| self.home.join("cache"));
-                Store::open_bucket(bucket, access, &cache.join("buckets"), &options)
+                let cache = cache.join("buckets");
+                Store::open_bucket_unless(bucket, access, &cache, &options, &self.is_stopping)
             }
             (Location::Folder(folder), Mode::Normal) => match self.owner {
                 Some(_) if !Store::exists(folder) => match Store::create(folder, &options) {
