@@ -153,6 +153,11 @@ impl JournalWriter {
         self.upload.copy(journal.id, 0..journal.size).await
     }
 
+    /// Lets the next copies reach what `journal` has gained since this commit first copied from it.
+    pub async fn catch_up_with(&mut self, journal: &Journal) -> Result<()> {
+        self.upload.renew_source(journal.id).await
+    }
+
     /// Commits the next version of the journal that was [extended](Self::extend).
     pub async fn append(&mut self, journal: &Journal, what: Appended) -> Result<Journal> {
         let (is_backup, uses_slack) = (what == Appended::Backup, what == Appended::Deletion);

@@ -141,6 +141,18 @@ impl Follower {
         Ok(())
     }
 
+    /// Takes in the journal that has replaced the bucket's while the position was held.
+    pub(crate) fn succeed(
+        &self,
+        position: &mut Option<Position>,
+        journal: Journal,
+        index: Arc<Index>,
+        chain: Chain,
+    ) {
+        let view = View { journal, index, changed_since: chain.changed_since };
+        self.publish(position, Position { view, chain });
+    }
+
     fn publish(&self, position: &mut Option<Position>, new: Position) {
         self.followed.lock().insert(new.view.journal.id);
         *self.latest.lock() = Some(new.view.clone());

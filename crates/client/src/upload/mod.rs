@@ -216,6 +216,17 @@ impl Upload {
         }
     }
 
+    /// Lets later copies reach all that a journal holds now.
+    pub(crate) async fn renew_source(&mut self, journal: SnapshotId) -> Result<()> {
+        self.end_copy().await?;
+        let ChunkPath::Encrypted(encryptor) = &mut self.chunks else {
+            // If the answer is no, the next copy fails and says why.
+            return self.can_copy_from(journal).await.map(drop);
+        };
+        encryptor.flush(&mut self.sender).await?;
+        encryptor.signer.renew(journal, &mut self.sender).await
+    }
+
     /// In a client-encrypted store, checks the name and size that the daemon has listed for a
     /// volume against what its writer signed.
     pub(crate) async fn check_volume(

@@ -108,6 +108,20 @@ impl TreeSigner {
         Ok(self.sources.get(&source).and_then(|source| source.statement.as_ref()))
     }
 
+    /// Asks anew for the statement of a journal that has grown. All that was copied from it so far
+    /// must have been added.
+    pub(super) async fn renew(
+        &mut self,
+        journal: SnapshotId,
+        sender: &mut RequestSender,
+    ) -> Result<()> {
+        // Shared pages are named by their places in the tree of the earlier version.
+        self.send_pages(sender).await?;
+        self.sources.remove(&journal);
+        self.cuts.clear();
+        self.fetch(journal, None, sender).await
+    }
+
     /// Checks that a source with no statement can really come from an agent that did not sign.
     pub(super) fn accept_unsigned(&self, source: SnapshotId) -> Result<()> {
         self.authenticator

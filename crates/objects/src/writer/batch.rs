@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use sealstore_client::{Appended, SnapshotId};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{Error, Result, changes::Change, content::Piece, format::Record};
+use crate::{
+    Error, Result, changes::Change, compaction::Compaction, content::Piece, format::Record,
+};
 
 /// A batch stays in memory until it is durable, so that it can be sent again.
 const MAX_CONTENT_BYTES: usize = 32 << 20;
@@ -20,7 +23,8 @@ pub(crate) enum Job {
     Piece(Piece),
     /// It comes after the pieces of its changes' content.
     Changes(Vec<Change>, oneshot::Sender<Result<Outcomes>>),
-    Compact(oneshot::Sender<Result<()>>),
+    /// The lock is never taken. It only lets tasks share a reference to a job.
+    Compact(Box<Mutex<Compaction>>, oneshot::Sender<Result<()>>),
 }
 
 /// The jobs that wait. They need no bound here, since each piece has a share of bounded memory and
@@ -49,7 +53,7 @@ impl Job {
         match self {
             Self::Piece(_) => false,
             Self::Changes(changes, _) => changes.iter().any(|it| it.content.is_shared()),
-            Self::Compact(_) => true,
+            Self::Compact(..) => true,
         }
     }
 
@@ -61,7 +65,7 @@ impl Job {
         match self {
             Self::Piece(piece) => *piece.placement.lock() = Some(Err(error)),
             Self::Changes(_, answer) => _ = answer.send(Err(error)),
-            Self::Compact(answer) => _ = answer.send(Err(error)),
+            Self::Compact(_, answer) => _ = answer.send(Err(error)),
         }
     }
 }
@@ -93,7 +97,7 @@ impl Batch {
                 self.record_bytes += changes.iter().map(Change::record_bytes).sum::<usize>();
                 self.is_awaited = true;
             }
-            Job::Compact(_) => {}
+            Job::Compact(..) => {}
         }
         self.is_closed |= job.goes_alone()
             || self.content_bytes >= MAX_CONTENT_BYTES

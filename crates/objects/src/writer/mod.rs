@@ -12,7 +12,7 @@ use std::{
 };
 
 use sealstore_client::{Journal, JournalWriter, SnapshotId, Timeout, Upload};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 pub(crate) use self::batch::Outcomes;
 use self::batch::{Batch, Job, Queue};
@@ -20,7 +20,7 @@ use crate::{
     ClientError, Error, Result,
     chain::{self, Block},
     changes::{Change, Pending},
-    compaction,
+    compaction::Compaction,
     content::{Destination, Piece, Stretch},
     follower::Follower,
     format::{MAX_BLOCK_BYTES, Record, Tier},
@@ -28,6 +28,8 @@ use crate::{
 
 /// The session is ended after so long with nothing to do.
 const IDLE: Duration = Duration::from_secs(5);
+/// A commit of another gateway defeats a compaction, if it comes just before that ends.
+const COMPACTION_ATTEMPTS: usize = 3;
 
 /// Hands jobs to a bucket's writer, which ends with the last of these.
 #[derive(Clone)]
@@ -35,6 +37,8 @@ pub(crate) struct WriterHandle {
     jobs: mpsc::UnboundedSender<Job>,
     /// Each content that is on its way holds a weak reference to this, so that they can be counted.
     puts_under_way: Arc<()>,
+    /// One compaction at a time has this.
+    compacting: Arc<Mutex<Arc<Follower>>>,
 }
 
 struct Writer {
@@ -63,8 +67,9 @@ struct Attempt<'a> {
 impl WriterHandle {
     pub(crate) fn start(follower: Arc<Follower>) -> Self {
         let (sender, receiver) = mpsc::unbounded_channel();
+        let compacting = Arc::new(Mutex::new(follower.clone()));
         tokio::spawn(Writer { follower, queue: Queue::new(receiver), session: None }.run());
-        Self { jobs: sender, puts_under_way: Arc::default() }
+        Self { jobs: sender, puts_under_way: Arc::default(), compacting }
     }
 
     /// A token for a content to hold until it is put or dropped.
@@ -90,7 +95,19 @@ impl WriterHandle {
     }
 
     pub(crate) async fn compact(&self) -> Result<()> {
-        self.ask(Job::Compact).await
+        let (follower, mut attempts_left) = (self.compacting.lock().await, COMPACTION_ATTEMPTS);
+        loop {
+            let attempt = async {
+                let prepared = Box::new(Compaction::prepare(&follower).await?.into());
+                self.ask(|answer| Job::Compact(prepared, answer)).await
+            };
+            attempts_left -= 1;
+            match Box::pin(attempt).await {
+                Err(Error::Client(ClientError::Conflict | ClientError::OutOfRange))
+                    if attempts_left > 0 => {}
+                done => return done,
+            }
+        }
     }
 
     async fn ask<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job) -> Result<T> {
@@ -111,8 +128,8 @@ impl Writer {
                 }
             };
             match job {
-                Some(Job::Compact(answer)) => {
-                    _ = answer.send(compaction::run(&self.follower).await)
+                Some(Job::Compact(compaction, answer)) => {
+                    _ = answer.send(compaction.into_inner().finish().await)
                 }
                 Some(job) => self.write(job).await,
                 None => return,

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod basics;
+mod compacting;
 mod damage;
 mod model;
 mod outages;

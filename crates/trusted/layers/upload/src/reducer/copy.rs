@@ -159,6 +159,17 @@ impl Reducer {
         Ok(reached)
     }
 
+    /// A journal only grows, so a client that asks about one anew can be shown its present version.
+    fn close_outgrown_journal(&mut self, id: SnapshotId) {
+        let now = self.cx.log.volume(self.tenant.id, &id.0).and_then(|it| it.snapshot);
+        let version = now.filter(|it| it.is_journal).and_then(|it| Some(it.volume?.version));
+        if let Some(source) = self.copying.sources.take(id)
+            && version.is_none_or(|version| version == source.version)
+        {
+            self.copying.sources.put(source);
+        }
+    }
+
     pub(super) fn take_source(&mut self, id: SnapshotId) -> Result<Source> {
         if let Some(source) = self.copying.sources.take(id) {
             return Ok(source);
@@ -177,6 +188,9 @@ impl Reducer {
         offsets: &[u64],
     ) -> Result<v1::Authentication> {
         require(self.shared.kind.id_seed().is_some(), Reason::BadSigning)?;
+        if offsets.is_empty() {
+            self.close_outgrown_journal(id);
+        }
         let source = self.take_source(id)?;
         let evidence = source.evidence(&self.cx.chunks, offsets)?;
         let volume_version = source.version;
@@ -202,6 +216,7 @@ impl Reducer {
         // A client that asks about an open source again does so because time has passed.
         if is_new_request && self.copying.sources.has(id) {
             self.cx.log.look_for_damage(true);
+            self.close_outgrown_journal(id);
         }
         let mut source = match self.take_source(id) {
             Err(ErrorCode::SnapshotNotFound) => return Ok(Some(false)),
