@@ -1,14 +1,19 @@
 //! Read-only daemons beside a writer.
 
-use sealstore_client::Error;
-use sealstore_containers::{ObjectKind, Storage};
+use std::{thread, time::Duration};
+
+use sealstore_client::{Client, Error, Right};
+use sealstore_containers::{
+    BucketAccess, Location, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Storage, Store,
+};
+use sealstore_server::Mode;
 use sealstore_tests::{
-    Site,
+    Running, Site,
     data::{MIB, random},
     disk::Image,
 };
 
-use super::World;
+use super::{Request, Requests, World};
 
 #[tokio::test]
 async fn a_reader_follows_backups_gc_and_new_keys() {
@@ -64,4 +69,101 @@ async fn a_restore_outlasts_a_gc_that_moves_all_of_it() {
     drop(download);
     reader.close().await;
     writer.close().await;
+}
+
+#[tokio::test]
+async fn an_idle_reader_makes_few_requests_and_is_current_for_each_client() {
+    let (site, requests, minutes) = (Site::in_memory(), Requests::default(), 10);
+    let world = World::new(&site, Image::default());
+    let writer = world.writer("writer").await;
+    let former = writer.owner.add_tenant("former", &Right::TENANT).await.unwrap();
+    let options = world.options("reader", requests.hook()).mode(Mode::ReadOnly);
+    let reader = site.serve(world.start(options).await.daemon).await;
+    let idle_for = async |seconds| {
+        tokio::time::pause();
+        for _ in 0..seconds {
+            tokio::time::advance(Duration::from_secs(1)).await;
+            thread::sleep(Duration::from_millis(2));
+        }
+        tokio::time::resume();
+    };
+    idle_for(60).await;
+    requests.take();
+    idle_for(60 * minutes).await;
+    let made = requests.take();
+    println!("{} requests in {minutes} minutes", made.len());
+    assert!((1..=4 * minutes).contains(&made.len()), "{made:?}");
+    assert!(made.iter().all(|&(request, _)| request == Request::Read), "{made:?}");
+
+    let newcomer = writer.owner.add_tenant("newcomer", &Right::TENANT).await.unwrap();
+    idle_for(3).await;
+    reader.connect(&newcomer).await.snapshots().await.unwrap();
+    let (connected, owner) = (reader.connect(&former).await, reader.owner().await);
+    let owner = owner.client().await.unwrap();
+    idle_for(30).await;
+    writer.owner.edit_policy(|policy| policy.revoke(former.public_key().id())).await.unwrap();
+    writer.client.backup("latest", &b"latest"[..]).await.unwrap();
+    assert!(matches!(connected.snapshots().await, Err(Error::UnknownIdentity)));
+    assert!(Client::connect(&reader.url, &former, Running::options()).await.is_err());
+    assert_eq!(owner.snapshots().await.unwrap().len(), 1);
+    reader.stop().await;
+    writer.close().await;
+}
+
+#[tokio::test]
+async fn a_reader_lists_the_log_only_when_shortening_has_overtaken_it() {
+    let (site, requests) = (Site::in_memory(), Requests::default());
+    let world = World::new(&site, Image::default());
+    let writer = world.writer("writer").await;
+    let reader = world.start(world.options("reader", requests.hook()).mode(Mode::ReadOnly)).await;
+    let shown = async || reader.client.snapshots().await.unwrap().len();
+    let passing = writer.client.backup("passing", &b"x"[..]).await.unwrap();
+    writer.client.forget(&[passing.id]).await.unwrap();
+    writer.collect().await;
+    assert_eq!(shown().await, 0);
+
+    requests.take();
+    let mut count = 0;
+    for added in [0, 1, 2, 3, 7, 12] {
+        for _ in 0..added {
+            writer.client.backup("data", &b"x"[..]).await.unwrap();
+        }
+        count += added;
+        assert_eq!(shown().await, count);
+    }
+    writer.client.backup("only its spare is left", &b"x"[..]).await.unwrap();
+    let kind = ObjectKind::LogEntry;
+    let id = world.storage.list(kind, None, 1).unwrap()[0];
+    world.storage.remove(ObjectName { kind, id }).unwrap();
+    assert_eq!(shown().await, count + 1);
+    let made = requests.take();
+    assert!(made.iter().all(|&(request, _)| request == Request::Read), "{made:?}");
+    reader.close().await;
+    writer.close().await;
+}
+
+#[test]
+fn a_reader_finds_the_end_of_a_log_whose_shortening_was_cut_short() {
+    let site = Site::in_memory();
+    let world = World::new(&site, Image::default());
+    let entry = |number| ObjectName::numbered(ObjectKind::LogEntry, number);
+    let create = |objects: &Objects, name| {
+        let object =
+            NewObject { name, key_generation: 1, salt: [0; 32], payload: &[b"x"], tail: 0 };
+        objects.create(&object).unwrap();
+    };
+    let open = |access| {
+        let Ok(Location::Bucket(bucket)) = "s3://simulated".parse() else { unreachable!() };
+        let bucket = bucket.on(world.line(|_, _| {}, None));
+        Store::open_bucket(&bucket, access, world.caches.path(), &Default::default()).unwrap()
+    };
+    let writer = open(BucketAccess::WriteOrCreate);
+    create(writer.objects(), entry(1));
+    let reader = open(BucketAccess::Read);
+    let newest = || reader.objects().list(ObjectKind::LogEntry, None, 1).unwrap();
+    assert_eq!(newest(), [ObjectId(1)]);
+    (2..=20).for_each(|number| create(writer.objects(), entry(number)));
+    // The core deletes from the base downwards.
+    writer.objects().remove_all(&Vec::from_iter((4..18).map(entry))).unwrap();
+    assert_eq!(newest(), [ObjectId(20)]);
 }

@@ -2,11 +2,18 @@
 
 mod caches;
 mod followers;
+mod leases;
 mod paused;
+mod requests;
 mod server;
 mod succession;
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, Mutex, RwLock},
+    time::Duration,
+};
 
 use sealstore_client::{Client, ConnectOptions, Owner, StoreSetup};
 use sealstore_containers::{
@@ -39,13 +46,32 @@ enum Flaw {
     LosesReplies(ObjectKind),
 }
 
+/// Says which requests fail before they reach the bucket, and how.
+type Failures = RwLock<Box<dyn Fn(Request, ObjectKind) -> Option<io::ErrorKind> + Send + Sync>>;
+
+/// The requests that a machine has made.
+#[derive(Clone, Default)]
+struct Requests(Arc<Mutex<Vec<(Request, ObjectKind)>>>);
+
+impl Requests {
+    fn hook(&self) -> impl Fn(Request, ObjectKind) + use<> {
+        let made = self.0.clone();
+        move |request, kind| made.lock().unwrap().push((request, kind))
+    }
+
+    /// Those since the last call.
+    fn take(&self) -> Vec<(Request, ObjectKind)> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+}
+
 /// One machine's way to the bucket. The hook runs before each request.
-struct Line(Arc<LocalStorage>, Hook, Option<Flaw>);
+struct Line(Arc<LocalStorage>, Hook, Option<Flaw>, Arc<Failures>);
 
 impl Line {
-    fn to(&self, request: Request, kind: ObjectKind) -> &LocalStorage {
+    fn to(&self, request: Request, kind: ObjectKind) -> io::Result<&LocalStorage> {
         self.1(request, kind);
-        &self.0
+        self.3.read().unwrap()(request, kind).map_or(Ok(&self.0), |failure| Err(failure.into()))
     }
 }
 
@@ -54,7 +80,7 @@ impl Storage for Line {
         if self.2 == Some(Flaw::IgnoresConditions) {
             return self.replace(name, pieces);
         }
-        self.to(Request::Create, name.kind).create(name, pieces)?;
+        self.to(Request::Create, name.kind)?.create(name, pieces)?;
         if self.2 == Some(Flaw::LosesReplies(name.kind)) {
             return Err(io::Error::from(io::ErrorKind::TimedOut).into());
         }
@@ -62,15 +88,15 @@ impl Storage for Line {
     }
 
     fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
-        self.to(Request::Replace, name.kind).replace(name, pieces)
+        self.to(Request::Replace, name.kind)?.replace(name, pieces)
     }
 
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
-        self.to(Request::Read, name.kind).read(name, offset, length)
+        self.to(Request::Read, name.kind)?.read(name, offset, length)
     }
 
     fn size(&self, name: ObjectName) -> Result<u64, Error> {
-        self.to(Request::Read, name.kind).size(name)
+        self.to(Request::Read, name.kind)?.size(name)
     }
 
     fn list(
@@ -79,11 +105,11 @@ impl Storage for Line {
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
-        self.to(Request::List, kind).list(kind, below, limit)
+        self.to(Request::List, kind)?.list(kind, below, limit)
     }
 
     fn remove(&self, name: ObjectName) -> Result<(), Error> {
-        self.to(Request::Remove, name.kind).remove(name)
+        self.to(Request::Remove, name.kind)?.remove(name)
     }
 }
 
@@ -93,6 +119,7 @@ struct World<'a> {
     disk: SimulatedDisk,
     storage: Arc<LocalStorage>,
     caches: tempfile::TempDir,
+    failures: Arc<Failures>,
 }
 
 struct Machine {
@@ -105,7 +132,24 @@ impl<'a> World<'a> {
     fn new(site: &'a Site, image: Image) -> Self {
         let disk = SimulatedDisk::new(Path::new(ROOT), image);
         let storage = Arc::new(LocalStorage::new(Path::new(ROOT)).on(Arc::new(disk.clone())));
-        Self { site, disk, storage, caches: tempfile::tempdir_in(site.path("")).unwrap() }
+        let caches = tempfile::tempdir_in(site.path("")).unwrap();
+        Self { site, disk, storage, caches, failures: Arc::new(RwLock::new(Box::new(|_, _| None))) }
+    }
+
+    fn line(
+        &self,
+        hook: impl Fn(Request, ObjectKind) + Send + Sync + 'static,
+        flaw: Option<Flaw>,
+    ) -> Arc<Line> {
+        Arc::new(Line(self.storage.clone(), Box::new(hook), flaw, self.failures.clone()))
+    }
+
+    /// Sets which requests fail from now on, for all machines.
+    fn fail(
+        &self,
+        failure: impl Fn(Request, ObjectKind) -> Option<io::ErrorKind> + Send + Sync + 'static,
+    ) {
+        *self.failures.write().unwrap() = Box::new(failure);
     }
 
     fn options_on(&self, machine: &str, storage: Arc<dyn Storage>) -> DaemonOptions {
@@ -125,12 +169,11 @@ impl<'a> World<'a> {
         machine: &str,
         hook: impl Fn(Request, ObjectKind) + Send + Sync + 'static,
     ) -> DaemonOptions {
-        self.options_on(machine, Arc::new(Line(self.storage.clone(), Box::new(hook), None)))
+        self.options_on(machine, self.line(hook, None))
     }
 
     fn flawed_options(&self, machine: &str, flaw: Flaw) -> DaemonOptions {
-        let line = Line(self.storage.clone(), Box::new(|_, _| {}), Some(flaw));
-        self.options_on(machine, Arc::new(line))
+        self.options_on(machine, self.line(|_, _| {}, Some(flaw)))
     }
 
     async fn start(&self, options: DaemonOptions) -> Machine {

@@ -196,6 +196,7 @@ async fn a_server_that_ignores_conditions_is_refused() {
     let world = World::new(&site, Image::default());
     let error = Daemon::open(world.flawed_options("first", Flaw::IgnoresConditions)).unwrap_err();
     assert!(error.to_string().contains("ignores `If-None-Match`"), "{error}");
+    Daemon::open(world.options("second", |_, _| {}).takeover(Takeover::Never)).unwrap();
 }
 
 #[tokio::test]
@@ -216,15 +217,16 @@ async fn after_an_outage_a_standby_looks_again_before_it_takes_over() {
         let seen = requests.clone();
         let outage = move |request, kind| {
             let mut seen = seen.lock().unwrap();
-            seen.extend((kind == ObjectKind::Lease && request != Request::Read).then_some(request));
-            if seen.len() == 2 && request == Request::List {
+            seen.extend((kind == ObjectKind::Lease).then_some(request));
+            // The first look lists and reads, and each later one begins with a read.
+            if seen.len() == 3 && kind == ObjectKind::Lease {
                 std::thread::sleep(lease + lease / 4);
             }
         };
         let options = world.options("standby", outage).settings(settings);
         drop(Daemon::open(options.takeover(Takeover::Standby)).unwrap());
-        requests.lock().unwrap().iter().take_while(|&&it| it == Request::List).count()
+        requests.lock().unwrap().iter().take_while(|&&it| it != Request::Create).count()
     };
-    assert!(looks > 2, "{looks}");
+    assert!(looks > 5, "{looks}");
     assert!(writer.client.backup("late", &b"late"[..]).await.is_err());
 }
