@@ -3,6 +3,7 @@
 #   HOST      the name by which agents reach this machine
 #   S3_SECRET at least 8 random characters
 # After `docker compose up`, the daemon's log has the command that the owner must run.
+# If you ran this file when it had MinIO, first move the store as docs/reference/deployment.md says.
 name: sealstore
 
 services:
@@ -31,22 +32,39 @@ services:
       s3: { condition: service_healthy }
 
   s3:
-    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
-    # On a single drive, a folder is a bucket. The umask keeps the store from other users.
-    entrypoint: [sh, -c, umask 077 && mkdir -p /data/backups && exec minio server /data]
+    build:
+      dockerfile_inline: |
+        FROM chrislusf/seaweedfs:4.18
+        RUN apk add --no-cache e2fsprogs-extra && chmod 700 /data
+        USER seaweed
+    # SeaweedFS answers a put before it is on the disk, so chattr makes all its writes synchronous.
+    # Only its S3 port asks for credentials, so its other parts listen on loopback. The umask keeps
+    # the store from other users.
+    entrypoint:
+      - sh
+      - -c
+      - >-
+        umask 077 && chattr -R +S /data && exec weed -logtostderr server -dir=/data
+        -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false
+        -master.volumeSizeLimitMB=1024 -volume.max=0 -volume.preStopSeconds=0
+        -s3 -s3.ip.bind=0.0.0.0 -s3.port=9000 -s3.port.iceberg=0 -s3.iam=false
     environment:
-      MINIO_ROOT_USER: sealstore
-      MINIO_ROOT_PASSWORD: *secret
-      MINIO_BROWSER: "off"
-      MINIO_UPDATE: "off"
-    volumes: ["objects:/data"]
+      AWS_ACCESS_KEY_ID: sealstore
+      AWS_SECRET_ACCESS_KEY: *secret
+      # By default each bucket takes seven volumes at a time, for which a small disk has no room.
+      WEED_MASTER_VOLUME_GROWTH_COPY_1: "1"
+    volumes: ["seaweedfs:/data"]
     healthcheck:
-      test: [CMD, mc, ready, local]
+      # This also makes the bucket, which to the filer on port 8888 is a folder.
+      test: >-
+        curl -fs http://127.0.0.1:9000/healthz && bucket=http://127.0.0.1:8888/buckets/backups/
+        && { curl -fso /dev/null $$bucket || curl -fsX POST $$bucket; }
       interval: 5s
+      start_period: 1m
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
 
 volumes:
   home:
-  objects:
+  seaweedfs:
