@@ -143,6 +143,8 @@ impl S3Server {
         command
             .args(["-logtostderr", "server", "-dir=data", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"])
             .args(["-master.telemetry=false", "-s3", "-s3.port.iceberg=0"])
+            // With a timeout, it now and then waits that long before it closes a connection.
+            .arg("-s3.idleTimeout=0")
             .args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"])
             .args(["-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0"])
             .envs([("AWS_ACCESS_KEY_ID", USER), ("AWS_SECRET_ACCESS_KEY", PASSWORD)]);
