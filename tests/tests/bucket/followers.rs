@@ -111,18 +111,24 @@ async fn an_idle_reader_makes_few_requests_and_is_current_for_each_client() {
 }
 
 #[tokio::test]
-async fn a_reader_lists_the_log_only_when_shortening_has_overtaken_it() {
+async fn a_reader_follows_a_shortened_log_without_listing_it_or_the_checkpoints() {
     let (site, requests) = (Site::in_memory(), Requests::default());
     let world = World::new(&site, Image::default());
     let writer = world.writer("writer").await;
     let reader = world.start(world.options("reader", requests.hook()).mode(Mode::ReadOnly)).await;
     let shown = async || reader.client.snapshots().await.unwrap().len();
-    let passing = writer.client.backup("passing", &b"x"[..]).await.unwrap();
-    writer.client.forget(&[passing.id]).await.unwrap();
-    writer.collect().await;
-    assert_eq!(shown().await, 0);
+    for _ in 0..3 {
+        requests.take();
+        let passing = writer.client.backup("passing", &b"x"[..]).await.unwrap();
+        writer.client.forget(&[passing.id]).await.unwrap();
+        writer.collect().await;
+        assert_eq!(shown().await, 0);
+        let mut listed = requests.take();
+        listed.retain(|&(request, _)| request == Request::List);
+        assert!(!listed.is_empty());
+        assert!(listed.iter().all(|it| it.1.original() == ObjectKind::KeyHeader), "{listed:?}");
+    }
 
-    requests.take();
     let mut count = 0;
     for added in [0, 1, 2, 3, 7, 12] {
         for _ in 0..added {
@@ -166,4 +172,9 @@ fn a_reader_finds_the_end_of_a_log_whose_shortening_was_cut_short() {
     // The core deletes from the base downwards.
     writer.objects().remove_all(&Vec::from_iter((4..18).map(entry))).unwrap();
     assert_eq!(newest(), [ObjectId(20)]);
+    // Without the signpost it lists.
+    (21..=30).for_each(|number| create(writer.objects(), entry(number)));
+    writer.objects().remove_all(&Vec::from_iter((24..28).map(entry))).unwrap();
+    world.storage.replace(ObjectName::numbered(ObjectKind::Lease, 0), &[b"rot"]).unwrap();
+    assert_eq!(newest(), [ObjectId(30)]);
 }

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::{
     locks::{NameGuard, NameLocks},
     reader::Reader,
+    remote::Signpost,
 };
 use crate::{
     Error, NewObject, ObjectId, ObjectKind, ObjectName, Storage,
@@ -142,6 +143,11 @@ impl ObjectFiles {
         }
         let entries = names.iter().filter(|name| name.kind == ObjectKind::LogEntry);
         if let Some(oldest) = entries.map(|name| name.id).min() {
+            let newest = *self.last_whole_entry.lock();
+            // A bucket that is full must still delete, and readers can do without the signpost.
+            if let Some(entry) = newest {
+                Signpost::write(&*self.storage, entry).ok();
+            }
             self.remove_spare_entries_below(oldest)?;
         }
         // Taking the locks in one order keeps two callers from waiting for each other.

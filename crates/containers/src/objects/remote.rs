@@ -6,6 +6,7 @@ mod log_end;
 mod log_entries;
 mod preload;
 mod saved_entries;
+mod signpost;
 
 use std::{
     io,
@@ -15,11 +16,11 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub(crate) use self::frames::FrameCache;
 use self::{
     containers::ContainerFetcher, log_end::LogEnd, log_entries::EntryCache, preload::Preloaded,
     saved_entries::SavedEntries,
 };
+pub(crate) use self::{frames::FrameCache, signpost::Signpost};
 use super::direct::DirectReader;
 use crate::{Error, ObjectId, ObjectKind, ObjectName, Part, Span, envelope};
 
@@ -83,6 +84,11 @@ impl RemoteCache {
         let now = self.direct.environment.now();
         if let Some(ids) = self.preloaded.lock().take_listing(now, kind, below, limit) {
             return Ok(ids);
+        }
+        if (kind, below) == (ObjectKind::Checkpoint, None)
+            && let Some(ids) = self.log_end.get().and_then(LogEnd::take_checkpoints)
+        {
+            return Ok(ids.into_iter().take(limit).collect());
         }
         let log_end = self.log_end.get().filter(|_| (kind, below) == (ObjectKind::LogEntry, None));
         if let Some(log_end) = log_end.filter(|_| limit == 1)

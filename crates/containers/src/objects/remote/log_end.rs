@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::signpost::Signpost;
 use crate::{Error, ObjectId, ObjectKind, ObjectName, Storage, environment::Environment};
 
 pub(super) struct LogEnd {
@@ -15,21 +16,42 @@ pub(super) struct LogEnd {
     storage: Arc<dyn Storage>,
     /// An entry that was the newest when it was last looked for.
     known: Mutex<Option<u128>>,
+    /// Those of the signpost, if that has led to the known entry.
+    checkpoints: Mutex<Option<Vec<ObjectId>>>,
 }
 
 impl LogEnd {
     pub(super) fn new(environment: Arc<dyn Environment>, storage: Arc<dyn Storage>) -> Self {
-        Self { environment, storage, known: Mutex::default() }
+        Self { environment, storage, known: Mutex::default(), checkpoints: Mutex::default() }
     }
 
     pub(super) fn note_listed(&self, newest: ObjectId) {
         *self.known.lock() = Some(newest.0);
     }
 
-    /// The newest entry. It is absent if only a listing can tell, as after the writer has shortened
-    /// the log beyond the last known entry.
+    /// The newest entry. It is absent if only a listing can tell.
     pub(super) fn find(&self) -> Result<Option<ObjectId>, Error> {
         let Some(known) = *self.known.lock() else { return Ok(None) };
+        let (mut end, mut checkpoints) = (self.find_from(known)?, None);
+        if end.is_none()
+            && let Some(signpost) = Signpost::read(&*self.storage)?.filter(|it| it.entry.0 > known)
+        {
+            end = self.find_from(signpost.entry.0)?;
+            checkpoints = end.and(Some(signpost.checkpoints));
+        }
+        if end != Some(known) {
+            *self.checkpoints.lock() = checkpoints;
+        }
+        Ok(end.inspect(|&end| *self.known.lock() = Some(end)).map(ObjectId))
+    }
+
+    /// The newest checkpoints, for the one time that the core asks after shortening has overtaken it.
+    pub(super) fn take_checkpoints(&self) -> Option<Vec<ObjectId>> {
+        self.checkpoints.lock().take()
+    }
+
+    /// The last entry of those that follow `known`, unless shortening has reached that.
+    fn find_from(&self, known: u128) -> Result<Option<u128>, Error> {
         // The steps double until one leads past the end, and then halve.
         let (mut end, mut step) = (known, 1u128);
         while let Some(next) = end.checked_add(step)
@@ -44,11 +66,7 @@ impl LogEnd {
         }
         // Shortening deletes the spares of all older entries before it deletes an entry. So if this
         // spare is still there, no entry after it has been deleted or had its name used again.
-        if !self.has_file(ObjectKind::SpareLogEntry, known)? {
-            return Ok(None);
-        }
-        *self.known.lock() = Some(end);
-        Ok(Some(ObjectId(end)))
+        Ok(self.has_file(ObjectKind::SpareLogEntry, known)?.then_some(end))
     }
 
     /// An entry counts even if only its spare is left.
