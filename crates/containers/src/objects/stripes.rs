@@ -51,7 +51,7 @@ pub(crate) struct Stripes {
     setting: Arc<Setting>,
     tombstones: Arc<Tombstones>,
     rebuilder: Rebuilder,
-    members: Members,
+    members: Arc<Members>,
     /// The earliest time for the next scan. It stays locked throughout each renewal, so that only
     /// one runs at a time.
     next_scan: Mutex<Option<Instant>>,
@@ -68,8 +68,14 @@ impl Stripes {
             Arc::new(StripeFiles::new(environment.clone(), objects.clone(), mender.clone()));
         let setting = Arc::new(Setting::new(objects.clone(), files.clone(), backlog.clone()));
         let tombstones = Arc::new(Tombstones::new(objects.clone(), files.clone()));
-        let rebuilder =
-            Rebuilder::new(objects.clone(), files.clone(), setting.clone(), tombstones.clone());
+        let members = Arc::new(Members::default());
+        let rebuilder = Rebuilder::new(
+            objects.clone(),
+            files.clone(),
+            setting.clone(),
+            tombstones.clone(),
+            members.clone(),
+        );
         let next_scan = Mutex::default();
         Self {
             environment,
@@ -80,7 +86,7 @@ impl Stripes {
             setting,
             tombstones,
             rebuilder,
-            members: Members::default(),
+            members,
             next_scan,
         }
     }

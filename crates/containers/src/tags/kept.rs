@@ -50,7 +50,7 @@ impl Kept {
         random: &mut fastrand::Rng,
     ) -> Result<Option<Self>, Error> {
         let named: u64 = runs.iter().map(|run| u64::from(run.shape.containers)).sum();
-        if named > u32::MAX.into() {
+        if named == 0 || named > u32::MAX.into() {
             return Ok(None);
         }
         // The sample has to show clearly more, or a store near the limit would be listed every day.

@@ -111,6 +111,15 @@ impl Members {
         self.ids_after(key(MEMBER, container))
     }
 
+    /// The stripes of a container, or nothing unless all of them are known.
+    pub(super) fn stripes_of_settled(&self, container: ObjectId) -> Vec<u128> {
+        let state = self.0.lock().as_ref().map(|cache| cache.state);
+        match state {
+            Some(State::Complete(_)) => self.stripes_of(container).unwrap_or_default(),
+            _ => Vec::new(),
+        }
+    }
+
     fn set(&self, keys: impl Iterator<Item = Vec<u8>>, are_present: bool) {
         let value = Bytes::from_static(if are_present { &[1] } else { &[] });
         if let Some(cache) = self.0.lock().as_mut().filter(|it| it.state != State::Unused) {

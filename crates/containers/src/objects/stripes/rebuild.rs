@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::{
     files::StripeFiles,
     format::{self, Description, STRIPES, Stripe},
+    members::Members,
     setting::Setting,
     tombstones::Tombstones,
 };
@@ -23,6 +24,7 @@ pub(super) struct Rebuilder {
     files: Arc<StripeFiles>,
     setting: Arc<Setting>,
     tombstones: Arc<Tombstones>,
+    members: Arc<Members>,
     /// The stripes that were found to name each container, since a search reads every stripe's
     /// tail. It stays locked throughout a rebuild, because each takes the memory of a whole stripe.
     known: Mutex<StripesByMember>,
@@ -34,8 +36,9 @@ impl Rebuilder {
         files: Arc<StripeFiles>,
         setting: Arc<Setting>,
         tombstones: Arc<Tombstones>,
+        members: Arc<Members>,
     ) -> Self {
-        Self { objects, files, setting, tombstones, known: Mutex::default() }
+        Self { objects, files, setting, tombstones, members, known: Mutex::default() }
     }
 
     /// The container, unless it was removed on purpose or no stripe has enough left.
@@ -78,6 +81,12 @@ impl Rebuilder {
 
     fn search(&self, id: ObjectId) -> Result<Vec<Stripe>, Error> {
         let mut found = Vec::new();
+        for stripe in self.members.stripes_of_settled(id) {
+            found.extend(self.files.find(stripe)?);
+        }
+        if !found.is_empty() {
+            return Ok(found);
+        }
         for stripe in self.files.stripes_in(STRIPES) {
             let stripe = stripe?;
             if self.files.describe(&stripe)?.is_some_and(|it| it.members.contains(&id)) {

@@ -23,8 +23,7 @@ use crate::{
     },
 };
 
-/// A scan holds this many ids of containers at a time, and reads the stripes' tails for each such
-/// page.
+/// A scan holds this many ids of containers at a time.
 const SCANNED_AT_ONCE: usize = 1 << 21;
 /// Containers are grouped by size among this many, since parity is as long as the longest member.
 const SORTED_AT_ONCE: usize = 1 << 16;
@@ -224,7 +223,15 @@ impl Renewal<'_> {
             };
             // These were created during the scan, and a later renewal covers them.
             self.backlog.queued().iter().for_each(&mut mark);
-            for stripe in self.files.stripes_in(STRIPES) {
+            // The first page has recorded all members, which saves reading the stripes for each.
+            let are_known = below.is_some() && self.known_members.is_in_use();
+            for id in listed.iter().filter(|_| are_known) {
+                self.check_hurry()?;
+                if !self.known_members.stripes_of(*id)?.is_empty() {
+                    mark(id);
+                }
+            }
+            for stripe in self.files.stripes_in(STRIPES).take_while(|_| !are_known) {
                 self.check_hurry()?;
                 let stripe = stripe?;
                 if !self.is_stale(stripe)
