@@ -3,6 +3,7 @@
 mod caches;
 mod followers;
 mod leases;
+mod outages;
 mod paused;
 mod requests;
 mod server;

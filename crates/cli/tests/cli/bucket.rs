@@ -1,19 +1,22 @@
 //! Stores on a real S3 server.
 
 use std::{
-    fs,
+    fs::{self, File},
     net::SocketAddr,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     thread,
 };
 
 use rustix::process::Signal;
 use sealstore_tests::{
     relay::{Fate, relay},
-    s3::S3Server,
+    s3::{Program, S3Server},
 };
 
-use crate::harness::{Machine, noise, run, until};
+use crate::harness::{Machine, Running, noise, run, until};
 
 const STORE: &str = "--store s3://bucket/backups";
 
@@ -31,8 +34,18 @@ fn recovered(server: &S3Server, first: &Machine) -> Machine {
 
 #[test]
 #[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
-fn a_new_machine_restores_all_although_the_server_was_killed() {
-    let server = Arc::new(Mutex::new(S3Server::start()));
+fn a_new_machine_restores_all_although_minio_was_killed() {
+    a_new_machine_restores_all_although_the_server_was_killed(Program::Minio);
+}
+
+#[test]
+#[cfg_attr(not(seaweedfs), ignore = "needs SEALSTORE_SEAWEEDFS")]
+fn a_new_machine_restores_all_although_seaweedfs_was_killed() {
+    a_new_machine_restores_all_although_the_server_was_killed(Program::SeaweedFs);
+}
+
+fn a_new_machine_restores_all_although_the_server_was_killed(program: Program) {
+    let server = Arc::new(Mutex::new(S3Server::start_program(program)));
     // The start of the request at which the server is killed, and how many such pass first.
     let trap = Arc::new(Mutex::new(None::<(&str, usize)>));
     // The relay outlives this test, and must not keep the server running.
@@ -64,7 +77,11 @@ fn a_new_machine_restores_all_although_the_server_was_killed() {
     with_a_kill("PUT /bucket/backups/containers/", 1, "backup --name large -", &large);
     first.feed(&format!("backup --name kept - {STORE}"), &kept);
     first.ok(&format!("forget large {STORE}"));
-    with_a_kill("PUT /bucket/backups/log/", 2, "gc --now --max-waste 0", b"");
+    match program {
+        Program::Minio => with_a_kill("PUT /bucket/backups/log/", 2, "gc --now --max-waste 0", b""),
+        // It is slow to take puts again after a restart, so it is killed only once.
+        Program::SeaweedFs => drop(first.ok(&format!("gc --now --max-waste 0 {STORE}"))),
+    }
 
     let server = server.lock().unwrap();
     let new = recovered(&server, &first);
@@ -81,8 +98,18 @@ fn a_new_machine_restores_all_although_the_server_was_killed() {
 
 #[test]
 #[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
-fn daemons_race_and_fail_over_and_lose_no_acknowledged_backup() {
-    let server = S3Server::start();
+fn daemons_fail_over_on_minio() {
+    daemons_race_and_fail_over_and_lose_no_acknowledged_backup(Program::Minio);
+}
+
+#[test]
+#[cfg_attr(not(seaweedfs), ignore = "needs SEALSTORE_SEAWEEDFS")]
+fn daemons_fail_over_on_seaweedfs() {
+    daemons_race_and_fail_over_and_lose_no_acknowledged_backup(Program::SeaweedFs);
+}
+
+fn daemons_race_and_fail_over_and_lose_no_acknowledged_backup(program: Program) {
+    let server = S3Server::start_program(program);
     let first = machine_at(server.address());
     first.ok(&format!("init {STORE}"));
     let second = recovered(&server, &first);
@@ -132,4 +159,75 @@ fn daemons_race_and_fail_over_and_lose_no_acknowledged_backup() {
     first.ok(&format!("gc {}", standby.as_owner()));
     standby.stop();
     reader.stop();
+}
+
+#[test]
+#[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
+fn on_a_versioned_bucket_no_daemon_lists_to_keep_or_watch_the_store() {
+    let (server, requests) = (S3Server::start(), Arc::new(Mutex::new(Vec::<String>::new())));
+    server.enable_versioning();
+    let seen = requests.clone();
+    let machine = machine_at(relay(server.address(), move |head| {
+        seen.lock().unwrap().extend(head.lines().next().map(Into::into));
+        Fate::Pass
+    }));
+    for line in
+        ["backup --name old -", "backup --name kept -", "forget old", "gc --now --max-waste 0"]
+    {
+        machine.feed(&format!("{line} {STORE}"), line.as_bytes());
+    }
+    let has_markers = |folder: &str| {
+        let target = format!("/bucket?prefix=backups%2F{folder}%2F&versions");
+        String::from_utf8(server.request("GET", &target, &[], &[]).1)
+            .unwrap()
+            .contains("<DeleteMarker>")
+    };
+    assert!(has_markers("log"));
+
+    let writer = machine.serve(&format!("{STORE} --lease 6"));
+    let reader = machine.serve(&format!("{STORE} --read-only"));
+    let log = File::create(machine.path("log")).unwrap();
+    let line = format!("serve --standby --listen 127.0.0.1:0 {STORE}");
+    let mut standby = Running::start(machine.command(&line).stderr(log));
+    until(|| String::from_utf8_lossy(&machine.read("log")).contains("has claimed"));
+    // The first backup waits for the writer's daily comparison of the bucket with its log.
+    machine.feed(&format!("backup --name first - {}", writer.as_owner()), b"first");
+    requests.lock().unwrap().clear();
+    machine.feed(&format!("backup --name second - {}", writer.as_owner()), b"second");
+    assert_eq!(machine.ok(&format!("cat second {}", reader.as_owner())).text(), "second");
+    let count = |part: &str| requests.lock().unwrap().iter().filter(|it| it.contains(part)).count();
+    until(|| count("PUT /bucket/backups/claims/") >= 2);
+    assert_eq!(count("list-type"), count("suspects"), "{requests:?}");
+    assert!(!has_markers("claims"));
+
+    // The standby is told to stop, and only then finds the store free.
+    standby.signal(Signal::STOP);
+    writer.stop();
+    requests.lock().unwrap().clear();
+    standby.signal(Signal::TERM);
+    standby.signal(Signal::CONT);
+    assert_eq!((standby.wait(), count("PUT ")), (Some(0), 0));
+    reader.stop();
+}
+
+#[test]
+#[cfg_attr(not(minio), ignore = "needs SEALSTORE_MINIO")]
+fn a_backup_waits_for_a_known_bucket_that_is_away_at_its_start() {
+    let (server, is_away) = (S3Server::start(), Arc::new(AtomicBool::new(false)));
+    let refuses = is_away.clone();
+    let address = relay(server.address(), move |_| match refuses.load(SeqCst) {
+        true => Fate::LoseAnswer,
+        false => Fate::Pass,
+    });
+    let (machine, stranger) = (machine_at(address), machine_at(address));
+    let line = format!("backup tree {STORE}");
+    [&machine, &stranger].iter().for_each(|machine| machine.write("tree/file", "text"));
+    machine.ok(&line);
+    is_away.store(true, SeqCst);
+    let log = File::create(machine.path("log")).unwrap();
+    let mut backup = Running::start(machine.command(&line).stderr(log));
+    stranger.run(&line).failed(1, "s3://bucket/backups");
+    until(|| machine.read("log").starts_with(b"warning: trying again"));
+    is_away.store(false, SeqCst);
+    assert_eq!(backup.wait(), Some(0));
 }
