@@ -252,3 +252,21 @@ tests:
         exp_alerts:
           - exp_labels: { job: sealstore, severity: critical, tenant: web }
             exp_annotations: { summary: "The quota of web refuses its backups. Raise it, or make room." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'sealstore_copy_last_success_timestamp_seconds{job="sealstore", copy="far"}', values: 0x1700 }
+      - { series: 'sealstore_copy_locked_until_timestamp_seconds{job="sealstore", copy="far"}', values: 93600x1700 }
+    alert_rule_test:
+      - { alertname: SealstoreCopyLate, eval_time: 25h }
+      - { alertname: SealstoreCopyUnlocked, eval_time: 25h }
+      - alertname: SealstoreCopyLate
+        eval_time: 27h
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: warning, copy: far }
+            exp_annotations: { summary: "The copy far has had no good run for 26 hours. See why `sealstore replicate` fails." }
+      - alertname: SealstoreCopyUnlocked
+        eval_time: 27h
+        exp_alerts:
+          - exp_labels: { job: sealstore, severity: critical, copy: far }
+            exp_annotations: { summary: "The lock on the copy far has ended. Run `sealstore replicate`, which renews it." }

@@ -112,6 +112,20 @@ groups:
         annotations:
           summary: No gc has ended for three days, so no retention is applied and no space is freed.
 
+      - alert: SealstoreCopyLate
+        expr: time() - sealstore_copy_last_success_timestamp_seconds > 26 * 3600
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The copy {{ $labels.copy }} has had no good run for 26 hours. See why `sealstore replicate` fails."
+
+      - alert: SealstoreCopyUnlocked
+        expr: sealstore_copy_locked_until_timestamp_seconds < time()
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "The lock on the copy {{ $labels.copy }} has ended. Run `sealstore replicate`, which renews it."
+
       - alert: SealstoreAuditFailing
         expr: increase(sealstore_audit_failures_total[1h]) > 0
         labels: { severity: warning }
