@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use sealstore_authority::{Digest, StoreId, retention};
 use sealstore_proto::{
     internal::Rpc,
@@ -17,14 +18,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{
     Attestation, Check, ConnectOptions, Description, Download, Error, Gc, Identity, KeySource,
-    Optimize, Repair, Result, Selector, Snapshot, SnapshotId, Snapshots, Stats, Status,
-    StreamBackup, StreamRestore, TagEdit, Upload,
+    Optimize, Repair, Result, Selector, Snapshot, SnapshotId, SnapshotQuery, Snapshots, Stats,
+    Status, StreamBackup, StreamRestore, TagEdit, Upload,
     clock::unix_seconds,
     connection::{Connection, TrustAnchor},
     transport::link::Link,
 };
-
-const LISTED: v1::ListSnapshots = v1::ListSnapshots { forgotten: false, journals: false };
 
 /// A connection to a store, acting for one tenant. Clones share it, and may work in parallel.
 #[derive(Clone)]
@@ -86,7 +85,7 @@ impl Client {
     /// The tenant's snapshots, oldest first. That is the order in which they arrived, whatever the
     /// clock did, except that an import goes where its date puts it.
     pub async fn snapshots(&self) -> Result<Vec<Snapshot>> {
-        self.list(LISTED).await.map(oldest_first)
+        self.list(Default::default()).await.map(oldest_first)
     }
 
     /// The tenant's snapshots as they come from the daemon, starting with the latest to arrive.
@@ -95,23 +94,38 @@ impl Client {
     /// If its session is lost, as after a long pause, it goes on in another and repeats nothing. A
     /// snapshot that has arrived meanwhile then comes out of its order.
     pub fn list_snapshots(&self) -> Snapshots {
-        Snapshots::new(self.clone())
+        Snapshots::new(self.clone(), Default::default())
+    }
+
+    /// Whether `query` finds any snapshot.
+    pub async fn has_snapshot(&self, query: SnapshotQuery) -> Result<bool> {
+        Ok(Snapshots::new(self.clone(), query).try_next().await?.is_some())
+    }
+
+    /// The snapshots that `query` asks for, in the order of [`Client::snapshots`]. The daemon
+    /// finds them without reading the others.
+    pub async fn snapshots_matching(&self, query: &SnapshotQuery) -> Result<Vec<Snapshot>> {
+        let mut listed = self.list(query.to_wire()).await?;
+        listed.retain(|snapshot| query.takes(snapshot));
+        Ok(oldest_first(listed))
     }
 
     /// The snapshots in the order in which they arrived, imports included. Retention rules
     /// need this order.
     pub async fn arrivals(&self) -> Result<Vec<Snapshot>> {
-        Ok(self.list(LISTED).await?.into_iter().rev().collect())
+        Ok(self.list(Default::default()).await?.into_iter().rev().collect())
     }
 
     /// The tenant's forgotten snapshots that can still be brought back, oldest first.
     pub async fn forgotten_snapshots(&self) -> Result<Vec<Snapshot>> {
-        self.list(v1::ListSnapshots { forgotten: true, ..LISTED }).await.map(oldest_first)
+        self.list(v1::ListSnapshots { forgotten: true, ..Default::default() })
+            .await
+            .map(oldest_first)
     }
 
     /// Lists the snapshots, starting with the latest to arrive.
     pub(crate) async fn list(&self, which: v1::ListSnapshots) -> Result<Vec<Snapshot>> {
-        match self.list_once(which).await {
+        match self.list_once(which.clone()).await {
             // Garbage collection rewrote the snapshot list during the listing. It does that at most
             // once in a run, so one retry is enough.
             Err(Error::Conflict) => self.list_once(which).await,

@@ -91,8 +91,10 @@ impl Journals {
     /// The last content of the journals that were deleted or replaced within the undo period, the
     /// earliest first.
     pub async fn former(&self) -> Result<Vec<Snapshot>> {
-        let mut all =
-            self.client.list(v1::ListSnapshots { forgotten: true, journals: true }).await?;
+        let mut all = self
+            .client
+            .list(v1::ListSnapshots { forgotten: true, journals: true, ..Default::default() })
+            .await?;
         all.reverse();
         Ok(all)
     }

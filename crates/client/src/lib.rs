@@ -82,7 +82,7 @@ pub use journal::{Appended, Journal, JournalWriter, Journals};
 #[doc(hidden)]
 pub use key_service::source::KeySource;
 pub use keys::{identity::Identity, owner_key::OwnerKey};
-pub use listing::Snapshots;
+pub use listing::{SnapshotQuery, Snapshots, TimeWindow};
 pub use options::{ConnectOptions, Progress};
 pub use owner::{Owner, StoreSetup};
 #[cfg(feature = "embedded")]

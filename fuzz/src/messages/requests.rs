@@ -52,7 +52,8 @@ pub(super) fn sessions() -> Vec<Seed> {
         let (name, tags) = ("new".into(), vec!["tag".into()]);
         Kind::Commit(v1::Commit { name, tags, partial, ..Default::default() })
     };
-    let list = |forgotten| Kind::ListSnapshots(v1::ListSnapshots { forgotten, journals: false });
+    let list =
+        |forgotten| Kind::ListSnapshots(v1::ListSnapshots { forgotten, ..Default::default() });
     let forget =
         |number| v1::Forget { snapshots: vec![snapshot(number).into()], ..Default::default() };
     let policy = v1::Signed { body: sample_policy().encode_to_vec().into(), signatures: vec![] };

@@ -4,6 +4,7 @@ mod added;
 mod keeping;
 mod long_lists;
 mod replacing;
+mod searching;
 
 use sealstore_client::{Client, Description, Grant, Owner, Right, Snapshot, SnapshotId};
 use sealstore_tests::{Running, Site};

@@ -1,12 +1,14 @@
 //! The `pin` and `unpin` commands.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 use clap::{Args, builder::NonEmptyStringValueParser};
 use sealstore_client::{Error, Snapshot};
 
 use super::{
     forget::{described, named},
-    select::SnapshotFilter,
+    select::{Picker, SnapshotFilter},
     snapshots::brief_row,
 };
 use crate::{
@@ -36,13 +38,14 @@ pub(crate) struct UnpinArgs {
 impl PinArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let client = context.client().await?;
-        let all = self.which.list(&client).await?;
+        let all = self.which.list_named(&client, &self.snapshots).await?;
         let ids: Vec<_> =
             named(&self.which, &self.snapshots, &all)?.iter().map(|it| it.id).collect();
         client.pin(&ids).await?;
         // Only the daemon knows whose pin each has now.
-        let mut pinned = client.snapshots().await?;
-        pinned.retain(|snapshot| ids.contains(&snapshot.id));
+        let mut pinned = client.snapshots_matching(&self.which.query(&self.snapshots)).await?;
+        let chosen: HashSet<_> = ids.iter().collect();
+        pinned.retain(|snapshot| chosen.contains(&snapshot.id));
         print(context, &pinned)?;
         logging::note(format!("Pinned {}.", count(ids.len() as u64, "snapshot")));
         Ok(CommandOutcome::Done)
@@ -52,14 +55,14 @@ impl PinArgs {
 impl UnpinArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let client = context.client().await?;
-        let all = self.which.list(&client).await?;
+        let all = self.which.list_named(&client, &self.snapshots).await?;
         let pinned: Vec<_> = all.iter().filter(|it| it.pinned).cloned().collect();
-        let mut chosen = Vec::<Snapshot>::new();
+        let (pinned, all) = (Picker::new(&pinned), Picker::new(&all));
+        let (mut chosen, mut seen) = (Vec::<Snapshot>::new(), HashSet::new());
         for one in self.snapshots.iter().map(|text| self.which.one(text)) {
-            match one.find(&pinned)? {
-                Some(found) if chosen.contains(found) => {}
-                Some(found) => chosen.push(found.clone()),
-                None => logging::note(format!("{} has no pin.", described(one.among(&all)?))),
+            match pinned.find(&one)? {
+                Some(found) => chosen.extend(seen.insert(found.id).then(|| found.clone())),
+                None => logging::note(format!("{} has no pin.", described(all.pick(&one)?))),
             }
         }
         let unpinned = client.unpin(&chosen.iter().map(|it| it.id).collect::<Vec<_>>()).await;

@@ -9,7 +9,10 @@ use sealstore_client::{Client, Snapshot};
 use serde_json::{Value, json};
 
 use super::{
-    all_tenants, browse::concerns_one_snapshot, select::SnapshotFilter, snapshots::short_id,
+    all_tenants,
+    browse::concerns_one_snapshot,
+    select::{Picker, SnapshotFilter},
+    snapshots::short_id,
 };
 use crate::{
     advice,
@@ -140,9 +143,10 @@ impl RewriteArgs {
     }
 
     async fn choose(&self, client: &Client) -> Result<Vec<Snapshot>> {
-        let mut listed = self.which.list(client).await?;
+        let mut listed = self.which.list_named(client, &self.snapshots).await?;
         if !self.all {
-            let id = |text: &String| Ok(self.which.one(text).among(&listed)?.id);
+            let picker = Picker::new(&listed);
+            let id = |text: &String| Ok(picker.pick(&self.which.one(text))?.id);
             let named = self.snapshots.iter().map(id).collect::<Result<HashSet<_>>>()?;
             listed.retain(|snapshot| named.contains(&snapshot.id));
         }

@@ -1,12 +1,12 @@
 //! How commands pick snapshots.
 
-use std::time::SystemTime;
+use std::{collections::HashMap, time::SystemTime};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, builder::NonEmptyStringValueParser};
 use sealstore_agent::{Archive, escape};
 use sealstore_authority::tags;
-use sealstore_client::{Client, Error, Selector, Snapshot};
+use sealstore_client::{Client, Error, Selector, Snapshot, SnapshotQuery};
 
 use super::all_tenants;
 use crate::{
@@ -81,6 +81,49 @@ impl SnapshotChoice {
     }
 }
 
+/// Whether any snapshot has `text` as its name, or as the start of its id.
+pub(super) async fn exists(client: &Client, text: &str) -> Result<bool, Error> {
+    client.has_snapshot(SnapshotQuery::named([text])).await
+}
+
+/// Picks any number of snapshots from one listing, without going through all of it for each.
+pub(super) struct Picker<'a> {
+    all: &'a [Snapshot],
+    /// The places of the snapshots, by their names and by the first digits of their ids.
+    places: HashMap<String, Vec<usize>>,
+}
+
+impl<'a> Picker<'a> {
+    /// `all` is oldest first.
+    pub(super) fn new(all: &'a [Snapshot]) -> Self {
+        let mut places = HashMap::<_, Vec<_>>::new();
+        for (place, snapshot) in all.iter().enumerate() {
+            for key in [snapshot.name.clone(), first_digits(&snapshot.id.to_string())] {
+                places.entry(key).or_default().push(place);
+            }
+        }
+        Self { all, places }
+    }
+
+    pub(super) fn find(&self, one: &SnapshotChoice) -> Result<Option<&'a Snapshot>> {
+        let keys = [&one.snapshot, &first_digits(&one.snapshot)];
+        let mut places: Vec<_> =
+            keys.iter().filter_map(|&it| self.places.get(it)).flatten().collect();
+        places.sort();
+        let candidates = places.into_iter().map(|&place| &self.all[place]);
+        let found = one.find(&Vec::from_iter(candidates.clone().cloned()))?.map(|it| it.id);
+        Ok(candidates.into_iter().find(|it| Some(it.id) == found))
+    }
+
+    pub(super) fn pick(&self, one: &SnapshotChoice) -> Result<&'a Snapshot> {
+        self.find(one)?.ok_or_else(|| one.not_found())
+    }
+}
+
+fn first_digits(id: &str) -> String {
+    id.chars().take(Selector::MIN_ID_DIGITS).map(|digit| digit.to_ascii_lowercase()).collect()
+}
+
 #[derive(Debug, Args)]
 pub(super) struct SnapshotFilter {
     /// Only snapshots with one of these names
@@ -97,7 +140,20 @@ pub(super) struct SnapshotFilter {
 impl SnapshotFilter {
     /// Lists the matching snapshots, oldest first.
     pub(super) async fn list(&self, client: &Client) -> Result<Vec<Snapshot>> {
-        Ok(self.among(client.snapshots().await?))
+        self.list_named(client, &[]).await
+    }
+
+    /// Like [`Self::list`], but if there are any `texts`, only the snapshots that they may name.
+    pub(super) async fn list_named(
+        &self,
+        client: &Client,
+        texts: &[String],
+    ) -> Result<Vec<Snapshot>> {
+        Ok(self.among(client.snapshots_matching(&self.query(texts)).await?))
+    }
+
+    pub(super) fn query(&self, texts: &[String]) -> SnapshotQuery {
+        SnapshotQuery::named(if texts.is_empty() { &self.name } else { texts })
     }
 
     pub(super) fn among(&self, mut snapshots: Vec<Snapshot>) -> Vec<Snapshot> {

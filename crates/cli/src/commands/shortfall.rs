@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use sealstore_agent::{Archive, Problem, escape};
-use sealstore_client::{Client, Snapshot};
+use sealstore_client::{Client, Snapshot, SnapshotQuery};
 
 use super::select::{SnapshotChoice, is_before};
 use crate::{
@@ -27,7 +27,8 @@ pub(super) async fn open_with(
     if flaw(archive.snapshot()).is_some() {
         // The list is only needed for the warning's advice, so a failure to get it must not stop a
         // restore.
-        let mut all = client.snapshots().await.unwrap_or_default();
+        let namesakes = SnapshotQuery::named([&archive.snapshot().name]);
+        let mut all = client.snapshots_matching(&namesakes).await.unwrap_or_default();
         all.retain(|it| is_before(it, which.before));
         warn([archive.snapshot()], &all);
     }

@@ -2,9 +2,12 @@
 
 use anyhow::Result;
 use sealstore_agent::{Archive, Error};
-use sealstore_client::{Client, Snapshot};
+use sealstore_client::Client;
 
-use super::{select::SnapshotChoice, shortfall};
+use super::{
+    select::{SnapshotChoice, exists},
+    shortfall,
+};
 use crate::context::CommandContext;
 
 /// Opens the snapshot, and also returns the folder if `which` names one.
@@ -22,21 +25,24 @@ pub(super) async fn open<'a>(
     if !which.snapshot.contains(':') || error.downcast_ref().is_some_and(Error::is_transient) {
         return Err(error);
     }
-    let all = client.snapshots().await?;
     let text = &which.snapshot;
-    let Some((snapshot, folder)) = split(text, &all).filter(|_| !exists(text, &all)) else {
+    let Some((snapshot, folder)) = split(client, text).await? else { return Err(error) };
+    if exists(client, text).await? {
         return Err(error);
-    };
+    }
     let which = SnapshotChoice { snapshot: snapshot.into(), before: which.before };
     Ok((shortfall::open_with(&which, context, client).await?, Some(folder)))
 }
 
 /// Splits `text` after the longest name or id that it begins with.
-pub(super) fn split<'a>(text: &'a str, all: &[Snapshot]) -> Option<(&'a str, &'a str)> {
-    let mut splits = text.rmatch_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
-    splits.find(|(name, _)| !name.is_empty() && exists(name, all))
-}
-
-fn exists(name: &str, all: &[Snapshot]) -> bool {
-    !matches!(SnapshotChoice { snapshot: name.into(), before: None }.find(all), Ok(None))
+pub(super) async fn split<'a>(
+    client: &Client,
+    text: &'a str,
+) -> Result<Option<(&'a str, &'a str)>> {
+    for (at, _) in text.rmatch_indices(':').filter(|(at, _)| *at > 0) {
+        if exists(client, &text[..at]).await? {
+            return Ok(Some((&text[..at], &text[at + 1..])));
+        }
+    }
+    Ok(None)
 }

@@ -50,7 +50,7 @@ impl TagArgs {
             ));
         }
         let (edit, client) = (self.edit()?, context.client().await?);
-        let all = self.which.list(&client).await?;
+        let all = self.which.list_named(&client, &self.snapshots).await?;
         let chosen = match self.snapshots.is_empty() {
             true => every(&self.which, &all)?,
             false => named(&self.which, &self.snapshots, &all)?,

@@ -1,10 +1,15 @@
 //! The `unforget` command.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use clap::{Args, builder::NonEmptyStringValueParser};
 use sealstore_client::Snapshot;
 
-use super::{select::SnapshotFilter, snapshots::brief_row};
+use super::{
+    select::{Picker, SnapshotFilter},
+    snapshots::brief_row,
+};
 use crate::{
     context::CommandContext,
     output::{count, json, logging, table},
@@ -26,7 +31,8 @@ pub(crate) struct UnforgetArgs {
 impl UnforgetArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let client = context.client().await?;
-        let mut forgotten = self.which.among(client.forgotten_snapshots().await?);
+        let query = self.which.query(&self.snapshots).forgotten(true);
+        let mut forgotten = self.which.among(client.snapshots_matching(&query).await?);
         let is_skipped =
             |it: &mut Snapshot| it.replaced && (self.all || self.snapshots.contains(&it.name));
         let skipped = forgotten.extract_if(.., is_skipped).count();
@@ -37,10 +43,11 @@ impl UnforgetArgs {
             ));
         }
         let mut chosen: Vec<&Snapshot> = forgotten.iter().filter(|_| self.all).collect();
+        let (picker, mut seen) = (Picker::new(&forgotten), HashSet::new());
         for one in self.snapshots.iter().map(|text| self.which.one(text)) {
             let missing = || one.none_of("forgotten snapshot", "snapshots --forgotten");
-            let snapshot = one.find(&forgotten)?.ok_or_else(missing)?;
-            if !chosen.contains(&snapshot) {
+            let snapshot = picker.find(&one)?.ok_or_else(missing)?;
+            if seen.insert(snapshot.id) {
                 chosen.push(snapshot);
             }
         }

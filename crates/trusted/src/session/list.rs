@@ -4,10 +4,9 @@ use alloc::{vec, vec::Vec};
 
 use sealstore_authority::tags;
 use sealstore_format::{Reason, Result};
-use sealstore_log::ListScan;
 use sealstore_proto::v1::{self, Right, reply, request};
 
-use super::{caller::Caller, work::Work};
+use super::{caller::Caller, listing::Listing, work::Work};
 
 /// An identity that may only forget snapshots still has to know which there are.
 const RIGHTS: [Right; 2] = [Right::Read, Right::Delete];
@@ -16,13 +15,13 @@ const RIGHTS: [Right; 2] = [Right::Read, Right::Delete];
 pub(crate) struct List {
     is_listing: bool,
     wanted: v1::ListSnapshots,
-    /// The job that waits; its scan is absent before the first page.
-    next: Option<Option<ListScan>>,
+    /// The job that waits; its listing is absent before the first page.
+    next: Option<Option<Listing>>,
 }
 
 impl Work for List {
-    type Job = (Option<ListScan>, v1::ListSnapshots);
-    type Done = (ListScan, Vec<v1::Snapshot>);
+    type Job = (Option<Listing>, v1::ListSnapshots);
+    type Done = (Listing, Vec<v1::Snapshot>);
 
     fn admit(caller: &Caller<'_>) -> Result<Self> {
         caller.refuse_plain_owner()?;
@@ -46,14 +45,14 @@ impl Work for List {
     }
 
     fn take_job(&mut self) -> Option<Self::Job> {
-        Some((self.next.take()?, self.wanted))
+        Some((self.next.take()?, self.wanted.clone()))
     }
 
-    fn run((scan, wanted): Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
+    fn run((listing, wanted): Self::Job, caller: &Caller<'_>) -> Result<Self::Done> {
         let (store, tenant) = caller.tenant_with(&RIGHTS)?;
-        let mut scan = scan.unwrap_or_else(|| ListScan::new(&store.log, tenant));
+        let mut listing = listing.map_or_else(|| Listing::new(&store.log, tenant, &wanted), Ok)?;
         let (policy, now) = (store.log.policy(), store.log.moment_at(caller.now));
-        let mut page = scan.next_page(&store.log)?;
+        let mut page = listing.next_page(&store.log)?;
         page.retain(|info| !info.is_partial && info.forgotten_at.is_some() == wanted.forgotten);
         page.retain(|info| info.snapshot.is_journal == wanted.journals);
         let may_read = caller.access()?.1.has(Right::Read);
@@ -67,13 +66,15 @@ impl Work for List {
             first_tags: None,
             ..info.snapshot
         });
-        Ok((scan, listed.collect()))
+        Ok((listing, listed.collect()))
     }
 
-    fn finish(&mut self, (scan, snapshots): Self::Done) -> Vec<reply::Kind> {
-        self.is_listing = scan.remaining() > 0;
-        self.next = self.is_listing.then_some(Some(scan));
-        let page = v1::SnapshotPage { snapshots, last: !self.is_listing, quota_room: None };
+    fn finish(&mut self, (listing, snapshots): Self::Done) -> Vec<reply::Kind> {
+        self.is_listing = !listing.has_ended();
+        let window_end = listing.window_end();
+        self.next = self.is_listing.then_some(Some(listing));
+        let page =
+            v1::SnapshotPage { snapshots, last: !self.is_listing, quota_room: None, window_end };
         vec![reply::Kind::Snapshots(page)]
     }
 }

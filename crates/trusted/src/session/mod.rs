@@ -7,6 +7,7 @@ mod download;
 mod edit;
 mod forget;
 mod list;
+mod listing;
 mod maintain;
 mod manage;
 mod owner;

@@ -29,7 +29,7 @@ pub(crate) fn list(caller: &Caller<'_>, journals: bool) -> Result<v1::SnapshotPa
     let quota_room = quota_room(&head, caller.access()?.1.limits.quota_bytes);
     let volumes = head.volumes.into_iter().filter_map(|it| it.snapshot);
     let snapshots = volumes.filter(|it| it.is_journal == journals).collect();
-    Ok(v1::SnapshotPage { snapshots, last: true, quota_room })
+    Ok(v1::SnapshotPage { snapshots, last: true, quota_room, window_end: None })
 }
 
 /// Makes the caller the volume's only writer, or with an empty `writer` lets the volume go.

@@ -14,7 +14,10 @@ use serde_json::json;
 
 use super::{Gaps, entry::spelled, entry_json, place, under};
 use crate::{
-    commands::{select::SnapshotChoice, shortfall, subfolder},
+    commands::{
+        select::{SnapshotChoice, exists},
+        shortfall, subfolder,
+    },
     context::CommandContext,
     exit::{CommandOutcome, usage},
     output::{json, logging, shown},
@@ -80,7 +83,7 @@ impl DiffArgs {
         let Some(text) = self.newer.to_str() else { return Ok(None) };
         let choice = SnapshotChoice { snapshot: text.into(), before: None };
         let may_be_folder = self.newer.is_dir() || text.starts_with(['/', '.']);
-        let is_folder = may_be_folder && choice.find(&client.snapshots().await?)?.is_none();
+        let is_folder = may_be_folder && !exists(client, text).await?;
         Ok((!is_folder).then_some(choice))
     }
 }

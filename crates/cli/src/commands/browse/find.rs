@@ -1,5 +1,7 @@
 //! The `find` command.
 
+use std::slice;
+
 use anyhow::Result;
 use clap::Args;
 use sealstore_agent::{Archive, Error, Patterns, escape};
@@ -65,13 +67,17 @@ impl FindArgs {
 
     /// The snapshots to search. This warns of those that fall short.
     async fn snapshots(&self, client: &Client) -> Result<Vec<Snapshot>> {
-        let all = self.which.list(client).await?;
-        let chosen = match &self.snapshot {
-            Some(text) => vec![self.which.one(text).among(&all)?.clone()],
-            None => all.clone(),
+        let mut all = self.which.list_named(client, self.snapshot.as_slice()).await?;
+        let Some(text) = &self.snapshot else {
+            shortfall::warn(&all, &all);
+            return Ok(all);
         };
-        shortfall::warn(&chosen, &all);
-        Ok(chosen)
+        let chosen = self.which.one(text).among(&all)?.clone();
+        if chosen.incomplete || chosen.damaged {
+            all = self.which.list_named(client, slice::from_ref(&chosen.name)).await?;
+        }
+        shortfall::warn([&chosen], &all);
+        Ok(vec![chosen])
     }
 
     async fn search(

@@ -48,8 +48,8 @@ impl PartFlags {
         }
         let (archive, folder) = subfolder::open(which, context, &client).await?;
         if folder.is_none() && which.snapshot.contains(':') {
-            let all = client.snapshots().await.unwrap_or_default();
-            if let Some((name, folder)) = subfolder::split(&which.snapshot, &all) {
+            let split = subfolder::split(&client, &which.snapshot).await;
+            if let Some((name, folder)) = split.unwrap_or_default() {
                 let (whole, id) = (escape(&which.snapshot), archive.snapshot().id);
                 let (name, folder) = (escape(name), escape(folder));
                 let advice = format!("for that folder of {name}, write `{name} --path {folder}`");

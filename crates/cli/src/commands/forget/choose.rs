@@ -7,7 +7,10 @@ use sealstore_agent::escape;
 use sealstore_client::Snapshot;
 
 use crate::{
-    commands::{select::SnapshotFilter, snapshots::short_id},
+    commands::{
+        select::{Picker, SnapshotFilter},
+        snapshots::short_id,
+    },
     output::local_time,
 };
 
@@ -17,7 +20,8 @@ pub(in crate::commands) fn named<'a>(
     texts: &[String],
     all: &'a [Snapshot],
 ) -> Result<Vec<&'a Snapshot>> {
-    let found = texts.iter().map(|text| which.one(text).among(all));
+    let picker = Picker::new(all);
+    let found = texts.iter().map(|text| picker.pick(&which.one(text)));
     let (mut found, mut seen) = (found.collect::<Result<Vec<_>>>()?, HashSet::new());
     found.retain(|snapshot| seen.insert(snapshot.id));
     Ok(found)

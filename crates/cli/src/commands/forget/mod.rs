@@ -103,7 +103,7 @@ impl ForgetArgs {
         }
         let all = match retention {
             Some(_) => self.which.among(client.arrivals().await?),
-            None => self.which.list(client).await?,
+            None => self.which.list_named(client, &self.snapshots).await?,
         };
         let verdicts = match retention {
             Some(retention) => self.by_rules(retention, &all)?,
