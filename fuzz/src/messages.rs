@@ -86,7 +86,7 @@ fn session(pieces: &[&[u8]]) -> bool {
             let collect =
                 v1::Collect { now: true, max_waste_percent: Some(0), gives_up_lost: false };
             for task in [Task::Collect(collect), Task::Check(v1::Check::default())] {
-                let upkeep = Kind::Upkeep(v1::Upkeep { task: Some(task), dry_run: false });
+                let upkeep = Kind::Upkeep(v1::Upkeep { task: Some(task), ..Default::default() });
                 assert_sound(&converse(&core, &requests::session(Rpc::Maintain, 0, [upkeep])));
             }
         }

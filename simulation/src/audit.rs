@@ -58,6 +58,9 @@ pub(crate) fn audit(cast: &Cast, is_last: bool) {
         require(Work::Collect, patiently(|| upkeep::collect(scene, &owner, gives_up_lost)));
     }
     if is_last {
+        let task = Some(Task::Collect(v1::Collect::default()));
+        let full_pass = v1::Upkeep { task, dry_run: false, full: true };
+        require(Work::CheckLedger, patiently(|| owner.run_upkeep(full_pass)));
         inspect(cast, Work::Check, Task::Check(v1::Check::default()));
         count_deltas(cast);
     }

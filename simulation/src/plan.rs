@@ -111,6 +111,8 @@ impl Plan {
             Fault::AmbiguousRequest | Fault::LateRequest | Fault::FileSyncError => 0.06,
             Fault::ClockAhead | Fault::ClockBack | Fault::FullDisk | Fault::DamagedCache => 0.04,
             Fault::RottenFile | Fault::BadSector | Fault::LostFile => 0.1,
+            Fault::StaleLedger => 0.3,
+            Fault::ForgedLedger => 0.02,
         };
         let (share, mut chances) = (one_of([0.1, 0.25, 0.5]), BTreeMap::new());
         while chances.is_empty() {

@@ -56,7 +56,7 @@ impl Tap {
     /// Takes one step of upkeep as the host's schedule would, by a clock that is `days` ahead.
     /// Returns whether that was the last.
     pub fn step_upkeep(&self, start: Option<Task>, days: i64) -> Result<bool, ErrorCode> {
-        let start = start.map(|task| Upkeep { task: Some(task), dry_run: false });
+        let start = start.map(|task| Upkeep { task: Some(task), ..Default::default() });
         let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 + days * 24 * 3600;
         let request =
             CoreRequest { call: Some(core_request::Call::StepUpkeep(StepUpkeep { start, now })) };

@@ -90,12 +90,18 @@ pub struct UpkeepReport {
     /// The tenants whose retention rules or purge wait for the next run, because damage waits for a
     /// repair, or because their snapshots or the policy changed meanwhile.
     pub put_off_tenants: u64,
+    /// It read the metadata of the whole store, and not only what had changed.
+    pub was_full_pass: bool,
+    /// That pass found the ledger of earlier runs to be wrong, and replaced it. Run a
+    /// [check](crate::Client::check).
+    pub ledger_was_wrong: bool,
 }
 
 /// The options and the session loop that all four kinds of upkeep share.
 pub(crate) struct UpkeepRequest<'a> {
     connection: Arc<Connection>,
     dry_run: bool,
+    full: bool,
     pub(crate) is_for_tenant: bool,
     pub(crate) on_progress: Box<dyn FnMut(UpkeepProgress) + Send + 'a>,
 }
@@ -159,6 +165,13 @@ macro_rules! runs_as {
                 self
             }
 
+            /// Makes a full pass now: reads the metadata of the whole store, and checks the ledger
+            /// that usual runs go by. One is made every 90 days anyway.
+            pub fn full(mut self, full: bool) -> Self {
+                self.0.full = full;
+                self
+            }
+
             /// Calls `callback` after each step.
             pub fn on_progress(mut self, callback: impl FnMut(UpkeepProgress) + Send + 'a) -> Self {
                 self.0.on_progress = Box::new(callback);
@@ -191,7 +204,8 @@ runs_as!(Optimize, Task::Optimize);
 
 impl UpkeepRequest<'_> {
     pub(crate) fn new(connection: Arc<Connection>) -> Self {
-        Self { connection, dry_run: false, is_for_tenant: false, on_progress: Box::new(drop) }
+        let (dry_run, full, is_for_tenant) = Default::default();
+        Self { connection, dry_run, full, is_for_tenant, on_progress: Box::new(drop) }
     }
 
     /// Runs `task` and returns its final report. Replies other than reports go to `on_other`.
@@ -218,7 +232,11 @@ impl UpkeepRequest<'_> {
         let mut session = self.connection.session(Rpc::Maintain).await?;
         let kind =
             if self.is_for_tenant { request::Kind::TenantUpkeep } else { request::Kind::Upkeep };
-        session.queue(kind(v1::Upkeep { task: Some(task), dry_run: self.dry_run }))?;
+        session.queue(kind(v1::Upkeep {
+            task: Some(task),
+            dry_run: self.dry_run,
+            full: self.full,
+        }))?;
         loop {
             let report = match session.receive().await? {
                 reply::Kind::Report(report) => report,
@@ -268,6 +286,8 @@ impl UpkeepReport {
             deepest_chain: wire.deepest_chain,
             waits_for_losses: wire.waits_for_losses,
             put_off_tenants: wire.put_off_tenants,
+            was_full_pass: wire.was_full_pass,
+            ledger_was_wrong: wire.ledger_was_wrong,
         }
     }
 }

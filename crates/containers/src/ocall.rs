@@ -6,6 +6,7 @@
 mod count_file;
 mod counts;
 mod indexes;
+mod ledger;
 mod objects;
 mod scratch;
 mod wire;
@@ -23,7 +24,8 @@ use sealstore_proto::{
 };
 
 pub(crate) use self::{
-    counts::CountCalls, indexes::IndexCalls, objects::ObjectCalls, scratch::Scratch,
+    counts::CountCalls, indexes::IndexCalls, ledger::LedgerFiles, objects::ObjectCalls,
+    scratch::Scratch,
 };
 use crate::{Error, access::Access, damage::DamageTracker, free_space::FreeSpace, lease::Lease};
 
@@ -36,6 +38,7 @@ pub(crate) struct OcallServer {
     pub(crate) indexes: IndexCalls,
     pub(crate) counts: CountCalls,
     pub(crate) scratch: Scratch,
+    pub(crate) ledger: LedgerFiles,
     pub(crate) damage: Arc<DamageTracker>,
     pub(crate) free_space: Arc<FreeSpace>,
     pub(crate) lease: Option<Arc<Lease>>,
@@ -85,6 +88,9 @@ impl OcallServer {
 
             Call::WriteScratch(call) => done(self.scratch.write(call.slot, &call.page)?),
             Call::ReadScratch(call) => records(vec![self.scratch.read(call.slot)?.into()]),
+            Call::ReadLedger(call) => records(vec![self.ledger.read(&call)?.into()]),
+            Call::WriteLedger(call) => done(self.ledger.write(&call)?),
+            Call::SaveLedger(call) => done(self.ledger.save(&call)?),
             Call::ReadCounts(call) => records(self.counts.read(&call)?),
             Call::WriteCounts(call) => done(self.counts.write(&call)?),
 
@@ -95,6 +101,7 @@ impl OcallServer {
             Call::CheckRoom(_) => done(self.free_space.check()?),
             Call::Tidy(call) => {
                 self.scratch.clear();
+                self.ledger.close();
                 if !call.changes_nothing {
                     self.free_space.fit_ballast();
                     self.indexes.tidy()?;

@@ -204,6 +204,11 @@ impl Ecalls {
         self.step_upkeep(Call::StepRepair(internal::StepRepair { now: unix_time() }))
     }
 
+    /// Does whatever work waits beside a step of upkeep.
+    pub(crate) fn help_upkeep(&self) -> Result<()> {
+        Ok(self.call(Call::HelpUpkeep(internal::HelpUpkeep {})).map(drop)?)
+    }
+
     fn step_upkeep(&self, call: Call) -> Result<UpkeepStepped> {
         let _reserve = self.unlock_disk_reserve();
         match self.call_reopening(call)? {

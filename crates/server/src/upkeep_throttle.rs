@@ -1,12 +1,21 @@
-//! Slows upkeep down while uploads or downloads run.
+//! Slows upkeep down while uploads or downloads run, and lends it more threads while none does.
 
+use std::{future::pending, time::Duration};
+
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     ecalls::{self, Ecalls},
     fairness::{Party, SlotPool},
     runner::CoreRunner,
+    settings::Settings,
 };
+
+/// One thread decides what to do, and it cannot keep more than these busy.
+const MAX_HELPERS: usize = 7;
+/// A thread that has found no work looks again after this long.
+const HELPER_REST: Duration = Duration::from_millis(1);
 
 /// Runs the steps of upkeep, whether a client, the schedule or a repair asks for them.
 #[derive(Clone)]
@@ -15,11 +24,14 @@ pub(crate) struct UpkeepThrottle {
     transfers: SlotPool,
     /// The share of one thread that upkeep may take while any of `transfers` is in use.
     share_percent: u32,
+    /// The threads that help with a step while none is.
+    helpers: usize,
 }
 
 impl UpkeepThrottle {
-    pub(crate) fn new(core: CoreRunner, transfers: SlotPool, share_percent: u8) -> Self {
-        Self { core, transfers, share_percent: share_percent.into() }
+    pub(crate) fn new(core: CoreRunner, transfers: SlotPool, settings: &Settings) -> Self {
+        let helpers = settings.threads.saturating_sub(1).min(MAX_HELPERS);
+        Self { core, transfers, share_percent: settings.upkeep_share_percent.into(), helpers }
     }
 
     /// Runs one step. If transfers are running, it then sleeps long enough to keep to its share.
@@ -32,7 +44,10 @@ impl UpkeepThrottle {
             let start = Instant::now();
             step(core).map(|done| (done, start.elapsed()))
         });
-        let (done, took) = timed.await?;
+        let (done, took) = tokio::select! {
+            timed = timed => timed?,
+            never = self.lend_threads(party) => never,
+        };
         if self.transfers.is_in_use() {
             tokio::select! {
                 () = sleep(took * (100 - self.share_percent) / self.share_percent) => {}
@@ -40,5 +55,19 @@ impl UpkeepThrottle {
             }
         }
         Ok(done)
+    }
+
+    /// Has idle threads take on the work that a step sets aside, until this is dropped.
+    async fn lend_threads<T>(&self, party: Party) -> T {
+        let help = async |_| {
+            sleep(HELPER_REST).await;
+            while !self.transfers.is_in_use()
+                && self.core.run(party, Ecalls::help_upkeep).await.is_ok()
+            {
+                sleep(HELPER_REST).await;
+            }
+        };
+        join_all((0..self.helpers).map(help)).await;
+        pending().await
     }
 }

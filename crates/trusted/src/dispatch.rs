@@ -59,6 +59,10 @@ impl Core {
             }
             Call::StepUpkeep(step) => Reply::UpkeepStepped(store()?.upkeep.step_scheduled(step)?),
             Call::StepRepair(step) => Reply::UpkeepStepped(store()?.upkeep.step_repair(step.now)?),
+            Call::HelpUpkeep(_) => {
+                store()?.upkeep.help();
+                Reply::Progress(Progress::default())
+            }
             Call::Close(_) => {
                 store().map_or(Ok(()), |store| store.uploads.epochs.save())?;
                 Reply::Progress(Progress::default())

@@ -49,6 +49,7 @@ impl Store {
             reduction,
             zstd_level: settings.upkeep_zstd_level,
             memory_bytes: settings.upkeep_bytes,
+            side_work: Default::default(),
         });
         Ok(Arc::new(Self { log, jobs, chunks, uploads: Arc::new(uploads), upkeep }))
     }

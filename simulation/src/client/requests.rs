@@ -12,9 +12,13 @@ use super::{identity::Identity, session::Session};
 use crate::{
     site::{
         daemon::Daemon,
-        outcome::{Outcome, Stop},
+        outcome::{Outcome, Stop, count_completed},
     },
-    world::{tasks::fail, trace::note},
+    world::{
+        tally::Work,
+        tasks::{ensure, fail},
+        trace::note,
+    },
 };
 
 /// An identity at a daemon.
@@ -91,11 +95,21 @@ impl<'a> Client<'a> {
 
     /// Runs upkeep to its end, and returns the last report.
     pub(crate) fn upkeep(&self, task: Task) -> Outcome<UpkeepReport> {
+        self.run_upkeep(v1::Upkeep { task: Some(task), ..Default::default() })
+    }
+
+    /// Like [`Client::upkeep`], for any request.
+    pub(crate) fn run_upkeep(&self, upkeep: v1::Upkeep) -> Outcome<UpkeepReport> {
         let mut session = self.open(Rpc::Maintain)?;
-        session.send(request::Kind::Upkeep(v1::Upkeep { task: Some(task), dry_run: false }));
+        session.send(request::Kind::Upkeep(upkeep));
         loop {
             match session.receive()? {
                 reply::Kind::Report(report) if report.stage() == UpkeepStage::Finished => {
+                    ensure!(!report.ledger_was_wrong, "a full pass finds the ledger wrong");
+                    let counts = matches!(upkeep.task, Some(Task::Collect(_) | Task::Optimize(_)));
+                    if counts && !report.was_full_pass {
+                        count_completed(Work::UsualPass);
+                    }
                     return Ok(report);
                 }
                 reply::Kind::DamagedObject(object) => {

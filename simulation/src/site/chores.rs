@@ -7,7 +7,7 @@ use std::{
 
 use sealstore_containers::{Error, ScrubStep, Store, Wanted};
 use sealstore_proto::{
-    internal::{Follow, StepRepair, StepUpkeep, core_reply::Reply, core_request::Call},
+    internal::{Follow, HelpUpkeep, StepRepair, StepUpkeep, core_reply::Reply, core_request::Call},
     v1::{Upkeep, upkeep::Task},
 };
 
@@ -28,12 +28,14 @@ pub(super) fn start(daemon: &Rc<Daemon>, is_bucket: bool) {
     let own = daemon.clone();
     tasks::spawn("self-repair", move || keep_mending(&own).unwrap_or_default());
     let own = daemon.clone();
+    tasks::spawn("upkeep's helper", move || keep_helping(&own));
+    let own = daemon.clone();
     tasks::spawn("chores", move || keep_tending(&own, is_bucket).unwrap_or_default());
 }
 
 /// Runs upkeep as the daemon's schedule does.
 pub(crate) fn run_scheduled(daemon: &Daemon, task: Task) -> Outcome<()> {
-    let mut start = Some(Upkeep { task: Some(task), dry_run: false });
+    let mut start = Some(Upkeep { task: Some(task), ..Default::default() });
     run_steps(daemon, || Call::StepUpkeep(StepUpkeep { start: start.take(), now: clock::now() }))
 }
 
@@ -51,6 +53,13 @@ fn keep_mending(daemon: &Rc<Daemon>) -> Outcome<()> {
             run_steps(daemon, || Call::StepRepair(StepRepair { now: clock::now() })),
         );
         rest = (2 * rest + Duration::from_millis(100)).min(LONGEST_REST);
+    }
+}
+
+fn keep_helping(daemon: &Rc<Daemon>) {
+    while daemon.process.is_alive() {
+        sleep(daemon, Duration::from_millis(dice::range(5..300)));
+        _ = daemon.call(Call::HelpUpkeep(HelpUpkeep {}));
     }
 }
 
@@ -80,6 +89,9 @@ fn run_steps(daemon: &Daemon, mut next: impl FnMut() -> Call) -> Outcome<()> {
     let _last_room = daemon.last_room();
     loop {
         match daemon.call(next())? {
+            Reply::UpkeepStepped(stepped) if stepped.ledger_was_wrong => {
+                fail!("a full pass finds the ledger wrong")
+            }
             Reply::UpkeepStepped(stepped) if stepped.is_finished => return Ok(()),
             Reply::UpkeepStepped(_) => tasks::pause(),
             _ => fail!("a step of upkeep gave no report"),

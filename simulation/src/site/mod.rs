@@ -5,6 +5,7 @@ pub(crate) mod chores;
 pub(crate) mod daemon;
 pub(crate) mod environment;
 mod key_value;
+mod ledger;
 pub(crate) mod outcome;
 mod platform;
 pub(crate) mod process;

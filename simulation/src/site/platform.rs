@@ -12,13 +12,14 @@ use sealstore_proto::internal::{
 };
 use sealstore_trusted::{Platform, PlatformError, SealingKey};
 
-use super::process::Process;
+use super::{ledger::LedgerHistory, process::Process};
 use crate::world::{dice, faults, tasks};
 
 pub(super) struct SimulatedPlatform {
     store: Arc<Store>,
     process: Arc<Process>,
     randomness: Mutex<SmallRng>,
+    ledger: Mutex<LedgerHistory>,
     /// These two requests, encoded, so that no other has to be decoded.
     pause: Vec<u8>,
     halt: Vec<u8>,
@@ -28,7 +29,14 @@ impl SimulatedPlatform {
     pub(super) fn new(store: Arc<Store>, process: Arc<Process>) -> Self {
         let [pause, halt] = [Call::Pause(Pause {}), Call::Halt(Halt {})]
             .map(|call| HostRequest { call: Some(call) }.encode_to_vec());
-        Self { store, process, randomness: dice::fork().into(), pause, halt }
+        Self {
+            store,
+            process,
+            randomness: dice::fork().into(),
+            ledger: Mutex::default(),
+            pause,
+            halt,
+        }
     }
 
     fn require_life(&self) -> Result<(), PlatformError> {
@@ -65,7 +73,11 @@ impl Platform for SimulatedPlatform {
         tasks::pause();
         self.process.wait_for_turn();
         self.require_life()?;
-        let reply = self.store.serve_vectored(request.into());
+        let lie = LedgerHistory::call_in(&request).map(|call| self.ledger.lock().see(call));
+        let reply = match lie.and_then(|lie| lie.tell(&self.store)) {
+            Some(reply) => reply.into(),
+            None => self.store.serve_vectored(request.into()),
+        };
         // What the host has read may be out of date by the time that the core sees it.
         tasks::pause();
         self.require_life().map(|()| reply)

@@ -45,6 +45,10 @@ kinds! {
         LostFile,
         /// A file of a cache is changed or goes missing.
         DamagedCache,
+        /// The host goes back to an earlier save of upkeep's ledger, or of its root alone.
+        StaleLedger,
+        /// The host answers a read of that ledger with other bytes, or with none.
+        ForgedLedger,
         /// A container is lost or ruined with no regard for redundancy.
         DataLoss,
         /// Any file is lost or ruined together with its spare, in a copy of the store.
@@ -107,6 +111,10 @@ kinds! {
         Collect,
         /// A client's `optimize`.
         Optimize,
+        /// One of those two that goes by the ledger of earlier runs.
+        UsualPass,
+        /// A full pass right after a usual one, which has to agree with it.
+        CheckLedger,
         /// A client's `check`.
         Check,
         /// A client's `repair`.

@@ -25,6 +25,9 @@ pub(crate) struct GcArgs {
     /// Rewrite a container once more than this share of it is dead; 0 erases every dead byte
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(0..100))]
     max_waste: Option<u8>,
+    /// Read the metadata of the whole store, not only what has changed; done every 90 days anyway
+    #[arg(long)]
+    full: bool,
     /// Estimate what would be freed, and change nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
@@ -35,6 +38,9 @@ pub(crate) struct OptimizeArgs {
     /// Stop once the store has shrunk to this share of its size, from 0 to 1
     #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = share)]
     alpha: f64,
+    /// Read the metadata of the whole store, not only what has changed; done every 90 days anyway
+    #[arg(long)]
+    full: bool,
     /// Count what would be rewritten, and change nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
@@ -59,7 +65,7 @@ impl GcArgs {
             true => objects::compact_all(context, self.dry_run).await?,
             false => CommandOutcome::Done,
         };
-        let gc = context.client().await?.gc().only_own_tenant(tenant.is_some());
+        let gc = context.client().await?.gc().only_own_tenant(tenant.is_some()).full(self.full);
         let mut gc = gc.now(self.now).give_up_lost(self.give_up_lost).dry_run(self.dry_run);
         if let Some(percent) = self.max_waste {
             gc = gc.max_waste_percent(percent);
@@ -137,7 +143,7 @@ fn warn_of_undone_work(report: &UpkeepReport) -> CommandOutcome {
 impl OptimizeArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let optimize = context.client().await?.optimize().target(self.alpha).dry_run(self.dry_run);
-        let report = optimize.on_progress(ProgressDisplay::of_upkeep()).await?;
+        let report = optimize.full(self.full).on_progress(ProgressDisplay::of_upkeep()).await?;
         let chunks = count(report.rewritten_chunks, "chunk");
         let text = match self.dry_run {
             true => format!("would rewrite up to {chunks}"),
@@ -176,7 +182,14 @@ fn print(
         "deepest_chain": report.deepest_chain,
         "waits_for_losses": report.waits_for_losses,
         "put_off_tenants": report.put_off_tenants,
+        "was_full_pass": report.was_full_pass,
+        "ledger_was_wrong": report.ledger_was_wrong,
     });
+    if report.ledger_was_wrong {
+        logging::warning(
+            "the full pass has found the ledger of earlier runs to be wrong; run `sealstore check` to see that no snapshot has suffered",
+        );
+    }
     context.print.result(object, text)
 }
 

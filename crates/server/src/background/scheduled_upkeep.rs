@@ -36,7 +36,7 @@ pub(crate) async fn run_scheduled_upkeep(
 
 /// Runs `task` to its end and logs the result. If a client's upkeep displaces it, it starts again.
 async fn run_task(throttle: &UpkeepThrottle, name: &str, task: Task) {
-    let first = Some(v1::Upkeep { task: Some(task), dry_run: false });
+    let first = Some(v1::Upkeep { task: Some(task), ..Default::default() });
     let mut next = first;
     loop {
         let start = next.take();
@@ -49,7 +49,15 @@ async fn run_task(throttle: &UpkeepThrottle, name: &str, task: Task) {
             }
             Ok(step) => {
                 let (wrote, removed) = (ByteSize(step.written_bytes), ByteSize(step.removed_bytes));
-                return tracing::info!("scheduled {name} wrote {wrote} and removed {removed}");
+                if step.ledger_was_wrong {
+                    tracing::warn!(
+                        "a full pass has found the ledger of earlier runs to be wrong, and has replaced it; run `sealstore check`"
+                    );
+                }
+                let pass = if step.was_full_pass { ", in a full pass" } else { "" };
+                return tracing::info!(
+                    "scheduled {name} wrote {wrote} and removed {removed}{pass}"
+                );
             }
             Err(ErrorCode::UpkeepRunning) => {
                 if start.is_none() {

@@ -41,7 +41,7 @@ impl Tunnels {
     pub(crate) fn new(core: CoreRunner, settings: &Settings) -> Self {
         let limits = SessionLimits::new(settings);
         let transfers = limits.transfers.clone();
-        let throttle = UpkeepThrottle::new(core.clone(), transfers, settings.upkeep_share_percent);
+        let throttle = UpkeepThrottle::new(core.clone(), transfers, settings);
         let rates = Arc::new(RateLimiter::new(core.ecalls().watch_view()));
         Self { core, throttle, limits, rates, traffic: Arc::default() }
     }

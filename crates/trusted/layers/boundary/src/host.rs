@@ -214,6 +214,21 @@ impl Host {
             .ok_or(ErrorCode::Damaged)
     }
 
+    /// What the host says is in this range of upkeep's ledger, or with no range its root.
+    pub fn read_ledger(&self, page: Option<internal::PayloadRange>) -> Result<Bytes> {
+        Ok(self.records(Call::ReadLedger(internal::ReadLedger { page }))?.pop().unwrap_or_default())
+    }
+
+    /// Has the host keep an encrypted page of upkeep's ledger.
+    pub fn write_ledger(&self, offset: u64, page: Bytes) -> Result<()> {
+        self.command(Call::WriteLedger(internal::WriteLedger { offset, page }))
+    }
+
+    /// Has the host replace the ledger's root once its pages are durable. An empty one deletes all.
+    pub fn save_ledger(&self, root: Bytes) -> Result<()> {
+        self.command(Call::SaveLedger(internal::SaveLedger { root }))
+    }
+
     /// The encrypted value in each of these slots of a table of counts, or an empty one.
     pub fn read_counts(&self, table: CountTable, slots: Vec<u64>) -> Result<Vec<Bytes>> {
         let (count, table) = (slots.len(), table.into());

@@ -45,7 +45,7 @@ pub use self::{
     },
     label::{Label, TagDomain},
     lru_budget::{LRU_ENTRY_BYTES, LruBudget},
-    places::{Home, Places, count_spans, for_each_move, placement},
+    places::{Home, Places, count_spans, for_each_move, placement, runs_of},
     recipe::{
         Link, MAX_LEVEL, Node,
         builder::{NodeSink, RecipeBuilder, raise},

@@ -7,7 +7,7 @@ use sealstore_proto::internal::{ContainerName, Placement, SegmentChunks};
 
 use crate::{
     ErrorCode, Result,
-    ids::{ChunkId, MAX_SEGMENT_CHUNKS, ObjectId, SegmentId},
+    ids::{ChunkId, MAX_SEGMENT_CHUNKS, ObjectId, Run, SegmentId},
     require,
     wire::{Parser, WireWriter},
 };
@@ -131,6 +131,15 @@ fn ranges(spans: &[u32]) -> Result<Vec<Range<usize>>> {
 /// How many ordinals a placement's spans stand for.
 pub fn count_spans(spans: &[u32]) -> Result<u32> {
     Ok(ranges(spans)?.iter().map(|range| range.len() as u32).sum())
+}
+
+/// The chunks of `segment` that a placement's spans stand for.
+pub fn runs_of(segment: SegmentId, spans: &[u32]) -> Result<Vec<Run>> {
+    let run = |range: Range<usize>| Run {
+        first: ChunkId { segment, ordinal: range.start as u32 },
+        count: range.len() as u32,
+    };
+    Ok(ranges(spans)?.into_iter().map(run).collect())
 }
 
 /// Says that these chunks lie in `container`, or with none that they exist no more.

@@ -78,6 +78,11 @@ impl<'a> Parser<'a> {
         number.filter(|number| *number <= max).ok_or(ErrorCode::Damaged)
     }
 
+    /// Reads a number that is 0 or 1.
+    pub fn flag(&mut self) -> Result<bool> {
+        Ok(self.number(1u8)? == 1)
+    }
+
     /// Reads `N` bytes.
     pub fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
         let (bytes, rest) = self.rest.split_first_chunk().ok_or(ErrorCode::Damaged)?;

@@ -31,8 +31,10 @@ pub enum Token {
     ListBlock,
     /// Where a segment's chunks lie, in the host's catalog.
     SegmentRecord,
-    /// Upkeep's working data that does not fit in memory.
+    /// A page of upkeep's working data, or of its ledger.
     ScratchPage,
+    /// What leads to the pages of upkeep's ledger, and holds their digests.
+    LedgerRoot,
     /// A position in the log, which a client keeps to detect a rollback.
     Witness,
     /// The verdict that a proof enclave is believed.
@@ -214,7 +216,8 @@ impl Keys {
     pub fn decrypt_token(&self, token: Token, encrypted: &[u8]) -> Result<Bytes> {
         let (generation, rest) = encrypted.split_first_chunk().ok_or(ErrorCode::Damaged)?;
         let is_newest = *generation == self.newest().0.to_be_bytes();
-        let stands_alone = matches!(token, Token::Anchor | Token::Warrant | Token::ListBlock);
+        let stands_alone =
+            matches!(token, Token::Anchor | Token::Warrant | Token::ListBlock | Token::LedgerRoot);
         require(is_newest || !stands_alone, ErrorCode::Damaged)?;
         let (salt, ciphertext) = rest.split_first_chunk().ok_or(ErrorCode::Damaged)?;
         self.token_cipher(token, Generation(u32::from_be_bytes(*generation)), salt)?
@@ -233,6 +236,7 @@ impl Keys {
             Token::ListBlock => b"sealstore list block v1",
             Token::SegmentRecord => b"sealstore segment record v1",
             Token::ScratchPage => b"sealstore scratch page v1",
+            Token::LedgerRoot => b"sealstore ledger root v1",
             Token::Witness => b"sealstore witness v1",
             Token::Warrant => b"sealstore warrant v1",
         };

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use sealstore_authority::{Digest, PublicKey};
 use sealstore_boundary::Host;
-use sealstore_format::{ErrorCode, ObjectId, Result, TenantId};
+use sealstore_format::{ErrorCode, Generation, ObjectId, Result, TenantId};
 use sealstore_keys::Keys;
 use sealstore_proto::{
     internal::{ListHead, Losses, OpenMode, SavedEpoch, StoredSnapshot},
@@ -233,6 +233,14 @@ impl Log {
         let is_empty =
             |place: &u32| containers.get(*place as usize).is_none_or(|&count| count == 0);
         (0..keys.newest().0.saturating_sub(1)).take_while(is_empty).count() as u32
+    }
+
+    /// Whether any container is still under a key generation that is exposed and replaced.
+    pub fn has_exposed_containers(&self) -> bool {
+        let keys = self.keys();
+        let is_exposed = |generation| keys.is_exposed_and_replaced(Generation(generation));
+        let counts = &self.state.lock().recorded.containers;
+        (1..).zip(counts).any(|(generation, &count)| count > 0 && is_exposed(generation))
     }
 
     /// The snapshots and logical bytes of all tenants.

@@ -38,7 +38,7 @@ pub struct FrameLocation {
     pub(crate) part: u32,
     pub(crate) offset: u64,
     /// How many of its bytes, once decrypted, are only there to hide its length.
-    pub(crate) padding: u32,
+    pub padding: u32,
 }
 
 /// The location of each of the `frames` that a container's table lists.

@@ -1,185 +1,146 @@
-//! Garbage collection: marks what is live, folds, drops what is dead, and sweeps.
+//! Garbage collection: drops what no snapshot has, folds what builds on that, and sweeps.
 //!
 //! To *fold* a live delta is to encode it anew without its dead base, so that the base can go.
 
 use alloc::{sync::Arc, vec, vec::Vec};
 use core::mem;
 
-use hashbrown::HashSet;
-use sealstore_format::{
-    ChunkId, ErrorCode, MAX_DELTA_DEPTH, Result, Run, SnapshotId, TenantId, placement,
-};
+use sealstore_format::{ChunkId, ErrorCode, MAX_DELTA_DEPTH, Result, TenantId, placement};
 use sealstore_log::Change;
 use sealstore_proto::{
     internal::LossChange,
     v1::{Collect, StoreTotals, UpkeepStage},
 };
+use sealstore_read::Record;
 
 use crate::{
     context::UpkeepContext,
     encode::Reencoder,
     expire::Expiry,
-    heal::heal_before_collecting,
-    ledger::{Flag, Mark},
+    ledger::{Flag, Mark, Queue, Saved, Scan, TenantState},
+    lists::sum_up_lists,
     losses::{update_losses, waits_for_losses},
     orphans::{has_lost_end, remove_orphans},
     progress::{READ_EFFORT, Reporter},
-    run::{Purpose, RunState},
+    resume::resume,
+    run::{Dependants, Purpose, RunState, unlink},
     shorten::shorten_log,
-    sweep::{DEFAULT_MAX_WASTE_PERCENT, sweep},
+    sweep::{DEFAULT_MAX_WASTE_PERCENT, merge_tiny, sweep},
     verdicts::{Verdicts, check_snapshots},
-    walk::{RecipeWalk, SnapshotWalk},
 };
 
 const FOLDED_AT_ONCE: usize = 512;
 const MAX_DROPPED_AT_ONCE: usize = 1 << 15;
 
-fn is_live(mark: Mark) -> bool {
-    mark.has(Flag::Live)
+/// Whether neither a snapshot nor an upload has a chunk, though a delta may build on it.
+fn is_dead(mark: Mark) -> bool {
+    !mark.is_live() && !mark.has(Flag::Pinned) && !mark.has(Flag::Dropped)
+}
+
+fn can_go(mark: Mark) -> bool {
+    is_dead(mark) && mark.height == 0
 }
 
 /// One run of garbage collection.
+#[derive(Clone, Copy)]
 pub(crate) struct Collector {
-    run: RunState,
-    /// The snapshots that a dry run takes for purged.
-    would_purge: HashSet<SnapshotId>,
+    pub(crate) task: Collect,
+    /// It forgets and purges the snapshots of this tenant only.
+    pub(crate) only: Option<TenantId>,
+    pub(crate) is_full: bool,
 }
 
 impl Collector {
     pub(crate) async fn run(
+        self,
         cx: Arc<UpkeepContext>,
         mut progress: Reporter,
-        task: Collect,
-        only: Option<TenantId>,
+        saved: Option<Saved>,
     ) -> Result<()> {
-        let would_purge = Expiry::new(&cx, &mut progress, task.now).run(only).await?;
-        let mut run = RunState::open(cx, progress, Purpose::Collect).await?;
-        heal_before_collecting(&mut run).await?;
-        let mut collector = Self { run, would_purge };
-        let (kept_bytes, has_damaged) = collector.mark().await?;
-        let run = &mut collector.run;
-        if has_damaged && !run.progress.is_dry_run {
-            // The ledger does not know of damage that a check has marked but no repair recorded.
-            if !run.cx.log.suspects.current().has_containers() {
-                check_snapshots(run, Verdicts::Clear).await?;
-            }
-            update_losses(run).await?;
+        let Self { task, only, is_full } = self;
+        let known = saved.as_ref().map(|saved| &saved.ledger).filter(|_| !is_full);
+        let expired = Expiry::new(&cx, &mut progress, known, task.now).run(only).await?;
+        let run = &mut resume(cx, progress, Purpose::Collect, saved, is_full).await?;
+        let kept = sum_up_lists(run, &expired.would_purge).await?;
+        for (tenant, judgement) in expired.judgements {
+            run.ledger
+                .set_tenant(tenant, TenantState { judgement, ..run.ledger.tenant(tenant)? })?;
         }
-        if has_damaged && waits_for_losses(run) {
-            if !task.gives_up_lost {
-                run.progress.report().waits_for_losses = true;
-                return run.finish(StoreTotals::default());
-            }
-            // The log records this, so that later runs do not wait either.
-            if !run.progress.is_dry_run {
-                run.append(Change { losses: LossChange::GivenUp, ..Default::default() })?;
-            }
+        run.log_usage.snapshot_bytes = kept.restated_bytes;
+        run.progress.report().held_snapshots = kept.forgotten_snapshots;
+        run.progress.report().held_journals = kept.forgotten_journals;
+        if kept.damaged > 0 && must_wait(run, task.gives_up_lost).await? {
+            run.progress.report().waits_for_losses = true;
+            return run.finish(StoreTotals::default());
         }
-        let folds = run.survey().await?;
+        let max_waste_percent = task.max_waste_percent.unwrap_or(DEFAULT_MAX_WASTE_PERCENT);
         if has_lost_end(run).await? {
             run.progress.report().waits_for_losses = true;
         } else {
-            remove_orphans(run).await?;
+            remove_orphans(run, max_waste_percent < DEFAULT_MAX_WASTE_PERCENT).await?;
         }
-        let folded = if folds > 0 { collector.fold(folds).await } else { Ok(()) };
-        let run = &mut collector.run;
+        // Once all else is gone, a dead chunk that is left must be a live one's base.
+        drop_dead(run).await?;
+        let folded = fold(run).await;
         match folded {
             // Folding needs room, which the rest of this run may make for the next.
-            Err(ErrorCode::DiskFull) => {
-                run.give_up_rewriting().await?;
-                keep_unfolded(run, true).await?
-            }
+            Err(ErrorCode::DiskFull) => run.give_up_rewriting().await?,
             folded => folded?,
         }
         drop_dead(run).await?;
         run.progress.begin(UpkeepStage::Sweeping, run.totals.containers).await;
-        sweep(run, task.max_waste_percent.unwrap_or(DEFAULT_MAX_WASTE_PERCENT), |_| false).await?;
+        sweep(run, max_waste_percent, |_| false).await?;
+        merge_tiny(run).await?;
         if run.cx.log.lost_chunks().is_some() && !run.progress.is_dry_run {
             update_losses(run).await?;
         }
-        shorten_log(run, task.max_waste_percent == Some(0)).await?;
-        let received_bytes = run.totals.received_bytes.saturating_sub(kept_bytes);
+        shorten_log(run, max_waste_percent == 0).await?;
+        let received_bytes = run.totals.received_bytes.saturating_sub(kept.received_bytes);
         run.finish(StoreTotals { received_bytes, ..Default::default() }).and(folded)
     }
-
-    /// Flags all that snapshots refer to, and returns their length and whether any is damaged.
-    async fn mark(&mut self) -> Result<(u64, bool)> {
-        let run = &mut self.run;
-        let count = run.lists.iter().map(|list| list.snapshots + list.volumes.len() as u64).sum();
-        run.progress.begin(UpkeepStage::Marking, count).await;
-        let (mut snapshots, mut kept_bytes) = (SnapshotWalk::new(&run.lists), 0u64);
-        let mut has_damaged = false;
-        run.progress.report().held_snapshots = 0;
-        run.progress.report().held_journals = 0;
-        while let Some((_, info)) = snapshots.next(&run.cx.log)? {
-            if self.would_purge.contains(&info.id) {
-                continue;
-            }
-            let mut recipe = RecipeWalk::of(&info);
-            while let Some(ids) = run.next_node(&mut recipe, Flag::Marked)? {
-                ids.into_iter().try_for_each(|id| run.ledger.set(id, Flag::Live).map(drop))?;
-                run.progress.spend(READ_EFFORT).await;
-            }
-            run.log_usage.keep(&info);
-            has_damaged |= info.snapshot.damaged;
-            if !info.is_partial {
-                let own_bytes = info.snapshot.length.saturating_sub(info.snapshot.carried_bytes);
-                kept_bytes = kept_bytes.saturating_add(own_bytes);
-            }
-            let is_held = info.forgotten_at.is_some();
-            run.progress.report().held_snapshots += u64::from(info.is_forgotten_snapshot());
-            run.progress.report().held_journals += u64::from(is_held && info.snapshot.is_journal);
-            run.progress.finish_item(READ_EFFORT / 32).await;
-        }
-        Ok((kept_bytes, has_damaged))
-    }
-
-    /// Encodes anew each live chunk that builds on a dead one, in the order of the snapshots.
-    async fn fold(&mut self, count: u64) -> Result<()> {
-        let run = &mut self.run;
-        run.progress.begin(UpkeepStage::Encoding, count).await;
-        let mut snapshots = SnapshotWalk::new(&run.lists);
-        let mut encoder = Reencoder::new(run.cx.memory_bytes, is_live);
-        let mut batch = Vec::new();
-        while let Some((_, info)) = snapshots.next(&run.cx.log)? {
-            let mut recipe = RecipeWalk::of(&info);
-            while !self.would_purge.contains(&info.id)
-                && let Some(ids) = run.next_node(&mut recipe, Flag::Entered)?
-            {
-                for id in ids {
-                    let is_due = |it: &mut Mark| it.has(Flag::ToFold) && it.set(Flag::Reached);
-                    if run.ledger.with(id, is_due)? == Some(true) && !run.ledger.is_lost(id)? {
-                        batch.push(Run::from(id));
-                    }
-                }
-                if batch.len() >= FOLDED_AT_ONCE {
-                    fold_batch(run, &mut encoder, mem::take(&mut batch)).await?;
-                }
-                run.progress.spend(READ_EFFORT).await;
-            }
-        }
-        fold_batch(run, &mut encoder, batch).await?;
-        run.commit().await?;
-        // Only lost chunks should be left, but what is dropped next must not rest on that.
-        keep_unfolded(run, false).await
-    }
 }
 
-/// Keeps the bases of the chunks that have not been folded. After a failure that may be any.
-async fn keep_unfolded(run: &mut RunState, has_failed: bool) -> Result<()> {
-    for page in 0..run.ledger.pages() {
-        let may_be_left =
-            |mark: Mark, _| mark.has(Flag::ToFold) && (has_failed || !mark.has(Flag::Settled));
-        for id in run.ledger.chunks(page, may_be_left)? {
-            run.base_of(id)?.map(|base| run.keep(base)).transpose()?;
+/// Looks at the damaged snapshots again, and says whether to wait for files to be put back.
+async fn must_wait(run: &mut RunState, gives_up: bool) -> Result<bool> {
+    if !run.progress.is_dry_run {
+        // The ledger does not know of damage that a check has marked but no repair recorded.
+        if !run.cx.log.suspects.current().has_containers() {
+            check_snapshots(run, Verdicts::Clear).await?;
         }
-        run.progress.spend(READ_EFFORT / 32).await;
+        update_losses(run).await?;
     }
-    Ok(())
+    let waits = waits_for_losses(run);
+    // The log records this, so that later runs do not wait either.
+    if waits && gives_up && !run.progress.is_dry_run {
+        run.append(Change { losses: LossChange::GivenUp, ..Default::default() })?;
+    }
+    Ok(waits && !gives_up)
 }
 
-async fn fold_batch(run: &mut RunState, encoder: &mut Reencoder, batch: Vec<Run>) -> Result<()> {
-    let records = run.reader().records(&batch)?;
+/// Encodes anew each live chunk that builds on a dead one, the newest first.
+async fn fold(run: &mut RunState) -> Result<()> {
+    let mut dependants = Dependants::of(run, Queue::Dead, is_dead).await?;
+    if run.ledger.queued(Queue::Wanted) == 0 {
+        return Ok(());
+    }
+    run.progress.begin(UpkeepStage::Encoding, run.totals.chunks).await;
+    let (mut encoder, mut batch) = (Reencoder::new(run.cx.memory_bytes, Mark::is_live), Vec::new());
+    while let Some(deltas) = dependants.next(run, Mark::is_live).await? {
+        batch.extend(deltas);
+        while batch.len() >= FOLDED_AT_ONCE {
+            let rest = batch.split_off(FOLDED_AT_ONCE);
+            fold_batch(run, &mut encoder, mem::replace(&mut batch, rest)).await?;
+        }
+    }
+    fold_batch(run, &mut encoder, batch).await?;
+    run.commit().await
+}
+
+async fn fold_batch(
+    run: &mut RunState,
+    encoder: &mut Reencoder,
+    records: Vec<Arc<Record>>,
+) -> Result<()> {
     let mut _read_ahead = None;
     if !run.progress.is_dry_run {
         _read_ahead = Some(run.reserve(&records).await?);
@@ -192,7 +153,7 @@ async fn fold_batch(run: &mut RunState, encoder: &mut Reencoder, batch: Vec<Run>
             let growth = f64::from(record.row.length.saturating_sub(record.row.encoded_length));
             let share = after_compression_bytes as f64 / after_delta_bytes.max(1) as f64;
             run.progress.report().written_bytes += (growth * share) as u64;
-            run.ledger.set(record.row.id, Flag::Settled)?;
+            unlink(run, record.row.id)?;
         } else {
             encoder.encode(run, &record, record.frame.class.tier)?;
             run.progress.spend(record.row.length as usize).await;
@@ -203,23 +164,29 @@ async fn fold_batch(run: &mut RunState, encoder: &mut Reencoder, batch: Vec<Run>
     run.commit_if_full().await
 }
 
-/// Drops deltas no later than their bases, so that all that exists can always be read.
+/// Drops deltas before their bases, so that all that exists can always be read.
 async fn drop_dead(run: &mut RunState) -> Result<()> {
-    let rounds = u64::from(MAX_DELTA_DEPTH + 1) * u64::from(run.ledger.pages());
-    run.progress.begin(UpkeepStage::Dropping, rounds).await;
+    run.prune(Queue::Dead).await?;
+    let rounds = u64::from(MAX_DELTA_DEPTH + 1);
+    run.progress.begin(UpkeepStage::Dropping, rounds * run.ledger.queued(Queue::Dead) as u64).await;
     let enough = MAX_DROPPED_AT_ONCE.min(run.cx.memory_bytes / 256);
-    let mut batch = Vec::new();
-    for height in 0..=MAX_DELTA_DEPTH {
-        for page in 0..run.ledger.pages() {
-            let is_due = |mark: Mark, _| !is_live(mark) && mark.height == height;
-            batch.extend(run.ledger.chunks(page, is_due)?);
+    for _ in 0..rounds {
+        let before = run.progress.report().dropped_chunks;
+        let (mut scan, mut batch) = (Scan::of(Queue::Dead), Vec::new());
+        while let Some(page) = run.ledger.next_page(&mut scan) {
+            batch.extend(run.ledger.chunks(page, |mark, _| can_go(mark))?);
             if batch.len() >= enough {
                 drop_batch(run, mem::take(&mut batch)).await?;
             }
             run.progress.finish_item(READ_EFFORT / 8).await;
         }
+        drop_batch(run, batch).await?;
+        run.prune(Queue::Dead).await?;
+        if run.progress.report().dropped_chunks == before {
+            break;
+        }
     }
-    drop_batch(run, batch).await
+    Ok(())
 }
 
 async fn drop_batch(run: &mut RunState, batch: Vec<ChunkId>) -> Result<()> {
@@ -229,13 +196,24 @@ async fn drop_batch(run: &mut RunState, batch: Vec<ChunkId>) -> Result<()> {
     run.catch_up().await?;
     let mut dead = Vec::new();
     for id in batch {
-        dead.extend((!is_live(run.ledger.mark(id)?)).then_some(id));
+        dead.extend(can_go(run.ledger.mark(id)?).then_some(id));
     }
     run.progress.report().dropped_chunks += dead.len() as u64;
     // Ending the step gives an upload a last chance to come between, which must be harmless.
     run.progress.spend(usize::MAX).await;
-    if !dead.is_empty() && !run.progress.is_dry_run {
+    if run.progress.is_dry_run {
+        return dead.into_iter().try_for_each(|id| pretend_to_drop(run, id));
+    }
+    if !dead.is_empty() {
+        // An older ledger may still have to read these chunks, to take their references back.
+        run.save();
         run.append(Change { moved: vec![placement(None, dead)], ..Default::default() })?;
     }
     run.commit().await
+}
+
+fn pretend_to_drop(run: &RunState, id: ChunkId) -> Result<()> {
+    unlink(run, id)?;
+    run.ledger.set(id, Flag::Dropped)?;
+    run.ledger.home(id)?.map_or(Ok(()), |home| run.ledger.note_waste(home.container))
 }

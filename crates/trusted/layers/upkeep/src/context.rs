@@ -6,9 +6,11 @@ use sealstore_log::{JobCache, Log};
 use sealstore_read::ChunkStore;
 use sealstore_write::{PinTable, Reduction};
 
+use crate::side_work::SideWork;
+
 /// All that upkeep uses of a store.
 pub struct UpkeepContext {
-    /// The truth, which upkeep reads whole and appends to.
+    /// The truth, which upkeep reads and appends to.
     pub log: Arc<Log>,
     /// The chunks that it moves.
     pub chunks: Arc<ChunkStore>,
@@ -22,4 +24,13 @@ pub struct UpkeepContext {
     pub zstd_level: i32,
     /// The budget of one run.
     pub memory_bytes: usize,
+    /// What other threads can do for the present run.
+    pub side_work: SideWork,
+}
+
+impl UpkeepContext {
+    /// The part of the budget that is for the ledger.
+    pub(crate) fn ledger_bytes(&self) -> usize {
+        self.memory_bytes / 4 * 3
+    }
 }

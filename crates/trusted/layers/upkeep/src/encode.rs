@@ -15,7 +15,7 @@ use sealstore_write::{BaseRules, DeltaMaker};
 
 use crate::{
     ledger::{Flag, Mark},
-    run::RunState,
+    run::{RunState, base_of, link, unlink},
 };
 
 const FEATURE_BYTES: usize = 96;
@@ -70,6 +70,13 @@ impl Reencoder {
         })
     }
 
+    /// Whether any chunk is known that might serve as a base for `record`, which is not read for this.
+    pub(crate) fn may_find_base(&self, run: &RunState, record: &Record) -> Result<bool> {
+        let mut known =
+            self.similar(&record.row, record.frame.class.domain).chain(relatives(run, record)?);
+        Ok(known.any(|id| run.ledger.mark(id).is_ok_and(self.eligible)))
+    }
+
     /// Moves a reserved chunk to `tier`, as a delta against eligible chunks or else whole.
     pub(crate) fn encode(&mut self, run: &mut RunState, record: &Record, tier: Tier) -> Result<()> {
         let Choice { content, mut row, has_newer_relative } = self.choose(run, record, tier)?;
@@ -80,8 +87,7 @@ impl Reencoder {
         // Uploads should find the newest version, and a sketch costs more than many a delta.
         let is_delta = row.encoding != Encoding::Whole;
         row.sketch.take_if(|_| tier == Tier::Older && (is_delta || has_newer_relative));
-        replace(run, record, tier, row, if is_delta { self.deltas.delta() } else { &content })?;
-        run.ledger.set(record.row.id, Flag::Settled).map(drop)
+        replace(run, record, tier, row, if is_delta { self.deltas.delta() } else { &content })
     }
 
     /// Moves a reserved delta to the older tier with a base among eligible chunks, if that makes
@@ -139,10 +145,10 @@ impl Reencoder {
 
 /// Has the rewriter store `encoded` in the place of `old`, and keeps the ledger's chains true.
 fn replace(run: &mut RunState, old: &Record, tier: Tier, row: Row, encoded: &[u8]) -> Result<()> {
-    old.row.encoding.base().map(|base| run.discount_dependant(base)).transpose()?;
-    let height = run.ledger.mark(row.id)?.height;
-    row.encoding.base().map(|base| run.count_dependant(base, height + 1)).transpose()?;
-    run.rewriter.add(&run.cx, FrameClass { tier, ..old.frame.class }, row, encoded)
+    let (id, base) = (row.id, row.encoding.base());
+    unlink(run, id)?;
+    run.rewriter.add(&run.cx, FrameClass { tier, ..old.frame.class }, row, encoded)?;
+    base.map_or(Ok(()), |base| link(run, id, base))
 }
 
 /// Chunks that are known to be like `record`: one that was a delta against it or against its
@@ -154,7 +160,7 @@ fn relatives(run: &RunState, record: &Record) -> Result<Vec<ChunkId>> {
     for _ in 0..MAX_DELTA_DEPTH {
         let Some(id) = base else { break };
         relatives.extend(run.ledger.relative(id)?.into_iter().chain([id]));
-        base = run.base_of(id)?.and_then(middle);
+        base = base_of(run, id)?.and_then(middle);
     }
     relatives.dedup();
     Ok(relatives)

@@ -3,7 +3,11 @@
 use alloc::{vec, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
-use sealstore_authority::retention::{self, Arrival};
+use prost::Message;
+use sealstore_authority::{
+    Digest,
+    retention::{self, Arrival},
+};
 use sealstore_format::{ErrorCode, Result, SnapshotId, TenantId, require};
 use sealstore_log::{
     Change, JobCache, ListScan, Log, Moment, Policy, SnapshotInfo, SnapshotList, counted_bytes,
@@ -11,11 +15,13 @@ use sealstore_log::{
 use sealstore_proto::{
     internal::{Action, ListRecord},
     limits::MAX_LIST_ITEMS,
-    v1::UpkeepStage,
+    v1::{self, UpkeepStage},
 };
 
 use crate::{
     context::UpkeepContext,
+    ledger::{Judgement, Ledger, TenantState},
+    lists::scan_since,
     progress::{READ_EFFORT, Reporter},
     rules::TenantRules,
 };
@@ -88,6 +94,15 @@ impl Fallback {
     }
 }
 
+/// What the first stage leaves for the others.
+#[derive(Default)]
+pub(crate) struct Expiration {
+    /// What a dry run would have purged.
+    pub(crate) would_purge: HashSet<SnapshotId>,
+    /// The tenants whose rules need not be applied again until something changes.
+    pub(crate) judgements: Vec<(TenantId, Judgement)>,
+}
+
 /// The first stage of garbage collection, which changes only snapshot lists.
 pub(crate) struct Expiry<'a> {
     log: &'a Log,
@@ -95,8 +110,9 @@ pub(crate) struct Expiry<'a> {
     progress: &'a mut Reporter,
     now: Moment,
     skips_undo: bool,
-    /// What a dry run would have purged.
-    would_purge: HashSet<SnapshotId>,
+    /// What earlier runs know of the lists. It is only ever a reason to leave a list alone.
+    known: Option<&'a Ledger>,
+    outcome: Expiration,
 }
 
 /// One tenant's snapshot list, as it was when it was read.
@@ -107,14 +123,19 @@ struct ListVersion<'a> {
 }
 
 impl<'a> Expiry<'a> {
-    pub(crate) fn new(cx: &'a UpkeepContext, progress: &'a mut Reporter, skips_undo: bool) -> Self {
+    pub(crate) fn new(
+        cx: &'a UpkeepContext,
+        progress: &'a mut Reporter,
+        known: Option<&'a Ledger>,
+        skips_undo: bool,
+    ) -> Self {
         let now = cx.log.moment_at(progress.now);
         let (log, jobs) = (&*cx.log, &*cx.jobs);
-        Self { log, jobs, progress, now, skips_undo, would_purge: HashSet::new() }
+        Self { log, jobs, progress, now, skips_undo, known, outcome: Expiration::default() }
     }
 
-    /// Goes through all tenants, or `only` one. Returns what a dry run would have purged.
-    pub(crate) async fn run(mut self, only: Option<TenantId>) -> Result<HashSet<SnapshotId>> {
+    /// Goes through all tenants, or `only` one.
+    pub(crate) async fn run(mut self, only: Option<TenantId>) -> Result<Expiration> {
         // An entry that had landed unnoticed would count as a change, and put every purge off.
         if !self.progress.is_dry_run {
             self.log.settle()?;
@@ -131,13 +152,17 @@ impl<'a> Expiry<'a> {
             }
             let mut list =
                 ListVersion { policy: &policy, tenant, edits: self.log.list(tenant).edits };
+            let known = self.known.map(|it| it.tenant(tenant)).transpose()?.unwrap_or_default();
             let ruled = match &TenantRules::of(listed) {
-                Some(rules) => is_done(self.apply_rules(&mut list, rules).await)?,
-                None => true,
+                Some(rules) if !self.still_holds(known.judgement, tenant, listed) => {
+                    is_done(self.apply_rules(&mut list, rules, listed).await)?
+                }
+                _ => true,
             };
             // The purge reads the list anew, so a conflict that stopped the rules need not stop it.
             list.edits = self.log.list(tenant).edits;
-            let purged = is_done(self.purge(&mut list).await)?;
+            let purged = self.has_only_listed(tenant, &known).await?
+                || is_done(self.purge(&mut list).await)?;
             self.progress.report().put_off_tenants += u64::from(!(ruled && purged));
             self.progress.advance(1);
         }
@@ -146,15 +171,39 @@ impl<'a> Expiry<'a> {
             // The next run tries again, and at worst an undo period lasts longer.
             self.log.record_leap(self.now).ok();
         }
-        Ok(self.would_purge)
+        Ok(self.outcome)
+    }
+
+    fn still_holds(&self, judgement: Judgement, tenant: TenantId, listed: &v1::Tenant) -> bool {
+        judgement.records == self.log.list(tenant).records
+            && judgement.rules == digest_of(listed)
+            && judgement.latest_time <= self.now.reading.max(0).unsigned_abs()
+    }
+
+    /// Whether a list is known to have nothing that could be purged.
+    async fn has_only_listed(&mut self, tenant: TenantId, known: &TenantState) -> Result<bool> {
+        let head = self.log.list(tenant);
+        if known.edits != head.edits || known.totals.unlisted > 0 {
+            return Ok(false);
+        }
+        let mut scan = scan_since(tenant, &head, known.records);
+        while scan.remaining() > 0 {
+            if !scan.next_page(self.log)?.iter().all(SnapshotInfo::is_listed) {
+                return Ok(false);
+            }
+            self.progress.spend(READ_EFFORT).await;
+        }
+        Ok(true)
     }
 
     async fn apply_rules(
         &mut self,
         list: &mut ListVersion<'_>,
         rules: &TenantRules<'_>,
+        listed: &v1::Tenant,
     ) -> Result<()> {
-        let (mut scan, mut all) = (ListScan::new(self.log, list.tenant), Vec::new());
+        let head = self.log.list(list.tenant);
+        let (mut scan, mut all) = (ListScan::at(list.tenant, &head), Vec::new());
         while scan.remaining() > 0 && all.len() < MAX_JUDGED {
             let page = scan.next_page(self.log)?;
             all.extend(page.iter().filter(|it| it.is_listed()).map(|it| Judged::new(it, rules)));
@@ -173,6 +222,13 @@ impl<'a> Expiry<'a> {
             let others = (0..).zip(series).filter(|(place, _)| !kept.contains(place));
             unkept.extend(others.map(|(_, it)| it).filter(|it| !it.is_protected));
         }
+        let times = all.iter().flat_map(|it| [it.arrival.time, it.arrival.clock_time]);
+        let latest_time = times.fold(0, i64::max);
+        if unkept.is_empty() && latest_time <= self.now.reading {
+            let (records, latest_time) = (head.records, latest_time.unsigned_abs());
+            let judgement = Judgement { records, rules: digest_of(listed), latest_time };
+            self.outcome.judgements.push((list.tenant, judgement));
+        }
         for batch in unkept.chunks(MAX_LIST_ITEMS) {
             let forgotten: Vec<_> =
                 batch.iter().map(|it| self.now.record(it.id, it.size, true)).collect();
@@ -182,7 +238,7 @@ impl<'a> Expiry<'a> {
             self.progress.record(event).await;
             self.progress.report().forgotten_snapshots += batch.len() as u64;
             if self.progress.is_dry_run && self.is_over(self.now, list.policy.undo_seconds()) {
-                self.would_purge.extend(batch.iter().map(|it| it.id));
+                self.outcome.would_purge.extend(batch.iter().map(|it| it.id));
                 self.progress.report().purged_snapshots += batch.len() as u64;
             }
             self.progress.spend(READ_EFFORT).await;
@@ -219,7 +275,7 @@ impl<'a> Expiry<'a> {
                     self.progress.report().purged_snapshots +=
                         u64::from(!is_partial && !is_journal);
                     self.progress.report().purged_journals += u64::from(is_journal);
-                    self.would_purge.extend(self.progress.is_dry_run.then_some(id));
+                    self.outcome.would_purge.extend(self.progress.is_dry_run.then_some(id));
                 }
             }
             self.progress.spend(READ_EFFORT).await;
@@ -296,6 +352,11 @@ impl<'a> Expiry<'a> {
         list.edits += 1;
         Ok(())
     }
+}
+
+fn digest_of(listed: &v1::Tenant) -> u64 {
+    let digest = Digest::of(&[&listed.encode_to_vec()]);
+    u64::from_le_bytes(digest.as_bytes().first_chunk().copied().unwrap_or_default())
 }
 
 /// A tenant whose step meets a conflict waits for the next run, and holds up no other.

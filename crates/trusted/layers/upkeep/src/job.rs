@@ -87,6 +87,8 @@ impl UpkeepJob {
             events: self.take_events(),
             damaged_snapshots: report.findings.unwrap_or_default().damaged_snapshots,
             waits_for_losses: report.waits_for_losses,
+            was_full_pass: report.was_full_pass,
+            ledger_was_wrong: report.ledger_was_wrong,
         };
         *slot = (!stepped.is_finished).then_some(self);
         Ok(stepped)

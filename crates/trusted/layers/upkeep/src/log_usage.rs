@@ -3,28 +3,27 @@
 use alloc::vec::Vec;
 
 use prost::Message;
-use sealstore_format::Generation;
-use sealstore_log::{Entry, History, Log, SnapshotInfo, TRAIL_PAGE_BYTES};
+use sealstore_format::{Generation, Parser, Result, WireWriter};
+use sealstore_log::{Entry, History, Log, TRAIL_PAGE_BYTES};
 use sealstore_proto::internal::ListRecord;
 
 /// An entry is a file, and takes a block at least.
 const ENTRY_BYTES: u64 = 4096;
-/// Roughly what restating takes for a snapshot (besides its description), a container and a chunk.
-const SNAPSHOT_BYTES: u64 = 150;
+/// Roughly what restating takes for a container and for a chunk.
 const CONTAINER_BYTES: u64 = 100;
 const CHUNK_BYTES: u64 = 2;
 /// A log that is no longer than this is left alone.
 const MIN_LOG_BYTES: u64 = 64 * ENTRY_BYTES;
 
-/// What a run has seen of the log since its base.
+/// What upkeep has seen of the log since its base.
 #[derive(Default)]
 pub(crate) struct LogUsage {
     pub(crate) base: u64,
-    /// The digest prefixes of its entries, for the trail.
+    /// The digest prefixes of its entries, for the trail. They are there only while it is restated.
     pub(crate) prefixes: Vec<u8>,
     bytes: u64,
     /// What restating the snapshots would take.
-    snapshot_bytes: u64,
+    pub(crate) snapshot_bytes: u64,
     has_purges: bool,
     oldest_generation: Option<Generation>,
 }
@@ -35,15 +34,28 @@ impl LogUsage {
     }
 
     pub(crate) fn add(&mut self, entry: &Entry) {
-        self.prefixes.extend(entry.position.prefix());
         self.bytes += ENTRY_BYTES.max(entry.body.encoded_len() as u64);
         self.oldest_generation.get_or_insert(entry.generation);
         let first = entry.body.list_records.first().cloned().map(ListRecord::decode);
         self.has_purges |= matches!(first, Some(Ok(record)) if !record.purged.is_empty());
     }
 
-    pub(crate) fn keep(&mut self, info: &SnapshotInfo) {
-        self.snapshot_bytes += SNAPSHOT_BYTES + info.snapshot.encoded_len() as u64;
+    /// Writes what the next run needs of it.
+    pub(crate) fn write(&self, out: &mut WireWriter) {
+        out.number(self.base);
+        out.number(self.bytes);
+        out.number(self.has_purges);
+        out.number(self.oldest_generation.map_or(0, |oldest| oldest.0));
+    }
+
+    pub(crate) fn parse(parser: &mut Parser<'_>) -> Result<Self> {
+        Ok(Self {
+            base: parser.number(u64::MAX)?,
+            bytes: parser.number(u64::MAX)?,
+            has_purges: parser.flag()?,
+            oldest_generation: Some(Generation(parser.number(u32::MAX)?)).filter(|it| it.0 > 0),
+            ..Default::default()
+        })
     }
 
     /// Whether restating a log with so many snapshot `lists` would halve it, or take it out from

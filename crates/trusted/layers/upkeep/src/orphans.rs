@@ -14,6 +14,9 @@ use crate::{
 };
 
 const LISTED_AT_ONCE: u32 = 1 << 16;
+/// A usual run looks at so many containers, and at as many more for as long as it finds orphans.
+/// Ids are random, so the orphans that it leaves are about one in this many at most.
+const SAMPLED: u32 = 256;
 
 /// What a check calls the entries that were the log's last.
 pub(crate) const LOST_END: &str = "the end of the log";
@@ -21,7 +24,7 @@ pub(crate) const LOST_END: &str = "the end of the log";
 /// The containers that neither an entry that is left nor a running upload knows.
 pub(crate) async fn find_orphans(run: &mut RunState) -> Result<Vec<ObjectId>> {
     let (mut below, mut orphans) = (None, Vec::new());
-    while let Some(batch) = next_orphans(run, &mut below).await? {
+    while let Some(batch) = next_orphans(run, &mut below, LISTED_AT_ONCE).await? {
         orphans.extend(batch);
     }
     Ok(orphans)
@@ -31,8 +34,9 @@ pub(crate) async fn find_orphans(run: &mut RunState) -> Result<Vec<ObjectId>> {
 async fn next_orphans(
     run: &mut RunState,
     below: &mut Option<ObjectId>,
+    count: u32,
 ) -> Result<Option<Vec<ObjectId>>> {
-    let listed = run.cx.log.host.next_listed(ObjectKind::Container, below, LISTED_AT_ONCE)?;
+    let listed = run.cx.log.host.next_listed(ObjectKind::Container, below, count)?;
     let Some(listed) = listed else { return Ok(None) };
     run.cx.pins.rewind();
     let announced = HashSet::<_>::from_iter(run.catch_up().await?);
@@ -44,10 +48,17 @@ async fn next_orphans(
 }
 
 /// Deletes what crashes left behind: containers that neither the log nor an upload knows. The
-/// listing only says where to look.
-pub(crate) async fn remove_orphans(run: &mut RunState) -> Result<()> {
-    let mut below = None;
-    while let Some(orphans) = next_orphans(run, &mut below).await? {
+/// listing only says where to look. It covers all in a full pass, or if it `is_thorough`.
+pub(crate) async fn remove_orphans(run: &mut RunState, is_thorough: bool) -> Result<()> {
+    let is_small = run.totals.containers < SAMPLED.into();
+    let lists_all = is_thorough || is_small || !run.bookmark.has_listed_all;
+    let count = if lists_all { LISTED_AT_ONCE } else { SAMPLED };
+    let mut below = run.bookmark.listed_below.take().filter(|_| !lists_all);
+    while let Some(orphans) = next_orphans(run, &mut below, count).await? {
+        if orphans.is_empty() && !lists_all {
+            run.bookmark.listed_below = below;
+            break;
+        }
         // An entry of its own proves that the log is durable, and that no other writer has it.
         if !orphans.is_empty() && !run.progress.is_dry_run {
             run.append(Change::default())?;
@@ -57,6 +68,7 @@ pub(crate) async fn remove_orphans(run: &mut RunState) -> Result<()> {
             run.progress.spend(batch.len() * READ_EFFORT).await;
         }
     }
+    run.bookmark.has_listed_all = true;
     Ok(())
 }
 

@@ -1,6 +1,10 @@
 //! Gathers chunks that are to move into frames and containers.
 
-use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use alloc::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    vec::Vec,
+};
 use core::mem;
 
 use hashbrown::HashMap;
@@ -17,7 +21,7 @@ use sealstore_proto::{
 use sealstore_read::{Body, Frame, Record};
 use sealstore_write::{FrameRecords, PendingContainer, lane_of, write_containers};
 
-use crate::context::UpkeepContext;
+use crate::{context::UpkeepContext, side_work::SideTask};
 
 /// Older snapshots are seldom read, so their frames are as large as compresses well.
 const OLDER_FRAME_BYTES: usize = 1 << 20;
@@ -27,6 +31,8 @@ const CONTAINER_CHUNKS: usize = 4096;
 const BATCH_BYTES: usize = 16 << 20;
 const BATCH_CHUNKS: usize = 16 << 10;
 const BATCH_RETIRED: usize = 256;
+/// So many frames are left for other threads to compress.
+const PACKED_ASIDE: usize = 8;
 
 /// A frame's records, and its compressed length.
 type PackedFrame = (FrameRecords, usize);
@@ -35,6 +41,7 @@ type PackedFrame = (FrameRecords, usize);
 #[derive(Default)]
 pub(crate) struct Rewriter {
     filling: BTreeMap<(FrameClass, usize), FrameRecords>,
+    packing: VecDeque<(FrameRecords, SideTask<usize>)>,
     packed: Vec<PackedFrame>,
     records: HashMap<ChunkId, Arc<Record>>,
     /// What the frames take in memory.
@@ -48,13 +55,22 @@ impl Rewriter {
         self.records.get(&id).cloned()
     }
 
+    /// The chunks that it has been given.
+    pub(crate) fn ids(&self) -> Vec<ChunkId> {
+        sealstore_format::distinct(self.records.keys().copied())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.retired.is_empty()
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.bytes >= BATCH_BYTES
             || self.records.len() >= BATCH_CHUNKS
             || self.retired.len() >= BATCH_RETIRED
     }
 
-    /// What the frames take so far, with those that are still filling not yet compressed.
+    /// What the frames take so far, with the latest ones not yet compressed.
     pub(crate) fn bytes(&self) -> u64 {
         self.bytes as u64
     }
@@ -102,19 +118,34 @@ impl Rewriter {
         let is_fresh = matches!(last.frame.class.tier, Tier::Fresh | Tier::Blocks);
         let level = if is_fresh { cx.reduction.zstd_level } else { cx.zstd_level };
         last.frame.close();
-        let length = cx.reduction.pack(&cx.chunks, &last.frame, level)?;
-        self.bytes = self.bytes + length - (last.offset + last.row.encoded_length) as usize;
-        self.packed.push((records, length));
+        let (reduction, chunks, frame) = (cx.reduction, cx.chunks.clone(), last.frame.clone());
+        let task = cx.side_work.add(move || reduction.pack(&chunks, &frame, level));
+        self.packing.push_back((records, task));
+        self.finish_packing(cx, PACKED_ASIDE)
+    }
+
+    /// Waits for the oldest frames, until only so many are `left`.
+    fn finish_packing(&mut self, cx: &UpkeepContext, left: usize) -> Result<()> {
+        while self.packing.len() > left
+            && let Some((records, task)) = self.packing.pop_front()
+        {
+            let length = cx.side_work.finish(&cx.log.host, task)?;
+            let last = records.last().ok_or(ErrorCode::Internal)?;
+            self.bytes = self.bytes + length - (last.offset + last.row.encoded_length) as usize;
+            self.packed.push((records, length));
+        }
         Ok(())
     }
 
-    /// Stores all that it has gathered, and returns the entry that puts it in force.
+    /// Stores all that it has gathered, and returns the entry that puts it in force. It still has
+    /// the records afterwards, so that what they have changed can be undone if that entry fails.
     pub(crate) fn write(&mut self, cx: &UpkeepContext) -> Result<Change> {
         for records in mem::take(&mut self.filling).into_values() {
             self.pack(cx, records)?;
         }
-        let Self { packed, retired, lost, .. } = mem::take(self);
-        let containers = fill_containers(&cx.log.host, packed)?;
+        self.finish_packing(cx, 0)?;
+        let (retired, lost) = (mem::take(&mut self.retired), mem::take(&mut self.lost));
+        let containers = fill_containers(&cx.log.host, mem::take(&mut self.packed))?;
         let (keys, mut gained, mut moved) = (cx.log.keys(), StoreTotals::default(), Vec::new());
         let remove_all = |_: &_| {
             cx.log.host.remove(ObjectKind::Container, containers.iter().map(|it| it.id)).ok();

@@ -19,6 +19,7 @@ use crate::{
     optimize::Optimizer,
     progress::Reporter,
     request::{changes_nothing, check_request, host_may_start, share},
+    resume::with_saved_ledger,
     run_history::RunHistory,
     verdicts::{self, Audience},
 };
@@ -103,6 +104,11 @@ impl UpkeepScheduler {
         run.step_for_host(&mut scheduled)
     }
 
+    /// Does the work that the present step has set aside, until there is none.
+    pub fn help(&self) {
+        while self.cx.side_work.help() {}
+    }
+
     /// Takes a step of the automatic repair.
     pub fn step_repair(&self, now: i64) -> Result<UpkeepStepped> {
         require(!self.cx.log.is_read_only(), ErrorCode::ReadOnly)?;
@@ -142,11 +148,16 @@ impl UpkeepScheduler {
         let outbox = progress.outbox.clone();
         let work: RunFuture = match upkeep.task {
             Some(Task::Collect(task)) => {
-                let collect = move |cx, progress| Collector::run(cx, progress, task, only);
+                let collector = Collector { task, only, is_full: upkeep.full };
+                let collect = move |cx, progress, saved| collector.run(cx, progress, saved);
+                let collect = move |cx, progress| with_saved_ledger(cx, progress, collect);
                 Box::pin(repair_before(own, progress, collect))
             }
             Some(Task::Optimize(task)) => {
-                let optimize = move |cx, progress| Optimizer::run(cx, progress, task.target);
+                let optimize = move |cx, progress, saved| {
+                    Optimizer::run(cx, progress, saved, task.target, upkeep.full)
+                };
+                let optimize = move |cx, progress| with_saved_ledger(cx, progress, optimize);
                 Box::pin(repair_before(own, progress, optimize))
             }
             Some(Task::Check(task)) => {

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::mem;
 
-use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, placement};
+use sealstore_format::{ErrorCode, ObjectId, Result, TenantId, placement, require};
 use sealstore_log::{
     Change, History, ListScan, PAGE_PREFIXES, Position, TRAIL_PAGE_BYTES, UNKNOWN_PREFIX,
     has_many_amendments,
@@ -15,6 +15,7 @@ use sealstore_proto::{
 
 use crate::{
     ledger::Scan,
+    log_usage::LogUsage,
     losses::as_lost,
     progress::READ_EFFORT,
     restate_list::NewList,
@@ -44,10 +45,26 @@ pub(crate) async fn shorten_log(run: &mut RunState, erases: bool) -> Result<()> 
 /// Until its last entry, nothing that this appends changes what the log says.
 async fn restate(run: &mut RunState) -> Result<()> {
     let base = begin_restating(run)?;
+    read_prefixes(run).await?;
     for tenant in run.cx.log.totals_and_lists().2.into_iter().map(|head| head.tenant) {
         restate_list(run, TenantId::try_from(&tenant)?).await?;
     }
-    end_restating(run, base).await
+    end_restating(run, base).await?;
+    run.log_usage = LogUsage::since(base);
+    run.catch_up().await?;
+    run.save();
+    Ok(())
+}
+
+/// Reads the entries that are about to go once more, since the ledger has no room for their digests.
+async fn read_prefixes(run: &mut RunState) -> Result<()> {
+    let mut position = History(&run.cx.log).start()?;
+    while position.sequence < run.position.sequence {
+        position = History(&run.cx.log).entry_after(position)?.position;
+        run.log_usage.prefixes.extend(position.prefix());
+        run.progress.spend(READ_EFFORT).await;
+    }
+    require(position == run.position, ErrorCode::Damaged)
 }
 
 /// Appends the entry that is to become the base, and returns its number.

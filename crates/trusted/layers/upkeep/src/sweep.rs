@@ -6,12 +6,14 @@ use sealstore_format::{ObjectId, Result};
 use sealstore_proto::v1::StoreTotals;
 
 use crate::{
-    ledger::{Container, Flag, Scan},
+    ledger::{Container, Flag, Queue, Scan},
     progress::READ_EFFORT,
     run::{Purpose, RunState, stored_bytes, weight},
 };
 
 pub(crate) const DEFAULT_MAX_WASTE_PERCENT: u32 = 10;
+/// Tiny containers are merged once there are so many.
+const MERGED_AT_ONCE: usize = 32;
 
 /// Rewrites each container of which more than this share is dead, or that `must_go`.
 pub(crate) async fn sweep(
@@ -22,22 +24,49 @@ pub(crate) async fn sweep(
     run.commit().await?;
     // Those that hold nothing go first, since that takes no room.
     if !run.progress.is_dry_run {
-        sweep_once(run, None, &|_| false).await?;
+        sweep_once(run, Scan::of(Queue::Wasteful), None, &|_| false).await?;
     }
-    sweep_once(run, Some(max_waste_percent), &must_go).await
+    // The queue has only those that the usual limit may have come to apply to.
+    let looks_at_all = max_waste_percent < DEFAULT_MAX_WASTE_PERCENT
+        || !run.purpose.counts()
+        || (run.purpose == Purpose::Optimize && run.cx.log.has_exposed_containers());
+    let scan = if looks_at_all { Scan::default() } else { Scan::of(Queue::Wasteful) };
+    sweep_once(run, scan, Some(max_waste_percent), &must_go).await?;
+    run.prune(Queue::Wasteful).await
+}
+
+/// Merges the containers that the commits of volumes leave, of a few blocks each.
+pub(crate) async fn merge_tiny(run: &mut RunState) -> Result<()> {
+    let (mut scan, is_tiny) = (Scan::of(Queue::Tiny), |it: &Container| it.is_tiny && it.lost == 0);
+    // Merging frees nothing at first, so it can wait for a disk that has room.
+    while !run.progress.is_dry_run
+        && let Some(tiny) = run.ledger.containers(&mut scan, is_tiny)?
+        && tiny.len() >= MERGED_AT_ONCE
+        && !run.cx.log.host.is_disk_full()
+    {
+        for (id, container) in tiny {
+            empty(run, id, container, |_, _| true).await?;
+            run.commit_if_full().await?;
+        }
+        run.commit().await?;
+    }
+    run.prune(Queue::Tiny).await
 }
 
 /// Without a limit on waste, it takes only the containers that hold nothing.
 async fn sweep_once(
     run: &mut RunState,
+    mut scan: Scan,
     max_waste_percent: Option<u32>,
     must_go: &(impl Fn(&Container) -> bool + Sync),
 ) -> Result<()> {
-    // A dry run has dropped nothing, so any container may hold chunks that it would have.
-    let (mut scan, is_dry_run) = (Scan::default(), run.progress.is_dry_run);
+    let may_be_due = |each: &Container| match max_waste_percent {
+        None => each.sound == 0,
+        Some(..DEFAULT_MAX_WASTE_PERCENT) => each.has_waste,
+        Some(_) => each.has_new_waste(),
+    };
     // One with lost chunks has to stay for its table, so copying out of it frees nothing.
-    let wanted =
-        |each: &Container| ((each.has_waste || is_dry_run) && each.lost == 0) || must_go(each);
+    let wanted = |each: &Container| (may_be_due(each) && each.lost == 0) || must_go(each);
     while let Some((id, container)) = run.ledger.next_container(&mut scan, wanted)? {
         let is_due = |dead: u64, all: u64| match max_waste_percent {
             Some(percent) => dead * 100 > all * u64::from(percent) || must_go(&container),
@@ -64,12 +93,9 @@ async fn empty(
         return Ok(());
     };
     let (mut kept, mut dead, mut all) = (Vec::new(), 0, 0);
-    let pretends = run.progress.is_dry_run && run.purpose == Purpose::Collect;
     for record in table.records() {
         all += weight(record);
-        if run.is_in_force(id, record)?
-            && (!pretends || run.ledger.mark(record.row.id)?.has(Flag::Live))
-        {
+        if run.is_in_force(id, record)? && !run.ledger.mark(record.row.id)?.has(Flag::Dropped) {
             kept.push(Arc::new(record.clone()));
         } else {
             dead += weight(record);
@@ -77,7 +103,8 @@ async fn empty(
     }
     run.progress.finish_item(READ_EFFORT).await;
     if !is_due(dead, all) {
-        return Ok(());
+        let is_weighed = dead * 100 <= all * u64::from(DEFAULT_MAX_WASTE_PERCENT);
+        return run.ledger.change(id, |it| it.is_weighed = is_weighed).map(drop);
     }
     if run.progress.is_dry_run {
         let mut report = run.progress.report();
@@ -88,7 +115,7 @@ async fn empty(
         report.removed_containers += 1;
         return Ok(());
     }
-    let _read_ahead = run.reader().fetch_ahead(&kept)?;
+    let _read_ahead = run.fetch_ahead(&kept)?;
     for record in kept {
         run.copy(&record, record.frame.class.tier)?;
         run.progress.spend(record.row.encoded_length as usize).await;

@@ -1,8 +1,8 @@
-//! Goes through the snapshots and their recipes.
+//! Goes through the snapshots.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec::Vec;
 
-use sealstore_format::{Link, Result, TenantId};
+use sealstore_format::{Result, TenantId};
 use sealstore_log::{ListScan, Log, SnapshotInfo};
 use sealstore_proto::internal::ListHead;
 
@@ -38,23 +38,5 @@ impl SnapshotWalk {
                 }
             }
         }
-    }
-}
-
-/// The nodes of a recipe that a walk has yet to read.
-pub(crate) struct RecipeWalk {
-    pub(crate) unread: Vec<Link>,
-    /// A repair has found its snapshot damaged, so parts of it may be gone.
-    pub(crate) is_damaged: bool,
-}
-
-impl RecipeWalk {
-    pub(crate) fn of(info: &SnapshotInfo) -> Self {
-        Self { unread: Vec::from_iter(info.root), is_damaged: info.snapshot.damaged }
-    }
-
-    /// A tree that an upload has pinned. Its snapshot may have been found damaged since.
-    pub(crate) fn pinned(root: Link) -> Self {
-        Self { unread: vec![root], is_damaged: true }
     }
 }

@@ -46,8 +46,7 @@ impl Link {
     /// The stored form of a link to a root.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = WireWriter::default();
-        out.number(self.level);
-        self.write(&mut out);
+        self.write_with_level(&mut out);
         write_surpluses(core::slice::from_ref(self), &mut out);
         out.finish()
     }
@@ -55,9 +54,20 @@ impl Link {
     /// Reads that stored form.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let mut parser = Parser::new(bytes);
-        let mut link = Self::parse(parser.number(MAX_LEVEL)?, &mut parser)?;
+        let mut link = Self::parse_with_level(&mut parser)?;
         parse_surpluses(core::slice::from_mut(&mut link), &mut parser)?;
         parser.finish().map(|()| link)
+    }
+
+    /// Appends all that it takes to read the node, which leaves out the surplus.
+    pub fn write_with_level(&self, out: &mut WireWriter) {
+        out.number(self.level);
+        self.write(out);
+    }
+
+    /// Reads that.
+    pub fn parse_with_level(parser: &mut Parser<'_>) -> Result<Self> {
+        Self::parse(parser.number(MAX_LEVEL)?, parser)
     }
 
     fn write(&self, out: &mut WireWriter) {

@@ -86,7 +86,7 @@ async fn walk(
         }
     }
     if has_flags {
-        run.change_all_marks(|mark| mark.clear(Flag::Searched)).await?;
+        run.change_all_marks(|mark| _ = mark.clear(Flag::Searched)).await?;
     }
     Ok(())
 }

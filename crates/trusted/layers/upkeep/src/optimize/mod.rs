@@ -1,38 +1,42 @@
 //! Optimizing: the newest snapshots come to lie in order and whole, and older ones become deltas
 //! against them. That is the backward delta compression of "ShieldReduce: Fine-Grained Shielded
 //! Data Reduction".
+//!
+//! The ledger says which chunks have come into the newest snapshots or left them since the last
+//! run, and a run looks only at those and their neighbours.
 
+mod gain;
 mod rebase;
+mod unsettled;
 
 use alloc::{sync::Arc, vec::Vec};
 use core::mem;
 
-use hashbrown::{HashMap, HashSet};
-use sealstore_format::{Codec, Encoding, Result, Row, Run, TenantId, Tier};
-use sealstore_log::ListScan;
+use hashbrown::HashSet;
+use sealstore_format::{
+    ChunkId, Encoding, Link, MAX_DELTA_DEPTH, Result, Row, Run, TenantId, Tier,
+};
 use sealstore_proto::v1::{StoreTotals, UpkeepStage};
 use sealstore_read::Record;
 
-use self::rebase::rebase_older;
+use self::{
+    gain::{WORTHWHILE_SHARE, is_scattered, may_shrink},
+    rebase::{keep_newest_bases, rebase_older},
+    unsettled::{Step, UnsettledWalk},
+};
 use crate::{
     context::UpkeepContext,
     encode::Reencoder,
-    ledger::{Container, Flag, Ledger, Mark},
+    ledger::{Container, Flag, Ledger, Mark, Queue, Saved, Scan, TenantState},
+    lists::{scan_since, sum_up_lists},
     progress::{READ_EFFORT, Reporter},
+    resume::resume,
     run::{Purpose, RunState, stored_bytes, weight},
     sweep::{DEFAULT_MAX_WASTE_PERCENT, sweep},
-    walk::{RecipeWalk, SnapshotWalk},
 };
 
 /// How many consecutive chunks of a snapshot, a *window*, are judged together: about 16 MiB.
 const WINDOW_CHUNKS: usize = 1024;
-/// A window of a newest snapshot is laid out anew once one in this many bytes is out of place.
-const MISPLACED_SHARE: u64 = 8;
-/// A frame is in place if one in this many of its bytes, and of the bytes among them, is wanted.
-const DENSITY: u64 = 4;
-const MIN_RAW_FRAME_BYTES: u32 = 128 << 10;
-/// Only so many of a tenant's latest names are looked at for series.
-const MAX_NAMES: usize = 1 << 16;
 /// Copies that were replaced are swept up whenever they come to this, or a 16th of the store.
 const MIN_SWEPT_BYTES: u64 = 256 << 20;
 
@@ -40,6 +44,9 @@ const MIN_SWEPT_BYTES: u64 = 256 << 20;
 pub(crate) struct Optimizer {
     run: RunState,
     encoder: Reencoder,
+    window: Vec<Run>,
+    /// The recipe nodes that are settled once the window is.
+    finished_nodes: Vec<ChunkId>,
     /// The size at which it stops.
     target_bytes: u64,
     /// What the copies that it has replaced weigh.
@@ -50,22 +57,40 @@ pub(crate) struct Optimizer {
     swept_bytes: u64,
 }
 
-type Name = [u8; 32];
+/// Whether a chunk is where it is going to stay, and is newer than those that are yet to be reached.
+fn is_newer(mark: Mark) -> bool {
+    mark.has(Flag::Settled) && (mark.is_newest() || mark.has(Flag::Reached))
+}
 
 /// Only what is newer may be a base, or what must stay as it is anyway.
 fn is_eligible(mark: Mark) -> bool {
-    mark.has(Flag::Settled) || mark.has(Flag::NewestBase)
+    is_newer(mark) || mark.has(Flag::NewestBase)
 }
 
 impl Optimizer {
-    pub(crate) async fn run(cx: Arc<UpkeepContext>, progress: Reporter, target: f64) -> Result<()> {
-        let mut run = RunState::open(cx, progress, Purpose::Optimize).await?;
-        run.survey().await?;
+    pub(crate) async fn run(
+        cx: Arc<UpkeepContext>,
+        progress: Reporter,
+        saved: Option<Saved>,
+        target: f64,
+        is_full: bool,
+    ) -> Result<()> {
+        let mut run = resume(cx, progress, Purpose::Optimize, saved, is_full).await?;
+        sum_up_lists(&mut run, &HashSet::new()).await?;
         run.progress.begin(UpkeepStage::Encoding, run.totals.chunks).await;
         let target_bytes = (stored_bytes(&run.totals) as f64 * target) as u64;
         let encoder = Reencoder::new(run.cx.memory_bytes, is_eligible);
-        let mut optimizer =
-            Self { run, encoder, target_bytes, replaced_bytes: 0, swept_at: 0, swept_bytes: 0 };
+        let (window, finished_nodes, replaced_bytes, swept_at, swept_bytes) = Default::default();
+        let mut optimizer = Self {
+            run,
+            encoder,
+            window,
+            finished_nodes,
+            target_bytes,
+            replaced_bytes,
+            swept_at,
+            swept_bytes,
+        };
         let is_complete = optimizer.encode_all().await?;
 
         let Optimizer { mut run, .. } = optimizer;
@@ -79,69 +104,117 @@ impl Optimizer {
 
     /// Returns whether it came to the end before it came to its target.
     async fn encode_all(&mut self) -> Result<bool> {
-        if !self.walk(Tier::Newest).await? {
+        if !self.walk_changes(Tier::Newest).await? {
             return Ok(false);
         }
         let run = &mut self.run;
-        let done = run.progress.report().stage_done;
+        run.prune(Queue::Outdated).await?;
+        keep_newest_bases(run).await?;
         // If nothing newest was rewritten, no base is about to become a delta.
         if self.replaced_bytes > 0 {
             self.replaced_bytes += rebase_older(run, &mut self.encoder).await?;
-            run.progress.begin(UpkeepStage::Encoding, run.totals.chunks).await;
-            run.progress.advance(done);
         }
-        self.walk(Tier::Older).await
+        if !(self.walk_changes(Tier::Older).await? && self.settle_the_rest().await?) {
+            return Ok(false);
+        }
+        for head in &self.run.lists {
+            let tenant = TenantId::try_from(&head.tenant)?;
+            let state = self.run.ledger.tenant(tenant)?;
+            if !is_optimized(&state) {
+                let (optimized_records, optimized_newest) = (state.records, state.newest.clone());
+                let state = TenantState { optimized_records, optimized_newest, ..state };
+                self.run.ledger.set_tenant(tenant, state)?;
+            }
+        }
+        Ok(true)
     }
 
-    /// Goes through the chunks that the snapshots of `tier` are the newest to hold. Returns
-    /// whether it came to the end before it came to its target.
-    async fn walk(&mut self, tier: Tier) -> Result<bool> {
-        let (mut snapshots, mut window) = (SnapshotWalk::new(&self.run.lists), Vec::new());
-        let (mut last_tenant, mut series) = (None, HashSet::new());
-        while let Some((tenant, info)) = snapshots.next(&self.run.cx.log)? {
-            if last_tenant.replace(tenant) != Some(tenant) {
-                series = self.series_of(tenant).await?;
-            }
-            let is_newest =
-                info.is_volume() || (info.is_listed() && series.remove(&info.name_digest()));
-            let mut recipe = RecipeWalk::of(&info);
-            while is_newest == (tier == Tier::Newest)
-                && let Some(ids) = self.run.next_node(&mut recipe, Flag::Entered)?
-            {
-                if self.has_reached_target() {
-                    return Ok(false);
-                }
-                for id in ids.into_iter().skip(1) {
-                    let ledger = &self.run.ledger;
-                    if ledger.set(id, Flag::Reached)? && !ledger.is_lost(id)? {
-                        window.push(Run::from(id));
+    /// Goes through the snapshots that have come into `tier` since the last run, each tenant's
+    /// from the newest on. Returns whether it came to the end before it came to its target.
+    async fn walk_changes(&mut self, tier: Tier) -> Result<bool> {
+        for head in self.run.lists.clone() {
+            let tenant = TenantId::try_from(&head.tenant)?;
+            let state = self.run.ledger.tenant(tenant)?;
+            let is_in_tier =
+                |root: &Link| state.newest.contains_key(&root.id) == (tier == Tier::Newest);
+            let mut scan = scan_since(tenant, &head, state.optimized_records);
+            let mut others = Some(state.newest.values().chain(state.optimized_newest.values()));
+            while !is_optimized(&state) && others.is_some() {
+                let roots: Vec<_> = match scan.remaining() {
+                    0 => others.take().into_iter().flatten().copied().collect(),
+                    _ => {
+                        scan.next_page(&self.run.cx.log)?.iter().filter_map(|it| it.root).collect()
                     }
-                }
-                if window.len() >= WINDOW_CHUNKS {
-                    self.settle(mem::take(&mut window), tier).await?;
+                };
+                for root in roots.into_iter().filter(is_in_tier) {
+                    if !self.walk(root, tier).await? {
+                        return Ok(false);
+                    }
                 }
                 self.run.progress.spend(READ_EFFORT).await;
             }
-            self.run.progress.spend(READ_EFFORT / 32).await;
         }
-        self.settle(window, tier).await.map(|()| true)
+        self.settle(tier).await.map(|()| true)
     }
 
-    /// The names whose newest snapshot is likely to be restored and built on: that of the latest,
-    /// and those that recur. A name that is used once is taken to hold a date or a version.
-    async fn series_of(&mut self, tenant: TenantId) -> Result<HashSet<Name>> {
-        let mut scan = ListScan::new(&self.run.cx.log, tenant);
-        let (mut seen, mut series) = (HashSet::new(), HashSet::new());
-        while scan.remaining() > 0 && seen.len() < MAX_NAMES {
-            let page = scan.next_page(&self.run.cx.log)?;
-            for info in page.iter().filter(|it| !it.is_partial && !it.is_replaced) {
-                if !seen.insert(info.name_digest()) || (series.is_empty() && info.is_listed()) {
-                    series.insert(info.name_digest());
+    async fn walk(&mut self, root: Link, tier: Tier) -> Result<bool> {
+        let mut walk = UnsettledWalk::new(&self.run, root, tier)?;
+        while let Some(step) = walk.next(&self.run)? {
+            let is_gap = matches!(step, Step::Gap) && tier == Tier::Newest;
+            match step {
+                Step::Chunks(_) if self.has_reached_target() => return Ok(false),
+                Step::Chunks(ids) => self.reach(ids, tier).await?,
+                Step::Finished(node) => self.finished_nodes.push(node),
+                Step::Gap => {}
+            }
+            // Chunks that lie far apart in a snapshot would seem scattered in one window.
+            if is_gap || self.window.len().max(self.finished_nodes.len()) >= WINDOW_CHUNKS {
+                self.settle(tier).await?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Takes the outdated chunks that no walk has come to, such as those of a snapshot that was
+    /// purged, and the bases that no newest chunk needs any more. Each round frees one more of a chain.
+    async fn settle_the_rest(&mut self) -> Result<bool> {
+        for _ in 0..=MAX_DELTA_DEPTH {
+            self.run.prune(Queue::Outdated).await?;
+            keep_newest_bases(&mut self.run).await?;
+            let mut scan = Scan::of(Queue::Outdated);
+            while let Some(segments) =
+                self.run.ledger.segments_with(&mut scan, Mark::is_outdated)?
+            {
+                for segment in segments {
+                    if self.has_reached_target() {
+                        return Ok(false);
+                    }
+                    self.reach(self.run.ledger.chunks_of(segment, |_, _| true)?, Tier::Older)
+                        .await?;
+                    if self.window.len() >= WINDOW_CHUNKS {
+                        self.settle(Tier::Older).await?;
+                    }
                 }
             }
-            self.run.progress.spend(READ_EFFORT).await;
+            self.settle(Tier::Older).await?;
         }
-        Ok(series)
+        Ok(true)
+    }
+
+    /// Adds those of `ids` to the window that are this tier's to judge.
+    async fn reach(&mut self, ids: Vec<ChunkId>, tier: Tier) -> Result<()> {
+        let ledger = &self.run.ledger;
+        for id in ids {
+            let is_ours = ledger.find(id)?.is_some_and(|mark| match tier {
+                Tier::Newest => !mark.is_laid_out_for_another(),
+                _ => mark.is_outdated(),
+            });
+            if is_ours && ledger.set(id, Flag::Reached)? && !ledger.is_lost(id)? {
+                self.window.push(id.into());
+            }
+        }
+        self.run.note_work(READ_EFFORT).await;
+        Ok(())
     }
 
     fn has_reached_target(&self) -> bool {
@@ -151,13 +224,16 @@ impl Optimizer {
         self.target_bytes > 0 && !progress.is_dry_run && size <= self.target_bytes
     }
 
-    async fn settle(&mut self, window: Vec<Run>, tier: Tier) -> Result<()> {
-        let records = self.run.reader().records(&window)?;
-        let moves_all = tier == Tier::Newest && is_scattered(&records);
+    /// Judges the window, and rewrites what should move to `tier`.
+    async fn settle(&mut self, tier: Tier) -> Result<()> {
+        let records = self.run.reader().records(&mem::take(&mut self.window))?;
+        let moves = match tier {
+            Tier::Newest => alloc::vec![is_scattered(&records); records.len()],
+            _ => self.judge_older(&records)?,
+        };
         let (mut moving, mut staying) = (Vec::new(), Vec::new());
-        for record in &records {
-            let moves = record.frame.class.tier != Tier::Blocks
-                && (moves_all || (tier == Tier::Older && self.is_due(record)?));
+        for (record, moves) in records.iter().zip(moves) {
+            let moves = moves && record.frame.class.tier != Tier::Blocks;
             if moves { &mut moving } else { &mut staying }.push(record.clone());
         }
         if tier == Tier::Newest {
@@ -170,18 +246,42 @@ impl Optimizer {
         }
         self.run.progress.report().rewritten_chunks += moving.len() as u64;
         if !moving.is_empty() && !self.run.progress.is_dry_run {
+            for record in &moving {
+                self.run.ledger.with(record.row.id, |mark| mark.clear(Flag::Settled))?;
+            }
             let _read_ahead = self.run.reserve(&moving).await?;
-            let wanted = if tier == Tier::Older { moving.as_slice() } else { &[] };
-            self.encoder.look_up(&self.run.cx.chunks, wanted);
             for record in moving {
                 self.rewrite(&record, tier)?;
                 self.run.progress.spend(record.row.length as usize).await;
             }
-            self.commit_if_due().await?;
         }
+        for node in mem::take(&mut self.finished_nodes) {
+            self.run.ledger.set(node, Flag::Settled)?;
+        }
+        self.commit_if_due().await?;
         self.run.progress.advance(records.len() as u64);
-        self.run.progress.spend(records.len() * 1024).await;
+        self.run.pause(records.len() * 1024).await;
         Ok(())
+    }
+
+    /// For each of these chunks that only older snapshots have, whether to encode it as such.
+    fn judge_older(&mut self, records: &[Arc<Record>]) -> Result<Vec<bool>> {
+        let are_due = records.iter().map(|record| self.is_due(record));
+        let are_due: Vec<_> = are_due.collect::<Result<_>>()?;
+        let due = || records.iter().zip(&are_due).filter(|(_, is_due)| **is_due).map(|it| it.0);
+        self.encoder.look_up(&self.run.cx.chunks, &Vec::from_iter(due().cloned()));
+        let (mut gains, mut gaining_bytes) = (Vec::new(), 0);
+        for (record, &is_due) in records.iter().zip(&are_due) {
+            let would_gain = is_due
+                && (record.row.encoding.base().is_some()
+                    || may_shrink(&record.frame)
+                    || self.encoder.may_find_base(&self.run, record)?);
+            gaining_bytes += u64::from(record.row.length) * u64::from(would_gain);
+            gains.push(would_gain);
+        }
+        // Once so many leave a container, a sweep would copy the others anyway.
+        let due_bytes: u64 = due().map(|record| u64::from(record.row.length)).sum();
+        Ok(if gaining_bytes * WORTHWHILE_SHARE > due_bytes { are_due } else { gains })
     }
 
     /// Whether a chunk that only older snapshots hold has yet to be encoded as such.
@@ -190,6 +290,7 @@ impl Optimizer {
         let has_new_relative =
             row.encoding == Encoding::Whole && ledger.relative(row.id)?.is_some();
         Ok((frame.class.tier != Tier::Older || has_new_relative)
+            && row.encoding != Encoding::Node
             && !ledger.mark(row.id)?.has(Flag::NewestBase))
     }
 
@@ -203,17 +304,18 @@ impl Optimizer {
         let is_known_best = match record.row.encoding {
             Encoding::Node => true,
             Encoding::Whole => tier == Tier::Newest && record.frame.class.tier == tier,
-            Encoding::Delta { base } => are_settled(&self.run.ledger, base)?,
+            Encoding::Delta { base } => are_newer(&self.run.ledger, base)?,
         };
         if !is_known_best {
-            return self.encoder.encode(&mut self.run, record, tier);
+            self.encoder.encode(&mut self.run, record, tier)?;
+            return self.run.ledger.set(record.row.id, Flag::Settled).map(drop);
         }
         // A delta within its own snapshot is far longer than one against the next version of it.
         let Row { length, encoded_length, encoding, .. } = record.row;
-        let may_shrink =
+        let is_long =
             tier == Tier::Older && encoding != Encoding::Node && encoded_length > length / 64;
         let limit = (encoded_length - encoded_length / 8) as usize;
-        if !(may_shrink && self.encoder.rebase(&mut self.run, record, limit)?) {
+        if !(is_long && self.encoder.rebase(&mut self.run, record, limit)?) {
             self.run.copy(record, tier)?;
         }
         self.stay(record)
@@ -237,38 +339,11 @@ impl Optimizer {
     }
 }
 
-fn are_settled(ledger: &Ledger, chunks: Run) -> Result<bool> {
-    chunks.ids().try_fold(true, |so_far, id| Ok(so_far && ledger.mark(id)?.has(Flag::Settled)))
+fn is_optimized(state: &TenantState) -> bool {
+    state.optimized_records == state.records
+        && state.optimized_newest.keys().eq(state.newest.keys())
 }
 
-/// Whether enough of these consecutive chunks of a snapshot lie badly for moving them all to pay.
-fn is_scattered(records: &[Arc<Record>]) -> bool {
-    // No frame can hold two epochs, so each is judged as if the others were not between.
-    let (mut frames, mut ends) = (HashMap::new(), HashMap::<_, u64>::new());
-    for record in records {
-        let so_far = ends.entry(record.frame.class.tags).or_default();
-        let (start, end) = (*so_far, *so_far + u64::from(record.row.length));
-        *so_far = end;
-        let used = frames.entry(record.frame.serial).or_insert((record, start..end, 0, 0));
-        used.1.end = end;
-        used.2 += end - start;
-        used.3 += u64::from(record.row.encoded_length);
-    }
-    let misplaced = frames.into_values().filter(|(first, span, bytes, encoded_bytes)| {
-        let Some(place) = first.frame.place() else { return false };
-        // Compressing harder would gain nothing.
-        let is_raw = place.codec == Codec::None && place.length >= MIN_RAW_FRAME_BYTES;
-        let is_whole = first.row.encoding == Encoding::Whole;
-        let is_dense = *encoded_bytes * DENSITY >= place.length.into()
-            && *bytes * DENSITY >= span.end - span.start;
-        let end = ends.get(&first.frame.class.tags).copied().unwrap_or_default();
-        match first.frame.class.tier {
-            // Deltas within a snapshot are few and small, so their frames span far.
-            Tier::Newest => is_whole && !is_dense && span.start > 0 && span.end < end,
-            Tier::Fresh => !(is_whole && is_raw && is_dense),
-            Tier::Older => true,
-            Tier::Blocks => false,
-        }
-    });
-    misplaced.map(|(_, _, bytes, _)| bytes).sum::<u64>() * MISPLACED_SHARE > ends.values().sum()
+fn are_newer(ledger: &Ledger, chunks: Run) -> Result<bool> {
+    chunks.ids().try_fold(true, |so_far, id| Ok(so_far && is_newer(ledger.mark(id)?)))
 }

@@ -1,41 +1,57 @@
-//! Keeps backward chains from growing with every run.
+//! Sees to the deltas whose bases have left the newest snapshots, before those become deltas too.
 //!
-//! When a former newest chunk becomes a delta, all that builds on it gets one deeper, and at the
-//! limit it has to stay whole. So its dependants first move on to the new newest chunks, where that
-//! costs little.
+//! When that happens, all that builds on such a base gets one deeper, and at the limit the base has
+//! to stay whole. So its dependants first move on to the new newest chunks, where that costs little.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::vec::Vec;
 
 use sealstore_format::{MAX_DELTA_DEPTH, Result, Run, Tier};
 use sealstore_read::Record;
 
-use super::is_eligible;
 use crate::{
     encode::Reencoder,
-    ledger::{Container, Scan},
-    progress::READ_EFFORT,
-    run::{RunState, weight},
+    ledger::{Flag, Mark, Queue},
+    run::{Dependants, RunState, weight},
 };
 
 /// Chains that are lower than this may as well grow.
 const MIN_HEIGHT: u8 = 2;
 
+fn is_to_move(mark: Mark) -> bool {
+    mark.is_outdated() && !mark.has(Flag::NewestBase)
+}
+
+/// Flags the outdated chunks that must stay as they are, since a newest snapshot builds on them.
+pub(super) async fn keep_newest_bases(run: &mut RunState) -> Result<()> {
+    let mut dependants = Dependants::of(run, Queue::Outdated, is_to_move).await?;
+    let has_stayed = |mark: Mark| mark.is_live() && mark.has(Flag::Settled);
+    while let Some(mut deltas) = dependants.next(run, has_stayed).await? {
+        // A settled delta outside the older tier is a newest chunk, or itself the base of one.
+        deltas.retain(|delta| {
+            delta.frame.class.tier != Tier::Older
+                || run.ledger.mark(delta.row.id).is_ok_and(Mark::is_newest)
+        });
+        for record in run.reader().with_bases(&deltas)? {
+            run.ledger.set(record.row.id, Flag::NewestBase)?;
+        }
+    }
+    Ok(())
+}
+
 /// Gives older deltas new bases where that pays. Returns what the replaced copies weigh.
-pub(crate) async fn rebase_older(run: &mut RunState, encoder: &mut Reencoder) -> Result<u64> {
+pub(super) async fn rebase_older(run: &mut RunState, encoder: &mut Reencoder) -> Result<u64> {
     run.commit().await?;
-    let (mut scan, mut replaced_bytes, began) = (Scan::default(), 0, run.position.sequence);
-    let wanted = |each: &Container| each.sequence <= began && each.sound > 0;
-    while let Some((id, _)) = run.ledger.next_container(&mut scan, wanted)? {
-        let (table, mut due, mut limits) = (run.reader().table(id)?, Vec::new(), Vec::new());
-        for record in table.records().iter().filter(|it| it.frame.class.tier == Tier::Older) {
-            if run.is_in_force(id, record)?
-                && let Some(limit) = longest_worthwhile(run, record)?
-            {
-                due.push(Arc::new(record.clone()));
+    let is_high = |mark: Mark| is_to_move(mark) && mark.height >= MIN_HEIGHT;
+    let mut dependants = Dependants::of(run, Queue::Outdated, is_high).await?;
+    let (mut replaced_bytes, has_dependants) = (0, |mark: Mark| mark.height + 1 >= MIN_HEIGHT);
+    while let Some(deltas) = dependants.next(run, has_dependants).await? {
+        let (mut due, mut limits) = (Vec::new(), Vec::new());
+        for record in deltas.into_iter().filter(|it| it.frame.class.tier == Tier::Older) {
+            if let Some(limit) = longest_worthwhile(run, &record)? {
+                due.push(record);
                 limits.push(limit);
             }
         }
-        run.progress.spend(READ_EFFORT + 256 * table.records().len()).await;
         let _read_ahead = if due.is_empty() { None } else { Some(run.reserve(&due).await?) };
         for (record, limit) in due.into_iter().zip(limits) {
             if encoder.rebase(run, &record, limit)? {
@@ -46,20 +62,14 @@ pub(crate) async fn rebase_older(run: &mut RunState, encoder: &mut Reencoder) ->
         }
         run.commit_if_full().await?;
     }
-    run.commit().await?;
-    if replaced_bytes > 0 {
-        // The heights are surveyed anew, since one never falls while its chunk has any dependant.
-        run.change_all_marks(|mark| (mark.height, mark.dependants) = (0, 0)).await?;
-        run.survey().await?;
-    }
-    Ok(replaced_bytes)
+    run.commit().await.map(|()| replaced_bytes)
 }
 
 /// How long a delta may become to get off a base that is about to become a delta itself.
 fn longest_worthwhile(run: &RunState, record: &Record) -> Result<Option<usize>> {
     let (mut height, row) = (0, &record.row);
     for id in row.encoding.base().into_iter().flat_map(Run::ids) {
-        if !is_eligible(run.ledger.mark(id)?)
+        if is_to_move(run.ledger.mark(id)?)
             && run.reader().record(id)?.frame.class.tier != Tier::Older
         {
             height = run.ledger.mark(row.id)?.height + 1;

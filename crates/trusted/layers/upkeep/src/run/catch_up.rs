@@ -1,28 +1,44 @@
-//! Keeps the ledger up with what uploads have done since the run began, and are still doing.
+//! Keeps the ledger up with the log, and with what uploads are still doing.
 
 use alloc::vec::Vec;
 
 use prost::Message;
-use sealstore_format::{ErrorCode, ObjectId, Result, Run, require};
-use sealstore_log::SnapshotInfo;
-use sealstore_proto::internal::ListRecord;
+use sealstore_authority::Digest;
+use sealstore_format::{
+    ChunkId, ErrorCode, Link, ObjectId, Result, Run, SnapshotId, for_each_move, require, runs_of,
+};
+use sealstore_log::{Entry, History, SnapshotInfo};
+use sealstore_proto::internal::{ListRecord, Staging};
 use sealstore_write::Pin;
 
-use super::{Purpose, RunState};
-use crate::{ledger::Flag, progress::READ_EFFORT, walk::RecipeWalk};
+use super::{
+    Phase, Purpose, RunState,
+    chains::{flag_with_bases, unlink},
+    references::hold_roots,
+    survey::survey,
+};
+use crate::{
+    ledger::{Flag, Key, Root, STALE},
+    progress::READ_EFFORT,
+};
+
+/// No restatement counts for a reader that starts at this base.
+const NO_BASE: u64 = u64::MAX;
 
 impl RunState {
     /// After this, the ledger knows all that any upload relies on among the reserved chunks.
     /// Returns the containers that uploads have announced since the last call.
     pub(crate) async fn catch_up(&mut self) -> Result<Vec<ObjectId>> {
         // Pins come first, since an upload lets go of one only once the log has what replaces it.
-        let pins = self.cx.pins.unread_pins();
+        let is_running = self.phase == Phase::Running;
+        let pins = if is_running { self.cx.pins.unread_pins() } else { Vec::new() };
         if !self.progress.is_dry_run {
             self.cx.log.settle()?;
         }
         let head = self.cx.log.head();
         while self.position.sequence < head.sequence {
-            self.follow_entry().await?;
+            self.read_entry()?;
+            self.progress.spend(READ_EFFORT).await;
         }
         require(self.position == head, ErrorCode::Damaged)?;
 
@@ -31,75 +47,121 @@ impl RunState {
             match pin {
                 Pin::Container(id) => announced.push(id),
                 _ if purpose == Purpose::Rebuild => {}
-                Pin::Tree(link) => self.keep_tree(RecipeWalk::pinned(*link)).await?,
+                // Its snapshot may have been found damaged since it was pinned.
+                Pin::Tree(link) if purpose == Purpose::Collect => {
+                    _ = self.add_loose(*link, true)?
+                }
+                Pin::Tree(_) => {}
                 Pin::Chunks(run) => self.keep(run)?,
                 Pin::Base(run) => {
                     self.keep(run)?;
-                    self.flag_with_bases(run, Flag::BuiltOn)?;
+                    flag_with_bases(self, run, Flag::BuiltOn)?;
                 }
             }
             self.progress.spend(READ_EFFORT / 32).await;
         }
+        if is_running && purpose.counts() {
+            let done = self.progress.report().stage_done;
+            survey(self).await?;
+            // To `optimize`, a snapshot that has only just come would look like an older one.
+            if purpose == Purpose::Collect {
+                hold_roots(self, false).await?;
+            }
+            self.progress.report().stage_done = done;
+        }
         Ok(announced)
     }
 
-    async fn follow_entry(&mut self) -> Result<()> {
-        let entry = self.read_entry()?;
-        if matches!(self.purpose, Purpose::Check | Purpose::Rebuild) {
-            return Ok(());
+    /// Takes in the next entry. What it adds is only queued, and counted later.
+    pub(crate) fn read_entry(&mut self) -> Result<Entry> {
+        let entry = History(&self.cx.log).entry_after(self.position)?;
+        let target = self.bookmark.full_pass.map_or(0, |pass| pass.target.sequence);
+        if self.purpose.counts() && entry.position.sequence > target {
+            self.follow(&entry)?;
+        } else {
+            self.ledger.apply(&entry, self.log_usage.base)?;
         }
-        for name in entry.body.added.iter().flat_map(|placement| &placement.container) {
-            for record in self.reader().table(ObjectId::try_from(&name.id)?)?.records() {
-                self.keep(record.row.id.into())?;
-                if let Some(base) = record.row.encoding.base() {
-                    self.count_dependant(base, self.ledger.mark(record.row.id)?.height + 1)?;
-                }
+        self.log_usage.add(&entry);
+        if self.purpose == Purpose::Rebuild {
+            self.log_usage.prefixes.extend(entry.position.prefix());
+        }
+        self.position = entry.position;
+        Ok(entry)
+    }
+
+    /// Applies an entry to a ledger that has the counts of all before it.
+    fn follow(&mut self, entry: &Entry) -> Result<()> {
+        let (body, sequence) = (&entry.body, entry.position.sequence);
+        // A repair changes what exists in ways that counts cannot follow, and so may a log that is
+        // written anew. Both take the place of a run, so they come only between two.
+        let needs_full_pass = body.summary.is_some() || body.moved.iter().any(|it| it.is_lost);
+        require(!needs_full_pass || self.phase != Phase::Unproven, STALE)?;
+        // This run has already counted the new bases of the chunks that it has moved itself.
+        let moved = body.moved.iter().filter(|_| sequence != self.own_entry);
+        for_each_move(moved, |segment, home, spans| {
+            for id in runs_of(segment, spans)?.into_iter().flat_map(Run::ids) {
+                unlink(self, id)?;
+                let mark = self.ledger.find(id)?.unwrap_or_default();
+                let is_needed = mark.is_live() || mark.is_newest() || mark.height > 0;
+                require(home.is_some() || !is_needed, STALE)?;
             }
-            self.progress.spend(READ_EFFORT).await;
-        }
-        for encoded in entry.body.list_records {
-            let added = ListRecord::decode(encoded).map_err(|_| ErrorCode::Damaged)?.added;
-            if let Some(added) = added.map(SnapshotInfo::new).transpose()? {
-                self.keep_tree(RecipeWalk::of(&added)).await?;
+            Ok(())
+        })?;
+        self.ledger.apply(entry, NO_BASE)?;
+
+        for encoded in &body.list_records {
+            let record = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
+            // A staged record repeats what the list says already.
+            if record.staging() == Staging::None {
+                self.follow_record(record, sequence)?;
             }
         }
-        if let Some(volume) = entry.body.volume.and_then(|change| change.volume) {
-            self.keep_tree(RecipeWalk::of(&SnapshotInfo::new(volume)?)).await?;
+        if self.phase == Phase::Running && self.purpose == Purpose::Collect {
+            // An upload's pins on its own chunks may have been read before the log had those.
+            for_each_move(body.added.iter(), |segment, _, spans| {
+                runs_of(segment, spans)?.into_iter().try_for_each(|run| self.keep(run))
+            })?;
+            if let Some(volume) = body.volume.as_ref().and_then(|change| change.volume.clone()) {
+                let info = SnapshotInfo::new(volume)?;
+                info.root.map(|root| self.add_loose(root, info.snapshot.damaged)).transpose()?;
+            }
         }
-        self.progress.spend(READ_EFFORT).await;
         Ok(())
     }
 
-    async fn keep_tree(&mut self, mut recipe: RecipeWalk) -> Result<()> {
-        while self.purpose == Purpose::Collect
-            && let Some(ids) = self.next_node(&mut recipe, Flag::Marked)?
+    fn follow_record(&self, record: ListRecord, sequence: u64) -> Result<()> {
+        if let Some(info) = record.added.map(SnapshotInfo::new).transpose()?
+            && let Some(link) = info.root
         {
-            ids.into_iter().try_for_each(|id| self.keep(id.into()))?;
-            self.progress.spend(READ_EFFORT).await;
+            self.ledger.add_root(info.id.0, Root::new(link, sequence, info.snapshot.damaged))?;
         }
-        Ok(())
+        for id in &record.damaged {
+            self.ledger.change_root(SnapshotId::try_from(id)?.0, |root| root.is_damaged = true)?;
+        }
+        record.purged.iter().try_for_each(|id| self.ledger.purge_root(SnapshotId::try_from(id)?.0))
     }
 
-    /// Marks chunks live with all that they build on, since it is too late to fold that away.
+    /// Keeps a recipe that is no snapshot's, until a later run finds that nothing needs it.
+    pub(crate) fn add_loose(&mut self, link: Link, is_damaged: bool) -> Result<Key> {
+        let ChunkId { segment, ordinal } = link.id;
+        let digest = Digest::of(&[&segment.0, &ordinal.to_le_bytes()]);
+        let key = digest.as_bytes().first_chunk().copied().unwrap_or_default();
+        self.bookmark.loose_roots.insert(key);
+        self.ledger.add_root(key, Root::new(link, self.position.sequence, is_damaged))?;
+        self.ledger.change_root(key, |root| root.is_damaged |= is_damaged).map(|()| key)
+    }
+
+    /// Keeps chunks from being dropped in this run. What they build on stays for their sake.
     pub(crate) fn keep(&self, run: Run) -> Result<()> {
-        if self.purpose == Purpose::Collect {
-            self.flag_with_bases(run, Flag::Live)?;
-        }
-        Ok(())
-    }
-
-    /// Flags `run` and all that it builds on. Chunks that the log does not have yet are passed
-    /// over, since their bases are pinned too.
-    fn flag_with_bases(&self, run: Run, flag: Flag) -> Result<()> {
-        let mut flagged = Vec::new();
-        for id in run.ids() {
-            flagged.extend(self.ledger.try_set(id, flag)?.then_some(id));
-        }
-        while let Some(id) = flagged.pop() {
-            for part in self.base_of(id)?.into_iter().flat_map(Run::ids) {
-                flagged.extend(self.ledger.set(part, flag)?.then_some(part));
+        match self.purpose {
+            // A lost delta is not counted among the dependants of its base.
+            Purpose::Collect if self.ledger.has_lost_chunks() => {
+                flag_with_bases(self, run, Flag::Pinned)
             }
+            Purpose::Collect => {
+                run.ids().try_for_each(|id| self.ledger.try_set(id, Flag::Pinned).map(drop))
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 }

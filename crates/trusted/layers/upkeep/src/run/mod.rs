@@ -1,6 +1,8 @@
 //! The state of a run, and how it changes the store.
 
 mod catch_up;
+mod chains;
+mod references;
 mod survey;
 
 use alloc::{sync::Arc, vec::Vec};
@@ -9,20 +11,32 @@ use sealstore_format::{
     ChunkId, ErrorCode, FrameClass, Home, ObjectId, Places, Result, Row, SegmentId, Tier, require,
     unless_damaged,
 };
-use sealstore_log::{Change, Entry, History, Position};
+use sealstore_log::{Change, History, Log, Position};
 use sealstore_proto::{
     internal::{ListHead, ObjectKind},
     v1::{StoreTotals, UpkeepStage},
 };
 use sealstore_read::{Cache, MIN_CACHE_BYTES, Overlay, ReadAhead, Reader, Record, Table};
 
+pub(crate) use self::{
+    chains::{Dependants, base_of, link, unlink},
+    references::{hold, hold_roots, release, release_roots},
+    survey::survey,
+};
 use crate::{
     context::UpkeepContext,
-    ledger::{Container, Ledger, Mark},
+    ledger::{Bookmark, Container, Ledger, Mark, Queue, Scan, Sizes},
     log_usage::LogUsage,
     progress::{READ_EFFORT, Reporter},
     rewriter::Rewriter,
+    side_work::SideTask,
 };
+
+/// The ledger is saved after this much work, and after more the more pages that may have to write.
+const MIN_UNSAVED_EFFORT: usize = 256 * READ_EFFORT;
+const UNSAVED_EFFORT_PER_PAGE: usize = 4 * READ_EFFORT;
+/// So many chunks' frames are decompressed as one piece of work for another thread.
+const DECODED_ASIDE: usize = 64;
 
 /// What garbage collection, optimizing, checking and repairing have in common.
 pub(crate) struct RunState {
@@ -33,6 +47,12 @@ pub(crate) struct RunState {
     /// How far the ledger has followed the log.
     pub(crate) position: Position,
     pub(crate) log_usage: LogUsage,
+    pub(crate) bookmark: Bookmark,
+    pub(crate) phase: Phase,
+    /// The last entry in which this run has moved chunks.
+    own_entry: u64,
+    /// The work that would be lost if the run ended now.
+    unsaved_effort: usize,
     /// The lists and totals when the run began.
     pub(crate) lists: Vec<ListHead>,
     pub(crate) totals: StoreTotals,
@@ -55,6 +75,25 @@ pub(crate) enum Purpose {
     Rebuild,
 }
 
+impl Purpose {
+    /// Whether the run counts references and dependants, and so keeps its ledger.
+    pub(crate) fn counts(self) -> bool {
+        matches!(self, Self::Collect | Self::Optimize)
+    }
+}
+
+/// How far a run is with its ledger.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// It is bringing a saved one up to the log. That may be out of date, so a file that is missing
+    /// is no sign of damage.
+    Unproven,
+    /// It is still counting, and may take references back.
+    Counting,
+    /// It heeds the pins of uploads, and counts only grow.
+    Running,
+}
+
 impl RunState {
     /// Stands at the head of the log, with an empty ledger.
     pub(crate) fn new(
@@ -71,12 +110,17 @@ impl RunState {
         }
         cx.pins.rewind();
         let (head, totals, lists) = cx.log.totals_and_lists();
-        // Reading the log passes through every size that the store has had since its base.
-        // A follower's base may have moved past `head` by now.
-        let most_containers =
-            totals.containers.max(2 * head.sequence.saturating_sub(cx.log.base()));
+        let containers = most_containers(&cx.log, head, &totals);
         Ok(Self {
-            ledger: Ledger::new(&cx.log, most_containers, cx.memory_bytes / 4 * 3),
+            ledger: Ledger::new(
+                &cx.log,
+                Sizes { containers, ..Default::default() },
+                cx.ledger_bytes(),
+            ),
+            bookmark: Bookmark::default(),
+            phase: Phase::Running,
+            own_entry: 0,
+            unsaved_effort: 0,
             rewriter: Rewriter::default(),
             position: head,
             log_usage: LogUsage::since(cx.log.base()),
@@ -108,18 +152,53 @@ impl RunState {
         Ok(run)
     }
 
-    pub(crate) fn read_entry(&mut self) -> Result<Entry> {
-        let entry = History(&self.cx.log).entry_after(self.position)?;
-        self.ledger.apply(&entry, self.log_usage.base)?;
-        self.log_usage.add(&entry);
-        self.position = entry.position;
-        Ok(entry)
-    }
-
     /// Sees the store as the log has it, with the changes that are still to be committed.
     pub(crate) fn reader(&self) -> Reader<'_> {
         let cache = self.own_cache.as_ref().unwrap_or(&self.cx.chunks.tables.cache);
-        self.cx.chunks.reader().with(self).through(cache)
+        let reader = self.cx.chunks.reader().with(self).through(cache);
+        if self.phase == Phase::Unproven { reader.quiet() } else { reader }
+    }
+
+    /// Has the host keep the ledger. A failure costs only a later run's time, so it is no error.
+    pub(crate) fn save(&mut self) {
+        // The ledger counts the new bases of rewritten chunks, which the log does not have yet.
+        if self.ledger.is_kept() && self.rewriter.is_empty() {
+            // The last room on a disk is for freeing more.
+            if !self.cx.log.host.is_disk_full() {
+                self.ledger.save(self.position, &self.log_usage, &self.bookmark).ok();
+            }
+            self.unsaved_effort = 0;
+        }
+    }
+
+    /// Counts work in the midst of a change to the ledger.
+    pub(crate) async fn note_work(&mut self, effort: usize) {
+        self.unsaved_effort = self.unsaved_effort.saturating_add(effort);
+        self.progress.spend(effort).await;
+    }
+
+    /// Counts work after which the ledger is whole, and saves it if enough has been done.
+    pub(crate) async fn pause(&mut self, effort: usize) {
+        let enough = MIN_UNSAVED_EFFORT + UNSAVED_EFFORT_PER_PAGE * self.ledger.resident_pages();
+        if self.unsaved_effort >= enough {
+            self.save();
+        }
+        self.note_work(effort).await;
+    }
+
+    /// Like [`RunState::pause`], after one more item of the stage.
+    pub(crate) async fn finish_item(&mut self, effort: usize) {
+        self.progress.advance(1);
+        self.pause(effort).await;
+    }
+
+    /// Takes the pages out of a queue on which no work is left.
+    pub(crate) async fn prune(&mut self, queue: Queue) -> Result<()> {
+        let mut scan = Scan::of(queue);
+        while self.ledger.prune_next(&mut scan)? {
+            self.progress.spend(READ_EFFORT / 8).await;
+        }
+        Ok(())
     }
 
     /// Has later reads go to the disk again.
@@ -145,7 +224,9 @@ impl RunState {
     pub(crate) fn table(&self, id: ObjectId, container: &Container) -> Result<Option<Arc<Table>>> {
         let table = self.readable_table(id)?;
         if table.is_none() && container.sound > 0 {
-            self.cx.log.suspect_container(id);
+            if self.phase != Phase::Unproven {
+                self.cx.log.suspect_container(id);
+            }
             return Err(ErrorCode::Damaged);
         }
         Ok(table)
@@ -164,18 +245,29 @@ impl RunState {
         let [gained, lost] =
             [change.gained, change.lost].map(|it| stored_bytes(&it.unwrap_or_default()));
         if !change.moved.is_empty() || !retired.is_empty() {
-            self.append(change)?;
-            self.remove(&retired)?;
+            self.own_entry = self.append(change)?.sequence;
         }
+        self.rewriter = Rewriter::default();
         self.cx.pins.release();
         self.progress.report().written_bytes += gained;
         self.progress.report().removed_bytes += lost;
-        self.catch_up().await.map(drop)
+        let caught_up = self.catch_up().await;
+        // An older ledger would still have to read these containers, to follow the log.
+        if caught_up.is_ok() && !retired.is_empty() {
+            self.save();
+        }
+        self.remove(&retired).and(caught_up.map(drop))
     }
 
     /// Forgets what was not committed, for lack of room.
     pub(crate) async fn give_up_rewriting(&mut self) -> Result<()> {
+        let mut ids = self.rewriter.ids();
+        ids.retain(|_| self.purpose.counts() && self.phase == Phase::Running);
+        ids.iter().try_for_each(|&id| unlink(self, id))?;
         self.rewriter = Rewriter::default();
+        for id in ids {
+            base_of(self, id)?.map(|base| link(self, id, base)).transpose()?;
+        }
         self.commit().await
     }
 
@@ -184,6 +276,7 @@ impl RunState {
     }
 
     pub(crate) fn append(&self, change: Change) -> Result<Position> {
+        // The head is read under the writer, so it is this entry.
         let writer = self.cx.log.writer();
         writer.append(change).map(|()| self.cx.log.head()).inspect_err(|_| {
             if writer.is_in_doubt() {
@@ -201,10 +294,11 @@ impl RunState {
     }
 
     /// Ends a run that has gone all the way, and takes `lost` off the store's totals.
-    pub(crate) fn finish(&self, lost: StoreTotals) -> Result<()> {
+    pub(crate) fn finish(&mut self, lost: StoreTotals) -> Result<()> {
         if !self.progress.is_dry_run && lost != StoreTotals::default() {
             self.append(Change { lost: Some(lost), ..Default::default() })?;
         }
+        self.save();
         // The host's caches only save time and space.
         self.cx.log.host.tidy(self.progress.is_dry_run).ok();
         Ok(())
@@ -212,10 +306,21 @@ impl RunState {
 
     /// Keeps uploads from building on these chunks until the next commit, learns what already
     /// does, and fetches them.
-    pub(crate) async fn reserve(&mut self, records: &[Arc<Record>]) -> Result<ReadAhead> {
+    pub(crate) async fn reserve(&mut self, records: &[Arc<Record>]) -> Result<Fetched> {
         self.cx.pins.reserve(records.iter().map(|record| record.row.id), false);
         self.catch_up().await?;
-        self.reader().fetch_ahead(&self.reader().with_bases(records)?)
+        self.fetch_ahead(&self.reader().with_bases(records)?)
+    }
+
+    /// Fetches the frames of `records`, and has other threads decompress the later ones.
+    pub(crate) fn fetch_ahead(&self, records: &[Arc<Record>]) -> Result<Fetched> {
+        let decode = |part: &[Arc<Record>]| {
+            let (chunks, part) = (self.cx.chunks.clone(), part.to_vec());
+            self.cx.side_work.add(move || chunks.reader().quiet().prefetch(&part))
+        };
+        let frames = self.reader().fetch_ahead(records)?;
+        let parts = records.chunks(DECODED_ASIDE).skip(1).filter(|_| self.own_cache.is_none());
+        Ok((frames, parts.map(decode).collect()))
     }
 
     /// Moves a chunk to `tier` as it is.
@@ -226,6 +331,16 @@ impl RunState {
         let row = Row { sketch: record.row.sketch.filter(|_| !is_outdated), ..record.row.clone() };
         self.rewriter.add(&self.cx, class, row, &encoded)
     }
+}
+
+/// Keeps frames at hand for as long as it lives.
+pub(crate) type Fetched = (ReadAhead, Vec<SideTask<()>>);
+
+/// How many containers a ledger needs room for. Reading the log up to `head` passes through every
+/// size that the store has had since its base.
+pub(crate) fn most_containers(log: &Log, head: Position, totals: &StoreTotals) -> u64 {
+    // A follower's base may have moved past `head` by now.
+    totals.containers.max(2 * head.sequence.saturating_sub(log.base()))
 }
 
 impl Overlay for RunState {

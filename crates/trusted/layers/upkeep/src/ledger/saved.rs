@@ -1,0 +1,205 @@
+//! Keeps a ledger from one run to the next, and sums it up for the full pass that checks it.
+//!
+//! The host may hand back any root that was ever saved. That does no harm: each says which entry of
+//! the log it stands at, and a run believes it only if the entries from there lead to the head.
+
+use alloc::{collections::BTreeSet, sync::Arc};
+
+use bytes::Bytes;
+use sealstore_authority::Digest;
+use sealstore_format::{ObjectId, Parser, Result, WireWriter};
+use sealstore_keys::Token;
+use sealstore_log::{Log, Position};
+
+use super::{
+    Key, Ledger, Sizes,
+    page_file::PageFile,
+    paged::{Paged, Value},
+};
+use crate::log_usage::LogUsage;
+
+/// A full pass that has yet to count all that the log had when it began.
+#[derive(Clone, Copy)]
+pub(crate) struct FullPass {
+    /// The head of the log then.
+    pub(crate) target: Position,
+    /// What the ledger that it replaces summed up to at that entry.
+    pub(crate) expected_sum: Option<u128>,
+}
+
+/// How far upkeep has come, besides its place in the log.
+#[derive(Default)]
+pub(crate) struct Bookmark {
+    pub(crate) full_pass: Option<FullPass>,
+    /// The store's time when the last full pass began.
+    pub(crate) full_pass_time: i64,
+    /// The roots that are no snapshot's: versions of volumes, and what uploads have pinned.
+    pub(crate) loose_roots: BTreeSet<Key>,
+    /// Where the search for orphans goes on.
+    pub(crate) listed_below: Option<ObjectId>,
+    /// That search has gone through all containers since the last full pass.
+    pub(crate) has_listed_all: bool,
+}
+
+impl Bookmark {
+    fn write(&self, out: &mut WireWriter) {
+        out.number(self.full_pass.is_some());
+        if let Some(FullPass { target, expected_sum }) = self.full_pass {
+            write_position(target, out);
+            write_optional(expected_sum.map(u128::to_le_bytes), out);
+        }
+        out.bytes(&self.full_pass_time.to_le_bytes());
+        out.count(self.loose_roots.len());
+        self.loose_roots.iter().for_each(|key| out.bytes(key));
+        write_optional(self.listed_below.map(|id| id.0), out);
+        out.number(self.has_listed_all);
+    }
+
+    fn parse(parser: &mut Parser<'_>) -> Result<Self> {
+        let mut full_pass = None;
+        if parser.flag()? {
+            let target = parse_position(parser)?;
+            let expected_sum = parse_optional(parser)?.map(u128::from_le_bytes);
+            full_pass = Some(FullPass { target, expected_sum });
+        }
+        Ok(Self {
+            full_pass,
+            full_pass_time: i64::from_le_bytes(parser.bytes()?),
+            loose_roots: (0..parser.number(u32::MAX)?)
+                .map(|_| parser.bytes())
+                .collect::<Result<_>>()?,
+            listed_below: parse_optional(parser)?.map(ObjectId),
+            has_listed_all: parser.flag()?,
+        })
+    }
+}
+
+/// A ledger as an earlier run has left it.
+pub(crate) struct Saved {
+    pub(crate) ledger: Ledger,
+    pub(crate) position: Position,
+    pub(crate) log_usage: LogUsage,
+    pub(crate) bookmark: Bookmark,
+}
+
+impl Ledger {
+    /// An empty ledger that takes the place of the saved one, if the host lets it.
+    pub(crate) fn replacing_saved(log: &Arc<Log>, sizes: Sizes, budget: usize) -> Self {
+        let keeps = log.host.save_ledger(Bytes::new()).is_ok();
+        Self::in_file(PageFile::new(log, keeps, 0), sizes, budget)
+    }
+
+    /// The ledger that was saved, if the host has an authentic one. Unless it `keeps` its changes,
+    /// they last for this run only.
+    pub(crate) fn load(log: &Arc<Log>, budget: usize, keeps: bool) -> Result<Saved> {
+        let root = log.keys().decrypt_token(Token::LedgerRoot, &log.host.read_ledger(None)?)?;
+        let parser = &mut Parser::new(&root);
+        let (position, log_usage) = (parse_position(parser)?, LogUsage::parse(parser)?);
+        let bookmark = Bookmark::parse(parser)?;
+        let file = PageFile::new(log, keeps, parser.number(u64::MAX)?);
+        let mut ledger = Self::in_file(file, Sizes::default(), budget);
+        for pages in ledger.queues.get_mut() {
+            let mut page = 0;
+            for _ in 0..parser.number(u32::MAX)? {
+                page += parser.number(u32::MAX - page)?;
+                pages.insert(page);
+            }
+        }
+        let tally = ledger.tally.get_mut();
+        for count in tally.heights.iter_mut().chain([&mut tally.lost_chunks]) {
+            *count = parser.number(u64::MAX)?;
+        }
+        ledger.segments.get_mut().restore(parser)?;
+        ledger.containers.get_mut().restore(parser)?;
+        ledger.roots.get_mut().restore(parser)?;
+        ledger.tenants.get_mut().restore(parser)?;
+        Ok(Saved { ledger, position, log_usage, bookmark })
+    }
+
+    /// Has the host keep the ledger as it is now, which is up to the entry at `position`.
+    pub(crate) fn save(&self, position: Position, usage: &LogUsage, mark: &Bookmark) -> Result<()> {
+        let mut maps = WireWriter::default();
+        self.segments.lock().keep(&mut maps)?;
+        self.containers.lock().keep(&mut maps)?;
+        self.roots.lock().keep(&mut maps)?;
+        self.tenants.lock().keep(&mut maps)?;
+
+        let mut root = WireWriter::default();
+        write_position(position, &mut root);
+        usage.write(&mut root);
+        mark.write(&mut root);
+        root.number(self.file.end());
+        for pages in &*self.queues.lock() {
+            root.count(pages.len());
+            let previous = [&0].into_iter().chain(pages);
+            pages.iter().zip(previous).for_each(|(page, previous)| root.number(page - previous));
+        }
+        let tally = self.tally.lock();
+        tally.heights.iter().chain([&tally.lost_chunks]).for_each(|&count| root.number(count));
+        root.bytes(&maps.finish());
+        self.file.save(&root.finish())
+    }
+
+    /// Whether it can be saved.
+    pub(crate) fn is_kept(&self) -> bool {
+        self.file.keeps()
+    }
+
+    /// Lets it last for this run only.
+    pub(crate) fn stop_keeping(&self) {
+        self.file.stop_keeping();
+    }
+
+    /// The most pages that a save has to write.
+    pub(crate) fn resident_pages(&self) -> usize {
+        self.segments.lock().resident_pages()
+            + self.containers.lock().resident_pages()
+            + self.roots.lock().resident_pages()
+    }
+
+    /// A checksum of all that decides what is deleted on the pages with this number, unless there
+    /// are none. Those of all pages add up to the same, however a ledger is laid out.
+    pub(crate) fn sum_of_page(&self, page: u32) -> Result<Option<u128>> {
+        let sums = [
+            sum_of(&mut self.segments.lock(), page, |it, out| it.write_counts(out))?,
+            sum_of(&mut self.containers.lock(), page, |it, out| out.number(it.sound))?,
+            sum_of(&mut self.roots.lock(), page, |it, out| out.chunk_id(it.link.id))?,
+        ];
+        Ok(sums.into_iter().flatten().reduce(u128::wrapping_add))
+    }
+}
+
+fn sum_of<V: Value>(
+    map: &mut Paged<V>,
+    page: u32,
+    write: impl Fn(&V, &mut WireWriter),
+) -> Result<Option<u128>> {
+    if page >= map.pages() {
+        return Ok(None);
+    }
+    let hash = |(key, value): (&Key, &V)| {
+        let mut out = WireWriter::default();
+        write(value, &mut out);
+        let digest = Digest::of(&[key, &out.finish()]);
+        u128::from_le_bytes(digest.as_bytes().first_chunk().copied().unwrap_or_default())
+    };
+    Ok(Some(map.page(page)?.iter().map(hash).fold(0, u128::wrapping_add)))
+}
+
+fn write_position(position: Position, out: &mut WireWriter) {
+    out.number(position.sequence);
+    out.bytes(position.digest.as_bytes());
+}
+
+fn parse_position(parser: &mut Parser<'_>) -> Result<Position> {
+    Ok(Position { sequence: parser.number(u64::MAX)?, digest: parser.bytes::<32>()?.into() })
+}
+
+fn write_optional(bytes: Option<[u8; 16]>, out: &mut WireWriter) {
+    out.number(bytes.is_some());
+    bytes.iter().for_each(|bytes| out.bytes(bytes));
+}
+
+fn parse_optional(parser: &mut Parser<'_>) -> Result<Option<[u8; 16]>> {
+    parser.flag()?.then(|| parser.bytes()).transpose()
+}

@@ -1,0 +1,193 @@
+//! Begins a run of `gc` or `optimize`: takes the saved ledger up, or makes one in a full pass.
+//!
+//! Both come to the same steps. A full pass starts with an empty ledger, and so finds every
+//! container and every snapshot to be new. It saves as it goes, and the next run goes on from there.
+
+use alloc::{collections::BTreeSet, sync::Arc, vec::Vec};
+use core::mem;
+
+use sealstore_format::{ErrorCode, Result, require};
+use sealstore_log::{History, Position, SnapshotInfo};
+use sealstore_proto::{internal::ListHead, v1::UpkeepStage};
+
+use crate::{
+    context::UpkeepContext,
+    heal::heal_before_collecting,
+    ledger::{Bookmark, FullPass, Ledger, Root, STALE, Saved, Sizes},
+    log_usage::LogUsage,
+    progress::{READ_EFFORT, Reporter},
+    run::{Phase, Purpose, RunState, hold_roots, most_containers, release_roots, survey},
+    walk::SnapshotWalk,
+};
+
+const FULL_PASS_SECONDS: u64 = 90 * 24 * 3600;
+
+/// Runs `task` with the saved ledger, and with none if there is none or it proves to be of no use.
+pub(crate) async fn with_saved_ledger<F: Future<Output = Result<()>>>(
+    cx: Arc<UpkeepContext>,
+    progress: Reporter,
+    task: impl Fn(Arc<UpkeepContext>, Reporter, Option<Saved>) -> F,
+) -> Result<()> {
+    if let Some(saved) = load(&cx, progress.is_dry_run) {
+        let before = *progress.report();
+        match task(cx.clone(), progress.clone(), Some(saved)).await {
+            Err(STALE) => {}
+            // Nothing is known to be damaged, so the ledger may be what is wrong.
+            Err(ErrorCode::Damaged) if !cx.log.suspects.current().has_damage() => {}
+            ended => return ended,
+        }
+        cx.pins.release();
+        if progress.is_dry_run {
+            *progress.report() = before;
+        }
+    }
+    task(cx, progress, None).await
+}
+
+fn load(cx: &UpkeepContext, is_dry_run: bool) -> Option<Saved> {
+    // Healing has to search the whole store anyway.
+    cx.log.lost_chunks().is_none().then_some(())?;
+    let saved = Ledger::load(&cx.log, cx.ledger_bytes(), !is_dry_run).ok()?;
+    let (head, totals, lists) = cx.log.totals_and_lists();
+    let fits = saved.log_usage.base == cx.log.base()
+        && saved.position.sequence <= head.sequence
+        && !saved.ledger.is_outgrown_by(sizes(totals.containers, &lists));
+    fits.then_some(saved)
+}
+
+fn sizes(containers: u64, lists: &[ListHead]) -> Sizes {
+    Sizes { containers, roots: count_snapshots(lists), tenants: lists.len() as u64 }
+}
+
+fn count_snapshots(lists: &[ListHead]) -> u64 {
+    lists.iter().map(|list| list.snapshots + list.volumes.len() as u64).sum()
+}
+
+/// A run whose ledger has the counts of all that the log has. It makes a full pass if there is no
+/// `saved` ledger, if one is due, or if it `is_full` by request.
+pub(crate) async fn resume(
+    cx: Arc<UpkeepContext>,
+    progress: Reporter,
+    purpose: Purpose,
+    saved: Option<Saved>,
+    is_full: bool,
+) -> Result<RunState> {
+    let mut run = RunState::new(cx, progress, purpose)?;
+    let (now, mut expected_sum) = (run.cx.log.moment_at(run.progress.now).time, None);
+    if let Some(saved) = saved {
+        let Bookmark { full_pass, full_pass_time, .. } = saved.bookmark;
+        Saved {
+            ledger: run.ledger,
+            position: run.position,
+            log_usage: run.log_usage,
+            bookmark: run.bookmark,
+        } = saved;
+        run.phase = Phase::Unproven;
+        let brought_up = bring_up(&mut run).await;
+        brought_up.map_err(|error| if error == ErrorCode::Damaged { STALE } else { error })?;
+        let is_due = now.abs_diff(full_pass_time) >= FULL_PASS_SECONDS && !run.progress.is_dry_run;
+        if full_pass.is_some() || !(is_full || is_due) {
+            run.phase = Phase::Counting;
+            return Ok(run);
+        }
+        expected_sum = Some(sum(&mut run).await?);
+    }
+    let full_pass = Some(FullPass { target: run.position, expected_sum });
+    run.bookmark = Bookmark { full_pass, full_pass_time: now, ..Default::default() };
+    begin_full_pass(&mut run).await?;
+    bring_up(&mut run).await.map(|()| run)
+}
+
+/// Gives the run an empty ledger at the log's base, with the roots that the lists have now.
+async fn begin_full_pass(run: &mut RunState) -> Result<()> {
+    let (log, budget) = (run.cx.log.clone(), run.cx.ledger_bytes());
+    let sizes = sizes(most_containers(&log, run.position, &run.totals), &run.lists);
+    run.ledger = match run.progress.is_dry_run {
+        true => Ledger::new(&log, sizes, budget),
+        false => Ledger::replacing_saved(&log, sizes, budget),
+    };
+    (run.phase, run.log_usage) = (Phase::Counting, LogUsage::since(log.base()));
+    run.position = History(&log).start()?;
+    let (mut snapshots, mut order) = (SnapshotWalk::new(&run.lists), 0);
+    while let Some((_, info)) = snapshots.next(&log)? {
+        if let Some(link) = info.root.filter(|_| !info.is_volume()) {
+            run.ledger.add_root(info.id.0, Root::new(link, order, info.snapshot.damaged))?;
+        }
+        order += 1;
+        run.progress.spend(READ_EFFORT / 32).await;
+    }
+    keep_volumes(run)
+}
+
+/// Ends the full pass if one is under way, and then takes in all that the log has gained.
+async fn bring_up(run: &mut RunState) -> Result<()> {
+    let target = run.bookmark.full_pass.map(|pass| pass.target);
+    if let Some(FullPass { target, expected_sum }) = run.bookmark.full_pass {
+        run.progress.report().was_full_pass = true;
+        read_log(run, target).await?;
+        if run.ledger.has_lost_chunks() {
+            // Healing writes to the log, which must not rest on a ledger that is yet to be proven.
+            require(run.phase != Phase::Unproven, STALE)?;
+            run.ledger.stop_keeping();
+            if run.purpose == Purpose::Collect {
+                heal_before_collecting(run).await?;
+            }
+        }
+        count(run).await?;
+        if let Some(expected) = expected_sum.filter(|_| run.position == target) {
+            let is_wrong = sum(run).await? != expected;
+            run.progress.report().ledger_was_wrong |= is_wrong;
+        }
+        run.bookmark.full_pass = None;
+        run.save();
+    }
+    if !run.progress.is_dry_run {
+        run.cx.log.settle()?;
+    }
+    let head;
+    (head, run.totals, run.lists) = run.cx.log.totals_and_lists();
+    // A full pass has the volumes of its target, so nothing is left to do if that is the head.
+    if target == Some(head) {
+        return require(run.position == head, ErrorCode::Damaged);
+    }
+    read_log(run, head).await?;
+    keep_volumes(run)?;
+    count(run).await
+}
+
+async fn read_log(run: &mut RunState, end: Position) -> Result<()> {
+    let entries = end.sequence.saturating_sub(run.position.sequence);
+    run.progress.begin(UpkeepStage::ReadingLog, entries).await;
+    while run.position.sequence < end.sequence {
+        run.read_entry()?;
+        run.finish_item(READ_EFFORT).await;
+    }
+    require(run.position == end, ErrorCode::Damaged)
+}
+
+/// Makes the volumes in the run's lists the only roots that are no snapshot's.
+fn keep_volumes(run: &mut RunState) -> Result<()> {
+    let (earlier, mut keys) = (mem::take(&mut run.bookmark.loose_roots), BTreeSet::new());
+    let volumes = run.lists.iter().flat_map(|list| list.volumes.clone());
+    for info in volumes.map(SnapshotInfo::new).collect::<Result<Vec<_>>>()? {
+        keys.extend(info.root.map(|root| run.add_loose(root, info.snapshot.damaged)).transpose()?);
+    }
+    earlier.difference(&keys).try_for_each(|&key| run.ledger.purge_root(key))
+}
+
+async fn count(run: &mut RunState) -> Result<()> {
+    run.progress.begin(UpkeepStage::Marking, count_snapshots(&run.lists)).await;
+    hold_roots(run, true).await?;
+    release_roots(run).await?;
+    run.progress.begin(UpkeepStage::Surveying, run.totals.containers).await;
+    survey(run).await
+}
+
+async fn sum(run: &mut RunState) -> Result<u128> {
+    let (mut page, mut sum) = (0, 0u128);
+    while let Some(part) = run.ledger.sum_of_page(page)? {
+        (page, sum) = (page + 1, sum.wrapping_add(part));
+        run.progress.spend(READ_EFFORT).await;
+    }
+    Ok(sum)
+}
