@@ -24,6 +24,7 @@ use sealstore_tests::{
 };
 
 const SALT: [u8; 32] = [5; 32];
+const LEDGER_ROOT: &[u8] = b"sealstore ledger root v1";
 
 /// The owner's secrets: the escrow seed, and then the signing key.
 fn owner_secret(site: &Site) -> Vec<u8> {
@@ -217,4 +218,47 @@ async fn the_key_of_the_log_does_not_make_a_policy() {
             Err(error) => assert!(!is_accepted && matches!(error, DaemonError::Damaged), "{error}"),
         }
     }
+}
+
+/// Splits the root of a ledger into the entry that it stands at, and the rest.
+fn open_root(keyring: &Keyring, root: &[u8]) -> (Vec<u8>, Vec<u8>) {
+    let (generation, salt, mut bytes) = (root[3] as usize, &root[4..36], root[36..].to_vec());
+    let secret =
+        hkdf::Salt::new(hkdf::HKDF_SHA256, salt).extract(&keyring.generations[generation - 1]);
+    let key =
+        aead::LessSafeKey::new(secret.expand(&[LEDGER_ROOT], &aead::AES_256_GCM).unwrap().into());
+    let nonce = aead::Nonce::assume_unique_for_key([0; 12]);
+    let plain = key.open_in_place(nonce, aead::Aad::empty(), &mut bytes).unwrap();
+    // The entry's number takes one byte in so short a log.
+    (plain[..33].to_vec(), plain[33..].to_vec())
+}
+
+#[tokio::test]
+async fn only_the_newest_key_makes_a_ledger_and_a_full_pass_finds_one_that_is_wrong() {
+    let site = Site::default();
+    let running = site.start().await;
+    let owner = running.owner().await;
+    owner.rotate_key().await.unwrap();
+    let (client, keyring) = (owner.client().await.unwrap(), keys(&site, &running.daemon).await.1);
+    let files = ["root", "pages"].map(|name| site.path(&format!("store/index/ledger.{name}")));
+    let (data, mut ledgers) = ([1, 2].map(|seed| random(seed, 50_000)), Vec::new());
+    for data in &data {
+        client.backup("data", &data[..]).await.unwrap();
+        client.gc().await.unwrap();
+        ledgers.push(files.each_ref().map(|file| fs::read(file).unwrap()));
+    }
+
+    // This ledger claims to stand at the head, and knows nothing of the second backup.
+    let [(_, counts), (head, _)] = [0, 1].map(|it| open_root(&keyring, &ledgers[it][0]));
+    for (generation, full) in [(1u32, false), (2, true)] {
+        let key = &keyring.generations[generation as usize - 1];
+        let root = seal(key, &[LEDGER_ROOT], 0, [&head[..], &counts].concat());
+        fs::write(&files[0], [&generation.to_be_bytes()[..], &SALT, &root].concat()).unwrap();
+        fs::write(&files[1], &ledgers[0][1]).unwrap();
+        let report = client.gc().full(full).await.unwrap();
+        assert_eq!((report.was_full_pass, report.ledger_was_wrong), (true, full));
+        assert_eq!((report.dropped_chunks, report.removed_containers), (0, 0));
+        assert!(restored(&client, "data").await.unwrap() == data[1]);
+    }
+    assert!(!client.gc().full(true).await.unwrap().ledger_was_wrong);
 }

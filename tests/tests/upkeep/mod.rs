@@ -3,6 +3,7 @@
 mod collecting;
 mod crashes;
 mod damage;
+mod ledger;
 mod locality;
 mod model;
 mod optimizing;

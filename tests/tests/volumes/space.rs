@@ -120,3 +120,23 @@ async fn damage_fails_only_its_own_reads_and_makes_the_volume_read_only() {
     assert!(matches!(client.snapshot_volume(disk.volume(), "v").await, Err(Error::Damaged)));
     running.stop().await;
 }
+
+#[tokio::test]
+async fn gc_merges_the_containers_that_small_flushes_leave() {
+    let (site, mut image) = (site(), random(1, 2 << 20));
+    let running = site.start().await;
+    let client = running.owner().await.client().await.unwrap();
+    let disk = filled(&client, &image).await;
+    client.gc().await.unwrap();
+    for block in 0..100 {
+        let (at, data) = (5 * block * BLOCK, random(block as u64 + 2, BLOCK));
+        image[at..at + BLOCK].copy_from_slice(&data);
+        disk.write(at as u64, data).await.unwrap();
+        disk.flush().await.unwrap();
+    }
+    assert!(!client.gc().await.unwrap().was_full_pass);
+    assert!(site.files("store/containers").len() < 10);
+    disk.close().await.unwrap();
+    assert!(all_of(&open(&client, "v").await).await == image);
+    running.stop().await;
+}
