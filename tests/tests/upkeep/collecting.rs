@@ -131,7 +131,7 @@ async fn whatever_the_host_withholds_or_replays_nothing_live_is_deleted() {
                 Call::Read(_) => kind == 0,
                 Call::ReadTables(_) => kind == 1,
                 Call::ReadCatalog(_) => kind == 2,
-                Call::ReadScratch(_) => kind == 3,
+                Call::ReadLedger(_) => kind == 3,
                 _ => false,
             };
             earlier.extend(is_it.then(|| reply.clone()));
