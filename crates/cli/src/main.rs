@@ -17,6 +17,7 @@ mod exit;
 mod help;
 mod interrupt;
 mod key_files;
+mod locked_copy;
 mod missing_store;
 mod options;
 mod output;
@@ -66,6 +67,7 @@ async fn run(cli: Cli) -> Result<CommandOutcome> {
     let context = CommandContext::new(options, need);
     let outcome = cli.command.run(&context, args::definition).await;
     let outcome = outcome.map_err(|error| missing_store::explain(&context.options, error));
+    let outcome = locked_copy::explain(&context.options, outcome).await;
     let closed = context.close().await;
     outcome.and_then(|outcome| closed.map(|()| outcome))
 }

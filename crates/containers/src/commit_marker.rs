@@ -13,6 +13,7 @@ use std::io;
 pub use self::{restore_point::RestorePoint, view::committed_view};
 use crate::{
     Error, NewObject, ObjectId, ObjectKind, ObjectName, Storage,
+    copies::CopyNotes,
     encoding::Fields,
     envelope::{self, Header, MAX_FILE_BYTES, Restored},
 };
@@ -76,9 +77,13 @@ impl RestorePoints<'_> {
 
     /// All the points that can be read, oldest first.
     pub fn all(self) -> Result<Vec<RestorePoint>, Error> {
+        self.numbers()?.into_iter().filter_map(|number| self.read(number).transpose()).collect()
+    }
+
+    /// The numbers of all points, oldest first.
+    pub fn numbers(self) -> Result<Vec<u64>, Error> {
         let ids = self.0.list(ObjectKind::Replica, Some(name(OPENED).id), usize::MAX)?;
-        let numbers = ids.into_iter().rev().map(|id| id.0 as u64).filter(|&id| id != MARKER);
-        numbers.filter_map(|number| self.read(number).transpose()).collect()
+        Ok(ids.into_iter().rev().map(|id| id.0 as u64).filter(|&id| id != MARKER).collect())
     }
 
     /// Whether the copy has later points than `point`. Only rewinding it leads to that.
@@ -125,6 +130,7 @@ impl RestorePoints<'_> {
             }
             None => {}
         }
+        CopyNotes(self.0).remove_own()?;
         // Deleting the marker is not enough. If it came back, after a power cut or from a backup,
         // it would hide all later work.
         self.write(OPENED, &marker.unwrap_or(RestorePoint::origin([0; 32].into())))?;
@@ -157,25 +163,41 @@ impl RestorePoints<'_> {
         Ok(None)
     }
 
-    /// A damaged point counts as absent. That is safe, because the trusted core verifies the log's
-    /// chain of digests anyway.
-    fn read(self, id: u64) -> Result<Option<RestorePoint>, Error> {
+    /// The point with a number. A damaged one counts as absent. That is safe, because the trusted
+    /// core verifies the log's chain of digests anyway.
+    pub fn read(self, id: u64) -> Result<Option<RestorePoint>, Error> {
         let file = self.0.read(name(id), 0, MAX_FILE_BYTES);
         match file.and_then(|file| Restored::from_file(name(id), &file)) {
-            Ok(object) => {
-                Ok(RestorePoint::decode(Fields(&object.payload)).filter(|_| object.is_whole()))
-            }
+            Ok(object) => Ok(decode(&object)),
             Err(error) if error.is_loss() => Ok(None),
             Err(error) => Err(error),
         }
     }
 
     fn write(self, id: u64, point: &RestorePoint) -> Result<(), Error> {
-        let (name, payload) = (name(id), [&point.encode()[..]]);
-        let object =
-            NewObject { name, key_generation: 0, salt: [0; 32], payload: &payload, tail: 0 };
-        self.0.replace(name, &[&envelope::encode(&Header::new(&object, 1)?, &payload)?])
+        self.0.replace(name(id), &[&file_of(name(id), point)?])
     }
+}
+
+/// The file that holds a point under a name.
+pub(crate) fn file_of(name: ObjectName, point: &RestorePoint) -> Result<Vec<u8>, Error> {
+    keyless_file(name, &point.encode())
+}
+
+/// The point in a file, if that is whole.
+#[cfg(feature = "s3")]
+pub(crate) fn point_in(name: ObjectName, file: &[u8]) -> Option<RestorePoint> {
+    decode(&Restored::from_file(name, file).ok()?)
+}
+
+fn decode(object: &Restored) -> Option<RestorePoint> {
+    RestorePoint::decode(Fields(&object.payload)).filter(|_| object.is_whole())
+}
+
+/// The file of a small object that is not encrypted.
+pub(crate) fn keyless_file(name: ObjectName, payload: &[u8]) -> Result<Vec<u8>, Error> {
+    let object = NewObject { name, key_generation: 0, salt: [0; 32], payload: &[payload], tail: 0 };
+    envelope::encode(&Header::new(&object, 1)?, object.payload)
 }
 
 fn name(id: u64) -> ObjectName {

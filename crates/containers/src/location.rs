@@ -1,15 +1,21 @@
 //! Where a store is.
 
+mod connect;
+
 use std::{
     fmt,
     path::{Path, PathBuf},
     str::FromStr,
     sync::Arc,
+    time::SystemTime,
 };
+
+use jiff::Timestamp;
 
 use crate::{
     LocationError, OpenError, Storage,
     commit_marker::RestorePoints,
+    copies::ObjectLock,
     environment::{Environment, RealEnvironment},
     folder, folder_name,
     io_errors::AtPath,
@@ -33,6 +39,8 @@ pub struct Bucket {
     name: String,
     /// Empty, or ends in a slash.
     prefix: String,
+    /// The time at which it is read, if the address ends in `@TIME`.
+    at: Option<Timestamp>,
     variables: Option<Vec<(String, String)>>,
     substitute: Option<Arc<dyn Storage>>,
 }
@@ -92,6 +100,38 @@ impl Location {
     /// has opened since. For a bucket, this waits for its server.
     pub fn is_copy(&self) -> Result<bool, OpenError> {
         RestorePoints(&*self.open_storage()?).is_copy().map_err(OpenError::Copy)
+    }
+
+    /// Whether a copy under Object Lock is here. For a bucket, this waits for its server.
+    pub fn is_locked_copy(&self) -> Result<bool, OpenError> {
+        match self {
+            Self::Folder(_) => Ok(false),
+            Self::Bucket(bucket) => bucket.is_locked_copy(),
+        }
+    }
+
+    /// The same bucket as it was at `time`, by its server's clock. A folder has no such past.
+    pub fn at(&self, time: SystemTime) -> Option<Self> {
+        let Self::Bucket(bucket) = self else { return None };
+        Some(Self::Bucket(Bucket { at: Some(time.try_into().ok()?), ..bucket.clone() }))
+    }
+
+    /// The same place as it is now, if this names an earlier time.
+    pub fn present(&self) -> Option<Self> {
+        let Self::Bucket(bucket @ Bucket { at: Some(_), .. }) = self else { return None };
+        Some(Self::Bucket(Bucket { at: None, ..bucket.clone() }))
+    }
+
+    /// The same place for replication to write to, which needs no conditional puts and may change
+    /// a locked copy, and its Object Lock if it is a bucket. Never serve a store from it.
+    pub fn for_updates(&self) -> Result<(Self, Option<Arc<dyn ObjectLock>>), OpenError> {
+        match self {
+            Self::Bucket(bucket) if bucket.substitute.is_none() => {
+                let (storage, lock) = bucket.connect_for_updates()?;
+                Ok((Self::Bucket(bucket.clone().on(storage)), Some(lock)))
+            }
+            _ => Ok((self.clone(), None)),
+        }
     }
 
     /// The same place. A folder's path becomes absolute, with links followed as far as it exists.
@@ -191,7 +231,8 @@ impl Bucket {
     pub(crate) fn cache_name(&self) -> String {
         let mut place = self.variables();
         place.retain(|name, _| name.starts_with("AWS_ENDPOINT"));
-        let place: String = place.into_values().chain([self.prefix.clone()]).collect();
+        let at = self.at.map(|at| at.to_string());
+        let place: String = place.into_values().chain([self.prefix.clone()]).chain(at).collect();
         format!("{}-{:08x}", self.name, crc32fast::hash(place.as_bytes()))
     }
 
@@ -204,44 +245,6 @@ impl Bucket {
         let all = self.variables.clone().unwrap_or_else(own).into_iter();
         all.filter(|(name, value)| name.starts_with("AWS_") && !value.is_empty()).collect()
     }
-
-    /// Prepares a client. It makes no request yet.
-    pub(crate) fn connect(&self) -> Result<Arc<dyn Storage>, OpenError> {
-        if let Some(storage) = &self.substitute {
-            return Ok(storage.clone());
-        }
-        #[cfg(feature = "s3")]
-        return Ok(Arc::new(self.connect_to_server()?));
-        #[cfg(not(feature = "s3"))]
-        Err(OpenError::Bucket(
-            "this build has no S3 support: build it with the feature `s3`".into(),
-        ))
-    }
-
-    #[cfg(feature = "s3")]
-    fn connect_to_server(&self) -> Result<crate::storage::S3Storage, OpenError> {
-        crate::storage::S3Storage::new(
-            &self.name,
-            &self.prefix,
-            self.to_string(),
-            &self.variables(),
-        )
-    }
-
-    /// Refuses a prefix that holds something other than a store.
-    pub(crate) fn connect_to_create(&self) -> Result<Arc<dyn Storage>, OpenError> {
-        #[cfg(feature = "s3")]
-        if self.substitute.is_none() {
-            let storage = self.connect_to_server()?;
-            if !crate::storage::holds_a_store(&RealEnvironment, &storage)?
-                && storage.holds_foreign_keys()?
-            {
-                return Err(OpenError::NotEmpty(self.to_string().into()));
-            }
-            return Ok(Arc::new(storage));
-        }
-        self.connect()
-    }
 }
 
 impl FromStr for Location {
@@ -251,6 +254,11 @@ impl FromStr for Location {
         let refuse = |problem| Err(LocationError { text: text.into(), problem });
         let Some(rest) = text.strip_prefix(SCHEME) else {
             return Self::checked_folder(text.as_ref());
+        };
+        let (rest, at) = match rest.split_once('@').map(|(rest, at)| (rest, at.parse())) {
+            None => (rest, None),
+            Some((rest, Ok(at))) => (rest, Some(at)),
+            Some(_) => return refuse("only a time such as 2026-03-01T09:00:00Z may follow an @"),
         };
         let is_plain = |part: &str| {
             !matches!(part, "" | "." | "..")
@@ -266,7 +274,13 @@ impl FromStr for Location {
             return refuse("a prefix has only letters, digits and -_. between single slashes");
         }
         let prefix = prefix.split_terminator('/').flat_map(|part| [part, "/"]).collect();
-        Ok(Self::Bucket(Bucket { name: name.into(), prefix, variables: None, substitute: None }))
+        Ok(Self::Bucket(Bucket {
+            name: name.into(),
+            prefix,
+            at,
+            variables: None,
+            substitute: None,
+        }))
     }
 }
 
@@ -293,14 +307,15 @@ impl fmt::Display for Location {
 
 impl fmt::Display for Bucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(format!("{SCHEME}{}/{}", self.name, self.prefix).trim_end_matches('/'))
+        f.write_str(format!("{SCHEME}{}/{}", self.name, self.prefix).trim_end_matches('/'))?;
+        self.at.map_or(Ok(()), |at| write!(f, "@{at}"))
     }
 }
 
 impl PartialEq for Bucket {
     fn eq(&self, other: &Self) -> bool {
-        (&self.name, &self.prefix, &self.variables)
-            == (&other.name, &other.prefix, &other.variables)
+        (&self.name, &self.prefix, self.at, &self.variables)
+            == (&other.name, &other.prefix, other.at, &other.variables)
     }
 }
 
@@ -320,13 +335,28 @@ mod tests {
     #[test]
     fn locations_read_back_and_mistakes_are_refused() {
         let shown = |text: &str| text.parse::<Location>().map(|it| it.to_string());
-        for text in ["s3://b", "s3://b.c/x/y_1", "/srv/s3://b", "./s3:x", "a b"] {
+        for text in [
+            "s3://b",
+            "s3://b/x@2026-03-01T09:00:00.25Z",
+            "s3://b.c/x/y_1",
+            "/srv/s3://b",
+            "./s3:x",
+            "a b",
+        ] {
             assert_eq!(shown(text).as_deref(), Ok(text));
         }
         assert_eq!(shown("s3://b/x/").as_deref(), Ok("s3://b/x"));
-        for text in
-            ["", "s3://", "s3:/b", "S3://b", "gs://b", "s3://b//x", "s3://b/..", "s3://h:9/b"]
-        {
+        for text in [
+            "",
+            "s3://b@noon",
+            "s3://",
+            "s3:/b",
+            "S3://b",
+            "gs://b",
+            "s3://b//x",
+            "s3://b/..",
+            "s3://h:9/b",
+        ] {
             assert!(shown(text).is_err(), "{text}");
         }
     }

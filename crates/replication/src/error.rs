@@ -60,6 +60,24 @@ pub enum ReplicaError {
     /// No restore point is as old as was asked for.
     #[error("the copy has no restore point before that time")]
     NoSuchPoint,
+    /// A lock was asked for on a folder, or on a bucket that has no Object Lock.
+    #[error(
+        "only a bucket that has Object Lock turned on can hold a locked copy, so nothing was \
+         copied: make such a bucket, and name it as the target"
+    )]
+    CannotLock,
+    /// The span of a lock is under a second, or over [`Replica::LONGEST_LOCK`](super::Replica).
+    #[error("nobody can shorten a lock, so its span must be from a second to ten years")]
+    BadLockSpan,
+    /// A locked copy records several spans, and none was given.
+    #[error(
+        "the copy was lately locked for different spans, so its lock was not renewed and nothing \
+         was copied: name the span"
+    )]
+    UnknownLockSpan,
+    /// A locked copy shows its latest restore point, whoever says otherwise.
+    #[error("a locked copy cannot be rewound")]
+    Locked,
     /// The source's storage failed.
     #[error("cannot read the source")]
     Source(#[source] Error),

@@ -2,57 +2,40 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     num::NonZeroUsize,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
 };
 
 use sealstore_authority::Digest;
 use sealstore_containers::{
-    Error, Health, LogSummary, MAX_FILE_BYTES, ObjectId, ObjectKind, ObjectName, Restored, Storage,
-    commit_marker::RestorePoint,
+    LogSummary, ObjectId, ObjectKind, ObjectName, commit_marker::RestorePoint,
 };
 
 use crate::{
     error::{ReplicaError, Result},
     history::History,
     side::{Side, Visible, batches},
+    transfer::Transfer,
 };
 
 /// An update gives up after this many rounds. Each copies only what changed during the one before.
 const ROUNDS: usize = 100;
 /// The trusted core tries no more sealed keys than this, so no more are copied.
-const SEALED_KEYS: usize = 256;
+pub(crate) const SEALED_KEYS: usize = 256;
 const CHECKPOINTS: usize = 2;
+const CONTAINERS_AT_ONCE: usize = 64_000;
+/// The copy is listed once for each so many containers of a shortened log. They take about 80 MiB.
+const COMPARED_AT_ONCE: usize = 1 << 21;
 
-/// What an update did.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Copied {
-    /// What the copy now shows.
-    pub point: RestorePoint,
-    /// The objects that it wrote.
-    pub objects: u64,
-    /// The length of their files.
-    pub bytes: u64,
-    /// The objects that verifying has mended from the copy's own parity and spares.
-    pub mended_objects: u64,
-    /// The containers that the source's log records as damaged, and of which the copy has no good
-    /// file.
-    pub damaged_containers: Vec<ObjectId>,
-}
+/// What the copy now shows, and the containers that the source's log records as damaged and of
+/// which the copy has no good file.
+type Updated = (RestorePoint, Vec<ObjectId>);
 
 pub(crate) struct Update<'a> {
-    source: Side,
+    transfer: &'a Transfer<'a>,
+    source: &'a Side,
     target: &'a Side,
     jobs: NonZeroUsize,
-    verifies: bool,
-    progress: &'a (dyn Fn(u64) + Sync),
-    objects: AtomicU64,
-    bytes: AtomicU64,
-    mended: AtomicU64,
 }
 
 /// How far the source's log has been followed.
@@ -67,23 +50,36 @@ struct Cursor {
     /// asked.
     missing: BTreeMap<ObjectId, usize>,
     damaged: BTreeSet<ObjectId>,
+    /// The containers that are still to be copied, and those that the entries record as damaged.
+    named: BTreeSet<ObjectId>,
+    recorded_damaged: BTreeSet<ObjectId>,
+    /// Whether no interrupted run can have left a container in the copy, so that all are whole.
+    follows_whole_run: bool,
+    /// Whether the containers are compared with a listing of the copy, which has most of them.
+    trusts_listing: bool,
+}
+
+impl Cursor {
+    fn take_in(&mut self, summary: &LogSummary) {
+        (self.done, self.digest) = (summary.number, Some(summary.digest));
+        self.named.extend(summary.added(self.base));
+        self.recorded_damaged.extend(summary.damaged());
+    }
+
+    fn retire(&mut self, id: ObjectId) {
+        self.named.remove(&id);
+        self.missing.remove(&id);
+        self.damaged.remove(&id);
+    }
 }
 
 impl<'a> Update<'a> {
-    pub(crate) fn new(
-        source: Arc<dyn Storage>,
-        target: &'a Side,
-        jobs: NonZeroUsize,
-        verifies: bool,
-        progress: &'a (dyn Fn(u64) + Sync),
-    ) -> Result<Self> {
-        let source = Side::source(target.environment.clone(), source)?;
-        let (objects, bytes, mended) = Default::default();
-        Ok(Self { source, target, jobs, verifies, progress, objects, bytes, mended })
+    pub(crate) fn new(transfer: &'a Transfer<'a>, jobs: NonZeroUsize) -> Self {
+        Self { transfer, source: &transfer.source, target: transfer.target, jobs }
     }
 
     /// Copies in rounds, until one round has found all that the source's state needs.
-    pub(crate) fn run(self) -> Result<Copied> {
+    pub(crate) fn run(self) -> Result<Updated> {
         let (shown, mut cursor) = (self.target.visible()?, None);
         for round in 0..ROUNDS {
             let state = self.source.state()?.ok_or(ReplicaError::EmptySource)?;
@@ -107,8 +103,7 @@ impl<'a> Update<'a> {
     /// Fails unless the source's `state` follows from what the copy shows.
     fn check_history(&self, shown: Option<&Visible>, state: &RestorePoint) -> Result<()> {
         let Some(Visible { point, was_opened }) = shown else { return Ok(()) };
-        match (History { source: &self.source, now: state, jobs: self.jobs }).check_includes(point)
-        {
+        match (History { source: self.source, now: state, jobs: self.jobs }).check_includes(point) {
             Err(ReplicaError::RolledBack | ReplicaError::Forked)
                 if *was_opened && point.number == 0 =>
             {
@@ -135,15 +130,26 @@ impl<'a> Update<'a> {
             self.target.blame(self.target.points().set_marker(earlier))?;
         }
         self.target.blame(self.target.points().keep(earlier))?;
+        let follows_whole_run = !self.has_hidden_entries(earlier)?;
         self.target.blame(self.target.points().discard_beyond(earlier))?;
-        Ok(match self.verifies || earlier.number == 0 {
+        Ok(match self.transfer.verifies || earlier.number == 0 {
             true => Cursor::default(),
             false => Cursor {
                 done: earlier.head,
                 digest: Some(earlier.head_digest),
+                follows_whole_run,
                 ..Cursor::default()
             },
         })
+    }
+
+    /// An entry is copied before its containers, so a run that has left any has left entries too.
+    fn has_hidden_entries(&self, earlier: &RestorePoint) -> Result<bool> {
+        if let Some(lock) = self.transfer.lock {
+            return self.target.blame(lock.has_hidden_entries());
+        }
+        let newest = self.target.list(ObjectKind::LogEntry, None, 1)?;
+        Ok(newest.first().is_some_and(|id| id.0 > earlier.head.into()))
     }
 
     /// Whether the update has missed an object only because the source no longer needs it.
@@ -166,7 +172,9 @@ impl<'a> Update<'a> {
     ) -> Result<()> {
         self.copy_keys(state)?;
         if cursor.done + 1 < state.base || (cursor.done == 0 && state.base > 0) {
-            *cursor = Cursor { base: Some(state.base), done: state.base - 1, ..Cursor::default() };
+            let (base, follows_whole_run) = (Some(state.base), cursor.follows_whole_run);
+            *cursor = Cursor { base, done: state.base - 1, follows_whole_run, ..Cursor::default() };
+            cursor.trusts_listing = follows_whole_run;
         }
         for batch in batches(cursor.done + 1..=state.head) {
             let is_old = |number| earlier.number > 0 && earlier.entries().contains(&number);
@@ -176,10 +184,16 @@ impl<'a> Update<'a> {
                 if cursor.digest.is_some_and(|digest| !summary.follows(&digest)) {
                     return Err(ReplicaError::Forked);
                 }
-                (cursor.done, cursor.digest) = (summary.number, Some(summary.digest));
+                cursor.take_in(summary);
             }
-            self.copy_containers(cursor, &summaries, round)?;
+            summaries.iter().flat_map(LogSummary::retired).for_each(|id| cursor.retire(id));
+            if !cursor.trusts_listing || cursor.named.len() >= COMPARED_AT_ONCE {
+                self.copy_containers(cursor, round)?;
+            }
         }
+        self.copy_containers(cursor, round)?;
+        // What later rounds add is new, so no listing would show it.
+        cursor.trusts_listing = false;
         if cursor.digest.unwrap_or(state.store) != state.head_digest {
             return Err(ReplicaError::Forked);
         }
@@ -193,7 +207,7 @@ impl<'a> Update<'a> {
 
     fn copy_keys(&self, state: &RestorePoint) -> Result<()> {
         let header = ObjectName::numbered(ObjectKind::KeyHeader, state.header);
-        if !self.copy(header)? {
+        if !self.transfer.copy(header)? {
             return Err(ReplicaError::SourceDamaged(header));
         }
         // These may be missing. The copy then needs its owner's key once, as it does on any other
@@ -203,7 +217,7 @@ impl<'a> Update<'a> {
         sealed.retain(|id| id.0 >> 64 == state.header.into());
         let mut has_all = !sealed.is_empty();
         for id in sealed {
-            has_all &= self.copy(ObjectName { kind, id })?;
+            has_all &= self.transfer.copy(ObjectName { kind, id })?;
         }
         // A rotation may have deleted them just now, and the next round then copies its keys.
         let replaced = ReplicaError::SourceDamaged(header);
@@ -212,61 +226,55 @@ impl<'a> Update<'a> {
 
     fn copy_entry(&self, number: u64, is_old: bool) -> Result<LogSummary> {
         let (summary, object) = self.source.entry(number)?;
-        if !(is_old && self.holds(object.name())?) {
-            self.write(&object)?;
+        if !(is_old && self.transfer.holds(object.name())?) {
+            self.transfer.write(&object)?;
         }
         Ok(summary)
     }
 
-    fn copy_containers(
-        &self,
-        cursor: &mut Cursor,
-        summaries: &[LogSummary],
-        round: usize,
-    ) -> Result<()> {
-        let mut named =
-            BTreeSet::from_iter(summaries.iter().flat_map(|summary| summary.added(cursor.base)));
-        for id in summaries.iter().flat_map(|summary| summary.retired()) {
-            named.remove(&id);
-            cursor.missing.remove(&id);
-            cursor.damaged.remove(&id);
+    /// Copies the containers that the entries so far have named and not retired.
+    fn copy_containers(&self, cursor: &mut Cursor, round: usize) -> Result<()> {
+        let mut named = mem::take(&mut cursor.named);
+        if cursor.trusts_listing {
+            self.leave_out_listed(&mut named)?;
         }
         let named = Vec::from_iter(named);
-        let copied = self
-            .source
-            .environment
-            .try_map(self.jobs.get(), &named, |&id| self.copy(ObjectName::container(id)))?;
-        let missed = named.into_iter().zip(copied).filter(|(_, is_copied)| !is_copied);
-        cursor.missing.extend(missed.map(|(id, _)| (id, round)));
-        for id in summaries.iter().flat_map(|summary| summary.damaged()) {
+        for batch in named.chunks(CONTAINERS_AT_ONCE) {
+            let copy = |&id: &_| self.transfer.copy(ObjectName::container(id));
+            let copied = self.source.environment.try_map(self.jobs.get(), batch, copy)?;
+            let missed = batch.iter().zip(copied).filter(|(_, is_copied)| !is_copied);
+            cursor.missing.extend(missed.map(|(&id, _)| (id, round)));
+        }
+        for id in mem::take(&mut cursor.recorded_damaged) {
             if cursor.missing.remove(&id).is_some() {
-                self.copy_remains(ObjectName::container(id))?;
+                self.transfer.copy_remains(ObjectName::container(id))?;
                 cursor.damaged.insert(id);
             }
         }
         Ok(())
     }
 
-    /// Copies what is left of a damaged container, since its table lets later backups heal it. A
-    /// file that the copy already has stays.
-    fn copy_remains(&self, name: ObjectName) -> Result<()> {
-        let file = match self.source.storage().read(name, 0, MAX_FILE_BYTES) {
-            Err(error) if error.is_loss() => return Ok(()),
-            read => self.source.blame(read)?,
-        };
-        match self.target.storage().create(name, &[&file]) {
-            Err(Error::AlreadyExists) => Ok(()),
-            created => self.target.blame(created),
+    /// A bucket lists a thousand containers for the price of asking about one.
+    fn leave_out_listed(&self, named: &mut BTreeSet<ObjectId>) -> Result<()> {
+        let mut below = None;
+        while !named.is_empty() {
+            let listed = self.target.list(ObjectKind::Container, below, CONTAINERS_AT_ONCE)?;
+            listed.iter().for_each(|id| _ = named.remove(id));
+            if listed.len() < CONTAINERS_AT_ONCE {
+                break;
+            }
+            below = listed.last().copied();
         }
+        Ok(())
     }
 
-    fn commit(self, earlier: RestorePoint, state: RestorePoint, cursor: Cursor) -> Result<Copied> {
+    fn commit(self, earlier: RestorePoint, state: RestorePoint, cursor: Cursor) -> Result<Updated> {
         // Checkpoints only make opening quicker, so it does not matter if one has been deleted
         // meanwhile.
         let (kind, beyond) = (ObjectKind::Checkpoint, ObjectId(u128::from(state.head) + 1));
         let checkpoints = self.source.list(kind, Some(beyond), CHECKPOINTS)?;
         for id in checkpoints.into_iter().filter(|id| id.0 >= state.base.into()) {
-            self.copy(ObjectName { kind, id })?;
+            self.transfer.copy(ObjectName { kind, id })?;
         }
         let mut point = earlier;
         if earlier.number == 0 || !earlier.has_state_of(&state) {
@@ -281,48 +289,6 @@ impl<'a> Update<'a> {
             );
             self.target.blame(self.target.points().commit(&point))?;
         }
-        Ok(Copied {
-            point,
-            objects: self.objects.into_inner(),
-            bytes: self.bytes.into_inner(),
-            mended_objects: self.mended.into_inner(),
-            damaged_containers: cursor.damaged.into_iter().collect(),
-        })
-    }
-
-    /// Copies an object if need be, and returns whether the copy now holds the object whole.
-    fn copy(&self, name: ObjectName) -> Result<bool> {
-        if self.holds(name)? {
-            return Ok(true);
-        }
-        self.source.load(name)?.map_or(Ok(false), |object| self.write(&object).map(|()| true))
-    }
-
-    fn holds(&self, name: ObjectName) -> Result<bool> {
-        let (target, objects) = (self.target, self.target.objects());
-        if self.verifies {
-            let health = target.blame(objects.examine(name, true))?.health;
-            self.mended.fetch_add((health == Health::Mended).into(), Relaxed);
-            return Ok(matches!(health, Health::Sound | Health::Mended));
-        }
-        // The spare is written last, so if it is there, both files are.
-        let last = name.spare().unwrap_or(name);
-        Ok(target.blame(objects.file_size(last))?.is_some_and(|length| length > 0))
-    }
-
-    /// Writes the bytes that the object was created with, and then its spare.
-    fn write(&self, object: &Restored) -> Result<()> {
-        let (target, name) = (self.target, object.name());
-        let bytes = self.source.blame(object.encode())?;
-        for file in [name].into_iter().chain(name.spare()) {
-            target.blame(match target.storage().create(file, &[&bytes]) {
-                Err(Error::AlreadyExists) => target.storage().replace(file, &[&bytes]),
-                created => created,
-            })?;
-            self.bytes.fetch_add(bytes.len() as u64, Relaxed);
-            (self.progress)(bytes.len() as u64);
-        }
-        self.objects.fetch_add(1, Relaxed);
-        Ok(())
+        Ok((point, cursor.damaged.into_iter().collect()))
     }
 }

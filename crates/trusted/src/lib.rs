@@ -14,6 +14,7 @@
 
 extern crate alloc;
 
+mod copies;
 mod dispatch;
 mod events;
 #[cfg(any(fuzzing, clippy))]

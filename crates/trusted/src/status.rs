@@ -13,7 +13,7 @@ use sealstore_proto::{
     v1::{self, JobState, Right},
 };
 
-use crate::store::Store;
+use crate::{copies, store::Store};
 
 /// A host that asks after each step would otherwise learn the lengths of single chunks and deltas.
 const SHIELDED_BYTES: u64 = 1 << 20;
@@ -114,7 +114,7 @@ impl Store {
             has_unrepaired_damage,
             is_policy_outdated: self.log.is_policy_outdated(),
             is_disk_full: self.log.host.is_disk_full(),
-            copies: Vec::new(),
+            copies: if access.oversees() { copies::noted(&self.log.host) } else { Vec::new() },
         })
     }
 

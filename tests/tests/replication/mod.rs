@@ -1,5 +1,6 @@
 //! `replicate`: a second copy, made with no key.
 
+mod costs;
 mod damage;
 mod interruptions;
 mod points;

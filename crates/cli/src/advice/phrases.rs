@@ -48,6 +48,15 @@ pub(super) const PHRASES: &[(&str, &str)] = &[
         "rewind it to a later time, or give them up",
         "use `sealstore replicate COPY --rewind TIME` to go forward again, or add --discard-later to give them up",
     ),
+    ("was copied: name the span", "was copied: add --lock SPAN"),
+    (
+        "copy it to a new place, and use it there",
+        "copy it with `sealstore replicate --store COPY NEW_PLACE`, and use it there",
+    ),
+    (
+        "copy the store to a folder or to another server, and use it there",
+        "copy the store to a folder or to another server with `sealstore replicate --store COPY NEW_PLACE`, and use it there",
+    ),
     ("which the next replication finishes", "which `sealstore replicate` finishes"),
     ("or connect to a sealstore daemon;", "or reach a sealstore daemon with --server;"),
     ("other upkeep is running", "another `gc`, `optimize`, `check` or `repair` is running"),

@@ -1,29 +1,25 @@
 //! The `replicate` command.
 
-use std::{
-    env,
-    num::NonZeroUsize,
-    path::PathBuf,
-    sync::{Mutex, PoisonError},
-    thread,
-    time::{Duration, Instant, SystemTime},
-};
+mod limiter;
+mod report;
 
-use anyhow::Result;
+use std::{env, num::NonZeroUsize, path::PathBuf, time::SystemTime};
+
+use anyhow::{Result, anyhow, bail};
 use clap::{Args, builder::TypedValueParser, value_parser};
-use sealstore_containers::{Error, Location};
-use sealstore_replication::{Copied, Replica, ReplicaError, RestorePoint};
-use serde_json::{Value, json};
+use sealstore_containers::{Error, Location, Storage, copies::CopyNotes};
+use sealstore_replication::{Copied, Replica, ReplicaError};
+use serde_json::json;
 use tokio::task::spawn_blocking;
 
+use self::{limiter::UploadLimiter, report::point_json};
 use crate::{
+    advice,
     context::CommandContext,
     exit::{CommandOutcome, usage},
     missing_store::{self, KeylessPlaces},
-    options::values::{self, Rate, TimeSpan},
-    output::{
-        count, headed_table, json::time, local_time, logging, progress::ProgressDisplay, size,
-    },
+    options::values::{self, TimeSpan},
+    output::{json::time, local_time, logging, progress::ProgressDisplay, shown_store},
 };
 
 #[derive(Debug, Args)]
@@ -34,6 +30,14 @@ pub(crate) struct ReplicateArgs {
     /// Delete what the copy has not needed for this long, such as 30d; by default nothing is
     #[arg(long, value_name = "SPAN")]
     delete_after: Option<TimeSpan>,
+    /// Keep the copy under S3 Object Lock for at least this long, such as 30d; it cannot be undone
+    #[arg(long, value_name = "SPAN", value_parser = lock_span)]
+    #[arg(conflicts_with_all = ["list", "rewind"])]
+    lock: Option<TimeSpan>,
+    /// Read a share of the copy back in each run, so as to cover it in this time; 0d for none
+    #[arg(long, value_name = "SPAN", default_value = "90d")]
+    #[arg(conflicts_with_all = ["verify", "list", "rewind"])]
+    verify_every: TimeSpan,
     /// Also read all of the copy, and write again what is missing or damaged there
     #[arg(long)]
     verify: bool,
@@ -53,6 +57,18 @@ pub(crate) struct ReplicateArgs {
     /// With --rewind: delete the later restore points, so that the copy can be updated or served
     #[arg(long, requires = "rewind")]
     discard_later: bool,
+    /// Copy nothing, and have the store's status no longer expect this copy
+    #[arg(long, conflicts_with_all = ["delete_after", "lock", "verify_every", "verify", "jobs"])]
+    #[arg(conflicts_with_all = ["init", "list", "rewind"])]
+    retire: bool,
+}
+
+fn lock_span(text: &str) -> Result<TimeSpan, String> {
+    let span: TimeSpan = text.parse()?;
+    if span.0.is_zero() || span.0 > Replica::LONGEST_LOCK {
+        return Err(ReplicaError::BadLockSpan.to_string());
+    }
+    Ok(span)
 }
 
 fn jobs() -> impl TypedValueParser<Value = NonZeroUsize> {
@@ -64,13 +80,22 @@ impl ReplicateArgs {
         let target = with_own_variables(Location::from_path(&self.target).map_err(usage)?);
         let known = KeylessPlaces::of(&context.options);
         if self.list {
-            return list(context, known, target).await.map(|()| CommandOutcome::Done);
+            return report::list(context, known, target).await.map(|()| CommandOutcome::Done);
         }
         if let Some(time) = self.rewind {
             return self.rewind(context, known, target, time).await.map(|()| CommandOutcome::Done);
         }
+        if self.lock.is_some() && target.folder().is_some() {
+            return Err(usage("--lock needs a bucket with Object Lock; a folder cannot be locked"));
+        }
         let source = context.options.store().cloned();
+        if source.is_none() && self.lock.is_some() {
+            return self.renew(context, known, target).await.map(|()| CommandOutcome::Done);
+        }
         let source = source.ok_or_else(|| usage("say what to copy, with --store DIR"))?;
+        if self.retire {
+            return retire(context, known, source, target).await.map(|()| CommandOutcome::Done);
+        }
         let progress = ProgressDisplay::start("copying", None);
         let (count, pace) =
             (progress.counter(), context.options.limit_upload.map(UploadLimiter::new));
@@ -83,7 +108,7 @@ impl ReplicateArgs {
         let (copied, deleted) =
             spawn_blocking(move || self.update(&known, &source, &target, &advance)).await??;
         drop(progress);
-        report(context, &copied, deleted)
+        report::update(context, &copied, deleted)
     }
 
     fn update(
@@ -97,11 +122,11 @@ impl ReplicateArgs {
             return Err(usage("the copy must be apart from the store; choose another target"));
         }
         // The source is opened first, so that a mistyped one leaves no new target behind.
-        let source = known.open(source)?;
+        let source = known.open(source).inspect_err(|_| self.renew_in_passing(target))?;
         if !self.init && known.has(target) && !target.has_store()? {
             return Err(missing_store::vanished(target, "add --init"));
         }
-        let replica = Replica::open(target)?.jobs(self.jobs);
+        let replica = self.open(target)?;
         let update = || match self.verify {
             true => replica.verify_and_update(source.clone(), progress),
             false => replica.update(source.clone(), progress),
@@ -117,7 +142,50 @@ impl ReplicateArgs {
             copied => (copied?, 0),
         };
         known.add(target);
+        replica.note(&copied)?;
+        tell_source(&*source, target, &copied);
         Ok((copied, deleted + delete()?))
+    }
+
+    fn open(&self, target: &Location) -> Result<Replica> {
+        let replica = Replica::open(target)?.jobs(self.jobs);
+        let replica = self.lock.iter().fold(replica, |replica, span| replica.lock(span.0));
+        let period = Some(self.verify_every.0).filter(|period| !period.is_zero());
+        Ok(period.into_iter().fold(replica, Replica::verify_every))
+    }
+
+    /// A lock matters most when the source is gone, so a run that fails on that still renews it.
+    fn renew_in_passing(&self, target: &Location) {
+        let renew = || anyhow::Ok(self.open(target)?.renew_lock()?);
+        if target.is_locked_copy().is_ok_and(|is_locked| is_locked)
+            && let Err(error) = renew()
+        {
+            logging::warning(format!("the lock was not renewed: {}", advice::explain(&*error)));
+        }
+    }
+
+    /// With no source, only the lock is seen to.
+    async fn renew(
+        self,
+        context: &CommandContext,
+        known: KeylessPlaces,
+        target: Location,
+    ) -> Result<()> {
+        if self.delete_after.is_some() || self.verify || self.init {
+            return Err(usage("say what to copy, with --store DIR; --lock alone renews the lock"));
+        }
+        let renew = move || {
+            if !target.is_locked_copy()? {
+                known.open(&target)?;
+            }
+            let end = self.open(&target)?.renew_lock()?;
+            end.ok_or_else(|| {
+                anyhow!("it has no restore point to lock; say what to copy, with --store")
+            })
+        };
+        let end = spawn_blocking(renew).await??;
+        let text = format!("copied nothing; the copy is locked until {}", local_time(end));
+        context.print.result(json!({ "locked_until": time(end) }), text)
     }
 
     async fn rewind(
@@ -129,7 +197,17 @@ impl ReplicateArgs {
     ) -> Result<()> {
         let rewind = move || {
             // This checks that the copy exists, because opening it as a replica would create it.
-            known.open(&target)?;
+            let storage = known.open(&target)?;
+            if target.is_locked_copy()? {
+                let points = Replica::new(storage).points()?.into_iter();
+                let point = points.rev().find(|point| point.time() < time);
+                let then = point.and_then(|point| target.at(point.time()));
+                bail!(
+                    "{}, or a thief could do so too: read that restore point with `--store {}`",
+                    ReplicaError::Locked,
+                    then.ok_or(ReplicaError::NoSuchPoint)?
+                );
+            }
             let replica = Replica::open(&target)?.jobs(self.jobs);
             let point = replica.rewind(time)?;
             self.discard_later.then(|| replica.discard_later()).transpose()?;
@@ -147,26 +225,39 @@ impl ReplicateArgs {
     }
 }
 
-/// Keeps a run to `--limit-upload` on average. Each object still goes at full speed.
-struct UploadLimiter {
-    rate: Rate,
-    /// The time at which the bytes so far would have been sent, at exactly that rate.
-    due: Mutex<Instant>,
+/// The name by which the source's status knows a copy.
+fn name_of(target: &Location) -> String {
+    target.resolved().to_string()
 }
 
-impl UploadLimiter {
-    fn new(rate: Rate) -> Self {
-        Self { rate, due: Mutex::new(Instant::now()) }
+/// Read-only access to the source is a good setup, so the run is good whether or not this works.
+fn tell_source(source: &dyn Storage, target: &Location, copied: &Copied) {
+    if let Err(error) = copied.note_in(source, &name_of(target)) {
+        logging::note(format!(
+            "The store's status and metrics will not show this run. For that, let it write under copies/ in the store ({}).",
+            advice::explain(&error)
+        ));
     }
+}
 
-    fn sleep_after(&self, bytes: u64) {
-        // The lock is held during the sleep, so that the other jobs wait too.
-        let mut due = self.due.lock().unwrap_or_else(PoisonError::into_inner);
-        let cost = Duration::from_secs_f64(bytes as f64 / self.rate.0.get() as f64);
-        let now = Instant::now();
-        *due = now.max(*due + cost);
-        thread::sleep(*due - now);
-    }
+async fn retire(
+    context: &CommandContext,
+    known: KeylessPlaces,
+    source: Location,
+    target: Location,
+) -> Result<()> {
+    let (name, shown) = (name_of(&target), shown_store(&target));
+    let text = format!("the store no longer expects a copy at {shown}");
+    let object = json!({ "retired": name });
+    let retire = move || {
+        let source = known.open(&source)?;
+        if !CopyNotes(&*source).has(&name)? {
+            bail!("the store knows of no copy at {shown}; `sealstore status` names its copies");
+        }
+        Ok(CopyNotes(&*source).remove(&name)?)
+    };
+    spawn_blocking(retire).await??;
+    context.print.result(object, text)
 }
 
 /// Applies the `TARGET_AWS_*` variables, which let the copy be on another server or under other
@@ -182,51 +273,4 @@ fn with_own_variables(target: Location) -> Location {
         }
         (target, _) => target,
     }
-}
-
-fn report(context: &CommandContext, copied: &Copied, deleted: u64) -> Result<CommandOutcome> {
-    let damaged: Vec<_> =
-        copied.damaged_containers.iter().map(|id| format!("{:032x}", id.0)).collect();
-    for id in &damaged {
-        logging::warning(format!(
-            "the source has lost data in container {id}, and so has the copy"
-        ));
-    }
-    let mut text = format!("copied {} ({})", count(copied.objects, "object"), size(copied.bytes));
-    for (number, done) in [(copied.mended_objects, "mended"), (deleted, "deleted")] {
-        text.extend((number > 0).then(|| format!(", {done} {number}")));
-    }
-    let object = json!({
-        "copied_objects": copied.objects,
-        "copied_bytes": copied.bytes,
-        "mended_objects": copied.mended_objects,
-        "deleted_objects": deleted,
-        "damaged_containers": damaged,
-        "point": point_json(&copied.point, true),
-    });
-    let entry = copied.point.log_entry();
-    context.print.result(object, format!("{text}; the copy is at log entry {entry}"))?;
-    Ok(if damaged.is_empty() { CommandOutcome::Done } else { CommandOutcome::Partial })
-}
-
-async fn list(context: &CommandContext, known: KeylessPlaces, target: Location) -> Result<()> {
-    let read = move || {
-        let replica = Replica::new(known.open(&target)?);
-        anyhow::Ok((replica.point()?, replica.points()?))
-    };
-    let (shown, points) = spawn_blocking(read).await??;
-    if points.is_empty() {
-        logging::note("It has no restore points: no run has ended, or it is in use as a store.");
-    }
-    let is_shown = |point: &RestorePoint| Some(*point) == shown;
-    let row = |point: &RestorePoint| {
-        let mark = if is_shown(point) { "shown" } else { "" };
-        [local_time(point.time()), point.log_entry().to_string(), mark.into()]
-    };
-    let all = points.iter().map(|point| point_json(point, is_shown(point))).collect();
-    context.print.result(all, headed_table(["TIME", "LOG ENTRY", ""], points.iter().map(row)))
-}
-
-fn point_json(point: &RestorePoint, is_shown: bool) -> Value {
-    json!({ "time": time(point.time()), "log_entry": point.log_entry(), "shown": is_shown })
 }

@@ -1,5 +1,11 @@
 //! `replicate`, and the drill in the operator's guide.
 
+#[cfg(feature = "s3")]
+mod locked;
+#[cfg(feature = "s3")]
+mod servers;
+mod watching;
+
 use std::{env, fs, net::TcpListener, os::unix::process::CommandExt, path::Path, process::Command};
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -28,12 +34,19 @@ fn the_drill_works_as_it_is_written() {
     server.stop();
     old.copy("home/owner.key", &standby.path("the key"));
     old.copy("web1.identity", &standby.path("the identity"));
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     drop(old);
 
+    run_drill(&standby, "copy", &[]);
+    assert!(standby.read("a drill/served/etc/data") == noise(1, 300_000));
+    assert!(!standby.has("copy/index"), "the copy was only read");
+}
+
+/// Runs the drill on a machine that has `the key` and `the identity`. It restores to `a drill`.
+fn run_drill(standby: &Machine, copy: &str, variables: &[(String, String)]) {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let blocks = drill();
     let own = format!(
-        "COPY=copy KEY='the key' IDENTITY='the identity' DRILL='a drill' ADDRESS={address}"
+        "COPY={copy} KEY='the key' IDENTITY='the identity' DRILL='a drill' ADDRESS={address}"
     );
     let script = format!("{}{own}\n{}", blocks[0], blocks[1..].concat());
     let programs = Path::new(env!("CARGO_BIN_EXE_sealstore")).parent().unwrap().display();
@@ -41,6 +54,7 @@ fn the_drill_works_as_it_is_written() {
     let mut shell = Command::new("bash");
     shell.args(["-eux", "-c", &script]).current_dir(standby.path("")).env_clear().process_group(0);
     shell.env("PATH", format!("{programs}:{}", env::var("PATH").unwrap()));
+    shell.envs(variables.iter().cloned());
     let mut shell = Running::start(shell.stdout(log.try_clone().unwrap()).stderr(log));
     let status = shell.wait();
     if status != Some(0) {
@@ -48,8 +62,6 @@ fn the_drill_works_as_it_is_written() {
         kill_process_group(Pid::from_child(&shell.0), Signal::KILL).ok();
         panic!("{}", String::from_utf8_lossy(&standby.read("log")));
     }
-    assert!(standby.read("a drill/served/etc/data") == noise(1, 300_000));
-    assert!(!standby.has("copy/index"), "the copy was only read");
 }
 
 #[test]

@@ -67,7 +67,7 @@ impl RestorePoint {
 
     /// The greatest id of a kind that belongs to this point. Only the kinds of which a store uses
     /// the newest have such a limit, since other objects count only if a log entry names them.
-    pub(super) fn limit(&self, kind: ObjectKind) -> Option<u128> {
+    pub(crate) fn limit(&self, kind: ObjectKind) -> Option<u128> {
         match kind.original() {
             ObjectKind::Replica => Some(self.number.into()),
             ObjectKind::KeyHeader => Some(self.header.into()),

@@ -1,15 +1,19 @@
 //! Objects in a bucket of an S3-compatible server.
 
 mod addresses;
+mod conditions;
 mod connect;
 mod failure;
-mod keys;
+pub(crate) mod keys;
 mod outage;
 mod signing;
+mod unordered;
+pub(crate) mod versions;
 
 use std::{
     cell::Cell,
     collections::BTreeMap,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -25,6 +29,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
     GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, PutOptions,
     aws::AmazonS3,
+    client::HttpClient,
     list::{PaginatedListOptions, PaginatedListStore},
     path::Path,
 };
@@ -41,7 +46,7 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName, OpenError};
 /// How many requests one call has under way.
 const WIDTH: usize = 32;
 /// The most keys that S3 lists or deletes at once.
-const PAGE_KEYS: usize = 1000;
+pub(crate) const PAGE_KEYS: usize = 1000;
 /// Keys with a slash among their digits are listed at least this many at a time. SeaweedFS counts
 /// emptied folders against a listing's limit, and then says that there are no more keys.
 const LEVEL_KEYS: usize = 256;
@@ -60,17 +65,28 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 const BULK_BYTES: usize = 32 << 10;
 const GIVEN_UP: &str = "the server does not answer, and this process is stopping";
 
-/// A key without the store's prefix, and its object's length.
-type Listed = (String, u64);
+/// One key of a listing.
+struct Listed {
+    /// It is without the store's prefix.
+    key: String,
+    size: u64,
+    /// When it was written, in seconds since 1970 by the server's clock.
+    second: i64,
+}
 
 pub(crate) struct S3Storage {
     client: AmazonS3,
+    http: HttpClient,
     prefix: String,
     url: String,
     /// The storage has its own runtime, so that calls may block on any thread. It is absent only
     /// during the drop.
     runtime: Option<Runtime>,
     has_answered: AtomicBool,
+    /// Whether `create` relies on the server to refuse a name that is taken.
+    has_conditions: AtomicBool,
+    /// Whether the server has been found to list keys out of order.
+    is_unordered: AtomicBool,
     outage: Arc<Outage>,
 }
 
@@ -82,36 +98,44 @@ impl S3Storage {
         url: String,
         variables: &BTreeMap<String, String>,
     ) -> Result<Self, OpenError> {
-        let (client, _) = connect::client(bucket, variables)
+        let (client, http) = connect::client(bucket, variables)
             .map_err(|problem| OpenError::Bucket(format!("{url}: {problem}")))?;
         let threads = thread::available_parallelism().map_or(2, |count| count.get().min(8));
         let mut runtime = runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(threads).thread_name("sealstore-s3").enable_all();
         Ok(Self {
             client,
+            http,
             prefix: prefix.into(),
             url,
             runtime: Some(runtime.build()?),
             has_answered: AtomicBool::new(false),
+            has_conditions: AtomicBool::new(true),
+            is_unordered: AtomicBool::new(false),
             outage: Arc::default(),
         })
     }
 
     /// Whether the first keys under the prefix include one that no store has.
     pub(crate) fn holds_foreign_keys(&self) -> Result<bool, OpenError> {
-        let kinds =
-            [ObjectKind::ALL, &[ObjectKind::Lease, ObjectKind::CatalogCopy, ObjectKind::Suspect]]
-                .concat();
-        let is_ours = |(key, _): &Listed| {
+        use ObjectKind::{CatalogCopy, CopyNote, Lease, Suspect};
+        let kinds = [ObjectKind::ALL, &[Lease, CatalogCopy, Suspect, CopyNote]].concat();
+        let is_ours = |Listed { key, .. }: &Listed| {
             // A server's web console may create a key for the prefix itself.
-            key.is_empty() || kinds.iter().any(|&kind| keys::parse(kind, key).is_some())
+            key.is_empty()
+                || key.starts_with(conditions::FOLDER)
+                || kinds.iter().any(|&kind| keys::parse(kind, key).is_some())
         };
         let (keys, _) = self.page("", None, None, PAGE_KEYS).map_err(OpenError::from_bucket)?;
         Ok(!keys.iter().all(is_ours))
     }
 
     fn path(&self, name: ObjectName) -> Path {
-        format!("{}{}", self.prefix, keys::key(name)).into()
+        self.path_of(&keys::key(name))
+    }
+
+    fn path_of(&self, key: &str) -> Path {
+        format!("{}{key}", self.prefix).into()
     }
 
     /// Asks for something small, without waiting. An answer shows that the server does not hang.
@@ -197,14 +221,46 @@ impl S3Storage {
         self.with_retries(0, request).0.map_err(|failure| failure.into_error(&self.url))
     }
 
-    fn put(&self, name: ObjectName, bytes: &Bytes, mode: PutMode) -> (Result<(), Error>, u32) {
-        let mut options = PutOptions::from(mode);
-        options.extensions.insert(Headers::checksum_of(bytes));
-        let (outcome, attempts) = self.with_retries(bytes.len(), |client| {
-            let (path, bytes, options) = (self.path(name), bytes.clone(), options.clone());
+    /// Puts an object with its checksum and any `more` headers, and says how many attempts it took.
+    fn put_key(
+        &self,
+        key: &str,
+        bytes: &Bytes,
+        mode: PutMode,
+        more: &Headers,
+    ) -> (Result<(), Failure>, u32) {
+        let (mut options, mut headers) = (PutOptions::from(mode), Headers::checksum_of(bytes));
+        headers.0.extend_from_slice(&more.0);
+        options.extensions.insert(headers);
+        self.with_retries(bytes.len(), |client| {
+            let (path, bytes, options) = (self.path_of(key), bytes.clone(), options.clone());
             async move { client.put_opts(&path, bytes.into(), options).await.map(drop) }
+        })
+    }
+
+    /// Reads a range that is not empty, of one version or else of the current one.
+    fn read_range(
+        &self,
+        key: &str,
+        version: Option<&str>,
+        range: Range<u64>,
+    ) -> Result<Vec<u8>, Error> {
+        let (outcome, _) = self.with_retries((range.end - range.start) as usize, |client| {
+            let options = GetOptions::new().with_range(Some(GetRange::Bounded(range.clone())));
+            let (options, path) = (options.with_version(version), self.path_of(key));
+            async move { client.get_opts(&path, options).await?.bytes().await }
         });
-        (outcome.map_err(|failure| failure.into_error(&self.url)), attempts)
+        match outcome {
+            Ok(bytes) => Ok(bytes.into()),
+            // The object ends before the range begins.
+            Err(Failure { status: Some(416), .. }) => Ok(Vec::new()),
+            Err(failure)
+                if version.is_some() && failure.status == Some(404) && failure.is_answer() =>
+            {
+                Err(Error::NotFound)
+            }
+            Err(failure) => Err(failure.into_error(&self.url)),
+        }
     }
 
     /// Lists one page of keys, and gives the token for the next.
@@ -227,7 +283,11 @@ impl S3Storage {
         })?;
         let keys = page.result.objects.iter().map(|object| {
             let key = object.location.as_ref().strip_prefix(&self.prefix).unwrap_or_default();
-            (key.to_owned(), object.size)
+            Listed {
+                key: key.to_owned(),
+                size: object.size,
+                second: object.last_modified.timestamp(),
+            }
         });
         Ok((keys.collect(), page.page_token))
     }
@@ -236,7 +296,19 @@ impl S3Storage {
 impl Storage for S3Storage {
     fn create(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
         let bytes = Bytes::from(pieces.concat());
-        match self.put(name, &bytes, PutMode::Create) {
+        if !self.has_conditions.load(Relaxed) {
+            return self.create_unconditionally(name, &bytes);
+        }
+        let (outcome, attempts) =
+            self.put_key(&keys::key(name), &bytes, PutMode::Create, &Headers::default());
+        // Recovery adds these to a copy with no lease. Their ids are random, so no other process
+        // can want the name.
+        if name.kind.original() == ObjectKind::SealedKeys
+            && outcome.as_ref().is_err_and(Failure::may_be_unsupported)
+        {
+            return self.create_unconditionally(name, &bytes);
+        }
+        match (outcome.map_err(|failure| failure.into_error(&self.url)), attempts) {
             // An earlier attempt may have landed with its answer lost.
             (Err(Error::AlreadyExists), 2..) => match self.read(name, 0, bytes.len() + 1) {
                 Ok(found) if found == bytes => Ok(()),
@@ -248,7 +320,9 @@ impl Storage for S3Storage {
     }
 
     fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
-        self.put(name, &pieces.concat().into(), PutMode::Overwrite).0
+        let (key, bytes) = (keys::key(name), pieces.concat().into());
+        let (outcome, _) = self.put_key(&key, &bytes, PutMode::Overwrite, &Headers::default());
+        outcome.map_err(|failure| failure.into_error(&self.url))
     }
 
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
@@ -257,17 +331,7 @@ impl Storage for S3Storage {
         if offset >= end {
             return self.size(name).map(|_| Vec::new());
         }
-        let (outcome, _) = self.with_retries(length, |client| {
-            let options = GetOptions::new().with_range(Some(GetRange::Bounded(offset..end)));
-            let path = self.path(name);
-            async move { client.get_opts(&path, options).await?.bytes().await }
-        });
-        match outcome {
-            Ok(bytes) => Ok(bytes.into()),
-            // The object ends before the range begins.
-            Err(Failure { status: Some(416), .. }) => Ok(Vec::new()),
-            Err(failure) => Err(failure.into_error(&self.url)),
-        }
+        self.read_range(&keys::key(name), None, offset..end)
     }
 
     fn size(&self, name: ObjectName) -> Result<u64, Error> {
@@ -290,13 +354,16 @@ impl Storage for S3Storage {
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
+        if self.is_unordered.load(Relaxed) {
+            return self.list_unordered(kind, below, limit);
+        }
         let after = below.map(|id| keys::key(ObjectName { kind, id }));
         let (mut ids, mut token) = (Vec::new(), None::<String>);
         while ids.len() < limit {
             let (start, slash) = keys::layout(kind);
             let wanted = (limit - ids.len()).clamp(slash.map_or(1, |_| LEVEL_KEYS), PAGE_KEYS);
             let (keys, next) = self.page(start, after.as_deref(), token.as_deref(), wanted)?;
-            ids.extend(keys.iter().filter_map(|(key, _)| keys::parse(kind, key)));
+            ids.extend(keys.iter().filter_map(|listed| keys::parse(kind, &listed.key)));
             if next.is_none() || next == token {
                 break;
             }
@@ -330,7 +397,7 @@ impl Storage for S3Storage {
         loop {
             let (keys, next) =
                 self.page(keys::layout(kind).0, None, token.as_deref(), PAGE_KEYS)?;
-            total = keys.iter().fold(total, |total, (_, size)| total.saturating_add(*size));
+            total = keys.iter().fold(total, |total, listed| total.saturating_add(listed.size));
             if next.is_none() || next == token {
                 return Ok(total);
             }

@@ -8,12 +8,12 @@ use std::{
     time::Duration,
 };
 
-use sealstore_containers::{Store, Wanted};
+use sealstore_containers::{Store, Wanted, copies::RecentCopies};
 use sealstore_proto::{
     internal::{Counters, Lookups},
-    v1::{StoreTotals, TenantHealth, TenantStatus, UpkeepRun, UpkeepTask},
+    v1::{CopyStatus, StoreTotals, TenantHealth, TenantStatus, UpkeepRun, UpkeepTask},
 };
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
 
 use super::exposition::Exposition;
 use crate::{
@@ -29,6 +29,7 @@ use crate::{
 /// This is shorter than Prometheus's usual timeout, so that a scrape still gets the host's figures
 /// when every worker hangs.
 const CORE_TIMEOUT: Duration = Duration::from_secs(8);
+const NOTES_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Writes the figures that only the core has, if it is unlocked and answers in time.
 pub(super) async fn write_core(out: &mut Exposition, runner: &CoreRunner, asking: Arc<Mutex<()>>) {
@@ -50,6 +51,30 @@ pub(super) async fn write_core(out: &mut Exposition, runner: &CoreRunner, asking
     jobs(out, &status.tenants);
     upkeep(out, &status.upkeep);
     damage(out, &status.tenants, &status.upkeep);
+}
+
+/// Writes what replication has noted of the copies. `copies` is held while the notes are read, so
+/// that a disk that hangs holds up one thread and no more.
+pub(super) async fn write_copies(
+    out: &mut Exposition,
+    store: Arc<Store>,
+    copies: Arc<Mutex<RecentCopies>>,
+) {
+    let read = async {
+        let mut copies = copies.lock_owned().await;
+        spawn_blocking(move || copies.get(store.objects())).await
+    };
+    let Ok(Ok(copies)) = timeout(NOTES_TIMEOUT, read).await else { return };
+    let mut family = |name, help, value: fn(&CopyStatus) -> Option<i64>| {
+        let samples = copies.iter().filter_map(|it| Some((&it.name, value(it)?)));
+        out.family(name, help).each("copy", samples);
+    };
+    family("copy_last_success_timestamp_seconds", "When its last good update began.", |it| {
+        Some(it.updated)
+    });
+    family("copy_locked_until_timestamp_seconds", "When its Object Lock ends.", |it| {
+        it.locked_until
+    });
 }
 
 fn read(count: &AtomicU64) -> u64 {

@@ -16,6 +16,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use sealstore_containers::copies::RecentCopies;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Mutex,
@@ -40,11 +41,13 @@ pub struct Monitor {
     started: i64,
     /// Held while the core is asked, so that a flood of scrapes cannot fill its queue.
     asking: Arc<Mutex<()>>,
+    copies: Arc<Mutex<RecentCopies>>,
 }
 
 impl Default for Monitor {
     fn default() -> Self {
-        Self { daemon: Arc::default(), started: unix_time(), asking: Arc::default() }
+        let (daemon, asking, copies) = Default::default();
+        Self { daemon, started: unix_time(), asking, copies }
     }
 }
 
@@ -130,6 +133,7 @@ impl Monitor {
         if let Some(daemon) = self.daemon.get() {
             metrics::write_host(&mut out, daemon.core.ecalls(), &daemon.host, &daemon.store);
             metrics::write_sessions(&mut out, daemon.tunnels.traffic());
+            metrics::write_copies(&mut out, daemon.store.clone(), self.copies.clone()).await;
             metrics::write_core(&mut out, &daemon.core, self.asking.clone()).await;
         }
         out.into()

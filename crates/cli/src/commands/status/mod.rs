@@ -1,5 +1,6 @@
 //! The `status` command.
 
+mod copies;
 mod store_summary;
 mod tenants;
 
@@ -15,6 +16,9 @@ pub(crate) struct StatusArgs {
     /// A job is late once its last complete snapshot is this old
     #[arg(long, value_name = "SPAN", default_value = "26h")]
     max_age: TimeSpan,
+    /// A copy is late once its last good update is this old; by default as --max-age
+    #[arg(long, value_name = "SPAN")]
+    max_copy_age: Option<TimeSpan>,
     /// Exit with 1 if there is any problem
     #[arg(long)]
     strict: bool,
@@ -26,6 +30,7 @@ pub(crate) struct StatusArgs {
 impl StatusArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
         let mut status = context.client().await?.status_with(self.max_age.0).await?;
+        status.max_copy_age = self.max_copy_age.unwrap_or(self.max_age).0;
         if let Some(name) = &context.options.tenant {
             narrow(&mut status, name)?;
         }
@@ -38,6 +43,7 @@ impl StatusArgs {
             if problems.is_empty() { tenants.all_clear() } else { headlines.join("\n") },
             tenants.table(),
             tenants.job_table(self.all_jobs),
+            copies::table(&status),
             store_summary::text(&status, context.daemon().await.is_some()),
         ];
         let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>();
@@ -49,6 +55,7 @@ impl StatusArgs {
             "tenants": tenants.json(),
             "has_unrepaired_damage": status.has_unrepaired_damage,
             "upkeep": status.upkeep.iter().map(store_summary::run_json).collect::<Value>(),
+            "copies": copies::json(&status),
             "snapshots": status.stats.snapshots,
             "logical_bytes": status.stats.logical_bytes,
             "stored_bytes": store_summary::stored_bytes(&status),

@@ -27,6 +27,7 @@ pub(super) fn problems(status: &Status) -> impl Iterator<Item = String> {
                 "{problem}; unless a daemon or the next backup does that, run `sealstore repair`"
             )
         }
+        StoreProblem::LateCopy => super::copies::late(status),
         StoreProblem::OutdatedPolicy => OUTDATED_POLICY.into(),
         _ => problem.to_string(),
     })

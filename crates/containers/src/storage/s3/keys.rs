@@ -7,7 +7,7 @@ use crate::{ObjectId, ObjectKind, ObjectName};
 
 /// The start of every key of a kind, and the digit before which a slash stands. Some servers keep
 /// each level in a folder, and list a large one slowly.
-pub(super) fn layout(kind: ObjectKind) -> (&'static str, Option<usize>) {
+pub(crate) fn layout(kind: ObjectKind) -> (&'static str, Option<usize>) {
     match kind {
         ObjectKind::KeyHeader => ("keys/headers/", None),
         ObjectKind::SealedKeys => ("keys/sealed/", None),
@@ -26,14 +26,14 @@ pub(super) fn layout(kind: ObjectKind) -> (&'static str, Option<usize>) {
     }
 }
 
-pub(super) fn key(name: ObjectName) -> String {
+pub(crate) fn key(name: ObjectName) -> String {
     let ((start, slash), mut digits) = (layout(name.kind), format!("{:032x}", !name.id.0));
     slash.into_iter().for_each(|at| digits.insert(at, '/'));
     format!("{start}{digits}")
 }
 
 /// Accepts only the exact text that [`key`] gives, so that what is listed can be read.
-pub(super) fn parse(kind: ObjectKind, text: &str) -> Option<ObjectId> {
+pub(crate) fn parse(kind: ObjectKind, text: &str) -> Option<ObjectId> {
     let digits = text.strip_prefix(layout(kind).0)?.replace('/', "");
     let id = ObjectId(!u128::from_str_radix(&digits, 16).ok()?);
     (key(ObjectName { kind, id }) == text).then_some(id)

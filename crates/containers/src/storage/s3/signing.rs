@@ -18,6 +18,7 @@ use object_store::{
     },
 };
 use parking_lot::Mutex;
+use reqwest::StatusCode;
 
 /// A request that carries this as an extension gets these headers, and is then signed.
 #[derive(Clone, Debug, Default)]
@@ -94,7 +95,13 @@ impl HttpService for Signing {
                 let signed = self.signer.sign(&mut request, headers).await;
                 signed.map_err(|error| HttpError::new_boxed(HttpErrorKind::Unknown, error))?;
             }
-            self.inner.execute(request).await
+            let mut answer = self.inner.execute(request).await?;
+            // `rclone serve s3` sends a range with the status of a whole object, which
+            // `object_store` would refuse. It still checks that the range is the right one.
+            if answer.status() == StatusCode::OK && answer.headers().contains_key("content-range") {
+                *answer.status_mut() = StatusCode::PARTIAL_CONTENT;
+            }
+            Ok(answer)
         })
     }
 }
