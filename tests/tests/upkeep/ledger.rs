@@ -138,7 +138,7 @@ async fn a_full_pass_goes_on_where_it_was_stopped() {
         runs += 1;
         assert!(runs < 20, "it makes no progress");
         let (counts, mut task) = (count_reads(&tap), Some(USUAL_GC));
-        while counts[0].load(SeqCst) < CONTAINERS + CONTAINERS / 4 {
+        while counts[0].load(SeqCst) < CONTAINERS / 3 * 5 {
             if tap.step_upkeep(task.take(), 0).unwrap() {
                 break 'runs;
             }

@@ -34,7 +34,7 @@ use crate::{
 
 /// The ledger is saved after this much work, and after more the more pages that may have to write.
 const MIN_UNSAVED_EFFORT: usize = 256 * READ_EFFORT;
-const UNSAVED_EFFORT_PER_PAGE: usize = 2 * READ_EFFORT;
+const UNSAVED_EFFORT_PER_PAGE: usize = READ_EFFORT;
 /// So many chunks' frames are decompressed as one piece of work for another thread.
 const DECODED_ASIDE: usize = 64;
 
