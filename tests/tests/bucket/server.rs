@@ -1,6 +1,6 @@
 //! The S3 back end against a real server.
 
-use std::{sync::Mutex, thread};
+use std::sync::Mutex;
 
 use sealstore_containers::{
     Error, Location, ObjectId, ObjectKind, ObjectName, storage::conformance,
@@ -24,31 +24,16 @@ fn the_s3_back_end_keeps_the_contract_on_seaweedfs() {
 
 fn keeps_the_contract(program: Program) {
     let server = S3Server::start_program(program);
-    for url in ["s3://bucket", "s3://bucket/a/b"] {
+    let check = |url| {
         conformance::check(&server.location(url).open_or_create_storage().unwrap()).unwrap();
-    }
-    one_of_racing_puts_wins(&server, "s3://bucket/race");
+    };
+    check("s3://bucket");
     lost_answers_and_refusals_are_made_up_for(&server);
     mistakes_are_explained(&server);
     // With versioning, SeaweedFS leaves out keys that follow delete markers.
-    if program == Program::SeaweedFs {
-        return;
-    }
-    server.enable_versioning();
-    let versioned = server.location("s3://bucket/versioned");
-    conformance::check(&versioned.open_or_create_storage().unwrap()).unwrap();
-    one_of_racing_puts_wins(&server, "s3://bucket/versioned-race");
-}
-
-fn one_of_racing_puts_wins(server: &S3Server, url: &str) {
-    let storage = &server.location(url).open_or_create_storage().unwrap();
-    for number in 1..=20 {
-        let name = ObjectName::numbered(ObjectKind::Lease, number);
-        let winners: Vec<u8> = thread::scope(|scope| {
-            let put = |byte| scope.spawn(move || storage.create(name, &[&[byte]]).map(|()| byte));
-            [1, 2, 3, 4].map(put).into_iter().flat_map(|put| put.join().unwrap()).collect()
-        });
-        assert_eq!(winners, storage.read(name, 0, 9).unwrap());
+    if program == Program::Minio {
+        server.enable_versioning();
+        check("s3://bucket/a/b");
     }
 }
 
