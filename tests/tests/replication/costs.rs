@@ -83,7 +83,7 @@ async fn calls_with(snapshots: u64) -> (usize, usize) {
 
     let last = source.site.files("store/log").pop().unwrap();
     source.client.forget(&[source.history.remove(0).0.id]).await.unwrap();
-    source.client.gc().now(true).await.unwrap();
+    source.client.gc().now(true).max_waste_percent(0).await.unwrap();
     assert!(!last.exists(), "the log was shortened");
     let copied = replica.update(source.storage(), &|_| {}).unwrap();
     // Each container that gc has written is asked about, and then created.
@@ -95,6 +95,7 @@ async fn calls_with(snapshots: u64) -> (usize, usize) {
 #[tokio::test]
 async fn a_copy_ten_times_the_size_takes_no_more_calls() {
     let (small, large) = (calls_with(6).await, calls_with(60).await);
+    println!("calls of a usual run, and for old containers after shortening: {small:?}, {large:?}");
     assert_eq!(small.0, large.0);
     assert!(large.1 <= 1, "{large:?}");
 }
