@@ -77,13 +77,14 @@ pub(crate) async fn run(binary: &Path, minutes: u64) -> ExitCode {
             .push(Machine::new(Client::connect(&url, identity, options).await.unwrap(), number));
     }
     let owner = Owner::connect(&url, store.owner_key(), options()).await.unwrap();
+    let observer = owner.client().await.unwrap();
     tasks.spawn(collect(owner.client().await.unwrap(), tally.clone()));
     machines.into_iter().for_each(|machine| _ = tasks.spawn(machine.work(tally.clone())));
 
     println!(
-        "| minute | backups | restores | forgets | MB moved | gc runs | errors | resident MiB, mean | most |"
+        "| minute | backups | restores | forgets | MB moved | gc runs | errors | resident MiB, mean | most | stored MB |"
     );
-    println!("|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
+    println!("|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
     let (start, mut before) = (Instant::now(), tally.read());
     for minute in 1..=minutes {
         let mut resident = Vec::new();
@@ -94,16 +95,17 @@ pub(crate) async fn run(binary: &Path, minutes: u64) -> ExitCode {
         let (now, most) = (tally.read(), resident.iter().max().unwrap());
         let gained = now.iter().zip(before).map(|(now, before)| now - before);
         println!(
-            "| {minute} | {} | {} | {most} |",
+            "| {minute} | {} | {} | {most} | {} |",
             cells(gained),
-            resident.iter().sum::<u64>() / 60
+            resident.iter().sum::<u64>() / 60,
+            stored_bytes(&observer).await / 1_000_000
         );
         before = now;
     }
     tally.is_over.store(true, Relaxed);
     let fewest_rounds = tasks.join_all().await.into_iter().min().unwrap();
     let peak = daemon.memory_mib("VmHWM");
-    println!("| all | {} | | {peak} |", cells(tally.read().into_iter()));
+    println!("| all | {} | | {peak} | |", cells(tally.read().into_iter()));
     println!("\nEach client, and gc, finished at least {fewest_rounds} rounds.");
 
     let errors = tally.errors.load(Relaxed);
@@ -112,6 +114,12 @@ pub(crate) async fn run(binary: &Path, minutes: u64) -> ExitCode {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+/// This grows for as long as `gc` does not keep up.
+async fn stored_bytes(client: &Client) -> u64 {
+    let totals = client.stats().await.unwrap().store.unwrap();
+    totals.after_compression_bytes + totals.metadata_bytes
 }
 
 fn cells(numbers: impl Iterator<Item = u64>) -> String {

@@ -40,6 +40,7 @@ impl UpkeepThrottle {
         party: Party,
         step: impl FnOnce(&Ecalls) -> ecalls::Result<T> + Send + 'static,
     ) -> ecalls::Result<T> {
+        let queued = Instant::now();
         let timed = self.core.run(party, move |core| {
             let start = Instant::now();
             step(core).map(|done| (done, start.elapsed()))
@@ -49,8 +50,10 @@ impl UpkeepThrottle {
             never = self.lend_threads(party) => never,
         };
         if self.transfers.is_in_use() {
+            // The wait for a thread counts as rest, or a busy daemon would leave upkeep next to nothing.
+            let rest = (took * 100 / self.share_percent).saturating_sub(queued.elapsed());
             tokio::select! {
-                () = sleep(took * (100 - self.share_percent) / self.share_percent) => {}
+                () = sleep(rest) => {}
                 () = self.core.shutdown().stopping() => {}
             }
         }

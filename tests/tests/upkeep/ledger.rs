@@ -9,21 +9,18 @@ use std::{
 };
 
 use sealstore_client::{Client, UpkeepReport};
-use sealstore_proto::{
-    internal::{host_reply::Reply, host_request::Call},
-    v1::{self, upkeep::Task},
-};
+use sealstore_proto::internal::{host_reply::Reply, host_request::Call};
 use sealstore_tests::{
     Running, Site,
     boundary::{Tap, edit_reply},
     data::{MIB, edited, random, text},
 };
 
-use super::{History, assert_restores, container_bytes, history, ids};
+use super::{
+    COLLECT, History, MUCH_LATER, OPTIMIZE, assert_restores, container_bytes, history, ids,
+};
 
 const FILES: [&str; 2] = ["store/index/ledger.root", "store/index/ledger.pages"];
-const USUAL_GC: Task =
-    Task::Collect(v1::Collect { now: false, max_waste_percent: None, gives_up_lost: false });
 
 async fn start(site: &Site, tap: &Tap) -> (Running, Client) {
     let running = site.start_with(tap.install(site.options())).await;
@@ -126,7 +123,7 @@ async fn over_100_generations_usual_runs_free_what_full_passes_do() {
 
 #[tokio::test]
 async fn a_full_pass_goes_on_where_it_was_stopped() {
-    const CONTAINERS: usize = 1500;
+    const CONTAINERS: usize = 900;
     let (site, tap) = (Site::in_memory(), Tap::deaf());
     let (mut running, client) = start(&site, &tap).await;
     fill(&client, CONTAINERS as u64).await;
@@ -137,7 +134,7 @@ async fn a_full_pass_goes_on_where_it_was_stopped() {
         running = start(&site, &tap).await.0;
         runs += 1;
         assert!(runs < 20, "it makes no progress");
-        let (counts, mut task) = (count_reads(&tap), Some(USUAL_GC));
+        let (counts, mut task) = (count_reads(&tap), Some(OPTIMIZE));
         while counts[0].load(SeqCst) < CONTAINERS / 3 * 5 {
             if tap.step_upkeep(task.take(), 0).unwrap() {
                 break 'runs;
@@ -151,6 +148,32 @@ async fn a_full_pass_goes_on_where_it_was_stopped() {
     let client = running.owner().await.client().await.unwrap();
     assert!(!client.gc().await.unwrap().was_full_pass);
     assert_eq!(tend(&client, true).await[0].dropped_chunks, 0);
+}
+
+#[tokio::test]
+async fn a_run_that_is_stopped_at_any_step_costs_no_full_pass() {
+    let (site, tap) = (Site::in_memory(), Tap::deaf());
+    let kept = ledgers_over_time(&site, &tap).await.1;
+    site.copy("store", &site.path("pristine"));
+    for task in [COLLECT, OPTIMIZE] {
+        for steps in 1.. {
+            site.copy("pristine", &site.path("store"));
+            let (running, client) = start(&site, &tap).await;
+            let mut task = Some(task);
+            let has_ended = (0..steps).any(|_| tap.step_upkeep(task.take(), MUCH_LATER).unwrap());
+            assert_eq!(
+                tend(&client, false).await.map(|it| it.was_full_pass),
+                [false; 2],
+                "{steps}"
+            );
+            assert_eq!(tend(&client, true).await[0].dropped_chunks, 0);
+            assert_restores(&client, &kept).await;
+            running.stop().await;
+            if has_ended {
+                break;
+            }
+        }
+    }
 }
 
 #[tokio::test]

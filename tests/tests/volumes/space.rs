@@ -123,17 +123,19 @@ async fn damage_fails_only_its_own_reads_and_makes_the_volume_read_only() {
 
 #[tokio::test]
 async fn gc_merges_the_containers_that_small_flushes_leave() {
-    let (site, mut image) = (site(), random(1, 2 << 20));
+    let (site, mut image) = (site(), random(1, 4 << 20));
     let running = site.start().await;
     let client = running.owner().await.client().await.unwrap();
     let disk = filled(&client, &image).await;
     client.gc().await.unwrap();
-    for block in 0..100 {
-        let (at, data) = (5 * block * BLOCK, random(block as u64 + 2, BLOCK));
-        image[at..at + BLOCK].copy_from_slice(&data);
+    // Each of these leaves so little waste that no sweep would take its container.
+    for place in 0..50 {
+        let (at, data) = (20 * place * BLOCK, random(place as u64 + 2, 16 * BLOCK));
+        image[at..at + data.len()].copy_from_slice(&data);
         disk.write(at as u64, data).await.unwrap();
         disk.flush().await.unwrap();
     }
+    assert!(site.files("store/containers").len() > 50);
     assert!(!client.gc().await.unwrap().was_full_pass);
     assert!(site.files("store/containers").len() < 10);
     disk.close().await.unwrap();

@@ -47,7 +47,14 @@ pub(crate) async fn with_saved_ledger<F: Future<Output = Result<()>>>(
 fn load(cx: &UpkeepContext, is_dry_run: bool) -> Option<Saved> {
     // Healing has to search the whole store anyway.
     cx.log.lost_chunks().is_none().then_some(())?;
-    let saved = Ledger::load(&cx.log, cx.ledger_bytes(), !is_dry_run).ok()?;
+    let mut saved = Ledger::load(&cx.log, cx.ledger_bytes(), !is_dry_run).ok()?;
+    if saved
+        .bookmark
+        .shortening
+        .is_some_and(|it| it.sequence == cx.log.base() && it.sequence > saved.log_usage.base)
+    {
+        saved.log_usage = LogUsage::since(cx.log.base());
+    }
     let (head, totals, lists) = cx.log.totals_and_lists();
     let fits = saved.log_usage.base == cx.log.base()
         && saved.position.sequence <= head.sequence

@@ -45,6 +45,9 @@ pub(crate) async fn shorten_log(run: &mut RunState, erases: bool) -> Result<()> 
 /// Until its last entry, nothing that this appends changes what the log says.
 async fn restate(run: &mut RunState) -> Result<()> {
     let base = begin_restating(run)?;
+    // This tells a later run that the entries from here on change nothing, should this one be stopped.
+    run.bookmark.shortening = Some(History(&run.cx.log).entry_after(run.position)?.position);
+    run.save();
     read_prefixes(run).await?;
     for tenant in run.cx.log.totals_and_lists().2.into_iter().map(|head| head.tenant) {
         restate_list(run, TenantId::try_from(&tenant)?).await?;

@@ -108,7 +108,7 @@ pub(crate) struct Ledger {
 impl Ledger {
     /// An empty ledger that lasts for one run.
     pub(crate) fn new(log: &Arc<Log>, sizes: Sizes, budget: usize) -> Self {
-        Self::in_file(PageFile::new(log, false, 0), sizes, budget)
+        Self::in_file(PageFile::new(log, false), sizes, budget)
     }
 
     fn in_file(file: Arc<PageFile>, sizes: Sizes, budget: usize) -> Self {

@@ -18,6 +18,9 @@ pub(crate) const STALE: ErrorCode = ErrorCode::StaleCatalog;
 
 /// Pages are padded to a multiple of this, so that their lengths tell the host less.
 const PADDED_TO: usize = 256;
+/// With two extents for a page and room to grow, a file is about three times what its pages take.
+const MOST_FILE_SHARE: u64 = 8;
+const HARMLESS_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Default)]
 struct Extent {
@@ -29,7 +32,7 @@ struct Extent {
 #[derive(Clone, Copy, Default)]
 pub(super) struct PagePlace {
     digest: [u8; 32],
-    /// Its encrypted length; 0 if it was never written.
+    /// Its encrypted length; 0 if it is empty.
     length: u32,
     extent: Extent,
     other_extent: Extent,
@@ -43,19 +46,16 @@ impl PagePlace {
         out.number(self.length);
         if self.length > 0 {
             out.bytes(&self.digest);
-            for extent in [self.extent, self.other_extent] {
-                out.number(extent.offset);
-                out.number(extent.capacity);
-            }
+        }
+        for extent in [self.extent, self.other_extent] {
+            out.number(extent.offset);
+            out.number(extent.capacity);
         }
     }
 
     pub(super) fn parse(parser: &mut Parser<'_>) -> Result<Self> {
         let length = parser.number(u32::MAX)?;
-        if length == 0 {
-            return Ok(Self::default());
-        }
-        let digest = parser.bytes()?;
+        let digest = if length > 0 { parser.bytes()? } else { [0; 32] };
         let mut next = || {
             Ok::<_, ErrorCode>(Extent {
                 offset: parser.number(u64::MAX)?,
@@ -73,14 +73,33 @@ pub(crate) struct PageFile {
     keeps: AtomicBool,
     /// Where the next new extent begins.
     end: AtomicU64,
+    /// The bytes of the pages that the file has.
+    used: AtomicU64,
     /// The number of this run's next save.
     next_save: AtomicU32,
 }
 
 impl PageFile {
-    pub(super) fn new(log: &Arc<Log>, keeps: bool, end: u64) -> Arc<Self> {
-        let (log, keeps, end) = (log.clone(), keeps.into(), end.into());
-        Arc::new(Self { log, keeps, end, next_save: 1.into() })
+    pub(super) fn new(log: &Arc<Log>, keeps: bool) -> Arc<Self> {
+        let (log, keeps, end, used) = (log.clone(), keeps.into(), 0.into(), 0.into());
+        Arc::new(Self { log, keeps, end, used, next_save: 1.into() })
+    }
+
+    /// Takes up the file that [`PageFile::describe`] has described.
+    pub(super) fn restore(&self, root: &mut Parser<'_>) -> Result<()> {
+        self.end.store(root.number(u64::MAX)?, SeqCst);
+        self.used.store(root.number(u64::MAX)?, SeqCst);
+        Ok(())
+    }
+
+    pub(super) fn describe(&self, root: &mut WireWriter) {
+        root.number(self.end.load(SeqCst));
+        root.number(self.used.load(SeqCst));
+    }
+
+    /// Whether most of the file is room that its pages have stopped needing.
+    pub(super) fn is_mostly_unused(&self) -> bool {
+        self.end.load(SeqCst) > MOST_FILE_SHARE * self.used.load(SeqCst) + HARMLESS_FILE_BYTES
     }
 
     pub(super) fn keeps(&self) -> bool {
@@ -91,11 +110,7 @@ impl PageFile {
         self.keeps.store(false, SeqCst);
     }
 
-    pub(super) fn end(&self) -> u64 {
-        self.end.load(SeqCst)
-    }
-
-    /// The page at `place`, unless it was never written.
+    /// The page at `place`, unless it is empty.
     pub(super) fn read(&self, slot: u32, place: &PagePlace) -> Result<Option<Bytes>> {
         let range = PayloadRange { offset: place.extent.offset, length: place.length.into() };
         let encrypted = match (place.length, place.is_in_scratch) {
@@ -118,7 +133,9 @@ impl PageFile {
         }
         self.stop_keeping();
         let length = encrypted.len() as u32;
-        self.log.host.write_scratch(slot, encrypted)?;
+        if length > 0 {
+            self.log.host.write_scratch(slot, encrypted)?;
+        }
         *place = PagePlace { digest, length, is_in_scratch: true, ..Default::default() };
         Ok(())
     }
@@ -142,6 +159,9 @@ impl PageFile {
         place: &PagePlace,
         mut page: Vec<u8>,
     ) -> Result<Option<([u8; 32], Bytes)>> {
+        if page.is_empty() {
+            return Ok((place.length > 0).then(Default::default));
+        }
         page.resize(page.len().next_multiple_of(PADDED_TO), 0);
         let digest = *Digest::of(&[&page]).as_bytes();
         let encrypt = || self.log.keys().encrypt_token(&self.log.host, Token::ScratchPage, &page);
@@ -161,7 +181,11 @@ impl PageFile {
         }
         // If this fails halfway, the same page must not pass for written already.
         place.digest = if place.save == save { [0; 32] } else { place.digest };
-        self.log.host.write_ledger(extent.offset, encrypted)?;
+        if length > 0 {
+            self.log.host.write_ledger(extent.offset, encrypted)?;
+        }
+        self.used.fetch_add(length.into(), SeqCst);
+        self.used.fetch_sub(place.length.into(), SeqCst);
         *place = PagePlace { digest, length, extent, other_extent, save, is_in_scratch: false };
         Ok(())
     }

@@ -202,7 +202,9 @@ impl<V: Value> Paged<V> {
     ) -> Result<()> {
         let page = self.resident.peek_mut(&number).ok_or(ErrorCode::Internal)?;
         let mut out = WireWriter::default();
-        out.count(page.entries.len());
+        if !page.entries.is_empty() {
+            out.count(page.entries.len());
+        }
         for (key, value) in &page.entries {
             out.bytes(key);
             value.write(&mut out);

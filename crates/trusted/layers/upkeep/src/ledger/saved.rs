@@ -33,6 +33,8 @@ pub(crate) struct Bookmark {
     pub(crate) full_pass: Option<FullPass>,
     /// The store's time when the last full pass began.
     pub(crate) full_pass_time: i64,
+    /// The entry with which `gc` itself last began to shorten the log.
+    pub(crate) shortening: Option<Position>,
     /// The roots that are no snapshot's: versions of volumes, and what uploads have pinned.
     pub(crate) loose_roots: BTreeSet<Key>,
     /// Where the search for orphans goes on.
@@ -49,6 +51,8 @@ impl Bookmark {
             write_optional(expected_sum.map(u128::to_le_bytes), out);
         }
         out.bytes(&self.full_pass_time.to_le_bytes());
+        out.number(self.shortening.is_some());
+        self.shortening.into_iter().for_each(|base| write_position(base, out));
         out.count(self.loose_roots.len());
         self.loose_roots.iter().for_each(|key| out.bytes(key));
         write_optional(self.listed_below.map(|id| id.0), out);
@@ -65,6 +69,7 @@ impl Bookmark {
         Ok(Self {
             full_pass,
             full_pass_time: i64::from_le_bytes(parser.bytes()?),
+            shortening: parser.flag()?.then(|| parse_position(parser)).transpose()?,
             loose_roots: (0..parser.number(u32::MAX)?)
                 .map(|_| parser.bytes())
                 .collect::<Result<_>>()?,
@@ -86,7 +91,7 @@ impl Ledger {
     /// An empty ledger that takes the place of the saved one, if the host lets it.
     pub(crate) fn replacing_saved(log: &Arc<Log>, sizes: Sizes, budget: usize) -> Self {
         let keeps = log.host.save_ledger(Bytes::new()).is_ok();
-        Self::in_file(PageFile::new(log, keeps, 0), sizes, budget)
+        Self::in_file(PageFile::new(log, keeps), sizes, budget)
     }
 
     /// The ledger that was saved, if the host has an authentic one. Unless it `keeps` its changes,
@@ -96,7 +101,8 @@ impl Ledger {
         let parser = &mut Parser::new(&root);
         let (position, log_usage) = (parse_position(parser)?, LogUsage::parse(parser)?);
         let bookmark = Bookmark::parse(parser)?;
-        let file = PageFile::new(log, keeps, parser.number(u64::MAX)?);
+        let file = PageFile::new(log, keeps);
+        file.restore(parser)?;
         let mut ledger = Self::in_file(file, Sizes::default(), budget);
         for pages in ledger.queues.get_mut() {
             let mut page = 0;
@@ -128,7 +134,7 @@ impl Ledger {
         write_position(position, &mut root);
         usage.write(&mut root);
         mark.write(&mut root);
-        root.number(self.file.end());
+        self.file.describe(&mut root);
         for pages in &*self.queues.lock() {
             root.count(pages.len());
             let previous = [&0].into_iter().chain(pages);
@@ -138,6 +144,11 @@ impl Ledger {
         tally.heights.iter().chain([&tally.lost_chunks]).for_each(|&count| root.number(count));
         root.bytes(&maps.finish());
         self.file.save(&root.finish())
+    }
+
+    /// Whether the store has shrunk so much that a full pass over what is left is worth the room.
+    pub(crate) fn is_mostly_unused(&self) -> bool {
+        self.is_kept() && self.file.is_mostly_unused()
     }
 
     /// Whether it can be saved.

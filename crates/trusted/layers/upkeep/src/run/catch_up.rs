@@ -92,9 +92,11 @@ impl RunState {
     /// Applies an entry to a ledger that has the counts of all before it.
     fn follow(&mut self, entry: &Entry) -> Result<()> {
         let (body, sequence) = (&entry.body, entry.position.sequence);
-        // A repair changes what exists in ways that counts cannot follow, and so may a log that is
-        // written anew. Both take the place of a run, so they come only between two.
-        let needs_full_pass = body.summary.is_some() || body.moved.iter().any(|it| it.is_lost);
+        // A repair that records losses, or writes the log anew, changes what exists in ways that
+        // counts cannot follow. It takes the place of a run, so it comes only between two.
+        let may_be_rebuilt =
+            body.summary.is_some() && self.bookmark.shortening != Some(entry.position);
+        let needs_full_pass = may_be_rebuilt || body.moved.iter().any(|it| it.is_lost);
         require(!needs_full_pass || self.phase != Phase::Unproven, STALE)?;
         // This run has already counted the new bases of the chunks that it has moved itself.
         let moved = body.moved.iter().filter(|_| sequence != self.own_entry);

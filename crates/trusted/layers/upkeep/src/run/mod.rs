@@ -299,6 +299,9 @@ impl RunState {
             self.append(Change { lost: Some(lost), ..Default::default() })?;
         }
         self.save();
+        if self.ledger.is_mostly_unused() {
+            self.cx.log.host.save_ledger(Default::default()).ok();
+        }
         // The host's caches only save time and space.
         self.cx.log.host.tidy(self.progress.is_dry_run).ok();
         Ok(())
