@@ -233,6 +233,11 @@ impl KeyManager {
         }
         drop(writer);
         store.log.catch_caches_up_fully().ok();
+        // New keys mean new tags. In a folder the rotation waits for them, so that the next backup
+        // finds its duplicates.
+        if !store.chunks.tables.is_remote {
+            store.log.fill_index().ok();
+        }
         Ok(())
     }
 
