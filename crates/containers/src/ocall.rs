@@ -7,6 +7,7 @@ mod count_file;
 mod counts;
 mod indexes;
 mod ledger;
+mod newest_entry;
 mod objects;
 mod scratch;
 mod wire;

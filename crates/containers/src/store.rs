@@ -126,6 +126,7 @@ impl Store {
                 pins: pins.clone(),
                 damage: damage.clone(),
                 container_bytes_read: 0.into(),
+                newest_entry: Default::default(),
             },
             indexes: IndexCalls {
                 access: access.clone(),

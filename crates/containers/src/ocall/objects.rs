@@ -7,7 +7,7 @@ use std::sync::{
 
 use sealstore_proto::internal as proto;
 
-use super::wire;
+use super::{newest_entry::NewestEntry, wire};
 use crate::{
     Error, NewObject, ObjectKind, ObjectName, Objects, Span, Striping, access::Access,
     bucket_writer::BucketWriter, damage::DamageTracker, envelope::MAX_PAYLOAD_BYTES,
@@ -26,6 +26,7 @@ pub(crate) struct ObjectCalls {
     pub(crate) pins: Arc<Pins>,
     pub(crate) damage: Arc<DamageTracker>,
     pub(crate) container_bytes_read: AtomicU64,
+    pub(crate) newest_entry: NewestEntry,
 }
 
 impl ObjectCalls {
@@ -65,7 +66,13 @@ impl ObjectCalls {
 
     pub(super) fn list(&self, call: &proto::ListObjects) -> Result<proto::ObjectIds, Error> {
         let below = (!call.below.is_empty()).then(|| wire::id(&call.below)).transpose()?;
-        let ids = self.objects.list(wire::kind(call.kind)?, below, call.limit as usize)?;
+        let follows_folder = !self.access.is_writer && !self.access.is_bucket;
+        let ids = match (wire::kind(call.kind)?, below, call.limit) {
+            (ObjectKind::LogEntry, None, 1) if follows_folder => {
+                self.newest_entry.list(&self.objects)?
+            }
+            (kind, below, limit) => self.objects.list(kind, below, limit as usize)?,
+        };
         Ok(proto::ObjectIds { ids: ids.into_iter().map(wire::id_bytes).collect() })
     }
 
