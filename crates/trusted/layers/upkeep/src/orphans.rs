@@ -2,6 +2,7 @@
 //! lost its last entries.
 
 use alloc::vec::Vec;
+use core::mem;
 
 use hashbrown::HashSet;
 use sealstore_format::{Encoding, ObjectId, Result};
@@ -11,6 +12,7 @@ use sealstore_proto::internal::ObjectKind;
 use crate::{
     progress::READ_EFFORT,
     run::{RunState, records_of},
+    stack::{Stack, StackUse},
 };
 
 const LISTED_AT_ONCE: u32 = 1 << 16;
@@ -21,13 +23,35 @@ const SAMPLED: u32 = 256;
 /// What a check calls the entries that were the log's last.
 pub(crate) const LOST_END: &str = "the end of the log";
 
-/// The containers that neither an entry that is left nor a running upload knows.
-pub(crate) async fn find_orphans(run: &mut RunState) -> Result<Vec<ObjectId>> {
-    let (mut below, mut orphans) = (None, Vec::new());
-    while let Some(batch) = next_orphans(run, &mut below, LISTED_AT_ONCE).await? {
-        orphans.extend(batch);
+/// The containers that neither an entry that is left nor a running upload knows. Where the log is
+/// lost, those are all that the store has.
+pub(crate) struct Orphans {
+    unseen: Stack,
+    seen: Stack,
+    pub(crate) count: u64,
+}
+
+impl Orphans {
+    pub(crate) async fn find(run: &mut RunState) -> Result<Self> {
+        let [unseen, seen] =
+            [StackUse::Orphans, StackUse::SeenOrphans].map(|it| Stack::new(&run.cx.log, it));
+        let (mut below, mut orphans) = (None, Self { unseen, seen, count: 0 });
+        while let Some(batch) = next_orphans(run, &mut below, LISTED_AT_ONCE).await? {
+            batch.iter().try_for_each(|id| orphans.unseen.push(&id.0))?;
+            orphans.count += batch.len() as u64;
+        }
+        Ok(orphans)
     }
-    Ok(orphans)
+
+    /// The next one. After the last it returns nothing once, and then begins another pass.
+    pub(crate) fn next(&mut self) -> Result<Option<ObjectId>> {
+        let Some(id) = self.unseen.pop()? else {
+            mem::swap(&mut self.unseen, &mut self.seen);
+            return Ok(None);
+        };
+        self.seen.push(&id)?;
+        ObjectId::try_from(&id).map(Some)
+    }
 }
 
 /// The orphans among the next containers that the host lists.
@@ -78,7 +102,8 @@ pub(crate) async fn has_lost_end(run: &mut RunState) -> Result<bool> {
     if run.cx.log.keeps_orphans() || !run.cx.log.suspects.current().lost_end {
         return Ok(run.cx.log.keeps_orphans());
     }
-    for id in find_orphans(run).await? {
+    let mut orphans = Orphans::find(run).await?;
+    while let Some(id) = orphans.next()? {
         if records_of(&run.readable_table(id)?).iter().any(|it| it.row.encoding == Encoding::Node) {
             return Ok(true);
         }

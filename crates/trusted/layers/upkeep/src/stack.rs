@@ -17,6 +17,9 @@ const MAX_PAGES: u32 = 1 << 24;
 pub(crate) enum StackUse {
     Snapshots = 255,
     LaterRecords = 254,
+    /// Each pass over the orphans takes them from one of these, and puts them on the other.
+    Orphans = 253,
+    SeenOrphans = 252,
 }
 
 /// A stack of byte strings.

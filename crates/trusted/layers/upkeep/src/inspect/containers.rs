@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Finding the chunks of containers without their tables takes a pass over the ledger.
-const TABLELESS_AT_ONCE: usize = 1 << 16;
+pub(crate) const TABLELESS_AT_ONCE: usize = 1 << 16;
 
 /// Inspects the suspects and the containers in `sample`. Of the others it reads only the table.
 pub(crate) async fn inspect_containers(run: &mut RunState, sample: Sample) -> Result<()> {

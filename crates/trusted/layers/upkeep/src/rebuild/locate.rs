@@ -15,12 +15,15 @@ use sealstore_proto::{
 use sealstore_read::{Chains, Record};
 
 use crate::{
+    inspect::containers::TABLELESS_AT_ONCE,
     ledger::{Flag, Scan},
     losses::{as_lost, give_up_contents},
-    orphans::find_orphans,
+    orphans::Orphans,
     progress::READ_EFFORT,
     run::{RunState, records_of},
 };
+
+const SEGMENTS_AT_ONCE: usize = 256;
 
 /// A catalog that has followed the whole log knows where chunks lie. For entries that no catalog
 /// has seen, it `asks_tables`.
@@ -29,43 +32,35 @@ pub(crate) async fn find_places(
     has_catalog: bool,
     asks_tables: bool,
 ) -> Result<()> {
-    let orphans = find_orphans(run).await?;
-    run.progress.begin(UpkeepStage::Indexing, orphans.len() as u64).await;
+    let mut orphans = Orphans::find(run).await?;
+    run.progress.begin(UpkeepStage::Indexing, if asks_tables { orphans.count } else { 0 }).await;
     if has_catalog {
-        place_by_catalog(run, &orphans).await?;
+        place_by_catalog(run).await?;
     }
     if asks_tables {
-        place_by_tables(run, &orphans).await?;
+        place_by_tables(run, &mut orphans).await?;
     }
     flag_broken_chains(run).await?;
     give_up_what_is_gone(run).await?;
     recount(run).await
 }
 
-async fn place_by_catalog(run: &mut RunState, orphans: &[ObjectId]) -> Result<()> {
-    let mut generations = BTreeMap::new();
-    for &id in orphans {
-        for record in records_of(&run.readable_table(id)?) {
-            generations.extend(record.frame.place().map(|place| (id, place.generation)));
-        }
-        run.progress.finish_item(READ_EFFORT).await;
-    }
+async fn place_by_catalog(run: &mut RunState) -> Result<()> {
     // All segments are taken, since a container may be missing along with its entry.
     let mut after = None;
     while let Some(segments) = run.cx.log.host.next_segments(&mut after)? {
-        take_from_catalog(run, &segments, &generations)?;
-        run.progress.spend(READ_EFFORT * segments.len() / 16).await;
+        for batch in segments.chunks(SEGMENTS_AT_ONCE) {
+            let tables = take_from_catalog(run, batch)?;
+            run.progress.spend(READ_EFFORT * (tables + batch.len() / 16)).await;
+        }
     }
     Ok(())
 }
 
-/// Moves chunks as the catalog says. It drops none on its word, and leaves that to gc.
-fn take_from_catalog(
-    run: &RunState,
-    segments: &[SegmentId],
-    generations: &BTreeMap<ObjectId, Generation>,
-) -> Result<()> {
-    let mut cached = BTreeMap::new();
+/// Moves chunks as the catalog says. It drops none on its word, and leaves that to gc. Returns how
+/// many tables it has read.
+fn take_from_catalog(run: &RunState, segments: &[SegmentId]) -> Result<usize> {
+    let (mut cached, mut tables) = (BTreeMap::new(), 0);
     run.cx.log.directory.load(segments, |id, places| _ = cached.insert(id, places))?;
     for &segment in segments {
         let known = run.ledger.places(segment)?;
@@ -78,21 +73,25 @@ fn take_from_catalog(
         }
         for (Home { container, is_lost }, ids) in moves {
             // The ledger keeps the generation of a container that it has.
-            let generation = generations.get(&container).copied();
+            let is_new = run.ledger.container(container)?.is_none();
+            let table = if is_new { run.readable_table(container)? } else { None };
+            tables += usize::from(is_new);
+            let mut frames = records_of(&table).iter().filter_map(|it| it.frame.place());
+            let generation = frames.next().map(|place| place.generation);
             let name = name_of(container, generation.unwrap_or(run.cx.log.keys().newest()));
             place(run, Placement { is_lost, ..placement(Some(name), ids) })?;
         }
     }
-    Ok(())
+    Ok(tables)
 }
 
 /// An orphan container may be what a crash left, with deltas against bases that are gone. So a
 /// copy is taken only of a chunk that cannot be decoded as it is, and only if the copy can.
-async fn place_by_tables(run: &mut RunState, orphans: &[ObjectId]) -> Result<()> {
+async fn place_by_tables(run: &mut RunState, orphans: &mut Orphans) -> Result<()> {
     // A delta is placed in the round after its base.
     for _ in 0..=MAX_DELTA_DEPTH {
         let mut has_placed = false;
-        for &id in orphans {
+        while let Some(id) = orphans.next()? {
             let Some(table) = run.readable_table(id)? else { continue };
             for record in table.records() {
                 let present = unless_damaged(run.reader().record(record.row.id))?;
@@ -149,6 +148,9 @@ async fn give_up_what_is_gone(run: &mut RunState) -> Result<()> {
                 run.has_lost_links |= container.sound > 0;
                 tableless.insert(id);
             }
+        }
+        if tableless.len() >= TABLELESS_AT_ONCE {
+            give_up_contents(run, &mut tableless).await?;
         }
         run.progress.spend(READ_EFFORT).await;
     }
