@@ -66,7 +66,7 @@ fn sample_ecalls() -> Vec<Seed> {
     let begin = Call::Begin(Begin { rpc: Rpc::Upload.into(), ..Default::default() });
     let attest = Call::Attest(Attest { nonce: vec![1; 32].into(), ..Default::default() });
     let mut all = vec![
-        vec![attest, Call::GetHostView(GetHostView {}), Call::GetCounters(GetCounters {})],
+        vec![attest, Call::GetHostView(GetHostView {}), Call::GetCounters(GetCounters::default())],
         vec![begin, step(client_hello()), step(Vec::new()), Call::End(End { session: 0 })],
     ];
     for task in requests::upkeep().into_iter().take(2) {

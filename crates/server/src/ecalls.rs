@@ -175,7 +175,18 @@ impl Ecalls {
     }
 
     pub(crate) fn counters(&self) -> Result<Counters> {
-        match self.call_reopening(Call::GetCounters(internal::GetCounters {}))? {
+        self.get_counters(false)
+    }
+
+    /// How many commits volumes and journals have had since the core was opened.
+    pub(crate) fn volume_commits(&self) -> Result<u64> {
+        Ok(self.get_counters(true)?.volume_commits)
+    }
+
+    fn get_counters(&self, only_volume_commits: bool) -> Result<Counters> {
+        match self
+            .call_reopening(Call::GetCounters(internal::GetCounters { only_volume_commits }))?
+        {
             Reply::Counters(counters) => Ok(counters),
             _ => Err(ErrorCode::Internal),
         }

@@ -5,7 +5,7 @@ use alloc::boxed::Box;
 use sealstore_boundary::{Host, Platform, Sessions, serve};
 use sealstore_format::{ErrorCode, Reason, Result};
 use sealstore_proto::Rope;
-use sealstore_proto::internal::{Open, Progress, core_reply::Reply, core_request::Call};
+use sealstore_proto::internal::{Counters, Open, Progress, core_reply::Reply, core_request::Call};
 use spin::Once;
 
 use crate::{
@@ -68,6 +68,10 @@ impl Core {
                 Reply::Progress(Progress::default())
             }
             Call::Follow(_) => Reply::Followed(instance.key_manager.follow()?),
+            Call::GetCounters(call) if call.only_volume_commits => {
+                let volume_commits = store()?.uploads.counters().volume_commits;
+                Reply::Counters(Counters { volume_commits, ..Default::default() })
+            }
             Call::GetCounters(_) => Reply::Counters(store()?.counters_for_host()?),
             Call::DeriveMasked(call) => {
                 Reply::Keys(instance.key_service.derive_masked(instance, call)?)

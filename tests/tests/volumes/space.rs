@@ -142,3 +142,27 @@ async fn gc_merges_the_containers_that_small_flushes_leave() {
     assert!(all_of(&open(&client, "v").await).await == image);
     running.stop().await;
 }
+
+#[tokio::test]
+async fn the_files_of_small_flushes_do_not_pile_up() {
+    const FLUSHES: usize = 100;
+    let site = site();
+    let running = site.start().await;
+    let client = running.owner().await.client().await.unwrap();
+    let mut content = vec![0; 2 * FLUSHES * BLOCK];
+    let disk = filled(&client, &content).await;
+    let files =
+        || ["log", "spares", "containers"].map(|it| site.files(&format!("store/{it}")).len());
+    for round in 0..2 {
+        for block in round * FLUSHES..(round + 1) * FLUSHES {
+            let bytes = random(block as u64, BLOCK);
+            content[block * BLOCK..][..BLOCK].copy_from_slice(&bytes);
+            disk.write((block * BLOCK) as u64, bytes).await.unwrap();
+            disk.flush().await.unwrap();
+        }
+        client.gc().await.unwrap();
+        assert!(files().iter().sum::<usize>() < FLUSHES / 2, "{:?}", files());
+    }
+    assert!(all_of(&disk).await == content);
+    running.stop().await;
+}

@@ -14,6 +14,10 @@ use crate::{
 /// The clock is read again after this many seconds, in case it was set or the machine slept.
 const LONGEST_SLEEP: u64 = 60;
 
+/// Each commit of a volume or a journal leaves three small files, which only gc merges or deletes. So
+/// gc does not wait for the schedule after this many.
+const MOST_VOLUME_COMMITS: u64 = 16 << 10;
+
 /// Skips the runs that fall due while the store is blank or locked.
 pub(crate) async fn run_scheduled_upkeep(
     schedule: Schedule,
@@ -21,16 +25,38 @@ pub(crate) async fn run_scheduled_upkeep(
     view: watch::Receiver<HostView>,
 ) {
     let now = || unix_time().unsigned_abs();
+    let mut commits = VolumeCommits::default();
     loop {
         let mut due = schedule.next_after(now());
         while let Some(left @ 1..) = due.checked_sub(now()) {
             due = due.min(schedule.next_after(now()));
             sleep(Duration::from_secs(left.min(LONGEST_SLEEP))).await;
+            if view.borrow().is_ready()
+                && let Ok(count) = throttle.run(Party::Host, |core| core.volume_commits()).await
+                && commits.call_for_gc(count)
+            {
+                run_task(throttle, "gc", Task::Collect(v1::Collect::default())).await;
+            }
         }
         if view.borrow().is_ready() {
             run_task(throttle, "gc", Task::Collect(v1::Collect::default())).await;
             run_task(throttle, "optimize", Task::Optimize(v1::Optimize::default())).await;
         }
+    }
+}
+
+#[derive(Default)]
+struct VolumeCommits {
+    /// The count when it last called for gc.
+    collected: u64,
+}
+
+impl VolumeCommits {
+    fn call_for_gc(&mut self, count: u64) -> bool {
+        // The count starts over when the core is opened again.
+        let is_due = count.checked_sub(self.collected).unwrap_or(count) >= MOST_VOLUME_COMMITS;
+        self.collected = if is_due { count } else { self.collected.min(count) };
+        is_due
     }
 }
 
@@ -73,5 +99,18 @@ async fn run_task(throttle: &UpkeepThrottle, name: &str, task: Task) {
                 );
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_16_384_commits_call_for_gc_once_also_after_the_core_was_opened_again() {
+        let mut commits = VolumeCommits::default();
+        let counts = [16_383, 16_384, 32_767, 40_000, 0, 16_383, 16_384];
+        let expected = [false, true, false, true, false, false, true];
+        assert_eq!(counts.map(|count| commits.call_for_gc(count)), expected);
     }
 }

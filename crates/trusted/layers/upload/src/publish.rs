@@ -113,6 +113,7 @@ pub(crate) fn publish(
             }
             None => {}
         }
+        let is_of_volume = change.volume.is_some();
         match if has_news || withheld.is_none() { writer.append(change) } else { Ok(()) } {
             Err(ErrorCode::Conflict) => {
                 commit = commit.or(withheld);
@@ -121,6 +122,7 @@ pub(crate) fn publish(
             appended => appended?,
         }
         drop(writer);
+        cx.counters().volume_commits += u64::from(is_of_volume);
         shared.verified(log).has_stored |= !segments.is_empty();
         match (commit.as_deref(), access.limits.quota_bytes) {
             (Some(Commit { kind: CommitKind::Backup, stored, .. }), _) => {
