@@ -268,8 +268,18 @@ impl Client {
 
     /// Like [`Client::status`], but a job is late once its last complete snapshot is `max_age` old.
     pub async fn status_with(&self, max_age: Duration) -> Result<Status> {
+        let max_age_seconds = Some(max_age.as_secs());
+        self.get_status(v1::GetStatus { max_age_seconds, omits_jobs: false }).await
+    }
+
+    /// Like [`Client::status`], but quick however many snapshots there are. It says nothing of the
+    /// tenants' jobs, so it cannot show that all is well.
+    pub async fn status_without_jobs(&self) -> Result<Status> {
+        self.get_status(v1::GetStatus { max_age_seconds: None, omits_jobs: true }).await
+    }
+
+    async fn get_status(&self, request: v1::GetStatus) -> Result<Status> {
         let mut session = self.connection.session(Rpc::Manage).await?;
-        let request = v1::GetStatus { max_age_seconds: Some(max_age.as_secs()) };
         match session.call(request::Kind::GetStatus(request)).await? {
             reply::Kind::Status(status) => {
                 Ok(Status::from_wire(status, self.connection.has_gone_back()))

@@ -93,6 +93,10 @@ impl Store {
         let listable = access.tenant_with(&[Right::Read, Right::Delete]).map(|own| own.id);
         let (mut tenants, mut named) = (Vec::new(), Vec::new());
         for (place, (tenant, status)) in shown.into_iter().enumerate() {
+            if request.omits_jobs {
+                tenants.push(self.precision_for(access).tenant(status));
+                continue;
+            }
             let report = self.report_on(tenant)?;
             if access.is_owner || listable.is_ok_and(|own| own.0 == *tenant.id) {
                 named.extend(report.jobs(deadline).into_iter().map(|job| (place, job)));

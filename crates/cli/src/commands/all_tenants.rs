@@ -61,7 +61,8 @@ pub(super) async fn mention_others(
         return false;
     }
     let own = context.options.tenant.as_deref().unwrap_or(OWN_TENANT);
-    let mut others = client.status().await.map(|status| status.tenants).unwrap_or_default();
+    let mut others =
+        client.status_without_jobs().await.map(|status| status.tenants).unwrap_or_default();
     others.retain(|tenant| tenant.name != own && tenant.snapshots > 0);
     if others.is_empty() {
         return false;

@@ -237,5 +237,5 @@ pub(super) async fn warn_if_damage_waits(client: &Client) {
 
 /// The answer only improves a message, so a failure to ask counts as no.
 async fn has_unrepaired_damage(client: &Client) -> bool {
-    client.status().await.is_ok_and(|status| status.has_unrepaired_damage)
+    client.status_without_jobs().await.is_ok_and(|status| status.has_unrepaired_damage)
 }
