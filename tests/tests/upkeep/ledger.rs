@@ -125,28 +125,23 @@ async fn over_100_generations_usual_runs_free_what_full_passes_do() {
 async fn a_full_pass_goes_on_where_it_was_stopped() {
     const CONTAINERS: usize = 900;
     let (site, tap) = (Site::in_memory(), Tap::deaf());
-    let (mut running, client) = start(&site, &tap).await;
+    let (mut running, mut client) = start(&site, &tap).await;
     fill(&client, CONTAINERS as u64).await;
     let mut runs = 0;
-    // Each run is cut off long before it could have read the log, the tables and the recipes.
-    'runs: loop {
-        running.stop().await;
-        running = start(&site, &tap).await.0;
+    while client.gc().dry_run(true).await.unwrap().was_full_pass {
         runs += 1;
-        assert!(runs < 20, "it makes no progress");
-        let (counts, mut task) = (count_reads(&tap), Some(OPTIMIZE));
+        assert!(runs < 10, "it makes no progress");
+        // Each run is cut off long before it could have read the log, the tables and the recipes.
+        let (counts, mut task) = (count_reads(&tap), Some(COLLECT));
         while counts[0].load(SeqCst) < CONTAINERS / 3 * 5 {
-            if tap.step_upkeep(task.take(), 0).unwrap() {
-                break 'runs;
-            }
+            tap.step_upkeep(task.take(), 0).unwrap();
         }
         // What arrives in between is taken in too.
-        let client = running.owner().await.client().await.unwrap();
         client.backup("late", &random(runs, 2000)[..]).await.unwrap();
+        running.stop().await;
+        (running, client) = start(&site, &tap).await;
     }
     assert!(runs > 1);
-    let client = running.owner().await.client().await.unwrap();
-    assert!(!client.gc().await.unwrap().was_full_pass);
     assert_eq!(tend(&client, true).await[0].dropped_chunks, 0);
 }
 

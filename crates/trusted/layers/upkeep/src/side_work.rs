@@ -18,8 +18,10 @@ trait Runnable: Send + Sync {
     fn run(&self);
 }
 
+type Work<T> = Box<dyn FnOnce() -> Result<T> + Send>;
+
 struct Slot<T> {
-    work: Mutex<Option<Box<dyn FnOnce() -> Result<T> + Send>>>,
+    work: Mutex<Option<Work<T>>>,
     result: Mutex<Option<Result<T>>>,
 }
 
