@@ -18,8 +18,11 @@ mod entry;
 #[doc(hidden)]
 pub mod fuzzing;
 mod history;
+mod job_name;
 mod jobs;
+mod list_block;
 mod list_head;
+mod list_links;
 mod log;
 mod open;
 mod outline;
@@ -37,11 +40,12 @@ pub use self::{
         Entry, PAGE_PREFIXES, Position, TRAIL_PAGE_BYTES, UNKNOWN_PREFIX, prefix_of, store_header,
     },
     history::History,
+    job_name::JobName,
     jobs::{
         JobCache,
         health::{Deadline, JobReport},
-        name::JobName,
     },
+    list_block::{IndexRow, SearchKey},
     list_head::{
         check_amendments, counted_bytes, has_many_amendments, kept_bytes, last_journal_backup,
         logical_bytes, quota_overhead, quota_room, volume_lengths,
@@ -50,7 +54,6 @@ pub use self::{
     salvage::Counts,
     snapshots::{
         SnapshotList,
-        block::{IndexRow, SearchKey},
         chain::{Chain, again_if_restated},
         info::SnapshotInfo,
         remains::Remains,

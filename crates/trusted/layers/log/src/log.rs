@@ -18,8 +18,8 @@ use crate::{
     clock::Moment,
     directory::{Directory, SharedKeys},
     entry::{self, DigestPrefix, Position},
+    list_block::BlockCache,
     list_head::{id_of, logical_bytes},
-    snapshots::index::BlockCache,
     state::LogState,
     suspects::{Suspects, Suspicion, is_read_only},
 };

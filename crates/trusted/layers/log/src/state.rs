@@ -23,7 +23,7 @@ use crate::{
     clock::{advance_clock, first_clock},
     entry::{DigestPrefix, Entry, Position, prefix_of},
     list_head::apply_volume,
-    snapshots::chain,
+    list_links,
 };
 
 /// Most clients' witnesses are at most this many entries old, so checking them reads no entry.
@@ -211,7 +211,7 @@ impl LogState {
         for encoded in &entry.list_records {
             let record = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
             let head = self.only_list(&mut list, &record.tenant)?;
-            chain::extend(head, record, encoded, is_past_gap)?;
+            list_links::extend(head, record, encoded, is_past_gap)?;
         }
         if let Some(change) = &entry.volume {
             apply_volume(self.only_list(&mut list, &change.tenant)?, change)?;

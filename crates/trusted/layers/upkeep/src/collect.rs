@@ -120,7 +120,7 @@ async fn must_wait(run: &mut RunState, gives_up: bool) -> Result<bool> {
 /// Encodes anew each live chunk that builds on a dead one, the newest first.
 async fn fold(run: &mut RunState) -> Result<()> {
     let mut dependants = Dependants::of(run, Queue::Dead, is_dead).await?;
-    if run.ledger.queued(Queue::Wanted) == 0 {
+    if run.ledger.queues.count(Queue::Wanted) == 0 {
         return Ok(());
     }
     run.progress.begin(UpkeepStage::Encoding, run.totals.chunks).await;
@@ -168,7 +168,9 @@ async fn fold_batch(
 async fn drop_dead(run: &mut RunState) -> Result<()> {
     run.prune(Queue::Dead).await?;
     let rounds = u64::from(MAX_DELTA_DEPTH + 1);
-    run.progress.begin(UpkeepStage::Dropping, rounds * run.ledger.queued(Queue::Dead) as u64).await;
+    run.progress
+        .begin(UpkeepStage::Dropping, rounds * run.ledger.queues.count(Queue::Dead) as u64)
+        .await;
     let enough = MAX_DROPPED_AT_ONCE.min(run.cx.memory_bytes / 256);
     for _ in 0..rounds {
         let before = run.progress.report().dropped_chunks;

@@ -21,7 +21,6 @@ use sealstore_proto::{
 use crate::{
     context::UpkeepContext,
     ledger::{Judgement, Ledger, TenantState},
-    lists::scan_since,
     progress::{READ_EFFORT, Reporter},
     rules::TenantRules,
 };
@@ -186,7 +185,7 @@ impl<'a> Expiry<'a> {
         if known.edits != head.edits || known.totals.unlisted > 0 {
             return Ok(false);
         }
-        let mut scan = scan_since(tenant, &head, known.records);
+        let mut scan = ListScan::since(tenant, &head, known.records);
         while scan.remaining() > 0 {
             if !scan.next_page(self.log)?.iter().all(SnapshotInfo::is_listed) {
                 return Ok(false);
@@ -249,6 +248,7 @@ impl<'a> Expiry<'a> {
     async fn purge(&mut self, list: &mut ListVersion<'_>) -> Result<()> {
         let spared = self.last_good_copies(list.tenant).await?;
         let (mut scan, mut expired) = (ListScan::new(self.log, list.tenant), Vec::new());
+        let mut may_seem_new = true;
         while scan.remaining() > 0 {
             let page = scan.next_page(self.log)?.into_iter();
             for it in page.filter(|it| self.has_expired(list.policy, it)) {
@@ -260,11 +260,17 @@ impl<'a> Expiry<'a> {
             if expired.len() >= MAX_LIST_ITEMS || (scan.remaining() == 0 && !expired.is_empty()) {
                 let whole = expired.iter().filter(|it| !it.is_partial);
                 let ids: Vec<_> = whole.clone().map(|it| it.id.into()).collect();
+                // Finding these reads the whole list, and the first batch marks all that it has room for.
+                let recurring = match may_seem_new {
+                    true => self.jobs.of(list.tenant)?.about_to_seem_new(),
+                    false => Vec::new(),
+                };
+                may_seem_new = recurring.len() == MAX_LIST_ITEMS;
                 let change = ListRecord {
                     purged: expired.iter().map(|it| it.id.into()).collect(),
                     purged_bytes: Expired::total(whole.clone()),
                     purged_replaced_bytes: Expired::total(whole.filter(|it| it.is_replaced)),
-                    recurring: self.jobs.of(list.tenant)?.about_to_seem_new(),
+                    recurring,
                     ..Default::default()
                 };
                 self.edit(list, change)?;

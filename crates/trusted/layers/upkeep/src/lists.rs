@@ -73,18 +73,13 @@ fn totals_of(info: &SnapshotInfo) -> ListTotals {
     }
 }
 
-/// Scans the records of a list from the place `first` on, or all if it has been restated since.
-pub(crate) fn scan_since(tenant: TenantId, head: &ListHead, first: u64) -> ListScan {
-    ListScan::at(tenant, &ListHead { first: first.max(head.first), ..head.clone() })
-}
-
 /// Brings each tenant's state up to the run's lists, and returns the totals of all. From then on
 /// the run heeds uploads. A dry run takes the snapshots that it `would_purge` for gone.
 pub(crate) async fn sum_up_lists(
     run: &mut RunState,
     would_purge: &HashSet<SnapshotId>,
 ) -> Result<ListTotals> {
-    would_purge.iter().try_for_each(|id| run.ledger.purge_root(id.0))?;
+    would_purge.iter().try_for_each(|id| run.ledger.roots.purge(id.0))?;
     release_roots(run).await?;
     let mut totals = ListTotals::default();
     for head in run.lists.clone() {
@@ -146,7 +141,7 @@ async fn read(
     first: u64,
     skipped: &HashSet<SnapshotId>,
 ) -> Result<Stretch> {
-    let mut scan = scan_since(TenantId::try_from(&head.tenant)?, head, first);
+    let mut scan = ListScan::since(TenantId::try_from(&head.tenant)?, head, first);
     let mut stretch = Stretch::default();
     while scan.remaining() > 0 {
         let page = scan.next_page(&run.cx.log)?;

@@ -118,7 +118,7 @@ async fn begin_full_pass(run: &mut RunState) -> Result<()> {
     let (mut snapshots, mut order) = (SnapshotWalk::new(&run.lists), 0);
     while let Some((_, info)) = snapshots.next(&log)? {
         if let Some(link) = info.root.filter(|_| !info.is_volume()) {
-            run.ledger.add_root(info.id.0, Root::new(link, order, info.snapshot.damaged))?;
+            run.ledger.roots.add(info.id.0, Root::new(link, order, info.snapshot.damaged))?;
         }
         order += 1;
         run.progress.spend(READ_EFFORT / 32).await;
@@ -179,7 +179,7 @@ fn keep_volumes(run: &mut RunState) -> Result<()> {
     for info in volumes.map(SnapshotInfo::new).collect::<Result<Vec<_>>>()? {
         keys.extend(info.root.map(|root| run.add_loose(root, info.snapshot.damaged)).transpose()?);
     }
-    earlier.difference(&keys).try_for_each(|&key| run.ledger.purge_root(key))
+    earlier.difference(&keys).try_for_each(|&key| run.ledger.roots.purge(key))
 }
 
 async fn count(run: &mut RunState) -> Result<()> {

@@ -3,7 +3,6 @@
 //! All that is known of a job is read from the snapshot list, so a restart changes nothing.
 
 pub(crate) mod health;
-pub(crate) mod name;
 pub(crate) mod summary;
 
 use alloc::{collections::BTreeMap, sync::Arc};

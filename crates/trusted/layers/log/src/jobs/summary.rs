@@ -7,7 +7,7 @@ use sealstore_authority::retention::Arrival;
 use sealstore_format::{Result, SnapshotId};
 use sealstore_proto::{limits::MAX_LIST_ITEMS, v1::JobState};
 
-use super::name::JobName;
+use crate::job_name::JobName;
 use crate::{
     clock::Moment,
     log::Log,

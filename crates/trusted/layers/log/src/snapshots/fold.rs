@@ -15,8 +15,8 @@ use sealstore_proto::{
     v1::{Pin, Tags},
 };
 
-use super::{block::SearchKey, chain::PAGE_RECORDS, info::SnapshotInfo};
-use crate::{clock::Moment, list_head::is_replacement};
+use super::{chain::PAGE_RECORDS, info::SnapshotInfo};
+use crate::{clock::Moment, list_block::SearchKey, list_head::is_replacement};
 
 /// What last happened to a snapshot after it was added.
 #[derive(Clone, Copy)]

@@ -9,20 +9,18 @@ use core::ops::Range;
 
 use bytes::Bytes;
 use prost::Message;
-use sealstore_format::{ErrorCode, LruBudget, Parser, Result, TenantId, WireWriter};
+use sealstore_format::{ErrorCode, Parser, Result, TenantId, WireWriter};
 use sealstore_keys::Token;
 use sealstore_proto::internal::{
     CatalogRecord, ListHead, ListRecord, LogEntry, Staging, UpdateCatalog,
 };
 
-use super::{
-    block::{BLOCK_RECORDS, Block},
-    chain::{Chain, era_of, mending_catalog},
+use super::chain::{Chain, mending_catalog};
+use crate::{
+    list_block::{BLOCK_RECORDS, Block},
+    list_links::era_of,
+    log::Log,
 };
-use crate::log::Log;
-
-/// The blocks that were used last, by the digest of their last record.
-pub(crate) type BlockCache = LruBudget<Bytes, Arc<Block>>;
 
 /// Goes through the blocks of a list, the latest first.
 pub(super) struct Blocks {

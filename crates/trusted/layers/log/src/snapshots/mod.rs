@@ -3,7 +3,6 @@
 //! The core keeps only each chain's head. Reading backwards from it proves every record at once,
 //! so the host can neither drop a snapshot from a listing nor bring one back.
 
-pub(crate) mod block;
 pub(crate) mod chain;
 mod fold;
 pub(crate) mod index;
@@ -21,13 +20,11 @@ use sealstore_proto::{
     v1::{Select, Snapshot, VolumeState},
 };
 
-use self::{
-    block::{IndexRow, SearchKey},
-    chain::again_if_restated,
-    info::SnapshotInfo,
-    search::ListSearch,
+use self::{chain::again_if_restated, info::SnapshotInfo, search::ListSearch};
+use crate::{
+    list_block::{IndexRow, SearchKey},
+    log::Log,
 };
-use crate::log::Log;
 
 /// As much of a snapshot's id as a listing shows.
 const SHORT_ID_BYTES: usize = 6;

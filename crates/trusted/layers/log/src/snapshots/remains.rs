@@ -13,12 +13,13 @@ use sealstore_format::{ErrorCode, Result, TenantId, require};
 use sealstore_proto::internal::{ListHead, ListRecord, Staging};
 
 use super::{
-    chain::{PAGE_RECORDS, era_of, read_records},
+    chain::{PAGE_RECORDS, read_records},
     fold::ListFold,
     info::SnapshotInfo,
 };
 use crate::{
     list_head::record_digest,
+    list_links::era_of,
     log::{Condition, Log},
 };
 

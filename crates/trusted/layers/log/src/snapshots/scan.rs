@@ -32,9 +32,10 @@ impl ListScan {
         Self::since(tenant, head, head.first)
     }
 
-    /// Scans only the records from `place` on, which must not have edited earlier snapshots.
-    pub(crate) fn since(tenant: TenantId, head: &ListHead, place: u64) -> Self {
-        let chain = Chain::since(tenant, head, place);
+    /// Scans only the records from `place` on, or all if the list has been restated since. What they
+    /// have done to earlier snapshots does not show.
+    pub fn since(tenant: TenantId, head: &ListHead, place: u64) -> Self {
+        let chain = Chain::since(tenant, head, place.max(head.first));
         Self { tenant, first: head.first, chain, fold: ListFold::default() }
     }
 

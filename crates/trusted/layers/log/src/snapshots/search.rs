@@ -8,13 +8,16 @@ use sealstore_format::{ErrorCode, Result, SnapshotId, TenantId};
 use sealstore_proto::internal::{ForgottenSnapshot, ListHead, ListRecord, PinChange, TagChange};
 
 use super::{
-    block::{Block, IndexRow},
     chain::{mending_catalog, read_records},
     fold::ListFold,
     index::Blocks,
     info::SnapshotInfo,
 };
-use crate::{list_head::record_digest, log::Log};
+use crate::{
+    list_block::{Block, IndexRow},
+    list_head::record_digest,
+    log::Log,
+};
 
 /// A record that changes thousands of snapshots is kept, so that it is not read for each of them.
 const MIN_KEPT_BYTES: usize = 2 << 10;

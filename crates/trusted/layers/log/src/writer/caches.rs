@@ -10,8 +10,7 @@ use sealstore_proto::internal::{ContainerTags, LogEntry, UpdateCatalog, UpdateIn
 
 use super::Writer;
 use crate::{
-    directory::CacheCursor, entry::Entry, history::History, log::Log,
-    snapshots::index::catalog_records,
+    directory::CacheCursor, entry::Entry, history::History, snapshots::index::catalog_records,
 };
 
 /// The index is rebuilt in small batches, so that the log's writer is never held for long.
@@ -19,21 +18,6 @@ const INDEXED_AT_ONCE: usize = 32;
 const TABLES_AT_ONCE: usize = 64;
 /// An index that lacks no more entries than this is never left for later.
 const NEAR_ENTRIES: u64 = 2;
-
-impl Log {
-    /// Brings the index up to the log even if it could be left for later, and lets others append in
-    /// between.
-    pub fn fill_index(&self) -> Result<()> {
-        // A host could report the same cursor for ever.
-        for _ in 0..=self.head().sequence {
-            if !self.writer().follow()? {
-                break;
-            }
-            self.host.pause();
-        }
-        Ok(())
-    }
-}
 
 impl Writer<'_> {
     /// Brings the catalog up to the log, and the index some way. Returns whether the index has

@@ -22,8 +22,9 @@ use spin::MutexGuard;
 use crate::{
     clock::{DAY, Moment},
     entry::{self, Entry, Position},
+    list_links::link,
     log::{Condition, Log},
-    snapshots::{chain::link, index::store_filled_blocks},
+    snapshots::index::store_filled_blocks,
 };
 
 const CHECKPOINT_EVERY: u64 = 256;
@@ -114,6 +115,19 @@ impl Log {
         // A host could report the same cursor for ever.
         for _ in 0..=self.head().sequence {
             if !self.writer().follow_briefly()? {
+                break;
+            }
+            self.host.pause();
+        }
+        Ok(())
+    }
+
+    /// Brings the index up to the log even if it could be left for later, and lets others append in
+    /// between.
+    pub fn fill_index(&self) -> Result<()> {
+        // A host could report the same cursor for ever.
+        for _ in 0..=self.head().sequence {
+            if !self.writer().follow()? {
                 break;
             }
             self.host.pause();

@@ -2,17 +2,18 @@
 //! log and what that leads to, never from an index.
 //!
 //! `gc` and `optimize` keep theirs from run to run, as a hash tree whose root only the core can
-//! make. Its *queues* name the pages on which work waits, so that a run visits no others.
+//! make.
 
 mod container;
 mod page_file;
 mod paged;
+mod queues;
 mod root;
 mod saved;
 mod segment;
 mod tenant;
 
-use alloc::{collections::BTreeSet, sync::Arc, vec, vec::Vec};
+use alloc::{collections::BTreeSet, sync::Arc, vec::Vec};
 
 use sealstore_format::{
     ChunkId, ErrorCode, Generation, Home, MAX_DELTA_DEPTH, ObjectId, Places, Result, Run,
@@ -26,6 +27,7 @@ pub(crate) use self::{
     container::Container,
     page_file::STALE,
     paged::Key,
+    queues::{Queue, Scan},
     root::Root,
     saved::{Bookmark, FullPass, Saved},
     segment::{Flag, Holders, Mark},
@@ -34,36 +36,13 @@ pub(crate) use self::{
 use self::{
     page_file::PageFile,
     paged::Paged,
+    queues::Queues,
+    root::Roots,
     segment::{Segment, add_to},
 };
 
-/// Things of about the same age build on the same others, which are then still in the cache.
-const SORTED_AT_ONCE: usize = 1 << 16;
 /// A tenant's state can be long, so a page is meant for a few only.
 const TENANT_WEIGHT: u64 = 4;
-
-/// A kind of work that waits.
-#[derive(Clone, Copy)]
-pub(crate) enum Queue {
-    /// Containers whose tables have yet to be read.
-    Unsurveyed,
-    /// Containers that chunks have left.
-    Wasteful,
-    /// Containers that wait to be merged.
-    Tiny,
-    /// Roots whose references have yet to be counted.
-    Unheld,
-    /// Roots whose references have yet to be taken back.
-    Purged,
-    /// Segments with chunks that no snapshot has.
-    Dead,
-    /// Segments with chunks that have left the newest snapshots, or never were in them.
-    Outdated,
-    /// Segments whose deltas this run is about to look through.
-    Wanted,
-}
-
-const QUEUES: usize = Queue::Wanted as usize + 1;
 
 /// How many things a ledger is laid out for.
 #[derive(Clone, Copy, Default)]
@@ -71,21 +50,6 @@ pub(crate) struct Sizes {
     pub(crate) containers: u64,
     pub(crate) roots: u64,
     pub(crate) tenants: u64,
-}
-
-/// How far a pass over some pages is. By default it goes over all.
-#[derive(Default)]
-pub(crate) struct Scan {
-    queue: Option<Queue>,
-    page: u32,
-    /// What is left of the last batch of containers.
-    batch: vec::IntoIter<(ObjectId, Container)>,
-}
-
-impl Scan {
-    pub(crate) fn of(queue: Queue) -> Self {
-        Self { queue: Some(queue), ..Default::default() }
-    }
 }
 
 #[derive(Default)]
@@ -99,9 +63,9 @@ pub(crate) struct Ledger {
     file: Arc<PageFile>,
     segments: Mutex<Paged<Segment>>,
     containers: Mutex<Paged<Container>>,
-    roots: Mutex<Paged<Root>>,
+    pub(crate) roots: Roots,
     tenants: Mutex<Paged<TenantState>>,
-    queues: Mutex<[BTreeSet<u32>; QUEUES]>,
+    pub(crate) queues: Arc<Queues>,
     tally: Mutex<Tally>,
 }
 
@@ -112,13 +76,17 @@ impl Ledger {
     }
 
     fn in_file(file: Arc<PageFile>, sizes: Sizes, budget: usize) -> Self {
+        let queues = Arc::<Queues>::default();
         let share = |sixteenths| budget / 16 * sixteenths;
         Self {
             segments: Mutex::new(Paged::new(&file, 0, sizes.containers, share(10))),
             containers: Mutex::new(Paged::new(&file, 1, sizes.containers, share(4))),
-            roots: Mutex::new(Paged::new(&file, 2, sizes.roots, share(1))),
+            roots: Roots {
+                map: Mutex::new(Paged::new(&file, 2, sizes.roots, share(1))),
+                queues: queues.clone(),
+            },
             tenants: Mutex::new(Paged::new(&file, 3, sizes.tenants * TENANT_WEIGHT, share(1))),
-            queues: Mutex::default(),
+            queues,
             tally: Mutex::default(),
             file,
         }
@@ -127,45 +95,26 @@ impl Ledger {
     /// Whether the store has grown so much that the ledger should be laid out anew.
     pub(crate) fn is_outgrown_by(&self, sizes: Sizes) -> bool {
         self.segments.lock().is_outgrown_by(sizes.containers)
-            || self.roots.lock().is_outgrown_by(sizes.roots)
+            || self.roots.map.lock().is_outgrown_by(sizes.roots)
             || self.tenants.lock().is_outgrown_by(sizes.tenants * TENANT_WEIGHT)
-    }
-
-    fn enqueue(&self, queue: Queue, page: u32) {
-        self.queues.lock().get_mut(queue as usize).map(|pages| pages.insert(page));
-    }
-
-    /// The next page that `scan` has not given yet, of the so many that there are.
-    fn next_of(&self, scan: &mut Scan, pages: u32) -> Option<u32> {
-        let page = match scan.queue {
-            Some(queue) => *self.queues.lock().get(queue as usize)?.range(scan.page..).next()?,
-            None => scan.page,
-        };
-        scan.page = page.saturating_add(1);
-        (page < pages).then_some(page)
     }
 
     /// The next page of segments that `scan` has not given yet.
     pub(crate) fn next_page(&self, scan: &mut Scan) -> Option<u32> {
-        self.next_of(scan, self.pages())
-    }
-
-    /// How many pages are in a queue.
-    pub(crate) fn queued(&self, queue: Queue) -> usize {
-        self.queues.lock().get(queue as usize).map_or(0, BTreeSet::len)
+        self.queues.next_of(scan, self.pages())
     }
 
     /// Takes the next page of the scan's queue out of that, if no work is left on it. Returns
     /// false at the queue's end.
     pub(crate) fn prune_next(&self, scan: &mut Scan) -> Result<bool> {
-        let Some((queue, page)) = scan.queue.zip(self.next_of(scan, u32::MAX)) else {
+        let Some((queue, page)) = scan.queue.zip(self.queues.next_of(scan, u32::MAX)) else {
             return Ok(false);
         };
         let any_container = |waits: fn(&Container) -> bool| {
             self.containers.lock().page(page).map(|all| all.values().any(waits))
         };
         let any_root = |waits: fn(&Root) -> bool| {
-            self.roots.lock().page(page).map(|all| all.values().any(waits))
+            self.roots.map.lock().page(page).map(|all| all.values().any(waits))
         };
         let any_chunk = |waits: fn(Mark) -> bool| {
             self.chunks(page, |mark, _| waits(mark)).map(|ids| !ids.is_empty())
@@ -181,7 +130,7 @@ impl Ledger {
             Queue::Wanted => Ok(self.segments.lock().page(page)?.values().any(|it| it.is_wanted)),
         }?;
         if !has_work {
-            self.queues.lock().get_mut(queue as usize).map(|pages| pages.remove(&page));
+            self.queues.remove(queue, page);
         }
         Ok(true)
     }
@@ -202,15 +151,15 @@ impl Ledger {
                 let new = Container { sequence, rank, generation, ..Default::default() };
                 let mut containers = self.containers.lock();
                 containers.replace(id.0, Some(new))?;
-                self.enqueue(Queue::Unsurveyed, containers.page_of(id.0));
+                self.queues.add(Queue::Unsurveyed, containers.page_of(id.0));
             }
             has_waste.then(|| self.note_waste(id)).transpose()?;
         }
         for_each_move(placements.iter().copied(), |id, home, spans| {
             let mut segments = self.segments.lock();
             let mut segment = segments.replace(id.0, None)?.unwrap_or_else(|| {
-                self.enqueue(Queue::Dead, segments.page_of(id.0));
-                self.enqueue(Queue::Outdated, segments.page_of(id.0));
+                self.queues.add(Queue::Dead, segments.page_of(id.0));
+                self.queues.add(Queue::Outdated, segments.page_of(id.0));
                 let mut new = Segment::default();
                 new.first_entry = sequence;
                 new
@@ -242,14 +191,14 @@ impl Ledger {
     /// Has the next sweep look at a container.
     pub(crate) fn note_waste(&self, id: ObjectId) -> Result<()> {
         self.change(id, |it| (it.has_waste, it.is_weighed) = (true, false))?;
-        self.enqueue(Queue::Wasteful, self.containers.lock().page_of(id.0));
+        self.queues.add(Queue::Wasteful, self.containers.lock().page_of(id.0));
         Ok(())
     }
 
     /// Has `gc` merge a container with others, once there are enough.
     pub(crate) fn note_tiny(&self, id: ObjectId) -> Result<()> {
         self.change(id, |it| it.is_tiny = true)?;
-        self.enqueue(Queue::Tiny, self.containers.lock().page_of(id.0));
+        self.queues.add(Queue::Tiny, self.containers.lock().page_of(id.0));
         Ok(())
     }
 
@@ -336,7 +285,7 @@ impl Ledger {
         counted?.transpose()?;
         if has_none {
             let queue = if holders == Holders::All { Queue::Dead } else { Queue::Outdated };
-            self.enqueue(queue, segments.page_of(key));
+            self.queues.add(queue, segments.page_of(key));
         }
         Ok(last.filter(|_| is_whole))
     }
@@ -346,7 +295,7 @@ impl Ledger {
         let clear =
             |it: &mut Mark| !it.is_newest() && !it.has(Flag::Reached) && it.clear(Flag::Settled);
         if self.with(id, clear)? == Some(true) {
-            self.enqueue(Queue::Outdated, self.segments.lock().page_of(id.segment.0));
+            self.queues.add(Queue::Outdated, self.segments.lock().page_of(id.segment.0));
         }
         Ok(())
     }
@@ -388,7 +337,7 @@ impl Ledger {
         let built_on = segments.page(page)?.values().filter(has_base);
         for id in BTreeSet::from_iter(built_on.flat_map(|it| it.builders.keys().copied())) {
             segments.with(id.0, |builder| builder.is_wanted = true)?;
-            self.enqueue(Queue::Wanted, segments.page_of(id.0));
+            self.queues.add(Queue::Wanted, segments.page_of(id.0));
         }
         Ok(())
     }
@@ -418,24 +367,7 @@ impl Ledger {
     ) -> Result<Option<Vec<SegmentId>>> {
         let pick =
             |id, it: &Segment| wanted(it).then_some((u64::MAX - it.first_entry, SegmentId(id)));
-        self.next_batch(&self.segments, scan, pick)
-    }
-
-    /// What `pick` makes of the entries on the next pages of `map`, in the order that it gives.
-    fn next_batch<V: paged::Value, O: Ord + Copy, T>(
-        &self,
-        map: &Mutex<Paged<V>>,
-        scan: &mut Scan,
-        pick: impl Fn(Key, &V) -> Option<(O, T)>,
-    ) -> Result<Option<Vec<T>>> {
-        let (mut map, mut found) = (map.lock(), Vec::new());
-        while found.len() < SORTED_AT_ONCE
-            && let Some(page) = self.next_of(scan, map.pages())
-        {
-            found.extend(map.page(page)?.iter().filter_map(|(&key, value)| pick(key, value)));
-        }
-        found.sort_by_key(|(order, _)| *order);
-        Ok((!found.is_empty()).then(|| found.into_iter().map(|(_, it)| it).collect()))
+        self.queues.next_batch(&self.segments, scan, pick)
     }
 
     pub(crate) fn relative(&self, id: ChunkId) -> Result<Option<ChunkId>> {
@@ -508,7 +440,7 @@ impl Ledger {
         wanted: impl Fn(&Container) -> bool,
     ) -> Result<Option<Vec<(ObjectId, Container)>>> {
         let pick = |id, it: &Container| wanted(it).then(|| (it.order(), (ObjectId(id), *it)));
-        self.next_batch(&self.containers, scan, pick)
+        self.queues.next_batch(&self.containers, scan, pick)
     }
 
     /// The next of the `wanted` containers, one at a time.
@@ -521,40 +453,6 @@ impl Ledger {
             scan.batch = self.containers(scan, wanted)?.unwrap_or_default().into_iter();
         }
         Ok(scan.batch.next())
-    }
-
-    /// Notes a recipe that must be kept, unless its key is known already.
-    pub(crate) fn add_root(&self, key: Key, root: Root) -> Result<()> {
-        let mut roots = self.roots.lock();
-        if roots.with(key, |known| known.is_purged = false)?.is_none() {
-            roots.replace(key, Some(root))?;
-            self.enqueue(Queue::Unheld, roots.page_of(key));
-        }
-        Ok(())
-    }
-
-    /// Notes that a recipe need not be kept any more.
-    pub(crate) fn purge_root(&self, key: Key) -> Result<()> {
-        self.change_root(key, |root| root.is_purged = true)?;
-        self.enqueue(Queue::Purged, self.roots.lock().page_of(key));
-        Ok(())
-    }
-
-    pub(crate) fn change_root(&self, key: Key, change: impl FnOnce(&mut Root)) -> Result<()> {
-        self.roots.lock().with(key, change).map(drop)
-    }
-
-    pub(crate) fn remove_root(&self, key: Key) -> Result<()> {
-        self.roots.lock().replace(key, None).map(drop)
-    }
-
-    /// The next of the `wanted` roots that `scan` has not given yet, in their order.
-    pub(crate) fn roots(
-        &self,
-        scan: &mut Scan,
-        wanted: impl Fn(&Root) -> bool,
-    ) -> Result<Option<Vec<(Key, Root)>>> {
-        self.next_batch(&self.roots, scan, |key, it| wanted(it).then_some((it.order, (key, *it))))
     }
 
     pub(crate) fn tenant(&self, id: TenantId) -> Result<TenantState> {

@@ -104,20 +104,14 @@ impl Ledger {
         let file = PageFile::new(log, keeps);
         file.restore(parser)?;
         let mut ledger = Self::in_file(file, Sizes::default(), budget);
-        for pages in ledger.queues.get_mut() {
-            let mut page = 0;
-            for _ in 0..parser.number(u32::MAX)? {
-                page += parser.number(u32::MAX - page)?;
-                pages.insert(page);
-            }
-        }
+        ledger.queues.restore(parser)?;
         let tally = ledger.tally.get_mut();
         for count in tally.heights.iter_mut().chain([&mut tally.lost_chunks]) {
             *count = parser.number(u64::MAX)?;
         }
         ledger.segments.get_mut().restore(parser)?;
         ledger.containers.get_mut().restore(parser)?;
-        ledger.roots.get_mut().restore(parser)?;
+        ledger.roots.map.get_mut().restore(parser)?;
         ledger.tenants.get_mut().restore(parser)?;
         Ok(Saved { ledger, position, log_usage, bookmark })
     }
@@ -127,7 +121,7 @@ impl Ledger {
         let mut maps = WireWriter::default();
         self.segments.lock().keep(&mut maps)?;
         self.containers.lock().keep(&mut maps)?;
-        self.roots.lock().keep(&mut maps)?;
+        self.roots.map.lock().keep(&mut maps)?;
         self.tenants.lock().keep(&mut maps)?;
 
         let mut root = WireWriter::default();
@@ -135,11 +129,7 @@ impl Ledger {
         usage.write(&mut root);
         mark.write(&mut root);
         self.file.describe(&mut root);
-        for pages in &*self.queues.lock() {
-            root.count(pages.len());
-            let previous = [&0].into_iter().chain(pages);
-            pages.iter().zip(previous).for_each(|(page, previous)| root.number(page - previous));
-        }
+        self.queues.write(&mut root);
         let tally = self.tally.lock();
         tally.heights.iter().chain([&tally.lost_chunks]).for_each(|&count| root.number(count));
         root.bytes(&maps.finish());
@@ -165,7 +155,7 @@ impl Ledger {
     pub(crate) fn resident_pages(&self) -> usize {
         self.segments.lock().resident_pages()
             + self.containers.lock().resident_pages()
-            + self.roots.lock().resident_pages()
+            + self.roots.map.lock().resident_pages()
     }
 
     /// A checksum of all that decides what is deleted on the pages with this number, unless there
@@ -174,7 +164,7 @@ impl Ledger {
         let sums = [
             sum_of(&mut self.segments.lock(), page, |it, out| it.write_counts(out))?,
             sum_of(&mut self.containers.lock(), page, |it, out| out.number(it.sound))?,
-            sum_of(&mut self.roots.lock(), page, |it, out| out.chunk_id(it.link.id))?,
+            sum_of(&mut self.roots.map.lock(), page, |it, out| out.chunk_id(it.link.id))?,
         ];
         Ok(sums.into_iter().flatten().reduce(u128::wrapping_add))
     }

@@ -16,6 +16,7 @@ use hashbrown::HashSet;
 use sealstore_format::{
     ChunkId, Encoding, Link, MAX_DELTA_DEPTH, Result, Row, Run, TenantId, Tier,
 };
+use sealstore_log::ListScan;
 use sealstore_proto::v1::{StoreTotals, UpkeepStage};
 use sealstore_read::Record;
 
@@ -28,7 +29,7 @@ use crate::{
     context::UpkeepContext,
     encode::Reencoder,
     ledger::{Container, Flag, Ledger, Mark, Queue, Saved, Scan, TenantState},
-    lists::{scan_since, sum_up_lists},
+    lists::sum_up_lists,
     progress::{READ_EFFORT, Reporter},
     resume::resume,
     run::{Purpose, RunState, stored_bytes, weight},
@@ -137,7 +138,7 @@ impl Optimizer {
             let state = self.run.ledger.tenant(tenant)?;
             let is_in_tier =
                 |root: &Link| state.newest.contains_key(&root.id) == (tier == Tier::Newest);
-            let mut scan = scan_since(tenant, &head, state.optimized_records);
+            let mut scan = ListScan::since(tenant, &head, state.optimized_records);
             let mut others = Some(state.newest.values().chain(state.optimized_newest.values()));
             while !is_optimized(&state) && others.is_some() {
                 let roots: Vec<_> = match scan.remaining() {

@@ -135,12 +135,12 @@ impl RunState {
         if let Some(info) = record.added.map(SnapshotInfo::new).transpose()?
             && let Some(link) = info.root
         {
-            self.ledger.add_root(info.id.0, Root::new(link, sequence, info.snapshot.damaged))?;
+            self.ledger.roots.add(info.id.0, Root::new(link, sequence, info.snapshot.damaged))?;
         }
         for id in &record.damaged {
-            self.ledger.change_root(SnapshotId::try_from(id)?.0, |root| root.is_damaged = true)?;
+            self.ledger.roots.change(SnapshotId::try_from(id)?.0, |root| root.is_damaged = true)?;
         }
-        record.purged.iter().try_for_each(|id| self.ledger.purge_root(SnapshotId::try_from(id)?.0))
+        record.purged.iter().try_for_each(|id| self.ledger.roots.purge(SnapshotId::try_from(id)?.0))
     }
 
     /// Keeps a recipe that is no snapshot's, until a later run finds that nothing needs it.
@@ -149,8 +149,8 @@ impl RunState {
         let digest = Digest::of(&[&segment.0, &ordinal.to_le_bytes()]);
         let key = digest.as_bytes().first_chunk().copied().unwrap_or_default();
         self.bookmark.loose_roots.insert(key);
-        self.ledger.add_root(key, Root::new(link, self.position.sequence, is_damaged))?;
-        self.ledger.change_root(key, |root| root.is_damaged |= is_damaged).map(|()| key)
+        self.ledger.roots.add(key, Root::new(link, self.position.sequence, is_damaged))?;
+        self.ledger.roots.change(key, |root| root.is_damaged |= is_damaged).map(|()| key)
     }
 
     /// Keeps chunks from being dropped in this run. What they build on stays for their sake.

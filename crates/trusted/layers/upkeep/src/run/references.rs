@@ -22,14 +22,14 @@ fn held_by(holders: Holders) -> Flag {
 /// have been purged since, which is safe only before the run has read any pins.
 pub(crate) async fn hold_roots(run: &mut RunState, skips_purged: bool) -> Result<()> {
     let mut scan = Scan::of(Queue::Unheld);
-    while let Some(roots) = run.ledger.roots(&mut scan, |root| !root.is_held)? {
+    while let Some(roots) = run.ledger.roots.next(&mut scan, |root| !root.is_held)? {
         for (key, root) in roots {
             if root.is_purged && skips_purged {
-                run.ledger.remove_root(key)?;
+                run.ledger.roots.remove(key)?;
                 continue;
             }
             hold(run, root.link, Holders::All, root.is_damaged).await?;
-            run.ledger.change_root(key, |root| root.is_held = true)?;
+            run.ledger.roots.change(key, |root| root.is_held = true)?;
             run.finish_item(READ_EFFORT / 32).await;
         }
     }
@@ -40,10 +40,12 @@ pub(crate) async fn hold_roots(run: &mut RunState, skips_purged: bool) -> Result
 /// subtree that only changes hands would be read twice.
 pub(crate) async fn release_roots(run: &mut RunState) -> Result<()> {
     let mut scan = Scan::of(Queue::Purged);
-    while let Some(roots) = run.ledger.roots(&mut scan, |root| root.is_purged && root.is_held)? {
+    while let Some(roots) =
+        run.ledger.roots.next(&mut scan, |root| root.is_purged && root.is_held)?
+    {
         for (key, root) in roots {
             release(run, root.link, Holders::All).await?;
-            run.ledger.remove_root(key)?;
+            run.ledger.roots.remove(key)?;
             run.finish_item(READ_EFFORT / 32).await;
         }
     }

@@ -2,20 +2,23 @@
 //!
 //! A block follows from the digest of its last record alone, and so is never out of date.
 
-use alloc::vec::Vec;
+use alloc::{sync::Arc, vec::Vec};
 
 use bytes::Bytes;
 use sealstore_authority::Digest;
-use sealstore_format::{Parser, Result, SnapshotId, WireWriter};
+use sealstore_format::{LruBudget, Parser, Result, SnapshotId, WireWriter};
 use sealstore_proto::{internal::ListRecord, limits::MIN_ID_DIGITS};
 
-use crate::jobs::name::JobName;
+use crate::job_name::JobName;
 
 /// Blocks end at the multiples of this, and at the head of the list.
-pub(super) const BLOCK_RECORDS: u64 = 1 << u8::BITS;
+pub(crate) const BLOCK_RECORDS: u64 = 1 << u8::BITS;
 
 /// The start of a record's digest. To forge a record takes a second preimage of it.
-pub(super) type ShortDigest = [u8; 16];
+pub(crate) type ShortDigest = [u8; 16];
+
+/// The blocks that were used last, by the digest of their last record.
+pub(crate) type BlockCache = LruBudget<Bytes, Arc<Block>>;
 
 /// Four bytes that stand for an id, a name or a job. Others may have the same.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,7 +47,7 @@ impl SearchKey {
         Self::of_id(&job.digest())
     }
 
-    pub(super) fn least_id(self) -> SnapshotId {
+    pub(crate) fn least_id(self) -> SnapshotId {
         SnapshotId((u128::from(self.0) << 96).to_be_bytes())
     }
 }
@@ -67,24 +70,24 @@ pub struct IndexRow {
     /// It is an unlisted part of an upload.
     pub is_partial: bool,
     /// Which of the block's records has added it.
-    pub(super) offset: u8,
+    pub(crate) offset: u8,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Block {
     /// The digest of the record before its first.
-    pub(super) previous: Bytes,
+    pub(crate) previous: Bytes,
     /// Those of its records, the earliest first.
-    pub(super) digests: Vec<ShortDigest>,
+    pub(crate) digests: Vec<ShortDigest>,
     /// The snapshots that they add, in the same order.
-    pub(super) rows: Vec<IndexRow>,
+    pub(crate) rows: Vec<IndexRow>,
     /// Each id that a record adds or changes, with that record's offset. It is sorted.
     mentions: Vec<(SearchKey, u8)>,
 }
 
 impl Block {
     /// The block of one record, which has this `offset` in its block and this digest.
-    pub(super) fn of(record: &ListRecord, offset: u8, digest: &[u8]) -> Self {
+    pub(crate) fn of(record: &ListRecord, offset: u8, digest: &[u8]) -> Self {
         let row = record.added.as_ref().and_then(|added| {
             let snapshot = added.snapshot.as_ref()?;
             Some(IndexRow {
@@ -113,7 +116,7 @@ impl Block {
     }
 
     /// Joins consecutive parts of one block, which come the latest first.
-    pub(super) fn join(parts: Vec<Self>) -> Self {
+    pub(crate) fn join(parts: Vec<Self>) -> Self {
         let mut parts = parts.into_iter().rev();
         let mut block = parts.next().unwrap_or_default();
         for part in parts {
@@ -127,14 +130,14 @@ impl Block {
     }
 
     /// The offsets of the records that may add or change a snapshot with this id, the latest first.
-    pub(super) fn mentions_of(&self, id: SearchKey) -> impl Iterator<Item = u8> {
+    pub(crate) fn mentions_of(&self, id: SearchKey) -> impl Iterator<Item = u8> {
         let end = self.mentions.partition_point(|(key, _)| *key <= id);
         let up_to = self.mentions.get(..end).unwrap_or_default().iter().rev();
         up_to.map_while(move |&(key, offset)| (key == id).then_some(offset))
     }
 
     /// The memory that it takes.
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         size_of::<Self>()
             + self.digests.capacity() * size_of::<ShortDigest>()
             + self.rows.capacity() * size_of::<IndexRow>()
@@ -142,7 +145,7 @@ impl Block {
     }
 
     /// Its length tells only how many snapshots it adds and changes, as the records' lengths do.
-    pub(super) fn write(&self, out: &mut WireWriter) {
+    pub(crate) fn write(&self, out: &mut WireWriter) {
         out.count(self.previous.len());
         out.bytes(&self.previous);
         out.count(self.digests.len());
@@ -161,7 +164,7 @@ impl Block {
         }
     }
 
-    pub(super) fn parse(parser: &mut Parser<'_>) -> Result<Self> {
+    pub(crate) fn parse(parser: &mut Parser<'_>) -> Result<Self> {
         let key = |parser: &mut Parser<'_>| parser.bytes().map(u32::from_be_bytes).map(SearchKey);
         let byte = |parser: &mut Parser<'_>| parser.bytes().map(u8::from_be_bytes);
         let row = |parser: &mut Parser<'_>| {
