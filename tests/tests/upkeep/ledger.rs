@@ -129,6 +129,9 @@ async fn a_full_pass_goes_on_where_it_was_stopped() {
     fill(&client, CONTAINERS as u64).await;
     let mut runs = 0;
     while client.gc().dry_run(true).await.unwrap().was_full_pass {
+        // A new daemon has nothing in its cache.
+        running.stop().await;
+        (running, client) = start(&site, &tap).await;
         runs += 1;
         assert!(runs < 10, "it makes no progress");
         // Each run is cut off long before it could have read the log, the tables and the recipes.

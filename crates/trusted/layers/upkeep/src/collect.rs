@@ -17,7 +17,7 @@ use crate::{
     context::UpkeepContext,
     encode::Reencoder,
     expire::Expiry,
-    ledger::{Flag, Mark, Queue, Saved, Scan, TenantState},
+    ledger::{DEFAULT_MAX_WASTE_PERCENT, Flag, Mark, Queue, Saved, Scan, TenantState},
     lists::sum_up_lists,
     losses::{update_losses, waits_for_losses},
     orphans::{has_lost_end, remove_orphans},
@@ -25,7 +25,7 @@ use crate::{
     resume::resume,
     run::{Dependants, Purpose, RunState, unlink},
     shorten::shorten_log,
-    sweep::{DEFAULT_MAX_WASTE_PERCENT, merge_tiny, sweep},
+    sweep::{merge_tiny, sweep},
     verdicts::{Verdicts, check_snapshots},
 };
 

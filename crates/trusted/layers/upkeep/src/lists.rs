@@ -109,7 +109,7 @@ pub(crate) async fn sum_up_lists(
     }
     run.progress.report().deepest_chain = run.ledger.deepest_chain();
     run.phase = Phase::Running;
-    Ok(totals)
+    run.delete_retired().map(|()| totals)
 }
 
 /// Adds the snapshots that have arrived since `state`, unless it takes the whole list to place them.

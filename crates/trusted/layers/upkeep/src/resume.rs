@@ -13,7 +13,7 @@ use sealstore_proto::{internal::ListHead, v1::UpkeepStage};
 use crate::{
     context::UpkeepContext,
     heal::heal_before_collecting,
-    ledger::{Bookmark, FullPass, Ledger, Root, STALE, Saved, Sizes},
+    ledger::{Bookmark, FullPass, Ledger, Root, STALE, Saved, Sizes, WRONG},
     log_usage::LogUsage,
     progress::{READ_EFFORT, Reporter},
     run::{Phase, Purpose, RunState, hold_roots, most_containers, release_roots, survey},
@@ -30,8 +30,9 @@ pub(crate) async fn with_saved_ledger<F: Future<Output = Result<()>>>(
 ) -> Result<()> {
     if let Some(saved) = load(&cx, progress.is_dry_run) {
         let before = *progress.report();
-        match task(cx.clone(), progress.clone(), Some(saved)).await {
-            Err(STALE) => {}
+        let outcome = task(cx.clone(), progress.clone(), Some(saved)).await;
+        match outcome {
+            Err(STALE | WRONG) => {}
             // Nothing is known to be damaged, so the ledger may be what is wrong.
             Err(ErrorCode::Damaged) if !cx.log.suspects.current().has_damage() => {}
             ended => return ended,
@@ -40,6 +41,7 @@ pub(crate) async fn with_saved_ledger<F: Future<Output = Result<()>>>(
         if progress.is_dry_run {
             *progress.report() = before;
         }
+        progress.report().ledger_was_wrong |= outcome == Err(WRONG);
     }
     task(cx, progress, None).await
 }
@@ -109,7 +111,7 @@ pub(crate) async fn resume(
 async fn begin_full_pass(run: &mut RunState) -> Result<()> {
     let (log, budget) = (run.cx.log.clone(), run.cx.ledger_bytes());
     let sizes = sizes(most_containers(&log, run.position, &run.totals), &run.lists);
-    run.ledger = match run.progress.is_dry_run {
+    run.ledger = match run.progress.is_dry_run || log.lost_chunks().is_some() {
         true => Ledger::new(&log, sizes, budget),
         false => Ledger::replacing_saved(&log, sizes, budget),
     };

@@ -6,12 +6,11 @@ use sealstore_format::{ObjectId, Result};
 use sealstore_proto::v1::StoreTotals;
 
 use crate::{
-    ledger::{Container, Flag, Queue, Scan},
+    ledger::{Container, DEFAULT_MAX_WASTE_PERCENT, Flag, Queue, Scan},
     progress::READ_EFFORT,
     run::{Purpose, RunState, stored_bytes, weight},
 };
 
-pub(crate) const DEFAULT_MAX_WASTE_PERCENT: u32 = 10;
 /// Tiny containers are merged once there are so many.
 const MERGED_AT_ONCE: usize = 32;
 
@@ -62,8 +61,7 @@ async fn sweep_once(
 ) -> Result<()> {
     let may_be_due = |each: &Container| match max_waste_percent {
         None => each.sound == 0,
-        Some(..DEFAULT_MAX_WASTE_PERCENT) => each.has_waste,
-        Some(_) => each.has_new_waste(),
+        Some(percent) => each.may_waste_over(percent),
     };
     // One with lost chunks has to stay for its table, so copying out of it frees nothing.
     let wanted = |each: &Container| (may_be_due(each) && each.lost == 0) || must_go(each);
@@ -103,8 +101,8 @@ async fn empty(
     }
     run.progress.finish_item(READ_EFFORT).await;
     if !is_due(dead, all) {
-        let is_weighed = dead * 100 <= all * u64::from(DEFAULT_MAX_WASTE_PERCENT);
-        return run.ledger.change(id, |it| it.is_weighed = is_weighed).map(drop);
+        let percent = (dead * 100).div_ceil(all.max(1)) as u8;
+        return run.ledger.change(id, |it| it.waste_percent = Some(percent)).map(drop);
     }
     if run.progress.is_dry_run {
         let mut report = run.progress.report();

@@ -5,6 +5,9 @@ use sealstore_proto::internal::ContainerName;
 
 use super::paged::Value;
 
+/// A container is rewritten once more of it is dead than this, unless a run says otherwise.
+pub(crate) const DEFAULT_MAX_WASTE_PERCENT: u32 = 10;
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Container {
     /// The entry that added it.
@@ -17,8 +20,8 @@ pub(crate) struct Container {
     pub(crate) lost: u32,
     /// It may hold dead chunks.
     pub(crate) has_waste: bool,
-    /// A sweep has found too little waste in it to rewrite it, and no chunk has left it since.
-    pub(crate) is_weighed: bool,
+    /// How much of it a sweep has found dead, rounded up, if no chunk has left it since.
+    pub(crate) waste_percent: Option<u8>,
     /// It holds a few blocks of a volume, and should be merged with others like it.
     pub(crate) is_tiny: bool,
     /// The deltas in its table are counted among the dependants of their bases.
@@ -41,9 +44,9 @@ impl Container {
         (self.sequence, self.rank)
     }
 
-    /// Whether the next sweep should look at it.
-    pub(crate) fn has_new_waste(&self) -> bool {
-        self.has_waste && !self.is_weighed
+    /// Whether a sweep with this limit has to look at it.
+    pub(crate) fn may_waste_over(&self, percent: u32) -> bool {
+        self.has_waste && self.waste_percent.is_none_or(|known| u32::from(known) > percent)
     }
 
     pub(super) fn count(&mut self, home: Home) -> &mut u32 {
@@ -62,7 +65,7 @@ impl Value for Container {
             .into_iter()
             .for_each(|it| out.number(it));
         out.number(self.has_waste);
-        out.number(self.is_weighed);
+        out.number(self.waste_percent.map_or(0, |percent| percent + 1));
         out.number(self.is_tiny);
         out.number(self.is_surveyed);
         out.number(self.is_inspected);
@@ -78,7 +81,7 @@ impl Value for Container {
             sound: parser.number(u32::MAX)?,
             lost: parser.number(u32::MAX)?,
             has_waste: parser.flag()?,
-            is_weighed: parser.flag()?,
+            waste_percent: parser.number(101u8)?.checked_sub(1),
             is_tiny: parser.flag()?,
             is_surveyed: parser.flag()?,
             is_inspected: parser.flag()?,

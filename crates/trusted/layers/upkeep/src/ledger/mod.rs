@@ -24,8 +24,8 @@ use sealstore_proto::internal::Placement;
 use spin::Mutex;
 
 pub(crate) use self::{
-    container::Container,
-    page_file::STALE,
+    container::{Container, DEFAULT_MAX_WASTE_PERCENT},
+    page_file::{STALE, WRONG},
     paged::Key,
     queues::{Queue, Scan},
     root::Root,
@@ -121,7 +121,7 @@ impl Ledger {
         };
         let has_work = match queue {
             Queue::Unsurveyed => any_container(|it| !it.is_surveyed),
-            Queue::Wasteful => any_container(Container::has_new_waste),
+            Queue::Wasteful => any_container(|it| it.may_waste_over(DEFAULT_MAX_WASTE_PERCENT)),
             Queue::Tiny => any_container(|it| it.is_tiny),
             Queue::Unheld => any_root(|it| !it.is_held),
             Queue::Purged => any_root(|it| it.is_purged),
@@ -190,7 +190,7 @@ impl Ledger {
 
     /// Has the next sweep look at a container.
     pub(crate) fn note_waste(&self, id: ObjectId) -> Result<()> {
-        self.change(id, |it| (it.has_waste, it.is_weighed) = (true, false))?;
+        self.change(id, |it| (it.has_waste, it.waste_percent) = (true, None))?;
         self.queues.add(Queue::Wasteful, self.containers.lock().page_of(id.0));
         Ok(())
     }

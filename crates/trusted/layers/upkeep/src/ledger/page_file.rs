@@ -15,12 +15,11 @@ use sealstore_proto::internal::PayloadRange;
 
 /// The error for a ledger that is not what the core left, or that does not fit the log.
 pub(crate) const STALE: ErrorCode = ErrorCode::StaleCatalog;
+/// The error for a count that would fall below zero, which only a fault of the core can cause.
+pub(crate) const WRONG: ErrorCode = ErrorCode::Internal;
 
 /// Pages are padded to a multiple of this, so that their lengths tell the host less.
 const PADDED_TO: usize = 256;
-/// With two extents for a page and room to grow, a file is about three times what its pages take.
-const MOST_FILE_SHARE: u64 = 8;
-const HARMLESS_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Default)]
 struct Extent {
@@ -36,8 +35,10 @@ pub(super) struct PagePlace {
     length: u32,
     extent: Extent,
     other_extent: Extent,
-    /// The number of the save that will first lead to `extent`; 0 if an earlier run wrote it.
+    /// The number of the save that will first lead to `extent`.
     save: u32,
+    /// The run that has left it last, by the number of that run's first save.
+    run: u32,
     is_in_scratch: bool,
 }
 
@@ -51,6 +52,9 @@ impl PagePlace {
             out.number(extent.offset);
             out.number(extent.capacity);
         }
+        out.number(self.save);
+        out.number(self.run);
+        out.number(self.is_in_scratch);
     }
 
     pub(super) fn parse(parser: &mut Parser<'_>) -> Result<Self> {
@@ -62,8 +66,15 @@ impl PagePlace {
                 capacity: parser.number(u32::MAX)?,
             })
         };
-        Ok(Self { digest, length, extent: next()?, other_extent: next()?, ..Default::default() })
+        let (extent, other_extent) = (next()?, next()?);
+        let (save, run) = (parser.number(u32::MAX)?, parser.number(u32::MAX)?);
+        Ok(Self { digest, length, extent, other_extent, save, run, is_in_scratch: parser.flag()? })
     }
+}
+
+/// Reads a page or the root. A read that fails is tried once more, and then the ledger is given up.
+pub(super) fn read_ledger(log: &Log, page: Option<PayloadRange>) -> Result<Bytes> {
+    log.host.read_ledger(page).or_else(|_| log.host.read_ledger(page)).or(Err(STALE))
 }
 
 /// The host's room for the pages of one ledger.
@@ -75,31 +86,41 @@ pub(crate) struct PageFile {
     end: AtomicU64,
     /// The bytes of the pages that the file has.
     used: AtomicU64,
-    /// The number of this run's next save.
+    /// The numbers of this run's first save and of its next.
+    run: AtomicU32,
     next_save: AtomicU32,
 }
 
 impl PageFile {
     pub(super) fn new(log: &Arc<Log>, keeps: bool) -> Arc<Self> {
         let (log, keeps, end, used) = (log.clone(), keeps.into(), 0.into(), 0.into());
-        Arc::new(Self { log, keeps, end, used, next_save: 1.into() })
+        Arc::new(Self { log, keeps, end, used, run: 1.into(), next_save: 1.into() })
     }
 
     /// Takes up the file that [`PageFile::describe`] has described.
     pub(super) fn restore(&self, root: &mut Parser<'_>) -> Result<()> {
         self.end.store(root.number(u64::MAX)?, SeqCst);
         self.used.store(root.number(u64::MAX)?, SeqCst);
+        let next_save = root.number(u32::MAX - 1)? + 1;
+        self.run.store(next_save, SeqCst);
+        self.next_save.store(next_save, SeqCst);
         Ok(())
     }
 
     pub(super) fn describe(&self, root: &mut WireWriter) {
         root.number(self.end.load(SeqCst));
         root.number(self.used.load(SeqCst));
+        root.number(self.next_save.load(SeqCst));
     }
 
-    /// Whether most of the file is room that its pages have stopped needing.
-    pub(super) fn is_mostly_unused(&self) -> bool {
-        self.end.load(SeqCst) > MOST_FILE_SHARE * self.used.load(SeqCst) + HARMLESS_FILE_BYTES
+    /// The bytes of the pages that the file has.
+    pub(super) fn used(&self) -> u64 {
+        self.used.load(SeqCst)
+    }
+
+    /// Whether an earlier run has left the page at `place`.
+    pub(super) fn is_earlier(&self, place: &PagePlace) -> bool {
+        place.run != self.run.load(SeqCst)
     }
 
     pub(super) fn keeps(&self) -> bool {
@@ -116,7 +137,7 @@ impl PageFile {
         let encrypted = match (place.length, place.is_in_scratch) {
             (0, _) => return Ok(None),
             (_, true) => self.log.host.read_scratch(slot)?,
-            (_, false) => self.log.host.read_ledger(Some(range)).map_err(|_| STALE)?,
+            (_, false) => read_ledger(&self.log, Some(range))?,
         };
         let error = if place.is_in_scratch { ErrorCode::Damaged } else { STALE };
         let page = self.log.keys().decrypt_token(Token::ScratchPage, &encrypted).or(Err(error))?;
@@ -136,7 +157,7 @@ impl PageFile {
         if length > 0 {
             self.log.host.write_scratch(slot, encrypted)?;
         }
-        *place = PagePlace { digest, length, is_in_scratch: true, ..Default::default() };
+        *place = PagePlace { digest, length, is_in_scratch: true, ..*place };
         Ok(())
     }
 
@@ -156,9 +177,10 @@ impl PageFile {
 
     fn encrypt_if_changed(
         &self,
-        place: &PagePlace,
+        place: &mut PagePlace,
         mut page: Vec<u8>,
     ) -> Result<Option<([u8; 32], Bytes)>> {
+        place.run = self.run.load(SeqCst);
         if page.is_empty() {
             return Ok((place.length > 0).then(Default::default));
         }
@@ -186,7 +208,15 @@ impl PageFile {
         }
         self.used.fetch_add(length.into(), SeqCst);
         self.used.fetch_sub(place.length.into(), SeqCst);
-        *place = PagePlace { digest, length, extent, other_extent, save, is_in_scratch: false };
+        *place = PagePlace {
+            digest,
+            length,
+            extent,
+            other_extent,
+            save,
+            is_in_scratch: false,
+            ..*place
+        };
         Ok(())
     }
 }

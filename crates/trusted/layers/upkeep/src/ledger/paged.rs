@@ -13,9 +13,10 @@ use super::page_file::{PageFile, PagePlace};
 const ENTRIES_PER_PAGE: u64 = 16;
 const PAGES_PER_BLOCK: u32 = 64;
 const MIN_PAGES: u32 = 16;
-const MAX_PAGES: u32 = 1 << 24;
-/// Each page costs its place here, which may take a sixth of the budget.
-const BUDGET_PER_PAGE: usize = 512;
+const MAX_PAGES: u32 = 1 << 23;
+/// Blocks may take one part in so many of the budget, besides what pages take.
+const BLOCKS_SHARE: usize = 8;
+const BLOCK_BYTES: usize = PAGES_PER_BLOCK as usize * size_of::<PagePlace>();
 /// Roughly what an entry takes besides its value, and a page besides its entries.
 const ENTRY_BYTES: usize = 48;
 const PAGE_BYTES: usize = 512;
@@ -37,19 +38,25 @@ struct Page<V> {
     is_changed: bool,
 }
 
-#[derive(Clone, Default)]
 struct Block {
-    place: PagePlace,
-    /// The place of each page and whether this run has left it there. Empty until it is needed.
-    pages: Vec<(PagePlace, bool)>,
+    pages: Vec<PagePlace>,
     is_changed: bool,
+}
+
+impl Block {
+    fn encode(&self) -> Vec<u8> {
+        let mut out = WireWriter::default();
+        self.pages.iter().for_each(|place| place.write(&mut out));
+        out.finish()
+    }
 }
 
 pub(crate) struct Paged<V> {
     file: Arc<PageFile>,
     first_slot: u32,
     pages: u32,
-    blocks: Vec<Block>,
+    block_places: Vec<PagePlace>,
+    blocks: LruCache<u32, Block>,
     resident: LruCache<u32, Page<V>>,
     bytes: usize,
     budget: usize,
@@ -60,12 +67,14 @@ pub(crate) struct Paged<V> {
 impl<V: Value> Paged<V> {
     /// An empty map. Those that live at once need different `numbers`.
     pub(super) fn new(file: &Arc<PageFile>, number: u32, expected: u64, budget: usize) -> Self {
-        let pages = pages_for(expected, budget);
+        let pages = pages_for(expected);
         Self {
             file: file.clone(),
-            first_slot: number * MAX_PAGES,
+            // The slots of its blocks follow those of its pages.
+            first_slot: number * 2 * MAX_PAGES,
             pages,
-            blocks: vec![Block::default(); pages.div_ceil(PAGES_PER_BLOCK) as usize],
+            block_places: vec![PagePlace::default(); pages.div_ceil(PAGES_PER_BLOCK) as usize],
+            blocks: LruCache::unbounded(),
             resident: LruCache::unbounded(),
             bytes: 0,
             budget,
@@ -76,9 +85,8 @@ impl<V: Value> Paged<V> {
     /// Makes this empty map the one that [`Paged::keep`] has described.
     pub(super) fn restore(&mut self, parser: &mut Parser<'_>) -> Result<()> {
         self.pages = parser.number(MAX_PAGES)?.max(MIN_PAGES);
-        let block = |_| Ok(Block { place: PagePlace::parse(parser)?, ..Default::default() });
-        self.blocks =
-            (0..self.pages.div_ceil(PAGES_PER_BLOCK)).map(block).collect::<Result<_>>()?;
+        let places = (0..self.pages.div_ceil(PAGES_PER_BLOCK)).map(|_| PagePlace::parse(parser));
+        self.block_places = places.collect::<Result<_>>()?;
         Ok(())
     }
 
@@ -89,16 +97,13 @@ impl<V: Value> Paged<V> {
         for number in Vec::from_iter(changed.map(|(&number, _)| number)) {
             self.write(number, |file, place, page| file.keep(place, page))?;
         }
-        root.number(self.pages);
-        for block in &mut self.blocks {
-            if block.is_changed {
-                let mut out = WireWriter::default();
-                block.pages.iter().for_each(|(place, _)| place.write(&mut out));
-                self.file.keep(&mut block.place, out.finish())?;
-                block.is_changed = false;
-            }
-            block.place.write(root);
+        for (&number, block) in self.blocks.iter_mut().filter(|(_, block)| block.is_changed) {
+            let place = self.block_places.get_mut(number as usize).ok_or(ErrorCode::Internal)?;
+            self.file.keep(place, block.encode())?;
+            block.is_changed = false;
         }
+        root.number(self.pages);
+        self.block_places.iter().for_each(|place| place.write(root));
         Ok(())
     }
 
@@ -113,7 +118,7 @@ impl<V: Value> Paged<V> {
 
     /// Whether so many entries would make its pages far longer than they are meant to be.
     pub(super) fn is_outgrown_by(&self, entries: u64) -> bool {
-        pages_for(entries, self.budget) / 4 > self.pages
+        pages_for(entries) / 4 > self.pages
     }
 
     /// Pages are in the order of their keys, so a listing of ids goes through them in turn.
@@ -181,7 +186,7 @@ impl<V: Value> Paged<V> {
     }
 
     fn fetch(&mut self, number: u32) -> Result<Page<V>> {
-        let (place, is_of_this_run) = *self.place(number)?;
+        let place = *self.place(number)?.0;
         let mut entries = BTreeMap::new();
         if let Some(page) = self.file.read(self.first_slot + number, &place)? {
             let mut parser = Parser::new(&page);
@@ -189,7 +194,7 @@ impl<V: Value> Paged<V> {
                 entries.insert(parser.bytes()?, V::parse(&mut parser)?);
             }
         }
-        if !is_of_this_run {
+        if self.file.is_earlier(&place) {
             entries.values_mut().for_each(V::forget_run);
         }
         Ok(Page { entries, is_changed: false })
@@ -209,37 +214,51 @@ impl<V: Value> Paged<V> {
             out.bytes(key);
             value.write(&mut out);
         }
-        // The block was read when the page was.
-        let block = self.blocks.get_mut((number / PAGES_PER_BLOCK) as usize);
-        let block = block.ok_or(ErrorCode::Internal)?;
-        let place = block.pages.get_mut((number % PAGES_PER_BLOCK) as usize);
-        let (place, is_of_this_run) = place.ok_or(ErrorCode::Internal)?;
-        put(&self.file, place, out.finish())?;
-        (*is_of_this_run, block.is_changed, page.is_changed) = (true, true, false);
+        let file = self.file.clone();
+        let (place, is_block_changed) = self.place(number)?;
+        *is_block_changed = true;
+        put(&file, place, out.finish())?;
+        self.resident.peek_mut(&number).into_iter().for_each(|page| page.is_changed = false);
         Ok(())
     }
 
-    fn place(&mut self, number: u32) -> Result<&(PagePlace, bool)> {
-        let block = self.blocks.get_mut((number / PAGES_PER_BLOCK) as usize);
-        let block = block.ok_or(ErrorCode::Internal)?;
-        if block.pages.is_empty() {
-            // A block is never in the scratch space, so it has no slot there.
-            block.pages = match self.file.read(0, &block.place)? {
-                Some(bytes) => {
-                    let mut parser = Parser::new(&bytes);
-                    let place = |_| Ok((PagePlace::parse(&mut parser)?, false));
-                    (0..PAGES_PER_BLOCK).map(place).collect::<Result<_>>()?
-                }
-                None => vec![Default::default(); PAGES_PER_BLOCK as usize],
-            };
+    /// The place of a page, and the flag that has to be set if that is changed.
+    fn place(&mut self, page: u32) -> Result<(&mut PagePlace, &mut bool)> {
+        let number = page / PAGES_PER_BLOCK;
+        if !self.blocks.promote(&number) {
+            self.fetch_block(number)?;
         }
-        block.pages.get((number % PAGES_PER_BLOCK) as usize).ok_or(ErrorCode::Internal)
+        let block = self.blocks.peek_mut(&number).ok_or(ErrorCode::Internal)?;
+        let place = block.pages.get_mut((page % PAGES_PER_BLOCK) as usize);
+        Ok((place.ok_or(ErrorCode::Internal)?, &mut block.is_changed))
+    }
+
+    fn fetch_block(&mut self, number: u32) -> Result<()> {
+        let first_slot = self.first_slot + MAX_PAGES;
+        if self.blocks.len() * BLOCK_BYTES > self.budget / BLOCKS_SHARE
+            && let Some((&oldest, block)) = self.blocks.peek_lru()
+        {
+            let place = self.block_places.get_mut(oldest as usize).ok_or(ErrorCode::Internal)?;
+            if block.is_changed {
+                self.file.evict(first_slot + oldest, place, block.encode())?;
+            }
+            self.blocks.pop_lru();
+        }
+        let place = self.block_places.get(number as usize).ok_or(ErrorCode::Internal)?;
+        let mut pages = vec![PagePlace::default(); PAGES_PER_BLOCK as usize];
+        if let Some(bytes) = self.file.read(first_slot + number, place)? {
+            let mut parser = Parser::new(&bytes);
+            for place in &mut pages {
+                *place = PagePlace::parse(&mut parser)?;
+            }
+        }
+        self.blocks.put(number, Block { pages, is_changed: false });
+        Ok(())
     }
 }
 
-fn pages_for(entries: u64, budget: usize) -> u32 {
-    let affordable = (budget / BUDGET_PER_PAGE) as u64;
-    (entries / ENTRIES_PER_PAGE).min(affordable).clamp(MIN_PAGES.into(), MAX_PAGES.into()) as u32
+fn pages_for(entries: u64) -> u32 {
+    (entries / ENTRIES_PER_PAGE).clamp(MIN_PAGES.into(), MAX_PAGES.into()) as u32
 }
 
 fn entry_bytes<V: Value>(value: &V) -> usize {

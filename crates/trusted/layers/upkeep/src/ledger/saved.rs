@@ -3,7 +3,7 @@
 //! The host may hand back any root that was ever saved. That does no harm: each says which entry of
 //! the log it stands at, and a run believes it only if the entries from there lead to the head.
 
-use alloc::{collections::BTreeSet, sync::Arc};
+use alloc::{collections::BTreeSet, sync::Arc, vec::Vec};
 
 use bytes::Bytes;
 use sealstore_authority::Digest;
@@ -13,7 +13,7 @@ use sealstore_log::{Log, Position};
 
 use super::{
     Key, Ledger, Sizes,
-    page_file::PageFile,
+    page_file::{PageFile, read_ledger},
     paged::{Paged, Value},
 };
 use crate::log_usage::LogUsage;
@@ -37,6 +37,10 @@ pub(crate) struct Bookmark {
     pub(crate) shortening: Option<Position>,
     /// The roots that are no snapshot's: versions of volumes, and what uploads have pinned.
     pub(crate) loose_roots: BTreeSet<Key>,
+    /// Containers that the log has retired, and that a run which was stopped may not have deleted.
+    pub(crate) undeleted: Vec<ObjectId>,
+    /// The most that the ledger's pages have taken since the last full pass ended.
+    pub(crate) most_bytes: u64,
     /// Where the search for orphans goes on.
     pub(crate) listed_below: Option<ObjectId>,
     /// That search has gone through all containers since the last full pass.
@@ -55,6 +59,9 @@ impl Bookmark {
         self.shortening.into_iter().for_each(|base| write_position(base, out));
         out.count(self.loose_roots.len());
         self.loose_roots.iter().for_each(|key| out.bytes(key));
+        out.count(self.undeleted.len());
+        self.undeleted.iter().for_each(|id| out.bytes(&id.0));
+        out.number(self.most_bytes);
         write_optional(self.listed_below.map(|id| id.0), out);
         out.number(self.has_listed_all);
     }
@@ -73,6 +80,10 @@ impl Bookmark {
             loose_roots: (0..parser.number(u32::MAX)?)
                 .map(|_| parser.bytes())
                 .collect::<Result<_>>()?,
+            undeleted: (0..parser.number(u32::MAX)?)
+                .map(|_| parser.bytes().map(ObjectId))
+                .collect::<Result<_>>()?,
+            most_bytes: parser.number(u64::MAX)?,
             listed_below: parse_optional(parser)?.map(ObjectId),
             has_listed_all: parser.flag()?,
         })
@@ -90,14 +101,14 @@ pub(crate) struct Saved {
 impl Ledger {
     /// An empty ledger that takes the place of the saved one, if the host lets it.
     pub(crate) fn replacing_saved(log: &Arc<Log>, sizes: Sizes, budget: usize) -> Self {
-        let keeps = log.host.save_ledger(Bytes::new()).is_ok();
+        let keeps = log.host.save_ledger(Bytes::new()).is_ok() && !log.host.is_disk_full();
         Self::in_file(PageFile::new(log, keeps), sizes, budget)
     }
 
     /// The ledger that was saved, if the host has an authentic one. Unless it `keeps` its changes,
     /// they last for this run only.
     pub(crate) fn load(log: &Arc<Log>, budget: usize, keeps: bool) -> Result<Saved> {
-        let root = log.keys().decrypt_token(Token::LedgerRoot, &log.host.read_ledger(None)?)?;
+        let root = log.keys().decrypt_token(Token::LedgerRoot, &read_ledger(log, None)?)?;
         let parser = &mut Parser::new(&root);
         let (position, log_usage) = (parse_position(parser)?, LogUsage::parse(parser)?);
         let bookmark = Bookmark::parse(parser)?;
@@ -136,9 +147,9 @@ impl Ledger {
         self.file.save(&root.finish())
     }
 
-    /// Whether the store has shrunk so much that a full pass over what is left is worth the room.
-    pub(crate) fn is_mostly_unused(&self) -> bool {
-        self.is_kept() && self.file.is_mostly_unused()
+    /// What its pages took at the last save.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.file.used()
     }
 
     /// Whether it can be saved.

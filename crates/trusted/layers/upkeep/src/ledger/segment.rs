@@ -7,7 +7,7 @@ use sealstore_format::{
     WireWriter,
 };
 
-use super::{page_file::STALE, paged::Value};
+use super::{page_file::WRONG, paged::Value};
 
 /// The first four last from run to run, and the others hold for one run.
 #[derive(Clone, Copy)]
@@ -110,7 +110,7 @@ impl Mark {
             Holders::Newest => &mut self.newest_references,
         };
         if *count < u32::MAX {
-            *count = count.checked_add_signed(step).ok_or(STALE)?;
+            *count = count.checked_add_signed(step).ok_or(WRONG)?;
         }
         let count = *count;
         if was_newest != self.is_newest() {
@@ -145,7 +145,7 @@ pub(super) fn add_to<K: Ord + Copy>(
     key: K,
     step: i32,
 ) -> Result<()> {
-    match counts.get(&key).unwrap_or(&0).checked_add_signed(step).ok_or(STALE)? {
+    match counts.get(&key).unwrap_or(&0).checked_add_signed(step).ok_or(WRONG)? {
         0 => counts.remove(&key),
         count => counts.insert(key, count),
     };

@@ -28,12 +28,14 @@ use self::{
 use crate::{
     context::UpkeepContext,
     encode::Reencoder,
-    ledger::{Container, Flag, Ledger, Mark, Queue, Saved, Scan, TenantState},
+    ledger::{
+        Container, DEFAULT_MAX_WASTE_PERCENT, Flag, Ledger, Mark, Queue, Saved, Scan, TenantState,
+    },
     lists::sum_up_lists,
     progress::{READ_EFFORT, Reporter},
     resume::resume,
     run::{Purpose, RunState, stored_bytes, weight},
-    sweep::{DEFAULT_MAX_WASTE_PERCENT, sweep},
+    sweep::sweep,
 };
 
 /// How many consecutive chunks of a snapshot, a *window*, are judged together: about 16 MiB.

@@ -110,6 +110,9 @@ impl RunState {
             Ok(())
         })?;
         self.ledger.apply(entry, NO_BASE)?;
+        for name in &body.retired {
+            self.bookmark.undeleted.push(ObjectId::try_from(&name.id)?);
+        }
 
         for encoded in &body.list_records {
             let record = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;

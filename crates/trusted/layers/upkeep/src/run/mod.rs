@@ -35,6 +35,9 @@ use crate::{
 /// The ledger is saved after this much work, and after more the more pages that may have to write.
 const MIN_UNSAVED_EFFORT: usize = 256 * READ_EFFORT;
 const UNSAVED_EFFORT_PER_PAGE: usize = READ_EFFORT;
+/// The ledger's file never shrinks, so it is given up once its pages take this many times less.
+const SHRUNK_FACTOR: u64 = 4;
+const HARMLESS_LEDGER_BYTES: u64 = 16 << 10;
 /// So many chunks' frames are decompressed as one piece of work for another thread.
 const DECODED_ASIDE: usize = 64;
 
@@ -167,6 +170,9 @@ impl RunState {
             if !self.cx.log.host.is_disk_full() {
                 self.ledger.save(self.position, &self.log_usage, &self.bookmark).ok();
             }
+            if self.bookmark.full_pass.is_none() {
+                self.bookmark.most_bytes = self.bookmark.most_bytes.max(self.ledger.bytes());
+            }
             self.unsaved_effort = 0;
         }
     }
@@ -251,12 +257,23 @@ impl RunState {
         self.cx.pins.release();
         self.progress.report().written_bytes += gained;
         self.progress.report().removed_bytes += lost;
-        let caught_up = self.catch_up().await;
-        // An older ledger would still have to read these containers, to follow the log.
-        if caught_up.is_ok() && !retired.is_empty() {
-            self.save();
+        self.progress.report().removed_containers += retired.len() as u64;
+        if !self.purpose.counts() && !retired.is_empty() {
+            self.cx.log.host.remove(ObjectKind::Container, retired)?;
         }
-        self.remove(&retired).and(caught_up.map(drop))
+        self.catch_up().await?;
+        self.delete_retired()
+    }
+
+    /// Deletes the containers that the ledger has seen retired. It must stand at the log's head.
+    pub(crate) fn delete_retired(&mut self) -> Result<()> {
+        if self.bookmark.undeleted.is_empty() || self.progress.is_dry_run {
+            return Ok(());
+        }
+        // An older ledger would still have to read these containers, to follow the log.
+        self.save();
+        let undeleted = core::mem::take(&mut self.bookmark.undeleted);
+        self.cx.log.host.remove(ObjectKind::Container, undeleted)
     }
 
     /// Forgets what was not committed, for lack of room.
@@ -299,7 +316,8 @@ impl RunState {
             self.append(Change { lost: Some(lost), ..Default::default() })?;
         }
         self.save();
-        if self.ledger.is_mostly_unused() {
+        let enough = SHRUNK_FACTOR * self.ledger.bytes() + HARMLESS_LEDGER_BYTES;
+        if self.ledger.is_kept() && self.bookmark.most_bytes > enough {
             self.cx.log.host.save_ledger(Default::default()).ok();
         }
         // The host's caches only save time and space.
