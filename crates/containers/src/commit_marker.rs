@@ -12,10 +12,10 @@ use std::io;
 
 pub use self::{restore_point::RestorePoint, view::committed_view};
 use crate::{
-    Error, NewObject, ObjectId, ObjectKind, ObjectName, Storage,
-    copies::CopyNotes,
+    Error, ObjectId, ObjectKind, ObjectName, Storage,
+    copy_notes::CopyNotes,
     encoding::Fields,
-    envelope::{self, Header, MAX_FILE_BYTES, Restored},
+    envelope::{self, MAX_FILE_BYTES, Restored},
 };
 
 /// The id of the commit marker. Ids from 1 are the numbers of restore points.
@@ -181,7 +181,7 @@ impl RestorePoints<'_> {
 
 /// The file that holds a point under a name.
 pub(crate) fn file_of(name: ObjectName, point: &RestorePoint) -> Result<Vec<u8>, Error> {
-    keyless_file(name, &point.encode())
+    envelope::keyless_file(name, &point.encode())
 }
 
 /// The point in a file, if that is whole.
@@ -192,12 +192,6 @@ pub(crate) fn point_in(name: ObjectName, file: &[u8]) -> Option<RestorePoint> {
 
 fn decode(object: &Restored) -> Option<RestorePoint> {
     RestorePoint::decode(Fields(&object.payload)).filter(|_| object.is_whole())
-}
-
-/// The file of a small object that is not encrypted.
-pub(crate) fn keyless_file(name: ObjectName, payload: &[u8]) -> Result<Vec<u8>, Error> {
-    let object = NewObject { name, key_generation: 0, salt: [0; 32], payload: &[payload], tail: 0 };
-    envelope::encode(&Header::new(&object, 1)?, object.payload)
 }
 
 fn name(id: u64) -> ObjectName {

@@ -5,14 +5,11 @@
 
 #[cfg(feature = "s3")]
 mod locked;
-mod notes;
 mod object_lock;
 
 pub use sealstore_proto::v1::CopyStatus;
 
 #[cfg(feature = "s3")]
 pub(crate) use self::locked::LockedCopy;
-pub use self::{
-    notes::{CopyNotes, RecentCopies},
-    object_lock::{LOCKED_ADVICE, ObjectLock},
-};
+pub use self::object_lock::{LOCKED_ADVICE, ObjectLock};
+pub use crate::copy_notes::{CopyNotes, RecentCopies};

@@ -77,6 +77,12 @@ pub(crate) fn encode(header: &Header, payload: &[&[u8]]) -> Result<Vec<u8>, Erro
     Ok(file)
 }
 
+/// The file of a small object that is not encrypted.
+pub(crate) fn keyless_file(name: ObjectName, payload: &[u8]) -> Result<Vec<u8>, Error> {
+    let object = NewObject { name, key_generation: 0, salt: [0; 32], payload: &[payload], tail: 0 };
+    encode(&Header::new(&object, 1)?, object.payload)
+}
+
 /// Gives a `range` of the payload, from the sectors that [`Header::bytes_holding`] names for it.
 /// It verifies them, and removes their checksums without allocating.
 pub(crate) fn extract(

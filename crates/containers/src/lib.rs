@@ -52,6 +52,7 @@ mod cache_slot;
 mod catalog;
 pub mod commit_marker;
 pub mod copies;
+mod copy_notes;
 mod damage;
 mod encoding;
 mod envelope;

@@ -66,7 +66,7 @@ impl CopyNotes<'_> {
     }
 
     fn write(self, name: ObjectName, payload: &[u8]) -> Result<(), Error> {
-        self.0.replace(name, &[&crate::commit_marker::keyless_file(name, payload)?])
+        self.0.replace(name, &[&envelope::keyless_file(name, payload)?])
     }
 }
 
