@@ -28,10 +28,8 @@ pub fn status_of(error: &ClientError) -> Status {
         InvalidInput(_) | AmbiguousSnapshot | TooManyTags => Code::InvalidArgument,
         OutOfRange => Code::OutOfRange,
         Damaged | LogDamaged | Forged(_) => Code::DataLoss,
-        DiskFull | BucketFull(_) | OverQuota => Code::ResourceExhausted,
-        StorageFailed | BucketRefused(_) | BucketTakenOver(_) | StaleCatalog | Protocol(_) => {
-            Code::Internal
-        }
+        DiskFull | OverQuota => Code::ResourceExhausted,
+        StorageFailed | BucketTakenOver(_) | StaleCatalog | Protocol(_) => Code::Internal,
         // Someone has to act before the call can work, as with a pin, a locked store, a rollback or
         // a daemon that fails attestation.
         _ => Code::FailedPrecondition,

@@ -101,7 +101,7 @@ pub enum Error {
     LogDamaged,
     /// The daemon's catalog disagrees with its log.
     StaleCatalog,
-    /// The daemon's disk is full.
+    /// The daemon's disk is full, or its bucket's quota is spent.
     DiskFull,
     /// The snapshot would take its tenant over its quota.
     OverQuota,
@@ -109,10 +109,6 @@ pub enum Error {
     StorageFailed,
     /// The server of the store's bucket, which is named, does not answer the daemon.
     BucketUnreachable(String),
-    /// The store's bucket, which is named, has spent its quota.
-    BucketFull(String),
-    /// The server of the store's bucket, which is named, has refused a request of the daemon.
-    BucketRefused(String),
     /// The embedded daemon may no longer write to the store's bucket, which is named.
     BucketTakenOver(String),
     /// The store was written by a newer sealstore.
@@ -210,7 +206,7 @@ impl Error {
             Self::Unreachable(_) | Self::BucketUnreachable(_) => io::ErrorKind::NotConnected,
             Self::Stalled => io::ErrorKind::TimedOut,
             Self::Busy => io::ErrorKind::ResourceBusy,
-            Self::DiskFull | Self::BucketFull(_) => io::ErrorKind::StorageFull,
+            Self::DiskFull => io::ErrorKind::StorageFull,
             Self::OverQuota => io::ErrorKind::QuotaExceeded,
             _ => io::ErrorKind::Other,
         }
@@ -286,8 +282,6 @@ impl Error {
         if let Some((problem, bucket)) = BucketProblem::of(status) {
             return match problem {
                 BucketProblem::Unreachable => Self::BucketUnreachable(bucket.into()),
-                BucketProblem::Full => Self::BucketFull(bucket.into()),
-                BucketProblem::Refused => Self::BucketRefused(bucket.into()),
                 BucketProblem::TakenOver => Self::BucketTakenOver(bucket.into()),
             };
         }

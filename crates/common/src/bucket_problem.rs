@@ -1,7 +1,8 @@
 //! How a daemon says that a session failed because of the store's bucket.
 //!
 //! The core knows only that its storage failed. So the host ends such a session itself, with a
-//! status that reads `CODE: PROBLEM: s3://BUCKET/PREFIX`.
+//! status that reads `CODE: PROBLEM: s3://BUCKET/PREFIX`. A bucket that is full or refuses a request
+//! needs none, since the core's own code says what a client has to know.
 
 use sealstore_proto::v1::ErrorCode;
 use tonic::{Code, Status};
@@ -11,16 +12,12 @@ use tonic::{Code, Status};
 pub enum BucketProblem {
     /// Its server gave no answer, or was too busy, for as long as it was asked.
     Unreachable,
-    /// Its quota is spent.
-    Full,
-    /// Its server refused a request.
-    Refused,
     /// The daemon has lost its lease.
     TakenOver,
 }
 
 impl BucketProblem {
-    const ALL: [Self; 4] = [Self::Unreachable, Self::Full, Self::Refused, Self::TakenOver];
+    const ALL: [Self; 2] = [Self::Unreachable, Self::TakenOver];
 
     /// The status that ends a session because of this problem with `bucket`.
     pub fn status(self, bucket: &str) -> Status {
@@ -38,12 +35,10 @@ impl BucketProblem {
     }
 
     fn prefix(self) -> String {
-        let (code, name) = match self {
-            Self::Unreachable => (ErrorCode::StorageFailed, "BUCKET_UNREACHABLE"),
-            Self::Full => (ErrorCode::DiskFull, "BUCKET_FULL"),
-            Self::Refused => (ErrorCode::StorageFailed, "BUCKET_REFUSED"),
-            Self::TakenOver => (ErrorCode::StorageFailed, "BUCKET_TAKEN_OVER"),
+        let name = match self {
+            Self::Unreachable => "BUCKET_UNREACHABLE",
+            Self::TakenOver => "BUCKET_TAKEN_OVER",
         };
-        format!("{}: {name}: ", code.as_str_name())
+        format!("{}: {name}: ", ErrorCode::StorageFailed.as_str_name())
     }
 }

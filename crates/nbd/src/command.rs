@@ -116,7 +116,7 @@ impl Request {
 impl From<&Error> for Errno {
     fn from(error: &Error) -> Self {
         match error {
-            Error::DiskFull | Error::BucketFull(_) | Error::OverQuota => Self::NoSpace,
+            Error::DiskFull | Error::OverQuota => Self::NoSpace,
             _ => Self::Io,
         }
     }

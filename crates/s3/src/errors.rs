@@ -71,7 +71,7 @@ fn from_client(error: &ClientError, message: String) -> S3Error {
     use ClientError::*;
     let code = match error {
         OverQuota => return custom("QuotaExceeded", StatusCode::FORBIDDEN, message),
-        DiskFull | BucketFull(_) => {
+        DiskFull => {
             return custom("InsufficientStorage", StatusCode::INSUFFICIENT_STORAGE, message);
         }
         Busy => S3ErrorCode::SlowDown,

@@ -9,6 +9,13 @@ use tonic::Status;
 
 use crate::{error::DaemonError, fairness::Party};
 
+enum Cause {
+    Unreachable,
+    Full,
+    Refused,
+    TakenOver,
+}
+
 /// A store in a bucket, and that bucket's name.
 pub(crate) struct BucketWatch {
     store: Arc<Store>,
@@ -24,38 +31,37 @@ impl BucketWatch {
             .then(|| Self { store: store.clone(), url: location.to_string() })
     }
 
-    /// The status for a session that began at `start` and failed with `code`, if the bucket is why.
+    /// The status for a session that began at `start` and failed with `code`, if the bucket is away
+    /// or taken over. In any other case the client gets the core's own report.
     pub(crate) fn status(&self, code: ErrorCode, start: Instant, party: Party) -> Option<Status> {
-        Some(match self.problem(code, start)? {
+        Some(match self.cause(code, start)? {
             // The daemon is about to stop, and the client's next attempt may reach its successor.
-            BucketProblem::TakenOver if party.is_remote() => {
+            Cause::TakenOver if party.is_remote() => {
                 Status::unavailable("it is stopping, since it may no longer write to its bucket")
             }
-            problem => problem.status(&self.url),
+            Cause::TakenOver => BucketProblem::TakenOver.status(&self.url),
+            Cause::Unreachable => BucketProblem::Unreachable.status(&self.url),
+            Cause::Full | Cause::Refused => return None,
         })
     }
 
     /// The error for a core that failed with `code` to open the store, if the bucket is why.
     pub(crate) fn open_error(&self, code: ErrorCode, start: Instant) -> Option<DaemonError> {
         let text = |problem| format!("the bucket {} {problem}; see the log above", self.url);
-        Some(match self.problem(code, start)? {
-            BucketProblem::Unreachable => OpenError::Unreachable(text("does not answer")).into(),
-            BucketProblem::Full => OpenError::Bucket(text("is full")).into(),
-            BucketProblem::Refused => OpenError::Bucket(text("refused a request")).into(),
-            BucketProblem::TakenOver => DaemonError::Fenced,
+        Some(match self.cause(code, start)? {
+            Cause::Unreachable => OpenError::Unreachable(text("does not answer")).into(),
+            Cause::Full => OpenError::Bucket(text("is full")).into(),
+            Cause::Refused => OpenError::Bucket(text("refused a request")).into(),
+            Cause::TakenOver => DaemonError::Fenced,
         })
     }
 
-    fn problem(&self, code: ErrorCode, start: Instant) -> Option<BucketProblem> {
+    fn cause(&self, code: ErrorCode, start: Instant) -> Option<Cause> {
         match (code, self.store.bucket_failure_since(start)) {
-            (ErrorCode::DiskFull, Some(ErrorKind::StorageFull)) => Some(BucketProblem::Full),
-            (ErrorCode::StorageFailed, _) if self.store.is_fenced() => {
-                Some(BucketProblem::TakenOver)
-            }
-            (ErrorCode::StorageFailed, Some(ErrorKind::NotConnected)) => {
-                Some(BucketProblem::Unreachable)
-            }
-            (ErrorCode::StorageFailed, Some(_)) => Some(BucketProblem::Refused),
+            (ErrorCode::DiskFull, Some(ErrorKind::StorageFull)) => Some(Cause::Full),
+            (ErrorCode::StorageFailed, _) if self.store.is_fenced() => Some(Cause::TakenOver),
+            (ErrorCode::StorageFailed, Some(ErrorKind::NotConnected)) => Some(Cause::Unreachable),
+            (ErrorCode::StorageFailed, Some(_)) => Some(Cause::Refused),
             _ => None,
         }
     }

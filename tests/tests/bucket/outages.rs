@@ -43,22 +43,26 @@ async fn a_backup_of_files_outlasts_an_outage_at_any_request() {
 }
 
 #[tokio::test]
-async fn errors_name_the_bucket() {
+async fn errors_say_whether_the_bucket_is_away_full_or_taken_over() {
     let site = Site::in_memory();
     let world = World::new(&site, Image::default());
     let machine = world.writer("only").await;
     let running = site.serve(machine.daemon.clone()).await;
     let remote = running.owner().await.client().await.unwrap();
-    for (kind, words) in [
-        (ErrorKind::NotConnected, "does not answer"),
-        (ErrorKind::StorageFull, "is full"),
-        (ErrorKind::Other, "refused a request"),
-    ] {
+    for kind in [ErrorKind::NotConnected, ErrorKind::StorageFull, ErrorKind::Other] {
         world.fail(move |request, _| (request == Request::Create).then_some(kind));
         for client in [&machine.client, &remote] {
             let error = client.backup("data", &b"data"[..]).await.unwrap_err();
-            let start = format!("the store's bucket \"s3://simulated\" {words}");
-            assert!(error.to_string().starts_with(&start), "{error}");
+            match (kind, &error) {
+                (ErrorKind::NotConnected, Error::BucketUnreachable(_)) => {
+                    let start = "the store's bucket \"s3://simulated\" does not answer";
+                    assert!(error.to_string().starts_with(start), "{error}");
+                }
+                // These come only from the core's own reply, which agents of every version read.
+                (ErrorKind::StorageFull, Error::DiskFull)
+                | (ErrorKind::Other, Error::StorageFailed) => {}
+                _ => panic!("{kind}: {error}"),
+            }
             assert_eq!(error.is_transient(), kind == ErrorKind::NotConnected);
         }
     }

@@ -70,7 +70,7 @@ pub(super) struct SessionDriver<'a> {
     party: Party,
     session: u64,
     begun: Instant,
-    /// How the session ends, if it has failed because of the store's bucket.
+    /// How the session ends, if it has failed because the store's bucket is away or taken over.
     bucket_failure: Option<Status>,
     slot: Option<SessionSlot>,
     phase: YieldPhase,
