@@ -2,8 +2,8 @@
 //!
 //! A writer takes the lease by creating the next numbered record with a conditional put, and renews
 //! it by overwriting that record. No record is ever deleted, so to **confirm** the lease, a writer
-//! only has to find that the next one does not exist. That needs no listing, which the delete
-//! markers of a versioned bucket would slow down.
+//! only has to find its own record, and that the next one does not exist. That needs no listing,
+//! which the delete markers of a versioned bucket would slow down.
 //!
 //! A writer that fails to confirm is **fenced**, and never writes again. Clocks only decide when
 //! another writer takes over, so safety does not depend on them. `docs/internals/buckets.md` gives
@@ -23,8 +23,8 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub(crate) use self::acquire::Applicant;
 use self::record::LeaseRecord;
+pub(crate) use self::{acquire::Applicant, record::newest_is_of_this_version};
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName, Storage,
     environment::{Environment, Task},
@@ -35,6 +35,14 @@ const RENEWALS_PER_LEASE: u32 = 3;
 /// versions pile up. So after this many renewals, a writer moves on to a new record.
 const RENEWALS_PER_RECORD: u32 = 512;
 
+/// The newest record that is known to be a writer's. Later ones compare as greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct OwnRecord {
+    number: u128,
+    /// The bucket shows at least this count, unless it has been rolled back.
+    renewals: u32,
+}
+
 /// The lease of a bucket. As a [`Storage`], it is that bucket with every write guarded by the
 /// lease.
 pub(crate) struct Lease {
@@ -44,10 +52,10 @@ pub(crate) struct Lease {
     writer: u128,
     /// What the next record will say. It stays locked while a record is written.
     record: Mutex<LeaseRecord>,
-    /// Whether a put of a record has failed. It may still land, so that name is not written again.
+    /// Whether an attempt to put a record has failed. It may still land, so that name is not
+    /// overwritten again.
     is_record_in_doubt: AtomicBool,
-    /// The number of the newest record that is known to be this writer's.
-    number: Mutex<u128>,
+    own: Mutex<OwnRecord>,
     duration: Duration,
     /// When the last renewal that succeeded was begun.
     renewed: Mutex<Instant>,
@@ -74,7 +82,7 @@ impl Lease {
             environment,
             record: Mutex::new(record),
             is_record_in_doubt: AtomicBool::new(false),
-            number: Mutex::new(number),
+            own: Mutex::new(OwnRecord { number, renewals: 0 }),
             is_settled: AtomicBool::new(is_settled),
             is_fenced: AtomicBool::new(false),
             renewing: Mutex::default(),
@@ -147,13 +155,16 @@ impl Lease {
             return Ok(());
         }
         (record.is_released, record.is_settled) = (true, self.is_settled());
-        if !self.is_record_in_doubt.load(SeqCst) {
-            let name = record::name(*self.number.lock());
-            return self.storage.replace(name, &[&record.encode()]);
-        }
-        match self.create_record(&mut record) {
+        let released = self.look_for_own_record().and_then(|()| {
+            if self.is_record_in_doubt.load(SeqCst) {
+                return self.create_record(&mut record);
+            }
+            let name = record::name(self.own.lock().number);
+            self.storage.replace(name, &[&record.encode()])
+        });
+        match released {
             Err(Error::Fenced) => Ok(()),
-            created => created,
+            released => released,
         }
     }
 
@@ -168,7 +179,30 @@ impl Lease {
 
     /// Succeeds only if no other writer had taken the lease when it was called.
     fn confirm(&self) -> Result<(), Error> {
-        self.check().and_then(|()| self.look_for_successor())
+        self.check()?;
+        let (successor, own) = self.environment.both(
+            self.storage.width(),
+            || self.look_for_successor(),
+            || self.look_for_own_record(),
+        );
+        successor.and(own)
+    }
+
+    /// Fences this writer if the bucket has been emptied or rolled back. What it knows of the store
+    /// is then void, and another writer may hold a lower number.
+    ///
+    /// This also comes before each put of a record, which would otherwise hide the loss.
+    fn look_for_own_record(&self) -> Result<(), Error> {
+        let OwnRecord { number, renewals } = *self.own.lock();
+        match LeaseRecord::read(&*self.storage, number) {
+            Ok(Some(stored)) if stored.writer == self.writer && stored.renewals >= renewals => {
+                Ok(())
+            }
+            // The record is damaged, and the next renewal mends it.
+            Ok(None) => Ok(()),
+            Ok(Some(_)) | Err(Error::NotFound | Error::NewerFormat) => Err(self.fence()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Fences this writer if another one's record follows its own.
@@ -178,7 +212,7 @@ impl Lease {
             match LeaseRecord::read(&*self.storage, next) {
                 Err(Error::NotFound) => return Ok(()),
                 // This writer has created it, and the answer is late or was lost.
-                Ok(Some(record)) if record.writer == self.writer => self.note_own(next),
+                Ok(Some(record)) if record.writer == self.writer => self.note_own(next, 0),
                 Ok(_) | Err(Error::NewerFormat) => return Err(self.fence()),
                 Err(error) => return Err(error),
             }
@@ -186,36 +220,31 @@ impl Lease {
     }
 
     fn next_number(&self) -> Result<u128, Error> {
-        record::number_after(*self.number.lock())
+        record::number_after(self.own.lock().number)
     }
 
-    fn note_own(&self, number: u128) {
-        let mut newest = self.number.lock();
-        *newest = number.max(*newest);
+    fn note_own(&self, number: u128, renewals: u32) {
+        let mut own = self.own.lock();
+        *own = OwnRecord { number, renewals }.max(*own);
     }
 
     /// Shows that this writer is alive, and confirms the lease.
     fn renew(&self, record: &mut LeaseRecord) -> Result<(), Error> {
         self.check()?;
-        let (number, is_in_doubt) = (*self.number.lock(), self.is_record_in_doubt.load(SeqCst));
-        let is_current = |stored: &LeaseRecord| {
-            stored.writer == self.writer && (is_in_doubt || stored.renewals >= record.renewals)
-        };
-        match LeaseRecord::read(&*self.storage, number) {
-            // If the record is damaged, overwriting mends it.
-            Ok(stored) if stored.as_ref().is_none_or(is_current) => {}
-            // The store has been deleted or rolled back, so what this writer knows of it is void.
-            Ok(_) | Err(Error::NotFound | Error::NewerFormat) => return Err(self.fence()),
-            Err(error) => return Err(error),
-        }
-        if is_in_doubt || record.renewals >= RENEWALS_PER_RECORD {
+        self.look_for_own_record()?;
+        if self.is_record_in_doubt.load(SeqCst) || record.renewals >= RENEWALS_PER_RECORD {
             self.create_record(record)?;
         } else {
             record.renewals += 1;
-            let replaced = self.storage.replace(record::name(number), &[&record.encode()]);
-            replaced.inspect_err(|_| self.is_record_in_doubt.store(true, SeqCst))?;
+            let number = self.own.lock().number;
+            let attempts =
+                self.storage.replace_counting_attempts(record::name(number), &[&record.encode()]);
+            // An attempt that landed after a later renewal would look like a rollback.
+            self.is_record_in_doubt.store(!matches!(attempts, Ok(1)), SeqCst);
+            attempts?;
+            self.note_own(number, record.renewals);
         }
-        self.confirm()
+        self.look_for_successor()
     }
 
     /// Stores `record` under a new number, which no successor can then take without having read it.
@@ -226,7 +255,7 @@ impl Lease {
             let number = self.next_number()?;
             match self.storage.create(record::name(number), &[&record.encode()]) {
                 Ok(()) => {
-                    self.note_own(number);
+                    self.note_own(number, 0);
                     self.is_record_in_doubt.store(false, SeqCst);
                     return Ok(());
                 }
@@ -234,8 +263,7 @@ impl Lease {
                 Err(error) => return Err(error),
             }
             if self.next_number()? == number {
-                let problem = "the server does not show a lease record that it has";
-                return Err(io::Error::other(problem).into());
+                return Err(record::hidden());
             }
         }
     }
@@ -245,7 +273,8 @@ impl Lease {
     fn create_header(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
         let mut record = self.record.lock();
         record.header = Some((name.id, pieces.concat()));
-        let created = self.check().and_then(|()| self.create_record(&mut record));
+        let created = self.check().and_then(|()| self.look_for_own_record());
+        let created = created.and_then(|()| self.create_record(&mut record));
         let created = created.and_then(|()| self.confirm());
         let created = created.and_then(|()| self.storage.create(name, pieces));
         match created {

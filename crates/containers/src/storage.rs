@@ -39,6 +39,12 @@ pub trait Storage: Send + Sync {
     /// Each read sees what was there before or all of the new bytes, after an error too.
     fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error>;
 
+    /// Like [`replace`](Self::replace), and says how many attempts it took. All but the last may
+    /// still land, even after a later call has stored other bytes.
+    fn replace_counting_attempts(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<u32, Error> {
+        self.replace(name, pieces).map(|()| 1)
+    }
+
     /// Reads `length` bytes from `offset`; fewer only where the object ends first.
     ///
     /// A missing object is [`Error::NotFound`].
@@ -102,6 +108,10 @@ impl<S: Storage + ?Sized> Storage for Arc<S> {
 
     fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
         (**self).replace(name, pieces)
+    }
+
+    fn replace_counting_attempts(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<u32, Error> {
+        (**self).replace_counting_attempts(name, pieces)
     }
 
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {

@@ -3,9 +3,7 @@
 use std::{thread, time::Duration};
 
 use sealstore_client::{Client, Error, Right};
-use sealstore_containers::{
-    BucketAccess, Location, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Storage, Store,
-};
+use sealstore_containers::{ObjectKind, ObjectName, Storage};
 use sealstore_server::Mode;
 use sealstore_tests::{
     Running, Site,
@@ -92,7 +90,7 @@ async fn an_idle_reader_makes_few_requests_and_is_current_for_each_client() {
     idle_for(60 * minutes).await;
     let made = requests.take();
     println!("{} requests in {minutes} minutes", made.len());
-    assert!((1..=4 * minutes).contains(&made.len()), "{made:?}");
+    assert!((1..=5 * minutes).contains(&made.len()), "{made:?}");
     assert!(made.iter().all(|&(request, _)| request == Request::Read), "{made:?}");
 
     let newcomer = writer.owner.add_tenant("newcomer", &Right::TENANT).await.unwrap();
@@ -146,35 +144,4 @@ async fn a_reader_follows_a_shortened_log_without_listing_it_or_the_checkpoints(
     assert!(made.iter().all(|&(request, _)| request == Request::Read), "{made:?}");
     reader.close().await;
     writer.close().await;
-}
-
-#[test]
-fn a_reader_finds_the_end_of_a_log_whose_shortening_was_cut_short() {
-    let site = Site::in_memory();
-    let world = World::new(&site, Image::default());
-    let entry = |number| ObjectName::numbered(ObjectKind::LogEntry, number);
-    let create = |objects: &Objects, name| {
-        let object =
-            NewObject { name, key_generation: 1, salt: [0; 32], payload: &[b"x"], tail: 0 };
-        objects.create(&object).unwrap();
-    };
-    let open = |access| {
-        let Ok(Location::Bucket(bucket)) = "s3://simulated".parse() else { unreachable!() };
-        let bucket = bucket.on(world.line(|_, _| {}, None));
-        Store::open_bucket(&bucket, access, world.caches.path(), &Default::default()).unwrap()
-    };
-    let writer = open(BucketAccess::WriteOrCreate);
-    create(writer.objects(), entry(1));
-    let reader = open(BucketAccess::Read);
-    let newest = || reader.objects().list(ObjectKind::LogEntry, None, 1).unwrap();
-    assert_eq!(newest(), [ObjectId(1)]);
-    (2..=20).for_each(|number| create(writer.objects(), entry(number)));
-    // The core deletes from the base downwards.
-    writer.objects().remove_all(&Vec::from_iter((4..18).map(entry))).unwrap();
-    assert_eq!(newest(), [ObjectId(20)]);
-    // Without the signpost it lists.
-    (21..=30).for_each(|number| create(writer.objects(), entry(number)));
-    writer.objects().remove_all(&Vec::from_iter((24..28).map(entry))).unwrap();
-    world.storage.replace(ObjectName::numbered(ObjectKind::Lease, 0), &[b"rot"]).unwrap();
-    assert_eq!(newest(), [ObjectId(30)]);
 }

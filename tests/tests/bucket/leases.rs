@@ -1,106 +1,23 @@
 //! What a lease costs, and when it changes hands, under the default settings and a made-up clock.
 
 use std::{
-    fmt, io,
-    path::Path,
+    io,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    time::{Duration, Instant, SystemTime},
+    time::Duration,
 };
 
 use sealstore_containers::{
-    BucketAccess, Location, ObjectKind, ObjectName, OpenError, Storage, Store, StoreOptions,
-    Takeover,
-    environment::{Environment, FileSystem, KeyValue, KeyValueError, RealEnvironment, Step, Task},
+    BucketAccess, Error, Location, NewObject, ObjectKind, ObjectName, OpenError, Storage, Store,
+    StoreOptions, Takeover, environment::Environment,
 };
 use sealstore_tests::{Site, disk::Image};
 
-use super::{Request, Requests, World};
+use super::{Flaw, Line, Request, Requests, World, clock::Clock};
 
 const MINUTE: Duration = Duration::from_secs(60);
-
-/// Time passes only when somebody sleeps, and the lease is renewed inside that sleep.
-struct Clock {
-    start: Instant,
-    elapsed: Mutex<Duration>,
-    /// The next renewal of the latest writer, and when it is due.
-    renewal: Mutex<Option<(Duration, Step)>>,
-}
-
-impl Clock {
-    fn new() -> Arc<Self> {
-        let (elapsed, renewal) = Default::default();
-        Arc::new(Self { start: Instant::now(), elapsed, renewal })
-    }
-
-    fn elapsed(&self) -> Duration {
-        *self.elapsed.lock().unwrap()
-    }
-
-    fn hang_writer(&self) -> Step {
-        self.renewal.lock().unwrap().take().unwrap().1
-    }
-}
-
-impl fmt::Debug for Clock {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.elapsed().fmt(f)
-    }
-}
-
-impl Environment for Clock {
-    fn now(&self) -> Instant {
-        self.start + self.elapsed()
-    }
-
-    fn sleep(&self, duration: Duration) {
-        let (end, mut renewal) = (self.elapsed() + duration, self.renewal.lock().unwrap());
-        while let Some((due, mut step)) = renewal.take_if(|(due, _)| *due <= end) {
-            *self.elapsed.lock().unwrap() = due;
-            *renewal = step().map(|pause| (due + pause, step));
-        }
-        *self.elapsed.lock().unwrap() = end;
-    }
-
-    fn spawn(&self, name: &'static str, delay: Duration, step: Step) -> io::Result<Box<dyn Task>> {
-        if name != "sealstore-lease" {
-            return RealEnvironment.spawn(name, delay, step);
-        }
-        *self.renewal.lock().unwrap() = Some((self.elapsed() + delay, step));
-        RealEnvironment.spawn(name, Duration::ZERO, Box::new(|| None))
-    }
-
-    fn wall_clock(&self) -> SystemTime {
-        RealEnvironment.wall_clock()
-    }
-
-    fn random(&self) -> u128 {
-        RealEnvironment.random()
-    }
-
-    fn run_each(&self, width: usize, count: usize, call: &(dyn Fn(usize) + Sync)) {
-        RealEnvironment.run_each(width, count, call);
-    }
-
-    fn files(&self) -> Arc<dyn FileSystem> {
-        RealEnvironment.files()
-    }
-
-    fn open_key_value(
-        &self,
-        folder: &Path,
-        cache_bytes: usize,
-        is_temporary: bool,
-    ) -> Result<Box<dyn KeyValue>, KeyValueError> {
-        RealEnvironment.open_key_value(folder, cache_bytes, is_temporary)
-    }
-
-    fn process_name(&self) -> String {
-        "a test".into()
-    }
-}
 
 /// A bucket that has a writer.
 struct Pair<'a> {
@@ -117,8 +34,18 @@ fn open_standby(
     hook: impl Fn(Request, ObjectKind) + Send + Sync + 'static,
     is_stopping: &dyn Fn() -> bool,
 ) -> Result<Store, OpenError> {
+    open_on(world.line(hook, None), world, clock, machine, is_stopping)
+}
+
+fn open_on(
+    line: Arc<Line>,
+    world: &World,
+    clock: &Arc<Clock>,
+    machine: &str,
+    is_stopping: &dyn Fn() -> bool,
+) -> Result<Store, OpenError> {
     let Ok(Location::Bucket(bucket)) = "s3://simulated".parse() else { unreachable!() };
-    let (bucket, mut options) = (bucket.on(world.line(hook, None)), StoreOptions::default());
+    let (bucket, mut options) = (bucket.on(line), StoreOptions::default());
     (options.environment, options.bucket.takeover) = (clock.clone(), Takeover::Standby);
     let cache = world.caches.path().join(machine);
     Store::open_bucket_unless(&bucket, BucketAccess::WriteOrCreate, &cache, &options, is_stopping)
@@ -272,4 +199,93 @@ fn a_name_that_an_older_writer_has_freed_makes_no_second_writer() {
     let is_stopping = || pair.clock.elapsed() > MINUTE / 6;
     let stopped = open_standby(&pair.world, &pair.clock, "slow", overtake, &is_stopping);
     assert!(matches!(stopped, Err(OpenError::Stopping(_))));
+}
+
+#[test]
+fn a_retried_renewal_that_lands_late_is_not_taken_for_a_rollback() {
+    let (site, clock) = (Site::in_memory(), Clock::new());
+    let world = World::new(&site, Image::default());
+    let line = world.line(|_, _| {}, Some(Flaw::Retries));
+    let writer = open_on(line, &world, &clock, "writer", &|| false).unwrap();
+    clock.sleep(MINUTE / 6);
+    let first_attempt = world.storage.read(record(1), 0, 4096).unwrap();
+    for _ in 0..6 {
+        clock.sleep(MINUTE / 6);
+        world.storage.replace(record(1), &[&first_attempt]).unwrap();
+    }
+    assert!(!writer.is_fenced() && !writer.is_cut_off());
+}
+
+#[test]
+fn a_writer_whose_records_are_lost_changes_nothing_beside_the_next() {
+    let site = Site::in_memory();
+    let container = ObjectName::numbered(ObjectKind::Container, 7);
+    let header = ObjectName::numbered(ObjectKind::KeyHeader, 1);
+    let object =
+        |name| NewObject { name, key_generation: 1, salt: [0; 32], payload: &[b"x"], tail: 0 };
+    // The next writer gets the number 1, and the old one has either that or 3.
+    for (earlier_writers, action) in
+        [0, 2].into_iter().flat_map(|it| ["delete", "rotate", "close"].map(|action| (it, action)))
+    {
+        let (world, clock) = (World::new(&site, Image::default()), Clock::new());
+        let open = |machine| open_standby(&world, &clock, machine, |_, _| {}, &|| false).unwrap();
+        (0..earlier_writers).for_each(|_| open("earlier").close().unwrap());
+        let old = open("old");
+        old.objects().create(&object(container)).unwrap();
+        (1..=3).for_each(|number| world.storage.remove(record(number)).unwrap());
+        let next = open("next");
+        let lease = world.storage.read(record(1), 0, 4096).unwrap();
+        match action {
+            "delete" => assert!(matches!(old.objects().remove(container), Err(Error::Fenced))),
+            "rotate" => {
+                assert!(matches!(old.objects().create(&object(header)), Err(Error::Fenced)))
+            }
+            _ => old.close().unwrap(),
+        }
+        let counts = [ObjectKind::Lease, container.kind, header.kind].map(|it| world.count(it));
+        assert_eq!(counts, [1, 1, 0], "{action}");
+        assert_eq!(world.storage.read(record(1), 0, 4096).unwrap(), lease);
+        next.objects().remove(container).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_writer_whose_record_is_rolled_back_acknowledges_nothing() {
+    let site = Site::in_memory();
+    let world = World::new(&site, Image::default());
+    let old = world.writer("old").await;
+    let newest = world.storage.list(ObjectKind::Lease, None, 1).unwrap()[0];
+    world.storage.remove(record(newest.0 as u64)).unwrap();
+    let error = old.client.backup("data", &b"data"[..]).await.unwrap_err();
+    assert!(matches!(error, sealstore_client::Error::BucketTakenOver(_)), "{error}");
+    old.close().await;
+}
+
+#[test]
+fn a_record_that_listings_omit_is_found_and_one_that_cannot_be_read_is_an_error() {
+    let site = Site::in_memory();
+    let (world, clock) = (World::new(&site, Image::default()), Clock::new());
+    let open = |flaw, machine| {
+        let is_stopping = || clock.elapsed() > MINUTE * 2;
+        let requests = Requests::default();
+        let hook = move |request, kind| {
+            requests.hook()(request, kind);
+            assert!(requests.0.lock().unwrap().len() < 200, "it spins");
+        };
+        open_on(world.line(hook, flaw), &world, &clock, machine, &is_stopping)
+    };
+    (0..3).for_each(|_| open(None, "earlier").unwrap().close().unwrap());
+    for first in [1, 3] {
+        open(Some(Flaw::OmitsRecords(first)), "next").unwrap().close().unwrap();
+    }
+    assert_eq!((world.count(ObjectKind::Lease), clock.elapsed()), (5, Duration::ZERO));
+
+    let error = open(Some(Flaw::HidesRecords(5)), "next").err().unwrap();
+    assert!(error.to_string().contains("does not show a lease record"), "{error}");
+    assert_eq!(clock.elapsed(), Duration::from_secs(5));
+
+    // A running writer is not displaced because its record is left out.
+    let writer = open(None, "writer").unwrap();
+    assert!(matches!(open(Some(Flaw::OmitsRecords(6)), "next"), Err(OpenError::Stopping(_))));
+    assert!(!writer.is_fenced());
 }

@@ -1,8 +1,10 @@
 //! Stores in a bucket, which is simulated unless a test starts a server.
 
 mod caches;
+mod clock;
 mod followers;
 mod leases;
+mod log_end;
 mod outages;
 mod paused;
 mod requests;
@@ -45,6 +47,12 @@ enum Flaw {
     IgnoresConditions,
     /// Objects of this kind are created, but their creator is told that they were not.
     LosesReplies(ObjectKind),
+    /// Each overwrite succeeds only at its second attempt.
+    Retries,
+    /// Listings leave out the lease records from this number on.
+    OmitsRecords(u128),
+    /// So do reads.
+    HidesRecords(u128),
 }
 
 /// Says which requests fail before they reach the bucket, and how.
@@ -92,7 +100,16 @@ impl Storage for Line {
         self.to(Request::Replace, name.kind)?.replace(name, pieces)
     }
 
+    fn replace_counting_attempts(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<u32, Error> {
+        self.replace(name, pieces).map(|()| if self.2 == Some(Flaw::Retries) { 2 } else { 1 })
+    }
+
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
+        if let (Some(Flaw::HidesRecords(first)), ObjectKind::Lease) = (self.2, name.kind)
+            && name.id.0 >= first
+        {
+            return Err(Error::NotFound);
+        }
         self.to(Request::Read, name.kind)?.read(name, offset, length)
     }
 
@@ -106,6 +123,12 @@ impl Storage for Line {
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
+        let below = match (self.2, kind) {
+            (Some(Flaw::OmitsRecords(first) | Flaw::HidesRecords(first)), ObjectKind::Lease) => {
+                Some(ObjectId(first))
+            }
+            _ => below,
+        };
         self.to(Request::List, kind)?.list(kind, below, limit)
     }
 

@@ -218,8 +218,8 @@ async fn after_an_outage_a_standby_looks_again_before_it_takes_over() {
         let outage = move |request, kind| {
             let mut seen = seen.lock().unwrap();
             seen.extend((kind == ObjectKind::Lease).then_some(request));
-            // The first look lists and reads, and each later one begins with a read.
-            if seen.len() == 3 && kind == ObjectKind::Lease {
+            // The first look lists and reads twice, and each later one begins with a read.
+            if seen.len() == 4 && kind == ObjectKind::Lease {
                 std::thread::sleep(lease + lease / 4);
             }
         };
@@ -227,6 +227,6 @@ async fn after_an_outage_a_standby_looks_again_before_it_takes_over() {
         drop(Daemon::open(options.takeover(Takeover::Standby)).unwrap());
         requests.lock().unwrap().iter().take_while(|&&it| it != Request::Create).count()
     };
-    assert!(looks > 5, "{looks}");
+    assert!(looks > 6, "{looks}");
     assert!(writer.client.backup("late", &b"late"[..]).await.is_err());
 }

@@ -47,6 +47,7 @@ fn lost_answers_and_refusals_are_made_up_for(server: &S3Server) {
         storage.create(name, &[b"first"]).unwrap();
         assert!(matches!(storage.create(name, &[b"firs"]), Err(Error::AlreadyExists)));
         assert_eq!(storage.read(name, 0, 9).unwrap(), b"first");
+        assert_eq!(storage.replace_counting_attempts(name, &[b"second"]).unwrap(), 3);
     }
 }
 

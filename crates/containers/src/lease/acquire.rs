@@ -20,6 +20,8 @@ const COMMAND_PAUSE: Duration = Duration::from_secs(1);
 const STANDBY_PAUSE: Duration = Duration::from_secs(6);
 /// How often a pause is interrupted to ask whether the process is stopping.
 const TICK: Duration = Duration::from_millis(250);
+/// How often a number that is known to be taken is tried again, if no record is found under it.
+const HIDDEN_RETRIES: u32 = 5;
 
 /// A process that wants to become a bucket's writer.
 pub(crate) struct Applicant<'a> {
@@ -59,15 +61,27 @@ impl Applicant<'_> {
         options: &BucketOptions,
         is_stopping: &dyn Fn() -> bool,
     ) -> Result<Arc<Lease>, OpenError> {
-        let mut last_seen = None;
+        let (mut last_seen, mut taken, mut retries) = (None, 0, 0);
         loop {
-            let (number, newest) = self.wait(cache_slot, options, is_stopping, &mut last_seen)?;
+            let (number, newest) =
+                self.wait(cache_slot, options, is_stopping, taken, &mut last_seen)?;
             let own = LeaseRecord {
                 is_brief,
                 ..LeaseRecord::new(&**self.environment, cache_slot, options.lease)
             };
             let (lease, refusal) = match self.succeed(number, &newest, own) {
-                Err(Error::AlreadyExists | Error::Fenced) => continue,
+                Err(Error::AlreadyExists | Error::Fenced) if number >= taken => {
+                    (taken, retries) = (number.saturating_add(1), 0);
+                    continue;
+                }
+                Err(Error::AlreadyExists | Error::Fenced) if retries < HIDDEN_RETRIES => {
+                    retries += 1;
+                    self.sleep(COMMAND_PAUSE, is_stopping)?;
+                    continue;
+                }
+                Err(Error::AlreadyExists | Error::Fenced) => {
+                    return Err(self.failure(record::hidden()));
+                }
                 Err(error) => return Err(self.failure(error)),
                 Ok((lease, false)) => (lease, OpenError::IgnoresConditions(self.url.into())),
                 // The order to stop came while the put was under way.
@@ -80,12 +94,14 @@ impl Applicant<'_> {
         }
     }
 
-    /// Returns the newest record and its number, once its writer may be replaced.
+    /// Returns the newest record and its number, once its writer may be replaced. `taken` is the
+    /// greatest number that an earlier attempt has found in use.
     fn wait(
         &self,
         cache_slot: u128,
         options: &BucketOptions,
         is_stopping: &dyn Fn() -> bool,
+        taken: u128,
         last_seen: &mut Option<Sighting>,
     ) -> Result<(u128, LeaseRecord), OpenError> {
         let Self { environment, url, .. } = *self;
@@ -100,7 +116,7 @@ impl Applicant<'_> {
                     self.last_record_from(seen.number, options.lease)
                 }
                 Some(seen) => self.record_or_newest(seen.number, options.lease),
-                None => self.newest_record(options.lease),
+                None => self.first_look(taken, options.lease),
             };
             self.sleep(Duration::ZERO, is_stopping)?;
             // The writer could not renew during an outage either, so it gets a whole lease after
@@ -174,7 +190,7 @@ impl Applicant<'_> {
 
     /// The error for a writer whose cache slot is locked by another process on this machine.
     pub(crate) fn refusal(&self) -> OpenError {
-        match self.newest_record(Duration::ZERO) {
+        match self.first_look(0, Duration::ZERO) {
             // If the lease is released, that process is about to take it, or has just given it up.
             Ok((_, record)) if record.is_brief || record.is_released => {
                 OpenError::Busy(self.url.into())
@@ -223,6 +239,16 @@ impl Applicant<'_> {
         }
     }
 
+    /// Finds the newest record, which some servers leave out of a listing.
+    fn first_look(&self, taken: u128, duration: Duration) -> Result<(u128, LeaseRecord), Error> {
+        match self.newest_record(duration)? {
+            (number, _) if number < taken => self.last_record_from(taken, duration),
+            // If a record follows this one, the attempt to create it will tell.
+            listed if listed.1.is_released => Ok(listed),
+            listed => self.read_on(listed, duration),
+        }
+    }
+
     /// The record with this number, or the newest if that one is gone.
     fn record_or_newest(
         &self,
@@ -241,7 +267,14 @@ impl Applicant<'_> {
         number: u128,
         duration: Duration,
     ) -> Result<(u128, LeaseRecord), Error> {
-        let mut last = self.record_or_newest(number, duration)?;
+        self.read_on(self.record_or_newest(number, duration)?, duration)
+    }
+
+    fn read_on(
+        &self,
+        mut last: (u128, LeaseRecord),
+        duration: Duration,
+    ) -> Result<(u128, LeaseRecord), Error> {
         loop {
             let next = record::number_after(last.0)?;
             match self.record(next, duration) {

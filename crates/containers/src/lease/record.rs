@@ -1,6 +1,6 @@
 //! A lease record says who may write to a bucket. Records are numbered, and only the newest counts.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName, Storage,
@@ -47,6 +47,26 @@ pub(super) fn number_after(number: u128) -> Result<u128, Error> {
     number.checked_add(1).ok_or(Error::Damaged("the lease numbers have run out"))
 }
 
+/// The error for a number that is refused as taken, although no record is found under it.
+pub(super) fn hidden() -> Error {
+    io::Error::other("the server does not show a lease record that it has").into()
+}
+
+/// Whether the newest record is of this version. If so, no writer of version 1 follows it.
+pub(crate) fn newest_is_of_this_version(storage: &dyn Storage) -> Result<bool, Error> {
+    let Some(newest) = storage.list(ObjectKind::Lease, None, 1)?.pop() else { return Ok(false) };
+    match storage.read(name(newest.0), 0, MAX_FILE_BYTES) {
+        Err(Error::NotFound) => Ok(false),
+        read => Ok(fields_of(&read?).u16() == Some(VERSION)),
+    }
+}
+
+/// What follows the magic bytes. That is nothing if the record is damaged.
+fn fields_of(bytes: &[u8]) -> Fields<'_> {
+    let body = strip_checksum(0, bytes).and_then(|body| body.strip_prefix(&MAGIC));
+    Fields(body.unwrap_or_default())
+}
+
 impl LeaseRecord {
     pub(super) fn new(environment: &dyn Environment, cache_slot: u128, duration: Duration) -> Self {
         Self {
@@ -88,8 +108,7 @@ impl LeaseRecord {
     /// Reads a record, or gives nothing if it is damaged.
     pub(super) fn read(storage: &dyn Storage, number: u128) -> Result<Option<Self>, Error> {
         let bytes = storage.read(name(number), 0, MAX_FILE_BYTES)?;
-        let body = strip_checksum(0, &bytes).and_then(|body| body.strip_prefix(&MAGIC));
-        let mut fields = Fields(body.unwrap_or_default());
+        let mut fields = fields_of(&bytes);
         match fields.u16() {
             Some(version) if version > VERSION => Err(Error::NewerFormat),
             version => Ok(version.and_then(|version| Self::parse(version, fields))),

@@ -97,10 +97,10 @@ impl RemoteCache {
             self.entries.note_exists(newest);
             return Ok(vec![newest]);
         }
-        let ids = self.direct.list(kind, below, limit)?;
+        let list = || self.direct.list(kind, below, limit);
+        let ids = log_end.map_or_else(list, |log_end| log_end.list(list))?;
         if let (ObjectKind::LogEntry, Some(&newest)) = (kind, ids.first()) {
             self.entries.note_exists(newest);
-            log_end.inspect(|log_end| log_end.note_listed(newest));
         }
         Ok(ids)
     }

@@ -320,9 +320,14 @@ impl Storage for S3Storage {
     }
 
     fn replace(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<(), Error> {
+        self.replace_counting_attempts(name, pieces).map(drop)
+    }
+
+    fn replace_counting_attempts(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<u32, Error> {
         let (key, bytes) = (keys::key(name), pieces.concat().into());
-        let (outcome, _) = self.put_key(&key, &bytes, PutMode::Overwrite, &Headers::default());
-        outcome.map_err(|failure| failure.into_error(&self.url))
+        let (outcome, attempts) =
+            self.put_key(&key, &bytes, PutMode::Overwrite, &Headers::default());
+        outcome.map(|()| attempts).map_err(|failure| failure.into_error(&self.url))
     }
 
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {

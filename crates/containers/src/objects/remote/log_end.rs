@@ -4,18 +4,32 @@
 //! listing may have to pass them all. Asking for the entries after the last known one takes the same
 //! time however many there are.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 
 use super::signpost::Signpost;
-use crate::{Error, ObjectId, ObjectKind, ObjectName, Storage, environment::Environment};
+use crate::{Error, ObjectId, ObjectKind, ObjectName, Storage, environment::Environment, lease};
+
+/// The log is listed again after this time. A replaced writer's late put can make an old entry look
+/// like the end, and the signpost that would correct that may be missing or stale.
+const LISTING_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// An entry that was the newest when it was last looked for.
+#[derive(Clone, Copy)]
+struct Known {
+    entry: u128,
+    /// When the listing was made from which the log has been followed.
+    listed: Instant,
+}
 
 pub(super) struct LogEnd {
     environment: Arc<dyn Environment>,
     storage: Arc<dyn Storage>,
-    /// An entry that was the newest when it was last looked for.
-    known: Mutex<Option<u128>>,
+    known: Mutex<Option<Known>>,
     /// Those of the signpost, if that has led to the known entry.
     checkpoints: Mutex<Option<Vec<ObjectId>>>,
 }
@@ -25,24 +39,45 @@ impl LogEnd {
         Self { environment, storage, known: Mutex::default(), checkpoints: Mutex::default() }
     }
 
-    pub(super) fn note_listed(&self, newest: ObjectId) {
-        *self.known.lock() = Some(newest.0);
+    /// Runs `list`, which gives the newest entries, and follows the log from there if it can.
+    pub(super) fn list(
+        &self,
+        list: impl FnOnce() -> Result<Vec<ObjectId>, Error>,
+    ) -> Result<Vec<ObjectId>, Error> {
+        // A writer of version 1 deletes entries before the spares of older ones, and stores no
+        // signpost. So the log is followed only from a listing made after the last such writer.
+        let listed = match self.known() {
+            Some(known) => Some(known.listed),
+            None => {
+                lease::newest_is_of_this_version(&*self.storage)?.then(|| self.environment.now())
+            }
+        };
+        let ids = list()?;
+        *self.checkpoints.lock() = None;
+        *self.known.lock() =
+            ids.first().zip(listed).map(|(id, listed)| Known { entry: id.0, listed });
+        Ok(ids)
     }
 
     /// The newest entry. It is absent if only a listing can tell.
     pub(super) fn find(&self) -> Result<Option<ObjectId>, Error> {
-        let Some(known) = *self.known.lock() else { return Ok(None) };
-        let (mut end, mut checkpoints) = (self.find_from(known)?, None);
-        if end.is_none()
-            && let Some(signpost) = Signpost::read(&*self.storage)?.filter(|it| it.entry.0 > known)
+        let Some(known) = self.known() else { return Ok(None) };
+        let (mut end, mut checkpoints) = (self.find_from(known.entry)?, None);
+        // The signpost is read last, since it is stored before any deletion that the search has met.
+        if let Some(signpost) = Signpost::read(&*self.storage)?
+            && signpost.entry.0 > end.unwrap_or(known.entry)
         {
             end = self.find_from(signpost.entry.0)?;
             checkpoints = end.and(Some(signpost.checkpoints));
         }
-        if end != Some(known) {
+        if end != Some(known.entry) {
             *self.checkpoints.lock() = checkpoints;
         }
-        Ok(end.inspect(|&end| *self.known.lock() = Some(end)).map(ObjectId))
+        Ok(end.inspect(|&entry| *self.known.lock() = Some(Known { entry, ..known })).map(ObjectId))
+    }
+
+    fn known(&self) -> Option<Known> {
+        self.known.lock().filter(|known| self.environment.since(known.listed) < LISTING_INTERVAL)
     }
 
     /// The newest checkpoints, for the one time that the core asks after shortening has overtaken it.
@@ -65,7 +100,8 @@ impl LogEnd {
             if self.has_entry(middle)? { end = middle } else { beyond = middle }
         }
         // Shortening deletes the spares of all older entries before it deletes an entry. So if this
-        // spare is still there, no entry after it has been deleted or had its name used again.
+        // spare is still there, no entry after it has been deleted or had its name used again,
+        // unless a replaced writer has put the spare back.
         Ok(self.has_file(ObjectKind::SpareLogEntry, known)?.then_some(end))
     }
 

@@ -40,6 +40,10 @@ impl Storage for WatchedBucket {
         self.note(self.storage.replace(name, pieces))
     }
 
+    fn replace_counting_attempts(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<u32, Error> {
+        self.note(self.storage.replace_counting_attempts(name, pieces))
+    }
+
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
         self.note(self.storage.read(name, offset, length))
     }
