@@ -11,6 +11,7 @@ use std::{
 
 use sealstore_client::{Client, Description, Error, Snapshot, SnapshotQuery, TagEdit, TimeWindow};
 use sealstore_proto::internal::{host_reply::Reply, host_request::Call};
+use sealstore_server::ByteSize;
 use sealstore_tests::{
     Running, Site,
     boundary::{Tap, edit_reply},
@@ -23,13 +24,19 @@ const SNAPSHOTS: u64 = 520;
 
 /// Counts the records and blocks that the core gets from the catalog.
 fn count_reads(tap: &Tap) -> Arc<AtomicUsize> {
+    weigh_reads(tap, |_| 1)
+}
+
+/// Adds up the `weight` of each of them.
+fn weigh_reads(tap: &Tap, weight: fn(&[u8]) -> usize) -> Arc<AtomicUsize> {
     let count = Arc::<AtomicUsize>::default();
     let shared = count.clone();
     tap.tamper(Some(Box::new(move |call, reply| {
         if matches!(call, Call::ReadCatalog(_)) {
             edit_reply(reply, |reply| {
                 if let Reply::Records(found) = reply {
-                    shared.fetch_add(found.records.len(), Ordering::SeqCst);
+                    let total = found.records.iter().map(|it| weight(it)).sum();
+                    shared.fetch_add(total, Ordering::SeqCst);
                 }
             });
         }
@@ -126,4 +133,118 @@ async fn each_way_to_name_a_snapshot_reads_a_few_records_however_long_the_list()
         assert_eq!(client.status().await.unwrap().tenants[0].jobs, jobs);
         running.stop().await;
     }
+}
+
+/// The snapshots that `query` takes, in the daemon's order.
+async fn arrivals(client: &Client, query: SnapshotQuery) -> Vec<Snapshot> {
+    let (unlimited, mut all) = (TimeWindow { start: 0, goes_back: false, count: 0 }, Vec::new());
+    unlimited.visit(client, &query, |it| all.push(it)).await.unwrap();
+    all
+}
+
+async fn rewrite(client: &Client, old: &Snapshot) -> Snapshot {
+    client.backup(Description::replacing(old.id), &b""[..]).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_search_reads_little_more_than_a_scan_however_often_its_snapshots_were_changed() {
+    let (mut site, tap) = (Site::in_memory(), Tap::deaf());
+    site.settings.cache_size = ByteSize::mib(8);
+    let (running, client) = start(&site, &tap).await;
+    let mut ids = Vec::new();
+    for _ in 0..300 {
+        ids.push(client.backup("job", &b""[..]).await.unwrap().id);
+    }
+    let bytes = weigh_reads(&tap, <[u8]>::len);
+    let read = || bytes.swap(0, Ordering::SeqCst);
+    // The search can keep all of these changes at first, then only where they are, and then neither.
+    for rounds in [1, 9, 20] {
+        for _ in 0..rounds {
+            client.pin(&ids).await.unwrap();
+            client.unpin(&ids).await.unwrap();
+        }
+        client.pin(&ids[..100]).await.unwrap();
+        read();
+        let (all, scan) = (arrivals(&client, SnapshotQuery::default()).await, read());
+        let assert_little = |what: &str| {
+            let search = read();
+            assert!(search <= 3 * scan, "{what} has read {search} bytes, and a scan {scan}");
+        };
+        assert!(arrivals(&client, SnapshotQuery::named(["job"])).await == all);
+        assert_little("a listing");
+        assert_eq!(opened(&client, &ids[0].to_string()).await.unwrap(), all[299]);
+        assert_little("opening");
+        client.forget(&ids[100..]).await.unwrap();
+        assert_little("forget");
+        client.unforget(&ids[100..]).await.unwrap();
+        assert_little("unforget");
+        client.unpin(&ids).await.unwrap();
+        assert_little("unpin");
+        assert!(arrivals(&client, SnapshotQuery::named(["none"])).await.is_empty());
+        assert_little("finding nothing");
+    }
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn a_search_gives_what_a_scan_gives_whether_or_not_it_turns_into_one() {
+    let (site, tap) = (Site::in_memory(), Tap::deaf());
+    let (running, client) = start(&site, &tap).await;
+    let mut all = Vec::new();
+    for number in 0..160 {
+        let name = if number % 16 == 0 { "rare" } else { "common" };
+        all.push(client.backup(name, &b""[..]).await.unwrap());
+        let (place, other) = (number / 2, all[number / 3].id);
+        if number % 3 < 2 {
+            all[place] = rewrite(&client, &all[place]).await;
+        } else {
+            client.edit_tags(&[other], &TagEdit::set(tags(&number.to_string()))).await.unwrap();
+        }
+    }
+    let ids = |step| Vec::from_iter(all.iter().step_by(step).map(|it| it.id));
+    client.forget(&ids(3)).await.unwrap();
+    client.unforget(&ids(6)).await.unwrap();
+    client.pin(&ids(2)).await.unwrap();
+    client.edit_tags(&ids(4), &TagEdit::set(tags("last"))).await.unwrap();
+    for is_of_forgotten in [false, true] {
+        // Only the undo period goes by the clock.
+        let list = async |query: SnapshotQuery| {
+            let mut all = arrivals(&client, query.forgotten(is_of_forgotten)).await;
+            all.iter_mut().for_each(|it| it.undo_until = None);
+            all
+        };
+        let scanned = list(SnapshotQuery::default()).await;
+        for name in ["rare", "common"] {
+            let expected = Vec::from_iter(scanned.iter().filter(|it| it.name == name).cloned());
+            assert!(!expected.is_empty() && list(SnapshotQuery::named([name])).await == expected);
+        }
+        for snapshot in scanned.chunks(1) {
+            assert_eq!(list(SnapshotQuery::named([snapshot[0].id.to_string()])).await, snapshot);
+        }
+    }
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn the_newest_page_reads_neither_earlier_blocks_nor_the_replacements_of_other_pages() {
+    let (site, tap) = (Site::in_memory(), Tap::deaf());
+    let (running, client) = start(&site, &tap).await;
+    let mut all = Vec::new();
+    for number in 0..SNAPSHOTS as i64 {
+        tap.set_clock(10 * number);
+        all.push(client.backup("job", &b""[..]).await.unwrap());
+    }
+    for place in (0..50).chain([518]) {
+        all[place] = rewrite(&client, &all[place]).await;
+    }
+    running.stop().await;
+
+    let (running, client) = start(&site, &tap).await;
+    let (reads, mut page) = (count_reads(&tap), Vec::new());
+    let window = TimeWindow { start: i64::MAX, goes_back: true, count: 3 };
+    window.visit(&client, &SnapshotQuery::default(), |it| page.push(it.id)).await.unwrap();
+    assert_eq!(page, Vec::from_iter(all.iter().rev().take(4).map(|it| it.id)));
+    // The last block is made from its 59 records. The page takes one more for the replacement.
+    assert_eq!(reads.load(Ordering::SeqCst), 59 + 4 + 1);
+    running.stop().await;
 }

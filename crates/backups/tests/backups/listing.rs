@@ -57,16 +57,24 @@ async fn newest_first_misses_no_import_between_backups_whatever_its_date() {
         upload(&stub, "db", b"second").await;
     }
     import(&site, "db", 5, &[]).await;
-    let snapshots = site.client.snapshots().await.unwrap();
-    let expected = Vec::from_iter(snapshots.iter().rev().map(|it| it.id.to_string()));
-    for page_size in 1..5 {
-        let mut request = ListRequest { newest_first: true, page_size, ..Default::default() };
-        for expected in expected.chunks(page_size as usize) {
-            let page = list(&stub, request.clone()).await.unwrap();
-            assert_eq!(ids(&page), expected, "{page_size}");
-            request.page_token = page.next_page_token;
+    // A rewritten snapshot arrives last, but keeps the place of its original.
+    for rewritten in [&[][..], &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9], &[9, 7, 5, 3]] {
+        let snapshots = site.client.snapshots().await.unwrap();
+        for &place in rewritten {
+            let description = Description::replacing(snapshots[place].id);
+            site.client.backup(description, &b"less"[..]).await.unwrap();
         }
-        assert_eq!(request.page_token, "");
+        let snapshots = site.client.snapshots().await.unwrap();
+        let expected = Vec::from_iter(snapshots.iter().rev().map(|it| it.id.to_string()));
+        for page_size in 1..5 {
+            let mut request = ListRequest { newest_first: true, page_size, ..Default::default() };
+            for expected in expected.chunks(page_size as usize) {
+                let page = list(&stub, request.clone()).await.unwrap();
+                assert_eq!(ids(&page), expected, "{page_size} after rewriting {rewritten:?}");
+                request.page_token = page.next_page_token;
+            }
+            assert_eq!(request.page_token, "");
+        }
     }
 }
 

@@ -4,8 +4,8 @@ use alloc::{boxed::Box, collections::BinaryHeap, string::String, vec::Vec};
 
 use hashbrown::HashSet;
 use sealstore_format::{Result, TenantId};
-use sealstore_log::{IndexRow, ListScan, Log, SearchKey, SearchState, SnapshotInfo};
-use sealstore_proto::v1;
+use sealstore_log::{IndexRow, ListScan, Log, SearchKey, SearchState, SnapshotInfo, visit_index};
+use sealstore_proto::{internal::ListHead, v1};
 
 /// As many as a scan gives at once.
 const PAGE_SNAPSHOTS: usize = 64;
@@ -74,32 +74,49 @@ impl Window {
         self.end.is_some_and(|end| self.order(time) > self.order(end))
     }
 
+    /// Whether all that arrived before the snapshot of `row` count as no later, while it is listed.
+    fn is_bound(&self, row: &IndexRow) -> bool {
+        self.goes_by_arrival && !row.is_imported
+    }
+
     /// Goes through the index alone, which also has the snapshots that are forgotten or purged. So
-    /// the window may turn out to hold fewer than were asked for.
-    fn find_end(&mut self, log: &Log, mut search: SearchState, words: &Words) -> Result<()> {
+    /// the window may turn out to hold more or fewer than were asked for.
+    fn find_end(
+        &mut self,
+        log: &Log,
+        tenant: TenantId,
+        head: &ListHead,
+        words: &Words,
+    ) -> Result<()> {
         let (mut first, mut has_more) = (BinaryHeap::new(), false);
-        search.next(log, |row| {
-            if words.take(row) && self.is_from_start(row.time) {
-                let order = self.order(row.time);
-                if first.len() < self.asked.count as usize {
-                    first.push(order);
-                } else if let Some(mut last) = first.peek_mut() {
-                    has_more = true;
-                    if order < *last {
-                        *last = order;
-                    }
-                }
+        visit_index(log, tenant, head, |row| {
+            if !words.take(row) || row.is_replacement || !self.is_from_start(row.time) {
+                return true;
             }
-            false
+            let order = self.order(row.time);
+            if first.len() < self.asked.count as usize {
+                first.push(order);
+            } else if let Some(mut last) = first.peek_mut() {
+                has_more = true;
+                if order >= *last {
+                    return !self.is_bound(row);
+                }
+                *last = order;
+            }
+            true
         })?;
         self.end = first.peek().filter(|_| has_more).map(|&order| self.order(order));
         Ok(())
     }
 
     /// The rows must come from the latest arrival on.
-    fn take(&mut self, row: &IndexRow) -> bool {
-        let (is_from_start, is_bound) =
-            (self.is_from_start(row.time), self.goes_by_arrival && !row.is_imported);
+    fn take(&mut self, row: &IndexRow, words: &Words) -> bool {
+        // A replacement counts as having arrived with its original, and the search brings it with
+        // that. Only its id is its own.
+        if row.is_replacement {
+            return words.ids.contains(&row.id);
+        }
+        let (is_from_start, is_bound) = (self.is_from_start(row.time), self.is_bound(row));
         self.has_started |= is_bound && is_from_start;
         (is_from_start || self.has_started) && (is_bound || !self.is_past_end(row.time))
     }
@@ -122,10 +139,10 @@ impl Listing {
         if wanted.words.is_empty() && asked.is_none() {
             return Ok(Self::All(ListScan::at(tenant, &head).into()));
         }
-        let (words, search) = (Words::new(&wanted.words), || SearchState::at(tenant, &head));
+        let (words, search) = (Words::new(&wanted.words), SearchState::at(log, tenant, &head));
         let mut window = asked.map(|asked| Window::new(asked, wanted.forgotten));
-        window.iter_mut().try_for_each(|window| window.find_end(log, search(), &words))?;
-        Ok(Self::Picked(Picked { search: search(), words, window, has_ended: false }.into()))
+        window.iter_mut().try_for_each(|window| window.find_end(log, tenant, &head, &words))?;
+        Ok(Self::Picked(Picked { search, words, window, has_ended: false }.into()))
     }
 
     /// The next snapshots, forgotten ones too, the latest to arrive first.
@@ -137,7 +154,7 @@ impl Listing {
         let mut page = Vec::new();
         while !*has_ended && page.len() < PAGE_SNAPSHOTS {
             let next = search.next(log, |row| {
-                words.take(row) && window.as_mut().is_none_or(|it| it.take(row))
+                words.take(row) && window.as_mut().is_none_or(|it| it.take(row, words))
             })?;
             *has_ended =
                 next.as_ref().is_none_or(|info| window.as_ref().is_some_and(|it| it.ends_at(info)));

@@ -55,6 +55,7 @@ pub use self::{
     snapshots::{
         SnapshotList,
         chain::{Chain, again_if_restated},
+        index::visit_index,
         info::SnapshotInfo,
         remains::Remains,
         scan::ListScan,

@@ -6,16 +6,23 @@ use alloc::{sync::Arc, vec::Vec};
 
 use bytes::Bytes;
 use sealstore_authority::Digest;
-use sealstore_format::{LruBudget, Parser, Result, SnapshotId, WireWriter};
+use sealstore_format::{ErrorCode, LruBudget, Parser, Result, SnapshotId, WireWriter};
 use sealstore_proto::{internal::ListRecord, limits::MIN_ID_DIGITS};
 
-use crate::job_name::JobName;
+use crate::{job_name::JobName, list_head::is_replacement};
 
 /// Blocks end at the multiples of this, and at the head of the list.
 pub(crate) const BLOCK_RECORDS: u64 = 1 << u8::BITS;
 
 /// The start of a record's digest. To forge a record takes a second preimage of it.
 pub(crate) type ShortDigest = [u8; 16];
+
+/// What it takes to read a single record, and to prove it.
+#[derive(Clone, Copy)]
+pub(crate) struct Address {
+    pub(crate) place: u64,
+    pub(crate) digest: ShortDigest,
+}
 
 /// The blocks that were used last, by the digest of their last record.
 pub(crate) type BlockCache = LruBudget<Bytes, Arc<Block>>;
@@ -69,8 +76,29 @@ pub struct IndexRow {
     pub is_incomplete: bool,
     /// It is an unlisted part of an upload.
     pub is_partial: bool,
+    /// It is listed in the place of an earlier one, whose name and time it has.
+    pub is_replacement: bool,
     /// Which of the block's records has added it.
     pub(crate) offset: u8,
+}
+
+impl IndexRow {
+    /// The row of the snapshot that `record` adds, at this `offset` in its block.
+    pub(crate) fn of(record: &ListRecord, offset: u8) -> Option<Self> {
+        let added = record.added.as_ref()?;
+        let snapshot = added.snapshot.as_ref()?;
+        Some(Self {
+            id: SearchKey::of_id(&snapshot.id),
+            name: SearchKey::of_name(&snapshot.name),
+            job: SearchKey::of_job(&JobName::of_snapshot(snapshot)),
+            time: snapshot.time,
+            is_imported: snapshot.imported,
+            is_incomplete: snapshot.incomplete,
+            is_partial: added.partial,
+            is_replacement: is_replacement(record),
+            offset,
+        })
+    }
 }
 
 #[derive(Clone, Default)]
@@ -81,32 +109,23 @@ pub(crate) struct Block {
     pub(crate) digests: Vec<ShortDigest>,
     /// The snapshots that they add, in the same order.
     pub(crate) rows: Vec<IndexRow>,
-    /// Each id that a record adds or changes, with that record's offset. It is sorted.
-    mentions: Vec<(SearchKey, u8)>,
+    /// Each id that a record changes and does not add, with that record's offset.
+    pub(crate) mentions: Vec<(SearchKey, u8)>,
 }
 
 impl Block {
     /// The block of one record, which has this `offset` in its block and this digest.
     pub(crate) fn of(record: &ListRecord, offset: u8, digest: &[u8]) -> Self {
-        let row = record.added.as_ref().and_then(|added| {
-            let snapshot = added.snapshot.as_ref()?;
-            Some(IndexRow {
-                id: SearchKey::of_id(&snapshot.id),
-                name: SearchKey::of_name(&snapshot.name),
-                job: SearchKey::of_job(&JobName::of_snapshot(snapshot)),
-                time: snapshot.time,
-                is_imported: snapshot.imported,
-                is_incomplete: snapshot.incomplete,
-                is_partial: added.partial,
-                offset,
-            })
-        });
+        let added = record.added.as_ref().and_then(|added| added.snapshot.as_ref());
+        let row = IndexRow::of(record, offset);
         let ListRecord { purged, damaged, healed, retired, recurring, .. } = record;
         let changed = ([purged, damaged, healed, retired, recurring].into_iter().flatten())
             .chain(record.forgotten.iter().chain(&record.unforgotten).map(|it| &it.id))
             .chain(record.tags.iter().flat_map(|change| &change.snapshots))
-            .chain(record.pin.iter().flat_map(|change| &change.snapshots));
-        let keys = changed.map(|id| SearchKey::of_id(id)).chain(row.map(|row| row.id));
+            .chain(record.pin.iter().flat_map(|change| &change.snapshots))
+            .chain(added.filter(|_| is_replacement(record)).map(|it| &it.replaces));
+        let others = changed.filter(|id| added.is_none_or(|added| added.id != **id));
+        let keys = others.map(|id| SearchKey::of_id(id));
         Self {
             previous: Bytes::copy_from_slice(&record.previous),
             digests: digest.first_chunk().copied().into_iter().collect(),
@@ -129,11 +148,10 @@ impl Block {
         block
     }
 
-    /// The offsets of the records that may add or change a snapshot with this id, the latest first.
-    pub(crate) fn mentions_of(&self, id: SearchKey) -> impl Iterator<Item = u8> {
-        let end = self.mentions.partition_point(|(key, _)| *key <= id);
-        let up_to = self.mentions.get(..end).unwrap_or_default().iter().rev();
-        up_to.map_while(move |&(key, offset)| (key == id).then_some(offset))
+    /// The address of the record at `offset`, if the block's first is at `start`.
+    pub(crate) fn address(&self, start: u64, offset: u8) -> Result<Address> {
+        let digest = *self.digests.get(usize::from(offset)).ok_or(ErrorCode::Damaged)?;
+        Ok(Address { place: start + u64::from(offset), digest })
     }
 
     /// The memory that it takes.
@@ -154,7 +172,8 @@ impl Block {
         for row in &self.rows {
             [row.id, row.name, row.job].iter().for_each(|key| out.bytes(&key.0.to_be_bytes()));
             out.bytes(&row.time.to_be_bytes());
-            out.bytes(&[row.is_imported, row.is_incomplete, row.is_partial].map(u8::from));
+            let flags = [row.is_imported, row.is_incomplete, row.is_partial, row.is_replacement];
+            out.bytes(&flags.map(u8::from));
             out.bytes(&[row.offset]);
         }
         out.count(self.mentions.len());
@@ -176,6 +195,7 @@ impl Block {
                 is_imported: byte(parser)? != 0,
                 is_incomplete: byte(parser)? != 0,
                 is_partial: byte(parser)? != 0,
+                is_replacement: byte(parser)? != 0,
                 offset: byte(parser)?,
             })
         };

@@ -16,7 +16,7 @@ use sealstore_proto::{
 };
 
 use super::{chain::PAGE_RECORDS, info::SnapshotInfo};
-use crate::{clock::Moment, list_block::SearchKey, list_head::is_replacement};
+use crate::{clock::Moment, list_head::is_replacement};
 
 /// What last happened to a snapshot after it was added.
 #[derive(Clone, Copy)]
@@ -76,23 +76,6 @@ impl ListFold {
     /// Takes the next snapshots that are ready. One record can bring any number of replacements.
     pub(super) fn next_page(&mut self) -> Vec<SnapshotInfo> {
         self.ready.drain(..self.ready.len().min(PAGE_RECORDS as usize)).collect()
-    }
-
-    /// Whether a replacement waits for an original whose id has this key.
-    pub(super) fn awaits(&self, id: SearchKey) -> bool {
-        !self.successors.is_empty()
-            && (self.successors.range(id.least_id()..).next())
-                .is_some_and(|(original, _)| SearchKey::of_id(&original.0) == id)
-    }
-
-    /// Drops what the records so far have said of a snapshot.
-    pub(super) fn discard_changes(&mut self, id: SnapshotId) {
-        self.fates.remove(&id);
-        self.verdicts.remove(&id);
-        self.retired.remove(&id);
-        self.recurring.remove(&id);
-        self.pins.remove(&id);
-        self.tags.remove(&id);
     }
 
     fn note_changes(&mut self, record: ListRecord) -> Result<()> {

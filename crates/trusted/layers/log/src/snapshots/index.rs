@@ -17,7 +17,7 @@ use sealstore_proto::internal::{
 
 use super::chain::{Chain, mending_catalog};
 use crate::{
-    list_block::{BLOCK_RECORDS, Block},
+    list_block::{BLOCK_RECORDS, Block, IndexRow},
     list_links::era_of,
     log::Log,
 };
@@ -79,7 +79,7 @@ impl Blocks {
             let keys = log.keys();
             let found = log.host.read_catalog(keys.list_index_tag(self.tenant), self.number(), 1);
             let plaintext = keys.decrypt_token(Token::ListBlock, found.ok()?.first()?).ok()?;
-            let block = Block::parse(&mut Parser::new(plaintext.strip_prefix(&*self.digest)?));
+            let block = Block::parse(&mut Parser::new(plaintext.strip_suffix(&*self.digest)?));
             Some(self.remember(log, block.ok()?))
         };
         log.list_blocks.get(&self.digest).or_else(|| self.is_full().then(stored)?)
@@ -113,8 +113,8 @@ impl Blocks {
     /// Puts the next block in the catalog. The caller has the writer, so the cursor holds still.
     fn store(&self, log: &Log, block: &Block) -> Result<()> {
         let (host, keys, mut out) = (&log.host, log.keys(), WireWriter::default());
-        out.bytes(&self.digest);
         block.write(&mut out);
+        out.bytes(&self.digest);
         let records = vec![CatalogRecord {
             list: keys.list_index_tag(self.tenant),
             place: self.number(),
@@ -124,6 +124,19 @@ impl Blocks {
         let cursor = host.cursors()?.catalog;
         host.update_catalog(UpdateCatalog { cursor, records, ..Default::default() })
     }
+}
+
+/// Calls `visit` with each row of a list's index, the latest first, until it returns false. The rows
+/// of forgotten and purged snapshots are among them. The caller must not have the writer.
+pub fn visit_index(
+    log: &Log,
+    tenant: TenantId,
+    head: &ListHead,
+    mut visit: impl FnMut(&IndexRow) -> bool,
+) -> Result<()> {
+    let mut blocks = Blocks::at(tenant, head);
+    while blocks.next(log)?.is_some_and(|(_, block)| block.rows.iter().rev().all(&mut visit)) {}
+    Ok(())
 }
 
 /// Stores the blocks that the `records` just appended have filled. The caller has the writer.

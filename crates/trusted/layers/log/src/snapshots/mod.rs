@@ -4,6 +4,8 @@
 //! so the host can neither drop a snapshot from a listing nor bring one back.
 
 pub(crate) mod chain;
+mod changes;
+mod family;
 mod fold;
 pub(crate) mod index;
 pub(crate) mod info;

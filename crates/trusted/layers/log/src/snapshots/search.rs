@@ -1,45 +1,35 @@
 //! Finds snapshots through a list's index, and reads only the records that concern them.
+//!
+//! Where that would take too much reading or memory, the search goes on as a scan. So it never costs
+//! more than a few scans.
 
-use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use alloc::{
+    boxed::Box,
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    vec::{self, Vec},
+};
 
-use bytes::Bytes;
-use prost::Message;
 use sealstore_format::{ErrorCode, Result, SnapshotId, TenantId};
-use sealstore_proto::internal::{ForgottenSnapshot, ListHead, ListRecord, PinChange, TagChange};
+use sealstore_proto::internal::{ListHead, ListRecord};
 
 use super::{
-    chain::{mending_catalog, read_records},
+    chain::{Chain, mending_catalog},
+    family::{FamilyReader, ids_of},
     fold::ListFold,
     index::Blocks,
     info::SnapshotInfo,
 };
 use crate::{
-    list_block::{Block, IndexRow},
-    list_head::record_digest,
+    list_block::{Block, IndexRow, SearchKey},
     log::Log,
 };
-
-/// A record that changes thousands of snapshots is kept, so that it is not read for each of them.
-const MIN_KEPT_BYTES: usize = 2 << 10;
-const MAX_KEPT_RECORDS: usize = 8;
 
 /// Yields some of a tenant's snapshots, in the order and the state that a
 /// [`ListScan`](super::scan::ListScan) gives them. The caller must not have the log's writer.
 pub struct ListSearch<'a> {
     log: &'a Log,
     state: SearchState,
-}
-
-/// How far a search has got.
-pub struct SearchState {
-    tenant: TenantId,
-    blocks: Blocks,
-    /// The blocks so far, the latest first, each with the place of its first record.
-    seen: Vec<(u64, Arc<Block>)>,
-    /// How many rows of the last of those are still to be looked at.
-    rows_left: usize,
-    kept: BTreeMap<u64, Arc<ListRecord>>,
-    fold: ListFold,
 }
 
 impl<'a> ListSearch<'a> {
@@ -50,12 +40,13 @@ impl<'a> ListSearch<'a> {
 
     /// Searches the snapshot list as it was when `head` was its head.
     pub fn at(log: &'a Log, tenant: TenantId, head: &ListHead) -> Self {
-        Self { log, state: SearchState::at(tenant, head) }
+        Self { log, state: SearchState::at(log, tenant, head) }
     }
 
-    /// The next snapshot whose row `is_wanted`. Others may come too, so the caller has to look at
-    /// what it gets. Each row is shown once, in the order of the records, so it may be shown well
-    /// before its snapshot is due.
+    /// The next snapshot whose row `is_wanted`. An original and its replacements come together if
+    /// one of them is wanted. Others may come too, so the caller has to look at what it gets. Each
+    /// row is shown once, in the order of the records, so it may be shown well before its snapshot
+    /// is due.
     ///
     /// It fails with `Conflict` if the list has been rewritten meanwhile.
     pub fn next(
@@ -66,11 +57,28 @@ impl<'a> ListSearch<'a> {
     }
 }
 
+/// How far a search has got.
+pub struct SearchState {
+    /// Absent once the scan has taken over.
+    lookup: Option<Box<Lookup>>,
+    scan: Scan,
+    found: Found,
+}
+
 impl SearchState {
     /// The start of a search of the list as it was when `head` was its head.
-    pub fn at(tenant: TenantId, head: &ListHead) -> Self {
-        let (seen, kept, fold) = Default::default();
-        Self { tenant, blocks: Blocks::at(tenant, head), seen, rows_left: 0, kept, fold }
+    pub fn at(log: &Log, tenant: TenantId, head: &ListHead) -> Self {
+        let (blocks, families) = (Blocks::at(tenant, head), FamilyReader::at(log, tenant, head));
+        let lookup = Lookup { blocks, start: 0, block: Arc::default(), rows_left: 0, families };
+        let scan = Scan {
+            tenant,
+            first: head.first,
+            chain: Chain::since(tenant, head, head.first),
+            page: Vec::new().into_iter(),
+            fold: ListFold::default(),
+            due: None,
+        };
+        Self { lookup: Some(lookup.into()), scan, found: Found::default() }
     }
 
     /// Like [`ListSearch::next`], for a search that outlives its borrow of the log.
@@ -79,89 +87,137 @@ impl SearchState {
         log: &Log,
         mut is_wanted: impl FnMut(&IndexRow) -> bool,
     ) -> Result<Option<SnapshotInfo>> {
-        while self.fold.ready.is_empty() {
-            let rows = self.seen.last().and_then(|(_, block)| block.rows.get(..self.rows_left));
-            // A replacement is listed beside its original, so it has to wait for that.
-            let is_needed = |(_, row): &(_, &IndexRow)| is_wanted(row) || self.fold.awaits(row.id);
-            if let Some((left, &row)) = rows.unwrap_or_default().iter().enumerate().rfind(is_needed)
-            {
-                self.rows_left = left;
-                self.fold_snapshot(log, row)?;
-            } else if let Some((start, block)) = self.blocks.next(log)? {
-                self.rows_left = block.rows.len();
-                self.seen.push((start, block));
-            } else {
-                self.rows_left = 0;
-                self.fold.finish();
-                break;
+        while self.found.ready.is_empty() {
+            let step = match &mut self.lookup {
+                Some(lookup) => lookup.step(log, &mut self.found, &mut is_wanted)?,
+                None => self.scan.step(log, &mut self.found, &mut is_wanted)?,
+            };
+            match step {
+                Step::GoesOn => {}
+                Step::NeedsScan { due } => (self.lookup, self.scan.due) = (None, due),
+                Step::Ended => break,
             }
         }
-        Ok(self.fold.ready.pop_front())
-    }
-
-    /// Folds the record that has added a snapshot of the last block, after all that have changed it.
-    fn fold_snapshot(&mut self, log: &Log, row: IndexRow) -> Result<()> {
-        let last = self.seen.len().saturating_sub(1);
-        let own = self.record(log, last, row.offset)?;
-        let id = added_id(&own).ok_or(ErrorCode::Damaged)?;
-        let mentions = self.seen.iter().enumerate().flat_map(|(number, (_, block))| {
-            block.mentions_of(row.id).map(move |offset| (number, offset))
-        });
-        let later: Vec<_> = mentions.take_while(|&at| at != (last, row.offset)).collect();
-        for (number, offset) in later {
-            let record = self.record(log, number, offset)?;
-            self.fold.take(changes_of(&record, id))?;
-            // What was said so far is about a later snapshot with the same id.
-            if added_id(&record) == Some(id) {
-                self.fold.discard_changes(SnapshotId::try_from(id)?);
-            }
-        }
-        let (added, is_restated) = (own.added.clone(), own.is_restated);
-        self.fold.take(ListRecord { added, is_restated, ..changes_of(&own, id) })
-    }
-
-    /// The record at `offset` in the block that has this `number` among those seen.
-    fn record(&mut self, log: &Log, number: usize, offset: u8) -> Result<Arc<ListRecord>> {
-        let (start, block) = self.seen.get(number).ok_or(ErrorCode::Internal)?;
-        let (tenant, place) = (self.tenant, start + u64::from(offset));
-        if let Some(kept) = self.kept.get(&place) {
-            return Ok(kept.clone());
-        }
-        let digest = block.digests.get(usize::from(offset)).ok_or(ErrorCode::Damaged)?;
-        let encoded = mending_catalog(log, tenant, place, || {
-            let found = read_records(log, tenant, place, 1)?.pop().flatten();
-            found.filter(|it| record_digest(it).starts_with(digest)).ok_or(ErrorCode::StaleCatalog)
-        })?;
-        let record = Arc::new(ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?);
-        if encoded.len() >= MIN_KEPT_BYTES && record.added.is_none() {
-            if self.kept.len() == MAX_KEPT_RECORDS {
-                self.kept.pop_last();
-            }
-            self.kept.insert(place, record.clone());
-        }
-        Ok(record)
+        Ok(self.found.ready.pop_front())
     }
 }
 
-fn added_id(record: &ListRecord) -> Option<&Bytes> {
-    Some(&record.added.as_ref()?.snapshot.as_ref()?.id)
+enum Step {
+    GoesOn,
+    /// The index cannot give the wanted snapshot that the record at this place adds.
+    NeedsScan {
+        due: Option<u64>,
+    },
+    Ended,
 }
 
-/// What `record` changes of the snapshot `id`.
-fn changes_of(record: &ListRecord, id: &Bytes) -> ListRecord {
-    let ids = |all: &[Bytes]| all.iter().filter(|it| *it == id).cloned().collect();
-    let fates = |all: &[ForgottenSnapshot]| all.iter().filter(|it| it.id == id).cloned().collect();
-    let tags = |it: &TagChange| TagChange { snapshots: ids(&it.snapshots), tags: it.tags.clone() };
-    ListRecord {
-        forgotten: fates(&record.forgotten),
-        unforgotten: fates(&record.unforgotten),
-        purged: ids(&record.purged),
-        damaged: ids(&record.damaged),
-        healed: ids(&record.healed),
-        retired: ids(&record.retired),
-        recurring: ids(&record.recurring),
-        tags: record.tags.as_ref().map(tags),
-        pin: record.pin.as_ref().map(|it| PinChange { snapshots: ids(&it.snapshots), pin: it.pin }),
-        ..Default::default()
+#[derive(Default)]
+struct Found {
+    ready: VecDeque<SnapshotInfo>,
+    /// A replacement is listed beside its original, so it has to wait for that.
+    awaited: BTreeSet<SnapshotId>,
+}
+
+impl Found {
+    fn awaits(&self, key: SearchKey) -> bool {
+        !self.awaited.is_empty()
+            && (self.awaited.range(key.least_id()..).next())
+                .is_some_and(|id| SearchKey::of_id(&id.0) == key)
+    }
+
+    /// Notes that the snapshot which `record` adds is wanted, and so is any that it replaces.
+    fn want(&mut self, record: &ListRecord) -> Result<()> {
+        let (id, replaced) = ids_of(record)?.ok_or(ErrorCode::Damaged)?;
+        self.awaited.remove(&id);
+        self.awaited.extend(replaced);
+        Ok(())
+    }
+}
+
+/// The way through the index.
+struct Lookup {
+    blocks: Blocks,
+    /// The place of the first record of `block`.
+    start: u64,
+    block: Arc<Block>,
+    /// How many of its rows are still to be looked at.
+    rows_left: usize,
+    families: FamilyReader,
+}
+
+impl Lookup {
+    fn step(
+        &mut self,
+        log: &Log,
+        found: &mut Found,
+        mut is_wanted: impl FnMut(&IndexRow) -> bool,
+    ) -> Result<Step> {
+        for row in self.block.rows.get(..self.rows_left).unwrap_or_default().iter().rev() {
+            self.rows_left -= 1;
+            self.families.changes.pass(row.id);
+            if !is_wanted(row) && !found.awaits(row.id) {
+                continue;
+            }
+            let address = self.block.address(self.start, row.offset)?;
+            let needs_scan = Step::NeedsScan { due: Some(address.place) };
+            let Some(record) = self.families.record(log, address)? else { return Ok(needs_scan) };
+            found.want(&record)?;
+            if !row.is_replacement {
+                let Some(family) = self.families.family(log, record)? else {
+                    return Ok(needs_scan);
+                };
+                found.ready = family;
+            }
+            return Ok(Step::GoesOn);
+        }
+        let Some((start, block)) = self.blocks.next(log)? else {
+            // Only a scan finds the replacements whose original is lost.
+            let is_done = found.awaited.is_empty();
+            return Ok(if is_done { Step::Ended } else { Step::NeedsScan { due: None } });
+        };
+        self.families.changes.add(start, &block)?;
+        (self.start, self.rows_left, self.block) = (start, block.rows.len(), block);
+        Ok(Step::GoesOn)
+    }
+}
+
+/// The way through all the records, from the head on.
+struct Scan {
+    tenant: TenantId,
+    first: u64,
+    chain: Chain,
+    page: vec::IntoIter<ListRecord>,
+    fold: ListFold,
+    /// The place of the row at which the index was given up, unless it has shown them all.
+    due: Option<u64>,
+}
+
+impl Scan {
+    fn step(
+        &mut self,
+        log: &Log,
+        found: &mut Found,
+        mut is_wanted: impl FnMut(&IndexRow) -> bool,
+    ) -> Result<Step> {
+        if let Some(record) = self.page.next() {
+            let place = Some(record.place);
+            let is_taken = place == self.due
+                || (place < self.due
+                    && IndexRow::of(&record, 0)
+                        .is_some_and(|row| is_wanted(&row) || found.awaits(row.id)));
+            if is_taken {
+                found.want(&record)?;
+            }
+            self.fold.take(record)?;
+            found.ready.extend(self.fold.ready.drain(..).filter(|_| is_taken));
+        } else if self.chain.remaining() > 0 {
+            let page = mending_catalog(log, self.tenant, self.first, || self.chain.next_page(log))?;
+            self.page = page.into_iter();
+        } else {
+            self.fold.finish();
+            found.ready.append(&mut self.fold.ready);
+            return Ok(Step::Ended);
+        }
+        Ok(Step::GoesOn)
     }
 }
