@@ -187,7 +187,13 @@ impl Lock {
         }
         match read_marker(&*lock.marker) {
             Some(format) if format > FORMAT => return Err(OpenError::NewerFormat(dir.to_owned())),
-            Some(format) => lock.format = format,
+            Some(format) => {
+                lock.format = format;
+                // The marker may have been put back from an older copy.
+                if format < FORMAT && has_fanned_out(&*files, dir) {
+                    lock.raise_format(&*files, dir)?;
+                }
+            }
             None => {
                 lock.format = if has_fanned_out(&*files, dir) { FORMAT } else { FIRST_FORMAT };
                 lock.write_marker()?

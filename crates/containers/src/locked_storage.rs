@@ -9,7 +9,8 @@ use crate::{
     folder::Lock,
     io_errors::AtPath,
     lease::{Applicant, Lease},
-    storage::{FanOut, LocalStorage, holds_a_store},
+    redundancy::STRIPED_FILE,
+    storage::{FanOut, INDEX_FOLDER, LocalStorage, holds_a_store},
 };
 
 /// Keeps daemons and other writers out of a folder or a bucket until it is dropped.
@@ -35,6 +36,12 @@ impl LockedStorage {
                 let lock = RefCell::new(Lock::take(&**environment, &dir, false)?);
                 let storage = LocalStorage::new(&dir).on(environment.files());
                 storage.take_over()?;
+                // What is written through this lock joins no stripe, so the next writer has to scan.
+                let (files, index) = (environment.files(), dir.join(INDEX_FOLDER));
+                if files.is_file(&index.join(STRIPED_FILE)) {
+                    files.remove_if_present(&index.join(STRIPED_FILE))?;
+                    files.sync_folder(&index)?;
+                }
                 let reserve = storage.reserve(environment.clone());
                 let fan_out = FanOut {
                     storage: &storage,
@@ -42,7 +49,7 @@ impl LockedStorage {
                     raise_format: &|| lock.borrow_mut().raise_format(&*environment.files(), &dir),
                     check: &|| reserve.check(),
                 };
-                if let Err(error) = fan_out.run() {
+                if let Err(error) = fan_out.run(usize::MAX) {
                     tracing::warn!(%error, "cannot spread the copy's files over more folders");
                 }
                 let lock = lock.into_inner();

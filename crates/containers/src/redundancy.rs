@@ -6,7 +6,7 @@ use crate::{Error, Objects, Striping, access::Access, free_space::FreeSpace, sor
 
 /// This file is in `index/` while a closed store's stripes lack nothing. It saves the next writer
 /// a scan. In a large store it holds the mark of the stripes' members.
-const STRIPED_FILE: &str = "striped";
+pub(crate) const STRIPED_FILE: &str = "striped";
 const MEMBERS_FOLDER: &str = "members";
 
 pub(crate) struct Redundancy {

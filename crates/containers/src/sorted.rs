@@ -174,22 +174,23 @@ impl SortedMap {
     /// Merges the runs that are due for it, as far as they have at most `limit` entries. It changes
     /// nothing, so a clone can do it while the map is in use.
     pub(crate) fn merge(&self, limit: u64) -> io::Result<Merged> {
-        let is_due = |&first: &usize| {
-            let (own, newer) =
-                (self.runs[first].shape.entries, entries_of(&self.runs[first + 1..]));
-            own <= newer.saturating_mul(SIZE_RATIO) && own.saturating_add(newer) <= limit
-        };
-        let first = (0..self.runs.len()).find(is_due).unwrap_or(self.runs.len());
-        let inputs = self.runs[first..].to_vec();
         // A cache must not be what fills the disk.
-        let bytes = inputs.iter().map(|run| run.shape.length).fold(0, u64::saturating_add);
-        let lacks_room = || {
+        let lacks_room = |inputs: &[Arc<Run>]| {
+            let bytes = inputs.iter().map(|run| run.shape.length).fold(0, u64::saturating_add);
             let space = self.environment.files().space(&self.dir);
             space.is_some_and(|it| it.size > 0 && it.free / 2 < bytes)
         };
-        if inputs.is_empty() || lacks_room() {
+        let is_due = |&first: &usize| {
+            let (own, newer) =
+                (self.runs[first].shape.entries, entries_of(&self.runs[first + 1..]));
+            own <= newer.saturating_mul(SIZE_RATIO)
+                && own.saturating_add(newer) <= limit
+                && !lacks_room(&self.runs[first..])
+        };
+        let Some(first) = (0..self.runs.len()).find(is_due) else {
             return Ok(Merged { inputs: Vec::new(), output: None });
-        }
+        };
+        let inputs = self.runs[first..].to_vec();
         Ok(Merged { output: self.write(merged(&inputs, &[]), first == 0)?, inputs })
     }
 

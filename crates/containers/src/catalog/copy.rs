@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::{CURSOR_KEY, Catalog, RECORD_PREFIX, SEGMENT_PREFIX, table::PAGE_ENTRIES};
 use crate::{
-    Error, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Span,
+    Error, LogSummary, NewObject, ObjectId, ObjectKind, ObjectName, Objects, Span,
     encoding::Fields,
     environment::{Changes, Sequential},
 };
@@ -30,15 +30,24 @@ fn name(copy: u128, part: u32) -> ObjectName {
     ObjectName { kind: ObjectKind::CatalogCopy, id: ObjectId(copy << 32 | u128::from(part)) }
 }
 
+/// The first log entry that was needed as of the entry `sequence`, if that can be read.
+fn base_at(objects: &Objects, sequence: u64) -> Option<u64> {
+    let entry = objects.read(ObjectName::numbered(ObjectKind::LogEntry, sequence), Span::Whole);
+    Some(LogSummary::parse(sequence, &entry.ok()?)?.base())
+}
+
 impl Catalog {
     /// Stores a copy, made after the log entry `sequence`, and removes the earlier ones. A
-    /// large catalog is copied only once the log has grown in proportion to it.
+    /// large catalog is copied only once the log has grown in proportion to it, or has been
+    /// shortened past the last copy.
     pub(crate) fn save_copy(&self, objects: &Objects, sequence: u64) -> Result<(), Error> {
         let interval = self.layers.read().older.entries() / RECORDS_AN_ENTRY;
         if interval > 0
             && let [newest] = objects.list(ObjectKind::CatalogCopy, None, 1)?[..]
             && newest.0 as u32 == HEAD
-            && sequence.checked_sub((newest.0 >> 64) as u64).is_some_and(|age| age < interval)
+            && let copied = (newest.0 >> 64) as u64
+            && sequence.checked_sub(copied).is_some_and(|age| age < interval)
+            && base_at(objects, sequence).is_some_and(|base| base <= copied)
         {
             return Ok(());
         }

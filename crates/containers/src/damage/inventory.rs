@@ -130,7 +130,7 @@ impl Inventory<'_> {
         let mut base = None;
         let counted = self.summary(head).and_then(|last| {
             base = Some(last.base());
-            let mut share = share_for.map(|it| Share::new(self.access, it == Occasion::Watch));
+            let mut share = share_for.map(|it| Share::new(self.access, it));
             let entries = self.count_log_and_keys(last.base().max(1)..=head, share.as_mut())?;
             let containers = self.count_containers(&last, share.as_mut())?;
             share.iter().for_each(Share::save);
@@ -193,22 +193,36 @@ impl Inventory<'_> {
         Ok(())
     }
 
-    fn count_containers(&self, last: &LogSummary, share: Option<&mut Share>) -> Result<u64, Error> {
+    fn count_containers(
+        &self,
+        last: &LogSummary,
+        mut share: Option<&mut Share>,
+    ) -> Result<u64, Error> {
         let is_of_this_log = |saved: &ExpectedList| {
             (last.base().max(1)..=last.number).contains(&saved.entry)
                 && self.summary(saved.entry).is_ok_and(|summary| summary.digest == saved.digest)
         };
-        let Some(saved) = ExpectedList::open(self.access).filter(is_of_this_log) else {
-            return self.compare_all(last, None);
-        };
+        let mut saved = ExpectedList::open(self.access).filter(is_of_this_log);
         let Access { files, dir, is_bucket, .. } = self.access;
-        let is_large =
-            || saved.count > self.large_above && (*is_bucket || has_small_folders(&**files, dir));
-        let counted = match share.filter(|_| is_large()) {
-            Some(share) => self.compare_share(last, &saved, share),
-            None => self.compare_all(last, Some(&saved)),
-        };
-        if saved.is_damaged() { self.compare_all(last, None) } else { counted }
+        if let (Some(list), Some(share)) = (&saved, &mut share)
+            && list.count > self.large_above
+            && (*is_bucket || has_small_folders(&**files, dir))
+        {
+            let counted = self.compare_share(last, list, share);
+            if saved.take_if(|list| list.is_damaged()).is_none() {
+                return counted;
+            }
+        }
+        let mut counted = self.compare_all(last, saved.as_ref());
+        if saved.is_some_and(|list| list.is_damaged()) {
+            counted = self.compare_all(last, None);
+        }
+        if let (Ok(count), Some(share)) = (&counted, share)
+            && *count > self.large_above
+        {
+            share.note_all_covered();
+        }
+        counted
     }
 
     /// Looks for every expected container, and saves a new list of them.

@@ -27,12 +27,19 @@ pub(crate) struct FanOut<'a> {
 }
 
 impl FanOut<'_> {
-    pub(crate) fn run(&self) -> io::Result<()> {
-        let moved = [ObjectKind::Container, ObjectKind::Stripe].map(|kind| self.move_kind(kind));
-        moved.into_iter().collect()
+    /// Stops once it has moved about `portion` files. Says whether it got to the end.
+    pub(crate) fn run(&self, mut portion: usize) -> io::Result<bool> {
+        let moved = [ObjectKind::Container, ObjectKind::Stripe]
+            .map(|kind| self.move_kind(kind, &mut portion));
+        // Files that have to stay are reported at the end, so that they hold up no others.
+        if portion == 0 {
+            Ok(false)
+        } else {
+            moved.into_iter().collect::<io::Result<()>>().map(|()| true)
+        }
     }
 
-    fn move_kind(&self, kind: ObjectKind) -> io::Result<()> {
+    fn move_kind(&self, kind: ObjectKind, portion: &mut usize) -> io::Result<()> {
         let (disk, root, flat) = (self.storage.disk(), self.storage.root(), Layout::of(kind));
         let Some(fanned) = Layout::fanned_out(kind) else { return Ok(()) };
         let shards = flat.shards(disk, root)?;
@@ -51,14 +58,22 @@ impl FanOut<'_> {
             let is_own = |id: &ObjectId| flat.shard_of(*id) == shard;
             let mut ids = ids.filter_map(|id| id.map(|id| id.filter(is_own)).transpose());
             loop {
+                if *portion == 0 {
+                    return outcome;
+                }
                 let batch = ids.by_ref().take(MOVED_AT_ONCE).collect::<io::Result<Vec<_>>>()?;
                 if batch.is_empty() {
                     break;
                 }
                 (self.check)()?;
-                let left = self.move_batch(&batch, &flat, &fanned)?;
+                let (moved, left) = self.move_batch(&batch, &flat, &fanned)?;
                 outcome = outcome.and(left.map_or(Ok(()), Err));
                 self.storage.sync_if_present(folder)?;
+                *portion = portion.saturating_sub(moved);
+                // The disk may be full or have no hard links, so the rest of the folder is not tried.
+                if moved == 0 {
+                    break;
+                }
             }
             // It stays if anything else is in it.
             disk.remove_folder(folder).ok();
@@ -79,13 +94,13 @@ impl FanOut<'_> {
         Ok(false)
     }
 
-    /// Moves files. If a few of them have to stay where they are, it returns the reason.
+    /// Moves files. It returns how many, and the reason if some have to stay where they are.
     fn move_batch(
         &self,
         ids: &[ObjectId],
         flat: &Layout,
         fanned: &Layout,
-    ) -> io::Result<Option<io::Error>> {
+    ) -> io::Result<(usize, Option<io::Error>)> {
         let (disk, root) = (self.storage.disk(), self.storage.root());
         let shards = BTreeSet::from_iter(ids.iter().map(|&id| fanned.shard_of(id)));
         let folders: Vec<_> = shards.into_iter().map(|it| fanned.shard_path(root, it)).collect();
@@ -113,11 +128,7 @@ impl FanOut<'_> {
         for &id in &linked {
             if_present(disk.remove_file(&flat.path_of(root, id)))?;
         }
-        match refusal {
-            // The disk is full, or has no hard links.
-            Some(error) if linked.is_empty() && ids.len() > 16 => Err(error),
-            refusal => Ok(refusal),
-        }
+        Ok((linked.len(), refusal))
     }
 
     /// Says whether the file has both names now. It has neither if it was removed meanwhile.

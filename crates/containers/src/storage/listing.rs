@@ -63,24 +63,30 @@ pub(crate) fn has_small_folders(files: &dyn FileSystem, root: &Path) -> bool {
     flat.possible_shards().all(has_few)
 }
 
-/// The ids of each folder that is missing, or whose names have changed since the second `since`.
-/// Only the folders that hold some of `ids` count. The one that changed last comes first.
+/// The ids that belong in each of some folders.
+type Folders = Vec<RangeInclusive<u128>>;
+
+/// Among the folders for some of `ids`: those that are missing, and those whose names have changed
+/// since the second `since`. The one that changed last comes first.
 pub(crate) fn changed_folders(
     files: &dyn FileSystem,
     root: &Path,
     kind: ObjectKind,
     ids: RangeInclusive<u128>,
     since: i64,
-) -> io::Result<Vec<RangeInclusive<u128>>> {
+) -> io::Result<(Folders, Folders)> {
     let layout = Layout::fanned_out(kind).unwrap_or(Layout::of(kind));
     let shard_of = |id: &u128| layout.shard_of(ObjectId(*id)).unwrap_or_default();
-    let mut changed = Vec::new();
+    let (mut missing, mut changed) = (Vec::new(), Vec::new());
     for shard in shard_of(ids.start())..=shard_of(ids.end()) {
-        let folder = if_present(files.metadata(&layout.shard_path(root, Some(shard))))?;
-        // A missing folder may never have been needed, so it comes after those that have changed.
-        let modified = folder.map_or(since, |it| it.modified);
-        changed.extend((modified >= since).then_some((Reverse(modified), shard)));
+        match if_present(files.metadata(&layout.shard_path(root, Some(shard))))? {
+            Some(it) => {
+                changed.extend((it.modified >= since).then_some((Reverse(it.modified), shard)))
+            }
+            None => missing.push(layout.ids_of(shard)),
+        }
     }
     changed.sort_unstable();
-    Ok(changed.into_iter().map(|(_, shard)| layout.ids_of(shard)).collect())
+    let changed = changed.into_iter().map(|(_, shard)| layout.ids_of(shard)).collect();
+    Ok((missing, changed))
 }

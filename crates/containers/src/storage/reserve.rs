@@ -35,6 +35,8 @@ const MIN_PIECES: u64 = 4;
 const BYTES_PER_PIECE: u64 = 32 << 20;
 /// Only this many containers are measured, which bounds both the time and the ballast.
 const MEASURED_CONTAINERS: usize = 4096;
+/// Where they lie in many folders, so many stand for them all.
+const SAMPLED_CONTAINERS: usize = 256;
 /// The ballast is fitted to the store once for this many new objects.
 const FIT_EVERY: u64 = 64;
 /// Where inodes are limited, there are also tiny pieces. Each holds an inode and a block, and a log
@@ -139,17 +141,30 @@ impl Reserve {
         })
     }
 
+    /// About how long the store's first `MEASURED_CONTAINERS` are together.
     fn container_bytes(&self) -> io::Result<u64> {
-        let layout = Layout::of(ObjectKind::Container);
-        let (mut bytes, mut left) = (0u64, MEASURED_CONTAINERS);
+        let (flat, _) = self.measure(&Layout::of(ObjectKind::Container), MEASURED_CONTAINERS)?;
+        let Some(layout) = Layout::fanned_out(ObjectKind::Container) else { return Ok(flat) };
+        let (sample, part) = self.measure(&layout, SAMPLED_CONTAINERS)?;
+        let part = part.max(SAMPLED_CONTAINERS as f64 / MEASURED_CONTAINERS as f64);
+        Ok(flat.max((sample as f64 / part) as u64))
+    }
+
+    /// The bytes of at most `left` containers, and the fraction of the folders that it took.
+    fn measure(&self, layout: &Layout, mut left: usize) -> io::Result<(u64, f64)> {
+        let mut bytes = 0u64;
         for shard in layout.shards(&*self.disk, &self.root)? {
             let folder = layout.shard_path(&self.root, shard);
             for entry in self.disk.list(&folder)?.take(left) {
                 let length = if_present(self.disk.length(&folder.join(entry?.name)))?;
                 (bytes, left) = (bytes.saturating_add(length.unwrap_or(0)), left - 1);
             }
+            if left == 0 {
+                let all = layout.possible_shards().count() as f64;
+                return Ok((bytes, 1.0 - shard.unwrap_or(0) as f64 / all));
+            }
         }
-        Ok(bytes)
+        Ok((bytes, 1.0))
     }
 }
 

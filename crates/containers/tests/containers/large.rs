@@ -1,5 +1,8 @@
 //! A store that is large: it is fanned out, and its daily work does not grow with it.
 
+#[cfg(feature = "s3")]
+mod bucket;
+
 use std::{
     fs, io,
     path::{Path, PathBuf},
@@ -187,6 +190,9 @@ fn only_the_writer_of_a_large_store_fans_it_out_and_raises_its_format() {
     tidy(&site.open());
     assert!(site.format() == "1" && site.path(site.ids[0], 1).exists());
 
+    let marker = site.dir.path().join("sealstore.format");
+    let first_marker = fs::read(&marker).unwrap();
+
     site.add(&site.open(), 1);
     let before = read_files(site.dir.path());
     let reader = Store::open_read_only(site.dir.path(), &site.options).unwrap();
@@ -200,9 +206,66 @@ fn only_the_writer_of_a_large_store_fans_it_out_and_raises_its_format() {
     assert!(site.ids.iter().all(|&id| site.path(id, 3).exists() && !site.path(id, 1).exists()));
     site.assert_whole(&reader);
 
-    fs::remove_file(site.dir.path().join("sealstore.format")).unwrap();
+    fs::remove_file(&marker).unwrap();
     site.assert_whole(&site.open());
     assert_eq!(site.format(), "2");
+
+    fs::write(&marker, first_marker).unwrap();
+    site.assert_whole(&site.open());
+    assert_eq!(site.format(), "2");
+}
+
+#[test]
+fn a_store_keeps_its_ballast_when_it_is_fanned_out() {
+    for count in [200, 2000] {
+        let site = Site::with(count);
+        for &id in &site.ids {
+            let file = fs::File::options().write(true).open(site.path(id, 1)).unwrap();
+            file.set_len(256 << 10).unwrap();
+        }
+        let pieces = || {
+            tidy(&site.open());
+            let all = read_files(&site.dir.path().join("index/ballast"));
+            all.values().filter(|piece| piece.len() == 32 << 10).count()
+        };
+        let (before, after) = (pieces(), pieces());
+        assert!(site.format() == "2" && before == 4 + count / 128, "{before}");
+        assert!(after.abs_diff(before) <= before / 6, "{before} and {after}");
+    }
+}
+
+#[test]
+fn files_that_cannot_be_moved_hold_up_no_others() {
+    let site = Site::with(600);
+    let (stuck, others): (Vec<_>, Vec<_>) = site.ids.iter().partition(|id| id.0 >> 124 == 15);
+    for &id in &stuck {
+        fs::create_dir_all(site.path(id, 3).parent().unwrap()).unwrap();
+        fs::write(site.path(id, 3), "another").unwrap();
+    }
+    tidy(&site.open());
+    assert!(stuck.len() > 16 && stuck.iter().all(|&id| site.path(id, 1).exists()));
+    assert!(others.iter().all(|&id| site.path(id, 3).exists() && !site.path(id, 1).exists()));
+}
+
+#[test]
+fn what_a_copy_adds_to_a_store_joins_its_stripes() {
+    let mut site = Site::with(300);
+    site.options.striped_above = 0;
+    (0..2).for_each(|_| tidy(&site.open()));
+    let (source, environment) =
+        (Site::with(301), Arc::new(RealEnvironment) as Arc<dyn Environment>);
+    let id = *source.ids.iter().find(|id| !site.ids.contains(id)).unwrap();
+    let copy =
+        LockedStorage::open(&Location::Folder(site.dir.path().into()), &environment).unwrap();
+    let bytes = fs::read(source.path(id, 1)).unwrap();
+    copy.storage().create(ObjectName::container(id), &[&bytes]).unwrap();
+    drop(copy);
+
+    let store = site.open();
+    tidy(&store);
+    fs::remove_file(site.path(id, 3)).unwrap();
+    let found = store.objects().inspect(ObjectName::container(id), true).unwrap();
+    assert_eq!(found.health, Health::Mended);
 }
 
 #[test]
@@ -277,6 +340,22 @@ fn an_inventory_covers_a_share_and_still_finds_what_is_missing() {
     site.age();
     (0..7).for_each(|_| _ = look(&site));
     assert!(lost.into_iter().all(is_noted) && !is_noted(new[0]));
+
+    // More folders have changed than one inventory lists. It takes those that are missing, and the
+    // next two take the rest, well before a round would.
+    let [gone, deleted] =
+        [200, 300].map(|first| Vec::from_iter(site.ids[first..].iter().copied().step_by(4000)));
+    deleted.iter().for_each(|&id| fs::remove_file(site.path(id, 3)).unwrap());
+    gone.iter().for_each(|&id| fs::remove_dir_all(site.path(id, 3).parent().unwrap()).unwrap());
+    for folder in fs::read_dir(site.dir.path().join("containers")).unwrap() {
+        let folder = fs::File::open(folder.unwrap().path()).unwrap();
+        folder.set_modified(std::time::SystemTime::now()).unwrap();
+    }
+    look(&site);
+    assert!(gone.into_iter().all(is_noted));
+    site.age();
+    (0..2).for_each(|_| _ = look(&site));
+    assert!(deleted.into_iter().all(is_noted));
 
     // A list that is damaged is made anew, and is not taken for damage to the log.
     for (path, mut bytes) in read_files(&site.dir.path().join("index/roster")) {
