@@ -2,7 +2,7 @@
 //!
 //! Replication has no key, so nothing here is authenticated, and nothing is deleted on its word.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use prost::Message;
@@ -19,6 +19,8 @@ const OWN: ObjectName = ObjectName { kind: KIND, id: ObjectId(1) };
 /// No more notes than this are read.
 const MAX_COPIES: usize = 64;
 const MAX_NOTE_BYTES: usize = 64 << 10;
+/// The name that stands for the notes that cannot be read. The trusted core uses the same.
+const UNREADABLE: &str = "(unreadable note)";
 /// A bucket is asked this seldom for the metrics, since each request costs money.
 const REMOTE_PAUSE: Duration = Duration::from_secs(600);
 
@@ -30,6 +32,18 @@ impl CopyNotes<'_> {
     /// Notes a good run. A status with no name is that of the copy on this storage.
     pub fn record(self, status: &CopyStatus) -> Result<(), Error> {
         self.write(name_of(&status.name), &status.encode_to_vec())
+    }
+
+    /// Notes a renewal of the lock, if the copy called `name` has a note that can be read.
+    pub fn record_lock(self, name: &str, until: SystemTime) -> Result<(), Error> {
+        let seconds = until.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        let locked_until = seconds.try_into().ok();
+        match self.read(name_of(name))?.and_then(|note| CopyStatus::decode(note).ok()) {
+            Some(old) if old.name == name && old.locked_until != locked_until => {
+                self.record(&CopyStatus { locked_until, ..old })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether there is a note of the copy called `name`.
@@ -47,8 +61,12 @@ impl CopyNotes<'_> {
 
     /// What the last run has left for the next, unless that is missing or damaged.
     pub fn progress(self) -> Result<Option<Bytes>, Error> {
-        let file = self.0.read(PROGRESS, 0, MAX_NOTE_BYTES);
-        match file.and_then(|file| envelope::extract_whole(PROGRESS, file)) {
+        self.read(PROGRESS)
+    }
+
+    fn read(self, name: ObjectName) -> Result<Option<Bytes>, Error> {
+        let file = self.0.read(name, 0, MAX_NOTE_BYTES);
+        match file.and_then(|file| envelope::extract_whole(name, file)) {
             Ok(part) => Ok(Some(part.payload)),
             Err(error) if error.is_loss() || matches!(error, Error::NewerFormat) => Ok(None),
             Err(error) => Err(error),
@@ -88,7 +106,8 @@ pub struct RecentCopies {
 
 impl RecentCopies {
     /// Reads the notes of a folder, and those of a bucket unless that was done in the last ten
-    /// minutes. If that fails, the notes that were read last are given.
+    /// minutes. If that fails, the notes that were read last are given. What cannot be read
+    /// counts as a copy that was never updated, so that its alert fires.
     pub fn get(&mut self, objects: &Objects) -> Vec<CopyStatus> {
         let is_fresh = self.read_at.is_some_and(|at| at.elapsed() < REMOTE_PAUSE);
         if !(is_fresh && objects.width() > 1)
@@ -96,18 +115,23 @@ impl RecentCopies {
         {
             (self.read_at, self.all) = (Some(Instant::now()), all);
         }
-        self.all.clone()
+        if self.read_at.is_some() { self.all.clone() } else { vec![unreadable()] }
     }
+}
+
+fn unreadable() -> CopyStatus {
+    CopyStatus { name: UNREADABLE.into(), ..Default::default() }
 }
 
 fn read_all(objects: &Objects) -> Result<Vec<CopyStatus>, Error> {
     let mut all = Vec::new();
     for id in objects.list(KIND, None, MAX_COPIES)?.into_iter().filter(|&id| id != PROGRESS.id) {
         match objects.read(ObjectName { kind: KIND, id }, Span::Whole) {
-            Ok(part) => all.extend(CopyStatus::decode(part.payload)),
-            Err(error) if error.is_loss() => {}
+            Ok(part) => all.push(CopyStatus::decode(part.payload).ok()),
+            Err(error) if error.is_loss() => all.push(None),
             Err(error) => return Err(error),
         }
     }
-    Ok(all)
+    let lost = all.contains(&None).then(unreadable);
+    Ok(all.into_iter().flatten().chain(lost).collect())
 }
