@@ -1,7 +1,7 @@
 //! Explains a store that is missing from where this machine has used it, which most often means
 //! that its disk is not mounted.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Error, Result, anyhow};
 use sealstore_client::KnownPlaces;
@@ -53,13 +53,17 @@ pub(crate) fn explain(options: &Options, error: Error) -> Error {
 pub(crate) struct KeylessPlaces {
     /// All of these are searched, and new places are added to the first.
     all: Vec<KnownPlaces>,
+    /// The folder of the first.
+    pub(crate) folder: Option<PathBuf>,
 }
 
 impl KeylessPlaces {
     pub(crate) fn of(options: &Options) -> Self {
         let home = Some(options.home.clone()).filter(|home| home.is_dir());
         let folders = home.into_iter().chain(xdg_folder("XDG_STATE_HOME", ".local/state"));
-        Self { all: folders.map(KnownPlaces::in_home).collect() }
+        let folders = Vec::from_iter(folders);
+        let folder = folders.first().cloned();
+        Self { all: folders.into_iter().map(KnownPlaces::in_home).collect(), folder }
     }
 
     pub(crate) fn has(&self, place: &Location) -> bool {

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 use crate::{
     LocationError, OpenError, Storage,
-    commit_marker::RestorePoints,
+    commit_marker::{RestorePoint, RestorePoints},
     copies::ObjectLock,
     environment::{Environment, RealEnvironment},
     folder, folder_name,
@@ -108,6 +108,25 @@ impl Location {
             Self::Folder(_) => Ok(false),
             Self::Bucket(bucket) => bucket.is_locked_copy(),
         }
+    }
+
+    /// If a locked copy is here, all its restore points, oldest first by its server's clock. A
+    /// point that a thief has added hides none of them.
+    pub fn locked_points(&self) -> Result<Option<Vec<RestorePoint>>, OpenError> {
+        match self {
+            Self::Folder(_) => Ok(None),
+            Self::Bucket(bucket) => bucket.locked_points(),
+        }
+    }
+
+    /// The host and the port of a bucket's server, if its variables name one.
+    pub fn server(&self) -> Option<String> {
+        let Self::Bucket(bucket) = self else { return None };
+        let variables = bucket.variables();
+        let names = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+        let url = names.into_iter().find_map(|name| variables.get(name))?;
+        let authority = url.split_once("://").map_or(&**url, |it| it.1).split('/').next()?;
+        authority.rsplit('@').next().map(str::to_lowercase)
     }
 
     /// The same bucket as it was at `time`, by its server's clock. A folder has no such past.

@@ -21,6 +21,9 @@ pub(crate) struct Progress {
     /// The last log entry of that point.
     #[prost(uint64, tag = "4")]
     pub(crate) pruned_head: u64,
+    /// The number of a point after which a run was interrupted, and may have left part of a file.
+    #[prost(uint64, optional, tag = "5")]
+    pub(crate) interrupted_after: Option<u64>,
 }
 
 impl Progress {

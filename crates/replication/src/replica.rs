@@ -17,7 +17,8 @@ use sealstore_containers::{
 use crate::{
     copied::Copied,
     error::{ReplicaError, Result},
-    lock::Locker,
+    history::History,
+    lock::{KnownEnd, Locker},
     progress::Progress,
     prune::Pruner,
     share::Share,
@@ -36,6 +37,7 @@ pub struct Replica {
     /// The Object Lock of a bucket, whether or not the copy is under it.
     object_lock: Option<Arc<dyn ObjectLock>>,
     lock_span: Option<Duration>,
+    known_end: KnownEnd,
     verify_period: Option<Duration>,
     _writer: Option<LockedStorage>,
 }
@@ -65,6 +67,13 @@ impl Replica {
         Ok(Self { object_lock, _writer: Some(writer), ..replica })
     }
 
+    /// Opens a locked copy only to renew its lock. That harms no writer, so it takes no lease, and
+    /// one that a thief has left cannot hold it up.
+    pub fn open_to_renew(location: &Location) -> Result<Self, OpenError> {
+        let (location, object_lock) = location.for_updates()?;
+        Ok(Self { object_lock, ..Self::new(location.open_or_create_storage()?) })
+    }
+
     /// Keeps the copy on `storage`, which is empty or holds an earlier state of the store.
     /// Unlike [`open`](Self::open), this keeps no other writer out.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
@@ -73,6 +82,7 @@ impl Replica {
             jobs: Self::DEFAULT_JOBS,
             object_lock: None,
             lock_span: None,
+            known_end: KnownEnd::default(),
             verify_period: None,
             _writer: None,
         }
@@ -94,6 +104,18 @@ impl Replica {
     /// copy that is locked keeps the span that it has.
     pub fn lock(self, span: Duration) -> Self {
         Self { lock_span: Some(span), ..self }
+    }
+
+    /// Gives the [`lock_end`](Self::lock_end) of the last run, which must have been kept outside
+    /// the bucket. Then nothing in the bucket can put the next renewal off.
+    pub fn last_lock_end(self, end: SystemTime) -> Self {
+        self.known_end.set(end);
+        self
+    }
+
+    /// Until when the copy is known to be locked. A call that then failed may have moved it on.
+    pub fn lock_end(&self) -> Option<SystemTime> {
+        self.active_lock().and(self.known_end.get())
     }
 
     /// Has each update also read a share of the copy back, and write again what is missing or
@@ -122,11 +144,26 @@ impl Replica {
         self.run(source, true, progress)
     }
 
-    /// Renews the lock if that is due, as an update does, and returns until when the point that
-    /// the copy shows is locked. There is no such time if the copy has no lock or no point.
+    /// Renews the lock with no source, unless [the last run's](Self::last_lock_end) is good for
+    /// another span, and returns until when it lasts. The point that is shown may be forged, so
+    /// this covers every object. There is no such time if the copy has no lock or no point.
     pub fn renew_lock(&self) -> Result<Option<SystemTime>> {
         let (Some(locker), Some(point)) = (self.locker()?, self.point()?) else { return Ok(None) };
-        locker.keep(&point).map(Some)
+        locker.keep_everything(&point).map(Some)
+    }
+
+    /// Renews the lock of a locked copy if that is due, and returns whether it has a point.
+    fn keep_locked(&self, source: Option<&Side>) -> Result<bool> {
+        let (Some(locker), Some(point)) = (self.locker()?, self.point()?) else { return Ok(false) };
+        let vouches = |source: &Side| {
+            source.state().ok().flatten().is_some_and(|now| {
+                History { source, now: &now, jobs: self.jobs }.check_includes(&point).is_ok()
+            })
+        };
+        match source.is_some_and(vouches) {
+            true => locker.keep(&point).map(|_| true),
+            false => locker.keep_everything(&point).map(|_| true),
+        }
     }
 
     fn run(
@@ -136,10 +173,11 @@ impl Replica {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Copied> {
         let (target, jobs, began) = (&self.target, self.jobs, self.target.environment.wall_clock());
-        // The lock is renewed before the source is read, since it matters most when that is lost.
+        // The lock is renewed first, since it matters most when the source is lost.
         let locker = self.locker()?;
-        let is_locked = self.active_lock().is_some() && self.renew_lock()?.is_some();
-        let source = Side::source(target.environment.clone(), source)?;
+        let source = Side::source(target.environment.clone(), source);
+        let is_locked = self.active_lock().is_some() && self.keep_locked(source.as_ref().ok())?;
+        let source = source?;
         // Any other target is locked only once the update has shown it to be a copy of the source.
         if let Some(locker) = locker.as_ref().filter(|_| !is_locked) {
             match target.visible()? {
@@ -209,12 +247,18 @@ impl Replica {
         if recorded.is_none() && !self.target.blame(lock.is_available())? {
             return Err(ReplicaError::CannotLock);
         }
-        Ok(Some(Locker { copy: &self.target, lock, span, jobs: self.jobs }))
+        Ok(Some(Locker { known: &self.known_end, copy: &self.target, lock, span, jobs: self.jobs }))
     }
 
     /// Notes in the copy that an update was good, for the status of whoever opens it.
     pub fn note(&self, copied: &Copied) -> Result<()> {
         self.target.blame(CopyNotes(self.target.storage()).record(&copied.status("")))
+    }
+
+    /// Notes in the copy until when it is locked, after a renewal with no good update.
+    pub fn note_lock(&self) -> Result<()> {
+        let Some(end) = self.lock_end() else { return Ok(()) };
+        self.target.blame(CopyNotes(self.target.storage()).record_lock("", end))
     }
 
     /// The point that the copy shows. It has none before its first update has ended, or once a

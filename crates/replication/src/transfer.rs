@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use sealstore_containers::{
-    Error, Health, MAX_FILE_BYTES, ObjectName, Restored, copies::ObjectLock,
+    Error, Health, MAX_FILE_BYTES, ObjectKind, ObjectName, Restored, copies::ObjectLock,
 };
 
 use crate::{error::Result, side::Side};
@@ -54,6 +54,7 @@ impl Transfer<'_> {
     /// Whether the copy has an object. One that an interrupted run has left gets this run's lock.
     pub(crate) fn holds(&self, name: ObjectName) -> Result<bool> {
         let is_held = if self.verifies { self.verify(name)? } else { self.seems_whole(name)? };
+        let is_held = is_held && !self.is_planted(name)?;
         if is_held {
             self.extend_lock(name)?;
         }
@@ -77,7 +78,30 @@ impl Transfer<'_> {
             return Ok(length > 0);
         }
         // A server that keeps objects as plain files can leave a part of one when it is killed.
-        Ok(size(&self.source, name)? == Some(length) || self.verify(name)?)
+        Ok(size(&self.source, name)? == Some(length)
+            || (self.verify(name)? && !self.differs(name)?))
+    }
+
+    /// Whether the copy has a sound container that is not the source's. Entries name containers
+    /// before they are copied, so whoever may write to the copy can get there first.
+    fn is_planted(&self, name: ObjectName) -> Result<bool> {
+        if name.kind != ObjectKind::Container {
+            return Ok(false);
+        }
+        let size = |side: &Side| side.blame(side.objects().file_size(name));
+        let is_later =
+            self.lock.map_or(Ok(false), |lock| self.target.blame(lock.is_later(name)))?;
+        if is_later || (self.verifies && size(&self.source)? != size(self.target)?) {
+            return self.differs(name);
+        }
+        Ok(false)
+    }
+
+    /// Whether the source has an object whole, and the copy has not the same.
+    fn differs(&self, name: ObjectName) -> Result<bool> {
+        let bytes = |side: &Side| side.blame(side.load(name)?.map(|it| it.encode()).transpose());
+        let real = bytes(&self.source)?;
+        Ok(real.is_some() && real != bytes(self.target)?)
     }
 
     fn extend_lock(&self, name: ObjectName) -> Result<()> {

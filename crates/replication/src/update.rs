@@ -14,6 +14,7 @@ use sealstore_containers::{
 use crate::{
     error::{ReplicaError, Result},
     history::History,
+    progress::Progress,
     side::{Side, Visible, batches},
     transfer::Transfer,
 };
@@ -131,6 +132,10 @@ impl<'a> Update<'a> {
         }
         self.target.blame(self.target.points().keep(earlier))?;
         let follows_whole_run = !self.has_hidden_entries(earlier)?;
+        if !follows_whole_run && earlier.number > 0 && self.transfer.lock.is_none() {
+            // The entries that show this are about to be deleted, and this run may fail too.
+            Progress::change(self.target, |it| it.interrupted_after = Some(earlier.number))?;
+        }
         self.target.blame(self.target.points().discard_beyond(earlier))?;
         Ok(match self.transfer.verifies || earlier.number == 0 {
             true => Cursor::default(),
@@ -174,7 +179,8 @@ impl<'a> Update<'a> {
         if cursor.done + 1 < state.base || (cursor.done == 0 && state.base > 0) {
             let (base, follows_whole_run) = (Some(state.base), cursor.follows_whole_run);
             *cursor = Cursor { base, done: state.base - 1, follows_whole_run, ..Cursor::default() };
-            cursor.trusts_listing = follows_whole_run;
+            cursor.trusts_listing = follows_whole_run
+                && Progress::of(self.target)?.interrupted_after != Some(earlier.number);
         }
         for batch in batches(cursor.done + 1..=state.head) {
             let is_old = |number| earlier.number > 0 && earlier.entries().contains(&number);
@@ -258,7 +264,10 @@ impl<'a> Update<'a> {
     fn leave_out_listed(&self, named: &mut BTreeSet<ObjectId>) -> Result<()> {
         let mut below = None;
         while !named.is_empty() {
-            let listed = self.target.list(ObjectKind::Container, below, CONTAINERS_AT_ONCE)?;
+            let listed = match self.transfer.lock {
+                Some(lock) => self.target.blame(lock.earlier_containers(below, CONTAINERS_AT_ONCE)),
+                None => self.target.list(ObjectKind::Container, below, CONTAINERS_AT_ONCE),
+            }?;
             listed.iter().for_each(|id| _ = named.remove(id));
             if listed.len() < CONTAINERS_AT_ONCE {
                 break;

@@ -22,14 +22,7 @@ pub(crate) struct Verifier<'a> {
 impl Verifier<'_> {
     /// Returns the containers that the point needs, and that are damaged on both sides.
     pub(crate) fn verify(&self, share: &Share) -> Result<Vec<ObjectId>> {
-        let header = ObjectName::numbered(ObjectKind::KeyHeader, self.point.header);
-        let entries = self.point.entries().filter(|&number| share.has_entry(number));
-        let entries = entries.map(|number| ObjectName::numbered(ObjectKind::LogEntry, number));
-        for name in self.unsound(entries.chain([header]).collect())? {
-            if !self.copy_again(name)? {
-                return Err(ReplicaError::CopyDamaged(name));
-            }
-        }
+        self.mend(self.point.entries().filter(|&number| share.has_entry(number)))?;
         let containers = share.in_copy.iter().map(|&id| ObjectName::container(id));
         let damaged = self.unsound(containers.collect())?.into_iter().map(|name| name.id);
         let mut doubted = Vec::from_iter(damaged);
@@ -73,10 +66,30 @@ impl Verifier<'_> {
         if !ids.is_empty() {
             ids.sort_unstable_by(|one, other| other.cmp(one));
             let pruner = Pruner { copy: self.transfer.target, jobs: self.jobs };
-            let mut needed = pruner.needed(&ids, &[*self.point])?.into_iter();
+            let needed = match pruner.needed(&ids, &[*self.point]) {
+                // The lost entry may lie outside the share, which would then never move on to it.
+                Err(ReplicaError::CopyDamaged(_)) => {
+                    self.mend(self.point.entries())?;
+                    pruner.needed(&ids, &[*self.point])
+                }
+                needed => needed,
+            };
+            let mut needed = needed?.into_iter();
             ids.retain(|_| needed.next() == Some(true));
         }
         Ok(ids)
+    }
+
+    /// Makes sure that the copy has these log entries and its key header.
+    fn mend(&self, entries: impl Iterator<Item = u64>) -> Result<()> {
+        let header = ObjectName::numbered(ObjectKind::KeyHeader, self.point.header);
+        let entries = entries.map(|number| ObjectName::numbered(ObjectKind::LogEntry, number));
+        for name in self.unsound(entries.chain([header]).collect())? {
+            if !self.copy_again(name)? {
+                return Err(ReplicaError::CopyDamaged(name));
+            }
+        }
+        Ok(())
     }
 
     fn copy_again(&self, name: ObjectName) -> Result<bool> {

@@ -1,9 +1,15 @@
 //! The `replicate` command.
 
 mod limiter;
+mod lock_end;
 mod report;
 
-use std::{env, num::NonZeroUsize, path::PathBuf, time::SystemTime};
+use std::{
+    env,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, builder::TypedValueParser, value_parser};
@@ -12,7 +18,7 @@ use sealstore_replication::{Copied, Replica, ReplicaError};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use self::{limiter::UploadLimiter, report::point_json};
+use self::{limiter::UploadLimiter, lock_end::LockEnd, report::point_json};
 use crate::{
     advice,
     context::CommandContext,
@@ -77,7 +83,11 @@ fn jobs() -> impl TypedValueParser<Value = NonZeroUsize> {
 
 impl ReplicateArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
-        let target = with_own_variables(Location::from_path(&self.target).map_err(usage)?);
+        // The name that `status` gives retires a copy too, since its variables may be gone by then.
+        let named = self.target.to_str().filter(|it| self.retire && it.starts_with("s3://"));
+        let named = named.and_then(|name| Some((name, name.split_once(" at ")?.0)));
+        let place = named.map_or(&*self.target, |(_, place)| Path::new(place));
+        let target = with_own_variables(Location::from_path(place).map_err(usage)?);
         let known = KeylessPlaces::of(&context.options);
         if self.list {
             return report::list(context, known, target).await.map(|()| CommandOutcome::Done);
@@ -94,7 +104,10 @@ impl ReplicateArgs {
         }
         let source = source.ok_or_else(|| usage("say what to copy, with --store DIR"))?;
         if self.retire {
-            return retire(context, known, source, target).await.map(|()| CommandOutcome::Done);
+            let name = named.map_or_else(|| name_of(&target), |(name, _)| name.into());
+            return retire(context, known, source, target, name)
+                .await
+                .map(|()| CommandOutcome::Done);
         }
         let progress = ProgressDisplay::start("copying", None);
         let (count, pace) =
@@ -122,14 +135,22 @@ impl ReplicateArgs {
             return Err(usage("the copy must be apart from the store; choose another target"));
         }
         // The source is opened first, so that a mistyped one leaves no new target behind.
-        let source = known.open(source).inspect_err(|_| self.renew_in_passing(target))?;
+        let source = known.open(source).inspect_err(|_| self.renew_in_passing(known, target))?;
         if !self.init && known.has(target) && !target.has_store()? {
             return Err(missing_store::vanished(target, "add --init"));
         }
-        let replica = self.open(target)?;
-        let update = || match self.verify {
-            true => replica.verify_and_update(source.clone(), progress),
-            false => replica.update(source.clone(), progress),
+        let lock_end = LockEnd::of(known, &name_of(target));
+        let replica = lock_end.tell(self.configure(Replica::open(target)?));
+        let update = || {
+            let copied = match self.verify {
+                true => replica.verify_and_update(source.clone(), progress),
+                false => replica.update(source.clone(), progress),
+            };
+            lock_end.save(&replica);
+            if !copied.as_ref().is_ok_and(is_good) {
+                note_lock(&replica, Some(&*source), target);
+            }
+            copied
         };
         let horizon = || self.delete_after.and_then(|span| SystemTime::now().checked_sub(span.0));
         let delete = || horizon().map_or(Ok(0), |time| replica.delete_replaced(time));
@@ -142,21 +163,27 @@ impl ReplicateArgs {
             copied => (copied?, 0),
         };
         known.add(target);
-        replica.note(&copied)?;
-        tell_source(&*source, target, &copied);
+        if is_good(&copied) {
+            replica.note(&copied)?;
+            tell_source(&*source, target, &copied);
+        }
         Ok((copied, deleted + delete()?))
     }
 
-    fn open(&self, target: &Location) -> Result<Replica> {
-        let replica = Replica::open(target)?.jobs(self.jobs);
+    fn configure(&self, replica: Replica) -> Replica {
+        let replica = replica.jobs(self.jobs);
         let replica = self.lock.iter().fold(replica, |replica, span| replica.lock(span.0));
         let period = Some(self.verify_every.0).filter(|period| !period.is_zero());
-        Ok(period.into_iter().fold(replica, Replica::verify_every))
+        period.into_iter().fold(replica, Replica::verify_every)
     }
 
     /// A lock matters most when the source is gone, so a run that fails on that still renews it.
-    fn renew_in_passing(&self, target: &Location) {
-        let renew = || anyhow::Ok(self.open(target)?.renew_lock()?);
+    fn renew_in_passing(&self, known: &KeylessPlaces, target: &Location) {
+        let renew = || {
+            let lock_end = LockEnd::of(known, &name_of(target));
+            let replica = lock_end.tell(self.configure(Replica::open_to_renew(target)?));
+            renew_lock(&replica, &lock_end, target)
+        };
         if target.is_locked_copy().is_ok_and(|is_locked| is_locked)
             && let Err(error) = renew()
         {
@@ -175,10 +202,15 @@ impl ReplicateArgs {
             return Err(usage("say what to copy, with --store DIR; --lock alone renews the lock"));
         }
         let renew = move || {
-            if !target.is_locked_copy()? {
+            let replica = if target.is_locked_copy()? {
+                Replica::open_to_renew(&target)?
+            } else {
                 known.open(&target)?;
-            }
-            let end = self.open(&target)?.renew_lock()?;
+                Replica::open(&target)?
+            };
+            // The replica is not told of the last renewal, so it always renews.
+            let lock_end = LockEnd::of(&known, &name_of(&target));
+            let end = renew_lock(&self.configure(replica), &lock_end, &target)?;
             end.ok_or_else(|| {
                 anyhow!("it has no restore point to lock; say what to copy, with --store")
             })
@@ -197,10 +229,9 @@ impl ReplicateArgs {
     ) -> Result<()> {
         let rewind = move || {
             // This checks that the copy exists, because opening it as a replica would create it.
-            let storage = known.open(&target)?;
-            if target.is_locked_copy()? {
-                let points = Replica::new(storage).points()?.into_iter();
-                let point = points.rev().find(|point| point.time() < time);
+            known.open(&target)?;
+            if let Some(points) = target.locked_points()? {
+                let point = points.into_iter().rev().find(|point| point.time() < time);
                 let then = point.and_then(|point| target.at(point.time()));
                 bail!(
                     "{}, or a thief could do so too: read that restore point with `--store {}`",
@@ -225,9 +256,30 @@ impl ReplicateArgs {
     }
 }
 
-/// The name by which the source's status knows a copy.
+/// The name by which the source's status knows a copy. Two servers may have one bucket name.
 fn name_of(target: &Location) -> String {
-    target.resolved().to_string()
+    let server = target.server().map(|server| format!(" at {server}"));
+    format!("{}{}", target.resolved(), server.unwrap_or_default())
+}
+
+fn is_good(copied: &Copied) -> bool {
+    copied.damaged_containers.is_empty()
+}
+
+fn renew_lock(replica: &Replica, end: &LockEnd, target: &Location) -> Result<Option<SystemTime>> {
+    let until = replica.renew_lock()?;
+    end.save(replica);
+    note_lock(replica, None, target);
+    Ok(until)
+}
+
+/// Keeps `status` from saying that a lock has ended which was renewed with no good update. The run
+/// has a result of its own to report, so a failure here is passed over.
+fn note_lock(replica: &Replica, source: Option<&dyn Storage>, target: &Location) {
+    replica.note_lock().ok();
+    if let Some((source, end)) = source.zip(replica.lock_end()) {
+        CopyNotes(source).record_lock(&name_of(target), end).ok();
+    }
 }
 
 /// Read-only access to the source is a good setup, so the run is good whether or not this works.
@@ -245,8 +297,9 @@ async fn retire(
     known: KeylessPlaces,
     source: Location,
     target: Location,
+    name: String,
 ) -> Result<()> {
-    let (name, shown) = (name_of(&target), shown_store(&target));
+    let shown = shown_store(&target);
     let text = format!("the store no longer expects a copy at {shown}");
     let object = json!({ "retired": name });
     let retire = move || {

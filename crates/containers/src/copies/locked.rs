@@ -1,6 +1,6 @@
 //! A copy under Object Lock, read so that nothing which its credentials can do hides any of it.
 //!
-//! Such credentials can add versions and delete markers, but cannot change or backdate the versions
+//! Such credentials can add versions and delete markers, but cannot change the versions
 //! that are there. So delete markers count for nothing, the oldest whole version of a name is the
 //! object, and the commit marker gives way to the latest state that a restore point proves.
 //! `docs/internals/replication.md` says what is left for a thief.
@@ -27,7 +27,7 @@ use self::{
 };
 use super::LOCKED_ADVICE;
 use crate::{
-    Error, MAX_FILE_BYTES, ObjectId, ObjectKind, ObjectName, Storage,
+    Error, ObjectId, ObjectKind, ObjectName, Storage,
     commit_marker::{self, RestorePoint},
     storage::S3Storage,
 };
@@ -150,6 +150,28 @@ impl LockedCopy {
         put
     }
 
+    /// Puts an object, and fails unless that is what will be read under its name.
+    fn put_object(&self, name: ObjectName, bytes: Bytes) -> Result<(), Error> {
+        self.put(name, bytes.clone())?;
+        let is_alone = self.histories.of(name)?.is_some_and(|it| it.is_undisputed());
+        if is_alone || self.created_with(name)?.is_some_and(|found| found == bytes) {
+            Ok(())
+        } else {
+            Err(taken(name))
+        }
+    }
+
+    /// The bytes that the object under a name was created with, if it is whole or can be healed.
+    fn created_with(&self, name: ObjectName) -> Result<Option<Vec<u8>>, Error> {
+        self.histories.load(name)?.map(|object| object.encode()).transpose()
+    }
+
+    /// Every restore point that the copy proves, oldest first, whatever the shown one hides.
+    pub(crate) fn proved_points(&self) -> Result<Option<Vec<RestorePoint>>, Error> {
+        let store = self.records.read().as_ref().map(|it| it.store);
+        store.map(|store| shown::all_proved(&self.histories, store)).transpose()
+    }
+
     /// Writes the commit marker or a restore point. Each version of a point counts, so one that
     /// somebody else has put under the same number does no harm.
     fn put_point(&self, name: ObjectName, bytes: Bytes) -> Result<(), Error> {
@@ -196,10 +218,15 @@ impl Storage for LockedCopy {
         if is_sealing || !self.reads_versions() || (self.is_updating && self.passes(name.kind)) {
             return self.bucket.create(name, pieces);
         }
+        // Taking the lease stores the key header that the last lease record carries. That must
+        // neither stop a run nor plant a header, and the run copies the source's own anyway.
+        if self.is_updating && name.kind == ObjectKind::KeyHeader && self.until.lock().is_none() {
+            return Err(Error::AlreadyExists);
+        }
         self.until()?;
         match self.histories.of(name)? {
             Some(_) => Err(Error::AlreadyExists),
-            None => self.put(name, pieces.concat().into()),
+            None => self.put_object(name, pieces.concat().into()),
         }
     }
 
@@ -211,17 +238,20 @@ impl Storage for LockedCopy {
         if name.kind == ObjectKind::Replica {
             return self.put_point(name, bytes);
         }
-        if let Some(version) = self.histories.chosen(name)? {
-            if self.bucket.read_version(&version, 0, MAX_FILE_BYTES)? == bytes {
+        if let Some(history) = self.histories.of(name)? {
+            let version = self.histories.choose(name, &history)?;
+            if self.histories.read(&version)? == bytes {
                 return self.bucket.retain(&version, until);
             }
-            // An older whole version with other content would be read instead of the new one.
-            let found = self.histories.load(name)?.map(|object| object.encode()).transpose()?;
-            if found.is_some_and(|found| found != bytes) && !self.delete(name)? {
+            // An older whole version with other content would be read instead of the new one,
+            // and a version beyond a full history would never be looked at.
+            let is_in_the_way =
+                self.created_with(name)?.map_or(history.is_full(), |it| it != bytes);
+            if is_in_the_way && !self.delete(name)? {
                 return Err(taken(name));
             }
         }
-        self.put(name, bytes)
+        self.put_object(name, bytes)
     }
 
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {

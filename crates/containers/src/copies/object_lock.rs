@@ -10,7 +10,7 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName};
 pub const LOCKED_ADVICE: &str = "a locked copy, or a bucket as it was at some time, can only be \
     read: copy it to a new place, and use it there";
 
-/// The Object Lock of the bucket that a copy is in. Only the copy's one writer may use it.
+/// The Object Lock of the bucket that a copy is in. Only replication may use it.
 pub trait ObjectLock: Send + Sync {
     /// Reads the state of the copy again. Call it once other writers are kept out.
     fn refresh(&self) -> Result<(), Error>;
@@ -34,6 +34,19 @@ pub trait ObjectLock: Send + Sync {
     /// Extends the lock on those of these files that are there. `ids` are sorted greatest first,
     /// and all that lies between them is listed.
     fn extend_all(&self, kind: ObjectKind, ids: &[ObjectId]) -> Result<(), Error>;
+
+    /// Extends the lock on every object, whether or not the point that is shown needs or hides it.
+    fn extend_everything(&self) -> Result<(), Error>;
+
+    /// Whether a name was first written after the point that is shown.
+    fn is_later(&self, name: ObjectName) -> Result<bool, Error>;
+
+    /// Lists the containers that were there when the shown point was made, greatest first.
+    fn earlier_containers(
+        &self,
+        below: Option<ObjectId>,
+        limit: usize,
+    ) -> Result<Vec<ObjectId>, Error>;
 
     /// Extends the lock on the records that say that the copy is locked, and for how long.
     fn extend_records(&self, span: Duration) -> Result<(), Error>;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Bucket;
-use crate::{OpenError, Storage, copies::ObjectLock};
+use crate::{OpenError, Storage, commit_marker::RestorePoint, copies::ObjectLock};
 #[cfg(feature = "s3")]
 use crate::{
     copies::{LOCKED_ADVICE, LockedCopy},
@@ -30,6 +30,13 @@ impl Bucket {
 impl Bucket {
     pub(super) fn is_locked_copy(&self) -> Result<bool, OpenError> {
         Ok(self.substitute.is_none() && self.open_versions()?.is_locked())
+    }
+
+    pub(super) fn locked_points(&self) -> Result<Option<Vec<RestorePoint>>, OpenError> {
+        if self.substitute.is_some() {
+            return Ok(None);
+        }
+        self.open_versions()?.proved_points().map_err(OpenError::Copy)
     }
 
     pub(super) fn connect_for_updates(&self) -> Result<ForUpdates, OpenError> {
@@ -74,6 +81,10 @@ impl Bucket {
 impl Bucket {
     pub(super) fn is_locked_copy(&self) -> Result<bool, OpenError> {
         Ok(false)
+    }
+
+    pub(super) fn locked_points(&self) -> Result<Option<Vec<RestorePoint>>, OpenError> {
+        Ok(None)
     }
 
     pub(super) fn connect_for_updates(&self) -> Result<ForUpdates, OpenError> {

@@ -54,8 +54,10 @@ pub(super) async fn list(
 ) -> Result<()> {
     let read = move || {
         let replica = Replica::new(known.open(&target)?);
-        let locked = target.is_locked_copy()?.then_some(target);
-        anyhow::Ok((replica.point()?, replica.points()?, locked))
+        anyhow::Ok(match target.locked_points()? {
+            Some(points) => (replica.point()?, points, Some(target)),
+            None => (replica.point()?, replica.points()?, None),
+        })
     };
     let (shown, points, locked) = spawn_blocking(read).await??;
     if points.is_empty() {

@@ -1,6 +1,9 @@
 //! What `status` says of the store's copies.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use sealstore_client::{CopyStatus, Status};
 use serde_json::{Value, json};
@@ -27,6 +30,9 @@ fn age(copy: &CopyStatus, status: &Status) -> String {
 pub(super) fn late(status: &Status) -> String {
     let late = status.copies.iter().filter(|copy| copy.is_late(status.now, status.max_copy_age));
     let describe = |copy: &CopyStatus| match &copy.name {
+        _ if copy.updated == SystemTime::UNIX_EPOCH => {
+            "a note under copies/ in the store is damaged or may not be read".into()
+        }
         Some(_) => format!("the copy {} was last updated {}", name(copy), local_time(copy.updated)),
         None => format!("this store is a copy, last updated {}", local_time(copy.updated)),
     };

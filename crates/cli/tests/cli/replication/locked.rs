@@ -1,5 +1,8 @@
 //! Copies under Object Lock, and what their own credentials can do to them.
 
+mod faults;
+mod renewal;
+
 use std::{
     sync::{
         Arc,
@@ -147,6 +150,51 @@ impl Scene {
             .for_each(|id| self.upload(ObjectName::numbered(ObjectKind::Replica, id)));
     }
 
+    /// Puts an entry that is linked to the last one as it should be, and gives the state with it.
+    fn forge_entry_after(&self, genuine: RestorePoint) -> RestorePoint {
+        self.back_up(2);
+        let name = ObjectName::numbered(ObjectKind::LogEntry, genuine.head + 1);
+        let source =
+            Objects::new(LocalStorage::read_only(&self.source.path("s")), &Default::default());
+        let mut entry = source.read(name, Span::Whole).unwrap();
+        entry.salt[0] ^= 1;
+        self.put_forged(name, entry.key_generation, entry.salt, &entry.payload);
+        let mut forged = genuine;
+        (forged.head, forged.head_digest) =
+            (name.id.0 as u64, LogSummary::parse(name.id.0 as u64, &entry).unwrap().digest);
+        forged
+    }
+
+    /// The versions of the keys that have `part` in them.
+    fn versions_in(&self, part: &str) -> Vec<(String, String)> {
+        self.versions().into_iter().filter(|(key, _)| key.contains(part)).collect()
+    }
+
+    /// Whether each version under these folders is locked for so many more hours.
+    fn is_locked_for(&self, hours: i64, folders: &[&str]) -> bool {
+        let least = Timestamp::now() + SignedDuration::from_hours(hours);
+        folders.iter().flat_map(|it| self.versions_in(it)).all(|it| self.lock_of(&it) > least)
+    }
+
+    /// A machine for which the server fails the requests that `judge` picks, and the command with
+    /// which it copies the source.
+    fn failing(
+        &self,
+        judge: impl Fn(&str) -> Option<(u16, &'static str)> + Send + Sync + 'static,
+    ) -> (Machine, String) {
+        let address = proxy(self.server.address(), move |head| judge(head));
+        let line = format!("replicate --store {} {COPY}", self.source.path("s").display());
+        (Machine::new().with_variables(S3Server::variables(address)), line)
+    }
+
+    /// The copy must restore the backup of this seed as its last.
+    fn assert_restores(&self, seed: u64) {
+        let (standby, _) = self.standby(false);
+        let way = format!("--store {COPY} --tenant web1 --owner-key key --open-unshielded");
+        standby.ok(&format!("restore system out {way}"));
+        assert!(standby.read("out/etc/data") == noise(seed, 100_000));
+    }
+
     fn points(&self) -> Vec<RestorePoint> {
         RestorePoints(&*self.server.location(COPY).open_storage().unwrap()).all().unwrap()
     }
@@ -261,18 +309,7 @@ fn a_forgery_that_only_the_key_shows_is_left_behind_by_naming_a_time() {
     scene.replicate("--lock 1d");
     let (genuine, time) = (scene.points()[0], Timestamp::now());
     scene.delete_all();
-    // The forged entry is linked to the last one as it should be.
-    scene.back_up(2);
-    let name = ObjectName::numbered(ObjectKind::LogEntry, genuine.head + 1);
-    let source =
-        Objects::new(LocalStorage::read_only(&scene.source.path("s")), &Default::default());
-    let mut entry = source.read(name, Span::Whole).unwrap();
-    entry.salt[0] ^= 1;
-    scene.put_forged(name, entry.key_generation, entry.salt, &entry.payload);
-    let mut forged = genuine;
-    (forged.head, forged.head_digest) =
-        (name.id.0 as u64, LogSummary::parse(name.id.0 as u64, &entry).unwrap().digest);
-    scene.put_point(forged, 2);
+    scene.put_point(scene.forge_entry_after(genuine), 2);
 
     let (standby, _) = scene.standby(true);
     let way = format!("--store {COPY} --owner-key key");

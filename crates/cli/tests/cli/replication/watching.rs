@@ -92,3 +92,67 @@ fn the_status_and_the_metrics_show_how_old_each_copy_is() {
     machine.feed("backup --store other --name data -", b"more");
     assert_eq!(machine.json("status --store other")["copies"], serde_json::json!([]));
 }
+
+#[test]
+fn a_note_that_cannot_be_read_is_a_problem() {
+    let machine = Machine::with_store();
+    machine.ok("replicate --store s copy");
+    files(&machine.path("s/copies")).iter().for_each(|note| fs::write(note, "junk").unwrap());
+    let status = machine.run("status --strict --store s").exited(1);
+    assert!(status.text().contains("a note under copies/"), "{}", status.text());
+    let server = machine.serve("--store s --metrics 127.0.0.1:0");
+    let sample = "copy_last_success_timestamp_seconds{copy=\"(unreadable note)\"}";
+    assert_eq!(server.metric(sample), Some(0));
+    machine.ok("replicate --store s copy");
+    machine.ok(&format!("status --strict {}", server.as_owner()));
+    server.stop();
+}
+
+#[test]
+fn a_share_mends_the_whole_log_if_it_needs_that_and_a_loss_is_no_good_run() {
+    let machine = Machine::with_store();
+    for seed in 0..6 {
+        machine.feed("backup --store s --name data -", &noise(seed, 50_000));
+    }
+    machine.ok("replicate --store s copy");
+    let entries = files(&machine.path("copy/log"));
+    let spares = files(&machine.path("copy/spares/0"));
+    for at in 1..entries.len() - 1 {
+        [&entries[at], &spares[at]].iter().for_each(|file| fs::write(file, "junk").unwrap());
+    }
+    for file in ["s/containers", "copy/containers"].iter().flat_map(|it| files(&machine.path(it))) {
+        fs::write(file, "junk").unwrap();
+    }
+    fs::remove_dir_all(machine.path("s/copies")).unwrap();
+    machine.run("replicate --store s copy").exited(3);
+    assert!(entries.iter().all(|file| fs::read(file).unwrap() != b"junk"));
+    assert!(!machine.has("s/copies"));
+}
+
+#[test]
+fn part_of_a_container_is_not_trusted_once_the_entries_of_its_run_are_gone() {
+    let machine = Machine::with_store();
+    machine.feed("backup --store s --name old -", &noise(0, 50_000));
+    machine.ok("replicate --store s copy");
+    let log = || ["copy/log", "copy/spares/0"].map(|it| files(&machine.path(it))).concat();
+    let (shown, old) = (log(), files(&machine.path("s/containers")));
+    machine.feed("backup --store s --name new -", &noise(1, 500_000));
+    let new = files(&machine.path("s/containers")).into_iter().filter(|it| !old.contains(it));
+    let real = new.max_by_key(|file| fs::metadata(file).unwrap().len()).unwrap();
+    let part = machine.path("copy").join(real.strip_prefix(machine.path("s")).unwrap());
+
+    // One run leaves a part, and the next gets no further than deleting the first one's entries.
+    fs::rename(&real, machine.path("aside")).unwrap();
+    (0..2).for_each(|_| _ = machine.run("replicate --store s copy").exited(1));
+    fs::rename(machine.path("aside"), &real).unwrap();
+    log().iter().filter(|it| !shown.contains(it)).for_each(|it| fs::remove_file(it).unwrap());
+    fs::create_dir_all(part.parent().unwrap()).unwrap();
+    fs::write(&part, &fs::read(&real).unwrap()[..1000]).unwrap();
+
+    let last = files(&machine.path("s/log")).pop().unwrap();
+    machine.ok("forget old --store s");
+    machine.ok("gc --now --max-waste 0 --store s");
+    assert!(!last.exists(), "the log was shortened");
+    machine.ok("replicate --store s copy --verify-every 0d");
+    assert!(fs::read(part).unwrap() == fs::read(real).unwrap());
+}

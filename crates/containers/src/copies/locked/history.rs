@@ -46,9 +46,14 @@ impl History {
         self.versions[0].time
     }
 
-    fn is_undisputed(&self) -> bool {
-        let first = &self.versions[0];
-        self.versions.iter().all(|it| (it.size, &it.tag) == (first.size, &first.tag))
+    /// Versions with one size and one tag may still differ, since rot changes neither.
+    pub(super) fn is_undisputed(&self) -> bool {
+        self.versions.len() == 1
+    }
+
+    /// Whether a further version might be left out.
+    pub(super) fn is_full(&self) -> bool {
+        self.versions.len() >= VERSIONS_KEPT
     }
 }
 
@@ -183,6 +188,12 @@ impl Histories {
                 seen.before = Some(version);
             }
         } else if version.size.is_some() {
+            // Amazon dates an upload in parts by when it began, so one can slip in before the real
+            // object. Its tag ends in the number of parts, and replication never uploads that way.
+            let end = version.tag.trim_end_matches('"').rsplit_once('-').map(|(_, end)| end);
+            if end.is_some_and(|parts| parts.len() <= 5 && parts.parse::<u16>().is_ok()) {
+                return;
+            }
             seen.since.push_front(version);
             seen.since.truncate(VERSIONS_KEPT);
         } else {

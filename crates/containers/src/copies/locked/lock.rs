@@ -83,6 +83,33 @@ impl LockedCopy {
         }
         self.bucket.retain(&self.histories.choose(name, history)?, until)
     }
+
+    /// Extends the locks of a kind, from the id `first` down to `last`.
+    fn retain_between(
+        &self,
+        kind: ObjectKind,
+        (first, last): (ObjectId, ObjectId),
+        wanted: usize,
+        is_due: impl Fn(ObjectId) -> bool,
+    ) -> Result<(), Error> {
+        let mut due = Vec::new();
+        let extend = |due: &mut Vec<(ObjectName, History)>| {
+            self.histories.each(due, |(name, history)| self.retain(*name, history))?;
+            due.clear();
+            Ok::<_, Error>(())
+        };
+        let below = first.0.checked_add(1).map(ObjectId);
+        self.histories.scan(kind, below, wanted, |id, history| {
+            if is_due(id) {
+                due.push((ObjectName { kind, id }, history));
+            }
+            if due.len() == PAGE_KEYS {
+                extend(&mut due)?;
+            }
+            Ok(if id > last { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        extend(&mut due)
+    }
 }
 
 impl ObjectLock for LockedCopy {
@@ -136,23 +163,37 @@ impl ObjectLock for LockedCopy {
 
     fn extend_all(&self, kind: ObjectKind, ids: &[ObjectId]) -> Result<(), Error> {
         let Some((first, last)) = ids.first().zip(ids.last()) else { return Ok(()) };
-        let mut due = Vec::new();
-        let extend = |due: &mut Vec<(ObjectName, History)>| {
-            self.histories.each(due, |(name, history)| self.retain(*name, history))?;
-            due.clear();
-            Ok::<_, Error>(())
-        };
-        let below = first.0.checked_add(1).map(ObjectId);
-        self.histories.scan(kind, below, ids.len(), |id, history| {
-            if ids.binary_search_by(|other| id.cmp(other)).is_ok() {
-                due.push((ObjectName { kind, id }, history));
-            }
-            if due.len() == PAGE_KEYS {
-                extend(&mut due)?;
-            }
-            Ok(if id > *last { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        let is_due = |id: ObjectId| ids.binary_search_by(|other| id.cmp(other)).is_ok();
+        self.retain_between(kind, (*first, *last), ids.len(), is_due)
+    }
+
+    fn extend_everything(&self) -> Result<(), Error> {
+        let others = ObjectKind::ALL.iter().copied().filter(|&kind| {
+            !self.passes(kind) && !matches!(kind, ObjectKind::Stripe | ObjectKind::Replica)
+        });
+        let all = (ObjectId(u128::MAX), ObjectId(0));
+        others.chain([ObjectKind::Replica]).try_for_each(|kind| {
+            // The commit marker counts for nothing in a locked copy.
+            self.retain_between(kind, all, usize::MAX, |id| kind != ObjectKind::Replica || id.0 > 0)
+        })
+    }
+
+    fn is_later(&self, name: ObjectName) -> Result<bool, Error> {
+        let (shown, history) = (self.shown()?, self.histories.of(name)?);
+        Ok(shown.zip(history).is_some_and(|(shown, history)| !shown.includes(&history)))
+    }
+
+    fn earlier_containers(
+        &self,
+        below: Option<ObjectId>,
+        limit: usize,
+    ) -> Result<Vec<ObjectId>, Error> {
+        let (shown, mut ids) = (self.shown()?, Vec::new());
+        self.histories.scan(ObjectKind::Container, below, limit, |id, history| {
+            ids.extend(shown.is_none_or(|shown| shown.includes(&history)).then_some(id));
+            Ok(if ids.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
-        extend(&mut due)
+        Ok(ids)
     }
 
     fn extend_records(&self, span: Duration) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! Which restore point a locked copy shows.
 
-use std::{cmp::Reverse, ops::ControlFlow};
+use std::{cmp::Reverse, collections::BTreeSet, ops::ControlFlow};
 
 use jiff::Timestamp;
 use sealstore_authority::Digest;
@@ -32,14 +32,7 @@ impl Shown {
         let (head, header) =
             (newest(histories, ObjectKind::LogEntry)?, newest(histories, ObjectKind::KeyHeader)?);
         let (top, since) = ((head.0, header.0), head.1.max(header.1));
-        let mut all = Vec::new();
-        let below = Some(ObjectId(u64::MAX.into()));
-        histories.scan(ObjectKind::Replica, below, usize::MAX, |id, history| {
-            let name = ObjectName { kind: ObjectKind::Replica, id };
-            all.extend(history.versions.into_iter().filter(|_| id.0 > 0).map(|it| (name, it)));
-            Ok(ControlFlow::Continue(()))
-        })?;
-        all.sort_by_key(|(name, version)| (version.time, name.id));
+        let all = point_versions(histories)?;
         let read = |some: &[(ObjectName, Version)]| {
             let read = |(name, version): &(_, Version)| {
                 Ok(point_in(histories, *name, version, store)?.map(|it| (it, version.time)))
@@ -109,6 +102,31 @@ impl Shown {
             _ => false,
         }
     }
+}
+
+/// Each version of each restore point, oldest first.
+fn point_versions(histories: &Histories) -> Result<Vec<(ObjectName, Version)>, Error> {
+    let mut all = Vec::new();
+    let below = Some(ObjectId(u64::MAX.into()));
+    histories.scan(ObjectKind::Replica, below, usize::MAX, |id, history| {
+        let name = ObjectName { kind: ObjectKind::Replica, id };
+        all.extend(history.versions.into_iter().filter(|_| id.0 > 0).map(|it| (name, it)));
+        Ok(ControlFlow::Continue(()))
+    })?;
+    all.sort_by_key(|(name, version)| (version.time, name.id));
+    Ok(all)
+}
+
+/// The first point of each state that the copy proves, oldest first.
+pub(super) fn all_proved(histories: &Histories, store: Digest) -> Result<Vec<RestorePoint>, Error> {
+    let proved = |(name, version): &(_, Version)| match point_in(histories, *name, version, store)?
+    {
+        Some(point) if is_proved(histories, &point)? => Ok(Some(point)),
+        _ => Ok(None),
+    };
+    let points = histories.each(&point_versions(histories)?, proved)?.into_iter().flatten();
+    let mut states = BTreeSet::new();
+    Ok(points.filter(|point| states.insert((point.header, point.head))).collect())
 }
 
 /// The greatest id of a kind or of its spares, and when it was first written.
