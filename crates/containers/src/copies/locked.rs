@@ -346,6 +346,14 @@ impl Storage for LockedCopy {
         Ok(total)
     }
 
+    /// Only lease records are overwritten with other bytes and then compared.
+    fn replace_counting_attempts(&self, name: ObjectName, pieces: &[&[u8]]) -> Result<u32, Error> {
+        if self.is_updating && name.kind == ObjectKind::Lease {
+            return self.bucket.replace_counting_attempts(name, pieces);
+        }
+        self.replace(name, pieces).map(|()| 1)
+    }
+
     fn begin_stopping(&self) {
         self.bucket.begin_stopping();
     }
