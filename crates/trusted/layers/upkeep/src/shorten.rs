@@ -83,6 +83,10 @@ pub(crate) fn begin_restating(run: &mut RunState) -> Result<u64> {
 pub(crate) async fn end_restating(run: &mut RunState, base: u64) -> Result<()> {
     restate_places(run, base).await?;
     let trail = restate_trail(run, base)?;
+    if run.purpose != Purpose::Rebuild {
+        // If the host's last inventory is from before the base, its next has to start from nothing.
+        run.cx.log.look_before_deleting();
+    }
     run.append(Change { base: Some((base, trail)), ..Default::default() })?;
     run.cx.log.writer().checkpoint().ok();
     Ok(())
