@@ -36,10 +36,13 @@ pub struct Running {
 
 impl Default for Site {
     fn default() -> Self {
+        // A test that runs across noon must not meet the daily upkeep.
+        let mut settings = Settings::default();
+        settings.upkeep_schedule = None;
         Self {
             folder: TempDir::new().unwrap(),
             key: OwnerKey::generate().unwrap(),
-            settings: Settings::default(),
+            settings,
             privacy: Privacy::default(),
             encryption: None,
             address: Mutex::new(([127, 0, 0, 1], 0).into()),

@@ -82,7 +82,7 @@ pub struct Settings {
     pub upkeep_share_percent: u8,
     /// The zstd level for what is optimized, from 1 to 19. It costs upkeep time, not restores.
     pub upkeep_zstd_level: u8,
-    /// The memory for what upkeep knows of the store, at about 10 bytes a chunk. The rest is paged.
+    /// The memory for what upkeep knows of the store, at about 15 bytes a chunk. The rest is paged.
     pub upkeep_memory: ByteSize,
     /// The parity inside each new object, from 0 to 50 percent of its size. It survives the loss of
     /// that share of its sectors, and of at least one.

@@ -17,12 +17,12 @@ use crate::{
     context::UpkeepContext,
     encode::Reencoder,
     expire::Expiry,
-    ledger::{DEFAULT_MAX_WASTE_PERCENT, Flag, Mark, Queue, Saved, Scan, TenantState},
+    ledger::{DEFAULT_MAX_WASTE_PERCENT, Flag, Mark, Queue, Scan, TenantState},
     lists::sum_up_lists,
     losses::{update_losses, waits_for_losses},
     orphans::{has_lost_end, remove_orphans},
     progress::{READ_EFFORT, Reporter},
-    resume::resume,
+    resume::{Start, resume},
     run::{Dependants, Purpose, RunState, unlink},
     shorten::shorten_log,
     sweep::{merge_tiny, sweep},
@@ -55,12 +55,12 @@ impl Collector {
         self,
         cx: Arc<UpkeepContext>,
         mut progress: Reporter,
-        saved: Option<Saved>,
+        start: Start,
     ) -> Result<()> {
         let Self { task, only, is_full } = self;
-        let known = saved.as_ref().map(|saved| &saved.ledger).filter(|_| !is_full);
+        let known = start.ledger().filter(|_| !is_full);
         let expired = Expiry::new(&cx, &mut progress, known, task.now).run(only).await?;
-        let run = &mut resume(cx, progress, Purpose::Collect, saved, is_full).await?;
+        let run = &mut resume(cx, progress, Purpose::Collect, start, is_full).await?;
         let kept = sum_up_lists(run, &expired.would_purge).await?;
         for (tenant, judgement) in expired.judgements {
             run.ledger

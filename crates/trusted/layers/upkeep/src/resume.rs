@@ -3,7 +3,7 @@
 //! Both come to the same steps. A full pass starts with an empty ledger, and so finds every
 //! container and every snapshot to be new. It saves as it goes, and the next run goes on from there.
 
-use alloc::{collections::BTreeSet, sync::Arc, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeSet, sync::Arc, vec::Vec};
 use core::mem;
 
 use sealstore_format::{ErrorCode, Result, require};
@@ -22,15 +22,35 @@ use crate::{
 
 const FULL_PASS_SECONDS: u64 = 90 * 24 * 3600;
 
-/// Runs `task` with the saved ledger, and with none if there is none or it proves to be of no use.
+/// The ledger that a run begins with.
+pub(crate) enum Start {
+    Saved(Box<Saved>),
+    /// A new one, which takes the place of any that is saved.
+    Afresh,
+    /// A new one for this run only.
+    Unkept,
+}
+
+impl Start {
+    /// The ledger of earlier runs, which is yet to be brought up to the log.
+    pub(crate) fn ledger(&self) -> Option<&Ledger> {
+        if let Self::Saved(saved) = self { Some(&saved.ledger) } else { None }
+    }
+}
+
+/// Runs `task` with the saved ledger, and afresh if there is none or it proves to be of no use.
 pub(crate) async fn with_saved_ledger<F: Future<Output = Result<()>>>(
     cx: Arc<UpkeepContext>,
     progress: Reporter,
-    task: impl Fn(Arc<UpkeepContext>, Reporter, Option<Saved>) -> F,
+    task: impl Fn(Arc<UpkeepContext>, Reporter, Start) -> F,
 ) -> Result<()> {
+    // Healing has to search the whole store anyway, and what is lost cannot be counted.
+    if cx.log.lost_chunks().is_some() {
+        return task(cx, progress, Start::Unkept).await;
+    }
     if let Some(saved) = load(&cx, progress.is_dry_run) {
         let before = *progress.report();
-        let outcome = task(cx.clone(), progress.clone(), Some(saved)).await;
+        let outcome = task(cx.clone(), progress.clone(), Start::Saved(saved.into())).await;
         match outcome {
             Err(STALE | WRONG) => {}
             // Nothing is known to be damaged, so the ledger may be what is wrong.
@@ -43,12 +63,15 @@ pub(crate) async fn with_saved_ledger<F: Future<Output = Result<()>>>(
         }
         progress.report().ledger_was_wrong |= outcome == Err(WRONG);
     }
-    task(cx, progress, None).await
+    match task(cx.clone(), progress.clone(), Start::Afresh).await {
+        // The host's file has not given back what this very run wrote.
+        Err(STALE) if !progress.is_dry_run => cx.pins.release(),
+        ended => return ended,
+    }
+    task(cx, progress, Start::Unkept).await
 }
 
 fn load(cx: &UpkeepContext, is_dry_run: bool) -> Option<Saved> {
-    // Healing has to search the whole store anyway.
-    cx.log.lost_chunks().is_none().then_some(())?;
     let mut saved = Ledger::load(&cx.log, cx.ledger_bytes(), !is_dry_run).ok()?;
     if saved
         .bookmark
@@ -73,24 +96,25 @@ fn count_snapshots(lists: &[ListHead]) -> u64 {
 }
 
 /// A run whose ledger has the counts of all that the log has. It makes a full pass if there is no
-/// `saved` ledger, if one is due, or if it `is_full` by request.
+/// saved ledger, if one is due, or if it `is_full` by request.
 pub(crate) async fn resume(
     cx: Arc<UpkeepContext>,
     progress: Reporter,
     purpose: Purpose,
-    saved: Option<Saved>,
+    start: Start,
     is_full: bool,
 ) -> Result<RunState> {
     let mut run = RunState::new(cx, progress, purpose)?;
     let (now, mut expected_sum) = (run.cx.log.moment_at(run.progress.now).time, None);
-    if let Some(saved) = saved {
+    let keeps = !run.progress.is_dry_run && !matches!(start, Start::Unkept);
+    if let Start::Saved(saved) = start {
         let Bookmark { full_pass, full_pass_time, .. } = saved.bookmark;
         Saved {
             ledger: run.ledger,
             position: run.position,
             log_usage: run.log_usage,
             bookmark: run.bookmark,
-        } = saved;
+        } = *saved;
         run.phase = Phase::Unproven;
         let brought_up = bring_up(&mut run).await;
         brought_up.map_err(|error| if error == ErrorCode::Damaged { STALE } else { error })?;
@@ -103,17 +127,17 @@ pub(crate) async fn resume(
     }
     let full_pass = Some(FullPass { target: run.position, expected_sum });
     run.bookmark = Bookmark { full_pass, full_pass_time: now, ..Default::default() };
-    begin_full_pass(&mut run).await?;
+    begin_full_pass(&mut run, keeps).await?;
     bring_up(&mut run).await.map(|()| run)
 }
 
 /// Gives the run an empty ledger at the log's base, with the roots that the lists have now.
-async fn begin_full_pass(run: &mut RunState) -> Result<()> {
+async fn begin_full_pass(run: &mut RunState, keeps: bool) -> Result<()> {
     let (log, budget) = (run.cx.log.clone(), run.cx.ledger_bytes());
     let sizes = sizes(most_containers(&log, run.position, &run.totals), &run.lists);
-    run.ledger = match run.progress.is_dry_run || log.lost_chunks().is_some() {
-        true => Ledger::new(&log, sizes, budget),
-        false => Ledger::replacing_saved(&log, sizes, budget),
+    run.ledger = match keeps {
+        true => Ledger::replacing_saved(&log, sizes, budget),
+        false => Ledger::new(&log, sizes, budget),
     };
     (run.phase, run.log_usage) = (Phase::Counting, LogUsage::since(log.base()));
     run.position = History(&log).start()?;

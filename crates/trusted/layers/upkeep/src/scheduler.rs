@@ -149,13 +149,13 @@ impl UpkeepScheduler {
         let work: RunFuture = match upkeep.task {
             Some(Task::Collect(task)) => {
                 let collector = Collector { task, only, is_full: upkeep.full };
-                let collect = move |cx, progress, saved| collector.run(cx, progress, saved);
+                let collect = move |cx, progress, start| collector.run(cx, progress, start);
                 let collect = move |cx, progress| with_saved_ledger(cx, progress, collect);
                 Box::pin(repair_before(own, progress, collect))
             }
             Some(Task::Optimize(task)) => {
-                let optimize = move |cx, progress, saved| {
-                    Optimizer::run(cx, progress, saved, task.target, upkeep.full)
+                let optimize = move |cx, progress, start| {
+                    Optimizer::run(cx, progress, start, task.target, upkeep.full)
                 };
                 let optimize = move |cx, progress| with_saved_ledger(cx, progress, optimize);
                 Box::pin(repair_before(own, progress, optimize))

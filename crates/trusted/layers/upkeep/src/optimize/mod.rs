@@ -28,12 +28,10 @@ use self::{
 use crate::{
     context::UpkeepContext,
     encode::Reencoder,
-    ledger::{
-        Container, DEFAULT_MAX_WASTE_PERCENT, Flag, Ledger, Mark, Queue, Saved, Scan, TenantState,
-    },
+    ledger::{Container, DEFAULT_MAX_WASTE_PERCENT, Flag, Ledger, Mark, Queue, Scan, TenantState},
     lists::sum_up_lists,
     progress::{READ_EFFORT, Reporter},
-    resume::resume,
+    resume::{Start, resume},
     run::{Purpose, RunState, stored_bytes, weight},
     sweep::sweep,
 };
@@ -74,11 +72,11 @@ impl Optimizer {
     pub(crate) async fn run(
         cx: Arc<UpkeepContext>,
         progress: Reporter,
-        saved: Option<Saved>,
+        start: Start,
         target: f64,
         is_full: bool,
     ) -> Result<()> {
-        let mut run = resume(cx, progress, Purpose::Optimize, saved, is_full).await?;
+        let mut run = resume(cx, progress, Purpose::Optimize, start, is_full).await?;
         sum_up_lists(&mut run, &HashSet::new()).await?;
         run.progress.begin(UpkeepStage::Encoding, run.totals.chunks).await;
         let target_bytes = (stored_bytes(&run.totals) as f64 * target) as u64;
