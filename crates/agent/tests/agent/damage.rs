@@ -63,7 +63,8 @@ const HOLE: u64 = 1 << 20;
 
 /// A tree whose `image` has lost most of [`LOST`], and whose `gone` has lost everything.
 pub(crate) async fn with_lost_content() -> (Bench, Saved) {
-    let mut bench = Bench::new().await;
+    // With secret cuts, a file could now and then share no chunk with what is lost.
+    let mut bench = Bench::with_setup(StoreSetup::default().public_cuts()).await;
     bench.restart().await;
     bench.write("gone", &random(1, IMAGE)[LOST]);
     let (_, doomed) = bench.added_by(bench.save()).await;

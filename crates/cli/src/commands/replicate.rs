@@ -322,6 +322,12 @@ fn with_own_variables(target: Location) -> Location {
     });
     match (target, own.collect::<Vec<_>>()) {
         (Location::Bucket(bucket), own) if !own.is_empty() => {
+            let has_key = own.iter().any(|(name, _)| name == "AWS_ACCESS_KEY_ID");
+            if !has_key && env::var_os("AWS_ACCESS_KEY_ID").is_some() {
+                logging::note(
+                    "TARGET_AWS_ACCESS_KEY_ID is not set. With any TARGET_AWS_* variable, the copy uses none of the AWS_* ones.",
+                );
+            }
             Location::Bucket(bucket.with_variables(own))
         }
         (target, _) => target,

@@ -147,6 +147,9 @@ impl OptimizeArgs {
         let chunks = count(report.rewritten_chunks, "chunk");
         let text = match self.dry_run {
             true => format!("would rewrite up to {chunks}"),
+            false if report.written_bytes > report.removed_bytes => {
+                format!("rewrote {chunks} for quicker restores, {}", saving(&report, ""))
+            }
             false => format!("rewrote {chunks}, {}", saving(&report, "")),
         };
         print(context, &report, self.dry_run, text)

@@ -1,6 +1,6 @@
 //! Reads at any position, and guesses from the last reads what to request next.
 
-use std::{mem, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
@@ -12,6 +12,8 @@ const MIN_REQUEST_BYTES: u64 = 64 << 10;
 /// A request cannot be taken back. So many unwanted bytes are received and dropped; for more, a new
 /// session is cheaper.
 const MAX_SKIPPED_BYTES: u64 = 4 << 20;
+/// The first retry may go to a connection that has broken unnoticed, so there is a second.
+const RETRY_PAUSES: [Duration; 2] = [Duration::ZERO, Duration::from_millis(100)];
 
 /// Bytes of a snapshot, and where they are in it.
 #[derive(Default)]
@@ -66,8 +68,8 @@ impl ReadAhead {
     /// The block that has the first byte of `wanted`. Nothing past `wanted` is requested.
     pub(super) async fn read(&mut self, wanted: Range<u64>) -> Result<Block> {
         self.last_wanted = wanted.start;
-        // The daemon ends a session whose client pauses for long, so an old one gets a second try.
-        let mut may_retry = self.transfer.is_some();
+        // The daemon ends a session whose client pauses for long, so an old one is opened again.
+        let mut pauses = if self.transfer.is_some() { RETRY_PAUSES.iter() } else { [].iter() };
         loop {
             match self.receive(&wanted).await {
                 Ok(block) => {
@@ -79,8 +81,9 @@ impl ReadAhead {
                 }
                 Err(error) => {
                     self.disconnect();
-                    if !(error.is_transient() && mem::take(&mut may_retry)) {
-                        return Err(error);
+                    match pauses.next().filter(|_| error.is_transient()) {
+                        Some(&pause) => tokio::time::sleep(pause).await,
+                        None => return Err(error),
                     }
                 }
             }
