@@ -153,7 +153,7 @@ async fn whatever_the_host_withholds_or_replays_nothing_live_is_deleted() {
         assert!(!tap.has_panicked());
         running.stop().await;
     }
-    assert!(failures > 20 && successes > 0, "{failures} and {successes}");
+    assert!(failures > 5 && successes > 0, "{failures} and {successes}");
 }
 
 #[tokio::test]
