@@ -182,10 +182,11 @@ impl DamageTracker {
             access: &self.access,
             objects: &self.objects,
             suspects: &self.suspects,
+            occasion,
             last_known_entry: self.last_known_entry.load(SeqCst),
             large_above: self.large_above,
         };
-        let is_taken = schedule.take_if_due(&inventory, occasion);
+        let is_taken = schedule.take_if_due(&inventory);
         if is_taken && self.access.is_writer && !self.access.is_bucket {
             // If a `check` that runs as root created this folder, the writer could not remove notes
             // from it. So the writer creates it early.

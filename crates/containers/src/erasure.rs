@@ -81,10 +81,13 @@ fn columns(length: usize, width: usize) -> impl Iterator<Item = Range<usize>> {
 
 fn xor<'a>(mut shards: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     let mut sum = shards.next().unwrap_or_default().to_vec();
-    for shard in shards {
-        sum.iter_mut().zip(shard).for_each(|(sum, byte)| *sum ^= byte);
-    }
+    shards.for_each(|shard| xor_into(&mut sum, shard));
     sum
+}
+
+/// Adds a shard to a single parity shard, or takes it out again.
+pub(crate) fn xor_into(sum: &mut [u8], shard: &[u8]) {
+    sum.iter_mut().zip(shard).for_each(|(sum, byte)| *sum ^= byte);
 }
 
 #[cfg(test)]

@@ -158,8 +158,9 @@ impl Objects {
     }
 
     /// Whether a file is shorter than its header says, or has no header that can be read.
-    pub(crate) fn is_truncated(&self, name: ObjectName) -> bool {
-        self.files.is_truncated(name)
+    /// `length` saves reading the header if it is known, and is filled in otherwise.
+    pub(crate) fn is_truncated(&self, name: ObjectName, length: &mut Option<u32>) -> bool {
+        self.files.is_truncated(name, length)
     }
 
     /// Gives a spare to each object that a crash can have left without one.

@@ -36,7 +36,7 @@ pub struct StoreOptions {
     /// bytes than this; 1 GiB by default. In a smaller one they would cost well over 3%.
     pub striped_above: u64,
     /// A store with more containers than this is large; 8,192 by default. A folder is then fanned
-    /// out, an inventory covers only a share, and stripes follow what has changed.
+    /// out, an inventory covers only a share, and upkeep does not list the stripes.
     pub large_above: u64,
     /// A folder on another disk for notes of damage, in case a store in a folder is full or mounted
     /// read-only. The next writer that is given the same folder takes them in.

@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use crate::{Error, Objects, Striping, access::Access, free_space::FreeSpace, sorted::SortedMap};
 
 /// This file is in `index/` while a closed store's stripes lack nothing. It saves the next writer
-/// a scan. In a large store it holds the mark of the stripes' members.
+/// a scan. Unless the store is tiny, it holds the mark of the stripes' members.
 pub(crate) const STRIPED_FILE: &str = "striped";
 const MEMBERS_FOLDER: &str = "members";
 
@@ -73,7 +73,7 @@ impl Redundancy {
         self.renew_stripes(|| self.objects.stripes().scan(&|| self.free_space.admit()));
     }
 
-    /// Like a scan, but in a large store it looks only at what has changed.
+    /// Like a scan, but it looks only at what has changed, if that is known.
     pub(crate) fn catch_stripes_up(&self) {
         self.renew_stripes(|| self.objects.stripes().catch_up(&|| self.free_space.admit()));
     }

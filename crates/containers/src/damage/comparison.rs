@@ -4,7 +4,7 @@ use std::{cmp::Ordering, io};
 
 use super::{
     expected::{Expected, Presence},
-    inventory::Inventory,
+    inventory::{Inventory, Occasion},
     suspects::Suspect,
 };
 use crate::{Error, ObjectId, ObjectKind, ObjectName, Objects};
@@ -12,6 +12,8 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName, Objects};
 const COMPARED_AT_ONCE: usize = 1 << 18;
 /// About so many containers of a folder, picked at random, are also checked for their length.
 const MEASURED: u64 = 256;
+/// So are up to this many whose header no inventory has read yet, unless a backup is waiting.
+const MEASURED_FIRST: u64 = 1 << 16;
 
 /// One pass that looks for expected containers in the storage's listing.
 pub(super) struct Comparison<'a> {
@@ -22,13 +24,16 @@ pub(super) struct Comparison<'a> {
     followed: u64,
     /// The containers that log entries have retired since the inventory began.
     retired_since: Vec<ObjectId>,
+    /// How many more containers may be measured for being new.
+    first_measures: u64,
     random: fastrand::Rng,
 }
 
 impl<'a> Comparison<'a> {
     pub(super) fn new(inventory: &'a Inventory<'a>, expected: u64, followed: u64) -> Self {
         let random = inventory.access.environment.generator();
-        Self { inventory, expected, followed, retired_since: Vec::new(), random }
+        let first_measures = if inventory.occasion == Occasion::Use { 0 } else { MEASURED_FIRST };
+        Self { inventory, expected, followed, retired_since: Vec::new(), first_measures, random }
     }
 
     /// Looks for `containers`, which are all that the log names in a range of ids, greatest first.
@@ -49,21 +54,21 @@ impl<'a> Comparison<'a> {
                 limit: batch.len(),
             };
             for known in batch {
-                let presence = self.judge(known, listing.has(known.id)?)?;
-                visit(Expected { presence, ..known }, presence != known.presence);
+                let found = self.judge(known, listing.has(known.id)?)?;
+                visit(found, found != known);
             }
         }
     }
 
-    fn judge(&mut self, container: Expected, is_listed: bool) -> Result<Presence, Error> {
-        let (Expected { id, presence: known }, Inventory { objects, suspects, access, .. }) =
-            (container, self.inventory);
+    fn judge(&mut self, container: Expected, is_listed: bool) -> Result<Expected, Error> {
+        let Expected { id, presence: known, mut length } = container;
+        let Inventory { objects, suspects, .. } = self.inventory;
         let name = ObjectName::container(id);
-        let is_measured = known != Presence::Whole
-            || (!access.is_bucket && self.random.u64(..=self.expected) <= MEASURED);
         let found = match is_listed {
             false => Presence::Gone,
-            true if is_measured && objects.is_truncated(name) => Presence::Short,
+            true if self.is_measured(container) && objects.is_truncated(name, &mut length) => {
+                Presence::Short
+            }
             true => Presence::Whole,
         };
         let is_noted = match found.cmp(&known) {
@@ -76,7 +81,16 @@ impl<'a> Comparison<'a> {
             _ => false,
         };
         // Unless the note is durable, the next inventory has to find the same again.
-        Ok(if is_noted { found } else { known })
+        Ok(Expected { id, presence: if is_noted { found } else { known }, length })
+    }
+
+    fn is_measured(&mut self, container: Expected) -> bool {
+        if container.presence != Presence::Whole || self.inventory.access.is_bucket {
+            return container.presence != Presence::Whole;
+        }
+        let is_first = container.length.is_none() && self.first_measures > 0;
+        self.first_measures -= u64::from(is_first);
+        is_first || self.random.u64(..=self.expected) <= MEASURED
     }
 
     /// Whether a missing container was deleted on purpose. The entry that retires a container is

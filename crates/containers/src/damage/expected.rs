@@ -2,7 +2,7 @@
 //! reading the whole log.
 //!
 //! It is a [`SortedMap`] from the complement of each id, so that the greatest comes first, to its
-//! [`Presence`]. The map's note is the entry's number (8) and digest (32), and the count (8).
+//! [`Presence`] (1) and the length of its file (4), if that is known. The map's note is the entry's number (8) and digest (32), and the count (8).
 
 use std::{collections::BTreeMap, io, ops::RangeInclusive};
 
@@ -18,11 +18,24 @@ use crate::{
 
 const FOLDER: &str = "roster";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Expected {
     pub(super) id: ObjectId,
     /// The state in which it has already been reported, so that it is not reported again.
     pub(super) presence: Presence,
+    /// The length that its header gives its file, once an inventory has read that.
+    pub(super) length: Option<u32>,
+}
+
+impl Expected {
+    fn new(id: ObjectId) -> Self {
+        Self { id, presence: Presence::Whole, length: None }
+    }
+
+    fn value(&self) -> Bytes {
+        let length = self.length.into_iter().flat_map(u32::to_le_bytes);
+        [self.presence as u8].into_iter().chain(length).collect()
+    }
 }
 
 /// How much of a container's file there is, from the best to the worst.
@@ -67,14 +80,14 @@ impl ExpectedList {
         let (mut map, mut count) = (self.map.clone(), self.count);
         let keys: Vec<_> = changes.keys().map(|&id| key_of(id)).collect();
         let (known, mut entries) = (self.map.get(keys.iter().map(Vec::as_slice))?, BTreeMap::new());
-        for ((key, known), &is_needed) in keys.into_iter().zip(known).zip(changes.values()) {
+        for ((key, known), (&id, &is_needed)) in keys.into_iter().zip(known).zip(changes) {
             if is_needed == known.is_empty() {
                 count = count.saturating_add_signed(if is_needed { 1 } else { -1 });
                 entries
-                    .insert(key, if is_needed { value_of(Presence::Whole) } else { Bytes::new() });
+                    .insert(key, if is_needed { Expected::new(id).value() } else { Bytes::new() });
             }
         }
-        entries.extend(found.iter().map(|it| (key_of(it.id), value_of(it.presence))));
+        entries.extend(found.iter().map(|it| (key_of(it.id), it.value())));
         map.remove_strays()?;
         map.add(entries.into_iter().map(Ok), note(last, count))?;
         map.merge_briefly();
@@ -102,7 +115,7 @@ pub(super) fn expected_in<'a>(
             changes.next();
             let known = listed.next_if(|it| it.as_ref().is_ok_and(|it| it.id == id));
             if is_needed {
-                return known.or(Some(Ok(Expected { id, presence: Presence::Whole })));
+                return known.or(Some(Ok(Expected::new(id))));
             }
         }
     })
@@ -124,7 +137,7 @@ impl ExpectedWriter {
     /// Containers must come from the greatest id down.
     pub(super) fn push(&mut self, container: Expected) -> io::Result<()> {
         self.count += 1;
-        self.run.push(&key_of(container.id), &[container.presence as u8])
+        self.run.push(&key_of(container.id), &container.value())
     }
 
     pub(super) fn finish(mut self, last: &LogSummary) -> io::Result<()> {
@@ -140,16 +153,13 @@ fn key_of(id: ObjectId) -> Vec<u8> {
     (!id.0).to_be_bytes().into()
 }
 
-fn value_of(presence: Presence) -> Bytes {
-    vec![presence as u8].into()
-}
-
 fn decode(key: &[u8], value: &[u8]) -> Expected {
     let id = ObjectId(!u128::from_be_bytes(Fields(key).array().unwrap_or_default()));
-    let presence = match value {
-        [0] => Presence::Whole,
-        [1] => Presence::Short,
+    let mut fields = Fields(value);
+    let presence = match fields.array() {
+        Some([0]) => Presence::Whole,
+        Some([1]) => Presence::Short,
         _ => Presence::Gone,
     };
-    Expected { id, presence }
+    Expected { id, presence, length: fields.u32() }
 }

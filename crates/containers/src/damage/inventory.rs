@@ -65,6 +65,7 @@ pub(super) struct Inventory<'a> {
     pub(super) access: &'a Access,
     pub(super) objects: &'a Objects,
     pub(super) suspects: &'a Suspects,
+    pub(super) occasion: Occasion,
     /// The log is known to have reached this entry, so it is damaged if it ends earlier.
     pub(super) last_known_entry: u64,
     /// Of more containers or log entries than this, a share will do.
@@ -73,7 +74,8 @@ pub(super) struct Inventory<'a> {
 
 impl Schedule {
     /// Takes an inventory if one is due, and says whether one was.
-    pub(super) fn take_if_due(&mut self, inventory: &Inventory<'_>, occasion: Occasion) -> bool {
+    pub(super) fn take_if_due(&mut self, inventory: &Inventory<'_>) -> bool {
+        let occasion = inventory.occasion;
         self.is_watched |= occasion == Occasion::Watch;
         let pause = |Taken { took, objects, .. }: &Taken| {
             let is_small = objects.is_some_and(|it| it <= SMALL_STORE_OBJECTS);
@@ -99,8 +101,7 @@ impl Schedule {
             return false;
         }
         let start = inventory.access.environment.now();
-        let share = (!self.needs_all).then_some(occasion);
-        let objects = inventory.count(share).inspect_err(|error| {
+        let objects = inventory.count(self.needs_all).inspect_err(|error| {
             tracing::warn!(%error, "cannot compare the store's files with its log");
         });
         let objects = objects.ok();
@@ -121,8 +122,8 @@ impl Schedule {
 
 impl Inventory<'_> {
     /// Notes what is missing, and returns how many objects it has looked for. It covers all of
-    /// a large store only if it has no occasion to choose a share for.
-    fn count(&self, share_for: Option<Occasion>) -> Result<u64, Error> {
+    /// a large store only if it `needs_all`.
+    fn count(&self, needs_all: bool) -> Result<u64, Error> {
         let head = self.head()?;
         if head == 0 {
             return Ok(0);
@@ -130,7 +131,7 @@ impl Inventory<'_> {
         let mut base = None;
         let counted = self.summary(head).and_then(|last| {
             base = Some(last.base());
-            let mut share = share_for.map(|it| Share::new(self.access, it));
+            let mut share = (!needs_all).then(|| Share::new(self.access, self.occasion));
             let entries = self.count_log_and_keys(last.base().max(1)..=head, share.as_mut())?;
             let containers = self.count_containers(&last, share.as_mut())?;
             share.iter().for_each(Share::save);

@@ -1,8 +1,9 @@
-//! Chooses what an inventory of a large store looks at, so that it costs the same at any size.
+//! Chooses what an inventory of a large store looks at, so that a backup waits no longer at any size.
 //!
 //! Deleting a file changes the time of its folder, so the folders that have changed come first. A
 //! share that goes round the store finds the rest: what a disk has lost, and all in a bucket. Since
-//! nothing else shows a loss there, a bucket's share grows with its size, to end each round in time.
+//! nothing else shows such a loss, that share grows with the time that has passed, to end each round
+//! in time.
 
 use std::{io, ops::RangeInclusive, time::SystemTime};
 
@@ -22,9 +23,9 @@ const SLICE_BITS: u32 = 116;
 const USUAL_SHARE: u64 = 4 << 10;
 /// A daemon has time for more, and goes round a folder of 50 million containers in about a day.
 const BACKGROUND_SHARE: u64 = 16 << 10;
-/// A round of a bucket takes half of the usual undo period. So a loss is found while a snapshot that
+/// A round takes at most half of the usual undo period. So a loss is found while a snapshot that
 /// was forgotten in favour of the damaged one can still be brought back.
-const BUCKET_ROUND_SECONDS: u64 = 7 * 86_400;
+const ROUND_SECONDS: u64 = 7 * 86_400;
 /// The store's own changes touch folders too, so each container that the log has added or retired
 /// pays for the listing of this many names.
 const NAMES_A_CHANGE: u64 = 1 << 10;
@@ -174,9 +175,7 @@ impl<'a> Share<'a> {
     fn size(&self, count: u64) -> u64 {
         let least = if self.occasion == Occasion::Watch { BACKGROUND_SHARE } else { USUAL_SHARE };
         let seconds = self.after.paid_until.abs_diff(self.before.paid_until);
-        let due =
-            count.saturating_mul(seconds.min(BUCKET_ROUND_SECONDS)).div_ceil(BUCKET_ROUND_SECONDS);
-        if self.access.is_bucket { least.max(due) } else { least }
+        least.max(count.saturating_mul(seconds.min(ROUND_SECONDS)).div_ceil(ROUND_SECONDS))
     }
 
     /// The folders that are missing, and those that have changed.

@@ -5,8 +5,8 @@
 //!
 //! New containers wait in a [`Backlog`] until a [`Renewal`] puts them in stripes. A **scan** is a
 //! renewal that also compares every stripe with the containers. It finds what a crash, a removal
-//! or a new setting has left out. A large store is scanned seldom, and otherwise finds the stripes
-//! that a removal touches through its [`Members`].
+//! or a new setting has left out. A folder is scanned seldom, unless it is tiny, and otherwise finds
+//! the stripes that a removal touches through its [`Members`].
 
 mod backlog;
 mod files;
@@ -15,6 +15,7 @@ mod members;
 mod rebuild;
 mod renew;
 mod setting;
+mod sum;
 mod tombstones;
 
 use std::{
@@ -200,7 +201,19 @@ impl Stripes {
 
     fn scope_to_catch_up(&self) -> Scope {
         let is_known = self.backlog.is_scanned() && self.members.is_complete(self.now());
-        if is_known { Scope::Changes } else { Scope::Scan }
+        if is_known && self.has_all_parity().unwrap_or(false) {
+            Scope::Changes
+        } else {
+            Scope::Scan
+        }
+    }
+
+    /// Whether a listing shows the stripes that are known. A large store is taken to have them.
+    fn has_all_parity(&self) -> Result<bool, Error> {
+        let Some(known) = self.members.few_stripes()? else { return Ok(true) };
+        let parity = self.striping()?.parity() as u128;
+        let expected = known.iter().flat_map(|&id| id..id + parity).rev();
+        Ok(self.files.ids_in(STRIPES).collect::<Result<Vec<_>, _>>()?.into_iter().eq(expected))
     }
 
     fn now(&self) -> Duration {

@@ -1,7 +1,6 @@
 //! A store that is large: it is fanned out, and its daily work does not grow with it.
 
-#[cfg(feature = "s3")]
-mod bucket;
+mod rounds;
 
 use std::{
     fs, io,
@@ -24,7 +23,9 @@ use sealstore_containers::{
     },
     storage::LocalStorage,
 };
-use sealstore_proto::internal::{HostRequest, Outline, StoredEntry, Tidy, host_request::Call};
+use sealstore_proto::internal::{
+    FindSuspects, HostRequest, Outline, StoredEntry, Tidy, host_request::Call,
+};
 use tempfile::TempDir;
 
 use crate::support::{name, put, read_files};
@@ -172,6 +173,11 @@ fn log(store: &Store, outline: Outline) {
 
 fn tidy(store: &Store) {
     store.serve(HostRequest { call: Some(Call::Tidy(Tidy::default())) }.encode_to_vec());
+}
+
+fn before_deleting(store: &Store) {
+    let find = FindSuspects { takes_inventory: true, is_for_deleting: true, head: 0 };
+    store.serve(HostRequest { call: Some(Call::FindSuspects(find)) }.encode_to_vec());
 }
 
 fn in_pages(storage: &dyn Storage, limit: usize) -> Vec<ObjectId> {
@@ -369,6 +375,24 @@ fn an_inventory_covers_a_share_and_still_finds_what_is_missing() {
 }
 
 #[test]
+fn an_inventory_reads_a_header_once_and_still_finds_a_file_that_is_cut_short() {
+    let mut site = Site::with(200);
+    site.options.large_above = 1000;
+    let [first, second] = [(); 2].map(|()| site.disk.during(|| before_deleting(&site.open())));
+    assert!(second + site.ids.len() <= first, "{first}, {second}");
+
+    let new = site.add(&site.open(), 1)[0];
+    let old = *site.ids.iter().find(|&&id| id != new).unwrap();
+    for id in [old, new] {
+        let file = fs::read(site.path(id, 1)).unwrap();
+        fs::write(site.path(id, 1), &file[..file.len() - 1]).unwrap();
+    }
+    before_deleting(&site.open());
+    let notes = read_files(&site.dir.path().join("suspects"));
+    assert!([old, new].iter().all(|id| notes.contains_key(Path::new(&format!("{:032x}", id.0)))));
+}
+
+#[test]
 fn an_inventory_of_a_long_log_finds_a_lost_entry() {
     let site = Site::with(1);
     let store = site.open();
@@ -416,6 +440,21 @@ fn stripes_follow_a_days_changes_at_the_same_cost_in_a_larger_store() {
         });
         assert!(costs[1] < costs[0] + 300, "{costs:?}");
     }
+}
+
+#[test]
+fn upkeep_of_a_store_that_is_not_large_scans_the_stripes_only_if_one_is_lost() {
+    let mut site = Site::with(640);
+    (site.options.large_above, site.options.striped_above) = (1000, 0);
+    tidy(&site.open());
+    let quiet = site.disk.during(|| tidy(&site.open()));
+
+    let stripes = site.dir.path().join("stripes");
+    let sound = read_files(&stripes);
+    fs::remove_file(stripes.join(sound.keys().next().unwrap())).unwrap();
+    let scanning = site.disk.during(|| tidy(&site.open()));
+    assert_eq!(read_files(&stripes).len(), sound.len());
+    assert!(quiet + 2 * site.ids.len() < scanning, "{quiet}, {scanning}");
 }
 
 #[test]

@@ -203,6 +203,79 @@ fn what_was_removed_stays_gone_and_what_was_lost_comes_back_wherever_a_crash_fal
     assert_eq!(stripe_objects(dir.path()), 0);
 }
 
+const ONE_PARITY: Option<Striping> = Some(Striping::On { containers: 8, parity: 1 });
+
+fn assert_each_covered(dir: &Path, numbers: impl IntoIterator<Item = u8>) {
+    let store = open(dir, None);
+    numbers.into_iter().for_each(|number| assert_covered(&store, dir, &[number]));
+}
+
+#[test]
+fn one_parity_object_follows_its_stripe_without_reading_the_other_members() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    let store = open(dir, ONE_PARITY);
+    put(store.objects(), container(0), &payload(0).repeat(2));
+    add(&store, 1..14);
+    drop(store);
+    // Whoever read these would leave them out of the new stripes.
+    let others = [2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 13];
+    let sound = others.map(|number| fs::read(path(dir, number)).unwrap());
+    for (number, file) in others.iter().zip(&sound) {
+        fs::write(path(dir, *number), vec![0; file.len()]).unwrap();
+    }
+    let longest = |dir| stripe_files(dir).values().map(Vec::len).max().unwrap();
+    let before = longest(dir);
+    let store = open(dir, None);
+    store.objects().remove_all(&[0, 1, 9].map(container)).unwrap();
+    add(&store, 14..19);
+    drop(store);
+    assert_eq!(stripe_objects(dir), 3);
+    assert!(longest(dir) < before && !path(dir, 0).exists());
+
+    others
+        .iter()
+        .zip(sound)
+        .for_each(|(number, file)| fs::write(path(dir, *number), file).unwrap());
+    assert_each_covered(dir, others.into_iter().chain(14..19));
+    // A stripe that has lost over a quarter gives up the rest, here to the short stripe.
+    open(dir, None).objects().remove(container(2)).unwrap();
+    assert_eq!(stripe_objects(dir), 2);
+    assert_each_covered(dir, others[1..].iter().copied().chain(14..19));
+}
+
+#[test]
+fn a_crash_leaves_no_second_successor_of_a_stripe() {
+    for later in [None, Some(2)] {
+        let dir = tempfile::tempdir().unwrap();
+        let dir = dir.path();
+        add(&open(dir, ONE_PARITY), 0..8);
+        let store = open(dir, None);
+        store.objects().remove(container(1)).unwrap();
+        let mut files = read_files(dir);
+        drop(store);
+        files.extend(read_files(dir));
+        files.retain(|path, _| !path.starts_with("index"));
+        write_files(dir, &files);
+
+        let store = open(dir, None);
+        later.iter().for_each(|&number| store.objects().remove(container(number)).unwrap());
+        store.inspect_caches(true).unwrap();
+        drop(store);
+        assert!(stripe_objects(dir) == 1 && !path(dir, 1).exists());
+        assert_each_covered(dir, [0, 3, 4, 5, 6, 7]);
+    }
+}
+
+#[test]
+fn a_removed_member_that_is_ruined_has_its_stripe_made_anew() {
+    let dir = tempfile::tempdir().unwrap();
+    add(&open(dir.path(), ONE_PARITY), 0..8);
+    fs::write(path(dir.path(), 3), "ruined").unwrap();
+    open(dir.path(), None).objects().remove(container(3)).unwrap();
+    assert_each_covered(dir.path(), [0, 1, 2, 4, 5, 6, 7]);
+}
+
 #[test]
 fn a_folder_that_is_lost_while_the_store_is_open_is_made_again() {
     let dir = tempfile::tempdir().unwrap();

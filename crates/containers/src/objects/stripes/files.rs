@@ -2,14 +2,14 @@
 
 use std::{iter, sync::Arc};
 
+use bytes::Bytes;
+
 use super::format::{
-    Description, FULL_STRIPES, Ids, SHARD_MASK, SHORT_STRIPES, Stripe, name, object, shard,
+    Description, FULL_STRIPES, Ids, SHARD_MASK, SHORT_STRIPES, Stripe, name, object,
 };
 use crate::{
-    Error, ObjectId, ObjectKind, Span, Striping,
-    envelope::{HEADER_BYTES, Restored},
+    Error, ObjectId, ObjectKind, Span,
     environment::Environment,
-    erasure,
     objects::{files::ObjectFiles, mender::Mender},
 };
 
@@ -95,22 +95,32 @@ impl StripeFiles {
         Ok(None)
     }
 
-    /// Stores the parity of `members`, and returns the stripe's id. A crash
-    /// may leave only part of it, which a scan replaces.
-    pub(super) fn write(&self, striping: Striping, members: Vec<Restored>) -> Result<u128, Error> {
-        let ids = members.iter().map(|member| member.name().id).collect();
-        let description = Description { striping, members: ids };
-        let is_short = members.len() < striping.containers();
-        let first = self.new_id(if is_short { SHORT_STRIPES } else { FULL_STRIPES }) & !SHARD_MASK;
-        let longest = members.iter().map(|member| member.payload.len()).max().unwrap_or(0);
-        let length = (HEADER_BYTES + longest).next_multiple_of(64);
-        let shards: Vec<_> = members.into_iter().map(|member| shard(&member, length)).collect();
-        let shards: Vec<_> = shards.iter().map(Vec::as_slice).collect();
+    /// The shard in a parity object, if that is whole and has this description.
+    pub(super) fn read_shard(
+        &self,
+        id: u128,
+        description: &Description,
+    ) -> Result<Option<Bytes>, Error> {
+        let (loaded, tail) = (self.objects.load_whole(name(id))?, description.encode());
+        Ok(loaded.and_then(|it| Some(it.payload.slice_ref(it.payload.strip_suffix(&tail[..])?))))
+    }
+
+    /// An id for a stripe that is still being filled, or for one that is not.
+    pub(super) fn new_stripe_id(&self, is_short: bool) -> u128 {
+        self.new_id(if is_short { SHORT_STRIPES } else { FULL_STRIPES }) & !SHARD_MASK
+    }
+
+    /// Stores the stripe `id`. A crash may leave only part of it, which a scan replaces.
+    pub(super) fn write(
+        &self,
+        id: u128,
+        description: &Description,
+        parity: &[Vec<u8>],
+    ) -> Result<(), Error> {
         let tail = description.encode();
-        for (number, parity) in erasure::encode(&shards, description.parity())?.iter().enumerate() {
-            self.objects.create(&object(first + number as u128, &[parity, &tail], tail.len()))?;
-        }
-        Ok(first)
+        (id..).zip(parity).try_for_each(|(id, shard)| {
+            self.objects.create(&object(id, &[shard, &tail], tail.len()))
+        })
     }
 
     /// Deletes a stripe for good.

@@ -4,7 +4,9 @@
 use std::ops::RangeInclusive;
 
 use crate::{
-    NewObject, ObjectId, ObjectKind, ObjectName, Striping, encoding::Fields, envelope::Restored,
+    NewObject, ObjectId, ObjectKind, ObjectName, Striping,
+    encoding::Fields,
+    envelope::{HEADER_BYTES, Restored},
 };
 
 pub(super) type Ids = RangeInclusive<u128>;
@@ -12,7 +14,7 @@ pub(super) type Ids = RangeInclusive<u128>;
 pub(super) const SETTING: u128 = 0;
 /// Lists of containers that were removed on purpose.
 pub(super) const TOMBSTONES: Ids = 0x01 << 120..=(0x02 << 120) - 1;
-/// The parity of stripes with fewer containers than the setting says.
+/// The parity of stripes that are still being filled.
 pub(super) const SHORT_STRIPES: Ids = 0x02 << 120..=(0x03 << 120) - 1;
 pub(super) const FULL_STRIPES: Ids = 0x10 << 120..=u128::MAX;
 pub(super) const STRIPES: Ids = *SHORT_STRIPES.start()..=u128::MAX;
@@ -37,6 +39,11 @@ pub(super) fn shard(member: &Restored, length: usize) -> Vec<u8> {
     shard
 }
 
+/// The length of the shards of a stripe whose longest payload is `longest`.
+pub(super) fn shard_length(longest: usize) -> usize {
+    (HEADER_BYTES + longest).next_multiple_of(64)
+}
+
 /// A stripe, as a listing shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Stripe {
@@ -47,6 +54,17 @@ pub(super) struct Stripe {
 }
 
 impl Stripe {
+    pub(super) fn is_short(self) -> bool {
+        SHORT_STRIPES.contains(&self.id)
+    }
+
+    /// The id of the stripe that is left when `removed` are taken out of this one. It is the same
+    /// whether they go at once or in turns, and its first byte stays.
+    pub(super) fn successor(self, removed: &[ObjectId]) -> u128 {
+        let sum = removed.iter().fold(0, |sum, id| sum ^ id.0);
+        self.id ^ (sum << 16 >> 8)
+    }
+
     /// The number and the id of each parity object that is there.
     pub(super) fn parity(self) -> impl Iterator<Item = (usize, u128)> {
         let shards = (0..8).filter(move |number| self.shards >> number & 1 == 1);

@@ -1,4 +1,4 @@
-//! Which stripe each container is in, so that a large store need not read them all after upkeep.
+//! Which stripe each container is in, so that a store need not read them all after upkeep.
 //!
 //! It is a cache that a scan fills. It is believed only while it has seen every change since, so
 //! after a crash the stripes are scanned again.
@@ -18,8 +18,12 @@ use crate::{
 const WAITING: u8 = 0;
 /// A key is this byte, the id of a container and that of a stripe which it is in.
 const MEMBER: u8 = 1;
+/// A key is this byte and the id of a stripe.
+const STRIPE: u8 = 2;
 const MAX_UNSAVED: usize = 1 << 16;
-/// Only a scan finds a stripe whose own files are lost, so there is one at least this often.
+/// A scan of so few containers costs no more than keeping their list.
+const ALWAYS_SCANNED: u64 = 128;
+/// In a large store only a scan finds a stripe whose own files are lost, so there is one this often.
 const SCAN_INTERVAL: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// It is empty unless the store is a folder, and open for writing.
@@ -30,7 +34,7 @@ struct Cache {
     map: SortedMap,
     unsaved: BTreeMap<Vec<u8>, Bytes>,
     state: State,
-    /// A store with no more containers than this is always scanned.
+    /// Of a store with more containers than this, not even the stripes are listed.
     large_above: u64,
 }
 
@@ -79,7 +83,7 @@ impl Members {
     /// Says that the scan has told it of every stripe.
     pub(super) fn end_scan(&self, now: Duration) {
         if let Some(cache) = self.0.lock().as_mut().filter(|it| it.state == State::Filling) {
-            match cache.map.entries() + cache.unsaved.len() as u64 > cache.large_above {
+            match cache.entries() > cache.large_above.min(ALWAYS_SCANNED) {
                 true => cache.state = State::Complete(now),
                 false => cache.reset(),
             }
@@ -95,7 +99,13 @@ impl Members {
     pub(super) fn set_stripe(&self, stripe: u128, members: &[ObjectId], exists: bool) {
         let keys =
             members.iter().map(|&id| [key(MEMBER, id), stripe.to_be_bytes().into()].concat());
-        self.set(keys, exists);
+        self.set(keys.chain([key(STRIPE, ObjectId(stripe))]), exists);
+    }
+
+    /// The ids of all stripes, least first, unless the store is large.
+    pub(super) fn few_stripes(&self) -> io::Result<Option<Vec<u128>>> {
+        let is_large = self.0.lock().as_ref().is_some_and(|it| it.entries() > it.large_above);
+        (!is_large).then(|| self.ids_after(vec![STRIPE])).transpose()
     }
 
     /// Records that containers wait for a stripe, or no longer do.
@@ -144,6 +154,11 @@ impl Members {
 }
 
 impl Cache {
+    /// About one for each container.
+    fn entries(&self) -> u64 {
+        self.map.entries() + self.unsaved.len() as u64
+    }
+
     fn save(&mut self, note: Bytes) {
         match self.map.add(mem::take(&mut self.unsaved).into_iter().map(Ok), note) {
             Ok(()) => self.map.merge_briefly(),
@@ -162,6 +177,6 @@ impl Cache {
     }
 }
 
-fn key(kind: u8, container: ObjectId) -> Vec<u8> {
-    [&[kind][..], &container.0.to_be_bytes()].concat()
+fn key(kind: u8, id: ObjectId) -> Vec<u8> {
+    [&[kind][..], &id.0.to_be_bytes()].concat()
 }

@@ -102,10 +102,9 @@ impl Rebuilder {
         stripe: Stripe,
         description: &Description,
     ) -> Result<Option<Restored>, Error> {
-        let (mut parity, tail) = (vec![None; description.parity()], description.encode());
+        let mut parity = vec![None; description.parity()];
         for (number, id) in stripe.parity().filter(|(number, _)| *number < description.parity()) {
-            let payload = self.objects.load_whole(format::name(id))?.map(|object| object.payload);
-            parity[number] = payload.and_then(|it| Some(it.slice_ref(it.strip_suffix(&tail[..])?)));
+            parity[number] = self.files.read_shard(id, description)?;
         }
         let Some(length) = parity.iter().flatten().map(|shard| shard.len()).next() else {
             return Ok(None);

@@ -3,20 +3,25 @@
 //! New stripes are written first. Then the stripes that they replace are deleted, then the removed
 //! containers, and last their tombstones. So a crash only leaves work that the next scan does
 //! again.
+//!
+//! A stripe with one parity object follows its members as a [`Sum`]. Any other that has to change
+//! is made anew from all its members.
 
 use std::{cmp::Reverse, collections::HashSet, io, mem};
 
 use super::{
     backlog::Backlog,
     files::StripeFiles,
-    format::{Description, SHORT_STRIPES, STRIPES, Stripe},
+    format::{Description, SHORT_STRIPES, STRIPES, Stripe, shard, shard_length},
     members::Members,
     rebuild::Rebuilder,
+    sum::Sum,
     tombstones::{Removed, Tombstones},
 };
 use crate::{
     Error, ObjectId, ObjectKind, ObjectName, Striping,
-    envelope::Restored,
+    envelope::{MAX_FILE_BYTES, Restored},
+    erasure,
     objects::{
         files::ObjectFiles,
         mender::{Examined, Health, Mender},
@@ -37,7 +42,7 @@ pub(super) enum Scope {
     FullStripes,
     /// All the queued containers.
     Queue,
-    /// The containers that wait, and those that shared a stripe with one that was removed.
+    /// The containers that wait, and the stripes of those that were removed.
     Changes,
     /// Every container, after checking every stripe.
     Scan,
@@ -172,7 +177,9 @@ impl Renewal<'_> {
                 uncover(&description.members);
                 self.discard(stripe)?;
             } else if has_removed || has_lost || !self.matches_setting(stripe, &description) {
-                uncover(&description.members);
+                if has_lost || !self.take_out_removed(stripe, &description)? {
+                    uncover(&description.members);
+                }
                 self.stale.push(stripe);
                 if has_lost {
                     kept.stripes.insert(stripe.id);
@@ -182,6 +189,50 @@ impl Renewal<'_> {
             }
         }
         Ok(kept)
+    }
+
+    /// Writes a stripe's successor from its parity and its removed members, and says whether it could.
+    fn take_out_removed(&self, stripe: Stripe, description: &Description) -> Result<bool, Error> {
+        let (removed, left): (Vec<_>, Vec<_>) =
+            description.members.iter().partition(|&&id| self.removed.has(id));
+        // The parity does not shrink with its stripe, so a quarter of the members is all that may go.
+        let is_thin = !stripe.is_short() && 4 * left.len() < 3 * self.striping.containers();
+        let id = stripe.successor(&removed);
+        if description.parity() != 1 || is_thin || left.len() <= removed.len() || id == stripe.id {
+            return Ok(false);
+        }
+        // A crash may have left the successor beside this stripe. It must not be written twice.
+        if let Some(earlier) = self.files.find(id)? {
+            let is_same = self.files.describe(&earlier)?.is_some_and(|it| it.members == left);
+            return Ok(is_same && self.matches_setting(earlier, description));
+        }
+        let Some(mut sum) = self.read_sum(stripe, description)? else { return Ok(false) };
+        for member in removed {
+            match self.objects.load_whole(ObjectName::container(member))? {
+                Some(member) => sum.remove(&member),
+                None => return Ok(false),
+            }
+        }
+        let Some(sum) = self.fit(sum)? else { return Ok(false) };
+        self.write_stripe(id, sum.members, &[sum.parity]).map(|()| true)
+    }
+
+    fn read_sum(&self, stripe: Stripe, description: &Description) -> Result<Option<Sum>, Error> {
+        if description.parity() != 1 || !self.matches_setting(stripe, description) {
+            return Ok(None);
+        }
+        let parity = self.files.read_shard(stripe.id, description)?;
+        Ok(parity.map(|it| Sum { members: description.members.clone(), parity: it.into() }))
+    }
+
+    /// Shortens the parity to its longest member. A member's file is longer than its payload, unless
+    /// it was cut short. Then nothing is returned, and making the stripe anew mends that member.
+    fn fit(&self, sum: Sum) -> Result<Option<Sum>, Error> {
+        let mut longest = 0;
+        for &member in &sum.members {
+            longest = longest.max(self.objects.size(ObjectName::container(member))?.unwrap_or(0));
+        }
+        Ok(sum.cut_to(longest.min(MAX_FILE_BYTES as u64) as usize))
     }
 
     /// Says whether a missing container is there again.
@@ -268,19 +319,36 @@ impl Renewal<'_> {
             return Ok(());
         }
         let mut members = Vec::new();
-        for stripe in short {
-            let its = self.files.describe(&stripe)?.map(|it| it.members).unwrap_or_default();
+        for &stripe in &short {
+            let description = self.files.describe(&stripe)?;
+            let its = description.iter().flat_map(|it| &it.members);
             let is_there =
                 |&id| matches!(self.objects.size(ObjectName::container(id)), Ok(Some(_)));
             // A stripe that lacks a member is left for a scan, which may rebuild that member.
-            if its.iter().all(is_there) {
-                members.extend(its);
-                self.stale.push(stripe);
+            if !its.clone().all(is_there) {
+                continue;
             }
+            self.stale.push(stripe);
+            // Several short stripes may have members in common, so they cannot be added up.
+            if let ([_], Some(description)) = (&short[..], &description)
+                && let Some(sum) = self.read_sum(stripe, description)?
+            {
+                return self.fill(sum);
+            }
+            members.extend(its);
         }
         members.sort_unstable();
         members.dedup();
         self.cover(&members)
+    }
+
+    /// Adds as many containers to the short stripe as it has room for, the longest first.
+    fn fill(&mut self, mut sum: Sum) -> Result<(), Error> {
+        self.members.retain(|member| !sum.members.contains(&member.name().id));
+        let room = self.striping.containers().saturating_sub(sum.members.len());
+        self.members.drain(..room.min(self.members.len())).for_each(|member| sum.add(&member));
+        let id = self.files.new_stripe_id(sum.members.len() < self.striping.containers());
+        self.write_stripe(id, sum.members, &[sum.parity])
     }
 
     fn cover(&mut self, containers: &[ObjectId]) -> Result<(), Error> {
@@ -310,11 +378,26 @@ impl Renewal<'_> {
         if self.members.is_empty() {
             return Ok(());
         }
+        let members = mem::take(&mut self.members);
+        let ids: Vec<_> = members.iter().map(|member| member.name().id).collect();
+        let length = shard_length(members.iter().map(|it| it.payload.len()).max().unwrap_or(0));
+        let shards: Vec<_> = members.into_iter().map(|member| shard(&member, length)).collect();
+        let shards: Vec<_> = shards.iter().map(Vec::as_slice).collect();
+        let id = self.files.new_stripe_id(ids.len() < self.striping.containers());
+        self.write_stripe(id, ids, &erasure::encode(&shards, self.striping.parity())?)
+    }
+
+    fn write_stripe(
+        &self,
+        id: u128,
+        members: Vec<ObjectId>,
+        parity: &[Vec<u8>],
+    ) -> Result<(), Error> {
         (self.check_room)()?;
-        let ids: Vec<_> = self.members.iter().map(|member| member.name().id).collect();
-        let written = self.files.write(self.striping, mem::take(&mut self.members));
+        let description = Description { striping: self.striping, members };
+        let written = self.files.write(id, &description, parity);
         self.rebuilder.forget_all();
-        written.map(|stripe| self.known_members.set_stripe(stripe, &ids, true))
+        written.map(|()| self.known_members.set_stripe(id, &description.members, true))
     }
 
     fn discard(&self, stripe: Stripe) -> Result<(), Error> {

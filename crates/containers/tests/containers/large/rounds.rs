@@ -1,12 +1,8 @@
-//! A large store in a bucket, where only an inventory's round shows that a container is lost.
+//! Losses that only an inventory's round shows: all in a bucket, and those that change no folder.
 
 use std::time::{Duration, Instant, SystemTime};
 
-use sealstore_containers::{
-    BucketAccess,
-    environment::{FileSystem, KeyValue, KeyValueError, Step, Task},
-};
-use sealstore_proto::internal::FindSuspects;
+use sealstore_containers::environment::{FileSystem, KeyValue, KeyValueError, Step, Task};
 
 use super::*;
 
@@ -57,24 +53,37 @@ impl Environment for Later {
     }
 }
 
-#[test]
-fn the_inventories_before_deletions_go_round_a_bucket_in_a_week() {
-    let (site, cache) = (Site::with(16_000), TempDir::new().unwrap());
-    let Ok(Location::Bucket(bucket)) = "s3://simulated".parse() else { unreachable!() };
-    let bucket = bucket.on(Arc::new(LocalStorage::new(site.dir.path())));
+/// Loses some containers whose folders have this many `digits`, and looks on later days.
+fn assert_goes_round_in_a_week(site: &Site, digits: usize, open: impl Fn(&StoreOptions) -> Store) {
     let lost = Vec::from_iter(site.ids.iter().copied().step_by(1000));
     let found_on = |day| {
         let mut options = StoreOptions::default();
         options.environment = Arc::new(Later(day));
-        let store =
-            Store::open_bucket(&bucket, BucketAccess::WriteOrCreate, cache.path(), &options);
-        let find = FindSuspects { takes_inventory: true, is_for_deleting: true, head: 0 };
-        store.unwrap().serve(HostRequest { call: Some(Call::FindSuspects(find)) }.encode_to_vec());
+        before_deleting(&open(&options));
         let note = |id: &ObjectId| site.dir.path().join(format!("suspects/{:032x}", id.0));
         lost.iter().filter(|id| note(id).exists()).count()
     };
     assert_eq!(found_on(0), 0);
-    lost.iter().for_each(|&id| fs::remove_file(site.path(id, 1)).unwrap());
+    lost.iter().for_each(|&id| fs::remove_file(site.path(id, digits)).unwrap());
+    site.age();
     assert!((8..=10).contains(&found_on(4)));
     assert_eq!(found_on(8), lost.len());
+}
+
+#[test]
+fn the_inventories_before_deletions_go_round_a_folder_in_a_week() {
+    let site = Site::with(16_000);
+    tidy(&site.open());
+    assert_goes_round_in_a_week(&site, 3, |options| Store::open(site.dir.path(), options).unwrap());
+}
+
+#[test]
+#[cfg(feature = "s3")]
+fn the_inventories_before_deletions_go_round_a_bucket_in_a_week() {
+    let (site, cache) = (Site::with(16_000), TempDir::new().unwrap());
+    let Ok(Location::Bucket(bucket)) = "s3://simulated".parse() else { unreachable!() };
+    let bucket = bucket.on(Arc::new(LocalStorage::new(site.dir.path())));
+    let access = sealstore_containers::BucketAccess::WriteOrCreate;
+    let open = |options: &_| Store::open_bucket(&bucket, access, cache.path(), options).unwrap();
+    assert_goes_round_in_a_week(&site, 1, open);
 }
