@@ -72,6 +72,12 @@ impl Digest {
         bytes.copy_from_slice(context.finish().as_ref());
         Self(bytes)
     }
+
+    /// Its first `N` bytes, for a key that may be shorter.
+    pub fn prefix<const N: usize>(&self) -> [u8; N] {
+        const { assert!(N <= 32) };
+        core::array::from_fn(|at| self.0[at])
+    }
 }
 
 impl From<[u8; 32]> for Digest {

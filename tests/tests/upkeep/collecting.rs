@@ -1,6 +1,13 @@
 //! What garbage collection frees, and what it refuses to.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use sealstore_client::Error;
 use sealstore_proto::internal::{HostFailure, host_reply::Reply, host_request::Call};
@@ -120,18 +127,21 @@ async fn whatever_the_host_withholds_or_replays_nothing_live_is_deleted() {
     running.stop().await;
     site.copy("store", &site.path("pristine"));
 
-    let (mut failures, mut successes) = (0, 0);
-    for (kind, nth) in (0..4).flat_map(|kind| (0..40).step_by(3).map(move |nth| (kind, nth))) {
+    // For each kind of read: the runs that were lied to, and those that failed.
+    let (mut lied_to, mut failures) = ([0; 5], [0; 5]);
+    for (kind, nth) in (0..5).flat_map(|kind| (0..40).step_by(3).map(move |nth| (kind, nth))) {
         site.copy("pristine", &site.path("store"));
         let running = site.start_with(tap.install(site.options())).await;
         let client = running.owner().await.client().await.unwrap();
-        let mut earlier = Vec::new();
+        let (mut earlier, has_lied) = (Vec::new(), Arc::new(AtomicBool::new(false)));
+        let lies = has_lied.clone();
         tap.tamper(Some(Box::new(move |call, reply| {
             let is_it = match call {
                 Call::Read(_) => kind == 0,
                 Call::ReadTables(_) => kind == 1,
                 Call::ReadCatalog(_) => kind == 2,
                 Call::ReadLedger(_) => kind == 3,
+                Call::ReadScratch(_) => kind == 4,
                 _ => false,
             };
             earlier.extend(is_it.then(|| reply.clone()));
@@ -144,16 +154,24 @@ async fn whatever_the_host_withholds_or_replays_nothing_live_is_deleted() {
                 }),
                 _ => {}
             }
+            lies.fetch_or(is_it && earlier.last() != Some(reply), SeqCst);
         })));
-        let outcome = async { client.gc().now(true).await.and(client.optimize().await) }.await;
-        *(if outcome.is_ok() { &mut successes } else { &mut failures }) += 1;
+        // Only a run that keeps no ledger pages to scratch space.
+        let dry_run = if kind == 4 { client.gc().dry_run(true).await.map(drop) } else { Ok(()) };
+        let outcome = client.gc().now(true).await.and(client.optimize().await).and(dry_run);
+        assert!(outcome.is_ok() || has_lied.load(SeqCst));
+        lied_to[kind] += usize::from(has_lied.load(SeqCst));
+        failures[kind] += usize::from(outcome.is_err());
         tap.tamper(None);
         client.gc().now(true).await.unwrap();
         assert_restores(&client, &all[3..]).await;
         assert!(!tap.has_panicked());
         running.stop().await;
     }
-    assert!(failures > 5 && successes > 0, "{failures} and {successes}");
+    // The ledger is a cache, so a run gets past lies about it. Nothing can stand in for the others.
+    let [objects, tables, _, ledger, scratch] = failures;
+    let is_right = objects > 0 && tables > 0 && ledger == 0 && scratch == lied_to[4];
+    assert!(is_right && !lied_to.contains(&0), "{lied_to:?} and {failures:?}");
 }
 
 #[tokio::test]

@@ -31,7 +31,7 @@ pub(crate) type DigestPrefix = [u8; PREFIX_BYTES];
 
 /// The digest prefix of `digest`.
 pub fn prefix_of(digest: &Digest) -> DigestPrefix {
-    *digest.as_bytes().first_chunk().unwrap_or(&UNKNOWN_PREFIX)
+    digest.prefix()
 }
 
 /// An entry of the log, and with it all that came before. Sequence 0 is the empty log.

@@ -361,8 +361,7 @@ impl<'a> Expiry<'a> {
 }
 
 fn digest_of(listed: &v1::Tenant) -> u64 {
-    let digest = Digest::of(&[&listed.encode_to_vec()]);
-    u64::from_le_bytes(digest.as_bytes().first_chunk().copied().unwrap_or_default())
+    u64::from_le_bytes(Digest::of(&[&listed.encode_to_vec()]).prefix())
 }
 
 /// A tenant whose step meets a conflict waits for the next run, and holds up no other.

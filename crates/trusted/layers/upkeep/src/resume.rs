@@ -157,7 +157,7 @@ async fn bring_up(run: &mut RunState) -> Result<()> {
     let target = run.bookmark.full_pass.map(|pass| pass.target);
     if let Some(FullPass { target, expected_sum }) = run.bookmark.full_pass {
         run.progress.report().was_full_pass = true;
-        read_log(run, target).await?;
+        run.read_log(target).await?;
         if run.ledger.has_lost_chunks() {
             // Healing writes to the log, which must not rest on a ledger that is yet to be proven.
             require(run.phase != Phase::Unproven, STALE)?;
@@ -183,19 +183,9 @@ async fn bring_up(run: &mut RunState) -> Result<()> {
     if target == Some(head) {
         return require(run.position == head, ErrorCode::Damaged);
     }
-    read_log(run, head).await?;
+    run.read_log(head).await?;
     keep_volumes(run)?;
     count(run).await
-}
-
-async fn read_log(run: &mut RunState, end: Position) -> Result<()> {
-    let entries = end.sequence.saturating_sub(run.position.sequence);
-    run.progress.begin(UpkeepStage::ReadingLog, entries).await;
-    while run.position.sequence < end.sequence {
-        run.read_entry()?;
-        run.finish_item(READ_EFFORT).await;
-    }
-    require(run.position == end, ErrorCode::Damaged)
 }
 
 /// Makes the volumes in the run's lists the only roots that are no snapshot's.

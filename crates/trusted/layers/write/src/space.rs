@@ -49,5 +49,5 @@ impl Space {
 }
 
 fn derived(purpose: &[u8], realm: &[u8], id: &[u8]) -> [u8; 16] {
-    Digest::of(&[purpose, realm, id]).as_bytes().first_chunk().copied().unwrap_or_default()
+    Digest::of(&[purpose, realm, id]).prefix()
 }

@@ -192,8 +192,7 @@ fn sum_of<V: Value>(
     let hash = |(key, value): (&Key, &V)| {
         let mut out = WireWriter::default();
         write(value, &mut out);
-        let digest = Digest::of(&[key, &out.finish()]);
-        u128::from_le_bytes(digest.as_bytes().first_chunk().copied().unwrap_or_default())
+        u128::from_le_bytes(Digest::of(&[key, &out.finish()]).prefix())
     };
     Ok(Some(map.page(page)?.iter().map(hash).fold(0, u128::wrapping_add)))
 }

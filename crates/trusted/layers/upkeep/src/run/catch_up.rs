@@ -149,8 +149,7 @@ impl RunState {
     /// Keeps a recipe that is no snapshot's, until a later run finds that nothing needs it.
     pub(crate) fn add_loose(&mut self, link: Link, is_damaged: bool) -> Result<Key> {
         let ChunkId { segment, ordinal } = link.id;
-        let digest = Digest::of(&[&segment.0, &ordinal.to_le_bytes()]);
-        let key = digest.as_bytes().first_chunk().copied().unwrap_or_default();
+        let key = Digest::of(&[&segment.0, &ordinal.to_le_bytes()]).prefix();
         self.bookmark.loose_roots.insert(key);
         self.ledger.roots.add(key, Root::new(link, self.position.sequence, is_damaged))?;
         self.ledger.roots.change(key, |root| root.is_damaged |= is_damaged).map(|()| key)

@@ -145,14 +145,18 @@ impl RunState {
     ) -> Result<Self> {
         let mut run = Self::new(cx, progress, purpose)?;
         let head = core::mem::replace(&mut run.position, History(&run.cx.log).start()?);
-        let entries = head.sequence.saturating_sub(run.position.sequence);
-        run.progress.begin(UpkeepStage::ReadingLog, entries).await;
-        while run.position.sequence < head.sequence {
-            run.read_entry()?;
-            run.progress.finish_item(READ_EFFORT).await;
+        run.read_log(head).await.map(|()| run)
+    }
+
+    /// Takes in the log's entries up to `end`, and fails unless they lead there.
+    pub(crate) async fn read_log(&mut self, end: Position) -> Result<()> {
+        let entries = end.sequence.saturating_sub(self.position.sequence);
+        self.progress.begin(UpkeepStage::ReadingLog, entries).await;
+        while self.position.sequence < end.sequence {
+            self.read_entry()?;
+            self.finish_item(READ_EFFORT).await;
         }
-        require(run.position == head, ErrorCode::Damaged)?;
-        Ok(run)
+        require(self.position == end, ErrorCode::Damaged)
     }
 
     /// Sees the store as the log has it, with the changes that are still to be committed.
