@@ -24,6 +24,15 @@ pub(crate) fn vanished(place: &Location, remedy: &str) -> Error {
     anyhow!("{}; to start anew there, {remedy}", whereabouts(place))
 }
 
+/// The error for a missing store, if its address names a time.
+fn too_early(place: &Location) -> Option<Error> {
+    let present = shown_store(&place.present()?);
+    Some(anyhow!(
+        "{present} held no store at that time; `sealstore replicate {present} --list` shows its \
+         restore points"
+    ))
+}
+
 fn whereabouts(place: &Location) -> String {
     let advice = match place.folder() {
         Some(_) => "its disk may be unmounted, so mount that and try again",
@@ -41,6 +50,7 @@ pub(crate) fn explain(options: &Options, error: Error) -> Error {
     let is_missing =
         matches!(error.downcast_ref(), Some(DaemonError::Store(OpenError::NotAStore(_))));
     match options.store() {
+        Some(store) if is_missing && store.present().is_some() => too_early(store).unwrap_or(error),
         Some(store) if is_missing && known(options).has(store) => {
             vanished(store, &format!("{INIT}, or add --init to `serve --owner`"))
         }
@@ -79,6 +89,9 @@ impl KeylessPlaces {
     /// The objects of the store that should be at `place`.
     pub(crate) fn open(&self, place: &Location) -> Result<Arc<dyn Storage>> {
         match place.open_storage() {
+            Err(error @ OpenError::NotAStore(_)) if place.present().is_some() => {
+                Err(too_early(place).unwrap_or(error.into()))
+            }
             Err(OpenError::NotAStore(_)) if self.has(place) => Err(anyhow!(whereabouts(place))),
             opened => Ok(opened.inspect(|_| self.add(place))?),
         }

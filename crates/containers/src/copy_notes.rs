@@ -9,13 +9,16 @@ use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::v1::CopyStatus;
 
-use crate::{Error, ObjectId, ObjectKind, ObjectName, Objects, Span, Storage, envelope};
+use crate::{
+    Error, ObjectId, ObjectKind, ObjectName, Objects, Span, Storage, commit_marker::RestorePoint,
+    envelope,
+};
 
 const KIND: ObjectKind = ObjectKind::CopyNote;
 /// In a copy: how far verifying and deleting have come. It is no `CopyStatus`.
 const PROGRESS: ObjectName = ObjectName { kind: KIND, id: ObjectId(0) };
 /// In a copy: its own status. The greater ids are digests of the names of a store's copies.
-const OWN: ObjectName = ObjectName { kind: KIND, id: ObjectId(1) };
+pub(crate) const OWN: ObjectName = ObjectName { kind: KIND, id: ObjectId(1) };
 /// No more notes than this are read.
 const MAX_COPIES: usize = 64;
 const MAX_NOTE_BYTES: usize = 64 << 10;
@@ -36,8 +39,7 @@ impl CopyNotes<'_> {
 
     /// Notes a renewal of the lock, if the copy called `name` has a note that can be read.
     pub fn record_lock(self, name: &str, until: SystemTime) -> Result<(), Error> {
-        let seconds = until.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-        let locked_until = seconds.try_into().ok();
+        let locked_until = Some(seconds(until));
         match self.read(name_of(name))?.and_then(|note| CopyStatus::decode(note).ok()) {
             Some(old) if old.name == name && old.locked_until != locked_until => {
                 self.record(&CopyStatus { locked_until, ..old })
@@ -78,6 +80,19 @@ impl CopyNotes<'_> {
         self.write(PROGRESS, progress)
     }
 
+    /// The file to show in place of a copy's own note, if that tells of a later point than `shown`.
+    pub(crate) fn own_if_rewound(self, shown: &RestorePoint) -> Result<Option<Vec<u8>>, Error> {
+        let note = self.read(OWN)?.and_then(|note| CopyStatus::decode(note).ok());
+        let rewound = CopyStatus {
+            updated: seconds(shown.time()),
+            log_entry: shown.head,
+            rewound: true,
+            ..Default::default()
+        };
+        let is_rewound = note.is_some_and(|note| note.log_entry > shown.head);
+        is_rewound.then(|| envelope::keyless_file(OWN, &rewound.encode_to_vec())).transpose()
+    }
+
     /// Removes what only a copy has.
     pub(crate) fn remove_own(self) -> Result<(), Error> {
         self.0.remove_all(&[PROGRESS, OWN])
@@ -88,12 +103,16 @@ impl CopyNotes<'_> {
     }
 }
 
+fn seconds(time: SystemTime) -> i64 {
+    let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    since.as_secs().try_into().unwrap_or(i64::MAX)
+}
+
 fn name_of(copy: &str) -> ObjectName {
     if copy.is_empty() {
         return OWN;
     }
-    let digest = Digest::of(&[copy.as_bytes()]);
-    let id = digest.as_bytes().first_chunk().map_or(0, |bytes| u128::from_be_bytes(*bytes));
+    let id = u128::from_be_bytes(Digest::of(&[copy.as_bytes()]).prefix());
     ObjectName { kind: KIND, id: ObjectId(id) }
 }
 

@@ -54,6 +54,7 @@ impl Copied {
             updated: seconds(self.began),
             log_entry: self.point.head,
             locked_until: self.locked_until.map(seconds),
+            rewound: false,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Why a copy was not brought up to date.
 
+use std::time::Duration;
+
 use sealstore_containers::{Error, ObjectName, commit_marker::REWOUND_ADVICE};
 
 pub(crate) type Result<T, E = ReplicaError> = std::result::Result<T, E>;
@@ -71,10 +73,11 @@ pub enum ReplicaError {
     BadLockSpan,
     /// A locked copy records several spans, and none was given.
     #[error(
-        "the copy was lately locked for different spans, so its lock was not renewed and nothing \
-         was copied: name the span"
+        "the copy was lately locked for different spans{}, so its lock was not renewed and nothing \
+         was copied: name the span",
+        listed(.0)
     )]
-    UnknownLockSpan,
+    UnknownLockSpan(Vec<Duration>),
     /// A locked copy shows its latest restore point, whoever says otherwise.
     #[error("a locked copy cannot be rewound")]
     Locked,
@@ -84,4 +87,18 @@ pub enum ReplicaError {
     /// The target's storage failed.
     #[error("cannot update the copy")]
     Target(#[source] Error),
+}
+
+/// The spans in brackets, each in its largest whole unit.
+fn listed(spans: &[Duration]) -> String {
+    let text = |span: &Duration| {
+        let units = [(86_400, 'd'), (3600, 'h')];
+        let (unit, letter) = units
+            .into_iter()
+            .find(|(unit, _)| span.as_secs().is_multiple_of(*unit))
+            .unwrap_or((1, 's'));
+        format!("{}{letter}", span.as_secs() / unit)
+    };
+    let all = Vec::from_iter(spans.iter().map(text)).join(", ");
+    if all.is_empty() { all } else { format!(" ({all})") }
 }

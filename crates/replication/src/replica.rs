@@ -238,7 +238,7 @@ impl Replica {
         let span = match (self.lock_span, recorded.as_deref()) {
             (None, None) => return Ok(None),
             (Some(span), _) | (None, Some(&[span])) => span,
-            (None, Some(_)) => return Err(ReplicaError::UnknownLockSpan),
+            (None, Some(spans)) => return Err(ReplicaError::UnknownLockSpan(spans.into())),
         };
         if !(Duration::from_secs(1)..=Self::LONGEST_LOCK).contains(&span) {
             return Err(ReplicaError::BadLockSpan);

@@ -13,7 +13,9 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, builder::TypedValueParser, value_parser};
-use sealstore_containers::{Error, Location, Storage, copies::CopyNotes};
+use sealstore_containers::{
+    Error, Location, Storage, commit_marker::RestorePoints, copies::CopyNotes,
+};
 use sealstore_replication::{Copied, Replica, ReplicaError};
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -139,6 +141,8 @@ impl ReplicateArgs {
         if !self.init && known.has(target) && !target.has_store()? {
             return Err(missing_store::vanished(target, "add --init"));
         }
+        let may_be_swapped = RestorePoints(&*source).is_copy().is_ok_and(|is_copy| is_copy)
+            && target.is_copy().is_ok_and(|is_copy| !is_copy);
         let lock_end = LockEnd::of(known, &name_of(target));
         let replica = lock_end.tell(self.configure(Replica::open(target)?));
         let update = || {
@@ -163,6 +167,13 @@ impl ReplicateArgs {
             copied => (copied?, 0),
         };
         known.add(target);
+        if may_be_swapped {
+            logging::warning(format!(
+                "the source is itself a copy, and {} was in use as a store. If you have swapped \
+                 the two, nothing is lost: the next command that writes there makes it a store again",
+                shown_store(target)
+            ));
+        }
         if is_good(&copied) {
             replica.note(&copied)?;
             tell_source(&*source, target, &copied);

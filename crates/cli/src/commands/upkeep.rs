@@ -10,8 +10,13 @@ use super::objects;
 use crate::{
     context::CommandContext,
     exit::{CommandOutcome, usage},
+    options::values::whole_percent,
     output::{count, logging, progress::ProgressDisplay, size},
 };
+
+fn waste_percent(text: &str) -> Result<u8, &'static str> {
+    whole_percent(text).ok().filter(|&it| it < 100).ok_or("write a whole percentage from 0 to 99")
+}
 
 #[derive(Debug, Args)]
 pub(crate) struct GcArgs {
@@ -23,7 +28,7 @@ pub(crate) struct GcArgs {
     #[arg(long)]
     give_up_lost: bool,
     /// Rewrite a container once more than this share of it is dead; 0 erases every dead byte
-    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(0..100))]
+    #[arg(long, value_name = "PERCENT", value_parser = waste_percent)]
     max_waste: Option<u8>,
     /// Read the metadata of the whole store, not only what has changed; done every 90 days anyway
     #[arg(long)]

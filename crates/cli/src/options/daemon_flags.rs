@@ -7,7 +7,7 @@ use merge::Merge;
 use sealstore_server::{Deltas, Settings, Similarity};
 use serde::Deserialize;
 
-use super::values::{CompressionArg, ScheduleArg, Size, SizeLimit, StripeArg};
+use super::values::{CompressionArg, ScheduleArg, Size, SizeLimit, StripeArg, whole_percent};
 use crate::output::logging::{LogFormat, LogLevel};
 
 #[derive(Debug, Default, Args, Deserialize, Merge)]
@@ -44,6 +44,7 @@ pub(super) struct DaemonFlags {
     upkeep: Option<ScheduleArg>,
     /// The share of a thread that upkeep takes while transfers run
     #[arg(long, global = true, value_name = "PERCENT", hide_short_help = true)]
+    #[arg(value_parser = whole_percent)]
     upkeep_share: Option<u8>,
     /// The zstd level of optimize, 1 to 19
     #[arg(long, global = true, value_name = "LEVEL", hide_short_help = true)]
@@ -53,6 +54,7 @@ pub(super) struct DaemonFlags {
     upkeep_memory: Option<Size>,
     /// The parity inside each new object, which mends bad sectors; 0 for none
     #[arg(long, global = true, value_name = "PERCENT", hide_short_help = true)]
+    #[arg(value_parser = whole_percent)]
     parity: Option<u8>,
     /// Survive M lost files of each K containers, or off; the store remembers it
     #[arg(long, global = true, value_name = "K+M", hide_short_help = true)]

@@ -50,7 +50,7 @@ fn a_dead_job_beside_a_live_one_is_a_problem_until_it_is_retired() {
     machine.ok("retire --store s db");
     // Neither forgetting its last snapshot nor restating the log brings it back.
     machine.ok("forget --store s db");
-    machine.ok("gc --store s --now --max-waste 0");
+    machine.ok("gc --store s --now --max-waste 0%");
     assert_eq!(states_at(&machine, 0), "ok: web ok, once once, db retired");
     back_up_at(&machine, 0, "db", "content");
     assert_eq!(states_at(&machine, 2 * DAY), "late: db late, web late, once once");

@@ -18,6 +18,9 @@ pub struct CopyStatus {
     pub log_entry: u64,
     /// Until when Object Lock protects all that the copy shows, if it is locked.
     pub locked_until: Option<SystemTime>,
+    /// Whether the store is a copy that shows an earlier restore point than its last update made.
+    /// The time and the entry are then that point's.
+    pub is_rewound: bool,
 }
 
 impl CopyStatus {
@@ -43,6 +46,7 @@ impl CopyStatus {
             updated: server_time(wire.updated),
             log_entry: wire.log_entry,
             locked_until: wire.locked_until.map(server_time),
+            is_rewound: wire.rewound,
         }
     }
 }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::{RestorePoint, RestorePoints};
-use crate::{Error, ObjectId, ObjectKind, ObjectName, Storage};
+use crate::{
+    Error, ObjectId, ObjectKind, ObjectName, Storage,
+    copy_notes::{CopyNotes, OWN},
+};
 
 /// Prepares a storage for a reader. If it is a copy, the result shows only what its commit marker
 /// covers at the time of each call.
@@ -25,6 +28,25 @@ impl CommittedView {
         }
         Ok(RestorePoints(&*self.0).marker()?.and_then(|point| point.limit(kind)))
     }
+
+    /// The file that stands in for `name`, if that is the note of a copy which was rewound.
+    fn substitute(&self, name: ObjectName) -> Result<Option<Vec<u8>>, Error> {
+        let shown = if name == OWN { RestorePoints(&*self.0).marker()? } else { None };
+        shown.map_or(Ok(None), |shown| CopyNotes(&*self.0).own_if_rewound(&shown))
+    }
+
+    /// A copy lists its own note even if that is gone, so that deleting it silences no alert.
+    fn list_notes(&self, below: Option<ObjectId>, limit: usize) -> Result<Vec<ObjectId>, Error> {
+        let mut ids = self.0.list(OWN.kind, below, limit)?;
+        if let Err(position) = ids.binary_search_by(|id| OWN.id.cmp(id))
+            && below.is_none_or(|below| OWN.id < below)
+            && RestorePoints(&*self.0).marker()?.is_some()
+        {
+            ids.insert(position, OWN.id);
+            ids.truncate(limit);
+        }
+        Ok(ids)
+    }
 }
 
 /// Readers learn of entries, checkpoints and headers by listing, so only that needs a limit.
@@ -38,7 +60,8 @@ impl Storage for CommittedView {
     }
 
     fn read(&self, name: ObjectName, offset: u64, length: usize) -> Result<Vec<u8>, Error> {
-        self.0.read(name, offset, length)
+        let Some(file) = self.substitute(name)? else { return self.0.read(name, offset, length) };
+        Ok(file.into_iter().skip(offset.try_into().unwrap_or(usize::MAX)).take(length).collect())
     }
 
     fn will_read(&self, name: ObjectName, offset: u64, length: usize) {
@@ -46,7 +69,7 @@ impl Storage for CommittedView {
     }
 
     fn size(&self, name: ObjectName) -> Result<u64, Error> {
-        self.0.size(name)
+        self.substitute(name)?.map_or_else(|| self.0.size(name), |file| Ok(file.len() as u64))
     }
 
     fn list(
@@ -55,6 +78,9 @@ impl Storage for CommittedView {
         below: Option<ObjectId>,
         limit: usize,
     ) -> Result<Vec<ObjectId>, Error> {
+        if kind == OWN.kind {
+            return self.list_notes(below, limit);
+        }
         let hidden = self.limit(kind)?.map(|limit| ObjectId(limit + 1));
         self.0.list(kind, below.into_iter().chain(hidden).min(), limit)
     }

@@ -14,7 +14,8 @@ use crate::{
 };
 
 fn name(copy: &CopyStatus) -> String {
-    copy.name.as_ref().map_or("(this store)".into(), |name| shown(Path::new(name)).to_string())
+    let own = if copy.is_rewound { "(this store, rewound)" } else { "(this store)" };
+    copy.name.as_ref().map_or(own.into(), |name| shown(Path::new(name)).to_string())
 }
 
 /// The age in whole minutes, hours or days.
@@ -31,9 +32,12 @@ pub(super) fn late(status: &Status) -> String {
     let late = status.copies.iter().filter(|copy| copy.is_late(status.now, status.max_copy_age));
     let describe = |copy: &CopyStatus| match &copy.name {
         _ if copy.updated == SystemTime::UNIX_EPOCH => {
-            "a note under copies/ in the store is damaged or may not be read".into()
+            "a note under copies/ in the store is deleted, damaged or may not be read".into()
         }
         Some(_) => format!("the copy {} was last updated {}", name(copy), local_time(copy.updated)),
+        None if copy.is_rewound => {
+            format!("this store is a copy, rewound to {}", local_time(copy.updated))
+        }
         None => format!("this store is a copy, last updated {}", local_time(copy.updated)),
     };
     let late = Vec::from_iter(late.map(describe)).join(", and ");
@@ -62,6 +66,7 @@ pub(super) fn json(status: &Status) -> Value {
             "age_seconds": copy.age(status.now).as_secs(),
             "late": copy.is_late(status.now, status.max_copy_age),
             "log_entry": copy.log_entry,
+            "rewound": copy.is_rewound,
             "locked_until": copy.locked_until.map(json::time),
         })
     };

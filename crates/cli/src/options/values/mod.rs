@@ -188,6 +188,12 @@ impl FromStr for ScheduleArg {
     }
 }
 
+/// A whole percentage, with or without its sign.
+pub(crate) fn whole_percent(text: &str) -> Result<u8, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    percent.filter(|&percent| percent <= 100).ok_or("write a whole percentage, such as 10")
+}
+
 /// Checks a path that a command will write to. It refuses one that scp or rsync would take for
 /// another machine, unless its colons belong to a time of day.
 pub(crate) fn local_target(path: PathBuf) -> Result<PathBuf, &'static str> {

@@ -246,6 +246,11 @@ fn the_drill_restores_all_after_every_object_was_deleted() {
     standby.ok(&format!("recover --store {COPY} --owner-key key --keep-key"));
     let checked = standby.ok(&format!("check --store {COPY}"));
     assert!(checked.stderr.contains("replace the bucket's credentials"), "{}", checked.stderr);
+    let status = standby.run(&format!("status --strict --store {COPY}")).exited(1);
+    assert!(status.text().contains("a note under copies/"), "{}", status.text());
+    for line in ["snapshots", "replicate elsewhere"] {
+        standby.run(&format!("{line} --store {COPY}@2020-01-01T00:00:00Z")).failed(1, "--list");
+    }
     standby.ok(&format!("restore system out --tenant web1 --store {COPY}"));
     assert!(standby.read("out/etc/data") == noise(2, 100_000));
     let refused = standby.run(&format!("gc --store {COPY}")).exited(1);
@@ -355,7 +360,8 @@ fn a_lock_is_renewed_for_all_that_is_needed_but_not_by_every_run() {
     scene.source.ok(&format!("replicate {COPY} --lock 40h"));
     assert!(is_locked_for(40));
     std::fs::rename(scene.source.path("away"), scene.source.path("s")).unwrap();
-    scene.source.run(&format!("replicate --store s {COPY}")).failed(1, "add --lock SPAN");
+    let refused = scene.source.run(&format!("replicate --store s {COPY}")).exited(1).stderr;
+    assert!(refused.contains("40h") && refused.contains("add --lock SPAN"), "{refused}");
     scene.replicate("--lock 40h");
     assert!(scene.source.json("status --store s")["copies"][0]["locked_until"].is_string());
 

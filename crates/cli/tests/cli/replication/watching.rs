@@ -109,6 +109,44 @@ fn a_note_that_cannot_be_read_is_a_problem() {
 }
 
 #[test]
+fn the_status_of_a_copy_says_that_it_was_rewound_or_has_lost_its_note() {
+    let machine = Machine::with_store();
+    machine.ok("replicate --store s copy");
+    machine.feed("backup --store s --name data -", b"data");
+    let between = jiff::Timestamp::now();
+    machine.ok("replicate --store s copy");
+    let own = || machine.json("status --store copy")["copies"][0].clone();
+    let newest = own();
+    assert_eq!(newest["rewound"], false);
+
+    machine.ok(&format!("replicate copy --rewind {between}"));
+    assert!(own()["rewound"] == true && own()["log_entry"].as_u64() < newest["log_entry"].as_u64());
+    assert!(machine.ok("status --store copy").text().contains("(this store, rewound)"));
+    machine.ok(&format!("replicate copy --rewind {}", jiff::Timestamp::now()));
+    assert_eq!((&own()["rewound"], &own()["updated"]), (&false.into(), &newest["updated"]));
+
+    machine.ok("status --strict --store copy");
+    fs::remove_dir_all(machine.path("copy/copies")).unwrap();
+    let status = machine.run("status --strict --store copy").exited(1);
+    assert!(status.text().contains("a note under copies/"), "{}", status.text());
+    machine.ok("replicate --store s copy");
+    machine.ok("status --strict --store copy");
+}
+
+#[test]
+fn swapping_the_source_and_the_target_is_pointed_out_and_loses_nothing() {
+    let machine = Machine::with_store();
+    machine.feed("backup --store s --name data -", b"first");
+    for line in ["replicate --store s copy", "replicate --store copy third"].repeat(2) {
+        assert!(!machine.ok(line).stderr.contains("swapped"), "{line}");
+    }
+    assert!(machine.ok("replicate --store copy s").stderr.contains("swapped"));
+    machine.feed("backup --store s --name data -", b"second");
+    machine.ok("replicate --store s copy");
+    assert_eq!(machine.ok("cat data --store s").text(), "second");
+}
+
+#[test]
 fn a_share_mends_the_whole_log_if_it_needs_that_and_a_loss_is_no_good_run() {
     let machine = Machine::with_store();
     for seed in 0..6 {
