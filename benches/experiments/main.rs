@@ -28,7 +28,10 @@ async fn main() -> ExitCode {
         ["synthetic", target, containers, snapshots]
             if let (Ok(containers), Ok(snapshots)) = (containers.parse(), snapshots.parse()) =>
         {
-            synthetic::run(Path::new(target), containers, snapshots).await
+            synthetic::run(Path::new(target), containers, snapshots, many::TENANTS).await
+        }
+        ["history", target, snapshots] if let Ok(snapshots) = snapshots.parse() => {
+            synthetic::run(Path::new(target), snapshots, snapshots, 1).await
         }
         ["pad", store, chunks] if let Ok(chunks) = chunks.parse() => {
             pad::run(Path::new(store), chunks)
@@ -40,7 +43,7 @@ async fn main() -> ExitCode {
         }
         _ => {
             eprintln!(
-                "name one experiment: baselines SERIES_FOLDER..., generations, many, zipf EXPONENT, fill FOLDER COUNT, synthetic FOLDER CONTAINERS SNAPSHOTS, pad STORE CHUNKS, or load SEALSTORE_BINARY [MINUTES]"
+                "name one experiment: baselines SERIES_FOLDER..., generations, many, zipf EXPONENT, fill FOLDER COUNT, synthetic FOLDER CONTAINERS SNAPSHOTS, history FOLDER SNAPSHOTS, pad STORE CHUNKS, or load SEALSTORE_BINARY [MINUTES]"
             );
             return ExitCode::from(2);
         }

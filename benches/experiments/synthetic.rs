@@ -26,18 +26,18 @@ use sealstore_server::Settings;
 use sealstore_write::{PendingContainer, write_containers};
 
 use self::machine::{Machine, UnsyncedDisk};
-use crate::{many::TENANTS, store::Store};
+use crate::store::Store;
 
 const CHUNK_BYTES: usize = 200;
 const THREADS: usize = 2;
 
 /// Makes `target`, with the store in `store` and its keys in `home`.
-pub(crate) async fn run(target: &Path, containers: usize, snapshots: usize) {
+pub(crate) async fn run(target: &Path, containers: usize, snapshots: usize, tenants: usize) {
     assert!((1..=containers).contains(&snapshots), "each snapshot needs a container");
     let store = Store::within(target.parent().unwrap());
     let open = store.open(Settings::default()).await;
     let enrol =
-        |policy: &mut Policy| (0..TENANTS).try_for_each(|it| policy.add_tenant(&it.to_string()));
+        |policy: &mut Policy| (0..tenants).try_for_each(|it| policy.add_tenant(&it.to_string()));
     open.owner.edit_policy(enrol).await.unwrap();
     open.close().await;
     store.owner_key().save(store.path("home").join(OwnerKey::FILE_NAME), None).unwrap();
@@ -58,7 +58,7 @@ pub(crate) async fn run(target: &Path, containers: usize, snapshots: usize) {
             scope.spawn(move || {
                 for number in (first..snapshots).step_by(THREADS) {
                     let count = share(number + 1) - share(number);
-                    add_snapshot(log, tenants[number % TENANTS], number, count);
+                    add_snapshot(log, tenants[number % tenants.len()], number, count);
                     // This is what a daemon does every few seconds.
                     if number % 1024 == 0 {
                         files_ref.tend_stripes().unwrap();
