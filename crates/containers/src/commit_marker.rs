@@ -109,7 +109,7 @@ impl RestorePoints<'_> {
     }
 
     /// Whether the storage is a copy that no writer has opened since its last update.
-    pub(crate) fn is_copy(self) -> Result<bool, Error> {
+    pub fn is_copy(self) -> Result<bool, Error> {
         Ok(self.marker()?.is_some())
     }
 

@@ -158,7 +158,7 @@ impl Objects {
     }
 
     /// Whether a file is shorter than its header says, or has no header that can be read.
-    /// `length` saves reading the header if it is known, and is filled in otherwise.
+    /// `length` is set to what the header says.
     pub(crate) fn is_truncated(&self, name: ObjectName, length: &mut Option<u32>) -> bool {
         self.files.is_truncated(name, length)
     }

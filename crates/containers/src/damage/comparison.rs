@@ -12,8 +12,10 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName, Objects};
 const COMPARED_AT_ONCE: usize = 1 << 18;
 /// About so many containers of a folder, picked at random, are also checked for their length.
 const MEASURED: u64 = 256;
-/// So are up to this many whose header no inventory has read yet, unless a backup is waiting.
-const MEASURED_FIRST: u64 = 1 << 16;
+/// Before a deletion, a header that gave the length once is read again for only so many of those.
+const REREAD_BY_UPKEEP: u64 = 16;
+/// Then up to this many headers are also read that have never been.
+const FIRST_READS: u64 = 4096;
 
 /// One pass that looks for expected containers in the storage's listing.
 pub(super) struct Comparison<'a> {
@@ -24,16 +26,22 @@ pub(super) struct Comparison<'a> {
     followed: u64,
     /// The containers that log entries have retired since the inventory began.
     retired_since: Vec<ObjectId>,
-    /// How many more containers may be measured for being new.
-    first_measures: u64,
+    /// What is left of [`FIRST_READS`].
+    first_reads: u64,
     random: fastrand::Rng,
 }
 
 impl<'a> Comparison<'a> {
     pub(super) fn new(inventory: &'a Inventory<'a>, expected: u64, followed: u64) -> Self {
         let random = inventory.access.environment.generator();
-        let first_measures = if inventory.occasion == Occasion::Use { 0 } else { MEASURED_FIRST };
-        Self { inventory, expected, followed, retired_since: Vec::new(), first_measures, random }
+        Self {
+            inventory,
+            expected,
+            followed,
+            retired_since: Vec::new(),
+            first_reads: FIRST_READS,
+            random,
+        }
     }
 
     /// Looks for `containers`, which are all that the log names in a range of ids, greatest first.
@@ -60,15 +68,13 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    fn judge(&mut self, container: Expected, is_listed: bool) -> Result<Expected, Error> {
-        let Expected { id, presence: known, mut length } = container;
+    fn judge(&mut self, mut container: Expected, is_listed: bool) -> Result<Expected, Error> {
+        let Expected { id, presence: known, .. } = container;
         let Inventory { objects, suspects, .. } = self.inventory;
         let name = ObjectName::container(id);
         let found = match is_listed {
             false => Presence::Gone,
-            true if self.is_measured(container) && objects.is_truncated(name, &mut length) => {
-                Presence::Short
-            }
+            true if self.is_short(&mut container) => Presence::Short,
             true => Presence::Whole,
         };
         let is_noted = match found.cmp(&known) {
@@ -81,16 +87,26 @@ impl<'a> Comparison<'a> {
             _ => false,
         };
         // Unless the note is durable, the next inventory has to find the same again.
-        Ok(Expected { id, presence: if is_noted { found } else { known }, length })
+        Ok(Expected { presence: if is_noted { found } else { known }, ..container })
     }
 
-    fn is_measured(&mut self, container: Expected) -> bool {
-        if container.presence != Presence::Whole || self.inventory.access.is_bucket {
-            return container.presence != Presence::Whole;
+    /// Whether a container that is listed turns out to be cut short, or to have lost its header.
+    fn is_short(&mut self, container: &mut Expected) -> bool {
+        let Inventory { objects, access, occasion, .. } = self.inventory;
+        let (name, draw) = (ObjectName::container(container.id), self.random.u64(..=self.expected));
+        if container.presence == Presence::Whole {
+            let is_upkeep = *occasion == Occasion::Deleting;
+            match container.length {
+                _ if access.is_bucket => return false,
+                None if is_upkeep && self.first_reads > 0 => self.first_reads -= 1,
+                _ if draw > MEASURED => return false,
+                Some(length) if is_upkeep && draw > REREAD_BY_UPKEEP => {
+                    return objects.file_size(name).is_ok_and(|it| it < Some(length.into()));
+                }
+                _ => {}
+            }
         }
-        let is_first = container.length.is_none() && self.first_measures > 0;
-        self.first_measures -= u64::from(is_first);
-        is_first || self.random.u64(..=self.expected) <= MEASURED
+        objects.is_truncated(name, &mut container.length)
     }
 
     /// Whether a missing container was deleted on purpose. The entry that retires a container is

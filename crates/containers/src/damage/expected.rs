@@ -2,7 +2,8 @@
 //! reading the whole log.
 //!
 //! It is a [`SortedMap`] from the complement of each id, so that the greatest comes first, to its
-//! [`Presence`] (1) and the length of its file (4), if that is known. The map's note is the entry's number (8) and digest (32), and the count (8).
+//! [`Presence`] (1) and the length of its file (4), if that is known. The map's note is the
+//! entry's number (8) and digest (32), and the count (8).
 
 use std::{collections::BTreeMap, io, ops::RangeInclusive};
 

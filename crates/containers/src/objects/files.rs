@@ -188,11 +188,9 @@ impl ObjectFiles {
 
     pub(super) fn is_truncated(&self, name: ObjectName, length: &mut Option<u32>) -> bool {
         let mut measure = || {
-            if length.is_none() {
-                let header = Header::parse(name, &self.storage.read(name, 0, HEADER_BYTES)?)?;
-                *length = header.file_length().try_into().ok();
-            }
-            Ok::<_, Error>(self.storage.size(name)? < length.unwrap_or(u32::MAX).into())
+            let header = Header::parse(name, &self.storage.read(name, 0, HEADER_BYTES)?)?;
+            *length = header.file_length().try_into().ok();
+            Ok::<_, Error>(self.storage.size(name)? < header.file_length() as u64)
         };
         measure().unwrap_or_else(|error| error.is_loss())
     }

@@ -240,7 +240,10 @@ impl Stripes {
         // size, which keeps the parity small, and no backup is slowed down.
         if self.setting.is_default() && scope != Scope::Changes {
             let queued = self.backlog.take(1);
-            if scope != Scope::Scan {
+            if scope == Scope::Scan {
+                // The scan's listing would miss a file that is still being written.
+                queued.iter().for_each(|&id| self.objects.wait_for(ObjectName::container(id)));
+            } else {
                 self.members.set_waiting(&queued, true);
             }
         }

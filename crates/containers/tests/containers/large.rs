@@ -138,6 +138,15 @@ impl Site {
         self.dir.path().join("containers").join(&id[..digits]).join(&id)
     }
 
+    fn cut_short(&self, id: ObjectId) {
+        let file = fs::read(self.path(id, 1)).unwrap();
+        fs::write(self.path(id, 1), &file[..file.len() - 1]).unwrap();
+    }
+
+    fn is_noted(&self, id: ObjectId) -> bool {
+        self.dir.path().join(format!("suspects/{:032x}", id.0)).exists()
+    }
+
     fn format(&self) -> String {
         let marker = fs::read_to_string(self.dir.path().join("sealstore.format")).unwrap();
         marker.split(' ').nth(2).unwrap().into()
@@ -335,7 +344,7 @@ fn an_inventory_covers_a_share_and_still_finds_what_is_missing() {
     let names = site.disk.during(|| assert_eq!(look(&site), Wanted::Nothing));
     assert!(names < site.ids.len() / 3, "{names}");
 
-    let is_noted = |id: ObjectId| site.dir.path().join(format!("suspects/{:032x}", id.0)).exists();
+    let is_noted = |id| site.is_noted(id);
     for deleted in [site.ids[100], new[1]] {
         fs::remove_file(site.path(deleted, 3)).unwrap();
         assert!(look(&site) == Wanted::Repair && is_noted(deleted));
@@ -375,21 +384,30 @@ fn an_inventory_covers_a_share_and_still_finds_what_is_missing() {
 }
 
 #[test]
-fn an_inventory_reads_a_header_once_and_still_finds_a_file_that_is_cut_short() {
-    let mut site = Site::with(200);
-    site.options.large_above = 1000;
+fn an_inventory_before_a_deletion_reads_the_headers_that_are_new_and_few_others() {
+    let mut site = Site::with(3000);
+    site.options.large_above = 8000;
     let [first, second] = [(); 2].map(|()| site.disk.during(|| before_deleting(&site.open())));
     assert!(second + site.ids.len() <= first, "{first}, {second}");
-
-    let new = site.add(&site.open(), 1)[0];
-    let old = *site.ids.iter().find(|&&id| id != new).unwrap();
-    for id in [old, new] {
-        let file = fs::read(site.path(id, 1)).unwrap();
-        fs::write(site.path(id, 1), &file[..file.len() - 1]).unwrap();
-    }
+    let new = site.add(&site.open(), 10);
+    new.iter().for_each(|&id| site.cut_short(id));
     before_deleting(&site.open());
-    let notes = read_files(&site.dir.path().join("suspects"));
-    assert!([old, new].iter().all(|id| notes.contains_key(Path::new(&format!("{:032x}", id.0)))));
+    assert!(new.into_iter().all(|id| site.is_noted(id)));
+}
+
+#[test]
+fn a_length_that_is_known_hides_no_file_that_is_cut_short_or_overwritten() {
+    let site = Site::with(90);
+    before_deleting(&site.open());
+    let (short, zeroed) = site.ids.split_at(45);
+    short.iter().for_each(|&id| site.cut_short(id));
+    before_deleting(&site.open());
+    assert!(short.iter().all(|&id| site.is_noted(id)));
+    for path in zeroed.iter().map(|&id| site.path(id, 1)) {
+        fs::write(&path, vec![0; fs::read(&path).unwrap().len()]).unwrap();
+    }
+    site.open().look_for_damage().unwrap();
+    assert!(zeroed.iter().all(|&id| site.is_noted(id)));
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub(super) fn late(status: &Status) -> String {
     let late = status.copies.iter().filter(|copy| copy.is_late(status.now, status.max_copy_age));
     let describe = |copy: &CopyStatus| match &copy.name {
         _ if copy.updated == SystemTime::UNIX_EPOCH => {
-            "a note under copies/ in the store is deleted, damaged or may not be read".into()
+            "a note under copies/ in the store is missing, damaged or may not be read".into()
         }
         Some(_) => format!("the copy {} was last updated {}", name(copy), local_time(copy.updated)),
         None if copy.is_rewound => {
@@ -40,8 +40,13 @@ pub(super) fn late(status: &Status) -> String {
         }
         None => format!("this store is a copy, last updated {}", local_time(copy.updated)),
     };
-    let late = Vec::from_iter(late.map(describe)).join(", and ");
-    format!("{late}; run `sealstore replicate`, or add --retire to that if the copy is given up")
+    let advice = match status.copies.iter().any(|copy| copy.is_rewound) {
+        true => {
+            "take it forward with `sealstore replicate --rewind`, or add --discard-later to that"
+        }
+        false => "run `sealstore replicate`, or add --retire to that if the copy is given up",
+    };
+    format!("{}; {advice}", Vec::from_iter(late.map(describe)).join(", and "))
 }
 
 pub(super) fn table(status: &Status) -> String {

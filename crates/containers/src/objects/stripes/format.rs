@@ -59,7 +59,8 @@ impl Stripe {
     }
 
     /// The id of the stripe that is left when `removed` are taken out of this one. It is the same
-    /// whether they go at once or in turns, and its first byte stays.
+    /// whether they go at once or in turns. The shifts leave the first byte, which tells a short
+    /// stripe, and the last, which numbers the shards.
     pub(super) fn successor(self, removed: &[ObjectId]) -> u128 {
         let sum = removed.iter().fold(0, |sum, id| sum ^ id.0);
         self.id ^ (sum << 16 >> 8)

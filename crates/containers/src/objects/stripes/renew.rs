@@ -145,7 +145,7 @@ impl Renewal<'_> {
         stripes: impl Iterator<Item = Result<Stripe, Error>>,
         mut uncover: impl FnMut(&[ObjectId]),
     ) -> Result<Kept, Error> {
-        let mut kept = Kept::default();
+        let (mut kept, mut changed) = (Kept::default(), Vec::new());
         for stripe in stripes {
             self.check_hurry()?;
             let stripe = stripe?;
@@ -177,15 +177,25 @@ impl Renewal<'_> {
                 uncover(&description.members);
                 self.discard(stripe)?;
             } else if has_removed || has_lost || !self.matches_setting(stripe, &description) {
-                if has_lost || !self.take_out_removed(stripe, &description)? {
-                    uncover(&description.members);
-                }
                 self.stale.push(stripe);
+                if has_removed && !has_lost {
+                    changed.push((stripe, description));
+                    continue;
+                }
+                uncover(&description.members);
                 if has_lost {
                     kept.stripes.insert(stripe.id);
                     kept.removed
                         .extend(description.members.iter().filter(|&&id| self.removed.has(id)));
                 }
+            }
+        }
+        // Writing may delete removed containers for want of room, so it waits until all that was
+        // lost has been rebuilt with them.
+        for (stripe, description) in changed {
+            self.check_hurry()?;
+            if !self.take_out_removed(stripe, &description)? {
+                uncover(&description.members);
             }
         }
         Ok(kept)
@@ -195,10 +205,11 @@ impl Renewal<'_> {
     fn take_out_removed(&self, stripe: Stripe, description: &Description) -> Result<bool, Error> {
         let (removed, left): (Vec<_>, Vec<_>) =
             description.members.iter().partition(|&&id| self.removed.has(id));
-        // The parity does not shrink with its stripe, so a quarter of the members is all that may go.
+        // A stripe with few members costs as much parity as a full one, so only a quarter may go.
         let is_thin = !stripe.is_short() && 4 * left.len() < 3 * self.striping.containers();
-        let id = stripe.successor(&removed);
-        if description.parity() != 1 || is_thin || left.len() <= removed.len() || id == stripe.id {
+        let (id, reads_less) = (stripe.successor(&removed), removed.len() < left.len());
+        // The ids of the removed members may cancel out, which would leave no new name.
+        if description.parity() != 1 || is_thin || !reads_less || id == stripe.id {
             return Ok(false);
         }
         // A crash may have left the successor beside this stripe. It must not be written twice.

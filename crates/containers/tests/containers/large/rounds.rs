@@ -60,8 +60,7 @@ fn assert_goes_round_in_a_week(site: &Site, digits: usize, open: impl Fn(&StoreO
         let mut options = StoreOptions::default();
         options.environment = Arc::new(Later(day));
         before_deleting(&open(&options));
-        let note = |id: &ObjectId| site.dir.path().join(format!("suspects/{:032x}", id.0));
-        lost.iter().filter(|id| note(id).exists()).count()
+        lost.iter().filter(|&&id| site.is_noted(id)).count()
     };
     assert_eq!(found_on(0), 0);
     lost.iter().for_each(|&id| fs::remove_file(site.path(id, digits)).unwrap());
