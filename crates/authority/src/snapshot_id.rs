@@ -16,12 +16,12 @@ pub fn seed(nonce: &[u8; 32], salt: &[u8; 32]) -> Digest {
 
 /// The id of a session's new snapshot or volume, after it has made `earlier` ones.
 pub fn signed(seed: &Digest, earlier: u64) -> [u8; 16] {
-    first_half(Digest::of(&[b"sealstore snapshot id v1", seed.as_bytes(), &earlier.to_be_bytes()]))
+    Digest::of(&[b"sealstore snapshot id v1", seed.as_bytes(), &earlier.to_be_bytes()]).prefix()
 }
 
 /// The id under which a repair lists a snapshot that was signed with `id`, and that the log has lost.
 pub fn recovered(id: &[u8]) -> [u8; 16] {
-    first_half(Digest::of(&[b"sealstore recovered id v1", id]))
+    Digest::of(&[b"sealstore recovered id v1", id]).prefix()
 }
 
 /// The name of any recovered snapshot. Each has its own, so that no rule of retention forgets one for
@@ -29,8 +29,4 @@ pub fn recovered(id: &[u8]) -> [u8; 16] {
 pub fn recovered_name(id: &[u8; 16]) -> String {
     let halves = id.iter().take(5).flat_map(|byte| [byte >> 4, byte & 15]);
     format!("{RECOVERED_TAG}-{}", halves.map(|half| char::from(b'k' + half)).collect::<String>())
-}
-
-fn first_half(digest: Digest) -> [u8; 16] {
-    digest.as_bytes().first_chunk().copied().unwrap_or_default()
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use sealstore_client::{Client, Error, Policy};
+use sealstore_client::{Client, DiskOptions, Error, Part, Policy, Volume};
 use sealstore_tests::{
     Running, Site,
     data::{edited, random},
@@ -219,6 +219,40 @@ async fn the_owner_gets_every_snapshot_back_from_a_closed_store_with_a_gap() {
         assert_eq!(totals.containers, site.files("store/containers").len() as u64);
         running.stop().await;
     }
+}
+
+async fn write_and_delete(client: &Client, volume: &Volume, data: Vec<u8>) {
+    let disk = client.open_volume(volume, DiskOptions::new("test")).await.unwrap();
+    disk.write(0, data).await.unwrap();
+    disk.close().await.unwrap();
+    client.delete_volume(&client.volume(&volume.name).await.unwrap()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_volume_that_a_gap_brought_back_can_be_deleted_and_brought_back_again() {
+    let (site, data) = (still_site(), random(2, 1 << 16));
+    let (running, client) = start(&site).await;
+    let volume = client.create_volume("v", [Part::Zeros(data.len() as u64)]).await.unwrap();
+    write_and_delete(&client, &volume, random(1, data.len())).await;
+    let deletion = site.files("store/log").pop().unwrap();
+    add_versions(&client, &mut Vec::new(), 1).await;
+    running.stop().await;
+    lose(&site, &deletion);
+    let running = site.start().await;
+    let client = running.owner().await.client().await.unwrap();
+    client.repair().await.unwrap();
+    client.gc().await.unwrap();
+
+    write_and_delete(&client, &client.volume("v").await.unwrap(), data.clone()).await;
+    for _ in 0..2 {
+        assert!(!client.gc().max_waste_percent(0).await.unwrap().ledger_was_wrong);
+    }
+    let forgotten = client.forgotten_snapshots().await.unwrap();
+    assert_eq!(forgotten.len(), 2);
+    client.unforget(&[volume.id]).await.unwrap();
+    assert!(restored(&client, volume.id).await.unwrap() == data);
+    assert_clean(&client).await;
+    running.stop().await;
 }
 
 #[tokio::test]

@@ -79,7 +79,7 @@ pub(crate) async fn sum_up_lists(
     run: &mut RunState,
     would_purge: &HashSet<SnapshotId>,
 ) -> Result<ListTotals> {
-    would_purge.iter().try_for_each(|id| run.ledger.roots.purge(id.0))?;
+    would_purge.iter().try_for_each(|&id| run.purge(id))?;
     release_roots(run).await?;
     let mut totals = ListTotals::default();
     for head in run.lists.clone() {

@@ -7,13 +7,13 @@ use alloc::{boxed::Box, collections::BTreeSet, sync::Arc, vec::Vec};
 use core::mem;
 
 use sealstore_format::{ErrorCode, Result, require};
-use sealstore_log::{History, Position, SnapshotInfo};
+use sealstore_log::{History, SnapshotInfo};
 use sealstore_proto::{internal::ListHead, v1::UpkeepStage};
 
 use crate::{
     context::UpkeepContext,
     heal::heal_before_collecting,
-    ledger::{Bookmark, FullPass, Ledger, Root, STALE, Saved, Sizes, WRONG},
+    ledger::{Bookmark, FullPass, Ledger, STALE, Saved, Sizes, WRONG},
     log_usage::LogUsage,
     progress::{READ_EFFORT, Reporter},
     run::{Phase, Purpose, RunState, hold_roots, most_containers, release_roots, survey},
@@ -88,7 +88,10 @@ fn load(cx: &UpkeepContext, is_dry_run: bool) -> Option<Saved> {
 }
 
 fn sizes(containers: u64, lists: &[ListHead]) -> Sizes {
-    Sizes { containers, roots: count_snapshots(lists), tenants: lists.len() as u64 }
+    // Forgotten and partial snapshots have roots too, and only the lengths of the lists count those.
+    let records: u64 = lists.iter().map(|list| list.records.saturating_sub(list.first)).sum();
+    let roots = count_snapshots(lists).max(records / 2);
+    Sizes { containers, segments: 0, roots, tenants: lists.len() as u64 }
 }
 
 fn count_snapshots(lists: &[ListHead]) -> u64 {
@@ -118,7 +121,10 @@ pub(crate) async fn resume(
         run.phase = Phase::Unproven;
         let brought_up = bring_up(&mut run).await;
         brought_up.map_err(|error| if error == ErrorCode::Damaged { STALE } else { error })?;
-        let is_due = now.abs_diff(full_pass_time) >= FULL_PASS_SECONDS && !run.progress.is_dry_run;
+        let segments = Sizes { segments: run.ledger.segment_count(), ..Default::default() };
+        let is_due = !run.progress.is_dry_run
+            && (now.abs_diff(full_pass_time) >= FULL_PASS_SECONDS
+                || run.ledger.is_outgrown_by(segments));
         if full_pass.is_some() || !(is_full || is_due) {
             run.phase = Phase::Counting;
             return Ok(run);
@@ -135,16 +141,18 @@ pub(crate) async fn resume(
 async fn begin_full_pass(run: &mut RunState, keeps: bool) -> Result<()> {
     let (log, budget) = (run.cx.log.clone(), run.cx.ledger_bytes());
     let sizes = sizes(most_containers(&log, run.position, &run.totals), &run.lists);
+    let sizes = Sizes { segments: run.ledger.segment_count(), ..sizes };
     run.ledger = match keeps {
         true => Ledger::replacing_saved(&log, sizes, budget),
         false => Ledger::new(&log, sizes, budget),
     };
     (run.phase, run.log_usage) = (Phase::Counting, LogUsage::since(log.base()));
     run.position = History(&log).start()?;
-    let (mut snapshots, mut order) = (SnapshotWalk::new(&run.lists), 0);
+    let (mut snapshots, mut order, mut empty) = (SnapshotWalk::new(&run.lists), 0, BTreeSet::new());
     while let Some((_, info)) = snapshots.next(&log)? {
-        if let Some(link) = info.root.filter(|_| !info.is_volume()) {
-            run.ledger.roots.add(info.id.0, Root::new(link, order, info.snapshot.damaged))?;
+        if !info.is_volume() {
+            run.add_snapshot(&info, order, empty.contains(&info.id.0))?;
+            empty.extend(info.root.is_none().then_some(info.id.0));
         }
         order += 1;
         run.progress.spend(READ_EFFORT / 32).await;

@@ -19,7 +19,7 @@ use crate::{
     losses::as_lost,
     progress::READ_EFFORT,
     restate_list::NewList,
-    run::{Purpose, RunState, records_of},
+    run::{Purpose, RunState, Tables, records_of},
 };
 
 /// An index that is being rebuilt should take no more from one entry than uploads give it.
@@ -44,9 +44,12 @@ pub(crate) async fn shorten_log(run: &mut RunState, erases: bool) -> Result<()> 
 
 /// Until its last entry, nothing that this appends changes what the log says.
 async fn restate(run: &mut RunState) -> Result<()> {
-    let base = begin_restating(run)?;
+    let begun = begin_restating(run)?;
+    // Entries from a fork of the log would leave containers out of the restatement.
+    require(History(&run.cx.log).entry_after(run.position)?.position == begun, ErrorCode::Damaged)?;
+    let base = begun.sequence;
     // This tells a later run that the entries from here on change nothing, should this one be stopped.
-    run.bookmark.shortening = Some(History(&run.cx.log).entry_after(run.position)?.position);
+    run.bookmark.shortening = Some(begun);
     run.save();
     read_prefixes(run).await?;
     for tenant in run.cx.log.totals_and_lists().2.into_iter().map(|head| head.tenant) {
@@ -70,10 +73,10 @@ async fn read_prefixes(run: &mut RunState) -> Result<()> {
     require(position == run.position, ErrorCode::Damaged)
 }
 
-/// Appends the entry that is to become the base, and returns its number.
-pub(crate) fn begin_restating(run: &mut RunState) -> Result<u64> {
-    let base = run.append(Change { summarises: true, ..Default::default() })?.sequence;
-    while run.position.sequence + 1 < base {
+/// Appends the entry that is to become the base, and reads the log up to it.
+pub(crate) fn begin_restating(run: &mut RunState) -> Result<Position> {
+    let base = run.append(Change { summarises: true, ..Default::default() })?;
+    while run.position.sequence + 1 < base.sequence {
         run.read_entry()?;
     }
     Ok(base)
@@ -105,20 +108,22 @@ async fn restate_list(run: &mut RunState, tenant: TenantId) -> Result<()> {
 async fn restate_places(run: &mut RunState, base: u64) -> Result<()> {
     let of = |placements| Restatement { base, placements, ..Default::default() };
     let (mut scan, mut placements, mut chunks) = (Scan::default(), Vec::new(), 0);
-    while let Some((id, container)) = run.ledger.next_container(&mut scan, |_| true)? {
-        let (table, mut ids) = (run.table(id, &container)?, Vec::new());
-        let records = records_of(&table);
-        for record in records {
-            ids.extend(run.is_in_force(id, record)?.then_some(record.row.id));
+    while let Some(containers) = run.ledger.containers(&mut scan, |_| true)? {
+        let mut tables = Tables::of(containers);
+        while let Some((id, container, table)) = tables.next(run)? {
+            let (records, mut ids) = (records_of(&table), Vec::new());
+            for record in records {
+                ids.extend(run.is_in_force(id, record)?.then_some(record.row.id));
+            }
+            chunks += records.len();
+            let placed = placement(Some(container.name(id)), ids);
+            placements.push(Placement { has_waste: container.has_waste, ..placed });
+            if chunks >= RESTATED_CHUNKS || placements.len() >= RESTATED_CONTAINERS {
+                append_restatement(run, of(mem::take(&mut placements)))?;
+                chunks = 0;
+            }
+            run.progress.finish_item(READ_EFFORT + 256 * records.len()).await;
         }
-        chunks += records.len();
-        let placed = placement(Some(container.name(id)), ids);
-        placements.push(Placement { has_waste: container.has_waste, ..placed });
-        if chunks >= RESTATED_CHUNKS || placements.len() >= RESTATED_CONTAINERS {
-            append_restatement(run, of(mem::take(&mut placements)))?;
-            chunks = 0;
-        }
-        run.progress.finish_item(READ_EFFORT + 256 * records.len()).await;
     }
     append_restatement(run, of(placements))?;
     let mut page = 0;

@@ -48,6 +48,9 @@ const TENANT_WEIGHT: u64 = 4;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Sizes {
     pub(crate) containers: u64,
+    /// Only a ledger knows these. There is about one for each container, unless tiny containers
+    /// have been merged.
+    pub(crate) segments: u64,
     pub(crate) roots: u64,
     pub(crate) tenants: u64,
 }
@@ -55,6 +58,7 @@ pub(crate) struct Sizes {
 #[derive(Default)]
 struct Tally {
     lost_chunks: u64,
+    segments: u64,
     /// For each height, how many chunks have it. Those of height 0 are not counted.
     heights: [u64; MAX_DELTA_DEPTH as usize],
 }
@@ -79,7 +83,12 @@ impl Ledger {
         let queues = Arc::<Queues>::default();
         let share = |sixteenths| budget / 16 * sixteenths;
         Self {
-            segments: Mutex::new(Paged::new(&file, 0, sizes.containers, share(10))),
+            segments: Mutex::new(Paged::new(
+                &file,
+                0,
+                sizes.containers.max(sizes.segments),
+                share(10),
+            )),
             containers: Mutex::new(Paged::new(&file, 1, sizes.containers, share(4))),
             roots: Roots {
                 map: Mutex::new(Paged::new(&file, 2, sizes.roots, share(1))),
@@ -94,7 +103,7 @@ impl Ledger {
 
     /// Whether the store has grown so much that the ledger should be laid out anew.
     pub(crate) fn is_outgrown_by(&self, sizes: Sizes) -> bool {
-        self.segments.lock().is_outgrown_by(sizes.containers)
+        self.segments.lock().is_outgrown_by(sizes.containers.max(sizes.segments))
             || self.roots.map.lock().is_outgrown_by(sizes.roots)
             || self.tenants.lock().is_outgrown_by(sizes.tenants * TENANT_WEIGHT)
     }
@@ -160,6 +169,7 @@ impl Ledger {
             let mut segment = segments.replace(id.0, None)?.unwrap_or_else(|| {
                 self.queues.add(Queue::Dead, segments.page_of(id.0));
                 self.queues.add(Queue::Outdated, segments.page_of(id.0));
+                self.tally.lock().segments += 1;
                 let mut new = Segment::default();
                 new.first_entry = sequence;
                 new
@@ -174,6 +184,7 @@ impl Ledger {
                 segment.first_entry = segment.first_entry.min(added_by.unwrap_or(sequence));
             }
             segment.marks.resize(segment.places.span() as usize, Mark::default());
+            self.tally.lock().segments -= u64::from(segment.marks.is_empty());
             segments.replace(id.0, (!segment.marks.is_empty()).then_some(segment)).map(drop)
         })
     }
@@ -204,6 +215,10 @@ impl Ledger {
 
     pub(crate) fn retire(&self, id: ObjectId) -> Result<()> {
         self.containers.lock().replace(id.0, None).map(drop)
+    }
+
+    pub(crate) fn segment_count(&self) -> u64 {
+        self.tally.lock().segments
     }
 
     pub(crate) fn has_lost_chunks(&self) -> bool {

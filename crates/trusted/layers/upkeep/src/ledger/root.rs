@@ -46,6 +46,10 @@ impl Roots {
         Ok(())
     }
 
+    pub(crate) fn has(&self, key: Key) -> Result<bool> {
+        Ok(self.map.lock().get(key)?.is_some())
+    }
+
     /// Notes that a recipe need not be kept any more.
     pub(crate) fn purge(&self, key: Key) -> Result<()> {
         self.change(key, |root| root.is_purged = true)?;

@@ -117,7 +117,7 @@ impl Ledger {
         let mut ledger = Self::in_file(file, Sizes::default(), budget);
         ledger.queues.restore(parser)?;
         let tally = ledger.tally.get_mut();
-        for count in tally.heights.iter_mut().chain([&mut tally.lost_chunks]) {
+        for count in tally.heights.iter_mut().chain([&mut tally.lost_chunks, &mut tally.segments]) {
             *count = parser.number(u64::MAX)?;
         }
         ledger.segments.get_mut().restore(parser)?;
@@ -142,7 +142,11 @@ impl Ledger {
         self.file.describe(&mut root);
         self.queues.write(&mut root);
         let tally = self.tally.lock();
-        tally.heights.iter().chain([&tally.lost_chunks]).for_each(|&count| root.number(count));
+        tally
+            .heights
+            .iter()
+            .chain([&tally.lost_chunks, &tally.segments])
+            .for_each(|&count| root.number(count));
         root.bytes(&maps.finish());
         self.file.save(&root.finish())
     }

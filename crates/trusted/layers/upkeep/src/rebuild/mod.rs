@@ -202,7 +202,7 @@ async fn recover_snapshots(run: &mut RunState) -> Result<Recovered> {
 
 async fn restate_remains(run: &mut RunState, mut added: Recovered) -> Result<()> {
     run.progress.begin(UpkeepStage::ShorteningLog, run.totals.containers).await;
-    let base = begin_restating(run)?;
+    let base = begin_restating(run)?.sequence;
     let (log, policy) = (run.cx.log.clone(), run.cx.log.policy());
     let recipient = policy.tenant_for_orphans();
     // The recipient has the least id, so it gets the snapshots before their lists are emptied.

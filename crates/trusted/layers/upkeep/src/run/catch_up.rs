@@ -1,6 +1,7 @@
 //! Keeps the ledger up with the log, and with what uploads are still doing.
 
 use alloc::vec::Vec;
+use core::mem;
 
 use prost::Message;
 use sealstore_authority::Digest;
@@ -42,6 +43,11 @@ impl RunState {
         }
         require(self.position == head, ErrorCode::Damaged)?;
 
+        // A later version can regain what only earlier ones had through a pin alone, so the latest
+        // is enough. Keeping each would make a run fall behind a volume that is flushed often.
+        for (link, is_damaged) in mem::take(&mut self.changed_volumes).into_values() {
+            self.add_loose(link, is_damaged)?;
+        }
         let (mut announced, purpose) = (Vec::new(), self.purpose);
         for pin in pins.into_iter().filter(|_| purpose != Purpose::Check) {
             match pin {
@@ -128,28 +134,53 @@ impl RunState {
             })?;
             if let Some(volume) = body.volume.as_ref().and_then(|change| change.volume.clone()) {
                 let info = SnapshotInfo::new(volume)?;
-                info.root.map(|root| self.add_loose(root, info.snapshot.damaged)).transpose()?;
+                self.changed_volumes
+                    .extend(info.root.map(|it| (info.id.0, (it, info.snapshot.damaged))));
             }
         }
         Ok(())
     }
 
-    fn follow_record(&self, record: ListRecord, sequence: u64) -> Result<()> {
-        if let Some(info) = record.added.map(SnapshotInfo::new).transpose()?
-            && let Some(link) = info.root
-        {
-            self.ledger.roots.add(info.id.0, Root::new(link, sequence, info.snapshot.damaged))?;
+    fn follow_record(&mut self, record: ListRecord, sequence: u64) -> Result<()> {
+        if let Some(info) = record.added.map(SnapshotInfo::new).transpose()? {
+            self.add_snapshot(&info, sequence, false)?;
         }
         for id in &record.damaged {
             self.ledger.roots.change(SnapshotId::try_from(id)?.0, |root| root.is_damaged = true)?;
         }
-        record.purged.iter().try_for_each(|id| self.ledger.roots.purge(SnapshotId::try_from(id)?.0))
+        record.purged.iter().try_for_each(|id| self.purge(SnapshotId::try_from(id)?))
+    }
+
+    /// Keeps a snapshot's recipe. Its id `is_known` if an empty snapshot has been seen with it.
+    ///
+    /// After a repair two snapshots can have one id, and a purge then does not say which is meant.
+    /// So both are kept, and each run is a full pass until the lists have only one.
+    pub(crate) fn add_snapshot(
+        &mut self,
+        info: &SnapshotInfo,
+        order: u64,
+        is_known: bool,
+    ) -> Result<()> {
+        let (id, is_damaged) = (info.id.0, info.snapshot.damaged);
+        let is_shared = is_known || self.ledger.roots.has(id)?;
+        if is_shared {
+            require(self.phase != Phase::Unproven, STALE)?;
+            self.ledger.stop_keeping();
+            self.shared_ids.insert(id);
+        }
+        let Some(link) = info.root else { return Ok(()) };
+        let key = if is_shared { key_of(&id, link) } else { id };
+        self.ledger.roots.add(key, Root::new(link, order, is_damaged))
+    }
+
+    /// Lets go of a snapshot's recipe.
+    pub(crate) fn purge(&self, id: SnapshotId) -> Result<()> {
+        if self.shared_ids.contains(&id.0) { Ok(()) } else { self.ledger.roots.purge(id.0) }
     }
 
     /// Keeps a recipe that is no snapshot's, until a later run finds that nothing needs it.
     pub(crate) fn add_loose(&mut self, link: Link, is_damaged: bool) -> Result<Key> {
-        let ChunkId { segment, ordinal } = link.id;
-        let key = Digest::of(&[&segment.0, &ordinal.to_le_bytes()]).prefix();
+        let key = key_of(&[], link);
         self.bookmark.loose_roots.insert(key);
         self.ledger.roots.add(key, Root::new(link, self.position.sequence, is_damaged))?;
         self.ledger.roots.change(key, |root| root.is_damaged |= is_damaged).map(|()| key)
@@ -168,4 +199,10 @@ impl RunState {
             _ => Ok(()),
         }
     }
+}
+
+/// The key of a root that has no id to itself.
+fn key_of(id: &[u8], link: Link) -> Key {
+    let ChunkId { segment, ordinal } = link.id;
+    Digest::of(&[id, &segment.0, &ordinal.to_le_bytes()]).prefix()
 }

@@ -4,12 +4,17 @@ mod catch_up;
 mod chains;
 mod references;
 mod survey;
+mod tables;
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    vec::Vec,
+};
 
 use sealstore_format::{
-    ChunkId, ErrorCode, FrameClass, Home, ObjectId, Places, Result, Row, SegmentId, Tier, require,
-    unless_damaged,
+    ChunkId, ErrorCode, FrameClass, Home, Link, ObjectId, Places, Result, Row, SegmentId, Tier,
+    require, unless_damaged,
 };
 use sealstore_log::{Change, History, Log, Position};
 use sealstore_proto::{
@@ -22,10 +27,11 @@ pub(crate) use self::{
     chains::{Dependants, base_of, link, unlink},
     references::{hold, hold_roots, release, release_roots},
     survey::survey,
+    tables::Tables,
 };
 use crate::{
     context::UpkeepContext,
-    ledger::{Bookmark, Container, Ledger, Mark, Queue, Scan, Sizes},
+    ledger::{Bookmark, Container, Key, Ledger, Mark, Queue, Scan, Sizes},
     log_usage::LogUsage,
     progress::{READ_EFFORT, Reporter},
     rewriter::Rewriter,
@@ -54,6 +60,10 @@ pub(crate) struct RunState {
     pub(crate) phase: Phase,
     /// The last entry in which this run has moved chunks.
     own_entry: u64,
+    /// The latest version of each volume that has changed since the run last caught up.
+    changed_volumes: BTreeMap<Key, (Link, bool)>,
+    /// The ids that several snapshots have. Their roots are all kept.
+    shared_ids: BTreeSet<Key>,
     /// The work that would be lost if the run ended now.
     unsaved_effort: usize,
     /// The lists and totals when the run began.
@@ -123,6 +133,8 @@ impl RunState {
             bookmark: Bookmark::default(),
             phase: Phase::Running,
             own_entry: 0,
+            changed_volumes: BTreeMap::new(),
+            shared_ids: BTreeSet::new(),
             unsaved_effort: 0,
             rewriter: Rewriter::default(),
             position: head,
