@@ -17,7 +17,7 @@ use crate::{
 
 const MARKER: &str = "s/sealstore.format";
 
-fn kept_stores() -> Vec<PathBuf> {
+pub(crate) fn kept_stores() -> Vec<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores");
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.is_dir()).collect()
@@ -33,7 +33,7 @@ fn files_under(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 /// Returns a machine with a copy of the committed store as `s`, and its keys beside it.
-fn machine_with(kept: &Path) -> Machine {
+pub(crate) fn machine_with(kept: &Path) -> Machine {
     let machine = Machine::new();
     for (path, bytes) in files_under(kept) {
         machine.write(path.strip_prefix(kept).unwrap(), bytes);
@@ -92,7 +92,7 @@ fn a_store_of_each_format_is_recovered_restored_and_used() {
 }
 
 /// Recovers a committed store, and brings back the snapshots that its digests name.
-fn recover(machine: &Machine, store: &str) {
+pub(crate) fn recover(machine: &Machine, store: &str) {
     machine.ok(&format!("recover --store {store} --owner-key public-test-owner.key --keep-key"));
     machine.ok(&format!("unforget --store {store} --tenant web forgotten"));
     machine.ok(&format!("volume snapshot vm --store {store} --tenant web"));

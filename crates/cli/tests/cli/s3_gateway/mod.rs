@@ -4,6 +4,7 @@ mod bodies;
 mod client;
 mod crowding;
 mod durability;
+mod kept_stores;
 mod listings;
 mod multipart;
 mod objects;
