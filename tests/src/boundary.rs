@@ -9,8 +9,8 @@ use sealstore_ecall::{
 };
 use sealstore_proto::{
     internal::{
-        CoreReply, CoreRequest, HostReply, HostRequest, StepUpkeep, core_reply, core_request,
-        host_request,
+        CoreReply, CoreRequest, GetCounters, HostReply, HostRequest, StepUpkeep, core_reply,
+        core_request, host_request,
     },
     v1::{Claims, ErrorCode, Evidence, Upkeep, evidence, upkeep::Task},
 };
@@ -58,14 +58,26 @@ impl Tap {
     pub fn step_upkeep(&self, start: Option<Task>, days: i64) -> Result<bool, ErrorCode> {
         let start = start.map(|task| Upkeep { task: Some(task), ..Default::default() });
         let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 + days * 24 * 3600;
-        let request =
-            CoreRequest { call: Some(core_request::Call::StepUpkeep(StepUpkeep { start, now })) };
-        let core = self.core.lock().unwrap().as_ref().and_then(Weak::upgrade).unwrap();
-        match CoreReply::decode(&core.call(request.encode_to_vec()).unwrap()[..]).unwrap().reply {
+        match self.ask_core(core_request::Call::StepUpkeep(StepUpkeep { start, now })) {
             Some(core_reply::Reply::UpkeepStepped(tended)) => Ok(tended.is_finished),
             Some(core_reply::Reply::Failure(failure)) => Err(failure.code()),
             other => panic!("{other:?}"),
         }
+    }
+
+    /// Whether the core asks the host not to hold `gc` back.
+    pub fn is_gc_behind(&self) -> bool {
+        match self.ask_core(core_request::Call::GetCounters(GetCounters { only_for_upkeep: true }))
+        {
+            Some(core_reply::Reply::Counters(counters)) => counters.is_gc_behind,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn ask_core(&self, call: core_request::Call) -> Option<core_reply::Reply> {
+        let core = self.core.lock().unwrap().as_ref().and_then(Weak::upgrade).unwrap();
+        let reply = core.call(CoreRequest { call: Some(call) }.encode_to_vec()).unwrap();
+        CoreReply::decode(&reply[..]).unwrap().reply
     }
 
     /// Takes steps until the run that is under way has ended.

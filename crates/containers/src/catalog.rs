@@ -37,6 +37,8 @@ const END_KEY: &[u8] = b"t";
 const MIN_SHRUNK_BYTES: u64 = 128 << 10;
 /// The upper layer moves down once it has this share of the catalog's memory.
 const RECENT_SHARE: usize = 32;
+/// Opening reads all of the upper layer, so shrinking moves it down if it has more than this.
+const SMALL_RECENT_BYTES: usize = 16 << 10;
 /// The lower layer's folder, in that of the catalog.
 const OLDER_FOLDER: &str = "runs";
 
@@ -264,7 +266,7 @@ impl Catalog {
                 return Ok(());
             }
         }
-        if !layers.older.note().is_empty() {
+        if !layers.older.note().is_empty() || layers.recent_bytes > SMALL_RECENT_BYTES {
             return if layers.recent_bytes > 0 { self.move_down(layers) } else { Ok(()) };
         }
         let mut room = self.size_on_disk().saturating_sub(MIN_SHRUNK_BYTES) / 4;

@@ -121,6 +121,14 @@ impl DamageTracker {
         Ok(self.suspects.to_wire())
     }
 
+    /// Like [`find_suspects`](Self::find_suspects), with an inventory that opens few files.
+    pub(crate) fn glance(&self) -> Result<(), Error> {
+        self.find_suspects(wire::FindSuspects::default())?;
+        // No inventory opens a bucket's files, so this one can stand in for a backup's.
+        self.take_inventory(if self.access.is_bucket { Occasion::Use } else { Occasion::Glance });
+        Ok(())
+    }
+
     /// Notes an object that is beyond mending, unless it is of a kind that nothing depends on.
     pub(crate) fn note_damaged(&self, name: ObjectName) {
         if self.access.check_folder().is_err() {

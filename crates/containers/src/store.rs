@@ -254,6 +254,12 @@ impl Store {
         Ok(self.wanted())
     }
 
+    /// Like [`look_for_damage`](Self::look_for_damage), but it reads few containers' headers again.
+    pub fn glance_for_damage(&self) -> Result<Wanted, Error> {
+        self.access.check_writer()?;
+        self.damage.glance().map(|()| self.wanted())
+    }
+
     /// What is already known to be left for the trusted core. It reads nothing, and never waits.
     pub fn wanted(&self) -> Wanted {
         self.damage.wanted()

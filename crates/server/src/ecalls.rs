@@ -183,10 +183,13 @@ impl Ecalls {
         Ok(self.get_counters(true)?.volume_commits)
     }
 
-    fn get_counters(&self, only_volume_commits: bool) -> Result<Counters> {
-        match self
-            .call_reopening(Call::GetCounters(internal::GetCounters { only_volume_commits }))?
-        {
+    /// Whether the store grows faster than the `gc` that is running frees it.
+    pub(crate) fn is_gc_behind(&self) -> bool {
+        self.get_counters(true).is_ok_and(|counters| counters.is_gc_behind)
+    }
+
+    fn get_counters(&self, only_for_upkeep: bool) -> Result<Counters> {
+        match self.call_reopening(Call::GetCounters(internal::GetCounters { only_for_upkeep }))? {
             Reply::Counters(counters) => Ok(counters),
             _ => Err(ErrorCode::Internal),
         }

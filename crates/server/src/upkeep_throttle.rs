@@ -34,22 +34,24 @@ impl UpkeepThrottle {
         Self { core, transfers, share_percent: settings.upkeep_share_percent.into(), helpers }
     }
 
-    /// Runs one step. If transfers are running, it then sleeps long enough to keep to its share.
+    /// Runs one step. If transfers are running, it then sleeps long enough to keep to its share,
+    /// unless `gc` has fallen behind them and the disk would fill up.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         party: Party,
         step: impl FnOnce(&Ecalls) -> ecalls::Result<T> + Send + 'static,
     ) -> ecalls::Result<T> {
-        let queued = Instant::now();
+        let (queued, transfers) = (Instant::now(), self.transfers.clone());
         let timed = self.core.run(party, move |core| {
             let start = Instant::now();
-            step(core).map(|done| (done, start.elapsed()))
+            let must_rest = || transfers.is_in_use() && !core.is_gc_behind();
+            step(core).map(|done| (done, start.elapsed(), must_rest()))
         });
-        let (done, took) = tokio::select! {
+        let (done, took, must_rest) = tokio::select! {
             timed = timed => timed?,
             never = self.lend_threads(party) => never,
         };
-        if self.transfers.is_in_use() {
+        if must_rest {
             // The wait for a thread counts as rest, or a busy daemon would leave upkeep next to nothing.
             let rest = (took * 100 / self.share_percent).saturating_sub(queued.elapsed());
             tokio::select! {

@@ -68,9 +68,10 @@ impl Core {
                 Reply::Progress(Progress::default())
             }
             Call::Follow(_) => Reply::Followed(instance.key_manager.follow()?),
-            Call::GetCounters(call) if call.only_volume_commits => {
+            Call::GetCounters(call) if call.only_for_upkeep => {
                 let volume_commits = store()?.uploads.counters().volume_commits;
-                Reply::Counters(Counters { volume_commits, ..Default::default() })
+                let is_gc_behind = store()?.upkeep.is_gc_behind();
+                Reply::Counters(Counters { volume_commits, is_gc_behind, ..Default::default() })
             }
             Call::GetCounters(_) => Reply::Counters(store()?.counters_for_host()?),
             Call::DeriveMasked(call) => {

@@ -50,6 +50,7 @@ impl Store {
             zstd_level: settings.upkeep_zstd_level,
             memory_bytes: settings.upkeep_bytes,
             side_work: Default::default(),
+            is_gc_behind: Default::default(),
         });
         Ok(Arc::new(Self { log, jobs, chunks, uploads: Arc::new(uploads), upkeep }))
     }

@@ -30,6 +30,23 @@ fn finish(tap: &Tap, task: Task, steps_taken: usize, has_ended: bool) {
 }
 
 #[tokio::test]
+async fn gc_is_not_held_back_once_the_store_outgrows_it() {
+    let (site, tap) = (Site::default(), Tap::deaf());
+    let running = site.start_with(tap.install(site.options())).await;
+    let client = running.tenant("web").await;
+    for (seed, bytes, is_behind) in [(1, MIB, false), (2, 6 * MIB, true), (3, MIB, false)] {
+        assert!(!start(&tap, COLLECT, 6));
+        client.backup("data", &random(seed, bytes)[..]).await.unwrap();
+        let mut was_behind = false;
+        while !tap.step_upkeep(None, 0).unwrap() {
+            was_behind |= tap.is_gc_behind();
+        }
+        assert_eq!((was_behind, tap.is_gc_behind()), (is_behind, false), "{bytes}");
+    }
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn an_upload_may_rely_on_dying_chunks_at_any_step() {
     for steps in 0.. {
         let (site, tap) = (Site::default(), Tap::deaf());

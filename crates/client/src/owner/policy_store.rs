@@ -102,7 +102,11 @@ impl<'a> PolicyStore<'a> {
     }
 
     async fn is_outdated(&self) -> Result<bool> {
-        Ok(Client::attested(self.connection.clone()).await?.status().await?.is_policy_outdated)
+        Ok(Client::attested(self.connection.clone())
+            .await?
+            .status_without_jobs()
+            .await?
+            .is_policy_outdated)
     }
 
     fn issuer<'h>(&'h self, header: &'h KeyHeader) -> CredentialIssuer<'h> {

@@ -12,9 +12,10 @@ use crate::{Error, ObjectId, ObjectKind, ObjectName, Objects};
 const COMPARED_AT_ONCE: usize = 1 << 18;
 /// About so many containers of a folder, picked at random, are also checked for their length.
 const MEASURED: u64 = 256;
-/// Before a deletion, a header that gave the length once is read again for only so many of those.
-const REREAD_BY_UPKEEP: u64 = 16;
-/// Then up to this many headers are also read that have never been.
+/// At a glance or before a deletion, a header that gave the length once is read again for only so
+/// many of those.
+const FEW_REREAD: u64 = 16;
+/// Before a deletion, up to this many headers that have never been read are read too.
 const FIRST_READS: u64 = 4096;
 
 /// One pass that looks for expected containers in the storage's listing.
@@ -95,12 +96,14 @@ impl<'a> Comparison<'a> {
         let Inventory { objects, access, occasion, .. } = self.inventory;
         let (name, draw) = (ObjectName::container(container.id), self.random.u64(..=self.expected));
         if container.presence == Presence::Whole {
-            let is_upkeep = *occasion == Occasion::Deleting;
+            let rereads_few = matches!(occasion, Occasion::Glance | Occasion::Deleting);
             match container.length {
                 _ if access.is_bucket => return false,
-                None if is_upkeep && self.first_reads > 0 => self.first_reads -= 1,
+                None if *occasion == Occasion::Deleting && self.first_reads > 0 => {
+                    self.first_reads -= 1
+                }
                 _ if draw > MEASURED => return false,
-                Some(length) if is_upkeep && draw > REREAD_BY_UPKEEP => {
+                Some(length) if rereads_few && draw > FEW_REREAD => {
                     return objects.file_size(name).is_ok_and(|it| it < Some(length.into()));
                 }
                 _ => {}

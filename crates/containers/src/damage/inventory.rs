@@ -33,9 +33,11 @@ const LISTED_AT_ONCE: usize = 1 << 20;
 /// Beyond this many, the new entries are read again for each range of ids.
 const CHANGES_AT_ONCE: usize = 1 << 20;
 
-/// Why an inventory is wanted.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Why an inventory is wanted. One for an earlier occasion puts off none for a later.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Occasion {
+    /// A command begins that may only look at the store or at its policy.
+    Glance,
     /// Something is about to rely on the store being whole.
     Use,
     /// Something is about to delete data, and would lose snapshots if the store were not whole.
@@ -54,6 +56,7 @@ pub(super) struct Schedule {
 }
 
 struct Taken {
+    occasion: Occasion,
     ended: Instant,
     took: Duration,
     /// How many objects it looked for. It is absent if the inventory failed.
@@ -85,19 +88,19 @@ impl Schedule {
                 {
                     objects.map_or(AFTER_FAILURE, |_| BUCKET_INTERVAL)
                 }
-                Occasion::Use if is_small && !inventory.access.is_bucket => Duration::ZERO,
+                Occasion::Glance | Occasion::Use if is_small && !inventory.access.is_bucket => {
+                    Duration::ZERO
+                }
                 Occasion::Deleting if is_small => Duration::ZERO,
-                Occasion::Use | Occasion::Deleting => *took * PAUSE_FACTOR,
+                Occasion::Glance | Occasion::Use | Occasion::Deleting => *took * PAUSE_FACTOR,
                 Occasion::Watch => {
                     (*took * PAUSE_FACTOR).clamp(*FOLDER_INTERVAL.start(), *FOLDER_INTERVAL.end())
                 }
             }
         };
-        if self
-            .last
-            .as_ref()
-            .is_some_and(|last| inventory.access.environment.since(last.ended) < pause(last))
-        {
+        // A daemon's watch does all that any occasion asks for, so there the clock alone decides.
+        let last = self.last.as_ref().filter(|it| it.occasion >= occasion || self.is_watched);
+        if last.is_some_and(|last| inventory.access.environment.since(last.ended) < pause(last)) {
             return false;
         }
         let start = inventory.access.environment.now();
@@ -107,6 +110,7 @@ impl Schedule {
         let objects = objects.ok();
         self.needs_all &= objects.is_none();
         self.last = Some(Taken {
+            occasion,
             ended: inventory.access.environment.now(),
             took: inventory.access.environment.since(start),
             objects,

@@ -93,7 +93,7 @@ impl<'a> Share<'a> {
         let paid_until = before.paid_until.min(since);
         let before = Progress { since: before.since.min(since), paid_until, ..before };
         // A backup waits for its inventory, so that leaves what is due to the others.
-        let paid_until = if occasion == Occasion::Use { paid_until } else { since };
+        let paid_until = if occasion <= Occasion::Use { paid_until } else { since };
         let after = Progress { since, paid_until, ..before };
         Self { access, occasion, before, after, is_large: false }
     }

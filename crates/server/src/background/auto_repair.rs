@@ -167,8 +167,11 @@ impl AutoRepair {
     pub(crate) async fn repair_before_embedded_session(&self, rpc: Rpc) {
         match rpc {
             Rpc::Upload | Rpc::List | Rpc::Manage if self.may_repair() => {
-                let wanted =
-                    call_store(&self.store, "look for damage", Store::look_for_damage).await;
+                let look = match rpc {
+                    Rpc::Upload => Store::look_for_damage,
+                    _ => Store::glance_for_damage,
+                };
+                let wanted = call_store(&self.store, "look for damage", look).await;
                 if wanted >= Some(Wanted::Repair) {
                     self.repair_for_command(Wanted::Repair).await;
                 }

@@ -144,7 +144,9 @@ impl ApplyArgs {
             new.grant.key = identity.public_key();
             plan.policy.grant(&new.grant)?;
         }
-        if plan.policy == *before && !owner.client().await?.status().await?.is_policy_outdated {
+        if plan.policy == *before
+            && !owner.client().await?.status_without_jobs().await?.is_policy_outdated
+        {
             return Ok(());
         }
         let files = NewFiles::of_identities(identities.iter().zip(paths.iter().map(|it| &**it)))?;

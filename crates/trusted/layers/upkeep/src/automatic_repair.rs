@@ -17,11 +17,16 @@ use crate::{
 /// Each attempt may meet damage that the one before knew nothing of.
 const ATTEMPTS: usize = 4;
 
-/// Deals with all that is suspected, if anything is.
-pub(crate) async fn repair_suspects(cx: Arc<UpkeepContext>, progress: Reporter) -> Result<()> {
+/// Deals with all that is suspected, if anything is. It begins with an inventory, unless the caller
+/// `has_looked` just now.
+pub(crate) async fn repair_suspects(
+    cx: Arc<UpkeepContext>,
+    progress: Reporter,
+    has_looked: bool,
+) -> Result<()> {
     let mut outcome = Ok(());
-    for _ in 0..ATTEMPTS {
-        let suspicion = cx.log.look_for_damage(true);
+    for attempt in 0..ATTEMPTS {
+        let suspicion = cx.log.look_for_damage(attempt > 0 || !has_looked);
         if *suspicion == Suspicion::default() {
             break;
         }
@@ -48,8 +53,8 @@ pub(crate) async fn repair_before<F: Future<Output = Result<()>>>(
     if cx.log.lost_chunks().is_some() {
         cx.log.suspects.add(&Suspicion { healable: true, ..Default::default() });
     }
-    for _ in 0..ATTEMPTS {
-        match repair_suspects(cx.clone(), progress.clone()).await {
+    for attempt in 0..ATTEMPTS {
+        match repair_suspects(cx.clone(), progress.clone(), attempt == 0).await {
             // The task may be what makes room.
             Ok(()) | Err(ErrorCode::DiskFull) => {}
             Err(error) => return Err(error),

@@ -1,6 +1,7 @@
 //! What upkeep uses of a store.
 
 use alloc::sync::Arc;
+use core::sync::atomic::AtomicBool;
 
 use sealstore_log::{JobCache, Log};
 use sealstore_read::ChunkStore;
@@ -26,6 +27,8 @@ pub struct UpkeepContext {
     pub memory_bytes: usize,
     /// What other threads can do for the present run.
     pub side_work: SideWork,
+    /// See [`UpkeepScheduler::is_gc_behind`](crate::UpkeepScheduler::is_gc_behind).
+    pub is_gc_behind: AtomicBool,
 }
 
 impl UpkeepContext {

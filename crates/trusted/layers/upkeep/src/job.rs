@@ -98,6 +98,7 @@ impl UpkeepJob {
         self.work = None;
         if let Some(is_running) = self.is_running.take() {
             self.cx.pins.release();
+            self.cx.is_gc_behind.store(false, Ordering::SeqCst);
             is_running.store(false, Ordering::SeqCst);
         }
     }

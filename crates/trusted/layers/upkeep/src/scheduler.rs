@@ -104,6 +104,12 @@ impl UpkeepScheduler {
         run.step_for_host(&mut scheduled)
     }
 
+    /// Whether a `gc` is running that the store has outgrown, so that it should not be held back.
+    /// That lasts until its end, or each run would leave the next a larger store.
+    pub fn is_gc_behind(&self) -> bool {
+        self.cx.is_gc_behind.load(Ordering::SeqCst)
+    }
+
     /// Does the work that the present step has set aside, until there is none.
     pub fn help(&self) {
         while self.cx.side_work.help() {}
@@ -125,7 +131,7 @@ impl UpkeepScheduler {
                 let progress = Reporter::new(false, now).quiet();
                 let outbox = progress.outbox.clone();
                 let is_urgent = self.cx.log.suspects.current().records;
-                let work = Box::pin(repair_suspects(self.cx.clone(), progress));
+                let work = Box::pin(repair_suspects(self.cx.clone(), progress, false));
                 let mut run = self
                     .exclusive(UpkeepJob::new(self.cx.clone(), outbox, work))
                     .inspect_err(|_| self.must_yield.store(is_urgent, Ordering::SeqCst))?;

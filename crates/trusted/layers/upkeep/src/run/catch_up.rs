@@ -1,7 +1,7 @@
 //! Keeps the ledger up with the log, and with what uploads are still doing.
 
 use alloc::vec::Vec;
-use core::mem;
+use core::{mem, sync::atomic::Ordering};
 
 use prost::Message;
 use sealstore_authority::Digest;
@@ -16,6 +16,7 @@ use super::{
     Phase, Purpose, RunState,
     chains::{flag_with_bases, unlink},
     references::hold_roots,
+    stored_bytes,
     survey::survey,
 };
 use crate::{
@@ -25,6 +26,8 @@ use crate::{
 
 /// No restatement counts for a reader that starts at this base.
 const NO_BASE: u64 = u64::MAX;
+/// A `gc` is behind once the store has grown by an eighth and this much more since it began.
+const HARMLESS_GROWTH_BYTES: u64 = 4 << 20;
 
 impl RunState {
     /// After this, the ledger knows all that any upload relies on among the reserved chunks.
@@ -72,6 +75,11 @@ impl RunState {
             // To `optimize`, a snapshot that has only just come would look like an older one.
             if purpose == Purpose::Collect {
                 hold_roots(self, false).await?;
+                let (then, now) = (stored_bytes(&self.totals), stored_bytes(&self.cx.log.totals()));
+                let is_behind = now.saturating_sub(then) > then / 8 + HARMLESS_GROWTH_BYTES;
+                self.cx
+                    .is_gc_behind
+                    .fetch_or(is_behind && !self.progress.is_dry_run, Ordering::SeqCst);
             }
             self.progress.report().stage_done = done;
         }

@@ -44,6 +44,8 @@ const UNSAVED_EFFORT_PER_PAGE: usize = READ_EFFORT;
 /// The ledger's file never shrinks, so it is given up once its pages take this many times less.
 const SHRUNK_FACTOR: u64 = 4;
 const HARMLESS_LEDGER_BYTES: u64 = 16 << 10;
+/// A run ends with a checkpoint if the last one lies so many entries back.
+const FAR_ENTRIES: u64 = 16;
 /// So many chunks' frames are decompressed as one piece of work for another thread.
 const DECODED_ASIDE: usize = 64;
 
@@ -336,9 +338,28 @@ impl RunState {
         if self.ledger.is_kept() && self.bookmark.most_bytes > enough {
             self.cx.log.host.save_ledger(Default::default()).ok();
         }
-        // The host's caches only save time and space.
+        // Checkpoints and the host's caches only save time and space.
+        self.checkpoint_if_far().ok();
         self.cx.log.host.tidy(self.progress.is_dry_run).ok();
         Ok(())
+    }
+
+    /// Saves whoever opens the store next from reading the entries since the last checkpoint.
+    fn checkpoint_if_far(&self) -> Result<()> {
+        let log = &self.cx.log;
+        if self.progress.is_dry_run
+            || !self.purpose.counts()
+            || self.position.sequence < FAR_ENTRIES
+        {
+            return Ok(());
+        }
+        let newest =
+            log.host.newest(ObjectKind::Checkpoint, 1)?.pop().map_or(Ok(0), ObjectId::number)?;
+        if self.position.sequence.saturating_sub(newest) < FAR_ENTRIES {
+            Ok(())
+        } else {
+            log.writer().checkpoint()
+        }
     }
 
     /// Keeps uploads from building on these chunks until the next commit, learns what already
