@@ -9,10 +9,7 @@ use prost::Message;
 use sealstore_authority::Digest;
 use sealstore_proto::v1::CopyStatus;
 
-use crate::{
-    Error, ObjectId, ObjectKind, ObjectName, Objects, Span, Storage, commit_marker::RestorePoint,
-    envelope,
-};
+use crate::{Error, ObjectId, ObjectKind, ObjectName, Objects, Span, Storage, envelope};
 
 const KIND: ObjectKind = ObjectKind::CopyNote;
 /// In a copy: how far verifying and deleting have come. It is no `CopyStatus`.
@@ -80,16 +77,21 @@ impl CopyNotes<'_> {
         self.write(PROGRESS, progress)
     }
 
-    /// The file to show in place of a copy's own note, if that tells of a later point than `shown`.
-    pub(crate) fn own_if_rewound(self, shown: &RestorePoint) -> Result<Option<Vec<u8>>, Error> {
+    /// The file to show in place of a copy's own note, if that tells of a later point than the one
+    /// that it shows, which was made at `time` and ends at `entry`.
+    pub(crate) fn own_if_rewound(
+        self,
+        time: SystemTime,
+        entry: u64,
+    ) -> Result<Option<Vec<u8>>, Error> {
         let note = self.read(OWN)?.and_then(|note| CopyStatus::decode(note).ok());
         let rewound = CopyStatus {
-            updated: seconds(shown.time()),
-            log_entry: shown.head,
+            updated: seconds(time),
+            log_entry: entry,
             rewound: true,
             ..Default::default()
         };
-        let is_rewound = note.is_some_and(|note| note.log_entry > shown.head);
+        let is_rewound = note.is_some_and(|note| note.log_entry > entry);
         is_rewound.then(|| envelope::keyless_file(OWN, &rewound.encode_to_vec())).transpose()
     }
 

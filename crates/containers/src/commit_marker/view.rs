@@ -32,7 +32,7 @@ impl CommittedView {
     /// The file that stands in for `name`, if that is the note of a copy which was rewound.
     fn substitute(&self, name: ObjectName) -> Result<Option<Vec<u8>>, Error> {
         let shown = if name == OWN { RestorePoints(&*self.0).marker()? } else { None };
-        shown.map_or(Ok(None), |shown| CopyNotes(&*self.0).own_if_rewound(&shown))
+        shown.map_or(Ok(None), |shown| CopyNotes(&*self.0).own_if_rewound(shown.time(), shown.head))
     }
 
     /// A copy lists its own note even if that is gone, so that deleting it silences no alert.

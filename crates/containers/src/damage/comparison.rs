@@ -15,7 +15,7 @@ const MEASURED: u64 = 256;
 /// At a glance or before a deletion, a header that gave the length once is read again for only so
 /// many of those.
 const FEW_REREAD: u64 = 16;
-/// Before a deletion, up to this many headers that have never been read are read too.
+/// Before a deletion and in a daemon's watch, up to this many headers that have never been read are read too.
 const FIRST_READS: u64 = 4096;
 
 /// One pass that looks for expected containers in the storage's listing.
@@ -99,7 +99,7 @@ impl<'a> Comparison<'a> {
             let rereads_few = matches!(occasion, Occasion::Glance | Occasion::Deleting);
             match container.length {
                 _ if access.is_bucket => return false,
-                None if *occasion == Occasion::Deleting && self.first_reads > 0 => {
+                None if *occasion >= Occasion::Deleting && self.first_reads > 0 => {
                     self.first_reads -= 1
                 }
                 _ if draw > MEASURED => return false,

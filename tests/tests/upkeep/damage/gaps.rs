@@ -250,8 +250,17 @@ async fn a_volume_that_a_gap_brought_back_can_be_deleted_and_brought_back_again(
     let forgotten = client.forgotten_snapshots().await.unwrap();
     assert_eq!(forgotten.len(), 2);
     client.unforget(&[volume.id]).await.unwrap();
+    // The earlier one is due, but a purge of its id would take the later.
+    client.gc().now(true).await.unwrap();
     assert!(restored(&client, volume.id).await.unwrap() == data);
     assert_clean(&client).await;
+
+    client.forget(&[volume.id]).await.unwrap();
+    for (left, full) in [(1, false), (0, false), (0, true)] {
+        assert!(!client.gc().now(true).full(full).await.unwrap().ledger_was_wrong);
+        assert_eq!(client.forgotten_snapshots().await.unwrap().len(), left);
+        assert_clean(&client).await;
+    }
     running.stop().await;
 }
 

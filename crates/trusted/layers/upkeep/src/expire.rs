@@ -248,9 +248,14 @@ impl<'a> Expiry<'a> {
     async fn purge(&mut self, list: &mut ListVersion<'_>) -> Result<()> {
         let spared = self.last_good_copies(list.tenant).await?;
         let (mut scan, mut expired) = (ListScan::new(self.log, list.tenant), Vec::new());
-        let mut may_seem_new = true;
+        let (mut may_seem_new, mut seen) = (true, HashSet::new());
         while scan.remaining() > 0 {
-            let page = scan.next_page(self.log)?.into_iter();
+            let mut page = scan.next_page(self.log)?;
+            // A purge takes the latest snapshot with its id, so an earlier one has to wait for that.
+            page.retain(|it| {
+                if seen.len() < MAX_JUDGED { seen.insert(it.id) } else { !seen.contains(&it.id) }
+            });
+            let page = page.into_iter();
             for it in page.filter(|it| self.has_expired(list.policy, it)) {
                 match spared.contains(&it.id) {
                     true => self.progress.report().last_good_snapshots += 1,

@@ -32,6 +32,9 @@ pub(super) struct ListFold {
     /// The snapshots whose state is settled, the latest to arrive first.
     pub(super) ready: VecDeque<SnapshotInfo>,
     fates: HashMap<SnapshotId, Fate>,
+    /// A change is for the latest snapshot with its id that is not purged. So a fate that came
+    /// after a purge is an earlier snapshot's, and waits here until the purged one has been met.
+    waiting_fates: HashMap<SnapshotId, Vec<Fate>>,
     /// Whether each was last found to be damaged, or whole.
     verdicts: HashMap<SnapshotId, bool>,
     retired: HashSet<SnapshotId>,
@@ -86,8 +89,13 @@ impl ListFold {
         };
         let forgotten = record.forgotten.iter().map(|it| (&it.id, fate(it)));
         let unforgotten = record.unforgotten.iter().map(|it| (&it.id, Fate::Unforgotten));
-        let purged = record.purged.iter().map(|id| (id, Fate::Purged));
-        for (id, fate) in purged.chain(forgotten).chain(unforgotten) {
+        for id in &record.purged {
+            let id = SnapshotId::try_from(id)?;
+            if let Some(later) = self.fates.insert(id, Fate::Purged) {
+                self.waiting_fates.entry(id).or_default().push(later);
+            }
+        }
+        for (id, fate) in forgotten.chain(unforgotten) {
             self.fates.entry(SnapshotId::try_from(id)?).or_insert(fate);
         }
         let damaged = record.damaged.iter().map(|id| (id, true));
@@ -125,7 +133,9 @@ impl ListFold {
             let tags = mem::replace(&mut snapshot.tags, edited.to_vec());
             snapshot.first_tags.get_or_insert(Tags { tags });
         }
-        match self.fates.remove(id) {
+        let own = self.fates.remove(id);
+        self.fates.extend(self.waiting_fates.get_mut(id).and_then(Vec::pop).map(|it| (*id, it)));
+        match own {
             Some(Fate::Purged) => return None,
             Some(Fate::Forgotten { at, by_rule, is_replaced }) => {
                 (info.forgotten_at, info.is_forgotten_by_rule) = (Some(at), by_rule);

@@ -1,7 +1,7 @@
 //! Keeps the ledger up with the log, and with what uploads are still doing.
 
 use alloc::vec::Vec;
-use core::{mem, sync::atomic::Ordering};
+use core::mem;
 
 use prost::Message;
 use sealstore_authority::Digest;
@@ -16,7 +16,6 @@ use super::{
     Phase, Purpose, RunState,
     chains::{flag_with_bases, unlink},
     references::hold_roots,
-    stored_bytes,
     survey::survey,
 };
 use crate::{
@@ -26,8 +25,6 @@ use crate::{
 
 /// No restatement counts for a reader that starts at this base.
 const NO_BASE: u64 = u64::MAX;
-/// A `gc` is behind once the store has grown by an eighth and this much more since it began.
-const HARMLESS_GROWTH_BYTES: u64 = 4 << 20;
 
 impl RunState {
     /// After this, the ledger knows all that any upload relies on among the reserved chunks.
@@ -35,19 +32,27 @@ impl RunState {
     pub(crate) async fn catch_up(&mut self) -> Result<Vec<ObjectId>> {
         // Pins come first, since an upload lets go of one only once the log has what replaces it.
         let is_running = self.phase == Phase::Running;
-        let pins = if is_running { self.cx.pins.unread_pins() } else { Vec::new() };
+        let unread_pins = || if is_running { self.cx.pins.unread_pins() } else { Vec::new() };
+        let mut pins = unread_pins();
         if !self.progress.is_dry_run {
             self.cx.log.settle()?;
         }
-        let head = self.cx.log.head();
+        // A copy from a volume pins its version under the writer. So with the writer held here, no
+        // version before the head's is in use without a pin that this run has seen.
+        let head = {
+            let _writer =
+                (is_running && self.purpose == Purpose::Collect).then(|| self.cx.log.writer());
+            pins.extend(unread_pins());
+            self.cx.log.head()
+        };
         while self.position.sequence < head.sequence {
             self.read_entry()?;
             self.progress.spend(READ_EFFORT).await;
         }
         require(self.position == head, ErrorCode::Damaged)?;
 
-        // A later version can regain what only earlier ones had through a pin alone, so the latest
-        // is enough. Keeping each would make a run fall behind a volume that is flushed often.
+        // Earlier versions need no keeping, since whoever still copies from one has pinned it.
+        // Keeping each would make a run fall behind a volume that is flushed often.
         for (link, is_damaged) in mem::take(&mut self.changed_volumes).into_values() {
             self.add_loose(link, is_damaged)?;
         }
@@ -75,11 +80,7 @@ impl RunState {
             // To `optimize`, a snapshot that has only just come would look like an older one.
             if purpose == Purpose::Collect {
                 hold_roots(self, false).await?;
-                let (then, now) = (stored_bytes(&self.totals), stored_bytes(&self.cx.log.totals()));
-                let is_behind = now.saturating_sub(then) > then / 8 + HARMLESS_GROWTH_BYTES;
-                self.cx
-                    .is_gc_behind
-                    .fetch_or(is_behind && !self.progress.is_dry_run, Ordering::SeqCst);
+                self.note_growth();
             }
             self.progress.report().stage_done = done;
         }
@@ -159,7 +160,8 @@ impl RunState {
         record.purged.iter().try_for_each(|id| self.purge(SnapshotId::try_from(id)?))
     }
 
-    /// Keeps a snapshot's recipe. Its id `is_known` if an empty snapshot has been seen with it.
+    /// Keeps a snapshot's recipe. An empty snapshot has no root, so the caller says if it has met
+    /// one with the same id.
     ///
     /// After a repair two snapshots can have one id, and a purge then does not say which is meant.
     /// So both are kept, and each run is a full pass until the lists have only one.
@@ -167,10 +169,10 @@ impl RunState {
         &mut self,
         info: &SnapshotInfo,
         order: u64,
-        is_known: bool,
+        has_empty_twin: bool,
     ) -> Result<()> {
         let (id, is_damaged) = (info.id.0, info.snapshot.damaged);
-        let is_shared = is_known || self.ledger.roots.has(id)?;
+        let is_shared = has_empty_twin || self.ledger.roots.has(id)?;
         if is_shared {
             require(self.phase != Phase::Unproven, STALE)?;
             self.ledger.stop_keeping();

@@ -11,6 +11,7 @@ use alloc::{
     sync::Arc,
     vec::Vec,
 };
+use core::sync::atomic::Ordering;
 
 use sealstore_format::{
     ChunkId, ErrorCode, FrameClass, Home, Link, ObjectId, Places, Result, Row, SegmentId, Tier,
@@ -44,6 +45,8 @@ const UNSAVED_EFFORT_PER_PAGE: usize = READ_EFFORT;
 /// The ledger's file never shrinks, so it is given up once its pages take this many times less.
 const SHRUNK_FACTOR: u64 = 4;
 const HARMLESS_LEDGER_BYTES: u64 = 16 << 10;
+/// A small store may grow by this much more before `gc` counts as behind.
+const HARMLESS_GROWTH_BYTES: u64 = 4 << 20;
 /// A run ends with a checkpoint if the last one lies so many entries back.
 const FAR_ENTRIES: u64 = 16;
 /// So many chunks' frames are decompressed as one piece of work for another thread.
@@ -68,6 +71,8 @@ pub(crate) struct RunState {
     shared_ids: BTreeSet<Key>,
     /// The work that would be lost if the run ended now.
     unsaved_effort: usize,
+    /// What the store took when the run began. `totals` is from after its full pass.
+    first_bytes: u64,
     /// The lists and totals when the run began.
     pub(crate) lists: Vec<ListHead>,
     pub(crate) totals: StoreTotals,
@@ -134,6 +139,7 @@ impl RunState {
             ),
             bookmark: Bookmark::default(),
             phase: Phase::Running,
+            first_bytes: stored_bytes(&totals),
             own_entry: 0,
             changed_volumes: BTreeMap::new(),
             shared_ids: BTreeSet::new(),
@@ -206,8 +212,18 @@ impl RunState {
         let enough = MIN_UNSAVED_EFFORT + UNSAVED_EFFORT_PER_PAGE * self.ledger.resident_pages();
         if self.unsaved_effort >= enough {
             self.save();
+            self.note_growth();
         }
         self.note_work(effort).await;
+    }
+
+    /// Says that `gc` is behind, once the store has grown by an eighth since the run began.
+    fn note_growth(&self) {
+        let growth = stored_bytes(&self.cx.log.totals()).saturating_sub(self.first_bytes);
+        let is_behind = growth > self.first_bytes / 8 + HARMLESS_GROWTH_BYTES;
+        if is_behind && self.purpose == Purpose::Collect && !self.progress.is_dry_run {
+            self.cx.is_gc_behind.store(true, Ordering::SeqCst);
+        }
     }
 
     /// Like [`RunState::pause`], after one more item of the stage.
@@ -349,6 +365,7 @@ impl RunState {
         let log = &self.cx.log;
         if self.progress.is_dry_run
             || !self.purpose.counts()
+            || log.host.is_disk_full()
             || self.position.sequence < FAR_ENTRIES
         {
             return Ok(());
