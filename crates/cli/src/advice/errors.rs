@@ -131,7 +131,7 @@ fn replica(error: &ReplicaError) -> Advice {
             ": run `sealstore repair` on the source, and then this again"
         }
         ReplicaError::CopyDamaged(_) => ": run this with --verify, or choose a new target",
-        ReplicaError::NoSuchPoint => ": --list shows those that it has",
+        ReplicaError::NoSuchPoint => ": give a time after one of those that --list shows",
         _ => return None,
     })
 }

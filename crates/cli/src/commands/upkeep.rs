@@ -1,17 +1,18 @@
 //! The `gc` and `optimize` commands.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use sealstore_agent::escape;
 use sealstore_client::UpkeepReport;
 use serde_json::json;
+use tokio::task::spawn_blocking;
 
 use super::objects;
 use crate::{
     context::CommandContext,
     exit::{CommandOutcome, usage},
     options::values::whole_percent,
-    output::{count, logging, progress::ProgressDisplay, size},
+    output::{count, logging, progress::ProgressDisplay, shown_store, size},
 };
 
 fn waste_percent(text: &str) -> Result<u8, &'static str> {
@@ -58,6 +59,23 @@ fn share(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a number from 0 to 1")
 }
 
+/// Upkeep would promote a copy and delete its earlier restore points, which nobody runs it for.
+async fn refuse_copy(context: &CommandContext, is_dry_run: bool) -> Result<()> {
+    let Some(store) = context.options.store().filter(|_| !is_dry_run).cloned() else {
+        return Ok(());
+    };
+    let shown = shown_store(&store).to_string();
+    // Opening the store reports any failure, and with better advice.
+    if spawn_blocking(move || store.is_copy().unwrap_or(false)).await? {
+        bail!(
+            "{shown} is a copy, and upkeep would delete its restore points: run this on the source, \
+             and free the copy's space with `replicate --delete-after`; a backup to it, or `serve`, \
+             makes it a store of its own"
+        );
+    }
+    Ok(())
+}
+
 impl GcArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<CommandOutcome> {
         let tenant = context.options.tenant.as_deref();
@@ -66,6 +84,7 @@ impl GcArgs {
                 "--give-up-lost concerns all tenants, since they share files; run it with no tenant set",
             ));
         }
+        refuse_copy(context, self.dry_run).await?;
         let compacted = match self.now {
             true => objects::compact_all(context, self.dry_run).await?,
             false => CommandOutcome::Done,
@@ -147,6 +166,7 @@ fn warn_of_undone_work(report: &UpkeepReport) -> CommandOutcome {
 
 impl OptimizeArgs {
     pub(super) async fn run(self, context: &CommandContext) -> Result<()> {
+        refuse_copy(context, self.dry_run).await?;
         let optimize = context.client().await?.optimize().target(self.alpha).dry_run(self.dry_run);
         let report = optimize.full(self.full).on_progress(ProgressDisplay::of_upkeep()).await?;
         let chunks = count(report.rewritten_chunks, "chunk");

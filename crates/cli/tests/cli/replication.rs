@@ -95,7 +95,7 @@ fn slips_are_refused_and_a_copy_can_go_back() {
         assert_eq!(reader.ok(&format!("cat kept {copy}")).text(), "data");
         reader.ok(&format!("check {copy}"));
     }
-    for change in ["replicate --store s copy", "gc --store copy"] {
+    for change in ["replicate --store s copy", "tenant add new --store copy --out new.id"] {
         machine.run(change).failed(1, "--discard-later");
     }
     assert_eq!(machine.json("replicate copy --list")[1]["shown"], false);
@@ -104,6 +104,13 @@ fn slips_are_refused_and_a_copy_can_go_back() {
     assert_eq!(deleted["deleted_objects"], 2, "a container and a log entry");
     machine.run("replicate copy --rewind 2020-01-01").failed(1, "--list");
 
+    for upkeep in ["gc", "gc --now", "optimize"] {
+        machine.run(&format!("{upkeep} --store copy")).failed(1, "would delete its restore points");
+    }
+    machine.ok("gc --dry-run --store copy");
+    assert_eq!(machine.json("replicate copy --list")[0]["shown"], true);
+
     machine.feed("backup --store copy --name promoted -", b"data");
+    machine.ok("gc --store copy");
     machine.run("replicate --store s copy").failed(1, "has been in use as a store");
 }

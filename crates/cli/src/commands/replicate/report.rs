@@ -63,6 +63,9 @@ pub(super) async fn list(
     if points.is_empty() {
         logging::note("It has no restore points: no run has ended, or it is in use as a store.");
     }
+    if locked.is_none() && points.len() > 1 {
+        logging::note("To go back to a point, give --rewind a time after it and before the next.");
+    }
     let is_shown = |point: &RestorePoint| Some(*point) == shown;
     let address = |point: &RestorePoint| Some(locked.as_ref()?.at(point.time())?.to_string());
     let row = |point: &RestorePoint| {

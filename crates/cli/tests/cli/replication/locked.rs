@@ -253,7 +253,7 @@ fn the_drill_restores_all_after_every_object_was_deleted() {
     }
     standby.ok(&format!("restore system out --tenant web1 --store {COPY}"));
     assert!(standby.read("out/etc/data") == noise(2, 100_000));
-    let refused = standby.run(&format!("gc --store {COPY}")).exited(1);
+    let refused = standby.run(&format!("forget system --tenant web1 --store {COPY}")).exited(1);
     assert!(refused.stderr.contains("replicate --store COPY NEW_PLACE"), "{}", refused.stderr);
 
     scene.back_up(3);

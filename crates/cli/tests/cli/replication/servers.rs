@@ -108,7 +108,7 @@ fn keeps_a_copy_but_no_store(address: SocketAddr) {
     new.feed("backup --store back --name later -", b"data");
     assert_eq!(new.column("snapshots --store back", "name"), ["new", "later"]);
 
-    for writer in [&format!("gc --store {COPY}"), "init --store s3://bucket/live"] {
+    for writer in [&format!("forget new --store {COPY}"), "init --store s3://bucket/live"] {
         new.run(writer).failed(1, "can hold a copy but no store in use");
     }
     assert_eq!(new.json(&format!("replicate {COPY} --list"))[0]["shown"], true);
