@@ -167,6 +167,7 @@ fn on_a_versioned_bucket_no_daemon_lists_to_keep_or_watch_the_store() {
     let (server, requests) = (S3Server::start(), Arc::new(Mutex::new(Vec::<String>::new())));
     server.enable_versioning();
     let seen = requests.clone();
+    // No request passes while the test has locked the list.
     let machine = machine_at(relay(server.address(), move |head| {
         seen.lock().unwrap().extend(head.lines().next().map(Into::into));
         Fate::Pass
@@ -203,9 +204,15 @@ fn on_a_versioned_bucket_no_daemon_lists_to_keep_or_watch_the_store() {
     // The standby is told to stop, and only then finds the store free.
     standby.signal(Signal::STOP);
     writer.stop();
-    requests.lock().unwrap().clear();
+    let mut held = requests.lock().unwrap();
+    held.clear();
     standby.signal(Signal::TERM);
     standby.signal(Signal::CONT);
+    // On a busy machine the thread that takes the signal may run later than the one that asks.
+    let status = format!("/proc/{}/status", standby.0.id());
+    let has_heard = |status: String| status.contains("ShdPnd:\t0000000000000000");
+    until(|| std::fs::read_to_string(&status).map_or(true, has_heard));
+    drop(held);
     assert_eq!((standby.wait(), count("PUT ")), (Some(0), 0));
     reader.stop();
 }
