@@ -131,7 +131,10 @@ impl RunState {
 
         for encoded in &body.list_records {
             let record = ListRecord::decode(encoded.clone()).map_err(|_| ErrorCode::Damaged)?;
-            // A staged record repeats what the list says already.
+            // Staged records repeat what the list says already, and so do those after a restart.
+            if record.restarts {
+                break;
+            }
             if record.staging() == Staging::None {
                 self.follow_record(record, sequence)?;
             }
