@@ -39,6 +39,8 @@ const MIN_SHRUNK_BYTES: u64 = 128 << 10;
 const RECENT_SHARE: usize = 32;
 /// Opening reads all of the upper layer, so shrinking moves it down if it has more than this.
 const SMALL_RECENT_BYTES: usize = 16 << 10;
+/// sled takes kilobytes of memory for each change in a batch, so a longer one goes past it.
+const MAX_BATCH: usize = 8 << 10;
 /// The lower layer's folder, in that of the catalog.
 const OLDER_FOLDER: &str = "runs";
 
@@ -287,20 +289,25 @@ impl Catalog {
         layers.recent.fill(entries.into_iter(), cursor)
     }
 
-    /// Moves the upper layer into the lower one. If the disk cannot take it, it stays where it is.
     fn move_down(&self, layers: &mut Layers) -> Result<(), Error> {
+        self.move_down_with(layers, &Changes::new()).map(drop)
+    }
+
+    /// Moves the upper layer into the lower one, together with `changes`, and says whether it did.
+    /// If the disk cannot take it, it stays where it is.
+    fn move_down_with(&self, layers: &mut Layers, changes: &Changes) -> Result<bool, Error> {
         layers.recent_bytes = 0;
         if self.dir.as_ref().is_none_or(|dir| self.databases.check_room(dir).is_err()) {
-            return Ok(());
+            return Ok(false);
         }
-        if let Err(error) = layers.copy_down(self.databases.environment.random()) {
+        if let Err(error) = layers.copy_down(changes, self.databases.environment.random()) {
             tracing::debug!(%error, "the catalog's latest changes stay where they are");
-            return Ok(());
+            return Ok(false);
         }
         if let Some(_merging) = self.merging.try_lock() {
             layers.older.merge_briefly();
         }
-        self.restart_recent(layers)
+        self.restart_recent(layers).map(|()| true)
     }
 
     fn most_recent_bytes(&self) -> usize {
@@ -353,6 +360,10 @@ impl Catalog {
             warn_of_fallback(&cause.into());
             let fallback = self.temporary_table(self.size_on_disk());
             move_into(&mut layers.recent, fallback.unwrap_or_else(Table::in_memory))?;
+        }
+        let is_long = changes.len() > MAX_BATCH && !matches!(layers.recent, Table::Closed);
+        if is_long && self.move_down_with(layers, &changes)? {
+            return Ok(());
         }
         layers.apply(changes)?;
         if layers.recent_bytes > self.most_recent_bytes() {

@@ -73,11 +73,16 @@ impl Layers {
         self.recent_bytes = bytes;
     }
 
-    /// Copies the upper layer into the lower, under a new `stamp`. The caller then empties it.
-    pub(super) fn copy_down(&mut self, stamp: u128) -> Result<(), Error> {
-        let note = [&stamp.to_le_bytes()[..], &self.cursor()?].concat();
-        let changes = records_in(&self.recent).map(|entry| entry.map_err(io::Error::from));
-        Ok(self.older.add(changes, note.into())?)
+    /// Copies the upper layer into the lower, with `changes` on top and under a new `stamp`. The
+    /// caller then empties it.
+    pub(super) fn copy_down(&mut self, changes: &Changes, stamp: u128) -> Result<(), Error> {
+        let cursor = changes.get(CURSOR_KEY).cloned().flatten().unwrap_or(self.cursor()?);
+        let note = [&stamp.to_le_bytes()[..], &cursor].concat();
+        let newest = changes.range(RECORD_PREFIX.to_vec()..END_KEY.to_vec());
+        let newest =
+            newest.map(|(key, value)| Ok((key.clone(), value.clone().unwrap_or_default())));
+        let recent = records_in(&self.recent).map(|entry| entry.map_err(io::Error::from));
+        Ok(self.older.add(newest_of(vec![Box::new(newest), Box::new(recent)]), note.into())?)
     }
 
     pub(super) fn cursor(&self) -> Result<Bytes, Error> {

@@ -104,6 +104,32 @@ fn a_list_that_starts_afresh_gives_its_space_back() {
 }
 
 #[test]
+fn a_very_long_update_is_kept_and_a_list_that_starts_afresh_loses_it() {
+    const LAST: u64 = 10_000;
+    let dir = tempfile::tempdir().unwrap();
+    let catalog = open(dir.path());
+    catalog.update(&update(1)).unwrap();
+    let mut long = update(LAST);
+    for earlier in (2..LAST).map(update) {
+        long.records.extend(earlier.records);
+        long.segments.extend(earlier.segments);
+    }
+    catalog.update(&long).unwrap();
+    assert_eq!(assert_consistent(&catalog), LAST);
+    drop(catalog);
+
+    let catalog = open(dir.path());
+    assert_eq!(assert_consistent(&catalog), LAST);
+    let mut afresh = update(LAST + 1);
+    afresh.records[0].is_first = true;
+    catalog.update(&afresh).unwrap();
+    drop(catalog);
+    let catalog = open(dir.path());
+    assert_eq!(catalog.cursor(), afresh.cursor);
+    assert_eq!(catalog.records(LIST, 0, usize::MAX).unwrap(), [record(LAST + 1)]);
+}
+
+#[test]
 fn damage_to_any_file_empties_the_catalog() {
     let dir = tempfile::tempdir().unwrap();
     let catalog = open(dir.path());
