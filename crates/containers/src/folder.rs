@@ -196,7 +196,18 @@ impl Lock {
             }
             None => {
                 lock.format = if has_fanned_out(&*files, dir) { FORMAT } else { FIRST_FORMAT };
-                lock.write_marker()?
+                match lock.write_marker() {
+                    // The objects tell the format too, and only an open store can make room.
+                    Err(error)
+                        if matches!(
+                            error.kind(),
+                            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+                        ) && format_of_objects(environment, dir).is_some() =>
+                    {
+                        tracing::warn!(%error, "cannot write the store's damaged marker again");
+                    }
+                    written => written?,
+                }
             }
         }
         Ok(lock)
