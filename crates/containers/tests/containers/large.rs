@@ -1,6 +1,8 @@
 //! A store that is large: it is fanned out, and its daily work does not grow with it.
 
+mod inventories;
 mod rounds;
+mod stripes;
 
 use std::{
     fs, io,
@@ -263,27 +265,6 @@ fn files_that_cannot_be_moved_hold_up_no_others() {
 }
 
 #[test]
-fn what_a_copy_adds_to_a_store_joins_its_stripes() {
-    let mut site = Site::with(300);
-    site.options.striped_above = 0;
-    (0..2).for_each(|_| tidy(&site.open()));
-    let (source, environment) =
-        (Site::with(301), Arc::new(RealEnvironment) as Arc<dyn Environment>);
-    let id = *source.ids.iter().find(|id| !site.ids.contains(id)).unwrap();
-    let copy =
-        LockedStorage::open(&Location::Folder(site.dir.path().into()), &environment).unwrap();
-    let bytes = fs::read(source.path(id, 1)).unwrap();
-    copy.storage().create(ObjectName::container(id), &[&bytes]).unwrap();
-    drop(copy);
-
-    let store = site.open();
-    tidy(&store);
-    fs::remove_file(site.path(id, 3)).unwrap();
-    let found = store.objects().inspect(ObjectName::container(id), true).unwrap();
-    assert_eq!(found.health, Health::Mended);
-}
-
-#[test]
 fn a_file_that_is_put_back_under_its_old_name_counts_and_replaces_nothing() {
     let site = Site::with(200);
     tidy(&site.open());
@@ -329,150 +310,6 @@ fn a_large_copy_is_fanned_out_and_its_listing_reads_each_name_about_once() {
     let storage = LocalStorage::read_only(site.dir.path()).on(site.disk.clone());
     let names = site.disk.during(|| assert!(in_pages(&storage, 20) == site.ids));
     assert!(names < 2 * site.ids.len(), "{names}");
-}
-
-#[test]
-fn an_inventory_covers_a_share_and_still_finds_what_is_missing() {
-    let mut site = Site::with(24_000);
-    tidy(&site.open());
-    let look = |site: &Site| site.open().look_for_damage().unwrap();
-    assert_eq!(look(&site), Wanted::Nothing);
-    site.age();
-    assert_eq!(look(&site), Wanted::Nothing);
-    let new = site.add(&site.open(), 2);
-    site.retire(&site.open(), new[0]);
-    let names = site.disk.during(|| assert_eq!(look(&site), Wanted::Nothing));
-    assert!(names < site.ids.len() / 3, "{names}");
-
-    let is_noted = |id| site.is_noted(id);
-    for deleted in [site.ids[100], new[1]] {
-        fs::remove_file(site.path(deleted, 3)).unwrap();
-        assert!(look(&site) == Wanted::Repair && is_noted(deleted));
-    }
-    // No folder's time shows these, so they have to wait for their turn.
-    let lost = [site.ids[0], site.ids[12_000], *site.ids.last().unwrap()];
-    lost.iter().for_each(|&id| fs::remove_file(site.path(id, 3)).unwrap());
-    site.age();
-    (0..7).for_each(|_| _ = look(&site));
-    assert!(lost.into_iter().all(is_noted) && !is_noted(new[0]));
-
-    // More folders have changed than one inventory lists. It takes those that are missing, and the
-    // next two take the rest, well before a round would.
-    let [gone, deleted] =
-        [200, 300].map(|first| Vec::from_iter(site.ids[first..].iter().copied().step_by(4000)));
-    deleted.iter().for_each(|&id| fs::remove_file(site.path(id, 3)).unwrap());
-    gone.iter().for_each(|&id| fs::remove_dir_all(site.path(id, 3).parent().unwrap()).unwrap());
-    for folder in fs::read_dir(site.dir.path().join("containers")).unwrap() {
-        let folder = fs::File::open(folder.unwrap().path()).unwrap();
-        folder.set_modified(std::time::SystemTime::now()).unwrap();
-    }
-    look(&site);
-    assert!(gone.into_iter().all(is_noted));
-    site.age();
-    (0..2).for_each(|_| _ = look(&site));
-    assert!(deleted.into_iter().all(is_noted));
-
-    // A list that is damaged is made anew, and is not taken for damage to the log.
-    for (path, mut bytes) in read_files(&site.dir.path().join("index/roster")) {
-        if path.extension().is_some() {
-            bytes.iter_mut().step_by(1000).for_each(|byte| *byte ^= 1);
-            fs::write(site.dir.path().join("index/roster").join(path), bytes).unwrap();
-        }
-    }
-    fs::remove_file(site.path(site.ids[7], 3)).unwrap();
-    assert!(look(&site) == Wanted::Repair && is_noted(site.ids[7]));
-}
-
-#[test]
-fn an_inventory_before_a_deletion_reads_the_headers_that_are_new_and_few_others() {
-    let mut site = Site::with(3000);
-    site.options.large_above = 8000;
-    let [first, second] = [(); 2].map(|()| site.disk.during(|| before_deleting(&site.open())));
-    assert!(second + site.ids.len() <= first, "{first}, {second}");
-    let new = site.add(&site.open(), 10);
-    new.iter().for_each(|&id| site.cut_short(id));
-    before_deleting(&site.open());
-    assert!(new.into_iter().all(|id| site.is_noted(id)));
-}
-
-#[test]
-fn a_length_that_is_known_hides_no_file_that_is_cut_short_or_overwritten() {
-    let site = Site::with(90);
-    before_deleting(&site.open());
-    let (short, zeroed) = site.ids.split_at(45);
-    short.iter().for_each(|&id| site.cut_short(id));
-    before_deleting(&site.open());
-    assert!(short.iter().all(|&id| site.is_noted(id)));
-    for path in zeroed.iter().map(|&id| site.path(id, 1)) {
-        fs::write(&path, vec![0; fs::read(&path).unwrap().len()]).unwrap();
-    }
-    site.open().look_for_damage().unwrap();
-    assert!(zeroed.iter().all(|&id| site.is_noted(id)));
-}
-
-#[test]
-fn an_inventory_of_a_long_log_finds_a_lost_entry() {
-    let site = Site::with(1);
-    let store = site.open();
-    let entry = StoredEntry::default().encode_to_vec();
-    (2..13_000).for_each(|id| put(store.objects(), name(ObjectKind::LogEntry, id), &entry));
-    assert_eq!(store.look_for_damage().unwrap(), Wanted::Nothing);
-    store.objects().remove_files(name(ObjectKind::LogEntry, 5000)).unwrap();
-    drop(store);
-    assert_eq!(site.open().look_for_damage().unwrap(), Wanted::LogRepair);
-}
-
-#[test]
-fn stripes_follow_a_days_changes_at_the_same_cost_in_a_larger_store() {
-    for striping in [None, Some(Striping::On { containers: 8, parity: 2 })] {
-        let costs = [1200, 4800].map(|count| {
-            let mut site = Site::with(count);
-            (site.options.striped_above, site.options.striping) = (0, striping);
-            // Stripes are made after containers are fanned out, and have their turn the next time.
-            (0..2).for_each(|_| tidy(&site.open()));
-            let (new, old) = (site.add(&site.open(), 3), site.ids[500]);
-            let members = site.ids.clone();
-            let cost = site.disk.clone().during(|| {
-                let store = site.open();
-                site.retire(&store, old);
-                tidy(&store);
-            });
-            assert!(!site.path(old, 3).exists());
-
-            let store = site.open();
-            let stripes = read_files(&site.dir.path().join("stripes"));
-            let count = |id: ObjectId| {
-                let tails = stripes.values().map(|file| &file[file.len().saturating_sub(600)..]);
-                tails.filter(|tail| tail.windows(16).any(|it| it == id.0.to_be_bytes())).count()
-            };
-            assert_eq!(count(old), 0);
-            // A scan finds nothing that was left out.
-            store.inspect_caches(true).unwrap();
-            assert!(read_files(&site.dir.path().join("stripes")) == stripes);
-            for id in new.into_iter().chain([members[0]]) {
-                fs::remove_file(site.path(id, 3)).unwrap();
-                let found = store.objects().inspect(ObjectName::container(id), true).unwrap();
-                assert_eq!(found.health, Health::Mended);
-            }
-            cost
-        });
-        assert!(costs[1] < costs[0] + 300, "{costs:?}");
-    }
-}
-
-#[test]
-fn upkeep_of_a_store_that_is_not_large_scans_the_stripes_only_if_one_is_lost() {
-    let mut site = Site::with(640);
-    (site.options.large_above, site.options.striped_above) = (1000, 0);
-    tidy(&site.open());
-    let quiet = site.disk.during(|| tidy(&site.open()));
-
-    let stripes = site.dir.path().join("stripes");
-    let sound = read_files(&stripes);
-    fs::remove_file(stripes.join(sound.keys().next().unwrap())).unwrap();
-    let scanning = site.disk.during(|| tidy(&site.open()));
-    assert_eq!(read_files(&stripes).len(), sound.len());
-    assert!(quiet + 2 * site.ids.len() < scanning, "{quiet}, {scanning}");
 }
 
 #[test]
